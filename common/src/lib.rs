@@ -1,0 +1,1 @@
+//! Identities, RPC over QUIC, durable files and the replicated log under Chunkmill.

@@ -1,0 +1,1 @@
+//! Chunkmill's replicated file system: master, node and client.

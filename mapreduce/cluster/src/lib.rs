@@ -1,0 +1,1 @@
+//! Chunkmill's MapReduce: scheduler, worker and job client.

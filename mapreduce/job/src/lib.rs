@@ -1,0 +1,1 @@
+//! Write MapReduce jobs for Chunkmill in Rust.

@@ -1,0 +1,1 @@
+//! Scripts and Hadoop Streaming jobs on Chunkmill.

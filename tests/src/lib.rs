@@ -1,0 +1,1 @@
+//! Whole-cluster tests, simulation and benchmarks of Chunkmill.

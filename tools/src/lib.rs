@@ -1,0 +1,1 @@
+//! MapReduce over its own replicated file system.
