@@ -1,1 +1,4 @@
 //! Write MapReduce jobs for Chunkmill in Rust.
+
+#[doc(hidden)]
+pub mod protocol;

@@ -1,0 +1,70 @@
+//! What a worker and a task process say to each other.
+//!
+//! Users' programs outlive our releases, so a type here changes only by a new variant at its end, or with [`VERSION`].
+//!
+//! The worker starts `PROGRAM --chunkmill-task FD` as the leader of a new process group, in a private folder that
+//! holds the shipped files. FD is a Unix socket. The task greets, receives one [`Assignment`], makes [`Request`]s one
+//! at a time and ends with [`Request::Finish`]. If the socket closes first, the task kills its process group.
+
+mod assignment;
+mod channel;
+mod outcome;
+mod setup;
+mod vitals;
+
+use serde::{Deserialize, Serialize};
+
+pub use assignment::{Assignment, MapWork, Piece, ReduceWork, Selection, Task, Work};
+pub use channel::{Channel, ChannelError};
+pub use outcome::{Counters, Description, Fault, HeavyKey, Outcome, Product, Segment, Skipped, Splitting};
+pub use setup::{Codec, Format, Input, Output, Setup};
+pub use vitals::{Position, Stage, Vitals};
+
+/// The version that this build speaks.
+pub const VERSION: u32 = 1;
+
+/// The first argument of a program that is started as a task.
+pub const TASK_FLAG: &str = "--chunkmill-task";
+
+/// Bytes covered by each checksum of a [`Reply::Range`].
+pub const CHECKSUM_BLOCK_BYTES: u64 = 64 * 1024;
+
+/// The most output files that a task may have open at once.
+pub const MAX_OPEN_OUTPUTS: usize = 4;
+
+/// From the task to its worker.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Asks for bytes of the file behind one of the task's pieces. They may lie outside the piece, but not outside
+    /// the file, and `length` is not zero. The reply, a `Range` or a `Stream`, covers a prefix of them.
+    /// `suspect` says that a `Range` at this offset failed its checksum or was cut, so a `Stream` is needed.
+    Read { piece: u32, offset: u64, length: u64, suspect: bool },
+    /// Asks for this reduce task's segment of one map's output. The reply is a `Range` without checksums.
+    Segment { map: u32 },
+    /// Starts an output file, named relative to the job's output folder. The reply is `Sink`.
+    Create { name: String },
+    /// Says that the sink's descriptor has been closed after `length` bytes. The reply is `Stored`.
+    Close { sink: u32, length: u64 },
+    /// Totals so far, sent about once a second while they change. There is no reply.
+    Progress { counters: Counters, status: Option<String> },
+    /// The last message. There is no reply.
+    Finish(Result<Outcome, Fault>),
+}
+
+/// From the worker to its task.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// Comes with the descriptor of a regular file, whose position must not be relied on. The task reads `span`
+    /// bytes from `start` and checks them against `checksums`, one CRC-32 per [`CHECKSUM_BLOCK_BYTES`] (the last
+    /// block may be short), unless there are none. What it asked for begins `lead` bytes into them and is `length` long.
+    Range { start: u64, span: u64, lead: u64, length: u64, checksums: Vec<u32> },
+    /// Comes with a descriptor that yields `length` verified bytes. The task may close it early.
+    /// If it ends early, the worker knows why, and the task finishes with [`Fault::Worker`].
+    Stream { length: u64 },
+    /// Comes with a descriptor to write the file to, in order. It may be a pipe.
+    Sink { sink: u32 },
+    /// The file is safely stored.
+    Stored,
+    /// The worker could not do it, and knows why. The task finishes with [`Fault::Worker`].
+    Refused,
+}

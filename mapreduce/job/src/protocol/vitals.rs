@@ -1,0 +1,162 @@
+//! A page of memory that a task writes and its worker reads, even after the task was killed or while it hangs.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
+
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::mm::{MapFlags, ProtFlags};
+
+const KEY_BYTES: usize = 200;
+
+#[repr(C)]
+struct Page {
+    stage: AtomicU64,
+    record: AtomicU64,
+    piece: AtomicU64,
+    offset: AtomicU64,
+    pulse: AtomicU64,
+    consumed_bytes: AtomicU64,
+    key_length: AtomicU64,
+    key: [AtomicU8; KEY_BYTES],
+}
+
+/// Whose code is running, and so whether a record can be blamed for a death.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// The engine, set-up, tear-down or a combiner. No record is to blame.
+    Engine = 0,
+    /// The user's map or reduce, on exactly the record at the position.
+    Record = 1,
+    /// The user's map or reduce, on the record at the position or a later one.
+    Block = 2,
+    /// A script, which has been fed the records before `record`; `offset` is how far the input has been read.
+    Script = 3,
+}
+
+/// Where a task is in its input.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub stage: Stage,
+    /// As [`Selection`](super::Selection) numbers them. Dependable only in a careful run.
+    pub record: u64,
+    pub piece: u32,
+    pub offset: u64,
+    /// In a careful reduce, the start of the key as people read it.
+    pub key: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub struct Vitals {
+    page: NonNull<Page>,
+    descriptor: OwnedFd,
+}
+
+// SAFETY: the page holds only atomics, and stays mapped until the value is dropped.
+unsafe impl Send for Vitals {}
+// SAFETY: as above.
+unsafe impl Sync for Vitals {}
+
+impl Vitals {
+    /// Makes a zeroed page, sealed so that neither side can shrink it under the other.
+    pub fn create() -> io::Result<Self> {
+        let descriptor = rustix::fs::memfd_create("vitals", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        rustix::fs::ftruncate(&descriptor, size_of::<Page>() as u64)?;
+        rustix::fs::fcntl_add_seals(&descriptor, SealFlags::SHRINK | SealFlags::SEAL)?;
+        Self::open(descriptor)
+    }
+
+    /// Maps the page that [`Vitals::create`] made in another process.
+    pub fn open(descriptor: OwnedFd) -> io::Result<Self> {
+        if rustix::fs::fstat(&descriptor)?.st_size < size_of::<Page>() as i64 {
+            return Err(io::Error::other("the shared page is too short"));
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so the mapping overlaps nothing.
+        let address =
+            unsafe { rustix::mm::mmap(ptr::null_mut(), size_of::<Page>(), access, MapFlags::SHARED, &descriptor, 0)? };
+        let page = NonNull::new(address.cast()).ok_or_else(|| io::Error::other("the shared page has no address"))?;
+        Ok(Self { page, descriptor })
+    }
+
+    #[inline]
+    fn page(&self) -> &Page {
+        // SAFETY: the mapping is aligned, long enough and alive, and any bytes are valid atomics.
+        unsafe { self.page.as_ref() }
+    }
+
+    #[inline]
+    pub fn set_stage(&self, stage: Stage) {
+        self.page().stage.store(stage as u64, Relaxed);
+    }
+
+    #[inline]
+    pub fn set_record(&self, record: u64, piece: u32, offset: u64) {
+        let page = self.page();
+        page.record.store(record, Relaxed);
+        page.piece.store(piece.into(), Relaxed);
+        page.offset.store(offset, Relaxed);
+    }
+
+    pub fn set_key(&self, key: &[u8]) {
+        let page = self.page();
+        page.key.iter().zip(key).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
+        page.key_length.store(key.len().min(KEY_BYTES) as u64, Relaxed);
+    }
+
+    /// Shows that the task has read, written or reported something. Threads may race here: any change will do.
+    #[inline]
+    pub fn beat(&self) {
+        let pulse = &self.page().pulse;
+        pulse.store(pulse.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    /// Sets how many stored bytes of its pieces or segments the task has read.
+    #[inline]
+    pub fn set_consumed_bytes(&self, bytes: u64) {
+        self.page().consumed_bytes.store(bytes, Relaxed);
+    }
+
+    pub fn consumed_bytes(&self) -> u64 {
+        self.page().consumed_bytes.load(Relaxed)
+    }
+
+    /// A value that stays the same only while the task neither reads, writes, reports nor moves to another record.
+    pub fn signs_of_life(&self) -> [u64; 4] {
+        let page = self.page();
+        [&page.pulse, &page.consumed_bytes, &page.record, &page.offset].map(|cell| cell.load(Relaxed))
+    }
+
+    pub fn position(&self) -> Position {
+        let page = self.page();
+        let stage = match page.stage.load(Relaxed) {
+            1 => Stage::Record,
+            2 => Stage::Block,
+            3 => Stage::Script,
+            _ => Stage::Engine,
+        };
+        let key = page.key.iter().take(page.key_length.load(Relaxed) as usize);
+        Position {
+            stage,
+            record: page.record.load(Relaxed),
+            piece: page.piece.load(Relaxed) as u32,
+            offset: page.offset.load(Relaxed),
+            key: key.map(|cell| cell.load(Relaxed)).collect(),
+        }
+    }
+}
+
+impl AsFd for Vitals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}
+
+impl Drop for Vitals {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `open` made, and no reference to it outlives `self`.
+        let _ = unsafe { rustix::mm::munmap(self.page.as_ptr().cast(), size_of::<Page>()) };
+    }
+}
