@@ -1,1 +1,13 @@
-//! MapReduce over its own replicated file system.
+//! The programs `chunkmill`, `dfs` and `mapreduce`.
+//!
+//! This library exists for those programs and makes no promise of stability. Jobs are written against
+//! `chunkmill-job`, and other programs reach a cluster through `chunkmill-dfs` and `chunkmill-mapreduce`.
+
+#[doc(hidden)]
+pub mod admin;
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
+pub mod dfs;
+#[doc(hidden)]
+pub mod mapreduce;

@@ -1,0 +1,5 @@
+//! The `dfs` program.
+
+fn main() -> std::process::ExitCode {
+    chunkmill::dfs::main()
+}

@@ -1,0 +1,59 @@
+//! Which cluster a command talks to.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+const VARIABLE: &str = "CHUNKMILL_CLUSTER";
+
+/// The `--cluster` option, which may stand before or after the subcommand.
+#[derive(clap::Args)]
+pub struct ClusterOption {
+    /// The cluster's folder [default: $CHUNKMILL_CLUSTER, else the one you joined, else your local cluster]
+    #[arg(long, global = true, value_name = "DIR", display_order = 900)]
+    cluster: Option<PathBuf>,
+}
+
+/// A cluster's folder, and why it is the one.
+pub struct ClusterChoice {
+    pub folder: PathBuf,
+    pub reason: &'static str,
+}
+
+impl ClusterOption {
+    pub fn choose(&self) -> anyhow::Result<ClusterChoice> {
+        if let Some(named) = self.named() {
+            return Ok(named);
+        }
+        let joined = data_folder()?.join("joined");
+        if joined.exists() {
+            Ok(ClusterChoice { folder: joined, reason: "the one you joined" })
+        } else {
+            default_local()
+        }
+    }
+
+    /// The same, for commands that only make sense for a cluster on this machine.
+    pub fn choose_local(&self) -> anyhow::Result<ClusterChoice> {
+        self.named().map_or_else(default_local, Ok)
+    }
+
+    fn named(&self) -> Option<ClusterChoice> {
+        let from_option = self.cluster.clone().map(|folder| ClusterChoice { folder, reason: "from --cluster" });
+        from_option.or_else(|| Some(ClusterChoice { folder: variable(VARIABLE)?, reason: "from CHUNKMILL_CLUSTER" }))
+    }
+}
+
+fn default_local() -> anyhow::Result<ClusterChoice> {
+    Ok(ClusterChoice { folder: data_folder()?.join("local"), reason: "your default local cluster" })
+}
+
+fn data_folder() -> anyhow::Result<PathBuf> {
+    let shared = variable("XDG_DATA_HOME").or_else(|| Some(env::home_dir()?.join(".local/share")));
+    Ok(shared.context("there is no home folder to hold a cluster; name one with --cluster DIR")?.join("chunkmill"))
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}

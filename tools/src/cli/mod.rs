@@ -1,0 +1,30 @@
+//! What the three programs share: how they start, find their cluster, print and end.
+
+mod cluster;
+mod exit;
+mod output;
+mod progress;
+mod signals;
+pub mod units;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+pub use cluster::{ClusterChoice, ClusterOption};
+pub use exit::Stop;
+pub use output::{Stdout, note, print_json, table};
+pub use progress::Progress;
+pub use signals::Interrupts;
+
+/// Parses the command line, runs the command, and turns its result into a message and an exit status.
+pub fn main<A: clap::Parser>(command: impl AsyncFnOnce(A) -> anyhow::Result<()>) -> ExitCode {
+    let arguments = A::parse();
+    // One thread starts soonest, and serves small requests faster than several that hand them to each other.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    exit::report(runtime.context("cannot start").and_then(|runtime| {
+        let result = runtime.block_on(command(arguments));
+        // A read of an idle standard input cannot be cancelled, so it is not waited for.
+        runtime.shutdown_background();
+        result
+    }))
+}

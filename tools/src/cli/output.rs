@@ -1,0 +1,69 @@
+//! Results on standard output and messages on standard error. Unlike `println!`, nothing here panics.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+use serde::Serialize;
+
+use super::Stop;
+
+/// Buffered standard output, on which a closed pipe is [`Stop::ClosedPipe`]. Flush it to hear of errors.
+pub struct Stdout(BufWriter<io::Stdout>);
+
+impl Default for Stdout {
+    fn default() -> Self {
+        Self(BufWriter::with_capacity(64 << 10, io::stdout()))
+    }
+}
+
+impl Stdout {
+    /// Prints the text and a line end at once.
+    pub fn line(text: impl Display) -> io::Result<()> {
+        let mut out = Self::default();
+        writeln!(out, "{text}")?;
+        out.flush()
+    }
+}
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).map_err(explain)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush().map_err(explain)
+    }
+}
+
+fn explain(error: io::Error) -> io::Error {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => io::Error::other(Stop::ClosedPipe),
+        kind => io::Error::new(kind, format!("cannot write to standard output: {error}")),
+    }
+}
+
+pub fn print_json(document: &impl Serialize) -> anyhow::Result<()> {
+    Ok(Stdout::line(serde_json::to_string_pretty(document)?)?)
+}
+
+/// Prints a line on standard error.
+pub fn note(message: impl Display) {
+    // There is nowhere left to report that standard error failed.
+    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+}
+
+/// Lays rows out in columns, with no final line end. `alignment` has a `<` or a `>` for each column.
+pub fn table<const N: usize>(alignment: &[u8; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| match alignment[column] {
+            b'>' => format!("{cell:>width$}"),
+            _ if column + 1 == N => cell.clone(),
+            _ => format!("{cell:width$}"),
+        });
+        cells.collect::<Vec<_>>().join("  ")
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
