@@ -1,0 +1,129 @@
+//! The steps by which a file comes to survive a power cut, behind a trait so that tests can fail or undo each one.
+//!
+//! Reads need no such care, and use [`std::fs`].
+
+mod real;
+mod simulated;
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+pub use real::{DIRECT_ALIGNMENT, RealDisk};
+pub use simulated::{Fault, SimDisk};
+
+/// A file being written from start to end. After any error it must be given up: a sync that is tried again can
+/// report success for data that the kernel has already dropped.
+pub trait DurableFile: Write + Send {
+    /// Like `write_all`, but spares the page cache if the bytes' address, length and place in the file are multiples
+    /// of [`DIRECT_ALIGNMENT`].
+    fn write_uncached(&mut self, bytes: &[u8]) -> io::Result<()>;
+
+    /// Makes the contents durable, though not yet the name.
+    fn sync(&mut self) -> io::Result<()>;
+}
+
+/// Changes to files and their names.
+pub trait Disk: Send + Sync + 'static {
+    /// Creates or empties a file that only this user may read.
+    fn create(&self, path: &Path) -> io::Result<Box<dyn DurableFile>>;
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// Makes the names in a folder durable.
+    fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+
+    /// The room on the file system that holds `folder`.
+    fn space(&self, folder: &Path) -> io::Result<Space>;
+}
+
+/// The size of a file system, and how much of it this user can still fill.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Space {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
+/// Replaces a file so that, whenever the power fails, it has either all of its old contents or all of `bytes`.
+pub fn write_atomically(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    stream_atomically(disk, path, |file| file.write_all(bytes))
+}
+
+/// [`write_atomically`] for contents too large to hold in memory. One path takes one writer at a time.
+pub fn stream_atomically(
+    disk: &dyn Disk,
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let draft = path.with_added_extension("draft");
+    let mut file = BufWriter::new(disk.create(&draft)?);
+    let placed = fill(&mut file)
+        .and_then(|()| file.flush())
+        .and_then(|()| file.get_mut().sync())
+        .and_then(|()| disk.rename(&draft, path));
+    if placed.is_err() {
+        // The first error is the one to report, and the next attempt overwrites a draft that stays.
+        let _ = disk.remove(&draft);
+    }
+    placed.and_then(|()| disk.sync_folder(parent(path)))
+}
+
+/// Makes a folder and its missing parents, durably.
+pub fn create_folder(folder: &Path) -> io::Result<()> {
+    let missing: Vec<_> =
+        folder.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists()).collect();
+    std::fs::create_dir_all(folder)?;
+    missing.into_iter().try_for_each(|made| RealDisk.sync_folder(parent(made)))
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_simulated_disk_loses_what_was_not_synced() {
+        let dir = tempfile::tempdir().unwrap();
+        let (disk, unnamed, unwritten) = (SimDisk::default(), dir.path().join("a"), dir.path().join("b"));
+        let mut file = disk.create(&unwritten).unwrap();
+        file.write_all(b"kept").unwrap();
+        file.sync().unwrap();
+        file.write_all(b" and lost").unwrap();
+        disk.sync_folder(dir.path()).unwrap();
+        disk.create(&unnamed).unwrap().sync().unwrap();
+        disk.lose_power(0).unwrap();
+        assert_eq!(std::fs::read(unwritten).unwrap(), b"kept");
+        assert!(!unnamed.exists());
+    }
+
+    #[test]
+    fn an_atomic_write_is_whole_after_a_power_cut_at_any_step() {
+        for (step, seed) in (0..=5).flat_map(|step| (0..8).map(move |seed| (step, seed))) {
+            let dir = tempfile::tempdir().unwrap();
+            let (disk, path) = (SimDisk::default(), dir.path().join("file"));
+            write_atomically(&disk, &path, b"old").unwrap();
+            disk.fail_after(step, Fault::PowerCut);
+            let acknowledged = write_atomically(&disk, &path, b"newer").is_ok();
+            assert_eq!(acknowledged, step == 5);
+            disk.lose_power(seed).unwrap();
+            let found = std::fs::read(&path).unwrap();
+            assert!(found == b"newer" || (found == b"old" && !acknowledged), "step {step}, seed {seed}: {found:?}");
+        }
+    }
+
+    #[test]
+    fn uncached_writes_of_any_alignment_arrive_in_order() {
+        let dir = tempfile::tempdir().unwrap();
+        let memory: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(6 * DIRECT_ALIGNMENT).collect();
+        let bytes = &memory[memory.as_ptr().align_offset(DIRECT_ALIGNMENT)..][..4 * DIRECT_ALIGNMENT];
+        let mut file = RealDisk.create(&dir.path().join("file")).unwrap();
+        let cuts = [0, DIRECT_ALIGNMENT, DIRECT_ALIGNMENT + 5, 2 * DIRECT_ALIGNMENT, bytes.len()];
+        cuts.windows(2).for_each(|cut| file.write_uncached(&bytes[cut[0]..cut[1]]).unwrap());
+        file.write_all(b"end").unwrap();
+        assert_eq!(std::fs::read(dir.path().join("file")).unwrap(), [bytes, b"end"].concat());
+    }
+}

@@ -1,0 +1,118 @@
+//! Who is who: a cluster is its certificate authority, and each member's certificate carries a name and a role.
+
+mod authority;
+mod credentials;
+mod folder;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use authority::Authority;
+pub use credentials::Credentials;
+pub use folder::{ClusterFolder, MasterAddress};
+
+/// The host name in every daemon's certificate. Peers are told apart by [`Identity`], so addresses may change freely.
+pub(crate) const SERVER_NAME: &str = "member.chunkmill.invalid";
+
+/// Names a cluster: the start of the SHA-256 of its authority's public key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ClusterId([u8; 16]);
+
+impl ClusterId {
+    fn of_key(public_key: &[u8]) -> Self {
+        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, public_key);
+        Self(std::array::from_fn(|index| digest.as_ref()[index]))
+    }
+}
+
+impl fmt::Display for ClusterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+/// What a member is to the cluster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Role {
+    Master,
+    Node,
+    Admin,
+    User,
+}
+
+impl Role {
+    pub const ALL: &'static [Self] = &[Self::Master, Self::Node, Self::Admin, Self::User];
+
+    /// The word for this role in certificates and messages.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Master => "master",
+            Self::Node => "node",
+            Self::Admin => "admin",
+            Self::User => "user",
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A member's name and role, as the authority signed them.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    pub name: String,
+    pub role: Role,
+}
+
+impl Identity {
+    /// Reads the common name and the organisational unit of a certificate. It verifies nothing.
+    pub(crate) fn in_certificate(der: &[u8]) -> Option<Self> {
+        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+        let name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
+        let unit = certificate.subject().iter_organizational_unit().next()?.as_str().ok()?;
+        let role = *Role::ALL.iter().find(|role| role.as_str() == unit)?;
+        Some(Self { name: name.to_owned(), role })
+    }
+}
+
+/// Why credentials could not be made, read or saved.
+#[derive(Debug, thiserror::Error)]
+pub enum IdentityError {
+    #[error("there is no cluster in {}; start one with \"chunkmill local up\" or name another with --cluster", .0.display())]
+    NoCluster(PathBuf),
+    #[error("cannot use {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: std::io::Error },
+    #[error("cannot use {}: {reason}", path.display())]
+    Invalid { path: PathBuf, reason: String },
+    #[error("cannot make a certificate: {0}")]
+    Certificate(String),
+}
+
+impl IdentityError {
+    fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
+        move |cause| Self::Io { path: path.to_owned(), cause }
+    }
+}
+
+impl From<rcgen::Error> for IdentityError {
+    fn from(error: rcgen::Error) -> Self {
+        Self::Certificate(error.to_string())
+    }
+}
+
+fn read(folder: &Path, name: &str) -> Result<String, IdentityError> {
+    let path = folder.join(name);
+    std::fs::read_to_string(&path).map_err(IdentityError::io(&path))
+}
+
+fn write(folder: &Path, name: &str, text: &str) -> Result<(), IdentityError> {
+    let path = folder.join(name);
+    crate::durable::create_folder(folder).map_err(IdentityError::io(folder))?;
+    crate::durable::write_atomically(&crate::durable::RealDisk, &path, text.as_bytes())
+        .map_err(IdentityError::io(&path))
+}

@@ -1,0 +1,110 @@
+//! The one place where encoded entries and snapshots meet the machine's own types.
+
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
+
+use tokio::sync::watch;
+
+use super::raft::{Outcome, Proposal};
+use super::{Machine, Observer, State};
+use crate::codec::{self, CodecError, Format};
+use crate::rpc::lock;
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// Writes out the state as it was when this was made.
+pub(super) type Frozen = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send>;
+
+/// A machine of any type, as the log sees it.
+pub(super) trait Applier: Send + Sync {
+    fn format(&self) -> Format;
+
+    fn apply(&self, proposal: Proposal) -> Result<Outcome, CodecError>;
+
+    fn freeze(&self) -> Frozen;
+
+    /// Replaces the state by what a [`Frozen`] wrote.
+    fn thaw(&self, reader: &mut dyn Read) -> io::Result<()>;
+}
+
+/// The state of a running member, shared between the log and its readers.
+pub(super) struct Live<M: Machine> {
+    state: RwLock<State<M>>,
+    observer: Mutex<Box<dyn Observer<M>>>,
+    pub applied: watch::Sender<u64>,
+}
+
+impl<M: Machine> Live<M> {
+    pub fn new(observer: impl Observer<M>) -> Self {
+        Self { state: RwLock::default(), observer: Mutex::new(Box::new(observer)), applied: watch::Sender::new(0) }
+    }
+
+    /// A panic while applying stops the log, after which nothing that is read here is served.
+    pub fn state(&self) -> RwLockReadGuard<'_, State<M>> {
+        self.state.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&mut State<M>, &mut dyn Observer<M>) -> R) -> R {
+        let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
+        let result = change(&mut state, lock(&self.observer).as_mut());
+        let index = state.index();
+        drop(state);
+        self.applied.send_replace(index);
+        result
+    }
+}
+
+impl<M: Machine> Applier for Live<M> {
+    fn format(&self) -> Format {
+        M::FORMAT
+    }
+
+    fn apply(&self, proposal: Proposal) -> Result<Outcome, CodecError> {
+        self.change(|state, observer| match proposal {
+            Proposal::Era { machine, time_ms, era } => {
+                M::FORMAT.check(&machine)?;
+                Ok(Outcome::Era(state.begin_era(time_ms, era)))
+            }
+            Proposal::Batch { reign, .. } if reign != state.reign() => Ok(Outcome::Nothing),
+            Proposal::Batch { time_ms, commands, .. } => {
+                let answers = commands.into_iter().map(|logged| {
+                    let command = codec::decode(&logged.command)?;
+                    let answer = state.apply_observed(time_ms, logged.random, logged.id, command, observer);
+                    Ok(answer.map(|answer| codec::encode(&answer).into()))
+                });
+                answers.collect::<Result<_, _>>().map(Outcome::Answers)
+            }
+        })
+    }
+
+    fn freeze(&self) -> Frozen {
+        freeze(self.state().clone())
+    }
+
+    fn thaw(&self, reader: &mut dyn Read) -> io::Result<()> {
+        let loaded = thaw(reader)?;
+        // Freeing a large state takes a while, which is spent outside the lock.
+        let _replaced = self.change(|state, observer| {
+            observer.replaced(loaded.machine());
+            std::mem::replace(state, loaded)
+        });
+        Ok(())
+    }
+}
+
+pub(super) fn freeze<M: Machine>(state: State<M>) -> Frozen {
+    Box::new(move |writer| {
+        let mut writer = BufWriter::with_capacity(BUFFER_BYTES, writer);
+        writer.write_all(&M::FORMAT.header())?;
+        codec::encode_into(&state, &mut writer)?;
+        writer.flush()
+    })
+}
+
+pub(super) fn thaw<M: Machine>(reader: &mut dyn Read) -> io::Result<State<M>> {
+    let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
+    let mut header = [0; Format::HEADER_BYTES];
+    reader.read_exact(&mut header)?;
+    M::FORMAT.check(&header)?;
+    Ok(codec::decode_from(&mut reader)?)
+}

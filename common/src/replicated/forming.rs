@@ -1,0 +1,110 @@
+//! Making a member's folder. A group is only ever formed on request, so that a lost disk cannot look like a new cluster.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::applier::{self, Frozen};
+use super::log_store::LogStore;
+use super::machine_store::SNAPSHOT_FILE;
+use super::raft::{LogId, Member, MemberId, SnapshotMeta, StoredMembership};
+use super::{LogError, Machine, State, snapshot};
+use crate::durable::{Disk, RealDisk};
+use crate::identity::MasterAddress;
+
+pub(super) const LOG_FOLDER: &str = "log";
+
+/// How a member came by its id.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Origin {
+    Founder { salt: u32 },
+    Joiner(MemberId),
+}
+
+impl Origin {
+    pub fn id(self, name: &str) -> MemberId {
+        match self {
+            Self::Founder { salt } => u64::from(salt) << 32 | u64::from(crc32fast::hash(name.as_bytes())),
+            Self::Joiner(id) => id,
+        }
+    }
+}
+
+/// Where a master keeps its log and snapshot.
+pub(super) fn raft_folder(folder: &Path) -> PathBuf {
+    folder.join("raft")
+}
+
+/// Whether a master's folder holds a log.
+pub fn is_formed(folder: impl AsRef<Path>) -> bool {
+    raft_folder(folder.as_ref()).exists()
+}
+
+/// Makes a master's folder a founder of a new, empty group. Every founder must be given the same list.
+///
+/// Never do this for a master that has lost its folder: started without one, it rejoins by itself.
+pub fn form<M: Machine>(folder: impl AsRef<Path>, masters: &[MasterAddress]) -> Result<(), LogError> {
+    found(folder.as_ref(), masters, 0, applier::freeze(State::<M>::default()))
+}
+
+/// Like [`form`], but the group starts from what [`super::Replicated::export`] wrote, in a higher generation.
+pub fn restore<M: Machine>(
+    folder: impl AsRef<Path>,
+    masters: &[MasterAddress],
+    backup: impl AsRef<Path>,
+) -> Result<(), LogError> {
+    let path = backup.as_ref();
+    let read = || {
+        let mut file = File::open(path)?;
+        let crc = snapshot::verify(&file)?;
+        snapshot::read_meta(&file)?;
+        io::Result::Ok((crc, applier::thaw::<M>(&mut file)?))
+    };
+    let (crc, mut state) =
+        read().map_err(|error| LogError::BadBackup { path: path.into(), reason: error.to_string() })?;
+    state.mark_restored();
+    found(folder.as_ref(), masters, crc, applier::freeze(state))
+}
+
+/// Founders start from equal snapshots, so they agree on the membership without a word. `salt` keeps the ids of a
+/// restored group apart from those of any member of the old one that is still running.
+fn found(folder: &Path, masters: &[MasterAddress], salt: u32, state: Frozen) -> Result<(), LogError> {
+    let members: BTreeMap<_, _> =
+        masters.iter().map(|master| (Origin::Founder { salt }.id(&master.name), Member(master.clone()))).collect();
+    if !matches!(masters.len(), 1 | 3 | 5) || members.len() != masters.len() {
+        return Err(LogError::Membership("a cluster has 1, 3 or 5 masters, each with a name of its own".to_owned()));
+    }
+    let voters = members.keys().copied().collect();
+    let start = Some(LogId::default());
+    let last_membership = StoredMembership::new(start, openraft::Membership::new(vec![voters], members));
+    let meta = SnapshotMeta { last_log_id: start, last_membership, snapshot_id: "founding".to_owned() };
+    create(folder, Origin::Founder { salt }, Some((meta, state)))
+}
+
+/// Makes the folder of a master that is to join a running group.
+pub(super) fn prepare_to_join(folder: &Path) -> Result<(), LogError> {
+    create(folder, Origin::Joiner(crate::random()), None)
+}
+
+fn create(folder: &Path, origin: Origin, start: Option<(SnapshotMeta, Frozen)>) -> Result<(), LogError> {
+    let target = raft_folder(folder);
+    if target.exists() {
+        return Err(LogError::AlreadyFormed(target));
+    }
+    let draft = target.with_added_extension("draft");
+    let build = || {
+        if draft.exists() {
+            fs::remove_dir_all(&draft)?;
+        }
+        LogStore::create(&draft.join(LOG_FOLDER), origin, start.as_ref().and_then(|(meta, _)| meta.last_log_id))?;
+        if let Some((meta, state)) = start {
+            snapshot::write(&RealDisk, &draft.join(SNAPSHOT_FILE), &meta, state)?;
+        }
+        RealDisk.rename(&draft, &target)?;
+        RealDisk.sync_folder(folder)
+    };
+    build().map_err(LogError::write(&target))
+}

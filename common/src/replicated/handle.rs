@@ -1,0 +1,142 @@
+//! What a master holds to change and read the replicated machine.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::applier::{Applier, Live};
+use super::leading::Leadership;
+use super::member::{self, Running, Setup};
+use super::raft::SnapshotMeta;
+use super::{LogError, Machine, Observer, Options, ProposeError, Reign, blocking, snapshot};
+use crate::codec;
+use crate::durable::RealDisk;
+use crate::identity::MasterAddress;
+use crate::rpc::{Endpoint, NotLeader, RequestId};
+
+/// The largest encoded command that may be logged.
+pub const MAX_COMMAND_BYTES: usize = 12 << 20;
+
+/// One running member of a group. Clones share it, and it stops when the last is dropped.
+#[derive(Clone)]
+pub struct Replicated<M: Machine>(Arc<Inner<M>>);
+
+struct Inner<M: Machine> {
+    live: Arc<Live<M>>,
+    leadership: Leadership,
+    configured: Arc<[MasterAddress]>,
+    running: Running,
+}
+
+impl<M: Machine> Replicated<M> {
+    /// Starts the member named by the endpoint's certificate from its folder.
+    ///
+    /// If the folder has not been formed and there are other masters, it gets the log from them and replaces the member
+    /// that had its name.
+    pub async fn start(
+        folder: impl AsRef<Path>,
+        endpoint: &Endpoint,
+        masters: &[MasterAddress],
+        options: Options,
+        observer: impl Observer<M>,
+    ) -> Result<Self, LogError> {
+        let (live, leadership) = (Arc::new(Live::new(observer)), Leadership::default());
+        let configured: Arc<[MasterAddress]> = masters.into();
+        let setup = Setup {
+            folder: folder.as_ref().to_owned(),
+            endpoint: endpoint.clone(),
+            configured: configured.clone(),
+            options,
+            applier: live.clone(),
+            leadership: leadership.clone(),
+        };
+        Ok(Self(Arc::new(Inner { live, leadership, configured, running: setup.start().await? })))
+    }
+
+    /// Logs and applies a command. One with an id is applied once, however often it is proposed.
+    pub async fn propose(&self, id: Option<RequestId>, command: M::Command) -> Result<M::Answer, ProposeError> {
+        self.submit(id, command).await
+    }
+
+    /// Like [`Replicated::propose`], but queues the command at once, behind those submitted earlier. The future may be
+    /// dropped. Within one reign, a command is applied only if all before it were.
+    pub fn submit(
+        &self,
+        id: Option<RequestId>,
+        command: M::Command,
+    ) -> impl Future<Output = Result<M::Answer, ProposeError>> + Send + use<M> {
+        let command = codec::encode(&command);
+        let queued = (command.len() <= MAX_COMMAND_BYTES).then(|| self.0.leadership.submit(id, command.into()));
+        let this = self.clone();
+        async move {
+            let answer = queued.ok_or(ProposeError::TooLarge)?.await.map_err(|_| this.not_leader())?;
+            codec::decode(&answer.map_err(|_| ProposeError::TooOld)?).map_err(|_| ProposeError::TooLarge)
+        }
+    }
+
+    /// Looks at a machine that reflects every command answered, by any leader, before this call.
+    pub async fn read<R>(&self, look: impl FnOnce(&M) -> R) -> Result<R, NotLeader> {
+        self.confirm().await?;
+        Ok(self.peek(look))
+    }
+
+    /// Has a majority confirm that this member still leads.
+    pub async fn confirm(&self) -> Result<Reign, NotLeader> {
+        self.0.leadership.confirm(&self.0.running.raft).await.ok_or_else(|| self.not_leader())
+    }
+
+    /// Looks at this member's machine, which may lag. No command is applied meanwhile, so be brief.
+    pub fn peek<R>(&self, look: impl FnOnce(&M) -> R) -> R {
+        look(self.0.live.state().machine())
+    }
+
+    /// This member's reign, from when its era has been applied until it is deposed or cut off.
+    pub fn leadership(&self) -> watch::Receiver<Option<Reign>> {
+        self.0.leadership.reign.subscribe()
+    }
+
+    /// The [`super::Context::index`] of the latest command applied here.
+    pub fn applied(&self) -> watch::Receiver<u64> {
+        self.0.live.applied.subscribe()
+    }
+
+    /// Where to send a client.
+    pub fn not_leader(&self) -> NotLeader {
+        let metrics = self.0.running.raft.metrics();
+        let metrics = metrics.borrow();
+        let leader = metrics.current_leader.filter(|&leader| leader != metrics.id);
+        let member = leader.and_then(|leader| metrics.membership_config.membership().get_node(&leader));
+        NotLeader { leader: member.map(|member| member.resolve(&self.0.configured).address) }
+    }
+
+    /// The masters that have a vote, in order of name.
+    pub fn members(&self) -> Vec<MasterAddress> {
+        let membership = self.0.running.raft.metrics().borrow().membership_config.clone();
+        let voters = membership.voter_ids().filter_map(|id| membership.membership().get_node(&id));
+        let mut members: Vec<_> = voters.map(|member| member.resolve(&self.0.configured).clone()).collect();
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        members.dedup();
+        members
+    }
+
+    /// Writes the leader's present state to a file from which [`super::restore`] can start a group.
+    pub async fn export(&self, path: impl AsRef<Path>) -> Result<(), LogError> {
+        self.confirm().await?;
+        let (target, state) = (path.as_ref().to_owned(), self.0.live.freeze());
+        let write = move || snapshot::write(&RealDisk, &target, &SnapshotMeta::default(), state);
+        blocking(write).await.map_err(LogError::write(path.as_ref()))
+    }
+
+    /// Resolves when the log has stopped for good, as after a failed sync.
+    pub async fn failed(&self) -> LogError {
+        member::await_failure(self.0.running.failure.clone()).await
+    }
+
+    /// Stops this member and waits until its folder is free.
+    pub async fn shutdown(&self) {
+        self.0.running.stop.send_replace(true);
+        let mut failure = self.0.running.failure.clone();
+        while failure.changed().await.is_ok() {}
+    }
+}

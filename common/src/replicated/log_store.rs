@@ -1,0 +1,236 @@
+//! openraft's log and vote, kept in a raft-log folder.
+
+use std::fmt::Debug;
+use std::io::{self, Read, Write};
+use std::ops::{Bound, RangeBounds};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use openraft::storage::{LogFlushed, RaftLogStorage};
+use openraft::{LogState, RaftLogReader, StorageIOError};
+use raft_log::api::raft_log_writer::RaftLogWriter;
+use raft_log::codeq::{Decode, Encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{oneshot, watch};
+
+use super::forming::Origin;
+use super::invalid_data;
+use super::raft::{Entry, LogId, StorageError, Types, Vote, size_of_entry};
+use crate::codec::{self, Format};
+use crate::rpc::lock;
+
+const FORMAT: Format = Format::new("metadata log", *b"CMLG", 1);
+/// The log is freed a file at a time.
+const FILE_BYTES: usize = 4 << 20;
+const CACHE_BYTES: usize = 8 << 20;
+/// Entries sent to a follower at once: this much, or else a single one.
+const SENT_AT_ONCE_BYTES: usize = 1 << 20;
+
+/// A stored value behind its length, which has a checksum of its own. raft-log cuts off a record that runs past the
+/// end of the file, so a damaged length would otherwise pass for a torn write and take all later entries with it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Framed<T>(pub T);
+
+impl<T: Serialize> Encode for Framed<T> {
+    fn encode<W: Write>(&self, mut writer: W) -> io::Result<usize> {
+        let body = codec::encode(&self.0);
+        let length = (body.len() as u32).to_le_bytes();
+        writer.write_all(&length)?;
+        writer.write_all(&crc32fast::hash(&length).to_le_bytes())?;
+        writer.write_all(&body)?;
+        Ok(8 + body.len())
+    }
+}
+
+impl<T: DeserializeOwned> Decode for Framed<T> {
+    fn decode<R: Read>(mut reader: R) -> io::Result<Self> {
+        let (mut length, mut crc) = ([0; 4], [0; 4]);
+        reader.read_exact(&mut length)?;
+        reader.read_exact(&mut crc)?;
+        let bytes = u32::from_le_bytes(length) as usize;
+        if crc32fast::hash(&length).to_le_bytes() != crc || bytes > codec::MAX_MESSAGE_BYTES {
+            return Err(invalid_data("the length of a record fails its checksum"));
+        }
+        let mut body = vec![0; bytes];
+        reader.read_exact(&mut body)?;
+        Ok(Self(codec::decode(&body)?))
+    }
+}
+
+/// An entry's id is stored beside it, and not again within.
+type Payload = openraft::EntryPayload<Types>;
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+struct Records;
+
+impl raft_log::Types for Records {
+    type LogId = Framed<LogId>;
+    type LogPayload = Framed<Payload>;
+    type Vote = Framed<Vote>;
+    type Callback = Synced;
+    /// [`FORMAT`]'s header and this member's [`Origin`], which raft-log repeats at the start of each file.
+    type UserData = Framed<Vec<u8>>;
+
+    fn log_index(log_id: &Self::LogId) -> u64 {
+        log_id.0.index
+    }
+
+    fn payload_size(payload: &Self::LogPayload) -> u64 {
+        size_of_entry(&payload.0) as u64
+    }
+}
+
+struct Synced(Box<dyn FnOnce(io::Result<()>) + Send>);
+
+impl raft_log::Callback for Synced {
+    fn send(self, outcome: io::Result<()>) {
+        (self.0)(outcome);
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct LogStore {
+    log: Arc<Mutex<raft_log::RaftLog<Records>>>,
+    /// The last entry that a durable snapshot covers.
+    covered: watch::Receiver<Option<LogId>>,
+}
+
+impl LogStore {
+    /// Makes the log of a new member, which goes on from the entry `after`.
+    pub fn create(folder: &Path, origin: Origin, after: Option<LogId>) -> io::Result<()> {
+        crate::durable::create_folder(folder)?;
+        let mut log = open_folder(folder)?;
+        log.save_user_data(Some(Framed(FORMAT.encode(&origin))))?;
+        if let Some(after) = after {
+            log.purge(Framed(after))?;
+        }
+        let (done, synced) = std::sync::mpsc::channel();
+        log.flush(true, Some(Synced(Box::new(move |outcome| drop(done.send(outcome))))))?;
+        synced.recv().map_err(io::Error::other)?
+    }
+
+    /// Opens a log, cutting off a torn end, and returns it with its member's origin.
+    pub fn open(folder: &Path, covered: watch::Receiver<Option<LogId>>) -> io::Result<(Self, Origin)> {
+        let log = open_folder(folder)?;
+        let state = log.log_state();
+        let origin = FORMAT.decode(&state.user_data.as_ref().ok_or_else(|| invalid_data("the log is missing"))?.0)?;
+        if state.purged().map(|purged| purged.0) > *covered.borrow() {
+            return Err(invalid_data("the snapshot from which the log goes on is missing"));
+        }
+        Ok((Self { log: Arc::new(Mutex::new(log)), covered }, origin))
+    }
+
+    /// Makes a change and waits until it is durable.
+    async fn change<R>(&self, change: impl FnOnce(&mut raft_log::RaftLog<Records>) -> io::Result<R>) -> io::Result<()> {
+        let (done, synced) = oneshot::channel();
+        {
+            let mut log = lock(&self.log);
+            change(&mut log)?;
+            log.flush(true, Some(Synced(Box::new(move |outcome| drop(done.send(outcome))))))?;
+        }
+        synced.await.map_err(io::Error::other)?
+    }
+
+    fn read(&self, start: u64, end: u64, budget_bytes: usize) -> io::Result<Vec<Entry>> {
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for record in lock(&self.log).read(start, end.max(start)) {
+            let (Framed(log_id), Framed(payload)) = record?;
+            bytes += size_of_entry(&payload);
+            if bytes > budget_bytes && !entries.is_empty() {
+                break;
+            }
+            entries.push(Entry { log_id, payload });
+        }
+        Ok(entries)
+    }
+}
+
+fn open_folder(folder: &Path) -> io::Result<raft_log::RaftLog<Records>> {
+    let mut config = raft_log::Config::new(folder.to_str().ok_or_else(|| invalid_data("its path is not UTF-8"))?);
+    config.log_cache_capacity = Some(CACHE_BYTES);
+    config.wal.chunk_max_size = Some(FILE_BYTES);
+    config.wal.read_buffer_size = Some(256 << 10);
+    // Commands are batched before they get here, so waiting for more would only add to every write's latency.
+    config.wal.flush_batch_wait = Some(Duration::ZERO);
+    raft_log::RaftLog::open(Arc::new(config))
+}
+
+fn unreadable(error: io::Error) -> StorageError {
+    StorageIOError::read_logs(&error).into()
+}
+
+fn unwritable(error: io::Error) -> StorageError {
+    StorageIOError::write_logs(&error).into()
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> Result<Vec<Entry>, StorageError> {
+        let start = match range.start_bound() {
+            Bound::Included(&index) => index,
+            Bound::Excluded(&index) => index + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&index) => index + 1,
+            Bound::Excluded(&index) => index,
+            Bound::Unbounded => u64::MAX,
+        };
+        self.read(start, end, usize::MAX).map_err(unreadable)
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Result<Vec<Entry>, StorageError> {
+        self.read(start, end, SENT_AT_ONCE_BYTES).map_err(unreadable)
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> Result<LogState<Types>, StorageError> {
+        let log = lock(&self.log);
+        let state = log.log_state();
+        Ok(LogState { last_purged_log_id: state.purged().map(|id| id.0), last_log_id: state.last().map(|id| id.0) })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> Result<(), StorageError> {
+        self.change(|log| log.save_vote(Framed(*vote))).await.map_err(unwritable)
+    }
+
+    async fn read_vote(&mut self) -> Result<Option<Vote>, StorageError> {
+        Ok(lock(&self.log).log_state().vote().map(|vote| vote.0))
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: LogFlushed<Types>) -> Result<(), StorageError>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        let mut log = lock(&self.log);
+        log.append(entries.into_iter().map(|entry| (Framed(entry.log_id), Framed(entry.payload))))
+            .map_err(unwritable)?;
+        log.flush(true, Some(Synced(Box::new(|outcome| callback.log_io_completed(outcome))))).map_err(unwritable)
+    }
+
+    async fn truncate(&mut self, log_id: LogId) -> Result<(), StorageError> {
+        let is_past_end =
+            |log: &raft_log::RaftLog<Records>| log.log_state().last().is_none_or(|last| last.0.index < log_id.index);
+        self.change(|log| if is_past_end(log) { Ok(()) } else { log.truncate(log_id.index).map(drop) })
+            .await
+            .map_err(unwritable)
+    }
+
+    async fn purge(&mut self, log_id: LogId) -> Result<(), StorageError> {
+        // openraft asks for this while a snapshot from the leader is still on its way to the disk.
+        let covered = self.covered.wait_for(|&covered| covered >= Some(log_id)).await.map(drop);
+        covered.map_err(|_| unwritable(io::Error::other("the snapshot could not be saved")))?;
+        self.change(|log| log.purge(Framed(log_id))).await.map_err(unwritable)
+    }
+}

@@ -1,0 +1,196 @@
+//! openraft's view of the machine: applying entries, and keeping the one snapshot file.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use openraft::storage::RaftStateMachine;
+use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StorageIOError};
+use tokio::sync::{Notify, watch};
+
+use super::applier::{Applier, Frozen};
+use super::raft::{Entry, LogId, Outcome, SnapshotMeta, StorageError, StoredMembership, Types, size_of_entry};
+use super::{Options, blocking, snapshot};
+use crate::durable::Disk;
+use crate::rpc::lock;
+
+pub(super) const SNAPSHOT_FILE: &str = "snapshot";
+
+pub(super) struct MachineStore {
+    applier: Arc<dyn Applier>,
+    file: Arc<SnapshotFile>,
+    applied: Option<LogId>,
+    membership: StoredMembership,
+    options: Options,
+    bytes_since_snapshot: u64,
+    /// Notified when the log has grown enough to be worth a snapshot.
+    pub snapshot_due: Arc<Notify>,
+}
+
+struct SnapshotFile {
+    disk: Arc<dyn Disk>,
+    folder: PathBuf,
+    /// Keeps a snapshot that is being built from overwriting a newer one from the leader.
+    writing: Mutex<()>,
+    covered: watch::Sender<Option<LogId>>,
+    bytes: AtomicU64,
+}
+
+impl SnapshotFile {
+    fn save(&self, meta: &SnapshotMeta, state: Frozen) -> io::Result<()> {
+        let _alone = lock(&self.writing);
+        if meta.last_log_id >= *self.covered.borrow() {
+            let path = self.folder.join(SNAPSHOT_FILE);
+            snapshot::write(self.disk.as_ref(), &path, meta, state)?;
+            self.bytes.store(path.metadata()?.len(), Ordering::Relaxed);
+            self.covered.send_replace(meta.last_log_id);
+        }
+        Ok(())
+    }
+
+    fn open(&self) -> io::Result<Option<File>> {
+        match File::open(self.folder.join(SNAPSHOT_FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    fn current(&self) -> io::Result<Option<Snapshot<Types>>> {
+        let Some(mut file) = self.open()? else { return Ok(None) };
+        let meta = snapshot::read_meta(&file)?;
+        file.rewind()?;
+        Ok(Some(Snapshot { meta, snapshot: Box::new(file.into()) }))
+    }
+}
+
+fn load(mut file: &File, applier: &dyn Applier) -> io::Result<SnapshotMeta> {
+    snapshot::verify(file)?;
+    let meta = snapshot::read_meta(file)?;
+    applier.thaw(&mut file)?;
+    Ok(meta)
+}
+
+impl MachineStore {
+    /// Loads the folder's snapshot, if it has one, into the machine.
+    pub fn open(disk: Arc<dyn Disk>, folder: &Path, applier: Arc<dyn Applier>, options: Options) -> io::Result<Self> {
+        let (writing, covered, bytes) = Default::default();
+        let file = SnapshotFile { disk, folder: folder.to_owned(), writing, covered, bytes };
+        let mut meta = SnapshotMeta::default();
+        if let Some(found) = file.open()? {
+            meta = load(&found, applier.as_ref())?;
+            file.bytes.store(found.metadata()?.len(), Ordering::Relaxed);
+            file.covered.send_replace(meta.last_log_id);
+        }
+        Ok(Self {
+            applier,
+            file: Arc::new(file),
+            applied: meta.last_log_id,
+            membership: meta.last_membership,
+            options,
+            bytes_since_snapshot: 0,
+            snapshot_due: Arc::default(),
+        })
+    }
+
+    /// The last entry that the durable snapshot covers.
+    pub fn covered(&self) -> watch::Receiver<Option<LogId>> {
+        self.file.covered.subscribe()
+    }
+}
+
+fn unreadable(error: io::Error) -> StorageError {
+    StorageIOError::read_snapshot(None, &error).into()
+}
+
+fn unwritable(error: io::Error) -> StorageError {
+    StorageIOError::write_snapshot(None, &error).into()
+}
+
+impl RaftStateMachine<Types> for MachineStore {
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(&mut self) -> Result<(Option<LogId>, StoredMembership), StorageError> {
+        Ok((self.applied, self.membership.clone()))
+    }
+
+    async fn apply<I>(&mut self, entries: I) -> Result<Vec<Outcome>, StorageError>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+        I::IntoIter: Send,
+    {
+        let mut outcomes = Vec::new();
+        for Entry { log_id, payload } in entries {
+            if !outcomes.is_empty() {
+                // A long replay must not hold up the heartbeats on this thread.
+                tokio::task::yield_now().await;
+            }
+            self.bytes_since_snapshot += size_of_entry(&payload) as u64;
+            outcomes.push(match payload {
+                EntryPayload::Blank => Outcome::Nothing,
+                EntryPayload::Normal(proposal) => {
+                    self.applier.apply(proposal).map_err(|error| StorageIOError::apply(log_id, &error))?
+                }
+                EntryPayload::Membership(membership) => {
+                    self.membership = StoredMembership::new(Some(log_id), membership);
+                    Outcome::Nothing
+                }
+            });
+            self.applied = Some(log_id);
+        }
+        let due_at = self.options.snapshot_after_bytes.max(self.file.bytes.load(Ordering::Relaxed) / 2);
+        if self.bytes_since_snapshot >= due_at {
+            self.snapshot_due.notify_one();
+        }
+        Ok(outcomes)
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        self.bytes_since_snapshot = 0;
+        let meta = SnapshotMeta {
+            last_log_id: self.applied,
+            last_membership: self.membership.clone(),
+            snapshot_id: format!("{:016x}", crate::random()),
+        };
+        Builder { file: self.file.clone(), work: Mutex::new(Some((meta, self.applier.freeze()))) }
+    }
+
+    async fn begin_receiving_snapshot(&mut self) -> Result<Box<tokio::fs::File>, StorageError> {
+        Ok(Box::new(tempfile::tempfile_in(&self.file.folder).map_err(unwritable)?.into()))
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMeta,
+        received: Box<tokio::fs::File>,
+    ) -> Result<(), StorageError> {
+        let (received, file, applier) = (received.into_std().await, self.file.clone(), self.applier.clone());
+        let install = move || file.save(&load(&received, applier.as_ref())?, applier.freeze());
+        blocking(install).await.map_err(unwritable)?;
+        (self.applied, self.membership) = (meta.last_log_id, meta.last_membership.clone());
+        self.bytes_since_snapshot = 0;
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> Result<Option<Snapshot<Types>>, StorageError> {
+        self.file.current().map_err(unreadable)
+    }
+}
+
+/// Writes one snapshot from a clone of the state, on a thread of its own.
+pub(super) struct Builder {
+    file: Arc<SnapshotFile>,
+    work: Mutex<Option<(SnapshotMeta, Frozen)>>,
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    async fn build_snapshot(&mut self) -> Result<Snapshot<Types>, StorageError> {
+        let (file, work) = (self.file.clone(), lock(&self.work).take());
+        let build = move || {
+            work.map_or(Ok(()), |(meta, state)| file.save(&meta, state))?;
+            file.current()?.ok_or(io::ErrorKind::NotFound.into())
+        };
+        blocking(build).await.map_err(unwritable)
+    }
+}

@@ -1,0 +1,171 @@
+//! The thread on which one member's Raft runs, so that a busy master still sends its heartbeats on time.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use openraft::SnapshotPolicy;
+use tokio::sync::{Notify, oneshot, watch};
+
+use super::applier::Applier;
+use super::forming::{self, LOG_FOLDER, Origin};
+use super::leading::Leadership;
+use super::log_store::LogStore;
+use super::machine_store::MachineStore;
+use super::network::{self, Network};
+use super::raft::{MemberId, Raft};
+use super::{LogError, Options, rejoin};
+use crate::durable::RealDisk;
+use crate::identity::MasterAddress;
+use crate::rpc::{AwaitLeading, Endpoint};
+
+/// What the thread is started with.
+pub(super) struct Setup {
+    pub folder: PathBuf,
+    pub endpoint: Endpoint,
+    pub configured: Arc<[MasterAddress]>,
+    pub options: Options,
+    pub applier: Arc<dyn Applier>,
+    pub leadership: Leadership,
+}
+
+/// A started thread. It stops when this is dropped.
+pub(super) struct Running {
+    pub raft: Raft,
+    pub stop: watch::Sender<bool>,
+    /// Why it failed, if it has. The channel closes once the thread has let go of the folder.
+    pub failure: watch::Receiver<Option<LogError>>,
+}
+
+/// A follower calls an election after 750 to 1,020 ms of silence: the longest timeout as the leader's lease, then its
+/// own, then up to one tick.
+fn raft_config() -> openraft::Config {
+    openraft::Config {
+        heartbeat_interval: 80,
+        election_timeout_min: 300,
+        election_timeout_max: 450,
+        install_snapshot_timeout: 120_000,
+        snapshot_max_chunk_size: 1 << 20,
+        // Snapshots go by the log's size in bytes, which openraft does not know.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: 64,
+        ..Default::default()
+    }
+}
+
+impl Setup {
+    pub async fn start(self) -> Result<Running, LogError> {
+        let (started, raft) = oneshot::channel();
+        let (stop, stopped) = watch::channel(false);
+        let (failed, failure) = watch::channel(None);
+        let body = move || {
+            let leadership = self.leadership.clone();
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let outcome =
+                runtime.map_err(LogError::stopped).and_then(|runtime| runtime.block_on(self.run(started, stopped)));
+            leadership.end();
+            failed.send_replace(outcome.err());
+        };
+        std::thread::Builder::new().name("raft".to_owned()).spawn(body).map_err(LogError::stopped)?;
+        match raft.await {
+            Ok(raft) => Ok(Running { raft, stop, failure }),
+            Err(_) => Err(await_failure(failure).await),
+        }
+    }
+
+    async fn run(self, started: oneshot::Sender<Raft>, mut stop: watch::Receiver<bool>) -> Result<(), LogError> {
+        let (log, machine, origin) = self.open()?;
+        let id = origin.id(&self.endpoint.identity().name);
+        let snapshot_due = machine.snapshot_due.clone();
+        let outgoing = self.endpoint.sibling().map_err(LogError::stopped)?;
+        let network = Network { endpoint: outgoing.clone(), configured: self.configured.clone() };
+        let raft = Raft::new(id, Arc::new(raft_config()), network, log, machine).await.map_err(LogError::stopped)?;
+        if let Origin::Founder { .. } = origin {
+            self.take_place(&raft, id).await?;
+        }
+        self.serve(&raft, id);
+        let _ = started.send(raft.clone());
+
+        let joining = async {
+            match origin {
+                Origin::Founder { .. } => Ok(()),
+                Origin::Joiner(_) => rejoin::join(&raft, id, outgoing.clone(), &self.configured).await,
+            }
+        };
+        let outcome = tokio::select! {
+            _ = stop.wait_for(|&stop| stop) => Ok(()),
+            Err(reason) = joining => Err(LogError::Membership(reason)),
+            () = self.leadership.follow(&raft, self.applier.format()) => Err(cause_of_stop(&raft).await),
+            () = take_snapshots(&raft, &snapshot_due) => Err(cause_of_stop(&raft).await),
+        };
+        self.leadership.end();
+        outgoing.shutdown().await;
+        outcome
+    }
+
+    fn open(&self) -> Result<(LogStore, MachineStore, Origin), LogError> {
+        if !forming::is_formed(&self.folder) {
+            if self.configured.len() < 2 {
+                return Err(LogError::NotFormed(self.folder.clone()));
+            }
+            forming::prepare_to_join(&self.folder)?;
+        }
+        let folder = forming::raft_folder(&self.folder);
+        let machine = MachineStore::open(Arc::new(RealDisk), &folder, self.applier.clone(), self.options)
+            .map_err(LogError::damaged(&folder))?;
+        let (log, origin) =
+            LogStore::open(&folder.join(LOG_FOLDER), machine.covered()).map_err(LogError::damaged(&folder))?;
+        Ok((log, machine, origin))
+    }
+
+    /// Checks that this founder belongs to the group, and spares a group of one the wait for an election.
+    async fn take_place(&self, raft: &Raft, id: MemberId) -> Result<(), LogError> {
+        let voters = raft.with_raft_state(|state| state.membership_state.effective().voter_ids().collect::<Vec<_>>());
+        match voters.await.map_err(LogError::stopped)? {
+            voters if voters == [id] => raft.trigger().elect().await.map_err(LogError::stopped),
+            voters if voters.contains(&id) => Ok(()),
+            _ => Err(LogError::Membership(format!(
+                "the metadata in {} is not that of {}; move it away, and the master will fetch it from the others",
+                forming::raft_folder(&self.folder).display(),
+                self.endpoint.identity().name
+            ))),
+        }
+    }
+
+    fn serve(&self, raft: &Raft, id: MemberId) {
+        network::serve(&self.endpoint, id, raft.clone());
+        rejoin::serve(&self.endpoint, raft.clone());
+        let (raft, leadership) = (raft.clone(), self.leadership.clone());
+        self.endpoint.serve_streams::<AwaitLeading, _>(move |_, (), mut stream| {
+            let (raft, leadership) = (raft.clone(), leadership.clone());
+            async move {
+                let mut reign = leadership.reign.subscribe();
+                while leadership.confirm(&raft).await.is_none() {
+                    tokio::select! {
+                        _ = reign.changed() => {}
+                        () = stream.sender.closed() => return Ok(()),
+                    }
+                }
+                stream.sender.send(&()).await
+            }
+        });
+    }
+}
+
+async fn take_snapshots(raft: &Raft, due: &Notify) {
+    loop {
+        due.notified().await;
+        if raft.trigger().snapshot().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Any request to a Raft that has stopped fails with the reason.
+async fn cause_of_stop(raft: &Raft) -> LogError {
+    raft.is_initialized().await.err().map_or_else(|| LogError::stopped("for no known reason"), LogError::stopped)
+}
+
+pub(super) async fn await_failure(mut failure: watch::Receiver<Option<LogError>>) -> LogError {
+    let failure = failure.wait_for(Option::is_some).await.ok().and_then(|failure| failure.clone());
+    failure.unwrap_or_else(|| LogError::stopped("its thread has ended"))
+}

@@ -1,0 +1,143 @@
+//! One UDP socket through which a member calls its peers and offers its services.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::pool::{Link, Pool};
+use super::server::Server;
+use super::stream::frame;
+use super::{Caller, Lane, Protocol, RpcError, Stream, transport, within};
+use crate::codec::Format;
+use crate::identity::{ClusterId, Credentials, Identity};
+
+/// A member's place on the network. Clones share it. It runs on the Tokio runtime in which it was made.
+#[derive(Clone)]
+pub struct Endpoint(Arc<Inner>);
+
+struct Inner {
+    quic: quinn::Endpoint,
+    address: SocketAddr,
+    credentials: Credentials,
+    pool: Pool,
+    server: Arc<Server>,
+}
+
+impl Endpoint {
+    /// An endpoint that only calls, from a free port of `bind` or else of any IPv4 address.
+    pub fn client(credentials: &Credentials, bind: Option<IpAddr>) -> Result<Self, RpcError> {
+        Self::new(credentials, SocketAddr::new(bind.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), 0), false)
+    }
+
+    /// An endpoint that also serves, until [`Endpoint::close`].
+    pub fn server(credentials: &Credentials, address: SocketAddr) -> Result<Self, RpcError> {
+        let endpoint = Self::new(credentials, address, true)?;
+        tokio::spawn(endpoint.0.server.clone().accept_connections(endpoint.0.quic.clone()));
+        Ok(endpoint)
+    }
+
+    fn new(credentials: &Credentials, address: SocketAddr, serves: bool) -> Result<Self, RpcError> {
+        let quic = transport::open(credentials, address, serves)?;
+        let address = quic.local_addr().map_err(|error| RpcError::Bind { address, reason: error.to_string() })?;
+        let pool = Pool::new(quic.clone());
+        Ok(Self(Arc::new(Inner { quic, address, credentials: credentials.clone(), pool, server: Arc::default() })))
+    }
+
+    /// A second socket of the same member, for calls made on the current runtime.
+    pub(crate) fn sibling(&self) -> Result<Self, RpcError> {
+        Self::client(&self.0.credentials, Some(self.0.address.ip()))
+    }
+
+    pub fn local_address(&self) -> SocketAddr {
+        self.0.address
+    }
+
+    pub fn identity(&self) -> &Identity {
+        self.0.credentials.identity()
+    }
+
+    pub fn cluster_id(&self) -> ClusterId {
+        self.0.credentials.cluster_id()
+    }
+
+    /// Answers each request of `P` with one response.
+    pub fn serve<P: Protocol, Answer: Future<Output = P::Response> + Send + 'static>(
+        &self,
+        handler: impl Fn(Caller, P::Request) -> Answer + Send + Sync + 'static,
+    ) {
+        self.serve_streams::<P, _>(move |caller, request, mut stream| {
+            let response = handler(caller, request);
+            async move { stream.sender.send(&response.await).await }
+        });
+    }
+
+    /// Hands each request of `P` over with its stream, on which the exchange goes on as the protocol likes.
+    pub fn serve_streams<P: Protocol, Done: Future<Output = Result<(), RpcError>> + Send + 'static>(
+        &self,
+        handler: impl Fn(Caller, P::Request, Stream) -> Done + Send + Sync + 'static,
+    ) {
+        self.0.server.add::<P, _, _>(handler);
+    }
+
+    /// Sends one request and waits for its response.
+    pub async fn call<P: Protocol>(
+        &self,
+        peer: SocketAddr,
+        request: &P::Request,
+        timeout: Duration,
+    ) -> Result<P::Response, RpcError> {
+        within(timeout, async {
+            let mut stream = self.open::<P>(peer, request).await?;
+            stream.sender.finish();
+            stream.receiver.receive().await
+        })
+        .await
+    }
+
+    /// Sends a request and keeps its stream open. A refusal shows at the first use of the stream.
+    pub async fn open<P: Protocol>(&self, peer: SocketAddr, request: &P::Request) -> Result<Stream, RpcError> {
+        let opening = frame(&P::FORMAT.header(), request)?;
+        begin(&self.link(peer, P::LANE).await?, peer, P::FORMAT, opening).await
+    }
+
+    /// Drops every connection and handler. Peers are told as soon as the runtime gets to it.
+    pub fn close(&self) {
+        self.0.quic.close(0u32.into(), b"it has stopped");
+        self.0.server.stop();
+    }
+
+    /// Closes, and lets the runtime send the goodbyes. It does not wait for them to arrive: a peer that misses one
+    /// finds out from the silence.
+    pub async fn shutdown(&self) {
+        self.close();
+        tokio::task::yield_now().await;
+    }
+
+    pub(super) async fn link(&self, peer: SocketAddr, lane: Lane) -> Result<Link, RpcError> {
+        self.0.pool.link(peer, lane).await
+    }
+
+    pub(super) fn is_connected(&self, peer: SocketAddr, lane: Lane) -> bool {
+        self.0.pool.is_connected(peer, lane)
+    }
+
+    pub(super) fn services(&self) -> &Server {
+        &self.0.server
+    }
+}
+
+/// Opens a stream and sends its header and first frame.
+pub(super) async fn begin(link: &Link, peer: SocketAddr, format: Format, opening: Bytes) -> Result<Stream, RpcError> {
+    let halves = link.connection.open_bi().await.map_err(|error| RpcError::of_connection(peer, error))?;
+    let mut stream = Stream::new(halves, peer, format);
+    stream.sender.send_bytes(opening).await?;
+    Ok(stream)
+}
+
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} at {}", self.0.credentials, self.0.address)
+    }
+}

@@ -1,0 +1,106 @@
+//! How a request fails, and the stream codes by which a server refuses one.
+
+use std::net::SocketAddr;
+
+use quinn::{ConnectionError, VarInt};
+
+use super::{MAX_FRAME_BYTES, RETRY_FOR};
+use crate::codec::{CodecError, Format};
+
+/// Why a request got no answer. Unless it was refused, the peer may still have carried it out.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum RpcError {
+    #[error("cannot open a socket on {address}: {reason}")]
+    Bind { address: SocketAddr, reason: String },
+    #[error("cannot set up the connection: {0}")]
+    Setup(String),
+    #[error("{peer} does not answer")]
+    Unreachable { peer: SocketAddr },
+    #[error("lost the connection to {peer}: {reason}")]
+    Lost { peer: SocketAddr, reason: String },
+    #[error("no answer came in time")]
+    TimedOut,
+    #[error("{0}")]
+    Refused(String),
+    #[error("a message of {bytes} bytes is over the limit of {} MiB", MAX_FRAME_BYTES >> 20)]
+    TooLarge { bytes: usize },
+    #[error("cannot read a message from {peer}: {cause}")]
+    Malformed { peer: SocketAddr, cause: CodecError },
+    #[error(
+        "the cluster is not running: no master answers at {masters}; start it (a local one with \"chunkmill local up\")"
+    )]
+    NoCluster { masters: String },
+    #[error(
+        "no master at {masters} has led the cluster for {} s; start a majority of them and see their logs",
+        RETRY_FOR.as_secs()
+    )]
+    NoLeader { masters: String },
+}
+
+impl RpcError {
+    /// Whether the same request might succeed a moment later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Lost { .. } | Self::TimedOut)
+    }
+
+    pub(super) fn lost(peer: SocketAddr, reason: impl ToString) -> Self {
+        Self::Lost { peer, reason: reason.to_string() }
+    }
+
+    pub(super) fn of_connection(peer: SocketAddr, error: ConnectionError) -> Self {
+        // QUIC carries TLS alerts as the codes from 0x100 to 0x1ff.
+        let is_alert = |code: quinn::TransportErrorCode| u64::from(code) >> 8 == 1;
+        let untrusted = match &error {
+            ConnectionError::TransportError(error) => is_alert(error.code),
+            ConnectionError::ConnectionClosed(close) => is_alert(close.error_code),
+            _ => false,
+        };
+        if untrusted {
+            return Self::Refused(format!(
+                "{peer} and these credentials are not of the same cluster ({error}); check the cluster's folder"
+            ));
+        }
+        Self::lost(peer, error)
+    }
+}
+
+/// Why a server did not take up a request.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Refusal {
+    /// Which is also the case while a daemon starts.
+    NoSuchService,
+    Forbidden,
+    Malformed,
+    NewerVersion {
+        known: u16,
+    },
+}
+
+const VERSION_CODES: u32 = 0x1_0000;
+
+impl Refusal {
+    pub(super) fn code(self) -> VarInt {
+        VarInt::from_u32(match self {
+            Self::NoSuchService => 1,
+            Self::Forbidden => 2,
+            Self::Malformed => 3,
+            Self::NewerVersion { known } => VERSION_CODES + u32::from(known),
+        })
+    }
+
+    /// What a code means to the caller that got it.
+    pub(super) fn explain(code: VarInt, peer: SocketAddr, format: Format) -> RpcError {
+        let Format { name, version, .. } = format;
+        RpcError::Refused(match code.into_inner() {
+            1 => return RpcError::lost(peer, format_args!("it does not serve the {name} yet")),
+            2 => format!("{peer} does not allow the {name} to this role; use other credentials"),
+            3 => format!("{peer} cannot read this request of the {name}; run the same release of Chunkmill on both"),
+            code if code >> 16 == 1 => format!(
+                "{peer} knows the {name} up to version {}, and this program speaks version {version}; \
+                 upgrade Chunkmill there",
+                code - u64::from(VERSION_CODES)
+            ),
+            _ => return RpcError::lost(peer, "it gave up the request"),
+        })
+    }
+}

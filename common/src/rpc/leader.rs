@@ -1,0 +1,67 @@
+//! The serving side of protocols that only the leading master answers.
+//!
+//! Such a request opens with its [`RequestId`], and the first frame back is a `Result` whose error is [`NotLeader`].
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Caller, Endpoint, Protocol, RequestId, RpcError, Stream};
+use crate::codec::Format;
+use crate::identity::Role;
+
+/// A master's answer to a request that is for the leader.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("this master does not lead the cluster")]
+pub struct NotLeader {
+    /// Where it last knew a leader to be.
+    pub leader: Option<SocketAddr>,
+}
+
+/// A request that a master answers only once a majority confirms that it leads.
+pub(crate) struct AwaitLeading;
+
+impl Protocol for AwaitLeading {
+    const FORMAT: Format = Format::new("leader protocol", *b"CMLD", 1);
+    const CALLERS: &'static [Role] = Role::ALL;
+    type Request = ();
+    type Response = ();
+}
+
+/// A stream that a client wants to hold with the leader.
+#[derive(Debug)]
+pub struct Offer(Stream);
+
+impl Offer {
+    pub async fn accept(mut self) -> Result<Stream, RpcError> {
+        self.0.sender.send(&Ok::<(), NotLeader>(())).await?;
+        Ok(self.0)
+    }
+
+    pub async fn redirect(mut self, redirect: NotLeader) -> Result<(), RpcError> {
+        self.0.sender.send(&Err::<(), _>(redirect)).await
+    }
+}
+
+impl Endpoint {
+    /// Answers the requests that [`super::Masters::call`] sends.
+    pub fn serve_leader<P: Protocol, Answer: Future<Output = Result<P::Response, NotLeader>> + Send + 'static>(
+        &self,
+        handler: impl Fn(Caller, RequestId, P::Request) -> Answer + Send + Sync + 'static,
+    ) {
+        self.services().add::<P, _, _>(move |caller, (id, request), mut stream: Stream| {
+            let response = handler(caller, id, request);
+            async move { stream.sender.send(&response.await).await }
+        });
+    }
+
+    /// Takes or turns away the streams that [`super::Masters::open`] asks for.
+    pub fn serve_leader_streams<P: Protocol, Done: Future<Output = Result<(), RpcError>> + Send + 'static>(
+        &self,
+        handler: impl Fn(Caller, P::Request, Offer) -> Done + Send + Sync + 'static,
+    ) {
+        self.services().add::<P, _, _>(move |caller, (_, request): (RequestId, P::Request), stream| {
+            handler(caller, request, Offer(stream))
+        });
+    }
+}

@@ -1,0 +1,182 @@
+//! Calls to whichever master leads, carried on through restarts and elections.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::sleep;
+
+use super::endpoint::begin;
+use super::request_id::Session;
+use super::stream::frame;
+use super::{
+    AwaitLeading, CONNECT_TIMEOUT, Endpoint, Lane, Message, NotLeader, Protocol, RequestId, RpcError, Stream, lock,
+};
+use crate::identity::{ClusterFolder, MasterAddress, Role};
+
+/// How long a request is tried while the cluster has no leader.
+pub const RETRY_FOR: Duration = Duration::from_secs(30);
+/// How long one master may take before the others are asked to speak up if they lead.
+const PATIENCE: Duration = Duration::from_millis(150);
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// A client of the group of masters. Clones share what is known of the leader.
+#[derive(Clone)]
+pub struct Masters(Arc<Inner>);
+
+struct Inner {
+    endpoint: Endpoint,
+    addresses: Vec<MasterAddress>,
+    session: Session,
+    leader: Mutex<Option<SocketAddr>>,
+    /// Whether any master has ever been reached, which tells a failover from a cluster that is not running.
+    reached: AtomicBool,
+}
+
+impl Masters {
+    pub fn new(endpoint: Endpoint, addresses: Vec<MasterAddress>) -> Self {
+        let session = Session::new();
+        Self(Arc::new(Inner { endpoint, addresses, session, leader: Mutex::default(), reached: false.into() }))
+    }
+
+    /// Opens a socket for calls to the cluster that a folder describes. Nothing is sent yet.
+    pub fn connect(folder: &ClusterFolder) -> Result<Self, RpcError> {
+        let needs_ipv6 = folder.masters.iter().any(|master| master.address.is_ipv6());
+        let bind = folder.bind.or(needs_ipv6.then_some(IpAddr::V6(Ipv6Addr::UNSPECIFIED)));
+        Ok(Self::new(Endpoint::client(&folder.credentials, bind)?, folder.masters.clone()))
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.0.endpoint
+    }
+
+    pub fn addresses(&self) -> &[MasterAddress] {
+        &self.0.addresses
+    }
+
+    /// The master that last answered as the leader.
+    pub fn leader(&self) -> Option<SocketAddr> {
+        *lock(&self.0.leader)
+    }
+
+    /// Has the leader answer a request, trying for up to [`RETRY_FOR`] under one [`RequestId`].
+    pub async fn call<P: Protocol>(&self, request: &P::Request) -> Result<P::Response, RpcError> {
+        Ok(self.reach_leader::<P, _>(request, true).await?.0)
+    }
+
+    /// Opens a stream that the leader has accepted, trying for up to [`RETRY_FOR`].
+    pub async fn open<P: Protocol>(&self, request: &P::Request) -> Result<Stream, RpcError> {
+        Ok(self.reach_leader::<P, ()>(request, false).await?.1)
+    }
+
+    /// Resolves when a master other than `current` leads, and returns its address. It waits without polling.
+    pub async fn deposed(&self, current: SocketAddr) -> SocketAddr {
+        let others = self.0.addresses.iter().map(|master| master.address).filter(|&address| address != current);
+        let mut waits: FuturesUnordered<_> = others.map(|address| self.await_leading(address)).collect();
+        let Some(leader) = waits.next().await else { return std::future::pending().await };
+        *lock(&self.0.leader) = Some(leader);
+        leader
+    }
+
+    async fn await_leading(&self, master: SocketAddr) -> SocketAddr {
+        while let Err(error) = self.0.endpoint.call::<AwaitLeading>(master, &(), RETRY_FOR).await {
+            sleep(if error.is_transient() { LONGEST_PAUSE } else { CONNECT_TIMEOUT }).await;
+        }
+        master
+    }
+
+    async fn reach_leader<P: Protocol, Reply: Message>(
+        &self,
+        request: &P::Request,
+        is_last_frame: bool,
+    ) -> Result<(Reply, Stream), RpcError> {
+        let open = self.0.session.begin();
+        let tries = async {
+            let mut target = self.leader().or(self.after(None)).ok_or_else(|| self.no_cluster())?;
+            let mut pause = Duration::ZERO;
+            loop {
+                let outcome = tokio::select! {
+                    biased;
+                    outcome = self.ask::<P, Reply>(target, open.id(), request, is_last_frame) => outcome,
+                    leader = async { sleep(PATIENCE).await; self.deposed(target).await } => {
+                        Ok(Err(NotLeader { leader: Some(leader) }))
+                    }
+                };
+                let hint = match outcome {
+                    Ok(Ok(answered)) => {
+                        *lock(&self.0.leader) = Some(target);
+                        return Ok(answered);
+                    }
+                    Ok(Err(NotLeader { leader })) => leader,
+                    Err(error) if error.is_transient() => None,
+                    Err(error) => return Err(error),
+                };
+                target = hint.or(self.after(Some(target))).unwrap_or(target);
+                if !pause.is_zero() {
+                    sleep(pause).await;
+                }
+                pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = tries => outcome,
+            error = self.give_up() => Err(error),
+        }
+    }
+
+    async fn ask<P: Protocol, Reply: Message>(
+        &self,
+        master: SocketAddr,
+        id: RequestId,
+        request: &P::Request,
+        is_last_frame: bool,
+    ) -> Result<Result<(Reply, Stream), NotLeader>, RpcError> {
+        let opening = frame(&P::FORMAT.header(), &(id, request))?;
+        let link = self.0.endpoint.link(master, P::LANE).await?;
+        if link.role != Role::Master {
+            return Err(RpcError::Refused(format!("{master} is a {}, not a master; check cluster.toml", link.role)));
+        }
+        self.0.reached.store(true, Ordering::Relaxed);
+        let mut stream = begin(&link, master, P::FORMAT, opening).await?;
+        if is_last_frame {
+            stream.sender.finish();
+        }
+        let reply: Result<Reply, NotLeader> = stream.receiver.receive().await?;
+        Ok(reply.map(|reply| (reply, stream)))
+    }
+
+    async fn give_up(&self) -> RpcError {
+        sleep(CONNECT_TIMEOUT).await;
+        let is_up = |master: &MasterAddress| self.0.endpoint.is_connected(master.address, Lane::Control);
+        if !self.0.reached.load(Ordering::Relaxed) && !self.0.addresses.iter().any(is_up) {
+            return self.no_cluster();
+        }
+        sleep(RETRY_FOR - CONNECT_TIMEOUT).await;
+        RpcError::NoLeader { masters: self.listed() }
+    }
+
+    /// The next master in turn.
+    fn after(&self, current: Option<SocketAddr>) -> Option<SocketAddr> {
+        let mut all = self.0.addresses.iter().map(|master| master.address);
+        all.clone().skip_while(|&address| Some(address) != current).nth(1).or(all.next())
+    }
+
+    fn no_cluster(&self) -> RpcError {
+        RpcError::NoCluster { masters: self.listed() }
+    }
+
+    fn listed(&self) -> String {
+        self.0.addresses.iter().map(|master| master.address.to_string()).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl std::fmt::Debug for Masters {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "masters at {}", self.listed())
+    }
+}

@@ -1,0 +1,70 @@
+//! Typed requests over QUIC, under mutual TLS from the cluster's authority.
+//!
+//! Each request has a stream of its own. It opens with the protocol's magic and version, and goes on in frames: a
+//! 32-bit little-endian length and an encoded value. A server refuses a request by resetting its stream with a code.
+
+mod endpoint;
+mod error;
+mod leader;
+mod masters;
+mod pool;
+mod request_id;
+mod server;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod transport;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use endpoint::Endpoint;
+pub use error::RpcError;
+pub(crate) use leader::AwaitLeading;
+pub use leader::{NotLeader, Offer};
+pub use masters::{Masters, RETRY_FOR};
+pub use request_id::RequestId;
+pub use stream::{MAX_FRAME_BYTES, Receiver, Sender, Stream};
+pub use transport::{CONNECT_TIMEOUT, SILENCE_TIMEOUT};
+
+use crate::codec::Format;
+use crate::identity::{Identity, Role};
+
+/// Who sent a request, as proved by its certificate.
+pub type Caller = Arc<Identity>;
+
+/// A value that can be sent or stored.
+pub trait Message: Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Message for T {}
+
+/// One service that an [`Endpoint`] may offer.
+pub trait Protocol: 'static {
+    /// Its magic tells this service from the others on the endpoint.
+    const FORMAT: Format;
+    /// Any other caller is refused before its request is read.
+    const CALLERS: &'static [Role];
+    const LANE: Lane = Lane::Control;
+    type Request: Message;
+    type Response: Message;
+}
+
+/// Each lane to a peer is a connection with its own windows, so that a heartbeat never queues behind a chunk.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Lane {
+    Control,
+    Bulk,
+}
+
+/// Gives an exchange a deadline.
+pub async fn within<T>(limit: Duration, exchange: impl Future<Output = Result<T, RpcError>>) -> Result<T, RpcError> {
+    tokio::time::timeout(limit, exchange).await.unwrap_or(Err(RpcError::TimedOut))
+}
+
+/// Locks a mutex whose holders leave it consistent at every step, so that a panic elsewhere does not spread.
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

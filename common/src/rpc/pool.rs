@@ -1,0 +1,116 @@
+//! Outgoing connections: one for each peer and lane, shared by all requests and dropped when unused.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use futures_util::future::{BoxFuture, Shared};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use rustls::pki_types::CertificateDer;
+
+use super::{CONNECT_TIMEOUT, Lane, RpcError, lock};
+use crate::identity::{Identity, Role, SERVER_NAME};
+
+/// An unused connection is let go after one or two of these, so that an idle cluster sends no keep-alives.
+const SWEEP_EVERY: Duration = Duration::from_secs(15);
+/// QUIC doubles its pause after each unanswered packet. A fresh handshake beside the old ones finds a peer that has
+/// just come back before, say, a restarted master tires of waiting for its leader.
+const REDIAL_EVERY: Duration = Duration::from_millis(400);
+
+type Key = (SocketAddr, Lane);
+type Dial = Shared<BoxFuture<'static, Result<Link, RpcError>>>;
+type Slots = Mutex<HashMap<Key, Slot>>;
+
+/// A connection, and the role that the far end proved.
+#[derive(Clone)]
+pub(super) struct Link {
+    pub connection: quinn::Connection,
+    pub role: Role,
+}
+
+struct Slot {
+    dial: Dial,
+    used: bool,
+}
+
+impl Slot {
+    /// Nothing while the handshake is under way.
+    fn is_open(&self) -> Option<bool> {
+        let outcome = self.dial.clone().now_or_never()?;
+        Some(outcome.is_ok_and(|link| link.connection.close_reason().is_none()))
+    }
+}
+
+pub(super) struct Pool {
+    quic: quinn::Endpoint,
+    /// Connections run where the endpoint does, whichever runtime asks for them.
+    runtime: tokio::runtime::Handle,
+    slots: Arc<Slots>,
+}
+
+impl Pool {
+    pub fn new(quic: quinn::Endpoint) -> Self {
+        let slots = Arc::default();
+        tokio::spawn(sweep(Arc::downgrade(&slots)));
+        Self { quic, runtime: tokio::runtime::Handle::current(), slots }
+    }
+
+    pub async fn link(&self, peer: SocketAddr, lane: Lane) -> Result<Link, RpcError> {
+        let dial = {
+            let mut slots = lock(&self.slots);
+            let slot = slots.entry((peer, lane)).or_insert_with(|| self.dial(peer));
+            if slot.is_open() == Some(false) {
+                *slot = self.dial(peer);
+            }
+            slot.used = true;
+            slot.dial.clone()
+        };
+        dial.await
+    }
+
+    pub fn is_connected(&self, peer: SocketAddr, lane: Lane) -> bool {
+        lock(&self.slots).get(&(peer, lane)).and_then(Slot::is_open) == Some(true)
+    }
+
+    /// The handshake goes on when the request that began it is dropped, since the next one will want it.
+    fn dial(&self, peer: SocketAddr) -> Slot {
+        let task = self.runtime.spawn(connect(self.quic.clone(), peer));
+        let dial =
+            task.map(move |ended| ended.unwrap_or_else(|error| Err(RpcError::lost(peer, error)))).boxed().shared();
+        Slot { dial, used: true }
+    }
+}
+
+async fn connect(quic: quinn::Endpoint, peer: SocketAddr) -> Result<Link, RpcError> {
+    let mut handshakes = FuturesUnordered::new();
+    let deadline = Instant::now() + CONNECT_TIMEOUT;
+    let outcome = loop {
+        if Instant::now() >= deadline {
+            return Err(RpcError::Unreachable { peer });
+        }
+        handshakes.push(quic.connect(peer, SERVER_NAME).map_err(|error| RpcError::lost(peer, error))?);
+        if let Ok(Some(outcome)) = tokio::time::timeout(REDIAL_EVERY, handshakes.next()).await {
+            break outcome;
+        }
+    };
+    let connection = outcome.map_err(|error| RpcError::of_connection(peer, error))?;
+    let identity =
+        peer_identity(&connection).ok_or_else(|| RpcError::Refused(format!("{peer} has no name and role")))?;
+    Ok(Link { connection, role: identity.role })
+}
+
+pub(super) fn peer_identity(connection: &quinn::Connection) -> Option<Identity> {
+    let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer<'static>>>().ok()?;
+    Identity::in_certificate(chain.first()?)
+}
+
+/// A connection that leaves the pool closes once its last stream has ended.
+async fn sweep(slots: Weak<Slots>) {
+    loop {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let Some(slots) = slots.upgrade() else { return };
+        lock(&slots).retain(|_, slot| std::mem::take(&mut slot.used));
+    }
+}
