@@ -1,1 +1,28 @@
 //! Chunkmill's replicated file system: master, node and client.
+
+mod error;
+mod file;
+mod id;
+#[doc(hidden)]
+pub mod master;
+mod path;
+#[doc(hidden)]
+pub mod pattern;
+#[doc(hidden)]
+pub mod protocol;
+mod settings;
+mod status;
+mod time;
+
+pub use error::{Error, Refusal};
+pub use file::{
+    Entry, EntryKind, Extent, FileDescription, Hidden, IfExists, Page, Removal, Stamp, TrashEntry, Usage,
+};
+pub use id::{ChunkId, HoldId, NotAChunkId};
+pub use path::{DfsPath, PathError, Place, is_hidden};
+pub use settings::{MAX_REPLICAS, SettingError, Settings};
+pub use status::{
+    ChunkLocation, ClusterStatus, FsckReport, Health, KeptChunk, LocatedExtent, MasterStatus, NodeAddress, NodeState,
+    NodeStatus, Space,
+};
+pub use time::Timestamp;

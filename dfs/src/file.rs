@@ -1,0 +1,182 @@
+//! What the master says about files and folders.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ChunkId, DfsPath, Timestamp};
+
+/// A run of a file's bytes that lies in one chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Extent {
+    pub chunk: ChunkId,
+    /// Where the run starts in the chunk.
+    pub offset: u32,
+    pub length: u32,
+    /// CRC-32 of the run.
+    pub crc: u32,
+}
+
+impl Extent {
+    /// The most extents in one file: 16 TiB of 64 MiB chunks.
+    pub const MAX_PER_FILE: usize = 1 << 18;
+}
+
+/// Says whether content changed: the writer computes it, and copying or moving a file keeps it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp([u8; 16]);
+
+impl Stamp {
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+}
+
+impl From<u128> for Stamp {
+    fn from(hash: u128) -> Self {
+        Self(hash.to_be_bytes())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EntryKind {
+    File,
+    Folder,
+}
+
+/// A file or a folder, as a listing shows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Entry {
+    pub path: DfsPath,
+    pub kind: EntryKind,
+    /// Zero for a folder.
+    pub size: u64,
+    /// For a folder, when a name last came or went.
+    pub modified: Timestamp,
+    /// The copies asked for; zero for a folder.
+    pub replicas: u8,
+}
+
+impl Entry {
+    pub fn is_folder(&self) -> bool {
+        self.kind == EntryKind::Folder
+    }
+}
+
+/// One version of a file: all that is needed to find and check its bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FileDescription {
+    pub path: DfsPath,
+    pub length: u64,
+    pub modified: Timestamp,
+    pub replicas: u8,
+    pub stamp: Stamp,
+    pub extents: Vec<Extent>,
+}
+
+impl FileDescription {
+    /// CRC-32 of the whole file, as zlib computes it, from the extents' checksums.
+    pub fn checksum(&self) -> u32 {
+        let mut whole = crc32fast::Hasher::new();
+        for extent in &self.extents {
+            whole.combine(&crc32fast::Hasher::new_with_initial_len(extent.crc, extent.length.into()));
+        }
+        whole.finalize()
+    }
+
+    /// Each extent, after the offset in the file at which it starts.
+    pub fn extents_with_offsets(&self) -> impl Iterator<Item = (u64, &Extent)> {
+        self.extents.iter().scan(0, |next, extent| {
+            let start = *next;
+            *next += u64::from(extent.length);
+            Some((start, extent))
+        })
+    }
+}
+
+/// The totals of a tree, its top included. Bytes count one copy of each file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    pub files: u64,
+    pub folders: u64,
+    pub bytes: u64,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.files = self.files.saturating_add(other.files);
+        self.folders = self.folders.saturating_add(other.folders);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+    }
+}
+
+impl std::ops::SubAssign for Usage {
+    fn sub_assign(&mut self, other: Self) {
+        self.files = self.files.saturating_sub(other.files);
+        self.folders = self.folders.saturating_sub(other.folders);
+        self.bytes = self.bytes.saturating_sub(other.bytes);
+    }
+}
+
+/// What to do when the target exists. Whatever is replaced in the main tree goes to the trash.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum IfExists {
+    #[default]
+    Refuse,
+    /// A file may replace a file.
+    ReplaceFile,
+    /// Anything may replace anything, whole folders included.
+    ReplaceAnything,
+}
+
+/// How to remove. The default takes one file, to the trash.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Removal {
+    pub recursive: bool,
+    pub skip_trash: bool,
+}
+
+impl Removal {
+    /// Whether a folder may be removed, with all in it.
+    pub fn recursive(self, recursive: bool) -> Self {
+        Self { recursive, ..self }
+    }
+
+    pub fn skip_trash(self, skip_trash: bool) -> Self {
+        Self { skip_trash, ..self }
+    }
+}
+
+/// Whether a walk enters and shows names that start with `_` or `.`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hidden {
+    Include,
+    Skip,
+}
+
+/// Part of a listing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The cursor to ask with for the rest, if there may be more.
+    pub next: Option<DfsPath>,
+}
+
+/// Something removed or overwritten that can still be brought back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TrashEntry {
+    /// Where it was.
+    pub path: DfsPath,
+    pub kind: EntryKind,
+    pub usage: Usage,
+    pub removed: Timestamp,
+    pub expires: Timestamp,
+    /// The hold in which it lies, under its last name.
+    pub hold: crate::HoldId,
+}

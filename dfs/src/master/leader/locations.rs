@@ -1,0 +1,112 @@
+//! Which nodes hold which chunks, in 32 bytes for a chunk of up to three replicas.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::{Duration, Instant},
+};
+
+use super::nodes::NodeIndex;
+use crate::{ChunkId, master::paged::PagedMap};
+
+/// How long a writer's word for a replica stands in for the node's own.
+const CLAIM_LIFETIME: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Condition {
+    #[default]
+    Good,
+    Quarantined,
+    /// Its deletion has been ordered.
+    Doomed,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Replica {
+    pub node: NodeIndex,
+    pub epoch: u8,
+    pub condition: Condition,
+}
+
+#[derive(Clone)]
+enum Replicas {
+    Few(u8, [Replica; 3]),
+    #[expect(clippy::box_collection, reason = "a thin pointer keeps the common case small")]
+    Many(Box<Vec<Replica>>),
+}
+
+impl Replicas {
+    fn new(replicas: Vec<Replica>) -> Self {
+        let mut few = [Replica::default(); 3];
+        match few.get_mut(..replicas.len()) {
+            Some(used) => used.copy_from_slice(&replicas),
+            None => return Self::Many(Box::new(replicas)),
+        }
+        Self::Few(replicas.len() as u8, few)
+    }
+
+    fn as_slice(&self) -> &[Replica] {
+        match self {
+            Self::Few(count, few) => &few[..usize::from(*count)],
+            Self::Many(many) => many,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Locations {
+    reported: PagedMap<ChunkId, Replicas>,
+    /// Replicas that a writer says were acknowledged. They are read from and hold off repair, but justify no deletion.
+    claimed: BTreeSet<(ChunkId, NodeIndex)>,
+    claim_deadlines: VecDeque<(Instant, ChunkId, NodeIndex)>,
+}
+
+impl Locations {
+    pub fn of(&self, chunk: ChunkId) -> &[Replica] {
+        self.reported.get(&chunk).map_or(&[], Replicas::as_slice)
+    }
+
+    pub fn on(&self, chunk: ChunkId, node: NodeIndex) -> Option<Replica> {
+        self.of(chunk).iter().copied().find(|replica| replica.node == node)
+    }
+
+    pub fn after(&self, cursor: Option<&ChunkId>) -> impl Iterator<Item = (ChunkId, &[Replica])> + use<'_> {
+        self.reported.iter_after(cursor).map(|(chunk, replicas)| (*chunk, replicas.as_slice()))
+    }
+
+    pub fn chunks_from(&self, first: ChunkId) -> impl Iterator<Item = ChunkId> {
+        self.reported.iter_from(&first).map(|(chunk, _)| *chunk)
+    }
+
+    pub fn record(&mut self, chunk: ChunkId, replica: Replica) {
+        self.claimed.remove(&(chunk, replica.node));
+        let others = self.of(chunk).iter().copied().filter(|other| other.node != replica.node);
+        self.reported.insert(chunk, Replicas::new(others.chain([replica]).collect()));
+    }
+
+    pub fn forget(&mut self, chunk: ChunkId, node: NodeIndex) {
+        self.claimed.remove(&(chunk, node));
+        let others: Vec<Replica> = self.of(chunk).iter().copied().filter(|other| other.node != node).collect();
+        if others.is_empty() {
+            self.reported.remove(&chunk);
+        } else {
+            self.reported.insert(chunk, Replicas::new(others));
+        }
+    }
+
+    pub fn claim(&mut self, now: Instant, chunk: ChunkId, node: NodeIndex) {
+        if self.on(chunk, node).is_none() && self.claimed.insert((chunk, node)) {
+            self.claim_deadlines.push_back((now + CLAIM_LIFETIME, chunk, node));
+        }
+    }
+
+    pub fn claimants(&self, chunk: ChunkId) -> impl Iterator<Item = NodeIndex> {
+        let claims = self.claimed.range((chunk, NodeIndex::default())..);
+        claims.take_while(move |(other, _)| *other == chunk).map(|(_, node)| *node)
+    }
+
+    /// Drops the claims that no node confirmed in time, and returns their chunks.
+    pub fn expire_claims(&mut self, now: Instant) -> Vec<ChunkId> {
+        let due = std::iter::from_fn(|| self.claim_deadlines.pop_front_if(|(deadline, ..)| *deadline <= now));
+        due.filter(|&(_, chunk, node)| self.claimed.remove(&(chunk, node))).map(|(_, chunk, _)| chunk).collect()
+    }
+}

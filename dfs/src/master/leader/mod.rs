@@ -1,0 +1,154 @@
+//! What the leading master knows and decides beside the log: which nodes are up, where replicas lie, and which to
+//! place, copy and delete.
+//!
+//! None of it is stored: each leader starts empty and learns from the nodes. It does no I/O and is told the time, so
+//! the server and the simulator drive the same code.
+
+mod heartbeat;
+mod locations;
+mod nodes;
+mod placement;
+mod queries;
+mod repair;
+mod review;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+
+use self::{
+    locations::Locations,
+    nodes::{NodeIndex, Nodes, Presence},
+    repair::Repairs,
+    review::Review,
+};
+use super::Namespace;
+use crate::{
+    NodeAddress, Settings,
+    protocol::{Fence, Mark},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NodeEvent {
+    Up { node: Arc<NodeAddress>, incarnation: u64 },
+    /// It fell silent or restarted. The incarnation is zero if this leader never heard from it.
+    Dead { name: String, incarnation: u64 },
+    Payload { name: String, incarnation: u64, payload: Bytes },
+}
+
+pub struct Leader {
+    term: u64,
+    /// Tells this leader's sessions from all others.
+    nonce: u64,
+    last_session: u64,
+    rng: fastrand::Rng,
+    started: Instant,
+    last_tick: Instant,
+    /// Every known node has reported, or has had `dead-after` in which to do so. Until then, nothing is repaired,
+    /// trimmed or expired.
+    informed: bool,
+    /// Marks from other histories that are on their way into the log, by era.
+    doubts: BTreeMap<u64, Mark>,
+    nodes: Nodes,
+    locations: Locations,
+    review: Review,
+    repairs: Repairs,
+    events: Vec<NodeEvent>,
+}
+
+/// Short enough for a new leader to hear from everyone within a second.
+fn heartbeat_interval(settings: &Settings) -> Duration {
+    (settings.dead_after / 5).min(Duration::from_millis(400))
+}
+
+impl Leader {
+    /// `seed` must be random: no two leaders may share one.
+    pub fn new(now: Instant, namespace: &Namespace, term: u64, seed: u64) -> Self {
+        let mut nodes = Nodes::default();
+        for node in namespace.known_nodes().values() {
+            nodes.enter(node, now);
+        }
+        Self {
+            term,
+            nonce: seed,
+            last_session: 0,
+            rng: fastrand::Rng::with_seed(seed),
+            started: now,
+            last_tick: now,
+            informed: false,
+            doubts: BTreeMap::new(),
+            nodes,
+            locations: Locations::default(),
+            review: Review::new(now, namespace),
+            repairs: Repairs::default(),
+            events: Vec::new(),
+        }
+    }
+
+    /// Lets time pass and catches up with the namespace. Returns whether more work is ready at once.
+    pub fn tick(&mut self, now: Instant, namespace: &Namespace) -> bool {
+        self.notice_silence(now, namespace.settings());
+        self.doubts.retain(|_, mark| namespace.is_surprised_by(*mark));
+        self.informed = self.informed || self.nodes.iter().all(|(_, node)| node.reported || node.is_dead());
+        let reviewing = self.review_step(now, namespace);
+        self.plan_repairs(now, namespace) || reviewing
+    }
+
+    pub fn take_events(&mut self) -> Vec<NodeEvent> {
+        std::mem::take(&mut self.events)
+    }
+
+    /// Whether holds may be swept: the nodes have had their chance to show that this log is an old copy.
+    pub fn may_sweep(&self) -> bool {
+        self.informed && self.doubts.is_empty()
+    }
+
+    fn may_delete(&self, namespace: &Namespace) -> bool {
+        self.may_sweep() && !namespace.in_safe_mode()
+    }
+
+    fn fence(&self, namespace: &Namespace) -> Fence {
+        Fence { generation: namespace.generation(), term: self.term }
+    }
+
+    fn notice_silence(&mut self, now: Instant, settings: &Settings) {
+        let gap = now.saturating_duration_since(std::mem::replace(&mut self.last_tick, now));
+        for index in self.nodes.indices() {
+            let node = &mut self.nodes[index];
+            if gap > settings.dead_after / 2 && gap > Duration::from_millis(200) {
+                // It was this process that stood still, and the nodes' heartbeats are waiting to be read.
+                node.heard = now.min(node.heard + gap);
+            }
+            let silence = now.saturating_duration_since(node.heard);
+            match node.presence {
+                Presence::Awaited | Presence::Up if silence >= settings.dead_after => self.declare_dead(index),
+                Presence::Absent if silence >= settings.repair_after => {
+                    node.presence = Presence::Lost;
+                    // Its replicas are forgotten, so if it returns it must report them in a new session.
+                    self.last_session += 1;
+                    node.session = self.last_session;
+                    self.review.rescan_node(index);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn declare_dead(&mut self, index: NodeIndex) {
+        let node = &mut self.nodes[index];
+        node.presence = Presence::Absent;
+        node.deletable.clear();
+        node.copies.clear();
+        let (name, incarnation) = (node.address.name.clone(), node.incarnation);
+        self.events.push(NodeEvent::Dead { name, incarnation });
+        self.repairs.forget_copies_to(index);
+        self.review.rescan_node(index);
+    }
+}

@@ -1,0 +1,73 @@
+//! Choosing nodes for new replicas: over two racks where there are two, and in proportion to free space.
+
+use std::time::Instant;
+
+use super::{Leader, nodes::NodeIndex};
+use crate::{NodeAddress, Refusal, master::Namespace, protocol::Allocation};
+
+impl Leader {
+    /// A chain for one chunk, or `None` while it is worth waiting for more nodes to find this leader.
+    pub fn allocate(
+        &mut self,
+        now: Instant,
+        namespace: &Namespace,
+        wanted: &Allocation,
+    ) -> Option<Result<Vec<NodeAddress>, Refusal>> {
+        let chain = self.place(wanted);
+        let required = namespace.settings().required_copies(wanted.replicas);
+        if chain.len() >= required.into() {
+            (chain.len() == wanted.replicas.into() || self.has_met_the_nodes(now)).then_some(Ok(chain))
+        } else {
+            self.informed.then(|| Err(self.shortage(namespace, wanted, required)))
+        }
+    }
+
+    /// The best chain to be had now, however short.
+    pub fn place(&mut self, wanted: &Allocation) -> Vec<NodeAddress> {
+        let able = self.nodes.up().filter(|(_, node)| node.has_room_for(wanted.length) && !wanted.avoid.contains(&node.address.name));
+        let mut vacant: Vec<NodeIndex> = able.map(|(index, _)| index).collect();
+        let mut near = wanted.near.as_deref().and_then(|name| self.nodes.find(name)).filter(|near| vacant.contains(near));
+        let mut chain = Vec::new();
+        while chain.len() < wanted.replicas.into() {
+            let mut candidates = vacant.clone();
+            self.narrow_to_other_racks(&mut candidates, &chain);
+            let Some(next) = near.take().or_else(|| self.draw(&candidates)) else { break };
+            vacant.retain(|node| *node != next);
+            // Beside its rack's other nodes, so that the bytes enter each rack once.
+            let neighbour = chain.iter().rposition(|node| self.nodes.rack(*node) == self.nodes.rack(next));
+            chain.insert(neighbour.map_or(chain.len(), |position| position + 1), next);
+        }
+        chain.into_iter().map(|node| NodeAddress::clone(&self.nodes[node].address)).collect()
+    }
+
+    /// If `holders` share one rack and some candidates lie outside it, keeps only those and returns true.
+    pub(super) fn narrow_to_other_racks(&self, candidates: &mut Vec<NodeIndex>, holders: &[NodeIndex]) -> bool {
+        let Some(&holder) = holders.first() else { return false };
+        let elsewhere = |node: &NodeIndex| self.nodes.rack(*node) != self.nodes.rack(holder);
+        let narrows = !holders.iter().any(elsewhere) && candidates.iter().any(elsewhere);
+        if narrows {
+            candidates.retain(elsewhere);
+        }
+        narrows
+    }
+
+    /// Picks at random, weighted by free space, so that disks of any size fill up together.
+    pub(super) fn draw(&mut self, candidates: &[NodeIndex]) -> Option<NodeIndex> {
+        let weight = |node: &NodeIndex| u128::from(self.nodes[*node].free_bytes) + 1;
+        let mut lot = self.rng.u128(..candidates.iter().map(weight).sum::<u128>().max(1));
+        candidates.iter().copied().find(|node| lot.checked_sub(weight(node)).map(|rest| lot = rest).is_none())
+    }
+
+    fn shortage(&self, namespace: &Namespace, wanted: &Allocation, required: u8) -> Refusal {
+        let roomy = || self.nodes.up().filter(|(_, node)| node.has_room_for(wanted.length));
+        let (known, up, with_room) = (self.nodes.iter().count() as u32, self.nodes.up().count() as u32, roomy().count() as u32);
+        if up < required.into() {
+            Refusal::TooFewNodes { up, known, required }
+        } else if with_room < required.into() {
+            Refusal::NoSpace { with_room, up, required, trash_bytes: namespace.space().trash.bytes }
+        } else {
+            let reachable = roomy().filter(|(_, node)| !wanted.avoid.contains(&node.address.name)).count() as u32;
+            Refusal::TooFewReachable { reachable, known, required }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What clients tell and ask the leader about replicas and nodes.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{Leader, nodes::NodeIndex};
+use crate::{
+    ChunkId, ChunkLocation, Health, KeptChunk, NodeAddress, NodeStatus,
+    master::{Fate, Namespace},
+    protocol::{Commit, KeptPage},
+};
+
+/// Every running node finds a new leader within this time.
+const INTRODUCTIONS: Duration = Duration::from_secs(1);
+const SUSPECTS_PER_NODE: usize = 64;
+const KEPT_PER_PAGE: usize = 8192;
+
+impl Leader {
+    /// Whether a chunk with no known location has none.
+    pub fn locations_complete(&self) -> bool {
+        self.informed && self.nodes.up().all(|(_, node)| node.reported)
+    }
+
+    /// Whether the nodes that this leader has not heard from are probably not running.
+    pub fn has_met_the_nodes(&self, now: Instant) -> bool {
+        self.informed || now >= self.started + INTRODUCTIONS
+    }
+
+    /// The live nodes with a good replica.
+    pub fn holders(&self, chunk: ChunkId) -> Vec<Arc<NodeAddress>> {
+        self.census(chunk).readable().map(|node| self.nodes[node].address.clone()).collect()
+    }
+
+    /// `None` while a live chunk has no location and reports are still to come.
+    pub fn locate(&self, namespace: &Namespace, chunk: ChunkId) -> Option<ChunkLocation> {
+        let Fate::Live { target, .. } = namespace.fate(chunk) else { return Some(ChunkLocation::default()) };
+        let address = |node: NodeIndex| NodeAddress::clone(&self.nodes[node].address);
+        let census = self.census(chunk);
+        let nodes: Vec<NodeAddress> = census.readable().map(address).collect();
+        let quarantined = census.quarantined.iter().copied().map(address).collect();
+        (!nodes.is_empty() || self.locations_complete()).then_some(ChunkLocation { nodes, quarantined, target })
+    }
+
+    /// Takes a writer's word for where its chunks are, until the nodes say so themselves.
+    pub fn expect(&mut self, now: Instant, commit: &Commit) {
+        for written in &commit.chunks {
+            let Some(chunk) = commit.write.chunk(written.number) else { continue };
+            for node in written.nodes.iter().filter_map(|name| self.nodes.find(name)) {
+                self.locations.claim(now, chunk, node);
+            }
+        }
+    }
+
+    /// Has a node check a replica that a reader found bad.
+    pub fn suspect(&mut self, chunk: ChunkId, node: &str) {
+        if let Some(index) = self.nodes.find(node)
+            && self.nodes[index].suspects.len() < SUSPECTS_PER_NODE
+        {
+            self.nodes[index].suspects.insert(chunk);
+        }
+    }
+
+    /// By name, with `node-9` before `node-10`.
+    pub fn nodes(&self) -> Vec<NodeStatus> {
+        let mut nodes: Vec<NodeStatus> = self.nodes.iter().map(|(_, node)| node.status()).collect();
+        nodes.sort_by(|a, b| (a.node.name.len(), &a.node.name).cmp(&(b.node.name.len(), &b.node.name)));
+        nodes
+    }
+
+    pub fn health(&self, namespace: &Namespace) -> Health {
+        Health {
+            chunks: namespace.chunks().len() as u64,
+            under_replicated: self.repairs.short,
+            missing: self.repairs.missing,
+            complete: self.locations_complete() && !self.review.is_scanning(),
+            safe_mode: namespace.in_safe_mode(),
+        }
+    }
+
+    /// The chunks that leaving safe mode would delete.
+    pub fn kept(&self, namespace: &Namespace, after: Option<ChunkId>) -> KeptPage {
+        let mut page = KeptPage { chunks: Vec::new(), next: None };
+        if !namespace.in_safe_mode() {
+            return page;
+        }
+        for (chunk, replicas) in self.locations.after(after.as_ref()).take(KEPT_PER_PAGE) {
+            page.next = Some(chunk);
+            if matches!(namespace.fate(chunk), Fate::Dead | Fate::Foreign) {
+                let nodes = replicas.iter().map(|replica| self.nodes[replica.node].address.name.clone()).collect();
+                page.chunks.push(KeptChunk { chunk, nodes });
+            }
+        }
+        page
+    }
+}

@@ -1,0 +1,214 @@
+//! Making lost replicas again: scarcest chunks first, and only a few at a time to or from any node.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use super::{
+    Leader,
+    locations::Condition,
+    nodes::{Copy, NodeIndex},
+};
+use crate::{
+    ChunkId, NodeAddress,
+    master::{Fate, Namespace, paged::PagedMap},
+    protocol::Order,
+};
+
+/// A node takes, and gives, no further copy while this many or this much is under way.
+const COPIES_PER_NODE: usize = 16;
+const COPY_BYTES_PER_NODE: u64 = 128 << 20;
+const COPY_DEADLINE: Duration = Duration::from_secs(120);
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
+const PLANNED_PER_STEP: usize = 1024;
+
+/// In order of urgency.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Trouble {
+    /// No good replica is live. Damaged ones may still add up to a whole.
+    Missing,
+    /// It has only this many.
+    Short(u8),
+    OneRack,
+}
+
+#[derive(Default)]
+pub(super) struct Repairs {
+    troubled: PagedMap<ChunkId, Trouble>,
+    pub missing: u64,
+    pub short: u64,
+    /// Troubled chunks that have not been considered for a copy since they were last judged.
+    queue: BTreeSet<(Trouble, ChunkId)>,
+    under_way: BTreeSet<(ChunkId, NodeIndex)>,
+    /// For a chunk whose copy failed: the pause, and when it ends.
+    backoff: BTreeMap<ChunkId, (Duration, Instant)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Load {
+    copies: usize,
+    bytes: u64,
+}
+
+impl Load {
+    fn add(&mut self, length: u32) {
+        self.copies += 1;
+        self.bytes += u64::from(length);
+    }
+
+    fn is_full(self) -> bool {
+        self.copies >= COPIES_PER_NODE || self.bytes >= COPY_BYTES_PER_NODE
+    }
+}
+
+/// The copies under way, by the node that takes them and by the node first asked for them.
+#[derive(Default)]
+struct Traffic {
+    incoming: BTreeMap<NodeIndex, Load>,
+    outgoing: BTreeMap<NodeIndex, Load>,
+}
+
+impl Traffic {
+    fn add(&mut self, destination: NodeIndex, copy: &Copy) {
+        self.incoming.entry(destination).or_default().add(copy.length);
+        self.outgoing.entry(copy.sources[0]).or_default().add(copy.length);
+    }
+}
+
+enum Plan {
+    Copy(NodeIndex, Copy),
+    /// The nodes that could help are busy.
+    Later,
+    Nothing,
+}
+
+impl Repairs {
+    pub fn set_trouble(&mut self, chunk: ChunkId, trouble: Option<Trouble>) {
+        let before = self.troubled.get(&chunk).copied();
+        if let Some(before) = before {
+            self.queue.remove(&(before, chunk));
+            self.missing -= u64::from(before == Trouble::Missing);
+            self.short -= u64::from(matches!(before, Trouble::Short(_)));
+        }
+        if let Some(trouble) = trouble {
+            self.troubled.insert(chunk, trouble);
+            self.queue.insert((trouble, chunk));
+            self.missing += u64::from(trouble == Trouble::Missing);
+            self.short += u64::from(matches!(trouble, Trouble::Short(_)));
+        } else if before.is_some() {
+            self.troubled.remove(&chunk);
+            self.backoff.remove(&chunk);
+        }
+    }
+
+    pub fn troubled_after(&self, cursor: Option<ChunkId>) -> impl Iterator<Item = ChunkId> {
+        self.troubled.iter_after(cursor.as_ref()).map(|(chunk, _)| *chunk)
+    }
+
+    pub fn destinations(&self, chunk: ChunkId) -> impl Iterator<Item = NodeIndex> {
+        let copies = self.under_way.range((chunk, NodeIndex::default())..);
+        copies.take_while(move |(other, _)| *other == chunk).map(|(_, node)| *node)
+    }
+
+    pub fn forget_copies_to(&mut self, node: NodeIndex) {
+        self.under_way.retain(|(_, destination)| *destination != node);
+    }
+}
+
+impl Leader {
+    /// Returns whether more of the queue can be worked through at once.
+    pub(super) fn plan_repairs(&mut self, now: Instant, namespace: &Namespace) -> bool {
+        if self.repairs.queue.is_empty() {
+            return false;
+        }
+        let mut traffic = Traffic::default();
+        for (index, node) in self.nodes.iter() {
+            node.copies.values().for_each(|copy| traffic.add(index, copy));
+        }
+        let mut postponed = Vec::new();
+        for _ in 0..PLANNED_PER_STEP {
+            let Some(entry @ (_, chunk)) = self.repairs.queue.pop_first() else { break };
+            match self.plan_copy(now, namespace, chunk, &traffic) {
+                Plan::Copy(destination, copy) => {
+                    traffic.add(destination, &copy);
+                    self.nodes[destination].copies.insert(chunk, copy);
+                    self.repairs.under_way.insert((chunk, destination));
+                }
+                Plan::Later => postponed.push(entry),
+                Plan::Nothing => {}
+            }
+            // Each postponed chunk is tried again on every step, so look only a little way past them.
+            if postponed.len() > COPIES_PER_NODE * traffic.incoming.len() {
+                break;
+            }
+        }
+        let more = postponed.is_empty() && !self.repairs.queue.is_empty();
+        self.repairs.queue.extend(postponed);
+        more
+    }
+
+    fn plan_copy(&mut self, now: Instant, namespace: &Namespace, chunk: ChunkId, traffic: &Traffic) -> Plan {
+        let Fate::Live { length, target } = namespace.fate(chunk) else { return Plan::Nothing };
+        let census = self.census(chunk);
+        let counted = census.counted();
+        let short = counted.len() < target.into();
+        let mut sources: Vec<NodeIndex> = census.readable().collect();
+        // One attempt at a time is enough to learn whether damaged replicas add up to a whole.
+        let hopeless = sources.is_empty() && (census.quarantined.len() < 2 || !census.copying.is_empty());
+        let paused = self.repairs.backoff.get(&chunk).is_some_and(|(_, until)| now < *until);
+        if hopeless || paused || !(short || self.lacks_spread(&counted, target)) {
+            return Plan::Nothing;
+        }
+        let load = |loads: &BTreeMap<NodeIndex, Load>, node: &NodeIndex| loads.get(node).copied().unwrap_or_default();
+        self.rng.shuffle(&mut sources);
+        sources.sort_by_key(|node| (load(&traffic.outgoing, node).is_full(), load(&traffic.outgoing, node).copies));
+        sources.extend(&census.quarantined);
+
+        let holders = self.locations.of(chunk);
+        let is_vacant = |index| {
+            !counted.contains(&index)
+                && holders.iter().all(|replica| replica.node != index || replica.condition == Condition::Quarantined)
+        };
+        let able = self.nodes.up().filter(|(index, node)| node.reported && node.has_room_for(length) && is_vacant(*index));
+        let mut candidates: Vec<NodeIndex> = able.map(|(index, _)| index).collect();
+        if !(self.narrow_to_other_racks(&mut candidates, &counted) || short) || candidates.is_empty() {
+            return Plan::Nothing;
+        }
+        candidates.retain(|node| !load(&traffic.incoming, node).is_full());
+        match self.draw(&candidates).filter(|_| !load(&traffic.outgoing, &sources[0]).is_full()) {
+            Some(destination) => Plan::Copy(destination, Copy { length, sources, deadline: now + COPY_DEADLINE, ordered: false }),
+            None => Plan::Later,
+        }
+    }
+
+    pub(super) fn order_copies(&mut self, index: NodeIndex) -> Vec<Order> {
+        let mut copies = std::mem::take(&mut self.nodes[index].copies);
+        let orders = copies.iter_mut().filter(|(_, copy)| !copy.ordered).map(|(chunk, copy)| {
+            copy.ordered = true;
+            let sources = copy.sources.iter().map(|source| NodeAddress::clone(&self.nodes[*source].address)).collect();
+            Order::Copy { chunk: *chunk, length: copy.length, sources }
+        });
+        let orders = orders.collect();
+        self.nodes[index].copies = copies;
+        orders
+    }
+
+    /// Closes the copies that a node is no longer at, or has been at for too long, and returns their chunks.
+    pub(super) fn end_copies(&mut self, now: Instant, index: NodeIndex, still_copying: &[ChunkId]) -> Vec<ChunkId> {
+        let is_over = |chunk: &ChunkId, copy: &mut Copy| now >= copy.deadline || (copy.ordered && !still_copying.contains(chunk));
+        let ended: Vec<ChunkId> = self.nodes[index].copies.extract_if(.., is_over).map(|(chunk, _)| chunk).collect();
+        for &chunk in &ended {
+            self.repairs.under_way.remove(&(chunk, index));
+            let made = self.locations.on(chunk, index).is_some_and(|replica| replica.condition == Condition::Good);
+            if made {
+                self.repairs.backoff.remove(&chunk);
+            } else if self.repairs.troubled.get(&chunk).is_some() {
+                let pause = self.repairs.backoff.get(&chunk).map_or(FIRST_BACKOFF, |(pause, _)| MAX_BACKOFF.min(*pause * 2));
+                self.repairs.backoff.insert(chunk, (pause, now + pause));
+            }
+        }
+        ended
+    }
+}

@@ -1,0 +1,146 @@
+//! Finding the chunks that need judging, a bounded number at a time: those that the log has touched, those on a node
+//! whose state has changed, and those still in trouble.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use super::{Leader, nodes::NodeIndex};
+use crate::{
+    ChunkId,
+    master::{Namespace, namespace::Touched},
+};
+
+/// The chunks judged, and the location records merely looked at, in one step of a scan.
+const JUDGED_PER_STEP: usize = 2048;
+const SKIMMED_PER_STEP: usize = 32 * JUDGED_PER_STEP;
+/// The pause between passes over the chunks in trouble, which find those that could not be helped before.
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// There is no list of chunks by node: skimming the location records is quick, and saves the memory.
+enum Scan {
+    Nodes(BTreeSet<NodeIndex>),
+    AllReplicas,
+    /// Finds the chunks of which no node has reported anything.
+    AllChunks,
+}
+
+pub(super) struct Review {
+    pub several_racks: bool,
+    deleting: bool,
+    journal_position: u64,
+    running: Option<(Scan, Option<ChunkId>)>,
+    /// Waits for the running scan to end, so that a flapping node cannot keep one from finishing.
+    next: Option<Scan>,
+    retry_at: Instant,
+    retry_cursor: Option<ChunkId>,
+}
+
+impl Review {
+    pub fn new(now: Instant, namespace: &Namespace) -> Self {
+        Self {
+            several_racks: false,
+            deleting: false,
+            journal_position: namespace.chunks().journal_end(),
+            running: None,
+            next: Some(Scan::AllReplicas),
+            retry_at: now,
+            retry_cursor: None,
+        }
+    }
+
+    pub fn rescan_all(&mut self) {
+        self.next = Some(Scan::AllReplicas);
+    }
+
+    pub fn rescan_node(&mut self, node: NodeIndex) {
+        if let Scan::Nodes(nodes) = self.next.get_or_insert(Scan::Nodes(BTreeSet::new())) {
+            nodes.insert(node);
+        }
+    }
+
+    pub fn is_scanning(&self) -> bool {
+        self.running.is_some() || self.next.is_some()
+    }
+}
+
+impl Leader {
+    /// Returns whether a scan has more to do.
+    pub(super) fn review_step(&mut self, now: Instant, namespace: &Namespace) -> bool {
+        let mut chunks = self.locations.expire_claims(now);
+        self.follow_journal(namespace, &mut chunks);
+        if !self.informed {
+            return false;
+        }
+        let (several_racks, deleting) = (self.nodes.span_racks(self.nodes.up().map(|(index, _)| index)), self.may_delete(namespace));
+        if (several_racks && !self.review.several_racks) || (deleting && !self.review.deleting) {
+            self.review.rescan_all();
+        }
+        (self.review.several_racks, self.review.deleting) = (several_racks, deleting);
+        self.scan_step(namespace, &mut chunks);
+        if now >= self.review.retry_at {
+            let troubled: Vec<ChunkId> = self.repairs.troubled_after(self.review.retry_cursor).take(JUDGED_PER_STEP).collect();
+            self.review.retry_cursor = troubled.get(JUDGED_PER_STEP - 1).copied();
+            if self.review.retry_cursor.is_none() {
+                self.review.retry_at = now + RETRY_PAUSE;
+            }
+            chunks.extend(troubled);
+        }
+        for chunk in chunks {
+            self.examine(namespace, chunk);
+        }
+        self.review.is_scanning()
+    }
+
+    fn follow_journal(&mut self, namespace: &Namespace, chunks: &mut Vec<ChunkId>) {
+        let position = std::mem::replace(&mut self.review.journal_position, namespace.chunks().journal_end());
+        let Some(journal) = namespace.chunks().touched_since(position) else { return self.review.rescan_all() };
+        for touched in journal {
+            match touched {
+                Touched::Chunk(chunk) => chunks.push(chunk),
+                Touched::Write(write) => {
+                    let first = write.first_chunk();
+                    chunks.extend(self.locations.chunks_from(first).take_while(|chunk| chunk.write() == write));
+                    let sealed = namespace.chunks().ids_from(first).take_while(|chunk| chunk.write() == write);
+                    chunks.extend(sealed.filter(|chunk| self.locations.of(*chunk).is_empty()));
+                }
+            }
+        }
+    }
+
+    fn scan_step(&mut self, namespace: &Namespace, chunks: &mut Vec<ChunkId>) {
+        let review = &mut self.review;
+        let Some((scan, cursor)) = review.running.take().or_else(|| Some((review.next.take()?, None))) else { return };
+        let cursor = match &scan {
+            Scan::Nodes(nodes) => {
+                let records = self.locations.after(cursor.as_ref());
+                skim(records.map(|(chunk, replicas)| (chunk, replicas.iter().any(|replica| nodes.contains(&replica.node)))), chunks)
+            }
+            Scan::AllReplicas => skim(self.locations.after(cursor.as_ref()).map(|(chunk, _)| (chunk, true)), chunks),
+            Scan::AllChunks => {
+                let ids = namespace.chunks().ids_after(cursor.as_ref());
+                skim(ids.map(|chunk| (chunk, self.locations.of(chunk).is_empty())), chunks)
+            }
+        };
+        review.running = match (scan, cursor) {
+            (scan, Some(cursor)) => Some((scan, Some(cursor))),
+            (Scan::AllReplicas, None) => Some((Scan::AllChunks, None)),
+            (_, None) => None,
+        };
+    }
+}
+
+/// Collects a step's worth of the flagged chunks, and returns the cursor unless it came to the end.
+fn skim(flagged: impl Iterator<Item = (ChunkId, bool)>, chunks: &mut Vec<ChunkId>) -> Option<ChunkId> {
+    let enough = chunks.len() + JUDGED_PER_STEP;
+    for (skimmed, (chunk, wanted)) in flagged.enumerate() {
+        if wanted {
+            chunks.push(chunk);
+        }
+        if chunks.len() == enough || skimmed == SKIMMED_PER_STEP {
+            return Some(chunk);
+        }
+    }
+    None
+}

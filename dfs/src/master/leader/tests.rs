@@ -1,0 +1,1 @@
+//! Stories of storage failures.

@@ -1,0 +1,113 @@
+//! Judging one chunk: whether it needs another copy, and which of its replicas can go.
+
+use super::{
+    Leader,
+    locations::Condition,
+    nodes::{NodeIndex, Standing},
+    repair::Trouble,
+};
+use crate::{
+    ChunkId,
+    master::{Fate, Namespace},
+};
+
+/// The nodes that have a chunk, or will.
+#[derive(Default)]
+pub(super) struct Census {
+    /// Live nodes that have told this leader of a good replica. Only these justify a deletion.
+    pub good: Vec<NodeIndex>,
+    pub quarantined: Vec<NodeIndex>,
+    /// Live nodes that a writer vouches for.
+    pub claimed: Vec<NodeIndex>,
+    /// Nodes that had a good replica and may yet return with it.
+    pub awaited: Vec<NodeIndex>,
+    pub copying: Vec<NodeIndex>,
+}
+
+impl Census {
+    pub fn readable(&self) -> impl Iterator<Item = NodeIndex> {
+        self.good.iter().chain(&self.claimed).copied()
+    }
+
+    /// The nodes that count towards the target. A chunk down to one copy does not wait for absent nodes.
+    pub fn counted(&self) -> Vec<NodeIndex> {
+        let mut counted: Vec<NodeIndex> = self.readable().chain(self.copying.iter().copied()).collect();
+        if counted.len() > 1 {
+            counted.extend(&self.awaited);
+        }
+        counted
+    }
+}
+
+impl Leader {
+    pub(super) fn census(&self, chunk: ChunkId) -> Census {
+        let mut census = Census::default();
+        for &replica in self.locations.of(chunk) {
+            match (self.nodes.standing(replica), replica.condition) {
+                (Standing::Present, Condition::Good) => census.good.push(replica.node),
+                (Standing::Present, Condition::Quarantined) => census.quarantined.push(replica.node),
+                (Standing::Awaited, Condition::Good) => census.awaited.push(replica.node),
+                _ => {}
+            }
+        }
+        census.claimed.extend(self.locations.claimants(chunk).filter(|&node| self.nodes[node].is_up()));
+        census.copying.extend(self.repairs.destinations(chunk).filter(|node| !census.good.contains(node)));
+        census
+    }
+
+    /// Whether these nodes share one rack while the cluster offers two.
+    pub(super) fn lacks_spread(&self, holders: &[NodeIndex], target: u8) -> bool {
+        target > 1 && self.review.several_racks && !self.nodes.span_racks(holders.iter().copied())
+    }
+
+    /// Queues whatever a chunk needs. Called whenever anything about it may have changed.
+    pub(super) fn examine(&mut self, namespace: &Namespace, chunk: ChunkId) {
+        if !self.informed {
+            return;
+        }
+        while let Some(stale) = self.locations.of(chunk).iter().find(|replica| self.nodes.standing(**replica) == Standing::Stale) {
+            self.locations.forget(chunk, stale.node);
+        }
+        let (fate, census) = (namespace.fate(chunk), self.census(chunk));
+        let trouble = match (fate, census.readable().count()) {
+            (Fate::Live { .. }, 0) => Some(Trouble::Missing),
+            (Fate::Live { target, .. }, copies) if copies < target.into() => Some(Trouble::Short(copies as u8)),
+            (Fate::Live { target, .. }, _) if self.lacks_spread(&census.counted(), target) => Some(Trouble::OneRack),
+            _ => None,
+        };
+        self.repairs.set_trouble(chunk, trouble);
+        if !self.may_delete(namespace) {
+            return;
+        }
+        let spare = |node: &&NodeIndex| self.is_spare(fate, &census, **node);
+        let mut deletable: Vec<NodeIndex> = census.quarantined.iter().filter(spare).copied().collect();
+        match fate {
+            // One at a time, from the fullest node: each trim changes which others are spare.
+            Fate::Live { .. } => deletable.extend(census.good.iter().filter(spare).min_by_key(|node| self.nodes[**node].free_bytes)),
+            _ => deletable.extend(census.good.iter().filter(spare)),
+        }
+        for node in deletable {
+            self.nodes[node].deletable.insert(chunk);
+        }
+    }
+
+    pub(super) fn is_deletable(&self, namespace: &Namespace, chunk: ChunkId, node: NodeIndex) -> bool {
+        self.may_delete(namespace) && self.is_spare(namespace.fate(chunk), &self.census(chunk), node)
+    }
+
+    fn is_spare(&self, fate: Fate, census: &Census, node: NodeIndex) -> bool {
+        let quarantined = census.quarantined.contains(&node);
+        if !(quarantined || census.good.contains(&node)) || census.copying.contains(&node) {
+            return false;
+        }
+        match fate {
+            Fate::Dead => true,
+            Fate::Writing | Fate::Foreign => false,
+            Fate::Live { target, .. } => {
+                let others = || census.good.iter().copied().filter(|other| *other != node);
+                let keeps_spread = self.nodes.span_racks(others()) || !self.nodes.span_racks(census.good.iter().copied());
+                others().count() >= target.into() && (quarantined || target == 1 || keeps_spread)
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The entries of the log, and what applying each does. They are stored: add variants only at the end.
+
+use chunkmill_common::{
+    codec::Format,
+    replicated::{Context, Machine},
+};
+use serde::{Deserialize, Serialize};
+
+use super::Namespace;
+use crate::{
+    NodeAddress, Refusal,
+    protocol::{Change, Commit, Mark, Outcome, WriteTarget},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Command {
+    Change { caller: String, change: Change },
+    OpenWrite { caller: String, target: WriteTarget },
+    Commit(Commit),
+    RegisterNode(NodeAddress),
+    Sweep,
+    /// A node has seen this mark. The log judges it when the entry is applied, since the proposer may have lagged.
+    Doubt(Mark),
+    /// A node obeys a leader of this generation, so ours must rise above it.
+    Outrank(u64),
+}
+
+pub type Answer = Result<Outcome, Refusal>;
+
+impl Machine for Namespace {
+    const FORMAT: Format = Format::new("namespace", *b"CMns", 1);
+    type Command = Command;
+    type Answer = Answer;
+
+    fn begin_era(&mut self, context: Context) {
+        self.advance(context);
+    }
+
+    fn apply(&mut self, context: Context, command: Command) -> Answer {
+        self.advance(context);
+        match command {
+            Command::Change { caller, change } => return self.change(&caller, change),
+            Command::OpenWrite { caller, target } => return self.open_write(&caller, &target).map(Outcome::Write),
+            // A refused commit is final, so its chunks can be collected without waiting for the lease.
+            Command::Commit(commit) => self.commit(&commit).inspect_err(|_| {
+                if self.is_open(commit.write) {
+                    self.drop_hold(commit.write.hold());
+                }
+            })?,
+            Command::RegisterNode(node) => drop(self.nodes.insert(node.name.clone(), node)),
+            Command::Sweep => self.sweep(),
+            Command::Doubt(mark) => self.history.doubt(mark),
+            Command::Outrank(generation) => self.history.outrank(generation),
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+impl Namespace {
+    fn change(&mut self, caller: &str, change: Change) -> Answer {
+        let copied = |progress: Option<_>| progress.map_or(Outcome::Done, Outcome::Copying);
+        match change {
+            Change::MakeFolder { place, parents: false } => self.make_folder(&place)?,
+            Change::MakeFolder { place, parents: true } => self.make_folders(&place)?,
+            Change::Rename { from, to, if_exists } => self.rename(&from, &to, if_exists)?,
+            Change::Remove { place, removal } => self.remove(&place, removal)?,
+            Change::Copy { from, to, if_exists } => return self.copy(caller, &from, &to, if_exists, None).map(copied),
+            Change::CopyMore { from, to, if_exists, progress } => {
+                return self.copy(caller, &from, &to, if_exists, Some(progress)).map(copied);
+            }
+            Change::SetReplicas { place, replicas, after } => {
+                return Ok(self.set_replicas(&place, replicas, after.as_ref())?.map_or(Outcome::Done, Outcome::MoreAfter));
+            }
+            Change::SetAttribute { place, key, value } => self.set_attribute(&place, &key, value)?,
+            Change::Undelete(path) => self.undelete(&path)?,
+            Change::EmptyTrash => return Ok(if self.empty_trash()? { Outcome::More } else { Outcome::Done }),
+            Change::CreateHold { lifetime } => return Ok(Outcome::Hold(self.create_hold(caller, Some(self.now + lifetime)))),
+            // A hold with no expiry has passed to a job, and a client's late renewal or clean-up must not end it.
+            Change::RenewHold { hold, .. } | Change::DropHold(hold)
+                if self.holds.get(hold).is_some_and(|hold| hold.expires.is_none()) => {}
+            Change::RenewHold { hold, lifetime } => self.set_hold_expiry(hold, Some(self.now + lifetime))?,
+            Change::DropHold(hold) => self.drop_hold(hold),
+            Change::SetSettings(settings) => self.settings = settings,
+            Change::Release => self.history.release(),
+        }
+        Ok(Outcome::Done)
+    }
+}

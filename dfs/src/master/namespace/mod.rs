@@ -1,0 +1,73 @@
+//! The replicated state of the file system: a deterministic machine that is told the time.
+//!
+//! Every method either succeeds or changes nothing, and every command does bounded work.
+
+mod chunks;
+mod command;
+mod copy;
+mod edit;
+mod history;
+mod holds;
+mod inode;
+mod read;
+#[cfg(test)]
+mod tests;
+mod trash;
+mod tree;
+mod writes;
+
+use std::collections::BTreeMap;
+
+use chunkmill_common::replicated::Context;
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    chunks::Fate,
+    command::{Answer, Command},
+};
+pub(crate) use self::chunks::{ChunkTable, Touched};
+use self::{history::History, holds::Holds, tree::Tree};
+use crate::{NodeAddress, Settings, Space, Timestamp};
+
+/// The entries and extents that one command may copy, change or free. Unit tests take many small steps.
+const STEP_BUDGET: usize = if cfg!(test) { 8 } else { 4096 };
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Namespace {
+    now: Timestamp,
+    history: History,
+    settings: Settings,
+    /// Every node that has ever joined: a new leader waits for their reports.
+    nodes: BTreeMap<String, NodeAddress>,
+    tree: Tree,
+    holds: Holds,
+    chunks: ChunkTable,
+}
+
+impl Namespace {
+    /// Moves to the time and era of a log entry. A machine that wraps this one calls it before its own commands.
+    pub fn advance(&mut self, context: Context) {
+        self.now = self.now.max(Timestamp::from_unix_ms(context.time_ms));
+        self.history.advance(context.era, context.generation);
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn known_nodes(&self) -> &BTreeMap<String, NodeAddress> {
+        &self.nodes
+    }
+
+    pub fn space(&self) -> Space {
+        Space { files: self.tree.folder(Tree::ROOT).contents, trash: self.holds.trash, scratch: self.holds.scratch }
+    }
+
+    pub(crate) fn chunks(&self) -> &ChunkTable {
+        &self.chunks
+    }
+}

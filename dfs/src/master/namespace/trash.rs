@@ -1,0 +1,62 @@
+//! The trash: each thing removed or overwritten lies in a hold of its own until `trash-for` has passed.
+
+use super::{Namespace, STEP_BUDGET, holds::Purpose, inode::Inode};
+use crate::{DfsPath, HoldId, IfExists, Place, Refusal, TrashEntry, protocol::Mark};
+
+/// Where `path`, which was removed as `removed` or as part of it, lies in that removal's hold.
+fn place_in_trash(hold: HoldId, removed: &DfsPath, path: &DfsPath) -> Option<Place> {
+    Some(Place::in_hold(hold, DfsPath::root().child(path.relative_to(&removed.parent()?)?)))
+}
+
+impl Namespace {
+    /// Disposes of what was detached from `place`: to the trash if that is in the main tree.
+    pub(super) fn retire(&mut self, place: &Place, inode: Inode) {
+        if place.hold.is_some() || self.settings.trash_for.is_zero() {
+            return self.discard(inode);
+        }
+        let root = self.tree.new_folder(self.now);
+        let purpose = Purpose::Trash { from: place.path.clone(), removed: self.now, root };
+        let hold = self.add_hold(Some(self.now + self.settings.trash_for), purpose);
+        self.attach(&place_in_trash(hold, &place.path, &place.path).expect("the root is never removed"), inode);
+    }
+
+    /// The trash by path, and the versions of one path from the oldest on.
+    pub fn trash(&self, after: Option<&(DfsPath, HoldId)>) -> impl Iterator<Item = TrashEntry> {
+        self.holds.trash_by_path.iter_after(after).filter_map(|((path, id), ())| {
+            let hold = self.holds.get(*id)?;
+            let Purpose::Trash { removed, .. } = hold.purpose else { return None };
+            let place = place_in_trash(*id, path, path)?;
+            let (kind, usage) = (self.stat(&place).ok()?.kind, self.usage(&place).ok()?);
+            Some(TrashEntry { path: path.clone(), kind, usage, removed, expires: hold.expires?, hold: *id })
+        })
+    }
+
+    /// Brings back the latest version of `path`, whether it was removed alone or within a folder.
+    pub fn undelete(&mut self, path: &DfsPath) -> Result<(), Refusal> {
+        let removals = std::iter::successors(Some(path.clone()), DfsPath::parent).flat_map(|removed| {
+            let versions = self.holds.trash_by_path.iter_from(&(removed.clone(), HoldId(Mark::default())));
+            versions.map(|(key, ())| key).take_while(move |(from, _)| *from == removed)
+        });
+        let places = removals.filter_map(|(removed, hold)| Some((*hold, place_in_trash(*hold, removed, path)?)));
+        let latest = places.filter(|(_, place)| self.find(place).is_ok()).max();
+        let (hold, place) = latest.ok_or_else(|| Refusal::NotInTrash(path.clone()))?;
+        if self.find(&path.into()).is_ok() {
+            return Err(Refusal::Occupied(path.into()));
+        }
+        self.rename(&place, &path.into(), IfExists::Refuse)?;
+        if place.path.names().count() == 1 {
+            self.drop_hold(hold);
+        }
+        Ok(())
+    }
+
+    /// Drops a step's worth of the trash, and says whether more remains.
+    pub fn empty_trash(&mut self) -> Result<bool, Refusal> {
+        if self.in_safe_mode() {
+            return Err(Refusal::SafeMode);
+        }
+        let step: Vec<HoldId> = self.holds.trash_by_path.iter().take(STEP_BUDGET).map(|((_, id), ())| *id).collect();
+        step.into_iter().for_each(|id| self.drop_hold(id));
+        Ok(self.holds.trash_by_path.len() > 0)
+    }
+}

@@ -1,0 +1,169 @@
+//! Folders and their names. All folders share one map sorted by (folder, name), so a folder of one file and one of
+//! a million cost the same for each.
+
+use std::ops::ControlFlow;
+
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+
+use super::inode::{File, Folder, FolderId, Inode, Reach};
+use crate::{DfsPath, Entry, EntryKind, Hidden, Timestamp, Usage, is_hidden, master::paged::PagedMap};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Tree {
+    names: PagedMap<(FolderId, CompactString), Inode>,
+    folders: PagedMap<FolderId, Folder>,
+    /// Folders that have left the tree, and are freed in steps.
+    condemned: PagedMap<FolderId, ()>,
+    last_folder: FolderId,
+}
+
+/// Is shown each entry of a walk, and may end it.
+pub(super) type Visit<'a> = dyn FnMut(DfsPath, &Inode) -> ControlFlow<()> + 'a;
+
+impl Default for Tree {
+    fn default() -> Self {
+        let mut folders = PagedMap::default();
+        folders.insert(Self::ROOT, Folder::default());
+        Self { names: PagedMap::default(), folders, condemned: PagedMap::default(), last_folder: Self::ROOT }
+    }
+}
+
+impl Tree {
+    pub const ROOT: FolderId = FolderId(0);
+
+    pub fn folder(&self, id: FolderId) -> &Folder {
+        self.folders.get(&id).expect("a folder's record outlives its name")
+    }
+
+    pub fn folder_mut(&mut self, id: FolderId) -> &mut Folder {
+        self.folders.get_mut(&id).expect("a folder's record outlives its name")
+    }
+
+    pub fn new_folder(&mut self, modified: Timestamp) -> FolderId {
+        self.last_folder.0 += 1;
+        self.folders.insert(self.last_folder, Folder { modified, ..Folder::default() });
+        self.last_folder
+    }
+
+    pub fn get(&self, folder: FolderId, name: &str) -> Option<&Inode> {
+        self.names.get(&(folder, name.into()))
+    }
+
+    /// Swaps a file's record for one of the same length.
+    pub fn rewrite(&mut self, folder: FolderId, name: &str, file: File) {
+        self.names.insert((folder, name.into()), Inode::File(file));
+    }
+
+    /// A folder's entries in byte order, from the name `from` on.
+    pub fn children(&self, folder: FolderId, from: &str) -> impl Iterator<Item = (&str, &Inode)> + use<'_> {
+        let entries = self.names.iter_from(&(folder, from.into()));
+        entries.take_while(move |((parent, _), _)| *parent == folder).map(|((_, name), inode)| (name.as_str(), inode))
+    }
+
+    pub fn usage(&self, inode: &Inode) -> Usage {
+        match inode {
+            Inode::File(file) => Usage { files: 1, folders: 0, bytes: file.length() },
+            Inode::Folder(id) => {
+                let contents = self.folder(*id).contents;
+                Usage { folders: contents.folders + 1, ..contents }
+            }
+        }
+    }
+
+    pub fn reach(&self, inode: &Inode) -> Reach {
+        match inode {
+            Inode::File(_) => Reach::default(),
+            Inode::Folder(id) => self.folder(*id).reach,
+        }
+    }
+
+    pub fn entry(&self, path: DfsPath, inode: &Inode) -> Entry {
+        let (kind, size, modified, replicas) = match inode {
+            Inode::File(file) => (EntryKind::File, file.length(), file.modified, file.replicas()),
+            Inode::Folder(id) => (EntryKind::Folder, 0, self.folder(*id).modified, 0),
+        };
+        Entry { path, kind, size, modified, replicas }
+    }
+
+    /// Gives `inode` a free name. `trail` pairs each folder from the root down with the name taken in it.
+    pub fn link(&mut self, trail: &[(FolderId, &str)], inode: Inode, now: Timestamp) -> Usage {
+        let (usage, mut reach) = (self.usage(&inode), self.reach(&inode));
+        for &(id, name) in trail.iter().rev() {
+            reach = Reach { depth: reach.depth + 1, bytes: reach.bytes + 1 + name.len() };
+            let folder = self.folder_mut(id);
+            folder.contents += usage;
+            folder.reach = Reach { depth: folder.reach.depth.max(reach.depth), bytes: folder.reach.bytes.max(reach.bytes) };
+        }
+        let &(parent, name) = trail.last().expect("the root has no name");
+        self.folder_mut(parent).modified = now;
+        self.names.insert((parent, name.into()), inode);
+        usage
+    }
+
+    pub fn unlink(&mut self, trail: &[(FolderId, &str)], now: Timestamp) -> Option<(Inode, Usage)> {
+        let &(parent, name) = trail.last()?;
+        let inode = self.names.remove(&(parent, name.into()))?;
+        let usage = self.usage(&inode);
+        for &(id, _) in trail {
+            let folder = self.folder_mut(id);
+            folder.contents -= usage;
+            if folder.contents == Usage::default() {
+                folder.reach = Reach::default();
+            }
+        }
+        self.folder_mut(parent).modified = now;
+        Some((inode, usage))
+    }
+
+    pub fn condemn(&mut self, folder: FolderId) {
+        self.condemned.insert(folder, ());
+    }
+
+    pub fn has_condemned(&self) -> bool {
+        self.condemned.len() > 0
+    }
+
+    /// Takes one entry out of a condemned folder, or frees the folder if it is empty.
+    pub fn take_condemned(&mut self) -> Option<Inode> {
+        let &(folder, ()) = self.condemned.iter().next()?;
+        let first = self.children(folder, "").next().map(|(name, _)| (folder, name.into()));
+        if first.is_none() {
+            self.condemned.remove(&folder);
+            self.folders.remove(&folder);
+        }
+        self.names.remove(&first?)
+    }
+
+    /// Visits all under `folder` in the byte order of whole paths, starting past the relative path `after`.
+    ///
+    /// That order is not the order of names: `a`, `a.txt`, `a/b`. So a folder waits on a stack until the names pass it.
+    pub fn walk(&self, folder: FolderId, path: &DfsPath, hidden: Hidden, after: &str, visit: &mut Visit) -> ControlFlow<()> {
+        let shown = |name: &str| hidden == Hidden::Include || !is_hidden(name);
+        let (first, deeper) = after.split_once('/').unwrap_or((after, ""));
+        // The folders that the cursor has passed without finishing them.
+        let unfinished = first.match_indices(|next| next < '/').map(|(end, _)| (&first[..end], ""));
+        let mut waiting: Vec<(&str, FolderId, &str)> = Vec::new();
+        for (name, after) in unfinished.chain([(first, deeper)]) {
+            if let Some(&Inode::Folder(id)) = self.get(folder, name).filter(|_| shown(name)) {
+                waiting.push((name, id, after));
+            }
+        }
+        for (name, inode) in self.children(folder, after).filter(|(name, _)| *name != after && shown(name)) {
+            let passed = |waiter: &str| name.strip_prefix(waiter).is_none_or(|rest| rest > "/");
+            while let Some((waiter, id, after)) = waiting.pop_if(|(waiter, ..)| passed(waiter)) {
+                self.walk(id, &path.child(waiter), hidden, after, visit)?;
+            }
+            visit(path.child(name), inode)?;
+            if let Inode::Folder(id) = inode {
+                waiting.push((name, *id, ""));
+            }
+        }
+        waiting.into_iter().rev().try_for_each(|(name, id, after)| self.walk(id, &path.child(name), hidden, after, visit))
+    }
+
+    #[cfg(test)]
+    pub fn records(&self) -> usize {
+        self.names.len() + self.folders.len()
+    }
+}

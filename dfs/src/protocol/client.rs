@@ -1,0 +1,205 @@
+//! Requests from clients to the master.
+
+use std::time::Duration;
+
+use chunkmill_common::{codec::Format, identity::Role, rpc::Protocol};
+use serde::{Deserialize, Serialize};
+
+use super::WriteId;
+use crate::{
+    ChunkId, ChunkLocation, ClusterStatus, DfsPath, Entry, FileDescription, Hidden, HoldId, IfExists, KeptChunk,
+    NodeAddress, Page, Place, Refusal, Removal, Settings, Stamp, TrashEntry, Usage,
+};
+
+/// A write that is not renewed for this long expires, and its chunks are collected.
+pub const WRITE_LEASE: Duration = Duration::from_secs(60);
+/// The most chunks in one [`Request::Locate`], and the most extents located by [`Request::OpenFile`].
+pub const LOCATE_LIMIT: usize = 2048;
+
+const EVERYONE: &[Role] = &[Role::Master, Role::Node, Role::Admin, Role::User];
+
+/// Files, folders and the state of the cluster, served by the leader.
+pub struct Metadata;
+
+impl Protocol for Metadata {
+    const FORMAT: Format = Format::new("metadata protocol", *b"CMmd", 1);
+    const CALLERS: &'static [Role] = EVERYONE;
+    type Request = Request;
+    type Response = Result<Response, Refusal>;
+}
+
+/// Answered by every master, leading or not.
+pub struct Ping;
+
+impl Protocol for Ping {
+    const FORMAT: Format = Format::new("master ping", *b"CMmp", 1);
+    const CALLERS: &'static [Role] = EVERYONE;
+    type Request = ();
+    type Response = ();
+}
+
+/// A stream from the leader: `Result<u64, String>`, the backup's length or why there is none, and then its bytes.
+pub struct Backup;
+
+impl Protocol for Backup {
+    const FORMAT: Format = Format::new("backup protocol", *b"CMmb", 1);
+    const CALLERS: &'static [Role] = &[Role::Master, Role::Admin];
+    type Request = ();
+    type Response = ();
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    Change(Change),
+    Read(Read),
+    OpenWrite { target: WriteTarget, near: Option<String> },
+    Allocate(Allocation),
+    Commit(Commit),
+    OpenFile(Place),
+    /// Waits only while some chunk has no known location.
+    Locate(Vec<ChunkId>),
+    /// As `Locate`, but waits until the leader knows of every replica.
+    Survey(Vec<ChunkId>),
+    /// The node is told to check the replica; the reader's word alone condemns nothing.
+    ReportBadReplica { chunk: ChunkId, node: String },
+    Status,
+    KeptChunks { after: Option<ChunkId> },
+}
+
+/// A mutation that goes into the log as it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Change {
+    MakeFolder { place: Place, parents: bool },
+    Rename { from: Place, to: Place, if_exists: IfExists },
+    Remove { place: Place, removal: Removal },
+    /// Copies a file or a small tree at once. Of a large tree it copies a step into a new hold, and answers `Copying`.
+    Copy { from: Place, to: Place, if_exists: IfExists },
+    CopyMore { from: Place, to: Place, if_exists: IfExists, progress: CopyProgress },
+    SetReplicas { place: Place, replicas: u8, after: Option<DfsPath> },
+    SetAttribute { place: Place, key: String, value: Option<Vec<u8>> },
+    Undelete(DfsPath),
+    /// Drops some of the trash, and answers whether more remains.
+    EmptyTrash,
+    CreateHold { lifetime: Duration },
+    RenewHold { hold: HoldId, lifetime: Duration },
+    DropHold(HoldId),
+    SetSettings(Settings),
+    /// Leaves safe mode.
+    Release,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CopyProgress {
+    pub hold: HoldId,
+    pub after: DfsPath,
+}
+
+/// A question that the namespace alone answers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Read {
+    Stat(Place),
+    Describe(Place),
+    Usage(Place),
+    List { place: Place, after: Option<DfsPath> },
+    Walk { place: Place, hidden: Hidden, after: Option<DfsPath> },
+    WalkFiles { place: Place, hidden: Hidden, after: Option<DfsPath> },
+    Glob { pattern: String, after: Option<DfsPath> },
+    Attribute { place: Place, key: String },
+    Trash { after: Option<(DfsPath, HoldId)> },
+    Settings,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Response {
+    Changed(Outcome),
+    Entry(Entry),
+    File(FileDescription),
+    Usage(Usage),
+    Entries(Page<Entry>),
+    Files(Page<FileDescription>),
+    Attribute(Option<Vec<u8>>),
+    Trash(Vec<TrashEntry>),
+    Settings(Settings),
+    Opened(OpenedWrite),
+    Chain(Vec<NodeAddress>),
+    Located(LocatedFile),
+    Locations(Vec<ChunkLocation>),
+    Status(Box<ClusterStatus>),
+    Kept(KeptPage),
+}
+
+/// What came of a mutation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Done,
+    /// The same request will do more.
+    More,
+    /// The same request, from this cursor, will do more.
+    MoreAfter(DfsPath),
+    Copying(CopyProgress),
+    Hold(HoldId),
+    Write(WriteId),
+}
+
+/// Where a new file will appear. Missing parent folders are made with it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WriteTarget {
+    pub place: Place,
+    pub if_exists: IfExists,
+    /// `None` takes the cluster's setting.
+    pub replicas: Option<u8>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OpenedWrite {
+    pub write: WriteId,
+    pub chunk_size: u32,
+    pub replicas: u8,
+    /// The fewest copies with which a chunk counts as written.
+    pub required: u8,
+    /// A chain for the first chunk; empty when there is none to be had, which `Allocate` will explain.
+    pub chain: Vec<NodeAddress>,
+}
+
+/// Asks for a chain of nodes for one chunk. It is as long as `replicas` if it can be, and never shorter than required.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Allocation {
+    pub replicas: u8,
+    /// The chunk's length, or a bound on it.
+    pub length: u32,
+    /// The writer's own node, which then comes first.
+    pub near: Option<String>,
+    pub avoid: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Commit {
+    pub write: WriteId,
+    pub target: WriteTarget,
+    pub stamp: Stamp,
+    /// In file order.
+    pub chunks: Vec<WrittenChunk>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WrittenChunk {
+    /// What [`WriteId::chunk`] was given.
+    pub number: u32,
+    pub length: u32,
+    pub crc: u32,
+    /// The nodes that acknowledged it.
+    pub nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LocatedFile {
+    pub file: FileDescription,
+    /// One for each of the first [`LOCATE_LIMIT`] extents.
+    pub locations: Vec<ChunkLocation>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeptPage {
+    pub chunks: Vec<KeptChunk>,
+    pub next: Option<ChunkId>,
+}

@@ -1,0 +1,12 @@
+//! What clients and nodes say to the master. The encoding does not describe itself: change these types only by
+//! adding variants at the end, or by raising a protocol's version.
+
+mod client;
+mod node;
+mod reporter;
+
+pub use client::*;
+pub use node::*;
+pub use reporter::Reporter;
+
+pub use crate::id::{Mark, WriteId};

@@ -1,0 +1,121 @@
+//! The node's half of the heartbeat protocol, with no I/O: what to tell the leader, and which replies to obey.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Heartbeat, HeartbeatReply, Order, ReplicaState, Session, Vitals, Witnessed};
+use crate::ChunkId;
+
+/// Small enough that taking in one heartbeat holds up the leader for a few milliseconds.
+const REPLICAS_PER_HEARTBEAT: usize = 4096;
+
+/// Mirrors which replicas the node has, and tells each leader of all of them and then of every change.
+#[derive(Clone, Debug)]
+pub struct Reporter {
+    witnessed: Witnessed,
+    session: Option<Session>,
+    sequence: u64,
+    heard: u64,
+    replicas: BTreeMap<ChunkId, ReplicaState>,
+    /// Changed since they were last put in a heartbeat.
+    unsent: BTreeSet<ChunkId>,
+    /// In a heartbeat that has had no reply.
+    unconfirmed: Vec<ChunkId>,
+    /// The leader has not yet confirmed the end of this session's full report.
+    reporting: bool,
+    sent_complete: bool,
+    copying: BTreeSet<ChunkId>,
+}
+
+impl Reporter {
+    /// Starts from what the node's disk holds.
+    pub fn new(witnessed: Witnessed, replicas: impl IntoIterator<Item = (ChunkId, ReplicaState)>) -> Self {
+        Self {
+            witnessed,
+            session: None,
+            sequence: 0,
+            heard: 0,
+            replicas: replicas.into_iter().collect(),
+            unsent: BTreeSet::new(),
+            unconfirmed: Vec::new(),
+            reporting: true,
+            sent_complete: false,
+            copying: BTreeSet::new(),
+        }
+    }
+
+    /// To be synced before carrying out orders whenever its fence has changed, and saved now and then otherwise.
+    pub fn witnessed(&self) -> Witnessed {
+        self.witnessed
+    }
+
+    /// Records that a replica was sealed, quarantined, deleted or lost.
+    pub fn note(&mut self, chunk: ChunkId, state: ReplicaState) {
+        match state {
+            ReplicaState::Gone => self.replicas.remove(&chunk),
+            _ => self.replicas.insert(chunk, state),
+        };
+        self.unsent.insert(chunk);
+    }
+
+    /// Records the end of an ordered copy, whether it failed or not. Note the new replica first.
+    pub fn copy_ended(&mut self, chunk: ChunkId) {
+        self.copying.remove(&chunk);
+    }
+
+    /// Whether the next heartbeat should go without waiting for the interval.
+    pub fn has_news(&self) -> bool {
+        self.session.is_some() && (self.reporting || !self.unsent.is_empty())
+    }
+
+    /// The next heartbeat. Any earlier one that has had no reply is given up.
+    pub fn heartbeat(&mut self, vitals: Vitals, payload: Vec<u8>) -> Heartbeat {
+        self.sequence += 1;
+        self.unsent.extend(self.unconfirmed.drain(..));
+        if self.session.is_some() {
+            self.unconfirmed.extend(std::iter::from_fn(|| self.unsent.pop_first()).take(REPLICAS_PER_HEARTBEAT));
+        }
+        self.sent_complete = self.session.is_some() && (!self.reporting || self.unsent.is_empty());
+        let state_of = |chunk| self.replicas.get(chunk).copied().unwrap_or(ReplicaState::Gone);
+        Heartbeat {
+            vitals,
+            witnessed: self.witnessed,
+            session: self.session,
+            sequence: self.sequence,
+            heard: self.heard,
+            replicas: self.unconfirmed.iter().map(|chunk| (*chunk, state_of(chunk))).collect(),
+            complete: self.sent_complete,
+            copying: self.copying.iter().copied().collect(),
+            payload,
+        }
+    }
+
+    /// Returns the orders to carry out, or `None` for a reply that is late or from a deposed leader.
+    ///
+    /// Replicas to be deleted are noted as gone here, and must have left the store before the next heartbeat.
+    pub fn receive(&mut self, reply: HeartbeatReply) -> Option<Vec<Order>> {
+        if reply.sequence != self.sequence || reply.sequence == self.heard || reply.fence < self.witnessed.fence
+        {
+            return None;
+        }
+        self.heard = reply.sequence;
+        self.witnessed = Witnessed { fence: reply.fence, mark: Some(reply.mark) };
+        self.unconfirmed.clear();
+        if self.session != Some(reply.session) {
+            self.session = Some(reply.session);
+            self.unsent = self.replicas.keys().copied().collect();
+            self.reporting = true;
+            return Some(Vec::new());
+        }
+        self.reporting &= !self.sent_complete;
+        let mut orders = reply.orders;
+        orders.retain(|order| match *order {
+            Order::Copy { chunk, .. } => self.copying.insert(chunk),
+            Order::Delete { chunk } => {
+                self.note(chunk, ReplicaState::Gone);
+                true
+            }
+            Order::Verify { .. } => true,
+        });
+        Some(orders)
+    }
+}

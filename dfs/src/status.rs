@@ -1,0 +1,147 @@
+//! What the master says about the cluster: its members, its space and its health.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ChunkId, DfsPath, Settings, Usage};
+
+/// Who and where a node is. Its name is the one in its certificate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeAddress {
+    pub name: String,
+    pub rack: String,
+    pub address: SocketAddr,
+}
+
+impl NodeAddress {
+    #[doc(hidden)]
+    pub fn new(name: impl Into<String>, rack: impl Into<String>, address: SocketAddr) -> Self {
+        Self { name: name.into(), rack: rack.into(), address }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum NodeState {
+    Up,
+    /// Silent for `dead-after`, or not yet heard by this leader.
+    Dead,
+}
+
+impl std::fmt::Display for NodeState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Up => "up",
+            Self::Dead => "dead",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    pub node: NodeAddress,
+    pub state: NodeState,
+    /// Differs at each start of the node's process; zero until this leader has heard from it.
+    pub incarnation: u64,
+    /// Whether the leader has the node's whole list of replicas.
+    pub reported: bool,
+    pub used_bytes: u64,
+    pub free_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MasterStatus {
+    pub name: String,
+    pub address: SocketAddr,
+    pub up: bool,
+}
+
+/// What the namespace holds, by purpose.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Space {
+    pub files: Usage,
+    pub trash: Usage,
+    /// Jobs' pinned input, programs and unpublished output.
+    pub scratch: Usage,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Health {
+    pub chunks: u64,
+    /// Chunks with some good replicas on live nodes, but too few.
+    pub under_replicated: u64,
+    /// Chunks with none.
+    pub missing: u64,
+    /// False while a new leader still gathers reports or goes through them, when the counts may be low.
+    pub complete: bool,
+    /// The master started from a backup or an old copy, and deletes nothing until it is released.
+    pub safe_mode: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ClusterStatus {
+    pub leader: String,
+    pub masters: Vec<MasterStatus>,
+    pub nodes: Vec<NodeStatus>,
+    pub space: Space,
+    pub health: Health,
+    pub settings: Settings,
+}
+
+/// Where a chunk can be read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ChunkLocation {
+    /// Live nodes with a good replica.
+    pub nodes: Vec<NodeAddress>,
+    /// Live nodes with a damaged replica, whose other blocks are a last resort.
+    pub quarantined: Vec<NodeAddress>,
+    /// The copies that it should have; zero once no file refers to it.
+    pub target: u8,
+}
+
+/// One extent of a file and the nodes that hold it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LocatedExtent {
+    pub chunk: ChunkId,
+    /// Where it starts in the file.
+    pub offset: u64,
+    pub length: u64,
+    pub nodes: Vec<NodeAddress>,
+}
+
+/// A chunk that no file refers to and that only safe mode keeps.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KeptChunk {
+    pub chunk: ChunkId,
+    pub nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FsckReport {
+    pub files: u64,
+    pub chunks: u64,
+    pub under_replicated: u64,
+    pub missing: u64,
+    /// The files that have a missing chunk.
+    pub damaged_files: Vec<DfsPath>,
+    /// Replicas that verification found damaged, gone or unreadable.
+    pub bad_replicas: u64,
+}
+
+impl FsckReport {
+    /// Whether all is whole and fully replicated.
+    pub fn is_healthy(&self) -> bool {
+        self.under_replicated == 0 && self.missing == 0 && self.bad_replicas == 0
+    }
+}
