@@ -67,6 +67,10 @@ pub enum Refusal {
     TooOld,
     #[error("the master cannot use the request: {0}")]
     Invalid(String),
+    #[error(
+        "the master has just taken over and still waits for nodes to report; see \"chunkmill status\" and try again"
+    )]
+    AwaitingReports,
 }
 
 /// Why an operation of the client failed.

@@ -1,5 +1,6 @@
 //! Chunkmill's replicated file system: master, node and client.
 
+mod client;
 mod error;
 mod file;
 mod id;
@@ -14,10 +15,9 @@ mod settings;
 mod status;
 mod time;
 
+pub use client::Client;
 pub use error::{Error, Refusal};
-pub use file::{
-    Entry, EntryKind, Extent, FileDescription, Hidden, IfExists, Page, Removal, Stamp, TrashEntry, Usage,
-};
+pub use file::{Entry, EntryKind, Extent, FileDescription, Hidden, IfExists, Page, Removal, Stamp, TrashEntry, Usage};
 pub use id::{ChunkId, HoldId, NotAChunkId};
 pub use path::{DfsPath, PathError, Place, is_hidden};
 pub use settings::{MAX_REPLICAS, SettingError, Settings};

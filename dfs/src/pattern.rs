@@ -86,7 +86,10 @@ fn first_closed_braces(text: &str) -> Option<Vec<usize>> {
 enum Token {
     Literal(char),
     /// One character; `?` is the negation of no ranges.
-    Class { negated: bool, ranges: Vec<(char, char)> },
+    Class {
+        negated: bool,
+        ranges: Vec<(char, char)>,
+    },
     Star,
 }
 
@@ -94,7 +97,9 @@ impl Token {
     fn takes(&self, found: char) -> bool {
         match self {
             Self::Literal(wanted) => *wanted == found,
-            Self::Class { negated, ranges } => ranges.iter().any(|&(low, high)| (low..=high).contains(&found)) != *negated,
+            Self::Class { negated, ranges } => {
+                ranges.iter().any(|&(low, high)| (low..=high).contains(&found)) != *negated
+            }
             Self::Star => false,
         }
     }

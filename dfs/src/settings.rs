@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 /// The most copies that a file may ask for.
 pub const MAX_REPLICAS: u8 = 16;
 
-const KEYS: &str =
-    "chunk-size, replicas, min-replicas, dead-after, repair-after, scrub-every, trash-for, task-memory, \
+const KEYS: &str = "chunk-size, replicas, min-replicas, dead-after, repair-after, scrub-every, trash-for, task-memory, \
      incremental-space and compress-shuffle";
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 

@@ -52,7 +52,10 @@ impl Protocol for Backup {
 pub enum Request {
     Change(Change),
     Read(Read),
-    OpenWrite { target: WriteTarget, near: Option<String> },
+    OpenWrite {
+        target: WriteTarget,
+        near: Option<String>,
+    },
     Allocate(Allocation),
     Commit(Commit),
     OpenFile(Place),
@@ -61,27 +64,64 @@ pub enum Request {
     /// As `Locate`, but waits until the leader knows of every replica.
     Survey(Vec<ChunkId>),
     /// The node is told to check the replica; the reader's word alone condemns nothing.
-    ReportBadReplica { chunk: ChunkId, node: String },
+    ReportBadReplica {
+        chunk: ChunkId,
+        node: String,
+    },
     Status,
-    KeptChunks { after: Option<ChunkId> },
+    KeptChunks {
+        after: Option<ChunkId>,
+    },
 }
 
 /// A mutation that goes into the log as it is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
-    MakeFolder { place: Place, parents: bool },
-    Rename { from: Place, to: Place, if_exists: IfExists },
-    Remove { place: Place, removal: Removal },
+    MakeFolder {
+        place: Place,
+        parents: bool,
+    },
+    Rename {
+        from: Place,
+        to: Place,
+        if_exists: IfExists,
+    },
+    Remove {
+        place: Place,
+        removal: Removal,
+    },
     /// Copies a file or a small tree at once. Of a large tree it copies a step into a new hold, and answers `Copying`.
-    Copy { from: Place, to: Place, if_exists: IfExists },
-    CopyMore { from: Place, to: Place, if_exists: IfExists, progress: CopyProgress },
-    SetReplicas { place: Place, replicas: u8, after: Option<DfsPath> },
-    SetAttribute { place: Place, key: String, value: Option<Vec<u8>> },
+    Copy {
+        from: Place,
+        to: Place,
+        if_exists: IfExists,
+    },
+    CopyMore {
+        from: Place,
+        to: Place,
+        if_exists: IfExists,
+        progress: CopyProgress,
+    },
+    SetReplicas {
+        place: Place,
+        replicas: u8,
+        after: Option<DfsPath>,
+    },
+    SetAttribute {
+        place: Place,
+        key: String,
+        value: Option<Vec<u8>>,
+    },
     Undelete(DfsPath),
     /// Drops some of the trash, and answers whether more remains.
     EmptyTrash,
-    CreateHold { lifetime: Duration },
-    RenewHold { hold: HoldId, lifetime: Duration },
+    CreateHold {
+        lifetime: Duration,
+    },
+    RenewHold {
+        hold: HoldId,
+        lifetime: Duration,
+    },
     DropHold(HoldId),
     SetSettings(Settings),
     /// Leaves safe mode.

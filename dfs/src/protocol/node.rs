@@ -100,8 +100,16 @@ pub struct HeartbeatReply {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
     /// Fetch and verify the chunk, going on at the next source after a fault. Success replaces a quarantined replica.
-    Copy { chunk: ChunkId, length: u32, sources: Vec<NodeAddress> },
-    Delete { chunk: ChunkId },
+    Copy {
+        chunk: ChunkId,
+        length: u32,
+        sources: Vec<NodeAddress>,
+    },
+    Delete {
+        chunk: ChunkId,
+    },
     /// Re-read the replica, and quarantine it if it is damaged.
-    Verify { chunk: ChunkId },
+    Verify {
+        chunk: ChunkId,
+    },
 }

@@ -93,8 +93,7 @@ impl Reporter {
     ///
     /// Replicas to be deleted are noted as gone here, and must have left the store before the next heartbeat.
     pub fn receive(&mut self, reply: HeartbeatReply) -> Option<Vec<Order>> {
-        if reply.sequence != self.sequence || reply.sequence == self.heard || reply.fence < self.witnessed.fence
-        {
+        if reply.sequence != self.sequence || reply.sequence == self.heard || reply.fence < self.witnessed.fence {
             return None;
         }
         self.heard = reply.sequence;

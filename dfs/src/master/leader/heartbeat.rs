@@ -31,9 +31,10 @@ impl Leader {
         if let Some(command) = self.prerequisite(namespace, &address, heartbeat) {
             return Err(Box::new(command));
         }
-        let in_session = self.nodes.enter(&address, now).zip(heartbeat.session).filter(|(index, session)| {
-            session.leader == self.nonce && session.number >= self.nodes[*index].session
-        });
+        let in_session =
+            self.nodes.enter(&address, now).zip(heartbeat.session).filter(|(index, session)| {
+                session.leader == self.nonce && session.number >= self.nodes[*index].session
+            });
         let (session, orders) = match in_session {
             Some((index, session)) => {
                 if session.number > self.nodes[index].session {
@@ -61,13 +62,16 @@ impl Leader {
     /// A reply overwrites what the node has witnessed, so whatever that proves goes into the log first.
     fn prerequisite(&mut self, namespace: &Namespace, address: &NodeAddress, heartbeat: &Heartbeat) -> Option<Command> {
         let reported = heartbeat.replicas.iter().map(|(chunk, _)| chunk.write().0);
-        if let Some(mark) = heartbeat.witnessed.mark.into_iter().chain(reported).find(|mark| namespace.is_surprised_by(*mark)) {
+        if let Some(mark) =
+            heartbeat.witnessed.mark.into_iter().chain(reported).find(|mark| namespace.is_surprised_by(*mark))
+        {
             self.doubts.insert(mark.era, mark);
             Some(Command::Doubt(mark))
         } else if heartbeat.witnessed.fence > self.fence(namespace) {
             Some(Command::Outrank(heartbeat.witnessed.fence.generation))
         } else {
-            (namespace.known_nodes().get(&address.name) != Some(address)).then(|| Command::RegisterNode(address.clone()))
+            (namespace.known_nodes().get(&address.name) != Some(address))
+                .then(|| Command::RegisterNode(address.clone()))
         }
     }
 
@@ -123,7 +127,8 @@ impl Leader {
 
     fn note_vitals(&mut self, now: Instant, index: NodeIndex, heartbeat: &Heartbeat) {
         let node = &mut self.nodes[index];
-        (node.heard, node.used_bytes, node.free_bytes) = (now, heartbeat.vitals.used_bytes, heartbeat.vitals.free_bytes);
+        (node.heard, node.used_bytes, node.free_bytes) =
+            (now, heartbeat.vitals.used_bytes, heartbeat.vitals.free_bytes);
         let incarnation = node.incarnation;
         if std::mem::replace(&mut node.presence, Presence::Up) != Presence::Up {
             self.events.push(NodeEvent::Up { node: node.address.clone(), incarnation });
@@ -159,7 +164,9 @@ impl Leader {
         let mut reply = LastReply { sequence, ..LastReply::default() };
         for _ in 0..DELETIONS_PER_REPLY {
             let Some(chunk) = self.nodes[index].deletable.pop_first() else { break };
-            if let Some(replica) = self.locations.on(chunk, index).filter(|_| self.is_deletable(namespace, chunk, index)) {
+            if let Some(replica) =
+                self.locations.on(chunk, index).filter(|_| self.is_deletable(namespace, chunk, index))
+            {
                 self.locations.record(chunk, Replica { condition: Condition::Doomed, ..replica });
                 reply.doomed.push((chunk, replica.condition));
                 reply.orders.push(Order::Delete { chunk });

@@ -37,10 +37,20 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeEvent {
-    Up { node: Arc<NodeAddress>, incarnation: u64 },
+    Up {
+        node: Arc<NodeAddress>,
+        incarnation: u64,
+    },
     /// It fell silent or restarted. The incarnation is zero if this leader never heard from it.
-    Dead { name: String, incarnation: u64 },
-    Payload { name: String, incarnation: u64, payload: Bytes },
+    Dead {
+        name: String,
+        incarnation: u64,
+    },
+    Payload {
+        name: String,
+        incarnation: u64,
+        payload: Bytes,
+    },
 }
 
 pub struct Leader {

@@ -24,9 +24,13 @@ impl Leader {
 
     /// The best chain to be had now, however short.
     pub fn place(&mut self, wanted: &Allocation) -> Vec<NodeAddress> {
-        let able = self.nodes.up().filter(|(_, node)| node.has_room_for(wanted.length) && !wanted.avoid.contains(&node.address.name));
+        let able = self
+            .nodes
+            .up()
+            .filter(|(_, node)| node.has_room_for(wanted.length) && !wanted.avoid.contains(&node.address.name));
         let mut vacant: Vec<NodeIndex> = able.map(|(index, _)| index).collect();
-        let mut near = wanted.near.as_deref().and_then(|name| self.nodes.find(name)).filter(|near| vacant.contains(near));
+        let mut near =
+            wanted.near.as_deref().and_then(|name| self.nodes.find(name)).filter(|near| vacant.contains(near));
         let mut chain = Vec::new();
         while chain.len() < wanted.replicas.into() {
             let mut candidates = vacant.clone();
@@ -60,7 +64,8 @@ impl Leader {
 
     fn shortage(&self, namespace: &Namespace, wanted: &Allocation, required: u8) -> Refusal {
         let roomy = || self.nodes.up().filter(|(_, node)| node.has_room_for(wanted.length));
-        let (known, up, with_room) = (self.nodes.iter().count() as u32, self.nodes.up().count() as u32, roomy().count() as u32);
+        let (known, up, with_room) =
+            (self.nodes.iter().count() as u32, self.nodes.up().count() as u32, roomy().count() as u32);
         if up < required.into() {
             Refusal::TooFewNodes { up, known, required }
         } else if with_room < required.into() {

@@ -171,14 +171,17 @@ impl Leader {
             !counted.contains(&index)
                 && holders.iter().all(|replica| replica.node != index || replica.condition == Condition::Quarantined)
         };
-        let able = self.nodes.up().filter(|(index, node)| node.reported && node.has_room_for(length) && is_vacant(*index));
+        let able =
+            self.nodes.up().filter(|(index, node)| node.reported && node.has_room_for(length) && is_vacant(*index));
         let mut candidates: Vec<NodeIndex> = able.map(|(index, _)| index).collect();
         if !(self.narrow_to_other_racks(&mut candidates, &counted) || short) || candidates.is_empty() {
             return Plan::Nothing;
         }
         candidates.retain(|node| !load(&traffic.incoming, node).is_full());
         match self.draw(&candidates).filter(|_| !load(&traffic.outgoing, &sources[0]).is_full()) {
-            Some(destination) => Plan::Copy(destination, Copy { length, sources, deadline: now + COPY_DEADLINE, ordered: false }),
+            Some(destination) => {
+                Plan::Copy(destination, Copy { length, sources, deadline: now + COPY_DEADLINE, ordered: false })
+            }
             None => Plan::Later,
         }
     }
@@ -197,7 +200,8 @@ impl Leader {
 
     /// Closes the copies that a node is no longer at, or has been at for too long, and returns their chunks.
     pub(super) fn end_copies(&mut self, now: Instant, index: NodeIndex, still_copying: &[ChunkId]) -> Vec<ChunkId> {
-        let is_over = |chunk: &ChunkId, copy: &mut Copy| now >= copy.deadline || (copy.ordered && !still_copying.contains(chunk));
+        let is_over =
+            |chunk: &ChunkId, copy: &mut Copy| now >= copy.deadline || (copy.ordered && !still_copying.contains(chunk));
         let ended: Vec<ChunkId> = self.nodes[index].copies.extract_if(.., is_over).map(|(chunk, _)| chunk).collect();
         for &chunk in &ended {
             self.repairs.under_way.remove(&(chunk, index));
@@ -205,7 +209,8 @@ impl Leader {
             if made {
                 self.repairs.backoff.remove(&chunk);
             } else if self.repairs.troubled.get(&chunk).is_some() {
-                let pause = self.repairs.backoff.get(&chunk).map_or(FIRST_BACKOFF, |(pause, _)| MAX_BACKOFF.min(*pause * 2));
+                let pause =
+                    self.repairs.backoff.get(&chunk).map_or(FIRST_BACKOFF, |(pause, _)| MAX_BACKOFF.min(*pause * 2));
                 self.repairs.backoff.insert(chunk, (pause, now + pause));
             }
         }

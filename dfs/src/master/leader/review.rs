@@ -73,14 +73,16 @@ impl Leader {
         if !self.informed {
             return false;
         }
-        let (several_racks, deleting) = (self.nodes.span_racks(self.nodes.up().map(|(index, _)| index)), self.may_delete(namespace));
+        let (several_racks, deleting) =
+            (self.nodes.span_racks(self.nodes.up().map(|(index, _)| index)), self.may_delete(namespace));
         if (several_racks && !self.review.several_racks) || (deleting && !self.review.deleting) {
             self.review.rescan_all();
         }
         (self.review.several_racks, self.review.deleting) = (several_racks, deleting);
         self.scan_step(namespace, &mut chunks);
         if now >= self.review.retry_at {
-            let troubled: Vec<ChunkId> = self.repairs.troubled_after(self.review.retry_cursor).take(JUDGED_PER_STEP).collect();
+            let troubled: Vec<ChunkId> =
+                self.repairs.troubled_after(self.review.retry_cursor).take(JUDGED_PER_STEP).collect();
             self.review.retry_cursor = troubled.get(JUDGED_PER_STEP - 1).copied();
             if self.review.retry_cursor.is_none() {
                 self.review.retry_at = now + RETRY_PAUSE;
@@ -115,7 +117,11 @@ impl Leader {
         let cursor = match &scan {
             Scan::Nodes(nodes) => {
                 let records = self.locations.after(cursor.as_ref());
-                skim(records.map(|(chunk, replicas)| (chunk, replicas.iter().any(|replica| nodes.contains(&replica.node)))), chunks)
+                skim(
+                    records
+                        .map(|(chunk, replicas)| (chunk, replicas.iter().any(|replica| nodes.contains(&replica.node)))),
+                    chunks,
+                )
             }
             Scan::AllReplicas => skim(self.locations.after(cursor.as_ref()).map(|(chunk, _)| (chunk, true)), chunks),
             Scan::AllChunks => {

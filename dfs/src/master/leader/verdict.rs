@@ -65,7 +65,9 @@ impl Leader {
         if !self.informed {
             return;
         }
-        while let Some(stale) = self.locations.of(chunk).iter().find(|replica| self.nodes.standing(**replica) == Standing::Stale) {
+        while let Some(stale) =
+            self.locations.of(chunk).iter().find(|replica| self.nodes.standing(**replica) == Standing::Stale)
+        {
             self.locations.forget(chunk, stale.node);
         }
         let (fate, census) = (namespace.fate(chunk), self.census(chunk));
@@ -83,7 +85,9 @@ impl Leader {
         let mut deletable: Vec<NodeIndex> = census.quarantined.iter().filter(spare).copied().collect();
         match fate {
             // One at a time, from the fullest node: each trim changes which others are spare.
-            Fate::Live { .. } => deletable.extend(census.good.iter().filter(spare).min_by_key(|node| self.nodes[**node].free_bytes)),
+            Fate::Live { .. } => {
+                deletable.extend(census.good.iter().filter(spare).min_by_key(|node| self.nodes[**node].free_bytes))
+            }
             _ => deletable.extend(census.good.iter().filter(spare)),
         }
         for node in deletable {
@@ -105,7 +109,8 @@ impl Leader {
             Fate::Writing | Fate::Foreign => false,
             Fate::Live { target, .. } => {
                 let others = || census.good.iter().copied().filter(|other| *other != node);
-                let keeps_spread = self.nodes.span_racks(others()) || !self.nodes.span_racks(census.good.iter().copied());
+                let keeps_spread =
+                    self.nodes.span_racks(others()) || !self.nodes.span_racks(census.good.iter().copied());
                 others().count() >= target.into() && (quarantined || target == 1 || keeps_spread)
             }
         }

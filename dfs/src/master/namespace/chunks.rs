@@ -12,7 +12,10 @@ const JOURNAL_ENTRIES: usize = 16 << 10;
 /// What the log says of a chunk. Dead is final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    Live { length: u32, target: u8 },
+    Live {
+        length: u32,
+        target: u8,
+    },
     /// Its write is open.
     Writing,
     /// This log issued its id and nothing refers to it.

@@ -14,8 +14,14 @@ use crate::{
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
-    Change { caller: String, change: Change },
-    OpenWrite { caller: String, target: WriteTarget },
+    Change {
+        caller: String,
+        change: Change,
+    },
+    OpenWrite {
+        caller: String,
+        target: WriteTarget,
+    },
     Commit(Commit),
     RegisterNode(NodeAddress),
     Sweep,
@@ -69,12 +75,16 @@ impl Namespace {
                 return self.copy(caller, &from, &to, if_exists, Some(progress)).map(copied);
             }
             Change::SetReplicas { place, replicas, after } => {
-                return Ok(self.set_replicas(&place, replicas, after.as_ref())?.map_or(Outcome::Done, Outcome::MoreAfter));
+                return Ok(self
+                    .set_replicas(&place, replicas, after.as_ref())?
+                    .map_or(Outcome::Done, Outcome::MoreAfter));
             }
             Change::SetAttribute { place, key, value } => self.set_attribute(&place, &key, value)?,
             Change::Undelete(path) => self.undelete(&path)?,
             Change::EmptyTrash => return Ok(if self.empty_trash()? { Outcome::More } else { Outcome::Done }),
-            Change::CreateHold { lifetime } => return Ok(Outcome::Hold(self.create_hold(caller, Some(self.now + lifetime)))),
+            Change::CreateHold { lifetime } => {
+                return Ok(Outcome::Hold(self.create_hold(caller, Some(self.now + lifetime))));
+            }
             // A hold with no expiry has passed to a job, and a client's late renewal or clean-up must not end it.
             Change::RenewHold { hold, .. } | Change::DropHold(hold)
                 if self.holds.get(hold).is_some_and(|hold| hold.expires.is_none()) => {}

@@ -34,7 +34,10 @@ impl Namespace {
 
     pub fn create_empty_file(&mut self, place: &Place, if_exists: IfExists) -> Result<(), Refusal> {
         self.check_target(place, EntryKind::File, if_exists)?;
-        self.add_file(place, File::new(self.now, Stamp::default(), self.settings.replicas, Vec::new(), Attributes::new()));
+        self.add_file(
+            place,
+            File::new(self.now, Stamp::default(), self.settings.replicas, Vec::new(), Attributes::new()),
+        );
         Ok(())
     }
 
@@ -63,7 +66,11 @@ impl Namespace {
             return Err(Refusal::NotRecursive(place.clone()));
         }
         let inode = self.detach(place).expect("the place was found");
-        if removal.skip_trash { self.discard(inode) } else { self.retire(place, inode) }
+        if removal.skip_trash {
+            self.discard(inode)
+        } else {
+            self.retire(place, inode)
+        }
         Ok(())
     }
 
@@ -82,7 +89,10 @@ impl Namespace {
         }
         match inode {
             Inode::File(old) => {
-                self.rewrite(place, File::new(old.modified, old.stamp, old.replicas(), old.extents().to_vec(), attributes));
+                self.rewrite(
+                    place,
+                    File::new(old.modified, old.stamp, old.replicas(), old.extents().to_vec(), attributes),
+                );
             }
             Inode::Folder(id) => self.tree.folder_mut(id).attributes = attributes,
         }
@@ -90,12 +100,18 @@ impl Namespace {
     }
 
     /// Changes a step's worth of the files under `place`, and returns the cursor for the next step.
-    pub fn set_replicas(&mut self, place: &Place, replicas: u8, after: Option<&DfsPath>) -> Result<Option<DfsPath>, Refusal> {
+    pub fn set_replicas(
+        &mut self,
+        place: &Place,
+        replicas: u8,
+        after: Option<&DfsPath>,
+    ) -> Result<Option<DfsPath>, Refusal> {
         check_replicas(replicas)?;
-        let step = self.gather(place, Hidden::Include, after, STEP_BUDGET, Inode::weight, |path, inode| match inode {
-            Inode::File(file) => Some((path, file.clone())),
-            Inode::Folder(_) => None,
-        })?;
+        let step =
+            self.gather(place, Hidden::Include, after, STEP_BUDGET, Inode::weight, |path, inode| match inode {
+                Inode::File(file) => Some((path, file.clone())),
+                Inode::Folder(_) => None,
+            })?;
         for (path, mut file) in step.items {
             for extent in file.extents() {
                 self.chunks.refer(extent.chunk, replicas);
@@ -216,7 +232,9 @@ impl Namespace {
     /// Gives up something detached for good.
     pub(super) fn discard(&mut self, inode: Inode) {
         match inode {
-            Inode::File(file) => file.extents().iter().for_each(|extent| self.chunks.release(extent.chunk, file.replicas())),
+            Inode::File(file) => {
+                file.extents().iter().for_each(|extent| self.chunks.release(extent.chunk, file.replicas()))
+            }
             Inode::Folder(id) => self.tree.condemn(id),
         }
     }

@@ -13,10 +13,19 @@ pub(super) struct Hold {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Purpose {
-    Scratch { owner: String, root: FolderId },
+    Scratch {
+        owner: String,
+        root: FolderId,
+    },
     /// The root has one entry: what was at `from`, under the same name.
-    Trash { from: DfsPath, removed: Timestamp, root: FolderId },
-    Write { owner: String },
+    Trash {
+        from: DfsPath,
+        removed: Timestamp,
+        root: FolderId,
+    },
+    Write {
+        owner: String,
+    },
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -21,11 +21,11 @@ use std::collections::BTreeMap;
 use chunkmill_common::replicated::Context;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::chunks::{ChunkTable, Touched};
 pub use self::{
     chunks::Fate,
     command::{Answer, Command},
 };
-pub(crate) use self::chunks::{ChunkTable, Touched};
 use self::{history::History, holds::Holds, tree::Tree};
 use crate::{NodeAddress, Settings, Space, Timestamp};
 

@@ -73,7 +73,13 @@ impl Namespace {
     }
 
     /// Everything under a folder, in the byte order of the paths. A file yields itself.
-    pub fn walk(&self, place: &Place, hidden: Hidden, after: Option<&DfsPath>, limit: usize) -> Result<Page<Entry>, Refusal> {
+    pub fn walk(
+        &self,
+        place: &Place,
+        hidden: Hidden,
+        after: Option<&DfsPath>,
+        limit: usize,
+    ) -> Result<Page<Entry>, Refusal> {
         self.gather(place, hidden, after, limit, |_| 1, |path, inode| Some(self.tree.entry(path, inode)))
     }
 

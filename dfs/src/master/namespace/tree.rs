@@ -93,7 +93,8 @@ impl Tree {
             reach = Reach { depth: reach.depth + 1, bytes: reach.bytes + 1 + name.len() };
             let folder = self.folder_mut(id);
             folder.contents += usage;
-            folder.reach = Reach { depth: folder.reach.depth.max(reach.depth), bytes: folder.reach.bytes.max(reach.bytes) };
+            folder.reach =
+                Reach { depth: folder.reach.depth.max(reach.depth), bytes: folder.reach.bytes.max(reach.bytes) };
         }
         let &(parent, name) = trail.last().expect("the root has no name");
         self.folder_mut(parent).modified = now;
@@ -138,7 +139,14 @@ impl Tree {
     /// Visits all under `folder` in the byte order of whole paths, starting past the relative path `after`.
     ///
     /// That order is not the order of names: `a`, `a.txt`, `a/b`. So a folder waits on a stack until the names pass it.
-    pub fn walk(&self, folder: FolderId, path: &DfsPath, hidden: Hidden, after: &str, visit: &mut Visit) -> ControlFlow<()> {
+    pub fn walk(
+        &self,
+        folder: FolderId,
+        path: &DfsPath,
+        hidden: Hidden,
+        after: &str,
+        visit: &mut Visit,
+    ) -> ControlFlow<()> {
         let shown = |name: &str| hidden == Hidden::Include || !is_hidden(name);
         let (first, deeper) = after.split_once('/').unwrap_or((after, ""));
         // The folders that the cursor has passed without finishing them.
@@ -159,7 +167,10 @@ impl Tree {
                 waiting.push((name, *id, ""));
             }
         }
-        waiting.into_iter().rev().try_for_each(|(name, id, after)| self.walk(id, &path.child(name), hidden, after, visit))
+        waiting
+            .into_iter()
+            .rev()
+            .try_for_each(|(name, id, after)| self.walk(id, &path.child(name), hidden, after, visit))
     }
 
     #[cfg(test)]

@@ -31,8 +31,11 @@ impl Namespace {
         }
         let mut numbers = BTreeSet::new();
         let extent = |written: &WrittenChunk| {
-            let chunk = commit.write.chunk(written.number).filter(|_| written.length > 0 && numbers.insert(written.number));
-            let chunk = chunk.ok_or_else(|| Refusal::Invalid(format!("chunk {} is empty, repeated or out of range", written.number)))?;
+            let chunk =
+                commit.write.chunk(written.number).filter(|_| written.length > 0 && numbers.insert(written.number));
+            let chunk = chunk.ok_or_else(|| {
+                Refusal::Invalid(format!("chunk {} is empty, repeated or out of range", written.number))
+            })?;
             Ok(Extent { chunk, offset: 0, length: written.length, crc: written.crc })
         };
         let extents = commit.chunks.iter().map(extent).collect::<Result<Vec<Extent>, Refusal>>()?;

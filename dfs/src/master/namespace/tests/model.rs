@@ -74,7 +74,8 @@ impl Model {
     }
 
     fn undelete(&mut self, path: &str) -> bool {
-        let holds = |(top, _, tree): &(String, u64, Subtree)| below(path, top).is_some_and(|rest| tree.contains_key(rest));
+        let holds =
+            |(top, _, tree): &(String, u64, Subtree)| below(path, top).is_some_and(|rest| tree.contains_key(rest));
         let Some(latest) = self.trash.iter().rposition(holds) else { return false };
         let rest = &path[self.trash[latest].0.len()..];
         let done = self.graft(path, subtree(&self.trash[latest].2, rest), IfExists::Refuse);
@@ -184,8 +185,8 @@ fn compare(namespace: &Namespace, model: &Model, page_size: usize, seen: &mut BT
 
     let trashed = || model.trash.iter().flat_map(|(.., tree)| tree.values().flatten());
     let bytes = |file: &(u8, Vec<ChunkId>)| file.1.len() as u64 * u64::from(CHUNK_BYTES);
-    assert_eq!(namespace.space().files.bytes, model.items.values().flatten().map(bytes).sum());
-    assert_eq!(namespace.space().trash.bytes, trashed().map(bytes).sum());
+    assert_eq!(namespace.space().files.bytes, model.items.values().flatten().map(bytes).sum::<u64>());
+    assert_eq!(namespace.space().trash.bytes, trashed().map(bytes).sum::<u64>());
     assert_eq!(namespace.space().scratch, crate::Usage::default());
     assert_eq!(namespace.trash(None).count(), model.trash.len());
 
@@ -217,7 +218,9 @@ fn the_namespace_agrees_with_a_flat_map() {
             compare(&driver.namespace, &model, rng.usize(1..6), &mut seen);
         }
         for entry in driver.namespace.list(&at("/"), None, usize::MAX).unwrap().items {
-            driver.change(Change::Remove { place: entry.path.into(), removal: Removal::default().recursive(true) }).unwrap();
+            driver
+                .change(Change::Remove { place: entry.path.into(), removal: Removal::default().recursive(true) })
+                .unwrap();
         }
         while driver.change(Change::EmptyTrash) == Ok(Outcome::More) {}
         driver.sweep();

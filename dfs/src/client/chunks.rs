@@ -1,0 +1,71 @@
+//! What readers and writers ask of the master.
+
+use super::{Client, ask};
+use crate::{
+    ChunkId, ChunkLocation, Error, NodeAddress, Place, Refusal,
+    protocol::{
+        Allocation, Commit, LOCATE_LIMIT, LocatedFile, OpenedWrite, Request, WRITE_LEASE, WriteId, WriteTarget,
+    },
+};
+
+impl Client {
+    fn near_name(&self) -> Option<String> {
+        self.near.as_ref().map(|node| node.name.clone())
+    }
+
+    #[doc(hidden)]
+    pub async fn open_write(&self, target: &WriteTarget) -> Result<OpenedWrite, Error> {
+        ask!(self, Request::OpenWrite { target: target.clone(), near: self.near_name() }, Opened)
+    }
+
+    #[doc(hidden)]
+    pub async fn allocate(&self, replicas: u8, length: u32, avoid: Vec<String>) -> Result<Vec<NodeAddress>, Error> {
+        ask!(self, Request::Allocate(Allocation { replicas, length, near: self.near_name(), avoid }), Chain)
+    }
+
+    #[doc(hidden)]
+    pub async fn renew_write(&self, write: WriteId) -> Result<(), Error> {
+        match self.renew_hold(write.hold(), WRITE_LEASE).await {
+            Err(Error::Refused(Refusal::HoldGone(_))) => Err(Refusal::WriteExpired.into()),
+            other => other,
+        }
+    }
+
+    #[doc(hidden)]
+    pub async fn abort_write(&self, write: WriteId) -> Result<(), Error> {
+        self.drop_hold(write.hold()).await
+    }
+
+    #[doc(hidden)]
+    pub async fn commit(&self, commit: Commit) -> Result<(), Error> {
+        ask!(self, Request::Commit(commit), Changed).map(drop)
+    }
+
+    #[doc(hidden)]
+    pub async fn open_file(&self, place: impl Into<Place>) -> Result<LocatedFile, Error> {
+        ask!(self, Request::OpenFile(place.into()), Located)
+    }
+
+    /// One location for each chunk.
+    #[doc(hidden)]
+    pub async fn locate_chunks(&self, chunks: &[ChunkId]) -> Result<Vec<ChunkLocation>, Error> {
+        self.locate_in_batches(chunks, Request::Locate).await
+    }
+
+    #[doc(hidden)]
+    pub async fn report_bad_replica(&self, chunk: ChunkId, node: impl Into<String>) -> Result<(), Error> {
+        ask!(self, Request::ReportBadReplica { chunk, node: node.into() }, Changed).map(drop)
+    }
+
+    pub(super) async fn locate_in_batches(
+        &self,
+        chunks: &[ChunkId],
+        request: fn(Vec<ChunkId>) -> Request,
+    ) -> Result<Vec<ChunkLocation>, Error> {
+        let mut locations = Vec::with_capacity(chunks.len());
+        for batch in chunks.chunks(LOCATE_LIMIT) {
+            locations.extend(ask!(self, request(batch.to_vec()), Locations)?);
+        }
+        if locations.len() == chunks.len() { Ok(locations) } else { Err(Error::UnexpectedAnswer) }
+    }
+}

@@ -1,0 +1,81 @@
+//! Where a file's replicas are, and whether a tree is whole.
+
+use std::collections::{HashMap, HashSet};
+
+use futures_util::{StreamExt, future::join_all, stream};
+
+use super::Client;
+use crate::{
+    ChunkId, ChunkLocation, Error, FileDescription, FsckReport, Hidden, LocatedExtent, Place, protocol::Request,
+};
+
+const CHUNKS_VERIFIED_AT_ONCE: usize = 8;
+
+impl Client {
+    /// A file's extents in order, each with the live nodes that hold a good replica.
+    pub async fn locate(&self, file: impl Into<Place>) -> Result<Vec<LocatedExtent>, Error> {
+        let file = self.describe(file).await?;
+        let chunks: Vec<ChunkId> = file.extents.iter().map(|extent| extent.chunk).collect();
+        let locations = self.locate_in_batches(&chunks, Request::Survey).await?;
+        let located = file.extents_with_offsets().zip(locations).map(|((offset, extent), location)| LocatedExtent {
+            chunk: extent.chunk,
+            offset,
+            length: extent.length.into(),
+            nodes: location.nodes,
+        });
+        Ok(located.collect())
+    }
+
+    /// Counts the replicas of a file or a tree. With `verify`, every node first re-reads its own.
+    pub async fn fsck(&self, place: impl Into<Place>, verify: bool) -> Result<FsckReport, Error> {
+        let place = place.into();
+        let mut report = FsckReport::default();
+        let mut is_missing = HashMap::new();
+        let mut after = None;
+        loop {
+            let page = self.walk_files_page(&place, Hidden::Include, after).await?;
+            self.check_chunks(&page.items, verify, &mut is_missing, &mut report).await?;
+            report.files += page.items.len() as u64;
+            let is_damaged = |file: &FileDescription| file.extents.iter().any(|extent| is_missing[&extent.chunk]);
+            report.damaged_files.extend(page.items.into_iter().filter(is_damaged).map(|file| file.path));
+            after = page.next;
+            if after.is_none() {
+                return Ok(report);
+            }
+        }
+    }
+
+    /// Adds the chunks not met before to the report, and notes whether each is missing.
+    async fn check_chunks(
+        &self,
+        files: &[FileDescription],
+        verify: bool,
+        is_missing: &mut HashMap<ChunkId, bool>,
+        report: &mut FsckReport,
+    ) -> Result<(), Error> {
+        let all: HashSet<ChunkId> = files.iter().flat_map(|file| &file.extents).map(|extent| extent.chunk).collect();
+        let new: Vec<ChunkId> = all.into_iter().filter(|chunk| !is_missing.contains_key(chunk)).collect();
+        let locations = self.locate_in_batches(&new, Request::Survey).await?;
+        let checks = stream::iter(new.into_iter().zip(locations)).map(|(chunk, location)| async move {
+            let bad = if verify { self.count_bad_replicas(chunk, &location).await } else { 0 };
+            (chunk, location, bad)
+        });
+        let mut checks = checks.buffer_unordered(CHUNKS_VERIFIED_AT_ONCE);
+        while let Some((chunk, location, bad)) = checks.next().await {
+            let good = location.nodes.len() - bad;
+            // A chunk whose last file has been removed meanwhile has a target of zero.
+            let short = good < location.target.into();
+            report.chunks += 1;
+            report.bad_replicas += bad as u64;
+            report.under_replicated += u64::from(short && good > 0);
+            report.missing += u64::from(short && good == 0);
+            is_missing.insert(chunk, short && good == 0);
+        }
+        Ok(())
+    }
+
+    async fn count_bad_replicas(&self, chunk: ChunkId, location: &ChunkLocation) -> usize {
+        let verdicts = join_all(location.nodes.iter().map(|node| self.verify_replica(node, chunk))).await;
+        verdicts.into_iter().filter(|good| !good).count()
+    }
+}

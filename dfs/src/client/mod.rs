@@ -1,0 +1,74 @@
+//! The client of the file system.
+
+mod admin;
+mod changes;
+mod chunks;
+mod fsck;
+mod listing;
+mod verify;
+
+use std::path::Path;
+
+use chunkmill_common::{identity::ClusterFolder, rpc::Masters};
+
+use crate::{
+    Error, NodeAddress,
+    protocol::{Metadata, Request, Response},
+};
+
+/// Sends a request and takes the content of the one kind of response that fits it.
+macro_rules! ask {
+    ($client:expr, $request:expr, $variant:ident) => {
+        $client.call($request).await.and_then(|response| match response {
+            $crate::protocol::Response::$variant(content) => Ok(content),
+            _ => Err($crate::Error::UnexpectedAnswer),
+        })
+    };
+}
+use ask;
+
+/// A connection to a cluster. Clones share it, and any number of calls may run at once.
+///
+/// While the masters restart or elect a leader, a call keeps trying for 30 seconds; a change is applied only once.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), chunkmill_dfs::Error> {
+/// let client = chunkmill_dfs::Client::connect("my-cluster")?;
+/// for entry in client.glob("/logs/*.txt").await? {
+///     println!("{} {}", entry.size, entry.path);
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Client {
+    masters: Masters,
+    near: Option<NodeAddress>,
+}
+
+impl Client {
+    /// Uses the addresses and credentials in a cluster's folder. It needs a tokio runtime, and sends nothing yet.
+    pub fn connect(cluster_folder: impl AsRef<Path>) -> Result<Self, Error> {
+        let folder = ClusterFolder::load(cluster_folder.as_ref()).map_err(|error| Error::Cluster(error.to_string()))?;
+        Ok(Self::new(Masters::connect(&folder)?))
+    }
+
+    #[doc(hidden)]
+    pub fn new(masters: Masters) -> Self {
+        Self { masters, near: None }
+    }
+
+    /// Says which node this client runs on, so that it writes there first and reads nearby.
+    #[doc(hidden)]
+    pub fn near(self, node: NodeAddress) -> Self {
+        Self { near: Some(node), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn masters(&self) -> &Masters {
+        &self.masters
+    }
+
+    async fn call(&self, request: Request) -> Result<Response, Error> {
+        Ok(self.masters.call::<Metadata>(&request).await??)
+    }
+}

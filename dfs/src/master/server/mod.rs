@@ -1,0 +1,134 @@
+//! The master as a process: it keeps its member of the log, and while that member leads it serves clients and nodes.
+
+mod backup;
+mod leading;
+mod requests;
+
+use std::{path::Path, sync::Arc};
+
+use chunkmill_common::{
+    identity::MasterAddress,
+    replicated::{LogError, Machine, Observer, Options, Replicated},
+    rpc::{Endpoint, NotLeader},
+};
+use tokio::{sync::watch, task::AbortHandle};
+
+pub use self::leading::Leading;
+use super::{Answer, Command, Namespace};
+use crate::{
+    Settings,
+    protocol::{Backup, Change, Heartbeats, Metadata, Ping},
+};
+
+/// A replicated machine that contains a namespace and hands it its commands.
+pub trait Host: Machine {
+    fn namespace(&self) -> &Namespace;
+    fn wrap(command: Command) -> Self::Command;
+    /// `None` for the answer to one of the host's own commands.
+    fn unwrap(answer: Self::Answer) -> Option<Answer>;
+}
+
+impl Host for Namespace {
+    fn namespace(&self) -> &Namespace {
+        self
+    }
+
+    fn wrap(command: Command) -> Command {
+        command
+    }
+
+    fn unwrap(answer: Answer) -> Option<Answer> {
+        Some(answer)
+    }
+}
+
+/// A running master. Clones share it.
+#[derive(Clone)]
+pub struct Master<M: Host> {
+    log: Replicated<M>,
+    leading: watch::Receiver<Option<Leading<M>>>,
+    task: Arc<AbortHandle>,
+}
+
+impl<M: Host> Master<M> {
+    /// Opens the log in `dir` and serves on `endpoint`. `settings` are logged whenever this master takes the lead.
+    pub async fn start(
+        dir: impl AsRef<Path>,
+        endpoint: &Endpoint,
+        masters: &[MasterAddress],
+        settings: Option<Settings>,
+        observer: impl Observer<M>,
+    ) -> Result<Self, LogError> {
+        let log = Replicated::start(dir.as_ref(), endpoint, masters, Options::default(), observer).await?;
+        let (publish, leading) = watch::channel(None);
+        let task = tokio::spawn(lead_when_elected(log.clone(), endpoint.clone(), settings, publish));
+        let master = Self { log, leading, task: Arc::new(task.abort_handle()) };
+        master.serve(endpoint, dir.as_ref());
+        Ok(master)
+    }
+
+    pub fn log(&self) -> &Replicated<M> {
+        &self.log
+    }
+
+    /// Holds a new value for each spell in which this master leads.
+    pub fn leading(&self) -> watch::Receiver<Option<Leading<M>>> {
+        self.leading.clone()
+    }
+
+    pub async fn shutdown(&self) {
+        self.task.abort();
+        self.log.shutdown().await;
+    }
+
+    fn current(&self) -> Result<Leading<M>, NotLeader> {
+        let leading = self.leading.borrow().clone();
+        leading.ok_or_else(|| self.log.not_leader())
+    }
+
+    fn serve(&self, endpoint: &Endpoint, dir: &Path) {
+        endpoint.serve::<Ping, _>(|_, ()| async {});
+        let master = self.clone();
+        endpoint.serve_leader::<Metadata, _>(move |caller, id, request| {
+            let leading = master.current();
+            async move { leading?.serve_client(&caller, id, request).await }
+        });
+        let master = self.clone();
+        endpoint.serve_leader::<Heartbeats, _>(move |caller, _, heartbeat| {
+            let leading = master.current();
+            async move { leading?.serve_node(&caller.name, &heartbeat).await }
+        });
+        let (log, dir) = (self.log.clone(), dir.to_owned());
+        endpoint.serve_leader_streams::<Backup, _>(move |_, (), offer| backup::send(log.clone(), dir.clone(), offer));
+    }
+}
+
+async fn lead_when_elected<M: Host>(
+    log: Replicated<M>,
+    endpoint: Endpoint,
+    settings: Option<Settings>,
+    publish: watch::Sender<Option<Leading<M>>>,
+) {
+    let mut leadership = log.leadership();
+    loop {
+        let reign = *leadership.borrow_and_update();
+        let lead = async {
+            let Some(reign) = reign else { return std::future::pending().await };
+            if let Some(settings) =
+                settings.filter(|wanted| log.peek(|machine| machine.namespace().settings() != wanted))
+            {
+                let command = Command::Change { caller: String::new(), change: Change::SetSettings(settings) };
+                // This fails only when the spell is over, and the next one tries again.
+                let _ = log.propose(None, M::wrap(command)).await;
+            }
+            let leading = Leading::new(log.clone(), endpoint.clone(), reign);
+            publish.send_replace(Some(leading.clone()));
+            leading.keep_house().await;
+        };
+        tokio::select! {
+            () = lead => {}
+            changed = leadership.changed() => if changed.is_err() { return },
+        }
+        publish.send_replace(None);
+    }
+}
