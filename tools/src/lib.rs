@@ -10,4 +10,6 @@ pub mod cli;
 #[doc(hidden)]
 pub mod dfs;
 #[doc(hidden)]
+pub mod jobs;
+#[doc(hidden)]
 pub mod mapreduce;

@@ -93,6 +93,16 @@ impl Vitals {
     }
 
     #[inline]
+    pub fn stage(&self) -> Stage {
+        match self.page().stage.load(Relaxed) {
+            1 => Stage::Record,
+            2 => Stage::Block,
+            3 => Stage::Script,
+            _ => Stage::Engine,
+        }
+    }
+
+    #[inline]
     pub fn set_record(&self, record: u64, piece: u32, offset: u64) {
         let page = self.page();
         page.record.store(record, Relaxed);
@@ -131,15 +141,9 @@ impl Vitals {
 
     pub fn position(&self) -> Position {
         let page = self.page();
-        let stage = match page.stage.load(Relaxed) {
-            1 => Stage::Record,
-            2 => Stage::Block,
-            3 => Stage::Script,
-            _ => Stage::Engine,
-        };
         let key = page.key.iter().take(page.key_length.load(Relaxed) as usize);
         Position {
-            stage,
+            stage: self.stage(),
             record: page.record.load(Relaxed),
             piece: page.piece.load(Relaxed) as u32,
             offset: page.offset.load(Relaxed),

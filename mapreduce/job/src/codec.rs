@@ -1,0 +1,67 @@
+//! Compressed files, in and out.
+
+use std::io::{self, BufRead, Read, Write};
+
+use crate::protocol::Codec;
+
+/// Reads every member of a compressed file.
+pub fn unpack<'a>(codec: Codec, packed: impl BufRead + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
+    Ok(match codec {
+        Codec::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
+        Codec::Zstd => {
+            let mut decoder = zstd::Decoder::with_buffer(packed)?;
+            // Admits files made with `zstd --long`.
+            decoder.window_log_max(31)?;
+            Box::new(decoder)
+        }
+        Codec::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
+        Codec::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
+    })
+}
+
+/// Writes a file, compressed at the level that the codec's own tool has by default.
+pub(crate) enum Packer<W: Write> {
+    Plain(W),
+    Gzip(flate2::write::GzEncoder<W>),
+    Zstd(zstd::Encoder<'static, W>),
+    Bzip2(bzip2::write::BzEncoder<W>),
+    Deflate(flate2::write::ZlibEncoder<W>),
+}
+
+impl<W: Write> Packer<W> {
+    pub fn new(codec: Option<Codec>, file: W) -> io::Result<Self> {
+        Ok(match codec {
+            None => Self::Plain(file),
+            Some(Codec::Gzip) => Self::Gzip(flate2::write::GzEncoder::new(file, flate2::Compression::default())),
+            Some(Codec::Zstd) => {
+                let mut encoder = zstd::Encoder::new(file, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                encoder.include_checksum(true)?;
+                Self::Zstd(encoder)
+            }
+            Some(Codec::Bzip2) => Self::Bzip2(bzip2::write::BzEncoder::new(file, bzip2::Compression::best())),
+            Some(Codec::Deflate) => {
+                Self::Deflate(flate2::write::ZlibEncoder::new(file, flate2::Compression::default()))
+            }
+        })
+    }
+
+    pub fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Plain(file) => file.write_all(bytes),
+            Self::Gzip(encoder) => encoder.write_all(bytes),
+            Self::Zstd(encoder) => encoder.write_all(bytes),
+            Self::Bzip2(encoder) => encoder.write_all(bytes),
+            Self::Deflate(encoder) => encoder.write_all(bytes),
+        }
+    }
+
+    pub fn finish(self) -> io::Result<W> {
+        match self {
+            Self::Plain(file) => Ok(file),
+            Self::Gzip(encoder) => encoder.finish(),
+            Self::Zstd(encoder) => encoder.finish(),
+            Self::Bzip2(encoder) => encoder.finish(),
+            Self::Deflate(encoder) => encoder.finish(),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Finding safe places to split a file whose records cannot be recognised from the middle.
+
+use super::framing::Framing;
+use super::piece::{OpenPiece, unreadable};
+use crate::protocol::{Fault, Piece};
+use crate::{Result, Task};
+
+/// Offsets at which records start: one for each `split_bytes`, or for the number of lines that the job gives a task.
+pub(crate) fn scan(task: &Task, framing: &Framing, piece: &Piece, split_bytes: u64) -> Result<Vec<u64>, Fault> {
+    let mut cuts = Vec::new();
+    match find_cuts(task, framing, piece, split_bytes.max(1), &mut cuts) {
+        Err(error) if error.is::<Fault>() || error.is::<std::io::Error>() => Err(unreadable(task, 0, error)),
+        // The map that gets the rest of a malformed file meets the same error, where the file can be skipped.
+        Ok(()) | Err(_) => Ok(cuts),
+    }
+}
+
+fn find_cuts(task: &Task, framing: &Framing, piece: &Piece, split_bytes: u64, cuts: &mut Vec<u64>) -> Result {
+    let mut open = OpenPiece::open(task, framing, 0, piece, Vec::new())?;
+    if open.decoded {
+        return Ok(());
+    }
+    let (mut records, mut next_multiple) = (0u64, split_bytes);
+    while let Some((offset, _)) = open.window.next_record(&*framing.reader, u64::MAX)? {
+        let due = framing.records_per_task.map_or(offset >= next_multiple, |count| records.is_multiple_of(count));
+        if due {
+            cuts.extend((records > 0).then_some(offset));
+            next_multiple = (offset + 1).next_multiple_of(split_bytes);
+        }
+        records += 1;
+    }
+    Ok(())
+}

@@ -1,0 +1,236 @@
+//! A map task's input: the records of its pieces that its selection lets through.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::framing::Framing;
+use super::piece::{OpenPiece, unreadable};
+use super::record::{Block, Span};
+use super::stored::Stored;
+use crate::protocol::{Fault, Format, Piece, Skipped};
+use crate::task::{Choice, Selector, Tally};
+use crate::{Result, Task, cpu};
+
+/// An input file for a program to open.
+pub struct LocalFile {
+    /// As the job names it.
+    pub path: String,
+    /// Where it can be opened on this machine.
+    pub local: PathBuf,
+}
+
+/// How much of each piece a sample reads.
+#[derive(Clone, Copy)]
+struct Quota {
+    records: u64,
+    bytes: u64,
+}
+
+/// The records of a map task, in blocks.
+pub struct Source {
+    task: Task,
+    framing: Framing,
+    pieces: std::iter::Zip<std::ops::RangeFrom<u32>, std::vec::IntoIter<Piece>>,
+    open: Option<OpenPiece>,
+    selector: Selector,
+    /// Of the next record.
+    number: u64,
+    /// The records of a block that is not simply a part of its file.
+    copied: Vec<u8>,
+    spans: Vec<Span>,
+    quota: Option<Quota>,
+    /// The number at which the open piece's quota is reached.
+    quota_end: u64,
+    records: Tally,
+    bytes: Tally,
+}
+
+impl Source {
+    pub(crate) fn new(task: &Task, framing: &Framing, pieces: &[Piece]) -> Self {
+        Self {
+            task: task.clone(),
+            framing: framing.clone(),
+            pieces: (0..).zip(pieces.to_vec()),
+            open: None,
+            selector: Selector::new(task, "map"),
+            number: 0,
+            copied: Vec::new(),
+            spans: Vec::new(),
+            quota: None,
+            quota_end: u64::MAX,
+            records: task.tally("map_input_records"),
+            bytes: task.tally("map_input_bytes"),
+        }
+    }
+
+    /// Reads only about this much in all, an equal share from the start of each piece.
+    pub(crate) fn sampling(self, records: u64, bytes: u64) -> Self {
+        let pieces = self.pieces.size_hint().0.max(1) as u64;
+        Self { quota: Some(Quota { records: records.div_ceil(pieces), bytes: bytes.div_ceil(pieces) }), ..self }
+    }
+
+    /// Whether a block may go to the job whole.
+    pub(crate) fn gives_lines(&self) -> bool {
+        self.framing.is_lines && !self.selector.is_careful()
+    }
+
+    /// The next records, each ended by LF. A careful run gets them one at a time.
+    pub fn next_block(&mut self) -> Result<Option<Block<'_>>> {
+        let mut buffer = Vec::new();
+        loop {
+            if self.selector.is_past(self.number) {
+                return Ok(None);
+            }
+            let mut open = match self.open.take() {
+                Some(open) => open,
+                None => {
+                    let Some((index, piece)) = self.next_piece() else { return Ok(None) };
+                    let open = self.open_piece(index, &piece, std::mem::take(&mut buffer));
+                    open.map_err(|error| unreadable(&self.task, index, error))?
+                }
+            };
+            let (offset, piece) = (open.window.offset, open.file.piece);
+            let (count, plain_bytes) = self.read(&mut open).map_err(|error| unreadable(&self.task, piece, error))?;
+            self.bytes.add((open.window.offset - offset) as usize);
+            if count == 0 {
+                buffer = open.window.into_buffer();
+                continue;
+            }
+            self.records.add(count);
+            self.task.vitals().set_record(self.number, piece, open.window.offset);
+            let open = self.open.insert(open);
+            return Ok(Some(Block {
+                bytes: plain_bytes.map_or(&self.copied, |length| open.window.just_consumed(length)),
+                file: &open.file,
+                spans: &self.spans,
+                offset: self.spans.first().map_or(offset, |span| span.offset),
+                number: self.number - count as u64,
+            }));
+        }
+    }
+
+    fn next_piece(&mut self) -> Option<(u32, Piece)> {
+        let left_out = &self.task.spec().selection.skip_pieces;
+        self.pieces.find(|(index, _)| left_out.binary_search(index).is_err())
+    }
+
+    fn open_piece(&mut self, index: u32, piece: &Piece, buffer: Vec<u8>) -> Result<OpenPiece> {
+        let mut open = OpenPiece::open(&self.task, &self.framing, index, piece, buffer)?;
+        if let Some(quota) = self.quota {
+            self.quota_end = self.number + quota.records;
+            open.end = open.end.min(open.window.offset + quota.bytes);
+        }
+        Ok(open)
+    }
+
+    /// Returns the number of records, and their length if they were left in the window.
+    fn read(&mut self, open: &mut OpenPiece) -> Result<(usize, Option<usize>)> {
+        self.copied.clear();
+        self.spans.clear();
+        if self.gives_lines()
+            && self.quota.is_none()
+            && !open.after_bom
+            && let Some((count, length)) = plain_lines(open)?
+        {
+            self.number += count as u64;
+            return Ok((count, Some(length)));
+        }
+        self.copy_records(open)?;
+        Ok((self.spans.len(), None))
+    }
+
+    fn copy_records(&mut self, open: &mut OpenPiece) -> Result {
+        let enough_bytes = if self.selector.is_careful() { 1 } else { self.task.budget().io_bytes / 2 };
+        // An empty file is a record too, if each file is one.
+        if self.framing.format == Format::WholeFile && open.window.offset == 0 && open.window.at_least(1)?.is_empty() {
+            open.window.offset = 1;
+            return self.offer(open.file.piece, 0, &[]);
+        }
+        while self.copied.len() < enough_bytes && self.number < self.quota_end && !self.selector.is_past(self.number) {
+            let bom = open.after_bom.then_some(open.window.offset);
+            let Some((offset, body)) = open.window.next_record(&*self.framing.reader, open.end)? else { break };
+            open.after_bom = false;
+            self.offer(open.file.piece, if bom == Some(offset) { 0 } else { offset }, body)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn offer(&mut self, piece: u32, offset: u64, body: &[u8]) -> Result {
+        match self.selector.choose(self.number) {
+            Choice::Take => {
+                self.copied.extend_from_slice(body);
+                self.copied.push(b'\n');
+                self.spans.push(Span { length: body.len(), offset });
+            }
+            Choice::Pass => {}
+            Choice::Skip => {
+                self.task.note_skipped(Skipped::Record { piece, offset });
+                let mut text = Vec::new();
+                let shown = self.framing.format == Format::Kv && crate::output::render::text(body, &mut text).is_ok();
+                self.selector.save(if shown { &text } else { body })?;
+            }
+        }
+        self.number += 1;
+        Ok(())
+    }
+
+    /// The next file as it is stored, each being one record: itself in a local job, and else a copy.
+    pub fn next_file(&mut self) -> Result<Option<LocalFile>> {
+        while !self.selector.is_past(self.number)
+            && let Some((index, piece)) = self.next_piece()
+        {
+            self.number += 1;
+            match self.selector.choose(self.number - 1) {
+                Choice::Take => {}
+                Choice::Pass => continue,
+                Choice::Skip => {
+                    self.task.note_skipped(Skipped::Record { piece: index, offset: 0 });
+                    self.selector.save(piece.path.as_bytes())?;
+                    continue;
+                }
+            }
+            self.records.add(1);
+            self.bytes.add(piece.file_bytes as usize);
+            self.task.vitals().set_record(self.number, index, 0);
+            let local = self.localize(index, &piece).map_err(|cause| self.task.scratch_failed(cause))?;
+            return Ok(Some(LocalFile { path: piece.path, local }));
+        }
+        Ok(None)
+    }
+
+    fn localize(&self, index: u32, piece: &Piece) -> io::Result<PathBuf> {
+        if self.task.spec().local {
+            self.task.consume(piece.file_bytes as usize);
+            return Ok(piece.path.clone().into());
+        }
+        let folder = self.task.spec().scratch.join(format!("input-{index}"));
+        fs::create_dir_all(&folder)?;
+        let local = folder.join(Path::new(&piece.path).file_name().unwrap_or("input".as_ref()));
+        let stored = Stored::new(&self.task, index, piece, 0..piece.file_bytes);
+        io::copy(&mut io::BufReader::with_capacity(self.task.budget().io_bytes, stored), &mut File::create(&local)?)?;
+        Ok(local)
+    }
+
+    pub(crate) fn finish(self) -> Result<(), Fault> {
+        self.selector.finish()
+    }
+}
+
+/// Consumes the piece's lines that are in the window, if each ends with a bare LF, and returns their number and length.
+fn plain_lines(open: &mut OpenPiece) -> io::Result<Option<(usize, usize)>> {
+    let window = &mut open.window;
+    if window.offset >= open.end {
+        return Ok(None);
+    }
+    if !window.at_end() && memchr::memchr2(b'\n', b'\r', window.held()).is_none() {
+        window.fill()?;
+    }
+    let held = window.held();
+    let last_start = usize::try_from(open.end - window.offset - 1).unwrap_or(usize::MAX);
+    let piece_end = held.get(last_start..).and_then(|rest| memchr::memchr(b'\n', rest)).map(|index| last_start + index);
+    let Some(end) = piece_end.or_else(|| memchr::memrchr(b'\n', held)) else { return Ok(None) };
+    let lines = cpu::count_plain_lines(&held[..=end]).map(|count| (count, end + 1));
+    Ok(lines.inspect(|&(_, length)| _ = window.consume(length)))
+}

@@ -1,0 +1,91 @@
+//! Writing one part file after another, buffered and in the job's style.
+
+use serde_bytes::Bytes;
+
+use super::file::OutputFile;
+use super::style::Style;
+use crate::protocol::{Codec, Fault};
+use crate::{Result, Task, value};
+
+pub(super) struct Part {
+    task: Task,
+    style: Style,
+    codec: Option<Codec>,
+    name: String,
+    /// Created at the first write, so that an empty part can be left out.
+    file: Option<OutputFile>,
+    pending: Vec<u8>,
+    flush_bytes: usize,
+}
+
+impl Part {
+    pub fn new(task: &Task, style: Style, codec: Option<Codec>) -> Self {
+        let flush_bytes = task.budget().io_bytes;
+        Self { task: task.clone(), style, codec, name: String::new(), file: None, pending: Vec::new(), flush_bytes }
+    }
+
+    /// `folder` is empty or ends with a slash.
+    pub fn begin(&mut self, folder: &str) -> Result {
+        self.name = format!("{folder}part-{:05}", self.task.number());
+        self.style.begin(&mut self.pending)
+    }
+
+    pub fn pair(&mut self, pair: &[u8]) -> Result {
+        let length = self.pending.len();
+        self.style.pair(pair, &mut self.pending).inspect_err(|_| self.pending.truncate(length))?;
+        self.flush_if_full()
+    }
+
+    #[inline]
+    pub fn line(&mut self, line: &[u8]) -> Result {
+        if !self.style.takes_lines() {
+            let mut pair = Vec::new();
+            value::pack(&(Bytes::new(line), ()), &mut pair)?;
+            return self.pair(&pair);
+        }
+        self.pending.extend_from_slice(line);
+        self.pending.push(b'\n');
+        self.flush_if_full()
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) -> Result {
+        if self.pending.is_empty() && bytes.len() >= self.flush_bytes / 4 {
+            return Ok(self.write(bytes)?);
+        }
+        self.pending.extend_from_slice(bytes);
+        self.flush_if_full()
+    }
+
+    #[inline]
+    fn flush_if_full(&mut self) -> Result {
+        if self.pending.len() >= self.flush_bytes {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), Fault> {
+        let mut pending = std::mem::take(&mut self.pending);
+        self.write(&pending)?;
+        pending.clear();
+        self.pending = pending;
+        Ok(())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        match &mut self.file {
+            Some(file) => file.write(bytes),
+            None if self.task.is_trial() => Ok(()),
+            None => self.file.insert(OutputFile::create(&self.task, self.name.clone(), self.codec)?).write(bytes),
+        }
+    }
+
+    pub fn end(&mut self) -> Result {
+        self.style.end(&mut self.pending)?;
+        self.flush()?;
+        if let Some(file) = self.file.take() {
+            self.task.count("task", "output_bytes", file.close()? as i64);
+        }
+        Ok(())
+    }
+}

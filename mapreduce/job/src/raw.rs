@@ -1,0 +1,57 @@
+//! The untyped layer under [`Job`](crate::Job), for jobs that drive their own loops over bytes.
+
+use std::sync::Arc;
+
+pub use crate::codec::unpack;
+pub use crate::input::{LocalFile, Source};
+pub use crate::kv::{MAGIC as KV_MAGIC, to_text as kv_to_text};
+use crate::output::Style;
+use crate::protocol::{self, Format};
+pub use crate::shuffle::{MapSink, Merged, RunCombiner, Shuffled, SortedRun, hash_partition};
+use crate::{Output, Reader, Result, Task};
+
+/// A job, made anew in each task.
+pub trait RawJob {
+    fn map(&mut self, task: &Task, input: &mut Source, output: &mut MapSink) -> Result;
+    fn reduce(&mut self, task: &Task, input: &mut Merged, output: &mut Output) -> Result;
+}
+
+/// Checks a job's options, amends its plan and makes it.
+pub type NewJob = fn(&protocol::Setup, &mut Plan) -> Result<Box<dyn RawJob>>;
+
+/// How a job is run. It starts from the user's options.
+pub struct Plan {
+    pub input: protocol::Input,
+    pub output: protocol::Output,
+    pub default_reducers: Option<u32>,
+    /// Whether one map may read several small files.
+    pub gather: bool,
+    /// Whether a part file without records is left out.
+    pub lazy_output: bool,
+    pub(crate) reader: Option<Arc<dyn Reader>>,
+    pub(crate) style: Style,
+    pub(crate) ranged: bool,
+    pub(crate) positional: bool,
+    pub(crate) requires_reduce: bool,
+}
+
+impl Plan {
+    pub(crate) fn new(setup: &protocol::Setup) -> Self {
+        Self {
+            input: setup.input.clone(),
+            output: setup.output.clone(),
+            default_reducers: None,
+            gather: true,
+            lazy_output: false,
+            reader: None,
+            style: Style::Text,
+            ranged: false,
+            positional: false,
+            requires_reduce: false,
+        }
+    }
+
+    pub(crate) fn format(&self) -> Format {
+        self.input.format.unwrap_or(Format::Text)
+    }
+}

@@ -1,0 +1,62 @@
+//! A task's counters.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::limits::MAX_COUNTERS;
+use crate::protocol::Counters;
+
+/// A counter that is quick to add to. The job's report has its sum over all tasks, each counted once.
+#[derive(Clone, Debug, Default)]
+pub struct Counter(Arc<AtomicI64>);
+
+impl Counter {
+    /// Adds `amount`, which may be negative.
+    #[inline]
+    pub fn add(&self, amount: i64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+}
+
+/// One of the engine's counters, which has a single writer and so needs no locked instruction.
+pub(crate) struct Tally(pub(super) Counter);
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, amount: usize) {
+        self.0.0.store(self.0.0.load(Relaxed).wrapping_add(amount as i64), Relaxed);
+    }
+
+    pub fn get(&self) -> usize {
+        self.0.0.load(Relaxed) as usize
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Registry {
+    groups: BTreeMap<String, BTreeMap<String, Counter>>,
+    count: usize,
+}
+
+impl Registry {
+    /// `None` if that would make too many.
+    pub fn find(&mut self, group: &str, name: &str) -> Option<&Counter> {
+        if !self.groups.get(group).is_some_and(|names| names.contains_key(name)) {
+            if self.count == MAX_COUNTERS {
+                return None;
+            }
+            self.count += 1;
+            self.groups.entry(group.into()).or_default().insert(name.into(), Counter::default());
+        }
+        self.groups.get(group)?.get(name)
+    }
+
+    pub fn totals(&self) -> Counters {
+        let totals = |names: &BTreeMap<String, Counter>| {
+            names.iter().map(|(name, counter)| (name.clone(), counter.0.load(Relaxed))).collect()
+        };
+        self.groups.iter().map(|(group, names)| (group.clone(), totals(names))).collect()
+    }
+}

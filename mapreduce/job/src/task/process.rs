@@ -1,0 +1,99 @@
+//! The task's end of the protocol: a process that a worker started.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::{Arc, Mutex};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::FdFlags;
+use rustix::process::Signal;
+
+use super::{Host, Task, lock, run};
+use crate::protocol::{Assignment, Channel, Fault, Outcome, Product, Reply, Request, Vitals};
+use crate::{Program, Result};
+
+const REPORT_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+
+struct Worker {
+    channel: Channel,
+    /// Held from a request to its reply. True once the last message has been sent.
+    finished: Mutex<bool>,
+}
+
+impl Host for Worker {
+    fn ask(&self, request: Request) -> Option<(Reply, Option<File>)> {
+        let _turn = lock(&self.finished);
+        let answer = self.channel.send(&request, None).and_then(|()| self.channel.receive());
+        answer.ok().map(|(reply, descriptor)| (reply, descriptor.map(File::from)))
+    }
+}
+
+/// Does what the worker at the other end of the descriptor asks.
+pub(crate) fn serve(program: &Program, descriptor: &OsStr) -> Result {
+    let worker = Arc::new(Worker { channel: Channel::new(inherit(descriptor)?.into()), finished: Mutex::new(false) });
+    worker.channel.greet()?;
+    let result = match worker.channel.receive()? {
+        (Assignment::Describe(setup), _) => program.describe(&setup).map(|description| Outcome {
+            product: Product::Description(description),
+            counters: Default::default(),
+            skipped: Vec::new(),
+        }),
+        (Assignment::Run(spec), vitals) => {
+            let vitals = Vitals::open(vitals.ok_or("the worker sent no shared page")?)?;
+            let task = Task::new(*spec, vitals, worker.clone(), std::env::current_dir()?);
+            let (watched, reported) = (worker.clone(), task.clone());
+            match std::thread::Builder::new().spawn(move || watch(&watched, &reported)) {
+                Ok(_) => run(program, &task),
+                Err(cause) => Err(Fault::Machine(format!("cannot start a thread: {cause}"))),
+            }
+        }
+    };
+    let mut finished = lock(&worker.finished);
+    *finished = true;
+    worker.channel.send(&Request::Finish(result), None).inspect_err(|_| end_process_group())?;
+    Ok(())
+}
+
+fn inherit(descriptor: &OsStr) -> Result<OwnedFd> {
+    let number = descriptor.to_str().and_then(|text| text.parse::<RawFd>().ok()).filter(|&number| number >= 0);
+    let number = number.ok_or("the task flag needs the number of a descriptor")?;
+    // SAFETY: the worker opened this descriptor for us alone, and `serve` runs once, before the process exits.
+    // If a person passed a number that is not open, the next call fails and the descriptor is never closed.
+    let socket = std::mem::ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(number) });
+    // A child that inherited the socket would hide this process's death from the worker.
+    rustix::io::fcntl_setfd(&*socket, FdFlags::CLOEXEC)?;
+    Ok(std::mem::ManuallyDrop::into_inner(socket))
+}
+
+/// Reports progress until the worker hangs up, and then ends the task and whatever it started.
+fn watch(worker: &Worker, task: &Task) {
+    let mut reported = None;
+    loop {
+        let mut socket = [PollFd::from_borrowed_fd(worker.channel.as_fd(), PollFlags::RDHUP)];
+        if rustix::event::poll(&mut socket, Some(&REPORT_EVERY)).is_ok_and(|ready| ready > 0) {
+            if !*lock(&worker.finished) {
+                end_process_group();
+            }
+            return;
+        }
+        let state = (lock(&task.0.counters).totals(), lock(&task.0.status).clone());
+        if reported.as_ref() != Some(&state)
+            && let Ok(finished) = worker.finished.try_lock()
+            && !*finished
+        {
+            let (counters, status) = reported.insert(state).clone();
+            task.progress();
+            // If the worker has gone, the next poll says so.
+            let _ = worker.channel.send(&Request::Progress { counters, status }, None);
+        }
+    }
+}
+
+/// Only a process that leads its group was started by a worker; any other must not end its caller's.
+fn end_process_group() {
+    if rustix::process::getpgrp() == rustix::process::getpid() {
+        let _ = rustix::process::kill_current_process_group(Signal::KILL);
+    }
+    std::process::exit(1);
+}

@@ -1,0 +1,71 @@
+//! A stand-in for the worker, which keeps every file in memory.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use rustix::fs::MemfdFlags;
+
+use crate::protocol::{CHECKSUM_BLOCK_BYTES, Reply, Request};
+use crate::task::{Host, lock};
+
+/// Serves one task.
+#[derive(Default)]
+pub(super) struct MemoryHost {
+    /// For each piece, its whole file.
+    pub inputs: Vec<Arc<Vec<u8>>>,
+    /// For each map, its output and this task's segment of it.
+    pub segments: Vec<(PathBuf, Range<u64>)>,
+    pub open: Mutex<Vec<Option<(String, File)>>>,
+    pub stored: Mutex<BTreeMap<String, Vec<u8>>>,
+}
+
+impl Host for MemoryHost {
+    fn ask(&self, request: Request) -> Option<(Reply, Option<File>)> {
+        self.answer(request).ok()
+    }
+}
+
+impl MemoryHost {
+    fn answer(&self, request: Request) -> io::Result<(Reply, Option<File>)> {
+        Ok(match request {
+            Request::Read { piece, offset, length, .. } => {
+                // As from a replica: whole blocks with their checksums.
+                let bytes = &self.inputs[piece as usize];
+                let lead = offset % CHECKSUM_BLOCK_BYTES;
+                let end = bytes.len().min((offset + length).next_multiple_of(CHECKSUM_BLOCK_BYTES) as usize);
+                let span = &bytes[(offset - lead) as usize..end];
+                let checksums = span.chunks(CHECKSUM_BLOCK_BYTES as usize).map(crc32fast::hash).collect();
+                let mut file = memory_file()?;
+                file.write_all(span)?;
+                (Reply::Range { start: 0, span: span.len() as u64, lead, length, checksums }, Some(file))
+            }
+            Request::Segment { map } => {
+                let (path, Range { start, end }) = &self.segments[map as usize];
+                let (start, length) = (*start, end - start);
+                (Reply::Range { start, span: length, lead: 0, length, checksums: Vec::new() }, Some(File::open(path)?))
+            }
+            Request::Create { name } => {
+                let (file, mut open) = (memory_file()?, lock(&self.open));
+                open.push(Some((name, file.try_clone()?)));
+                (Reply::Sink { sink: open.len() as u32 - 1 }, Some(file))
+            }
+            Request::Close { sink, length } => {
+                let (name, file) = lock(&self.open)[sink as usize].take().ok_or(io::ErrorKind::NotFound)?;
+                let mut bytes = vec![0; length as usize];
+                file.read_exact_at(&mut bytes, 0)?;
+                lock(&self.stored).insert(name, bytes);
+                (Reply::Stored, None)
+            }
+            Request::Progress { .. } | Request::Finish(_) => (Reply::Refused, None),
+        })
+    }
+}
+
+fn memory_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create("trial", MemfdFlags::CLOEXEC)?.into())
+}

@@ -1,0 +1,60 @@
+//! The lines that match `pattern`, in the order of the input.
+
+use chunkmill_job::{Block, Emitter, Job, Record, Result, Setup};
+use memchr::{memchr, memrchr};
+use regex::bytes::{Regex, RegexBuilder};
+
+pub struct Grep {
+    regex: Regex,
+    /// Whether a match in a line is also a match in a block that holds it, which `\A` and `\z` rule out.
+    searches_blocks: bool,
+}
+
+impl Job for Grep {
+    type Key<'a> = ();
+    type Value = Vec<u8>;
+
+    fn new(setup: &mut Setup<Self>) -> Result<Self> {
+        setup.default_reducers(0).partition_in_input_order();
+        let pattern: String = setup.required("pattern")?;
+        let regex = RegexBuilder::new(&pattern).multi_line(true).build();
+        let regex = regex.map_err(|cause| format!("bad parameter pattern: {cause}"))?;
+        let syntax = regex_syntax::ParserBuilder::new().multi_line(true).utf8(false).build().parse(&pattern)?;
+        Ok(Self { regex, searches_blocks: !syntax.properties().look_set().contains_anchor_haystack() })
+    }
+
+    fn map(&mut self, line: Record, out: &mut Emitter<Self>) -> Result {
+        self.filter(&line, out);
+        Ok(())
+    }
+
+    fn map_block(&mut self, lines: Block, out: &mut Emitter<Self>) -> Result {
+        if !self.searches_blocks {
+            return lines.records().try_for_each(|line| self.map(line, out));
+        }
+        let text = lines.strip_suffix(b"\n").unwrap_or(&lines);
+        let mut from = 0;
+        while from <= text.len()
+            && let Some(found) = self.regex.find_at(text, from)
+        {
+            let start = memrchr(b'\n', &text[..found.start()]).map_or(0, |index| index + 1);
+            let end = memchr(b'\n', &text[found.end()..]).map_or(text.len(), |index| found.end() + index);
+            if memchr(b'\n', found.as_bytes()).is_none() {
+                out.emit((), &text[start..end]);
+            } else {
+                // A match across lines says nothing about any one of them.
+                text[start..end].split(|&byte| byte == b'\n').for_each(|line| self.filter(line, out));
+            }
+            from = end + 1;
+        }
+        Ok(())
+    }
+}
+
+impl Grep {
+    fn filter(&self, line: &[u8], out: &mut Emitter<Self>) {
+        if self.regex.is_match(line) {
+            out.emit((), line);
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! `word TAB count` for each word.
+
+use chunkmill_job::{Block, Combiner, Emitter, Job, Output, Record, Result, Setup, Values, words};
+
+pub struct WordCount;
+
+impl Job for WordCount {
+    type Key<'a> = &'a [u8];
+    type Value = u64;
+    const COMBINE: Combiner<u64> = Some(|total, count| *total += count);
+
+    fn new(_: &mut Setup<Self>) -> Result<Self> {
+        Ok(Self)
+    }
+
+    fn map(&mut self, line: Record, out: &mut Emitter<Self>) -> Result {
+        words(&line).for_each(|word| out.emit(word, 1));
+        Ok(())
+    }
+
+    fn map_block(&mut self, lines: Block, out: &mut Emitter<Self>) -> Result {
+        words(&lines).for_each(|word| out.emit(word, 1));
+        Ok(())
+    }
+
+    fn reduce(&mut self, word: &[u8], counts: Values<u64>, out: &mut Output) -> Result {
+        out.write(word, counts.sum::<u64>())
+    }
+}
