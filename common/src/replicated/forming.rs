@@ -13,7 +13,7 @@ use super::machine_store::SNAPSHOT_FILE;
 use super::raft::{LogId, Member, MemberId, SnapshotMeta, StoredMembership};
 use super::{LogError, Machine, State, snapshot};
 use crate::durable::{Disk, RealDisk};
-use crate::identity::MasterAddress;
+use crate::identity::{ClusterId, MasterAddress};
 
 pub(super) const LOG_FOLDER: &str = "log";
 
@@ -48,6 +48,22 @@ pub fn is_formed(folder: impl AsRef<Path>) -> bool {
 /// Never do this for a master that has lost its folder: started without one, it rejoins by itself.
 pub fn form<M: Machine>(folder: impl AsRef<Path>, masters: &[MasterAddress]) -> Result<(), LogError> {
     found(folder.as_ref(), masters, 0, applier::freeze(State::<M>::default()))
+}
+
+/// Checks that a file is a whole backup of this cluster, as one would before moving anything out of its way.
+pub fn check_backup(backup: impl AsRef<Path>, cluster: ClusterId) -> Result<(), LogError> {
+    let path = backup.as_ref();
+    let read = || {
+        let file = File::open(path)?;
+        snapshot::verify(&file)?;
+        snapshot::read_meta(&file)
+    };
+    let reason = match read() {
+        Ok(meta) if meta.snapshot_id == cluster.to_string() => return Ok(()),
+        Ok(_) => "it is not a backup of this cluster".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    Err(LogError::BadBackup { path: path.into(), reason })
 }
 
 /// Like [`form`], but the group starts from what [`super::Replicated::export`] wrote, in a higher generation.

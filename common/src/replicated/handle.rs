@@ -12,7 +12,7 @@ use super::raft::SnapshotMeta;
 use super::{LogError, Machine, Observer, Options, ProposeError, Reign, blocking, snapshot};
 use crate::codec;
 use crate::durable::RealDisk;
-use crate::identity::MasterAddress;
+use crate::identity::{ClusterId, MasterAddress};
 use crate::rpc::{Endpoint, NotLeader, RequestId};
 
 /// The largest encoded command that may be logged.
@@ -23,6 +23,7 @@ pub const MAX_COMMAND_BYTES: usize = 12 << 20;
 pub struct Replicated<M: Machine>(Arc<Inner<M>>);
 
 struct Inner<M: Machine> {
+    cluster: ClusterId,
     live: Arc<Live<M>>,
     leadership: Leadership,
     configured: Arc<[MasterAddress]>,
@@ -51,7 +52,13 @@ impl<M: Machine> Replicated<M> {
             applier: live.clone(),
             leadership: leadership.clone(),
         };
-        Ok(Self(Arc::new(Inner { live, leadership, configured, running: setup.start().await? })))
+        Ok(Self(Arc::new(Inner {
+            cluster: endpoint.cluster_id(),
+            live,
+            leadership,
+            configured,
+            running: setup.start().await?,
+        })))
     }
 
     /// Logs and applies a command. One with an id is applied once, however often it is proposed.
@@ -120,11 +127,19 @@ impl<M: Machine> Replicated<M> {
         members
     }
 
+    /// Whether this member has a vote. One that is rejoining does not count towards a majority until then.
+    pub fn is_settled_voter(&self) -> bool {
+        let metrics = self.0.running.raft.metrics();
+        let metrics = metrics.borrow();
+        super::rejoin::is_settled_voter(metrics.membership_config.membership(), metrics.id)
+    }
+
     /// Writes the leader's present state to a file from which [`super::restore`] can start a group.
     pub async fn export(&self, path: impl AsRef<Path>) -> Result<(), LogError> {
         self.confirm().await?;
         let (target, state) = (path.as_ref().to_owned(), self.0.live.freeze());
-        let write = move || snapshot::write(&RealDisk, &target, &SnapshotMeta::default(), state);
+        let meta = SnapshotMeta { snapshot_id: self.0.cluster.to_string(), ..SnapshotMeta::default() };
+        let write = move || snapshot::write(&RealDisk, &target, &meta, state);
         blocking(write).await.map_err(LogError::write(path.as_ref()))
     }
 

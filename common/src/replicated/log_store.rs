@@ -214,8 +214,9 @@ impl RaftLogStorage<Types> for LogStore {
         I: IntoIterator<Item = Entry> + Send,
     {
         let mut log = lock(&self.log);
-        log.append(entries.into_iter().map(|entry| (Framed(entry.log_id), Framed(entry.payload))))
-            .map_err(unwritable)?;
+        let purged = log.log_state().purged().map(|purged| purged.0.index);
+        let uncovered = entries.into_iter().filter(|entry| Some(entry.log_id.index) > purged);
+        log.append(uncovered.map(|entry| (Framed(entry.log_id), Framed(entry.payload)))).map_err(unwritable)?;
         log.flush(true, Some(Synced(Box::new(|outcome| callback.log_io_completed(outcome))))).map_err(unwritable)
     }
 

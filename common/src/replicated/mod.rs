@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use answers::TooOld;
-pub use forming::{form, is_formed, restore};
+pub use forming::{check_backup, form, is_formed, restore};
 pub use handle::{MAX_COMMAND_BYTES, Replicated};
 pub use state::State;
 

@@ -56,7 +56,7 @@ pub(super) async fn join(
     let others = Masters::new(endpoint, masters.iter().filter(|master| master.name != name).cloned().collect());
     let members = |state: &openraft::RaftState<_, _, _>| state.membership_state.effective().membership().clone();
     while let Ok(membership) = raft.with_raft_state(members).await {
-        if matches!(membership.get_joint_config().as_slice(), [voters] if voters.contains(&id)) {
+        if is_settled_voter(&membership, id) {
             break;
         }
         match others.call::<Rejoin>(&id).await {
@@ -67,4 +67,8 @@ pub(super) async fn join(
         tokio::time::sleep(ASK_EVERY).await;
     }
     Ok(())
+}
+
+pub(super) fn is_settled_voter(membership: &openraft::Membership<MemberId, Member>, id: MemberId) -> bool {
+    matches!(membership.get_joint_config().as_slice(), [voters] if voters.contains(&id))
 }

@@ -1,1 +1,227 @@
+//! Requests between real endpoints on the loopback interface.
 
+use std::net::SocketAddr;
+use std::sync::Mutex;
+
+use bytes::Bytes;
+
+use super::*;
+use crate::identity::{Authority, Credentials, MasterAddress};
+use crate::testing::{ANY_PORT, DEADLINE, Relay, eventually, rebind};
+
+/// Answers with the caller's name and role, and the request.
+struct Echo<const VERSION: u16 = 1>;
+
+impl<const VERSION: u16> Protocol for Echo<VERSION> {
+    const FORMAT: Format = Format::new("echo protocol", *b"ECHO", VERSION);
+    const CALLERS: &'static [Role] = &[Role::Admin];
+    type Request = Bytes;
+    type Response = (Identity, Bytes);
+}
+
+/// Sends zeros for as long as anyone listens.
+struct Flood;
+
+impl Protocol for Flood {
+    const FORMAT: Format = Format::new("flood protocol", *b"FLOD", 1);
+    const CALLERS: &'static [Role] = Role::ALL;
+    const LANE: Lane = Lane::Bulk;
+    type Request = ();
+    type Response = ();
+}
+
+struct Pair {
+    authority: Authority,
+    credentials: Credentials,
+    server: Endpoint,
+    address: SocketAddr,
+    client: Endpoint,
+}
+
+fn client(authority: &Authority, role: Role) -> Endpoint {
+    Endpoint::client(&authority.issue("ada", role).unwrap(), Some(ANY_PORT.ip())).unwrap()
+}
+
+fn serve_echo(server: &Endpoint) {
+    server.serve::<Echo, _>(|caller, bytes| async move { (Identity::clone(&caller), bytes) });
+}
+
+fn pair() -> Pair {
+    let authority = Authority::generate().unwrap();
+    let credentials = authority.issue("master-1", Role::Master).unwrap();
+    let server = Endpoint::server(&credentials, ANY_PORT).unwrap();
+    Pair { address: server.local_address(), client: client(&authority, Role::Admin), authority, credentials, server }
+}
+
+fn echoing_pair() -> Pair {
+    let pair = pair();
+    serve_echo(&pair.server);
+    pair
+}
+
+async fn echo(client: &Endpoint, address: SocketAddr, length: usize) -> Result<Identity, RpcError> {
+    let sent: Bytes = (0..length).map(|index| (index % 251) as u8).collect();
+    let (caller, returned) = client.call::<Echo>(address, &sent, DEADLINE).await?;
+    assert!(returned == sent);
+    Ok(caller)
+}
+
+fn masters(client: Endpoint, addresses: &[SocketAddr]) -> Masters {
+    Masters::new(
+        client,
+        addresses.iter().map(|&address| MasterAddress { name: address.to_string(), address }).collect(),
+    )
+}
+
+#[tokio::test]
+async fn a_handler_knows_its_caller_and_other_roles_never_reach_it() {
+    let Pair { authority, address, client: admin, server: _server, .. } = echoing_pair();
+    assert_eq!(echo(&admin, address, 10).await, Ok(Identity { name: "ada".into(), role: Role::Admin }));
+    for role in [Role::User, Role::Node, Role::Master] {
+        let error = echo(&client(&authority, role), address, 10).await.unwrap_err();
+        assert!(error.to_string().contains("does not allow"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn members_of_another_cluster_are_refused() {
+    let pair = echoing_pair();
+    let error = echo(&client(&Authority::generate().unwrap(), Role::Admin), pair.address, 1).await.unwrap_err();
+    assert!(error.to_string().contains("not of the same cluster"), "{error}");
+
+    // This caller trusts the server, so it is the server that must turn it away.
+    let (folder, other) = (tempfile::tempdir().unwrap(), Authority::generate().unwrap());
+    let masters = vec![MasterAddress { name: "master-1".into(), address: pair.address }];
+    let credentials = other.issue("eve", Role::Admin).unwrap();
+    crate::identity::ClusterFolder { masters, bind: None, credentials }.save(&folder).unwrap();
+    pair.authority.save(&folder).unwrap();
+    let mixed = crate::identity::ClusterFolder::load(&folder).unwrap().credentials;
+    let outcome = echo(&Endpoint::client(&mixed, Some(ANY_PORT.ip())).unwrap(), pair.address, 1).await;
+    assert!(matches!(outcome, Err(RpcError::Refused(_))), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn a_newer_protocol_is_refused_naming_both_versions() {
+    let pair = echoing_pair();
+    let error = pair.client.call::<Echo<7>>(pair.address, &Bytes::new(), DEADLINE).await.unwrap_err().to_string();
+    assert!(error.contains("up to version 1") && error.contains("speaks version 7"), "{error}");
+}
+
+#[tokio::test]
+async fn oversized_and_malformed_requests_are_refused() {
+    let pair = echoing_pair();
+    let huge = Bytes::from(vec![0; MAX_FRAME_BYTES]);
+    assert!(matches!(pair.client.call::<Echo>(pair.address, &huge, DEADLINE).await, Err(RpcError::TooLarge { .. })));
+
+    let link = pair.client.link(pair.address, Lane::Control).await.unwrap();
+    for body in [&b"\xff\xff\xff\xff"[..], b"\x01\x00\x00\x00\x09"] {
+        let opening = [&Echo::<1>::FORMAT.header(), body].concat().into();
+        let mut stream = endpoint::begin(&link, pair.address, Echo::<1>::FORMAT, opening).await.unwrap();
+        assert!(matches!(stream.receiver.receive::<()>().await, Err(RpcError::Refused(_))));
+    }
+    echo(&pair.client, pair.address, 10).await.unwrap();
+}
+
+#[tokio::test]
+async fn control_requests_pass_bulk_transfers_that_fill_every_window_and_stream() {
+    let pair = echoing_pair();
+    pair.server.serve_streams::<Flood, _>(|_, (), mut stream| async move {
+        stream.receiver.receive::<()>().await?;
+        loop {
+            stream.sender.send_bytes(vec![0; 1 << 20].into()).await?;
+        }
+    });
+    let mut unread = Vec::new();
+    for _ in 0..1024 {
+        unread.push(pair.client.open::<Flood>(pair.address, &()).await.unwrap());
+    }
+    for stream in &mut unread[..4] {
+        stream.sender.send(&()).await.unwrap();
+        stream.receiver.receive_bytes(1).await.unwrap();
+    }
+    echo(&pair.client, pair.address, 10).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_path_that_drops_large_packets_still_works() {
+    let pair = echoing_pair();
+    let narrow = Relay::to(pair.address).await;
+    narrow.drop_packets_over(1400);
+    echo(&pair.client, narrow.address, 1 << 20).await.unwrap();
+
+    let narrowing = Relay::to(pair.address).await;
+    let connection = pair.client.link(narrowing.address, Lane::Control).await.unwrap().connection;
+    eventually(async || (connection.stats().path.current_mtu > 6000).then_some(())).await;
+    narrowing.drop_packets_over(1400);
+    // The connection may be lost with its packets, but the next one finds the size that the path now carries.
+    if echo(&pair.client, narrowing.address, 1 << 20).await.is_err() {
+        echo(&pair.client, narrowing.address, 1 << 20).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_restarted_peer_resets_its_old_connections() {
+    let Pair { credentials, server, address, client, .. } = echoing_pair();
+    let relay = Relay::to(address).await;
+    echo(&client, relay.address, 10).await.unwrap();
+    let old = client.link(relay.address, Lane::Control).await.unwrap().connection;
+
+    // With its goodbye lost, a closed endpoint is as good as a killed one.
+    relay.drop_packets_over(0);
+    server.close();
+    drop(server);
+    serve_echo(&rebind(&credentials, address).await);
+    relay.drop_packets_over(usize::MAX);
+
+    assert!(echo(&client, relay.address, 10).await.unwrap_err().is_transient());
+    assert_eq!(old.close_reason(), Some(quinn::ConnectionError::Reset));
+    echo(&client, relay.address, 10).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_receive_that_is_cancelled_loses_nothing() {
+    let pair = pair();
+    pair.server.serve_streams::<Flood, _>(|_, (), mut stream| async move {
+        for number in 0..20u8 {
+            stream.sender.send(&Bytes::from(vec![number; 100_000])).await?;
+        }
+        Ok(())
+    });
+    let mut stream = pair.client.open::<Flood>(pair.address, &()).await.unwrap();
+    let mut received = Vec::new();
+    loop {
+        match futures_util::FutureExt::now_or_never(stream.receiver.next::<Bytes>()) {
+            Some(Ok(None)) => break,
+            Some(frame) => received.push(frame.unwrap().unwrap()),
+            None => tokio::task::yield_now().await,
+        }
+    }
+    assert!(received == (0..20u8).map(|number| vec![number; 100_000]).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn retries_follow_redirects_under_one_request_id() {
+    let pair = pair();
+    let follower = Endpoint::server(&pair.authority.issue("master-2", Role::Master).unwrap(), ANY_PORT).unwrap();
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    for (server, leads) in [(&follower, false), (&pair.server, true)] {
+        let (seen, leader) = (seen.clone(), Some(pair.address));
+        server.serve_leader::<Flood, _>(move |_, id, ()| {
+            lock(&seen).push((leads, id.session, id.sequence));
+            std::future::ready(if leads { Ok(()) } else { Err(NotLeader { leader }) })
+        });
+    }
+    let masters = masters(pair.client, &[follower.local_address()]);
+    masters.call::<Flood>(&()).await.unwrap();
+    masters.call::<Flood>(&()).await.unwrap();
+    let seen = lock(&seen);
+    let session = seen[0].1;
+    assert_eq!(*seen, [(false, session, 0), (true, session, 0), (true, session, 1)]);
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_not_running_is_reported_as_that() {
+    let silent = std::net::UdpSocket::bind(ANY_PORT).unwrap();
+    let masters = masters(pair().client, &[silent.local_addr().unwrap()]);
+    assert!(matches!(masters.call::<Flood>(&()).await, Err(RpcError::NoCluster { .. })));
+}

@@ -1,0 +1,29 @@
+//! Tests of the log under a machine that keeps a list of numbers.
+
+mod group;
+mod storage;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Context, Machine};
+use crate::codec::Format;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct List(Vec<u64>);
+
+impl Machine for List {
+    const FORMAT: Format = Format::new("list", *b"LIST", 1);
+    /// A number to append, and padding.
+    type Command = (u64, bytes::Bytes);
+    /// The new length.
+    type Answer = usize;
+
+    fn apply(&mut self, _: Context, (number, _): Self::Command) -> usize {
+        self.0.push(number);
+        self.0.len()
+    }
+}
+
+fn push(number: u64) -> (u64, bytes::Bytes) {
+    (number, bytes::Bytes::new())
+}
