@@ -87,6 +87,11 @@ pub enum Error {
     LocalFile { path: std::path::PathBuf, source: std::io::Error },
     #[error("the master's answer does not fit the request; run the same release of Chunkmill everywhere")]
     UnexpectedAnswer,
+    /// The bytes from `start` up to `end` cannot be had; the rest of the file may still be read.
+    #[error("cannot read bytes {start} to {end} of {path}: {reason}")]
+    Unreadable { path: String, start: u64, end: u64, reason: String },
+    #[error("cannot write {place}: {reason}")]
+    Unwritable { place: Place, reason: String },
 }
 
 impl Error {

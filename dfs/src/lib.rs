@@ -6,6 +6,8 @@ mod file;
 mod id;
 #[doc(hidden)]
 pub mod master;
+#[doc(hidden)]
+pub mod node;
 mod path;
 #[doc(hidden)]
 pub mod pattern;
@@ -13,9 +15,11 @@ pub mod pattern;
 pub mod protocol;
 mod settings;
 mod status;
+mod task;
 mod time;
+mod transfer;
 
-pub use client::Client;
+pub use client::{Client, Reader, WriteOptions, Writer};
 pub use error::{Error, Refusal};
 pub use file::{Entry, EntryKind, Extent, FileDescription, Hidden, IfExists, Page, Removal, Stamp, TrashEntry, Usage};
 pub use id::{ChunkId, HoldId, NotAChunkId};

@@ -3,13 +3,23 @@
 mod admin;
 mod changes;
 mod chunks;
+mod data;
+mod fetch;
 mod fsck;
 mod listing;
+mod reader;
+mod suspects;
+mod upload;
 mod verify;
+mod writer;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use chunkmill_common::{identity::ClusterFolder, rpc::Masters};
+
+pub(crate) use fetch::Fetch;
+pub use reader::Reader;
+pub use writer::{WriteOptions, Writer};
 
 use crate::{
     Error, NodeAddress,
@@ -43,6 +53,7 @@ use ask;
 pub struct Client {
     masters: Masters,
     near: Option<NodeAddress>,
+    data: Arc<data::DataPath>,
 }
 
 impl Client {
@@ -54,7 +65,7 @@ impl Client {
 
     #[doc(hidden)]
     pub fn new(masters: Masters) -> Self {
-        Self { masters, near: None }
+        Self { masters, near: None, data: Arc::default() }
     }
 
     /// Says which node this client runs on, so that it writes there first and reads nearby.

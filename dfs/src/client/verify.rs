@@ -1,11 +1,24 @@
-//! Having a node re-read a replica.
+//! Has a node re-read one of its replicas.
+
+use std::time::Duration;
+
+use chunkmill_common::rpc::RpcError;
 
 use super::Client;
+use crate::transfer::{Chunks, Request};
 use crate::{ChunkId, NodeAddress};
 
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(120);
+
 impl Client {
-    /// Whether the node found the replica good. With no way yet to reach nodes, none is vouched for.
-    pub(super) async fn verify_replica(&self, _node: &NodeAddress, _chunk: ChunkId) -> bool {
-        false
+    /// Has a node re-read its replica. Returns false if that is damaged, gone or out of reach.
+    pub(crate) async fn verify_replica(&self, node: &NodeAddress, chunk: ChunkId) -> bool {
+        let request = Request::Verify { chunk };
+        let verify = || self.masters.endpoint().call::<Chunks>(node.address, &request, VERIFY_TIMEOUT);
+        match verify().await {
+            // The connection may have been to the node's previous run.
+            Err(RpcError::Lost { .. }) => verify().await == Ok(true),
+            other => other == Ok(true),
+        }
     }
 }

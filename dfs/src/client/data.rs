@@ -1,0 +1,45 @@
+//! What the readers and writers of one client share.
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use super::Client;
+use super::suspects::Suspects;
+use crate::NodeAddress;
+use crate::node::Store;
+
+/// What writers may hold together beyond one chunk each.
+const SPARE_MEMORY_BYTES: usize = 128 << 20;
+
+pub(super) struct DataPath {
+    /// The replicas of the node in whose process the client runs.
+    pub store: Option<Arc<Store>>,
+    pub spare_memory: Arc<Semaphore>,
+    pub slow_to_read: Suspects,
+    pub failed_to_write: Suspects,
+}
+
+impl Default for DataPath {
+    fn default() -> Self {
+        let (slow_to_read, failed_to_write) = Default::default();
+        Self { store: None, spare_memory: Arc::new(Semaphore::new(SPARE_MEMORY_BYTES)), slow_to_read, failed_to_write }
+    }
+}
+
+impl std::fmt::Debug for DataPath {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("DataPath").finish_non_exhaustive()
+    }
+}
+
+impl Client {
+    pub(crate) fn with_store(self, store: Arc<Store>) -> Self {
+        Self { data: Arc::new(DataPath { store: Some(store), ..DataPath::default() }), ..self }
+    }
+
+    /// The store of `node`, if that is the one in this process.
+    pub(super) fn store_of(&self, node: &NodeAddress) -> Option<Arc<Store>> {
+        self.data.store.clone().filter(|_| self.near.as_ref().is_some_and(|near| near.name == node.name))
+    }
+}

@@ -1,0 +1,79 @@
+//! The loop that tells the leader of this node and takes its orders. What to say and obey is [`Reporter`]'s to decide.
+//!
+//! [`Reporter`]: crate::protocol::Reporter
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+
+use super::Shared;
+use super::orders::Orders;
+use crate::protocol::{HeartbeatReply, Heartbeats, Vitals, Witnessed};
+use crate::task::{Task, lock};
+
+/// News waits this long, so that a burst of changes shares a heartbeat.
+const GATHER_NEWS_FOR: Duration = Duration::from_millis(10);
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+const SAVE_MARK_EVERY: Duration = Duration::from_secs(5);
+
+pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send) {
+    let mut orders = Orders::new(node.clone());
+    let mut saved = (lock(&node.store.reporter).witnessed(), Instant::now());
+    let mut is_heard = true;
+    loop {
+        let (vitals, payload) = (vitals(&node), payload());
+        let heartbeat = lock(&node.store.reporter).heartbeat(vitals, payload);
+        let reply: HeartbeatReply = match node.client.masters().call::<Heartbeats>(&heartbeat).await {
+            Ok(reply) => reply,
+            Err(error) => {
+                if std::mem::take(&mut is_heard) {
+                    tracing::warn!(%error, "cannot reach the leader; this node keeps trying");
+                }
+                sleep(RETRY_AFTER).await;
+                continue;
+            }
+        };
+        is_heard = true;
+        let (settings, interval) = (reply.settings, reply.interval);
+        let Some(ordered) = lock(&node.store.reporter).receive(reply) else {
+            sleep(interval).await;
+            continue;
+        };
+        node.settings.send_if_modified(|known| known.replace(settings) != Some(settings));
+        save_witnessed(&node, &mut saved).await;
+        orders.carry_out(ordered).await;
+        // A new session's report goes at once: until it is in, the leader cannot use this node.
+        if heartbeat.complete {
+            if !lock(&node.store.reporter).has_news() {
+                let _ = tokio::time::timeout(interval, node.store.news.notified()).await;
+            }
+            sleep(GATHER_NEWS_FOR.min(interval)).await;
+        }
+    }
+}
+
+fn vitals(node: &Shared) -> Vitals {
+    Vitals {
+        rack: node.address.rack.clone(),
+        address: node.address.address,
+        incarnation: node.incarnation,
+        used_bytes: node.store.used_bytes(),
+        free_bytes: node.store.free_bytes().unwrap_or(0),
+    }
+}
+
+/// A new leader goes on record before it is obeyed. If the disk is too full for that, its orders are carried out all
+/// the same, since they may be the deletions that make room.
+async fn save_witnessed(node: &Shared, (saved, at): &mut (Witnessed, Instant)) {
+    let witnessed = lock(&node.store.reporter).witnessed();
+    if witnessed.fence != saved.fence || (witnessed != *saved && at.elapsed() >= SAVE_MARK_EVERY) {
+        let store = node.store.clone();
+        if let Err(error) = Task::blocking(move || store.folder.save_witnessed(&witnessed)).await {
+            tracing::warn!(%error, "cannot record the leader");
+        } else {
+            *saved = witnessed;
+        }
+        *at = Instant::now();
+    }
+}

@@ -1,0 +1,179 @@
+//! A storage node: it keeps replicas, serves and forwards them, reports them to the leader, and repairs on its orders.
+
+mod catalogue;
+mod chain;
+mod folder;
+mod heartbeat;
+mod orders;
+mod replica;
+mod scrub;
+mod server;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use chunkmill_common::durable::{Disk, RealDisk};
+use chunkmill_common::identity::ClusterId;
+use chunkmill_common::lock::LockError;
+use chunkmill_common::rpc::{Endpoint, Masters};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+
+pub(crate) use chain::Relay;
+pub use replica::LocalReplica;
+pub(crate) use server::LocalPieces;
+pub(crate) use store::Store;
+
+use crate::task::{Task, lock};
+pub use crate::transfer::BLOCK_BYTES;
+use crate::{ChunkId, Client, NodeAddress, Settings};
+
+/// How to run a node. Its name is the one in its certificate.
+pub struct NodeConfig {
+    pub folder: PathBuf,
+    pub rack: String,
+    /// Where the others reach it, if not at its endpoint's own address.
+    pub advertised: Option<SocketAddr>,
+    /// The most that its replicas may take, if less than the disk has room for.
+    pub capacity: Option<u64>,
+    pub disk: Arc<dyn Disk>,
+}
+
+impl NodeConfig {
+    pub fn new(folder: impl Into<PathBuf>, rack: impl Into<String>) -> Self {
+        Self { folder: folder.into(), rack: rack.into(), advertised: None, capacity: None, disk: Arc::new(RealDisk) }
+    }
+}
+
+/// Why a node cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error(
+        "{} holds replicas of cluster {found}, and these credentials are of cluster {cluster}; choose another folder",
+        folder.display()
+    )]
+    OtherCluster { folder: PathBuf, found: ClusterId, cluster: ClusterId },
+    #[error("{} is damaged; if the folder belongs to this cluster, remove that file and start again", .0.display())]
+    Damaged(PathBuf),
+    #[error("cannot use {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Lock(#[from] LockError),
+}
+
+impl NodeError {
+    fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { path: path.to_owned(), cause }
+    }
+}
+
+/// A running node. Clones share it.
+#[derive(Clone)]
+pub struct Node {
+    shared: Arc<Shared>,
+    tasks: Arc<Mutex<JoinSet<()>>>,
+}
+
+/// What the node's background tasks work with.
+struct Shared {
+    address: NodeAddress,
+    incarnation: u64,
+    store: Arc<Store>,
+    client: Client,
+    settings: watch::Sender<Option<Settings>>,
+    checking: Semaphore,
+}
+
+impl Shared {
+    /// Re-reads a replica, one at a time whoever asks.
+    async fn check(self: Arc<Self>, chunk: ChunkId) {
+        let (_turn, store) = (self.checking.acquire().await, self.store.clone());
+        Task::blocking(move || store.verify(chunk)).await;
+    }
+}
+
+impl Node {
+    /// Takes stock of the folder and serves its replicas on the endpoint of `masters`, which must be a server's.
+    pub async fn open(config: NodeConfig, masters: Masters) -> Result<Self, NodeError> {
+        let endpoint = masters.endpoint().clone();
+        let (NodeConfig { folder, rack, advertised, capacity, disk }, cluster) = (config, endpoint.cluster_id());
+        let store = Arc::new(
+            Task::blocking(move || Store::open(folder::Folder::claim(&folder, disk, cluster)?, capacity)).await?,
+        );
+        server::serve(&endpoint, store.clone());
+        let address = NodeAddress::new(&endpoint.identity().name, rack, advertised.unwrap_or(endpoint.local_address()));
+        let shared = Shared {
+            client: Client::new(masters).near(address.clone()).with_store(store.clone()),
+            address,
+            incarnation: chunkmill_common::random().max(1),
+            store,
+            settings: watch::Sender::new(None),
+            checking: Semaphore::new(1),
+        };
+        Ok(Self { shared: Arc::new(shared), tasks: Arc::default() })
+    }
+
+    /// Joins the cluster. Each heartbeat carries what `payload` returns then.
+    pub fn start(&self, payload: impl Fn() -> Vec<u8> + Send + 'static) {
+        let mut tasks = lock(&self.tasks);
+        tasks.spawn(heartbeat::run(self.shared.clone(), payload));
+        tasks.spawn(scrub::run(self.shared.clone()));
+    }
+
+    pub fn address(&self) -> &NodeAddress {
+        &self.shared.address
+    }
+
+    /// Tells this run of the node from every other.
+    pub fn incarnation(&self) -> u64 {
+        self.shared.incarnation
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        self.masters().endpoint()
+    }
+
+    pub fn masters(&self) -> &Masters {
+        self.shared.client.masters()
+    }
+
+    /// For whatever else the node's process can rebuild or spare. It may be empty at any start.
+    pub fn database(&self) -> &sled::Db {
+        &self.shared.store.catalogue.database
+    }
+
+    /// The cluster's settings, once a leader has answered.
+    pub fn settings(&self) -> watch::Receiver<Option<Settings>> {
+        self.shared.settings.subscribe()
+    }
+
+    /// A client that acts as this node, and reads and writes this node's replicas without the network.
+    pub fn client(&self) -> Client {
+        self.shared.client.clone()
+    }
+
+    /// Opens this node's replica of a chunk, for a reader that checks the blocks itself.
+    pub async fn open_local(&self, chunk: ChunkId) -> Option<LocalReplica> {
+        let store = self.shared.store.clone();
+        Task::blocking(move || store.open_good(chunk).ok()).await
+    }
+
+    /// Has a replica re-read in the background, and put in quarantine if it is damaged.
+    pub fn suspect(&self, chunk: ChunkId) {
+        let mut tasks = lock(&self.tasks);
+        while tasks.try_join_next().is_some() {}
+        tasks.spawn(self.shared.clone().check(chunk));
+    }
+
+    /// Stops heartbeats and repairs, and closes the endpoint.
+    pub async fn shutdown(&self) {
+        let mut tasks = std::mem::take(&mut *lock(&self.tasks));
+        tasks.shutdown().await;
+        self.endpoint().shutdown().await;
+    }
+}

@@ -1,0 +1,77 @@
+//! Carries out the leader's orders. Copies and checks run in the background, slowly enough to leave room for users.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::Shared;
+use super::chain::Intake;
+use crate::client::Fetch;
+use crate::protocol::Order;
+use crate::task::{Task, lock};
+use crate::{ChunkId, ChunkLocation, NodeAddress};
+
+const COPIES_AT_ONCE: usize = 2;
+/// For each copy. Together they take under two thirds of a gigabit link.
+const COPY_BYTES_PER_SECOND: u32 = 36 << 20;
+
+pub(super) struct Orders {
+    node: Arc<Shared>,
+    /// The leader bounds how many copies it orders of one node.
+    running: JoinSet<()>,
+    copy_slots: Arc<Semaphore>,
+}
+
+impl Orders {
+    pub fn new(node: Arc<Shared>) -> Self {
+        Self { node, running: JoinSet::new(), copy_slots: Arc::new(Semaphore::new(COPIES_AT_ONCE)) }
+    }
+
+    /// Returns once the replicas to be deleted have left the store.
+    pub async fn carry_out(&mut self, orders: Vec<Order>) {
+        while self.running.try_join_next().is_some() {}
+        let mut doomed = Vec::new();
+        for order in orders {
+            match order {
+                Order::Delete { chunk } => doomed.push(chunk),
+                Order::Verify { chunk } => drop(self.running.spawn(self.node.clone().check(chunk))),
+                Order::Copy { chunk, length, sources } => {
+                    self.running.spawn(copy(self.node.clone(), self.copy_slots.clone(), chunk, length, sources));
+                }
+            }
+        }
+        if !doomed.is_empty() {
+            let store = self.node.store.clone();
+            let files =
+                Task::blocking(move || Vec::from_iter(doomed.into_iter().map(|chunk| store.delete(chunk)))).await;
+            self.running.spawn_blocking(move || drop(files));
+        }
+    }
+}
+
+/// A failure is not news for an early heartbeat, which spaces out the leader's retries.
+async fn copy(node: Arc<Shared>, slots: Arc<Semaphore>, chunk: ChunkId, length: u32, sources: Vec<NodeAddress>) {
+    let _slot = slots.acquire().await;
+    if let Err(error) = fetch_replica(&node, chunk, length, sources).await {
+        tracing::warn!(%chunk, %error, "cannot copy a chunk");
+    }
+    lock(&node.store.reporter).copy_ended(chunk);
+}
+
+/// The pieces come verified, with the checksums that the chunk's writer computed, and those are what is stored.
+async fn fetch_replica(node: &Shared, chunk: ChunkId, length: u32, sources: Vec<NodeAddress>) -> io::Result<()> {
+    let location = ChunkLocation { nodes: sources, quarantined: Vec::new(), target: 1 };
+    let mut fetch = Fetch::new(node.client.clone(), chunk, 0..length, Some(location));
+    let mut intake = Intake::new(node.store.clone(), chunk);
+    let mut due = Instant::now();
+    while let Some(piece) = fetch.next().await.map_err(io::Error::other)? {
+        due = Instant::now().max(due + Duration::from_secs(1) * piece.length() / COPY_BYTES_PER_SECOND);
+        intake = intake.push(piece).await?;
+        tokio::time::sleep_until(due).await;
+    }
+    intake.seal().await
+}

@@ -1,0 +1,93 @@
+//! How chunks travel between clients and nodes: in pieces of whole blocks, each block with the writer's checksum.
+//!
+//! A write is a [`Request::Write`], then a [`Frame::Piece`] and its bytes for each piece, then [`Frame::End`]. Its one
+//! answer is a `Result<(), ChainFault>`, which is `Ok` only once every node of the chain has synced the chunk.
+//! A read is answered by pieces, until the range is covered or a frame says why it cannot be.
+
+mod buffer;
+mod downstream;
+mod piece;
+
+use std::time::Duration;
+
+use chunkmill_common::codec::Format;
+use chunkmill_common::identity::Role;
+use chunkmill_common::rpc::{Lane, Protocol};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use buffer::Buffer;
+pub(crate) use downstream::{Downstream, SYNC_PATIENCE};
+pub(crate) use piece::Piece;
+
+use crate::{ChunkId, NodeAddress};
+
+/// The bytes that one checksum covers.
+pub const BLOCK_BYTES: usize = 64 << 10;
+/// The most bytes that are read, sent or written in one step.
+pub(crate) const PIECE_BYTES: usize = 16 * BLOCK_BYTES;
+pub(crate) const MAX_CHUNK_BYTES: u32 = 64 << 20;
+
+/// What every node serves.
+pub(crate) struct Chunks;
+
+impl Protocol for Chunks {
+    const FORMAT: Format = Format::new("chunk protocol", *b"CMch", 1);
+    const CALLERS: &'static [Role] = Role::ALL;
+    const LANE: Lane = Lane::Bulk;
+    type Request = Request;
+    /// To [`Request::Verify`]: whether the node has a whole, good replica.
+    type Response = bool;
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Stores a chunk on each node of the chain, which starts with the one that is asked.
+    Write {
+        chunk: ChunkId,
+        chain: Vec<NodeAddress>,
+        patience: Duration,
+    },
+    /// Sends the blocks that hold the bytes from `start` up to `end`.
+    Read {
+        chunk: ChunkId,
+        start: u32,
+        end: u32,
+    },
+    Verify {
+        chunk: ChunkId,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Frame {
+    /// `length` raw bytes follow.
+    Piece {
+        length: u32,
+        crcs: Vec<u32>,
+    },
+    /// The chunk is complete. A stream that merely stops seals nothing.
+    End,
+    Unreadable(ReadFault),
+}
+
+/// Why a replica yields no more bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub(crate) enum ReadFault {
+    #[error("has no replica")]
+    Missing,
+    #[error("has a damaged replica")]
+    Damaged,
+    /// Nothing is known against the replica itself.
+    #[error("could not be read ({0})")]
+    Unavailable(String),
+}
+
+/// Where a chain broke.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub(crate) enum ChainFault {
+    #[error("{node} could not store it: {reason}")]
+    Node { node: String, reason: String },
+    /// Either end may be the cause. With no `from`, the sender was the client.
+    #[error("{} could not send it to {to}: {reason}", from.as_deref().unwrap_or("this client"))]
+    Link { from: Option<String>, to: String, reason: String },
+}
