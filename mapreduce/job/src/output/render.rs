@@ -76,7 +76,7 @@ pub(super) fn json_line(pair: &[u8], out: &mut Vec<u8>) -> Result {
 fn fields<'a, 'b>(part: &'b ValueRef<'a>) -> &'b [ValueRef<'a>] {
     match part {
         ValueRef::Nil => &[],
-        ValueRef::Array(elements) if !elements.is_empty() => elements,
+        ValueRef::Array(elements) => elements,
         part => std::slice::from_ref(part),
     }
 }
@@ -84,8 +84,6 @@ fn fields<'a, 'b>(part: &'b ValueRef<'a>) -> &'b [ValueRef<'a>] {
 fn plain(field: &ValueRef, out: &mut Vec<u8>) -> Result {
     match field {
         ValueRef::Nil => {}
-        // An empty byte string is encoded as an empty list.
-        ValueRef::Array(elements) if elements.is_empty() => {}
         ValueRef::String(text) => out.extend_from_slice(text.as_bytes()),
         ValueRef::Binary(bytes) => out.extend_from_slice(bytes),
         ValueRef::F32(number) => write!(out, "{number:?}")?,

@@ -4,6 +4,8 @@ mod counters;
 mod process;
 mod run;
 mod selector;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io;

@@ -1,8 +1,11 @@
 //! Values, encoded as MessagePack. It describes itself, so every serde type comes back and tools can show it.
 
-use rmp_serde::config::BytesMode;
+mod exact;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use exact::Exact;
 
 use crate::Result;
 
@@ -47,9 +50,8 @@ impl<T: Value + Clone> IntoValue<Vec<T>> for &[T] {
 /// Appends `value`. Fields keep their names, and a sequence of `u8` becomes a byte string.
 #[inline]
 pub(crate) fn pack(value: &impl Serialize, out: &mut Vec<u8>) -> Result {
-    let mut serializer =
-        rmp_serde::Serializer::new(out).with_struct_map().with_human_readable().with_bytes(BytesMode::ForceIterables);
-    value.serialize(&mut serializer).map_err(|cause| format!("cannot encode a value: {cause}").into())
+    let mut serializer = rmp_serde::Serializer::new(out).with_struct_map().with_human_readable();
+    Exact(value).serialize(&mut serializer).map_err(|cause| format!("cannot encode a value: {cause}").into())
 }
 
 #[inline]
@@ -81,7 +83,7 @@ mod tests {
         let value = (
             vec![Loose::Visit { referrer: None, from: [10, 0, 0, 1].into() }, Loose::Number(-1)],
             serde_json::json!({"a": [1, null]}),
-            (vec![1u8, 255], Vec::<u8>::new(), BTreeSet::from([7u8]), [1u8, 2], u128::MAX),
+            (vec![1u8, 255], Vec::<u8>::new(), BTreeSet::from([7u8]), [1u8, 2], u128::MAX, 5u128, -5i128),
         );
         let mut bytes = Vec::new();
         pack(&value, &mut bytes).unwrap();

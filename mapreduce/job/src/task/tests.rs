@@ -1,0 +1,125 @@
+//! A task whose host supplies damaged bytes.
+
+use std::io::{Seek, Write};
+use std::path::Path;
+
+use super::*;
+use crate::protocol::{CHECKSUM_BLOCK_BYTES, MapWork, Outcome, Piece, ReduceWork, Selection, Work};
+use crate::{Emitter, Job, Program, Record, Result, Setup};
+
+struct Lines;
+
+impl Job for Lines {
+    type Key<'a> = &'a [u8];
+    type Value = ();
+
+    fn new(_: &mut Setup<Self>) -> Result<Self> {
+        Ok(Self)
+    }
+
+    fn map(&mut self, line: Record, out: &mut Emitter<Self>) -> Result {
+        out.emit(&line, ());
+        Ok(())
+    }
+}
+
+/// Has `good` bytes, but its local copy of them is `local`, and its streams yield no more than `streamed`.
+struct Damaged {
+    good: Vec<u8>,
+    local: Vec<u8>,
+    streamed: usize,
+}
+
+fn file_of(bytes: &[u8]) -> Option<File> {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
+    Some(file)
+}
+
+impl Host for Damaged {
+    fn ask(&self, request: Request) -> Option<(Reply, Option<File>)> {
+        let span = self.good.len() as u64;
+        let range =
+            |lead, length, checksums| (Reply::Range { start: 0, span, lead, length, checksums }, file_of(&self.local));
+        Some(match request {
+            Request::Read { offset, length, suspect: false, .. } => {
+                range(offset, length, self.good.chunks(CHECKSUM_BLOCK_BYTES as usize).map(crc32fast::hash).collect())
+            }
+            Request::Read { offset, length, .. } => {
+                (Reply::Stream { length }, file_of(&self.good[offset as usize..self.streamed]))
+            }
+            Request::Segment { .. } => range(0, span, Vec::new()),
+            Request::Create { .. } => (Reply::Sink { sink: 0 }, file_of(&[])),
+            _ => (Reply::Stored, None),
+        })
+    }
+}
+
+fn run_with(host: Damaged, folder: &Path, memory_bytes: u64, work: Work) -> Result<Outcome, Fault> {
+    let spec = protocol::Task {
+        setup: protocol::Setup::default(),
+        job_id: String::new(),
+        output_path: String::new(),
+        local: false,
+        number: 0,
+        attempt: 0,
+        maps: 1,
+        reducers: 1,
+        memory_bytes,
+        compress_shuffle: true,
+        scratch: folder.into(),
+        selection: Selection::default(),
+        work,
+    };
+    run(
+        &Program::new().job::<Lines>("lines"),
+        &Task::new(spec, Vitals::create().unwrap(), Arc::new(host), folder.into()),
+    )
+}
+
+fn map_output(host: Damaged, memory_bytes: u64) -> Result<Vec<u8>, Fault> {
+    let (folder, file_bytes) = (tempfile::tempdir().unwrap(), host.good.len() as u64);
+    let (piece, output) =
+        (Piece { path: "in".into(), file_bytes, start: 0, end: file_bytes }, folder.path().join("out"));
+    let work = Work::Map(MapWork { pieces: vec![piece], boundaries: Vec::new(), output: output.clone() });
+    run_with(host, folder.path(), memory_bytes, work).map(|_| std::fs::read(output).unwrap())
+}
+
+fn lines(count: usize, width: usize) -> Vec<u8> {
+    (0..count).flat_map(|number| format!("{number:width$}\n").into_bytes()).collect()
+}
+
+#[test]
+fn a_rotten_or_cut_replica_is_read_on_as_a_stream() {
+    let good = lines(3000, 100);
+    let host = |local: &[u8], streamed| Damaged { good: good.clone(), local: local.to_vec(), streamed };
+    for memory_bytes in [1 << 20, 8 << 20] {
+        let expected = map_output(host(&good, 0), memory_bytes).unwrap();
+        for place in [0, 150_000, good.len() - 1] {
+            let mut rotten = good.clone();
+            rotten[place] ^= 1;
+            assert!(map_output(host(&rotten, good.len()), memory_bytes).unwrap() == expected);
+            assert!(map_output(host(&good[..place], good.len()), memory_bytes).unwrap() == expected);
+            assert_eq!(map_output(host(&rotten, good.len() - 1), memory_bytes), Err(Fault::Worker));
+        }
+    }
+}
+
+#[test]
+fn a_segment_that_is_cut_or_changed_at_any_byte_is_refused() {
+    let (input, folder) = (lines(9, 40), tempfile::tempdir().unwrap());
+    let good = map_output(Damaged { good: input.clone(), local: input, streamed: 0 }, 8000).unwrap();
+    let reduce = |local: &[u8]| {
+        let work = Work::Reduce(ReduceWork { segment_bytes: vec![0, good.len() as u64] });
+        let outcome =
+            run_with(Damaged { good: good.clone(), local: local.to_vec(), streamed: 0 }, folder.path(), 8000, work);
+        outcome.map(|outcome| outcome.counters["task"]["output_records"])
+    };
+    assert_eq!(reduce(&good), Ok(9));
+    for place in 0..good.len() {
+        let mut changed = good.clone();
+        changed[place] ^= 1;
+        assert_eq!(reduce(&changed), Err(Fault::BadSegment { map: 1 }), "byte {place}");
+        assert_eq!(reduce(&good[..place]), Err(Fault::BadSegment { map: 1 }), "byte {place}");
+    }
+}
