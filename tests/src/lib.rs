@@ -1,1 +1,4 @@
 //! Whole-cluster tests, simulation and benchmarks of Chunkmill.
+
+pub mod master_state;
+pub mod simulation;

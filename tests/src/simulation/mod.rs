@@ -1,0 +1,3 @@
+//! Seeded simulations that drive the real decision-making code through faults.
+
+pub mod storage;

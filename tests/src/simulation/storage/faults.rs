@@ -1,0 +1,96 @@
+//! What goes wrong during the storm, and its end.
+
+use chunkmill_dfs::{
+    ChunkId,
+    master::Command,
+    protocol::{Change, WRITE_LEASE, Witnessed},
+};
+
+use super::{Event, STORM_MS, World, node::Stored};
+
+impl World {
+    pub(super) fn inject_fault(&mut self) {
+        if !self.is_storm() {
+            return;
+        }
+        let pause_ms = self.rng.u64(..1400);
+        self.after(pause_ms, Event::Fault);
+        let node = self.rng.usize(..self.nodes.len());
+        let until_ms = STORM_MS.min(self.now_ms + self.rng.u64(..6000));
+        match self.rng.u8(..24) {
+            0..4 => self.crash(node, until_ms, false),
+            4 | 5 => self.crash(node, until_ms, true),
+            6..9 => self.nodes[node].cut_off_until_ms = until_ms,
+            9 | 10 => self.nodes[node].slow_until_ms = until_ms,
+            11 => self.nodes[node].full_until_ms = until_ms,
+            12..18 => self.rot(node),
+            18 | 19 => self.depose(true),
+            20 => self.depose(false),
+            21 => self.oracle.back_up(&self.masters.log),
+            22 => self.roll_back(),
+            _ => self.clock_skew_ms += self.rng.u64(..WRITE_LEASE.as_millis() as u64),
+        }
+    }
+
+    fn crash(&mut self, index: usize, until_ms: u64, loses_disk: bool) {
+        if self.nodes[index].reporter.take().is_none() {
+            return;
+        }
+        self.after(until_ms - self.now_ms, Event::Restart { node: index });
+        let chunks: Vec<ChunkId> = self.nodes[index].disk.keys().copied().collect();
+        if loses_disk && chunks.iter().all(|chunk| self.can_spare(*chunk)) {
+            self.count("lost disk");
+            self.nodes[index].disk.clear();
+            self.nodes[index].saved = Witnessed::default();
+            for chunk in chunks {
+                self.oracle.replica_lost(index, chunk);
+                self.oracle.node_noticed(index, chunk, until_ms);
+            }
+        }
+    }
+
+    fn rot(&mut self, index: usize) {
+        let sound =
+            self.nodes[index].disk.keys().filter(|chunk| self.nodes[index].holds(**chunk) && self.can_spare(**chunk));
+        let sound: Vec<ChunkId> = sound.copied().collect();
+        let Some(chunk) = self.rng.choice(sound) else { return };
+        self.nodes[index].disk.insert(chunk, Stored::Rotten);
+        self.oracle.replica_lost(index, chunk);
+        // A reader may come upon it before the scrubber does.
+        if let Some(leader) = self.masters.leader.as_mut().filter(|_| self.rng.bool()) {
+            leader.suspect(chunk, &self.nodes[index].name);
+        }
+        let delay_ms = self.rng.u64(..3000);
+        self.after(delay_ms, Event::Scrub { node: index, chunk });
+    }
+
+    /// Starts the masters from the backup: by restoring it, or by mistaking an old copy of their folder for the latest.
+    fn roll_back(&mut self) {
+        if self.masters.leader.is_none() {
+            return;
+        }
+        let is_restore = self.rng.bool();
+        let Some(mut log) = self.oracle.roll_back(is_restore, &self.nodes) else { return };
+        if is_restore {
+            log.mark_restored();
+        }
+        self.count(if is_restore { "restore" } else { "old copy" });
+        self.depose(false);
+        self.masters.log = log;
+        self.agenda
+            .retain(|_, event| !matches!(event, Event::Request { .. } | Event::WriteStep(_) | Event::Reply { .. }));
+    }
+
+    /// Runs from the storm's end on: lets every lease and the trash run out, and releases a master in safe mode.
+    pub(super) fn calm(&mut self) {
+        if self.now_ms <= STORM_MS + 1000 {
+            self.clock_skew_ms += WRITE_LEASE.as_millis() as u64;
+        }
+        if self.namespace().in_safe_mode() && self.masters.leader.is_some() {
+            self.count("release");
+            self.oracle.is_restored = false;
+            self.propose(Command::Change { caller: "admin".into(), change: Change::Release });
+        }
+        self.after(1000, Event::Calm);
+    }
+}

@@ -1,0 +1,121 @@
+//! The simulated masters: one committed log, its leader, and perhaps a deposed leader that does not know it yet.
+
+use chunkmill_common::replicated::State;
+use chunkmill_dfs::{
+    Settings, Timestamp,
+    master::{Command, Leader, Namespace},
+    protocol::{Change, Heartbeat, HeartbeatReply, Order},
+};
+
+use super::{Checked, Event, TICK_MS, World};
+
+/// How long a deposed leader goes on answering.
+pub(super) const LINGER_MS: u64 = 2000;
+
+pub(super) struct Masters {
+    pub log: State<Namespace>,
+    pub leader: Option<Leader>,
+    pub deposed: Option<Deposed>,
+}
+
+/// A real one would fail to confirm its lead and say nothing. This one answers, to try the fences behind that check.
+pub(super) struct Deposed {
+    leader: Leader,
+    namespace: Namespace,
+    since_ms: u64,
+}
+
+impl Masters {
+    pub fn new(rng: &mut fastrand::Rng) -> Self {
+        let repair_after = format!("repair-after={}ms", rng.u64(..5000));
+        let trash_for = format!("trash-for={}s", rng.u64(..4));
+        let settings = Settings::parse(["dead-after=2s", &repair_after, &trash_for]).expect("the settings are sound");
+        let mut log = State::<Namespace>::default();
+        log.begin_era(0, rng.u64(..));
+        let command = Command::Change { caller: "admin".into(), change: Change::SetSettings(settings) };
+        log.apply(0, 0, None, command).expect("it has no request id").expect("any settings are taken");
+        Self { log, leader: None, deposed: None }
+    }
+}
+
+impl World {
+    pub(super) fn namespace(&self) -> &Namespace {
+        self.masters.log.machine()
+    }
+
+    /// Applies a command that needs no request id.
+    pub(super) fn propose(&mut self, command: Command) {
+        let answer = self.masters.log.apply(self.wall_ms(), 0, None, command);
+        assert!(matches!(answer, Ok(Ok(_))), "a leader's own command was refused: {answer:?}");
+        self.oracle.namespace_changed();
+    }
+
+    pub(super) fn elect(&mut self) {
+        let reign = self.masters.log.begin_era(self.wall_ms(), self.rng.u64(..));
+        let seed = self.rng.u64(..);
+        self.masters.leader = Some(Leader::new(self.now(), self.namespace(), reign.term, seed));
+        self.oracle.leader_changed();
+    }
+
+    /// Ends the leader's spell, and has another begin after a while.
+    pub(super) fn depose(&mut self, lingers: bool) {
+        let Some(leader) = self.masters.leader.take() else { return };
+        self.masters.deposed =
+            lingers.then(|| Deposed { leader, namespace: self.namespace().clone(), since_ms: self.now_ms });
+        let election_ms = self.rng.u64(..1000);
+        self.after(election_ms, Event::Elect);
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.after(TICK_MS, Event::Tick);
+        let (now, wall) = (self.now(), Timestamp::from_unix_ms(self.wall_ms()));
+        self.masters.deposed.take_if(|deposed| self.now_ms > deposed.since_ms + LINGER_MS);
+        if let Some(deposed) = &mut self.masters.deposed {
+            deposed.leader.tick(now, &deposed.namespace);
+        }
+        let Some(leader) = &mut self.masters.leader else { return };
+        leader.tick(now, self.masters.log.machine());
+        if leader.may_sweep() && self.namespace().needs_sweep(wall) {
+            self.propose(Command::Sweep);
+        }
+    }
+
+    pub(super) fn serve_heartbeat(&mut self, node: usize, heartbeat: &Heartbeat, sent_ms: u64) -> Checked {
+        let (now, name) = (self.now(), self.nodes[node].name.clone());
+        if let Some(deposed) = self.masters.deposed.as_mut().filter(|_| self.rng.bool()) {
+            let informed_ms = deposed.since_ms;
+            if let Ok(reply) = deposed.leader.heartbeat(now, &deposed.namespace, &name, heartbeat) {
+                self.count("deposed reply");
+                self.reply(node, heartbeat, reply, informed_ms);
+            }
+            return Ok(());
+        }
+        let reply = loop {
+            let Some(leader) = &mut self.masters.leader else { return Ok(()) };
+            match leader.heartbeat(now, self.masters.log.machine(), &name, heartbeat) {
+                Ok(reply) => break reply,
+                Err(command) => self.propose(*command),
+            }
+        };
+        if heartbeat.complete && heartbeat.session == Some(reply.session) {
+            self.oracle.leader_told(node, sent_ms, self.now_ms);
+        }
+        if self.namespace().in_safe_mode() && !self.oracle.was_rolled_back {
+            return Err("the master doubts a log that is the latest".to_owned());
+        }
+        // A doubled heartbeat is answered with orders that were decided when its twin arrived.
+        let informed_ms = sent_ms;
+        if self.oracle.is_restored && reply.orders.iter().any(|order| matches!(order, Order::Delete { .. })) {
+            return Err("a deletion was ordered between a restore and its release".to_owned());
+        }
+        self.reply(node, heartbeat, reply, informed_ms);
+        Ok(())
+    }
+
+    fn reply(&mut self, node: usize, heartbeat: &Heartbeat, reply: HeartbeatReply, informed_ms: u64) {
+        self.send(
+            node,
+            Event::Reply { node, incarnation: heartbeat.vitals.incarnation, reply: Box::new(reply), informed_ms },
+        );
+    }
+}

@@ -1,0 +1,252 @@
+//! A seeded simulation of the file system.
+//!
+//! The namespace, the memory of answers, the leader and the nodes' reporters are the real ones. The network, the disks
+//! and the clock are simulated, and so is consensus: there is one committed log, which leaders take over in turn.
+
+mod clients;
+mod faults;
+mod master;
+mod node;
+mod oracle;
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use chunkmill_dfs::{
+    ChunkId,
+    protocol::{Heartbeat, HeartbeatReply},
+};
+
+use self::{
+    clients::{Request, Write},
+    master::Masters,
+    node::Node,
+    oracle::Oracle,
+};
+
+/// Faults and requests go on for this long. The cluster must then settle by the deadline.
+const STORM_MS: u64 = 12_000;
+const DEADLINE_MS: u64 = 150_000;
+const TICK_MS: u64 = 100;
+const LONGEST_DELAY_MS: u64 = 1500;
+
+/// What happened in one run. Equal seeds give equal summaries.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub events: u64,
+    /// How often each notable thing happened, to show that a range of seeds reaches it.
+    pub counts: BTreeMap<&'static str, u64>,
+    /// The generator's last state, which any difference between two runs would disturb.
+    pub fingerprint: u64,
+}
+
+/// A broken invariant.
+type Checked = Result<(), String>;
+
+/// Runs one seed through its faults until the cluster settles. The error names the seed and the broken invariant.
+pub fn run(seed: u64) -> Result<Summary, String> {
+    let mut world = World::new(seed);
+    world.run().map_err(|broken| format!("storage seed {seed}, at {} ms: {broken}", world.now_ms))?;
+    Ok(Summary { fingerprint: world.rng.get_seed(), ..world.summary })
+}
+
+#[derive(Clone)]
+enum Event {
+    Tick,
+    Fault,
+    Elect,
+    Calm,
+    NewRequest,
+    Request {
+        request: Box<Request>,
+        tries: u32,
+    },
+    WriteStep(Box<Write>),
+    /// Void unless `timer` is the node's latest.
+    Beat {
+        node: usize,
+        timer: u64,
+    },
+    Heartbeat {
+        node: usize,
+        heartbeat: Box<Heartbeat>,
+        sent_ms: u64,
+    },
+    Reply {
+        node: usize,
+        incarnation: u64,
+        reply: Box<HeartbeatReply>,
+        informed_ms: u64,
+    },
+    CopyEnds {
+        node: usize,
+        incarnation: u64,
+        chunk: ChunkId,
+        sources: Vec<usize>,
+    },
+    Scrub {
+        node: usize,
+        chunk: ChunkId,
+    },
+    Restart {
+        node: usize,
+    },
+}
+
+struct World {
+    rng: fastrand::Rng,
+    origin: Instant,
+    now_ms: u64,
+    /// What the wall clock has jumped.
+    clock_skew_ms: u64,
+    agenda: BTreeMap<(u64, u64), Event>,
+    scheduled: u64,
+    /// The share of messages, in percent, that is lost, and again the shares that are late and that are doubled.
+    unreliability: u32,
+    masters: Masters,
+    nodes: Vec<Node>,
+    oracle: Oracle,
+    summary: Summary,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let racks = rng.usize(1..=3);
+        let nodes = (0..rng.usize(3..=6)).map(|index| Node::new(index, racks)).collect();
+        let mut world = Self {
+            origin: Instant::now(),
+            now_ms: 0,
+            clock_skew_ms: 0,
+            agenda: BTreeMap::new(),
+            scheduled: 0,
+            unreliability: rng.choice([0, 3, 15]).unwrap_or_default(),
+            masters: Masters::new(&mut rng),
+            nodes,
+            oracle: Oracle::default(),
+            summary: Summary::default(),
+            rng,
+        };
+        for event in [Event::Elect, Event::Tick, Event::NewRequest, Event::Fault] {
+            world.after(0, event);
+        }
+        (0..world.nodes.len()).for_each(|node| world.after(0, Event::Restart { node }));
+        world.after(STORM_MS, Event::Calm);
+        world
+    }
+
+    fn run(&mut self) -> Checked {
+        while let Some(((time_ms, _), event)) = self.agenda.pop_first() {
+            self.now_ms = time_ms;
+            self.summary.events += 1;
+            let is_tick = matches!(event, Event::Tick);
+            self.handle(event)?;
+            self.check_invariants()?;
+            if is_tick && self.now_ms > STORM_MS + 2 * LONGEST_DELAY_MS {
+                let settled = self.check_settled();
+                if settled.is_ok() || self.now_ms > DEADLINE_MS {
+                    return settled.map_err(|reason| format!("the cluster did not settle: {reason}"));
+                }
+            }
+        }
+        unreachable!("every tick schedules the next")
+    }
+
+    fn handle(&mut self, event: Event) -> Checked {
+        match event {
+            Event::Tick => self.tick(),
+            Event::Fault => self.inject_fault(),
+            Event::Elect => self.elect(),
+            Event::Calm => self.calm(),
+            Event::NewRequest => self.new_request(),
+            Event::Request { request, tries } => return self.serve_request(*request, tries),
+            Event::WriteStep(write) => self.write_step(*write),
+            Event::Beat { node, timer } => self.beat(node, timer),
+            Event::Heartbeat { node, heartbeat, sent_ms } => return self.serve_heartbeat(node, &heartbeat, sent_ms),
+            Event::Reply { node, incarnation, reply, informed_ms } => {
+                return self.obey(node, incarnation, *reply, informed_ms);
+            }
+            Event::CopyEnds { node, incarnation, chunk, sources } => self.end_copy(node, incarnation, chunk, &sources),
+            Event::Scrub { node, chunk } => self.scrub(node, chunk),
+            Event::Restart { node } => self.restart(node),
+        }
+        Ok(())
+    }
+
+    fn now(&self) -> Instant {
+        self.origin + Duration::from_millis(self.now_ms)
+    }
+
+    fn wall_ms(&self) -> u64 {
+        self.now_ms + self.clock_skew_ms
+    }
+
+    fn is_storm(&self) -> bool {
+        self.now_ms < STORM_MS
+    }
+
+    fn count(&mut self, what: &'static str) {
+        *self.summary.counts.entry(what).or_default() += 1;
+    }
+
+    fn after(&mut self, delay_ms: u64, event: Event) {
+        self.scheduled += 1;
+        self.agenda.insert((self.now_ms + delay_ms, self.scheduled), event);
+    }
+
+    fn mishap(&mut self) -> bool {
+        self.is_storm() && self.rng.u32(..100) < self.unreliability
+    }
+
+    /// Puts a message to or from `node` on the network, which may lose, delay or double it.
+    fn send(&mut self, node: usize, message: Event) {
+        if !self.nodes[node].is_reachable(self.now_ms) || self.mishap() {
+            return;
+        }
+        if self.mishap() {
+            let delay_ms = self.rng.u64(..LONGEST_DELAY_MS);
+            self.after(delay_ms, message.clone());
+        }
+        let is_late = self.mishap() || self.nodes[node].is_slow(self.now_ms);
+        let delay_ms = self.rng.u64(1..if is_late { LONGEST_DELAY_MS } else { 10 });
+        self.after(delay_ms, message);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `CHUNKMILL_SEEDS=0..100000` runs another range.
+    #[test]
+    fn storage_survives_its_seeds() {
+        let seeds = std::env::var("CHUNKMILL_SEEDS").unwrap_or_else(|_| "0..200".to_owned());
+        let (first, end) = seeds.split_once("..").expect("a range of seeds is FIRST..END");
+        let seeds = first.parse().unwrap()..end.parse().unwrap();
+        let mut totals = BTreeMap::<&str, u64>::new();
+        for seed in seeds.clone() {
+            let summary =
+                std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("storage seed {seed} panicked"));
+            let summary = summary.unwrap_or_else(|broken| panic!("{broken}"));
+            summary
+                .counts
+                .into_iter()
+                .chain([("events", summary.events)])
+                .for_each(|(what, count)| *totals.entry(what).or_default() += count);
+        }
+        println!("{totals:#?}");
+        let reached =
+            ["copy", "trim", "orphan deleted", "quarantined deleted", "repeated request", "deposed reply", "release"];
+        assert!(seeds.count() < 200 || reached.iter().all(|what| totals.contains_key(what)));
+    }
+
+    #[test]
+    fn a_storage_seed_replays_exactly() {
+        for seed in 0..5 {
+            assert_eq!(run(seed), run(seed));
+            assert_ne!(run(seed), run(seed + 1));
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! The invariants, judged from the simulated disks and from an independent record of what clients were told.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chunkmill_common::replicated::State;
+use chunkmill_dfs::{
+    ChunkId, DfsPath, Hidden, Timestamp,
+    master::{Answer, Command, Fate, Namespace, NodeEvent},
+    protocol::Change,
+};
+
+use super::{
+    Checked, LONGEST_DELAY_MS, World,
+    clients::Request,
+    master::LINGER_MS,
+    node::{Node, Stored, index_at},
+};
+
+/// The copies and the chunks of each file.
+type Files = BTreeMap<DfsPath, (u8, Vec<ChunkId>)>;
+
+/// A replica that a fault destroyed. The master cannot be blamed for counting on it until it has been told.
+struct Loss {
+    node: usize,
+    chunk: ChunkId,
+    noticed_ms: Option<u64>,
+    told_ms: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Oracle {
+    files: Files,
+    answers: BTreeMap<u64, Answer>,
+    /// For each chunk that a file has referred to, each target that it has had, and from when.
+    targets: BTreeMap<ChunkId, Vec<(u64, Option<u8>)>>,
+    losses: Vec<Loss>,
+    /// The incarnation of each node that the leader has announced as up.
+    announced: BTreeMap<String, u64>,
+    backup: Option<(State<Namespace>, Files)>,
+    /// Chunks that a backup refers to but that had rightly been deleted before it was restored.
+    written_off: BTreeSet<ChunkId>,
+    pub was_rolled_back: bool,
+    /// Restored, and not yet released.
+    pub is_restored: bool,
+    namespace_changed: bool,
+    changed_on_disk: Vec<ChunkId>,
+}
+
+impl Oracle {
+    pub fn namespace_changed(&mut self) {
+        self.namespace_changed = true;
+    }
+
+    pub fn disk_changed(&mut self, chunk: ChunkId) {
+        self.changed_on_disk.push(chunk);
+    }
+
+    pub fn leader_changed(&mut self) {
+        self.announced.clear();
+    }
+
+    pub fn replica_lost(&mut self, node: usize, chunk: ChunkId) {
+        self.losses.push(Loss { node, chunk, noticed_ms: None, told_ms: None });
+        self.disk_changed(chunk);
+    }
+
+    pub fn node_noticed(&mut self, node: usize, chunk: ChunkId, now_ms: u64) {
+        for loss in self.losses.iter_mut().filter(|loss| (loss.node, loss.chunk) == (node, chunk)) {
+            loss.noticed_ms.get_or_insert(now_ms);
+        }
+    }
+
+    /// The leader has taken in all that `node` knew at `sent_ms`.
+    pub fn leader_told(&mut self, node: usize, sent_ms: u64, now_ms: u64) {
+        let known =
+            |loss: &&mut Loss| loss.node == node && loss.noticed_ms.is_some_and(|noticed_ms| noticed_ms < sent_ms);
+        for loss in self.losses.iter_mut().filter(known) {
+            loss.told_ms.get_or_insert(now_ms);
+        }
+    }
+
+    fn losses_untold_at(&self, chunk: ChunkId, time_ms: u64) -> usize {
+        self.losses
+            .iter()
+            .filter(|loss| loss.chunk == chunk && loss.told_ms.is_none_or(|told_ms| told_ms >= time_ms))
+            .count()
+    }
+
+    pub fn back_up(&mut self, log: &State<Namespace>) {
+        self.backup = Some((log.clone(), self.files.clone()));
+    }
+
+    pub fn roll_back(&mut self, is_restore: bool, nodes: &[Node]) -> Option<State<Namespace>> {
+        let (log, files) = self.backup.take()?;
+        self.files = files;
+        self.written_off.extend(self.targets.keys().filter(|chunk| !nodes.iter().any(|node| node.holds(**chunk))));
+        (self.was_rolled_back, self.is_restored, self.namespace_changed) = (true, is_restore, true);
+        Some(log)
+    }
+
+    /// Records the effect of a request once, however often it is answered. Returns whether this was a repeat.
+    pub fn answered(&mut self, request: &Request, answer: &Answer) -> Result<bool, String> {
+        self.namespace_changed = true;
+        if let Some(first) = self.answers.insert(request.number, answer.clone()) {
+            return if first == *answer { Ok(true) } else { Err(format!("a repeat got {answer:?} after {first:?}")) };
+        }
+        let files = &mut self.files;
+        let written = match &request.command {
+            _ if answer.is_err() => None,
+            Command::Commit(commit) => {
+                let chunks = commit.chunks.iter().filter_map(|written| commit.write.chunk(written.number)).collect();
+                Some((&commit.target.place, (commit.target.replicas.unwrap_or_default(), chunks)))
+            }
+            Command::Change { change, .. } => match change {
+                Change::Rename { from, to, .. } => Some(to).zip(files.remove(&from.path)),
+                Change::Copy { from, to, .. } => Some(to).zip(files.get(&from.path).cloned()),
+                Change::SetReplicas { place, replicas, .. } => {
+                    files.remove(&place.path).map(|file| (place, (*replicas, file.1)))
+                }
+                Change::Remove { place, .. } => files.remove(&place.path).and(None),
+                _ => None,
+            },
+            _ => None,
+        };
+        files.extend(written.map(|(place, file)| (place.path.clone(), file)));
+        Ok(false)
+    }
+
+    fn check_announcement(&mut self, event: &NodeEvent) -> Checked {
+        let in_order = match event {
+            NodeEvent::Up { node, incarnation } => self.announced.insert(node.name.clone(), *incarnation).is_none(),
+            NodeEvent::Dead { name, incarnation } => self.announced.remove(name).unwrap_or(0) == *incarnation,
+            NodeEvent::Payload { name, incarnation, .. } => self.announced.get(name) == Some(incarnation),
+        };
+        if in_order { Ok(()) } else { Err(format!("{event:?} was announced out of turn")) }
+    }
+}
+
+fn target(fate: Fate) -> Option<u8> {
+    if let Fate::Live { target, .. } = fate { Some(target) } else { None }
+}
+
+impl World {
+    fn holders(&self, chunk: ChunkId) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(move |&node| self.nodes[node].holds(chunk))
+    }
+
+    /// Whether a fault may take one replica and leave the master no excuse for losing the chunk.
+    pub(super) fn can_spare(&self, chunk: ChunkId) -> bool {
+        let oldest_order_ms = self.now_ms.saturating_sub(LINGER_MS + 3 * LONGEST_DELAY_MS);
+        let is_fragile = self.holders(chunk).count() < 2 || self.oracle.losses_untold_at(chunk, oldest_order_ms) > 0;
+        !is_fragile || (self.namespace().fate(chunk) == Fate::Dead && self.oracle.backup.is_none())
+    }
+
+    /// Runs after every event, over whatever that event changed.
+    pub(super) fn check_invariants(&mut self) -> Checked {
+        for event in self.masters.leader.as_mut().map(|leader| leader.take_events()).unwrap_or_default() {
+            self.oracle.check_announcement(&event)?;
+        }
+        let mut chunks = std::mem::take(&mut self.oracle.changed_on_disk);
+        if std::mem::take(&mut self.oracle.namespace_changed) {
+            self.check_files()?;
+            for (chunk, history) in &mut self.oracle.targets {
+                let target = target(self.masters.log.machine().fate(*chunk));
+                if history.last().is_none_or(|(_, last)| *last != target) {
+                    history.push((self.now_ms, target));
+                    chunks.push(*chunk);
+                }
+            }
+        }
+        chunks.retain(|chunk| self.holders(*chunk).next().is_none() && !self.oracle.written_off.contains(chunk));
+        match chunks.into_iter().find(|chunk| target(self.namespace().fate(*chunk)).is_some()) {
+            Some(chunk) => Err(format!("the acknowledged chunk {chunk} has no sound replica")),
+            None => Ok(()),
+        }
+    }
+
+    fn check_files(&mut self) -> Checked {
+        let namespace = self.masters.log.machine();
+        let found = namespace.walk_files(&DfsPath::root().into(), Hidden::Include, None, usize::MAX);
+        let found = found.map_err(|refusal| refusal.to_string())?.items.into_iter();
+        let found: Files = found
+            .map(|file| (file.path, (file.replicas, file.extents.iter().map(|extent| extent.chunk).collect())))
+            .collect();
+        if found != self.oracle.files {
+            return Err(format!("the namespace has {found:?}, but clients were told of {:?}", self.oracle.files));
+        }
+        for (path, (replicas, chunks)) in found {
+            for chunk in chunks {
+                self.oracle.targets.entry(chunk).or_default();
+                if target(namespace.fate(chunk)) < Some(replicas) {
+                    return Err(format!(
+                        "{path} asks for {replicas} copies of {chunk}, which is {:?}",
+                        namespace.fate(chunk)
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Judges a deletion by what its leader could know at `informed_ms`.
+    pub(super) fn check_deletion(&mut self, node: usize, chunk: ChunkId, informed_ms: u64) -> Checked {
+        let stored = self.nodes[node].disk.get(&chunk).copied();
+        self.oracle.node_noticed(node, chunk, self.now_ms);
+        match self.namespace().fate(chunk) {
+            Fate::Dead => self.count(if self.oracle.targets.contains_key(&chunk) {
+                "removed chunk deleted"
+            } else {
+                "orphan deleted"
+            }),
+            Fate::Live { target, .. } => {
+                self.count(if stored == Some(Stored::Quarantined) { "quarantined deleted" } else { "trim" });
+                let history = &self.oracle.targets[&chunk];
+                let since = history.partition_point(|(from_ms, _)| *from_ms < informed_ms).saturating_sub(1);
+                let least = history[since..].iter().filter_map(|(_, target)| *target).min().unwrap_or(target);
+                let others = self.holders(chunk).filter(|holder| *holder != node).count();
+                if others + self.oracle.losses_untold_at(chunk, informed_ms) < least.into() {
+                    return Err(format!("node-{node} deletes {chunk}, leaving {others} of {least} copies"));
+                }
+            }
+            fate => return Err(format!("node-{node} deletes {chunk}, which is {fate:?}")),
+        }
+        Ok(())
+    }
+
+    /// Every chunk has exactly its copies, over two racks; the disks hold nothing else; and the leader knows it all.
+    pub(super) fn check_settled(&self) -> Checked {
+        let (namespace, leader) = (self.namespace(), self.masters.leader.as_ref().ok_or("there is no leader")?);
+        if namespace.in_safe_mode() || namespace.needs_sweep(Timestamp::from_unix_ms(u64::MAX)) {
+            return Err("the master is in safe mode or has holds left".to_owned());
+        }
+        let spans_racks =
+            |nodes: &[usize]| nodes.iter().any(|node| self.nodes[*node].rack != self.nodes[nodes[0]].rack);
+        let on_disk = self.nodes.iter().flat_map(|node| node.disk.iter().map(move |replica| (node, replica)));
+        for (node, (chunk, stored)) in on_disk.filter(|(_, (chunk, _))| !self.oracle.written_off.contains(chunk)) {
+            let (fate, holders) = (namespace.fate(*chunk), Vec::from_iter(self.holders(*chunk)));
+            let mut located: Vec<usize> = leader.holders(*chunk).iter().map(|node| index_at(node.address)).collect();
+            located.sort_unstable();
+            let is_spread = spans_racks(&holders) || !spans_racks(&[0, 1]);
+            if *stored != Stored::Sound || target(fate) != Some(holders.len() as u8) || !is_spread || located != holders
+            {
+                return Err(format!(
+                    "{chunk} is {fate:?}, {stored:?} on {}, sound on {holders:?}, located on {located:?}",
+                    node.name
+                ));
+            }
+        }
+        let is_missing =
+            |chunk: &&ChunkId| target(namespace.fate(**chunk)).is_some() && self.holders(**chunk).next().is_none();
+        let (health, missing) = (leader.health(namespace), self.oracle.targets.keys().filter(is_missing).count());
+        if health.complete && health.under_replicated == 0 && health.missing == missing as u64 {
+            Ok(())
+        } else {
+            Err(format!("{missing} chunks are missing, and the leader says {health:?}"))
+        }
+    }
+}
