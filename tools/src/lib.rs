@@ -13,3 +13,7 @@ pub mod dfs;
 pub mod jobs;
 #[doc(hidden)]
 pub mod mapreduce;
+
+mod daemon;
+mod local;
+mod toml_file;

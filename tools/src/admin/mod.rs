@@ -1,17 +1,136 @@
-//! The `chunkmill` command.
+//! The `chunkmill` command: clusters and their care.
 
+mod recovery;
+mod status;
+
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::cli::{self, ClusterOption};
+use crate::cli::{self, ClusterOption, Stdout, note, units};
+use crate::daemon::{self, Lifetime};
+use crate::local::{self, LocalCluster};
 
 /// Starts, inspects and looks after a Chunkmill cluster
 #[derive(clap::Parser)]
-#[command(name = "chunkmill", version, arg_required_else_help = true)]
+#[command(name = "chunkmill", version, after_help = FIRST_STEPS)]
 struct Arguments {
     #[command(flatten)]
     cluster: ClusterOption,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const FIRST_STEPS: &str = "\
+First steps:
+  chunkmill demo        see a whole job run, leaving nothing behind
+  chunkmill local up    start a cluster of your own on this machine
+  dfs --help            put files on it
+  mapreduce --help      run jobs over them";
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Start or stop a cluster on this machine
+    #[command(subcommand)]
+    Local(Local),
+    /// Show the masters, nodes, space, health and settings
+    Status {
+        /// Print one JSON document
+        #[arg(long)]
+        json: bool,
+    },
+    /// Save the names and layout of all files, but not their bytes, in a local file
+    Backup {
+        file: PathBuf,
+        /// Replace FILE if it exists
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// Take a stopped local cluster back to a backup
+    ///
+    /// The cluster then deletes nothing, not even chunks written after the backup, until "chunkmill release".
+    Restore { file: PathBuf },
+    /// List the chunks that no file refers to and that are kept since a restore
+    Kept {
+        /// Print one JSON document
+        #[arg(long)]
+        json: bool,
+    },
+    /// Let the cluster delete the kept chunks and go back to normal
+    Release,
+    /// Run a master in the foreground, until SIGTERM or Ctrl-C
+    Master(daemon::Arguments),
+    /// Run a node in the foreground, until SIGTERM or Ctrl-C
+    Node(daemon::Arguments),
+}
+
+#[derive(clap::Subcommand)]
+enum Local {
+    /// Start whatever is not running, and wait until all have joined
+    ///
+    /// The cluster remembers its options, so a plain "chunkmill local up" brings it back as it was.
+    Up {
+        #[command(flatten)]
+        folder: LocalFolder,
+        #[command(flatten)]
+        options: local::Options,
+    },
+    /// Stop the cluster and keep its data
+    Down(LocalFolder),
+}
+
+#[derive(clap::Args)]
+struct LocalFolder {
+    /// The folder for all the cluster's data [default: --cluster, $CHUNKMILL_CLUSTER, ~/.local/share/chunkmill/local]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+}
+
+impl LocalFolder {
+    fn or(self, cluster: &ClusterOption) -> anyhow::Result<PathBuf> {
+        self.dir.map_or_else(|| Ok(cluster.choose_local()?.folder), Ok)
+    }
 }
 
 pub fn main() -> ExitCode {
-    cli::main(async |arguments: Arguments| arguments.cluster.choose().map(drop))
+    cli::main(run)
+}
+
+async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
+    match command {
+        Command::Local(Local::Up { folder, options }) => up(folder.or(&cluster)?, options, &cluster).await,
+        Command::Local(Local::Down(folder)) => down(folder.or(&cluster)?).await,
+        Command::Status { json } => status::show(&cluster.choose()?, json).await,
+        Command::Backup { file, force } => recovery::backup(&cluster.choose()?.connect()?, &file, force).await,
+        Command::Restore { file } => recovery::restore(&cluster.choose()?, &file),
+        Command::Kept { json } => recovery::kept(&cluster.choose()?.connect()?, json).await,
+        Command::Release => recovery::release(&cluster.choose()?.connect()?).await,
+        Command::Master(arguments) => daemon::master::run(arguments).await,
+        Command::Node(arguments) => daemon::node::run(arguments).await,
+    }
+}
+
+async fn up(folder: PathBuf, options: local::Options, cluster: &ClusterOption) -> anyhow::Result<()> {
+    let status = local::up(&folder, options, Lifetime::Detached).await?;
+    let folder = std::path::absolute(folder)?;
+    let masters = units::count(status.masters.len() as u64, "master");
+    let nodes = units::count(status.nodes.len() as u64, "node");
+    Stdout::line(format_args!("{masters} and {nodes} are up in {}", folder.display()))?;
+    let (replicas, nodes) = (status.settings.replicas, status.nodes.len());
+    if nodes < replicas.into() {
+        let can_write = nodes >= status.settings.required_copies(replicas).into();
+        let effect = if can_write { "files will lack copies" } else { "no file can be written" };
+        note(format_args!("Each of {replicas} copies needs a node, so {effect}; add nodes, or --set replicas={nodes}"));
+    }
+    if !cluster.choose().is_ok_and(|usual| std::path::absolute(usual.folder).is_ok_and(|usual| usual == folder)) {
+        note(format_args!("To use it: export CHUNKMILL_CLUSTER={}", cli::quote(&folder.to_string_lossy())));
+    }
+    Ok(())
+}
+
+async fn down(folder: PathBuf) -> anyhow::Result<()> {
+    let verb = match LocalCluster::open(&folder)?.down().await? {
+        0 => "was not running",
+        _ => "has stopped",
+    };
+    Ok(Stdout::line(format_args!("The cluster {verb}; its data stays in {}", folder.display()))?)
 }

@@ -3,7 +3,8 @@
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use chunkmill_dfs::Client;
 
 const VARIABLE: &str = "CHUNKMILL_CLUSTER";
 
@@ -19,6 +20,19 @@ pub struct ClusterOption {
 pub struct ClusterChoice {
     pub folder: PathBuf,
     pub reason: &'static str,
+}
+
+impl ClusterChoice {
+    /// Fails at once, with no wait for an answer, if this is a local cluster that is down.
+    pub fn connect(&self) -> anyhow::Result<Client> {
+        let folder = self.folder.to_string_lossy();
+        ensure!(
+            !crate::local::is_down(&self.folder),
+            "the cluster in {folder} is not running; start it with \"chunkmill local up --dir {}\"",
+            super::quote(&folder)
+        );
+        Ok(Client::connect(&self.folder)?)
+    }
 }
 
 impl ClusterOption {

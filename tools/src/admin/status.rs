@@ -1,0 +1,91 @@
+//! `chunkmill status`.
+
+use chunkmill_dfs::{ClusterStatus, Health};
+use serde_json::json;
+
+use crate::cli::units::{count, size};
+use crate::cli::{ClusterChoice, Stdout, print_json, table};
+
+pub async fn show(cluster: &ClusterChoice, json: bool) -> anyhow::Result<()> {
+    let mut status = cluster.connect()?.status().await?;
+    // Shorter names first, so that node-10 follows node-9.
+    status.nodes.sort_by_key(|node| (node.node.name.len(), node.node.name.clone()));
+    if json {
+        return print_json(&document(cluster, &status));
+    }
+    let sections = [summary(cluster, &status), masters(&status), nodes(&status)];
+    Ok(Stdout::line(sections.join("\n\n"))?)
+}
+
+fn document(cluster: &ClusterChoice, status: &ClusterStatus) -> serde_json::Value {
+    let nodes = status.nodes.iter().map(|node| {
+        json!({
+            "name": node.node.name, "rack": node.node.rack, "address": node.node.address,
+            "state": node.state.to_string(), "used_bytes": node.used_bytes, "free_bytes": node.free_bytes,
+        })
+    });
+    json!({
+        "cluster": cluster.folder.to_string_lossy(),
+        "leader": status.leader,
+        "web": null,
+        "masters": status.masters,
+        "nodes": nodes.collect::<Vec<_>>(),
+        "space": status.space,
+        "health": status.health,
+        "settings": status.settings.pairs().into_iter().collect::<std::collections::BTreeMap<_, _>>(),
+    })
+}
+
+fn summary(cluster: &ClusterChoice, status: &ClusterStatus) -> String {
+    let space = &status.space;
+    let settings: Vec<_> = status.settings.pairs().iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let stored = format!(
+        "{} in {}, {} of trash, {} of scratch",
+        size(space.files.bytes),
+        count(space.files.files, "file"),
+        size(space.trash.bytes),
+        size(space.scratch.bytes)
+    );
+    let rows = [
+        ("Cluster", format!("{} ({})", cluster.folder.display(), cluster.reason)),
+        ("Health", health(&status.health)),
+        ("Stored", stored),
+        ("Settings", settings.join(" ")),
+    ];
+    table(b"<<", rows.map(|(label, text)| [label.to_owned(), text]))
+}
+
+fn health(health: &Health) -> String {
+    let chunks = count(health.chunks, "chunk");
+    let mut text = match (health.missing, health.under_replicated) {
+        (0, 0) if health.complete => format!("good: {chunks}, all fully replicated"),
+        (0, 0) => format!("{chunks}; the leader is still gathering the nodes' reports"),
+        (0, few) => format!("{chunks}, {few} with too few copies"),
+        (missing, few) => format!("{chunks}, {missing} MISSING and {few} with too few copies; see \"dfs fsck\""),
+    };
+    if health.safe_mode {
+        text += "; nothing is deleted until \"chunkmill release\" (see \"chunkmill kept\")";
+    }
+    text
+}
+
+fn masters(status: &ClusterStatus) -> String {
+    let rows = status.masters.iter().map(|master| {
+        let state = match master.up {
+            true if master.name == status.leader => "leader",
+            true => "up",
+            false => "down",
+        };
+        [master.name.clone(), master.address.to_string(), state.to_owned()]
+    });
+    table(b"<<<", [["MASTER", "ADDRESS", "STATE"].map(String::from)].into_iter().chain(rows))
+}
+
+fn nodes(status: &ClusterStatus) -> String {
+    let rows = status.nodes.iter().map(|status| {
+        let node = status.node.clone();
+        let (used, free) = (size(status.used_bytes), size(status.free_bytes));
+        [node.name, node.address.to_string(), node.rack, status.state.to_string(), used, free]
+    });
+    table(b"<<<<>>", [["NODE", "ADDRESS", "RACK", "STATE", "USED", "FREE"].map(String::from)].into_iter().chain(rows))
+}

@@ -1,0 +1,32 @@
+//! The master daemon, and the two ways in which its log comes to be.
+
+use std::path::Path;
+
+use chunkmill_common::identity::{MasterAddress, Role};
+use chunkmill_common::replicated::{self, LogError};
+use chunkmill_dfs::master::{Master, Namespace};
+
+use super::{Arguments, Daemon};
+
+/// What the masters replicate.
+type State = Namespace;
+
+pub fn form(folder: &Path, masters: &[MasterAddress]) -> Result<(), LogError> {
+    replicated::form::<State>(folder, masters)
+}
+
+pub fn restore(folder: &Path, masters: &[MasterAddress], backup: &Path) -> Result<(), LogError> {
+    replicated::restore::<State>(folder, masters, backup)
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let mut daemon = Daemon::open(arguments, Role::Master)?;
+    let master = Master::<State>::start(&daemon.folder, &daemon.endpoint, &daemon.cluster.masters, None, ()).await?;
+    tokio::select! {
+        () = daemon.serve_until_stopped() => {}
+        error = master.log().failed() => return Err(error.into()),
+    }
+    master.shutdown().await;
+    daemon.endpoint.shutdown().await;
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! `chunkmill master` and `chunkmill node`: what both do around the service that they run.
+
+mod config;
+pub mod master;
+pub mod node;
+pub mod process;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use chunkmill_common::identity::{ClusterFolder, Role};
+use chunkmill_common::lock::FolderLock;
+use chunkmill_common::rpc::Endpoint;
+pub use config::{DaemonConfig, NodeConfig};
+use rustix::process::Signal;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::cli::{Interrupts, Stdout};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The daemon's own folder, with its credentials, daemon.toml and data
+    #[arg(long, value_name = "DIR")]
+    dir: PathBuf,
+    #[arg(long, hide = true)]
+    lifetime: Option<Lifetime>,
+}
+
+/// How a daemon that another command starts is tied to that command.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Lifetime {
+    /// It outlives the command and its terminal.
+    Detached,
+    /// It stops when the command ends, however that happens.
+    Attached,
+}
+
+/// A daemon that owns its folder and its port, and has yet to serve.
+pub struct Daemon {
+    folder: PathBuf,
+    cluster: ClusterFolder,
+    config: DaemonConfig,
+    endpoint: Endpoint,
+    interrupts: Interrupts,
+}
+
+impl Daemon {
+    fn open(arguments: Arguments, role: Role) -> anyhow::Result<Self> {
+        let interrupts = Interrupts::catch()?;
+        if let Some(lifetime) = arguments.lifetime {
+            lifetime.begin().context("cannot leave the terminal")?;
+        }
+        let folder = std::path::absolute(arguments.dir)?;
+        let cluster = ClusterFolder::load(&folder)?;
+        let identity = cluster.credentials.identity();
+        ensure!(
+            identity.role == role,
+            "{} belongs to {}, which is not a {}; give the daemon's own folder",
+            folder.display(),
+            identity.name,
+            format!("{role:?}").to_lowercase()
+        );
+        // The kernel releases the lock as the process ends, which is when no thread can write to the folder any more.
+        std::mem::forget(FolderLock::acquire(&folder)?);
+        process::record_pid(&folder)?;
+        start_log()?;
+        let config = DaemonConfig::load(&folder)?;
+        let endpoint = Endpoint::server(&cluster.credentials, config.listen)?;
+        Ok(Self { folder, cluster, config, endpoint, interrupts })
+    }
+
+    /// Says on standard output that the daemon serves, and returns when it is told to stop.
+    async fn serve_until_stopped(&mut self) {
+        let name = &self.cluster.credentials.identity().name;
+        tracing::info!(name, address = %self.config.listen, version = env!("CARGO_PKG_VERSION"), "serving");
+        // Whoever started the daemon may not have stayed to hear this.
+        let _ = Stdout::line(format_args!("{name} is serving on {}", self.config.listen));
+        self.interrupts.next().await;
+        tracing::info!("stopping");
+    }
+}
+
+impl Lifetime {
+    fn begin(self) -> std::io::Result<()> {
+        if let Self::Attached = self {
+            rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
+        }
+        rustix::process::setsid()?;
+        Ok(())
+    }
+}
+
+/// Libraries are heard only on request: openraft reports each try to reach a master that is down, many times a second.
+fn start_log() -> anyhow::Result<()> {
+    let wanted = std::env::var("CHUNKMILL_LOG").ok().filter(|wanted| !wanted.is_empty());
+    let filter: Targets = wanted.as_deref().unwrap_or("warn,chunkmill=info,openraft=off").parse().context(
+        "CHUNKMILL_LOG cannot be understood; give a level such as debug, or a list such as warn,chunkmill=debug",
+    )?;
+    // A node must go on when its disk has no room for the log.
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    tracing_subscriber::registry().with(lines).with(filter).init();
+    Ok(())
+}

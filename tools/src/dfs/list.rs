@@ -1,0 +1,189 @@
+//! `dfs ls`, `stat` and `test`.
+
+use std::io::{IsTerminal, Write};
+
+use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Error, Hidden, Refusal};
+use serde::Serialize;
+
+use super::remote;
+use crate::cli::{Stdout, Stop, print_json, table, units};
+
+/// List files, and the contents of folders
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Ls {
+    /// Also show the type, copies, size and time of change
+    #[arg(short, long)]
+    long: bool,
+    /// With -l, show sizes such as 1.5 GiB
+    #[arg(short, long)]
+    human_readable: bool,
+    /// List everything below, at any depth
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    /// List folders themselves, not their contents
+    #[arg(short, long, conflicts_with = "recursive")]
+    directory: bool,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+    /// Print help
+    #[arg(long, action = clap::ArgAction::Help)]
+    help: (),
+    /// Paths or patterns
+    #[arg(default_value = "/", value_parser = remote::absolute)]
+    path: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Listed<'a> {
+    path: &'a DfsPath,
+    r#type: &'static str,
+    size: u64,
+    modified: String,
+    replicas: u8,
+}
+
+impl<'a> From<&'a Entry> for Listed<'a> {
+    fn from(entry: &'a Entry) -> Self {
+        let Entry { path, kind, size, modified, replicas, .. } = entry;
+        Self { path, r#type: kind_name(*kind), size: *size, modified: units::time(*modified), replicas: *replicas }
+    }
+}
+
+pub fn kind_name(kind: EntryKind) -> &'static str {
+    match kind {
+        EntryKind::File => "file",
+        EntryKind::Folder => "folder",
+    }
+}
+
+/// Anyone may name a file, so on a terminal its control characters are shown, not obeyed.
+pub fn shown(path: &DfsPath) -> String {
+    let hazardous = path.as_str().contains(char::is_control) && std::io::stdout().is_terminal();
+    if hazardous { format!("{path:?}") } else { path.to_string() }
+}
+
+impl Ls {
+    /// Prints page by page, so that a folder of millions starts at once and needs no memory.
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        let tops = remote::expand(client, &self.path).await?;
+        let mut out = Stdout::default();
+        let mut printed = 0;
+        for top in tops {
+            if self.directory || !top.is_folder() {
+                self.print(&[top], &mut printed, &mut out)?;
+                continue;
+            }
+            let mut after = None;
+            loop {
+                let page = match self.recursive {
+                    true => client.walk_page(&top.path, Hidden::Include, after).await?,
+                    false => client.list_page(&top.path, after).await?,
+                };
+                self.print(&page.items, &mut printed, &mut out)?;
+                out.flush()?;
+                after = page.next;
+                if after.is_none() {
+                    break;
+                }
+            }
+        }
+        if self.json {
+            writeln!(out, "{}", if printed == 0 { "[]" } else { "\n]" })?;
+        }
+        Ok(out.flush()?)
+    }
+
+    fn print(&self, entries: &[Entry], printed: &mut u64, out: &mut Stdout) -> anyhow::Result<()> {
+        for entry in entries {
+            let listed = Listed::from(entry);
+            if self.json {
+                write!(out, "{}\n  {}", if *printed == 0 { '[' } else { ',' }, serde_json::to_string(&listed)?)?;
+            } else if self.long {
+                let (replicas, size) = match (entry.is_folder(), self.human_readable) {
+                    (true, _) => ("-".to_owned(), "-".to_owned()),
+                    (false, true) => (entry.replicas.to_string(), units::size(entry.size)),
+                    (false, false) => (entry.replicas.to_string(), entry.size.to_string()),
+                };
+                writeln!(
+                    out,
+                    "{:6} {replicas:>2} {size:>13}  {}  {}",
+                    listed.r#type,
+                    listed.modified,
+                    shown(&entry.path)
+                )?;
+            } else {
+                writeln!(out, "{}", shown(&entry.path))?;
+            }
+            *printed += 1;
+        }
+        Ok(())
+    }
+}
+
+/// Describe a file or a folder
+#[derive(clap::Args)]
+pub struct Stat {
+    /// Print one JSON document: an object for one path, a list for a pattern or several paths
+    #[arg(long)]
+    json: bool,
+    /// Paths or patterns
+    #[arg(required = true, value_parser = remote::absolute)]
+    path: Vec<String>,
+}
+
+impl Stat {
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        let entries = remote::expand(client, &self.path).await?;
+        let listed: Vec<_> = entries.iter().map(Listed::from).collect();
+        match (&listed[..], &self.path[..]) {
+            ([one], [typed]) if self.json && DfsPath::parse(typed).as_ref() == Ok(one.path) => return print_json(one),
+            _ if self.json => return print_json(&listed),
+            _ => {}
+        }
+        let mut blocks = Vec::new();
+        for (entry, listed) in entries.iter().zip(listed) {
+            let mut rows = vec![("Path", shown(&entry.path)), ("Type", listed.r#type.to_owned())];
+            if entry.is_folder() {
+                let usage = client.usage(&entry.path).await?;
+                rows.push(("Holds", format!("{} in {}", units::size(usage.bytes), units::count(usage.files, "file"))));
+            } else {
+                rows.push(("Size", format!("{} ({})", entry.size, units::size(entry.size))));
+                rows.push(("Replicas", entry.replicas.to_string()));
+            }
+            rows.push(("Modified", listed.modified));
+            blocks.push(table(b"<<", rows.into_iter().map(|(label, text)| [label.to_owned(), text])));
+        }
+        Ok(Stdout::line(blocks.join("\n\n"))?)
+    }
+}
+
+/// Exit with 0 if the path exists, or is a folder or a file, and with 1 if not
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("question").required(true))]
+pub struct Test {
+    /// Whether it exists
+    #[arg(short, group = "question")]
+    exists: bool,
+    /// Whether it is a folder
+    #[arg(short, group = "question")]
+    directory: bool,
+    /// Whether it is a file
+    #[arg(short, group = "question")]
+    file: bool,
+    /// A path, or a pattern of which any match will do
+    #[arg(value_parser = remote::absolute)]
+    path: String,
+}
+
+impl Test {
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        let entries = match client.glob(&self.path).await {
+            Err(Error::Refused(Refusal::NotFound(_) | Refusal::NoMatch(_) | Refusal::NotAFolder(_))) => Vec::new(),
+            entries => entries?,
+        };
+        let fits = |entry: &Entry| self.exists || if entry.is_folder() { self.directory } else { self.file };
+        if entries.iter().any(fits) { Ok(()) } else { Err(Stop::Quietly.into()) }
+    }
+}

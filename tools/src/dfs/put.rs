@@ -1,0 +1,183 @@
+//! `dfs put`. Trees are built in a hold and then renamed into place, so that a put that fails leaves nothing.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use chunkmill_dfs::{Client, DfsPath, EntryKind, HoldId, Place, WriteOptions};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::local_tree::{self, PIPE_SIZE, STANDARD_INPUT};
+use super::merge::{self, Item};
+use super::naming::{self, Source};
+use super::remote::{self, dfs_path};
+use super::transfer::{self, REQUESTS_AT_ONCE};
+use crate::cli::{Interrupts, Progress, Stop, quote};
+
+/// How long the files of a put that was killed take up space.
+const HOLD_LIFETIME: Duration = Duration::from_secs(600);
+/// What a failed put waits for the master to hear of it. If it does not, the hold and the writes expire.
+const CLEANUP_LIMIT: Duration = Duration::from_secs(2);
+const LEAVES: &str = "no part of a file is left behind";
+
+/// Copy local files, folders or standard input into the DFS
+///
+/// Targets are named as cp names them, and parent folders are made. Nothing appears until everything has been sent;
+/// for an upload that can be resumed, use "dfs sync". Symbolic links are followed.
+#[derive(clap::Args)]
+pub struct Put {
+    /// Take folders with all that they hold
+    #[arg(short, long, short_alias = 'R')]
+    recursive: bool,
+    /// Replace files that exist; they go to the trash
+    #[arg(short, long)]
+    force: bool,
+    /// How many copies to keep [default: the cluster's "replicas"]
+    #[arg(long, value_name = "N", value_parser = remote::copies())]
+    replicas: Option<u8>,
+    /// What to copy; - is standard input
+    #[arg(required = true)]
+    local: Vec<PathBuf>,
+    /// The new name, or a folder to copy into; one that ends in / is made if it is missing
+    #[arg(value_parser = remote::absolute)]
+    path: String,
+}
+
+impl Put {
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        let items = self.items(client).await?;
+        self.plan(client, &items).await?;
+        let options = WriteOptions::default().replicas(self.replicas);
+        let mut interrupts = Interrupts::catch()?;
+        let progress = progress(&items);
+        if let [file @ Item { kind: EntryKind::File, .. }] = &items[..] {
+            let options = options.if_exists(remote::if_exists(self.force));
+            let result = interrupts.guard(LEAVES, send(client, file, None, options, &progress)).await;
+            if result.is_err() {
+                // A dropped writer gives its write up in the background, and one round trip lets that go out.
+                let _ = tokio::time::timeout(CLEANUP_LIMIT, client.stat(DfsPath::root())).await;
+            }
+            return result;
+        }
+        let hold = client.create_hold(HOLD_LIFETIME).await?;
+        let send_all =
+            transfer::for_each(&items, async |item| send(client, item, Some(hold), options, &progress).await);
+        let mut result = interrupts.guard(LEAVES, renewing(client, hold, send_all)).await;
+        if result.is_ok() {
+            result = renewing(client, hold, self.publish(client, hold, &items)).await;
+        }
+        let _ = tokio::time::timeout(CLEANUP_LIMIT, client.drop_hold(hold)).await;
+        result
+    }
+
+    async fn items(&self, client: &Client) -> anyhow::Result<Vec<Item<PathBuf>>> {
+        let source = |path: &PathBuf| Ok(Source { path: path.clone(), kind: local_tree::kind_at(path)? });
+        let sources = self.local.iter().map(source).collect::<anyhow::Result<Vec<_>>>()?;
+        naming::refuse_folders(&sources, self.recursive)?;
+        let targets = remote::targets(client, &sources, &self.path).await?;
+        let as_typed = DfsPath::parse(&self.path)?;
+        let mut items = Vec::new();
+        for (source, target) in sources.iter().zip(&targets) {
+            let inside = target != Path::new(as_typed.as_str());
+            if inside && source.path.as_os_str() == STANDARD_INPUT {
+                bail!(Stop::Usage(format!("standard input has no name to take in the folder {as_typed}; name a file")));
+            }
+            let tree = local_tree::scan(&source.path, target)?;
+            if inside && source.is_folder() && sources.len() == 1 && !naming::names_a_folder(self.path.as_ref()) {
+                refuse_repeat(client, source, &tree, &as_typed).await?;
+            }
+            items.extend(tree);
+        }
+        Ok(items)
+    }
+
+    async fn plan<'a>(&self, client: &Client, items: &'a [Item<PathBuf>]) -> anyhow::Result<Vec<&'a Item<PathBuf>>> {
+        merge::plan(items, self.force, async |path| remote::kind_at(client, path).await).await
+    }
+
+    /// Plans anew, since the targets may have changed while the files were sent.
+    async fn publish(&self, client: &Client, hold: HoldId, items: &[Item<PathBuf>]) -> anyhow::Result<()> {
+        let rename = async |item: &Item<PathBuf>| {
+            let path = dfs_path(&item.target)?;
+            anyhow::Ok(client.rename(Place::in_hold(hold, path.clone()), path, remote::if_exists(self.force)).await?)
+        };
+        stream::iter(self.plan(client, items).await?).map(rename).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await
+    }
+}
+
+/// Once `put -r corpus /corpus` has made the folder, the same words mean "into it", which is hardly ever meant. It shows
+/// in the folder having the source's name, or every name that the source holds.
+async fn refuse_repeat(
+    client: &Client,
+    source: &Source,
+    tree: &[Item<PathBuf>],
+    folder: &DfsPath,
+) -> anyhow::Result<()> {
+    let mut repeat = source.name().is_some_and(|name| name.to_str() == folder.name());
+    if !repeat {
+        for name in tree.iter().filter(|item| item.depth == 1).filter_map(|item| item.target.file_name()?.to_str()) {
+            repeat = client.try_stat(folder.join(name)?).await?.is_some();
+            if !repeat {
+                break;
+            }
+        }
+    }
+    let (local, remote) = (quote(&source.path.to_string_lossy()), quote(folder.as_str()));
+    ensure!(
+        !repeat,
+        "{folder} already exists, so this would put a second copy in {}; bring it up to date with \"dfs sync {local} \
+         {remote}\", or write {remote}/ if you mean that",
+        tree[0].target.display()
+    );
+    Ok(())
+}
+
+pub fn progress<'a>(items: impl IntoIterator<Item = &'a Item<PathBuf>>) -> Progress {
+    Progress::bytes(items.into_iter().map(|item| (item.size != PIPE_SIZE).then_some(item.size)).sum())
+}
+
+/// Writes one file, or makes one folder, at its target's path in the hold or the main tree.
+pub async fn send(
+    client: &Client,
+    item: &Item<PathBuf>,
+    hold: Option<HoldId>,
+    options: WriteOptions,
+    progress: &Progress,
+) -> anyhow::Result<()> {
+    let path = dfs_path(&item.target)?;
+    let place = hold.map_or_else(|| Place::from(&path), |hold| Place::in_hold(hold, path.clone()));
+    if item.kind == EntryKind::Folder {
+        return Ok(client.make_folders(place).await?);
+    }
+    let unreadable = |error| local_tree::unreadable(&item.source, &error);
+    let source = open(item).await?.map_err(unreadable)?;
+    progress.set_message(path.to_string());
+    let mut writer = client.create(place, options).await?;
+    writer.write_from(source, |bytes| progress.inc(bytes)).await?.map_err(unreadable)?;
+    writer.finish().await?;
+    Ok(())
+}
+
+async fn open(item: &Item<PathBuf>) -> anyhow::Result<std::io::Result<Box<dyn Read + Send>>> {
+    if item.source.as_os_str() == STANDARD_INPUT {
+        return Ok(Ok(Box::new(std::io::stdin())));
+    }
+    // Opening a named pipe waits for its writer.
+    let path = item.source.clone();
+    Ok(tokio::task::spawn_blocking(|| Ok(Box::new(File::open(path)?) as _)).await?)
+}
+
+async fn renewing(client: &Client, hold: HoldId, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let renew = async {
+        loop {
+            tokio::time::sleep(HOLD_LIFETIME / 4).await;
+            client.renew_hold(hold, HOLD_LIFETIME).await.context("cannot keep what has been sent")?;
+        }
+    };
+    tokio::select! {
+        result = work => result,
+        result = renew => result,
+    }
+}

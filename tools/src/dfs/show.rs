@@ -1,0 +1,190 @@
+//! `dfs cat`, `head` and `tail`.
+
+use std::io::{self, BufRead, Read, Write};
+use std::ops::Range;
+
+use anyhow::{Context, bail};
+use chunkmill_dfs::{Client, FileDescription, Reader};
+use chunkmill_job::protocol::Codec;
+use chunkmill_job::raw;
+
+use super::remote;
+use super::transfer::{Pieces, pump};
+use crate::cli::{Stdout, Stop, units};
+
+/// How much of a file is fetched at a time in the search for a line's start.
+const WINDOW_BYTES: u64 = 256 << 10;
+
+/// Print files, one after another
+#[derive(clap::Args)]
+pub struct Cat {
+    /// Unpack .gz, .zst, .bz2 and .deflate files, and show kv files as KEY TAB VALUE lines
+    #[arg(long)]
+    text: bool,
+    /// Files or patterns
+    #[arg(required = true, value_parser = remote::absolute)]
+    path: Vec<String>,
+}
+
+impl Cat {
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        for file in remote::expand_to_files(client, &self.path).await? {
+            let reader = client.open(&file.path).await?;
+            if self.text {
+                let codec = Codec::of_path(file.path.as_str());
+                let shown = pump(reader, drop, move |pieces| write_text(pieces, codec)).await?;
+                shown.with_context(|| format!("cannot show {} as text", file.path))?;
+            } else {
+                print(reader).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write_text(pieces: Pieces, codec: Option<Codec>) -> io::Result<()> {
+    let mut content = match codec {
+        Some(codec) => raw::unpack(codec, pieces)?,
+        None => Box::new(pieces),
+    };
+    let mut opening = Vec::new();
+    content.by_ref().take(raw::KV_MAGIC.len() as u64).read_to_end(&mut opening)?;
+    let mut content = opening.as_slice().chain(content);
+    let mut out = Stdout::default();
+    if opening == raw::KV_MAGIC {
+        raw::kv_to_text(content, &mut out)?;
+    } else {
+        io::copy(&mut content, &mut out)?;
+    }
+    out.flush()
+}
+
+async fn print(reader: Reader) -> anyhow::Result<()> {
+    Ok(pump(reader, drop, |pieces| pieces.write_to(Stdout::default())).await??)
+}
+
+#[derive(clap::Args)]
+pub struct Part {
+    /// How many lines; in tail, +N starts at line N
+    #[arg(short = 'n', long, value_name = "N", default_value = "10", value_parser = parse_amount)]
+    lines: Amount,
+    /// So many bytes instead, such as 100 or 4KiB; in tail, +SIZE starts at that byte
+    #[arg(short = 'c', long, value_name = "SIZE", conflicts_with = "lines", value_parser = parse_amount)]
+    bytes: Option<Amount>,
+    /// Print no heading before each of several files
+    #[arg(short, long)]
+    quiet: bool,
+    /// Files or patterns
+    #[arg(required = true, value_parser = remote::absolute)]
+    path: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+enum Amount {
+    Count(u64),
+    AllAfter(u64),
+}
+
+fn parse_amount(text: &str) -> Result<Amount, String> {
+    match text.strip_prefix('+') {
+        Some(first) => Ok(Amount::AllAfter(units::parse_size(first)?.saturating_sub(1))),
+        None => Ok(Amount::Count(units::parse_size(text)?)),
+    }
+}
+
+impl Part {
+    pub async fn head(self, client: &Client) -> anyhow::Result<()> {
+        let Amount::Count(count) = self.bytes.unwrap_or(self.lines) else {
+            bail!(Stop::Usage("+N is for \"dfs tail\"; give head a plain number".to_owned()));
+        };
+        self.for_each_file(client, async |file| match self.bytes {
+            Some(_) => print(file.reader(0..count)).await,
+            None => Ok(pump(file.reader(0..u64::MAX), drop, move |mut pieces| {
+                copy_lines(&mut pieces, count, Stdout::default())
+            })
+            .await??),
+        })
+        .await
+    }
+
+    pub async fn tail(self, client: &Client) -> anyhow::Result<()> {
+        self.for_each_file(client, async |file| {
+            let (start, skipped_lines) = match (self.bytes, self.lines) {
+                (Some(Amount::Count(bytes)), _) => (file.description.length.saturating_sub(bytes), 0),
+                (Some(Amount::AllAfter(bytes)), _) => (bytes, 0),
+                (None, Amount::Count(lines)) => (file.start_of_last(lines).await?, 0),
+                (None, Amount::AllAfter(lines)) => (0, lines),
+            };
+            let write_rest = move |mut pieces| {
+                copy_lines(&mut pieces, skipped_lines, io::sink())?;
+                Pieces::write_to(pieces, Stdout::default())
+            };
+            Ok(pump(file.reader(start..u64::MAX), drop, write_rest).await??)
+        })
+        .await
+    }
+
+    async fn for_each_file(
+        &self,
+        client: &Client,
+        show: impl AsyncFn(Version) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let files = remote::expand_to_files(client, &self.path).await?;
+        for (number, file) in files.iter().enumerate() {
+            if files.len() > 1 && !self.quiet {
+                Stdout::line(format_args!("{}==> {} <==", if number == 0 { "" } else { "\n" }, file.path))?;
+            }
+            show(Version { client, description: client.describe(&file.path).await? }).await?;
+        }
+        Ok(())
+    }
+}
+
+/// One version of a file, which can be read in several goes whatever happens to its name.
+struct Version<'a> {
+    client: &'a Client,
+    description: FileDescription,
+}
+
+impl Version<'_> {
+    fn reader(&self, range: Range<u64>) -> Reader {
+        self.client.read_extents(&self.description.path, self.description.extents.clone()).range(range)
+    }
+
+    async fn start_of_last(&self, mut lines: u64) -> anyhow::Result<u64> {
+        if lines == 0 {
+            return Ok(self.description.length);
+        }
+        // The last byte belongs to the last line, whether or not it ends that line.
+        let mut end = self.description.length.saturating_sub(1);
+        while end > 0 {
+            let start = end.saturating_sub(WINDOW_BYTES);
+            let (mut reader, mut window) = (self.reader(start..end), Vec::new());
+            while let Some(piece) = reader.next().await? {
+                window.extend_from_slice(&piece);
+            }
+            for line_end in memchr::memrchr_iter(b'\n', &window) {
+                lines -= 1;
+                if lines == 0 {
+                    return Ok(start + line_end as u64 + 1);
+                }
+            }
+            end = start;
+        }
+        Ok(0)
+    }
+}
+
+/// Copies so many lines, in bounded memory however long they are.
+fn copy_lines(source: &mut impl BufRead, mut lines: u64, mut out: impl Write) -> io::Result<()> {
+    while lines > 0 {
+        let piece = source.fill_buf()?;
+        if piece.is_empty() {
+            break;
+        }
+        let length = memchr::memchr(b'\n', piece).inspect(|_| lines -= 1).map_or(piece.len(), |end| end + 1);
+        out.write_all(&piece[..length])?;
+        source.consume(length);
+    }
+    out.flush()
+}

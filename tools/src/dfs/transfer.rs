@@ -1,0 +1,96 @@
+//! Moves bytes: many files at once within one bound on memory, with no slow disk or pipe on the network's thread.
+
+use std::io::{self, BufRead, Read, Write};
+
+use bytes::{Buf, Bytes};
+use chunkmill_dfs::Reader;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::merge::Item;
+
+/// How many requests to the master, or small files, are under way at once.
+pub const REQUESTS_AT_ONCE: usize = 32;
+/// A reader or a writer holds no more than its file, nor than a chunk of the largest size.
+const MOST_PER_FILE: u64 = 64 << 20;
+/// Two large files at once: the second fills the pause in which the first is synced and committed.
+const MOST_IN_ALL: usize = 128 << 20;
+
+/// Does the work for each item, and stops at the first failure.
+pub async fn for_each<'a, S: 'a>(
+    items: impl IntoIterator<Item = &'a Item<S>>,
+    work: impl AsyncFn(&'a Item<S>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let memory = Semaphore::new(MOST_IN_ALL);
+    let bounded = async |item: &'a Item<S>| {
+        let _share = memory.acquire_many(item.size.min(MOST_PER_FILE) as u32).await?;
+        work(item).await
+    };
+    stream::iter(items).map(bounded).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await
+}
+
+/// Hands the file's bytes to `consume` on another thread. It need not read them all.
+pub async fn pump(
+    mut reader: Reader,
+    progress: impl Fn(u64),
+    consume: impl FnOnce(Pieces) -> io::Result<()> + Send + 'static,
+) -> anyhow::Result<io::Result<()>> {
+    let (sender, receiver) = mpsc::channel(2);
+    let consumer = tokio::task::spawn_blocking(|| consume(Pieces { receiver, current: Bytes::new() }));
+    let fetch = async {
+        while let Some(piece) = reader.next().await? {
+            progress(piece.len() as u64);
+            if sender.send(piece).await.is_err() {
+                break;
+            }
+        }
+        anyhow::Ok(())
+    };
+    let fetched = tokio::select! {
+        fetched = fetch => fetched,
+        () = sender.closed() => Ok(()),
+    };
+    drop(sender);
+    // What was read before a fault is good, so it is written out before the fault is reported.
+    let consumed = consumer.await?;
+    fetched.map(|()| consumed)
+}
+
+/// The consumer's end of [`pump`].
+pub struct Pieces {
+    receiver: mpsc::Receiver<Bytes>,
+    current: Bytes,
+}
+
+impl Pieces {
+    /// Unlike [`io::copy`], this passes through no buffer of its own.
+    pub fn write_to(mut self, mut out: impl Write) -> io::Result<()> {
+        while !self.fill_buf()?.is_empty() {
+            out.write_all(&std::mem::take(&mut self.current))?;
+        }
+        out.flush()
+    }
+}
+
+impl Read for Pieces {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.fill_buf()?.read(buffer)?;
+        self.consume(length);
+        Ok(length)
+    }
+}
+
+impl BufRead for Pieces {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.current.is_empty()
+            && let Some(piece) = self.receiver.blocking_recv()
+        {
+            self.current = piece;
+        }
+        Ok(&self.current)
+    }
+
+    fn consume(&mut self, length: usize) {
+        self.current.advance(length);
+    }
+}

@@ -1,0 +1,160 @@
+//! Forms a local cluster if it is new, starts whatever of it is not running, and waits until all have joined.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use chunkmill_common::identity::{Authority, ClusterFolder, Role};
+use chunkmill_common::lock::FolderLock;
+use chunkmill_common::replicated;
+use chunkmill_dfs::{Client, ClusterStatus, NodeState};
+use tokio::time::Instant;
+
+use super::{Layout, LocalCluster, Member, Options, is_local, ports};
+use crate::cli::note;
+use crate::daemon::process::Started;
+use crate::daemon::{self, DaemonConfig, Lifetime};
+
+/// Long enough for a master to load, or a node to list, many millions of records.
+const START_LIMIT: Duration = Duration::from_secs(300);
+const JOIN_LIMIT: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(5);
+
+pub async fn up(folder: &Path, options: Options, lifetime: Lifetime) -> anyhow::Result<ClusterStatus> {
+    let mut cluster = if is_local(folder) { LocalCluster::open(folder)? } else { LocalCluster::claim(folder)? };
+    let context = || format!("cannot start the cluster in {}", folder.display());
+    cluster.layout.apply(options, ports::pick).with_context(context)?;
+    cluster.start(lifetime).await.with_context(context)
+}
+
+impl LocalCluster {
+    fn claim(folder: &Path) -> anyhow::Result<Self> {
+        let taken =
+            ClusterFolder::exists(folder) || ["master-1", "node-1"].iter().any(|name| folder.join(name).exists());
+        ensure!(!taken, "{} holds parts of a cluster but no local.toml; choose another --dir", folder.display());
+        let lock = FolderLock::acquire(folder)?;
+        ensure!(!is_local(folder), "another command has just made a cluster in {}; run this again", folder.display());
+        Ok(Self { folder: std::path::absolute(folder)?, layout: Layout::default(), _lock: lock })
+    }
+
+    async fn start(&mut self, lifetime: Lifetime) -> anyhow::Result<ClusterStatus> {
+        self.leave_taken_ports()?;
+        self.save()?;
+        if !self.layout.formed {
+            self.form()?;
+        }
+        let (masters, nodes) = self.masters_and_nodes();
+        let mut started = self.start_stopped(&masters, lifetime).await?;
+        let client = Client::connect(&self.folder)?;
+        let before = client.status().await?;
+        let mut settings = before.settings;
+        for (key, value) in &self.layout.settings {
+            settings.set(key, value)?;
+        }
+        if settings != before.settings {
+            client.set_settings(settings).await?;
+        }
+        started.extend(self.start_stopped(&nodes, lifetime).await?);
+        self.wait_for_all(&client, &before, started).await
+    }
+
+    /// A node tells the masters its address, so one whose port another program has taken can move.
+    fn leave_taken_ports(&mut self) -> anyhow::Result<()> {
+        for (index, node) in self.masters_and_nodes().1.iter().enumerate() {
+            if !self.is_running(node) && !ports::is_free(node.port) {
+                self.layout.node_ports[index] = ports::pick(&self.layout)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// No daemon has run before this ends, so what an interrupted attempt left can be made anew.
+    fn form(&mut self) -> anyhow::Result<()> {
+        let authority = Authority::generate()?;
+        authority.save(&self.folder)?;
+        self.enrol(&authority, "admin", Role::Admin, &self.folder)?;
+        for master in self.masters_and_nodes().0 {
+            let folder = self.folder_of(&master);
+            if !replicated::is_formed(&folder) {
+                daemon::master::form(&folder, &self.master_addresses())?;
+            }
+        }
+        self.layout.formed = true;
+        self.save()
+    }
+
+    fn enrol(&self, authority: &Authority, name: &str, role: Role, folder: &Path) -> anyhow::Result<()> {
+        let credentials = authority.issue(name, role)?;
+        let bind = Some(Ipv4Addr::LOCALHOST.into());
+        Ok(ClusterFolder { masters: self.master_addresses(), bind, credentials }.save(folder)?)
+    }
+
+    async fn start_stopped(&self, members: &[Member], lifetime: Lifetime) -> anyhow::Result<Vec<(String, Started)>> {
+        let mut started = Vec::new();
+        for member in members {
+            let daemon = self.start_one(member, lifetime).with_context(|| member.name.clone())?;
+            started.extend(daemon.map(|daemon| (member.name.clone(), daemon)));
+        }
+        for (name, daemon) in &mut started {
+            let ready = tokio::time::timeout(START_LIMIT, daemon.ready()).await;
+            ready.with_context(|| format!("{name} is still starting; see {name}/log there"))?.context(name.clone())?;
+        }
+        Ok(started)
+    }
+
+    fn start_one(&self, member: &Member, lifetime: Lifetime) -> anyhow::Result<Option<Started>> {
+        let folder = self.folder_of(member);
+        let (command, role) = if member.node.is_some() { ("node", Role::Node) } else { ("master", Role::Master) };
+        if !ClusterFolder::exists(&folder) {
+            self.enrol(&Authority::load(&self.folder)?, &member.name, role, &folder)?;
+        }
+        let config = DaemonConfig { listen: ports::address(member.port), node: member.node.clone() };
+        let unchanged = DaemonConfig::load(&folder).is_ok_and(|saved| saved == config);
+        if !self.is_running(member) {
+            if !unchanged {
+                config.save(&folder)?;
+            }
+            return Started::spawn(command, &folder, lifetime).map(Some);
+        }
+        if !unchanged {
+            note(format_args!("{} is running, and keeps its rack, slots and capacity until it restarts", member.name));
+        }
+        Ok(None)
+    }
+
+    async fn wait_for_all(
+        &self,
+        client: &Client,
+        before: &ClusterStatus,
+        mut started: Vec<(String, Started)>,
+    ) -> anyhow::Result<ClusterStatus> {
+        let deadline = Instant::now() + JOIN_LIMIT;
+        let (masters, nodes) = self.masters_and_nodes();
+        loop {
+            let status = client.status().await?;
+            let is_new = |name: &str| started.iter().any(|(started, _)| started == name);
+            let joined = |name: &str| has_joined(name, &status, is_new(name).then_some(before));
+            let Some(late) = masters.iter().chain(&nodes).find(|member| !joined(&member.name)) else {
+                return Ok(status);
+            };
+            for (name, daemon) in &mut started {
+                daemon.check_alive().context(name.clone())?;
+            }
+            if Instant::now() > deadline {
+                bail!("{0} runs but has not joined; see {0}/log there", late.name);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+/// The leader counts a killed node as up for a while, so one that was started after `before` must look different.
+fn has_joined(name: &str, now: &ClusterStatus, before: Option<&ClusterStatus>) -> bool {
+    let earlier = before.and_then(|before| before.nodes.iter().find(|node| node.node.name == name));
+    now.masters.iter().any(|master| master.name == name && master.up)
+        || now.nodes.iter().any(|node| {
+            let same_process = earlier.is_some_and(|earlier| earlier.incarnation == node.incarnation);
+            node.node.name == name && node.state == NodeState::Up && node.reported && !same_process
+        })
+}
