@@ -11,6 +11,8 @@ use crate::{Job, typed};
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     jobs: Vec<(String, NewJob)>,
+    /// Jobs that a command of their own configures, and that nobody should be told to run by name.
+    unlisted: Vec<String>,
 }
 
 /// A job whose options have been accepted.
@@ -68,6 +70,13 @@ impl Program {
     }
 
     #[doc(hidden)]
+    #[must_use]
+    pub fn unlisted_job(mut self, name: &str, new: NewJob) -> Self {
+        self.unlisted.push(name.into());
+        self.raw_job(name, new)
+    }
+
+    #[doc(hidden)]
     pub fn describe(&self, setup: &protocol::Setup) -> Result<Description, Fault> {
         let Prepared { name, plan, framing, .. } = self.prepare(setup)?;
         Ok(Description {
@@ -100,7 +109,8 @@ impl Program {
     }
 
     fn names(&self) -> String {
-        self.jobs.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
+        let listed = self.jobs.iter().filter(|(name, _)| !self.unlisted.contains(name));
+        listed.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
     }
 }
 

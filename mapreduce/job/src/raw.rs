@@ -28,11 +28,14 @@ pub struct Plan {
     pub gather: bool,
     /// Whether a part file without records is left out.
     pub lazy_output: bool,
+    /// Whether `--reducers 0` is refused.
+    pub requires_reduce: bool,
+    /// Whether a text file that opens with UTF-16's byte-order mark is decoded.
+    pub detects_utf16: bool,
     pub(crate) reader: Option<Arc<dyn Reader>>,
     pub(crate) style: Style,
     pub(crate) ranged: bool,
     pub(crate) positional: bool,
-    pub(crate) requires_reduce: bool,
 }
 
 impl Plan {
@@ -43,11 +46,12 @@ impl Plan {
             default_reducers: None,
             gather: true,
             lazy_output: false,
+            requires_reduce: false,
+            detects_utf16: true,
             reader: None,
             style: Style::Text,
             ranged: false,
             positional: false,
-            requires_reduce: false,
         }
     }
 

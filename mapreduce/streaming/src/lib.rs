@@ -1,1 +1,25 @@
-//! Scripts and Hadoop Streaming jobs on Chunkmill.
+//! Scripts as ordinary Chunkmill jobs: [`Script`] for `mapreduce run --mapper`, and [`hadoop`] for Hadoop Streaming.
+//!
+//! This crate serves the `mapreduce` command. None of it is promised to other programs.
+#![doc(hidden)]
+
+mod config;
+pub mod hadoop;
+mod lines;
+mod process;
+mod script;
+
+use chunkmill_job::Program;
+
+pub use script::Script;
+
+/// The name of the job that [`Script`] configures.
+pub const SCRIPT_JOB: &str = "script";
+
+/// The name of the job that [`hadoop::Submission`] configures.
+pub const STREAMING_JOB: &str = "streaming";
+
+/// Adds both jobs to a program.
+pub fn register(program: Program) -> Program {
+    program.unlisted_job(SCRIPT_JOB, script::new_job).unlisted_job(STREAMING_JOB, hadoop::new_job)
+}

@@ -13,7 +13,7 @@ use chunkmill_job::Program;
 
 /// The jobs that run without `--program`.
 pub fn program() -> Program {
-    Program::new()
+    chunkmill_streaming::register(Program::new())
         .job::<wordcount::WordCount>("wordcount")
         .job::<top::Top>("top")
         .job::<sort::Sort>("sort")

@@ -79,7 +79,7 @@ impl OpenPiece {
         if framing.is_text && head.starts_with(&kv::MAGIC) {
             return usage("it is a kv file; pass --format kv");
         }
-        let utf16 = framing.is_text && matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+        let utf16 = framing.is_text && framing.detects_utf16 && matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
         if utf16 && !whole {
             return usage("it is UTF-16 and spans several splits; pass --encoding utf-16, which keeps each file whole");
         }

@@ -1,0 +1,226 @@
+//! The maps, combiners and reduces of a Streaming job.
+
+use std::sync::Arc;
+
+use chunkmill_job::protocol::{Fault, MapWork, Setup, Work};
+use chunkmill_job::raw::{MapSink, Merged, Plan, RawJob, Shuffled, SortedRun, Source};
+use chunkmill_job::{Block, Output, Result, Task};
+
+use super::aggregate::Aggregate;
+use super::command::Step;
+use super::environment;
+use super::pairs::{Packer, Part, partition_of, show_keys, unpack};
+use super::rules::{Config, Join, OutputFormat, Rules};
+use crate::config;
+use crate::process::{self, Invocation, Launch, Pipes, Role};
+
+pub fn new_job(setup: &Setup, plan: &mut Plan) -> Result<Box<dyn RawJob>> {
+    let config: Config = config::decode(&setup.config)?;
+    let steps = [&config.mapper, &config.combiner, &config.reducer];
+    if config.mapper == Step::Aggregate || steps.contains(&&Step::Program(Vec::new())) {
+        return Err("the job's settings name a command that cannot be run".into());
+    }
+    plan.gather = false;
+    plan.detects_utf16 = false;
+    plan.lazy_output = config.output_format != OutputFormat::Text;
+    Ok(Box::new(StreamingJob { rules: Arc::new(Rules::new(&config, &mut Vec::new())?), config }))
+}
+
+struct StreamingJob {
+    config: Config,
+    rules: Arc<Rules>,
+}
+
+impl StreamingJob {
+    fn launch(&self, role: Role, words: &[String], task: &Task) -> Launch {
+        Launch {
+            role,
+            invocation: Invocation::Words(words.into()),
+            env: environment::variables(&self.config, task.spec()),
+            reporter_prefix: Some(self.rules.reporter_prefix.clone()),
+            ignore_exit_status: self.rules.ignore_exit_status,
+        }
+    }
+
+    fn set_combiner(&self, task: &Task, output: &mut MapSink) {
+        let (rules, task) = (Arc::clone(&self.rules), task.clone());
+        match &self.config.combiner {
+            Step::Identity => {}
+            Step::Aggregate => output.set_combiner(Box::new(move |run, sink| combine_aggregates(&rules, run, sink))),
+            Step::Program(words) => {
+                let combiner = self.launch(Role::Combiner, words, &task);
+                output.set_combiner(Box::new(move |run, sink| combine_by(&combiner, &task, &rules, run, sink)));
+            }
+        }
+    }
+
+    /// Gives `emit` every key and value that the mapper makes.
+    fn map_into(&self, task: &Task, input: &mut Source, mut emit: impl FnMut(&[u8], &[u8]) -> Result) -> Result {
+        let rules = &*self.rules;
+        let Step::Program(words) = &self.config.mapper else {
+            while let Some(block) = input.next_block()? {
+                if rules.offset_keys || rules.input_cut.is_some() {
+                    each_input_pair(rules, &block, &mut emit)?;
+                } else {
+                    rules.map_output.each_pair(block.bytes(), &mut emit)?;
+                }
+            }
+            return Ok(());
+        };
+        let feed = |pipes: &mut Pipes| {
+            while pipes.is_listening()
+                && let Some(block) = input.next_block()?
+            {
+                if rules.input_cut.is_none() && rules.map_input == Join::ValueOnly {
+                    pipes.feed(block.bytes())?;
+                } else {
+                    each_input_pair(rules, &block, |key, value| {
+                        pipes.feed_with(|batch| rules.map_input.push_line(key, value, batch))
+                    })?;
+                }
+            }
+            Ok(())
+        };
+        let mapper = self.launch(Role::Mapper, words, task);
+        process::run(&mapper, task, feed, |lines| rules.map_output.each_pair(lines, &mut emit))?;
+        // Neither the counters nor the discovery of a damaged file may depend on when the mapper stopped reading.
+        while input.next_block()?.is_some() {}
+        Ok(())
+    }
+
+    fn reduce_by(&self, words: &[String], task: &Task, input: &mut Merged, part: &mut Part) -> Result {
+        let rules = &*self.rules;
+        let mut reducer = self.launch(Role::Reducer, words, task);
+        if input.is_empty() {
+            // Hadoop runs such a reducer, and listens to nothing that it says.
+            reducer.reporter_prefix = None;
+            return process::run(&reducer, task, |_| Ok(()), |_| Ok(()));
+        }
+        let feed = |pipes: &mut Pipes| {
+            while let Some(record) = input.next_record()? {
+                let (key, value) = unpack(rules, record);
+                pipes.feed_with(|batch| rules.reduce_input.push_line(key, value, batch))?;
+            }
+            Ok(())
+        };
+        process::run(&reducer, task, feed, |lines| {
+            rules.reduce_output.each_pair(lines, |key, value| part.write(key, value))
+        })
+    }
+
+    fn part<'a>(&'a self, output: &'a mut Output) -> Part<'a> {
+        Part::new(&self.rules.part, (self.config.output_format != OutputFormat::Null).then_some(output))
+    }
+}
+
+impl RawJob for StreamingJob {
+    fn map(&mut self, task: &Task, input: &mut Source, output: &mut MapSink) -> Result {
+        refuse_unknown_codecs(task)?;
+        if let Some(output) = output.direct() {
+            let mut part = self.part(output);
+            self.map_into(task, input, |key, value| part.write(key, value))?;
+            return part.flush();
+        }
+        self.set_combiner(task, output);
+        let mut packer = Packer::new(&self.rules);
+        self.map_into(task, input, |key, value| {
+            packer.emit(partition_of(&self.rules, key, output.partitions()), key, value, output)
+        })
+    }
+
+    fn reduce(&mut self, task: &Task, input: &mut Merged, output: &mut Output) -> Result {
+        show_keys(&self.rules, input);
+        let mut part = self.part(output);
+        match &self.config.reducer {
+            Step::Program(words) => self.reduce_by(words, task, input, &mut part)?,
+            Step::Identity => {
+                while let Some(record) = input.next_record()? {
+                    let (key, value) = unpack(&self.rules, record);
+                    part.write(key, value)?;
+                }
+            }
+            Step::Aggregate => {
+                let mut open = None;
+                let mut report = |done: Aggregate| done.report(|name, result| part.write(name, result));
+                while let Some(record) = input.next_record()? {
+                    accumulate(&mut open, unpack(&self.rules, record))?.map_or(Ok(()), &mut report)?;
+                }
+                open.map_or(Ok(()), report)?;
+            }
+        }
+        part.flush()
+    }
+}
+
+/// Hadoop would unpack such a file, so reading it as text would give a wrong answer without a word.
+fn refuse_unknown_codecs(task: &Task) -> Result {
+    const EXTENSIONS: [&str; 4] = [".snappy", ".lz4", ".lzo", ".lzo_deflate"];
+    let Work::Map(MapWork { pieces, .. }) = &task.spec().work else { return Ok(()) };
+    let packed = |path: &&String| EXTENSIONS.iter().any(|extension| path.to_ascii_lowercase().ends_with(extension));
+    pieces.iter().map(|piece| &piece.path).find(packed).map_or(Ok(()), |path| {
+        Err(Fault::Usage(format!("cannot read {path}: Chunkmill lacks its codec; convert it to gzip, zstd or bzip2"))
+            .into())
+    })
+}
+
+fn each_input_pair(rules: &Rules, block: &Block, mut visit: impl FnMut(&[u8], &[u8]) -> Result) -> Result {
+    let mut digits = itoa::Buffer::new();
+    block.records().try_for_each(|record| match &rules.input_cut {
+        Some(cut) => {
+            let (key, value) = cut.apply(&record);
+            visit(key, value)
+        }
+        None => visit(digits.format(record.offset()).as_bytes(), &record),
+    })
+}
+
+/// Runs one process for each partition. What it prints stays in that partition whatever its key, as in Hadoop.
+fn combine_by(combiner: &Launch, task: &Task, rules: &Rules, run: &mut SortedRun, sink: &mut MapSink) -> Result {
+    let mut packer = Packer::new(rules);
+    let first_line = |(partition, record): (u32, Shuffled)| {
+        let ((key, value), mut line) = (unpack(rules, record), Vec::new());
+        rules.reduce_input.push_line(key, value, &mut line);
+        (partition, line)
+    };
+    let mut next = run.next_record().map(first_line);
+    while let Some((partition, line)) = next.take() {
+        let feed = |pipes: &mut Pipes| {
+            pipes.feed(&line)?;
+            while let Some((its_partition, record)) = run.next_record() {
+                if its_partition != partition {
+                    next = Some(first_line((its_partition, record)));
+                    break;
+                }
+                let (key, value) = unpack(rules, record);
+                pipes.feed_with(|batch| rules.reduce_input.push_line(key, value, batch))?;
+            }
+            Ok(())
+        };
+        process::run(combiner, task, feed, |lines| {
+            rules.reduce_output.each_pair(lines, |key, value| packer.emit(partition, key, value, sink))
+        })?;
+    }
+    Ok(())
+}
+
+fn combine_aggregates(rules: &Rules, run: &mut SortedRun, sink: &mut MapSink) -> Result {
+    let (mut packer, mut open) = (Packer::new(rules), None);
+    let mut emit = |done: Aggregate| {
+        let partition = partition_of(rules, done.key(), sink.partitions());
+        done.combine(|key, value| packer.emit(partition, key, value, sink))
+    };
+    while let Some((_, record)) = run.next_record() {
+        accumulate(&mut open, unpack(rules, record))?.map_or(Ok(()), &mut emit)?;
+    }
+    open.map_or(Ok(()), emit)
+}
+
+/// Adds a value to the open aggregate, and returns the one before if the key is new.
+fn accumulate(open: &mut Option<Aggregate>, (key, value): (&[u8], &[u8])) -> Result<Option<Aggregate>> {
+    let done = open.take_if(|open| open.key() != key);
+    match open {
+        Some(open) => open.add(value)?,
+        None => open.insert(Aggregate::new(key)?).add(value)?,
+    }
+    Ok(done)
+}

@@ -1,0 +1,219 @@
+//! The job behind `mapreduce run --mapper`: shell commands whose lines pass as printed, keyed by their first fields.
+
+#[cfg(test)]
+mod tests;
+
+use std::os::unix::ffi::OsStrExt;
+
+use chunkmill_job::protocol::{Fault, Format, Setup};
+use chunkmill_job::raw::{MapSink, Merged, Plan, RawJob, Shuffled, SortedRun, Source, hash_partition};
+use chunkmill_job::{Block, Output, Result, Task};
+use serde::{Deserialize, Serialize};
+
+use crate::lines::{each_line, nth_separator};
+use crate::process::{self, Invocation, Launch, Pipes, Role};
+use crate::{SCRIPT_JOB, config};
+
+/// The commands of a job, each run by `sh -c`. Lines pass unchanged through one that is absent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Script {
+    pub mapper: Option<String>,
+    pub combiner: Option<String>,
+    pub reducer: Option<String>,
+    /// How many TAB-separated fields make a line's key. One by default.
+    pub key_fields: Option<u32>,
+    /// How many of those choose its reducer. All by default.
+    pub partition_fields: Option<u32>,
+    /// Puts the file's path and a TAB before each input record.
+    pub with_path: bool,
+}
+
+impl Script {
+    /// Makes `setup` run these commands. They are checked when the job is described.
+    pub fn configure(&self, setup: &mut Setup) {
+        setup.job = Some(SCRIPT_JOB.into());
+        setup.config = config::encode(self);
+    }
+}
+
+pub(crate) fn new_job(setup: &Setup, plan: &mut Plan) -> Result<Box<dyn RawJob>> {
+    let script: Script = config::decode(&setup.config)?;
+    plan.requires_reduce = script.reducer.is_some() || script.combiner.is_some();
+    let launch = |role, flag, command: Option<String>| match command {
+        Some(command) if command.trim().is_empty() => Err(format!("{flag} is empty; give it a command, such as cat")),
+        command => Ok(command.map(|command| Launch::new(role, Invocation::Shell(command)))),
+    };
+    Ok(Box::new(ScriptJob {
+        keying: Keying::new(script.key_fields, script.partition_fields)?,
+        mapper: launch(Role::Mapper, "--mapper", script.mapper)?,
+        combiner: launch(Role::Combiner, "--combiner", script.combiner)?,
+        reducer: launch(Role::Reducer, "--reducer", script.reducer)?,
+        feeding: Feeding { with_path: script.with_path, whole_files: plan.input.format == Some(Format::WholeFile) },
+    }))
+}
+
+struct ScriptJob {
+    mapper: Option<Launch>,
+    combiner: Option<Launch>,
+    reducer: Option<Launch>,
+    keying: Keying,
+    feeding: Feeding,
+}
+
+impl RawJob for ScriptJob {
+    fn map(&mut self, task: &Task, input: &mut Source, output: &mut MapSink) -> Result {
+        let (keying, feeding) = (self.keying, self.feeding);
+        if let Some(combiner) = self.combiner.clone() {
+            let task = task.clone();
+            output.set_combiner(Box::new(move |run, combined| {
+                process::run(&combiner, &task, |pipes| feed_run(run, pipes), |lines| keying.emit(lines, combined))
+            }));
+        }
+        let mut take = |lines: &[u8]| match output.direct() {
+            Some(part) => part.lines(lines),
+            None => keying.emit(lines, output),
+        };
+        let mut buffer = Vec::new();
+        let Some(mapper) = &self.mapper else {
+            while feeding.next(input, &mut buffer, &mut take)? {}
+            return Ok(());
+        };
+        let feed = |pipes: &mut Pipes| {
+            while pipes.is_listening() && feeding.next(input, &mut buffer, |lines| pipes.feed(lines))? {
+                if feeding.whole_files {
+                    pipes.flush()?;
+                }
+            }
+            Ok(())
+        };
+        process::run(mapper, task, feed, take)?;
+        // Neither the counters nor the discovery of a damaged file may depend on when the mapper stopped reading.
+        while feeding.next(input, &mut buffer, |_| Ok(()))? {}
+        Ok(())
+    }
+
+    fn reduce(&mut self, task: &Task, input: &mut Merged, output: &mut Output) -> Result {
+        let Some(reducer) = &self.reducer else {
+            let mut line = Vec::new();
+            while let Some(record) = input.next_record()? {
+                line.clear();
+                push_line(record, &mut line);
+                output.lines(&line)?;
+            }
+            return Ok(());
+        };
+        let feed = |pipes: &mut Pipes| {
+            while let Some(record) = input.next_record()? {
+                pipes.feed_with(|batch| push_line(record, batch))?;
+            }
+            Ok(())
+        };
+        process::run(reducer, task, feed, |lines| output.lines(lines))
+    }
+}
+
+fn feed_run(run: &mut SortedRun, pipes: &mut Pipes) -> Result {
+    while let Some((_, record)) = run.next_record() {
+        pipes.feed_with(|batch| push_line(record, batch))?;
+    }
+    Ok(())
+}
+
+#[inline]
+fn push_line(record: Shuffled, lines: &mut Vec<u8>) {
+    lines.extend_from_slice(record.sort);
+    lines.extend_from_slice(record.payload);
+    lines.push(b'\n');
+}
+
+/// How input records become the mapper's lines.
+#[derive(Clone, Copy)]
+struct Feeding {
+    with_path: bool,
+    whole_files: bool,
+}
+
+impl Feeding {
+    /// Gives the next lines to `give`. False at the end of the input.
+    fn next(self, input: &mut Source, buffer: &mut Vec<u8>, give: impl FnOnce(&[u8]) -> Result) -> Result<bool> {
+        buffer.clear();
+        if self.whole_files {
+            let Some(file) = input.next_file()? else { return Ok(false) };
+            self.push_path(&file.path, buffer)?;
+            buffer.extend_from_slice(file.local.as_os_str().as_bytes());
+            if buffer.contains(&b'\n') {
+                return Err(unfit_name(&file.path));
+            }
+            buffer.push(b'\n');
+        } else {
+            let Some(block) = input.next_block()? else { return Ok(false) };
+            if !self.with_path && block.format() != Format::Kv {
+                return give(block.bytes()).map(|()| true);
+            }
+            self.push_records(&block, buffer)?;
+        }
+        give(buffer).map(|()| true)
+    }
+
+    fn push_records(self, block: &Block, lines: &mut Vec<u8>) -> Result {
+        let mut lead = Vec::new();
+        self.push_path(block.path(), &mut lead)?;
+        for record in block.records() {
+            lines.extend_from_slice(&lead);
+            record.write_text(lines)?;
+            lines.push(b'\n');
+        }
+        Ok(())
+    }
+
+    fn push_path(self, path: &str, lines: &mut Vec<u8>) -> Result {
+        if self.with_path {
+            if path.contains(['\t', '\n']) {
+                return Err(unfit_name(path));
+            }
+            lines.extend_from_slice(path.as_bytes());
+            lines.push(b'\t');
+        }
+        Ok(())
+    }
+}
+
+fn unfit_name(path: &str) -> chunkmill_job::Error {
+    Fault::Usage(format!("the path {path:?} holds a TAB or a line end, so it cannot be given to a script; rename it"))
+        .into()
+}
+
+/// How a printed line is sorted and partitioned. Its key is the sort bytes and the rest, TAB and all, the payload.
+#[derive(Clone, Copy)]
+struct Keying {
+    key_fields: usize,
+    partition_fields: usize,
+}
+
+impl Keying {
+    fn new(key_fields: Option<u32>, partition_fields: Option<u32>) -> Result<Self> {
+        let key_fields = key_fields.unwrap_or(1) as usize;
+        let partition_fields = partition_fields.map_or(key_fields, |fields| fields as usize);
+        if key_fields == 0 || partition_fields == 0 {
+            return Err("--key-fields and --partition-fields count from 1".into());
+        }
+        if partition_fields > key_fields {
+            let limit = format!("the key has only {key_fields}; raise --key-fields");
+            return Err(format!("--partition-fields is {partition_fields}, but {limit}").into());
+        }
+        Ok(Self { key_fields, partition_fields })
+    }
+
+    fn emit(self, lines: &[u8], output: &mut MapSink) -> Result {
+        let partitions = output.partitions();
+        each_line(lines, |line| {
+            let (key, rest) = line.split_at(nth_separator(line, b"\t", self.key_fields).unwrap_or(line.len()));
+            let group = match self.partition_fields < self.key_fields {
+                true => &key[..nth_separator(key, b"\t", self.partition_fields).unwrap_or(key.len())],
+                false => key,
+            };
+            output.emit(hash_partition(group, partitions), key, group.len(), rest)
+        })
+    }
+}
