@@ -9,8 +9,7 @@ pub mod identity;
 pub mod lock;
 pub mod replicated;
 pub mod rpc;
-#[cfg(test)]
-mod testing;
+pub mod testing;
 
 /// A number from the system's secure generator, for ids that no two processes may share.
 pub fn random() -> u64 {

@@ -1,15 +1,15 @@
-//! What this crate's tests share: a relay that spoils a path, and waiting with a deadline.
+//! What tests of the network share: a relay that spoils a path, and waiting with a deadline.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::net::UdpSocket;
 
 use crate::identity::Credentials;
-use crate::rpc::Endpoint;
+use crate::rpc::{Endpoint, lock};
 
 pub const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 pub const DEADLINE: Duration = Duration::from_secs(60);
@@ -36,23 +36,33 @@ pub async fn rebind(credentials: &Credentials, address: SocketAddr) -> Endpoint 
 pub struct Relay {
     pub address: SocketAddr,
     largest: Arc<AtomicUsize>,
+    blocked: Arc<Mutex<HashSet<SocketAddr>>>,
 }
 
 impl Relay {
     pub async fn to(server: SocketAddr) -> Self {
         let front = Arc::new(UdpSocket::bind(ANY_PORT).await.unwrap());
-        let relay = Self { address: front.local_addr().unwrap(), largest: Arc::new(usize::MAX.into()) };
-        let largest = relay.largest.clone();
+        let relay = Self {
+            address: front.local_addr().unwrap(),
+            largest: Arc::new(usize::MAX.into()),
+            blocked: Arc::default(),
+        };
+        let (largest, blocked) = (relay.largest.clone(), relay.blocked.clone());
         tokio::spawn(async move {
             let (mut backs, mut packet) = (HashMap::new(), vec![0; 1 << 16]);
             while let Ok((length, client)) = front.recv_from(&mut packet).await {
                 let back = backs.entry(client).or_insert_with(|| answer(front.clone(), client, largest.clone()));
-                if length <= largest.load(Ordering::Relaxed) {
+                if length <= largest.load(Ordering::Relaxed) && !lock(&blocked).contains(&client) {
                     let _ = back.send_to(&packet[..length], server).await;
                 }
             }
         });
         relay
+    }
+
+    /// Drops all that one socket sends to the server.
+    pub fn block(&self, sender: SocketAddr) {
+        lock(&self.blocked).insert(sender);
     }
 
     pub fn drop_packets_over(&self, bytes: usize) {

@@ -3,12 +3,14 @@
 //! Reads need no such care, and use [`std::fs`].
 
 mod real;
+mod record;
 mod simulated;
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 pub use real::{DIRECT_ALIGNMENT, RealDisk};
+pub use record::{load_record, save_record};
 pub use simulated::{Fault, SimDisk};
 
 /// A file being written from start to end. After any error it must be given up: a sync that is tried again can

@@ -3,6 +3,7 @@
 mod authority;
 mod credentials;
 mod folder;
+mod label;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -80,7 +81,7 @@ impl Identity {
     }
 }
 
-/// Why credentials could not be made, read or saved.
+/// Why credentials could not be made, read or saved, or do not fit a folder.
 #[derive(Debug, thiserror::Error)]
 pub enum IdentityError {
     #[error("there is no cluster in {}; start one with \"chunkmill local up\" or name another with --cluster", .0.display())]
@@ -91,6 +92,11 @@ pub enum IdentityError {
     Invalid { path: PathBuf, reason: String },
     #[error("cannot make a certificate: {0}")]
     Certificate(String),
+    #[error(
+        "{} holds data of cluster {found}, and these credentials are of cluster {cluster}; choose another folder",
+        folder.display()
+    )]
+    OtherCluster { folder: PathBuf, found: ClusterId, cluster: ClusterId },
 }
 
 impl IdentityError {

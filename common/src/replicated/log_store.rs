@@ -18,6 +18,7 @@ use tokio::sync::{oneshot, watch};
 use super::forming::Origin;
 use super::invalid_data;
 use super::raft::{Entry, LogId, StorageError, Types, Vote, size_of_entry};
+use super::torn::open_despite_zeros;
 use crate::codec::{self, Format};
 use crate::rpc::lock;
 
@@ -106,14 +107,14 @@ impl LogStore {
         if let Some(after) = after {
             log.purge(Framed(after))?;
         }
-        let (done, synced) = std::sync::mpsc::channel();
-        log.flush(true, Some(Synced(Box::new(move |outcome| drop(done.send(outcome))))))?;
-        synced.recv().map_err(io::Error::other)?
+        sync(&mut log)
     }
 
     /// Opens a log, cutting off a torn end, and returns it with its member's origin.
     pub fn open(folder: &Path, covered: watch::Receiver<Option<LogId>>) -> io::Result<(Self, Origin)> {
-        let log = open_folder(folder)?;
+        let mut log = open_despite_zeros(folder, || open_folder(folder))?;
+        // A killed process may have left entries in the page cache alone, and from here on they count as durable.
+        sync(&mut log)?;
         let state = log.log_state();
         let origin = FORMAT.decode(&state.user_data.as_ref().ok_or_else(|| invalid_data("the log is missing"))?.0)?;
         if state.purged().map(|purged| purged.0) > *covered.borrow() {
@@ -145,6 +146,12 @@ impl LogStore {
         }
         Ok(entries)
     }
+}
+
+fn sync(log: &mut raft_log::RaftLog<Records>) -> io::Result<()> {
+    let (done, synced) = std::sync::mpsc::channel();
+    log.flush(true, Some(Synced(Box::new(move |outcome| drop(done.send(outcome))))))?;
+    synced.recv().map_err(io::Error::other)?
 }
 
 fn open_folder(folder: &Path) -> io::Result<raft_log::RaftLog<Records>> {

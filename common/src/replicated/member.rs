@@ -110,6 +110,8 @@ impl Setup {
             forming::prepare_to_join(&self.folder)?;
         }
         let folder = forming::raft_folder(&self.folder);
+        let claimed = self.endpoint.cluster_id().claim(&RealDisk, &folder);
+        claimed.map_err(|error| LogError::Membership(error.to_string()))?;
         let machine = MachineStore::open(Arc::new(RealDisk), &folder, self.applier.clone(), self.options)
             .map_err(LogError::damaged(&folder))?;
         let (log, origin) =

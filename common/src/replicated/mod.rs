@@ -17,6 +17,7 @@ mod snapshot;
 mod state;
 #[cfg(test)]
 mod tests;
+mod torn;
 
 use std::io;
 use std::path::{Path, PathBuf};

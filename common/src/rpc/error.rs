@@ -16,6 +16,7 @@ pub enum RpcError {
     Setup(String),
     #[error("{peer} does not answer")]
     Unreachable { peer: SocketAddr },
+    /// The peer ended the exchange itself, as it does on a connection to its previous run.
     #[error("lost the connection to {peer}: {reason}")]
     Lost { peer: SocketAddr, reason: String },
     #[error("no answer came in time")]
@@ -60,7 +61,7 @@ impl RpcError {
                 "{peer} and these credentials are not of the same cluster ({error}); check the cluster's folder"
             ));
         }
-        Self::lost(peer, error)
+        if error == ConnectionError::TimedOut { Self::Unreachable { peer } } else { Self::lost(peer, error) }
     }
 }
 

@@ -153,10 +153,7 @@ async fn a_path_that_drops_large_packets_still_works() {
     let connection = pair.client.link(narrowing.address, Lane::Control).await.unwrap().connection;
     eventually(async || (connection.stats().path.current_mtu > 6000).then_some(())).await;
     narrowing.drop_packets_over(1400);
-    // The connection may be lost with its packets, but the next one finds the size that the path now carries.
-    if echo(&pair.client, narrowing.address, 1 << 20).await.is_err() {
-        echo(&pair.client, narrowing.address, 1 << 20).await.unwrap();
-    }
+    echo(&pair.client, narrowing.address, 1 << 20).await.unwrap();
 }
 
 #[tokio::test]
@@ -217,6 +214,41 @@ async fn retries_follow_redirects_under_one_request_id() {
     let seen = lock(&seen);
     let session = seen[0].1;
     assert_eq!(*seen, [(false, session, 0), (true, session, 0), (true, session, 1)]);
+}
+
+#[tokio::test]
+async fn a_request_leaves_a_master_that_hangs_as_soon_as_another_leads() {
+    let pair = pair();
+    pair.server.serve_leader::<Flood, _>(|_, _, ()| std::future::pending());
+    let successor = Endpoint::server(&pair.authority.issue("master-2", Role::Master).unwrap(), ANY_PORT).unwrap();
+    successor.serve::<AwaitLeading, _>(|_, ()| async {});
+    successor.serve_leader::<Flood, _>(|_, _, ()| async { Ok(()) });
+    let masters = masters(pair.client, &[pair.address, successor.local_address()]);
+    assert_eq!(masters.call::<Flood>(&()).await, Ok(()));
+    assert_eq!(masters.leader(), Some(successor.local_address()));
+}
+
+#[test]
+fn the_packet_limit_is_read_as_people_write_it() {
+    let limit = |text: &str| transport::packet_limit(Some(text.into()));
+    assert_eq!((limit(" 1452\r"), limit("")), (Ok(1452), transport::packet_limit(None)));
+    for bad in ["1199", "9000", "large"] {
+        assert!(limit(bad).unwrap_err().to_string().contains("CHUNKMILL_MAX_PACKET"));
+    }
+}
+
+#[tokio::test]
+async fn a_packet_limit_holds_in_both_directions() {
+    let credentials = pair().credentials;
+    let server = transport::open_limited(&credentials, ANY_PORT, true, transport::packet_limit(None).unwrap()).unwrap();
+    let client = transport::open_limited(&credentials, ANY_PORT, false, 1452).unwrap();
+    let dialling = client.connect(server.local_addr().unwrap(), crate::identity::SERVER_NAME).unwrap();
+    let (dialled, accepted) = tokio::join!(dialling, async { server.accept().await.unwrap().await });
+    // Without the limit, the search's first probe would be for 3,875 bytes.
+    for end in [dialled.unwrap(), accepted.unwrap()].iter() {
+        let size = eventually(async || Some(end.stats().path.current_mtu).filter(|&size| size >= 1452)).await;
+        assert_eq!(size, 1452);
+    }
 }
 
 #[tokio::test]

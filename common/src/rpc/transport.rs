@@ -1,5 +1,6 @@
 //! The settings of TLS, QUIC and the UDP socket.
 
+use std::ffi::OsString;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,8 +33,18 @@ const ALPN: &[u8] = b"chunkmill/1";
 
 /// Opens a socket that can call peers and, if it `serves`, be called.
 pub(super) fn open(credentials: &Credentials, address: SocketAddr, serves: bool) -> Result<quinn::Endpoint, RpcError> {
+    open_limited(credentials, address, serves, packet_limit(std::env::var_os(PACKET_LIMIT_VARIABLE))?)
+}
+
+/// [`open`], for a socket that neither sends nor is sent more than `packet_limit` bytes at once.
+pub(super) fn open_limited(
+    credentials: &Credentials,
+    address: SocketAddr,
+    serves: bool,
+    packet_limit: u16,
+) -> Result<quinn::Endpoint, RpcError> {
     let cannot_bind = |error: std::io::Error| RpcError::Bind { address, reason: error.to_string() };
-    let packet_limit = packet_limit()?;
+
     let socket = bind(address, serves).map_err(cannot_bind)?;
     let server = serves.then(|| server_config(credentials, packet_limit)).transpose()?;
     let config = endpoint_config(credentials, packet_limit)?;
@@ -47,8 +58,8 @@ fn setup(error: impl ToString) -> RpcError {
     RpcError::Setup(error.to_string())
 }
 
-fn packet_limit() -> Result<u16, RpcError> {
-    let Some(text) = std::env::var_os(PACKET_LIMIT_VARIABLE).filter(|text| !text.is_empty()) else {
+pub(super) fn packet_limit(variable: Option<OsString>) -> Result<u16, RpcError> {
+    let Some(text) = variable.filter(|text| !text.is_empty()) else {
         return Ok(LARGEST_PACKET);
     };
     let limit = text.to_str().and_then(|text| text.trim().parse().ok());

@@ -172,6 +172,15 @@ async fn a_lone_master_never_starts_empty_by_accident() {
 }
 
 #[tokio::test]
+async fn a_master_refuses_the_log_of_another_cluster() {
+    let (mut theirs, mut ours) = (Group::of(1).await, Group::unformed(1).await);
+    theirs.stop(0).await;
+    fs::rename(theirs.folder(0), ours.folder(0)).unwrap();
+    let error = ours.start(0).await.unwrap_err().to_string();
+    assert!(error.contains(&theirs.authority.cluster_id().to_string()), "{error}");
+}
+
+#[tokio::test]
 async fn clients_carry_on_when_the_leader_goes_silent_and_nothing_is_applied_twice() {
     let group = Group::of(3).await;
     let client = group.client();

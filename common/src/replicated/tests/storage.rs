@@ -87,6 +87,25 @@ async fn a_log_torn_at_any_byte_of_its_last_entry_loses_that_entry_alone() {
 }
 
 #[tokio::test]
+async fn a_last_entry_whose_later_sectors_were_never_written_is_cut_off() {
+    let (folder, path, ..) = written_log().await;
+    let commands = vec![Logged { id: None, random: 0, command: vec![7; 2000].into() }];
+    let payload = EntryPayload::Normal(Proposal::Batch { reign: Reign::default(), time_ms: 0, commands });
+    open_log(folder.path()).unwrap().blocking_append([Entry { payload, ..entry(3) }]).await.unwrap();
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[1024..].fill(0);
+
+    let mut also_rotten = bytes.clone();
+    also_rotten[150] ^= 1;
+    fs::write(&path, &also_rotten).unwrap();
+    assert!(open_log(folder.path()).is_err());
+    assert_eq!(fs::read(&path).unwrap(), also_rotten);
+
+    fs::write(&path, &bytes).unwrap();
+    assert_eq!(open_log(folder.path()).unwrap().try_get_log_entries(..).await.unwrap().len(), 3);
+}
+
+#[tokio::test]
 async fn damage_to_any_byte_of_a_log_is_an_error() {
     let (folder, path, bytes, _) = written_log().await;
     for (position, mask) in (0..bytes.len()).flat_map(|position| [(position, 0x01), (position, 0xff)]) {

@@ -1,1 +1,0 @@
-//! Stories of storage failures.
