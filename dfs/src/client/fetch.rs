@@ -67,6 +67,11 @@ impl Fetch {
     pub fn new(client: Client, chunk: ChunkId, range: Range<u32>, location: Option<ChunkLocation>) -> Self {
         let own = client.near.iter().filter(|_| client.data.store.is_some());
         let untried = location.map_or_else(|| own.cloned().collect(), |location| client.nearest_first(chunk, location));
+        Self::from_nodes(client, chunk, range, untried)
+    }
+
+    /// Tries these nodes in the order given, before it asks the master.
+    pub fn from_nodes(client: Client, chunk: ChunkId, range: Range<u32>, untried: VecDeque<NodeAddress>) -> Self {
         let (next, end) = (range.start - range.start % BLOCK_BYTES as u32, range.end);
         let (faults, patience) = (Faults::default(), FIRST_PATIENCE);
         Self { client, chunk, next, end, source: None, untried, faults, rounds: 0, patience }

@@ -53,6 +53,7 @@ mod tests {
             from: from.map(Into::into),
             to: to.into(),
             reason: String::new(),
+            was_reset: false,
         };
         to_blame(&Vec::from_iter(links.iter().map(fault))).into_iter().collect()
     }

@@ -13,9 +13,7 @@ use crate::{ChunkId, Error, NodeAddress};
 
 /// How long the last link may take over a piece. Each new chain gets more, since then all may be slow.
 const FIRST_PATIENCE: Duration = Duration::from_secs(5);
-const CHAINS: u32 = 8;
-/// A link that fails sooner than this did not time out: most likely its connection was to a node's previous run.
-const AT_ONCE: Duration = Duration::from_millis(500);
+const CHAINS: usize = 8;
 
 /// One chunk of a write. The channel's closing ends the chunk, whose size bounds the channel.
 pub(super) struct Upload {
@@ -38,18 +36,23 @@ impl Upload {
         let suspects = self.client.data.failed_to_write.current(Instant::now());
         let mut chain =
             Some(offered).filter(|chain| !chain.is_empty() && chain.iter().all(|node| !suspects.contains(&node.name)));
-        let mut faults = Vec::new();
-        for attempt in 0..CHAINS {
+        let (mut faults, mut reset_links) = (Vec::new(), BTreeSet::new());
+        while faults.len() < CHAINS {
             let nodes = match chain.take() {
                 Some(nodes) => nodes,
                 None => self.place(&faults).await.map_err(|error| explain(&error, &faults))?,
             };
-            let started = Instant::now();
+
             match self.send(&nodes, FIRST_PATIENCE * (faults.len() as u32 + 1)).await {
                 Ok(()) => {
                     return Ok(nodes.into_iter().map(|node| node.name).collect());
                 }
-                Err(ChainFault::Link { .. }) if attempt < 3 && started.elapsed() < AT_ONCE => chain = Some(nodes),
+                // Each link gets one fresh connection before either end is blamed.
+                Err(ChainFault::Link { from, to, was_reset: true, .. })
+                    if reset_links.insert((from.clone(), to.clone())) =>
+                {
+                    chain = Some(nodes);
+                }
                 Err(fault) => {
                     tracing::debug!(chunk = %self.chunk, %fault, "a chain broke");
                     faults.push(fault);

@@ -2,6 +2,7 @@
 //! what the folders say, so nothing here may stop the node.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use chunkmill_common::codec::Format;
@@ -29,22 +30,21 @@ impl Catalogue {
     /// Opens the catalogue, or starts it anew if it does not open, and makes it list exactly `found`. A replica that it
     /// knew keeps its time of checking.
     pub fn open(folder: &Path, found: &BTreeMap<ChunkId, Record>) -> sled::Result<Self> {
-        let attempt = || {
-            let database = sled::Config::new()
-                .path(folder)
-                .cache_capacity(CACHE_BYTES)
-                .flush_every_ms(Some(FLUSH_EVERY_MS))
-                .open()?;
+        let attempt = |config: sled::Config| {
+            let database = config.cache_capacity(CACHE_BYTES).flush_every_ms(Some(FLUSH_EVERY_MS)).open()?;
             let catalogue = Self { replicas: database.open_tree("replicas")?, database };
             catalogue.correct(found).map(|()| catalogue)
         };
         // sled meets some kinds of damage with a panic.
-        if let Ok(Ok(catalogue)) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt)) {
-            return Ok(catalogue);
-        }
-        tracing::warn!("the catalogue in {} does not open, and is made again from the replicas", folder.display());
-        std::fs::remove_dir_all(folder)?;
-        attempt()
+        let on_disk = || catch_unwind(AssertUnwindSafe(|| attempt(sled::Config::new().path(folder)))).ok()?.ok();
+        let anew = || {
+            tracing::warn!("the catalogue in {} does not open, and is made again from the replicas", folder.display());
+            std::fs::remove_dir_all(folder).ok().and_then(|()| on_disk())
+        };
+        on_disk().or_else(anew).map(Ok).unwrap_or_else(|| {
+            tracing::warn!("{} cannot be written, so the catalogue is kept in memory", folder.display());
+            attempt(sled::Config::new().temporary(true))
+        })
     }
 
     fn correct(&self, found: &BTreeMap<ChunkId, Record>) -> sled::Result<()> {

@@ -10,14 +10,13 @@ use chunkmill_common::codec::Format;
 use chunkmill_common::durable::{self, Disk};
 use chunkmill_common::identity::ClusterId;
 use chunkmill_common::lock::FolderLock;
-use chunkmill_common::rpc::Message;
 
 use super::NodeError;
 use super::catalogue::Record;
 use crate::ChunkId;
 use crate::protocol::Witnessed;
 
-const DISK_LABEL: Format = Format::new("disk label", *b"CMdk", 1);
+const WITNESSED_FILE: &str = "witnessed";
 const WITNESSED: Format = Format::new("record of the last leader", *b"CMwt", 1);
 
 pub(super) struct Folder {
@@ -51,12 +50,10 @@ impl Folder {
             catalogue: catalogue.join("sled"),
             _lock,
         };
-        match folder.load::<ClusterId>("disk", DISK_LABEL)? {
-            Some(found) if found != cluster => {
-                return Err(NodeError::OtherCluster { folder: root.into(), found, cluster });
-            }
-            Some(_) => {}
-            None => folder.save("disk", DISK_LABEL, &cluster).map_err(NodeError::io(root))?,
+        cluster.claim(folder.disk.as_ref(), root)?;
+        // A killed process may have left names unsynced, and the leader will count on whatever is reported.
+        if let Err(error) = folder.disk.sync_folder(&folder.chunks) {
+            tracing::warn!(%error, "cannot sync {}", folder.chunks.display());
         }
         let clear = || fs::read_dir(&folder.incoming)?.try_for_each(|file| fs::remove_file(file?.path()));
         clear().map_err(NodeError::io(&folder.incoming))?;
@@ -64,31 +61,12 @@ impl Folder {
     }
 
     pub fn witnessed(&self) -> Result<Witnessed, NodeError> {
-        Ok(self.load("witnessed", WITNESSED)?.unwrap_or_default())
+        let path = self.root.join(WITNESSED_FILE);
+        Ok(durable::load_record(&path, WITNESSED).map_err(NodeError::io(&path))?.unwrap_or_default())
     }
 
     pub fn save_witnessed(&self, witnessed: &Witnessed) -> io::Result<()> {
-        self.save("witnessed", WITNESSED, witnessed)
-    }
-
-    fn save(&self, name: &str, format: Format, value: &impl Message) -> io::Result<()> {
-        let mut bytes = format.encode(value);
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        durable::write_atomically(self.disk.as_ref(), &self.root.join(name), &bytes)
-    }
-
-    fn load<T: Message>(&self, name: &str, format: Format) -> Result<Option<T>, NodeError> {
-        let path = self.root.join(name);
-        let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            other => other.map_err(NodeError::io(&path))?,
-        };
-        match bytes.split_last_chunk() {
-            Some((body, &crc)) if crc32fast::hash(body).to_le_bytes() == crc => {
-                format.decode(body).map(Some).map_err(|error| NodeError::io(&path)(error.into()))
-            }
-            _ => Err(NodeError::Damaged(path)),
-        }
+        durable::save_record(self.disk.as_ref(), &self.root.join(WITNESSED_FILE), WITNESSED, witnessed)
     }
 }
 

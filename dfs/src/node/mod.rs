@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use chunkmill_common::durable::{Disk, RealDisk};
-use chunkmill_common::identity::ClusterId;
+use chunkmill_common::identity::IdentityError;
 use chunkmill_common::lock::LockError;
 use chunkmill_common::rpc::{Endpoint, Masters};
 use tokio::sync::{Semaphore, watch};
@@ -53,13 +53,8 @@ impl NodeConfig {
 /// Why a node cannot start.
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
-    #[error(
-        "{} holds replicas of cluster {found}, and these credentials are of cluster {cluster}; choose another folder",
-        folder.display()
-    )]
-    OtherCluster { folder: PathBuf, found: ClusterId, cluster: ClusterId },
-    #[error("{} is damaged; if the folder belongs to this cluster, remove that file and start again", .0.display())]
-    Damaged(PathBuf),
+    #[error(transparent)]
+    Label(#[from] IdentityError),
     #[error("cannot use {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
     #[error(transparent)]

@@ -13,7 +13,7 @@ use super::chain::Intake;
 use crate::client::Fetch;
 use crate::protocol::Order;
 use crate::task::{Task, lock};
-use crate::{ChunkId, ChunkLocation, NodeAddress};
+use crate::{ChunkId, NodeAddress};
 
 const COPIES_AT_ONCE: usize = 2;
 /// For each copy. Together they take under two thirds of a gigabit link.
@@ -64,8 +64,8 @@ async fn copy(node: Arc<Shared>, slots: Arc<Semaphore>, chunk: ChunkId, length: 
 
 /// The pieces come verified, with the checksums that the chunk's writer computed, and those are what is stored.
 async fn fetch_replica(node: &Shared, chunk: ChunkId, length: u32, sources: Vec<NodeAddress>) -> io::Result<()> {
-    let location = ChunkLocation { nodes: sources, quarantined: Vec::new(), target: 1 };
-    let mut fetch = Fetch::new(node.client.clone(), chunk, 0..length, Some(location));
+    // The leader has put the least busy source first, and damaged ones last.
+    let mut fetch = Fetch::from_nodes(node.client.clone(), chunk, 0..length, sources.into());
     let mut intake = Intake::new(node.store.clone(), chunk);
     let mut due = Instant::now();
     while let Some(piece) = fetch.next().await.map_err(io::Error::other)? {

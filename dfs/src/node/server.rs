@@ -62,7 +62,7 @@ impl Write {
     fn link_fault(&self, reason: impl ToString) -> ChainFault {
         let from = (self.caller.role == Role::Node).then(|| self.caller.name.clone());
         let to = self.chain.first().map_or(&self.endpoint.identity().name, |first| &first.name).clone();
-        ChainFault::Link { from, to, reason: reason.to_string() }
+        ChainFault::Link { from, to, reason: reason.to_string(), was_reset: false }
     }
 }
 

@@ -23,8 +23,9 @@ struct Ends {
 }
 
 impl Ends {
-    fn fault(&self, reason: impl ToString) -> ChainFault {
-        ChainFault::Link { from: self.from.clone(), to: self.to.clone(), reason: reason.to_string() }
+    fn fault(&self, error: RpcError) -> ChainFault {
+        let was_reset = matches!(error, RpcError::Lost { .. });
+        ChainFault::Link { from: self.from.clone(), to: self.to.clone(), reason: error.to_string(), was_reset }
     }
 }
 
@@ -63,7 +64,7 @@ impl Downstream {
     async fn explain(&mut self, sent: Result<(), RpcError>) -> Result<(), ChainFault> {
         match sent {
             Ok(()) => Ok(()),
-            Err(RpcError::TimedOut) => Err(self.ends.fault("the transfer was too slow")),
+            Err(RpcError::TimedOut) => Err(self.ends.fault(RpcError::TimedOut)),
             Err(error) => self.verdict(self.patience).await.and_then(|()| Err(self.ends.fault(error))),
         }
     }

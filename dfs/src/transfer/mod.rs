@@ -89,5 +89,11 @@ pub(crate) enum ChainFault {
     Node { node: String, reason: String },
     /// Either end may be the cause. With no `from`, the sender was the client.
     #[error("{} could not send it to {to}: {reason}", from.as_deref().unwrap_or("this client"))]
-    Link { from: Option<String>, to: String, reason: String },
+    Link {
+        from: Option<String>,
+        to: String,
+        reason: String,
+        /// The receiver ended it rather than fell silent: most likely the connection was to its previous run.
+        was_reset: bool,
+    },
 }

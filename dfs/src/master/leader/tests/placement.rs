@@ -1,0 +1,66 @@
+//! Which chains writers are given, and what they are told when there is none.
+
+use super::{CHUNK_BYTES, SECOND, Scenario, at};
+use crate::{Refusal, Removal, protocol::Change};
+
+#[test]
+fn a_chain_starts_at_the_writer_and_enters_each_of_two_racks_once() {
+    let mut cluster = Scenario::with_racks("aaaaabb");
+    for _ in 0..100 {
+        let chain = cluster.allocate(Some(2), &[0, 6]).unwrap().unwrap();
+        assert!(matches!(chain[..], [2, 1 | 3 | 4, 5]), "{chain:?}");
+    }
+}
+
+#[test]
+fn emptier_nodes_get_more_and_a_full_one_gets_nothing() {
+    let mut cluster = Scenario::with_racks("aaaaaaaaaa");
+    cluster.nodes[0].vitals.free_bytes = u64::from(CHUNK_BYTES) - 1;
+    cluster.nodes[1].vitals.free_bytes /= 4;
+    cluster.pass(SECOND);
+    let mut placed = [0; 10];
+    for _ in 0..500 {
+        cluster.allocate(Some(0), &[]).unwrap().unwrap().into_iter().for_each(|node| placed[node] += 1);
+    }
+    assert!(placed[0] == 0 && placed[1] > 0 && placed[2..].iter().all(|count| *count > 2 * placed[1]), "{placed:?}");
+}
+
+#[test]
+fn a_write_goes_on_with_two_copies_and_fails_with_one() {
+    let mut cluster = Scenario::with_racks("aaa");
+    cluster.nodes[2].is_running = false;
+    cluster.pass(11 * SECOND);
+    assert_eq!(cluster.allocate(Some(1), &[]), Some(Ok(vec![1, 0])));
+    assert!(matches!(cluster.allocate(None, &[0]), Some(Err(Refusal::TooFewReachable { reachable: 1, .. }))));
+    cluster.nodes[1].is_running = false;
+    cluster.pass(11 * SECOND);
+    let refusal = cluster.allocate(None, &[]).unwrap().unwrap_err().to_string();
+    assert!(refusal.starts_with("1 of 3 nodes is up and 2 copies are required"), "{refusal}");
+}
+
+#[test]
+fn a_full_cluster_names_its_trash_and_still_deletes() {
+    let mut cluster = Scenario::with_racks("aaa");
+    let chunk = cluster.put("/file", &[0, 1, 2]);
+    cluster.change(Change::Remove { place: at("/file"), removal: Removal::default() });
+    cluster.nodes.iter_mut().for_each(|node| node.vitals.free_bytes = 0);
+    cluster.pass(SECOND);
+    let refusal = cluster.allocate(None, &[]).unwrap().unwrap_err().to_string();
+    assert!(refusal.contains("the trash holds 1.0 MiB"), "{refusal}");
+    cluster.change(Change::EmptyTrash);
+    cluster.pass(2 * SECOND);
+    assert_eq!(cluster.holders(chunk), []);
+}
+
+#[test]
+fn a_new_leader_gives_nodes_a_moment_before_it_settles_for_a_short_chain() {
+    let mut cluster = Scenario::with_racks("aaa");
+    cluster.nodes[2].is_running = false;
+    cluster.elect();
+    for node in [0, 0, 1, 1] {
+        cluster.beat(node);
+    }
+    assert_eq!(cluster.allocate(Some(0), &[]), None);
+    cluster.pass(SECOND);
+    assert_eq!(cluster.allocate(Some(0), &[]), Some(Ok(vec![0, 1])));
+}

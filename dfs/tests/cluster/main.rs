@@ -1,0 +1,9 @@
+//! Whole clusters in one process: real masters, nodes and clients over QUIC on the loopback interface.
+
+mod data;
+mod faults;
+mod harness;
+mod masters;
+mod orders;
+mod process;
+mod repair;
