@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use chunkmill_common::replicated::State;
+use chunkmill_common::{codec, replicated::State};
 use chunkmill_dfs::{
     ChunkId, DfsPath, IfExists,
     master::{Command, Leader, Namespace},
@@ -14,6 +14,8 @@ use chunkmill_dfs::{
     },
 };
 
+/// A time of today's size, since a snapshot stores small numbers in fewer bytes.
+const NOW_MS: u64 = 1_800_000_000_000;
 const NODES: usize = 30;
 const FILES_PER_FOLDER: u64 = 1000;
 const CHUNK_BYTES: u32 = 4096;
@@ -27,12 +29,19 @@ pub struct MasterState {
     sequence: u64,
 }
 
+/// What a [`MasterState`] takes.
+pub struct Cost {
+    /// The growth of the process's resident memory.
+    pub memory_bytes: u64,
+    pub snapshot_bytes: u64,
+}
+
 impl MasterState {
     /// Files of one chunk with three replicas on 30 nodes. They have 20-byte names, made in no order, and lie in
     /// folders of a thousand.
     pub fn with_files(files: u64) -> Self {
         let (mut log, now) = (State::<Namespace>::default(), Instant::now());
-        let reign = log.begin_era(0, 0x9e37_79b9_7f4a_7c15);
+        let reign = log.begin_era(NOW_MS, 0x9e37_79b9_7f4a_7c15);
         let leader = Leader::new(now, log.machine(), reign.term, 1);
         let mut state = Self { log, leader, now, sessions: vec![None; NODES], sequence: 0 };
         for node in (0..NODES).chain(0..NODES) {
@@ -54,17 +63,16 @@ impl MasterState {
         state
     }
 
-    /// The growth of this process's resident memory for each of `files` files. Nothing else may run in the process.
-    pub fn bytes_per_file(files: u64) -> std::io::Result<f64> {
+    /// Builds the state and measures it. Nothing else may run in the process meanwhile.
+    pub fn measure(files: u64) -> std::io::Result<Cost> {
         let before = resident_bytes()?;
         let state = Self::with_files(files);
-        let grown = resident_bytes()?.saturating_sub(before);
-        drop(state);
-        Ok(grown as f64 / files as f64)
+        let memory_bytes = resident_bytes()?.saturating_sub(before);
+        Ok(Cost { memory_bytes, snapshot_bytes: codec::encode(&state.log).len() as u64 })
     }
 
     fn apply(&mut self, command: Command) -> Outcome {
-        self.log.apply(0, 0, None, command).expect("it has no request id").expect("the command is sound")
+        self.log.apply(NOW_MS, 0, None, command).expect("it has no request id").expect("the command is sound")
     }
 
     fn put(&mut self, path: &str) -> ChunkId {

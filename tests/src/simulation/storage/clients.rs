@@ -7,7 +7,7 @@ use chunkmill_dfs::{
     protocol::{Allocation, Change, Commit, Outcome, WriteTarget, WrittenChunk},
 };
 
-use super::{Checked, Event, World, node::index_at};
+use super::{Bug, Checked, Event, World, node::index_at};
 
 const NAMES: u8 = 8;
 const CHUNK_BYTES: u32 = 1000;
@@ -64,17 +64,15 @@ impl World {
 
     pub(super) fn serve_request(&mut self, request: Request, tries: u32) -> Checked {
         let (now, wall_ms) = (self.now(), self.wall_ms());
+        let id = (!self.has(Bug::RequestsHaveNoId)).then(|| RequestId::new(1, request.number));
         let mut answer = None;
         if let Some(leader) = &mut self.masters.leader {
             if let Command::Commit(commit) = &request.command {
                 leader.expect(now, commit);
             }
-            let id = RequestId::new(1, request.number);
-            let given = self
-                .masters
-                .log
-                .apply(wall_ms, 0, Some(id), request.command.clone())
-                .map_err(|error| error.to_string())?;
+
+            let given =
+                self.masters.log.apply(wall_ms, 0, id, request.command.clone()).map_err(|error| error.to_string())?;
             if self.oracle.answered(&request, &given)? {
                 self.count("repeated request");
             }

@@ -6,7 +6,7 @@ use chunkmill_dfs::{
     protocol::{Change, WRITE_LEASE, Witnessed},
 };
 
-use super::{Event, STORM_MS, World, node::Stored};
+use super::{Bug, Event, STORM_MS, World, node::Stored};
 
 impl World {
     pub(super) fn inject_fault(&mut self) {
@@ -37,6 +37,11 @@ impl World {
             return;
         }
         self.after(until_ms - self.now_ms, Event::Restart { node: index });
+        if self.has(Bug::CrashLosesSealedReplica)
+            && let Some((chunk, _)) = self.nodes[index].disk.pop_last()
+        {
+            self.oracle.disk_changed(chunk);
+        }
         let chunks: Vec<ChunkId> = self.nodes[index].disk.keys().copied().collect();
         if loses_disk && chunks.iter().all(|chunk| self.can_spare(*chunk)) {
             self.count("lost disk");
@@ -71,7 +76,7 @@ impl World {
         }
         let is_restore = self.rng.bool();
         let Some(mut log) = self.oracle.roll_back(is_restore, &self.nodes) else { return };
-        if is_restore {
+        if is_restore && !self.has(Bug::RestoreIsNotMarked) {
             log.mark_restored();
         }
         self.count(if is_restore { "restore" } else { "old copy" });

@@ -8,6 +8,8 @@ mod faults;
 mod master;
 mod node;
 mod oracle;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::BTreeMap,
@@ -47,7 +49,21 @@ type Checked = Result<(), String>;
 
 /// Runs one seed through its faults until the cluster settles. The error names the seed and the broken invariant.
 pub fn run(seed: u64) -> Result<Summary, String> {
-    let mut world = World::new(seed);
+    run_with(seed, None)
+}
+
+/// A rule that the simulated parts can be made to break, to show that the invariants notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Bug {
+    RequestsHaveNoId,
+    RestoreIsNotMarked,
+    QuarantineIsNotReported,
+    CopiesAreNotVerified,
+    CrashLosesSealedReplica,
+}
+
+fn run_with(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
+    let mut world = World { bug, ..World::new(seed) };
     world.run().map_err(|broken| format!("storage seed {seed}, at {} ms: {broken}", world.now_ms))?;
     Ok(Summary { fingerprint: world.rng.get_seed(), ..world.summary })
 }
@@ -96,6 +112,7 @@ enum Event {
 }
 
 struct World {
+    bug: Option<Bug>,
     rng: fastrand::Rng,
     origin: Instant,
     now_ms: u64,
@@ -117,6 +134,7 @@ impl World {
         let racks = rng.usize(1..=3);
         let nodes = (0..rng.usize(3..=6)).map(|index| Node::new(index, racks)).collect();
         let mut world = Self {
+            bug: None,
             origin: Instant::now(),
             now_ms: 0,
             clock_skew_ms: 0,
@@ -183,6 +201,10 @@ impl World {
         self.now_ms + self.clock_skew_ms
     }
 
+    fn has(&self, bug: Bug) -> bool {
+        self.bug == Some(bug)
+    }
+
     fn is_storm(&self) -> bool {
         self.now_ms < STORM_MS
     }
@@ -212,41 +234,5 @@ impl World {
         let is_late = self.mishap() || self.nodes[node].is_slow(self.now_ms);
         let delay_ms = self.rng.u64(1..if is_late { LONGEST_DELAY_MS } else { 10 });
         self.after(delay_ms, message);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// `CHUNKMILL_SEEDS=0..100000` runs another range.
-    #[test]
-    fn storage_survives_its_seeds() {
-        let seeds = std::env::var("CHUNKMILL_SEEDS").unwrap_or_else(|_| "0..200".to_owned());
-        let (first, end) = seeds.split_once("..").expect("a range of seeds is FIRST..END");
-        let seeds = first.parse().unwrap()..end.parse().unwrap();
-        let mut totals = BTreeMap::<&str, u64>::new();
-        for seed in seeds.clone() {
-            let summary =
-                std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("storage seed {seed} panicked"));
-            let summary = summary.unwrap_or_else(|broken| panic!("{broken}"));
-            summary
-                .counts
-                .into_iter()
-                .chain([("events", summary.events)])
-                .for_each(|(what, count)| *totals.entry(what).or_default() += count);
-        }
-        println!("{totals:#?}");
-        let reached =
-            ["copy", "trim", "orphan deleted", "quarantined deleted", "repeated request", "deposed reply", "release"];
-        assert!(seeds.count() < 200 || reached.iter().all(|what| totals.contains_key(what)));
-    }
-
-    #[test]
-    fn a_storage_seed_replays_exactly() {
-        for seed in 0..5 {
-            assert_eq!(run(seed), run(seed));
-            assert_ne!(run(seed), run(seed + 1));
-        }
     }
 }

@@ -10,7 +10,7 @@ use chunkmill_dfs::{
     protocol::{HeartbeatReply, Order, ReplicaState, Reporter, Vitals, Witnessed},
 };
 
-use super::{Checked, Event, World};
+use super::{Bug, Checked, Event, World};
 
 const REPLY_TIMEOUT_MS: u64 = 700;
 const NEWS_DELAY_MS: u64 = 5;
@@ -162,6 +162,10 @@ impl World {
             .iter()
             .any(|&source| self.nodes[source].is_reachable(self.now_ms) && self.nodes[source].holds(chunk));
         let made = found && self.store(index, chunk);
+        let is_rotten = |source: &usize| self.nodes[*source].disk.get(&chunk) == Some(&Stored::Rotten);
+        if made && self.has(Bug::CopiesAreNotVerified) && sources.iter().any(is_rotten) {
+            self.nodes[index].disk.insert(chunk, Stored::Rotten);
+        }
         self.count(if made { "copy" } else { "failed copy" });
         self.tell(index, |reporter| reporter.copy_ended(chunk));
     }
@@ -176,6 +180,8 @@ impl World {
         }
         node.disk.insert(chunk, Stored::Quarantined);
         self.oracle.node_noticed(index, chunk, self.now_ms);
-        self.tell(index, |reporter| reporter.note(chunk, ReplicaState::Quarantined));
+        if !self.has(Bug::QuarantineIsNotReported) {
+            self.tell(index, |reporter| reporter.note(chunk, ReplicaState::Quarantined));
+        }
     }
 }
