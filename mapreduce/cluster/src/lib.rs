@@ -1,1 +1,38 @@
-//! Chunkmill's MapReduce: scheduler, worker and job client.
+//! Chunkmill's MapReduce. Programs use it to submit jobs and follow them; the jobs themselves are written against
+//! `chunkmill-job`.
+//!
+//! ```no_run
+//! use chunkmill_mapreduce::{Client, Job, JobState};
+//!
+//! # async fn example() -> Result<(), chunkmill_mapreduce::Error> {
+//! let client = Client::connect("my-cluster")?;
+//! let report = client.run(Job::built_in("wordcount").input("/books").output("/counts")).await?;
+//! assert_eq!(report.state, JobState::Succeeded, "{:?}", report.error);
+//! # Ok(()) }
+//! ```
+
+mod client;
+mod error;
+#[doc(hidden)]
+pub mod ids;
+#[doc(hidden)]
+pub mod link;
+mod local;
+#[doc(hidden)]
+pub mod master;
+#[doc(hidden)]
+pub mod portable;
+#[doc(hidden)]
+pub mod protocol;
+mod report;
+#[doc(hidden)]
+pub mod spec;
+#[doc(hidden)]
+pub mod worker;
+
+pub use chunkmill_job::protocol::{Codec, Format};
+pub use client::{Client, Job, JobHandle};
+#[doc(hidden)]
+pub use client::{Replay, Replayed};
+pub use error::Error;
+pub use report::{AttemptLog, Attempts, JobReport, JobState, Locality, Skew, Skipped};

@@ -4,24 +4,23 @@ use std::path::Path;
 
 use chunkmill_common::identity::{MasterAddress, Role};
 use chunkmill_common::replicated::{self, LogError};
-use chunkmill_dfs::master::{Master, Namespace};
+use chunkmill_dfs::master::Master;
+use chunkmill_mapreduce::master::{self, Cluster};
 
 use super::{Arguments, Daemon};
 
-/// What the masters replicate.
-type State = Namespace;
-
 pub fn form(folder: &Path, masters: &[MasterAddress]) -> Result<(), LogError> {
-    replicated::form::<State>(folder, masters)
+    replicated::form::<Cluster>(folder, masters)
 }
 
 pub fn restore(folder: &Path, masters: &[MasterAddress], backup: &Path) -> Result<(), LogError> {
-    replicated::restore::<State>(folder, masters, backup)
+    replicated::restore::<Cluster>(folder, masters, backup)
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut daemon = Daemon::open(arguments, Role::Master)?;
-    let master = Master::<State>::start(&daemon.folder, &daemon.endpoint, &daemon.cluster.masters, None, ()).await?;
+    let master = Master::<Cluster>::start(&daemon.folder, &daemon.endpoint, &daemon.cluster.masters, None, ()).await?;
+    master::serve(&master, &daemon.endpoint, &daemon.folder, crate::jobs::program)?;
     tokio::select! {
         () = daemon.serve_until_stopped() => {}
         error = master.log().failed() => return Err(error.into()),

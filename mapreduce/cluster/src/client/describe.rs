@@ -1,0 +1,54 @@
+//! Asks a user's executable how its job wants to be run, which also shows that it is a job at all.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chunkmill_job::protocol::{Assignment, ChannelError, Description, Fault, Outcome, Product, Request};
+
+use crate::Error;
+use crate::spec::Options;
+use crate::worker::process::{self, Console, Heard, Launch, Log, Process};
+
+const ANSWER_WAIT: Duration = Duration::from_secs(15);
+const STDERR_BYTES: usize = 1000;
+
+/// Blocks. `program` is an absolute path.
+pub fn describe(program: &Path, options: &Options) -> Result<Description, Error> {
+    let refuse = |why: String| Error::Refused(format!("cannot run {}: {why}", program.display()));
+    let folder = tempfile::tempdir().map_err(Error::local("make a folder in", &std::env::temp_dir()))?;
+    let path = std::env::var_os("PATH").map(|path| ("PATH".into(), path));
+    let env = path.into_iter().chain(options.env.iter().map(|(key, value)| (key.into(), value.into()))).collect();
+    let launch =
+        Launch { program: program.to_owned(), folder: folder.path().to_owned(), env, console: Console::Captured };
+    let log = Arc::new(Log::default());
+    let mut process =
+        Process::spawn(&launch, log.clone()).map_err(|error| refuse(process::explain_spawn(&error, program)))?;
+    let with_stderr = |why: String, process: &mut Process| {
+        process.kill();
+        match log.tail(STDERR_BYTES).trim() {
+            "" => refuse(why),
+            printed => refuse(format!("{why}\nIt printed: {printed}")),
+        }
+    };
+    if let Err(error) = await_word(&mut process).and_then(|()| process.channel.expect_greeting()) {
+        return Err(with_stderr(process::explain_greeting(&error), &mut process));
+    }
+    let asked = process.channel.send(&Assignment::Describe(options.setup.clone()), None);
+    match asked.and_then(|()| await_word(&mut process)).and_then(|()| process.channel.receive()) {
+        Ok((Request::Finish(Ok(Outcome { product: Product::Description(description), .. })), _)) => Ok(description),
+        Ok((Request::Finish(Err(Fault::Usage(message))), _)) => Err(Error::Usage(message)),
+        _ => Err(with_stderr("its job died or hung in Job::new".to_owned(), &mut process)),
+    }
+}
+
+fn await_word(process: &mut Process) -> Result<(), ChannelError> {
+    let started = Instant::now();
+    loop {
+        match process.listen(Duration::from_millis(20)) {
+            Ok(Heard::Socket) => return Ok(()),
+            Ok(Heard::Nothing) if started.elapsed() < ANSWER_WAIT => {}
+            _ => return Err(ChannelError::Closed),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Names of jobs, tasks and attempts.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// Counts a cluster's jobs from 1. The era keeps a master that was started from an old copy from reissuing an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobId {
+    pub number: u64,
+    pub era: u32,
+}
+
+impl JobId {
+    /// Whether `text` is this id, or its number alone.
+    pub fn answers_to(self, text: &str) -> bool {
+        text.parse() == Ok(self.number) || text.eq_ignore_ascii_case(&self.to_string())
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.number {
+            0 => write!(f, "local-{:08x}", self.era),
+            number => write!(f, "job-{number}-{:08x}", self.era),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    Plan,
+    Map,
+    Reduce,
+}
+
+impl Kind {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Plan => "plan",
+            Self::Map => "map",
+            Self::Reduce => "reduce",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskId {
+    pub kind: Kind,
+    pub number: u32,
+}
+
+impl TaskId {
+    pub fn map(number: u32) -> Self {
+        Self { kind: Kind::Map, number }
+    }
+
+    pub fn reduce(number: u32) -> Self {
+        Self { kind: Kind::Reduce, number }
+    }
+
+    pub fn index(self) -> usize {
+        self.number as usize
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{:05}", self.kind.word(), self.number)
+    }
+}
+
+impl FromStr for TaskId {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parsed = text.split_once('-').and_then(|(word, number)| {
+            let kinds = [Kind::Plan, Kind::Map, Kind::Reduce];
+            let kind = kinds.into_iter().find(|kind| word.eq_ignore_ascii_case(kind.word()))?;
+            Some(Self { kind, number: number.parse().ok()? })
+        });
+        parsed.ok_or_else(|| crate::Error::Usage(format!("{text:?} is no task: write it as map-3 or reduce-00001")))
+    }
+}
+
+/// Serial numbers start at random under each leader, so no two attempts share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct AttemptId {
+    pub job: JobId,
+    pub task: TaskId,
+    pub serial: u64,
+}
+
+impl AttemptId {
+    /// The name of the attempt's private folders, unique within its job.
+    pub fn folder(self) -> String {
+        format!("{}.{:x}", self.task, self.serial)
+    }
+}
+
+/// Names a map's output by what went in and what came out, so that any copy of it is as good as another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct OutputName {
+    pub split_key: u128,
+    pub digest: u64,
+}
+
+/// One hash over the digests of all of a job's maps. It is a sum, so one map's part can be exchanged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MapsHash(u64);
+
+impl MapsHash {
+    pub fn add(&mut self, map: u32, digest: u64) {
+        self.0 = self.0.wrapping_add(Self::term(map, digest));
+    }
+
+    pub fn remove(&mut self, map: u32, digest: u64) {
+        self.0 = self.0.wrapping_sub(Self::term(map, digest));
+    }
+
+    fn term(map: u32, digest: u64) -> u64 {
+        xxhash_rust::xxh3::xxh3_64_with_seed(&digest.to_le_bytes(), map.into())
+    }
+}

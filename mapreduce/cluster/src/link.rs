@@ -1,0 +1,220 @@
+//! What the leader and a worker say to each other, in order, over the worker's link.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use chunkmill_dfs::{Extent, HoldId};
+use chunkmill_job::protocol::{Counters, HeavyKey, Piece};
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{AttemptId, JobId, MapsHash, OutputName};
+use crate::portable::Portable;
+use crate::report::{AttemptLog, Skipped};
+use crate::spec::JobSpec;
+
+/// Opens a link. Attempts that it does not list are lost, whether the link broke or the worker restarted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub slots: u32,
+    pub running: Vec<(AttemptId, Step)>,
+}
+
+/// How far an attempt has come. Only a running one takes a slot, so waiting reducers never keep a map from running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Step {
+    Shuffling,
+    /// A reducer that has all its segments and waits for a slot.
+    Ready,
+    Running,
+}
+
+/// From the leader to a worker.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// The first order on a link: every other job has ended.
+    KeepOnly(Vec<JobId>),
+    /// Precedes a job's attempts, on each link and for each phase. The worker answers with [`Notice::Offers`].
+    Open(Arc<Brief>),
+    Start {
+        attempt: AttemptId,
+        number: u32,
+        duty: Duty,
+    },
+    /// Gives a slot to a reducer that is ready.
+    Proceed(AttemptId),
+    Kill(AttemptId),
+    /// Where map outputs lie. A later place for a map takes over from an earlier one.
+    Places {
+        job: JobId,
+        places: Arc<[OutputPlace]>,
+    },
+    Close(JobId),
+}
+
+/// From a worker to the leader.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Notice {
+    /// Everything that this worker has finished for a job and still has.
+    Offers {
+        job: JobId,
+        brief: u64,
+        offers: Vec<Success>,
+    },
+    Shuffled {
+        attempt: AttemptId,
+        bytes: u64,
+    },
+    Ended {
+        attempt: AttemptId,
+        end: End,
+        log: Portable<AttemptLog>,
+    },
+    /// This worker's own copy is gone or corrupt.
+    OutputLost {
+        job: JobId,
+        name: OutputName,
+    },
+    /// A reducer has been failing to fetch from a worker. It goes on trying.
+    Unreachable {
+        attempt: AttemptId,
+        holder: u32,
+    },
+}
+
+/// What all attempts of a job need.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Brief {
+    pub job: JobId,
+    /// Tells the answer to this brief from one to an earlier.
+    pub serial: u64,
+    pub spec: Portable<JobSpec>,
+    /// The files behind the spec's shipments, in their order.
+    pub shipped: Vec<InputPiece>,
+    pub hold: Option<HoldId>,
+    pub maps: u32,
+    pub reducers: u32,
+    pub boundaries: Vec<Vec<u8>>,
+    pub memory_bytes: u64,
+    pub compress_shuffle: bool,
+    pub keeping: Option<Keeping>,
+}
+
+/// Says that map outputs outlast the job.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Keeping {
+    /// Stands for all that shapes a map's output but its split.
+    pub recipe: u128,
+    /// For all that a node keeps.
+    pub budget_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Duty {
+    Scan { input: InputPiece, split_bytes: u64 },
+    Sample { inputs: Vec<InputPiece> },
+    Map { inputs: Vec<InputPiece>, split_key: u128 },
+    Reduce,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InputPiece {
+    pub piece: Piece,
+    /// Absent for a local file.
+    pub pinned: Option<Pinned>,
+}
+
+/// A file in the job's hold, with the extents in and just after a piece, so that few reads need the master.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pinned {
+    pub path: String,
+    /// Where in the file the first of the extents starts.
+    pub offset: u64,
+    pub extents: Vec<Extent>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputPlace {
+    pub map: u32,
+    pub name: OutputName,
+    /// The leader's number for the worker.
+    pub holder: u32,
+    /// Absent under `--local`, where there is one worker.
+    pub address: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum End {
+    Succeeded(Box<Success>),
+    Failed(Failure),
+    Killed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Success {
+    /// A kept map output names the attempt of the earlier job that made it.
+    pub attempt: AttemptId,
+    pub made: Made,
+    pub counters: Counters,
+    pub skipped: Portable<Vec<Skipped>>,
+    /// What it stored in its private folder, for the job's output.
+    pub files: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Made {
+    Cuts(Vec<u64>),
+    Boundaries(Vec<Vec<u8>>),
+    MapOutput {
+        name: OutputName,
+        bytes: u64,
+    },
+    /// The work of a map in a job with no reducers.
+    Part,
+    Reduced {
+        read: MapsHash,
+        bytes: u64,
+        heavy_keys: Vec<HeavyKey>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub blame: Blame,
+    /// Completes "map-00003 failed on node-1: ", perhaps over several lines.
+    pub message: String,
+}
+
+/// What must change for another attempt to do better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Blame {
+    /// Nothing can: the job fails.
+    Job,
+    /// Luck, or perhaps the node.
+    Task,
+    Node,
+    /// The node, whose disk is full.
+    Space,
+    /// A map's output, which has been reported lost.
+    Shuffle,
+}
+
+impl Failure {
+    pub fn new(blame: Blame, message: impl Into<String>) -> Self {
+        Self { blame, message: message.into() }
+    }
+
+    /// Trouble with the node's own disk or resources.
+    pub fn machine(message: impl Into<String>) -> Self {
+        let message = message.into();
+        let full = [libc::ENOSPC, libc::EDQUOT].iter().any(|code| message.contains(&format!("(os error {code})")));
+        Self { blame: if full { Blame::Space } else { Blame::Node }, message }
+    }
+}
+
+/// Rides on a node's heartbeats, for each running attempt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub attempt: AttemptId,
+    pub counters: Counters,
+    pub log: Portable<AttemptLog>,
+}

@@ -1,0 +1,177 @@
+//! `--local`: the cluster's job table, scheduler and worker in one process, over local paths.
+
+mod cache;
+mod run;
+mod site;
+mod store;
+mod tree;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use chunkmill_dfs::Settings;
+use chunkmill_job::Program;
+pub use store::FolderStore;
+
+use self::cache::{Cache, FinishedJob};
+use self::run::Run;
+use self::site::LocalSite;
+use self::tree::LocalTree;
+use crate::Error;
+use crate::master::coordinator::now_ms;
+use crate::master::duties::duties;
+use crate::master::table::{JobAnswer, JobCommand, JobTable};
+use crate::portable::Portable;
+use crate::protocol::{Request, Response, Submission};
+use crate::report::{AttemptLog, JobReport};
+use crate::spec::JobSpec;
+use crate::worker::Config;
+
+const NODE_NAME: &str = "local";
+/// Older jobs of this process are looked up in the cache, like those of any other.
+const MOST_FINISHED_RUNS: usize = 100;
+
+/// Stands in for a cluster's master.
+pub struct Local {
+    /// Present if this executable serves the built-in jobs.
+    built_ins: Option<fn() -> Program>,
+    cache: Cache,
+    runs: Mutex<Vec<Run>>,
+}
+
+impl Local {
+    pub fn new(built_ins: Option<fn() -> Program>) -> Self {
+        Self { built_ins, cache: Cache::of_user(), runs: Mutex::default() }
+    }
+
+    pub fn has_built_ins(&self) -> bool {
+        self.built_ins.is_some()
+    }
+
+    fn runs(&self) -> MutexGuard<'_, Vec<Run>> {
+        self.runs.lock().expect("not poisoned")
+    }
+
+    fn complete(&self, base: PathBuf, submission: Submission) -> Result<(JobSpec, LocalTree), Error> {
+        let mut spec = submission.complete(self.built_ins.unwrap_or(Program::new))?;
+        let tree = LocalTree::new(base, &spec.options.output, self.cache.clone()).map_err(Error::Refused)?;
+        spec.options.output = tree.output().to_owned();
+        Ok((spec, tree))
+    }
+
+    pub async fn would_run(&self, base: PathBuf, submission: Submission) -> Result<bool, Error> {
+        let (spec, tree) = self.complete(base, submission)?;
+        blocking(move || Ok(JobTable::default().check(&tree, &spec)?.is_some())).await
+    }
+
+    pub async fn submit(&self, base: PathBuf, submission: Submission) -> Result<Response, Error> {
+        let (spec, tree) = self.complete(base, submission)?;
+        let mut table = JobTable::default();
+        if spec.options.incremental {
+            table.lineages = Arc::new(self.cache.lineages(&spec.options));
+        }
+        let (site, cache) = (LocalSite::new(table, tree), self.cache.clone());
+        let admit =
+            move || match site.apply(JobCommand::Submit { owner: user(), spec: Portable::new(spec), uploads: None }) {
+                JobAnswer::Submitted(id) => {
+                    Run::start(id, site.clone(), cache).map(Some).inspect_err(|_| site.state().tree.leave())
+                }
+                JobAnswer::Refused(error) => Err(error),
+                _ => Ok(None),
+            };
+        let Some(run) = blocking(admit).await? else { return Ok(Response::Unchanged) };
+        let report = JobReport { job: run.id.to_string(), ..JobReport::default() };
+        let mut runs = self.runs();
+        let excess = runs.len().saturating_sub(MOST_FINISHED_RUNS);
+        runs.extract_if(..excess, |run| run.has_finished()).for_each(drop);
+        runs.push(run);
+        Ok(Response::Report(Portable::new(report)))
+    }
+
+    pub async fn answer(&self, request: Request) -> Result<Response, Error> {
+        match request {
+            Request::Check(_) | Request::Submit { .. } => {
+                unreachable!("these need a base folder, and have methods of their own")
+            }
+            Request::Report { job, wait } => self.report(&job, wait).await,
+            Request::Kill { job } => {
+                self.run(&job).iter().for_each(Run::kill);
+                self.report(&job, Duration::ZERO).await
+            }
+            Request::List => {
+                let mut reports: Vec<_> = self.cache.jobs().map(|(record, _)| record.report(now_ms())).collect();
+                let runs = self.runs().clone();
+                for run in runs {
+                    reports.extend(run.live().await.map(|(report, _)| report));
+                }
+                Ok(Response::Reports(Portable::new(reports.into_iter().map(JobReport::in_brief).collect())))
+            }
+            Request::Logs { job, task, .. } => {
+                let mut logs = self.logs(&job).await?;
+                logs.retain(|log| task.is_none_or(|task| log.task == task.to_string()));
+                logs.sort_by_key(|log| (log.task.parse::<crate::ids::TaskId>().ok(), log.started_ms));
+                Ok(Response::Logs { logs: Portable::new(logs), next: None })
+            }
+            Request::Duties { job, from, most } => {
+                let (record, _) = self.finished(&job).await?;
+                duties(&record, Some(site::sources(&record)), &Settings::default(), from, most).map(Response::Duties)
+            }
+        }
+    }
+
+    fn run(&self, name: &str) -> Option<Run> {
+        self.runs().iter().rfind(|run| name.eq_ignore_ascii_case(&run.id.to_string())).cloned()
+    }
+
+    async fn finished(&self, name: &str) -> Result<FinishedJob, Error> {
+        let job = match self.run(name) {
+            Some(run) => run.finished().await,
+            None => self.cache.job(name),
+        };
+        job.ok_or_else(|| Error::NoSuchJob(name.to_owned()))
+    }
+
+    async fn report(&self, name: &str, wait: Duration) -> Result<Response, Error> {
+        if let Some(run) = self.run(name)
+            && (wait.is_zero() || tokio::time::timeout(wait.min(Request::LONGEST_WAIT), run.finished()).await.is_err())
+            && let Some((report, _)) = run.live().await
+        {
+            return Ok(Response::Report(Portable::new(report)));
+        }
+        Ok(Response::Report(Portable::new(self.finished(name).await?.0.report(now_ms()))))
+    }
+
+    async fn logs(&self, name: &str) -> Result<Vec<AttemptLog>, Error> {
+        if let Some(run) = self.run(name)
+            && let Some((_, running)) = run.live().await
+        {
+            return Ok([run.ended_attempts(), running].concat());
+        }
+        Ok(self.finished(name).await?.1.into_inner())
+    }
+}
+
+pub fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+pub fn worker_config(folder: PathBuf, kept: PathBuf) -> Result<Config, Error> {
+    let built_ins =
+        std::env::current_exe().map_err(|error| Error::Local(format!("cannot find this program: {error}")))?;
+    Ok(Config { name: NODE_NAME.to_owned(), slots: cores(), folder, kept, built_ins, watched: None })
+}
+
+fn user() -> String {
+    std::env::var("USER").unwrap_or_else(|_| "the user".to_owned())
+}
+
+/// Does work that blocks, on a thread of its own.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Only the runtime's end cancels it, and that ends this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,73 @@
+//! A job's data in local files.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use chunkmill_job::protocol::Reply;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+
+use crate::ids::AttemptId;
+use crate::link::{Blame, Brief, Failure, InputPiece};
+use crate::worker::folder::remove_tree;
+use crate::worker::store::{Access, Grant, Sink, Store, Want};
+
+/// Reads files where they lie, and writes into the job's private place.
+pub struct FolderStore {
+    place: PathBuf,
+}
+
+impl FolderStore {
+    pub fn new(place: &Path) -> Self {
+        Self { place: place.to_owned() }
+    }
+
+    pub fn attempt_folder(place: &Path, name: &str) -> PathBuf {
+        place.join("attempts").join(name)
+    }
+
+    fn sink(&self, attempt: AttemptId, name: &str) -> io::Result<(OwnedFd, Sink)> {
+        let path = Self::attempt_folder(&self.place, &attempt.folder()).join(name);
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let file = File::create_new(&path)?;
+        let close = move |length| {
+            let is_whole = fs::metadata(&path).is_ok_and(|metadata| metadata.len() == length);
+            let cut = || Failure::machine(format!("{} is not as the task wrote it", path.display()));
+            ready(is_whole.then_some(()).ok_or_else(cut)).boxed()
+        };
+        Ok((file.into(), Sink { close: Box::new(close), trouble: Default::default() }))
+    }
+}
+
+fn open(input: &InputPiece, want: Want) -> io::Result<Grant> {
+    let file = File::open(&input.piece.path)?;
+    if want.access == Access::Suspect || file.metadata()?.len() < input.piece.file_bytes {
+        return Err(io::Error::other("it has changed since the job was submitted, or its disk is failing"));
+    }
+    let Want { offset, length, .. } = want;
+    Ok(Grant::Range(file, Reply::Range { start: offset, span: length, lead: 0, length, checksums: Vec::new() }))
+}
+
+impl Store for FolderStore {
+    fn read<'a>(&'a self, _: &'a Brief, input: &'a InputPiece, want: Want) -> BoxFuture<'a, Result<Grant, Failure>> {
+        let unreadable = |error| Failure::new(Blame::Job, format!("cannot read {}: {error}", input.piece.path));
+        ready(open(input, want).map_err(unreadable)).boxed()
+    }
+
+    fn create<'a>(
+        &'a self,
+        _: &'a Brief,
+        attempt: AttemptId,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<(OwnedFd, Sink), Failure>> {
+        ready(self.sink(attempt, name).map_err(|error| Failure::machine(format!("cannot write {name}: {error}"))))
+            .boxed()
+    }
+
+    fn discard<'a>(&'a self, _: &'a Brief, attempt: AttemptId) -> BoxFuture<'a, ()> {
+        let _goes_with_the_place = remove_tree(&Self::attempt_folder(&self.place, &attempt.folder()));
+        ready(()).boxed()
+    }
+}

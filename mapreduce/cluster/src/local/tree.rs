@@ -1,0 +1,246 @@
+//! This machine's file system, as the job table sees it.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use chunkmill_common::lock::{FolderLock, LockError};
+use chunkmill_dfs::{EntryKind, HoldId, Refusal, is_hidden, pattern};
+use rustix::fs::{CWD, RenameFlags};
+use rustix::io::Errno;
+
+use super::cache::Cache;
+use super::store::FolderStore;
+use crate::master::splits::InputFile;
+use crate::master::tree::{Pin, SUCCESS_FILE, Tree, Workspace};
+use crate::worker::folder::remove_tree;
+
+const MARK_FILE: &str = ".pipeline-stage";
+
+/// Serves one job. Its private place lies beside the output, so that publishing is a rename.
+pub struct LocalTree {
+    base: PathBuf,
+    cache: Cache,
+    output: String,
+    place: PathBuf,
+    /// Held on the place while the job runs. It is the job's claim on its output.
+    claim: Option<FolderLock>,
+}
+
+impl LocalTree {
+    /// Relative paths start from `base`. Nothing is made yet.
+    pub fn new(base: PathBuf, output: &str, cache: Cache) -> Result<Self, String> {
+        let output = resolve(&base.join(output));
+        let parent = output.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(Path::new("/"));
+        let place = parent
+            .join(format!(".chunkmill-{:016x}", xxhash_rust::xxh3::xxh3_64(output.as_os_str().as_encoded_bytes())));
+        Ok(Self { base, cache, output: text(&output)?, place, claim: None })
+    }
+
+    /// The output, as an absolute path without links.
+    pub fn output(&self) -> &str {
+        &self.output
+    }
+
+    pub fn place(&self) -> &Path {
+        &self.place
+    }
+
+    /// Removes the place and ends the claim. No task may be running.
+    pub fn leave(&mut self) {
+        if let Some(_claim) = self.claim.take()
+            && let Err(error) = remove_tree(&self.place)
+        {
+            tracing::warn!(%error, place = %self.place.display(), "cannot remove a job's scratch folder");
+        }
+    }
+
+    fn collection(&self) -> PathBuf {
+        self.place.join("out")
+    }
+
+    /// A job that was killed may have left anything here.
+    fn clear_place(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.place)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                remove_tree(&entry.path())?;
+            }
+        }
+        fs::create_dir(self.collection())
+    }
+
+    /// What is replaced ends up in the place, and goes with it.
+    fn swap(&self, from: &Path, to: &Path) -> io::Result<()> {
+        match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE) {
+            // Some file systems, such as NFS, cannot exchange two names. There the output is absent for an instant.
+            Err(Errno::INVAL | Errno::NOSYS) => {
+                let old = tempfile::tempdir_in(&self.place)?.keep().join("old");
+                fs::rename(to, &old)?;
+                fs::rename(from, to).inspect_err(|_| drop(fs::rename(&old, to)))
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+}
+
+/// Follows the links in as much of a path as exists.
+fn resolve(path: &Path) -> PathBuf {
+    let path: PathBuf = std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).components().collect();
+    let real =
+        |known: &Path| Some(fs::canonicalize(known).ok()?.join(path.strip_prefix(known).ok()?).components().collect());
+    path.ancestors().find_map(real).unwrap_or(path)
+}
+
+fn text(path: &Path) -> Result<String, String> {
+    path.to_str().map(str::to_owned).ok_or_else(|| format!("the name of {} is not UTF-8; rename it", path.display()))
+}
+
+fn cannot<E: std::fmt::Display>(action: &str, path: impl AsRef<Path>) -> impl FnOnce(E) -> String {
+    move |cause| format!("cannot {action} {}: {cause}", path.as_ref().display())
+}
+
+fn kind_of(path: &Path) -> Option<EntryKind> {
+    path.symlink_metadata().ok().map(|_| if path.is_dir() { EntryKind::Folder } else { EntryKind::File })
+}
+
+impl Tree for LocalTree {
+    fn kind(&self, path: &str) -> Option<EntryKind> {
+        kind_of(&self.base.join(path))
+    }
+
+    fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, String> {
+        let entries = fs::read_dir(self.base.join(".").join(folder)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let child =
+            |entry: fs::DirEntry| Some((entry.file_name().to_string_lossy().into_owned(), kind_of(&entry.path())?));
+        Ok(entries.map_err(cannot("list", folder))?.into_iter().filter_map(child).collect())
+    }
+
+    fn glob(&self, typed: &str) -> Result<Vec<(String, EntryKind)>, String> {
+        let names = |folder: &str, _: &str| self.children(folder).into_iter().flatten().map(|(name, _)| name).collect();
+        let exists = |path: &str| !path.is_empty() && self.kind(path).is_some();
+        let paths = pattern::expand(typed, exists, names).map_err(|refusal: Refusal| refusal.to_string())?;
+        if paths.is_empty() {
+            let problem = if pattern::is_pattern(typed) { " matches no" } else { ": no such" };
+            return Err(format!(
+                "{}{problem} file or folder on this machine; check --input",
+                self.base.join(typed).display()
+            ));
+        }
+        let entry = |path: String| {
+            let absolute: PathBuf =
+                std::path::absolute(self.base.join(&path)).map_err(cannot("find", &path))?.components().collect();
+            Ok((text(&absolute)?, self.kind(&path).unwrap_or(EntryKind::File)))
+        };
+        paths.into_iter().map(entry).collect()
+    }
+
+    fn files(&self, path: &str, stamped: bool) -> Result<Vec<InputFile>, String> {
+        let visible =
+            |entry: &walkdir::DirEntry| entry.depth() == 0 || !is_hidden(&entry.file_name().to_string_lossy());
+        let mut files = Vec::new();
+        for entry in walkdir::WalkDir::new(path).follow_links(true).into_iter().filter_entry(visible) {
+            let entry = match entry {
+                // Editors leave hidden links to nowhere.
+                Err(error)
+                    if error.depth() > 0
+                        && error
+                            .path()
+                            .and_then(Path::file_name)
+                            .is_some_and(|name| is_hidden(&name.to_string_lossy())) =>
+                {
+                    continue;
+                }
+                entry => entry.map_err(cannot("read", path))?,
+            };
+            let metadata = entry.metadata().map_err(cannot("read", entry.path()))?;
+            if metadata.is_file() {
+                let stamp =
+                    if stamped { self.cache.stamp(entry.path()).map_err(cannot("read", entry.path()))? } else { 0 };
+                files.push(InputFile { path: text(entry.path())?, bytes: metadata.len(), stamp });
+            } else if !metadata.is_dir() {
+                return Err(cannot("read", entry.path())(
+                    "it is a pipe or a device, and a task may run twice; save it to a file",
+                ));
+            }
+        }
+        files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        Ok(files)
+    }
+
+    fn resolve(&self, path: &str) -> String {
+        resolve(Path::new(path)).to_string_lossy().into_owned()
+    }
+
+    fn check_parents(&self, path: &str) -> Result<(), String> {
+        match Path::new(path).ancestors().skip(1).find(|parent| kind_of(parent).is_some()) {
+            Some(parent) if !parent.is_dir() => {
+                Err(format!("{} is a file, and a folder is needed there; choose another output", parent.display()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn mark(&self, folder: &str) -> Option<Vec<u8>> {
+        fs::read(Path::new(folder).join(MARK_FILE)).ok()
+    }
+}
+
+/// Local files cannot be pinned, so a job reads them as they are when its tasks get to them.
+impl Workspace for LocalTree {
+    fn open(&mut self, _: &str, _: &[Pin<'_>]) -> Result<Option<HoldId>, String> {
+        let output = &self.output;
+        self.claim = Some(FolderLock::acquire(&self.place).map_err(|error| match error {
+            LockError::InUse { .. } => {
+                format!("cannot write {output}: a running job claims it; wait for it, or choose another output")
+            }
+            LockError::Io { cause, .. } => cannot("write", output)(cause),
+        })?);
+        self.clear_place().map(|()| None).map_err(cannot("clear", &self.place))
+    }
+
+    fn collect(&mut self, _: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String> {
+        let (from, to) =
+            (FolderStore::attempt_folder(&self.place, attempt_folder).join(name), self.collection().join(name));
+        to.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| fs::rename(from, &to))
+            .map_err(cannot("write", &to))
+    }
+
+    fn withdraw(&mut self, _: Option<HoldId>, name: &str) {
+        let _not_there = fs::remove_file(self.collection().join(name));
+        let folders = Path::new(name).ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
+        let _not_empty = folders.map(|folder| self.collection().join(folder)).try_for_each(fs::remove_dir);
+    }
+
+    fn seal(&mut self, _: Option<HoldId>, mark: Option<Vec<u8>>) -> Result<(), String> {
+        let files = mark.map(|mark| (MARK_FILE, mark)).into_iter().chain([(SUCCESS_FILE, Vec::new())]);
+        files
+            .into_iter()
+            .try_for_each(|(name, bytes)| fs::write(self.collection().join(name), bytes))
+            .map_err(cannot("write", &self.output))
+    }
+
+    fn publish(&mut self, _: Option<HoldId>, name: Option<&str>, to: &str, replace: bool) -> Result<(), String> {
+        let (from, to) = (name.map_or(self.collection(), |name| self.collection().join(name)), Path::new(to));
+        to.parent().map_or(Ok(()), fs::create_dir_all).map_err(cannot("write", to))?;
+        // A plain rename takes the place of nothing but an empty folder.
+        if replace && kind_of(to).is_some() { self.swap(&from, to) } else { fs::rename(&from, to) }
+            .map_err(cannot("write", to))
+    }
+
+    fn remove(&mut self, path: &str) {
+        let _stays = remove_tree(Path::new(path));
+    }
+
+    fn set_mark(&mut self, folder: &str, mark: Vec<u8>) -> Result<(), String> {
+        let draft = self.place.join(MARK_FILE);
+        fs::write(&draft, mark)
+            .and_then(|()| fs::rename(&draft, Path::new(folder).join(MARK_FILE)))
+            .map_err(cannot("write", folder))
+    }
+
+    /// The place stays until [`LocalTree::leave`], since killed tasks may still be writing there.
+    fn close(&mut self, _: Option<HoldId>, _: bool) {}
+}

@@ -1,0 +1,255 @@
+//! Acts for the scheduler: feeds it the job table and the workers' news, and turns its actions into orders and
+//! log entries. A cluster's leader runs one for its term, and `--local` runs one for its job.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::directory::Directory;
+use super::layout::{Layout, Sources};
+use super::ledger::Win;
+use super::record::JobRecord;
+use super::scheduler::{Action, Event, LinkId, Scheduler, WorkerId};
+use super::table::{Ending, JobAnswer, JobCommand, JobTable};
+use super::{doom, live};
+use crate::ids::{AttemptId, JobId, Kind, TaskId};
+use crate::link::{Hello, Notice, Order, Progress};
+use crate::report::{AttemptLog, JobReport};
+
+const TICK: Duration = Duration::from_millis(50);
+
+/// Where a coordinator runs.
+pub trait Site: Send + Sync + 'static {
+    fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R;
+    /// Queues the command at once, behind earlier ones. No answer means that this leader's time is over.
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Option<JobAnswer>>;
+    fn sources(&self, record: &JobRecord) -> Sources;
+    fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>>;
+    fn settings(&self) -> Settings;
+    /// Absent where there is no trash.
+    fn trash_bytes(&self) -> Option<u64>;
+    fn remember(&self, attempt: AttemptId, log: &AttemptLog);
+}
+
+pub enum Input {
+    Linked {
+        link: LinkId,
+        node: String,
+        rack: String,
+        address: Option<SocketAddr>,
+        hello: Hello,
+        orders: Orders,
+    },
+    Notice {
+        link: LinkId,
+        notice: Notice,
+    },
+    Unlinked(LinkId),
+    Dead(String),
+    Progress(Vec<Progress>),
+    /// Asks for a job's report with its running attempts counted in, and for those attempts.
+    Ask {
+        job: JobId,
+        reply: oneshot::Sender<(JobReport, Vec<AttemptLog>)>,
+    },
+}
+
+/// It needs no bound of its own: the scheduler gives a worker no more than its slots and the jobs' tasks call for.
+pub type Orders = mpsc::UnboundedSender<Order>;
+
+pub struct Coordinator<S> {
+    site: S,
+    scheduler: Scheduler,
+    directory: Directory,
+    links: HashMap<WorkerId, (LinkId, Orders)>,
+    linked: HashMap<u64, WorkerId>,
+    layouts: BTreeMap<JobId, Layout>,
+    progress: HashMap<AttemptId, Progress>,
+    /// Entries on their way into the log: the job, the task if it is a winner, and the answer.
+    pending: FuturesOrdered<BoxFuture<'static, (JobId, Option<TaskId>, Option<JobAnswer>)>>,
+}
+
+pub fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}
+
+impl<S: Site> Coordinator<S> {
+    pub fn new(site: S) -> Self {
+        // Half the range, so that counting up never wraps.
+        let scheduler = Scheduler::new(Instant::now(), site.settings().dead_after, fastrand::u64(..1 << 63));
+        Self {
+            site,
+            scheduler,
+            directory: Directory::default(),
+            links: HashMap::new(),
+            linked: HashMap::new(),
+            layouts: BTreeMap::new(),
+            progress: HashMap::new(),
+            pending: FuturesOrdered::new(),
+        }
+    }
+
+    /// Runs until it is dropped or its inputs end. `applied` changes whenever the job table may have.
+    pub async fn run(mut self, mut inputs: mpsc::Receiver<Input>, mut applied: watch::Receiver<u64>, resumed: bool) {
+        self.follow_table(resumed);
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                input = inputs.recv() => match input {
+                    Some(input) => self.take(input),
+                    None => return,
+                },
+                Ok(()) = applied.changed() => self.follow_table(false),
+                Some((job, task, answer)) = self.pending.next() => self.logged(job, task, answer),
+                _ = ticks.tick(), if !self.layouts.is_empty() => self.tell(Event::Tick),
+            }
+        }
+    }
+
+    fn take(&mut self, input: Input) {
+        match input {
+            Input::Linked { link, node, rack, address, hello, orders } => {
+                let host = self.directory.host(&node, &rack);
+                self.linked.insert(link.0, host.worker);
+                self.links.insert(host.worker, (link, orders));
+                self.order(host.worker, Order::KeepOnly(self.layouts.keys().copied().collect()));
+                self.tell(Event::Joined { host, link, address, hello });
+            }
+            Input::Notice { link, notice } => {
+                let Some(&worker) = self.linked.get(&link.0) else { return };
+                if let Notice::Ended { attempt, log, .. } = &notice {
+                    self.progress.remove(attempt);
+                    self.site.remember(*attempt, log);
+                }
+                self.tell(Event::Notice { worker, link, notice });
+            }
+            Input::Unlinked(link) => {
+                let Some(worker) = self.linked.remove(&link.0) else { return };
+                self.links.retain(|_, (current, _)| *current != link);
+                self.tell(Event::Detached { worker, link });
+            }
+            Input::Dead(node) => {
+                let worker = self.directory.worker(&node);
+                self.tell(Event::Dead(worker));
+            }
+            Input::Progress(news) => {
+                let current = news.into_iter().filter(|progress| self.layouts.contains_key(&progress.attempt.job));
+                self.progress.extend(current.map(|progress| (progress.attempt, progress)));
+            }
+            Input::Ask { job, reply } => {
+                let running: Vec<_> =
+                    self.scheduler.running(job).filter_map(|(id, _)| self.progress.get(&id)).collect();
+                let attempts = self.scheduler.attempts(job);
+                let report =
+                    self.site.peek(|table| table.get(job).map(|record| live::report(record, attempts, &running)));
+                let logs = running.iter().map(|progress| AttemptLog::clone(&progress.log)).collect();
+                let _asker_gone = report.map(|report| reply.send((report, logs)));
+            }
+        }
+    }
+
+    fn logged(&mut self, job: JobId, task: Option<TaskId>, answer: Option<JobAnswer>) {
+        match (answer, task) {
+            (Some(JobAnswer::Rejected), Some(task)) => self.tell(Event::Rejected { job, task }),
+            (Some(JobAnswer::Refused(error)), Some(task)) => {
+                let ending =
+                    Ending::Failed { error: format!("cannot log the result of {task}: {error}"), task: Some(task) };
+                self.log(job, None, JobCommand::End { job, ending, attempts: None });
+            }
+            // The scheduler ran ahead of a log that did not follow. The log is right.
+            (Some(JobAnswer::Rejected) | None, _) => self.begin(job, true),
+            (Some(_), _) => {}
+        }
+    }
+
+    /// Stops the jobs that have ended, and begins those that are new or have come to their next phase.
+    fn follow_table(&mut self, resumed: bool) {
+        let kinds: BTreeMap<_, _> =
+            self.site.peek(|table| table.running().map(|job| (job.id, phase_of(job))).collect());
+        for (job, _) in self.layouts.extract_if(.., |job, _| !kinds.contains_key(job)).collect::<Vec<_>>() {
+            self.tell(Event::Stop(job));
+            self.progress.retain(|attempt, _| attempt.job != job);
+            self.links.keys().for_each(|&worker| self.order(worker, Order::Close(job)));
+        }
+        for (job, kind) in kinds {
+            if self.layouts.get(&job).map(|layout| layout.kind) != Some(kind) {
+                self.begin(job, resumed);
+            }
+        }
+    }
+
+    fn begin(&mut self, job: JobId, resumed: bool) {
+        let running = |record: &&JobRecord| record.ending.is_none();
+        let Some(record) = self.site.peek(|table| table.get(job).filter(running).cloned()) else { return };
+        let (sources, settings) = (self.site.sources(&record), self.site.settings());
+        let layout = Layout::new(&record, phase_of(&record), sources, &settings, fastrand::u64(..));
+        let hosts = |split| self.directory.hosts(&layout, split, |chunks| self.site.holders(chunks));
+        let hosts = layout.tasks.iter().map(hosts).collect();
+        let age = Duration::from_millis(now_ms().saturating_sub(record.submitted_ms));
+        let deadline =
+            record.spec.options.timeout.and_then(|limit| Instant::now().checked_add(limit.saturating_sub(age)));
+        let phase = self.directory.phase(&record, &layout, hosts, deadline, resumed);
+        self.layouts.insert(job, layout);
+        self.tell(Event::Begin(Box::new(phase)));
+    }
+
+    fn tell(&mut self, event: Event) {
+        for action in self.scheduler.handle(Instant::now(), event) {
+            self.act(action);
+        }
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Open { worker, job } => self.order(worker, Order::Open(self.layouts[&job].brief.clone())),
+            Action::Start { worker, attempt, number } => {
+                let duty = self.layouts[&attempt.job].duty(attempt.task);
+                self.order(worker, Order::Start { attempt, number, duty });
+            }
+            Action::Proceed { worker, attempt } => self.order(worker, Order::Proceed(attempt)),
+            Action::Kill { worker, attempt } => self.order(worker, Order::Kill(attempt)),
+            Action::Places { worker, job, places } => self.order(worker, Order::Places { job, places }),
+            Action::Dismiss(worker) => drop(self.links.remove(&worker)),
+            Action::Won { job, task, worker, distance, success } => {
+                let win =
+                    Box::new(Win { task, node: self.directory.name(worker).to_owned(), distance, success: *success });
+                let attempts = self.scheduler.attempts(job).unwrap_or_default();
+                self.log(job, Some(task), JobCommand::Win { job, win, attempts });
+            }
+            // The entry of a plan's last winner moves the job on by itself.
+            Action::Complete(job) if self.layouts[&job].kind == Kind::Plan => {}
+            Action::Complete(job) => {
+                let attempts = self.scheduler.attempts(job).unwrap_or_default();
+                self.log(job, None, JobCommand::Publish { job, attempts });
+            }
+            Action::Fail { job, doom, attempts } => {
+                let options = &self.layouts[&job].brief.spec.options;
+                let ending = doom::explain(doom, options, &self.directory, self.site.trash_bytes());
+                self.log(job, None, JobCommand::End { job, ending, attempts: Some(attempts) });
+            }
+        }
+    }
+
+    /// An order for a worker with no link is dropped: its next hello shows what it missed.
+    fn order(&self, worker: WorkerId, order: Order) {
+        if let Some((_, orders)) = self.links.get(&worker) {
+            let _link_broken = orders.send(order);
+        }
+    }
+
+    fn log(&mut self, job: JobId, task: Option<TaskId>, command: JobCommand) {
+        self.pending.push_back(self.site.log(command).map(move |answer| (job, task, answer)).boxed());
+    }
+}
+
+pub fn phase_of(record: &JobRecord) -> Kind {
+    if record.maps.is_some() { Kind::Map } else { Kind::Plan }
+}

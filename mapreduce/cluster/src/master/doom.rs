@@ -1,0 +1,44 @@
+//! Puts the scheduler's reason for failing a job into words.
+
+use bytesize::ByteSize;
+use humantime::format_duration;
+
+use super::directory::Directory;
+use super::scheduler::{Doom, NO_WORKERS_FOR};
+use super::table::Ending;
+use crate::link::Blame;
+use crate::spec::Options;
+
+pub fn explain(doom: Doom, options: &Options, directory: &Directory, trash_bytes: Option<u64>) -> Ending {
+    let (task, error) = match doom {
+        Doom::Task { task, worker, failures, failure } => {
+            let times = if failures > 1 { format!(" {failures} times, last") } else { String::new() };
+            let mut error = format!("{task} failed{times} on {}: {}", directory.name(worker), failure.message);
+            if let (Blame::Space, Some(bytes)) = (failure.blame, trash_bytes) {
+                error += &format!(
+                    "\nNo node had room for it. The trash holds {}: free space with \"dfs trash empty\", or add nodes.",
+                    ByteSize(bytes)
+                );
+            }
+            (Some(task), error)
+        }
+        Doom::LostTooOften(task) => (
+            Some(task),
+            format!("{task} or its output was lost again and again; see \"chunkmill status\" and the nodes' logs"),
+        ),
+        Doom::Unsteady(task) => (
+            Some(task),
+            format!(
+                "{task} gives different output each time, and its output keeps being lost; make the map deterministic"
+            ),
+        ),
+        Doom::TimedOut => {
+            let limit = format_duration(options.timeout.unwrap_or_default());
+            (None, format!("the job timed out after {limit}; raise --timeout"))
+        }
+        Doom::NoWorkers => {
+            (None, format!("no node has been up for {}; see \"chunkmill status\"", format_duration(NO_WORKERS_FOR)))
+        }
+    };
+    Ending::Failed { error, task }
+}

@@ -1,0 +1,99 @@
+//! The leader's history of attempts, with the end of what each printed. It is kept in sled and can be spared:
+//! it is neither replicated nor safe from a power cut, and trouble with it never stops a job.
+
+use std::collections::HashMap;
+use std::ops::Bound;
+use std::path::Path;
+use std::sync::Mutex;
+
+use crate::ids::{AttemptId, JobId, TaskId};
+use crate::report::AttemptLog;
+
+/// Past this, only the text of a job's failed attempts is kept.
+const TEXT_BUDGET_PER_JOB: usize = 32 << 20;
+const PAGE_BYTES: usize = 2 << 20;
+
+pub struct History {
+    attempts: sled::Tree,
+    text_bytes: Mutex<HashMap<JobId, usize>>,
+}
+
+impl History {
+    /// One that does not open is started afresh.
+    pub fn open(folder: &Path) -> sled::Result<Self> {
+        let open = || sled::Config::new().path(folder).cache_capacity(8 << 20).open()?.open_tree("attempts-1");
+        let attempts = open().or_else(|error| {
+            tracing::warn!(%error, "the job history does not open; starting an empty one");
+            std::fs::remove_dir_all(folder)?;
+            open()
+        })?;
+        Ok(Self { attempts, text_bytes: Mutex::default() })
+    }
+
+    pub fn record(&self, attempt: AttemptId, log: &AttemptLog) {
+        let log = within_budget(self.text_bytes.lock().expect("not poisoned").entry(attempt.job).or_default(), log);
+        let key = [
+            &prefix(attempt.job, Some(attempt.task))[..],
+            &log.started_ms.to_be_bytes(),
+            &attempt.serial.to_be_bytes(),
+        ];
+        if let Err(error) =
+            self.attempts.insert(key.concat(), serde_json::to_vec(&log).expect("plain fields make JSON"))
+        {
+            tracing::warn!(%error, "cannot write to the job history");
+        }
+    }
+
+    /// Attempts in the order of their tasks, and the cursor for more.
+    pub fn page(&self, job: JobId, task: Option<TaskId>, after: Option<Vec<u8>>) -> (Vec<AttemptLog>, Option<Vec<u8>>) {
+        let prefix = prefix(job, task);
+        let start = after.map_or(Bound::Included(prefix.clone()), Bound::Excluded);
+        let (mut logs, mut bytes) = (Vec::new(), 0);
+        let entries = self.attempts.range((start, Bound::Unbounded)).map_while(Result::ok);
+        for (key, value) in entries.take_while(|(key, _)| key.starts_with(&prefix)) {
+            logs.extend(serde_json::from_slice(&value).ok());
+            bytes += value.len();
+            if bytes > PAGE_BYTES {
+                return (logs, Some(key.to_vec()));
+            }
+        }
+        (logs, None)
+    }
+
+    /// Drops the attempts of every job that the job table has forgotten.
+    pub fn prune(&self, is_known: impl Fn(JobId) -> bool) -> sled::Result<()> {
+        self.text_bytes.lock().expect("not poisoned").retain(|&job, _| is_known(job));
+        let mut from = Vec::new();
+        while let Some((key, _)) = self.attempts.get_gt(&from)? {
+            let Some(job) = job_of(&key) else { break };
+            if !is_known(job) {
+                self.attempts
+                    .scan_prefix(prefix(job, None))
+                    .keys()
+                    .try_for_each(|key| self.attempts.remove(key?).map(drop))?;
+            }
+            from = [prefix(job, None), vec![u8::MAX]].concat();
+        }
+        Ok(())
+    }
+}
+
+/// The log as it is kept, given the bytes that its job has printed so far.
+pub fn within_budget(spent: &mut usize, log: &AttemptLog) -> AttemptLog {
+    *spent += log.text.len();
+    let mut log = log.clone();
+    if *spent > TEXT_BUDGET_PER_JOB && !log.text.is_empty() && !log.outcome.starts_with("failed") {
+        log.text = "(not kept: this job's tasks have printed too much)\n".to_owned();
+    }
+    log
+}
+
+fn prefix(job: JobId, task: Option<TaskId>) -> Vec<u8> {
+    let task = task.map(|task| [&[task.kind as u8][..], &task.number.to_be_bytes()].concat()).unwrap_or_default();
+    [&job.number.to_be_bytes()[..], &job.era.to_be_bytes(), &task].concat()
+}
+
+fn job_of(key: &[u8]) -> Option<JobId> {
+    let (number, rest) = key.split_first_chunk()?;
+    Some(JobId { number: u64::from_be_bytes(*number), era: u32::from_be_bytes(*rest.first_chunk()?) })
+}

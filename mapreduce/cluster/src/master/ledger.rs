@@ -1,0 +1,204 @@
+//! The logged winners of a job's tasks. A new leader goes on from here, and each task counts here exactly once.
+
+use std::collections::BTreeMap;
+
+use chunkmill_job::protocol::{Counters, HeavyKey};
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{Kind, MapsHash, TaskId};
+use crate::link::{Made, Success};
+use crate::portable::Portable;
+use crate::report::{Attempts, JobReport, Locality, Skew, Skipped};
+
+/// The most skipped records that a report lists. All are saved in the output.
+const MOST_LISTED: usize = 10_000;
+
+/// How far a map ran from its input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Distance {
+    Node,
+    Rack,
+    Remote,
+}
+
+/// Names the attempt whose work stands for a task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Win {
+    pub task: TaskId,
+    pub node: String,
+    pub distance: Distance,
+    pub success: Success,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Winner {
+    pub serial: u64,
+    pub node: String,
+    pub made: Made,
+    /// What it put into the folder that will be published.
+    pub files: Vec<String>,
+    distance: Distance,
+    reused: bool,
+    /// By index into the ledger's totals: names would outweigh all else here.
+    counters: Vec<(u32, i64)>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    winners: BTreeMap<TaskId, Winner>,
+    skipped: BTreeMap<TaskId, Portable<Vec<Skipped>>>,
+    counter_indexes: BTreeMap<(String, String), u32>,
+    counter_totals: Vec<i64>,
+    maps_hash: MapsHash,
+    tally: Tally,
+    pub attempts: Attempts,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Tally {
+    plans: u32,
+    reused: u32,
+    locality: Locality,
+    skipped_records: u64,
+    skipped_files: u64,
+}
+
+impl Ledger {
+    pub fn winner(&self, task: TaskId) -> Option<&Winner> {
+        self.winners.get(&task)
+    }
+
+    pub fn winners(&self, kind: Kind) -> impl Iterator<Item = (u32, &Winner)> {
+        let tasks = TaskId { kind, number: 0 }..=TaskId { kind, number: u32::MAX };
+        self.winners.range(tasks).map(|(task, winner)| (task.number, winner))
+    }
+
+    /// Records a winner in place of any earlier one.
+    pub fn record(&mut self, win: Win, reused: bool) {
+        let Win { task, node, distance, success } = win;
+        self.strike(task);
+        let counters = self.intern(success.counters);
+        let (serial, made, files) = (success.attempt.serial, success.made, success.files);
+        let winner = Winner { serial, node, made, files, distance, reused, counters };
+        self.count(task, &winner, &success.skipped, 1);
+        if !success.skipped.is_empty() {
+            self.skipped.insert(task, success.skipped);
+        }
+        self.winners.insert(task, winner);
+    }
+
+    /// Takes a task's winner out.
+    pub fn strike(&mut self, task: TaskId) -> Option<Winner> {
+        let winner = self.winners.remove(&task)?;
+        let skipped = self.skipped.remove(&task);
+        self.count(task, &winner, skipped.as_deref().map_or(&[], Vec::as_slice), -1);
+        Some(winner)
+    }
+
+    /// Forgets all but the plan, which a replay needs.
+    pub fn keep_only_plans(&mut self) {
+        let mut winners = std::mem::take(&mut self.winners);
+        winners.retain(|task, _| task.kind == Kind::Plan);
+        *self = Self { winners, tally: Tally { plans: self.tally.plans, ..Tally::default() }, ..Self::default() };
+    }
+
+    fn intern(&mut self, counters: Counters) -> Vec<(u32, i64)> {
+        let mut interned = Vec::with_capacity(counters.values().map(BTreeMap::len).sum());
+        for (group, values) in counters {
+            for (name, value) in values {
+                let index = *self.counter_indexes.entry((group.clone(), name)).or_insert_with(|| {
+                    self.counter_totals.push(0);
+                    self.counter_totals.len() as u32 - 1
+                });
+                interned.push((index, value));
+            }
+        }
+        interned
+    }
+
+    /// Adds a winner to every sum, or with a sign of -1 takes it away.
+    fn count(&mut self, task: TaskId, winner: &Winner, skipped: &[Skipped], sign: i32) {
+        let step = |count: &mut u32| *count = count.wrapping_add_signed(sign);
+        if task.kind == Kind::Plan {
+            return step(&mut self.tally.plans);
+        }
+        for &(index, value) in &winner.counters {
+            let total = &mut self.counter_totals[index as usize];
+            *total = total.wrapping_add(value.wrapping_mul(sign.into()));
+        }
+        for item in skipped {
+            let Tally { skipped_files, skipped_records, .. } = &mut self.tally;
+            let count = if item.bad_file.is_some() { skipped_files } else { skipped_records };
+            *count = count.wrapping_add_signed(sign.into());
+        }
+        if task.kind == Kind::Map {
+            step(match winner.distance {
+                Distance::Node => &mut self.tally.locality.node,
+                Distance::Rack => &mut self.tally.locality.rack,
+                Distance::Remote => &mut self.tally.locality.remote,
+            });
+        }
+        if winner.reused {
+            step(&mut self.tally.reused);
+        }
+        match winner.made {
+            Made::MapOutput { name, .. } if sign > 0 => self.maps_hash.add(task.number, name.digest),
+            Made::MapOutput { name, .. } => self.maps_hash.remove(task.number, name.digest),
+            _ => {}
+        }
+    }
+
+    pub fn plans_done(&self) -> u32 {
+        self.tally.plans
+    }
+
+    pub fn maps_done(&self) -> u32 {
+        let Locality { node, rack, remote } = self.tally.locality;
+        node + rack + remote
+    }
+
+    /// The reduces that read exactly the current winners of the maps, with their bytes and heavy keys.
+    pub fn sound_reduces(&self) -> impl Iterator<Item = (u32, u64, &[HeavyKey])> {
+        self.winners(Kind::Reduce).filter_map(|(number, winner)| match &winner.made {
+            Made::Reduced { read, bytes, heavy_keys } if *read == self.maps_hash => {
+                Some((number, *bytes, &heavy_keys[..]))
+            }
+            _ => None,
+        })
+    }
+
+    pub fn is_complete(&self, maps: u32, reducers: u32) -> bool {
+        self.maps_done() == maps && self.sound_reduces().count() == reducers as usize
+    }
+
+    pub fn skipped_records(&self) -> u64 {
+        self.tally.skipped_records
+    }
+
+    pub fn skipped_files(&self) -> u64 {
+        self.tally.skipped_files
+    }
+
+    pub fn counter_count(&self) -> usize {
+        self.counter_totals.len()
+    }
+
+    pub fn fill(&self, report: &mut JobReport) {
+        report.maps_done = self.maps_done();
+        report.maps_reused = self.tally.reused;
+        report.reduces_done = self.sound_reduces().count() as u32;
+        report.attempts = self.attempts;
+        report.locality = self.tally.locality;
+        report.skipped = self.skipped.values().flat_map(|items| items.iter().cloned()).take(MOST_LISTED).collect();
+        for ((group, name), &index) in &self.counter_indexes {
+            report.counters.entry(group.clone()).or_default().insert(name.clone(), self.counter_totals[index as usize]);
+        }
+    }
+
+    pub fn skew(&self) -> Option<Skew> {
+        let (partition, bytes, keys) = self.sound_reduces().min_by_key(|&(_, bytes, _)| std::cmp::Reverse(bytes))?;
+        let total: u64 = self.sound_reduces().map(|(_, bytes, _)| bytes).sum();
+        let keys = keys.iter().map(|heavy| (heavy.key.clone(), heavy.records)).collect();
+        Some(Skew { partition, bytes, mean_bytes: total / self.sound_reduces().count() as u64, keys })
+    }
+}

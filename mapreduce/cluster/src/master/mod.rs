@@ -1,0 +1,25 @@
+//! The master's side of MapReduce. The job table is replicated; the scheduler and its coordinator live on the leader.
+
+pub mod admission;
+pub mod coordinator;
+pub mod directory;
+mod doom;
+pub mod duties;
+pub(crate) mod history;
+pub mod keys;
+pub mod layout;
+pub mod ledger;
+pub mod lineage;
+mod live;
+pub mod machine;
+mod publish;
+pub mod record;
+pub mod scheduler;
+mod server;
+mod site;
+pub mod splits;
+pub mod table;
+pub mod tree;
+
+pub use machine::Cluster;
+pub use server::serve;

@@ -1,0 +1,158 @@
+//! What goes into the scheduler and what comes out.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::ids::{AttemptId, JobId, Kind, TaskId};
+use crate::link::{Failure, Hello, Notice, OutputPlace, Success};
+use crate::master::ledger::Distance;
+use crate::report::Attempts;
+
+/// Small and dense: it indexes tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkerId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RackId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Host {
+    pub worker: WorkerId,
+    pub rack: RackId,
+}
+
+/// Numbers the links of all workers. A restarted worker has a new one, so nothing from its past life is heeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinkId(pub u64);
+
+#[derive(Debug)]
+pub enum Event {
+    /// Starts a phase of a job, in place of any earlier one.
+    Begin(Box<Phase>),
+    /// The job has ended.
+    Stop(JobId),
+    Joined {
+        host: Host,
+        link: LinkId,
+        address: Option<SocketAddr>,
+        hello: Hello,
+    },
+    /// The link broke. The worker may well be back soon, with all it had.
+    Detached {
+        worker: WorkerId,
+        link: LinkId,
+    },
+    /// The worker's node has been silent for `dead-after`.
+    Dead(WorkerId),
+    Notice {
+        worker: WorkerId,
+        link: LinkId,
+        notice: Notice,
+    },
+    /// The log did not take a winner, and now has none for this task.
+    Rejected {
+        job: JobId,
+        task: TaskId,
+    },
+    /// Time has passed.
+    Tick,
+}
+
+/// Either a job's plan tasks, or its maps and reduces.
+#[derive(Debug)]
+pub struct Phase {
+    pub job: JobId,
+    pub brief: u64,
+    /// `Plan` or `Map`. The scheduler treats plan tasks as the maps of a job with no reducers.
+    pub kind: Kind,
+    pub maps: Vec<MapShape>,
+    pub reducers: u32,
+    /// Those whose logged winners read the logged maps.
+    pub reduces_done: Vec<u32>,
+    pub attempts: Attempts,
+    pub policy: Policy,
+}
+
+#[derive(Debug)]
+pub struct MapShape {
+    pub bytes: u64,
+    /// Where its input lies. With none, any worker is as good as another.
+    pub hosts: Vec<Host>,
+    pub split_key: u128,
+    /// The logged winner's worker, and its digest if it has an output for reducers.
+    pub winner: Option<(WorkerId, Option<u64>)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub max_attempts: u32,
+    pub backup_tasks: bool,
+    pub deadline: Option<Instant>,
+    /// Workers may have results already, so their offers are awaited before anything starts.
+    pub expect_offers: bool,
+    /// The job ran under an earlier leader, so workers that have not yet found this one are awaited briefly too.
+    pub resumed: bool,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// Send the job's brief.
+    Open {
+        worker: WorkerId,
+        job: JobId,
+    },
+    Start {
+        worker: WorkerId,
+        attempt: AttemptId,
+        number: u32,
+    },
+    Proceed {
+        worker: WorkerId,
+        attempt: AttemptId,
+    },
+    Kill {
+        worker: WorkerId,
+        attempt: AttemptId,
+    },
+    Places {
+        worker: WorkerId,
+        job: JobId,
+        places: Arc<[OutputPlace]>,
+    },
+    /// Break the link, so that the worker says hello again if it lives.
+    Dismiss(WorkerId),
+    /// Log this winner. The log keeps order, so the scheduler goes on without waiting.
+    Won {
+        job: JobId,
+        task: TaskId,
+        worker: WorkerId,
+        distance: Distance,
+        success: Box<Success>,
+    },
+    /// Every task of the phase has a winner, and all reduces read the same maps.
+    Complete(JobId),
+    /// The scheduler has dropped the job.
+    Fail {
+        job: JobId,
+        doom: Doom,
+        attempts: Attempts,
+    },
+}
+
+/// Why a job cannot succeed.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Doom {
+    Task {
+        task: TaskId,
+        worker: WorkerId,
+        failures: u32,
+        failure: Failure,
+    },
+    /// Its workers keep dying, or cannot reach each other.
+    LostTooOften(TaskId),
+    /// Its output differs from run to run, and it keeps being run again.
+    Unsteady(TaskId),
+    TimedOut,
+    NoWorkers,
+}

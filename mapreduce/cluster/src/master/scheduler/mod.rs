@@ -1,0 +1,180 @@
+//! Decides which attempt runs where. It does no I/O and is told the time, so a simulator drives it as the master does.
+//!
+//! Its state is O(M + R) for each job, and no event but the start of a phase costs time in proportion to all tasks.
+
+mod dispatch;
+mod events;
+mod feed;
+mod job;
+mod losses;
+mod outcomes;
+mod queue;
+mod roster;
+mod stragglers;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+pub use events::{Action, Doom, Event, Host, LinkId, MapShape, Phase, Policy, RackId, WorkerId};
+use job::Job;
+use roster::Roster;
+
+use crate::ids::{AttemptId, JobId};
+use crate::link::{Hello, Notice};
+use crate::report::Attempts;
+
+/// How long jobs wait while no worker at all is there.
+pub const NO_WORKERS_FOR: Duration = Duration::from_secs(600);
+
+pub struct Scheduler {
+    jobs: BTreeMap<JobId, Job>,
+    shared: Shared,
+}
+
+/// What every job acts on.
+struct Shared {
+    now: Instant,
+    roster: Roster,
+    dead_after: Duration,
+    next_serial: u64,
+    actions: Vec<Action>,
+    /// Work has appeared that any worker might take, not only the one that was heard from.
+    stirred: bool,
+}
+
+impl Scheduler {
+    /// `first_serial` must be random, so that attempts differ from those of earlier leaders.
+    pub fn new(now: Instant, dead_after: Duration, first_serial: u64) -> Self {
+        let roster = Roster::new(now);
+        let shared = Shared { now, roster, dead_after, next_serial: first_serial, actions: Vec::new(), stirred: false };
+        Self { jobs: BTreeMap::new(), shared }
+    }
+
+    /// Applies one event and returns what must happen because of it.
+    pub fn handle(&mut self, now: Instant, event: Event) -> Vec<Action> {
+        self.shared.now = now;
+        let mut heard_from = None;
+        match event {
+            Event::Begin(phase) => self.begin(*phase),
+            Event::Stop(job) => self.stop(job),
+            Event::Joined { host, link, address, hello } => {
+                self.shared.roster.attach(host, link, address, hello.slots);
+                self.join(host.worker, hello);
+            }
+            Event::Detached { worker, link } => self.shared.roster.detach(worker, link, now),
+            Event::Dead(worker) => self.lose(worker),
+            Event::Notice { worker, link, notice } if self.shared.roster.is_current(worker, link) => {
+                self.notice(worker, notice);
+                heard_from = Some(worker);
+            }
+            Event::Notice { .. } => {}
+            Event::Rejected { job, task } => self.with_job(job, |job, shared| job.reject(shared, task)),
+            Event::Tick => self.tick(),
+        }
+        self.settle();
+        self.dispatch(heard_from);
+        std::mem::take(&mut self.shared.actions)
+    }
+
+    pub fn attempts(&self, job: JobId) -> Option<Attempts> {
+        self.jobs.get(&job).map(|job| job.tally)
+    }
+
+    /// The job's attempts that have not ended.
+    pub fn running(&self, job: JobId) -> impl Iterator<Item = (AttemptId, WorkerId)> {
+        let attempts = self.jobs.get(&job).into_iter().flat_map(|job| &job.attempts);
+        attempts.map(|(&id, attempt)| (id, attempt.worker))
+    }
+
+    fn with_job(&mut self, id: JobId, act: impl FnOnce(&mut Job, &mut Shared)) {
+        if let Some(job) = self.jobs.get_mut(&id) {
+            act(job, &mut self.shared);
+        }
+    }
+
+    fn begin(&mut self, phase: Phase) {
+        self.stop(phase.job);
+        let mut job = Job::new(&mut self.shared, phase);
+        for worker in self.shared.roster.attached() {
+            job.join(&mut self.shared, worker, &[]);
+        }
+        self.jobs.insert(job.id, job);
+    }
+
+    fn stop(&mut self, job: JobId) {
+        if let Some(mut job) = self.jobs.remove(&job) {
+            job.kill_all(&mut self.shared);
+        }
+    }
+
+    fn join(&mut self, worker: WorkerId, mut hello: Hello) {
+        for job in self.jobs.values_mut() {
+            let own: Vec<_> = hello.running.extract_if(.., |(id, _)| id.job == job.id).collect();
+            job.join(&mut self.shared, worker, &own);
+        }
+        self.shared.actions.extend(hello.running.into_iter().map(|(attempt, _)| Action::Kill { worker, attempt }));
+    }
+
+    /// The one path for a worker that has gone.
+    fn lose(&mut self, worker: WorkerId) {
+        if self.shared.roster.bury(worker) {
+            self.shared.actions.push(Action::Dismiss(worker));
+        }
+        self.jobs.values_mut().for_each(|job| job.lose_worker(&mut self.shared, worker));
+    }
+
+    fn notice(&mut self, worker: WorkerId, notice: Notice) {
+        match notice {
+            Notice::Offers { job, brief, offers } => {
+                self.with_job(job, |job, shared| job.take_offers(shared, worker, brief, offers));
+            }
+            Notice::Shuffled { attempt, bytes } => {
+                self.with_job(attempt.job, |job, shared| job.shuffled(shared, worker, attempt, bytes));
+            }
+            Notice::Ended { attempt, end, .. } => {
+                self.with_job(attempt.job, |job, shared| job.ended(shared, worker, attempt, end));
+            }
+            Notice::OutputLost { job, name } => self.with_job(job, |job, shared| job.lose_named(shared, worker, name)),
+            Notice::Unreachable { attempt, holder } => {
+                self.with_job(attempt.job, |job, shared| job.complaint(shared, worker, attempt, WorkerId(holder)));
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        let now = self.shared.now;
+        for worker in self.shared.roster.overdue(now, self.shared.dead_after) {
+            self.lose(worker);
+        }
+        let deserted = self.shared.roster.deserted_since();
+        for job in self.jobs.values_mut() {
+            if job.policy.deadline.is_some_and(|deadline| now >= deadline) {
+                job.doom.get_or_insert(Doom::TimedOut);
+            } else if deserted.is_some_and(|since| now >= since.max(job.began) + NO_WORKERS_FOR) {
+                job.doom.get_or_insert(Doom::NoWorkers);
+            }
+        }
+        // Fresh work goes first: backup tasks get only the slots that nothing else wants.
+        self.shared.stirred = true;
+        self.settle();
+        self.dispatch(None);
+        self.jobs.values_mut().for_each(|job| job.relieve_stragglers(&mut self.shared));
+    }
+
+    /// Drops doomed jobs and announces complete ones.
+    fn settle(&mut self) {
+        for (_, mut job) in self.jobs.extract_if(.., |_, job| job.doom.is_some()) {
+            job.kill_all(&mut self.shared);
+            let fail = |doom| Action::Fail { job: job.id, doom, attempts: job.tally };
+            self.shared.actions.extend(job.doom.take().map(fail));
+        }
+        for job in self.jobs.values_mut() {
+            let complete = job.is_complete();
+            if complete && !job.announced {
+                job.kill_all(&mut self.shared);
+                self.shared.actions.push(Action::Complete(job.id));
+            }
+            job.announced = complete;
+        }
+    }
+}

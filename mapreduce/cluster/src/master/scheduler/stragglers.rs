@@ -1,0 +1,97 @@
+//! Near the end of a phase, gives slow attempts a rival on another worker.
+
+use std::time::Duration;
+
+use super::job::{Attempt, Job};
+use super::{Shared, WorkerId};
+use crate::ids::{AttemptId, Kind, TaskId};
+use crate::link::Step;
+
+/// An attempt is slow once it has taken this many times what is expected of it, and the margin besides.
+const SLOW_FACTOR: f64 = 2.0;
+const SLOW_MARGIN: Duration = Duration::from_secs(1);
+/// How long a ready reducer waits for a slot before it moves to a worker that has one.
+const SLOT_WAIT: Duration = Duration::from_secs(2);
+/// Added to sizes before they are compared, as the cost of running a task at all.
+const OVERHEAD_BYTES: f64 = 4096.0;
+
+/// How long the finished attempts of a kind took.
+#[derive(Default)]
+pub(super) struct Pace {
+    count: u32,
+    time: Duration,
+    bytes: u64,
+}
+
+impl Pace {
+    pub fn record(&mut self, time: Duration, bytes: u64) {
+        self.count += 1;
+        self.time += time;
+        self.bytes += bytes;
+    }
+
+    pub fn mean(&self) -> Option<Duration> {
+        self.time.checked_div(self.count)
+    }
+
+    /// A task with more input is allowed more time: skew is no reason to run it twice.
+    fn is_slow(&self, elapsed: Duration, bytes: u64) -> bool {
+        self.mean().is_some_and(|mean| {
+            let mean_bytes = self.bytes as f64 / f64::from(self.count);
+            let size = ((bytes as f64 + OVERHEAD_BYTES) / (mean_bytes + OVERHEAD_BYTES)).max(1.0);
+            elapsed.saturating_sub(SLOW_MARGIN).as_secs_f64() > mean.as_secs_f64() * size * SLOW_FACTOR
+        })
+    }
+}
+
+impl Job {
+    pub(super) fn pace_mut(&mut self, kind: Kind) -> &mut Pace {
+        if kind == Kind::Reduce { &mut self.reduce_pace } else { &mut self.map_pace }
+    }
+
+    pub(super) fn relieve_stragglers(&mut self, shared: &mut Shared) {
+        if shared.roster.free().next().is_none() {
+            return;
+        }
+        let lagging: Vec<_> = self.attempts.iter().filter(|&(&id, attempt)| self.lags(shared, id, attempt)).collect();
+        for (id, attempt) in lagging.into_iter().map(|(&id, &attempt)| (id, attempt)).collect::<Vec<_>>() {
+            let Some(worker) = self.spare_worker(shared, id.task, attempt.worker) else { continue };
+            if attempt.step == Step::Ready {
+                self.kill(shared, id);
+            } else {
+                self.tally.backup += 1;
+            }
+            self.launch(shared, id.task, worker);
+        }
+    }
+
+    fn lags(&self, shared: &Shared, id: AttemptId, attempt: &Attempt) -> bool {
+        let (bytes, elapsed) = (self.task(id.task).bytes, shared.now - attempt.since);
+        let outputs_whole = self.maps_done as usize == self.maps.len();
+        let backups = self.policy.backup_tasks;
+        let lags = match (id.task.kind, attempt.step) {
+            (Kind::Reduce, _) if !self.idle_reduces.is_empty() => false,
+            // Moving means fetching again, which is worth it only after a wait as long as a reduce takes.
+            (Kind::Reduce, Step::Ready) => {
+                outputs_whole && elapsed > SLOT_WAIT + self.reduce_pace.mean().unwrap_or_default()
+            }
+            (Kind::Reduce, Step::Shuffling) => {
+                let fetching = elapsed.min(shared.now - self.outputs_whole_at);
+                backups && outputs_whole && self.reduce_pace.is_slow(fetching.saturating_sub(SLOT_WAIT) / 2, bytes)
+            }
+            (Kind::Reduce, Step::Running) => backups && self.reduce_pace.is_slow(elapsed, bytes),
+            _ => backups && self.needs_maps() && self.map_pace.is_slow(elapsed, bytes),
+        };
+        lags && self.attempts_of(id.task).count() == 1
+    }
+
+    /// The nearest other worker with a slot that none of this job's reducers is about to take.
+    fn spare_worker(&self, shared: &Shared, task: TaskId, slow: WorkerId) -> Option<WorkerId> {
+        let has_room = |worker: WorkerId| {
+            let reducers = self.seats.get(&worker).map_or(0, |seat| seat.reducers);
+            task.kind != Kind::Reduce || reducers < shared.roster.get(worker).slots
+        };
+        let spare = |&worker: &WorkerId| worker != slow && has_room(worker) && self.suits(shared, Some(task), worker);
+        shared.roster.free().filter(spare).min_by_key(|&worker| self.distance(shared, task, worker))
+    }
+}

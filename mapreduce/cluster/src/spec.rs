@@ -1,0 +1,147 @@
+//! A job as it is submitted: everything that the user chose, and what its program said of itself.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use chunkmill_dfs::MAX_REPLICAS;
+use chunkmill_job::protocol::{Codec, Description, Setup};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+pub const MAX_REDUCERS: u32 = 20_000;
+pub const MAX_MAPS: u64 = 1_000_000;
+pub const MAX_COUNTERS: usize = 1_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobSpec {
+    pub description: Description,
+    /// The user's executable, its files and its archives.
+    pub shipments: Vec<Shipment>,
+    pub options: Options,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Options {
+    pub name: Option<String>,
+    pub setup: Setup,
+    pub env: BTreeMap<String, String>,
+    /// Paths or patterns.
+    pub inputs: Vec<String>,
+    /// Refuse a folder inside an input folder, as Hadoop does.
+    pub flat_inputs: bool,
+    /// Read a file as often as the inputs name it, as Hadoop does.
+    pub repeat_inputs: bool,
+    pub split_bytes: Option<u64>,
+    pub output: String,
+    pub reducers: Option<u32>,
+    pub replicas: Option<u8>,
+    pub overwrite: bool,
+    pub incremental: bool,
+    pub stage: Option<PipelineStage>,
+    pub skip_bad_records: u64,
+    pub skip_bad_files: u64,
+    pub task_timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub no_backup_tasks: bool,
+    pub max_attempts: Option<u32>,
+    /// The most that all processes of one task may hold.
+    pub memory_limit_bytes: Option<u64>,
+    /// Takes the place of the setting `task-memory`.
+    pub task_memory_bytes: Option<u64>,
+}
+
+impl Options {
+    pub fn check_limits(&self) -> Result<(), Error> {
+        let breach = if self.inputs.is_empty() {
+            "the job has no input; give --input".to_owned()
+        } else if self.output.is_empty() {
+            "the job has no output folder; give --output".to_owned()
+        } else if let Some(reducers) = self.reducers.filter(|&reducers| reducers > MAX_REDUCERS) {
+            format!("{reducers} reducers are too many; the limit is {MAX_REDUCERS}")
+        } else if let Some(replicas) = self.replicas.filter(|replicas| !(1..=MAX_REPLICAS).contains(replicas)) {
+            format!("a file cannot have {replicas} copies; ask for 1 to {MAX_REPLICAS}")
+        } else if self.split_bytes == Some(0) {
+            "a split cannot be empty; raise --split-size".to_owned()
+        } else if self.task_memory_bytes.is_some_and(|bytes| bytes < 1 << 20) {
+            "a task needs at least 1MiB; raise --task-memory".to_owned()
+        } else if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains(['=', '\0'])) {
+            format!("{key:?} cannot name an environment variable; write --env KEY=VALUE")
+        } else {
+            return Ok(());
+        };
+        Err(Error::Usage(breach))
+    }
+
+    /// Whether the job must know its files' content, to tell whether earlier work can stand.
+    pub fn needs_stamps(&self) -> bool {
+        self.incremental || self.stage.is_some()
+    }
+
+    pub fn effective_max_attempts(&self) -> u32 {
+        self.max_attempts.unwrap_or(4).clamp(1, 100)
+    }
+
+    /// A hang can only be blamed on a record if something ends it.
+    pub fn effective_task_timeout(&self) -> Option<Duration> {
+        self.task_timeout.or((self.skip_bad_records > 0).then_some(Duration::from_secs(600)))
+    }
+}
+
+/// Makes a job a stage of a pipeline: it is not run when nothing changed, and may replace its own earlier output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PipelineStage {
+    pub name: String,
+    pub force: bool,
+}
+
+/// Something that every task finds in its folder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shipment {
+    pub name: String,
+    pub packing: Packing,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Packing {
+    /// The job's own executable.
+    Program,
+    File,
+    Tar(Option<Codec>),
+    Zip,
+    /// Only under `--local`; for a cluster the client makes a tar of it.
+    Folder,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Origin {
+    /// From the submitter's machine, uploaded with its digest for a name.
+    Upload { file_name: String },
+    /// A file that is in the store already.
+    Stored { path: String },
+    /// Under `--local`, a file or a folder where it lies. The digest is of nothing unless the job needs stamps.
+    Local { path: String, digest: String },
+}
+
+impl JobSpec {
+    pub fn name(&self) -> &str {
+        self.options.name.as_deref().unwrap_or(&self.description.name)
+    }
+
+    /// Each shipment needs a name of its own in the task's folder.
+    pub fn check_shipments(&self) -> Result<(), Error> {
+        let mut taken = std::collections::HashSet::new();
+        for Shipment { name, packing, .. } in &self.shipments {
+            if matches!(&name[..], "" | "." | "..") || name.contains(['/', '\0']) || name.len() > 255 {
+                return Err(Error::Usage(format!("cannot ship anything as {name:?}; choose a plain file name")));
+            }
+            if !taken.insert((name, *packing == Packing::Program)) {
+                return Err(Error::Usage(format!("two shipped files are named {name}; rename one")));
+            }
+        }
+        Ok(())
+    }
+}

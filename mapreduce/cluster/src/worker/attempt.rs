@@ -1,0 +1,153 @@
+//! One attempt on a worker: fetch what it needs, then run its process, more than once if bad input is to be skipped.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chunkmill_job::protocol::{Fault, Outcome, Product, Selection, Stage};
+use tokio::runtime::Handle;
+
+use super::control::Control;
+use super::folder::Scratch;
+use super::hunt::{Hunt, Verdict};
+use super::open_job::OpenJob;
+use super::session::{Mishap, Run, Session};
+use super::shuffle::{self, Shuffled};
+use super::{Worker, blame, setup, success};
+use crate::ids::AttemptId;
+use crate::link::{Brief, Duty, End, Failure, InputPiece, Notice, Step};
+use crate::report::Skipped;
+
+/// When no record may be skipped, the search for the one that a script dies on serves only the error message.
+const NAMING_TIME: Duration = Duration::from_secs(5);
+
+pub struct Attempt {
+    pub id: AttemptId,
+    pub duty: Duty,
+    pub worker: Arc<Worker>,
+    pub job: Arc<OpenJob>,
+    pub brief: Arc<Brief>,
+    pub control: Arc<Control>,
+    pub folder: Scratch,
+}
+
+impl Attempt {
+    pub async fn run(self) -> End {
+        let shuffled = match self.control.unless_killed(self.prepare()).await {
+            Some(Ok(shuffled)) => shuffled,
+            Some(Err(failure)) => return End::Failed(failure),
+            None => return End::Killed,
+        };
+        let work = move || self.execute(shuffled.as_ref()).unwrap_or_else(End::Failed);
+        let panicked = |panic| End::Failed(Failure::machine(format!("the worker failed: {panic}")));
+        tokio::task::spawn_blocking(work).await.unwrap_or_else(panicked)
+    }
+
+    async fn prepare(&self) -> Result<Option<Shuffled>, Failure> {
+        self.job.ship(&self.worker.store, &self.brief).await?;
+        if !matches!(self.duty, Duty::Reduce) {
+            return Ok(None);
+        }
+        let shuffled = shuffle::gather(self).await?;
+        let ready = Notice::Shuffled { attempt: self.id, bytes: shuffled.bytes() };
+        self.worker.notify_after(ready, || _ = self.control.step.send_replace(Step::Ready));
+        drop(self.control.step.subscribe().wait_for(|&step| step == Step::Running).await);
+        Ok(Some(shuffled))
+    }
+
+    pub fn inputs(&self) -> &[InputPiece] {
+        match &self.duty {
+            Duty::Scan { input, .. } => std::slice::from_ref(input),
+            Duty::Sample { inputs } | Duty::Map { inputs, .. } => inputs,
+            Duty::Reduce => &[],
+        }
+    }
+
+    fn execute(&self, shuffled: Option<&Shuffled>) -> Result<End, Failure> {
+        let mut bad_files: Vec<(u32, Skipped)> = Vec::new();
+        loop {
+            let mut skip_pieces: Vec<_> = bad_files.iter().map(|(piece, _)| *piece).collect();
+            skip_pieces.sort_unstable();
+            let (run, over_budget) = self.hunt(shuffled, skip_pieces)?;
+            let mishap = match run.outcome {
+                Ok(outcome) => {
+                    let left_out = bad_files.into_iter().map(|(_, file)| file).collect();
+                    return success::conclude(self, shuffled, outcome, run.files, left_out);
+                }
+                Err(Mishap::Killed) => return Ok(End::Killed),
+                Err(mishap) => mishap,
+            };
+            match (self.skippable_file(&mishap, bad_files.len()), &self.duty) {
+                // Uncut, the file comes whole to one map, which leaves it out.
+                (Some(_), Duty::Scan { .. }) => {
+                    let uncut = Outcome {
+                        product: Product::Cuts(Vec::new()),
+                        counters: Default::default(),
+                        skipped: Vec::new(),
+                    };
+                    return success::conclude(self, None, uncut, Vec::new(), Vec::new());
+                }
+                (Some(file), _) => bad_files.push(file),
+                (None, _) => return Err(blame::explain(self, shuffled, mishap, &run.position, over_budget)),
+            }
+        }
+    }
+
+    fn skippable_file(&self, mishap: &Mishap, skipped: usize) -> Option<(u32, Skipped)> {
+        let Mishap::Fault(Fault::BadFile { piece, message }) = mishap else { return None };
+        let input = &self.inputs().get(*piece as usize)?.piece;
+        let whole = (input.start, input.end) == (0, input.file_bytes) || matches!(self.duty, Duty::Sample { .. });
+        let file = Skipped { file: input.path.clone(), bad_file: Some(message.clone()), ..Skipped::default() };
+        let allowed = (skipped as u64) < self.brief.spec.options.skip_bad_files && skipped < self.inputs().len();
+        (whole && allowed).then_some((*piece, file))
+    }
+
+    /// Runs until the real run goes through or cannot. Also returns whether it ended on a record proven bad.
+    fn hunt(&self, shuffled: Option<&Shuffled>, skip_pieces: Vec<u32>) -> Result<(Run, bool), Failure> {
+        let options = &self.brief.spec.options;
+        let skipping = options.skip_bad_records > 0;
+        let started = Instant::now();
+        let careful = skipping || self.control.number > 0 || options.effective_max_attempts() == 1;
+        let mut run =
+            self.run_once(shuffled, Selection { careful, skip_pieces: skip_pieces.clone(), ..Selection::default() })?;
+
+        let last_attempt = self.control.number + 1 >= options.effective_max_attempts();
+        let naming =
+            last_attempt && run.position.stage == Stage::Script && matches!(run.outcome, Err(Mishap::Fault(_)));
+        let searchable =
+            matches!(self.duty, Duty::Map { .. } | Duty::Sample { .. }) || run.position.stage == Stage::Record;
+        if !(searchable && (skipping || naming)) {
+            return Ok((run, false));
+        }
+        let deadline = (!skipping).then(|| Instant::now() + NAMING_TIME.max(started.elapsed() * 2));
+        let (mut hunt, mut first_death) = (Hunt::new(options.skip_bad_records), None);
+        loop {
+            let verdict = match &run.outcome {
+                Ok(_) => hunt.survived(),
+                Err(mishap) if blame::is_death(mishap) => hunt.died(&run.position),
+                Err(_) => return Ok((run, false)),
+            };
+            let selection = Selection { skip_pieces: skip_pieces.clone(), ..hunt.selection() };
+            // A search that only names a record never becomes a second chance.
+            let spent = deadline.is_some_and(|deadline| Instant::now() > deadline || selection.trial.is_none());
+            match verdict {
+                Verdict::Done | Verdict::OverBudget => return Ok((run, verdict == Verdict::OverBudget)),
+                Verdict::Again if !spent => {}
+                Verdict::Again | Verdict::Blameless => return Ok((first_death.unwrap_or(run), false)),
+            }
+            let previous = std::mem::replace(&mut run, self.run_once(shuffled, selection)?);
+            first_death.get_or_insert(previous);
+        }
+    }
+
+    fn run_once(&self, shuffled: Option<&Shuffled>, selection: Selection) -> Result<Run, Failure> {
+        let log = if selection.trial.is_some() { Arc::default() } else { self.control.log.clone() };
+        let launch = setup::prepare_folder(self)
+            .map_err(|error| Failure::machine(format!("cannot make the task's folder: {error}")))?;
+        let run =
+            Session::new(self, self.inputs(), shuffled).run(&launch, setup::task(self, shuffled, selection), log)?;
+        if run.outcome.is_err() && !run.files.is_empty() {
+            Handle::current().block_on(self.worker.store.discard(&self.brief, self.id));
+        }
+        Ok(run)
+    }
+}

@@ -1,0 +1,161 @@
+//! A job's data in the DFS. A replica on this node is read through its descriptor; all else is streamed.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
+
+use chunkmill_dfs::node::{LocalReplica, Node};
+use chunkmill_dfs::{Client, Extent, Refusal, Removal, WriteOptions};
+use chunkmill_job::protocol::{CHECKSUM_BLOCK_BYTES, Reply};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
+
+use super::session::misbehaved;
+use super::store::{Access, Grant, Scoped, Sink, Store, Want, wide_pipe};
+use crate::ids::AttemptId;
+use crate::link::{Blame, Brief, Failure, InputPiece, Pinned};
+use crate::master::machine::{attempt_place, place};
+
+const _: () = assert!(CHECKSUM_BLOCK_BYTES == chunkmill_dfs::node::BLOCK_BYTES as u64);
+
+pub struct DfsStore {
+    pub client: Client,
+    /// Absent on a machine that stores nothing.
+    pub node: Option<Node>,
+}
+
+impl DfsStore {
+    /// The extent that holds the byte at `offset`, with the rest of the file's that are at hand, and where it starts.
+    async fn extents_at(&self, brief: &Brief, pinned: &Pinned, offset: u64) -> Result<(u64, Vec<Extent>), Failure> {
+        if let Some(found) = from_offset(pinned.offset, &pinned.extents, offset) {
+            return Ok(found);
+        }
+        let file = self.client.describe(place(brief.hold, &pinned.path).map_err(misbehaved)?).await.map_err(failure)?;
+        from_offset(0, &file.extents, offset).ok_or_else(|| misbehaved("it read past the end of a file"))
+    }
+
+    async fn grant(&self, brief: &Brief, input: &InputPiece, want: Want) -> Result<Grant, Failure> {
+        let pinned = input.pinned.as_ref().ok_or_else(|| Failure::machine("the task's input is not in the DFS"))?;
+        let (start, extents) = self.extents_at(brief, pinned, want.offset).await?;
+        let (first, skip) = (extents[0], want.offset - start);
+        let in_first = want.length.min(u64::from(first.length) - skip);
+        match (&self.node, want.access) {
+            (Some(node), Access::Direct) => {
+                let replica = node.open_local(first.chunk).await;
+                if let Some(grant) =
+                    replica.and_then(|replica| range(replica, u64::from(first.offset) + skip, in_first))
+                {
+                    return Ok(grant);
+                }
+            }
+            (Some(node), Access::Suspect) => node.suspect(first.chunk),
+            _ => {}
+        }
+        // A task may find the next extent on this node, so only a caller that wants no descriptors gets them all.
+        let at_hand = extents.iter().map(|extent| u64::from(extent.length)).sum::<u64>() - skip;
+        let length = if want.access == Access::Stream { want.length.min(at_hand) } else { in_first };
+        let reader = self.client.read_extents(&input.piece.path, extents).range(skip..skip + length);
+        let bytes = stream::try_unfold(reader, move |mut reader| async move {
+            let block = reader.next().await.map_err(|error| failure(shifted(error, start)))?;
+            Ok(block.map(|block| (block, reader)))
+        });
+        Ok(Grant::Stream { length, bytes: bytes.boxed() })
+    }
+
+    async fn sink(&self, brief: &Brief, attempt: AttemptId, name: &str) -> Result<(OwnedFd, Sink), Failure> {
+        let target = attempt_place(brief.hold, &attempt.folder(), name)
+            .map_err(|why| Failure::new(Blame::Job, format!("cannot write {name:?}: {why}")))?;
+        let (client, options) = (self.client.clone(), WriteOptions::default().replicas(brief.spec.options.replicas));
+        let (reader, descriptor) = wide_pipe()?;
+        let (reader, trouble) = (Arc::new(File::from(reader)), Arc::new(OnceLock::new()));
+        let noted = trouble.clone();
+        let mut pump = Scoped(tokio::spawn(async move {
+            let fill = async {
+                let mut writer = client.create(target, options).await.map_err(failure)?;
+                let read = writer.write_from(reader.clone(), drop).await.map_err(failure)?;
+                Ok((writer, read.map_err(|error| Failure::machine(format!("cannot take the task's output: {error}")))?))
+            };
+            // The pipe closes only after this, so the cause is known before the task can notice.
+            fill.await.inspect_err(|failure: &Failure| drop(noted.set(failure.clone())))
+        }));
+        let close = move |length| {
+            async move {
+                let (writer, read) = (&mut pump.0).await.map_err(|panic| Failure::machine(panic.to_string()))??;
+                if read != length {
+                    return Err(misbehaved(format_args!("it wrote {read} bytes and claims {length}")));
+                }
+                writer.finish().await.map(drop).map_err(failure)
+            }
+            .boxed()
+        };
+        Ok((descriptor, Sink { close: Box::new(close), trouble }))
+    }
+}
+
+impl Store for DfsStore {
+    fn read<'a>(
+        &'a self,
+        brief: &'a Brief,
+        input: &'a InputPiece,
+        want: Want,
+    ) -> BoxFuture<'a, Result<Grant, Failure>> {
+        self.grant(brief, input, want).boxed()
+    }
+
+    fn create<'a>(
+        &'a self,
+        brief: &'a Brief,
+        attempt: AttemptId,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<(OwnedFd, Sink), Failure>> {
+        self.sink(brief, attempt, name).boxed()
+    }
+
+    fn discard<'a>(&'a self, brief: &'a Brief, attempt: AttemptId) -> BoxFuture<'a, ()> {
+        async move {
+            if let Ok(folder) = attempt_place(brief.hold, &attempt.folder(), "") {
+                let _goes_with_the_hold = self.client.remove(folder, Removal::default().recursive(true)).await;
+            }
+        }
+        .boxed()
+    }
+}
+
+/// Drops the extents that end at or before `offset`, given where the first one starts.
+fn from_offset(mut start: u64, mut extents: &[Extent], offset: u64) -> Option<(u64, Vec<Extent>)> {
+    while let Some((extent, rest)) = extents.split_first().filter(|_| start <= offset) {
+        let end = start + u64::from(extent.length);
+        if offset < end {
+            return Some((start, extents.to_vec()));
+        }
+        (start, extents) = (end, rest);
+    }
+    None
+}
+
+/// Widens a run of the chunk's bytes to whole checksummed blocks. A replica that is too short gives none.
+fn range(replica: LocalReplica, offset: u64, length: u64) -> Option<Grant> {
+    let (first, last) = (offset / CHECKSUM_BLOCK_BYTES, (offset + length).div_ceil(CHECKSUM_BLOCK_BYTES));
+    let (start, end) = (first * CHECKSUM_BLOCK_BYTES, (last * CHECKSUM_BLOCK_BYTES).min(replica.length.into()));
+    let checksums = replica.crcs.get(first as usize..last as usize).filter(|_| offset + length <= end)?.to_vec();
+    let reply =
+        Reply::Range { start: replica.data_offset + start, span: end - start, lead: offset - start, length, checksums };
+    Some(Grant::Range(replica.file, reply))
+}
+
+/// A reader counts from the first extent that it was given, and users from the start of the file.
+fn shifted(mut error: chunkmill_dfs::Error, by: u64) -> chunkmill_dfs::Error {
+    if let chunkmill_dfs::Error::Unreadable { start, end, .. } = &mut error {
+        (*start, *end) = (*start + by, *end + by);
+    }
+    error
+}
+
+fn failure(error: chunkmill_dfs::Error) -> Failure {
+    let blame = match error {
+        // The master looked at every node, and its message tells of the trash.
+        chunkmill_dfs::Error::Refused(Refusal::NoSpace { .. }) => Blame::Job,
+        _ => Blame::Task,
+    };
+    Failure::new(blame, error.to_string())
+}

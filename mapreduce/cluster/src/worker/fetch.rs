@@ -1,0 +1,215 @@
+//! Moves segments between workers. Both ends check each segment's length and checksum.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use chunkmill_common::rpc::{Endpoint, Receiver, RpcError, Sender, within};
+use chunkmill_job::protocol::Segment;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::spawn_blocking;
+
+use super::Worker;
+use super::attempt::Attempt;
+use super::outputs::{self, OpenSegment, Shelf};
+use super::wants::{Batch, Held, MOST_SEGMENTS_PER_FETCH};
+use crate::ids::OutputName;
+use crate::link::Failure;
+use crate::protocol::{Fetch, Shuffle};
+
+const BLOCK_BYTES: usize = 512 << 10;
+/// A transfer must move a block in this time, which sets its least rate.
+const BLOCK_WAIT: Duration = Duration::from_secs(15);
+/// Bounds the memory that serving takes, however many reducers ask.
+static SERVING: Semaphore = Semaphore::const_new(32);
+
+/// The one file into which a reducer's fetched segments go. It is made when the first arrives.
+pub struct Landing {
+    path: PathBuf,
+    end: AtomicU64,
+}
+
+impl Landing {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, end: AtomicU64::new(0) }
+    }
+
+    pub fn reopen(&self) -> Result<File, Failure> {
+        self.path.parent().map_or(Ok(()), fs::create_dir_all).map_err(cannot_land)?;
+        File::options().read(true).write(true).create(true).truncate(false).open(&self.path).map_err(cannot_land)
+    }
+}
+
+fn cannot_land(error: impl std::fmt::Display) -> Failure {
+    Failure::machine(format!("cannot store shuffled data: {error}"))
+}
+
+pub struct Fetched {
+    pub batch: Batch,
+    /// In the batch's order, as far as the transfer came.
+    pub got: Vec<Option<Held>>,
+    pub reached: bool,
+}
+
+enum Hitch {
+    Link(RpcError),
+    Here(Failure),
+}
+
+/// Fails only through this node's own trouble.
+pub async fn fetch(attempt: &Attempt, landing: &Landing, batch: Batch) -> Result<Fetched, Failure> {
+    let names = batch.maps.iter().map(|&(_, name)| name).collect();
+    let request = Fetch { job: attempt.id.job, partition: attempt.id.task.number, names };
+    let (Some(address), Some((endpoint, _))) = (batch.holder.1, &attempt.worker.network) else {
+        let (worker, shelf) = (attempt.worker.clone(), attempt.job.shelf(&attempt.brief));
+        let segments = spawn_blocking(move || look_up(&worker, &shelf, &request)).await.map_err(cannot_land)?;
+        let held =
+            |(&(_, name), segment): (_, Option<Segment>)| Some(Held { name, bytes: segment?.bytes, copy_at: None });
+        return Ok(Fetched { got: batch.maps.iter().zip(segments).map(held).collect(), batch, reached: true });
+    };
+    let mut got = Vec::new();
+    match download(endpoint, address, &request, landing, &mut got).await {
+        Ok(()) => Ok(Fetched { batch, got, reached: true }),
+        Err(Hitch::Here(failure)) => Err(failure),
+        Err(Hitch::Link(error)) => {
+            tracing::debug!(%error, %address, "a fetch broke off");
+            Ok(Fetched { batch, got, reached: false })
+        }
+    }
+}
+
+async fn download(
+    endpoint: &Endpoint,
+    address: SocketAddr,
+    request: &Fetch,
+    landing: &Landing,
+    got: &mut Vec<Option<Held>>,
+) -> Result<(), Hitch> {
+    let mut stream = endpoint.open::<Shuffle>(address, request).await.map_err(Hitch::Link)?;
+    let segments: Vec<Option<Segment>> = within(BLOCK_WAIT, stream.receiver.receive()).await.map_err(Hitch::Link)?;
+    let total = segments.iter().flatten().fold(0u64, |total, segment| total.saturating_add(segment.bytes));
+    let start = landing.end.fetch_add(total, Ordering::Relaxed);
+    let file = Arc::new(landing.reopen().map_err(Hitch::Here)?);
+    let mut blocks = Blocks { receiver: stream.receiver, file, block: Vec::new(), used: 0, offset: start, left: total };
+    let mut copy_at = start;
+    for (&name, segment) in request.names.iter().zip(segments) {
+        let Some(segment) = segment else {
+            got.push(None);
+            continue;
+        };
+        let sound = blocks.checksum(segment.bytes).await? == segment.crc;
+        got.push(sound.then_some(Held { name, bytes: segment.bytes, copy_at: Some(copy_at) }));
+        copy_at += segment.bytes;
+    }
+    Ok(())
+}
+
+/// A stream of segments on its way to disk. A block is written before any of it is counted.
+struct Blocks {
+    receiver: Receiver,
+    file: Arc<File>,
+    block: Vec<u8>,
+    used: usize,
+    offset: u64,
+    left: u64,
+}
+
+impl Blocks {
+    async fn checksum(&mut self, mut length: u64) -> Result<u32, Hitch> {
+        let mut hasher = crc32fast::Hasher::new();
+        while length > 0 {
+            if self.used == self.block.len() {
+                self.refill().await?;
+            }
+            let step = length.min((self.block.len() - self.used) as u64) as usize;
+            hasher.update(&self.block[self.used..][..step]);
+            self.used += step;
+            length -= step as u64;
+        }
+        Ok(hasher.finalize())
+    }
+
+    async fn refill(&mut self) -> Result<(), Hitch> {
+        let (mut block, length) = (std::mem::take(&mut self.block), self.left.min(BLOCK_BYTES as u64) as usize);
+        block.clear();
+        block.reserve(length);
+        let receive = async {
+            while block.len() < length {
+                block.extend_from_slice(&self.receiver.receive_bytes(length - block.len()).await?);
+            }
+            Ok(())
+        };
+        within(BLOCK_WAIT, receive).await.map_err(Hitch::Link)?;
+        let (file, offset) = (self.file.clone(), self.offset);
+        let written = spawn_blocking(move || file.write_all_at(&block, offset).map(|()| block)).await;
+        self.block = written.map_err(io::Error::other).flatten().map_err(|error| Hitch::Here(cannot_land(error)))?;
+        (self.used, self.offset, self.left) = (0, offset + length as u64, self.left - length as u64);
+        Ok(())
+    }
+}
+
+/// This worker has the last word on its own disk, so an output that does not open is reported lost at once.
+fn look_up(worker: &Worker, shelf: &Shelf, request: &Fetch) -> Vec<Option<Segment>> {
+    let segment = |&name: &OutputName| {
+        let open = shelf.open(name, request.partition).inspect_err(|_| worker.lose_output(request.job, name));
+        open.ok().map(|open| open.segment)
+    };
+    request.names.iter().map(segment).collect()
+}
+
+/// A request that cannot be served yet gets no answer, and the reducer asks again.
+pub async fn serve(worker: Arc<Worker>, request: Fetch, mut sender: Sender) -> Result<(), RpcError> {
+    let Some(shelf) = worker.shelf(request.job).filter(|_| request.names.len() <= MOST_SEGMENTS_PER_FETCH) else {
+        return Ok(());
+    };
+    let _turn = SERVING.acquire().await;
+    let (listing, listed) = tokio::sync::oneshot::channel();
+    let (blocks, mut read) = mpsc::channel(2);
+    spawn_blocking(move || {
+        let segments = look_up(&worker, &shelf, &request);
+        let present = request.names.iter().zip(&segments).filter(|(_, segment)| segment.is_some_and(|s| s.bytes > 0));
+        let names: Vec<_> = present.map(|(&name, _)| name).collect();
+        let _reducer_gone = listing.send(segments);
+        for name in names {
+            match shelf.open(name, request.partition).and_then(|open| read_segment(&open, &blocks)) {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(_) => return worker.lose_output(request.job, name),
+            }
+        }
+    });
+    let Ok(segments) = listed.await else { return Ok(()) };
+    sender.send(&segments).await?;
+    while let Some(block) = read.recv().await {
+        within(BLOCK_WAIT, sender.send_bytes(block)).await?;
+    }
+    Ok(())
+}
+
+/// Returns whether the reducer is still there.
+fn read_segment(open: &OpenSegment, blocks: &mpsc::Sender<Bytes>) -> io::Result<bool> {
+    let mut hasher = crc32fast::Hasher::new();
+    let (mut offset, end) = (open.start, open.start + open.segment.bytes);
+    while offset < end {
+        let mut block = Vec::with_capacity((end - offset).min(BLOCK_BYTES as u64) as usize);
+        rustix::io::retry_on_intr(|| {
+            rustix::io::pread(&open.file, rustix::buffer::spare_capacity(&mut block), offset)
+        })?;
+        block.truncate((end - offset) as usize);
+        if block.is_empty() {
+            return Err(outputs::damaged());
+        }
+        hasher.update(&block);
+        offset += block.len() as u64;
+        if blocks.blocking_send(block.into()).is_err() {
+            return Ok(false);
+        }
+    }
+    if hasher.finalize() == open.segment.crc { Ok(true) } else { Err(outputs::damaged()) }
+}

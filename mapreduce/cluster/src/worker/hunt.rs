@@ -1,0 +1,179 @@
+//! Finds the records on which a task's code dies, by choosing what each next run is given. It does no I/O.
+//!
+//! A Rust task says which record it was on, and one that it dies on twice is bad. A script reads ahead, so the range
+//! in which it died is halved until one record is left, on which it must die twice too. After each find a trial goes
+//! on from there, so a split is read about three times however many bad records it has.
+
+use std::ops::Range;
+
+use chunkmill_job::protocol::{Position, Selection, Stage};
+
+/// How many deaths may fail to repeat before the attempt is given up as unlucky.
+const MOST_FLUKES: u32 = 3;
+
+#[derive(Debug)]
+pub struct Hunt {
+    budget: u64,
+    skip: Vec<u64>,
+    /// Where the present sweep began. `None` is the real run, whose output counts.
+    sweep: Option<u64>,
+    search: Search,
+    flukes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Search {
+    /// Running the sweep, perhaps for the second time after a death on this record.
+    Sweeping {
+        suspect: Option<u64>,
+    },
+    /// Running a script on no records: if it dies even so, none is to blame.
+    Baseline(Range<u64>),
+    /// Running a script on the first half of this range.
+    Halving(Range<u64>),
+    Confirming {
+        record: u64,
+        deaths: u32,
+    },
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Run again, as [`Hunt::selection`] says.
+    Again,
+    /// The real run went through.
+    Done,
+    /// No record is to blame.
+    Blameless,
+    /// The last run died on a bad record, and no more may be skipped.
+    OverBudget,
+}
+
+impl Hunt {
+    pub fn new(budget: u64) -> Self {
+        Self { budget, skip: Vec::new(), sweep: None, search: Search::Sweeping { suspect: None }, flukes: 0 }
+    }
+
+    pub fn selection(&self) -> Selection {
+        let trial = match &self.search {
+            Search::Sweeping { .. } => self.sweep.map(|start| start..u64::MAX),
+            Search::Baseline(_) => Some(0..0),
+            Search::Halving(range) => Some(range.start..middle(range)),
+            Search::Confirming { record, .. } => Some(*record..record + 1),
+        };
+        Selection { careful: true, trial, skip: self.skip.clone(), skip_pieces: Vec::new() }
+    }
+
+    pub fn survived(&mut self) -> Verdict {
+        match self.search.clone() {
+            Search::Sweeping { .. } if self.sweep.is_none() => return Verdict::Done,
+            Search::Sweeping { .. } => (self.sweep, self.search) = (None, Search::Sweeping { suspect: None }),
+            Search::Baseline(range) => self.narrow(range),
+            Search::Halving(range) => self.narrow(middle(&range)..range.end),
+            Search::Confirming { .. } => return self.fluke(None),
+        }
+        Verdict::Again
+    }
+
+    pub fn died(&mut self, position: &Position) -> Verdict {
+        let record = position.record;
+        match (self.search.clone(), position.stage) {
+            (_, Stage::Engine | Stage::Block) | (Search::Baseline(_), _) => return Verdict::Blameless,
+            (Search::Sweeping { suspect: None }, Stage::Record) => {
+                self.search = Search::Sweeping { suspect: Some(record) }
+            }
+            (Search::Sweeping { suspect }, Stage::Record) if suspect == Some(record) => return self.convict(record),
+            (Search::Sweeping { .. }, Stage::Record) => return self.fluke(Some(record)),
+            (Search::Sweeping { .. }, Stage::Script) => {
+                let start = self.sweep.unwrap_or(0);
+                self.search = Search::Baseline(start..record.max(start).saturating_add(1));
+            }
+            (Search::Halving(range), _) => self.narrow(range.start..middle(&range)),
+            (Search::Confirming { record, deaths: 0 }, _) => self.search = Search::Confirming { record, deaths: 1 },
+            (Search::Confirming { record, .. }, _) => return self.convict(record),
+        }
+        Verdict::Again
+    }
+
+    fn narrow(&mut self, range: Range<u64>) {
+        self.search = match range.end - range.start {
+            0 | 1 => Search::Confirming { record: range.start, deaths: 0 },
+            _ => Search::Halving(range),
+        };
+    }
+
+    fn fluke(&mut self, suspect: Option<u64>) -> Verdict {
+        self.flukes += 1;
+        self.search = Search::Sweeping { suspect };
+        if self.flukes < MOST_FLUKES { Verdict::Again } else { Verdict::Blameless }
+    }
+
+    fn convict(&mut self, record: u64) -> Verdict {
+        let Err(index) = self.skip.binary_search(&record) else { return Verdict::Blameless };
+        if self.skip.len() as u64 >= self.budget {
+            return Verdict::OverBudget;
+        }
+        self.skip.insert(index, record);
+        (self.sweep, self.search) = (Some(record + 1), Search::Sweeping { suspect: None });
+        Verdict::Again
+    }
+}
+
+fn middle(range: &Range<u64>) -> u64 {
+    range.start.midpoint(range.end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RECORDS: u64 = 1000;
+
+    /// Hunts through code that dies on the first of `bad` that it is given, having been fed `ahead` more.
+    fn hunt(budget: u64, stage: Stage, ahead: u64, mut bad: impl FnMut(u64) -> bool) -> (Verdict, Vec<u64>, u32) {
+        let mut hunt = Hunt::new(budget);
+        for runs in 1.. {
+            let Selection { trial, skip, .. } = hunt.selection();
+            let window = trial.map_or(0..RECORDS, |trial| trial.start..trial.end.min(RECORDS));
+            let verdict = match window.clone().find(|record| !skip.contains(record) && bad(*record)) {
+                Some(record) => {
+                    let record = (record + ahead).min(window.end - 1);
+                    hunt.died(&Position { stage, record, piece: 0, offset: 0, key: Vec::new() })
+                }
+                None => hunt.survived(),
+            };
+            if verdict != Verdict::Again {
+                return (verdict, hunt.skip, runs);
+            }
+        }
+        unreachable!()
+    }
+
+    #[test]
+    fn exactly_the_bad_records_are_skipped() {
+        let bad = [0, 1, 500, 998, 999];
+        for (stage, ahead, most_runs) in [(Stage::Record, 0, 12), (Stage::Script, 300, 70)] {
+            let (verdict, skipped, runs) = hunt(5, stage, ahead, |record| bad.contains(&record));
+            assert_eq!((verdict, &skipped[..]), (Verdict::Done, &bad[..]));
+            assert!(runs <= most_runs, "{runs} runs");
+            assert_eq!(hunt(4, stage, ahead, |record| bad.contains(&record)).0, Verdict::OverBudget);
+        }
+    }
+
+    #[test]
+    fn a_record_that_fails_once_is_not_skipped() {
+        for stage in [Stage::Record, Stage::Script] {
+            let mut first = true;
+            let (verdict, skipped, _) = hunt(5, stage, 0, |record| record == 7 && std::mem::take(&mut first));
+            assert_eq!((verdict, skipped), (Verdict::Done, vec![]));
+        }
+    }
+
+    #[test]
+    fn a_death_in_the_engine_or_on_no_input_skips_nothing() {
+        assert_eq!(hunt(5, Stage::Engine, 0, |record| record == 7), (Verdict::Blameless, vec![], 1));
+        let mut hunt = Hunt::new(5);
+        let always = Position { stage: Stage::Script, record: 40, piece: 0, offset: 0, key: Vec::new() };
+        assert_eq!([hunt.died(&always), hunt.died(&always)], [Verdict::Again, Verdict::Blameless]);
+    }
+}

@@ -1,0 +1,246 @@
+//! The worker: runs the attempts that the leader orders, as child processes, and keeps and serves map outputs.
+//! It decides nothing about what runs where.
+
+mod attempt;
+mod blame;
+mod control;
+pub mod dfs_store;
+mod fetch;
+pub mod folder;
+mod hunt;
+mod memory;
+mod node;
+mod open_job;
+mod outputs;
+pub mod process;
+mod session;
+mod setup;
+pub(crate) mod shipments;
+mod shuffle;
+pub mod store;
+mod success;
+mod wants;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use chunkmill_common::rpc::Endpoint;
+pub use node::{Running, start};
+use tokio::sync::{Notify, mpsc};
+use tokio::task::JoinHandle;
+
+use self::attempt::Attempt;
+use self::control::Control;
+use self::folder::Scratch;
+use self::open_job::{OpenJob, Places};
+use self::outputs::Shelf;
+use self::process::{Console, LOG_BYTES};
+use self::store::Store;
+use crate::ids::{AttemptId, JobId, OutputName, TaskId};
+use crate::link::{Brief, Duty, End, Hello, Made, Notice, Order, Progress, Step, Success};
+use crate::portable::Portable;
+
+/// Keeps the offers within one message. The tasks behind any more run again.
+const MOST_OFFERS: usize = 20_000;
+const LIVE_LOG_BYTES: usize = 1024;
+
+pub struct Config {
+    pub name: String,
+    pub slots: u32,
+    /// For `work/` and `outputs/`. It is an absolute path.
+    pub folder: PathBuf,
+    /// For the map outputs of incremental jobs. It is on the same file system as `folder`.
+    pub kept: PathBuf,
+    /// The program that holds the built-in jobs.
+    pub built_ins: PathBuf,
+    /// A task whose standard streams are not just captured.
+    pub watched: Option<(TaskId, Console)>,
+}
+
+pub struct Worker {
+    config: Config,
+    store: Arc<dyn Store>,
+    /// With the address by which others know it. Absent under `--local`.
+    network: Option<(Endpoint, std::net::SocketAddr)>,
+    state: Mutex<State>,
+    attempt_ended: Notify,
+}
+
+/// Notices are sent under this lock, so that they agree with the hello and the offers around them.
+#[derive(Default)]
+struct State {
+    jobs: HashMap<JobId, JobEntry>,
+    attempts: HashMap<AttemptId, Arc<Control>>,
+    notices: Option<mpsc::UnboundedSender<Notice>>,
+}
+
+struct JobEntry {
+    job: Arc<OpenJob>,
+    brief: Arc<Brief>,
+    finished: Vec<Success>,
+}
+
+impl State {
+    fn notify(&self, notice: Notice) {
+        // Without a link it is dropped: the next hello and offers say what matters.
+        let _no_link = self.notices.as_ref().map(|notices| notices.send(notice));
+    }
+}
+
+impl Worker {
+    pub fn new(config: Config, store: Arc<dyn Store>, network: Option<(Endpoint, std::net::SocketAddr)>) -> Arc<Self> {
+        Arc::new(Self { config, store, network, state: Mutex::default(), attempt_ended: Notify::new() })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("not poisoned")
+    }
+
+    /// Begins a new link. There are few notices for each attempt, so their queue needs no bound of its own.
+    pub fn attach(&self) -> (Hello, mpsc::UnboundedReceiver<Notice>) {
+        let (sender, notices) = mpsc::unbounded_channel();
+        let mut state = self.state();
+        state.notices = Some(sender);
+        let alive = state.attempts.iter().filter(|(_, control)| !control.is_killed());
+        let running = alive.map(|(&id, control)| (id, *control.step.borrow())).collect();
+        (Hello { slots: self.config.slots, running }, notices)
+    }
+
+    pub async fn obey(self: &Arc<Self>, order: Order) {
+        let control = |attempt| self.state().attempts.get(&attempt).cloned();
+        match order {
+            Order::KeepOnly(jobs) => self.keep_only(&jobs),
+            Order::Open(brief) => self.open(brief).await,
+            Order::Start { attempt, number, duty } => self.start(attempt, number, duty),
+            Order::Proceed(attempt) => drop(control(attempt).map(|control| control.step.send_replace(Step::Running))),
+            Order::Kill(attempt) => control(attempt).iter().for_each(|control| control.kill()),
+            Order::Places { job, places } => {
+                let extend = |known: &mut Places| known.list.extend_from_slice(&places);
+                self.state().jobs.get(&job).iter().for_each(|entry| entry.job.places.send_modify(extend));
+            }
+            Order::Close(job) => drop(self.close(job)),
+        }
+    }
+
+    async fn open(&self, brief: Arc<Brief>) {
+        let known = self.state().jobs.get(&brief.job).map(|entry| (entry.job.clone(), entry.job.shelf(&entry.brief).0));
+        let (job, listed) = known.unzip();
+        let folder = |side: &str| self.config.folder.join(side).join(brief.job.to_string());
+        let job = job.unwrap_or_else(|| Arc::new(OpenJob::new(folder("work"), folder("outputs"), &self.config.kept)));
+        let shelf = job.shelf(&brief);
+        let mut found = Vec::new();
+        if listed.as_ref() != Some(&shelf.0) && shelf.0.exists() {
+            found = tokio::task::spawn_blocking(move || shelf.list()).await.unwrap_or_default();
+        }
+        // The files that an earlier job's map stored went with that job.
+        found.retain(|success| success.attempt.job == brief.job || success.files.is_empty());
+        job.places.send_modify(|places| *places = Places { round: places.round + 1, list: Vec::new() });
+
+        let mut state = self.state();
+        let entry = state.jobs.entry(brief.job).or_insert(JobEntry { job, brief: brief.clone(), finished: Vec::new() });
+        entry.brief = brief.clone();
+        entry.finished.append(&mut found);
+        let offers = entry.finished.iter().rev().take(MOST_OFFERS).cloned().collect();
+        state.notify(Notice::Offers { job: brief.job, brief: brief.serial, offers });
+    }
+
+    fn start(self: &Arc<Self>, id: AttemptId, number: u32, duty: Duty) {
+        let mut state = self.state();
+        let Some(JobEntry { job, brief, .. }) = state.jobs.get(&id.job) else { return };
+        let step = if matches!(duty, Duty::Reduce) { Step::Shuffling } else { Step::Running };
+        let (control, folder) = (Arc::new(Control::new(number, step)), Scratch::new(job.work.join(id.folder())));
+        let (worker, job, brief) = (self.clone(), job.clone(), brief.clone());
+        state.attempts.insert(id, control.clone());
+        let attempt = Attempt { id, duty, worker: worker.clone(), job, brief, control, folder };
+        tokio::spawn(async move { worker.ended(id, attempt.run().await) });
+    }
+
+    fn ended(&self, attempt: AttemptId, end: End) {
+        let mut state = self.state();
+        let Some(control) = state.attempts.remove(&attempt) else { return };
+        let outcome = match &end {
+            End::Succeeded(_) => "succeeded".to_owned(),
+            End::Failed(failure) => format!("failed: {}", failure.message.lines().next().unwrap_or_default()),
+            End::Killed => "killed".to_owned(),
+        };
+        if let (End::Succeeded(success), Some(entry)) = (&end, state.jobs.get_mut(&attempt.job)) {
+            entry.finished.push(Success::clone(success));
+        }
+        let log = Portable::new(control.summary(attempt.task, &self.config.name, outcome, LOG_BYTES));
+        state.notify(Notice::Ended { attempt, end, log });
+        self.attempt_ended.notify_waiters();
+    }
+
+    /// The job's folders go once its last attempt has let go of them.
+    fn close(&self, job: JobId) -> Option<JoinHandle<()>> {
+        let mut state = self.state();
+        state.attempts.iter().filter(|(id, _)| id.job == job).for_each(|(_, control)| control.kill());
+        let keeping = state.jobs.remove(&job)?.brief.keeping?;
+        let in_use: Vec<_> = state.jobs.values().map(|entry| entry.job.shelf(&entry.brief).0).collect();
+        let kept = self.config.kept.clone();
+        Some(tokio::task::spawn_blocking(move || outputs::trim_kept(&kept, keeping.budget_bytes, &in_use)))
+    }
+
+    /// Closes a job, and waits until the kept outputs fit their budget.
+    pub async fn close_and_trim(&self, job: JobId) {
+        if let Some(trimming) = self.close(job) {
+            let _tried = trimming.await;
+        }
+    }
+
+    /// Also clears away the outputs of jobs that ended while this node was down.
+    fn keep_only(&self, running: &[JobId]) {
+        let ended: Vec<_> = self.state().jobs.keys().copied().filter(|job| !running.contains(job)).collect();
+        ended.into_iter().for_each(|job| drop(self.close(job)));
+        let names: Vec<_> = running.iter().map(ToString::to_string).collect();
+        for entry in std::fs::read_dir(self.config.folder.join("outputs")).into_iter().flatten().flatten() {
+            if names.iter().all(|name| entry.file_name() != name.as_str()) {
+                folder::remove_in_background(entry.path());
+            }
+        }
+    }
+
+    /// Kills every attempt, and waits until their processes have gone.
+    pub async fn stop_attempts(&self) {
+        loop {
+            let ended = self.attempt_ended.notified();
+            if self.state().attempts.values().inspect(|control| control.kill()).count() == 0 {
+                return;
+            }
+            ended.await;
+        }
+    }
+
+    pub fn progress(&self) -> Vec<Progress> {
+        let progress = |(&attempt, control): (&AttemptId, &Arc<Control>)| {
+            let (counters, status) = control.reported();
+            let outcome = status.map_or("running".to_owned(), |status| format!("running: {status}"));
+            Progress {
+                attempt,
+                counters,
+                log: Portable::new(control.summary(attempt.task, &self.config.name, outcome, LIVE_LOG_BYTES)),
+            }
+        };
+        self.state().attempts.iter().filter(|(_, control)| !control.is_killed()).map(progress).collect()
+    }
+
+    fn notify_after(&self, notice: Notice, change: impl FnOnce()) {
+        let state = self.state();
+        change();
+        state.notify(notice);
+    }
+
+    fn shelf(&self, job: JobId) -> Option<Shelf> {
+        self.state().jobs.get(&job).map(|entry| entry.job.shelf(&entry.brief))
+    }
+
+    /// Gives up a map output that has turned out to be missing or damaged.
+    fn lose_output(&self, job: JobId, name: OutputName) {
+        let mut state = self.state();
+        let Some(entry) = state.jobs.get_mut(&job) else { return };
+        entry.finished.retain(|success| !matches!(success.made, Made::MapOutput { name: other, .. } if other == name));
+        entry.job.shelf(&entry.brief).remove(name);
+        state.notify(Notice::OutputLost { job, name });
+    }
+}

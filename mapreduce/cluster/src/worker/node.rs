@@ -1,0 +1,102 @@
+//! Runs a worker on a storage node, linked to whichever master leads.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use chunkmill_common::rpc::{RpcError, Stream};
+use chunkmill_dfs::node::Node;
+
+use super::dfs_store::DfsStore;
+use super::folder::remove_tree;
+use super::store::Scoped;
+use super::{Config, Worker, fetch};
+use crate::Error;
+use crate::protocol::{Links, PROGRESS, Shuffle};
+
+const RELINK_AFTER: Duration = Duration::from_millis(20);
+
+/// A node's worker.
+pub struct Running {
+    worker: Arc<Worker>,
+    link: Scoped<()>,
+}
+
+/// Adds a worker to a node and joins the cluster with both. `folder` is the node's own.
+pub fn start(node: &Node, folder: &Path, slots: u32, built_ins: PathBuf) -> Result<Running, Error> {
+    let folder = std::path::absolute(folder).map_err(Error::local("find", folder))?;
+    let work = folder.join("work");
+    remove_tree(&work).map_err(Error::local("clear", &work))?;
+    let config = Config {
+        name: node.address().name.clone(),
+        slots,
+        kept: folder.join("kept"),
+        folder,
+        built_ins,
+        watched: None,
+    };
+    let store = Arc::new(DfsStore { client: node.client(), node: Some(node.clone()) });
+    let worker = Worker::new(config, store, Some((node.endpoint().clone(), node.address().address)));
+
+    let serving = worker.clone();
+    node.endpoint()
+        .serve_streams::<Shuffle, _>(move |_, request, stream| fetch::serve(serving.clone(), request, stream.sender));
+    let reporting = worker.clone();
+    node.start(move || {
+        let progress = reporting.progress();
+        if progress.is_empty() { Vec::new() } else { PROGRESS.encode(&progress) }
+    });
+    Ok(Running { link: Scoped(tokio::spawn(keep_linked(worker.clone(), node.clone()))), worker })
+}
+
+impl Running {
+    /// Ends the running attempts. Finished map outputs stay, to be offered when the node is back.
+    pub async fn stop(self) {
+        drop(self.link);
+        self.worker.stop_attempts().await;
+        // Dropping the worker would remove them.
+        std::mem::forget(self.worker);
+    }
+}
+
+async fn keep_linked(worker: Arc<Worker>, node: Node) {
+    let masters = node.masters();
+    loop {
+        let ended = match masters.open::<Links>(node.address()).await {
+            Ok(stream) => {
+                let leader = stream.peer();
+                tokio::select! {
+                    ended = carry(&worker, stream) => ended,
+                    _ = masters.deposed(leader) => Ok(()),
+                }
+            }
+            Err(error) => Err(error),
+        };
+        if let Err(error) = ended {
+            tracing::info!(%error, "the worker has no link to a leader");
+        }
+        tokio::time::sleep(RELINK_AFTER).await;
+    }
+}
+
+async fn carry(worker: &Arc<Worker>, stream: Stream) -> Result<(), RpcError> {
+    let Stream { mut sender, mut receiver, .. } = stream;
+    let (hello, mut notices) = worker.attach();
+    let send = async {
+        sender.send(&hello).await?;
+        while let Some(notice) = notices.recv().await {
+            sender.send(&notice).await?;
+        }
+        Ok(())
+    };
+    let receive = async {
+        while let Some(order) = receiver.next().await? {
+            worker.obey(order).await;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = send => ended,
+        ended = receive => ended,
+    }
+}

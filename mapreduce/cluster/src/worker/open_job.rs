@@ -1,0 +1,74 @@
+//! What a worker keeps for a job between its attempts.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use tokio::sync::watch;
+
+use super::folder::Scratch;
+use super::outputs::Shelf;
+use super::shipments;
+use super::store::Store;
+use crate::link::{Brief, Failure, OutputPlace};
+
+pub struct OpenJob {
+    /// Shipments and attempts' folders.
+    pub work: Scratch,
+    /// Map outputs that end with the job.
+    outputs: Scratch,
+    kept: PathBuf,
+    pub places: watch::Sender<Places>,
+    /// It goes on when the attempt that began it is killed, so that no two fetches ever write the same files.
+    shipping: Mutex<Option<Shared<BoxFuture<'static, Result<(), Failure>>>>>,
+}
+
+/// All that the leader has said of where map outputs lie, in order.
+#[derive(Default)]
+pub struct Places {
+    /// Rises when the list starts over, on a new link.
+    pub round: u64,
+    pub list: Vec<OutputPlace>,
+}
+
+impl OpenJob {
+    pub fn new(work: PathBuf, outputs: PathBuf, kept: &Path) -> Self {
+        let (work, outputs) = (Scratch::new(work), Scratch::new(outputs));
+        Self { work, outputs, kept: kept.to_owned(), places: watch::Sender::default(), shipping: Mutex::default() }
+    }
+
+    pub fn shelf(&self, brief: &Brief) -> Shelf {
+        Shelf(
+            brief
+                .keeping
+                .map_or_else(|| self.outputs.to_owned(), |keeping| self.kept.join(format!("{:032x}", keeping.recipe))),
+        )
+    }
+
+    pub fn shipped_folder(&self) -> PathBuf {
+        self.work.join("shipped")
+    }
+
+    /// Waits until the job's shipments are here. A fetch that failed is tried again by the next attempt.
+    pub async fn ship(self: &Arc<Self>, store: &Arc<dyn Store>, brief: &Arc<Brief>) -> Result<(), Failure> {
+        if brief.shipped.is_empty() {
+            return Ok(());
+        }
+        let shipping = {
+            let mut shipping = self.shipping.lock().expect("not poisoned");
+            shipping.take_if(|fetch| matches!(fetch.peek(), Some(Err(_))));
+            let start = || {
+                let (job, store, brief) = (self.clone(), store.clone(), brief.clone());
+                let fetch =
+                    tokio::spawn(async move { shipments::fetch_all(&*store, &brief, &job.shipped_folder()).await });
+                fetch
+                    .map(|outcome| outcome.unwrap_or_else(|panic| Err(Failure::machine(panic.to_string()))))
+                    .boxed()
+                    .shared()
+            };
+            shipping.get_or_insert_with(start).clone()
+        };
+        shipping.await
+    }
+}

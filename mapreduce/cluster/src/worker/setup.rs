@@ -1,0 +1,87 @@
+//! What a task process starts with: its folder, its environment and its assignment.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::{fs, io};
+
+use chunkmill_job::protocol::{MapWork, ReduceWork, Selection, Task, Work};
+
+use super::attempt::Attempt;
+use super::folder::remove_tree;
+use super::process::Launch;
+use super::shipments;
+use super::shuffle::Shuffled;
+use crate::link::Duty;
+use crate::spec::Packing;
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// Made anew for each run, so that a run sees nothing of the one before.
+fn run_folder(attempt: &Attempt) -> PathBuf {
+    attempt.folder.join("run")
+}
+
+pub fn map_output_path(attempt: &Attempt) -> PathBuf {
+    run_folder(attempt).join("output")
+}
+
+pub fn prepare_folder(attempt: &Attempt) -> io::Result<Launch> {
+    let run = run_folder(attempt);
+    remove_tree(&run)?;
+    let [folder, home, scratch] = ["task", "home", "scratch"].map(|name| run.join(name));
+    [&folder, &home, &scratch].into_iter().try_for_each(fs::create_dir_all)?;
+    let mut program = attempt.worker.config.built_ins.clone();
+    for shipment in &attempt.brief.spec.shipments {
+        let path = shipments::path_of(&attempt.job.shipped_folder(), shipment);
+        match shipment.packing {
+            Packing::Program => program = path,
+            _ => std::os::unix::fs::symlink(path, folder.join(&shipment.name))?,
+        }
+    }
+    let options = &attempt.brief.spec.options;
+    let mut env: Vec<(OsString, OsString)> = vec![
+        ("PATH".into(), std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())),
+        ("HOME".into(), home.clone().into()),
+        ("TMPDIR".into(), home.into()),
+        ("CHUNKMILL_NODE".into(), attempt.worker.config.name.clone().into()),
+        ("CHUNKMILL_ATTEMPT".into(), attempt.control.number.to_string().into()),
+    ];
+    // Each parameter is there in capitals and as typed. One that is typed in capitals wins that name.
+    for spell in [str::to_ascii_uppercase, str::to_owned] {
+        for (key, value) in &options.setup.params {
+            let key = spell(key).replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+            env.push((format!("CHUNKMILL_PARAM_{key}").into(), value.into()));
+        }
+    }
+    env.extend(options.env.iter().map(|(key, value)| (key.into(), value.into())));
+    let watched = attempt.worker.config.watched.clone().filter(|(task, _)| *task == attempt.id.task);
+    Ok(Launch { program, folder, env, console: watched.map(|(_, console)| console).unwrap_or_default() })
+}
+
+pub fn task(attempt: &Attempt, shuffled: Option<&Shuffled>, selection: Selection) -> Task {
+    let brief = &attempt.brief;
+    let pieces = attempt.inputs().iter().map(|input| input.piece.clone()).collect();
+    let work = match &attempt.duty {
+        Duty::Scan { input, split_bytes } => Work::Scan { piece: input.piece.clone(), split_bytes: *split_bytes },
+        Duty::Sample { .. } => Work::Sample { pieces },
+        Duty::Map { .. } => {
+            Work::Map(MapWork { pieces, boundaries: brief.boundaries.clone(), output: map_output_path(attempt) })
+        }
+        Duty::Reduce => Work::Reduce(ReduceWork { segment_bytes: shuffled.map(Shuffled::lengths).unwrap_or_default() }),
+    };
+    Task {
+        setup: brief.spec.options.setup.clone(),
+        job_id: brief.job.to_string(),
+        output_path: brief.spec.options.output.clone(),
+        local: brief.hold.is_none(),
+        number: attempt.id.task.number,
+        attempt: attempt.control.number,
+        maps: brief.maps,
+        reducers: brief.reducers,
+        memory_bytes: brief.memory_bytes,
+        compress_shuffle: brief.compress_shuffle,
+        scratch: run_folder(attempt).join("scratch"),
+        selection,
+        work,
+    }
+}

@@ -1,0 +1,107 @@
+//! Fetches and unpacks a job's program, files and archives, once on each worker.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use futures_util::TryStreamExt;
+use tokio::io::AsyncWriteExt;
+
+use super::folder::remove_tree;
+use super::store::{Access, Grant, Store, Want};
+use crate::link::{Blame, Brief, Failure, InputPiece};
+use crate::spec::{Packing, Shipment};
+
+/// Everything lies in one folder under its own name, because interpreters follow a script's link and then look
+/// for its modules beside it.
+pub fn path_of(folder: &Path, shipment: &Shipment) -> PathBuf {
+    let side = if shipment.packing == Packing::Program { "program" } else { "files" };
+    folder.join(side).join(&shipment.name)
+}
+
+pub async fn fetch_all(store: &dyn Store, brief: &Brief, folder: &Path) -> Result<(), Failure> {
+    for (shipment, input) in brief.spec.shipments.iter().zip(&brief.shipped) {
+        let trouble = |error: io::Error| Failure::machine(format!("cannot ship {}: {error}", shipment.name));
+        let target = path_of(folder, shipment);
+        tokio::fs::create_dir_all(target.parent().unwrap_or(folder)).await.map_err(trouble)?;
+        let fetched = input.pinned.is_some();
+        let source = if fetched { folder.join("arriving") } else { PathBuf::from(&input.piece.path) };
+        if fetched {
+            download(store, brief, input, &source, &trouble).await?;
+        }
+        let packing = shipment.packing;
+        let placed = tokio::task::spawn_blocking(move || place(&source, fetched, packing, &target));
+        placed.await.map_err(|panic| trouble(io::Error::other(panic)))?.map_err(|error| {
+            // Errors that come from no system call are about the archive's content, and would be the same anywhere.
+            let failure = trouble(error);
+            if failure.message.contains("(os error") { failure } else { Failure { blame: Blame::Job, ..failure } }
+        })?;
+    }
+    Ok(())
+}
+
+async fn download(
+    store: &dyn Store,
+    brief: &Brief,
+    input: &InputPiece,
+    to: &Path,
+    trouble: &(impl Fn(io::Error) -> Failure + Sync),
+) -> Result<(), Failure> {
+    let mut file = tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::create(to).await.map_err(trouble)?);
+    let mut offset = 0;
+    while offset < input.piece.file_bytes {
+        let want = Want { offset, length: input.piece.file_bytes - offset, access: Access::Stream };
+        let Grant::Stream { length, mut bytes } = store.read(brief, input, want).await? else {
+            unreachable!("a stream was asked for")
+        };
+        while let Some(block) = bytes.try_next().await? {
+            file.write_all(&block).await.map_err(trouble)?;
+        }
+        offset += length;
+    }
+    file.flush().await.map_err(trouble)
+}
+
+/// A source that is `ours` is used up.
+fn place(source: &Path, ours: bool, packing: Packing, target: &Path) -> io::Result<()> {
+    if target.is_dir() {
+        remove_tree(target)?;
+    }
+    match packing {
+        Packing::Program | Packing::File => {
+            if ours { fs::rename(source, target) } else { fs::copy(source, target).map(drop) }?;
+            return fs::set_permissions(target, fs::Permissions::from_mode(0o555));
+        }
+        Packing::Folder => copy_folder(source, target)?,
+        Packing::Zip => zip::ZipArchive::new(BufReader::new(File::open(source)?))?.extract(target)?,
+        Packing::Tar(codec) => {
+            let file = BufReader::new(File::open(source)?);
+            let unpacked = match codec {
+                Some(codec) => chunkmill_job::raw::unpack(codec, file)?,
+                None => Box::new(file),
+            };
+            tar::Archive::new(unpacked).unpack(target).map_err(with_causes)?;
+        }
+    }
+    if ours { fs::remove_file(source) } else { Ok(()) }
+}
+
+pub fn copy_folder(source: &Path, target: &Path) -> io::Result<()> {
+    for entry in walkdir::WalkDir::new(source).follow_links(true) {
+        let entry = entry?;
+        let copy = target.join(entry.path().strip_prefix(source).map_err(io::Error::other)?);
+        if entry.file_type().is_dir() {
+            fs::create_dir_all(copy)?;
+        } else if entry.file_type().is_file() {
+            fs::copy(entry.path(), copy)?;
+        }
+    }
+    Ok(())
+}
+
+/// The tar library keeps the real cause behind its own words.
+fn with_causes(error: io::Error) -> io::Error {
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    io::Error::other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+}

@@ -1,0 +1,101 @@
+//! A reducer's side of the shuffle: gathers its segment of every map's output while maps still run.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Instant;
+
+use chunkmill_job::protocol::Reply;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::attempt::Attempt;
+use super::fetch::{self, Landing};
+use super::session::misbehaved;
+use super::wants::{Held, Wants};
+use crate::ids::MapsHash;
+use crate::link::{Blame, Failure, Notice};
+
+/// One segment of each map's output, in the maps' order.
+pub struct Shuffled {
+    segments: Vec<Held>,
+    landing: Arc<Landing>,
+}
+
+/// Waits for as long as it takes: whether a holder is lost is for the leader to say, and it kills what must end.
+pub async fn gather(attempt: &Attempt) -> Result<Shuffled, Failure> {
+    let landing = Arc::new(Landing::new(attempt.folder.join("shuffle")));
+    let own_address = attempt.worker.network.as_ref().map(|&(_, address)| address);
+    let (mut wants, mut places) = (Wants::new(attempt.brief.maps), attempt.job.places.subscribe());
+    let (mut round, mut heard) = (0, 0);
+    let mut fetches = FuturesUnordered::new();
+    loop {
+        {
+            let known = places.borrow_and_update();
+            if std::mem::replace(&mut round, known.round) != known.round {
+                wants.forget_places();
+                heard = 0;
+            }
+            known.list[heard..].iter().for_each(|&place| wants.learn(place, own_address));
+            heard = known.list.len();
+        }
+        if wants.is_complete() {
+            return Ok(Shuffled { segments: wants.held.into_iter().flatten().collect(), landing: landing.clone() });
+        }
+        let now = Instant::now();
+        fetches
+            .extend(std::iter::from_fn(|| wants.next_batch(now)).map(|batch| fetch::fetch(attempt, &landing, batch)));
+        let retry = wants.next_retry(now);
+        tokio::select! {
+            _ = places.changed() => {}
+            () = tokio::time::sleep_until(retry.unwrap_or(now).into()), if retry.is_some() => {}
+            Some(fetched) = fetches.next() => {
+                let fetched = fetched?;
+                if wants.finish(Instant::now(), &fetched.batch, &fetched.got, fetched.reached) {
+                    let complaint = Notice::Unreachable { attempt: attempt.id, holder: fetched.batch.holder.0 };
+                    attempt.worker.state().notify(complaint);
+                }
+            }
+        }
+    }
+}
+
+impl Shuffled {
+    pub fn lengths(&self) -> Vec<u64> {
+        self.segments.iter().map(|held| held.bytes).collect()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.segments.iter().map(|held| held.bytes).sum()
+    }
+
+    pub fn maps_hash(&self) -> MapsHash {
+        let mut hash = MapsHash::default();
+        self.segments.iter().zip(0..).for_each(|(held, map)| hash.add(map, held.name.digest));
+        hash
+    }
+
+    pub fn open(&self, attempt: &Attempt, map: u32) -> Result<(Reply, File), Failure> {
+        let held =
+            self.segments.get(map as usize).ok_or_else(|| misbehaved("it asked for a map that does not exist"))?;
+        let (file, start) = match held.copy_at {
+            Some(start) => (self.landing.reopen()?, start),
+            None => match attempt.job.shelf(&attempt.brief).open(held.name, attempt.id.task.number) {
+                Ok(open) => (open.file, open.start),
+                Err(_) => return Err(self.disown(attempt, map)),
+            },
+        };
+        Ok((Reply::Range { start, span: held.bytes, lead: 0, length: held.bytes, checksums: Vec::new() }, file))
+    }
+
+    /// A copy was sound when it came, so its damage is this node's. A segment read in place takes its output with it.
+    pub fn disown(&self, attempt: &Attempt, map: u32) -> Failure {
+        let message = format!("its segment of the output of map {map} is damaged");
+        match self.segments.get(map as usize) {
+            Some(Held { name, copy_at: None, .. }) => {
+                attempt.worker.lose_output(attempt.id.job, *name);
+                Failure::new(Blame::Shuffle, message)
+            }
+            _ => Failure::machine(message),
+        }
+    }
+}
