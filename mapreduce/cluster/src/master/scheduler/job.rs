@@ -62,7 +62,6 @@ pub(super) struct Task {
     pub state: State,
     pub bytes: u64,
     pub hosts: Box<[Host]>,
-    pub split_key: u128,
     /// Of the latest winner's output. It is remembered when the output is lost.
     pub digest: Option<u64>,
     pub logged: bool,
@@ -138,8 +137,7 @@ impl Job {
             announced: false,
         };
         for (shape, number) in phase.maps.into_iter().zip(0..) {
-            let (bytes, hosts, split_key) = (shape.bytes, shape.hosts.into(), shape.split_key);
-            job.maps.push(Task { bytes, hosts, split_key, ..Task::default() });
+            job.maps.push(Task { bytes: shape.bytes, hosts: shape.hosts.into(), ..Task::default() });
             let Some((worker, digest)) = shape.winner else {
                 job.queue.push(number, &job.maps[number as usize].hosts);
                 continue;
