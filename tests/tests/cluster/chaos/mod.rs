@@ -1,0 +1,76 @@
+//! Faults at random on real processes, under clients that keep a record of what was acknowledged.
+//!
+//! `CHUNKMILL_FAULTS` says how many, and `CHUNKMILL_SEED` repeats their choice, though not their timing.
+
+mod faults;
+mod files;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use chunkmill_tests::{Cluster, announce, number_from, seed, wait_until, wait_up_to};
+use fastrand::Rng;
+
+use self::faults::Faults;
+use self::files::FileClient;
+
+const OPTIONS: &str = "--masters 3 --nodes 5 --racks 2 --slots 1 \
+    --set dead-after=1s --set repair-after=1s --set scrub-every=20s --set trash-for=1s";
+const FAULTS_BY_DEFAULT: u64 = 12;
+const FILE_CLIENTS: u64 = 3;
+/// The chunks of a killed client go only after a minute, which a short run does not wait for.
+const LONG_RUN: Duration = Duration::from_secs(120);
+
+/// Stops the clients even if the thread that makes the faults panics.
+struct StopOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+#[test]
+fn nothing_acknowledged_is_lost() {
+    let (start, mut rng) = (Instant::now(), Rng::with_seed(seed()));
+    let cluster = Cluster::start(OPTIONS);
+    let mut faults = Faults::new(&cluster, rng.fork());
+    let mut clients: Vec<_> = (0..FILE_CLIENTS).map(|number| FileClient::new(&cluster, number, rng.fork())).collect();
+
+    let stop = AtomicBool::new(false);
+    let repeat = |step: &mut dyn FnMut()| {
+        let _stop = StopOnDrop(&stop);
+        while !stop.load(Ordering::Relaxed) {
+            step();
+        }
+    };
+    std::thread::scope(|scope| {
+        for client in &mut clients {
+            scope.spawn(|| repeat(&mut || client.step()));
+        }
+        let _stop = StopOnDrop(&stop);
+        let wanted = number_from("CHUNKMILL_FAULTS").unwrap_or(FAULTS_BY_DEFAULT);
+        while faults.count() < wanted && !stop.load(Ordering::Relaxed) {
+            faults.step();
+        }
+        faults.heal();
+    });
+
+    wait_until("every replica is sound", || cluster.dfs(["fsck", "--verify"]).outcome().status == Some(0));
+    clients.iter_mut().for_each(FileClient::audit);
+    if start.elapsed() > LONG_RUN {
+        wait_up_to(LONG_RUN, "orphans and surplus replicas are collected", || {
+            let chunks = cluster.dfs(["fsck", "--json"]).outcome().json()["chunks"].as_u64()?;
+            (cluster.replica_count() as u64 == 3 * chunks).then_some(())
+        });
+    }
+    let total = |count: fn(&FileClient) -> usize| clients.iter().map(count).sum::<usize>();
+    announce(&format!(
+        "{faults} in {:.0?}; {} changes acknowledged, {} in doubt, {} reads compared, {} reads failed",
+        start.elapsed(),
+        total(|client| client.acknowledged),
+        total(|client| client.doubts.len()),
+        total(|client| client.reads),
+        total(|client| client.failed_reads),
+    ));
+}
