@@ -100,7 +100,7 @@ impl Sandbox {
         let path = [programs::folder().to_owned()].into_iter().chain(std::env::split_paths(&usual));
         command.args(words).current_dir(self.path("")).env("PATH", std::env::join_paths(path).unwrap());
         command.env("HOME", self.root.join("home")).env("TMPDIR", self.temporary_folder());
-        command.env_remove("XDG_DATA_HOME").env_remove("CHUNKMILL_CLUSTER");
+        command.env_remove("XDG_DATA_HOME").env_remove("XDG_CACHE_HOME").env_remove("CHUNKMILL_CLUSTER");
         command.envs(self.cluster.iter().map(|folder| ("CHUNKMILL_CLUSTER", folder)));
         command
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use chunkmill_common::identity::{Authority, ClusterFolder, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::replicated;
-use chunkmill_dfs::{Client, ClusterStatus, NodeState};
+use chunkmill_dfs::{Client, ClusterStatus, NodeState, NodeStatus};
 use tokio::time::Instant;
 
 use super::{Layout, LocalCluster, Member, Options, is_local, ports};
@@ -47,16 +47,23 @@ impl LocalCluster {
         let (masters, nodes) = self.masters_and_nodes();
         let mut started = self.start_stopped(&masters, lifetime).await?;
         let client = Client::connect(&self.folder)?;
-        let before = client.status().await?;
-        let mut settings = before.settings;
-        for (key, value) in &self.layout.settings {
-            settings.set(key, value)?;
-        }
-        if settings != before.settings {
-            client.set_settings(settings).await?;
-        }
+        // Masters that have all just started remember no process, and would only wait for the nodes if asked.
+        let before = if started.len() == masters.len() { Vec::new() } else { client.status().await?.nodes };
+        self.apply_settings(&client).await?;
         started.extend(self.start_stopped(&nodes, lifetime).await?);
         self.wait_for_all(&client, &before, started).await
+    }
+
+    async fn apply_settings(&self, client: &Client) -> anyhow::Result<()> {
+        let present = client.settings().await?;
+        let mut wanted = present;
+        for (key, value) in &self.layout.settings {
+            wanted.set(key, value)?;
+        }
+        if wanted != present {
+            client.set_settings(wanted).await?;
+        }
+        Ok(())
     }
 
     /// A node tells the masters its address, so one whose port another program has taken can move.
@@ -126,7 +133,7 @@ impl LocalCluster {
     async fn wait_for_all(
         &self,
         client: &Client,
-        before: &ClusterStatus,
+        before: &[NodeStatus],
         mut started: Vec<(String, Started)>,
     ) -> anyhow::Result<ClusterStatus> {
         let deadline = Instant::now() + JOIN_LIMIT;
@@ -150,8 +157,8 @@ impl LocalCluster {
 }
 
 /// The leader counts a killed node as up for a while, so one that was started after `before` must look different.
-fn has_joined(name: &str, now: &ClusterStatus, before: Option<&ClusterStatus>) -> bool {
-    let earlier = before.and_then(|before| before.nodes.iter().find(|node| node.node.name == name));
+fn has_joined(name: &str, now: &ClusterStatus, before: Option<&[NodeStatus]>) -> bool {
+    let earlier = before.and_then(|before| before.iter().find(|node| node.node.name == name));
     now.masters.iter().any(|master| master.name == name && master.up)
         || now.nodes.iter().any(|node| {
             let same_process = earlier.is_some_and(|earlier| earlier.incarnation == node.incarnation);
