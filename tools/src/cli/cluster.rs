@@ -53,6 +53,11 @@ impl ClusterOption {
         self.named().map_or_else(default_local, Ok)
     }
 
+    /// The option as it was given, after a space, for a command that a message suggests.
+    pub fn as_typed(&self) -> String {
+        self.cluster.iter().map(|folder| format!(" --cluster {}", super::quote(&folder.to_string_lossy()))).collect()
+    }
+
     fn named(&self) -> Option<ClusterChoice> {
         let from_option = self.cluster.clone().map(|folder| ClusterChoice { folder, reason: "from --cluster" });
         from_option.or_else(|| Some(ClusterChoice { folder: variable(VARIABLE)?, reason: "from CHUNKMILL_CLUSTER" }))

@@ -24,6 +24,11 @@ impl Interrupts {
         }
     }
 
+    /// Waits for SIGTERM, and lets Ctrl-C pass unheeded.
+    pub async fn terminated(&mut self) {
+        self.terminate.recv().await;
+    }
+
     /// Does the work, unless a signal comes first: then it drops the work and fails, saying what that leaves.
     pub async fn guard<T>(&mut self, leaves: &str, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         tokio::select! {

@@ -1,17 +1,76 @@
-//! The `mapreduce` command.
+//! The `mapreduce` command: runs jobs and pipelines, and looks after them.
+
+mod follow;
+mod jobs;
+mod options;
+mod pipeline;
+mod run;
+mod summary;
+mod tasks;
+mod values;
 
 use std::process::ExitCode;
 
-use crate::cli::{self, ClusterOption};
+use chunkmill_mapreduce::Error;
 
-/// Runs jobs on a Chunkmill cluster
+use crate::cli::{self, ClusterOption, Stop};
+
+/// Runs jobs on a Chunkmill cluster, or on this machine
 #[derive(clap::Parser)]
-#[command(name = "mapreduce", version, arg_required_else_help = true)]
-struct Arguments {
+#[command(name = "mapreduce", version, after_help = EXAMPLES)]
+pub(crate) struct Arguments {
     #[command(flatten)]
     cluster: ClusterOption,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  mapreduce run wordcount --input /books --output /counts
+  mapreduce run top --param n=20 --input /counts --output /top
+  mapreduce run --local --mapper 'cut -f3' --reducer 'uniq -c' --input logs --output tally";
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Run(Box<run::Run>),
+    Pipeline(pipeline::Pipeline),
+    List(jobs::List),
+    /// Show a job's state, progress and counters
+    Status(jobs::OneJob),
+    /// Wait for a job's end, and fail unless it succeeded
+    Wait(jobs::OneJob),
+    /// End a running job; it publishes nothing
+    Kill(jobs::OneJob),
+    Logs(tasks::Logs),
+    Replay(tasks::Replay),
 }
 
 pub fn main() -> ExitCode {
-    cli::main(async |arguments: Arguments| arguments.cluster.choose().map(drop))
+    cli::main(run)
+}
+
+pub(crate) async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
+    let result = match command {
+        Command::Run(run) => run.run(&cluster).await,
+        Command::Pipeline(pipeline) => pipeline.run(&cluster).await,
+        Command::List(list) => list.run(&cluster).await,
+        Command::Status(job) => job.status(&cluster).await,
+        Command::Wait(job) => job.wait(&cluster).await,
+        Command::Kill(job) => job.kill(&cluster).await,
+        Command::Logs(logs) => logs.run(&cluster).await,
+        Command::Replay(replay) => replay.run(&cluster).await,
+    };
+    result.map_err(|error| match error.downcast_ref() {
+        Some(Error::Usage(_)) => Stop::Usage(format!("{error:#}")).into(),
+        _ => error,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_options_are_consistent() {
+        <super::Arguments as clap::CommandFactory>::command().debug_assert();
+    }
 }

@@ -1,0 +1,171 @@
+//! Runs a job in the foreground: shows its progress, kills it on Ctrl-C, and prints how it ended.
+
+use std::fmt::Display;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use chunkmill_mapreduce::{Client, Job, JobHandle, JobReport, JobState};
+
+use super::summary;
+use crate::cli::{ClusterOption, Interrupts, Progress, Stdout, note, print_json};
+
+/// A job's end is heard of at once; this only paces the progress shown.
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+/// How long an interrupted submission is given to name its job, so that the job can be killed.
+const SUBMISSION_GRACE: Duration = Duration::from_secs(2);
+
+/// What is printed on standard output when a job has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    Summary,
+    Json,
+    Quiet,
+}
+
+/// From the flag `--json`.
+impl From<bool> for Style {
+    fn from(json: bool) -> Self {
+        if json { Self::Json } else { Self::Summary }
+    }
+}
+
+/// A cluster, or this machine.
+pub struct Runner {
+    pub client: Client,
+    /// What a suggested command needs in order to reach the same place.
+    cluster_flag: String,
+}
+
+impl Runner {
+    pub fn new(cluster: &ClusterOption, local: bool) -> anyhow::Result<Self> {
+        Ok(if local {
+            Self { client: Client::local_with(crate::jobs::program), cluster_flag: String::new() }
+        } else {
+            Self { client: cluster.choose()?.connect()?.into(), cluster_flag: cluster.as_typed() }
+        })
+    }
+
+    /// Where the job with this id ran.
+    pub fn of_job(cluster: &ClusterOption, id: &str) -> anyhow::Result<(Self, JobHandle)> {
+        let runner = Self::new(cluster, id.to_ascii_lowercase().starts_with("local-"))?;
+        let job = runner.client.job(id);
+        Ok((runner, job))
+    }
+
+    /// A command about a job, in quotes, that works as printed.
+    pub fn command(&self, verb: &str, job: impl Display) -> String {
+        format!("\"mapreduce {verb} {job}{}\"", self.cluster_flag)
+    }
+
+    /// Fails unless the job succeeds.
+    pub async fn run(&self, job: Job, style: impl Into<Style>) -> anyhow::Result<()> {
+        let (style, mut interrupts) = (style.into(), Interrupts::catch()?);
+        let (job, interrupted) = submit(self.client.submit(job), interrupts.next()).await?;
+        if style != Style::Quiet {
+            note(format_args!("{} started", job.id()));
+        }
+        if !interrupted {
+            tokio::select! {
+                report = self.follow(&job) => return self.conclude(&report?, style),
+                () = interrupts.next() => {}
+            }
+        }
+        let leaves = format!("{} may still be running", job.id());
+        self.conclude(&interrupts.guard(&leaves, self.kill(&job)).await?, style)
+    }
+
+    /// Shows progress and warnings until the job ends.
+    pub async fn follow(&self, job: &JobHandle) -> anyhow::Result<JobReport> {
+        let progress = Progress::new(Some(1), "{bar:30} {elapsed:>3}  {wide_msg}");
+        let show = |report: &JobReport| {
+            progress.set_length((report.maps + report.reduces).max(1).into());
+            progress.set_position((report.maps_done + report.reduces_done).into());
+            progress.set_message(summary::progress(report));
+        };
+        self.watch(job, show, |warning| progress.suspend(|| warn(warning))).await
+    }
+
+    /// Passes on each report, and each warning once, until the job ends.
+    pub async fn watch(
+        &self,
+        job: &JobHandle,
+        mut on_report: impl FnMut(&JobReport),
+        mut on_warning: impl FnMut(&str),
+    ) -> anyhow::Result<JobReport> {
+        let mut warned = Vec::new();
+        loop {
+            let report = job.report_after(REPORT_EVERY).await.map_err(|error| self.lost(job, error))?;
+            report.warnings.iter().filter(|&warning| !warned.contains(warning)).for_each(|warning| on_warning(warning));
+            if report.state != JobState::Running {
+                return Ok(report);
+            }
+            on_report(&report);
+            warned = report.warnings;
+        }
+    }
+
+    /// Returns once the job has ended, whether by this or by itself.
+    pub async fn kill(&self, job: &JobHandle) -> anyhow::Result<JobReport> {
+        let report = job.kill().await.map_err(|error| self.lost(job, error))?;
+        if report.state == JobState::Running { Ok(job.wait().await?) } else { Ok(report) }
+    }
+
+    fn lost(&self, job: &JobHandle, error: chunkmill_mapreduce::Error) -> anyhow::Error {
+        match error {
+            chunkmill_mapreduce::Error::Cluster(_) => {
+                anyhow!("{error}\nThe job may still be running; see {}.", self.command("status", job.id()))
+            }
+            other => other.into(),
+        }
+    }
+
+    /// Prints an ended job's report, and fails unless it succeeded.
+    pub fn conclude(&self, report: &JobReport, style: Style) -> anyhow::Result<()> {
+        let succeeded = report.state == JobState::Succeeded;
+        let printed = match style {
+            Style::Json => print_json(report),
+            // A failure is best read with nothing around it, unless it points to what was skipped.
+            Style::Summary if succeeded || !report.skipped.is_empty() => {
+                Stdout::line(summary::summary(report)).map_err(Into::into)
+            }
+            _ => Ok(()),
+        };
+        if !succeeded {
+            bail!("{}", self.failure(report));
+        }
+        printed
+    }
+
+    /// Why a job did not succeed, and how to find out more.
+    pub fn failure(&self, report: &JobReport) -> String {
+        let (job, error) = (&report.job, report.error.as_deref().unwrap_or_default());
+        match (report.state, &report.failed_task) {
+            (JobState::Killed, _) => format!("{job} was {error}; it wrote nothing"),
+            (_, None) => format!("{job} failed: {error}"),
+            (_, Some(task)) => format!(
+                "{job} failed: {error}\nSee what the task printed with {}, or run it again here with {}.",
+                self.command("logs", format_args!("{job} {task}")),
+                self.command("replay", job)
+            ),
+        }
+    }
+}
+
+/// Also says whether `stop` came meanwhile. The request may be on its way by then, so it is not dropped at once.
+pub async fn submit<T>(
+    submission: impl Future<Output = Result<T, chunkmill_mapreduce::Error>>,
+    stop: impl Future,
+) -> anyhow::Result<(T, bool)> {
+    let mut submission = pin!(submission);
+    tokio::select! {
+        submitted = &mut submission => return Ok((submitted?, false)),
+        _ = stop => {}
+    }
+    let submitted = tokio::time::timeout(SUBMISSION_GRACE, submission).await.ok();
+    Ok((submitted.context("interrupted before the job was known to have started; see \"mapreduce list\"")??, true))
+}
+
+pub fn warn(warning: impl Display) {
+    note(format_args!("warning: {warning}"));
+}

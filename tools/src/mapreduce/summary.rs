@@ -1,0 +1,155 @@
+//! A job's report in words.
+
+use chunkmill_mapreduce::{Attempts, JobReport, JobState, Locality, Skew, Skipped};
+use indicatif::HumanCount;
+
+use crate::cli::table;
+use crate::cli::units::{count, size};
+
+const MOST_SKIPPED_SHOWN: usize = 10;
+
+/// One line on how far a running job is.
+pub fn progress(report: &JobReport) -> String {
+    if report.maps == 0 {
+        return "planning".to_owned();
+    }
+    let mut line = format!("maps {}/{}", report.maps_done, report.maps);
+    if report.reduces > 0 {
+        line += &format!(", reduces {}/{}", report.reduces_done, report.reduces);
+    }
+    line += &format!(", {} read", size(report.counter("task", "map_input_bytes").unsigned_abs()));
+    attempts(report.attempts).map_or(line.clone(), |attempts| format!("{line}, attempts: {attempts}"))
+}
+
+/// All but the error and the warnings, with no final line end.
+pub fn summary(report: &JobReport) -> String {
+    let JobReport { job, name, state, output, .. } = report;
+    let time = elapsed(report.seconds);
+    let headline = match state {
+        JobState::Running => format!("{job} ({name}) has been running for {time}, to write {output}"),
+        JobState::Succeeded => format!("{job} ({name}) succeeded in {time} and wrote {output}"),
+        JobState::Killed => format!("{job} ({name}) was killed after {time}"),
+        _ => format!("{job} ({name}) {state} after {time}"),
+    };
+    let facts = [
+        ("tasks", Some(tasks(report))),
+        ("locality", locality(report.locality).filter(|_| !job.starts_with("local-"))),
+        ("attempts", attempts(report.attempts)),
+        ("skew", report.skew.as_ref().map(|heaviest| skew(heaviest, report.reduces))),
+        ("skipped", skipped(report)),
+        ("counters", counters(report)),
+    ];
+    let mut lines = vec![headline];
+    for (label, text) in facts {
+        let labels = std::iter::once(label).chain(std::iter::repeat(""));
+        lines.extend(labels.zip(text.iter().flat_map(|text| text.lines())).map(|(a, b)| format!("  {a:10}{b}")));
+    }
+    lines.join("\n")
+}
+
+pub fn elapsed(seconds: f64) -> String {
+    let whole = seconds as u64;
+    match whole {
+        ..10 => format!("{seconds:.2}s"),
+        10..60 => format!("{seconds:.1}s"),
+        60..3600 => format!("{}m {:02}s", whole / 60, whole % 60),
+        _ => format!("{}h {:02}m", whole / 3600, whole / 60 % 60),
+    }
+}
+
+pub fn tasks(report: &JobReport) -> String {
+    let share = |done: u32, all: u32, noun| match count(all.into(), noun) {
+        text if done == all => text,
+        text => format!("{done} of {text}"),
+    };
+    let reused = if report.maps_reused > 0 { format!(" ({} reused)", report.maps_reused) } else { String::new() };
+    let maps = share(report.maps_done, report.maps, "map");
+    format!("{maps}{reused}, {}", share(report.reduces_done, report.reduces, "reduce"))
+}
+
+/// The counts that are not zero, each before its words.
+fn some_of<const N: usize>(counts: [(u32, &str); N]) -> Option<String> {
+    let parts: Vec<_> = counts.iter().filter(|(n, _)| *n > 0).map(|(n, words)| format!("{n} {words}")).collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+fn locality(Locality { node, rack, remote, .. }: Locality) -> Option<String> {
+    some_of([(node, "on a replica's node"), (rack, "in its rack"), (remote, "elsewhere")])
+}
+
+fn attempts(Attempts { failed, lost, backup, .. }: Attempts) -> Option<String> {
+    some_of([(failed, "failed"), (lost, "lost"), (backup, "backup")])
+}
+
+fn skew(skew: &Skew, reduces: u32) -> String {
+    let (partition, bytes) = (skew.partition, size(skew.bytes));
+    let mut text = match reduces {
+        1 => format!("the only partition has {bytes}"),
+        _ => {
+            let ratio = skew.bytes as f64 / skew.mean_bytes.max(1) as f64;
+            format!("the heaviest partition is {partition}, with {bytes}, {ratio:.1} times the mean")
+        }
+    };
+    let keys: Vec<_> = skew.keys.iter().map(|(key, records)| format!("{key:?} {}", HumanCount(*records))).collect();
+    if !keys.is_empty() {
+        text += &format!("\nits heaviest keys, in shuffled records: {}", keys.join(", "));
+    }
+    text
+}
+
+fn skipped(report: &JobReport) -> Option<String> {
+    let describe = |Skipped { file, offset, key, bad_file, .. }: &Skipped| match (key, bad_file) {
+        (_, Some(why)) => format!("all of {file}: {why}"),
+        (Some(key), _) => format!("the key {key:?} of {file}"),
+        _ => format!("the record at byte {offset} of {file}"),
+    };
+    let mut lines: Vec<_> = report.skipped.iter().take(MOST_SKIPPED_SHOWN).map(describe).collect();
+    if report.skipped.len() > lines.len() {
+        lines.push(format!("and {} more, which --json lists", report.skipped.len() - lines.len()));
+    }
+    if report.state == JobState::Succeeded && report.skipped.iter().any(|skipped| skipped.bad_file.is_none()) {
+        lines.push(format!("the records are saved in {}/_skipped", report.output));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+fn counters(report: &JobReport) -> Option<String> {
+    let rows = report.counters.iter().flat_map(|(group, counters)| {
+        counters.iter().map(move |(name, value)| {
+            let sign = if *value < 0 { "-" } else { "" };
+            [format!("{group}.{name}"), format!("{sign}{}", HumanCount(value.unsigned_abs()))]
+        })
+    });
+    Some(table(b"<>", rows)).filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_summary_has_every_fact_of_the_report() {
+        let report = json!({
+            "job": "job-7-00000001", "name": "tally", "output": "/out", "state": "succeeded", "seconds": 75.2,
+            "maps": 40, "maps_done": 40, "maps_reused": 3, "reduces": 2, "reduces_done": 2,
+            "attempts": {"failed": 2, "lost": 0, "backup": 1}, "locality": {"node": 36, "rack": 0, "remote": 1},
+            "counters": {"mine": {"drift": -1200}, "task": {"output_records": 7}},
+            "skipped": [{"file": "/in/a", "offset": 12}, {"file": "/in/b.gz", "bad_file": "it is cut"}],
+            "skew": {"partition": 1, "bytes": 3072, "mean_bytes": 2048, "keys": [["a\tb", 1500]]},
+        });
+        let expected = r#"job-7-00000001 (tally) succeeded in 1m 15s and wrote /out
+  tasks     40 maps (3 reused), 2 reduces
+  locality  36 on a replica's node, 1 elsewhere
+  attempts  2 failed, 1 backup
+  skew      the heaviest partition is 1, with 3.0 KiB, 1.5 times the mean
+            its heaviest keys, in shuffled records: "a\tb" 1,500
+  skipped   the record at byte 12 of /in/a
+            all of /in/b.gz: it is cut
+            the records are saved in /out/_skipped
+  counters  mine.drift           -1,200
+            task.output_records       7"#;
+        assert_eq!(summary(&serde_json::from_value(report).unwrap()), expected);
+    }
+}
