@@ -35,7 +35,8 @@ impl Protocol for Ping {
     const FORMAT: Format = Format::new("master ping", *b"CMmp", 1);
     const CALLERS: &'static [Role] = EVERYONE;
     type Request = ();
-    type Response = ();
+    /// Whether it has a vote. One that lost its disk has none until it has fetched the metadata again.
+    type Response = bool;
 }
 
 /// A stream from the leader: `Result<u64, String>`, the backup's length or why there is none, and then its bytes.

@@ -47,10 +47,13 @@ fn a_write_waits_for_a_single_master_to_restart() {
 fn every_master_in_turn_can_lose_its_disk() {
     let cluster = Cluster::start("--masters 3 --nodes 1 --set replicas=1");
     for name in ["master-1", "master-2", "master-3"] {
-        cluster.put(&format!("/{name}"), name);
+        let path = format!("/before-{name}");
+        cluster.put(&path, name);
         cluster.kill(name);
         fs::remove_dir_all(cluster.member_folder(name)).unwrap();
         cluster.up();
+        // Once it shows as up, it has the metadata on its disk, and the next one may go.
+        cluster.run("grep").args(["-rq", &path[1..]]).args([cluster.member_folder(name).join("raft")]).succeeds();
     }
     cluster.kill(&cluster.leader());
     assert_eq!(cluster.cat("/*"), b"master-1master-2master-3");

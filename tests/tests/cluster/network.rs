@@ -22,9 +22,13 @@ const CLIENT_ADDRESS: &str = "10.0.0.254";
 
 fn namespace(cluster: &Cluster) -> Running {
     let holder = cluster.run("unshare").args(["--net", "cat"]).spawn();
-    let program = format!("/proc/{}/comm", holder.pid());
-    wait_until("the namespace exists", || fs::read_to_string(&program).is_ok_and(|name| name == "cat\n"));
+    wait_until_it_runs(&holder, "cat");
     holder
+}
+
+fn wait_until_it_runs(process: &Running, program: &str) {
+    let name = || fs::read_to_string(format!("/proc/{}/comm", process.pid())).unwrap_or_default();
+    wait_until("the process has become its last program", || name().trim_end() == program);
 }
 
 fn enter(namespace: &Running) -> [String; 2] {
@@ -134,6 +138,7 @@ fn a_leader_cut_off_from_the_majority_serves_no_stale_read() {
          sed -i s/{CLIENT_ADDRESS}/{own_address}/ beside/cluster.toml; exec dfs --cluster beside cat /a"
     );
     let reader = network.on(&leader, &script).spawn();
+    wait_until_it_runs(&reader, "dfs");
     let dropped = network.dropped_at(&leader);
     wait_until("the partition has lasted a while", || network.dropped_at(&leader) > dropped + 30);
     network.heal();

@@ -87,7 +87,8 @@ impl<M: Host> Master<M> {
     }
 
     fn serve(&self, endpoint: &Endpoint, dir: &Path) {
-        endpoint.serve::<Ping, _>(|_, ()| async {});
+        let log = self.log.clone();
+        endpoint.serve::<Ping, _>(move |_, ()| std::future::ready(log.is_settled_voter()));
         let master = self.clone();
         endpoint.serve_leader::<Metadata, _>(move |caller, id, request| {
             let leading = master.current();

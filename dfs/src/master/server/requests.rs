@@ -179,8 +179,8 @@ impl<M: Host> Leading<M> {
     async fn status(&self) -> Result<ClusterStatus, Stop> {
         let own_name = &self.endpoint().identity().name;
         let masters = join_all(self.log().members().into_iter().map(|master| async move {
-            let up =
-                master.name == *own_name || self.endpoint().call::<Ping>(master.address, &(), PING_WAIT).await.is_ok();
+            let up = master.name == *own_name
+                || self.endpoint().call::<Ping>(master.address, &(), PING_WAIT).await == Ok(true);
             MasterStatus { name: master.name, address: master.address, up }
         }));
         let masters = masters.await;
