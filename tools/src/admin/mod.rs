@@ -1,5 +1,6 @@
 //! The `chunkmill` command: clusters and their care.
 
+mod demo;
 mod recovery;
 mod status;
 
@@ -29,6 +30,12 @@ First steps:
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Count words on a temporary cluster, showing each command, and remove it again
+    Demo {
+        /// Text files, or folders of them [default: a short built-in text]
+        #[arg(value_name = "FILE")]
+        files: Vec<String>,
+    },
     /// Start or stop a cluster on this machine
     #[command(subcommand)]
     Local(Local),
@@ -97,6 +104,7 @@ pub fn main() -> ExitCode {
 
 async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
     match command {
+        Command::Demo { files } => demo::run(files).await,
         Command::Local(Local::Up { folder, options }) => up(folder.or(&cluster)?, options, &cluster).await,
         Command::Local(Local::Down(folder)) => down(folder.or(&cluster)?).await,
         Command::Status { json } => status::show(&cluster.choose()?, json).await,
