@@ -4,6 +4,7 @@
 
 mod faults;
 mod files;
+mod jobs;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -13,6 +14,7 @@ use fastrand::Rng;
 
 use self::faults::Faults;
 use self::files::FileClient;
+use self::jobs::JobClient;
 
 const OPTIONS: &str = "--masters 3 --nodes 5 --racks 2 --slots 1 \
     --set dead-after=1s --set repair-after=1s --set scrub-every=20s --set trash-for=1s";
@@ -32,10 +34,11 @@ impl Drop for StopOnDrop<'_> {
 
 #[test]
 fn nothing_acknowledged_is_lost() {
-    let (start, mut rng) = (Instant::now(), Rng::with_seed(seed()));
     let cluster = Cluster::start(OPTIONS);
+    let (start, mut rng) = (Instant::now(), Rng::with_seed(seed()));
     let mut faults = Faults::new(&cluster, rng.fork());
     let mut clients: Vec<_> = (0..FILE_CLIENTS).map(|number| FileClient::new(&cluster, number, rng.fork())).collect();
+    let mut jobs = JobClient::new(&cluster, rng.fork());
 
     let stop = AtomicBool::new(false);
     let repeat = |step: &mut dyn FnMut()| {
@@ -48,6 +51,7 @@ fn nothing_acknowledged_is_lost() {
         for client in &mut clients {
             scope.spawn(|| repeat(&mut || client.step()));
         }
+        scope.spawn(|| repeat(&mut || jobs.step()));
         let _stop = StopOnDrop(&stop);
         let wanted = number_from("CHUNKMILL_FAULTS").unwrap_or(FAULTS_BY_DEFAULT);
         while faults.count() < wanted && !stop.load(Ordering::Relaxed) {
@@ -58,6 +62,7 @@ fn nothing_acknowledged_is_lost() {
 
     wait_until("every replica is sound", || cluster.dfs(["fsck", "--verify"]).outcome().status == Some(0));
     clients.iter_mut().for_each(FileClient::audit);
+    jobs.audit();
     if start.elapsed() > LONG_RUN {
         wait_up_to(LONG_RUN, "orphans and surplus replicas are collected", || {
             let chunks = cluster.dfs(["fsck", "--json"]).outcome().json()["chunks"].as_u64()?;
@@ -65,8 +70,10 @@ fn nothing_acknowledged_is_lost() {
         });
     }
     let total = |count: fn(&FileClient) -> usize| clients.iter().map(count).sum::<usize>();
+    let (succeeded, failed) = jobs.tally();
     announce(&format!(
-        "{faults} in {:.0?}; {} changes acknowledged, {} in doubt, {} reads compared, {} reads failed",
+        "{faults} in {:.0?}; {} changes acknowledged, {} in doubt, {} reads compared, {} reads failed, \
+         {succeeded} jobs succeeded, {failed} jobs failed",
         start.elapsed(),
         total(|client| client.acknowledged),
         total(|client| client.doubts.len()),
