@@ -36,8 +36,22 @@ pub trait Site: Send + Sync + 'static {
     /// Absent where there is no trash.
     fn trash_bytes(&self) -> Option<u64>;
     fn remember(&self, attempt: AttemptId, log: &AttemptLog);
+
+    // A simulator has its own time and chance.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn now_ms(&self) -> u64 {
+        now_ms()
+    }
+
+    fn random(&self) -> u64 {
+        fastrand::u64(..)
+    }
 }
 
+#[derive(Debug)]
 pub enum Input {
     Linked {
         link: LinkId,
@@ -83,7 +97,7 @@ pub fn now_ms() -> u64 {
 impl<S: Site> Coordinator<S> {
     pub fn new(site: S) -> Self {
         // Half the range, so that counting up never wraps.
-        let scheduler = Scheduler::new(Instant::now(), site.settings().dead_after, fastrand::u64(..1 << 63));
+        let scheduler = Scheduler::new(site.now(), site.settings().dead_after, site.random() >> 1);
         Self {
             site,
             scheduler,
@@ -108,13 +122,17 @@ impl<S: Site> Coordinator<S> {
                     None => return,
                 },
                 Ok(()) = applied.changed() => self.follow_table(false),
-                Some((job, task, answer)) = self.pending.next() => self.logged(job, task, answer),
-                _ = ticks.tick(), if !self.layouts.is_empty() => self.tell(Event::Tick),
+                true = self.hear_log() => {}
+                _ = ticks.tick(), if !self.layouts.is_empty() => self.tick(),
             }
         }
     }
 
-    fn take(&mut self, input: Input) {
+    pub fn tick(&mut self) {
+        self.tell(Event::Tick);
+    }
+
+    pub fn take(&mut self, input: Input) {
         match input {
             Input::Linked { link, node, rack, address, hello, orders } => {
                 let host = self.directory.host(&node, &rack);
@@ -156,7 +174,9 @@ impl<S: Site> Coordinator<S> {
         }
     }
 
-    fn logged(&mut self, job: JobId, task: Option<TaskId>, answer: Option<JobAnswer>) {
+    /// Acts on the log's next answer, if one is awaited. Cancelling it loses nothing.
+    pub async fn hear_log(&mut self) -> bool {
+        let Some((job, task, answer)) = self.pending.next().await else { return false };
         match (answer, task) {
             (Some(JobAnswer::Rejected), Some(task)) => self.tell(Event::Rejected { job, task }),
             (Some(JobAnswer::Refused(error)), Some(task)) => {
@@ -164,14 +184,18 @@ impl<S: Site> Coordinator<S> {
                     Ending::Failed { error: format!("cannot log the result of {task}: {error}"), task: Some(task) };
                 self.log(job, None, JobCommand::End { job, ending, attempts: None });
             }
+            // A rejected winner came before it, and the scheduler is making up for that. Beginning again would bring
+            // the same winner back among the offers, without end.
+            (Some(JobAnswer::Rejected), None) if !self.scheduler.is_complete(job) => {}
             // The scheduler ran ahead of a log that did not follow. The log is right.
             (Some(JobAnswer::Rejected) | None, _) => self.begin(job, true),
             (Some(_), _) => {}
         }
+        true
     }
 
     /// Stops the jobs that have ended, and begins those that are new or have come to their next phase.
-    fn follow_table(&mut self, resumed: bool) {
+    pub fn follow_table(&mut self, resumed: bool) {
         let kinds: BTreeMap<_, _> =
             self.site.peek(|table| table.running().map(|job| (job.id, phase_of(job))).collect());
         for (job, _) in self.layouts.extract_if(.., |job, _| !kinds.contains_key(job)).collect::<Vec<_>>() {
@@ -190,19 +214,19 @@ impl<S: Site> Coordinator<S> {
         let running = |record: &&JobRecord| record.ending.is_none();
         let Some(record) = self.site.peek(|table| table.get(job).filter(running).cloned()) else { return };
         let (sources, settings) = (self.site.sources(&record), self.site.settings());
-        let layout = Layout::new(&record, phase_of(&record), sources, &settings, fastrand::u64(..));
+        let layout = Layout::new(&record, phase_of(&record), sources, &settings, self.site.random());
         let hosts = |split| self.directory.hosts(&layout, split, |chunks| self.site.holders(chunks));
         let hosts = layout.tasks.iter().map(hosts).collect();
-        let age = Duration::from_millis(now_ms().saturating_sub(record.submitted_ms));
+        let age = Duration::from_millis(self.site.now_ms().saturating_sub(record.submitted_ms));
         let deadline =
-            record.spec.options.timeout.and_then(|limit| Instant::now().checked_add(limit.saturating_sub(age)));
+            record.spec.options.timeout.and_then(|limit| self.site.now().checked_add(limit.saturating_sub(age)));
         let phase = self.directory.phase(&record, &layout, hosts, deadline, resumed);
         self.layouts.insert(job, layout);
         self.tell(Event::Begin(Box::new(phase)));
     }
 
     fn tell(&mut self, event: Event) {
-        for action in self.scheduler.handle(Instant::now(), event) {
+        for action in self.scheduler.handle(self.site.now(), event) {
             self.act(action);
         }
     }

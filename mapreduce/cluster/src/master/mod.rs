@@ -23,3 +23,4 @@ pub mod tree;
 
 pub use machine::Cluster;
 pub use server::serve;
+pub use site::sources;

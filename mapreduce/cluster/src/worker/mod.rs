@@ -19,7 +19,7 @@ pub(crate) mod shipments;
 mod shuffle;
 pub mod store;
 mod success;
-mod wants;
+pub mod wants;
 
 use std::collections::HashMap;
 use std::path::PathBuf;

@@ -9,7 +9,7 @@ use crate::link::OutputPlace;
 
 const MOST_FETCHES: usize = 8;
 pub const MOST_SEGMENTS_PER_FETCH: usize = 512;
-const RETRY_AFTER: Duration = Duration::from_millis(200);
+pub const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// A holder that has been out of reach this long is reported, and again at each further try.
 const COMPLAIN_AFTER: Duration = Duration::from_secs(2);
 
@@ -42,6 +42,7 @@ struct Line {
     failing_since: Option<Instant>,
 }
 
+#[derive(Debug)]
 pub struct Batch {
     pub holder: Holder,
     pub maps: Vec<(u32, OutputName)>,

@@ -58,7 +58,7 @@ impl World {
     }
 
     fn ask(&mut self, command: Command) {
-        let request = Box::new(Request { number: self.scheduled, command });
+        let request = Box::new(Request { number: self.agenda.added, command });
         self.after(1, Event::Request { request, tries: 0 });
     }
 

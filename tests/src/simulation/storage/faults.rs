@@ -82,8 +82,7 @@ impl World {
         self.count(if is_restore { "restore" } else { "old copy" });
         self.depose(false);
         self.masters.log = log;
-        self.agenda
-            .retain(|_, event| !matches!(event, Event::Request { .. } | Event::WriteStep(_) | Event::Reply { .. }));
+        self.agenda.retain(|event| !matches!(event, Event::Request { .. } | Event::WriteStep(_) | Event::Reply { .. }));
     }
 
     /// Runs from the storm's end on: lets every lease and the trash run out, and releases a master in safe mode.

@@ -11,10 +11,7 @@ mod oracle;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use chunkmill_dfs::{
     ChunkId,
@@ -27,25 +24,13 @@ use self::{
     node::Node,
     oracle::Oracle,
 };
+use super::{Checked, Summary, agenda::Agenda};
 
 /// Faults and requests go on for this long. The cluster must then settle by the deadline.
 const STORM_MS: u64 = 12_000;
 const DEADLINE_MS: u64 = 150_000;
 const TICK_MS: u64 = 100;
 const LONGEST_DELAY_MS: u64 = 1500;
-
-/// What happened in one run. Equal seeds give equal summaries.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Summary {
-    pub events: u64,
-    /// How often each notable thing happened, to show that a range of seeds reaches it.
-    pub counts: BTreeMap<&'static str, u64>,
-    /// The generator's last state, which any difference between two runs would disturb.
-    pub fingerprint: u64,
-}
-
-/// A broken invariant.
-type Checked = Result<(), String>;
 
 /// Runs one seed through its faults until the cluster settles. The error names the seed and the broken invariant.
 pub fn run(seed: u64) -> Result<Summary, String> {
@@ -118,8 +103,7 @@ struct World {
     now_ms: u64,
     /// What the wall clock has jumped.
     clock_skew_ms: u64,
-    agenda: BTreeMap<(u64, u64), Event>,
-    scheduled: u64,
+    agenda: Agenda<Event>,
     /// The share of messages, in percent, that is lost, and again the shares that are late and that are doubled.
     unreliability: u32,
     masters: Masters,
@@ -138,8 +122,7 @@ impl World {
             origin: Instant::now(),
             now_ms: 0,
             clock_skew_ms: 0,
-            agenda: BTreeMap::new(),
-            scheduled: 0,
+            agenda: Agenda::default(),
             unreliability: rng.choice([0, 3, 15]).unwrap_or_default(),
             masters: Masters::new(&mut rng),
             nodes,
@@ -156,7 +139,7 @@ impl World {
     }
 
     fn run(&mut self) -> Checked {
-        while let Some(((time_ms, _), event)) = self.agenda.pop_first() {
+        while let Some((time_ms, event)) = self.agenda.pop() {
             self.now_ms = time_ms;
             self.summary.events += 1;
             let is_tick = matches!(event, Event::Tick);
@@ -210,12 +193,11 @@ impl World {
     }
 
     fn count(&mut self, what: &'static str) {
-        *self.summary.counts.entry(what).or_default() += 1;
+        self.summary.count(what);
     }
 
     fn after(&mut self, delay_ms: u64, event: Event) {
-        self.scheduled += 1;
-        self.agenda.insert((self.now_ms + delay_ms, self.scheduled), event);
+        self.agenda.add(self.now_ms + delay_ms, event);
     }
 
     fn mishap(&mut self) -> bool {

@@ -1,57 +1,24 @@
 //! Runs the simulation over a range of seeds, and checks the simulation itself.
 
-use std::ops::Range;
-
-use super::*;
-
-const USUAL_SEEDS: Range<u64> = 0..300;
-
-/// `CHUNKMILL_SEEDS` is one seed, or `FIRST..END`.
-fn chosen_seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("CHUNKMILL_SEEDS") else { return USUAL_SEEDS };
-    let number =
-        |text: &str| text.trim().parse::<u64>().expect("CHUNKMILL_SEEDS is a seed, or a range such as 0..100000");
-    text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(first, end)| number(first)..number(end))
-}
+use super::{Bug, run, run_with};
+use crate::simulation::seeds;
 
 #[test]
 fn storage_survives_its_seeds() {
-    let mut totals = BTreeMap::<&str, u64>::new();
-    for (done, seed) in (1u64..).zip(chosen_seeds()) {
-        let summary = std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("storage seed {seed} panicked"));
-        let summary = summary.unwrap_or_else(|broken| panic!("{broken}"));
-        for (what, count) in summary.counts.into_iter().chain([("seeds", 1), ("events", summary.events)]) {
-            *totals.entry(what).or_default() += count;
-        }
-        if done.is_multiple_of(5000) {
-            println!("{done} seeds have passed");
-        }
-    }
-    println!("{totals:#?}");
-    assert!(!totals.is_empty(), "the range of seeds is empty");
-    if chosen_seeds() == USUAL_SEEDS {
-        let rare = ["trim", "orphan deleted", "quarantined deleted", "repeated request", "deposed reply"];
-        for what in rare.into_iter().chain(["failed copy", "lost disk", "restore", "old copy", "release"]) {
-            assert!(totals.contains_key(what), "no seed got as far as: {what}");
-        }
-    }
+    let repairs = ["trim", "orphan deleted", "quarantined deleted", "failed copy", "lost disk"];
+    let masters = ["repeated request", "deposed reply", "restore", "old copy", "release"];
+    seeds::sweep(run, &[repairs, masters].concat());
 }
 
 #[test]
 fn a_storage_seed_replays_exactly() {
-    for seed in 0..5 {
-        assert_eq!(run(seed), run(seed));
-        assert_ne!(run(seed), run(seed + 1));
-    }
+    seeds::check_replay(run);
 }
 
 #[test]
 fn every_planted_bug_is_caught() {
     use Bug::*;
-    for bug in
-        [RequestsHaveNoId, RestoreIsNotMarked, QuarantineIsNotReported, CopiesAreNotVerified, CrashLosesSealedReplica]
-    {
-        let caught = USUAL_SEEDS.into_iter().find_map(|seed| run_with(seed, Some(bug)).err());
-        println!("{bug:?}: {}", caught.unwrap_or_else(|| panic!("no seed catches {bug:?}")));
-    }
+    let bugs =
+        [RequestsHaveNoId, RestoreIsNotMarked, QuarantineIsNotReported, CopiesAreNotVerified, CrashLosesSealedReplica];
+    seeds::check_caught(&bugs, run_with);
 }

@@ -34,29 +34,19 @@ impl Scheduler {
             return false;
         }
         let mut jobs: Vec<_> = self.jobs.values_mut().collect();
-        jobs.sort_by_key(|job| job.slots_used);
-        jobs.into_iter().any(|job| job.use_slot(&mut self.shared, worker))
+        jobs.sort_by_key(|job| (job.slots_used, job.last_turn));
+        let Some(job) = jobs.into_iter().find_map(|job| job.use_slot(&mut self.shared, worker).then_some(job)) else {
+            return false;
+        };
+        self.shared.turns += 1;
+        job.last_turn = self.shared.turns;
+        true
     }
 }
 
 impl Job {
     fn may_start(&self, shared: &Shared) -> bool {
         shared.now >= self.not_before && self.awaited.values().all(|&until| shared.now >= until)
-    }
-
-    /// A worker that is avoided, or where the task has failed, gets it only when no better one is left.
-    pub(super) fn suits(&self, shared: &Shared, task: Option<TaskId>, worker: WorkerId) -> bool {
-        let failures = task.map_or(&[][..], |task| &self.task(task).failures);
-        let failures_at = |worker| failures.iter().filter(|(at, _)| *at == worker).count();
-        let demerit = |worker| (failures_at(worker), self.avoided.contains(&worker));
-        if demerit(worker) == (0, false) {
-            return true;
-        }
-        let mut marked: Vec<_> = failures.iter().map(|&(at, _)| at).chain(self.avoided.iter().copied()).collect();
-        marked.retain(|&other| shared.roster.is_attached(other));
-        marked.sort_unstable();
-        marked.dedup();
-        marked.len() == shared.roster.attached_count() && marked.iter().all(|&other| demerit(other) >= demerit(worker))
     }
 
     fn use_slot(&mut self, shared: &mut Shared, worker: WorkerId) -> bool {

@@ -36,6 +36,8 @@ pub(super) struct Job {
     pub maps_done: u32,
     pub reduces_done: u32,
     pub slots_used: u32,
+    /// Among jobs that use as many slots, the one that has waited longest is served.
+    pub last_turn: u64,
     pub shuffling: u32,
 
     pub maps_hash: MapsHash,
@@ -46,7 +48,6 @@ pub(super) struct Job {
     pub restarts: u32,
     /// By the worker that could not be reached.
     pub complaints: BTreeMap<WorkerId, Vec<Complaint>>,
-    pub avoided: BTreeSet<WorkerId>,
     /// Workers whose offers have not come, and until when each holds the job up.
     pub awaited: BTreeMap<WorkerId, Instant>,
     pub not_before: Instant,
@@ -68,6 +69,14 @@ pub(super) struct Task {
     pub started: u32,
     pub lost: u32,
     pub failures: Vec<(WorkerId, Blame)>,
+    pub moved: Option<Move>,
+}
+
+/// A reducer was taken from a worker that could not reach this holder. Either may be at fault.
+#[derive(Clone, Copy)]
+pub(super) struct Move {
+    pub from: WorkerId,
+    pub holder: WorkerId,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,6 +93,8 @@ pub(super) struct Attempt {
     pub step: Step,
     /// When it came to this step.
     pub since: Instant,
+    /// It came to this step under an earlier leader, so `since` is too late.
+    pub adopted: bool,
 }
 
 /// What one worker is to one job.
@@ -93,8 +104,10 @@ pub(super) struct Seat {
     pub reducers: u32,
     /// Maps whose output it holds.
     pub held: BTreeSet<u32>,
-    /// Tasks that failed here and then succeeded elsewhere.
+    pub failures_in_a_row: u32,
+    /// Outputs that it lost, and reducers that could fetch only elsewhere.
     pub strikes: u32,
+    pub avoided_until: Option<Instant>,
     /// Since when it has had a free slot and no map with input here.
     pub wanting_since: Option<Instant>,
 }
@@ -121,13 +134,13 @@ impl Job {
             maps_done: 0,
             reduces_done: 0,
             slots_used: 0,
+            last_turn: 0,
             shuffling: 0,
             maps_hash: MapsHash::default(),
             feed: Feed::new(phase.job, now),
             outputs_whole_at: now,
             restarts: 0,
             complaints: BTreeMap::new(),
-            avoided: BTreeSet::new(),
             awaited: BTreeMap::new(),
             not_before: if phase.policy.resumed { now + REJOIN_GRACE } else { now },
             map_pace: Pace::default(),
@@ -249,22 +262,22 @@ impl Job {
         shared.next_serial = shared.next_serial.wrapping_add(1);
         let number = self.task(task).started;
         let step = if task.kind == Kind::Reduce { Step::Shuffling } else { Step::Running };
-        self.enter(shared, attempt, worker, step);
+        self.enter(shared, attempt, Attempt { worker, step, since: shared.now, adopted: false });
         shared.actions.push(Action::Start { worker, attempt, number });
     }
 
-    pub fn enter(&mut self, shared: &mut Shared, id: AttemptId, worker: WorkerId, step: Step) {
+    pub fn enter(&mut self, shared: &mut Shared, id: AttemptId, attempt: Attempt) {
         self.task_mut(id.task).started += 1;
         self.set_state(id.task, State::Active);
-        self.insert(shared, id, Attempt { worker, step, since: shared.now });
-        if step == Step::Shuffling {
-            self.feed.subscribe(shared, worker);
+        self.insert(shared, id, attempt);
+        if attempt.step == Step::Shuffling {
+            self.feed.subscribe(shared, attempt.worker);
         }
     }
 
     pub fn advance(&mut self, shared: &mut Shared, id: AttemptId, step: Step) {
         if let Some(attempt) = self.remove(shared, id) {
-            self.insert(shared, id, Attempt { step, since: shared.now, ..attempt });
+            self.insert(shared, id, Attempt { step, since: shared.now, adopted: false, ..attempt });
         }
     }
 

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::job::{Job, State};
+use super::job::{Attempt, Job, Move, State};
 use super::{Action, Doom, Shared, WorkerId};
 use crate::ids::{AttemptId, Kind, OutputName, TaskId};
-use crate::link::{Blame, Step};
+use crate::link::Step;
 
 /// How long a job waits for one worker's offers.
 const OFFERS_WAIT: Duration = Duration::from_secs(2);
@@ -27,16 +27,18 @@ impl Job {
         shared.stirred = true;
         self.feed.unsubscribe(worker);
         self.complaints.remove(&worker);
-        self.avoided.remove(&worker);
+        self.seat(worker).avoided_until = None;
         let believed = self.seat(worker).attempts.clone();
         if self.policy.expect_offers || !believed.is_empty() {
             self.awaited.insert(worker, shared.now + OFFERS_WAIT);
         }
         for &(id, step) in running {
             if believed.contains(&id) {
-                self.advance(shared, id, step);
+                if self.step_of(worker, id) != Some(step) {
+                    self.advance(shared, id, step);
+                }
             } else if self.has(id.task) && self.task(id.task).state == State::Idle {
-                self.enter(shared, id, worker, step);
+                self.enter(shared, id, Attempt { worker, step, since: shared.now, adopted: true });
             } else {
                 shared.actions.push(Action::Kill { worker, attempt: id });
                 continue;
@@ -84,7 +86,7 @@ impl Job {
         let Some(&map) = self.maps_by_key.get(&name.split_key) else { return };
         if self.seat(holder).held.contains(&map) && self.maps[map as usize].digest == Some(name.digest) {
             self.lose_output(shared, map);
-            self.strike(holder);
+            self.strike(shared, holder);
         }
     }
 
@@ -98,7 +100,7 @@ impl Job {
     }
 
     /// One worker's failure to fetch may be its own fault, so it takes two to condemn a holder's outputs.
-    /// A worker that stays alone in its complaint has its reducer moved, which brings the second opinion.
+    /// A worker that stays alone in its complaint has its reducer moved to a third, which brings the second opinion.
     pub(super) fn complaint(&mut self, shared: &mut Shared, by: WorkerId, id: AttemptId, holder: WorkerId) {
         let holds_any = self.seats.get(&holder).is_some_and(|seat| !seat.held.is_empty());
         if self.step_of(by, id) != Some(Step::Shuffling) || id.task.kind != Kind::Reduce || !holds_any {
@@ -113,12 +115,12 @@ impl Job {
 
         let seconded = complaints.len() > 1;
         let overdue = now >= first + shared.dead_after;
-        let moved_before = self.task(id.task).failures.iter().any(|(_, blame)| *blame == Blame::Shuffle);
+        let moved_before = self.task(id.task).moved.is_some();
         if seconded || (overdue && moved_before) {
             self.lose_outputs_of(shared, holder);
-            self.avoided.insert(holder);
+            self.avoid(shared, holder);
         } else if overdue {
-            self.task_mut(id.task).failures.push((by, Blame::Shuffle));
+            self.task_mut(id.task).moved = Some(Move { from: by, holder });
             self.kill(shared, id);
             self.count_loss(id.task);
             self.requeue(shared, id.task);

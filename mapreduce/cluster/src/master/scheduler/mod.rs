@@ -10,7 +10,10 @@ mod losses;
 mod outcomes;
 mod queue;
 mod roster;
+mod standing;
 mod stragglers;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -37,6 +40,8 @@ struct Shared {
     roster: Roster,
     dead_after: Duration,
     next_serial: u64,
+    /// How many slots have been given out.
+    turns: u64,
     actions: Vec<Action>,
     /// Work has appeared that any worker might take, not only the one that was heard from.
     stirred: bool,
@@ -46,7 +51,15 @@ impl Scheduler {
     /// `first_serial` must be random, so that attempts differ from those of earlier leaders.
     pub fn new(now: Instant, dead_after: Duration, first_serial: u64) -> Self {
         let roster = Roster::new(now);
-        let shared = Shared { now, roster, dead_after, next_serial: first_serial, actions: Vec::new(), stirred: false };
+        let shared = Shared {
+            now,
+            roster,
+            dead_after,
+            next_serial: first_serial,
+            turns: 0,
+            actions: Vec::new(),
+            stirred: false,
+        };
         Self { jobs: BTreeMap::new(), shared }
     }
 
@@ -78,6 +91,10 @@ impl Scheduler {
 
     pub fn attempts(&self, job: JobId) -> Option<Attempts> {
         self.jobs.get(&job).map(|job| job.tally)
+    }
+
+    pub fn is_complete(&self, job: JobId) -> bool {
+        self.jobs.get(&job).is_some_and(Job::is_complete)
     }
 
     /// The job's attempts that have not ended.
@@ -131,8 +148,9 @@ impl Scheduler {
             Notice::Shuffled { attempt, bytes } => {
                 self.with_job(attempt.job, |job, shared| job.shuffled(shared, worker, attempt, bytes));
             }
-            Notice::Ended { attempt, end, .. } => {
-                self.with_job(attempt.job, |job, shared| job.ended(shared, worker, attempt, end));
+            Notice::Ended { attempt, end, log } => {
+                let ran = Duration::try_from_secs_f64(log.seconds).unwrap_or_default();
+                self.with_job(attempt.job, |job, shared| job.ended(shared, worker, attempt, end, ran));
             }
             Notice::OutputLost { job, name } => self.with_job(job, |job, shared| job.lose_named(shared, worker, name)),
             Notice::Unreachable { attempt, holder } => {

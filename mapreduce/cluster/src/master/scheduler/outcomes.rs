@@ -1,13 +1,13 @@
 //! What follows when an attempt succeeds or fails, or a worker offers what it has.
 
+use std::time::Duration;
+
 use super::job::{Job, State};
 use super::{Action, Doom, Shared, WorkerId};
 use crate::ids::{AttemptId, Kind, OutputName, TaskId};
 use crate::link::{Blame, End, Failure, Made, OutputPlace, Step, Success};
 use crate::master::ledger::Distance;
 
-/// After this many tasks have failed on a worker and succeeded elsewhere, the job avoids it.
-const STRIKES_TO_AVOID: u32 = 2;
 /// How often the reduces may start over because a map came out differently.
 const MAX_RESTARTS: u32 = 10;
 
@@ -24,12 +24,14 @@ impl Job {
         }
     }
 
-    pub(super) fn ended(&mut self, shared: &mut Shared, worker: WorkerId, id: AttemptId, end: End) {
+    /// `ran` is how long it ran by its worker's clock.
+    pub(super) fn ended(&mut self, shared: &mut Shared, worker: WorkerId, id: AttemptId, end: End, ran: Duration) {
         let Some(attempt) = self.step_of(worker, id).and_then(|_| self.remove(shared, id)) else { return };
         match end {
             End::Succeeded(success) => {
                 let bytes = self.task(id.task).bytes;
-                self.pace_mut(id.task.kind).record(shared.now - attempt.since, bytes);
+                let took = if attempt.adopted { ran } else { shared.now - attempt.since };
+                self.pace_mut(id.task.kind).record(took, bytes);
                 self.win(shared, id.task, worker, success, true);
             }
             End::Failed(Failure { blame: Blame::Shuffle, .. }) | End::Killed => self.count_loss(id.task),
@@ -42,13 +44,15 @@ impl Job {
 
     fn fail(&mut self, shared: &Shared, id: TaskId, worker: WorkerId, failure: Failure) {
         self.tally.failed += 1;
+        self.note_failure(shared, worker);
+        let has_rival = self.attempts_of(id).next().is_some();
         let limit = self.policy.max_attempts as usize;
         let failures = &mut self.task_mut(id).failures;
         failures.push((worker, failure.blame));
         // Trouble that is the node's own earns a few more tries, while nodes are left that have had none.
         let own_fault = failures.iter().filter(|(_, blame)| *blame == Blame::Task).count();
         let ample = shared.roster.attached_count().clamp(limit, limit * 3);
-        if failure.blame == Blame::Job || own_fault >= limit || failures.len() >= ample {
+        if failure.blame == Blame::Job || (!has_rival && (own_fault >= limit || failures.len() >= ample)) {
             let failures = failures.len() as u32;
             self.doom.get_or_insert(Doom::Task { task: id, worker, failures, failure });
         }
@@ -63,7 +67,7 @@ impl Job {
             self.kill(shared, rival);
         }
         self.set_state(id, State::Done(worker));
-        self.blame_workers(id, worker);
+        self.note_win(shared, id, worker);
         let known = id.kind != Kind::Reduce && self.task(id).logged;
         if id.kind != Kind::Reduce {
             shared.stirred |= self.maps_logged == 0;
@@ -113,22 +117,6 @@ impl Job {
         }
     }
 
-    fn blame_workers(&mut self, id: TaskId, winner: WorkerId) {
-        for (worker, _) in std::mem::take(&mut self.task_mut(id).failures) {
-            if worker != winner {
-                self.strike(worker);
-            }
-        }
-    }
-
-    pub(super) fn strike(&mut self, worker: WorkerId) {
-        let seat = self.seat(worker);
-        seat.strikes += 1;
-        if seat.strikes >= STRIKES_TO_AVOID {
-            self.avoided.insert(worker);
-        }
-    }
-
     pub(super) fn distance(&self, shared: &Shared, id: TaskId, worker: WorkerId) -> Distance {
         let (hosts, rack) = (&self.task(id).hosts, shared.roster.get(worker).rack);
         if hosts.is_empty() || hosts.iter().any(|host| host.worker == worker) {
@@ -153,6 +141,9 @@ impl Job {
                 (State::Done(holder), &Made::MapOutput { name, .. }) if holder == worker => {
                     missing.remove(&id.number);
                     self.announce(shared, id.number, worker, name);
+                }
+                (State::Done(holder), Made::MapOutput { .. }) if !shared.roster.is_attached(holder) => {
+                    self.win(shared, id, worker, Box::new(offer), false);
                 }
                 (State::Done(_), _) => {}
                 _ => self.win(shared, id, worker, Box::new(offer), false),

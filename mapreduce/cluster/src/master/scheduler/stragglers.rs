@@ -68,7 +68,7 @@ impl Job {
     fn lags(&self, shared: &Shared, id: AttemptId, attempt: &Attempt) -> bool {
         let (bytes, elapsed) = (self.task(id.task).bytes, shared.now - attempt.since);
         let outputs_whole = self.maps_done as usize == self.maps.len();
-        let backups = self.policy.backup_tasks;
+        let backups = self.policy.backup_tasks && self.task(id.task).failures.len() < self.policy.max_attempts as usize;
         let lags = match (id.task.kind, attempt.step) {
             (Kind::Reduce, _) if !self.idle_reduces.is_empty() => false,
             // Moving means fetching again, which is worth it only after a wait as long as a reduce takes.

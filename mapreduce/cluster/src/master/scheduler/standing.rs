@@ -1,0 +1,61 @@
+//! What a job thinks of each worker, and so where a task should not go.
+
+use std::time::Duration;
+
+use super::job::{Job, Move};
+use super::{Shared, WorkerId};
+use crate::ids::TaskId;
+
+/// Failures in a row, with no success between, after which a worker is avoided. The job does not wait to see whether
+/// others do better, since a broken worker fails far faster than a sound one works.
+const FAILURES_TO_AVOID: u32 = 3;
+const STRIKES_TO_AVOID: u32 = 2;
+/// Then the worker gets another chance, so that passing trouble does not shrink the cluster for a long job.
+const AVOID_FOR: Duration = Duration::from_secs(60);
+
+impl Job {
+    /// A worker that is avoided, or where the task has had trouble, gets it only when no better one is left.
+    pub(super) fn suits(&self, shared: &Shared, task: Option<TaskId>, worker: WorkerId) -> bool {
+        let (failures, moved) =
+            task.map(|id| self.task(id)).map_or((&[][..], None), |task| (&task.failures, task.moved));
+        let demerit = |worker| {
+            let is_party = moved.is_some_and(|Move { from, holder }| worker == from || worker == holder);
+            let troubles = failures.iter().filter(|(at, _)| *at == worker).count() + usize::from(is_party);
+            (troubles, self.avoids(shared, worker))
+        };
+        let own = demerit(worker);
+        own == (0, false) || shared.roster.able().all(|other| demerit(other) >= own)
+    }
+
+    fn avoids(&self, shared: &Shared, worker: WorkerId) -> bool {
+        self.seats.get(&worker).and_then(|seat| seat.avoided_until).is_some_and(|until| shared.now < until)
+    }
+
+    pub(super) fn avoid(&mut self, shared: &Shared, worker: WorkerId) {
+        self.seat(worker).avoided_until = Some(shared.now + AVOID_FOR);
+    }
+
+    pub(super) fn note_failure(&mut self, shared: &Shared, worker: WorkerId) {
+        self.seat(worker).failures_in_a_row += 1;
+        if self.seat(worker).failures_in_a_row >= FAILURES_TO_AVOID {
+            self.avoid(shared, worker);
+        }
+    }
+
+    pub(super) fn note_win(&mut self, shared: &Shared, id: TaskId, winner: WorkerId) {
+        self.seat(winner).failures_in_a_row = 0;
+        self.task_mut(id).failures.clear();
+        // The reducer got elsewhere what it could not get before, from a holder that nobody has condemned.
+        let moved = self.task_mut(id).moved.take();
+        if let Some(moved) = moved.filter(|moved| moved.from != winner && !self.avoids(shared, moved.holder)) {
+            self.strike(shared, moved.from);
+        }
+    }
+
+    pub(super) fn strike(&mut self, shared: &Shared, worker: WorkerId) {
+        self.seat(worker).strikes += 1;
+        if self.seat(worker).strikes >= STRIKES_TO_AVOID {
+            self.avoid(shared, worker);
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Stories of what the scheduler does.
+
+mod backups;
+mod failures;
+mod losses;
+mod placement;
+mod scenario;
+mod winners;

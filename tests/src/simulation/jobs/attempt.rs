@@ -1,0 +1,198 @@
+//! A simulated attempt: it fetches, takes its time, and makes something that tells what it read.
+
+use std::collections::BTreeMap;
+
+use chunkmill_job::protocol::Counters;
+use chunkmill_mapreduce::ids::{AttemptId, Kind, MapsHash, OutputName};
+use chunkmill_mapreduce::link::{Blame, Duty, End, Failure, Made, Notice, OutputPlace, Step, Success};
+use chunkmill_mapreduce::master::machine::attempt_place;
+use chunkmill_mapreduce::portable::Portable;
+use chunkmill_mapreduce::worker::wants::{Batch, Held, RETRY_AFTER, Wants};
+
+use super::master::CHUNK_BYTES;
+use super::worker::{Output, address_of};
+use super::{Bug, Checked, Event, World};
+
+pub(super) const COUNTER_GROUP: &str = "simulation";
+
+pub(super) struct Attempt {
+    pub step: Step,
+    pub wants: Wants,
+    duty: Duty,
+    /// The versions of the segments that it has copied. A segment's place in its file is an index here.
+    copies: Vec<u64>,
+}
+
+/// Every map and reduce counts itself, and a map adds its version.
+pub(super) fn counters(version: u64) -> Counters {
+    let values = [("tasks".to_owned(), 1), ("versions".to_owned(), version as i64)];
+    BTreeMap::from([(COUNTER_GROUP.to_owned(), values.into())])
+}
+
+pub(super) fn part_name(number: u32) -> String {
+    format!("part-{number:05}")
+}
+
+impl World {
+    pub(super) fn start(&mut self, node: usize, id: AttemptId, duty: Duty) -> Checked {
+        let open = self.workers[node].jobs.get(&id.job).ok_or("an attempt came for a job that is not open")?;
+        let (is_reduce, places) = (matches!(duty, Duty::Reduce), open.places.clone());
+        let wants = Wants::new(if is_reduce { open.brief.maps } else { 0 });
+        let step = if is_reduce { Step::Shuffling } else { Step::Ready };
+        self.workers[node].attempts.insert(id, Attempt { step, wants, duty, copies: Vec::new() });
+        if is_reduce {
+            self.learn(node, id, &places);
+            return Ok(());
+        }
+        self.proceed(node, id)
+    }
+
+    pub(super) fn proceed(&mut self, node: usize, id: AttemptId) -> Checked {
+        let Some(attempt) = self.workers[node].attempts.get_mut(&id) else { return Ok(()) };
+        if std::mem::replace(&mut attempt.step, Step::Running) != Step::Ready {
+            return Err(format!("{} was given a slot when it was not ready for one", id.task));
+        }
+        let slowness = if self.now_ms < self.workers[node].slow_until_ms { 10 } else { 1 };
+        let typical_ms = self.oracle.wish(id.job).task_ms;
+        let task_ms = self.rng.u64(typical_ms..typical_ms * 3 / 2) * slowness;
+        self.after(task_ms, Event::TaskEnds { node, attempt: id });
+        Ok(())
+    }
+
+    pub(super) fn learn(&mut self, node: usize, id: AttemptId, places: &[OutputPlace]) {
+        let own_address = Some(address_of(node).address);
+        let learn = |attempt: &mut Attempt| places.iter().for_each(|&place| attempt.wants.learn(place, own_address));
+        self.workers[node].attempts.entry(id).and_modify(learn);
+        self.fetch(node, id);
+    }
+
+    pub(super) fn fetch(&mut self, node: usize, id: AttemptId) {
+        let now = self.now();
+        let attempt = self.workers[node].attempts.get_mut(&id);
+        let Some(attempt) = attempt.filter(|attempt| attempt.step == Step::Shuffling) else { return };
+        if attempt.wants.is_complete() {
+            attempt.step = Step::Ready;
+            return self.notify(node, Notice::Shuffled { attempt: id, bytes: 1 });
+        }
+        for batch in std::iter::from_fn(|| attempt.wants.next_batch(now)).collect::<Vec<_>>() {
+            let delay_ms = self.delay_ms();
+            self.after(delay_ms, Event::Fetched { node, attempt: id, batch });
+        }
+    }
+
+    pub(super) fn fetched(&mut self, node: usize, id: AttemptId, batch: Batch) {
+        if self.workers[node].attempts.get(&id).is_none_or(|attempt| attempt.step != Step::Shuffling) {
+            return;
+        }
+        let remote = batch.holder.1.map(|address| usize::from(address.port()));
+        let reached = remote.is_none_or(|holder| {
+            let connected = [node, holder].iter().all(|&end| self.workers[end].reaches_peers(self.now_ms));
+            connected && self.workers[holder].jobs.contains_key(&id.job) && !self.mishap()
+        });
+        let served = if reached { batch.maps.len() } else { 0 };
+        let got: Vec<_> = batch.maps[..served].iter().map(|&(_, name)| self.segment(node, id, remote, name)).collect();
+        let now = self.now();
+        let wants = &mut self.workers[node].attempts.get_mut(&id).expect("it still fetches").wants;
+        if wants.finish(now, &batch, &got, reached) {
+            self.count("complaint");
+            self.notify(node, Notice::Unreachable { attempt: id, holder: batch.holder.0 });
+        }
+        if !reached || got.contains(&None) {
+            self.after(RETRY_AFTER.as_millis() as u64, Event::Fetch { node, attempt: id });
+        }
+        self.fetch(node, id);
+    }
+
+    /// A copy is checked as it is made. A segment on the reducer's own worker is checked only when it is read.
+    fn segment(&mut self, node: usize, id: AttemptId, remote: Option<usize>, name: OutputName) -> Option<Held> {
+        let holder = remote.unwrap_or(node);
+        let output = self.workers[holder].output(id.job, name).filter(|output| remote.is_none() || !output.is_rotten);
+        let Some(version) = output.map(|output| output.version) else {
+            self.lose_output(holder, id.job, name);
+            return None;
+        };
+        let copies = &mut self.workers[node].attempts.get_mut(&id)?.copies;
+        copies.push(version);
+        Some(Held { name, bytes: 1, copy_at: remote.map(|_| copies.len() as u64 - 1) })
+    }
+
+    pub(super) fn end_task(&mut self, node: usize, id: AttemptId) {
+        let Some(attempt) = self.workers[node].attempts.get(&id) else { return };
+        let duty = attempt.duty.clone();
+        let end = match self.work(node, id, duty) {
+            Ok(Some(success)) => End::Succeeded(Box::new(success)),
+            Ok(None) => return self.within(500, Event::TaskEnds { node, attempt: id }),
+            Err(blame) => {
+                self.oracle.task_failed(id, blame);
+                End::Failed(Failure::new(blame, "as simulated"))
+            }
+        };
+        self.end(node, id, end);
+    }
+
+    /// `None` means that it has to wait for a leader.
+    fn work(&mut self, node: usize, id: AttemptId, duty: Duty) -> Result<Option<Success>, Blame> {
+        let (wish, brief) = (self.oracle.wish(id.job), self.workers[node].jobs[&id.job].brief.clone());
+        let stores_part = id.task.kind == Kind::Reduce || (id.task.kind == Kind::Map && brief.reducers == 0);
+        if stores_part && !(self.masters.has_leader && self.workers[node].reaches_masters(self.now_ms)) {
+            return Ok(None);
+        } else if self.now_ms < self.workers[node].full_until_ms {
+            return Err(Blame::Space);
+        } else if wish.poisoned == Some(id.task) || self.mishap() {
+            return Err(Blame::Task);
+        }
+        let version = if wish.is_steady { 1 } else { self.rng.u64(1..4) };
+        let (made, read) = match duty {
+            Duty::Scan { input, .. } => {
+                let cuts = (0..input.piece.file_bytes).step_by(CHUNK_BYTES as usize).skip(1);
+                (Made::Cuts(cuts.collect()), Vec::new())
+            }
+            Duty::Sample { .. } => (Made::Boundaries(vec![vec![version as u8]]), Vec::new()),
+            Duty::Map { .. } if stores_part => (Made::Part, vec![version]),
+            Duty::Map { split_key, .. } => {
+                let digest = if self.has(Bug::DigestsIgnoreContent) { 0 } else { version };
+                (Made::MapOutput { name: OutputName { split_key, digest }, bytes: 1 }, Vec::new())
+            }
+            Duty::Reduce => self.reduce(node, id)?,
+        };
+        let files: Vec<_> = stores_part.then(|| part_name(id.task.number)).into_iter().collect();
+        if let Some(name) = files.first() {
+            let place = attempt_place(brief.hold, &id.folder(), name).expect("the path is sound");
+            let stamp = self.oracle.part_written(id.task, read);
+            if !self.write_file(place, 1, stamp) {
+                return Err(Blame::Node);
+            }
+        }
+        let counters = counters(if id.task.kind == Kind::Map { version } else { 0 });
+        let success = Success { attempt: id, made, counters, skipped: Portable::new(Vec::new()), files };
+        if let Made::MapOutput { name, .. } = success.made {
+            self.workers[node].shelf.retain(|output| !output.is(id.job, name));
+            self.workers[node].shelf.push(Output { success: success.clone(), name, version, is_rotten: false });
+        }
+        Ok(Some(success))
+    }
+
+    /// Also returns the version of each map that it read.
+    fn reduce(&mut self, node: usize, id: AttemptId) -> Result<(Made, Vec<u64>), Blame> {
+        let (worker, mut read, mut versions) = (&self.workers[node], MapsHash::default(), Vec::new());
+        let attempt = &worker.attempts[&id];
+        for (held, map) in attempt.wants.held.iter().flatten().zip(0..) {
+            let in_place = || worker.output(id.job, held.name).filter(|output| !output.is_rotten).map(|o| o.version);
+            let Some(version) = held.copy_at.map(|index| attempt.copies[index as usize]).or_else(in_place) else {
+                self.lose_output(node, id.job, held.name);
+                return Err(Blame::Shuffle);
+            };
+            read.add(map, held.name.digest);
+            versions.push(version);
+        }
+        Ok((Made::Reduced { read, bytes: 1, heavy_keys: Vec::new() }, versions))
+    }
+
+    pub(super) fn end(&mut self, node: usize, attempt: AttemptId, end: End) {
+        self.workers[node].attempts.remove(&attempt);
+        if let End::Succeeded(success) = &end {
+            self.workers[node].jobs.entry(attempt.job).and_modify(|open| open.finished.push(Success::clone(success)));
+        }
+        self.notify(node, Notice::Ended { attempt, end, log: Portable::new(Default::default()) });
+    }
+}

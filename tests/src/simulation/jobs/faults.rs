@@ -1,0 +1,104 @@
+//! What goes wrong: much during the storm, and perhaps one thing for good.
+
+use chunkmill_dfs::Removal;
+use chunkmill_dfs::master::Command;
+use chunkmill_dfs::protocol::Change;
+use chunkmill_mapreduce::master::machine::attempt_place;
+
+use super::{DEAD_AFTER_MS, Event, LONGEST_DELAY_MS, STORM_MS, World};
+
+pub(super) struct Weather {
+    /// Nothing goes wrong at all, so no task may run twice.
+    pub is_fair: bool,
+    /// The share, in percent, of messages that are late and of fetches and attempts that fail.
+    unreliability: u32,
+    longest_pause_ms: u64,
+    /// Whatever befalls this node lasts for ever.
+    cursed: Option<usize>,
+}
+
+impl Weather {
+    pub fn new(rng: &mut fastrand::Rng, nodes: usize) -> Self {
+        let is_fair = rng.u8(..16) == 0;
+        let unreliability = rng.choice([0, 3, 12]).filter(|_| !is_fair).unwrap_or_default();
+        let longest_pause_ms = rng.choice([400, 1200, 4000]).unwrap_or_default();
+        Self { is_fair, unreliability, longest_pause_ms, cursed: (nodes > 2 && rng.bool()).then(|| rng.usize(..nodes)) }
+    }
+}
+
+impl World {
+    pub(super) fn mishap(&mut self) -> bool {
+        self.is_storm() && self.rng.u32(..100) < self.weather.unreliability
+    }
+
+    pub(super) fn message_is_lost(&mut self) -> bool {
+        self.mishap() && self.rng.u8(..4) == 0
+    }
+
+    pub(super) fn delay_ms(&mut self) -> u64 {
+        let most_ms = if self.mishap() { LONGEST_DELAY_MS } else { 10 };
+        self.rng.u64(1..most_ms)
+    }
+
+    pub(super) fn inject_fault(&mut self) {
+        if !self.is_storm() || self.weather.is_fair {
+            return;
+        }
+        self.within(self.weather.longest_pause_ms, Event::Fault);
+        let node = self.rng.usize(..self.workers.len());
+        let passing_ms = STORM_MS.min(self.now_ms + self.rng.u64(..6000));
+        let until_ms = if self.weather.cursed == Some(node) { u64::MAX } else { passing_ms };
+        let worker = &mut self.workers[node];
+        match self.rng.u8(..20) {
+            0..3 => self.crash(node, until_ms),
+            3 => {
+                worker.shelf.clear();
+                self.crash(node, until_ms);
+            }
+            4 | 5 => {
+                worker.cut_off_until_ms = until_ms;
+                self.fall_silent(node);
+            }
+            6 | 7 => worker.isolated_until_ms = until_ms,
+            8 | 9 => worker.slow_until_ms = until_ms,
+            10 => worker.full_until_ms = until_ms,
+            11..14 => self.rng.choice(&mut worker.shelf).into_iter().for_each(|output| output.is_rotten = true),
+            14 => self.break_links(|link| link.node == node),
+            15 => self.lose_attempts_files(),
+            16 | 17 => self.depose(true),
+            _ => self.depose(false),
+        }
+    }
+
+    fn crash(&mut self, node: usize, until_ms: u64) {
+        let worker = &mut self.workers[node];
+        if !std::mem::take(&mut worker.is_up) {
+            return;
+        }
+        worker.link = None;
+        worker.jobs.clear();
+        worker.attempts.clear();
+        self.count(if until_ms == u64::MAX { "node gone for good" } else { "crash" });
+        self.fall_silent(node);
+        self.agenda.add(until_ms, Event::Restart { node });
+    }
+
+    fn fall_silent(&mut self, node: usize) {
+        self.break_links(|link| link.node == node);
+        // A leader may miss the death, and then has only the broken link to go by.
+        if self.rng.u8(..4) > 0 {
+            self.after(DEAD_AFTER_MS, Event::Missed { node });
+        }
+    }
+
+    /// Removes what a job's attempts have stored and the log has not yet collected.
+    fn lose_attempts_files(&mut self) {
+        let jobs: Vec<_> =
+            self.masters.desk.view().log.machine().jobs.running().map(|job| (job.id, job.hold)).collect();
+        let Some((job, hold)) = self.rng.choice(jobs).filter(|_| self.masters.has_leader) else { return };
+        self.oracle.tampered.insert(job);
+        let place = attempt_place(hold, "", "").expect("the path is sound");
+        let change = Change::Remove { place, removal: Removal::default().recursive(true).skip_trash(true) };
+        let _none_there = self.apply_to_files(Command::Change { caller: "admin".into(), change });
+    }
+}

@@ -1,0 +1,215 @@
+//! A seeded simulation of jobs.
+//!
+//! The namespace, the job table, the coordinator, the scheduler and the reducers' choice of what to fetch are the real
+//! ones. The tasks, the workers around them, the network and the clock are simulated, and so is consensus: there is one
+//! committed log, which leaders take over in turn.
+
+mod attempt;
+mod faults;
+mod links;
+mod master;
+mod oracle;
+#[cfg(test)]
+mod tests;
+mod users;
+mod worker;
+
+use std::time::{Duration, Instant};
+
+use chunkmill_mapreduce::ids::AttemptId;
+use chunkmill_mapreduce::link::Order;
+use chunkmill_mapreduce::master::coordinator::Input;
+use chunkmill_mapreduce::worker::wants::Batch;
+
+use self::faults::Weather;
+use self::links::Link;
+use self::master::Masters;
+use self::oracle::Oracle;
+use self::worker::Worker;
+use super::agenda::Agenda;
+use super::{Checked, Summary};
+
+/// Faults and submissions go on for this long. Every job must then end by the deadline.
+const STORM_MS: u64 = 8000;
+const DEADLINE_MS: u64 = 300_000;
+const TICK_MS: u64 = 200;
+const DEAD_AFTER_MS: u64 = 3000;
+const LONGEST_DELAY_MS: u64 = 1500;
+
+/// Runs one seed through its faults until the cluster settles. The error names the seed and the broken invariant.
+pub fn run(seed: u64) -> Result<Summary, String> {
+    run_with(seed, None)
+}
+
+/// A rule that the simulated parts can be made to break, to show that the invariants notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Bug {
+    DigestsIgnoreContent,
+    SubmissionsHaveNoId,
+    HelloOmitsAttempts,
+    LostOutputIsNotReported,
+    KillsAreIgnored,
+    EndedJobsAreKept,
+}
+
+fn run_with(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
+    let mut world = World::new(seed, bug);
+    world.run().map_err(|broken| format!("jobs seed {seed}, at {} ms: {broken}", world.now_ms))?;
+    Ok(Summary { fingerprint: world.rng.get_seed(), ..world.summary })
+}
+
+#[derive(Debug)]
+enum Event {
+    Tick,
+    Fault,
+    Elect,
+    Commit,
+    Submit {
+        wish: usize,
+    },
+    Kill {
+        wish: usize,
+    },
+    Status,
+    Restart {
+        node: usize,
+    },
+    /// The node has been silent for `dead-after`, unless it has been heard since.
+    Missed {
+        node: usize,
+    },
+    /// The worker gives up this link, if it is still on it, and tries to open another.
+    Dial {
+        node: usize,
+        after: Option<usize>,
+    },
+    ToLeader {
+        link: usize,
+        input: Input,
+    },
+    ToWorker {
+        link: usize,
+        order: Order,
+    },
+    Fetch {
+        node: usize,
+        attempt: AttemptId,
+    },
+    Fetched {
+        node: usize,
+        attempt: AttemptId,
+        batch: Batch,
+    },
+    TaskEnds {
+        node: usize,
+        attempt: AttemptId,
+    },
+}
+
+struct World {
+    bug: Option<Bug>,
+    rng: fastrand::Rng,
+    origin: Instant,
+    now_ms: u64,
+    agenda: Agenda<Event>,
+    weather: Weather,
+    masters: Masters,
+    workers: Vec<Worker>,
+    links: Vec<Link>,
+    oracle: Oracle,
+    summary: Summary,
+}
+
+impl World {
+    fn new(seed: u64, bug: Option<Bug>) -> Self {
+        let (mut rng, origin) = (fastrand::Rng::with_seed(seed), Instant::now());
+        let workers: Vec<_> = (0..rng.usize(2..=5)).map(|_| Worker::with_slots(rng.u32(1..=3))).collect();
+        let mut world = Self {
+            bug,
+            origin,
+            now_ms: 0,
+            agenda: Agenda::default(),
+            weather: Weather::new(&mut rng, workers.len()),
+            masters: Masters::new(&mut rng, origin, workers.len()),
+            workers,
+            links: Vec::new(),
+            oracle: Oracle::default(),
+            summary: Summary::default(),
+            rng,
+        };
+        world.make_wishes();
+        for event in [Event::Elect, Event::Tick, Event::Status, Event::Fault] {
+            world.after(0, event);
+        }
+        (0..world.workers.len()).for_each(|node| world.after(0, Event::Restart { node }));
+        world
+    }
+
+    fn run(&mut self) -> Checked {
+        let traces = std::env::var_os("CHUNKMILL_TRACE").is_some();
+        while let Some((time_ms, event)) = self.agenda.pop() {
+            self.now_ms = time_ms;
+            self.summary.events += 1;
+            if traces {
+                println!("{time_ms} {event:?}");
+            }
+            let is_tick = matches!(event, Event::Tick);
+            self.handle(event)?;
+            self.check_invariants()?;
+            if is_tick && !self.is_storm() {
+                let settled = self.check_settled();
+                if settled.is_ok() || self.now_ms > DEADLINE_MS {
+                    settled.map_err(|reason| format!("the cluster did not settle: {reason}"))?;
+                    return self.check_nothing_is_left();
+                }
+            }
+        }
+        unreachable!("every tick schedules the next")
+    }
+
+    fn handle(&mut self, event: Event) -> Checked {
+        match event {
+            Event::Tick => return self.tick(),
+            Event::Fault => self.inject_fault(),
+            Event::Elect => return self.elect(),
+            Event::Commit => return self.commit(),
+            Event::Submit { wish } => return self.submit(wish),
+            Event::Kill { wish } => return self.kill_job(wish),
+            Event::Status => return self.ask_status(),
+            Event::Restart { node } => self.restart(node),
+            Event::Missed { node } => return self.miss(node),
+            Event::Dial { node, after } => self.dial(node, after),
+            Event::ToLeader { link, input } => return self.coordinate(self.links[link].term, |c| c.take(input)),
+            Event::ToWorker { link, order } => return self.obey(link, order),
+            Event::Fetch { node, attempt } => self.fetch(node, attempt),
+            Event::Fetched { node, attempt, batch } => self.fetched(node, attempt, batch),
+            Event::TaskEnds { node, attempt } => self.end_task(node, attempt),
+        }
+        Ok(())
+    }
+
+    fn now(&self) -> Instant {
+        self.origin + Duration::from_millis(self.now_ms)
+    }
+
+    fn has(&self, bug: Bug) -> bool {
+        self.bug == Some(bug)
+    }
+
+    fn is_storm(&self) -> bool {
+        self.now_ms < STORM_MS
+    }
+
+    fn count(&mut self, what: &'static str) {
+        self.summary.count(what);
+    }
+
+    fn after(&mut self, delay_ms: u64, event: Event) {
+        self.agenda.add(self.now_ms + delay_ms, event);
+    }
+
+    fn within(&mut self, most_ms: u64, event: Event) {
+        let delay_ms = self.rng.u64(1..=most_ms);
+        self.after(delay_ms, event);
+    }
+}

@@ -1,0 +1,172 @@
+//! Knows what really happened, and checks the invariants against that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chunkmill_dfs::master::{Command, Namespace};
+use chunkmill_dfs::{Hidden, Timestamp};
+use chunkmill_mapreduce::ids::{AttemptId, JobId, Kind, TaskId};
+use chunkmill_mapreduce::link::{Blame, Order, Step};
+use chunkmill_mapreduce::master::machine::place;
+use chunkmill_mapreduce::{Attempts, JobReport, JobState};
+
+use super::attempt::{COUNTER_GROUP, part_name};
+use super::users::{Wish, output_of};
+use super::{Checked, World};
+
+const MAX_ATTEMPTS: usize = 4;
+
+#[derive(Default)]
+pub(super) struct Oracle {
+    pub wishes: Vec<Wish>,
+    pub log_changed: bool,
+    /// Jobs that lost files behind the leader's back.
+    pub tampered: BTreeSet<JobId>,
+    started: BTreeSet<AttemptId>,
+    failures: BTreeMap<(JobId, TaskId), usize>,
+    /// By its stamp, the task that wrote each part file and the versions of the maps that went into it.
+    parts: Vec<(TaskId, Vec<u64>)>,
+    endings: BTreeMap<JobId, JobState>,
+}
+
+fn require(holds: bool, broken: impl FnOnce() -> String) -> Checked {
+    if holds { Ok(()) } else { Err(broken()) }
+}
+
+impl Oracle {
+    pub fn wish(&self, job: JobId) -> Wish {
+        *self.wishes.iter().find(|wish| wish.job == Some(job)).expect("somebody submitted it")
+    }
+
+    pub fn submitted(&mut self, wish: usize, job: JobId) -> Checked {
+        let first = *self.wishes[wish].job.get_or_insert(job);
+        let owners = self.wishes.iter().filter(|wish| wish.job == Some(job)).count();
+        require(first == job && owners == 1, || format!("submissions and ids do not pair up at {job}"))
+    }
+
+    pub fn task_failed(&mut self, attempt: AttemptId, blame: Blame) {
+        *self.failures.entry((attempt.job, attempt.task)).or_default() += usize::from(blame != Blame::Shuffle);
+    }
+
+    /// Returns the stamp for the file.
+    pub fn part_written(&mut self, task: TaskId, versions: Vec<u64>) -> u128 {
+        self.parts.push((task, versions));
+        self.parts.len() as u128 - 1
+    }
+
+    /// The output has one part for each task, all made from one version of each map, and the counters say the same.
+    fn check_output(&self, namespace: &Namespace, wish: usize, report: &JobReport) -> Checked {
+        let Wish { maps, reducers, poisoned, .. } = self.wishes[wish];
+        require(poisoned.is_none(), || "it succeeded with a task that cannot".to_owned())?;
+        let files = namespace.walk_files(&place(None, &output_of(wish))?, Hidden::Include, None, usize::MAX);
+        let files = files.map_err(|refusal| refusal.to_string())?.items;
+        let names: Vec<_> = files.iter().map(|file| file.path.name().unwrap_or_default()).collect();
+        let parts = (0..if reducers == 0 { maps } else { reducers }).map(part_name);
+        let expected: Vec<_> = std::iter::once("_SUCCESS".to_owned()).chain(parts).collect();
+        require(names == expected, || format!("its output holds {names:?}"))?;
+
+        let parts: Vec<_> =
+            files[1..].iter().map(|file| &self.parts[u128::from_be_bytes(file.stamp.to_bytes()) as usize]).collect();
+        require(parts.iter().zip(0..).all(|((task, _), number)| task.number == number), || "parts are swapped".into())?;
+        let mut read = parts.iter().map(|(_, versions)| versions);
+        let versions: Vec<u64> =
+            if reducers == 0 { read.clone().flatten().copied().collect() } else { parts[0].1.clone() };
+        require(reducers == 0 || read.all(|read| *read == versions), || format!("its reduces disagree: {parts:?}"))?;
+        require(versions.len() == maps as usize, || format!("it read {} of {maps} maps", versions.len()))?;
+
+        let counted = ["tasks", "versions"].map(|name| report.counter(COUNTER_GROUP, name) as u64);
+        let truth = [u64::from(maps + reducers), versions.iter().sum()];
+        require(counted == truth, || format!("its counters are {counted:?} and should be {truth:?}"))?;
+        require((report.maps_done, report.reduces_done) == (maps, reducers), || "it miscounts its tasks".to_owned())
+    }
+
+    /// A job may fail only through its own fault, its time limit, or as many failures as one task is allowed.
+    fn check_failure(&self, job: JobId, report: &JobReport) -> Checked {
+        let (wish, error) = (self.wish(job), report.error.as_deref().unwrap_or_default());
+        let task = report.failed_task.as_ref().and_then(|task| task.parse().ok());
+        let is_fair = match task {
+            None => wish.timeout_ms.is_some_and(|limit_ms| (report.seconds * 1000.0).round() as u64 >= limit_ms),
+            Some(task) => self.failures.get(&(job, task)).is_some_and(|&failures| failures >= MAX_ATTEMPTS),
+        };
+        require(is_fair, || format!("it failed without cause: {error}"))
+    }
+}
+
+impl World {
+    pub(super) fn check_order(&mut self, term: u64, order: &Order) -> Checked {
+        let &Order::Start { attempt, .. } = order else { return Ok(()) };
+        let AttemptId { job, task, .. } = attempt;
+        require(self.oracle.started.insert(attempt), || format!("two attempts of {task} share an id"))?;
+        // A leader keeps its own count, and does not hear of the failures whose notice is lost.
+        let failures = self.oracle.failures.get(&(job, task)).copied().unwrap_or(0);
+        let is_bounded = failures < MAX_ATTEMPTS || !self.weather.is_fair;
+        require(is_bounded, || format!("{task} was started again after {failures} failures"))?;
+
+        let wish = self.oracle.wish(job);
+        let is_final =
+            if task.kind == Kind::Map { wish.reducers == 0 } else { task.kind == Kind::Plan || wish.is_steady };
+        let view = self.masters.desk.view();
+        let is_logged = view.log.machine().jobs.get(job).is_some_and(|record| record.ledger.winner(task).is_some());
+        let must_stand = is_final && is_logged && term == self.masters.term && !self.oracle.tampered.contains(&job);
+        require(!must_stand, || format!("{task} of {job} was started again though its logged result stands"))
+    }
+
+    pub(super) fn check_invariants(&mut self) -> Checked {
+        for (node, worker) in self.workers.iter().enumerate() {
+            let running = worker.attempts.values().filter(|attempt| attempt.step == Step::Running).count();
+            require(running <= worker.slots as usize, || format!("node-{node} runs more attempts than it has slots"))?;
+        }
+        if std::mem::take(&mut self.oracle.log_changed) {
+            for wish in 0..self.oracle.wishes.len() {
+                let Some(job) = self.oracle.wishes[wish].job else { continue };
+                self.check_job(wish, job).map_err(|broken| format!("{job}: {broken}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_job(&mut self, wish: usize, job: JobId) -> Checked {
+        let view = self.masters.desk.view();
+        let cluster = view.log.machine();
+        let ending = cluster.jobs.get(job).ok_or("it is forgotten")?.ending.as_deref();
+        let state = ending.map_or(JobState::Running, |report| report.state);
+        let has_output = cluster.namespace.stat(&place(None, &output_of(wish))?).is_ok();
+        require(has_output == (state == JobState::Succeeded), || format!("{state}, but has output: {has_output}"))?;
+        if let Some(&earlier) = self.oracle.endings.get(&job) {
+            return require(state == earlier, || format!("it went from {earlier} to {state}"));
+        }
+        let Some(report) = ending else { return Ok(()) };
+        self.oracle.endings.insert(job, state);
+        let Attempts { lost, backup, failed, .. } = report.attempts;
+        let outcome = match state {
+            JobState::Succeeded => self.oracle.check_output(&cluster.namespace, wish, report).map(|()| "job succeeded"),
+            JobState::Failed => self.oracle.check_failure(job, report).map(|()| "job failed"),
+            _ => require(self.oracle.wishes[wish].is_killed, || "nobody killed it".into()).map(|()| "job killed"),
+        };
+        self.summary.count(outcome?);
+        let extras = [(lost, "job with losses"), (backup, "job with backups"), (failed, "job with retries")];
+        extras.into_iter().filter(|&(count, _)| count > 0).for_each(|(_, what)| self.summary.count(what));
+        let is_wasteful = self.weather.is_fair && state == JobState::Succeeded && lost + backup + failed > 0;
+        require(!is_wasteful, || format!("nothing went wrong, yet it took {:?}", report.attempts))
+    }
+
+    /// Every job has ended, and every worker that can be told has let go of it.
+    pub(super) fn check_settled(&self) -> Checked {
+        let has_ended = |wish: &Wish| wish.job.is_some_and(|job| self.oracle.endings.contains_key(&job));
+        let open = self.oracle.wishes.iter().position(|wish| !has_ended(wish));
+        open.map_or(Ok(()), |wish| Err(format!("the job for {} has not ended", output_of(wish))))?;
+        let mut reachable = self.workers.iter().filter(|worker| worker.reaches_masters(self.now_ms));
+        let are_bare = reachable.all(|w| w.attempts.is_empty() && w.jobs.is_empty() && w.shelf.is_empty());
+        require(are_bare, || "a worker keeps something of a job that has ended".to_owned())
+    }
+
+    /// Once failed jobs' input has had its time, the namespace holds nothing for any job.
+    pub(super) fn check_nothing_is_left(&mut self) -> Checked {
+        let desk = self.masters.desk.clone();
+        self.now_ms += desk.view().log.machine().namespace.settings().trash_for.as_millis() as u64;
+        while desk.view().log.machine().namespace.needs_sweep(Timestamp::from_unix_ms(self.now_ms)) {
+            self.apply_to_files(Command::Sweep).map_err(|refusal| refusal.to_string())?;
+        }
+        let scratch = desk.view().log.machine().namespace.space().scratch;
+        require(scratch.files == 0, || format!("ended jobs still hold {scratch:?}"))
+    }
+}

@@ -1,0 +1,30 @@
+//! Runs the simulation over a range of seeds, and checks the simulation itself.
+
+use super::{Bug, run, run_with};
+use crate::simulation::seeds;
+
+#[test]
+fn jobs_survive_their_seeds() {
+    let faults = ["leader fell ahead of its log", "node gone for good", "declared dead", "damaged output", "complaint"];
+    let outcomes = ["rejected entry", "job failed", "job killed", "job with backups", "job with losses"];
+    seeds::sweep(run, &[faults, outcomes].concat());
+}
+
+#[test]
+fn a_jobs_seed_replays_exactly() {
+    seeds::check_replay(run);
+}
+
+#[test]
+fn every_planted_bug_is_caught() {
+    use Bug::*;
+    let bugs = [
+        DigestsIgnoreContent,
+        SubmissionsHaveNoId,
+        HelloOmitsAttempts,
+        LostOutputIsNotReported,
+        KillsAreIgnored,
+        EndedJobsAreKept,
+    ];
+    seeds::check_caught(&bugs, run_with);
+}

@@ -1,0 +1,128 @@
+//! Simulated users: they submit jobs of every shape, ask again when they hear nothing, watch them, and kill some.
+
+use std::time::Duration;
+
+use chunkmill_common::rpc::RequestId;
+use chunkmill_job::protocol::{Description, Splitting};
+use chunkmill_mapreduce::ids::{JobId, TaskId};
+use chunkmill_mapreduce::link::Progress;
+use chunkmill_mapreduce::master::coordinator::Input;
+use chunkmill_mapreduce::master::machine::{Answer, Command, place};
+use chunkmill_mapreduce::master::table::{Ending, JobAnswer, JobCommand};
+use chunkmill_mapreduce::portable::Portable;
+use chunkmill_mapreduce::spec::{JobSpec, Options};
+use tokio::sync::oneshot;
+
+use super::attempt::{COUNTER_GROUP, counters};
+use super::master::CHUNK_BYTES;
+use super::{Bug, Checked, Event, STORM_MS, World};
+
+const RETRY_MS: u64 = 300;
+
+/// A job that a user wants run.
+#[derive(Clone, Copy)]
+pub(super) struct Wish {
+    pub job: Option<JobId>,
+    pub maps: u32,
+    pub reducers: u32,
+    pub task_ms: u64,
+    /// Whether its maps give the same output each time.
+    pub is_steady: bool,
+    /// A task that fails wherever it runs.
+    pub poisoned: Option<TaskId>,
+    pub timeout_ms: Option<u64>,
+    pub is_killed: bool,
+}
+
+pub(super) fn output_of(wish: usize) -> String {
+    format!("/out-{wish}")
+}
+
+impl World {
+    pub(super) fn make_wishes(&mut self) {
+        for wish in 0..self.rng.usize(1..=3) {
+            let rng = &mut self.rng;
+            let (maps, reducers) = (rng.u32(1..=10), rng.u32(..=4));
+            let victim = if reducers > 0 && rng.bool() { TaskId::reduce(reducers - 1) } else { TaskId::map(maps / 2) };
+            self.oracle.wishes.push(Wish {
+                job: None,
+                maps,
+                reducers,
+                task_ms: rng.choice([50, 400, 1200]).unwrap_or_default(),
+                is_steady: rng.bool(),
+                poisoned: (rng.u8(..16) == 0).then_some(victim),
+                timeout_ms: (rng.u8(..16) == 0).then(|| rng.u64(..STORM_MS)),
+                is_killed: false,
+            });
+            assert!(self.write_file(place(None, &format!("/in-{wish}")).expect("the path is sound"), maps, 0));
+            self.within(STORM_MS / 2, Event::Submit { wish });
+            if self.rng.u8(..16) == 0 {
+                self.within(STORM_MS, Event::Kill { wish });
+            }
+        }
+    }
+
+    fn spec(&mut self, wish: usize) -> JobSpec {
+        let Wish { reducers, timeout_ms, .. } = self.oracle.wishes[wish];
+        let description = Description {
+            name: "simulated".to_owned(),
+            default_reducers: Some(reducers),
+            ranged: self.rng.u8(..4) == 0,
+            splitting: if self.rng.u8(..4) == 0 { Splitting::ByScan } else { Splitting::Anywhere },
+            gather: true,
+            positional: false,
+        };
+        let options = Options {
+            inputs: vec![format!("/in-{wish}")],
+            output: output_of(wish),
+            split_bytes: Some(CHUNK_BYTES.into()),
+            timeout: timeout_ms.map(Duration::from_millis),
+            no_backup_tasks: self.rng.u8(..4) == 0,
+            ..Options::default()
+        };
+        JobSpec { description, shipments: Vec::new(), options }
+    }
+
+    pub(super) fn submit(&mut self, wish: usize) -> Checked {
+        if !self.masters.has_leader || self.mishap() {
+            self.after(RETRY_MS, Event::Submit { wish });
+        }
+        if !self.masters.has_leader {
+            return Ok(());
+        }
+        let id = (!self.has(Bug::SubmissionsHaveNoId)).then(|| RequestId::new(1, wish as u64));
+        let submit = JobCommand::Submit { owner: "user".into(), spec: Portable::new(self.spec(wish)), uploads: None };
+        match self.apply(id, Command::Job(submit)) {
+            Answer::Job(JobAnswer::Submitted(job)) => self.oracle.submitted(wish, job)?,
+            other => return Err(format!("a sound submission was answered with {other:?}")),
+        }
+        self.coordinate(self.masters.term, |coordinator| coordinator.follow_table(false))
+    }
+
+    pub(super) fn kill_job(&mut self, wish: usize) -> Checked {
+        let Some(job) = self.oracle.wishes[wish].job.filter(|_| self.masters.has_leader) else { return Ok(()) };
+        self.oracle.wishes[wish].is_killed = true;
+        let ending = Ending::Killed { by: "user".into() };
+        self.apply(None, Command::Job(JobCommand::End { job, ending, attempts: None }));
+        self.coordinate(self.masters.term, |coordinator| coordinator.follow_table(false))
+    }
+
+    /// Every running attempt has counted itself already, and a live report must still count no task twice.
+    pub(super) fn ask_status(&mut self) -> Checked {
+        self.within(2000, Event::Status);
+        let wish = self.oracle.wishes[self.rng.usize(..self.oracle.wishes.len())];
+        let Some(job) = wish.job else { return Ok(()) };
+        let progress = |&attempt| Progress { attempt, counters: counters(0), log: Portable::new(Default::default()) };
+        let news = self.workers.iter().flat_map(|worker| worker.attempts.keys()).map(progress).collect();
+        let (reply, mut answer) = oneshot::channel();
+        self.coordinate(self.masters.term, |coordinator| {
+            coordinator.take(Input::Progress(news));
+            coordinator.take(Input::Ask { job, reply });
+        })?;
+        let counted = answer.try_recv().map_or(0, |(report, _)| report.counter(COUNTER_GROUP, "tasks"));
+        if counted > (wish.maps + wish.reducers).into() {
+            return Err(format!("the live report of {job} counts {counted} tasks, which is more than it has"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! A simulated worker: what it keeps for each job, and how it obeys orders.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use chunkmill_dfs::NodeAddress;
+use chunkmill_mapreduce::ids::{AttemptId, JobId, OutputName};
+use chunkmill_mapreduce::link::{Brief, End, Hello, Made, Notice, Order, OutputPlace, Step, Success};
+
+use super::attempt::Attempt;
+use super::{Bug, Checked, Event, World};
+
+#[derive(Default)]
+pub(super) struct Worker {
+    pub slots: u32,
+    pub is_up: bool,
+    pub link: Option<usize>,
+    pub jobs: BTreeMap<JobId, OpenJob>,
+    pub attempts: BTreeMap<AttemptId, Attempt>,
+    /// On disk, so it outlasts a crash.
+    pub shelf: Vec<Output>,
+    pub cut_off_until_ms: u64,
+    /// It reaches the masters, but no other worker.
+    pub isolated_until_ms: u64,
+    pub slow_until_ms: u64,
+    pub full_until_ms: u64,
+}
+
+pub(super) struct OpenJob {
+    pub brief: Arc<Brief>,
+    pub finished: Vec<Success>,
+    pub places: Vec<OutputPlace>,
+}
+
+pub(super) struct Output {
+    pub success: Success,
+    pub name: OutputName,
+    /// Stands for its bytes, which its name ought to identify.
+    pub version: u64,
+    pub is_rotten: bool,
+}
+
+/// The port is the node's index.
+pub(super) fn address_of(node: usize) -> NodeAddress {
+    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, node as u16));
+    NodeAddress::new(format!("node-{node}"), format!("rack-{}", node % 2), address)
+}
+
+impl Worker {
+    pub fn with_slots(slots: u32) -> Self {
+        Self { slots, ..Self::default() }
+    }
+
+    pub fn reaches_masters(&self, now_ms: u64) -> bool {
+        self.is_up && now_ms >= self.cut_off_until_ms
+    }
+
+    pub fn reaches_peers(&self, now_ms: u64) -> bool {
+        self.reaches_masters(now_ms) && now_ms >= self.isolated_until_ms
+    }
+
+    pub fn output(&self, job: JobId, name: OutputName) -> Option<&Output> {
+        self.shelf.iter().find(|output| output.is(job, name))
+    }
+}
+
+impl Output {
+    pub fn is(&self, job: JobId, name: OutputName) -> bool {
+        self.success.attempt.job == job && self.name == name
+    }
+}
+
+impl World {
+    pub(super) fn restart(&mut self, node: usize) {
+        self.workers[node].is_up = true;
+        self.after(0, Event::Dial { node, after: None });
+    }
+
+    pub(super) fn hello(&self, node: usize) -> Hello {
+        let worker = &self.workers[node];
+        let running = worker.attempts.iter().filter(|_| !self.has(Bug::HelloOmitsAttempts));
+        Hello { slots: worker.slots, running: running.map(|(&id, attempt)| (id, attempt.step)).collect() }
+    }
+
+    pub(super) fn obey(&mut self, link: usize, order: Order) -> Checked {
+        let node = self.links[link].node;
+        if self.workers[node].link != Some(link) {
+            return Ok(());
+        }
+        match order {
+            Order::KeepOnly(running) => self.close(node, |job| !running.contains(&job)),
+            Order::Close(ended) => self.close(node, |job| job == ended),
+            Order::Open(brief) => self.open(node, brief),
+            Order::Start { attempt, duty, .. } => return self.start(node, attempt, duty),
+            Order::Proceed(attempt) => return self.proceed(node, attempt),
+            Order::Kill(_) if self.has(Bug::KillsAreIgnored) => {}
+            Order::Kill(attempt) => {
+                if self.workers[node].attempts.contains_key(&attempt) {
+                    self.end(node, attempt, End::Killed);
+                }
+            }
+            Order::Places { job, places } => {
+                let open = self.workers[node].jobs.get_mut(&job).ok_or("places came for a job that is not open")?;
+                open.places.extend_from_slice(&places);
+                self.reducers_of(node, job).into_iter().for_each(|id| self.learn(node, id, &places));
+            }
+        }
+        Ok(())
+    }
+
+    fn reducers_of(&self, node: usize, job: JobId) -> Vec<AttemptId> {
+        let attempts = self.workers[node].attempts.iter();
+        attempts.filter(|(id, attempt)| id.job == job && attempt.step == Step::Shuffling).map(|(&id, _)| id).collect()
+    }
+
+    fn open(&mut self, node: usize, brief: Arc<Brief>) {
+        let (job, serial) = (brief.job, brief.serial);
+        let Worker { jobs, shelf, attempts, .. } = &mut self.workers[node];
+        let on_disk = || shelf.iter().map(|output| &output.success).filter(|s| s.attempt.job == job).cloned().collect();
+        let finished = jobs.remove(&job).map_or_else(on_disk, |open| open.finished);
+        jobs.insert(job, OpenJob { brief, finished: finished.clone(), places: Vec::new() });
+        attempts.iter_mut().filter(|(id, _)| id.job == job).for_each(|(_, attempt)| attempt.wants.forget_places());
+        self.notify(node, Notice::Offers { job, brief: serial, offers: finished.into_iter().rev().collect() });
+    }
+
+    fn close(&mut self, node: usize, has_ended: impl Fn(JobId) -> bool) {
+        let doomed: Vec<_> = self.workers[node].attempts.keys().copied().filter(|id| has_ended(id.job)).collect();
+        doomed.into_iter().for_each(|attempt| self.end(node, attempt, End::Killed));
+        self.workers[node].jobs.retain(|&job, _| !has_ended(job));
+        if !self.has(Bug::EndedJobsAreKept) {
+            self.workers[node].shelf.retain(|output| !has_ended(output.success.attempt.job));
+        }
+    }
+
+    pub(super) fn lose_output(&mut self, node: usize, job: JobId, name: OutputName) {
+        self.count("damaged output");
+        let Worker { jobs, shelf, .. } = &mut self.workers[node];
+        shelf.retain(|output| !output.is(job, name));
+        let is_it = |success: &Success| matches!(success.made, Made::MapOutput { name: other, .. } if other == name);
+        jobs.entry(job).and_modify(|open| open.finished.retain(|success| !is_it(success)));
+        if !self.has(Bug::LostOutputIsNotReported) {
+            self.notify(node, Notice::OutputLost { job, name });
+        }
+    }
+}
