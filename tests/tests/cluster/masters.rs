@@ -29,6 +29,15 @@ fn writes_in_flight_outlive_the_leader() {
 }
 
 #[test]
+fn a_job_is_taken_by_a_leader_that_the_nodes_have_yet_to_find() {
+    let cluster = Cluster::start("--masters 3 --nodes 1 --set replicas=1");
+    cluster.put("/a", "word");
+    cluster.kill(&cluster.leader());
+    cluster.mapreduce(["run", "wordcount", "--input", "/a", "--output", "/counts"]).succeeds();
+    assert_eq!(cluster.cat("/counts/*"), b"word\t1\n");
+}
+
+#[test]
 fn a_write_waits_for_a_single_master_to_restart() {
     let cluster = Cluster::start("");
     let bytes = random_bytes(1, 300_000);

@@ -28,6 +28,12 @@ impl Leader {
         self.informed || now >= self.started + INTRODUCTIONS
     }
 
+    /// `None` while no node is up and some may yet find this leader.
+    pub fn has_live_node(&self) -> Option<bool> {
+        let has_one = self.nodes.up().next().is_some();
+        (has_one || self.informed).then_some(has_one)
+    }
+
     /// The live nodes with a good replica.
     pub fn holders(&self, chunk: ChunkId) -> Vec<Arc<NodeAddress>> {
         self.census(chunk).readable().map(|node| self.nodes[node].address.clone()).collect()

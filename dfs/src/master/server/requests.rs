@@ -102,6 +102,11 @@ impl<M: Host> Leading<M> {
         Ok(tokio::time::timeout(REPORT_WAIT, self.wait_for(ask)).await.map_err(|_| Refusal::AwaitingReports)??)
     }
 
+    /// Whether any node is up. A new leader first gives them time to find it.
+    pub async fn has_live_node(&self) -> Result<bool, NotLeader> {
+        tokio::time::timeout(REPORT_WAIT, self.wait_for(|leader, _| leader.has_live_node())).await.unwrap_or(Ok(false))
+    }
+
     async fn await_reports(&self) -> Result<(), Stop> {
         self.patiently(|leader, _| leader.locations_complete().then_some(())).await
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use chunkmill_common::replicated::ProposeError;
 use chunkmill_common::rpc::{Caller, Endpoint, NotLeader, RequestId};
+use chunkmill_dfs::HoldId;
 use chunkmill_dfs::master::Master;
-use chunkmill_dfs::{HoldId, NodeState};
 use chunkmill_job::Program;
 use futures_util::TryFutureExt;
 use tokio::sync::{oneshot, watch};
@@ -131,7 +131,7 @@ impl Server {
     ) -> Result<Response, Setback> {
         let spec = Portable::new(submission.complete(self.built_ins)?);
         let leading = self.master.leading().borrow().clone().ok_or_else(|| self.master.log().not_leader())?;
-        if leading.nodes().iter().all(|node| node.state == NodeState::Dead) {
+        if !leading.has_live_node().await? {
             return Err(Error::Refused("cannot run a job: no node is up; see \"chunkmill status\"".into()).into());
         }
         match self.propose(id, JobCommand::Submit { owner: owner.to_owned(), spec, uploads }).await? {
