@@ -45,6 +45,8 @@ const MISTAKES: &[(&str, i32, &str)] = &[
     ("dfs mkdir -p $(printf '/%d' $(seq 129))", 1, "more than 128 folders deep"),
     ("dfs put local $(printf '/%0200d' $(seq 21))", 1, "longer than 4096 bytes"),
     ("chunkmill backup local", 1, "local already exists"),
+    ("chunkmill backup no/backup", 1, "there is no folder no"),
+    ("chunkmill local up --dir local", 1, "local is a file"),
     ("chunkmill restore local", 1, "cluster that is running"),
 ];
 

@@ -14,6 +14,7 @@ use crate::local::LocalCluster;
 pub async fn backup(client: &Client, file: &Path, force: bool) -> anyhow::Result<()> {
     ensure!(!file.is_dir(), "{} is a folder; name a file in it", file.display());
     ensure!(force || !file.exists(), "{} already exists; choose another name, or replace it with -f", file.display());
+    crate::dfs::check_parent(file)?;
     client.backup(file).await?;
     Ok(Stdout::line(format_args!("The metadata is saved in {}", file.display()))?)
 }

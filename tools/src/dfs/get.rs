@@ -163,7 +163,7 @@ fn kind_at(path: &Path) -> anyhow::Result<Option<EntryKind>> {
     }
 }
 
-fn check_parent(target: &Path) -> anyhow::Result<()> {
+pub fn check_parent(target: &Path) -> anyhow::Result<()> {
     let Some(parent) = target.parent().filter(|parent| !parent.as_os_str().is_empty()) else { return Ok(()) };
     ensure!(
         parent.is_dir(),

@@ -17,6 +17,8 @@ mod transfer;
 
 use std::process::ExitCode;
 
+pub(crate) use get::check_parent;
+
 use crate::cli::{self, ClusterOption};
 
 /// Works with the files of a Chunkmill cluster

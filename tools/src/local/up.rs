@@ -30,6 +30,11 @@ pub async fn up(folder: &Path, options: Options, lifetime: Lifetime) -> anyhow::
 
 impl LocalCluster {
     fn claim(folder: &Path) -> anyhow::Result<Self> {
+        ensure!(
+            !folder.is_file(),
+            "{} is a file, and a cluster needs a folder; choose another --dir",
+            folder.display()
+        );
         let taken =
             ClusterFolder::exists(folder) || ["master-1", "node-1"].iter().any(|name| folder.join(name).exists());
         ensure!(!taken, "{} holds parts of a cluster but no local.toml; choose another --dir", folder.display());
