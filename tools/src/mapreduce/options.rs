@@ -200,6 +200,11 @@ impl JobOptions {
                     "{flag} makes a job of its own, so it goes with neither a job's name nor --program"
                 ));
             }
+            None if !compiled && self.input.len() > 1 => {
+                return Err(
+                    "nothing says what to run; name the job before --input, which takes every word after it".into()
+                );
+            }
             None if !compiled => {
                 return Err(
                     "nothing says what to run; name a job such as wordcount, or give --program or --mapper".into()

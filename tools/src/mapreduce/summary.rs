@@ -35,7 +35,7 @@ pub fn summary(report: &JobReport) -> String {
         ("tasks", Some(tasks(report))),
         ("locality", locality(report.locality).filter(|_| !job.starts_with("local-"))),
         ("attempts", attempts(report.attempts)),
-        ("skew", report.skew.as_ref().map(|heaviest| skew(heaviest, report.reduces))),
+        ("skew", report.skew.as_ref().and_then(|heaviest| skew(heaviest, report.reduces))),
         ("skipped", skipped(report)),
         ("counters", counters(report)),
     ];
@@ -81,20 +81,19 @@ fn attempts(Attempts { failed, lost, backup, .. }: Attempts) -> Option<String> {
     some_of([(failed, "failed"), (lost, "lost"), (backup, "backup")])
 }
 
-fn skew(skew: &Skew, reduces: u32) -> String {
+fn skew(skew: &Skew, reduces: u32) -> Option<String> {
     let (partition, bytes) = (skew.partition, size(skew.bytes));
-    let mut text = match reduces {
+    let ratio = skew.bytes as f64 / skew.mean_bytes.max(1) as f64;
+    let heaviest = match reduces {
+        1 if skew.keys.is_empty() => return None,
         1 => format!("the only partition has {bytes}"),
-        _ => {
-            let ratio = skew.bytes as f64 / skew.mean_bytes.max(1) as f64;
-            format!("the heaviest partition is {partition}, with {bytes}, {ratio:.1} times the mean")
-        }
+        _ => format!("the heaviest partition is {partition}, with {bytes}, {ratio:.1} times the mean"),
     };
     let keys: Vec<_> = skew.keys.iter().map(|(key, records)| format!("{key:?} {}", HumanCount(*records))).collect();
-    if !keys.is_empty() {
-        text += &format!("\nits heaviest keys, in shuffled records: {}", keys.join(", "));
-    }
-    text
+    Some(match keys.as_slice() {
+        [] => heaviest,
+        keys => format!("{heaviest}\nits heaviest keys, in shuffled records: {}", keys.join(", ")),
+    })
 }
 
 fn skipped(report: &JobReport) -> Option<String> {

@@ -129,7 +129,12 @@ impl Local {
             Some(run) => run.finished().await,
             None => self.cache.job(name),
         };
-        job.ok_or_else(|| Error::NoSuchJob(name.to_owned()))
+        job.ok_or_else(|| {
+            Error::Refused(format!(
+                "there is no job {name} among the local ones that have ended; see \"mapreduce list --local\". \
+                 One that still runs is followed, and killed with Ctrl-C, where it was started"
+            ))
+        })
     }
 
     async fn report(&self, name: &str, wait: Duration) -> Result<Response, Error> {

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use chunkmill_common::lock::{FolderLock, LockError};
-use chunkmill_dfs::{EntryKind, HoldId, Refusal, is_hidden, pattern};
+use chunkmill_dfs::{DfsPath, EntryKind, HoldId, Refusal, is_hidden, pattern};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 
@@ -173,6 +173,9 @@ impl Tree for LocalTree {
     }
 
     fn check_parents(&self, path: &str) -> Result<(), String> {
+        if path.len() >= DfsPath::MAX_BYTES || path.split('/').any(|name| name.len() > DfsPath::MAX_NAME_BYTES) {
+            return Err(cannot("write", path)("the path or a name in it is too long; use a shorter one"));
+        }
         match Path::new(path).ancestors().skip(1).find(|parent| kind_of(parent).is_some()) {
             Some(parent) if !parent.is_dir() => {
                 Err(format!("{} is a file, and a folder is needed there; choose another output", parent.display()))

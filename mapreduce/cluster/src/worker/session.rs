@@ -76,8 +76,10 @@ impl<'a> Session<'a> {
             .map_err(|error| Failure::machine(format!("cannot share memory with the task: {error}")))?;
         let unusable = |why| Failure::machine(format!("cannot run the job's program: {why}"));
         let oom_kills = memory::oom_kills();
-        let mut process =
-            Process::spawn(launch, log).map_err(|error| unusable(process::explain_spawn(&error, &launch.program)))?;
+        let mut process = Process::spawn(launch, log).map_err(|error| match &launch.console {
+            Console::Under(command) => Failure::machine(format!("cannot start {}: {error}", command.join(" "))),
+            _ => unusable(process::explain_spawn(&error, &launch.program)),
+        })?;
         let patient = matches!(launch.console, Console::Under(_));
         let outcome = self.greet(&mut process, patient).and_then(|()| {
             let _closed_shows_next = process.channel.send(&Assignment::Run(Box::new(task)), Some(vitals.as_fd()));

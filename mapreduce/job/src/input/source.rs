@@ -98,7 +98,10 @@ impl Source {
                 continue;
             }
             self.records.add(count);
-            self.task.vitals().set_record(self.number, piece, open.window.offset);
+            // A careful run may be the one that names a bad record, and a record is named by its start.
+            let only_record = self.spans.first().filter(|_| self.selector.is_careful());
+            let reached = only_record.map_or(open.window.offset, |span| span.offset);
+            self.task.vitals().set_record(self.number, piece, reached);
             let open = self.open.insert(open);
             return Ok(Some(Block {
                 bytes: plain_bytes.map_or(&self.copied, |length| open.window.just_consumed(length)),

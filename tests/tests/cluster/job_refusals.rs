@@ -1,0 +1,99 @@
+//! Bad input to `mapreduce` gets one clear message and changes nothing.
+
+use chunkmill_tests::Sandbox;
+use serde_json::json;
+
+use crate::site::{Site, on_both};
+
+on_both!(a_bad_job_is_refused_before_any_work, overwrite_replaces_only_a_jobs_output);
+
+fn a_bad_job_is_refused_before_any_work(site: &Site) {
+    site.put("@/d/in/a", "a\n");
+    site.put("@/d/big", "x\n".repeat(600_000));
+    let before = site.files("@/d");
+    for (line, status, reason) in [
+        ("wordcount --input @/d/missing --output @/d/out", 1, "/d/missing"),
+        ("wordcount --input @/d/in '@/d/*.txt' --output @/d/out", 1, "/d/*.txt matches no"),
+        ("wordcount --input @/d/big --output @/d/in", 1, "already exists"),
+        ("wordcount --input @/d/in --output @/d/big --overwrite", 1, "is a file"),
+        ("wordcount --input @/d/in --output @/d/big/out", 1, "/d/big is a file"),
+        ("wordcount --input @/d/in --output @/d/out --file missing.py", 1, "missing.py"),
+        ("--program /bin/true --input @/d/in --output @/d/out", 1, "cannot run /bin/true"),
+        ("wordcuont --input @/d/in --output @/d/out", 2, "wordcount, top, sort, grep, distinct, index"),
+        ("top --param m=3 --input @/d/in --output @/d/out", 2, "unknown parameter"),
+        ("top --param n=many --input @/d/in --output @/d/out", 2, "many"),
+        ("grep --input @/d/in --output @/d/out", 2, "pattern"),
+        ("grep --param 'pattern=(' --input @/d/in --output @/d/out", 2, "unclosed group"),
+        ("sort --reducers 0 --input @/d/in --output @/d/out", 2, "maps only"),
+        ("sort --encoding klingon --input @/d/in --output @/d/out", 2, "klingon"),
+        ("sort --csv-header --input @/d/in --output @/d/out", 2, "--format csv"),
+        ("--mapper '' --input @/d/in --output @/d/out", 2, "--mapper is empty"),
+        ("sort --input @/d/big --split-size 1 --output @/d/out", 1, "the limit is 1000000"),
+        (&format!("sort --input @/d/in --output @/d/{}", "n".repeat(256)), 1, "name"),
+    ] {
+        let outcome = site.command(&format!("run {line}")).outcome().expect(status, reason);
+        assert!(outcome.stdout.is_empty() && outcome.stderr.starts_with("error: "), "{outcome:?}");
+    }
+    assert_eq!(site.files("@/d"), before);
+    assert_eq!(site.command("list").json(), json!([]));
+    site.wait_until_tidy();
+}
+
+fn overwrite_replaces_only_a_jobs_output(site: &Site) {
+    site.put("@/in/a", "b\na\n");
+    site.put("@/mine/thesis", "the only copy\n");
+    site.command("run sort --reducers 2 --input @/in --output @/out").succeeds();
+    site.command("run sort --input @/in --output @/out").fails("--overwrite");
+    site.command("run sort --input @/in --output @/mine --overwrite").fails("_SUCCESS");
+    for input in ["@/out", "@/out/part-00000", "'@/o*'"] {
+        site.command(&format!("run sort --input @/in {input} --output @/out --overwrite")).fails("the job reads");
+    }
+    site.command("run --mapper false --input @/in --output @/out --overwrite").fails("status 1");
+    assert_eq!((site.text("@/out"), site.files("@/mine").len()), ("a\nb\n".into(), 1));
+
+    site.command("run wordcount --input @/in --output @/out --overwrite").succeeds();
+    assert_eq!(Vec::from_iter(site.files("@/out").keys()), ["_SUCCESS", "part-00000"]);
+    assert_eq!(site.text("@/out"), "a\t1\nb\t1\n");
+    site.remove("@/mine/thesis");
+    site.command("run sort --input @/in --output @/mine --overwrite").succeeds();
+}
+
+#[test]
+fn options_that_contradict_each_other_or_pass_a_limit_need_no_cluster_to_be_refused() {
+    let sandbox = Sandbox::new();
+    for (options, reason) in [
+        ("", "nothing says what to run"),
+        ("sort --mapper cat", "--mapper makes a job of its own"),
+        ("--program p --reducer cat", "--reducer makes a job of its own"),
+        ("sort --key-fields 2", "only for scripts"),
+        ("--mapper cat --reducer cat --reducers 0", "maps only"),
+        ("sort --local --detach", "--detach"),
+        ("sort --lines-per-task 5 --split-size 1MiB", "--split-size"),
+        ("sort --memory 64MiB --task-memory 1GiB", "does not fit"),
+        ("top --param n=1 --param n=2", "both"),
+        ("top --param n", "KEY=VALUE"),
+        ("sort --archive env.zip", "env.tar.gz#env"),
+        ("sort --format xml", "whole-file"),
+        ("sort --timeout 0s", "leave the option out"),
+        ("sort --reducers 20001", "the limit is 20000"),
+        ("sort --replicas 0", "0 copies"),
+        ("sort --split-size 0", "--split-size"),
+    ] {
+        sandbox.sh(&format!("mapreduce run {options} --input /in --output /out")).misused(reason);
+    }
+    sandbox.sh("mapreduce run sort --input /in --output /out").fails("chunkmill local up");
+}
+
+#[test]
+fn a_cluster_refuses_relative_paths_unknown_jobs_and_work_while_it_is_down() {
+    let site = Site::cluster("--nodes 1 --set replicas=1");
+    site.put("/in", "a\n");
+    site.command("run sort --input in --output /out").fails("absolute");
+    site.command("run sort --input /in --output out").fails("absolute");
+    for verb in ["status", "wait", "kill", "logs", "replay"] {
+        site.command(&format!("{verb} 7")).fails("there is no job 7");
+        site.command(&format!("{verb} local-00000000")).fails("there is no job local-00000000");
+    }
+    site.nodes().unwrap().down();
+    site.command("run sort --input /in --output /out").fails("is not running");
+}

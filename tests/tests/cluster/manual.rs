@@ -1,0 +1,47 @@
+//! The manual's examples print what it says that they do.
+
+use chunkmill_tests::{Cluster, Sandbox};
+
+/// Runs each `sh` block of a page, which is followed by a `text` block of what it prints.
+#[track_caller]
+pub fn run_examples(sandbox: &Sandbox, page: &str) {
+    let examples: Vec<_> = page.split("```sh\n").skip(1).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        let (commands, rest) = example.split_once("```\n```text\n").expect(example);
+        let printed = sandbox.sh(&format!("set -e\n{commands}")).succeeds().text();
+        assert_eq!(steady(&printed), steady(rest.split("```").next().unwrap()), "{commands}");
+    }
+}
+
+/// The text without what differs from run to run: the random part of job ids, and seconds.
+fn steady(text: &str) -> String {
+    let word = |word: &'_ str| {
+        let bare = word.trim_end_matches([' ', '\n', ',', '"', '.']);
+        let steady = match bare.rsplit_once('-') {
+            Some((start, _)) if start == "local" || start.starts_with("job-") => start,
+            _ if bare.strip_suffix('s').is_some_and(|number| number.parse::<f64>().is_ok()) => "TIME",
+            _ => bare,
+        };
+        [steady, &word[bare.len()..]].concat()
+    };
+    text.split_inclusive([' ', '\n']).map(word).collect()
+}
+
+#[test]
+fn of_the_mapreduce_command() {
+    let page = include_str!("../../../docs/mapreduce.md");
+    let cluster = Cluster::start("--nodes 1 --set replicas=1");
+    run_examples(&cluster, page);
+    let help = cluster.mapreduce(["run", "--help"]).succeeds().text();
+    let options =
+        help.split_whitespace().filter(|word| word.starts_with("--") && !["--help", "--cluster"].contains(word));
+    for option in options.map(|word| word.trim_end_matches(',')) {
+        assert!(page.contains(&format!("`{option}")), "{option} is not in the manual");
+    }
+}
+
+#[test]
+fn of_pipelines_and_incremental_runs() {
+    run_examples(&Sandbox::new(), include_str!("../../../docs/pipelines.md"));
+}

@@ -1,0 +1,149 @@
+//! Pipelines run what changed, in order, and nothing else.
+
+use chunkmill_tests::{Outcome, Signal};
+use serde_json::json;
+
+use crate::site::{Site, on_both};
+
+on_both!(
+    only_what_changed_runs_again,
+    a_second_run_resumes_after_a_failure,
+    independent_stages_run_together_until_ctrl_c,
+    a_stage_replaces_no_folder_that_it_did_not_write,
+    mistakes_are_refused_before_any_work,
+);
+
+/// Out of order, in a folder other than the working one, with a script beside it.
+const CHAIN: &str = r#"
+[[stage]]
+name = "top"
+job = "top"
+input = ["@/counts/part-*"]
+output = "@/top"
+params = { n = "${n}" }
+
+[[stage]]
+name = "count"
+job = "wordcount"
+input = ["@/clean"]
+output = "@/counts"
+
+[[stage]]
+name = "clean"
+mapper = "sh clean.sh"
+file = ["clean.sh"]
+input = ["@/in"]
+output = "@/clean"
+"#;
+
+fn stage(name: &str, what: &str, input: &str) -> String {
+    format!("[[stage]]\nname = '{name}'\n{what}\ninput = '@/{input}'\noutput = '@/{name}'\n")
+}
+
+fn run(site: &Site, pipeline: &str, options: &str) -> Outcome {
+    site.write("flow/flow.toml", site.at(pipeline));
+    site.command(&format!("pipeline flow/flow.toml --json {options}")).outcome()
+}
+
+fn states(outcome: Outcome) -> String {
+    let report = outcome.json();
+    let states = report["stages"].as_array().unwrap().iter().map(|stage| stage["state"].as_str().unwrap());
+    states.collect::<Vec<_>>().join(" ")
+}
+
+fn only_what_changed_runs_again(site: &Site) {
+    site.put("@/in/a", "B a b\n");
+    site.write("flow/clean.sh", "tr A-Z a-z");
+    let again = |options: &str| states(run(site, CHAIN, &format!("--param n={options}")).expect(0, ""));
+    assert_eq!((again("1 --dry-run"), site.exists("@/clean")), ("not-run not-run not-run".into(), false));
+    assert_eq!((again("1"), site.text("@/top")), ("succeeded succeeded succeeded".into(), "b\t2\n".into()));
+    site.put("@/in/a", "B a b\n");
+    assert_eq!(again("1"), "unchanged unchanged unchanged", "the same content was written again");
+    assert_eq!(again("2 --dry-run"), "unchanged unchanged not-run");
+    assert_eq!(again("2"), "unchanged unchanged succeeded", "a parameter changed");
+    assert_eq!(again("2 --force count"), "unchanged succeeded unchanged");
+    site.write("flow/clean.sh", "tr A-Z a-z # gives the same");
+    assert_eq!(again("2"), "succeeded unchanged unchanged", "a shipped file changed");
+    site.put("@/counts/part-00000", "forged\t9\n");
+    assert_eq!(again("2"), "unchanged succeeded unchanged", "an output was edited");
+    site.remove("@/clean");
+    assert_eq!(again("2"), "succeeded unchanged unchanged", "an output was removed");
+    site.put("@/in/a", "A a b\n");
+    assert_eq!((again("2"), site.text("@/top")), ("succeeded succeeded succeeded".into(), "a\t2\nb\t1\n".into()));
+}
+
+fn a_second_run_resumes_after_a_failure(site: &Site) {
+    site.put("@/in", "b\na\n");
+    let pipeline = |command: &str| {
+        let (sort, middle) = ("job = 'sort'", format!("mapper = '{command}'"));
+        [stage("a", sort, "in"), stage("b", &middle, "a"), stage("c", sort, "b"), stage("d", sort, "a")].concat()
+    };
+    let failed = run(site, &pipeline("echo broken >&2; exit 7"), "").expect(1, "mapreduce replay");
+    let stages = &failed.json()["stages"];
+    assert!(stages[1]["error"].as_str().unwrap().contains("broken") && stages[1]["job"].is_string(), "{failed:?}");
+    assert_eq!(stages[2], json!({"name": "c", "state": "not-run", "job": null, "error": null}));
+    assert_eq!(states(failed), "succeeded failed not-run succeeded");
+    assert_eq!(states(run(site, &pipeline("cat"), "").expect(0, "")), "unchanged succeeded succeeded unchanged");
+    assert_eq!(site.text("@/c"), "a\nb\n");
+}
+
+fn independent_stages_run_together_until_ctrl_c(site: &Site) {
+    site.put("@/in", "a\n");
+    let gate = site.gate("gate");
+    let held = format!("mapper = {}", gate.command());
+    site.write(
+        "flow.toml",
+        site.at(&[stage("a", &held, "in"), stage("b", &held, "in"), stage("c", &held, "a")].concat()),
+    );
+    let pipeline = site.command("pipeline flow.toml --json").spawn();
+    gate.wait_for(2);
+    pipeline.signal(Signal::INT);
+    assert_eq!(states(pipeline.wait().expect(1, "interrupted")), "failed failed not-run");
+    gate.wait_for(0);
+    site.wait_until_tidy();
+}
+
+fn a_stage_replaces_no_folder_that_it_did_not_write(site: &Site) {
+    site.put("@/in", "a\n");
+    site.command("run wordcount --input @/in --output @/a").succeeds();
+    let pipeline = stage("a", "job = 'sort'", "in");
+    assert_eq!(states(run(site, &pipeline, "--force a").expect(1, "did not write it")), "failed");
+    site.remove("@/a");
+    run(site, &pipeline, "").expect(0, "");
+    site.command("run wordcount --input @/in --output @/a --overwrite").succeeds();
+    run(site, &pipeline, "").expect(1, "did not write it");
+    assert_eq!(site.text("@/a"), "a\t1\n");
+}
+
+fn mistakes_are_refused_before_any_work(site: &Site) {
+    site.put("@/in", "a\n");
+    let sort = "job = 'sort'";
+    for (rest, options, reason) in [
+        (stage("b", sort, "c") + &stage("c", sort, "b"), "", "cycle"),
+        (stage("b", "job = 'sort'\nreducres = 2", "a"), "", "line 9, stage \"b\": unknown key \"reducres\""),
+        (stage("b", "job = 'srot'", "a"), "", "unknown job"),
+        (stage("b", "job = 'top'\nparams = { m = 1 }", "a"), "", "unknown parameter"),
+        (stage("b", sort, "${day}"), "", "--param day="),
+        (stage("a", sort, "in"), "", "two stages"),
+        (String::new(), "--force z", "no stage \"z\""),
+    ] {
+        run(site, &(stage("a", sort, "in") + &rest), options).expect(2, reason);
+    }
+    site.command("pipeline missing.toml").fails("missing.toml");
+    assert_eq!(site.command("list").json(), json!([]));
+}
+
+#[test]
+fn local_paths_start_at_the_file_and_a_stage_waits_for_what_it_ships() {
+    let site = Site::local();
+    site.write("flow [1]/in/a.txt", "b\na\nc\n");
+    let pipeline = r#"stage = [
+        { name = "use", mapper = "grep -vf part-00000", file = "stop/part-00000", input = "in/*.txt", output = "out" },
+        { name = "list", mapper = "head -n 1", input = "in", output = "./stop" },
+    ]"#;
+    site.write("flow [1]/flow.toml", pipeline);
+    site.command("pipeline 'flow [1]/flow.toml' --param spare=1").outcome().expect(0, "--param spare has no effect");
+    assert_eq!(site.read("flow [1]/out/part-00000"), b"a\nc\n");
+    let again = site.sh("cd 'flow [1]' && mapreduce pipeline --local flow.toml").succeeds();
+    assert_eq!(again.text(), "list  unchanged\nuse   unchanged\n");
+}
