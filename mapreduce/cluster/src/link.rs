@@ -203,6 +203,20 @@ impl Failure {
         Self { blame, message: message.into() }
     }
 
+    /// Leaves out the middle of a long message, which may quote a whole record and must fit into the log.
+    pub fn abridge(&mut self) {
+        const HEAD_BYTES: usize = 2 << 10;
+        const TAIL_BYTES: usize = 6 << 10;
+        let message = &mut self.message;
+        let (start, end) = (
+            message.floor_char_boundary(HEAD_BYTES),
+            message.floor_char_boundary(message.len().saturating_sub(TAIL_BYTES)),
+        );
+        if start < end {
+            message.replace_range(start..end, &format!(" [{} bytes left out] ", end - start));
+        }
+    }
+
     /// Trouble with the node's own disk or resources.
     pub fn machine(message: impl Into<String>) -> Self {
         let message = message.into();
@@ -217,4 +231,17 @@ pub struct Progress {
     pub attempt: AttemptId,
     pub counters: Counters,
     pub log: Portable<AttemptLog>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_message_keeps_its_start_and_its_end() {
+        let mut failure = Failure::new(Blame::Task, format!("bad line {}\nInput: /a", "é".repeat(8 << 20)));
+        failure.abridge();
+        let message = failure.message;
+        assert!(message.len() < 9 << 10 && message.starts_with("bad line é") && message.ends_with("é\nInput: /a"));
+    }
 }

@@ -12,6 +12,9 @@ use crate::Error;
 pub const MAX_REDUCERS: u32 = 20_000;
 pub const MAX_MAPS: u64 = 1_000_000;
 pub const MAX_COUNTERS: usize = 1_000;
+/// One log entry pins them all, and other requests wait for it.
+pub const MAX_INPUT_FILES: usize = 1_000_000;
+const MIN_TASK_MEMORY: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -65,7 +68,7 @@ impl Options {
             format!("a file cannot have {replicas} copies; ask for 1 to {MAX_REPLICAS}")
         } else if self.split_bytes == Some(0) {
             "a split cannot be empty; raise --split-size".to_owned()
-        } else if self.task_memory_bytes.is_some_and(|bytes| bytes < 1 << 20) {
+        } else if self.task_memory_bytes.is_some_and(|bytes| bytes < MIN_TASK_MEMORY) {
             "a task needs at least 1MiB; raise --task-memory".to_owned()
         } else if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains(['=', '\0'])) {
             format!("{key:?} cannot name an environment variable; write --env KEY=VALUE")
@@ -78,6 +81,12 @@ impl Options {
     /// Whether the job must know its files' content, to tell whether earlier work can stand.
     pub fn needs_stamps(&self) -> bool {
         self.incremental || self.stage.is_some()
+    }
+
+    /// Under a memory limit, the engine's buffers leave half of it to the job's own code.
+    pub fn effective_task_memory(&self, setting: u64) -> u64 {
+        let room = self.memory_limit_bytes.map_or(u64::MAX, |limit| (limit / 2).max(MIN_TASK_MEMORY));
+        self.task_memory_bytes.unwrap_or(setting.min(room))
     }
 
     pub fn effective_max_attempts(&self) -> u32 {

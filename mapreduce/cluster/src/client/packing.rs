@@ -9,6 +9,7 @@ use chunkmill_job::protocol::Codec;
 use super::job::{Attachment, Job};
 use crate::Error;
 use crate::spec::{Origin, Packing, Shipment};
+use crate::worker::shipments::walk_folder;
 
 const DFS_PREFIX: &str = "dfs:";
 
@@ -121,9 +122,9 @@ fn pack_local(path: &Path, packing: Packing, bound: Bound) -> io::Result<Packed>
 fn write_tar(folder: &Path, to: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(BufWriter::new(to));
     archive.mode(tar::HeaderMode::Deterministic);
-    for entry in walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).sort_by_file_name() {
+    for entry in walk_folder(folder) {
         let entry = entry?;
-        if entry.file_type().is_dir() || entry.file_type().is_file() {
+        if entry.depth() > 0 && (entry.file_type().is_dir() || entry.file_type().is_file()) {
             archive
                 .append_path_with_name(entry.path(), entry.path().strip_prefix(folder).map_err(io::Error::other)?)?;
         }

@@ -2,7 +2,7 @@
 //! stops no job.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -105,9 +105,8 @@ impl Cache {
     }
 
     /// A hash of a file's content. It is read again only if its inode has changed in any way.
-    pub fn stamp(&self, path: &Path) -> io::Result<u128> {
-        let file = File::open(path)?;
-        let (metadata, now) = (file.metadata()?, SystemTime::now());
+    pub fn stamp(&self, path: &Path, metadata: &fs::Metadata) -> io::Result<u128> {
+        let (file, now) = (File::open(path)?.take(metadata.len()), SystemTime::now());
         let name = format!("{:x}-{:x}", metadata.dev(), metadata.ino());
         let state = (metadata.len(), metadata.mtime(), metadata.mtime_nsec(), metadata.ctime(), metadata.ctime_nsec());
         let is_large = metadata.len() >= STAMP_FROM_BYTES;

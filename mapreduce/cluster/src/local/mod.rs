@@ -5,6 +5,7 @@ mod run;
 mod site;
 mod store;
 mod tree;
+mod versions;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,6 +14,7 @@ use std::time::Duration;
 use chunkmill_dfs::Settings;
 use chunkmill_job::Program;
 pub use store::FolderStore;
+pub use tree::PLACE_PREFIX;
 
 use self::cache::{Cache, FinishedJob};
 use self::run::Run;

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::cache::{Cache, FinishedJob};
 use super::site::LocalSite;
-use super::store::FolderStore;
+
 use super::{blocking, worker_config};
 use crate::Error;
 use crate::ids::JobId;
@@ -42,7 +42,7 @@ impl Run {
         let scratch = keeps.then(|| claim_scratch(&cache, id)).transpose()?;
         let folder = scratch.as_ref().map_or(place.clone(), |(folder, _)| folder.clone());
         let kept = if keeps { cache.folder("kept").map_err(no_cache)? } else { place.join("kept") };
-        let worker = Worker::new(worker_config(folder, kept)?, Arc::new(FolderStore::new(&place)), None);
+        let worker = Worker::new(worker_config(folder, kept)?, Arc::new(site.state().tree.store()), None);
         let ((coordinator, inputs), (finish, finished)) = (mpsc::channel(256), watch::channel(None));
         let run = Self { id, site, worker, coordinator, finished };
         let this = run.clone();
@@ -85,6 +85,10 @@ impl Run {
         let _the_next_run_clears_it = scratch.map(|(folder, _lock)| remove_tree(&folder));
         let record = state.table.get(self.id).expect("a table keeps its latest job").clone();
         if record.keeps_map_outputs() {
+            if state.tree.rewritten_input().is_some() {
+                // A map may have kept new bytes under the old stamp.
+                let _tried = cache.folder("kept").and_then(|kept| remove_tree(&kept));
+            }
             cache.remember_lineages(&record.spec.options, &state.table.lineages);
         }
         let job = (record, Portable::new(std::mem::take(&mut state.logs)));

@@ -9,6 +9,7 @@ use chunkmill_job::protocol::Reply;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 
+use super::versions::{CHANGED, Versions};
 use crate::ids::AttemptId;
 use crate::link::{Blame, Brief, Failure, InputPiece};
 use crate::worker::folder::remove_tree;
@@ -17,11 +18,16 @@ use crate::worker::store::{Access, Grant, Sink, Store, Want};
 /// Reads files where they lie, and writes into the job's private place.
 pub struct FolderStore {
     place: PathBuf,
+    versions: Versions,
 }
 
 impl FolderStore {
     pub fn new(place: &Path) -> Self {
-        Self { place: place.to_owned() }
+        Self { place: place.to_owned(), versions: Versions::default() }
+    }
+
+    pub fn holding_to(self, versions: Versions) -> Self {
+        Self { versions, ..self }
     }
 
     pub fn attempt_folder(place: &Path, name: &str) -> PathBuf {
@@ -41,10 +47,14 @@ impl FolderStore {
     }
 }
 
-fn open(input: &InputPiece, want: Want) -> io::Result<Grant> {
+fn open(versions: &Versions, input: &InputPiece, want: Want) -> io::Result<Grant> {
     let file = File::open(&input.piece.path)?;
-    if want.access == Access::Suspect || file.metadata()?.len() < input.piece.file_bytes {
-        return Err(io::Error::other("it has changed since the job was submitted, or its disk is failing"));
+    let metadata = file.metadata()?;
+    if metadata.len() < input.piece.file_bytes || !versions.is_current(&input.piece.path, &metadata) {
+        return Err(io::Error::other(CHANGED));
+    }
+    if want.access == Access::Suspect {
+        return Err(io::Error::other("it gave an error or fewer bytes than its length; check its disk"));
     }
     let Want { offset, length, .. } = want;
     Ok(Grant::Range(file, Reply::Range { start: offset, span: length, lead: 0, length, checksums: Vec::new() }))
@@ -53,7 +63,7 @@ fn open(input: &InputPiece, want: Want) -> io::Result<Grant> {
 impl Store for FolderStore {
     fn read<'a>(&'a self, _: &'a Brief, input: &'a InputPiece, want: Want) -> BoxFuture<'a, Result<Grant, Failure>> {
         let unreadable = |error| Failure::new(Blame::Job, format!("cannot read {}: {error}", input.piece.path));
-        ready(open(input, want).map_err(unreadable)).boxed()
+        ready(open(&self.versions, input, want).map_err(unreadable)).boxed()
     }
 
     fn create<'a>(

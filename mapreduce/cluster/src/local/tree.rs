@@ -11,10 +11,12 @@ use rustix::io::Errno;
 
 use super::cache::Cache;
 use super::store::FolderStore;
+use super::versions::{CHANGED, Versions};
 use crate::master::splits::InputFile;
 use crate::master::tree::{Pin, SUCCESS_FILE, Tree, Workspace};
 use crate::worker::folder::remove_tree;
 
+pub const PLACE_PREFIX: &str = ".chunkmill-";
 const MARK_FILE: &str = ".pipeline-stage";
 
 /// Serves one job. Its private place lies beside the output, so that publishing is a rename.
@@ -25,6 +27,8 @@ pub struct LocalTree {
     place: PathBuf,
     /// Held on the place while the job runs. It is the job's claim on its output.
     claim: Option<FolderLock>,
+    versions: Versions,
+    inputs: Vec<String>,
 }
 
 impl LocalTree {
@@ -33,8 +37,16 @@ impl LocalTree {
         let output = resolve(&base.join(output));
         let parent = output.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(Path::new("/"));
         let place = parent
-            .join(format!(".chunkmill-{:016x}", xxhash_rust::xxh3::xxh3_64(output.as_os_str().as_encoded_bytes())));
-        Ok(Self { base, cache, output: text(&output)?, place, claim: None })
+            .join(format!("{PLACE_PREFIX}{:016x}", xxhash_rust::xxh3::xxh3_64(output.as_os_str().as_encoded_bytes())));
+        Ok(Self {
+            base,
+            cache,
+            output: text(&output)?,
+            place,
+            claim: None,
+            versions: Versions::default(),
+            inputs: Vec::new(),
+        })
     }
 
     /// The output, as an absolute path without links.
@@ -44,6 +56,14 @@ impl LocalTree {
 
     pub fn place(&self) -> &Path {
         &self.place
+    }
+
+    pub fn store(&self) -> FolderStore {
+        FolderStore::new(&self.place).holding_to(self.versions.clone())
+    }
+
+    pub fn rewritten_input(&self) -> Option<&str> {
+        self.versions.rewritten(self.inputs.iter().map(String::as_str))
     }
 
     /// Removes the place and ends the claim. No task may be running.
@@ -70,8 +90,9 @@ impl LocalTree {
         fs::create_dir(self.collection())
     }
 
-    /// What is replaced ends up in the place, and goes with it.
+    /// What is replaced ends up in the place and goes with it, so what replaces it is synced first.
     fn swap(&self, from: &Path, to: &Path) -> io::Result<()> {
+        walkdir::WalkDir::new(from).into_iter().try_for_each(|entry| fs::File::open(entry?.path())?.sync_all())?;
         match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE) {
             // Some file systems, such as NFS, cannot exchange two names. There the output is absent for an instant.
             Err(Errno::INVAL | Errno::NOSYS) => {
@@ -155,9 +176,14 @@ impl Tree for LocalTree {
             };
             let metadata = entry.metadata().map_err(cannot("read", entry.path()))?;
             if metadata.is_file() {
-                let stamp =
-                    if stamped { self.cache.stamp(entry.path()).map_err(cannot("read", entry.path()))? } else { 0 };
-                files.push(InputFile { path: text(entry.path())?, bytes: metadata.len(), stamp });
+                let stamp = if stamped {
+                    self.cache.stamp(entry.path(), &metadata).map_err(cannot("read", entry.path()))?
+                } else {
+                    0
+                };
+                let path = text(entry.path())?;
+                self.versions.note(&path, &metadata);
+                files.push(InputFile { path, bytes: metadata.len(), stamp });
             } else if !metadata.is_dir() {
                 return Err(cannot("read", entry.path())(
                     "it is a pipe or a device, and a task may run twice; save it to a file",
@@ -189,9 +215,9 @@ impl Tree for LocalTree {
     }
 }
 
-/// Local files cannot be pinned, so a job reads them as they are when its tasks get to them.
 impl Workspace for LocalTree {
-    fn open(&mut self, _: &str, _: &[Pin<'_>]) -> Result<Option<HoldId>, String> {
+    fn open(&mut self, _: &str, pins: &[Pin<'_>]) -> Result<Option<HoldId>, String> {
+        self.inputs = pins.iter().map(|pin| pin.source.to_owned()).collect();
         let output = &self.output;
         self.claim = Some(FolderLock::acquire(&self.place).map_err(|error| match error {
             LockError::InUse { .. } => {
@@ -218,6 +244,9 @@ impl Workspace for LocalTree {
     }
 
     fn seal(&mut self, _: Option<HoldId>, mark: Option<Vec<u8>>) -> Result<(), String> {
+        if let Some(path) = self.rewritten_input() {
+            return Err(cannot("read", path)(CHANGED));
+        }
         let files = mark.map(|mark| (MARK_FILE, mark)).into_iter().chain([(SUCCESS_FILE, Vec::new())]);
         files
             .into_iter()

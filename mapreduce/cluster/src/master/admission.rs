@@ -7,7 +7,7 @@ use chunkmill_dfs::{EntryKind, is_hidden};
 use super::keys::{self, StageMark};
 use super::splits::InputFile;
 use super::tree::{SUCCESS_FILE, Tree, is_within};
-use crate::spec::{JobSpec, Options, Origin};
+use crate::spec::{JobSpec, MAX_INPUT_FILES, Options, Origin};
 
 /// A job's files, as they are now.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -29,6 +29,11 @@ pub fn find_inputs(tree: &impl Tree, spec: &JobSpec) -> Result<Inputs, String> {
                 refuse_subfolders(tree, &path)?;
             }
             inputs.files.extend(tree.files(&path, stamped)?);
+            if inputs.files.len() > MAX_INPUT_FILES {
+                return Err(format!(
+                    "with {path} the input has more than {MAX_INPUT_FILES} files, which is the limit; run several jobs"
+                ));
+            }
             inputs.roots.push(path);
         }
     }
@@ -78,17 +83,16 @@ pub fn check_output(tree: &impl Tree, options: &Options, inputs: &Inputs) -> Res
     let output = &options.output;
     tree.check_parents(output)?;
     let Some(kind) = tree.kind(output) else { return Ok(Landing::Free) };
-    let own = options
-        .stage
-        .as_ref()
-        .is_some_and(|stage| StageMark::read(tree, output).is_some_and(|mark| mark.stage == stage.name));
+    let own = options.stage.as_ref().is_some_and(|stage| {
+        StageMark::read(tree, output).is_some_and(|mark| mark.stage == stage.name && !mark.merged)
+    });
     if kind == EntryKind::File {
         return Err(format!("the output {output} already exists and is a file; choose another path, or remove it"));
     }
     if !own && !options.overwrite {
         return Err(match &options.stage {
             Some(_) => format!(
-                "the output {output} already exists and this stage did not write it; remove it, or choose another"
+                "the output {output} already exists and this stage did not write it all; remove it, or choose another"
             ),
             None => {
                 format!("the output {output} already exists; choose another folder, or replace it with --overwrite")

@@ -198,8 +198,10 @@ impl<S: Site> Coordinator<S> {
     pub fn follow_table(&mut self, resumed: bool) {
         let kinds: BTreeMap<_, _> =
             self.site.peek(|table| table.running().map(|job| (job.id, phase_of(job))).collect());
-        for (job, _) in self.layouts.extract_if(.., |job, _| !kinds.contains_key(job)).collect::<Vec<_>>() {
+        for job in self.layouts.keys().copied().filter(|job| !kinds.contains_key(job)).collect::<Vec<_>>() {
+            // The slots that this frees may go to another ended job, which needs its layout until its own turn.
             self.tell(Event::Stop(job));
+            self.layouts.remove(&job);
             self.progress.retain(|attempt, _| attempt.job != job);
             self.links.keys().for_each(|&worker| self.order(worker, Order::Close(job)));
         }

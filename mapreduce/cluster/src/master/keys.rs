@@ -47,11 +47,14 @@ pub struct StageMark {
     pub stage: String,
     pub key: u128,
     pub output: u128,
+    /// The stage added to a folder that was there, so not all of it is the stage's to replace.
+    pub merged: bool,
 }
 
 impl StageMark {
-    pub fn encode(stage: &str, key: u128, output: u128) -> Vec<u8> {
-        serde_json::to_vec(&Self { version: 1, stage: stage.to_owned(), key, output }).expect("plain fields make JSON")
+    pub fn encode(stage: &str, key: u128, output: u128, merged: bool) -> Vec<u8> {
+        serde_json::to_vec(&Self { version: 1, stage: stage.to_owned(), key, output, merged })
+            .expect("plain fields make JSON")
     }
 
     pub fn read(tree: &impl Tree, folder: &str) -> Option<Self> {

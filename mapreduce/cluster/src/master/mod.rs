@@ -19,6 +19,8 @@ mod server;
 mod site;
 pub mod splits;
 pub mod table;
+#[cfg(test)]
+mod tests;
 pub mod tree;
 
 pub use machine::Cluster;

@@ -31,6 +31,8 @@ pub struct JobRecord {
     pub split_bytes: u64,
     pub memory_bytes: u64,
     pub reducers: u32,
+    /// How many of the plan tasks are scans.
+    pub scan_count: u32,
     /// Known at once if an earlier run's are kept or none are needed, else after the sample.
     pub boundaries: Option<Vec<Vec<u8>>>,
     /// Known once the plan tasks are done.

@@ -160,13 +160,15 @@ impl JobTable {
             hold: None,
             inputs: Arc::new(inputs),
             split_bytes,
-            memory_bytes: spec.options.task_memory_bytes.unwrap_or(moment.settings.task_memory),
+            memory_bytes: spec.options.effective_task_memory(moment.settings.task_memory),
             reducers,
             boundaries,
+            scan_count: 0,
             maps: None,
             ledger: Ledger::default(),
             ending: None,
         };
+        record.scan_count = record.scans().len() as u32;
         conclude_plan(&mut record).map_err(Error::Refused)?;
         record.hold = tree.open(owner, &pins(&record, uploads)).map_err(Error::Refused)?;
         let id = record.id;
@@ -257,8 +259,8 @@ fn take_winner(tree: &mut impl Workspace, record: &mut JobRecord, win: Win) -> b
 /// Counts the maps, once all that they depend on is known.
 fn conclude_plan(record: &mut JobRecord) -> Result<(), String> {
     if record.maps.is_none() && record.boundaries.is_some() {
-        let scanned = record.ledger.winners(Kind::Plan).filter(|(_, winner)| matches!(winner.made, Made::Cuts(_)));
-        if scanned.count() == record.scans().len() {
+        let sampled = record.ledger.winner(TaskId { kind: Kind::Plan, number: record.scan_count }).is_some();
+        if record.ledger.plans_done() == record.scan_count + u32::from(sampled) {
             let maps = record.splits().len();
             check_maps(maps as u64)?;
             record.maps = Some(maps as u32);

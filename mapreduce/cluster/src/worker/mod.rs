@@ -156,7 +156,10 @@ impl Worker {
         tokio::spawn(async move { worker.ended(id, attempt.run().await) });
     }
 
-    fn ended(&self, attempt: AttemptId, end: End) {
+    fn ended(&self, attempt: AttemptId, mut end: End) {
+        if let End::Failed(failure) = &mut end {
+            failure.abridge();
+        }
         let mut state = self.state();
         let Some(control) = state.attempts.remove(&attempt) else { return };
         let outcome = match &end {

@@ -11,6 +11,7 @@ use tokio::io::AsyncWriteExt;
 use super::folder::remove_tree;
 use super::store::{Access, Grant, Store, Want};
 use crate::link::{Blame, Brief, Failure, InputPiece};
+use crate::local::PLACE_PREFIX;
 use crate::spec::{Packing, Shipment};
 
 /// Everything lies in one folder under its own name, because interpreters follow a script's link and then look
@@ -87,8 +88,19 @@ fn place(source: &Path, ours: bool, packing: Packing, target: &Path) -> io::Resu
     if ours { fs::remove_file(source) } else { Ok(()) }
 }
 
+/// A folder and all in it by name, but for the places of running local jobs, one of which may be what it is copied to.
+pub fn walk_folder(folder: &Path) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntry>> {
+    let is_place =
+        |entry: &walkdir::DirEntry| entry.file_name().as_encoded_bytes().starts_with(PLACE_PREFIX.as_bytes());
+    walkdir::WalkDir::new(folder)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(move |entry| !is_place(entry))
+}
+
 pub fn copy_folder(source: &Path, target: &Path) -> io::Result<()> {
-    for entry in walkdir::WalkDir::new(source).follow_links(true) {
+    for entry in walk_folder(source) {
         let entry = entry?;
         let copy = target.join(entry.path().strip_prefix(source).map_err(io::Error::other)?);
         if entry.file_type().is_dir() {
