@@ -16,6 +16,8 @@ mod manual;
 mod masters;
 mod network;
 mod pipelines;
+mod scripts;
 mod site;
+mod streaming;
 mod syncs;
 mod transfers;

@@ -75,6 +75,17 @@ impl Runner {
         self.conclude(&interrupts.guard(&leaves, self.kill(&job)).await?, style)
     }
 
+    /// Submits a job, prints its id or its report, and leaves it running.
+    pub async fn detach(&self, job: Job, json: bool) -> anyhow::Result<()> {
+        let report = self.client.submit(job).await?.report().await?;
+        report.warnings.iter().for_each(warn);
+        if json {
+            return print_json(&report);
+        }
+        note(format_args!("started; follow it with {}", self.command("wait", &report.job)));
+        Ok(Stdout::line(report.job)?)
+    }
+
     /// Shows progress and warnings until the job ends.
     pub async fn follow(&self, job: &JobHandle) -> anyhow::Result<JobReport> {
         let progress = Progress::new(Some(1), "{bar:30} {elapsed:>3}  {wide_msg}");

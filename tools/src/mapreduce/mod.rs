@@ -5,6 +5,7 @@ mod jobs;
 mod options;
 mod pipeline;
 mod run;
+mod streaming;
 mod summary;
 mod tasks;
 mod values;
@@ -34,6 +35,7 @@ Examples:
 #[derive(clap::Subcommand)]
 enum Command {
     Run(Box<run::Run>),
+    Streaming(streaming::Streaming),
     Pipeline(pipeline::Pipeline),
     List(jobs::List),
     /// Show a job's state, progress and counters
@@ -53,6 +55,7 @@ pub fn main() -> ExitCode {
 pub(crate) async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
     let result = match command {
         Command::Run(run) => run.run(&cluster).await,
+        Command::Streaming(streaming) => streaming.run(&cluster).await,
         Command::Pipeline(pipeline) => pipeline.run(&cluster).await,
         Command::List(list) => list.run(&cluster).await,
         Command::Status(job) => job.status(&cluster).await,

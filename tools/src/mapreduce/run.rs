@@ -1,8 +1,8 @@
 //! `mapreduce run`.
 
-use super::follow::{self, Runner, Style};
+use super::follow::{Runner, Style};
 use super::options::JobOptions;
-use crate::cli::{ClusterOption, Stdout, Stop, note, print_json};
+use crate::cli::{ClusterOption, Stop};
 
 /// Run a built-in job, a Rust program's job, or shell commands as a job
 #[derive(clap::Args)]
@@ -39,12 +39,6 @@ impl Run {
         if !self.detach {
             return runner.run(job, self.json).await;
         }
-        let report = runner.client.submit(job).await?.report().await?;
-        report.warnings.iter().for_each(follow::warn);
-        if self.json {
-            return print_json(&report);
-        }
-        note(format_args!("started; follow it with {}", runner.command("wait", &report.job)));
-        Ok(Stdout::line(report.job)?)
+        runner.detach(job, self.json).await
     }
 }

@@ -69,6 +69,9 @@ impl Submission {
 
         let settings = settings(arguments)?;
         let (store, inputs, output) = paths(arguments, &settings, local)?;
+        if arguments.has("background") && store == Store::Local {
+            ignored.push("-background (a local job ends with this command)".into());
+        }
         let files = shipped(arguments, &settings, store, ["files", "file", "cacheFile"], "mapreduce.job.cache.files")?;
         let archives =
             shipped(arguments, &settings, store, ["archives", "cacheArchive"], "mapreduce.job.cache.archives")?;
@@ -95,7 +98,7 @@ impl Submission {
             task_timeout: settings.number(TIMEOUT)?.filter(|&ms| ms > 0).map(Duration::from_millis),
             max_attempts: attempts.into_iter().flatten().max().map(|attempts: u32| attempts.max(1)),
             backup_tasks: !speculative.contains(&Some(false)),
-            background: arguments.has("background"),
+            background: arguments.has("background") && store == Store::Dfs,
             note: None,
         };
         ignored.extend(settings.unused());
