@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chunkmill_tests::{Cluster, Run, Sandbox, skip};
 
+use crate::manual::run_examples;
+
 const SUM: &str = r#"awk -F '\t' '{ n[$1] += $2 } END { for (key in n) print key "\t" n[key] }' | sort"#;
 
 pub fn has_python(sandbox: &Sandbox) -> bool {
@@ -112,6 +114,16 @@ fn huge_and_unread_pipes_do_not_deadlock() {
 }
 
 #[test]
+fn an_idle_background_process_is_given_up_and_counted() {
+    let sandbox = Sandbox::new();
+    let lines = "line\n".repeat(100_000);
+    sandbox.write("in", &lines);
+    let report = local(&sandbox, "sleep 600 & cat").args(["--reducers", "0"]).json();
+    assert_eq!(report["counters"]["task"]["abandoned_background_output"], 1);
+    assert!(local_output(&sandbox) == lines);
+}
+
+#[test]
 fn a_script_that_cannot_run_is_told_why() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "a\n");
@@ -148,21 +160,11 @@ fn a_mappers_bad_record_is_named_or_skipped() {
     assert_eq!(sandbox.read("out/_skipped/map-00000"), b"exit\nkill\n");
 }
 
-/// In these pages each `sh` block is followed by a `text` block of what its last line prints.
 #[test]
 fn the_manuals_examples_print_what_it_says() {
-    for page in [include_str!("../../../docs/scripts.md"), include_str!("../../../docs/streaming.md")] {
-        let sandbox = Sandbox::new();
-        if page.contains("python3") && !has_python(&sandbox) {
-            continue;
-        }
-        let examples: Vec<_> = page.split("```sh\n").skip(1).collect();
-        assert!(!examples.is_empty());
-        for example in examples {
-            let (commands, rest) = example.split_once("```\n```text\n").expect(example);
-            let (first, last) = commands.trim_end().rsplit_once('\n').unwrap();
-            sandbox.sh(&format!("set -e\n{first}")).succeeds();
-            assert_eq!(sandbox.sh(last).succeeds().text(), rest.split("```").next().unwrap());
-        }
+    let sandbox = Sandbox::new();
+    run_examples(&sandbox, include_str!("../../../docs/streaming.md"));
+    if has_python(&sandbox) {
+        run_examples(&sandbox, include_str!("../../../docs/scripts.md"));
     }
 }

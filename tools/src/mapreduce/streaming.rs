@@ -7,7 +7,7 @@ use chunkmill_mapreduce::{Error, Job};
 use chunkmill_streaming::STREAMING_JOB;
 use chunkmill_streaming::hadoop::{Request, Shipped, Store, Submission};
 
-use super::follow::Runner;
+use super::follow::{Runner, Style};
 use crate::cli::{ClusterOption, Stdout, Stop, note};
 
 /// Run a job with Hadoop Streaming's own arguments
@@ -20,6 +20,9 @@ pub struct Streaming {
     /// Print the job's report as JSON
     #[arg(long)]
     json: bool,
+    /// Print no summary
+    #[arg(long, conflicts_with = "json")]
+    quiet: bool,
     /// What follows "hadoop jar hadoop-streaming.jar"
     #[arg(value_name = "ARGS", trailing_var_arg = true, allow_hyphen_values = true)]
     words: Vec<String>,
@@ -66,7 +69,7 @@ impl Streaming {
         if submission.background {
             return runner.detach(to_job(submission), json).await;
         }
-        runner.run(to_job(submission), json).await
+        runner.run(to_job(submission), if self.quiet { Style::Quiet } else { json.into() }).await
     }
 }
 

@@ -32,7 +32,7 @@ pub enum Stage {
     Record = 1,
     /// The user's map or reduce, on the record at the position or a later one.
     Block = 2,
-    /// A script, which has been fed the records before `record`; `offset` is how far the input has been read.
+    /// A script, which has been fed the records before `record`. In a careful run the last starts at `offset`.
     Script = 3,
 }
 

@@ -44,6 +44,7 @@ pub struct Pipes<'a> {
     /// A reading end of the script's input, kept only to see how much of it is left once the writing end is closed.
     gauge: Option<File>,
     unread_bytes: u64,
+    exited: bool,
     last_active: Instant,
 }
 
@@ -69,6 +70,7 @@ impl<'a> Pipes<'a> {
             stderr_buffer: vec![0; STDERR_READ_BYTES],
             gauge: None,
             unread_bytes: 0,
+            exited: false,
             last_active: Instant::now(),
         };
         let data = [pipes.stdin.as_ref().map(AsFd::as_fd), pipes.stdout.as_ref().map(AsFd::as_fd)];
@@ -170,6 +172,7 @@ impl<'a> Pipes<'a> {
                 let warning =
                     format!("{} left an idle process holding its output; it is not waited for\n", self.launch);
                 log(warning.as_bytes());
+                self.task.count("task", "abandoned_background_output", 1);
             }
             self.printed.finish().map_or(Ok(()), &mut self.take)?;
         }
@@ -232,10 +235,12 @@ impl<'a> Pipes<'a> {
 
     /// The script's status, if it has exited and nothing is to be had from processes that may still hold its pipes.
     fn given_up(&mut self) -> Result<Option<ExitStatus>> {
-        let Some(status) = self.child.try_wait().map_err(broken)? else {
+        let Some(status) = self.child.try_wait().map_err(broken)? else { return Ok(None) };
+        if !std::mem::replace(&mut self.exited, true) {
+            // The pipes may have filled since they were last seen empty, however long ago that was.
             self.last_active = Instant::now();
-            return Ok(None);
-        };
+            return Ok((!self.launch.accepts(status)).then_some(status));
+        }
         if self.last_active.elapsed() >= TICK && others_are_working() {
             self.last_active = Instant::now();
         }
