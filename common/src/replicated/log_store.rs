@@ -123,6 +123,11 @@ impl LogStore {
         Ok((Self { log: Arc::new(Mutex::new(log)), covered }, origin))
     }
 
+    #[cfg(test)]
+    pub fn syncs(&self) -> u64 {
+        lock(&self.log).stat().flush_metrics.sync_batch_count
+    }
+
     /// Makes a change and waits until it is durable.
     async fn change<R>(&self, change: impl FnOnce(&mut raft_log::RaftLog<Records>) -> io::Result<R>) -> io::Result<()> {
         let (done, synced) = oneshot::channel();

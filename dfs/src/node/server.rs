@@ -112,3 +112,35 @@ impl LocalPieces {
         Ok(piece)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use chunkmill_common::identity::Authority;
+    use chunkmill_common::testing::{ANY_PORT, DEADLINE};
+
+    use super::*;
+    use crate::node::tests::Bench;
+
+    #[tokio::test]
+    async fn a_chunk_is_sealed_only_if_it_matches_its_writers_checksums_and_is_ended() {
+        let (bench, authority) = (Bench::new(), Authority::generate().unwrap());
+        let node = Endpoint::server(&authority.issue("node-1", Role::Node).unwrap(), ANY_PORT).unwrap();
+        serve(&node, bench.open());
+        let writer = Endpoint::client(&authority.issue("ada", Role::User).unwrap(), Some(ANY_PORT.ip())).unwrap();
+        let chain = vec![NodeAddress::new("node-1", "rack", node.local_address())];
+        let request = Request::Write { chunk: ChunkId::from_u128(1), chain, patience: DEADLINE };
+
+        for (sent, is_ended, is_sealed) in [("dada", true, false), ("data", false, false), ("data", true, true)] {
+            let mut stream = writer.open::<Chunks>(node.local_address(), &request).await.unwrap();
+            stream.sender.send(&Frame::Piece { length: 4, crcs: vec![crc32fast::hash(b"data")] }).await.unwrap();
+            stream.sender.send_bytes(sent.into()).await.unwrap();
+            if is_ended {
+                // The node may have refused the piece already.
+                let _ = stream.sender.send(&Frame::End).await;
+            }
+            stream.sender.finish();
+            let verdict: Result<(), ChainFault> = stream.receiver.receive().await.unwrap();
+            assert_eq!((verdict.is_ok(), bench.count("chunks")), (is_sealed, is_sealed.into()), "{sent}, {is_ended}");
+        }
+    }
+}

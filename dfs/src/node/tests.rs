@@ -14,19 +14,19 @@ use super::{NodeError, Store};
 use crate::transfer::{BLOCK_BYTES, PIECE_BYTES, Piece, ReadFault};
 use crate::{ChunkId, Timestamp};
 
-struct Bench {
+pub(super) struct Bench {
     root: tempfile::TempDir,
     disk: SimDisk,
     cluster: ClusterId,
 }
 
 impl Bench {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let cluster = Authority::generate().unwrap().cluster_id();
         Self { root: tempfile::tempdir().unwrap(), disk: SimDisk::default(), cluster }
     }
 
-    fn open(&self) -> Arc<Store> {
+    pub fn open(&self) -> Arc<Store> {
         Arc::new(self.try_open(self.cluster, None).unwrap())
     }
 
@@ -38,7 +38,7 @@ impl Bench {
         self.root.path().join(folder).join(chunk.to_string())
     }
 
-    fn count(&self, folder: impl AsRef<Path>) -> usize {
+    pub fn count(&self, folder: impl AsRef<Path>) -> usize {
         fs::read_dir(self.root.path().join(folder)).unwrap().count()
     }
 }

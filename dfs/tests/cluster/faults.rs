@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, RwLock};
 
 use chunkmill_common::durable::{Disk, DurableFile, Fault, RealDisk, SimDisk, Space};
-use chunkmill_common::testing::Relay;
+use chunkmill_common::testing::{DEADLINE, Relay};
 use chunkmill_dfs::{Error, Removal, WriteOptions};
 
 use crate::harness::{Cluster, KIB, content, eventually, path};
@@ -162,7 +162,7 @@ async fn a_write_leaves_a_stalled_disk_behind_and_that_node_keeps_up_its_heartbe
     cluster.nodes[1].disk = Arc::new(StallingDisk(stall.clone()));
     let cluster = cluster.launch().await;
     let _stalled = stall.write().unwrap();
-    let chunks = cluster.put("/file", 100 * KIB).await;
+    let chunks = tokio::time::timeout(DEADLINE, cluster.put("/file", 100 * KIB)).await.unwrap();
     assert!(chunks.iter().all(|&chunk| cluster.holders(chunk) == [0, 2]));
     cluster.await_nodes(3).await;
 }
@@ -183,6 +183,34 @@ async fn a_read_goes_on_from_the_same_offset_when_its_node_freezes() {
     cluster.nodes[0].process.as_mut().unwrap().thaw();
     cluster.kill_node(1);
     assert!(client.read(path("/file")).await.unwrap() == read);
+}
+
+#[tokio::test]
+async fn a_read_leaves_a_node_that_answers_but_whose_disk_hangs() {
+    let cluster = Cluster::start(2, &[]).await;
+    let replica = cluster.replica(0, cluster.put("/file", 1000).await[0]);
+    // Opening a pipe blocks until someone opens its other end.
+    std::fs::remove_file(&replica).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &replica, 0o600.into()).unwrap();
+    let client = cluster.client().near(cluster.node(0).address().clone());
+    let read = tokio::time::timeout(DEADLINE, client.read(path("/file"))).await;
+    let _other_end = std::fs::File::options().read(true).write(true).open(&replica).unwrap();
+    drop(cluster);
+    assert!(read.unwrap().unwrap() == content(1000));
+}
+
+#[tokio::test]
+async fn a_node_whose_every_write_fails_is_passed_over_and_still_serves_what_it_has() {
+    let mut cluster = Cluster::plan(1, 3, &[]);
+    let disk = SimDisk::default();
+    cluster.nodes[0].disk = Arc::new(disk.clone());
+    let cluster = cluster.launch().await;
+    let old = cluster.put("/old", 1000).await[0];
+    disk.fail_after(0, Fault::PowerCut);
+
+    assert!(cluster.put("/new", 200 * KIB).await.iter().all(|&chunk| cluster.holders(chunk) == [1, 2]));
+    (1..3).for_each(|node| std::fs::remove_file(cluster.replica(node, old)).unwrap());
+    cluster.expect("/old", 1000).await;
 }
 
 #[tokio::test]

@@ -71,6 +71,16 @@ fn the_store_passes_openrafts_suite() {
 }
 
 #[tokio::test]
+async fn the_log_is_synced_when_it_opens_and_before_an_entry_or_a_vote_is_confirmed() {
+    let (_folder, mut log) = new_log();
+    assert_eq!(log.syncs(), 1);
+    log.blocking_append([entry(0)]).await.unwrap();
+    assert_eq!(log.syncs(), 2);
+    log.save_vote(&openraft::Vote::new(1, 1)).await.unwrap();
+    assert_eq!(log.syncs(), 3);
+}
+
+#[tokio::test]
 async fn a_log_torn_at_any_byte_of_its_last_entry_loses_that_entry_alone() {
     let (folder, path, bytes, last_starts) = written_log().await;
     for cut in last_starts..bytes.len() {
