@@ -4,10 +4,10 @@ use chunkmill_common::replicated::State;
 use chunkmill_dfs::{
     Settings, Timestamp,
     master::{Command, Leader, Namespace},
-    protocol::{Change, Heartbeat, HeartbeatReply, Order},
+    protocol::{Change, Heartbeat, HeartbeatReply},
 };
 
-use super::{Checked, Event, TICK_MS, World};
+use super::{Checked, Event, TICK_MS, World, orders::Hearing};
 
 /// How long a deposed leader goes on answering.
 pub(super) const LINGER_MS: u64 = 2000;
@@ -15,6 +15,7 @@ pub(super) const LINGER_MS: u64 = 2000;
 pub(super) struct Masters {
     pub log: State<Namespace>,
     pub leader: Option<Leader>,
+    pub hearing: Hearing,
     pub deposed: Option<Deposed>,
 }
 
@@ -34,7 +35,7 @@ impl Masters {
         log.begin_era(0, rng.u64(..));
         let command = Command::Change { caller: "admin".into(), change: Change::SetSettings(settings) };
         log.apply(0, 0, None, command).expect("it has no request id").expect("any settings are taken");
-        Self { log, leader: None, deposed: None }
+        Self { log, leader: None, hearing: Hearing::default(), deposed: None }
     }
 }
 
@@ -54,6 +55,8 @@ impl World {
         let reign = self.masters.log.begin_era(self.wall_ms(), self.rng.u64(..));
         let seed = self.rng.u64(..);
         self.masters.leader = Some(Leader::new(self.now(), self.namespace(), reign.term, seed));
+        let awaited = self.namespace().known_nodes().keys().cloned().collect();
+        self.masters.hearing = Hearing { elected_ms: self.now_ms, awaited, ..Hearing::default() };
         self.oracle.leader_changed();
     }
 
@@ -103,12 +106,9 @@ impl World {
         if self.namespace().in_safe_mode() && !self.oracle.was_rolled_back {
             return Err("the master doubts a log that is the latest".to_owned());
         }
+        self.check_orders(node, heartbeat, &reply)?;
         // A doubled heartbeat is answered with orders that were decided when its twin arrived.
-        let informed_ms = sent_ms;
-        if self.oracle.is_restored && reply.orders.iter().any(|order| matches!(order, Order::Delete { .. })) {
-            return Err("a deletion was ordered between a restore and its release".to_owned());
-        }
-        self.reply(node, heartbeat, reply, informed_ms);
+        self.reply(node, heartbeat, reply, sent_ms);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ mod faults;
 mod master;
 mod node;
 mod oracle;
+mod orders;
 #[cfg(test)]
 mod tests;
 

@@ -107,8 +107,11 @@ impl World {
     pub(super) fn obey(&mut self, index: usize, incarnation: u64, reply: HeartbeatReply, informed_ms: u64) -> Checked {
         let node = &mut self.nodes[index];
         let Some(reporter) = node.reporter.as_mut().filter(|_| node.incarnation == incarnation) else { return Ok(()) };
-        let interval_ms = reply.interval.as_millis() as u64;
+        let (interval_ms, fence) = (reply.interval.as_millis() as u64, reply.fence);
         let Some(orders) = reporter.receive(reply) else { return Ok(()) };
+        if fence < node.saved.fence {
+            return Err(format!("{} obeys {fence:?} after {:?}", node.name, node.saved.fence));
+        }
         if reporter.witnessed().fence != node.saved.fence {
             node.saved = reporter.witnessed();
         }

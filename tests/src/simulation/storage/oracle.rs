@@ -64,6 +64,10 @@ impl Oracle {
         self.disk_changed(chunk);
     }
 
+    pub fn has_lost(&self, node: usize, chunk: ChunkId) -> bool {
+        self.losses.iter().any(|loss| (loss.node, loss.chunk) == (node, chunk))
+    }
+
     pub fn node_noticed(&mut self, node: usize, chunk: ChunkId, now_ms: u64) {
         for loss in self.losses.iter_mut().filter(|loss| (loss.node, loss.chunk) == (node, chunk)) {
             loss.noticed_ms.get_or_insert(now_ms);

@@ -134,6 +134,19 @@ fn an_unconfirmed_deletion_is_not_ordered_twice_over_and_a_lost_one_is_taken_bac
 }
 
 #[test]
+fn a_trim_is_judged_again_when_its_order_is_sent() {
+    let mut cluster = Scenario::with_racks("aaa");
+    let chunk = cluster.put("/file", &[0, 1, 2]);
+    cluster.nodes[0].vitals.free_bytes /= 2;
+    cluster.pass(SECOND);
+    cluster.set_replicas(2);
+    cluster.tick();
+    cluster.note(1, chunk, ReplicaState::Gone);
+    cluster.beat(1);
+    assert_eq!(cluster.ask(0).orders, []);
+}
+
+#[test]
 fn a_trim_keeps_the_only_replica_in_its_rack() {
     let mut cluster = Scenario::with_racks("aaab");
     cluster.nodes[3].vitals.free_bytes /= 2;
