@@ -41,6 +41,12 @@ impl WriteId {
         (number < Self::CHUNK_IDS).then_some(ChunkId { serial_and_number, era: self.0.era })
     }
 
+    /// Picks this write's chunks from ids that ascend from [`Self::first_chunk`]. Those of another history's write with
+    /// the same serial number lie between them.
+    pub(crate) fn chunks_among(self, ids: impl Iterator<Item = ChunkId>) -> impl Iterator<Item = ChunkId> {
+        ids.take_while(move |id| id.write().0.serial == self.0.serial).filter(move |id| id.write() == self)
+    }
+
     /// No chunk of this write sorts before this id.
     pub(crate) fn first_chunk(self) -> ChunkId {
         ChunkId { serial_and_number: self.0.serial << NUMBER_BITS, era: self.0.era }

@@ -60,7 +60,7 @@ pub(super) async fn join(
             break;
         }
         match others.call::<Rejoin>(&id).await {
-            Ok(true) => tracing::info!("this master has rejoined the group"),
+            Ok(true) => tracing::debug!("this master has been admitted, and waits for the log"),
             Ok(false) => return Err(format!("the cluster has no master named {name}; check its credentials")),
             Err(error) => tracing::warn!(%error, "this master has no metadata, and waits to get it from the others"),
         }

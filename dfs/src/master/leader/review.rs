@@ -28,7 +28,8 @@ enum Scan {
 
 pub(super) struct Review {
     pub several_racks: bool,
-    deleting: bool,
+    /// Every chunk judged since the last full scan was ordered could be deleted if it was spare.
+    pub deleting: bool,
     journal_position: u64,
     running: Option<(Scan, Option<ChunkId>)>,
     /// Waits for the running scan to end, so that a flapping node cannot keep one from finishing.
@@ -103,8 +104,8 @@ impl Leader {
                 Touched::Chunk(chunk) => chunks.push(chunk),
                 Touched::Write(write) => {
                     let first = write.first_chunk();
-                    chunks.extend(self.locations.chunks_from(first).take_while(|chunk| chunk.write() == write));
-                    let sealed = namespace.chunks().ids_from(first).take_while(|chunk| chunk.write() == write);
+                    chunks.extend(write.chunks_among(self.locations.chunks_from(first)));
+                    let sealed = write.chunks_among(namespace.chunks().ids_from(first));
                     chunks.extend(sealed.filter(|chunk| self.locations.of(*chunk).is_empty()));
                 }
             }

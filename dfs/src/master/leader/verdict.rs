@@ -71,14 +71,18 @@ impl Leader {
             self.locations.forget(chunk, stale.node);
         }
         let (fate, census) = (namespace.fate(chunk), self.census(chunk));
+        // A copy under way does not end the trouble, since its node may die and leave no trace of it.
+        let made = || Vec::from_iter(census.readable().chain(census.awaited.iter().copied()));
         let trouble = match (fate, census.readable().count()) {
             (Fate::Live { .. }, 0) => Some(Trouble::Missing),
             (Fate::Live { target, .. }, copies) if copies < target.into() => Some(Trouble::Short(copies as u8)),
-            (Fate::Live { target, .. }, _) if self.lacks_spread(&census.counted(), target) => Some(Trouble::OneRack),
+            (Fate::Live { target, .. }, _) if self.lacks_spread(&made(), target) => Some(Trouble::OneRack),
             _ => None,
         };
         self.repairs.set_trouble(chunk, trouble);
         if !self.may_delete(namespace) {
+            // Safe mode may begin and end between two ticks, and what it spared must still be looked at again.
+            self.review.deleting = false;
             return;
         }
         let spare = |node: &&NodeIndex| self.is_spare(fate, &census, **node);

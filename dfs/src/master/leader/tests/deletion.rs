@@ -2,7 +2,7 @@
 
 use super::{SECOND, Scenario, at, name};
 use crate::{
-    Removal,
+    ChunkId, Removal,
     master::Command,
     protocol::{Change, Order, ReplicaState, WRITE_LEASE},
 };
@@ -55,6 +55,38 @@ fn a_master_started_from_an_old_copy_deletes_nothing_until_released() {
     cluster.change(Change::Release);
     cluster.pass(2 * SECOND);
     assert_eq!((cluster.holders(removed), cluster.holders(later)), (vec![], vec![]));
+}
+
+#[test]
+fn a_release_that_comes_before_the_leaders_next_tick_still_frees_the_chunks() {
+    let mut cluster = Scenario::with_racks("a");
+    let foreign = ChunkId::from_u128(u128::MAX);
+    cluster.note(0, foreign, ReplicaState::Good);
+    cluster.beat(0);
+    assert!(cluster.log.machine().in_safe_mode());
+    cluster.change(Change::Release);
+    cluster.pass(2 * SECOND);
+    assert_eq!(cluster.deletions(), [(0, foreign)]);
+}
+
+#[test]
+fn a_write_is_collected_whole_though_another_history_used_its_serial_number() {
+    let mut cluster = Scenario::with_racks("aa");
+    let (first, commit) = cluster.write("/file", &[0]);
+    let second = commit.write.chunk(1).unwrap();
+    cluster.note(0, second, ReplicaState::Good);
+    // It sorts between the two, and is never deleted, since its node has stopped.
+
+    cluster.note(1, ChunkId::from_u128(first.to_u128() + (1 << 100)), ReplicaState::Good);
+    cluster.pass(2 * SECOND);
+    cluster.nodes[1].is_running = false;
+    cluster.pass(11 * SECOND);
+    cluster.change(Change::Release);
+    cluster.pass(2 * SECOND);
+
+    cluster.change(Change::DropHold(commit.write.hold()));
+    cluster.pass(2 * SECOND);
+    assert_eq!(cluster.deletions(), [(0, first), (0, second)]);
 }
 
 #[test]

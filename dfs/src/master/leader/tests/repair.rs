@@ -107,3 +107,17 @@ fn chunks_spread_to_a_rack_that_appears_later() {
     cluster.pass(5 * SECOND);
     assert!(matches!(cluster.holders(chunk)[..], [_, _, 3]));
 }
+
+#[test]
+fn a_copy_to_the_second_rack_is_ordered_again_if_its_node_dies() {
+    let mut cluster = Scenario::with_racks("aaabb");
+    cluster.copies_hang = true;
+    let chunk = cluster.put("/file", &[0, 1, 2]);
+    cluster.pass(2 * SECOND);
+    let (chosen, _) = cluster.orders[0];
+    cluster.restart(0);
+    cluster.pass(2 * SECOND);
+    (cluster.nodes[chosen].is_running, cluster.copies_hang) = (false, false);
+    cluster.pass(20 * SECOND);
+    assert!(matches!(cluster.holders(chunk)[..], [_, _, 3 | 4]));
+}
