@@ -30,3 +30,8 @@ pub use status::{
     NodeStatus, Space,
 };
 pub use time::Timestamp;
+
+/// Has the manual's example compiled.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/storage.md")]
+struct Manual;
