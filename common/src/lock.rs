@@ -1,6 +1,6 @@
 //! Keeps two processes out of one folder. The kernel drops the lock however its holder ends.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -30,7 +30,7 @@ impl FolderLock {
     pub fn acquire(folder: impl AsRef<Path>) -> Result<Self, LockError> {
         let folder = folder.as_ref();
         let failed = |cause| LockError::Io { folder: folder.to_owned(), cause };
-        fs::create_dir_all(folder).map_err(failed)?;
+        crate::durable::create_folder(folder).map_err(failed)?;
         let file = File::options().create(true).append(true).open(folder.join(FILE_NAME)).map_err(failed)?;
         for _ in 0..TRIES {
             match file.try_lock() {

@@ -71,6 +71,8 @@ pub enum Refusal {
         "the master has just taken over and still waits for nodes to report; see \"chunkmill status\" and try again"
     )]
     AwaitingReports,
+    #[error("cannot write {0}: nodes were lost meanwhile, with too many copies of an earlier part; write it again")]
+    CopiesLost(Place),
 }
 
 /// Why an operation of the client failed.

@@ -17,6 +17,7 @@ pub fn is_pattern(text: &str) -> bool {
 
 /// The paths that `pattern` stands for, in byte order. One that exists as typed stands for itself.
 ///
+/// As in a shell, a final `/` takes folders only, so `exists` must deny a file whose path ends so.
 /// `names(folder, prefix)` lists a folder, or nothing if it is none; it may leave out names without that prefix.
 pub fn expand(
     pattern: &str,
@@ -41,13 +42,17 @@ pub fn expand(
             }
             paths = below;
         }
-        matches.extend(paths.into_iter().filter(|path| exists(path)));
+        let ending = if alternative.ends_with('/') { "/" } else { "" };
+        matches.extend(paths.into_iter().filter(|path| exists(&format!("{path}{ending}"))));
     }
     Ok(matches.into_iter().collect())
 }
 
 /// Multiplies out the braces, or gives `None` past the limits.
 fn alternatives(pattern: &str) -> Option<Vec<String>> {
+    if pattern.len() > MAX_PATTERN_BYTES {
+        return None;
+    }
     let (mut done, mut open) = (Vec::new(), vec![pattern.to_owned()]);
     let mut bytes_left = 256 * MAX_PATTERN_BYTES;
     while let Some(text) = open.pop() {
@@ -61,7 +66,7 @@ fn alternatives(pattern: &str) -> Option<Vec<String>> {
             open.push([before, &text[cut[0] + 1..cut[1]], after].concat());
         }
     }
-    (done.len() <= MAX_ALTERNATIVES && pattern.len() <= MAX_PATTERN_BYTES).then_some(done)
+    (done.len() <= MAX_ALTERNATIVES).then_some(done)
 }
 
 /// The positions of the opening brace, the commas and the closing brace of the group that closes first.

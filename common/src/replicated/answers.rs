@@ -47,8 +47,8 @@ impl<A: Clone> Answers<A> {
     }
 
     pub fn remember(&mut self, now_ms: u64, id: RequestId, answer: A) {
-        if now_ms - self.swept_ms >= SWEEP_EVERY_MS {
-            self.sessions.retain(|_, session| now_ms - session.heard_ms < FORGET_AFTER_MS);
+        if now_ms.abs_diff(self.swept_ms) >= SWEEP_EVERY_MS {
+            self.sessions.retain(|_, session| now_ms.saturating_sub(session.heard_ms) < FORGET_AFTER_MS);
             self.swept_ms = now_ms;
         }
         let new = || Arc::new(Session { heard_ms: now_ms, oldest_open: 0, answers: BTreeMap::new() });

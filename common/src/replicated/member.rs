@@ -82,7 +82,8 @@ impl Setup {
         if let Origin::Founder { .. } = origin {
             self.take_place(&raft, id).await?;
         }
-        self.serve(&raft, id);
+        let reverted = Arc::new(Notify::new());
+        self.serve(&raft, id, reverted.clone());
         let _ = started.send(raft.clone());
 
         let joining = async {
@@ -93,6 +94,10 @@ impl Setup {
         };
         let outcome = tokio::select! {
             _ = stop.wait_for(|&stop| stop) => Ok(()),
+            () = reverted.notified() => Err(LogError::Damaged {
+                folder: forming::raft_folder(&self.folder),
+                reason: "it is an old copy, which lacks entries that this master has acknowledged".to_owned(),
+            }),
             Err(reason) = joining => Err(LogError::Membership(reason)),
             () = self.leadership.follow(&raft, self.applier.format()) => Err(cause_of_stop(&raft).await),
             () = take_snapshots(&raft, &snapshot_due) => Err(cause_of_stop(&raft).await),
@@ -133,8 +138,8 @@ impl Setup {
         }
     }
 
-    fn serve(&self, raft: &Raft, id: MemberId) {
-        network::serve(&self.endpoint, id, raft.clone());
+    fn serve(&self, raft: &Raft, id: MemberId, reverted: Arc<Notify>) {
+        network::serve(&self.endpoint, id, raft.clone(), reverted);
         rejoin::serve(&self.endpoint, raft.clone());
         let (raft, leadership) = (raft.clone(), self.leadership.clone());
         self.endpoint.serve_streams::<AwaitLeading, _>(move |_, (), mut stream| {

@@ -51,7 +51,7 @@ pub trait Machine: Default + Clone + Message {
 pub struct Context {
     /// Rises with every command and every era.
     pub index: u64,
-    /// The leader's Unix time, held from ever falling.
+    /// The leader's Unix time, held from falling unless it is set back by over an hour.
     pub time_ms: u64,
     /// Chosen at random by each leader, so that a master started from an old copy repeats no id.
     pub era: u64,

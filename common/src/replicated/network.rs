@@ -11,6 +11,7 @@ use openraft::raft::{
 };
 use openraft::{AnyError, RaftNetwork, RaftNetworkFactory};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use super::raft::{LogId, Member, MemberId, Raft, Types, Vote};
@@ -37,6 +38,8 @@ enum Request {
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<MemberId>),
     Snapshot(InstallSnapshotRequest<Types>),
+    /// The follower lacks entries that it has acknowledged, and must stop.
+    Reverted,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,15 +49,19 @@ enum Response {
     Snapshot(Result<InstallSnapshotResponse<MemberId>, RaftError<MemberId, InstallSnapshotError>>),
 }
 
-pub(super) fn serve(endpoint: &Endpoint, own_id: MemberId, raft: Raft) {
+pub(super) fn serve(endpoint: &Endpoint, own_id: MemberId, raft: Raft, reverted: Arc<Notify>) {
     endpoint.serve::<Consensus, _>(move |_, (addressee, request)| {
-        let raft = raft.clone();
+        let (raft, reverted) = (raft.clone(), reverted.clone());
         async move {
             if addressee != own_id {
                 return Err(format!("member {addressee} has been replaced by member {own_id}"));
             }
             let response = match request {
                 Request::Append(request) => raft.append_entries(request).await.map(Response::Append),
+                Request::Reverted => {
+                    reverted.notify_one();
+                    return Err("it stops, since its log is an old copy".to_owned());
+                }
                 Request::Vote(request) => raft.vote(request).await.map(Response::Vote),
                 Request::Snapshot(request) => Ok(Response::Snapshot(raft.install_snapshot(request).await)),
             };
@@ -73,7 +80,7 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, id: MemberId, member: &Member) -> Peer {
         let address = member.resolve(&self.configured).address;
-        Peer { endpoint: self.endpoint.clone(), id, address, appending: None }
+        Peer { endpoint: self.endpoint.clone(), id, address, appending: None, acknowledged: None }
     }
 }
 
@@ -82,6 +89,8 @@ pub(super) struct Peer {
     id: MemberId,
     address: std::net::SocketAddr,
     appending: Option<Appending>,
+    /// The last entry that the follower has told this leader it has.
+    acknowledged: Option<LogId>,
 }
 
 /// Entries on their way to a follower. openraft gives up on them after one heartbeat interval and sends them anew, so
@@ -101,21 +110,7 @@ impl Drop for Appending {
 type Failure<E = openraft::error::Infallible> = RPCError<MemberId, Member, RaftError<MemberId, E>>;
 
 impl Peer {
-    fn call(&self, request: Request, timeout: Duration) -> impl Future<Output = Result<Response, Unreachable>> + use<> {
-        let (endpoint, address, request) = (self.endpoint.clone(), self.address, (self.id, request));
-        async move {
-            let response = endpoint.call::<Consensus>(address, &request, timeout).await;
-            response.map_err(|error| Unreachable::new(&error))?.map_err(|text| Unreachable::new(&AnyError::error(text)))
-        }
-    }
-}
-
-fn mismatched<E: std::error::Error>() -> Failure<E> {
-    NetworkError::new(&AnyError::error("the answer does not fit the request")).into()
-}
-
-impl RaftNetwork<Types> for Peer {
-    async fn append_entries(
+    async fn append(
         &mut self,
         request: AppendEntriesRequest<Types>,
         option: RPCOption,
@@ -143,11 +138,47 @@ impl RaftNetwork<Types> for Peer {
         }
     }
 
+    fn call(&self, request: Request, timeout: Duration) -> impl Future<Output = Result<Response, Unreachable>> + use<> {
+        let (endpoint, address, request) = (self.endpoint.clone(), self.address, (self.id, request));
+        async move {
+            let response = endpoint.call::<Consensus>(address, &request, timeout).await;
+            response.map_err(|error| Unreachable::new(&error))?.map_err(|text| Unreachable::new(&AnyError::error(text)))
+        }
+    }
+}
+
+fn mismatched<E: std::error::Error>() -> Failure<E> {
+    NetworkError::new(&AnyError::error("the answer does not fit the request")).into()
+}
+
+impl RaftNetwork<Types> for Peer {
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        option: RPCOption,
+    ) -> Result<AppendEntriesResponse<MemberId>, Failure> {
+        let (before, last) = (request.prev_log_id, request.entries.last().map(|entry| entry.log_id));
+        let response = self.append(request, option).await?;
+        match response {
+            AppendEntriesResponse::Success => self.acknowledged = self.acknowledged.max(last.or(before)),
+            AppendEntriesResponse::PartialSuccess(sent) => self.acknowledged = self.acknowledged.max(sent),
+            // openraft cannot take an acknowledgement back, and would never bring such a follower up to date.
+            AppendEntriesResponse::Conflict if before <= self.acknowledged => {
+                self.call(Request::Reverted, APPEND_TIMEOUT).await?;
+                return Err(mismatched());
+            }
+            _ => {}
+        }
+        Ok(response)
+    }
+
     async fn install_snapshot(
         &mut self,
         request: InstallSnapshotRequest<Types>,
         option: RPCOption,
     ) -> Result<InstallSnapshotResponse<MemberId>, Failure<InstallSnapshotError>> {
+        // An answer about entries sent earlier says nothing of the follower once it has the snapshot.
+        self.appending = None;
         match self.call(Request::Snapshot(request), option.hard_ttl()).await? {
             Response::Snapshot(outcome) => outcome.map_err(|error| RemoteError::new(self.id, error).into()),
             _ => Err(mismatched()),

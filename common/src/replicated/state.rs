@@ -6,6 +6,10 @@ use super::answers::{Answers, TooOld};
 use super::{Context, Machine, Observer, Reign};
 use crate::rpc::RequestId;
 
+/// A clock that is further behind the log than this shows that an earlier one was wrong. Waiting for it to catch up
+/// would stop all expiry.
+const MENDED_CLOCK_MS: u64 = 3_600_000;
+
 /// A [`Machine`] and what the log keeps beside it.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound = "")]
@@ -95,7 +99,9 @@ impl<M: Machine> State<M> {
 
     fn advance(&mut self, time_ms: u64, random: u64) -> Context {
         self.index += 1;
-        self.time_ms = self.time_ms.max(time_ms);
+        if time_ms > self.time_ms || self.time_ms - time_ms > MENDED_CLOCK_MS {
+            self.time_ms = time_ms;
+        }
         Context { index: self.index, time_ms: self.time_ms, era: self.era, generation: self.reign.generation, random }
     }
 }

@@ -32,7 +32,8 @@ pub enum RpcError {
     )]
     NoCluster { masters: String },
     #[error(
-        "no master at {masters} has led the cluster for {} s; start a majority of them and see their logs",
+        "no master at {masters} has led the cluster for {} s; start a majority of them and see their logs, \
+         and look whether a change took effect before you repeat it",
         RETRY_FOR.as_secs()
     )]
     NoLeader { masters: String },

@@ -126,13 +126,6 @@ impl Receiver {
         self.read(most).await?.ok_or_else(|| self.ended_early())
     }
 
-    /// Receives `length` raw bytes.
-    pub async fn receive_exact(&mut self, length: usize) -> Result<Bytes, RpcError> {
-        // The length may be the peer's word, so memory beyond one frame is taken only as the bytes arrive.
-        self.partial.reserve(length.min(MAX_FRAME_BYTES));
-        if self.gather(length).await? { Ok(self.partial.split().freeze()) } else { Err(self.ended_early()) }
-    }
-
     /// Fills `buffer` with raw bytes.
     pub async fn receive_into(&mut self, buffer: &mut [u8]) -> Result<(), RpcError> {
         self.quic.read_exact(buffer).await.map_err(|error| match error {

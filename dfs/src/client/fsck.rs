@@ -75,6 +75,8 @@ impl Client {
     }
 
     async fn count_bad_replicas(&self, chunk: ChunkId, location: &ChunkLocation) -> usize {
+        // One that reads whole after all leaves quarantine, and counts from the next check on.
+        join_all(location.quarantined.iter().map(|node| self.verify_replica(node, chunk))).await;
         let verdicts = join_all(location.nodes.iter().map(|node| self.verify_replica(node, chunk))).await;
         verdicts.into_iter().filter(|good| !good).count()
     }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::io::{self, Read};
+use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use xxhash_rust::xxh3::Xxh3;
@@ -16,6 +17,8 @@ use crate::{Error, Extent, IfExists, Place, Refusal};
 
 /// The most chunks that one writer has on their way, however small they are.
 const CHUNKS_IN_FLIGHT: usize = 8;
+/// After this long a chunk's nodes have reported it themselves, and may have lost it since.
+const VOUCH_FOR: Duration = Duration::from_secs(30);
 
 /// How to write a file. The default refuses an existing one, and makes as many copies as the cluster is set to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,7 +55,8 @@ pub struct Writer {
     in_flight: VecDeque<InFlight>,
     /// One for each in flight but the first.
     borrowed: Vec<OwnedSemaphorePermit>,
-    written: Vec<WrittenChunk>,
+    /// Each with the time at which it was acknowledged.
+    written: Vec<(WrittenChunk, Instant)>,
     length: u64,
     stamp: Box<Xxh3>,
     /// Set for the length of each call, and left set by one that does not succeed.
@@ -62,7 +66,7 @@ pub struct Writer {
 struct InFlight {
     length: u32,
     crc: crc32fast::Hasher,
-    upload: Task<Result<Vec<String>, String>>,
+    upload: Task<Result<(Vec<String>, Instant), String>>,
 }
 
 /// Keeps the write open at the master, and gives it up when dropped.
@@ -180,10 +184,10 @@ impl Writer {
             self.land_oldest().await?;
         }
         let stamp = self.stamp.digest128().into();
-        self.lease
-            .client
-            .commit(Commit { write: self.opened.write, target: self.target, stamp, chunks: self.written })
-            .await?;
+        let chunks = Vec::from_iter(self.written.into_iter().map(|(chunk, acknowledged)| {
+            if acknowledged.elapsed() < VOUCH_FOR { chunk } else { WrittenChunk { nodes: Vec::new(), ..chunk } }
+        }));
+        self.lease.client.commit(Commit { write: self.opened.write, target: self.target, stamp, chunks }).await?;
         self.lease.renewing = None;
         Ok(self.length)
     }
@@ -260,15 +264,17 @@ impl Writer {
         let (feed, incoming) = mpsc::unbounded_channel();
         let upload =
             Upload { client: self.lease.client.clone(), chunk, replicas, most_bytes, incoming, pieces: Vec::new() };
-        let upload = Task::spawn(upload.run(std::mem::take(&mut self.opened.chain)));
+        let running = upload.run(std::mem::take(&mut self.opened.chain));
+        let upload = Task::spawn(async { Ok((running.await?, Instant::now())) });
         self.in_flight.push_back(InFlight { length: 0, crc: crc32fast::Hasher::new(), upload });
         Ok(feed)
     }
 
     async fn land_oldest(&mut self) -> Result<(), Error> {
         if let Some(InFlight { length, crc, upload }) = self.in_flight.pop_front() {
-            let nodes = upload.await.map_err(|reason| self.failure(reason))?;
-            self.written.push(WrittenChunk { number: self.written.len() as u32, length, crc: crc.finalize(), nodes });
+            let (nodes, acknowledged) = upload.await.map_err(|reason| self.failure(reason))?;
+            let number = self.written.len() as u32;
+            self.written.push((WrittenChunk { number, length, crc: crc.finalize(), nodes }, acknowledged));
             self.borrowed.pop();
         }
         Ok(())

@@ -19,7 +19,7 @@ const SAVE_MARK_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send) {
     let mut orders = Orders::new(node.clone());
-    let mut saved = (lock(&node.store.reporter).witnessed(), Instant::now());
+    let mut record = Record { saved: lock(&node.store.reporter).witnessed(), at: Instant::now(), saving: None };
     let mut is_heard = true;
     loop {
         let (vitals, payload) = (vitals(&node), payload());
@@ -41,7 +41,7 @@ pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send)
             continue;
         };
         node.settings.send_if_modified(|known| known.replace(settings) != Some(settings));
-        save_witnessed(&node, &mut saved).await;
+        record.update(&node).await;
         orders.carry_out(ordered).await;
         // A new session's report goes at once: until it is in, the leader cannot use this node.
         if heartbeat.complete {
@@ -63,17 +63,35 @@ fn vitals(node: &Shared) -> Vitals {
     }
 }
 
-/// A new leader goes on record before it is obeyed. If the disk is too full for that, its orders are carried out all
-/// the same, since they may be the deletions that make room.
-async fn save_witnessed(node: &Shared, (saved, at): &mut (Witnessed, Instant)) {
-    let witnessed = lock(&node.store.reporter).witnessed();
-    if witnessed.fence != saved.fence || (witnessed != *saved && at.elapsed() >= SAVE_MARK_EVERY) {
-        let store = node.store.clone();
-        if let Err(error) = Task::blocking(move || store.folder.save_witnessed(&witnessed)).await {
-            tracing::warn!(%error, "cannot record the leader");
-        } else {
-            *saved = witnessed;
+/// What the node's disk says of the last leader.
+struct Record {
+    saved: Witnessed,
+    at: Instant,
+    saving: Option<Task<Option<Witnessed>>>,
+}
+
+impl Record {
+    /// A new leader goes on record before it is obeyed. If the disk is too full for that, its orders are carried out
+    /// all the same, since they may be the deletions that make room. A mere later mark holds up no heartbeat.
+    async fn update(&mut self, node: &Shared) {
+        let witnessed = lock(&node.store.reporter).witnessed();
+        let is_new_leader = witnessed.fence != self.saved.fence;
+        self.collect(is_new_leader).await;
+        let is_due = witnessed != self.saved && self.at.elapsed() >= SAVE_MARK_EVERY;
+        if self.saving.is_none() && (is_new_leader || is_due) {
+            let store = node.store.clone();
+            self.at = Instant::now();
+            self.saving = Some(Task::blocking(move || {
+                let outcome = store.folder.save_witnessed(&witnessed);
+                outcome.inspect_err(|error| tracing::warn!(%error, "cannot record the leader")).ok().map(|()| witnessed)
+            }));
+            self.collect(is_new_leader).await;
         }
-        *at = Instant::now();
+    }
+
+    async fn collect(&mut self, wait: bool) {
+        if let Some(saving) = self.saving.take_if(|saving| wait || saving.is_finished()) {
+            self.saved = saving.await.unwrap_or(self.saved);
+        }
     }
 }

@@ -102,7 +102,10 @@ impl Store {
                 LocalReplica::open(&self.quarantine_path(chunk), chunk).map_err(|_| ReadFault::Damaged)
             }
             Err(ReadFault::Missing) => {
-                self.restate(chunk);
+                let was_listed = lock(&self.sizes).contains_key(&chunk);
+                if was_listed {
+                    self.restate(chunk);
+                }
                 Err(ReadFault::Missing)
             }
             other => other,
@@ -131,10 +134,22 @@ impl Store {
                     self.catalogue.set(chunk, Some(Record { file_bytes, checked: SystemTime::now().into() }));
                 }
             }
-            Err(ReadFault::Missing) => self.restate(chunk),
+            Err(ReadFault::Missing) => {
+                let is_whole = self.acquit(chunk);
+                self.restate(chunk);
+                return is_whole;
+            }
             Err(_) => {}
         }
         verified.is_ok()
+    }
+
+    /// Takes a replica out of quarantine if it now reads whole, as it does after a passing fault of the disk.
+    fn acquit(&self, chunk: ChunkId) -> bool {
+        let (from, to) = (self.quarantine_path(chunk), self.good_path(chunk));
+        let is_whole = LocalReplica::open(&from, chunk).and_then(|replica| replica.verify()).is_ok();
+        let _changing = lock(&self.sizes);
+        is_whole && !to.exists() && self.folder.disk.rename(&from, &to).is_ok()
     }
 
     /// Takes a replica out of the store. Freeing its blocks is slow, and happens when the result is dropped.

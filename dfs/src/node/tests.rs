@@ -252,3 +252,16 @@ fn a_replica_found_after_a_kill_is_made_durable_before_it_is_reported() {
     bench.disk.lose_power(0).unwrap();
     assert_eq!(read(&bench.open(), id(1)).unwrap(), content(100));
 }
+
+#[test]
+fn a_replica_that_reads_whole_again_leaves_quarantine() {
+    let bench = Bench::new();
+    let store = bench.open();
+    write(&store, id(1), &content(100)).unwrap();
+    let whole = fs::read(bench.file("chunks", id(1))).unwrap();
+    fs::write(bench.file("chunks", id(1)), &whole[..50]).unwrap();
+    assert!(!store.verify(id(1)) && !store.verify(id(1)));
+    fs::write(bench.file("quarantine", id(1)), whole).unwrap();
+    assert!(store.verify(id(1)));
+    assert_eq!((bench.count("chunks"), bench.count("quarantine")), (1, 0));
+}

@@ -228,7 +228,7 @@ pub struct WrittenChunk {
     pub number: u32,
     pub length: u32,
     pub crc: u32,
-    /// The nodes that acknowledged it.
+    /// The nodes that have just acknowledged it. For an older chunk it is empty, and only the nodes' own reports count.
     pub nodes: Vec<String>,
 }
 

@@ -6,7 +6,8 @@ use std::sync::{Arc, RwLock};
 
 use chunkmill_common::durable::{Disk, DurableFile, Fault, RealDisk, SimDisk, Space};
 use chunkmill_common::testing::{DEADLINE, Relay};
-use chunkmill_dfs::{Error, Removal, WriteOptions};
+use chunkmill_dfs::protocol::{Commit, WriteTarget, WrittenChunk};
+use chunkmill_dfs::{Error, Refusal, Removal, WriteOptions};
 
 use crate::harness::{Cluster, KIB, content, eventually, path};
 
@@ -238,4 +239,16 @@ async fn files_cross_paths_that_drop_large_packets() {
     let cluster = cluster.launch().await;
     cluster.put("/file", 1100 * KIB).await;
     cluster.expect("/file", 1100 * KIB).await;
+}
+
+#[tokio::test]
+async fn a_long_write_is_refused_if_an_early_chunk_has_lost_its_copies() {
+    let cluster = Cluster::start(3, &[]).await;
+    let client = cluster.client();
+    let target = WriteTarget { place: path("/file").into(), if_exists: Default::default(), replicas: None };
+    let write = client.open_write(&target).await.unwrap().write;
+    let chunks = vec![WrittenChunk { number: 0, length: 10, crc: 0, nodes: Vec::new() }];
+    let outcome = client.commit(Commit { write, target, stamp: Default::default(), chunks }).await;
+    assert!(matches!(outcome, Err(Error::Refused(Refusal::CopiesLost(_)))), "{outcome:?}");
+    assert_eq!(client.try_stat(path("/file")).await.unwrap(), None);
 }

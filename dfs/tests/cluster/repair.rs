@@ -38,13 +38,14 @@ async fn a_reader_passes_over_rotten_and_cut_replicas_and_they_are_replaced() {
 }
 
 #[tokio::test]
-async fn a_chunk_whose_every_replica_has_a_different_bad_block_is_still_read_whole() {
+async fn a_chunk_whose_every_replica_has_a_different_bad_block_is_read_whole_and_healed() {
     let cluster = Cluster::start(3, &["chunk-size=1MiB"]).await;
     let chunk = cluster.put("/file", 400 * KIB).await[0];
+    let original = fs::read(cluster.replica(0, chunk)).unwrap();
     (0..3).for_each(|node| cluster.rot(node, chunk, (100 + 128 * node) * KIB));
     cluster.expect("/file", 400 * KIB).await;
     cluster.client().fsck(path("/"), true).await.unwrap();
-    cluster.expect("/file", 400 * KIB).await;
+    await_healed(&cluster, chunk, &original).await;
 }
 
 #[tokio::test]

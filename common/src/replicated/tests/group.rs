@@ -4,6 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::{List, push};
@@ -248,6 +249,29 @@ async fn a_master_that_lost_its_disk_rejoins_from_a_snapshot_and_counts_again() 
     group.stop(wiped).await;
     group.start(wiped).await.unwrap();
     assert_eq!(client.call::<Push>(&150).await, Ok(151));
+}
+
+#[tokio::test]
+async fn a_follower_started_from_an_old_copy_stops_or_catches_up_and_the_group_goes_on() {
+    let mut group = Group::of(3).await;
+    let client = group.client();
+    client.call::<Push>(&0).await.unwrap();
+    let follower = (group.index_of(client.leader()) + 1) % 3;
+    client.call::<Push>(&1).await.unwrap();
+    group.await_list(follower, &[0, 1]).await;
+    group.stop(follower).await;
+    // The oldest copy of all is the folder as it was formed.
+    fs::remove_dir_all(group.folder(follower)).unwrap();
+    replicated::form::<List>(group.folder(follower), &group.masters).unwrap();
+    group.start(follower).await.unwrap();
+
+    // Only the leader that it has answered can tell. One elected meanwhile simply sends it the log.
+    tokio::select! {
+        error = group.member(follower).failed() => assert!(error.to_string().contains("old copy"), "{error}"),
+        () = group.await_list(follower, &[0, 1]) => {}
+    }
+    assert_eq!(client.call::<Push>(&2).await, Ok(3));
+    assert!(group.member((follower + 2) % 3).failed().now_or_never().is_none());
 }
 
 #[tokio::test]

@@ -61,7 +61,9 @@ impl Leader {
 
     /// A reply overwrites what the node has witnessed, so whatever that proves goes into the log first.
     fn prerequisite(&mut self, namespace: &Namespace, address: &NodeAddress, heartbeat: &Heartbeat) -> Option<Command> {
-        let reported = heartbeat.replicas.iter().map(|(chunk, _)| chunk.write().0);
+        // Anyone can ask a node for any id, so one that it lacks proves nothing.
+        let held = heartbeat.replicas.iter().filter(|(_, state)| *state != ReplicaState::Gone);
+        let reported = held.map(|(chunk, _)| chunk.write().0);
         if let Some(mark) =
             heartbeat.witnessed.mark.into_iter().chain(reported).find(|mark| namespace.is_surprised_by(*mark))
         {

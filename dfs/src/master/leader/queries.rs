@@ -7,7 +7,7 @@ use std::{
 
 use super::{Leader, nodes::NodeIndex};
 use crate::{
-    ChunkId, ChunkLocation, Health, KeptChunk, NodeAddress, NodeStatus,
+    ChunkId, ChunkLocation, Health, KeptChunk, NodeAddress, NodeStatus, Refusal,
     master::{Fate, Namespace},
     protocol::{Commit, KeptPage},
 };
@@ -59,6 +59,25 @@ impl Leader {
         }
     }
 
+    /// Whether the chunks that a long write no longer vouches for still have enough copies. `None` while reports that
+    /// may show them are still to come.
+    pub fn check_copies(&self, namespace: &Namespace, commit: &Commit) -> Option<Result<(), Refusal>> {
+        let settings = namespace.settings();
+        let required = settings.required_copies(commit.target.replicas.unwrap_or(settings.replicas));
+        let is_short = |chunk: ChunkId| {
+            let census = self.census(chunk);
+            let copies = census.readable().count();
+            // Once the write is closed, the log has the answer.
+            namespace.fate(chunk) == Fate::Writing && (copies == 0 || copies + census.awaited.len() < required.into())
+        };
+        let older = commit.chunks.iter().filter(|written| written.nodes.is_empty());
+        if older.filter_map(|written| commit.write.chunk(written.number)).any(is_short) {
+            self.locations_complete().then(|| Err(Refusal::CopiesLost(commit.target.place.clone())))
+        } else {
+            Some(Ok(()))
+        }
+    }
+
     /// Has a node check a replica that a reader found bad.
     pub fn suspect(&mut self, chunk: ChunkId, node: &str) {
         if let Some(index) = self.nodes.find(node)
@@ -93,7 +112,13 @@ impl Leader {
         }
         for (chunk, replicas) in self.locations.after(after.as_ref()).take(KEPT_PER_PAGE) {
             page.next = Some(chunk);
-            if matches!(namespace.fate(chunk), Fate::Dead | Fate::Foreign) {
+            let is_kept = match namespace.fate(chunk) {
+                Fate::Dead | Fate::Foreign => true,
+                // A write that was open in the backup may have been committed since, and here it can only expire.
+                Fate::Writing => chunk.write().0.era != namespace.mark().era,
+                Fate::Live { .. } => false,
+            };
+            if is_kept {
                 let nodes = replicas.iter().map(|replica| self.nodes[replica.node].address.name.clone()).collect();
                 page.chunks.push(KeptChunk { chunk, nodes });
             }

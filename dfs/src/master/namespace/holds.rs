@@ -88,13 +88,6 @@ impl Namespace {
         self.add_hold(expires, Purpose::Scratch { owner: owner.to_owned(), root })
     }
 
-    pub fn hold_owner(&self, id: HoldId) -> Option<&str> {
-        match &self.holds.get(id)?.purpose {
-            Purpose::Scratch { owner, .. } | Purpose::Write { owner } => Some(owner),
-            Purpose::Trash { .. } => None,
-        }
-    }
-
     pub fn set_hold_expiry(&mut self, id: HoldId, expires: Option<Timestamp>) -> Result<(), Refusal> {
         let hold = self.holds.remove(id).ok_or(Refusal::HoldGone(id))?;
         self.holds.insert(id, Hold { expires, ..hold });

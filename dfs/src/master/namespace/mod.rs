@@ -47,7 +47,7 @@ pub struct Namespace {
 impl Namespace {
     /// Moves to the time and era of a log entry. A machine that wraps this one calls it before its own commands.
     pub fn advance(&mut self, context: Context) {
-        self.now = self.now.max(Timestamp::from_unix_ms(context.time_ms));
+        self.now = Timestamp::from_unix_ms(context.time_ms);
         self.history.advance(context.era, context.generation);
     }
 

@@ -127,8 +127,13 @@ impl Namespace {
 
     /// What a pattern matches in the main tree, in byte order. Matching nothing is refused.
     pub fn glob(&self, pattern: &str) -> Result<Vec<Entry>, Refusal> {
+        let needs_folder = |path: &str| path.ends_with('/') || path.ends_with("/.");
         if !pattern::is_pattern(pattern) {
-            return Ok(vec![self.stat(&DfsPath::parse(pattern)?.into())?]);
+            let entry = self.stat(&DfsPath::parse(pattern)?.into())?;
+            if needs_folder(pattern) && !entry.is_folder() {
+                return Err(Refusal::NotAFolder(entry.path.into()));
+            }
+            return Ok(vec![entry]);
         }
         if !pattern.starts_with('/') {
             return Err(PathError::Relative(opening(pattern)).into());
@@ -142,7 +147,9 @@ impl Namespace {
             }
             _ => Vec::new(),
         };
-        let paths = pattern::expand(pattern, |path| find(path).is_some(), names)?;
+        let exists =
+            |path: &str| find(path).is_some_and(|inode| matches!(inode, Inode::Folder(_)) || !needs_folder(path));
+        let paths = pattern::expand(pattern, exists, names)?;
         let mut entries: Vec<Entry> = paths.iter().filter_map(|path| self.stat(&place(path)?).ok()).collect();
         // Resolving ".." may have brought paths together.
         entries.sort_by(|a, b| a.path.cmp(&b.path));

@@ -4,13 +4,14 @@ mod backup;
 mod leading;
 mod requests;
 
-use std::{path::Path, sync::Arc};
+use std::{panic::AssertUnwindSafe, path::Path, sync::Arc};
 
 use chunkmill_common::{
     identity::MasterAddress,
     replicated::{LogError, Machine, Observer, Options, Replicated},
     rpc::{Endpoint, NotLeader},
 };
+use futures_util::FutureExt;
 use tokio::{sync::watch, task::AbortHandle};
 
 pub use self::leading::Leading;
@@ -61,7 +62,13 @@ impl<M: Host> Master<M> {
     ) -> Result<Self, LogError> {
         let log = Replicated::start(dir.as_ref(), endpoint, masters, Options::default(), observer).await?;
         let (publish, leading) = watch::channel(None);
-        let task = tokio::spawn(lead_when_elected(log.clone(), endpoint.clone(), settings, publish));
+        let (work, member) = (lead_when_elected(log.clone(), endpoint.clone(), settings, publish), log.clone());
+        let task = tokio::spawn(async move {
+            // A master that can no longer keep house must not go on leading.
+            if AssertUnwindSafe(work).catch_unwind().await.is_err() {
+                member.shutdown().await;
+            }
+        });
         let master = Self { log, leading, task: Arc::new(task.abort_handle()) };
         master.serve(endpoint, dir.as_ref());
         Ok(master)

@@ -154,6 +154,7 @@ impl<M: Host> Leading<M> {
     }
 
     async fn commit(&self, id: RequestId, mut commit: Commit) -> Result<Outcome, Stop> {
+        self.patiently(|leader, namespace| leader.check_copies(namespace, &commit)).await??;
         self.with_leader(|leader| leader.expect(Instant::now(), &commit));
         // Locations are not the log's business.
         commit.chunks.iter_mut().for_each(|chunk| chunk.nodes = Vec::new());

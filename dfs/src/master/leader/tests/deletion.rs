@@ -36,6 +36,7 @@ fn the_chunks_of_an_abandoned_write_are_collected_after_its_lease() {
 fn a_master_started_from_an_old_copy_deletes_nothing_until_released() {
     let mut cluster = Scenario::with_racks("aaa");
     let (removed, short) = (cluster.put("/removed", &[0, 1, 2]), cluster.put("/short", &[0, 1, 2]));
+    let (open, _) = cluster.write("/open", &[0, 1, 2]);
     let old_copy = cluster.log.clone();
     let later = cluster.put("/later", &[0, 1, 2]);
     for _ in 0..3 {
@@ -50,7 +51,7 @@ fn a_master_started_from_an_old_copy_deletes_nothing_until_released() {
     assert_eq!(cluster.deletions(), []);
     assert_eq!(cluster.holders(short), [0, 1, 2], "it outranks the leaders that the nodes have seen, and repairs");
     let kept = cluster.leader.kept(cluster.log.machine(), None).chunks;
-    assert_eq!(Vec::from_iter(kept.iter().map(|kept| kept.chunk)), [removed, later]);
+    assert_eq!(Vec::from_iter(kept.iter().map(|kept| kept.chunk)), [removed, open, later]);
 
     cluster.change(Change::Release);
     cluster.pass(2 * SECOND);
@@ -61,6 +62,9 @@ fn a_master_started_from_an_old_copy_deletes_nothing_until_released() {
 fn a_release_that_comes_before_the_leaders_next_tick_still_frees_the_chunks() {
     let mut cluster = Scenario::with_racks("a");
     let foreign = ChunkId::from_u128(u128::MAX);
+    cluster.note(0, foreign, ReplicaState::Gone);
+    cluster.beat(0);
+    assert!(!cluster.log.machine().in_safe_mode(), "an id that the node lacks raises no doubt");
     cluster.note(0, foreign, ReplicaState::Good);
     cluster.beat(0);
     assert!(cluster.log.machine().in_safe_mode());

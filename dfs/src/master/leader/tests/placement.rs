@@ -1,7 +1,10 @@
 //! Which chains writers are given, and what they are told when there is none.
 
 use super::{CHUNK_BYTES, SECOND, Scenario, at};
-use crate::{Refusal, Removal, protocol::Change};
+use crate::{
+    Refusal, Removal,
+    protocol::{Change, ReplicaState},
+};
 
 #[test]
 fn a_chain_starts_at_the_writer_and_enters_each_of_two_racks_once() {
@@ -63,4 +66,19 @@ fn a_new_leader_gives_nodes_a_moment_before_it_settles_for_a_short_chain() {
     assert_eq!(cluster.allocate(Some(0), &[]), None);
     cluster.pass(SECOND);
     assert_eq!(cluster.allocate(Some(0), &[]), Some(Ok(vec![0, 1])));
+}
+
+#[test]
+fn an_old_chunk_of_a_write_needs_the_minimum_of_copies_by_its_nodes_own_word() {
+    let mut cluster = Scenario::with_racks("aaa");
+    let (chunk, mut commit) = cluster.write("/file", &[0, 1]);
+    commit.chunks[0].nodes.clear();
+    let check = |cluster: &Scenario| cluster.leader.check_copies(cluster.log.machine(), &commit);
+    cluster.elect();
+    assert_eq!(check(&cluster), None);
+    cluster.pass(2 * SECOND);
+    assert_eq!(check(&cluster), Some(Ok(())));
+    cluster.note(1, chunk, ReplicaState::Gone);
+    cluster.pass(SECOND);
+    assert_eq!(check(&cluster), Some(Err(Refusal::CopiesLost(at("/file")))));
 }

@@ -127,3 +127,29 @@ fn a_restored_log_starts_in_safe_mode_and_outranks_the_old_one() {
     driver.namespace.begin_era(driver.context);
     assert_eq!((driver.namespace.in_safe_mode(), driver.namespace.generation()), (true, 1));
 }
+
+#[test]
+fn a_final_slash_takes_folders_only() {
+    let mut driver = Driver::new();
+    driver.put(at("/data/file"));
+    driver.put(at("/data/folder/inner"));
+    for pattern in ["/data/*/", "/data/*/.", "/data/{file,folder}/", "/data/folder/"] {
+        let found = driver.namespace.glob(pattern).unwrap();
+        assert_eq!(Vec::from_iter(found.iter().map(|entry| entry.path.as_str())), ["/data/folder"], "{pattern}");
+    }
+    assert_eq!(driver.namespace.glob("/data/file/"), Err(Refusal::NotAFolder(at("/data/file"))));
+}
+
+#[test]
+fn expiry_resumes_once_a_wrong_clock_has_been_mended() {
+    const DAY_MS: u64 = 86_400_000;
+    let mut log = chunkmill_common::replicated::State::<super::Namespace>::default();
+    let mut apply = |time_ms, command| {
+        log.apply(time_ms, 0, Some(chunkmill_common::rpc::RequestId::new(time_ms, 0)), command).unwrap().unwrap();
+        log.machine().clone()
+    };
+    apply(1000 * DAY_MS, Command::Sweep);
+    let opened = apply(DAY_MS, Command::OpenWrite { caller: "user".into(), target: target(at("/file")) });
+    assert!(opened.needs_sweep(crate::Timestamp::from_unix_ms(2 * DAY_MS)));
+    assert_eq!(apply(DAY_MS - 1000, Command::Sweep).now().unix_ms(), DAY_MS, "a small step back is not followed");
+}
