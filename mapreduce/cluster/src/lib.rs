@@ -35,4 +35,6 @@ pub use client::{Client, Job, JobHandle};
 #[doc(hidden)]
 pub use client::{Replay, Replayed};
 pub use error::Error;
+#[doc(hidden)]
+pub use local::resolve_links;
 pub use report::{AttemptLog, Attempts, JobReport, JobState, Locality, Skew, Skipped};

@@ -147,3 +147,27 @@ fn local_paths_start_at_the_file_and_a_stage_waits_for_what_it_ships() {
     let again = site.sh("cd 'flow [1]' && mapreduce pipeline --local flow.toml").succeeds();
     assert_eq!(again.text(), "list  unchanged\nuse   unchanged\n");
 }
+
+#[test]
+fn a_stage_waits_for_an_output_that_it_reads_through_a_link() {
+    let site = Site::local();
+    site.put("@/in", "a\n");
+    std::os::unix::fs::symlink(".", site.at("@/link")).unwrap();
+    let pipeline = stage("b", "job = 'sort'", "link/a/part-*") + &stage("a", "job = 'sort'", "in");
+    assert_eq!(run(&site, &pipeline, "").expect(0, "").json()["stages"][0]["name"], "a");
+}
+
+#[test]
+fn a_script_whose_changes_cannot_be_seen_earns_a_warning() {
+    let site = Site::local();
+    site.put("@/in", "a\n");
+    site.put("@/map.sh", "cat");
+    let (mapper, warning) = ("'/bin/sh @/map.sh 2> /dev/null'", site.at("@/map.sh is not shipped"));
+    let outcome = run(&site, &stage("a", &format!("mapper = {mapper}"), "in"), "").expect(0, &warning);
+    assert_eq!(outcome.stderr.matches("warning").count(), 1);
+    site.command(&format!("run --incremental --mapper {mapper} --input @/in --output @/b"))
+        .outcome()
+        .expect(0, &warning);
+    let shipped = run(&site, &stage("a", &format!("mapper = {mapper}\nfile = '@/map.sh'"), "in"), "").expect(0, "");
+    assert!(!shipped.stderr.contains("warning"), "{shipped:?}");
+}

@@ -8,6 +8,7 @@ mod run;
 mod streaming;
 mod summary;
 mod tasks;
+mod unshipped;
 mod values;
 
 use std::process::ExitCode;

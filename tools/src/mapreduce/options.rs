@@ -190,6 +190,10 @@ impl JobOptions {
         Ok(job)
     }
 
+    pub fn commands(&self) -> impl Iterator<Item = &String> {
+        [&self.script.mapper, &self.script.combiner, &self.script.reducer].into_iter().flatten()
+    }
+
     fn check(&self) -> Result<(), String> {
         let script = &self.script;
         let compiled = self.job.is_some() || self.program.is_some();

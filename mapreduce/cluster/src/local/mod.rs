@@ -15,6 +15,7 @@ use chunkmill_dfs::Settings;
 use chunkmill_job::Program;
 pub use store::FolderStore;
 pub use tree::PLACE_PREFIX;
+pub use tree::resolve as resolve_links;
 
 use self::cache::{Cache, FinishedJob};
 use self::run::Run;

@@ -106,7 +106,7 @@ impl LocalTree {
 }
 
 /// Follows the links in as much of a path as exists.
-fn resolve(path: &Path) -> PathBuf {
+pub fn resolve(path: &Path) -> PathBuf {
     let path: PathBuf = std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).components().collect();
     let real =
         |known: &Path| Some(fs::canonicalize(known).ok()?.join(path.strip_prefix(known).ok()?).components().collect());

@@ -13,12 +13,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use board::{Board, Outcome, State};
 use chunkmill_mapreduce::spec::PipelineStage;
-use chunkmill_mapreduce::{Error, Job};
+use chunkmill_mapreduce::{Error, Job, resolve_links};
 use file::{Params, Stage};
 use plan::{Footprint, Plan};
 
 use super::follow::{self, Runner};
-use super::values;
+use super::{unshipped, values};
 use crate::cli::{ClusterOption, Stdout, Stop, print_json, table};
 
 /// Each local job starts a task on every core, so more at once would only take more memory.
@@ -86,8 +86,11 @@ impl Pipeline {
             return Err(refuse(format!("there is no stage {unknown:?} to force; the stages are: {names}")).into());
         }
         let footprints: Vec<_> = stages.iter().map(|stage| self.footprint(stage)).collect();
-        let plan = Plan::new(&footprints, if self.local { &folder } else { Path::new("/") }).map_err(refuse)?;
+        let resolve =
+            |path: &Path| if self.local { resolve_links(&folder.join(path)) } else { Path::new("/").join(path) };
+        let plan = Plan::new(&footprints, &resolve).map_err(refuse)?;
         let jobs = stages.into_iter().map(|Stage { name, options }| {
+            unshipped::warnings(&options).for_each(|warning| follow::warn(format_args!("stage {name}: {warning}")));
             let mut job = options.to_job().map_err(refuse)?.relative_to(&folder);
             job.options_mut().stage = Some(PipelineStage { name: name.clone(), force: self.force.contains(&name) });
             Ok((name, job))

@@ -5,7 +5,10 @@ use std::path::{Component, Path, PathBuf};
 
 use chunkmill_dfs::{is_hidden, pattern};
 
-/// What one stage reads and writes. Relative paths start at the base that the plan is given.
+/// Makes a path absolute, and gives two names of one place the same spelling.
+pub type Resolve<'a> = &'a dyn Fn(&Path) -> PathBuf;
+
+/// What one stage reads and writes.
 pub struct Footprint<'a> {
     pub name: &'a str,
     /// Paths or patterns.
@@ -22,11 +25,11 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(stages: &[Footprint], base: &Path) -> Result<Self, String> {
-        let outputs: Vec<_> = stages.iter().map(|stage| tidy(&base.join(stage.writes))).collect();
+    pub fn new(stages: &[Footprint], resolve: Resolve) -> Result<Self, String> {
+        let outputs: Vec<_> = stages.iter().map(|stage| tidy(&resolve(stage.writes.as_ref()))).collect();
         check_distinct(stages, &outputs)?;
         let needs_of = |stage: &Footprint| {
-            let reads: Vec<_> = stage.reads.iter().map(|path| Read::new(base, path)).collect();
+            let reads: Vec<_> = stage.reads.iter().map(|path| Read::new(resolve, path)).collect();
             (0..stages.len()).filter(|&other| reads.iter().any(|read| read.reaches(&outputs[other]))).collect()
         };
         let needs: Vec<Vec<_>> = stages.iter().map(needs_of).collect();
@@ -81,13 +84,15 @@ struct Read {
 }
 
 impl Read {
-    fn new(base: &Path, path: &str) -> Self {
-        let escape = |c: char| pattern::is_pattern(c.encode_utf8(&mut [0; 4])).then_some('\\').into_iter().chain([c]);
-        let pattern = pattern::is_pattern(path).then(|| {
-            let base: String = base.to_string_lossy().chars().flat_map(escape).collect();
-            tidy(&Path::new(&base).join(path)).to_string_lossy().into_owned()
+    fn new(resolve: Resolve, path: &str) -> Self {
+        let is_special = |c: char| pattern::is_pattern(c.encode_utf8(&mut [0; 4]));
+        let escape = |c| is_special(c).then_some('\\').into_iter().chain([c]);
+        let pattern = path.find(is_special).map(|wildcard| {
+            let (folder, rest) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
+            let folder: String = resolve(folder.as_ref()).to_string_lossy().chars().flat_map(escape).collect();
+            tidy(&Path::new(&folder).join(rest)).to_string_lossy().into_owned()
         });
-        Self { literal: tidy(&base.join(path)), pattern }
+        Self { literal: tidy(&resolve(path.as_ref())), pattern }
     }
 
     /// Whether this could name anything in the folder `output`, whatever that will hold.
@@ -125,13 +130,17 @@ fn tidy(path: &Path) -> PathBuf {
 mod tests {
     use super::*;
 
+    fn resolve(path: &Path) -> PathBuf {
+        Path::new("/my [1]").join(path)
+    }
+
     /// Each stage is written `NAME READ... WRITE`.
     fn plan(stages: &[&str]) -> Result<Plan, String> {
         let stages = stages.iter().map(|stage| {
             let mut words: Vec<_> = stage.split(' ').collect();
             Footprint { name: words.remove(0), writes: words.pop().unwrap(), reads: words }
         });
-        Plan::new(&stages.collect::<Vec<_>>(), Path::new("/my [1]"))
+        Plan::new(&stages.collect::<Vec<_>>(), &resolve)
     }
 
     #[test]
@@ -160,11 +169,7 @@ mod tests {
             ("/w/*.txt", "/w/a", false),
             ("/w/{a,b}/part-*", "/w/c", false),
         ] {
-            assert_eq!(
-                Read::new(Path::new("/my [1]"), read).reaches(&tidy(&Path::new("/my [1]").join(output))),
-                expected,
-                "{read}"
-            );
+            assert_eq!(Read::new(&resolve, read).reaches(&tidy(&resolve(output.as_ref()))), expected, "{read}");
         }
     }
 
