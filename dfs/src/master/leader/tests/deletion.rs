@@ -148,14 +148,19 @@ fn a_trim_rests_only_on_what_live_nodes_have_told_this_leader() {
     assert_eq!(cluster.holders(chunk), [1, 2], "nor is an absent node's");
 }
 
-#[test]
-fn an_unconfirmed_deletion_is_not_ordered_twice_over_and_a_lost_one_is_taken_back() {
+fn about_to_trim_node_0() -> (Scenario, ChunkId) {
     let mut cluster = Scenario::with_racks("aaa");
     let chunk = cluster.put("/file", &[0, 1, 2]);
     cluster.nodes[0].vitals.free_bytes /= 2;
     cluster.pass(SECOND);
     cluster.set_replicas(2);
     cluster.tick();
+    (cluster, chunk)
+}
+
+#[test]
+fn an_unconfirmed_deletion_is_not_ordered_twice_over_and_a_lost_one_is_taken_back() {
+    let (mut cluster, chunk) = about_to_trim_node_0();
     assert_eq!(cluster.ask(0).orders, [Order::Delete { chunk }], "the fullest node gives way");
     cluster.nodes[0].is_running = false;
     cluster.pass(2 * SECOND);
@@ -171,12 +176,7 @@ fn an_unconfirmed_deletion_is_not_ordered_twice_over_and_a_lost_one_is_taken_bac
 
 #[test]
 fn a_trim_is_judged_again_when_its_order_is_sent() {
-    let mut cluster = Scenario::with_racks("aaa");
-    let chunk = cluster.put("/file", &[0, 1, 2]);
-    cluster.nodes[0].vitals.free_bytes /= 2;
-    cluster.pass(SECOND);
-    cluster.set_replicas(2);
-    cluster.tick();
+    let (mut cluster, chunk) = about_to_trim_node_0();
     cluster.note(1, chunk, ReplicaState::Gone);
     cluster.beat(1);
     assert_eq!(cluster.ask(0).orders, []);
