@@ -73,6 +73,8 @@ pub enum Refusal {
     AwaitingReports,
     #[error("cannot write {0}: nodes were lost meanwhile, with too many copies of an earlier part; write it again")]
     CopiesLost(Place),
+    #[error("{0} has changed since the given time, and stays; look at it again")]
+    Changed(Place),
 }
 
 /// Why an operation of the client failed.

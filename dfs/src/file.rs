@@ -138,6 +138,7 @@ pub enum IfExists {
 pub struct Removal {
     pub recursive: bool,
     pub skip_trash: bool,
+    pub unchanged_since: Option<Timestamp>,
 }
 
 impl Removal {
@@ -148,6 +149,11 @@ impl Removal {
 
     pub fn skip_trash(self, skip_trash: bool) -> Self {
         Self { skip_trash, ..self }
+    }
+
+    /// Refuses a file written at or after this time, and a folder in which any name has come since, at any depth.
+    pub fn unchanged_since(self, time: impl Into<Option<Timestamp>>) -> Self {
+        Self { unchanged_since: time.into(), ..self }
     }
 }
 

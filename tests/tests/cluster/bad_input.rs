@@ -22,6 +22,8 @@ const MISTAKES: &[(&str, i32, &str)] = &[
     ("dfs put --replicas 17 local /new", 2, "1..=16"),
     ("dfs put -r dangling /new", 1, "symbolic link to nothing"),
     ("dfs put -r latin /new", 1, "not UTF-8"),
+    ("dfs put -r corpus/. dangling/plain /new/", 1, "make /new first"),
+    ("dfs get -f /file dangling/link", 1, "dangling/link is a symbolic link"),
     ("dfs sync local /new", 1, "local is a file"),
     ("dfs sync corpus /file", 1, "/file is a file"),
     ("dfs get /file local", 1, "local already exists"),
@@ -47,6 +49,7 @@ const MISTAKES: &[(&str, i32, &str)] = &[
     ("chunkmill backup local", 1, "local already exists"),
     ("chunkmill backup no/backup", 1, "there is no folder no"),
     ("chunkmill local up --dir local", 1, "local is a file"),
+    ("chunkmill local up --dir keys", 1, "holds member.key"),
     ("chunkmill restore local", 1, "cluster that is running"),
 ];
 
@@ -56,7 +59,9 @@ fn each_mistake_gets_one_message_and_changes_nothing() {
     cluster.write("local", "mine");
     cluster.write("corpus/local", "text");
     cluster.write(std::ffi::OsStr::from_bytes(b"latin/caf\xe9"), "");
-    cluster.sh("mkdir dangling && ln -s nowhere dangling/link && dfs put -r corpus /corpus").succeeds();
+    cluster.write("dangling/plain", "");
+    cluster.write("keys/member.key", "mine");
+    cluster.sh("ln -s nowhere dangling/link && dfs put -r corpus /corpus").succeeds();
     cluster.put("/file", "theirs");
     cluster.put("/folder/a", "a");
     let state = || cluster.sh("dfs ls -lR / && dfs trash ls && find . && cat local").succeeds().text();

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use chunkmill_dfs::{Client, DfsPath, Error, Refusal, Removal};
 use chunkmill_tests::{Cluster, random_bytes};
 use serde_json::json;
 
@@ -142,4 +143,47 @@ fn what_is_removed_or_overwritten_can_be_brought_back() {
     for path in ["/d/a", "/d/b"] {
         cluster.dfs(["undelete", path]).fails("not in the trash");
     }
+}
+
+#[test]
+fn a_folder_that_is_swapped_while_it_is_read_is_read_as_it_was() {
+    let cluster = small_cluster();
+    let first = random_bytes(1, 1 << 20);
+    for (name, bytes) in [("old/1", &first[..]), ("old/2", b"old"), ("new/1", b"new"), ("new/2", b"new")] {
+        cluster.write(name, bytes);
+    }
+    // The first file is larger than a pipe, so the reader is still in it when the swap comes.
+    let swap = "{ dd bs=1 count=1 status=none; dfs rm -r /out; dfs put -r new /out; cat; }";
+    for reader in ["cat '/out/*'", "getmerge /out -"] {
+        let read = cluster.sh(&format!("dfs rm -rf /out; dfs put -r old /out; dfs {reader} | {swap}")).succeeds();
+        assert!(read.stdout == [&first[..], b"old"].concat(), "{reader}: {}", read.stderr);
+    }
+}
+
+#[test]
+fn get_keeps_the_mode_of_what_it_replaces_and_adds_to_a_descriptor() {
+    let cluster = small_cluster();
+    cluster.put("/a", "new");
+    let script = "echo old >private; chmod 600 private; dfs get -f /a private; dfs get /a /dev/fd/3 3>>private";
+    let shown = cluster.sh(&format!("set -e; {script}; stat -c %a private; cat private")).succeeds();
+    assert_eq!(shown.text(), "600\nnewnew");
+}
+
+#[tokio::test]
+async fn the_master_refuses_to_remove_as_old_what_has_been_written_since() {
+    let cluster = small_cluster();
+    cluster.put("/old/deep/a", "old");
+    cluster.put("/used/deep/a", "old");
+    let client = Client::connect(cluster.folder()).unwrap();
+    let path = |text| DfsPath::parse(text).unwrap();
+    cluster.dfs(["put", "-f", "-", "/used/deep/a"]).stdin("new").succeeds();
+    let limit = client.stat(path("/used/deep/a")).await.unwrap().modified;
+    let removal = Removal::default().recursive(true).unchanged_since(limit);
+    for used in ["/used", "/used/deep/a"] {
+        assert!(matches!(client.remove(path(used), removal).await, Err(Error::Refused(Refusal::Changed(_)))));
+    }
+    client.remove(path("/old"), removal).await.unwrap();
+    assert_eq!(cluster.ls("/"), ["/used"]);
+    cluster.dfs(["rm", "-r", "--older-than", "0s", "/"]).succeeds();
+    assert!(cluster.ls("/").is_empty());
 }

@@ -38,6 +38,16 @@ fn a_job_is_taken_by_a_leader_that_the_nodes_have_yet_to_find() {
 }
 
 #[test]
+fn one_master_that_cannot_start_does_not_keep_the_cluster_down() {
+    let cluster = Cluster::start("--masters 3 --nodes 1 --set replicas=1");
+    cluster.put("/a", "kept");
+    cluster.down();
+    fs::write(cluster.member_folder("master-1").join("raft/snapshot"), "damaged").unwrap();
+    cluster.chunkmill(["local", "up"]).fails("master-1: the metadata in");
+    assert_eq!(cluster.cat("/a"), b"kept");
+}
+
+#[test]
 fn a_write_waits_for_a_single_master_to_restart() {
     let cluster = Cluster::start("");
     let bytes = random_bytes(1, 300_000);

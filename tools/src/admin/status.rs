@@ -7,9 +7,7 @@ use crate::cli::units::{count, size};
 use crate::cli::{ClusterChoice, Stdout, print_json, table};
 
 pub async fn show(cluster: &ClusterChoice, json: bool) -> anyhow::Result<()> {
-    let mut status = cluster.connect()?.status().await?;
-    // Shorter names first, so that node-10 follows node-9.
-    status.nodes.sort_by_key(|node| (node.node.name.len(), node.node.name.clone()));
+    let status = cluster.connect()?.status().await?;
     if json {
         return print_json(&document(cluster, &status));
     }

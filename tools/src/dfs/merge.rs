@@ -46,6 +46,13 @@ pub async fn plan<S>(
         }
         level = items.iter().filter(|item| item.depth == depth + 1 && merged.contains(&item.target.parent())).collect();
     }
+    let moved: HashSet<_> = steps.iter().map(|step| step.target.as_path()).collect();
+    for step in &steps {
+        if let Some(outer) = step.target.ancestors().skip(1).find(|folder| moved.contains(folder)) {
+            let (inner, outer) = (step.target.display(), outer.display());
+            bail!("one source would become {outer}, and another {inner} in it; make {outer} first");
+        }
+    }
     Ok(steps)
 }
 

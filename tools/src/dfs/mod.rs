@@ -3,6 +3,7 @@
 mod get;
 mod health;
 mod list;
+mod local_target;
 mod local_tree;
 mod merge;
 mod naming;
@@ -14,10 +15,11 @@ mod show;
 mod space;
 mod sync;
 mod transfer;
+mod version;
 
 use std::process::ExitCode;
 
-pub(crate) use get::check_parent;
+pub(crate) use local_target::check_parent;
 
 use crate::cli::{self, ClusterOption};
 

@@ -62,8 +62,11 @@ impl Put {
             return result;
         }
         let hold = client.create_hold(HOLD_LIFETIME).await?;
-        let send_all =
-            transfer::for_each(&items, async |item| send(client, item, Some(hold), options, &progress).await);
+        let send_all = transfer::for_each(
+            &items,
+            |item| item.size,
+            async |item| send(client, item, Some(hold), options, &progress).await,
+        );
         let mut result = interrupts.guard(LEAVES, renewing(client, hold, send_all)).await;
         if result.is_ok() {
             result = renewing(client, hold, self.publish(client, hold, &items)).await;

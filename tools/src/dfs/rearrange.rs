@@ -1,7 +1,7 @@
 //! `dfs mkdir`, `mv` and `cp`, which change names and move no bytes.
 
 use anyhow::ensure;
-use chunkmill_dfs::{Client, DfsPath, EntryKind, Refusal};
+use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Refusal};
 
 use super::merge::{self, Item};
 use super::naming;
@@ -48,17 +48,17 @@ impl Mv {
         let (entries, sources) = remote::sources(client, &self.source).await?;
         let targets = remote::targets(client, &sources, &self.target).await?;
         let items: Vec<_> = entries.into_iter().zip(targets).map(|(from, to)| remote::item(from, to, 0)).collect();
-        let moved: std::collections::HashSet<_> = items.iter().map(|item| &item.source).collect();
+        let moved: std::collections::HashSet<_> = items.iter().map(|item| &item.source.path).collect();
         for item in &items {
             refuse_overlap(item)?;
-            let mut folders = std::iter::successors(item.source.parent(), DfsPath::parent);
+            let mut folders = std::iter::successors(item.source.path.parent(), DfsPath::parent);
             if let Some(folder) = folders.find(|folder| moved.contains(folder)) {
-                anyhow::bail!("{} lies in {folder}, which is moved too; name only one of them", item.source);
+                anyhow::bail!("{} lies in {folder}, which is moved too; name only one of them", item.source.path);
             }
             merge::check_room(&item.target, item.kind, remote::kind_at(client, &item.target).await?, self.force)?;
         }
         for item in &items {
-            client.rename(&item.source, dfs_path(&item.target)?, remote::if_exists(self.force)).await?;
+            client.rename(&item.source.path, dfs_path(&item.target)?, remote::if_exists(self.force)).await?;
         }
         Ok(())
     }
@@ -100,14 +100,17 @@ impl Cp {
             }
         }
         for item in merge::plan(&items, self.force, async |path| remote::kind_at(client, path).await).await? {
-            client.copy(&item.source, dfs_path(&item.target)?, remote::if_exists(self.force)).await?;
+            client.copy(&item.source.path, dfs_path(&item.target)?, remote::if_exists(self.force)).await?;
         }
         Ok(())
     }
 }
 
-fn refuse_overlap(item: &Item<DfsPath>) -> anyhow::Result<()> {
+fn refuse_overlap(item: &Item<Entry>) -> anyhow::Result<()> {
     let target = dfs_path(&item.target)?;
-    ensure!(!target.starts_with(&item.source), Refusal::Overlap { from: (&item.source).into(), to: target.into() });
+    ensure!(
+        !target.starts_with(&item.source.path),
+        Refusal::Overlap { from: (&item.source.path).into(), to: target.into() }
+    );
     Ok(())
 }

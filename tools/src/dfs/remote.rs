@@ -72,12 +72,12 @@ fn normal_spelling(target: &str) -> Result<PathBuf, PathError> {
     Ok(format!("{}{slash}", DfsPath::parse(target)?).into())
 }
 
-pub fn item(entry: Entry, target: PathBuf, depth: usize) -> Item<DfsPath> {
-    Item { source: entry.path, target, kind: entry.kind, size: entry.size, depth }
+pub fn item(entry: Entry, target: PathBuf, depth: usize) -> Item<Entry> {
+    Item { target, kind: entry.kind, size: entry.size, depth, source: entry }
 }
 
 /// The entry and all that is under it, bound for `target`. Folders come before what they hold.
-pub async fn tree(client: &Client, top: Entry, target: PathBuf) -> anyhow::Result<Vec<Item<DfsPath>>> {
+pub async fn tree(client: &Client, top: Entry, target: PathBuf) -> anyhow::Result<Vec<Item<Entry>>> {
     let below = if top.is_folder() { client.walk(&top.path, Hidden::Include).await? } else { Vec::new() };
     let mut items = vec![item(top.clone(), target.clone(), 0)];
     for entry in below {

@@ -5,13 +5,13 @@ use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
-use chunkmill_dfs::{Client, DfsPath, Entry, Hidden, Refusal, Removal, Timestamp};
+use chunkmill_dfs::{Client, DfsPath, Entry, Error, Hidden, Refusal, Removal, Timestamp};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
 use super::transfer::REQUESTS_AT_ONCE;
 use super::{list, remote};
-use crate::cli::{Stdout, print_json, table, units};
+use crate::cli::{Stdout, note, print_json, table, units};
 
 /// Move files or folders to the trash
 ///
@@ -40,6 +40,8 @@ pub struct Rm {
 
 impl Rm {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        let before = |age| SystemTime::now().checked_sub(age).map_or_else(Timestamp::default, Timestamp::from);
+        let limit = self.older_than.map(before);
         let mut doomed = Vec::new();
         for pattern in &self.path {
             let entries = match client.glob(pattern).await {
@@ -47,7 +49,7 @@ impl Rm {
                 entries => entries?,
             };
             for entry in entries {
-                doomed.extend(self.choose(client, entry).await?);
+                doomed.extend(self.choose(client, entry, limit).await?);
             }
         }
         let doomed = outermost(doomed);
@@ -56,22 +58,25 @@ impl Rm {
             doomed.iter().try_for_each(|path| writeln!(out, "{}", list::shown(path)))?;
             return Ok(out.flush()?);
         }
-        let removal = Removal::default().recursive(self.recursive).skip_trash(self.skip_trash);
+        let removal = Removal::default().recursive(self.recursive).skip_trash(self.skip_trash).unchanged_since(limit);
         let remove = async |path| match client.remove(path, removal).await {
             Err(error) if self.force && error.is_not_found() => Ok(()),
+            Err(Error::Refused(Refusal::Changed(place))) => {
+                note(format_args!("{place} has just changed, and stays"));
+                Ok(())
+            }
             removed => removed,
         };
         Ok(stream::iter(&doomed).map(remove).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await?)
     }
 
-    async fn choose(&self, client: &Client, top: Entry) -> anyhow::Result<Vec<DfsPath>> {
+    async fn choose(&self, client: &Client, top: Entry, limit: Option<Timestamp>) -> anyhow::Result<Vec<DfsPath>> {
         ensure!(self.recursive || !top.is_folder(), Refusal::NotRecursive(top.path.into()));
-        let Some(age) = self.older_than else {
+        let Some(limit) = limit else {
             ensure!(!top.path.is_root(), Refusal::Root);
             return Ok(vec![top.path]);
         };
         let below = if top.is_folder() { client.walk(&top.path, Hidden::Include).await? } else { Vec::new() };
-        let limit = SystemTime::now().checked_sub(age).map_or_else(Timestamp::default, Timestamp::from);
         Ok(unchanged_since(below.into_iter().chain([top]).map(|entry| (entry.path, entry.modified)), limit))
     }
 }

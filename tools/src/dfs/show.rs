@@ -1,15 +1,15 @@
 //! `dfs cat`, `head` and `tail`.
 
 use std::io::{self, BufRead, Read, Write};
-use std::ops::Range;
 
 use anyhow::{Context, bail};
-use chunkmill_dfs::{Client, FileDescription, Reader};
+use chunkmill_dfs::{Client, Reader};
 use chunkmill_job::protocol::Codec;
 use chunkmill_job::raw;
 
 use super::remote;
 use super::transfer::{Pieces, pump};
+use super::version::Version;
 use crate::cli::{Stdout, Stop, units};
 
 /// How much of a file is fetched at a time in the search for a line's start.
@@ -28,8 +28,8 @@ pub struct Cat {
 
 impl Cat {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        for file in remote::expand_to_files(client, &self.path).await? {
-            let reader = client.open(&file.path).await?;
+        for version in Version::of_matches(client, &self.path).await? {
+            let (reader, file) = (version.whole(), &version.file);
             if self.text {
                 let codec = Codec::of_path(file.path.as_str());
                 let shown = pump(reader, drop, move |pieces| write_text(pieces, codec)).await?;
@@ -97,29 +97,29 @@ impl Part {
         let Amount::Count(count) = self.bytes.unwrap_or(self.lines) else {
             bail!(Stop::Usage("+N is for \"dfs tail\"; give head a plain number".to_owned()));
         };
-        self.for_each_file(client, async |file| match self.bytes {
-            Some(_) => print(file.reader(0..count)).await,
-            None => Ok(pump(file.reader(0..u64::MAX), drop, move |mut pieces| {
-                copy_lines(&mut pieces, count, Stdout::default())
-            })
-            .await??),
+        self.for_each_file(client, async |version| match self.bytes {
+            Some(_) => print(version.part(0..count)).await,
+            None => {
+                Ok(pump(version.whole(), drop, move |mut pieces| copy_lines(&mut pieces, count, Stdout::default()))
+                    .await??)
+            }
         })
         .await
     }
 
     pub async fn tail(self, client: &Client) -> anyhow::Result<()> {
-        self.for_each_file(client, async |file| {
+        self.for_each_file(client, async |version| {
             let (start, skipped_lines) = match (self.bytes, self.lines) {
-                (Some(Amount::Count(bytes)), _) => (file.description.length.saturating_sub(bytes), 0),
+                (Some(Amount::Count(bytes)), _) => (version.file.length.saturating_sub(bytes), 0),
                 (Some(Amount::AllAfter(bytes)), _) => (bytes, 0),
-                (None, Amount::Count(lines)) => (file.start_of_last(lines).await?, 0),
+                (None, Amount::Count(lines)) => (start_of_last(version, lines).await?, 0),
                 (None, Amount::AllAfter(lines)) => (0, lines),
             };
             let write_rest = move |mut pieces| {
                 copy_lines(&mut pieces, skipped_lines, io::sink())?;
                 Pieces::write_to(pieces, Stdout::default())
             };
-            Ok(pump(file.reader(start..u64::MAX), drop, write_rest).await??)
+            Ok(pump(version.part(start..u64::MAX), drop, write_rest).await??)
         })
         .await
     }
@@ -127,52 +127,40 @@ impl Part {
     async fn for_each_file(
         &self,
         client: &Client,
-        show: impl AsyncFn(Version) -> anyhow::Result<()>,
+        show: impl AsyncFn(&Version) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let files = remote::expand_to_files(client, &self.path).await?;
-        for (number, file) in files.iter().enumerate() {
-            if files.len() > 1 && !self.quiet {
-                Stdout::line(format_args!("{}==> {} <==", if number == 0 { "" } else { "\n" }, file.path))?;
+        let versions = Version::of_matches(client, &self.path).await?;
+        for (number, version) in versions.iter().enumerate() {
+            if versions.len() > 1 && !self.quiet {
+                Stdout::line(format_args!("{}==> {} <==", if number == 0 { "" } else { "\n" }, version.file.path))?;
             }
-            show(Version { client, description: client.describe(&file.path).await? }).await?;
+            show(version).await?;
         }
         Ok(())
     }
 }
 
-/// One version of a file, which can be read in several goes whatever happens to its name.
-struct Version<'a> {
-    client: &'a Client,
-    description: FileDescription,
-}
-
-impl Version<'_> {
-    fn reader(&self, range: Range<u64>) -> Reader {
-        self.client.read_extents(&self.description.path, self.description.extents.clone()).range(range)
+async fn start_of_last(version: &Version<'_>, mut lines: u64) -> anyhow::Result<u64> {
+    if lines == 0 {
+        return Ok(version.file.length);
     }
-
-    async fn start_of_last(&self, mut lines: u64) -> anyhow::Result<u64> {
-        if lines == 0 {
-            return Ok(self.description.length);
+    // The last byte belongs to the last line, whether or not it ends that line.
+    let mut end = version.file.length.saturating_sub(1);
+    while end > 0 {
+        let start = end.saturating_sub(WINDOW_BYTES);
+        let (mut reader, mut window) = (version.part(start..end), Vec::new());
+        while let Some(piece) = reader.next().await? {
+            window.extend_from_slice(&piece);
         }
-        // The last byte belongs to the last line, whether or not it ends that line.
-        let mut end = self.description.length.saturating_sub(1);
-        while end > 0 {
-            let start = end.saturating_sub(WINDOW_BYTES);
-            let (mut reader, mut window) = (self.reader(start..end), Vec::new());
-            while let Some(piece) = reader.next().await? {
-                window.extend_from_slice(&piece);
+        for line_end in memchr::memrchr_iter(b'\n', &window) {
+            lines -= 1;
+            if lines == 0 {
+                return Ok(start + line_end as u64 + 1);
             }
-            for line_end in memchr::memrchr_iter(b'\n', &window) {
-                lines -= 1;
-                if lines == 0 {
-                    return Ok(start + line_end as u64 + 1);
-                }
-            }
-            end = start;
         }
-        Ok(0)
+        end = start;
     }
+    Ok(0)
 }
 
 /// Copies so many lines, in bounded memory however long they are.

@@ -44,18 +44,22 @@ impl SyncFolder {
         let options = WriteOptions::default().replicas(self.replicas).if_exists(IfExists::ReplaceFile);
         let progress = put::progress(&items);
         let (sent, sent_bytes, unchanged) = (Cell::new(0), Cell::new(0), Cell::new(0));
-        transfer::for_each(&items, async |item| {
-            let files = u64::from(item.kind == EntryKind::File);
-            if is_there(client, item, present.get(&item.target)).await? {
-                progress.inc(item.size);
-                unchanged.update(|count| count + files);
-            } else {
-                put::send(client, item, None, options, &progress).await?;
-                sent.update(|count| count + files);
-                sent_bytes.update(|bytes| bytes + item.size);
-            }
-            Ok(())
-        })
+        transfer::for_each(
+            &items,
+            |item| item.size,
+            async |item| {
+                let files = u64::from(item.kind == EntryKind::File);
+                if is_there(client, item, present.get(&item.target)).await? {
+                    progress.inc(item.size);
+                    unchanged.update(|count| count + files);
+                } else {
+                    put::send(client, item, None, options, &progress).await?;
+                    sent.update(|count| count + files);
+                    sent_bytes.update(|bytes| bytes + item.size);
+                }
+                Ok(())
+            },
+        )
         .await?;
         drop(progress);
 

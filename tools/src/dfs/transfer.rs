@@ -7,8 +7,6 @@ use chunkmill_dfs::Reader;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
 
-use super::merge::Item;
-
 /// How many requests to the master, or small files, are under way at once.
 pub const REQUESTS_AT_ONCE: usize = 32;
 /// A reader or a writer holds no more than its file, nor than a chunk of the largest size.
@@ -17,13 +15,14 @@ const MOST_PER_FILE: u64 = 64 << 20;
 const MOST_IN_ALL: usize = 128 << 20;
 
 /// Does the work for each item, and stops at the first failure.
-pub async fn for_each<'a, S: 'a>(
-    items: impl IntoIterator<Item = &'a Item<S>>,
-    work: impl AsyncFn(&'a Item<S>) -> anyhow::Result<()>,
+pub async fn for_each<T>(
+    items: impl IntoIterator<Item = T>,
+    size: impl Fn(&T) -> u64,
+    work: impl AsyncFn(T) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let memory = Semaphore::new(MOST_IN_ALL);
-    let bounded = async |item: &'a Item<S>| {
-        let _share = memory.acquire_many(item.size.min(MOST_PER_FILE) as u32).await?;
+    let bounded = async |item: T| {
+        let _share = memory.acquire_many(size(&item).min(MOST_PER_FILE) as u32).await?;
         work(item).await
     };
     stream::iter(items).map(bounded).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await

@@ -9,6 +9,7 @@ use chunkmill_common::identity::{Authority, ClusterFolder, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::replicated;
 use chunkmill_dfs::{Client, ClusterStatus, NodeState, NodeStatus};
+use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::{Layout, LocalCluster, Member, Options, is_local, ports};
@@ -20,6 +21,8 @@ use crate::daemon::{self, DaemonConfig, Lifetime};
 const START_LIMIT: Duration = Duration::from_secs(300);
 const JOIN_LIMIT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(5);
+/// How the names of a cluster's own files and folders start.
+const OWN_NAMES: [&str; 5] = ["cluster.toml", "authority.", "member.", "master-", "node-"];
 
 pub async fn up(folder: &Path, options: Options, lifetime: Lifetime) -> anyhow::Result<ClusterStatus> {
     let mut cluster = if is_local(folder) { LocalCluster::open(folder)? } else { LocalCluster::claim(folder)? };
@@ -35,9 +38,11 @@ impl LocalCluster {
             "{} is a file, and a cluster needs a folder; choose another --dir",
             folder.display()
         );
-        let taken =
-            ClusterFolder::exists(folder) || ["master-1", "node-1"].iter().any(|name| folder.join(name).exists());
-        ensure!(!taken, "{} holds parts of a cluster but no local.toml; choose another --dir", folder.display());
+        let names = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let mut names = names.filter_map(|name| name.into_string().ok());
+        if let Some(name) = names.find(|name| OWN_NAMES.iter().any(|start| name.starts_with(start))) {
+            bail!("{} holds {name}, which a new cluster could overwrite; choose another --dir", folder.display());
+        }
         let lock = FolderLock::acquire(folder)?;
         ensure!(!is_local(folder), "another command has just made a cluster in {}; run this again", folder.display());
         Ok(Self { folder: std::path::absolute(folder)?, layout: Layout::default(), _lock: lock })
@@ -50,7 +55,16 @@ impl LocalCluster {
             self.form()?;
         }
         let (masters, nodes) = self.masters_and_nodes();
-        let mut started = self.start_stopped(&masters, lifetime).await?;
+        let mut started = match self.start_stopped(&masters, lifetime).await {
+            Ok(started) => started,
+            Err(error) => {
+                if 2 * masters.iter().filter(|master| self.is_running(master)).count() > masters.len() {
+                    self.start_stopped(&nodes, lifetime).await?;
+                    note("A majority of the masters and all nodes run, so the cluster can be used.");
+                }
+                return Err(error);
+            }
+        };
         let client = Client::connect(&self.folder)?;
         // Masters that have all just started remember no process, and would only wait for the nodes if asked.
         let before = if started.len() == masters.len() { Vec::new() } else { client.status().await?.nodes };
@@ -102,17 +116,16 @@ impl LocalCluster {
         Ok(ClusterFolder { masters: self.master_addresses(), bind, credentials }.save(folder)?)
     }
 
+    /// One that fails does not keep the others from starting.
     async fn start_stopped(&self, members: &[Member], lifetime: Lifetime) -> anyhow::Result<Vec<(String, Started)>> {
-        let mut started = Vec::new();
-        for member in members {
-            let daemon = self.start_one(member, lifetime).with_context(|| member.name.clone())?;
-            started.extend(daemon.map(|daemon| (member.name.clone(), daemon)));
-        }
-        for (name, daemon) in &mut started {
+        let start = async |member: &Member| {
+            let name = member.name.clone();
+            let Some(mut daemon) = self.start_one(member, lifetime).context(name.clone())? else { return Ok(None) };
             let ready = tokio::time::timeout(START_LIMIT, daemon.ready()).await;
             ready.with_context(|| format!("{name} is still starting; see {name}/log there"))?.context(name.clone())?;
-        }
-        Ok(started)
+            Ok(Some((name, daemon)))
+        };
+        join_all(members.iter().map(start)).await.into_iter().filter_map(Result::transpose).collect()
     }
 
     fn start_one(&self, member: &Member, lifetime: Lifetime) -> anyhow::Result<Option<Started>> {

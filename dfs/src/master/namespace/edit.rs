@@ -62,8 +62,13 @@ impl Namespace {
         if place.path.is_root() {
             return Err(Refusal::Root);
         }
-        if matches!(self.find(place)?, Inode::Folder(_)) && !removal.recursive {
-            return Err(Refusal::NotRecursive(place.clone()));
+        let last_written = match self.find(place)? {
+            Inode::File(file) => file.modified,
+            Inode::Folder(id) if removal.recursive => self.tree.folder(id).last_arrival,
+            Inode::Folder(_) => return Err(Refusal::NotRecursive(place.clone())),
+        };
+        if removal.unchanged_since.is_some_and(|limit| last_written >= limit) {
+            return Err(Refusal::Changed(place.clone()));
         }
         let inode = self.detach(place).expect("the place was found");
         if removal.skip_trash {

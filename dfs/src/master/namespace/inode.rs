@@ -20,6 +20,8 @@ pub(super) enum Inode {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Folder {
     pub modified: Timestamp,
+    /// When a name last came, at any depth.
+    pub last_arrival: Timestamp,
     pub contents: Usage,
     pub reach: Reach,
     pub attributes: Attributes,

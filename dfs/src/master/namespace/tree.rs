@@ -93,6 +93,7 @@ impl Tree {
             reach = Reach { depth: reach.depth + 1, bytes: reach.bytes + 1 + name.len() };
             let folder = self.folder_mut(id);
             folder.contents += usage;
+            folder.last_arrival = now;
             folder.reach =
                 Reach { depth: folder.reach.depth.max(reach.depth), bytes: folder.reach.bytes.max(reach.bytes) };
         }

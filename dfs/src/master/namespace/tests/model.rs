@@ -120,7 +120,7 @@ fn step(rng: &mut Rng, driver: &mut Driver, model: &mut Model) -> (bool, bool) {
         }
         8 | 9 => (Change::Copy { from: place, to, if_exists }, model.copy(&path, &other, if_exists)),
         10 | 11 => {
-            let removal = Removal { recursive: rng.bool(), skip_trash: rng.u8(..4) == 0 };
+            let removal = Removal::default().recursive(rng.bool()).skip_trash(rng.u8(..4) == 0);
             let allowed = model.items.get(&path).is_some_and(|item| item.is_some() || removal.recursive);
             if allowed {
                 model.remove(&path, removal.skip_trash);

@@ -76,7 +76,7 @@ fn large_trees_are_copied_and_freed_in_steps() {
     let copy = Change::Copy { from: at("/big"), to: at("/copy"), if_exists: IfExists::Refuse };
     assert!(matches!(driver.change(copy), Ok(Outcome::Copying(_))));
     assert!(driver.namespace.stat(&at("/copy")).is_err());
-    driver.namespace.remove(&at("/big"), Removal { recursive: true, skip_trash: true }).unwrap();
+    driver.namespace.remove(&at("/big"), Removal::default().recursive(true).skip_trash(true)).unwrap();
     assert!(driver.sweep() >= 5);
     assert_eq!(driver.namespace.chunks.len(), STEP_BUDGET);
     driver.context.time_ms += 3_600_000;

@@ -1,0 +1,114 @@
+//! Where `get` and `getmerge` write: what is there already, and the hidden folder in which files wait until all are whole.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use chunkmill_dfs::EntryKind;
+use tempfile::TempDir;
+
+use super::local_tree;
+
+/// These lead to a descriptor of this process, which may well be a regular file.
+const DESCRIPTORS: [&str; 5] = ["-", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
+
+/// Whether it is a descriptor, a pipe or a device: something to write into, and never to replace.
+pub fn is_stream(path: &Path) -> bool {
+    DESCRIPTORS.iter().any(|descriptor| path == Path::new(descriptor) || path.parent() == Some(descriptor.as_ref()))
+        || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
+pub fn cannot_write(target: &Path) -> String {
+    format!("cannot write {}", target.display())
+}
+
+/// A link to a folder is followed. Any other is refused, since a rename would cut it and leave its file as it was.
+pub fn kind_at(path: &Path) -> anyhow::Result<Option<EntryKind>> {
+    ensure!(
+        !path.is_symlink() || path.is_dir(),
+        "{} is a symbolic link; name the file that it leads to, or remove it",
+        path.display()
+    );
+    match fs::metadata(path) {
+        Ok(found) => Ok(Some(local_tree::kind_of(&found))),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error).with_context(|| cannot_write(path)),
+    }
+}
+
+pub fn check_parent(target: &Path) -> anyhow::Result<()> {
+    let parent = parent_of(target);
+    ensure!(parent.is_dir(), "{}: there is no folder {}; make it first", cannot_write(target), parent.display());
+    Ok(())
+}
+
+fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// It is removed when dropped, with whatever has not been published.
+pub struct Stage {
+    root: TempDir,
+    folders: Vec<PathBuf>,
+}
+
+impl Stage {
+    /// In the nearest folder that exists, which is on the file system that the target will be on.
+    pub fn beside(target: &Path) -> anyhow::Result<Self> {
+        let folder = target.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
+        let root = tempfile::Builder::new().prefix(".dfs-get-").tempdir_in(folder);
+        let root = root.map_err(|error| anyhow!("cannot write in {}: {}", folder.display(), error.kind()))?;
+        Ok(Self { root, folders: Vec::new() })
+    }
+
+    pub fn make_folder(&mut self, name: &Path) -> io::Result<()> {
+        let path = self.root.path().join(name);
+        fs::create_dir(&path).map_err(explain_clash)?;
+        self.folders.push(path);
+        Ok(())
+    }
+
+    pub fn make_file(&self, name: &Path) -> io::Result<File> {
+        File::create_new(self.root.path().join(name)).map_err(explain_clash)
+    }
+
+    /// Moves each name to its target, durably. A file takes the mode of one that it replaces.
+    pub fn publish<'a>(self, moves: impl IntoIterator<Item = (&'a Path, &'a Path)>) -> anyhow::Result<()> {
+        self.folders.iter().try_for_each(|folder| sync_folder(folder))?;
+        let mut changed = BTreeSet::new();
+        for (name, target) in moves {
+            let staged = self.root.path().join(name);
+            let put_in_place = || {
+                fs::create_dir_all(parent_of(target))?;
+                if let Ok(replaced) = fs::metadata(target) {
+                    fs::set_permissions(&staged, replaced.permissions())?;
+                }
+                fs::rename(&staged, target)
+            };
+            put_in_place().with_context(|| cannot_write(target))?;
+            changed.insert(parent_of(target));
+        }
+        changed.insert(parent_of(self.root.path()));
+        changed.into_iter().try_for_each(sync_folder)
+    }
+}
+
+/// The stage starts empty, so a name can be taken only by another spelling of itself.
+fn explain_clash(error: io::Error) -> io::Error {
+    match error.kind() {
+        ErrorKind::AlreadyExists => io::Error::other(
+            "this disk takes another name of its folder for the same, as when they differ only in case; rename one",
+        ),
+        _ => error,
+    }
+}
+
+fn sync_folder(folder: &Path) -> anyhow::Result<()> {
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        // Some file systems cannot sync a folder, and some folders may be written but not read.
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::PermissionDenied) => Ok(()),
+        synced => synced.with_context(|| cannot_write(folder)),
+    }
+}
