@@ -91,6 +91,8 @@ fn cat_unpacks_only_when_asked() {
     assert_eq!(cluster.dfs(["cat", "--text", "/a.GZ", "/b"]).succeeds().text(), "one\ntwo\none\ntwo\nthree\n");
     assert_eq!(cluster.cat("/a.GZ"), packed.repeat(2));
     cluster.dfs(["cat", "--text", "/cut.gz"]).fails("/cut.gz");
+    cluster.put("/pairs", b"CMILLKV\x01\x04\0\0\0\x92\xa1a\x07");
+    assert_eq!(cluster.dfs(["cat", "--text", "/pairs"]).succeeds().text(), "a\t7\n");
 }
 
 #[test]
