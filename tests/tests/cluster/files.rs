@@ -77,6 +77,8 @@ fn patterns_and_getmerge_go_in_byte_order_and_pass_over_hidden_names() {
     assert_eq!(cluster.read("merged"), b"Part-3;part-10;part-2;sub/part-0;");
     cluster.dfs(["get", "/out/part-*", "parts/"]).succeeds();
     assert_eq!(cluster.sh("ls -A parts").succeeds().text(), "part-10\npart-2\n");
+    cluster.dfs(["rm", "-r", "/out/*/"]).succeeds();
+    assert_eq!(cluster.ls("/out/*"), ["/out/Part-3", "/out/part-10", "/out/part-2"]);
 }
 
 #[test]
