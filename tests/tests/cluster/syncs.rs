@@ -96,7 +96,8 @@ fn each_acknowledgement_follows_its_syncs() {
         let commit_synced = master.after(commit, "sync", "/raft/log/");
         assert!(name_synced.ended <= commit.began, "{commit:?} did not wait for {name_synced:?}");
         assert!(commit_synced.ended <= acknowledged, "{path} was acknowledged before {commit_synced:?}");
-        let held_back = |call: &Call| call.ended - call.began >= f64::from(DELAY_MS) / 1000.0;
+        // Its own timing will not do: on a busy machine it may start the clock well into the delay.
+        let held_back = |call: &Call| call.text.ends_with("(DELAYED)");
         assert!([data_synced, name_synced, commit_synced].into_iter().all(held_back), "strace delayed nothing");
     }
 }
