@@ -102,6 +102,8 @@ impl Options {
 /// Makes a job a stage of a pipeline: it is not run when nothing changed, and may replace its own earlier output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PipelineStage {
+    /// Tells it from a stage of the same name in another pipeline.
+    pub pipeline: String,
     pub name: String,
     pub force: bool,
 }

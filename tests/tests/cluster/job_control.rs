@@ -167,3 +167,31 @@ fn progress_is_drawn_on_a_terminal_and_nowhere_else() {
     let piped = site.sh(&line).succeeds();
     assert!(piped.stderr.lines().count() == 1 && piped.text().contains("task.output_records"), "{piped:?}");
 }
+
+#[test]
+fn a_local_input_may_grow_during_the_job_but_not_be_rewritten() {
+    let site = Site::local();
+    // Enough maps that some open the file only after it has changed.
+    let maps = std::thread::available_parallelism().unwrap().get() + 2;
+    let run_while = |name: &str, change: &str| {
+        let gate = site.gate(name);
+        site.put("@/in", "a\n".repeat(maps));
+        let line = format!("run --mapper {} --split-size 2 --input @/in --output @/{name}", gate.command());
+        let run = site.command(&line).spawn();
+        wait_until("a map has started", || gate.waiting() > 0);
+        site.sh(change).succeeds();
+        gate.open();
+        run.wait()
+    };
+    run_while("grown", "echo b >> data/in").expect(0, "");
+    assert_eq!(site.text("@/grown"), "a\n".repeat(maps));
+    run_while("rewritten", "printf b 1<> data/in").expect(1, "has changed since the job was submitted");
+}
+
+#[test]
+fn a_local_job_may_ship_the_folder_that_its_output_goes_to() {
+    let site = Site::local();
+    site.write("in", "a\n");
+    site.command("run --mapper 'ls -A work/' --file . --input in --output out").succeeds();
+    assert_eq!(site.read("out/part-00000"), b"data\nin\n");
+}

@@ -110,6 +110,14 @@ fn a_stage_replaces_no_folder_that_it_did_not_write(site: &Site) {
     assert_eq!(states(run(site, &pipeline, "--force a").expect(1, "did not write it")), "failed");
     site.remove("@/a");
     run(site, &pipeline, "").expect(0, "");
+    let other = |text: String| {
+        site.write("other.toml", site.at(&text));
+        site.command("pipeline other.toml --json")
+    };
+    assert_eq!(states(other(pipeline.clone()).succeeds()), "unchanged");
+    let changed = stage("a", "job = 'distinct'", "in");
+    other(changed.clone()).fails(r#"stage "a" of the pipeline "flow" did"#);
+    assert_eq!(states(other(format!("name = 'flow'\n{changed}")).succeeds()), "succeeded");
     site.command("run wordcount --input @/in --output @/a --overwrite").succeeds();
     run(site, &pipeline, "").expect(1, "did not write it");
     assert_eq!(site.text("@/a"), "a\t1\n");

@@ -83,18 +83,24 @@ pub fn check_output(tree: &impl Tree, options: &Options, inputs: &Inputs) -> Res
     let output = &options.output;
     tree.check_parents(output)?;
     let Some(kind) = tree.kind(output) else { return Ok(Landing::Free) };
-    let own = options.stage.as_ref().is_some_and(|stage| {
-        StageMark::read(tree, output).is_some_and(|mark| mark.stage == stage.name && !mark.merged)
-    });
+    let mark = options.stage.as_ref().and_then(|_| StageMark::read(tree, output)).filter(|mark| !mark.merged);
+    let own = mark
+        .as_ref()
+        .zip(options.stage.as_ref())
+        .is_some_and(|(mark, stage)| mark.pipeline == stage.pipeline && mark.stage == stage.name);
     if kind == EntryKind::File {
         return Err(format!("the output {output} already exists and is a file; choose another path, or remove it"));
     }
     if !own && !options.overwrite {
-        return Err(match &options.stage {
-            Some(_) => format!(
+        return Err(match (&options.stage, mark) {
+            (_, Some(StageMark { pipeline, stage, .. })) => format!(
+                "the output {output} already exists and this stage did not write it: stage {stage:?} of the pipeline \
+                 {pipeline:?} did; remove it, or choose another"
+            ),
+            (Some(_), None) => format!(
                 "the output {output} already exists and this stage did not write it all; remove it, or choose another"
             ),
-            None => {
+            (None, None) => {
                 format!("the output {output} already exists; choose another folder, or replace it with --overwrite")
             }
         });

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::admission::Inputs;
 use super::splits::{InputFile, Slice};
 use super::tree::{SUCCESS_FILE, Tree};
-use crate::spec::{JobSpec, Packing};
+use crate::spec::{JobSpec, Packing, PipelineStage};
 
 pub fn hash(value: &(impl Serialize + ?Sized)) -> u128 {
     let mut bytes = [0; 16];
@@ -44,6 +44,7 @@ pub fn split_key(files: &[InputFile], split: &[Slice], position: Option<(usize, 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StageMark {
     pub version: u32,
+    pub pipeline: String,
     pub stage: String,
     pub key: u128,
     pub output: u128,
@@ -52,9 +53,9 @@ pub struct StageMark {
 }
 
 impl StageMark {
-    pub fn encode(stage: &str, key: u128, output: u128, merged: bool) -> Vec<u8> {
-        serde_json::to_vec(&Self { version: 1, stage: stage.to_owned(), key, output, merged })
-            .expect("plain fields make JSON")
+    pub fn encode(stage: &PipelineStage, key: u128, output: u128, merged: bool) -> Vec<u8> {
+        let (pipeline, stage) = (stage.pipeline.clone(), stage.name.clone());
+        serde_json::to_vec(&Self { version: 1, pipeline, stage, key, output, merged }).expect("plain fields make JSON")
     }
 
     pub fn read(tree: &impl Tree, folder: &str) -> Option<Self> {

@@ -16,14 +16,14 @@ pub fn publish(tree: &mut impl Workspace, record: &JobRecord) -> Result<(), Stri
     let landing = admission::check_output(tree, options, &record.inputs)?;
     let merged = landing == Landing::Merge;
     // The first mark only claims the folder, so that a stage that is cut off before the second still owns it.
-    tree.seal(record.hold, options.stage.as_ref().map(|stage| StageMark::encode(&stage.name, 0, 0, merged)))?;
+    tree.seal(record.hold, options.stage.as_ref().map(|stage| StageMark::encode(stage, 0, 0, merged)))?;
     match landing {
         Landing::Free | Landing::Replace => tree.publish(record.hold, None, output, landing == Landing::Replace)?,
         Landing::Merge => merge(tree, record)?,
     }
     let Some(stage) = &options.stage else { return Ok(()) };
     let key = keys::stage_key(&record.spec, &record.inputs);
-    tree.set_mark(output, StageMark::encode(&stage.name, key, keys::output_key(tree, output).unwrap_or(0), merged))
+    tree.set_mark(output, StageMark::encode(stage, key, keys::output_key(tree, output).unwrap_or(0), merged))
 }
 
 /// Replaces the folders that hold this run's files, and leaves all others.

@@ -145,7 +145,7 @@ fn a_stage_that_added_to_a_folder_does_not_own_it() {
     let bench = Bench::new();
     bench.finish(bench.submit("/days", |_| {}).unwrap(), "monday");
     let stage = |options: &mut Options, overwrite| {
-        options.stage = Some(PipelineStage { name: "add".into(), force: true });
+        options.stage = Some(PipelineStage { pipeline: "daily".into(), name: "add".into(), force: true });
         (options.overwrite, options.setup.output.folders_by_key) = (overwrite, true);
     };
     bench.finish(bench.submit("/days", |options| stage(options, true)).unwrap(), "tuesday");

@@ -16,6 +16,7 @@ type Keys = BTreeMap<Spanned<String>, Value>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Document {
+    name: Option<String>,
     #[serde(default)]
     stage: Vec<Spanned<Keys>>,
 }
@@ -25,6 +26,12 @@ struct Document {
 struct Flags {
     #[command(flatten)]
     options: JobOptions,
+}
+
+#[derive(Debug)]
+pub struct PipelineFile {
+    pub name: Option<String>,
+    pub stages: Vec<Stage>,
 }
 
 #[derive(Debug)]
@@ -74,7 +81,7 @@ impl Params {
     }
 }
 
-pub fn parse(text: &str, params: &mut Params) -> Result<Vec<Stage>, String> {
+pub fn parse(text: &str, params: &mut Params) -> Result<PipelineFile, String> {
     let document: Document = toml::from_str(text).map_err(|error| error.to_string().trim_end().to_owned())?;
     match document.stage.len() {
         0 => return Err("it has no stages; start each with a line [[stage]]".to_owned()),
@@ -90,7 +97,8 @@ pub fn parse(text: &str, params: &mut Params) -> Result<Vec<Stage>, String> {
             }
         })
     };
-    document.stage.iter().map(stage).collect()
+    let stages = document.stage.iter().map(stage).collect::<Result<_, _>>()?;
+    Ok(PipelineFile { name: document.name.map(|name| params.fill(&name)).transpose()?, stages })
 }
 
 /// An error comes with its offset in the file.
@@ -192,7 +200,7 @@ mod tests {
         let text = format!("{STAGE}{keys}");
         for text in [format!("\u{feff}\r\n{}", text.replace('\n', "\r\n")), text] {
             let mut params = params();
-            assert_eq!(format!("{:?}", parse(&text, &mut params).unwrap()[0].options), expected);
+            assert_eq!(format!("{:?}", parse(&text, &mut params).unwrap().stages[0].options), expected);
             assert_eq!(params.unused().collect::<Vec<_>>(), ["odd"]);
         }
     }

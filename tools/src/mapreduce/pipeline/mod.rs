@@ -14,7 +14,7 @@ use anyhow::{Context, ensure};
 use board::{Board, Outcome, State};
 use chunkmill_mapreduce::spec::PipelineStage;
 use chunkmill_mapreduce::{Error, Job, resolve_links};
-use file::{Params, Stage};
+use file::{Params, PipelineFile, Stage};
 use plan::{Footprint, Plan};
 
 use super::follow::{self, Runner};
@@ -77,7 +77,9 @@ impl Pipeline {
         let folder = folder.with_context(unreadable)?;
 
         let mut params = Params::new(values::assignments("--param", &self.param).map_err(Stop::Usage)?);
-        let stages = file::parse(&text, &mut params).map_err(refuse)?;
+        let PipelineFile { name, stages } = file::parse(&text, &mut params).map_err(refuse)?;
+        // Not the whole path, so that the pipeline stays itself in another folder or on another machine.
+        let pipeline = name.unwrap_or_else(|| self.file.file_stem().unwrap_or_default().to_string_lossy().into_owned());
         for key in params.unused() {
             follow::warn(format_args!("--param {key} has no effect: {} has no ${{{key}}}", self.file.display()));
         }
@@ -92,7 +94,8 @@ impl Pipeline {
         let jobs = stages.into_iter().map(|Stage { name, options }| {
             unshipped::warnings(&options).for_each(|warning| follow::warn(format_args!("stage {name}: {warning}")));
             let mut job = options.to_job().map_err(refuse)?.relative_to(&folder);
-            job.options_mut().stage = Some(PipelineStage { name: name.clone(), force: self.force.contains(&name) });
+            let force = self.force.contains(&name);
+            job.options_mut().stage = Some(PipelineStage { pipeline: pipeline.clone(), name: name.clone(), force });
             Ok((name, job))
         });
         Ok((plan, jobs.collect::<anyhow::Result<_>>()?))
