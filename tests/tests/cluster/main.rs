@@ -9,6 +9,7 @@ mod healing;
 mod incremental;
 mod job_control;
 mod job_failures;
+mod job_faults;
 mod job_formats;
 mod job_refusals;
 mod local_cluster;

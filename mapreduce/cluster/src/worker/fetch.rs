@@ -177,7 +177,8 @@ pub async fn serve(worker: Arc<Worker>, request: Fetch, mut sender: Sender) -> R
         let names: Vec<_> = present.map(|(&name, _)| name).collect();
         let _reducer_gone = listing.send(segments);
         for name in names {
-            match shelf.open(name, request.partition).and_then(|open| read_segment(&open, &blocks)) {
+            let send = |block| blocks.blocking_send(block).is_ok();
+            match shelf.open(name, request.partition).and_then(|open| read_segment(&open, send)) {
                 Ok(true) => {}
                 Ok(false) => return,
                 Err(_) => return worker.lose_output(request.job, name),
@@ -192,8 +193,8 @@ pub async fn serve(worker: Arc<Worker>, request: Fetch, mut sender: Sender) -> R
     Ok(())
 }
 
-/// Returns whether the reducer is still there.
-fn read_segment(open: &OpenSegment, blocks: &mpsc::Sender<Bytes>) -> io::Result<bool> {
+/// Checks a segment as it hands it on. Returns false if `take` wants no more.
+pub fn read_segment(open: &OpenSegment, take: impl Fn(Bytes) -> bool) -> io::Result<bool> {
     let mut hasher = crc32fast::Hasher::new();
     let (mut offset, end) = (open.start, open.start + open.segment.bytes);
     while offset < end {
@@ -207,7 +208,7 @@ fn read_segment(open: &OpenSegment, blocks: &mpsc::Sender<Bytes>) -> io::Result<
         }
         hasher.update(&block);
         offset += block.len() as u64;
-        if blocks.blocking_send(block.into()).is_err() {
+        if !take(block.into()) {
             return Ok(false);
         }
     }

@@ -12,7 +12,7 @@ use super::attempt::Attempt;
 use super::fetch::{self, Landing};
 use super::session::misbehaved;
 use super::wants::{Held, Wants};
-use crate::ids::MapsHash;
+use crate::ids::{MapsHash, OutputName};
 use crate::link::{Blame, Failure, Notice};
 
 /// One segment of each map's output, in the maps' order.
@@ -93,9 +93,21 @@ impl Shuffled {
         match self.segments.get(map as usize) {
             Some(Held { name, copy_at: None, .. }) => {
                 attempt.worker.lose_output(attempt.id.job, *name);
+                self.check_in_place(attempt, *name);
                 Failure::new(Blame::Shuffle, message)
             }
             _ => Failure::machine(message),
+        }
+    }
+
+    /// A disk that has spoilt one output may have spoilt many, and each would otherwise cost an attempt to find.
+    fn check_in_place(&self, attempt: &Attempt, except: OutputName) {
+        let shelf = attempt.job.shelf(&attempt.brief);
+        for held in self.segments.iter().filter(|held| held.copy_at.is_none() && held.name != except) {
+            let open = shelf.open(held.name, attempt.id.task.number);
+            if open.and_then(|open| fetch::read_segment(&open, |_| !attempt.control.is_killed())).is_err() {
+                attempt.worker.lose_output(attempt.id.job, held.name);
+            }
         }
     }
 }

@@ -1,0 +1,118 @@
+//! Records and files that the job's code cannot get past.
+
+use std::io::Write;
+
+use chunkmill_tests::{Run, example};
+use flate2::write::GzEncoder;
+use serde_json::{Value, json};
+
+use crate::site::{Site, on_both, sorted_lines};
+
+on_both!(
+    a_rust_map_skips_exactly_its_bad_records,
+    a_rust_reduce_skips_exactly_its_bad_keys,
+    a_script_mapper_skips_exactly_its_bad_records,
+    without_the_option_the_error_names_the_record,
+    undecodable_files_are_left_out_whole,
+);
+
+const DEATHS: [&str; 5] = ["panic", "error", "crash", "kill", "hang"];
+const SCRIPT: &str = r#"
+while read -r line; do
+    echo "$line"
+    case $line in
+        "map panic" | "map error") exit 3 ;;
+        "map crash") kill -SEGV $$ ;;
+        "map kill") kill -KILL $$ ;;
+        "map hang") exec sleep 1000 ;;
+    esac
+done
+"#;
+
+fn rust(site: &Site, options: &str) -> Run {
+    site.command(&format!("run --program {} --input @/in --output @/out {options}", example("fragile").display()))
+}
+
+fn script(site: &Site, options: &str) -> Run {
+    site.write("map.sh", SCRIPT);
+    site.command(&format!("run --mapper 'exec sh map.sh' --file map.sh --input @/in --output @/out {options}"))
+}
+
+/// Bad lines come first, last, and next to each other.
+fn put_input(site: &Site, stage: &str) -> String {
+    let gaps = [300, 0, 2, 1, 0];
+    let lines = |(how, gap)| format!("{stage} {how}\n") + &(0..gap).map(|n| format!("good {n}\n")).collect::<String>();
+    let text: String = DEATHS.into_iter().zip(gaps).map(lines).collect();
+    site.put("@/in", &text);
+    text
+}
+
+fn expect_good_lines_in_parts_and_bad_ones_aside(site: &Site, input: &str) {
+    let (good, bad): (Vec<_>, Vec<_>) =
+        sorted_lines(input.as_bytes()).into_iter().partition(|line| line.starts_with(b"good"));
+    assert!(sorted_lines(&site.bytes("@/out")) == good, "{}", site.text("@/out"));
+    let saved: Vec<u8> = site.files("@/out/_skipped").into_values().flatten().collect();
+    assert_eq!(sorted_lines(&saved), bad);
+}
+
+fn expect_bad_records_skipped(site: &Site, job: fn(&Site, &str) -> Run) {
+    let input = put_input(site, "map");
+    let report = job(site, "--skip-bad-records 5 --task-timeout 1s").json();
+    let place = |how| json!({"file": site.at("@/in"), "offset": input.find(&format!("map {how}")).unwrap()});
+    assert_eq!(report["skipped"], Value::from_iter(DEATHS.map(place)));
+    expect_good_lines_in_parts_and_bad_ones_aside(site, &input);
+
+    // The limit holds within one task, and over all of them.
+    site.put("@/in", "map panic\nmap crash\n");
+    for split in ["100", "10"] {
+        job(site, &format!("--skip-bad-records 1 --split-size {split} --overwrite")).fails("raise --skip-bad-records");
+    }
+}
+
+fn a_rust_map_skips_exactly_its_bad_records(site: &Site) {
+    expect_bad_records_skipped(site, rust);
+}
+
+fn a_script_mapper_skips_exactly_its_bad_records(site: &Site) {
+    expect_bad_records_skipped(site, script);
+}
+
+fn a_rust_reduce_skips_exactly_its_bad_keys(site: &Site) {
+    let input = put_input(site, "reduce");
+    let report = rust(site, "--skip-bad-records 5 --task-timeout 1s --reducers 2").json();
+    let mut keys: Vec<_> =
+        report["skipped"].as_array().unwrap().iter().map(|skipped| skipped["key"].as_str()).collect();
+    keys.sort();
+    assert_eq!(keys, ["reduce crash", "reduce error", "reduce hang", "reduce kill", "reduce panic"].map(Some));
+    expect_good_lines_in_parts_and_bad_ones_aside(site, &input);
+}
+
+fn without_the_option_the_error_names_the_record(site: &Site) {
+    for how in ["panic", "kill"] {
+        site.put("@/in", format!("good\nfine\nmap {how}\ngood\n"));
+        for job in [rust, script] {
+            job(site, "--max-attempts 2").fails(&site.at("@/in, the record at byte 10"));
+        }
+    }
+    site.put("@/in", "good\nreduce crash\n");
+    rust(site, "--max-attempts 2").fails("the key \"reduce crash\"");
+}
+
+fn undecodable_files_are_left_out_whole(site: &Site) {
+    let mut packer = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    (0..100_000).for_each(|number| writeln!(packer, "lost{number}").unwrap());
+    let packed = packer.finish().unwrap();
+    site.put("@/in/a.txt", "kept\n");
+    site.put("@/in/cut.gz", &packed[..packed.len() - 100]);
+    site.put("@/in/fake.zst", "plain words\n");
+    site.put("@/in/z.txt", "also\n");
+    let run = |job, options| site.command(&format!("run {job} --input @/in --output @/out --overwrite {options}"));
+    run("distinct", "").fails("use --skip-bad-files");
+    run("distinct", "--skip-bad-files 1").fails("raise --skip-bad-files");
+    for job in ["sort --reducers 2", "--mapper cat --reducers 0"] {
+        let report = run(job, "--skip-bad-files 2").json();
+        let files: Vec<_> = report["skipped"].as_array().unwrap().iter().map(|skipped| &skipped["file"]).collect();
+        assert_eq!(files, [&site.at("@/in/cut.gz"), &site.at("@/in/fake.zst")]);
+        assert_eq!(sorted_lines(&site.bytes("@/out")), [b"also\n", b"kept\n"]);
+    }
+}

@@ -1,0 +1,8 @@
+//! Jobs give exact results whatever befalls their nodes, their masters, their data and their code.
+
+mod bad_records;
+mod limits;
+mod masters;
+mod nodes;
+mod puppet;
+mod shuffle;
