@@ -104,6 +104,10 @@ impl World {
         self.oracle.wishes[wish].is_killed = true;
         let ending = Ending::Killed { by: "user".into() };
         self.apply(None, Command::Job(JobCommand::End { job, ending, attempts: None }));
+        // Several jobs may end before the coordinator looks again.
+        if wish > 0 && self.rng.bool() {
+            self.kill_job(wish - 1)?;
+        }
         self.coordinate(self.masters.term, |coordinator| coordinator.follow_table(false))
     }
 

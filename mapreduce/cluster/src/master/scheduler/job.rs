@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
+use super::complaints::Complaints;
 use super::feed::Feed;
-use super::losses::Complaint;
 use super::queue::Queue;
 use super::stragglers::Pace;
 use super::{Action, Doom, Host, Phase, Policy, Shared, WorkerId};
@@ -46,8 +46,7 @@ pub(super) struct Job {
     pub outputs_whole_at: Instant,
     /// How often the reduces have started over because a map came out differently.
     pub restarts: u32,
-    /// By the worker that could not be reached.
-    pub complaints: BTreeMap<WorkerId, Vec<Complaint>>,
+    pub complaints: Complaints,
     /// Workers whose offers have not come, and until when each holds the job up.
     pub awaited: BTreeMap<WorkerId, Instant>,
     pub not_before: Instant,
@@ -105,9 +104,11 @@ pub(super) struct Seat {
     /// Maps whose output it holds.
     pub held: BTreeSet<u32>,
     pub failures_in_a_row: u32,
-    /// Outputs that it lost, and reducers that could fetch only elsewhere.
+    /// Outputs that it has lost.
     pub strikes: u32,
     pub avoided_until: Option<Instant>,
+    /// It is held to be out of the other workers' reach.
+    pub cut_off_until: Option<Instant>,
     /// Since when it has had a free slot and no map with input here.
     pub wanting_since: Option<Instant>,
 }
@@ -140,7 +141,7 @@ impl Job {
             feed: Feed::new(phase.job, now),
             outputs_whole_at: now,
             restarts: 0,
-            complaints: BTreeMap::new(),
+            complaints: Complaints::default(),
             awaited: BTreeMap::new(),
             not_before: if phase.policy.resumed { now + REJOIN_GRACE } else { now },
             map_pace: Pace::default(),

@@ -2,6 +2,7 @@
 //!
 //! Its state is O(M + R) for each job, and no event but the start of a phase costs time in proportion to all tasks.
 
+mod complaints;
 mod dispatch;
 mod events;
 mod feed;

@@ -67,7 +67,7 @@ impl Job {
             self.kill(shared, rival);
         }
         self.set_state(id, State::Done(worker));
-        self.note_win(shared, id, worker);
+        self.note_win(id, worker);
         let known = id.kind != Kind::Reduce && self.task(id).logged;
         if id.kind != Kind::Reduce {
             shared.stirred |= self.maps_logged == 0;

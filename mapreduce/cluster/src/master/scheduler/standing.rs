@@ -21,17 +21,25 @@ impl Job {
         let demerit = |worker| {
             let is_party = moved.is_some_and(|Move { from, holder }| worker == from || worker == holder);
             let troubles = failures.iter().filter(|(at, _)| *at == worker).count() + usize::from(is_party);
-            (troubles, self.avoids(shared, worker))
+            (self.is_cut_off(shared, worker), troubles, self.avoids(shared, worker))
         };
         let own = demerit(worker);
-        own == (0, false) || shared.roster.able().all(|other| demerit(other) >= own)
+        own == (false, 0, false) || shared.roster.able().all(|other| demerit(other) >= own)
     }
 
     fn avoids(&self, shared: &Shared, worker: WorkerId) -> bool {
         self.seats.get(&worker).and_then(|seat| seat.avoided_until).is_some_and(|until| shared.now < until)
     }
 
-    pub(super) fn avoid(&mut self, shared: &Shared, worker: WorkerId) {
+    pub(super) fn is_cut_off(&self, shared: &Shared, worker: WorkerId) -> bool {
+        self.seats.get(&worker).and_then(|seat| seat.cut_off_until).is_some_and(|until| shared.now < until)
+    }
+
+    pub(super) fn cut_off(&mut self, shared: &Shared, worker: WorkerId) {
+        self.seat(worker).cut_off_until = Some(shared.now + AVOID_FOR);
+    }
+
+    fn avoid(&mut self, shared: &Shared, worker: WorkerId) {
         self.seat(worker).avoided_until = Some(shared.now + AVOID_FOR);
     }
 
@@ -42,14 +50,10 @@ impl Job {
         }
     }
 
-    pub(super) fn note_win(&mut self, shared: &Shared, id: TaskId, winner: WorkerId) {
+    pub(super) fn note_win(&mut self, id: TaskId, winner: WorkerId) {
         self.seat(winner).failures_in_a_row = 0;
         self.task_mut(id).failures.clear();
-        // The reducer got elsewhere what it could not get before, from a holder that nobody has condemned.
-        let moved = self.task_mut(id).moved.take();
-        if let Some(moved) = moved.filter(|moved| moved.from != winner && !self.avoids(shared, moved.holder)) {
-            self.strike(shared, moved.from);
-        }
+        self.task_mut(id).moved = None;
     }
 
     pub(super) fn strike(&mut self, shared: &Shared, worker: WorkerId) {

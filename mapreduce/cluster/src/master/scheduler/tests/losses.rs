@@ -152,9 +152,8 @@ fn one_workers_complaint_condemns_nothing_but_two_do() {
     assert_eq!([0, 3].map(|number| cluster.workers_of(map(number))), [[B], [C]]);
 }
 
-/// The only reducer starts on A. It complains of every holder that it cannot reach, until it can reach them all.
-fn with_one_cut_off(cut_off: WorkerId) -> Scenario {
-    let (mut cluster, _) = all_mapped(1);
+/// For 40 s, the first reducer complains of every holder that it cannot reach.
+fn cut_off_for_a_while(cluster: &mut Scenario, cut_off: WorkerId) {
     for _ in 0..200 {
         cluster.wait(200);
         for number in 0..4 {
@@ -168,16 +167,39 @@ fn with_one_cut_off(cut_off: WorkerId) -> Scenario {
             }
         }
     }
-    cluster
 }
 
 #[test]
 fn a_lone_reducer_moves_for_a_second_opinion_and_only_the_cut_off_worker_loses_its_outputs() {
     for cut_off in [A, B, C] {
-        let cluster = with_one_cut_off(cut_off);
+        let (mut cluster, _) = all_mapped(1);
+        cut_off_for_a_while(&mut cluster, cut_off);
         assert_ne!(cluster.workers_of(reduce(0)), [cut_off]);
         for starts in (0..4).map(|number| cluster.starts_of(map(number))) {
             assert_eq!(starts.len(), if starts[0] == cut_off { 2 } else { 1 }, "{cut_off:?} is cut off: {starts:?}");
         }
     }
+}
+
+#[test]
+fn a_reducer_leaves_a_cut_off_worker_even_for_one_where_it_has_failed() {
+    let (mut cluster, _) = all_mapped(1);
+    for _ in 0..2 {
+        cluster.fail(cluster.attempt(reduce(0)), Blame::Task);
+    }
+    assert_eq!(cluster.starts_of(reduce(0)), [A, B, C]);
+    cut_off_for_a_while(&mut cluster, C);
+    assert_eq!(
+        (cluster.starts_of(reduce(0)).len(), cluster.starts_of(map(0)), cluster.starts_of(map(1))),
+        (4, vec![A], vec![B])
+    );
+}
+
+#[test]
+fn of_two_workers_that_cannot_reach_each_other_one_gets_the_whole_job() {
+    let mut cluster = Scenario::with_workers(2).submit(job(4, 1));
+    cluster.finish(map(0));
+    cut_off_for_a_while(&mut cluster, B);
+    let reader = cluster.workers_of(reduce(0))[0];
+    assert_eq!([0, 1, 2, 3].map(|number| cluster.state_of(map(number))), [State::Done(reader); 4]);
 }
