@@ -43,14 +43,15 @@ impl Job {
         }
         let overdue = self.complaints.renew(shared.now, by, holder) >= shared.dead_after;
         let [own_troubles, holders_troubles] = [by, holder].map(|end| self.complaints.peers(end).len());
-        let seconded = holders_troubles >= own_troubles.max(2);
+        let seconded = holders_troubles > own_troubles;
         // Moving brought no third opinion, as among two workers it cannot. One of them must give way.
-        let undecided = own_troubles == 1 && self.task(id.task).moved.is_some() && !self.is_cut_off(shared, by);
+        let undecided =
+            own_troubles == holders_troubles && self.task(id.task).moved.is_some() && !self.is_cut_off(shared, by);
         if seconded || (overdue && undecided) {
             self.convict(shared, holder);
             self.lose_outputs_of(shared, holder);
         } else if overdue {
-            if own_troubles > 1 {
+            if own_troubles > holders_troubles {
                 self.convict(shared, by);
             }
             self.task_mut(id.task).moved = Some(Move { from: by, holder });

@@ -103,9 +103,8 @@ impl Roster {
         self.attached.iter().copied().collect()
     }
 
-    /// The attached workers that have slots at all.
-    pub fn able(&self) -> impl Iterator<Item = WorkerId> {
-        self.attached.iter().copied().filter(|&id| self.get(id).slots > 0)
+    pub fn attached_workers(&self) -> impl Iterator<Item = WorkerId> {
+        self.attached.iter().copied()
     }
 
     pub fn attached_count(&self) -> usize {

@@ -24,7 +24,7 @@ impl Job {
             (self.is_cut_off(shared, worker), troubles, self.avoids(shared, worker))
         };
         let own = demerit(worker);
-        own == (false, 0, false) || shared.roster.able().all(|other| demerit(other) >= own)
+        own == (false, 0, false) || shared.roster.attached_workers().all(|other| demerit(other) >= own)
     }
 
     fn avoids(&self, shared: &Shared, worker: WorkerId) -> bool {

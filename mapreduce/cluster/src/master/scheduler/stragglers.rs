@@ -73,7 +73,8 @@ impl Job {
             (Kind::Reduce, _) if !self.idle_reduces.is_empty() => false,
             // Moving means fetching again, which is worth it only after a wait as long as a reduce takes.
             (Kind::Reduce, Step::Ready) => {
-                outputs_whole && elapsed > SLOT_WAIT + self.reduce_pace.mean().unwrap_or_default()
+                (outputs_whole || !self.needs_maps())
+                    && elapsed > SLOT_WAIT + self.reduce_pace.mean().unwrap_or_default()
             }
             (Kind::Reduce, Step::Shuffling) => {
                 let fetching = elapsed.min(shared.now - self.outputs_whole_at);

@@ -11,15 +11,6 @@ fn attempts_are_bounded_and_try_every_worker_before_any_twice() {
 }
 
 #[test]
-fn a_retry_does_not_wait_for_a_worker_that_has_no_slots() {
-    let mut cluster = Scenario::with_workers(1);
-    cluster.join_with_slots(B, 0, &[]);
-    let mut cluster = cluster.submit(job(1, 0));
-    cluster.fail(cluster.attempt(map(0)), Blame::Task);
-    assert_eq!(cluster.workers_of(map(0)), [A]);
-}
-
-#[test]
 fn a_failure_that_no_attempt_can_mend_is_not_retried() {
     let mut cluster = Scenario::with_workers(3).submit(job(1, 0));
     cluster.run(|_, _| Fate::Fails(50, Blame::Job));

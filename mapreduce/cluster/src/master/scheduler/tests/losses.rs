@@ -203,3 +203,12 @@ fn of_two_workers_that_cannot_reach_each_other_one_gets_the_whole_job() {
     let reader = cluster.workers_of(reduce(0))[0];
     assert_eq!([0, 1, 2, 3].map(|number| cluster.state_of(map(number))), [State::Done(reader); 4]);
 }
+
+#[test]
+fn a_holder_in_no_more_trouble_than_its_accuser_keeps_its_outputs() {
+    let (mut cluster, _) = all_mapped(3);
+    cluster.complain(reduce(0), B);
+    cluster.complain(reduce(2), A);
+    cluster.complain(reduce(1), C);
+    assert_eq!(cluster.state_of(map(2)), State::Done(C));
+}

@@ -87,3 +87,14 @@ fn a_ready_reducer_moves_when_its_worker_has_no_slot_for_it() {
     cluster.wait(3000);
     assert_eq!((cluster.starts_of(reduce(0)), cluster.workers_of(reduce(0))), (vec![A, B], vec![B]));
 }
+
+#[test]
+fn a_ready_reducer_moves_though_an_output_that_it_has_is_lost() {
+    let mut cluster = Scenario::with_workers(2).submit(job(1, 1));
+    cluster.finish(map(0));
+    let mut cluster = cluster.submit(Phase { job: SECOND_JOB, ..maps_with_input_on(&[A]) });
+    cluster.shuffle(reduce(0));
+    cluster.says(A, Notice::OutputLost { job: JOB, name: output_name(map(0), 0) });
+    cluster.wait(3000);
+    assert_eq!(cluster.workers_of(reduce(0)), [B]);
+}
