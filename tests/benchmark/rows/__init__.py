@@ -1,0 +1,28 @@
+"""The rows of the benchmark, by name, in the order in which they run and are shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from bench import Bench
+from figures import Figure
+from rows import awkward, faults, jobs, scale, transport
+
+ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    "wordcount": jobs.wordcount,
+    "sort": jobs.sort,
+    "grep": jobs.grep,
+    "latency": jobs.latency,
+    "cat": jobs.cat,
+    "filter": jobs.python_filter,
+    "store": transport.store,
+    "other-peers": jobs.other_peers,
+    "awkward": awkward.awkward,
+    "packets": transport.packets,
+    "lz4": transport.lz4,
+    "incremental": scale.incremental,
+    "paper": faults.paper,
+    "sort-kill": faults.sort_kill,
+    "memory": scale.memory,
+    "master": scale.master,
+}
