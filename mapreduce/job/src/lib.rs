@@ -66,3 +66,7 @@ pub use trial::{Results, Trial};
 pub use typed::{Combiner, Emitter, Job, Setup, Values};
 pub use value::{IntoValue, Value};
 pub use words::words;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/jobs.md")]
+struct Manual;

@@ -4,6 +4,7 @@ mod file;
 mod folder;
 mod part;
 pub(crate) mod render;
+mod scalar;
 mod style;
 
 use serde::Serialize;
@@ -53,7 +54,16 @@ impl Output {
     /// and byte strings as they are, a field for each element of a tuple or list, none for `()`, and JSON for the rest.
     ///
     /// Under `--folders-by-key` the key names the folder, and only the value is written.
+    #[inline]
     pub fn write(&mut self, key: impl Serialize, value: impl Serialize) -> Result {
+        if self.by_folder.is_none() && self.part.scalars(&key, &value) {
+            self.records.add(1);
+            return self.part.flush_if_full();
+        }
+        self.write_packed(key, value)
+    }
+
+    fn write_packed(&mut self, key: impl Serialize, value: impl Serialize) -> Result {
         self.packed.clear();
         if self.by_folder.is_none() {
             value::pack(&(key, value), &mut self.packed)?;

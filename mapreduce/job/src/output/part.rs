@@ -1,8 +1,10 @@
 //! Writing one part file after another, buffered and in the job's style.
 
+use serde::Serialize;
 use serde_bytes::Bytes;
 
 use super::file::OutputFile;
+use super::scalar;
 use super::style::Style;
 use crate::protocol::{Codec, Fault};
 use crate::{Result, Task, value};
@@ -28,6 +30,12 @@ impl Part {
     pub fn begin(&mut self, folder: &str) -> Result {
         self.name = format!("{folder}part-{:05}", self.task.number());
         self.style.begin(&mut self.pending)
+    }
+
+    /// Adds a record without flushing, and returns true, if that can be done without packing it.
+    #[inline]
+    pub fn scalars(&mut self, key: &impl Serialize, value: &impl Serialize) -> bool {
+        matches!(self.style, Style::Text) && scalar::line(key, value, &mut self.pending)
     }
 
     pub fn pair(&mut self, pair: &[u8]) -> Result {
@@ -57,7 +65,7 @@ impl Part {
     }
 
     #[inline]
-    fn flush_if_full(&mut self) -> Result {
+    pub fn flush_if_full(&mut self) -> Result {
         if self.pending.len() >= self.flush_bytes {
             self.flush()?;
         }

@@ -1,8 +1,10 @@
 //! Records in memory, waiting to be sorted: their bytes in one arena and an entry for each.
 
 use super::record::{Layout, MAX_HEADER_BYTES, Shuffled};
+use super::run::RunWriter;
 use super::sort::{self, Entry, LOOKAHEAD};
 use crate::cpu::{huge_vec, prefetch};
+use crate::protocol::Fault;
 
 #[derive(Default)]
 pub(super) struct Buffer {
@@ -22,7 +24,7 @@ impl Buffer {
         used + MAX_HEADER_BYTES + record.sort.len() + record.payload.len() <= limit_bytes || self.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, partition: u32, record: &Shuffled, limit_bytes: usize) {
         if self.entries.capacity() == 0 {
             self.reserve(limit_bytes);
@@ -62,11 +64,14 @@ impl<'a> SortedRun<'a> {
         self.advance().map(|(partition, layout)| (partition, layout.record_in(self.arena)))
     }
 
-    /// The next record, still encoded, if it belongs to `partition`.
-    #[inline]
-    pub(super) fn next_encoded(&mut self, partition: u32) -> Option<&'a [u8]> {
-        self.entries.first().filter(|entry| entry.partition() == partition)?;
-        self.advance().map(|(_, layout)| &self.arena[layout.start..layout.end])
+    /// Writes the records that come next and belong to `partition`.
+    pub(super) fn copy_to(&mut self, writer: &mut RunWriter, partition: u32) -> Result<(), Fault> {
+        while self.entries.first().is_some_and(|entry| entry.partition() == partition)
+            && let Some((_, layout)) = self.advance()
+        {
+            writer.push(self.arena, &layout)?;
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -76,8 +81,10 @@ impl<'a> SortedRun<'a> {
         if let Some(ahead) = self.entries.get(LOOKAHEAD) {
             // The record ahead is likely about as long as this one.
             let length = (layout.end - layout.start).min(128);
-            for step in [0, length / 2, length] {
-                prefetch(self.arena, ahead.offset() + step);
+            prefetch(self.arena, ahead.offset());
+            prefetch(self.arena, ahead.offset() + length);
+            if length > 64 {
+                prefetch(self.arena, ahead.offset() + 64);
             }
         }
         Some((entry.partition(), layout))

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::hint::select_unpredictable;
 
-use super::record::{Shuffled, load_short};
+use super::record::{Shuffled, append, load_short};
 use super::run::{Run, RunReader, RunWriter};
 use crate::Task;
 use crate::protocol::Fault;
@@ -115,8 +115,33 @@ impl Merge {
         self.readers.get(self.tree[0].run()).map(RunReader::record)
     }
 
+    /// The first 14 bytes of the current record's key, from the top.
+    #[inline(always)]
+    pub fn prefix(&self) -> u128 {
+        self.tree[0].0
+    }
+
+    /// Whether the current record's group is `group`, whose first record had this [`prefix`](Self::prefix).
+    #[inline(always)]
+    pub fn is_in_group(&self, group: &[u8], prefix: u128) -> bool {
+        let agreeing_bytes = (self.prefix() ^ prefix).leading_zeros() as usize / 8;
+        agreeing_bytes >= group.len().min(PREFIX_BYTES)
+            && self.current().is_some_and(|record| {
+                record.group_len == group.len() && (group.len() <= PREFIX_BYTES || record.group() == group)
+            })
+    }
+
+    /// Replaces `key` with the current record's sort bytes, and returns the length of its group.
+    #[inline(always)]
+    pub fn copy_key(&self, key: &mut Vec<u8>) -> Option<usize> {
+        let (block, layout) = self.readers.get(self.tree[0].run())?.place();
+        key.clear();
+        append(key, block, layout.sort..layout.payload);
+        Some(layout.group_len)
+    }
+
     /// Moves past the current record, which must exist.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> Result<(), Fault> {
         let run = self.tree[0].run();
         let mut winner = Head::advance(&mut self.readers[run], run)?;
@@ -135,7 +160,7 @@ impl Merge {
     pub fn copy_to(mut self, writer: &mut RunWriter) -> Result<(), Fault> {
         while let Some(reader) = self.readers.get(self.tree[0].run()) {
             let (block, layout) = reader.place();
-            writer.push(&block[layout.start..layout.end])?;
+            writer.push(block, layout)?;
             self.advance()?;
         }
         Ok(())

@@ -26,6 +26,7 @@ pub struct Merged {
     /// The sort bytes of the first record of the open group.
     key: Vec<u8>,
     group_len: usize,
+    prefix: u128,
     group_records: u64,
     groups: u64,
     records: u64,
@@ -44,6 +45,7 @@ impl Merged {
             state: State::Between,
             key: Vec::new(),
             group_len: 0,
+            prefix: 0,
             group_records: 0,
             groups: 0,
             records: 0,
@@ -72,23 +74,36 @@ impl Merged {
     }
 
     /// Passes over what is left of the open group, and opens the next, if there is one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_group(&mut self) -> Result<bool, Fault> {
-        while self.step()? {}
+        if self.state != State::Between {
+            self.pass_rest()?;
+        }
         self.close_group();
-        let Some(first) = self.merge.current() else { return Ok(false) };
-        self.key.clear();
-        self.key.extend_from_slice(first.sort);
-        self.group_len = first.group_len;
+        let Some(group_len) = self.merge.copy_key(&mut self.key) else { return Ok(false) };
+        (self.group_len, self.prefix) = (group_len, self.merge.prefix());
         self.groups += 1;
         self.state = State::Opened;
         Ok(true)
+    }
+
+    #[inline(never)]
+    fn pass_rest(&mut self) -> Result<(), Fault> {
+        while self.step()? {}
+        Ok(())
     }
 
     /// The sort bytes of the open group's first record.
     #[inline]
     pub(crate) fn key(&self) -> &[u8] {
         &self.key
+    }
+
+    /// Copies [`key`](Self::key), before any record of the group has been taken.
+    #[inline]
+    pub(crate) fn copy_key<'a>(&self, copy: &'a mut Vec<u8>) -> &'a mut [u8] {
+        self.merge.copy_key(copy);
+        copy
     }
 
     /// The payload of the open group's next record.
@@ -98,7 +113,7 @@ impl Merged {
     }
 
     /// Moves to the open group's next record, if there is one.
-    #[inline]
+    #[inline(always)]
     fn step(&mut self) -> Result<bool, Fault> {
         match self.state {
             State::Between => return Ok(false),
@@ -106,7 +121,7 @@ impl Merged {
             State::Within => {
                 self.state = State::Between;
                 self.merge.advance()?;
-                if self.merge.current().is_none_or(|record| record.group() != &self.key[..self.group_len]) {
+                if !self.merge.is_in_group(&self.key[..self.group_len], self.prefix) {
                     return Ok(false);
                 }
             }
@@ -123,6 +138,13 @@ impl Merged {
     fn close_group(&mut self) {
         let records = std::mem::take(&mut self.group_records);
         self.records += records;
+        if self.heavy_name.is_some() {
+            self.note_heavy(records);
+        }
+    }
+
+    #[cold]
+    fn note_heavy(&mut self, records: u64) {
         if let Some(key) = self.heavy_name.take() {
             self.heavy.insert(self.heavy.partition_point(|other| other.records >= records), HeavyKey { key, records });
             self.heavy.truncate(HEAVY_KEYS);

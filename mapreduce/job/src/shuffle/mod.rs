@@ -4,6 +4,7 @@ mod buffer;
 mod merge;
 mod merged;
 mod partition;
+mod radix;
 mod record;
 mod run;
 mod sink;

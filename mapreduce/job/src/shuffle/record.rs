@@ -1,5 +1,7 @@
 //! A shuffled record, and its encoding in memory and in runs: three varint lengths, the sort bytes and the payload.
 
+use std::ops::Range;
+
 /// One record between a map and a reduce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shuffled<'a> {
@@ -92,6 +94,21 @@ fn long_header(buffer: &[u8], mut at: usize) -> Option<([usize; 3], usize)> {
         }
     }
     Some((lengths, at))
+}
+
+/// Appends a part of `buffer`. A short one is copied along with what follows it, which needs no call and no branch on
+/// its length.
+#[inline(always)]
+pub(super) fn append(out: &mut Vec<u8>, buffer: &[u8], part: Range<usize>) {
+    let length = part.end - part.start;
+    match buffer[part.start..].first_chunk::<32>() {
+        Some(more) if length <= more.len() => {
+            let end = out.len() + length;
+            out.extend_from_slice(more);
+            out.truncate(end);
+        }
+        _ => out.extend_from_slice(&buffer[part]),
+    }
 }
 
 /// The `length` bytes at `start`, up to 16, as a little-endian number.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::record::{Layout, Shuffled};
+use super::record::{Layout, Shuffled, append};
 use crate::Task;
 use crate::limits::{Budget, MAX_EMITTED_BYTES};
 use crate::protocol::{Fault, Segment};
@@ -64,9 +64,10 @@ impl RunWriter {
         Ok(Self::new(task, file))
     }
 
-    #[inline]
-    pub fn push(&mut self, encoded: &[u8]) -> Result<(), Fault> {
-        self.pending.extend_from_slice(encoded);
+    /// Adds the encoded record that lies there in `buffer`.
+    #[inline(always)]
+    pub fn push(&mut self, buffer: &[u8], record: &Layout) -> Result<(), Fault> {
+        append(&mut self.pending, buffer, record.start..record.end);
         if self.pending.len() - self.block_start >= self.budget.block_bytes + HEADER_BYTES {
             self.seal_block()?;
         }

@@ -60,6 +60,11 @@ impl MapSink {
         self.sorter.limit_bytes
     }
 
+    /// Undoes [`share_memory`](Self::share_memory).
+    pub(crate) fn reclaim_memory(&mut self) {
+        self.sorter.limit_bytes *= 2;
+    }
+
     /// Adds a record for the reduce task `partition`; see [`Shuffled`].
     #[inline]
     pub fn emit(&mut self, partition: u32, sort: &[u8], group_len: usize, payload: &[u8]) -> Result {
@@ -73,7 +78,7 @@ impl MapSink {
         self.emitted.add(records);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn store(&mut self, partition: u32, record: &Shuffled) -> Result {
         if self.discards {
             return Ok(());

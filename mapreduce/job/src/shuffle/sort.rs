@@ -5,13 +5,14 @@
 
 use std::ops::Range;
 
+use super::radix;
 use super::record::{Layout, load_short};
 use crate::cpu::prefetch;
 
 const PREFIX_BYTES: usize = 7;
 
 /// How many entries ahead a record is prefetched.
-pub(super) const LOOKAHEAD: usize = 16;
+pub(super) const LOOKAHEAD: usize = 32;
 
 /// From the top: the partition, seven bytes of key, how many bytes the key has from there on (8 for more), and the
 /// record's offset in the arena. The offset makes equal keys keep the order of emission.
@@ -48,10 +49,20 @@ impl Entry {
     }
 }
 
+impl From<Entry> for u128 {
+    #[inline]
+    fn from(entry: Entry) -> Self {
+        entry.0
+    }
+}
+
+/// Ranges of entries that their prefixes cannot decide, each with the number of bytes known to tie.
+type Ties = Vec<(Range<usize>, usize)>;
+
 /// Orders entries by partition, key and offset.
 pub(super) fn sort(entries: &mut [Entry], arena: &[u8]) {
-    let mut ties = Vec::new();
-    sort_prefixes(entries, 0..entries.len(), 0, &mut ties);
+    let (mut ties, mut spare) = (Ties::new(), Vec::new());
+    sort_prefixes(entries, 0..entries.len(), 0, &mut ties, &mut spare);
     while let Some((range, depth)) = ties.pop() {
         if let Some((next, _)) = ties.iter().rev().nth(3) {
             entries[next.clone()].iter().take(4).for_each(|entry| prefetch(arena, entry.offset()));
@@ -63,15 +74,15 @@ pub(super) fn sort(entries: &mut [Entry], arena: &[u8]) {
             *entry = Entry::new(entry.partition(), arena, layout.sort + depth..layout.payload, entry.offset());
             true
         });
-        sort_prefixes(entries, range, depth, &mut ties);
+        sort_prefixes(entries, range, depth, &mut ties, &mut spare);
     }
 }
 
 /// Sorts a range by the prefixes that were loaded at `depth`, and notes the ranges that these cannot decide.
-fn sort_prefixes(entries: &mut [Entry], range: Range<usize>, depth: usize, ties: &mut Vec<(Range<usize>, usize)>) {
+fn sort_prefixes(entries: &mut [Entry], range: Range<usize>, depth: usize, ties: &mut Ties, spare: &mut Vec<Entry>) {
     let mut start = range.start;
     let entries = &mut entries[range];
-    entries.sort_unstable();
+    radix::sort(entries, spare);
     for tied in entries.chunk_by(|a, b| a.ties_with(*b)) {
         if tied.len() > 1 {
             ties.push((start..start + tied.len(), depth + PREFIX_BYTES));

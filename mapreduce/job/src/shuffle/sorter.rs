@@ -32,7 +32,7 @@ impl Sorter {
         self.runs.len() as u32
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, partition: u32, record: &Shuffled) -> Result<(), Fault> {
         if partition >= self.partitions() || record.sort.len() + record.payload.len() > MAX_EMITTED_BYTES {
             return Err(self.refuse(partition, record));
@@ -62,9 +62,7 @@ impl Sorter {
         };
         let mut sorted = self.buffer.sorted();
         for (partition, runs) in (0..).zip(&mut self.runs) {
-            while let Some(encoded) = sorted.next_encoded(partition) {
-                writer.push(encoded)?;
-            }
+            sorted.copy_to(writer, partition)?;
             let (run, segment) = writer.end_run()?;
             self.task.count("task", "spilled_bytes", segment.bytes as i64);
             runs.extend((segment.bytes > 0).then_some(run));
@@ -91,9 +89,7 @@ impl Sorter {
         let mut sorted = self.buffer.sorted();
         let mut segments = Vec::with_capacity(self.runs.len());
         for (partition, runs) in (0..).zip(self.runs) {
-            while let Some(encoded) = sorted.next_encoded(partition) {
-                writer.push(encoded)?;
-            }
+            sorted.copy_to(&mut writer, partition)?;
             if !runs.is_empty() {
                 Merge::open(&self.task, runs)?.copy_to(&mut writer)?;
             }

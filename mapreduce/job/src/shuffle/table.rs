@@ -13,7 +13,7 @@ use crate::Result;
 use crate::cpu::{huge_vec, prefetch};
 
 const INLINE_BYTES: usize = 15;
-const BATCH: usize = 64;
+const BATCH: usize = 128;
 const FIRST_SLOTS: usize = 1024;
 
 /// A key of up to 15 bytes with its length in the top byte. For a longer key that byte is `FF`, the low half is its
@@ -29,9 +29,12 @@ impl Tag {
         self.0[1] >= Self::LONG
     }
 
+    fn long_key_offset(self) -> usize {
+        (self.0[1] ^ Self::LONG) as usize
+    }
+
     fn long_key(self, keys: &[u8]) -> &[u8] {
-        let (length, rest) =
-            keys[(self.0[1] ^ Self::LONG) as usize..].split_first_chunk().expect("a length was stored");
+        let (length, rest) = keys[self.long_key_offset()..].split_first_chunk().expect("a length was stored");
         &rest[..usize::from_ne_bytes(*length)]
     }
 
@@ -57,8 +60,12 @@ struct Waiting<V> {
 pub(crate) struct Table<V> {
     slots: Vec<Slot<V>>,
     used: usize,
+    /// Values settled since the table was last empty.
+    settled: usize,
     long_keys: Vec<u8>,
     batch: Vec<Waiting<V>>,
+    /// Those of the batch that their first slot did not settle.
+    displaced: Vec<Waiting<V>>,
     batch_keys: Vec<u8>,
     /// An upper estimate of what the values hold on the heap.
     heap_bytes: usize,
@@ -68,12 +75,14 @@ pub(crate) struct Table<V> {
 
 impl<V> Table<V> {
     pub fn new(limit_bytes: usize) -> Self {
-        let slots = (limit_bytes / 4 / size_of::<Slot<V>>()).next_power_of_two().clamp(4 * BATCH, FIRST_SLOTS);
+        let slots = (limit_bytes / 4 / size_of::<Slot<V>>()).next_power_of_two().clamp(2 * BATCH, FIRST_SLOTS);
         Self {
             slots: empty_slots(slots),
             used: 0,
+            settled: 0,
             long_keys: huge_vec(limit_bytes),
             batch: Vec::with_capacity(BATCH),
+            displaced: Vec::with_capacity(BATCH),
             batch_keys: Vec::new(),
             heap_bytes: 0,
             limit_bytes,
@@ -124,7 +133,28 @@ impl<V> Table<V> {
     pub fn settle(&mut self, combine: impl Fn(&mut V, V)) -> usize {
         let (count, mask) = (self.batch.len(), self.slots.len() - 1);
         let slots = &mut self.slots[..=mask];
-        for Waiting { tag, hash, value } in self.batch.drain(..) {
+        // Probing on would wait for another cache line, so that is put off until the line has been prefetched.
+        // All values of one key take the same way, and so keep their order.
+        for waiting in self.batch.drain(..) {
+            let (index, tag) = (waiting.hash as usize & mask, waiting.tag);
+            match &mut slots[index].0 {
+                Some((other, total)) if (*other == tag) & !tag.is_long() => combine(total, waiting.value),
+                empty @ None if !tag.is_long() => {
+                    *empty = Some((tag, waiting.value));
+                    self.used += 1;
+                }
+                slot => {
+                    match slot {
+                        Some((other, _)) if other.is_long() && other.0[0] == tag.0[0] => {
+                            prefetch(&self.long_keys, other.long_key_offset());
+                        }
+                        _ => [1, 3].into_iter().for_each(|step| prefetch(slots, index + step)),
+                    }
+                    self.displaced.push(waiting);
+                }
+            }
+        }
+        for Waiting { tag, hash, value } in self.displaced.drain(..) {
             let mut index = hash as usize;
             loop {
                 match &mut slots[index & mask].0 {
@@ -154,6 +184,7 @@ impl<V> Table<V> {
             }
         }
         self.batch_keys.clear();
+        self.settled += count;
         count
     }
 
@@ -183,18 +214,28 @@ impl<V> Table<V> {
         }
     }
 
+    /// Whether so few values met an equal key that sorting them all would have cost less than looking them up.
+    pub fn is_futile(&self) -> bool {
+        self.used > BATCH && self.settled - self.used < self.settled / 8
+    }
+
     /// Hands over every settled key with its value.
     pub fn drain(&mut self, mut take: impl FnMut(&[u8], V) -> Result) -> Result {
-        for (tag, value) in self.slots.iter_mut().filter_map(|slot| slot.0.take()) {
-            let inline = tag.0.map(u64::to_le_bytes);
-            let inline = inline.as_flattened();
-            take(
-                if tag.is_long() { tag.long_key(&self.long_keys) } else { &inline[..usize::from(inline[15])] },
-                value,
-            )?;
+        for slots in self.slots.chunks_mut(64) {
+            // A test of each slot would be mispredicted half the time.
+            let mut full = slots.iter().rev().fold(0u64, |full, slot| full << 1 | u64::from(slot.0.is_some()));
+            while let Some((tag, value)) = slots.get_mut(full.trailing_zeros() as usize).and_then(|slot| slot.0.take())
+            {
+                full &= full - 1;
+                let inline = tag.0.map(u64::to_le_bytes);
+                let inline = inline.as_flattened();
+                let key =
+                    if tag.is_long() { tag.long_key(&self.long_keys) } else { &inline[..usize::from(inline[15])] };
+                take(key, value)?;
+            }
         }
         self.long_keys.clear();
-        (self.used, self.heap_bytes) = (0, 0);
+        (self.used, self.settled, self.heap_bytes) = (0, 0, 0);
         Ok(())
     }
 }

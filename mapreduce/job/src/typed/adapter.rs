@@ -2,7 +2,7 @@
 
 use super::emitter::State;
 use super::partitioner::{Partitioner, Partitioning};
-use super::{Emitter, Job, Setup, Values, decode_key};
+use super::{Emitter, Job, Setup, Values, decode_in_place, decode_key};
 use crate::output::render;
 use crate::protocol::{self, Skipped, Stage};
 use crate::raw::{MapSink, Merged, Plan, RawJob, Shuffled, Source};
@@ -58,7 +58,11 @@ impl<J: Job> RawJob for Adapter<J> {
                     }
                     vitals.set_record(number, 0, 0);
                     vitals.set_stage(Stage::Record);
-                    self.job.reduce(decode_key::<J>(input.key(), &mut key)?, Values::new(task, input), output)?;
+                    self.job.reduce(
+                        decode_in_place::<J>(input.copy_key(&mut key))?,
+                        Values::new(task, input),
+                        output,
+                    )?;
                     task.check()?;
                     vitals.set_stage(Stage::Engine);
                 }

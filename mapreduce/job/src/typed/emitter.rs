@@ -97,15 +97,21 @@ impl<'a, J: Job> Emitter<'a, J> {
     }
 
     /// Combines the table's batch, and moves its contents on if it is full or this is the `last` time.
+    /// A table that filled up in vain is given up for the rest of the task.
     #[inline(never)]
     pub(super) fn settle(&mut self, last: bool) {
         let State { table: Some(table), key, packer } = self.state else { return };
+        let mut futile = false;
         let settled = self.task.in_engine(|| {
             // Naming the constant here lets the combiner be inlined.
             self.sink
                 .count_emitted(table.settle(|total, value| J::COMBINE.map_or((), |combine| combine(total, value))));
             if !last && table.make_room() {
                 return Ok(());
+            }
+            futile = !last && table.is_futile();
+            if futile {
+                self.sink.reclaim_memory();
             }
             let (mut copy, mut records) = (Vec::new(), 0);
             table.drain(|sort, value| {
@@ -117,8 +123,10 @@ impl<'a, J: Job> Emitter<'a, J> {
             self.task.count("task", "combine_output_records", records);
             Ok(())
         });
-        if let Err(error) = settled {
+        if futile || settled.is_err() {
             self.state.table = None;
+        }
+        if let Err(error) = settled {
             self.fail(error);
         }
     }

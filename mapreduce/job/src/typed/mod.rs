@@ -11,6 +11,10 @@ pub use emitter::Emitter;
 pub use setup::Setup;
 pub use values::Values;
 
+use std::any::TypeId;
+
+use serde::de::value::{self, U8Deserializer, UnitDeserializer};
+
 use crate::{Block, Key, Output, Record, Result, Task, Value};
 
 /// Folds a value into an earlier one of the same key; see [`Job::COMBINE`].
@@ -80,19 +84,37 @@ fn pack_payload<V: 'static>(value: &impl serde::Serialize, out: &mut Vec<u8>) ->
 #[inline]
 fn unpack_payload<V: Value>(payload: &[u8]) -> Result<V> {
     if is_unit::<V>() {
-        return Ok(V::deserialize(serde::de::value::UnitDeserializer::<serde::de::value::Error>::new())?);
+        return Ok(V::deserialize(UnitDeserializer::<value::Error>::new())?);
+    }
+    // Most counts are small, and MessagePack writes those as the byte itself.
+    if let [count @ 0..0x80] = *payload
+        && is_count::<V>()
+    {
+        return Ok(V::deserialize(U8Deserializer::<value::Error>::new(count))?);
     }
     crate::value::unpack(payload)
 }
 
 #[inline]
 fn is_unit<V: 'static>() -> bool {
-    std::any::TypeId::of::<V>() == std::any::TypeId::of::<()>()
+    TypeId::of::<V>() == TypeId::of::<()>()
+}
+
+#[inline]
+fn is_count<V: 'static>() -> bool {
+    let types =
+        [TypeId::of::<u64>(), TypeId::of::<i64>(), TypeId::of::<u32>(), TypeId::of::<i32>(), TypeId::of::<usize>()];
+    types.contains(&TypeId::of::<V>())
 }
 
 /// The key that these sort bytes encode. It borrows from a copy of them in `buffer`.
 #[inline]
 fn decode_key<'a, J: Job>(sort: &[u8], buffer: &'a mut Vec<u8>) -> Result<J::Key<'a>> {
     sort.clone_into(buffer);
-    crate::key::Encoding::decode(buffer.as_mut_slice()).ok_or_else(|| "a key is not of the job's key type".into())
+    decode_in_place::<J>(buffer)
+}
+
+#[inline]
+fn decode_in_place<J: Job>(sort: &mut [u8]) -> Result<J::Key<'_>> {
+    crate::key::Encoding::decode(sort).ok_or_else(|| "a key is not of the job's key type".into())
 }

@@ -46,6 +46,12 @@ impl<'a, J: Job> Setup<'a, J> {
         self
     }
 
+    /// Takes the first row of each CSV file as the names of its columns, as `--csv-header` does.
+    pub fn csv_header(&mut self) -> &mut Self {
+        self.plan.input.csv_header = true;
+        self
+    }
+
     /// Cuts the input into records with a reader of the job's own.
     pub fn reader(&mut self, reader: impl Reader) -> &mut Self {
         self.plan.reader = Some(Arc::new(reader));

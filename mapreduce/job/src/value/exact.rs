@@ -4,7 +4,7 @@
 use serde::ser::{self, Serialize, Serializer};
 
 /// Wraps a value, a serializer or one of its compounds.
-pub(super) struct Exact<T>(pub T);
+pub(crate) struct Exact<T>(pub T);
 
 impl<T: Serialize + ?Sized> Serialize for Exact<&T> {
     #[inline]

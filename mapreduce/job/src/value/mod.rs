@@ -5,7 +5,7 @@ mod exact;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use exact::Exact;
+pub(crate) use exact::Exact;
 
 use crate::Result;
 

@@ -88,6 +88,19 @@ fn a_key_with_more_values_than_memory_is_streamed_and_named() {
     assert_eq!(results.heavy_keys, heavy.map(|(key, records)| HeavyKey { key: key.into(), records }));
 }
 
+#[test]
+fn combining_is_given_up_only_if_it_gains_nothing() {
+    let distinct: String = (0..5000).map(|number| format!("{number}\n")).collect();
+    let repeated: String = (0..5000).map(|number| format!("{}\n", number / 2)).collect();
+    for (text, combined) in [(distinct + "7\n7\n", 1..1000), (repeated, 2500..2600)] {
+        let results = Trial::of::<Offsets<true>>().file("in", &text).engine(50_000, false).run().unwrap();
+        let expected = offsets_by_line(&text).into_iter().map(|(line, offsets)| format!("{line}\t{offsets:?}\n"));
+        assert_eq!(results.text(), expected.collect::<String>());
+        assert_eq!(results.counter("task", "map_output_records"), text.lines().count() as i64);
+        assert!(combined.contains(&results.counter("task", "combine_output_records")));
+    }
+}
+
 /// The last two offsets of each line, partitioned by the line's length.
 struct Latest;
 
