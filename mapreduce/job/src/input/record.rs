@@ -30,7 +30,8 @@ impl Csv {
     pub fn new(separator: u8, header: Option<&[u8]>) -> Self {
         let parser = csv_core::ReaderBuilder::new().delimiter(separator).build();
         let csv = Self { header: None, state: Mutex::new((parser, ByteRecord::new(), Vec::new())) };
-        Self { header: header.map(|row| csv.with_fields(row, ByteRecord::clone)), ..csv }
+        let names = |fields: &ByteRecord| fields.iter().map(<[u8]>::trim_ascii).collect();
+        Self { header: header.map(|row| csv.with_fields(row, names)), ..csv }
     }
 
     fn with_fields<T>(&self, mut row: &[u8], take: impl FnOnce(&ByteRecord) -> T) -> T {
@@ -91,8 +92,9 @@ impl<'a> Record<'a> {
     /// by the columns' names.
     pub fn row<T: DeserializeOwned>(&self) -> Result<T> {
         let csv = self.file.csv.as_ref().ok_or("the job reads CSV rows; pass --format csv")?;
-        csv.with_fields(self.bytes, |fields| fields.deserialize(csv.header.as_ref()))
-            .map_err(|cause| format!("cannot read the row: {cause}").into())
+        csv.with_fields(self.bytes, |fields| {
+            fields.deserialize(csv.header.as_ref()).map_err(|cause| explain_row(self.bytes, fields.len(), &cause))
+        })
     }
 
     /// The key and value of a record of [`Format::Kv`]. Strings and byte strings may be borrowed.
@@ -112,6 +114,15 @@ impl<'a> Record<'a> {
         out.extend_from_slice(self.bytes);
         Ok(())
     }
+}
+
+fn explain_row(row: &[u8], fields: usize, cause: &csv::Error) -> crate::Error {
+    let start = String::from_utf8_lossy(&row[..row.len().min(80)]);
+    let remedy = match row.iter().find(|byte| b";\t|".contains(byte)).filter(|_| fields == 1) {
+        Some(separator) => format!("; it has one field, so try --csv-separator '{}'", separator.escape_ascii()),
+        None => String::new(),
+    };
+    format!("cannot read the row {start:?}: {cause}{remedy}").into()
 }
 
 impl Deref for Record<'_> {

@@ -106,6 +106,9 @@ fn cities(format: Format) -> Trial {
 fn rows_are_read_by_the_header_in_every_split() {
     let trial = cities(Format::Csv).param("from", "csv").options(|setup| setup.input.csv_header = true).split_bytes(4);
     assert_eq!(trial.clone().file("in", "\u{feff}people,name\r\n7,Oslo\r\n0,\r\n").run().unwrap().text(), CITIES);
+    assert_eq!(trial.clone().file("in", "people, name\n7,Oslo\n0,\n").run().unwrap().text(), CITIES);
+    let semicolons = failure(trial.clone().file("in", "people;name\n7;Oslo\n"));
+    assert!(semicolons.contains("the row \"7;Oslo\"") && semicolons.ends_with("try --csv-separator ';'"));
     let unclosed = failure(trial.file("in", "people,name\n7,Oslo\n1,\"Bern\n"));
     assert_eq!(unclosed, "cannot read in: a quoted field is never closed (in the record at byte 19)");
 }
