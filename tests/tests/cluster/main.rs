@@ -4,6 +4,7 @@ mod bad_input;
 mod built_in_jobs;
 mod chaos;
 mod demo;
+mod examples;
 mod files;
 mod healing;
 mod incremental;
