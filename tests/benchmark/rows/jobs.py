@@ -80,12 +80,13 @@ def cat(bench: Bench) -> Iterator[Figure]:
 def python_filter(bench: Bench) -> Iterator[Figure]:
     """A Python filter over 16 gzip files, beside the same script behind zcat."""
     files, script = bench.data.gzip_files(bench.size), DRIVERS / "filter.py"
-    one = 'zcat "$1/$5" | "$3" "$4" >"$2/part-$5"'
+    # -E keeps a PYTHONUNBUFFERED in this environment from slowing the script down on one side only.
+    one = 'zcat "$1/$5" | "$3" -E "$4" >"$2/part-$5"'
     pipeline = f'mkdir "$2" && ls "$1" | xargs -n 1 -P {CORES} bash -o pipefail -c {shlex.quote(one)} bash "$@"'
     bare = bench.command(
         "`zcat` and the script", shell(pipeline, files, bench.output, sys.executable, script), files, False
     )
-    job: Command = ["--mapper", f"{shlex.quote(sys.executable)} {script.name}", "--file", script, "--reducers", 0]
+    job: Command = ["--mapper", f"{shlex.quote(sys.executable)} -E {script.name}", "--file", script, "--reducers", 0]
     return race(bench, "Python filter", job, files, False, bare, (1, 0.9))
 
 
