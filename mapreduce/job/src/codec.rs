@@ -15,8 +15,24 @@ pub fn unpack<'a>(codec: Codec, packed: impl BufRead + Send + 'a) -> io::Result<
             Box::new(decoder)
         }
         Codec::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
-        Codec::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
+        Codec::Deflate => Box::new(ZlibStreams(flate2::bufread::ZlibDecoder::new(Box::new(packed)))),
     })
+}
+
+/// One zlib stream after another.
+struct ZlibStreams<'a>(flate2::bufread::ZlibDecoder<Box<dyn BufRead + Send + 'a>>);
+
+impl Read for ZlibStreams<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let read = self.0.read(buffer)?;
+            if read > 0 || buffer.is_empty() || self.0.get_mut().fill_buf()?.is_empty() {
+                return Ok(read);
+            }
+            let rest = std::mem::replace(self.0.get_mut(), Box::new(io::empty()));
+            self.0.reset(rest);
+        }
+    }
 }
 
 /// Writes a file, compressed at the level that the codec's own tool has by default.

@@ -34,6 +34,7 @@ pub struct Plan {
     pub detects_utf16: bool,
     pub(crate) reader: Option<Arc<dyn Reader>>,
     pub(crate) style: Style,
+    pub(crate) kv_as_text: bool,
     pub(crate) ranged: bool,
     pub(crate) positional: bool,
 }
@@ -50,6 +51,7 @@ impl Plan {
             detects_utf16: true,
             reader: None,
             style: Style::Text,
+            kv_as_text: false,
             ranged: false,
             positional: false,
         }

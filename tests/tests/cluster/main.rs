@@ -18,6 +18,7 @@ mod manual;
 mod masters;
 mod network;
 mod pipelines;
+mod plan_tasks;
 mod scripts;
 mod site;
 mod streaming;

@@ -22,7 +22,7 @@ impl Job for Index {
     type Value = String;
 
     fn new(setup: &mut Setup<Self>) -> Result<Self> {
-        setup.require_reduce();
+        setup.kv_as_text().require_reduce();
         Ok(Self::default())
     }
 

@@ -78,6 +78,17 @@ fn index_lists_each_file_once() {
 }
 
 #[test]
+fn a_kv_file_is_read_as_the_text_that_it_shows() {
+    let kv = b"CMILLKV\x01\x04\0\0\0\x92\xa1b\x07\x04\0\0\0\x92\xa1a\x09";
+    for job in ["wordcount", "top", "sort", "grep", "distinct", "index"] {
+        let trial = if job == "grep" { trial(job).param("pattern", "^a") } else { trial(job) };
+        let expected = trial.clone().file("in", "b\t7\na\t9\n").run().unwrap().text();
+        let typed = trial.options(|setup| setup.input.format = Some(protocol::Format::Kv)).file("in", kv);
+        assert_eq!(typed.run().unwrap().text(), expected, "{job}");
+    }
+}
+
+#[test]
 fn mistakes_are_refused_before_any_task() {
     let refusal = |trial: Trial| trial.run().unwrap_err().to_string();
     assert!(refusal(trial("wc")).starts_with("unknown job \"wc\"; the jobs are: wordcount, top"));

@@ -9,7 +9,8 @@ impl Job for WordCount {
     type Value = u64;
     const COMBINE: Combiner<u64> = Some(|total, count| *total += count);
 
-    fn new(_: &mut Setup<Self>) -> Result<Self> {
+    fn new(setup: &mut Setup<Self>) -> Result<Self> {
+        setup.kv_as_text();
         Ok(Self)
     }
 

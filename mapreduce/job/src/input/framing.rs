@@ -18,6 +18,8 @@ pub(crate) struct Framing {
     /// Whether files are text, which may open with a byte-order mark.
     pub(super) is_text: bool,
     pub(super) detects_utf16: bool,
+    /// Whether records are typed pairs that the map gets as text.
+    pub(super) shows_pairs: bool,
     /// Whether the records are exactly the lines.
     pub(super) is_lines: bool,
     /// The length of what ends a record, where a reader that starts anywhere must look back for it.
@@ -60,6 +62,7 @@ impl Framing {
             },
             is_text: built_in && matches!(format, Format::Text | Format::Csv | Format::Jsonl),
             detects_utf16: plan.detects_utf16,
+            shows_pairs: format == Format::Kv && plan.kv_as_text,
             is_lines: built_in && format == Format::Text && input.delimiter.is_none() && lines_per_record == 1,
             look_back: input.delimiter.as_ref().map_or(1, Vec::len),
             encoding: input.encoding.as_deref().map(encoding).transpose()?,

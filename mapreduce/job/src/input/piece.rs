@@ -40,8 +40,9 @@ impl OpenPiece {
             Some(codec) => codec::unpack(codec, BufReader::with_capacity(read_bytes, stored))?,
             None => Box::new(stored),
         };
+        let format = if framing.shows_pairs { Format::Text } else { framing.format };
         let mut open = Self {
-            file: InputFile { path: piece.path.clone(), piece: index, format: framing.format, csv: None },
+            file: InputFile { path: piece.path.clone(), piece: index, format, csv: None },
             window: Window::new(stream, buffer, read_bytes),
             end: if whole { u64::MAX } else { piece.end },
             after_bom: false,
@@ -79,7 +80,7 @@ impl OpenPiece {
         if framing.is_text && head.starts_with(&kv::MAGIC) {
             return usage("it is a kv file; pass --format kv");
         }
-        let utf16 = framing.is_text && framing.detects_utf16 && matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+        let utf16 = is_utf16(framing, head);
         if utf16 && !whole {
             return usage("it is UTF-16 and spans several splits; pass --encoding utf-16, which keeps each file whole");
         }
@@ -114,6 +115,10 @@ impl OpenPiece {
         }
         Ok(())
     }
+}
+
+pub(super) fn is_utf16(framing: &Framing, head: &[u8]) -> bool {
+    framing.is_text && framing.detects_utf16 && matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
 }
 
 /// Blames the file, unless the task has already failed for another reason, such as a cut stream.

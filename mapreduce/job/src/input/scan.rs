@@ -7,20 +7,15 @@ use crate::{Result, Task};
 
 /// Offsets at which records start: one for each `split_bytes`, or for the number of lines that the job gives a task.
 pub(crate) fn scan(task: &Task, framing: &Framing, piece: &Piece, split_bytes: u64) -> Result<Vec<u64>, Fault> {
-    let mut cuts = Vec::new();
-    match find_cuts(task, framing, piece, split_bytes.max(1), &mut cuts) {
-        Err(error) if error.is::<Fault>() || error.is::<std::io::Error>() => Err(unreadable(task, 0, error)),
-        // The map that gets the rest of a malformed file meets the same error, where the file can be skipped.
-        Ok(()) | Err(_) => Ok(cuts),
-    }
+    find_cuts(task, framing, piece, split_bytes.max(1)).map_err(|error| unreadable(task, 0, error))
 }
 
-fn find_cuts(task: &Task, framing: &Framing, piece: &Piece, split_bytes: u64, cuts: &mut Vec<u64>) -> Result {
+fn find_cuts(task: &Task, framing: &Framing, piece: &Piece, split_bytes: u64) -> Result<Vec<u64>> {
     let mut open = OpenPiece::open(task, framing, 0, piece, Vec::new())?;
     if open.decoded {
-        return Ok(());
+        return Ok(Vec::new());
     }
-    let (mut records, mut next_multiple) = (0u64, split_bytes);
+    let (mut cuts, mut records, mut next_multiple) = (Vec::new(), 0u64, split_bytes);
     while let Some((offset, _)) = open.window.next_record(&*framing.reader, u64::MAX)? {
         let due = framing.records_per_task.map_or(offset >= next_multiple, |count| records.is_multiple_of(count));
         if due {
@@ -29,5 +24,5 @@ fn find_cuts(task: &Task, framing: &Framing, piece: &Piece, split_bytes: u64, cu
         }
         records += 1;
     }
-    Ok(())
+    Ok(cuts)
 }

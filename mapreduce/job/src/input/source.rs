@@ -1,13 +1,14 @@
 //! A map task's input: the records of its pieces that its selection lets through.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::framing::Framing;
-use super::piece::{OpenPiece, unreadable};
+use super::piece::{OpenPiece, is_utf16, unreadable};
 use super::record::{Block, Span};
 use super::stored::Stored;
+use crate::output::render;
 use crate::protocol::{Fault, Format, Piece, Skipped};
 use crate::task::{Choice, Selector, Tally};
 use crate::{Result, Task, cpu};
@@ -42,6 +43,8 @@ pub struct Source {
     quota: Option<Quota>,
     /// The number at which the open piece's quota is reached.
     quota_end: u64,
+    /// The file that was sampled last, and whether it is UTF-16.
+    sampled: Option<(String, bool)>,
     records: Tally,
     bytes: Tally,
 }
@@ -59,6 +62,7 @@ impl Source {
             spans: Vec::new(),
             quota: None,
             quota_end: u64::MAX,
+            sampled: None,
             records: task.tally("map_input_records"),
             bytes: task.tally("map_input_bytes"),
         }
@@ -119,12 +123,25 @@ impl Source {
     }
 
     fn open_piece(&mut self, index: u32, piece: &Piece, buffer: Vec<u8>) -> Result<OpenPiece> {
-        let mut open = OpenPiece::open(&self.task, &self.framing, index, piece, buffer)?;
-        if let Some(quota) = self.quota {
-            self.quota_end = self.number + quota.records;
-            open.end = open.end.min(open.window.offset + quota.bytes);
-        }
+        let Some(quota) = self.quota else { return OpenPiece::open(&self.task, &self.framing, index, piece, buffer) };
+        let piece = self.fit_for_sampling(index, piece)?;
+        let mut open = OpenPiece::open(&self.task, &self.framing, index, &piece, buffer)?;
+        self.quota_end = self.number + quota.records;
+        open.end = open.end.min(open.window.offset + quota.bytes);
         Ok(open)
+    }
+
+    /// UTF-16 can be read only from the start of its file, so the first piece of one stands for all.
+    fn fit_for_sampling(&mut self, index: u32, piece: &Piece) -> io::Result<Piece> {
+        let (start, utf16) = match &self.sampled {
+            Some((path, utf16)) if *path == piece.path => (piece.file_bytes, *utf16),
+            _ => {
+                let mut head = Vec::new();
+                Stored::new(&self.task, index, piece, 0..2).take(2).read_to_end(&mut head)?;
+                (0, self.sampled.insert((piece.path.clone(), is_utf16(&self.framing, &head))).1)
+            }
+        };
+        Ok(if utf16 { Piece { start, end: piece.file_bytes, ..piece.clone() } } else { piece.clone() })
     }
 
     /// Returns the number of records, and their length if they were left in the window.
@@ -163,15 +180,20 @@ impl Source {
     fn offer(&mut self, piece: u32, offset: u64, body: &[u8]) -> Result {
         match self.selector.choose(self.number) {
             Choice::Take => {
-                self.copied.extend_from_slice(body);
+                let start = self.copied.len();
+                if self.framing.shows_pairs {
+                    render::text(body, &mut self.copied)?;
+                } else {
+                    self.copied.extend_from_slice(body);
+                }
+                self.spans.push(Span { length: self.copied.len() - start, offset });
                 self.copied.push(b'\n');
-                self.spans.push(Span { length: body.len(), offset });
             }
             Choice::Pass => {}
             Choice::Skip => {
                 self.task.note_skipped(Skipped::Record { piece, offset });
                 let mut text = Vec::new();
-                let shown = self.framing.format == Format::Kv && crate::output::render::text(body, &mut text).is_ok();
+                let shown = self.framing.format == Format::Kv && render::text(body, &mut text).is_ok();
                 self.selector.save(if shown { &text } else { body })?;
             }
         }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use crate::Task;
 use crate::codec::Packer;
-use crate::protocol::{Codec, Fault, Reply, Request};
+use crate::protocol::{Codec, Fault, Reply, Request, Stage};
 
 pub(crate) struct OutputFile {
     task: Task,
@@ -29,7 +29,12 @@ impl OutputFile {
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), Fault> {
         self.task.progress();
-        self.packer.write_all(bytes).map_err(|cause| failed(&self.task, &self.name, cause))
+        let mut write = || self.packer.write_all(bytes).map_err(|cause| failed(&self.task, &self.name, cause));
+        // A write that stalls must not look like a record on which the user's code hangs.
+        match self.task.vitals().stage() {
+            Stage::Record | Stage::Block => self.task.in_engine(write),
+            Stage::Engine | Stage::Script => write(),
+        }
     }
 
     /// Waits until the file is stored, and returns its length.

@@ -71,7 +71,7 @@ impl Merge {
                 if merged.is_empty() && waiting.is_empty() {
                     return Ok(merge);
                 }
-                if merge.readers.len() < most {
+                if merge.readers.len() < most && !waiting.is_empty() {
                     fan_in = merge.readers.len();
                 }
                 let writer = match &mut writer {

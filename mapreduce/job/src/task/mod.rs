@@ -48,6 +48,7 @@ struct Shared {
 
 impl Task {
     /// The task's number among the maps or among the reduces, from 0.
+    /// A map whose output depends on it must say so, with [`Setup::uses_task_number`](crate::Setup::uses_task_number).
     pub fn number(&self) -> u32 {
         self.0.spec.number
     }

@@ -52,6 +52,12 @@ impl<'a, J: Job> Setup<'a, J> {
         self
     }
 
+    /// Gives the map each record of a kv file as the line `key TAB value`, for a job that works on text.
+    pub fn kv_as_text(&mut self) -> &mut Self {
+        self.plan.kv_as_text = true;
+        self
+    }
+
     /// Cuts the input into records with a reader of the job's own.
     pub fn reader(&mut self, reader: impl Reader) -> &mut Self {
         self.plan.reader = Some(Arc::new(reader));
@@ -94,6 +100,13 @@ impl<'a, J: Job> Setup<'a, J> {
         self
     }
 
+    /// Declares that what the map emits depends on [`Task::number`](crate::Task::number), so that `--incremental`
+    /// reuses its output only under the same number.
+    pub fn uses_task_number(&mut self) -> &mut Self {
+        self.plan.positional = true;
+        self
+    }
+
     /// Refuses `--reducers 0`, for a job whose maps alone would give a wrong answer.
     pub fn require_reduce(&mut self) -> &mut Self {
         self.plan.requires_reduce = true;
@@ -124,7 +137,7 @@ impl<'a, J: Job> Setup<'a, J> {
         }
         self.plan.input.format = self.plan.input.format.or(self.format);
         self.plan.ranged = matches!(self.partitioning, Partitioning::Range);
-        self.plan.positional = matches!(self.partitioning, Partitioning::InputOrder);
+        self.plan.positional |= matches!(self.partitioning, Partitioning::InputOrder);
         match self.output {
             Format::Text => {}
             Format::Kv => self.plan.style = Style::Kv,

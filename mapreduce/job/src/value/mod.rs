@@ -1,4 +1,4 @@
-//! Values, encoded as MessagePack. It describes itself, so every serde type comes back and tools can show it.
+//! Values, encoded as MessagePack. It describes itself, so any serde type can be read back and tools can show it.
 
 mod exact;
 
@@ -10,6 +10,8 @@ pub(crate) use exact::Exact;
 use crate::Result;
 
 /// What a map may emit as a value: any serde type that owns its data.
+///
+/// As in JSON, `Some(None)` and `Some(())` come back as `None`.
 pub trait Value: Serialize + DeserializeOwned + 'static {}
 
 impl<V: Serialize + DeserializeOwned + 'static> Value for V {}

@@ -17,7 +17,7 @@ fn packed(codec: Codec, line: &str) -> Vec<u8> {
 
 #[test]
 fn every_member_is_read_whatever_the_case_of_the_extension() {
-    for codec in [Codec::Gzip, Codec::Zstd, Codec::Bzip2] {
+    for codec in CODECS {
         let file = [packed(codec, "a"), packed(codec, ""), packed(codec, "b")].concat();
         let path = format!("in.{}", codec.extension().to_uppercase());
         let trial = records(|_| ()).file(&path, file).file(&format!("zero.{path}"), "").split_bytes(5);
