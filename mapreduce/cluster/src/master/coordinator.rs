@@ -86,9 +86,11 @@ pub struct Coordinator<S> {
     linked: HashMap<u64, WorkerId>,
     layouts: BTreeMap<JobId, Layout>,
     progress: HashMap<AttemptId, Progress>,
-    /// Entries on their way into the log: the job, the task if it is a winner, and the answer.
-    pending: FuturesOrdered<BoxFuture<'static, (JobId, Option<TaskId>, Option<JobAnswer>)>>,
+    pending: FuturesOrdered<Entry>,
 }
+
+/// An entry on its way into the log. It yields the job, the task if it is a winner, and the answer.
+type Entry = BoxFuture<'static, (JobId, Option<TaskId>, Option<JobAnswer>)>;
 
 pub fn now_ms() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
@@ -169,7 +171,9 @@ impl<S: Site> Coordinator<S> {
                 let report =
                     self.site.peek(|table| table.get(job).map(|record| live::report(record, attempts, &running)));
                 let logs = running.iter().map(|progress| AttemptLog::clone(&progress.log)).collect();
-                let _asker_gone = report.map(|report| reply.send((report, logs)));
+                if let Some(report) = report {
+                    let _asker_gone = reply.send((report, logs));
+                }
             }
         }
     }

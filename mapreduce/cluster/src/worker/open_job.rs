@@ -21,8 +21,10 @@ pub struct OpenJob {
     kept: PathBuf,
     pub places: watch::Sender<Places>,
     /// It goes on when the attempt that began it is killed, so that no two fetches ever write the same files.
-    shipping: Mutex<Option<Shared<BoxFuture<'static, Result<(), Failure>>>>>,
+    shipping: Mutex<Option<Shipping>>,
 }
+
+type Shipping = Shared<BoxFuture<'static, Result<(), Failure>>>;
 
 /// All that the leader has said of where map outputs lie, in order.
 #[derive(Default)]
