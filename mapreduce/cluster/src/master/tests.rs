@@ -10,14 +10,14 @@ use futures_util::future::{BoxFuture, ready};
 
 use super::coordinator::{Coordinator, Input, Site};
 use super::layout::Sources;
-use super::ledger::{Distance, Win};
+use super::ledger::{Distance, Ledger, Win};
 use super::machine::{Answer, Cluster, Command, attempt_place, place};
 use super::record::JobRecord;
 use super::scheduler::LinkId;
 use super::table::{Ending, JobAnswer, JobCommand, JobTable};
 use super::tree::Tree;
-use crate::ids::{AttemptId, JobId, TaskId};
-use crate::link::{Hello, Made, Order, Success};
+use crate::ids::{AttemptId, JobId, MapsHash, OutputName, TaskId};
+use crate::link::{Hello, Made, Notice, Order, Success};
 use crate::portable::Portable;
 use crate::report::{AttemptLog, Attempts};
 use crate::spec::{JobSpec, Options, PipelineStage};
@@ -73,8 +73,7 @@ impl Bench {
                 let file = attempt_place(cluster.jobs.get(job).unwrap().hold, &attempt.folder(), &name).unwrap();
                 cluster.namespace.create_empty_file(&file, IfExists::Refuse).unwrap();
             });
-            let (counters, skipped) = (Default::default(), Portable::new(Vec::new()));
-            let success = Success { attempt, made: Made::Part, counters, skipped, files: vec![name] };
+            let success = success(job, attempt.task, Made::Part, vec![name]);
             let win = Box::new(Win { task: attempt.task, node: "node".into(), distance: Distance::Node, success });
             self.apply(JobCommand::Win { job, win, attempts: Attempts::default() });
         }
@@ -114,13 +113,10 @@ impl Site for Bench {
     fn remember(&self, _: AttemptId, _: &AttemptLog) {}
 }
 
-#[test]
-fn two_jobs_may_end_between_two_looks_at_the_table() {
-    let bench = Bench::new();
-    let jobs = ["/one", "/two"].map(|output| bench.submit(output, |_| {}).unwrap());
+fn lead_one_worker(bench: &Bench) -> (Coordinator<Bench>, tokio::sync::mpsc::UnboundedReceiver<Order>) {
     let mut coordinator = Coordinator::new(bench.clone());
     coordinator.follow_table(false);
-    let (orders, mut ordered) = tokio::sync::mpsc::unbounded_channel();
+    let (orders, ordered) = tokio::sync::mpsc::unbounded_channel();
     let hello = Hello { slots: 1, running: Vec::new() };
     coordinator.take(Input::Linked {
         link: LinkId(0),
@@ -130,6 +126,49 @@ fn two_jobs_may_end_between_two_looks_at_the_table() {
         hello,
         orders,
     });
+    (coordinator, ordered)
+}
+
+fn success(job: JobId, task: TaskId, made: Made, files: Vec<String>) -> Success {
+    let (counters, skipped) = (Default::default(), Portable::new(Vec::new()));
+    Success { attempt: AttemptId { job, task, serial: 1 }, made, counters, skipped, files }
+}
+
+#[test]
+fn offers_whose_files_are_gone_are_turned_down_once_and_their_tasks_run() {
+    let bench = Bench::new();
+    let job = bench.submit("/out", |_| {}).unwrap();
+    let (mut coordinator, mut ordered) = lead_one_worker(&bench);
+    let mut orders = std::iter::from_fn(|| ordered.try_recv().ok());
+    let brief =
+        orders.find_map(|order| if let Order::Open(brief) = order { Some(brief.serial) } else { None }).unwrap();
+    let offers = (0..2).map(|number| success(job, TaskId::map(number), Made::Part, vec!["gone".into()])).collect();
+    coordinator.take(Input::Notice { link: LinkId(0), notice: Notice::Offers { job, brief, offers } });
+    while coordinator.hear_log().now_or_never() == Some(true) {}
+    let orders: Vec<_> = orders.collect();
+    assert!(matches!(orders[..], [Order::Start { .. }, Order::Kill(_), Order::Start { .. }]), "{orders:?}");
+}
+
+#[test]
+fn a_logged_reduce_counts_only_while_the_maps_that_it_read_are_the_winners() {
+    let (mut ledger, job, mut read) = (Ledger::default(), JobId { number: 1, era: 1 }, MapsHash::default());
+    let mut log = |task, made| {
+        let success = success(job, task, made, Vec::new());
+        ledger.record(Win { task, node: "node".into(), distance: Distance::Node, success }, false);
+        ledger.is_complete(1, 1)
+    };
+    let output = |digest| Made::MapOutput { name: OutputName { split_key: 0, digest }, bytes: 1 };
+    read.add(0, 7);
+    assert!(!log(TaskId::map(0), output(7)));
+    assert!(log(TaskId::reduce(0), Made::Reduced { read, bytes: 1, heavy_keys: Vec::new() }));
+    assert!(!log(TaskId::map(0), output(8)));
+}
+
+#[test]
+fn two_jobs_may_end_between_two_looks_at_the_table() {
+    let bench = Bench::new();
+    let jobs = ["/one", "/two"].map(|output| bench.submit(output, |_| {}).unwrap());
+    let (mut coordinator, mut ordered) = lead_one_worker(&bench);
     for job in jobs {
         bench.apply(JobCommand::End { job, ending: Ending::Killed { by: "me".into() }, attempts: None });
     }

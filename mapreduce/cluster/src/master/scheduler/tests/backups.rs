@@ -68,10 +68,10 @@ fn a_healthy_job_spends_under_five_percent_on_backups() {
 
 #[test]
 fn failing_backups_neither_fail_a_slow_task_nor_go_on_for_ever() {
-    let mut cluster = Scenario::with_workers(2).submit(job(2, 0));
+    let mut cluster = Scenario::with_workers(8).submit(job(2, 0));
     cluster.finish(map(1));
     cluster.run(|_, worker| if worker == A { Fate::Succeeds(200_000) } else { Fate::Fails(50, Blame::Task) });
-    assert!(cluster.is_complete() && (1..=4).contains(&cluster.tally().backup));
+    assert_eq!((cluster.is_complete(), cluster.tally().backup), (true, 4));
 }
 
 #[test]

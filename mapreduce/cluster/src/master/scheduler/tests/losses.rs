@@ -49,8 +49,7 @@ fn finished_parts_outlive_their_worker() {
     let mut cluster = Scenario::with_workers(2).submit(job(2, 0));
     cluster.finish(map(0));
     cluster.lose(A);
-    cluster.finish(map(1));
-    assert_eq!((cluster.is_complete(), cluster.starts_of(map(0))), (true, vec![A]));
+    assert_eq!((cluster.state_of(map(0)), cluster.tally().lost), (State::Done(A), 0));
 }
 
 #[test]
@@ -211,4 +210,30 @@ fn a_holder_in_no_more_trouble_than_its_accuser_keeps_its_outputs() {
     cluster.complain(reduce(2), A);
     cluster.complain(reduce(1), C);
     assert_eq!(cluster.state_of(map(2)), State::Done(C));
+}
+
+fn keep_complaining(cluster: &mut Scenario, holder: WorkerId) {
+    cluster.complain(reduce(0), holder);
+    cluster.wait(DEAD_AFTER_MS);
+    cluster.complain(reduce(0), holder);
+}
+
+#[test]
+fn a_worker_that_reaches_no_holder_gets_no_more_reducers() {
+    let (mut cluster, _) = all_mapped(6);
+    cluster.complain(reduce(0), C);
+    keep_complaining(&mut cluster, B);
+    assert!((0..6).all(|number| !cluster.workers_of(reduce(number)).contains(&A)));
+}
+
+#[test]
+fn a_holder_is_cleared_when_its_accuser_turns_out_to_be_at_fault() {
+    let (mut cluster, _) = all_mapped(1);
+    keep_complaining(&mut cluster, B);
+    assert_eq!(cluster.starts_of(reduce(0)), [A, C]);
+    cluster.wait(60_000);
+    keep_complaining(&mut cluster, B);
+    assert_eq!(cluster.starts_of(map(1)), [B, A]);
+    keep_complaining(&mut cluster, A);
+    assert_eq!(cluster.starts_of(reduce(0)), [A, C, B]);
 }
