@@ -56,14 +56,14 @@ def options() -> argparse.Namespace:
 
 def build() -> Path:
     say("building")
-    command = ["cargo", "build", "--release", "--locked", "--package", "chunkmill", "--message-format=json"]
+    command = ["cargo", "build", "--release", "--locked", "--workspace", "--bins", "--message-format=json"]
     built = [json.loads(line).get("executable") for line in run(command, cwd=REPOSITORY).splitlines()]
     return Path(next(filter(None, built))).parent
 
 
 def conditions(size: int, rounds: int) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    machine = f"{CORES} cores" + (f" of an {model[1]}" if model else "")
+    machine = f"{CORES} cores" + (f" ({model[1]})" if model else "")
     busy = busy_cores()
     load = f", **on a machine that was busy** ({busy:.1f} cores)" if busy > 0.25 else ""
     return f"`--size {size // 10**6}M --rounds {rounds}`, {machine}{load}"

@@ -8,14 +8,11 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from bench import Bench
 from figures import Amount, Cost, Figure
 from processes import Command, Failure, run, tree_bytes
 from timing import Side, in_turn
-
-REPOSITORY = Path(__file__).resolve().parents[3]
 
 
 def incremental(bench: Bench) -> Iterator[Figure]:
@@ -75,7 +72,6 @@ def memory(bench: Bench) -> Iterator[Figure]:
 
 def master(bench: Bench) -> Iterator[Figure]:
     """The master's bytes for each of a million files."""
-    command = ["cargo", "run", "--release", "--locked", "--package", "chunkmill-tests", "--bin", "master-state"]
-    state = json.loads(run(command, cwd=REPOSITORY))
+    state = json.loads(run([bench.programs / "master-state"]))
     for part in ["memory", "snapshot"]:
         yield Amount(f"the master's {part} per file, at a million files", state[f"{part}_bytes_per_file"], "bytes")
