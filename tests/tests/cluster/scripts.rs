@@ -166,5 +166,6 @@ fn the_manuals_examples_print_what_it_says() {
     run_examples(&sandbox, include_str!("../../../docs/streaming.md"));
     if has_python(&sandbox) {
         run_examples(&sandbox, include_str!("../../../docs/scripts.md"));
+        run_examples(&sandbox, include_str!("../../../README.md").split_once("## Write a job").unwrap().1);
     }
 }
