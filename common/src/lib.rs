@@ -10,6 +10,9 @@ pub mod lock;
 pub mod replicated;
 pub mod rpc;
 pub mod testing;
+mod vital;
+
+pub use vital::vital;
 
 /// A number from the system's secure generator, for ids that no two processes may share.
 pub fn random() -> u64 {

@@ -44,7 +44,11 @@ pub enum Refusal {
     FileTooLarge(Place),
     #[error("the attributes of {0} would exceed 8 KiB; store less in them")]
     AttributesTooLarge(Place),
-    #[error("{up} of {known} nodes {} up and {required} copies are required; see \"chunkmill status\"", if *.up == 1 { "is" } else { "are" })]
+    #[error(
+        "{up} of {known} nodes {} up and {required} copies are required; see \"chunkmill status\"{}",
+        if *.up == 1 { "is" } else { "are" },
+        if *.up > 0 && *.up == *.known { ", and add nodes or lower the setting replicas" } else { "" }
+    )]
     TooFewNodes { up: u32, known: u32, required: u8 },
     #[error(
         "{with_room} of {up} live nodes have room and {required} copies are required; the trash holds {}: free space \

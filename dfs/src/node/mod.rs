@@ -21,6 +21,7 @@ use chunkmill_common::durable::{Disk, RealDisk};
 use chunkmill_common::identity::IdentityError;
 use chunkmill_common::lock::LockError;
 use chunkmill_common::rpc::{Endpoint, Masters};
+use chunkmill_common::vital;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
@@ -116,8 +117,8 @@ impl Node {
     /// Joins the cluster. Each heartbeat carries what `payload` returns then.
     pub fn start(&self, payload: impl Fn() -> Vec<u8> + Send + 'static) {
         let mut tasks = lock(&self.tasks);
-        tasks.spawn(heartbeat::run(self.shared.clone(), payload));
-        tasks.spawn(scrub::run(self.shared.clone()));
+        tasks.spawn(vital("the heartbeat", heartbeat::run(self.shared.clone(), payload)));
+        tasks.spawn(vital("the scrubber", scrub::run(self.shared.clone())));
     }
 
     pub fn address(&self) -> &NodeAddress {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use chunkmill_common::replicated::ProposeError;
 use chunkmill_common::rpc::{Caller, Endpoint, NotLeader, RequestId};
+use chunkmill_common::vital;
 use chunkmill_dfs::HoldId;
 use chunkmill_dfs::master::Master;
 use chunkmill_job::Program;
@@ -33,7 +34,7 @@ pub fn serve(
     let path = folder.join("history");
     let history = Arc::new(History::open(&path).map_err(Error::local("open the job history in", &path))?);
     let (sender, inbox) = watch::channel(None);
-    tokio::spawn(site::lead(master.clone(), history.clone(), sender));
+    tokio::spawn(vital("the scheduler", site::lead(master.clone(), history.clone(), sender)));
 
     let server = Arc::new(Server { master: master.clone(), history, inbox, built_ins });
     let for_links = server.clone();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chunkmill_common::rpc::{RpcError, Stream};
+use chunkmill_common::vital;
 use chunkmill_dfs::node::Node;
 
 use super::dfs_store::DfsStore;
@@ -46,7 +47,8 @@ pub fn start(node: &Node, folder: &Path, slots: u32, built_ins: PathBuf) -> Resu
         let progress = reporting.progress();
         if progress.is_empty() { Vec::new() } else { PROGRESS.encode(&progress) }
     });
-    Ok(Running { link: Scoped(tokio::spawn(keep_linked(worker.clone(), node.clone()))), worker })
+    let link = vital("the link to the scheduler", keep_linked(worker.clone(), node.clone()));
+    Ok(Running { link: Scoped(tokio::spawn(link)), worker })
 }
 
 impl Running {

@@ -39,6 +39,15 @@ fn a_write_goes_on_with_two_copies_and_fails_with_one() {
     cluster.pass(11 * SECOND);
     let refusal = cluster.allocate(None, &[]).unwrap().unwrap_err().to_string();
     assert!(refusal.starts_with("1 of 3 nodes is up and 2 copies are required"), "{refusal}");
+    assert!(refusal.ends_with("see \"chunkmill status\""), "{refusal}");
+}
+
+#[test]
+fn a_cluster_that_is_too_small_names_the_setting() {
+    let mut cluster = Scenario::with_racks("a");
+    cluster.pass(11 * SECOND);
+    let refusal = cluster.allocate(None, &[]).unwrap().unwrap_err().to_string();
+    assert!(refusal.ends_with("add nodes or lower the setting replicas"), "{refusal}");
 }
 
 #[test]
