@@ -10,6 +10,7 @@ mod masters;
 mod pool;
 mod request_id;
 mod server;
+mod socket;
 mod stream;
 #[cfg(test)]
 mod tests;

@@ -232,7 +232,7 @@ async fn a_request_leaves_a_master_that_hangs_as_soon_as_another_leads() {
 fn the_packet_limit_is_read_as_people_write_it() {
     let limit = |text: &str| transport::packet_limit(Some(text.into()));
     assert_eq!((limit(" 1452\r"), limit("")), (Ok(1452), transport::packet_limit(None)));
-    for bad in ["1199", "9000", "large"] {
+    for bad in ["1199", "32701", "large"] {
         assert!(limit(bad).unwrap_err().to_string().contains("CHUNKMILL_MAX_PACKET"));
     }
 }
@@ -244,7 +244,7 @@ async fn a_packet_limit_holds_in_both_directions() {
     let client = transport::open_limited(&credentials, ANY_PORT, false, 1452).unwrap();
     let dialling = client.connect(server.local_addr().unwrap(), crate::identity::SERVER_NAME).unwrap();
     let (dialled, accepted) = tokio::join!(dialling, async { server.accept().await.unwrap().await });
-    // Without the limit, the search's first probe would be for 3,875 bytes.
+    // Without the limit, the search's first probe would be for 16,950 bytes.
     for end in [dialled.unwrap(), accepted.unwrap()].iter() {
         let size = eventually(async || Some(end.stats().path.current_mtu).filter(|&size| size >= 1452)).await;
         assert_eq!(size, 1452);

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::{Runtime, TokioRuntime};
 use rustix::net::sockopt;
 use rustls::crypto::{CryptoProvider, aws_lc_rs as provider};
 use rustls::server::WebPkiClientVerifier;
 
 use super::RpcError;
+use super::socket::Socket;
 use crate::identity::Credentials;
 
 /// How long a peer has to complete a handshake.
@@ -20,8 +22,8 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(1);
 
-/// Packet size decides the CPU cost of a byte. Above this, quinn's batch of ten would not fit one UDP datagram.
-const LARGEST_PACKET: u16 = 6550;
+/// Packet size decides the CPU cost of a byte. Beyond this, which is two to a datagram, it gains nothing more.
+const LARGEST_PACKET: u16 = 32_700;
 const SMALLEST_PACKET: u16 = 1200;
 const PACKET_LIMIT_VARIABLE: &str = "CHUNKMILL_MAX_PACKET";
 
@@ -45,11 +47,12 @@ pub(super) fn open_limited(
 ) -> Result<quinn::Endpoint, RpcError> {
     let cannot_bind = |error: std::io::Error| RpcError::Bind { address, reason: error.to_string() };
 
-    let socket = bind(address, serves).map_err(cannot_bind)?;
+    let inner = bind(address, serves).and_then(|socket| TokioRuntime.wrap_udp_socket(socket)).map_err(cannot_bind)?;
+    let socket = Arc::new(Socket { inner, packet_limit });
     let server = serves.then(|| server_config(credentials, packet_limit)).transpose()?;
     let config = endpoint_config(credentials, packet_limit)?;
-    let mut endpoint =
-        quinn::Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime)).map_err(cannot_bind)?;
+    let mut endpoint = quinn::Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(TokioRuntime))
+        .map_err(cannot_bind)?;
     endpoint.set_default_client_config(client_config(credentials, packet_limit)?);
     Ok(endpoint)
 }
