@@ -1,6 +1,6 @@
 //! Records in memory, waiting to be sorted: their bytes in one arena and an entry for each.
 
-use super::record::{Layout, MAX_HEADER_BYTES, Shuffled};
+use super::record::{Layout, MAX_HEADER_BYTES, SHORT_BYTES, Shuffled};
 use super::run::RunWriter;
 use super::sort::{self, Entry, LOOKAHEAD};
 use crate::cpu::{huge_vec, prefetch};
@@ -79,8 +79,8 @@ impl<'a> SortedRun<'a> {
         let entry = self.entries.split_off_first()?;
         let layout = entry.layout(self.arena);
         if let Some(ahead) = self.entries.get(LOOKAHEAD) {
-            // The record ahead is likely about as long as this one.
-            let length = (layout.end - layout.start).min(128);
+            // The record ahead is likely about as long as this one, and a short one is copied with what follows it.
+            let length = (layout.end - layout.start).clamp(SHORT_BYTES, 128);
             prefetch(self.arena, ahead.offset());
             prefetch(self.arena, ahead.offset() + length);
             if length > 64 {

@@ -14,6 +14,8 @@ pub struct Shuffled<'a> {
 }
 
 pub(super) const MAX_HEADER_BYTES: usize = 15;
+/// What [`append`] copies at the least.
+pub(super) const SHORT_BYTES: usize = 32;
 
 impl<'a> Shuffled<'a> {
     /// What the records of one group share.
@@ -101,7 +103,7 @@ fn long_header(buffer: &[u8], mut at: usize) -> Option<([usize; 3], usize)> {
 #[inline(always)]
 pub(super) fn append(out: &mut Vec<u8>, buffer: &[u8], part: Range<usize>) {
     let length = part.end - part.start;
-    match buffer[part.start..].first_chunk::<32>() {
+    match buffer[part.start..].first_chunk::<SHORT_BYTES>() {
         Some(more) if length <= more.len() => {
             let end = out.len() + length;
             out.extend_from_slice(more);
