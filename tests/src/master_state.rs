@@ -52,7 +52,7 @@ impl MasterState {
             let mut sealed = vec![Vec::new(); NODES];
             for _ in 0..FILES_PER_FOLDER.min(files - folder * FILES_PER_FOLDER) {
                 let chunk = state.put(&format!("/data/{folder:06}/{:016x}.txt", rng.u64(..)));
-                let wanted = Allocation { replicas: 3, length: CHUNK_BYTES, near: None, avoid: Vec::new() };
+                let wanted = Allocation::new(3, CHUNK_BYTES);
                 for node in state.leader.place(&wanted) {
                     sealed[usize::from(node.address.port())].push((chunk, ReplicaState::Good));
                 }
@@ -105,6 +105,8 @@ impl MasterState {
             replicas,
             complete: true,
             copying: Vec::new(),
+            verifying: Vec::new(),
+            verified: Vec::new(),
             payload: Vec::new(),
         };
         loop {

@@ -19,8 +19,8 @@ impl Client {
     }
 
     #[doc(hidden)]
-    pub async fn allocate(&self, replicas: u8, length: u32, avoid: Vec<String>) -> Result<Vec<NodeAddress>, Error> {
-        ask!(self, Request::Allocate(Allocation { replicas, length, near: self.near_name(), avoid }), Chain)
+    pub async fn allocate(&self, wanted: Allocation) -> Result<Vec<NodeAddress>, Error> {
+        ask!(self, Request::Allocate(Allocation { near: self.near_name(), ..wanted }), Chain)
     }
 
     #[doc(hidden)]

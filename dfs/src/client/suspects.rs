@@ -37,7 +37,7 @@ pub(super) fn to_blame(faults: &[ChainFault]) -> BTreeSet<String> {
         )
     };
     let blamed = faults.iter().map(|fault| match fault {
-        ChainFault::Node { node, .. } => node,
+        ChainFault::Node { node, .. } | ChainFault::Full { node } => node,
         ChainFault::Link { from: Some(from), to, .. } if is_bad_sender(from, to) => from,
         ChainFault::Link { to, .. } => to,
     });

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use super::Client;
 use super::suspects::to_blame;
 use crate::node::Relay;
+use crate::protocol::Allocation;
 use crate::transfer::{ChainFault, Downstream, Piece};
 use crate::{ChunkId, Error, NodeAddress};
 
@@ -67,8 +68,11 @@ impl Upload {
 
     /// Leaves out the nodes that failed other chunks too, unless that leaves too few.
     async fn place(&self, faults: &[ChainFault]) -> Result<Vec<NodeAddress>, Error> {
-        let allocate =
-            |avoid: BTreeSet<String>| self.client.allocate(self.replicas, self.most_bytes, avoid.into_iter().collect());
+        let allocate = |avoid: BTreeSet<String>| {
+            let full = faults.iter().filter_map(ChainFault::full_node).cloned().collect();
+            let anywhere = Allocation::new(self.replicas, self.most_bytes);
+            self.client.allocate(Allocation { avoid: avoid.into_iter().collect(), full, ..anywhere })
+        };
         let blamed = to_blame(faults);
         let suspected = &blamed | &self.client.data.failed_to_write.current(Instant::now());
         let suspects_more = suspected != blamed;

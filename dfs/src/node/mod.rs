@@ -86,10 +86,10 @@ struct Shared {
 }
 
 impl Shared {
-    /// Re-reads a replica, one at a time whoever asks.
-    async fn check(self: Arc<Self>, chunk: ChunkId) {
+    /// Re-reads a replica, one at a time whoever asks, and says whether it is whole.
+    async fn check(&self, chunk: ChunkId) -> bool {
         let (_turn, store) = (self.checking.acquire().await, self.store.clone());
-        Task::blocking(move || store.verify(chunk)).await;
+        Task::blocking(move || store.verify(chunk)).await
     }
 }
 
@@ -163,7 +163,8 @@ impl Node {
     pub fn suspect(&self, chunk: ChunkId) {
         let mut tasks = lock(&self.tasks);
         while tasks.try_join_next().is_some() {}
-        tasks.spawn(self.shared.clone().check(chunk));
+        let shared = self.shared.clone();
+        tasks.spawn(async move { _ = shared.check(chunk).await });
     }
 
     /// Stops heartbeats and repairs, and closes the endpoint.

@@ -1,4 +1,4 @@
-//! Carries out the leader's orders. Copies and checks run in the background, slowly enough to leave room for users.
+//! Carries out the leader's orders. Copies are paced and checks run one at a time, which leaves room for users.
 
 use std::io;
 use std::sync::Arc;
@@ -38,7 +38,7 @@ impl Orders {
         for order in orders {
             match order {
                 Order::Delete { chunk } => doomed.push(chunk),
-                Order::Verify { chunk } => drop(self.running.spawn(self.node.clone().check(chunk))),
+                Order::Verify { chunk } => drop(self.running.spawn(verify(self.node.clone(), chunk))),
                 Order::Copy { chunk, length, sources } => {
                     self.running.spawn(copy(self.node.clone(), self.copy_slots.clone(), chunk, length, sources));
                 }
@@ -50,6 +50,14 @@ impl Orders {
                 Task::blocking(move || Vec::from_iter(doomed.into_iter().map(|chunk| store.delete(chunk)))).await;
             self.running.spawn_blocking(move || drop(files));
         }
+    }
+}
+
+async fn verify(node: Arc<Shared>, chunk: ChunkId) {
+    let is_whole = node.check(chunk).await;
+    lock(&node.store.reporter).check_ended(chunk, is_whole);
+    if is_whole {
+        node.store.news.notify_one();
     }
 }
 

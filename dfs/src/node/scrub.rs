@@ -34,7 +34,7 @@ async fn round(node: &Arc<Shared>, period: Duration) {
     let due = Task::blocking(move || store.unchecked_since(cutoff.into())).await;
     for (done, &chunk) in due.iter().enumerate() {
         tokio::time::sleep_until(start + length.mul_f64(done as f64 / due.len() as f64)).await;
-        node.clone().check(chunk).await;
+        node.check(chunk).await;
     }
     tokio::time::sleep_until(start + length).await;
 }

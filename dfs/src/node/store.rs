@@ -139,7 +139,8 @@ impl Store {
                 self.restate(chunk);
                 return is_whole;
             }
-            Err(_) => {}
+            Err(ReadFault::Unavailable(error)) => tracing::warn!(%chunk, %error, "cannot check a replica"),
+            Err(ReadFault::Damaged) => {}
         }
         verified.is_ok()
     }

@@ -211,6 +211,15 @@ pub struct Allocation {
     /// The writer's own node, which then comes first.
     pub near: Option<String>,
     pub avoid: Vec<String>,
+    /// Nodes that turned the chunk down for want of space, which their heartbeats may not show.
+    pub full: Vec<String>,
+}
+
+impl Allocation {
+    /// A chain anywhere.
+    pub fn new(replicas: u8, length: u32) -> Self {
+        Self { replicas, length, near: None, avoid: Vec::new(), full: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -78,6 +78,10 @@ pub struct Heartbeat {
     pub complete: bool,
     /// Ordered copies that are neither finished nor given up.
     pub copying: Vec<ChunkId>,
+    /// Ordered checks that have not ended.
+    pub verifying: Vec<ChunkId>,
+    /// The replicas that ordered checks have found whole since the last heartbeat.
+    pub verified: Vec<ChunkId>,
     /// For the worker's master; the file system does not look inside.
     #[serde(with = "serde_bytes")]
     pub payload: Vec<u8>,

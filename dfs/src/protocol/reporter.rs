@@ -24,6 +24,8 @@ pub struct Reporter {
     reporting: bool,
     sent_complete: bool,
     copying: BTreeSet<ChunkId>,
+    verifying: BTreeSet<ChunkId>,
+    verified: Vec<ChunkId>,
 }
 
 impl Reporter {
@@ -40,6 +42,8 @@ impl Reporter {
             reporting: true,
             sent_complete: false,
             copying: BTreeSet::new(),
+            verifying: BTreeSet::new(),
+            verified: Vec::new(),
         }
     }
 
@@ -62,9 +66,16 @@ impl Reporter {
         self.copying.remove(&chunk);
     }
 
+    /// Records the end of an ordered check.
+    pub fn check_ended(&mut self, chunk: ChunkId, is_whole: bool) {
+        if self.verifying.remove(&chunk) && is_whole {
+            self.verified.push(chunk);
+        }
+    }
+
     /// Whether the next heartbeat should go without waiting for the interval.
     pub fn has_news(&self) -> bool {
-        self.session.is_some() && (self.reporting || !self.unsent.is_empty())
+        self.session.is_some() && (self.reporting || !self.unsent.is_empty() || !self.verified.is_empty())
     }
 
     /// The next heartbeat. Any earlier one that has had no reply is given up.
@@ -85,6 +96,8 @@ impl Reporter {
             replicas: self.unconfirmed.iter().map(|chunk| (*chunk, state_of(chunk))).collect(),
             complete: self.sent_complete,
             copying: self.copying.iter().copied().collect(),
+            verifying: self.verifying.iter().copied().collect(),
+            verified: std::mem::take(&mut self.verified),
             payload,
         }
     }
@@ -113,7 +126,7 @@ impl Reporter {
                 self.note(chunk, ReplicaState::Gone);
                 true
             }
-            Order::Verify { .. } => true,
+            Order::Verify { chunk } => self.verifying.insert(chunk),
         });
         Some(orders)
     }

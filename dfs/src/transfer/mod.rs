@@ -87,6 +87,8 @@ pub(crate) enum ReadFault {
 pub(crate) enum ChainFault {
     #[error("{node} could not store it: {reason}")]
     Node { node: String, reason: String },
+    #[error("{node} could not store it: its disk is full")]
+    Full { node: String },
     /// Either end may be the cause. With no `from`, the sender was the client.
     #[error("{} could not send it to {to}: {reason}", from.as_deref().unwrap_or("this client"))]
     Link {
@@ -96,4 +98,10 @@ pub(crate) enum ChainFault {
         /// The receiver ended it rather than fell silent: most likely the connection was to its previous run.
         was_reset: bool,
     },
+}
+
+impl ChainFault {
+    pub fn full_node(&self) -> Option<&String> {
+        if let Self::Full { node } = self { Some(node) } else { None }
+    }
 }

@@ -124,3 +124,18 @@ fn a_node_that_lost_its_disk_is_filled_again() {
     cluster.up();
     wait_until("it has every chunk", || cluster.replica_files("node-1").len() == 4);
 }
+
+#[test]
+fn lowering_the_copies_keeps_the_sound_one() {
+    let cluster = Cluster::start("");
+    let bytes = random_bytes(1, 6 * CHUNK_BYTES);
+    cluster.put("/a", &bytes);
+    for (index, chunk) in cluster.locate("/a").iter().enumerate() {
+        for node in (1..=3).filter(|node| *node != 1 + index % 3) {
+            Damage::Rot(50).inflict(&cluster.replica_file(&format!("node-{node}"), &chunk.chunk)).unwrap();
+        }
+    }
+    cluster.dfs(["setrep", "1", "/a"]).succeeds();
+    wait_until("the surplus is trimmed", || cluster.replica_count() == 6);
+    assert!(cluster.cat("/a") == bytes);
+}

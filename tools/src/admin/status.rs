@@ -59,7 +59,10 @@ fn health(health: &Health) -> String {
         (0, 0) if health.complete => format!("good: {chunks}, all fully replicated"),
         (0, 0) => format!("{chunks}; the leader is still gathering the nodes' reports"),
         (0, few) => format!("{chunks}, {few} with too few copies"),
-        (missing, few) => format!("{chunks}, {missing} MISSING and {few} with too few copies; see \"dfs fsck\""),
+        (missing, few) => format!(
+            "{chunks}, {missing} MISSING and {few} with too few copies; see \"dfs fsck\". Any that it does not list \
+             belong to the trash or to a failed job's input, and go when trash-for has passed"
+        ),
     };
     if health.safe_mode {
         text += "; nothing is deleted until \"chunkmill release\" (see \"chunkmill kept\")";

@@ -117,6 +117,7 @@ impl Leader {
         if heartbeat.complete && !std::mem::replace(&mut self.nodes[index].reported, true) {
             self.review.rescan_node(index);
         }
+        changed.extend(self.end_checks(namespace, index, heartbeat));
         let ended = self.end_copies(now, index, &heartbeat.copying);
         for chunk in changed.iter().chain(&ended) {
             self.examine(namespace, *chunk);
@@ -178,6 +179,7 @@ impl Leader {
         reply.orders.extend(self.order_copies(index));
         let node = &mut self.nodes[index];
         reply.orders.extend(std::mem::take(&mut node.suspects).into_iter().map(|chunk| Order::Verify { chunk }));
+        reply.orders.extend(node.checks.give_orders());
         node.last_reply = reply;
         node.last_reply.orders.clone()
     }

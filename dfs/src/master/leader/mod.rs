@@ -8,6 +8,7 @@ mod heartbeat;
 mod locations;
 mod nodes;
 mod placement;
+mod proof;
 mod queries;
 mod repair;
 mod review;
@@ -26,12 +27,13 @@ use bytes::Bytes;
 use self::{
     locations::Locations,
     nodes::{NodeIndex, Nodes, Presence},
+    proof::Checks,
     repair::Repairs,
     review::Review,
 };
 use super::Namespace;
 use crate::{
-    NodeAddress, Settings,
+    ChunkId, NodeAddress, Settings,
     protocol::{Fence, Mark},
 };
 
@@ -70,6 +72,8 @@ pub struct Leader {
     locations: Locations,
     review: Review,
     repairs: Repairs,
+    /// Holds a chunk only while it has replicas to spare.
+    proven: BTreeMap<ChunkId, NodeIndex>,
     events: Vec<NodeEvent>,
 }
 
@@ -98,6 +102,7 @@ impl Leader {
             locations: Locations::default(),
             review: Review::new(now, namespace),
             repairs: Repairs::default(),
+            proven: BTreeMap::new(),
             events: Vec::new(),
         }
     }
@@ -156,6 +161,7 @@ impl Leader {
         node.presence = Presence::Absent;
         node.deletable.clear();
         node.copies.clear();
+        node.checks = Checks::default();
         let (name, incarnation) = (node.address.name.clone(), node.incarnation);
         self.events.push(NodeEvent::Dead { name, incarnation });
         self.repairs.forget_copies_to(index);

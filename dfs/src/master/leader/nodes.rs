@@ -7,7 +7,10 @@ use std::{
     time::Instant,
 };
 
-use super::locations::{Condition, Replica};
+use super::{
+    locations::{Condition, Replica},
+    proof::Checks,
+};
 use crate::{ChunkId, NodeAddress, NodeState, NodeStatus, protocol::Order};
 
 /// A node's place in this leader's table.
@@ -41,6 +44,7 @@ pub(super) struct Node {
     /// Replicas that looked deletable. Each is judged again when its order is sent.
     pub deletable: BTreeSet<ChunkId>,
     pub suspects: BTreeSet<ChunkId>,
+    pub checks: Checks,
     /// Copies to this node.
     pub copies: BTreeMap<ChunkId, Copy>,
 }
@@ -123,6 +127,7 @@ impl Nodes {
             last_reply: LastReply::default(),
             deletable: BTreeSet::new(),
             suspects: BTreeSet::new(),
+            checks: Checks::default(),
             copies: BTreeMap::new(),
         });
         Some(index)

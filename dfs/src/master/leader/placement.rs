@@ -24,11 +24,7 @@ impl Leader {
 
     /// The best chain to be had now, however short.
     pub fn place(&mut self, wanted: &Allocation) -> Vec<NodeAddress> {
-        let able = self
-            .nodes
-            .up()
-            .filter(|(_, node)| node.has_room_for(wanted.length) && !wanted.avoid.contains(&node.address.name));
-        let mut vacant: Vec<NodeIndex> = able.map(|(index, _)| index).collect();
+        let mut vacant: Vec<NodeIndex> = self.able(wanted).collect();
         let mut near =
             wanted.near.as_deref().and_then(|name| self.nodes.find(name)).filter(|near| vacant.contains(near));
         let mut chain = Vec::new();
@@ -42,6 +38,15 @@ impl Leader {
             chain.insert(neighbour.map_or(chain.len(), |position| position + 1), next);
         }
         chain.into_iter().map(|node| NodeAddress::clone(&self.nodes[node].address)).collect()
+    }
+
+    fn roomy(&self, wanted: &Allocation) -> impl Iterator<Item = NodeIndex> {
+        let roomy = self.nodes.up().filter(|(_, node)| node.has_room_for(wanted.length));
+        roomy.filter(|(_, node)| !wanted.full.contains(&node.address.name)).map(|(index, _)| index)
+    }
+
+    fn able(&self, wanted: &Allocation) -> impl Iterator<Item = NodeIndex> {
+        self.roomy(wanted).filter(|node| !wanted.avoid.contains(&self.nodes[*node].address.name))
     }
 
     /// If `holders` share one rack and some candidates lie outside it, keeps only those and returns true.
@@ -63,16 +68,14 @@ impl Leader {
     }
 
     fn shortage(&self, namespace: &Namespace, wanted: &Allocation, required: u8) -> Refusal {
-        let roomy = || self.nodes.up().filter(|(_, node)| node.has_room_for(wanted.length));
         let (known, up, with_room) =
-            (self.nodes.iter().count() as u32, self.nodes.up().count() as u32, roomy().count() as u32);
+            (self.nodes.iter().count() as u32, self.nodes.up().count() as u32, self.roomy(wanted).count() as u32);
         if up < required.into() {
             Refusal::TooFewNodes { up, known, required }
         } else if with_room < required.into() {
             Refusal::NoSpace { with_room, up, required, trash_bytes: namespace.space().trash.bytes }
         } else {
-            let reachable = roomy().filter(|(_, node)| !wanted.avoid.contains(&node.address.name)).count() as u32;
-            Refusal::TooFewReachable { reachable, known, required }
+            Refusal::TooFewReachable { reachable: self.able(wanted).count() as u32, known, required }
         }
     }
 }

@@ -80,19 +80,27 @@ impl Leader {
             _ => None,
         };
         self.repairs.set_trouble(chunk, trouble);
+        let proven = self.proven_holder(chunk, &census);
+        self.proven.remove(&chunk);
         if !self.may_delete(namespace) {
             // Safe mode may begin and end between two ticks, and what it spared must still be looked at again.
             self.review.deleting = false;
             return;
         }
-        let spare = |node: &&NodeIndex| self.is_spare(fate, &census, **node);
-        let mut deletable: Vec<NodeIndex> = census.quarantined.iter().filter(spare).copied().collect();
-        match fate {
+        let spare = |node: &NodeIndex| self.is_spare(fate, &census, *node);
+        let mut deletable: Vec<NodeIndex> = census.quarantined.iter().copied().filter(spare).collect();
+        let good = census.good.iter().copied().filter(spare);
+        if let Fate::Live { .. } = fate {
             // One at a time, from the fullest node: each trim changes which others are spare.
-            Fate::Live { .. } => {
-                deletable.extend(census.good.iter().filter(spare).min_by_key(|node| self.nodes[**node].free_bytes))
+            let surplus = good.filter(|node| Some(*node) != proven).min_by_key(|node| self.nodes[*node].free_bytes);
+            deletable.extend(surplus);
+            match proven {
+                _ if deletable.is_empty() => {}
+                Some(holder) => drop(self.proven.insert(chunk, holder)),
+                None => return self.seek_proof(chunk, &census, surplus),
             }
-            _ => deletable.extend(census.good.iter().filter(spare)),
+        } else {
+            deletable.extend(good);
         }
         for node in deletable {
             self.nodes[node].deletable.insert(chunk);
@@ -100,7 +108,9 @@ impl Leader {
     }
 
     pub(super) fn is_deletable(&self, namespace: &Namespace, chunk: ChunkId, node: NodeIndex) -> bool {
-        self.may_delete(namespace) && self.is_spare(namespace.fate(chunk), &self.census(chunk), node)
+        let (fate, census) = (namespace.fate(chunk), self.census(chunk));
+        let is_safe = fate == Fate::Dead || self.proven_holder(chunk, &census).is_some_and(|holder| holder != node);
+        self.may_delete(namespace) && is_safe && self.is_spare(fate, &census, node)
     }
 
     fn is_spare(&self, fate: Fate, census: &Census, node: NodeIndex) -> bool {

@@ -137,8 +137,7 @@ impl<M: Host> Leading<M> {
         Ok(self.with_both(|leader, namespace| {
             let settings = namespace.settings();
             let replicas = replicas.unwrap_or(settings.replicas);
-            let mut chain =
-                leader.place(&Allocation { replicas, length: settings.chunk_size, near, avoid: Vec::new() });
+            let mut chain = leader.place(&Allocation { near, ..Allocation::new(replicas, settings.chunk_size) });
             if chain.len() < replicas.into() {
                 // Asked with the chunk's true length, and after waiting for nodes, there may be a longer one.
                 chain.clear();

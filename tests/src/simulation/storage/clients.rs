@@ -104,7 +104,7 @@ impl World {
             return self.ask(Command::Commit(write.commit));
         }
         let (now, replicas) = (self.now(), write.commit.target.replicas.unwrap_or_default());
-        let wanted = Allocation { replicas, length: CHUNK_BYTES, near: None, avoid: write.avoid.clone() };
+        let wanted = Allocation { avoid: write.avoid.clone(), ..Allocation::new(replicas, CHUNK_BYTES) };
         match self.masters.leader.as_mut().and_then(|leader| leader.allocate(now, self.masters.log.machine(), &wanted))
         {
             None => {}

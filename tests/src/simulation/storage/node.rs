@@ -125,7 +125,11 @@ impl World {
                     self.nodes[index].disk.remove(&chunk);
                     self.oracle.disk_changed(chunk);
                 }
-                Order::Verify { chunk } => self.scrub(index, chunk),
+                Order::Verify { chunk } => {
+                    self.scrub(index, chunk);
+                    let is_whole = self.nodes[index].holds(chunk);
+                    self.tell(index, |reporter| reporter.check_ended(chunk, is_whole));
+                }
                 Order::Copy { chunk, sources, .. } => {
                     let sources = sources.iter().map(|source| index_at(source.address)).collect();
                     let duration_ms = self.rng.u64(..if self.nodes[index].is_slow(self.now_ms) { 3000 } else { 200 });

@@ -155,6 +155,8 @@ fn about_to_trim_node_0() -> (Scenario, ChunkId) {
     cluster.pass(SECOND);
     cluster.set_replicas(2);
     cluster.tick();
+    // One of these is told to re-read its replica, and says that it is whole.
+    [1, 2, 1, 2].into_iter().for_each(|node| cluster.beat(node));
     (cluster, chunk)
 }
 
@@ -180,6 +182,51 @@ fn a_trim_is_judged_again_when_its_order_is_sent() {
     cluster.note(1, chunk, ReplicaState::Gone);
     cluster.beat(1);
     assert_eq!(cluster.ask(0).orders, []);
+}
+
+#[test]
+fn a_trim_never_leaves_only_rotten_replicas() {
+    for sound in 0..3 {
+        let mut cluster = Scenario::with_racks("aaa");
+        let chunks = Vec::from_iter((0..100).map(|file| cluster.put(&format!("/{file}"), &[0, 1, 2])));
+        for node in (0..3).filter(|node| *node != sound) {
+            cluster.nodes[node].rotten.extend(&chunks);
+        }
+        cluster.set_replicas(1);
+        cluster.pass(20 * SECOND);
+        assert!(chunks.iter().all(|chunk| cluster.holders(*chunk) == [sound]), "node {sound}");
+    }
+}
+
+#[test]
+fn a_check_whose_order_or_outcome_is_lost_proves_nothing() {
+    let mut cluster = Scenario::with_racks("aa");
+    let chunk = cluster.put("/file", &[0, 1]);
+    cluster.nodes[0].vitals.free_bytes /= 2;
+    cluster.pass(SECOND);
+    cluster.set_replicas(1);
+    cluster.tick();
+    assert_eq!(cluster.ask(1).orders, [Order::Verify { chunk }]);
+    cluster.beat(1);
+    cluster.restart(1);
+    (0..3).for_each(|_| drop(cluster.ask(1)));
+    assert_eq!(cluster.ask(0).orders, [Order::Verify { chunk }], "the other is asked, and nothing is deleted");
+    cluster.pass(5 * SECOND);
+    assert_eq!(cluster.holders(chunk).len(), 1);
+}
+
+#[test]
+fn replicas_that_cannot_be_read_are_the_ones_to_go_and_hold_up_no_others() {
+    let mut cluster = Scenario::with_racks("aa");
+    cluster.nodes[0].vitals.free_bytes /= 2;
+    let chunks = Vec::from_iter((0..200).map(|file| cluster.put(&format!("/{file}"), &[0, 1])));
+    let (hopeless, others) = chunks.split_at(150);
+    cluster.nodes[0].unreadable.extend(hopeless);
+    cluster.nodes[1].unreadable.extend(&chunks);
+    cluster.set_replicas(1);
+    cluster.pass(20 * SECOND);
+    assert!(hopeless.iter().all(|chunk| cluster.holders(*chunk) == [0, 1]));
+    assert!(others.iter().all(|chunk| cluster.holders(*chunk) == [0]));
 }
 
 #[test]

@@ -30,6 +30,10 @@ struct TestNode {
     reporter: Reporter,
     vitals: Vitals,
     good: BTreeSet<ChunkId>,
+    /// Those of `good` that a check would find damaged.
+    rotten: BTreeSet<ChunkId>,
+    /// Those of `good` whose check fails without showing damage.
+    unreadable: BTreeSet<ChunkId>,
     is_running: bool,
     /// Copies that were ordered and are not yet made.
     copying: Vec<ChunkId>,
@@ -68,6 +72,8 @@ impl Scenario {
                 free_bytes: 1 << 40,
             },
             good: BTreeSet::new(),
+            rotten: BTreeSet::new(),
+            unreadable: BTreeSet::new(),
             is_running: true,
             copying: Vec::new(),
         };
@@ -106,7 +112,14 @@ impl Scenario {
     }
 
     fn set_replicas(&mut self, replicas: u8) {
-        self.change(Change::SetReplicas { place: at("/"), replicas, after: None });
+        let mut after = None;
+        loop {
+            let change = Change::SetReplicas { place: at("/"), replicas, after };
+            let Outcome::MoreAfter(path) = self.apply(Command::Change { caller: "admin".into(), change }) else {
+                return;
+            };
+            after = Some(path);
+        }
     }
 
     /// Writes a chunk to these nodes, and returns the commit that would make it a file of three copies.
@@ -141,7 +154,7 @@ impl Scenario {
 
     fn allocate(&mut self, near: Option<usize>, avoid: &[usize]) -> Option<Result<Vec<usize>, Refusal>> {
         let avoid = avoid.iter().copied().map(name).collect();
-        let wanted = Allocation { replicas: 3, length: CHUNK_BYTES, near: near.map(name), avoid };
+        let wanted = Allocation { near: near.map(name), avoid, ..Allocation::new(3, CHUNK_BYTES) };
         let chain = self.leader.allocate(self.now, self.log.machine(), &wanted)?;
         Some(chain.map(|chain| chain.iter().map(|node| node.address.port().into()).collect()))
     }
@@ -172,7 +185,13 @@ impl Scenario {
             match order {
                 Order::Copy { chunk, .. } => self.nodes[index].copying.push(chunk),
                 Order::Delete { chunk } => drop(self.nodes[index].good.remove(&chunk)),
-                Order::Verify { .. } => {}
+                Order::Verify { chunk } => {
+                    if self.nodes[index].rotten.remove(&chunk) {
+                        self.note(index, chunk, ReplicaState::Quarantined);
+                    }
+                    let node = &mut self.nodes[index];
+                    node.reporter.check_ended(chunk, node.good.contains(&chunk) && !node.unreadable.contains(&chunk));
+                }
             }
             self.orders.push((index, order));
         }

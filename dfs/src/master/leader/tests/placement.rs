@@ -1,9 +1,9 @@
 //! Which chains writers are given, and what they are told when there is none.
 
-use super::{CHUNK_BYTES, SECOND, Scenario, at};
+use super::{CHUNK_BYTES, SECOND, Scenario, at, name};
 use crate::{
     Refusal, Removal,
-    protocol::{Change, ReplicaState},
+    protocol::{Allocation, Change, ReplicaState},
 };
 
 #[test]
@@ -90,4 +90,12 @@ fn an_old_chunk_of_a_write_needs_the_minimum_of_copies_by_its_nodes_own_word() {
     cluster.note(1, chunk, ReplicaState::Gone);
     cluster.pass(SECOND);
     assert_eq!(check(&cluster), Some(Err(Refusal::CopiesLost(at("/file")))));
+}
+
+#[test]
+fn a_node_that_a_writer_found_full_has_no_room_whatever_it_last_reported() {
+    let mut cluster = Scenario::with_racks("aaa");
+    let wanted = Allocation { full: vec![name(0), name(1)], ..Allocation::new(3, CHUNK_BYTES) };
+    let refusal = cluster.leader.allocate(cluster.now, cluster.log.machine(), &wanted).unwrap().unwrap_err();
+    assert_eq!(refusal, Refusal::NoSpace { with_room: 1, up: 3, required: 2, trash_bytes: 0 });
 }
