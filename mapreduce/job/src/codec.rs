@@ -7,7 +7,7 @@ use crate::protocol::Codec;
 /// Reads every member of a compressed file.
 pub fn unpack<'a>(codec: Codec, packed: impl BufRead + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
     Ok(match codec {
-        Codec::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
+        Codec::Gzip => Box::new(GzipMembers(flate2::bufread::GzDecoder::new(Box::new(packed)))),
         Codec::Zstd => {
             let mut decoder = zstd::Decoder::with_buffer(packed)?;
             // Admits files made with `zstd --long`.
@@ -17,6 +17,28 @@ pub fn unpack<'a>(codec: Codec, packed: impl BufRead + Send + 'a) -> io::Result<
         Codec::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
         Codec::Deflate => Box::new(ZlibStreams(flate2::bufread::ZlibDecoder::new(Box::new(packed)))),
     })
+}
+
+/// One gzip member after another. As for `gzip` itself, the file may be padded with zeros.
+struct GzipMembers<'a>(flate2::bufread::GzDecoder<Box<dyn BufRead + Send + 'a>>);
+
+impl Read for GzipMembers<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let read = self.0.read(buffer)?;
+            if read > 0 || buffer.is_empty() {
+                return Ok(read);
+            }
+            let rest = self.0.get_mut();
+            if rest.fill_buf()?.first().is_none_or(|&byte| byte == 0) {
+                return match rest.bytes().find(|byte| !matches!(byte, Ok(0))).transpose()? {
+                    Some(_) => Err(io::Error::new(io::ErrorKind::InvalidData, "zeros stand in place of a member")),
+                    None => Ok(0),
+                };
+            }
+            self.0 = flate2::bufread::GzDecoder::new(std::mem::replace(rest, Box::new(io::empty())));
+        }
+    }
 }
 
 /// One zlib stream after another.
@@ -79,5 +101,20 @@ impl<W: Write> Packer<W> {
             Self::Bzip2(encoder) => encoder.finish(),
             Self::Deflate(encoder) => encoder.finish(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gzip_may_end_in_zeros_but_not_go_on_after_them() {
+        let mut packer = Packer::new(Some(Codec::Gzip), Vec::new()).unwrap();
+        packer.write_all(b"a\n").unwrap();
+        let (member, zeros) = (packer.finish().unwrap(), vec![0; 512]);
+        let read = |parts: &[&[u8]]| io::read_to_string(unpack(Codec::Gzip, &parts.concat()[..]).unwrap()).ok();
+        assert_eq!(read(&[&member, &member, &zeros]).as_deref(), Some("a\na\n"));
+        assert_eq!([read(&[&member, &zeros, &member]), read(&[&zeros]), read(&[&member, b"x"])], [None, None, None]);
     }
 }

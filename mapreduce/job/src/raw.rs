@@ -8,6 +8,7 @@ pub use crate::kv::{MAGIC as KV_MAGIC, to_text as kv_to_text};
 use crate::output::Style;
 use crate::protocol::{self, Format};
 pub use crate::shuffle::{MapSink, Merged, RunCombiner, Shuffled, SortedRun, hash_partition};
+pub use crate::task::spawn_child;
 use crate::{Output, Reader, Result, Task};
 
 /// A job, made anew in each task.

@@ -7,10 +7,36 @@ use serde_json::{Value, json};
 
 use crate::site::{Gate, Site, on_both};
 
-on_both!(ctrl_c_kills_the_job_and_leaves_nothing, a_task_keeps_within_its_memory_though_one_key_exceeds_it);
+on_both!(
+    ctrl_c_kills_the_job_and_leaves_nothing,
+    what_a_task_starts_in_another_session_ends_with_it,
+    a_task_keeps_within_its_memory_though_one_key_exceeds_it
+);
 
 fn id(report: &Value) -> &str {
     report["job"].as_str().unwrap()
+}
+
+fn what_a_task_starts_in_another_session_ends_with_it(site: &Site) {
+    site.put("@/in", "a\n");
+    for ending in ["success", "kill", "lost worker"] {
+        let (stray, gate) =
+            (site.gate(&format!("stray-{}", ending.len())), site.gate(&format!("gate-{}", ending.len())));
+        site.write("map.sh", format!("(setsid sh -c {} >/dev/null 2>&1 &); sh -c {}", stray.command(), gate.command()));
+        let line = "run --mapper 'timeout 1000 sh map.sh' --file map.sh --input @/in --output @/out --overwrite";
+        let run = site.command(line).spawn();
+        [&stray, &gate].into_iter().for_each(|gate| gate.wait_for(1));
+        match (ending, site.nodes()) {
+            ("success", _) => gate.open(),
+            ("kill", _) => run.signal(Signal::INT),
+            (_, Some(cluster)) => (1..=2).for_each(|node| cluster.kill(&format!("node-{node}"))),
+            (_, None) => run.signal(Signal::KILL),
+        }
+        [&stray, &gate].into_iter().for_each(|gate| gate.wait_for(0));
+        if ending != "lost worker" {
+            run.wait();
+        }
+    }
 }
 
 fn ctrl_c_kills_the_job_and_leaves_nothing(site: &Site) {

@@ -101,3 +101,10 @@ fn output_is_divided_into_folders_by_key(site: &Site) {
     let second = run("day=2\tc\n");
     assert_eq!(second, [escaped, success, "out/day=1/part-00000 a\n", "out/day=2/part-00000 c\n"]);
 }
+
+#[test]
+fn a_compressed_file_of_no_bytes_earns_a_warning() {
+    let site = Site::local();
+    site.put("@/in/a.gz", "");
+    site.command("run sort --input @/in --output @/out").outcome().expect(0, "a.gz has no bytes");
+}

@@ -111,13 +111,14 @@ fn a_stage_replaces_no_folder_that_it_did_not_write(site: &Site) {
     site.remove("@/a");
     run(site, &pipeline, "").expect(0, "");
     let other = |text: String| {
-        site.write("other.toml", site.at(&text));
-        site.command("pipeline other.toml --json")
+        site.write("other/flow.toml", site.at(&text));
+        site.command("pipeline other/flow.toml --json")
     };
     assert_eq!(states(other(pipeline.clone()).succeeds()), "unchanged");
     let changed = stage("a", "job = 'distinct'", "in");
-    other(changed.clone()).fails(r#"stage "a" of the pipeline "flow" did"#);
-    assert_eq!(states(other(format!("name = 'flow'\n{changed}")).succeeds()), "succeeded");
+    let refusal = other(changed.clone()).fails(r#"/flow/flow.toml" did"#).stderr;
+    let remedy = refusal.split_once("or put ").and_then(|(_, rest)| rest.split_once(" above")).unwrap().0;
+    assert_eq!(states(other(format!("{remedy}\n{changed}")).succeeds()), "succeeded");
     site.command("run wordcount --input @/in --output @/a --overwrite").succeeds();
     run(site, &pipeline, "").expect(1, "did not write it");
     assert_eq!(site.text("@/a"), "a\t1\n");

@@ -124,6 +124,16 @@ fn an_idle_background_process_is_given_up_and_counted() {
 }
 
 #[test]
+fn a_script_sees_an_orphan_vanish_and_one_at_work_is_waited_for() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "a\n");
+    let orphan = "(sleep 600 >/dev/null & echo $! >pid); kill $(cat pid); while kill -0 $(cat pid); do sleep .1; done";
+    let busy = "(timeout 3 sh -c 'while :; do :; done'; echo late) &";
+    local(&sandbox, &format!("{orphan}; {busy}")).args(["--reducers", "0"]).succeeds();
+    assert_eq!(local_output(&sandbox), "late\n");
+}
+
+#[test]
 fn a_script_that_cannot_run_is_told_why() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "a\n");

@@ -126,6 +126,11 @@ fn hadoops_paths_lead_into_the_dfs() {
     streaming("-files hdfs://namenode:8020/lib/up.sh#up -input in -output hdfs:///out -mapper up").succeeds();
     assert_eq!(cluster.cat("/out/part-00000"), b"A\t\nB\t\ndfs:/user/ada/in/a\t\n");
 
+    let login = String::from_utf8(std::process::Command::new("id").arg("-un").output().unwrap().stdout).unwrap();
+    let unnamed = streaming("-input /lib -output rel -mapper cat").env("USER", "").env("LOGNAME", "");
+    unnamed.env("HADOOP_USER_NAME", "").succeeds();
+    assert_eq!(cluster.ls(&format!("/user/{}", login.trim())).len(), 1);
+
     let job = streaming("--json -background -input in -output later -mapper cat").succeeds().json();
     cluster.mapreduce(["wait", job["job"].as_str().unwrap()]).succeeds();
     assert_eq!(cluster.cat("/user/ada/later/part-00000"), b"a\t\nb\t\n");

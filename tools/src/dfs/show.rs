@@ -31,7 +31,7 @@ impl Cat {
         for version in Version::of_matches(client, &self.path).await? {
             let (reader, file) = (version.whole(), &version.file);
             if self.text {
-                let codec = Codec::of_path(file.path.as_str());
+                let codec = Codec::of_path(file.path.as_str()).filter(|_| file.length > 0);
                 let shown = pump(reader, drop, move |pieces| write_text(pieces, codec)).await?;
                 shown.with_context(|| format!("cannot show {} as text", file.path))?;
             } else {

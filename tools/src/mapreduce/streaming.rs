@@ -106,7 +106,7 @@ fn to_job(submission: Submission) -> Job {
 /// As in HDFS, a relative path starts at the user's home. With no user it stays, and the DFS refuses it.
 fn resolve(store: Store, path: &str) -> String {
     let user = ["HADOOP_USER_NAME", "USER", "LOGNAME"].iter().flat_map(env::var).find(|name| !name.is_empty());
-    match user {
+    match user.or_else(|| uzers::get_current_username()?.into_string().ok()) {
         Some(user) if store == Store::Dfs && !path.starts_with('/') => {
             format!("/user/{user}/{}", path.trim_start_matches("./"))
         }

@@ -95,7 +95,8 @@ pub fn check_output(tree: &impl Tree, options: &Options, inputs: &Inputs) -> Res
         return Err(match (&options.stage, mark) {
             (_, Some(StageMark { pipeline, stage, .. })) => format!(
                 "the output {output} already exists and this stage did not write it: stage {stage:?} of the pipeline \
-                 {pipeline:?} did; remove it, or choose another"
+                 {pipeline:?} did; remove it, choose another, or put name = {pipeline:?} above the first stage if \
+                 this is that pipeline"
             ),
             (Some(_), None) => format!(
                 "the output {output} already exists and this stage did not write it all; remove it, or choose another"

@@ -198,7 +198,9 @@ impl Ledger {
     pub fn skew(&self) -> Option<Skew> {
         let (partition, bytes, keys) = self.sound_reduces().min_by_key(|&(_, bytes, _)| std::cmp::Reverse(bytes))?;
         let total: u64 = self.sound_reduces().map(|(_, bytes, _)| bytes).sum();
-        let keys = keys.iter().map(|heavy| (heavy.key.clone(), heavy.records)).collect();
+        // A combiner leaves every common key one record for each map, and keys that all tie say nothing.
+        let all_tie = matches!(keys, [first, _, _, .., last] if first.records == last.records);
+        let keys = keys.iter().filter(|_| !all_tie).map(|heavy| (heavy.key.clone(), heavy.records)).collect();
         Some(Skew { partition, bytes, mean_bytes: total / self.sound_reduces().count() as u64, keys })
     }
 }

@@ -111,6 +111,14 @@ impl JobRecord {
                 ByteSize(file.bytes)
             )
         }));
+        let mut hollow = files.iter().filter(|file| file.bytes == 0 && file.is_compressed());
+        warnings.extend(hollow.next().map(|file| {
+            let others = if hollow.next().is_some() { ", and so do others like it" } else { "" };
+            format!(
+                "{} has no bytes{others}; it is read as empty, but a compressed file is that short only when cut",
+                file.path
+            )
+        }));
         if files.is_empty() {
             warnings.push("the input holds no files (names that start with _ or . are passed over)".to_owned());
         }

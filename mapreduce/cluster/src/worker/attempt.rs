@@ -19,6 +19,10 @@ use crate::report::Skipped;
 
 /// When no record may be skipped, the search for the one that a script dies on serves only the error message.
 const NAMING_TIME: Duration = Duration::from_secs(5);
+/// A script that hangs costs up to one timeout for each halving, so it is searched only if its timeout is as short.
+const NAMING_TIMEOUTS: u32 = 24;
+/// Added to the number of an attempt that runs again, which thus stays apart from that of its backup.
+const RERUN_NUMBERS: u32 = 1000;
 
 pub struct Attempt {
     pub id: AttemptId,
@@ -107,18 +111,24 @@ impl Attempt {
         let skipping = options.skip_bad_records > 0;
         let started = Instant::now();
         let careful = skipping || self.control.number > 0 || options.effective_max_attempts() == 1;
-        let mut run =
-            self.run_once(shuffled, Selection { careful, skip_pieces: skip_pieces.clone(), ..Selection::default() })?;
+        let selection = Selection { careful, skip_pieces: skip_pieces.clone(), ..Selection::default() };
+        let mut run = self.run_once(self.control.number, shuffled, selection)?;
 
         let last_attempt = self.control.number + 1 >= options.effective_max_attempts();
-        let naming =
-            last_attempt && run.position.stage == Stage::Script && matches!(run.outcome, Err(Mishap::Fault(_)));
+        let naming_time = match &run.outcome {
+            Err(Mishap::Fault(_) | Mishap::Memory(Some(_), _)) => Some(NAMING_TIME.max(started.elapsed() * 2)),
+            Err(Mishap::Silent(limit)) if *limit <= NAMING_TIME => Some(*limit * NAMING_TIMEOUTS),
+            _ => None,
+        };
+        let naming = last_attempt && run.position.stage == Stage::Script && naming_time.is_some();
         let searchable =
             matches!(self.duty, Duty::Map { .. } | Duty::Sample { .. }) || run.position.stage == Stage::Record;
         if !(searchable && (skipping || naming)) {
             return Ok((run, false));
         }
-        let deadline = (!skipping).then(|| Instant::now() + NAMING_TIME.max(started.elapsed() * 2));
+        let deadline = naming_time.filter(|_| !skipping).map(|time| Instant::now() + time);
+        // Code that fails only at its first try must not lose a record by being told that it is still there.
+        let number = self.control.number + if skipping { RERUN_NUMBERS } else { 0 };
         let (mut hunt, mut first_death) = (Hunt::new(options.skip_bad_records), None);
         loop {
             let verdict = match &run.outcome {
@@ -134,17 +144,20 @@ impl Attempt {
                 Verdict::Again if !spent => {}
                 Verdict::Again | Verdict::Blameless => return Ok((first_death.unwrap_or(run), false)),
             }
-            let previous = std::mem::replace(&mut run, self.run_once(shuffled, selection)?);
+            let previous = std::mem::replace(&mut run, self.run_once(number, shuffled, selection)?);
             first_death.get_or_insert(previous);
         }
     }
 
-    fn run_once(&self, shuffled: Option<&Shuffled>, selection: Selection) -> Result<Run, Failure> {
+    fn run_once(&self, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> Result<Run, Failure> {
         let log = if selection.trial.is_some() { Arc::default() } else { self.control.log.clone() };
-        let launch = setup::prepare_folder(self)
+        let launch = setup::prepare_folder(self, number)
             .map_err(|error| Failure::machine(format!("cannot make the task's folder: {error}")))?;
-        let run =
-            Session::new(self, self.inputs(), shuffled).run(&launch, setup::task(self, shuffled, selection), log)?;
+        let run = Session::new(self, self.inputs(), shuffled).run(
+            &launch,
+            setup::task(self, number, shuffled, selection),
+            log,
+        )?;
         if run.outcome.is_err() && !run.files.is_empty() {
             Handle::current().block_on(self.worker.store.discard(&self.brief, self.id));
         }

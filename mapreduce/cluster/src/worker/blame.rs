@@ -60,6 +60,8 @@ pub fn explain(
     if proven && most_records > 0 {
         failure.blame = Blame::Job;
         failure.message += &format!("\nMore than {most_records} records are bad; raise --skip-bad-records.");
+    } else if most_records > 0 && position.stage == Stage::Script && matches!(attempt.duty, Duty::Map { .. }) {
+        failure.message += "\nA mapper must succeed on no input and fail on a bad record alone. This one does not, so none is skipped.";
     }
     with_stderr(attempt, failure)
 }

@@ -2,20 +2,12 @@
 
 use std::fs;
 
+use chunkmill_job::protocol::family;
 use rustix::process::Pid;
 
-/// The resident bytes of all processes in a group.
-pub fn group_bytes(group: Pid) -> u64 {
-    let resident_pages = |entry: fs::DirEntry| {
-        entry.file_name().to_str()?.parse::<u32>().ok()?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The fields after the command's name, which may hold anything: state, parent, group, ..., resident pages.
-        let fields: Vec<_> =
-            str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().collect();
-        (fields.get(2)?.parse() == Ok(group.as_raw_pid())).then(|| fields.get(21)?.parse::<u64>().ok())?
-    };
-    let pages: u64 = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(resident_pages).sum();
-    pages * rustix::param::page_size() as u64
+/// The resident bytes of a task and of all that it has started.
+pub fn family_bytes(task: Pid) -> u64 {
+    family::members(task).iter().map(|member| member.resident_bytes).sum()
 }
 
 /// How many processes the kernel has killed for memory since it started.

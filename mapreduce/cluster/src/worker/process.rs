@@ -11,7 +11,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use chunkmill_job::protocol::{Channel, ChannelError, TASK_FLAG};
+use chunkmill_job::protocol::{Channel, ChannelError, TASK_FLAG, family};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
@@ -158,7 +158,11 @@ impl Process {
         self.end(self.own_group)
     }
 
+    /// The task goes last, since its descendants are found through it. It is stopped so that it starts no more.
     pub fn kill(&mut self) -> Exit {
+        if self.exit.is_none() && rustix::process::kill_process(self.pid, Signal::STOP).is_ok() {
+            family::kill_descendants(self.pid);
+        }
         self.end(true)
     }
 

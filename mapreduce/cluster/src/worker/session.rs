@@ -158,7 +158,7 @@ impl<'a> Session<'a> {
             }
             if let Some(limit) = options.memory_limit_bytes.filter(|_| last_weighed.elapsed() > WEIGH_EVERY) {
                 last_weighed = Instant::now();
-                let bytes = memory::group_bytes(process.pid());
+                let bytes = memory::family_bytes(process.pid());
                 if bytes > limit {
                     return Err(Mishap::Memory(Some(limit), bytes));
                 }

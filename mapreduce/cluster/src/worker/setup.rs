@@ -25,7 +25,8 @@ pub fn map_output_path(attempt: &Attempt) -> PathBuf {
     run_folder(attempt).join("output")
 }
 
-pub fn prepare_folder(attempt: &Attempt) -> io::Result<Launch> {
+/// `number` is the attempt's as the task is told it.
+pub fn prepare_folder(attempt: &Attempt, number: u32) -> io::Result<Launch> {
     let run = run_folder(attempt);
     remove_tree(&run)?;
     let [folder, home, scratch] = ["task", "home", "scratch"].map(|name| run.join(name));
@@ -44,7 +45,7 @@ pub fn prepare_folder(attempt: &Attempt) -> io::Result<Launch> {
         ("HOME".into(), home.clone().into()),
         ("TMPDIR".into(), home.into()),
         ("CHUNKMILL_NODE".into(), attempt.worker.config.name.clone().into()),
-        ("CHUNKMILL_ATTEMPT".into(), attempt.control.number.to_string().into()),
+        ("CHUNKMILL_ATTEMPT".into(), number.to_string().into()),
     ];
     // Each parameter is there in capitals and as typed. One that is typed in capitals wins that name.
     for spell in [str::to_ascii_uppercase, str::to_owned] {
@@ -58,7 +59,7 @@ pub fn prepare_folder(attempt: &Attempt) -> io::Result<Launch> {
     Ok(Launch { program, folder, env, console: watched.map(|(_, console)| console).unwrap_or_default() })
 }
 
-pub fn task(attempt: &Attempt, shuffled: Option<&Shuffled>, selection: Selection) -> Task {
+pub fn task(attempt: &Attempt, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> Task {
     let brief = &attempt.brief;
     let pieces = attempt.inputs().iter().map(|input| input.piece.clone()).collect();
     let work = match &attempt.duty {
@@ -75,7 +76,7 @@ pub fn task(attempt: &Attempt, shuffled: Option<&Shuffled>, selection: Selection
         output_path: brief.spec.options.output.clone(),
         local: brief.hold.is_none(),
         number: attempt.id.task.number,
-        attempt: attempt.control.number,
+        attempt: number,
         maps: brief.maps,
         reducers: brief.reducers,
         memory_bytes: brief.memory_bytes,

@@ -8,6 +8,8 @@
 
 mod assignment;
 mod channel;
+#[doc(hidden)]
+pub mod family;
 mod outcome;
 mod setup;
 mod vitals;

@@ -1,6 +1,7 @@
 //! The running task: what it was told, what it has counted, and its line to the worker.
 
 mod counters;
+mod orphans;
 mod process;
 mod run;
 mod selector;
@@ -20,6 +21,7 @@ pub(crate) use process::serve;
 pub(crate) use run::{guarded, run};
 pub(crate) use selector::{Choice, Selector};
 
+pub use self::orphans::spawn_child;
 use crate::limits::{Budget, MAX_COUNTERS};
 use crate::protocol::{self, Fault, Reply, Request, Skipped, Stage, Vitals};
 
@@ -53,7 +55,7 @@ impl Task {
         self.0.spec.number
     }
 
-    /// How often the task has been started before.
+    /// How often the task has been started before. Runs that follow a death under `--skip-bad-records` add 1,000.
     pub fn attempt(&self) -> u32 {
         self.0.spec.attempt
     }

@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::FdFlags;
 use rustix::process::Signal;
 
+use super::orphans::{self, Reaper};
 use super::{Host, Task, lock, run};
 use crate::protocol::{Assignment, Channel, Fault, Outcome, Product, Reply, Request, Vitals};
 use crate::{Program, Result};
@@ -32,6 +33,7 @@ impl Host for Worker {
 /// Does what the worker at the other end of the descriptor asks.
 pub(crate) fn serve(program: &Program, descriptor: &OsStr) -> Result {
     let worker = Arc::new(Worker { channel: Channel::new(inherit(descriptor)?.into()), finished: Mutex::new(false) });
+    orphans::adopt();
     worker.channel.greet()?;
     let result = match worker.channel.receive()? {
         (Assignment::Describe(setup), _) => program.describe(&setup).map(|description| Outcome {
@@ -49,6 +51,7 @@ pub(crate) fn serve(program: &Program, descriptor: &OsStr) -> Result {
             }
         }
     };
+    orphans::kill();
     let mut finished = lock(&worker.finished);
     *finished = true;
     worker.channel.send(&Request::Finish(result), None).inspect_err(|_| end_process_group())?;
@@ -68,7 +71,7 @@ fn inherit(descriptor: &OsStr) -> Result<OwnedFd> {
 
 /// Reports progress until the worker hangs up, and then ends the task and whatever it started.
 fn watch(worker: &Worker, task: &Task) {
-    let mut reported = None;
+    let (mut reported, mut reaper) = (None, Reaper::default());
     loop {
         let mut socket = [PollFd::from_borrowed_fd(worker.channel.as_fd(), PollFlags::RDHUP)];
         if rustix::event::poll(&mut socket, Some(&REPORT_EVERY)).is_ok_and(|ready| ready > 0) {
@@ -77,6 +80,7 @@ fn watch(worker: &Worker, task: &Task) {
             }
             return;
         }
+        reaper.sweep();
         let state = (lock(&task.0.counters).totals(), lock(&task.0.status).clone());
         if reported.as_ref() != Some(&state)
             && let Ok(finished) = worker.finished.try_lock()
@@ -92,6 +96,7 @@ fn watch(worker: &Worker, task: &Task) {
 
 /// Only a process that leads its group was started by a worker; any other must not end its caller's.
 fn end_process_group() {
+    orphans::kill();
     if rustix::process::getpgrp() == rustix::process::getpid() {
         let _ = rustix::process::kill_current_process_group(Signal::KILL);
     }

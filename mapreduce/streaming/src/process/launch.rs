@@ -10,6 +10,7 @@ use std::{env, fmt, fs, io};
 
 use chunkmill_job::Result;
 use chunkmill_job::protocol::Fault;
+use chunkmill_job::raw::spawn_child;
 use rustix::io::Errno;
 use rustix::process::Signal;
 
@@ -92,7 +93,7 @@ impl Launch {
     }
 
     fn start(&self, command: &mut Command) -> io::Result<Child> {
-        command.envs(&self.env).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+        spawn_child(command.envs(&self.env).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
     }
 
     /// The file that a command's first word names: in the task's folder, else on PATH.

@@ -1,13 +1,13 @@
 //! Moves bytes to and from a running script. One thread serves all three pipes and never blocks on any one of them,
 //! so no order of reads and writes by the script can deadlock it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, ExitStatus};
 use std::time::{Duration, Instant};
 
-use chunkmill_job::protocol::Fault;
+use chunkmill_job::protocol::{Fault, family};
 use chunkmill_job::{MAX_RECORD_BYTES, Result, Task};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{ioctl_fionbio, ioctl_fionread, retry_on_intr};
@@ -255,15 +255,9 @@ impl Drop for Pipes<'_> {
     }
 }
 
-/// Whether another process of the task's group is running or waiting for a disk, as a `sort` in the background does.
+/// Whether anything that the task started is at work, as a `sort` in the background is.
 fn others_are_working() -> bool {
-    let (own, group) = (std::process::id(), rustix::process::getpgrp().as_raw_nonzero().to_string());
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    processes.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()).filter(|&id| id != own).any(|id| {
-        let stat = fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
-        let mut fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-        matches!(fields.next(), Some("R" | "D")) && fields.nth(1) == Some(&group)
-    })
+    family::members(rustix::process::getpid()).iter().skip(1).any(|member| member.is_working)
 }
 
 fn deliver(task: &Task, report: Report) {

@@ -14,6 +14,7 @@ on_both!(
     a_script_mapper_skips_exactly_its_bad_records,
     without_the_option_the_error_names_the_record,
     undecodable_files_are_left_out_whole,
+    a_failure_that_no_record_brings_about_alone_skips_none,
 );
 
 const DEATHS: [&str; 5] = ["panic", "error", "crash", "kill", "hang"];
@@ -115,4 +116,16 @@ fn undecodable_files_are_left_out_whole(site: &Site) {
         assert_eq!(files, [&site.at("@/in/cut.gz"), &site.at("@/in/fake.zst")]);
         assert_eq!(sorted_lines(&site.bytes("@/out")), [b"also\n", b"kept\n"]);
     }
+}
+
+fn a_failure_that_no_record_brings_about_alone_skips_none(site: &Site) {
+    site.put("@/in", "1\n2\n3\n");
+    let run = |script: &str, options: &str| {
+        site.write("map.sh", format!("while read -r line; do {script}; echo $line; done"));
+        site.command(&format!("run --mapper 'sh map.sh' --file map.sh --input @/in --output @/out {options}"))
+    };
+    run("[ $line$seen = 3yes ] && exit 1; seen=yes", "--skip-bad-records 5").fails("so none is skipped");
+    run("[ $line = 2 ] && sleep 1000", "--task-timeout 1s --max-attempts 1").fails("the record at byte 2");
+    let report = run("[ $line$CHUNKMILL_ATTEMPT = 20 ] && exit 1", "--skip-bad-records 5").json();
+    assert_eq!((&report["skipped"], site.text("@/out").as_str()), (&json!([]), "1\n2\n3\n"));
 }

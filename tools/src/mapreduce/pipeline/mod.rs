@@ -78,8 +78,9 @@ impl Pipeline {
 
         let mut params = Params::new(values::assignments("--param", &self.param).map_err(Stop::Usage)?);
         let PipelineFile { name, stages } = file::parse(&text, &mut params).map_err(refuse)?;
-        // Not the whole path, so that the pipeline stays itself in another folder or on another machine.
-        let pipeline = name.unwrap_or_else(|| self.file.file_stem().unwrap_or_default().to_string_lossy().into_owned());
+        // The whole path, since two projects that both have a `pipeline.toml` must not replace each other's output.
+        let pipeline =
+            name.unwrap_or_else(|| folder.join(self.file.file_name().unwrap_or_default()).display().to_string());
         for key in params.unused() {
             follow::warn(format_args!("--param {key} has no effect: {} has no ${{{key}}}", self.file.display()));
         }
