@@ -67,7 +67,7 @@ impl Job {
             return None;
         }
         let retry = self.retries.iter().copied().find(|&map| self.suits(shared, Some(self.map_id(map)), worker));
-        if retry.is_some() || !self.suits(shared, None, worker) {
+        if retry.is_some() || !self.suits(shared, None, worker) || self.leaves_maps_to_others(shared, worker) {
             return retry;
         }
         if let Some(map) = self.pop(Line::Worker(worker)).or_else(|| self.pop(Line::Homeless)) {

@@ -107,6 +107,8 @@ pub(super) struct Seat {
     /// Outputs that it has lost.
     pub strikes: u32,
     pub avoided_until: Option<Instant>,
+    /// A backup has overtaken one of its attempts.
+    pub outrun_until: Option<Instant>,
     /// It is held to be out of the other workers' reach.
     pub cut_off_until: Option<Instant>,
     /// Since when it has had a free slot and no map with input here.

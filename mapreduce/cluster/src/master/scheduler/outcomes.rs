@@ -32,6 +32,7 @@ impl Job {
                 let bytes = self.task(id.task).bytes;
                 let took = if attempt.adopted { ran } else { shared.now - attempt.since };
                 self.pace_mut(id.task.kind).record(took, bytes);
+                self.note_outrun(shared, id.task, &attempt);
                 self.win(shared, id.task, worker, success, true);
             }
             End::Failed(Failure { blame: Blame::Shuffle, .. }) | End::Killed => self.count_loss(id.task),

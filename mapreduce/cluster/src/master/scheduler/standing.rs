@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::job::{Job, Move};
+use super::job::{Attempt, Job, Move, Seat};
 use super::{Shared, WorkerId};
 use crate::ids::TaskId;
 
@@ -25,6 +25,23 @@ impl Job {
         };
         let own = demerit(worker);
         own == (false, 0, false) || shared.roster.attached_workers().all(|other| demerit(other) >= own)
+    }
+
+    /// A worker that has just been outrun would hold the job up again with its next map. It still gets retries and
+    /// backups, which have fewer places to go.
+    pub(super) fn leaves_maps_to_others(&self, shared: &Shared, worker: WorkerId) -> bool {
+        let was_outrun = |worker| {
+            self.seats.get(&worker).and_then(|seat: &Seat| seat.outrun_until).is_some_and(|until| shared.now < until)
+        };
+        was_outrun(worker)
+            && shared.roster.attached_workers().any(|other| !was_outrun(other) && self.suits(shared, None, other))
+    }
+
+    pub(super) fn note_outrun(&mut self, shared: &Shared, task: TaskId, winner: &Attempt) {
+        let earlier = self.attempts_of(task).filter(|(_, rival)| rival.since < winner.since);
+        for worker in Vec::from_iter(earlier.map(|(_, rival)| rival.worker)) {
+            self.seat(worker).outrun_until = Some(shared.now + AVOID_FOR);
+        }
     }
 
     fn avoids(&self, shared: &Shared, worker: WorkerId) -> bool {

@@ -35,6 +35,27 @@ fn the_first_to_finish_wins_and_the_other_is_killed() {
 }
 
 #[test]
+fn an_outrun_worker_gets_a_further_map_only_when_no_other_is_left() {
+    let mut phase = job(7, 0);
+    for (shape, worker) in phase.maps.iter_mut().zip([A, B, B, B, B, B, A]) {
+        shape.hosts = vec![host(worker)];
+    }
+    let mut cluster = Scenario::with_workers(2).submit(phase);
+    let (slow, last) = if cluster.workers_of(map(0)) == [A] { (map(0), map(6)) } else { (map(6), map(0)) };
+    for ms in [0, 0, 0, 0, 3000] {
+        cluster.wait(ms);
+        cluster.succeed(cluster.running_on(B)[0], 0);
+    }
+    cluster.wait(200);
+    assert_eq!(cluster.workers_of(slow), [A, B]);
+    cluster.succeed(cluster.running_on(B)[0], 0);
+    assert_eq!(cluster.running_on(A), []);
+    cluster.lose(B);
+    cluster.wait(200);
+    assert_eq!(cluster.workers_of(last), [A]);
+}
+
+#[test]
 fn a_backup_runs_on_another_worker_or_not_at_all() {
     let mut cluster = Scenario::with_slots(1, 2).submit(job(2, 0));
     cluster.finish(map(1));
