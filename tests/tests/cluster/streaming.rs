@@ -90,7 +90,8 @@ fn check(sandbox: &Sandbox, cluster: Option<&Cluster>, root: &str, name: &str) {
 
 fn copy_cases(sandbox: &Sandbox) -> Vec<String> {
     sandbox.run("cp").args(["-R", CASES, "cases"]).succeeds();
-    let folders = fs::read_dir(CASES).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
+    let is_case = |entry: &fs::DirEntry| entry.path().is_dir() && !entry.file_name().to_string_lossy().starts_with('.');
+    let folders = fs::read_dir(CASES).unwrap().map(Result::unwrap).filter(is_case);
     let python = has_python(sandbox);
     let runnable =
         folders.filter(|case| python || !fs::read_to_string(case.path().join("args.json")).unwrap().contains(".py"));
