@@ -3,7 +3,7 @@
 use chunkmill_common::rpc::RpcError;
 use serde::{Deserialize, Serialize};
 
-use crate::{DfsPath, Extent, HoldId, MAX_REPLICAS, PathError, Place};
+use crate::{DfsPath, Extent, Grants, HoldId, MAX_REPLICAS, Member, PathError, Place};
 
 /// The master's reason for saying no. A refused request has changed nothing.
 // Refusals are kept in snapshots as remembered answers, so new variants go at the end.
@@ -79,6 +79,23 @@ pub enum Refusal {
     CopiesLost(Place),
     #[error("{0} has changed since the given time, and stays; look at it again")]
     Changed(Place),
+    #[error(
+        "{0:?} cannot name a member; use up to {limit} letters, digits and . - _ @, starting with a letter or a digit",
+        limit = Member::MAX_NAME_BYTES
+    )]
+    BadMemberName(String),
+    #[error("the cluster has or had a member named {0}, and no name is used twice; choose another")]
+    NameTaken(String),
+    #[error("the cluster has no member named {0}; see \"chunkmill members\"")]
+    NoSuchMember(String),
+    #[error("{0} has been revoked; ask an administrator for an invitation, and join under another name")]
+    Revoked(String),
+    #[error("{0} is the only administrator; have another join before you revoke this one")]
+    LastAdmin(String),
+    #[error("only a user has grants; leave out --read and --write")]
+    GrantsAreForUsers,
+    #[error("a user can have at most {limit} grants; name folders that are higher up", limit = Grants::MAX_PREFIXES)]
+    TooManyGrants,
 }
 
 /// Why an operation of the client failed.

@@ -6,6 +6,7 @@ mod file;
 mod id;
 #[doc(hidden)]
 pub mod master;
+mod member;
 #[doc(hidden)]
 pub mod node;
 mod path;
@@ -23,6 +24,8 @@ pub use client::{Client, Reader, WriteOptions, Writer};
 pub use error::{Error, Refusal};
 pub use file::{Entry, EntryKind, Extent, FileDescription, Hidden, IfExists, Page, Removal, Stamp, TrashEntry, Usage};
 pub use id::{ChunkId, HoldId, NotAChunkId};
+#[doc(hidden)]
+pub use member::{Grants, Member};
 pub use path::{DfsPath, PathError, Place, is_hidden};
 pub use settings::{MAX_REPLICAS, SettingError, Settings};
 pub use status::{

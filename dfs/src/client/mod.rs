@@ -7,6 +7,7 @@ mod data;
 mod fetch;
 mod fsck;
 mod listing;
+mod members;
 mod reader;
 mod suspects;
 mod upload;

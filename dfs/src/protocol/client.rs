@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::WriteId;
 use crate::{
-    ChunkId, ChunkLocation, ClusterStatus, DfsPath, Entry, FileDescription, Hidden, HoldId, IfExists, KeptChunk,
-    NodeAddress, Page, Place, Refusal, Removal, Settings, Stamp, TrashEntry, Usage,
+    ChunkId, ChunkLocation, ClusterStatus, DfsPath, Entry, FileDescription, Grants, Hidden, HoldId, IfExists,
+    KeptChunk, Member, NodeAddress, Page, Place, Refusal, Removal, Settings, Stamp, TrashEntry, Usage,
 };
 
 /// A write that is not renewed for this long expires, and its chunks are collected.
@@ -127,6 +127,12 @@ pub enum Change {
     SetSettings(Settings),
     /// Leaves safe mode.
     Release,
+    Enroll(Member),
+    SetGrants {
+        name: String,
+        grants: Grants,
+    },
+    Revoke(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +154,7 @@ pub enum Read {
     Attribute { place: Place, key: String },
     Trash { after: Option<(DfsPath, HoldId)> },
     Settings,
+    Members,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -167,6 +174,7 @@ pub enum Response {
     Locations(Vec<ChunkLocation>),
     Status(Box<ClusterStatus>),
     Kept(KeptPage),
+    Members(Vec<Member>),
 }
 
 /// What came of a mutation.

@@ -2,6 +2,7 @@
 
 use chunkmill_common::{
     codec::Format,
+    identity::Identity,
     replicated::{Context, Machine},
 };
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,8 @@ pub enum Command {
     Doubt(Mark),
     /// A node obeys a leader of this generation, so ours must rise above it.
     Outrank(u64),
+    /// The holder of this certificate has shown itself, and is not in the table of members.
+    Acquaint(Identity),
 }
 
 pub type Answer = Result<Outcome, Refusal>;
@@ -54,6 +57,7 @@ impl Machine for Namespace {
                 }
             })?,
             Command::RegisterNode(node) => drop(self.nodes.insert(node.name.clone(), node)),
+            Command::Acquaint(Identity { name, role }) => self.acquaint(&name, role),
             Command::Sweep => self.sweep(),
             Command::Doubt(mark) => self.history.doubt(mark),
             Command::Outrank(generation) => self.history.outrank(generation),
@@ -92,6 +96,9 @@ impl Namespace {
             Change::DropHold(hold) => self.drop_hold(hold),
             Change::SetSettings(settings) => self.settings = settings,
             Change::Release => self.history.release(),
+            Change::Enroll(member) => self.enroll(member)?,
+            Change::SetGrants { name, grants } => self.set_grants(&name, grants)?,
+            Change::Revoke(name) => self.revoke(&name)?,
         }
         Ok(Outcome::Done)
     }

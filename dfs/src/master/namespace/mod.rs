@@ -9,6 +9,7 @@ mod edit;
 mod history;
 mod holds;
 mod inode;
+mod members;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,7 @@ mod trash;
 mod tree;
 mod writes;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use chunkmill_common::replicated::Context;
 use serde::{Deserialize, Serialize};
@@ -27,7 +28,7 @@ pub use self::{
     command::{Answer, Command},
 };
 use self::{history::History, holds::Holds, tree::Tree};
-use crate::{NodeAddress, Settings, Space, Timestamp};
+use crate::{Member, NodeAddress, Settings, Space, Timestamp};
 
 /// The entries and extents that one command may copy, change or free. Unit tests take many small steps.
 const STEP_BUDGET: usize = if cfg!(test) { 8 } else { 4096 };
@@ -39,6 +40,7 @@ pub struct Namespace {
     settings: Settings,
     /// Every node that has ever joined: a new leader waits for their reports.
     nodes: BTreeMap<String, NodeAddress>,
+    members: Arc<BTreeMap<String, Member>>,
     tree: Tree,
     holds: Holds,
     chunks: ChunkTable,

@@ -184,6 +184,7 @@ impl Namespace {
             Read::Attribute { place, key } => Response::Attribute(self.attribute(place, key)?),
             Read::Trash { after } => Response::Trash(self.trash(after.as_ref()).take(PAGE_WEIGHT).collect()),
             Read::Settings => Response::Settings(self.settings),
+            Read::Members => Response::Members(self.members().cloned().collect()),
         })
     }
 }

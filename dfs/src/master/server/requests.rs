@@ -58,7 +58,16 @@ impl<M: Host> Leading<M> {
     async fn respond(&self, caller: &Identity, id: RequestId, request: Request) -> Result<Response, Stop> {
         let is_admin = matches!(caller.role, Role::Admin | Role::Master);
         Ok(match request {
-            Request::Change(Change::SetSettings(_) | Change::Release) | Request::KeptChunks { .. } if !is_admin => {
+            Request::Change(
+                Change::SetSettings(_)
+                | Change::Release
+                | Change::Enroll(_)
+                | Change::SetGrants { .. }
+                | Change::Revoke(_),
+            )
+            | Request::KeptChunks { .. }
+                if !is_admin =>
+            {
                 return Err(Refusal::NotAllowed.into());
             }
             Request::Change(change) => {

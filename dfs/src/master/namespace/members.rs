@@ -1,0 +1,65 @@
+//! The table of members: who has joined, with which grants, and who has been revoked.
+
+use chunkmill_common::identity::Role;
+
+use super::Namespace;
+use crate::{Grants, Member, Refusal, path::opening};
+
+impl Namespace {
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.members.get(name)
+    }
+
+    /// By name, the revoked ones too.
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.values()
+    }
+
+    /// Whether [`Self::enroll`] would take this name.
+    pub fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
+        Member::check_name(name)?;
+        if self.members.contains_key(name) { Err(Refusal::NameTaken(name.to_owned())) } else { Ok(()) }
+    }
+
+    pub fn enroll(&mut self, member: Member) -> Result<(), Refusal> {
+        self.check_new_name(&member.name)?;
+        member.grants.check(member.role)?;
+        self.put_member(member);
+        Ok(())
+    }
+
+    /// Lists a member that got its certificate with no invitation, as the first ones of a cluster do.
+    pub(super) fn acquaint(&mut self, name: &str, role: Role) {
+        if !self.members.contains_key(name) {
+            self.put_member(Member::new(name, role, Grants::default()));
+        }
+    }
+
+    pub fn revoke(&mut self, name: &str) -> Result<(), Refusal> {
+        let member = self.listed(name)?;
+        let is_other_admin = |other: &Member| other.role == Role::Admin && !other.revoked && other.name != name;
+        if member.role == Role::Admin && !self.members().any(is_other_admin) {
+            return Err(Refusal::LastAdmin(name.to_owned()));
+        }
+        self.put_member(Member { revoked: true, ..member });
+        Ok(())
+    }
+
+    pub(super) fn set_grants(&mut self, name: &str, grants: Grants) -> Result<(), Refusal> {
+        let member = self.listed(name)?;
+        if member.revoked {
+            return Err(Refusal::Revoked(member.name));
+        }
+        grants.check(member.role)?;
+        self.put_member(Member { grants, ..member });
+        Ok(())
+    }
+
+    fn listed(&self, name: &str) -> Result<Member, Refusal> {
+        self.member(name).cloned().ok_or_else(|| Refusal::NoSuchMember(opening(name)))
+    }
+
+    fn put_member(&mut self, member: Member) {
+        std::sync::Arc::make_mut(&mut self.members).insert(member.name.clone(), member);
+    }
+}
