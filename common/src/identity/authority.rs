@@ -1,6 +1,7 @@
 //! The cluster's certificate authority, which signs every member's name and role.
 
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
@@ -8,9 +9,13 @@ use rcgen::{
 use serde::{Deserialize, Serialize};
 
 use super::credentials::AUTHORITY_FILE;
-use super::{ClusterId, Credentials, IdentityError, Role, SERVER_NAME, read, write};
+use super::{ClusterId, Credentials, Identity, IdentityError, NewKey, PublicKey, Role, SERVER_NAME, read, write};
 
 const KEY_FILE: &str = "authority.key";
+/// How long a certificate lasts, unless a master is configured otherwise.
+pub const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(365 * 86_400);
+/// A new certificate is good also on a machine whose clock is behind, or set to the wrong time zone.
+pub(super) const BACKDATED_BY: Duration = Duration::from_secs(86_400);
 
 /// The authority's certificate and private key. Whoever has it can become any member.
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,20 +41,39 @@ impl Authority {
         self.cluster
     }
 
-    /// Makes a key and a certificate for a member. Only masters and nodes get one with which they can serve.
+    /// In PEM.
+    pub fn certificate(&self) -> &str {
+        &self.certificate_pem
+    }
+
+    /// Makes a key and a certificate for a member on this machine.
     pub fn issue(&self, name: &str, role: Role) -> Result<Credentials, IdentityError> {
+        let key = NewKey::generate()?;
+        let expires = SystemTime::now() + CERTIFICATE_LIFETIME;
+        let certificate = self.sign(&Identity { name: name.to_owned(), role }, key.public(), expires)?;
+        key.certified(self.certificate_pem.clone(), certificate)
+    }
+
+    /// Makes a certificate, in PEM. Only masters and nodes get one with which they can serve.
+    pub fn sign(&self, identity: &Identity, key: PublicKey, expires: SystemTime) -> Result<String, IdentityError> {
         let issuer = Issuer::from_ca_cert_pem(&self.certificate_pem, KeyPair::from_pem(&self.key_pem)?)?;
-        let key = KeyPair::generate_for(&rcgen::PKCS_ED25519)?;
         let mut params = CertificateParams::new([SERVER_NAME.to_owned()])?;
-        params.distinguished_name.push(DnType::CommonName, name);
-        params.distinguished_name.push(DnType::OrganizationalUnitName, role.as_str());
+        params.serial_number = Some(crate::random().into());
+        params.not_before = (SystemTime::now() - BACKDATED_BY).into();
+        params.not_after = expires.into();
+        params.distinguished_name.push(DnType::CommonName, identity.name.as_str());
+        params.distinguished_name.push(DnType::OrganizationalUnitName, identity.role.as_str());
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        if matches!(role, Role::Master | Role::Node) {
+        if matches!(identity.role, Role::Master | Role::Node) {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
-        let certificate = params.signed_by(&key, &issuer)?;
-        Credentials::from_pem(self.certificate_pem.clone(), certificate.pem(), key.serialize_pem())
-            .map_err(IdentityError::Certificate)
+        Ok(params.signed_by(&key, &issuer)?.pem())
+    }
+
+    /// Gives a member on this machine a new certificate, and saves it in the member's folder.
+    pub fn renew(&self, credentials: &Credentials, folder: &Path, lifetime: Duration) -> Result<(), IdentityError> {
+        let expires = SystemTime::now() + lifetime;
+        credentials.renew(self.sign(credentials.identity(), credentials.public_key(), expires)?, folder)
     }
 
     /// Writes `authority.crt` and `authority.key`, readable by this user alone.
@@ -65,5 +89,11 @@ impl Authority {
             .map_err(|error| IdentityError::Invalid { path: folder.join(KEY_FILE), reason: error.to_string() })?;
         let cluster = ClusterId::of_key(key.public_key_raw());
         Ok(Self { cluster, certificate_pem: read(folder, AUTHORITY_FILE)?, key_pem })
+    }
+}
+
+impl std::fmt::Debug for Authority {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the authority of cluster {}", self.cluster)
     }
 }

@@ -2,18 +2,28 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
+use rustls::client::ResolvesClientCert;
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::{CertifiedKey, SigningKey};
 
-use super::{ClusterId, Identity, IdentityError, read, write};
+use super::authority::BACKDATED_BY;
+use super::{ClusterId, Identity, IdentityError, PublicKey, read, replace, write};
+use crate::rpc::lock;
 
 pub(super) const AUTHORITY_FILE: &str = "authority.crt";
 const CERTIFICATE_FILE: &str = "member.crt";
 const KEY_FILE: &str = "member.key";
+/// A certificate is renewed early, so that its holder may be away for most of a lifetime.
+const RENEWALS_PER_LIFETIME: u32 = 10;
 
-/// A member's certificate and private key, and its cluster's certificate.
+/// A member's certificate and private key, and its cluster's certificate. Clones share a renewal, and so do the
+/// endpoints that were made from them.
 #[derive(Clone)]
 pub struct Credentials(Arc<Parts>);
 
@@ -21,24 +31,49 @@ struct Parts {
     cluster: ClusterId,
     identity: Identity,
     authority: CertificateDer<'static>,
-    certificate: CertificateDer<'static>,
+    authority_pem: String,
     key: PrivateKeyDer<'static>,
-    files: [(&'static str, String); 3],
+    key_pem: String,
+    certificate: Mutex<Certificate>,
+}
+
+struct Certificate {
+    pem: String,
+    certified: Arc<CertifiedKey>,
+    public_key: PublicKey,
+    issued: SystemTime,
+    expires: SystemTime,
+}
+
+impl Certificate {
+    fn parse(pem: String, key: Arc<dyn SigningKey>) -> Option<(Identity, Self)> {
+        let der = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(&der).ok()?;
+        let time = |unix_s: i64| SystemTime::UNIX_EPOCH + Duration::from_secs(unix_s.try_into().unwrap_or(0));
+        let certificate = Self {
+            public_key: PublicKey(parsed.public_key().subject_public_key.data.as_ref().try_into().ok()?),
+            issued: time(parsed.validity().not_before.timestamp()) + BACKDATED_BY,
+            expires: time(parsed.validity().not_after.timestamp()),
+            certified: Arc::new(CertifiedKey::new(vec![der.clone()], key)),
+            pem,
+        };
+        certificate.certified.keys_match().ok()?;
+        Some((Identity::in_certificate(&der)?, certificate))
+    }
 }
 
 impl Credentials {
     pub(super) fn from_pem(authority_pem: String, certificate_pem: String, key_pem: String) -> Result<Self, String> {
-        let damaged = |name: &str| format!("{name} is damaged; copy it again from where this folder came from");
+        let damaged = |name: &str| format!("{name} is damaged; put back a copy, or join the cluster again");
         let authority =
             CertificateDer::from_pem_slice(authority_pem.as_bytes()).map_err(|_| damaged(AUTHORITY_FILE))?;
-        let certificate =
-            CertificateDer::from_pem_slice(certificate_pem.as_bytes()).map_err(|_| damaged(CERTIFICATE_FILE))?;
+        let cluster = ClusterId::of_authority(&authority).ok_or_else(|| damaged(AUTHORITY_FILE))?;
         let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).map_err(|_| damaged(KEY_FILE))?;
-        let identity = Identity::in_certificate(&certificate).ok_or_else(|| damaged(CERTIFICATE_FILE))?;
-        let (_, parsed) = x509_parser::parse_x509_certificate(&authority).map_err(|_| damaged(AUTHORITY_FILE))?;
-        let cluster = ClusterId::of_key(&parsed.public_key().subject_public_key.data);
-        let files = [(AUTHORITY_FILE, authority_pem), (CERTIFICATE_FILE, certificate_pem), (KEY_FILE, key_pem)];
-        Ok(Self(Arc::new(Parts { cluster, identity, authority, certificate, key, files })))
+        let signer = any_supported_type(&key).map_err(|_| damaged(KEY_FILE))?;
+        let (identity, certificate) =
+            Certificate::parse(certificate_pem, signer).ok_or_else(|| damaged(CERTIFICATE_FILE))?;
+        let certificate = Mutex::new(certificate);
+        Ok(Self(Arc::new(Parts { cluster, identity, authority, authority_pem, key, key_pem, certificate })))
     }
 
     pub(super) fn load(folder: &Path) -> Result<Self, IdentityError> {
@@ -47,7 +82,20 @@ impl Credentials {
     }
 
     pub(super) fn save(&self, folder: &Path) -> Result<(), IdentityError> {
-        self.0.files.iter().try_for_each(|(name, text)| write(folder, name, text))
+        let certificate = lock(&self.0.certificate).pem.clone();
+        write(folder, AUTHORITY_FILE, &self.0.authority_pem)?;
+        write(folder, CERTIFICATE_FILE, &certificate)?;
+        write(folder, KEY_FILE, &self.0.key_pem)
+    }
+
+    /// Takes a newer certificate for the same key into use, and then saves it. The key stays, so one file changes.
+    pub fn renew(&self, pem: String, folder: &Path) -> Result<(), IdentityError> {
+        let parsed = Certificate::parse(pem.clone(), self.certified().key.clone());
+        let (_, certificate) = parsed
+            .filter(|(identity, _)| identity == self.identity())
+            .ok_or_else(|| IdentityError::Certificate("the renewed one is for another name or key".to_owned()))?;
+        *lock(&self.0.certificate) = certificate;
+        replace(folder, CERTIFICATE_FILE, &pem)
     }
 
     pub fn identity(&self) -> &Identity {
@@ -58,16 +106,55 @@ impl Credentials {
         self.0.cluster
     }
 
+    pub fn public_key(&self) -> PublicKey {
+        lock(&self.0.certificate).public_key
+    }
+
+    pub fn expires(&self) -> SystemTime {
+        lock(&self.0.certificate).expires
+    }
+
+    /// Zero once the certificate should be renewed.
+    pub fn renewal_due_in(&self) -> Duration {
+        let Certificate { issued, expires, .. } = *lock(&self.0.certificate);
+        let due = issued + expires.duration_since(issued).unwrap_or_default() / RENEWALS_PER_LIFETIME;
+        due.duration_since(SystemTime::now()).unwrap_or_default()
+    }
+
+    pub fn check_current(&self) -> Result<(), IdentityError> {
+        if SystemTime::now() <= self.expires() {
+            Ok(())
+        } else {
+            Err(IdentityError::Expired(self.identity().name.clone()))
+        }
+    }
+
     pub(crate) fn authority(&self) -> CertificateDer<'static> {
         self.0.authority.clone()
     }
 
-    pub(crate) fn certificate(&self) -> CertificateDer<'static> {
-        self.0.certificate.clone()
+    pub(crate) fn certified(&self) -> Arc<CertifiedKey> {
+        lock(&self.0.certificate).certified.clone()
     }
 
     pub(crate) fn key(&self) -> PrivateKeyDer<'static> {
         self.0.key.clone_key()
+    }
+}
+
+impl ResolvesClientCert for Credentials {
+    fn resolve(&self, _: &[&[u8]], _: &[rustls::SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        Some(self.certified())
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
+impl ResolvesServerCert for Credentials {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.certified())
     }
 }
 

@@ -1,11 +1,11 @@
 //! The folder that `--cluster` names: where the masters are, and the caller's credentials.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Credentials, IdentityError, read, write};
+use super::{Credentials, IdentityError, read, replace, write};
 
 const FILE_NAME: &str = "cluster.toml";
 const VERSION: u16 = 1;
@@ -37,10 +37,52 @@ struct Versioned {
 struct ClusterFile {
     version: u16,
     bind: Option<IpAddr>,
-    masters: Vec<MasterAddress>,
+    masters: Vec<Listed>,
+}
+
+/// A master as the file has it. An administrator may write a host name for its address.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Listed {
+    name: String,
+    address: String,
+}
+
+impl Listed {
+    fn new(master: &MasterAddress) -> Self {
+        Self { name: master.name.clone(), address: master.address.to_string() }
+    }
+
+    /// IPv4 comes first, as it does when a daemon looks up its own name.
+    fn resolve(&self) -> Option<MasterAddress> {
+        let address = self.address.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6)?;
+        Some(MasterAddress { name: self.name.clone(), address })
+    }
+}
+
+impl ClusterFile {
+    fn load(folder: &Path) -> Result<Self, IdentityError> {
+        let text = match read(folder, FILE_NAME) {
+            Err(IdentityError::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => {
+                return Err(IdentityError::NoCluster(folder.to_owned()));
+            }
+            other => other?,
+        };
+        parse(&text).map_err(|reason| IdentityError::Invalid { path: folder.join(FILE_NAME), reason })
+    }
+
+    fn text(&self) -> String {
+        toml::to_string(self).expect("names and addresses are valid TOML")
+    }
 }
 
 impl ClusterFolder {
+    /// For a member that reaches these masters. A cluster on the loopback address opens no socket beyond it.
+    pub fn new(masters: Vec<MasterAddress>, credentials: Credentials) -> Self {
+        let is_local = masters.iter().all(|master| master.address.ip().is_loopback());
+        Self { bind: masters.first().filter(|_| is_local).map(|master| master.address.ip()), masters, credentials }
+    }
+
     /// Whether [`ClusterFolder::save`] has been completed in this folder.
     pub fn exists(folder: impl AsRef<Path>) -> bool {
         folder.as_ref().join(FILE_NAME).exists()
@@ -48,22 +90,34 @@ impl ClusterFolder {
 
     pub fn load(folder: impl AsRef<Path>) -> Result<Self, IdentityError> {
         let folder = folder.as_ref();
-        let text = match read(folder, FILE_NAME) {
-            Err(IdentityError::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => {
-                return Err(IdentityError::NoCluster(folder.to_owned()));
-            }
-            other => other?,
-        };
-        let file = parse(&text).map_err(|reason| IdentityError::Invalid { path: folder.join(FILE_NAME), reason })?;
-        Ok(Self { masters: file.masters, bind: file.bind, credentials: Credentials::load(folder)? })
+        let file = ClusterFile::load(folder)?;
+        let masters: Vec<_> = file.masters.iter().filter_map(Listed::resolve).collect();
+        if masters.is_empty() {
+            let first = &file.masters[0].address;
+            let reason = format!("the address {first:?} cannot be resolved; write a known host and a port");
+            return Err(IdentityError::Invalid { path: folder.join(FILE_NAME), reason });
+        }
+        Ok(Self { masters, bind: file.bind, credentials: Credentials::load(folder)? })
+    }
+
+    /// Replaces the list of masters in a saved folder. What is written for a master that stays is left as it is.
+    pub fn save_masters(folder: &Path, masters: &[MasterAddress]) -> Result<(), IdentityError> {
+        let mut file = ClusterFile::load(folder)?;
+        let mut written = std::mem::take(&mut file.masters);
+        for master in masters {
+            let same = written.iter().position(|listed| listed.name == master.name);
+            file.masters.push(same.map_or_else(|| Listed::new(master), |index| written.swap_remove(index)));
+        }
+        replace(folder, FILE_NAME, &file.text())
     }
 
     /// Writes the folder's files, readable by this user alone. `cluster.toml` comes last, and marks it complete.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<(), IdentityError> {
         let folder = folder.as_ref();
         self.credentials.save(folder)?;
-        let file = ClusterFile { version: VERSION, bind: self.bind, masters: self.masters.clone() };
-        write(folder, FILE_NAME, &toml::to_string(&file).expect("names and addresses are valid TOML"))
+        let file =
+            ClusterFile { version: VERSION, bind: self.bind, masters: self.masters.iter().map(Listed::new).collect() };
+        write(folder, FILE_NAME, &file.text())
     }
 }
 
@@ -118,6 +172,16 @@ mod tests {
             write(dir.path(), name, &format!("{mark}{text}\r\n")).unwrap();
         }
         assert_eq!(ClusterFolder::load(&dir).unwrap().masters, folder.masters);
+    }
+
+    #[test]
+    fn a_host_name_outlasts_a_change_of_the_other_masters() {
+        let (dir, _, mut folder) = saved();
+        write(dir.path(), FILE_NAME, &read(dir.path(), FILE_NAME).unwrap().replace("127.0.0.1", "localhost")).unwrap();
+        folder.masters.push(MasterAddress { name: "master-2".into(), address: "[::1]:7000".parse().unwrap() });
+        ClusterFolder::save_masters(dir.path(), &folder.masters).unwrap();
+        assert_eq!(ClusterFolder::load(&dir).unwrap().masters, folder.masters);
+        assert!(read(dir.path(), FILE_NAME).unwrap().contains("localhost:7000"));
     }
 
     #[test]

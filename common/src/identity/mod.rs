@@ -3,16 +3,22 @@
 mod authority;
 mod credentials;
 mod folder;
+mod key;
 mod label;
+mod token;
 
 use std::fmt;
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use authority::Authority;
+pub use authority::{Authority, CERTIFICATE_LIFETIME};
 pub use credentials::Credentials;
 pub use folder::{ClusterFolder, MasterAddress};
+pub use key::{NewKey, PublicKey};
+pub use token::{Secret, SecretDigest, Token, TokenError};
 
 /// The host name in every daemon's certificate. Peers are told apart by [`Identity`], so addresses may change freely.
 pub(crate) const SERVER_NAME: &str = "member.chunkmill.invalid";
@@ -25,6 +31,11 @@ impl ClusterId {
     fn of_key(public_key: &[u8]) -> Self {
         let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, public_key);
         Self(std::array::from_fn(|index| digest.as_ref()[index]))
+    }
+
+    pub(crate) fn of_authority(certificate_der: &[u8]) -> Option<Self> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(certificate_der).ok()?;
+        Some(Self::of_key(&parsed.public_key().subject_public_key.data))
     }
 }
 
@@ -84,7 +95,7 @@ impl Identity {
 /// Why credentials could not be made, read or saved, or do not fit a folder.
 #[derive(Debug, thiserror::Error)]
 pub enum IdentityError {
-    #[error("there is no cluster in {}; start one with \"chunkmill local up\" or name another with --cluster", .0.display())]
+    #[error("there is no cluster in {}; start one with \"chunkmill local up\", join one, or name another with --cluster", .0.display())]
     NoCluster(PathBuf),
     #[error("cannot use {}: {cause}", path.display())]
     Io { path: PathBuf, cause: std::io::Error },
@@ -97,6 +108,11 @@ pub enum IdentityError {
         folder.display()
     )]
     OtherCluster { folder: PathBuf, found: ClusterId, cluster: ClusterId },
+    #[error(
+        "the certificate of {0} has expired, unless this machine's clock is wrong; get a token from an administrator \
+         and run \"chunkmill join --force TOKEN\", or for a local cluster \"chunkmill local up\""
+    )]
+    Expired(String),
 }
 
 impl IdentityError {
@@ -121,4 +137,20 @@ fn write(folder: &Path, name: &str, text: &str) -> Result<(), IdentityError> {
     crate::durable::create_folder(folder).map_err(IdentityError::io(folder))?;
     crate::durable::write_atomically(&crate::durable::RealDisk, &path, text.as_bytes())
         .map_err(IdentityError::io(&path))
+}
+
+/// Like [`write`], for a file that several commands may replace at once. It keeps its owner when root does so.
+fn replace(folder: &Path, name: &str, text: &str) -> Result<(), IdentityError> {
+    let path = folder.join(name);
+    let steps = || {
+        let (old, mut draft) = (path.metadata()?, tempfile::NamedTempFile::new_in(folder)?);
+        if draft.as_file().metadata()?.uid() != old.uid() {
+            std::os::unix::fs::fchown(&draft, Some(old.uid()), Some(old.gid()))?;
+        }
+        draft.write_all(text.as_bytes())?;
+        draft.as_file().sync_all()?;
+        draft.persist(&path)?;
+        std::fs::File::open(folder)?.sync_all()
+    };
+    steps().map_err(IdentityError::io(&path))
 }

@@ -21,6 +21,8 @@ pub(super) trait Applier: Send + Sync {
 
     fn apply(&self, proposal: Proposal) -> Result<Outcome, CodecError>;
 
+    fn admits_master(&self, name: &str) -> bool;
+
     fn freeze(&self) -> Frozen;
 
     /// Replaces the state by what a [`Frozen`] wrote.
@@ -75,6 +77,10 @@ impl<M: Machine> Applier for Live<M> {
                 answers.collect::<Result<_, _>>().map(Outcome::Answers)
             }
         })
+    }
+
+    fn admits_master(&self, name: &str) -> bool {
+        self.state().machine().admits_master(name)
     }
 
     fn freeze(&self) -> Frozen {

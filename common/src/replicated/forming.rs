@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -47,7 +48,14 @@ pub fn is_formed(folder: impl AsRef<Path>) -> bool {
 ///
 /// Never do this for a master that has lost its folder: started without one, it rejoins by itself.
 pub fn form<M: Machine>(folder: impl AsRef<Path>, masters: &[MasterAddress]) -> Result<(), LogError> {
-    found(folder.as_ref(), masters, 0, applier::freeze(State::<M>::default()))
+    form_with(folder, masters, M::default())
+}
+
+/// Like [`form`], from a machine that every founder must be given alike.
+pub fn form_with<M: Machine>(folder: impl AsRef<Path>, masters: &[MasterAddress], machine: M) -> Result<(), LogError> {
+    let mut state = State::default();
+    *state.machine_mut() = machine;
+    found(folder.as_ref(), masters, 0, applier::freeze(state))
 }
 
 /// Checks that a file is a whole backup of this cluster, as one would before moving anything out of its way.
@@ -72,17 +80,35 @@ pub fn restore<M: Machine>(
     masters: &[MasterAddress],
     backup: impl AsRef<Path>,
 ) -> Result<(), LogError> {
-    let path = backup.as_ref();
-    let read = || {
-        let mut file = File::open(path)?;
-        let crc = snapshot::verify(&file)?;
-        snapshot::read_meta(&file)?;
-        io::Result::Ok((crc, applier::thaw::<M>(&mut file)?))
-    };
-    let (crc, mut state) =
-        read().map_err(|error| LogError::BadBackup { path: path.into(), reason: error.to_string() })?;
-    state.mark_restored();
-    found(folder.as_ref(), masters, crc, applier::freeze(state))
+    Backup::<M>::read(backup)?.restore(folder, masters)
+}
+
+/// A backup in memory, to be looked at or amended before it is restored.
+pub struct Backup<M: Machine> {
+    crc: u32,
+    state: State<M>,
+}
+
+impl<M: Machine> Backup<M> {
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, LogError> {
+        let path = path.as_ref();
+        let read = || {
+            let mut file = File::open(path)?;
+            let crc = snapshot::verify(&file)?;
+            snapshot::read_meta(&file)?;
+            io::Result::Ok(Self { crc, state: applier::thaw(&mut file)? })
+        };
+        read().map_err(|error| LogError::BadBackup { path: path.into(), reason: error.to_string() })
+    }
+
+    pub fn machine(&mut self) -> &mut M {
+        self.state.machine_mut()
+    }
+
+    pub fn restore(mut self, folder: impl AsRef<Path>, masters: &[MasterAddress]) -> Result<(), LogError> {
+        self.state.mark_restored();
+        found(folder.as_ref(), masters, self.crc, applier::freeze(self.state))
+    }
 }
 
 /// Founders start from equal snapshots, so they agree on the membership without a word. `salt` keeps the ids of a
@@ -116,6 +142,8 @@ fn create(folder: &Path, origin: Origin, start: Option<(SnapshotMeta, Frozen)>) 
             fs::remove_dir_all(&draft)?;
         }
         LogStore::create(&draft.join(LOG_FOLDER), origin, start.as_ref().and_then(|(meta, _)| meta.last_log_id))?;
+        // The machine may hold secrets.
+        fs::set_permissions(&draft, fs::Permissions::from_mode(0o700))?;
         if let Some((meta, state)) = start {
             snapshot::write(&RealDisk, &draft.join(SNAPSHOT_FILE), &meta, state)?;
         }

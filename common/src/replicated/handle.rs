@@ -1,5 +1,6 @@
 //! What a master holds to change and read the replicated machine.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -33,8 +34,8 @@ struct Inner<M: Machine> {
 impl<M: Machine> Replicated<M> {
     /// Starts the member named by the endpoint's certificate from its folder.
     ///
-    /// If the folder has not been formed and there are other masters, it gets the log from them and replaces the member
-    /// that had its name.
+    /// If the folder has not been formed and there are other masters, it gets the log from them and joins, in place of
+    /// any member that had its name.
     pub async fn start(
         folder: impl AsRef<Path>,
         endpoint: &Endpoint,
@@ -127,11 +128,30 @@ impl<M: Machine> Replicated<M> {
         members
     }
 
+    /// Resolves once the names of [`Replicated::members`] are others than `known`, or the log has stopped.
+    pub async fn members_differ_from(&self, known: &BTreeSet<String>) {
+        let mut changes = self.0.running.raft.server_metrics();
+        // The list is read from the full metrics, which may be published a moment later.
+        let mut full = self.0.running.raft.metrics();
+        loop {
+            let logged = *changes.borrow_and_update().membership_config.log_id();
+            let _ = full.wait_for(|metrics| *metrics.membership_config.log_id() >= logged).await;
+            if !self.members().iter().map(|master| &master.name).eq(known) || changes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Takes a master out of the group, which may be this one. Returns false for the last, which stays.
+    pub async fn remove_member(&self, name: &str) -> Result<bool, NotLeader> {
+        self.0.running.registrar.remove(name).await.ok_or_else(|| self.not_leader())
+    }
+
     /// Whether this member has a vote. One that is rejoining does not count towards a majority until then.
     pub fn is_settled_voter(&self) -> bool {
         let metrics = self.0.running.raft.metrics();
         let metrics = metrics.borrow();
-        super::rejoin::is_settled_voter(metrics.membership_config.membership(), metrics.id)
+        super::membership::is_settled_voter(metrics.membership_config.membership(), metrics.id)
     }
 
     /// Writes the leader's present state to a file from which [`super::restore`] can start a group.

@@ -48,7 +48,7 @@ impl Leadership {
     /// Returns the reign once a majority has confirmed it since this call, and all that was committed has been applied.
     pub async fn confirm(&self, raft: &Raft) -> Option<Reign> {
         let queues = self.queues.borrow().clone()?;
-        if raft.server_metrics().borrow().membership_config.nodes().count() > 1 {
+        if !is_alone(raft) {
             let (reply, confirmed) = oneshot::channel();
             queues.reads.send(reply).ok()?;
             confirmed.await.ok()?;
@@ -94,10 +94,18 @@ impl Leadership {
     }
 }
 
+fn is_alone(raft: &Raft) -> bool {
+    let metrics = raft.server_metrics();
+    let metrics = metrics.borrow();
+    metrics.membership_config.nodes().all(|(&id, _)| id == metrics.id)
+}
+
+/// Raft's leader stays one until its own removal is committed, but the others may elect another before that.
 fn leads(metrics: &Metrics) -> bool {
+    let votes = metrics.membership_config.voter_ids().any(|id| id == metrics.id);
     let alone = metrics.membership_config.voter_ids().count() == 1;
     let heard = metrics.millis_since_quorum_ack.is_some_and(|millis| millis < CUT_OFF_AFTER_MS);
-    metrics.running_state.is_ok() && metrics.state == ServerState::Leader && (alone || heard)
+    metrics.running_state.is_ok() && metrics.state == ServerState::Leader && votes && (alone || heard)
 }
 
 /// Whatever arrives while one entry is being synced goes into the next.

@@ -11,9 +11,10 @@ use super::forming::{self, LOG_FOLDER, Origin};
 use super::leading::Leadership;
 use super::log_store::LogStore;
 use super::machine_store::MachineStore;
+use super::membership::{self, Registrar};
 use super::network::{self, Network};
 use super::raft::{MemberId, Raft};
-use super::{LogError, Options, rejoin};
+use super::{LogError, Options};
 use crate::durable::RealDisk;
 use crate::identity::MasterAddress;
 use crate::rpc::{AwaitLeading, Endpoint};
@@ -31,6 +32,7 @@ pub(super) struct Setup {
 /// A started thread. It stops when this is dropped.
 pub(super) struct Running {
     pub raft: Raft,
+    pub registrar: Registrar,
     pub stop: watch::Sender<bool>,
     /// Why it failed, if it has. The channel closes once the thread has let go of the folder.
     pub failure: watch::Receiver<Option<LogError>>,
@@ -67,12 +69,16 @@ impl Setup {
         };
         std::thread::Builder::new().name("raft".to_owned()).spawn(body).map_err(LogError::stopped)?;
         match raft.await {
-            Ok(raft) => Ok(Running { raft, stop, failure }),
+            Ok((raft, registrar)) => Ok(Running { raft, registrar, stop, failure }),
             Err(_) => Err(await_failure(failure).await),
         }
     }
 
-    async fn run(self, started: oneshot::Sender<Raft>, mut stop: watch::Receiver<bool>) -> Result<(), LogError> {
+    async fn run(
+        self,
+        started: oneshot::Sender<(Raft, Registrar)>,
+        mut stop: watch::Receiver<bool>,
+    ) -> Result<(), LogError> {
         let (log, machine, origin) = self.open()?;
         let id = origin.id(&self.endpoint.identity().name);
         let snapshot_due = machine.snapshot_due.clone();
@@ -84,12 +90,14 @@ impl Setup {
         }
         let reverted = Arc::new(Notify::new());
         self.serve(&raft, id, reverted.clone());
-        let _ = started.send(raft.clone());
+        let registrar = Registrar::new(raft.clone(), self.applier.clone());
+        registrar.serve(&self.endpoint);
+        let _ = started.send((raft.clone(), registrar));
 
         let joining = async {
             match origin {
                 Origin::Founder { .. } => Ok(()),
-                Origin::Joiner(_) => rejoin::join(&raft, id, outgoing.clone(), &self.configured).await,
+                Origin::Joiner(_) => membership::join(&raft, id, outgoing.clone(), &self.configured).await,
             }
         };
         let outcome = tokio::select! {
@@ -131,7 +139,8 @@ impl Setup {
             voters if voters == [id] => raft.trigger().elect().await.map_err(LogError::stopped),
             voters if voters.contains(&id) => Ok(()),
             _ => Err(LogError::Membership(format!(
-                "the metadata in {} is not that of {}; move it away, and the master will fetch it from the others",
+                "the metadata in {} gives {} no vote; unless it has been removed from the cluster, move that folder \
+                 away, and the master will fetch the metadata from the others",
                 forming::raft_folder(&self.folder).display(),
                 self.endpoint.identity().name
             ))),
@@ -140,7 +149,6 @@ impl Setup {
 
     fn serve(&self, raft: &Raft, id: MemberId, reverted: Arc<Notify>) {
         network::serve(&self.endpoint, id, raft.clone(), reverted);
-        rejoin::serve(&self.endpoint, raft.clone());
         let (raft, leadership) = (raft.clone(), self.leadership.clone());
         self.endpoint.serve_streams::<AwaitLeading, _>(move |_, (), mut stream| {
             let (raft, leadership) = (raft.clone(), leadership.clone());

@@ -1,4 +1,4 @@
-//! A deterministic state machine kept alike on one, three or five masters by a Raft log.
+//! A deterministic state machine kept alike on a group of masters by a Raft log.
 //!
 //! [`Replicated`] is the running member. [`State`] is the same machine without Raft or I/O, for simulators.
 
@@ -10,9 +10,9 @@ mod leading;
 mod log_store;
 mod machine_store;
 mod member;
+mod membership;
 mod network;
 mod raft;
-mod rejoin;
 mod snapshot;
 mod state;
 #[cfg(test)]
@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use answers::TooOld;
-pub use forming::{check_backup, form, is_formed, restore};
+pub use forming::{Backup, check_backup, form, form_with, is_formed, restore};
 pub use handle::{MAX_COMMAND_BYTES, Replicated};
 pub use state::State;
 
@@ -44,6 +44,11 @@ pub trait Machine: Default + Clone + Message {
 
     /// Notes that a new leader has taken over, ahead of any command of its own.
     fn begin_era(&mut self, _context: Context) {}
+
+    /// Whether a master of this name, which the group does not have, may join it.
+    fn admits_master(&self, _name: &str) -> bool {
+        false
+    }
 }
 
 /// All that a command may know of the world. Every member sees the same.

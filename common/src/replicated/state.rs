@@ -36,6 +36,11 @@ impl<M: Machine> State<M> {
         &self.machine
     }
 
+    /// For a state that no group runs yet.
+    pub(super) fn machine_mut(&mut self) -> &mut M {
+        &mut self.machine
+    }
+
     /// The reign that the latest era began.
     pub fn reign(&self) -> Reign {
         self.reign

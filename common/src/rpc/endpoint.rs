@@ -1,6 +1,7 @@
 //! One UDP socket through which a member calls its peers and offers its services.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,9 +27,14 @@ struct Inner {
 }
 
 impl Endpoint {
-    /// An endpoint that only calls, from a free port of `bind` or else of any IPv4 address.
+    /// An endpoint that only calls, from a free port of `bind` or else of any address, IPv4 or IPv6.
     pub fn client(credentials: &Credentials, bind: Option<IpAddr>) -> Result<Self, RpcError> {
-        Self::new(credentials, SocketAddr::new(bind.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), 0), false)
+        let from = |ip| Self::new(credentials, SocketAddr::new(ip, 0), false);
+        match bind {
+            Some(ip) => from(ip),
+            // A kernel may have been built or started without IPv6.
+            None => from(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| from(Ipv4Addr::UNSPECIFIED.into())),
+        }
     }
 
     /// An endpoint that also serves, until [`Endpoint::close`].
@@ -54,12 +60,21 @@ impl Endpoint {
         self.0.address
     }
 
+    pub fn credentials(&self) -> &Credentials {
+        &self.0.credentials
+    }
+
     pub fn identity(&self) -> &Identity {
         self.0.credentials.identity()
     }
 
     pub fn cluster_id(&self) -> ClusterId {
         self.0.credentials.cluster_id()
+    }
+
+    /// Closes the connections of these members, and of no others, now and whenever they call again.
+    pub fn turn_away(&self, revoked: BTreeSet<String>) {
+        self.0.server.revoked.send_if_modified(|known| std::mem::replace(known, revoked) != *known);
     }
 
     /// Answers each request of `P` with one response.

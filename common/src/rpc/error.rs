@@ -23,12 +23,15 @@ pub enum RpcError {
     TimedOut,
     #[error("{0}")]
     Refused(String),
+    #[error("these credentials have been revoked; ask an administrator for a new invitation")]
+    Revoked,
     #[error("a message of {bytes} bytes is over the limit of {} MiB", MAX_FRAME_BYTES >> 20)]
     TooLarge { bytes: usize },
     #[error("cannot read a message from {peer}: {cause}")]
     Malformed { peer: SocketAddr, cause: CodecError },
     #[error(
-        "the cluster is not running: no master answers at {masters}; start it (a local one with \"chunkmill local up\")"
+        "the cluster is not running: no master answers at {masters}; start it (a local one with \"chunkmill local up\"), \
+         or see \"chunkmill doctor\""
     )]
     NoCluster { masters: String },
     #[error(
@@ -50,6 +53,9 @@ impl RpcError {
     }
 
     pub(super) fn of_connection(peer: SocketAddr, error: ConnectionError) -> Self {
+        if matches!(&error, ConnectionError::ApplicationClosed(close) if close.error_code == REVOKED) {
+            return Self::Revoked;
+        }
         // QUIC carries TLS alerts as the codes from 0x100 to 0x1ff.
         let is_alert = |code: quinn::TransportErrorCode| u64::from(code) >> 8 == 1;
         let untrusted = match &error {
@@ -59,12 +65,16 @@ impl RpcError {
         };
         if untrusted {
             return Self::Refused(format!(
-                "{peer} and these credentials are not of the same cluster ({error}); check the cluster's folder"
+                "{peer} and these credentials are not of the same cluster ({error}); \
+                 check the cluster's folder, and the clocks of both machines"
             ));
         }
         if error == ConnectionError::TimedOut { Self::Unreachable { peer } } else { Self::lost(peer, error) }
     }
 }
+
+/// The code with which a server closes the connection of a revoked member.
+pub(super) const REVOKED: VarInt = VarInt::from_u32(1);
 
 /// Why a server did not take up a request.
 #[derive(Debug, Clone, Copy)]

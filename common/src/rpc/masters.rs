@@ -1,15 +1,18 @@
 //! Calls to whichever master leads, carried on through restarts and elections.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join;
 use futures_util::stream::FuturesUnordered;
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::endpoint::begin;
+use super::refresh::Kept;
 use super::request_id::Session;
 use super::stream::frame;
 use super::{
@@ -30,7 +33,8 @@ pub struct Masters(Arc<Inner>);
 
 struct Inner {
     endpoint: Endpoint,
-    addresses: Vec<MasterAddress>,
+    addresses: watch::Sender<Vec<MasterAddress>>,
+    kept: OnceLock<Kept>,
     session: Session,
     leader: Mutex<Option<SocketAddr>>,
     /// Whether any master has ever been reached, which tells a failover from a cluster that is not running.
@@ -39,23 +43,31 @@ struct Inner {
 
 impl Masters {
     pub fn new(endpoint: Endpoint, addresses: Vec<MasterAddress>) -> Self {
-        let session = Session::new();
-        Self(Arc::new(Inner { endpoint, addresses, session, leader: Mutex::default(), reached: false.into() }))
+        let (addresses, kept, session) = (watch::Sender::new(addresses), OnceLock::new(), Session::new());
+        Self(Arc::new(Inner { endpoint, addresses, kept, session, leader: Mutex::default(), reached: false.into() }))
     }
 
     /// Opens a socket for calls to the cluster that a folder describes. Nothing is sent yet.
     pub fn connect(folder: &ClusterFolder) -> Result<Self, RpcError> {
-        let needs_ipv6 = folder.masters.iter().any(|master| master.address.is_ipv6());
-        let bind = folder.bind.or(needs_ipv6.then_some(IpAddr::V6(Ipv6Addr::UNSPECIFIED)));
-        Ok(Self::new(Endpoint::client(&folder.credentials, bind)?, folder.masters.clone()))
+        folder.credentials.check_current().map_err(|error| RpcError::Refused(error.to_string()))?;
+        Ok(Self::new(Endpoint::client(&folder.credentials, folder.bind)?, folder.masters.clone()))
     }
 
     pub fn endpoint(&self) -> &Endpoint {
         &self.0.endpoint
     }
 
-    pub fn addresses(&self) -> &[MasterAddress] {
-        &self.0.addresses
+    pub fn addresses(&self) -> Vec<MasterAddress> {
+        self.0.addresses.borrow().clone()
+    }
+
+    pub(super) fn set_addresses(&self, masters: Vec<MasterAddress>) {
+        lock(&self.0.leader).take_if(|leader| masters.iter().all(|master| master.address != *leader));
+        self.0.addresses.send_replace(masters);
+    }
+
+    pub(super) fn kept(&self) -> &OnceLock<Kept> {
+        &self.0.kept
     }
 
     /// The master that last answered as the leader.
@@ -75,11 +87,19 @@ impl Masters {
 
     /// Resolves when a master other than `current` leads, and returns its address. It waits without polling.
     pub async fn deposed(&self, current: SocketAddr) -> SocketAddr {
-        let others = self.0.addresses.iter().map(|master| master.address).filter(|&address| address != current);
-        let mut waits: FuturesUnordered<_> = others.map(|address| self.await_leading(address)).collect();
-        let Some(leader) = waits.next().await else { return std::future::pending().await };
-        *lock(&self.0.leader) = Some(leader);
-        leader
+        let mut addresses = self.0.addresses.subscribe();
+        loop {
+            let listed = addresses.borrow_and_update().clone();
+            let others = listed.iter().map(|master| master.address).filter(|&address| address != current);
+            let mut waits: FuturesUnordered<_> = others.map(|address| self.await_leading(address)).collect();
+            tokio::select! {
+                Some(leader) = waits.next() => {
+                    *lock(&self.0.leader) = Some(leader);
+                    return leader;
+                }
+                _ = addresses.changed() => {}
+            }
+        }
     }
 
     async fn await_leading(&self, master: SocketAddr) -> SocketAddr {
@@ -96,12 +116,13 @@ impl Masters {
     ) -> Result<(Reply, Stream), RpcError> {
         let open = self.0.session.begin();
         let tries = async {
-            let mut target = self.leader().or(self.after(None)).ok_or_else(|| self.no_cluster())?;
+            let mut target = self.leader().or_else(|| self.after(None)).ok_or_else(|| self.no_cluster())?;
             let mut pause = Duration::ZERO;
             loop {
+                let asked = self.ask::<P, Reply>(target, open.id(), request, is_last_frame);
                 let outcome = tokio::select! {
                     biased;
-                    outcome = self.ask::<P, Reply>(target, open.id(), request, is_last_frame) => outcome,
+                    (outcome, ()) = join(asked, self.refresh_from(target, open.id())) => outcome,
                     leader = async { sleep(PATIENCE).await; self.deposed(target).await } => {
                         Ok(Err(NotLeader { leader: Some(leader) }))
                     }
@@ -129,7 +150,7 @@ impl Masters {
         }
     }
 
-    async fn ask<P: Protocol, Reply: Message>(
+    pub(super) async fn ask<P: Protocol, Reply: Message>(
         &self,
         master: SocketAddr,
         id: RequestId,
@@ -153,7 +174,7 @@ impl Masters {
     async fn give_up(&self) -> RpcError {
         sleep(CONNECT_TIMEOUT).await;
         let is_up = |master: &MasterAddress| self.0.endpoint.is_connected(master.address, Lane::Control);
-        if !self.0.reached.load(Ordering::Relaxed) && !self.0.addresses.iter().any(is_up) {
+        if !self.0.reached.load(Ordering::Relaxed) && !self.addresses().iter().any(is_up) {
             return self.no_cluster();
         }
         sleep(RETRY_FOR - CONNECT_TIMEOUT).await;
@@ -162,7 +183,8 @@ impl Masters {
 
     /// The next master in turn.
     fn after(&self, current: Option<SocketAddr>) -> Option<SocketAddr> {
-        let mut all = self.0.addresses.iter().map(|master| master.address);
+        let addresses = self.0.addresses.borrow();
+        let mut all = addresses.iter().map(|master| master.address);
         all.clone().skip_while(|&address| Some(address) != current).nth(1).or(all.next())
     }
 
@@ -171,7 +193,7 @@ impl Masters {
     }
 
     fn listed(&self) -> String {
-        self.0.addresses.iter().map(|master| master.address.to_string()).collect::<Vec<_>>().join(", ")
+        self.addresses().iter().map(|master| master.address.to_string()).collect::<Vec<_>>().join(", ")
     }
 }
 

@@ -4,10 +4,13 @@
 //! 32-bit little-endian length and an encoded value. A server refuses a request by resetting its stream with a code.
 
 mod endpoint;
+mod enrolment;
 mod error;
 mod leader;
 mod masters;
+mod pinning;
 mod pool;
+mod refresh;
 mod request_id;
 mod server;
 mod socket;
@@ -23,13 +26,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use endpoint::Endpoint;
+pub use enrolment::enrol;
 pub use error::RpcError;
 pub(crate) use leader::AwaitLeading;
 pub use leader::{NotLeader, Offer};
 pub use masters::{Masters, RETRY_FOR};
+pub use refresh::{Inquiry, Refresh, Update};
 pub use request_id::RequestId;
 pub use stream::{MAX_FRAME_BYTES, Receiver, Sender, Stream};
-pub use transport::{CONNECT_TIMEOUT, SILENCE_TIMEOUT};
+pub use transport::{CONNECT_TIMEOUT, SILENCE_TIMEOUT, SOCKET_BUFFER_BYTES, socket_buffer_limit};
 
 use crate::codec::Format;
 use crate::identity::{Identity, Role};

@@ -1,6 +1,6 @@
 //! Incoming connections, and the choice of a service for each of their streams.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -9,7 +9,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::error::Refusal;
+use super::enrolment::Desk;
+use super::error::{REVOKED, Refusal};
 use super::pool::peer_identity;
 use super::{Caller, Message, Protocol, RpcError, Stream, lock, within};
 use crate::codec::Format;
@@ -32,6 +33,8 @@ struct Service {
 pub(super) struct Server {
     services: Mutex<HashMap<[u8; 4], Arc<Service>>>,
     stopped: watch::Sender<bool>,
+    pub revoked: watch::Sender<BTreeSet<String>>,
+    pub desk: Desk,
 }
 
 impl Server {
@@ -63,12 +66,14 @@ impl Server {
     /// Drops the handlers and cancels the requests that they are working on.
     pub fn stop(&self) {
         self.stopped.send_replace(true);
+        self.desk.close();
         let services = std::mem::take(&mut *lock(&self.services));
         drop(services);
     }
 
     pub async fn accept_connections(self: Arc<Self>, quic: quinn::Endpoint) {
         while let Some(incoming) = quic.accept().await {
+            let Some(incoming) = self.desk.divert(incoming) else { continue };
             tokio::spawn(self.clone().accept_streams(incoming));
         }
     }
@@ -80,6 +85,17 @@ impl Server {
             Err(error) => return tracing::debug!(%peer, %error, "a handshake failed"),
         };
         let Some(caller) = peer_identity(&connection).map(Arc::new) else { return };
+        let mut revoked = self.revoked.subscribe();
+        let is_revoked = revoked.wait_for(|names| names.contains(&caller.name)).map(drop);
+        tokio::select! {
+            biased;
+            () = is_revoked => connection.close(REVOKED, b"revoked"),
+            () = self.take_requests(&connection, &caller) => {}
+        }
+    }
+
+    async fn take_requests(self: &Arc<Self>, connection: &quinn::Connection, caller: &Caller) {
+        let peer = connection.remote_address();
         while let Ok(halves) = connection.accept_bi().await {
             let mut stopped = self.stopped.subscribe();
             let request = self.clone().dispatch(caller.clone(), peer, halves);

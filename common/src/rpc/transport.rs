@@ -1,7 +1,7 @@
 //! The settings of TLS, QUIC and the UDP socket.
 
 use std::ffi::OsString;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +27,8 @@ const LARGEST_PACKET: u16 = 32_700;
 const SMALLEST_PACKET: u16 = 1200;
 const PACKET_LIMIT_VARIABLE: &str = "CHUNKMILL_MAX_PACKET";
 
-const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+/// What a socket asks for, each way.
+pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const SEND_WINDOW_BYTES: u64 = 16 << 20;
 const STREAMS_PER_CONNECTION: u32 = 1024;
@@ -57,7 +58,7 @@ pub(super) fn open_limited(
     Ok(endpoint)
 }
 
-fn setup(error: impl ToString) -> RpcError {
+pub(super) fn setup(error: impl ToString) -> RpcError {
     RpcError::Setup(error.to_string())
 }
 
@@ -75,8 +76,7 @@ fn bind(address: SocketAddr, serves: bool) -> std::io::Result<UdpSocket> {
     let socket = UdpSocket::bind(address)?;
     sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER_BYTES)?;
     sockopt::set_socket_send_buffer_size(&socket, SOCKET_BUFFER_BYTES)?;
-    // Linux reports twice what it granted.
-    let granted = sockopt::socket_recv_buffer_size(&socket)? / 2;
+    let granted = granted(&socket)?;
     if serves && granted < SOCKET_BUFFER_BYTES {
         tracing::warn!(
             "UDP buffers are limited to {granted} bytes, which slows transfers; \
@@ -84,6 +84,16 @@ fn bind(address: SocketAddr, serves: bool) -> std::io::Result<UdpSocket> {
         );
     }
     Ok(socket)
+}
+
+/// The smaller of the two buffers. Linux reports twice what it granted.
+fn granted(socket: &UdpSocket) -> std::io::Result<usize> {
+    Ok(sockopt::socket_recv_buffer_size(socket)?.min(sockopt::socket_send_buffer_size(socket)?) / 2)
+}
+
+/// How much of [`SOCKET_BUFFER_BYTES`] this machine grants.
+pub fn socket_buffer_limit() -> usize {
+    bind((Ipv4Addr::LOCALHOST, 0).into(), false).and_then(|socket| granted(&socket)).unwrap_or(SOCKET_BUFFER_BYTES)
 }
 
 /// The reset key and the form of connection ids outlive the process. After a restart it can therefore answer a packet
@@ -113,7 +123,7 @@ fn transport_config(packet_limit: u16) -> Result<quinn::TransportConfig, RpcErro
     Ok(config)
 }
 
-fn crypto() -> Arc<CryptoProvider> {
+pub(super) fn crypto() -> Arc<CryptoProvider> {
     Arc::new(CryptoProvider {
         cipher_suites: vec![provider::cipher_suite::TLS13_AES_128_GCM_SHA256],
         kx_groups: vec![provider::kx_group::X25519],
@@ -132,8 +142,7 @@ fn client_config(credentials: &Credentials, packet_limit: u16) -> Result<quinn::
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(setup)?
         .with_root_certificates(roots(credentials)?)
-        .with_client_auth_cert(vec![credentials.certificate()], credentials.key())
-        .map_err(setup)?;
+        .with_client_cert_resolver(Arc::new(credentials.clone()));
     tls.alpn_protocols = vec![ALPN.to_vec()];
     // All servers share one host name, so a session kept from one would be offered to another.
     tls.resumption = rustls::client::Resumption::disabled();
@@ -150,8 +159,7 @@ fn server_config(credentials: &Credentials, packet_limit: u16) -> Result<quinn::
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(setup)?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(vec![credentials.certificate()], credentials.key())
-        .map_err(setup)?;
+        .with_cert_resolver(Arc::new(credentials.clone()));
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.send_tls13_tickets = 0;
     let mut transport = transport_config(packet_limit)?;

@@ -1,0 +1,91 @@
+//! The word that an administrator hands to whoever is to join: whom to trust, where to ask, and a secret to show.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::str::FromStr;
+
+use aws_lc_rs::digest;
+use data_encoding::BASE32_DNSSEC as BASE32;
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterId, Role};
+use crate::codec;
+
+/// With the version of what follows.
+const PREFIX: &str = "cm1_";
+
+/// What proves an invitation. The masters keep only its digest.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret([u8; 16]);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SecretDigest([u8; 32]);
+
+impl Secret {
+    pub fn generate() -> Self {
+        Self((u128::from(crate::random()) << 64 | u128::from(crate::random())).to_le_bytes())
+    }
+
+    pub fn digest(&self) -> SecretDigest {
+        let digest = digest::digest(&digest::SHA256, &self.0);
+        SecretDigest(std::array::from_fn(|index| digest.as_ref()[index]))
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Token {
+    /// Pins the authority: the secret is shown only to a master that it has signed.
+    pub cluster: ClusterId,
+    pub secret: Secret,
+    /// Tells the joining side what to prepare. The masters go by their own record.
+    pub role: Role,
+    pub masters: Vec<SocketAddr>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    #[error("this is not a token; one starts with {PREFIX} and comes from \"chunkmill invite\" of the same release")]
+    Foreign,
+    #[error("the token is cut short or mistyped; copy the whole of it again")]
+    Damaged,
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes = codec::encode(self);
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        write!(f, "{PREFIX}{}", BASE32.encode(&bytes))
+    }
+}
+
+impl FromStr for Token {
+    type Err = TokenError;
+
+    /// White space anywhere is passed over, since mail and terminals fold long words.
+    fn from_str(text: &str) -> Result<Self, TokenError> {
+        let word: String = text.trim_start_matches('\u{feff}').split_whitespace().collect();
+        let body = word.strip_prefix(PREFIX).ok_or(TokenError::Foreign)?;
+        let bytes = BASE32.decode(body.as_bytes()).map_err(|_| TokenError::Damaged)?;
+        let whole = bytes.split_last_chunk().filter(|(body, crc)| crc32fast::hash(body).to_le_bytes() == **crc);
+        let token = whole.and_then(|(body, _)| codec::decode::<Self>(body).ok());
+        token.filter(|token| !token.masters.is_empty()).ok_or(TokenError::Damaged)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_survives_folding_and_no_cut_or_changed_letter_passes() {
+        let masters = vec!["10.0.0.1:7070".parse().unwrap(), "[fd00::2]:7070".parse().unwrap()];
+        let token = Token { cluster: ClusterId::of_key(b"key"), secret: Secret::generate(), role: Role::Node, masters };
+        let text = token.to_string();
+        assert!(format!("\u{feff} {}\r\n  {}\r\n", &text[..40], &text[40..]).parse() == Ok(token));
+        for at in 0..text.len() {
+            let other = if &text[at..=at] == "a" { "b" } else { "a" };
+            assert!(text[..at].parse::<Token>().is_err());
+            assert!([&text[..at], other, &text[at + 1..]].concat().parse::<Token>().is_err());
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! How a member stays current: the leader gives it the list of masters, a new certificate, and who has been revoked.
+//!
+//! A command asks beside its first request, which costs it no round trip. A daemon keeps a question open.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use super::{CONNECT_TIMEOUT, Masters, Protocol, RequestId, RpcError, within};
+use crate::codec::Format;
+use crate::identity::{ClusterFolder, MasterAddress, PublicKey, Role};
+
+/// How often a client that lives long asks again.
+const ASK_EVERY: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Refresh;
+
+impl Refresh {
+    pub const LONGEST_WAIT: Duration = Duration::from_secs(20);
+}
+
+impl Protocol for Refresh {
+    const FORMAT: Format = Format::new("refresh protocol", *b"CMRE", 1);
+    const CALLERS: &'static [Role] = Role::ALL;
+    type Request = Inquiry;
+    type Response = Update;
+}
+
+/// The leader answers as soon as it knows other masters or revoked members than the caller does, or after `wait`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inquiry {
+    pub masters: BTreeSet<String>,
+    /// Only nodes ask for these.
+    pub revoked: Option<BTreeSet<String>>,
+    pub wait: Duration,
+    /// A key to certify under the caller's name and role.
+    pub renew: Option<PublicKey>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Update {
+    pub masters: Vec<MasterAddress>,
+    pub revoked: Option<BTreeSet<String>>,
+    pub certificate: Option<String>,
+}
+
+/// The folder that a client of the masters keeps current.
+pub(super) struct Kept {
+    folder: PathBuf,
+    /// When to ask next. Whoever is asking holds the lock.
+    due: tokio::sync::Mutex<Instant>,
+}
+
+impl Masters {
+    /// From now on, changes to the masters and renewed certificates are taken up, and saved in this folder.
+    pub fn keeping(self, folder: impl AsRef<Path>) -> Self {
+        self.kept().get_or_init(|| Kept { folder: folder.as_ref().to_owned(), due: Instant::now().into() });
+        self
+    }
+
+    /// Takes up each change at once. It ends only if this member has been revoked.
+    pub async fn keep_up(&self) -> RpcError {
+        let Some(kept) = self.kept().get() else { return std::future::pending().await };
+        let _asking = kept.due.lock().await;
+        loop {
+            let wait = self.endpoint().credentials().renewal_due_in().min(Refresh::LONGEST_WAIT);
+            match self.call::<Refresh>(&self.inquiry(wait)).await {
+                Ok(update) => self.take_up(kept, update).await,
+                Err(RpcError::Revoked) => return RpcError::Revoked,
+                Err(error) => {
+                    tracing::debug!(%error, "cannot ask for the list of masters");
+                    sleep(PAUSE).await;
+                }
+            }
+            // A clock that is far ahead finds every certificate due.
+            if wait.is_zero() {
+                sleep(PAUSE).await;
+            }
+        }
+    }
+
+    /// Asks one master, if it is time to. A failure is left to the request that this one accompanies to report.
+    pub(super) async fn refresh_from(&self, master: SocketAddr, id: RequestId) {
+        let Some(kept) = self.kept().get() else { return };
+        let Some(mut due) = kept.due.try_lock().ok().filter(|due| **due <= Instant::now()) else { return };
+        let inquiry = self.inquiry(Duration::ZERO);
+        let asked = Box::pin(within(CONNECT_TIMEOUT, self.ask::<Refresh, Update>(master, id, &inquiry, true)));
+        if let Ok(Ok((update, _))) = asked.await {
+            self.take_up(kept, update).await;
+            *due = Instant::now() + ASK_EVERY;
+        }
+    }
+
+    fn inquiry(&self, wait: Duration) -> Inquiry {
+        let credentials = self.endpoint().credentials();
+        let role = credentials.identity().role;
+        // A master signs its own.
+        let is_due = role != Role::Master && credentials.renewal_due_in().is_zero();
+        Inquiry {
+            masters: self.addresses().into_iter().map(|master| master.name).collect(),
+            revoked: (role == Role::Node).then(|| self.endpoint().services().revoked.borrow().clone()),
+            wait,
+            renew: is_due.then(|| credentials.public_key()),
+        }
+    }
+
+    /// What cannot be saved, as in a folder that is read-only, still serves this process.
+    async fn take_up(&self, kept: &Kept, Update { masters, revoked, certificate }: Update) {
+        if let Some(revoked) = revoked {
+            self.endpoint().turn_away(revoked);
+        }
+        let changed = revised(&self.addresses(), masters).inspect(|masters| self.set_addresses(masters.clone()));
+        if changed.is_none() && certificate.is_none() {
+            return;
+        }
+        let (folder, credentials) = (kept.folder.clone(), self.endpoint().credentials().clone());
+        let save = move || {
+            let renewed = certificate.map(|certificate| credentials.renew(certificate, &folder));
+            let listed = changed.map(|masters| ClusterFolder::save_masters(&folder, &masters));
+            for (what, outcome) in [("certificate", renewed), ("list of masters", listed)] {
+                match outcome {
+                    Some(Ok(())) => tracing::info!("saved a new {what}"),
+                    Some(Err(error)) => tracing::warn!(%error, "cannot save the new {what}"),
+                    None => {}
+                }
+            }
+        };
+        // It fails only when the runtime stops.
+        let _ = tokio::task::spawn_blocking(save).await;
+    }
+}
+
+/// The list to use, if masters have come or gone. This member's own address for a master wins, as it may have been
+/// written by hand for a network that translates addresses.
+fn revised(known: &[MasterAddress], current: Vec<MasterAddress>) -> Option<Vec<MasterAddress>> {
+    let own = |master: &MasterAddress| known.iter().find(|own| own.name == master.name);
+    let is_same = known.len() == current.len() && current.iter().all(|master| own(master).is_some());
+    (!is_same && !current.is_empty())
+        .then(|| current.into_iter().map(|master| own(&master).cloned().unwrap_or(master)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn masters_come_and_go_and_a_known_one_keeps_its_address() {
+        let master = |name: &str, port| MasterAddress { name: name.into(), address: ([127, 0, 0, 1], port).into() };
+        let known = [master("a", 1), master("b", 2)];
+        assert_eq!(revised(&known, vec![master("b", 9), master("a", 1)]), None);
+        assert_eq!(revised(&known, vec![master("b", 9), master("c", 3)]), Some(vec![master("b", 2), master("c", 3)]));
+    }
+}
