@@ -12,6 +12,7 @@ use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::chronicle::Happening;
 use super::directory::Directory;
 use super::layout::{Layout, Sources};
 use super::ledger::Win;
@@ -20,7 +21,7 @@ use super::scheduler::{Action, Event, LinkId, Scheduler, WorkerId};
 use super::table::{Ending, JobAnswer, JobCommand, JobTable};
 use super::{doom, live};
 use crate::ids::{AttemptId, JobId, Kind, TaskId};
-use crate::link::{Hello, Notice, Order, Progress};
+use crate::link::{End, Hello, Notice, Order, Progress};
 use crate::report::{AttemptLog, JobReport};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -36,6 +37,8 @@ pub trait Site: Send + Sync + 'static {
     /// Absent where there is no trash.
     fn trash_bytes(&self) -> Option<u64>;
     fn remember(&self, attempt: AttemptId, log: &AttemptLog);
+    /// Only a cluster keeps chronicles, for its status pages.
+    fn note(&self, _job: JobId, _happening: Happening) {}
 
     // A simulator has its own time and chance.
     fn now(&self) -> Instant {
@@ -145,9 +148,16 @@ impl<S: Site> Coordinator<S> {
             }
             Input::Notice { link, notice } => {
                 let Some(&worker) = self.linked.get(&link.0) else { return };
-                if let Notice::Ended { attempt, log, .. } = &notice {
-                    self.progress.remove(attempt);
-                    self.site.remember(*attempt, log);
+                match notice {
+                    Notice::Ended { attempt, ref end, ref log } => {
+                        self.progress.remove(&attempt);
+                        self.site.remember(attempt, log);
+                        self.site.note(attempt.job, Happening::Ended { attempt, end });
+                    }
+                    Notice::Shuffled { attempt, bytes } => {
+                        self.site.note(attempt.job, Happening::Shuffled { attempt, bytes });
+                    }
+                    _ => {}
                 }
                 self.tell(Event::Notice { worker, link, notice });
             }
@@ -161,6 +171,9 @@ impl<S: Site> Coordinator<S> {
                 self.tell(Event::Dead(worker));
             }
             Input::Progress(news) => {
+                for &Progress { attempt, ref counters, .. } in &news {
+                    self.site.note(attempt.job, Happening::Counted { attempt, counters });
+                }
                 let current = news.into_iter().filter(|progress| self.layouts.contains_key(&progress.attempt.job));
                 self.progress.extend(current.map(|progress| (progress.attempt, progress)));
             }
@@ -205,6 +218,7 @@ impl<S: Site> Coordinator<S> {
         for job in self.layouts.keys().copied().filter(|job| !kinds.contains_key(job)).collect::<Vec<_>>() {
             // The slots that this frees may go to another ended job, which needs its layout until its own turn.
             self.tell(Event::Stop(job));
+            self.site.note(job, Happening::Closed);
             self.layouts.remove(&job);
             self.progress.retain(|attempt, _| attempt.job != job);
             self.links.keys().for_each(|&worker| self.order(worker, Order::Close(job)));
@@ -228,13 +242,33 @@ impl<S: Site> Coordinator<S> {
             record.spec.options.timeout.and_then(|limit| self.site.now().checked_add(limit.saturating_sub(age)));
         let phase = self.directory.phase(&record, &layout, hosts, deadline, resumed);
         self.layouts.insert(job, layout);
+        self.site.note(job, Happening::Began { submitted_ms: record.submitted_ms, resumed });
         self.tell(Event::Begin(Box::new(phase)));
     }
 
     fn tell(&mut self, event: Event) {
         for action in self.scheduler.handle(self.site.now(), event) {
+            self.chronicle(&action);
             self.act(action);
         }
+    }
+
+    fn chronicle(&self, action: &Action) {
+        let (job, happening) = match *action {
+            Action::Start { worker, attempt, .. } => {
+                (attempt.job, Happening::Started { attempt, node: self.directory.name(worker) })
+            }
+            Action::Adopted { worker, attempt } => {
+                (attempt.job, Happening::Adopted { attempt, node: self.directory.name(worker) })
+            }
+            Action::Proceed { attempt, .. } => (attempt.job, Happening::Proceeded(attempt)),
+            Action::Kill { attempt, .. } => (attempt.job, Happening::Ended { attempt, end: &End::Killed }),
+            Action::Lost { job, worker, ref attempts, outputs } => {
+                (job, Happening::WorkerLost { node: self.directory.name(worker), attempts, outputs })
+            }
+            _ => return,
+        };
+        self.site.note(job, happening);
     }
 
     fn act(&mut self, action: Action) {
@@ -247,6 +281,7 @@ impl<S: Site> Coordinator<S> {
             Action::Proceed { worker, attempt } => self.order(worker, Order::Proceed(attempt)),
             Action::Kill { worker, attempt } => self.order(worker, Order::Kill(attempt)),
             Action::Places { worker, job, places } => self.order(worker, Order::Places { job, places }),
+            Action::Adopted { .. } | Action::Lost { .. } => {}
             Action::Dismiss(worker) => drop(self.links.remove(&worker)),
             Action::Won { job, task, worker, distance, success } => {
                 let win =

@@ -6,6 +6,9 @@ use std::ops::Bound;
 use std::path::Path;
 use std::sync::Mutex;
 
+use serde::{Deserialize, Serialize};
+
+use super::chronicles::Chronicles;
 use crate::ids::{AttemptId, JobId, TaskId};
 use crate::report::AttemptLog;
 
@@ -13,7 +16,23 @@ use crate::report::AttemptLog;
 const TEXT_BUDGET_PER_JOB: usize = 32 << 20;
 const PAGE_BYTES: usize = 2 << 20;
 
+/// The attempts of some tasks in a row.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Excerpt {
+    pub first: TaskId,
+    pub tasks: u32,
+    /// How much to give of the end of what each printed.
+    pub text_bytes: usize,
+}
+
+impl Excerpt {
+    pub fn covers(self, task: TaskId) -> bool {
+        task.kind == self.first.kind && task.number.checked_sub(self.first.number).is_some_and(|n| n < self.tasks)
+    }
+}
+
 pub struct History {
+    pub chronicles: Chronicles,
     attempts: sled::Tree,
     text_bytes: Mutex<HashMap<JobId, usize>>,
 }
@@ -21,13 +40,16 @@ pub struct History {
 impl History {
     /// One that does not open is started afresh.
     pub fn open(folder: &Path) -> sled::Result<Self> {
-        let open = || sled::Config::new().path(folder).cache_capacity(8 << 20).open()?.open_tree("attempts-1");
-        let attempts = open().or_else(|error| {
+        let open = || -> sled::Result<_> {
+            let database = sled::Config::new().path(folder).cache_capacity(8 << 20).open()?;
+            Ok((database.open_tree("attempts-1")?, database.open_tree("chronicles-1")?))
+        };
+        let (attempts, chronicles) = open().or_else(|error| {
             tracing::warn!(%error, "the job history does not open; starting an empty one");
             std::fs::remove_dir_all(folder)?;
             open()
         })?;
-        Ok(Self { attempts, text_bytes: Mutex::default() })
+        Ok(Self { chronicles: Chronicles::new(chronicles), attempts, text_bytes: Mutex::default() })
     }
 
     pub fn record(&self, attempt: AttemptId, log: &AttemptLog) {
@@ -60,9 +82,35 @@ impl History {
         (logs, None)
     }
 
+    /// It stops early rather than outgrow a page.
+    pub fn excerpt(&self, job: JobId, excerpt: Excerpt) -> Vec<AttemptLog> {
+        let end = TaskId { number: excerpt.first.number.saturating_add(excerpt.tasks), ..excerpt.first };
+        let values = self.attempts.range(prefix(job, Some(excerpt.first))..prefix(job, Some(end))).values();
+        let (mut logs, mut bytes) = (Vec::new(), 0);
+        for value in values.map_while(Result::ok) {
+            let Ok(mut log) = serde_json::from_slice::<AttemptLog>(&value) else { continue };
+            let cut = log.text.ceil_char_boundary(log.text.len().saturating_sub(excerpt.text_bytes));
+            log.text = log.text.split_off(cut);
+            logs.push(log);
+            bytes += value.len().saturating_sub(cut).min(excerpt.text_bytes.saturating_add(1 << 10));
+            if bytes > PAGE_BYTES {
+                break;
+            }
+        }
+        logs
+    }
+
+    pub fn close(&self) {
+        self.chronicles.set_aside();
+        if let Err(error) = self.attempts.flush() {
+            tracing::warn!(%error, "cannot write to the job history");
+        }
+    }
+
     /// Drops the attempts of every job that the job table has forgotten.
     pub fn prune(&self, is_known: impl Fn(JobId) -> bool) -> sled::Result<()> {
         self.text_bytes.lock().expect("not poisoned").retain(|&job, _| is_known(job));
+        self.chronicles.prune(&is_known)?;
         let mut from = Vec::new();
         while let Some((key, _)) = self.attempts.get_gt(&from)? {
             let Some(job) = job_of(&key) else { break };
@@ -88,12 +136,12 @@ pub fn within_budget(spent: &mut usize, log: &AttemptLog) -> AttemptLog {
     log
 }
 
-fn prefix(job: JobId, task: Option<TaskId>) -> Vec<u8> {
+pub(super) fn prefix(job: JobId, task: Option<TaskId>) -> Vec<u8> {
     let task = task.map(|task| [&[task.kind as u8][..], &task.number.to_be_bytes()].concat()).unwrap_or_default();
     [&job.number.to_be_bytes()[..], &job.era.to_be_bytes(), &task].concat()
 }
 
-fn job_of(key: &[u8]) -> Option<JobId> {
+pub(super) fn job_of(key: &[u8]) -> Option<JobId> {
     let (number, rest) = key.split_first_chunk()?;
     Some(JobId { number: u64::from_be_bytes(*number), era: u32::from_be_bytes(*rest.first_chunk()?) })
 }

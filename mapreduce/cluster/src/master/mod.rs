@@ -1,6 +1,8 @@
 //! The master's side of MapReduce. The job table is replicated; the scheduler and its coordinator live on the leader.
 
 pub mod admission;
+pub mod chronicle;
+mod chronicles;
 pub mod coordinator;
 pub mod directory;
 mod doom;
@@ -12,6 +14,7 @@ pub mod ledger;
 pub mod lineage;
 mod live;
 pub mod machine;
+pub mod overview;
 mod publish;
 pub mod record;
 pub mod scheduler;
@@ -23,6 +26,7 @@ pub mod table;
 mod tests;
 pub mod tree;
 
+pub use history::Excerpt;
 pub use machine::Cluster;
 pub use server::serve;
 pub use site::sources;

@@ -16,6 +16,7 @@ use super::coordinator::{Input, now_ms};
 use super::duties;
 use super::history::History;
 use super::machine::{Answer, Cluster, Command};
+use super::overview::Overview;
 use super::site::{self, Inbox};
 use super::table::{Ending, JobAnswer, JobCommand};
 use crate::Error;
@@ -30,12 +31,13 @@ pub fn serve(
     endpoint: &Endpoint,
     folder: &Path,
     built_ins: fn() -> Program,
-) -> Result<(), Error> {
+) -> Result<Overview, Error> {
     let path = folder.join("history");
     let history = Arc::new(History::open(&path).map_err(Error::local("open the job history in", &path))?);
     let (sender, inbox) = watch::channel(None);
     tokio::spawn(vital("the scheduler", site::lead(master.clone(), history.clone(), sender)));
 
+    let overview = Overview::new(master.clone(), endpoint.clone(), history.clone(), inbox.clone());
     let server = Arc::new(Server { master: master.clone(), history, inbox, built_ins });
     let for_links = server.clone();
     endpoint.serve_leader_streams::<Links, _>(move |caller: Caller, mut node, offer| {
@@ -58,7 +60,7 @@ pub fn serve(
             }
         }
     });
-    Ok(())
+    Ok(overview)
 }
 
 struct Server {

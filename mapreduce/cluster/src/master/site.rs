@@ -14,6 +14,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{mpsc, watch};
 
+use super::chronicle::Happening;
 use super::coordinator::{Coordinator, Input, Site};
 use super::history::History;
 use super::layout::{self, Extents, Sources};
@@ -23,7 +24,7 @@ use super::scheduler::LinkId;
 use super::table::{JobAnswer, JobCommand, JobTable};
 use super::tree;
 use crate::Error;
-use crate::ids::AttemptId;
+use crate::ids::{AttemptId, JobId};
 use crate::link::InputPiece;
 use crate::protocol::PROGRESS;
 use crate::report::AttemptLog;
@@ -83,6 +84,10 @@ impl Site for ClusterSite {
     fn remember(&self, attempt: AttemptId, log: &AttemptLog) {
         self.history.record(attempt, log);
     }
+
+    fn note(&self, job: JobId, happening: Happening) {
+        self.history.chronicles.note(job, self.now_ms(), happening);
+    }
 }
 
 /// The extents of a job's pinned files, unless they are gone.
@@ -124,6 +129,7 @@ pub async fn lead(master: Master<Cluster>, history: Arc<History>, inbox: watch::
             changed = terms.changed() => changed,
         };
         inbox.send_replace(None);
+        history.chronicles.set_aside();
         if changed.is_err() {
             return;
         }

@@ -8,6 +8,7 @@ pub mod dfs_store;
 mod fetch;
 pub mod folder;
 mod hunt;
+pub mod load;
 mod memory;
 mod node;
 mod open_job;
@@ -33,6 +34,7 @@ use tokio::task::JoinHandle;
 use self::attempt::Attempt;
 use self::control::Control;
 use self::folder::Scratch;
+use self::load::{Ended, Load};
 use self::open_job::{OpenJob, Places};
 use self::outputs::Shelf;
 use self::process::{Console, LOG_BYTES};
@@ -73,6 +75,7 @@ struct State {
     jobs: HashMap<JobId, JobEntry>,
     attempts: HashMap<AttemptId, Arc<Control>>,
     notices: Option<mpsc::UnboundedSender<Notice>>,
+    ended: Ended,
 }
 
 struct JobEntry {
@@ -162,6 +165,7 @@ impl Worker {
         }
         let mut state = self.state();
         let Some(control) = state.attempts.remove(&attempt) else { return };
+        state.ended.count(&end);
         let outcome = match &end {
             End::Succeeded(_) => "succeeded".to_owned(),
             End::Failed(failure) => format!("failed: {}", failure.message.lines().next().unwrap_or_default()),
@@ -213,6 +217,12 @@ impl Worker {
             }
             ended.await;
         }
+    }
+
+    pub fn load(&self) -> Load {
+        let state = self.state();
+        let running = state.attempts.values().filter(|control| *control.step.borrow() == Step::Running).count();
+        Load { slots: self.config.slots, running, waiting: state.attempts.len() - running, ended: state.ended }
     }
 
     pub fn progress(&self) -> Vec<Progress> {

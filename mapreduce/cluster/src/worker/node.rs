@@ -10,6 +10,7 @@ use chunkmill_dfs::node::Node;
 
 use super::dfs_store::DfsStore;
 use super::folder::remove_tree;
+use super::load::Load;
 use super::store::Scoped;
 use super::{Config, Worker, fetch};
 use crate::Error;
@@ -52,6 +53,12 @@ pub fn start(node: &Node, folder: &Path, slots: u32, built_ins: PathBuf) -> Resu
 }
 
 impl Running {
+    /// Tells the worker's load whenever it is called.
+    pub fn gauge(&self) -> impl Fn() -> Load + Send + Sync + use<> {
+        let worker = self.worker.clone();
+        move || worker.load()
+    }
+
     /// Ends the running attempts. Finished map outputs stay, to be offered when the node is back.
     pub async fn stop(self) {
         drop(self.link);

@@ -26,7 +26,7 @@ pub async fn gather(attempt: &Attempt) -> Result<Shuffled, Failure> {
     let landing = Arc::new(Landing::new(attempt.folder.join("shuffle")));
     let own_address = attempt.worker.network.as_ref().map(|&(_, address)| address);
     let (mut wants, mut places) = (Wants::new(attempt.brief.maps), attempt.job.places.subscribe());
-    let (mut round, mut heard) = (0, 0);
+    let (mut round, mut heard, mut gathered) = (0, 0, 0);
     let mut fetches = FuturesUnordered::new();
     loop {
         {
@@ -50,6 +50,8 @@ pub async fn gather(attempt: &Attempt) -> Result<Shuffled, Failure> {
             () = tokio::time::sleep_until(retry.unwrap_or(now).into()), if retry.is_some() => {}
             Some(fetched) = fetches.next() => {
                 let fetched = fetched?;
+                gathered += fetched.got.iter().flatten().map(|held| held.bytes as i64).sum::<i64>();
+                attempt.control.report([("task".into(), [("shuffle_bytes".into(), gathered)].into())].into(), None);
                 if wants.finish(Instant::now(), &fetched.batch, &fetched.got, fetched.reached) {
                     let complaint = Notice::Unreachable { attempt: attempt.id, holder: fetched.batch.holder.0 };
                     attempt.worker.state().notify(complaint);

@@ -35,6 +35,11 @@ impl Script {
         setup.job = Some(SCRIPT_JOB.into());
         setup.config = config::encode(self);
     }
+
+    /// The commands that `setup` runs, if it is a script's.
+    pub fn of(setup: &Setup) -> Option<Self> {
+        config::decode(&setup.config).ok().filter(|_| setup.job.as_deref() == Some(SCRIPT_JOB))
+    }
 }
 
 pub(crate) fn new_job(setup: &Setup, plan: &mut Plan) -> Result<Box<dyn RawJob>> {

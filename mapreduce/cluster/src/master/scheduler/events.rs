@@ -138,6 +138,18 @@ pub enum Action {
         doom: Doom,
         attempts: Attempts,
     },
+    /// For the record: this attempt was started by an earlier leader, and goes on.
+    Adopted {
+        worker: WorkerId,
+        attempt: AttemptId,
+    },
+    /// For the record: these attempts, and so many map outputs, went with a worker that died or restarted.
+    Lost {
+        job: JobId,
+        worker: WorkerId,
+        attempts: Vec<AttemptId>,
+        outputs: u32,
+    },
 }
 
 /// Why a job cannot succeed.

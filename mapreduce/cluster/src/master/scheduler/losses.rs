@@ -30,6 +30,7 @@ impl Job {
                 }
             } else if self.has(id.task) && self.task(id.task).state == State::Idle {
                 self.enter(shared, id, Attempt { worker, step, since: shared.now, adopted: true });
+                shared.actions.push(Action::Adopted { worker, attempt: id });
             } else {
                 shared.actions.push(Action::Kill { worker, attempt: id });
                 continue;
@@ -38,25 +39,29 @@ impl Job {
                 self.feed.subscribe(shared, worker);
             }
         }
-        for id in believed.into_iter().filter(|id| running.iter().all(|(other, _)| other != id)) {
-            self.lose_attempt(shared, id);
-        }
+        let gone = believed.into_iter().filter(|id| running.iter().all(|(other, _)| other != id)).collect();
+        self.lose_attempts(shared, worker, gone, 0);
     }
 
     pub(super) fn lose_worker(&mut self, shared: &mut Shared, worker: WorkerId) {
         self.feed.unsubscribe(worker);
         self.awaited.remove(&worker);
         self.complaints.forget(worker);
-        for id in self.seat(worker).attempts.clone() {
-            self.lose_attempt(shared, id);
-        }
+        let seat = self.seat(worker);
+        let (attempts, outputs) = (seat.attempts.iter().copied().collect(), seat.held.len() as u32);
+        self.lose_attempts(shared, worker, attempts, outputs);
         self.lose_outputs_of(shared, worker);
     }
 
-    fn lose_attempt(&mut self, shared: &mut Shared, id: AttemptId) {
-        self.remove(shared, id);
-        self.count_loss(id.task);
-        self.requeue(shared, id.task);
+    fn lose_attempts(&mut self, shared: &mut Shared, worker: WorkerId, attempts: Vec<AttemptId>, outputs: u32) {
+        for &id in &attempts {
+            self.remove(shared, id);
+            self.count_loss(id.task);
+            self.requeue(shared, id.task);
+        }
+        if !attempts.is_empty() || outputs > 0 {
+            shared.actions.push(Action::Lost { job: self.id, worker, attempts, outputs });
+        }
     }
 
     /// All at once, so that reducers need not find them missing one by one.
