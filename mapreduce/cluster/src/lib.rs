@@ -25,6 +25,7 @@ pub mod portable;
 #[doc(hidden)]
 pub mod protocol;
 mod report;
+mod resources;
 #[doc(hidden)]
 pub mod spec;
 #[doc(hidden)]
@@ -38,3 +39,5 @@ pub use error::Error;
 #[doc(hidden)]
 pub use local::resolve_links;
 pub use report::{AttemptLog, Attempts, JobReport, JobState, Locality, Skew, Skipped};
+#[doc(hidden)]
+pub use resources::Resources;

@@ -1,11 +1,11 @@
 //! `daemon.toml`: what a master or a node needs to know besides its credentials.
 
 use std::net::SocketAddr;
-use std::num::NonZeroU32;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::NodeConfig;
 use crate::toml_file;
 
 const FILE_NAME: &str = "daemon.toml";
@@ -15,16 +15,6 @@ const FILE_NAME: &str = "daemon.toml";
 pub struct DaemonConfig {
     pub listen: SocketAddr,
     pub node: Option<NodeConfig>,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct NodeConfig {
-    pub rack: String,
-    /// How many tasks it runs at once.
-    pub slots: NonZeroU32,
-    /// The most bytes of replicas that it stores, if less than its disk holds.
-    pub capacity: Option<u64>,
 }
 
 impl DaemonConfig {

@@ -3,6 +3,7 @@
 mod config;
 pub mod master;
 pub mod node;
+mod node_config;
 pub mod process;
 
 use std::path::PathBuf;
@@ -11,7 +12,8 @@ use anyhow::{Context, ensure};
 use chunkmill_common::identity::{ClusterFolder, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::rpc::Endpoint;
-pub use config::{DaemonConfig, NodeConfig};
+pub use config::DaemonConfig;
+pub use node_config::{NodeConfig, Size};
 use rustix::process::Signal;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;

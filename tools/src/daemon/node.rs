@@ -10,13 +10,15 @@ use super::{Arguments, Daemon};
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut daemon = Daemon::open(arguments, Role::Node)?;
-    let config = daemon.config.node.clone();
-    let config = config.with_context(|| format!("daemon.toml in {} has no [node] table", daemon.folder.display()))?;
-    let mut storage = node::NodeConfig::new(&daemon.folder, &config.rack);
-    storage.capacity = config.capacity;
+    let config = daemon.config.node.clone().unwrap_or_default();
+    let unusable = || format!("cannot use the [node] table of daemon.toml in {}", daemon.folder.display());
+    config.check(&daemon.folder).with_context(unusable)?;
+    let resources = config.resources();
+    let mut storage = node::NodeConfig::new(&daemon.folder, config.rack());
+    storage.capacity = config.capacity.map(|size| size.0);
     let node = Node::open(storage, Masters::new(daemon.endpoint.clone(), daemon.cluster.masters.clone())).await?;
     let built_ins = std::env::current_exe().context("cannot find this program")?;
-    let worker = worker::start(&node, &daemon.folder, config.slots.get(), built_ins)?;
+    let worker = worker::start(&node, &daemon.folder, resources.cores, built_ins)?;
     daemon.serve_until_stopped().await;
     worker.stop().await;
     node.shutdown().await;

@@ -8,7 +8,7 @@ use chunkmill_dfs::Settings;
 use serde::{Deserialize, Serialize};
 
 use crate::cli::units;
-use crate::daemon::NodeConfig;
+use crate::daemon::{NodeConfig, Size};
 
 /// The options of `local up`. One that is left out keeps its last value.
 #[derive(Default, clap::Args)]
@@ -25,6 +25,9 @@ pub struct Options {
     /// How many tasks a node runs at once [default: this machine's cores, shared among the nodes]
     #[arg(long, value_name = "N")]
     slots: Option<NonZeroU32>,
+    /// The memory that the tasks of one node share [default: four fifths of this machine's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    memory: Option<u64>,
     /// The most that each node stores, such as 10GiB [default: what the disk holds]
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
     capacity: Option<u64>,
@@ -35,6 +38,11 @@ pub struct Options {
 
 fn parse_masters(text: &str) -> Result<usize, &'static str> {
     text.parse().ok().filter(|count| [1, 3, 5].contains(count)).ok_or("a cluster has 1, 3 or 5 masters")
+}
+
+fn parse_memory(text: &str) -> anyhow::Result<u64> {
+    let bytes = units::parse_size(text).map_err(anyhow::Error::msg)?;
+    NodeConfig { memory: Some(Size(bytes)), ..NodeConfig::default() }.check("/".as_ref()).map(|()| bytes)
 }
 
 fn parse_setting(text: &str) -> anyhow::Result<(String, String)> {
@@ -52,7 +60,9 @@ pub struct Layout {
     pub node_ports: Vec<u16>,
     racks: Option<NonZeroU32>,
     slots: Option<NonZeroU32>,
+    memory: Option<u64>,
     capacity: Option<u64>,
+    /// Those that have yet to reach the masters, who then keep them.
     pub settings: BTreeMap<String, String>,
 }
 
@@ -78,6 +88,7 @@ impl Layout {
         }
         self.racks = options.racks.or(self.racks);
         self.slots = options.slots.or(self.slots);
+        self.memory = options.memory.or(self.memory);
         self.capacity = options.capacity.or(self.capacity);
         self.settings.extend(options.set);
         Ok(())
@@ -97,7 +108,13 @@ impl Layout {
         let share = NonZeroU32::new(self.node_ports.len() as u32).map_or(cores, |nodes| cores.div_ceil(nodes));
         let nodes = (0..).zip(&self.node_ports).map(|(index, &port): (u32, _)| {
             let rack = format!("rack-{}", index % self.racks.unwrap_or(NonZeroU32::MIN) + 1);
-            let node = NodeConfig { rack, slots: self.slots.unwrap_or(share), capacity: self.capacity };
+            let node = NodeConfig {
+                rack: Some(rack),
+                disks: None,
+                capacity: self.capacity.map(Size),
+                slots: self.slots.or(Some(share)),
+                memory: self.memory.map(Size),
+            };
             Member { name: format!("node-{}", index + 1), port, node: Some(node) }
         });
         masters.chain(nodes).collect()
@@ -128,7 +145,7 @@ mod tests {
         let members = layout.members(NonZeroU32::new(9).unwrap());
         let nodes = members.iter().filter_map(|member| member.node.as_ref().map(|node| (member, node)));
         let seen: Vec<_> = nodes
-            .map(|(member, node)| format!("{} {} {} {}", member.name, member.port, node.rack, node.slots))
+            .map(|(member, node)| format!("{} {} {} {}", member.name, member.port, node.rack(), node.slots.unwrap()))
             .collect();
         assert_eq!(seen, ["node-1 2 rack-1 3", "node-2 3 rack-2 3", "node-3 4 rack-1 3", "node-4 5 rack-2 3"]);
     }

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::{Layout, LocalCluster, Member, Options, is_local, ports};
 use crate::cli::note;
 use crate::daemon::process::Started;
-use crate::daemon::{self, DaemonConfig, Lifetime};
+use crate::daemon::{self, DaemonConfig, Lifetime, NodeConfig};
 
 /// Long enough for a master to load, or a node to list, many millions of records.
 const START_LIMIT: Duration = Duration::from_secs(300);
@@ -73,7 +73,11 @@ impl LocalCluster {
         self.wait_for_all(&client, &before, started).await
     }
 
-    async fn apply_settings(&self, client: &Client) -> anyhow::Result<()> {
+    /// Once only, so that a later start does not undo "chunkmill set".
+    async fn apply_settings(&mut self, client: &Client) -> anyhow::Result<()> {
+        if self.layout.settings.is_empty() {
+            return Ok(());
+        }
         let present = client.settings().await?;
         let mut wanted = present;
         for (key, value) in &self.layout.settings {
@@ -82,7 +86,8 @@ impl LocalCluster {
         if wanted != present {
             client.set_settings(wanted).await?;
         }
-        Ok(())
+        self.layout.settings.clear();
+        self.save()
     }
 
     /// A node tells the masters its address, so one whose port another program has taken can move.
@@ -134,8 +139,12 @@ impl LocalCluster {
         if !ClusterFolder::exists(&folder) {
             self.enrol(&Authority::load(&self.folder)?, &member.name, role, &folder)?;
         }
-        let config = DaemonConfig { listen: ports::address(member.port), node: member.node.clone() };
-        let unchanged = DaemonConfig::load(&folder).is_ok_and(|saved| saved == config);
+        let saved = DaemonConfig::load(&folder).ok();
+        // No option sets these, and dropping them would hide the replicas.
+        let disks = saved.as_ref().and_then(|saved| saved.node.as_ref()?.disks.clone());
+        let node = member.node.clone().map(|node| NodeConfig { disks, ..node });
+        let config = DaemonConfig { listen: ports::address(member.port), node };
+        let unchanged = saved.is_some_and(|saved| saved == config);
         if !self.is_running(member) {
             if !unchanged {
                 config.save(&folder)?;
@@ -143,7 +152,10 @@ impl LocalCluster {
             return Started::spawn(command, &folder, lifetime).map(Some);
         }
         if !unchanged {
-            note(format_args!("{} is running, and keeps its rack, slots and capacity until it restarts", member.name));
+            note(format_args!(
+                "{} is running, and keeps its rack, slots, memory and capacity until it restarts",
+                member.name
+            ));
         }
         Ok(None)
     }
