@@ -96,6 +96,12 @@ pub enum Refusal {
     GrantsAreForUsers,
     #[error("a user can have at most {limit} grants; name folders that are higher up", limit = Grants::MAX_PREFIXES)]
     TooManyGrants,
+    #[error("{member} may not read {place}; an administrator can allow it with \"chunkmill grant\"")]
+    MayNotRead { member: String, place: Place },
+    #[error("{member} may not write {place}; an administrator can allow it with \"chunkmill grant\"")]
+    MayNotWrite { member: String, place: Place },
+    #[error("this certificate is for another {0} than the one whom the cluster knows; ask for an invitation")]
+    OtherMember(String),
 }
 
 /// Why an operation of the client failed.
@@ -123,6 +129,17 @@ impl Error {
     /// Whether the path, or a folder on the way to it, does not exist.
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Refused(Refusal::NotFound(_) | Refusal::NoMatch(_)))
+    }
+
+    /// Whether the caller's role or grants do not allow the request, or the caller is no member any more.
+    pub fn is_denied(&self) -> bool {
+        use Refusal::{MayNotRead, MayNotWrite, NoSuchMember, NotAllowed, OtherMember, Revoked};
+        matches!(
+            self,
+            Self::Refused(
+                NotAllowed | MayNotRead { .. } | MayNotWrite { .. } | NoSuchMember(_) | Revoked(_) | OtherMember(_)
+            )
+        )
     }
 }
 

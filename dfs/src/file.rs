@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChunkId, DfsPath, Timestamp};
+use crate::{ChunkId, DfsPath, Timestamp, ticket::Vouchers};
 
 /// A run of a file's bytes that lies in one chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,10 @@ pub struct Extent {
 impl Extent {
     /// The most extents in one file: 16 TiB of 64 MiB chunks.
     pub const MAX_PER_FILE: usize = 1 << 18;
+
+    pub(crate) fn in_chunk(&self) -> std::ops::Range<u32> {
+        self.offset..self.offset + self.length
+    }
 }
 
 /// Says whether content changed: the writer computes it, and copying or moving a file keeps it.
@@ -73,6 +77,7 @@ pub struct FileDescription {
     pub replicas: u8,
     pub stamp: Stamp,
     pub extents: Vec<Extent>,
+    pub(crate) vouchers: Option<Vouchers>,
 }
 
 impl FileDescription {

@@ -17,6 +17,7 @@ pub mod protocol;
 mod settings;
 mod status;
 mod task;
+mod ticket;
 mod time;
 mod transfer;
 

@@ -30,6 +30,11 @@ impl Member {
         Self { name: name.into(), role, grants, revoked: false }
     }
 
+    /// Masters count too, since they hold the authority's key.
+    pub fn is_admin(&self) -> bool {
+        matches!(self.role, Role::Admin | Role::Master)
+    }
+
     /// Whether a name is fit for certificates, commands and logs.
     pub fn check_name(name: &str) -> Result<(), Refusal> {
         let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || ".-_@".contains(letter));
@@ -64,5 +69,12 @@ impl Grants {
     /// All that may be read.
     pub fn prefixes(&self) -> impl Iterator<Item = &DfsPath> {
         self.read.iter().chain(&self.write)
+    }
+
+    /// As [`Self::prefixes`], in order and without those that lie in others.
+    pub(crate) fn outermost(&self) -> Vec<&DfsPath> {
+        let is_inner = |path: &DfsPath| self.prefixes().any(|other| other != path && path.starts_with(other));
+        let outermost: std::collections::BTreeSet<_> = self.prefixes().filter(|path| !is_inner(path)).collect();
+        outermost.into_iter().collect()
     }
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChunkId, DfsPath, Settings, Usage};
+use crate::{ChunkId, DfsPath, Settings, Usage, ticket::Ticket};
 
 /// Who and where a node is. Its name is the one in its certificate.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +105,8 @@ pub struct ChunkLocation {
     pub quarantined: Vec<NodeAddress>,
     /// The copies that it should have; zero once no file refers to it.
     pub target: u8,
+    /// What those nodes ask of a reader.
+    pub(crate) ticket: Option<Ticket>,
 }
 
 /// One extent of a file and the nodes that hold it.

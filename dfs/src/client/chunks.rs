@@ -2,9 +2,10 @@
 
 use super::{Client, ask};
 use crate::{
-    ChunkId, ChunkLocation, Error, NodeAddress, Place, Refusal,
+    ChunkId, ChunkLocation, Error, Place, Refusal,
     protocol::{
-        Allocation, Commit, LOCATE_LIMIT, LocatedFile, OpenedWrite, Request, WRITE_LEASE, WriteId, WriteTarget,
+        Allocation, Chain, Commit, LOCATE_LIMIT, LocatedFile, OpenedWrite, Request, Sought, WRITE_LEASE, WriteId,
+        WriteTarget,
     },
 };
 
@@ -19,8 +20,8 @@ impl Client {
     }
 
     #[doc(hidden)]
-    pub async fn allocate(&self, wanted: Allocation) -> Result<Vec<NodeAddress>, Error> {
-        ask!(self, Request::Allocate(Allocation { near: self.near_name(), ..wanted }), Chain)
+    pub async fn allocate(&self, write: WriteId, wanted: Allocation) -> Result<Chain, Error> {
+        ask!(self, Request::Allocate { write, wanted: Allocation { near: self.near_name(), ..wanted } }, Chain)
     }
 
     #[doc(hidden)]
@@ -52,6 +53,12 @@ impl Client {
         self.locate_in_batches(chunks, Request::Locate).await
     }
 
+    /// As [`Self::locate_chunks`], which gives a user no ticket for any bytes.
+    #[doc(hidden)]
+    pub async fn locate_claimed(&self, sought: Vec<Sought>) -> Result<Vec<ChunkLocation>, Error> {
+        self.locate_in_batches(&sought, Request::Locate).await
+    }
+
     #[doc(hidden)]
     pub async fn report_bad_replica(&self, chunk: ChunkId, node: impl Into<String>) -> Result<(), Error> {
         ask!(self, Request::ReportBadReplica { chunk, node: node.into() }, Changed).map(drop)
@@ -59,12 +66,12 @@ impl Client {
 
     pub(super) async fn locate_in_batches(
         &self,
-        chunks: &[ChunkId],
-        request: fn(Vec<ChunkId>) -> Request,
+        chunks: &[impl Clone + Into<Sought>],
+        request: fn(Vec<Sought>) -> Request,
     ) -> Result<Vec<ChunkLocation>, Error> {
         let mut locations = Vec::with_capacity(chunks.len());
         for batch in chunks.chunks(LOCATE_LIMIT) {
-            locations.extend(ask!(self, request(batch.to_vec()), Locations)?);
+            locations.extend(ask!(self, request(batch.iter().cloned().map(Into::into).collect()), Locations)?);
         }
         if locations.len() == chunks.len() { Ok(locations) } else { Err(Error::UnexpectedAnswer) }
     }

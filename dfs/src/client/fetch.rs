@@ -10,6 +10,7 @@ use chunkmill_common::rpc::{self, Receiver};
 
 use super::Client;
 use crate::node::LocalPieces;
+use crate::ticket::{Claim, Sought, Ticket};
 use crate::transfer::{BLOCK_BYTES, Chunks, Frame, Piece, ReadFault, Request};
 use crate::{ChunkId, ChunkLocation, Error, NodeAddress};
 
@@ -56,6 +57,9 @@ pub(crate) struct Fetch {
     end: u32,
     source: Option<(NodeAddress, Source)>,
     untried: VecDeque<NodeAddress>,
+    /// It is asked for when another node is first needed, and again after one has turned it down.
+    ticket: Option<Ticket>,
+    claims: Vec<Claim>,
     faults: Faults,
     /// Counts the times that the master has been asked since the last progress.
     rounds: u32,
@@ -64,17 +68,35 @@ pub(crate) struct Fetch {
 
 impl Fetch {
     /// With no `location`, the master is asked once this node's own store has been tried.
-    pub fn new(client: Client, chunk: ChunkId, range: Range<u32>, location: Option<ChunkLocation>) -> Self {
+    pub fn new(client: Client, chunk: ChunkId, range: Range<u32>, mut location: Option<ChunkLocation>) -> Self {
+        let ticket = location.as_mut().and_then(|location| location.ticket.take());
         let own = client.near.iter().filter(|_| client.data.store.is_some());
         let untried = location.map_or_else(|| own.cloned().collect(), |location| client.nearest_first(chunk, location));
-        Self::from_nodes(client, chunk, range, untried)
+        Self { ticket, ..Self::from_nodes(client, chunk, range, untried) }
+    }
+
+    /// What a user needs for a new ticket. Bytes that no claim covers come as zeros.
+    pub fn claiming(self, claims: impl IntoIterator<Item = Claim>) -> Self {
+        Self { claims: claims.into_iter().collect(), ..self }
     }
 
     /// Tries these nodes in the order given, before it asks the master.
     pub fn from_nodes(client: Client, chunk: ChunkId, range: Range<u32>, untried: VecDeque<NodeAddress>) -> Self {
         let (next, end) = (range.start - range.start % BLOCK_BYTES as u32, range.end);
         let (faults, patience) = (Faults::default(), FIRST_PATIENCE);
-        Self { client, chunk, next, end, source: None, untried, faults, rounds: 0, patience }
+        Self {
+            client,
+            chunk,
+            next,
+            end,
+            source: None,
+            untried,
+            ticket: None,
+            claims: Vec::new(),
+            faults,
+            rounds: 0,
+            patience,
+        }
     }
 
     /// Where in the chunk the next piece starts.
@@ -109,18 +131,21 @@ impl Fetch {
     async fn next_node(&mut self) -> Result<NodeAddress, FetchError> {
         loop {
             if let Some(node) = self.untried.pop_front() {
+                if self.ticket.is_none() && self.client.store_of(&node).is_none() {
+                    self.locate().await?;
+                }
                 return Ok(node);
             }
             if self.rounds > 0 {
                 tokio::time::sleep(PAUSE_BETWEEN_ROUNDS).await;
             }
-            let location = self.client.locate_chunks(&[self.chunk]).await?.pop().ok_or(Error::UnexpectedAnswer)?;
+            let location = self.locate().await?;
             let is_deleted = location.target == 0;
             let is_settled = |node: &NodeAddress| {
                 self.faults
                     .0
                     .iter()
-                    .any(|(name, fault)| *name == node.name && !matches!(fault, ReadFault::Unavailable(_)))
+                    .any(|(name, fault)| *name == node.name && matches!(fault, ReadFault::Missing | ReadFault::Damaged))
             };
             self.untried = self.client.nearest_first(self.chunk, location);
             self.untried.retain(|node| !is_settled(node));
@@ -138,6 +163,14 @@ impl Fetch {
         }
     }
 
+    /// Renews the ticket too.
+    async fn locate(&mut self) -> Result<ChunkLocation, Error> {
+        let sought = Sought { chunk: self.chunk, claims: self.claims.clone() };
+        let mut location = self.client.locate_claimed(vec![sought]).await?.pop().ok_or(Error::UnexpectedAnswer)?;
+        self.ticket = location.ticket.take();
+        Ok(location)
+    }
+
     async fn open(&self, node: &NodeAddress) -> Result<Source, ReadFault> {
         let (chunk, start, end) = (self.chunk, self.next, self.end);
         if let Some(store) = self.client.store_of(node) {
@@ -145,7 +178,8 @@ impl Fetch {
         }
         let is_choosy = self.patience == FIRST_PATIENCE && !self.untried.is_empty();
         let limit = if is_choosy { QUICK_CONNECT } else { self.patience };
-        let request = Request::Read { chunk, start, end };
+        let ticket = self.ticket.clone().ok_or_else(|| unavailable("the master gave no ticket for it"))?;
+        let request = Request::Read { chunk, start, end, ticket };
         let stream = rpc::within(limit, self.client.masters.endpoint().open::<Chunks>(node.address, &request)).await;
         Ok(Source::Remote(stream.map_err(unavailable)?.receiver))
     }
@@ -180,6 +214,7 @@ impl Fetch {
                 let (client, chunk, name) = (self.client.clone(), self.chunk, node.name.clone());
                 tokio::spawn(async move { client.report_bad_replica(chunk, name).await });
             }
+            ReadFault::Refused(_) => self.ticket = None,
             ReadFault::Missing => {}
         }
         self.faults.0.retain(|(name, _)| *name != node.name);

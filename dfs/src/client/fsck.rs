@@ -1,12 +1,14 @@
 //! Where a file's replicas are, and whether a tree is whole.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Instant;
 
 use futures_util::{StreamExt, future::join_all, stream};
 
 use super::Client;
 use crate::{
-    ChunkId, ChunkLocation, Error, FileDescription, FsckReport, Hidden, LocatedExtent, Place, protocol::Request,
+    ChunkId, ChunkLocation, Error, FileDescription, FsckReport, Hidden, LocatedExtent, Place,
+    protocol::{Request, TICKET_LIFE},
 };
 
 const CHUNKS_VERIFIED_AT_ONCE: usize = 8;
@@ -56,12 +58,16 @@ impl Client {
         let all: HashSet<ChunkId> = files.iter().flat_map(|file| &file.extents).map(|extent| extent.chunk).collect();
         let new: Vec<ChunkId> = all.into_iter().filter(|chunk| !is_missing.contains_key(chunk)).collect();
         let locations = self.locate_in_batches(&new, Request::Survey).await?;
-        let checks = stream::iter(new.into_iter().zip(locations)).map(|(chunk, location)| async move {
+        let surveyed = Instant::now();
+        let checks = stream::iter(new.into_iter().zip(locations)).map(|(chunk, mut location)| async move {
+            if verify && surveyed.elapsed() > TICKET_LIFE / 2 {
+                location = self.locate_chunks(&[chunk]).await?.pop().ok_or(Error::UnexpectedAnswer)?;
+            }
             let bad = if verify { self.count_bad_replicas(chunk, &location).await } else { 0 };
-            (chunk, location, bad)
+            Ok::<_, Error>((chunk, location, bad))
         });
         let mut checks = checks.buffer_unordered(CHUNKS_VERIFIED_AT_ONCE);
-        while let Some((chunk, location, bad)) = checks.next().await {
+        while let Some((chunk, location, bad)) = checks.next().await.transpose()? {
             let good = location.nodes.len() - bad;
             // A chunk whose last file has been removed meanwhile has a target of zero.
             let short = good < location.target.into();
@@ -76,8 +82,8 @@ impl Client {
 
     async fn count_bad_replicas(&self, chunk: ChunkId, location: &ChunkLocation) -> usize {
         // One that reads whole after all leaves quarantine, and counts from the next check on.
-        join_all(location.quarantined.iter().map(|node| self.verify_replica(node, chunk))).await;
-        let verdicts = join_all(location.nodes.iter().map(|node| self.verify_replica(node, chunk))).await;
+        join_all(location.quarantined.iter().map(|node| self.verify_replica(node, chunk, location))).await;
+        let verdicts = join_all(location.nodes.iter().map(|node| self.verify_replica(node, chunk, location))).await;
         verdicts.into_iter().filter(|good| !good).count()
     }
 }

@@ -24,7 +24,7 @@ pub use writer::{WriteOptions, Writer};
 
 use crate::{
     Error, NodeAddress,
-    protocol::{Metadata, Request, Response},
+    protocol::{Call, Metadata, Request, Response},
 };
 
 /// Sends a request and takes the content of the one kind of response that fits it.
@@ -54,6 +54,7 @@ use ask;
 pub struct Client {
     masters: Masters,
     near: Option<NodeAddress>,
+    acting_for: Option<Arc<str>>,
     data: Arc<data::DataPath>,
 }
 
@@ -66,7 +67,7 @@ impl Client {
 
     #[doc(hidden)]
     pub fn new(masters: Masters) -> Self {
-        Self { masters, near: None, data: Arc::default() }
+        Self { masters, near: None, acting_for: None, data: Arc::default() }
     }
 
     /// Says which node this client runs on, so that it writes there first and reads nearby.
@@ -75,12 +76,24 @@ impl Client {
         Self { near: Some(node), ..self }
     }
 
+    /// A client on the same connections to which the master gives that member's rights. For administrators.
+    #[doc(hidden)]
+    pub fn acting_for(&self, member: &str) -> Self {
+        Self { acting_for: Some(member.into()), ..self.clone() }
+    }
+
+    /// Says for whom a request is made.
+    #[doc(hidden)]
+    pub fn call_of<R>(&self, request: R) -> Call<R> {
+        Call { acting_for: self.acting_for.as_deref().map(str::to_owned), request }
+    }
+
     #[doc(hidden)]
     pub fn masters(&self) -> &Masters {
         &self.masters
     }
 
     async fn call(&self, request: Request) -> Result<Response, Error> {
-        Ok(self.masters.call::<Metadata>(&request).await??)
+        Ok(self.masters.call::<Metadata>(&self.call_of(request)).await??)
     }
 }

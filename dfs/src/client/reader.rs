@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
+use std::time::Instant;
 
 use bytes::Bytes;
 use tokio::sync::mpsc;
@@ -10,8 +11,9 @@ use tokio::sync::mpsc;
 use super::Client;
 use super::fetch::Fetch;
 use crate::task::Task;
+use crate::ticket::{Claim, TICKET_LIFE};
 use crate::transfer::PIECE_BYTES;
-use crate::{ChunkLocation, Error, Extent, Place};
+use crate::{ChunkLocation, Error, Extent, FileDescription, Place};
 
 /// The pieces of one extent that may wait for the caller.
 const WAITING_PIECES: usize = 8;
@@ -29,6 +31,9 @@ pub struct Reader {
     /// The extents that no fetch has been started for, and where in the file the first of them lies.
     extents: VecDeque<(Extent, Option<ChunkLocation>)>,
     offset: u64,
+    /// For a user, the file and how many of its extents have been started.
+    claims: Option<(FileDescription, usize)>,
+    located: Instant,
     running: VecDeque<Running>,
     failure: Option<(Range<u64>, String)>,
 }
@@ -44,7 +49,7 @@ impl Client {
     /// Opens a file. Nothing is fetched before the first [`Reader::next`].
     pub async fn open(&self, place: impl Into<Place>) -> Result<Reader, Error> {
         let located = self.open_file(place.into()).await?;
-        Ok(Reader::new(self.clone(), located.file.path.to_string(), located.file.extents, located.locations))
+        Ok(Reader::of_file(self.clone(), &located.file, located.locations))
     }
 
     /// Reads a whole file into memory.
@@ -56,7 +61,14 @@ impl Client {
         Ok(all)
     }
 
-    /// Reads the file that has these extents, wherever it is now. Errors call it `name`.
+    /// Reads the version that was described, wherever it is now.
+    #[doc(hidden)]
+    pub fn read_described(&self, file: &FileDescription) -> Reader {
+        Reader::of_file(self.clone(), file, Vec::new())
+    }
+
+    /// Reads the file that has these extents, wherever it is now. Errors call it `name`. Not for users, whom nodes
+    /// serve only what they have claims to.
     #[doc(hidden)]
     pub fn read_extents(&self, name: impl fmt::Display, extents: Vec<Extent>) -> Reader {
         Reader::new(self.clone(), name.to_string(), extents, Vec::new())
@@ -68,7 +80,30 @@ impl Reader {
         let length = extents.iter().map(|extent| u64::from(extent.length)).sum();
         let locations = locations.into_iter().map(Some).chain(std::iter::repeat(None));
         let extents = extents.into_iter().zip(locations).collect();
-        Self { client, name, length, range: 0..length, extents, offset: 0, running: VecDeque::new(), failure: None }
+        let (running, located) = (VecDeque::new(), Instant::now());
+        Self {
+            client,
+            name,
+            length,
+            range: 0..length,
+            extents,
+            offset: 0,
+            claims: None,
+            located,
+            running,
+            failure: None,
+        }
+    }
+
+    fn of_file(client: Client, file: &FileDescription, locations: Vec<ChunkLocation>) -> Self {
+        let claims = file.vouchers.is_some().then(|| (file.clone(), 0));
+        Self { claims, ..Self::new(client, file.path.to_string(), file.extents.clone(), locations) }
+    }
+
+    fn next_claim(&mut self) -> Option<Claim> {
+        let (file, started) = self.claims.as_mut()?;
+        *started += 1;
+        file.claim(*started - 1)
     }
 
     /// The length of the whole file.
@@ -112,13 +147,15 @@ impl Reader {
             && self.running.iter().map(room).sum::<usize>() < AHEAD_BYTES
             && let Some((extent, location)) = self.extents.pop_front()
         {
-            let start = self.offset;
+            let (start, claim) = (self.offset, self.next_claim());
             self.offset += u64::from(extent.length);
             let range = start.max(self.range.start)..self.offset.min(self.range.end);
             if !range.is_empty() {
                 let in_chunk = |offset: u64| extent.offset + (offset - start) as u32;
                 let wanted = in_chunk(range.start)..in_chunk(range.end);
-                let fetch = Fetch::new(self.client.clone(), extent.chunk, wanted.clone(), location);
+                // An old location's ticket may have expired.
+                let location = location.filter(|_| self.located.elapsed() < TICKET_LIFE / 2);
+                let fetch = Fetch::new(self.client.clone(), extent.chunk, wanted.clone(), location).claiming(claim);
                 let (sender, pieces) = mpsc::channel(WAITING_PIECES);
                 self.running.push_back(Running { range, pieces, _task: Task::spawn(deliver(fetch, wanted, sender)) });
             }

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::task::lock;
+use crate::ticket::BadTicket;
 use crate::transfer::ChainFault;
 
 /// By then the master has noticed a dead node itself.
@@ -36,10 +37,12 @@ pub(super) fn to_blame(faults: &[ChainFault]) -> BTreeSet<String> {
             |fault| matches!(fault, ChainFault::Link { from: Some(from), to, .. } if from == sender && to != receiver),
         )
     };
-    let blamed = faults.iter().map(|fault| match fault {
-        ChainFault::Node { node, .. } | ChainFault::Full { node } => node,
-        ChainFault::Link { from: Some(from), to, .. } if is_bad_sender(from, to) => from,
-        ChainFault::Link { to, .. } => to,
+    let blamed = faults.iter().filter_map(|fault| match fault {
+        ChainFault::Node { node, .. } | ChainFault::Full { node } => Some(node),
+        ChainFault::Link { from: Some(from), to, .. } if is_bad_sender(from, to) => Some(from),
+        ChainFault::Link { to, .. } => Some(to),
+        ChainFault::Refused { why: BadTicket::Expired, .. } => None,
+        ChainFault::Refused { node, .. } => Some(node),
     });
     blamed.cloned().collect()
 }

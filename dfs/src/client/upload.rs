@@ -8,9 +8,9 @@ use tokio::sync::mpsc;
 use super::Client;
 use super::suspects::to_blame;
 use crate::node::Relay;
-use crate::protocol::Allocation;
+use crate::protocol::{Allocation, Chain};
 use crate::transfer::{ChainFault, Downstream, Piece};
-use crate::{ChunkId, Error, NodeAddress};
+use crate::{ChunkId, Error};
 
 /// How long the last link may take over a piece. Each new chain gets more, since then all may be slow.
 const FIRST_PATIENCE: Duration = Duration::from_secs(5);
@@ -33,26 +33,25 @@ enum Head {
 
 impl Upload {
     /// Returns the nodes that have synced the chunk, or why too few could. `offered` is the first chain to try, if any.
-    pub async fn run(mut self, offered: Vec<NodeAddress>) -> Result<Vec<String>, String> {
+    pub async fn run(mut self, offered: Option<Chain>) -> Result<Vec<String>, String> {
         let suspects = self.client.data.failed_to_write.current(Instant::now());
-        let mut chain =
-            Some(offered).filter(|chain| !chain.is_empty() && chain.iter().all(|node| !suspects.contains(&node.name)));
+        let mut next = offered.filter(|chain| chain.nodes.iter().all(|node| !suspects.contains(&node.name)));
         let (mut faults, mut reset_links) = (Vec::new(), BTreeSet::new());
         while faults.len() < CHAINS {
-            let nodes = match chain.take() {
-                Some(nodes) => nodes,
+            let chain = match next.take() {
+                Some(chain) => chain,
                 None => self.place(&faults).await.map_err(|error| explain(&error, &faults))?,
             };
 
-            match self.send(&nodes, FIRST_PATIENCE * (faults.len() as u32 + 1)).await {
+            match self.send(&chain, FIRST_PATIENCE * (faults.len() as u32 + 1)).await {
                 Ok(()) => {
-                    return Ok(nodes.into_iter().map(|node| node.name).collect());
+                    return Ok(chain.nodes.into_iter().map(|node| node.name).collect());
                 }
                 // Each link gets one fresh connection before either end is blamed.
                 Err(ChainFault::Link { from, to, was_reset: true, .. })
                     if reset_links.insert((from.clone(), to.clone())) =>
                 {
-                    chain = Some(nodes);
+                    next = Some(chain);
                 }
                 Err(fault) => {
                     tracing::debug!(chunk = %self.chunk, %fault, "a chain broke");
@@ -67,11 +66,12 @@ impl Upload {
     }
 
     /// Leaves out the nodes that failed other chunks too, unless that leaves too few.
-    async fn place(&self, faults: &[ChainFault]) -> Result<Vec<NodeAddress>, Error> {
+    async fn place(&self, faults: &[ChainFault]) -> Result<Chain, Error> {
         let allocate = |avoid: BTreeSet<String>| {
             let full = faults.iter().filter_map(ChainFault::full_node).cloned().collect();
             let anywhere = Allocation::new(self.replicas, self.most_bytes);
-            self.client.allocate(Allocation { avoid: avoid.into_iter().collect(), full, ..anywhere })
+            self.client
+                .allocate(self.chunk.write(), Allocation { avoid: avoid.into_iter().collect(), full, ..anywhere })
         };
         let blamed = to_blame(faults);
         let suspected = &blamed | &self.client.data.failed_to_write.current(Instant::now());
@@ -82,7 +82,7 @@ impl Upload {
         }
     }
 
-    async fn send(&mut self, chain: &[NodeAddress], patience: Duration) -> Result<(), ChainFault> {
+    async fn send(&mut self, chain: &Chain, patience: Duration) -> Result<(), ChainFault> {
         let mut head = self.open(chain, patience).await?;
         for index in 0.. {
             if index == self.pieces.len() {
@@ -100,13 +100,17 @@ impl Upload {
         }
     }
 
-    async fn open(&self, chain: &[NodeAddress], patience: Duration) -> Result<Head, ChainFault> {
+    async fn open(&self, chain: &Chain, patience: Duration) -> Result<Head, ChainFault> {
         let no_nodes = || ChainFault::Node { node: "the master".to_owned(), reason: "it named no node".to_owned() };
-        let (first, rest) = chain.split_first().ok_or_else(no_nodes)?;
+        let (first, rest) = chain.nodes.split_first().ok_or_else(no_nodes)?;
         let endpoint = self.client.masters.endpoint();
         match self.client.store_of(first) {
-            Some(store) => Relay::open(store, endpoint, self.chunk, rest, patience).await.map(Head::Local),
-            None => Downstream::open(endpoint, None, self.chunk, (first, rest), patience).await.map(Head::Remote),
+            Some(store) => {
+                Relay::open(store, endpoint, self.chunk, &chain.ticket, rest, patience).await.map(Head::Local)
+            }
+            None => Downstream::open(endpoint, None, self.chunk, &chain.ticket, (first, rest), patience)
+                .await
+                .map(Head::Remote),
         }
     }
 }

@@ -264,7 +264,7 @@ impl Writer {
         let (feed, incoming) = mpsc::unbounded_channel();
         let upload =
             Upload { client: self.lease.client.clone(), chunk, replicas, most_bytes, incoming, pieces: Vec::new() };
-        let running = upload.run(std::mem::take(&mut self.opened.chain));
+        let running = upload.run(self.opened.chain.take());
         let upload = Task::spawn(async { Ok((running.await?, Instant::now())) });
         self.in_flight.push_back(InFlight { length: 0, crc: crc32fast::Hasher::new(), upload });
         Ok(feed)

@@ -8,6 +8,7 @@ use chunkmill_common::rpc::Endpoint;
 
 use super::store::{Draft, Store};
 use crate::task::Task;
+use crate::ticket::Ticket;
 use crate::transfer::{ChainFault, Downstream, Piece, SYNC_PATIENCE};
 use crate::{ChunkId, NodeAddress};
 
@@ -44,12 +45,13 @@ impl Relay {
         store: Arc<Store>,
         endpoint: &Endpoint,
         chunk: ChunkId,
+        ticket: &Ticket,
         rest: &[NodeAddress],
         patience: Duration,
     ) -> Result<Self, ChainFault> {
         let (name, intake) = (endpoint.identity().name.clone(), Intake::new(store, chunk));
         let downstream = match rest.split_first() {
-            Some(rest) => Some(Downstream::open(endpoint, Some(&name), chunk, rest, patience).await?),
+            Some(rest) => Some(Downstream::open(endpoint, Some(&name), chunk, ticket, rest, patience).await?),
             None => None,
         };
         Ok(Self { name, intake, downstream, patience })

@@ -35,11 +35,12 @@ pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send)
             }
         };
         is_heard = true;
-        let (settings, interval) = (reply.settings, reply.interval);
+        let (settings, interval, checker) = (reply.settings, reply.interval, reply.checker);
         let Some(ordered) = lock(&node.store.reporter).receive(reply) else {
             sleep(interval).await;
             continue;
         };
+        checker.into_iter().for_each(|checker| node.gate.learn(checker));
         node.settings.send_if_modified(|known| known.replace(settings) != Some(settings));
         record.update(&node).await;
         orders.carry_out(ordered).await;

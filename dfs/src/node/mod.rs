@@ -3,6 +3,7 @@
 mod catalogue;
 mod chain;
 mod folder;
+mod gate;
 mod heartbeat;
 mod orders;
 mod replica;
@@ -83,6 +84,7 @@ struct Shared {
     client: Client,
     settings: watch::Sender<Option<Settings>>,
     checking: Semaphore,
+    gate: gate::Gate,
 }
 
 impl Shared {
@@ -101,7 +103,8 @@ impl Node {
         let store = Arc::new(
             Task::blocking(move || Store::open(folder::Folder::claim(&folder, disk, cluster)?, capacity)).await?,
         );
-        server::serve(&endpoint, store.clone());
+        let gate = gate::Gate::default();
+        server::serve(&endpoint, store.clone(), gate.clone());
         let address = NodeAddress::new(&endpoint.identity().name, rack, advertised.unwrap_or(endpoint.local_address()));
         let shared = Shared {
             client: Client::new(masters).near(address.clone()).with_store(store.clone()),
@@ -110,6 +113,7 @@ impl Node {
             store,
             settings: watch::Sender::new(None),
             checking: Semaphore::new(1),
+            gate,
         };
         Ok(Self { shared: Arc::new(shared), tasks: Arc::default() })
     }

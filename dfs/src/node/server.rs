@@ -1,5 +1,6 @@
-//! The chunk protocol's serving side.
+//! The chunk protocol's serving side. Nothing is read, written or checked without a ticket.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,24 +8,38 @@ use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Caller, Endpoint, Receiver, RpcError, Sender, Stream};
 
 use super::chain::Relay;
+use super::gate::{Gate, NO_KEY};
 use super::replica::LocalReplica;
 use super::store::Store;
 use crate::task::Task;
+use crate::ticket::{BadTicket, Checker, Ticket};
 use crate::transfer::{BLOCK_BYTES, ChainFault, Chunks, Frame, Piece, ReadFault, Request};
 use crate::{ChunkId, MAX_REPLICAS, NodeAddress};
 
-pub(super) fn serve(endpoint: &Endpoint, store: Arc<Store>) {
+pub(super) fn serve(endpoint: &Endpoint, store: Arc<Store>, gate: Gate) {
     let own = endpoint.clone();
     endpoint.serve_streams::<Chunks, _>(move |caller, request, Stream { mut sender, mut receiver }| {
-        let (endpoint, store) = (own.clone(), store.clone());
+        let (endpoint, store, gate) = (own.clone(), store.clone(), gate.clone());
         async move {
+            let checker = gate.checker().await;
             match request {
-                Request::Write { chunk, chain, patience } => {
-                    let write = Write { endpoint, store, caller, chunk, chain, patience };
-                    sender.send(&write.run(&mut receiver).await).await
+                Request::Write { chunk, chain, patience, ticket } => {
+                    let write = Write { endpoint, store, caller, chunk, chain, patience, ticket };
+                    sender.send(&write.run(checker, &mut receiver).await).await
                 }
-                Request::Read { chunk, start, end } => read(store, chunk, start, end, &mut sender).await,
-                Request::Verify { chunk } => sender.send(&Task::blocking(move || store.verify(chunk)).await).await,
+                Request::Read { chunk, start, end, ticket } => {
+                    let checker = checker.ok_or_else(|| ReadFault::Unavailable(NO_KEY.to_owned()));
+                    match checker
+                        .and_then(|checker| checker.readable(&ticket, &caller, chunk).map_err(ReadFault::Refused))
+                    {
+                        Ok(shown) => read(LocalPieces::new(store, chunk, start, end), shown, &mut sender).await,
+                        Err(fault) => sender.send(&Frame::Unreadable(fault)).await,
+                    }
+                }
+                Request::Verify { chunk, ticket } => {
+                    let may_ask = checker.is_some_and(|checker| checker.readable(&ticket, &caller, chunk).is_ok());
+                    sender.send(&(may_ask && Task::blocking(move || store.verify(chunk)).await)).await
+                }
             }
         }
     });
@@ -37,17 +52,22 @@ struct Write {
     chunk: ChunkId,
     chain: Vec<NodeAddress>,
     patience: Duration,
+    ticket: Ticket,
 }
 
 impl Write {
     /// The next piece may be long in coming, as from a pipe. The wait ends with the sender's connection.
-    async fn run(self, receiver: &mut Receiver) -> Result<(), ChainFault> {
+    async fn run(self, checker: Option<Checker>, receiver: &mut Receiver) -> Result<(), ChainFault> {
         let name = &self.endpoint.identity().name;
         let rest = match self.chain.split_first() {
             Some((first, rest)) if first.name == *name && rest.len() < MAX_REPLICAS.into() => rest,
             _ => return Err(self.link_fault(format_args!("its address now belongs to {name}"))),
         };
-        let mut relay = Relay::open(self.store.clone(), &self.endpoint, self.chunk, rest, self.patience).await?;
+        let checker = checker.ok_or_else(|| ChainFault::Node { node: name.clone(), reason: NO_KEY.to_owned() })?;
+        let verdict = checker.writable(&self.ticket, &self.caller, self.chunk, &self.chain);
+        verdict.map_err(|why| ChainFault::Refused { node: name.clone(), why })?;
+        let mut relay =
+            Relay::open(self.store.clone(), &self.endpoint, self.chunk, &self.ticket, rest, self.patience).await?;
         loop {
             let piece = match receiver.receive().await.map_err(|error| self.link_fault(error))? {
                 Frame::Piece { length, crcs } => Piece::receive(receiver, length, &crcs).await,
@@ -66,11 +86,15 @@ impl Write {
     }
 }
 
-async fn read(store: Arc<Store>, chunk: ChunkId, start: u32, end: u32, sender: &mut Sender) -> Result<(), RpcError> {
-    let mut pieces = LocalPieces::new(store, chunk, start, end);
+async fn read(mut pieces: LocalPieces, shown: &[Range<u32>], sender: &mut Sender) -> Result<(), RpcError> {
+    // A reader that has forgotten its claims must not take zeros for its data.
+    if !shown.iter().any(|range| range.contains(&pieces.end.saturating_sub(1))) {
+        return sender.send(&Frame::Unreadable(ReadFault::Refused(BadTicket::OutOfScope))).await;
+    }
     while !pieces.is_done() {
+        let start = pieces.next;
         match pieces.next().await {
-            Ok(piece) => piece.send(sender).await?,
+            Ok(piece) => piece.showing(start, shown).send(sender).await?,
             Err(fault) => return sender.send(&Frame::Unreadable(fault)).await,
         }
     }
@@ -114,33 +138,4 @@ impl LocalPieces {
 }
 
 #[cfg(test)]
-mod tests {
-    use chunkmill_common::identity::Authority;
-    use chunkmill_common::testing::{ANY_PORT, DEADLINE};
-
-    use super::*;
-    use crate::node::tests::Bench;
-
-    #[tokio::test]
-    async fn a_chunk_is_sealed_only_if_it_matches_its_writers_checksums_and_is_ended() {
-        let (bench, authority) = (Bench::new(), Authority::generate().unwrap());
-        let node = Endpoint::server(&authority.issue("node-1", Role::Node).unwrap(), ANY_PORT).unwrap();
-        serve(&node, bench.open());
-        let writer = Endpoint::client(&authority.issue("ada", Role::User).unwrap(), Some(ANY_PORT.ip())).unwrap();
-        let chain = vec![NodeAddress::new("node-1", "rack", node.local_address())];
-        let request = Request::Write { chunk: ChunkId::from_u128(1), chain, patience: DEADLINE };
-
-        for (sent, is_ended, is_sealed) in [("dada", true, false), ("data", false, false), ("data", true, true)] {
-            let mut stream = writer.open::<Chunks>(node.local_address(), &request).await.unwrap();
-            stream.sender.send(&Frame::Piece { length: 4, crcs: vec![crc32fast::hash(b"data")] }).await.unwrap();
-            stream.sender.send_bytes(sent.into()).await.unwrap();
-            if is_ended {
-                // The node may have refused the piece already.
-                let _ = stream.sender.send(&Frame::End).await;
-            }
-            stream.sender.finish();
-            let verdict: Result<(), ChainFault> = stream.receiver.receive().await.unwrap();
-            assert_eq!((verdict.is_ok(), bench.count("chunks")), (is_sealed, is_sealed.into()), "{sent}, {is_ended}");
-        }
-    }
-}
+mod tests;

@@ -140,7 +140,7 @@ impl Store {
                 return is_whole;
             }
             Err(ReadFault::Unavailable(error)) => tracing::warn!(%chunk, %error, "cannot check a replica"),
-            Err(ReadFault::Damaged) => {}
+            Err(ReadFault::Damaged | ReadFault::Refused(_)) => {}
         }
         verified.is_ok()
     }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use chunkmill_common::{codec::Format, identity::Role, rpc::Protocol};
 use serde::{Deserialize, Serialize};
 
-use super::WriteId;
+use super::{Chain, Sought, WriteId};
 use crate::{
     ChunkId, ChunkLocation, ClusterStatus, DfsPath, Entry, FileDescription, Grants, Hidden, HoldId, IfExists,
-    KeptChunk, Member, NodeAddress, Page, Place, Refusal, Removal, Settings, Stamp, TrashEntry, Usage,
+    KeptChunk, Member, Page, Place, Refusal, Removal, Settings, Stamp, TrashEntry, Usage,
 };
 
 /// A write that is not renewed for this long expires, and its chunks are collected.
@@ -24,8 +24,22 @@ pub struct Metadata;
 impl Protocol for Metadata {
     const FORMAT: Format = Format::new("metadata protocol", *b"CMmd", 1);
     const CALLERS: &'static [Role] = EVERYONE;
-    type Request = Request;
+    type Request = Call<Request>;
     type Response = Result<Response, Refusal>;
+}
+
+/// A request, and whose rights it is to have.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call<R> {
+    /// Only an administrator may name another member.
+    pub acting_for: Option<String>,
+    pub request: R,
+}
+
+impl<R> From<R> for Call<R> {
+    fn from(request: R) -> Self {
+        Self { acting_for: None, request }
+    }
 }
 
 /// Answered by every master, leading or not.
@@ -57,13 +71,16 @@ pub enum Request {
         target: WriteTarget,
         near: Option<String>,
     },
-    Allocate(Allocation),
+    Allocate {
+        write: WriteId,
+        wanted: Allocation,
+    },
     Commit(Commit),
     OpenFile(Place),
     /// Waits only while some chunk has no known location.
-    Locate(Vec<ChunkId>),
+    Locate(Vec<Sought>),
     /// As `Locate`, but waits until the leader knows of every replica.
-    Survey(Vec<ChunkId>),
+    Survey(Vec<Sought>),
     /// The node is told to check the replica; the reader's word alone condemns nothing.
     ReportBadReplica {
         chunk: ChunkId,
@@ -169,7 +186,7 @@ pub enum Response {
     Trash(Vec<TrashEntry>),
     Settings(Settings),
     Opened(OpenedWrite),
-    Chain(Vec<NodeAddress>),
+    Chain(Chain),
     Located(LocatedFile),
     Locations(Vec<ChunkLocation>),
     Status(Box<ClusterStatus>),
@@ -206,8 +223,8 @@ pub struct OpenedWrite {
     pub replicas: u8,
     /// The fewest copies with which a chunk counts as written.
     pub required: u8,
-    /// A chain for the first chunk; empty when there is none to be had, which `Allocate` will explain.
-    pub chain: Vec<NodeAddress>,
+    /// A chain for the first chunk; absent when there is none to be had, which `Allocate` will explain.
+    pub chain: Option<Chain>,
 }
 
 /// Asks for a chain of nodes for one chunk. It is as long as `replicas` if it can be, and never shorter than required.

@@ -10,3 +10,4 @@ pub use node::*;
 pub use reporter::Reporter;
 
 pub use crate::id::{Mark, WriteId};
+pub use crate::ticket::{Chain, Checker, Claim, Key, Seal, Sought, TICKET_LIFE, Ticket};

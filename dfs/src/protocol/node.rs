@@ -8,7 +8,7 @@ use std::{net::SocketAddr, time::Duration};
 use chunkmill_common::{codec::Format, identity::Role, rpc::Protocol};
 use serde::{Deserialize, Serialize};
 
-use super::Mark;
+use super::{Checker, Mark};
 use crate::{ChunkId, NodeAddress, Settings};
 
 pub struct Heartbeats;
@@ -99,6 +99,8 @@ pub struct HeartbeatReply {
     /// How long the node may wait before its next heartbeat, if it has no news.
     pub interval: Duration,
     pub orders: Vec<Order>,
+    /// The server adds it, having a clock.
+    pub checker: Option<Checker>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

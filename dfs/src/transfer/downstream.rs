@@ -5,6 +5,7 @@ use std::time::Duration;
 use chunkmill_common::rpc::{self, Endpoint, RpcError, Stream};
 
 use super::{ChainFault, Chunks, Frame, Piece, Request};
+use crate::ticket::Ticket;
 use crate::{ChunkId, NodeAddress};
 
 /// The end of a chunk waits for a sync, which may take this many times as long as a piece.
@@ -36,12 +37,13 @@ impl Downstream {
         endpoint: &Endpoint,
         from: Option<&str>,
         chunk: ChunkId,
+        ticket: &Ticket,
         (next, rest): (&NodeAddress, &[NodeAddress]),
         patience: Duration,
     ) -> Result<Self, ChainFault> {
         let ends = Ends { from: from.map(str::to_owned), to: next.name.clone() };
         let chain = std::iter::once(next).chain(rest).cloned().collect();
-        let request = Request::Write { chunk, chain, patience };
+        let request = Request::Write { chunk, chain, patience, ticket: ticket.clone() };
         let patience = patience.saturating_add((patience / 2).saturating_mul(rest.len() as u32));
         let opening =
             rpc::within(patience.saturating_add(rpc::CONNECT_TIMEOUT), endpoint.open::<Chunks>(next.address, &request));

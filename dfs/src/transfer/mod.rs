@@ -19,6 +19,7 @@ pub(crate) use buffer::Buffer;
 pub(crate) use downstream::{Downstream, SYNC_PATIENCE};
 pub(crate) use piece::Piece;
 
+use crate::ticket::{BadTicket, Ticket};
 use crate::{ChunkId, NodeAddress};
 
 /// The bytes that one checksum covers.
@@ -46,15 +47,18 @@ pub(crate) enum Request {
         chunk: ChunkId,
         chain: Vec<NodeAddress>,
         patience: Duration,
+        ticket: Ticket,
     },
-    /// Sends the blocks that hold the bytes from `start` up to `end`.
+    /// Sends the blocks that hold the bytes from `start` up to `end`, with zeros for those that the ticket does not cover.
     Read {
         chunk: ChunkId,
         start: u32,
         end: u32,
+        ticket: Ticket,
     },
     Verify {
         chunk: ChunkId,
+        ticket: Ticket,
     },
 }
 
@@ -80,6 +84,8 @@ pub(crate) enum ReadFault {
     /// Nothing is known against the replica itself.
     #[error("could not be read ({0})")]
     Unavailable(String),
+    #[error("refused the ticket ({0})")]
+    Refused(BadTicket),
 }
 
 /// Where a chain broke.
@@ -89,6 +95,8 @@ pub(crate) enum ChainFault {
     Node { node: String, reason: String },
     #[error("{node} could not store it: its disk is full")]
     Full { node: String },
+    #[error("{node} refused the ticket: {why}")]
+    Refused { node: String, why: BadTicket },
     /// Either end may be the cause. With no `from`, the sender was the client.
     #[error("{} could not send it to {to}: {reason}", from.as_deref().unwrap_or("this client"))]
     Link {

@@ -1,5 +1,7 @@
 //! A run of blocks that are known to match their checksums.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use chunkmill_common::rpc::{Receiver, RpcError, Sender};
 
@@ -24,6 +26,22 @@ impl Piece {
             bytes.chunks(BLOCK_BYTES).zip(crcs).take_while(|&(block, &crc)| crc32fast::hash(block) == crc).count();
         (good > 0)
             .then(|| Self { bytes: bytes.slice(..bytes.len().min(good * BLOCK_BYTES)), crcs: crcs[..good].to_vec() })
+    }
+
+    /// Blanks what lies outside `shown`, whose ranges ascend and count from the chunk's start, as `start` does.
+    /// Only then are the checksums not the writer's, and such a piece goes to a reader alone.
+    pub fn showing(self, start: u32, shown: &[Range<u32>]) -> Self {
+        let end = start + self.length();
+        let shown = &shown[shown.partition_point(|range| range.end <= start)..];
+        if shown.first().is_some_and(|range| range.start <= start && end <= range.end) {
+            return self;
+        }
+        let mut blanked = vec![0; self.bytes.len()];
+        for range in shown.iter().take_while(|range| range.start < end) {
+            let here = range.start.saturating_sub(start) as usize..(range.end.min(end) - start) as usize;
+            blanked[here.clone()].copy_from_slice(&self.bytes[here]);
+        }
+        Self::written(blanked.into())
     }
 
     pub fn bytes(&self) -> &Bytes {

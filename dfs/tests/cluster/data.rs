@@ -3,9 +3,11 @@
 use std::io::{self, Cursor, Read};
 use std::os::unix::fs::FileExt;
 
-use chunkmill_common::testing::Relay;
+use chunkmill_common::testing::{DEADLINE, Relay};
+use chunkmill_dfs::master::Command;
 use chunkmill_dfs::node::BLOCK_BYTES;
-use chunkmill_dfs::{Error, Hidden, IfExists, Reader, Refusal, Removal, WriteOptions};
+use chunkmill_dfs::protocol::{Change, Outcome};
+use chunkmill_dfs::{Error, Hidden, IfExists, Place, Reader, Refusal, Removal, WriteOptions};
 
 use crate::harness::{Cluster, KIB, content, eventually, path};
 
@@ -121,8 +123,12 @@ async fn a_node_writes_and_reads_its_own_replicas_without_the_network() {
     cluster.nodes[1].gate = Some(gate);
     let mut cluster = cluster.launch().await;
     let (own, bytes) = (cluster.node(1).client(), content(150 * KIB));
-    own.write(path("/file"), WriteOptions::default().replicas(2), &bytes).await.unwrap();
-    let extents = own.describe(path("/file")).await.unwrap().extents;
+    // A node writes only in a hold, as it does for a job.
+    let command = Command::Change { caller: "node-1".into(), change: Change::CreateHold { lifetime: DEADLINE } };
+    let Ok(Ok(Outcome::Hold(hold))) = cluster.master(0).unwrap().log().propose(None, command).await else { panic!() };
+    let file = Place::in_hold(hold, path("/file"));
+    own.write(&file, WriteOptions::default().replicas(2), &bytes).await.unwrap();
+    let extents = own.describe(&file).await.unwrap().extents;
     assert!(
         extents.iter().map(|extent| cluster.holders(extent.chunk)).all(|nodes| nodes.len() == 2 && nodes.contains(&1))
     );

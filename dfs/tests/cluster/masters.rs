@@ -45,7 +45,7 @@ async fn a_write_in_flight_and_a_retried_rename_outlive_the_leader() {
     let rename = async |cluster: &Cluster| {
         let (from, to) = (path("/from").into(), path("/to").into());
         let request = Request::Change(Change::Rename { from, to, if_exists: IfExists::Refuse });
-        ask::<Metadata>(cluster, client.masters().endpoint(), cluster.leader().await, request).await
+        ask::<Metadata>(cluster, client.masters().endpoint(), cluster.leader().await, request.into()).await
     };
     testing::eventually(async || rename(&cluster).await).await.unwrap();
 
@@ -70,7 +70,7 @@ async fn a_leader_without_a_majority_answers_neither_clients_nor_nodes() {
     let (rack, address) = (node.address().rack.clone(), node.address().address);
     let vitals = Vitals { rack, address, incarnation: 1, used_bytes: 0, free_bytes: 0 };
     let heartbeat = Reporter::new(Default::default(), []).heartbeat(vitals, Vec::new());
-    let look = |request| ask::<Metadata>(&cluster, node.endpoint(), leader, request);
+    let look = |request: Request| ask::<Metadata>(&cluster, node.endpoint(), leader, request.into());
     let answers = tokio::join!(
         look(Request::Read(Read::Stat(path("/").into()))),
         look(Request::OpenFile(path("/file").into())),

@@ -30,6 +30,7 @@ async fn a_node_refuses_an_older_leaders_orders_even_after_a_restart() {
             settings: Settings::default(),
             interval: Duration::from_millis(5),
             orders,
+            checker: None,
         }))
     });
     let some_heartbeats = async || {

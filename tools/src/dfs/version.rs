@@ -33,7 +33,7 @@ impl<'a> Version<'a> {
     }
 
     pub fn whole(&self) -> Reader {
-        self.client.read_extents(&self.file.path, self.file.extents.clone())
+        self.client.read_described(&self.file)
     }
 
     pub fn part(&self, range: Range<u64>) -> Reader {

@@ -56,6 +56,7 @@ impl Leader {
             settings: *namespace.settings(),
             interval: heartbeat_interval(namespace.settings()),
             orders,
+            checker: None,
         })
     }
 

@@ -46,7 +46,12 @@ impl Leader {
         let census = self.census(chunk);
         let nodes: Vec<NodeAddress> = census.readable().map(address).collect();
         let quarantined = census.quarantined.iter().copied().map(address).collect();
-        (!nodes.is_empty() || self.locations_complete()).then_some(ChunkLocation { nodes, quarantined, target })
+        (!nodes.is_empty() || self.locations_complete()).then_some(ChunkLocation {
+            nodes,
+            quarantined,
+            target,
+            ticket: None,
+        })
     }
 
     /// Takes a writer's word for where its chunks are, until the nodes say so themselves.

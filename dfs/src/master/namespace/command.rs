@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Namespace;
 use crate::{
     NodeAddress, Refusal,
-    protocol::{Change, Commit, Mark, Outcome, WriteTarget},
+    protocol::{Change, Commit, Key, Mark, Outcome, WriteTarget},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +32,8 @@ pub enum Command {
     Outrank(u64),
     /// The holder of this certificate has shown itself, and is not in the table of members.
     Acquaint(Identity),
+    /// Only the first counts.
+    Secret(Key),
 }
 
 pub type Answer = Result<Outcome, Refusal>;
@@ -58,6 +60,7 @@ impl Machine for Namespace {
             })?,
             Command::RegisterNode(node) => drop(self.nodes.insert(node.name.clone(), node)),
             Command::Acquaint(Identity { name, role }) => self.acquaint(&name, role),
+            Command::Secret(secret) => self.secret = self.secret.or(Some(secret)),
             Command::Sweep => self.sweep(),
             Command::Doubt(mark) => self.history.doubt(mark),
             Command::Outrank(generation) => self.history.outrank(generation),
@@ -85,7 +88,7 @@ impl Namespace {
             }
             Change::SetAttribute { place, key, value } => self.set_attribute(&place, &key, value)?,
             Change::Undelete(path) => self.undelete(&path)?,
-            Change::EmptyTrash => return Ok(if self.empty_trash()? { Outcome::More } else { Outcome::Done }),
+            Change::EmptyTrash => return Ok(if self.empty_trash(caller)? { Outcome::More } else { Outcome::Done }),
             Change::CreateHold { lifetime } => {
                 return Ok(Outcome::Hold(self.create_hold(caller, Some(self.now + lifetime))));
             }

@@ -42,7 +42,7 @@ impl History {
         self.latest
     }
 
-    fn issued(&self, mark: Mark) -> bool {
+    pub fn issued(&self, mark: Mark) -> bool {
         let started = self.eras.partition_point(|first| first.serial <= mark.serial);
         mark.serial <= self.latest.serial && self.eras[..started].last().is_some_and(|first| first.era == mark.era)
     }

@@ -28,6 +28,18 @@ pub(super) enum Purpose {
     },
 }
 
+/// Whose a hold is.
+pub(crate) enum Keeper<'a> {
+    /// A scratch folder or an open write.
+    Member(&'a str),
+    /// The place of a running job of this member's.
+    JobOf(&'a str),
+    /// What was removed from this path.
+    Trash(&'a DfsPath),
+    /// It has ended, for good.
+    Nobody,
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Holds {
     by_id: PagedMap<HoldId, Hold>,
@@ -86,6 +98,19 @@ impl Namespace {
     pub fn create_hold(&mut self, owner: &str, expires: Option<Timestamp>) -> HoldId {
         let root = self.tree.new_folder(self.now);
         self.add_hold(expires, Purpose::Scratch { owner: owner.to_owned(), root })
+    }
+
+    /// An id that is yet to be issued is refused, since it may be anybody's a moment later.
+    pub(crate) fn keeper(&self, id: HoldId) -> Result<Keeper<'_>, Refusal> {
+        Ok(match self.holds.get(id) {
+            Some(Hold { expires: None, purpose: Purpose::Scratch { owner, .. } }) => Keeper::JobOf(owner),
+            Some(Hold { purpose: Purpose::Scratch { owner, .. } | Purpose::Write { owner }, .. }) => {
+                Keeper::Member(owner)
+            }
+            Some(Hold { purpose: Purpose::Trash { from, .. }, .. }) => Keeper::Trash(from),
+            None if self.history.issued(id.0) => Keeper::Nobody,
+            None => return Err(Refusal::HoldGone(id)),
+        })
     }
 
     pub fn set_hold_expiry(&mut self, id: HoldId, expires: Option<Timestamp>) -> Result<(), Refusal> {

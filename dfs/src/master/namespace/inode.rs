@@ -107,6 +107,7 @@ impl File {
             replicas: self.replicas(),
             stamp: self.stamp,
             extents: self.extents().to_vec(),
+            vouchers: None,
         }
     }
 }

@@ -1,18 +1,35 @@
 //! The table of members: who has joined, with which grants, and who has been revoked.
 
-use chunkmill_common::identity::Role;
+use std::sync::Arc;
+
+use chunkmill_common::identity::{Identity, Role};
 
 use super::Namespace;
 use crate::{Grants, Member, Refusal, path::opening};
 
 impl Namespace {
     pub fn member(&self, name: &str) -> Option<&Member> {
-        self.members.get(name)
+        self.members.get(name).map(Arc::as_ref)
     }
 
     /// By name, the revoked ones too.
     pub fn members(&self) -> impl Iterator<Item = &Member> {
-        self.members.values()
+        self.members.values().map(Arc::as_ref)
+    }
+
+    /// The member whose rights a request has. A user that is not listed has no grants.
+    pub fn identify(&self, caller: &Identity, acting_for: Option<&str>) -> Result<Arc<Member>, Refusal> {
+        let unlisted = || Arc::new(Member::new(&caller.name, caller.role, Grants::default()));
+        let current =
+            |member: Arc<Member>| if member.revoked { Err(Refusal::Revoked(member.name.clone())) } else { Ok(member) };
+        let member = current(self.members.get(&caller.name).cloned().unwrap_or_else(unlisted))?;
+        match acting_for {
+            _ if member.role != caller.role => Err(Refusal::OtherMember(caller.name.clone())),
+            None => Ok(member),
+            Some(name) if name == caller.name => Ok(member),
+            Some(_) if !member.is_admin() => Err(Refusal::NotAllowed),
+            Some(name) => current(self.members.get(name).cloned().ok_or_else(|| Refusal::NoSuchMember(opening(name)))?),
+        }
     }
 
     /// Whether [`Self::enroll`] would take this name.
@@ -60,6 +77,6 @@ impl Namespace {
     }
 
     fn put_member(&mut self, member: Member) {
-        std::sync::Arc::make_mut(&mut self.members).insert(member.name.clone(), member);
+        Arc::make_mut(&mut self.members).insert(member.name.clone(), Arc::new(member));
     }
 }

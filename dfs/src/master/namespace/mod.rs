@@ -15,6 +15,7 @@ mod read;
 mod tests;
 mod trash;
 mod tree;
+mod view;
 mod writes;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -22,13 +23,16 @@ use std::{collections::BTreeMap, sync::Arc};
 use chunkmill_common::replicated::Context;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::chunks::{ChunkTable, Touched};
 pub use self::{
     chunks::Fate,
     command::{Answer, Command},
 };
-use self::{history::History, holds::Holds, tree::Tree};
-use crate::{Member, NodeAddress, Settings, Space, Timestamp};
+pub(crate) use self::{
+    chunks::{ChunkTable, Touched},
+    holds::Keeper,
+};
+use self::{history::History, holds::Holds, inode::FolderId, tree::Tree};
+use crate::{Member, NodeAddress, Settings, Space, Timestamp, ticket::Key};
 
 /// The entries and extents that one command may copy, change or free. Unit tests take many small steps.
 const STEP_BUDGET: usize = if cfg!(test) { 8 } else { 4096 };
@@ -40,8 +44,13 @@ pub struct Namespace {
     settings: Settings,
     /// Every node that has ever joined: a new leader waits for their reports.
     nodes: BTreeMap<String, NodeAddress>,
-    members: Arc<BTreeMap<String, Member>>,
+    members: Arc<BTreeMap<String, Arc<Member>>>,
+    /// What tickets are sealed with. The first leader draws it.
+    secret: Option<Key>,
     tree: Tree,
+    /// In a user's view, the folder that stands for the root.
+    #[serde(skip)]
+    top: Option<FolderId>,
     holds: Holds,
     chunks: ChunkTable,
 }
@@ -59,6 +68,10 @@ impl Namespace {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn secret(&self) -> Option<Key> {
+        self.secret
     }
 
     pub fn known_nodes(&self) -> &BTreeMap<String, NodeAddress> {

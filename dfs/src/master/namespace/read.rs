@@ -8,7 +8,7 @@ use super::{
     tree::Tree,
 };
 use crate::{
-    DfsPath, Entry, FileDescription, Hidden, Page, PathError, Place, Refusal, Usage,
+    DfsPath, Entry, FileDescription, Hidden, Member, Page, PathError, Place, Refusal, Usage,
     path::opening,
     pattern,
     protocol::{Read, Response},
@@ -21,7 +21,9 @@ const GLOB_PAGE_BYTES: usize = 8 << 20;
 
 impl Namespace {
     pub(super) fn root_of(&self, place: &Place) -> Result<FolderId, Refusal> {
-        place.hold.map_or(Ok(Tree::ROOT), |hold| self.holds.root(hold).ok_or(Refusal::HoldGone(hold)))
+        place
+            .hold
+            .map_or(Ok(self.top.unwrap_or(Tree::ROOT)), |hold| self.holds.root(hold).ok_or(Refusal::HoldGone(hold)))
     }
 
     pub(super) fn find(&self, place: &Place) -> Result<Inode, Refusal> {
@@ -168,7 +170,7 @@ impl Namespace {
         Ok(Page { items, next })
     }
 
-    pub(crate) fn answer(&self, read: &Read) -> Result<Response, Refusal> {
+    pub(crate) fn answer(&self, asker: &Member, read: &Read) -> Result<Response, Refusal> {
         Ok(match read {
             Read::Stat(place) => Response::Entry(self.stat(place)?),
             Read::Describe(place) => Response::File(self.describe(place)?),
@@ -182,7 +184,7 @@ impl Namespace {
             }
             Read::Glob { pattern, after } => Response::Entries(self.glob_page(pattern, after.as_ref())?),
             Read::Attribute { place, key } => Response::Attribute(self.attribute(place, key)?),
-            Read::Trash { after } => Response::Trash(self.trash(after.as_ref()).take(PAGE_WEIGHT).collect()),
+            Read::Trash { after } => Response::Trash(self.trash_for(asker, after.as_ref()).take(PAGE_WEIGHT).collect()),
             Read::Settings => Response::Settings(self.settings),
             Read::Members => Response::Members(self.members().cloned().collect()),
         })

@@ -47,7 +47,7 @@ impl Namespace {
         Ok(())
     }
 
-    pub(super) fn is_open(&self, write: WriteId) -> bool {
+    pub(crate) fn is_open(&self, write: WriteId) -> bool {
         self.holds.get(write.hold()).is_some_and(|hold| matches!(hold.purpose, Purpose::Write { .. }))
     }
 

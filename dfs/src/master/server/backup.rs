@@ -5,7 +5,7 @@ use std::{io, path::PathBuf, time::Duration};
 use bytes::BytesMut;
 use chunkmill_common::{
     replicated::{LogError, Replicated},
-    rpc::{Offer, RpcError, within},
+    rpc::{Caller, Offer, RpcError, within},
 };
 use tokio::{fs::File, io::AsyncReadExt};
 
@@ -14,11 +14,19 @@ use super::Host;
 const PIECE_BYTES: usize = 1 << 20;
 const PIECE_WAIT: Duration = Duration::from_secs(60);
 
-pub(super) async fn send<M: Host>(log: Replicated<M>, dir: PathBuf, offer: Offer) -> Result<(), RpcError> {
+pub(super) async fn send<M: Host>(
+    log: Replicated<M>,
+    dir: PathBuf,
+    caller: Caller,
+    offer: Offer,
+) -> Result<(), RpcError> {
     if let Err(redirect) = log.confirm().await {
         return offer.redirect(redirect).await;
     }
     let mut sender = offer.accept().await?.sender;
+    if let Err(refusal) = log.peek(|machine| machine.namespace().identify(&caller, None)) {
+        return sender.send(&Err::<u64, _>(refusal.to_string())).await;
+    }
     let (mut file, length) = match export(&log, dir).await {
         Ok(export) => export,
         Err(error) => return sender.send(&Err::<u64, _>(error.to_string())).await,

@@ -6,6 +6,7 @@ use std::{
 };
 
 use chunkmill_common::{
+    identity::Identity,
     replicated::{ProposeError, Reign, Replicated},
     rpc::{Endpoint, NotLeader, RequestId},
 };
@@ -16,10 +17,10 @@ use super::Host;
 use crate::{
     ChunkId, NodeAddress, NodeStatus, Refusal,
     master::{Answer, Command, Leader, Namespace, NodeEvent},
-    protocol::{Heartbeat, HeartbeatReply},
+    protocol::{Heartbeat, HeartbeatReply, Key},
 };
 
-const TICK: Duration = Duration::from_millis(50);
+pub(super) const TICK: Duration = Duration::from_millis(50);
 const EVENT_BACKLOG: usize = 16 << 10;
 
 /// What only the leader knows. It goes stale when the spell ends; see [`Self::deposed`].
@@ -30,6 +31,7 @@ struct Shared<M: Host> {
     log: Replicated<M>,
     endpoint: Endpoint,
     reign: Reign,
+    secret: Key,
     /// Taken only while the log's state is held, or alone.
     leader: Mutex<Leader>,
     events: broadcast::Sender<NodeEvent>,
@@ -38,11 +40,11 @@ struct Shared<M: Host> {
 }
 
 impl<M: Host> Leading<M> {
-    pub(super) fn new(log: Replicated<M>, endpoint: Endpoint, reign: Reign) -> Self {
+    pub(super) fn new(log: Replicated<M>, endpoint: Endpoint, reign: Reign, secret: Key) -> Self {
         let seed = chunkmill_common::random();
         let leader = Mutex::new(log.peek(|machine| Leader::new(Instant::now(), machine.namespace(), reign.term, seed)));
         let (events, learned) = (broadcast::Sender::new(EVENT_BACKLOG), watch::Sender::new(()));
-        Self(Arc::new(Shared { log, endpoint, reign, leader, events, learned }))
+        Self(Arc::new(Shared { log, endpoint, reign, secret, leader, events, learned }))
     }
 
     pub fn reign(&self) -> Reign {
@@ -76,6 +78,10 @@ impl<M: Host> Leading<M> {
 
     pub(super) fn log(&self) -> &Replicated<M> {
         &self.0.log
+    }
+
+    pub fn secret(&self) -> Key {
+        self.0.secret
     }
 
     pub(super) fn endpoint(&self) -> &Endpoint {
@@ -133,14 +139,17 @@ impl<M: Host> Leading<M> {
         })
     }
 
-    pub(super) async fn serve_node(&self, name: &str, heartbeat: &Heartbeat) -> Result<HeartbeatReply, NotLeader> {
+    pub(super) async fn serve_node(&self, node: &Identity, heartbeat: &Heartbeat) -> Result<HeartbeatReply, NotLeader> {
+        // For a revoked node there is no leader.
+        self.identify(node, None).await?.map_err(|_| NotLeader { leader: None })?;
+        let name = node.name.as_str();
         // Each round logs one thing that the heartbeat has shown. A node that needs more of them simply asks again.
         for _ in 0..8 {
             self.confirm().await?;
             match self.with_both(|leader, namespace| leader.heartbeat(Instant::now(), namespace, name, heartbeat)) {
                 Ok(reply) => {
                     self.0.learned.send_replace(());
-                    return Ok(reply);
+                    return Ok(HeartbeatReply { checker: Some(self.checker_for(name)), ..reply });
                 }
                 Err(command) => {
                     if matches!(*command, Command::Doubt(_)) {

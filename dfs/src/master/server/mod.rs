@@ -1,13 +1,15 @@
 //! The master as a process: it keeps its member of the log, and while that member leads it serves clients and nodes.
 
 mod backup;
+mod callers;
 mod leading;
 mod requests;
+mod tickets;
 
 use std::{panic::AssertUnwindSafe, path::Path, sync::Arc};
 
 use chunkmill_common::{
-    identity::MasterAddress,
+    identity::{Identity, MasterAddress, Role},
     replicated::{LogError, Machine, Observer, Options, Replicated},
     rpc::{Endpoint, NotLeader},
 };
@@ -18,7 +20,7 @@ pub use self::leading::Leading;
 use super::{Answer, Command, Namespace};
 use crate::{
     Settings,
-    protocol::{Backup, Change, Heartbeats, Metadata, Ping},
+    protocol::{Backup, Change, Heartbeats, Key, Metadata, Ping},
 };
 
 /// A replicated machine that contains a namespace and hands it its commands.
@@ -104,10 +106,12 @@ impl<M: Host> Master<M> {
         let master = self.clone();
         endpoint.serve_leader::<Heartbeats, _>(move |caller, _, heartbeat| {
             let leading = master.current();
-            async move { leading?.serve_node(&caller.name, &heartbeat).await }
+            async move { leading?.serve_node(&caller, &heartbeat).await }
         });
         let (log, dir) = (self.log.clone(), dir.to_owned());
-        endpoint.serve_leader_streams::<Backup, _>(move |_, (), offer| backup::send(log.clone(), dir.clone(), offer));
+        endpoint.serve_leader_streams::<Backup, _>(move |caller, (), offer| {
+            backup::send(log.clone(), dir.clone(), caller, offer)
+        });
     }
 }
 
@@ -129,7 +133,7 @@ async fn lead_when_elected<M: Host>(
                 // This fails only when the spell is over, and the next one tries again.
                 let _ = log.propose(None, M::wrap(command)).await;
             }
-            let leading = Leading::new(log.clone(), endpoint.clone(), reign);
+            let leading = Leading::new(log.clone(), endpoint.clone(), reign, found_cluster(&log).await);
             publish.send_replace(Some(leading.clone()));
             leading.keep_house().await;
         };
@@ -138,5 +142,23 @@ async fn lead_when_elected<M: Host>(
             changed = leadership.changed() => if changed.is_err() { return },
         }
         publish.send_replace(None);
+    }
+}
+
+/// Logs what a new cluster lacks: its masters as members, and the secret for tickets, which is returned.
+async fn found_cluster<M: Host>(log: &Replicated<M>) -> Key {
+    for MasterAddress { name, .. } in log.members() {
+        if log.peek(|machine| machine.namespace().member(&name).is_none()) {
+            // If this spell ends first, the next one tries again.
+            drop(log.submit(None, M::wrap(Command::Acquaint(Identity { name, role: Role::Master }))));
+        }
+    }
+    loop {
+        if let Some(secret) = log.peek(|machine| machine.namespace().secret()) {
+            return secret;
+        }
+        if log.propose(None, M::wrap(Command::Secret(Key::random()))).await.is_err() {
+            tokio::time::sleep(leading::TICK).await;
+        }
     }
 }

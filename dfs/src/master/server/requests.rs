@@ -1,21 +1,25 @@
 //! Serving a client's request on the leader.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::ControlFlow::{Break, Continue},
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use chunkmill_common::{
-    identity::{Identity, Role},
+    identity::Identity,
     rpc::{NotLeader, RequestId},
 };
 use futures_util::future::join_all;
 
-use super::{Host, Leading};
+use super::{Host, Leading, callers::Asker};
 use crate::{
-    ChunkId, ChunkLocation, ClusterStatus, MasterStatus, Place, Refusal,
-    master::{Command, Leader, Namespace},
+    ChunkLocation, ClusterStatus, MasterStatus, Member, Place, Refusal,
+    master::{Command, Leader, Namespace, Rights},
     pattern::is_pattern,
     protocol::{
-        Allocation, Change, Commit, LOCATE_LIMIT, LocatedFile, OpenedWrite, Outcome, Ping, Read, Request, Response,
-        WriteTarget,
+        Allocation, Call, Chain, Change, Commit, LOCATE_LIMIT, LocatedFile, OpenedWrite, Outcome, Ping, Read, Request,
+        Response, Sought, WriteId, WriteTarget,
     },
 };
 
@@ -46,53 +50,38 @@ impl<M: Host> Leading<M> {
         &self,
         caller: &Identity,
         id: RequestId,
-        request: Request,
+        call: Call<Request>,
     ) -> Result<Result<Response, Refusal>, NotLeader> {
-        match self.respond(caller, id, request).await {
+        match self.respond(caller, id, call).await {
             Ok(response) => Ok(Ok(response)),
             Err(Stop::Refuse(refusal)) => Ok(Err(refusal)),
             Err(Stop::Redirect(redirect)) => Err(redirect),
         }
     }
 
-    async fn respond(&self, caller: &Identity, id: RequestId, request: Request) -> Result<Response, Stop> {
-        let is_admin = matches!(caller.role, Role::Admin | Role::Master);
+    async fn respond(&self, caller: &Identity, id: RequestId, call: Call<Request>) -> Result<Response, Stop> {
+        let Call { acting_for, request } = call;
+        let asker = &Asker { caller, member: self.identify(caller, acting_for.as_deref()).await?? };
+        self.authorise(&asker.member, |rights| rights.check(&request)).await??;
         Ok(match request {
-            Request::Change(
-                Change::SetSettings(_)
-                | Change::Release
-                | Change::Enroll(_)
-                | Change::SetGrants { .. }
-                | Change::Revoke(_),
-            )
-            | Request::KeptChunks { .. }
-                if !is_admin =>
-            {
-                return Err(Refusal::NotAllowed.into());
-            }
             Request::Change(change) => {
                 if matches!(change, Change::Release) {
                     // The release covers the histories that nodes have shown, so let them all show theirs.
                     self.await_reports().await?;
                 }
                 Response::Changed(
-                    self.propose(Some(id), Command::Change { caller: caller.name.clone(), change }).await??,
+                    self.propose(Some(id), Command::Change { caller: asker.member.name.clone(), change }).await??,
                 )
             }
-            Request::Read(read) => self.read(read).await?,
-            Request::OpenWrite { target, near } => Response::Opened(self.open_write(caller, id, target, near).await?),
-            Request::Allocate(wanted) => {
-                self.confirm().await?;
-                Response::Chain(
-                    self.patiently(|leader, namespace| leader.allocate(Instant::now(), namespace, &wanted)).await??,
-                )
-            }
+            Request::Read(read) => self.read(asker, read).await?,
+            Request::OpenWrite { target, near } => Response::Opened(self.open_write(asker, id, target, near).await?),
+            Request::Allocate { write, wanted } => Response::Chain(self.allocate(asker, write, &wanted).await?),
             Request::Commit(commit) => Response::Changed(self.commit(id, commit).await?),
-            Request::OpenFile(place) => Response::Located(self.open_file(&place).await?),
-            Request::Locate(chunks) => Response::Locations(self.locate(&chunks).await?),
+            Request::OpenFile(place) => Response::Located(self.open_file(asker, &place).await?),
+            Request::Locate(chunks) => Response::Locations(self.locate(asker, &chunks).await?),
             Request::Survey(chunks) => {
                 self.await_reports().await?;
-                Response::Locations(self.locate(&chunks).await?)
+                Response::Locations(self.locate(asker, &chunks).await?)
             }
             Request::ReportBadReplica { chunk, node } => {
                 self.with_leader(|leader| leader.suspect(chunk, &node));
@@ -120,37 +109,71 @@ impl<M: Host> Leading<M> {
         self.patiently(|leader, _| leader.locations_complete().then_some(())).await
     }
 
-    async fn read(&self, read: Read) -> Result<Response, Stop> {
-        if !matches!(&read, Read::Glob { pattern, .. } if is_pattern(pattern)) {
-            return Ok(self.log().read(|machine| machine.namespace().answer(&read)).await??);
+    async fn read(&self, asker: &Asker<'_>, read: Read) -> Result<Response, Stop> {
+        let hold = match &read {
+            Read::Describe(place) | Read::WalkFiles { place, .. } => place.hold,
+            _ => None,
+        };
+        let mut response = self.answer(asker.member.clone(), read).await?;
+        match &mut response {
+            Response::File(file) => self.vouch(asker, hold, file),
+            Response::Files(page) => page.items.iter_mut().for_each(|file| self.vouch(asker, hold, file)),
+            _ => {}
         }
-        // A pattern's work has no small bound, so it runs aside, on a snapshot.
-        let snapshot = self.log().read(|machine| machine.namespace().clone()).await?;
-        let answer = tokio::task::spawn_blocking(move || snapshot.answer(&read)).await;
+        Ok(response)
+    }
+
+    async fn answer(&self, member: Arc<Member>, read: Read) -> Result<Response, Stop> {
+        self.log().confirm().await?;
+        // A pattern's work has no small bound, so it runs aside, on a snapshot. So does a view, which is one.
+        let is_slow = matches!(&read, Read::Glob { pattern, .. } if is_pattern(pattern));
+        let answered = self.log().peek(|machine| match machine.namespace() {
+            namespace if (Rights { member: &member, namespace }).needs_view(&read) => {
+                Continue(namespace.seen_by(&member.grants))
+            }
+            namespace if is_slow => Continue(namespace.clone()),
+            namespace => Break(namespace.answer(&member, &read)),
+        });
+        let snapshot = match answered {
+            Break(answer) => return Ok(answer?),
+            Continue(snapshot) => snapshot,
+        };
+        let answer = tokio::task::spawn_blocking(move || snapshot.answer(&member, &read)).await;
         Ok(answer.map_err(|error| Refusal::Invalid(error.to_string()))??)
+    }
+
+    async fn allocate(&self, asker: &Asker<'_>, write: WriteId, wanted: &Allocation) -> Result<Chain, Stop> {
+        self.confirm().await?;
+        // A ticket for a write that has been closed would be one to alter a file.
+        let nodes = self.patiently(|leader, namespace| match namespace.is_open(write) {
+            true => leader.allocate(Instant::now(), namespace, wanted),
+            false => Some(Err(Refusal::WriteExpired)),
+        });
+        let nodes = nodes.await??;
+        Ok(self.issuer(asker).writing(write, nodes))
     }
 
     async fn open_write(
         &self,
-        caller: &Identity,
+        asker: &Asker<'_>,
         id: RequestId,
         target: WriteTarget,
         near: Option<String>,
     ) -> Result<OpenedWrite, Stop> {
         let replicas = target.replicas;
         let Outcome::Write(write) =
-            self.propose(Some(id), Command::OpenWrite { caller: caller.name.clone(), target }).await??
+            self.propose(Some(id), Command::OpenWrite { caller: asker.member.name.clone(), target }).await??
         else {
             return Err(Refusal::Invalid("its id was used for another request".to_owned()).into());
         };
         Ok(self.with_both(|leader, namespace| {
             let settings = namespace.settings();
             let replicas = replicas.unwrap_or(settings.replicas);
-            let mut chain = leader.place(&Allocation { near, ..Allocation::new(replicas, settings.chunk_size) });
-            if chain.len() < replicas.into() {
-                // Asked with the chunk's true length, and after waiting for nodes, there may be a longer one.
-                chain.clear();
-            }
+            let nodes = leader.place(&Allocation { near, ..Allocation::new(replicas, settings.chunk_size) });
+            // Asked with the chunk's true length, and after waiting for nodes, there may be a longer one.
+            // And a repeated request may find its write closed.
+            let is_usable = nodes.len() >= replicas.into() && namespace.is_open(write);
+            let chain = is_usable.then(|| self.issuer(asker).writing(write, nodes));
             OpenedWrite {
                 write,
                 chunk_size: settings.chunk_size,
@@ -163,13 +186,18 @@ impl<M: Host> Leading<M> {
 
     async fn commit(&self, id: RequestId, mut commit: Commit) -> Result<Outcome, Stop> {
         self.patiently(|leader, namespace| leader.check_copies(namespace, &commit)).await??;
-        self.with_leader(|leader| leader.expect(Instant::now(), &commit));
+        self.with_both(|leader, namespace| {
+            // Nobody owns a closed write, and so nobody's word on its chunks counts.
+            if namespace.is_open(commit.write) {
+                leader.expect(Instant::now(), &commit);
+            }
+        });
         // Locations are not the log's business.
         commit.chunks.iter_mut().for_each(|chunk| chunk.nodes = Vec::new());
         Ok(self.propose(Some(id), Command::Commit(commit)).await??)
     }
 
-    async fn open_file(&self, place: &Place) -> Result<LocatedFile, Stop> {
+    async fn open_file(&self, asker: &Asker<'_>, place: &Place) -> Result<LocatedFile, Stop> {
         self.confirm().await?;
         let located = self.patiently(|leader, namespace| match namespace.describe(place) {
             Ok(file) => {
@@ -179,15 +207,27 @@ impl<M: Host> Leading<M> {
             }
             Err(refusal) => Some(Err(refusal)),
         });
-        Ok(located.await??)
+        let mut located = located.await??;
+        self.vouch(asker, place.hold, &mut located.file);
+        for (extent, location) in located.file.extents.iter().zip(&mut located.locations) {
+            self.admit(asker, extent.chunk, vec![extent.in_chunk()], location);
+        }
+        Ok(located)
     }
 
-    async fn locate(&self, chunks: &[ChunkId]) -> Result<Vec<ChunkLocation>, Stop> {
+    async fn locate(&self, asker: &Asker<'_>, chunks: &[Sought]) -> Result<Vec<ChunkLocation>, Stop> {
         if chunks.len() > LOCATE_LIMIT {
             return Err(Refusal::Invalid(format!("it asks for more than {LOCATE_LIMIT} chunks")).into());
         }
         self.confirm().await?;
-        self.patiently(|leader, namespace| chunks.iter().map(|chunk| leader.locate(namespace, *chunk)).collect()).await
+        let locate = |leader: &mut Leader, namespace: &Namespace| {
+            chunks.iter().map(|sought| leader.locate(namespace, sought.chunk)).collect()
+        };
+        let mut locations: Vec<ChunkLocation> = self.patiently(locate).await?;
+        for (sought, location) in chunks.iter().zip(&mut locations) {
+            self.admit(asker, sought.chunk, self.redeem(asker, sought)?, location);
+        }
+        Ok(locations)
     }
 
     async fn status(&self) -> Result<ClusterStatus, Stop> {

@@ -1,0 +1,49 @@
+//! Puts the master's word on its answers: tickets on chains and locations, and vouchers on a user's files.
+
+use std::{ops::Range, time::SystemTime};
+
+use chunkmill_common::identity::Role;
+
+use super::{Host, Leading, callers::Asker};
+use crate::{
+    ChunkId, ChunkLocation, FileDescription, HoldId, Place, Refusal,
+    ticket::{Checker, Claim, Issuer, Sought, Vouchers},
+};
+
+impl<M: Host> Leading<M> {
+    pub(super) fn issuer<'a>(&self, asker: &Asker<'a>) -> Issuer<'a> {
+        Issuer { secret: self.secret(), bearer: &asker.caller.name, now: SystemTime::now().into() }
+    }
+
+    pub(super) fn checker_for(&self, node: &str) -> Checker {
+        Checker { key: self.secret().of_node(node), now: SystemTime::now().into() }
+    }
+
+    /// `hold` is the one in which the file was looked up.
+    pub(super) fn vouch(&self, asker: &Asker, hold: Option<HoldId>, file: &mut FileDescription) {
+        if asker.caller.role == Role::User {
+            let place = Place { hold, path: file.path.clone() };
+            let seals = file.extents.iter().map(|extent| self.secret().voucher(&asker.caller.name, &place, extent));
+            file.vouchers = Some(Vouchers { hold, seals: seals.collect() });
+        }
+    }
+
+    /// The parts of a chunk to which the claims give title. That their places may still be read has been checked.
+    pub(super) fn redeem(&self, asker: &Asker, Sought { chunk, claims }: &Sought) -> Result<Vec<Range<u32>>, Refusal> {
+        let redeem = |Claim { place, extent, voucher }: &Claim| {
+            if extent.chunk == *chunk && *voucher == self.secret().voucher(&asker.caller.name, place, extent) {
+                Ok(extent.in_chunk())
+            } else {
+                Err(Refusal::MayNotRead { member: asker.member.name.clone(), place: place.clone() })
+            }
+        };
+        claims.iter().map(redeem).collect()
+    }
+
+    /// A user's ticket covers `ranges`. The others' covers the chunk: they repair it, or could ask for any file anyway.
+    pub(super) fn admit(&self, asker: &Asker, chunk: ChunkId, ranges: Vec<Range<u32>>, location: &mut ChunkLocation) {
+        let ranges = if asker.caller.role == Role::User { ranges } else { std::iter::once(0..u32::MAX).collect() };
+        let holders = location.nodes.iter().chain(&location.quarantined);
+        location.ticket = Some(self.issuer(asker).reading(chunk, ranges, holders));
+    }
+}
