@@ -6,6 +6,7 @@ use std::time::Duration;
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Lane, Protocol};
+use chunkmill_dfs::protocol::Call;
 use chunkmill_dfs::{HoldId, NodeAddress};
 use chunkmill_job::Program;
 use chunkmill_job::protocol::{Description, Fault};
@@ -24,7 +25,7 @@ pub struct Jobs;
 impl Protocol for Jobs {
     const FORMAT: Format = Format::new("job protocol", *b"CMjb", 1);
     const CALLERS: &'static [Role] = &[Role::Admin, Role::User];
-    type Request = Request;
+    type Request = Call<Request>;
     type Response = Result<Response, Error>;
 }
 

@@ -69,7 +69,7 @@ impl Client {
 
     async fn call(&self, request: Request) -> Result<Response, Error> {
         match &self.0 {
-            Backend::Cluster(dfs) => dfs.masters().call::<Jobs>(&request).await?,
+            Backend::Cluster(dfs) => dfs.masters().call::<Jobs>(&dfs.call_of(request)).await?,
             Backend::Local(local) => local.answer(request).await,
         }
     }

@@ -137,7 +137,7 @@ impl Tree for LocalTree {
         Ok(entries.map_err(cannot("list", folder))?.into_iter().filter_map(child).collect())
     }
 
-    fn glob(&self, typed: &str) -> Result<Vec<(String, EntryKind)>, String> {
+    fn glob(&self, _owner: &str, typed: &str) -> Result<Vec<(String, EntryKind)>, String> {
         let names = |folder: &str, _: &str| self.children(folder).into_iter().flatten().map(|(name, _)| name).collect();
         let exists = |path: &str| !path.is_empty() && self.kind(path).is_some();
         let paths = pattern::expand(typed, exists, names).map_err(|refusal: Refusal| refusal.to_string())?;

@@ -16,15 +16,15 @@ pub struct Inputs {
     /// One for each shipment. An upload's length is not known here.
     pub shipped: Vec<InputFile>,
     /// What the patterns matched.
-    roots: Vec<String>,
+    pub roots: Vec<String>,
 }
 
-pub fn find_inputs(tree: &impl Tree, spec: &JobSpec) -> Result<Inputs, String> {
+pub fn find_inputs(tree: &impl Tree, owner: &str, spec: &JobSpec) -> Result<Inputs, String> {
     let options = &spec.options;
     let stamped = options.needs_stamps();
     let mut inputs = Inputs::default();
     for pattern in &options.inputs {
-        for (path, kind) in tree.glob(pattern)? {
+        for (path, kind) in tree.glob(owner, pattern)? {
             if options.flat_inputs && kind == EntryKind::Folder {
                 refuse_subfolders(tree, &path)?;
             }

@@ -23,6 +23,11 @@ pub fn code_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
     hash(&(release, shipped, &options.setup, &options.env, options.skip_bad_records, options.skip_bad_files))
 }
 
+/// Range boundaries are keys from the input, so one owner's are not given to another's job.
+pub fn lineage_key(owner: &str, spec: &JobSpec, inputs: &Inputs) -> u128 {
+    hash(&(code_key(spec, inputs), owner))
+}
+
 pub fn stage_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
     let options = &spec.options;
     hash(&(code_key(spec, inputs), &inputs.files, options.reducers, options.split_bytes, options.replicas))

@@ -3,11 +3,13 @@
 use chunkmill_common::codec::Format;
 use chunkmill_common::replicated::{Context, Machine};
 use chunkmill_dfs::master::{self as dfs, Host, Namespace};
+use chunkmill_dfs::protocol::Change;
 use chunkmill_dfs::{DfsPath, EntryKind, Hidden, HoldId, IfExists, Place, Refusal, Removal};
 use serde::{Deserialize, Serialize};
 
+use super::access;
 use super::splits::InputFile;
-use super::table::{JobAnswer, JobCommand, JobTable, Moment};
+use super::table::{Ending, JobAnswer, JobCommand, JobTable, Moment};
 use super::tree::{Pin, SUCCESS_FILE, Tree, Workspace};
 
 const STAGE_ATTRIBUTE: &str = "pipeline-stage";
@@ -38,23 +40,62 @@ impl Machine for Cluster {
     type Answer = Answer;
 
     fn apply(&mut self, context: Context, command: Command) -> Answer {
-        let command = match command {
-            Command::Dfs(command) => return Answer::Dfs(self.namespace.apply(context, command)),
-            Command::Job(command) => command,
-        };
-        self.namespace.advance(context);
-        let uploads = if let JobCommand::Submit { uploads, .. } = command { uploads } else { None };
-        let settings = *self.namespace.settings();
-        let moment = Moment { time_ms: context.time_ms, era: context.era as u32, settings, numbered: true };
-        let answer = self.jobs.apply(&mut self.namespace, moment, command);
-        if let Some(hold) = uploads {
-            self.namespace.drop_hold(hold);
+        match command {
+            Command::Dfs(command) => {
+                let narrowed_by = match &command {
+                    dfs::Command::Change { caller, change: Change::Revoke(_) | Change::SetGrants { .. } } => {
+                        Some(caller.clone())
+                    }
+                    _ => None,
+                };
+                let answer = self.namespace.apply(context, command);
+                if let Some(admin) = narrowed_by {
+                    self.end_disallowed_jobs(context, &admin);
+                }
+                Answer::Dfs(answer)
+            }
+            Command::Job(command) => {
+                self.namespace.advance(context);
+                Answer::Job(self.apply_to_jobs(context, command))
+            }
         }
-        Answer::Job(answer)
     }
 
     fn begin_era(&mut self, context: Context) {
         self.namespace.begin_era(context);
+    }
+}
+
+impl Cluster {
+    fn apply_to_jobs(&mut self, context: Context, command: JobCommand) -> JobAnswer {
+        let (uploads, allowed) = match &command {
+            JobCommand::Submit { owner, spec, uploads } => {
+                (*uploads, access::check_again(&self.namespace, owner, spec, &[]))
+            }
+            _ => (None, Ok(())),
+        };
+        let settings = *self.namespace.settings();
+        let moment = Moment { time_ms: context.time_ms, era: context.era as u32, settings, numbered: true };
+        let answer = match allowed {
+            Ok(()) => self.jobs.apply(&mut self.namespace, moment, command),
+            Err(refusal) => JobAnswer::Refused(access::refused(refusal)),
+        };
+        if let Some(hold) = uploads {
+            self.namespace.drop_hold(hold);
+        }
+        answer
+    }
+
+    /// A job runs no longer than its owner may read its input and write its output.
+    fn end_disallowed_jobs(&mut self, context: Context, admin: &str) {
+        let disallowed = self
+            .jobs
+            .running()
+            .filter(|job| access::check_again(&self.namespace, &job.owner, &job.spec, &job.inputs.roots).is_err());
+        for job in Vec::from_iter(disallowed.map(|job| job.id)) {
+            let ending = Ending::Killed { by: format!("{admin}, who took from its owner the rights that it needs") };
+            self.apply_to_jobs(context, JobCommand::End { job, ending, attempts: None });
+        }
     }
 }
 
@@ -104,8 +145,8 @@ impl Tree for Namespace {
         Ok(entries.iter().map(|entry| (entry.path.name().unwrap_or_default().to_owned(), entry.kind)).collect())
     }
 
-    fn glob(&self, pattern: &str) -> Result<Vec<(String, EntryKind)>, String> {
-        let entries = Namespace::glob(self, pattern).map_err(say)?;
+    fn glob(&self, owner: &str, pattern: &str) -> Result<Vec<(String, EntryKind)>, String> {
+        let entries = access::matches(self, owner, pattern).map_err(say)?;
         Ok(entries.iter().map(|entry| (entry.path.to_string(), entry.kind)).collect())
     }
 

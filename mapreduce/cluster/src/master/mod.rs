@@ -1,5 +1,6 @@
 //! The master's side of MapReduce. The job table is replicated; the scheduler and its coordinator live on the leader.
 
+mod access;
 pub mod admission;
 pub mod chronicle;
 mod chronicles;

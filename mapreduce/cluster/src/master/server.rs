@@ -6,19 +6,20 @@ use std::sync::Arc;
 use chunkmill_common::replicated::ProposeError;
 use chunkmill_common::rpc::{Caller, Endpoint, NotLeader, RequestId};
 use chunkmill_common::vital;
-use chunkmill_dfs::HoldId;
-use chunkmill_dfs::master::Master;
+use chunkmill_dfs::master::{Master, Rights};
+use chunkmill_dfs::protocol::Call;
+use chunkmill_dfs::{HoldId, Member};
 use chunkmill_job::Program;
 use futures_util::TryFutureExt;
 use tokio::sync::{oneshot, watch};
 
 use super::coordinator::{Input, now_ms};
-use super::duties;
 use super::history::History;
 use super::machine::{Answer, Cluster, Command};
 use super::overview::Overview;
 use super::site::{self, Inbox};
 use super::table::{Ending, JobAnswer, JobCommand};
+use super::{access, duties};
 use crate::Error;
 use crate::ids::{JobId, TaskId};
 use crate::portable::Portable;
@@ -43,17 +44,18 @@ pub fn serve(
     endpoint.serve_leader_streams::<Links, _>(move |caller: Caller, mut node, offer| {
         let (coordinator, elsewhere) = (for_links.inbox.borrow().clone(), for_links.master.log().not_leader());
         node.name = caller.name.clone();
+        let is_member = for_links.master.log().peek(|cluster| cluster.namespace.identify(&caller, None).is_ok());
         async move {
-            match coordinator {
+            match coordinator.filter(|_| is_member) {
                 Some(coordinator) => site::serve_link(coordinator, node, offer.accept().await?).await,
                 None => offer.redirect(elsewhere).await,
             }
         }
     });
-    endpoint.serve_leader::<Jobs, _>(move |caller: Caller, id, request| {
+    endpoint.serve_leader::<Jobs, _>(move |caller: Caller, id, call| {
         let server = server.clone();
         async move {
-            match server.answer(&caller.name, id, request).await {
+            match server.admit(&caller, id, call).await {
                 Ok(response) => Ok(Ok(response)),
                 Err(Setback::Error(error)) => Ok(Err(error)),
                 Err(Setback::NotLeader(elsewhere)) => Err(elsewhere),
@@ -88,12 +90,30 @@ impl From<NotLeader> for Setback {
 }
 
 impl Server {
-    async fn answer(&self, caller: &str, id: RequestId, request: Request) -> Result<Response, Setback> {
-        let log = self.master.log();
+    async fn admit(&self, caller: &Caller, id: RequestId, call: Call<Request>) -> Result<Response, Setback> {
+        let (log, Call { acting_for, request }) = (self.master.log(), call);
+        let leading = self.master.leading().borrow().clone().ok_or_else(|| log.not_leader())?;
+        let member = leading.identify(caller, acting_for.as_deref()).await?.map_err(access::refused)?;
+        let check = |cluster: &Cluster| {
+            access::check(Rights { member: &member, namespace: &cluster.namespace }, &cluster.jobs, &request)
+        };
+        log.read(check).await??;
+        let shown = |report| access::shown_to(&member, report);
+        Ok(match self.answer(&member, id, request).await? {
+            Response::Report(report) => Response::Report(Portable::new(shown(report.into_inner()))),
+            Response::Reports(all) => {
+                Response::Reports(Portable::new(all.into_inner().into_iter().map(shown).collect()))
+            }
+            other => other,
+        })
+    }
+
+    async fn answer(&self, member: &Member, id: RequestId, request: Request) -> Result<Response, Setback> {
+        let (log, caller) = (self.master.log(), member.name.as_str());
         match request {
             Request::Check(submission) => {
                 let spec = submission.complete(self.built_ins)?;
-                let inputs = log.read(|cluster| cluster.jobs.check(&cluster.namespace, &spec)).await??;
+                let inputs = log.read(|cluster| cluster.jobs.check_for(&cluster.namespace, caller, &spec)).await??;
                 Ok(if inputs.is_some() { Response::WouldRun } else { Response::Unchanged })
             }
             Request::Submit { submission, uploads } => self.submit(caller, id, submission, uploads).await,

@@ -121,6 +121,11 @@ impl JobTable {
 
     /// All that submission checks, with nothing changed. `None` means a pipeline stage that need not run.
     pub fn check(&self, tree: &impl Tree, spec: &JobSpec) -> Result<Option<Inputs>, Error> {
+        self.check_for(tree, "", spec)
+    }
+
+    /// As [`Self::check`], with the owner's grants.
+    pub fn check_for(&self, tree: &impl Tree, owner: &str, spec: &JobSpec) -> Result<Option<Inputs>, Error> {
         let output = &spec.options.output;
         let overlaps = |other: &str| is_within(output, other) || is_within(other, output);
         if let Some(rival) = self.running().find(|record| overlaps(&record.spec.options.output)) {
@@ -132,7 +137,7 @@ impl JobTable {
         if self.running.len() >= MOST_RUNNING_JOBS {
             return Err(Error::Refused(format!("{MOST_RUNNING_JOBS} jobs are running, which is the limit; try later")));
         }
-        let inputs = admission::find_inputs(tree, spec).map_err(Error::Refused)?;
+        let inputs = admission::find_inputs(tree, owner, spec).map_err(Error::Refused)?;
         if admission::is_unchanged(tree, spec, &inputs) {
             return Ok(None);
         }
@@ -148,10 +153,10 @@ impl JobTable {
         spec: &Portable<JobSpec>,
         uploads: Option<HoldId>,
     ) -> Result<JobAnswer, Error> {
-        let Some(inputs) = self.check(tree, spec)? else { return Ok(JobAnswer::Unchanged) };
+        let Some(inputs) = self.check_for(tree, owner, spec)? else { return Ok(JobAnswer::Unchanged) };
         let split_bytes = spec.options.split_bytes.unwrap_or(moment.settings.chunk_size.into()).max(1);
         check_maps(splits::count_cuts(&inputs.files, &spec.description, split_bytes)).map_err(Error::Refused)?;
-        let (reducers, boundaries) = self.partitioning(spec, &inputs);
+        let (reducers, boundaries) = self.partitioning(owner, spec, &inputs);
         let mut record = JobRecord {
             id: JobId { number: if moment.numbered { self.last_number + 1 } else { 0 }, era: moment.era },
             owner: owner.to_owned(),
@@ -179,10 +184,10 @@ impl JobTable {
     }
 
     /// R, and the boundaries if they need no sample.
-    fn partitioning(&self, spec: &JobSpec, inputs: &Inputs) -> (u32, Option<Vec<Vec<u8>>>) {
+    fn partitioning(&self, owner: &str, spec: &JobSpec, inputs: &Inputs) -> (u32, Option<Vec<Vec<u8>>>) {
         let chosen = spec.options.reducers.or(spec.description.default_reducers);
         let fresh = splits::default_reducers(&inputs.files);
-        let earlier = spec.options.incremental.then(|| keys::code_key(spec, inputs));
+        let earlier = spec.options.incremental.then(|| keys::lineage_key(owner, spec, inputs));
         if let Some(lineage) = earlier.and_then(|key| self.lineages.find(key, &inputs.files, chosen, fresh)) {
             return (lineage.reducers, Some(lineage.boundaries.clone()));
         }
@@ -203,7 +208,7 @@ impl JobTable {
             }
         }
         if let (true, Some(boundaries)) = (record.keeps_map_outputs(), &record.boundaries) {
-            let key = keys::code_key(&record.spec, &record.inputs);
+            let key = keys::lineage_key(&record.owner, &record.spec, &record.inputs);
             Arc::make_mut(&mut self.lineages).remember(key, &record.inputs.files, record.reducers, boundaries.clone());
         }
         let replayable = report.state == JobState::Failed;

@@ -11,8 +11,8 @@ pub trait Tree {
     fn kind(&self, path: &str) -> Option<EntryKind>;
     /// The names in a folder, hidden ones too, in any order.
     fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, String>;
-    /// Never empty.
-    fn glob(&self, pattern: &str) -> Result<Vec<(String, EntryKind)>, String>;
+    /// Never empty, and only what a job of this owner may read.
+    fn glob(&self, owner: &str, pattern: &str) -> Result<Vec<(String, EntryKind)>, String>;
     /// A file itself, or the files under a folder in byte order, passing over hidden names.
     /// Where stamps are costly, they are zero unless asked for.
     fn files(&self, path: &str, stamped: bool) -> Result<Vec<InputFile>, String>;

@@ -1,0 +1,95 @@
+//! Who may ask what of jobs, and what a job may read and write. Every request is classified here, with no I/O.
+
+use chunkmill_dfs::master::{Namespace, Rights};
+use chunkmill_dfs::{DfsPath, Entry, Member, Place, Refusal};
+
+use super::record::JobRecord;
+use super::table::JobTable;
+use crate::Error;
+use crate::protocol::Request;
+use crate::report::JobReport;
+use crate::spec::{JobSpec, Options, Origin, Shipment};
+
+pub fn check(rights: Rights, jobs: &JobTable, request: &Request) -> Result<(), Error> {
+    rights.person().map_err(refused)?;
+    let own = |job: &str, deed: &str| match jobs.find(job)? {
+        record if is_privy(rights.member, &record.owner) => Ok(()),
+        JobRecord { id, owner, .. } => {
+            Err(Error::Refused(format!("cannot {deed} {id}: only its owner, {owner}, or an administrator may")))
+        }
+    };
+    match request {
+        Request::Check(submission) => check_paths(rights, &submission.options, &submission.shipments).map_err(refused),
+        Request::Submit { submission, uploads } => {
+            let is_upload = |shipment: &Shipment| matches!(shipment.origin, Origin::Upload { .. });
+            match uploads {
+                // Submission uses the hold up.
+                Some(hold) => rights.write(&(*hold).into()).map_err(refused)?,
+                None if submission.shipments.iter().any(is_upload) => {
+                    return Err(refused(Refusal::Invalid("it ships files that it has not uploaded".into())));
+                }
+                None => {}
+            }
+            check_paths(rights, &submission.options, &submission.shipments).map_err(refused)
+        }
+        // The answers go through `shown_to`.
+        Request::Report { .. } | Request::List => Ok(()),
+        Request::Kill { job } => own(job, "kill"),
+        Request::Logs { job, .. } => own(job, "read the logs of"),
+        Request::Duties { job, .. } => own(job, "replay"),
+    }
+}
+
+pub fn refused(refusal: Refusal) -> Error {
+    Error::Refused(refusal.to_string())
+}
+
+fn is_privy(member: &Member, owner: &str) -> bool {
+    member.is_admin() || member.name == owner
+}
+
+/// Everybody sees who is using the cluster and how far they are. Paths, keys, counters and errors may tell of the data.
+pub fn shown_to(member: &Member, report: JobReport) -> JobReport {
+    if is_privy(member, &report.owner) {
+        return report;
+    }
+    let JobReport { job, name, owner, state, submitted, seconds, attempts, locality, .. } = report;
+    let JobReport { maps, maps_done, maps_reused, reduces, reduces_done, error, .. } = report;
+    let error = error.map(|_| format!("only {owner} or an administrator may see why"));
+    let progress = JobReport { maps, maps_done, maps_reused, reduces, reduces_done, error, ..JobReport::default() };
+    JobReport { job, name, owner, state, submitted, seconds, attempts, locality, ..progress }
+}
+
+/// All but what the input's patterns match, which is for [`matches`].
+fn check_paths(rights: Rights, options: &Options, shipments: &[Shipment]) -> Result<(), Refusal> {
+    let place = |path: &str| DfsPath::parse(path).map(Place::from);
+    options.inputs.iter().try_for_each(|pattern| rights.glob(pattern))?;
+    rights.write(&place(&options.output)?)?;
+    shipments.iter().try_for_each(|shipment| match &shipment.origin {
+        Origin::Upload { .. } => Ok(()),
+        Origin::Stored { path } => rights.read(&place(path)?),
+        Origin::Local { .. } => Err(Refusal::Invalid("it ships a local path, which only --local can".into())),
+    })
+}
+
+/// What a pattern matches among the paths that the owner can see. A folder of which the owner may read only a part is
+/// refused, since a job that silently left out the rest would give a wrong result.
+pub fn matches(namespace: &Namespace, owner: &str, pattern: &str) -> Result<Vec<Entry>, Refusal> {
+    let rights = namespace.member(owner).map(|member| Rights { member, namespace });
+    let Some(rights) = rights.filter(|rights| rights.glob_needs_view(pattern)) else { return namespace.glob(pattern) };
+    let entries = namespace.seen_by(&rights.member.grants).glob(pattern)?;
+    entries.iter().try_for_each(|entry| rights.read(&(&entry.path).into()))?;
+    Ok(entries)
+}
+
+/// Whether the owner may still run a job that passed [`check`] and reads `roots`. Only a listed member can have lost
+/// anything since.
+pub fn check_again(namespace: &Namespace, owner: &str, spec: &JobSpec, roots: &[String]) -> Result<(), Refusal> {
+    let Some(member) = namespace.member(owner) else { return Ok(()) };
+    if member.revoked {
+        return Err(Refusal::Revoked(owner.to_owned()));
+    }
+    let rights = Rights { member, namespace };
+    check_paths(rights, &spec.options, &spec.shipments)?;
+    roots.iter().try_for_each(|root| rights.read(&DfsPath::parse(root)?.into()))
+}
