@@ -102,6 +102,8 @@ pub enum Refusal {
     MayNotWrite { member: String, place: Place },
     #[error("this certificate is for another {0} than the one whom the cluster knows; ask for an invitation")]
     OtherMember(String),
+    #[error("a large folder in {0} was moved or removed while it was being copied; copy it again")]
+    Rearranged(Place),
 }
 
 /// Why an operation of the client failed.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{ChunkId, DfsPath, Timestamp, ticket::Vouchers};
 
 /// A run of a file's bytes that lies in one chunk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Extent {
     pub chunk: ChunkId,
@@ -21,17 +21,39 @@ impl Extent {
     pub const MAX_PER_FILE: usize = 1 << 18;
 
     pub(crate) fn in_chunk(&self) -> std::ops::Range<u32> {
-        self.offset..self.offset + self.length
+        self.offset..self.end()
+    }
+
+    pub(crate) fn end(&self) -> u32 {
+        self.offset.saturating_add(self.length)
+    }
+
+    pub(crate) fn length_of(extents: &[Self]) -> u64 {
+        extents.iter().map(|extent| u64::from(extent.length)).sum()
+    }
+
+    /// CRC-32 of the extents' bytes, end to end.
+    pub(crate) fn checksum_of(extents: &[Self]) -> u32 {
+        let Some((first, rest)) = extents.split_first() else { return 0 };
+        let hasher = |extent: &Self| crc32fast::Hasher::new_with_initial_len(extent.crc, extent.length.into());
+        let mut whole = hasher(first);
+        rest.iter().for_each(|extent| whole.combine(&hasher(extent)));
+        whole.finalize()
     }
 }
 
-/// Says whether content changed: the writer computes it, and copying or moving a file keeps it.
+/// Says whether content changed: the writer computes it, and copying, moving or compacting a file keeps it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp([u8; 16]);
 
 impl Stamp {
     pub fn to_bytes(self) -> [u8; 16] {
         self.0
+    }
+
+    /// Of this content with another appended to it.
+    pub(crate) fn followed_by(self, next: Self) -> Self {
+        xxhash_rust::xxh3::xxh3_128([self.0, next.0].as_flattened()).into()
     }
 }
 
@@ -77,17 +99,15 @@ pub struct FileDescription {
     pub replicas: u8,
     pub stamp: Stamp,
     pub extents: Vec<Extent>,
+    /// Whether it has grown since it was first written.
+    pub appended: bool,
     pub(crate) vouchers: Option<Vouchers>,
 }
 
 impl FileDescription {
     /// CRC-32 of the whole file, as zlib computes it, from the extents' checksums.
     pub fn checksum(&self) -> u32 {
-        let mut whole = crc32fast::Hasher::new();
-        for extent in &self.extents {
-            whole.combine(&crc32fast::Hasher::new_with_initial_len(extent.crc, extent.length.into()));
-        }
-        whole.finalize()
+        Extent::checksum_of(&self.extents)
     }
 
     /// Each extent, after the offset in the file at which it starts.
@@ -135,6 +155,9 @@ pub enum IfExists {
     ReplaceFile,
     /// Anything may replace anything, whole folders included.
     ReplaceAnything,
+    /// A write adds its bytes to the end of a file, whole and once, however many others do so at the same time. The
+    /// file keeps its number of copies. Anything but a write refuses.
+    Append,
 }
 
 /// How to remove. The default takes one file, to the trash.

@@ -21,6 +21,8 @@ mod ticket;
 mod time;
 mod transfer;
 
+#[doc(hidden)]
+pub use client::Pack;
 pub use client::{Client, Reader, WriteOptions, Writer};
 pub use error::{Error, Refusal};
 pub use file::{Entry, EntryKind, Extent, FileDescription, Hidden, IfExists, Page, Removal, Stamp, TrashEntry, Usage};

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use super::{Client, ask};
 use crate::{
-    DfsPath, Error, HoldId, IfExists, Place, Removal,
-    protocol::{Change, Outcome, Request},
+    DfsPath, Error, HoldId, IfExists, Place, Refusal, Removal,
+    protocol::{BATCH_PATHS, Change, Outcome, Request},
 };
+
+const COPY_RESTARTS: u32 = 8;
 
 impl Client {
     /// Makes one folder. Its parent must exist, and it must not.
@@ -24,11 +26,30 @@ impl Client {
         self.change(Change::Rename { from: from.into(), to: to.into(), if_exists }).await.map(drop)
     }
 
+    /// Moves each of these out of a hold, to the same path in the main tree. Thousands move in one step.
+    #[doc(hidden)]
+    pub async fn publish(&self, hold: HoldId, paths: &[DfsPath], if_exists: IfExists) -> Result<(), Error> {
+        for batch in paths.chunks(BATCH_PATHS) {
+            self.change(Change::Publish { hold, paths: batch.to_vec(), if_exists }).await?;
+        }
+        Ok(())
+    }
+
     /// Copies a file or a tree to exactly `to`, making its parents. No data moves, and the copy appears whole.
     ///
-    /// A tree of more than a few thousand files is read in steps, so changes made to it meanwhile may show in the copy.
+    /// It shows the tree as it was at one moment. If a folder of thousands of files is moved or removed in it meanwhile,
+    /// the copy starts over, a few times at most.
     pub async fn copy(&self, from: impl Into<Place>, to: impl Into<Place>, if_exists: IfExists) -> Result<(), Error> {
-        let (from, to) = (from.into(), to.into());
+        let (from, to, mut restarts) = (from.into(), to.into(), 0..COPY_RESTARTS);
+        loop {
+            match self.copy_once(&from, &to, if_exists).await {
+                Err(Error::Refused(Refusal::Rearranged(_))) if restarts.next().is_some() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn copy_once(&self, from: &Place, to: &Place, if_exists: IfExists) -> Result<(), Error> {
         let mut outcome = self.change(Change::Copy { from: from.clone(), to: to.clone(), if_exists }).await?;
         while let Outcome::Copying(progress) = outcome {
             outcome = self.change(Change::CopyMore { from: from.clone(), to: to.clone(), if_exists, progress }).await?;

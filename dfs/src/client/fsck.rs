@@ -12,13 +12,21 @@ use crate::{
 };
 
 const CHUNKS_VERIFIED_AT_ONCE: usize = 8;
+const LOCATE_TRIES: u32 = 4;
 
 impl Client {
     /// A file's extents in order, each with the live nodes that hold a good replica.
     pub async fn locate(&self, file: impl Into<Place>) -> Result<Vec<LocatedExtent>, Error> {
-        let file = self.describe(file).await?;
-        let chunks: Vec<ChunkId> = file.extents.iter().map(|extent| extent.chunk).collect();
-        let locations = self.locate_in_batches(&chunks, Request::Survey).await?;
+        let (place, mut tries) = (file.into(), 1..LOCATE_TRIES);
+        let (file, locations) = loop {
+            let file = self.describe(&place).await?;
+            let chunks: Vec<ChunkId> = file.extents.iter().map(|extent| extent.chunk).collect();
+            let locations = self.locate_in_batches(&chunks, Request::Survey).await?;
+            // Compaction may have replaced a chunk between the two questions.
+            if locations.iter().all(|location| location.target > 0) || tries.next().is_none() {
+                break (file, locations);
+            }
+        };
         let located = file.extents_with_offsets().zip(locations).map(|((offset, extent), location)| LocatedExtent {
             chunk: extent.chunk,
             offset,

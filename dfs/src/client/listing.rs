@@ -3,7 +3,7 @@
 use super::{Client, ask};
 use crate::{
     DfsPath, Entry, Error, FileDescription, Hidden, Page, Place, TrashEntry, Usage,
-    protocol::{Read, Request},
+    protocol::{BATCH_PATHS, Read, Request},
 };
 
 async fn all_pages<T, F>(page_after: impl Fn(Option<DfsPath>) -> F) -> Result<Vec<T>, Error>
@@ -34,6 +34,33 @@ impl Client {
 
     pub async fn describe(&self, file: impl Into<Place>) -> Result<FileDescription, Error> {
         ask!(self, Request::Read(Read::Describe(file.into())), File)
+    }
+
+    /// As [`Self::describe`], for many files in few requests.
+    #[doc(hidden)]
+    pub async fn describe_each(&self, paths: &[DfsPath]) -> Result<Vec<FileDescription>, Error> {
+        let mut files = Vec::with_capacity(paths.len());
+        while files.len() < paths.len() {
+            let batch = paths[files.len()..].iter().take(BATCH_PATHS).cloned().collect();
+            let page = ask!(self, Request::Read(Read::DescribeEach(batch)), Files)?;
+            if page.items.is_empty() {
+                return Err(Error::UnexpectedAnswer);
+            }
+            files.extend(page.items);
+        }
+        Ok(files)
+    }
+
+    /// As [`Self::try_stat`], for many paths in few requests.
+    #[doc(hidden)]
+    pub async fn try_stat_each(&self, paths: &[DfsPath]) -> Result<Vec<Option<Entry>>, Error> {
+        let mut entries = Vec::with_capacity(paths.len());
+        for batch in paths.chunks(BATCH_PATHS) {
+            let found = ask!(self, Request::Read(Read::StatEach(batch.to_vec())), Entries)?;
+            let mut found = found.items.into_iter().peekable();
+            entries.extend(batch.iter().map(|path| found.next_if(|entry| entry.path == *path)));
+        }
+        Ok(entries)
     }
 
     /// CRC-32 of a whole file, as zlib computes it. No data is read.

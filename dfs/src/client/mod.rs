@@ -6,9 +6,12 @@ mod chunks;
 mod data;
 mod fetch;
 mod fsck;
+mod gather;
 mod listing;
 mod members;
+mod pack;
 mod reader;
+mod rewrite;
 mod suspects;
 mod upload;
 mod verify;
@@ -19,6 +22,7 @@ use std::{path::Path, sync::Arc};
 use chunkmill_common::{identity::ClusterFolder, rpc::Masters};
 
 pub(crate) use fetch::Fetch;
+pub use pack::Pack;
 pub use reader::Reader;
 pub use writer::{WriteOptions, Writer};
 

@@ -128,6 +128,11 @@ impl Client {
         writer.write(bytes).await?;
         writer.finish().await.map(drop)
     }
+
+    /// Adds a record to the end of a file, which is made if it is missing; see [`IfExists::Append`].
+    pub async fn append(&self, place: impl Into<Place>, record: &[u8]) -> Result<(), Error> {
+        self.write(place, WriteOptions::default().if_exists(IfExists::Append), record).await
+    }
 }
 
 impl Writer {
@@ -174,7 +179,20 @@ impl Writer {
     }
 
     /// Waits until every copy is synced, makes the file appear, and returns its length.
-    pub async fn finish(mut self) -> Result<u64, Error> {
+    pub async fn finish(self) -> Result<u64, Error> {
+        let client = self.lease.client.clone();
+        self.finish_with(|commit| client.commit(commit)).await
+    }
+
+    pub(super) fn chunk_size(&self) -> u32 {
+        self.opened.chunk_size
+    }
+
+    /// `commit` is to close the write.
+    pub(super) async fn finish_with<F: Future<Output = Result<(), Error>>>(
+        mut self,
+        commit: impl FnOnce(Commit) -> F,
+    ) -> Result<u64, Error> {
         self.enter()?;
         if let Some((buffer, filled @ 1..)) = self.gathering.take() {
             self.send(Piece::written(buffer.freeze(filled))).await?;
@@ -187,7 +205,7 @@ impl Writer {
         let chunks = Vec::from_iter(self.written.into_iter().map(|(chunk, acknowledged)| {
             if acknowledged.elapsed() < VOUCH_FOR { chunk } else { WrittenChunk { nodes: Vec::new(), ..chunk } }
         }));
-        self.lease.client.commit(Commit { write: self.opened.write, target: self.target, stamp, chunks }).await?;
+        commit(Commit { write: self.opened.write, target: self.target, stamp, chunks }).await?;
         self.lease.renewing = None;
         Ok(self.length)
     }

@@ -8,7 +8,7 @@ use chunkmill_common::identity::Role;
 use super::{Namespace, namespace::Keeper};
 use crate::{
     DfsPath, HoldId, Member, Place, Refusal, pattern,
-    protocol::{Change, Read, Request},
+    protocol::{Change, PackCommit, Read, Request},
 };
 
 /// What one member may do.
@@ -35,6 +35,13 @@ impl Rights<'_> {
             Request::Allocate { write, .. } => self.own(write.hold()),
             // A commit names its chunks by their numbers in the write, so it cannot take in anybody else's.
             Request::Commit(commit) => self.own(commit.write.hold()).and(self.write(&commit.target.place)),
+            Request::CommitPack(PackCommit { commit, files }) => {
+                self.own(commit.write.hold()).and(self.write(&commit.target.place))?;
+                files.iter().try_for_each(|file| self.write(&commit.target.place.with_path(file.path.clone())))
+            }
+            Request::Follow(cited) => {
+                cited.iter().flat_map(|cited| &cited.claim).try_for_each(|claim| self.read(&claim.place))
+            }
             Request::OpenFile(place) => self.read(place),
             // Where a chunk lies is no secret. Its bytes are, and a user's ticket covers only what is claimed.
             Request::Locate(sought) | Request::Survey(sought) => {
@@ -53,6 +60,9 @@ impl Rights<'_> {
             | Change::SetReplicas { place, .. }
             | Change::SetAttribute { place, .. } => self.write(place),
             Change::Rename { from, to, .. } => self.write(from).and(self.write(to)),
+            Change::Publish { hold, paths, .. } => {
+                self.write(&(*hold).into()).and_then(|()| paths.iter().try_for_each(|path| self.write(&path.into())))
+            }
             Change::Copy { from, to, .. } => self.person().and(self.read(from)).and(self.write(to)),
             Change::CopyMore { from, to, progress, .. } => {
                 self.person().and(self.read(from)).and(self.write(to)).and(self.write(&progress.hold.into()))
@@ -78,6 +88,8 @@ impl Rights<'_> {
             | Read::List { place, .. }
             | Read::Walk { place, .. }
             | Read::WalkFiles { place, .. } => self.look(place),
+            Read::StatEach(paths) => paths.iter().try_for_each(|path| self.look(&path.into())),
+            Read::DescribeEach(paths) => paths.iter().try_for_each(|path| self.read(&path.into())),
             Read::Glob { pattern, .. } => self.glob(pattern),
             // A user is shown only what that user may read.
             Read::Trash { .. } => self.person(),
@@ -95,6 +107,7 @@ impl Rights<'_> {
             | Read::List { place, .. }
             | Read::Walk { place, .. }
             | Read::WalkFiles { place, .. } => self.read(place).is_err(),
+            Read::StatEach(paths) => paths.iter().any(|path| self.read(&path.into()).is_err()),
             Read::Glob { pattern, .. } => self.glob_needs_view(pattern),
             _ => false,
         }

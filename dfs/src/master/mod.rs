@@ -8,5 +8,5 @@ mod server;
 
 pub use access::Rights;
 pub use leader::{Leader, NodeEvent};
-pub use namespace::{Answer, Command, Fate, Namespace};
+pub use namespace::{Answer, Command, Fate, Namespace, Plan, Rewrite, Step};
 pub use server::{Host, Leading, Master};

@@ -31,6 +31,7 @@ pub use replica::LocalReplica;
 pub(crate) use server::LocalPieces;
 pub(crate) use store::Store;
 
+use crate::protocol::Rewrites;
 use crate::task::{Task, lock};
 pub use crate::transfer::BLOCK_BYTES;
 use crate::{ChunkId, Client, NodeAddress, Settings};
@@ -115,6 +116,11 @@ impl Node {
             checking: Semaphore::new(1),
             gate,
         };
+        let client = shared.client.clone();
+        endpoint.serve::<Rewrites, _>(move |_, order| {
+            let client = client.clone();
+            async move { client.rewrite(order).await }
+        });
         Ok(Self { shared: Arc::new(shared), tasks: Arc::default() })
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chunkmill_common::{codec::Format, identity::Role, rpc::Protocol};
 use serde::{Deserialize, Serialize};
 
-use super::{Chain, Sought, WriteId};
+use super::{Chain, Cited, PackCommit, Sought, WriteId};
 use crate::{
     ChunkId, ChunkLocation, ClusterStatus, DfsPath, Entry, FileDescription, Grants, Hidden, HoldId, IfExists,
     KeptChunk, Member, Page, Place, Refusal, Removal, Settings, Stamp, TrashEntry, Usage,
@@ -15,6 +15,8 @@ use crate::{
 pub const WRITE_LEASE: Duration = Duration::from_secs(60);
 /// The most chunks in one [`Request::Locate`], and the most extents located by [`Request::OpenFile`].
 pub const LOCATE_LIMIT: usize = 2048;
+/// The most paths in a request that lists them.
+pub const BATCH_PATHS: usize = 2048;
 
 const EVERYONE: &[Role] = &[Role::Master, Role::Node, Role::Admin, Role::User];
 
@@ -90,6 +92,9 @@ pub enum Request {
     KeptChunks {
         after: Option<ChunkId>,
     },
+    CommitPack(PackCommit),
+    /// Where compaction has taken these bytes.
+    Follow(Vec<Cited>),
 }
 
 /// A mutation that goes into the log as it is.
@@ -150,6 +155,12 @@ pub enum Change {
         grants: Grants,
     },
     Revoke(String),
+    /// Moves each path out of the hold, to the same path in the main tree. They all move, or none does.
+    Publish {
+        hold: HoldId,
+        paths: Vec<DfsPath>,
+        if_exists: IfExists,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,14 +175,37 @@ pub enum Read {
     Stat(Place),
     Describe(Place),
     Usage(Place),
-    List { place: Place, after: Option<DfsPath> },
-    Walk { place: Place, hidden: Hidden, after: Option<DfsPath> },
-    WalkFiles { place: Place, hidden: Hidden, after: Option<DfsPath> },
-    Glob { pattern: String, after: Option<DfsPath> },
-    Attribute { place: Place, key: String },
-    Trash { after: Option<(DfsPath, HoldId)> },
+    List {
+        place: Place,
+        after: Option<DfsPath>,
+    },
+    Walk {
+        place: Place,
+        hidden: Hidden,
+        after: Option<DfsPath>,
+    },
+    WalkFiles {
+        place: Place,
+        hidden: Hidden,
+        after: Option<DfsPath>,
+    },
+    Glob {
+        pattern: String,
+        after: Option<DfsPath>,
+    },
+    Attribute {
+        place: Place,
+        key: String,
+    },
+    Trash {
+        after: Option<(DfsPath, HoldId)>,
+    },
     Settings,
     Members,
+    /// Answered with those that exist.
+    StatEach(Vec<DfsPath>),
+    /// Answered with the first of them, and perhaps more.
+    DescribeEach(Vec<DfsPath>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -192,6 +226,7 @@ pub enum Response {
     Status(Box<ClusterStatus>),
     Kept(KeptPage),
     Members(Vec<Member>),
+    Followed(Vec<Cited>),
 }
 
 /// What came of a mutation.

@@ -3,11 +3,15 @@
 
 mod client;
 mod node;
+mod packs;
 mod reporter;
+mod rewrites;
 
 pub use client::*;
 pub use node::*;
+pub use packs::*;
 pub use reporter::Reporter;
+pub use rewrites::*;
 
 pub use crate::id::{Mark, WriteId};
 pub use crate::ticket::{Chain, Checker, Claim, Key, Seal, Sought, TICKET_LIFE, Ticket};

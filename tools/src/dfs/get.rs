@@ -1,18 +1,22 @@
 //! `dfs get` and `getmerge`. Both write into a hidden folder beside the target and rename when all has arrived.
 
 use std::fs::File;
+use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use chunkmill_dfs::{Client, Entry, EntryKind, Hidden};
 
-use super::local_target::{Stage, cannot_write, check_parent, is_stream, kind_at};
+use super::local_target::{Stage, cannot_write, check_parent, is_stream, kind_at, make_file};
 use super::merge::{self, Item};
+use super::transfer::Pieces;
 use super::version::Version;
-use super::{naming, remote, transfer};
-use crate::cli::{Interrupts, Progress, Stdout};
+use super::{batch, naming, remote, show, transfer};
+use crate::cli::{Interrupts, Progress};
 
 const LEAVES: &str = "nothing was written";
+/// For more files than this, one sync of their whole file system costs less than one for each.
+const MOST_SYNCED_SINGLY: usize = 256;
 
 /// Copy files or folders out of the DFS
 ///
@@ -50,7 +54,7 @@ pub struct GetMerge {
 impl Get {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         if is_stream(&self.local) {
-            return pour(&Version::of_matches(client, &self.path).await?, &self.local).await;
+            return pour(client, &Version::of_matches(client, &self.path).await?, &self.local).await;
         }
         let items = self.items(client).await?;
         self.plan(&items).await?;
@@ -64,11 +68,13 @@ impl Get {
             stage.make_folder(&folder.source.staged).with_context(|| cannot_write(&folder.target))?;
         }
         let progress = Progress::bytes(Some(total_size(&versions)));
-        let size = |(_, version): &(_, &Version)| version.file.length;
-        let fetch_all = transfer::for_each(files.into_iter().zip(&versions), size, async |(item, version)| {
-            let file = stage.make_file(&item.source.staged).with_context(|| cannot_write(&item.target))?;
-            save(std::slice::from_ref(version), file, &item.target, &progress).await
-        });
+        let is_crowd = files.len() > MOST_SYNCED_SINGLY;
+        let batches = batch::group(files.into_iter().zip(&versions), |(_, version)| (version.file.length, 0));
+        let fetch_all = async {
+            transfer::for_each(batches, async |files| fetch(client, &files, &stage, !is_crowd, &progress).await)
+                .await?;
+            if is_crowd { stage.sync_all().await } else { Ok(()) }
+        };
         interrupts.guard(LEAVES, fetch_all).await?;
         // The targets may have changed while the files were fetched.
         let steps = self.plan(&items).await?;
@@ -76,7 +82,7 @@ impl Get {
     }
 
     async fn plan<'a>(&self, items: &'a [Item<Staged>]) -> anyhow::Result<Vec<&'a Item<Staged>>> {
-        merge::plan(items, self.force, async |path| kind_at(path)).await
+        merge::plan(items, self.force, async |paths| paths.iter().map(|path| kind_at(path)).collect()).await
     }
 
     async fn items(&self, client: &Client) -> anyhow::Result<Vec<Item<Staged>>> {
@@ -114,7 +120,7 @@ impl GetMerge {
         }
         let versions = Version::of_all(client, &files).await?;
         if is_stream(&self.local) {
-            return pour(&versions, &self.local).await;
+            return pour(client, &versions, &self.local).await;
         }
         let is_folder = naming::names_a_folder(&self.local) || self.local.is_dir();
         ensure!(!is_folder, "{} is a folder, and a file is needed there; name a file in it", self.local.display());
@@ -123,9 +129,9 @@ impl GetMerge {
         check_room()?;
         let mut interrupts = Interrupts::catch()?;
         let (stage, staged) = (Stage::beside(&self.local)?, Path::new("merged"));
-        let file = stage.make_file(staged).with_context(|| cannot_write(&self.local))?;
+        let file = make_file(&stage.path_of(staged)).with_context(|| cannot_write(&self.local))?;
         let progress = Progress::bytes(Some(total_size(&versions)));
-        interrupts.guard(LEAVES, save(&versions, file, &self.local, &progress)).await?;
+        interrupts.guard(LEAVES, save(client, &versions, file, &self.local, &progress)).await?;
         check_room()?;
         stage.publish([(staged, self.local.as_path())])
     }
@@ -135,30 +141,54 @@ fn total_size(versions: &[Version]) -> u64 {
     versions.iter().map(|version| version.file.length).sum()
 }
 
+/// Reads a batch as one stream, and cuts it into its files.
+async fn fetch(
+    client: &Client,
+    files: &[(&Item<Staged>, &Version<'_>)],
+    stage: &Stage,
+    syncs: bool,
+    progress: &Progress,
+) -> anyhow::Result<()> {
+    let reader = client.read_files(files.iter().map(|(_, version)| &version.file));
+    progress.set_message(files[0].1.file.path.to_string());
+    let plan = |(item, version): &(&Item<Staged>, &Version)| {
+        (stage.path_of(&item.source.staged), item.target.clone(), version.file.length)
+    };
+    let files: Vec<_> = files.iter().map(plan).collect();
+    let write_all = move |mut pieces: Pieces| {
+        files.into_iter().try_for_each(|(staged, target, length)| {
+            let written = make_file(&staged).and_then(|file| {
+                pieces.write_some_to(length, &file)?;
+                if syncs { file.sync_all() } else { Ok(()) }
+            });
+            written.with_context(|| cannot_write(&target))
+        })
+    };
+    transfer::pump(reader, |bytes| progress.inc(bytes), write_all).await?
+}
+
 /// Writes the files one after another into a stream.
-async fn pour(versions: &[Version<'_>], stream: &Path) -> anyhow::Result<()> {
+async fn pour(client: &Client, versions: &[Version<'_>], stream: &Path) -> anyhow::Result<()> {
     if stream.as_os_str() == "-" {
-        for version in versions {
-            transfer::pump(version.whole(), drop, |pieces| pieces.write_to(Stdout::default())).await??;
-        }
-        return Ok(());
+        return show::print(Version::joined(client, versions)).await;
     }
     let out = File::options().append(true).open(stream).with_context(|| cannot_write(stream))?;
-    join(versions, &out, stream, &Progress::bytes(Some(total_size(versions)))).await
+    let progress = Progress::bytes(Some(total_size(versions)));
+    let write = |pieces: Pieces| pieces.write_to(BufWriter::with_capacity(64 << 10, out));
+    let written = transfer::pump(Version::joined(client, versions), |bytes| progress.inc(bytes), write).await?;
+    written.with_context(|| cannot_write(stream))
 }
 
 /// Writes the files one after another into `out`, and syncs it.
-async fn save(versions: &[Version<'_>], out: File, target: &Path, progress: &Progress) -> anyhow::Result<()> {
-    join(versions, &out, target, progress).await?;
-    tokio::task::spawn_blocking(move || out.sync_all()).await?.with_context(|| cannot_write(target))
-}
-
-async fn join(versions: &[Version<'_>], out: &File, target: &Path, progress: &Progress) -> anyhow::Result<()> {
-    for version in versions {
-        progress.set_message(version.file.path.to_string());
-        let out = out.try_clone()?;
-        let written = transfer::pump(version.whole(), |bytes| progress.inc(bytes), |pieces| pieces.write_to(out));
-        written.await?.with_context(|| cannot_write(target))?;
-    }
-    Ok(())
+async fn save(
+    client: &Client,
+    versions: &[Version<'_>],
+    out: File,
+    target: &Path,
+    progress: &Progress,
+) -> anyhow::Result<()> {
+    let write =
+        move |pieces: Pieces| pieces.write_to(BufWriter::with_capacity(64 << 10, &out)).and_then(|()| out.sync_all());
+    let written = transfer::pump(Version::joined(client, versions), |bytes| progress.inc(bytes), write).await?;
+    written.with_context(|| cannot_write(target))
 }

@@ -51,6 +51,8 @@ fn parent_of(path: &Path) -> &Path {
 /// It is removed when dropped, with whatever has not been published.
 pub struct Stage {
     root: TempDir,
+    /// A sync reports the failures of writes since its descriptor was opened.
+    opened: File,
     folders: Vec<PathBuf>,
 }
 
@@ -60,7 +62,7 @@ impl Stage {
         let folder = target.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
         let root = tempfile::Builder::new().prefix(".dfs-get-").tempdir_in(folder);
         let root = root.map_err(|error| anyhow!("cannot write in {}: {}", folder.display(), error.kind()))?;
-        Ok(Self { root, folders: Vec::new() })
+        Ok(Self { opened: File::open(root.path())?, root, folders: Vec::new() })
     }
 
     pub fn make_folder(&mut self, name: &Path) -> io::Result<()> {
@@ -70,8 +72,15 @@ impl Stage {
         Ok(())
     }
 
-    pub fn make_file(&self, name: &Path) -> io::Result<File> {
-        File::create_new(self.root.path().join(name)).map_err(explain_clash)
+    pub fn path_of(&self, name: &Path) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    /// Syncs all that has been written here, with the rest of its file system.
+    pub async fn sync_all(&self) -> anyhow::Result<()> {
+        let opened = self.opened.try_clone()?;
+        let synced = tokio::task::spawn_blocking(move || rustix::fs::syncfs(opened)).await?;
+        synced.with_context(|| cannot_write(parent_of(self.root.path())))
     }
 
     /// Moves each name to its target, durably. A file takes the mode of one that it replaces.
@@ -93,6 +102,11 @@ impl Stage {
         changed.insert(parent_of(self.root.path()));
         changed.into_iter().try_for_each(sync_folder)
     }
+}
+
+/// `path` is one in a stage.
+pub fn make_file(path: &Path) -> io::Result<File> {
+    File::create_new(path).map_err(explain_clash)
 }
 
 /// The stage starts empty, so a name can be taken only by another spelling of itself.

@@ -5,9 +5,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use chunkmill_dfs::EntryKind::{self, File, Folder};
-use futures_util::{StreamExt, TryStreamExt, stream};
-
-use super::transfer::REQUESTS_AT_ONCE;
 
 /// A file or a folder on its way from `source` to `target`.
 pub struct Item<S> {
@@ -24,7 +21,7 @@ pub struct Item<S> {
 pub async fn plan<S>(
     items: &[Item<S>],
     force: bool,
-    existing: impl AsyncFn(&Path) -> anyhow::Result<Option<EntryKind>>,
+    existing: impl AsyncFn(&[&Path]) -> anyhow::Result<Vec<Option<EntryKind>>>,
 ) -> anyhow::Result<Vec<&Item<S>>> {
     let mut targets = HashSet::new();
     if let Some(twice) = items.iter().find(|item| !targets.insert(&item.target)) {
@@ -33,8 +30,7 @@ pub async fn plan<S>(
     let mut steps = Vec::new();
     let mut level: Vec<_> = items.iter().filter(|item| item.depth == 0).collect();
     while let Some(depth) = level.first().map(|item| item.depth) {
-        let lookups = stream::iter(&level).map(|item| existing(&item.target));
-        let found: Vec<_> = lookups.buffered(REQUESTS_AT_ONCE).try_collect().await?;
+        let found = existing(&Vec::from_iter(level.iter().map(|item| item.target.as_path()))).await?;
         let mut merged = HashSet::new();
         for (item, found) in level.into_iter().zip(found) {
             if (item.kind, found) == (Folder, Some(Folder)) {
@@ -80,8 +76,8 @@ mod tests {
             Item { source: (), target: path.into(), kind: kind(path), size: 0, depth }
         };
         let items: Vec<_> = incoming.iter().map(item).collect();
-        let existing =
-            async |path: &Path| Ok(present.iter().find(|text| Path::new(text) == path).map(|text| kind(text)));
+        let kind_at = |path: &&Path| present.iter().find(|text| Path::new(text) == *path).map(|text| kind(text));
+        let existing = async |paths: &[&Path]| Ok(paths.iter().map(kind_at).collect());
         match plan(&items, force, existing).await {
             Ok(steps) => steps.iter().map(|step| step.target.to_str().unwrap()).collect::<Vec<_>>().join(" "),
             Err(error) => error.to_string(),

@@ -1,5 +1,7 @@
 //! The `dfs` command: the files of a cluster.
 
+mod append;
+mod batch;
 mod get;
 mod health;
 mod list;
@@ -11,6 +13,7 @@ mod put;
 mod rearrange;
 mod remote;
 mod remove;
+mod send;
 mod show;
 mod space;
 mod sync;
@@ -46,6 +49,7 @@ Examples:
 #[derive(clap::Subcommand)]
 enum Command {
     Put(put::Put),
+    Append(append::Append),
     Get(get::Get),
     Getmerge(get::GetMerge),
     Sync(sync::SyncFolder),
@@ -80,6 +84,7 @@ pub(crate) async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Re
     let client = &cluster.choose()?.connect()?;
     match command {
         Command::Put(put) => put.run(client).await,
+        Command::Append(append) => append.run(client).await,
         Command::Get(get) => get.run(client).await,
         Command::Getmerge(getmerge) => getmerge.run(client).await,
         Command::Sync(sync) => sync.run(client).await,

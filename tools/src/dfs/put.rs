@@ -1,31 +1,28 @@
 //! `dfs put`. Trees are built in a hold and then renamed into place, so that a put that fails leaves nothing.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use chunkmill_dfs::{Client, DfsPath, EntryKind, HoldId, Place, WriteOptions};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use chunkmill_dfs::{Client, DfsPath, EntryKind, HoldId, WriteOptions};
 
-use super::local_tree::{self, PIPE_SIZE, STANDARD_INPUT};
+use super::local_tree::{self, STANDARD_INPUT};
 use super::merge::{self, Item};
 use super::naming::{self, Source};
 use super::remote::{self, dfs_path};
-use super::transfer::{self, REQUESTS_AT_ONCE};
-use crate::cli::{Interrupts, Progress, Stop, quote};
+use super::send::{self, CLEANUP_LIMIT, Sender};
+use super::transfer;
+use crate::cli::{Interrupts, Stop, quote};
 
 /// How long the files of a put that was killed take up space.
 const HOLD_LIFETIME: Duration = Duration::from_secs(600);
-/// What a failed put waits for the master to hear of it. If it does not, the hold and the writes expire.
-const CLEANUP_LIMIT: Duration = Duration::from_secs(2);
 const LEAVES: &str = "no part of a file is left behind";
 
 /// Copy local files, folders or standard input into the DFS
 ///
 /// Targets are named as cp names them, and parent folders are made. Nothing appears until everything has been sent;
-/// for an upload that can be resumed, use "dfs sync". Symbolic links are followed.
+/// for an upload that can be resumed, use "dfs sync". Symbolic links are followed. Small files are packed into
+/// shared chunks.
 #[derive(clap::Args)]
 pub struct Put {
     /// Take folders with all that they hold
@@ -50,23 +47,15 @@ impl Put {
         let items = self.items(client).await?;
         self.plan(client, &items).await?;
         let options = WriteOptions::default().replicas(self.replicas);
-        let mut interrupts = Interrupts::catch()?;
-        let progress = progress(&items);
+        let progress = send::progress(&items);
         if let [file @ Item { kind: EntryKind::File, .. }] = &items[..] {
             let options = options.if_exists(remote::if_exists(self.force));
-            let result = interrupts.guard(LEAVES, send(client, file, None, options, &progress)).await;
-            if result.is_err() {
-                // A dropped writer gives its write up in the background, and one round trip lets that go out.
-                let _ = tokio::time::timeout(CLEANUP_LIMIT, client.stat(DfsPath::root())).await;
-            }
-            return result;
+            return Sender { client, hold: None, options, progress: &progress }.send_alone(file, LEAVES).await;
         }
+        let mut interrupts = Interrupts::catch()?;
         let hold = client.create_hold(HOLD_LIFETIME).await?;
-        let send_all = transfer::for_each(
-            &items,
-            |item| item.size,
-            async |item| send(client, item, Some(hold), options, &progress).await,
-        );
+        let sender = Sender { client, hold: Some(hold), options, progress: &progress };
+        let send_all = transfer::for_each(send::batches(&items), async |files| sender.send(&files).await);
         let mut result = interrupts.guard(LEAVES, renewing(client, hold, send_all)).await;
         if result.is_ok() {
             result = renewing(client, hold, self.publish(client, hold, &items)).await;
@@ -97,16 +86,14 @@ impl Put {
     }
 
     async fn plan<'a>(&self, client: &Client, items: &'a [Item<PathBuf>]) -> anyhow::Result<Vec<&'a Item<PathBuf>>> {
-        merge::plan(items, self.force, async |path| remote::kind_at(client, path).await).await
+        merge::plan(items, self.force, async |paths| remote::kinds_at(client, paths).await).await
     }
 
     /// Plans anew, since the targets may have changed while the files were sent.
     async fn publish(&self, client: &Client, hold: HoldId, items: &[Item<PathBuf>]) -> anyhow::Result<()> {
-        let rename = async |item: &Item<PathBuf>| {
-            let path = dfs_path(&item.target)?;
-            anyhow::Ok(client.rename(Place::in_hold(hold, path.clone()), path, remote::if_exists(self.force)).await?)
-        };
-        stream::iter(self.plan(client, items).await?).map(rename).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await
+        let steps = self.plan(client, items).await?;
+        let paths = steps.iter().map(|item| dfs_path(&item.target)).collect::<anyhow::Result<Vec<_>>>()?;
+        Ok(client.publish(hold, &paths, remote::if_exists(self.force)).await?)
     }
 }
 
@@ -135,41 +122,6 @@ async fn refuse_repeat(
         tree[0].target.display()
     );
     Ok(())
-}
-
-pub fn progress<'a>(items: impl IntoIterator<Item = &'a Item<PathBuf>>) -> Progress {
-    Progress::bytes(items.into_iter().map(|item| (item.size != PIPE_SIZE).then_some(item.size)).sum())
-}
-
-/// Writes one file, or makes one folder, at its target's path in the hold or the main tree.
-pub async fn send(
-    client: &Client,
-    item: &Item<PathBuf>,
-    hold: Option<HoldId>,
-    options: WriteOptions,
-    progress: &Progress,
-) -> anyhow::Result<()> {
-    let path = dfs_path(&item.target)?;
-    let place = hold.map_or_else(|| Place::from(&path), |hold| Place::in_hold(hold, path.clone()));
-    if item.kind == EntryKind::Folder {
-        return Ok(client.make_folders(place).await?);
-    }
-    let unreadable = |error| local_tree::unreadable(&item.source, &error);
-    let source = open(item).await?.map_err(unreadable)?;
-    progress.set_message(path.to_string());
-    let mut writer = client.create(place, options).await?;
-    writer.write_from(source, |bytes| progress.inc(bytes)).await?.map_err(unreadable)?;
-    writer.finish().await?;
-    Ok(())
-}
-
-async fn open(item: &Item<PathBuf>) -> anyhow::Result<std::io::Result<Box<dyn Read + Send>>> {
-    if item.source.as_os_str() == STANDARD_INPUT {
-        return Ok(Ok(Box::new(std::io::stdin())));
-    }
-    // Opening a named pipe waits for its writer.
-    let path = item.source.clone();
-    Ok(tokio::task::spawn_blocking(|| Ok(Box::new(File::open(path)?) as _)).await?)
 }
 
 async fn renewing(client: &Client, hold: HoldId, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {

@@ -66,7 +66,8 @@ impl Mv {
 
 /// Copy files and folders within the DFS
 ///
-/// A copy shares its bytes with the original, so it is quick and takes no space.
+/// A copy shares its bytes with the original, so it is quick and takes no space. A folder that is copied to a new
+/// name is a snapshot: it shows the original as it was at one moment.
 #[derive(clap::Args)]
 pub struct Cp {
     /// Take folders with all that they hold
@@ -99,7 +100,7 @@ impl Cp {
                 items.push(top);
             }
         }
-        for item in merge::plan(&items, self.force, async |path| remote::kind_at(client, path).await).await? {
+        for item in merge::plan(&items, self.force, async |paths| remote::kinds_at(client, paths).await).await? {
             client.copy(&item.source.path, dfs_path(&item.target)?, remote::if_exists(self.force)).await?;
         }
         Ok(())

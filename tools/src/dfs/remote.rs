@@ -31,6 +31,11 @@ pub async fn kind_at(client: &Client, path: &Path) -> anyhow::Result<Option<Entr
     Ok(client.try_stat(dfs_path(path)?).await?.map(|entry| entry.kind))
 }
 
+pub async fn kinds_at(client: &Client, paths: &[&Path]) -> anyhow::Result<Vec<Option<EntryKind>>> {
+    let paths = paths.iter().map(|path| dfs_path(path)).collect::<anyhow::Result<Vec<_>>>()?;
+    Ok(client.try_stat_each(&paths).await?.into_iter().map(|entry| Some(entry?.kind)).collect())
+}
+
 /// What the patterns match, in their order. Each must match something.
 pub async fn expand(client: &Client, patterns: &[String]) -> anyhow::Result<Vec<Entry>> {
     let mut entries = Vec::new();

@@ -28,21 +28,25 @@ pub struct Cat {
 
 impl Cat {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        for version in Version::of_matches(client, &self.path).await? {
-            let (reader, file) = (version.whole(), &version.file);
-            if self.text {
-                let codec = Codec::of_path(file.path.as_str()).filter(|_| file.length > 0);
-                let shown = pump(reader, drop, move |pieces| write_text(pieces, codec)).await?;
-                shown.with_context(|| format!("cannot show {} as text", file.path))?;
-            } else {
-                print(reader).await?;
-            }
+        let versions = Version::of_matches(client, &self.path).await?;
+        let reader = Version::joined(client, &versions);
+        if !self.text {
+            return print(reader).await;
         }
-        Ok(())
+        let files: Vec<_> = versions.into_iter().map(|version| version.file).collect();
+        let write_all = move |mut pieces: Pieces| {
+            files.iter().try_for_each(|file| {
+                let mut content = pieces.by_ref().take(file.length);
+                let codec = Codec::of_path(file.path.as_str()).filter(|_| file.length > 0);
+                let shown = write_text(&mut content, codec).and_then(|()| io::copy(&mut content, &mut io::sink()));
+                shown.map(drop).with_context(|| format!("cannot show {} as text", file.path))
+            })
+        };
+        pump(reader, drop, write_all).await?
     }
 }
 
-fn write_text(pieces: Pieces, codec: Option<Codec>) -> io::Result<()> {
+fn write_text(pieces: impl BufRead + Send, codec: Option<Codec>) -> io::Result<()> {
     let mut content = match codec {
         Some(codec) => raw::unpack(codec, pieces)?,
         None => Box::new(pieces),
@@ -59,7 +63,7 @@ fn write_text(pieces: Pieces, codec: Option<Codec>) -> io::Result<()> {
     out.flush()
 }
 
-async fn print(reader: Reader) -> anyhow::Result<()> {
+pub async fn print(reader: Reader) -> anyhow::Result<()> {
     Ok(pump(reader, drop, |pieces| pieces.write_to(Stdout::default())).await??)
 }
 

@@ -7,33 +7,34 @@ use chunkmill_dfs::Reader;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
 
-/// How many requests to the master, or small files, are under way at once.
+use super::batch::Batch;
+
+/// How many requests to the master, or batches of files, are under way at once.
 pub const REQUESTS_AT_ONCE: usize = 32;
 /// A reader or a writer holds no more than its file, nor than a chunk of the largest size.
 const MOST_PER_FILE: u64 = 64 << 20;
 /// Two large files at once: the second fills the pause in which the first is synced and committed.
 const MOST_IN_ALL: usize = 128 << 20;
 
-/// Does the work for each item, and stops at the first failure.
+/// Does the work for each batch's files, and stops at the first failure.
 pub async fn for_each<T>(
-    items: impl IntoIterator<Item = T>,
-    size: impl Fn(&T) -> u64,
-    work: impl AsyncFn(T) -> anyhow::Result<()>,
+    batches: Vec<Batch<T>>,
+    work: impl AsyncFn(Vec<T>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let memory = Semaphore::new(MOST_IN_ALL);
-    let bounded = async |item: T| {
-        let _share = memory.acquire_many(size(&item).min(MOST_PER_FILE) as u32).await?;
-        work(item).await
+    let bounded = async |batch: Batch<T>| {
+        let _share = memory.acquire_many(batch.bytes.min(MOST_PER_FILE) as u32).await?;
+        work(batch.files).await
     };
-    stream::iter(items).map(bounded).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await
+    stream::iter(batches).map(bounded).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await
 }
 
 /// Hands the file's bytes to `consume` on another thread. It need not read them all.
-pub async fn pump(
+pub async fn pump<E: Send + 'static>(
     mut reader: Reader,
     progress: impl Fn(u64),
-    consume: impl FnOnce(Pieces) -> io::Result<()> + Send + 'static,
-) -> anyhow::Result<io::Result<()>> {
+    consume: impl FnOnce(Pieces) -> Result<(), E> + Send + 'static,
+) -> anyhow::Result<Result<(), E>> {
     let (sender, receiver) = mpsc::channel(2);
     let consumer = tokio::task::spawn_blocking(|| consume(Pieces { receiver, current: Bytes::new() }));
     let fetch = async {
@@ -63,9 +64,16 @@ pub struct Pieces {
 
 impl Pieces {
     /// Unlike [`io::copy`], this passes through no buffer of its own.
-    pub fn write_to(mut self, mut out: impl Write) -> io::Result<()> {
-        while !self.fill_buf()?.is_empty() {
-            out.write_all(&std::mem::take(&mut self.current))?;
+    pub fn write_to(mut self, out: impl Write) -> io::Result<()> {
+        self.write_some_to(u64::MAX, out)
+    }
+
+    /// Writes so many bytes, or all that are left.
+    pub fn write_some_to(&mut self, mut length: u64, mut out: impl Write) -> io::Result<()> {
+        while length > 0 && !self.fill_buf()?.is_empty() {
+            let taken = self.current.split_to(length.min(self.current.len() as u64) as usize);
+            out.write_all(&taken)?;
+            length -= taken.len() as u64;
         }
         out.flush()
     }

@@ -4,10 +4,8 @@ use std::ops::Range;
 
 use anyhow::ensure;
 use chunkmill_dfs::{Client, Entry, FileDescription, Reader};
-use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::remote;
-use super::transfer::REQUESTS_AT_ONCE;
 
 /// One version of a file, which can be read whatever happens to its name, for as long as the trash keeps it.
 pub struct Version<'a> {
@@ -22,14 +20,21 @@ impl<'a> Version<'a> {
     }
 
     pub async fn of_all(client: &'a Client, files: &[Entry]) -> anyhow::Result<Vec<Self>> {
-        let pin = async |listed: &Entry| {
-            let file = client.describe(&listed.path).await?;
+        let paths: Vec<_> = files.iter().map(|listed| listed.path.clone()).collect();
+        let pin = |(file, listed): (FileDescription, &Entry)| {
+            let is_same = (file.modified, file.length) == (listed.modified, listed.size);
+            let has_grown = file.appended && file.modified >= listed.modified && file.length > listed.size;
             // Any version of a lone file will do.
-            let as_listed = files.len() == 1 || (file.modified, file.length) == (listed.modified, listed.size);
+            let as_listed = files.len() == 1 || is_same || has_grown;
             ensure!(as_listed, "{} was replaced while the files were being listed; run this again", file.path);
             Ok(Self { client, file })
         };
-        stream::iter(files).map(pin).buffered(REQUESTS_AT_ONCE).try_collect().await
+        client.describe_each(&paths).await?.into_iter().zip(files).map(pin).collect()
+    }
+
+    /// Reads them end to end.
+    pub fn joined(client: &Client, versions: &[Self]) -> Reader {
+        client.read_files(versions.iter().map(|version| &version.file))
     }
 
     pub fn whole(&self) -> Reader {

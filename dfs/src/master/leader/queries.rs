@@ -58,17 +58,20 @@ impl Leader {
     pub fn expect(&mut self, now: Instant, commit: &Commit) {
         for written in &commit.chunks {
             let Some(chunk) = commit.write.chunk(written.number) else { continue };
-            for node in written.nodes.iter().filter_map(|name| self.nodes.find(name)) {
-                self.locations.claim(now, chunk, node);
-            }
+            self.expect_chunk(now, chunk, &written.nodes);
+        }
+    }
+
+    pub fn expect_chunk(&mut self, now: Instant, chunk: ChunkId, nodes: &[String]) {
+        for node in nodes.iter().filter_map(|name| self.nodes.find(name)) {
+            self.locations.claim(now, chunk, node);
         }
     }
 
     /// Whether the chunks that a long write no longer vouches for still have enough copies. `None` while reports that
     /// may show them are still to come.
     pub fn check_copies(&self, namespace: &Namespace, commit: &Commit) -> Option<Result<(), Refusal>> {
-        let settings = namespace.settings();
-        let required = settings.required_copies(commit.target.replicas.unwrap_or(settings.replicas));
+        let required = namespace.settings().required_copies(namespace.copies_for(&commit.target));
         let is_short = |chunk: ChunkId| {
             let census = self.census(chunk);
             let copies = census.readable().count();

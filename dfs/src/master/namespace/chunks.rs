@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::Namespace;
-use crate::{ChunkId, master::paged::PagedMap, protocol::WriteId};
+use crate::{ChunkId, Extent, master::paged::PagedMap, protocol::WriteId};
 
 const JOURNAL_ENTRIES: usize = 16 << 10;
 
@@ -63,6 +63,11 @@ impl ChunkTable {
 
     pub fn ids_from(&self, first: ChunkId) -> impl Iterator<Item = ChunkId> {
         self.chunks.iter_from(&first).map(|(id, _)| *id)
+    }
+
+    /// Whether the extent leaves some of its chunk out, which other files may or may not be using.
+    pub(super) fn is_part(&self, extent: &Extent) -> bool {
+        extent.offset > 0 || self.chunks.get(&extent.chunk).is_some_and(|chunk| extent.length < chunk.length)
     }
 
     pub fn journal_end(&self) -> u64 {

@@ -7,10 +7,10 @@ use chunkmill_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Namespace;
+use super::{Namespace, Step};
 use crate::{
     NodeAddress, Refusal,
-    protocol::{Change, Commit, Key, Mark, Outcome, WriteTarget},
+    protocol::{Change, Commit, Key, Mark, Outcome, PackCommit, WriteTarget},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +34,8 @@ pub enum Command {
     Acquaint(Identity),
     /// Only the first counts.
     Secret(Key),
+    CommitPack(PackCommit),
+    Compact(Step),
 }
 
 pub type Answer = Result<Outcome, Refusal>;
@@ -52,12 +54,9 @@ impl Machine for Namespace {
         match command {
             Command::Change { caller, change } => return self.change(&caller, change),
             Command::OpenWrite { caller, target } => return self.open_write(&caller, &target).map(Outcome::Write),
-            // A refused commit is final, so its chunks can be collected without waiting for the lease.
-            Command::Commit(commit) => self.commit(&commit).inspect_err(|_| {
-                if self.is_open(commit.write) {
-                    self.drop_hold(commit.write.hold());
-                }
-            })?,
+            Command::Commit(commit) => self.commit(&commit).inspect_err(|_| self.abandon(commit.write))?,
+            Command::CommitPack(pack) => self.commit_pack(&pack).inspect_err(|_| self.abandon(pack.commit.write))?,
+            Command::Compact(step) => return self.compact(step),
             Command::RegisterNode(node) => drop(self.nodes.insert(node.name.clone(), node)),
             Command::Acquaint(Identity { name, role }) => self.acquaint(&name, role),
             Command::Secret(secret) => self.secret = self.secret.or(Some(secret)),
@@ -76,6 +75,7 @@ impl Namespace {
             Change::MakeFolder { place, parents: false } => self.make_folder(&place)?,
             Change::MakeFolder { place, parents: true } => self.make_folders(&place)?,
             Change::Rename { from, to, if_exists } => self.rename(&from, &to, if_exists)?,
+            Change::Publish { hold, paths, if_exists } => self.publish_each(hold, &paths, if_exists)?,
             Change::Remove { place, removal } => self.remove(&place, removal)?,
             Change::Copy { from, to, if_exists } => return self.copy(caller, &from, &to, if_exists, None).map(copied),
             Change::CopyMore { from, to, if_exists, progress } => {

@@ -93,11 +93,9 @@ impl Namespace {
             return Err(Refusal::AttributesTooLarge(place.clone()));
         }
         match inode {
-            Inode::File(old) => {
-                self.rewrite(
-                    place,
-                    File::new(old.modified, old.stamp, old.replicas(), old.extents().to_vec(), attributes),
-                );
+            Inode::File(mut file) => {
+                file.set_attributes(attributes);
+                self.rewrite(place, file);
             }
             Inode::Folder(id) => self.tree.folder_mut(id).attributes = attributes,
         }
@@ -152,7 +150,7 @@ impl Namespace {
         let refusal = match (self.occupant(place)?, kind, if_exists) {
             (_, _, IfExists::ReplaceAnything) if place.path.is_root() => return Err(Refusal::Root),
             (None, ..) | (_, _, IfExists::ReplaceAnything) | (Some(File), File, IfExists::ReplaceFile) => return Ok(()),
-            (Some(File), File, IfExists::Refuse) => Refusal::Exists,
+            (Some(File), File, IfExists::Refuse | IfExists::Append) => Refusal::Exists,
             (Some(Folder), File, _) => Refusal::IsAFolder,
             (Some(_), Folder, _) => Refusal::Occupied,
         };
@@ -172,7 +170,9 @@ impl Namespace {
     }
 
     /// The folders from the root down to the parent of `place`, each with the name to follow. Makes those missing.
-    fn trail<'a>(&mut self, place: &'a Place) -> Vec<(FolderId, &'a str)> {
+    /// Every change to a file or a name begins here.
+    pub(super) fn trail<'a>(&mut self, place: &'a Place) -> Vec<(FolderId, &'a str)> {
+        self.spare_copies(place);
         let mut folder = self.root_of(place).expect("the hold was checked");
         let mut trail = Vec::new();
         for name in place.path.names() {
@@ -238,6 +238,9 @@ impl Namespace {
     pub(super) fn discard(&mut self, inode: Inode) {
         match inode {
             Inode::File(file) => {
+                if file.extents().iter().any(|extent| self.chunks.is_part(extent)) {
+                    self.compaction.stir();
+                }
                 file.extents().iter().for_each(|extent| self.chunks.release(extent.chunk, file.replicas()))
             }
             Inode::Folder(id) => self.tree.condemn(id),

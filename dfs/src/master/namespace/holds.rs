@@ -62,6 +62,11 @@ impl Holds {
         }
     }
 
+    /// Those of running jobs.
+    pub fn roots_without_expiry(&self) -> impl Iterator<Item = FolderId> {
+        self.by_id.iter().filter(|(_, hold)| hold.expires.is_none()).filter_map(|(id, _)| self.root(*id))
+    }
+
     /// The running total that this hold's contents count towards.
     pub fn total_for(&mut self, id: HoldId) -> Option<&mut Usage> {
         match self.get(id)?.purpose {
@@ -134,6 +139,7 @@ impl Namespace {
 
     /// Ends a hold and hands over its folder, if it has one.
     pub(super) fn take_hold(&mut self, id: HoldId) -> Option<FolderId> {
+        self.copies.remove(&id);
         let root = self.holds.root(id);
         if let Some((root, total)) = root.zip(self.holds.total_for(id)) {
             *total -= self.tree.folder(root).contents;
@@ -151,11 +157,12 @@ impl Namespace {
 
     /// Whether a sweep at `now` would find work.
     pub fn needs_sweep(&self, now: Timestamp) -> bool {
-        self.tree.has_condemned() || self.next_expired(now).is_some()
+        self.tree.has_condemned() || self.next_expired(now).is_some() || self.compaction.needs_sweep(now)
     }
 
     /// One step of freeing removed trees and ending expired holds.
     pub(super) fn sweep(&mut self) {
+        self.compaction.sweep(self.now);
         let mut work = 0;
         while work < STEP_BUDGET {
             work += 1;

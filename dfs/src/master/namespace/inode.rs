@@ -1,6 +1,6 @@
 //! The records of files and folders. A file of one extent takes 56 bytes and no allocation.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ pub(super) enum Inode {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Folder {
     pub modified: Timestamp,
-    /// When a name last came, at any depth.
+    /// When a name last came or a file last grew, at any depth.
     pub last_arrival: Timestamp,
     pub contents: Usage,
     pub reach: Reach,
@@ -44,37 +44,85 @@ pub(super) struct File {
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Body {
-    Inline { replicas: u8, extent: Extent },
-    Boxed { replicas: u8, boxed: Arc<Boxed> },
+    Inline { traits: Traits, extent: Extent },
+    Boxed { traits: Traits, boxed: Arc<Boxed> },
 }
 
-#[derive(Serialize, Deserialize)]
+/// They fit beside the tag of a [`Body`].
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Traits {
+    replicas: u8,
+    appended: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 struct Boxed {
     length: u64,
     extents: Vec<Extent>,
     attributes: Attributes,
 }
 
+impl Body {
+    fn new(traits: Traits, extents: Vec<Extent>, attributes: Attributes) -> Self {
+        match extents[..] {
+            [extent] if attributes.is_empty() => Self::Inline { traits, extent },
+            _ => {
+                let length = Extent::length_of(&extents);
+                Self::Boxed { traits, boxed: Arc::new(Boxed { length, extents, attributes }) }
+            }
+        }
+    }
+}
+
 impl File {
     pub fn new(modified: Timestamp, stamp: Stamp, replicas: u8, extents: Vec<Extent>, attributes: Attributes) -> Self {
-        let body = match extents[..] {
-            [extent] if attributes.is_empty() => Body::Inline { replicas, extent },
-            _ => {
-                let length = extents.iter().map(|extent| u64::from(extent.length)).sum();
-                Body::Boxed { replicas, boxed: Arc::new(Boxed { length, extents, attributes }) }
-            }
-        };
-        Self { modified, stamp, body }
+        Self { modified, stamp, body: Body::new(Traits { replicas, appended: false }, extents, attributes) }
+    }
+
+    fn traits(&self) -> Traits {
+        let (Body::Inline { traits, .. } | Body::Boxed { traits, .. }) = self.body;
+        traits
+    }
+
+    fn traits_mut(&mut self) -> &mut Traits {
+        let (Body::Inline { traits, .. } | Body::Boxed { traits, .. }) = &mut self.body;
+        traits
     }
 
     pub fn replicas(&self) -> u8 {
-        let (Body::Inline { replicas, .. } | Body::Boxed { replicas, .. }) = self.body;
-        replicas
+        self.traits().replicas
     }
 
     pub fn set_replicas(&mut self, count: u8) {
-        let (Body::Inline { replicas, .. } | Body::Boxed { replicas, .. }) = &mut self.body;
-        *replicas = count;
+        self.traits_mut().replicas = count;
+    }
+
+    pub fn set_attributes(&mut self, attributes: Attributes) {
+        self.body = Body::new(self.traits(), self.extents().to_vec(), attributes);
+    }
+
+    /// `stamp` is that of the record alone.
+    pub fn append(&mut self, record: &[Extent], stamp: Stamp, now: Timestamp) {
+        let end = self.extents().len();
+        self.splice(end..end, record);
+        (self.modified, self.stamp) = (now, self.stamp.followed_by(stamp));
+        self.traits_mut().appended = true;
+    }
+
+    /// Replaces some of the extents. A long list is edited where it is, unless a copy or a snapshot shares it.
+    pub fn splice(&mut self, range: Range<usize>, new: &[Extent]) {
+        match &mut self.body {
+            Body::Boxed { boxed, .. } if range.len() < boxed.extents.len() => {
+                let Boxed { length, extents, .. } = Arc::make_mut(boxed);
+                *length = *length + Extent::length_of(new) - Extent::length_of(&extents[range.clone()]);
+                extents.splice(range, new.iter().copied());
+                extents.shrink_to(2 * extents.len());
+            }
+            _ => {
+                let extents = [&self.extents()[..range.start], new, &self.extents()[range.end..]].concat();
+                self.body = Body::new(self.traits(), extents, self.attributes().clone());
+            }
+        }
     }
 
     pub fn length(&self) -> u64 {
@@ -107,6 +155,7 @@ impl File {
             replicas: self.replicas(),
             stamp: self.stamp,
             extents: self.extents().to_vec(),
+            appended: self.traits().appended,
             vouchers: None,
         }
     }

@@ -2,8 +2,11 @@
 //!
 //! Every method either succeeds or changes nothing, and every command does bounded work.
 
+mod append;
+mod bulk;
 mod chunks;
 mod command;
+mod compaction;
 mod copy;
 mod edit;
 mod history;
@@ -26,13 +29,14 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     chunks::Fate,
     command::{Answer, Command},
+    compaction::{Plan, Rewrite, Step},
 };
 pub(crate) use self::{
     chunks::{ChunkTable, Touched},
     holds::Keeper,
 };
-use self::{history::History, holds::Holds, inode::FolderId, tree::Tree};
-use crate::{Member, NodeAddress, Settings, Space, Timestamp, ticket::Key};
+use self::{compaction::Compaction, copy::Copying, history::History, holds::Holds, inode::FolderId, tree::Tree};
+use crate::{HoldId, Member, NodeAddress, Settings, Space, Timestamp, ticket::Key};
 
 /// The entries and extents that one command may copy, change or free. Unit tests take many small steps.
 const STEP_BUDGET: usize = if cfg!(test) { 8 } else { 4096 };
@@ -53,6 +57,9 @@ pub struct Namespace {
     top: Option<FolderId>,
     holds: Holds,
     chunks: ChunkTable,
+    /// The copies of large trees that are under way, by the hold in which each is built.
+    copies: BTreeMap<HoldId, Copying>,
+    compaction: Compaction,
 }
 
 impl Namespace {

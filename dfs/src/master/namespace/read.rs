@@ -174,6 +174,8 @@ impl Namespace {
         Ok(match read {
             Read::Stat(place) => Response::Entry(self.stat(place)?),
             Read::Describe(place) => Response::File(self.describe(place)?),
+            Read::StatEach(paths) => Response::Entries(self.stat_each(paths)?),
+            Read::DescribeEach(paths) => Response::Files(self.describe_each(paths)?),
             Read::Usage(place) => Response::Usage(self.usage(place)?),
             Read::List { place, after } => Response::Entries(self.list(place, after.as_ref(), PAGE_WEIGHT)?),
             Read::Walk { place, hidden, after } => {

@@ -55,6 +55,36 @@ impl Tree {
         self.names.insert((folder, name.into()), Inode::File(file));
     }
 
+    /// For changes that keep the file's length.
+    pub fn file_mut(&mut self, folder: FolderId, name: &str) -> Option<&mut File> {
+        match self.names.get_mut(&(folder, name.into()))? {
+            Inode::File(file) => Some(file),
+            Inode::Folder(_) => None,
+        }
+    }
+
+    /// Lets the file at the end of `trail` grow, and returns by how much.
+    pub fn lengthen(&mut self, trail: &[(FolderId, &str)], now: Timestamp, grow: impl FnOnce(&mut File)) -> Usage {
+        let file = trail.last().and_then(|&(parent, name)| self.file_mut(parent, name)).expect("the file was found");
+        let before = file.length();
+        grow(file);
+        let added = Usage { bytes: file.length() - before, ..Usage::default() };
+        for &(id, _) in trail {
+            let folder = self.folder_mut(id);
+            folder.contents += added;
+            folder.last_arrival = now;
+        }
+        added
+    }
+
+    /// Every file, in the main tree or not.
+    pub fn files(&self) -> impl Iterator<Item = (&(FolderId, CompactString), &File)> {
+        self.names.iter().filter_map(|(key, inode)| match inode {
+            Inode::File(file) => Some((key, file)),
+            Inode::Folder(_) => None,
+        })
+    }
+
     /// A folder's entries in byte order, from the name `from` on.
     pub fn children(&self, folder: FolderId, from: &str) -> impl Iterator<Item = (&str, &Inode)> + use<'_> {
         let entries = self.names.iter_from(&(folder, from.into()));
@@ -120,6 +150,10 @@ impl Tree {
 
     pub fn condemn(&mut self, folder: FolderId) {
         self.condemned.insert(folder, ());
+    }
+
+    pub fn condemned(&self) -> impl Iterator<Item = FolderId> {
+        self.condemned.iter().map(|(folder, ())| *folder)
     }
 
     pub fn has_condemned(&self) -> bool {

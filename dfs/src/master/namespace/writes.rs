@@ -20,8 +20,31 @@ impl Namespace {
         Ok(WriteId(self.add_hold(Some(self.now + WRITE_LEASE), Purpose::Write { owner: owner.to_owned() }).0))
     }
 
-    /// Makes the file and closes the write.
+    /// Makes or lengthens the file, and closes the write.
     pub fn commit(&mut self, commit: &Commit) -> Result<(), Refusal> {
+        let (replicas, extents) = self.check_commit(commit)?;
+        if self.appended_file(&commit.target).is_some() {
+            self.append(&commit.target.place, &extents, commit.stamp)?;
+        } else {
+            for extent in &extents {
+                self.chunks.seal(extent.chunk, extent.length, replicas);
+            }
+            let file = File::new(self.now, commit.stamp, replicas, extents, Attributes::new());
+            self.add_file(&commit.target.place, file);
+        }
+        self.drop_hold(commit.write.hold());
+        Ok(())
+    }
+
+    /// A refused commit is final, so its chunks can be collected without waiting for the lease.
+    pub(super) fn abandon(&mut self, write: WriteId) {
+        if self.is_open(write) {
+            self.drop_hold(write.hold());
+        }
+    }
+
+    /// Returns the copies that the chunks are to have, and an extent for the whole of each.
+    pub(super) fn check_commit(&self, commit: &Commit) -> Result<(u8, Vec<Extent>), Refusal> {
         if !self.is_open(commit.write) {
             return Err(Refusal::WriteExpired);
         }
@@ -38,13 +61,7 @@ impl Namespace {
             })?;
             Ok(Extent { chunk, offset: 0, length: written.length, crc: written.crc })
         };
-        let extents = commit.chunks.iter().map(extent).collect::<Result<Vec<Extent>, Refusal>>()?;
-        for extent in &extents {
-            self.chunks.seal(extent.chunk, extent.length, replicas);
-        }
-        self.add_file(&commit.target.place, File::new(self.now, commit.stamp, replicas, extents, Attributes::new()));
-        self.drop_hold(commit.write.hold());
-        Ok(())
+        Ok((replicas, commit.chunks.iter().map(extent).collect::<Result<_, Refusal>>()?))
     }
 
     pub(crate) fn is_open(&self, write: WriteId) -> bool {
@@ -53,9 +70,11 @@ impl Namespace {
 
     /// Returns the copies that the file is to have.
     fn check_write(&self, target: &WriteTarget) -> Result<u8, Refusal> {
-        let replicas = target.replicas.unwrap_or(self.settings.replicas);
+        let replicas = self.copies_for(target);
         check_replicas(replicas)?;
-        self.check_target(&target.place, EntryKind::File, target.if_exists)?;
+        if self.appended_file(target).is_none() {
+            self.check_target(&target.place, EntryKind::File, target.if_exists)?;
+        }
         Ok(replicas)
     }
 }

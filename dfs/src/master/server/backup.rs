@@ -10,6 +10,7 @@ use chunkmill_common::{
 use tokio::{fs::File, io::AsyncReadExt};
 
 use super::Host;
+use crate::master::{Command, Step};
 
 const PIECE_BYTES: usize = 1 << 20;
 const PIECE_WAIT: Duration = Duration::from_secs(60);
@@ -26,6 +27,9 @@ pub(super) async fn send<M: Host>(
     let mut sender = offer.accept().await?.sender;
     if let Err(refusal) = log.peek(|machine| machine.namespace().identify(&caller, None)) {
         return sender.send(&Err::<u64, _>(refusal.to_string())).await;
+    }
+    if let Err(error) = log.propose(None, M::wrap(Command::Compact(Step::NoteBackup))).await {
+        return sender.send(&Err::<u64, _>(error.to_string())).await;
     }
     let (mut file, length) = match export(&log, dir).await {
         Ok(export) => export,

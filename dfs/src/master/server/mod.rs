@@ -2,6 +2,7 @@
 
 mod backup;
 mod callers;
+mod compactor;
 mod leading;
 mod requests;
 mod tickets;
@@ -135,7 +136,7 @@ async fn lead_when_elected<M: Host>(
             }
             let leading = Leading::new(log.clone(), endpoint.clone(), reign, found_cluster(&log).await);
             publish.send_replace(Some(leading.clone()));
-            leading.keep_house().await;
+            tokio::join!(leading.keep_house(), leading.compact());
         };
         tokio::select! {
             () = lead => {}

@@ -18,8 +18,8 @@ use crate::{
     master::{Command, Leader, Namespace, Rights},
     pattern::is_pattern,
     protocol::{
-        Allocation, Call, Chain, Change, Commit, LOCATE_LIMIT, LocatedFile, OpenedWrite, Outcome, Ping, Read, Request,
-        Response, Sought, WriteId, WriteTarget,
+        Allocation, Call, Chain, Change, Cited, Commit, LOCATE_LIMIT, LocatedFile, OpenedWrite, Outcome, PackCommit,
+        Ping, Read, Request, Response, Sought, WriteId, WriteTarget,
     },
 };
 
@@ -76,7 +76,11 @@ impl<M: Host> Leading<M> {
             Request::Read(read) => self.read(asker, read).await?,
             Request::OpenWrite { target, near } => Response::Opened(self.open_write(asker, id, target, near).await?),
             Request::Allocate { write, wanted } => Response::Chain(self.allocate(asker, write, &wanted).await?),
-            Request::Commit(commit) => Response::Changed(self.commit(id, commit).await?),
+            Request::Commit(commit) => Response::Changed(self.commit(id, commit, Command::Commit).await?),
+            Request::CommitPack(PackCommit { commit, files }) => Response::Changed(
+                self.commit(id, commit, |commit| Command::CommitPack(PackCommit { commit, files })).await?,
+            ),
+            Request::Follow(cited) => Response::Followed(self.follow(asker, cited).await?),
             Request::OpenFile(place) => Response::Located(self.open_file(asker, &place).await?),
             Request::Locate(chunks) => Response::Locations(self.locate(asker, &chunks).await?),
             Request::Survey(chunks) => {
@@ -160,7 +164,7 @@ impl<M: Host> Leading<M> {
         target: WriteTarget,
         near: Option<String>,
     ) -> Result<OpenedWrite, Stop> {
-        let replicas = target.replicas;
+        let replicas = self.log().peek(|machine| machine.namespace().copies_for(&target));
         let Outcome::Write(write) =
             self.propose(Some(id), Command::OpenWrite { caller: asker.member.name.clone(), target }).await??
         else {
@@ -168,7 +172,6 @@ impl<M: Host> Leading<M> {
         };
         Ok(self.with_both(|leader, namespace| {
             let settings = namespace.settings();
-            let replicas = replicas.unwrap_or(settings.replicas);
             let nodes = leader.place(&Allocation { near, ..Allocation::new(replicas, settings.chunk_size) });
             // Asked with the chunk's true length, and after waiting for nodes, there may be a longer one.
             // And a repeated request may find its write closed.
@@ -184,7 +187,12 @@ impl<M: Host> Leading<M> {
         }))
     }
 
-    async fn commit(&self, id: RequestId, mut commit: Commit) -> Result<Outcome, Stop> {
+    async fn commit(
+        &self,
+        id: RequestId,
+        mut commit: Commit,
+        command: impl FnOnce(Commit) -> Command,
+    ) -> Result<Outcome, Stop> {
         self.patiently(|leader, namespace| leader.check_copies(namespace, &commit)).await??;
         self.with_both(|leader, namespace| {
             // Nobody owns a closed write, and so nobody's word on its chunks counts.
@@ -194,7 +202,20 @@ impl<M: Host> Leading<M> {
         });
         // Locations are not the log's business.
         commit.chunks.iter_mut().for_each(|chunk| chunk.nodes = Vec::new());
-        Ok(self.propose(Some(id), Command::Commit(commit)).await??)
+        Ok(self.propose(Some(id), command(commit)).await??)
+    }
+
+    async fn follow(&self, asker: &Asker<'_>, cited: Vec<Cited>) -> Result<Vec<Cited>, Stop> {
+        if cited.len() > LOCATE_LIMIT {
+            return Err(Refusal::Invalid(format!("it asks for more than {LOCATE_LIMIT} extents")).into());
+        }
+        let extents: Vec<_> = cited.iter().map(|cited| cited.extent).collect();
+        let followed = self.log().read(|machine| machine.namespace().follow(&extents)).await?;
+        Ok(cited
+            .into_iter()
+            .zip(followed)
+            .map(|(old, new)| self.transfer(asker, old, new))
+            .collect::<Result<_, _>>()?)
     }
 
     async fn open_file(&self, asker: &Asker<'_>, place: &Place) -> Result<LocatedFile, Stop> {

@@ -6,7 +6,8 @@ use chunkmill_common::identity::Role;
 
 use super::{Host, Leading, callers::Asker};
 use crate::{
-    ChunkId, ChunkLocation, FileDescription, HoldId, Place, Refusal,
+    ChunkId, ChunkLocation, Extent, FileDescription, HoldId, Place, Refusal,
+    protocol::Cited,
     ticket::{Checker, Claim, Issuer, Sought, Vouchers},
 };
 
@@ -38,6 +39,17 @@ impl<M: Host> Leading<M> {
             }
         };
         claims.iter().map(redeem).collect()
+    }
+
+    /// Trades a claim to an extent for one to the same bytes where they are now.
+    pub(super) fn transfer(&self, asker: &Asker, old: Cited, extent: Extent) -> Result<Cited, Refusal> {
+        let Some(claim) = old.claim else { return Ok(Cited { extent, claim: None }) };
+        let Claim { place, voucher, .. } = claim;
+        if voucher != self.secret().voucher(&asker.caller.name, &place, &old.extent) {
+            return Err(Refusal::MayNotRead { member: asker.member.name.clone(), place });
+        }
+        let voucher = self.secret().voucher(&asker.caller.name, &place, &extent);
+        Ok(Cited { extent, claim: Some(Claim { place, extent, voucher }) })
     }
 
     /// A user's ticket covers `ranges`. The others' covers the chunk: they repair it, or could ask for any file anyway.

@@ -171,6 +171,10 @@ struct ReadOnly {
 }
 
 impl Store for ReadOnly {
+    fn read_files<'a>(&'a self, brief: &'a Brief, inputs: &'a [InputPiece]) -> BoxFuture<'a, Result<Grant, Failure>> {
+        self.reads.read_files(brief, inputs)
+    }
+
     fn read<'a>(
         &'a self,
         brief: &'a Brief,

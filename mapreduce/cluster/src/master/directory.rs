@@ -48,8 +48,11 @@ impl Directory {
         split: &Split,
         holders: impl FnOnce(&[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>>,
     ) -> Vec<Host> {
-        let extents = split.iter().flat_map(|&slice| layout.extents_of(slice));
-        let (chunks, shares): (Vec<_>, Vec<_>) = extents.map(|(extent, bytes)| (extent.chunk, bytes)).unzip();
+        let mut by_chunk = std::collections::BTreeMap::<_, u64>::new();
+        for (extent, bytes) in split.iter().flat_map(|&slice| layout.extents_of(slice)) {
+            *by_chunk.entry(extent.chunk).or_default() += bytes;
+        }
+        let (chunks, shares): (Vec<_>, Vec<_>) = by_chunk.into_iter().unzip();
         let mut held = std::collections::BTreeMap::<_, u64>::new();
         for (nodes, bytes) in holders(&chunks).iter().zip(shares) {
             for Host { worker, rack } in nodes.iter().map(|node| self.host(&node.name, &node.rack)) {

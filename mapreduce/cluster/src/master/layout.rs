@@ -9,8 +9,9 @@ use super::{keys, tree};
 use crate::ids::{Kind, TaskId};
 use crate::link::{Brief, Duty, InputPiece, Keeping, Pinned};
 
-/// A duty lists no more of one file's extents than this. The worker asks the master for the rest.
+/// A duty lists no more extents than this, of one file and in all. The worker asks the master for the rest.
 const MOST_EXTENTS_PER_PIECE: usize = 256;
+const MOST_EXTENTS_PER_DUTY: usize = 1 << 17;
 
 /// A pinned file's extents, each after its offset in the file.
 pub type Extents = Vec<(u64, Extent)>;
@@ -82,12 +83,18 @@ impl Layout {
     }
 
     pub fn duty(&self, task: TaskId) -> Duty {
-        let inputs = || self.tasks[task.index()].iter().map(|&slice| self.piece(slice)).collect();
+        let inputs = || {
+            let slices = &self.tasks[task.index()];
+            slices.iter().map(|&slice| self.piece(slice, MOST_EXTENTS_PER_DUTY / slices.len())).collect()
+        };
         match task.kind {
             Kind::Reduce => Duty::Reduce,
             Kind::Map => Duty::Map { inputs: inputs(), split_key: self.split_keys[task.index()] },
             Kind::Plan if task.index() == self.scans => Duty::Sample { inputs: inputs() },
-            Kind::Plan => Duty::Scan { input: self.piece(self.tasks[task.index()][0]), split_bytes: self.split_bytes },
+            Kind::Plan => {
+                let input = self.piece(self.tasks[task.index()][0], MOST_EXTENTS_PER_DUTY);
+                Duty::Scan { input, split_bytes: self.split_bytes }
+            }
         }
     }
 
@@ -100,12 +107,12 @@ impl Layout {
         all[covering(all, slice.start, slice.end)].iter().map(share)
     }
 
-    fn piece(&self, slice: Slice) -> InputPiece {
+    fn piece(&self, slice: Slice, most_extents: usize) -> InputPiece {
         let InputFile { path, bytes, .. } = &self.inputs.files[slice.file as usize];
         let pinned = self.extents.get(slice.file as usize).map(|all| {
             // A reader looks at the byte before its piece, and its last record runs on past the end.
             let near = &all[covering(all, slice.start.saturating_sub(1), slice.end.saturating_add(1))];
-            pinned(tree::input_pin(slice.file as usize), near)
+            pinned(tree::input_pin(slice.file as usize), &near[..near.len().min(most_extents)])
         });
         InputPiece {
             piece: Piece { path: path.clone(), file_bytes: *bytes, start: slice.start, end: slice.end },

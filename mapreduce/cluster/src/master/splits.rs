@@ -6,8 +6,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// Assumed of every compressed file.
 const PACKING_RATIO: u64 = 4;
-/// Keeps a split of tiny files, and the message that describes it, bounded too.
-const MOST_FILES_PER_SPLIT: u64 = 2048;
+/// Keeps a split of tiny files bounded too, by the message that describes it: each file takes its path and a little more.
+const MOST_DESCRIPTION_BYTES: u64 = 4 << 20;
+const DESCRIPTION_BYTES_PER_FILE: u64 = 128;
 const BYTES_PER_REDUCER: u64 = 128 << 20;
 const MOST_DEFAULT_REDUCERS: u64 = 4096;
 const SAMPLE_PIECE_BYTES: u64 = 64 << 10;
@@ -99,7 +100,8 @@ impl Gatherer {
     /// A split ends after a file with a chance in proportion to the file's weight, drawn from its path. A new file
     /// therefore moves no break but those that overflow forces, up to the next drawn one.
     fn gather(&mut self, slice: Slice, file: &InputFile) {
-        let weight = file.unpacked_bytes().max(self.split_bytes.div_ceil(MOST_FILES_PER_SPLIT));
+        let most_files = MOST_DESCRIPTION_BYTES / (file.path.len() as u64 + DESCRIPTION_BYTES_PER_FILE);
+        let weight = file.unpacked_bytes().max(self.split_bytes.div_ceil(most_files.max(1)));
         let total = match (self.open_weight, self.splits.last_mut()) {
             (Some(open), Some(split)) if open + weight <= self.split_bytes => {
                 split.push(slice);

@@ -4,10 +4,13 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use chunkmill_dfs::node::{LocalReplica, Node};
-use chunkmill_dfs::{Client, Extent, Refusal, Removal, WriteOptions};
+use chunkmill_dfs::protocol::Cited;
+use chunkmill_dfs::{Client, Extent, FileDescription, Reader, Refusal, Removal, WriteOptions};
 use chunkmill_job::protocol::{CHECKSUM_BLOCK_BYTES, Reply};
 use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, stream};
 
 use super::session::misbehaved;
@@ -30,18 +33,23 @@ impl DfsStore {
         if let Some(found) = from_offset(pinned.offset, &pinned.extents, offset) {
             return Ok(found);
         }
-        let file = self.client.describe(place(brief.hold, &pinned.path).map_err(misbehaved)?).await.map_err(failure)?;
+        let file = self.describe(brief, pinned).await?;
         from_offset(0, &file.extents, offset).ok_or_else(|| misbehaved("it read past the end of a file"))
     }
 
     async fn grant(&self, brief: &Brief, input: &InputPiece, want: Want) -> Result<Grant, Failure> {
-        let pinned = input.pinned.as_ref().ok_or_else(|| Failure::machine("the task's input is not in the DFS"))?;
-        let (start, extents) = self.extents_at(brief, pinned, want.offset).await?;
+        let (start, extents) = self.extents_at(brief, pinned(input)?, want.offset).await?;
         let (first, skip) = (extents[0], want.offset - start);
         let in_first = want.length.min(u64::from(first.length) - skip);
+        // Such as appended records, which are quicker to read together than one by one.
+        let is_tiny = |extent: &&Extent| u64::from(extent.length) < CHECKSUM_BLOCK_BYTES;
+        let in_tiny = extents.iter().take_while(is_tiny).map(|extent| u64::from(extent.length)).sum::<u64>();
+        let in_run = want.length.min(in_tiny.saturating_sub(skip)).max(in_first);
         match (&self.node, want.access) {
-            (Some(node), Access::Direct) => {
-                let replica = node.open_local(first.chunk).await;
+            (Some(node), Access::Direct) if in_run == in_first => {
+                // A descriptor opens the whole chunk, and the rest of one may belong to files that are not the job's.
+                let is_whole = |replica: &LocalReplica| first.offset == 0 && first.length == replica.length;
+                let replica = node.open_local(first.chunk).await.filter(is_whole);
                 if let Some(grant) =
                     replica.and_then(|replica| range(replica, u64::from(first.offset) + skip, in_first))
                 {
@@ -53,13 +61,28 @@ impl DfsStore {
         }
         // A task may find the next extent on this node, so only a caller that wants no descriptors gets them all.
         let at_hand = extents.iter().map(|extent| u64::from(extent.length)).sum::<u64>() - skip;
-        let length = if want.access == Access::Stream { want.length.min(at_hand) } else { in_first };
+        let length = if want.access == Access::Stream { want.length.min(at_hand) } else { in_run };
         let reader = self.client.read_extents(&input.piece.path, extents).range(skip..skip + length);
-        let bytes = stream::try_unfold(reader, move |mut reader| async move {
-            let block = reader.next().await.map_err(|error| failure(shifted(error, start)))?;
-            Ok(block.map(|block| (block, reader)))
-        });
-        Ok(Grant::Stream { length, bytes: bytes.boxed() })
+        Ok(Grant::Stream { length, bytes: blocks(reader, start) })
+    }
+
+    async fn grant_files(&self, brief: &Brief, inputs: &[InputPiece]) -> Result<Grant, Failure> {
+        let mut reader = self.client.read_files([]);
+        for input in inputs {
+            let pinned = pinned(input)?;
+            let name = input.piece.path.clone();
+            if pinned.extents.iter().map(|extent| u64::from(extent.length)).sum::<u64>() == input.piece.file_bytes {
+                reader.add(name, pinned.extents.iter().map(|&extent| Cited { extent, claim: None }));
+            } else {
+                let file = self.describe(brief, pinned).await?;
+                reader.add(name, file.extents.iter().map(|&extent| Cited { extent, claim: None }));
+            }
+        }
+        Ok(Grant::Stream { length: reader.length(), bytes: blocks(reader, 0) })
+    }
+
+    async fn describe(&self, brief: &Brief, pinned: &Pinned) -> Result<FileDescription, Failure> {
+        self.client.describe(place(brief.hold, &pinned.path).map_err(misbehaved)?).await.map_err(failure)
     }
 
     async fn sink(&self, brief: &Brief, attempt: AttemptId, name: &str) -> Result<(OwnedFd, Sink), Failure> {
@@ -102,6 +125,10 @@ impl Store for DfsStore {
         self.grant(brief, input, want).boxed()
     }
 
+    fn read_files<'a>(&'a self, brief: &'a Brief, inputs: &'a [InputPiece]) -> BoxFuture<'a, Result<Grant, Failure>> {
+        self.grant_files(brief, inputs).boxed()
+    }
+
     fn create<'a>(
         &'a self,
         brief: &'a Brief,
@@ -119,6 +146,19 @@ impl Store for DfsStore {
         }
         .boxed()
     }
+}
+
+fn pinned(input: &InputPiece) -> Result<&Pinned, Failure> {
+    input.pinned.as_ref().ok_or_else(|| Failure::machine("the task's input is not in the DFS"))
+}
+
+/// `start` is where in the file the reader's first extent lies.
+fn blocks(reader: Reader, start: u64) -> BoxStream<'static, Result<Bytes, Failure>> {
+    let next = move |mut reader: Reader| async move {
+        let block = reader.next().await.map_err(|error| failure(shifted(error, start)))?;
+        Ok(block.map(|block| (block, reader)))
+    };
+    stream::try_unfold(reader, next).boxed()
 }
 
 /// Drops the extents that end at or before `offset`, given where the first one starts.

@@ -177,6 +177,11 @@ impl<'a> Session<'a> {
                     )
                     .await
                 }
+                Request::ReadFiles { pieces } => {
+                    let inputs = self.inputs.get(pieces.start as usize..pieces.end as usize);
+                    let inputs = inputs.ok_or_else(|| misbehaved("it read outside its input"))?;
+                    self.hand_over(self.attempt.worker.store.read_files(&self.attempt.brief, inputs).await?)
+                }
                 Request::Segment { map } => {
                     let shuffled = self.shuffled.ok_or_else(|| misbehaved("a map asked for a segment"))?;
                     shuffled.open(self.attempt, map).map(|(reply, file)| (reply, Some(file.into())))
@@ -198,7 +203,11 @@ impl<'a> Session<'a> {
             |input: &&InputPiece| want.length > 0 && want.offset.saturating_add(want.length) <= input.piece.file_bytes;
         let input =
             self.inputs.get(piece as usize).filter(inside).ok_or_else(|| misbehaved("it read outside its input"))?;
-        let (length, mut bytes) = match self.attempt.worker.store.read(&self.attempt.brief, input, want).await? {
+        self.hand_over(self.attempt.worker.store.read(&self.attempt.brief, input, want).await?)
+    }
+
+    fn hand_over(&mut self, grant: Grant) -> Result<(Reply, Option<OwnedFd>), Failure> {
+        let (length, mut bytes) = match grant {
             Grant::Range(file, reply) => return Ok((reply, Some(file.into()))),
             Grant::Stream { length, bytes } => (length, bytes),
         };

@@ -8,6 +8,7 @@ use chunkmill_job::protocol::Reply;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
+use super::session::misbehaved;
 use crate::ids::AttemptId;
 use crate::link::{Brief, Failure, InputPiece};
 
@@ -49,6 +50,11 @@ pub struct Sink {
 pub trait Store: Send + Sync + 'static {
     fn read<'a>(&'a self, brief: &'a Brief, input: &'a InputPiece, want: Want)
     -> BoxFuture<'a, Result<Grant, Failure>>;
+
+    /// One stream of these whole files, end to end. Only tasks that read from the DFS ask for it.
+    fn read_files<'a>(&'a self, _: &'a Brief, _: &'a [InputPiece]) -> BoxFuture<'a, Result<Grant, Failure>> {
+        Box::pin(std::future::ready(Err(misbehaved("it asked for local files as a stream"))))
+    }
 
     /// Starts a file in the attempt's private folder.
     fn create<'a>(

@@ -1,5 +1,6 @@
 //! From the pieces of files that a task is given to blocks of records.
 
+mod bundle;
 mod framing;
 mod piece;
 mod reader;

@@ -1,6 +1,6 @@
 //! Opening a piece of a file at its first record. A record belongs to the piece in which it starts.
 
-use std::io::{BufReader, Read};
+use std::io::{BufReader, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -29,16 +29,29 @@ pub(super) struct OpenPiece {
 
 impl OpenPiece {
     pub fn open(task: &Task, framing: &Framing, index: u32, piece: &Piece, buffer: Vec<u8>) -> Result<Self> {
+        Self::open_with(task, framing, (index, piece), None, buffer)
+    }
+
+    /// `fetched` is the whole file, if the piece is all of it and it is at hand.
+    pub fn open_with(
+        task: &Task,
+        framing: &Framing,
+        (index, piece): (u32, &Piece),
+        fetched: Option<Vec<u8>>,
+        buffer: Vec<u8>,
+    ) -> Result<Self> {
         let codec = Codec::of_path(&piece.path).filter(|_| piece.file_bytes > 0);
         let whole = piece.start == 0 && piece.end >= piece.file_bytes;
         let resyncs = piece.start > 0 && framing.splitting == Splitting::Anywhere;
         let start = piece.start.saturating_sub(if resyncs { framing.look_back as u64 } else { 0 });
 
         let read_bytes = task.budget().io_bytes;
-        let stored = Stored::new(task, index, piece, start..piece.end);
-        let stream: Stream = match codec {
-            Some(codec) => codec::unpack(codec, BufReader::with_capacity(read_bytes, stored))?,
-            None => Box::new(stored),
+        let stored = || Stored::new(task, index, piece, start..piece.end);
+        let stream: Stream = match (fetched, codec) {
+            (Some(bytes), Some(codec)) => codec::unpack(codec, Cursor::new(bytes))?,
+            (Some(bytes), None) => Box::new(Cursor::new(bytes)),
+            (None, Some(codec)) => codec::unpack(codec, BufReader::with_capacity(read_bytes, stored()))?,
+            (None, None) => Box::new(stored()),
         };
         let format = if framing.shows_pairs { Format::Text } else { framing.format };
         let mut open = Self {

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use super::bundle::Bundles;
 use super::framing::Framing;
 use super::piece::{OpenPiece, is_utf16, unreadable};
 use super::record::{Block, Span};
@@ -33,6 +34,7 @@ pub struct Source {
     task: Task,
     framing: Framing,
     pieces: std::iter::Zip<std::ops::RangeFrom<u32>, std::vec::IntoIter<Piece>>,
+    bundles: Bundles,
     open: Option<OpenPiece>,
     selector: Selector,
     /// Of the next record.
@@ -55,6 +57,7 @@ impl Source {
             task: task.clone(),
             framing: framing.clone(),
             pieces: (0..).zip(pieces.to_vec()),
+            bundles: Bundles::new(task, pieces),
             open: None,
             selector: Selector::new(task, "map"),
             number: 0,
@@ -123,7 +126,10 @@ impl Source {
     }
 
     fn open_piece(&mut self, index: u32, piece: &Piece, buffer: Vec<u8>) -> Result<OpenPiece> {
-        let Some(quota) = self.quota else { return OpenPiece::open(&self.task, &self.framing, index, piece, buffer) };
+        let Some(quota) = self.quota else {
+            let fetched = self.bundles.take(&self.task, index, piece)?;
+            return OpenPiece::open_with(&self.task, &self.framing, (index, piece), fetched, buffer);
+        };
         let piece = self.fit_for_sampling(index, piece)?;
         let mut open = OpenPiece::open(&self.task, &self.framing, index, &piece, buffer)?;
         self.quota_end = self.number + quota.records;

@@ -51,6 +51,9 @@ pub enum Request {
     Progress { counters: Counters, status: Option<String> },
     /// The last message. There is no reply.
     Finish(Result<Outcome, Fault>),
+    /// Asks for the whole files behind these pieces, end to end. The reply is a `Stream` of them all.
+    /// A task whose paths are local does not ask this.
+    ReadFiles { pieces: std::ops::Range<u32> },
 }
 
 /// From the worker to its task.

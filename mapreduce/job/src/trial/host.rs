@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -43,6 +43,13 @@ impl MemoryHost {
                 let mut file = memory_file()?;
                 file.write_all(span)?;
                 (Reply::Range { start: 0, span: span.len() as u64, lead, length, checksums }, Some(file))
+            }
+            Request::ReadFiles { pieces } => {
+                let mut file = memory_file()?;
+                pieces.into_iter().try_for_each(|piece| file.write_all(&self.inputs[piece as usize]))?;
+                let length = file.stream_position()?;
+                file.rewind()?;
+                (Reply::Stream { length }, Some(file))
             }
             Request::Segment { map } => {
                 let (path, Range { start, end }) = &self.segments[map as usize];

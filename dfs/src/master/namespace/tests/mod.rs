@@ -1,5 +1,6 @@
 //! Tests of the namespace, and the driver that they share.
 
+mod content;
 mod model;
 mod rules;
 

@@ -59,7 +59,7 @@ impl Model {
         let allowed = tree.get("").is_some_and(|new| match (self.items.get(path), if_exists) {
             (None, _) | (_, IfExists::ReplaceAnything) => true,
             (Some(old), IfExists::ReplaceFile) => old.is_some() && new.is_some(),
-            (Some(_), IfExists::Refuse) => false,
+            (Some(_), IfExists::Refuse | IfExists::Append) => false,
         });
         if allowed && !blocked {
             self.remove(path, false);
