@@ -3,6 +3,7 @@
 mod bad_input;
 mod built_in_jobs;
 mod chaos;
+mod confinement;
 mod demo;
 mod examples;
 mod files;

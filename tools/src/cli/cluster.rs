@@ -68,7 +68,7 @@ fn default_local() -> anyhow::Result<ClusterChoice> {
     Ok(ClusterChoice { folder: data_folder()?.join("local"), reason: "your default local cluster" })
 }
 
-fn data_folder() -> anyhow::Result<PathBuf> {
+pub fn data_folder() -> anyhow::Result<PathBuf> {
     let shared = variable("XDG_DATA_HOME").or_else(|| Some(env::home_dir()?.join(".local/share")));
     Ok(shared.context("there is no home folder to hold a cluster; name one with --cluster DIR")?.join("chunkmill"))
 }

@@ -10,7 +10,7 @@ pub mod units;
 use std::process::ExitCode;
 
 use anyhow::Context;
-pub use cluster::{ClusterChoice, ClusterOption};
+pub use cluster::{ClusterChoice, ClusterOption, data_folder};
 pub use exit::Stop;
 pub use output::{Stdout, note, print_json, quote, table};
 pub use progress::Progress;

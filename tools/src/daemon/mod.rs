@@ -5,6 +5,7 @@ pub mod master;
 pub mod node;
 mod node_config;
 pub mod process;
+mod secrets;
 
 use std::path::PathBuf;
 

@@ -6,7 +6,7 @@ use chunkmill_common::rpc::Masters;
 use chunkmill_dfs::node::{self, Node};
 use chunkmill_mapreduce::worker;
 
-use super::{Arguments, Daemon};
+use super::{Arguments, Daemon, secrets};
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut daemon = Daemon::open(arguments, Role::Node)?;
@@ -18,7 +18,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     storage.capacity = config.capacity.map(|size| size.0);
     let node = Node::open(storage, Masters::new(daemon.endpoint.clone(), daemon.cluster.masters.clone())).await?;
     let built_ins = std::env::current_exe().context("cannot find this program")?;
-    let worker = worker::start(&node, &daemon.folder, resources.cores, built_ins)?;
+    let hidden = secrets::folders(&daemon.folder, config.disk_folders(&daemon.folder));
+    let worker = worker::start(&node, &daemon.folder, resources.cores, built_ins, hidden)?;
     daemon.serve_until_stopped().await;
     worker.stop().await;
     node.shutdown().await;

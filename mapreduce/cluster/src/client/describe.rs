@@ -19,8 +19,8 @@ pub fn describe(program: &Path, options: &Options) -> Result<Description, Error>
     let folder = tempfile::tempdir().map_err(Error::local("make a folder in", &std::env::temp_dir()))?;
     let path = std::env::var_os("PATH").map(|path| ("PATH".into(), path));
     let env = path.into_iter().chain(options.env.iter().map(|(key, value)| (key.into(), value.into()))).collect();
-    let launch =
-        Launch { program: program.to_owned(), folder: folder.path().to_owned(), env, console: Console::Captured };
+    let (path, console) = (folder.path().to_owned(), Console::Captured);
+    let launch = Launch { program: program.to_owned(), folder: path, env, console, confinement: None };
     let log = Arc::new(Log::default());
     let mut process =
         Process::spawn(&launch, log.clone()).map_err(|error| refuse(process::explain_spawn(&error, program)))?;

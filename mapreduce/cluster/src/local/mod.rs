@@ -167,7 +167,7 @@ pub fn cores() -> u32 {
 pub fn worker_config(folder: PathBuf, kept: PathBuf) -> Result<Config, Error> {
     let built_ins =
         std::env::current_exe().map_err(|error| Error::Local(format!("cannot find this program: {error}")))?;
-    Ok(Config { name: NODE_NAME.to_owned(), slots: cores(), folder, kept, built_ins, watched: None })
+    Ok(Config { name: NODE_NAME.to_owned(), slots: cores(), folder, kept, built_ins, hidden: None, watched: None })
 }
 
 fn user() -> String {

@@ -3,6 +3,7 @@
 
 mod attempt;
 mod blame;
+pub mod confinement;
 mod control;
 pub mod dfs_store;
 mod fetch;
@@ -18,6 +19,7 @@ mod session;
 mod setup;
 pub(crate) mod shipments;
 mod shuffle;
+mod spawn;
 pub mod store;
 mod success;
 pub mod wants;
@@ -56,6 +58,8 @@ pub struct Config {
     pub kept: PathBuf,
     /// The program that holds the built-in jobs.
     pub built_ins: PathBuf,
+    /// The folders that tasks are kept out of. Without it they are not confined.
+    pub hidden: Option<Vec<PathBuf>>,
     /// A task whose standard streams are not just captured.
     pub watched: Option<(TaskId, Console)>,
 }

@@ -8,6 +8,7 @@ use chunkmill_common::rpc::{RpcError, Stream};
 use chunkmill_common::vital;
 use chunkmill_dfs::node::Node;
 
+use super::confinement::Protection;
 use super::dfs_store::DfsStore;
 use super::folder::remove_tree;
 use super::load::Load;
@@ -24,9 +25,20 @@ pub struct Running {
     link: Scoped<()>,
 }
 
-/// Adds a worker to a node and joins the cluster with both. `folder` is the node's own.
-pub fn start(node: &Node, folder: &Path, slots: u32, built_ins: PathBuf) -> Result<Running, Error> {
-    let folder = std::path::absolute(folder).map_err(Error::local("find", folder))?;
+/// Adds a worker to a node and joins the cluster with both. `folder` is the node's own, and is among the `hidden`,
+/// which tasks are kept out of.
+pub fn start(
+    node: &Node,
+    folder: &Path,
+    slots: u32,
+    built_ins: PathBuf,
+    hidden: Vec<PathBuf>,
+) -> Result<Running, Error> {
+    let folder = folder.canonicalize().map_err(Error::local("find", folder))?;
+    let protection = Protection::here();
+    if let Some(shortfall) = protection.shortfall() {
+        tracing::warn!("{shortfall}");
+    }
     let work = folder.join("work");
     remove_tree(&work).map_err(Error::local("clear", &work))?;
     let config = Config {
@@ -35,6 +47,7 @@ pub fn start(node: &Node, folder: &Path, slots: u32, built_ins: PathBuf) -> Resu
         kept: folder.join("kept"),
         folder,
         built_ins,
+        hidden: (protection > Protection::None).then_some(hidden),
         watched: None,
     };
     let store = Arc::new(DfsStore { client: node.client(), node: Some(node.clone()) });

@@ -3,17 +3,20 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io::{self, PipeReader, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use chunkmill_job::protocol::{Channel, ChannelError, TASK_FLAG, family};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
+
+use super::confinement::Confinement;
+use super::spawn::spawn;
 
 /// How much of the end of a task's output is kept.
 pub const LOG_BYTES: usize = 256 << 10;
@@ -29,6 +32,8 @@ pub struct Launch {
     /// The whole environment.
     pub env: Vec<(OsString, OsString)>,
     pub console: Console,
+    /// Absent where the task is the user's own, as under `--local`.
+    pub confinement: Option<Confinement>,
 }
 
 /// Where a task's standard streams go.
@@ -92,22 +97,16 @@ impl Process {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(MESSAGE_WAIT))?;
         ours.set_write_timeout(Some(MESSAGE_WAIT))?;
-        let wrapper = if let Console::Under(words) = &launch.console { words.split_first() } else { None };
-        let mut command = Command::new(wrapper.map_or(launch.program.as_path(), |(first, _)| Path::new(first)));
-        let mut output = None;
-        if let Some((_, rest)) = wrapper {
-            command.args(rest).arg(&launch.program);
-        } else {
-            let (reader, writer) = io::pipe()?;
-            rustix::io::ioctl_fionbio(&reader, true)?;
-            command.env_clear().process_group(0).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-            output = Some(reader);
-        }
-        command.arg(TASK_FLAG).arg(theirs.as_raw_fd().to_string());
-        command.current_dir(&launch.folder).envs(launch.env.iter().map(|(key, value)| (key, value)));
-        let pid = spawn_with(&mut command, theirs)?;
+        let (pid, output) = match &launch.console {
+            Console::Under(wrapper) if !wrapper.is_empty() => (spawn_under(wrapper, launch, &theirs)?, None),
+            _ => {
+                let (reader, writer) = io::pipe()?;
+                rustix::io::ioctl_fionbio(&reader, true)?;
+                (while_busy(|| spawn(launch, theirs.as_fd(), writer.as_fd()))?, Some(reader))
+            }
+        };
         let echo = matches!(launch.console, Console::Echoed);
-        Ok(Self { channel: Channel::new(ours), pid, own_group: wrapper.is_none(), output, echo, log, exit: None })
+        Ok(Self { channel: Channel::new(ours), pid, own_group: output.is_some(), output, echo, log, exit: None })
     }
 
     pub fn pid(&self) -> Pid {
@@ -189,22 +188,26 @@ impl Drop for Process {
     }
 }
 
-/// Starts the command with this one descriptor inherited. No hook runs in the child, so the system need not copy us.
-fn spawn_with(command: &mut Command, inherited: UnixStream) -> io::Result<Pid> {
-    static SPAWNING: Mutex<()> = Mutex::new(());
-    let _alone = SPAWNING.lock().expect("not poisoned");
-    rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty())?;
-    // A child that another thread is starting may hold a program that we have just written, until it has begun.
-    let mut tries = 0;
-    let child = loop {
-        match command.spawn() {
-            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy && tries < 100 => tries += 1,
-            outcome => break outcome,
+/// Starts the task by a command that shares our terminal and our environment.
+fn spawn_under(wrapper: &[String], launch: &Launch, socket: &UnixStream) -> io::Result<Pid> {
+    let mut command = Command::new(&wrapper[0]);
+    command.args(&wrapper[1..]).arg(&launch.program).arg(TASK_FLAG).arg(socket.as_raw_fd().to_string());
+    command.current_dir(&launch.folder).envs(launch.env.iter().map(|(key, value)| (key, value)));
+    // Such a task runs alone, so no other inherits this.
+    rustix::io::fcntl_setfd(socket, rustix::io::FdFlags::empty())?;
+    while_busy(|| Ok(Pid::from_child(&command.spawn()?)))
+}
+
+/// A child that another thread is starting may hold a program that we have just written, until it has begun.
+fn while_busy(mut start: impl FnMut() -> io::Result<Pid>) -> io::Result<Pid> {
+    for _ in 0..100 {
+        match start() {
+            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => {}
+            outcome => return outcome,
         }
         std::thread::sleep(Duration::from_millis(5));
-    };
-    drop(inherited);
-    Ok(Pid::from_child(&child?))
+    }
+    start()
 }
 
 /// `wait4` is the one call that tells the peak memory of a process that was killed.

@@ -1,12 +1,13 @@
 //! What a task process starts with: its folder, its environment and its assignment.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use chunkmill_job::protocol::{MapWork, ReduceWork, Selection, Task, Work};
 
 use super::attempt::Attempt;
+use super::confinement::Confinement;
 use super::folder::remove_tree;
 use super::process::Launch;
 use super::shipments;
@@ -21,8 +22,23 @@ fn run_folder(attempt: &Attempt) -> PathBuf {
     attempt.folder.join("run")
 }
 
-pub fn map_output_path(attempt: &Attempt) -> PathBuf {
+fn map_output_path(attempt: &Attempt) -> PathBuf {
     run_folder(attempt).join("output")
+}
+
+/// Moves a map's output out of the task's reach.
+pub fn take_map_output(attempt: &Attempt) -> io::Result<PathBuf> {
+    let taken = attempt.folder.join("output");
+    take_plain_file(&map_output_path(attempt), &taken).map(|()| taken)
+}
+
+/// A link would have us write to and serve a file that the task may not touch. A file that is missing counts as empty.
+fn take_plain_file(from: &Path, to: &Path) -> io::Result<()> {
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Ok(()) if !to.symlink_metadata()?.is_file() => Err(io::Error::other("it is not a plain file")),
+        moved => moved,
+    }
 }
 
 /// `number` is the attempt's as the task is told it.
@@ -56,7 +72,12 @@ pub fn prepare_folder(attempt: &Attempt, number: u32) -> io::Result<Launch> {
     }
     env.extend(options.env.iter().map(|(key, value)| (key.into(), value.into())));
     let watched = attempt.worker.config.watched.clone().filter(|(task, _)| *task == attempt.id.task);
-    Ok(Launch { program, folder, env, console: watched.map(|(_, console)| console).unwrap_or_default() })
+    let confinement = attempt.worker.config.hidden.clone().map(|hidden| {
+        let shipped = (!attempt.brief.shipped.is_empty()).then(|| attempt.job.shipped_folder());
+        let own = [run].into_iter().chain(shipped).collect();
+        Confinement { hidden, own, program: attempt.worker.config.built_ins.clone() }
+    });
+    Ok(Launch { program, folder, env, console: watched.map(|(_, console)| console).unwrap_or_default(), confinement })
 }
 
 pub fn task(attempt: &Attempt, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> Task {
@@ -84,5 +105,20 @@ pub fn task(attempt: &Attempt, number: u32, shuffled: Option<&Shuffled>, selecti
         scratch: run_folder(attempt).join("scratch"),
         selection,
         work,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_is_not_taken_for_an_output() {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, link, taken] = ["file", "link", "taken"].map(|name| folder.path().join(name));
+        fs::write(&file, "").unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        assert!(take_plain_file(&link, &taken).is_err());
+        assert!(take_plain_file(&file, &taken).is_ok());
     }
 }

@@ -43,8 +43,8 @@ pub fn conclude(
     let success =
         Success { attempt: attempt.id, made, counters: outcome.counters, skipped: Portable::new(skipped), files };
     if let Some((name, segments)) = partitions {
-        let stored =
-            attempt.job.shelf(&attempt.brief).store(&setup::map_output_path(attempt), name, &segments, &success);
+        let shelf = attempt.job.shelf(&attempt.brief);
+        let stored = setup::take_map_output(attempt).and_then(|file| shelf.store(&file, name, &segments, &success));
         stored.map_err(|error| Failure::machine(format!("cannot keep the map's output: {error}")))?;
     }
     Ok(End::Succeeded(Box::new(success)))
