@@ -93,8 +93,8 @@ impl Child<'_> {
             // SAFETY: the child has its own table of descriptors, in which nothing uses the standard ones.
             check(unsafe { libc::dup2(stream.as_raw_fd(), number) })?;
         }
-        rustix::io::fcntl_setfd(self.socket, FdFlags::empty())?;
         self.restraint.map_or(Ok(()), restrain)?;
+        rustix::io::fcntl_setfd(self.socket, FdFlags::empty())?;
         for signal in 1..=libc::SIGRTMAX() {
             // SAFETY: the child has its own table of handlers. A signal that cannot be changed is left as it is.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
@@ -113,6 +113,9 @@ extern "C" fn enter(child: *mut c_void) -> c_int {
 }
 
 fn restrain(restraint: &Restraint) -> io::Result<()> {
+    // Whoever started the node may have left it descriptors that a program would inherit.
+    // SAFETY: the call takes numbers, and closes nothing before the program runs.
+    check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) })?;
     // This also keeps a program from giving root's capabilities back.
     rustix::thread::set_no_new_privs(true)?;
     let mut capabilities = rustix::thread::capabilities(None)?;
