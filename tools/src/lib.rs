@@ -15,5 +15,6 @@ pub mod jobs;
 pub mod mapreduce;
 
 mod daemon;
+mod hadoop;
 mod local;
 mod toml_file;

@@ -1,6 +1,7 @@
 //! The `chunkmill` command: clusters and their care.
 
 mod demo;
+mod manuals;
 mod recovery;
 mod status;
 
@@ -9,6 +10,7 @@ use std::process::ExitCode;
 
 use crate::cli::{self, ClusterOption, Stdout, note, units};
 use crate::daemon::{self, Lifetime};
+use crate::hadoop;
 use crate::local::{self, LocalCluster};
 
 /// Starts, inspects and looks after a Chunkmill cluster
@@ -55,7 +57,9 @@ enum Command {
     /// Take a stopped local cluster back to a backup
     ///
     /// The cluster then deletes nothing, not even chunks written after the backup, until "chunkmill release".
-    Restore { file: PathBuf },
+    Restore {
+        file: PathBuf,
+    },
     /// List the chunks that no file refers to and that are kept since a restore
     Kept {
         /// Print one JSON document
@@ -64,6 +68,12 @@ enum Command {
     },
     /// Let the cluster delete the kept chunks and go back to normal
     Release,
+    Hadoop(hadoop::Hadoop),
+    /// Write the manual pages and shell completions of all three programs into a folder
+    #[command(hide = true)]
+    Manuals {
+        folder: PathBuf,
+    },
     /// Run a master in the foreground, until SIGTERM or Ctrl-C
     Master(daemon::Arguments),
     /// Run a node in the foreground, until SIGTERM or Ctrl-C
@@ -99,7 +109,7 @@ impl LocalFolder {
 }
 
 pub fn main() -> ExitCode {
-    cli::main(run)
+    if hadoop::Linked::is_this_process() { cli::main(hadoop::Linked::run) } else { cli::main(run) }
 }
 
 async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
@@ -112,6 +122,8 @@ async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
         Command::Restore { file } => recovery::restore(&cluster.choose()?, &file),
         Command::Kept { json } => recovery::kept(&cluster.choose()?.connect()?, json).await,
         Command::Release => recovery::release(&cluster.choose()?.connect()?).await,
+        Command::Hadoop(hadoop) => hadoop.run(&cluster).await,
+        Command::Manuals { folder } => manuals::write(&folder),
         Command::Master(arguments) => daemon::master::run(arguments).await,
         Command::Node(arguments) => daemon::node::run(arguments).await,
     }

@@ -22,9 +22,11 @@ mod version;
 
 use std::process::ExitCode;
 
+pub(crate) use list::shown;
 pub(crate) use local_target::check_parent;
+pub(crate) use remote::expand;
 
-use crate::cli::{self, ClusterOption};
+use crate::cli::{self, ClusterOption, Stop};
 
 /// Works with the files of a Chunkmill cluster
 #[derive(clap::Parser)]
@@ -81,7 +83,18 @@ pub fn main() -> ExitCode {
 }
 
 pub(crate) async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
-    let client = &cluster.choose()?.connect()?;
+    dispatch(&cluster.choose()?.connect()?, command).await
+}
+
+/// Runs the words that would follow `dfs` on a command line.
+pub(crate) async fn run_words(client: &chunkmill_dfs::Client, words: Vec<String>) -> anyhow::Result<()> {
+    let arguments = <Arguments as clap::Parser>::try_parse_from(["dfs".to_owned()].into_iter().chain(words));
+    let misuse =
+        |error: clap::Error| Stop::Usage(error.to_string().trim_start_matches("error: ").trim_end().to_owned());
+    dispatch(client, arguments.map_err(misuse)?.command).await
+}
+
+async fn dispatch(client: &chunkmill_dfs::Client, command: Command) -> anyhow::Result<()> {
     match command {
         Command::Put(put) => put.run(client).await,
         Command::Append(append) => append.run(client).await,

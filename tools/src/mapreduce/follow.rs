@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use chunkmill_mapreduce::{Client, Job, JobHandle, JobReport, JobState};
 
-use super::summary;
+use super::{hadoop_log, summary};
 use crate::cli::{ClusterOption, Interrupts, Progress, Stdout, note, print_json};
 
 /// A job's end is heard of at once; this only paces the progress shown.
@@ -21,6 +21,8 @@ pub enum Style {
     Summary,
     Json,
     Quiet,
+    /// Nothing, but the job's course is logged on standard error as Hadoop logs it.
+    Hadoop,
 }
 
 /// From the flag `--json`.
@@ -62,12 +64,20 @@ impl Runner {
     pub async fn run(&self, job: Job, style: impl Into<Style>) -> anyhow::Result<()> {
         let (style, mut interrupts) = (style.into(), Interrupts::catch()?);
         let (job, interrupted) = submit(self.client.submit(job), interrupts.next()).await?;
-        if style != Style::Quiet {
-            note(format_args!("{} started", job.id()));
+        match style {
+            Style::Quiet => {}
+            Style::Hadoop => hadoop_log::started(job.id()),
+            _ => note(format_args!("{} started", job.id())),
         }
+        let follow = async {
+            match style {
+                Style::Hadoop => self.watch(&job, hadoop_log::progress(), hadoop_log::warn).await,
+                _ => self.follow(&job).await,
+            }
+        };
         if !interrupted {
             tokio::select! {
-                report = self.follow(&job) => return self.conclude(&report?, style),
+                report = follow => return self.conclude(&report?, style),
                 () = interrupts.next() => {}
             }
         }
@@ -134,6 +144,9 @@ impl Runner {
     /// Prints an ended job's report, and fails unless it succeeded.
     pub fn conclude(&self, report: &JobReport, style: Style) -> anyhow::Result<()> {
         let succeeded = report.state == JobState::Succeeded;
+        if style == Style::Hadoop {
+            hadoop_log::ended(report);
+        }
         let printed = match style {
             Style::Json => print_json(report),
             // A failure is best read with nothing around it, unless it points to what was skipped.

@@ -1,6 +1,7 @@
 //! The `mapreduce` command: runs jobs and pipelines, and looks after them.
 
 mod follow;
+mod hadoop_log;
 mod jobs;
 mod options;
 mod pipeline;
@@ -14,6 +15,7 @@ mod values;
 use std::process::ExitCode;
 
 use chunkmill_mapreduce::Error;
+pub(crate) use streaming::in_dfs;
 
 use crate::cli::{self, ClusterOption, Stop};
 
@@ -65,10 +67,19 @@ pub(crate) async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Re
         Command::Logs(logs) => logs.run(&cluster).await,
         Command::Replay(replay) => replay.run(&cluster).await,
     };
-    result.map_err(|error| match error.downcast_ref() {
+    result.map_err(mark_usage)
+}
+
+/// `mapreduce streaming`, with the log lines of Hadoop's client for a summary.
+pub(crate) async fn stream_as_hadoop(words: &[&str], cluster: &ClusterOption) -> anyhow::Result<()> {
+    streaming::Streaming::as_hadoop(words).run(cluster).await.map_err(mark_usage)
+}
+
+fn mark_usage(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
         Some(Error::Usage(_)) => Stop::Usage(format!("{error:#}")).into(),
         _ => error,
-    })
+    }
 }
 
 #[cfg(test)]

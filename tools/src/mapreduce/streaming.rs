@@ -26,6 +26,8 @@ pub struct Streaming {
     /// What follows "hadoop jar hadoop-streaming.jar"
     #[arg(value_name = "ARGS", trailing_var_arg = true, allow_hyphen_values = true)]
     words: Vec<String>,
+    #[arg(skip)]
+    hadoop_log: bool,
 }
 
 const FLAGS: &str = "\
@@ -49,6 +51,11 @@ Example:
   mapreduce streaming -files map.py -input /logs -output /tally -mapper 'python3 map.py' -reducer aggregate";
 
 impl Streaming {
+    pub fn as_hadoop(words: &[&str]) -> Self {
+        let words = words.iter().map(ToString::to_string).collect();
+        Self { local: false, json: false, quiet: false, words, hadoop_log: true }
+    }
+
     pub async fn run(self, cluster: &ClusterOption) -> anyhow::Result<()> {
         // Scripts that drive Hadoop look for this last line.
         self.submit(cluster).await.map_err(|error| match is_job_failure(&error) {
@@ -69,7 +76,12 @@ impl Streaming {
         if submission.background {
             return runner.detach(to_job(submission), json).await;
         }
-        runner.run(to_job(submission), if self.quiet { Style::Quiet } else { json.into() }).await
+        let style = match self {
+            Self { quiet: true, .. } => Style::Quiet,
+            Self { hadoop_log: true, .. } if !json => Style::Hadoop,
+            _ => json.into(),
+        };
+        runner.run(to_job(submission), style).await
     }
 }
 
@@ -81,7 +93,7 @@ fn is_job_failure(error: &anyhow::Error) -> bool {
 fn to_job(submission: Submission) -> Job {
     let source = |Shipped { store, path, .. }: &Shipped| match store {
         Store::Local => path.clone(),
-        Store::Dfs => format!("dfs:{}", resolve(Store::Dfs, path)),
+        Store::Dfs => format!("dfs:{}", in_dfs(path)),
     };
     let mut job = Job::built_in(STREAMING_JOB);
     job = submission.files.iter().fold(job, |job, file| job.file_as(source(file), &file.name));
@@ -103,11 +115,15 @@ fn to_job(submission: Submission) -> Job {
     job
 }
 
-/// As in HDFS, a relative path starts at the user's home. With no user it stays, and the DFS refuses it.
 fn resolve(store: Store, path: &str) -> String {
+    if store == Store::Dfs { in_dfs(path) } else { path.to_owned() }
+}
+
+/// As in HDFS, a relative path starts at the user's home. With no user it stays, and the DFS refuses it.
+pub fn in_dfs(path: &str) -> String {
     let user = ["HADOOP_USER_NAME", "USER", "LOGNAME"].iter().flat_map(env::var).find(|name| !name.is_empty());
     match user.or_else(|| uzers::get_current_username()?.into_string().ok()) {
-        Some(user) if store == Store::Dfs && !path.starts_with('/') => {
+        Some(user) if !path.starts_with('/') => {
             format!("/user/{user}/{}", path.trim_start_matches("./"))
         }
         _ => path.to_owned(),

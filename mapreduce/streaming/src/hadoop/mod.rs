@@ -17,7 +17,7 @@ mod submission;
 mod tests;
 
 pub(crate) use job::new_job;
-pub use location::{Shipped, Store};
+pub use location::{Shipped, Store, locate};
 pub use submission::{Request, Submission};
 
 /// Why Hadoop Streaming's arguments make no job.
