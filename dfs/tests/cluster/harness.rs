@@ -14,7 +14,7 @@ use chunkmill_common::rpc::{Endpoint, Masters};
 use chunkmill_common::testing::{ANY_PORT, DEADLINE, Relay};
 use chunkmill_dfs::master::{Master, Namespace};
 use chunkmill_dfs::node::{Node, NodeConfig};
-use chunkmill_dfs::{ChunkId, Client, DfsPath, NodeState, Settings, WriteOptions};
+use chunkmill_dfs::{ChunkId, Client, DfsPath, Grants, Member, NodeState, Settings, WriteOptions};
 
 use crate::process::Process;
 
@@ -191,9 +191,19 @@ impl Cluster {
 
     /// A new client, with no connections and no memory of which nodes failed.
     pub fn client(&self) -> Client {
-        let endpoint =
-            Endpoint::client(&self.authority.issue("ada", Role::Admin).unwrap(), Some(ANY_PORT.ip())).unwrap();
+        self.member("ada", Role::Admin)
+    }
+
+    pub fn member(&self, name: &str, role: Role) -> Client {
+        let endpoint = Endpoint::client(&self.authority.issue(name, role).unwrap(), Some(ANY_PORT.ip())).unwrap();
         Client::new(Masters::new(endpoint, self.addresses.clone()))
+    }
+
+    /// Lists a user with these grants.
+    pub async fn user(&self, name: &str, read: &[&str], write: &[&str]) -> Client {
+        let [read, write] = [read, write].map(|prefixes| prefixes.iter().copied().map(path).collect());
+        self.client().enroll(Member::new(name, Role::User, Grants { read, write })).await.unwrap();
+        self.member(name, Role::User)
     }
 
     /// Writes [`content`] of this length, and returns its chunks.

@@ -2,8 +2,10 @@
 
 mod data;
 mod faults;
+mod grants;
 mod harness;
 mod masters;
 mod orders;
 mod process;
 mod repair;
+mod roles;
