@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use chunkmill_dfs::protocol::Seal;
 use chunkmill_dfs::{Extent, HoldId};
 use chunkmill_job::protocol::{Counters, HeavyKey, Piece};
 use serde::{Deserialize, Serialize};
@@ -97,6 +98,8 @@ pub struct Brief {
     pub memory_bytes: u64,
     pub compress_shuffle: bool,
     pub keeping: Option<Keeping>,
+    /// A worker serves the job's map outputs only to one that the master has told this too.
+    pub shuffle_ticket: Seal,
 }
 
 /// Says that map outputs outlast the job.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Lane, Protocol};
-use chunkmill_dfs::protocol::Call;
+use chunkmill_dfs::protocol::{Call, Seal};
 use chunkmill_dfs::{HoldId, NodeAddress};
 use chunkmill_job::Program;
 use chunkmill_job::protocol::{Description, Fault};
@@ -134,6 +134,8 @@ pub struct Fetch {
     pub job: JobId,
     pub partition: u32,
     pub names: Vec<OutputName>,
+    /// From the job's brief.
+    pub ticket: Seal,
 }
 
 /// The format of the payload that a worker puts on its node's heartbeats: a `Vec<Progress>`.

@@ -65,7 +65,7 @@ impl Local {
 
     pub async fn would_run(&self, base: PathBuf, submission: Submission) -> Result<bool, Error> {
         let (spec, tree) = self.complete(base, submission)?;
-        blocking(move || Ok(JobTable::default().check(&tree, &spec)?.is_some())).await
+        blocking(move || Ok(JobTable::default().check(&tree, "", &spec)?.is_some())).await
     }
 
     pub async fn submit(&self, base: PathBuf, submission: Submission) -> Result<Response, Error> {

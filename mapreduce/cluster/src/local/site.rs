@@ -63,7 +63,7 @@ pub fn sources(record: &JobRecord) -> Sources {
         piece: Piece { path: path.clone(), file_bytes: 0, start: 0, end: 0 },
         pinned: None,
     };
-    Sources { inputs: Vec::new(), shipped: record.inputs.shipped.iter().map(|file| whole(&file.path)).collect() }
+    Sources { shipped: record.inputs.shipped.iter().map(|file| whole(&file.path)).collect(), ..Sources::default() }
 }
 
 impl Site for LocalSite {

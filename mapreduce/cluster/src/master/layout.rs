@@ -1,5 +1,6 @@
 //! The tasks of one phase of a job, and the duty that a worker is given for each.
 
+use chunkmill_dfs::protocol::Seal;
 use chunkmill_dfs::{Extent, Settings};
 use chunkmill_job::protocol::Piece;
 
@@ -21,6 +22,8 @@ pub type Extents = Vec<(u64, Extent)>;
 pub struct Sources {
     pub inputs: Vec<Extents>,
     pub shipped: Vec<InputPiece>,
+    /// Blank but for a cluster's workers.
+    pub shuffle_ticket: Seal,
 }
 
 pub struct Layout {
@@ -69,6 +72,7 @@ impl Layout {
             memory_bytes: record.memory_bytes,
             compress_shuffle: settings.compress_shuffle,
             keeping,
+            shuffle_ticket: sources.shuffle_ticket,
         };
         Self {
             brief: brief.into(),

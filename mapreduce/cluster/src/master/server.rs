@@ -113,7 +113,7 @@ impl Server {
         match request {
             Request::Check(submission) => {
                 let spec = submission.complete(self.built_ins)?;
-                let inputs = log.read(|cluster| cluster.jobs.check_for(&cluster.namespace, caller, &spec)).await??;
+                let inputs = log.read(|cluster| cluster.jobs.check(&cluster.namespace, caller, &spec)).await??;
                 Ok(if inputs.is_some() { Response::WouldRun } else { Response::Unchanged })
             }
             Request::Submit { submission, uploads } => self.submit(caller, id, submission, uploads).await,

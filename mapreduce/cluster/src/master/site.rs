@@ -66,7 +66,8 @@ impl Site for ClusterSite {
     }
 
     fn sources(&self, record: &JobRecord) -> Sources {
-        self.master.log().peek(|cluster| sources(cluster, record)).unwrap_or_default()
+        let shuffle_ticket = self.leading.secret().seal("shuffle", &record.id);
+        Sources { shuffle_ticket, ..self.master.log().peek(|cluster| sources(cluster, record)).unwrap_or_default() }
     }
 
     fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {
@@ -103,7 +104,11 @@ pub fn sources(cluster: &Cluster, record: &JobRecord) -> Option<Sources> {
         Some(InputPiece { piece, pinned: Some(layout::pinned(pin, &extents)) })
     });
     let inputs = (0..record.inputs.files.len()).map(|index| Some(extents(&tree::input_pin(index))?.1));
-    Some(Sources { inputs: inputs.collect::<Option<_>>()?, shipped: shipped.collect::<Option<_>>()? })
+    Some(Sources {
+        inputs: inputs.collect::<Option<_>>()?,
+        shipped: shipped.collect::<Option<_>>()?,
+        ..Sources::default()
+    })
 }
 
 /// Runs a coordinator whenever this master leads.

@@ -120,12 +120,7 @@ impl JobTable {
     }
 
     /// All that submission checks, with nothing changed. `None` means a pipeline stage that need not run.
-    pub fn check(&self, tree: &impl Tree, spec: &JobSpec) -> Result<Option<Inputs>, Error> {
-        self.check_for(tree, "", spec)
-    }
-
-    /// As [`Self::check`], with the owner's grants.
-    pub fn check_for(&self, tree: &impl Tree, owner: &str, spec: &JobSpec) -> Result<Option<Inputs>, Error> {
+    pub fn check(&self, tree: &impl Tree, owner: &str, spec: &JobSpec) -> Result<Option<Inputs>, Error> {
         let output = &spec.options.output;
         let overlaps = |other: &str| is_within(output, other) || is_within(other, output);
         if let Some(rival) = self.running().find(|record| overlaps(&record.spec.options.output)) {
@@ -153,7 +148,7 @@ impl JobTable {
         spec: &Portable<JobSpec>,
         uploads: Option<HoldId>,
     ) -> Result<JobAnswer, Error> {
-        let Some(inputs) = self.check_for(tree, owner, spec)? else { return Ok(JobAnswer::Unchanged) };
+        let Some(inputs) = self.check(tree, owner, spec)? else { return Ok(JobAnswer::Unchanged) };
         let split_bytes = spec.options.split_bytes.unwrap_or(moment.settings.chunk_size.into()).max(1);
         check_maps(splits::count_cuts(&inputs.files, &spec.description, split_bytes)).map_err(Error::Refused)?;
         let (reducers, boundaries) = self.partitioning(owner, spec, &inputs);

@@ -38,6 +38,13 @@ impl DfsStore {
     }
 
     async fn grant(&self, brief: &Brief, input: &InputPiece, want: Want) -> Result<Grant, Failure> {
+        let Some(node) = &self.node else {
+            let reader = self.as_owner(brief, std::slice::from_ref(input)).await?;
+            return Ok(Grant::Stream {
+                length: want.length,
+                bytes: blocks(reader.range(want.offset..want.offset + want.length), 0),
+            });
+        };
         let (start, extents) = self.extents_at(brief, pinned(input)?, want.offset).await?;
         let (first, skip) = (extents[0], want.offset - start);
         let in_first = want.length.min(u64::from(first.length) - skip);
@@ -45,8 +52,8 @@ impl DfsStore {
         let is_tiny = |extent: &&Extent| u64::from(extent.length) < CHECKSUM_BLOCK_BYTES;
         let in_tiny = extents.iter().take_while(is_tiny).map(|extent| u64::from(extent.length)).sum::<u64>();
         let in_run = want.length.min(in_tiny.saturating_sub(skip)).max(in_first);
-        match (&self.node, want.access) {
-            (Some(node), Access::Direct) if in_run == in_first => {
+        match want.access {
+            Access::Direct if in_run == in_first => {
                 // A descriptor opens the whole chunk, and the rest of one may belong to files that are not the job's.
                 let is_whole = |replica: &LocalReplica| first.offset == 0 && first.length == replica.length;
                 let replica = node.open_local(first.chunk).await.filter(is_whole);
@@ -56,7 +63,7 @@ impl DfsStore {
                     return Ok(grant);
                 }
             }
-            (Some(node), Access::Suspect) => node.suspect(first.chunk),
+            Access::Suspect => node.suspect(first.chunk),
             _ => {}
         }
         // A task may find the next extent on this node, so only a caller that wants no descriptors gets them all.
@@ -67,6 +74,10 @@ impl DfsStore {
     }
 
     async fn grant_files(&self, brief: &Brief, inputs: &[InputPiece]) -> Result<Grant, Failure> {
+        if self.node.is_none() {
+            let reader = self.as_owner(brief, inputs).await?;
+            return Ok(Grant::Stream { length: reader.length(), bytes: blocks(reader, 0) });
+        }
         let mut reader = self.client.read_files([]);
         for input in inputs {
             let pinned = pinned(input)?;
@@ -79,6 +90,18 @@ impl DfsStore {
             }
         }
         Ok(Grant::Stream { length: reader.length(), bytes: blocks(reader, 0) })
+    }
+
+    /// A replay reads as the job's owner, who gets tickets only for files that the master has described.
+    async fn as_owner(&self, brief: &Brief, inputs: &[InputPiece]) -> Result<Reader, Failure> {
+        let mut reader = self.client.read_files([]);
+        for input in inputs {
+            let file = self.describe(brief, pinned(input)?).await?;
+            let cited =
+                file.extents.iter().enumerate().map(|(index, &extent)| Cited { extent, claim: file.claim(index) });
+            reader.add(input.piece.path.clone(), cited);
+        }
+        Ok(reader)
     }
 
     async fn describe(&self, brief: &Brief, pinned: &Pinned) -> Result<FileDescription, Failure> {

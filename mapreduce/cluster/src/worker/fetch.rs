@@ -65,7 +65,8 @@ enum Hitch {
 /// Fails only through this node's own trouble.
 pub async fn fetch(attempt: &Attempt, landing: &Landing, batch: Batch) -> Result<Fetched, Failure> {
     let names = batch.maps.iter().map(|&(_, name)| name).collect();
-    let request = Fetch { job: attempt.id.job, partition: attempt.id.task.number, names };
+    let request =
+        Fetch { job: attempt.id.job, partition: attempt.id.task.number, names, ticket: attempt.brief.shuffle_ticket };
     let (Some(address), Some((endpoint, _))) = (batch.holder.1, &attempt.worker.network) else {
         let (worker, shelf) = (attempt.worker.clone(), attempt.job.shelf(&attempt.brief));
         let segments = spawn_blocking(move || look_up(&worker, &shelf, &request)).await.map_err(cannot_land)?;
@@ -165,7 +166,9 @@ fn look_up(worker: &Worker, shelf: &Shelf, request: &Fetch) -> Vec<Option<Segmen
 
 /// A request that cannot be served yet gets no answer, and the reducer asks again.
 pub async fn serve(worker: Arc<Worker>, request: Fetch, mut sender: Sender) -> Result<(), RpcError> {
-    let Some(shelf) = worker.shelf(request.job).filter(|_| request.names.len() <= MOST_SEGMENTS_PER_FETCH) else {
+    let Some(shelf) =
+        worker.shelf(request.job, request.ticket).filter(|_| request.names.len() <= MOST_SEGMENTS_PER_FETCH)
+    else {
         return Ok(());
     };
     let _turn = SERVING.acquire().await;

@@ -29,6 +29,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use chunkmill_common::rpc::Endpoint;
+use chunkmill_dfs::protocol::Seal;
 pub use node::{Running, start};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
@@ -248,8 +249,11 @@ impl Worker {
         state.notify(notice);
     }
 
-    fn shelf(&self, job: JobId) -> Option<Shelf> {
-        self.state().jobs.get(&job).map(|entry| entry.job.shelf(&entry.brief))
+    /// A job's map outputs, for a worker that shows the job's ticket.
+    fn shelf(&self, job: JobId, ticket: Seal) -> Option<Shelf> {
+        let state = self.state();
+        let entry = state.jobs.get(&job).filter(|entry| entry.brief.shuffle_ticket == ticket)?;
+        Some(entry.job.shelf(&entry.brief))
     }
 
     /// Gives up a map output that has turned out to be missing or damaged.
