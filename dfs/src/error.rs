@@ -104,6 +104,10 @@ pub enum Refusal {
     OtherMember(String),
     #[error("a large folder in {0} was moved or removed while it was being copied; copy it again")]
     Rearranged(Place),
+    #[error("there is no node {0:?}; see \"chunkmill status\"")]
+    NoSuchNode(String),
+    #[error("{0}")]
+    UnusableDisk(String),
 }
 
 /// Why an operation of the client failed.

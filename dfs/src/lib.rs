@@ -32,8 +32,8 @@ pub use member::{Grants, Member};
 pub use path::{DfsPath, PathError, Place, is_hidden};
 pub use settings::{MAX_REPLICAS, SettingError, Settings};
 pub use status::{
-    ChunkLocation, ClusterStatus, FsckReport, Health, KeptChunk, LocatedExtent, MasterStatus, NodeAddress, NodeState,
-    NodeStatus, Space,
+    ChunkLocation, ClusterStatus, DiskState, DiskStatus, FsckReport, Health, KeptChunk, LocatedExtent, MasterStatus,
+    NodeAddress, NodeState, NodeStatus, Space,
 };
 pub use time::Timestamp;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub const MAX_REPLICAS: u8 = 16;
 
 const KEYS: &str = "chunk-size, replicas, min-replicas, dead-after, repair-after, scrub-every, trash-for, task-memory, \
-     incremental-space and compress-shuffle";
+     incremental-space, compress-shuffle and drain-grace";
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Settings are stored and sent as pairs of text, so that adding one changes no format.
@@ -28,6 +28,8 @@ pub struct Settings {
     /// What a node may keep of map outputs for incremental runs.
     pub incremental_space: u64,
     pub compress_shuffle: bool,
+    /// How long jobs may go on using a node that is being drained.
+    pub drain_grace: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,6 +56,7 @@ impl Default for Settings {
             task_memory: 256 << 20,
             incremental_space: 10 << 30,
             compress_shuffle: false,
+            drain_grace: Duration::from_secs(30),
         }
     }
 }
@@ -96,6 +99,7 @@ impl Settings {
             "compress-shuffle" => {
                 self.compress_shuffle = value.to_ascii_lowercase().parse().map_err(|_| bad("true or false"))?;
             }
+            "drain-grace" => self.drain_grace = span(0, "a duration such as 30s")?,
             _ => return Err(SettingError::Unknown(key.to_owned())),
         }
         Ok(())
@@ -120,6 +124,7 @@ impl Settings {
             ("task-memory", size(self.task_memory)),
             ("incremental-space", size(self.incremental_space)),
             ("compress-shuffle", self.compress_shuffle.to_string()),
+            ("drain-grace", span(self.drain_grace)),
         ];
         pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
     }

@@ -28,6 +28,10 @@ pub enum NodeState {
     Up,
     /// Silent for `dead-after`, or not yet heard by this leader.
     Dead,
+    /// It is up, takes no new replicas or tasks, and is giving up those that it has.
+    Draining,
+    /// Nothing depends on it any more, whether it still runs or not.
+    Drained,
 }
 
 impl std::fmt::Display for NodeState {
@@ -35,6 +39,8 @@ impl std::fmt::Display for NodeState {
         f.pad(match self {
             Self::Up => "up",
             Self::Dead => "dead",
+            Self::Draining => "draining",
+            Self::Drained => "drained",
         })
     }
 }
@@ -44,12 +50,57 @@ impl std::fmt::Display for NodeState {
 pub struct NodeStatus {
     pub node: NodeAddress,
     pub state: NodeState,
+    /// Whether it has been heard within `dead-after`.
+    pub live: bool,
     /// Differs at each start of the node's process; zero until this leader has heard from it.
     pub incarnation: u64,
     /// Whether the leader has the node's whole list of replicas.
     pub reported: bool,
     pub used_bytes: u64,
     pub free_bytes: u64,
+    /// As of its last heartbeat to this leader, like the figures around it.
+    pub disks: Vec<DiskStatus>,
+    /// The cores that its tasks share.
+    pub slots: u32,
+    /// The memory that its tasks share.
+    pub memory_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum DiskState {
+    Good,
+    /// Its replicas are still served, and it takes no more.
+    ReadOnly,
+    /// It is broken, not mounted, or not this node's. Its replicas count as lost.
+    Failed,
+}
+
+impl std::fmt::Display for DiskState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Good => "good",
+            Self::ReadOnly => "read-only",
+            Self::Failed => "failed",
+        })
+    }
+}
+
+/// One of a node's data disks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DiskStatus {
+    /// Its folder, on the node's machine.
+    pub path: String,
+    pub state: DiskState,
+    /// Why it is not good.
+    pub problem: Option<String>,
+    /// What its replicas take.
+    pub used_bytes: u64,
+    /// What replicas may still take.
+    pub free_bytes: u64,
+    /// The size of its file system.
+    pub total_bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -97,6 +97,7 @@ impl MasterState {
                 incarnation: 1,
                 used_bytes: 0,
                 free_bytes: 1 << 40,
+                equipment: Default::default(),
             },
             witnessed: Witnessed::default(),
             session: self.sessions[node],
@@ -107,6 +108,7 @@ impl MasterState {
             copying: Vec::new(),
             verifying: Vec::new(),
             verified: Vec::new(),
+            closed: false,
             payload: Vec::new(),
         };
         loop {

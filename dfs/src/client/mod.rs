@@ -13,6 +13,7 @@ mod pack;
 mod reader;
 mod rewrite;
 mod suspects;
+mod upkeep;
 mod upload;
 mod verify;
 mod writer;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use chunkmill_common::rpc::Endpoint;
 
-use super::store::{Draft, Store};
+use super::draft::Draft;
+use super::store::Store;
 use crate::task::Task;
 use crate::ticket::Ticket;
 use crate::transfer::{ChainFault, Downstream, Piece, SYNC_PATIENCE};

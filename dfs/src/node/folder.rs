@@ -1,10 +1,11 @@
-//! The layout of a node's folder, and the two small files that say whose it is and which leader it last obeyed.
+//! The node's own folder, and the small files that say whose it is, which leader it last obeyed, and which disks it
+//! has used.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use chunkmill_common::codec::Format;
 use chunkmill_common::durable::{self, Disk};
@@ -13,51 +14,40 @@ use chunkmill_common::lock::FolderLock;
 
 use super::NodeError;
 use super::catalogue::Record;
+use super::data_disk::{DataDisk, Labelling, Owner};
 use crate::ChunkId;
 use crate::protocol::Witnessed;
+use crate::task::lock;
 
 const WITNESSED_FILE: &str = "witnessed";
 const WITNESSED: Format = Format::new("record of the last leader", *b"CMwt", 1);
+const USED_DISKS_FILE: &str = "used-disks";
+const USED_DISKS: Format = Format::new("list of used disks", *b"CMud", 1);
 
 pub(super) struct Folder {
     pub disk: Arc<dyn Disk>,
-    root: PathBuf,
-    /// Sealed replicas, each named by its chunk's id.
-    pub chunks: PathBuf,
-    /// Replicas found damaged.
-    pub quarantine: PathBuf,
-    /// Files on their way in or out, which a start throws away.
-    pub incoming: PathBuf,
+    pub root: PathBuf,
+    pub owner: Owner,
     pub catalogue: PathBuf,
+    /// Every path at which this node has had a data disk.
+    used_disks: Mutex<BTreeSet<String>>,
     _lock: FolderLock,
 }
 
 impl Folder {
     /// Takes the folder for this cluster, unless it is another's.
-    pub fn claim(root: &Path, disk: Arc<dyn Disk>, cluster: ClusterId) -> Result<Self, NodeError> {
-        let [chunks, quarantine, incoming, catalogue] =
-            ["chunks", "quarantine", "incoming", "catalogue"].map(|name| root.join(name));
-        for folder in [&chunks, &quarantine, &incoming] {
-            durable::create_folder(folder).map_err(NodeError::io(folder))?;
-        }
+    pub fn claim(root: &Path, disk: Arc<dyn Disk>, cluster: ClusterId, node: String) -> Result<Self, NodeError> {
+        let (catalogue, list) = (root.join("catalogue"), root.join(USED_DISKS_FILE));
         let _lock = FolderLock::acquire(&catalogue)?;
-        let folder = Self {
-            disk,
-            root: root.to_owned(),
-            chunks,
-            quarantine,
-            incoming,
-            catalogue: catalogue.join("sled"),
-            _lock,
+        cluster.claim(disk.as_ref(), root)?;
+        let begin = || {
+            let record = (chunkmill_common::random(), BTreeSet::new());
+            durable::save_record(disk.as_ref(), &list, USED_DISKS, &record).map(|()| record)
         };
-        cluster.claim(folder.disk.as_ref(), root)?;
-        // A killed process may have left names unsynced, and the leader will count on whatever is reported.
-        if let Err(error) = folder.disk.sync_folder(&folder.chunks) {
-            tracing::warn!(%error, "cannot sync {}", folder.chunks.display());
-        }
-        let clear = || fs::read_dir(&folder.incoming)?.try_for_each(|file| fs::remove_file(file?.path()));
-        clear().map_err(NodeError::io(&folder.incoming))?;
-        Ok(folder)
+        let record = durable::load_record(&list, USED_DISKS).and_then(|found| found.map_or_else(begin, Ok));
+        let (id, used_disks) = record.map_err(NodeError::io(&list))?;
+        let (owner, used_disks) = (Owner { cluster, id, node }, Mutex::new(used_disks));
+        Ok(Self { disk, root: root.to_owned(), owner, catalogue: catalogue.join("sled"), used_disks, _lock })
     }
 
     pub fn witnessed(&self) -> Result<Witnessed, NodeError> {
@@ -67,6 +57,41 @@ impl Folder {
 
     pub fn save_witnessed(&self, witnessed: &Witnessed) -> io::Result<()> {
         durable::save_record(self.disk.as_ref(), &self.root.join(WITNESSED_FILE), WITNESSED, witnessed)
+    }
+
+    /// An empty folder where a disk has been is most likely a bare mount point, and is left alone.
+    pub fn labelling(&self, disk: &DataDisk) -> Labelling {
+        if lock(&self.used_disks).contains(&self.key(&disk.root)) { Labelling::None } else { Labelling::Blank }
+    }
+
+    pub fn remember(&self, disk: &DataDisk) {
+        let mut used = lock(&self.used_disks);
+        if used.insert(self.key(&disk.root))
+            && let Err(error) = durable::save_record(
+                self.disk.as_ref(),
+                &self.root.join(USED_DISKS_FILE),
+                USED_DISKS,
+                &(self.owner.id, used.clone()),
+            )
+        {
+            tracing::warn!(%error, "cannot record that {} is in use", disk.root.display());
+        }
+    }
+
+    pub fn warn_of_unlisted(&self, roots: &[PathBuf]) {
+        for root in lock(&self.used_disks).iter().map(|key| self.root.join(key)).filter(|root| !roots.contains(root)) {
+            if fs::read_dir(root.join("chunks")).is_ok_and(|mut files| files.next().is_some()) {
+                tracing::warn!(
+                    "{} still holds replicas, which count as lost until it is listed in disks",
+                    root.display()
+                );
+            }
+        }
+    }
+
+    /// Relative if it can be, so that the folder can move, and the same however its slashes are written.
+    fn key(&self, root: &Path) -> String {
+        PathBuf::from_iter(root.strip_prefix(&self.root).unwrap_or(root).components()).to_string_lossy().into_owned()
     }
 }
 

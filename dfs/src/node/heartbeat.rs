@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::Shared;
 use super::orders::Orders;
-use crate::protocol::{HeartbeatReply, Heartbeats, Vitals, Witnessed};
+use crate::protocol::{Equipment, HeartbeatReply, Heartbeats, Vitals, Witnessed};
 use crate::task::{Task, lock};
 
 /// News waits this long, so that a burst of changes shares a heartbeat.
@@ -60,7 +60,8 @@ fn vitals(node: &Shared) -> Vitals {
         address: node.address.address,
         incarnation: node.incarnation,
         used_bytes: node.store.used_bytes(),
-        free_bytes: node.store.free_bytes().unwrap_or(0),
+        free_bytes: node.store.free_bytes(),
+        equipment: Equipment { disks: node.store.disk_statuses(), slots: node.slots, memory_bytes: node.memory_bytes },
     }
 }
 

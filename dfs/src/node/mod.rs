@@ -2,6 +2,9 @@
 
 mod catalogue;
 mod chain;
+mod data_disk;
+mod disks;
+mod draft;
 mod folder;
 mod gate;
 mod heartbeat;
@@ -42,14 +45,29 @@ pub struct NodeConfig {
     pub rack: String,
     /// Where the others reach it, if not at its endpoint's own address.
     pub advertised: Option<SocketAddr>,
-    /// The most that its replicas may take, if less than the disk has room for.
+    /// A folder on each data disk.
+    pub disks: Vec<PathBuf>,
+    /// The most that its replicas may take, if less than the disks have room for.
     pub capacity: Option<u64>,
+    /// What its worker offers to tasks, for the status.
+    pub slots: u32,
+    pub memory_bytes: u64,
     pub disk: Arc<dyn Disk>,
 }
 
 impl NodeConfig {
     pub fn new(folder: impl Into<PathBuf>, rack: impl Into<String>) -> Self {
-        Self { folder: folder.into(), rack: rack.into(), advertised: None, capacity: None, disk: Arc::new(RealDisk) }
+        let (folder, rack, disk) = (folder.into(), rack.into(), Arc::new(RealDisk));
+        Self {
+            disks: vec![folder.clone()],
+            folder,
+            rack,
+            advertised: None,
+            capacity: None,
+            slots: 0,
+            memory_bytes: 0,
+            disk,
+        }
     }
 }
 
@@ -81,6 +99,8 @@ pub struct Node {
 struct Shared {
     address: NodeAddress,
     incarnation: u64,
+    slots: u32,
+    memory_bytes: u64,
     store: Arc<Store>,
     client: Client,
     settings: watch::Sender<Option<Settings>>,
@@ -100,17 +120,22 @@ impl Node {
     /// Takes stock of the folder and serves its replicas on the endpoint of `masters`, which must be a server's.
     pub async fn open(config: NodeConfig, masters: Masters) -> Result<Self, NodeError> {
         let endpoint = masters.endpoint().clone();
-        let (NodeConfig { folder, rack, advertised, capacity, disk }, cluster) = (config, endpoint.cluster_id());
+        let NodeConfig { folder, rack, advertised, disks, capacity, slots, memory_bytes, disk } = config;
+        let (cluster, name) = (endpoint.cluster_id(), endpoint.identity().name.clone());
         let store = Arc::new(
-            Task::blocking(move || Store::open(folder::Folder::claim(&folder, disk, cluster)?, capacity)).await?,
+            Task::blocking(move || Store::open(folder::Folder::claim(&folder, disk, cluster, name)?, disks, capacity))
+                .await?,
         );
         let gate = gate::Gate::default();
         server::serve(&endpoint, store.clone(), gate.clone());
+        disks::serve(&endpoint, store.clone());
         let address = NodeAddress::new(&endpoint.identity().name, rack, advertised.unwrap_or(endpoint.local_address()));
         let shared = Shared {
             client: Client::new(masters).near(address.clone()).with_store(store.clone()),
             address,
             incarnation: chunkmill_common::random().max(1),
+            slots,
+            memory_bytes,
             store,
             settings: watch::Sender::new(None),
             checking: Semaphore::new(1),
@@ -129,6 +154,7 @@ impl Node {
         let mut tasks = lock(&self.tasks);
         tasks.spawn(vital("the heartbeat", heartbeat::run(self.shared.clone(), payload)));
         tasks.spawn(vital("the scrubber", scrub::run(self.shared.clone())));
+        tasks.spawn(vital("the watch over the disks", disks::watch(self.shared.store.clone())));
     }
 
     pub fn address(&self) -> &NodeAddress {

@@ -1,5 +1,7 @@
 //! The store alone, on a disk that fails.
 
+mod disks;
+
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -31,7 +33,11 @@ impl Bench {
     }
 
     fn try_open(&self, cluster: ClusterId, capacity: Option<u64>) -> Result<Store, NodeError> {
-        Store::open(Folder::claim(self.root.path(), Arc::new(self.disk.clone()), cluster)?, capacity)
+        Store::open(self.claim(cluster)?, vec![self.root.path().to_owned()], capacity)
+    }
+
+    fn claim(&self, cluster: ClusterId) -> Result<Folder, NodeError> {
+        Folder::claim(self.root.path(), Arc::new(self.disk.clone()), cluster, "node-1".to_owned())
     }
 
     fn file(&self, folder: &str, chunk: ChunkId) -> std::path::PathBuf {
@@ -172,7 +178,7 @@ fn a_full_disk_keeps_its_reserve_and_still_reads_and_deletes() {
     let store = bench.open();
     write(&store, id(1), &content(1000)).unwrap();
     bench.disk.set_space(Space { total_bytes: 100 << 20, free_bytes: 5 << 20 });
-    assert_eq!(store.free_bytes().unwrap(), 0);
+    assert_eq!(store.free_bytes(), 0);
     assert_eq!(write(&store, id(2), &content(10)).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
     assert_eq!(read(&store, id(1)).unwrap(), content(1000));
     bench.disk.fail_after(0, Fault::Full);

@@ -6,12 +6,14 @@ mod node;
 mod packs;
 mod reporter;
 mod rewrites;
+mod upkeep;
 
 pub use client::*;
 pub use node::*;
 pub use packs::*;
 pub use reporter::Reporter;
 pub use rewrites::*;
+pub use upkeep::*;
 
 pub use crate::id::{Mark, WriteId};
 pub use crate::ticket::{Chain, Checker, Claim, Key, Seal, Sought, TICKET_LIFE, Ticket};

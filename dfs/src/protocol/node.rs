@@ -9,7 +9,7 @@ use chunkmill_common::{codec::Format, identity::Role, rpc::Protocol};
 use serde::{Deserialize, Serialize};
 
 use super::{Checker, Mark};
-use crate::{ChunkId, NodeAddress, Settings};
+use crate::{ChunkId, DiskStatus, NodeAddress, Settings};
 
 pub struct Heartbeats;
 
@@ -52,6 +52,15 @@ pub struct Vitals {
     pub used_bytes: u64,
     /// What replicas may still take, the reserve left aside.
     pub free_bytes: u64,
+    pub equipment: Equipment,
+}
+
+/// What the leader only passes on to those who ask for the status.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Equipment {
+    pub disks: Vec<DiskStatus>,
+    pub slots: u32,
+    pub memory_bytes: u64,
 }
 
 /// A node's latest word on one replica. Saying it twice is harmless.
@@ -82,6 +91,8 @@ pub struct Heartbeat {
     pub verifying: Vec<ChunkId>,
     /// The replicas that ordered checks have found whole since the last heartbeat.
     pub verified: Vec<ChunkId>,
+    /// The node has heard that it is leaving, seals no more replicas, and has told of all that it has.
+    pub closed: bool,
     /// For the worker's master; the file system does not look inside.
     #[serde(with = "serde_bytes")]
     pub payload: Vec<u8>,
@@ -99,6 +110,8 @@ pub struct HeartbeatReply {
     /// How long the node may wait before its next heartbeat, if it has no news.
     pub interval: Duration,
     pub orders: Vec<Order>,
+    /// The node is being drained, or has been.
+    pub leaving: bool,
     /// The server adds it, having a clock.
     pub checker: Option<Checker>,
 }

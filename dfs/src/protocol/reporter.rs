@@ -26,6 +26,7 @@ pub struct Reporter {
     copying: BTreeSet<ChunkId>,
     verifying: BTreeSet<ChunkId>,
     verified: Vec<ChunkId>,
+    closed: bool,
 }
 
 impl Reporter {
@@ -44,6 +45,7 @@ impl Reporter {
             copying: BTreeSet::new(),
             verifying: BTreeSet::new(),
             verified: Vec::new(),
+            closed: false,
         }
     }
 
@@ -73,6 +75,11 @@ impl Reporter {
         }
     }
 
+    /// A leaving node seals nothing, so that a chain chosen before its drain cannot fill it again.
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
     /// Whether the next heartbeat should go without waiting for the interval.
     pub fn has_news(&self) -> bool {
         self.session.is_some() && (self.reporting || !self.unsent.is_empty() || !self.verified.is_empty())
@@ -98,6 +105,7 @@ impl Reporter {
             copying: self.copying.iter().copied().collect(),
             verifying: self.verifying.iter().copied().collect(),
             verified: std::mem::take(&mut self.verified),
+            closed: self.closed && self.unsent.is_empty(),
             payload,
         }
     }
@@ -112,6 +120,7 @@ impl Reporter {
         self.heard = reply.sequence;
         self.witnessed = Witnessed { fence: reply.fence, mark: Some(reply.mark) };
         self.unconfirmed.clear();
+        self.closed = reply.leaving;
         if self.session != Some(reply.session) {
             self.session = Some(reply.session);
             self.unsent = self.replicas.keys().copied().collect();

@@ -23,6 +23,7 @@ async fn a_node_refuses_an_older_leaders_orders_even_after_a_restart() {
         let (term, orders) = played.borrow().clone();
         counted.send_modify(|count| *count += 1);
         std::future::ready(Ok(HeartbeatReply {
+            leaving: false,
             sequence: heartbeat.sequence,
             session: Session { leader: term, number: 0 },
             fence: Fence { generation: 0, term },

@@ -56,6 +56,7 @@ impl Leader {
             settings: *namespace.settings(),
             interval: heartbeat_interval(namespace.settings()),
             orders,
+            leaving: namespace.departures().contains_key(name),
             checker: None,
         })
     }
@@ -104,6 +105,7 @@ impl Leader {
             return last_reply.orders.clone();
         }
         self.note_vitals(now, index, heartbeat);
+        self.nodes[index].interval = heartbeat_interval(namespace.settings());
         let mut changed = self.settle_last_reply(index, heartbeat.heard);
         let epoch = self.nodes[index].epoch;
         for &(chunk, state) in &heartbeat.replicas {
@@ -133,6 +135,8 @@ impl Leader {
         let node = &mut self.nodes[index];
         (node.heard, node.used_bytes, node.free_bytes) =
             (now, heartbeat.vitals.used_bytes, heartbeat.vitals.free_bytes);
+        node.equipment.clone_from(&heartbeat.vitals.equipment);
+        node.closed = heartbeat.closed;
         let incarnation = node.incarnation;
         if std::mem::replace(&mut node.presence, Presence::Up) != Presence::Up {
             self.events.push(NodeEvent::Up { node: node.address.clone(), incarnation });

@@ -1,7 +1,7 @@
 //! Which nodes hold which chunks, in 32 bytes for a chunk of up to three replicas.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::{Duration, Instant},
 };
 
@@ -55,6 +55,8 @@ impl Replicas {
 #[derive(Default)]
 pub(super) struct Locations {
     reported: PagedMap<ChunkId, Replicas>,
+    /// How many records each node has.
+    counts: BTreeMap<NodeIndex, u64>,
     /// Replicas that a writer says were acknowledged. They are read from and hold off repair, but justify no deletion.
     claimed: BTreeSet<(ChunkId, NodeIndex)>,
     claim_deadlines: VecDeque<(Instant, ChunkId, NodeIndex)>,
@@ -69,6 +71,10 @@ impl Locations {
         self.of(chunk).iter().copied().find(|replica| replica.node == node)
     }
 
+    pub fn count_on(&self, node: NodeIndex) -> u64 {
+        self.counts.get(&node).copied().unwrap_or(0)
+    }
+
     pub fn after(&self, cursor: Option<&ChunkId>) -> impl Iterator<Item = (ChunkId, &[Replica])> + use<'_> {
         self.reported.iter_after(cursor).map(|(chunk, replicas)| (*chunk, replicas.as_slice()))
     }
@@ -79,13 +85,17 @@ impl Locations {
 
     pub fn record(&mut self, chunk: ChunkId, replica: Replica) {
         self.claimed.remove(&(chunk, replica.node));
-        let others = self.of(chunk).iter().copied().filter(|other| other.node != replica.node);
-        self.reported.insert(chunk, Replicas::new(others.chain([replica]).collect()));
+        let before = self.of(chunk);
+        let others = before.iter().copied().filter(|other| other.node != replica.node);
+        let after: Vec<Replica> = others.chain([replica]).collect();
+        *self.counts.entry(replica.node).or_default() += (after.len() - before.len()) as u64;
+        self.reported.insert(chunk, Replicas::new(after));
     }
 
     pub fn forget(&mut self, chunk: ChunkId, node: NodeIndex) {
         self.claimed.remove(&(chunk, node));
         let others: Vec<Replica> = self.of(chunk).iter().copied().filter(|other| other.node != node).collect();
+        *self.counts.entry(node).or_default() -= (self.of(chunk).len() - others.len()) as u64;
         if others.is_empty() {
             self.reported.remove(&chunk);
         } else {

@@ -4,6 +4,8 @@
 //! None of it is stored: each leader starts empty and learns from the nodes. It does no I/O and is told the time, so
 //! the server and the simulator drive the same code.
 
+mod balance;
+mod drain;
 mod heartbeat;
 mod locations;
 mod nodes;
@@ -17,14 +19,16 @@ mod tests;
 mod verdict;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 
+pub use self::drain::DrainSurvey;
 use self::{
+    balance::Balance,
     locations::Locations,
     nodes::{NodeIndex, Nodes, Presence},
     proof::Checks,
@@ -74,6 +78,9 @@ pub struct Leader {
     repairs: Repairs,
     /// Holds a chunk only while it has replicas to spare.
     proven: BTreeMap<ChunkId, NodeIndex>,
+    balance: Balance,
+    /// The leaving nodes that no running job uses.
+    released: BTreeSet<String>,
     events: Vec<NodeEvent>,
 }
 
@@ -89,7 +96,7 @@ impl Leader {
         for node in namespace.known_nodes().values() {
             nodes.enter(node, now);
         }
-        Self {
+        let mut leader = Self {
             term,
             nonce: seed,
             last_session: 0,
@@ -103,17 +110,23 @@ impl Leader {
             review: Review::new(now, namespace),
             repairs: Repairs::default(),
             proven: BTreeMap::new(),
+            balance: Balance::default(),
+            released: BTreeSet::new(),
             events: Vec::new(),
-        }
+        };
+        leader.follow_departures(namespace);
+        leader
     }
 
     /// Lets time pass and catches up with the namespace. Returns whether more work is ready at once.
     pub fn tick(&mut self, now: Instant, namespace: &Namespace) -> bool {
         self.notice_silence(now, namespace.settings());
+        self.follow_departures(namespace);
         self.doubts.retain(|_, mark| namespace.is_surprised_by(*mark));
         self.informed = self.informed || self.nodes.iter().all(|(_, node)| node.reported || node.is_dead());
         let reviewing = self.review_step(now, namespace);
-        self.plan_repairs(now, namespace) || reviewing
+        let repairing = self.plan_repairs(now, namespace);
+        self.balance_step(now, namespace) || repairing || reviewing
     }
 
     pub fn take_events(&mut self) -> Vec<NodeEvent> {
@@ -142,18 +155,22 @@ impl Leader {
                 node.heard = now.min(node.heard + gap);
             }
             let silence = now.saturating_duration_since(node.heard);
+            // When the setting is lowered, the node keeps to its old pace until it has heard of that.
+            let dead_after = settings.dead_after.max(3 * node.interval);
             match node.presence {
-                Presence::Awaited | Presence::Up if silence >= settings.dead_after => self.declare_dead(index),
-                Presence::Absent if silence >= settings.repair_after => {
-                    node.presence = Presence::Lost;
-                    // Its replicas are forgotten, so if it returns it must report them in a new session.
-                    self.last_session += 1;
-                    node.session = self.last_session;
-                    self.review.rescan_node(index);
-                }
+                Presence::Awaited | Presence::Up if silence >= dead_after => self.declare_dead(index),
+                Presence::Absent if silence >= settings.repair_after => self.give_up_on(index),
                 _ => {}
             }
         }
+    }
+
+    fn give_up_on(&mut self, index: NodeIndex) {
+        self.nodes[index].presence = Presence::Lost;
+        // Its replicas are forgotten, so if it returns it must report them in a new session.
+        self.last_session += 1;
+        self.nodes[index].session = self.last_session;
+        self.review.rescan_node(index);
     }
 
     fn declare_dead(&mut self, index: NodeIndex) {

@@ -4,14 +4,17 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::{Index, IndexMut},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use super::{
     locations::{Condition, Replica},
     proof::Checks,
 };
-use crate::{ChunkId, NodeAddress, NodeState, NodeStatus, protocol::Order};
+use crate::{
+    ChunkId, NodeAddress, NodeState, NodeStatus,
+    protocol::{Departure, Equipment, Order},
+};
 
 /// A node's place in this leader's table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,10 +34,18 @@ pub(super) enum Presence {
 pub(super) struct Node {
     pub address: Arc<NodeAddress>,
     pub presence: Presence,
+    pub departure: Option<Departure>,
+    /// It has said that it seals no more replicas.
+    pub closed: bool,
+    /// It keeps its place in the table, since records of replicas may still name it.
+    pub forgotten: bool,
     pub heard: Instant,
+    /// The pause between heartbeats that it was last allowed.
+    pub interval: Duration,
     pub incarnation: u64,
     pub used_bytes: u64,
     pub free_bytes: u64,
+    pub equipment: Equipment,
     pub session: u64,
     /// Counts sessions, in one byte, to tell the replicas reported in this one from older ones.
     pub epoch: u8,
@@ -83,19 +94,38 @@ impl Node {
         matches!(self.presence, Presence::Absent | Presence::Lost)
     }
 
+    pub fn stays(&self) -> bool {
+        self.departure.is_none()
+    }
+
+    /// After a drain is undone, the node has yet to hear of it.
+    pub fn takes_replicas(&self) -> bool {
+        self.stays() && !self.closed
+    }
+
     pub fn has_room_for(&self, length: u32) -> bool {
         let promised: u64 = self.copies.values().map(|copy| u64::from(copy.length)).sum();
         self.free_bytes >= promised + u64::from(length.max(1))
     }
 
-    pub fn status(&self) -> NodeStatus {
+    pub fn status(&self, departure: Option<Departure>) -> NodeStatus {
+        let Equipment { disks, slots, memory_bytes } = self.equipment.clone();
         NodeStatus {
             node: NodeAddress::clone(&self.address),
-            state: if self.is_up() { NodeState::Up } else { NodeState::Dead },
+            state: match (departure, self.is_up()) {
+                (Some(Departure::Drained), _) => NodeState::Drained,
+                (_, false) => NodeState::Dead,
+                (Some(Departure::Draining), true) => NodeState::Draining,
+                (None, true) => NodeState::Up,
+            },
+            live: self.is_up(),
             incarnation: self.incarnation,
             reported: self.reported && self.is_up(),
             used_bytes: self.used_bytes,
             free_bytes: self.free_bytes,
+            disks,
+            slots,
+            memory_bytes,
         }
     }
 }
@@ -117,10 +147,15 @@ impl Nodes {
         self.nodes.push(Node {
             address: Arc::new(address.clone()),
             presence: Presence::Awaited,
+            departure: None,
+            closed: false,
+            forgotten: false,
             heard: now,
+            interval: Duration::ZERO,
             incarnation: 0,
             used_bytes: 0,
             free_bytes: 0,
+            equipment: Equipment::default(),
             session: 0,
             epoch: 0,
             reported: false,
@@ -142,7 +177,7 @@ impl Nodes {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {
-        self.indices().zip(&self.nodes)
+        self.indices().zip(&self.nodes).filter(|(_, node)| !node.forgotten)
     }
 
     pub fn up(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {

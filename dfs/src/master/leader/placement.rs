@@ -41,7 +41,7 @@ impl Leader {
     }
 
     fn roomy(&self, wanted: &Allocation) -> impl Iterator<Item = NodeIndex> {
-        let roomy = self.nodes.up().filter(|(_, node)| node.has_room_for(wanted.length));
+        let roomy = self.nodes.up().filter(|(_, node)| node.takes_replicas() && node.has_room_for(wanted.length));
         roomy.filter(|(_, node)| !wanted.full.contains(&node.address.name)).map(|(index, _)| index)
     }
 
@@ -68,8 +68,9 @@ impl Leader {
     }
 
     fn shortage(&self, namespace: &Namespace, wanted: &Allocation, required: u8) -> Refusal {
-        let (known, up, with_room) =
-            (self.nodes.iter().count() as u32, self.nodes.up().count() as u32, self.roomy(wanted).count() as u32);
+        let known = self.nodes.iter().filter(|(_, node)| node.stays()).count() as u32;
+        let up = self.nodes.up().filter(|(_, node)| node.takes_replicas()).count() as u32;
+        let with_room = self.roomy(wanted).count() as u32;
         if up < required.into() {
             Refusal::TooFewNodes { up, known, required }
         } else if with_room < required.into() {

@@ -41,12 +41,12 @@ impl Checks {
 impl Leader {
     /// The node whose replica has been re-read since the chunk came to have a surplus. That replica stays.
     pub(super) fn proven_holder(&self, chunk: ChunkId, census: &Census) -> Option<NodeIndex> {
-        self.proven.get(&chunk).copied().filter(|node| census.good.contains(node))
+        self.proven.get(&chunk).copied().filter(|node| census.staying().any(|other| other == *node))
     }
 
     /// Has one good replica re-read, but not that on `except`.
     pub(super) fn seek_proof(&mut self, chunk: ChunkId, census: &Census, except: Option<NodeIndex>) {
-        let keepers: Vec<NodeIndex> = census.good.iter().copied().filter(|node| Some(*node) != except).collect();
+        let keepers: Vec<NodeIndex> = census.staying().filter(|node| Some(*node) != except).collect();
         if !census.good.iter().any(|node| self.nodes[*node].checks.covers(chunk))
             && let Some(node) = self.rng.choice(keepers)
         {

@@ -97,7 +97,8 @@ impl Leader {
 
     /// By name, with `node-9` before `node-10`.
     pub fn nodes(&self) -> Vec<NodeStatus> {
-        let mut nodes: Vec<NodeStatus> = self.nodes.iter().map(|(_, node)| node.status()).collect();
+        let mut nodes: Vec<NodeStatus> =
+            self.nodes.iter().map(|(index, node)| node.status(self.departure_of(index))).collect();
         nodes.sort_by(|a, b| (a.node.name.len(), &a.node.name).cmp(&(b.node.name.len(), &b.node.name)));
         nodes
     }

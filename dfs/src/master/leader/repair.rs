@@ -32,6 +32,8 @@ pub(super) enum Trouble {
     /// It has only this many.
     Short(u8),
     OneRack,
+    /// It has enough, but not without the nodes that are leaving.
+    Leaving,
 }
 
 #[derive(Default)]
@@ -65,15 +67,25 @@ impl Load {
 
 /// The copies under way, by the node that takes them and by the node first asked for them.
 #[derive(Default)]
-struct Traffic {
+pub(super) struct Traffic {
     incoming: BTreeMap<NodeIndex, Load>,
     outgoing: BTreeMap<NodeIndex, Load>,
 }
 
 impl Traffic {
+    pub fn is_busy(&self, source: NodeIndex, destination: NodeIndex) -> bool {
+        [self.outgoing.get(&source), self.incoming.get(&destination)].into_iter().flatten().any(|load| load.is_full())
+    }
+
     fn add(&mut self, destination: NodeIndex, copy: &Copy) {
         self.incoming.entry(destination).or_default().add(copy.length);
         self.outgoing.entry(copy.sources[0]).or_default().add(copy.length);
+    }
+}
+
+impl Copy {
+    pub fn new(now: Instant, length: u32, sources: Vec<NodeIndex>) -> Self {
+        Self { length, sources, deadline: now + COPY_DEADLINE, ordered: false }
     }
 }
 
@@ -112,6 +124,19 @@ impl Repairs {
         copies.take_while(move |(other, _)| *other == chunk).map(|(_, node)| *node)
     }
 
+    pub fn is_backlogged(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    pub fn copies_under_way(&self) -> u64 {
+        self.under_way.len() as u64
+    }
+
+    /// Whether the chunk's last copy failed.
+    pub fn has_failed(&self, chunk: ChunkId) -> bool {
+        self.backoff.contains_key(&chunk)
+    }
+
     pub fn forget_copies_to(&mut self, node: NodeIndex) {
         self.under_way.retain(|(_, destination)| *destination != node);
     }
@@ -123,19 +148,12 @@ impl Leader {
         if self.repairs.queue.is_empty() {
             return false;
         }
-        let mut traffic = Traffic::default();
-        for (index, node) in self.nodes.iter() {
-            node.copies.values().for_each(|copy| traffic.add(index, copy));
-        }
+        let mut traffic = self.traffic();
         let mut postponed = Vec::new();
         for _ in 0..PLANNED_PER_STEP {
             let Some(entry @ (_, chunk)) = self.repairs.queue.pop_first() else { break };
             match self.plan_copy(now, namespace, chunk, &traffic) {
-                Plan::Copy(destination, copy) => {
-                    traffic.add(destination, &copy);
-                    self.nodes[destination].copies.insert(chunk, copy);
-                    self.repairs.under_way.insert((chunk, destination));
-                }
+                Plan::Copy(destination, copy) => self.start_copy(chunk, destination, copy, &mut traffic),
                 Plan::Later => postponed.push(entry),
                 Plan::Nothing => {}
             }
@@ -147,6 +165,20 @@ impl Leader {
         let more = postponed.is_empty() && !self.repairs.queue.is_empty();
         self.repairs.queue.extend(postponed);
         more
+    }
+
+    pub(super) fn traffic(&self) -> Traffic {
+        let mut traffic = Traffic::default();
+        for (index, node) in self.nodes.iter() {
+            node.copies.values().for_each(|copy| traffic.add(index, copy));
+        }
+        traffic
+    }
+
+    pub(super) fn start_copy(&mut self, chunk: ChunkId, destination: NodeIndex, copy: Copy, traffic: &mut Traffic) {
+        traffic.add(destination, &copy);
+        self.nodes[destination].copies.insert(chunk, copy);
+        self.repairs.under_way.insert((chunk, destination));
     }
 
     fn plan_copy(&mut self, now: Instant, namespace: &Namespace, chunk: ChunkId, traffic: &Traffic) -> Plan {
@@ -171,17 +203,15 @@ impl Leader {
             !counted.contains(&index)
                 && holders.iter().all(|replica| replica.node != index || replica.condition == Condition::Quarantined)
         };
-        let able =
-            self.nodes.up().filter(|(index, node)| node.reported && node.has_room_for(length) && is_vacant(*index));
+        let takers = self.nodes.up().filter(|(_, node)| node.reported && node.takes_replicas());
+        let able = takers.filter(|(index, node)| node.has_room_for(length) && is_vacant(*index));
         let mut candidates: Vec<NodeIndex> = able.map(|(index, _)| index).collect();
         if !(self.narrow_to_other_racks(&mut candidates, &counted) || short) || candidates.is_empty() {
             return Plan::Nothing;
         }
         candidates.retain(|node| !load(&traffic.incoming, node).is_full());
         match self.draw(&candidates).filter(|_| !load(&traffic.outgoing, &sources[0]).is_full()) {
-            Some(destination) => {
-                Plan::Copy(destination, Copy { length, sources, deadline: now + COPY_DEADLINE, ordered: false })
-            }
+            Some(destination) => Plan::Copy(destination, Copy::new(now, length, sources)),
             None => Plan::Later,
         }
     }

@@ -74,8 +74,8 @@ impl Leader {
         if !self.informed {
             return false;
         }
-        let (several_racks, deleting) =
-            (self.nodes.span_racks(self.nodes.up().map(|(index, _)| index)), self.may_delete(namespace));
+        let staying = self.nodes.up().filter(|(_, node)| node.stays()).map(|(index, _)| index);
+        let (several_racks, deleting) = (self.nodes.span_racks(staying), self.may_delete(namespace));
         if (several_racks && !self.review.several_racks) || (deleting && !self.review.deleting) {
             self.review.rescan_all();
         }

@@ -22,11 +22,18 @@ pub(super) struct Census {
     /// Nodes that had a good replica and may yet return with it.
     pub awaited: Vec<NodeIndex>,
     pub copying: Vec<NodeIndex>,
+    /// Those of the above that are being drained. They are read from, and count for nothing.
+    pub leaving: Vec<NodeIndex>,
 }
 
 impl Census {
     pub fn readable(&self) -> impl Iterator<Item = NodeIndex> {
         self.good.iter().chain(&self.claimed).copied()
+    }
+
+    /// The nodes with a good replica that are not being drained.
+    pub fn staying(&self) -> impl Iterator<Item = NodeIndex> {
+        self.good.iter().copied().filter(|node| !self.leaving.contains(node))
     }
 
     /// The nodes that count towards the target. A chunk down to one copy does not wait for absent nodes.
@@ -35,6 +42,7 @@ impl Census {
         if counted.len() > 1 {
             counted.extend(&self.awaited);
         }
+        counted.retain(|node| !self.leaving.contains(node));
         counted
     }
 }
@@ -52,6 +60,8 @@ impl Leader {
         }
         census.claimed.extend(self.locations.claimants(chunk).filter(|&node| self.nodes[node].is_up()));
         census.copying.extend(self.repairs.destinations(chunk).filter(|node| !census.good.contains(node)));
+        let all = census.readable().chain(census.awaited.iter().chain(&census.copying).copied());
+        census.leaving = all.filter(|&node| !self.nodes[node].stays()).collect();
         census
     }
 
@@ -71,12 +81,16 @@ impl Leader {
             self.locations.forget(chunk, stale.node);
         }
         let (fate, census) = (namespace.fate(chunk), self.census(chunk));
+        let stays = |node: &NodeIndex| !census.leaving.contains(node);
         // A copy under way does not end the trouble, since its node may die and leave no trace of it.
-        let made = || Vec::from_iter(census.readable().chain(census.awaited.iter().copied()));
+        let made = || Vec::from_iter(census.readable().chain(census.awaited.iter().copied()).filter(stays));
         let trouble = match (fate, census.readable().count()) {
             (Fate::Live { .. }, 0) => Some(Trouble::Missing),
             (Fate::Live { target, .. }, copies) if copies < target.into() => Some(Trouble::Short(copies as u8)),
             (Fate::Live { target, .. }, _) if self.lacks_spread(&made(), target) => Some(Trouble::OneRack),
+            (Fate::Live { target, .. }, _) if census.readable().filter(stays).count() < target.into() => {
+                Some(Trouble::Leaving)
+            }
             _ => None,
         };
         self.repairs.set_trouble(chunk, trouble);
@@ -91,8 +105,11 @@ impl Leader {
         let mut deletable: Vec<NodeIndex> = census.quarantined.iter().copied().filter(spare).collect();
         let good = census.good.iter().copied().filter(spare);
         if let Fate::Live { .. } = fate {
-            // One at a time, from the fullest node: each trim changes which others are spare.
-            let surplus = good.filter(|node| Some(*node) != proven).min_by_key(|node| self.nodes[*node].free_bytes);
+            // One at a time, since each trim changes which others are spare. Failing a reason, the fullest node's goes.
+            let moved_from = self.balance.source_of(chunk);
+            let claim_to_stay =
+                |node: &NodeIndex| (stays(node), moved_from != Some(*node), self.nodes[*node].free_bytes);
+            let surplus = good.filter(|node| Some(*node) != proven).min_by_key(claim_to_stay);
             deletable.extend(surplus);
             match proven {
                 _ if deletable.is_empty() => {}
@@ -113,7 +130,7 @@ impl Leader {
         self.may_delete(namespace) && is_safe && self.is_spare(fate, &census, node)
     }
 
-    fn is_spare(&self, fate: Fate, census: &Census, node: NodeIndex) -> bool {
+    pub(super) fn is_spare(&self, fate: Fate, census: &Census, node: NodeIndex) -> bool {
         let quarantined = census.quarantined.contains(&node);
         if !(quarantined || census.good.contains(&node)) || census.copying.contains(&node) {
             return false;
@@ -122,9 +139,13 @@ impl Leader {
             Fate::Dead => true,
             Fate::Writing | Fate::Foreign => false,
             Fate::Live { target, .. } => {
-                let others = || census.good.iter().copied().filter(|other| *other != node);
-                let keeps_spread =
-                    self.nodes.span_racks(others()) || !self.nodes.span_racks(census.good.iter().copied());
+                let others = || census.staying().filter(|other| *other != node);
+                let needs_spread = if census.leaving.contains(&node) {
+                    self.review.several_racks
+                } else {
+                    self.nodes.span_racks(census.staying())
+                };
+                let keeps_spread = self.nodes.span_racks(others()) || !needs_spread;
                 others().count() >= target.into() && (quarantined || target == 1 || keeps_spread)
             }
         }

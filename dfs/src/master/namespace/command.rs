@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Namespace, Step};
 use crate::{
     NodeAddress, Refusal,
-    protocol::{Change, Commit, Key, Mark, Outcome, PackCommit, WriteTarget},
+    protocol::{Change, Commit, Key, Mark, Operation, Outcome, PackCommit, WriteTarget},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +36,11 @@ pub enum Command {
     Secret(Key),
     CommitPack(PackCommit),
     Compact(Step),
+    Operate(Operation),
+    /// Nothing depends on this node any more.
+    Drained(String),
+    /// The balancing with this serial is over.
+    Balanced(u64),
 }
 
 pub type Answer = Result<Outcome, Refusal>;
@@ -57,12 +62,15 @@ impl Machine for Namespace {
             Command::Commit(commit) => self.commit(&commit).inspect_err(|_| self.abandon(commit.write))?,
             Command::CommitPack(pack) => self.commit_pack(&pack).inspect_err(|_| self.abandon(pack.commit.write))?,
             Command::Compact(step) => return self.compact(step),
-            Command::RegisterNode(node) => drop(self.nodes.insert(node.name.clone(), node)),
+            Command::RegisterNode(node) => self.register_node(node),
             Command::Acquaint(Identity { name, role }) => self.acquaint(&name, role),
             Command::Secret(secret) => self.secret = self.secret.or(Some(secret)),
             Command::Sweep => self.sweep(),
             Command::Doubt(mark) => self.history.doubt(mark),
             Command::Outrank(generation) => self.history.outrank(generation),
+            Command::Operate(operation) => self.operate(operation)?,
+            Command::Drained(node) => self.finish_drain(&node),
+            Command::Balanced(serial) => self.finish_balancing(serial),
         }
         Ok(Outcome::Done)
     }

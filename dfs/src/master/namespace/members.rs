@@ -59,6 +59,7 @@ impl Namespace {
             return Err(Refusal::LastAdmin(name.to_owned()));
         }
         self.put_member(Member { revoked: true, ..member });
+        self.forget_node(name);
         Ok(())
     }
 

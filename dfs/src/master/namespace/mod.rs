@@ -18,6 +18,7 @@ mod read;
 mod tests;
 mod trash;
 mod tree;
+mod upkeep;
 mod view;
 mod writes;
 
@@ -35,7 +36,9 @@ pub(crate) use self::{
     chunks::{ChunkTable, Touched},
     holds::Keeper,
 };
-use self::{compaction::Compaction, copy::Copying, history::History, holds::Holds, inode::FolderId, tree::Tree};
+use self::{
+    compaction::Compaction, copy::Copying, history::History, holds::Holds, inode::FolderId, tree::Tree, upkeep::Errands,
+};
 use crate::{HoldId, Member, NodeAddress, Settings, Space, Timestamp, ticket::Key};
 
 /// The entries and extents that one command may copy, change or free. Unit tests take many small steps.
@@ -46,7 +49,7 @@ pub struct Namespace {
     now: Timestamp,
     history: History,
     settings: Settings,
-    /// Every node that has ever joined: a new leader waits for their reports.
+    /// Every node that has joined and is not revoked: a new leader waits for their reports.
     nodes: BTreeMap<String, NodeAddress>,
     members: Arc<BTreeMap<String, Arc<Member>>>,
     /// What tickets are sealed with. The first leader draws it.
@@ -57,6 +60,7 @@ pub struct Namespace {
     top: Option<FolderId>,
     holds: Holds,
     chunks: ChunkTable,
+    errands: Errands,
     /// The copies of large trees that are under way, by the hold in which each is built.
     copies: BTreeMap<HoldId, Copying>,
     compaction: Compaction,

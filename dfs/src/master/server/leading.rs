@@ -162,25 +162,27 @@ impl<M: Host> Leading<M> {
         Err(self.0.log.not_leader())
     }
 
-    /// Runs until it is dropped: lets time pass for the leader, and has expired holds swept.
+    /// Runs until it is dropped: lets time pass for the leader, and logs sweeps and the ends of drains and balancing.
     pub(super) async fn keep_house(&self) {
-        let mut sweep = None;
+        let mut entry = None;
         loop {
-            let (busy, sweep_due) = self.with_both(|leader, namespace| {
+            let jobs_run = self.0.log.peek(M::runs_jobs);
+            let (busy, due) = self.with_both(|leader, namespace| {
                 let busy = leader.tick(Instant::now(), namespace);
-                (busy, leader.may_sweep() && namespace.needs_sweep(namespace.now().max(SystemTime::now().into())))
+                let sweep = leader.may_sweep() && namespace.needs_sweep(namespace.now().max(SystemTime::now().into()));
+                (busy, leader.proposal(namespace, jobs_run).or(sweep.then_some(Command::Sweep)))
             });
             self.0.learned.send_replace(());
-            if sweep_due && sweep.is_none() {
-                sweep = Some(self.0.log.submit(None, M::wrap(Command::Sweep)).boxed());
+            if let Some(command) = due.filter(|_| entry.is_none()) {
+                entry = Some(self.0.log.submit(None, M::wrap(command)).boxed());
             }
             // Even a busy leader pauses, so that requests and the log get at the locks.
             let pause = if busy { Duration::from_millis(1) } else { TICK };
-            match &mut sweep {
+            match &mut entry {
                 Some(step) => match tokio::time::timeout(pause, step).await {
-                    Ok(Ok(_)) => sweep = None,
+                    Ok(Ok(_)) => entry = None,
                     Ok(Err(_)) => {
-                        sweep = None;
+                        entry = None;
                         tokio::time::sleep(TICK).await;
                     }
                     Err(_) => {}

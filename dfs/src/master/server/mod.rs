@@ -6,6 +6,7 @@ mod compactor;
 mod leading;
 mod requests;
 mod tickets;
+mod upkeep;
 
 use std::{panic::AssertUnwindSafe, path::Path, sync::Arc};
 
@@ -21,7 +22,7 @@ pub use self::leading::Leading;
 use super::{Answer, Command, Namespace};
 use crate::{
     Settings,
-    protocol::{Backup, Change, Heartbeats, Key, Metadata, Ping},
+    protocol::{Backup, Change, Heartbeats, Key, Metadata, Ping, Upkeep},
 };
 
 /// A replicated machine that contains a namespace and hands it its commands.
@@ -30,6 +31,11 @@ pub trait Host: Machine {
     fn wrap(command: Command) -> Self::Command;
     /// `None` for the answer to one of the host's own commands.
     fn unwrap(answer: Self::Answer) -> Option<Answer>;
+
+    /// While it does, a node is drained only once [`Leading::set_released`] has named it.
+    fn runs_jobs(&self) -> bool {
+        false
+    }
 }
 
 impl Host for Namespace {
@@ -108,6 +114,11 @@ impl<M: Host> Master<M> {
         endpoint.serve_leader::<Heartbeats, _>(move |caller, _, heartbeat| {
             let leading = master.current();
             async move { leading?.serve_node(&caller, &heartbeat).await }
+        });
+        let master = self.clone();
+        endpoint.serve_leader::<Upkeep, _>(move |caller, id, request| {
+            let leading = master.current();
+            async move { leading?.serve_upkeep(&caller, id, request).await }
         });
         let (log, dir) = (self.log.clone(), dir.to_owned());
         endpoint.serve_leader_streams::<Backup, _>(move |caller, (), offer| {

@@ -28,9 +28,20 @@ const REPORT_WAIT: Duration = Duration::from_secs(20);
 const PING_WAIT: Duration = Duration::from_secs(1);
 
 /// The two ways in which a request ends without a response.
-enum Stop {
+pub(super) enum Stop {
     Redirect(NotLeader),
     Refuse(Refusal),
+}
+
+impl Stop {
+    /// A refusal is an answer, and a redirect is none.
+    pub fn sort<T>(outcome: Result<T, Self>) -> Result<Result<T, Refusal>, NotLeader> {
+        match outcome {
+            Ok(response) => Ok(Ok(response)),
+            Err(Self::Refuse(refusal)) => Ok(Err(refusal)),
+            Err(Self::Redirect(redirect)) => Err(redirect),
+        }
+    }
 }
 
 impl From<NotLeader> for Stop {
@@ -52,11 +63,7 @@ impl<M: Host> Leading<M> {
         id: RequestId,
         call: Call<Request>,
     ) -> Result<Result<Response, Refusal>, NotLeader> {
-        match self.respond(caller, id, call).await {
-            Ok(response) => Ok(Ok(response)),
-            Err(Stop::Refuse(refusal)) => Ok(Err(refusal)),
-            Err(Stop::Redirect(redirect)) => Err(redirect),
-        }
+        Stop::sort(self.respond(caller, id, call).await)
     }
 
     async fn respond(&self, caller: &Identity, id: RequestId, call: Call<Request>) -> Result<Response, Stop> {
@@ -100,7 +107,7 @@ impl<M: Host> Leading<M> {
         })
     }
 
-    async fn patiently<R>(&self, ask: impl FnMut(&mut Leader, &Namespace) -> Option<R>) -> Result<R, Stop> {
+    pub(super) async fn patiently<R>(&self, ask: impl FnMut(&mut Leader, &Namespace) -> Option<R>) -> Result<R, Stop> {
         Ok(tokio::time::timeout(REPORT_WAIT, self.wait_for(ask)).await.map_err(|_| Refusal::AwaitingReports)??)
     }
 
@@ -109,7 +116,7 @@ impl<M: Host> Leading<M> {
         tokio::time::timeout(REPORT_WAIT, self.wait_for(|leader, _| leader.has_live_node())).await.unwrap_or(Ok(false))
     }
 
-    async fn await_reports(&self) -> Result<(), Stop> {
+    pub(super) async fn await_reports(&self) -> Result<(), Stop> {
         self.patiently(|leader, _| leader.locations_complete().then_some(())).await
     }
 

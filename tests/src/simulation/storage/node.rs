@@ -97,6 +97,7 @@ impl World {
             incarnation: node.incarnation,
             used_bytes: node.disk.len() as u64,
             free_bytes: if self.now_ms < node.full_until_ms { 0 } else { (1 << 30) - node.disk.len() as u64 },
+            equipment: Default::default(),
         };
         let heartbeat = Box::new(reporter.heartbeat(vitals, vec![1]));
         node.awaits_reply = true;

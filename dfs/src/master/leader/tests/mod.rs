@@ -1,6 +1,8 @@
 //! Stories of storage failures, told to a real leader and real reporters with no network between them.
 
+mod balance;
 mod deletion;
+mod drain;
 mod placement;
 mod repair;
 
@@ -49,6 +51,7 @@ struct Scenario {
     /// Every order that a node accepted.
     orders: Vec<(usize, Order)>,
     copies_hang: bool,
+    jobs_run: bool,
 }
 
 fn at(path: &str) -> Place {
@@ -70,6 +73,7 @@ impl Scenario {
                 incarnation: 1,
                 used_bytes: 0,
                 free_bytes: 1 << 40,
+                equipment: Default::default(),
             },
             good: BTreeSet::new(),
             rotten: BTreeSet::new(),
@@ -89,6 +93,7 @@ impl Scenario {
             nodes,
             orders: Vec::new(),
             copies_hang: false,
+            jobs_run: false,
         };
         scenario.elect();
         scenario.change(Change::SetSettings(Settings::parse(["repair-after=60s", "trash-for=30s"]).unwrap()));
@@ -170,7 +175,8 @@ impl Scenario {
     /// Brings a heartbeat to the leader, and returns the reply without delivering it.
     fn ask(&mut self, index: usize) -> HeartbeatReply {
         let node = &mut self.nodes[index];
-        let heartbeat = node.reporter.heartbeat(node.vitals.clone(), Vec::new());
+        let used_bytes = node.good.len() as u64 * u64::from(CHUNK_BYTES);
+        let heartbeat = node.reporter.heartbeat(Vitals { used_bytes, ..node.vitals.clone() }, Vec::new());
         loop {
             match self.leader.heartbeat(self.now, self.log.machine(), &name(index), &heartbeat) {
                 Ok(reply) => return reply,
@@ -210,6 +216,9 @@ impl Scenario {
         if self.leader.may_sweep() && self.log.machine().needs_sweep(self.wall) {
             self.apply(Command::Sweep);
         }
+        if let Some(command) = self.leader.proposal(self.log.machine(), self.jobs_run) {
+            self.apply(command);
+        }
     }
 
     fn pass(&mut self, span: Duration) {
@@ -229,6 +238,20 @@ impl Scenario {
         (0..self.nodes.len())
             .filter(|&node| self.nodes[node].is_running && self.nodes[node].good.contains(&chunk))
             .collect()
+    }
+
+    /// Lets time pass, making sure at each step that these chunks keep three copies, and two racks if they have them.
+    fn pass_guarding(&mut self, span: Duration, chunks: &[ChunkId]) {
+        let racks = |cluster: &Self, chunk| {
+            BTreeSet::from_iter(cluster.holders(chunk).into_iter().map(|node| &cluster.nodes[node].vitals.rack)).len()
+        };
+        let before: Vec<usize> = chunks.iter().map(|chunk| racks(self, *chunk).min(2)).collect();
+        for _ in 0..span.as_millis() / STEP.as_millis() {
+            self.pass(STEP);
+            for (&chunk, &least) in chunks.iter().zip(&before) {
+                assert!(self.holders(chunk).len() >= 3 && racks(self, chunk) >= least, "{:?}", self.holders(chunk));
+            }
+        }
     }
 
     fn deletions(&self) -> Vec<(usize, ChunkId)> {

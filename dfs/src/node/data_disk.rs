@@ -1,0 +1,225 @@
+//! One data disk: its folders, the label that says whose it is, and the checks that tell whether it works.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use chunkmill_common::codec::Format;
+use chunkmill_common::durable::{self, Disk};
+use chunkmill_common::identity::ClusterId;
+use serde::{Deserialize, Serialize};
+
+use crate::task::lock;
+use crate::{ChunkId, DiskState, DiskStatus};
+
+/// Replicas leave this much of a disk free, or a twentieth of it if that is less, so that the node can go on.
+const RESERVE_BYTES: u64 = 1 << 30;
+const LABEL_FILE: &str = "chunkmill-disk";
+const LABEL: Format = Format::new("data disk's label", *b"CMdd", 1);
+const PROBE_FILE: &str = "chunkmill-probe";
+
+/// What a disk's label says.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Owner {
+    pub cluster: ClusterId,
+    /// Stands for the node's own folder, which may join again under another name.
+    pub id: u64,
+    pub node: String,
+}
+
+/// The disks that may be given this node's label.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Labelling {
+    None,
+    Blank,
+    /// All but those of another cluster.
+    Any,
+}
+
+/// The device and the inode of `chunks/`, which tell that a path still leads to the same folder.
+pub(super) type FolderId = (u64, u64);
+
+#[derive(Clone)]
+pub(super) enum Condition {
+    InUse { id: FolderId, write_fault: Option<String> },
+    Failed(String),
+}
+
+pub(super) struct DataDisk {
+    pub io: Arc<dyn Disk>,
+    pub root: PathBuf,
+    /// Sealed replicas, each named by its chunk's id.
+    pub chunks: PathBuf,
+    /// Replicas found damaged.
+    pub quarantine: PathBuf,
+    /// Files on their way in or out, which a start throws away.
+    pub incoming: PathBuf,
+    pub used_bytes: AtomicU64,
+    /// Something has gone wrong on it since it was last probed.
+    pub is_doubted: AtomicBool,
+    condition: Mutex<Condition>,
+}
+
+impl DataDisk {
+    pub fn new(io: Arc<dyn Disk>, root: PathBuf) -> Self {
+        let [chunks, quarantine, incoming] = ["chunks", "quarantine", "incoming"].map(|name| root.join(name));
+        let condition = Mutex::new(Condition::Failed(String::new()));
+        Self { io, root, chunks, quarantine, incoming, used_bytes: 0.into(), is_doubted: false.into(), condition }
+    }
+
+    pub fn good_path(&self, chunk: ChunkId) -> PathBuf {
+        self.chunks.join(chunk.to_string())
+    }
+
+    pub fn quarantine_path(&self, chunk: ChunkId) -> PathBuf {
+        self.quarantine.join(chunk.to_string())
+    }
+
+    /// `None` unless it is in use.
+    pub fn id(&self) -> Option<FolderId> {
+        if let Condition::InUse { id, .. } = *lock(&self.condition) { Some(id) } else { None }
+    }
+
+    pub fn is_writable(&self) -> bool {
+        matches!(*lock(&self.condition), Condition::InUse { write_fault: None, .. })
+    }
+
+    pub fn set_condition(&self, condition: Condition) {
+        let before = std::mem::replace(&mut *lock(&self.condition), condition.clone());
+        let disk = self.root.display();
+        match (before.problem(), condition.problem()) {
+            (before, Some(problem)) if before != Some(problem) => tracing::error!(%disk, "{problem}"),
+            (Some(_), None) => tracing::info!(%disk, "the disk is in use"),
+            _ => {}
+        }
+    }
+
+    pub fn doubt(&self) {
+        self.is_doubted.store(true, Ordering::Relaxed);
+    }
+
+    /// What replicas may still take on its file system.
+    pub fn free_bytes(&self) -> u64 {
+        let space = self.is_writable().then(|| self.io.space(&self.chunks).ok()).flatten();
+        space.map_or(0, |space| space.free_bytes.saturating_sub(RESERVE_BYTES.min(space.total_bytes / 20)))
+    }
+
+    pub fn status(&self) -> DiskStatus {
+        let condition = lock(&self.condition).clone();
+        DiskStatus {
+            path: self.root.to_string_lossy().into_owned(),
+            state: match condition {
+                Condition::InUse { write_fault: None, .. } => DiskState::Good,
+                Condition::InUse { .. } => DiskState::ReadOnly,
+                Condition::Failed(_) => DiskState::Failed,
+            },
+            problem: condition.problem().map(str::to_owned),
+            used_bytes: self.used_bytes.load(Ordering::Relaxed),
+            free_bytes: self.free_bytes(),
+            total_bytes: self.id().and_then(|_| self.io.space(&self.chunks).ok()).map_or(0, |space| space.total_bytes),
+        }
+    }
+
+    /// Makes sure that the disk bears the owner's label and has its folders.
+    pub fn claim(&self, owner: &Owner, labelling: Labelling) -> io::Result<FolderId> {
+        match (self.label(), labelling) {
+            (Ok(Some(found)), _) if found.id == owner.id || found.cluster != owner.cluster => found.check(owner)?,
+            (Ok(None), Labelling::Blank) | (Ok(_), Labelling::Any) => self.write_label(owner)?,
+            (Err(error), Labelling::Any) if error.kind() == io::ErrorKind::InvalidData => self.write_label(owner)?,
+            (found, _) => found?.ok_or_else(unlabelled)?.check(owner)?,
+        }
+        [&self.chunks, &self.quarantine, &self.incoming]
+            .into_iter()
+            .try_for_each(|path| durable::create_folder(path))?;
+        self.folder_id()
+    }
+
+    /// Clears up after whatever ended the disk's last use. One that cannot be written is still worth reading.
+    pub fn tidy(&self) {
+        // Names may have been left unsynced, and the leader will count on whatever is reported.
+        let synced = self.io.sync_folder(&self.chunks);
+        let is_ours = |path: &Path| path.file_stem().and_then(|stem| stem.to_str()?.parse::<ChunkId>().ok()).is_some();
+        let cleared = fs::read_dir(&self.incoming).and_then(|files| {
+            files.flatten().map(|file| file.path()).filter(|path| is_ours(path)).try_for_each(fs::remove_file)
+        });
+        if let Err(error) = synced.and(cleared) {
+            tracing::warn!(%error, "cannot tidy {}", self.root.display());
+            self.doubt();
+        }
+    }
+
+    /// Fails if this is no longer the disk that was claimed.
+    pub fn check(&self, owner: &Owner) -> io::Result<()> {
+        self.label()?.ok_or_else(unlabelled)?.check(owner)?;
+        if self.id() == Some(self.folder_id()?) && self.incoming.is_dir() && self.quarantine.is_dir() {
+            Ok(())
+        } else {
+            Err(io::Error::other("its folders have been replaced"))
+        }
+    }
+
+    /// Has the next check go to the device, since the cache outlives it.
+    pub fn uncache_label(&self) {
+        if let Ok(label) = File::open(self.root.join(LABEL_FILE)) {
+            let _ = rustix::fs::fadvise(&label, 0, None, rustix::fs::Advice::DontNeed);
+        }
+    }
+
+    /// Writes and syncs a small file. A disk that is merely full passes.
+    pub fn probe(&self) -> io::Result<()> {
+        let path = self.root.join(PROBE_FILE);
+        let written = self.io.create(&path).and_then(|mut file| file.write_all(b"probe").and_then(|()| file.sync()));
+        let _ = self.io.remove(&path);
+        match written {
+            Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => Ok(()),
+            other => other,
+        }
+    }
+
+    fn folder_id(&self) -> io::Result<FolderId> {
+        self.chunks.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
+    }
+
+    fn label(&self) -> io::Result<Option<Owner>> {
+        durable::load_record(&self.root.join(LABEL_FILE), LABEL).map_err(|error| match error.kind() {
+            kind @ io::ErrorKind::InvalidData => io::Error::new(kind, format!("its label {LABEL_FILE} is damaged")),
+            _ => error,
+        })
+    }
+
+    fn write_label(&self, owner: &Owner) -> io::Result<()> {
+        durable::create_folder(&self.root)?;
+        durable::save_record(self.io.as_ref(), &self.root.join(LABEL_FILE), LABEL, owner)
+    }
+}
+
+impl Condition {
+    fn problem(&self) -> Option<&str> {
+        match self {
+            Self::InUse { write_fault, .. } => write_fault.as_deref(),
+            Self::Failed(problem) => Some(problem),
+        }
+    }
+}
+
+impl Owner {
+    fn check(&self, wanted: &Self) -> io::Result<()> {
+        if self.cluster != wanted.cluster {
+            Err(io::Error::other(format!(
+                "it holds data of another cluster, {}, and must be emptied first",
+                self.cluster
+            )))
+        } else if self.id != wanted.id {
+            Err(io::Error::other(format!("it was labelled by another node, or an earlier one, named {}", self.node)))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn unlabelled() -> io::Error {
+    io::Error::other("it has lost its label, so it is not mounted or has been replaced")
+}

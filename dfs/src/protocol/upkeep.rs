@@ -1,0 +1,107 @@
+//! What administrators ask of the leader: settings, drains, balancing and disks.
+
+use chunkmill_common::{codec::Format, identity::Role, rpc::Protocol};
+use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
+
+pub struct Upkeep;
+
+impl Protocol for Upkeep {
+    const FORMAT: Format = Format::new("upkeep protocol", *b"CMup", 1);
+    const CALLERS: &'static [Role] = &[Role::Master, Role::Admin];
+    type Request = UpkeepRequest;
+    type Response = Result<UpkeepResponse, Refusal>;
+}
+
+/// From the leader to a node: use the disk at this path, whatever became of its label.
+pub struct Disks;
+
+impl Protocol for Disks {
+    const FORMAT: Format = Format::new("disk protocol", *b"CMdi", 1);
+    const CALLERS: &'static [Role] = &[Role::Master];
+    type Request = String;
+    type Response = Result<(), String>;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum UpkeepRequest {
+    Operate(Operation),
+    DrainProgress(String),
+    BalanceProgress,
+    UseDisk { node: String, path: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum UpkeepResponse {
+    Done,
+    Drain(DrainProgress),
+    Balance(BalanceProgress),
+}
+
+/// It goes into the log as it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Operation {
+    /// Changes these settings, all or none, and leaves the others as they are.
+    Set(Vec<(String, String)>),
+    Drain(String),
+    Undrain(String),
+    Balance,
+    StopBalancing,
+}
+
+/// How far a node is on its way out of the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Departure {
+    Draining,
+    Drained,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrainProgress {
+    /// Absent if the node is not being drained.
+    pub departure: Option<Departure>,
+    pub bytes: u64,
+    /// Replicas that are on their way, or wait only for their turn.
+    pub moving: u64,
+    /// What holds up the others, and how many of them each holds up.
+    pub blockers: Vec<(Blocker, u64)>,
+}
+
+/// Why a drain cannot go on, for now or until someone acts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Blocker {
+    TooFewNodes {
+        copies: u8,
+        nodes: u32,
+    },
+    NoRoom,
+    SafeMode,
+    /// No good replica is left anywhere.
+    Damaged,
+    CopiesFail,
+    /// The node is down, and may have what these chunks lack.
+    Down,
+    OpenWrite,
+    /// Another holder is away, and is waited for until `repair-after`.
+    AbsentHolder,
+    /// Running jobs have tasks or map outputs there.
+    Jobs,
+}
+
+impl Blocker {
+    /// Whether it lasts until someone acts.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::TooFewNodes { .. } | Self::NoRoom | Self::SafeMode | Self::Damaged | Self::Down)
+    }
+}
+
+/// The counts are of the present leader's latest balancing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BalanceProgress {
+    pub running: bool,
+    pub moved_replicas: u64,
+    pub moved_bytes: u64,
+    /// Moves of the last pass that came to nothing.
+    pub failed: u64,
+}
