@@ -18,3 +18,4 @@ mod daemon;
 mod hadoop;
 mod local;
 mod toml_file;
+mod web;

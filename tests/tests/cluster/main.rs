@@ -19,6 +19,7 @@ mod local_cluster;
 mod manual;
 mod masters;
 mod network;
+mod pages;
 mod pipelines;
 mod plan_tasks;
 mod scripts;

@@ -5,17 +5,20 @@ use serde_json::json;
 
 use crate::cli::units::{count, size};
 use crate::cli::{ClusterChoice, Stdout, print_json, table};
+use crate::web::Link;
 
 pub async fn show(cluster: &ClusterChoice, json: bool) -> anyhow::Result<()> {
-    let status = cluster.connect()?.status().await?;
+    let client = cluster.connect()?;
+    let status = client.status().await?;
+    let pages = Link::of_leader(client.masters()).await;
     if json {
-        return print_json(&document(cluster, &status));
+        return print_json(&document(cluster, &status, pages));
     }
-    let sections = [summary(cluster, &status), masters(&status), nodes(&status)];
+    let sections = [summary(cluster, &status, pages), masters(&status), nodes(&status)];
     Ok(Stdout::line(sections.join("\n\n"))?)
 }
 
-fn document(cluster: &ClusterChoice, status: &ClusterStatus) -> serde_json::Value {
+fn document(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>) -> serde_json::Value {
     let nodes = status.nodes.iter().map(|node| {
         json!({
             "name": node.node.name, "rack": node.node.rack, "address": node.node.address,
@@ -25,7 +28,7 @@ fn document(cluster: &ClusterChoice, status: &ClusterStatus) -> serde_json::Valu
     json!({
         "cluster": cluster.folder.to_string_lossy(),
         "leader": status.leader,
-        "web": null,
+        "web": pages.map(|pages| pages.url("/")),
         "masters": status.masters,
         "nodes": nodes.collect::<Vec<_>>(),
         "space": status.space,
@@ -34,7 +37,7 @@ fn document(cluster: &ClusterChoice, status: &ClusterStatus) -> serde_json::Valu
     })
 }
 
-fn summary(cluster: &ClusterChoice, status: &ClusterStatus) -> String {
+fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>) -> String {
     let space = &status.space;
     let settings: Vec<_> = status.settings.pairs().iter().map(|(key, value)| format!("{key}={value}")).collect();
     let stored = format!(
@@ -50,7 +53,11 @@ fn summary(cluster: &ClusterChoice, status: &ClusterStatus) -> String {
         ("Stored", stored),
         ("Settings", settings.join(" ")),
     ];
-    table(b"<<", rows.map(|(label, text)| [label.to_owned(), text]))
+    let pages = pages.map(|pages| {
+        let tunnel = pages.tunnel().map(|tunnel| format!(" (from another machine, first run: {tunnel})"));
+        ("Pages", pages.url("/") + &tunnel.unwrap_or_default())
+    });
+    table(b"<<", rows.into_iter().chain(pages).map(|(label, text)| [label.to_owned(), text]))
 }
 
 fn health(health: &Health) -> String {

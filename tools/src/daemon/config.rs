@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::NodeConfig;
 use crate::toml_file;
+use crate::web::WebConfig;
 
 const FILE_NAME: &str = "daemon.toml";
 
@@ -15,6 +16,7 @@ const FILE_NAME: &str = "daemon.toml";
 pub struct DaemonConfig {
     pub listen: SocketAddr,
     pub node: Option<NodeConfig>,
+    pub web: Option<WebConfig>,
 }
 
 impl DaemonConfig {

@@ -20,12 +20,16 @@ pub fn restore(folder: &Path, masters: &[MasterAddress], backup: &Path) -> Resul
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut daemon = Daemon::open(arguments, Role::Master)?;
     let master = Master::<Cluster>::start(&daemon.folder, &daemon.endpoint, &daemon.cluster.masters, None, ()).await?;
-    master::serve(&master, &daemon.endpoint, &daemon.folder, crate::jobs::program)?;
+    let jobs = master::serve(&master, &daemon.endpoint, &daemon.folder, crate::jobs::program)?;
+    if let Some(http) = daemon.listen_for_http().await {
+        http.serve_master(&master, &daemon.endpoint, &jobs, &daemon.folder);
+    }
     tokio::select! {
         () = daemon.serve_until_stopped() => {}
         error = master.log().failed() => return Err(error.into()),
     }
     master.shutdown().await;
+    jobs.close();
     daemon.endpoint.shutdown().await;
     Ok(())
 }

@@ -20,6 +20,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::cli::{Interrupts, Stdout};
+use crate::web::Listener;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -71,6 +72,10 @@ impl Daemon {
         let config = DaemonConfig::load(&folder)?;
         let endpoint = Endpoint::server(&cluster.credentials, config.listen)?;
         Ok(Self { folder, cluster, config, endpoint, interrupts })
+    }
+
+    async fn listen_for_http(&self) -> Option<Listener> {
+        Listener::bind(self.config.web.as_ref(), self.endpoint.local_address()).await
     }
 
     /// Says on standard output that the daemon serves, and returns when it is told to stop.

@@ -20,6 +20,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let built_ins = std::env::current_exe().context("cannot find this program")?;
     let hidden = secrets::folders(&daemon.folder, config.disk_folders(&daemon.folder));
     let worker = worker::start(&node, &daemon.folder, resources.cores, built_ins, hidden)?;
+    if let Some(http) = daemon.listen_for_http().await {
+        http.serve_node(&node, &worker);
+    }
     daemon.serve_until_stopped().await;
     worker.stop().await;
     node.shutdown().await;

@@ -143,7 +143,8 @@ impl LocalCluster {
         // No option sets these, and dropping them would hide the replicas.
         let disks = saved.as_ref().and_then(|saved| saved.node.as_ref()?.disks.clone());
         let node = member.node.clone().map(|node| NodeConfig { disks, ..node });
-        let config = DaemonConfig { listen: ports::address(member.port), node };
+        let web = saved.as_ref().and_then(|saved| saved.web.clone());
+        let config = DaemonConfig { listen: ports::address(member.port), node, web };
         let unchanged = saved.is_some_and(|saved| saved == config);
         if !self.is_running(member) {
             if !unchanged {

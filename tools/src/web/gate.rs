@@ -1,0 +1,65 @@
+//! Lets only administrators see a page, and only the leader's.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, StatusCode, Uri, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use maud::html;
+
+use super::pages::{self, Page};
+use super::{Link, Site, access};
+
+pub async fn admit(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
+    let cookie_name = site.key.cookie_name();
+    let from_url = pairs(request.uri()).find(|(key, _)| key == "token").map(|(_, token)| token.into_owned());
+    let headers = request.headers();
+    let shown = [from_url.as_deref(), access::cookie(headers, &cookie_name), access::bearer(headers)];
+    let Some(visitor) = shown.into_iter().flatten().find_map(|token| site.visitor(token)) else {
+        let advice =
+            html! { "Run " code { "chunkmill status" } " as an administrator, and open the address that it prints." };
+        let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+        return (challenge, pages::notice(StatusCode::UNAUTHORIZED, "These pages need a token", advice))
+            .into_response();
+    };
+    // The page comes at once rather than after a redirect, so that the URL also works for a client without cookies.
+    let mut response =
+        if site.leads() { next.run(request).await } else { send_on(&site, &visitor, request.uri().clone()).await };
+    if from_url.is_some() {
+        let cookie = format!("{cookie_name}={}; Path=/; HttpOnly; SameSite=Lax", site.key.token(&visitor));
+        response.headers_mut().extend(HeaderValue::try_from(cookie).map(|cookie| (header::SET_COOKIE, cookie)));
+    }
+    response
+}
+
+impl Site {
+    /// A token ends when its holder is revoked.
+    fn visitor(&self, token: &str) -> Option<String> {
+        let is_revoked = |name: &str| {
+            self.master.log().peek(|cluster| cluster.namespace.member(name).is_some_and(|member| member.revoked))
+        };
+        self.key.holder(token).filter(|name| !is_revoked(name))
+    }
+}
+
+fn pairs(uri: &Uri) -> form_urlencoded::Parse<'_> {
+    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+}
+
+async fn send_on(site: &Site, visitor: &str, uri: Uri) -> Response {
+    let Some(link) = Link::ask(&site.masters(), visitor).await else { return no_leader().into_response() };
+    let kept = pairs(&uri).filter(|(key, _)| key != "token");
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(kept).finish();
+    let url = link.url(format!("{}?{query}", uri.path()).trim_end_matches('?'));
+    let advice = html! {
+        (site.name()) " does not lead. " a href=(url) { "Open this page on " (link.leader) } "."
+        @if let Some(tunnel) = link.tunnel() { " It serves only its own machine, so first run " code { (tunnel) } "." }
+    };
+    pages::notice(StatusCode::SERVICE_UNAVAILABLE, "Another master leads", advice).into_response()
+}
+
+pub fn no_leader() -> Page {
+    let advice = html! { "The masters may be electing one, which takes a majority of them. This page keeps trying." };
+    pages::notice(StatusCode::SERVICE_UNAVAILABLE, "No leader answers", advice)
+}

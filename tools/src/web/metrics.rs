@@ -1,0 +1,120 @@
+//! The figures for Prometheus, read afresh at each scrape. Those of the whole cluster come from the leader alone.
+
+use chunkmill_dfs::node::Node;
+use chunkmill_dfs::{ClusterStatus, NodeState, NodeStatus};
+use chunkmill_mapreduce::master::overview::Census;
+use chunkmill_mapreduce::worker::load::Load;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+
+pub const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+
+pub fn of_master(name: &str, leads: bool, applied: u64, cluster: Option<(ClusterStatus, Census)>) -> String {
+    let mut sheet = Sheet::new(name, "master");
+    sheet.gauge("master_is_leader", "Whether this master leads", leads.into());
+    sheet.gauge("master_applied_index", "How far this master has applied the log", applied);
+    if let Some((status, jobs)) = cluster {
+        members(&mut sheet, &status);
+        storage(&mut sheet, &status);
+        let Census { running, succeeded, failed, killed, maps_left, reduces_left } = jobs;
+        let states = [("running", running), ("succeeded", succeeded), ("failed", failed), ("killed", killed)];
+        sheet.gauges("jobs", "Running jobs, and the finished ones that are remembered", by("state", states));
+        let left = [("map", maps_left), ("reduce", reduces_left)];
+        sheet.gauges("tasks_left", "Tasks of running jobs that have yet to succeed", by("kind", left));
+    }
+    sheet.text()
+}
+
+fn members(sheet: &mut Sheet, status: &ClusterStatus) {
+    let masters = status.masters.iter().map(|master| (master.name.as_str(), master.up.into()));
+    sheet.gauges("cluster_master_up", "Whether a master answers the leader", by("master", masters));
+    let nodes = |value: fn(&NodeStatus) -> u64| {
+        status.nodes.iter().map(move |of| (labels([("node", &of.node.name), ("rack", &of.node.rack)]), value(of)))
+    };
+    sheet.gauges(
+        "cluster_node_up",
+        "Whether the leader hears a node",
+        nodes(|of| (of.state != NodeState::Dead).into()),
+    );
+    sheet.gauges("cluster_node_used_bytes", "What a node's replicas take", nodes(|of| of.used_bytes));
+    sheet.gauges("cluster_node_free_bytes", "What a node's replicas may still take", nodes(|of| of.free_bytes));
+}
+
+fn storage(sheet: &mut Sheet, ClusterStatus { space, health, .. }: &ClusterStatus) {
+    let stored = [("files", space.files.bytes), ("trash", space.trash.bytes), ("scratch", space.scratch.bytes)];
+    sheet.gauges("stored_bytes", "What is stored, counting one copy", by("use", stored));
+    sheet.gauge("files", "Files outside the trash", space.files.files);
+    sheet.gauge("chunks", "Chunks that files refer to", health.chunks);
+    sheet.gauge("chunks_under_replicated", "Chunks with some good replicas, but too few", health.under_replicated);
+    sheet.gauge("chunks_missing", "Chunks with no good replica on a live node", health.missing);
+    sheet.gauge("safe_mode", "Whether deletion waits for an administrator's release", health.safe_mode.into());
+}
+
+pub fn of_node(node: &Node, load: &Load) -> String {
+    let mut sheet = Sheet::new(&node.address().name, "node");
+    sheet.gauge("node_slots", "How many tasks may run at once", load.slots.into());
+    let attempts = [("running", load.running as u64), ("shuffling", load.waiting as u64)];
+    sheet.gauges("node_attempts", "Attempts that have a slot, and reducers that do not yet", by("step", attempts));
+    let ended = Family::<Labels, Counter>::default();
+    let counts = [("succeeded", load.ended.succeeded), ("failed", load.ended.failed), ("killed", load.ended.killed)];
+    for (labels, count) in by("outcome", counts) {
+        ended.get_or_create(&labels).inc_by(count);
+    }
+    sheet.0.register("node_attempts_ended", "Attempts that have ended since the node started", ended);
+    sheet.text()
+}
+
+struct Sheet(Registry);
+
+impl Sheet {
+    fn new(name: &str, role: &str) -> Self {
+        let mut sheet = Self(Registry::with_prefix("chunkmill"));
+        let build = labels([("name", name), ("role", role), ("version", env!("CARGO_PKG_VERSION"))]);
+        sheet.gauges("build_info", "Which daemon this is", [(build, 1)]);
+        sheet
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, value: u64) {
+        self.0.register(name, help, ConstGauge::new(signed(value)));
+    }
+
+    fn gauges(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, u64)>) {
+        let family = Family::<Labels, Gauge>::default();
+        for (labels, value) in values {
+            family.get_or_create(&labels).set(signed(value));
+        }
+        self.0.register(name, help, family);
+    }
+
+    fn text(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.0).expect("a string takes any text");
+        text
+    }
+}
+
+fn signed(value: u64) -> i64 {
+    value.try_into().unwrap_or(i64::MAX)
+}
+
+fn by<'a>(label: &'static str, values: impl IntoIterator<Item = (&'a str, u64)>) -> Vec<(Labels, u64)> {
+    values.into_iter().map(|(text, value)| (labels([(label, text)]), value)).collect()
+}
+
+/// The library writes a label's value as it is given.
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.map(|(name, text)| (name, text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))).into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_cannot_leave_its_label() {
+        let text = super::of_master("a\"} 1\n\\", false, 0, None);
+        assert!(text.contains(r#"chunkmill_build_info{name="a\"} 1\n\\",role="master","#), "{text}");
+    }
+}

@@ -1,0 +1,126 @@
+//! The front page: is all well, how full is it, and what runs.
+
+use std::collections::BTreeMap;
+
+use chunkmill_dfs::{ClusterStatus, NodeState, NodeStatus};
+use chunkmill_mapreduce::JobReport;
+use chunkmill_mapreduce::master::overview::Census;
+use chunkmill_mapreduce::portable::Portable;
+use maud::{Markup, html};
+
+use super::parts::{badge, card, empty, meter, table, tile};
+use super::words::{count, number, size};
+use super::{Page, jobs};
+
+pub fn cluster(status: &ClusterStatus, census: Census, latest: &[Portable<JobReport>]) -> Page {
+    let mut racks = BTreeMap::<_, Vec<_>>::new();
+    for node in &status.nodes {
+        racks.entry((node.node.rack.len(), &node.node.rack)).or_default().push(node);
+    }
+    let content = html! {
+        div.title { h1 { "Cluster" } (verdict(status)) }
+        p.subtitle { "Led by " (status.leader) " · Chunkmill " (env!("CARGO_PKG_VERSION")) }
+        @if status.health.missing > 0 {
+            p.alert.bad {
+                "No live node holds " (count(status.health.missing, "chunk")) ". Start the dead nodes; "
+                code { "dfs fsck" } " names the files."
+            }
+        }
+        @if status.health.safe_mode {
+            p.alert.warn {
+                "The master started from a backup or an old copy, and deletes nothing. See " code { "chunkmill kept" }
+                ", then run " code { "chunkmill release" } "."
+            }
+        }
+        (tiles(status, racks.len()))
+        (card("Jobs", html! { (jobs::tally(census)) a href="/jobs" { "All jobs" } }, jobs::list(latest)))
+        @if racks.is_empty() { (card("Nodes", "", empty("No node has joined yet."))) }
+        div.columns { @for ((_, name), nodes) in racks { (rack(name, &nodes)) } }
+        div.columns { (masters(status)) (settings(status)) }
+    };
+    Page::new("Cluster", "Cluster", content)
+}
+
+fn is_live(node: &NodeStatus) -> bool {
+    node.state != NodeState::Dead
+}
+
+fn verdict(ClusterStatus { health, nodes, masters, .. }: &ClusterStatus) -> Markup {
+    if health.missing > 0 {
+        badge("bad", "data missing")
+    } else if !nodes.iter().any(is_live) {
+        badge("bad", "no node is up")
+    } else if health.under_replicated > 0 {
+        badge("warn", "too few copies")
+    } else if !nodes.iter().all(is_live) || masters.iter().any(|master| !master.up) {
+        badge("warn", "a member is down")
+    } else if !health.complete {
+        badge("busy", "gathering reports")
+    } else {
+        badge("good", "healthy")
+    }
+}
+
+fn tiles(ClusterStatus { nodes, space, health, .. }: &ClusterStatus, racks: usize) -> Markup {
+    let live = || nodes.iter().filter(|node| is_live(node));
+    let sum = |bytes: fn(&NodeStatus) -> u64| live().map(bytes).fold(0, u64::saturating_add);
+    let (used, free) = (sum(|node| node.used_bytes), sum(|node| node.free_bytes));
+    let aside = format!("{} of trash, {} of scratch", size(space.trash.bytes), size(space.scratch.bytes));
+    html! {
+        div.tiles {
+            (tile("Nodes up", html! { (live().count()) small { " / " (nodes.len()) } }, count(racks as u64, "rack")))
+            (tile("Disk used", size(used), html! { (fullness(used, free)) (size(free)) " free" }))
+            (tile("Stored", size(space.files.bytes), aside))
+            (tile("Files", number(space.files.files), count(health.chunks, "chunk")))
+            (tile("Repair backlog", number(health.under_replicated), html! {
+                "chunks short of copies; " (number(health.missing)) " missing"
+            }))
+        }
+    }
+}
+
+fn fullness(used: u64, free: u64) -> Markup {
+    meter(if free < used / 9 { "bad" } else { "map" }, used, used.saturating_add(free))
+}
+
+fn rack(name: &str, nodes: &[&NodeStatus]) -> Markup {
+    let rows = html! {
+        @for status in nodes {
+            @let tone = if status.state == NodeState::Up { "good" } else if is_live(status) { "warn" } else { "bad" };
+            tr {
+                td { b { (status.node.name) } div.faint { (status.node.address) } }
+                td { (badge(tone, status.state.to_string())) }
+                td.gauge { (fullness(status.used_bytes, status.free_bytes)) }
+                td.n { (size(status.used_bytes)) }
+                td.n { (size(status.free_bytes)) }
+            }
+        }
+    };
+    let up = nodes.iter().filter(|node| is_live(node)).count();
+    card(name, format!("{up} of {} up", nodes.len()), table(&["Node", "State", "Disk", ">Used", ">Free"], rows))
+}
+
+fn masters(status: &ClusterStatus) -> Markup {
+    let rows = html! {
+        @for master in &status.masters {
+            tr {
+                td { b { (master.name) } }
+                td.faint { (master.address) }
+                td {
+                    @if !master.up { (badge("bad", "down")) }
+                    @else if master.name == status.leader { (badge("busy", "leader")) }
+                    @else { (badge("good", "up")) }
+                }
+            }
+        }
+    };
+    card("Masters", "", table(&["Master", "Address", "State"], rows))
+}
+
+fn settings(status: &ClusterStatus) -> Markup {
+    card(
+        "Settings",
+        "",
+        html! { dl.pairs { @for (key, value) in status.settings.pairs() { div { dt { (key) } dd { (value) } } } } },
+    )
+}

@@ -1,0 +1,87 @@
+//! `/health` and `/metrics`, and who may read them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Extension, Router};
+use chunkmill_dfs::node::Node;
+use chunkmill_mapreduce::worker::load::Load;
+
+use super::listener::Peer;
+use super::{Site, access, metrics};
+
+/// Well within a scraper's usual patience of ten seconds.
+const STATUS_WAIT: Duration = Duration::from_secs(3);
+
+pub fn of_master(site: Arc<Site>, token: Option<String>) -> Router {
+    let own = site.clone();
+    let is_healthy = move || own.leads() || own.master.log().not_leader().leader.is_some();
+    let measure = move || {
+        let site = site.clone();
+        async move {
+            let status = tokio::time::timeout(STATUS_WAIT, site.status()).await.ok().flatten();
+            let applied = *site.master.log().applied().borrow();
+            metrics::of_master(site.name(), site.leads(), applied, status.map(|status| (status, site.jobs.census())))
+        }
+    };
+    router(is_healthy, "this master knows of no leader", measure, token)
+}
+
+pub fn of_node(node: Node, load: impl Fn() -> Load + Send + Sync + 'static, token: Option<String>) -> Router {
+    let (own, load) = (node.clone(), Arc::new(load));
+    let measure = move || std::future::ready(metrics::of_node(&node, &load()));
+    router(move || own.settings().borrow().is_some(), "no leader has answered this node", measure, token)
+}
+
+fn router<Text: Future<Output = String> + Send>(
+    is_healthy: impl Fn() -> bool + Clone + Send + Sync + 'static,
+    complaint: &'static str,
+    measure: impl Fn() -> Text + Clone + Send + Sync + 'static,
+    token: Option<String>,
+) -> Router {
+    let health = move || {
+        let (status, text) =
+            if is_healthy() { (StatusCode::OK, "ok") } else { (StatusCode::SERVICE_UNAVAILABLE, complaint) };
+        std::future::ready((status, format!("{text}\n")))
+    };
+    let metrics = move |Extension(peer): Extension<Peer>, headers: HeaderMap| async move {
+        if !may_scrape(peer, &headers, token.as_deref()) {
+            return refusal();
+        }
+        ([(header::CONTENT_TYPE, metrics::MEDIA_TYPE)], measure().await).into_response()
+    };
+    Router::new().route("/health", get(health)).route("/metrics", get(metrics))
+}
+
+fn may_scrape(Peer(peer): Peer, headers: &HeaderMap, token: Option<&str>) -> bool {
+    peer.ip().to_canonical().is_loopback()
+        || access::bearer(headers).zip(token).is_some_and(|(shown, token)| access::are_equal(shown, token))
+}
+
+fn refusal() -> Response {
+    let text = "from another machine, send metrics-token, set under [web] in daemon.toml, as a bearer token\n";
+    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], text).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_scrapes_without_the_token() {
+        let may = |peer: &str, shown: &str, token| {
+            let headers = HeaderMap::from_iter([(header::AUTHORIZATION, shown.parse().unwrap())]);
+            may_scrape(Peer(peer.parse().unwrap()), &headers, token)
+        };
+        for peer in ["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
+            assert!(may(peer, "", Some("secret")), "{peer}");
+        }
+        assert!(may("192.0.2.1:1", "Bearer secret", Some("secret")));
+        for (shown, token) in [("", None), ("Bearer ", None), ("", Some("secret")), ("Bearer secre", Some("secret"))] {
+            assert!(!may("192.0.2.1:1", shown, token), "{shown}");
+        }
+    }
+}
