@@ -108,6 +108,9 @@ pub enum Refusal {
     NoSuchNode(String),
     #[error("{0}")]
     UnusableDisk(String),
+    #[doc(hidden)]
+    #[error(transparent)]
+    NotAdmitted(#[from] crate::protocol::NotAdmitted),
 }
 
 /// Why an operation of the client failed.

@@ -1,6 +1,7 @@
 //! The client of the file system.
 
 mod admin;
+mod admission;
 mod changes;
 mod chunks;
 mod data;
@@ -67,7 +68,7 @@ impl Client {
     /// Uses the addresses and credentials in a cluster's folder. It needs a tokio runtime, and sends nothing yet.
     pub fn connect(cluster_folder: impl AsRef<Path>) -> Result<Self, Error> {
         let folder = ClusterFolder::load(cluster_folder.as_ref()).map_err(|error| Error::Cluster(error.to_string()))?;
-        Ok(Self::new(Masters::connect(&folder)?))
+        Ok(Self::new(Masters::connect(&folder)?.keeping(cluster_folder)))
     }
 
     #[doc(hidden)]

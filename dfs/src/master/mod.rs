@@ -8,5 +8,5 @@ mod server;
 
 pub use access::Rights;
 pub use leader::{Leader, NodeEvent};
-pub use namespace::{Answer, Command, Fate, Namespace, Plan, Rewrite, Step};
-pub use server::{Host, Leading, Master};
+pub use namespace::{AdmissionCommand, Answer, Command, Fate, Namespace, Plan, Rewrite, Step};
+pub use server::{Doorkeeper, Host, Leading, Master};

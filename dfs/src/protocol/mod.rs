@@ -1,6 +1,7 @@
 //! What clients and nodes say to the master. The encoding does not describe itself: change these types only by
 //! adding variants at the end, or by raising a protocol's version.
 
+mod admission;
 mod client;
 mod node;
 mod packs;
@@ -8,6 +9,7 @@ mod reporter;
 mod rewrites;
 mod upkeep;
 
+pub use admission::*;
 pub use client::*;
 pub use node::*;
 pub use packs::*;

@@ -7,7 +7,7 @@ use chunkmill_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Namespace, Step};
+use super::{AdmissionCommand, Namespace, Step};
 use crate::{
     NodeAddress, Refusal,
     protocol::{Change, Commit, Key, Mark, Operation, Outcome, PackCommit, WriteTarget},
@@ -36,6 +36,7 @@ pub enum Command {
     Secret(Key),
     CommitPack(PackCommit),
     Compact(Step),
+    Admission(AdmissionCommand),
     Operate(Operation),
     /// Nothing depends on this node any more.
     Drained(String),
@@ -49,6 +50,10 @@ impl Machine for Namespace {
     const FORMAT: Format = Format::new("namespace", *b"CMns", 1);
     type Command = Command;
     type Answer = Answer;
+
+    fn admits_master(&self, name: &str) -> bool {
+        self.masters().any(|master| master == name)
+    }
 
     fn begin_era(&mut self, context: Context) {
         self.advance(context);
@@ -65,6 +70,7 @@ impl Machine for Namespace {
             Command::RegisterNode(node) => self.register_node(node),
             Command::Acquaint(Identity { name, role }) => self.acquaint(&name, role),
             Command::Secret(secret) => self.secret = self.secret.or(Some(secret)),
+            Command::Admission(command) => self.admit(command)?,
             Command::Sweep => self.sweep(),
             Command::Doubt(mark) => self.history.doubt(mark),
             Command::Outrank(generation) => self.history.outrank(generation),

@@ -2,6 +2,7 @@
 //!
 //! Every method either succeeds or changes nothing, and every command does bounded work.
 
+mod admission;
 mod append;
 mod bulk;
 mod chunks;
@@ -28,6 +29,7 @@ use chunkmill_common::replicated::Context;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    admission::AdmissionCommand,
     chunks::Fate,
     command::{Answer, Command},
     compaction::{Plan, Rewrite, Step},
@@ -54,6 +56,7 @@ pub struct Namespace {
     members: Arc<BTreeMap<String, Arc<Member>>>,
     /// What tickets are sealed with. The first leader draws it.
     secret: Option<Key>,
+    admission: Arc<admission::Admission>,
     tree: Tree,
     /// In a user's view, the folder that stands for the root.
     #[serde(skip)]

@@ -1,5 +1,6 @@
 //! The master as a process: it keeps its member of the log, and while that member leads it serves clients and nodes.
 
+mod admission;
 mod backup;
 mod callers;
 mod compactor;
@@ -18,7 +19,7 @@ use chunkmill_common::{
 use futures_util::FutureExt;
 use tokio::{sync::watch, task::AbortHandle};
 
-pub use self::leading::Leading;
+pub use self::{admission::Doorkeeper, leading::Leading};
 use super::{Answer, Command, Namespace};
 use crate::{
     Settings,

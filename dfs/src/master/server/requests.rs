@@ -260,12 +260,7 @@ impl<M: Host> Leading<M> {
 
     async fn status(&self) -> Result<ClusterStatus, Stop> {
         let own_name = &self.endpoint().identity().name;
-        let masters = join_all(self.log().members().into_iter().map(|master| async move {
-            let up = master.name == *own_name
-                || self.endpoint().call::<Ping>(master.address, &(), PING_WAIT).await == Ok(true);
-            MasterStatus { name: master.name, address: master.address, up }
-        }));
-        let masters = masters.await;
+        let masters = self.masters().await;
         self.patiently(|leader, _| leader.has_met_the_nodes(Instant::now()).then_some(())).await?;
         self.confirm().await?;
         Ok(self.with_both(|leader, namespace| ClusterStatus {
@@ -276,5 +271,15 @@ impl<M: Host> Leading<M> {
             health: leader.health(namespace),
             settings: *namespace.settings(),
         }))
+    }
+
+    pub(super) async fn masters(&self) -> Vec<MasterStatus> {
+        let own_name = &self.endpoint().identity().name;
+        join_all(self.log().members().into_iter().map(|master| async move {
+            let up = master.name == *own_name
+                || self.endpoint().call::<Ping>(master.address, &(), PING_WAIT).await == Ok(true);
+            MasterStatus { name: master.name, address: master.address, up }
+        }))
+        .await
     }
 }

@@ -61,6 +61,10 @@ impl Machine for Cluster {
         }
     }
 
+    fn admits_master(&self, name: &str) -> bool {
+        self.namespace.admits_master(name)
+    }
+
     fn begin_era(&mut self, context: Context) {
         self.namespace.begin_era(context);
     }

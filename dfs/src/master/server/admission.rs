@@ -1,0 +1,172 @@
+//! The master as doorkeeper: it invites, signs and renews members, and turns the revoked ones away.
+
+use std::{
+    collections::BTreeSet,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use chunkmill_common::{
+    identity::{Authority, Identity, MasterAddress, PublicKey, Secret},
+    rpc::{Endpoint, Inquiry, NotLeader, Refresh, RequestId, RpcError, Update},
+};
+use tokio::sync::watch;
+
+use super::{Host, Leading, Master};
+use crate::{
+    Refusal,
+    master::{AdmissionCommand, Command},
+    protocol::{Applicant, Joining, Membership, MembershipRequest, NotAdmitted, Welcome},
+};
+
+/// The least time between two renewals of a master's own certificate, and the most between two looks at the clock.
+const LOOK_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(3600));
+
+/// Clones share it.
+#[derive(Clone)]
+pub struct Doorkeeper<M: Host> {
+    master: Master<M>,
+    endpoint: Endpoint,
+    certificate_lifetime: Duration,
+    revoked: watch::Sender<BTreeSet<String>>,
+}
+
+impl<M: Host> Doorkeeper<M> {
+    pub fn serve(master: &Master<M>, endpoint: &Endpoint, certificate_lifetime: Duration) -> Result<Self, RpcError> {
+        let revoked = watch::Sender::default();
+        let keeper = Self { master: master.clone(), endpoint: endpoint.clone(), certificate_lifetime, revoked };
+        let this = keeper.clone();
+        endpoint.serve_leader::<Membership, _>(move |caller, id, request| {
+            let this = this.clone();
+            async move { this.manage(&caller, id, request).await }
+        });
+        let this = keeper.clone();
+        endpoint.serve_leader::<Refresh, _>(move |caller, _, inquiry| {
+            let this = this.clone();
+            async move { this.update(&caller, inquiry).await }
+        });
+        let this = keeper.clone();
+        endpoint.serve_enrolment::<Joining, _>(move |(secret, applicant)| {
+            let this = this.clone();
+            async move { this.let_in(secret, applicant).await }
+        })?;
+        Ok(keeper)
+    }
+
+    /// Runs until it is dropped. `folder` has this master's credentials.
+    pub async fn keep_watch(&self, folder: PathBuf) -> std::convert::Infallible {
+        tokio::select! {
+            never = self.follow_revocations() => never,
+            never = self.renew_own(folder) => never,
+        }
+    }
+
+    async fn follow_revocations(&self) -> std::convert::Infallible {
+        let (mut applied, mut seen) = (self.master.log.applied(), Arc::default());
+        loop {
+            let changed = self.master.log.peek(|machine| {
+                let namespace = machine.namespace();
+                let former = std::mem::replace(&mut seen, namespace.roster().clone());
+                (!Arc::ptr_eq(&former, &seen)).then(|| namespace.revoked())
+            });
+            if let Some(revoked) = changed {
+                self.endpoint.turn_away(revoked.clone());
+                self.revoked.send_replace(revoked);
+            }
+            if applied.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    /// A master needs nobody for this, so a cluster whose masters' certificates have all expired still starts.
+    async fn renew_own(&self, folder: PathBuf) -> std::convert::Infallible {
+        let credentials = self.endpoint.credentials();
+        loop {
+            if let Some(authority) = self.authority().filter(|_| credentials.renewal_due_in().is_zero()) {
+                let (credentials, folder, lifetime) = (credentials.clone(), folder.clone(), self.certificate_lifetime);
+                let renewed = crate::task::Task::blocking(move || authority.renew(&credentials, &folder, lifetime));
+                if let Err(error) = renewed.await {
+                    tracing::warn!(%error, "cannot save this master's new certificate");
+                }
+            }
+            tokio::time::sleep(credentials.renewal_due_in().clamp(LOOK_EVERY.0, LOOK_EVERY.1)).await;
+        }
+    }
+
+    fn authority(&self) -> Option<Authority> {
+        self.master.log.peek(|machine| machine.namespace().authority().cloned())
+    }
+
+    /// The certificates of the authority and of the member.
+    fn sign(&self, identity: &Identity, key: PublicKey) -> Result<(String, String), Refusal> {
+        let authority = self.authority().ok_or_else(|| Refusal::Invalid("the masters hold no authority".to_owned()))?;
+        let certificate = authority.sign(identity, key, SystemTime::now() + self.certificate_lifetime);
+        Ok((authority.certificate().to_owned(), certificate.map_err(|error| Refusal::Invalid(error.to_string()))?))
+    }
+
+    async fn manage(
+        &self,
+        caller: &Identity,
+        id: RequestId,
+        request: MembershipRequest,
+    ) -> Result<Result<Vec<MasterAddress>, Refusal>, NotLeader> {
+        let leading = self.master.current()?;
+        let outcome = match request {
+            MembershipRequest::Invite(secret, terms) => {
+                let command = AdmissionCommand::Invite { by: caller.name.clone(), secret, terms };
+                leading.propose(Some(id), Command::Admission(command)).await?.map(drop)
+            }
+            MembershipRequest::Dismiss(name) => dismiss(&leading, name).await?.map_err(Refusal::from),
+        };
+        Ok(outcome.map(|()| self.master.log.members()))
+    }
+
+    async fn let_in(&self, secret: Secret, applicant: Applicant) -> Result<Result<Welcome, Refusal>, NotLeader> {
+        let (leading, secret, now) = (self.master.current()?, secret.digest(), SystemTime::now().into());
+        // Anyone may ask, so only what holds a valid secret gets into the log.
+        if let Err(refusal) = self.master.log.read(|it| it.namespace().applicant_as(now, secret, &applicant)).await? {
+            return Ok(Err(refusal));
+        }
+        let command = AdmissionCommand::Redeem { secret, applicant: applicant.clone() };
+        let redeemed = leading.propose(None, Command::Admission(command)).await?;
+        Ok(redeemed.and_then(|_| {
+            let member = self.master.log.peek(|machine| machine.namespace().applicant_as(now, secret, &applicant))?;
+            tracing::info!(name = member.name, role = %member.role, "a member has joined");
+            let (authority, certificate) =
+                self.sign(&Identity { name: member.name, role: member.role }, applicant.key)?;
+            Ok(Welcome { authority, certificate, masters: self.master.log.members() })
+        }))
+    }
+
+    async fn update(&self, caller: &Identity, inquiry: Inquiry) -> Result<Update, NotLeader> {
+        let leading = self.master.current()?;
+        let mut revoked = self.revoked.subscribe();
+        let is_news = |names: &BTreeSet<String>| inquiry.revoked.as_ref().is_some_and(|known| known != names);
+        if !inquiry.wait.is_zero() {
+            tokio::select! {
+                () = self.master.log.members_differ_from(&inquiry.masters) => {}
+                _ = async { revoked.wait_for(is_news).await.is_ok() } => {}
+                () = leading.deposed() => {}
+                () = tokio::time::sleep(inquiry.wait.min(Refresh::LONGEST_WAIT)) => {}
+            }
+        }
+        leading.confirm().await?;
+        let certificate = inquiry.renew.and_then(|key| self.sign(caller, key).ok()).map(|(_, certificate)| certificate);
+        let revoked = inquiry.revoked.map(|_| revoked.borrow().clone());
+        Ok(Update { masters: self.master.log.members(), revoked, certificate })
+    }
+}
+
+async fn dismiss<M: Host>(leading: &Leading<M>, name: String) -> Result<Result<(), NotAdmitted>, NotLeader> {
+    let mut others = leading.masters().await;
+    let has_vote = others.iter().any(|master| master.name == name);
+    others.retain(|master| master.name != name);
+    let down = Vec::from_iter(others.iter().filter(|master| !master.up).map(|master| master.name.as_str()));
+    if has_vote && !down.is_empty() && 2 * down.len() >= others.len() {
+        return Ok(Err(NotAdmitted::NoMajority { leaving: name, down: down.join(" and ") }));
+    }
+    let is_out = leading.log().remove_member(&name).await?;
+    Ok(if is_out { Ok(()) } else { Err(NotAdmitted::LastMaster(name)) })
+}
