@@ -17,6 +17,7 @@ use crate::spec::JobSpec;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
     pub slots: u32,
+    pub memory_bytes: u64,
     pub running: Vec<(AttemptId, Step)>,
 }
 
@@ -80,6 +81,8 @@ pub enum Notice {
         attempt: AttemptId,
         holder: u32,
     },
+    /// The node has been told to stop, and its attempts end with it. The leader answers by ending the link.
+    Stopping,
 }
 
 /// What all attempts of a job need.
@@ -199,6 +202,8 @@ pub enum Blame {
     Space,
     /// A map's output, which has been reported lost.
     Shuffle,
+    /// The file system, which lacks a node or a leader.
+    Storage,
 }
 
 impl Failure {

@@ -7,7 +7,7 @@ use chunkmill_dfs::MAX_REPLICAS;
 use chunkmill_job::protocol::{Codec, Description, Setup};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, Resources};
 
 pub const MAX_REDUCERS: u32 = 20_000;
 pub const MAX_MAPS: u64 = 1_000_000;
@@ -50,7 +50,9 @@ pub struct Options {
     pub timeout: Option<Duration>,
     pub no_backup_tasks: bool,
     pub max_attempts: Option<u32>,
-    /// The most that all processes of one task may hold.
+    /// The slots that one task takes.
+    pub cores: Option<u32>,
+    /// The most that all processes of one task may hold. Its node sets that much aside for it.
     pub memory_limit_bytes: Option<u64>,
     /// Takes the place of the setting `task-memory`.
     pub task_memory_bytes: Option<u64>,
@@ -70,6 +72,10 @@ impl Options {
             "a split cannot be empty; raise --split-size".to_owned()
         } else if self.task_memory_bytes.is_some_and(|bytes| bytes < MIN_TASK_MEMORY) {
             "a task needs at least 1MiB; raise --task-memory".to_owned()
+        } else if self.memory_limit_bytes.is_some_and(|bytes| bytes < MIN_TASK_MEMORY) {
+            "a task needs at least 1MiB; raise --memory".to_owned()
+        } else if self.cores == Some(0) {
+            "a task needs at least one core; raise --cores".to_owned()
         } else if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains(['=', '\0'])) {
             format!("{key:?} cannot name an environment variable; write --env KEY=VALUE")
         } else {
@@ -87,6 +93,14 @@ impl Options {
     pub fn effective_task_memory(&self, setting: u64) -> u64 {
         let room = self.memory_limit_bytes.map_or(u64::MAX, |limit| (limit / 2).max(MIN_TASK_MEMORY));
         self.task_memory_bytes.unwrap_or(setting.min(room))
+    }
+
+    /// What one task takes of its node. Without a limit, that is what the engine's buffers may come to.
+    pub fn demand(&self, buffer_bytes: u64) -> Resources {
+        Resources {
+            cores: self.cores.unwrap_or(1).max(1),
+            memory_bytes: self.memory_limit_bytes.unwrap_or(buffer_bytes),
+        }
     }
 
     pub fn effective_max_attempts(&self) -> u32 {

@@ -27,3 +27,4 @@ mod site;
 mod streaming;
 mod syncs;
 mod transfers;
+mod upkeep;

@@ -2,7 +2,9 @@
 
 mod demo;
 mod manuals;
+mod nodes;
 mod recovery;
+mod settings;
 mod status;
 
 use std::path::PathBuf;
@@ -47,6 +49,14 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show the cluster's settings, or change some while it runs
+    Set(settings::Set),
+    /// Move a node's data and tasks to the others, and say what holds that up
+    Drain(nodes::Drain),
+    /// Move replicas from fuller nodes to emptier ones, as after adding nodes
+    Balance(nodes::Balance),
+    /// Have a node use a disk that has been replaced
+    UseDisk(nodes::UseDisk),
     /// Save the names and layout of all files, but not their bytes, in a local file
     Backup {
         file: PathBuf,
@@ -118,6 +128,10 @@ async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
         Command::Local(Local::Up { folder, options }) => up(folder.or(&cluster)?, options, &cluster).await,
         Command::Local(Local::Down(folder)) => down(folder.or(&cluster)?).await,
         Command::Status { json } => status::show(&cluster.choose()?, json).await,
+        Command::Set(set) => set.run(&cluster.choose()?.connect()?).await,
+        Command::Drain(drain) => drain.run(&cluster.choose()?.connect()?).await,
+        Command::Balance(balance) => balance.run(&cluster.choose()?.connect()?).await,
+        Command::UseDisk(disk) => disk.run(&cluster.choose()?.connect()?).await,
         Command::Backup { file, force } => recovery::backup(&cluster.choose()?.connect()?, &file, force).await,
         Command::Restore { file } => recovery::restore(&cluster.choose()?, &file),
         Command::Kept { json } => recovery::kept(&cluster.choose()?.connect()?, json).await,

@@ -1,10 +1,10 @@
 //! `chunkmill status`.
 
-use chunkmill_dfs::{ClusterStatus, Health};
+use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, Health};
 use serde_json::json;
 
 use crate::cli::units::{count, size};
-use crate::cli::{ClusterChoice, Stdout, print_json, table};
+use crate::cli::{ClusterChoice, Stdout, print_json, quote, table};
 use crate::web::Link;
 
 pub async fn show(cluster: &ClusterChoice, json: bool) -> anyhow::Result<()> {
@@ -23,6 +23,7 @@ fn document(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>
         json!({
             "name": node.node.name, "rack": node.node.rack, "address": node.node.address,
             "state": node.state.to_string(), "used_bytes": node.used_bytes, "free_bytes": node.free_bytes,
+            "slots": node.slots, "memory_bytes": node.memory_bytes, "disks": Vec::from_iter(node.disks.iter().map(disk)),
         })
     });
     json!({
@@ -34,6 +35,13 @@ fn document(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>
         "space": status.space,
         "health": status.health,
         "settings": status.settings.pairs().into_iter().collect::<std::collections::BTreeMap<_, _>>(),
+    })
+}
+
+fn disk(disk: &DiskStatus) -> serde_json::Value {
+    json!({
+        "path": disk.path, "state": disk.state.to_string(), "problem": disk.problem,
+        "used_bytes": disk.used_bytes, "free_bytes": disk.free_bytes, "total_bytes": disk.total_bytes,
     })
 }
 
@@ -93,7 +101,25 @@ fn nodes(status: &ClusterStatus) -> String {
     let rows = status.nodes.iter().map(|status| {
         let node = status.node.clone();
         let (used, free) = (size(status.used_bytes), size(status.free_bytes));
-        [node.name, node.address.to_string(), node.rack, status.state.to_string(), used, free]
+        let good = status.disks.iter().filter(|disk| disk.state == DiskState::Good).count();
+        let disks =
+            if good == status.disks.len() { good.to_string() } else { format!("{good} of {}", status.disks.len()) };
+        let (slots, memory) = (status.slots.to_string(), size(status.memory_bytes));
+        [node.name, node.address.to_string(), node.rack, status.state.to_string(), used, free, disks, slots, memory]
     });
-    table(b"<<<<>>", [["NODE", "ADDRESS", "RACK", "STATE", "USED", "FREE"].map(String::from)].into_iter().chain(rows))
+    let heads = ["NODE", "ADDRESS", "RACK", "STATE", "USED", "FREE", "DISKS", "SLOTS", "MEMORY"].map(String::from);
+    let troubles =
+        status.nodes.iter().flat_map(|node| node.disks.iter().filter_map(|disk| trouble(&node.node.name, disk)));
+    troubles.fold(table(b"<<<<>>>>>", [heads].into_iter().chain(rows)), |text, trouble| format!("{text}\n\n{trouble}"))
+}
+
+fn trouble(node: &str, disk: &DiskStatus) -> Option<String> {
+    let (path, problem) = (&disk.path, disk.problem.as_ref()?);
+    let state = if disk.state == DiskState::Failed { "has FAILED" } else { "takes no replicas" };
+    Some(format!(
+        "The disk {path} of {node} {state}: {problem}.\nMount or mend it, and the node takes it back. For a new disk in \
+         its place: chunkmill use-disk {} {}",
+        quote(node),
+        quote(path)
+    ))
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
+use chunkmill_dfs::Settings;
 
 /// A value parser for options such as `--split-size 64MiB`.
 pub fn parse_size(text: &str) -> Result<u64, String> {
@@ -12,6 +13,13 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 /// A value parser for options such as `--timeout 10s`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text).map_err(|_| "write a duration such as 500ms, 10s, 5m, 2h or 7d".to_owned())
+}
+
+/// A value parser for a setting written `KEY=VALUE`.
+pub fn parse_setting(text: &str) -> anyhow::Result<(String, String)> {
+    Settings::parse([text])?;
+    let (key, value) = text.split_once('=').unwrap_or_default();
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
 pub fn size(bytes: u64) -> String {

@@ -15,11 +15,13 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     config.check(&daemon.folder).with_context(unusable)?;
     let resources = config.resources();
     let mut storage = node::NodeConfig::new(&daemon.folder, config.rack());
+    storage.disks = config.disk_folders(&daemon.folder);
+    (storage.slots, storage.memory_bytes) = (resources.cores, resources.memory_bytes);
     storage.capacity = config.capacity.map(|size| size.0);
     let node = Node::open(storage, Masters::new(daemon.endpoint.clone(), daemon.cluster.masters.clone())).await?;
     let built_ins = std::env::current_exe().context("cannot find this program")?;
     let hidden = secrets::folders(&daemon.folder, config.disk_folders(&daemon.folder));
-    let worker = worker::start(&node, &daemon.folder, resources.cores, built_ins, hidden)?;
+    let worker = worker::start(&node, &daemon.folder, resources, built_ins, hidden)?;
     if let Some(http) = daemon.listen_for_http().await {
         http.serve_node(&node, &worker);
     }

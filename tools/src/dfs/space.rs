@@ -75,9 +75,12 @@ pub struct Df {
 impl Df {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let status = client.status().await?;
-        let live = || status.nodes.iter().filter(|node| node.state == NodeState::Up);
+        let live = || status.nodes.iter().filter(|node| node.live);
         let total = |bytes: fn(&NodeStatus) -> u64| live().map(bytes).fold(0, u64::saturating_add);
-        let (used, free) = (total(|node| node.used_bytes), total(|node| node.free_bytes));
+        let (used, free) = (
+            total(|node| node.used_bytes),
+            total(|node| if node.state == NodeState::Up { node.free_bytes } else { 0 }),
+        );
         let space = status.space;
         if self.json {
             return print_json(&json!({

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use anyhow::ensure;
-use chunkmill_dfs::Settings;
 use serde::{Deserialize, Serialize};
 
 use crate::cli::units;
@@ -31,8 +30,8 @@ pub struct Options {
     /// The most that each node stores, such as 10GiB [default: what the disk holds]
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
     capacity: Option<u64>,
-    /// A cluster setting, such as chunk-size=1MiB; "chunkmill status" lists them all
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
+    /// A cluster setting, such as chunk-size=1MiB; "chunkmill set" lists them all
+    #[arg(long, value_name = "KEY=VALUE", value_parser = units::parse_setting)]
     set: Vec<(String, String)>,
 }
 
@@ -43,12 +42,6 @@ fn parse_masters(text: &str) -> Result<usize, &'static str> {
 fn parse_memory(text: &str) -> anyhow::Result<u64> {
     let bytes = units::parse_size(text).map_err(anyhow::Error::msg)?;
     NodeConfig { memory: Some(Size(bytes)), ..NodeConfig::default() }.check("/".as_ref()).map(|()| bytes)
-}
-
-fn parse_setting(text: &str) -> anyhow::Result<(String, String)> {
-    Settings::parse([text])?;
-    let (key, value) = text.split_once('=').unwrap_or_default();
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use chunkmill_common::identity::{Authority, ClusterFolder, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::replicated;
-use chunkmill_dfs::{Client, ClusterStatus, NodeState, NodeStatus};
+use chunkmill_dfs::{Client, ClusterStatus, NodeStatus};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
@@ -54,7 +54,7 @@ impl LocalCluster {
         if !self.layout.formed {
             self.form()?;
         }
-        let (masters, nodes) = self.masters_and_nodes();
+        let (masters, mut nodes) = self.masters_and_nodes();
         let mut started = match self.start_stopped(&masters, lifetime).await {
             Ok(started) => started,
             Err(error) => {
@@ -69,8 +69,10 @@ impl LocalCluster {
         // Masters that have all just started remember no process, and would only wait for the nodes if asked.
         let before = if started.len() == masters.len() { Vec::new() } else { client.status().await?.nodes };
         self.apply_settings(&client).await?;
+        let revoked = Vec::from_iter(client.members().await?.into_iter().filter(|member| member.revoked));
+        nodes.retain(|node| revoked.iter().all(|member| member.name != node.name));
         started.extend(self.start_stopped(&nodes, lifetime).await?);
-        self.wait_for_all(&client, &before, started).await
+        self.wait_for_all(&client, &Vec::from_iter(masters.into_iter().chain(nodes)), &before, started).await
     }
 
     /// Once only, so that a later start does not undo "chunkmill set".
@@ -164,16 +166,16 @@ impl LocalCluster {
     async fn wait_for_all(
         &self,
         client: &Client,
+        members: &[Member],
         before: &[NodeStatus],
         mut started: Vec<(String, Started)>,
     ) -> anyhow::Result<ClusterStatus> {
         let deadline = Instant::now() + JOIN_LIMIT;
-        let (masters, nodes) = self.masters_and_nodes();
         loop {
             let status = client.status().await?;
             let is_new = |name: &str| started.iter().any(|(started, _)| started == name);
             let joined = |name: &str| has_joined(name, &status, is_new(name).then_some(before));
-            let Some(late) = masters.iter().chain(&nodes).find(|member| !joined(&member.name)) else {
+            let Some(late) = members.iter().find(|member| !joined(&member.name)) else {
                 return Ok(status);
             };
             for (name, daemon) in &mut started {
@@ -193,6 +195,6 @@ fn has_joined(name: &str, now: &ClusterStatus, before: Option<&[NodeStatus]>) ->
     now.masters.iter().any(|master| master.name == name && master.up)
         || now.nodes.iter().any(|node| {
             let same_process = earlier.is_some_and(|earlier| earlier.incarnation == node.incarnation);
-            node.node.name == name && node.state == NodeState::Up && node.reported && !same_process
+            node.node.name == name && node.reported && !same_process
         })
 }

@@ -170,9 +170,12 @@ struct Resources {
     /// Keep the maps' output, and map only what earlier runs did not
     #[arg(long)]
     incremental: bool,
-    /// Kill a task whose processes together hold more
+    /// Set this much aside for each task, and kill one whose processes together hold more
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
+    /// How many of a node's slots each task takes [default: 1]
+    #[arg(long, value_name = "N")]
+    cores: Option<u32>,
     /// The engine's buffers in one task [default: the setting task-memory]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     task_memory: Option<u64>,
@@ -256,6 +259,7 @@ impl JobOptions {
             timeout: faults.timeout,
             no_backup_tasks: faults.no_backup_tasks,
             max_attempts: faults.max_attempts,
+            cores: resources.cores,
             memory_limit_bytes: resources.memory,
             task_memory_bytes: resources.task_memory,
             ..Options::default()

@@ -101,6 +101,16 @@ impl Job {
         self.with(|options| options.incremental = incremental)
     }
 
+    /// Sets so many bytes aside for each task on its node, and kills one whose processes hold more.
+    pub fn memory(self, bytes: u64) -> Self {
+        self.with(|options| options.memory_limit_bytes = Some(bytes))
+    }
+
+    /// Has each task take so many of its node's slots.
+    pub fn cores(self, cores: u32) -> Self {
+        self.with(|options| options.cores = Some(cores))
+    }
+
     /// Puts a local file or folder, or the file `dfs:/PATH`, into each task's folder under its own name.
     pub fn file(self, source: impl Into<PathBuf>) -> Self {
         self.attach(source.into(), None, false)

@@ -161,13 +161,14 @@ impl Local {
 }
 
 pub fn cores() -> u32 {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+    crate::Resources::of_this_machine().cores
 }
 
 pub fn worker_config(folder: PathBuf, kept: PathBuf) -> Result<Config, Error> {
     let built_ins =
         std::env::current_exe().map_err(|error| Error::Local(format!("cannot find this program: {error}")))?;
-    Ok(Config { name: NODE_NAME.to_owned(), slots: cores(), folder, kept, built_ins, hidden: None, watched: None })
+    let crate::Resources { cores: slots, memory_bytes } = crate::Resources::of_this_machine();
+    Ok(Config { name: NODE_NAME.to_owned(), slots, memory_bytes, folder, kept, built_ins, hidden: None, watched: None })
 }
 
 fn user() -> String {

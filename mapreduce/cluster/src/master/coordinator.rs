@@ -1,11 +1,12 @@
 //! Acts for the scheduler: feeds it the job table and the workers' news, and turns its actions into orders and
 //! log entries. A cluster's leader runs one for its term, and `--local` runs one for its job.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use chunkmill_dfs::protocol::Departure;
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
@@ -17,7 +18,7 @@ use super::directory::Directory;
 use super::layout::{Layout, Sources};
 use super::ledger::Win;
 use super::record::JobRecord;
-use super::scheduler::{Action, Event, LinkId, Scheduler, WorkerId};
+use super::scheduler::{Action, Circumstances, Event, LinkId, Scheduler, WorkerId};
 use super::table::{Ending, JobAnswer, JobCommand, JobTable};
 use super::{doom, live};
 use crate::ids::{AttemptId, JobId, Kind, TaskId};
@@ -39,6 +40,14 @@ pub trait Site: Send + Sync + 'static {
     fn remember(&self, attempt: AttemptId, log: &AttemptLog);
     /// Only a cluster keeps chronicles, for its status pages.
     fn note(&self, _job: JobId, _happening: Happening) {}
+
+    /// The nodes that are being drained, or have been.
+    fn departures(&self) -> BTreeMap<String, Departure> {
+        BTreeMap::new()
+    }
+
+    /// Names those of them that no job uses.
+    fn release(&self, _nodes: BTreeSet<String>) {}
 
     // A simulator has its own time and chance.
     fn now(&self) -> Instant {
@@ -84,6 +93,10 @@ pub type Orders = mpsc::UnboundedSender<Order>;
 pub struct Coordinator<S> {
     site: S,
     scheduler: Scheduler,
+    /// As the scheduler was last told.
+    circumstances: Circumstances,
+    /// As the site was last told.
+    released: BTreeSet<WorkerId>,
     directory: Directory,
     links: HashMap<WorkerId, (LinkId, Orders)>,
     linked: HashMap<u64, WorkerId>,
@@ -106,6 +119,8 @@ impl<S: Site> Coordinator<S> {
         Self {
             site,
             scheduler,
+            circumstances: Circumstances::default(),
+            released: BTreeSet::new(),
             directory: Directory::default(),
             links: HashMap::new(),
             linked: HashMap::new(),
@@ -135,6 +150,7 @@ impl<S: Site> Coordinator<S> {
 
     pub fn tick(&mut self) {
         self.tell(Event::Tick);
+        self.release();
     }
 
     pub fn take(&mut self, input: Input) {
@@ -223,10 +239,31 @@ impl<S: Site> Coordinator<S> {
             self.progress.retain(|attempt, _| attempt.job != job);
             self.links.keys().for_each(|&worker| self.order(worker, Order::Close(job)));
         }
+        self.follow_circumstances();
         for (job, kind) in kinds {
             if self.layouts.get(&job).map(|layout| layout.kind) != Some(kind) {
                 self.begin(job, resumed);
             }
+        }
+        self.release();
+    }
+
+    fn follow_circumstances(&mut self) {
+        let Settings { dead_after, drain_grace, .. } = self.site.settings();
+        let departures = self.site.departures().into_iter();
+        let departures = departures.map(|(node, departure)| (self.directory.worker(&node), departure)).collect();
+        let circumstances = Circumstances { dead_after, drain_grace, departures };
+        if self.circumstances != circumstances {
+            self.circumstances = circumstances.clone();
+            self.tell(Event::Circumstances(circumstances));
+        }
+    }
+
+    fn release(&mut self) {
+        let released = self.scheduler.released();
+        if self.released != released {
+            self.site.release(released.iter().map(|&worker| self.directory.name(worker).to_owned()).collect());
+            self.released = released;
         }
     }
 

@@ -92,6 +92,8 @@ impl Directory {
             reduces_done: record.ledger.sound_reduces().map(|(number, ..)| number).collect(),
             attempts: record.ledger.attempts,
             policy: Policy {
+                demand: options.demand(record.memory_bytes),
+                insists_on_memory: options.memory_limit_bytes.is_some(),
                 max_attempts: options.effective_max_attempts(),
                 backup_tasks: !options.no_backup_tasks,
                 deadline,

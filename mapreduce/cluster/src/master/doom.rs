@@ -39,6 +39,25 @@ pub fn explain(doom: Doom, options: &Options, directory: &Directory, trash_bytes
         Doom::NoWorkers => {
             (None, format!("no node has been up for {}; see \"chunkmill status\"", format_duration(NO_WORKERS_FOR)))
         }
+        Doom::NoFit { closest: None } => {
+            (None, "every node that is up has been drained; add one, or see \"chunkmill drain --cancel\"".to_owned())
+        }
+        Doom::NoFit { closest: Some((worker, offer)) } => {
+            let cores = options.cores.map(|cores| format!("--cores {cores}"));
+            let memory = options.memory_limit_bytes.map(|bytes| format!("--memory {}", ByteSize(bytes)));
+            let asked = Vec::from_iter(cores.into_iter().chain(memory)).join(" and ");
+            let slots = if offer.cores == 1 { "1 slot".to_owned() } else { format!("{} slots", offer.cores) };
+            let offer = format!("{slots} and {} for tasks", ByteSize(offer.memory_bytes));
+            let error = match trash_bytes {
+                None => format!("a task with {asked} does not fit on this machine, which has {offer}; ask for less"),
+                Some(_) => format!(
+                    "a task with {asked} fits on no node that is up: the closest, {}, has {offer}; ask for less, or \
+                     give a node more slots or memory (in its daemon.toml, or with \"chunkmill local up\")",
+                    directory.name(worker)
+                ),
+            };
+            (None, error)
+        }
     };
     Ending::Failed { error, task }
 }

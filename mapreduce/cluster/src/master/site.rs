@@ -1,5 +1,6 @@
 //! The coordinator's view of a cluster, and what keeps one running for each term in which this master leads.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -7,7 +8,8 @@ use std::time::Duration;
 use chunkmill_common::replicated::ProposeError;
 use chunkmill_common::rpc::{RpcError, Stream, within};
 use chunkmill_dfs::master::{Leading, Master, NodeEvent};
-use chunkmill_dfs::{ChunkId, NodeAddress, NodeState, Settings};
+use chunkmill_dfs::protocol::Departure;
+use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
 use chunkmill_job::protocol::Piece;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -76,6 +78,14 @@ impl Site for ClusterSite {
 
     fn settings(&self) -> Settings {
         self.master.log().peek(|cluster| *cluster.namespace.settings())
+    }
+
+    fn departures(&self) -> BTreeMap<String, Departure> {
+        self.master.log().peek(|cluster| cluster.namespace.departures().clone())
+    }
+
+    fn release(&self, nodes: BTreeSet<String>) {
+        self.leading.set_released(nodes);
     }
 
     fn trash_bytes(&self) -> Option<u64> {
@@ -162,7 +172,7 @@ async fn relay_node_events(leading: &Leading<Cluster>, coordinator: mpsc::Sender
 }
 
 fn is_dead(leading: &Leading<Cluster>, name: &str) -> bool {
-    leading.nodes().iter().any(|status| status.node.name == name && status.state == NodeState::Dead)
+    !leading.nodes().iter().any(|status| status.node.name == name && status.live)
 }
 
 async fn prune(master: &Master<Cluster>, history: &Arc<History>) {

@@ -215,9 +215,12 @@ fn shifted(mut error: chunkmill_dfs::Error, by: u64) -> chunkmill_dfs::Error {
 }
 
 fn failure(error: chunkmill_dfs::Error) -> Failure {
+    use chunkmill_dfs::Error::{Network, Refused, Unreadable, Unwritable};
     let blame = match error {
         // The master looked at every node, and its message tells of the trash.
-        chunkmill_dfs::Error::Refused(Refusal::NoSpace { .. }) => Blame::Job,
+        Refused(Refusal::NoSpace { .. }) => Blame::Job,
+        Network(_) | Unreadable { .. } | Unwritable { .. } => Blame::Storage,
+        Refused(Refusal::TooFewNodes { .. } | Refusal::AwaitingReports | Refusal::CopiesLost(_)) => Blame::Storage,
         _ => Blame::Task,
     };
     Failure::new(blame, error.to_string())

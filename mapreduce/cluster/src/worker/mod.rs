@@ -53,6 +53,7 @@ const LIVE_LOG_BYTES: usize = 1024;
 pub struct Config {
     pub name: String,
     pub slots: u32,
+    pub memory_bytes: u64,
     /// For `work/` and `outputs/`. It is an absolute path.
     pub folder: PathBuf,
     /// For the map outputs of incremental jobs. It is on the same file system as `folder`.
@@ -112,7 +113,7 @@ impl Worker {
         state.notices = Some(sender);
         let alive = state.attempts.iter().filter(|(_, control)| !control.is_killed());
         let running = alive.map(|(&id, control)| (id, *control.step.borrow())).collect();
-        (Hello { slots: self.config.slots, running }, notices)
+        (Hello { slots: self.config.slots, memory_bytes: self.config.memory_bytes, running }, notices)
     }
 
     pub async fn obey(self: &Arc<Self>, order: Order) {
@@ -210,6 +211,14 @@ impl Worker {
             if names.iter().all(|name| entry.file_name() != name.as_str()) {
                 folder::remove_in_background(entry.path());
             }
+        }
+    }
+
+    /// Tells the leader that this worker stops, and waits until the link has ended.
+    async fn take_leave(&self) {
+        let link = self.state().notices.clone();
+        if let Some(link) = link.filter(|link| link.send(Notice::Stopping).is_ok()) {
+            link.closed().await;
         }
     }
 

@@ -14,10 +14,11 @@ use super::folder::remove_tree;
 use super::load::Load;
 use super::store::Scoped;
 use super::{Config, Worker, fetch};
-use crate::Error;
 use crate::protocol::{Links, PROGRESS, Shuffle};
+use crate::{Error, Resources};
 
 const RELINK_AFTER: Duration = Duration::from_millis(20);
+const LEAVE_WAIT: Duration = Duration::from_secs(1);
 
 /// A node's worker.
 pub struct Running {
@@ -30,7 +31,7 @@ pub struct Running {
 pub fn start(
     node: &Node,
     folder: &Path,
-    slots: u32,
+    resources: Resources,
     built_ins: PathBuf,
     hidden: Vec<PathBuf>,
 ) -> Result<Running, Error> {
@@ -43,7 +44,8 @@ pub fn start(
     remove_tree(&work).map_err(Error::local("clear", &work))?;
     let config = Config {
         name: node.address().name.clone(),
-        slots,
+        slots: resources.cores,
+        memory_bytes: resources.memory_bytes,
         kept: folder.join("kept"),
         folder,
         built_ins,
@@ -74,6 +76,8 @@ impl Running {
 
     /// Ends the running attempts. Finished map outputs stay, to be offered when the node is back.
     pub async fn stop(self) {
+        // A leader that does not hear this takes the stop for a broken link.
+        let _unheard = tokio::time::timeout(LEAVE_WAIT, self.worker.take_leave()).await;
         drop(self.link);
         self.worker.stop_attempts().await;
         // Dropping the worker would remove them.

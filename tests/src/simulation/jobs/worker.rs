@@ -80,7 +80,11 @@ impl World {
     pub(super) fn hello(&self, node: usize) -> Hello {
         let worker = &self.workers[node];
         let running = worker.attempts.iter().filter(|_| !self.has(Bug::HelloOmitsAttempts));
-        Hello { slots: worker.slots, running: running.map(|(&id, attempt)| (id, attempt.step)).collect() }
+        Hello {
+            slots: worker.slots,
+            memory_bytes: 1 << 30,
+            running: running.map(|(&id, attempt)| (id, attempt.step)).collect(),
+        }
     }
 
     pub(super) fn obey(&mut self, link: usize, order: Order) -> Checked {

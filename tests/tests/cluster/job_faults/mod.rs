@@ -5,4 +5,5 @@ mod limits;
 mod masters;
 mod nodes;
 mod puppet;
+mod restarts;
 mod shuffle;

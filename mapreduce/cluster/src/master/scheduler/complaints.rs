@@ -56,7 +56,7 @@ impl Job {
             }
             self.task_mut(id.task).moved = Some(Move { from: by, holder });
             self.kill(shared, id);
-            self.count_loss(id.task);
+            self.count_loss(shared, id.task);
             self.requeue(shared, id.task);
         }
     }

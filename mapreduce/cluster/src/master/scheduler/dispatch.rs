@@ -34,13 +34,20 @@ impl Scheduler {
             return false;
         }
         let mut jobs: Vec<_> = self.jobs.values_mut().collect();
-        jobs.sort_by_key(|job| (job.slots_used, job.last_turn));
-        let Some(job) = jobs.into_iter().find_map(|job| job.use_slot(&mut self.shared, worker).then_some(job)) else {
-            return false;
-        };
-        self.shared.turns += 1;
-        job.last_turn = self.shared.turns;
-        true
+        jobs.sort_by_key(|job| (job.slots_used, !job.reservation.workers.contains(&worker), job.last_turn));
+        for job in jobs {
+            if job.has_room(&self.shared, worker) && job.use_slot(&mut self.shared, worker) {
+                self.shared.turns += 1;
+                job.last_turn = self.shared.turns;
+                job.note_turn(worker);
+                return true;
+            }
+            if job.reserve(&self.shared, worker) {
+                self.shared.reserved.insert(worker);
+                break;
+            }
+        }
+        false
     }
 }
 
@@ -54,20 +61,38 @@ impl Job {
             self.launch(shared, self.map_id(map), worker);
             return true;
         }
-        let here = self.seats.get(&worker).into_iter().flat_map(|seat| &seat.attempts);
-        let Some(attempt) = here.copied().find(|id| self.attempts[id].step == Step::Ready) else { return false };
+        let Some(attempt) = self.ready_reducer(worker) else { return false };
         self.advance(shared, attempt, Step::Running);
         shared.actions.push(Action::Proceed { worker, attempt });
         true
     }
 
+    fn wants_to_map(&self, shared: &Shared) -> bool {
+        self.idle_maps > 0 && self.needs_maps() && self.may_start(shared)
+    }
+
+    fn retry_for(&self, shared: &Shared, worker: WorkerId) -> Option<u32> {
+        self.retries.iter().copied().find(|&map| self.suits(shared, Some(self.map_id(map)), worker))
+    }
+
+    fn gets_fresh_maps(&self, shared: &Shared, worker: WorkerId) -> bool {
+        self.suits(shared, None, worker) && !self.leaves_maps_to_others(shared, worker)
+    }
+
+    /// Whether the worker would be given a map, if it had room and had waited for one with input there.
+    pub(super) fn has_map_for(&self, shared: &Shared, worker: WorkerId) -> bool {
+        let has_fresh = self.idle_maps as usize > self.retries.len();
+        self.wants_to_map(shared)
+            && (self.retry_for(shared, worker).is_some() || (has_fresh && self.gets_fresh_maps(shared, worker)))
+    }
+
     fn choose_map(&mut self, shared: &Shared, worker: WorkerId) -> Option<u32> {
-        if self.idle_maps == 0 || !self.needs_maps() || !self.may_start(shared) {
+        if !self.wants_to_map(shared) {
             self.seat(worker).wanting_since = None;
             return None;
         }
-        let retry = self.retries.iter().copied().find(|&map| self.suits(shared, Some(self.map_id(map)), worker));
-        if retry.is_some() || !self.suits(shared, None, worker) || self.leaves_maps_to_others(shared, worker) {
+        let retry = self.retry_for(shared, worker);
+        if retry.is_some() || !self.gets_fresh_maps(shared, worker) {
             return retry;
         }
         if let Some(map) = self.pop(Line::Worker(worker)).or_else(|| self.pop(Line::Homeless)) {
@@ -89,17 +114,18 @@ impl Job {
         !self.idle_reduces.is_empty() && (self.maps_logged > 0 || self.maps.is_empty()) && self.may_start(shared)
     }
 
-    /// Reducers fetch without a slot. A worker gets one for each of its slots, and one more while plenty are left,
+    /// Reducers fetch without a slot. A worker gets as many as it can run at once, and one more while plenty are left,
     /// so that the next one's shuffle overlaps the last one's work.
     fn seat_reducers(&mut self, shared: &mut Shared, mut workers: Vec<WorkerId>) {
         workers.sort_by_cached_key(|worker| {
             let seat = self.seats.get(worker);
             (seat.map_or(0, |seat| seat.reducers), std::cmp::Reverse(seat.map_or(0, |seat| seat.held.len())))
         });
+        workers.retain(|&worker| self.can_use(shared, worker));
         while !workers.is_empty() {
             workers.retain(|&worker| {
                 let spare = u32::from(self.idle_reduces.len() > shared.roster.attached_count());
-                if self.seat(worker).reducers >= shared.roster.get(worker).slots + spare {
+                if self.seat(worker).reducers >= self.places_on(shared, worker) + spare {
                     return false;
                 }
                 let mut idle = self.idle_reduces.iter().map(|&number| TaskId::reduce(number));

@@ -1,9 +1,13 @@
 //! What goes into the scheduler and what comes out.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use chunkmill_dfs::protocol::Departure;
+
+use crate::Resources;
 use crate::ids::{AttemptId, JobId, Kind, TaskId};
 use crate::link::{Failure, Hello, Notice, OutputPlace, Success};
 use crate::master::ledger::Distance;
@@ -55,8 +59,17 @@ pub enum Event {
         job: JobId,
         task: TaskId,
     },
+    Circumstances(Circumstances),
     /// Time has passed.
     Tick,
+}
+
+/// What administrators can change while jobs run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Circumstances {
+    pub dead_after: Duration,
+    pub drain_grace: Duration,
+    pub departures: BTreeMap<WorkerId, Departure>,
 }
 
 /// Either a job's plan tasks, or its maps and reduces.
@@ -86,6 +99,10 @@ pub struct MapShape {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
+    /// What each running attempt takes of its worker.
+    pub demand: Resources,
+    /// The job asked for that memory, so a worker with less will not do.
+    pub insists_on_memory: bool,
     pub max_attempts: u32,
     pub backup_tasks: bool,
     pub deadline: Option<Instant>,
@@ -167,4 +184,8 @@ pub enum Doom {
     Unsteady(TaskId),
     TimedOut,
     NoWorkers,
+    /// Its tasks fit on no worker. There is no closest one if all are drained.
+    NoFit {
+        closest: Option<(WorkerId, Resources)>,
+    },
 }

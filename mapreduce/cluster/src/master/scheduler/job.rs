@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::complaints::Complaints;
 use super::feed::Feed;
 use super::queue::Queue;
+use super::room::Reservation;
 use super::stragglers::Pace;
 use super::{Action, Doom, Host, Phase, Policy, Shared, WorkerId};
 use crate::ids::{AttemptId, JobId, Kind, MapsHash, TaskId};
@@ -39,6 +40,9 @@ pub(super) struct Job {
     /// Among jobs that use as many slots, the one that has waited longest is served.
     pub last_turn: u64,
     pub shuffling: u32,
+    pub reservation: Reservation,
+    /// Since when no worker at hand has been able to run its tasks.
+    pub unfit_since: Option<Instant>,
 
     pub maps_hash: MapsHash,
     pub feed: Feed,
@@ -139,6 +143,8 @@ impl Job {
             slots_used: 0,
             last_turn: 0,
             shuffling: 0,
+            reservation: Reservation::default(),
+            unfit_since: None,
             maps_hash: MapsHash::default(),
             feed: Feed::new(phase.job, now),
             outputs_whole_at: now,
@@ -291,8 +297,8 @@ impl Job {
         seat.reducers += u32::from(id.task.kind == Kind::Reduce);
         self.shuffling += u32::from(attempt.step == Step::Shuffling);
         if attempt.step == Step::Running {
-            self.slots_used += 1;
-            shared.roster.occupy(attempt.worker);
+            self.slots_used += self.policy.demand.cores;
+            shared.roster.occupy(attempt.worker, self.policy.demand);
         }
     }
 
@@ -303,8 +309,8 @@ impl Job {
         seat.reducers -= u32::from(id.task.kind == Kind::Reduce);
         self.shuffling -= u32::from(attempt.step == Step::Shuffling);
         if attempt.step == Step::Running {
-            self.slots_used -= 1;
-            shared.roster.release(attempt.worker);
+            self.slots_used -= self.policy.demand.cores;
+            shared.roster.release(attempt.worker, self.policy.demand);
         }
         Some(attempt)
     }

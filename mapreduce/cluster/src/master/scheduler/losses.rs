@@ -53,10 +53,16 @@ impl Job {
         self.lose_outputs_of(shared, worker);
     }
 
-    fn lose_attempts(&mut self, shared: &mut Shared, worker: WorkerId, attempts: Vec<AttemptId>, outputs: u32) {
+    pub(super) fn lose_attempts(
+        &mut self,
+        shared: &mut Shared,
+        worker: WorkerId,
+        attempts: Vec<AttemptId>,
+        outputs: u32,
+    ) {
         for &id in &attempts {
             self.remove(shared, id);
-            self.count_loss(id.task);
+            self.count_loss(shared, id.task);
             self.requeue(shared, id.task);
         }
         if !attempts.is_empty() || outputs > 0 {
@@ -73,7 +79,7 @@ impl Job {
 
     pub(super) fn lose_output(&mut self, shared: &mut Shared, map: u32) {
         if self.needs_maps() {
-            self.count_loss(TaskId::map(map));
+            self.count_loss(shared, TaskId::map(map));
         }
         self.requeue(shared, TaskId::map(map));
     }
@@ -86,10 +92,10 @@ impl Job {
         }
     }
 
-    pub(super) fn count_loss(&mut self, id: TaskId) {
+    pub(super) fn count_loss(&mut self, shared: &Shared, id: TaskId) {
         self.tally.lost += 1;
         let task = self.task_mut(id);
-        task.lost += 1;
+        task.lost += u32::from(!shared.is_restarting());
         if task.lost > MAX_LOSSES_PER_TASK {
             self.doom.get_or_insert(Doom::LostTooOften(id));
         }

@@ -7,22 +7,25 @@ mod dispatch;
 mod events;
 mod feed;
 mod job;
+mod leaving;
 mod losses;
 mod outcomes;
 mod queue;
+mod room;
 mod roster;
 mod standing;
 mod stragglers;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-pub use events::{Action, Doom, Event, Host, LinkId, MapShape, Phase, Policy, RackId, WorkerId};
+pub use events::{Action, Circumstances, Doom, Event, Host, LinkId, MapShape, Phase, Policy, RackId, WorkerId};
 use job::Job;
 use roster::Roster;
 
+use crate::Resources;
 use crate::ids::{AttemptId, JobId};
 use crate::link::{Hello, Notice};
 use crate::report::Attempts;
@@ -38,8 +41,14 @@ pub struct Scheduler {
 /// What every job acts on.
 struct Shared {
     now: Instant,
+    started: Instant,
     roster: Roster,
     dead_after: Duration,
+    drain_grace: Duration,
+    /// Until then, a worker that has stopped cleanly may be the cause of any loss.
+    restart_until: Instant,
+    /// Workers whose free slots some job keeps for a large task, as of this tick.
+    reserved: BTreeSet<WorkerId>,
     next_serial: u64,
     /// How many slots have been given out.
     turns: u64,
@@ -54,8 +63,12 @@ impl Scheduler {
         let roster = Roster::new(now);
         let shared = Shared {
             now,
+            started: now,
             roster,
             dead_after,
+            drain_grace: Duration::ZERO,
+            restart_until: now,
+            reserved: BTreeSet::new(),
             next_serial: first_serial,
             turns: 0,
             actions: Vec::new(),
@@ -72,7 +85,8 @@ impl Scheduler {
             Event::Begin(phase) => self.begin(*phase),
             Event::Stop(job) => self.stop(job),
             Event::Joined { host, link, address, hello } => {
-                self.shared.roster.attach(host, link, address, hello.slots);
+                let offer = Resources { cores: hello.slots, memory_bytes: hello.memory_bytes };
+                self.shared.roster.attach(host, link, address, offer);
                 self.join(host.worker, hello);
             }
             Event::Detached { worker, link } => self.shared.roster.detach(worker, link, now),
@@ -83,6 +97,7 @@ impl Scheduler {
             }
             Event::Notice { .. } => {}
             Event::Rejected { job, task } => self.with_job(job, |job, shared| job.reject(shared, task)),
+            Event::Circumstances(circumstances) => self.follow(circumstances),
             Event::Tick => self.tick(),
         }
         self.settle();
@@ -157,6 +172,7 @@ impl Scheduler {
             Notice::Unreachable { attempt, holder } => {
                 self.with_job(attempt.job, |job, shared| job.complaint(shared, worker, attempt, WorkerId(holder)));
             }
+            Notice::Stopping => self.let_stop(worker),
         }
     }
 
@@ -172,9 +188,12 @@ impl Scheduler {
             } else if deserted.is_some_and(|since| now >= since.max(job.began) + NO_WORKERS_FOR) {
                 job.doom.get_or_insert(Doom::NoWorkers);
             }
+            job.vacate(&mut self.shared);
+            job.check_fit(&self.shared);
         }
         // Fresh work goes first: backup tasks get only the slots that nothing else wants.
         self.shared.stirred = true;
+        self.shared.reserved.clear();
         self.settle();
         self.dispatch(None);
         self.jobs.values_mut().for_each(|job| job.relieve_stragglers(&mut self.shared));

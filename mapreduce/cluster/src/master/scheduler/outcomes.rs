@@ -35,7 +35,10 @@ impl Job {
                 self.note_outrun(shared, id.task, &attempt);
                 self.win(shared, id.task, worker, success, true);
             }
-            End::Failed(Failure { blame: Blame::Shuffle, .. }) | End::Killed => self.count_loss(id.task),
+            End::Failed(Failure { blame: Blame::Shuffle, .. }) | End::Killed => self.count_loss(shared, id.task),
+            End::Failed(Failure { blame: Blame::Storage, .. }) if shared.is_restarting() => {
+                self.wait_out_restart(shared, id.task);
+            }
             End::Failed(failure) => self.fail(shared, id.task, worker, failure),
         }
         if self.task(id.task).state == State::Active {
@@ -51,7 +54,7 @@ impl Job {
         let failures = &mut self.task_mut(id).failures;
         failures.push((worker, failure.blame));
         // Trouble that is the node's own earns a few more tries, while nodes are left that have had none.
-        let own_fault = failures.iter().filter(|(_, blame)| *blame == Blame::Task).count();
+        let own_fault = failures.iter().filter(|(_, blame)| matches!(blame, Blame::Task | Blame::Storage)).count();
         let ample = shared.roster.attached_count().clamp(limit, limit * 3);
         if failure.blame == Blame::Job || (!has_rival && (own_fault >= limit || failures.len() >= ample)) {
             let failures = failures.len() as u32;
@@ -136,7 +139,8 @@ impl Job {
         }
         shared.stirred |= self.awaited.remove(&worker).is_some();
         let mut missing = self.seat(worker).held.clone();
-        for offer in offers {
+        let is_welcome = !self.must_vacate(shared, worker);
+        for offer in offers.into_iter().filter(|_| is_welcome) {
             let Some(id) = self.task_offered(&offer) else { continue };
             match (self.task(id).state, &offer.made) {
                 (State::Done(holder), &Made::MapOutput { name, .. }) if holder == worker => {
@@ -170,7 +174,7 @@ impl Job {
         if id.kind != Kind::Reduce {
             self.set_logged(id.number, false);
         }
-        self.count_loss(id);
+        self.count_loss(shared, id);
         self.requeue(shared, id);
     }
 }

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use chunkmill_dfs::protocol::Departure;
+
 use super::{Host, LinkId, RackId, WorkerId};
+use crate::Resources;
 
 pub(super) struct Roster {
     workers: Vec<Worker>,
@@ -13,6 +16,8 @@ pub(super) struct Roster {
     free: BTreeSet<WorkerId>,
     /// Workers that are trusted to be back, and since when.
     detached: BTreeMap<WorkerId, Instant>,
+    /// Workers that are being drained, or have been.
+    leaving: BTreeSet<WorkerId>,
     last_departure: Instant,
 }
 
@@ -20,17 +25,33 @@ pub(super) struct Roster {
 pub(super) struct Worker {
     pub rack: RackId,
     pub address: Option<SocketAddr>,
-    pub slots: u32,
-    busy: u32,
+    pub offer: Resources,
+    pub busy: Resources,
+    pub service: Service,
     link: Option<LinkId>,
 }
 
-const UNKNOWN: Worker = Worker { rack: RackId(u32::MAX), address: None, slots: 0, busy: 0, link: None };
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Service {
+    Staying,
+    Leaving { since: Instant },
+    Left,
+}
+
+const NOTHING: Resources = Resources { cores: 0, memory_bytes: 0 };
+const UNKNOWN: Worker = Worker {
+    rack: RackId(u32::MAX),
+    address: None,
+    offer: NOTHING,
+    busy: NOTHING,
+    service: Service::Staying,
+    link: None,
+};
 
 impl Roster {
     pub fn new(now: Instant) -> Self {
-        let (attached, free) = (BTreeSet::new(), BTreeSet::new());
-        Self { workers: Vec::new(), attached, free, detached: BTreeMap::new(), last_departure: now }
+        let [attached, free, leaving] = Default::default();
+        Self { workers: Vec::new(), attached, free, detached: BTreeMap::new(), leaving, last_departure: now }
     }
 
     pub fn get(&self, id: WorkerId) -> Worker {
@@ -44,21 +65,47 @@ impl Roster {
         change(worker);
         let mark = |set: &mut BTreeSet<_>, member| if member { set.insert(id) } else { set.remove(&id) };
         mark(&mut self.attached, worker.link.is_some());
-        mark(&mut self.free, worker.link.is_some() && worker.busy < worker.slots);
+        mark(&mut self.free, worker.link.is_some() && worker.busy.cores < worker.offer.cores);
+        mark(&mut self.leaving, worker.service != Service::Staying);
     }
 
-    pub fn attach(&mut self, host: Host, link: LinkId, address: Option<SocketAddr>, slots: u32) {
+    pub fn attach(&mut self, host: Host, link: LinkId, address: Option<SocketAddr>, offer: Resources) {
         self.detached.remove(&host.worker);
         let rack = host.rack;
-        self.update(host.worker, |worker| *worker = Worker { rack, address, slots, link: Some(link), ..*worker });
+        self.update(host.worker, |worker| *worker = Worker { rack, address, offer, link: Some(link), ..*worker });
     }
 
     pub fn detach(&mut self, id: WorkerId, link: LinkId, now: Instant) {
         if self.is_current(id, link) {
-            self.update(id, |worker| worker.link = None);
-            self.detached.insert(id, now);
-            self.last_departure = now;
+            self.unlink(id, now);
         }
+    }
+
+    pub fn unlink(&mut self, id: WorkerId, now: Instant) {
+        self.update(id, |worker| worker.link = None);
+        self.detached.insert(id, now);
+        self.last_departure = now;
+    }
+
+    pub fn set_departures(&mut self, departures: &BTreeMap<WorkerId, Departure>, now: Instant) {
+        for id in Vec::from_iter(self.leaving().chain(departures.keys().copied())) {
+            self.update(id, |worker| {
+                worker.service = match (departures.get(&id), worker.service) {
+                    (None, _) => Service::Staying,
+                    (Some(Departure::Draining), leaving @ Service::Leaving { .. }) => leaving,
+                    (Some(Departure::Draining), _) => Service::Leaving { since: now },
+                    (Some(Departure::Drained), _) => Service::Left,
+                }
+            });
+        }
+    }
+
+    pub fn leaving(&self) -> impl Iterator<Item = WorkerId> {
+        self.leaving.iter().copied()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = WorkerId> {
+        (0..self.workers.len() as u32).map(WorkerId)
     }
 
     /// Notes a worker that the log names. It has as long to show up as one whose link broke.
@@ -115,11 +162,11 @@ impl Roster {
         self.free.iter().copied()
     }
 
-    pub fn occupy(&mut self, id: WorkerId) {
-        self.update(id, |worker| worker.busy += 1);
+    pub fn occupy(&mut self, id: WorkerId, demand: Resources) {
+        self.update(id, |worker| worker.busy = worker.busy.plus(demand));
     }
 
-    pub fn release(&mut self, id: WorkerId) {
-        self.update(id, |worker| worker.busy -= 1);
+    pub fn release(&mut self, id: WorkerId, demand: Resources) {
+        self.update(id, |worker| worker.busy = worker.busy.minus(demand));
     }
 }

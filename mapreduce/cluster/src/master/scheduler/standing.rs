@@ -24,7 +24,8 @@ impl Job {
             (self.is_cut_off(shared, worker), troubles, self.avoids(shared, worker))
         };
         let own = demerit(worker);
-        own == (false, 0, false) || shared.roster.attached_workers().all(|other| demerit(other) >= own)
+        let is_better = |other| demerit(other) < own && self.can_use(shared, other);
+        self.can_use(shared, worker) && (own == (false, 0, false) || !shared.roster.attached_workers().any(is_better))
     }
 
     /// A worker that has just been outrun would hold the job up again with its next map. It still gets retries and

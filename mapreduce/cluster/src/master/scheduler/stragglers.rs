@@ -90,7 +90,9 @@ impl Job {
     fn spare_worker(&self, shared: &Shared, task: TaskId, slow: WorkerId) -> Option<WorkerId> {
         let has_room = |worker: WorkerId| {
             let reducers = self.seats.get(&worker).map_or(0, |seat| seat.reducers);
-            task.kind != Kind::Reduce || reducers < shared.roster.get(worker).slots
+            self.has_room(shared, worker)
+                && !shared.reserved.contains(&worker)
+                && (task.kind != Kind::Reduce || reducers < self.places_on(shared, worker))
         };
         let spare = |&worker: &WorkerId| worker != slow && has_room(worker) && self.suits(shared, Some(task), worker);
         shared.roster.free().filter(spare).min_by_key(|&worker| self.distance(shared, task, worker))

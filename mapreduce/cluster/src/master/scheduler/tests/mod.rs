@@ -2,7 +2,9 @@
 
 mod backups;
 mod failures;
+mod leaving;
 mod losses;
 mod placement;
+mod room;
 mod scenario;
 mod winners;

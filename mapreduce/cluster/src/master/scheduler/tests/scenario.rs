@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+pub use chunkmill_dfs::protocol::Departure;
+
 pub(super) use super::super::job::State;
 pub use super::super::{Action, Doom, Event, WorkerId};
-use super::super::{Host, LinkId, MapShape, Phase, Policy, RackId, Scheduler};
+use super::super::{Circumstances, Host, LinkId, MapShape, Phase, Policy, RackId, Scheduler};
+use crate::Resources;
 use crate::ids::{AttemptId, JobId, Kind, MapsHash, OutputName, TaskId};
 pub use crate::link::{Blame, Notice, Step};
 use crate::link::{End, Failure, Hello, Made, Success};
@@ -19,6 +22,10 @@ pub const C: WorkerId = WorkerId(2);
 pub const D: WorkerId = WorkerId(3);
 pub const JOB: JobId = JobId { number: 1, era: 0 };
 pub const DEAD_AFTER_MS: u64 = 10_000;
+pub const GIB: u64 = 1 << 30;
+/// For each slot.
+pub const WORKER_MEMORY: u64 = 2 * GIB;
+pub const GRACE_MS: u64 = 30_000;
 const TICK_MS: u64 = 50;
 
 pub fn map(number: u32) -> TaskId {
@@ -35,7 +42,15 @@ pub fn host(worker: WorkerId) -> Host {
 
 pub fn job(maps: u32, reducers: u32) -> Phase {
     let shape = |number: u32| MapShape { bytes: 1 << 20, hosts: Vec::new(), split_key: number.into(), winner: None };
-    let policy = Policy { max_attempts: 4, backup_tasks: true, deadline: None, expect_offers: false, resumed: false };
+    let policy = Policy {
+        demand: Resources { cores: 1, memory_bytes: GIB },
+        insists_on_memory: false,
+        max_attempts: 4,
+        backup_tasks: true,
+        deadline: None,
+        expect_offers: false,
+        resumed: false,
+    };
     let (maps, attempts) = ((0..maps).map(shape).collect(), Attempts::default());
     Phase { job: JOB, brief: 0, kind: Kind::Map, maps, reducers, reduces_done: Vec::new(), attempts, policy }
 }
@@ -59,6 +74,8 @@ pub struct Scenario {
     pub actions: Vec<Action>,
     /// Time in slots, over all attempts.
     pub work_ms: u64,
+    /// The most attempts that have been in slots together.
+    pub most_at_once: usize,
     scheduler: Scheduler,
     slots: u32,
     pub links: BTreeMap<WorkerId, LinkId>,
@@ -74,7 +91,17 @@ impl Scenario {
     pub fn with_slots(workers: u32, slots: u32) -> Self {
         let (now, links, live) = (Instant::now(), BTreeMap::new(), BTreeMap::new());
         let scheduler = Scheduler::new(now, Duration::from_millis(DEAD_AFTER_MS), 0);
-        let mut cluster = Self { now, actions: Vec::new(), work_ms: 0, scheduler, slots, links, links_made: 0, live };
+        let mut cluster = Self {
+            now,
+            actions: Vec::new(),
+            work_ms: 0,
+            most_at_once: 0,
+            scheduler,
+            slots,
+            links,
+            links_made: 0,
+            live,
+        };
         (0..workers).for_each(|worker| cluster.join(WorkerId(worker), &[]));
         cluster
     }
@@ -99,6 +126,7 @@ impl Scenario {
             }
             self.actions.push(action);
         }
+        self.most_at_once = self.most_at_once.max(self.live.values().filter(|live| live.step == Step::Running).count());
     }
 
     pub fn says(&mut self, worker: WorkerId, notice: Notice) {
@@ -125,7 +153,11 @@ impl Scenario {
         self.live.retain(|_, live| live.worker != worker);
         let live = Live { worker, step: Step::Running, since: self.now, read: MapsHash::default() };
         self.live.extend(running.iter().map(|&id| (id, live)));
-        let hello = Hello { slots, running: running.iter().map(|&id| (id, Step::Running)).collect() };
+        let hello = Hello {
+            slots,
+            memory_bytes: u64::from(slots) * WORKER_MEMORY,
+            running: running.iter().map(|&id| (id, Step::Running)).collect(),
+        };
         self.tell(Event::Joined { host: host(worker), link, address: None, hello });
     }
 
@@ -141,6 +173,22 @@ impl Scenario {
     pub fn lose(&mut self, worker: WorkerId) {
         self.live.retain(|_, live| live.worker != worker);
         self.tell(Event::Dead(worker));
+    }
+
+    pub fn depart(&mut self, departures: &[(WorkerId, Departure)]) {
+        let [dead_after, drain_grace] = [DEAD_AFTER_MS, GRACE_MS].map(Duration::from_millis);
+        let departures = departures.iter().copied().collect();
+        self.tell(Event::Circumstances(Circumstances { dead_after, drain_grace, departures }));
+    }
+
+    pub fn released(&self) -> Vec<WorkerId> {
+        self.scheduler.released().into_iter().collect()
+    }
+
+    /// The worker stops as it does on SIGTERM.
+    pub fn stop(&mut self, worker: WorkerId) {
+        self.live.retain(|_, live| live.worker != worker);
+        self.says(worker, Notice::Stopping);
     }
 
     /// The task's oldest attempt.
