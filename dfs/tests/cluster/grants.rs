@@ -96,7 +96,7 @@ async fn a_user_gets_bytes_only_through_files_that_are_granted_and_keeps_them_th
     cluster.kill_master(cluster.leader().await).await;
     assert_eq!(bea.read(path("/bea/file")).await.unwrap(), b"new");
     assert!(opened.next().await.unwrap().unwrap() == bytes[70 * KIB..71 * KIB]);
-    assert!(bea.read_described(&file).next().await.unwrap().unwrap() == bytes[..64 * KIB]);
+    assert!(bea.read_described(&file).range(0..100).next().await.unwrap().unwrap() == bytes[..100]);
 
     admin.set_grants("bea", Grants::default()).await.unwrap();
     let error = bea.read_described(&file).next().await.unwrap_err();

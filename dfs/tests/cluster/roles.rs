@@ -6,7 +6,10 @@ use chunkmill_common::codec;
 use chunkmill_common::identity::{Authority, Role};
 use chunkmill_common::rpc::{Endpoint, Masters, RpcError};
 use chunkmill_common::testing::{ANY_PORT, DEADLINE};
-use chunkmill_dfs::protocol::{Allocation, Change, Commit, CopyProgress, Metadata, Read, Request, Sought, WriteTarget};
+use chunkmill_dfs::protocol::{
+    Allocation, Change, Cited, Commit, CopyProgress, Metadata, PackCommit, PackedFile, Read, Request, Sought,
+    WriteTarget,
+};
 use chunkmill_dfs::{Client, Error, Grants, Hidden, IfExists, Member, Place, Removal, WriteOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -45,6 +48,10 @@ async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
     let (place, absent, if_exists) = (|| at("/data/file"), || at("/data/absent"), IfExists::Refuse);
     let progress = CopyProgress { hold, after: path("/data/absent") };
     let commit = |place| Commit { write, target: target(place), stamp: Default::default(), chunks: Vec::new() };
+    let pack = |name| {
+        let file = PackedFile { path: path(name), stamp: Default::default(), parts: vec![(1, 0)] };
+        PackCommit { commit: commit(place()), files: vec![file] }
+    };
     let changes = [
         (Writer, Change::MakeFolder { place: place(), parents: true }),
         (Writer, Change::Rename { from: absent(), to: place(), if_exists }),
@@ -61,6 +68,8 @@ async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
         (Writer, Change::SetReplicas { place: absent(), replicas: 1, after: None }),
         (Writer, Change::SetAttribute { place: absent(), key: "key".into(), value: None }),
         (Writer, Change::Undelete(path("/data/absent"))),
+        (Owner, Change::Publish { hold, paths: vec![path("/data/absent")], if_exists }),
+        (Admin, Change::Publish { hold, paths: vec![path("/data/absent"), path("/secret")], if_exists }),
         (Outsider, Change::EmptyTrash),
         (Outsider, Change::CreateHold { lifetime: DEADLINE }),
         (Owner, Change::RenewHold { hold, lifetime: DEADLINE }),
@@ -85,6 +94,10 @@ async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
         (Reader, Read::Attribute { place: place(), key: "key".into() }),
         (Admin, Read::Attribute { place: at("/"), key: "key".into() }),
         (Outsider, Read::Trash { after: None }),
+        (Reader, Read::StatEach(vec![path("/"), path("/data/file")])),
+        (Admin, Read::StatEach(vec![path("/data/file"), path("/secret")])),
+        (Reader, Read::DescribeEach(vec![path("/data/file")])),
+        (Admin, Read::DescribeEach(vec![path("/data/file"), path("/secret")])),
         (Node, Read::Settings),
         (Admin, Read::Members),
     ];
@@ -95,9 +108,12 @@ async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
         (Node, Request::Locate(vec![Sought::from(chunk)])),
         (Node, Request::Survey(vec![Sought::from(chunk)])),
         (Node, Request::ReportBadReplica { chunk, node: "node-0".into() }),
+        (Node, Request::Follow(vec![Cited { extent: file.extents[0], claim: None }])),
         (Node, Request::Status),
         (Admin, Request::KeptChunks { after: None }),
         // These come last, since they end the write and the hold.
+        (Admin, Request::CommitPack(pack("/secret"))),
+        (Owner, Request::CommitPack(pack("/data/file"))),
         (Owner, Request::Commit(commit(place()))),
         (Admin, Request::Commit(commit(at("/secret")))),
         (Owner, Request::Change(Change::DropHold(hold))),
