@@ -15,7 +15,7 @@ use crate::{Grants, Refusal};
 pub struct Membership;
 
 impl Protocol for Membership {
-    const FORMAT: Format = Format::new("membership protocol", *b"CMmb", 1);
+    const FORMAT: Format = Format::new("membership protocol", *b"CMms", 1);
     const CALLERS: &'static [Role] = &[Role::Admin, Role::Master];
     type Request = MembershipRequest;
     type Response = Result<Vec<MasterAddress>, Refusal>;
