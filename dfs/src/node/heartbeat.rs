@@ -35,6 +35,7 @@ pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send)
             }
         };
         is_heard = true;
+        *lock(&node.heard_until) = Instant::now().checked_add(reply.settings.dead_after);
         let (settings, interval, checker) = (reply.settings, reply.interval, reply.checker);
         let Some(ordered) = lock(&node.store.reporter).receive(reply) else {
             sleep(interval).await;
@@ -54,7 +55,7 @@ pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send)
     }
 }
 
-fn vitals(node: &Shared) -> Vitals {
+pub(super) fn vitals(node: &Shared) -> Vitals {
     Vitals {
         rack: node.address.rack.clone(),
         address: node.address.address,

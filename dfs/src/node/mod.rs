@@ -20,6 +20,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use chunkmill_common::durable::{Disk, RealDisk};
 use chunkmill_common::identity::IdentityError;
@@ -34,7 +35,7 @@ pub use replica::LocalReplica;
 pub(crate) use server::LocalPieces;
 pub(crate) use store::Store;
 
-use crate::protocol::Rewrites;
+use crate::protocol::{Rewrites, Vitals};
 use crate::task::{Task, lock};
 pub use crate::transfer::BLOCK_BYTES;
 use crate::{ChunkId, Client, NodeAddress, Settings};
@@ -104,6 +105,8 @@ struct Shared {
     store: Arc<Store>,
     client: Client,
     settings: watch::Sender<Option<Settings>>,
+    /// Until when the leader counts this node as live, going by its last answer.
+    heard_until: Mutex<Option<Instant>>,
     checking: Semaphore,
     gate: gate::Gate,
 }
@@ -138,6 +141,7 @@ impl Node {
             memory_bytes,
             store,
             settings: watch::Sender::new(None),
+            heard_until: Mutex::default(),
             checking: Semaphore::new(1),
             gate,
         };
@@ -182,6 +186,16 @@ impl Node {
     /// The cluster's settings, once a leader has answered.
     pub fn settings(&self) -> watch::Receiver<Option<Settings>> {
         self.shared.settings.subscribe()
+    }
+
+    /// Whether a leader has answered within `dead-after`.
+    pub fn is_heard(&self) -> bool {
+        lock(&self.shared.heard_until).is_some_and(|until| Instant::now() < until)
+    }
+
+    /// What a heartbeat would say now.
+    pub fn vitals(&self) -> Vitals {
+        heartbeat::vitals(&self.shared)
     }
 
     /// A client that acts as this node, and reads and writes this node's replicas without the network.

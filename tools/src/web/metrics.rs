@@ -1,7 +1,7 @@
 //! The figures for Prometheus, read afresh at each scrape. Those of the whole cluster come from the leader alone.
 
 use chunkmill_dfs::node::Node;
-use chunkmill_dfs::{ClusterStatus, NodeState, NodeStatus};
+use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, NodeState, NodeStatus};
 use chunkmill_mapreduce::master::overview::Census;
 use chunkmill_mapreduce::worker::load::Load;
 use prometheus_client::metrics::counter::Counter;
@@ -35,13 +35,15 @@ fn members(sheet: &mut Sheet, status: &ClusterStatus) {
     let nodes = |value: fn(&NodeStatus) -> u64| {
         status.nodes.iter().map(move |of| (labels([("node", &of.node.name), ("rack", &of.node.rack)]), value(of)))
     };
-    sheet.gauges(
-        "cluster_node_up",
-        "Whether the leader hears a node",
-        nodes(|of| (of.state != NodeState::Dead).into()),
-    );
+    sheet.gauges("cluster_node_up", "Whether the leader hears a node", nodes(|of| of.live.into()));
     sheet.gauges("cluster_node_used_bytes", "What a node's replicas take", nodes(|of| of.used_bytes));
     sheet.gauges("cluster_node_free_bytes", "What a node's replicas may still take", nodes(|of| of.free_bytes));
+    let bad_disks = nodes(|of| of.disks.iter().filter(|disk| disk.state != DiskState::Good).count() as u64);
+    sheet.gauges("cluster_node_bad_disks", "A node's disks that have failed or take no writes", bad_disks);
+    let states = [NodeState::Up, NodeState::Dead, NodeState::Draining, NodeState::Drained].map(|state| {
+        (labels([("state", &state.to_string())]), status.nodes.iter().filter(|of| of.state == state).count() as u64)
+    });
+    sheet.gauges("cluster_nodes", "How many nodes are in each state", states);
 }
 
 fn storage(sheet: &mut Sheet, ClusterStatus { space, health, .. }: &ClusterStatus) {
@@ -55,7 +57,20 @@ fn storage(sheet: &mut Sheet, ClusterStatus { space, health, .. }: &ClusterStatu
 }
 
 pub fn of_node(node: &Node, load: &Load) -> String {
-    let mut sheet = Sheet::new(&node.address().name, "node");
+    let (mut sheet, vitals) = (Sheet::new(&node.address().name, "node"), node.vitals());
+    sheet.gauge("node_has_leader", "Whether a leader has answered within dead-after", node.is_heard().into());
+    sheet.gauge("node_used_bytes", "What the replicas take", vitals.used_bytes);
+    sheet.gauge("node_free_bytes", "What replicas may still take", vitals.free_bytes);
+    let disks = |value: fn(&DiskStatus) -> u64| {
+        by("path", vitals.equipment.disks.iter().map(|disk| (disk.path.as_str(), value(disk))))
+    };
+    sheet.gauges(
+        "node_disk_good",
+        "Whether a disk is in full use",
+        disks(|disk| (disk.state == DiskState::Good).into()),
+    );
+    sheet.gauges("node_disk_used_bytes", "What a disk's replicas take", disks(|disk| disk.used_bytes));
+    sheet.gauges("node_disk_free_bytes", "What replicas may still take on a disk", disks(|disk| disk.free_bytes));
     sheet.gauge("node_slots", "How many tasks may run at once", load.slots.into());
     let attempts = [("running", load.running as u64), ("shuffling", load.waiting as u64)];
     sheet.gauges("node_attempts", "Attempts that have a slot, and reducers that do not yet", by("step", attempts));

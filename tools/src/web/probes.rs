@@ -7,6 +7,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
+use chunkmill_dfs::DiskState;
 use chunkmill_dfs::node::Node;
 use chunkmill_mapreduce::worker::load::Load;
 
@@ -18,7 +19,9 @@ const STATUS_WAIT: Duration = Duration::from_secs(3);
 
 pub fn of_master(site: Arc<Site>, token: Option<String>) -> Router {
     let own = site.clone();
-    let is_healthy = move || own.leads() || own.master.log().not_leader().leader.is_some();
+    let complaint = move || {
+        (!own.leads() && own.master.log().not_leader().leader.is_none()).then_some("this master knows of no leader")
+    };
     let measure = move || {
         let site = site.clone();
         async move {
@@ -27,24 +30,27 @@ pub fn of_master(site: Arc<Site>, token: Option<String>) -> Router {
             metrics::of_master(site.name(), site.leads(), applied, status.map(|status| (status, site.jobs.census())))
         }
     };
-    router(is_healthy, "this master knows of no leader", measure, token)
+    router(complaint, measure, token)
 }
 
 pub fn of_node(node: Node, load: impl Fn() -> Load + Send + Sync + 'static, token: Option<String>) -> Router {
     let (own, load) = (node.clone(), Arc::new(load));
-    let measure = move || std::future::ready(metrics::of_node(&node, &load()));
-    router(move || own.settings().borrow().is_some(), "no leader has answered this node", measure, token)
+    let complaint = move || {
+        if own.vitals().equipment.disks.iter().all(|disk| disk.state == DiskState::Failed) {
+            return Some("every data disk of this node has failed");
+        }
+        (!own.is_heard()).then_some("no leader has answered this node for dead-after")
+    };
+    router(complaint, move || std::future::ready(metrics::of_node(&node, &load())), token)
 }
 
 fn router<Text: Future<Output = String> + Send>(
-    is_healthy: impl Fn() -> bool + Clone + Send + Sync + 'static,
-    complaint: &'static str,
+    complaint: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static,
     measure: impl Fn() -> Text + Clone + Send + Sync + 'static,
     token: Option<String>,
 ) -> Router {
     let health = move || {
-        let (status, text) =
-            if is_healthy() { (StatusCode::OK, "ok") } else { (StatusCode::SERVICE_UNAVAILABLE, complaint) };
+        let (status, text) = complaint().map_or((StatusCode::OK, "ok"), |why| (StatusCode::SERVICE_UNAVAILABLE, why));
         std::future::ready((status, format!("{text}\n")))
     };
     let metrics = move |Extension(peer): Extension<Peer>, headers: HeaderMap| async move {

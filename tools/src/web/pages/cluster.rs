@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chunkmill_dfs::{ClusterStatus, NodeState, NodeStatus};
+use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, NodeState, NodeStatus};
 use chunkmill_mapreduce::JobReport;
 use chunkmill_mapreduce::master::overview::Census;
 use chunkmill_mapreduce::portable::Portable;
@@ -41,19 +41,23 @@ pub fn cluster(status: &ClusterStatus, census: Census, latest: &[Portable<JobRep
     Page::new("Cluster", "Cluster", content)
 }
 
-fn is_live(node: &NodeStatus) -> bool {
-    node.state != NodeState::Dead
+fn bad_disks(node: &NodeStatus) -> impl Iterator<Item = &DiskStatus> {
+    node.disks.iter().filter(|disk| disk.state != DiskState::Good)
 }
 
 fn verdict(ClusterStatus { health, nodes, masters, .. }: &ClusterStatus) -> Markup {
     if health.missing > 0 {
         badge("bad", "data missing")
-    } else if !nodes.iter().any(is_live) {
+    } else if !nodes.iter().any(|node| node.live) {
         badge("bad", "no node is up")
     } else if health.under_replicated > 0 {
         badge("warn", "too few copies")
-    } else if !nodes.iter().all(is_live) || masters.iter().any(|master| !master.up) {
+    } else if nodes.iter().any(|node| !node.live && node.state != NodeState::Drained)
+        || masters.iter().any(|master| !master.up)
+    {
         badge("warn", "a member is down")
+    } else if nodes.iter().filter(|node| node.live).flat_map(bad_disks).next().is_some() {
+        badge("warn", "a disk is at fault")
     } else if !health.complete {
         badge("busy", "gathering reports")
     } else {
@@ -62,7 +66,7 @@ fn verdict(ClusterStatus { health, nodes, masters, .. }: &ClusterStatus) -> Mark
 }
 
 fn tiles(ClusterStatus { nodes, space, health, .. }: &ClusterStatus, racks: usize) -> Markup {
-    let live = || nodes.iter().filter(|node| is_live(node));
+    let live = || nodes.iter().filter(|node| node.live);
     let sum = |bytes: fn(&NodeStatus) -> u64| live().map(bytes).fold(0, u64::saturating_add);
     let (used, free) = (sum(|node| node.used_bytes), sum(|node| node.free_bytes));
     let aside = format!("{} of trash, {} of scratch", size(space.trash.bytes), size(space.scratch.bytes));
@@ -80,24 +84,51 @@ fn tiles(ClusterStatus { nodes, space, health, .. }: &ClusterStatus, racks: usiz
 }
 
 fn fullness(used: u64, free: u64) -> Markup {
-    meter(if free < used / 9 { "bad" } else { "map" }, used, used.saturating_add(free))
+    meter(if free < used / 9 { "straggler" } else { "map" }, used, used.saturating_add(free))
+}
+
+/// A bar for each.
+fn disks(node: &NodeStatus) -> Markup {
+    html! {
+        div.disks { @for disk in &node.disks {
+            div title={ (disk.path) ": " (disk.state) ", " (size(disk.used_bytes)) " used, " (size(disk.free_bytes)) " free" } {
+                @if disk.state == DiskState::Failed { (meter("failed", 1, 1)) } @else { (fullness(disk.used_bytes, disk.free_bytes)) }
+            }
+        } }
+    }
 }
 
 fn rack(name: &str, nodes: &[&NodeStatus]) -> Markup {
     let rows = html! {
         @for status in nodes {
-            @let tone = if status.state == NodeState::Up { "good" } else if is_live(status) { "warn" } else { "bad" };
+            @let tone = match status.state {
+                NodeState::Up => "good",
+                NodeState::Draining => "busy",
+                NodeState::Drained => "quiet",
+                _ => "bad",
+            };
             tr {
                 td { b { (status.node.name) } div.faint { (status.node.address) } }
                 td { (badge(tone, status.state.to_string())) }
-                td.gauge { (fullness(status.used_bytes, status.free_bytes)) }
+                td.n { (status.slots) }
+                td.gauge { (disks(status)) }
                 td.n { (size(status.used_bytes)) }
                 td.n { (size(status.free_bytes)) }
             }
+            @for disk in bad_disks(status) {
+                tr.more { td.text colspan="6" {
+                    (badge(if disk.state == DiskState::Failed { "bad" } else { "warn" }, html! { "disk " (disk.state) }))
+                    " " samp { (disk.path) } div.faint { (disk.problem.as_deref().unwrap_or_default()) }
+                } }
+            }
         }
     };
-    let up = nodes.iter().filter(|node| is_live(node)).count();
-    card(name, format!("{up} of {} up", nodes.len()), table(&["Node", "State", "Disk", ">Used", ">Free"], rows))
+    let up = nodes.iter().filter(|node| node.live).count();
+    card(
+        name,
+        format!("{up} of {} up", nodes.len()),
+        table(&["Node", "State", ">Slots", "Disks", ">Used", ">Free"], rows),
+    )
 }
 
 fn masters(status: &ClusterStatus) -> Markup {
