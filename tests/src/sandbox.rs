@@ -15,6 +15,9 @@ read _
 find "$1" -name local.toml | while read -r file; do
     for try in 1 2 3 4 5 6 7 8 9; do "$0" local down --dir "${file%/*}" && break; sleep 1; done
 done
+find "$1" -name daemon.toml | while read -r file; do
+    [ -e "${file%/*}/../local.toml" ] || "$0" node --stop --dir "${file%/*}"
+done
 rm -rf "$1"
 "#;
 

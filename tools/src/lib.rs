@@ -15,7 +15,9 @@ pub mod jobs;
 pub mod mapreduce;
 
 mod daemon;
+mod doctor;
 mod hadoop;
 mod local;
+mod machine;
 mod toml_file;
 mod web;

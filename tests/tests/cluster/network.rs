@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use chunkmill_tests::{Cluster, Run, Running, random_bytes, skip, wait_until};
+use chunkmill_tests::{Cluster, Run, Running, Sandbox, random_bytes, skip, wait_until};
 
 /// Daemons that hang on one bridge, in namespaces that end with the test and have no link to the machine's network.
 struct Network {
@@ -20,8 +20,18 @@ struct Host {
 
 const CLIENT_ADDRESS: &str = "10.0.0.254";
 
-fn namespace(cluster: &Cluster) -> Running {
-    let holder = cluster.run("unshare").args(["--net", "cat"]).spawn();
+/// Says why the test is skipped, if not.
+pub fn can_make_namespaces(sandbox: &Sandbox) -> bool {
+    let probe = "unshare --net sh -c 'ip link add name b type bridge && ip link add type veth && nft add table t'";
+    let can = sandbox.sh(probe).outcome().status == Some(0);
+    if !can {
+        skip("network namespaces need root, iproute2 and nftables");
+    }
+    can
+}
+
+pub fn namespace(sandbox: &Sandbox) -> Running {
+    let holder = sandbox.run("unshare").args(["--net", "cat"]).spawn();
     wait_until_it_runs(&holder, "cat");
     holder
 }
@@ -31,7 +41,7 @@ fn wait_until_it_runs(process: &Running, program: &str) {
     wait_until("the process has become its last program", || name().trim_end() == program);
 }
 
-fn enter(namespace: &Running) -> [String; 2] {
+pub fn enter(namespace: &Running) -> [String; 2] {
     ["nsenter".to_owned(), format!("--net=/proc/{}/ns/net", namespace.pid())]
 }
 
@@ -39,9 +49,7 @@ impl Network {
     /// Forms a local cluster, and starts it again with an address for each daemon.
     fn start(options: &str) -> Option<Self> {
         let mut cluster = Cluster::start(options);
-        let probe = "unshare --net sh -c 'ip link add name b type bridge && ip link add type veth && nft add table t'";
-        if cluster.sh(probe).outcome().status != Some(0) {
-            skip("network namespaces need root, iproute2 and nftables");
+        if !can_make_namespaces(&cluster) {
             return None;
         }
         cluster.down();

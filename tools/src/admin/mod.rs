@@ -2,6 +2,7 @@
 
 mod demo;
 mod manuals;
+mod members;
 mod nodes;
 mod recovery;
 mod settings;
@@ -10,10 +11,13 @@ mod status;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use chunkmill_common::identity::Role;
+
 use crate::cli::{self, ClusterOption, Stdout, note, units};
 use crate::daemon::{self, Lifetime};
 use crate::hadoop;
 use crate::local::{self, LocalCluster};
+use crate::{doctor, machine};
 
 /// Starts, inspects and looks after a Chunkmill cluster
 #[derive(clap::Parser)]
@@ -29,6 +33,7 @@ const FIRST_STEPS: &str = "\
 First steps:
   chunkmill demo        see a whole job run, leaving nothing behind
   chunkmill local up    start a cluster of your own on this machine
+  chunkmill init        form a cluster that other machines can join
   dfs --help            put files on it
   mapreduce --help      run jobs over them";
 
@@ -43,6 +48,34 @@ enum Command {
     /// Start or stop a cluster on this machine
     #[command(subcommand)]
     Local(Local),
+    /// Form a new cluster, with a master, a node and you as its administrator on this machine
+    Init(machine::init::Arguments),
+    /// Print a token with which a machine or a person can join
+    Invite(members::Invite),
+    /// Become a node, a master, a user or an administrator of a cluster, as the token says
+    Join(machine::join::Arguments),
+    /// List everyone who has joined, with their roles and grants
+    Members {
+        /// Print one JSON document
+        #[arg(long)]
+        json: bool,
+    },
+    /// Replace all that a user may read and write
+    Grant {
+        name: String,
+        #[command(flatten)]
+        grants: members::GrantOptions,
+    },
+    /// Shut a person, a node or a master out for good, on open connections too
+    Revoke {
+        name: String,
+    },
+    /// Check the network, clocks, releases and disks of every daemon, and name each remedy
+    Doctor {
+        /// Print one JSON document
+        #[arg(long)]
+        json: bool,
+    },
     /// Show the masters, nodes, space, health and settings
     Status {
         /// Print one JSON document
@@ -58,17 +91,21 @@ enum Command {
     /// Have a node use a disk that has been replaced
     UseDisk(nodes::UseDisk),
     /// Save the names and layout of all files, but not their bytes, in a local file
+    ///
+    /// It holds the key of the cluster's authority, so keep it secret.
     Backup {
         file: PathBuf,
         /// Replace FILE if it exists
         #[arg(short, long)]
         force: bool,
     },
-    /// Take a stopped local cluster back to a backup
+    /// Take a stopped local cluster back to a backup, or with --as-master any other
     ///
     /// The cluster then deletes nothing, not even chunks written after the backup, until "chunkmill release".
     Restore {
         file: PathBuf,
+        #[command(flatten)]
+        refound: machine::refound::Arguments,
     },
     /// List the chunks that no file refers to and that are kept since a restore
     Kept {
@@ -127,19 +164,27 @@ async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
         Command::Demo { files } => demo::run(files).await,
         Command::Local(Local::Up { folder, options }) => up(folder.or(&cluster)?, options, &cluster).await,
         Command::Local(Local::Down(folder)) => down(folder.or(&cluster)?).await,
+        Command::Init(arguments) => machine::init::run(arguments, &cluster).await,
+        Command::Invite(arguments) => members::invite(&cluster.choose()?.connect()?, arguments).await,
+        Command::Join(arguments) => machine::join::run(arguments, &cluster).await,
+        Command::Members { json } => members::list(&cluster.choose()?.connect()?, json).await,
+        Command::Grant { name, grants } => members::grant(&cluster.choose()?.connect()?, &name, grants).await,
+        Command::Revoke { name } => members::revoke(&cluster.choose()?, &name).await,
+        Command::Doctor { json } => doctor::run(&cluster, json).await,
         Command::Status { json } => status::show(&cluster.choose()?, json).await,
         Command::Set(set) => set.run(&cluster.choose()?.connect()?).await,
         Command::Drain(drain) => drain.run(&cluster.choose()?.connect()?).await,
         Command::Balance(balance) => balance.run(&cluster.choose()?.connect()?).await,
         Command::UseDisk(disk) => disk.run(&cluster.choose()?.connect()?).await,
         Command::Backup { file, force } => recovery::backup(&cluster.choose()?.connect()?, &file, force).await,
-        Command::Restore { file } => recovery::restore(&cluster.choose()?, &file),
+        Command::Restore { file, refound } if refound.as_master => machine::refound::run(refound, &file, &cluster),
+        Command::Restore { file, .. } => recovery::restore(&cluster.choose()?, &file),
         Command::Kept { json } => recovery::kept(&cluster.choose()?.connect()?, json).await,
         Command::Release => recovery::release(&cluster.choose()?.connect()?).await,
         Command::Hadoop(hadoop) => hadoop.run(&cluster).await,
         Command::Manuals { folder } => manuals::write(&folder),
-        Command::Master(arguments) => daemon::master::run(arguments).await,
-        Command::Node(arguments) => daemon::node::run(arguments).await,
+        Command::Master(arguments) => daemon::run(arguments, Role::Master).await,
+        Command::Node(arguments) => daemon::run(arguments, Role::Node).await,
     }
 }
 

@@ -16,10 +16,18 @@ pub async fn backup(client: &Client, file: &Path, force: bool) -> anyhow::Result
     ensure!(force || !file.exists(), "{} already exists; choose another name, or replace it with -f", file.display());
     crate::dfs::check_parent(file)?;
     client.backup(file).await?;
-    Ok(Stdout::line(format_args!("The metadata is saved in {}", file.display()))?)
+    Ok(Stdout::line(format_args!(
+        "The metadata is saved in {}. It holds the cluster's keys: keep it secret.",
+        file.display()
+    ))?)
 }
 
 pub fn restore(cluster: &ClusterChoice, file: &Path) -> anyhow::Result<()> {
+    ensure!(
+        crate::local::is_local(&cluster.folder),
+        "there is no local cluster in {}; to make this machine the master of the backup's cluster, add --as-master",
+        cluster.folder.display()
+    );
     for old in LocalCluster::open(&cluster.folder)?.restore(file)? {
         note(format_args!("The state from before the restore is in {}", old.display()));
     }

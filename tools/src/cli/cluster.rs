@@ -4,7 +4,10 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use chunkmill_common::identity::Role;
 use chunkmill_dfs::Client;
+
+use crate::machine::home::Home;
 
 const VARIABLE: &str = "CHUNKMILL_CLUSTER";
 
@@ -40,7 +43,7 @@ impl ClusterOption {
         if let Some(named) = self.named() {
             return Ok(named);
         }
-        let joined = data_folder()?.join("joined");
+        let joined = Home::usual(Role::User)?.folder;
         if joined.exists() {
             Ok(ClusterChoice { folder: joined, reason: "the one you joined" })
         } else {
@@ -51,6 +54,11 @@ impl ClusterOption {
     /// The same, for commands that only make sense for a cluster on this machine.
     pub fn choose_local(&self) -> anyhow::Result<ClusterChoice> {
         self.named().map_or_else(default_local, Ok)
+    }
+
+    /// The folder that the option or the variable names.
+    pub fn folder(&self) -> Option<PathBuf> {
+        self.named().map(|named| named.folder)
     }
 
     /// The option as it was given, after a space, for a command that a message suggests.

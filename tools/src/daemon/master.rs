@@ -1,35 +1,47 @@
-//! The master daemon, and the two ways in which its log comes to be.
+//! The master daemon.
 
 use std::path::Path;
 
-use chunkmill_common::identity::{MasterAddress, Role};
+use chunkmill_common::identity::MasterAddress;
 use chunkmill_common::replicated::{self, LogError};
-use chunkmill_dfs::master::Master;
+use chunkmill_dfs::master::{Doorkeeper, Master, Namespace};
 use chunkmill_mapreduce::master::{self, Cluster};
 
-use super::{Arguments, Daemon};
+use super::Daemon;
 
-pub fn form(folder: &Path, masters: &[MasterAddress]) -> Result<(), LogError> {
-    replicated::form::<Cluster>(folder, masters)
+pub fn form(folder: &Path, masters: &[MasterAddress], namespace: Namespace) -> Result<(), LogError> {
+    replicated::form_with(folder, masters, Cluster { namespace, ..Cluster::default() })
 }
 
-pub fn restore(folder: &Path, masters: &[MasterAddress], backup: &Path) -> Result<(), LogError> {
-    replicated::restore::<Cluster>(folder, masters, backup)
+/// The masters in the folder's list and this one, which is not listed before it has got its vote.
+fn group(daemon: &Daemon) -> anyhow::Result<Vec<MasterAddress>> {
+    let (name, mut masters) = (&daemon.endpoint.identity().name, daemon.cluster.masters.clone());
+    if daemon.config.advertise.is_some() || masters.iter().all(|master| master.name != *name) {
+        masters.retain(|master| master.name != *name);
+        let address = daemon.config.advertised(masters.first().map(|master| master.address))?;
+        masters.push(MasterAddress { name: name.clone(), address });
+    }
+    Ok(masters)
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let mut daemon = Daemon::open(arguments, Role::Master)?;
+pub(super) async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
+    let certificate_lifetime = daemon.config.certificate_lifetime()?;
+    daemon.cluster.masters = group(&daemon)?;
     let master = Master::<Cluster>::start(&daemon.folder, &daemon.endpoint, &daemon.cluster.masters, None, ()).await?;
     let jobs = master::serve(&master, &daemon.endpoint, &daemon.folder, crate::jobs::program)?;
     if let Some(http) = daemon.listen_for_http().await {
         http.serve_master(&master, &daemon.endpoint, &jobs, &daemon.folder);
     }
-    tokio::select! {
-        () = daemon.serve_until_stopped() => {}
+    let doorkeeper = Doorkeeper::serve(&master, &daemon.endpoint, certificate_lifetime)?;
+    let (masters, folder) = (daemon.masters(), daemon.folder.clone());
+    let served = tokio::select! {
+        biased;
+        never = doorkeeper.keep_watch(folder) => match never {},
+        served = daemon.serve_until_stopped(&masters) => served,
         error = master.log().failed() => return Err(error.into()),
-    }
+    };
     master.shutdown().await;
     jobs.close();
     daemon.endpoint.shutdown().await;
-    Ok(())
+    served
 }

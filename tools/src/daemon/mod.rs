@@ -1,8 +1,10 @@
 //! `chunkmill master` and `chunkmill node`: what both do around the service that they run.
 
+pub mod address;
 mod config;
 pub mod master;
-pub mod node;
+mod new_log;
+mod node;
 mod node_config;
 pub mod process;
 mod secrets;
@@ -12,21 +14,29 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use chunkmill_common::identity::{ClusterFolder, Role};
 use chunkmill_common::lock::FolderLock;
-use chunkmill_common::rpc::Endpoint;
+use chunkmill_common::rpc::{Endpoint, Masters};
 pub use config::DaemonConfig;
+pub use new_log::NewLog;
 pub use node_config::{NodeConfig, Size};
 use rustix::process::Signal;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::cli::{Interrupts, Stdout};
+use crate::machine::home::Home;
 use crate::web::Listener;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The daemon's own folder, with its credentials, daemon.toml and data
+    /// The daemon's own folder, with its credentials, daemon.toml and data [default: where init or join put it]
     #[arg(long, value_name = "DIR")]
-    dir: PathBuf,
+    dir: Option<PathBuf>,
+    /// Start it in the background, with its log in its folder
+    #[arg(long)]
+    detach: bool,
+    /// Stop it, and wait until it has ended
+    #[arg(long, conflicts_with = "detach")]
+    stop: bool,
     #[arg(long, hide = true)]
     lifetime: Option<Lifetime>,
 }
@@ -40,6 +50,28 @@ pub enum Lifetime {
     Attached,
 }
 
+pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
+    let home = Home::choose(arguments.dir.as_deref(), role)?;
+    let folder = home.folder.display();
+    ensure!(
+        home.is_taken(),
+        "there is no {role} in {folder}; run \"chunkmill init\" or \"chunkmill join\", or give --dir"
+    );
+    if arguments.stop {
+        let verb = if process::stop(&home.folder).await? { "has stopped" } else { "was not running" };
+        return Ok(Stdout::line(format_args!("The {role} in {folder} {verb}"))?);
+    }
+    if arguments.detach {
+        if !FolderLock::is_held(&home.folder) {
+            home.start(role).await?;
+        }
+        return Ok(Stdout::line(format_args!("The {role} in {folder} is running"))?);
+    }
+    home.check_owner()?;
+    let daemon = Daemon::open(home.folder, arguments.lifetime, role)?;
+    if role == Role::Master { master::run(daemon).await } else { node::run(daemon).await }
+}
+
 /// A daemon that owns its folder and its port, and has yet to serve.
 pub struct Daemon {
     folder: PathBuf,
@@ -50,27 +82,30 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    fn open(arguments: Arguments, role: Role) -> anyhow::Result<Self> {
+    fn open(folder: PathBuf, lifetime: Option<Lifetime>, role: Role) -> anyhow::Result<Self> {
         let interrupts = Interrupts::catch()?;
-        if let Some(lifetime) = arguments.lifetime {
+        if let Some(lifetime) = lifetime {
             lifetime.begin().context("cannot leave the terminal")?;
         }
-        let folder = std::path::absolute(arguments.dir)?;
         let cluster = ClusterFolder::load(&folder)?;
         let identity = cluster.credentials.identity();
         ensure!(
             identity.role == role,
-            "{} belongs to {}, which is not a {}; give the daemon's own folder",
+            "{} belongs to {}, which is not a {role}; give the daemon's own folder",
             folder.display(),
-            identity.name,
-            format!("{role:?}").to_lowercase()
+            identity.name
         );
+        // A master renews its own certificate.
+        if role == Role::Node {
+            cluster.credentials.check_current()?;
+        }
         // The kernel releases the lock as the process ends, which is when no thread can write to the folder any more.
         std::mem::forget(FolderLock::acquire(&folder)?);
         process::record_pid(&folder)?;
         start_log()?;
         let config = DaemonConfig::load(&folder)?;
         let endpoint = Endpoint::server(&cluster.credentials, config.listen)?;
+        crate::doctor::serve(&endpoint, folder.clone());
         Ok(Self { folder, cluster, config, endpoint, interrupts })
     }
 
@@ -78,14 +113,22 @@ impl Daemon {
         Listener::bind(self.config.web.as_ref(), self.endpoint.local_address()).await
     }
 
-    /// Says on standard output that the daemon serves, and returns when it is told to stop.
-    async fn serve_until_stopped(&mut self) {
+    /// A client of the masters that keeps this daemon's folder current.
+    fn masters(&self) -> Masters {
+        Masters::new(self.endpoint.clone(), self.cluster.masters.clone()).keeping(&self.folder)
+    }
+
+    /// Says on standard output that the daemon serves. Returns when it is told to stop, or fails once it is revoked.
+    async fn serve_until_stopped(&mut self, masters: &Masters) -> anyhow::Result<()> {
         let name = &self.cluster.credentials.identity().name;
         tracing::info!(name, address = %self.config.listen, version = env!("CARGO_PKG_VERSION"), "serving");
         // Whoever started the daemon may not have stayed to hear this.
         let _ = Stdout::line(format_args!("{name} is serving on {}", self.config.listen));
-        self.interrupts.next().await;
-        tracing::info!("stopping");
+        tokio::select! {
+            _ = self.interrupts.next() => tracing::info!("stopping"),
+            revoked = masters.keep_up() => return Err(revoked).context(format!("{name} stops")),
+        }
+        Ok(())
     }
 }
 

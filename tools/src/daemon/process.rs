@@ -41,6 +41,11 @@ pub struct Started {
 impl Started {
     /// Runs this program again as `command`, which is `master` or `node`.
     pub fn spawn(command: &str, folder: &Path, lifetime: Lifetime) -> anyhow::Result<Self> {
+        Self::spawn_as(command, folder, lifetime, None)
+    }
+
+    /// The same, with the ids of another user and group if they are given.
+    pub fn spawn_as(command: &str, folder: &Path, lifetime: Lifetime, ids: Option<(u32, u32)>) -> anyhow::Result<Self> {
         let log = folder.join("log");
         let file = File::options().create(true).append(true).open(&log);
         let file = file.with_context(|| format!("cannot write {}", log.display()))?;
@@ -49,7 +54,11 @@ impl Started {
             Lifetime::Detached => "detached",
             Lifetime::Attached => "attached",
         };
-        let child = Command::new(std::env::current_exe()?)
+        let mut program = Command::new(std::env::current_exe()?);
+        if let Some((user, group)) = ids {
+            program.uid(user).gid(group);
+        }
+        let child = program
             .args([command, "--lifetime", lifetime, "--dir"])
             .arg(folder)
             .current_dir("/")

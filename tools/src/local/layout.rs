@@ -1,6 +1,6 @@
 //! What a local cluster consists of, as `local.toml` remembers it, and how options change that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use anyhow::ensure;
@@ -51,6 +51,8 @@ pub struct Layout {
     pub formed: bool,
     pub master_ports: Vec<u16>,
     pub node_ports: Vec<u16>,
+    #[serde(default)]
+    pub revoked: BTreeSet<String>,
     racks: Option<NonZeroU32>,
     slots: Option<NonZeroU32>,
     memory: Option<u64>,

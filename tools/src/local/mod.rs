@@ -58,8 +58,14 @@ impl LocalCluster {
         self.layout.members(cores()).into_iter().partition(|member| member.node.is_none())
     }
 
+    /// The masters and the nodes that are to run.
+    fn in_service(&self) -> (Vec<Member>, Vec<Member>) {
+        let members = self.layout.members(cores()).into_iter();
+        members.filter(|member| !self.layout.revoked.contains(&member.name)).partition(|member| member.node.is_none())
+    }
+
     fn master_addresses(&self) -> Vec<MasterAddress> {
-        let masters = self.masters_and_nodes().0.into_iter();
+        let masters = self.in_service().0.into_iter();
         masters.map(|master| MasterAddress { name: master.name, address: ports::address(master.port) }).collect()
     }
 
@@ -76,8 +82,19 @@ impl LocalCluster {
     }
 }
 
-fn is_local(folder: &Path) -> bool {
+pub fn is_local(folder: &Path) -> bool {
     folder.join(FILE_NAME).exists()
+}
+
+/// If the folder is a local cluster's, has "local up" pass over this master from now on. Of revoked nodes it hears from
+/// the masters.
+pub fn leave_out(folder: &Path, name: &str) -> anyhow::Result<()> {
+    if is_local(folder) {
+        let mut cluster = LocalCluster::open(folder)?;
+        cluster.layout.revoked.insert(name.to_owned());
+        cluster.save()?;
+    }
+    Ok(())
 }
 
 /// Whether the folder is that of a local cluster of which nothing runs or is being started.

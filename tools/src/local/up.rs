@@ -1,13 +1,12 @@
 //! Forms a local cluster if it is new, starts whatever of it is not running, and waits until all have joined.
 
-use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use chunkmill_common::identity::{Authority, ClusterFolder, Role};
+use chunkmill_common::identity::{Authority, CERTIFICATE_LIFETIME, ClusterFolder, Identity, Role};
 use chunkmill_common::lock::FolderLock;
-use chunkmill_common::replicated;
+use chunkmill_dfs::master::Namespace;
 use chunkmill_dfs::{Client, ClusterStatus, NodeStatus};
 use futures_util::future::join_all;
 use tokio::time::Instant;
@@ -54,7 +53,8 @@ impl LocalCluster {
         if !self.layout.formed {
             self.form()?;
         }
-        let (masters, mut nodes) = self.masters_and_nodes();
+        self.renew(&self.folder)?;
+        let (masters, mut nodes) = self.in_service();
         let mut started = match self.start_stopped(&masters, lifetime).await {
             Ok(started) => started,
             Err(error) => {
@@ -107,11 +107,17 @@ impl LocalCluster {
         let authority = Authority::generate()?;
         authority.save(&self.folder)?;
         self.enrol(&authority, "admin", Role::Admin, &self.folder)?;
-        for master in self.masters_and_nodes().0 {
-            let folder = self.folder_of(&master);
-            if !replicated::is_formed(&folder) {
-                daemon::master::form(&folder, &self.master_addresses())?;
+        let masters = self.master_addresses();
+        let founders =
+            masters.iter().map(|master| (master.name.as_str(), Role::Master)).chain([("admin", Role::Admin)]);
+        let namespace =
+            Namespace::founded(authority, founders.map(|(name, role)| Identity { name: name.into(), role }));
+        for folder in masters.iter().map(|master| self.folder.join(&master.name)) {
+            // One that is left holds another authority, and nothing else.
+            if folder.exists() {
+                std::fs::remove_dir_all(&folder)?;
             }
+            daemon::master::form(&folder, &masters, namespace.clone())?;
         }
         self.layout.formed = true;
         self.save()
@@ -119,8 +125,16 @@ impl LocalCluster {
 
     fn enrol(&self, authority: &Authority, name: &str, role: Role, folder: &Path) -> anyhow::Result<()> {
         let credentials = authority.issue(name, role)?;
-        let bind = Some(Ipv4Addr::LOCALHOST.into());
-        Ok(ClusterFolder { masters: self.master_addresses(), bind, credentials }.save(folder)?)
+        Ok(ClusterFolder::new(self.master_addresses(), credentials).save(folder)?)
+    }
+
+    /// A local cluster may lie unused for longer than a certificate lasts.
+    fn renew(&self, folder: &Path) -> anyhow::Result<()> {
+        let credentials = ClusterFolder::load(folder)?.credentials;
+        if credentials.renewal_due_in().is_zero() {
+            Authority::load(&self.folder)?.renew(&credentials, folder, CERTIFICATE_LIFETIME)?;
+        }
+        Ok(())
     }
 
     /// One that fails does not keep the others from starting.
@@ -146,12 +160,13 @@ impl LocalCluster {
         let disks = saved.as_ref().and_then(|saved| saved.node.as_ref()?.disks.clone());
         let node = member.node.clone().map(|node| NodeConfig { disks, ..node });
         let web = saved.as_ref().and_then(|saved| saved.web.clone());
-        let config = DaemonConfig { listen: ports::address(member.port), node, web };
+        let config = DaemonConfig { node, web, ..DaemonConfig::new(ports::address(member.port)) };
         let unchanged = saved.is_some_and(|saved| saved == config);
         if !self.is_running(member) {
             if !unchanged {
                 config.save(&folder)?;
             }
+            self.renew(&folder)?;
             return Started::spawn(command, &folder, lifetime).map(Some);
         }
         if !unchanged {

@@ -1,0 +1,147 @@
+//! `chunkmill doctor`: asks every daemon about its machine, has them call one another, and says what is wrong.
+
+mod diagnosis;
+mod probe;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::bail;
+use chunkmill_common::identity::{MasterAddress, Role};
+use chunkmill_common::rpc::Endpoint;
+use chunkmill_dfs::{Client, ClusterStatus, DiskStatus, NodeState};
+use diagnosis::{Disk, Finding, Patient, Severity};
+use futures_util::future::join_all;
+pub use probe::serve;
+use serde_json::json;
+
+use crate::cli::units::count;
+use crate::cli::{ClusterChoice, ClusterOption, Stdout, Stop, print_json};
+use crate::machine::home::Home;
+
+/// Longer than an election, and than a new leader's wait for its nodes.
+const LEADER_WAIT: Duration = Duration::from_secs(15);
+/// Each daemon calls every master and this many other nodes, so that the calls do not grow with the cluster squared.
+const NEIGHBOURS: usize = 24;
+
+pub async fn run(cluster: &ClusterOption, json: bool) -> anyhow::Result<()> {
+    let client = choose(cluster)?.connect()?;
+    let endpoint = client.masters().endpoint();
+    let (mut patients, mut findings) = match tokio::time::timeout(LEADER_WAIT, client.status()).await {
+        Ok(Ok(status)) => (listed_in(&status), cluster_wide(&status)),
+        Ok(Err(error)) => leaderless(&client, error.to_string()),
+        Err(_) => leaderless(&client, format!("none has answered as the leader for {} s", LEADER_WAIT.as_secs())),
+    };
+    join_all(patients.iter_mut().map(|patient| examine(endpoint, patient))).await;
+    call_one_another(endpoint, &mut patients).await;
+    findings.extend(diagnosis::diagnose(&patients, env!("CARGO_PKG_VERSION")));
+    findings.sort_by_key(|finding| finding.severity);
+
+    let is_well = findings.iter().all(|finding| finding.severity != Severity::Error);
+    if json {
+        print_json(&json!({ "healthy": is_well, "daemons": patients.len(), "findings": findings }))?;
+    } else {
+        show(&findings, patients.len())?;
+    }
+    if is_well { Ok(()) } else { Err(Stop::Quietly.into()) }
+}
+
+/// Fails, naming the remedy, unless the masters reach a daemon that has just been started on this machine.
+pub async fn check_reach(client: &Client, name: &str, address: SocketAddr) -> anyhow::Result<()> {
+    let endpoint = client.masters().endpoint();
+    let masters = client.masters().addresses().into_iter().filter(|master| master.name != name);
+    let ask = async |master: MasterAddress| {
+        let found = probe::reach(endpoint, master.address, vec![address]).await.pop()?;
+        Some((master.name, found.and_then(|found| check_name(name, &found)).err()?))
+    };
+    let Some((from, reason)) = join_all(masters.map(ask)).await.into_iter().flatten().next() else { return Ok(()) };
+    bail!("{from} cannot reach it at {address} ({reason}); {}", diagnosis::remedy_for_unreachable(address))
+}
+
+/// On a machine where nobody has joined as a person, a daemon's credentials will do.
+fn choose(cluster: &ClusterOption) -> anyhow::Result<ClusterChoice> {
+    let usual = cluster.choose()?;
+    let daemons = [Role::Master, Role::Node].into_iter().filter_map(|role| Home::usual(role).ok());
+    let daemon = daemons.filter(|_| cluster.folder().is_none() && !usual.folder.exists()).find(Home::is_taken);
+    Ok(daemon.map_or(usual, |home| ClusterChoice { folder: home.folder, reason: "this machine's daemon" }))
+}
+
+fn new_patient(name: &str, role: Role, address: SocketAddr, is_heard: Option<bool>) -> Patient {
+    let examined = Err("not asked".to_owned());
+    Patient { name: name.to_owned(), role, address, is_heard, examined, calls: Vec::new(), disks: Vec::new() }
+}
+
+fn listed_in(status: &ClusterStatus) -> Vec<Patient> {
+    let masters = status.masters.iter().map(|it| new_patient(&it.name, Role::Master, it.address, Some(it.up)));
+    let disk = |disk: &DiskStatus| Disk {
+        path: disk.path.clone(),
+        used_bytes: disk.used_bytes,
+        free_bytes: disk.free_bytes,
+        fault: disk.problem.clone(),
+    };
+    // A drained node may be switched off.
+    let nodes = status.nodes.iter().filter(|it| it.live || it.state != NodeState::Drained).map(|it| Patient {
+        disks: it.disks.iter().filter(|_| it.live).map(disk).collect(),
+        ..new_patient(&it.node.name, Role::Node, it.node.address, Some(it.live))
+    });
+    masters.chain(nodes).collect()
+}
+
+fn leaderless(client: &Client, reason: String) -> (Vec<Patient>, Vec<Finding>) {
+    let masters = client.masters().addresses();
+    let problem = format!("the masters cannot say which nodes there are: {reason}");
+    let finding = Finding::general("leader", problem, "have more than half of the masters run and reach one another");
+    (masters.iter().map(|it| new_patient(&it.name, Role::Master, it.address, None)).collect(), vec![finding])
+}
+
+fn cluster_wide(status: &ClusterStatus) -> Vec<Finding> {
+    let (mut found, replicas) = (Vec::new(), status.settings.replicas);
+    let nodes = status.nodes.iter().filter(|node| node.state == NodeState::Up).count();
+    if nodes < replicas.into() {
+        let problem = format!("a file should have {replicas} copies, on {} up", count(nodes as u64, "node"));
+        let finding = Finding::general("nodes", problem, "start or add nodes, or lower the setting replicas");
+        found.push(if nodes >= status.settings.required_copies(replicas).into() { finding.mild() } else { finding });
+    }
+    if status.health.missing > 0 && status.health.complete {
+        let problem = format!("no node that is up holds {}", count(status.health.missing, "chunk"));
+        found.push(Finding::general("data", problem, "start the nodes that are down; \"dfs fsck\" names the files"));
+    }
+    found
+}
+
+fn check_name(expected: &str, found: &str) -> Result<(), String> {
+    if expected == found { Ok(()) } else { Err(format!("{found} answers there")) }
+}
+
+async fn examine(endpoint: &Endpoint, patient: &mut Patient) {
+    let examined = probe::examine(endpoint, patient.address).await;
+    patient.examined = examined.and_then(|it| check_name(&patient.name, &it.facts.name).map(|()| it));
+}
+
+async fn call_one_another(endpoint: &Endpoint, patients: &mut [Patient]) {
+    let all = &*patients;
+    let call_from = async |from: usize| {
+        let around = (1..all.len()).map(|step| (from + step) % all.len());
+        let (masters, nodes): (Vec<_>, Vec<_>) = around.partition(|&to| all[to].role == Role::Master);
+        let targets = Vec::from_iter(masters.into_iter().chain(nodes.into_iter().take(NEIGHBOURS)));
+        let found =
+            probe::reach(endpoint, all[from].address, targets.iter().map(|&to| all[to].address).collect()).await;
+        Vec::from_iter(targets.into_iter().zip(found).map(|(to, found)| {
+            (to, (all[from].name.clone(), found.and_then(|found| check_name(&all[to].name, &found))))
+        }))
+    };
+    let calls = join_all((0..all.len()).filter(|&from| all[from].examined.is_ok()).map(call_from)).await;
+    calls.into_iter().flatten().for_each(|(to, call)| patients[to].calls.push(call));
+}
+
+fn show(findings: &[Finding], daemons: usize) -> std::io::Result<()> {
+    for Finding { severity, problem, remedy, .. } in findings {
+        let label = if *severity == Severity::Error { "error" } else { "warning" };
+        Stdout::line(format_args!("{label}: {problem}\n  remedy: {remedy}"))?;
+    }
+    let verdict = if findings.is_empty() { "all is well".to_owned() } else { count(findings.len() as u64, "finding") };
+    Stdout::line(format_args!(
+        "Checked the network, clocks, releases and disks of {}: {verdict}",
+        count(daemons as u64, "daemon")
+    ))
+}

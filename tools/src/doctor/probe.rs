@@ -1,0 +1,123 @@
+//! What every daemon tells of its machine, and the calls that it makes on a doctor's behalf.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use chunkmill_common::codec::Format;
+use chunkmill_common::identity::Role;
+use chunkmill_common::rpc::{self, CONNECT_TIMEOUT, Endpoint, Protocol};
+use chunkmill_mapreduce::worker::confinement::Protection;
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+
+/// The most peers that one request may have a daemon call.
+pub const MOST_PEERS: usize = 32;
+const CALL_WAIT: Duration = CONNECT_TIMEOUT.saturating_mul(2);
+
+/// The answer is [`Facts`] in JSON, which releases on both sides of an upgrade can read.
+struct Examine;
+
+impl Protocol for Examine {
+    const FORMAT: Format = Format::new("examination protocol", *b"CMdx", 1);
+    const CALLERS: &'static [Role] = Role::ALL;
+    type Request = ();
+    type Response = String;
+}
+
+/// Has a daemon call these addresses. For each, the answer is the name of who is there, or why nobody is.
+struct Reach;
+
+impl Protocol for Reach {
+    const FORMAT: Format = Format::new("reach protocol", *b"CMdr", 1);
+    const CALLERS: &'static [Role] = &[Role::Admin, Role::Master, Role::Node];
+    type Request = Vec<SocketAddr>;
+    type Response = Vec<Result<String, String>>;
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    pub name: String,
+    pub version: String,
+    pub time_ms: i64,
+    pub certificate_expires_ms: i64,
+    pub socket_buffer_bytes: usize,
+    /// Only a node runs tasks.
+    pub confines_tasks: Option<bool>,
+    /// The file system of the daemon's own folder.
+    pub folder: String,
+    pub free_bytes: u64,
+    pub total_bytes: u64,
+}
+
+/// A daemon's facts, as they arrived here.
+#[derive(Clone, Debug, Default)]
+pub struct Examined {
+    pub facts: Facts,
+    /// How far its clock is ahead of this machine's, give or take `doubt_ms`.
+    pub ahead_ms: i64,
+    pub doubt_ms: i64,
+}
+
+pub fn serve(endpoint: &Endpoint, folder: PathBuf) {
+    let own = endpoint.clone();
+    endpoint.serve::<Examine, _>(move |_, ()| {
+        let (own, folder) = (own.clone(), folder.clone());
+        async move {
+            // A disk that hangs must not hold up the daemon.
+            let facts = tokio::task::spawn_blocking(move || gather(&own, &folder)).await.unwrap_or_default();
+            serde_json::to_string(&facts).expect("facts are plain values")
+        }
+    });
+    let own = endpoint.clone();
+    endpoint.serve::<Reach, _>(move |_, peers| {
+        let own = own.clone();
+        async move {
+            let name_at = async |peer| ask(&own, peer).await.map(|examined| examined.facts.name);
+            join_all(peers.into_iter().take(MOST_PEERS).map(name_at)).await
+        }
+    });
+}
+
+fn gather(endpoint: &Endpoint, folder: &Path) -> Facts {
+    let space = rustix::fs::statvfs(folder).map(|it| (it.f_bavail * it.f_frsize, it.f_blocks * it.f_frsize));
+    let (free_bytes, total_bytes) = space.unwrap_or_default();
+    let identity = endpoint.identity();
+    Facts {
+        name: identity.name.clone(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        certificate_expires_ms: unix_ms(endpoint.credentials().expires()),
+        socket_buffer_bytes: rpc::socket_buffer_limit(),
+        confines_tasks: (identity.role == Role::Node).then(|| Protection::here() != Protection::None),
+        folder: folder.display().to_string(),
+        free_bytes,
+        total_bytes,
+        time_ms: unix_ms(SystemTime::now()),
+    }
+}
+
+fn unix_ms(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+}
+
+/// Asks twice, since a handshake would blur the reading of the clock.
+pub async fn examine(endpoint: &Endpoint, peer: SocketAddr) -> Result<Examined, String> {
+    ask(endpoint, peer).await?;
+    ask(endpoint, peer).await
+}
+
+async fn ask(endpoint: &Endpoint, peer: SocketAddr) -> Result<Examined, String> {
+    let (sent, sent_ms) = (Instant::now(), unix_ms(SystemTime::now()));
+    let answer = endpoint.call::<Examine>(peer, &(), CALL_WAIT).await;
+    let answer =
+        answer.map_err(|error| if error.is_transient() { "no answer".to_owned() } else { error.to_string() })?;
+    let facts: Facts = serde_json::from_str(&answer).map_err(|error| format!("its answer cannot be read: {error}"))?;
+    let doubt_ms = sent.elapsed().as_millis() as i64 / 2;
+    Ok(Examined { ahead_ms: facts.time_ms.saturating_sub(sent_ms + doubt_ms), doubt_ms, facts })
+}
+
+/// Whom `from` finds at each of the addresses; nothing if it cannot be asked.
+pub async fn reach(endpoint: &Endpoint, from: SocketAddr, peers: Vec<SocketAddr>) -> Vec<Result<String, String>> {
+    endpoint.call::<Reach>(from, &peers, 2 * CALL_WAIT).await.unwrap_or_default()
+}

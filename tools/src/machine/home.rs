@@ -1,0 +1,133 @@
+//! Where this machine keeps its daemons and a person's credentials, whose they are, and what starts the daemons.
+
+use std::os::unix::fs::{MetadataExt, lchown};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use chunkmill_common::durable::create_folder;
+use chunkmill_common::identity::{ClusterFolder, Role};
+use uzers::User;
+use uzers::os::unix::UserExt;
+
+use crate::cli::{data_folder, note, quote};
+use crate::daemon::Lifetime;
+use crate::daemon::process::Started;
+
+/// These come with the Debian package.
+const SYSTEM_FOLDER: &str = "/var/lib/chunkmill";
+const SYSTEM_USER: &str = "chunkmill";
+
+/// A member's folder, and who is to own it if not whoever runs this command.
+pub struct Home {
+    pub folder: PathBuf,
+    owner: Option<User>,
+    is_service: bool,
+}
+
+impl Home {
+    pub fn at(folder: &Path) -> anyhow::Result<Self> {
+        Ok(Self { folder: std::path::absolute(folder)?, owner: None, is_service: false })
+    }
+
+    /// For root on a machine with the package, a daemon is a service. Under sudo, a person is who typed it.
+    pub fn usual(role: Role) -> anyhow::Result<Self> {
+        if let Role::Master | Role::Node = role {
+            let owner = is_root().then(|| uzers::get_user_by_name(SYSTEM_USER)).flatten();
+            let owner = owner.filter(|user| user.home_dir() == Path::new(SYSTEM_FOLDER));
+            let parent = if owner.is_some() { SYSTEM_FOLDER.into() } else { data_folder()? };
+            return Ok(Self { folder: parent.join(role.as_str()), is_service: owner.is_some(), owner });
+        }
+        let owner = behind_sudo();
+        let parent = owner.as_ref().map_or_else(data_folder, |user| Ok(user.home_dir().join(".local/share/chunkmill")));
+        Ok(Self { folder: parent?.join("joined"), owner, is_service: false })
+    }
+
+    pub fn choose(folder: Option<&Path>, role: Role) -> anyhow::Result<Self> {
+        folder.map_or_else(|| Self::usual(role), Self::at)
+    }
+
+    /// Makes the folder and any missing parents, for their owner.
+    pub fn create(&self) -> anyhow::Result<()> {
+        let missing = Vec::from_iter(self.folder.ancestors().take_while(|folder| !folder.exists()));
+        let made = create_folder(&self.folder).and_then(|()| missing.iter().try_for_each(|folder| self.give(folder)));
+        made.with_context(|| format!("cannot make {}; choose another --dir", self.folder.display()))
+    }
+
+    /// Gives the owner what this command has written.
+    pub fn hand_over(&self) -> anyhow::Result<()> {
+        if self.owner.is_some() {
+            for entry in walkdir::WalkDir::new(&self.folder) {
+                let path = entry?.into_path();
+                self.give(&path).with_context(|| format!("cannot change the owner of {}", path.display()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn give(&self, path: &Path) -> std::io::Result<()> {
+        self.owner.iter().try_for_each(|user| lchown(path, Some(user.uid()), Some(user.primary_group_id())))
+    }
+
+    /// Starts the daemon in the background, and returns when it serves or systemd has taken it on.
+    pub async fn start(&self, role: Role) -> anyhow::Result<()> {
+        if self.is_service && Path::new("/run/systemd/system").is_dir() {
+            let unit = format!("chunkmill-{role}");
+            let status = Command::new("systemctl").args(["start", &unit]).status();
+            let started = status.context("cannot run systemctl")?.success();
+            ensure!(started, "systemd has not started {unit}; see \"journalctl -u {unit}\"");
+            return Ok(());
+        }
+        let owner = self.owner.as_ref().map(|user| (user.uid(), user.primary_group_id()));
+        let mut daemon = Started::spawn_as(role.as_str(), &self.folder, Lifetime::Detached, owner)?;
+        let again = self.start_command(role);
+        daemon.ready().await.with_context(|| format!("the {role} does not start (once mended, run: {again})"))?;
+        note(format_args!("The {role} logs to {}/log. After a reboot, run: {again}", self.folder.display()));
+        Ok(())
+    }
+
+    pub fn start_command(&self, role: Role) -> String {
+        if self.is_service {
+            format!("systemctl start chunkmill-{role}")
+        } else {
+            format!("chunkmill {role} --detach --dir {}", quote(&self.folder.to_string_lossy()))
+        }
+    }
+
+    /// Says how to use a person's credentials, if commands would not find them.
+    pub fn explain_use(&self, found: Option<PathBuf>) {
+        if found.and_then(|found| std::path::absolute(found).ok()).as_ref() != Some(&self.folder) {
+            note(format_args!("To use it: export CHUNKMILL_CLUSTER={}", quote(&self.folder.to_string_lossy())));
+        }
+    }
+
+    /// A daemon run by root would leave files that the folder's owner cannot use, and would run tasks as root.
+    pub fn check_owner(&self) -> anyhow::Result<()> {
+        let is_own = self.folder.metadata()?.uid() == rustix::process::geteuid().as_raw();
+        ensure!(
+            is_own || !self.is_service,
+            "{} belongs to the user {SYSTEM_USER}; start the daemon with --detach, or as that user",
+            self.folder.display()
+        );
+        Ok(())
+    }
+
+    pub fn is_taken(&self) -> bool {
+        ClusterFolder::exists(&self.folder)
+    }
+}
+
+/// The login name of whoever typed the command.
+pub fn person() -> Option<String> {
+    behind_sudo().map(|user| user.name().to_owned()).or_else(uzers::get_current_username)?.into_string().ok()
+}
+
+/// With a home other than root's, the caller has said where its data goes.
+fn is_root() -> bool {
+    let is_at_home = |root: User| std::env::home_dir().as_deref() == Some(root.home_dir());
+    rustix::process::geteuid().is_root() && uzers::get_user_by_uid(0).is_some_and(is_at_home)
+}
+
+fn behind_sudo() -> Option<User> {
+    uzers::get_user_by_name(&std::env::var_os("SUDO_USER").filter(|_| is_root())?).filter(|user| user.uid() != 0)
+}

@@ -1,0 +1,77 @@
+//! `chunkmill restore --as-master`: this machine becomes the only master of the cluster in a backup.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use chunkmill_common::identity::{ClusterFolder, MasterAddress, Role};
+use chunkmill_common::lock::FolderLock;
+use chunkmill_common::replicated::Backup;
+use chunkmill_mapreduce::master::Cluster;
+
+use super::home::Home;
+use super::init::ADMIN;
+use super::network::Network;
+use super::usual_name;
+use crate::cli::{ClusterOption, Stdout, note};
+use crate::daemon::{DaemonConfig, NewLog};
+
+#[derive(clap::Args)]
+#[group(id = "refound", multiple = true, args = ["dir", "listen", "advertise"], requires = "as_master")]
+pub struct Arguments {
+    /// Make this machine the only master of the backup's cluster, and revoke the others
+    #[arg(long)]
+    pub as_master: bool,
+    /// The master's folder [default: as for "chunkmill join"]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+    #[command(flatten)]
+    network: Network,
+}
+
+pub fn run(arguments: Arguments, file: &Path, cluster: &ClusterOption) -> anyhow::Result<()> {
+    let mut backup = Backup::<Cluster>::read(file)?;
+    let namespace = &mut backup.machine().namespace;
+    let authority = namespace.authority().cloned().context("the backup holds no authority")?;
+    let home = Home::choose(arguments.dir.as_deref(), Role::Master)?;
+    let shown = home.folder.display();
+    let former = home.is_taken().then(|| ClusterFolder::load(&home.folder)).transpose()?.map(|it| it.credentials);
+    ensure!(
+        former.iter().all(|it| it.cluster_id() == authority.cluster_id() && it.identity().role == Role::Master),
+        "{shown} is not a master's folder of the backup's cluster; choose another --dir"
+    );
+    home.create()?;
+    let _lock = FolderLock::acquire(&home.folder).context("stop the master before you restore it")?;
+    let config = if DaemonConfig::exists(&home.folder) && !arguments.network.is_given() {
+        DaemonConfig::load(&home.folder)?
+    } else {
+        arguments.network.configure(Role::Master, None)?.0
+    };
+    let former = former.map(|former| former.identity().name.clone());
+    let name = former.filter(|name| namespace.masters().any(|master| master == name));
+    let name = name.unwrap_or_else(|| namespace.free_name(&usual_name(Role::Master)));
+    namespace.refound(&name)?;
+    let admin_home = Home::choose(cluster.folder().as_deref(), Role::Admin)?;
+    let admin = (!admin_home.is_taken()).then(|| namespace.enroll_like(ADMIN, Role::Admin)).transpose()?;
+
+    let address = config.advertised(None)?;
+    let masters = vec![MasterAddress { name: name.clone(), address }];
+    let log = NewLog::build(&home.folder, |draft| backup.restore(draft, &masters))?;
+    if let Some(aside) = log.set_old_aside()? {
+        note(format_args!("The state from before the restore is in {}", aside.display()));
+    }
+    log.install()?;
+    config.save(&home.folder)?;
+    ClusterFolder::new(masters.clone(), authority.issue(&name, Role::Master)?).save(&home.folder)?;
+    home.hand_over()?;
+    if let Some(admin) = admin {
+        admin_home.create()?;
+        ClusterFolder::new(masters, authority.issue(&admin, Role::Admin)?).save(&admin_home.folder)?;
+        admin_home.hand_over()?;
+        note(format_args!("You are the admin {admin}, with credentials in {}", admin_home.folder.display()));
+    }
+    Ok(Stdout::line(format_args!(
+        "Restored as {name} at {address}. Start it with: {}\nIf no master had this address, write it in the \
+         cluster.toml of each node and user. Check with \"dfs fsck\"; nothing is deleted until \"chunkmill release\".",
+        home.start_command(Role::Master)
+    ))?)
+}
