@@ -111,6 +111,9 @@ pub enum Refusal {
     #[doc(hidden)]
     #[error(transparent)]
     NotAdmitted(#[from] crate::protocol::NotAdmitted),
+    #[doc(hidden)]
+    #[error(transparent)]
+    Object(#[from] crate::object::ObjectRefusal),
 }
 
 /// Why an operation of the client failed.

@@ -9,6 +9,8 @@ pub mod master;
 mod member;
 #[doc(hidden)]
 pub mod node;
+#[doc(hidden)]
+pub mod object;
 mod path;
 #[doc(hidden)]
 pub mod pattern;

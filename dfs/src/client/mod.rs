@@ -10,6 +10,7 @@ mod fsck;
 mod gather;
 mod listing;
 mod members;
+mod objects;
 mod pack;
 mod reader;
 mod rewrite;
@@ -24,6 +25,7 @@ use std::{path::Path, sync::Arc};
 use chunkmill_common::{identity::ClusterFolder, rpc::Masters};
 
 pub(crate) use fetch::Fetch;
+pub use objects::Objects;
 pub use pack::Pack;
 pub use reader::Reader;
 pub use writer::{WriteOptions, Writer};

@@ -35,6 +35,9 @@ impl Rights<'_> {
             Request::Allocate { write, .. } => self.own(write.hold()),
             // A commit names its chunks by their numbers in the write, so it cannot take in anybody else's.
             Request::Commit(commit) => self.own(commit.write.hold()).and(self.write(&commit.target.place)),
+            Request::CommitObject(commit, _) => {
+                self.person().and(self.own(commit.write.hold())).and(self.write(&commit.target.place))
+            }
             Request::CommitPack(PackCommit { commit, files }) => {
                 self.own(commit.write.hold()).and(self.write(&commit.target.place))?;
                 files.iter().try_for_each(|file| self.write(&commit.target.place.with_path(file.path.clone())))
@@ -70,6 +73,8 @@ impl Rights<'_> {
             Change::Undelete(path) => self.write(&path.into()),
             // For a user, it takes only what that user may write.
             Change::EmptyTrash => self.person(),
+            // The namespace applies the grants to objects itself.
+            Change::Object(_) => self.person(),
             Change::CreateHold { .. } => self.person(),
             Change::RenewHold { hold, .. } | Change::DropHold(hold) => self.own(*hold),
             Change::SetSettings(_)
@@ -92,7 +97,7 @@ impl Rights<'_> {
             Read::DescribeEach(paths) => paths.iter().try_for_each(|path| self.read(&path.into())),
             Read::Glob { pattern, .. } => self.glob(pattern),
             // A user is shown only what that user may read.
-            Read::Trash { .. } => self.person(),
+            Read::Trash { .. } | Read::Object(_) => self.person(),
             Read::Settings => Ok(()),
             Read::Members => self.admin(),
         }

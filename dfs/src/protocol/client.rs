@@ -9,6 +9,7 @@ use super::{Chain, Cited, PackCommit, Sought, WriteId};
 use crate::{
     ChunkId, ChunkLocation, ClusterStatus, DfsPath, Entry, FileDescription, Grants, Hidden, HoldId, IfExists,
     KeptChunk, Member, Page, Place, Refusal, Removal, Settings, Stamp, TrashEntry, Usage,
+    object::{ObjectAnswer, ObjectChange, ObjectRead, Terms},
 };
 
 /// A write that is not renewed for this long expires, and its chunks are collected.
@@ -95,6 +96,7 @@ pub enum Request {
     CommitPack(PackCommit),
     /// Where compaction has taken these bytes.
     Follow(Vec<Cited>),
+    CommitObject(Commit, Terms),
 }
 
 /// A mutation that goes into the log as it is.
@@ -161,6 +163,7 @@ pub enum Change {
         paths: Vec<DfsPath>,
         if_exists: IfExists,
     },
+    Object(ObjectChange),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -206,6 +209,7 @@ pub enum Read {
     StatEach(Vec<DfsPath>),
     /// Answered with the first of them, and perhaps more.
     DescribeEach(Vec<DfsPath>),
+    Object(ObjectRead),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -227,6 +231,7 @@ pub enum Response {
     Kept(KeptPage),
     Members(Vec<Member>),
     Followed(Vec<Cited>),
+    Object(ObjectAnswer),
 }
 
 /// What came of a mutation.

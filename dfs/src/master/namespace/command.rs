@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{AdmissionCommand, Namespace, Step};
 use crate::{
     NodeAddress, Refusal,
+    object::Terms,
     protocol::{Change, Commit, Key, Mark, Operation, Outcome, PackCommit, WriteTarget},
 };
 
@@ -42,6 +43,7 @@ pub enum Command {
     Drained(String),
     /// The balancing with this serial is over.
     Balanced(u64),
+    CommitObject(Commit, Terms),
 }
 
 pub type Answer = Result<Outcome, Refusal>;
@@ -66,6 +68,9 @@ impl Machine for Namespace {
             Command::OpenWrite { caller, target } => return self.open_write(&caller, &target).map(Outcome::Write),
             Command::Commit(commit) => self.commit(&commit).inspect_err(|_| self.abandon(commit.write))?,
             Command::CommitPack(pack) => self.commit_pack(&pack).inspect_err(|_| self.abandon(pack.commit.write))?,
+            Command::CommitObject(commit, terms) => {
+                self.commit_object(&commit, &terms).inspect_err(|_| self.abandon(commit.write))?
+            }
             Command::Compact(step) => return self.compact(step),
             Command::RegisterNode(node) => self.register_node(node),
             Command::Acquaint(Identity { name, role }) => self.acquaint(&name, role),
@@ -86,8 +91,10 @@ impl Namespace {
     fn change(&mut self, caller: &str, change: Change) -> Answer {
         let copied = |progress: Option<_>| progress.map_or(Outcome::Done, Outcome::Copying);
         match change {
-            Change::MakeFolder { place, parents: false } => self.make_folder(&place)?,
-            Change::MakeFolder { place, parents: true } => self.make_folders(&place)?,
+            Change::MakeFolder { place, parents } => {
+                if parents { self.make_folders(&place) } else { self.make_folder(&place) }?;
+                self.keep_folder(&place);
+            }
             Change::Rename { from, to, if_exists } => self.rename(&from, &to, if_exists)?,
             Change::Publish { hold, paths, if_exists } => self.publish_each(hold, &paths, if_exists)?,
             Change::Remove { place, removal } => self.remove(&place, removal)?,
@@ -116,6 +123,7 @@ impl Namespace {
             Change::Enroll(member) => self.enroll(member)?,
             Change::SetGrants { name, grants } => self.set_grants(&name, grants)?,
             Change::Revoke(name) => self.revoke(&name)?,
+            Change::Object(change) => return self.change_object(caller, change),
         }
         Ok(Outcome::Done)
     }

@@ -212,7 +212,7 @@ impl Namespace {
         self.unlink(place, &trail)
     }
 
-    fn rewrite(&mut self, place: &Place, file: File) {
+    pub(super) fn rewrite(&mut self, place: &Place, file: File) {
         let (parent, name) = self.trail(place).pop().expect("a file has a name");
         self.tree.rewrite(parent, name, file);
     }

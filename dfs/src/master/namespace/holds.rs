@@ -140,6 +140,7 @@ impl Namespace {
     /// Ends a hold and hands over its folder, if it has one.
     pub(super) fn take_hold(&mut self, id: HoldId) -> Option<FolderId> {
         self.copies.remove(&id);
+        self.uploads.forget(id);
         let root = self.holds.root(id);
         if let Some((root, total)) = root.zip(self.holds.total_for(id)) {
             *total -= self.tree.folder(root).contents;

@@ -25,6 +25,19 @@ pub(super) struct Folder {
     pub contents: Usage,
     pub reach: Reach,
     pub attributes: Attributes,
+    pub origin: Origin,
+}
+
+/// Why a folder exists, which decides how S3 clients see it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Origin {
+    /// It came with what lies in it, and goes when the last of that is deleted as an object.
+    #[default]
+    Implied,
+    /// It was asked for by name, and stays.
+    Made,
+    /// It was put as a key, and is listed as one even while it is not empty.
+    Marked,
 }
 
 /// Bounds on what any path under a folder adds to the folder's own, so that a move can keep to the limits on paths

@@ -60,6 +60,7 @@ impl Namespace {
         }
         self.put_member(Member { revoked: true, ..member });
         self.forget_node(name);
+        self.access_keys.remove_all_of(name);
         Ok(())
     }
 

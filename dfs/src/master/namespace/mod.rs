@@ -14,6 +14,7 @@ mod history;
 mod holds;
 mod inode;
 mod members;
+mod objects;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -67,6 +68,8 @@ pub struct Namespace {
     /// The copies of large trees that are under way, by the hold in which each is built.
     copies: BTreeMap<HoldId, Copying>,
     compaction: Compaction,
+    uploads: objects::Uploads,
+    access_keys: objects::AccessKeys,
 }
 
 impl Namespace {

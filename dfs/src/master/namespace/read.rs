@@ -187,6 +187,7 @@ impl Namespace {
             Read::Glob { pattern, after } => Response::Entries(self.glob_page(pattern, after.as_ref())?),
             Read::Attribute { place, key } => Response::Attribute(self.attribute(place, key)?),
             Read::Trash { after } => Response::Trash(self.trash_for(asker, after.as_ref()).take(PAGE_WEIGHT).collect()),
+            Read::Object(read) => Response::Object(self.read_object(&asker.name, read)?),
             Read::Settings => Response::Settings(self.settings),
             Read::Members => Response::Members(self.members().cloned().collect()),
         })

@@ -16,6 +16,7 @@ use super::{Host, Leading, callers::Asker};
 use crate::{
     ChunkLocation, ClusterStatus, MasterStatus, Member, Place, Refusal,
     master::{Command, Leader, Namespace, Rights},
+    object::ObjectAnswer,
     pattern::is_pattern,
     protocol::{
         Allocation, Call, Chain, Change, Cited, Commit, LOCATE_LIMIT, LocatedFile, OpenedWrite, Outcome, PackCommit,
@@ -84,6 +85,9 @@ impl<M: Host> Leading<M> {
             Request::OpenWrite { target, near } => Response::Opened(self.open_write(asker, id, target, near).await?),
             Request::Allocate { write, wanted } => Response::Chain(self.allocate(asker, write, &wanted).await?),
             Request::Commit(commit) => Response::Changed(self.commit(id, commit, Command::Commit).await?),
+            Request::CommitObject(commit, terms) => {
+                Response::Changed(self.commit(id, commit, |commit| Command::CommitObject(commit, terms)).await?)
+            }
             Request::CommitPack(PackCommit { commit, files }) => Response::Changed(
                 self.commit(id, commit, |commit| Command::CommitPack(PackCommit { commit, files })).await?,
             ),
@@ -127,7 +131,7 @@ impl<M: Host> Leading<M> {
         };
         let mut response = self.answer(asker.member.clone(), read).await?;
         match &mut response {
-            Response::File(file) => self.vouch(asker, hold, file),
+            Response::File(file) | Response::Object(ObjectAnswer::Content((_, file))) => self.vouch(asker, hold, file),
             Response::Files(page) => page.items.iter_mut().for_each(|file| self.vouch(asker, hold, file)),
             _ => {}
         }

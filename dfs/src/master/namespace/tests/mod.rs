@@ -2,6 +2,7 @@
 
 mod content;
 mod model;
+mod objects;
 mod rules;
 
 use chunkmill_common::replicated::{Context, Machine};
