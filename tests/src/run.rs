@@ -100,6 +100,14 @@ impl Running {
         self.child.try_wait().unwrap().is_none()
     }
 
+    /// What it has written to standard output so far.
+    pub fn printed(&self) -> String {
+        // The program shares the file's position, so that must not move.
+        let mut bytes = vec![0; self.stdout.metadata().unwrap().len() as usize];
+        std::os::unix::fs::FileExt::read_exact_at(&self.stdout, &mut bytes, 0).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
     pub fn signal(&self, signal: Signal) {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

@@ -142,10 +142,11 @@ impl Lifetime {
     }
 }
 
-/// Libraries are heard only on request: openraft reports each try to reach a master that is down, many times a second.
-fn start_log() -> anyhow::Result<()> {
+/// Libraries are heard only on request: openraft reports each try to reach a master that is down, many times a second,
+/// and s3s each key that is not found.
+pub fn start_log() -> anyhow::Result<()> {
     let wanted = std::env::var("CHUNKMILL_LOG").ok().filter(|wanted| !wanted.is_empty());
-    let filter: Targets = wanted.as_deref().unwrap_or("warn,chunkmill=info,openraft=off").parse().context(
+    let filter: Targets = wanted.as_deref().unwrap_or("warn,chunkmill=info,openraft=off,s3s=off").parse().context(
         "CHUNKMILL_LOG cannot be understood; give a level such as debug, or a list such as warn,chunkmill=debug",
     )?;
     // A node must go on when its disk has no room for the log.
