@@ -115,6 +115,10 @@ impl Host for Cluster {
     fn unwrap(answer: Answer) -> Option<dfs::Answer> {
         if let Answer::Dfs(answer) = answer { Some(answer) } else { None }
     }
+
+    fn runs_jobs(&self) -> bool {
+        self.jobs.running().next().is_some()
+    }
 }
 
 /// `path` is relative to the hold's root or, with no hold, absolute.
