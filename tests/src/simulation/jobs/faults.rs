@@ -2,9 +2,12 @@
 
 use chunkmill_dfs::Removal;
 use chunkmill_dfs::master::Command;
-use chunkmill_dfs::protocol::Change;
+use chunkmill_dfs::protocol::{Change, Operation};
+use chunkmill_mapreduce::link::Notice;
+use chunkmill_mapreduce::master::coordinator::Site;
 use chunkmill_mapreduce::master::machine::attempt_place;
 
+use super::worker::address_of;
 use super::{DEAD_AFTER_MS, Event, LONGEST_DELAY_MS, STORM_MS, World};
 
 pub(super) struct Weather {
@@ -49,7 +52,7 @@ impl World {
         let passing_ms = STORM_MS.min(self.now_ms + self.rng.u64(..6000));
         let until_ms = if self.weather.cursed == Some(node) { u64::MAX } else { passing_ms };
         let worker = &mut self.workers[node];
-        match self.rng.u8(..20) {
+        match self.rng.u8(..24) {
             0..3 => self.crash(node, until_ms),
             3 => {
                 worker.shelf.clear();
@@ -66,7 +69,29 @@ impl World {
             14 => self.break_links(|link| link.node == node),
             15 => self.lose_attempts_files(),
             16 | 17 => self.depose(true),
-            _ => self.depose(false),
+            18 | 19 => self.depose(false),
+            20 | 21 => {
+                self.count("clean stop");
+                self.notify(node, Notice::Stopping);
+                self.crash(node, until_ms);
+            }
+            _ => self.drain(node),
+        }
+    }
+
+    fn drain(&mut self, node: usize) {
+        self.count("drain");
+        let node = address_of(node);
+        for command in [Command::RegisterNode(node.clone()), Command::Operate(Operation::Drain(node.name))] {
+            self.apply_to_files(command).expect("the node is known");
+        }
+    }
+
+    /// Drains last as long as the storm, since the nodes that stay may be cursed.
+    pub(super) fn undo_drains(&mut self) {
+        let departures = self.masters.desk.departures();
+        for node in departures.into_keys() {
+            self.apply_to_files(Command::Operate(Operation::Undrain(node))).expect("the node is known");
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use chunkmill_common::replicated::State;
 use chunkmill_common::rpc::RequestId;
-use chunkmill_dfs::protocol::{Change, Commit, Outcome, WriteTarget, WrittenChunk};
+use chunkmill_dfs::protocol::{Change, Commit, Departure, Outcome, WriteTarget, WrittenChunk};
 use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Place, Settings, master as dfs};
 use chunkmill_mapreduce::AttemptLog;
 use chunkmill_mapreduce::ids::AttemptId;
@@ -84,6 +84,10 @@ impl Site for Desk {
         *self.view().log.machine().namespace.settings()
     }
 
+    fn departures(&self) -> BTreeMap<String, Departure> {
+        self.view().log.machine().namespace.departures().clone()
+    }
+
     fn trash_bytes(&self) -> Option<u64> {
         None
     }
@@ -106,7 +110,8 @@ impl Site for Desk {
 
 impl Masters {
     pub fn new(rng: &mut fastrand::Rng, origin: Instant, nodes: usize) -> Self {
-        let settings = Settings::parse([format!("dead-after={DEAD_AFTER_MS}ms")]).expect("the setting is sound");
+        let settings = Settings::parse([&format!("dead-after={DEAD_AFTER_MS}ms"), "drain-grace=500ms"])
+            .expect("the setting is sound");
         let mut log = State::<Cluster>::default();
         log.begin_era(0, rng.u64(..));
         let command = dfs::Command::Change { caller: "admin".into(), change: Change::SetSettings(settings) };
@@ -215,7 +220,14 @@ impl World {
         self.masters.coordinators.retain(|_, (_, until_ms)| self.now_ms < *until_ms);
         let terms = self.masters.terms();
         self.break_links(|link| !terms.contains(&link.term));
-        terms.into_iter().try_for_each(|term| self.coordinate(term, Coordinator::tick))
+        if !self.is_storm() {
+            self.undo_drains();
+        }
+        let tick = |coordinator: &mut Coordinator<Desk>| {
+            coordinator.follow_table(false);
+            coordinator.tick();
+        };
+        terms.into_iter().try_for_each(|term| self.coordinate(term, tick))
     }
 
     pub(super) fn miss(&mut self, node: usize) -> Checked {

@@ -7,7 +7,7 @@ use crate::simulation::seeds;
 fn jobs_survive_their_seeds() {
     let faults = ["leader fell ahead of its log", "node gone for good", "declared dead", "damaged output", "complaint"];
     let outcomes = ["rejected entry", "job failed", "job killed", "job with backups", "job with losses"];
-    seeds::sweep(run, &[faults, outcomes].concat());
+    seeds::sweep(run, &[&faults[..], &outcomes, &["clean stop", "drain"]].concat());
 }
 
 #[test]

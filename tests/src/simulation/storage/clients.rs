@@ -10,7 +10,7 @@ use chunkmill_dfs::{
 use super::{Bug, Checked, Event, World, node::index_at};
 
 const NAMES: u8 = 8;
-const CHUNK_BYTES: u32 = 1000;
+pub(super) const CHUNK_BYTES: u32 = 1000;
 const RETRY_MS: u64 = 300;
 const TRIES: u32 = 5;
 

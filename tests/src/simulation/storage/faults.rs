@@ -3,7 +3,7 @@
 use chunkmill_dfs::{
     ChunkId,
     master::Command,
-    protocol::{Change, WRITE_LEASE, Witnessed},
+    protocol::{Change, Operation, WRITE_LEASE, Witnessed},
 };
 
 use super::{Bug, Event, STORM_MS, World, node::Stored};
@@ -17,7 +17,7 @@ impl World {
         self.after(pause_ms, Event::Fault);
         let node = self.rng.usize(..self.nodes.len());
         let until_ms = STORM_MS.min(self.now_ms + self.rng.u64(..6000));
-        match self.rng.u8(..24) {
+        match self.rng.u8(..28) {
             0..4 => self.crash(node, until_ms, false),
             4 | 5 => self.crash(node, until_ms, true),
             6..9 => self.nodes[node].cut_off_until_ms = until_ms,
@@ -28,7 +28,17 @@ impl World {
             20 => self.depose(false),
             21 => self.oracle.back_up(&self.masters.log),
             22 => self.roll_back(),
+            23..26 => self.drain_or_undo(self.nodes[node].name.clone()),
+            26 if !self.namespace().in_safe_mode() => self.propose(Command::Operate(Operation::Balance)),
             _ => self.clock_skew_ms += self.rng.u64(..WRITE_LEASE.as_millis() as u64),
+        }
+    }
+
+    fn drain_or_undo(&mut self, name: String) {
+        if self.namespace().departures().contains_key(&name) {
+            self.propose(Command::Operate(Operation::Undrain(name)));
+        } else if self.namespace().known_nodes().contains_key(&name) {
+            self.propose(Command::Operate(Operation::Drain(name)));
         }
     }
 
@@ -85,7 +95,7 @@ impl World {
         self.agenda.retain(|event| !matches!(event, Event::Request { .. } | Event::WriteStep(_) | Event::Reply { .. }));
     }
 
-    /// Runs from the storm's end on: lets every lease and the trash run out, and releases a master in safe mode.
+    /// Runs from the storm's end on: lets every lease and the trash run out, undoes the drains, and releases a master in safe mode.
     pub(super) fn calm(&mut self) {
         if self.now_ms <= STORM_MS + 1000 {
             self.clock_skew_ms += WRITE_LEASE.as_millis() as u64;
@@ -94,6 +104,9 @@ impl World {
             self.count("release");
             self.oracle.is_restored = false;
             self.propose(Command::Change { caller: "admin".into(), change: Change::Release });
+        }
+        for name in Vec::from_iter(self.namespace().departures().keys().cloned()) {
+            self.drain_or_undo(name);
         }
         self.after(1000, Event::Calm);
     }

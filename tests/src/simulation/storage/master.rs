@@ -78,7 +78,15 @@ impl World {
         }
         let Some(leader) = &mut self.masters.leader else { return };
         leader.tick(now, self.masters.log.machine());
-        if leader.may_sweep() && self.namespace().needs_sweep(wall) {
+        if let Some(command) = leader.proposal(self.masters.log.machine(), false) {
+            let has_moved = leader.balance_progress(self.masters.log.machine()).moved_replicas > 0;
+            self.count(match command {
+                Command::Drained(_) => "drained",
+                _ if has_moved => "balanced",
+                _ => "nothing to balance",
+            });
+            self.propose(command);
+        } else if leader.may_sweep() && self.namespace().needs_sweep(wall) {
             self.propose(Command::Sweep);
         }
     }

@@ -10,7 +10,7 @@ use chunkmill_dfs::{
     protocol::{HeartbeatReply, Order, ReplicaState, Reporter, Vitals, Witnessed},
 };
 
-use super::{Bug, Checked, Event, World};
+use super::{Bug, Checked, Event, World, clients::CHUNK_BYTES};
 
 const REPLY_TIMEOUT_MS: u64 = 700;
 const NEWS_DELAY_MS: u64 = 5;
@@ -95,7 +95,7 @@ impl World {
             rack: node.rack.clone(),
             address: (Ipv4Addr::LOCALHOST, index as u16).into(),
             incarnation: node.incarnation,
-            used_bytes: node.disk.len() as u64,
+            used_bytes: node.disk.len() as u64 * u64::from(CHUNK_BYTES),
             free_bytes: if self.now_ms < node.full_until_ms { 0 } else { (1 << 30) - node.disk.len() as u64 },
             equipment: Default::default(),
         };
@@ -150,10 +150,11 @@ impl World {
         }
     }
 
-    /// Seals a replica on a node, if the node can be reached and has room.
+    /// Seals a replica on a node, if the node can be reached, is open and has room.
     pub(super) fn store(&mut self, index: usize, chunk: ChunkId) -> bool {
         let node = &mut self.nodes[index];
-        let stored = node.is_reachable(self.now_ms) && self.now_ms >= node.full_until_ms;
+        let is_closed = node.reporter.as_ref().is_some_and(Reporter::is_closed);
+        let stored = node.is_reachable(self.now_ms) && !is_closed && self.now_ms >= node.full_until_ms;
         if stored {
             node.disk.insert(chunk, Stored::Sound);
             self.oracle.node_noticed(index, chunk, self.now_ms);

@@ -7,7 +7,7 @@ use crate::simulation::seeds;
 fn storage_survives_its_seeds() {
     let repairs = ["trim", "orphan deleted", "quarantined deleted", "failed copy", "lost disk"];
     let masters = ["repeated request", "deposed reply", "restore", "old copy", "release"];
-    seeds::sweep(run, &[repairs, masters].concat());
+    seeds::sweep(run, &[&repairs[..], &masters, &["drained", "balanced"]].concat());
 }
 
 #[test]
