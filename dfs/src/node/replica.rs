@@ -158,3 +158,31 @@ impl LocalReplica {
         Ok(uncache()?)
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use chunkmill_common::durable::{Disk, RealDisk};
+    use chunkmill_fuzz::Fuzz;
+
+    use super::*;
+
+    #[test]
+    fn a_replica_file_gives_its_own_bytes_or_counts_as_damaged() {
+        let (folder, chunk) = (tempfile::tempdir().unwrap(), ChunkId::from_u128(u128::MAX / 7));
+        for length in [5, BLOCK_BYTES + 5] {
+            let (path, data) = (folder.path().join(length.to_string()), vec![b'x'; length]);
+            let writer = ReplicaWriter::new(RealDisk.create(&path).unwrap(), chunk);
+            writer.append(&Piece::written(data.clone().into())).and_then(ReplicaWriter::finish).unwrap();
+            Fuzz::cases(300).bytes(&[std::fs::read(path).unwrap()], |bytes| {
+                let mut file = tempfile::tempfile().unwrap();
+                file.write_all(bytes).unwrap();
+                let read = LocalReplica::read_layout(file, chunk).and_then(|replica| replica.read(0, replica.length));
+                match &read {
+                    Ok(piece) => assert!(data.starts_with(piece.bytes())),
+                    Err(error) => assert!(is_damage(error), "{error}"),
+                }
+                read.is_ok()
+            });
+        }
+    }
+}

@@ -37,6 +37,8 @@
 mod codec;
 mod cpu;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod input;
 mod key;
 mod kv;

@@ -1,7 +1,7 @@
 //! Feeds a decoder mutations of good input, and fails if it panics or asks for too much memory.
 //!
 //! `CHUNKMILL_FUZZ=N` tries N times as many cases, and `CHUNKMILL_SEED` chooses others. Decoders that other crates can
-//! reach are tested in this one; the rest in modules named `fuzz` beside them.
+//! reach are tested in this one; the rest beside them, with `fuzz` in the test's name.
 
 mod allocations;
 mod mutation;
@@ -81,8 +81,9 @@ struct Guesses {
 impl Read for Guesses {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match (&mut *buffer, self.random.u8(..4)) {
-            // The first number is mostly the variant.
-            ([number], _) => *number = self.random.u8(..if self.given.is_empty() { 40 } else { 3 }),
+            // The first few numbers are mostly variants, and the rest mostly lengths.
+            ([number], 0 | 1) if self.given.len() < 4 => *number = self.random.u8(..32),
+            ([number], _) => *number = self.random.u8(..3),
             (text @ [_, _], 0) => text.copy_from_slice(b"{}"),
             (text @ [_, _], 1) => text.copy_from_slice(b"[]"),
             (text, _) => text.iter_mut().zip(b"/a".iter().cycle()).for_each(|(byte, letter)| *byte = *letter),

@@ -1,5 +1,6 @@
 //! Tests of the log under a machine that keeps a list of numbers.
 
+mod fuzz;
 mod group;
 mod storage;
 

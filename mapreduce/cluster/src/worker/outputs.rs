@@ -161,3 +161,42 @@ fn read_success(path: &Path) -> io::Result<Success> {
 pub fn damaged() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the map's output is damaged")
 }
+
+#[cfg(test)]
+mod fuzz {
+    use std::cell::RefCell;
+
+    use chunkmill_fuzz::{Fuzz, discover};
+
+    use super::*;
+    use crate::worker::fetch::read_segment;
+
+    #[test]
+    fn a_map_output_gives_its_own_segments_or_none() {
+        let successes = discover(|mut guesses| codec::decode_from::<Success>(&mut guesses).is_ok());
+        let name = OutputName { split_key: 1, digest: 2 };
+        let success = Success { made: Made::MapOutput { name, bytes: 11 }, ..codec::decode(&successes[0]).unwrap() };
+        let parts: [&[u8]; 3] = [b"first", b"", b"second"];
+        let segments = parts.map(|part| Segment { bytes: part.len() as u64, crc: crc32fast::hash(part) });
+
+        let folder = tempfile::tempdir().unwrap();
+        let (shelf, written) = (Shelf(folder.path().join("shelf")), folder.path().join("written"));
+        fs::write(&written, parts.concat()).unwrap();
+        shelf.store(&written, name, &segments, &success).unwrap();
+        let path = fs::read_dir(&shelf.0).unwrap().next().unwrap().unwrap().path();
+        Fuzz::cases(500).bytes(&[fs::read(&path).unwrap()], |bytes| {
+            shelf.remove(name);
+            fs::write(&path, bytes).unwrap();
+            for (part, partition) in parts.iter().zip(0..) {
+                let found = RefCell::new(Vec::new());
+                let keep = |block: bytes::Bytes| {
+                    found.borrow_mut().extend(block);
+                    true
+                };
+                let read = shelf.open(name, partition).and_then(|open| read_segment(&open, keep));
+                assert!(read.is_err() || found.take() == *part);
+            }
+            shelf.list().iter().inspect(|listed| assert_eq!(listed.made, success.made)).count() == 1
+        });
+    }
+}

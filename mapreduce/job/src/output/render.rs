@@ -120,6 +120,10 @@ fn json(value: &ValueRef, out: &mut Vec<u8>) -> Result {
             out.push(b'{');
             for (index, (name, member)) in members.iter().enumerate() {
                 out.extend((index > 0).then_some(b','));
+                // Each key within a key would double the escapes of the text inside it.
+                if has_compound_key(name) {
+                    return Err("a map's key holds a map whose keys are lists or maps, which JSON cannot show".into());
+                }
                 let mut text = Vec::new();
                 plain(name, &mut text)?;
                 serde_json::to_writer(&mut *out, &String::from_utf8_lossy(&text))?;
@@ -130,4 +134,13 @@ fn json(value: &ValueRef, out: &mut Vec<u8>) -> Result {
         }
     }
     Ok(())
+}
+
+fn has_compound_key(value: &ValueRef) -> bool {
+    let is_compound = |name: &ValueRef| matches!(name, ValueRef::Array(_) | ValueRef::Map(_));
+    match value {
+        ValueRef::Array(elements) => elements.iter().any(has_compound_key),
+        ValueRef::Map(members) => members.iter().any(|(name, member)| is_compound(name) || has_compound_key(member)),
+        _ => false,
+    }
 }

@@ -101,8 +101,11 @@ impl Channel {
 
         let length = u32::from_le_bytes(header) as usize;
         check_length(length)?;
-        let mut body = vec![0; length];
-        (&self.0).read_exact(&mut body)?;
+        // Memory is taken as the bytes come, not as they are promised.
+        let mut body = Vec::with_capacity(length.min(64 << 10));
+        if (&self.0).take(length as u64).read_to_end(&mut body)? < length {
+            return Err(ChannelError::Closed);
+        }
         let (message, _) = bincode::serde::decode_from_slice(&body, encoding()).map_err(malformed)?;
         Ok((message, descriptor))
     }

@@ -19,6 +19,8 @@ use crate::protocol::{Fault, Segment};
 const MAGIC_AND_VERSION: [u8; 3] = *b"CR\x01";
 const HEADER_BYTES: usize = 16;
 const MAX_BLOCK_BYTES: usize = MAX_EMITTED_BYTES + (1 << 20);
+/// One byte of an LZ4 block lengthens a match by at most this.
+const LZ4_BEST_RATIO: usize = 255;
 
 /// Where a run is.
 #[derive(Clone)]
@@ -207,6 +209,8 @@ impl RunReader {
         let field = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
         let (stored_bytes, unpacked_bytes) = (field(1) as usize, field(2) as usize);
         check(header[..3] == MAGIC_AND_VERSION && stored_bytes <= unpacked_bytes && unpacked_bytes <= MAX_BLOCK_BYTES)?;
+        // The checksum does not cover this length, and it is about to be allocated.
+        check(unpacked_bytes <= stored_bytes * LZ4_BEST_RATIO)?;
         check(header[3] == u8::from(stored_bytes < unpacked_bytes))?;
         self.read_stored(stored_bytes)?;
         check(crc32fast::hash(&self.block[..stored_bytes]) == field(3))?;

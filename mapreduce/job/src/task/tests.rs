@@ -123,3 +123,25 @@ fn a_segment_that_is_cut_or_changed_at_any_byte_is_refused() {
         assert_eq!(reduce(&good[..place]), Err(Fault::BadSegment { map: 1 }), "byte {place}");
     }
 }
+
+#[test]
+fn fuzz_the_blocks_of_a_segment() {
+    let folder = tempfile::tempdir().unwrap();
+    let reduces = |segment: &[u8]| {
+        let work = Work::Reduce(ReduceWork { segment_bytes: vec![segment.len() as u64] });
+        let host = Damaged { good: segment.to_vec(), local: segment.to_vec(), streamed: 0 };
+        run_with(host, folder.path(), 8000, work).is_ok()
+    };
+    // The wide lines are stored with LZ4, and the narrow ones as they are.
+    let segment = |input: Vec<u8>| map_output(Damaged { good: input.clone(), local: input, streamed: 0 }, 1 << 20);
+    let samples = [lines(3, 1), lines(3, 200)].map(|input| segment(input).unwrap());
+    chunkmill_fuzz::Fuzz::cases(300).bytes(&samples, |bytes| {
+        // With the length and the checksum mended, the damage reaches the records.
+        if let Some((header, body)) = bytes.split_at_checked(16) {
+            let length = (body.len() as u32).to_le_bytes();
+            let unpacked = if header[3] == 0 { &length } else { &header[8..12] };
+            reduces(&[&header[..4], &length, unpacked, &crc32fast::hash(body).to_le_bytes(), body].concat());
+        }
+        reduces(bytes)
+    });
+}

@@ -4,6 +4,8 @@ mod aggregate;
 mod arguments;
 mod command;
 mod environment;
+#[cfg(test)]
+mod fuzz;
 mod job;
 mod key_fields;
 mod location;
