@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# Checks each way of handing Chunkmill out: cargo install from the last commit, the Debian package, and the crates.
+#
+#     tests/packages.sh [install] [debian] [crates]
+#
+# All builds are unoptimised and share the target folder. "debian" packs the programs in target/debug and needs root;
+# what it installs is seen only in a mount namespace of its own.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+repository=$PWD
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# The arguments start the program.
+run_demo() {
+    local printed
+    printed=$(cd / && "$@" demo)
+    grep -qP '^the\t\d+$' <<<"$printed"
+}
+
+check_install() {
+    # As in the manual. .cargo/config.toml does not reach a build that starts outside the checkout.
+    (cd "$work" && AWS_LC_SYS_NO_JITTER_ENTROPY=1 cargo install --quiet --locked --git "file://$repository" chunkmill \
+        --debug --root installed --target-dir "$repository/target")
+    [[ $(cd "$work/installed/bin" && echo *) == "chunkmill dfs mapreduce" ]]
+    run_demo "$work/installed/bin/chunkmill"
+}
+
+check_debian() {
+    if ! command -v dpkg-shlibdeps systemd-analyze >/dev/null || ((EUID != 0)); then
+        echo "skipped: the Debian package needs dpkg-dev, systemd and root" >&2
+        [[ -z ${CI:-} ]]
+        return
+    fi
+    local package
+    package=$(DPKG_DEB_COMPRESSOR_TYPE=none tools/debian/build.sh target/debug "$work")
+    export -f run_demo use_package
+    unshare --mount bash -euo pipefail -c 'use_package "$@"' bash "$package" "$work"
+}
+
+use_package() {
+    mount -t tmpfs none /run
+    mkdir "$2/layers"
+    mount -t tmpfs none "$2/layers"
+    for folder in /etc /usr /var; do
+        mkdir -p "$2/layers$folder"/{upper,work}
+        mount -t overlay -o "lowerdir=$folder,upperdir=$2/layers$folder/upper,workdir=$2/layers$folder/work" none $folder
+    done
+    # Images for containers leave documentation out.
+    dpkg --path-include='*' --install "$1" >/dev/null
+    [[ $(stat -c %U /var/lib/chunkmill) == chunkmill ]]
+    [[ -z $(systemd-analyze verify --man=no chunkmill-{master,node}.service 2>&1 | grep chunkmill | tee /dev/stderr) ]]
+    [[ -L /etc/systemd/system/multi-user.target.wants/chunkmill-node.service ]]
+    zgrep -q 'replicas' /usr/share/man/man1/dfs-put.1.gz
+    bash -c '. /usr/share/bash-completion/completions/mapreduce && complete -p mapreduce' >/dev/null
+    run_demo setpriv --reuid chunkmill --regid chunkmill --clear-groups --reset-env /usr/bin/chunkmill
+
+    echo precious >/var/lib/chunkmill/data
+    dpkg --purge chunkmill >/dev/null
+    [[ ! -e /usr/bin/chunkmill && -s /var/lib/chunkmill/data ]]
+}
+
+check_crates() {
+    # A packaged crate loses the workspace's profile. Given it again, it finds most of its libraries built.
+    sed -n '/^\[profile/,$p' Cargo.toml >"$work/profile.toml"
+    cargo package --quiet --workspace --locked --allow-dirty --config "$work/profile.toml"
+}
+
+(($#)) || set -- debian install crates
+for check; do
+    "check_$check"
+    echo "$check: passed"
+done
