@@ -84,8 +84,8 @@ fn spans(parts: Vec<Part>, mut piece: &mut [u8]) -> Vec<Span<'_>> {
 /// An error comes with the offset in the piece of the first byte that is missing.
 async fn fill(client: &Client, mut spans: Vec<Span<'_>>) -> Result<(), (usize, FetchError)> {
     let unlocated: Vec<_> = spans.iter_mut().filter(|span| span.location.is_none()).collect();
-    // A few fetches ask for themselves, and not at all for what this node has.
-    if unlocated.len() > 2 {
+    // On a node, each fetch tries the node's own store before it troubles the master.
+    if unlocated.len() > 1 && client.data.store.is_none() {
         let sought = unlocated.iter().map(|span| span.sought.clone()).collect();
         let locations = client.locate_claimed(sought).await.map_err(|error| (0, error.into()))?;
         unlocated.into_iter().zip(locations).for_each(|(span, location)| span.location = Some(location));

@@ -6,6 +6,7 @@ mod grants;
 mod harness;
 mod masters;
 mod orders;
+mod packs;
 mod process;
 mod repair;
 mod roles;

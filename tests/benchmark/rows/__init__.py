@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from bench import Bench
 from figures import Figure
-from rows import awkward, faults, jobs, scale, transport
+from rows import awkward, faults, jobs, scale, small_files, transport
 
 ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "wordcount": jobs.wordcount,
@@ -16,6 +16,7 @@ ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "cat": jobs.cat,
     "filter": jobs.python_filter,
     "store": transport.store,
+    "small-files": small_files.small_files,
     "other-peers": jobs.other_peers,
     "awkward": awkward.awkward,
     "packets": transport.packets,

@@ -5,6 +5,7 @@
 mod faults;
 mod files;
 mod jobs;
+mod records;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -15,11 +16,13 @@ use fastrand::Rng;
 use self::faults::Faults;
 use self::files::FileClient;
 use self::jobs::JobClient;
+use self::records::RecordClient;
 
 const OPTIONS: &str = "--masters 3 --nodes 5 --racks 2 --slots 1 \
     --set dead-after=1s --set repair-after=1s --set scrub-every=20s --set trash-for=1s";
 const FAULTS_BY_DEFAULT: u64 = 12;
 const FILE_CLIENTS: u64 = 3;
+const RECORD_CLIENTS: u64 = 2;
 /// The chunks of a killed client go only after a minute, which a short run does not wait for.
 const LONG_RUN: Duration = Duration::from_secs(120);
 
@@ -38,6 +41,7 @@ fn nothing_acknowledged_is_lost() {
     let (start, mut rng) = (Instant::now(), Rng::with_seed(seed()));
     let mut faults = Faults::new(&cluster, rng.fork());
     let mut clients: Vec<_> = (0..FILE_CLIENTS).map(|number| FileClient::new(&cluster, number, rng.fork())).collect();
+    let mut appenders: Vec<_> = (0..RECORD_CLIENTS).map(|number| RecordClient::new(&cluster, number)).collect();
     let mut jobs = JobClient::new(&cluster, rng.fork());
 
     let stop = AtomicBool::new(false);
@@ -51,6 +55,9 @@ fn nothing_acknowledged_is_lost() {
         for client in &mut clients {
             scope.spawn(|| repeat(&mut || client.step()));
         }
+        for appender in &mut appenders {
+            scope.spawn(|| repeat(&mut || appender.step()));
+        }
         scope.spawn(|| repeat(&mut || jobs.step()));
         let _stop = StopOnDrop(&stop);
         let wanted = number_from("CHUNKMILL_FAULTS").unwrap_or(FAULTS_BY_DEFAULT);
@@ -62,6 +69,7 @@ fn nothing_acknowledged_is_lost() {
 
     wait_until("every replica is sound", || cluster.dfs(["fsck", "--verify"]).outcome().status == Some(0));
     clients.iter_mut().for_each(FileClient::audit);
+    appenders.iter().for_each(RecordClient::audit);
     jobs.audit();
     if start.elapsed() > LONG_RUN {
         wait_up_to(LONG_RUN, "orphans and surplus replicas are collected", || {
@@ -73,11 +81,12 @@ fn nothing_acknowledged_is_lost() {
     let (succeeded, failed) = jobs.tally();
     announce(&format!(
         "{faults} in {:.0?}; {} changes acknowledged, {} in doubt, {} reads compared, {} reads failed, \
-         {succeeded} jobs succeeded, {failed} jobs failed",
+         {} records appended, {succeeded} jobs succeeded, {failed} jobs failed",
         start.elapsed(),
         total(|client| client.acknowledged),
         total(|client| client.doubts.len()),
         total(|client| client.reads),
         total(|client| client.failed_reads),
+        appenders.iter().map(|appender| appender.acknowledged.len()).sum::<usize>(),
     ));
 }

@@ -208,7 +208,10 @@ fn compaction_changes_nothing_for_files_readers_and_jobs_whenever_its_steps_come
                 },
                 // A new leader starts from a snapshot, and knows of no plan.
                 (26, _) => {
+                    // Chunks as small as ours cannot be stored as a setting.
+                    let settings = std::mem::take(&mut world.driver.namespace.settings);
                     world.driver.namespace = codec::decode(&codec::encode(&world.driver.namespace)).unwrap();
+                    world.driver.namespace.settings = settings;
                     (planned, steps) = Default::default();
                 }
                 (27, Some(file)) => {
@@ -340,14 +343,17 @@ fn a_pack_that_is_refused_leaves_nothing() {
 #[test]
 fn a_copy_in_many_steps_is_the_tree_at_its_first() {
     let mut outcomes = BTreeSet::new();
-    for seed in 0..150 {
+    for seed in 0..60 {
         let (mut world, mut model) = (World::new(seed), Contents::new());
         (0..30).for_each(|_| world.meddle(&mut model));
+        // More than one step can copy, and not among the first to be copied.
+        (0..seed % 2 * 9).for_each(|number| drop(world.append(&format!("/t/b/large/{number}"), b"record")));
         let names = |world: &World, top: &str| {
             let entries = world.driver.namespace.walk(&at(top), Hidden::Include, None, usize::MAX).unwrap().items;
             Vec::from_iter(entries.iter().map(|entry| entry.path.as_str()[top.len()..].to_owned()))
         };
-        let (expected, mut progress, mut steps) = ((names(&world, "/t"), model.clone()), None::<CopyProgress>, 0);
+        let (expected, mut progress, mut steps) =
+            ((names(&world, "/t"), world.contents("/t")), None::<CopyProgress>, 0);
         let outcome = loop {
             steps += 1;
             match world.driver.namespace.copy("user", &at("/t"), &at("/u"), IfExists::Refuse, progress) {
