@@ -1,0 +1,138 @@
+//! How much of a server one peer may take. Each member and each address has a share, so a flood costs only its sender.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::lock;
+use crate::identity::{Identity, Role};
+
+/// What a user may have sent on one connection that has not been read. It is not applied to daemons, whose chains
+/// wait for each other and so must not share a window.
+pub(super) const USER_WINDOW_BYTES: u32 = 64 << 20;
+/// How long a caller has to take its answer.
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// Smaller requests are bounded by their number alone.
+const LARGE_REQUEST_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    /// With this many handshakes under way, a caller must first show that it receives at its address.
+    pub unproven_handshakes: usize,
+    pub handshakes: usize,
+    pub handshakes_per_address: usize,
+    pub handshake_timeout: Duration,
+    pub connections_per_member: usize,
+    pub requests_per_member: usize,
+    pub large_request_bytes_per_member: usize,
+    /// How long a caller has to send its request once it has opened a stream.
+    pub request_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            unproven_handshakes: 64,
+            handshakes: 4096,
+            handshakes_per_address: 256,
+            handshake_timeout: Duration::from_secs(10),
+            connections_per_member: 2048,
+            requests_per_member: 2048,
+            large_request_bytes_per_member: 64 << 20,
+            request_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Account {
+    Handshakes,
+    HandshakesFrom(IpAddr),
+    Connections(String),
+    Requests(String),
+    RequestBytes(String),
+}
+
+/// What all peers of one endpoint are using. Clones share it.
+#[derive(Clone, Default)]
+pub(super) struct Bounds(Arc<Mutex<Ledger>>);
+
+#[derive(Default)]
+struct Ledger {
+    limits: Limits,
+    /// An account that falls to nothing is removed.
+    used: HashMap<Account, usize>,
+}
+
+/// Part of a share, which is given back when this is dropped.
+pub(super) struct Taken(Option<(Bounds, Account, usize)>);
+
+impl Bounds {
+    pub fn limits(&self) -> Limits {
+        lock(&self.0).limits
+    }
+
+    pub fn used(&self, account: &Account) -> usize {
+        lock(&self.0).used.get(account).copied().unwrap_or(0)
+    }
+
+    /// Whether handshakes are so many that their addresses may be forged.
+    pub fn wants_proof_of_address(&self) -> bool {
+        self.used(&Account::Handshakes) >= self.limits().unproven_handshakes
+    }
+
+    pub fn handshake(&self, from: IpAddr) -> Option<[Taken; 2]> {
+        Some([self.take(Account::HandshakesFrom(from), 1)?, self.take(Account::Handshakes, 1)?])
+    }
+
+    pub fn connection(&self, caller: &Identity) -> Option<Taken> {
+        self.take_for(caller, Account::Connections, 1)
+    }
+
+    pub fn request(&self, caller: &Identity) -> Option<Taken> {
+        self.take_for(caller, Account::Requests, 1)
+    }
+
+    pub fn request_bytes(&self, caller: &Identity, bytes: usize) -> Option<Taken> {
+        if bytes < LARGE_REQUEST_BYTES { Some(Taken(None)) } else { self.take_for(caller, Account::RequestBytes, bytes) }
+    }
+
+    /// The log must never wait for room, so masters have no share.
+    fn take_for(&self, caller: &Identity, account: fn(String) -> Account, amount: usize) -> Option<Taken> {
+        if caller.role == Role::Master { Some(Taken(None)) } else { self.take(account(caller.name.clone()), amount) }
+    }
+
+    fn take(&self, account: Account, amount: usize) -> Option<Taken> {
+        let mut ledger = lock(&self.0);
+        let limit = match account {
+            Account::Handshakes => ledger.limits.handshakes,
+            Account::HandshakesFrom(_) => ledger.limits.handshakes_per_address,
+            Account::Connections(_) => ledger.limits.connections_per_member,
+            Account::Requests(_) => ledger.limits.requests_per_member,
+            Account::RequestBytes(_) => ledger.limits.large_request_bytes_per_member,
+        };
+        let total = Some(ledger.used.get(&account).unwrap_or(&0) + amount).filter(|&total| total <= limit)?;
+        ledger.used.insert(account.clone(), total);
+        Some(Taken(Some((self.clone(), account, amount))))
+    }
+
+    #[cfg(test)]
+    pub fn set_limits(&self, limits: Limits) {
+        lock(&self.0).limits = limits;
+    }
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        let Some((bounds, account, amount)) = &self.0 else { return };
+        let used = &mut lock(&bounds.0).used;
+        match used.get_mut(account) {
+            Some(total) if *total > *amount => *total -= amount,
+            _ => drop(used.remove(account)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,251 @@
+//! Users with grants, at the command line, and every protocol against every role.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use chunkmill_common::codec::Format;
+use chunkmill_common::identity::{Authority, ClusterFolder, Role};
+use chunkmill_common::rpc::{Endpoint, Masters, Protocol, RpcError};
+use chunkmill_common::testing::DEADLINE;
+use chunkmill_dfs::protocol::Seal;
+use chunkmill_dfs::{Client, Grants, Member, NodeAddress};
+use chunkmill_job::protocol::Segment;
+use chunkmill_mapreduce::link::{Hello, Order};
+use chunkmill_mapreduce::portable::Portable;
+use chunkmill_mapreduce::protocol::{Fetch, Jobs, Links, Request, Shuffle, Submission};
+use chunkmill_mapreduce::spec::{Options, Origin, Packing, Shipment};
+use chunkmill_tests::{Cluster, Run};
+use serde_json::json;
+
+use crate::site::Site;
+
+/// A cluster in which bea has her home and may read `/data/open`, and bob has only his home.
+struct Household {
+    site: Site,
+    runtime: tokio::runtime::Runtime,
+}
+
+fn grants(read: &[&str], write: &[&str]) -> Grants {
+    let [read, write] = [read, write].map(|paths| paths.iter().map(|path| path.parse().unwrap()).collect());
+    Grants { read, write }
+}
+
+impl Household {
+    fn new() -> Self {
+        let site = Site::cluster("--nodes 1 --slots 2 --set replicas=1");
+        site.write("data/open/a.txt", "b\na\n");
+        site.write("data/closed/a.txt", "secret\n");
+        site.write("data/open/b.txt", "c\n");
+        // Small files that are put together share a chunk.
+        site.dfs(["put", "-r", "data", "/data"]).succeeds();
+        let household = Self { site, runtime: tokio::runtime::Runtime::new().unwrap() };
+        for (name, grants) in [("bea", grants(&["/data/open"], &["/home/bea"])), ("bob", grants(&[], &["/home/bob"]))] {
+            household.credentials(name, Role::User).save(household.folder_of(name)).unwrap();
+            household.as_admin(async |admin| admin.enroll(Member::new(name, Role::User, grants)).await.unwrap());
+        }
+        household
+    }
+
+    fn cluster(&self) -> &Cluster {
+        self.site.nodes().unwrap()
+    }
+
+    fn folder_of(&self, name: &str) -> PathBuf {
+        self.site.path(name)
+    }
+
+    fn credentials(&self, name: &str, role: Role) -> ClusterFolder {
+        let credentials = Authority::load(self.cluster().folder()).unwrap().issue(name, role).unwrap();
+        ClusterFolder { credentials, ..ClusterFolder::load(self.cluster().folder()).unwrap() }
+    }
+
+    fn as_admin<T>(&self, act: impl AsyncFnOnce(Client) -> T) -> T {
+        self.runtime.block_on(async { act(Client::connect(self.cluster().folder()).unwrap()).await })
+    }
+
+    fn sh(&self, name: &str, script: &str) -> Run {
+        self.site.sh(script).env("CHUNKMILL_CLUSTER", self.folder_of(name))
+    }
+}
+
+#[test]
+fn users_work_within_their_grants_and_their_jobs_do_too() {
+    let household = Household::new();
+    let (bea, bob) = (|script: &str| household.sh("bea", script), |script: &str| household.sh("bob", script));
+    files_follow_grants(&bea);
+    jobs_follow_grants(&household, &bea);
+
+    let failing =
+        "mapreduce run --mapper 'cat >&2; exit 3' --max-attempts 1 --input /data/open --output /home/bea/no --json";
+    let job = bea(failing).fails("status 3").json()["job"].as_str().unwrap().to_owned();
+    assert!(bea(&format!("mapreduce logs {job}")).succeeds().text().contains("b\na\n"));
+    bea(&format!("mapreduce replay {job}")).fails("b\na\nc\n");
+    for verb in ["logs", "replay", "kill"] {
+        bob(&format!("mapreduce {verb} {job}")).fails("only its owner, bea, or an administrator may");
+    }
+    let seen = bob(&format!("mapreduce status {job} --json")).outcome().json();
+    assert_eq!(
+        [&seen["owner"], &seen["state"], &seen["output"], &seen["counters"]],
+        [&json!("bea"), &json!("failed"), &json!(""), &json!({})]
+    );
+    assert!(!bob("mapreduce list --json").succeeds().text().contains("status 3"));
+    household.site.command(&format!("logs {job}")).succeeds();
+
+    // A job ends with the grant that it needs, and only then.
+    let start = |output: &str| {
+        let report = bea(&format!("mapreduce run --mapper 'sleep 600' {output} --detach --json")).json();
+        report["job"].as_str().unwrap().to_owned()
+    };
+    let (reading, own) =
+        (start("--input '/data/*/a.txt' --output /home/bea/1"), start("--input /home/bea/mine --output /home/bea/2"));
+    let state = |job: &str| household.site.command(&format!("status {job} --json")).outcome().json()["state"].clone();
+    household.as_admin(async |admin| admin.set_grants("bea", grants(&[], &["/home"])).await.unwrap());
+    assert_eq!([state(&reading), state(&own)], ["killed", "running"]);
+    household.as_admin(async |admin| admin.revoke("bea").await.unwrap());
+    assert_eq!(state(&own), "killed");
+    bea("mapreduce list").fails("revoked");
+    bea("dfs ls /home").fails("revoked");
+}
+
+fn files_follow_grants(bea: &impl Fn(&str) -> Run) {
+    let script = "set -e; dfs mkdir -p /home/bea; echo mine | dfs put - /home/bea/mine; echo more | dfs append - /home/bea/mine
+        dfs cp -r /data/open /home/bea/copy; dfs mv /home/bea/copy /home/bea/moved; dfs rm -r /home/bea/moved
+        dfs undelete /home/bea/moved; dfs put -r data/open /home/bea/packed; dfs sync data/open /home/bea/synced
+        dfs get -r /data got; dfs getmerge /data/open merged; dfs setrep 1 /home/bea
+        dfs fsck --verify; dfs df; dfs du /; dfs ls -R /; dfs trash ls; dfs trash empty; dfs locate /home/bea/mine; chunkmill status";
+    let seen = bea(script).succeeds().text();
+    assert!(seen.contains("/data/open/a.txt") && !seen.contains("closed"), "{seen}");
+    let read = bea(
+        "find got -type f | sort; cat got/open/* merged; dfs cat '/data/*/a.txt' '/home/bea/*/b.txt' /home/bea/mine",
+    );
+    assert_eq!(read.succeeds().text(), "got/open/a.txt\ngot/open/b.txt\nb\na\nc\nb\na\nc\nb\na\nc\nc\nc\nmine\nmore\n");
+    for (line, refusal) in [
+        ("dfs cat /data/closed/a.txt", "bea may not read /data/closed/a.txt"),
+        ("dfs cp -r /data /home/bea/all", "bea may not read /data"),
+        ("dfs put merged /data/open/new", "bea may not write /data/open/new"),
+        ("dfs put -r data/open /data/open/new", "bea may not write /data/open/new"),
+        ("dfs rm -r /home", "bea may not write /home"),
+    ] {
+        bea(line).fails(refusal);
+    }
+}
+
+fn jobs_follow_grants(household: &Household, bea: &impl Fn(&str) -> Run) {
+    let run =
+        "mapreduce run --mapper 'cat - b.txt merged' --file dfs:/data/open/b.txt --file merged --input '/data/*/a.txt'";
+    let sorted = bea(&format!("{run} --output /home/bea/out && dfs cat '/home/bea/out/part-*'")).succeeds().text();
+    assert_eq!(sorted, "a\na\nb\nb\nc\nc\n");
+    for (options, refusal) in [
+        ("--input /data/closed --output /home/bea/x", "bea may not read /data/closed"),
+        ("--input /data --output /home/bea/x", "bea may not read /data;"),
+        ("--input '/d*' --output /home/bea/x", "bea may not read /data;"),
+        ("--input '/data/c*' --output /home/bea/x", "matches no file"),
+        ("--input /data/open --output /data/open/x", "bea may not write /data/open/x"),
+        (
+            "--input /data/open --output /home/bea/x --file dfs:/data/closed/a.txt",
+            "bea may not read /data/closed/a.txt",
+        ),
+    ] {
+        bea(&format!("mapreduce run --mapper cat {options}")).fails(refusal);
+    }
+
+    // What no command sends: shipments that name a path or a hold of somebody else's.
+    household.as_admin(async |admin| {
+        let (hold, bea) =
+            (admin.create_hold(DEADLINE).await.unwrap(), Client::connect(household.folder_of("bea")).unwrap());
+        let path = || "/data/closed/a.txt".to_owned();
+        for (origin, uploads, refusal) in [
+            (Origin::Upload { file_name: path() }, None, "has not uploaded"),
+            (Origin::Upload { file_name: path() }, Some(hold), "bea may not write"),
+            (Origin::Local { path: path(), digest: String::new() }, None, "only --local"),
+        ] {
+            let options =
+                Options { inputs: vec!["/data/open".into()], output: "/home/bea/x".into(), ..Options::default() };
+            let shipments = vec![Shipment { name: "file".into(), packing: Packing::File, origin }];
+            let submission = Submission { options: Portable::new(options), shipments, description: None };
+            let answer = bea.masters().call::<Jobs>(&Request::Submit { submission, uploads }.into()).await.unwrap();
+            assert!(answer.as_ref().is_err_and(|error| error.to_string().contains(refusal)), "{answer:?}");
+        }
+    });
+}
+
+/// Opens a stream of some protocol with what is no request of any.
+struct Probe<const MAGIC: u32>;
+
+impl<const MAGIC: u32> Protocol for Probe<MAGIC> {
+    const FORMAT: Format = Format::new("probed protocol", MAGIC.to_be_bytes(), 1);
+    const CALLERS: &'static [Role] = Role::ALL;
+    type Request = [u8; 32];
+    type Response = ();
+}
+
+/// Whether a server went so far as to read the request.
+async fn is_heard<const MAGIC: u32>(from: &Endpoint, server: SocketAddr) -> bool {
+    match from.call::<Probe<MAGIC>>(server, &[0xff; 32], DEADLINE).await {
+        Err(RpcError::Refused(why)) => why.contains("cannot read this request"),
+        other => panic!("{}: {other:?}", String::from_utf8_lossy(&MAGIC.to_be_bytes())),
+    }
+}
+
+#[test]
+fn each_protocol_is_open_to_its_roles_alone_and_map_outputs_need_the_masters_word() {
+    use Role::{Admin, Master, Node, User};
+    let household = Household::new();
+    household.site.command("run --mapper cat --reducer 'sleep 600' --input /data --output /out --detach").succeeds();
+    household.as_admin(async |admin| {
+        let status = admin.status().await.unwrap();
+        let (master, node) = (status.masters[0].address, status.nodes[0].node.address);
+        let stranger = Authority::generate().unwrap().issue("admin", Admin).unwrap();
+        let members = Role::ALL.iter().map(|&role| (Some(role), household.credentials("probe", role).credentials));
+        for (role, credentials) in members.chain([(None, stranger)]) {
+            let from = Endpoint::client(&credentials, Some(master.ip())).unwrap();
+            macro_rules! check {
+                ($($server:ident $magic:literal $($allowed:ident)+,)+) => {$(
+                    let is_allowed = role.is_some_and(|role| [$($allowed),+].contains(&role));
+                    let heard = is_heard::<{ u32::from_be_bytes(*$magic) }>(&from, $server).await;
+                    assert_eq!(heard, is_allowed, "{role:?} and {}", String::from_utf8_lossy($magic));
+                )+};
+            }
+            check! {
+                master b"CMRF" Master,
+                master b"CMRJ" Master,
+                master b"CMhi" Master,
+                master b"CMmb" Master Admin,
+                master b"CMms" Master Admin,
+                master b"CMup" Master Admin,
+                master b"CMpl" Master Admin,
+                master b"CMRE" Master Node Admin User,
+                master b"CMhb" Node,
+                master b"CMwk" Node,
+                master b"CMjb" Admin User,
+                master b"CMLD" Master Node Admin User,
+                master b"CMmp" Master Node Admin User,
+                master b"CMmd" Master Node Admin User,
+                node b"CMrw" Master,
+                node b"CMdi" Master,
+                node b"CMsh" Node,
+                node b"CMch" Master Node Admin User,
+            }
+        }
+        shuffle_needs_the_ticket(Masters::connect(&household.credentials("probe", Node)).unwrap(), node).await;
+    });
+}
+
+/// Links to the master as a worker with no slots, and so is told the running job's ticket.
+async fn shuffle_needs_the_ticket(worker: Masters, node: SocketAddr) {
+    let mut link =
+        worker.open::<Links>(&NodeAddress::new("probe", "rack", worker.endpoint().local_address())).await.unwrap();
+    link.sender.send(&Hello { slots: 0, memory_bytes: 0, running: Vec::new() }).await.unwrap();
+    let brief = loop {
+        if let Order::Open(brief) = link.receiver.receive().await.unwrap() {
+            break brief;
+        }
+    };
+    let is_served = async |ticket| {
+        let fetch = Fetch { job: brief.job, partition: 0, names: Vec::new(), ticket };
+        let mut stream = worker.endpoint().open::<Shuffle>(node, &fetch).await.unwrap();
+        stream.receiver.next::<Vec<Option<Segment>>>().await.unwrap().is_some()
+    };
+    chunkmill_common::testing::eventually(async || is_served(brief.shuffle_ticket).await.then_some(())).await;
+    assert!(!is_served(Seal::default()).await);
+}
