@@ -13,6 +13,8 @@ pub mod dfs;
 pub mod jobs;
 #[doc(hidden)]
 pub mod mapreduce;
+#[doc(hidden)]
+pub mod s3;
 
 mod daemon;
 mod doctor;

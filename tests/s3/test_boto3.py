@@ -1,0 +1,106 @@
+"""boto3, for the operations and corners that the other clients do not reach."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import random
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from botocore.exceptions import ClientError
+
+from gateways import Case, run
+
+
+def crc32(content: bytes) -> str:
+    return base64.b64encode(zlib.crc32(content).to_bytes(4, "big")).decode()
+
+
+class Boto3(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        self.plain, self.secure = (gateway.python("boto3", "s3") for gateway in (self.http, self.https))
+        self.addCleanup(self.plain.close)
+        self.addCleanup(self.secure.close)
+        self.at = {"Bucket": self.bucket, "Key": "key"}
+
+    @contextmanager
+    def refused(self, code: str) -> Iterator[None]:
+        with self.assertRaises(ClientError) as caught:
+            yield
+        self.assertEqual(caught.exception.response["Error"]["Code"], code)
+
+    def test_2500_odd_keys_page_in_order(self) -> None:
+        marks = [" ", "+", "%", "=", "&", "中文", "%2F", "-", "/", "<"]
+        keys = sorted((f"{number // 20}{marks[number % 10]}{number}" for number in range(2500)), key=str.encode)
+        with ThreadPoolExecutor(10) as pool:
+            list(pool.map(lambda key: self.plain.put_object(Bucket=self.bucket, Key=key), keys))
+        rolled_up = sorted({"".join(key.partition("/")[:2]) for key in keys}, key=str.encode)
+        for operation in ["list_objects", "list_objects_v2"]:
+            paginate = self.plain.get_paginator(operation).paginate
+            pages = [[entry["Key"] for entry in page["Contents"]] for page in paginate(Bucket=self.bucket)]
+            self.assertEqual(pages, [keys[:1000], keys[1000:2000], keys[2000:]])
+            pages = paginate(Bucket=self.bucket, Delimiter="/", PaginationConfig={"PageSize": 97})
+            names = list(pages.search("[Contents[].Key, CommonPrefixes[].Prefix][]"))
+            self.assertEqual(sorted(filter(None, names), key=str.encode), rolled_up)
+        for start in range(0, 2500, 1000):
+            batch = [{"Key": key} for key in keys[start : start + 1000]]
+            self.assertEqual(self.plain.delete_objects(Bucket=self.bucket, Delete={"Objects": batch})["Deleted"], batch)
+        self.assert_bucket_is_empty()
+
+    def test_checksums_and_empty_bodies(self) -> None:
+        for s3 in [self.plain, self.secure]:
+            with self.refused("BadDigest"):
+                s3.put_object(**self.at, Body=b"content", ChecksumCRC32=crc32(b"other"))
+            self.assert_bucket_is_empty()
+            for algorithm in ["CRC32", "SHA1", "SHA256"]:
+                for content in [b"", random.randbytes(1_500_000)]:
+                    tag = s3.put_object(**self.at, Body=content, ChecksumAlgorithm=algorithm)["ETag"]
+                    self.assertEqual(tag, f'"{hashlib.md5(content).hexdigest()}"')
+            self.assertNotIn("ContentEncoding", s3.head_object(**self.at))
+            s3.delete_object(**self.at)
+
+    def test_an_upload_goes_on_at_another_gateway(self) -> None:
+        parts = [random.randbytes(size) for size in (5_500_000, 6_000_001, 7)]
+        headers = {"ContentType": "text/csv", "Metadata": {"mtime": "12.5"}}
+        upload = {**self.at, "UploadId": self.plain.create_multipart_upload(**self.at, **headers)["UploadId"]}
+        self.plain.upload_part(**upload, PartNumber=2, Body=b"replaced")
+        for number in (3, 1, 2):
+            self.secure.upload_part(**upload, PartNumber=number, Body=parts[number - 1])
+        self.assert_bucket_is_empty()
+        for key in ["d/1", "d/2", "d/2", "z"]:
+            self.plain.create_multipart_upload(Bucket=self.bucket, Key=key)
+        singly = {"PaginationConfig": {"PageSize": 1}}
+        uploads = self.plain.get_paginator("list_multipart_uploads").paginate(Bucket=self.bucket, Delimiter="/", **singly)
+        self.assertEqual(list(uploads.search("[Uploads[].Key, CommonPrefixes[].Prefix][]")), ["d/", "key", "z"])
+
+        pages = self.plain.get_paginator("list_parts").paginate(**upload, **singly)
+        listed = {"Parts": list(pages.search("Parts[].{PartNumber: PartNumber, ETag: ETag}"))}
+        with self.refused("BadDigest"):
+            self.plain.complete_multipart_upload(**upload, MultipartUpload=listed, ChecksumCRC32=crc32(b"other"))
+        digests = b"".join(hashlib.md5(part).digest() for part in parts)
+        for s3 in [self.plain, self.secure]:
+            done = s3.complete_multipart_upload(**upload, MultipartUpload=listed, ChecksumCRC32=crc32(b"".join(parts)))
+            self.assertEqual(done["ETag"], f'"{hashlib.md5(digests).hexdigest()}-3"')
+        found = self.plain.get_object(**self.at)
+        self.assertTrue(found["Body"].read() == b"".join(parts))
+        self.assertEqual({name: found[name] for name in headers}, headers)
+        with self.refused("NoSuchUpload"):
+            self.plain.abort_multipart_upload(**upload)
+
+    def test_any_top_level_folder_is_a_bucket(self) -> None:
+        run("dfs", "put", "-", "/My_Data/a b", stdin=b"native")
+        self.assertIn("My_Data", [bucket["Name"] for bucket in self.plain.list_buckets()["Buckets"]])
+        self.plain.copy_object(**self.at, CopySource={"Bucket": "My_Data", "Key": "a b"})
+        self.assertEqual(self.plain.get_object(**self.at)["Body"].read(), b"native")
+        self.assertEqual(self.plain.get_object_tagging(**self.at)["TagSet"], [])
+        self.assertIsNone(self.plain.get_bucket_location(Bucket="My_Data")["LocationConstraint"])
+        with self.refused("BucketAlreadyOwnedByYou"):
+            self.plain.create_bucket(Bucket="My_Data")
+        with self.refused("BucketNotEmpty"):
+            self.plain.delete_bucket(Bucket="My_Data")
+        with self.refused("NotImplemented"):
+            self.plain.get_bucket_policy(Bucket="My_Data")

@@ -1,0 +1,52 @@
+//! Buckets, which are the top-level folders.
+
+use chunkmill_dfs::object::ObjectChange;
+use s3s::dto::{Bucket, ListBucketsInput, ListBucketsOutput};
+use s3s::{S3ErrorCode, S3Result, s3_error};
+
+use super::{conditions::time, error::Explain, front::Call, list::Token, naming};
+
+/// Amazon's limit for one answer. Clients that do not ask for pages do not expect any.
+const MAX_LISTED: usize = 10_000;
+
+pub async fn check(call: &Call, name: &str) -> S3Result<()> {
+    call.objects()?.check_bucket(naming::bucket(name)?).await.explain()
+}
+
+pub async fn create(call: &Call, name: &str) -> S3Result<()> {
+    // rclone asks before each upload, so a bucket that exists needs no grant and no entry in the log.
+    let made = match check(call, name).await {
+        Err(error) if *error.code() == S3ErrorCode::NoSuchBucket => {
+            call.objects()?.change(ObjectChange::MakeBucket(naming::bucket(name)?)).await.explain()
+        }
+        Err(error) => return Err(error),
+        Ok(()) => Err(s3_error!(BucketAlreadyExists)),
+    };
+    match made {
+        Err(_) if check(call, name).await.is_ok() => {
+            Err(s3_error!(BucketAlreadyOwnedByYou, "the bucket exists already"))
+        }
+        made => made,
+    }
+}
+
+pub async fn delete(call: &Call, name: &str) -> S3Result<()> {
+    call.objects()?.change(ObjectChange::RemoveBucket(naming::bucket(name)?)).await.explain()
+}
+
+pub async fn list(call: &Call, input: ListBucketsInput) -> S3Result<ListBucketsOutput> {
+    let limit = input.max_buckets.and_then(|limit| limit.try_into().ok()).unwrap_or(MAX_LISTED).clamp(1, MAX_LISTED);
+    let prefix = input.prefix.as_deref().unwrap_or("");
+    let mut after = input.continuation_token.as_deref().map(Token::decode).transpose()?.unwrap_or_default();
+    let (mut found, mut has_more) = (Vec::new(), true);
+    while has_more && found.len() <= limit {
+        let page = call.objects()?.buckets(after).await.explain()?;
+        (after, has_more) = (page.items.last().map(|(name, _)| name.clone()).unwrap_or_default(), page.has_more);
+        found.extend(page.items.into_iter().filter(|(name, _)| name.starts_with(prefix)));
+    }
+    let continuation_token = (found.len() > limit).then(|| Token::encode(&found[limit - 1].0));
+    let bucket =
+        |(name, modified)| Bucket { name: Some(name), creation_date: Some(time(modified)), bucket_region: None };
+    let buckets = Some(found.into_iter().take(limit).map(bucket).collect());
+    Ok(ListBucketsOutput { buckets, continuation_token, prefix: input.prefix, owner: None })
+}

@@ -1,0 +1,133 @@
+//! Takes a request from the connection to `s3s`, which checks its signature and parses it, and brings the answer back.
+
+use std::sync::{Arc, OnceLock};
+
+use chunkmill_dfs::object::Objects;
+use hyper::body::{Body as _, Incoming};
+use hyper::header::{self, HeaderValue};
+use hyper::{HeaderMap, Method, Request, StatusCode, Uri, http::Extensions};
+use s3s::auth::{S3Auth, SecretKey};
+use s3s::config::{S3Config, StaticConfigProvider};
+use s3s::service::S3ServiceBuilder;
+use s3s::{Body, HttpResponse, S3Error, S3Request, S3Response, S3Result, route::S3Route, s3_error};
+
+use super::{budget::Budget, copy, error::Explain, intake::Intake, naming::AnyFolder, screen};
+
+/// Holds a list of 10,000 parts, or of 1,000 of the longest keys.
+const MAX_XML_BYTES: usize = 8 << 20;
+
+/// What all requests share.
+pub struct Gateway {
+    objects: Objects,
+    config: Arc<StaticConfigProvider>,
+    pub uploads: Budget,
+    pub downloads: Budget,
+}
+
+/// One request.
+#[derive(Clone)]
+pub struct Call {
+    pub gateway: Arc<Gateway>,
+    pub intake: Intake,
+    /// The header `x-amz-copy-source`, as it was signed.
+    pub copy_source: Option<HeaderValue>,
+    /// Acts for the owner of the key that the request names. No operation starts before the signature has been checked.
+    owner: Arc<OnceLock<Objects>>,
+}
+
+impl Gateway {
+    pub fn new(objects: Objects) -> Self {
+        let mut config = S3Config::default();
+        config.xml_max_body_size = MAX_XML_BYTES;
+        let config = Arc::new(StaticConfigProvider::new(Arc::new(config)));
+        Self { objects, config, uploads: Budget::new(512 << 20), downloads: Budget::new(1 << 30) }
+    }
+
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> HttpResponse {
+        let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+        let (awaits_continue, is_empty) =
+            (request.headers().contains_key(header::EXPECT), request.body().is_end_stream());
+        let mut response = self.serve(request).await.or_else(S3Error::to_http_response).unwrap_or_else(|_| {
+            let mut response = HttpResponse::default();
+            *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
+            response
+        });
+        if response.status() == StatusCode::OK && response.headers().contains_key(header::CONTENT_RANGE) {
+            *response.status_mut() = StatusCode::PARTIAL_CONTENT;
+        }
+        // After an answer that no "100 Continue" came before, botocore misreads the next one on the same connection.
+        if awaits_continue && (is_empty || !response.status().is_success()) {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        tracing::debug!(%method, path, status = response.status().as_u16());
+        response
+    }
+
+    async fn serve(self: Arc<Self>, request: Request<Incoming>) -> S3Result<HttpResponse> {
+        let (head, body) = request.into_parts();
+        screen::check(&head.method, &head.uri, &head.headers)?;
+        let (intake, body) = Intake::watch(body, head.method == Method::POST);
+        let copy_source = head.headers.get(copy::SOURCE).cloned();
+        let call = Call { gateway: self, intake, copy_source, owner: Arc::default() };
+        let mut service = call.service();
+        service.set_auth(call.clone());
+        service.set_route(OddlyNamedSource(call));
+        pass(service, Request::from_parts(head, body)).await
+    }
+}
+
+async fn pass(service: S3ServiceBuilder, request: Request<Body>) -> S3Result<HttpResponse> {
+    service.build().call(request).await.map_err(|error| s3_error!(InternalError, "{error:?}"))
+}
+
+impl Call {
+    pub fn objects(&self) -> S3Result<&Objects> {
+        self.owner.get().ok_or_else(|| s3_error!(AccessDenied))
+    }
+
+    fn service(&self) -> S3ServiceBuilder {
+        let mut service = S3ServiceBuilder::new(self.clone());
+        service.set_config(self.gateway.config.clone());
+        service.set_validation(AnyFolder);
+        service
+    }
+}
+
+#[async_trait::async_trait]
+impl S3Auth for Call {
+    /// Nothing is cached, so a key that has been removed is refused at once.
+    async fn get_secret_key(&self, access_key: &str) -> S3Result<SecretKey> {
+        let gateway = &self.gateway.objects;
+        let (key, secret) = gateway.secret(access_key).await.explain()?;
+        let is_own = key.owner == gateway.0.masters().endpoint().identity().name;
+        let owner = if is_own { gateway.clone() } else { Objects(gateway.0.acting_for(&key.owner)) };
+        self.owner.set(owner).map_err(|_| s3_error!(AccessDenied, "the request names two keys"))?;
+        Ok(secret.0.into())
+    }
+}
+
+/// `s3s` holds the source of a copy to Amazon's rules for bucket names, which `/in` and `/My_Data` break. So once the
+/// signature has been checked, such a request goes through it again with a source that passes, and that nobody reads.
+struct OddlyNamedSource(Call);
+
+#[async_trait::async_trait]
+impl S3Route for OddlyNamedSource {
+    fn is_match(&self, _: &Method, _: &Uri, headers: &HeaderMap, _: &mut Extensions) -> bool {
+        let source = headers.get(copy::SOURCE).and_then(|source| source.to_str().ok());
+        source.is_some_and(|source| s3s::dto::CopySource::parse(source).is_err())
+    }
+
+    async fn check_access(&self, request: &mut S3Request<Body>) -> S3Result<()> {
+        request.credentials.as_ref().map(drop).ok_or_else(|| s3_error!(AccessDenied))
+    }
+
+    async fn call(&self, signed: S3Request<Body>) -> S3Result<S3Response<Body>> {
+        let mut request = Request::new(signed.input);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (signed.method, signed.uri, signed.headers);
+        request.headers_mut().remove(header::AUTHORIZATION);
+        request.headers_mut().insert(copy::SOURCE, HeaderValue::from_static("bucket/key"));
+        let (head, body) = pass(self.0.service(), request).await?.into_parts();
+        Ok(S3Response { status: Some(head.status), ..S3Response::with_headers(body, head.headers) })
+    }
+}

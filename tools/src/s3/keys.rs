@@ -1,0 +1,56 @@
+//! Issuing, listing and removing access keys.
+
+use anyhow::anyhow;
+use chunkmill_dfs::object::{ObjectChange, Objects, Secret};
+use data_encoding::BASE32_NOPAD;
+use serde::Serialize;
+
+use crate::cli::{Stdout, note, print_json, table, units};
+
+#[derive(Serialize)]
+pub struct Credentials {
+    pub access_key: String,
+    pub secret_key: String,
+}
+
+/// Both halves have the lengths of Amazon's, and only letters and digits, so that they need no quoting anywhere.
+pub async fn issue(objects: &Objects, owner: Option<String>) -> anyhow::Result<Credentials> {
+    let mut random = [0; 40];
+    let source = rustls::crypto::aws_lc_rs::default_provider().secure_random;
+    source.fill(&mut random).map_err(|_| anyhow!("cannot make a key: the system gives no random numbers"))?;
+    let letters = BASE32_NOPAD.encode(&random);
+    let (id, secret) = (format!("CM{}", &letters[..18]), letters[18..58].to_ascii_lowercase());
+    objects.change(ObjectChange::AddAccessKey { id: id.clone(), secret: Secret(secret.clone()), owner }).await?;
+    Ok(Credentials { access_key: id, secret_key: secret })
+}
+
+pub async fn show_new(objects: &Objects, owner: Option<String>, json: bool) -> anyhow::Result<()> {
+    let key = issue(objects, owner).await?;
+    if json {
+        return print_json(&key);
+    }
+    Stdout::line(format_args!("access key  {}\nsecret key  {}", key.access_key, key.secret_key))?;
+    note(format_args!("For each client's settings: chunkmill s3 settings --key {}", key.access_key));
+    Ok(())
+}
+
+pub async fn list(objects: &Objects, json: bool) -> anyhow::Result<()> {
+    let keys = objects.access_keys().await?;
+    let rows = keys.into_iter().map(|key| [key.id, key.owner, units::time(key.created)]);
+    if json {
+        let document =
+            |[id, user, created]: [String; 3]| serde_json::json!({"access_key": id, "user": user, "created": created});
+        return print_json(&Vec::from_iter(rows.map(document)));
+    }
+    if rows.len() == 0 {
+        note("There are no access keys; issue one with \"chunkmill s3 key\"");
+        return Ok(());
+    }
+    let heading = ["ACCESS KEY", "USER", "CREATED"].map(String::from);
+    Ok(Stdout::line(table(b"<<<", std::iter::once(heading).chain(rows)))?)
+}
+
+pub async fn remove(objects: &Objects, id: String) -> anyhow::Result<()> {
+    objects.change(ObjectChange::RemoveAccessKey(id.clone())).await?;
+    Ok(Stdout::line(format_args!("The key {id} has been removed"))?)
+}
