@@ -13,6 +13,8 @@ from typing import Any
 from processes import Command, Failure, checksum, run
 from timing import Side, warm
 
+SHARED_CHUNK_BYTES = 8 << 20
+
 
 class Cluster:
     def __init__(self, programs: Path, folder: Path, options: Command, env: Mapping[str, str]) -> None:
@@ -47,9 +49,9 @@ class Cluster:
         variables = [f"{name}={value}" for name, value in self.env.items()]
         return checksum(["env", *variables, self.programs / "dfs", "cat", path], ordered)
 
-    def remove(self, path: str) -> None:
+    def remove(self, path: str, chunks_over: int = SHARED_CHUNK_BYTES) -> None:
         """Waits for the nodes to delete the replicas, which would otherwise slow the next side down."""
-        left = len(self.replicas()) - self.replicas_of(path)
+        left = len(self.replicas()) - self.replicas_of(path, chunks_over)
         self.run("dfs", "rm", "-r", "--skip-trash", path)
         deadline = time.monotonic() + 60
         while len(self.replicas()) > left:
@@ -61,12 +63,12 @@ class Cluster:
         folders = self.folder.glob("node-*/chunks")
         return [name for folder in folders for _, _, names in os.walk(folder) for name in names]
 
-    def replicas_of(self, path: str) -> int:
+    def replicas_of(self, path: str, chunks_over: int) -> int:
         """Counts only chunks that are too large to be shared with another file."""
         entries = json.loads(self.run("dfs", "ls", "-R", "--json", path))
-        files = [entry["path"] for entry in entries if entry["type"] == "file" and entry["size"] > 8 << 20]
+        files = [entry["path"] for entry in entries if entry["type"] == "file" and entry["size"] > chunks_over]
         chunks = [chunk for file in files for chunk in json.loads(self.run("dfs", "locate", "--json", file))]
-        return sum(len(chunk["nodes"]) for chunk in chunks if chunk["length"] > 8 << 20)
+        return sum(len(chunk["nodes"]) for chunk in chunks if chunk["length"] > chunks_over)
 
     def submit(self, job: Command, source: str, output: str) -> None:
         self.report = json.loads(self.run("mapreduce", "run", *job, "--input", source, "--output", output, "--json"))

@@ -12,7 +12,14 @@ from processes import run, say
 
 DRIVERS = Path(__file__).resolve().parent / "peers"
 
-VERSIONS = {"duckdb": "2.0.1", "pyspark": "4.3.0", "numpy": "2.4.6", "seaweedfs": "4.18", "moosefs": "3.0.117-1"}
+VERSIONS = {
+    "duckdb": "2.0.1",
+    "pyspark": "4.3.0",
+    "numpy": "2.4.6",
+    "seaweedfs": "4.18",
+    "rclone": "1.73.3",
+    "moosefs": "3.0.117-1",
+}
 
 
 class Peers:
@@ -41,10 +48,10 @@ class Peers:
         run(["javac", "-proc:none", "-cp", jars, "-d", self.folder / "classes", DRIVERS / "HadoopJobs.java"])
         return f"{self.folder / 'classes'}:{jars}"
 
-    def seaweedfs(self) -> Path:
-        prefix = self.folder / "seaweedfs"
+    def conda(self, package: str) -> Path:
+        prefix = self.folder / package
         create = ["micromamba", "create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]
-        self.once("seaweedfs", lambda: run([*create, prefix, f"seaweedfs={VERSIONS['seaweedfs']}"]))
+        self.once(package, lambda: run([*create, prefix, f"{package}={VERSIONS[package]}"]))
         return prefix
 
     def moosefs(self) -> Path:

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::bounds::ANSWER_TIMEOUT;
 use super::pool::{Link, Pool};
 use super::server::Server;
 use super::stream::frame;
@@ -84,7 +85,7 @@ impl Endpoint {
     ) {
         self.serve_streams::<P, _>(move |caller, request, mut stream| {
             let response = handler(caller, request);
-            async move { stream.sender.send(&response.await).await }
+            async move { within(ANSWER_TIMEOUT, stream.sender.send(&response.await)).await }
         });
     }
 

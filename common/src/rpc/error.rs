@@ -75,6 +75,8 @@ impl RpcError {
 
 /// The code with which a server closes the connection of a revoked member.
 pub(super) const REVOKED: VarInt = VarInt::from_u32(1);
+/// And that of a member with more than its share of connections.
+pub(super) const CROWDED: VarInt = VarInt::from_u32(2);
 
 /// Why a server did not take up a request.
 #[derive(Debug, Clone, Copy)]
@@ -83,6 +85,8 @@ pub(super) enum Refusal {
     NoSuchService,
     Forbidden,
     Malformed,
+    /// The caller has its share of requests open.
+    Busy,
     NewerVersion {
         known: u16,
     },
@@ -96,6 +100,7 @@ impl Refusal {
             Self::NoSuchService => 1,
             Self::Forbidden => 2,
             Self::Malformed => 3,
+            Self::Busy => 4,
             Self::NewerVersion { known } => VERSION_CODES + u32::from(known),
         })
     }
@@ -107,6 +112,7 @@ impl Refusal {
             1 => return RpcError::lost(peer, format_args!("it does not serve the {name} yet")),
             2 => format!("{peer} does not allow the {name} to this role; use other credentials"),
             3 => format!("{peer} cannot read this request of the {name}; run the same release of Chunkmill on both"),
+            4 => return RpcError::lost(peer, "this member has too many requests open there"),
             code if code >> 16 == 1 => format!(
                 "{peer} knows the {name} up to version {}, and this program speaks version {version}; \
                  upgrade Chunkmill there",

@@ -6,7 +6,8 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Endpoint, Protocol, RequestId, RpcError, Stream};
+use super::bounds::ANSWER_TIMEOUT;
+use super::{Caller, Endpoint, Protocol, RequestId, RpcError, Stream, within};
 use crate::codec::Format;
 use crate::identity::Role;
 
@@ -51,7 +52,7 @@ impl Endpoint {
     ) {
         self.services().add::<P, _, _>(move |caller, (id, request), mut stream: Stream| {
             let response = handler(caller, id, request);
-            async move { stream.sender.send(&response.await).await }
+            async move { within(ANSWER_TIMEOUT, stream.sender.send(&response.await)).await }
         });
     }
 

@@ -3,6 +3,7 @@
 //! Each request has a stream of its own. It opens with the protocol's magic and version, and goes on in frames: a
 //! 32-bit little-endian length and an encoded value. A server refuses a request by resetting its stream with a code.
 
+mod bounds;
 mod endpoint;
 mod enrolment;
 mod error;

@@ -3,21 +3,18 @@
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
+use super::bounds::{Bounds, Taken, USER_WINDOW_BYTES};
 use super::enrolment::Desk;
-use super::error::{REVOKED, Refusal};
+use super::error::{CROWDED, REVOKED, Refusal};
 use super::pool::peer_identity;
 use super::{Caller, Message, Protocol, RpcError, Stream, lock, within};
 use crate::codec::Format;
 use crate::identity::Role;
-
-/// How long a caller has to send its request once it has opened a stream.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Halves = (quinn::SendStream, quinn::RecvStream);
 type Handler = dyn Fn(Caller, Stream) -> BoxFuture<'static, Result<(), RpcError>> + Send + Sync;
@@ -35,6 +32,7 @@ pub(super) struct Server {
     stopped: watch::Sender<bool>,
     pub revoked: watch::Sender<BTreeSet<String>>,
     pub desk: Desk,
+    pub bounds: Bounds,
 }
 
 impl Server {
@@ -43,18 +41,23 @@ impl Server {
         &self,
         handler: impl Fn(Caller, First, Stream) -> Done + Send + Sync + 'static,
     ) {
-        let handler = Arc::new(handler);
-        let handle = Box::new(move |caller, mut stream: Stream| {
-            let handler = handler.clone();
+        let (handler, bounds) = (Arc::new(handler), self.bounds.clone());
+        let handle = Box::new(move |caller: Caller, mut stream: Stream| {
+            let (handler, bounds) = (handler.clone(), bounds.clone());
             async move {
-                match within(REQUEST_TIMEOUT, stream.receiver.receive()).await {
-                    Ok(first) => handler(caller, first, stream).await,
-                    Err(error) if error.is_transient() => Err(error),
-                    Err(error) => {
-                        refuse((stream.sender.quic, stream.receiver.quic), Refusal::Malformed);
-                        Err(error)
-                    }
-                }
+                let opening = async {
+                    let length = stream.receiver.announced_length().await?.unwrap_or(0);
+                    let Some(room) = bounds.request_bytes(&caller, length) else { return Ok(None) };
+                    Ok(Some((stream.receiver.receive().await?, room)))
+                };
+                let (refusal, outcome) = match within(bounds.limits().request_timeout, opening).await {
+                    Ok(Some((first, _room))) => return handler(caller, first, stream).await,
+                    Ok(None) => (Refusal::Busy, Ok(())),
+                    Err(error) if error.is_transient() => return Err(error),
+                    Err(error) => (Refusal::Malformed, Err(error)),
+                };
+                refuse((stream.sender.quic, stream.receiver.quic), refusal);
+                outcome
             }
             .boxed()
         });
@@ -74,17 +77,32 @@ impl Server {
     pub async fn accept_connections(self: Arc<Self>, quic: quinn::Endpoint) {
         while let Some(incoming) = quic.accept().await {
             let Some(incoming) = self.desk.divert(incoming) else { continue };
-            tokio::spawn(self.clone().accept_streams(incoming));
+            if !incoming.remote_address_validated() && self.bounds.wants_proof_of_address() {
+                let _ = incoming.retry();
+            } else if let Some(places) = self.bounds.handshake(incoming.remote_address().ip()) {
+                tokio::spawn(self.clone().accept_streams(incoming, places));
+            } else {
+                // The caller dials again.
+                incoming.ignore();
+            }
         }
     }
 
-    async fn accept_streams(self: Arc<Self>, incoming: quinn::Incoming) {
+    async fn accept_streams(self: Arc<Self>, incoming: quinn::Incoming, places: [Taken; 2]) {
         let peer = incoming.remote_address();
-        let connection = match incoming.await {
+        let handshake = async { incoming.await.map_err(|error| RpcError::lost(peer, error)) };
+        let connection = match within(self.bounds.limits().handshake_timeout, handshake).await {
             Ok(connection) => connection,
             Err(error) => return tracing::debug!(%peer, %error, "a handshake failed"),
         };
+        drop(places);
         let Some(caller) = peer_identity(&connection).map(Arc::new) else { return };
+        let Some(_place) = self.bounds.connection(&caller) else {
+            return connection.close(CROWDED, b"this member has too many connections");
+        };
+        if caller.role == Role::User {
+            connection.set_receive_window(USER_WINDOW_BYTES.into());
+        }
         let mut revoked = self.revoked.subscribe();
         let is_revoked = revoked.wait_for(|names| names.contains(&caller.name)).map(drop);
         tokio::select! {
@@ -110,8 +128,9 @@ impl Server {
     }
 
     async fn dispatch(self: Arc<Self>, caller: Caller, peer: SocketAddr, mut halves: Halves) {
-        let mut header = [0; Format::HEADER_BYTES];
-        let Ok(Ok(())) = tokio::time::timeout(REQUEST_TIMEOUT, halves.1.read_exact(&mut header)).await else { return };
+        let Some(_place) = self.bounds.request(&caller) else { return refuse(halves, Refusal::Busy) };
+        let (mut header, limit) = ([0; Format::HEADER_BYTES], self.bounds.limits().request_timeout);
+        let Ok(Ok(())) = tokio::time::timeout(limit, halves.1.read_exact(&mut header)).await else { return };
         match self.choose(&caller, &header) {
             Ok(service) => {
                 if let Err(error) = (service.handle)(caller, Stream::new(halves, peer, service.format)).await {

@@ -107,18 +107,21 @@ impl Receiver {
 
     /// Receives one frame, or nothing if the peer has finished. It is safe to cancel.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, RpcError> {
-        if !self.gather(LENGTH_BYTES).await? {
-            return if self.partial.is_empty() { Ok(None) } else { Err(self.ended_early()) };
-        }
-        let length = u32::from_le_bytes(std::array::from_fn(|index| self.partial[index])) as usize;
-        if length > MAX_FRAME_BYTES {
-            return Err(RpcError::TooLarge { bytes: length });
-        }
+        let Some(length) = self.announced_length().await? else { return Ok(None) };
         if !self.gather(LENGTH_BYTES + length).await? {
             return Err(self.ended_early());
         }
         let frame = self.partial.split();
         codec::decode(&frame[LENGTH_BYTES..]).map(Some).map_err(|cause| RpcError::Malformed { peer: self.peer, cause })
+    }
+
+    /// The length of the next frame, of which nothing more is read yet.
+    pub(super) async fn announced_length(&mut self) -> Result<Option<usize>, RpcError> {
+        if !self.gather(LENGTH_BYTES).await? {
+            return if self.partial.is_empty() { Ok(None) } else { Err(self.ended_early()) };
+        }
+        let length = u32::from_le_bytes(std::array::from_fn(|index| self.partial[index])) as usize;
+        if length > MAX_FRAME_BYTES { Err(RpcError::TooLarge { bytes: length }) } else { Ok(Some(length)) }
     }
 
     /// Receives from 1 to `most` raw bytes, without copying them. It is safe to cancel.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from bench import Bench
 from figures import Figure
-from rows import awkward, faults, jobs, scale, small_files, transport
+from rows import awkward, faults, gateway, jobs, scale, small_files, transport
 
 ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "wordcount": jobs.wordcount,
@@ -17,6 +17,7 @@ ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "filter": jobs.python_filter,
     "store": transport.store,
     "small-files": small_files.small_files,
+    "s3": gateway.s3,
     "other-peers": jobs.other_peers,
     "awkward": awkward.awkward,
     "packets": transport.packets,

@@ -27,7 +27,7 @@ def peer_store(bench: Bench, name: str, installed: Path, source: Path) -> tuple[
 def store(bench: Bench) -> Iterator[Figure]:
     """`dfs put` and `dfs cat` beside MooseFS and SeaweedFS."""
     source, cluster = bench.data.generated("records", bench.size), bench.cluster()
-    installed = {"MooseFS": bench.peers.moosefs(), "SeaweedFS": bench.peers.seaweedfs()}
+    installed = {"MooseFS": bench.peers.moosefs(), "SeaweedFS": bench.peers.conda("seaweedfs")}
     puts, gets = zip(*(peer_store(bench, name, folder, source) for name, folder in installed.items()), strict=True)
     expected = [checksum(["cat", source])] * 3
     ours, *theirs = in_turn([cluster.put("cluster", source), *puts], bench.rounds, expected)

@@ -17,7 +17,7 @@ use crate::cli::{self, ClusterOption, Stdout, note, units};
 use crate::daemon::{self, Lifetime};
 use crate::hadoop;
 use crate::local::{self, LocalCluster};
-use crate::{doctor, machine};
+use crate::{doctor, machine, s3};
 
 /// Starts, inspects and looks after a Chunkmill cluster
 #[derive(clap::Parser)]
@@ -115,6 +115,8 @@ enum Command {
     },
     /// Let the cluster delete the kept chunks and go back to normal
     Release,
+    /// Serve the file system to S3 clients, or manage their access keys
+    S3(s3::Arguments),
     Hadoop(hadoop::Hadoop),
     /// Write the manual pages and shell completions of all three programs into a folder
     #[command(hide = true)]
@@ -181,6 +183,7 @@ async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
         Command::Restore { file, .. } => recovery::restore(&cluster.choose()?, &file),
         Command::Kept { json } => recovery::kept(&cluster.choose()?.connect()?, json).await,
         Command::Release => recovery::release(&cluster.choose()?.connect()?).await,
+        Command::S3(arguments) => s3::run(arguments, cluster.choose()?).await,
         Command::Hadoop(hadoop) => hadoop.run(&cluster).await,
         Command::Manuals { folder } => manuals::write(&folder),
         Command::Master(arguments) => daemon::run(arguments, Role::Master).await,
