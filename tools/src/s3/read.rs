@@ -97,6 +97,6 @@ async fn stream_of(call: &Call, reader: Reader, range: Range<u64>) -> S3Result<S
     let rest = stream::try_unfold((reader, memory), |(mut reader, memory)| async move {
         S3Result::Ok(reader.next().await.explain()?.map(|bytes| (bytes, (reader, memory))))
     });
-    let frames = stream::iter(first.map(Ok)).chain(rest).map_ok(Frame::data);
+    let frames = stream::iter(first.map(S3Result::Ok)).chain(rest).map_ok(Frame::data);
     Ok(Body::http_body_unsync(StreamBody::new(frames)).into())
 }
