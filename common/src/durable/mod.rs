@@ -13,6 +13,8 @@ pub use real::{DIRECT_ALIGNMENT, RealDisk};
 pub use record::{load_record, save_record};
 pub use simulated::{Fault, SimDisk};
 
+const SYNC_EVERY_BYTES: usize = 4 << 20;
+
 /// A file being written from start to end. After any error it must be given up: a sync that is tried again can
 /// report success for data that the kernel has already dropped.
 pub trait DurableFile: Write + Send {
@@ -59,16 +61,36 @@ pub fn stream_atomically(
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     let draft = path.with_added_extension("draft");
-    let mut file = BufWriter::new(disk.create(&draft)?);
+    let mut file = BufWriter::new(Paced { file: disk.create(&draft)?, unsynced: 0 });
     let placed = fill(&mut file)
         .and_then(|()| file.flush())
-        .and_then(|()| file.get_mut().sync())
+        .and_then(|()| file.get_mut().file.sync())
         .and_then(|()| disk.rename(&draft, path));
     if placed.is_err() {
         // The first error is the one to report, and the next attempt overwrites a draft that stays.
         let _ = disk.remove(&draft);
     }
     placed.and_then(|()| disk.sync_folder(parent(path)))
+}
+
+/// Syncs as it goes. One sync of a large file at its end would hold up the log's syncs on the same disk.
+struct Paced {
+    file: Box<dyn DurableFile>,
+    unsynced: usize,
+}
+
+impl Write for Paced {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsynced >= SYNC_EVERY_BYTES {
+            self.file.sync()?;
+            self.unsynced = 0;
+        }
+        self.file.write(bytes).inspect(|written| self.unsynced += written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
 }
 
 /// Makes a folder and its missing parents, durably.

@@ -139,7 +139,7 @@ impl RaftStateMachine<Types> for MachineStore {
             });
             self.applied = Some(log_id);
         }
-        let due_at = self.options.snapshot_after_bytes.max(self.file.bytes.load(Ordering::Relaxed) / 2);
+        let due_at = self.options.snapshot_after_bytes.max(self.file.bytes.load(Ordering::Relaxed) / 8);
         if self.bytes_since_snapshot >= due_at {
             self.snapshot_due.notify_one();
         }

@@ -94,7 +94,7 @@ impl<M: Machine> Observer<M> for () {
 /// How a member keeps its log.
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
-    /// A snapshot is taken once the log has grown by this much, or by half the last snapshot's size if that is more.
+    /// A snapshot is taken once the log has grown by this much, or by an eighth of the last snapshot if that is more.
     pub snapshot_after_bytes: u64,
 }
 

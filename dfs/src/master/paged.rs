@@ -1,7 +1,7 @@
-//! A sorted map in copy-on-write pages.
+//! A sorted map, as a tree of copy-on-write pages.
 //!
-//! A clone shares every page, so a snapshot can be written while requests go on. Pages are allocated to fit: the
-//! B-trees of the standard library and of `imbl` stay half empty when keys arrive in order, as ours do.
+//! A clone shares every page and costs nothing, so a snapshot can be written while requests go on. Pages are allocated
+//! to fit: the B-trees of the standard library and of `imbl` stay half empty when keys arrive in order, as ours do.
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
@@ -17,21 +17,23 @@ const GROWTH_ENTRIES: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct PagedMap<K, V> {
-    pages: Vec<Page<K, V>>,
+    root: Arc<Page<K, V>>,
     len: usize,
 }
 
+/// Only the root is ever empty, and then it is a leaf. Pages are not merged.
 #[derive(Clone)]
-struct Page<K, V> {
-    /// No greater than this page's keys, and greater than those of the pages before.
-    floor: K,
-    /// Never empty.
-    entries: Arc<Vec<(K, V)>>,
+enum Page<K, V> {
+    Leaf(Vec<(K, V)>),
+    Branch(Vec<Child<K, V>>),
 }
+
+/// A page and the lowest key that belongs in it. A branch's first child also takes all lower keys.
+type Child<K, V> = (K, Arc<Page<K, V>>);
 
 impl<K, V> Default for PagedMap<K, V> {
     fn default() -> Self {
-        Self { pages: Vec::new(), len: 0 }
+        Self { root: Arc::new(Page::Leaf(Vec::new())), len: 0 }
     }
 }
 
@@ -40,82 +42,163 @@ impl<K: Ord + Clone, V: Clone> PagedMap<K, V> {
         self.len
     }
 
-    /// The page for `key`, and where in it the key is or would go.
-    fn search(&self, key: &K) -> (usize, Result<usize, usize>) {
-        let page = self.pages.partition_point(|page| page.floor <= *key).saturating_sub(1);
-        (page, self.pages.get(page).map_or(Err(0), |page| page.entries.binary_search_by(|(found, _)| found.cmp(key))))
-    }
-
     pub fn get(&self, key: &K) -> Option<&V> {
-        let (page, slot) = self.search(key);
-        slot.ok().map(|slot| &self.pages[page].entries[slot].1)
+        let (entries, _) = self.leaf(Some(key));
+        slot_of(entries, key).ok().map(|slot| &entries[slot].1)
     }
 
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
-        let (page, slot) = self.search(key);
-        slot.ok().map(|slot| &mut Arc::make_mut(&mut self.pages[page].entries)[slot].1)
+        let mut page = &mut self.root;
+        loop {
+            match Arc::make_mut(page) {
+                Page::Leaf(entries) => return slot_of(entries, key).ok().map(|slot| &mut entries[slot].1),
+                Page::Branch(children) => {
+                    let index = child_for(children, key);
+                    page = &mut children[index].1;
+                }
+            }
+        }
     }
 
     pub fn insert(&mut self, key: K, value: V) {
-        let (index, slot) = self.search(&key);
-        if self.pages.is_empty() {
-            self.pages.push(Page { floor: key.clone(), entries: Arc::default() });
-        }
-        let page = &mut self.pages[index];
-        let entries = Arc::make_mut(&mut page.entries);
-        let slot = match slot {
-            Ok(slot) => return entries[slot].1 = value,
-            Err(slot) => slot,
+        self.update(key, |_| value);
+    }
+
+    /// Sets a key to what `make` makes of its present value.
+    pub fn update(&mut self, key: K, make: impl FnOnce(Option<&V>) -> V) {
+        let counted = |present: Option<&V>| {
+            self.len += usize::from(present.is_none());
+            make(present)
         };
-        if key < page.floor {
-            page.floor = key.clone();
-        }
-        if entries.len() == entries.capacity() {
-            entries.reserve_exact(GROWTH_ENTRIES);
-        }
-        entries.insert(slot, (key, value));
-        self.len += 1;
-        if entries.len() > PAGE_ENTRIES {
-            // Keys that arrive in order leave full pages behind them.
-            let upper = entries.split_off(slot.max(PAGE_ENTRIES / 2));
-            entries.shrink_to_fit();
-            self.pages.insert(index + 1, Page { floor: upper[0].0.clone(), entries: Arc::new(upper) });
+        if let Some(upper) = Arc::make_mut(&mut self.root).update(key, counted) {
+            let lower = (upper.0.clone(), self.root.clone());
+            self.root = Arc::new(Page::Branch(vec![lower, upper]));
         }
     }
 
     pub fn remove(&mut self, key: &K) -> Option<V> {
-        let (page, slot) = self.search(key);
-        let slot = slot.ok()?;
-        let entries = Arc::make_mut(&mut self.pages[page].entries);
-        let (_, value) = entries.remove(slot);
+        let value = Arc::make_mut(&mut self.root).remove(key)?;
         self.len -= 1;
-        if entries.is_empty() {
-            self.pages.remove(page);
-        } else if entries.capacity() > 2 * entries.len() + GROWTH_ENTRIES {
-            entries.shrink_to_fit();
+        if self.len == 0 {
+            *self = Self::default();
         }
         Some(value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &(K, V)> {
-        self.pages.iter().flat_map(|page| page.entries.iter())
+        self.iter_after(None)
     }
 
     /// The entries from `key` on.
     pub fn iter_from(&self, key: &K) -> impl Iterator<Item = &(K, V)> + use<'_, K, V> {
-        let (page, Ok(slot) | Err(slot)) = self.search(key);
-        self.pages[page..].iter().flat_map(|page| page.entries.iter()).skip(slot)
+        let (entries, next) = self.leaf(Some(key));
+        entries[entries.partition_point(|(found, _)| found < key)..].iter().chain(self.leaves_from(next))
     }
 
     /// The entries past a cursor, or all of them.
     pub fn iter_after(&self, cursor: Option<&K>) -> impl Iterator<Item = &(K, V)> + use<'_, K, V> {
-        let (page, slot) = match cursor.map(|key| self.search(key)) {
-            None => (0, 0),
-            Some((page, Ok(slot))) => (page, slot + 1),
-            Some((page, Err(slot))) => (page, slot),
-        };
-        self.pages[page..].iter().flat_map(|page| page.entries.iter()).skip(slot)
+        let (entries, next) = self.leaf(cursor);
+        entries[entries.partition_point(|(found, _)| Some(found) <= cursor)..].iter().chain(self.leaves_from(next))
     }
+
+    /// The leaf for a key, or else the first, and the key that leads to the leaf after it.
+    fn leaf(&self, key: Option<&K>) -> (&[(K, V)], Option<&K>) {
+        let (mut page, mut next) = (&*self.root, None);
+        loop {
+            match page {
+                Page::Leaf(entries) => return (entries, next),
+                Page::Branch(children) => {
+                    let index = key.map_or(0, |key| child_for(children, key));
+                    next = children.get(index + 1).map(|(floor, _)| floor).or(next);
+                    page = &children[index].1;
+                }
+            }
+        }
+    }
+
+    fn leaves_from<'a>(&'a self, mut next: Option<&'a K>) -> impl Iterator<Item = &'a (K, V)> {
+        let leaves = std::iter::from_fn(move || {
+            let entries;
+            (entries, next) = self.leaf(Some(next?));
+            Some(entries)
+        });
+        leaves.flatten()
+    }
+}
+
+impl<K: Ord + Clone, V: Clone> Page<K, V> {
+    /// Returns the upper part of this page if it had to be split.
+    fn update(&mut self, key: K, make: impl FnOnce(Option<&V>) -> V) -> Option<Child<K, V>> {
+        match self {
+            Self::Leaf(entries) => match slot_of(entries, &key) {
+                Ok(slot) => {
+                    entries[slot].1 = make(Some(&entries[slot].1));
+                    None
+                }
+                Err(slot) => put(entries, slot, (key, make(None))).map(|upper| child(upper, Self::Leaf)),
+            },
+            Self::Branch(children) => {
+                let index = child_for(children, &key);
+                let split = Arc::make_mut(&mut children[index].1).update(key, make)?;
+                put(children, index + 1, split).map(|upper| child(upper, Self::Branch))
+            }
+        }
+    }
+
+    fn remove(&mut self, key: &K) -> Option<V> {
+        match self {
+            Self::Leaf(entries) => slot_of(entries, key).ok().map(|slot| take(entries, slot).1),
+            Self::Branch(children) => {
+                let index = child_for(children, key);
+                let value = Arc::make_mut(&mut children[index].1).remove(key)?;
+                if children[index].1.is_empty() {
+                    take(children, index);
+                }
+                Some(value)
+            }
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Leaf(entries) => entries.is_empty(),
+            Self::Branch(children) => children.is_empty(),
+        }
+    }
+}
+
+fn slot_of<K: Ord, V>(entries: &[(K, V)], key: &K) -> Result<usize, usize> {
+    entries.binary_search_by(|(found, _)| found.cmp(key))
+}
+
+fn child_for<K: Ord, V>(children: &[Child<K, V>], key: &K) -> usize {
+    children[1..].partition_point(|(floor, _)| floor <= key)
+}
+
+fn child<K: Clone, V, T>(items: Vec<(K, T)>, page: fn(Vec<(K, T)>) -> Page<K, V>) -> Child<K, V> {
+    (items[0].0.clone(), Arc::new(page(items)))
+}
+
+/// Returns what has been split off a page that was full.
+fn put<T>(items: &mut Vec<T>, slot: usize, item: T) -> Option<Vec<T>> {
+    if items.len() == items.capacity() {
+        items.reserve_exact(GROWTH_ENTRIES);
+    }
+    items.insert(slot, item);
+    (items.len() > PAGE_ENTRIES).then(|| {
+        // Keys that arrive in order leave full pages behind them.
+        let upper = items.split_off(slot.max(PAGE_ENTRIES / 2));
+        items.shrink_to_fit();
+        upper
+    })
+}
+
+fn take<T>(items: &mut Vec<T>, slot: usize) -> T {
+    let item = items.remove(slot);
+    if items.capacity() > 2 * items.len() + GROWTH_ENTRIES {
+        items.shrink_to_fit();
+    }
+    item
 }
 
 impl<K: Ord + Clone + Serialize, V: Clone + Serialize> Serialize for PagedMap<K, V> {
@@ -142,7 +225,7 @@ impl<'de, K: Ord + Clone + Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> f
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<Self::Value, A::Error> {
-        let mut map = PagedMap::<K, V>::default();
+        let (mut level, mut len, mut last) = (Vec::new(), 0, None);
         loop {
             let mut entries: Vec<(K, V)> = Vec::with_capacity(PAGE_ENTRIES);
             while entries.len() < PAGE_ENTRIES
@@ -150,14 +233,17 @@ impl<'de, K: Ord + Clone + Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> f
             {
                 entries.push(entry);
             }
-            let Some((floor, _)) = entries.first() else { return Ok(map) };
-            let before = map.pages.last().and_then(|page| page.entries.last());
-            if !before.into_iter().chain(&entries).is_sorted_by(|a, b| a.0 < b.0) {
+            if !last.iter().chain(entries.iter().map(|(key, _)| key)).is_sorted_by(|a, b| a < b) {
                 return Err(A::Error::custom("keys are out of order"));
             }
-            map.len += entries.len();
-            map.pages.push(Page { floor: floor.clone(), entries: Arc::new(entries) });
+            let Some((highest, _)) = entries.last() else { break };
+            (last, len) = (Some(highest.clone()), len + entries.len());
+            level.push(child(entries, Page::Leaf));
         }
+        while level.len() > 1 {
+            level = level.chunks(PAGE_ENTRIES).map(|children| child(children.to_vec(), Page::Branch)).collect();
+        }
+        Ok(level.pop().map_or_else(PagedMap::default, |(_, root)| PagedMap { root, len }))
     }
 }
 
@@ -175,12 +261,17 @@ mod tests {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (mut map, mut model) = (PagedMap::default(), BTreeMap::new());
             let mut frozen = (map.clone(), model.clone());
-            for step in 0..400 {
-                let key = rng.u8(..60);
+            for step in 0..800 {
+                let key = rng.u8(..100);
                 match rng.u8(..20) {
                     0 => frozen = (map.clone(), model.clone()),
                     1 => map = codec::decode(&codec::encode(&map)).unwrap(),
-                    2..10 => assert_eq!(map.remove(&key), model.remove(&key), "seed {seed}"),
+                    2 => assert_eq!(map.get_mut(&key).map(|at| *at += 1), model.get_mut(&key).map(|at| *at += 1)),
+                    // By turns the map fills up and runs empty.
+                    draw if draw < 6 || step / 200 % 2 == 1 => {
+                        let key = model.range(key..).chain(&model).next().filter(|_| draw > 4).map_or(key, |at| *at.0);
+                        assert_eq!(map.remove(&key), model.remove(&key), "seed {seed}");
+                    }
                     _ => {
                         map.insert(key, step);
                         model.insert(key, step);

@@ -92,7 +92,8 @@ impl Leader {
         node.epoch = node.epoch.wrapping_add(1);
         if node.epoch == 0 {
             // From here on an old record could pass for a new one.
-            let chunks: Vec<ChunkId> = self.locations.after(None).map(|(chunk, _)| chunk).collect();
+            let held = self.locations.after(None).filter(|(_, replicas)| replicas.iter().any(|of| of.node == index));
+            let chunks: Vec<ChunkId> = held.map(|(chunk, _)| chunk).collect();
             chunks.into_iter().for_each(|chunk| self.locations.forget(chunk, index));
             self.review.rescan_all();
         }

@@ -35,13 +35,13 @@ enum Replicas {
 }
 
 impl Replicas {
-    fn new(replicas: Vec<Replica>) -> Self {
+    fn new(mut replicas: impl Iterator<Item = Replica>) -> Self {
         let mut few = [Replica::default(); 3];
-        match few.get_mut(..replicas.len()) {
-            Some(used) => used.copy_from_slice(&replicas),
-            None => return Self::Many(Box::new(replicas)),
+        let count = few.iter_mut().zip(&mut replicas).map(|(place, replica)| *place = replica).count();
+        match (count == few.len()).then(|| replicas.next()).flatten() {
+            None => Self::Few(count as u8, few),
+            Some(fourth) => Self::Many(Box::new(few.into_iter().chain([fourth]).chain(replicas).collect())),
         }
-        Self::Few(replicas.len() as u8, few)
     }
 
     fn as_slice(&self) -> &[Replica] {
@@ -50,6 +50,10 @@ impl Replicas {
             Self::Many(many) => many,
         }
     }
+}
+
+fn others(replicas: &[Replica], node: NodeIndex) -> impl Iterator<Item = Replica> {
+    replicas.iter().copied().filter(move |replica| replica.node != node)
 }
 
 #[derive(Default)]
@@ -85,21 +89,22 @@ impl Locations {
 
     pub fn record(&mut self, chunk: ChunkId, replica: Replica) {
         self.claimed.remove(&(chunk, replica.node));
-        let before = self.of(chunk);
-        let others = before.iter().copied().filter(|other| other.node != replica.node);
-        let after: Vec<Replica> = others.chain([replica]).collect();
-        *self.counts.entry(replica.node).or_default() += (after.len() - before.len()) as u64;
-        self.reported.insert(chunk, Replicas::new(after));
+        self.reported.update(chunk, |before| {
+            let before = before.map_or(&[][..], Replicas::as_slice);
+            let after = Replicas::new(others(before, replica.node).chain([replica]));
+            *self.counts.entry(replica.node).or_default() += (after.as_slice().len() - before.len()) as u64;
+            after
+        });
     }
 
     pub fn forget(&mut self, chunk: ChunkId, node: NodeIndex) {
         self.claimed.remove(&(chunk, node));
-        let others: Vec<Replica> = self.of(chunk).iter().copied().filter(|other| other.node != node).collect();
-        *self.counts.entry(node).or_default() -= (self.of(chunk).len() - others.len()) as u64;
-        if others.is_empty() {
+        let Some(replicas) = self.reported.get_mut(&chunk) else { return };
+        let before = replicas.as_slice().len();
+        *replicas = Replicas::new(others(replicas.as_slice(), node));
+        *self.counts.entry(node).or_default() -= (before - replicas.as_slice().len()) as u64;
+        if replicas.as_slice().is_empty() {
             self.reported.remove(&chunk);
-        } else {
-            self.reported.insert(chunk, Replicas::new(others));
         }
     }
 

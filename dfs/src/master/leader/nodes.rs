@@ -20,6 +20,12 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct NodeIndex(u16);
 
+impl From<NodeIndex> for usize {
+    fn from(index: NodeIndex) -> Self {
+        index.0.into()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Presence {
     /// Known from the log, and not yet heard by this leader.

@@ -16,9 +16,12 @@ use crate::{
     protocol::Order,
 };
 
-/// A node takes, and gives, no further copy while this many or this much is under way.
+/// A node takes no further copy while this many or this much is under way.
 const COPIES_PER_NODE: usize = 16;
 const COPY_BYTES_PER_NODE: u64 = 128 << 20;
+/// For repair it gives this many times as much. With equal limits, a node that has room again would seldom find a
+/// chunk whose holders have room too.
+const GIVING_FACTOR: usize = 2;
 const COPY_DEADLINE: Duration = Duration::from_secs(120);
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
@@ -60,26 +63,33 @@ impl Load {
         self.bytes += u64::from(length);
     }
 
-    fn is_full(self) -> bool {
-        self.copies >= COPIES_PER_NODE || self.bytes >= COPY_BYTES_PER_NODE
+    fn reaches(self, limits: usize) -> bool {
+        self.copies >= limits * COPIES_PER_NODE || self.bytes >= limits as u64 * COPY_BYTES_PER_NODE
     }
 }
 
 /// The copies under way, by the node that takes them and by the node first asked for them.
-#[derive(Default)]
 pub(super) struct Traffic {
-    incoming: BTreeMap<NodeIndex, Load>,
-    outgoing: BTreeMap<NodeIndex, Load>,
+    incoming: Vec<Load>,
+    outgoing: Vec<Load>,
 }
 
 impl Traffic {
     pub fn is_busy(&self, source: NodeIndex, destination: NodeIndex) -> bool {
-        [self.outgoing.get(&source), self.incoming.get(&destination)].into_iter().flatten().any(|load| load.is_full())
+        self.outgoing[usize::from(source)].reaches(1) || !self.can_take(destination)
+    }
+
+    fn can_take(&self, node: NodeIndex) -> bool {
+        !self.incoming[usize::from(node)].reaches(1)
+    }
+
+    fn can_give(&self, node: NodeIndex) -> bool {
+        !self.outgoing[usize::from(node)].reaches(GIVING_FACTOR)
     }
 
     fn add(&mut self, destination: NodeIndex, copy: &Copy) {
-        self.incoming.entry(destination).or_default().add(copy.length);
-        self.outgoing.entry(copy.sources[0]).or_default().add(copy.length);
+        self.incoming[usize::from(destination)].add(copy.length);
+        self.outgoing[usize::from(copy.sources[0])].add(copy.length);
     }
 }
 
@@ -149,16 +159,20 @@ impl Leader {
             return false;
         }
         let mut traffic = self.traffic();
+        let mut idle = Vec::from_iter(self.takers().filter(|node| traffic.can_take(*node)));
         let mut postponed = Vec::new();
         for _ in 0..PLANNED_PER_STEP {
             let Some(entry @ (_, chunk)) = self.repairs.queue.pop_first() else { break };
-            match self.plan_copy(now, namespace, chunk, &traffic) {
-                Plan::Copy(destination, copy) => self.start_copy(chunk, destination, copy, &mut traffic),
+            match self.plan_copy(now, namespace, chunk, &traffic, &idle) {
+                Plan::Copy(destination, copy) => {
+                    self.start_copy(chunk, destination, copy, &mut traffic);
+                    idle.retain(|node| traffic.can_take(*node));
+                }
                 Plan::Later => postponed.push(entry),
                 Plan::Nothing => {}
             }
             // Each postponed chunk is tried again on every step, so look only a little way past them.
-            if postponed.len() > COPIES_PER_NODE * traffic.incoming.len() {
+            if postponed.len() > COPIES_PER_NODE * idle.len() {
                 break;
             }
         }
@@ -167,8 +181,13 @@ impl Leader {
         more
     }
 
+    fn takers(&self) -> impl Iterator<Item = NodeIndex> {
+        self.nodes.up().filter(|(_, node)| node.reported && node.takes_replicas()).map(|(index, _)| index)
+    }
+
     pub(super) fn traffic(&self) -> Traffic {
-        let mut traffic = Traffic::default();
+        let none = Vec::from_iter(self.nodes.indices().map(|_| Load::default()));
+        let mut traffic = Traffic { incoming: none.clone(), outgoing: none };
         for (index, node) in self.nodes.iter() {
             node.copies.values().for_each(|copy| traffic.add(index, copy));
         }
@@ -181,7 +200,8 @@ impl Leader {
         self.repairs.under_way.insert((chunk, destination));
     }
 
-    fn plan_copy(&mut self, now: Instant, namespace: &Namespace, chunk: ChunkId, traffic: &Traffic) -> Plan {
+    /// `idle` are the takers that can begin a copy now.
+    fn plan_copy(&mut self, now: Instant, namespace: &Namespace, chunk: ChunkId, traffic: &Traffic, idle: &[NodeIndex]) -> Plan {
         let Fate::Live { length, target } = namespace.fate(chunk) else { return Plan::Nothing };
         let census = self.census(chunk);
         let counted = census.counted();
@@ -193,9 +213,8 @@ impl Leader {
         if hopeless || paused || !(short || self.lacks_spread(&counted, target)) {
             return Plan::Nothing;
         }
-        let load = |loads: &BTreeMap<NodeIndex, Load>, node: &NodeIndex| loads.get(node).copied().unwrap_or_default();
         self.rng.shuffle(&mut sources);
-        sources.sort_by_key(|node| (load(&traffic.outgoing, node).is_full(), load(&traffic.outgoing, node).copies));
+        sources.sort_by_key(|node| (!traffic.can_give(*node), traffic.outgoing[usize::from(*node)].copies));
         sources.extend(&census.quarantined);
 
         let holders = self.locations.of(chunk);
@@ -203,14 +222,15 @@ impl Leader {
             !counted.contains(&index)
                 && holders.iter().all(|replica| replica.node != index || replica.condition == Condition::Quarantined)
         };
-        let takers = self.nodes.up().filter(|(_, node)| node.reported && node.takes_replicas());
-        let able = takers.filter(|(index, node)| node.has_room_for(length) && is_vacant(*index));
-        let mut candidates: Vec<NodeIndex> = able.map(|(index, _)| index).collect();
-        if !(self.narrow_to_other_racks(&mut candidates, &counted) || short) || candidates.is_empty() {
+        let is_able = |node: &NodeIndex| self.nodes[*node].has_room_for(length) && is_vacant(*node);
+        let only_rack = counted.first().filter(|_| !self.nodes.span_racks(counted.iter().copied()));
+        let spreads = |node: &NodeIndex| only_rack.is_some_and(|at| self.nodes.rack(*at) != self.nodes.rack(*node));
+        let can_spread = only_rack.is_some() && self.takers().filter(spreads).any(|node| is_able(&node));
+        if !(can_spread || (short && self.takers().any(|node| is_able(&node)))) {
             return Plan::Nothing;
         }
-        candidates.retain(|node| !load(&traffic.incoming, node).is_full());
-        match self.draw(&candidates).filter(|_| !load(&traffic.outgoing, &sources[0]).is_full()) {
+        let candidates = Vec::from_iter(idle.iter().copied().filter(|node| !can_spread || spreads(node)).filter(is_able));
+        match self.draw(&candidates).filter(|_| traffic.can_give(sources[0])) {
             Some(destination) => Plan::Copy(destination, Copy::new(now, length, sources)),
             None => Plan::Later,
         }
