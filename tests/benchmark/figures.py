@@ -43,6 +43,7 @@ class Amount:
     value: float
     unit: str
     most: float | None = None
+    least: float | None = None
 
 
 Figure = Speed | Cost | Amount

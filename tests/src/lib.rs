@@ -2,7 +2,7 @@
 //!
 //! Everything in the harness blocks, has a deadline, and panics with what the programs printed.
 
-pub mod master_state;
+pub mod many_files;
 pub mod simulation;
 
 mod cluster;

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from bench import Bench
 from figures import Figure
-from rows import awkward, faults, gateway, jobs, scale, small_files, transport
+from rows import awkward, faults, gateway, jobs, many_files, scale, small_files, transport
 
 ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "wordcount": jobs.wordcount,
@@ -26,5 +26,5 @@ ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "paper": faults.paper,
     "sort-kill": faults.sort_kill,
     "memory": scale.memory,
-    "master": scale.master,
+    "master": many_files.master,
 }

@@ -1,9 +1,8 @@
-"""What growth costs: more input since the last run, a large sort's memory, and a million files."""
+"""What growth costs: more input since the last run, and a large sort's memory."""
 
 from __future__ import annotations
 
 import itertools
-import json
 import shutil
 import subprocess
 import time
@@ -11,7 +10,7 @@ from collections.abc import Iterator
 
 from bench import Bench
 from figures import Amount, Cost, Figure
-from processes import Command, Failure, run, tree_bytes
+from processes import Command, Failure, tree_bytes
 from timing import Side, in_turn
 
 
@@ -68,10 +67,3 @@ def memory(bench: Bench) -> Iterator[Figure]:
     for name, command, most in commands:
         yield Amount(f"peak memory of the sort, {name}", peak_megabytes(command), "MB", most)
         shutil.rmtree(bench.output)
-
-
-def master(bench: Bench) -> Iterator[Figure]:
-    """The master's bytes for each of a million files."""
-    state = json.loads(run([bench.programs / "master-state"]))
-    for part in ["memory", "snapshot"]:
-        yield Amount(f"the master's {part} per file, at a million files", state[f"{part}_bytes_per_file"], "bytes")

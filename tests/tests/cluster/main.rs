@@ -20,6 +20,7 @@ mod joining;
 mod local_cluster;
 mod machines;
 mod manual;
+mod many_files;
 mod masters;
 mod network;
 mod pages;

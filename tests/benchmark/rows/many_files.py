@@ -1,0 +1,42 @@
+"""A real master with ten million files for each GB of the size, on 300 simulated nodes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from bench import Bench
+from figures import Amount, Figure
+from processes import run
+
+
+def master(bench: Bench) -> Iterator[Figure]:
+    """The master's memory, rates, restart and longest pauses, and the planning of a repair."""
+    files = bench.size // 100
+    places = {"CHUNKMILL_PROGRAMS": str(bench.programs), "TMPDIR": str(bench.scratch)}
+    measured = json.loads(run([bench.programs / "many-files", files], env=places))
+    daemon, repair = measured["daemon"], measured["repair"]
+
+    name = f"master of {files:,} files"
+    yield Amount(f"{name}: memory per file, with locations", daemon["memory_bytes_per_file"], "bytes", 200)
+    yield Amount(f"{name}: snapshot per file", daemon["snapshot_bytes_per_file"], "bytes")
+    yield Amount(f"{name}: restart, until it answers", daemon["restart_serving_seconds"], "s")
+    yield Amount(f"{name}: restart, until all locations are in", daemon["restart_located_seconds"], "s", 30)
+    yield Amount(f"{name}: lookups", daemon["stats_per_second"], "a second", least=30_000)
+    yield Amount(f"{name}: lookups with locations and a ticket", daemon["opens_per_second"], "a second")
+    yield Amount(f"{name}: durable creates", daemon["creates_per_second"], "a second", least=10_000)
+    disturbances = {
+        "snapshot": "a snapshot",
+        "report": "a node's full report",
+        "listing": f"the listing of {files // 10:,} files",
+        "removal": f"the removal of {files // 10:,} files",
+    }
+    for key, what in disturbances.items():
+        yield Amount(f"{name}: slowest request during {what}", daemon[f"wait_during_{key}_ms"], "ms", 100)
+
+    name = f"loss of a node with {repair['lost_replicas']:,} replicas"
+    yield Amount(f"{name}: the leader's time to plan the repair", repair["planning_seconds"], "s", 1)
+    yield Amount(f"{name}: its time in all, until the last copy is in", repair["total_seconds"], "s")
+    yield Amount(f"{name}: fewest copies that one of the 299 others makes", repair["taken"][0], "copies", least=1)
+    yield Amount(f"{name}: most copies that one makes", repair["taken"][1], "copies")
+    yield Amount(f"{name}: most copies that one is the source of", repair["given"][1], "copies")

@@ -1,0 +1,15 @@
+//! Prints, as JSON, how a master fares with as many files as the argument says, on 300 simulated nodes.
+
+use std::process::ExitCode;
+
+use chunkmill_tests::many_files::{self, Shape};
+
+fn main() -> ExitCode {
+    let Some(files @ 1000..) = std::env::args().nth(1).and_then(|text| text.parse().ok()) else {
+        eprintln!("usage: many-files FILES, where FILES is a number from 1000 up");
+        return ExitCode::from(2);
+    };
+    let (daemon, repair) = many_files::measure(Shape { files, nodes: 300 });
+    println!("{}", serde_json::json!({ "daemon": daemon, "repair": repair }));
+    ExitCode::SUCCESS
+}

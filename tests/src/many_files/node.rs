@@ -1,0 +1,59 @@
+//! A node that has the real half of the heartbeat protocol, and no disk. Each order succeeds at once.
+
+use std::net::Ipv4Addr;
+
+use chunkmill_dfs::protocol::{Heartbeat, HeartbeatReply, Order, ReplicaState, Reporter, Vitals, Witnessed};
+use chunkmill_dfs::{ChunkId, NodeAddress};
+
+pub const RACKS: usize = 10;
+
+pub fn address_of(number: usize) -> NodeAddress {
+    // Nothing is ever sent there.
+    let address = (Ipv4Addr::LOCALHOST, 0).into();
+    NodeAddress::new(format!("simulated-{number}"), format!("rack-{}", number % RACKS), address)
+}
+
+pub struct Node {
+    pub address: NodeAddress,
+    pub incarnation: u64,
+    reporter: Reporter,
+}
+
+impl Node {
+    pub fn start(number: usize, replicas: &[ChunkId]) -> Self {
+        let reporter = Reporter::new(Witnessed::default(), replicas.iter().map(|chunk| (*chunk, ReplicaState::Good)));
+        Self { address: address_of(number), incarnation: fastrand::u64(1..), reporter }
+    }
+
+    pub fn heartbeat(&mut self) -> Heartbeat {
+        let vitals = Vitals {
+            rack: self.address.rack.clone(),
+            address: self.address.address,
+            incarnation: self.incarnation,
+            used_bytes: 0,
+            free_bytes: 1 << 44,
+            equipment: Default::default(),
+        };
+        self.reporter.heartbeat(vitals, Vec::new())
+    }
+
+    /// Returns the orders that it has carried out.
+    pub fn obey(&mut self, reply: HeartbeatReply) -> Vec<Order> {
+        let orders = self.reporter.receive(reply).unwrap_or_default();
+        for order in &orders {
+            match *order {
+                Order::Copy { chunk, .. } => {
+                    self.reporter.note(chunk, ReplicaState::Good);
+                    self.reporter.copy_ended(chunk);
+                }
+                Order::Verify { chunk } => self.reporter.check_ended(chunk, true),
+                Order::Delete { .. } => {}
+            }
+        }
+        orders
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.reporter.has_news()
+    }
+}

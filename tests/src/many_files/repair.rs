@@ -1,0 +1,95 @@
+//! What the loss of a node costs the leader, in simulated time and with no network.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use chunkmill_dfs::master::{Leader, Namespace};
+use chunkmill_dfs::protocol::Order;
+use serde::Serialize;
+
+use super::node::Node;
+use super::population::Population;
+
+const ROUND: Duration = Duration::from_millis(400);
+
+/// The times are those spent in the leader.
+#[derive(Debug, Serialize)]
+pub struct RepairFigures {
+    pub lost_replicas: usize,
+    /// From when it gives the node up until all of its chunks are queued, and the first copies are ordered.
+    pub planning_seconds: f64,
+    /// Until all copies have been ordered and reported, with every heartbeat meanwhile.
+    pub total_seconds: f64,
+    /// Over all other nodes: the fewest and the most copies that one made, and that one was the source of.
+    pub taken: [usize; 2],
+    pub given: [usize; 2],
+}
+
+struct Trial<'a> {
+    namespace: &'a Namespace,
+    leader: Leader,
+    nodes: Vec<Node>,
+    now: Instant,
+    spent: Duration,
+    /// Each with the node that made it.
+    copies: Vec<(String, Order)>,
+}
+
+impl Trial<'_> {
+    /// The leader catches up, and every node has one heartbeat answered.
+    fn round(&mut self) {
+        self.now += ROUND;
+        let began = Instant::now();
+        while self.leader.tick(self.now, self.namespace) {}
+        self.spent += began.elapsed();
+        for node in &mut self.nodes {
+            let (heartbeat, began) = (node.heartbeat(), Instant::now());
+            let reply = self.leader.heartbeat(self.now, self.namespace, &node.address.name, &heartbeat).unwrap();
+            self.spent += began.elapsed();
+            let orders = node.obey(reply);
+            self.copies.extend(orders.into_iter().map(|order| (node.address.name.clone(), order)));
+        }
+        self.leader.take_events();
+    }
+
+    fn until(&mut self, is_over: impl Fn(&Self) -> bool) {
+        let deadline = self.now + Duration::from_secs(3600);
+        while !is_over(self) {
+            assert!(self.now < deadline, "the leader is stuck at {:?}", self.leader.health(self.namespace));
+            self.round();
+        }
+    }
+}
+
+pub fn measure(Population { namespace, replicas, .. }: &Population) -> RepairFigures {
+    let now = Instant::now();
+    let nodes = replicas.iter().enumerate().map(|(number, replicas)| Node::start(number, replicas)).collect();
+    let leader = Leader::new(now, namespace, 1, 1);
+    let mut trial = Trial { namespace, leader, nodes, now, spent: Duration::ZERO, copies: Vec::new() };
+    trial.until(|trial| trial.leader.health(namespace).complete);
+    assert!(trial.copies.is_empty(), "a healthy cluster got orders");
+
+    trial.nodes.pop();
+    let lost = replicas.last().unwrap();
+    while trial.copies.is_empty() {
+        trial.spent = Duration::ZERO;
+        trial.until(|trial| !trial.spent.is_zero());
+        assert!(trial.now < now + 2 * namespace.settings().repair_after, "no repair began");
+    }
+    let planning_seconds = trial.spent.as_secs_f64();
+    trial.until(|trial| trial.leader.health(namespace).under_replicated == 0);
+
+    let copies = trial.copies.iter().map(|(taker, order)| match order {
+        Order::Copy { chunk, sources, .. } => (*chunk, [taker, &sources[0].name]),
+        other => panic!("{other:?} is no repair"),
+    });
+    let (chunks, ends): (BTreeSet<_>, Vec<_>) = copies.unzip();
+    assert!(chunks.iter().eq(lost) && ends.len() == lost.len(), "each lost replica is made again once");
+    let [taken, given] = [0, 1].map(|end| {
+        let count = |node: &Node| ends.iter().filter(|ends| *ends[end] == node.address.name).count();
+        let counts = Vec::from_iter(trial.nodes.iter().map(count));
+        [counts.iter().min(), counts.iter().max()].map(|count| *count.unwrap())
+    });
+    let total_seconds = trial.spent.as_secs_f64();
+    RepairFigures { lost_replicas: lost.len(), planning_seconds, total_seconds, taken, given }
+}
