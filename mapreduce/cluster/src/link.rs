@@ -253,3 +253,8 @@ mod tests {
         assert!(message.len() < 9 << 10 && message.starts_with("bad line é") && message.ends_with("é\nInput: /a"));
     }
 }
+
+/// Whether a file of this name lies within the job's output. The leader takes no worker's word for that.
+pub fn is_output_name(name: &str) -> bool {
+    !name.split('/').any(|part| matches!(part, "" | "." | ".."))
+}

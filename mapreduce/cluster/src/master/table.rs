@@ -14,7 +14,7 @@ use super::tree::{self, Pin, Tree, Workspace, is_within};
 use super::{keys, publish, splits};
 use crate::Error;
 use crate::ids::{JobId, Kind, TaskId};
-use crate::link::Made;
+use crate::link::{Made, is_output_name};
 use crate::portable::Portable;
 use crate::report::{Attempts, JobState};
 use crate::spec::{JobSpec, MAX_COUNTERS, MAX_MAPS, Origin};
@@ -244,7 +244,8 @@ fn take_winner(tree: &mut impl Workspace, record: &mut JobRecord, win: Win) -> b
         tree.withdraw(record.hold, name);
     }
     let (folder, files) = (win.success.attempt.folder(), &win.success.files);
-    if let Some(gone) = files.iter().position(|name| tree.collect(record.hold, &folder, name).is_err()) {
+    let is_gone = |name: &String| !is_output_name(name) || tree.collect(record.hold, &folder, name).is_err();
+    if let Some(gone) = files.iter().position(is_gone) {
         files[..gone].iter().for_each(|name| tree.withdraw(record.hold, name));
         return false;
     }

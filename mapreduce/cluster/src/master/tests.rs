@@ -194,6 +194,15 @@ fn a_stage_that_added_to_a_folder_does_not_own_it() {
 }
 
 #[test]
+fn a_winner_cannot_name_a_file_outside_the_output() {
+    let bench = Bench::new();
+    bench.finish(bench.submit("/days", |_| {}).unwrap(), "monday");
+    let merge = |options: &mut Options| (options.overwrite, options.setup.output.folders_by_key) = (true, true);
+    bench.finish(bench.submit("/days", merge).unwrap(), "../in");
+    assert!(bench.has("/in/a") && !bench.has("/in/part-0"));
+}
+
+#[test]
 fn an_output_that_appears_meanwhile_is_not_replaced() {
     let bench = Bench::new();
     let job = bench.submit("/out", |_| {}).unwrap();

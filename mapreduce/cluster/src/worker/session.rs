@@ -17,7 +17,7 @@ use super::memory;
 use super::process::{self, Console, Exit, Heard, Launch, Log, Process};
 use super::shuffle::Shuffled;
 use super::store::{Access, Grant, Scoped, Sink, Want, wide_pipe};
-use crate::link::{Blame, Failure, InputPiece};
+use crate::link::{Blame, Failure, InputPiece, is_output_name};
 
 /// How often a silent task is looked at, and so how soon an order to kill it takes effect.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
@@ -229,7 +229,7 @@ impl<'a> Session<'a> {
     }
 
     async fn create(&mut self, name: String) -> Result<(Reply, Option<OwnedFd>), Failure> {
-        if name.split('/').any(|part| matches!(part, "" | "." | "..")) || self.sinks.len() >= MAX_OPEN_OUTPUTS {
+        if !is_output_name(&name) || self.sinks.len() >= MAX_OPEN_OUTPUTS {
             return Err(misbehaved(format_args!("it may not create {name:?}")));
         }
         if self.files.len() >= MOST_FILES {
