@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::bounds::{Bounds, Taken, USER_WINDOW_BYTES};
+use super::bounds::{Bounds, Taken};
 use super::enrolment::Desk;
 use super::error::{CROWDED, REVOKED, Refusal};
 use super::pool::peer_identity;
@@ -100,8 +100,8 @@ impl Server {
         let Some(_place) = self.bounds.connection(&caller) else {
             return connection.close(CROWDED, b"this member has too many connections");
         };
-        if caller.role == Role::User {
-            connection.set_receive_window(USER_WINDOW_BYTES.into());
+        if caller.role != Role::User {
+            connection.set_receive_window(quinn::VarInt::MAX);
         }
         let mut revoked = self.revoked.subscribe();
         let is_revoked = revoked.wait_for(|names| names.contains(&caller.name)).map(drop);

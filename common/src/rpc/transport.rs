@@ -13,6 +13,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs as provider};
 use rustls::server::WebPkiClientVerifier;
 
 use super::RpcError;
+use super::bounds::USER_WINDOW_BYTES;
 use super::socket::Socket;
 use crate::identity::Credentials;
 
@@ -163,6 +164,8 @@ fn server_config(credentials: &Credentials, packet_limit: u16) -> Result<quinn::
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.send_tls13_tickets = 0;
     let mut transport = transport_config(packet_limit)?;
+    // The handshake grants this before the caller's role is known, and what has been granted cannot be taken back.
+    transport.receive_window(USER_WINDOW_BYTES.into());
     transport.max_concurrent_bidi_streams(STREAMS_PER_CONNECTION.into());
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls).map_err(setup)?));
     config.transport_config(Arc::new(transport));

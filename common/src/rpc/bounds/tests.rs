@@ -116,6 +116,24 @@ async fn a_request_is_refused_by_its_announced_length_before_it_is_read() {
 }
 
 #[tokio::test]
+async fn only_a_user_is_held_to_a_window_of_unread_bytes() {
+    let (stand, piece) = (Stand::new(Limits::default()), Bytes::from(vec![0; 3 << 20]));
+    let send_unread = async |name, role, bytes: u32| {
+        let (from, mut held) = (stand.member(name, role), Vec::new());
+        for _ in 0..=bytes as usize / piece.len() {
+            let mut stream = stand.hold(&from, 0).await.unwrap();
+            stream.sender.send_bytes(piece.clone()).await.unwrap();
+            held.push(stream);
+        }
+    };
+    tokio::select! {
+        () = send_unread("ada", Role::User, USER_WINDOW_BYTES) => panic!("a user has sent more than the window"),
+        () = send_unread("node-1", Role::Node, 2 * USER_WINDOW_BYTES) => {}
+        () = tokio::time::sleep(DEADLINE) => panic!("a node is held up"),
+    }
+}
+
+#[tokio::test]
 async fn a_request_that_stops_short_is_given_up() {
     let stand = Stand::new(Limits { request_timeout: Duration::from_millis(50), ..Limits::default() });
     let (ada, opening) = (stand.member("ada", Role::User), announcing(60_000));
