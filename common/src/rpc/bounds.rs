@@ -23,6 +23,9 @@ pub(super) struct Limits {
     pub handshakes: usize,
     pub handshakes_per_address: usize,
     pub handshake_timeout: Duration,
+    /// Exchanges with callers that have no certificate.
+    pub enrolments: usize,
+    pub enrolments_per_address: usize,
     pub connections_per_member: usize,
     pub requests_per_member: usize,
     pub large_request_bytes_per_member: usize,
@@ -37,6 +40,8 @@ impl Default for Limits {
             handshakes: 4096,
             handshakes_per_address: 256,
             handshake_timeout: Duration::from_secs(10),
+            enrolments: 256,
+            enrolments_per_address: 32,
             connections_per_member: 2048,
             requests_per_member: 2048,
             large_request_bytes_per_member: 64 << 20,
@@ -49,6 +54,8 @@ impl Default for Limits {
 pub(super) enum Account {
     Handshakes,
     HandshakesFrom(IpAddr),
+    Enrolments,
+    EnrolmentsFrom(IpAddr),
     Connections(String),
     Requests(String),
     RequestBytes(String),
@@ -86,6 +93,10 @@ impl Bounds {
         Some([self.take(Account::HandshakesFrom(from), 1)?, self.take(Account::Handshakes, 1)?])
     }
 
+    pub fn enrolment(&self, from: IpAddr) -> Option<[Taken; 2]> {
+        Some([self.take(Account::EnrolmentsFrom(from), 1)?, self.take(Account::Enrolments, 1)?])
+    }
+
     pub fn connection(&self, caller: &Identity) -> Option<Taken> {
         self.take_for(caller, Account::Connections, 1)
     }
@@ -95,7 +106,11 @@ impl Bounds {
     }
 
     pub fn request_bytes(&self, caller: &Identity, bytes: usize) -> Option<Taken> {
-        if bytes < LARGE_REQUEST_BYTES { Some(Taken(None)) } else { self.take_for(caller, Account::RequestBytes, bytes) }
+        if bytes < LARGE_REQUEST_BYTES {
+            Some(Taken(None))
+        } else {
+            self.take_for(caller, Account::RequestBytes, bytes)
+        }
     }
 
     /// The log must never wait for room, so masters have no share.
@@ -108,6 +123,8 @@ impl Bounds {
         let limit = match account {
             Account::Handshakes => ledger.limits.handshakes,
             Account::HandshakesFrom(_) => ledger.limits.handshakes_per_address,
+            Account::Enrolments => ledger.limits.enrolments,
+            Account::EnrolmentsFrom(_) => ledger.limits.enrolments_per_address,
             Account::Connections(_) => ledger.limits.connections_per_member,
             Account::Requests(_) => ledger.limits.requests_per_member,
             Account::RequestBytes(_) => ledger.limits.large_request_bytes_per_member,

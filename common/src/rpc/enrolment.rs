@@ -12,9 +12,9 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{ConnectionError, ConnectionId};
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::bounds::Bounds;
 use super::pinning::{PinnedMaster, WithAuthority};
 use super::transport::{crypto, setup};
 use super::{CONNECT_TIMEOUT, Endpoint, NotLeader, Protocol, RETRY_FOR, RpcError, lock};
@@ -25,7 +25,6 @@ const MARK: &[u8] = b"cm-enrol";
 const ALPN: &[u8] = b"chunkmill-enrol/1";
 const MAX_REQUEST_BYTES: u32 = 1024;
 const MAX_ANSWER_BYTES: usize = 16 << 10;
-const MOST_AT_ONCE: usize = 256;
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 /// The code with which a master closes a connection whose request it cannot read.
@@ -41,12 +40,11 @@ pub(super) struct Desk(Mutex<Option<Open>>);
 struct Open {
     config: Arc<quinn::ServerConfig>,
     handle: Arc<Handler>,
-    places: Arc<Semaphore>,
 }
 
 impl Desk {
     /// Takes a connection that is marked as an enrolment, and gives any other back.
-    pub fn divert(&self, incoming: quinn::Incoming) -> Option<quinn::Incoming> {
+    pub fn divert(&self, incoming: quinn::Incoming, bounds: &Bounds) -> Option<quinn::Incoming> {
         if !incoming.orig_dst_cid().starts_with(MARK) {
             return Some(incoming);
         }
@@ -58,7 +56,7 @@ impl Desk {
             let _ = incoming.retry();
             return None;
         }
-        let (place, handle) = (open.places.clone().try_acquire_owned().ok()?, open.handle.clone());
+        let (place, handle) = (bounds.enrolment(incoming.remote_address().ip())?, open.handle.clone());
         let connecting = incoming.accept_with(open.config.clone()).ok()?;
         tokio::spawn(timeout(EXCHANGE_TIMEOUT, answer(connecting, handle)).map(move |_| drop(place)));
         None
@@ -107,7 +105,7 @@ impl Endpoint {
             let answer = handler(P::FORMAT.decode(request).ok()?);
             Some(answer.map(|answer| P::FORMAT.encode(&answer)).boxed())
         });
-        let open = Open { config: Arc::new(config), handle, places: Arc::new(Semaphore::new(MOST_AT_ONCE)) };
+        let open = Open { config: Arc::new(config), handle };
         *lock(&self.services().desk.0) = Some(open);
         Ok(())
     }

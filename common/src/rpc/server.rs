@@ -76,7 +76,7 @@ impl Server {
 
     pub async fn accept_connections(self: Arc<Self>, quic: quinn::Endpoint) {
         while let Some(incoming) = quic.accept().await {
-            let Some(incoming) = self.desk.divert(incoming) else { continue };
+            let Some(incoming) = self.desk.divert(incoming, &self.bounds) else { continue };
             if !incoming.remote_address_validated() && self.bounds.wants_proof_of_address() {
                 let _ = incoming.retry();
             } else if let Some(places) = self.bounds.handshake(incoming.remote_address().ip()) {

@@ -7,9 +7,9 @@ use tokio::net::UdpSocket;
 
 use super::*;
 use crate::codec::Format;
-use crate::identity::Authority;
+use crate::identity::{Authority, Secret, Token};
 use crate::rpc::endpoint::begin;
-use crate::rpc::{Endpoint, Lane, MAX_FRAME_BYTES, Protocol, RpcError, Stream};
+use crate::rpc::{Endpoint, Lane, MAX_FRAME_BYTES, Protocol, RpcError, Stream, enrol};
 use crate::testing::{ANY_PORT, DEADLINE, eventually};
 
 /// Answers at once, and then holds the request until the caller lets go.
@@ -180,4 +180,17 @@ fn one_address_cannot_take_all_handshakes() {
     assert_eq!(taken.each_ref().map(Option::is_some), [true, true, false, true, false]);
     drop(taken);
     assert!(lock(&bounds.0).used.is_empty());
+}
+
+#[tokio::test]
+async fn an_address_that_has_had_its_share_cannot_enrol() {
+    let stand = Stand::new(Limits { enrolments_per_address: 1, ..Limits::default() });
+    stand.server.serve_enrolment::<Hold, _>(|_| std::future::ready(Ok(()))).unwrap();
+    let (cluster, secret) = (stand.authority.cluster_id(), Secret::generate());
+    let token = Token { cluster, secret, role: Role::Node, masters: vec![stand.address] };
+    let bounds = &stand.server.services().bounds;
+    let [own, _other] = [ANY_PORT.ip(), [127, 0, 0, 2].into()].map(|from| bounds.enrolment(from).unwrap());
+    assert!(enrol::<Hold>(&token, &Bytes::new()).await.is_err());
+    drop(own);
+    eventually(async || enrol::<Hold>(&token, &Bytes::new()).await.ok()).await;
 }
