@@ -156,6 +156,24 @@ pub(super) async fn join(
     Ok(())
 }
 
+/// While the voters change, this holds for those that vote both before and after. If they counted as down, a removal
+/// that a leader left half done would be refused for want of a majority.
 pub(super) fn is_settled_voter(membership: &Membership, id: MemberId) -> bool {
-    matches!(membership.get_joint_config().as_slice(), [voters] if voters.contains(&id))
+    let groups = membership.get_joint_config();
+    !groups.is_empty() && groups.iter().all(|voters| voters.contains(&id))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn a_change_that_is_under_way_unsettles_only_those_who_come_or_go() {
+        let members = BTreeMap::from_iter((1..=4).map(|id| (id, Member::default())));
+        let changing = Membership::new(vec![[1, 2, 3].into(), [2, 3, 4].into()], members);
+        assert_eq!([1, 2, 3, 4].map(|id| is_settled_voter(&changing, id)), [false, true, true, false]);
+        assert!(!is_settled_voter(&Membership::default(), 1));
+    }
 }
