@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::SOCKET_BUFFER_BYTES;
+use chunkmill_mapreduce::worker::confinement::Protection;
 use serde::Serialize;
 
 use super::probe::{Examined, Facts};
@@ -113,10 +114,8 @@ impl Patient {
             );
             found.push(self.finding("buffers", problem, &remedy).mild());
         }
-        if facts.confines_tasks == Some(false) {
-            let problem = "cannot confine tasks, so any job can read its key and its replicas".to_owned();
-            let remedy = "boot it with Linux 5.13 or later, with landlock in the kernel's lsm= list";
-            found.push(self.finding("confinement", problem, remedy).mild());
+        if let Some(shortfall) = &facts.unconfined {
+            found.push(self.finding("confinement", format!("reports that {shortfall}"), Protection::REMEDY).mild());
         }
         let days = facts.certificate_expires_ms.saturating_sub(facts.time_ms) / DAY_MS;
         if days < 7 {
@@ -220,7 +219,6 @@ mod tests {
             version: "1.0".into(),
             certificate_expires_ms: 300 * DAY_MS,
             socket_buffer_bytes: SOCKET_BUFFER_BYTES,
-            confines_tasks: Some(true),
             folder: "/state".into(),
             free_bytes: 60 << 30,
             total_bytes: 9000 << 30,
@@ -246,6 +244,10 @@ mod tests {
         patient.calls[0].1 = Err("no answer".into());
     }
 
+    fn on_kernel(patient: &mut Patient, protection: Protection) {
+        seen(patient).facts.unconfined = protection.shortfall().map(Into::into);
+    }
+
     fn disk(free_bytes: u64, fault: Option<&str>) -> Disk {
         Disk { path: "/d".into(), used_bytes: 1 << 30, free_bytes, fault: fault.map(Into::into) }
     }
@@ -253,7 +255,7 @@ mod tests {
     #[test]
     fn each_ailment_is_named_with_its_host_and_port_and_its_remedy() {
         type Case = (fn(&mut Patient), &'static str, &'static str);
-        let cases: [Case; 12] = [
+        let cases: [Case; 13] = [
             (cut_off, "reports to the leader, but cannot be reached", "\"advertise\""),
             (
                 |it| {
@@ -273,7 +275,8 @@ mod tests {
                 "1.0 MiB free for /state",
                 "make room",
             ),
-            (|it| seen(it).facts.confines_tasks = Some(false), "cannot confine", "landlock"),
+            (|it| on_kernel(it, Protection::None), "not confined", "landlock"),
+            (|it| on_kernel(it, Protection::Files), "truncate", "6.12"),
             (|it| seen(it).facts.certificate_expires_ms = DAY_MS, "ends in 1 day", "renewed"),
             (|it| it.disks = vec![disk(1 << 30, None), disk(0, None)], "full disk", "chunkmill balance"),
             (|it| it.disks = vec![disk(0, Some("not mounted"))], "/d (not mounted)", "replace"),

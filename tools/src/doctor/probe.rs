@@ -43,8 +43,8 @@ pub struct Facts {
     pub time_ms: i64,
     pub certificate_expires_ms: i64,
     pub socket_buffer_bytes: usize,
-    /// Only a node runs tasks.
-    pub confines_tasks: Option<bool>,
+    /// What a node's tasks can do that they should not.
+    pub unconfined: Option<String>,
     /// The file system of the daemon's own folder.
     pub folder: String,
     pub free_bytes: u64,
@@ -89,7 +89,7 @@ fn gather(endpoint: &Endpoint, folder: &Path) -> Facts {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         certificate_expires_ms: unix_ms(endpoint.credentials().expires()),
         socket_buffer_bytes: rpc::socket_buffer_limit(),
-        confines_tasks: (identity.role == Role::Node).then(|| Protection::here() != Protection::None),
+        unconfined: Protection::here().shortfall().filter(|_| identity.role == Role::Node).map(str::to_owned),
         folder: folder.display().to_string(),
         free_bytes,
         total_bytes,

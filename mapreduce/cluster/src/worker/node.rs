@@ -38,7 +38,7 @@ pub fn start(
     let folder = folder.canonicalize().map_err(Error::local("find", folder))?;
     let protection = Protection::here();
     if let Some(shortfall) = protection.shortfall() {
-        tracing::warn!("{shortfall}");
+        tracing::warn!("{shortfall}; {}", Protection::REMEDY);
     }
     let work = folder.join("work");
     remove_tree(&work).map_err(Error::local("clear", &work))?;

@@ -33,6 +33,9 @@ pub enum Protection {
 }
 
 impl Protection {
+    /// For any shortfall.
+    pub const REMEDY: &str = "use Linux 6.12 or later, with landlock in the boot option lsm=";
+
     /// Asks the kernel, and restricts nothing.
     pub fn here() -> Self {
         let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
@@ -48,20 +51,20 @@ impl Protection {
         }
     }
 
-    /// What tasks can do that they should not, and the remedy.
+    /// What tasks can do that they should not.
     pub fn shortfall(self) -> Option<&'static str> {
         match self {
             Self::None => Some(
                 "tasks are not confined, since this kernel offers no Landlock: any job can read the node's key and \
-                 all its chunks; use Linux 6.12 or later, with landlock in the boot option lsm=",
+                 all its chunks",
             ),
             Self::Files => Some(
                 "tasks cannot read the node's files, but this kernel's Landlock lets them truncate those and signal \
-                 the node; use Linux 6.12 or later",
+                 the node",
             ),
             Self::Truncation => Some(
                 "tasks are kept from the node's files, but this kernel's Landlock lets them signal the node and each \
-                 other; use Linux 6.12 or later",
+                 other",
             ),
             Self::Full => None,
         }
