@@ -41,6 +41,7 @@ fn a_token_lets_in_whom_it_says_and_nobody_else() {
     as_ada("dfs cp /shared/a /home/ada/a").succeeds();
     as_ada("dfs rm /shared/a").fails("/shared/a");
     as_ada("chunkmill invite --role admin").fails("does not allow");
+    assert!(as_ada("chunkmill doctor").outcome().text().contains("between the daemons have not been checked"));
     cluster.chunkmill(["grant", "ada", "--write", "/shared"]).succeeds();
     as_ada("dfs rm /shared/a").succeeds();
 

@@ -33,7 +33,13 @@ pub async fn run(cluster: &ClusterOption, json: bool) -> anyhow::Result<()> {
         Err(_) => leaderless(&client, format!("none has answered as the leader for {} s", LEADER_WAIT.as_secs())),
     };
     join_all(patients.iter_mut().map(|patient| examine(endpoint, patient))).await;
-    call_one_another(endpoint, &mut patients).await;
+    if endpoint.identity().role == Role::User {
+        let problem = "the paths between the daemons have not been checked, since a user may not have them tried";
+        let remedy = "run this as an administrator, or on a daemon's machine";
+        findings.push(Finding::general("network", problem.to_owned(), remedy).mild());
+    } else {
+        call_one_another(endpoint, &mut patients).await;
+    }
     findings.extend(diagnosis::diagnose(&patients, env!("CARGO_PKG_VERSION")));
     findings.sort_by_key(|finding| finding.severity);
 
