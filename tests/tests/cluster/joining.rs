@@ -52,6 +52,14 @@ fn a_token_lets_in_whom_it_says_and_nobody_else() {
 }
 
 #[test]
+fn a_join_that_fails_leaves_the_default_cluster_in_use() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("chunkmill local up --nodes 1").succeeds();
+    sandbox.chunkmill(["join", &invite(&sandbox, "--role user --valid-for 0s")]).fails("has expired");
+    sandbox.dfs(["ls", "/"]).succeeds();
+}
+
+#[test]
 fn revoking_cuts_open_connections_and_stops_a_node() {
     let cluster = Cluster::start("--nodes 3 --set replicas=2");
     join(&cluster, &invite(&cluster, "--role user --name ada --write /"), "ada").succeeds();

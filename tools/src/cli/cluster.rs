@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use chunkmill_common::identity::Role;
+use chunkmill_common::identity::{ClusterFolder, Role};
 use chunkmill_dfs::Client;
 
 use crate::machine::home::Home;
@@ -44,7 +44,8 @@ impl ClusterOption {
             return Ok(named);
         }
         let joined = Home::usual(Role::User)?.folder;
-        if joined.exists() {
+        // A join that has failed leaves a folder with only a key.
+        if ClusterFolder::exists(&joined) {
             Ok(ClusterChoice { folder: joined, reason: "the one you joined" })
         } else {
             default_local()
