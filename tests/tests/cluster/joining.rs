@@ -122,3 +122,22 @@ fn a_backup_brings_the_cluster_back_on_a_new_master() {
     sandbox.sh("chunkmill --cluster master status").fails("revoked");
     assert!(!FolderLock::is_held(sandbox.path("master")));
 }
+
+/// The administrator `late`, in the folder of that name, has joined after the backup to which the cluster is restored.
+fn restored_to_before_an_admin_joined() -> Cluster {
+    let cluster = Cluster::start("--nodes 1");
+    cluster.chunkmill(["backup", "saved"]).succeeds();
+    join(&cluster, &invite(&cluster, "--role admin --name late"), "late").succeeds();
+    cluster.down();
+    cluster.chunkmill(["restore", "saved"]).succeeds();
+    cluster.up();
+    cluster
+}
+
+#[test]
+fn a_member_that_a_restore_has_forgotten_can_be_revoked_before_it_returns() {
+    let cluster = restored_to_before_an_admin_joined();
+    cluster.chunkmill(["revoke", "late"]).fails("no member named late");
+    cluster.chunkmill(["revoke", "--unlisted", "late"]).succeeds();
+    cluster.dfs(["--cluster", "late", "ls", "/"]).fails("revoked");
+}

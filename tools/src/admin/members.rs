@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Context;
 use chunkmill_common::identity::Role;
 use chunkmill_dfs::protocol::Terms;
-use chunkmill_dfs::{Client, DfsPath, Grants, NodeState, Refusal};
+use chunkmill_dfs::{Client, DfsPath, Grants, Member, NodeState, Refusal};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 
@@ -103,9 +103,14 @@ pub async fn grant(client: &Client, name: &str, grants: GrantOptions) -> anyhow:
     Ok(Stdout::line(format_args!("{name} now has these grants and no others"))?)
 }
 
-pub async fn revoke(cluster: &ClusterChoice, name: &str) -> anyhow::Result<()> {
+pub async fn revoke(cluster: &ClusterChoice, name: &str, unlisted: bool) -> anyhow::Result<()> {
     let client = cluster.connect()?;
     let member = client.members().await?.into_iter().find(|member| member.name == name);
+    if member.is_none() && unlisted {
+        // A revoked name is refused in every role.
+        client.enroll(Member { revoked: true, ..Member::new(name, Role::User, Grants::default()) }).await?;
+        return Ok(Stdout::line(format_args!("Any member named {name} is revoked"))?);
+    }
     let role = member.ok_or_else(|| Refusal::NoSuchMember(quote(name)))?.role;
     let nodes = if role == Role::Node { client.status().await?.nodes } else { Vec::new() };
     let has_data = nodes.iter().any(|it| it.node.name == name && it.state != NodeState::Drained && it.used_bytes > 0);

@@ -69,6 +69,9 @@ enum Command {
     /// Shut a person, a node or a master out for good, on open connections too
     Revoke {
         name: String,
+        /// Even if no such member is listed, as after restoring a backup from before it joined
+        #[arg(long)]
+        unlisted: bool,
     },
     /// Check the network, clocks, releases and disks of every daemon, and name each remedy
     Doctor {
@@ -171,7 +174,7 @@ async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
         Command::Join(arguments) => machine::join::run(arguments, &cluster).await,
         Command::Members { json } => members::list(&cluster.choose()?.connect()?, json).await,
         Command::Grant { name, grants } => members::grant(&cluster.choose()?.connect()?, &name, grants).await,
-        Command::Revoke { name } => members::revoke(&cluster.choose()?, &name).await,
+        Command::Revoke { name, unlisted } => members::revoke(&cluster.choose()?, &name, unlisted).await,
         Command::Doctor { json } => doctor::run(&cluster, json).await,
         Command::Status { json } => status::show(&cluster.choose()?, json).await,
         Command::Set(set) => set.run(&cluster.choose()?.connect()?).await,
