@@ -141,3 +141,10 @@ fn a_member_that_a_restore_has_forgotten_can_be_revoked_before_it_returns() {
     cluster.chunkmill(["revoke", "--unlisted", "late"]).succeeds();
     cluster.dfs(["--cluster", "late", "ls", "/"]).fails("revoked");
 }
+
+#[test]
+fn an_admin_whose_name_has_passed_to_a_user_invites_nobody() {
+    let cluster = restored_to_before_an_admin_joined();
+    join(&cluster, &invite(&cluster, "--role user --name late"), "namesake").succeeds();
+    cluster.chunkmill(["--cluster", "late", "invite", "--role", "admin"]).fails("late");
+}

@@ -6,6 +6,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use chunkmill_common::identity::{Identity, Role};
 use maud::html;
 
 use super::pages::{self, Page};
@@ -34,12 +35,10 @@ pub async fn admit(State(site): State<Arc<Site>>, request: Request, next: Next) 
 }
 
 impl Site {
-    /// A token ends when its holder is revoked.
+    /// A token ends when its holder is revoked, or its name is no administrator's.
     fn visitor(&self, token: &str) -> Option<String> {
-        let is_revoked = |name: &str| {
-            self.master.log().peek(|cluster| cluster.namespace.member(name).is_some_and(|member| member.revoked))
-        };
-        self.key.holder(token).filter(|name| !is_revoked(name))
+        let holder = Identity { name: self.key.holder(token)?, role: Role::Admin };
+        self.master.log().peek(|cluster| cluster.namespace.identify(&holder, None).is_ok()).then_some(holder.name)
     }
 }
 

@@ -113,6 +113,9 @@ impl<M: Host> Doorkeeper<M> {
         request: MembershipRequest,
     ) -> Result<Result<Vec<MasterAddress>, Refusal>, NotLeader> {
         let leading = self.master.current()?;
+        if let Err(refusal) = leading.identify(caller, None).await? {
+            return Ok(Err(refusal));
+        }
         let outcome = match request {
             MembershipRequest::Invite(secret, terms) => {
                 let command = AdmissionCommand::Invite { by: caller.name.clone(), secret, terms };
