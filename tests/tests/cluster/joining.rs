@@ -77,6 +77,7 @@ fn revoking_cuts_open_connections_and_stops_a_node() {
     cluster.chunkmill(["revoke", "node-1"]).succeeds();
     wait_until("the node has stopped", || !cluster.is_running("node-1"));
     assert!(cluster.log("node-1").contains("revoked"));
+    cluster.chunkmill(["node", "--dir"]).args([cluster.folder().join("node-1")]).outcome().expect(3, "revoked");
     cluster.wait_until_healthy();
     cluster.down();
     cluster.up();

@@ -22,7 +22,7 @@ use rustix::process::Signal;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::cli::{Interrupts, Stdout};
+use crate::cli::{Interrupts, Stdout, Stop};
 use crate::machine::home::Home;
 use crate::web::Listener;
 
@@ -126,7 +126,7 @@ impl Daemon {
         let _ = Stdout::line(format_args!("{name} is serving on {}", self.config.listen));
         tokio::select! {
             _ = self.interrupts.next() => tracing::info!("stopping"),
-            revoked = masters.keep_up() => return Err(revoked).context(format!("{name} stops")),
+            revoked = masters.keep_up() => return Err(Stop::Revoked(format!("{name} stops: {revoked}")).into()),
         }
         Ok(())
     }
