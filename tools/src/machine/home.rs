@@ -44,7 +44,14 @@ impl Home {
     }
 
     pub fn choose(folder: Option<&Path>, role: Role) -> anyhow::Result<Self> {
-        folder.map_or_else(|| Self::usual(role), Self::at)
+        let Some(folder) = folder else { return Self::usual(role) };
+        Ok(Self::at(folder)?.or_same(Self::usual(role).ok()))
+    }
+
+    /// A service's folder stays the service's when it is named, so that root does not run a daemon of its own there.
+    fn or_same(self, usual: Option<Self>) -> Self {
+        let real = |home: &Self| home.folder.canonicalize().unwrap_or_else(|_| home.folder.clone());
+        usual.filter(|usual| usual.owner.is_some() && real(usual) == real(&self)).unwrap_or(self)
     }
 
     /// Makes the folder and any missing parents, for their owner.
@@ -79,6 +86,9 @@ impl Home {
             return Ok(());
         }
         let owner = self.owner.as_ref().map(|user| (user.uid(), user.primary_group_id()));
+        if role == Role::Node && owner.is_none() && rustix::process::geteuid().is_root() {
+            note("This node runs tasks as root, so any job can change this machine; give it an account of its own");
+        }
         let mut daemon = Started::spawn_as(role.as_str(), &self.folder, Lifetime::Detached, owner)?;
         let again = self.start_command(role);
         daemon.ready().await.with_context(|| format!("the {role} does not start (once mended, run: {again})"))?;
@@ -130,4 +140,23 @@ fn is_root() -> bool {
 
 fn behind_sudo() -> Option<User> {
     uzers::get_user_by_name(&std::env::var_os("SUDO_USER").filter(|_| is_root())?).filter(|user| user.uid() != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_services_folder_is_the_services_however_it_is_named() {
+        let root = tempfile::tempdir().unwrap();
+        let [node, link, other] = ["node", "link", "other"].map(|name| root.path().join(name));
+        let is_service = |named: &Path| {
+            let usual = Home { folder: node.clone(), owner: Some(User::new(999, SYSTEM_USER, 999)), is_service: true };
+            Home::at(named).unwrap().or_same(Some(usual)).is_service
+        };
+        assert!(is_service(&node) && !is_service(&other));
+        std::fs::create_dir(&node).unwrap();
+        std::os::unix::fs::symlink(&node, &link).unwrap();
+        assert!(is_service(&link));
+    }
 }
