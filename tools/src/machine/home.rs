@@ -1,6 +1,7 @@
 //! Where this machine keeps its daemons and a person's credentials, whose they are, and what starts the daemons.
 
-use std::os::unix::fs::{MetadataExt, lchown};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -54,11 +55,16 @@ impl Home {
         usual.filter(|usual| usual.owner.is_some() && real(usual) == real(&self)).unwrap_or(self)
     }
 
-    /// Makes the folder and any missing parents, for their owner.
+    /// Makes the folder and any missing parents, for their owner. A new one is private, since a daemon's comes to hold
+    /// map outputs and what tasks have printed.
     pub fn create(&self) -> anyhow::Result<()> {
         let missing = Vec::from_iter(self.folder.ancestors().take_while(|folder| !folder.exists()));
-        let made = create_folder(&self.folder).and_then(|()| missing.iter().try_for_each(|folder| self.give(folder)));
-        made.with_context(|| format!("cannot make {}; choose another --dir", self.folder.display()))
+        let make = || {
+            create_folder(&self.folder)?;
+            missing.iter().take(1).try_for_each(|own| fs::set_permissions(own, fs::Permissions::from_mode(0o700)))?;
+            missing.iter().try_for_each(|folder| self.give(folder))
+        };
+        make().with_context(|| format!("cannot make {}; choose another --dir", self.folder.display()))
     }
 
     /// Gives the owner what this command has written.
@@ -147,6 +153,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_new_folder_is_closed_to_other_accounts() {
+        let root = tempfile::tempdir().unwrap();
+        let home = Home::at(&root.path().join("mill/node")).unwrap();
+        home.create().unwrap();
+        assert_eq!(home.folder.metadata().unwrap().mode() & 0o777, 0o700);
+    }
+
+    #[test]
     fn a_services_folder_is_the_services_however_it_is_named() {
         let root = tempfile::tempdir().unwrap();
         let [node, link, other] = ["node", "link", "other"].map(|name| root.path().join(name));
@@ -155,7 +169,7 @@ mod tests {
             Home::at(named).unwrap().or_same(Some(usual)).is_service
         };
         assert!(is_service(&node) && !is_service(&other));
-        std::fs::create_dir(&node).unwrap();
+        fs::create_dir(&node).unwrap();
         std::os::unix::fs::symlink(&node, &link).unwrap();
         assert!(is_service(&link));
     }
