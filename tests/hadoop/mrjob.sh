@@ -3,10 +3,10 @@
 #
 #     tests/hadoop/mrjob.sh [PROGRAMS]
 #
-# PROGRAMS is the folder that holds chunkmill, by default target/debug.
+# PROGRAMS is the folder that holds chunkmill, by default $CHUNKMILL_PROGRAMS or target/debug.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/../.." && pwd)
-programs=$(cd "${1:-$repository/target/debug}" && pwd)
+programs=$(cd "${1:-${CHUNKMILL_PROGRAMS:-$repository/target/debug}}" && pwd)
 
 python=$repository/target/mrjob
 if [[ ! -x $python/bin/mrjob ]]; then

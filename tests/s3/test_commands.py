@@ -18,7 +18,9 @@ AWKWARD = {name: name.encode() for name in ["a-b", "a.txt", "a/x", "a0", "d/e f/
 class Aws(Case):
     def aws(self, gateway: Gateway, *arguments: str | Path) -> str:
         variables = dict(word.split("=", 1) for word in shlex.split(gateway.settings("aws"), True) if "=" in word)
-        return run("aws", "s3", *arguments, env=variables).decode()
+        # Releases before 2.13 pass over the variable, and would turn to Amazon.
+        endpoint = ["--endpoint-url", variables["AWS_ENDPOINT_URL"]]
+        return run("aws", *endpoint, "s3", *arguments, env=variables).decode()
 
     def copy_move_presign_and_remove(self, gateway: Gateway) -> None:
         files = {"empty": b"", "deep/large": random.randbytes(200_000_000), **AWKWARD}

@@ -6,6 +6,7 @@ use chunkmill_dfs::object::Objects;
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{self, HeaderValue};
 use hyper::{HeaderMap, Method, Request, StatusCode, Uri, http::Extensions};
+use s3s::access::{S3Access, S3AccessContext};
 use s3s::auth::{S3Auth, SecretKey};
 use s3s::config::{S3Config, StaticConfigProvider};
 use s3s::service::S3ServiceBuilder;
@@ -71,6 +72,7 @@ impl Gateway {
         let call = Call { gateway: self, intake, copy_source, owner: Arc::default() };
         let mut service = call.service();
         service.set_auth(call.clone());
+        service.set_access(call.clone());
         service.set_route(OddlyNamedSource(call));
         pass(service, Request::from_parts(head, body)).await
     }
@@ -106,6 +108,20 @@ impl S3Auth for Call {
     }
 }
 
+#[async_trait::async_trait]
+impl S3Access for Call {
+    /// Comes after the signature has been checked, and before `s3s` reads an XML body whole.
+    async fn check(&self, request: &mut S3AccessContext<'_>) -> S3Result<()> {
+        request.credentials().ok_or_else(|| s3_error!(AccessDenied))?;
+        if !["PutObject", "UploadPart"].contains(&request.s3_op().name()) {
+            // As it came, joined, and parsed.
+            let memory = self.gateway.uploads.take(3 * self.intake.most_bytes().min(MAX_XML_BYTES as u64)).await?;
+            request.extensions_mut().insert(Arc::new(memory));
+        }
+        Ok(())
+    }
+}
+
 /// `s3s` holds the source of a copy to Amazon's rules for bucket names, which `/in` and `/My_Data` break. So once the
 /// signature has been checked, such a request goes through it again with a source that passes, and that nobody reads.
 struct OddlyNamedSource(Call);
@@ -118,7 +134,11 @@ impl S3Route for OddlyNamedSource {
     }
 
     async fn check_access(&self, request: &mut S3Request<Body>) -> S3Result<()> {
-        request.credentials.as_ref().map(drop).ok_or_else(|| s3_error!(AccessDenied))
+        request.credentials.as_ref().ok_or_else(|| s3_error!(AccessDenied))?;
+        match request.method == Method::PUT && self.0.intake.most_bytes() == 0 {
+            true => Ok(()),
+            false => Err(s3_error!(InvalidRequest, "a copy is a PUT with no body")),
+        }
     }
 
     async fn call(&self, signed: S3Request<Body>) -> S3Result<S3Response<Body>> {

@@ -23,6 +23,7 @@ pub struct Intake(Arc<Mutex<State>>);
 struct State {
     /// Taken by `s3s` since it last passed something on.
     held_bytes: u64,
+    most_bytes: u64,
     kept: Vec<Bytes>,
     fault: Option<S3Error>,
 }
@@ -34,6 +35,7 @@ impl Intake {
         if body.is_end_stream() {
             return (intake, Body::empty());
         }
+        intake.state().most_bytes = body.size_hint().upper().unwrap_or(u64::MAX);
         let frames = stream::unfold((body, intake.clone()), move |(mut body, intake)| async move {
             let frame = match tokio::time::timeout(STALL, body.frame()).await {
                 Ok(frame) => frame?.map_err(|_| s3_error!(IncompleteBody, "the connection ended before the body did")),
@@ -48,6 +50,11 @@ impl Intake {
             Some((frame, (body, intake)))
         });
         (intake, Body::http_body_unsync(StreamBody::new(futures_util::StreamExt::fuse(frames))))
+    }
+
+    /// The body's length, as far as the request has stated it.
+    pub fn most_bytes(&self) -> u64 {
+        self.state().most_bytes
     }
 
     pub fn passed_on(&self) {

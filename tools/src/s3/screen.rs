@@ -37,13 +37,22 @@ pub fn check(method: &Method, uri: &Uri, headers: &HeaderMap) -> S3Result<()> {
     }
     check_signing(&query, headers)?;
     check_query(method, &query)?;
-    for (name, value) in headers.iter().filter(|(_, value)| !value.is_empty()) {
-        let asks = |(start, idle): &(&str, &[&str])| {
-            name.as_str().starts_with(start) && !idle.iter().any(|idle| value == idle)
-        };
-        if UNSUPPORTED.iter().any(asks) {
-            return Err(s3_error!(NotImplemented, "the gateway does not do what {name} asks for; leave it out"));
+    // Some clients move headers into a presigned URL, where `s3s` does not look for them.
+    for (name, value) in &query.0 {
+        let name = name.to_ascii_lowercase();
+        check_supported(&name, value.as_bytes())?;
+        if ["x-amz-copy-source", "x-amz-meta-"].iter().any(|start| name.starts_with(start)) {
+            return Err(s3_error!(NotImplemented, "{name:?} is not read from a URL; send it as a signed header"));
         }
+    }
+    headers.iter().try_for_each(|(name, value)| check_supported(name.as_str(), value.as_bytes()))
+}
+
+fn check_supported(name: &str, value: &[u8]) -> S3Result<()> {
+    let asks =
+        |(start, idle): &(&str, &[&str])| name.starts_with(start) && !idle.iter().any(|idle| value == idle.as_bytes());
+    if !value.is_empty() && UNSUPPORTED.iter().any(asks) {
+        return Err(s3_error!(NotImplemented, "the gateway does not do what {name:?} asks for; leave it out"));
     }
     Ok(())
 }
@@ -134,6 +143,9 @@ mod tests {
     fn what_would_be_misread_is_not_implemented() {
         for (method, uri, header) in [
             (Method::PUT, "/b/k", "x-amz-acl: public-read"),
+            (Method::PUT, "/b/k?X-Amz-Acl=public-read", "a: b"),
+            (Method::PUT, "/b/k?x-amz-copy-source=b%2Fother", "a: b"),
+            (Method::PUT, "/b/k?x-amz-meta-mtime=1", "a: b"),
             (Method::PUT, "/b/k?renameObject", "a: b"),
             (Method::PUT, "/b/k?uploadId=1", "a: b"),
             (Method::PUT, "/b/k?partNumber=1", "a: b"),

@@ -77,7 +77,7 @@ impl Client {
         let is_plain = !is_secure;
         match self {
             Self::Aws => format!(
-                "# aws: run this in your shell
+                "# aws: run this in your shell. Before 2.13, also give each command --endpoint-url \"$AWS_ENDPOINT_URL\"
 export AWS_ENDPOINT_URL='{url}' AWS_DEFAULT_REGION=us-east-1
 export AWS_ACCESS_KEY_ID={access_key} AWS_SECRET_ACCESS_KEY={secret_key}"
             ),

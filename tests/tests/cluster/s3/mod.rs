@@ -1,5 +1,6 @@
 //! The S3 gateway, over the wire. Real clients are tried by tests/s3/run.sh.
 
+mod listing;
 mod wire;
 
 use chunkmill_tests::{Cluster, Signal, random_bytes, wait_until};
@@ -19,6 +20,7 @@ fn objects_are_files() {
     ranges_and_conditions(&cluster, &s3);
     listings_and_folders(&cluster, &s3);
     parts_are_joined_without_a_copy(&cluster, &s3);
+    listing::pages_are_those_of_a_sorted_set(&s3);
 
     // A request waits for a master that is away, and never says that there is no such key.
     cluster.kill("master-1");
