@@ -17,7 +17,7 @@ from bench import Bench
 from data import Data
 from install import Peers
 from processes import CORES, Failure, run, say
-from rows import ROWS
+from rows import ROWS, SECTIONS
 from timing import busy_cores
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -69,6 +69,15 @@ def conditions(size: int, rounds: int) -> str:
     return f"`--size {size // 10**6}M --rounds {rounds}`, {machine}{load}"
 
 
+def write(results: dict[str, figures.Result]) -> None:
+    for section, rows in SECTIONS.items():
+        if lacking := [name for name in rows if name not in results]:
+            say(f"the section {section!r} stays as it is, for want of {', '.join(lacking)}")
+        else:
+            page = REPOSITORY / "docs/performance.md"
+            report.write_section(section, {name: results[name] for name in rows}, page, with_chart=section == "peers")
+
+
 def main() -> int:
     chosen = options()
     home: Path = chosen.home.resolve()
@@ -91,7 +100,7 @@ def main() -> int:
             figures.save(results, kept)
     print(report.tables({name: results[name] for name in names if name in results}))
     if chosen.write:
-        report.write_page({name: results[name] for name in ROWS if name in results}, REPOSITORY / "docs/performance.md")
+        write(results)
     if failed:
         say(f"these rows failed: {', '.join(failed)}")
     return 1 if failed else 0

@@ -10,7 +10,7 @@ from figures import Amount, Cost, Result, Speed
 from processes import Failure
 from timing import Times
 
-BEGIN, END = "<!-- The benchmark writes from here. -->", "<!-- The benchmark writes up to here. -->"
+END = "<!-- The benchmark writes up to here. -->"
 
 
 def number(value: float) -> str:
@@ -25,7 +25,8 @@ def seconds(times: Times) -> str:
 def verdict(mark: float | None, value: float, at_most: bool, unit: str = "×") -> str:
     if mark is None:
         return ""
-    return f"{mark:.3g}{unit}, {'met' if (value <= mark if at_most else value >= mark) else '**missed**'}"
+    shown = f"{mark:,.0f}" if mark >= 100 else f"{mark:.3g}"
+    return f"{shown}{unit}, {'met' if (value <= mark if at_most else value >= mark) else '**missed**'}"
 
 
 def table(header: list[str], lines: list[list[str]]) -> list[str]:
@@ -47,12 +48,14 @@ def tables(results: dict[str, Result]) -> str:
                 case Cost(work, case, normal, mark):
                     outcome = [f"**{figure.ratio:.2f}×**", verdict(mark, figure.ratio, at_most=True)]
                     costs.append([f"{work}, {case.name}", seconds(case), normal.name, seconds(normal), *outcome])
-                case Amount(what, value, unit, most):
-                    amounts.append([what, f"{number(value)} {unit}", verdict(most, value, True, f" {unit}")])
+                case Amount(what, value, unit, most, least):
+                    bounds = [("at most", most, True), ("at least", least, False)]
+                    aims = [f"{words} {verdict(mark, value, upper, '')}" for words, mark, upper in bounds if mark]
+                    amounts.append([what, f"{number(value)} {unit}", "; ".join(aims)])
     parts = [
         *table(["work", "seconds", "CPU seconds", "peer", "its seconds", "speed-up", "aim: at least"], speeds),
         *table(["work", "seconds", "beside", "its seconds", "time taken", "aim: at most"], costs),
-        *table(["quantity", "measured", "aim: at most"], amounts),
+        *table(["quantity", "measured", "aim"], amounts),
         "\n".join(f"- {', '.join(rows)}: {conditions}." for conditions, rows in rows_by_conditions.items()),
     ]
     return "\n\n".join(parts)
@@ -86,15 +89,16 @@ def chart(speeds: list[Speed]) -> str:
     return "\n".join(parts) + "\n"
 
 
-def write_page(results: dict[str, Result], page: Path) -> None:
-    head, begin, rest = page.read_text().partition(BEGIN)
+def write_section(section: str, results: dict[str, Result], page: Path, with_chart: bool) -> None:
+    opening = f'<!-- The benchmark writes "{section}" from here. -->'
+    head, begin, rest = page.read_text().partition(opening)
     _, end, tail = rest.partition(END)
     if not end:
-        raise Failure(f"{page} lacks the lines {BEGIN} and {END}")
-    figures = [figure for result in results.values() for figure in result.figures]
-    aimed = [figure for figure in figures if isinstance(figure, Speed) and figure.mark]
-    picture = page.with_suffix(".svg")
-    if aimed:
-        picture.write_text(chart(aimed))
-    shown = f"![Speed-up over each peer]({picture.name})\n\n" if aimed else ""
+        raise Failure(f"{page} lacks the lines {opening} and {END}")
+    shown = ""
+    if with_chart:
+        figures = [figure for result in results.values() for figure in result.figures]
+        picture = page.with_suffix(".svg")
+        picture.write_text(chart([figure for figure in figures if isinstance(figure, Speed) and figure.mark]))
+        shown = f"![Speed-up over each peer]({picture.name})\n\n"
     page.write_text(f"{head}{begin}\n\n{shown}{tables(results)}\n\n{end}{tail}")

@@ -8,23 +8,35 @@ from bench import Bench
 from figures import Figure
 from rows import awkward, faults, gateway, jobs, many_files, scale, small_files, transport
 
-ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    "wordcount": jobs.wordcount,
-    "sort": jobs.sort,
-    "grep": jobs.grep,
-    "latency": jobs.latency,
-    "cat": jobs.cat,
-    "filter": jobs.python_filter,
-    "store": transport.store,
-    "small-files": small_files.small_files,
-    "s3": gateway.s3,
-    "other-peers": jobs.other_peers,
-    "awkward": awkward.awkward,
-    "packets": transport.packets,
-    "lz4": transport.lz4,
-    "incremental": scale.incremental,
-    "paper": faults.paper,
-    "sort-kill": faults.sort_kill,
-    "memory": scale.memory,
-    "master": many_files.master,
+Row = Callable[[Bench], Iterator[Figure]]
+
+# Each is a part of docs/performance.md.
+SECTIONS: dict[str, dict[str, Row]] = {
+    "peers": {
+        "wordcount": jobs.wordcount,
+        "sort": jobs.sort,
+        "grep": jobs.grep,
+        "latency": jobs.latency,
+        "cat": jobs.cat,
+        "filter": jobs.python_filter,
+        "store": transport.store,
+        "other-peers": jobs.other_peers,
+    },
+    "conditions": {
+        "awkward": awkward.awkward,
+        "packets": transport.packets,
+        "lz4": transport.lz4,
+        "incremental": scale.incremental,
+        "paper": faults.paper,
+        "sort-kill": faults.sort_kill,
+        "memory": scale.memory,
+    },
+    "in and out": {
+        "small-files": small_files.small_files,
+        "s3": gateway.s3,
+    },
+    "scale": {
+        "master": many_files.master,
+    },
 }
+ROWS = {name: row for rows in SECTIONS.values() for name, row in rows.items()}
