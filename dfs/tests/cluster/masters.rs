@@ -1,7 +1,6 @@
 //! Masters that die, lose their majority or their disk, and come back from a backup.
 
 use std::marker::PhantomData;
-use std::path::Path;
 
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
@@ -115,39 +114,4 @@ async fn a_subscriber_gets_the_node_table_and_then_payloads() {
     assert!(nodes.iter().any(|node| node.node.name == name && node.incarnation == incarnation));
     cluster.kill_master(0).await;
     tokio::time::timeout(DEADLINE, leading.deposed()).await.unwrap();
-}
-
-/// The fixture is a master's log, and a backup taken at its end, in version 1 of every format. Two files were written
-/// in `/a`, which was copied to `/b` and removed; `/b` then had a file renamed, and its copies and an attribute set.
-#[tokio::test]
-async fn the_first_version_of_the_log_and_of_a_backup_still_open() {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster/version-1");
-    for from_backup in [false, true] {
-        let mut cluster = Cluster::plan(1, 0, &[]);
-        let folder = cluster.master_folder(0);
-        if from_backup {
-            replicated::restore::<Namespace>(folder, &cluster.addresses, fixture.join("backup")).unwrap();
-        } else {
-            copy_tree(&fixture.join("raft"), &folder.join("raft"));
-        }
-        cluster.start_master(0).await;
-        let client = cluster.client();
-        client.undelete(&path("/a/small")).await.unwrap();
-        let files = client.walk_files(path("/"), Hidden::Include).await.unwrap();
-        let found = Vec::from_iter(files.iter().map(|file| (file.path.as_str(), file.replicas, file.checksum())));
-        let [small, large] = [10, 100 * KIB].map(|length| crc32fast::hash(&content(length)));
-        assert_eq!(found, [("/a/small", 3, small), ("/b/moved", 2, large), ("/b/small", 2, small)]);
-        assert_eq!(client.attribute(path("/b"), "key").await.unwrap().unwrap(), b"value");
-    }
-}
-
-fn copy_tree(from: &Path, to: &Path) {
-    if from.is_file() {
-        std::fs::copy(from, to).unwrap();
-        return;
-    }
-    std::fs::create_dir_all(to).unwrap();
-    for entry in from.read_dir().unwrap().map(Result::unwrap) {
-        copy_tree(&entry.path(), &to.join(entry.file_name()));
-    }
 }

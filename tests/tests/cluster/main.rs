@@ -7,6 +7,7 @@ mod confinement;
 mod demo;
 mod examples;
 mod files;
+mod fixture;
 mod grants;
 mod hadoop;
 mod healing;

@@ -1,0 +1,84 @@
+//! Clusters that earlier versions stored open, whole. tests/fixtures/make.sh says what each holds.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::UdpSocket;
+use std::path::Path;
+
+use chunkmill_common::identity::{Authority, CERTIFICATE_LIFETIME, ClusterFolder};
+use chunkmill_tests::{Run, Sandbox, wait_until};
+use serde_json::Value;
+
+use crate::site::files_under;
+
+struct Stored(Sandbox);
+
+impl Stored {
+    fn unpack(name: &str) -> Self {
+        let sandbox = Sandbox::new();
+        let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name);
+        sandbox.run("tar").args(["--no-same-owner", "-xzf"]).args([archive]).succeeds();
+
+        // The master's port may be taken here, and the user's certificate may have run out.
+        let user = ClusterFolder::load(sandbox.path("late")).unwrap();
+        let old = user.masters[0].address.port().to_string();
+        let is_free = |port: &u16| UdpSocket::bind(("127.0.0.1", *port)).is_ok();
+        let new = std::iter::repeat_with(|| fastrand::u16(10_000..32_768)).find(is_free).unwrap().to_string();
+        for file in files_under(&sandbox.path("")).iter().filter(|file| file.extension() == Some("toml".as_ref())) {
+            fs::write(file, fs::read_to_string(file).unwrap().replace(&old, &new)).unwrap();
+        }
+        let authority = Authority::load(sandbox.path("cluster")).unwrap();
+        authority.renew(&user.credentials, &sandbox.path("late"), CERTIFICATE_LIFETIME).unwrap();
+        Self(sandbox)
+    }
+
+    fn sh(&self, script: &str) -> Run {
+        self.0.sh(script).env("CHUNKMILL_CLUSTER", "cluster")
+    }
+
+    /// Later versions may add fields.
+    #[track_caller]
+    fn lists_the_same(&self, command: &str, file: &str) {
+        let before: Vec<Value> = serde_json::from_slice(&self.0.read(format!("expected/{file}"))).unwrap();
+        let now = self.sh(&format!("{command} --json")).succeeds().json();
+        assert!(!before.is_empty() && before.len() == now.as_array().unwrap().len(), "{command}: {now}");
+        for (index, item) in before.iter().enumerate() {
+            item.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&now[index][key], value, "{key}"));
+        }
+    }
+
+    fn holds_all_that_it_did(&self) {
+        self.sh("chunkmill local up").succeeds();
+        self.sh("rm -rf got && mkdir got && dfs get -r /early /late got/").succeeds();
+        self.sh("diff -r expected/early got/early && diff -r expected/late got/late").succeeds();
+        assert_eq!(self.sh("dfs cat /early/appended").succeeds().text(), "record 1\nrecord 2\nrecord 3\n");
+        wait_until("every replica is verified", || self.sh("dfs fsck --verify").outcome().status == Some(0));
+        self.lists_the_same("chunkmill members", "members.json");
+        self.lists_the_same("chunkmill s3 keys", "keys.json");
+        self.lists_the_same("mapreduce list", "jobs.json");
+        self.sh("dfs --cluster late cat '/late/small/2*'").succeeds();
+        self.sh("dfs --cluster late cat /late/chunks").fails("/late/chunks");
+        for half in ["early", "late"] {
+            assert_eq!(self.sh(&format!("dfs ls /{half}/moved --json")).succeeds().json()[0]["replicas"], 1);
+            let pipeline = self.sh(&format!("mapreduce pipeline {half}.toml --json")).succeeds().json();
+            assert_eq!(pipeline["stages"][0]["state"], "unchanged");
+            let undelete = format!("dfs undelete /{half}/removed >&2 && dfs cat /{half}/removed");
+            assert_eq!(self.sh(&undelete).succeeds().text().trim(), half);
+        }
+    }
+}
+
+#[test]
+fn version_1_opens_whole_and_so_does_its_backup() {
+    let stored = Stored::unpack("version-1.tar.gz");
+    stored.holds_all_that_it_did();
+    let jobs = stored.sh("mapreduce list --json").succeeds().json();
+    let logs = jobs.as_array().unwrap().iter().filter(|job| job["state"] == "failed").map(|job| {
+        let logs = stored.sh(&format!("mapreduce logs {}", job["id"].as_str().unwrap())).succeeds();
+        logs.text().contains("stored")
+    });
+    assert_eq!(BTreeSet::from_iter(logs), [true].into());
+
+    stored.sh("chunkmill local down && chunkmill restore backup").succeeds();
+    stored.holds_all_that_it_did();
+}
