@@ -8,10 +8,12 @@ use crate::{
 
 #[doc(hidden)]
 impl Client {
+    #[doc(hidden)]
     pub async fn operate(&self, operation: Operation) -> Result<(), Error> {
         self.upkeep(UpkeepRequest::Operate(operation)).await.map(drop)
     }
 
+    #[doc(hidden)]
     pub async fn drain_progress(&self, node: &str) -> Result<DrainProgress, Error> {
         match self.upkeep(UpkeepRequest::DrainProgress(node.to_owned())).await? {
             UpkeepResponse::Drain(progress) => Ok(progress),
@@ -19,6 +21,7 @@ impl Client {
         }
     }
 
+    #[doc(hidden)]
     pub async fn balance_progress(&self) -> Result<BalanceProgress, Error> {
         match self.upkeep(UpkeepRequest::BalanceProgress).await? {
             UpkeepResponse::Balance(progress) => Ok(progress),
@@ -26,6 +29,7 @@ impl Client {
         }
     }
 
+    #[doc(hidden)]
     pub async fn use_disk(&self, node: &str, path: &str) -> Result<(), Error> {
         self.upkeep(UpkeepRequest::UseDisk { node: node.to_owned(), path: path.to_owned() }).await.map(drop)
     }

@@ -9,7 +9,7 @@ use chunkmill_common::rpc::{Endpoint, NotLeader, Protocol, RequestId};
 use chunkmill_common::testing::{self, DEADLINE};
 use chunkmill_dfs::master::{Namespace, NodeEvent};
 use chunkmill_dfs::protocol::{Change, Heartbeats, Metadata, Read, Reporter, Request, Vitals};
-use chunkmill_dfs::{Error, Hidden, IfExists, Refusal, WriteOptions};
+use chunkmill_dfs::{Error, IfExists, Refusal, WriteOptions};
 
 use crate::harness::{Cluster, KIB, content, eventually, path};
 

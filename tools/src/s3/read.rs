@@ -95,8 +95,8 @@ async fn stream_of(call: &Call, reader: Reader, range: Range<u64>) -> S3Result<S
     let mut reader = reader.range(range);
     let first = reader.next().await.explain()?;
     let rest = stream::try_unfold((reader, memory), |(mut reader, memory)| async move {
-        S3Result::Ok(reader.next().await.explain()?.map(|bytes| (bytes, (reader, memory))))
+        S3Result::<_>::Ok(reader.next().await.explain()?.map(|bytes| (bytes, (reader, memory))))
     });
-    let frames = stream::iter(first.map(S3Result::Ok)).chain(rest).map_ok(Frame::data);
+    let frames = stream::iter(first.map(S3Result::<_>::Ok)).chain(rest).map_ok(Frame::data);
     Ok(Body::http_body_unsync(StreamBody::new(frames)).into())
 }
