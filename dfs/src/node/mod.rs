@@ -32,6 +32,7 @@ use tokio::task::JoinSet;
 
 pub(crate) use chain::Relay;
 pub use replica::LocalReplica;
+pub(crate) use replica::file_bytes;
 pub(crate) use server::LocalPieces;
 pub(crate) use store::Store;
 

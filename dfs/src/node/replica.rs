@@ -34,6 +34,13 @@ fn trailer(header: &[u8], crcs: &[u32], length: u32) -> Vec<u8> {
     trailer
 }
 
+/// The length of the file that holds a chunk.
+pub(crate) fn file_bytes(length: u32) -> u64 {
+    let length = length as usize;
+    let header = if length >= PIECE_BYTES { DIRECT_ALIGNMENT } else { HEADER_BYTES.into() };
+    (header + length + 4 * length.div_ceil(BLOCK_BYTES)) as u64 + ENDING_BYTES
+}
+
 fn invalid(reason: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, reason)
 }

@@ -83,6 +83,17 @@ fn the_first_version_of_a_replica_file_still_opens() {
 }
 
 #[test]
+fn the_length_of_a_replicas_file_follows_from_its_chunks() {
+    let bench = Bench::new();
+    let store = bench.open();
+    for length in [1, BLOCK_BYTES + 1, PIECE_BYTES - 1, PIECE_BYTES] {
+        let chunk = id(length as u64);
+        write(&store, chunk, &content(length)).unwrap();
+        assert_eq!(fs::metadata(bench.file("chunks", chunk)).unwrap().len(), super::file_bytes(length as u32));
+    }
+}
+
+#[test]
 fn after_a_power_cut_at_any_step_a_chunk_is_whole_or_absent_and_whole_if_it_was_acknowledged() {
     let (bench, bytes) = (Bench::new(), content(PIECE_BYTES + 1000));
     let mut chunks = (0..).map(id);

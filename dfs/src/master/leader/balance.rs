@@ -17,6 +17,7 @@ use super::{
 use crate::{
     ChunkId,
     master::{Fate, Namespace},
+    node::file_bytes,
     protocol::BalanceProgress,
 };
 
@@ -66,6 +67,11 @@ impl Load {
     fn fill_with(self, bytes: f64) -> f64 {
         (self.used + bytes) / self.capacity
     }
+}
+
+/// What a replica adds to its node's figure. Weighed by their bytes alone, tiny chunks would be moved to and fro for ever.
+fn footprint(length: u32) -> f64 {
+    file_bytes(length) as f64
 }
 
 #[derive(Clone, Copy)]
@@ -160,8 +166,8 @@ impl Leader {
                 Choice::Later => return Some(false),
                 Choice::Stay => {}
                 Choice::Move(planned @ Move { from, to, length, .. }) => {
-                    pass.loads.entry(from).and_modify(|load| load.used -= f64::from(length));
-                    pass.loads.entry(to).and_modify(|load| load.used += f64::from(length));
+                    pass.loads.entry(from).and_modify(|load| load.used -= footprint(length));
+                    pass.loads.entry(to).and_modify(|load| load.used += footprint(length));
                     let mut sources = self.census(chunk).good;
                     sources.sort_by_key(|node| *node != from);
                     self.start_copy(chunk, to, Copy::new(now, length, sources), &mut traffic);
@@ -193,7 +199,7 @@ impl Leader {
         }
         let (mean, is_spread) = (pass.mean_fill, self.nodes.span_racks(holders.iter().copied()));
         // A little less than the whole, so that a difference of exactly two chunks is evened out and one of one is not.
-        let weight = 0.75 * f64::from(length);
+        let weight = 0.75 * footprint(length);
         let givers = holders.iter().filter_map(|node| Some((*node, *pass.loads.get(node)?)));
         let givers = givers.filter(|(_, load)| load.fill_with(0.0) > mean);
         let pairs = givers.flat_map(|giver| pass.loads.iter().map(move |(node, load)| (giver, (*node, *load))));

@@ -51,3 +51,14 @@ fn a_small_disk_gets_a_small_share_and_a_leaving_node_none() {
     cluster.pass_guarding(40 * SECOND, &chunks);
     assert!(matches!(counts(&cluster)[3..], [16..=19, 0]), "{:?}", counts(&cluster));
 }
+
+#[test]
+fn chunks_that_are_smaller_than_their_files_headers_come_to_rest_too() {
+    let mut cluster = Scenario::with_racks("aaaa");
+    cluster.chunk_bytes = 3;
+    let chunks: Vec<_> = (0..60).map(|file| cluster.put(&format!("/{file}"), &[0, 1, 2])).collect();
+    cluster.apply(Command::Operate(Operation::Balance));
+    cluster.pass_guarding(40 * SECOND, &chunks);
+    assert!(counts(&cluster).iter().all(|count| (43..=47).contains(count)), "{:?}", counts(&cluster));
+    assert_eq!(cluster.log.machine().balancing(), None);
+}

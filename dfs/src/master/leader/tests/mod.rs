@@ -52,6 +52,7 @@ struct Scenario {
     orders: Vec<(usize, Order)>,
     copies_hang: bool,
     jobs_run: bool,
+    chunk_bytes: u32,
 }
 
 fn at(path: &str) -> Place {
@@ -94,6 +95,7 @@ impl Scenario {
             orders: Vec::new(),
             copies_hang: false,
             jobs_run: false,
+            chunk_bytes: CHUNK_BYTES,
         };
         scenario.elect();
         scenario.change(Change::SetSettings(Settings::parse(["repair-after=60s", "trash-for=30s"]).unwrap()));
@@ -136,8 +138,12 @@ impl Scenario {
         };
         let chunk = write.chunk(0).unwrap();
         nodes.iter().for_each(|&node| self.note(node, chunk, ReplicaState::Good));
-        let written =
-            WrittenChunk { number: 0, length: CHUNK_BYTES, crc: 0, nodes: nodes.iter().copied().map(name).collect() };
+        let written = WrittenChunk {
+            number: 0,
+            length: self.chunk_bytes,
+            crc: 0,
+            nodes: nodes.iter().copied().map(name).collect(),
+        };
         (chunk, Commit { write, target, stamp: 0.into(), chunks: vec![written] })
     }
 
@@ -175,7 +181,7 @@ impl Scenario {
     /// Brings a heartbeat to the leader, and returns the reply without delivering it.
     fn ask(&mut self, index: usize) -> HeartbeatReply {
         let node = &mut self.nodes[index];
-        let used_bytes = node.good.len() as u64 * u64::from(CHUNK_BYTES);
+        let used_bytes = node.good.len() as u64 * crate::node::file_bytes(self.chunk_bytes);
         let heartbeat = node.reporter.heartbeat(Vitals { used_bytes, ..node.vitals.clone() }, Vec::new());
         loop {
             match self.leader.heartbeat(self.now, self.log.machine(), &name(index), &heartbeat) {
