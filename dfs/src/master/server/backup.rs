@@ -28,12 +28,9 @@ pub(super) async fn send<M: Host>(
     if let Err(refusal) = log.peek(|machine| machine.namespace().identify(&caller, None)) {
         return sender.send(&Err::<u64, _>(refusal.to_string())).await;
     }
-    if let Err(error) = log.propose(None, M::wrap(Command::Compact(Step::NoteBackup))).await {
-        return sender.send(&Err::<u64, _>(error.to_string())).await;
-    }
-    let (mut file, length) = match export(&log, dir).await {
+    let (mut file, length) = match take(&log, dir).await {
         Ok(export) => export,
-        Err(error) => return sender.send(&Err::<u64, _>(error.to_string())).await,
+        Err(reason) => return sender.send(&Err::<u64, _>(reason)).await,
     };
     sender.send(&Ok::<_, String>(length)).await?;
     loop {
@@ -44,6 +41,15 @@ pub(super) async fn send<M: Host>(
             Ok(0) | Err(_) => return Ok(()),
         }
     }
+}
+
+/// Has compaction keep what the backup names. The second note covers what was written just after the first.
+async fn take<M: Host>(log: &Replicated<M>, dir: PathBuf) -> Result<(File, u64), String> {
+    let note = || log.propose(None, M::wrap(Command::Compact(Step::NoteBackup)));
+    note().await.map_err(|error| error.to_string())?;
+    let exported = export(log, dir).await.map_err(|error| error.to_string())?;
+    note().await.map_err(|error| error.to_string())?;
+    Ok(exported)
 }
 
 /// Returns an open snapshot that has no name any more, and its length.

@@ -33,7 +33,7 @@ pub enum Step {
     Renew(WriteId),
     Relocate(Relocation),
     End(WriteId),
-    /// A backup is about to be taken.
+    /// A backup is about to be taken, or just has been.
     NoteBackup,
 }
 
