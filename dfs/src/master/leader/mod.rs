@@ -14,6 +14,7 @@ mod proof;
 mod queries;
 mod repair;
 mod review;
+mod rewrites;
 #[cfg(test)]
 mod tests;
 mod verdict;

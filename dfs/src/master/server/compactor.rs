@@ -1,12 +1,15 @@
 //! Carries out compaction's plans, one chunk at a time, for as long as this master leads.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use chunkmill_common::rpc::{NotLeader, RpcError};
 
 use super::{Host, Leading};
 use crate::{
-    Extent, NodeAddress, NodeState, Refusal,
+    Extent, NodeAddress, Refusal,
     master::{Command, Plan, Rewrite, Step},
     protocol::{Outcome, RewriteOrder, Rewrites, WRITE_LEASE, WriteId},
 };
@@ -72,13 +75,21 @@ impl<M: Host> Leading<M> {
 
     async fn plan(&self) -> Plan {
         let (snapshot, this) = (self.log().peek(|machine| machine.namespace().clone()), self.clone());
-        let plan =
-            move || snapshot.plan_compaction(|chunk| this.with_leader(|leader| !leader.holders(chunk).is_empty()));
+        let (takers, room) = self.with_leader(|leader| (leader.takers_of(1), leader.rewrite_room(&snapshot)));
+        let plan = move || {
+            let can_move = |chunk| this.with_leader(|leader| leader.can_rewrite(&snapshot, chunk, takers));
+            snapshot.plan_compaction(room, can_move)
+        };
         tokio::task::spawn_blocking(plan).await.unwrap_or_default()
     }
 
     async fn rewrite(&self, rewrite: Rewrite) -> Result<(), Setback> {
         let sources = rewrite.sources();
+        let (wanted, takers) =
+            (self.copies_wanted(&rewrite), self.with_leader(|leader| leader.takers_of(rewrite.length)));
+        if takers < wanted {
+            return Err(Setback::Copy(format!("only {takers} of {wanted} nodes have room for it")));
+        }
         let node = self.copier(&sources).ok_or_else(|| Setback::Copy("no live node has its bytes".to_owned()))?;
         let Outcome::Write(write) = self.take(Step::Begin { copier: node.name.clone() }).await? else {
             return Err(Setback::Deposed);
@@ -100,7 +111,7 @@ impl<M: Host> Leading<M> {
     ) -> Result<(), Setback> {
         let nodes = self.endpoint().call::<Rewrites>(node.address, &order, COPY_WAIT).await?.map_err(Setback::Copy)?;
         // A user's write makes do with fewer, but the old chunks are not given up for a chunk that is less safe.
-        let wanted = self.nodes().iter().filter(|node| node.state == NodeState::Up).count().min(order.replicas.into());
+        let wanted = self.copies_wanted(&rewrite);
         if nodes.len() < wanted {
             return Err(Setback::Copy(format!("only {} of {wanted} copies could be made", nodes.len())));
         }
@@ -109,6 +120,13 @@ impl<M: Host> Leading<M> {
             self.take(step).await?;
         }
         Ok(())
+    }
+
+    /// As many as the best kept of the old chunks has.
+    fn copies_wanted(&self, rewrite: &Rewrite) -> usize {
+        let chunks = BTreeSet::from_iter(rewrite.sources().into_iter().map(|source| source.chunk));
+        let at_stake = |chunk| self.with_both(|leader, namespace| leader.copies_at_stake(namespace, chunk));
+        chunks.into_iter().map(at_stake).max().unwrap_or(0).min(rewrite.replicas.into())
     }
 
     /// A node that has some of the bytes. It is drawn at random, so that one that fails holds nothing up for long.

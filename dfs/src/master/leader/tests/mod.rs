@@ -5,6 +5,7 @@ mod deletion;
 mod drain;
 mod placement;
 mod repair;
+mod rewrites;
 
 use std::{
     collections::BTreeSet,

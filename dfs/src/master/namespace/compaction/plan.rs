@@ -33,7 +33,7 @@ const SOURCES_PER_CHUNK: usize = 1 << 16;
 #[derive(Default)]
 pub struct Plan {
     pub rewrites: Vec<Rewrite>,
-    /// Some work was left out, because a chunk cannot be read now.
+    /// Some work was left out, because a chunk cannot be moved now.
     pub is_blocked: bool,
 }
 
@@ -49,7 +49,8 @@ pub struct Rewrite {
 struct Users {
     /// The most that any asks for.
     replicas: u8,
-    /// Each with its number of extents, which is the work of editing it.
+    /// Each with its number of extents, which is the work of editing it. The first asks for the most copies, so that
+    /// none of the new chunk's seems a surplus between two log entries.
     files: Vec<(FileKey, usize)>,
 }
 
@@ -73,24 +74,26 @@ impl Load {
 
 impl Namespace {
     /// What is most worth doing. Once it has been done, another plan may find more.
-    pub fn plan_compaction(&self, is_readable: impl Fn(ChunkId) -> bool) -> Plan {
+    ///
+    /// Files share a new chunk only up to `room` bytes.
+    pub fn plan_compaction(&self, room: u32, can_move: impl Fn(ChunkId) -> bool) -> Plan {
         let mut plan = Plan::default();
         if self.in_safe_mode() {
             return plan;
         }
-        let mut is_readable = |chunk| {
-            let is_readable = is_readable(chunk);
-            plan.is_blocked |= !is_readable;
-            is_readable
+        let mut can_move = |chunk| {
+            let can_move = can_move(chunk);
+            plan.is_blocked |= !can_move;
+            can_move
         };
         let left_alone = self.folders_left_alone();
         let files = || self.tree.files().filter(|((folder, _), _)| !left_alone.contains(folder));
-        let sparse = self.sparse_chunks(files().flat_map(|(_, file)| file.extents()), &mut is_readable);
+        let sparse = self.sparse_chunks(files().flat_map(|(_, file)| file.extents()), &mut can_move);
 
         let (mut merged, mut moved, mut load) = (Parcels::new(), Parcels::new(), Load::default());
         for (key, file) in files() {
             let extents = file.extents();
-            let mut runs = mergeable(extents, self.settings.chunk_size, &mut is_readable);
+            let mut runs = mergeable(extents, self.settings.chunk_size, &mut can_move);
             runs.retain(|run| load.admit(Extent::length_of(&extents[run.clone()]), run.len()));
             runs.iter().for_each(|run| enter(&mut merged, &extents[run.clone()], key, file));
             for (index, extent) in extents.iter().enumerate().filter(|(_, extent)| sparse.contains(&extent.chunk)) {
@@ -100,8 +103,7 @@ impl Namespace {
             }
         }
         // What has been merged will be merged again, and would leave holes among files that stay as they are.
-        plan.rewrites =
-            [merged, moved].into_iter().flat_map(|parcels| fill_chunks(parcels, self.settings.chunk_size)).collect();
+        plan.rewrites = [merged, moved].into_iter().flat_map(|parcels| fill_chunks(parcels, room)).collect();
         plan
     }
 
@@ -123,7 +125,7 @@ impl Namespace {
     fn sparse_chunks<'a>(
         &self,
         extents: impl Iterator<Item = &'a Extent>,
-        mut is_readable: impl FnMut(ChunkId) -> bool,
+        mut can_move: impl FnMut(ChunkId) -> bool,
     ) -> BTreeSet<ChunkId> {
         let mut parts = BTreeMap::<ChunkId, Vec<(u32, u32)>>::new();
         for extent in extents.filter(|extent| self.chunks.is_part(extent)) {
@@ -136,7 +138,7 @@ impl Namespace {
             parts.dedup();
             let live: u64 = parts.iter().map(|&(_, length)| u64::from(length)).sum();
             let percent = live * 100 / u64::from(length);
-            (percent < LIVE_PERCENT && is_readable(chunk)).then_some((percent, chunk, live, references))
+            (percent < LIVE_PERCENT && can_move(chunk)).then_some((percent, chunk, live, references))
         };
         let mut sparse: Vec<_> = parts.into_iter().filter_map(weigh).collect();
         sparse.sort_unstable();
@@ -148,19 +150,20 @@ impl Namespace {
 
 fn enter(parcels: &mut Parcels, extents: &[Extent], key: &FileKey, file: &File) {
     let users = parcels.entry(extents.to_vec()).or_default();
+    let place = if file.replicas() > users.replicas { 0 } else { users.files.len() };
+    users.files.insert(place, (key.clone(), file.extents().len()));
     users.replicas = users.replicas.max(file.replicas());
-    users.files.push((key.clone(), file.extents().len()));
 }
 
 /// The runs of a file's extents that are worth merging. An extent joins one only if that at least doubles it, so
 /// however a file grows, each of its bytes is rewritten only a few times.
-fn mergeable(extents: &[Extent], chunk_size: u32, mut is_readable: impl FnMut(ChunkId) -> bool) -> Vec<Range<usize>> {
+fn mergeable(extents: &[Extent], chunk_size: u32, mut can_move: impl FnMut(ChunkId) -> bool) -> Vec<Range<usize>> {
     let (mut runs, mut start) = (Vec::new(), 0);
     while start + FEWEST_MERGED <= extents.len() {
         let mut bytes = 0;
         let fits = |extent: &&Extent| {
             bytes += extent.length;
-            extent.length < TINY_BYTES.min(chunk_size / 4) && bytes <= chunk_size && is_readable(extent.chunk)
+            extent.length < TINY_BYTES.min(chunk_size / 4) && bytes <= chunk_size && can_move(extent.chunk)
         };
         let end = start + extents[start..].iter().take(STEP_BUDGET).take_while(fits).count();
         let mut bytes = Extent::length_of(&extents[start..end]);
@@ -177,7 +180,7 @@ fn mergeable(extents: &[Extent], chunk_size: u32, mut is_readable: impl FnMut(Ch
 }
 
 /// A chunk gets the copies of its most demanding file, so only parcels that ask for as many share one.
-fn fill_chunks(parcels: Parcels, chunk_size: u32) -> Vec<Rewrite> {
+fn fill_chunks(parcels: Parcels, room: u32) -> Vec<Rewrite> {
     let mut parcels = Vec::from_iter(parcels);
     parcels.sort_by_key(|(_, users)| users.replicas);
     let (mut rewrites, mut sources) = (Vec::<Rewrite>::new(), 0);
@@ -185,9 +188,7 @@ fn fill_chunks(parcels: Parcels, chunk_size: u32) -> Vec<Rewrite> {
         let (replicas, length) = (users.replicas, Extent::length_of(&extents) as u32);
         sources += extents.len();
         match rewrites.last_mut() {
-            Some(last)
-                if last.replicas == replicas && last.length + length <= chunk_size && sources <= SOURCES_PER_CHUNK =>
-            {
+            Some(last) if last.replicas == replicas && last.length + length <= room && sources <= SOURCES_PER_CHUNK => {
                 last.length += length;
                 last.parcels.push((extents, users));
             }

@@ -105,7 +105,7 @@ impl World {
     }
 
     fn plan(&self) -> Vec<Rewrite> {
-        self.driver.namespace.plan_compaction(|_| true).rewrites
+        self.driver.namespace.plan_compaction(CHUNK_BYTES as u32, |_| true).rewrites
     }
 
     /// Returns the entries that remain to be logged.
@@ -278,6 +278,26 @@ fn copies_go_on_sharing_what_is_moved_and_keep_their_targets() {
 }
 
 #[test]
+fn a_new_chunk_asks_for_all_its_copies_from_the_first_entry_on() {
+    let mut world = World::new(0);
+    (0..8).for_each(|_| drop(world.append("/a", b"record")));
+    world.driver.change(Change::Copy { from: at("/a"), to: at("/b"), if_exists: IfExists::Refuse }).unwrap();
+    world.driver.change(Change::SetReplicas { place: at("/a"), replicas: 1, after: None }).unwrap();
+    let rewrite = world.plan().remove(0);
+    let steps = world.copy_bytes(rewrite);
+    assert_eq!(steps.len(), 3, "one for each file, and the end");
+    world.take(steps[0].clone());
+    let new = *world.disk.keys().last().unwrap();
+    assert_eq!(world.driver.namespace.fate(new), Fate::Live { length: 48, target: 3 });
+}
+
+#[test]
+fn new_chunks_keep_to_the_room_that_there_is() {
+    let rewrites = mostly_removed().driver.namespace.plan_compaction(13, |_| true).rewrites;
+    assert_eq!(Vec::from_iter(rewrites.iter().map(|rewrite| rewrite.length)), [12, 12, 12]);
+}
+
+#[test]
 fn what_a_backup_names_outlasts_compaction_as_long_as_the_trash_would() {
     let mut world = mostly_removed();
     let backup = world.files(&at("/"));
@@ -296,7 +316,7 @@ fn what_a_backup_names_outlasts_compaction_as_long_as_the_trash_would() {
 #[test]
 fn nothing_is_compacted_in_safe_mode_or_out_of_a_chunk_that_cannot_be_read() {
     let mut world = mostly_removed();
-    let blocked = world.driver.namespace.plan_compaction(|_| false);
+    let blocked = world.driver.namespace.plan_compaction(CHUNK_BYTES as u32, |_| false);
     assert!(blocked.is_blocked && blocked.rewrites.is_empty());
     let rewrite = world.plan().remove(0);
     let step = world.copy_bytes(rewrite).remove(0);
