@@ -72,6 +72,10 @@ impl Client {
                 location = self.locate_chunks(&[chunk]).await?.pop().ok_or(Error::UnexpectedAnswer)?;
             }
             let bad = if verify { self.count_bad_replicas(chunk, &location).await } else { 0 };
+            // Its replicas are rightly gone if it has been compacted, or its files removed, since the survey.
+            if bad > 0 && self.locate_chunks(&[chunk]).await?.iter().all(|now| now.target == 0) {
+                return Ok((chunk, ChunkLocation::default(), 0));
+            }
             Ok::<_, Error>((chunk, location, bad))
         });
         let mut checks = checks.buffer_unordered(CHUNKS_VERIFIED_AT_ONCE);
