@@ -8,7 +8,7 @@ use chunkmill_dfs::{Client, DfsPath, EntryKind, IfExists, WriteOptions};
 use super::send::{self, Sender};
 use super::{local_tree, naming, remote};
 
-const LEAVES: &str = "no part of a record is left behind";
+const LEAVES: &str = "the record was added whole or not at all, so look at the file before you repeat this";
 
 /// Add a local file or standard input to the end of a file
 ///
