@@ -14,6 +14,7 @@ from typing import Any
 
 HOME = Path.home()
 CERTIFICATE = HOME / "certificate.pem"
+MANUAL = (Path(__file__).resolve().parents[2] / "docs/s3.md").read_text()
 
 
 def run(*command: str | Path, env: dict[str, str] | None = None, stdin: bytes = b"") -> bytes:

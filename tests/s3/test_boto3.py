@@ -74,7 +74,8 @@ class Boto3(Case):
         for key in ["d/1", "d/2", "d/2", "z"]:
             self.plain.create_multipart_upload(Bucket=self.bucket, Key=key)
         singly = {"PaginationConfig": {"PageSize": 1}}
-        uploads = self.plain.get_paginator("list_multipart_uploads").paginate(Bucket=self.bucket, Delimiter="/", **singly)
+        paginate = self.plain.get_paginator("list_multipart_uploads").paginate
+        uploads = paginate(Bucket=self.bucket, Delimiter="/", **singly)
         self.assertEqual(list(uploads.search("[Uploads[].Key, CommonPrefixes[].Prefix][]")), ["d/", "key", "z"])
 
         pages = self.plain.get_paginator("list_parts").paginate(**upload, **singly)

@@ -15,7 +15,7 @@ import pyarrow.csv
 import pyarrow.dataset
 import s3fs
 
-from gateways import Case, run
+from gateways import MANUAL, Case, run
 
 # Each partition is larger than one part of pyarrow's.
 ROWS = [(number, ["oslo", "são paulo"][number % 2], random.randbytes(4000)) for number in range(6000)]
@@ -45,9 +45,8 @@ class Tables(Case):
             db.register("source", TABLE)
             db.execute(f"COPY source TO 's3://{self.table}' (FORMAT parquet, PARTITION_BY town)")
             rows = db.sql(f"SELECT id, town, noise FROM 's3://{self.table}/*/*.parquet'").fetchall()
-            columns = "columns = {word: 'VARCHAR', n: 'BIGINT'}"
-            text = f"read_csv('s3://{self.counts}/part-*', delim = '\\t', quote = '', header = false, {columns})"
-            self.assert_read(rows, db.sql(f"FROM {text}").fetchall())
+            example = MANUAL.split("```sql")[1].split("```")[0].replace("s3://logs/", f"s3://{self.bucket}/")
+            self.assert_read(rows, db.sql(example).fetchall())
 
     def test_polars(self) -> None:
         options = {"storage_options": self.http.python("polars", "storage_options")}
