@@ -111,7 +111,7 @@ fn as_hadoop_says(command: &str, error: anyhow::Error) -> anyhow::Error {
     let (path, why) = match refusal {
         Some(Refusal::NotFound(place)) => (place.to_string(), "No such file or directory"),
         Some(Refusal::NoMatch(pattern)) => (pattern.clone(), "No such file or directory"),
-        Some(Refusal::Exists(place)) => (place.to_string(), "File exists"),
+        Some(Refusal::Exists(place) | Refusal::Occupied(place)) => (place.to_string(), "File exists"),
         _ => return error,
     };
     note(format_args!("{command}: `{path}': {why}"));
