@@ -30,7 +30,8 @@ class Tables(Case):
         self.table, self.counts = f"{self.bucket}/table", f"{self.bucket}/counts"
         run("dfs", "put", "-", f"/{self.bucket}/text", stdin=b"to be or\nnot to be\n")
         paths = ["--input", f"/{self.bucket}/text", "--output", f"/{self.counts}"]
-        run("mapreduce", "run", "wordcount", "--reducers", "2", *paths)
+        # With more reducers than words, some parts are empty.
+        run("mapreduce", "run", "wordcount", "--reducers", "5", *paths)
 
     def assert_read(self, rows: Iterable[Iterable[object]], counts: Iterable[Iterable[object]]) -> None:
         self.assertTrue(sorted(map(tuple, rows)) == ROWS)
@@ -63,7 +64,8 @@ class Tables(Case):
         text = pyarrow.dataset.CsvFileFormat(
             pyarrow.csv.ParseOptions(delimiter="\t"), read_options=pyarrow.csv.ReadOptions(column_names=["word", "n"])
         )
-        counts = pyarrow.dataset.dataset(self.counts, format=text, filesystem=filesystem).to_table()
+        parts = pyarrow.dataset.dataset(self.counts, format=text, filesystem=filesystem, exclude_invalid_files=True)
+        counts = parts.to_table()
         self.assert_read((row.values() for row in rows.to_pylist()), (row.values() for row in counts.to_pylist()))
         filesystem.delete_dir_contents(self.bucket)
         self.assert_bucket_is_empty()
