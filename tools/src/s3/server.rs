@@ -11,7 +11,7 @@ use chunkmill_dfs::object::Objects;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -27,6 +27,8 @@ const MAX_CONNECTIONS: usize = 900;
 const IDLE: Duration = Duration::from_secs(30);
 /// For what a refused client is still sending, and at shutdown for the requests under way.
 const GRACE: Duration = Duration::from_secs(5);
+/// Left to itself, rustls makes a system call for each 4 KiB that it reads.
+const TLS_READ_BYTES: usize = 128 << 10;
 
 #[derive(clap::Args)]
 #[group(id = "server")]
@@ -112,7 +114,7 @@ async fn connect(socket: TcpStream, tls: Option<TlsAcceptor>, gateway: Arc<Gatew
     let _ = rustix::net::sockopt::set_tcp_user_timeout(&socket, STALL.as_millis() as u32);
     match tls {
         None => converse(socket, gateway, stopping).await,
-        Some(tls) => match timeout(IDLE, tls.accept(socket)).await {
+        Some(tls) => match timeout(IDLE, tls.accept(BufReader::with_capacity(TLS_READ_BYTES, socket))).await {
             Ok(Ok(stream)) => converse(stream, gateway, stopping).await,
             Ok(Err(error)) => tracing::debug!(%error, "a handshake failed"),
             Err(_) => {}
