@@ -12,7 +12,12 @@ pub fn describes_content(name: &HeaderName) -> bool {
 }
 
 pub fn encode(headers: &HeaderMap) -> Vec<u8> {
-    headers.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"]).flatten().copied().collect()
+    headers
+        .iter()
+        .flat_map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"])
+        .flatten()
+        .copied()
+        .collect()
 }
 
 pub fn decode(stored: &[u8]) -> impl Iterator<Item = (HeaderName, HeaderValue)> {

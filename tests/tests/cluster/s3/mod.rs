@@ -83,7 +83,10 @@ fn listings_and_folders(cluster: &Cluster, s3: &Signer) {
     let old = s3.bare("GET /b?delimiter=%2F&max-keys=4&prefix=a");
     assert_eq!([old.all("Key"), old.all("NextMarker")].concat(), ["a +", "a-b", "a.txt", "a/"]);
 
-    assert_eq!(["HEAD /b/a/", "HEAD /b/a", "DELETE /b/a/", "HEAD /b/a/x"].map(|line| s3.bare(line).status), [200, 404, 204, 200]);
+    assert_eq!(
+        ["HEAD /b/a/", "HEAD /b/a", "DELETE /b/a/", "HEAD /b/a/x"].map(|line| s3.bare(line).status),
+        [200, 404, 204, 200]
+    );
     for clash in ["PUT /b/a", "PUT /b/a0/x", "PUT /b/a//x", "PUT /b/a/../x"] {
         s3.bare(clash).is(400);
     }
@@ -100,17 +103,26 @@ fn parts_are_joined_without_a_copy(cluster: &Cluster, s3: &Signer) {
     let id = &s3.bare("POST /b/joined?uploads=").all("UploadId")[0];
     let (bytes, part) = (random_bytes(2, 100_000), |number| format!("PUT /b/joined?partNumber={number}&uploadId={id}"));
     let copied = s3.ask(&part(7), &[("x-amz-copy-source", "b/a.txt"), ("x-amz-copy-source-range", "bytes=2-4")], b"");
-    let tags = [(1, s3.ask(&part(1), &[], &bytes).header("etag").to_owned()), (7, copied.is(200).all("ETag").remove(0))];
+    let tags =
+        [(1, s3.ask(&part(1), &[], &bytes).header("etag").to_owned()), (7, copied.is(200).all("ETag").remove(0))];
     let parts = tags.map(|(number, tag)| format!("<Part><PartNumber>{number}</PartNumber><ETag>{tag}</ETag></Part>"));
     let list = format!("<CompleteMultipartUpload>{}</CompleteMultipartUpload>", parts.concat());
     assert!(!cluster.exists("/b/joined"));
 
     let stored = cluster.replica_files("node-1");
     for _repeat in 0..2 {
-        assert!(s3.ask(&format!("POST /b/joined?uploadId={id}"), &[], list.as_bytes()).is(200).all("ETag")[0].ends_with("-2\""));
+        assert!(
+            s3.ask(&format!("POST /b/joined?uploadId={id}"), &[], list.as_bytes()).is(200).all("ETag")[0]
+                .ends_with("-2\"")
+        );
     }
     assert_eq!(cluster.cat("/b/joined"), [&bytes[..], b"txt"].concat());
-    assert!(cluster.locate("/b/joined").iter().all(|extent| stored.contains(&cluster.replica_file("node-1", &extent.chunk))));
+    assert!(
+        cluster
+            .locate("/b/joined")
+            .iter()
+            .all(|extent| stored.contains(&cluster.replica_file("node-1", &extent.chunk)))
+    );
     s3.ask(&part(2), &[], b"late").is_refused(404, "NoSuchUpload");
 }
 
@@ -165,7 +177,8 @@ fn a_key_carries_its_owners_grants() {
     for file in ["/b/secret", "/b/shared/x", "/other/x"] {
         cluster.put(file, file);
     }
-    let token = cluster.chunkmill(["invite", "--role", "user", "--read", "/b/shared", "--write", "/b/ada"]).succeeds().text();
+    let token =
+        cluster.chunkmill(["invite", "--role", "user", "--read", "/b/shared", "--write", "/b/ada"]).succeeds().text();
     cluster.chunkmill(["join", token.trim(), "--name", "ada", "--dir", "ada"]).succeeds();
     let as_ada = |arguments: &[&str]| cluster.chunkmill(["--cluster", "ada"]).args(arguments);
     let (key, her_gateway) = (as_ada(&["s3", "key"]).json(), Gateway::start(as_ada(&[])));
@@ -176,7 +189,9 @@ fn a_key_carries_its_owners_grants() {
         assert_eq!(ada.bare("GET /").all("Name"), ["b"]);
         assert_eq!(ada.bare("GET /b?list-type=2").all("Key"), ["ada/x", "shared/x"]);
         ada.bare("PUT /b").is_refused(409, "BucketAlreadyOwnedByYou");
-        for line in ["GET /b/secret", "GET /b/missing", "GET /other", "PUT /b/shared/x", "DELETE /b/shared/x", "PUT /new"] {
+        for line in
+            ["GET /b/secret", "GET /b/missing", "GET /other", "PUT /b/shared/x", "DELETE /b/shared/x", "PUT /new"]
+        {
             ada.bare(line).is_refused(403, "AccessDenied");
         }
         ada.ask("PUT /b/ada/y", &[("x-amz-copy-source", "b/secret")], b"").is_refused(403, "AccessDenied");

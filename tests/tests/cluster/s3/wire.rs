@@ -134,7 +134,13 @@ impl Sending {
 impl Reply {
     #[track_caller]
     pub fn is(self, status: u16) -> Self {
-        assert_eq!(self.status, status, "{}{}", self.head, String::from_utf8_lossy(&self.body[..self.body.len().min(999)]));
+        assert_eq!(
+            self.status,
+            status,
+            "{}{}",
+            self.head,
+            String::from_utf8_lossy(&self.body[..self.body.len().min(999)])
+        );
         self
     }
 
