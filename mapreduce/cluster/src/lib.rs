@@ -12,6 +12,7 @@
 //! ```
 
 mod client;
+mod clock;
 mod error;
 #[doc(hidden)]
 pub mod ids;

@@ -22,7 +22,7 @@ use self::run::Run;
 use self::site::LocalSite;
 use self::tree::LocalTree;
 use crate::Error;
-use crate::master::coordinator::now_ms;
+use crate::clock::now_ms;
 use crate::master::duties::duties;
 use crate::master::table::{JobAnswer, JobCommand, JobTable};
 use crate::portable::Portable;

@@ -8,12 +8,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::cache::{Cache, FinishedJob};
 use super::site::LocalSite;
-
 use super::{blocking, worker_config};
 use crate::Error;
 use crate::ids::JobId;
-use crate::master::coordinator::{Coordinator, Input, Site};
+use crate::master::coordinator::{Coordinator, Input};
 use crate::master::scheduler::LinkId;
+use crate::master::site::Site;
 use crate::master::table::{Ending, JobCommand};
 use crate::portable::Portable;
 use crate::report::{AttemptLog, JobReport, JobState};

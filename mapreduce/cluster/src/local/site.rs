@@ -9,12 +9,13 @@ use futures_util::future::{BoxFuture, ready};
 use tokio::sync::watch;
 
 use super::tree::LocalTree;
+use crate::clock::now_ms;
 use crate::ids::AttemptId;
 use crate::link::InputPiece;
-use crate::master::coordinator::{Site, now_ms};
 use crate::master::history::within_budget;
 use crate::master::layout::Sources;
 use crate::master::record::JobRecord;
+use crate::master::site::Site;
 use crate::master::table::{JobAnswer, JobCommand, JobTable, Moment};
 use crate::report::AttemptLog;
 

@@ -3,11 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use chunkmill_dfs::protocol::Departure;
-use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
+use chunkmill_dfs::Settings;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
@@ -15,53 +13,18 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::chronicle::Happening;
 use super::directory::Directory;
-use super::layout::{Layout, Sources};
+use super::layout::Layout;
 use super::ledger::Win;
 use super::record::JobRecord;
 use super::scheduler::{Action, Circumstances, Event, LinkId, Scheduler, WorkerId};
-use super::table::{Ending, JobAnswer, JobCommand, JobTable};
+use super::site::Site;
+use super::table::{Ending, JobAnswer, JobCommand};
 use super::{doom, live};
 use crate::ids::{AttemptId, JobId, Kind, TaskId};
 use crate::link::{End, Hello, Notice, Order, Progress};
 use crate::report::{AttemptLog, JobReport};
 
 const TICK: Duration = Duration::from_millis(50);
-
-/// Where a coordinator runs.
-pub trait Site: Send + Sync + 'static {
-    fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R;
-    /// Queues the command at once, behind earlier ones. No answer means that this leader's time is over.
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Option<JobAnswer>>;
-    fn sources(&self, record: &JobRecord) -> Sources;
-    fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>>;
-    fn settings(&self) -> Settings;
-    /// Absent where there is no trash.
-    fn trash_bytes(&self) -> Option<u64>;
-    fn remember(&self, attempt: AttemptId, log: &AttemptLog);
-    /// Only a cluster keeps chronicles, for its status pages.
-    fn note(&self, _job: JobId, _happening: Happening) {}
-
-    /// The nodes that are being drained, or have been.
-    fn departures(&self) -> BTreeMap<String, Departure> {
-        BTreeMap::new()
-    }
-
-    /// Names those of them that no job uses.
-    fn release(&self, _nodes: BTreeSet<String>) {}
-
-    // A simulator has its own time and chance.
-    fn now(&self) -> Instant {
-        Instant::now()
-    }
-
-    fn now_ms(&self) -> u64 {
-        now_ms()
-    }
-
-    fn random(&self) -> u64 {
-        fastrand::u64(..)
-    }
-}
 
 #[derive(Debug)]
 pub enum Input {
@@ -107,10 +70,6 @@ pub struct Coordinator<S> {
 
 /// An entry on its way into the log. It yields the job, the task if it is a winner, and the answer.
 type Entry = BoxFuture<'static, (JobId, Option<TaskId>, Option<JobAnswer>)>;
-
-pub fn now_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
-}
 
 impl<S: Site> Coordinator<S> {
     pub fn new(site: S) -> Self {
@@ -196,9 +155,10 @@ impl<S: Site> Coordinator<S> {
             Input::Ask { job, reply } => {
                 let running: Vec<_> =
                     self.scheduler.running(job).filter_map(|(id, _)| self.progress.get(&id)).collect();
-                let attempts = self.scheduler.attempts(job);
-                let report =
-                    self.site.peek(|table| table.get(job).map(|record| live::report(record, attempts, &running)));
+                let (now_ms, attempts) = (self.site.now_ms(), self.scheduler.attempts(job));
+                let report = self
+                    .site
+                    .peek(|table| table.get(job).map(|record| live::report(record, now_ms, attempts, &running)));
                 let logs = running.iter().map(|progress| AttemptLog::clone(&progress.log)).collect();
                 if let Some(report) = report {
                     let _asker_gone = reply.send((report, logs));

@@ -2,15 +2,14 @@
 
 use std::collections::HashSet;
 
-use super::coordinator::now_ms;
 use super::record::JobRecord;
 use crate::ids::Kind;
 use crate::link::Progress;
 use crate::report::{Attempts, JobReport};
 
 /// A task counts once: by its winner if it has one, else by its oldest attempt.
-pub fn report(record: &JobRecord, attempts: Option<Attempts>, running: &[&Progress]) -> JobReport {
-    let mut report = record.report(now_ms());
+pub fn report(record: &JobRecord, now_ms: u64, attempts: Option<Attempts>, running: &[&Progress]) -> JobReport {
+    let mut report = record.report(now_ms);
     if record.ending.is_some() {
         return report;
     }

@@ -11,6 +11,7 @@ pub mod duties;
 pub(crate) mod history;
 pub mod keys;
 pub mod layout;
+mod leader;
 pub mod ledger;
 pub mod lineage;
 mod live;
@@ -20,7 +21,7 @@ mod publish;
 pub mod record;
 pub mod scheduler;
 mod server;
-mod site;
+pub mod site;
 pub mod splits;
 pub mod table;
 #[cfg(test)]
@@ -28,6 +29,6 @@ mod tests;
 pub mod tree;
 
 pub use history::Excerpt;
+pub use leader::sources;
 pub use machine::Cluster;
 pub use server::serve;
-pub use site::sources;

@@ -12,10 +12,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::chronicle::Chronicle;
-use super::coordinator::{Input, now_ms};
+use super::coordinator::Input;
 use super::history::{Excerpt, History};
+use super::leader::Inbox;
 use super::machine::Cluster;
-use super::site::Inbox;
+use crate::clock::now_ms;
 use crate::ids::{JobId, Kind, TaskId};
 use crate::portable::Portable;
 use crate::report::{AttemptLog, JobReport, JobState};

@@ -13,14 +13,15 @@ use chunkmill_job::Program;
 use futures_util::TryFutureExt;
 use tokio::sync::{oneshot, watch};
 
-use super::coordinator::{Input, now_ms};
+use super::coordinator::Input;
 use super::history::History;
+use super::leader::{self, Inbox};
 use super::machine::{Answer, Cluster, Command};
 use super::overview::Overview;
-use super::site::{self, Inbox};
 use super::table::{Ending, JobAnswer, JobCommand};
 use super::{access, duties};
 use crate::Error;
+use crate::clock::now_ms;
 use crate::ids::{JobId, TaskId};
 use crate::portable::Portable;
 use crate::protocol::{Jobs, Links, Request, Response, Submission};
@@ -36,7 +37,7 @@ pub fn serve(
     let path = folder.join("history");
     let history = Arc::new(History::open(&path).map_err(Error::local("open the job history in", &path))?);
     let (sender, inbox) = watch::channel(None);
-    tokio::spawn(vital("the scheduler", site::lead(master.clone(), history.clone(), sender)));
+    tokio::spawn(vital("the scheduler", leader::lead(master.clone(), history.clone(), sender)));
 
     let overview = Overview::new(master.clone(), endpoint.clone(), history.clone(), inbox.clone());
     let server = Arc::new(Server { master: master.clone(), history, inbox, built_ins });
@@ -47,7 +48,7 @@ pub fn serve(
         let is_member = for_links.master.log().peek(|cluster| cluster.namespace.identify(&caller, None).is_ok());
         async move {
             match coordinator.filter(|_| is_member) {
-                Some(coordinator) => site::serve_link(coordinator, node, offer.accept().await?).await,
+                Some(coordinator) => leader::serve_link(coordinator, node, offer.accept().await?).await,
                 None => offer.redirect(elsewhere).await,
             }
         }
@@ -138,7 +139,7 @@ impl Server {
             Request::Duties { job, from, most } => {
                 let duties = log.read(|cluster| {
                     let record = cluster.jobs.find(&job)?;
-                    duties::duties(record, site::sources(cluster, record), cluster.namespace.settings(), from, most)
+                    duties::duties(record, leader::sources(cluster, record), cluster.namespace.settings(), from, most)
                 });
                 Ok(Response::Duties(duties.await??))
             }

@@ -8,12 +8,13 @@ use chunkmill_job::protocol::{Description, Splitting};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 
-use super::coordinator::{Coordinator, Input, Site};
+use super::coordinator::{Coordinator, Input};
 use super::layout::Sources;
 use super::ledger::{Distance, Ledger, Win};
 use super::machine::{Answer, Cluster, Command, attempt_place, place};
 use super::record::JobRecord;
 use super::scheduler::LinkId;
+use super::site::Site;
 use super::table::{Ending, JobAnswer, JobCommand, JobTable};
 use super::tree::Tree;
 use crate::ids::{AttemptId, JobId, MapsHash, OutputName, TaskId};

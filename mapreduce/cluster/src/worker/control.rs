@@ -7,8 +7,8 @@ use chunkmill_job::protocol::Counters;
 use tokio::sync::watch;
 
 use super::process::Log;
+use crate::clock::now_ms;
 use crate::link::Step;
-use crate::master::coordinator::now_ms;
 use crate::report::AttemptLog;
 
 pub struct Control {

@@ -1,4 +1,4 @@
-//! Moves segments between workers. Both ends check each segment's length and checksum.
+//! A reducer's request to one worker, whose answer goes to disk. Each segment's length and checksum are checked.
 
 use std::fs::{self, File};
 use std::io;
@@ -7,27 +7,17 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use bytes::Bytes;
-use chunkmill_common::rpc::{Endpoint, Receiver, RpcError, Sender, within};
+use chunkmill_common::rpc::{Endpoint, Receiver, RpcError, within};
 use chunkmill_job::protocol::Segment;
-use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 
-use super::Worker;
 use super::attempt::Attempt;
-use super::outputs::{self, OpenSegment, Shelf};
-use super::wants::{Batch, Held, MOST_SEGMENTS_PER_FETCH};
-use crate::ids::OutputName;
+use super::outputs::BLOCK_BYTES;
+use super::serve::{BLOCK_WAIT, look_up};
+use super::wants::{Batch, Held};
 use crate::link::Failure;
 use crate::protocol::{Fetch, Shuffle};
-
-const BLOCK_BYTES: usize = 512 << 10;
-/// A transfer must move a block in this time, which sets its least rate.
-const BLOCK_WAIT: Duration = Duration::from_secs(15);
-/// Bounds the memory that serving takes, however many reducers ask.
-static SERVING: Semaphore = Semaphore::const_new(32);
 
 /// The one file into which a reducer's fetched segments go. It is made when the first arrives.
 pub struct Landing {
@@ -153,67 +143,4 @@ impl Blocks {
         (self.used, self.offset, self.left) = (0, offset + length as u64, self.left - length as u64);
         Ok(())
     }
-}
-
-/// This worker has the last word on its own disk, so an output that does not open is reported lost at once.
-fn look_up(worker: &Worker, shelf: &Shelf, request: &Fetch) -> Vec<Option<Segment>> {
-    let segment = |&name: &OutputName| {
-        let open = shelf.open(name, request.partition).inspect_err(|_| worker.lose_output(request.job, name));
-        open.ok().map(|open| open.segment)
-    };
-    request.names.iter().map(segment).collect()
-}
-
-/// A request that cannot be served yet gets no answer, and the reducer asks again.
-pub async fn serve(worker: Arc<Worker>, request: Fetch, mut sender: Sender) -> Result<(), RpcError> {
-    let Some(shelf) =
-        worker.shelf(request.job, request.ticket).filter(|_| request.names.len() <= MOST_SEGMENTS_PER_FETCH)
-    else {
-        return Ok(());
-    };
-    let _turn = SERVING.acquire().await;
-    let (listing, listed) = tokio::sync::oneshot::channel();
-    let (blocks, mut read) = mpsc::channel(2);
-    spawn_blocking(move || {
-        let segments = look_up(&worker, &shelf, &request);
-        let present = request.names.iter().zip(&segments).filter(|(_, segment)| segment.is_some_and(|s| s.bytes > 0));
-        let names: Vec<_> = present.map(|(&name, _)| name).collect();
-        let _reducer_gone = listing.send(segments);
-        for name in names {
-            let send = |block| blocks.blocking_send(block).is_ok();
-            match shelf.open(name, request.partition).and_then(|open| read_segment(&open, send)) {
-                Ok(true) => {}
-                Ok(false) => return,
-                Err(_) => return worker.lose_output(request.job, name),
-            }
-        }
-    });
-    let Ok(segments) = listed.await else { return Ok(()) };
-    sender.send(&segments).await?;
-    while let Some(block) = read.recv().await {
-        within(BLOCK_WAIT, sender.send_bytes(block)).await?;
-    }
-    Ok(())
-}
-
-/// Checks a segment as it hands it on. Returns false if `take` wants no more.
-pub fn read_segment(open: &OpenSegment, take: impl Fn(Bytes) -> bool) -> io::Result<bool> {
-    let mut hasher = crc32fast::Hasher::new();
-    let (mut offset, end) = (open.start, open.start + open.segment.bytes);
-    while offset < end {
-        let mut block = Vec::with_capacity((end - offset).min(BLOCK_BYTES as u64) as usize);
-        rustix::io::retry_on_intr(|| {
-            rustix::io::pread(&open.file, rustix::buffer::spare_capacity(&mut block), offset)
-        })?;
-        block.truncate((end - offset) as usize);
-        if block.is_empty() {
-            return Err(outputs::damaged());
-        }
-        hasher.update(&block);
-        offset += block.len() as u64;
-        if !take(block.into()) {
-            return Ok(false);
-        }
-    }
-    if hasher.finalize() == open.segment.crc { Ok(true) } else { Err(outputs::damaged()) }
 }

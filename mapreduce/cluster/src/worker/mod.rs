@@ -15,6 +15,7 @@ mod node;
 mod open_job;
 mod outputs;
 pub mod process;
+mod serve;
 mod session;
 mod setup;
 pub(crate) mod shipments;

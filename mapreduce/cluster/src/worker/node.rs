@@ -13,7 +13,7 @@ use super::dfs_store::DfsStore;
 use super::folder::remove_tree;
 use super::load::Load;
 use super::store::Scoped;
-use super::{Config, Worker, fetch};
+use super::{Config, Worker, serve};
 use crate::protocol::{Links, PROGRESS, Shuffle};
 use crate::{Error, Resources};
 
@@ -57,7 +57,7 @@ pub fn start(
 
     let serving = worker.clone();
     node.endpoint()
-        .serve_streams::<Shuffle, _>(move |_, request, stream| fetch::serve(serving.clone(), request, stream.sender));
+        .serve_streams::<Shuffle, _>(move |_, request, stream| serve::serve(serving.clone(), request, stream.sender));
     let reporting = worker.clone();
     node.start(move || {
         let progress = reporting.progress();

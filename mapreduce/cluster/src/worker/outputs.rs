@@ -12,7 +12,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use chunkmill_common::codec::{self, Format};
 use chunkmill_job::protocol::Segment;
 
@@ -20,6 +20,8 @@ use crate::ids::OutputName;
 use crate::link::{Made, Success};
 
 const FORMAT: Format = Format::new("map output", *b"CMmo", 1);
+/// How much of a segment is read, sent or written at once.
+pub const BLOCK_BYTES: usize = 512 << 10;
 const ENTRY_BYTES: usize = 24;
 const FOOTER_BYTES: usize = 20 + Format::HEADER_BYTES;
 
@@ -39,6 +41,30 @@ struct Footer {
     success_start: u64,
     success_end: u64,
     success_crc: u32,
+}
+
+impl OpenSegment {
+    /// Checks the segment as it hands it on. Returns false if `take` wants no more.
+    pub fn read(&self, mut take: impl FnMut(Bytes) -> bool) -> io::Result<bool> {
+        let mut hasher = crc32fast::Hasher::new();
+        let (mut offset, end) = (self.start, self.start + self.segment.bytes);
+        while offset < end {
+            let mut block = Vec::with_capacity((end - offset).min(BLOCK_BYTES as u64) as usize);
+            rustix::io::retry_on_intr(|| {
+                rustix::io::pread(&self.file, rustix::buffer::spare_capacity(&mut block), offset)
+            })?;
+            block.truncate((end - offset) as usize);
+            if block.is_empty() {
+                return Err(damaged());
+            }
+            hasher.update(&block);
+            offset += block.len() as u64;
+            if !take(block.into()) {
+                return Ok(false);
+            }
+        }
+        if hasher.finalize() == self.segment.crc { Ok(true) } else { Err(damaged()) }
+    }
 }
 
 impl Shelf {
@@ -158,18 +184,15 @@ fn read_success(path: &Path) -> io::Result<Success> {
     codec::decode(&bytes).map_err(io::Error::other)
 }
 
-pub fn damaged() -> io::Error {
+fn damaged() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the map's output is damaged")
 }
 
 #[cfg(test)]
 mod fuzz {
-    use std::cell::RefCell;
-
     use chunkmill_fuzz::{Fuzz, discover};
 
     use super::*;
-    use crate::worker::fetch::read_segment;
 
     #[test]
     fn a_map_output_gives_its_own_segments_or_none() {
@@ -188,13 +211,13 @@ mod fuzz {
             shelf.remove(name);
             fs::write(&path, bytes).unwrap();
             for (part, partition) in parts.iter().zip(0..) {
-                let found = RefCell::new(Vec::new());
-                let keep = |block: bytes::Bytes| {
-                    found.borrow_mut().extend(block);
+                let mut found = Vec::new();
+                let keep = |block: Bytes| {
+                    found.extend(block);
                     true
                 };
-                let read = shelf.open(name, partition).and_then(|open| read_segment(&open, keep));
-                assert!(read.is_err() || found.take() == *part);
+                let read = shelf.open(name, partition).and_then(|open| open.read(keep));
+                assert!(read.is_err() || found == *part);
             }
             shelf.list().iter().inspect(|listed| assert_eq!(listed.made, success.made)).count() == 1
         });

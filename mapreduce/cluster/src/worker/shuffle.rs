@@ -107,7 +107,7 @@ impl Shuffled {
         let shelf = attempt.job.shelf(&attempt.brief);
         for held in self.segments.iter().filter(|held| held.copy_at.is_none() && held.name != except) {
             let open = shelf.open(held.name, attempt.id.task.number);
-            if open.and_then(|open| fetch::read_segment(&open, |_| !attempt.control.is_killed())).is_err() {
+            if open.and_then(|open| open.read(|_| !attempt.control.is_killed())).is_err() {
                 attempt.worker.lose_output(attempt.id.job, held.name);
             }
         }

@@ -4,8 +4,8 @@ use chunkmill_dfs::Removal;
 use chunkmill_dfs::master::Command;
 use chunkmill_dfs::protocol::{Change, Operation};
 use chunkmill_mapreduce::link::Notice;
-use chunkmill_mapreduce::master::coordinator::Site;
 use chunkmill_mapreduce::master::machine::attempt_place;
+use chunkmill_mapreduce::master::site::Site;
 
 use super::worker::address_of;
 use super::{DEAD_AFTER_MS, Event, LONGEST_DELAY_MS, STORM_MS, World};

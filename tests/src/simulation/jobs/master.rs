@@ -10,10 +10,11 @@ use chunkmill_dfs::protocol::{Change, Commit, Departure, Outcome, WriteTarget, W
 use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Place, Settings, master as dfs};
 use chunkmill_mapreduce::AttemptLog;
 use chunkmill_mapreduce::ids::AttemptId;
-use chunkmill_mapreduce::master::coordinator::{Coordinator, Input, Site};
+use chunkmill_mapreduce::master::coordinator::{Coordinator, Input};
 use chunkmill_mapreduce::master::layout::Sources;
 use chunkmill_mapreduce::master::machine::{Answer, Cluster, Command};
 use chunkmill_mapreduce::master::record::JobRecord;
+use chunkmill_mapreduce::master::site::Site;
 use chunkmill_mapreduce::master::sources;
 use chunkmill_mapreduce::master::table::{JobAnswer, JobCommand, JobTable};
 use futures_util::FutureExt;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::job::{Job, Move};
+use super::job::Job;
+use super::records::Move;
 use super::{Shared, WorkerId};
 use crate::ids::AttemptId;
 use crate::link::Step;

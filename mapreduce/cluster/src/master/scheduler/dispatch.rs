@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::job::{Job, State};
+use super::job::Job;
 use super::queue::Line;
+use super::records::State;
 use super::{Action, Scheduler, Shared, WorkerId};
 use crate::ids::TaskId;
 use crate::link::Step;

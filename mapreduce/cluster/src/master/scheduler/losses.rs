@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::job::{Attempt, Job, State};
+use super::job::Job;
+use super::records::{Attempt, State};
 use super::{Action, Doom, Shared, WorkerId};
 use crate::ids::{AttemptId, OutputName, TaskId};
 use crate::link::Step;

@@ -11,6 +11,7 @@ mod leaving;
 mod losses;
 mod outcomes;
 mod queue;
+mod records;
 mod room;
 mod roster;
 mod standing;

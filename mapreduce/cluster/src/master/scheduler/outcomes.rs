@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::job::{Job, State};
+use super::job::Job;
+use super::records::State;
 use super::{Action, Doom, Shared, WorkerId};
 use crate::ids::{AttemptId, Kind, OutputName, TaskId};
 use crate::link::{Blame, End, Failure, Made, OutputPlace, Step, Success};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::job::{Attempt, Job, Move, Seat};
+use super::job::Job;
+use super::records::{Attempt, Move, Seat};
 use super::{Shared, WorkerId};
 use crate::ids::TaskId;
 

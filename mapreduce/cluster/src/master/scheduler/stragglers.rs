@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::job::{Attempt, Job};
+use super::job::Job;
+use super::records::Attempt;
 use super::{Shared, WorkerId};
 use crate::ids::{AttemptId, Kind, TaskId};
 use crate::link::Step;

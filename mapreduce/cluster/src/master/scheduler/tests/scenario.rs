@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 pub use chunkmill_dfs::protocol::Departure;
 
-pub(super) use super::super::job::State;
+pub(super) use super::super::records::State;
 pub use super::super::{Action, Doom, Event, WorkerId};
 use super::super::{Circumstances, Host, LinkId, MapShape, Phase, Policy, RackId, Scheduler};
 use crate::Resources;

@@ -1,0 +1,61 @@
+//! Answers other workers' requests for segments of this worker's map outputs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chunkmill_common::rpc::{RpcError, Sender, within};
+use chunkmill_job::protocol::Segment;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::spawn_blocking;
+
+use super::Worker;
+use super::outputs::Shelf;
+use super::wants::MOST_SEGMENTS_PER_FETCH;
+use crate::ids::OutputName;
+use crate::protocol::Fetch;
+
+/// A transfer must move a block in this time, which sets its least rate.
+pub const BLOCK_WAIT: Duration = Duration::from_secs(15);
+/// Bounds the memory and the descriptors that serving takes, however many reducers ask.
+static SERVING: Semaphore = Semaphore::const_new(32);
+
+/// This worker has the last word on its own disk, so an output that does not open is reported lost at once.
+pub fn look_up(worker: &Worker, shelf: &Shelf, request: &Fetch) -> Vec<Option<Segment>> {
+    let segment = |&name: &OutputName| {
+        let open = shelf.open(name, request.partition).inspect_err(|_| worker.lose_output(request.job, name));
+        open.ok().map(|open| open.segment)
+    };
+    request.names.iter().map(segment).collect()
+}
+
+/// A request that cannot be served yet gets no answer, and the reducer asks again.
+pub async fn serve(worker: Arc<Worker>, request: Fetch, mut sender: Sender) -> Result<(), RpcError> {
+    let Some(shelf) =
+        worker.shelf(request.job, request.ticket).filter(|_| request.names.len() <= MOST_SEGMENTS_PER_FETCH)
+    else {
+        return Ok(());
+    };
+    let _turn = SERVING.acquire().await;
+    let (listing, listed) = tokio::sync::oneshot::channel();
+    let (blocks, mut read) = mpsc::channel(2);
+    spawn_blocking(move || {
+        let segments = look_up(&worker, &shelf, &request);
+        let present = request.names.iter().zip(&segments).filter(|(_, segment)| segment.is_some_and(|s| s.bytes > 0));
+        let names: Vec<_> = present.map(|(&name, _)| name).collect();
+        let _reducer_gone = listing.send(segments);
+        for name in names {
+            let send = |block| blocks.blocking_send(block).is_ok();
+            match shelf.open(name, request.partition).and_then(|open| open.read(send)) {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(_) => return worker.lose_output(request.job, name),
+            }
+        }
+    });
+    let Ok(segments) = listed.await else { return Ok(()) };
+    sender.send(&segments).await?;
+    while let Some(block) = read.recv().await {
+        within(BLOCK_WAIT, sender.send_bytes(block)).await?;
+    }
+    Ok(())
+}
