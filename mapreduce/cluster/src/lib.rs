@@ -22,6 +22,8 @@ mod local;
 #[doc(hidden)]
 pub mod master;
 #[doc(hidden)]
+pub mod places;
+#[doc(hidden)]
 pub mod portable;
 #[doc(hidden)]
 pub mod protocol;

@@ -1,6 +1,5 @@
 //! What the leader and a worker say to each other, in order, over the worker's link.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use chunkmill_dfs::protocol::Seal;
@@ -9,6 +8,7 @@ use chunkmill_job::protocol::{Counters, HeavyKey, Piece};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{AttemptId, JobId, MapsHash, OutputName};
+use crate::places::PlaceList;
 use crate::portable::Portable;
 use crate::report::{AttemptLog, Skipped};
 use crate::spec::JobSpec;
@@ -48,7 +48,7 @@ pub enum Order {
     /// Where map outputs lie. A later place for a map takes over from an earlier one.
     Places {
         job: JobId,
-        places: Arc<[OutputPlace]>,
+        places: PlaceList,
     },
     Close(JobId),
 }
@@ -136,16 +136,6 @@ pub struct Pinned {
     /// Where in the file the first of the extents starts.
     pub offset: u64,
     pub extents: Vec<Extent>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OutputPlace {
-    pub map: u32,
-    pub name: OutputName,
-    /// The leader's number for the worker.
-    pub holder: u32,
-    /// Absent under `--local`, where there is one worker.
-    pub address: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -10,7 +10,8 @@ use tokio::sync::mpsc;
 use super::{Backend, JobHandle, unexpected};
 use crate::Error;
 use crate::ids::{AttemptId, Kind, TaskId};
-use crate::link::{Brief, Duty, End, Failure, InputPiece, Made, Notice, Order, OutputPlace};
+use crate::link::{Brief, Duty, End, Failure, InputPiece, Made, Notice, Order};
+use crate::places::OutputPlace;
 use crate::local::{self, FolderStore};
 use crate::portable::Portable;
 use crate::protocol::{Duties, Request, Response};
@@ -111,7 +112,7 @@ impl JobHandle {
                 return Err(Error::Refused(format!("the reduce needs {}, which failed here: {why}", attempt.task)));
             };
             let place = OutputPlace { map: attempt.task.number, name, holder: 0, address: None };
-            stage.worker.obey(Order::Places { job: attempt.job, places: [place].into() }).await;
+            stage.worker.obey(Order::Places { job: attempt.job, places: [place][..].into() }).await;
             running -= 1;
         }
         Ok(())

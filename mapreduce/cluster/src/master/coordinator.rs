@@ -2,6 +2,7 @@
 //! log entries. A cluster's leader runs one for its term, and `--local` runs one for its job.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::future::ready;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::yield_now;
 
 use super::chronicle::Happening;
 use super::directory::Directory;
@@ -19,9 +21,12 @@ use super::record::JobRecord;
 use super::scheduler::{Action, Circumstances, Event, LinkId, Scheduler, WorkerId};
 use super::site::Site;
 use super::table::{Ending, JobAnswer, JobCommand};
-use super::{doom, live};
-use crate::ids::{AttemptId, JobId, Kind, TaskId};
+use super::doom;
+use super::live::Live;
+use super::preparation::Preparation;
+use crate::ids::{JobId, Kind, TaskId};
 use crate::link::{End, Hello, Notice, Order, Progress};
+use crate::portable::Portable;
 use crate::report::{AttemptLog, JobReport};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -46,7 +51,7 @@ pub enum Input {
     /// Asks for a job's report with its running attempts counted in, and for those attempts.
     Ask {
         job: JobId,
-        reply: oneshot::Sender<(JobReport, Vec<AttemptLog>)>,
+        reply: oneshot::Sender<(JobReport, Vec<Portable<AttemptLog>>)>,
     },
 }
 
@@ -64,7 +69,8 @@ pub struct Coordinator<S> {
     links: HashMap<WorkerId, (LinkId, Orders)>,
     linked: HashMap<u64, WorkerId>,
     layouts: BTreeMap<JobId, Layout>,
-    progress: HashMap<AttemptId, Progress>,
+    preparing: BTreeMap<JobId, Preparation>,
+    live: Live,
     pending: FuturesOrdered<Entry>,
 }
 
@@ -84,7 +90,8 @@ impl<S: Site> Coordinator<S> {
             links: HashMap::new(),
             linked: HashMap::new(),
             layouts: BTreeMap::new(),
-            progress: HashMap::new(),
+            preparing: BTreeMap::new(),
+            live: Live::default(),
             pending: FuturesOrdered::new(),
         }
     }
@@ -92,6 +99,10 @@ impl<S: Site> Coordinator<S> {
     /// Runs until it is dropped or its inputs end. `applied` changes whenever the job table may have.
     pub async fn run(mut self, mut inputs: mpsc::Receiver<Input>, mut applied: watch::Receiver<u64>, resumed: bool) {
         self.follow_table(resumed);
+        // A worker's hello must find every job begun, or its attempts would be taken for strays.
+        while self.prepare() {
+            yield_now().await;
+        }
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
@@ -102,6 +113,10 @@ impl<S: Site> Coordinator<S> {
                 },
                 Ok(()) = applied.changed() => self.follow_table(false),
                 true = self.hear_log() => {}
+                () = ready(()), if !self.preparing.is_empty() => {
+                    self.prepare();
+                    yield_now().await;
+                }
                 _ = ticks.tick(), if !self.layouts.is_empty() => self.tick(),
             }
         }
@@ -125,7 +140,7 @@ impl<S: Site> Coordinator<S> {
                 let Some(&worker) = self.linked.get(&link.0) else { return };
                 match notice {
                     Notice::Ended { attempt, ref end, ref log } => {
-                        self.progress.remove(&attempt);
+                        self.live.forget(attempt);
                         self.site.remember(attempt, log);
                         self.site.note(attempt.job, Happening::Ended { attempt, end });
                     }
@@ -146,25 +161,31 @@ impl<S: Site> Coordinator<S> {
                 self.tell(Event::Dead(worker));
             }
             Input::Progress(news) => {
-                for &Progress { attempt, ref counters, .. } in &news {
+                for progress in news.into_iter().filter(|progress| self.scheduler.is_running(progress.attempt)) {
+                    let Progress { attempt, ref counters, .. } = progress;
                     self.site.note(attempt.job, Happening::Counted { attempt, counters });
+                    self.live.note(progress);
                 }
-                let current = news.into_iter().filter(|progress| self.layouts.contains_key(&progress.attempt.job));
-                self.progress.extend(current.map(|progress| (progress.attempt, progress)));
             }
             Input::Ask { job, reply } => {
-                let running: Vec<_> =
-                    self.scheduler.running(job).filter_map(|(id, _)| self.progress.get(&id)).collect();
-                let (now_ms, attempts) = (self.site.now_ms(), self.scheduler.attempts(job));
-                let report = self
-                    .site
-                    .peek(|table| table.get(job).map(|record| live::report(record, now_ms, attempts, &running)));
-                let logs = running.iter().map(|progress| AttemptLog::clone(&progress.log)).collect();
-                if let Some(report) = report {
-                    let _asker_gone = reply.send((report, logs));
+                if let Some(report) = self.report(job) {
+                    let _asker_gone = reply.send((report, self.live.logs(job)));
                 }
             }
         }
+    }
+
+    fn report(&self, job: JobId) -> Option<JobReport> {
+        let now_ms = self.site.now_ms();
+        self.site.peek(|table| {
+            let record = table.get(job)?;
+            let mut report = record.report(now_ms);
+            if record.ending.is_none() {
+                report.attempts = self.scheduler.attempts(job).unwrap_or(report.attempts);
+                self.live.count_into(&mut report, record);
+            }
+            Some(report)
+        })
     }
 
     /// Acts on the log's next answer, if one is awaited. Cancelling it loses nothing.
@@ -181,7 +202,10 @@ impl<S: Site> Coordinator<S> {
             // the same winner back among the offers, without end.
             (Some(JobAnswer::Rejected), None) if !self.scheduler.is_complete(job) => {}
             // The scheduler ran ahead of a log that did not follow. The log is right.
-            (Some(JobAnswer::Rejected) | None, _) => self.begin(job, true),
+            (Some(JobAnswer::Rejected) | None, _) => {
+ self.begin(job, true);
+ while self.prepare() {}
+ }
             (Some(_), _) => {}
         }
         true
@@ -190,18 +214,20 @@ impl<S: Site> Coordinator<S> {
     /// Stops the jobs that have ended, and begins those that are new or have come to their next phase.
     pub fn follow_table(&mut self, resumed: bool) {
         let kinds: BTreeMap<_, _> =
-            self.site.peek(|table| table.running().map(|job| (job.id, phase_of(job))).collect());
-        for job in self.layouts.keys().copied().filter(|job| !kinds.contains_key(job)).collect::<Vec<_>>() {
+            self.site.peek(|table| table.running().map(|job| (job.id, job.phase())).collect());
+        let known = self.layouts.keys().chain(self.preparing.keys());
+        for job in BTreeSet::from_iter(known.copied().filter(|job| !kinds.contains_key(job))) {
             // The slots that this frees may go to another ended job, which needs its layout until its own turn.
             self.tell(Event::Stop(job));
             self.site.note(job, Happening::Closed);
             self.layouts.remove(&job);
-            self.progress.retain(|attempt, _| attempt.job != job);
+            self.preparing.remove(&job);
             self.links.keys().for_each(|&worker| self.order(worker, Order::Close(job)));
         }
         self.follow_circumstances();
         for (job, kind) in kinds {
-            if self.layouts.get(&job).map(|layout| layout.kind) != Some(kind) {
+            let latest = self.preparing.get(&job).map(|next| &next.layout).or(self.layouts.get(&job));
+            if latest.map(|layout| layout.kind) != Some(kind) {
                 self.begin(job, resumed);
             }
         }
@@ -230,17 +256,25 @@ impl<S: Site> Coordinator<S> {
     fn begin(&mut self, job: JobId, resumed: bool) {
         let running = |record: &&JobRecord| record.ending.is_none();
         let Some(record) = self.site.peek(|table| table.get(job).filter(running).cloned()) else { return };
-        let (sources, settings) = (self.site.sources(&record), self.site.settings());
-        let layout = Layout::new(&record, phase_of(&record), sources, &settings, self.site.random());
-        let hosts = |split| self.directory.hosts(&layout, split, |chunks| self.site.holders(chunks));
-        let hosts = layout.tasks.iter().map(hosts).collect();
-        let age = Duration::from_millis(self.site.now_ms().saturating_sub(record.submitted_ms));
-        let deadline =
-            record.spec.options.timeout.and_then(|limit| self.site.now().checked_add(limit.saturating_sub(age)));
-        let phase = self.directory.phase(&record, &layout, hosts, deadline, resumed);
-        self.layouts.insert(job, layout);
-        self.site.note(job, Happening::Began { submitted_ms: record.submitted_ms, resumed });
-        self.tell(Event::Begin(Box::new(phase)));
+        self.preparing.remove(&job);
+        self.take_step(Preparation::new(&self.site, record, resumed));
+    }
+
+    /// Takes one more step with a phase that is too large to begin at once. Returns whether there was one.
+    pub fn prepare(&mut self) -> bool {
+        self.preparing.pop_first().map(|(_, preparation)| self.take_step(preparation)).is_some()
+    }
+
+    fn take_step(&mut self, mut preparation: Preparation) {
+        let (job, event) = (preparation.record.id, preparation.step(&self.site, &mut self.directory));
+        if preparation.is_done() {
+            let Preparation { record, layout, resumed, .. } = preparation;
+            self.layouts.insert(job, layout);
+            self.site.note(job, Happening::Began { submitted_ms: record.submitted_ms, resumed });
+        } else {
+            self.preparing.insert(job, preparation);
+        }
+        self.tell(event);
     }
 
     fn tell(&mut self, event: Event) {
@@ -276,9 +310,13 @@ impl<S: Site> Coordinator<S> {
                 self.order(worker, Order::Start { attempt, number, duty });
             }
             Action::Proceed { worker, attempt } => self.order(worker, Order::Proceed(attempt)),
-            Action::Kill { worker, attempt } => self.order(worker, Order::Kill(attempt)),
+            Action::Kill { worker, attempt } => {
+ self.live.forget(attempt);
+ self.order(worker, Order::Kill(attempt));
+ }
             Action::Places { worker, job, places } => self.order(worker, Order::Places { job, places }),
-            Action::Adopted { .. } | Action::Lost { .. } => {}
+            Action::Adopted { .. } => {}
+ Action::Lost { attempts, .. } => attempts.into_iter().for_each(|attempt| self.live.forget(attempt)),
             Action::Dismiss(worker) => drop(self.links.remove(&worker)),
             Action::Won { job, task, worker, distance, success } => {
                 let win =
@@ -310,8 +348,4 @@ impl<S: Site> Coordinator<S> {
     fn log(&mut self, job: JobId, task: Option<TaskId>, command: JobCommand) {
         self.pending.push_back(self.site.log(command).map(move |answer| (job, task, answer)).boxed());
     }
-}
-
-pub fn phase_of(record: &JobRecord) -> Kind {
-    if record.maps.is_some() { Kind::Map } else { Kind::Plan }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use chunkmill_job::protocol::{Counters, HeavyKey};
 use serde::{Deserialize, Serialize};
 
+use super::winners::Winners;
 use crate::ids::{Kind, MapsHash, TaskId};
 use crate::link::{Made, Success};
 use crate::portable::Portable;
@@ -45,7 +46,7 @@ pub struct Winner {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
-    winners: BTreeMap<TaskId, Winner>,
+    winners: Winners,
     skipped: BTreeMap<TaskId, Portable<Vec<Skipped>>>,
     counter_indexes: BTreeMap<(String, String), u32>,
     counter_totals: Vec<i64>,
@@ -65,12 +66,11 @@ struct Tally {
 
 impl Ledger {
     pub fn winner(&self, task: TaskId) -> Option<&Winner> {
-        self.winners.get(&task)
+        self.winners.get(task)
     }
 
     pub fn winners(&self, kind: Kind) -> impl Iterator<Item = (u32, &Winner)> {
-        let tasks = TaskId { kind, number: 0 }..=TaskId { kind, number: u32::MAX };
-        self.winners.range(tasks).map(|(task, winner)| (task.number, winner))
+        self.winners.of_kind(kind)
     }
 
     /// Records a winner in place of any earlier one.
@@ -89,7 +89,7 @@ impl Ledger {
 
     /// Takes a task's winner out.
     pub fn strike(&mut self, task: TaskId) -> Option<Winner> {
-        let winner = self.winners.remove(&task)?;
+        let winner = self.winners.remove(task)?;
         let skipped = self.skipped.remove(&task);
         self.count(task, &winner, skipped.as_deref().map_or(&[], Vec::as_slice), -1);
         Some(winner)
@@ -98,7 +98,7 @@ impl Ledger {
     /// Forgets all but the plan, which a replay needs.
     pub fn keep_only_plans(&mut self) {
         let mut winners = std::mem::take(&mut self.winners);
-        winners.retain(|task, _| task.kind == Kind::Plan);
+        winners.keep_only(Kind::Plan);
         *self = Self { winners, tally: Tally { plans: self.tally.plans, ..Tally::default() }, ..Self::default() };
     }
 

@@ -1,31 +1,55 @@
-//! Adds what running attempts have counted so far to a job's report.
+//! What running attempts have said of themselves on heartbeats, and a job's report with that counted in.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
 use super::record::JobRecord;
-use crate::ids::Kind;
+use crate::ids::{AttemptId, JobId, Kind, TaskId};
 use crate::link::Progress;
-use crate::report::{Attempts, JobReport};
+use crate::portable::Portable;
+use crate::report::{AttemptLog, JobReport};
 
-/// A task counts once: by its winner if it has one, else by its oldest attempt.
-pub fn report(record: &JobRecord, now_ms: u64, attempts: Option<Attempts>, running: &[&Progress]) -> JobReport {
-    let mut report = record.report(now_ms);
-    if record.ending.is_some() {
-        return report;
+/// The latest word of each attempt that still runs.
+#[derive(Default)]
+pub struct Live(BTreeMap<AttemptId, Progress>);
+
+impl Live {
+    pub fn note(&mut self, progress: Progress) {
+        self.0.insert(progress.attempt, progress);
     }
-    report.attempts = attempts.unwrap_or(report.attempts);
-    let mut seen = HashSet::new();
-    for progress in running {
-        let task = progress.attempt.task;
-        if task.kind == Kind::Plan || record.ledger.winner(task).is_some() || !seen.insert(task) {
-            continue;
-        }
-        for (group, values) in &progress.counters {
-            for (name, &value) in values {
-                let total = report.counters.entry(group.clone()).or_default().entry(name.clone()).or_default();
-                *total = total.wrapping_add(value);
+
+    pub fn forget(&mut self, attempt: AttemptId) {
+        self.0.remove(&attempt);
+    }
+
+    pub fn logs(&self, job: JobId) -> Vec<Portable<AttemptLog>> {
+        self.of(job).map(|progress| progress.log.clone()).collect()
+    }
+
+    /// A task counts once: by its winner if it has one, else by its oldest attempt.
+    pub fn count_into(&self, report: &mut JobReport, record: &JobRecord) {
+        let (mut totals, mut previous) = (BTreeMap::<&str, BTreeMap<&str, i64>>::new(), None);
+        for Progress { attempt: AttemptId { task, .. }, counters, .. } in self.of(record.id) {
+            if previous.replace(task) == Some(task) || task.kind == Kind::Plan || record.ledger.winner(*task).is_some() {
+                continue;
+            }
+            for (group, values) in counters {
+                let totals = totals.entry(group).or_default();
+                values.iter().for_each(|(name, &value)| add(totals.entry(name).or_default(), value));
             }
         }
+        for (group, values) in totals {
+            let shown = report.counters.entry(group.to_owned()).or_default();
+            values.into_iter().for_each(|(name, value)| add(shown.entry(name.to_owned()).or_default(), value));
+        }
     }
-    report
+
+    /// By task, and then by age.
+    fn of(&self, job: JobId) -> impl Iterator<Item = &Progress> {
+        let first = AttemptId { job, task: TaskId { kind: Kind::Plan, number: 0 }, serial: 0 };
+        self.0.range(first..).map(|(_, progress)| progress).take_while(move |progress| progress.attempt.job == job)
+    }
+}
+
+fn add(total: &mut i64, value: i64) {
+    *total = total.wrapping_add(value);
 }

@@ -5,7 +5,7 @@ pub mod admission;
 pub mod chronicle;
 mod chronicles;
 pub mod coordinator;
-pub mod directory;
+mod directory;
 mod doom;
 pub mod duties;
 pub(crate) mod history;
@@ -17,6 +17,7 @@ pub mod lineage;
 mod live;
 pub mod machine;
 pub mod overview;
+mod preparation;
 mod publish;
 pub mod record;
 pub mod scheduler;
@@ -27,6 +28,7 @@ pub mod table;
 #[cfg(test)]
 mod tests;
 pub mod tree;
+mod winners;
 
 pub use history::Excerpt;
 pub use leader::sources;

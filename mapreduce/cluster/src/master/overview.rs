@@ -51,7 +51,7 @@ pub struct JobView {
     pub id: JobId,
     pub report: JobReport,
     pub spec: Portable<JobSpec>,
-    pub running: Vec<AttemptLog>,
+    pub running: Vec<Portable<AttemptLog>>,
     /// Absent if no master that is up led while the job ran.
     pub chronicle: Option<Chronicle>,
 }
@@ -129,7 +129,8 @@ impl Overview {
             logs.extend(self.ask_others(job.id, Some(excerpt)).await.flat_map(|other| other.1.into_inner()));
         }
         let task = |log: &AttemptLog| log.task.parse::<TaskId>().ok();
-        logs.extend(job.running.iter().filter(|log| task(log).is_some_and(|task| excerpt.covers(task))).cloned());
+        let running = job.running.iter().filter(|log| task(log).is_some_and(|task| excerpt.covers(task)));
+ logs.extend(running.map(|log| AttemptLog::clone(log)));
         let key = |log: &AttemptLog| (task(log), log.started_ms, log.node.clone());
         // An attempt may have ended since it was seen to run.
         logs.sort_by_cached_key(key);

@@ -1,6 +1,6 @@
 //! All that the log holds about one job. Its tasks are not stored: they follow from this.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytesize::ByteSize;
@@ -40,9 +40,17 @@ pub struct JobRecord {
     pub ledger: Ledger,
     /// The last word, once the job has ended.
     pub ending: Option<Portable<JobReport>>,
+    /// Finding them takes a look at every input file, and a report is asked for several times a second.
+    #[serde(skip)]
+    pub warnings: OnceLock<Vec<String>>,
 }
 
 impl JobRecord {
+    /// `Plan` or `Map`.
+    pub fn phase(&self) -> Kind {
+        if self.maps.is_some() { Kind::Map } else { Kind::Plan }
+    }
+
     /// The files that a plan task must go through. These are the first plan tasks; the sample, if any, is the last.
     pub fn scans(&self) -> Vec<Slice> {
         let by_lines = self.spec.options.setup.input.lines_per_task.is_some() || !self.spec.description.gather;
@@ -85,7 +93,7 @@ impl JobRecord {
             seconds: now_ms.saturating_sub(self.submitted_ms) as f64 / 1000.0,
             maps: self.maps.unwrap_or(0),
             reduces: self.reducers,
-            warnings: self.warnings(),
+            warnings: self.warnings.get_or_init(|| self.find_warnings()).clone(),
             ..JobReport::default()
         };
         let engine = report.counters.entry("task".to_owned()).or_default();
@@ -96,7 +104,7 @@ impl JobRecord {
         report
     }
 
-    fn warnings(&self) -> Vec<String> {
+    fn find_warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         let files = &self.inputs.files;
         let whole = files.iter().filter(|file| file.splitting(&self.spec.description) == Splitting::Never);

@@ -190,7 +190,7 @@ impl Server {
         }
     }
 
-    async fn ask(&self, job: JobId) -> Result<(JobReport, Vec<AttemptLog>), Setback> {
+    async fn ask(&self, job: JobId) -> Result<(JobReport, Vec<Portable<AttemptLog>>), Setback> {
         let (reply, answer) = oneshot::channel();
         let coordinator = self.inbox.borrow().clone().ok_or_else(|| self.master.log().not_leader())?;
         let _deposed = coordinator.send(Input::Ask { job, reply }).await;
@@ -205,7 +205,9 @@ impl Server {
         let (_, running) = self.ask(job).await?;
         let (mut logs, next) = self.history.page(job, task, after);
         if next.is_none() {
-            logs.extend(running.into_iter().filter(|log| task.is_none_or(|task| log.task == task.to_string())));
+            let name = task.map(|task| task.to_string());
+ let wanted = running.into_iter().filter(|log| name.as_ref().is_none_or(|name| log.task == *name));
+ logs.extend(wanted.map(Portable::into_inner));
         }
         Ok(Response::Logs { logs: Portable::new(logs), next })
     }

@@ -167,6 +167,7 @@ impl JobTable {
             maps: None,
             ledger: Ledger::default(),
             ending: None,
+            warnings: Default::default(),
         };
         record.scan_count = record.scans().len() as u32;
         conclude_plan(&mut record).map_err(Error::Refused)?;

@@ -126,7 +126,7 @@ impl Worker {
             Order::Proceed(attempt) => drop(control(attempt).map(|control| control.step.send_replace(Step::Running))),
             Order::Kill(attempt) => control(attempt).iter().for_each(|control| control.kill()),
             Order::Places { job, places } => {
-                let extend = |known: &mut Places| known.list.extend_from_slice(&places);
+                let extend = |known: &mut Places| known.list.extend(places.iter());
                 self.state().jobs.get(&job).iter().for_each(|entry| entry.job.places.send_modify(extend));
             }
             Order::Close(job) => drop(self.close(job)),

@@ -11,7 +11,8 @@ use super::folder::Scratch;
 use super::outputs::Shelf;
 use super::shipments;
 use super::store::Store;
-use crate::link::{Brief, Failure, OutputPlace};
+use crate::link::{Brief, Failure};
+use crate::places::OutputPlace;
 
 pub struct OpenJob {
     /// Shipments and attempts' folders.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use chunkmill_common::rpc::{RpcError, Sender, within};
 use chunkmill_job::protocol::Segment;
 use tokio::sync::{Semaphore, mpsc};
@@ -16,6 +17,8 @@ use crate::protocol::Fetch;
 
 /// A transfer must move a block in this time, which sets its least rate.
 pub const BLOCK_WAIT: Duration = Duration::from_secs(15);
+/// Smaller segments are gathered up to this size, or each would cost a packet and a change of threads.
+const SMALL_BYTES: usize = 64 << 10;
 /// Bounds the memory and the descriptors that serving takes, however many reducers ask.
 static SERVING: Semaphore = Semaphore::const_new(32);
 
@@ -43,14 +46,18 @@ pub async fn serve(worker: Arc<Worker>, request: Fetch, mut sender: Sender) -> R
         let present = request.names.iter().zip(&segments).filter(|(_, segment)| segment.is_some_and(|s| s.bytes > 0));
         let names: Vec<_> = present.map(|(&name, _)| name).collect();
         let _reducer_gone = listing.send(segments);
+        let mut outbox = Outbox { blocks, gathered: Vec::new() };
         for name in names {
-            let send = |block| blocks.blocking_send(block).is_ok();
-            match shelf.open(name, request.partition).and_then(|open| open.read(send)) {
+            match shelf.open(name, request.partition).and_then(|open| open.read(|block| outbox.send(block))) {
                 Ok(true) => {}
                 Ok(false) => return,
-                Err(_) => return worker.lose_output(request.job, name),
+                Err(_) => {
+                    worker.lose_output(request.job, name);
+                    break;
+                }
             }
         }
+        outbox.flush();
     });
     let Ok(segments) = listed.await else { return Ok(()) };
     sender.send(&segments).await?;
@@ -58,4 +65,24 @@ pub async fn serve(worker: Arc<Worker>, request: Fetch, mut sender: Sender) -> R
         within(BLOCK_WAIT, sender.send_bytes(block)).await?;
     }
     Ok(())
+}
+
+/// The way from the thread that reads to the stream. Its methods say whether the reducer is still there.
+struct Outbox {
+    blocks: mpsc::Sender<Bytes>,
+    gathered: Vec<u8>,
+}
+
+impl Outbox {
+    fn send(&mut self, block: Bytes) -> bool {
+        if block.len() >= SMALL_BYTES {
+            return self.flush() && self.blocks.blocking_send(block).is_ok();
+        }
+        self.gathered.extend_from_slice(&block);
+        self.gathered.len() < SMALL_BYTES || self.flush()
+    }
+
+    fn flush(&mut self) -> bool {
+        self.gathered.is_empty() || self.blocks.blocking_send(std::mem::take(&mut self.gathered).into()).is_ok()
+    }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use chunkmill_job::protocol::{MapWork, ReduceWork, Selection, Task, Work};
+use chunkmill_job::protocol::{MapWork, Selection, Task, Work};
 
 use super::attempt::Attempt;
 use super::confinement::Confinement;
@@ -89,7 +89,7 @@ pub fn task(attempt: &Attempt, number: u32, shuffled: Option<&Shuffled>, selecti
         Duty::Map { .. } => {
             Work::Map(MapWork { pieces, boundaries: brief.boundaries.clone(), output: map_output_path(attempt) })
         }
-        Duty::Reduce => Work::Reduce(ReduceWork { segment_bytes: shuffled.map(Shuffled::lengths).unwrap_or_default() }),
+        Duty::Reduce => Work::Reduce(shuffled.map(Shuffled::work).unwrap_or_default()),
     };
     Task {
         setup: brief.spec.options.setup.clone(),

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Instant;
 
-use chunkmill_job::protocol::Reply;
+use chunkmill_job::protocol::{ReduceWork, Reply};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
@@ -25,7 +25,7 @@ pub struct Shuffled {
 pub async fn gather(attempt: &Attempt) -> Result<Shuffled, Failure> {
     let landing = Arc::new(Landing::new(attempt.folder.join("shuffle")));
     let own_address = attempt.worker.network.as_ref().map(|&(_, address)| address);
-    let (mut wants, mut places) = (Wants::new(attempt.brief.maps), attempt.job.places.subscribe());
+    let (mut wants, mut places) = (Wants::new(attempt.brief.maps, attempt.id.task.number), attempt.job.places.subscribe());
     let (mut round, mut heard, mut gathered) = (0, 0, 0);
     let mut fetches = FuturesUnordered::new();
     loop {
@@ -62,8 +62,9 @@ pub async fn gather(attempt: &Attempt) -> Result<Shuffled, Failure> {
 }
 
 impl Shuffled {
-    pub fn lengths(&self) -> Vec<u64> {
-        self.segments.iter().map(|held| held.bytes).collect()
+    pub fn work(&self) -> ReduceWork {
+        let (segment_bytes, copy_starts) = self.segments.iter().map(|held| (held.bytes, held.copy_at)).unzip();
+        ReduceWork { segment_bytes, copy_starts }
     }
 
     pub fn bytes(&self) -> u64 {

@@ -70,10 +70,13 @@ pub struct MapWork {
     pub output: PathBuf,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ReduceWork {
     /// The length of this partition's segment in each map's output, in the maps' order. Empty ones are not asked for.
     pub segment_bytes: Vec<u64>,
+    /// In the same order, where a segment starts in the one file of those that the worker has copied. The descriptor
+    /// that comes with one of them serves for all. Any other segment is asked for by itself.
+    pub copy_starts: Vec<Option<u64>>,
 }
 
 /// The records of one file that start in `start..end`.

@@ -29,6 +29,8 @@ pub(crate) enum Run {
     Spill { file: Arc<File>, range: Range<u64> },
     /// With the worker, which is asked only when the run's turn comes, since descriptors are few.
     Segment { map: u32 },
+    /// A segment in the worker's file of copies, which is open already.
+    Copy { map: u32, file: Arc<File>, range: Range<u64> },
 }
 
 /// Writes runs back to back in one file.
@@ -156,6 +158,7 @@ impl RunReader {
     pub fn open(task: &Task, run: Run) -> Result<Self, Fault> {
         let (file, unread, map) = match run {
             Run::Spill { file, range } => (file, range, None),
+            Run::Copy { map, file, range } => (file, range, Some(map)),
             Run::Segment { map } => task.segment(map).map(|(file, range)| (Arc::new(file), range, Some(map)))?,
         };
         let (block, packed, current) = Default::default();

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use super::{Task, lock};
 use crate::error::into_fault;
@@ -98,8 +99,7 @@ fn map(task: &Task, prepared: Prepared, work: &MapWork) -> Result<Product> {
 fn reduce(task: &Task, prepared: Prepared, work: &ReduceWork) -> Result<Product> {
     let Prepared { mut job, plan, .. } = prepared;
     task.count("task", "shuffle_bytes", work.segment_bytes.iter().sum::<u64>() as i64);
-    let runs = (0..).zip(&work.segment_bytes).filter(|&(_, &bytes)| bytes > 0).map(|(map, _)| Run::Segment { map });
-    let mut merged = Merged::open(task, runs)?;
+    let mut merged = Merged::open(task, segments(task, work)?)?;
     let mut output = Output::open(task, plan)?;
     guarded(|| job.reduce(task, &mut merged, &mut output))
         .inspect_err(|_| task.vitals().set_key(merged.shown_key().as_bytes()))?;
@@ -108,4 +108,21 @@ fn reduce(task: &Task, prepared: Prepared, work: &ReduceWork) -> Result<Product>
     let heavy_keys = merged.finish(task);
     output.finish()?;
     Ok(Product::Part { heavy_keys })
+}
+
+/// Asking the worker for each of thousands of small segments would take longer than merging them.
+fn segments(task: &Task, work: &ReduceWork) -> Result<Vec<Run>, Fault> {
+    let (mut runs, mut copies) = (Vec::new(), None);
+    for (map, &bytes) in (0..).zip(&work.segment_bytes).filter(|&(_, &bytes)| bytes > 0) {
+        let Some(&Some(start)) = work.copy_starts.get(map as usize) else {
+            runs.push(Run::Segment { map });
+            continue;
+        };
+        let file = match &copies {
+            Some(file) => file,
+            None => copies.insert(Arc::new(task.segment(map)?.0)),
+        };
+        runs.push(Run::Copy { map, file: Arc::clone(file), range: start..start.saturating_add(bytes) });
+    }
+    Ok(runs)
 }

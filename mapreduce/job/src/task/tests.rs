@@ -109,18 +109,21 @@ fn a_rotten_or_cut_replica_is_read_on_as_a_stream() {
 fn a_segment_that_is_cut_or_changed_at_any_byte_is_refused() {
     let (input, folder) = (lines(9, 40), tempfile::tempdir().unwrap());
     let good = map_output(Damaged { good: input.clone(), local: input, streamed: 0 }, 8000).unwrap();
-    let reduce = |local: &[u8]| {
-        let work = Work::Reduce(ReduceWork { segment_bytes: vec![0, good.len() as u64] });
+    let reduce = |local: &[u8], copy_start| {
+        let work = Work::Reduce(ReduceWork { segment_bytes: vec![0, good.len() as u64], copy_starts: vec![None, copy_start] });
         let outcome =
             run_with(Damaged { good: good.clone(), local: local.to_vec(), streamed: 0 }, folder.path(), 8000, work);
         outcome.map(|outcome| outcome.counters["task"]["output_records"])
     };
-    assert_eq!(reduce(&good), Ok(9));
+    assert_eq!(reduce(&good, None), Ok(9));
+    assert_eq!(reduce(&[b"other", &good[..]].concat(), Some(5)), Ok(9));
     for place in 0..good.len() {
         let mut changed = good.clone();
         changed[place] ^= 1;
-        assert_eq!(reduce(&changed), Err(Fault::BadSegment { map: 1 }), "byte {place}");
-        assert_eq!(reduce(&good[..place]), Err(Fault::BadSegment { map: 1 }), "byte {place}");
+        for copy_start in [None, Some(0)] {
+        assert_eq!(reduce(&changed, copy_start), Err(Fault::BadSegment { map: 1 }), "byte {place}");
+        assert_eq!(reduce(&good[..place], copy_start), Err(Fault::BadSegment { map: 1 }), "byte {place}");
+        }
     }
 }
 
@@ -128,7 +131,7 @@ fn a_segment_that_is_cut_or_changed_at_any_byte_is_refused() {
 fn fuzz_the_blocks_of_a_segment() {
     let folder = tempfile::tempdir().unwrap();
     let reduces = |segment: &[u8]| {
-        let work = Work::Reduce(ReduceWork { segment_bytes: vec![segment.len() as u64] });
+        let work = Work::Reduce(ReduceWork { segment_bytes: vec![segment.len() as u64], copy_starts: Vec::new() });
         let host = Damaged { good: segment.to_vec(), local: segment.to_vec(), streamed: 0 };
         run_with(host, folder.path(), 8000, work).is_ok()
     };

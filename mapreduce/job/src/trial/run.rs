@@ -59,7 +59,7 @@ impl<'a> Run<'a> {
                 let start = lengths[..partition].iter().sum();
                 (path.clone(), start..start + lengths[partition])
             });
-            let work = Work::Reduce(ReduceWork { segment_bytes });
+            let work = Work::Reduce(ReduceWork { segment_bytes, copy_starts: Vec::new() });
             if let Product::Part { heavy_keys } = self.task(partition as u32, work, segments.collect())? {
                 self.results.heavy_keys.extend(heavy_keys);
             }

@@ -1,13 +1,15 @@
 //! A simulated attempt: it fetches, takes its time, and makes something that tells what it read.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use chunkmill_job::protocol::Counters;
 use chunkmill_mapreduce::ids::{AttemptId, Kind, MapsHash, OutputName};
-use chunkmill_mapreduce::link::{Blame, Duty, End, Failure, Made, Notice, OutputPlace, Step, Success};
+use chunkmill_mapreduce::link::{Blame, Duty, End, Failure, Made, Notice, Step, Success};
+use chunkmill_mapreduce::places::OutputPlace;
 use chunkmill_mapreduce::master::machine::attempt_place;
 use chunkmill_mapreduce::portable::Portable;
-use chunkmill_mapreduce::worker::wants::{Batch, Held, RETRY_AFTER, Wants};
+use chunkmill_mapreduce::worker::wants::{Batch, Held, Wants};
 
 use super::master::CHUNK_BYTES;
 use super::worker::{Output, address_of};
@@ -18,6 +20,8 @@ pub(super) const COUNTER_GROUP: &str = "simulation";
 pub(super) struct Attempt {
     pub step: Step,
     pub wants: Wants,
+    /// When it will next look for something to fetch.
+    alarm: Option<Instant>,
     duty: Duty,
     /// The versions of the segments that it has copied. A segment's place in its file is an index here.
     copies: Vec<u64>,
@@ -37,9 +41,9 @@ impl World {
     pub(super) fn start(&mut self, node: usize, id: AttemptId, duty: Duty) -> Checked {
         let open = self.workers[node].jobs.get(&id.job).ok_or("an attempt came for a job that is not open")?;
         let (is_reduce, places) = (matches!(duty, Duty::Reduce), open.places.clone());
-        let wants = Wants::new(if is_reduce { open.brief.maps } else { 0 });
+        let wants = Wants::new(if is_reduce { open.brief.maps } else { 0 }, id.task.number);
         let step = if is_reduce { Step::Shuffling } else { Step::Ready };
-        self.workers[node].attempts.insert(id, Attempt { step, wants, duty, copies: Vec::new() });
+        self.workers[node].attempts.insert(id, Attempt { step, wants, alarm: None, duty, copies: Vec::new() });
         if is_reduce {
             self.learn(node, id, &places);
             return Ok(());
@@ -74,7 +78,11 @@ impl World {
             attempt.step = Step::Ready;
             return self.notify(node, Notice::Shuffled { attempt: id, bytes: 1 });
         }
-        for batch in std::iter::from_fn(|| attempt.wants.next_batch(now)).collect::<Vec<_>>() {
+        let batches: Vec<_> = std::iter::from_fn(|| attempt.wants.next_batch(now)).collect();
+        if let Some(time) = attempt.wants.next_retry(now).filter(|&time| attempt.alarm.replace(time) != Some(time)) {
+            self.after((time - now).as_millis() as u64, Event::Fetch { node, attempt: id });
+        }
+        for batch in batches {
             let delay_ms = self.delay_ms();
             self.after(delay_ms, Event::Fetched { node, attempt: id, batch });
         }
@@ -96,9 +104,6 @@ impl World {
         if wants.finish(now, &batch, &got, reached) {
             self.count("complaint");
             self.notify(node, Notice::Unreachable { attempt: id, holder: batch.holder.0 });
-        }
-        if !reached || got.contains(&None) {
-            self.after(RETRY_AFTER.as_millis() as u64, Event::Fetch { node, attempt: id });
         }
         self.fetch(node, id);
     }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use chunkmill_dfs::NodeAddress;
 use chunkmill_mapreduce::ids::{AttemptId, JobId, OutputName};
-use chunkmill_mapreduce::link::{Brief, End, Hello, Made, Notice, Order, OutputPlace, Step, Success};
+use chunkmill_mapreduce::link::{Brief, End, Hello, Made, Notice, Order, Step, Success};
+use chunkmill_mapreduce::places::OutputPlace;
 
 use super::attempt::Attempt;
 use super::{Bug, Checked, Event, World};
@@ -106,6 +107,7 @@ impl World {
             }
             Order::Places { job, places } => {
                 let open = self.workers[node].jobs.get_mut(&job).ok_or("places came for a job that is not open")?;
+                let places = Vec::from_iter(places.iter());
                 open.places.extend_from_slice(&places);
                 self.reducers_of(node, job).into_iter().for_each(|id| self.learn(node, id, &places));
             }

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::job::Job;
 use super::queue::Line;
-use super::records::State;
 use super::{Action, Scheduler, Shared, WorkerId};
 use crate::ids::TaskId;
 use crate::link::Step;
@@ -96,19 +95,14 @@ impl Job {
         if retry.is_some() || !self.gets_fresh_maps(shared, worker) {
             return retry;
         }
-        if let Some(map) = self.pop(Line::Worker(worker)).or_else(|| self.pop(Line::Homeless)) {
+        if let Some(map) = self.queue.first(Line::Worker(worker)).or_else(|| self.queue.first(Line::Homeless)) {
             self.seat(worker).wanting_since = None;
             return Some(map);
         }
         let waited = shared.now - *self.seat(worker).wanting_since.get_or_insert(shared.now);
         let patience = self.map_pace.mean().unwrap_or(FIRST_LOCALITY_WAIT).clamp(LOCALITY_WAIT[0], LOCALITY_WAIT[1]);
         let farther = [(Line::Rack(shared.roster.get(worker).rack), patience), (Line::Anywhere, patience * 3 / 2)];
-        farther.into_iter().filter(|&(_, wait)| waited >= wait).find_map(|(line, _)| self.pop(line))
-    }
-
-    fn pop(&mut self, line: Line) -> Option<u32> {
-        let maps = &self.maps;
-        self.queue.pop(line, |map| maps[map as usize].state == State::Idle && maps[map as usize].failures.is_empty())
+        farther.into_iter().filter(|&(_, wait)| waited >= wait).find_map(|(line, _)| self.queue.first(line))
     }
 
     fn wants_reducers(&self, shared: &Shared) -> bool {

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chunkmill_dfs::protocol::Departure;
 
 use crate::Resources;
 use crate::ids::{AttemptId, JobId, Kind, TaskId};
-use crate::link::{Failure, Hello, Notice, OutputPlace, Success};
+use crate::link::{Failure, Hello, Notice, Success};
+use crate::places::PlaceList;
 use crate::master::ledger::Distance;
 use crate::report::Attempts;
 
@@ -32,8 +32,13 @@ pub struct LinkId(pub u64);
 
 #[derive(Debug)]
 pub enum Event {
-    /// Starts a phase of a job, in place of any earlier one.
+    /// Starts a phase of a job, in place of any earlier one, once it has all its maps.
     Begin(Box<Phase>),
+    /// The next of the maps that were still to come.
+    Maps {
+        job: JobId,
+        maps: Vec<MapShape>,
+    },
     /// The job has ended.
     Stop(JobId),
     Joined {
@@ -80,6 +85,7 @@ pub struct Phase {
     /// `Plan` or `Map`. The scheduler treats plan tasks as the maps of a job with no reducers.
     pub kind: Kind,
     pub maps: Vec<MapShape>,
+    pub maps_to_come: usize,
     pub reducers: u32,
     /// Those whose logged winners read the logged maps.
     pub reduces_done: Vec<u32>,
@@ -135,7 +141,7 @@ pub enum Action {
     Places {
         worker: WorkerId,
         job: JobId,
-        places: Arc<[OutputPlace]>,
+        places: PlaceList,
     },
     /// Break the link, so that the worker says hello again if it lives.
     Dismiss(WorkerId),

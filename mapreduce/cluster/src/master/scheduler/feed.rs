@@ -1,30 +1,32 @@
 //! Tells workers where map outputs lie. Places go out in shared batches, once to each worker that has reducers,
 //! so the number of messages does not grow with M times R.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::{Action, Shared, WorkerId};
 use crate::ids::JobId;
-use crate::link::OutputPlace;
+use crate::places::{OutputPlace, PlaceList};
 
 /// The pause between batches, for each worker that is sent them.
 const PAUSE_PER_READER: Duration = Duration::from_millis(5);
-const MOST_PLACES_PER_BATCH: usize = 50_000;
+/// So many places do not wait for the pause to end.
+const FULL_BATCH: usize = 4096;
+/// Past batches are joined up to this size, so that a late reader gets few messages.
+const VOLUME_BYTES: usize = 64 << 10;
 
 pub(super) struct Feed {
     job: JobId,
-    batches: Vec<Arc<[OutputPlace]>>,
+    /// All that the readers have been sent.
+    told: Vec<PlaceList>,
     pending: Vec<OutputPlace>,
-    /// How many batches each has been sent.
-    readers: BTreeMap<WorkerId, usize>,
+    readers: BTreeSet<WorkerId>,
     last_batch: Instant,
 }
 
 impl Feed {
     pub fn new(job: JobId, now: Instant) -> Self {
-        Self { job, batches: Vec::new(), pending: Vec::new(), readers: BTreeMap::new(), last_batch: now }
+        Self { job, told: Vec::new(), pending: Vec::new(), readers: BTreeSet::new(), last_batch: now }
     }
 
     pub fn push(&mut self, place: OutputPlace) {
@@ -32,31 +34,35 @@ impl Feed {
     }
 
     pub fn flush_if_due(&mut self, shared: &mut Shared) {
-        if shared.now >= self.last_batch + PAUSE_PER_READER * self.readers.len() as u32 {
+        let pause = PAUSE_PER_READER * self.readers.len() as u32;
+        if shared.now >= self.last_batch + pause || self.pending.len() >= FULL_BATCH {
             self.flush(shared);
         }
     }
 
     pub fn flush(&mut self, shared: &mut Shared) {
-        if self.pending.is_empty() {
-            return;
-        }
-        self.last_batch = shared.now;
-        self.batches.extend(self.pending.chunks(MOST_PLACES_PER_BATCH).map(Arc::from));
-        self.pending.clear();
-        for worker in self.readers.keys().copied().collect::<Vec<_>>() {
-            self.subscribe(shared, worker);
+        for batch in std::mem::take(&mut self.pending).chunks(FULL_BATCH).map(PlaceList::from) {
+            self.last_batch = shared.now;
+            shared.actions.extend(self.readers.iter().map(|&worker| self.tell(worker, &batch)));
+            match self.told.last_mut().filter(|last| last.encoded_bytes() < VOLUME_BYTES) {
+                Some(last) => *last = last.followed_by(&batch),
+                None => self.told.push(batch),
+            }
         }
     }
 
     /// Brings a worker up to date, and keeps it so.
     pub fn subscribe(&mut self, shared: &mut Shared, worker: WorkerId) {
-        let sent = self.readers.insert(worker, self.batches.len()).unwrap_or(0);
-        let send = |places: &Arc<[OutputPlace]>| Action::Places { worker, job: self.job, places: places.clone() };
-        shared.actions.extend(self.batches[sent..].iter().map(send));
+        if self.readers.insert(worker) {
+            shared.actions.extend(self.told.iter().map(|places| self.tell(worker, places)));
+        }
     }
 
     pub fn unsubscribe(&mut self, worker: WorkerId) {
         self.readers.remove(&worker);
+    }
+
+    fn tell(&self, worker: WorkerId, places: &PlaceList) -> Action {
+        Action::Places { worker, job: self.job, places: places.clone() }
     }
 }

@@ -1,6 +1,6 @@
 //! The scheduler's record of one job, and the bookkeeping as its attempts start and end.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::complaints::Complaints;
@@ -9,7 +9,7 @@ use super::queue::Queue;
 use super::records::{Attempt, Seat, State, Task};
 use super::room::Reservation;
 use super::stragglers::Pace;
-use super::{Action, Doom, Phase, Policy, Shared, WorkerId};
+use super::{Action, Doom, MapShape, Phase, Policy, Shared, WorkerId};
 use crate::ids::{AttemptId, JobId, Kind, MapsHash, TaskId};
 use crate::link::Step;
 use crate::report::Attempts;
@@ -24,8 +24,10 @@ pub(super) struct Job {
     pub policy: Policy,
     pub began: Instant,
     pub maps: Vec<Task>,
+    /// While there are any, the phase has not begun.
+    pub maps_to_come: usize,
     pub reduces: Vec<Task>,
-    pub maps_by_key: HashMap<u128, u32>,
+    pub maps_by_key: BTreeMap<u128, u32>,
     pub attempts: BTreeMap<AttemptId, Attempt>,
     pub seats: BTreeMap<WorkerId, Seat>,
 
@@ -64,21 +66,22 @@ pub(super) struct Job {
 
 impl Job {
     pub fn new(shared: &mut Shared, phase: Phase) -> Self {
-        let now = shared.now;
+        let (now, maps) = (shared.now, phase.maps.len() + phase.maps_to_come);
         let mut job = Self {
             id: phase.job,
             brief: phase.brief,
             kind: phase.kind,
             policy: phase.policy,
             began: now,
-            maps: Vec::with_capacity(phase.maps.len()),
+            maps: Vec::with_capacity(maps),
+            maps_to_come: maps,
             reduces: (0..phase.reducers).map(|_| Task::default()).collect(),
-            maps_by_key: phase.maps.iter().zip(0..).map(|(map, number)| (map.split_key, number)).collect(),
+            maps_by_key: BTreeMap::new(),
             attempts: BTreeMap::new(),
             seats: BTreeMap::new(),
             queue: Queue::default(),
             retries: Vec::new(),
-            idle_maps: phase.maps.len() as u32,
+            idle_maps: maps as u32,
             idle_reduces: (0..phase.reducers).collect(),
             maps_logged: 0,
             maps_done: 0,
@@ -94,29 +97,37 @@ impl Job {
             restarts: 0,
             complaints: Complaints::default(),
             awaited: BTreeMap::new(),
-            not_before: if phase.policy.resumed { now + REJOIN_GRACE } else { now },
+            not_before: now,
             map_pace: Pace::default(),
             reduce_pace: Pace::default(),
             tally: phase.attempts,
             doom: None,
             announced: false,
         };
-        for (shape, number) in phase.maps.into_iter().zip(0..) {
-            job.maps.push(Task { bytes: shape.bytes, hosts: shape.hosts.into(), ..Task::default() });
-            let Some((worker, digest)) = shape.winner else {
-                job.queue.push(number, &job.maps[number as usize].hosts);
-                continue;
-            };
-            job.set_state(job.map_id(number), State::Done(worker));
-            job.set_digest(number, digest);
-            job.set_logged(number, true);
-            shared.roster.expect(worker, now);
-        }
         for number in phase.reduces_done {
             job.set_state(TaskId::reduce(number), State::Done(WorkerId(0)));
         }
-        shared.stirred = true;
+        job.add_maps(shared, phase.maps);
         job
+    }
+
+    pub fn add_maps(&mut self, shared: &mut Shared, maps: Vec<MapShape>) {
+        self.maps_to_come -= maps.len();
+        for (shape, number) in maps.into_iter().zip(self.maps.len() as u32..) {
+            self.maps_by_key.insert(shape.split_key, number);
+            self.maps.push(Task { bytes: shape.bytes, hosts: shape.hosts.into(), ..Task::default() });
+            let Some((worker, digest)) = shape.winner else {
+                self.queue.insert(number, &self.maps[number as usize].hosts);
+                continue;
+            };
+            self.set_state(self.map_id(number), State::Done(worker));
+            self.set_digest(number, digest);
+            self.set_logged(number, true);
+            shared.roster.expect(worker, shared.now);
+        }
+        if self.policy.resumed {
+            self.not_before = shared.now + REJOIN_GRACE;
+        }
     }
 
     pub fn map_id(&self, number: u32) -> TaskId {
@@ -172,6 +183,7 @@ impl Job {
         self.maps_done = self.maps_done.wrapping_add_signed(done);
         if old == State::Idle {
             self.retries.retain(|&map| map != id.number);
+            self.queue.remove(id.number, &self.maps[id.index()].hosts);
         }
         if let State::Done(worker) = old {
             self.seat(worker).held.remove(&id.number);
@@ -204,7 +216,7 @@ impl Job {
         shared.stirred = true;
         match id.kind {
             Kind::Reduce => {}
-            _ if self.task(id).failures.is_empty() => self.queue.push(id.number, &self.maps[id.index()].hosts),
+            _ if self.task(id).failures.is_empty() => self.queue.insert(id.number, &self.maps[id.index()].hosts),
             _ => self.retries.push(id.number),
         }
     }

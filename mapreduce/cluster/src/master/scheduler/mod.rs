@@ -1,6 +1,7 @@
 //! Decides which attempt runs where. It does no I/O and is told the time, so a simulator drives it as the master does.
 //!
-//! Its state is O(M + R) for each job, and no event but the start of a phase costs time in proportion to all tasks.
+//! Its state is O(M + R) for each job, and a phase's maps come in batches. An event costs time for the tasks that it
+//! concerns, and at most a look at each worker and running attempt.
 
 mod complaints;
 mod dispatch;
@@ -36,6 +37,8 @@ pub const NO_WORKERS_FOR: Duration = Duration::from_secs(600);
 
 pub struct Scheduler {
     jobs: BTreeMap<JobId, Job>,
+    /// Phases that have maps to come.
+    coming: BTreeMap<JobId, Job>,
     shared: Shared,
 }
 
@@ -75,7 +78,7 @@ impl Scheduler {
             actions: Vec::new(),
             stirred: false,
         };
-        Self { jobs: BTreeMap::new(), shared }
+        Self { jobs: BTreeMap::new(), coming: BTreeMap::new(), shared }
     }
 
     /// Applies one event and returns what must happen because of it.
@@ -83,7 +86,15 @@ impl Scheduler {
         self.shared.now = now;
         let mut heard_from = None;
         match event {
-            Event::Begin(phase) => self.begin(*phase),
+            Event::Begin(phase) => {
+                let job = Job::new(&mut self.shared, *phase);
+                self.begin_once_whole(job);
+            }
+            Event::Maps { job, maps } => {
+                let mut job = self.coming.remove(&job).expect("maps come only for a phase that awaits them");
+                job.add_maps(&mut self.shared, maps);
+                self.begin_once_whole(job);
+            }
             Event::Stop(job) => self.stop(job),
             Event::Joined { host, link, address, hello } => {
                 let offer = Resources { cores: hello.slots, memory_bytes: hello.memory_bytes };
@@ -114,10 +125,8 @@ impl Scheduler {
         self.jobs.get(&job).is_some_and(Job::is_complete)
     }
 
-    /// The job's attempts that have not ended.
-    pub fn running(&self, job: JobId) -> impl Iterator<Item = (AttemptId, WorkerId)> {
-        let attempts = self.jobs.get(&job).into_iter().flat_map(|job| &job.attempts);
-        attempts.map(|(&id, attempt)| (id, attempt.worker))
+    pub fn is_running(&self, attempt: AttemptId) -> bool {
+        self.jobs.get(&attempt.job).is_some_and(|job| job.attempts.contains_key(&attempt))
     }
 
     fn with_job(&mut self, id: JobId, act: impl FnOnce(&mut Job, &mut Shared)) {
@@ -126,9 +135,11 @@ impl Scheduler {
         }
     }
 
-    fn begin(&mut self, phase: Phase) {
-        self.stop(phase.job);
-        let mut job = Job::new(&mut self.shared, phase);
+    fn begin_once_whole(&mut self, mut job: Job) {
+        if job.maps_to_come > 0 {
+            return drop(self.coming.insert(job.id, job));
+        }
+        self.stop(job.id);
         for worker in self.shared.roster.attached() {
             job.join(&mut self.shared, worker, &[]);
         }
@@ -136,6 +147,7 @@ impl Scheduler {
     }
 
     fn stop(&mut self, job: JobId) {
+        self.coming.remove(&job);
         if let Some(mut job) = self.jobs.remove(&job) {
             job.kill_all(&mut self.shared);
         }

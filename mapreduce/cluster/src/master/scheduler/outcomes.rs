@@ -6,7 +6,8 @@ use super::job::Job;
 use super::records::State;
 use super::{Action, Doom, Shared, WorkerId};
 use crate::ids::{AttemptId, Kind, OutputName, TaskId};
-use crate::link::{Blame, End, Failure, Made, OutputPlace, Step, Success};
+use crate::link::{Blame, End, Failure, Made, Step, Success};
+use crate::places::OutputPlace;
 use crate::master::ledger::Distance;
 
 /// How often the reduces may start over because a map came out differently.

@@ -1,13 +1,13 @@
 //! Idle maps, filed by the workers and racks that hold their input.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Host, RackId, WorkerId};
 
-/// A map is filed in several lines at once. When it is taken from one, the others drop it as they reach it.
+/// A map is filed in several lines at once. The lowest number goes first, so a map that is lost runs again soon.
 #[derive(Default)]
 pub(super) struct Queue {
-    lines: BTreeMap<Line, VecDeque<u32>>,
+    lines: BTreeMap<Line, BTreeSet<u32>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,18 +21,24 @@ pub(super) enum Line {
 }
 
 impl Queue {
-    pub fn push(&mut self, map: u32, hosts: &[Host]) {
-        let near = hosts.iter().flat_map(|host| [Line::Worker(host.worker), Line::Rack(host.rack)]);
-        for line in near.chain([if hosts.is_empty() { Line::Homeless } else { Line::Anywhere }]) {
-            let maps = self.lines.entry(line).or_default();
-            if maps.back() != Some(&map) {
-                maps.push_back(map);
-            }
+    pub fn insert(&mut self, map: u32, hosts: &[Host]) {
+        for line in lines_of(hosts) {
+            self.lines.entry(line).or_default().insert(map);
         }
     }
 
-    pub fn pop(&mut self, line: Line, is_waiting: impl Fn(u32) -> bool) -> Option<u32> {
-        let maps = self.lines.get_mut(&line)?;
-        std::iter::from_fn(|| maps.pop_front()).find(|&map| is_waiting(map))
+    pub fn remove(&mut self, map: u32, hosts: &[Host]) {
+        for line in lines_of(hosts) {
+            self.lines.entry(line).and_modify(|maps| _ = maps.remove(&map));
+        }
     }
+
+    pub fn first(&self, line: Line) -> Option<u32> {
+        self.lines.get(&line)?.first().copied()
+    }
+}
+
+fn lines_of(hosts: &[Host]) -> impl Iterator<Item = Line> {
+    let near = hosts.iter().flat_map(|host| [Line::Worker(host.worker), Line::Rack(host.rack)]);
+    near.chain([if hosts.is_empty() { Line::Homeless } else { Line::Anywhere }])
 }

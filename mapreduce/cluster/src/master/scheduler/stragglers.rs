@@ -7,6 +7,7 @@ use super::records::Attempt;
 use super::{Shared, WorkerId};
 use crate::ids::{AttemptId, Kind, TaskId};
 use crate::link::Step;
+use crate::master::ledger::Distance;
 
 /// An attempt is slow once it has taken this many times what is expected of it, and the margin besides.
 const SLOW_FACTOR: f64 = 2.0;
@@ -54,15 +55,22 @@ impl Job {
         if shared.roster.free().next().is_none() {
             return;
         }
-        let lagging: Vec<_> = self.attempts.iter().filter(|&(&id, attempt)| self.lags(shared, id, attempt)).collect();
-        for (id, attempt) in lagging.into_iter().map(|(&id, &attempt)| (id, attempt)).collect::<Vec<_>>() {
-            let Some(worker) = self.spare_worker(shared, id.task, attempt.worker) else { continue };
-            if attempt.step == Step::Ready {
-                self.kill(shared, id);
-            } else {
-                self.tally.backup += 1;
+        let lagging = self.attempts.iter().filter(|&(&id, attempt)| self.lags(shared, id, attempt));
+        let lagging = Vec::from_iter(lagging.map(|(&id, &attempt)| (id, attempt)));
+        for same_kind in lagging.chunk_by(|(a, _), (b, _)| a.task.kind == b.task.kind) {
+            let kind = same_kind[0].0.task.kind;
+            // Found once, since thousands may lag while no worker has room.
+            let mut spare = Vec::from_iter(shared.roster.free().filter(|&worker| self.is_spare(shared, kind, worker)));
+            for &(id, attempt) in same_kind {
+                let Some(worker) = self.nearest(shared, &spare, id.task, attempt.worker) else { continue };
+                if attempt.step == Step::Ready {
+                    self.kill(shared, id);
+                } else {
+                    self.tally.backup += 1;
+                }
+                self.launch(shared, id.task, worker);
+                spare.retain(|&other| other != worker || self.is_spare(shared, kind, worker));
             }
-            self.launch(shared, id.task, worker);
         }
     }
 
@@ -87,15 +95,19 @@ impl Job {
         lags && self.attempts_of(id.task).count() == 1
     }
 
-    /// The nearest other worker with a slot that none of this job's reducers is about to take.
-    fn spare_worker(&self, shared: &Shared, task: TaskId, slow: WorkerId) -> Option<WorkerId> {
-        let has_room = |worker: WorkerId| {
-            let reducers = self.seats.get(&worker).map_or(0, |seat| seat.reducers);
-            self.has_room(shared, worker)
-                && !shared.reserved.contains(&worker)
-                && (task.kind != Kind::Reduce || reducers < self.places_on(shared, worker))
-        };
-        let spare = |&worker: &WorkerId| worker != slow && has_room(worker) && self.suits(shared, Some(task), worker);
-        shared.roster.free().filter(spare).min_by_key(|&worker| self.distance(shared, task, worker))
+    /// Whether the worker has a slot that none of this job's reducers is about to take.
+    fn is_spare(&self, shared: &Shared, kind: Kind, worker: WorkerId) -> bool {
+        let reducers = self.seats.get(&worker).map_or(0, |seat| seat.reducers);
+        self.has_room(shared, worker)
+            && !shared.reserved.contains(&worker)
+            && self.can_use(shared, worker)
+            && (kind != Kind::Reduce || reducers < self.places_on(shared, worker))
+    }
+
+    fn nearest(&self, shared: &Shared, spare: &[WorkerId], task: TaskId, slow: WorkerId) -> Option<WorkerId> {
+        [Distance::Node, Distance::Rack, Distance::Remote].into_iter().find_map(|distance| {
+            let mut there = spare.iter().copied().filter(|&worker| self.distance(shared, task, worker) == distance);
+            there.find(|&worker| worker != slow && self.suits(shared, Some(task), worker))
+        })
     }
 }

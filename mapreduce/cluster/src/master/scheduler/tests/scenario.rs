@@ -52,7 +52,7 @@ pub fn job(maps: u32, reducers: u32) -> Phase {
         resumed: false,
     };
     let (maps, attempts) = ((0..maps).map(shape).collect(), Attempts::default());
-    Phase { job: JOB, brief: 0, kind: Kind::Map, maps, reducers, reduces_done: Vec::new(), attempts, policy }
+    Phase { job: JOB, brief: 0, kind: Kind::Map, maps, maps_to_come: 0, reducers, reduces_done: Vec::new(), attempts, policy }
 }
 
 /// What becomes of an attempt, and after how many milliseconds in its slot.
@@ -303,7 +303,7 @@ impl Scenario {
     pub fn place_known_to(&self, reader: WorkerId, task: TaskId) -> Option<WorkerId> {
         self.actions.iter().rev().find_map(|action| match action {
             Action::Places { worker, places, .. } if *worker == reader => {
-                places.iter().rfind(|place| place.map == task.number).map(|place| WorkerId(place.holder))
+                places.iter().filter(|place| place.map == task.number).last().map(|place| WorkerId(place.holder))
             }
             _ => None,
         })
