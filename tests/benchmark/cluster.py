@@ -32,8 +32,14 @@ class Cluster:
     def down(self) -> None:
         self.run("chunkmill", "local", "down", "--dir", self.folder)
 
+    def pid(self, name: str) -> int:
+        return int((self.folder / name / "pid").read_text().split()[0])
+
+    def pids(self, role: str = "*") -> list[int]:
+        return [self.pid(file.parent.name) for file in self.folder.glob(f"{role}-*/pid")]
+
     def kill(self, name: str) -> None:
-        os.kill(int((self.folder / name / "pid").read_text().split()[0]), signal.SIGKILL)
+        os.kill(self.pid(name), signal.SIGKILL)
 
     def input(self, source: Path) -> str:
         """Stores a file or folder once, and returns its path."""

@@ -10,10 +10,14 @@
 //! assert_eq!(report.state, JobState::Succeeded, "{:?}", report.error);
 //! # Ok(()) }
 //! ```
+//!
+//! What these pages show is promised. Hidden items serve Chunkmill's own programs and tests, and may change.
 
 mod client;
 mod clock;
 mod error;
+#[doc(hidden)]
+pub mod hold;
 #[doc(hidden)]
 pub mod ids;
 #[doc(hidden)]

@@ -215,6 +215,10 @@ impl Failure {
         }
     }
 
+    pub(crate) fn misbehaved(how: impl std::fmt::Display) -> Self {
+        Self::new(Blame::Task, format!("the job's program broke the task protocol: {how}"))
+    }
+
     /// Trouble with the node's own disk or resources.
     pub fn machine(message: impl Into<String>) -> Self {
         let message = message.into();
@@ -242,9 +246,4 @@ mod tests {
         let message = failure.message;
         assert!(message.len() < 9 << 10 && message.starts_with("bad line é") && message.ends_with("é\nInput: /a"));
     }
-}
-
-/// Whether a file of this name lies within the job's output. The leader takes no worker's word for that.
-pub fn is_output_name(name: &str) -> bool {
-    !name.split('/').any(|part| matches!(part, "" | "." | ".."))
 }

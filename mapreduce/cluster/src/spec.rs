@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Resources};
 
-pub const MAX_REDUCERS: u32 = 20_000;
-pub const MAX_MAPS: u64 = 1_000_000;
-pub const MAX_COUNTERS: usize = 1_000;
+const MAX_REDUCERS: u32 = 20_000;
+pub(crate) const MAX_MAPS: u64 = 1_000_000;
+pub(crate) const MAX_COUNTERS: usize = 1_000;
 /// One log entry pins them all, and other requests wait for it.
-pub const MAX_INPUT_FILES: usize = 1_000_000;
+pub(crate) const MAX_INPUT_FILES: usize = 1_000_000;
 const MIN_TASK_MEMORY: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

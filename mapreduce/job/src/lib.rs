@@ -31,6 +31,8 @@
 //! assert_eq!(results.text(), "be\t2\nnot\t1\nor\t1\nto\t2\n");
 //! # Ok::<(), chunkmill_job::Error>(())
 //! ```
+//!
+//! What these pages show is promised. Hidden items serve Chunkmill's own programs and tests, and may change.
 
 #![warn(missing_docs)]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from bench import Bench
 from figures import Figure
-from rows import awkward, faults, gateway, jobs, many_files, scale, small_files, transport
+from rows import awkward, faults, gateway, jobs, many_files, many_tasks, scale, small_files, transport
 
 Row = Callable[[Bench], Iterator[Figure]]
 
@@ -37,6 +37,10 @@ SECTIONS: dict[str, dict[str, Row]] = {
     },
     "scale": {
         "master": many_files.master,
+        "scheduler": many_tasks.scheduler,
+        "many-nodes": many_tasks.many_nodes,
+        "large-sort": scale.large_sort,
+        "many-jobs": many_tasks.many_jobs,
     },
 }
 ROWS = {name: row for rows in SECTIONS.values() for name, row in rows.items()}

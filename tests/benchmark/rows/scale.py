@@ -1,17 +1,21 @@
-"""What growth costs: more input since the last run, and a large sort's memory."""
+"""What growth costs: more input since the last run, and a large sort's memory and CPU time."""
 
 from __future__ import annotations
 
 import itertools
+import os
 import shutil
+import statistics
 import subprocess
 import time
+import zlib
 from collections.abc import Iterator
+from pathlib import Path
 
 from bench import Bench
 from figures import Amount, Cost, Figure
-from processes import Command, Failure, tree_bytes
-from timing import Side, in_turn
+from processes import Command, Failure, children_cpu_seconds, run, say, shell, tree_bytes
+from timing import Side, in_turn, warm
 
 
 def incremental(bench: Bench) -> Iterator[Figure]:
@@ -67,3 +71,45 @@ def memory(bench: Bench) -> Iterator[Figure]:
     for name, command, most in commands:
         yield Amount(f"peak memory of the sort, {name}", peak_megabytes(command), "MB", most)
         shutil.rmtree(bench.output)
+
+
+def sum_of_lines(*files: Path) -> str:
+    """A checksum that does not depend on the lines' order."""
+    total = 0
+    for file in files:
+        with file.open("rb", buffering=1 << 20) as lines:
+            total += sum(map(zlib.crc32, lines))
+    return str(total)
+
+
+def sort_costs(bench: Bench, size: int) -> tuple[float, float, float]:
+    """The seconds, the CPU seconds and the peak megabytes."""
+    records = bench.data.generated("records", size)
+    expected = bench.data.kept(f"sum-of-{records.name}", lambda path: path.write_text(sum_of_lines(records)))
+    command, seconds, cpu_seconds = bench.local_command(["sort"], records), [], []
+    for _ in range(bench.rounds):
+        warm(records)
+        os.sync()
+        cpu, started = children_cpu_seconds(), time.perf_counter()
+        run(command)
+        seconds.append(time.perf_counter() - started)
+        cpu_seconds.append(children_cpu_seconds() - cpu)
+        say(f"  {size / 1e9:g} GB {seconds[-1]:.2f} s, {cpu_seconds[-1]:.2f} s of CPU")
+        shutil.rmtree(bench.output)
+    megabytes = peak_megabytes(command)
+    run(shell('cat "$1"/part-* | sort --check', bench.output))
+    if sum_of_lines(*bench.output.glob("part-*")) != expected.read_text():
+        raise Failure(f"the sort of {records.name} has other lines than its input")
+    shutil.rmtree(bench.output)
+    return statistics.median(seconds), statistics.median(cpu_seconds), megabytes
+
+
+def large_sort(bench: Bench) -> Iterator[Figure]:
+    """A `--local` sort of ten times the size, beside the usual one."""
+    _, usual_cpu, usual_megabytes = sort_costs(bench, bench.size)
+    seconds, cpu, megabytes = sort_costs(bench, 10 * bench.size)
+    name, usual = f"sort of {bench.size / 1e8:g} GB, --local", f"that of {bench.size / 1e9:g} GB"
+    yield Amount(f"{name}: time", seconds, "s")
+    yield Amount(f"{name}: CPU time", cpu, "s")
+    yield Amount(f"{name}: CPU time, beside {usual}", cpu / usual_cpu, "times", 13)
+    yield Amount(f"{name}: peak memory, beside {usual}", megabytes / usual_megabytes, "times", 1.1)

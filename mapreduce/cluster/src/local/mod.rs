@@ -14,7 +14,6 @@ use std::time::Duration;
 use chunkmill_dfs::Settings;
 use chunkmill_job::Program;
 pub use store::FolderStore;
-pub use tree::PLACE_PREFIX;
 pub use tree::resolve as resolve_links;
 
 use self::cache::{Cache, FinishedJob};

@@ -114,7 +114,7 @@ impl Run {
         self.coordinator.send(Input::Progress(self.worker.progress())).await.ok()?;
         self.coordinator.send(Input::Ask { job: self.id, reply }).await.ok()?;
         let (report, running) = answer.await.ok().filter(|(report, _)| report.state == JobState::Running)?;
- Some((report, running.into_iter().map(Portable::into_inner).collect()))
+        Some((report, running.into_iter().map(Portable::into_inner).collect()))
     }
 
     pub fn ended_attempts(&self) -> Vec<AttemptLog> {

@@ -14,9 +14,9 @@ use super::store::FolderStore;
 use super::versions::{CHANGED, Versions};
 use crate::master::splits::InputFile;
 use crate::master::tree::{Pin, SUCCESS_FILE, Tree, Workspace};
+use crate::worker::folder::PLACE_PREFIX;
 use crate::worker::folder::remove_tree;
 
-pub const PLACE_PREFIX: &str = ".chunkmill-";
 const MARK_FILE: &str = ".pipeline-stage";
 
 /// Serves one job. Its private place lies beside the output, so that publishing is a rename.

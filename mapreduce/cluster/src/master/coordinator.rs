@@ -15,15 +15,16 @@ use tokio::task::yield_now;
 
 use super::chronicle::Happening;
 use super::directory::Directory;
+use super::doom;
 use super::layout::Layout;
 use super::ledger::Win;
-use super::record::JobRecord;
-use super::scheduler::{Action, Circumstances, Event, LinkId, Scheduler, WorkerId};
-use super::site::Site;
-use super::table::{Ending, JobAnswer, JobCommand};
-use super::doom;
 use super::live::Live;
 use super::preparation::Preparation;
+use super::record::JobRecord;
+pub use super::scheduler::LinkId;
+use super::scheduler::{Action, Circumstances, Event, Scheduler, WorkerId};
+use super::site::Site;
+use super::table::{Ending, JobAnswer, JobCommand};
 use crate::ids::{JobId, Kind, TaskId};
 use crate::link::{End, Hello, Notice, Order, Progress};
 use crate::portable::Portable;
@@ -203,9 +204,9 @@ impl<S: Site> Coordinator<S> {
             (Some(JobAnswer::Rejected), None) if !self.scheduler.is_complete(job) => {}
             // The scheduler ran ahead of a log that did not follow. The log is right.
             (Some(JobAnswer::Rejected) | None, _) => {
- self.begin(job, true);
- while self.prepare() {}
- }
+                self.begin(job, true);
+                while self.prepare() {}
+            }
             (Some(_), _) => {}
         }
         true
@@ -213,8 +214,7 @@ impl<S: Site> Coordinator<S> {
 
     /// Stops the jobs that have ended, and begins those that are new or have come to their next phase.
     pub fn follow_table(&mut self, resumed: bool) {
-        let kinds: BTreeMap<_, _> =
-            self.site.peek(|table| table.running().map(|job| (job.id, job.phase())).collect());
+        let kinds: BTreeMap<_, _> = self.site.peek(|table| table.running().map(|job| (job.id, job.phase())).collect());
         let known = self.layouts.keys().chain(self.preparing.keys());
         for job in BTreeSet::from_iter(known.copied().filter(|job| !kinds.contains_key(job))) {
             // The slots that this frees may go to another ended job, which needs its layout until its own turn.
@@ -311,12 +311,12 @@ impl<S: Site> Coordinator<S> {
             }
             Action::Proceed { worker, attempt } => self.order(worker, Order::Proceed(attempt)),
             Action::Kill { worker, attempt } => {
- self.live.forget(attempt);
- self.order(worker, Order::Kill(attempt));
- }
+                self.live.forget(attempt);
+                self.order(worker, Order::Kill(attempt));
+            }
             Action::Places { worker, job, places } => self.order(worker, Order::Places { job, places }),
             Action::Adopted { .. } => {}
- Action::Lost { attempts, .. } => attempts.into_iter().for_each(|attempt| self.live.forget(attempt)),
+            Action::Lost { attempts, .. } => attempts.into_iter().for_each(|attempt| self.live.forget(attempt)),
             Action::Dismiss(worker) => drop(self.links.remove(&worker)),
             Action::Won { job, task, worker, distance, success } => {
                 let win =

@@ -4,9 +4,10 @@ use chunkmill_dfs::protocol::Seal;
 use chunkmill_dfs::{Extent, Settings};
 use chunkmill_job::protocol::Piece;
 
+use super::keys;
 use super::record::JobRecord;
 use super::splits::{InputFile, Slice, Split};
-use super::{keys, tree};
+use crate::hold::input_pin;
 use crate::ids::{Kind, TaskId};
 use crate::link::{Brief, Duty, InputPiece, Keeping, Pinned};
 
@@ -116,7 +117,7 @@ impl Layout {
         let pinned = self.extents.get(slice.file as usize).map(|all| {
             // A reader looks at the byte before its piece, and its last record runs on past the end.
             let near = &all[covering(all, slice.start.saturating_sub(1), slice.end.saturating_add(1))];
-            pinned(tree::input_pin(slice.file as usize), &near[..near.len().min(most_extents)])
+            pinned(input_pin(slice.file as usize), &near[..near.len().min(most_extents)])
         });
         InputPiece {
             piece: Piece { path: path.clone(), file_bytes: *bytes, start: slice.start, end: slice.end },

@@ -10,7 +10,6 @@ use chunkmill_common::rpc::{RpcError, Stream, within};
 use chunkmill_dfs::master::{Leading, Master, NodeEvent};
 use chunkmill_dfs::protocol::Departure;
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
-use chunkmill_job::protocol::Piece;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::broadcast::error::RecvError;
@@ -18,17 +17,16 @@ use tokio::sync::{mpsc, watch};
 
 use super::chronicle::Happening;
 use super::coordinator::{Coordinator, Input};
+use super::dfs_tree::sources;
 use super::history::History;
-use super::layout::{self, Extents, Sources};
-use super::machine::{Answer, Cluster, Command, place};
+use super::layout::Sources;
+use super::machine::{Answer, Cluster, Command};
 use super::record::JobRecord;
 use super::scheduler::LinkId;
 use super::site::Site;
 use super::table::{JobAnswer, JobCommand, JobTable};
-use super::tree;
 use crate::Error;
 use crate::ids::{AttemptId, JobId};
-use crate::link::InputPiece;
 use crate::protocol::PROGRESS;
 use crate::report::AttemptLog;
 
@@ -70,7 +68,10 @@ impl Site for ClusterSite {
 
     fn sources(&self, record: &JobRecord) -> Sources {
         let shuffle_ticket = self.leading.secret().seal("shuffle", &record.id);
-        Sources { shuffle_ticket, ..self.master.log().peek(|cluster| sources(cluster, record)).unwrap_or_default() }
+        Sources {
+            shuffle_ticket,
+            ..self.master.log().peek(|cluster| sources(&cluster.namespace, record)).unwrap_or_default()
+        }
     }
 
     fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {
@@ -100,26 +101,6 @@ impl Site for ClusterSite {
     fn note(&self, job: JobId, happening: Happening) {
         self.history.chronicles.note(job, self.now_ms(), happening);
     }
-}
-
-/// The extents of a job's pinned files, unless they are gone.
-pub fn sources(cluster: &Cluster, record: &JobRecord) -> Option<Sources> {
-    let extents = |pin: &str| -> Option<(u64, Extents)> {
-        let file = cluster.namespace.describe(&place(record.hold, pin).ok()?).ok()?;
-        Some((file.length, file.extents_with_offsets().map(|(offset, &extent)| (offset, extent)).collect()))
-    };
-    let shipped = record.inputs.shipped.iter().enumerate().map(|(index, file)| {
-        let pin = tree::shipment_pin(index);
-        let (bytes, extents) = extents(&pin)?;
-        let piece = Piece { path: file.path.clone(), file_bytes: bytes, start: 0, end: bytes };
-        Some(InputPiece { piece, pinned: Some(layout::pinned(pin, &extents)) })
-    });
-    let inputs = (0..record.inputs.files.len()).map(|index| Some(extents(&tree::input_pin(index))?.1));
-    Some(Sources {
-        inputs: inputs.collect::<Option<_>>()?,
-        shipped: shipped.collect::<Option<_>>()?,
-        ..Sources::default()
-    })
 }
 
 /// Runs a coordinator whenever this master leads.

@@ -29,7 +29,8 @@ impl Live {
     pub fn count_into(&self, report: &mut JobReport, record: &JobRecord) {
         let (mut totals, mut previous) = (BTreeMap::<&str, BTreeMap<&str, i64>>::new(), None);
         for Progress { attempt: AttemptId { task, .. }, counters, .. } in self.of(record.id) {
-            if previous.replace(task) == Some(task) || task.kind == Kind::Plan || record.ledger.winner(*task).is_some() {
+            if previous.replace(task) == Some(task) || task.kind == Kind::Plan || record.ledger.winner(*task).is_some()
+            {
                 continue;
             }
             for (group, values) in counters {

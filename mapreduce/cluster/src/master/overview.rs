@@ -130,7 +130,7 @@ impl Overview {
         }
         let task = |log: &AttemptLog| log.task.parse::<TaskId>().ok();
         let running = job.running.iter().filter(|log| task(log).is_some_and(|task| excerpt.covers(task)));
- logs.extend(running.map(|log| AttemptLog::clone(log)));
+        logs.extend(running.map(|log| AttemptLog::clone(log)));
         let key = |log: &AttemptLog| (task(log), log.started_ms, log.node.clone());
         // An attempt may have ended since it was seen to run.
         logs.sort_by_cached_key(key);

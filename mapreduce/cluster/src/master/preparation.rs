@@ -43,7 +43,11 @@ impl Preparation {
             slices += self.layout.tasks[self.described].len();
             self.described += 1;
         }
-        if is_first { Event::Begin(Box::new(self.phase(site, maps))) } else { Event::Maps { job: self.record.id, maps } }
+        if is_first {
+            Event::Begin(Box::new(self.phase(site, maps)))
+        } else {
+            Event::Maps { job: self.record.id, maps }
+        }
     }
 
     fn phase(&self, site: &impl Site, maps: Vec<MapShape>) -> Phase {

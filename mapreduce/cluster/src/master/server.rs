@@ -19,7 +19,7 @@ use super::leader::{self, Inbox};
 use super::machine::{Answer, Cluster, Command};
 use super::overview::Overview;
 use super::table::{Ending, JobAnswer, JobCommand};
-use super::{access, duties};
+use super::{access, dfs_tree, duties};
 use crate::Error;
 use crate::clock::now_ms;
 use crate::ids::{JobId, TaskId};
@@ -139,7 +139,8 @@ impl Server {
             Request::Duties { job, from, most } => {
                 let duties = log.read(|cluster| {
                     let record = cluster.jobs.find(&job)?;
-                    duties::duties(record, leader::sources(cluster, record), cluster.namespace.settings(), from, most)
+                    let sources = dfs_tree::sources(&cluster.namespace, record);
+                    duties::duties(record, sources, cluster.namespace.settings(), from, most)
                 });
                 Ok(Response::Duties(duties.await??))
             }
@@ -206,8 +207,8 @@ impl Server {
         let (mut logs, next) = self.history.page(job, task, after);
         if next.is_none() {
             let name = task.map(|task| task.to_string());
- let wanted = running.into_iter().filter(|log| name.as_ref().is_none_or(|name| log.task == *name));
- logs.extend(wanted.map(Portable::into_inner));
+            let wanted = running.into_iter().filter(|log| name.as_ref().is_none_or(|name| log.task == *name));
+            logs.extend(wanted.map(Portable::into_inner));
         }
         Ok(Response::Logs { logs: Portable::new(logs), next })
     }

@@ -10,11 +10,12 @@ use super::admission::{self, Inputs};
 use super::ledger::{Ledger, Win};
 use super::lineage::Lineages;
 use super::record::JobRecord;
-use super::tree::{self, Pin, Tree, Workspace, is_within};
+use super::tree::{Pin, Tree, Workspace, is_within};
 use super::{keys, publish, splits};
 use crate::Error;
+use crate::hold::{input_pin, is_output_name, shipment_pin};
 use crate::ids::{JobId, Kind, TaskId};
-use crate::link::{Made, is_output_name};
+use crate::link::Made;
 use crate::portable::Portable;
 use crate::report::{Attempts, JobState};
 use crate::spec::{JobSpec, MAX_COUNTERS, MAX_MAPS, Origin};
@@ -224,14 +225,13 @@ impl JobTable {
 
 fn pins(record: &JobRecord, uploads: Option<HoldId>) -> Vec<Pin<'_>> {
     let inputs = record.inputs.files.iter().enumerate();
-    let inputs =
-        inputs.map(|(index, file)| Pin { source_hold: None, source: &file.path, name: tree::input_pin(index) });
+    let inputs = inputs.map(|(index, file)| Pin { source_hold: None, source: &file.path, name: input_pin(index) });
     let shipments = record.spec.shipments.iter().enumerate().map(|(index, shipment)| {
         let (source_hold, source) = match &shipment.origin {
             Origin::Upload { file_name } => (uploads, file_name),
             Origin::Stored { path } | Origin::Local { path, .. } => (None, path),
         };
-        Pin { source_hold, source, name: tree::shipment_pin(index) }
+        Pin { source_hold, source, name: shipment_pin(index) }
     });
     inputs.chain(shipments).collect()
 }

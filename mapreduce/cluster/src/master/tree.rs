@@ -51,14 +51,6 @@ pub struct Pin<'a> {
     pub name: String,
 }
 
-pub fn input_pin(index: usize) -> String {
-    format!("/pins/input-{index}")
-}
-
-pub fn shipment_pin(index: usize) -> String {
-    format!("/pins/shipment-{index}")
-}
-
 /// Whether `path` is `folder` or lies in it.
 pub fn is_within(path: &str, folder: &str) -> bool {
     std::path::Path::new(path).starts_with(folder)

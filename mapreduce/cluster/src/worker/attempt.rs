@@ -153,11 +153,7 @@ impl Attempt {
         let log = if selection.trial.is_some() { Arc::default() } else { self.control.log.clone() };
         let launch = setup::prepare_folder(self, number)
             .map_err(|error| Failure::machine(format!("cannot make the task's folder: {error}")))?;
-        let run = Session::new(self, self.inputs(), shuffled).run(
-            &launch,
-            setup::task(self, number, shuffled, selection),
-            log,
-        )?;
+        let run = Session::new(self, shuffled).run(&launch, setup::task(self, number, shuffled, selection), log)?;
         if run.outcome.is_err() && !run.files.is_empty() {
             Handle::current().block_on(self.worker.store.discard(&self.brief, self.id));
         }

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use chunkmill_job::protocol::{Fault, Position, Stage};
 
 use super::attempt::Attempt;
-use super::session::{Mishap, misbehaved};
+use super::session::Mishap;
 use super::shuffle::Shuffled;
 use crate::link::{Blame, Duty, Failure};
 
@@ -50,10 +50,10 @@ pub fn explain(
         Mishap::Fault(Fault::BadFile { piece, message }) => return bad_file(attempt, piece, &message),
         Mishap::Fault(Fault::BadSegment { map }) => {
             return shuffled
-                .map_or_else(|| misbehaved("a map read a segment"), |shuffled| shuffled.disown(attempt, map));
+                .map_or_else(|| Failure::misbehaved("a map read a segment"), |shuffled| shuffled.disown(attempt, map));
         }
         Mishap::Fault(Fault::Machine(message)) => return Failure::machine(message),
-        Mishap::Fault(Fault::Worker) | Mishap::Killed => return misbehaved("it gave up for no reason"),
+        Mishap::Fault(Fault::Worker) | Mishap::Killed => return Failure::misbehaved("it gave up for no reason"),
         Mishap::Worker(failure) => return with_stderr(attempt, failure),
     };
     let mut failure = Failure::new(Blame::Task, format!("{}\n{}", cause.trim_end(), locate(attempt, position, proven)));
@@ -68,7 +68,7 @@ pub fn explain(
 
 fn bad_file(attempt: &Attempt, piece: u32, message: &str) -> Failure {
     let Some(input) = attempt.inputs().get(piece as usize).map(|input| &input.piece) else {
-        return misbehaved("it blames a file that it does not have");
+        return Failure::misbehaved("it blames a file that it does not have");
     };
     let remedy = match attempt.brief.spec.options.skip_bad_files {
         _ if (input.start, input.end) != (0, input.file_bytes) => String::new(),

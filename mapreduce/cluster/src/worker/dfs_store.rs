@@ -13,11 +13,10 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, stream};
 
-use super::session::misbehaved;
 use super::store::{Access, Grant, Scoped, Sink, Store, Want, wide_pipe};
+use crate::hold::{attempt_place, place};
 use crate::ids::AttemptId;
 use crate::link::{Blame, Brief, Failure, InputPiece, Pinned};
-use crate::master::machine::{attempt_place, place};
 
 const _: () = assert!(CHECKSUM_BLOCK_BYTES == chunkmill_dfs::node::BLOCK_BYTES as u64);
 
@@ -34,7 +33,7 @@ impl DfsStore {
             return Ok(found);
         }
         let file = self.describe(brief, pinned).await?;
-        from_offset(0, &file.extents, offset).ok_or_else(|| misbehaved("it read past the end of a file"))
+        from_offset(0, &file.extents, offset).ok_or_else(|| Failure::misbehaved("it read past the end of a file"))
     }
 
     async fn grant(&self, brief: &Brief, input: &InputPiece, want: Want) -> Result<Grant, Failure> {
@@ -105,7 +104,7 @@ impl DfsStore {
     }
 
     async fn describe(&self, brief: &Brief, pinned: &Pinned) -> Result<FileDescription, Failure> {
-        self.client.describe(place(brief.hold, &pinned.path).map_err(misbehaved)?).await.map_err(failure)
+        self.client.describe(place(brief.hold, &pinned.path).map_err(Failure::misbehaved)?).await.map_err(failure)
     }
 
     async fn sink(&self, brief: &Brief, attempt: AttemptId, name: &str) -> Result<(OwnedFd, Sink), Failure> {
@@ -128,7 +127,7 @@ impl DfsStore {
             async move {
                 let (writer, read) = (&mut pump.0).await.map_err(|panic| Failure::machine(panic.to_string()))??;
                 if read != length {
-                    return Err(misbehaved(format_args!("it wrote {read} bytes and claims {length}")));
+                    return Err(Failure::misbehaved(format_args!("it wrote {read} bytes and claims {length}")));
                 }
                 writer.finish().await.map(drop).map_err(failure)
             }

@@ -6,6 +6,9 @@ use std::ops::Deref;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+/// Starts the name of the folder in which a `--local` job works, beside its output.
+pub const PLACE_PREFIX: &str = ".chunkmill-";
+
 #[derive(Debug)]
 pub struct Scratch(PathBuf);
 

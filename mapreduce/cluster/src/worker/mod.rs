@@ -5,23 +5,23 @@ mod attempt;
 mod blame;
 pub mod confinement;
 mod control;
-pub mod dfs_store;
+pub(crate) mod dfs_store;
 mod fetch;
-pub mod folder;
+pub(crate) mod folder;
 mod hunt;
 pub mod load;
 mod memory;
 mod node;
 mod open_job;
 mod outputs;
-pub mod process;
+pub(crate) mod process;
 mod serve;
 mod session;
 mod setup;
 pub(crate) mod shipments;
 mod shuffle;
 mod spawn;
-pub mod store;
+pub(crate) mod store;
 mod success;
 pub mod wants;
 
@@ -51,7 +51,7 @@ use crate::portable::Portable;
 const MOST_OFFERS: usize = 20_000;
 const LIVE_LOG_BYTES: usize = 1024;
 
-pub struct Config {
+pub(crate) struct Config {
     pub name: String,
     pub slots: u32,
     pub memory_bytes: u64,
@@ -67,7 +67,7 @@ pub struct Config {
     pub watched: Option<(TaskId, Console)>,
 }
 
-pub struct Worker {
+pub(crate) struct Worker {
     config: Config,
     store: Arc<dyn Store>,
     /// With the address by which others know it. Absent under `--local`.

@@ -17,7 +17,8 @@ use super::memory;
 use super::process::{self, Console, Exit, Heard, Launch, Log, Process};
 use super::shuffle::Shuffled;
 use super::store::{Access, Grant, Scoped, Sink, Want, wide_pipe};
-use crate::link::{Blame, Failure, InputPiece, is_output_name};
+use crate::hold::is_output_name;
+use crate::link::{Blame, Failure, InputPiece};
 
 /// How often a silent task is looked at, and so how soon an order to kill it takes effect.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
@@ -54,7 +55,6 @@ pub struct Run {
 
 pub struct Session<'a> {
     attempt: &'a Attempt,
-    inputs: &'a [InputPiece],
     shuffled: Option<&'a Shuffled>,
     runtime: Handle,
     sinks: HashMap<u32, Sink>,
@@ -65,9 +65,9 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(attempt: &'a Attempt, inputs: &'a [InputPiece], shuffled: Option<&'a Shuffled>) -> Self {
+    pub fn new(attempt: &'a Attempt, shuffled: Option<&'a Shuffled>) -> Self {
         let (sinks, files, pumps) = (HashMap::new(), Vec::new(), Vec::new());
-        Self { attempt, inputs, shuffled, runtime: Handle::current(), sinks, files, pumps, trouble: Arc::default() }
+        Self { attempt, shuffled, runtime: Handle::current(), sinks, files, pumps, trouble: Arc::default() }
     }
 
     /// Blocks until the process has gone.
@@ -145,7 +145,7 @@ impl<'a> Session<'a> {
                         last_sign = Instant::now();
                     }
                     Err(ChannelError::Closed) => return Err(Mishap::Died(process.finish())),
-                    Err(error) => return Err(misbehaved(error).into()),
+                    Err(error) => return Err(Failure::misbehaved(error).into()),
                 },
                 Heard::Exited => return Err(Mishap::Died(process.finish())),
                 Heard::Nothing => {}
@@ -178,18 +178,20 @@ impl<'a> Session<'a> {
                     .await
                 }
                 Request::ReadFiles { pieces } => {
-                    let inputs = self.inputs.get(pieces.start as usize..pieces.end as usize);
-                    let inputs = inputs.ok_or_else(|| misbehaved("it read outside its input"))?;
+                    let inputs = self.attempt.inputs().get(pieces.start as usize..pieces.end as usize);
+                    let inputs = inputs.ok_or_else(|| Failure::misbehaved("it read outside its input"))?;
                     self.hand_over(self.attempt.worker.store.read_files(&self.attempt.brief, inputs).await?)
                 }
                 Request::Segment { map } => {
-                    let shuffled = self.shuffled.ok_or_else(|| misbehaved("a map asked for a segment"))?;
+                    let shuffled = self.shuffled.ok_or_else(|| Failure::misbehaved("a map asked for a segment"))?;
                     shuffled.open(self.attempt, map).map(|(reply, file)| (reply, Some(file.into())))
                 }
                 Request::Create { name } => self.create(name).await,
                 Request::Close { sink, length } => {
-                    let sink =
-                        self.sinks.remove(&sink).ok_or_else(|| misbehaved("it closed a file that is not open"))?;
+                    let sink = self
+                        .sinks
+                        .remove(&sink)
+                        .ok_or_else(|| Failure::misbehaved("it closed a file that is not open"))?;
                     (sink.close)(length).await.map(|()| (Reply::Stored, None))
                 }
                 Request::Progress { .. } | Request::Finish(_) => unreachable!("these have no reply"),
@@ -201,8 +203,12 @@ impl<'a> Session<'a> {
     async fn read(&mut self, piece: u32, want: Want) -> Result<(Reply, Option<OwnedFd>), Failure> {
         let inside =
             |input: &&InputPiece| want.length > 0 && want.offset.saturating_add(want.length) <= input.piece.file_bytes;
-        let input =
-            self.inputs.get(piece as usize).filter(inside).ok_or_else(|| misbehaved("it read outside its input"))?;
+        let input = self
+            .attempt
+            .inputs()
+            .get(piece as usize)
+            .filter(inside)
+            .ok_or_else(|| Failure::misbehaved("it read outside its input"))?;
         self.hand_over(self.attempt.worker.store.read(&self.attempt.brief, input, want).await?)
     }
 
@@ -230,7 +236,7 @@ impl<'a> Session<'a> {
 
     async fn create(&mut self, name: String) -> Result<(Reply, Option<OwnedFd>), Failure> {
         if !is_output_name(&name) || self.sinks.len() >= MAX_OPEN_OUTPUTS {
-            return Err(misbehaved(format_args!("it may not create {name:?}")));
+            return Err(Failure::misbehaved(format_args!("it may not create {name:?}")));
         }
         if self.files.len() >= MOST_FILES {
             let message =
@@ -243,10 +249,6 @@ impl<'a> Session<'a> {
         self.sinks.insert(number, sink);
         Ok((Reply::Sink { sink: number }, Some(descriptor)))
     }
-}
-
-pub fn misbehaved(how: impl std::fmt::Display) -> Failure {
-    Failure::new(Blame::Task, format!("the job's program broke the task protocol: {how}"))
 }
 
 /// A script's death comes to us in words, from the task that ran it or as a shell's status.

@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 
-use super::folder::remove_tree;
+use super::folder::{PLACE_PREFIX, remove_tree};
 use super::store::{Access, Grant, Store, Want};
 use crate::link::{Blame, Brief, Failure, InputPiece};
-use crate::local::PLACE_PREFIX;
 use crate::spec::{Packing, Shipment};
 
 /// Everything lies in one folder under its own name, because interpreters follow a script's link and then look

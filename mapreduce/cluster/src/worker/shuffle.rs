@@ -10,7 +10,6 @@ use futures_util::stream::FuturesUnordered;
 
 use super::attempt::Attempt;
 use super::fetch::{self, Landing};
-use super::session::misbehaved;
 use super::wants::{Held, Wants};
 use crate::ids::{MapsHash, OutputName};
 use crate::link::{Blame, Failure, Notice};
@@ -25,7 +24,8 @@ pub struct Shuffled {
 pub async fn gather(attempt: &Attempt) -> Result<Shuffled, Failure> {
     let landing = Arc::new(Landing::new(attempt.folder.join("shuffle")));
     let own_address = attempt.worker.network.as_ref().map(|&(_, address)| address);
-    let (mut wants, mut places) = (Wants::new(attempt.brief.maps, attempt.id.task.number), attempt.job.places.subscribe());
+    let (mut wants, mut places) =
+        (Wants::new(attempt.brief.maps, attempt.id.task.number), attempt.job.places.subscribe());
     let (mut round, mut heard, mut gathered) = (0, 0, 0);
     let mut fetches = FuturesUnordered::new();
     loop {
@@ -78,8 +78,10 @@ impl Shuffled {
     }
 
     pub fn open(&self, attempt: &Attempt, map: u32) -> Result<(Reply, File), Failure> {
-        let held =
-            self.segments.get(map as usize).ok_or_else(|| misbehaved("it asked for a map that does not exist"))?;
+        let held = self
+            .segments
+            .get(map as usize)
+            .ok_or_else(|| Failure::misbehaved("it asked for a map that does not exist"))?;
         let (file, start) = match held.copy_at {
             Some(start) => (self.landing.reopen()?, start),
             None => match attempt.job.shelf(&attempt.brief).open(held.name, attempt.id.task.number) {

@@ -8,7 +8,6 @@ use chunkmill_job::protocol::Reply;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
-use super::session::misbehaved;
 use crate::ids::AttemptId;
 use crate::link::{Brief, Failure, InputPiece};
 
@@ -53,7 +52,7 @@ pub trait Store: Send + Sync + 'static {
 
     /// One stream of these whole files, end to end. Only tasks that read from the DFS ask for it.
     fn read_files<'a>(&'a self, _: &'a Brief, _: &'a [InputPiece]) -> BoxFuture<'a, Result<Grant, Failure>> {
-        Box::pin(std::future::ready(Err(misbehaved("it asked for local files as a stream"))))
+        Box::pin(std::future::ready(Err(Failure::misbehaved("it asked for local files as a stream"))))
     }
 
     /// Starts a file in the attempt's private folder.

@@ -3,7 +3,6 @@
 use chunkmill_job::protocol::{self, Outcome, Product};
 
 use super::attempt::Attempt;
-use super::session::misbehaved;
 use super::setup;
 use super::shuffle::Shuffled;
 use crate::ids::{Kind, OutputName};
@@ -34,7 +33,7 @@ pub fn conclude(
         (Product::Part { heavy_keys }, _, Some(shuffled)) => {
             Made::Reduced { read: shuffled.maps_hash(), bytes: shuffled.bytes(), heavy_keys }
         }
-        _ => return Err(misbehaved("its result does not fit its task")),
+        _ => return Err(Failure::misbehaved("its result does not fit its task")),
     };
     skipped.extend(outcome.skipped.into_iter().map(|record| describe(attempt, record)));
     if attempt.id.task.kind == Kind::Plan {

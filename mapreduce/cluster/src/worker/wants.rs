@@ -72,7 +72,15 @@ pub struct Batch {
 impl Wants {
     pub fn new(maps: u32, partition: u32) -> Self {
         let maps = maps as usize;
-        Self { held: vec![None; maps], missing: maps, places: vec![None; maps], unplaced: maps, lines: BTreeMap::new(), turn: partition, fetches: 0 }
+        Self {
+            held: vec![None; maps],
+            missing: maps,
+            places: vec![None; maps],
+            unplaced: maps,
+            lines: BTreeMap::new(),
+            turn: partition,
+            fetches: 0,
+        }
     }
 
     pub fn is_complete(&self) -> bool {

@@ -110,7 +110,8 @@ fn a_segment_that_is_cut_or_changed_at_any_byte_is_refused() {
     let (input, folder) = (lines(9, 40), tempfile::tempdir().unwrap());
     let good = map_output(Damaged { good: input.clone(), local: input, streamed: 0 }, 8000).unwrap();
     let reduce = |local: &[u8], copy_start| {
-        let work = Work::Reduce(ReduceWork { segment_bytes: vec![0, good.len() as u64], copy_starts: vec![None, copy_start] });
+        let work =
+            Work::Reduce(ReduceWork { segment_bytes: vec![0, good.len() as u64], copy_starts: vec![None, copy_start] });
         let outcome =
             run_with(Damaged { good: good.clone(), local: local.to_vec(), streamed: 0 }, folder.path(), 8000, work);
         outcome.map(|outcome| outcome.counters["task"]["output_records"])
@@ -121,8 +122,8 @@ fn a_segment_that_is_cut_or_changed_at_any_byte_is_refused() {
         let mut changed = good.clone();
         changed[place] ^= 1;
         for copy_start in [None, Some(0)] {
-        assert_eq!(reduce(&changed, copy_start), Err(Fault::BadSegment { map: 1 }), "byte {place}");
-        assert_eq!(reduce(&good[..place], copy_start), Err(Fault::BadSegment { map: 1 }), "byte {place}");
+            assert_eq!(reduce(&changed, copy_start), Err(Fault::BadSegment { map: 1 }), "byte {place}");
+            assert_eq!(reduce(&good[..place], copy_start), Err(Fault::BadSegment { map: 1 }), "byte {place}");
         }
     }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use chunkmill_job::protocol::Counters;
+use chunkmill_mapreduce::hold::attempt_place;
 use chunkmill_mapreduce::ids::{AttemptId, Kind, MapsHash, OutputName};
 use chunkmill_mapreduce::link::{Blame, Duty, End, Failure, Made, Notice, Step, Success};
 use chunkmill_mapreduce::places::OutputPlace;
-use chunkmill_mapreduce::master::machine::attempt_place;
 use chunkmill_mapreduce::portable::Portable;
 use chunkmill_mapreduce::worker::wants::{Batch, Held, Wants};
 
-use super::master::CHUNK_BYTES;
+use super::desk::CHUNK_BYTES;
 use super::worker::{Output, address_of};
 use super::{Bug, Checked, Event, World};
 

@@ -3,8 +3,8 @@
 use chunkmill_dfs::Removal;
 use chunkmill_dfs::master::Command;
 use chunkmill_dfs::protocol::{Change, Operation};
+use chunkmill_mapreduce::hold::attempt_place;
 use chunkmill_mapreduce::link::Notice;
-use chunkmill_mapreduce::master::machine::attempt_place;
 use chunkmill_mapreduce::master::site::Site;
 
 use super::worker::address_of;

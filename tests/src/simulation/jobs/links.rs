@@ -2,8 +2,7 @@
 //! that in its own time. What was sent before still arrives, perhaps after the next link has opened.
 
 use chunkmill_mapreduce::link::{Notice, Order};
-use chunkmill_mapreduce::master::coordinator::Input;
-use chunkmill_mapreduce::master::scheduler::LinkId;
+use chunkmill_mapreduce::master::coordinator::{Input, LinkId};
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 

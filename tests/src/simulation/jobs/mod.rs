@@ -5,7 +5,9 @@
 //! committed log, which leaders take over in turn.
 
 mod attempt;
+mod desk;
 mod faults;
+pub mod large;
 mod links;
 mod master;
 mod oracle;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chunkmill_dfs::master::{Command, Namespace};
 use chunkmill_dfs::{Hidden, Timestamp};
+use chunkmill_mapreduce::hold::place;
 use chunkmill_mapreduce::ids::{AttemptId, JobId, Kind, TaskId};
 use chunkmill_mapreduce::link::{Blame, Order, Step};
-use chunkmill_mapreduce::master::machine::place;
 use chunkmill_mapreduce::{Attempts, JobReport, JobState};
 
 use super::attempt::{COUNTER_GROUP, part_name};

@@ -4,17 +4,18 @@ use std::time::Duration;
 
 use chunkmill_common::rpc::RequestId;
 use chunkmill_job::protocol::{Description, Splitting};
+use chunkmill_mapreduce::hold::place;
 use chunkmill_mapreduce::ids::{JobId, TaskId};
 use chunkmill_mapreduce::link::Progress;
 use chunkmill_mapreduce::master::coordinator::Input;
-use chunkmill_mapreduce::master::machine::{Answer, Command, place};
+use chunkmill_mapreduce::master::machine::{Answer, Command};
 use chunkmill_mapreduce::master::table::{Ending, JobAnswer, JobCommand};
 use chunkmill_mapreduce::portable::Portable;
 use chunkmill_mapreduce::spec::{JobSpec, Options};
 use tokio::sync::oneshot;
 
 use super::attempt::{COUNTER_GROUP, counters};
-use super::master::CHUNK_BYTES;
+use super::desk::CHUNK_BYTES;
 use super::{Bug, Checked, Event, STORM_MS, World};
 
 const RETRY_MS: u64 = 300;

@@ -18,7 +18,8 @@ impl Scheduler {
         for job in self.jobs.values_mut() {
             job.feed.flush_if_due(&mut self.shared);
             if job.wants_reducers(&self.shared) {
-                let workers = if everywhere { self.shared.roster.attached() } else { Vec::from_iter(heard_from) };
+                let workers =
+                    if everywhere { self.shared.roster.attached().collect() } else { Vec::from_iter(heard_from) };
                 job.seat_reducers(&mut self.shared, workers);
             }
         }

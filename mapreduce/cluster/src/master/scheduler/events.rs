@@ -9,8 +9,8 @@ use chunkmill_dfs::protocol::Departure;
 use crate::Resources;
 use crate::ids::{AttemptId, JobId, Kind, TaskId};
 use crate::link::{Failure, Hello, Notice, Success};
-use crate::places::PlaceList;
 use crate::master::ledger::Distance;
+use crate::places::PlaceList;
 use crate::report::Attempts;
 
 /// Small and dense: it indexes tables.

@@ -140,7 +140,7 @@ impl Scheduler {
             return drop(self.coming.insert(job.id, job));
         }
         self.stop(job.id);
-        for worker in self.shared.roster.attached() {
+        for worker in Vec::from_iter(self.shared.roster.attached()) {
             job.join(&mut self.shared, worker, &[]);
         }
         self.jobs.insert(job.id, job);

@@ -32,7 +32,7 @@ impl Job {
         let would_do = |other| shared.roster.get(other).service == Service::Staying && self.fits(shared, other);
         let is_in_service = match shared.roster.get(worker).service {
             Service::Staying => true,
-            Service::Leaving { .. } => !shared.roster.attached_workers().any(would_do),
+            Service::Leaving { .. } => !shared.roster.attached().any(would_do),
             Service::Left => false,
         };
         shared.roster.is_attached(worker) && is_in_service && self.fits(shared, worker)
@@ -93,7 +93,7 @@ impl Job {
     /// Fails a job that none of the workers at hand can run. It waits only for one that could, and may come back.
     pub(super) fn check_fit(&mut self, shared: &Shared) {
         let roster = &shared.roster;
-        if roster.attached_count() == 0 || roster.attached_workers().any(|worker| self.can_use(shared, worker)) {
+        if roster.attached_count() == 0 || roster.attached().any(|worker| self.can_use(shared, worker)) {
             self.unfit_since = None;
             return;
         }
@@ -104,7 +104,7 @@ impl Job {
         let deadline = if may_come { since + NO_WORKERS_FOR } else { shared.started + shared.dead_after / 2 };
         if shared.now >= deadline {
             let demand = self.policy.demand;
-            let offers = roster.attached_workers().filter(in_service).map(|worker| (worker, roster.get(worker).offer));
+            let offers = roster.attached().filter(in_service).map(|worker| (worker, roster.get(worker).offer));
             let closest = offers.max_by_key(|(_, offer)| (offer.cores.min(demand.cores), offer.memory_bytes));
             self.doom.get_or_insert(Doom::NoFit { closest });
         }

@@ -146,11 +146,7 @@ impl Roster {
         self.free.contains(&id)
     }
 
-    pub fn attached(&self) -> Vec<WorkerId> {
-        self.attached.iter().copied().collect()
-    }
-
-    pub fn attached_workers(&self) -> impl Iterator<Item = WorkerId> {
+    pub fn attached(&self) -> impl Iterator<Item = WorkerId> {
         self.attached.iter().copied()
     }
 

@@ -26,7 +26,7 @@ impl Job {
         };
         let own = demerit(worker);
         let is_better = |other| demerit(other) < own && self.can_use(shared, other);
-        self.can_use(shared, worker) && (own == (false, 0, false) || !shared.roster.attached_workers().any(is_better))
+        self.can_use(shared, worker) && (own == (false, 0, false) || !shared.roster.attached().any(is_better))
     }
 
     /// A worker that has just been outrun would hold the job up again with its next map. It still gets retries and
@@ -36,7 +36,7 @@ impl Job {
             self.seats.get(&worker).and_then(|seat: &Seat| seat.outrun_until).is_some_and(|until| shared.now < until)
         };
         was_outrun(worker)
-            && shared.roster.attached_workers().any(|other| !was_outrun(other) && self.suits(shared, None, other))
+            && shared.roster.attached().any(|other| !was_outrun(other) && self.suits(shared, None, other))
     }
 
     pub(super) fn note_outrun(&mut self, shared: &Shared, task: TaskId, winner: &Attempt) {

@@ -52,7 +52,17 @@ pub fn job(maps: u32, reducers: u32) -> Phase {
         resumed: false,
     };
     let (maps, attempts) = ((0..maps).map(shape).collect(), Attempts::default());
-    Phase { job: JOB, brief: 0, kind: Kind::Map, maps, maps_to_come: 0, reducers, reduces_done: Vec::new(), attempts, policy }
+    Phase {
+        job: JOB,
+        brief: 0,
+        kind: Kind::Map,
+        maps,
+        maps_to_come: 0,
+        reducers,
+        reduces_done: Vec::new(),
+        attempts,
+        policy,
+    }
 }
 
 /// What becomes of an attempt, and after how many milliseconds in its slot.
@@ -302,9 +312,10 @@ impl Scenario {
     /// Where a worker was last told that a map's output lies.
     pub fn place_known_to(&self, reader: WorkerId, task: TaskId) -> Option<WorkerId> {
         self.actions.iter().rev().find_map(|action| match action {
-            Action::Places { worker, places, .. } if *worker == reader => {
-                places.iter().filter(|place| place.map == task.number).last().map(|place| WorkerId(place.holder))
-            }
+            Action::Places { worker, places, .. } if *worker == reader => Vec::from_iter(places.iter())
+                .into_iter()
+                .rfind(|place| place.map == task.number)
+                .map(|place| WorkerId(place.holder)),
             _ => None,
         })
     }

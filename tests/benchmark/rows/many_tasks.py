@@ -1,0 +1,112 @@
+"""Jobs at scale: thousands of simulated workers, fifty real nodes, and a long run of small jobs."""
+
+from __future__ import annotations
+
+import json
+import resource
+import statistics
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from bench import Bench
+from cluster import Cluster
+from figures import Amount, Figure
+from processes import Failure, children_cpu_seconds, cpu_seconds, open_files, resident_bytes, run, say
+
+NODES = 50
+OPEN_FILES = 1024
+CHUNK_BYTES = 64 << 10
+IDLE_SECONDS = 20
+
+
+def scheduler(bench: Bench) -> Iterator[Figure]:
+    """The real scheduler with 2,000 simulated workers for each GB of the size, while workers die."""
+    workers, runs = min(bench.size // 500_000, 10_000), []
+    before = children_cpu_seconds()
+    for _ in range(bench.rounds):
+        runs.append(json.loads(run([bench.programs / "many-tasks", workers])))
+    cpu = (children_cpu_seconds() - before) / bench.rounds
+    job = runs[0]["job"]
+    maps, reduces = job["report"]["maps"], job["report"]["reduces"]
+
+    def longest_ms(*kinds: str) -> float:
+        """Every round has the same events, so what a round adds to the least is the machine's noise."""
+        return float(max(min(measured["job"]["costs"][kind]["longest_ms"] for measured in runs) for kind in kinds))
+
+    name = f"{workers:,} simulated workers"
+    whole = f"{name} in {runs[0]['racks']} racks, M = {maps:,}, R = {reduces:,}, {job['deaths']} die"
+    yield Amount(f"{whole}: CPU time", cpu, "s", 60)
+    yield Amount(f"{name}: peak memory", max(measured["peak_bytes"] for measured in runs) / 1e6, "MB", 500)
+    yield Amount(f"{name}: maps on a replica's node", 100 * job["report"]["locality"]["node"] / maps, "%", least=98)
+    yield Amount(f"{name}: slowest step of the job's start and end", longest_ms("start", "end"), "ms")
+    yield Amount(f"{name}: slowest other event", longest_ms(*job["costs"].keys() - {"start", "end"}), "ms")
+    yield Amount(f"{name}: messages that say where map outputs lie", job["place_messages"], "messages")
+    yield Amount(f"{name}: their bytes, for each worker", job["place_bytes"] / workers / 1e6, "MB")
+
+
+def idle(nodes: list[int], when: str) -> Iterator[Figure]:
+    before = sum(map(cpu_seconds, nodes))
+    time.sleep(IDLE_SECONDS)
+    share = (sum(map(cpu_seconds, nodes)) - before) / IDLE_SECONDS / len(nodes)
+    yield Amount(f"idle node {when}: memory, the most of {len(nodes)}", max(map(resident_bytes, nodes)) / 1e6, "MB", 30)
+    yield Amount(f"idle node {when}: CPU, the mean", 100 * share, "% of a core")
+
+
+def many_nodes(bench: Bench) -> Iterator[Figure]:
+    """A sort with 5,000 maps and 500 reduces for each GB of the size, on 50 real nodes with 1,024 files each."""
+    maps = bench.size // 200_000
+    source = bench.data.generated("records", maps * CHUNK_BYTES)
+    cluster = bench.cluster("--nodes", NODES, "--racks", 5, "--slots", 1, "--set", f"chunk-size={CHUNK_BYTES}")
+    daemons = cluster.pids()
+    for pid in daemons:
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
+    path = cluster.input(source)
+    yield from idle(cluster.pids("node"), "before any job")
+
+    most_files = 0
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(cluster.submit, ["sort", "--reducers", maps // 10], path, "/output")
+        while not job.done():
+            most_files = max(most_files, *map(open_files, daemons))
+            time.sleep(0.1)
+        job.result()
+    report = cluster.report
+    if cluster.checksum("/output/part-*") != bench.data.expected("sort", source):
+        raise Failure("the output differs from that of sort")
+    if report["maps"] != maps or report["attempts"]["failed"]:
+        raise Failure(f"the job was to have {maps} maps and no failed attempt: {report}")
+    name = f"sort on {NODES} real nodes, M = {maps:,}, R = {report['reduces']:,}"
+    yield Amount(f"{name}: time", report["seconds"], "s")
+    yield Amount(f"{name}: most files that a daemon was seen to have open", most_files, "files", OPEN_FILES)
+    yield from idle(cluster.pids("node"), "after that sort")
+
+
+def footprint(cluster: Cluster) -> tuple[float, float, float]:
+    """The megabytes of memory, the open files and the megabytes on disk of all daemons together."""
+    disk_bytes = 0
+    for path in cluster.folder.rglob("*"):
+        try:
+            disk_bytes += path.lstat().st_blocks * 512
+        except FileNotFoundError:  # it has just been removed
+            continue
+    return sum(map(resident_bytes, cluster.pids())) / 1e6, sum(map(open_files, cluster.pids())), disk_bytes / 1e6
+
+
+def many_jobs(bench: Bench) -> Iterator[Figure]:
+    """What a thousand more jobs add to a cluster that already remembers as many as it will."""
+    cluster = bench.cluster("--set", "trash-for=0s")
+    path = cluster.input(bench.data.generated("text", 1000))
+    thousands = []
+    for _ in range(4):
+        samples = []
+        for _ in range(20):
+            for _ in range(50):
+                cluster.submit(["wordcount", "--reducers", 2, "--overwrite"], path, "/output")
+            samples.append(footprint(cluster))
+        thousands.append([statistics.median(values) for values in zip(*samples, strict=True)])
+        say("  {:.1f} MB of memory, {:.0f} open files, {:.1f} MB on disk".format(*thousands[-1]))
+    quantities = [("memory", "MB"), ("open files", "files"), ("disk", "MB")]
+    for (what, unit), before, after in zip(quantities, *thousands[-2:], strict=True):
+        yield Amount(f"jobs in a row, a master and three nodes: {what} during the third thousand", before, unit)
+        yield Amount(f"jobs in a row: {what} during the fourth", after, unit)

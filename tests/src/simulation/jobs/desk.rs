@@ -1,0 +1,158 @@
+//! What a simulated leader's coordinator sees of the world: the real state machine, behind a log with no consensus.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use chunkmill_common::replicated::State;
+use chunkmill_common::rpc::RequestId;
+use chunkmill_dfs::protocol::{Change, Commit, Departure, Outcome, WriteTarget, WrittenChunk};
+use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Place, Settings, master as dfs};
+use chunkmill_mapreduce::AttemptLog;
+use chunkmill_mapreduce::ids::{AttemptId, JobId};
+use chunkmill_mapreduce::master::chronicle::{Chronicle, Happening};
+use chunkmill_mapreduce::master::layout::Sources;
+use chunkmill_mapreduce::master::machine::{Answer, Cluster, Command};
+use chunkmill_mapreduce::master::record::JobRecord;
+use chunkmill_mapreduce::master::site::Site;
+use chunkmill_mapreduce::master::sources;
+use chunkmill_mapreduce::master::table::{JobAnswer, JobCommand, JobTable};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
+
+pub(super) const CHUNK_BYTES: u32 = 1000;
+
+/// Draws the holders of a chunk, from a generator that is seeded with its id.
+pub(super) type Placement = Arc<dyn Fn(&mut fastrand::Rng) -> Vec<Arc<NodeAddress>> + Send + Sync>;
+
+#[derive(Clone)]
+pub(super) struct Desk(Arc<Mutex<View>>);
+
+pub(super) struct View {
+    pub log: State<Cluster>,
+    pub proposed: VecDeque<(JobCommand, oneshot::Sender<JobAnswer>)>,
+    chronicles: BTreeMap<JobId, Chronicle>,
+    origin: Instant,
+    /// Shared with earlier and later leaders.
+    now_ms: Arc<AtomicU64>,
+    rng: fastrand::Rng,
+    placement: Placement,
+}
+
+impl Desk {
+    pub fn new(rng: &mut fastrand::Rng, origin: Instant, settings: &[&str], placement: Placement) -> Self {
+        let (mut log, (proposed, chronicles, now_ms)) = (State::<Cluster>::default(), Default::default());
+        log.begin_era(0, rng.u64(..));
+        let view = View { log, proposed, chronicles, origin, now_ms, rng: rng.fork(), placement };
+        let desk = Self(Arc::new(Mutex::new(view)));
+        let change = Change::SetSettings(Settings::parse(settings).expect("the settings are sound"));
+        desk.apply_to_files(0, dfs::Command::Change { caller: "admin".into(), change }).expect("an admin may");
+        desk
+    }
+
+    /// The desk of the next leader, who goes on from what is committed, and its term.
+    pub fn successor(&self, time_ms: u64, rng: &mut fastrand::Rng) -> (Self, u64) {
+        self.set_clock(time_ms);
+        let old = self.view();
+        let (mut log, now_ms, placement) = (old.log.clone(), old.now_ms.clone(), old.placement.clone());
+        let (term, (proposed, chronicles)) = (log.begin_era(time_ms, rng.u64(..)).term, Default::default());
+        let view = View { log, proposed, chronicles, origin: old.origin, now_ms, rng: rng.fork(), placement };
+        (Self(Arc::new(Mutex::new(view))), term)
+    }
+
+    pub fn view(&self) -> MutexGuard<'_, View> {
+        self.0.lock().expect("not poisoned")
+    }
+
+    pub fn set_clock(&self, now_ms: u64) {
+        self.view().now_ms.store(now_ms, Ordering::Relaxed);
+    }
+
+    pub fn apply(&self, now_ms: u64, id: Option<RequestId>, command: Command) -> Answer {
+        self.view().log.apply(now_ms, 0, id, command).expect("no request is that old")
+    }
+
+    pub fn apply_to_files(&self, now_ms: u64, command: dfs::Command) -> dfs::Answer {
+        let Answer::Dfs(answer) = self.apply(now_ms, None, Command::Dfs(command)) else {
+            panic!("the answer is a job's")
+        };
+        answer
+    }
+
+    /// Applies the oldest of the coordinator's proposals, if there is one, and answers it.
+    pub fn commit_one(&self, now_ms: u64) -> Option<JobAnswer> {
+        let (command, reply) = self.view().proposed.pop_front()?;
+        let Answer::Job(answer) = self.apply(now_ms, None, Command::Job(command)) else {
+            panic!("the answer is a file's")
+        };
+        let _leader_gone = reply.send(answer.clone());
+        Some(answer)
+    }
+
+    /// Returns whether the file was taken.
+    pub fn write_file(&self, now_ms: u64, place: Place, chunks: u32, stamp: u128) -> bool {
+        let target = WriteTarget { place, if_exists: IfExists::Refuse, replicas: None };
+        let open = dfs::Command::OpenWrite { caller: "user".into(), target: target.clone() };
+        let Ok(Outcome::Write(write)) = self.apply_to_files(now_ms, open) else { return false };
+        let chunk = |number| WrittenChunk { number, length: CHUNK_BYTES, crc: 0, nodes: Vec::new() };
+        let commit = Commit { write, target, stamp: stamp.into(), chunks: (0..chunks).map(chunk).collect() };
+        self.apply_to_files(now_ms, dfs::Command::Commit(commit)).is_ok()
+    }
+}
+
+impl Site for Desk {
+    fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R {
+        look(&self.view().log.machine().jobs)
+    }
+
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Option<JobAnswer>> {
+        let (reply, answer) = oneshot::channel();
+        self.view().proposed.push_back((command, reply));
+        answer.map(Result::ok).boxed()
+    }
+
+    fn sources(&self, record: &JobRecord) -> Sources {
+        sources(&self.view().log.machine().namespace, record).expect("a running job's input is pinned")
+    }
+
+    fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {
+        let placement = self.view().placement.clone();
+        let seed = |chunk: &ChunkId| BuildHasherDefault::<DefaultHasher>::new().hash_one(chunk.to_u128());
+        chunks.iter().map(|chunk| placement(&mut fastrand::Rng::with_seed(seed(chunk)))).collect()
+    }
+
+    fn settings(&self) -> Settings {
+        *self.view().log.machine().namespace.settings()
+    }
+
+    fn departures(&self) -> BTreeMap<String, Departure> {
+        self.view().log.machine().namespace.departures().clone()
+    }
+
+    fn trash_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    fn remember(&self, _: AttemptId, _: &AttemptLog) {}
+
+    fn note(&self, job: JobId, happening: Happening) {
+        let now_ms = self.now_ms();
+        self.view().chronicles.entry(job).or_default().note(now_ms, happening);
+    }
+
+    fn now(&self) -> Instant {
+        let since = Duration::from_millis(self.now_ms());
+        self.view().origin + since
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.view().now_ms.load(Ordering::Relaxed)
+    }
+
+    fn random(&self) -> u64 {
+        self.view().rng.u64(..)
+    }
+}

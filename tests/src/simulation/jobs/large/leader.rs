@@ -1,0 +1,120 @@
+//! The real coordinator and its log, with a stopwatch on all that they do.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use chunkmill_dfs::NodeAddress;
+use chunkmill_job::protocol::{Description, Splitting};
+use chunkmill_mapreduce::JobReport;
+use chunkmill_mapreduce::hold::place;
+use chunkmill_mapreduce::link::{Hello, Order};
+use chunkmill_mapreduce::master::coordinator::{Coordinator, Input, LinkId};
+use chunkmill_mapreduce::master::machine::Command;
+use chunkmill_mapreduce::master::site::Site;
+use chunkmill_mapreduce::master::table::JobCommand;
+use chunkmill_mapreduce::portable::Portable;
+use chunkmill_mapreduce::spec::{JobSpec, Options};
+use futures_util::stream::{self, BoxStream, SelectAll};
+use futures_util::{FutureExt, StreamExt};
+use serde::Serialize;
+use tokio::sync::{mpsc, oneshot};
+
+use super::Shape;
+use crate::simulation::jobs::desk::{CHUNK_BYTES, Desk, Placement};
+
+const CHUNKS_PER_FILE: u32 = 100;
+
+/// What the events of one kind took of real time.
+#[derive(Debug, Default, Serialize)]
+pub struct Cost {
+    pub count: u64,
+    pub total_ms: f64,
+    pub longest_ms: f64,
+}
+
+pub(super) struct Leader {
+    pub desk: Desk,
+    pub costs: BTreeMap<&'static str, Cost>,
+    coordinator: Coordinator<Desk>,
+    /// Each with the index of its worker.
+    orders: SelectAll<BoxStream<'static, (usize, Order)>>,
+}
+
+impl Leader {
+    pub fn new(rng: &mut fastrand::Rng, placement: Placement) -> Self {
+        let desk = Desk::new(rng, Instant::now(), &[], placement);
+        Self { coordinator: Coordinator::new(desk.clone()), desk, costs: BTreeMap::new(), orders: SelectAll::new() }
+    }
+
+    pub fn link(&mut self, index: usize, node: NodeAddress, hello: Hello) {
+        let (orders, mut queued) = mpsc::unbounded_channel();
+        self.orders
+            .push(stream::poll_fn(move |context| queued.poll_recv(context)).map(move |order| (index, order)).boxed());
+        let (link, address) = (LinkId(index as u64), Some(node.address));
+        self.take("notice", Input::Linked { link, node: node.name, rack: node.rack, address, hello, orders });
+    }
+
+    pub fn submit(&mut self, shape: Shape) {
+        for first in (0..shape.maps).step_by(CHUNKS_PER_FILE as usize) {
+            let file = place(None, &format!("/in/{first}")).expect("the path is sound");
+            assert!(self.desk.write_file(0, file, CHUNKS_PER_FILE.min(shape.maps - first), 0));
+        }
+        let description = Description {
+            name: "simulated".to_owned(),
+            default_reducers: Some(shape.reducers),
+            ranged: false,
+            splitting: Splitting::Anywhere,
+            gather: true,
+            positional: false,
+        };
+        let (inputs, output) = (vec!["/in".to_owned()], "/out".to_owned());
+        let options = Options { inputs, output, split_bytes: Some(CHUNK_BYTES.into()), ..Options::default() };
+        let spec = Portable::new(JobSpec { description, shipments: Vec::new(), options });
+        let submit = Command::Job(JobCommand::Submit { owner: "user".into(), spec, uploads: None });
+        self.timed("start", |leader| leader.desk.apply(0, None, submit));
+        self.timed("start", |leader| leader.coordinator.follow_table(false));
+        while self.timed("start", |leader| leader.coordinator.prepare()) {}
+    }
+
+    pub fn take(&mut self, kind: &'static str, input: Input) {
+        self.timed(kind, |leader| leader.coordinator.take(input));
+        self.commit();
+    }
+
+    pub fn tick(&mut self) {
+        self.timed("tick", |leader| leader.coordinator.tick());
+        self.commit();
+    }
+
+    pub fn report(&mut self) -> JobReport {
+        let job = self.desk.peek(|table| table.all().next().expect("the job was admitted").id);
+        let (reply, mut answer) = oneshot::channel();
+        self.take("report", Input::Ask { job, reply });
+        answer.try_recv().expect("the job is known").0
+    }
+
+    pub fn next_order(&mut self) -> Option<(usize, Order)> {
+        self.orders.next().now_or_never()?
+    }
+
+    fn commit(&mut self) {
+        let kind_of = |command: &JobCommand| if matches!(command, JobCommand::Win { .. }) { "entry" } else { "end" };
+        let next = |desk: &Desk| desk.view().proposed.front().map(|(command, _)| kind_of(command));
+        while let Some(kind) = next(&self.desk) {
+            self.timed(kind, |Self { desk, coordinator, .. }| {
+                desk.commit_one(desk.now_ms());
+                while coordinator.hear_log().now_or_never() == Some(true) {}
+                coordinator.follow_table(false);
+            });
+        }
+    }
+
+    fn timed<T>(&mut self, kind: &'static str, work: impl FnOnce(&mut Self) -> T) -> T {
+        let started = Instant::now();
+        let outcome = work(self);
+        let (took_ms, cost) = (started.elapsed().as_secs_f64() * 1000.0, self.costs.entry(kind).or_default());
+        *cost =
+            Cost { count: cost.count + 1, total_ms: cost.total_ms + took_ms, longest_ms: cost.longest_ms.max(took_ms) };
+        outcome
+    }
+}

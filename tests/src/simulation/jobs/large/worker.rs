@@ -1,0 +1,149 @@
+//! A worker among thousands. Its tasks only take time, and its reducers end their shuffle some seconds after it knows
+//! a live place for every map.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use chunkmill_mapreduce::hold::attempt_place;
+use chunkmill_mapreduce::ids::{AttemptId, MapsHash, OutputName};
+use chunkmill_mapreduce::link::{Brief, Duty, End, Hello, Made, Notice, Order, Progress, Success};
+use chunkmill_mapreduce::master::coordinator::{Input, LinkId};
+use chunkmill_mapreduce::portable::Portable;
+
+use super::{Event, World};
+use crate::simulation::jobs::attempt::{counters, part_name};
+
+const SLOTS: u32 = 4;
+const MAP_MS: Range<u64> = 15_000..25_000;
+const LAST_FETCH_MS: Range<u64> = 5_000..15_000;
+const REDUCE_MS: Range<u64> = 60_000..90_000;
+/// A tenth of the real rate. The scheduler does not see progress, but a job's report is made from it.
+const PROGRESS_EVERY_MS: u64 = 4000;
+
+pub(super) struct Worker {
+    pub is_up: bool,
+    /// One in a hundred takes five times as long.
+    slowness: u64,
+    brief: Option<Arc<Brief>>,
+    attempts: BTreeMap<AttemptId, Work>,
+    heard_bytes: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Work {
+    Map { split_key: u128 },
+    Shuffle,
+    Reduce { read: MapsHash },
+}
+
+impl Worker {
+    pub fn new(rng: &mut fastrand::Rng) -> Self {
+        let slowness = if rng.u8(..100) == 0 { 5 } else { 1 };
+        Self { is_up: true, slowness, brief: None, attempts: BTreeMap::new(), heard_bytes: 0 }
+    }
+
+    pub fn die(&mut self) {
+        self.is_up = false;
+        self.attempts.clear();
+    }
+
+    fn shuffling(&self) -> Vec<AttemptId> {
+        self.attempts.iter().filter(|&(_, &work)| work == Work::Shuffle).map(|(&id, _)| id).collect()
+    }
+}
+
+impl World {
+    pub(super) fn join(&mut self, node: usize) {
+        let hello = Hello { slots: SLOTS, memory_bytes: 4 << 30, running: Vec::new() };
+        self.leader.link(node, self.shape.address_of(node), hello);
+        let delay_ms = self.rng.u64(..PROGRESS_EVERY_MS);
+        self.after(delay_ms, Event::Heartbeat { node });
+    }
+
+    pub(super) fn obey(&mut self, node: usize, order: Order) {
+        let worker = &mut self.workers[node];
+        match order {
+            _ if !worker.is_up => {}
+            Order::KeepOnly(_) | Order::Close(_) => worker.attempts.clear(),
+            Order::Open(brief) => {
+                let offers = Notice::Offers { job: brief.job, brief: brief.serial, offers: Vec::new() };
+                worker.brief = Some(brief);
+                self.notify(node, offers);
+            }
+            Order::Start { attempt, duty: Duty::Map { split_key, .. }, .. } => {
+                worker.attempts.insert(attempt, Work::Map { split_key });
+                self.take_time(node, MAP_MS, Event::TaskEnds { node, attempt });
+            }
+            Order::Start { attempt, .. } => drop(worker.attempts.insert(attempt, Work::Shuffle)),
+            Order::Proceed(attempt) => self.take_time(node, REDUCE_MS, Event::TaskEnds { node, attempt }),
+            Order::Kill(attempt) => {
+                if worker.attempts.remove(&attempt).is_some() {
+                    self.end(node, attempt, End::Killed);
+                }
+            }
+            Order::Places { places, .. } => {
+                worker.heard_bytes += places.encoded_bytes();
+                self.places.hear(&places, self.workers[node].heard_bytes, |holder| self.workers[holder].is_up);
+            }
+        }
+    }
+
+    pub(super) fn beat(&mut self, node: usize) {
+        if !self.workers[node].is_up {
+            return;
+        }
+        self.after(PROGRESS_EVERY_MS, Event::Heartbeat { node });
+        let progress = |&attempt| Progress { attempt, counters: counters(0), log: Portable::new(Default::default()) };
+        self.leader.take("progress", Input::Progress(self.workers[node].attempts.keys().map(progress).collect()));
+        let Some(read) = self.places.whole_for(self.workers[node].heard_bytes) else { return };
+        for attempt in self.workers[node].shuffling() {
+            self.workers[node].attempts.insert(attempt, Work::Reduce { read });
+            self.take_time(node, LAST_FETCH_MS, Event::Fetched { node, attempt });
+        }
+    }
+
+    pub(super) fn complain(&mut self, node: usize, holder: u32) {
+        for attempt in self.workers[node].shuffling() {
+            self.notify(node, Notice::Unreachable { attempt, holder });
+        }
+    }
+
+    pub(super) fn end_shuffle(&mut self, node: usize, attempt: AttemptId) {
+        if self.workers[node].attempts.contains_key(&attempt) {
+            self.notify(node, Notice::Shuffled { attempt, bytes: 1 });
+        }
+    }
+
+    pub(super) fn end_task(&mut self, node: usize, attempt: AttemptId) {
+        let (made, files) = match self.workers[node].attempts.remove(&attempt) {
+            None | Some(Work::Shuffle) => return,
+            Some(Work::Map { split_key }) => {
+                let digest = fastrand::Rng::with_seed(split_key as u64).u64(..);
+                (Made::MapOutput { name: OutputName { split_key, digest }, bytes: 1 }, Vec::new())
+            }
+            Some(Work::Reduce { read }) => {
+                let (name, brief) = (part_name(attempt.task.number), self.workers[node].brief.as_ref());
+                let part = attempt_place(brief.expect("the job is open").hold, &attempt.folder(), &name);
+                assert!(self.leader.desk.write_file(self.now_ms, part.expect("the path is sound"), 1, 0));
+                (Made::Reduced { read, bytes: 1, heavy_keys: Vec::new() }, vec![name])
+            }
+        };
+        self.succeeded.insert(attempt.task);
+        let success = Success { attempt, made, counters: counters(0), skipped: Portable::new(Vec::new()), files };
+        self.end(node, attempt, End::Succeeded(Box::new(success)));
+    }
+
+    fn take_time(&mut self, node: usize, usual_ms: Range<u64>, then: Event) {
+        let delay_ms = self.rng.u64(usual_ms) * self.workers[node].slowness;
+        self.after(delay_ms, then);
+    }
+
+    fn end(&mut self, node: usize, attempt: AttemptId, end: End) {
+        self.notify(node, Notice::Ended { attempt, end, log: Portable::new(Default::default()) });
+    }
+
+    fn notify(&mut self, node: usize, notice: Notice) {
+        self.leader.take("notice", Input::Notice { link: LinkId(node as u64), notice });
+    }
+}
