@@ -18,6 +18,7 @@ NODES = 50
 OPEN_FILES = 1024
 CHUNK_BYTES = 64 << 10
 IDLE_SECONDS = 20
+SETTLE_SECONDS = 35  # until unused connections have closed
 
 
 def scheduler(bench: Bench) -> Iterator[Figure]:
@@ -46,6 +47,7 @@ def scheduler(bench: Bench) -> Iterator[Figure]:
 
 
 def idle(nodes: list[int], when: str) -> Iterator[Figure]:
+    time.sleep(SETTLE_SECONDS)
     before = sum(map(cpu_seconds, nodes))
     time.sleep(IDLE_SECONDS)
     share = (sum(map(cpu_seconds, nodes)) - before) / IDLE_SECONDS / len(nodes)
