@@ -110,7 +110,7 @@ impl Refusal {
         let Format { name, version, .. } = format;
         RpcError::Refused(match code.into_inner() {
             1 => return RpcError::lost(peer, format_args!("it does not serve the {name} yet")),
-            2 => format!("{peer} does not allow the {name} to this role; use other credentials"),
+            2 => format!("{peer} does not allow the {name} to this role; ask an administrator"),
             3 => format!("{peer} cannot read this request of the {name}; run the same release of Chunkmill on both"),
             4 => return RpcError::lost(peer, "this member has too many requests open there"),
             code if code >> 16 == 1 => format!(

@@ -6,6 +6,7 @@ use chunkmill_common::codec;
 use chunkmill_common::identity::{Authority, Role};
 use chunkmill_common::rpc::{Endpoint, Masters, RpcError};
 use chunkmill_common::testing::{ANY_PORT, DEADLINE};
+use chunkmill_dfs::object::{Condition, Key, ObjectChange, ObjectRead, Tag, Terms};
 use chunkmill_dfs::protocol::{
     Allocation, Change, Cited, Commit, CopyProgress, Metadata, PackCommit, PackedFile, Read, Request, Sought,
     WriteTarget,
@@ -52,6 +53,8 @@ async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
         let file = PackedFile { path: path(name), stamp: Default::default(), parts: vec![(1, 0)] };
         PackCommit { commit: commit(place()), files: vec![file] }
     };
+    let condition = Condition::Absent;
+    let terms = Terms { condition, tag: Tag::EMPTY, headers: Vec::new() };
     let changes = [
         (Writer, Change::MakeFolder { place: place(), parents: true }),
         (Writer, Change::Rename { from: absent(), to: place(), if_exists }),
@@ -78,6 +81,8 @@ async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
         (Admin, Change::Enroll(Member::new("owner", Role::Admin, Grants::default()))),
         (Admin, Change::SetGrants { name: "ada".into(), grants: Grants::default() }),
         (Admin, Change::Revoke("gone".into())),
+        (Writer, Change::Object(ObjectChange::Remove { key: Key::file(&path("/data/absent")), condition })),
+        (Admin, Change::Object(ObjectChange::Remove { key: Key::file(&path("/other/absent")), condition })),
     ];
     let reads = [
         (Reader, Read::Stat(place())),
@@ -100,6 +105,8 @@ async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
         (Admin, Read::DescribeEach(vec![path("/data/file"), path("/secret")])),
         (Node, Read::Settings),
         (Admin, Read::Members),
+        (Reader, Read::Object(ObjectRead::Content(path("/data/file")))),
+        (Outsider, Read::Object(ObjectRead::Buckets { after: String::new() })),
     ];
     let others = [
         (Writer, Request::OpenWrite { target: target(absent()), near: None }),
@@ -114,6 +121,8 @@ async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
         // These come last, since they end the write and the hold.
         (Admin, Request::CommitPack(pack("/secret"))),
         (Owner, Request::CommitPack(pack("/data/file"))),
+        (Admin, Request::CommitObject(commit(at("/secret")), terms.clone())),
+        (Owner, Request::CommitObject(commit(place()), terms)),
         (Owner, Request::Commit(commit(place()))),
         (Admin, Request::Commit(commit(at("/secret")))),
         (Owner, Request::Change(Change::DropHold(hold))),

@@ -47,8 +47,10 @@ pub fn measure(cluster: &Cluster, Population { shape, namespace, replicas }: Pop
     let memory_bytes_per_file = resident_bytes(cluster.pid(MASTER)) / shape.files;
 
     let any_file = || shape.path_of(fastrand::u64(..shape.files));
-    let stats_per_second = rate(folder, shape.files / 40, async |client, _| drop(client.stat(any_file()).await.unwrap()));
-    let opens_per_second = rate(folder, shape.files / 40, async |client, _| drop(client.open(any_file()).await.unwrap()));
+    let stats_per_second =
+        rate(folder, shape.files / 40, async |client, _| drop(client.stat(any_file()).await.unwrap()));
+    let opens_per_second =
+        rate(folder, shape.files / 40, async |client, _| drop(client.open(any_file()).await.unwrap()));
     let creates_per_second = rate(folder, shape.files / 100, async |client, number| {
         client.write(path(&format!("/new/{}/{number}", number % 100)), WriteOptions::default(), &[]).await.unwrap();
     });

@@ -74,7 +74,7 @@ fn version_1_opens_whole_and_so_does_its_backup() {
     stored.holds_all_that_it_did();
     let jobs = stored.sh("mapreduce list --json").succeeds().json();
     let logs = jobs.as_array().unwrap().iter().filter(|job| job["state"] == "failed").map(|job| {
-        let logs = stored.sh(&format!("mapreduce logs {}", job["id"].as_str().unwrap())).succeeds();
+        let logs = stored.sh(&format!("mapreduce logs {}", job["job"].as_str().unwrap())).succeeds();
         logs.text().contains("stored")
     });
     assert_eq!(BTreeSet::from_iter(logs), [true].into());

@@ -133,7 +133,7 @@ fn files_follow_grants(bea: &impl Fn(&str) -> Run) {
 fn jobs_follow_grants(household: &Household, bea: &impl Fn(&str) -> Run) {
     let run =
         "mapreduce run --mapper 'cat - b.txt merged' --file dfs:/data/open/b.txt --file merged --input '/data/*/a.txt'";
-    let sorted = bea(&format!("{run} --output /home/bea/out && dfs cat '/home/bea/out/part-*'")).succeeds().text();
+    let sorted = bea(&format!("{run} --output /home/bea/out >&2 && dfs cat '/home/bea/out/part-*'")).succeeds().text();
     assert_eq!(sorted, "a\na\nb\nb\nc\nc\n");
     for (options, refusal) in [
         ("--input /data/closed --output /home/bea/x", "bea may not read /data/closed"),

@@ -176,7 +176,7 @@ async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
         Command::Grant { name, grants } => members::grant(&cluster.choose()?.connect()?, &name, grants).await,
         Command::Revoke { name, unlisted } => members::revoke(&cluster.choose()?, &name, unlisted).await,
         Command::Doctor { json } => doctor::run(&cluster, json).await,
-        Command::Status { json } => status::show(&cluster.choose()?, json).await,
+        Command::Status { json } => status::show(&cluster.choose_or_daemon()?, json).await,
         Command::Set(set) => set.run(&cluster.choose()?.connect()?).await,
         Command::Drain(drain) => drain.run(&cluster.choose()?.connect()?).await,
         Command::Balance(balance) => balance.run(&cluster.choose()?.connect()?).await,

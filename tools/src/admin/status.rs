@@ -61,9 +61,11 @@ fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>)
         ("Stored", stored),
         ("Settings", settings.join(" ")),
     ];
-    let pages = pages.map(|pages| {
-        let tunnel = pages.tunnel().map(|tunnel| format!(" (from another machine, first run: {tunnel})"));
-        ("Pages", pages.url("/") + &tunnel.unwrap_or_default())
+    let pages = pages.map(|pages| match pages.tunnel("/") {
+        Some((tunnel, url)) => {
+            ("Pages", format!("{} on the leader; elsewhere run \"{tunnel}\" and open {url}", pages.url("/")))
+        }
+        None => ("Pages", pages.url("/")),
     });
     table(b"<<", rows.into_iter().chain(pages).map(|(label, text)| [label.to_owned(), text]))
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use chunkmill_common::identity::{ClusterFolder, Role};
+use chunkmill_common::lock::FolderLock;
 use chunkmill_dfs::Client;
 
 use crate::machine::home::Home;
@@ -52,7 +53,19 @@ impl ClusterOption {
         }
     }
 
-    /// The same, for commands that only make sense for a cluster on this machine.
+    /// The same, but on a machine where nobody has joined as a person, a daemon's credentials will do. One that runs
+    /// comes first, since the folder of a former master may list masters that are gone.
+    pub fn choose_or_daemon(&self) -> anyhow::Result<ClusterChoice> {
+        let usual = self.choose()?;
+        if self.named().is_some() || usual.folder.exists() {
+            return Ok(usual);
+        }
+        let daemons = [Role::Master, Role::Node].into_iter().filter_map(|role| Home::usual(role).ok());
+        let daemon = daemons.filter(Home::is_taken).min_by_key(|home| !FolderLock::is_held(&home.folder));
+        Ok(daemon.map_or(usual, |home| ClusterChoice { folder: home.folder, reason: "this machine's daemon" }))
+    }
+
+    /// As `choose`, for commands that only make sense for a cluster on this machine.
     pub fn choose_local(&self) -> anyhow::Result<ClusterChoice> {
         self.named().map_or_else(default_local, Ok)
     }

@@ -16,8 +16,7 @@ pub use probe::serve;
 use serde_json::json;
 
 use crate::cli::units::count;
-use crate::cli::{ClusterChoice, ClusterOption, Stdout, Stop, print_json};
-use crate::machine::home::Home;
+use crate::cli::{ClusterOption, Stdout, Stop, print_json};
 
 /// Longer than an election, and than a new leader's wait for its nodes.
 const LEADER_WAIT: Duration = Duration::from_secs(15);
@@ -25,7 +24,7 @@ const LEADER_WAIT: Duration = Duration::from_secs(15);
 const NEIGHBOURS: usize = 24;
 
 pub async fn run(cluster: &ClusterOption, json: bool) -> anyhow::Result<()> {
-    let client = choose(cluster)?.connect()?;
+    let client = cluster.choose_or_daemon()?.connect()?;
     let endpoint = client.masters().endpoint();
     let (mut patients, mut findings) = match tokio::time::timeout(LEADER_WAIT, client.status()).await {
         Ok(Ok(status)) => (listed_in(&status), cluster_wide(&status)),
@@ -62,14 +61,6 @@ pub async fn check_reach(client: &Client, name: &str, address: SocketAddr) -> an
     };
     let Some((from, reason)) = join_all(masters.map(ask)).await.into_iter().flatten().next() else { return Ok(()) };
     bail!("{from} cannot reach it at {address} ({reason}); {}", diagnosis::remedy_for_unreachable(address))
-}
-
-/// On a machine where nobody has joined as a person, a daemon's credentials will do.
-fn choose(cluster: &ClusterOption) -> anyhow::Result<ClusterChoice> {
-    let usual = cluster.choose()?;
-    let daemons = [Role::Master, Role::Node].into_iter().filter_map(|role| Home::usual(role).ok());
-    let daemon = daemons.filter(|_| cluster.folder().is_none() && !usual.folder.exists()).find(Home::is_taken);
-    Ok(daemon.map_or(usual, |home| ClusterChoice { folder: home.folder, reason: "this machine's daemon" }))
 }
 
 fn new_patient(name: &str, role: Role, address: SocketAddr, is_heard: Option<bool>) -> Patient {

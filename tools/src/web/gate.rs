@@ -50,10 +50,12 @@ async fn send_on(site: &Site, visitor: &str, uri: Uri) -> Response {
     let Some(link) = Link::ask(&site.masters(), visitor).await else { return no_leader().into_response() };
     let kept = pairs(&uri).filter(|(key, _)| key != "token");
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(kept).finish();
-    let url = link.url(format!("{}?{query}", uri.path()).trim_end_matches('?'));
+    let page = format!("{}?{query}", uri.path());
+    let page = page.trim_end_matches('?');
+    let (tunnel, url) = link.tunnel(page).map_or_else(|| (None, link.url(page)), |(tunnel, url)| (Some(tunnel), url));
     let advice = html! {
         (site.name()) " does not lead. " a href=(url) { "Open this page on " (link.leader) } "."
-        @if let Some(tunnel) = link.tunnel() { " It serves only its own machine, so first run " code { (tunnel) } "." }
+        @if let Some(tunnel) = tunnel { " It serves only its own machine, so first run " code { (tunnel) } "." }
     };
     pages::notice(StatusCode::SERVICE_UNAVAILABLE, "Another master leads", advice).into_response()
 }

@@ -1,6 +1,6 @@
 //! How an administrator learns where the pages are, and how a follower learns where to send a visitor.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::Site;
 
 const WAIT: Duration = Duration::from_secs(3);
+/// Not the pages' own port, which is taken if the visitor sits at another master.
+const TUNNEL_PORT: u16 = 7080;
 
 struct Links;
 
@@ -30,7 +32,7 @@ pub struct Link {
     address: SocketAddr,
     token: String,
     /// The leader's own address, if the pages are on its loopback interface and that may not be ours.
-    only_on: Option<std::net::IpAddr>,
+    only_on: Option<IpAddr>,
 }
 
 impl Link {
@@ -53,12 +55,18 @@ impl Link {
 
     /// `page` is a path, perhaps with a query.
     pub fn url(&self, page: &str) -> String {
-        format!("http://{}{page}{}token={}", self.address, if page.contains('?') { '&' } else { '?' }, self.token)
+        self.url_at(self.address, page)
     }
 
-    /// The command that makes the URL work on another machine.
-    pub fn tunnel(&self) -> Option<String> {
-        self.only_on.map(|host| format!("ssh -N -L {}:{} {host}", self.address.port(), self.address))
+    /// The command that brings the pages to another machine, and the URL that then works there.
+    pub fn tunnel(&self, page: &str) -> Option<(String, String)> {
+        let near_end = SocketAddr::from((Ipv4Addr::LOCALHOST, TUNNEL_PORT));
+        self.only_on
+            .map(|host| (format!("ssh -N -L {TUNNEL_PORT}:{} {host}", self.address), self.url_at(near_end, page)))
+    }
+
+    fn url_at(&self, address: SocketAddr, page: &str) -> String {
+        format!("http://{address}{page}{}token={}", if page.contains('?') { '&' } else { '?' }, self.token)
     }
 }
 
@@ -68,4 +76,18 @@ pub(super) fn serve(site: Arc<Site>, address: SocketAddr) {
         let link = Link { leader: site.name().to_owned(), address, token, only_on: None };
         std::future::ready(if site.leads() { Ok(link) } else { Err(site.master.log().not_leader()) })
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tunnel_ends_on_a_port_that_no_master_holds() {
+        let (address, only_on) = ("127.0.0.1:7070".parse().unwrap(), "10.0.0.2".parse().ok());
+        let link = Link { leader: "ash".into(), address, token: "t".into(), only_on };
+        let (command, url) = link.tunnel("/jobs?a=1").unwrap();
+        assert_eq!(command, "ssh -N -L 7080:127.0.0.1:7070 10.0.0.2");
+        assert_eq!(url, "http://127.0.0.1:7080/jobs?a=1&token=t");
+    }
 }

@@ -201,7 +201,14 @@ impl Leader {
     }
 
     /// `idle` are the takers that can begin a copy now.
-    fn plan_copy(&mut self, now: Instant, namespace: &Namespace, chunk: ChunkId, traffic: &Traffic, idle: &[NodeIndex]) -> Plan {
+    fn plan_copy(
+        &mut self,
+        now: Instant,
+        namespace: &Namespace,
+        chunk: ChunkId,
+        traffic: &Traffic,
+        idle: &[NodeIndex],
+    ) -> Plan {
         let Fate::Live { length, target } = namespace.fate(chunk) else { return Plan::Nothing };
         let census = self.census(chunk);
         let counted = census.counted();
@@ -229,7 +236,8 @@ impl Leader {
         if !(can_spread || (short && self.takers().any(|node| is_able(&node)))) {
             return Plan::Nothing;
         }
-        let candidates = Vec::from_iter(idle.iter().copied().filter(|node| !can_spread || spreads(node)).filter(is_able));
+        let candidates =
+            Vec::from_iter(idle.iter().copied().filter(|node| !can_spread || spreads(node)).filter(is_able));
         match self.draw(&candidates).filter(|_| traffic.can_give(sources[0])) {
             Some(destination) => Plan::Copy(destination, Copy::new(now, length, sources)),
             None => Plan::Later,

@@ -132,8 +132,9 @@ impl Shape {
     fn draw_deaths(self, rng: &mut fastrand::Rng) -> Vec<(u32, usize)> {
         let mut deaths = Vec::from_iter((0..self.workers).step_by(self.racks).map(|node| (self.maps / 2, node)));
         deaths.extend((0..self.workers / 20).map(|_| (rng.u32(..self.maps), rng.usize(..self.workers))));
-        deaths
-            .extend((0..self.workers.div_ceil(200)).map(|_| (self.maps + rng.u32(..self.reducers), rng.usize(..self.workers))));
+        deaths.extend(
+            (0..self.workers.div_ceil(200)).map(|_| (self.maps + rng.u32(..self.reducers), rng.usize(..self.workers))),
+        );
         deaths.sort_unstable_by(|a, b| b.cmp(a));
         deaths
     }
