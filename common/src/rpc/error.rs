@@ -87,6 +87,7 @@ pub(super) enum Refusal {
     Malformed,
     /// The caller has its share of requests open.
     Busy,
+    Revoked,
     NewerVersion {
         known: u16,
     },
@@ -101,6 +102,7 @@ impl Refusal {
             Self::Forbidden => 2,
             Self::Malformed => 3,
             Self::Busy => 4,
+            Self::Revoked => 5,
             Self::NewerVersion { known } => VERSION_CODES + u32::from(known),
         })
     }
@@ -113,6 +115,7 @@ impl Refusal {
             2 => format!("{peer} does not allow the {name} to this role; ask an administrator"),
             3 => format!("{peer} cannot read this request of the {name}; run the same release of Chunkmill on both"),
             4 => return RpcError::lost(peer, "this member has too many requests open there"),
+            5 => return RpcError::Revoked,
             code if code >> 16 == 1 => format!(
                 "{peer} knows the {name} up to version {}, and this program speaks version {version}; \
                  upgrade Chunkmill there",

@@ -100,7 +100,16 @@ impl Server {
         let Some(_place) = self.bounds.connection(&caller) else {
             return connection.close(CROWDED, b"this member has too many connections");
         };
-        if caller.role != Role::User {
+        if self.revoked.borrow().contains(&caller.name) {
+            // QUIC sends a close only once, and not at all while a packet that tests the path's size fills the window.
+            // A refusal is repeated until it arrives.
+            let refuse_all = async {
+                while let Ok(halves) = connection.accept_bi().await {
+                    refuse(halves, Refusal::Revoked);
+                }
+            };
+            let _ = tokio::time::timeout(self.bounds.limits().handshake_timeout, refuse_all).await;
+        } else if caller.role != Role::User {
             connection.set_receive_window(quinn::VarInt::MAX);
         }
         let mut revoked = self.revoked.subscribe();

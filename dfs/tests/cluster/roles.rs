@@ -106,7 +106,7 @@ async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
         (Node, Read::Settings),
         (Admin, Read::Members),
         (Reader, Read::Object(ObjectRead::Content(path("/data/file")))),
-        (Outsider, Read::Object(ObjectRead::Buckets { after: String::new() })),
+        (Reader, Read::Object(ObjectRead::Bucket(path("/data")))),
     ];
     let others = [
         (Writer, Request::OpenWrite { target: target(absent()), near: None }),

@@ -39,8 +39,9 @@ impl Fuzz {
             let input = mutation::mutate(&pool, &mut random);
             let (outcome, largest) = allocations::largest(|| catch_unwind(AssertUnwindSafe(|| decode(&input))));
             let case = || format!("b\"{}\" (CHUNKMILL_SEED={})", input.escape_ascii(), seed());
-            assert!(largest <= self.allocation_bytes, "{largest} bytes were allocated for {}", case());
+            // In this order, since a panic's backtrace allocates.
             assert!(outcome.is_ok(), "the decoder panicked on {}", case());
+            assert!(largest <= self.allocation_bytes, "{largest} bytes were allocated for {}", case());
             if outcome.is_ok_and(|accepted| accepted) {
                 // The samples stay, and so does at least their share of the pool.
                 pool.push(input);

@@ -72,12 +72,15 @@ fn three_machines_form_a_cluster_and_change_its_masters_while_it_serves() {
     let token = site.invite("--role user --name ada --write /ada");
     site.on("laptop", &format!("chunkmill join {token}")).succeeds();
     let job = "seq 50000 > numbers; dfs put numbers /ada/numbers
-               mapreduce run grep --param pattern=^4242$ --input /ada/numbers --output /ada/found; dfs cat '/ada/found/*'";
+               mapreduce run grep --param pattern=^4242$ --input /ada/numbers --output /ada/found >&2
+               dfs cat '/ada/found/*'";
     assert_eq!(site.on("laptop", job).succeeds().text(), "4242\n");
     let status = site.on("oak", "chunkmill status --json").succeeds().json();
     assert_eq!(names(&status["nodes"]), ["ash", "elm", "oak"]);
     assert_eq!(status["nodes"][0]["address"], "[fd00::3]:7071");
     assert_eq!(site.errors(), [""; 0]);
+    let from_a_node = site.on("elm", "chunkmill status --json").succeeds().json();
+    assert_eq!(names(&from_a_node["nodes"]), ["ash", "elm", "oak"]);
 
     site.on("elm", "nft add rule inet wall in udp dport 7071 ip saddr 10.0.0.1 drop").succeeds();
     let errors = site.errors();

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use chunkmill_common::identity::{ClusterFolder, NewKey, Role, Token};
+use chunkmill_common::identity::{ClusterFolder, Identity, NewKey, Role, Token};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::{replicated, rpc};
 use chunkmill_dfs::Client;
@@ -61,7 +61,7 @@ pub async fn run(arguments: Arguments, cluster: &ClusterOption) -> anyhow::Resul
     let asked = rpc::enrol::<Joining>(&token, &(token.secret, Applicant { key: key.public(), name })).await;
     let welcome = asked.context("cannot join")?.context("cannot join")?;
     let credentials = key.certified(welcome.authority, welcome.certificate)?;
-    let name = credentials.identity().name.clone();
+    let Identity { name, role: granted } = credentials.identity().clone();
     config.iter().try_for_each(|(config, _)| config.save(&home.folder))?;
     ClusterFolder::new(welcome.masters, credentials).save(&home.folder)?;
     NewKey::clear_pending_in(&home.folder)?;
@@ -72,7 +72,7 @@ pub async fn run(arguments: Arguments, cluster: &ClusterOption) -> anyhow::Resul
         Some(_) if arguments.no_start => note(format_args!("To start it: {}", home.start_command(role))),
         Some((_, address)) => start(&home, role, &name, address).await?,
     }
-    Ok(Stdout::line(format_args!("Joined as {name}, in the role {role}"))?)
+    Ok(Stdout::line(format_args!("Joined as {name}, in the role {granted}"))?)
 }
 
 fn check_folder(home: &Home, token: &Token, force: bool) -> anyhow::Result<()> {

@@ -6,10 +6,11 @@ use serde_json::json;
 use super::chromium::Chromium;
 use super::{HOSTILE, run_hostile_job, start_waiting_job, web_address};
 
-/// Follows the first link that holds the text. Nothing on the next page has run, or sticks out of the window.
+/// Follows the first link outside the heading that holds the text. Nothing on the next page has run, or sticks out of the window.
 #[track_caller]
 fn click(browser: &mut Chromium, text: &str) {
-    let link = format!("[...document.links].find(link => link.textContent.includes({}))", json!(text));
+    let links = "[...document.links].filter(link => !link.closest('h1'))";
+    let link = format!("{links}.find(link => link.textContent.includes({}))", json!(text));
     browser.leave_by(&format!("{link}.click()"));
     assert_eq!(browser.evaluate("'broken' in window || document.querySelector('main img') != null"), false);
     assert_eq!(browser.evaluate("document.documentElement.scrollWidth <= innerWidth"), true, "{text}");
