@@ -175,7 +175,7 @@ fn child_for<K: Ord, V>(children: &[Child<K, V>], key: &K) -> usize {
     children[1..].partition_point(|(floor, _)| floor <= key)
 }
 
-fn child<K: Clone, V, T>(items: Vec<(K, T)>, page: fn(Vec<(K, T)>) -> Page<K, V>) -> Child<K, V> {
+fn child<K: Clone, V, T>(items: Vec<(K, T)>, page: impl Fn(Vec<(K, T)>) -> Page<K, V>) -> Child<K, V> {
     (items[0].0.clone(), Arc::new(page(items)))
 }
 

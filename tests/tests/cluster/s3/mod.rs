@@ -48,8 +48,8 @@ fn ranges_and_conditions(cluster: &Cluster, s3: &Signer) {
     assert_eq!(across_chunks.header("content-range"), "bytes 65000-199999/200000");
     assert_eq!(across_chunks.body, bytes[65_000..]);
     assert_eq!(get(&[("range", "bytes=-3"), ("if-range", "\"other\"")]).is(200).body, bytes);
-    get(&[("range", "bytes=200000-")]).is_refused(416, "InvalidRange");
-    get(&[("if-match", "\"other\"")]).is_refused(412, "PreconditionFailed");
+    get(&[("range", "bytes=200000-")]).refused_with(416, "InvalidRange");
+    get(&[("if-match", "\"other\"")]).refused_with(412, "PreconditionFailed");
     get(&[("if-none-match", tag)]).is(304);
 
     // The condition held when this upload began, and no longer does when it ends.
@@ -58,16 +58,16 @@ fn ranges_and_conditions(cluster: &Cluster, s3: &Signer) {
     let replaced = s3.ask("PUT /b/x", &[("if-match", tag)], b"abc").is(200);
     assert_eq!(replaced.header("etag"), "\"900150983cd24fb0d6963f7d28e17f72\"");
     late.send("te");
-    late.reply().is_refused(412, "PreconditionFailed");
-    s3.ask("PUT /b/x", &[("if-none-match", "*")], b"no").is_refused(412, "PreconditionFailed");
+    late.reply().refused_with(412, "PreconditionFailed");
+    s3.ask("PUT /b/x", &[("if-none-match", "*")], b"no").refused_with(412, "PreconditionFailed");
 
     cluster.dfs(["append", "-", "/b/x"]).stdin("def").succeeds();
     let appended = s3.bare("GET /b/x").is(200);
     assert!(appended.body == b"abcdef" && appended.header("etag").ends_with("-1\""));
     s3.bare("DELETE /b/x").is(204);
     s3.bare("DELETE /b/x").is(204);
-    s3.bare("GET /b/x").is_refused(404, "NoSuchKey");
-    s3.bare("PUT /none/x").is_refused(404, "NoSuchBucket");
+    s3.bare("GET /b/x").refused_with(404, "NoSuchKey");
+    s3.bare("PUT /none/x").refused_with(404, "NoSuchBucket");
     assert_eq!(cluster.dfs(["trash", "ls"]).json().as_array().unwrap().len(), 2);
 }
 
@@ -93,9 +93,9 @@ fn listings_and_folders(cluster: &Cluster, s3: &Signer) {
     s3.ask("PUT /b/moved", &[("x-amz-copy-source", "b/a/x")], b"").is(200);
     assert_eq!(cluster.locate("/b/moved")[0].chunk, cluster.locate("/b/a/x")[0].chunk);
     let list = b"<Delete><Object><Key>a/x</Key></Object><Object><Key>../x</Key></Object></Delete>";
-    s3.ask("POST /b?delete=", &[("x-amz-checksum-crc32", "AAAAAA==")], list).is_refused(400, "BadDigest");
+    s3.ask("POST /b?delete=", &[("x-amz-checksum-crc32", "AAAAAA==")], list).refused_with(400, "BadDigest");
     assert!(cluster.exists("/b/a/x"));
-    s3.ask("POST /b?delete=", &[], list).is_refused(200, "InvalidArgument");
+    s3.ask("POST /b?delete=", &[], list).refused_with(200, "InvalidArgument");
     assert!(!cluster.exists("/b/a") && cluster.exists("/b/d"));
 }
 
@@ -123,7 +123,7 @@ fn parts_are_joined_without_a_copy(cluster: &Cluster, s3: &Signer) {
             .iter()
             .all(|extent| stored.contains(&cluster.replica_file("node-1", &extent.chunk)))
     );
-    s3.ask(&part(2), &[], b"late").is_refused(404, "NoSuchUpload");
+    s3.ask(&part(2), &[], b"late").refused_with(404, "NoSuchUpload");
 }
 
 #[test]
@@ -137,12 +137,12 @@ fn an_upload_that_is_cut_or_mis_signed_leaves_nothing() {
 
     let mut forged = s3.begin("PUT /b/x", &[], bytes.len(), &sha256("other"));
     forged.send(&bytes);
-    forged.reply().is_refused(400, "XAmzContentSHA256Mismatch");
-    s3.ask("PUT /b/x", &[("x-amz-checksum-crc32", "AAAAAA==")], &bytes).is_refused(400, "BadDigest");
+    forged.reply().refused_with(400, "XAmzContentSHA256Mismatch");
+    s3.ask("PUT /b/x", &[("x-amz-checksum-crc32", "AAAAAA==")], &bytes).refused_with(400, "BadDigest");
     let mut guesser = s3.clone();
     guesser.secret.push('x');
-    guesser.ask("PUT /b/x", &[], &bytes).is_refused(403, "SignatureDoesNotMatch");
-    guesser.ask("PUT /b/x", &[("x-amz-copy-source", "b/y")], b"").is_refused(403, "SignatureDoesNotMatch");
+    guesser.ask("PUT /b/x", &[], &bytes).refused_with(403, "SignatureDoesNotMatch");
+    guesser.ask("PUT /b/x", &[("x-amz-copy-source", "b/y")], b"").refused_with(403, "SignatureDoesNotMatch");
 
     // Each chunk is what is signed, and what is sent.
     let in_chunks = |chunks: &[(&[u8], &[u8])]| {
@@ -152,17 +152,17 @@ fn an_upload_that_is_cut_or_mis_signed_leaves_nothing() {
         chunks.iter().for_each(|(signed, sent)| sending.send_chunk(signed, sent));
         sending.reply()
     };
-    in_chunks(&[(&bytes, &bytes)]).is_refused(400, "IncompleteBody");
-    in_chunks(&[(&bytes, &bytes), (b"end", b"END"), (b"", b"")]).is_refused(403, "SignatureDoesNotMatch");
+    in_chunks(&[(&bytes, &bytes)]).refused_with(400, "IncompleteBody");
+    in_chunks(&[(&bytes, &bytes), (b"end", b"END"), (b"", b"")]).refused_with(403, "SignatureDoesNotMatch");
     let with_trailer = |body: &[u8]| {
         let headers = [("x-amz-decoded-content-length", "3"), ("x-amz-trailer", "x-amz-checksum-crc32")];
         let mut sending = s3.begin("PUT /b/x", &headers, body.len(), "STREAMING-UNSIGNED-PAYLOAD-TRAILER");
         sending.send(body);
         sending.reply()
     };
-    with_trailer(b"3\r\nabc\r\n0\r\n\r\n").is_refused(400, "IncompleteBody");
-    with_trailer(b"3\r\nabd\r\n0\r\nx-amz-checksum-crc32:NSRBwg==\r\n\r\n").is_refused(400, "BadDigest");
-    with_trailer(&[b"7fffffff\r\n", &vec![0; 66 << 20][..]].concat()).is_refused(400, "EntityTooLarge");
+    with_trailer(b"3\r\nabc\r\n0\r\n\r\n").refused_with(400, "IncompleteBody");
+    with_trailer(b"3\r\nabd\r\n0\r\nx-amz-checksum-crc32:NSRBwg==\r\n\r\n").refused_with(400, "BadDigest");
+    with_trailer(&[b"7fffffff\r\n", &vec![0; 66 << 20][..]].concat()).refused_with(400, "EntityTooLarge");
 
     assert_eq!(cluster.ls("/b"), [""; 0]);
     wait_until("the chunks are collected", || cluster.replica_count() == 0);
@@ -188,18 +188,18 @@ fn a_key_carries_its_owners_grants() {
         assert_eq!(ada.bare("GET /b/shared/x").is(200).body, b"/b/shared/x");
         assert_eq!(ada.bare("GET /").all("Name"), ["b"]);
         assert_eq!(ada.bare("GET /b?list-type=2").all("Key"), ["ada/x", "shared/x"]);
-        ada.bare("PUT /b").is_refused(409, "BucketAlreadyOwnedByYou");
+        ada.bare("PUT /b").refused_with(409, "BucketAlreadyOwnedByYou");
         for line in
             ["GET /b/secret", "GET /b/missing", "GET /other", "PUT /b/shared/x", "DELETE /b/shared/x", "PUT /new"]
         {
-            ada.bare(line).is_refused(403, "AccessDenied");
+            ada.bare(line).refused_with(403, "AccessDenied");
         }
-        ada.ask("PUT /b/ada/y", &[("x-amz-copy-source", "b/secret")], b"").is_refused(403, "AccessDenied");
+        ada.ask("PUT /b/ada/y", &[("x-amz-copy-source", "b/secret")], b"").refused_with(403, "AccessDenied");
         let id = &ada.bare("POST /b/ada/y?uploads=").all("UploadId")[0];
         ada.ask(&format!("PUT /b/ada/y?partNumber=1&uploadId={id}"), &[], b"part").is(200);
     }
     let spare = cluster.chunkmill(["s3", "key"]).json();
-    her_gateway.with(&spare).bare("GET /").is_refused(403, "InvalidAccessKeyId");
+    her_gateway.with(&spare).bare("GET /").refused_with(403, "InvalidAccessKeyId");
     let spare_id = spare["access_key"].as_str().unwrap();
     as_ada(&["s3", "remove-key", spare_id]).fails("no access key");
     as_ada(&["s3", "settings", "--key", spare_id]).fails("no access key");
@@ -208,7 +208,7 @@ fn a_key_carries_its_owners_grants() {
     cluster.chunkmill(["s3", "remove-key", spare_id]).succeeds();
     cluster.chunkmill(["revoke", "ada"]).succeeds();
     for dead in [key, spare] {
-        gateway.with(&dead).bare("GET /").is_refused(403, "InvalidAccessKeyId");
+        gateway.with(&dead).bare("GET /").refused_with(403, "InvalidAccessKeyId");
     }
     assert_eq!(cluster.chunkmill(["s3", "keys"]).json().as_array().unwrap().len(), 1);
     admin.bare("GET /b/ada/x").is(200);

@@ -145,7 +145,7 @@ impl Reply {
     }
 
     #[track_caller]
-    pub fn is_refused(self, status: u16, code: &str) {
+    pub fn refused_with(self, status: u16, code: &str) {
         assert_eq!(self.is(status).all("Code"), [code]);
     }
 
