@@ -60,12 +60,15 @@ impl Leadership {
     pub async fn follow(&self, raft: &Raft, machine: Format) {
         let mut metrics = raft.metrics();
         while let Ok(vote) = metrics.wait_for(leads).await.map(|metrics| metrics.vote) {
+            let mut leading = Box::pin(self.lead(raft, machine));
             tokio::select! {
                 biased;
                 _ = metrics.wait_for(|metrics| !leads(metrics) || metrics.vote != vote) => {}
-                () = self.lead(raft, machine) => {}
+                () = &mut leading => {}
             }
+            // In this order, so that whoever is turned away finds the reign over.
             self.end();
+            drop(leading);
             if metrics.changed().await.is_err() {
                 return;
             }
@@ -73,10 +76,10 @@ impl Leadership {
     }
 
     pub fn end(&self) {
-        self.queues.send_replace(None);
         if self.reign.send_if_modified(|reign| reign.take().is_some()) {
             tracing::info!("this master no longer leads");
         }
+        self.queues.send_replace(None);
     }
 
     async fn lead(&self, raft: &Raft, machine: Format) {
@@ -88,7 +91,7 @@ impl Leadership {
         self.reign.send_replace(Some(reign));
         tracing::info!(term = reign.term, "this master leads");
         tokio::select! {
-            () = log_commands(raft, reign, queued_commands) => {}
+            () = log_commands(self, raft, reign, queued_commands) => {}
             () = confirm_reads(raft, queued_reads) => {}
         }
     }
@@ -110,6 +113,7 @@ fn leads(metrics: &Metrics) -> bool {
 
 /// Whatever arrives while one entry is being synced goes into the next.
 async fn log_commands(
+    leadership: &Leadership,
     raft: &Raft,
     reign: Reign,
     mut queue: mpsc::UnboundedReceiver<(Logged, oneshot::Sender<Answer>)>,
@@ -125,7 +129,7 @@ async fn log_commands(
         }
         let (commands, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
         let written = raft.client_write(Proposal::Batch { reign, time_ms: now_ms(), commands }).await;
-        let Ok(Outcome::Answers(answers)) = written.map(|written| written.data) else { return };
+        let Ok(Outcome::Answers(answers)) = written.map(|written| written.data) else { return leadership.end() };
         for (reply, answer) in replies.into_iter().zip(answers) {
             // A proposer need not wait for its answer.
             let _ = reply.send(answer);

@@ -31,7 +31,7 @@ pub enum RpcError {
     Malformed { peer: SocketAddr, cause: CodecError },
     #[error(
         "the cluster is not running: no master answers at {masters}; start it (a local one with \"chunkmill local up\"), \
-         or see \"chunkmill doctor\""
+         see \"chunkmill doctor\", or if its masters have changed, write one in cluster.toml"
     )]
     NoCluster { masters: String },
     #[error(
@@ -112,7 +112,7 @@ impl Refusal {
         let Format { name, version, .. } = format;
         RpcError::Refused(match code.into_inner() {
             1 => return RpcError::lost(peer, format_args!("it does not serve the {name} yet")),
-            2 => format!("{peer} does not allow the {name} to this role; ask an administrator"),
+            2 => format!("{peer} does not allow this to your role ({name}); ask an administrator"),
             3 => format!("{peer} cannot read this request of the {name}; run the same release of Chunkmill on both"),
             4 => return RpcError::lost(peer, "this member has too many requests open there"),
             5 => return RpcError::Revoked,

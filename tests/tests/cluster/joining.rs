@@ -42,7 +42,12 @@ fn a_token_lets_in_whom_it_says_and_nobody_else() {
     as_ada("dfs rm /shared/a").fails("/shared/a");
     as_ada("chunkmill invite --role admin").fails("does not allow");
     assert!(as_ada("chunkmill doctor").outcome().text().contains("between the daemons have not been checked"));
-    cluster.chunkmill(["grant", "ada", "--write", "/shared"]).succeeds();
+    cluster.chunkmill(["grant", "ada"]).misused("--none");
+    cluster.chunkmill(["grant", "ada", "--none"]).succeeds();
+    as_ada("dfs cat /shared/a").fails("may not read");
+    assert!(
+        cluster.chunkmill(["grant", "ada", "--write", "/shared"]).succeeds().text().ends_with(": --write /shared\n")
+    );
     as_ada("dfs rm /shared/a").succeeds();
 
     let key = fs::read_to_string(cluster.path("ada/member.key")).unwrap();
@@ -100,6 +105,8 @@ fn certificates_renew_themselves() {
         sandbox.sh("dfs --cluster user ls /").succeeds();
         expires("node") > first[0] && expires("user") > first[1]
     });
+    sandbox.sh("chunkmill master --dir node --stop").fails("is not a master");
+    sandbox.sh("chunkmill master --dir node --detach").fails("is not a master");
     sandbox.sh("chunkmill node --dir node --stop && chunkmill node --dir node --detach").succeeds();
     sandbox.sh("echo text | dfs --cluster c put - /a && dfs --cluster user cat /a").succeeds();
 }

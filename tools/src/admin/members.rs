@@ -89,18 +89,27 @@ pub async fn list(client: &Client, json: bool) -> anyhow::Result<()> {
         return print_json(&listed.collect::<Vec<_>>());
     }
     let rows = members.iter().map(|member| {
-        let kinds = [("--read", &member.grants.read), ("--write", &member.grants.write)].into_iter();
-        let grants =
-            kinds.flat_map(|(kind, paths)| paths.iter().map(move |path| format!("{kind} {}", quote(path.as_str()))));
-        let access = if member.revoked { "revoked".to_owned() } else { grants.collect::<Vec<_>>().join(" ") };
+        let access = if member.revoked { "revoked".to_owned() } else { as_options(&member.grants) };
         [member.name.clone(), member.role.to_string(), access]
     });
     Ok(Stdout::line(table(b"<<<", [["NAME", "ROLE", "ACCESS"].map(String::from)].into_iter().chain(rows)))?)
 }
 
+fn as_options(grants: &Grants) -> String {
+    let kinds = [("--read", &grants.read), ("--write", &grants.write)].into_iter();
+    let options =
+        kinds.flat_map(|(kind, paths)| paths.iter().map(move |path| format!("{kind} {}", quote(path.as_str()))));
+    Vec::from_iter(options).join(" ")
+}
+
 pub async fn grant(client: &Client, name: &str, grants: GrantOptions) -> anyhow::Result<()> {
-    client.set_grants(name, grants.into()).await?;
-    Ok(Stdout::line(format_args!("{name} now has these grants and no others"))?)
+    let grants = Grants::from(grants);
+    let listed = as_options(&grants);
+    client.set_grants(name, grants).await?;
+    if listed.is_empty() {
+        return Ok(Stdout::line(format_args!("{name} now has no grants"))?);
+    }
+    Ok(Stdout::line(format_args!("{name} now has these grants and no others: {listed}"))?)
 }
 
 pub async fn revoke(cluster: &ClusterChoice, name: &str, unlisted: bool) -> anyhow::Result<()> {

@@ -65,6 +65,9 @@ enum Command {
         name: String,
         #[command(flatten)]
         grants: members::GrantOptions,
+        /// Take all grants away
+        #[arg(long, conflicts_with_all = ["read", "write"], required_unless_present_any = ["read", "write"])]
+        none: bool,
     },
     /// Shut a person, a node or a master out for good, on open connections too
     Revoke {
@@ -173,7 +176,7 @@ async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
         Command::Invite(arguments) => members::invite(&cluster.choose()?.connect()?, arguments).await,
         Command::Join(arguments) => machine::join::run(arguments, &cluster).await,
         Command::Members { json } => members::list(&cluster.choose()?.connect()?, json).await,
-        Command::Grant { name, grants } => members::grant(&cluster.choose()?.connect()?, &name, grants).await,
+        Command::Grant { name, grants, none: _ } => members::grant(&cluster.choose()?.connect()?, &name, grants).await,
         Command::Revoke { name, unlisted } => members::revoke(&cluster.choose()?, &name, unlisted).await,
         Command::Doctor { json } => doctor::run(&cluster, json).await,
         Command::Status { json } => status::show(&cluster.choose_or_daemon()?, json).await,

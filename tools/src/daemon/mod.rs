@@ -28,7 +28,8 @@ use crate::web::Listener;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The daemon's own folder, with its credentials, daemon.toml and data [default: where init or join put it]
+    /// The daemon's own folder, with its credentials, daemon.toml and data [default: where init or join put it
+    /// without --dir]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
     /// Start it in the background, with its log in its folder
@@ -57,6 +58,13 @@ pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
         home.is_taken(),
         "there is no {role} in {folder}; run \"chunkmill init\" or \"chunkmill join\", or give --dir"
     );
+    let cluster = ClusterFolder::load(&home.folder)?;
+    let identity = cluster.credentials.identity();
+    ensure!(
+        identity.role == role,
+        "{folder} belongs to {}, which is not a {role}; give the daemon's own folder",
+        identity.name
+    );
     if arguments.stop {
         let verb = if process::stop(&home.folder).await? { "has stopped" } else { "was not running" };
         return Ok(Stdout::line(format_args!("The {role} in {folder} {verb}"))?);
@@ -68,7 +76,7 @@ pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
         return Ok(Stdout::line(format_args!("The {role} in {folder} is running"))?);
     }
     home.check_owner()?;
-    let daemon = Daemon::open(home.folder, arguments.lifetime, role)?;
+    let daemon = Daemon::open(home.folder, cluster, arguments.lifetime)?;
     if role == Role::Master { master::run(daemon).await } else { node::run(daemon).await }
 }
 
@@ -82,21 +90,13 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    fn open(folder: PathBuf, lifetime: Option<Lifetime>, role: Role) -> anyhow::Result<Self> {
+    fn open(folder: PathBuf, cluster: ClusterFolder, lifetime: Option<Lifetime>) -> anyhow::Result<Self> {
         let interrupts = Interrupts::catch()?;
         if let Some(lifetime) = lifetime {
             lifetime.begin().context("cannot leave the terminal")?;
         }
-        let cluster = ClusterFolder::load(&folder)?;
-        let identity = cluster.credentials.identity();
-        ensure!(
-            identity.role == role,
-            "{} belongs to {}, which is not a {role}; give the daemon's own folder",
-            folder.display(),
-            identity.name
-        );
         // A master renews its own certificate.
-        if role == Role::Node {
+        if cluster.credentials.identity().role == Role::Node {
             cluster.credentials.check_current()?;
         }
         // The kernel releases the lock as the process ends, which is when no thread can write to the folder any more.

@@ -12,7 +12,8 @@ const NODE_PORT: u16 = 7071;
 
 #[derive(Clone, clap::Args)]
 pub struct Network {
-    /// The address and UDP port to listen on [default: all addresses; port 7070 for a master, 7071 for a node]
+    /// The address and UDP port to listen on [default: all addresses; port 7070 for a master, 7071 for a node,
+    /// and on loopback any free one]
     #[arg(long, value_name = "HOST[:PORT]")]
     listen: Option<String>,
     /// Where the other machines reach this one [default: found from its network]
