@@ -2,6 +2,7 @@
 //!
 //! This crate knows nothing of files or jobs. It is public only so that Chunkmill's other crates can use it, and makes
 //! no promise of stability.
+#![doc(hidden)]
 
 pub mod codec;
 pub mod durable;

@@ -122,6 +122,7 @@ pub enum Refusal {
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
+    /// No answer came. Only the text of what it holds is promised.
     #[error(transparent)]
     Network(#[from] RpcError),
     #[error("{0}")]

@@ -57,6 +57,7 @@ impl Stamp {
     }
 }
 
+#[doc(hidden)]
 impl From<u128> for Stamp {
     fn from(hash: u128) -> Self {
         Self(hash.to_be_bytes())

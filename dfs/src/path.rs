@@ -123,6 +123,7 @@ impl DfsPath {
 }
 
 /// Whether patterns and jobs pass over this name.
+#[doc(hidden)]
 pub fn is_hidden(name: &str) -> bool {
     name.starts_with(['_', '.'])
 }

@@ -130,6 +130,7 @@ impl Settings {
     }
 
     /// The fewest copies with which a write that asks for `replicas` succeeds.
+    #[doc(hidden)]
     pub fn required_copies(&self, replicas: u8) -> u8 {
         self.min_replicas.min(replicas)
     }

@@ -109,7 +109,7 @@ impl Client {
     }
 
     /// A page may be empty and still have a next one.
-    pub async fn walk_files_page(
+    pub(crate) async fn walk_files_page(
         &self,
         place: impl Into<Place>,
         hidden: Hidden,

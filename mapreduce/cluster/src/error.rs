@@ -36,6 +36,7 @@ impl From<chunkmill_dfs::Error> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<chunkmill_common::rpc::RpcError> for Error {
     fn from(error: chunkmill_common::rpc::RpcError) -> Self {
         Self::Cluster(error.to_string())

@@ -93,8 +93,11 @@ fn three_machines_form_a_cluster_and_change_its_masters_while_it_serves() {
     let token = site.invite("--role master --count 2");
     site.on("elm", &format!("chunkmill join {token}")).outcome().expect(0, "add one more");
     site.on("ash", &format!("chunkmill join {token}")).succeeds();
-    let knows_all = || site.on("laptop", "grep -q ash-master ~/.local/share/chunkmill/joined/cluster.toml").outcome();
-    wait_until("the user's folder lists the new masters", || knows_all().status == Some(0));
+    // The node on elm may still be finding its way back from behind the firewall.
+    for (host, member) in [("laptop", "joined"), ("elm", "node")] {
+        let look = format!("grep -q ash-master ~/.local/share/chunkmill/{member}/cluster.toml");
+        wait_until("the folder lists the new masters", || site.on(host, &look).outcome().status == Some(0));
+    }
     site.on("oak", "chunkmill revoke oak-master; touch enough").succeeds();
     let written: usize = writer.wait().expect(0, "").text().trim().parse().unwrap();
     assert_eq!(site.on("laptop", "dfs cat '/ada/log/*'").succeeds().text().lines().count(), written);

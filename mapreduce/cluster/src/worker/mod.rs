@@ -12,6 +12,7 @@ mod hunt;
 pub mod load;
 mod memory;
 mod node;
+mod offers;
 mod open_job;
 mod outputs;
 pub(crate) mod process;
@@ -47,8 +48,6 @@ use crate::ids::{AttemptId, JobId, OutputName, TaskId};
 use crate::link::{Brief, Duty, End, Hello, Made, Notice, Order, Progress, Step, Success};
 use crate::portable::Portable;
 
-/// Keeps the offers within one message. The tasks behind any more run again.
-const MOST_OFFERS: usize = 20_000;
 const LIVE_LOG_BYTES: usize = 1024;
 
 pub(crate) struct Config {
@@ -134,24 +133,26 @@ impl Worker {
     }
 
     async fn open(&self, brief: Arc<Brief>) {
-        let known = self.state().jobs.get(&brief.job).map(|entry| (entry.job.clone(), entry.job.shelf(&entry.brief).0));
-        let (job, listed) = known.unzip();
+        let listed = self.state().jobs.get(&brief.job).map(|entry| entry.job.shelf(&entry.brief).0);
         let folder = |side: &str| self.config.folder.join(side).join(brief.job.to_string());
-        let job = job.unwrap_or_else(|| Arc::new(OpenJob::new(folder("work"), folder("outputs"), &self.config.kept)));
-        let shelf = job.shelf(&brief);
+        let shelf = Shelf::of(&brief, &folder("outputs"), &self.config.kept);
         let mut found = Vec::new();
         if listed.as_ref() != Some(&shelf.0) && shelf.0.exists() {
             found = tokio::task::spawn_blocking(move || shelf.list()).await.unwrap_or_default();
         }
         // The files that an earlier job's map stored went with that job.
         found.retain(|success| success.attempt.job == brief.job || success.files.is_empty());
-        job.places.send_modify(|places| *places = Places { round: places.round + 1, list: Vec::new() });
 
+        // Not before the wait above: if the link ended there, dropping the job would remove its outputs.
         let mut state = self.state();
-        let entry = state.jobs.entry(brief.job).or_insert(JobEntry { job, brief: brief.clone(), finished: Vec::new() });
+        let entry = state.jobs.entry(brief.job).or_insert_with(|| {
+            let job = Arc::new(OpenJob::new(folder("work"), folder("outputs"), &self.config.kept));
+            JobEntry { job, brief: brief.clone(), finished: Vec::new() }
+        });
+        entry.job.places.send_modify(|places| *places = Places { round: places.round + 1, list: Vec::new() });
         entry.brief = brief.clone();
         entry.finished.append(&mut found);
-        let offers = entry.finished.iter().rev().take(MOST_OFFERS).cloned().collect();
+        let offers = offers::latest(&entry.finished);
         state.notify(Notice::Offers { job: brief.job, brief: brief.serial, offers });
     }
 

@@ -42,11 +42,7 @@ impl OpenJob {
     }
 
     pub fn shelf(&self, brief: &Brief) -> Shelf {
-        Shelf(
-            brief
-                .keeping
-                .map_or_else(|| self.outputs.to_owned(), |keeping| self.kept.join(format!("{:032x}", keeping.recipe))),
-        )
+        Shelf::of(brief, &self.outputs, &self.kept)
     }
 
     pub fn shipped_folder(&self) -> PathBuf {

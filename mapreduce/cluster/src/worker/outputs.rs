@@ -17,7 +17,7 @@ use chunkmill_common::codec::{self, Format};
 use chunkmill_job::protocol::Segment;
 
 use crate::ids::OutputName;
-use crate::link::{Made, Success};
+use crate::link::{Brief, Made, Success};
 
 const FORMAT: Format = Format::new("map output", *b"CMmo", 1);
 /// How much of a segment is read, sent or written at once.
@@ -68,6 +68,11 @@ impl OpenSegment {
 }
 
 impl Shelf {
+    /// `outputs` is the job's own folder.
+    pub fn of(brief: &Brief, outputs: &Path, kept: &Path) -> Self {
+        Self(brief.keeping.map_or_else(|| outputs.to_owned(), |keeping| kept.join(format!("{:032x}", keeping.recipe))))
+    }
+
     fn path(&self, name: OutputName) -> PathBuf {
         self.0.join(format!("{:032x}-{:016x}", name.split_key, name.digest))
     }
@@ -125,11 +130,11 @@ impl Shelf {
         let sound = |path: PathBuf| {
             let named =
                 |success: &Success| matches!(success.made, Made::MapOutput { name, .. } if self.path(name) == path);
-            let success = read_success(&path).ok().filter(named);
-            if success.is_none() {
+            let success = read_success(&path).and_then(|success| Some(success).filter(named).ok_or_else(damaged));
+            if success.as_ref().is_err_and(is_spoilt) {
                 let _gone_already = fs::remove_file(&path);
             }
-            success
+            success.ok()
         };
         paths.filter_map(sound).collect()
     }
@@ -182,6 +187,11 @@ fn read_success(path: &Path) -> io::Result<Success> {
         return Err(damaged());
     }
     codec::decode(&bytes).map_err(io::Error::other)
+}
+
+/// Whether the fault is the output's, and not a passing shortage of descriptors or memory.
+pub fn is_spoilt(error: &io::Error) -> bool {
+    !matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
 fn damaged() -> io::Error {

@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 
 use super::Worker;
-use super::outputs::Shelf;
+use super::outputs::{Shelf, is_spoilt};
 use super::wants::MOST_SEGMENTS_PER_FETCH;
 use crate::ids::OutputName;
 use crate::protocol::Fetch;
@@ -22,10 +22,13 @@ const SMALL_BYTES: usize = 64 << 10;
 /// Bounds the memory and the descriptors that serving takes, however many reducers ask.
 static SERVING: Semaphore = Semaphore::const_new(32);
 
-/// This worker has the last word on its own disk, so an output that does not open is reported lost at once.
+/// This worker has the last word on its own disk, so an output that is missing or damaged is reported lost at once.
 pub fn look_up(worker: &Worker, shelf: &Shelf, request: &Fetch) -> Vec<Option<Segment>> {
     let segment = |&name: &OutputName| {
-        let open = shelf.open(name, request.partition).inspect_err(|_| worker.lose_output(request.job, name));
+        let open = shelf.open(name, request.partition);
+        if open.as_ref().is_err_and(is_spoilt) {
+            worker.lose_output(request.job, name);
+        }
         open.ok().map(|open| open.segment)
     };
     request.names.iter().map(segment).collect()
@@ -51,8 +54,10 @@ pub async fn serve(worker: Arc<Worker>, request: Fetch, mut sender: Sender) -> R
             match shelf.open(name, request.partition).and_then(|open| open.read(|block| outbox.send(block))) {
                 Ok(true) => {}
                 Ok(false) => return,
-                Err(_) => {
-                    worker.lose_output(request.job, name);
+                Err(error) => {
+                    if is_spoilt(&error) {
+                        worker.lose_output(request.job, name);
+                    }
                     break;
                 }
             }

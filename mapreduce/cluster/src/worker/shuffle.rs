@@ -10,6 +10,7 @@ use futures_util::stream::FuturesUnordered;
 
 use super::attempt::Attempt;
 use super::fetch::{self, Landing};
+use super::outputs::is_spoilt;
 use super::wants::{Held, Wants};
 use crate::ids::{MapsHash, OutputName};
 use crate::link::{Blame, Failure, Notice};
@@ -86,7 +87,8 @@ impl Shuffled {
             Some(start) => (self.landing.reopen()?, start),
             None => match attempt.job.shelf(&attempt.brief).open(held.name, attempt.id.task.number) {
                 Ok(open) => (open.file, open.start),
-                Err(_) => return Err(self.disown(attempt, map)),
+                Err(error) if is_spoilt(&error) => return Err(self.disown(attempt, map)),
+                Err(error) => return Err(Failure::machine(format!("cannot open the output of map {map}: {error}"))),
             },
         };
         Ok((Reply::Range { start, span: held.bytes, lead: 0, length: held.bytes, checksums: Vec::new() }, file))
@@ -110,7 +112,7 @@ impl Shuffled {
         let shelf = attempt.job.shelf(&attempt.brief);
         for held in self.segments.iter().filter(|held| held.copy_at.is_none() && held.name != except) {
             let open = shelf.open(held.name, attempt.id.task.number);
-            if open.and_then(|open| open.read(|_| !attempt.control.is_killed())).is_err() {
+            if open.and_then(|open| open.read(|_| !attempt.control.is_killed())).is_err_and(|error| is_spoilt(&error)) {
                 attempt.worker.lose_output(attempt.id.job, held.name);
             }
         }

@@ -139,7 +139,8 @@ impl Job {
         if brief != self.brief {
             return;
         }
-        shared.stirred |= self.awaited.remove(&worker).is_some();
+        let was_awaited = self.awaited.remove(&worker).is_some();
+        shared.stirred |= was_awaited;
         let mut missing = self.seat(worker).held.clone();
         let is_welcome = !self.must_vacate(shared, worker);
         for offer in offers.into_iter().filter(|_| is_welcome) {
@@ -157,6 +158,9 @@ impl Job {
             }
         }
         missing.into_iter().for_each(|map| self.lose_output(shared, map));
+        if was_awaited && self.awaited.is_empty() {
+            self.feed.flush(shared);
+        }
     }
 
     /// A version of a map other than the one that reducers may have read is of no use.
