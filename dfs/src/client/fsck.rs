@@ -7,8 +7,9 @@ use futures_util::{StreamExt, future::join_all, stream};
 
 use super::Client;
 use crate::{
-    ChunkId, ChunkLocation, Error, FileDescription, FsckReport, Hidden, LocatedExtent, Place,
+    ChunkId, ChunkLocation, Error, FileDescription, FsckReport, Hidden, LocatedExtent, NodeAddress, Place,
     protocol::{Request, TICKET_LIFE},
+    transfer::Finding,
 };
 
 const CHUNKS_VERIFIED_AT_ONCE: usize = 8;
@@ -69,20 +70,15 @@ impl Client {
         let surveyed = Instant::now();
         let checks = stream::iter(new.into_iter().zip(locations)).map(|(chunk, mut location)| async move {
             if verify && surveyed.elapsed() > TICKET_LIFE / 2 {
-                location = self.locate_chunks(&[chunk]).await?.pop().ok_or(Error::UnexpectedAnswer)?;
+                location = self.locate_anew(chunk).await?;
             }
-            let bad = if verify { self.count_bad_replicas(chunk, &location).await } else { 0 };
-            // Its replicas are rightly gone if it has been compacted, or its files removed, since the survey.
-            if bad > 0 && self.locate_chunks(&[chunk]).await?.iter().all(|now| now.target == 0) {
-                return Ok((chunk, ChunkLocation::default(), 0));
-            }
-            Ok::<_, Error>((chunk, location, bad))
+            let tally = if verify { self.verify_chunk(chunk, &location).await? } else { Tally::of(&location, &[]) };
+            Ok::<_, Error>((chunk, tally))
         });
         let mut checks = checks.buffer_unordered(CHUNKS_VERIFIED_AT_ONCE);
-        while let Some((chunk, location, bad)) = checks.next().await.transpose()? {
-            let good = location.nodes.len() - bad;
+        while let Some((chunk, Tally { good, bad, target })) = checks.next().await.transpose()? {
             // A chunk whose last file has been removed meanwhile has a target of zero.
-            let short = good < location.target.into();
+            let short = good < target.into();
             report.chunks += 1;
             report.bad_replicas += bad as u64;
             report.under_replicated += u64::from(short && good > 0);
@@ -92,10 +88,69 @@ impl Client {
         Ok(())
     }
 
-    async fn count_bad_replicas(&self, chunk: ChunkId, location: &ChunkLocation) -> usize {
+    async fn verify_chunk(&self, chunk: ChunkId, location: &ChunkLocation) -> Result<Tally, Error> {
         // One that reads whole after all leaves quarantine, and counts from the next check on.
         join_all(location.quarantined.iter().map(|node| self.verify_replica(node, chunk, location))).await;
-        let verdicts = join_all(location.nodes.iter().map(|node| self.verify_replica(node, chunk, location))).await;
-        verdicts.into_iter().filter(|good| !good).count()
+        let findings = join_all(location.nodes.iter().map(|node| self.verify_replica(node, chunk, location))).await;
+        let findings = Vec::from_iter(location.nodes.iter().zip(findings));
+        if findings.iter().all(|(_, finding)| *finding == Finding::Whole) {
+            return Ok(Tally::of(location, &findings));
+        }
+        Ok(Tally::of(location, &findings).in_view_of(&self.locate_anew(chunk).await?, &findings))
+    }
+
+    async fn locate_anew(&self, chunk: ChunkId) -> Result<ChunkLocation, Error> {
+        self.locate_chunks(&[chunk]).await?.pop().ok_or(Error::UnexpectedAnswer)
+    }
+}
+
+/// The replicas of one chunk.
+#[derive(Debug, Default, PartialEq)]
+struct Tally {
+    good: usize,
+    bad: usize,
+    target: u8,
+}
+
+impl Tally {
+    fn of(location: &ChunkLocation, findings: &[(&NodeAddress, Finding)]) -> Self {
+        let bad = findings.iter().filter(|(_, finding)| *finding != Finding::Whole).count();
+        Self { good: location.nodes.len() - bad, bad, target: location.target }
+    }
+
+    /// Allows for what the leader has done since the survey: it may have moved replicas, or let the chunk go.
+    fn in_view_of(self, now: &ChunkLocation, findings: &[(&NodeAddress, Finding)]) -> Self {
+        if now.target == 0 {
+            return Self::default();
+        }
+        let left = findings.iter().filter(|(node, finding)| *finding == Finding::NotHeld && !now.nodes.contains(node));
+        let came = now.nodes.iter().filter(|node| findings.iter().all(|(asked, _)| asked != node));
+        let left = left.count();
+        Self { good: self.good + came.count().min(left), bad: self.bad - left, target: now.target }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn on(names: &[&str]) -> ChunkLocation {
+        let nodes = names.iter().map(|name| NodeAddress::new(*name, "rack", ([127, 0, 0, 1], 1).into())).collect();
+        ChunkLocation { nodes, target: 2, ..ChunkLocation::default() }
+    }
+
+    #[test]
+    fn a_replica_that_was_moved_during_the_check_is_not_bad() {
+        let surveyed = on(&["a", "b"]);
+        let tally = |of_b, now: ChunkLocation| {
+            let findings = Vec::from_iter(surveyed.nodes.iter().zip([Finding::Whole, of_b]));
+            let Tally { good, bad, target } = Tally::of(&surveyed, &findings).in_view_of(&now, &findings);
+            (good, bad, target)
+        };
+        assert_eq!(tally(Finding::NotHeld, on(&["a", "c"])), (2, 0, 2));
+        assert_eq!(tally(Finding::NotHeld, on(&["a"])), (1, 0, 2));
+        assert_eq!(tally(Finding::NotHeld, on(&["a", "b"])), (1, 1, 2));
+        assert_eq!(tally(Finding::Bad, on(&["a", "c"])), (1, 1, 2));
+        assert_eq!(tally(Finding::Bad, ChunkLocation::default()), (0, 0, 0));
     }
 }

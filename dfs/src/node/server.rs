@@ -13,7 +13,7 @@ use super::replica::LocalReplica;
 use super::store::Store;
 use crate::task::Task;
 use crate::ticket::{BadTicket, Checker, Ticket};
-use crate::transfer::{BLOCK_BYTES, ChainFault, Chunks, Frame, Piece, ReadFault, Request};
+use crate::transfer::{BLOCK_BYTES, ChainFault, Chunks, Finding, Frame, Piece, ReadFault, Request};
 use crate::{ChunkId, MAX_REPLICAS, NodeAddress};
 
 pub(super) fn serve(endpoint: &Endpoint, store: Arc<Store>, gate: Gate) {
@@ -38,7 +38,9 @@ pub(super) fn serve(endpoint: &Endpoint, store: Arc<Store>, gate: Gate) {
                 }
                 Request::Verify { chunk, ticket } => {
                     let may_ask = checker.is_some_and(|checker| checker.readable(&ticket, &caller, chunk).is_ok());
-                    sender.send(&(may_ask && Task::blocking(move || store.verify(chunk)).await)).await
+                    let finding =
+                        if may_ask { Task::blocking(move || store.examine(chunk)).await } else { Finding::Bad };
+                    sender.send(&finding).await
                 }
             }
         }

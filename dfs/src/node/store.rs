@@ -20,7 +20,7 @@ use super::folder::Folder;
 use super::replica::{LocalReplica, is_damage};
 use crate::protocol::{ReplicaState, Reporter};
 use crate::task::lock;
-use crate::transfer::{Piece, ReadFault};
+use crate::transfer::{Finding, Piece, ReadFault};
 use crate::{ChunkId, Timestamp};
 
 pub(crate) struct Store {
@@ -178,6 +178,16 @@ impl Store {
             Err(ReadFault::Damaged | ReadFault::Refused(_)) => {}
         }
         verified.is_ok()
+    }
+
+    /// [`Self::verify`], for a caller whose knowledge of the replica may be out of date.
+    pub(super) fn examine(&self, chunk: ChunkId) -> Finding {
+        let was_held = lock(&self.listing).held.contains_key(&chunk);
+        match (self.verify(chunk), was_held) {
+            (true, _) => Finding::Whole,
+            (false, true) => Finding::Bad,
+            (false, false) => Finding::NotHeld,
+        }
     }
 
     /// Takes a replica out of quarantine if it now reads whole, as it does after a passing fault of the disk.

@@ -36,8 +36,17 @@ impl Protocol for Chunks {
     const CALLERS: &'static [Role] = Role::ALL;
     const LANE: Lane = Lane::Bulk;
     type Request = Request;
-    /// To [`Request::Verify`]: whether the node has a whole, good replica.
-    type Response = bool;
+    type Response = Finding;
+}
+
+/// The answer to [`Request::Verify`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Finding {
+    Whole,
+    /// Damaged, vanished, or not to be checked with this ticket.
+    Bad,
+    /// The node knew already that it has none, as it does once the replica has been moved.
+    NotHeld,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

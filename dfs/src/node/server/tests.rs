@@ -147,11 +147,14 @@ async fn a_reader_sees_only_the_bytes_that_its_ticket_covers() {
         ] {
             assert_eq!(stand.read(&caller, ticket.clone(), 0..10).await, Err(ReadFault::Refused(why)), "{role}");
             let verify = Request::Verify { chunk: ChunkId::from_u128(CHUNK), ticket };
-            assert_eq!(caller.call::<Chunks>(stand.node.address, &verify, DEADLINE).await, Ok(false));
+            assert_eq!(caller.call::<Chunks>(stand.node.address, &verify, DEADLINE).await, Ok(Finding::Bad));
         }
         let no_bytes = stand.read_ticket(ada(), &[]);
         assert_eq!(stand.read(&caller, no_bytes.clone(), 0..10).await, Err(ReadFault::Refused(BadTicket::OutOfScope)));
         let verify = Request::Verify { chunk: ChunkId::from_u128(CHUNK), ticket: no_bytes };
-        assert_eq!(caller.call::<Chunks>(stand.node.address, &verify, DEADLINE).await, Ok(true));
+        assert_eq!(caller.call::<Chunks>(stand.node.address, &verify, DEADLINE).await, Ok(Finding::Whole));
+        let chunk = ChunkId::from_u128(CHUNK + 1);
+        let verify = Request::Verify { chunk, ticket: ada().reading(chunk, Vec::new(), [&stand.node]) };
+        assert_eq!(caller.call::<Chunks>(stand.node.address, &verify, DEADLINE).await, Ok(Finding::NotHeld));
     }
 }
