@@ -42,6 +42,9 @@ use crate::{
     protocol::{Fence, Mark},
 };
 
+/// However short `dead-after` is, a node has this long to give up on the old leader and find the new one.
+const SEARCH: Duration = Duration::from_secs(3);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeEvent {
     Up {
@@ -159,7 +162,8 @@ impl Leader {
             // When the setting is lowered, the node keeps to its old pace until it has heard of that.
             let dead_after = settings.dead_after.max(3 * node.interval);
             match node.presence {
-                Presence::Awaited | Presence::Up if silence >= dead_after => self.declare_dead(index),
+                Presence::Awaited if silence >= dead_after.max(SEARCH) => self.declare_dead(index),
+                Presence::Up if silence >= dead_after => self.declare_dead(index),
                 Presence::Absent if silence >= settings.repair_after => self.give_up_on(index),
                 _ => {}
             }

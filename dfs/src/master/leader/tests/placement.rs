@@ -2,7 +2,7 @@
 
 use super::{CHUNK_BYTES, SECOND, Scenario, at, name};
 use crate::{
-    Refusal, Removal,
+    Refusal, Removal, Settings,
     protocol::{Allocation, Change, ReplicaState},
 };
 
@@ -75,6 +75,18 @@ fn a_new_leader_gives_nodes_a_moment_before_it_settles_for_a_short_chain() {
     assert_eq!(cluster.allocate(Some(0), &[]), None);
     cluster.pass(SECOND);
     assert_eq!(cluster.allocate(Some(0), &[]), Some(Ok(vec![0, 1])));
+}
+
+#[test]
+fn a_short_dead_after_does_not_fail_writes_while_the_nodes_look_for_a_new_leader() {
+    let mut cluster = Scenario::with_racks("aaa");
+    cluster.change(Change::SetSettings(Settings::parse(["dead-after=1s"]).unwrap()));
+    cluster.nodes.iter_mut().for_each(|node| node.is_running = false);
+    cluster.elect();
+    cluster.pass(2 * SECOND);
+    assert_eq!(cluster.allocate(None, &[]), None);
+    cluster.pass(2 * SECOND);
+    assert_eq!(cluster.allocate(None, &[]), Some(Err(Refusal::TooFewNodes { up: 0, known: 3, required: 2 })));
 }
 
 #[test]
