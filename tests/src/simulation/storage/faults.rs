@@ -17,7 +17,7 @@ impl World {
         self.after(pause_ms, Event::Fault);
         let node = self.rng.usize(..self.nodes.len());
         let until_ms = STORM_MS.min(self.now_ms + self.rng.u64(..6000));
-        match self.rng.u8(..28) {
+        match self.rng.u8(..30) {
             0..4 => self.crash(node, until_ms, false),
             4 | 5 => self.crash(node, until_ms, true),
             6..9 => self.nodes[node].cut_off_until_ms = until_ms,
@@ -26,10 +26,10 @@ impl World {
             12..18 => self.rot(node),
             18 | 19 => self.depose(true),
             20 => self.depose(false),
-            21 => self.oracle.back_up(&self.masters.log),
-            22 => self.roll_back(),
-            23..26 => self.drain_or_undo(self.nodes[node].name.clone()),
-            26 if !self.namespace().in_safe_mode() => self.propose(Command::Operate(Operation::Balance)),
+            21 | 22 => self.oracle.back_up(&self.masters.log),
+            23 | 24 => self.roll_back(),
+            25..28 => self.drain_or_undo(self.nodes[node].name.clone()),
+            28 if !self.namespace().in_safe_mode() => self.propose(Command::Operate(Operation::Balance)),
             _ => self.clock_skew_ms += self.rng.u64(..WRITE_LEASE.as_millis() as u64),
         }
     }
