@@ -16,7 +16,7 @@ find "$1" -name local.toml | while read -r file; do
     for try in 1 2 3 4 5 6 7 8 9; do "$0" local down --dir "${file%/*}" && break; sleep 1; done
 done
 find "$1" -name daemon.toml | while read -r file; do
-    [ -e "${file%/*}/../local.toml" ] || "$0" node --stop --dir "${file%/*}"
+    [ -e "${file%/*}/../local.toml" ] || for role in master node; do "$0" $role --stop --dir "${file%/*}"; done
 done
 rm -rf "$1"
 "#;
