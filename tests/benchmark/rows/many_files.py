@@ -35,6 +35,7 @@ def master(bench: Bench) -> Iterator[Figure]:
         yield Amount(f"{name}: slowest request during {what}", daemon[f"wait_during_{key}_ms"], "ms", 100)
 
     name = f"loss of a node with {repair['lost_replicas']:,} replicas"
+    yield Amount(f"{name}: the leader's load while it waits for the node", 100 * repair["waiting_share"], "% of a core")
     yield Amount(f"{name}: the leader's time to plan the repair", repair["planning_seconds"], "s", 1)
     yield Amount(f"{name}: its time in all, until the last copy is in", repair["total_seconds"], "s")
     yield Amount(f"{name}: fewest copies that one of the 299 others makes", repair["taken"][0], "copies", least=1)

@@ -20,6 +20,8 @@ pub struct RepairFigures {
     pub planning_seconds: f64,
     /// Until all copies have been ordered and reported, with every heartbeat meanwhile.
     pub total_seconds: f64,
+    /// While the node was away but not yet given up, as a share of that time.
+    pub waiting_share: f64,
     /// Over all other nodes: the fewest and the most copies that one made, and that one was the source of.
     pub taken: [usize; 2],
     pub given: [usize; 2],
@@ -71,12 +73,14 @@ pub fn measure(Population { namespace, replicas, .. }: &Population) -> RepairFig
 
     trial.nodes.pop();
     let lost = replicas.last().unwrap();
+    let (lost_at, mut waiting) = (trial.now, Duration::ZERO);
+    trial.spent = Duration::ZERO;
     while trial.copies.is_empty() {
-        trial.spent = Duration::ZERO;
+        waiting += std::mem::take(&mut trial.spent);
         trial.until(|trial| !trial.spent.is_zero());
         assert!(trial.now < now + 2 * namespace.settings().repair_after, "no repair began");
     }
-    let planning_seconds = trial.spent.as_secs_f64();
+    let (planning_seconds, waiting_share) = (trial.spent.as_secs_f64(), waiting.div_duration_f64(trial.now - lost_at));
     trial.until(|trial| trial.leader.health(namespace).under_replicated == 0);
 
     let copies = trial.copies.iter().map(|(taker, order)| match order {
@@ -91,5 +95,5 @@ pub fn measure(Population { namespace, replicas, .. }: &Population) -> RepairFig
         [counts.iter().min(), counts.iter().max()].map(|count| *count.unwrap())
     });
     let total_seconds = trial.spent.as_secs_f64();
-    RepairFigures { lost_replicas: lost.len(), planning_seconds, total_seconds, taken, given }
+    RepairFigures { lost_replicas: lost.len(), planning_seconds, total_seconds, waiting_share, taken, given }
 }

@@ -15,7 +15,8 @@ use crate::{
 /// The chunks judged, and the location records merely looked at, in one step of a scan.
 const JUDGED_PER_STEP: usize = 2048;
 const SKIMMED_PER_STEP: usize = 32 * JUDGED_PER_STEP;
-/// The pause between passes over the chunks in trouble, which find those that could not be helped before.
+/// The pause between steps over the chunks in trouble, which find those that could not be helped before. Without one,
+/// the leader would be busy for as long as a large node is away.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// There is no list of chunks by node: skimming the location records is quick, and saves the memory.
@@ -85,9 +86,7 @@ impl Leader {
             let troubled: Vec<ChunkId> =
                 self.repairs.troubled_after(self.review.retry_cursor).take(JUDGED_PER_STEP).collect();
             self.review.retry_cursor = troubled.get(JUDGED_PER_STEP - 1).copied();
-            if self.review.retry_cursor.is_none() {
-                self.review.retry_at = now + RETRY_PAUSE;
-            }
+            self.review.retry_at = now + RETRY_PAUSE;
             chunks.extend(troubled);
         }
         for chunk in chunks {
