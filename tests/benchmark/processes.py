@@ -97,6 +97,12 @@ def resident_bytes(pid: int) -> int:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+def own_bytes(pid: int) -> int:
+    """Its resident memory without the pages of programs and libraries, which processes share."""
+    resident, shared = map(int, Path(f"/proc/{pid}/statm").read_text().split()[1:3])
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+
+
 def tree_bytes(pid: int) -> int:
     """The resident memory of a process and all its descendants."""
     parents, pages = {}, {}

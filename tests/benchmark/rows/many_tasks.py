@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from bench import Bench
 from cluster import Cluster
 from figures import Amount, Figure
-from processes import Failure, children_cpu_seconds, cpu_seconds, open_files, resident_bytes, run, say
+from processes import Failure, children_cpu_seconds, cpu_seconds, open_files, own_bytes, resident_bytes, run, say
 
 NODES = 50
 OPEN_FILES = 1024
@@ -52,6 +52,7 @@ def idle(nodes: list[int], when: str) -> Iterator[Figure]:
     time.sleep(IDLE_SECONDS)
     share = (sum(map(cpu_seconds, nodes)) - before) / IDLE_SECONDS / len(nodes)
     yield Amount(f"idle node {when}: memory, the most of {len(nodes)}", max(map(resident_bytes, nodes)) / 1e6, "MB", 30)
+    yield Amount(f"idle node {when}: the same without the program's code", max(map(own_bytes, nodes)) / 1e6, "MB")
     yield Amount(f"idle node {when}: CPU, the mean", 100 * share, "% of a core")
 
 

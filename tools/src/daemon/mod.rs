@@ -3,6 +3,7 @@
 pub mod address;
 mod config;
 pub mod master;
+mod memory;
 mod new_log;
 mod node;
 mod node_config;
@@ -77,7 +78,11 @@ pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
     }
     home.check_owner()?;
     let daemon = Daemon::open(home.folder, cluster, arguments.lifetime)?;
-    if role == Role::Master { master::run(daemon).await } else { node::run(daemon).await }
+    if role == Role::Master {
+        return master::run(daemon).await;
+    }
+    tokio::spawn(memory::give_back_when_idle());
+    node::run(daemon).await
 }
 
 /// A daemon that owns its folder and its port, and has yet to serve.
