@@ -3,7 +3,7 @@
 //! A clone shares every page and costs nothing, so a snapshot can be written while requests go on. Pages are allocated
 //! to fit: the B-trees of the standard library and of `imbl` stay half empty when keys arrive in order, as ours do.
 
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{fmt, hint, marker::PhantomData, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
@@ -14,6 +14,8 @@ use serde::{
 /// Unit tests use tiny pages, to split and empty many of them.
 const PAGE_ENTRIES: usize = if cfg!(test) { 4 } else { 128 };
 const GROWTH_ENTRIES: usize = 8;
+/// How many keys [`PagedMap::warm`] searches for side by side.
+pub(crate) const WARMED_KEYS: usize = 32;
 
 #[derive(Clone)]
 pub(crate) struct PagedMap<K, V> {
@@ -45,6 +47,33 @@ impl<K: Ord + Clone, V: Clone> PagedMap<K, V> {
     pub fn get(&self, key: &K) -> Option<&V> {
         let (entries, _) = self.leaf(Some(key));
         slot_of(entries, key).ok().map(|slot| &entries[slot].1)
+    }
+
+    /// Brings the entries of the first [`WARMED_KEYS`] keys into the processor's cache. In a large map a search waits
+    /// for memory at each step. These searches take their steps in turn, so that their waits overlap.
+    pub fn warm<'a>(&self, keys: impl Iterator<Item = &'a K> + Clone)
+    where
+        K: 'a,
+    {
+        let mut pages = [&*self.root; WARMED_KEYS];
+        let mut keys = keys.peekable();
+        while keys.peek().is_some() && matches!(pages[0], Page::Branch(_)) {
+            for (page, key) in pages.iter_mut().zip(keys.clone()) {
+                if let Page::Branch(children) = page {
+                    *page = &children[child_for(children, key)].1;
+                }
+            }
+        }
+        let mut ranges = pages.map(|page| if let Page::Leaf(entries) = page { &entries[..] } else { &[] });
+        for _ in 0..=PAGE_ENTRIES.ilog2() {
+            for (range, key) in ranges.iter_mut().zip(keys.clone()) {
+                let (lower, upper) = range.split_at(range.len() / 2);
+                if let Some((middle, _)) = upper.first() {
+                    *range = hint::select_unpredictable(middle <= key, upper, lower);
+                }
+            }
+        }
+        hint::black_box(ranges);
     }
 
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
@@ -277,6 +306,7 @@ mod tests {
                         model.insert(key, step);
                     }
                 }
+                map.warm([key, 0, u8::MAX].iter().take(step as usize % 4));
                 let pairs = |(key, value): (&u8, &u32)| (*key, *value);
                 assert_eq!((map.len(), map.get(&key)), (model.len(), model.get(&key)), "seed {seed}");
                 assert!(map.iter_from(&key).copied().eq(model.range(key..).map(pairs)), "seed {seed}");

@@ -6,7 +6,7 @@ use super::{Heartbeat, HeartbeatReply, Order, ReplicaState, Session, Vitals, Wit
 use crate::ChunkId;
 
 /// Small enough that taking in one heartbeat holds up the leader for a few milliseconds.
-const REPLICAS_PER_HEARTBEAT: usize = 4096;
+const REPLICAS_PER_HEARTBEAT: usize = 2048;
 
 /// Mirrors which replicas the node has, and tells each leader of all of them and then of every change.
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use chunkmill_dfs::{Client, DfsPath, IfExists, WriteOptions};
 use futures_util::future::join_all;
 
 const CLIENTS: usize = 16;
-const OPEN_PER_CLIENT: usize = 16;
+const OPEN_PER_CLIENT: usize = 64;
 const PROBE_EVERY: Duration = Duration::from_millis(2);
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     ChunkId, NodeAddress,
-    master::{Command, Namespace},
+    master::{Command, Namespace, paged::WARMED_KEYS},
     protocol::{Heartbeat, HeartbeatReply, Order, ReplicaState, Session, Vitals},
 };
 
@@ -108,28 +108,31 @@ impl Leader {
         self.note_vitals(now, index, heartbeat);
         self.nodes[index].interval = heartbeat_interval(namespace.settings());
         let mut changed = self.settle_last_reply(index, heartbeat.heard);
-        let epoch = self.nodes[index].epoch;
-        for &(chunk, state) in &heartbeat.replicas {
-            let replica = |condition| Replica { node: index, epoch, condition };
-            match state {
-                ReplicaState::Good => self.locations.record(chunk, replica(Condition::Good)),
-                ReplicaState::Quarantined => self.locations.record(chunk, replica(Condition::Quarantined)),
-                ReplicaState::Gone => self.locations.forget(chunk, index),
-            }
-            changed.push(chunk);
-        }
+        heartbeat.replicas.chunks(WARMED_KEYS).for_each(|replicas| self.note_replicas(index, replicas));
+        changed.extend(heartbeat.replicas.iter().map(|(chunk, _)| chunk));
         if heartbeat.complete && !std::mem::replace(&mut self.nodes[index].reported, true) {
             self.review.rescan_node(index);
         }
         changed.extend(self.end_checks(namespace, index, heartbeat));
         let ended = self.end_copies(now, index, &heartbeat.copying);
-        for chunk in changed.iter().chain(&ended) {
-            self.examine(namespace, *chunk);
-        }
+        changed.extend(&ended);
+        self.examine_all(namespace, &changed);
         if !ended.is_empty() {
             self.plan_repairs(now, namespace);
         }
         self.give_orders(namespace, index, heartbeat.sequence)
+    }
+
+    fn note_replicas(&mut self, index: NodeIndex, replicas: &[(ChunkId, ReplicaState)]) {
+        let replica = |condition| Replica { node: index, epoch: self.nodes[index].epoch, condition };
+        self.locations.warm(replicas.iter().map(|(chunk, _)| chunk));
+        for &(chunk, state) in replicas {
+            match state {
+                ReplicaState::Good => self.locations.record(chunk, replica(Condition::Good)),
+                ReplicaState::Quarantined => self.locations.record(chunk, replica(Condition::Quarantined)),
+                ReplicaState::Gone => self.locations.forget(chunk, index),
+            }
+        }
     }
 
     fn note_vitals(&mut self, now: Instant, index: NodeIndex, heartbeat: &Heartbeat) {

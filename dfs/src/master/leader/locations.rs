@@ -71,6 +71,10 @@ impl Locations {
         self.reported.get(&chunk).map_or(&[], Replicas::as_slice)
     }
 
+    pub fn warm<'a>(&self, chunks: impl Iterator<Item = &'a ChunkId> + Clone) {
+        self.reported.warm(chunks);
+    }
+
     pub fn on(&self, chunk: ChunkId, node: NodeIndex) -> Option<Replica> {
         self.of(chunk).iter().copied().find(|replica| replica.node == node)
     }

@@ -2,7 +2,7 @@
 //! whose state has changed, and those still in trouble.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, VecDeque},
     time::{Duration, Instant},
 };
 
@@ -32,6 +32,8 @@ pub(super) struct Review {
     /// Every chunk judged since the last full scan was ordered could be deleted if it was spare.
     pub deleting: bool,
     journal_position: u64,
+    /// Read from the journal, and yet to be judged.
+    touched: VecDeque<ChunkId>,
     running: Option<(Scan, Option<ChunkId>)>,
     /// Waits for the running scan to end, so that a flapping node cannot keep one from finishing.
     next: Option<Scan>,
@@ -45,6 +47,7 @@ impl Review {
             several_racks: false,
             deleting: false,
             journal_position: namespace.chunks().journal_end(),
+            touched: VecDeque::new(),
             running: None,
             next: Some(Scan::AllReplicas),
             retry_at: now,
@@ -63,7 +66,7 @@ impl Review {
     }
 
     pub fn is_scanning(&self) -> bool {
-        self.running.is_some() || self.next.is_some()
+        self.running.is_some() || self.next.is_some() || !self.touched.is_empty()
     }
 }
 
@@ -71,7 +74,8 @@ impl Leader {
     /// Returns whether a scan has more to do.
     pub(super) fn review_step(&mut self, now: Instant, namespace: &Namespace) -> bool {
         let mut chunks = self.locations.expire_claims(now);
-        self.follow_journal(namespace, &mut chunks);
+        self.follow_journal(namespace);
+        chunks.extend(std::iter::from_fn(|| self.review.touched.pop_front()).take(JUDGED_PER_STEP));
         if !self.informed {
             return false;
         }
@@ -89,18 +93,17 @@ impl Leader {
             self.review.retry_at = now + RETRY_PAUSE;
             chunks.extend(troubled);
         }
-        for chunk in chunks {
-            self.examine(namespace, chunk);
-        }
+        self.examine_all(namespace, &chunks);
         self.review.is_scanning()
     }
 
-    fn follow_journal(&mut self, namespace: &Namespace, chunks: &mut Vec<ChunkId>) {
+    fn follow_journal(&mut self, namespace: &Namespace) {
         let position = std::mem::replace(&mut self.review.journal_position, namespace.chunks().journal_end());
         let Some(journal) = namespace.chunks().touched_since(position) else { return self.review.rescan_all() };
+        let chunks = &mut self.review.touched;
         for touched in journal {
             match touched {
-                Touched::Chunk(chunk) => chunks.push(chunk),
+                Touched::Chunk(chunk) => chunks.push_back(chunk),
                 Touched::Write(write) => {
                     let first = write.first_chunk();
                     chunks.extend(write.chunks_among(self.locations.chunks_from(first)));

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     ChunkId,
-    master::{Fate, Namespace},
+    master::{Fate, Namespace, paged::WARMED_KEYS},
 };
 
 /// The nodes that have a chunk, or will.
@@ -68,6 +68,17 @@ impl Leader {
     /// Whether these nodes share one rack while the cluster offers two.
     pub(super) fn lacks_spread(&self, holders: &[NodeIndex], target: u8) -> bool {
         target > 1 && self.review.several_racks && !self.nodes.span_racks(holders.iter().copied())
+    }
+
+    pub(super) fn examine_all(&mut self, namespace: &Namespace, chunks: &[ChunkId]) {
+        if !self.informed {
+            return;
+        }
+        for chunks in chunks.chunks(WARMED_KEYS) {
+            self.locations.warm(chunks.iter());
+            namespace.chunks().warm(chunks);
+            chunks.iter().for_each(|chunk| self.examine(namespace, *chunk));
+        }
     }
 
     /// Queues whatever a chunk needs. Called whenever anything about it may have changed.

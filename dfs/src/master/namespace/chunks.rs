@@ -57,6 +57,10 @@ impl ChunkTable {
         self.chunks.len()
     }
 
+    pub fn warm(&self, ids: &[ChunkId]) {
+        self.chunks.warm(ids.iter());
+    }
+
     pub fn ids_after(&self, cursor: Option<&ChunkId>) -> impl Iterator<Item = ChunkId> + use<'_> {
         self.chunks.iter_after(cursor).map(|(id, _)| *id)
     }

@@ -34,6 +34,8 @@ struct Shared<M: Host> {
     secret: Key,
     /// Taken only while the log's state is held, or alone.
     leader: Mutex<Leader>,
+    /// Heartbeats and ticks queue for this, so that a request waits for one of them and not for hundreds.
+    turn: tokio::sync::Mutex<()>,
     events: broadcast::Sender<NodeEvent>,
     /// Wakes the requests that wait for the leader to learn more.
     learned: watch::Sender<()>,
@@ -44,7 +46,7 @@ impl<M: Host> Leading<M> {
         let seed = chunkmill_common::random();
         let leader = Mutex::new(log.peek(|machine| Leader::new(Instant::now(), machine.namespace(), reign.term, seed)));
         let (events, learned) = (broadcast::Sender::new(EVENT_BACKLOG), watch::Sender::new(()));
-        Self(Arc::new(Shared { log, endpoint, reign, secret, leader, events, learned }))
+        Self(Arc::new(Shared { log, endpoint, reign, secret, leader, turn: Default::default(), events, learned }))
     }
 
     pub fn reign(&self) -> Reign {
@@ -107,6 +109,14 @@ impl<M: Host> Leading<M> {
         self.0.log.peek(|machine| self.with_leader(|leader| act(leader, machine.namespace())))
     }
 
+    /// To be held through work that may take some milliseconds.
+    async fn turn(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        let turn = self.0.turn.lock().await;
+        // Whatever else is ready goes first.
+        tokio::task::yield_now().await;
+        turn
+    }
+
     /// Asks again each time that the leader has learned something, until there is an answer.
     pub(super) async fn wait_for<R>(
         &self,
@@ -146,7 +156,11 @@ impl<M: Host> Leading<M> {
         // Each round logs one thing that the heartbeat has shown. A node that needs more of them simply asks again.
         for _ in 0..8 {
             self.confirm().await?;
-            match self.with_both(|leader, namespace| leader.heartbeat(Instant::now(), namespace, name, heartbeat)) {
+            let turn = self.turn().await;
+            let reply =
+                self.with_both(|leader, namespace| leader.heartbeat(Instant::now(), namespace, name, heartbeat));
+            drop(turn);
+            match reply {
                 Ok(reply) => {
                     self.0.learned.send_replace(());
                     return Ok(HeartbeatReply { checker: Some(self.checker_for(name)), ..reply });
@@ -166,12 +180,14 @@ impl<M: Host> Leading<M> {
     pub(super) async fn keep_house(&self) {
         let mut entry = None;
         loop {
+            let turn = self.turn().await;
             let jobs_run = self.0.log.peek(M::runs_jobs);
             let (busy, due) = self.with_both(|leader, namespace| {
                 let busy = leader.tick(Instant::now(), namespace);
                 let sweep = leader.may_sweep() && namespace.needs_sweep(namespace.now().max(SystemTime::now().into()));
                 (busy, leader.proposal(namespace, jobs_run).or(sweep.then_some(Command::Sweep)))
             });
+            drop(turn);
             self.0.learned.send_replace(());
             if let Some(command) = due.filter(|_| entry.is_none()) {
                 entry = Some(self.0.log.submit(None, M::wrap(command)).boxed());
