@@ -15,7 +15,7 @@ pub(crate) struct Budget {
     /// Read or written at once: large enough to hide the system call, small enough to stay in the cache.
     pub io_bytes: usize,
     pub block_bytes: usize,
-    /// The most runs in one merge. Each may hold a descriptor.
+    /// The most runs in one merge. Each may hold a descriptor, and is numbered in a byte of which 255 means none.
     pub fan_in: usize,
 }
 
@@ -28,7 +28,7 @@ impl Budget {
             bytes,
             io_bytes: (bytes / 64).clamp(8, 256 << 10),
             block_bytes,
-            fan_in: (bytes / (16 * block_bytes)).clamp(2, 128),
+            fan_in: (bytes / (16 * block_bytes)).clamp(2, 255),
         }
     }
 

@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::record::{Layout, Shuffled, append};
 use crate::Task;
+use crate::cpu::prefetch;
 use crate::limits::{Budget, MAX_EMITTED_BYTES};
 use crate::protocol::{Fault, Segment};
 
@@ -178,6 +179,9 @@ impl RunReader {
     pub fn advance(&mut self) -> Result<bool, Fault> {
         match Layout::parse(&self.block[..self.block_bytes], self.current.end) {
             Some(layout) => {
+                // A processor follows only a few streams by itself, and the blocks of a wide merge outgrow its cache.
+                prefetch(&self.block, layout.end + 64);
+                prefetch(&self.block, layout.end + 128);
                 self.current = layout;
                 Ok(true)
             }
