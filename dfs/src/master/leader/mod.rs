@@ -71,8 +71,8 @@ pub struct Leader {
     rng: fastrand::Rng,
     started: Instant,
     last_tick: Instant,
-    /// Every known node has reported, or has had `dead-after` in which to do so. Until then, nothing is repaired,
-    /// trimmed or expired.
+    /// Every known node has reported, or has been given up waiting for. Until then, nothing is repaired, trimmed or
+    /// expired.
     informed: bool,
     /// Marks from other histories that are on their way into the log, by era.
     doubts: BTreeMap<u64, Mark>,
@@ -182,7 +182,7 @@ impl Leader {
         let node = &mut self.nodes[index];
         node.presence = Presence::Absent;
         node.deletable.clear();
-        node.copies.clear();
+        self.review.touched.extend(std::mem::take(&mut node.copies).into_keys());
         node.checks = Checks::default();
         let (name, incarnation) = (node.address.name.clone(), node.incarnation);
         self.events.push(NodeEvent::Dead { name, incarnation });

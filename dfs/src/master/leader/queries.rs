@@ -12,7 +12,7 @@ use crate::{
     protocol::{Commit, KeptPage},
 };
 
-/// Every running node finds a new leader within this time.
+/// A running node that is not overloaded finds a new leader within this time.
 const INTRODUCTIONS: Duration = Duration::from_secs(1);
 const SUSPECTS_PER_NODE: usize = 64;
 const KEPT_PER_PAGE: usize = 8192;

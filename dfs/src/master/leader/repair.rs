@@ -129,6 +129,11 @@ impl Repairs {
         self.troubled.iter_after(cursor.as_ref()).map(|(chunk, _)| *chunk)
     }
 
+    /// The chunks whose last copy failed, and whose pause has ended.
+    pub fn rested(&self, now: Instant) -> impl Iterator<Item = ChunkId> {
+        self.backoff.iter().filter(move |(_, (_, until))| now >= *until).map(|(chunk, _)| *chunk)
+    }
+
     pub fn destinations(&self, chunk: ChunkId) -> impl Iterator<Item = NodeIndex> {
         let copies = self.under_way.range((chunk, NodeIndex::default())..);
         copies.take_while(move |(other, _)| *other == chunk).map(|(_, node)| *node)
@@ -181,7 +186,7 @@ impl Leader {
         more
     }
 
-    fn takers(&self) -> impl Iterator<Item = NodeIndex> {
+    pub(super) fn takers(&self) -> impl Iterator<Item = NodeIndex> {
         self.nodes.up().filter(|(_, node)| node.reported && node.takes_replicas()).map(|(index, _)| index)
     }
 

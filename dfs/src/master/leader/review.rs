@@ -32,13 +32,16 @@ pub(super) struct Review {
     /// Every chunk judged since the last full scan was ordered could be deleted if it was spare.
     pub deleting: bool,
     journal_position: u64,
-    /// Read from the journal, and yet to be judged.
-    touched: VecDeque<ChunkId>,
+    /// To be judged soon, most of them because the journal names them.
+    pub touched: VecDeque<ChunkId>,
     running: Option<(Scan, Option<ChunkId>)>,
     /// Waits for the running scan to end, so that a flapping node cannot keep one from finishing.
     next: Option<Scan>,
     retry_at: Instant,
     retry_cursor: Option<ChunkId>,
+    takers: usize,
+    /// A further node takes replicas, so this pass over the chunks in trouble makes no pauses.
+    hurried: bool,
 }
 
 impl Review {
@@ -52,6 +55,8 @@ impl Review {
             next: Some(Scan::AllReplicas),
             retry_at: now,
             retry_cursor: None,
+            takers: 0,
+            hurried: false,
         }
     }
 
@@ -86,15 +91,27 @@ impl Leader {
         }
         (self.review.several_racks, self.review.deleting) = (several_racks, deleting);
         self.scan_step(namespace, &mut chunks);
-        if now >= self.review.retry_at {
-            let troubled: Vec<ChunkId> =
-                self.repairs.troubled_after(self.review.retry_cursor).take(JUDGED_PER_STEP).collect();
-            self.review.retry_cursor = troubled.get(JUDGED_PER_STEP - 1).copied();
-            self.review.retry_at = now + RETRY_PAUSE;
+        self.retry_step(now, &mut chunks);
+        self.examine_all(namespace, &chunks);
+        self.review.is_scanning() || self.review.hurried
+    }
+
+    fn retry_step(&mut self, now: Instant, chunks: &mut Vec<ChunkId>) {
+        let (takers, review) = (self.takers().count(), &mut self.review);
+        if takers > std::mem::replace(&mut review.takers, takers) {
+            (review.hurried, review.retry_cursor) = (true, None);
+        }
+        let is_due = now >= review.retry_at;
+        if is_due {
+            review.retry_at = now + RETRY_PAUSE;
+            chunks.extend(self.repairs.rested(now).take(JUDGED_PER_STEP));
+        }
+        if is_due || review.hurried {
+            let troubled = Vec::from_iter(self.repairs.troubled_after(review.retry_cursor).take(JUDGED_PER_STEP));
+            review.retry_cursor = troubled.get(JUDGED_PER_STEP - 1).copied();
+            review.hurried &= review.retry_cursor.is_some();
             chunks.extend(troubled);
         }
-        self.examine_all(namespace, &chunks);
-        self.review.is_scanning()
     }
 
     fn follow_journal(&mut self, namespace: &Namespace) {

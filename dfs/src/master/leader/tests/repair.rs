@@ -121,3 +121,40 @@ fn a_copy_to_the_second_rack_is_ordered_again_if_its_node_dies() {
     cluster.pass(20 * SECOND);
     assert!(matches!(cluster.holders(chunk)[..], [_, _, 3 | 4]));
 }
+
+/// More chunks than the leader looks at again in five seconds.
+fn put_crowd(cluster: &mut Scenario, nodes: &[usize]) {
+    for number in 0..24_000 {
+        cluster.put(&format!("/crowd/{number}"), nodes);
+        if number % 2000 == 0 {
+            cluster.pass(SECOND);
+        }
+    }
+    cluster.pass(2 * SECOND);
+}
+
+#[test]
+fn a_failed_copy_is_tried_again_without_waiting_behind_the_chunks_of_an_absent_node() {
+    let mut cluster = Scenario::with_racks("aaaa");
+    put_crowd(&mut cluster, &[0, 1, 3]);
+    let chunk = cluster.put("/file", &[0, 1, 2]);
+    cluster.nodes[3].is_running = false;
+    cluster.pass(11 * SECOND);
+    (0..3).for_each(|node| cluster.note(node, chunk, ReplicaState::Quarantined));
+    cluster.pass(8 * SECOND);
+    assert!(cluster.orders.len() >= 4, "{} attempts", cluster.orders.len());
+}
+
+#[test]
+fn a_node_that_arrives_takes_the_scarcest_chunk_soon_however_many_are_short() {
+    let mut cluster = Scenario::with_racks("aaa");
+    cluster.nodes[2].is_running = false;
+    cluster.nodes[1].vitals.free_bytes = 0;
+    cluster.pass(11 * SECOND);
+    put_crowd(&mut cluster, &[0, 1]);
+    let scarcest = cluster.put("/file", &[0]);
+    cluster.pass(SECOND);
+    cluster.restart(2);
+    cluster.pass(2 * SECOND);
+    assert_eq!(cluster.holders(scarcest), [0, 2]);
+}
