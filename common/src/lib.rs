@@ -4,7 +4,6 @@
 //! no promise of stability.
 #![doc(hidden)]
 
-pub mod codec;
 pub mod durable;
 pub mod identity;
 pub mod lock;
@@ -13,6 +12,7 @@ pub mod rpc;
 pub mod testing;
 mod vital;
 
+pub use chunkmill_state::codec;
 pub use vital::vital;
 
 /// A number from the system's secure generator, for ids that no two processes may share.

@@ -2,42 +2,43 @@
 
 mod client;
 mod error;
-mod file;
-mod id;
 #[doc(hidden)]
 pub mod master;
-mod member;
 #[doc(hidden)]
 pub mod node;
 #[doc(hidden)]
-pub mod object;
-mod path;
+pub mod object {
+    //! The file system as S3 sees it.
+
+    pub use chunkmill_dfs_state::object::*;
+
+    pub use crate::client::Objects;
+}
 #[doc(hidden)]
 pub mod pattern;
 #[doc(hidden)]
 pub mod protocol;
-mod settings;
 mod status;
 mod task;
 mod ticket;
-mod time;
 mod transfer;
 
+#[doc(inline)]
+pub use chunkmill_dfs_state::{
+    ChunkId, DfsPath, Entry, EntryKind, Extent, FileDescription, Hidden, HoldId, IfExists, MAX_REPLICAS, NodeAddress,
+    NotAChunkId, Page, PathError, Place, Refusal, Removal, SettingError, Settings, Space, Stamp, Timestamp, TrashEntry,
+    Usage,
+};
+#[doc(hidden)]
+pub use chunkmill_dfs_state::{Grants, Member, Uptime, is_hidden};
 #[doc(hidden)]
 pub use client::Pack;
 pub use client::{Client, Reader, WriteOptions, Writer};
-pub use error::{Error, Refusal};
-pub use file::{Entry, EntryKind, Extent, FileDescription, Hidden, IfExists, Page, Removal, Stamp, TrashEntry, Usage};
-pub use id::{ChunkId, HoldId, NotAChunkId};
-#[doc(hidden)]
-pub use member::{Grants, Member};
-pub use path::{DfsPath, PathError, Place, is_hidden};
-pub use settings::{MAX_REPLICAS, SettingError, Settings};
+pub use error::Error;
 pub use status::{
     ChunkLocation, ClusterStatus, DiskState, DiskStatus, FsckReport, Health, KeptChunk, LocatedExtent, MasterStatus,
-    NodeAddress, NodeState, NodeStatus, Space,
+    NodeState, NodeStatus,
 };
-pub use time::Timestamp;
 
 /// Has the manual's example compiled.
 #[cfg(doctest)]

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Refusal, is_hidden, path::opening};
+use chunkmill_dfs_state::{Refusal, is_hidden, opening};
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 const MAX_ALTERNATIVES: usize = 4096;

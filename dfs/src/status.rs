@@ -4,23 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChunkId, DfsPath, Settings, Usage, ticket::Ticket};
-
-/// Who and where a node is. Its name is the one in its certificate.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct NodeAddress {
-    pub name: String,
-    pub rack: String,
-    pub address: SocketAddr,
-}
-
-impl NodeAddress {
-    #[doc(hidden)]
-    pub fn new(name: impl Into<String>, rack: impl Into<String>, address: SocketAddr) -> Self {
-        Self { name: name.into(), rack: rack.into(), address }
-    }
-}
+use crate::{ChunkId, DfsPath, NodeAddress, Settings, Space, ticket::Ticket};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -109,16 +93,6 @@ pub struct MasterStatus {
     pub name: String,
     pub address: SocketAddr,
     pub up: bool,
-}
-
-/// What the namespace holds, by purpose.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Space {
-    pub files: Usage,
-    pub trash: Usage,
-    /// Jobs' pinned input, programs and unpublished output.
-    pub scratch: Usage,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,20 +9,17 @@ use chunkmill_common::{
     codec,
     identity::{Identity, Role},
 };
+use chunkmill_dfs_state::{Seal, Uptime, Vouchers, WriteId};
 use serde::{Deserialize, Serialize};
 
-use crate::{ChunkId, Extent, FileDescription, HoldId, NodeAddress, Place, Timestamp, protocol::WriteId};
+use crate::{ChunkId, Extent, FileDescription, NodeAddress, Place};
 
 /// How long a transfer may still be begun. One that has begun is not cut short.
 pub const TICKET_LIFE: Duration = Duration::from_secs(300);
 
-/// Proof that the holder of a key has said something.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seal(u128);
-
 /// The masters' secret, or a key that is derived from it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Key([u8; 32]);
+pub struct Key(pub(crate) [u8; 32]);
 
 impl Key {
     pub fn random() -> Self {
@@ -67,7 +64,7 @@ pub struct Ticket {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Terms {
     bearer: String,
-    expires: Timestamp,
+    expires: Uptime,
     permit: Permit,
 }
 
@@ -83,7 +80,7 @@ enum Permit {
 pub(crate) struct Issuer<'a> {
     pub secret: Key,
     pub bearer: &'a str,
-    pub now: Timestamp,
+    pub now: Uptime,
 }
 
 impl Issuer<'_> {
@@ -126,7 +123,7 @@ pub struct Chain {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Checker {
     pub(crate) key: Key,
-    pub(crate) now: Timestamp,
+    pub(crate) now: Uptime,
 }
 
 /// Why a node does not honour a ticket.
@@ -177,21 +174,13 @@ impl Checker {
     fn open<'a>(&self, Ticket { terms, seals }: &'a Ticket) -> Result<&'a Permit, BadTicket> {
         if !seals.contains(&self.key.seal("ticket", terms)) {
             Err(BadTicket::Unsealed)
-        } else if terms.expires < self.now {
+        } else if !(self.now..=self.now + 2 * TICKET_LIFE).contains(&terms.expires) {
+            // The upper end matters after a restore, which sets the uptime back.
             Err(BadTicket::Expired)
         } else {
             Ok(&terms.permit)
         }
     }
-}
-
-/// Comes with each file that is described to a user. It gets tickets for that very version, even after the file has
-/// been moved or replaced, for as long as the user may read the place where it was.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Vouchers {
-    pub hold: Option<HoldId>,
-    /// One for each extent.
-    pub seals: Vec<Seal>,
 }
 
 /// A user's title to one extent.
@@ -215,12 +204,11 @@ impl From<ChunkId> for Sought {
     }
 }
 
-impl FileDescription {
+impl Claim {
     /// `None` if the file was described to a member that needs no claims.
-    #[doc(hidden)]
-    pub fn claim(&self, extent_index: usize) -> Option<Claim> {
-        let Vouchers { hold, seals } = self.vouchers.as_ref()?;
-        let place = Place { hold: *hold, path: self.path.clone() };
-        Some(Claim { place, extent: *self.extents.get(extent_index)?, voucher: *seals.get(extent_index)? })
+    pub fn of(file: &FileDescription, extent_index: usize) -> Option<Self> {
+        let Vouchers { hold, seals } = file.vouchers.as_ref()?;
+        let place = Place::new(*hold, file.path.clone());
+        Some(Self { place, extent: *file.extents.get(extent_index)?, voucher: *seals.get(extent_index)? })
     }
 }

@@ -6,10 +6,12 @@ use std::time::{Duration, SystemTime};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
-use serde::{Deserialize, Serialize};
 
 use super::credentials::AUTHORITY_FILE;
-use super::{ClusterId, Credentials, Identity, IdentityError, NewKey, PublicKey, Role, SERVER_NAME, read, write};
+use super::key::SubjectKey;
+use super::{
+    ClusterId, Credentials, Identity, IdentityError, NewKey, PublicKey, Role, SERVER_NAME, StoredAuthority, read, write,
+};
 
 const KEY_FILE: &str = "authority.key";
 /// How long a certificate lasts, unless a master is configured otherwise.
@@ -18,7 +20,7 @@ pub const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(365 * 86_400);
 pub(super) const BACKDATED_BY: Duration = Duration::from_secs(86_400);
 
 /// The authority's certificate and private key. Whoever has it can become any member.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Authority {
     cluster: ClusterId,
     certificate_pem: String,
@@ -67,7 +69,7 @@ impl Authority {
         if matches!(identity.role, Role::Master | Role::Node) {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
-        Ok(params.signed_by(&key, &issuer)?.pem())
+        Ok(params.signed_by(&SubjectKey(key), &issuer)?.pem())
     }
 
     /// Gives a member on this machine a new certificate, and saves it in the member's folder.
@@ -89,6 +91,19 @@ impl Authority {
             .map_err(|error| IdentityError::Invalid { path: folder.join(KEY_FILE), reason: error.to_string() })?;
         let cluster = ClusterId::of_key(key.public_key_raw());
         Ok(Self { cluster, certificate_pem: read(folder, AUTHORITY_FILE)?, key_pem })
+    }
+}
+
+impl From<Authority> for StoredAuthority {
+    fn from(Authority { cluster, certificate_pem, key_pem }: Authority) -> Self {
+        Self { cluster: cluster.0, certificate_pem, key_pem }
+    }
+}
+
+impl From<&StoredAuthority> for Authority {
+    fn from(stored: &StoredAuthority) -> Self {
+        let StoredAuthority { cluster, certificate_pem, key_pem } = stored.clone();
+        Self { cluster: ClusterId(cluster), certificate_pem, key_pem }
     }
 }
 

@@ -58,7 +58,7 @@ impl Certificate {
             pem,
         };
         certificate.certified.keys_match().ok()?;
-        Some((Identity::in_certificate(&der)?, certificate))
+        Some((crate::identity::identity_in(&der)?, certificate))
     }
 }
 

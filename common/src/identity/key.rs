@@ -3,19 +3,17 @@
 use std::path::Path;
 
 use rcgen::{KeyPair, PublicKeyData, SignatureAlgorithm};
-use serde::{Deserialize, Serialize};
 
-use super::{Credentials, IdentityError, read, write};
+use super::{Credentials, IdentityError, PublicKey, read, write};
 
 const PENDING_FILE: &str = "pending.key";
 
-/// An Ed25519 public key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct PublicKey(pub [u8; 32]);
+/// The key that a certificate is made out for.
+pub(super) struct SubjectKey(pub PublicKey);
 
-impl PublicKeyData for PublicKey {
+impl PublicKeyData for SubjectKey {
     fn der_bytes(&self) -> &[u8] {
-        &self.0
+        &self.0.0
     }
 
     fn algorithm(&self) -> &'static SignatureAlgorithm {

@@ -15,10 +15,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use authority::{Authority, CERTIFICATE_LIFETIME};
+pub use chunkmill_state::identity::{Identity, PublicKey, Role, SecretDigest, StoredAuthority};
 pub use credentials::Credentials;
 pub use folder::{ClusterFolder, MasterAddress};
-pub use key::{NewKey, PublicKey};
-pub use token::{Secret, SecretDigest, Token, TokenError};
+pub use key::NewKey;
+pub use token::{Secret, Token, TokenError};
 
 /// The host name in every daemon's certificate. Peers are told apart by [`Identity`], so addresses may change freely.
 pub(crate) const SERVER_NAME: &str = "member.chunkmill.invalid";
@@ -45,51 +46,13 @@ impl fmt::Display for ClusterId {
     }
 }
 
-/// What a member is to the cluster.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Role {
-    Master,
-    Node,
-    Admin,
-    User,
-}
-
-impl Role {
-    pub const ALL: &'static [Self] = &[Self::Master, Self::Node, Self::Admin, Self::User];
-
-    /// The word for this role in certificates and messages.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Master => "master",
-            Self::Node => "node",
-            Self::Admin => "admin",
-            Self::User => "user",
-        }
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
-/// A member's name and role, as the authority signed them.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Identity {
-    pub name: String,
-    pub role: Role,
-}
-
-impl Identity {
-    /// Reads the common name and the organisational unit of a certificate. It verifies nothing.
-    pub(crate) fn in_certificate(der: &[u8]) -> Option<Self> {
-        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
-        let name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
-        let unit = certificate.subject().iter_organizational_unit().next()?.as_str().ok()?;
-        let role = *Role::ALL.iter().find(|role| role.as_str() == unit)?;
-        Some(Self { name: name.to_owned(), role })
-    }
+/// Reads the common name and the organisational unit of a certificate. It verifies nothing.
+pub(crate) fn identity_in(der: &[u8]) -> Option<Identity> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+    let name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
+    let unit = certificate.subject().iter_organizational_unit().next()?.as_str().ok()?;
+    let role = *Role::ALL.iter().find(|role| role.as_str() == unit)?;
+    Some(Identity { name: name.to_owned(), role })
 }
 
 /// Why credentials could not be made, read or saved, or do not fit a folder.

@@ -8,7 +8,7 @@ use aws_lc_rs::digest;
 use data_encoding::BASE32_DNSSEC as BASE32;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Role};
+use super::{ClusterId, Role, SecretDigest};
 use crate::codec;
 
 /// With the version of what follows.
@@ -17,9 +17,6 @@ const PREFIX: &str = "cm1_";
 /// What proves an invitation. The masters keep only its digest.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret([u8; 16]);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SecretDigest([u8; 32]);
 
 impl Secret {
     pub fn generate() -> Self {

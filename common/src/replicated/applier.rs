@@ -3,10 +3,11 @@
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
 
+use chunkmill_state::Source;
 use tokio::sync::watch;
 
 use super::raft::{Outcome, Proposal};
-use super::{Machine, Observer, State};
+use super::{Machine, Observer, State, Time, invalid_data};
 use crate::codec::{self, CodecError, Format};
 use crate::rpc::lock;
 
@@ -15,11 +16,29 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// Writes out the state as it was when this was made.
 pub(super) type Frozen = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send>;
 
+/// Why a master cannot go past an entry.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ApplyError {
+    #[error("an entry cannot be read: {0}")]
+    Unreadable(#[from] CodecError),
+    #[error(
+        "this master has come to another state than the leader that wrote the log, so it serves and deletes nothing; \
+         run the build that wrote the log or, if a majority of the masters is running, move this one's raft folder \
+         away; please report the bug"
+    )]
+    Diverged,
+}
+
 /// A machine of any type, as the log sees it.
 pub(super) trait Applier: Send + Sync {
     fn format(&self) -> Format;
 
-    fn apply(&self, proposal: Proposal) -> Result<Outcome, CodecError>;
+    fn apply(&self, proposal: Proposal) -> Result<Outcome, ApplyError>;
+
+    /// There is none until the entries of earlier releases have been replayed.
+    fn digest(&self) -> Option<u64>;
+
+    fn uptime_ms(&self) -> u64;
 
     fn admits_master(&self, name: &str) -> bool;
 
@@ -61,22 +80,39 @@ impl<M: Machine> Applier for Live<M> {
         M::FORMAT
     }
 
-    fn apply(&self, proposal: Proposal) -> Result<Outcome, CodecError> {
-        self.change(|state, observer| match proposal {
-            Proposal::Era { machine, time_ms, era } => {
-                M::FORMAT.check(&machine)?;
-                Ok(Outcome::Era(state.begin_era(time_ms, era)))
-            }
-            Proposal::Batch { reign, .. } if reign != state.reign() => Ok(Outcome::Nothing),
-            Proposal::Batch { time_ms, commands, .. } => {
-                let answers = commands.into_iter().map(|logged| {
-                    let command = codec::decode(&logged.command)?;
-                    let answer = state.apply_observed(time_ms, logged.random, logged.id, command, observer);
-                    Ok(answer.map(|answer| codec::encode(&answer).into()))
-                });
-                answers.collect::<Result<_, _>>().map(Outcome::Answers)
-            }
+    fn apply(&self, proposal: Proposal) -> Result<Outcome, ApplyError> {
+        self.change(|state, observer| {
+            let (time, commands) = match proposal {
+                Proposal::Era { machine, time_ms, era } => {
+                    return Ok(Outcome::Era(state.begin_era_of(M::FORMAT.check(&machine)?, time_ms, era)));
+                }
+                Proposal::Batch { reign, .. } | Proposal::BatchV1 { reign, .. } if reign != state.reign() => {
+                    return Ok(Outcome::Nothing);
+                }
+                Proposal::BatchV1 { time_ms, commands, .. } => (Time::at(time_ms), commands),
+                Proposal::Batch { digest, .. } if !state.is_migrating() && digest != state.digest() => {
+                    return Err(ApplyError::Diverged);
+                }
+                Proposal::Batch { time, commands, .. } => {
+                    state.pass_time(time.uptime_ms);
+                    (time, commands)
+                }
+            };
+            let answers = commands.into_iter().map(|logged| {
+                let answer = state.apply_logged(time, logged.random, logged.id, &logged.command, observer)?;
+                Ok(answer.map(|answer| codec::encode(&answer).into()))
+            });
+            answers.collect::<Result<_, _>>().map(Outcome::Answers)
         })
+    }
+
+    fn digest(&self) -> Option<u64> {
+        let state = self.state();
+        (!state.is_migrating()).then(|| state.digest())
+    }
+
+    fn uptime_ms(&self) -> u64 {
+        self.state().uptime_ms()
     }
 
     fn admits_master(&self, name: &str) -> bool {
@@ -102,7 +138,7 @@ pub(super) fn freeze<M: Machine>(state: State<M>) -> Frozen {
     Box::new(move |writer| {
         let mut writer = BufWriter::with_capacity(BUFFER_BYTES, writer);
         writer.write_all(&M::FORMAT.header())?;
-        codec::encode_into(&state, &mut writer)?;
+        codec::encode_into(&(&state, state.digest()), &mut writer)?;
         writer.flush()
     })
 }
@@ -111,6 +147,10 @@ pub(super) fn thaw<M: Machine>(reader: &mut dyn Read) -> io::Result<State<M>> {
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
     let mut header = [0; Format::HEADER_BYTES];
     reader.read_exact(&mut header)?;
-    M::FORMAT.check(&header)?;
-    Ok(codec::decode_from(&mut reader)?)
+    let (version, mut source) = (M::FORMAT.check(&header)?, codec::Reader(reader));
+    let state = State::load(version, &mut source)?;
+    if version == M::FORMAT.version && source.next::<u64>()? != state.digest() {
+        return Err(invalid_data("this build reads the snapshot as another state than the one that was saved"));
+    }
+    Ok(state)
 }

@@ -109,6 +109,11 @@ impl<M: Machine> Replicated<M> {
         self.0.live.applied.subscribe()
     }
 
+    /// The [`super::Time::uptime_ms`] that an entry would get now. It is zero unless this member leads.
+    pub fn uptime_ms(&self) -> u64 {
+        self.0.leadership.uptime_ms().unwrap_or(0)
+    }
+
     /// Where to send a client.
     pub fn not_leader(&self) -> NotLeader {
         let metrics = self.0.running.raft.metrics();

@@ -4,21 +4,25 @@
 //! They need no bound of their own, since all that waits in them is a request, and each connection has few of those.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use openraft::ServerState;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::applier::Applier;
 use super::raft::{Logged, Metrics, Outcome, Proposal, Raft};
-use super::{Reign, TooOld};
-use crate::codec::Format;
+use super::{Reign, Time, TooOld};
 use crate::rpc::RequestId;
 
 /// A leader that no majority has answered for this long stops acting as one. By then another may have been elected.
 const CUT_OFF_AFTER_MS: u64 = 1500;
 const BATCH_BYTES: usize = 256 << 10;
 const RETRY_BARRIER_AFTER: Duration = Duration::from_millis(20);
+/// A leader with nothing to log logs an empty entry after this long, by whose digest the others check the last one.
+const CHECK_AFTER: Duration = Duration::from_millis(250);
+/// And then again at this interval, which is the most uptime that goes uncounted when it falls.
+const NOTE_UPTIME_EVERY: Duration = Duration::from_secs(60);
 
 type Answer = Result<Bytes, TooOld>;
 
@@ -29,8 +33,22 @@ pub(super) struct Leadership {
     queues: watch::Sender<Option<Arc<Queues>>>,
 }
 
+/// Goes on from the uptime in the log.
+#[derive(Clone, Copy)]
+struct UptimeClock {
+    logged_ms: u64,
+    since: Instant,
+}
+
+impl UptimeClock {
+    fn now_ms(self) -> u64 {
+        self.logged_ms + self.since.elapsed().as_millis() as u64
+    }
+}
+
 struct Queues {
     reign: Reign,
+    clock: UptimeClock,
     commands: mpsc::UnboundedSender<(Logged, oneshot::Sender<Answer>)>,
     reads: mpsc::UnboundedSender<oneshot::Sender<()>>,
 }
@@ -56,8 +74,13 @@ impl Leadership {
         Some(queues.reign)
     }
 
+    /// The group's uptime, while this member leads.
+    pub fn uptime_ms(&self) -> Option<u64> {
+        self.queues.borrow().as_ref().map(|queues| queues.clock.now_ms())
+    }
+
     /// Takes up each spell of leading in turn, until Raft stops.
-    pub async fn follow(&self, raft: &Raft, machine: Format) {
+    pub async fn follow(&self, raft: &Raft, machine: &dyn Applier) {
         let mut metrics = raft.metrics();
         while let Ok(vote) = metrics.wait_for(leads).await.map(|metrics| metrics.vote) {
             let mut leading = Box::pin(self.lead(raft, machine));
@@ -82,16 +105,17 @@ impl Leadership {
         self.queues.send_replace(None);
     }
 
-    async fn lead(&self, raft: &Raft, machine: Format) {
-        let era = Proposal::Era { machine: machine.header(), time_ms: now_ms(), era: crate::random() };
+    async fn lead(&self, raft: &Raft, machine: &dyn Applier) {
+        let era = Proposal::Era { machine: machine.format().header(), time_ms: now_ms(), era: crate::random() };
         let Ok(Outcome::Era(reign)) = raft.client_write(era).await.map(|written| written.data) else { return };
         let ((commands, queued_commands), (reads, queued_reads)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        self.queues.send_replace(Some(Arc::new(Queues { reign, commands, reads })));
+        let clock = UptimeClock { logged_ms: machine.uptime_ms(), since: Instant::now() };
+        self.queues.send_replace(Some(Arc::new(Queues { reign, clock, commands, reads })));
         self.reign.send_replace(Some(reign));
         tracing::info!(term = reign.term, "this master leads");
         tokio::select! {
-            () = log_commands(self, raft, reign, queued_commands) => {}
+            () = log_commands(self, raft, machine, (reign, clock), queued_commands) => {}
             () = confirm_reads(raft, queued_reads) => {}
         }
     }
@@ -111,24 +135,32 @@ fn leads(metrics: &Metrics) -> bool {
     metrics.running_state.is_ok() && metrics.state == ServerState::Leader && votes && (alone || heard)
 }
 
-/// Whatever arrives while one entry is being synced goes into the next.
+/// Whatever arrives while one entry is being synced goes into the next. So only one is on its way at a time, and the
+/// state that this member has is the one that the next entry will meet.
 async fn log_commands(
     leadership: &Leadership,
     raft: &Raft,
-    reign: Reign,
+    machine: &dyn Applier,
+    (reign, clock): (Reign, UptimeClock),
     mut queue: mpsc::UnboundedReceiver<(Logged, oneshot::Sender<Answer>)>,
 ) {
-    while let Some(first) = queue.recv().await {
-        let mut bytes = first.0.size();
-        let mut batch = vec![first];
+    let mut idle_for = CHECK_AFTER;
+    while let Some(first) = tokio::time::timeout(idle_for, queue.recv()).await.map_or(Some(None), |next| next.map(Some))
+    {
+        idle_for = if first.is_some() { CHECK_AFTER } else { NOTE_UPTIME_EVERY };
+        let mut bytes = first.as_ref().map_or(0, |(logged, _)| logged.size());
+        let mut batch = Vec::from_iter(first);
         while bytes < BATCH_BYTES
             && let Ok(next) = queue.try_recv()
         {
             bytes += next.0.size();
             batch.push(next);
+            idle_for = CHECK_AFTER;
         }
         let (commands, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-        let written = raft.client_write(Proposal::Batch { reign, time_ms: now_ms(), commands }).await;
+        let time = Time { unix_ms: now_ms(), uptime_ms: clock.now_ms() };
+        let digest = machine.digest().expect("this leader's era has ended any migration");
+        let written = raft.client_write(Proposal::Batch { reign, time, digest, commands }).await;
         let Ok(Outcome::Answers(answers)) = written.map(|written| written.data) else { return leadership.end() };
         for (reply, answer) in replies.into_iter().zip(answers) {
             // A proposer need not wait for its answer.

@@ -10,8 +10,11 @@ use openraft::storage::RaftStateMachine;
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StorageIOError};
 use tokio::sync::{Notify, watch};
 
-use super::applier::{Applier, Frozen};
-use super::raft::{Entry, LogId, Outcome, SnapshotMeta, StorageError, StoredMembership, Types, size_of_entry};
+use super::applied::Applied;
+use super::applier::{Applier, ApplyError, Frozen};
+use super::raft::{
+    Entry, LogId, Outcome, Proposal, SnapshotMeta, StorageError, StoredMembership, Types, size_of_entry,
+};
 use super::{Options, blocking, snapshot};
 use crate::durable::Disk;
 use crate::rpc::lock;
@@ -22,9 +25,12 @@ pub(super) struct MachineStore {
     applier: Arc<dyn Applier>,
     file: Arc<SnapshotFile>,
     applied: Option<LogId>,
+    record: Applied,
     membership: StoredMembership,
     options: Options,
     bytes_since_snapshot: u64,
+    /// Set until the migrated state is saved, by which an earlier release knows to keep off the folder.
+    has_migrated: bool,
     /// Notified when the log has grown enough to be worth a snapshot.
     pub snapshot_due: Arc<Notify>,
 }
@@ -84,12 +90,14 @@ impl MachineStore {
             file.covered.send_replace(meta.last_log_id);
         }
         Ok(Self {
+            record: Applied::open(folder, applier.format()),
             applier,
             file: Arc::new(file),
             applied: meta.last_log_id,
             membership: meta.last_membership,
             options,
             bytes_since_snapshot: 0,
+            has_migrated: false,
             snapshot_due: Arc::default(),
         })
     }
@@ -97,6 +105,14 @@ impl MachineStore {
     /// The last entry that the durable snapshot covers.
     pub fn covered(&self) -> watch::Receiver<Option<LogId>> {
         self.file.covered.subscribe()
+    }
+
+    fn apply_checked(&mut self, log_id: LogId, proposal: Proposal) -> Result<Outcome, ApplyError> {
+        let was_migrating = matches!(proposal, Proposal::Era { .. }) && self.applier.digest().is_none();
+        let outcome = self.applier.apply(proposal)?;
+        let digest = self.applier.digest();
+        self.has_migrated |= was_migrating && digest.is_some();
+        self.record.note(log_id.index, digest).map(|()| outcome)
     }
 }
 
@@ -130,7 +146,7 @@ impl RaftStateMachine<Types> for MachineStore {
             outcomes.push(match payload {
                 EntryPayload::Blank => Outcome::Nothing,
                 EntryPayload::Normal(proposal) => {
-                    self.applier.apply(proposal).map_err(|error| StorageIOError::apply(log_id, &error))?
+                    self.apply_checked(log_id, proposal).map_err(|error| StorageIOError::apply(log_id, &error))?
                 }
                 EntryPayload::Membership(membership) => {
                     self.membership = StoredMembership::new(Some(log_id), membership);
@@ -140,14 +156,16 @@ impl RaftStateMachine<Types> for MachineStore {
             self.applied = Some(log_id);
         }
         let due_at = self.options.snapshot_after_bytes.max(self.file.bytes.load(Ordering::Relaxed) / 8);
-        if self.bytes_since_snapshot >= due_at {
+        // A replay that has yet to prove right must not take the place of the log.
+        let is_replaying = self.applied.is_some_and(|applied| self.record.is_replaying(applied.index));
+        if (self.bytes_since_snapshot >= due_at || self.has_migrated) && !is_replaying {
             self.snapshot_due.notify_one();
         }
         Ok(outcomes)
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {
-        self.bytes_since_snapshot = 0;
+        (self.bytes_since_snapshot, self.has_migrated) = (0, false);
         let meta = SnapshotMeta {
             last_log_id: self.applied,
             last_membership: self.membership.clone(),

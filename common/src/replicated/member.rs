@@ -107,7 +107,7 @@ impl Setup {
                 reason: "it is an old copy, which lacks entries that this master has acknowledged".to_owned(),
             }),
             Err(reason) = joining => Err(LogError::Membership(reason)),
-            () = self.leadership.follow(&raft, self.applier.format()) => Err(cause_of_stop(&raft).await),
+            () = self.leadership.follow(&raft, self.applier.as_ref()) => Err(cause_of_stop(&raft).await),
             () = take_snapshots(&raft, &snapshot_due) => Err(cause_of_stop(&raft).await),
         };
         self.leadership.end();

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Reign, TooOld};
+use super::{Reign, Time, TooOld};
 use crate::codec::Format;
 use crate::identity::MasterAddress;
 use crate::rpc::RequestId;
@@ -53,8 +53,11 @@ impl Default for Member {
 pub(super) enum Proposal {
     /// A leader's first entry, with the magic and version of the commands that it will log.
     Era { machine: [u8; Format::HEADER_BYTES], time_ms: u64, era: u64 },
+    /// A batch as version 1 logged it.
+    BatchV1 { reign: Reign, time_ms: u64, commands: Vec<Logged> },
     /// Commands that share one sync. They are passed over if another era has begun since they were accepted.
-    Batch { reign: Reign, time_ms: u64, commands: Vec<Logged> },
+    /// `digest` is that of the leader's state before them.
+    Batch { reign: Reign, time: Time, digest: u64, commands: Vec<Logged> },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -74,7 +77,7 @@ impl Logged {
 /// About how much of the log an entry takes.
 pub(super) fn size_of_entry(payload: &openraft::EntryPayload<Types>) -> usize {
     match payload {
-        openraft::EntryPayload::Normal(Proposal::Batch { commands, .. }) => {
+        openraft::EntryPayload::Normal(Proposal::Batch { commands, .. } | Proposal::BatchV1 { commands, .. }) => {
             64 + commands.iter().map(Logged::size).sum::<usize>()
         }
         _ => 64,

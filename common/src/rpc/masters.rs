@@ -16,12 +16,11 @@ use super::refresh::Kept;
 use super::request_id::Session;
 use super::stream::frame;
 use super::{
-    AwaitLeading, CONNECT_TIMEOUT, Endpoint, Lane, Message, NotLeader, Protocol, RequestId, RpcError, Stream, lock,
+    AwaitLeading, CONNECT_TIMEOUT, Endpoint, Lane, Message, NotLeader, Protocol, RETRY_FOR, RequestId, RpcError,
+    Stream, lock,
 };
 use crate::identity::{ClusterFolder, MasterAddress, Role};
 
-/// How long a request is tried while the cluster has no leader.
-pub const RETRY_FOR: Duration = Duration::from_secs(30);
 /// How long one master may take before the others are asked to speak up if they lead.
 const PATIENCE: Duration = Duration::from_millis(150);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);

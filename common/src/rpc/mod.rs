@@ -23,15 +23,13 @@ mod transport;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
+pub use chunkmill_state::{Message, RETRY_FOR};
 pub use endpoint::Endpoint;
 pub use enrolment::enrol;
 pub use error::RpcError;
 pub(crate) use leader::AwaitLeading;
 pub use leader::{NotLeader, Offer};
-pub use masters::{Masters, RETRY_FOR};
+pub use masters::Masters;
 pub use refresh::{Inquiry, Refresh, Update};
 pub use request_id::RequestId;
 pub use stream::{MAX_FRAME_BYTES, Receiver, Sender, Stream};
@@ -42,11 +40,6 @@ use crate::identity::{Identity, Role};
 
 /// Who sent a request, as proved by its certificate.
 pub type Caller = Arc<Identity>;
-
-/// A value that can be sent or stored.
-pub trait Message: Serialize + DeserializeOwned + Send + Sync + 'static {}
-
-impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Message for T {}
 
 /// One service that an [`Endpoint`] may offer.
 pub trait Protocol: 'static {

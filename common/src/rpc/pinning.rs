@@ -43,7 +43,7 @@ impl ServerCertVerifier for PinnedMaster {
         roots.add(authority.ok_or(CertificateError::UnknownIssuer)?.clone())?;
         let algorithms = crypto().signature_verification_algorithms.all;
         verify_server_cert_signed_by_trust_anchor(&ParsedCertificate::try_from(own)?, &roots, &[], now, algorithms)?;
-        match Identity::in_certificate(own) {
+        match crate::identity::identity_in(own) {
             Some(Identity { role: Role::Master, .. }) => Ok(ServerCertVerified::assertion()),
             _ => Err(CertificateError::InvalidPurpose.into()),
         }

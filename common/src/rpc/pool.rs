@@ -103,7 +103,7 @@ async fn connect(quic: quinn::Endpoint, peer: SocketAddr) -> Result<Link, RpcErr
 
 pub(super) fn peer_identity(connection: &quinn::Connection) -> Option<Identity> {
     let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer<'static>>>().ok()?;
-    Identity::in_certificate(chain.first()?)
+    crate::identity::identity_in(chain.first()?)
 }
 
 /// A connection that leaves the pool closes once its last stream has ended.

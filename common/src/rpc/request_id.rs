@@ -4,28 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
+pub use chunkmill_state::RequestId;
 
 use super::lock;
-
-/// Names one request across all its retries.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RequestId {
-    /// Chosen at random by each client.
-    pub(crate) session: u64,
-    pub(crate) sequence: u64,
-    /// The client waits for no request before this one, so their answers can be forgotten.
-    pub(crate) oldest_open: u64,
-    /// The time since the first try. Unlike a date, it does not need the client's clock to be right.
-    pub(crate) age_ms: u64,
-}
-
-impl RequestId {
-    /// An id made by hand, which lets none of the session's answers be forgotten early.
-    pub fn new(session: u64, sequence: u64) -> Self {
-        Self { session, sequence, oldest_open: 0, age_ms: 0 }
-    }
-}
 
 /// One client's series of requests.
 pub(super) struct Session {

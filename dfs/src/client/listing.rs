@@ -10,7 +10,7 @@ async fn all_pages<T, F>(page_after: impl Fn(Option<DfsPath>) -> F) -> Result<Ve
 where
     F: Future<Output = Result<Page<T>, Error>>,
 {
-    let Page { mut items, mut next } = page_after(None).await?;
+    let Page { mut items, mut next, .. } = page_after(None).await?;
     while next.is_some() {
         let page = page_after(next).await?;
         items.extend(page.items);

@@ -57,7 +57,7 @@ impl Client {
     #[doc(hidden)]
     pub async fn write_pack(&self, hold: Option<HoldId>, options: WriteOptions, pack: Pack) -> Result<(), Error> {
         let Some((first, _)) = pack.files.first() else { return Ok(()) };
-        let mut writer = self.create(Place { hold, path: first.clone() }, options).await?;
+        let mut writer = self.create(Place::new(hold, first.clone()), options).await?;
         writer.write(&pack.bytes).await?;
         let files = pack.describe(writer.chunk_size() as usize);
         let commit =

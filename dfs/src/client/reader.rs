@@ -83,7 +83,7 @@ impl Client {
     pub fn read_files<'a>(&self, files: impl IntoIterator<Item = &'a FileDescription>) -> Reader {
         let mut reader = Reader::new(self.clone());
         for file in files {
-            let cite = |(index, &extent)| Cited { extent, claim: file.claim(index) };
+            let cite = |(index, &extent)| Cited { extent, claim: crate::protocol::Claim::of(&file, index) };
             reader.add(file.path.to_string(), file.extents.iter().enumerate().map(cite));
         }
         reader

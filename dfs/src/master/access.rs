@@ -4,8 +4,8 @@
 //! a request that is allowed here is still allowed when the log gets to it, or when it is repeated.
 
 use chunkmill_common::identity::Role;
+use chunkmill_dfs_state::{Keeper, Namespace};
 
-use super::{Namespace, namespace::Keeper};
 use crate::{
     DfsPath, HoldId, Member, Place, Refusal, pattern,
     protocol::{Change, PackCommit, Read, Request},

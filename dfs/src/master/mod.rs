@@ -1,12 +1,14 @@
-//! The master: the replicated namespace, the leader's decisions about replicas, and the server that acts on both.
+//! The master: the leader's decisions about the namespace and its replicas, and the server that acts on them.
 
 mod access;
+mod compaction;
 mod leader;
-mod namespace;
-mod paged;
+mod reads;
 mod server;
 
 pub use access::Rights;
+pub use chunkmill_dfs_state::{AdmissionCommand, Answer, Command, Fate, Namespace, Step};
+pub use compaction::{Plan, Rewrite, plan_compaction};
 pub use leader::{Leader, NodeEvent};
-pub use namespace::{AdmissionCommand, Answer, Command, Fate, Namespace, Plan, Rewrite, Step};
+pub use reads::glob;
 pub use server::{Doorkeeper, Host, Leading, Master};

@@ -4,7 +4,6 @@
 mod admission;
 mod client;
 mod node;
-mod packs;
 mod reporter;
 mod rewrites;
 mod upkeep;
@@ -12,10 +11,13 @@ mod upkeep;
 pub use admission::*;
 pub use client::*;
 pub use node::*;
-pub use packs::*;
 pub use reporter::Reporter;
 pub use rewrites::*;
 pub use upkeep::*;
 
-pub use crate::id::{Mark, WriteId};
-pub use crate::ticket::{Chain, Checker, Claim, Key, Seal, Sought, TICKET_LIFE, Ticket};
+pub use chunkmill_dfs_state::{
+    Applicant, BATCH_PATHS, Change, Commit, CopyProgress, Departure, Mark, NameWish, NotAdmitted, Operation, Outcome,
+    PACK_FILES, PackCommit, PackedFile, Seal, Terms, WRITE_LEASE, WriteId, WriteTarget, WrittenChunk,
+};
+
+pub use crate::ticket::{Chain, Checker, Claim, Key, Sought, TICKET_LIFE, Ticket};

@@ -3,6 +3,7 @@
 use chunkmill_common::{codec::Format, identity::Role, rpc::Protocol};
 use serde::{Deserialize, Serialize};
 
+use super::{Departure, Operation};
 use crate::Refusal;
 
 pub struct Upkeep;
@@ -37,24 +38,6 @@ pub enum UpkeepResponse {
     Done,
     Drain(DrainProgress),
     Balance(BalanceProgress),
-}
-
-/// It goes into the log as it is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Operation {
-    /// Changes these settings, all or none, and leaves the others as they are.
-    Set(Vec<(String, String)>),
-    Drain(String),
-    Undrain(String),
-    Balance,
-    StopBalancing,
-}
-
-/// How far a node is on its way out of the cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Departure {
-    Draining,
-    Drained,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -53,9 +53,9 @@ impl Population {
     pub fn new(shape: Shape, cluster: &Path) -> Self {
         let founders = [("master-1", Role::Master), ("admin", Role::Admin)];
         let founders = founders.map(|(name, role)| Identity { name: name.into(), role });
-        let mut namespace = Namespace::founded(Authority::load(cluster).unwrap(), founders);
+        let mut namespace = Namespace::founded(Authority::load(cluster).unwrap().into(), founders);
         let time_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
-        let context = Context { index: 0, time_ms, era: 0x9e37_79b9_7f4a_7c15, generation: 0, random: 0 };
+        let context = Context { index: 0, uptime_ms: 0, time_ms, era: 0x9e37_79b9_7f4a_7c15, generation: 0, random: 0 };
         let mut apply = |command| namespace.apply(context, command).unwrap();
         for number in 0..shape.nodes {
             apply(Command::RegisterNode(node::address_of(number)));

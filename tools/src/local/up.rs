@@ -111,7 +111,7 @@ impl LocalCluster {
         let founders =
             masters.iter().map(|master| (master.name.as_str(), Role::Master)).chain([("admin", Role::Admin)]);
         let namespace =
-            Namespace::founded(authority, founders.map(|(name, role)| Identity { name: name.into(), role }));
+            Namespace::founded(authority.into(), founders.map(|(name, role)| Identity { name: name.into(), role }));
         for folder in masters.iter().map(|master| self.folder.join(&master.name)) {
             // One that is left holds another authority, and nothing else.
             if folder.exists() {

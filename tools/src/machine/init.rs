@@ -52,7 +52,7 @@ struct Founder {
 pub async fn run(arguments: Arguments, cluster: &ClusterOption) -> anyhow::Result<()> {
     let (master, founders) = plan(&arguments, cluster)?;
     let authority = Authority::generate()?;
-    let mut namespace = Namespace::founded(authority.clone(), founders.iter().map(|it| it.identity.clone()));
+    let mut namespace = Namespace::founded(authority.clone().into(), founders.iter().map(|it| it.identity.clone()));
     namespace.preset(Settings::parse(arguments.set.iter().map(String::as_str))?);
     let masters = vec![master.clone()];
     founders.iter().try_for_each(|founder| founder.home.create())?;

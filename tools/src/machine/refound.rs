@@ -31,7 +31,10 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, file: &Path, cluster: &ClusterOption) -> anyhow::Result<()> {
     let mut backup = Backup::<Cluster>::read(file)?;
     let namespace = &mut backup.machine().namespace;
-    let authority = namespace.authority().cloned().context("the backup holds no authority")?;
+    let authority = namespace
+        .authority()
+        .map(chunkmill_common::identity::Authority::from)
+        .context("the backup holds no authority")?;
     let home = Home::choose(arguments.dir.as_deref(), Role::Master)?;
     let shown = home.folder.display();
     let former = home.is_taken().then(|| ClusterFolder::load(&home.folder)).transpose()?.map(|it| it.credentials);

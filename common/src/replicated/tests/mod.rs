@@ -12,6 +12,10 @@ use crate::codec::Format;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct List(Vec<u64>);
 
+chunkmill_state::first_version!(List);
+
+impl chunkmill_state::Digest for List {}
+
 impl Machine for List {
     const FORMAT: Format = Format::new("list", *b"LIST", 1);
     /// A number to append, and padding.

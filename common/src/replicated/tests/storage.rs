@@ -41,7 +41,7 @@ fn open_machine(disk: impl Disk, folder: &Path) -> io::Result<(MachineStore, Arc
 
 fn entry(index: u64) -> Entry {
     let commands = vec![Logged { id: None, random: 0, command: codec::encode(&push(index)).into() }];
-    let payload = EntryPayload::Normal(Proposal::Batch { reign: Reign::default(), time_ms: 0, commands });
+    let payload = EntryPayload::Normal(Proposal::BatchV1 { reign: Reign::default(), time_ms: 0, commands });
     Entry { log_id: log_id(1, 1, index), payload }
 }
 
@@ -100,7 +100,7 @@ async fn a_log_torn_at_any_byte_of_its_last_entry_loses_that_entry_alone() {
 async fn a_last_entry_whose_later_sectors_were_never_written_is_cut_off() {
     let (folder, path, ..) = written_log().await;
     let commands = vec![Logged { id: None, random: 0, command: vec![7; 2000].into() }];
-    let payload = EntryPayload::Normal(Proposal::Batch { reign: Reign::default(), time_ms: 0, commands });
+    let payload = EntryPayload::Normal(Proposal::BatchV1 { reign: Reign::default(), time_ms: 0, commands });
     open_log(folder.path()).unwrap().blocking_append([Entry { payload, ..entry(3) }]).await.unwrap();
     let mut bytes = fs::read(&path).unwrap();
     bytes[1024..].fill(0);

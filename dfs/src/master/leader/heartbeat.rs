@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Instant};
 
+use chunkmill_state::WARMED_KEYS;
+
 use super::{
     Leader, NodeEvent, heartbeat_interval,
     locations::{Condition, Replica},
@@ -9,7 +11,7 @@ use super::{
 };
 use crate::{
     ChunkId, NodeAddress,
-    master::{Command, Namespace, paged::WARMED_KEYS},
+    master::{Command, Namespace},
     protocol::{Heartbeat, HeartbeatReply, Order, ReplicaState, Session, Vitals},
 };
 

@@ -5,8 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use chunkmill_state::PagedMap;
+
 use super::nodes::NodeIndex;
-use crate::{ChunkId, master::paged::PagedMap};
+use crate::ChunkId;
 
 /// How long a writer's word for a replica stands in for the node's own.
 const CLAIM_LIFETIME: Duration = Duration::from_secs(5);

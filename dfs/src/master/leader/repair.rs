@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use chunkmill_state::PagedMap;
+
 use super::{
     Leader,
     locations::Condition,
@@ -12,7 +14,7 @@ use super::{
 };
 use crate::{
     ChunkId, NodeAddress,
-    master::{Fate, Namespace, paged::PagedMap},
+    master::{Fate, Namespace},
     protocol::Order,
 };
 

@@ -6,11 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use chunkmill_dfs_state::Touched;
+
 use super::{Leader, nodes::NodeIndex};
-use crate::{
-    ChunkId,
-    master::{Namespace, namespace::Touched},
-};
+use crate::{ChunkId, master::Namespace};
 
 /// The chunks judged, and the location records merely looked at, in one step of a scan.
 const JUDGED_PER_STEP: usize = 2048;

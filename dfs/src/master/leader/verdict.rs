@@ -1,5 +1,7 @@
 //! Judging one chunk: whether it needs another copy, and which of its replicas can go.
 
+use chunkmill_state::WARMED_KEYS;
+
 use super::{
     Leader,
     locations::Condition,
@@ -8,7 +10,7 @@ use super::{
 };
 use crate::{
     ChunkId,
-    master::{Fate, Namespace, paged::WARMED_KEYS},
+    master::{Fate, Namespace},
 };
 
 /// The nodes that have a chunk, or will.

@@ -15,9 +15,9 @@ use tokio::sync::watch;
 
 use super::{Host, Leading, Master};
 use crate::{
-    Refusal,
+    Member, Refusal,
     master::{AdmissionCommand, Command},
-    protocol::{Applicant, Joining, Membership, MembershipRequest, NotAdmitted, Welcome},
+    protocol::{Applicant, Joining, Membership, MembershipRequest, NotAdmitted, Terms, Welcome},
 };
 
 /// The least time between two renewals of a master's own certificate, and the most between two looks at the clock.
@@ -96,7 +96,7 @@ impl<M: Host> Doorkeeper<M> {
     }
 
     fn authority(&self) -> Option<Authority> {
-        self.master.log.peek(|machine| machine.namespace().authority().cloned())
+        self.master.log.peek(|machine| machine.namespace().authority().map(Authority::from))
     }
 
     /// The certificates of the authority and of the member.
@@ -117,6 +117,11 @@ impl<M: Host> Doorkeeper<M> {
             return Ok(Err(refusal));
         }
         let outcome = match request {
+            MembershipRequest::Invite(_, Terms { name: Some(name), .. })
+                if let Err(bad) = Member::check_name(&name) =>
+            {
+                Err(bad)
+            }
             MembershipRequest::Invite(secret, terms) => {
                 let command = AdmissionCommand::Invite { by: caller.name.clone(), secret, terms };
                 leading.propose(Some(id), Command::Admission(command)).await?.map(drop)
@@ -127,7 +132,8 @@ impl<M: Host> Doorkeeper<M> {
     }
 
     async fn let_in(&self, secret: Secret, applicant: Applicant) -> Result<Result<Welcome, Refusal>, NotLeader> {
-        let (leading, secret, now) = (self.master.current()?, secret.digest(), SystemTime::now().into());
+        let (leading, secret) = (self.master.current()?, secret.digest());
+        let now = (SystemTime::now().into(), leading.uptime());
         // Anyone may ask, so only what holds a valid secret gets into the log.
         if let Err(refusal) = self.master.log.read(|it| it.namespace().applicant_as(now, secret, &applicant)).await? {
             return Ok(Err(refusal));

@@ -10,7 +10,6 @@ use chunkmill_common::{
 use tokio::{fs::File, io::AsyncReadExt};
 
 use super::Host;
-use crate::master::{Command, Step};
 
 const PIECE_BYTES: usize = 1 << 20;
 const PIECE_WAIT: Duration = Duration::from_secs(60);
@@ -28,9 +27,9 @@ pub(super) async fn send<M: Host>(
     if let Err(refusal) = log.peek(|machine| machine.namespace().identify(&caller, None)) {
         return sender.send(&Err::<u64, _>(refusal.to_string())).await;
     }
-    let (mut file, length) = match take(&log, dir).await {
+    let (mut file, length) = match export(&log, dir).await {
         Ok(export) => export,
-        Err(reason) => return sender.send(&Err::<u64, _>(reason)).await,
+        Err(reason) => return sender.send(&Err::<u64, _>(reason.to_string())).await,
     };
     sender.send(&Ok::<_, String>(length)).await?;
     loop {
@@ -41,15 +40,6 @@ pub(super) async fn send<M: Host>(
             Ok(0) | Err(_) => return Ok(()),
         }
     }
-}
-
-/// Has compaction keep what the backup names. The second note covers what was written just after the first.
-async fn take<M: Host>(log: &Replicated<M>, dir: PathBuf) -> Result<(File, u64), String> {
-    let note = || log.propose(None, M::wrap(Command::Compact(Step::NoteBackup)));
-    note().await.map_err(|error| error.to_string())?;
-    let exported = export(log, dir).await.map_err(|error| error.to_string())?;
-    note().await.map_err(|error| error.to_string())?;
-    Ok(exported)
 }
 
 /// Returns an open snapshot that has no name any more, and its length.

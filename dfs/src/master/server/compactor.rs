@@ -10,7 +10,7 @@ use chunkmill_common::rpc::{NotLeader, RpcError};
 use super::{Host, Leading};
 use crate::{
     Extent, NodeAddress, Refusal,
-    master::{Command, Plan, Rewrite, Step},
+    master::{Command, Plan, Rewrite, Step, plan_compaction},
     protocol::{Outcome, RewriteOrder, Rewrites, WRITE_LEASE, WriteId},
 };
 
@@ -78,7 +78,7 @@ impl<M: Host> Leading<M> {
         let (takers, room) = self.with_leader(|leader| (leader.takers_of(1), leader.rewrite_room(&snapshot)));
         let plan = move || {
             let can_move = |chunk| this.with_leader(|leader| leader.can_rewrite(&snapshot, chunk, takers));
-            snapshot.plan_compaction(room, can_move)
+            plan_compaction(&snapshot, room, can_move)
         };
         tokio::task::spawn_blocking(plan).await.unwrap_or_default()
     }

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use chunkmill_common::{
@@ -15,7 +15,7 @@ use tokio::sync::{broadcast, watch};
 
 use super::Host;
 use crate::{
-    ChunkId, NodeAddress, NodeStatus, Refusal,
+    ChunkId, NodeAddress, NodeStatus, Refusal, Uptime,
     master::{Answer, Command, Leader, Namespace, NodeEvent},
     protocol::{Heartbeat, HeartbeatReply, Key},
 };
@@ -51,6 +51,10 @@ impl<M: Host> Leading<M> {
 
     pub fn reign(&self) -> Reign {
         self.0.reign
+    }
+
+    pub fn uptime(&self) -> Uptime {
+        Uptime(self.0.log.uptime_ms())
     }
 
     pub fn nodes(&self) -> Vec<NodeStatus> {
@@ -181,10 +185,10 @@ impl<M: Host> Leading<M> {
         let mut entry = None;
         loop {
             let turn = self.turn().await;
-            let jobs_run = self.0.log.peek(M::runs_jobs);
+            let (jobs_run, uptime) = (self.0.log.peek(M::runs_jobs), self.uptime());
             let (busy, due) = self.with_both(|leader, namespace| {
                 let busy = leader.tick(Instant::now(), namespace);
-                let sweep = leader.may_sweep() && namespace.needs_sweep(namespace.now().max(SystemTime::now().into()));
+                let sweep = leader.may_sweep() && namespace.needs_sweep(uptime);
                 (busy, leader.proposal(namespace, jobs_run).or(sweep.then_some(Command::Sweep)))
             });
             drop(turn);

@@ -168,9 +168,9 @@ async fn found_cluster<M: Host>(log: &Replicated<M>) -> Key {
     }
     loop {
         if let Some(secret) = log.peek(|machine| machine.namespace().secret()) {
-            return secret;
+            return Key(secret);
         }
-        if log.propose(None, M::wrap(Command::Secret(Key::random()))).await.is_err() {
+        if log.propose(None, M::wrap(Command::Secret(Key::random().0))).await.is_err() {
             tokio::time::sleep(leading::TICK).await;
         }
     }

@@ -15,7 +15,7 @@ use futures_util::future::join_all;
 use super::{Host, Leading, callers::Asker};
 use crate::{
     ChunkLocation, ClusterStatus, MasterStatus, Member, Place, Refusal,
-    master::{Command, Leader, Namespace, Rights},
+    master::{Command, Leader, Namespace, Rights, reads},
     object::ObjectAnswer,
     pattern::is_pattern,
     protocol::{
@@ -73,6 +73,9 @@ impl<M: Host> Leading<M> {
         self.authorise(&asker.member, |rights| rights.check(&request)).await??;
         Ok(match request {
             Request::Change(change) => {
+                if let Change::Enroll(member) = &change {
+                    Member::check_name(&member.name)?;
+                }
                 if matches!(change, Change::Release) {
                     // The release covers the histories that nodes have shown, so let them all show theirs.
                     self.await_reports().await?;
@@ -147,13 +150,13 @@ impl<M: Host> Leading<M> {
                 Continue(namespace.seen_by(&member.grants))
             }
             namespace if is_slow => Continue(namespace.clone()),
-            namespace => Break(namespace.answer(&member, &read)),
+            namespace => Break(reads::answer(namespace, &member, &read)),
         });
         let snapshot = match answered {
             Break(answer) => return Ok(answer?),
             Continue(snapshot) => snapshot,
         };
-        let answer = tokio::task::spawn_blocking(move || snapshot.answer(&member, &read)).await;
+        let answer = tokio::task::spawn_blocking(move || reads::answer(&snapshot, &member, &read)).await;
         Ok(answer.map_err(|error| Refusal::Invalid(error.to_string()))??)
     }
 

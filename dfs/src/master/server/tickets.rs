@@ -1,29 +1,30 @@
 //! Puts the master's word on its answers: tickets on chains and locations, and vouchers on a user's files.
 
-use std::{ops::Range, time::SystemTime};
+use std::ops::Range;
 
 use chunkmill_common::identity::Role;
+use chunkmill_dfs_state::Vouchers;
 
 use super::{Host, Leading, callers::Asker};
 use crate::{
     ChunkId, ChunkLocation, Extent, FileDescription, HoldId, Place, Refusal,
     protocol::Cited,
-    ticket::{Checker, Claim, Issuer, Sought, Vouchers},
+    ticket::{Checker, Claim, Issuer, Sought},
 };
 
 impl<M: Host> Leading<M> {
     pub(super) fn issuer<'a>(&self, asker: &Asker<'a>) -> Issuer<'a> {
-        Issuer { secret: self.secret(), bearer: &asker.caller.name, now: SystemTime::now().into() }
+        Issuer { secret: self.secret(), bearer: &asker.caller.name, now: self.uptime() }
     }
 
     pub(super) fn checker_for(&self, node: &str) -> Checker {
-        Checker { key: self.secret().of_node(node), now: SystemTime::now().into() }
+        Checker { key: self.secret().of_node(node), now: self.uptime() }
     }
 
     /// `hold` is the one in which the file was looked up.
     pub(super) fn vouch(&self, asker: &Asker, hold: Option<HoldId>, file: &mut FileDescription) {
         if asker.caller.role == Role::User {
-            let place = Place { hold, path: file.path.clone() };
+            let place = Place::new(hold, file.path.clone());
             let seals = file.extents.iter().map(|extent| self.secret().voucher(&asker.caller.name, &place, extent));
             file.vouchers = Some(Vouchers { hold, seals: seals.collect() });
         }

@@ -9,7 +9,7 @@ use chunkmill_common::{
 
 use super::{Host, Leading, requests::Stop};
 use crate::{
-    Refusal,
+    Refusal, Settings,
     master::{Command, leader::DrainSurvey},
     protocol::{Disks, DrainProgress, Operation, UpkeepRequest, UpkeepResponse},
 };
@@ -45,7 +45,10 @@ impl<M: Host> Leading<M> {
         }
     }
 
-    async fn operate(&self, id: RequestId, operation: Operation) -> Result<(), Stop> {
+    async fn operate(&self, id: RequestId, mut operation: Operation) -> Result<(), Stop> {
+        if let Operation::Set(pairs) = &mut operation {
+            *pairs = Settings::normalise(pairs).map_err(|error| Refusal::Invalid(error.to_string()))?;
+        }
         self.propose(Some(id), Command::Operate(operation.clone())).await??;
         self.with_both(|leader, namespace| leader.follow_departures(namespace));
         if let Operation::Undrain(name) = &operation {

@@ -1,12 +1,10 @@
 //! A node on a socket of its own, and tickets made here in a master's place.
 
-use std::time::SystemTime;
-
 use chunkmill_common::identity::Authority;
 use chunkmill_common::testing::{ANY_PORT, DEADLINE};
 
 use super::*;
-use crate::Timestamp;
+use crate::Uptime;
 use crate::node::tests::Bench;
 use crate::ticket::{Issuer, Key, TICKET_LIFE};
 
@@ -19,18 +17,20 @@ struct Stand {
     node: NodeAddress,
 }
 
+const NOW: Uptime = Uptime(2 * TICKET_LIFE.as_millis() as u64);
+
 impl Stand {
     fn new() -> Self {
         let (bench, authority, secret) = (Bench::new(), Authority::generate().unwrap(), Key::random());
         let endpoint = Endpoint::server(&authority.issue("node-1", Role::Node).unwrap(), ANY_PORT).unwrap();
         let gate = Gate::default();
-        gate.learn(Checker { key: secret.of_node("node-1"), now: SystemTime::now().into() });
+        gate.learn(Checker { key: secret.of_node("node-1"), now: NOW });
         serve(&endpoint, bench.open(), gate);
         Self { bench, authority, secret, node: NodeAddress::new("node-1", "rack", endpoint.local_address()) }
     }
 
     fn issuer(&self, bearer: &'static str) -> Issuer<'static> {
-        Issuer { secret: self.secret, bearer, now: SystemTime::now().into() }
+        Issuer { secret: self.secret, bearer, now: NOW }
     }
 
     fn member(&self, name: &str, role: Role) -> Endpoint {
@@ -77,10 +77,6 @@ impl Stand {
     }
 }
 
-fn long_ago() -> Timestamp {
-    (SystemTime::now() - 2 * TICKET_LIFE).into()
-}
-
 #[tokio::test]
 async fn a_chunk_is_sealed_only_if_it_matches_its_writers_checksums_and_is_ended() {
     let stand = Stand::new();
@@ -111,7 +107,7 @@ async fn no_role_writes_without_a_ticket_of_its_own_for_this_write_and_chain() {
         for (chain, ticket, why) in [
             (here(), stand.write_ticket(Issuer { secret: Key::random(), ..ada() }), BadTicket::Unsealed),
             (here(), ada().writing(write, vec![other_node.clone()]).ticket, BadTicket::Unsealed),
-            (here(), stand.write_ticket(Issuer { now: long_ago(), ..ada() }), BadTicket::Expired),
+            (here(), stand.write_ticket(Issuer { now: Uptime(0), ..ada() }), BadTicket::Expired),
             (here(), stand.write_ticket(stand.issuer("bob")), BadTicket::OtherBearer),
             (here(), second_in_chain(), BadTicket::OtherBearer),
             (here(), ada().writing(other_write, here()).ticket, BadTicket::OutOfScope),
@@ -140,7 +136,8 @@ async fn a_reader_sees_only_the_bytes_that_its_ticket_covers() {
         let other_chunk = ada().reading(ChunkId::from_u128(CHUNK + 1), std::iter::once(0..10).collect(), [&stand.node]);
         for (ticket, why) in [
             (stand.read_ticket(Issuer { secret: Key::random(), ..ada() }, &[(0, 10)]), BadTicket::Unsealed),
-            (stand.read_ticket(Issuer { now: long_ago(), ..ada() }, &[(0, 10)]), BadTicket::Expired),
+            (stand.read_ticket(Issuer { now: NOW + 2 * TICKET_LIFE, ..ada() }, &[(0, 10)]), BadTicket::Expired),
+            (stand.read_ticket(Issuer { now: Uptime(0), ..ada() }, &[(0, 10)]), BadTicket::Expired),
             (stand.read_ticket(stand.issuer("bob"), &[(0, 10)]), BadTicket::OtherBearer),
             (other_chunk, BadTicket::OutOfScope),
             (stand.write_ticket(ada()), BadTicket::OutOfScope),

@@ -1,6 +1,6 @@
 //! Who may ask what of jobs, and what a job may read and write. Every request is classified here, with no I/O.
 
-use chunkmill_dfs::master::{Namespace, Rights};
+use chunkmill_dfs::master::{Namespace, Rights, glob};
 use chunkmill_dfs::{DfsPath, Entry, Member, Place, Refusal};
 
 use super::record::JobRecord;
@@ -76,8 +76,8 @@ fn check_paths(rights: Rights, options: &Options, shipments: &[Shipment]) -> Res
 /// refused, since a job that silently left out the rest would give a wrong result.
 pub fn matches(namespace: &Namespace, owner: &str, pattern: &str) -> Result<Vec<Entry>, Refusal> {
     let rights = namespace.member(owner).map(|member| Rights { member, namespace });
-    let Some(rights) = rights.filter(|rights| rights.glob_needs_view(pattern)) else { return namespace.glob(pattern) };
-    let entries = namespace.seen_by(&rights.member.grants).glob(pattern)?;
+    let Some(rights) = rights.filter(|rights| rights.glob_needs_view(pattern)) else { return glob(namespace, pattern) };
+    let entries = glob(&namespace.seen_by(&rights.member.grants), pattern)?;
     entries.iter().try_for_each(|entry| rights.read(&(&entry.path).into()))?;
     Ok(entries)
 }

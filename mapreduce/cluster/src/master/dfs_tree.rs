@@ -130,6 +130,6 @@ impl Workspace for Namespace {
         for folder in [COLLECTION, ATTEMPTS].iter().filter_map(|folder| place(hold, folder).ok()) {
             let _never_made = Namespace::remove(self, &folder, Removal::default().recursive(true));
         }
-        let _gone_already = self.set_hold_expiry(id, Some(self.now() + self.settings().trash_for));
+        let _gone_already = self.set_hold_expiry(id, Some(self.uptime() + self.settings().trash_for));
     }
 }

@@ -1,9 +1,10 @@
 //! The replicated state of a master: the DFS's namespace and the job table, so that one entry can change both.
 
-use chunkmill_common::codec::Format;
+use chunkmill_common::codec::{self, CodecError, Format};
 use chunkmill_common::replicated::{Context, Machine};
 use chunkmill_dfs::master::{self as dfs, Host, Namespace};
 use chunkmill_dfs::protocol::Change;
+use chunkmill_state::{Digest, Hasher, Migrate};
 use serde::{Deserialize, Serialize};
 
 use super::access;
@@ -27,8 +28,28 @@ pub enum Answer {
     Job(JobAnswer),
 }
 
+#[derive(Deserialize)]
+pub struct ClusterV1(chunkmill_dfs_state::v1::Namespace, JobTable);
+
+chunkmill_state::first_version!(ClusterV1);
+
+impl Migrate for Cluster {
+    const SINCE: u16 = 2;
+    type Previous = ClusterV1;
+
+    fn migrate(ClusterV1(namespace, jobs): ClusterV1) -> Self {
+        Self { namespace: Namespace::migrate(namespace), jobs }
+    }
+}
+
+impl Digest for Cluster {
+    fn feed(&self, hasher: &mut Hasher) {
+        self.namespace.feed(hasher);
+    }
+}
+
 impl Machine for Cluster {
-    const FORMAT: Format = Format::new("cluster state", *b"CMcs", 1);
+    const FORMAT: Format = Format::new("cluster state", *b"CMcs", 2);
     type Command = Command;
     type Answer = Answer;
 
@@ -52,6 +73,17 @@ impl Machine for Cluster {
                 Answer::Job(self.apply_to_jobs(context, command))
             }
         }
+    }
+
+    fn replay(&mut self, version: u16, context: Context, command: &[u8]) -> Result<Answer, CodecError> {
+        Ok(match command {
+            [0, 10, rest @ ..] => Answer::Dfs(self.namespace.replay(version, context, &[&[10], rest].concat())?),
+            _ => self.apply(context, codec::decode(command)?),
+        })
+    }
+
+    fn finish_migration(&mut self) {
+        self.namespace.finish_migration();
     }
 
     fn admits_master(&self, name: &str) -> bool {

@@ -29,7 +29,7 @@ use crate::spec::{JobSpec, Options, PipelineStage};
 struct Bench(Arc<Mutex<(Cluster, u64)>>);
 
 fn context(index: u64) -> Context {
-    Context { index, time_ms: index, era: 1, generation: 0, random: index }
+    Context { index, time_ms: index, uptime_ms: index, era: 1, generation: 0, random: index }
 }
 
 impl Bench {

@@ -96,8 +96,11 @@ impl DfsStore {
         let mut reader = self.client.read_files([]);
         for input in inputs {
             let file = self.describe(brief, pinned(input)?).await?;
-            let cited =
-                file.extents.iter().enumerate().map(|(index, &extent)| Cited { extent, claim: file.claim(index) });
+            let cited = file
+                .extents
+                .iter()
+                .enumerate()
+                .map(|(index, &extent)| Cited { extent, claim: chunkmill_dfs::protocol::Claim::of(&file, index) });
             reader.add(input.piece.path.clone(), cited);
         }
         Ok(reader)

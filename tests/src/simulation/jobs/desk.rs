@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use chunkmill_common::replicated::State;
+use chunkmill_common::replicated::{State, Time};
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::protocol::{Change, Commit, Departure, Outcome, WriteTarget, WrittenChunk};
 use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Place, Settings, master as dfs};
@@ -72,7 +72,7 @@ impl Desk {
     }
 
     pub fn apply(&self, now_ms: u64, id: Option<RequestId>, command: Command) -> Answer {
-        self.view().log.apply(now_ms, 0, id, command).expect("no request is that old")
+        self.view().log.apply(Time::at(now_ms), 0, id, command).expect("no request is that old")
     }
 
     pub fn apply_to_files(&self, now_ms: u64, command: dfs::Command) -> dfs::Answer {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chunkmill_dfs::master::{Command, Namespace};
-use chunkmill_dfs::{Hidden, Timestamp};
+use chunkmill_dfs::{Hidden, Uptime};
 use chunkmill_mapreduce::hold::place;
 use chunkmill_mapreduce::ids::{AttemptId, JobId, Kind, TaskId};
 use chunkmill_mapreduce::link::{Blame, Order, Step};
@@ -163,7 +163,7 @@ impl World {
     pub(super) fn check_nothing_is_left(&mut self) -> Checked {
         let desk = self.masters.desk.clone();
         self.now_ms += desk.view().log.machine().namespace.settings().trash_for.as_millis() as u64;
-        while desk.view().log.machine().namespace.needs_sweep(Timestamp::from_unix_ms(self.now_ms)) {
+        while desk.view().log.machine().namespace.needs_sweep(Uptime(self.now_ms)) {
             self.apply_to_files(Command::Sweep).map_err(|refusal| refusal.to_string())?;
         }
         let scratch = desk.view().log.machine().namespace.space().scratch;

@@ -1,5 +1,6 @@
 //! Simulated clients: they write, rename, copy and remove a few files, retry when they hear nothing, and die.
 
+use chunkmill_common::replicated::Time;
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::{
     DfsPath, IfExists, Place, Removal,
@@ -71,8 +72,11 @@ impl World {
                 leader.expect(now, commit);
             }
 
-            let given =
-                self.masters.log.apply(wall_ms, 0, id, request.command.clone()).map_err(|error| error.to_string())?;
+            let given = self
+                .masters
+                .log
+                .apply(Time::at(wall_ms), 0, id, request.command.clone())
+                .map_err(|error| error.to_string())?;
             if self.oracle.answered(&request, &given)? {
                 self.count("repeated request");
             }

@@ -1,8 +1,8 @@
 //! The simulated masters: one committed log, its leader, and perhaps a deposed leader that does not know it yet.
 
-use chunkmill_common::replicated::State;
+use chunkmill_common::replicated::{State, Time};
 use chunkmill_dfs::{
-    Settings, Timestamp,
+    Settings, Uptime,
     master::{Command, Leader, Namespace},
     protocol::{Change, Heartbeat, HeartbeatReply},
 };
@@ -34,7 +34,7 @@ impl Masters {
         let mut log = State::<Namespace>::default();
         log.begin_era(0, rng.u64(..));
         let command = Command::Change { caller: "admin".into(), change: Change::SetSettings(settings) };
-        log.apply(0, 0, None, command).expect("it has no request id").expect("any settings are taken");
+        log.apply(Time::at(0), 0, None, command).expect("it has no request id").expect("any settings are taken");
         Self { log, leader: None, hearing: Hearing::default(), deposed: None }
     }
 }
@@ -46,7 +46,7 @@ impl World {
 
     /// Applies a command that needs no request id.
     pub(super) fn propose(&mut self, command: Command) {
-        let answer = self.masters.log.apply(self.wall_ms(), 0, None, command);
+        let answer = self.masters.log.apply(Time::at(self.wall_ms()), 0, None, command);
         assert!(matches!(answer, Ok(Ok(_))), "a leader's own command was refused: {answer:?}");
         self.oracle.namespace_changed();
     }
@@ -71,7 +71,7 @@ impl World {
 
     pub(super) fn tick(&mut self) {
         self.after(TICK_MS, Event::Tick);
-        let (now, wall) = (self.now(), Timestamp::from_unix_ms(self.wall_ms()));
+        let (now, wall) = (self.now(), Uptime(self.wall_ms()));
         self.masters.deposed.take_if(|deposed| self.now_ms > deposed.since_ms + LINGER_MS);
         if let Some(deposed) = &mut self.masters.deposed {
             deposed.leader.tick(now, &deposed.namespace);

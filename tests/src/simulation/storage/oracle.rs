@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chunkmill_common::replicated::State;
 use chunkmill_dfs::{
-    ChunkId, DfsPath, Hidden, Timestamp,
+    ChunkId, DfsPath, Hidden, Uptime,
     master::{Answer, Command, Fate, Namespace, NodeEvent},
     protocol::Change,
 };
@@ -231,7 +231,7 @@ impl World {
     /// Every chunk has exactly its copies, over two racks; the disks hold nothing else; and the leader knows it all.
     pub(super) fn check_settled(&self) -> Checked {
         let (namespace, leader) = (self.namespace(), self.masters.leader.as_ref().ok_or("there is no leader")?);
-        if namespace.in_safe_mode() || namespace.needs_sweep(Timestamp::from_unix_ms(u64::MAX)) {
+        if namespace.in_safe_mode() || namespace.needs_sweep(Uptime(u64::MAX)) {
             return Err("the master is in safe mode or has holds left".to_owned());
         }
         let spans_racks =

@@ -1,6 +1,7 @@
 //! Nodes that are drained, put back and forgotten.
 
 use chunkmill_common::identity::{Identity, Role};
+use chunkmill_common::replicated::Time;
 
 use super::*;
 use crate::{
@@ -131,7 +132,7 @@ fn settings_change_all_or_none_and_a_lower_dead_after_condemns_no_node() {
         Command::Operate(Operation::Set(pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()))
     };
     let before = *cluster.log.machine().settings();
-    assert!(cluster.log.apply(0, 0, None, set(&[("replicas", "1"), ("chunk-size", "1")])).unwrap().is_err());
+    assert!(cluster.log.apply(Time::at(0), 0, None, set(&[("replicas", "1"), ("chunk-size", "1")])).unwrap().is_err());
     assert_eq!(*cluster.log.machine().settings(), before);
 
     cluster.apply(set(&[("dead-after", "100ms")]));

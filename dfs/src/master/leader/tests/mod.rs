@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chunkmill_common::replicated::State;
+use chunkmill_common::replicated::{State, Time};
 
 use super::{Leader, NodeEvent};
 use crate::{
@@ -112,7 +112,7 @@ impl Scenario {
     }
 
     fn apply(&mut self, command: Command) -> Outcome {
-        self.log.apply(self.wall.unix_ms(), 0, None, command).unwrap().unwrap()
+        self.log.apply(Time::at(self.wall.unix_ms()), 0, None, command).unwrap().unwrap()
     }
 
     fn change(&mut self, change: Change) {
@@ -220,7 +220,7 @@ impl Scenario {
 
     fn tick(&mut self) {
         while self.leader.tick(self.now, self.log.machine()) {}
-        if self.leader.may_sweep() && self.log.machine().needs_sweep(self.wall) {
+        if self.leader.may_sweep() && self.log.machine().needs_sweep(crate::Uptime(self.wall.unix_ms())) {
             self.apply(Command::Sweep);
         }
         if let Some(command) = self.leader.proposal(self.log.machine(), self.jobs_run) {

@@ -1,0 +1,26 @@
+//! What Chunkmill's replicated state is built from. It makes no promise of stability as a library.
+//!
+//! Every master, in every later release, must come to the same state from the same log. So this crate and those that
+//! hold the state are built without `std`: they have no clock, environment, file or random hash order to depend on.
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod answers;
+pub mod codec;
+mod digest;
+pub mod identity;
+mod machine;
+mod migrate;
+mod paged;
+mod state;
+mod table;
+mod v1;
+
+pub use answers::{RETRY_FOR, RequestId, TooOld};
+pub use digest::{Digest, Digested, Hasher};
+pub use machine::{Context, Machine, Message, Observer, Reign, Time};
+pub use migrate::{Migrate, NoPrevious, Source};
+pub use paged::{PagedMap, WARMED_KEYS};
+pub use state::State;
+pub use table::Table;

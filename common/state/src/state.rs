@@ -1,0 +1,182 @@
+//! Everything that is replicated: the machine, its clocks and era, and the answers kept for retries.
+
+use core::convert::Infallible;
+
+use serde::{Deserialize, Serialize};
+
+use crate::answers::Answers;
+use crate::codec::{self, CodecError};
+use crate::{Context, Hasher, Machine, Migrate, Observer, Reign, RequestId, Source, Time, TooOld};
+
+/// A clock that is further behind the log than this shows that an earlier one was wrong.
+const MENDED_CLOCK_MS: u64 = 3_600_000;
+
+/// A [`Machine`] and what the log keeps beside it.
+#[derive(Clone, Serialize)]
+#[serde(bound = "")]
+pub struct State<M: Machine> {
+    position: Position<M::Answer>,
+    machine: M,
+}
+
+/// How far the log has come.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Position<A> {
+    /// That of the present era's commands.
+    pub version: u16,
+    pub index: u64,
+    pub time_ms: u64,
+    pub uptime_ms: u64,
+    pub era: u64,
+    pub reign: Reign,
+    /// Set between a restore and the first era after it.
+    pub restored: bool,
+    pub answers: Answers<A>,
+}
+
+impl<M: Machine> Default for State<M> {
+    fn default() -> Self {
+        let (index, time_ms, uptime_ms, era, reign, restored, answers, machine) = Default::default();
+        let version = M::FORMAT.version;
+        Self { position: Position { version, index, time_ms, uptime_ms, era, reign, restored, answers }, machine }
+    }
+}
+
+impl<M: Machine> State<M> {
+    /// Reads a state that was stored in this version or an earlier one.
+    pub fn load(version: u16, source: &mut impl Source) -> Result<Self, CodecError> {
+        Ok(Self { position: Position::load(version, source)?, machine: M::load(version, source)? })
+    }
+
+    pub fn machine(&self) -> &M {
+        &self.machine
+    }
+
+    /// For a state that no group runs yet.
+    pub fn machine_mut(&mut self) -> &mut M {
+        &mut self.machine
+    }
+
+    /// The reign that the latest era began.
+    pub fn reign(&self) -> Reign {
+        self.position.reign
+    }
+
+    pub fn index(&self) -> u64 {
+        self.position.index
+    }
+
+    pub fn uptime_ms(&self) -> u64 {
+        self.position.uptime_ms
+    }
+
+    /// Whether the commands that come next are an earlier release's.
+    pub fn is_migrating(&self) -> bool {
+        self.position.version < M::FORMAT.version
+    }
+
+    /// Equal on all masters that have applied the same entries. It covers no secret, answer or message.
+    pub fn digest(&self) -> u64 {
+        let Position { index, time_ms, uptime_ms, era, reign, .. } = self.position;
+        let mut hasher = Hasher::default();
+        self.machine.feed(hasher.add(&(index, time_ms, uptime_ms, era, reign)));
+        hasher.finish()
+    }
+
+    /// Marks this state as brought back from a backup, so that the next era raises the generation.
+    pub fn mark_restored(&mut self) {
+        self.position.restored = true;
+    }
+
+    /// Applies a new leader's first entry.
+    pub fn begin_era(&mut self, time_ms: u64, era: u64) -> Reign {
+        self.begin_era_of(M::FORMAT.version, time_ms, era)
+    }
+
+    /// As [`State::begin_era`], for a leader whose commands are of `version`.
+    pub fn begin_era_of(&mut self, version: u16, time_ms: u64, era: u64) -> Reign {
+        if self.is_migrating() && version == M::FORMAT.version {
+            self.machine.finish_migration();
+        }
+        let position = &mut self.position;
+        if core::mem::take(&mut position.restored) {
+            // Counting alone would give one generation twice if the same backup were restored twice.
+            position.reign.generation = time_ms.max(position.reign.generation + 1);
+        }
+        (position.version, position.era) = (version, era);
+        position.reign.term += 1;
+        let context = self.advance(Time { unix_ms: time_ms, uptime_ms: 0 }, era);
+        self.machine.begin_era(context);
+        self.reign()
+    }
+
+    /// Notes the uptime, so that the next leader goes on from it even if no command has come.
+    pub fn pass_time(&mut self, uptime_ms: u64) {
+        self.position.uptime_ms = self.position.uptime_ms.max(uptime_ms);
+    }
+
+    /// Applies a command, unless its id shows it to be a repeat, which gets the first answer.
+    pub fn apply(
+        &mut self,
+        time: Time,
+        random: u64,
+        id: Option<RequestId>,
+        command: M::Command,
+    ) -> Result<M::Answer, TooOld> {
+        let apply = |machine: &mut M, context| Ok::<_, Infallible>(machine.apply(context, command));
+        let Ok(answer) = self.apply_once(time, random, id, apply);
+        answer
+    }
+
+    /// [`State::apply`] for a command as the log holds it, with an observer told of it if it is applied.
+    pub fn apply_logged(
+        &mut self,
+        time: Time,
+        random: u64,
+        id: Option<RequestId>,
+        command: &[u8],
+        observer: &mut dyn Observer<M>,
+    ) -> Result<Result<M::Answer, TooOld>, CodecError> {
+        let earlier = self.is_migrating().then_some(self.position.version);
+        self.apply_once(time, random, id, |machine, context| {
+            let answer = match earlier {
+                Some(version) => machine.replay(version, context, command)?,
+                None => machine.apply(context, codec::decode(command)?),
+            };
+            observer.applied(machine, context, &answer);
+            Ok(answer)
+        })
+    }
+
+    fn apply_once<E>(
+        &mut self,
+        time: Time,
+        random: u64,
+        id: Option<RequestId>,
+        apply: impl FnOnce(&mut M, Context) -> Result<M::Answer, E>,
+    ) -> Result<Result<M::Answer, TooOld>, E> {
+        if let Some(repeat) = id.and_then(|id| self.position.answers.recall(id).transpose()) {
+            return Ok(repeat.cloned());
+        }
+        let context = self.advance(time, random);
+        let answer = apply(&mut self.machine, context)?;
+        if let Some(id) = id {
+            self.position.answers.remember(context.uptime_ms, id, answer.clone());
+        }
+        Ok(Ok(answer))
+    }
+
+    fn advance(&mut self, time: Time, random: u64) -> Context {
+        self.pass_time(time.uptime_ms);
+        let position = &mut self.position;
+        position.index += 1;
+        if time.unix_ms > position.time_ms || position.time_ms - time.unix_ms > MENDED_CLOCK_MS {
+            position.time_ms = time.unix_ms;
+        }
+        if position.version == 1 {
+            position.uptime_ms = position.time_ms;
+        }
+        let Position { index, time_ms, uptime_ms, era, reign: Reign { generation, .. }, .. } = *position;
+        Context { index, time_ms, uptime_ms, era, generation, random }
+    }
+}

@@ -1,0 +1,229 @@
+//! Choosing what to compact. A plan looks at every file, so it is made aside, on a snapshot.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
+
+use chunkmill_dfs_state::{Edit, Fate, FileKey, Namespace, Relocation, Step};
+
+use crate::{ChunkId, Extent};
+
+/// The extents that one log entry may go through. Unit tests take many small steps.
+const STEP_BUDGET: usize = if cfg!(test) { 8 } else { chunkmill_dfs_state::STEP_BUDGET };
+/// A chunk is rewritten once less than this much of it lives, which keeps disk use well within twice the live bytes.
+const LIVE_PERCENT: u64 = 60;
+/// An extent is tiny below this length, or below a quarter of `chunk-size`.
+const TINY_BYTES: u32 = 4 << 20;
+const FEWEST_MERGED: usize = 4;
+/// Rewriting this much costs no more than rewriting a byte.
+const CHEAP_BYTES: u64 = 64 << 10;
+/// A plan stops taking on work of either kind at these sizes, so that neither waits long for the other.
+const PLAN_BYTES: u64 = 1 << 30;
+const PLAN_EXTENTS: usize = 1 << 18;
+/// Keeps the order for one chunk small, and quick to carry out.
+const SOURCES_PER_CHUNK: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Plan {
+    pub rewrites: Vec<Rewrite>,
+    /// Some work was left out, because a chunk cannot be moved now.
+    pub is_blocked: bool,
+}
+
+/// One new chunk.
+pub struct Rewrite {
+    pub replicas: u8,
+    pub length: u32,
+    parcels: Vec<(Vec<Extent>, Users)>,
+}
+
+/// The files that have some extents in a row, which are to become one.
+#[derive(Default)]
+struct Users {
+    /// The most that any asks for.
+    replicas: u8,
+    /// Each with its number of extents, which is the work of editing it. The first asks for the most copies, so that
+    /// none of the new chunk's seems a surplus between two log entries.
+    files: Vec<(FileKey, usize)>,
+}
+
+/// Files that share extents go on sharing them, and neighbours in a chunk stay neighbours.
+type Parcels = BTreeMap<Vec<Extent>, Users>;
+
+#[derive(Default)]
+struct Load {
+    bytes: u64,
+    extents: usize,
+}
+
+impl Load {
+    /// Takes on the work, unless there is enough already.
+    fn admit(&mut self, bytes: u64, extents: usize) -> bool {
+        let has_room = self.bytes < PLAN_BYTES && self.extents < PLAN_EXTENTS;
+        (self.bytes, self.extents) = (self.bytes + bytes, self.extents + extents);
+        has_room
+    }
+}
+
+/// What is most worth doing. Once it has been done, another plan may find more.
+///
+/// Files share a new chunk only up to `room` bytes.
+pub fn plan_compaction(namespace: &Namespace, room: u32, can_move: impl Fn(ChunkId) -> bool) -> Plan {
+    let mut plan = Plan::default();
+    if namespace.in_safe_mode() {
+        return plan;
+    }
+    let mut can_move = |chunk| {
+        let can_move = can_move(chunk);
+        plan.is_blocked |= !can_move;
+        can_move
+    };
+    let sparse = sparse_chunks(namespace, namespace.movable_files().flat_map(|(.., extents)| extents), &mut can_move);
+
+    let (mut merged, mut moved, mut load) = (Parcels::new(), Parcels::new(), Load::default());
+    for file @ (.., extents) in namespace.movable_files() {
+        let mut runs = mergeable(extents, namespace.settings().chunk_size, &mut can_move);
+        runs.retain(|run| load.admit(Extent::length_of(&extents[run.clone()]), run.len()));
+        runs.iter().for_each(|run| enter(&mut merged, &extents[run.clone()], file));
+        for (index, extent) in extents.iter().enumerate().filter(|(_, extent)| sparse.contains(&extent.chunk)) {
+            if namespace.chunks().is_part(extent) && !runs.iter().any(|run| run.contains(&index)) {
+                enter(&mut moved, &[*extent], file);
+            }
+        }
+    }
+    // What has been merged will be merged again, and would leave holes among files that stay as they are.
+    plan.rewrites = [merged, moved].into_iter().flat_map(|parcels| fill_chunks(parcels, room)).collect();
+    plan
+}
+
+/// The mostly dead chunks, or the deadest of them if they are many. Bytes that files share count once.
+fn sparse_chunks<'a>(
+    namespace: &Namespace,
+    extents: impl Iterator<Item = &'a Extent>,
+    mut can_move: impl FnMut(ChunkId) -> bool,
+) -> BTreeSet<ChunkId> {
+    let mut parts = BTreeMap::<ChunkId, Vec<(u32, u32)>>::new();
+    for extent in extents.filter(|extent| namespace.chunks().is_part(extent)) {
+        parts.entry(extent.chunk).or_default().push((extent.offset, extent.length));
+    }
+    let weigh = |(chunk, mut parts): (ChunkId, Vec<(u32, u32)>)| {
+        let Fate::Live { length, .. } = namespace.fate(chunk) else { return None };
+        let references = parts.len();
+        parts.sort_unstable();
+        parts.dedup();
+        let live: u64 = parts.iter().map(|&(_, length)| u64::from(length)).sum();
+        let percent = live * 100 / u64::from(length);
+        (percent < LIVE_PERCENT && can_move(chunk)).then_some((percent, chunk, live, references))
+    };
+    let mut sparse: Vec<_> = parts.into_iter().filter_map(weigh).collect();
+    sparse.sort_unstable();
+    let mut load = Load::default();
+    let chosen = sparse.into_iter().take_while(|&(.., live, references)| load.admit(live, references));
+    chosen.map(|(_, chunk, ..)| chunk).collect()
+}
+
+fn enter(parcels: &mut Parcels, extents: &[Extent], (key, replicas, all): (&FileKey, u8, &[Extent])) {
+    let users = parcels.entry(extents.to_vec()).or_default();
+    let place = if replicas > users.replicas { 0 } else { users.files.len() };
+    users.files.insert(place, (key.clone(), all.len()));
+    users.replicas = users.replicas.max(replicas);
+}
+
+/// The runs of a file's extents that are worth merging. An extent joins one only if that at least doubles it, so
+/// however a file grows, each of its bytes is rewritten only a few times.
+fn mergeable(extents: &[Extent], chunk_size: u32, mut can_move: impl FnMut(ChunkId) -> bool) -> Vec<Range<usize>> {
+    let (mut runs, mut start) = (Vec::new(), 0);
+    while start + FEWEST_MERGED <= extents.len() {
+        let mut bytes = 0;
+        let fits = |extent: &&Extent| {
+            bytes += extent.length;
+            extent.length < TINY_BYTES.min(chunk_size / 4) && bytes <= chunk_size && can_move(extent.chunk)
+        };
+        let end = start + extents[start..].iter().take(STEP_BUDGET).take_while(fits).count();
+        let mut bytes = Extent::length_of(&extents[start..end]);
+        while start < end && bytes > CHEAP_BYTES && u64::from(extents[start].length) * 2 > bytes {
+            bytes -= u64::from(extents[start].length);
+            start += 1;
+        }
+        if end - start >= FEWEST_MERGED {
+            runs.push(start..end);
+        }
+        start = end.max(start + 1);
+    }
+    runs
+}
+
+/// A chunk gets the copies of its most demanding file, so only parcels that ask for as many share one.
+fn fill_chunks(parcels: Parcels, room: u32) -> Vec<Rewrite> {
+    let mut parcels = Vec::from_iter(parcels);
+    parcels.sort_by_key(|(_, users)| users.replicas);
+    let (mut rewrites, mut sources) = (Vec::<Rewrite>::new(), 0);
+    for (extents, users) in parcels {
+        let (replicas, length) = (users.replicas, Extent::length_of(&extents) as u32);
+        sources += extents.len();
+        match rewrites.last_mut() {
+            Some(last) if last.replicas == replicas && last.length + length <= room && sources <= SOURCES_PER_CHUNK => {
+                last.length += length;
+                last.parcels.push((extents, users));
+            }
+            _ => {
+                sources = extents.len();
+                rewrites.push(Rewrite { replicas, length, parcels: vec![(extents, users)] });
+            }
+        }
+    }
+    rewrites
+}
+
+impl Rewrite {
+    /// What the new chunk is made of, in order.
+    pub fn sources(&self) -> Vec<Extent> {
+        self.parcels.iter().flat_map(|(extents, _)| extents).copied().collect()
+    }
+
+    /// The entries to log once the sources have been copied into `chunk`.
+    pub fn into_steps(self, chunk: ChunkId) -> Vec<Step> {
+        let (mut steps, mut edits, mut work, mut offset) = (Vec::new(), Vec::new(), 0, 0);
+        let step = |edits| Step::Relocate(Relocation { chunk, length: self.length, edits });
+        for (old, users) in self.parcels {
+            let crc = Extent::checksum_of(&old);
+            for (file, weight) in users.files {
+                if work + weight > STEP_BUDGET && !edits.is_empty() {
+                    steps.push(step(std::mem::take(&mut edits)));
+                    work = 0;
+                }
+                edits.push(Edit { file, old: old.clone(), offset, crc });
+                work += weight;
+            }
+            offset += Extent::length_of(&old) as u32;
+        }
+        steps.push(step(edits));
+        steps
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn runs(lengths: &[u32], unreadable: u128) -> Vec<(usize, usize)> {
+        let extent = |(id, &length)| Extent::new(ChunkId::from_u128(id), 0, length, 0);
+        let extents: Vec<_> = (1..).zip(lengths).map(extent).collect();
+        let runs = mergeable(&extents, 1 << 20, |chunk| chunk.to_u128() != unreadable);
+        runs.into_iter().map(|run| (run.start, run.end)).collect()
+    }
+
+    #[test]
+    fn only_readable_runs_of_tiny_extents_are_merged_and_a_large_one_waits_until_it_can_double() {
+        const K: u32 = 1024;
+        assert_eq!(runs(&[9, 9, 9], 0), []);
+        assert_eq!(runs(&[9, 9, 9, 9, 256 * K, 9, 9, 9, 9, 9], 0), [(0, 4), (5, 10)]);
+        assert_eq!(runs(&[9, 9, 9, 9, 9, 9, 9], 3), [(3, 7)]);
+        assert_eq!(runs(&[60 * K, 9, 9, 9], 0), [(0, 4)]);
+        assert_eq!(runs(&[200 * K, 9, 9, 9], 0), []);
+        assert_eq!(runs(&[200 * K, 9, 9, 9, 9], 0), [(1, 5)]);
+        assert_eq!(runs(&[200 * K, 100 * K, 60 * K, 40 * K], 0), [(0, 4)]);
+        assert_eq!(runs(&[250 * K; 9], 0), [(0, 4), (4, 8)]);
+    }
+}

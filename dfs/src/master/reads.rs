@@ -1,0 +1,97 @@
+//! Answers the questions that need only the namespace, and matches patterns in it.
+
+use chunkmill_dfs_state::opening;
+
+use super::Namespace;
+use crate::{
+    DfsPath, Entry, Member, Page, PathError, Place, Refusal, pattern,
+    protocol::{Read, Response},
+};
+
+/// Bounds both the time for which a listing holds up changes and, even with the longest paths, its size.
+const PAGE_WEIGHT: usize = 2048;
+/// Each page of matches costs a whole expansion, so those pages are as large as a message comfortably carries.
+const GLOB_PAGE_BYTES: usize = 8 << 20;
+
+pub(super) fn answer(namespace: &Namespace, asker: &Member, read: &Read) -> Result<Response, Refusal> {
+    Ok(match read {
+        Read::Stat(place) => Response::Entry(namespace.stat(place)?),
+        Read::Describe(place) => Response::File(namespace.describe(place)?),
+        Read::StatEach(paths) => Response::Entries(namespace.stat_each(paths)?),
+        Read::DescribeEach(paths) => Response::Files(namespace.describe_each(paths)?),
+        Read::Usage(place) => Response::Usage(namespace.usage(place)?),
+        Read::List { place, after } => Response::Entries(namespace.list(place, after.as_ref(), PAGE_WEIGHT)?),
+        Read::Walk { place, hidden, after } => {
+            Response::Entries(namespace.walk(place, *hidden, after.as_ref(), PAGE_WEIGHT)?)
+        }
+        Read::WalkFiles { place, hidden, after } => {
+            Response::Files(namespace.walk_files(place, *hidden, after.as_ref(), PAGE_WEIGHT)?)
+        }
+        Read::Glob { pattern, after } => Response::Entries(glob_page(namespace, pattern, after.as_ref())?),
+        Read::Attribute { place, key } => Response::Attribute(namespace.attribute(place, key)?),
+        Read::Trash { after } => {
+            Response::Trash(namespace.trash_for(asker, after.as_ref()).take(PAGE_WEIGHT).collect())
+        }
+        Read::Object(read) => Response::Object(namespace.read_object(&asker.name, read)?),
+        Read::Settings => Response::Settings(*namespace.settings()),
+        Read::Members => Response::Members(namespace.members().cloned().collect()),
+    })
+}
+
+/// What a pattern matches in the main tree, in byte order. Matching nothing is refused.
+pub fn glob(namespace: &Namespace, pattern: &str) -> Result<Vec<Entry>, Refusal> {
+    let needs_folder = |path: &str| path.ends_with('/') || path.ends_with("/.");
+    if !pattern::is_pattern(pattern) {
+        let entry = namespace.stat(&DfsPath::parse(pattern)?.into())?;
+        if needs_folder(pattern) && !entry.is_folder() {
+            return Err(Refusal::NotAFolder(entry.path.into()));
+        }
+        return Ok(vec![entry]);
+    }
+    if !pattern.starts_with('/') {
+        return Err(PathError::Relative(opening(pattern)).into());
+    }
+    let place = |path: &str| DfsPath::parse(path).ok().map(Place::from);
+    let names = |folder: &str, prefix: &str| {
+        let names = place(folder).into_iter().flat_map(|folder| namespace.names(&folder, prefix));
+        names.take_while(|name| name.starts_with(prefix)).map(str::to_owned).collect()
+    };
+    let stat = |path: &str| namespace.stat(&place(path)?).ok();
+    let exists = |path: &str| stat(path).is_some_and(|entry| entry.is_folder() || !needs_folder(path));
+    let paths = pattern::expand(pattern, exists, names)?;
+    let mut entries: Vec<Entry> = paths.iter().filter_map(|path| stat(path)).collect();
+    // Resolving ".." may have brought paths together.
+    entries.sort_by(|a, b| a.path.cmp(&b.path));
+    entries.dedup();
+    if entries.is_empty() { Err(Refusal::NoMatch(pattern.to_owned())) } else { Ok(entries) }
+}
+
+fn glob_page(namespace: &Namespace, pattern: &str, after: Option<&DfsPath>) -> Result<Page<Entry>, Refusal> {
+    let mut matches = glob(namespace, pattern)?.into_iter().filter(|entry| Some(&entry.path) > after).peekable();
+    let (mut items, mut bytes) = (Vec::new(), 0);
+    while let Some(entry) = matches.next_if(|_| bytes < GLOB_PAGE_BYTES) {
+        bytes += size_of::<Entry>() + entry.path.as_str().len();
+        items.push(entry);
+    }
+    let next = matches.next().and(items.last()).map(|last| last.path.clone());
+    Ok(Page::new(items, next))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::IfExists;
+
+    #[test]
+    fn a_final_slash_takes_folders_only() {
+        let (mut namespace, at) = (Namespace::default(), |path| Place::from(DfsPath::parse(path).unwrap()));
+        for path in ["/data/file", "/data/folder/inner"] {
+            namespace.create_empty_file(&at(path), IfExists::Refuse).unwrap();
+        }
+        for pattern in ["/data/*/", "/data/*/.", "/data/{file,folder}/", "/data/folder/"] {
+            let found = glob(&namespace, pattern).unwrap();
+            assert_eq!(Vec::from_iter(found.iter().map(|entry| entry.path.as_str())), ["/data/folder"], "{pattern}");
+        }
+        assert_eq!(glob(&namespace, "/data/file/"), Err(Refusal::NotAFolder(at("/data/file"))));
+    }
+}

@@ -1,0 +1,40 @@
+//! Appending. A record is written to chunks of its own, and the entry that commits it adds them to the file. The log
+//! thus puts records in order, and a record is there once or not at all.
+
+use super::{Namespace, inode::File};
+use crate::{Extent, IfExists, Place, Refusal, Stamp, WriteTarget};
+
+impl Namespace {
+    /// The file that a write is to lengthen, unless it is to make one.
+    pub(super) fn appended_file(&self, target: &WriteTarget) -> Option<File> {
+        (target.if_exists == IfExists::Append).then(|| self.find_file(&target.place).ok()).flatten()
+    }
+
+    /// The copies that a write's chunks are to have.
+    pub fn copies_for(&self, target: &WriteTarget) -> u8 {
+        let existing = self.appended_file(target).map(|file| file.replicas());
+        existing.or(target.replicas).unwrap_or(self.settings.replicas)
+    }
+
+    /// Adds whole new chunks to the end of a file.
+    pub(super) fn append(&mut self, place: &Place, chunks: &[Extent], stamp: Stamp) -> Result<(), Refusal> {
+        let (replicas, extents) = self.find_file(place).map(|file| (file.replicas(), file.extents().len()))?;
+        if extents + chunks.len() > Extent::MAX_PER_FILE {
+            return Err(Refusal::FileTooLarge(place.clone()));
+        }
+        if chunks.is_empty() {
+            return Ok(());
+        }
+        for whole in chunks {
+            self.chunks.seal(whole.chunk, whole.length, replicas);
+            self.chunks.refer(whole.chunk, replicas);
+        }
+        let (trail, now) = (self.trail(place), self.now);
+        let added = self.tree.lengthen(&trail, now, |file| file.append(chunks, stamp, now));
+        if let Some(total) = place.hold.and_then(|hold| self.holds.total_for(hold)) {
+            *total += added;
+        }
+        self.compaction.stir();
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! Requests about many files at once, such as the commit of a pack: small files that lie end to end in shared chunks.
+
+use alloc::{borrow::ToOwned, collections::BTreeSet, format, vec::Vec};
+
+use super::{
+    Namespace,
+    inode::{Attributes, File},
+};
+use crate::{
+    BATCH_PATHS, DfsPath, Entry, EntryKind, Extent, FileDescription, HoldId, IfExists, PACK_FILES, PackCommit,
+    PackedFile, Page, Place, Refusal, WriteTarget,
+};
+
+impl Namespace {
+    /// Makes the files and closes the write.
+    pub fn commit_pack(&mut self, PackCommit { commit, files }: &PackCommit) -> Result<(), Refusal> {
+        let (replicas, chunks) = self.check_commit(commit)?;
+        let WriteTarget { place, if_exists, .. } = &commit.target;
+        if files.len() > PACK_FILES {
+            return Err(Refusal::Invalid(format!("a pack has more than {PACK_FILES} files")));
+        }
+        check_apart(files.iter().map(|file| &file.path))?;
+        for file in files {
+            self.check_target(&place.with_path(file.path.clone()), EntryKind::File, *if_exists)?;
+        }
+        let shares = share_out(&chunks, files)
+            .ok_or_else(|| Refusal::Invalid("the files of a pack do not add up to its chunks".to_owned()))?;
+        for whole in &chunks {
+            self.chunks.seal(whole.chunk, whole.length, replicas);
+        }
+        for (file, extents) in files.iter().zip(shares) {
+            let made = File::new(self.now, file.stamp, replicas, extents, Attributes::new());
+            self.add_file(&place.with_path(file.path.clone()), made);
+        }
+        self.drop_hold(commit.write.hold());
+        Ok(())
+    }
+
+    /// Moves each of these out of a hold, to the same path in the main tree.
+    pub(super) fn publish_each(&mut self, hold: HoldId, paths: &[DfsPath], if_exists: IfExists) -> Result<(), Refusal> {
+        check_batch(paths)?;
+        check_apart(paths)?;
+        let moves = || paths.iter().map(|path| (Place::in_hold(hold, path.clone()), Place::from(path)));
+        moves().try_for_each(|(from, to)| self.check_transfer(&from, &to, if_exists).map(drop))?;
+        moves().try_for_each(|(from, to)| self.rename(&from, &to, if_exists))
+    }
+
+    /// Those of the paths that exist.
+    pub fn stat_each(&self, paths: &[DfsPath]) -> Result<Page<Entry>, Refusal> {
+        check_batch(paths)?;
+        Ok(Page { items: paths.iter().filter_map(|path| self.stat(&path.into()).ok()).collect(), next: None })
+    }
+
+    /// The first of the files, and more until they have as many extents as a batch may have paths.
+    pub fn describe_each(&self, paths: &[DfsPath]) -> Result<Page<FileDescription>, Refusal> {
+        let (mut items, mut weight) = (Vec::new(), 0);
+        for path in paths {
+            let file = self.describe(&path.into())?;
+            weight += file.extents.len().max(1);
+            items.push(file);
+            if weight >= BATCH_PATHS {
+                break;
+            }
+        }
+        Ok(Page { items, next: None })
+    }
+}
+
+fn check_batch(paths: &[DfsPath]) -> Result<(), Refusal> {
+    let too_many = || Refusal::Invalid(format!("it names more than {BATCH_PATHS} paths"));
+    (paths.len() <= BATCH_PATHS).then_some(()).ok_or_else(too_many)
+}
+
+/// No path may be the same as another, or lie under it.
+fn check_apart<'a>(all: impl IntoIterator<Item = &'a DfsPath>) -> Result<(), Refusal> {
+    let clash = |path: &str| Refusal::Invalid(format!("it uses the name {path} twice"));
+    let mut paths = BTreeSet::new();
+    if let Some(path) = all.into_iter().find(|path| !paths.insert(path.as_str())) {
+        return Err(clash(path.as_str()));
+    }
+    let mut folders = paths.iter().flat_map(|path| path.match_indices('/').skip(1).map(|(end, _)| &path[..end]));
+    folders.find(|folder| paths.contains(folder)).map_or(Ok(()), |folder| Err(clash(folder)))
+}
+
+/// Each file's extents, if the files' parts cover the chunks exactly.
+fn share_out(mut chunks: &[Extent], files: &[PackedFile]) -> Option<Vec<Vec<Extent>>> {
+    let mut offset = 0;
+    let mut take = |&(length, crc): &(u32, u32)| {
+        let whole = chunks.first().filter(|whole| (1..=whole.length - offset).contains(&length))?;
+        let extent = Extent { chunk: whole.chunk, offset, length, crc };
+        offset += length;
+        if offset == whole.length {
+            (chunks, offset) = (&chunks[1..], 0);
+        }
+        Some(extent)
+    };
+    let shares = files.iter().map(|file| file.parts.iter().map(&mut take).collect()).collect::<Option<_>>()?;
+    chunks.is_empty().then_some(shares)
+}

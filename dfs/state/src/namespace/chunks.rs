@@ -1,0 +1,169 @@
+//! The chunks that files refer to, and a journal of changes from which the leader learns what to repair or delete.
+
+use alloc::collections::VecDeque;
+
+use chunkmill_state::{Digest, Hasher, Table};
+use serde::{Deserialize, Serialize};
+
+use super::Namespace;
+use crate::{ChunkId, Extent, WriteId};
+
+const JOURNAL_ENTRIES: usize = 16 << 10;
+
+/// What the log says of a chunk. Dead is final.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Live {
+        length: u32,
+        target: u8,
+    },
+    /// Its write is open.
+    Writing,
+    /// This log issued its id and nothing refers to it.
+    Dead,
+    /// Another history issued its id.
+    Foreign,
+}
+
+#[derive(Clone, Copy)]
+pub enum Touched {
+    /// It died, or its target changed.
+    Chunk(ChunkId),
+    /// It closed, so each of its chunks is now live or dead.
+    Write(WriteId),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Chunk {
+    length: u32,
+    /// The most copies that any file asks for.
+    target: u8,
+    /// How many extents ask for that many.
+    references: u32,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ChunkTable {
+    chunks: Table<ChunkId, Chunk>,
+    /// References from files that ask for fewer copies than the target, which is rare.
+    lesser: Table<(ChunkId, u8), u32>,
+    #[serde(skip)]
+    journal: VecDeque<Touched>,
+    #[serde(skip)]
+    journal_end: u64,
+}
+
+impl Digest for Chunk {}
+
+impl Digest for ChunkTable {
+    fn feed(&self, hasher: &mut Hasher) {
+        self.chunks.feed(hasher);
+        self.lesser.feed(hasher);
+    }
+}
+
+impl ChunkTable {
+    pub fn len(&self) -> usize {
+        self.chunks.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    pub fn warm(&self, ids: &[ChunkId]) {
+        self.chunks.warm(ids.iter());
+    }
+
+    pub fn ids_after(&self, cursor: Option<&ChunkId>) -> impl Iterator<Item = ChunkId> + use<'_> {
+        self.chunks.iter_after(cursor).map(|(id, _)| *id)
+    }
+
+    pub fn ids_from(&self, first: ChunkId) -> impl Iterator<Item = ChunkId> {
+        self.chunks.iter_from(&first).map(|(id, _)| *id)
+    }
+
+    /// Whether the extent leaves some of its chunk out, which other files may or may not be using.
+    pub fn is_part(&self, extent: &Extent) -> bool {
+        extent.offset > 0 || self.chunks.get(&extent.chunk).is_some_and(|chunk| extent.length < chunk.length)
+    }
+
+    pub fn journal_end(&self) -> u64 {
+        self.journal_end
+    }
+
+    /// What changed after `position`, or `None` if the journal no longer reaches back to it.
+    pub fn touched_since(&self, position: u64) -> Option<impl Iterator<Item = Touched>> {
+        let count = usize::try_from(self.journal_end.checked_sub(position)?).ok()?;
+        Some(self.journal.range(self.journal.len().checked_sub(count)?..).copied())
+    }
+
+    pub(super) fn touch(&mut self, touched: Touched) {
+        if self.journal.len() == JOURNAL_ENTRIES {
+            self.journal.pop_front();
+        }
+        self.journal.push_back(touched);
+        self.journal_end += 1;
+    }
+
+    /// Enters a chunk that the caller goes on to refer to.
+    pub(super) fn seal(&mut self, id: ChunkId, length: u32, target: u8) {
+        self.chunks.insert(id, Chunk { length, target, references: 0 });
+    }
+
+    pub(super) fn refer(&mut self, id: ChunkId, replicas: u8) {
+        let refer = |chunk: &mut Chunk| {
+            let before = *chunk;
+            if replicas >= chunk.target {
+                let others = if replicas == chunk.target { chunk.references } else { 0 };
+                (chunk.target, chunk.references) = (replicas, others + 1);
+            }
+            before
+        };
+        let before = self.chunks.edit(&id, refer).expect("an extent's chunk is in the table");
+        if replicas < before.target {
+            let references = self.lesser.get(&(id, replicas)).map_or(1, |references| references + 1);
+            self.lesser.insert((id, replicas), references);
+        } else if replicas > before.target {
+            self.lesser.insert((id, before.target), before.references);
+            self.touch(Touched::Chunk(id));
+        }
+    }
+
+    pub(super) fn release(&mut self, id: ChunkId, replicas: u8) {
+        let release = |chunk: &mut Chunk| {
+            chunk.references -= u32::from(replicas >= chunk.target);
+            *chunk
+        };
+        let chunk = self.chunks.edit(&id, release).expect("an extent's chunk is in the table");
+        if replicas < chunk.target {
+            let references = self.lesser.remove(&(id, replicas)).expect("every reference was counted");
+            if references > 1 {
+                self.lesser.insert((id, replicas), references - 1);
+            }
+            return;
+        }
+        if chunk.references > 0 {
+            return;
+        }
+        match self.lesser.iter_from(&(id, 0)).take_while(|((other, _), _)| *other == id).last().copied() {
+            Some((key @ (_, target), references)) => {
+                self.chunks.insert(id, Chunk { target, references, ..chunk });
+                self.lesser.remove(&key);
+            }
+            None => drop(self.chunks.remove(&id)),
+        }
+        self.touch(Touched::Chunk(id));
+    }
+}
+
+impl Namespace {
+    pub fn fate(&self, id: ChunkId) -> Fate {
+        match self.chunks.chunks.get(&id) {
+            Some(chunk) => Fate::Live { length: chunk.length, target: chunk.target },
+            None if self.is_open(id.write()) => Fate::Writing,
+            None if self.history.accounts_for(id.write().0) => Fate::Dead,
+            None => Fate::Foreign,
+        }
+    }
+}

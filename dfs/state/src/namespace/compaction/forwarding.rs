@@ -1,0 +1,103 @@
+//! Where compaction has taken bytes, for readers that learned their extents before it did.
+//!
+//! It speaks of bytes and not of files, so it serves a reader whose file has since been moved, lengthened or replaced.
+
+use alloc::{collections::VecDeque, vec, vec::Vec};
+use core::time::Duration;
+
+use chunkmill_state::{Digest, Hasher, Table};
+use serde::{Deserialize, Serialize};
+
+use crate::{ChunkId, Extent, Fate, Namespace, Uptime};
+
+/// Moves are forgotten a generation at a time, each of which takes those of this long.
+const GENERATION: Duration = Duration::from_secs(3600);
+const KEEP_FOR: Duration = Duration::from_secs(24 * 3600);
+/// With more moves than this, which take 48 bytes each, they are kept only for the length of a generation.
+const CROWD: usize = 1 << 20;
+/// The most moves that one request follows.
+const HOPS: usize = 1 << 14;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(in super::super) struct Forwarding {
+    /// From the oldest on.
+    generations: VecDeque<Generation>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Generation {
+    ends: Uptime,
+    /// By the old chunk, the end of the run in it, and the new chunk: copies of a file may have gone different ways.
+    moves: Table<(ChunkId, u32, ChunkId), Move>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Move {
+    old_offset: u32,
+    new_offset: u32,
+}
+
+impl Digest for Move {}
+
+impl Digest for Forwarding {
+    fn feed(&self, hasher: &mut Hasher) {
+        self.generations.iter().for_each(|generation| generation.moves.feed(hasher.add(&generation.ends)));
+    }
+}
+
+impl Forwarding {
+    pub fn record(&mut self, now: Uptime, old: &[Extent], new: Extent) {
+        let current = self.generations.pop_back_if(|latest| now < latest.ends);
+        let mut current = current.unwrap_or(Generation { ends: now + GENERATION, moves: Table::default() });
+        let mut new_offset = new.offset;
+        for extent in old {
+            let moved = Move { old_offset: extent.offset, new_offset };
+            current.moves.insert((extent.chunk, extent.end(), new.chunk), moved);
+            new_offset += extent.length;
+        }
+        self.generations.push_back(current);
+    }
+
+    pub fn has_expired(&self, now: Uptime) -> bool {
+        let is_crowded = self.generations.iter().map(|generation| generation.moves.len()).sum::<usize>() > CROWD;
+        self.generations
+            .front()
+            .is_some_and(|oldest| oldest.ends + if is_crowded { GENERATION } else { KEEP_FOR } <= now)
+    }
+
+    pub fn forget_expired(&mut self, now: Uptime) {
+        if self.has_expired(now) {
+            self.generations.pop_front();
+        }
+    }
+
+    /// Runs of one chunk never overlap, so the one that holds the extent is the first to end at or after it.
+    fn destinations(&self, extent: Extent) -> impl Iterator<Item = Extent> {
+        self.generations.iter().flat_map(move |generation| {
+            let moves = generation.moves.iter_from(&(extent.chunk, extent.end(), ChunkId::from_u128(0)));
+            moves.map_while(move |&((old, _, chunk), Move { old_offset, new_offset })| {
+                let lead = extent.offset.checked_sub(old_offset).filter(|_| old == extent.chunk)?;
+                Some(Extent { chunk, offset: new_offset.checked_add(lead)?, ..extent })
+            })
+        })
+    }
+}
+
+impl Namespace {
+    /// The same bytes in chunks that live. An extent for which none is found comes back as it is.
+    pub fn follow(&self, extents: &[Extent]) -> Vec<Extent> {
+        let mut hops = 0..HOPS;
+        let mut find = |extent: Extent| {
+            let mut candidates = vec![extent];
+            while let Some(candidate) = candidates.pop() {
+                if matches!(self.fate(candidate.chunk), Fate::Live { .. }) {
+                    return Some(candidate);
+                }
+                hops.next()?;
+                candidates.extend(self.compaction.forwarding.destinations(candidate));
+            }
+            None
+        };
+        extents.iter().map(|&extent| find(extent).unwrap_or(extent)).collect()
+    }
+}

@@ -1,0 +1,147 @@
+//! Compaction: runs of tiny extents are merged, and what still lives in mostly dead chunks is moved out of them.
+//!
+//! The leader plans on a snapshot and has a node copy the bytes into a new chunk. Log entries then point the files at
+//! it, each only if it still has the extents that were copied. Nothing is deleted here: an old chunk dies, like any
+//! other, when nothing refers to it. So a stale plan or a crash at any point costs only the copying.
+
+mod forwarding;
+
+use alloc::{collections::BTreeSet, string::String, vec::Vec};
+
+use chunkmill_state::{Digest, Hasher};
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::forwarding::Forwarding;
+use super::{
+    Answer, Namespace,
+    holds::Purpose,
+    inode::{FolderId, Inode},
+};
+use crate::{ChunkId, Extent, Fate, Outcome, Refusal, Uptime, WRITE_LEASE, WriteId};
+
+/// The log entries of compaction.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Step {
+    /// Opens a write, which keeps the new chunk until files refer to it, for the node that is to make the chunk.
+    Begin {
+        copier: String,
+    },
+    Renew(WriteId),
+    Relocate(Relocation),
+    End(WriteId),
+}
+
+/// A bounded number of edits that point files at one new chunk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Relocation {
+    pub chunk: ChunkId,
+    pub length: u32,
+    pub edits: Vec<Edit>,
+}
+
+/// Points one file at the new chunk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edit {
+    pub file: FileKey,
+    /// Consecutive extents of the file.
+    pub old: Vec<Extent>,
+    /// Where the same bytes lie in the new chunk, and their CRC-32.
+    pub offset: u32,
+    pub crc: u32,
+}
+
+/// Finds a file even after a folder above it has been moved or put in the trash.
+pub type FileKey = (FolderId, CompactString);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Compaction {
+    pub forwarding: Forwarding,
+    #[serde(skip)]
+    pub stirrings: u64,
+}
+
+impl Digest for Compaction {
+    fn feed(&self, hasher: &mut Hasher) {
+        self.forwarding.feed(hasher);
+    }
+}
+
+impl Compaction {
+    /// Notes a change that may have made work.
+    pub fn stir(&mut self) {
+        self.stirrings += 1;
+    }
+
+    pub fn needs_sweep(&self, now: Uptime) -> bool {
+        self.forwarding.has_expired(now)
+    }
+
+    pub fn sweep(&mut self, now: Uptime) {
+        self.forwarding.forget_expired(now);
+    }
+}
+
+impl Namespace {
+    /// Changes whenever a new plan may find more to do than the last.
+    pub fn stirrings(&self) -> u64 {
+        self.compaction.stirrings
+    }
+
+    /// The files that may be compacted, with their copies and extents. That is all but those that are being freed, and
+    /// those of running jobs, whose tasks have been told the extents.
+    pub fn movable_files(&self) -> impl Iterator<Item = (&FileKey, u8, &[Extent])> {
+        let mut waiting: Vec<FolderId> = self.holds.roots_without_expiry().chain(self.tree.condemned()).collect();
+        let mut left_alone = BTreeSet::new();
+        while let Some(folder) = waiting.pop() {
+            left_alone.insert(folder);
+            waiting.extend(self.tree.children(folder, "").filter_map(|(_, inode)| match inode {
+                Inode::Folder(id) => Some(*id),
+                Inode::File(_) => None,
+            }));
+        }
+        let files = self.tree.files().filter(move |((folder, _), _)| !left_alone.contains(folder));
+        files.map(|(key, file)| (key, file.replicas(), file.extents()))
+    }
+
+    pub(super) fn compact(&mut self, step: Step) -> Answer {
+        match step {
+            Step::Begin { .. } | Step::Relocate(_) if self.in_safe_mode() => return Err(Refusal::SafeMode),
+            Step::Begin { copier } => {
+                let hold = self.add_hold(Some(self.uptime + WRITE_LEASE), Purpose::Write { owner: copier });
+                return Ok(Outcome::Write(WriteId(hold.0)));
+            }
+            Step::Renew(write) => self.set_hold_expiry(write.hold(), Some(self.uptime + WRITE_LEASE))?,
+            Step::Relocate(Relocation { chunk, .. }) if !self.is_open(chunk.write()) => {
+                return Err(Refusal::WriteExpired);
+            }
+            Step::Relocate(Relocation { chunk, length, edits }) => {
+                edits.iter().for_each(|edit| self.relocate(chunk, length, edit));
+            }
+            Step::End(write) => self.drop_hold(write.hold()),
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// Leaves the file's time, stamp and attributes as they are, and a file that has changed alone.
+    pub(super) fn relocate(&mut self, chunk: ChunkId, chunk_length: u32, edit: &Edit) {
+        let Edit { file: (folder, name), old, offset, crc } = edit;
+        let Some((first, replicas)) = self.find_run(edit) else { return };
+        let new = Extent { chunk, offset: *offset, length: old.iter().map(|extent| extent.length).sum(), crc: *crc };
+        self.tree.edit_file(*folder, name, |file| file.splice(first..first + old.len(), &[new]));
+        if self.fate(chunk) == Fate::Writing {
+            self.chunks.seal(chunk, chunk_length, replicas);
+        }
+        self.chunks.refer(chunk, replicas);
+        self.compaction.forwarding.record(self.uptime, old, new);
+        for extent in old {
+            self.chunks.release(extent.chunk, replicas);
+        }
+    }
+
+    /// Where the file still has the extents that were copied, and its number of copies.
+    pub(super) fn find_run(&self, Edit { file: (folder, name), old, .. }: &Edit) -> Option<(usize, u8)> {
+        let Inode::File(file) = self.tree.get(*folder, name)? else { return None };
+        Some((file.extents().windows(old.len()).position(|run| run == old)?, file.replicas()))
+    }
+}

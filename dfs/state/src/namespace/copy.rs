@@ -1,0 +1,158 @@
+//! Copies, which share their chunks. A tree is built in a hold, a step at a time, and appears whole.
+//!
+//! It is the tree as it was at the first step: whatever is about to change before its turn is copied first.
+
+use alloc::borrow::ToOwned;
+use core::time::Duration;
+
+use chunkmill_state::{Digest, Hasher, Table};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Namespace, STEP_BUDGET,
+    edit::check_reach,
+    inode::{File, Inode},
+};
+use crate::{CopyProgress, DfsPath, EntryKind, Hidden, HoldId, IfExists, Place, Refusal};
+
+/// How long a half-made copy waits for its next step.
+const STEP_LEASE: Duration = Duration::from_secs(120);
+
+/// A copy between two of its steps.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Copying {
+    from: Place,
+    /// All up to here has been copied.
+    cursor: Option<DfsPath>,
+    /// The hold has what was at and under each of these, if anything was.
+    settled: Table<DfsPath, ()>,
+    /// More was about to change than one step can copy.
+    is_spoiled: bool,
+}
+
+impl Digest for Copying {
+    fn feed(&self, hasher: &mut Hasher) {
+        self.settled.feed(hasher.add(&(&self.from, &self.cursor, self.is_spoiled)));
+    }
+}
+
+impl Copying {
+    fn is_settled(&self, path: &DfsPath) -> bool {
+        !self.settled.is_empty()
+            && core::iter::successors(Some(path.clone()), DfsPath::parent).any(|path| self.settled.get(&path).is_some())
+    }
+}
+
+impl Namespace {
+    pub fn copy_file(&mut self, from: &Place, to: &Place, if_exists: IfExists) -> Result<(), Refusal> {
+        let file = self.find_file(from)?;
+        self.check_transfer(from, to, if_exists)?;
+        self.add_copy(to, file);
+        Ok(())
+    }
+
+    /// Takes the first or the next step of a copy, and says how far it came unless it is finished.
+    pub fn copy(
+        &mut self,
+        owner: &str,
+        from: &Place,
+        to: &Place,
+        if_exists: IfExists,
+        progress: Option<CopyProgress>,
+    ) -> Result<Option<CopyProgress>, Refusal> {
+        let source = self.check_transfer(from, to, if_exists)?;
+        let (hold, mut copying) = match progress {
+            None if matches!(source, Inode::File(_)) => return self.copy_file(from, to, if_exists).map(|()| None),
+            None => {
+                let settled = Table::default();
+                (
+                    self.create_hold(owner, None),
+                    Copying { from: from.clone(), cursor: None, settled, is_spoiled: false },
+                )
+            }
+            Some(CopyProgress { hold, .. }) if to.hold == Some(hold) => {
+                return Err(Refusal::Invalid("a copy cannot end in its own hold".to_owned()));
+            }
+            Some(CopyProgress { hold, .. }) => {
+                let copying = self.copies.get(&hold).filter(|copying| copying.from == *from);
+                (hold, copying.ok_or(Refusal::HoldGone(hold))?.clone())
+            }
+        };
+        if copying.is_spoiled {
+            self.drop_hold(hold);
+            return Err(Refusal::Rearranged(from.clone()));
+        }
+        self.set_hold_expiry(hold, Some(self.uptime + STEP_LEASE))?;
+        copying.cursor = self.copy_step(hold, &copying, from, copying.cursor.as_ref())?;
+        if let Some(after) = copying.cursor.clone() {
+            self.copies.insert(hold, copying);
+            return Ok(Some(CopyProgress { hold, after }));
+        }
+        // The source may have been deeper at the first step than it is now.
+        check_reach(&to.path, self.tree.reach(&self.find(&hold.into())?))?;
+        let root = self.take_hold(hold).ok_or(Refusal::HoldGone(hold))?;
+        self.attach(to, Inode::Folder(root));
+        Ok(None)
+    }
+
+    /// Copies a step's worth of what is at or under `top`, and returns the cursor if there may be more.
+    fn copy_step(
+        &mut self,
+        hold: HoldId,
+        copying: &Copying,
+        top: &Place,
+        after: Option<&DfsPath>,
+    ) -> Result<Option<DfsPath>, Refusal> {
+        let item = |path: DfsPath, inode: &Inode| {
+            let is_due = Some(&path) > copying.cursor.as_ref() && !copying.is_settled(&path);
+            let relative = path.relative_to(&copying.from.path).filter(|_| is_due)?;
+            Some((Place::in_hold(hold, DfsPath::root().child(relative)), inode.clone()))
+        };
+        let step = self.gather(top, Hidden::Include, after, STEP_BUDGET, Inode::weight, item)?;
+        let own = self.find(top).ok().filter(|inode| matches!(inode, Inode::Folder(_)) && *top != copying.from);
+        for (target, inode) in own.and_then(|folder| item(top.path.clone(), &folder)).into_iter().chain(step.items) {
+            match inode {
+                Inode::Folder(_) => self.make_folders(&target)?,
+                Inode::File(file) => {
+                    self.check_target(&target, EntryKind::File, IfExists::Refuse)?;
+                    self.add_copy(&target, file);
+                }
+            }
+        }
+        Ok(step.next)
+    }
+
+    /// Called before anything at `place` comes, goes or changes.
+    pub(super) fn spare_copies(&mut self, place: &Place) {
+        if !self.copies.values().any(|copying| place.starts_with(&copying.from) || copying.from.starts_with(place)) {
+            return;
+        }
+        let mut copies = core::mem::take(&mut self.copies);
+        for (hold, copying) in copies.iter_mut().filter(|(_, copying)| !copying.is_spoiled) {
+            if copying.from.starts_with(place) {
+                copying.is_spoiled = true;
+            } else if place.starts_with(&copying.from) && !copying.is_settled(&place.path) {
+                self.settle(*hold, copying, place);
+            }
+        }
+        self.copies = copies;
+    }
+
+    fn settle(&mut self, hold: HoldId, copying: &mut Copying, place: &Place) {
+        let way = core::iter::successors(Some(place.path.clone()), DfsPath::parent);
+        let first_missing = way.take_while(|path| self.find(&place.with_path(path.clone())).is_err()).last();
+        let cursor = copying.cursor.as_ref();
+        let within = cursor.filter(|cursor| cursor.starts_with(&place.path));
+        let is_passed =
+            within.is_none() && cursor.is_some_and(|cursor| cursor.as_str() > place.path.child("").as_str());
+        if first_missing.is_none() && !is_passed {
+            copying.is_spoiled = self.copy_step(hold, copying, place, within) != Ok(None);
+        }
+        copying.settled.insert(first_missing.unwrap_or_else(|| place.path.clone()), ());
+    }
+
+    fn add_copy(&mut self, to: &Place, mut file: File) {
+        file.modified = self.now;
+        self.add_file(to, file);
+    }
+}

@@ -1,0 +1,265 @@
+//! Changes to files and folders. Each first checks everything, and then takes steps that cannot fail.
+
+use alloc::{borrow::ToOwned, vec::Vec};
+
+use super::{
+    Namespace, STEP_BUDGET,
+    inode::{Attributes, File, FolderId, Inode, Reach},
+};
+use crate::{
+    DfsPath, EntryKind, Hidden, IfExists, MAX_REPLICAS, PathError, Place, Refusal, Removal, Stamp, path::opening,
+};
+
+const MAX_ATTRIBUTE_BYTES: usize = 8 << 10;
+
+impl Namespace {
+    /// Makes one folder, whose parent must exist.
+    pub fn make_folder(&mut self, place: &Place) -> Result<(), Refusal> {
+        let parent = place.path.parent().ok_or_else(|| Refusal::Occupied(place.clone()))?;
+        self.check_target(place, EntryKind::Folder, IfExists::Refuse)?;
+        self.find(&place.with_path(parent))?;
+        self.make_folders(place)
+    }
+
+    /// Makes a folder and its parents, unless they exist.
+    pub fn make_folders(&mut self, place: &Place) -> Result<(), Refusal> {
+        match self.occupant(place)? {
+            Some(EntryKind::Folder) => {}
+            Some(EntryKind::File) => return Err(Refusal::NotAFolder(place.clone())),
+            None => {
+                let folder = self.tree.new_folder(self.now);
+                self.attach(place, Inode::Folder(folder));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn create_empty_file(&mut self, place: &Place, if_exists: IfExists) -> Result<(), Refusal> {
+        self.check_target(place, EntryKind::File, if_exists)?;
+        self.add_file(
+            place,
+            File::new(self.now, Stamp::default(), self.settings.replicas, Vec::new(), Attributes::new()),
+        );
+        Ok(())
+    }
+
+    /// Whether a folder could now be moved to `place`.
+    pub fn can_create_folder(&self, place: &Place, if_exists: IfExists) -> Result<(), Refusal> {
+        self.check_target(place, EntryKind::Folder, if_exists)
+    }
+
+    /// Moves a file or a tree to exactly `to`, making its parents.
+    pub fn rename(&mut self, from: &Place, to: &Place, if_exists: IfExists) -> Result<(), Refusal> {
+        self.check_transfer(from, to, if_exists)?;
+        if from.path.is_root() {
+            return Err(Refusal::Root);
+        }
+        let inode = self.detach(from).expect("the source was found");
+        self.attach(to, inode);
+        Ok(())
+    }
+
+    /// What is removed from a hold never goes to the trash.
+    pub fn remove(&mut self, place: &Place, removal: Removal) -> Result<(), Refusal> {
+        if place.path.is_root() {
+            return Err(Refusal::Root);
+        }
+        let last_written = match self.find(place)? {
+            Inode::File(file) => file.modified,
+            Inode::Folder(id) if removal.recursive => self.tree.folder(id).last_arrival,
+            Inode::Folder(_) => return Err(Refusal::NotRecursive(place.clone())),
+        };
+        if removal.unchanged_since.is_some_and(|limit| last_written >= limit) {
+            return Err(Refusal::Changed(place.clone()));
+        }
+        let inode = self.detach(place).expect("the place was found");
+        if removal.skip_trash {
+            self.discard(inode)
+        } else {
+            self.retire(place, inode)
+        }
+        Ok(())
+    }
+
+    pub fn set_attribute(&mut self, place: &Place, key: &str, value: Option<Vec<u8>>) -> Result<(), Refusal> {
+        let inode = self.find(place)?;
+        let mut attributes = match &inode {
+            Inode::File(file) => file.attributes().clone(),
+            Inode::Folder(id) => self.tree.folder(*id).attributes.clone(),
+        };
+        match value {
+            Some(value) => attributes.insert(key.to_owned(), value),
+            None => attributes.remove(key),
+        };
+        if attributes.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_ATTRIBUTE_BYTES {
+            return Err(Refusal::AttributesTooLarge(place.clone()));
+        }
+        match inode {
+            Inode::File(mut file) => {
+                file.set_attributes(attributes);
+                self.rewrite(place, file);
+            }
+            Inode::Folder(id) => self.tree.edit_folder(id, |folder| folder.attributes = attributes),
+        }
+        Ok(())
+    }
+
+    /// Changes a step's worth of the files under `place`, and returns the cursor for the next step.
+    pub fn set_replicas(
+        &mut self,
+        place: &Place,
+        replicas: u8,
+        after: Option<&DfsPath>,
+    ) -> Result<Option<DfsPath>, Refusal> {
+        check_replicas(replicas)?;
+        let step =
+            self.gather(place, Hidden::Include, after, STEP_BUDGET, Inode::weight, |path, inode| match inode {
+                Inode::File(file) => Some((path, file.clone())),
+                Inode::Folder(_) => None,
+            })?;
+        for (path, mut file) in step.items {
+            for extent in file.extents() {
+                self.chunks.refer(extent.chunk, replicas);
+                self.chunks.release(extent.chunk, file.replicas());
+            }
+            file.set_replicas(replicas);
+            self.rewrite(&place.with_path(path), file);
+        }
+        Ok(step.next)
+    }
+
+    /// What is at `place`. A file on the way there is refused.
+    fn occupant(&self, place: &Place) -> Result<Option<EntryKind>, Refusal> {
+        let mut folder = self.root_of(place)?;
+        let depth = place.path.names().count();
+        for (passed, name) in place.path.names().enumerate() {
+            match self.tree.get(folder, name) {
+                None => return Ok(None),
+                Some(Inode::Folder(id)) => folder = *id,
+                Some(Inode::File(_)) if passed + 1 == depth => return Ok(Some(EntryKind::File)),
+                Some(Inode::File(_)) => {
+                    let path = place.path.names().take(passed + 1).fold(DfsPath::root(), |path, name| path.child(name));
+                    return Err(Refusal::NotAFolder(place.with_path(path)));
+                }
+            }
+        }
+        Ok(Some(EntryKind::Folder))
+    }
+
+    /// Whether [`Self::attach`] may put something of `kind` at `place`.
+    pub(super) fn check_target(&self, place: &Place, kind: EntryKind, if_exists: IfExists) -> Result<(), Refusal> {
+        use EntryKind::{File, Folder};
+        let refusal = match (self.occupant(place)?, kind, if_exists) {
+            (_, _, IfExists::ReplaceAnything) if place.path.is_root() => return Err(Refusal::Root),
+            (None, ..) | (_, _, IfExists::ReplaceAnything) | (Some(File), File, IfExists::ReplaceFile) => return Ok(()),
+            (Some(File), File, IfExists::Refuse | IfExists::Append) => Refusal::Exists,
+            (Some(Folder), File, _) => Refusal::IsAFolder,
+            (Some(_), Folder, _) => Refusal::Occupied,
+        };
+        Err(refusal(place.clone()))
+    }
+
+    /// The checks that moving and copying share. Returns the source.
+    pub(super) fn check_transfer(&self, from: &Place, to: &Place, if_exists: IfExists) -> Result<Inode, Refusal> {
+        let inode = self.find(from)?;
+        if to.starts_with(from) || from.starts_with(to) {
+            return Err(Refusal::Overlap { from: from.clone(), to: to.clone() });
+        }
+        let kind = if matches!(inode, Inode::File(_)) { EntryKind::File } else { EntryKind::Folder };
+        self.check_target(to, kind, if_exists)?;
+        check_reach(&to.path, self.tree.reach(&inode))?;
+        Ok(inode)
+    }
+
+    /// The folders from the root down to the parent of `place`, each with the name to follow. Makes those missing.
+    /// Every change to a file or a name begins here.
+    pub(super) fn trail<'a>(&mut self, place: &'a Place) -> Vec<(FolderId, &'a str)> {
+        self.spare_copies(place);
+        let mut folder = self.root_of(place).expect("the hold was checked");
+        let mut trail = Vec::new();
+        for name in place.path.names() {
+            if let Some(&(parent, parent_name)) = trail.last() {
+                folder = match self.tree.get(parent, parent_name) {
+                    Some(Inode::Folder(id)) => *id,
+                    Some(Inode::File(_)) => unreachable!("the way was checked"),
+                    None => {
+                        let made = self.tree.new_folder(self.now);
+                        self.link(place, &trail, Inode::Folder(made));
+                        made
+                    }
+                };
+            }
+            trail.push((folder, name));
+        }
+        trail
+    }
+
+    fn link(&mut self, place: &Place, trail: &[(FolderId, &str)], inode: Inode) {
+        let usage = self.tree.link(trail, inode, self.now);
+        if let Some(total) = place.hold.and_then(|hold| self.holds.total_for(hold)) {
+            *total += usage;
+        }
+    }
+
+    fn unlink(&mut self, place: &Place, trail: &[(FolderId, &str)]) -> Option<Inode> {
+        let (inode, usage) = self.tree.unlink(trail, self.now)?;
+        if let Some(total) = place.hold.and_then(|hold| self.holds.total_for(hold)) {
+            *total -= usage;
+        }
+        Some(inode)
+    }
+
+    fn detach(&mut self, place: &Place) -> Option<Inode> {
+        let trail = self.trail(place);
+        self.unlink(place, &trail)
+    }
+
+    pub(super) fn rewrite(&mut self, place: &Place, file: File) {
+        let (parent, name) = self.trail(place).pop().expect("a file has a name");
+        self.tree.rewrite(parent, name, file);
+    }
+
+    /// Puts `inode` at a checked target, retiring whatever was there.
+    pub(super) fn attach(&mut self, place: &Place, inode: Inode) {
+        let trail = self.trail(place);
+        if let Some(replaced) = self.unlink(place, &trail) {
+            self.retire(place, replaced);
+        }
+        self.link(place, &trail, inode);
+    }
+
+    /// Puts a new file at a checked target.
+    pub(super) fn add_file(&mut self, place: &Place, file: File) {
+        for extent in file.extents() {
+            self.chunks.refer(extent.chunk, file.replicas());
+        }
+        self.attach(place, Inode::File(file));
+    }
+
+    /// Gives up something detached for good.
+    pub(super) fn discard(&mut self, inode: Inode) {
+        match inode {
+            Inode::File(file) => {
+                if file.extents().iter().any(|extent| self.chunks.is_part(extent)) {
+                    self.compaction.stir();
+                }
+                file.extents().iter().for_each(|extent| self.chunks.release(extent.chunk, file.replicas()))
+            }
+            Inode::Folder(id) => self.tree.condemn(id),
+        }
+    }
+}
+
+pub(super) fn check_replicas(replicas: u8) -> Result<(), Refusal> {
+    if (1..=MAX_REPLICAS).contains(&replicas) { Ok(()) } else { Err(Refusal::BadReplicas(replicas)) }
+}
+
+pub(super) fn check_reach(path: &DfsPath, reach: Reach) -> Result<(), PathError> {
+    if path.names().count() + reach.depth > DfsPath::MAX_DEPTH {
+        Err(PathError::TooDeep(opening(path.as_str())))
+    } else if path.as_str().len() + reach.bytes > DfsPath::MAX_BYTES {
+        Err(PathError::TooLong(opening(path.as_str())))
+    } else {
+        Ok(())
+    }
+}

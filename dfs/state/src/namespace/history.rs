@@ -1,0 +1,98 @@
+//! Which ids this log has issued, and the safe mode that begins when it proves not to be the latest log.
+
+use alloc::{collections::BTreeSet, vec::Vec};
+
+use chunkmill_state::{Digest, Hasher};
+use serde::{Deserialize, Serialize};
+
+use super::Namespace;
+use crate::Mark;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct History {
+    latest: Mark,
+    /// The first mark of each era, in order.
+    eras: Vec<Mark>,
+    /// The log's own count of restores, as last seen.
+    restores: u64,
+    generation: u64,
+    safe_mode: bool,
+    /// Eras in which nodes have seen ids that this log never issued.
+    foreign: BTreeSet<u64>,
+    /// Such eras whose chunks an administrator has given up.
+    released: BTreeSet<u64>,
+}
+
+impl Digest for History {
+    fn feed(&self, hasher: &mut Hasher) {
+        let Self { latest, eras, restores, generation, safe_mode, foreign, released } = self;
+        hasher.add(&(latest, eras.len(), restores, generation, safe_mode, foreign, released));
+    }
+}
+
+impl History {
+    pub fn advance(&mut self, era: u64, restores: u64) {
+        let new_era = self.eras.is_empty() || era != self.latest.era;
+        // A log that has issued nothing has not been restored, whatever number its generations start from.
+        if restores > self.restores && !self.eras.is_empty() {
+            self.safe_mode = true;
+            self.generation += 1;
+        }
+        self.restores = restores;
+        self.latest = Mark { serial: self.latest.serial + 1, era };
+        if new_era {
+            self.eras.push(self.latest);
+        }
+    }
+
+    pub fn issue(&mut self) -> Mark {
+        self.latest.serial += 1;
+        self.latest
+    }
+
+    pub fn issued(&self, mark: Mark) -> bool {
+        let started = self.eras.partition_point(|first| first.serial <= mark.serial);
+        mark.serial <= self.latest.serial && self.eras[..started].last().is_some_and(|first| first.era == mark.era)
+    }
+
+    /// Whether this log has the last word on ids made at `mark`.
+    pub fn accounts_for(&self, mark: Mark) -> bool {
+        self.issued(mark) || self.released.contains(&mark.era)
+    }
+
+    pub fn doubt(&mut self, mark: Mark) {
+        if !self.accounts_for(mark) {
+            self.foreign.insert(mark.era);
+            self.safe_mode = true;
+        }
+    }
+
+    pub fn outrank(&mut self, generation: u64) {
+        self.generation = self.generation.max(generation.saturating_add(1));
+    }
+
+    pub fn release(&mut self) {
+        self.released.append(&mut self.foreign);
+        self.safe_mode = false;
+    }
+}
+
+impl Namespace {
+    /// Whether the master must delete and expire nothing.
+    pub fn in_safe_mode(&self) -> bool {
+        self.history.safe_mode
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.history.latest
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.history.generation
+    }
+
+    /// Whether `mark` shows a history that this log neither shares nor has taken note of.
+    pub fn is_surprised_by(&self, mark: Mark) -> bool {
+        !self.history.accounts_for(mark) && !self.history.foreign.contains(&mark.era)
+    }
+}

@@ -1,0 +1,203 @@
+//! The records of files and folders. A file of one extent takes 56 bytes and no allocation.
+
+use alloc::{collections::BTreeMap, string::String, sync::Arc, vec::Vec};
+use core::ops::Range;
+
+use chunkmill_state::{Digest, Hasher};
+use serde::{Deserialize, Serialize};
+
+use crate::{DfsPath, Extent, FileDescription, Stamp, Timestamp, Usage};
+
+pub(super) type Attributes = BTreeMap<String, Vec<u8>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FolderId(pub(super) u64);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Inode {
+    File(File),
+    Folder(FolderId),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Folder {
+    pub modified: Timestamp,
+    /// When a name last came or a file last grew, at any depth.
+    pub last_arrival: Timestamp,
+    pub contents: Usage,
+    pub reach: Reach,
+    pub attributes: Attributes,
+    pub origin: Origin,
+}
+
+/// Why a folder exists, which decides how S3 clients see it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Origin {
+    /// It came with what lies in it, and goes when the last of that is deleted as an object.
+    #[default]
+    Implied,
+    /// It was asked for by name, and stays.
+    Made,
+    /// It was put as a key, and is listed as one even while it is not empty.
+    Marked,
+}
+
+/// Bounds on what any path under a folder adds to the folder's own, so that a move can keep to the limits on paths
+/// without walking the tree. They do not shrink until the folder is empty.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Reach {
+    pub depth: usize,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct File {
+    pub modified: Timestamp,
+    pub stamp: Stamp,
+    body: Body,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Body {
+    Inline { traits: Traits, extent: Extent },
+    Boxed { traits: Traits, boxed: Arc<Boxed> },
+}
+
+/// They fit beside the tag of a [`Body`].
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Traits {
+    replicas: u8,
+    appended: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Boxed {
+    length: u64,
+    extents: Vec<Extent>,
+    attributes: Attributes,
+}
+
+impl Body {
+    fn new(traits: Traits, extents: Vec<Extent>, attributes: Attributes) -> Self {
+        match extents[..] {
+            [extent] if attributes.is_empty() => Self::Inline { traits, extent },
+            _ => {
+                let length = Extent::length_of(&extents);
+                Self::Boxed { traits, boxed: Arc::new(Boxed { length, extents, attributes }) }
+            }
+        }
+    }
+}
+
+impl File {
+    pub fn new(modified: Timestamp, stamp: Stamp, replicas: u8, extents: Vec<Extent>, attributes: Attributes) -> Self {
+        Self { modified, stamp, body: Body::new(Traits { replicas, appended: false }, extents, attributes) }
+    }
+
+    fn traits(&self) -> Traits {
+        let (Body::Inline { traits, .. } | Body::Boxed { traits, .. }) = self.body;
+        traits
+    }
+
+    fn traits_mut(&mut self) -> &mut Traits {
+        let (Body::Inline { traits, .. } | Body::Boxed { traits, .. }) = &mut self.body;
+        traits
+    }
+
+    pub fn replicas(&self) -> u8 {
+        self.traits().replicas
+    }
+
+    pub fn set_replicas(&mut self, count: u8) {
+        self.traits_mut().replicas = count;
+    }
+
+    pub fn set_attributes(&mut self, attributes: Attributes) {
+        self.body = Body::new(self.traits(), self.extents().to_vec(), attributes);
+    }
+
+    /// `stamp` is that of the record alone.
+    pub fn append(&mut self, record: &[Extent], stamp: Stamp, now: Timestamp) {
+        let end = self.extents().len();
+        self.splice(end..end, record);
+        (self.modified, self.stamp) = (now, self.stamp.followed_by(stamp));
+        self.traits_mut().appended = true;
+    }
+
+    /// Replaces some of the extents. A long list is edited where it is, unless a copy or a snapshot shares it.
+    pub fn splice(&mut self, range: Range<usize>, new: &[Extent]) {
+        match &mut self.body {
+            Body::Boxed { boxed, .. } if range.len() < boxed.extents.len() => {
+                let Boxed { length, extents, .. } = Arc::make_mut(boxed);
+                *length = *length + Extent::length_of(new) - Extent::length_of(&extents[range.clone()]);
+                extents.splice(range, new.iter().copied());
+                extents.shrink_to(2 * extents.len());
+            }
+            _ => {
+                let extents = [&self.extents()[..range.start], new, &self.extents()[range.end..]].concat();
+                self.body = Body::new(self.traits(), extents, self.attributes().clone());
+            }
+        }
+    }
+
+    pub fn length(&self) -> u64 {
+        match &self.body {
+            Body::Inline { extent, .. } => extent.length.into(),
+            Body::Boxed { boxed, .. } => boxed.length,
+        }
+    }
+
+    pub fn extents(&self) -> &[Extent] {
+        match &self.body {
+            Body::Inline { extent, .. } => core::slice::from_ref(extent),
+            Body::Boxed { boxed, .. } => &boxed.extents,
+        }
+    }
+
+    pub fn attributes(&self) -> &Attributes {
+        static NONE: Attributes = Attributes::new();
+        match &self.body {
+            Body::Inline { .. } => &NONE,
+            Body::Boxed { boxed, .. } => &boxed.attributes,
+        }
+    }
+
+    pub fn describe(&self, path: DfsPath) -> FileDescription {
+        FileDescription {
+            path,
+            length: self.length(),
+            modified: self.modified,
+            replicas: self.replicas(),
+            stamp: self.stamp,
+            extents: self.extents().to_vec(),
+            appended: self.traits().appended,
+            vouchers: None,
+        }
+    }
+}
+
+impl Digest for Folder {}
+
+impl Digest for Inode {
+    /// An append must not cost a look at all of a file's extents. The table of chunks answers for those in between.
+    fn feed(&self, hasher: &mut Hasher) {
+        match self {
+            Self::File(file @ File { body: Body::Boxed { traits, boxed }, .. }) => {
+                let Boxed { length, extents, attributes } = &**boxed;
+                let ends = (extents.len(), extents.first(), extents.last());
+                hasher.add(&(file.modified, file.stamp, traits, length, ends, attributes))
+            }
+            small => hasher.add(small),
+        };
+    }
+}
+
+impl Inode {
+    /// The work of copying or freeing this record alone.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::File(file) => file.extents().len().max(1),
+            Self::Folder(_) => 1,
+        }
+    }
+}

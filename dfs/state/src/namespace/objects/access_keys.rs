@@ -1,0 +1,93 @@
+//! The keys with which S3 clients sign. A key has no rights of its own: it stands for its owner.
+
+use alloc::{borrow::ToOwned, string::String, vec::Vec};
+
+use chunkmill_state::{Digest, Hasher, PagedMap, Table};
+use serde::{Deserialize, Serialize};
+
+use super::{super::Namespace, Person};
+use crate::{
+    Refusal,
+    object::{AccessKey, Listing, MAX_KEYS_PER_MEMBER, ObjectRefusal, PAGE_LIMIT, Secret},
+    path::opening,
+};
+
+/// Of an id and a secret alike.
+const MAX_BYTES: usize = 128;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(in super::super) struct AccessKeys {
+    by_id: PagedMap<String, (AccessKey, Secret)>,
+    by_owner: Table<(String, String), ()>,
+}
+
+impl Digest for AccessKeys {
+    fn feed(&self, hasher: &mut Hasher) {
+        self.by_owner.feed(hasher);
+    }
+}
+
+impl AccessKeys {
+    pub fn remove_all_of(&mut self, owner: &str) {
+        let ids: Vec<String> = self.ids_of(owner).cloned().collect();
+        ids.iter().for_each(|id| self.remove(id));
+    }
+
+    fn ids_of(&self, owner: &str) -> impl Iterator<Item = &String> {
+        let from_first = self.by_owner.iter_from(&(owner.to_owned(), String::new()));
+        from_first.take_while(move |((name, _), ())| name == owner).map(|((_, id), ())| id)
+    }
+
+    fn remove(&mut self, id: &String) {
+        if let Some((key, _)) = self.by_id.remove(id) {
+            self.by_owner.remove(&(key.owner, key.id));
+        }
+    }
+}
+
+impl Namespace {
+    pub(super) fn add_access_key(
+        &mut self,
+        who: &Person,
+        id: String,
+        secret: Secret,
+        owner: Option<String>,
+    ) -> Result<(), Refusal> {
+        let owner = owner.unwrap_or_else(|| who.0.name.clone());
+        if !who.speaks_for(&owner) {
+            return Err(Refusal::NotAllowed);
+        }
+        self.person(&owner)?;
+        let is_plain = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        if !is_plain || id.len().max(secret.0.len()) > MAX_BYTES || self.access_keys.by_id.get(&id).is_some() {
+            return Err(Refusal::Invalid("the access key is malformed, or is in use".to_owned()));
+        }
+        if self.access_keys.ids_of(&owner).count() >= MAX_KEYS_PER_MEMBER {
+            return Err(ObjectRefusal::TooManyAccessKeys(owner).into());
+        }
+        self.access_keys.by_owner.insert((owner.clone(), id.clone()), ());
+        self.access_keys.by_id.insert(id.clone(), (AccessKey { id, owner, created: self.now }, secret));
+        Ok(())
+    }
+
+    pub(super) fn remove_access_key(&mut self, who: &Person, id: &String) -> Result<(), Refusal> {
+        self.access_key(who, id)?;
+        self.access_keys.remove(id);
+        Ok(())
+    }
+
+    /// Another member's key is refused as if there were none.
+    pub(super) fn access_key(&self, who: &Person, id: &String) -> Result<(AccessKey, Secret), Refusal> {
+        let found = self.access_keys.by_id.get(id).filter(|(key, _)| who.speaks_for(&key.owner));
+        Ok(found.cloned().ok_or_else(|| ObjectRefusal::NoSuchAccessKey(opening(id)))?)
+    }
+
+    /// By owner: all for an administrator, and their own for others.
+    pub(super) fn list_access_keys(&self, who: &Person, after: Option<&AccessKey>) -> Listing<AccessKey> {
+        let start = (if who.is_admin() { String::new() } else { who.0.name.clone() }, String::new());
+        let cursor = after.map(|key| (key.owner.clone(), key.id.clone())).max(Some(start));
+        let shown =
+            self.access_keys.by_owner.iter_after(cursor.as_ref()).take_while(|((owner, _), ())| who.speaks_for(owner));
+        Listing::first(PAGE_LIMIT, shown.filter_map(|((_, id), ())| Some(self.access_keys.by_id.get(id)?.0.clone())))
+    }
+}

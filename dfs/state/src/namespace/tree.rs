@@ -1,0 +1,235 @@
+//! Folders and their names. All folders share one map sorted by (folder, name), so a folder of one file and one of
+//! a million cost the same for each.
+
+use alloc::vec::Vec;
+use core::ops::ControlFlow;
+
+use chunkmill_state::{Digest, Hasher, Table};
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+
+use super::inode::{File, Folder, FolderId, Inode, Reach};
+use crate::{DfsPath, Entry, EntryKind, Hidden, Timestamp, Usage, is_hidden};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Tree {
+    names: Table<(FolderId, CompactString), Inode>,
+    folders: Table<FolderId, Folder>,
+    /// Folders that have left the tree, and are freed in steps.
+    condemned: Table<FolderId, ()>,
+    last_folder: FolderId,
+}
+
+/// Is shown each entry of a walk, and may end it.
+pub(super) type Visit<'a> = dyn FnMut(DfsPath, &Inode) -> ControlFlow<()> + 'a;
+
+impl Default for Tree {
+    fn default() -> Self {
+        let mut folders = Table::default();
+        folders.insert(Self::ROOT, Folder::default());
+        Self { names: Table::default(), folders, condemned: Table::default(), last_folder: Self::ROOT }
+    }
+}
+
+impl Digest for Tree {
+    fn feed(&self, hasher: &mut Hasher) {
+        self.names.feed(hasher.add(&self.last_folder));
+        self.folders.feed(hasher);
+        self.condemned.feed(hasher);
+    }
+}
+
+impl Tree {
+    pub const ROOT: FolderId = FolderId(0);
+
+    pub fn folder(&self, id: FolderId) -> &Folder {
+        self.folders.get(&id).expect("a folder's record outlives its name")
+    }
+
+    pub fn edit_folder(&mut self, id: FolderId, edit: impl FnOnce(&mut Folder)) {
+        self.folders.edit(&id, edit).expect("a folder's record outlives its name");
+    }
+
+    pub fn new_folder(&mut self, modified: Timestamp) -> FolderId {
+        self.last_folder.0 += 1;
+        self.folders.insert(self.last_folder, Folder { modified, ..Folder::default() });
+        self.last_folder
+    }
+
+    pub fn get(&self, folder: FolderId, name: &str) -> Option<&Inode> {
+        self.names.get(&(folder, name.into()))
+    }
+
+    /// Swaps a file's record for one of the same length.
+    pub fn rewrite(&mut self, folder: FolderId, name: &str, file: File) {
+        self.names.insert((folder, name.into()), Inode::File(file));
+    }
+
+    /// For changes that keep the file's length.
+    pub fn edit_file<R>(&mut self, folder: FolderId, name: &str, edit: impl FnOnce(&mut File) -> R) -> Option<R> {
+        self.names.edit(&(folder, name.into()), |inode| match inode {
+            Inode::File(file) => Some(edit(file)),
+            Inode::Folder(_) => None,
+        })?
+    }
+
+    /// Lets the file at the end of `trail` grow, and returns by how much.
+    pub fn lengthen(&mut self, trail: &[(FolderId, &str)], now: Timestamp, grow: impl FnOnce(&mut File)) -> Usage {
+        let grow = |file: &mut File| {
+            let before = file.length();
+            grow(file);
+            file.length() - before
+        };
+        let bytes = trail.last().and_then(|&(parent, name)| self.edit_file(parent, name, grow));
+        let added = Usage { bytes: bytes.expect("the file was found"), ..Usage::default() };
+        for &(id, _) in trail {
+            self.edit_folder(id, |folder| {
+                folder.contents += added;
+                folder.last_arrival = now;
+            });
+        }
+        added
+    }
+
+    /// Every file, in the main tree or not.
+    pub fn files(&self) -> impl Iterator<Item = (&(FolderId, CompactString), &File)> {
+        self.names.iter().filter_map(|(key, inode)| match inode {
+            Inode::File(file) => Some((key, file)),
+            Inode::Folder(_) => None,
+        })
+    }
+
+    /// A folder's entries in byte order, from the name `from` on.
+    pub fn children(&self, folder: FolderId, from: &str) -> impl Iterator<Item = (&str, &Inode)> + use<'_> {
+        let entries = self.names.iter_from(&(folder, from.into()));
+        entries.take_while(move |((parent, _), _)| *parent == folder).map(|((_, name), inode)| (name.as_str(), inode))
+    }
+
+    pub fn usage(&self, inode: &Inode) -> Usage {
+        match inode {
+            Inode::File(file) => Usage { files: 1, folders: 0, bytes: file.length() },
+            Inode::Folder(id) => {
+                let contents = self.folder(*id).contents;
+                Usage { folders: contents.folders + 1, ..contents }
+            }
+        }
+    }
+
+    pub fn reach(&self, inode: &Inode) -> Reach {
+        match inode {
+            Inode::File(_) => Reach::default(),
+            Inode::Folder(id) => self.folder(*id).reach,
+        }
+    }
+
+    pub fn entry(&self, path: DfsPath, inode: &Inode) -> Entry {
+        let (kind, size, modified, replicas) = match inode {
+            Inode::File(file) => (EntryKind::File, file.length(), file.modified, file.replicas()),
+            Inode::Folder(id) => (EntryKind::Folder, 0, self.folder(*id).modified, 0),
+        };
+        Entry { path, kind, size, modified, replicas }
+    }
+
+    /// Gives `inode` a free name. `trail` pairs each folder from the root down with the name taken in it.
+    pub fn link(&mut self, trail: &[(FolderId, &str)], inode: Inode, now: Timestamp) -> Usage {
+        let (usage, mut reach) = (self.usage(&inode), self.reach(&inode));
+        let &(parent, name) = trail.last().expect("the root has no name");
+        for &(id, name) in trail.iter().rev() {
+            reach = Reach { depth: reach.depth + 1, bytes: reach.bytes + 1 + name.len() };
+            self.edit_folder(id, |folder| {
+                folder.contents += usage;
+                folder.last_arrival = now;
+                folder.reach =
+                    Reach { depth: folder.reach.depth.max(reach.depth), bytes: folder.reach.bytes.max(reach.bytes) };
+                if id == parent {
+                    folder.modified = now;
+                }
+            });
+        }
+        self.names.insert((parent, name.into()), inode);
+        usage
+    }
+
+    pub fn unlink(&mut self, trail: &[(FolderId, &str)], now: Timestamp) -> Option<(Inode, Usage)> {
+        let &(parent, name) = trail.last()?;
+        let inode = self.names.remove(&(parent, name.into()))?;
+        let usage = self.usage(&inode);
+        for &(id, _) in trail {
+            self.edit_folder(id, |folder| {
+                folder.contents -= usage;
+                if folder.contents == Usage::default() {
+                    folder.reach = Reach::default();
+                }
+                if id == parent {
+                    folder.modified = now;
+                }
+            });
+        }
+        Some((inode, usage))
+    }
+
+    pub fn condemn(&mut self, folder: FolderId) {
+        self.condemned.insert(folder, ());
+    }
+
+    pub fn condemned(&self) -> impl Iterator<Item = FolderId> {
+        self.condemned.iter().map(|(folder, ())| *folder)
+    }
+
+    pub fn has_condemned(&self) -> bool {
+        !self.condemned.is_empty()
+    }
+
+    /// Takes one entry out of a condemned folder, or frees the folder if it is empty.
+    pub fn take_condemned(&mut self) -> Option<Inode> {
+        let &(folder, ()) = self.condemned.iter().next()?;
+        let first = self.children(folder, "").next().map(|(name, _)| (folder, name.into()));
+        if first.is_none() {
+            self.condemned.remove(&folder);
+            self.folders.remove(&folder);
+        }
+        self.names.remove(&first?)
+    }
+
+    /// Visits all under `folder` in the byte order of whole paths, starting past the relative path `after`.
+    ///
+    /// That order is not the order of names: `a`, `a.txt`, `a/b`. So a folder waits on a stack until the names pass it.
+    pub fn walk(
+        &self,
+        folder: FolderId,
+        path: &DfsPath,
+        hidden: Hidden,
+        after: &str,
+        visit: &mut Visit,
+    ) -> ControlFlow<()> {
+        let shown = |name: &str| hidden == Hidden::Include || !is_hidden(name);
+        let (first, deeper) = after.split_once('/').unwrap_or((after, ""));
+        // The folders that the cursor has passed without finishing them.
+        let unfinished = first.match_indices(|next| next < '/').map(|(end, _)| (&first[..end], ""));
+        let mut waiting: Vec<(&str, FolderId, &str)> = Vec::new();
+        for (name, after) in unfinished.chain([(first, deeper)]) {
+            if let Some(&Inode::Folder(id)) = self.get(folder, name).filter(|_| shown(name)) {
+                waiting.push((name, id, after));
+            }
+        }
+        for (name, inode) in self.children(folder, after).filter(|(name, _)| *name != after && shown(name)) {
+            let passed = |waiter: &str| name.strip_prefix(waiter).is_none_or(|rest| rest > "/");
+            while let Some((waiter, id, after)) = waiting.pop_if(|(waiter, ..)| passed(waiter)) {
+                self.walk(id, &path.child(waiter), hidden, after, visit)?;
+            }
+            visit(path.child(name), inode)?;
+            if let Inode::Folder(id) = inode {
+                waiting.push((name, *id, ""));
+            }
+        }
+        waiting
+            .into_iter()
+            .rev()
+            .try_for_each(|(name, id, after)| self.walk(id, &path.child(name), hidden, after, visit))
+    }
+
+    #[cfg(test)]
+    pub fn records(&self) -> usize {
+        self.names.len() + self.folders.len()
+    }
+}

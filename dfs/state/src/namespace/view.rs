@@ -1,0 +1,40 @@
+//! The main tree as a user sees it: the granted paths, and above them only the folders that lead there.
+
+use alloc::vec;
+
+use super::{Namespace, inode::Inode, tree::Tree};
+use crate::{DfsPath, Grants, Place};
+
+impl Namespace {
+    /// A copy for questions about paths, which shares this one's pages. Since all else is absent from it, listings,
+    /// walks, totals and patterns need no rules of their own to keep it back.
+    pub fn seen_by(&self, grants: &Grants) -> Self {
+        let mut view = Self { tree: self.tree.clone(), ..Self::default() };
+        view.top = Some(view.tree.new_folder(self.now));
+        let mut ways = vec![DfsPath::root()];
+        for prefix in grants.outermost() {
+            let place = Place::from(prefix);
+            match self.find(&place) {
+                _ if prefix.is_root() => return Self { top: Some(Tree::ROOT), ..view },
+                Ok(inode) => view.attach(&place, inode),
+                Err(_) => {}
+            }
+            ways.extend(core::iter::successors(prefix.parent(), DfsPath::parent));
+        }
+        let modified = |place: &Place| match self.find(place) {
+            Ok(Inode::Folder(id)) => Some(self.tree.folder(id).modified),
+            _ => None,
+        };
+        // Deeper folders go first, since making one changes the time of the folder that it is in.
+        ways.sort_by(|a, b| b.cmp(a));
+        ways.dedup();
+        for place in ways.into_iter().map(Place::from) {
+            if let Some(modified) = modified(&place)
+                && let Ok(Inode::Folder(id)) = view.make_folders(&place).and_then(|()| view.find(&place))
+            {
+                view.tree.edit_folder(id, |folder| folder.modified = modified);
+            }
+        }
+        view
+    }
+}

@@ -1,0 +1,77 @@
+//! Opening a write, and committing it so that its file appears whole.
+
+use alloc::{borrow::ToOwned, collections::BTreeSet, format, vec::Vec};
+
+use super::{
+    Namespace,
+    edit::check_replicas,
+    holds::Purpose,
+    inode::{Attributes, File},
+};
+use crate::{Commit, EntryKind, Extent, Refusal, WRITE_LEASE, WriteId, WriteTarget, WrittenChunk};
+
+impl Namespace {
+    /// The target is checked now so that a doomed write sends no data, but is not reserved: a dead writer blocks nobody.
+    pub fn open_write(&mut self, owner: &str, target: &WriteTarget) -> Result<WriteId, Refusal> {
+        self.check_write(target)?;
+        Ok(WriteId(self.add_hold(Some(self.uptime + WRITE_LEASE), Purpose::Write { owner: owner.to_owned() }).0))
+    }
+
+    /// Makes or lengthens the file, and closes the write.
+    pub fn commit(&mut self, commit: &Commit) -> Result<(), Refusal> {
+        let (replicas, extents) = self.check_commit(commit)?;
+        if self.appended_file(&commit.target).is_some() {
+            self.append(&commit.target.place, &extents, commit.stamp)?;
+        } else {
+            for extent in &extents {
+                self.chunks.seal(extent.chunk, extent.length, replicas);
+            }
+            let file = File::new(self.now, commit.stamp, replicas, extents, Attributes::new());
+            self.add_file(&commit.target.place, file);
+        }
+        self.drop_hold(commit.write.hold());
+        Ok(())
+    }
+
+    /// A refused commit is final, so its chunks can be collected without waiting for the lease.
+    pub(super) fn abandon(&mut self, write: WriteId) {
+        if self.is_open(write) {
+            self.drop_hold(write.hold());
+        }
+    }
+
+    /// Returns the copies that the chunks are to have, and an extent for the whole of each.
+    pub(super) fn check_commit(&self, commit: &Commit) -> Result<(u8, Vec<Extent>), Refusal> {
+        if !self.is_open(commit.write) {
+            return Err(Refusal::WriteExpired);
+        }
+        let replicas = self.check_write(&commit.target)?;
+        if commit.chunks.len() > Extent::MAX_PER_FILE {
+            return Err(Refusal::FileTooLarge(commit.target.place.clone()));
+        }
+        let mut numbers = BTreeSet::new();
+        let extent = |written: &WrittenChunk| {
+            let chunk =
+                commit.write.chunk(written.number).filter(|_| written.length > 0 && numbers.insert(written.number));
+            let chunk = chunk.ok_or_else(|| {
+                Refusal::Invalid(format!("chunk {} is empty, repeated or out of range", written.number))
+            })?;
+            Ok(Extent { chunk, offset: 0, length: written.length, crc: written.crc })
+        };
+        Ok((replicas, commit.chunks.iter().map(extent).collect::<Result<_, Refusal>>()?))
+    }
+
+    pub fn is_open(&self, write: WriteId) -> bool {
+        self.holds.get(write.hold()).is_some_and(|hold| matches!(hold.purpose, Purpose::Write { .. }))
+    }
+
+    /// Returns the copies that the file is to have.
+    fn check_write(&self, target: &WriteTarget) -> Result<u8, Refusal> {
+        let replicas = self.copies_for(target);
+        check_replicas(replicas)?;
+        if self.appended_file(target).is_none() {
+            self.check_target(&target.place, EntryKind::File, target.if_exists)?;
+        }
+        Ok(replicas)
+    }
+}
