@@ -2,7 +2,7 @@
 //!
 //! The log holds them, so what goes into one is part of the stored format.
 
-use alloc::sync::Arc;
+use alloc::{string::String, sync::Arc, vec::Vec};
 use core::ops::Deref;
 
 use bincode::enc::write::Writer;
@@ -28,6 +28,10 @@ pub trait Digest: Serialize {
 impl Digest for () {}
 
 impl Digest for u32 {}
+
+impl Digest for String {}
+
+impl<T: Serialize> Digest for Vec<T> {}
 
 impl<T: Digest> Digest for Arc<T> {
     fn feed(&self, hasher: &mut Hasher) {

@@ -10,6 +10,7 @@ mod answers;
 pub mod codec;
 mod digest;
 pub mod identity;
+mod list;
 mod machine;
 mod migrate;
 mod paged;
@@ -19,6 +20,7 @@ mod v1;
 
 pub use answers::{RETRY_FOR, RequestId, TooOld};
 pub use digest::{Digest, Digested, Hasher};
+pub use list::List;
 pub use machine::{Context, Machine, Message, Observer, Reign, Time};
 pub use migrate::{Migrate, NoPrevious, Source};
 pub use paged::{PagedMap, WARMED_KEYS};

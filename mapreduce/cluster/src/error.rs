@@ -30,6 +30,20 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
+impl From<crate::ids::NotATask> for Error {
+    fn from(error: crate::ids::NotATask) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+#[doc(hidden)]
+impl From<chunkmill_mapreduce_state::JobRefusal> for Error {
+    fn from(refusal: chunkmill_mapreduce_state::JobRefusal) -> Self {
+        Self::Refused(refusal.to_string())
+    }
+}
+
 impl From<chunkmill_dfs::Error> for Error {
     fn from(error: chunkmill_dfs::Error) -> Self {
         Self::Cluster(error.to_string())

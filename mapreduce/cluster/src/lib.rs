@@ -17,18 +17,12 @@ mod client;
 mod clock;
 mod error;
 #[doc(hidden)]
-pub mod hold;
-#[doc(hidden)]
-pub mod ids;
-#[doc(hidden)]
 pub mod link;
 mod local;
 #[doc(hidden)]
 pub mod master;
 #[doc(hidden)]
 pub mod places;
-#[doc(hidden)]
-pub mod portable;
 #[doc(hidden)]
 pub mod protocol;
 mod report;
@@ -39,12 +33,16 @@ pub mod spec;
 pub mod worker;
 
 pub use chunkmill_job::protocol::{Codec, Format};
+#[doc(inline)]
+pub use chunkmill_mapreduce_state::{Attempts, Locality, Skew, Skipped};
+#[doc(hidden)]
+pub use chunkmill_mapreduce_state::{hold, ids, portable};
 pub use client::{Client, Job, JobHandle};
 #[doc(hidden)]
 pub use client::{Replay, Replayed};
 pub use error::Error;
 #[doc(hidden)]
 pub use local::resolve_links;
-pub use report::{AttemptLog, Attempts, JobReport, JobState, Locality, Skew, Skipped};
+pub use report::{AttemptLog, JobReport, JobState};
 #[doc(hidden)]
 pub use resources::Resources;

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use chunkmill_dfs::protocol::Seal;
 use chunkmill_dfs::{Extent, HoldId};
-use chunkmill_job::protocol::{Counters, HeavyKey, Piece};
+use chunkmill_job::protocol::{Counters, Piece};
+pub use chunkmill_mapreduce_state::{Made, Success};
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{AttemptId, JobId, MapsHash, OutputName};
+use crate::hold::Pin;
+use crate::ids::{AttemptId, JobId, OutputName};
 use crate::places::PlaceList;
 use crate::portable::Portable;
-use crate::report::{AttemptLog, Skipped};
+use crate::report::AttemptLog;
 use crate::spec::JobSpec;
 
 /// Opens a link. Attempts that it does not list are lost, whether the link broke or the worker restarted.
@@ -132,7 +134,7 @@ pub struct InputPiece {
 /// A file in the job's hold, with the extents in and just after a piece, so that few reads need the master.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pinned {
-    pub path: String,
+    pub pin: Pin,
     /// Where in the file the first of the extents starts.
     pub offset: u64,
     pub extents: Vec<Extent>,
@@ -143,34 +145,6 @@ pub enum End {
     Succeeded(Box<Success>),
     Failed(Failure),
     Killed,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Success {
-    /// A kept map output names the attempt of the earlier job that made it.
-    pub attempt: AttemptId,
-    pub made: Made,
-    pub counters: Counters,
-    pub skipped: Portable<Vec<Skipped>>,
-    /// What it stored in its private folder, for the job's output.
-    pub files: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Made {
-    Cuts(Vec<u64>),
-    Boundaries(Vec<Vec<u8>>),
-    MapOutput {
-        name: OutputName,
-        bytes: u64,
-    },
-    /// The work of a map in a job with no reducers.
-    Part,
-    Reduced {
-        read: MapsHash,
-        bytes: u64,
-        heavy_keys: Vec<HeavyKey>,
-    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

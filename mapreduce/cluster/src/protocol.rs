@@ -6,13 +6,14 @@ use std::time::Duration;
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Lane, Protocol};
-use chunkmill_dfs::protocol::{Call, Seal};
+use chunkmill_dfs::protocol::{Call, Cited, Seal};
 use chunkmill_dfs::{HoldId, NodeAddress};
 use chunkmill_job::Program;
 use chunkmill_job::protocol::{Description, Fault};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use crate::hold::Pin;
 use crate::ids::{JobId, OutputName, TaskId};
 use crate::link::{Brief, Duty};
 use crate::portable::Portable;
@@ -57,6 +58,11 @@ pub enum Request {
         from: Option<TaskId>,
         most: u32,
     },
+    /// Asks where the bytes of one of such a job's files lie now.
+    Extents {
+        job: String,
+        pin: Pin,
+    },
 }
 
 impl Request {
@@ -98,6 +104,7 @@ pub enum Response {
     Reports(Portable<Vec<JobReport>>),
     Logs { logs: Portable<Vec<AttemptLog>>, next: Option<Vec<u8>> },
     Duties(Duties),
+    Extents(Vec<Cited>),
 }
 
 /// What a replay needs.

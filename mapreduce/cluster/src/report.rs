@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::{Duration, UNIX_EPOCH};
 
+pub use chunkmill_mapreduce_state::{Attempts, Locality, Skew, Skipped};
+use chunkmill_mapreduce_state::{Ending, JobRecord, Totals};
 use serde::{Deserialize, Serialize};
 
 /// A job's state, progress and results. Its JSON form is what `mapreduce --json` prints.
@@ -53,6 +56,48 @@ pub struct JobReport {
 }
 
 impl JobReport {
+    /// What the log says of a job. `uptime_ms` is the present one.
+    #[doc(hidden)]
+    pub fn of(record: &JobRecord, uptime_ms: u64) -> Self {
+        let (plan, summary) = (&record.plan, record.summary.as_deref());
+        let Totals { maps_done, maps_reused, reduces_done, attempts, locality, mut counters, skipped } =
+            summary.map_or_else(|| record.ledger.totals(), |summary| summary.totals.clone());
+        let engine = counters.entry("task".to_owned()).or_default();
+        for name in ["map_input_records", "map_output_records", "shuffle_bytes", "output_records"] {
+            engine.entry(name.to_owned()).or_default();
+        }
+        let (state, error, failed_task) = match record.ending() {
+            None => (JobState::Running, None, None),
+            Some(Ending::Succeeded) => (JobState::Succeeded, None, None),
+            Some(Ending::Killed { by }) => (JobState::Killed, Some(format!("killed by {by}")), None),
+            Some(Ending::Failed { error, task }) => (JobState::Failed, Some(error.clone()), *task),
+        };
+        let running_ms = uptime_ms.saturating_sub(record.submitted_uptime_ms);
+        let submitted = UNIX_EPOCH + Duration::from_millis(record.submitted_ms);
+        Self {
+            job: record.id.to_string(),
+            name: plan.name.clone(),
+            owner: plan.owner.clone(),
+            output: plan.output.clone(),
+            state,
+            error,
+            failed_task: failed_task.map(|task| task.to_string()),
+            submitted: humantime::format_rfc3339_seconds(submitted).to_string(),
+            seconds: summary.map_or(running_ms, |summary| summary.duration_ms) as f64 / 1000.0,
+            maps: summary.map_or(record.maps().unwrap_or(0), |summary| summary.maps),
+            maps_done,
+            maps_reused,
+            reduces: plan.reducers,
+            reduces_done,
+            attempts,
+            locality,
+            counters,
+            skipped: skipped.into_inner(),
+            skew: summary.and_then(|summary| summary.skew.clone()),
+            warnings: plan.warnings.clone(),
+        }
+    }
+
     /// The value of a counter; zero if nothing counted it.
     pub fn counter(&self, group: &str, name: &str) -> i64 {
         self.counters.get(group).and_then(|group| group.get(name)).copied().unwrap_or(0)
@@ -89,61 +134,6 @@ impl fmt::Display for JobState {
             Self::Killed => "killed",
         })
     }
-}
-
-/// Counts of attempts beyond one for each task.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Attempts {
-    /// Ended in an error.
-    pub failed: u32,
-    /// Went with their node, or finished but lost their output.
-    pub lost: u32,
-    /// Started beside a slow one.
-    pub backup: u32,
-}
-
-/// Counts of maps by their distance from their input.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Locality {
-    /// On a node that holds a replica.
-    pub node: u32,
-    /// In a rack that holds one.
-    pub rack: u32,
-    /// Elsewhere.
-    pub remote: u32,
-}
-
-/// A record, key or file that a job left out.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Skipped {
-    /// The input file; for a key, the part file that it would have gone to.
-    pub file: String,
-    /// The byte at which the record starts; zero for a key or a whole file.
-    pub offset: u64,
-    /// The key on which a reduce failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
-    /// Why the whole file was left out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub bad_file: Option<String>,
-}
-
-/// The partition with the most shuffled bytes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Skew {
-    /// Its number, which is also its part file's.
-    pub partition: u32,
-    /// What its reduce task read.
-    pub bytes: u64,
-    /// What the average reduce task read.
-    pub mean_bytes: u64,
-    /// Its heaviest keys with their numbers of records, heaviest first.
-    pub keys: Vec<(String, u64)>,
 }
 
 /// What one attempt printed, and how it ended.

@@ -12,7 +12,6 @@ use crate::{Error, Resources};
 const MAX_REDUCERS: u32 = 20_000;
 pub(crate) const MAX_MAPS: u64 = 1_000_000;
 pub(crate) const MAX_COUNTERS: usize = 1_000;
-/// One log entry pins them all, and other requests wait for it.
 pub(crate) const MAX_INPUT_FILES: usize = 1_000_000;
 const MIN_TASK_MEMORY: u64 = 1 << 20;
 
@@ -152,8 +151,18 @@ pub enum Origin {
 }
 
 impl JobSpec {
+    /// Later releases read what this one has logged, so a new field needs a default.
+    pub fn of(record: &chunkmill_mapreduce_state::JobRecord) -> Result<Self, Error> {
+        serde_json::from_str(&record.plan.spec)
+            .map_err(|error| Error::Refused(format!("the options of {} cannot be read: {error}", record.id)))
+    }
+
     pub fn name(&self) -> &str {
         self.options.name.as_deref().unwrap_or(&self.description.name)
+    }
+
+    pub fn keeps_map_outputs(&self, reducers: u32) -> bool {
+        self.options.incremental && reducers > 0
     }
 
     /// Each shipment needs a name of its own in the task's folder.

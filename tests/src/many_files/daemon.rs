@@ -39,7 +39,7 @@ pub struct DaemonFigures {
 pub fn measure(cluster: &Cluster, Population { shape, namespace, replicas }: Population) -> DaemonFigures {
     let (folder, masters) = (cluster.folder(), ClusterFolder::load(cluster.folder()).unwrap().masters);
     fs::remove_dir_all(cluster.member_folder(MASTER).join("raft")).unwrap();
-    let state = chunkmill_mapreduce::master::Cluster { namespace, ..Default::default() };
+    let state = chunkmill_mapreduce::master::Cluster::from(namespace);
     replicated::form_with(cluster.member_folder(MASTER), &masters, state).unwrap();
     let fleet = Fleet::start(&Authority::load(folder).unwrap(), &masters, replicas);
     cluster.restart(MASTER);

@@ -3,29 +3,33 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::UdpSocket;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use chunkmill_common::identity::{Authority, CERTIFICATE_LIFETIME, ClusterFolder};
-use chunkmill_tests::{Run, Sandbox, wait_until};
+use chunkmill_tests::{Run, Sandbox, seed, wait_until};
 use serde_json::Value;
 
 use crate::site::files_under;
 
+fn kept(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
 struct Stored(Sandbox);
 
 impl Stored {
-    fn unpack(name: &str) -> Self {
+    fn unpack(archive: &Path) -> Self {
         let sandbox = Sandbox::new();
-        let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name);
         sandbox.run("tar").args(["--no-same-owner", "-xzf"]).args([archive]).succeeds();
 
-        // The master's port may be taken here, and the user's certificate may have run out.
+        // The masters' ports may be taken here, and the user's certificate may have run out.
         let user = ClusterFolder::load(sandbox.path("late")).unwrap();
-        let old = user.masters[0].address.port().to_string();
         let is_free = |port: &u16| UdpSocket::bind(("127.0.0.1", *port)).is_ok();
-        let new = std::iter::repeat_with(|| fastrand::u16(10_000..32_768)).find(is_free).unwrap().to_string();
-        for file in files_under(&sandbox.path("")).iter().filter(|file| file.extension() == Some("toml".as_ref())) {
-            fs::write(file, fs::read_to_string(file).unwrap().replace(&old, &new)).unwrap();
+        for old in user.masters.iter().map(|master| master.address.port().to_string()) {
+            let new = std::iter::repeat_with(|| fastrand::u16(10_000..32_768)).find(is_free).unwrap().to_string();
+            for file in files_under(&sandbox.path("")).iter().filter(|file| file.extension() == Some("toml".as_ref())) {
+                fs::write(file, fs::read_to_string(file).unwrap().replace(&old, &new)).unwrap();
+            }
         }
         let authority = Authority::load(sandbox.path("cluster")).unwrap();
         authority.renew(&user.credentials, &sandbox.path("late"), CERTIFICATE_LIFETIME).unwrap();
@@ -36,12 +40,13 @@ impl Stored {
         self.0.sh(script).env("CHUNKMILL_CLUSTER", "cluster")
     }
 
-    /// Later versions may add fields.
+    /// Later versions may add fields, and a job that was cut off is not listed in the file.
     #[track_caller]
     fn lists_the_same(&self, command: &str, file: &str) {
         let before: Vec<Value> = serde_json::from_slice(&self.0.read(format!("expected/{file}"))).unwrap();
         let now = self.sh(&format!("{command} --json")).succeeds().json();
-        assert!(!before.is_empty() && before.len() == now.as_array().unwrap().len(), "{command}: {now}");
+        let listed = now.as_array().unwrap().iter().filter(|item| item["name"] != "cut-off").count();
+        assert!(!before.is_empty() && before.len() == listed, "{command}: {now}");
         for (index, item) in before.iter().enumerate() {
             item.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&now[index][key], value, "{key}"));
         }
@@ -60,8 +65,11 @@ impl Stored {
         self.sh("dfs --cluster late cat /late/chunks").fails("/late/chunks");
         for half in ["early", "late"] {
             assert_eq!(self.sh(&format!("dfs ls /{half}/moved --json")).succeeds().json()[0]["replicas"], 1);
-            let pipeline = self.sh(&format!("mapreduce pipeline {half}.toml --json")).succeeds().json();
-            assert_eq!(pipeline["stages"][0]["state"], "unchanged");
+            // A built-in job is the release's code, so its stage runs once more, in place of its own output.
+            for state in ["succeeded", "unchanged"] {
+                let pipeline = self.sh(&format!("mapreduce pipeline {half}.toml --json")).succeeds().json();
+                assert_eq!(pipeline["stages"][0]["state"], state);
+            }
             let undelete = format!("dfs undelete /{half}/removed >&2 && dfs cat /{half}/removed");
             assert_eq!(self.sh(&undelete).succeeds().text().trim(), half);
         }
@@ -70,7 +78,7 @@ impl Stored {
 
 #[test]
 fn version_1_opens_whole_and_so_does_its_backup() {
-    let stored = Stored::unpack("version-1.tar.gz");
+    let stored = Stored::unpack(&kept("version-1.tar.gz"));
     stored.holds_all_that_it_did();
     let jobs = stored.sh("mapreduce list --json").succeeds().json();
     let logs = jobs.as_array().unwrap().iter().filter(|job| job["state"] == "failed").map(|job| {
@@ -81,4 +89,38 @@ fn version_1_opens_whole_and_so_does_its_backup() {
 
     stored.sh("chunkmill local down && chunkmill restore backup").succeeds();
     stored.holds_all_that_it_did();
+}
+
+/// tests/upgrade.sh runs this on a cluster that it has just filled.
+#[test]
+fn three_masters_that_were_killed_in_mid_job_open_whole_and_finish_it() {
+    let archive = std::env::var_os("CHUNKMILL_FIXTURE").map_or_else(|| kept("version-1-killed.tar.gz"), PathBuf::from);
+    let stored = Stored::unpack(&archive);
+    // The migration is cut off at a moment of chance, and then repeated.
+    let pause_ms = fastrand::Rng::with_seed(seed()).u64(..1500);
+    let master = |name| {
+        format!(
+            "timeout -s KILL {}.{:03} chunkmill master --dir cluster/{name} &",
+            pause_ms / 1000,
+            pause_ms % 1000 + 1
+        )
+    };
+    stored.sh(&format!("{} wait", ["master-1", "master-2", "master-3"].map(master).concat())).succeeds();
+
+    stored.sh("chunkmill local up").succeeds();
+    let jobs = stored.sh("mapreduce list --json").succeeds().json();
+    let job =
+        |name: &str| jobs.as_array().unwrap().iter().find(|job| job["name"] == name).unwrap()["job"].as_str().unwrap();
+    stored.sh(&format!("mapreduce wait {}", job("cut-off"))).succeeds();
+    stored.sh("dfs cat '/cut-off/part-*' | LC_ALL=C sort | cmp - expected/cut-off").succeeds();
+    let replayed = stored.sh(&format!("mapreduce replay {} 2>&1", job("failed"))).outcome();
+    assert!(replayed.text().contains("record 3"), "{}", replayed.text());
+    stored.holds_all_that_it_did();
+
+    // Every master has come to the same state, or it would have stopped.
+    stored.sh("chunkmill local down && chunkmill local up && echo new | dfs put - /new").succeeds();
+    wait_until("all masters are up", || {
+        let status = stored.sh("chunkmill status --json").succeeds().json();
+        status["masters"].as_array().unwrap().iter().all(|master| master["up"] == true)
+    });
 }

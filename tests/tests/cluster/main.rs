@@ -27,6 +27,7 @@ mod network;
 mod pages;
 mod pipelines;
 mod plan_tasks;
+mod replay;
 mod s3;
 mod scripts;
 mod site;

@@ -10,7 +10,7 @@ use chunkmill_mapreduce::master::{self, Cluster};
 use super::Daemon;
 
 pub fn form(folder: &Path, masters: &[MasterAddress], namespace: Namespace) -> Result<(), LogError> {
-    replicated::form_with(folder, masters, Cluster { namespace, ..Cluster::default() })
+    replicated::form_with(folder, masters, Cluster::from(namespace))
 }
 
 /// The masters in the folder's list and this one, which is not listed before it has got its vote.

@@ -13,45 +13,19 @@ use std::{panic::AssertUnwindSafe, path::Path, sync::Arc};
 
 use chunkmill_common::{
     identity::{Identity, MasterAddress, Role},
-    replicated::{LogError, Machine, Observer, Options, Replicated},
+    replicated::{LogError, Observer, Options, Replicated},
     rpc::{Endpoint, NotLeader},
 };
+pub use chunkmill_dfs_state::Host;
 use futures_util::FutureExt;
 use tokio::{sync::watch, task::AbortHandle};
 
 pub use self::{admission::Doorkeeper, leading::Leading};
-use super::{Answer, Command, Namespace};
+use super::Command;
 use crate::{
     Settings,
     protocol::{Backup, Change, Heartbeats, Key, Metadata, Ping, Upkeep},
 };
-
-/// A replicated machine that contains a namespace and hands it its commands.
-pub trait Host: Machine {
-    fn namespace(&self) -> &Namespace;
-    fn wrap(command: Command) -> Self::Command;
-    /// `None` for the answer to one of the host's own commands.
-    fn unwrap(answer: Self::Answer) -> Option<Answer>;
-
-    /// While it does, a node is drained only once [`Leading::set_released`] has named it.
-    fn runs_jobs(&self) -> bool {
-        false
-    }
-}
-
-impl Host for Namespace {
-    fn namespace(&self) -> &Namespace {
-        self
-    }
-
-    fn wrap(command: Command) -> Command {
-        command
-    }
-
-    fn unwrap(answer: Answer) -> Option<Answer> {
-        Some(answer)
-    }
-}
 
 /// A running master. Clones share it.
 #[derive(Clone)]

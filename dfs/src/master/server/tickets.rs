@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use chunkmill_common::identity::Role;
+use chunkmill_common::identity::{Identity, Role};
 use chunkmill_dfs_state::Vouchers;
 
 use super::{Host, Leading, callers::Asker};
@@ -28,6 +28,19 @@ impl<M: Host> Leading<M> {
             let seals = file.extents.iter().map(|extent| self.secret().voucher(&asker.caller.name, &place, extent));
             file.vouchers = Some(Vouchers { hold, seals: seals.collect() });
         }
+    }
+
+    /// Gives a caller who may read `place` title to these extents.
+    pub fn cite(&self, caller: &Identity, place: &Place, extents: Vec<Extent>) -> Vec<Cited> {
+        let claim = |extent| Claim {
+            place: place.clone(),
+            extent,
+            voucher: self.secret().voucher(&caller.name, place, &extent),
+        };
+        extents
+            .into_iter()
+            .map(|extent| Cited { extent, claim: (caller.role == Role::User).then(|| claim(extent)) })
+            .collect()
     }
 
     /// The parts of a chunk to which the claims give title. That their places may still be read has been checked.

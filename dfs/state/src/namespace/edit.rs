@@ -7,7 +7,8 @@ use super::{
     inode::{Attributes, File, FolderId, Inode, Reach},
 };
 use crate::{
-    DfsPath, EntryKind, Hidden, IfExists, MAX_REPLICAS, PathError, Place, Refusal, Removal, Stamp, path::opening,
+    DfsPath, EntryKind, Extent, Fate, Hidden, IfExists, MAX_REPLICAS, PathError, Place, Refusal, Removal, Stamp,
+    path::opening,
 };
 
 const MAX_ATTRIBUTE_BYTES: usize = 8 << 10;
@@ -41,6 +42,28 @@ impl Namespace {
             File::new(self.now, Stamp::default(), self.settings.replicas, Vec::new(), Attributes::new()),
         );
         Ok(())
+    }
+
+    /// Makes a file of bytes that are stored already. Returns false, and does nothing, if some of them are gone.
+    pub fn create_file_from(
+        &mut self,
+        place: &Place,
+        stamp: Stamp,
+        replicas: u8,
+        extents: &[Extent],
+    ) -> Result<bool, Refusal> {
+        check_replicas(replicas)?;
+        self.check_target(place, EntryKind::File, IfExists::Refuse)?;
+        let is_whole = self.keeps(extents);
+        if is_whole {
+            self.add_file(place, File::new(self.now, stamp, replicas, extents.to_vec(), Attributes::new()));
+        }
+        Ok(is_whole)
+    }
+
+    /// Whether some file still refers to the chunk of each.
+    pub fn keeps(&self, extents: &[Extent]) -> bool {
+        extents.iter().all(|extent| matches!(self.fate(extent.chunk), Fate::Live { .. }))
     }
 
     /// Whether a folder could now be moved to `place`.

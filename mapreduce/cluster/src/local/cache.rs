@@ -7,13 +7,12 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use chunkmill_common::codec::Format;
+use chunkmill_common::codec::{self, Format};
+use chunkmill_mapreduce_state::{JobRecord, Lineages};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::master::keys;
-use crate::master::lineage::Lineages;
-use crate::master::record::JobRecord;
+use crate::master::plan::keys;
 use crate::portable::Portable;
 use crate::report::AttemptLog;
 use crate::spec::Options;
@@ -21,7 +20,7 @@ use crate::spec::Options;
 /// A kind of entry: its folder, its format, and how many are kept.
 struct Drawer(&'static str, Format, usize);
 
-const JOBS: Drawer = Drawer("jobs", Format::new("local job", *b"CMlj", 1), 100);
+const JOBS: Drawer = Drawer("jobs", Format::new("local job", *b"CMlj", 2), 100);
 const LINEAGES: Drawer = Drawer("lineages", Format::new("local lineages", *b"CMll", 1), 1000);
 const STAMPS: Drawer = Drawer("stamps", Format::new("local stamp", *b"CMls", 1), 50_000);
 
@@ -50,7 +49,8 @@ impl Cache {
     }
 
     fn load<T: DeserializeOwned>(&self, drawer: &Drawer, name: &str) -> Option<T> {
-        drawer.1.decode(&fs::read(self.0.as_ref()?.join(drawer.0).join(name)).ok()?).ok()
+        let bytes = fs::read(self.0.as_ref()?.join(drawer.0).join(name)).ok()?;
+        codec::decode(bytes.strip_prefix(&drawer.1.header())?).ok()
     }
 
     fn save(&self, drawer: &Drawer, name: &str, value: &impl Serialize) {
@@ -82,10 +82,10 @@ impl Cache {
         self.entries(&JOBS).into_iter().filter_map(|path| self.job(path.to_str()?))
     }
 
-    pub fn remember_job(&self, job: &FinishedJob) {
+    pub fn remember_job(&self, job: &FinishedJob, options: &Options) {
         self.save(&JOBS, &job.0.id.to_string(), job);
         self.trim(&JOBS);
-        if job.0.spec.options.needs_stamps() {
+        if options.needs_stamps() {
             self.trim(&STAMPS);
         }
     }

@@ -8,11 +8,12 @@ mod tree;
 mod versions;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use chunkmill_dfs::Settings;
 use chunkmill_job::Program;
+use chunkmill_mapreduce_state::JobTable;
 pub use store::FolderStore;
 pub use tree::resolve as resolve_links;
 
@@ -23,7 +24,7 @@ use self::tree::LocalTree;
 use crate::Error;
 use crate::clock::now_ms;
 use crate::master::duties::duties;
-use crate::master::table::{JobAnswer, JobCommand, JobTable};
+use crate::master::plan::plan_submission;
 use crate::portable::Portable;
 use crate::protocol::{Request, Response, Submission};
 use crate::report::{AttemptLog, JobReport};
@@ -64,24 +65,24 @@ impl Local {
 
     pub async fn would_run(&self, base: PathBuf, submission: Submission) -> Result<bool, Error> {
         let (spec, tree) = self.complete(base, submission)?;
-        blocking(move || Ok(JobTable::default().check(&tree, "", &spec)?.is_some())).await
+        blocking(move || {
+            Ok(plan_submission((&JobTable::default(), &tree, &Settings::default()), "", &spec, None)?.is_some())
+        })
+        .await
     }
 
     pub async fn submit(&self, base: PathBuf, submission: Submission) -> Result<Response, Error> {
         let (spec, tree) = self.complete(base, submission)?;
         let mut table = JobTable::default();
         if spec.options.incremental {
-            table.lineages = Arc::new(self.cache.lineages(&spec.options));
+            table.lineages = self.cache.lineages(&spec.options).into();
         }
         let (site, cache) = (LocalSite::new(table, tree), self.cache.clone());
-        let admit =
-            move || match site.apply(JobCommand::Submit { owner: user(), spec: Portable::new(spec), uploads: None }) {
-                JobAnswer::Submitted(id) => {
-                    Run::start(id, site.clone(), cache).map(Some).inspect_err(|_| site.state().tree.leave())
-                }
-                JobAnswer::Refused(error) => Err(error),
-                _ => Ok(None),
-            };
+        let admit = move || {
+            let start =
+                |id| Run::start(id, spec.clone(), site.clone(), cache).inspect_err(|_| site.state().tree.leave());
+            site.submit(&user(), &spec)?.map(start).transpose()
+        };
         let Some(run) = blocking(admit).await? else { return Ok(Response::Unchanged) };
         let report = JobReport { job: run.id.to_string(), ..JobReport::default() };
         let mut runs = self.runs();
@@ -96,13 +97,15 @@ impl Local {
             Request::Check(_) | Request::Submit { .. } => {
                 unreachable!("these need a base folder, and have methods of their own")
             }
+            Request::Extents { .. } => unreachable!("a local file is read where it lies"),
             Request::Report { job, wait } => self.report(&job, wait).await,
             Request::Kill { job } => {
                 self.run(&job).iter().for_each(Run::kill);
                 self.report(&job, Duration::ZERO).await
             }
             Request::List => {
-                let mut reports: Vec<_> = self.cache.jobs().map(|(record, _)| record.report(now_ms())).collect();
+                let mut reports: Vec<_> =
+                    self.cache.jobs().map(|(record, _)| JobReport::of(&record, now_ms())).collect();
                 let runs = self.runs().clone();
                 for run in runs {
                     reports.extend(run.live().await.map(|(report, _)| report));
@@ -117,7 +120,7 @@ impl Local {
             }
             Request::Duties { job, from, most } => {
                 let (record, _) = self.finished(&job).await?;
-                duties(&record, Some(site::sources(&record)), &Settings::default(), from, most).map(Response::Duties)
+                duties(&record, true, &Settings::default(), from, most).map(Response::Duties)
             }
         }
     }
@@ -146,7 +149,7 @@ impl Local {
         {
             return Ok(Response::Report(Portable::new(report)));
         }
-        Ok(Response::Report(Portable::new(self.finished(name).await?.0.report(now_ms()))))
+        Ok(Response::Report(Portable::new(JobReport::of(&self.finished(name).await?.0, now_ms()))))
     }
 
     async fn logs(&self, name: &str) -> Result<Vec<AttemptLog>, Error> {

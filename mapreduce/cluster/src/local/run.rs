@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use chunkmill_common::lock::FolderLock;
+use chunkmill_mapreduce_state::{Ending, JobCommand};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::cache::{Cache, FinishedJob};
@@ -14,9 +15,9 @@ use crate::ids::JobId;
 use crate::master::coordinator::{Coordinator, Input};
 use crate::master::scheduler::LinkId;
 use crate::master::site::Site;
-use crate::master::table::{Ending, JobCommand};
 use crate::portable::Portable;
 use crate::report::{AttemptLog, JobReport, JobState};
+use crate::spec::JobSpec;
 use crate::worker::Worker;
 use crate::worker::folder::remove_tree;
 
@@ -35,9 +36,9 @@ pub struct Run {
 
 impl Run {
     /// `site` has admitted the job.
-    pub fn start(id: JobId, site: LocalSite, cache: Cache) -> Result<Self, Error> {
+    pub fn start(id: JobId, spec: JobSpec, site: LocalSite, cache: Cache) -> Result<Self, Error> {
         let place = site.state().tree.place().to_owned();
-        let keeps = site.peek(|table| table.get(id).is_some_and(|record| record.keeps_map_outputs()));
+        let keeps = site.peek(|table| table.get(id).is_some_and(|record| spec.keeps_map_outputs(record.plan.reducers)));
         // An output that is to be kept is written on the cache's file system, so that keeping it is a rename.
         let scratch = keeps.then(|| claim_scratch(&cache, id)).transpose()?;
         let folder = scratch.as_ref().map_or(place.clone(), |(folder, _)| folder.clone());
@@ -54,7 +55,7 @@ impl Run {
             }
             this.worker.stop_attempts().await;
             this.worker.close_and_trim(id).await;
-            finish.send_replace(Some(blocking(move || this.conclude(&cache, scratch)).await));
+            finish.send_replace(Some(blocking(move || this.conclude(&spec, &cache, scratch)).await));
         });
         Ok(run)
     }
@@ -79,20 +80,20 @@ impl Run {
         }
     }
 
-    fn conclude(&self, cache: &Cache, scratch: Option<(PathBuf, FolderLock)>) -> FinishedJob {
+    fn conclude(&self, spec: &JobSpec, cache: &Cache, scratch: Option<(PathBuf, FolderLock)>) -> FinishedJob {
         let mut state = self.site.state();
         state.tree.leave();
         let _the_next_run_clears_it = scratch.map(|(folder, _lock)| remove_tree(&folder));
         let record = state.table.get(self.id).expect("a table keeps its latest job").clone();
-        if record.keeps_map_outputs() {
+        if spec.keeps_map_outputs(record.plan.reducers) {
             if state.tree.rewritten_input().is_some() {
                 // A map may have kept new bytes under the old stamp.
                 let _tried = cache.folder("kept").and_then(|kept| remove_tree(&kept));
             }
-            cache.remember_lineages(&record.spec.options, &state.table.lineages);
+            cache.remember_lineages(&spec.options, &state.table.lineages);
         }
         let job = (record, Portable::new(std::mem::take(&mut state.logs)));
-        cache.remember_job(&job);
+        cache.remember_job(&job, &spec.options);
         job
     }
 

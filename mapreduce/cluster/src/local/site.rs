@@ -2,22 +2,22 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use chunkmill_common::replicated::Context;
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
-use chunkmill_job::protocol::Piece;
+use chunkmill_mapreduce_state::{JobAnswer, JobCommand, JobTable};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use tokio::sync::watch;
 
 use super::tree::LocalTree;
+use crate::Error;
 use crate::clock::now_ms;
-use crate::ids::AttemptId;
-use crate::link::InputPiece;
+use crate::ids::{AttemptId, JobId};
 use crate::master::history::within_budget;
-use crate::master::layout::Sources;
-use crate::master::record::JobRecord;
-use crate::master::site::Site;
-use crate::master::table::{JobAnswer, JobCommand, JobTable, Moment};
+use crate::master::plan::{Tree, plan_submission};
+use crate::master::site::{Site, Unlogged};
 use crate::report::AttemptLog;
+use crate::spec::JobSpec;
 
 #[derive(Clone)]
 pub struct LocalSite(Arc<Shared>);
@@ -48,23 +48,32 @@ impl LocalSite {
         self.0.applied.subscribe()
     }
 
+    /// `None` means a pipeline stage that need not run.
+    pub fn submit(&self, owner: &str, spec: &JobSpec) -> Result<Option<JobId>, Error> {
+        let State { table, tree, .. } = &mut *self.state();
+        let Some((job, inputs)) = plan_submission((table, tree, &self.settings()), owner, spec, None)? else {
+            return Ok(None);
+        };
+        tree.open(&inputs).map_err(Error::Refused)?;
+        // A job is known as local by its number.
+        let id = JobId { number: 0, era: fastrand::u32(..) };
+        table.admit(context(), id, job, None, inputs);
+        Ok(Some(id))
+    }
+
     pub fn apply(&self, command: JobCommand) -> JobAnswer {
-        let moment = Moment { time_ms: now_ms(), era: fastrand::u32(..), settings: self.settings(), numbered: false };
         let answer = {
             let State { table, tree, .. } = &mut *self.state();
-            table.apply(tree, moment, command)
+            table.apply(tree, context(), command)
         };
         self.0.applied.send_modify(|count| *count += 1);
         answer
     }
 }
 
-pub fn sources(record: &JobRecord) -> Sources {
-    let whole = |path: &String| InputPiece {
-        piece: Piece { path: path.clone(), file_bytes: 0, start: 0, end: 0 },
-        pinned: None,
-    };
-    Sources { shipped: record.inputs.shipped.iter().map(|file| whole(&file.path)).collect(), ..Sources::default() }
+fn context() -> Context {
+    let time_ms = now_ms();
+    Context { time_ms, uptime_ms: time_ms, ..Context::default() }
 }
 
 impl Site for LocalSite {
@@ -72,12 +81,16 @@ impl Site for LocalSite {
         look(&self.state().table)
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Option<JobAnswer>> {
-        ready(Some(self.apply(command))).boxed()
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>> {
+        ready(Ok(self.apply(command))).boxed()
     }
 
-    fn sources(&self, record: &JobRecord) -> Sources {
-        sources(record)
+    fn plan<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&JobTable, &dyn Tree) -> R + Send + 'static,
+    ) -> BoxFuture<'static, R> {
+        let state = self.state();
+        ready(work(&state.table, &state.tree)).boxed()
     }
 
     fn holders(&self, _: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use chunkmill_common::lock::{FolderLock, LockError};
 use chunkmill_dfs::{DfsPath, EntryKind, HoldId, Refusal, is_hidden, pattern};
+use chunkmill_mapreduce_state::{InputFile, Inputs, OutputState, SUCCESS_FILE, Workspace};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 
 use super::cache::Cache;
 use super::store::FolderStore;
 use super::versions::{CHANGED, Versions};
-use crate::master::splits::InputFile;
-use crate::master::tree::{Pin, SUCCESS_FILE, Tree, Workspace};
+use crate::master::plan::Tree;
 use crate::worker::folder::PLACE_PREFIX;
 use crate::worker::folder::remove_tree;
 
@@ -64,6 +64,19 @@ impl LocalTree {
 
     pub fn rewritten_input(&self) -> Option<&str> {
         self.versions.rewritten(self.inputs.iter().map(String::as_str))
+    }
+
+    /// Makes the place, which claims the output. It stays until [`Self::leave`], since killed tasks may still write there.
+    pub fn open(&mut self, inputs: &Inputs) -> Result<(), String> {
+        self.inputs = inputs.files.iter().chain(inputs.shipped.iter()).map(|file| file.path.clone()).collect();
+        let output = &self.output;
+        self.claim = Some(FolderLock::acquire(&self.place).map_err(|error| match error {
+            LockError::InUse { .. } => {
+                format!("cannot write {output}: a running job claims it; wait for it, or choose another output")
+            }
+            LockError::Io { cause, .. } => cannot("write", output)(cause),
+        })?);
+        self.clear_place().map_err(cannot("clear", &self.place))
     }
 
     /// Removes the place and ends the claim. No task may be running.
@@ -183,7 +196,7 @@ impl Tree for LocalTree {
                 };
                 let path = text(entry.path())?;
                 self.versions.note(&path, &metadata);
-                files.push(InputFile { path, bytes: metadata.len(), stamp });
+                files.push(InputFile { path, bytes: metadata.len(), stamp, ..InputFile::default() });
             } else if !metadata.is_dir() {
                 return Err(cannot("read", entry.path())(
                     "it is a pipe or a device, and a task may run twice; save it to a file",
@@ -198,6 +211,28 @@ impl Tree for LocalTree {
         resolve(Path::new(path)).to_string_lossy().into_owned()
     }
 
+    fn collected(&self, _: Option<HoldId>, output: &str) -> Result<Vec<InputFile>, String> {
+        let top = text(&self.collection())?;
+        let moved = |file: InputFile| InputFile { path: file.path.replacen(&top, output, 1), ..file };
+        Ok(self.files(&top, true)?.into_iter().map(moved).collect())
+    }
+
+    fn upload(&self, _: HoldId, name: &str) -> Result<InputFile, String> {
+        Err(cannot("ship", name)("a local job has no uploads"))
+    }
+}
+
+impl Workspace for LocalTree {
+    fn look_at(&self, output: &str) -> OutputState {
+        let output = self.base.join(output);
+        OutputState {
+            kind: kind_of(&output),
+            is_empty: fs::read_dir(&output).is_ok_and(|mut entries| entries.next().is_none()),
+            is_finished: kind_of(&output.join(SUCCESS_FILE)).is_some(),
+            mark: fs::read(output.join(MARK_FILE)).ok(),
+        }
+    }
+
     fn check_parents(&self, path: &str) -> Result<(), String> {
         if path.len() >= DfsPath::MAX_BYTES || path.split('/').any(|name| name.len() > DfsPath::MAX_NAME_BYTES) {
             return Err(cannot("write", path)("the path or a name in it is too long; use a shorter one"));
@@ -208,24 +243,6 @@ impl Tree for LocalTree {
             }
             _ => Ok(()),
         }
-    }
-
-    fn mark(&self, folder: &str) -> Option<Vec<u8>> {
-        fs::read(Path::new(folder).join(MARK_FILE)).ok()
-    }
-}
-
-impl Workspace for LocalTree {
-    fn open(&mut self, _: &str, pins: &[Pin<'_>]) -> Result<Option<HoldId>, String> {
-        self.inputs = pins.iter().map(|pin| pin.source.to_owned()).collect();
-        let output = &self.output;
-        self.claim = Some(FolderLock::acquire(&self.place).map_err(|error| match error {
-            LockError::InUse { .. } => {
-                format!("cannot write {output}: a running job claims it; wait for it, or choose another output")
-            }
-            LockError::Io { cause, .. } => cannot("write", output)(cause),
-        })?);
-        self.clear_place().map(|()| None).map_err(cannot("clear", &self.place))
     }
 
     fn collect(&mut self, _: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String> {
@@ -272,7 +289,4 @@ impl Workspace for LocalTree {
             .and_then(|()| fs::rename(&draft, Path::new(folder).join(MARK_FILE)))
             .map_err(cannot("write", folder))
     }
-
-    /// The place stays until [`LocalTree::leave`], since killed tasks may still be writing there.
-    fn close(&mut self, _: Option<HoldId>, _: bool) {}
 }

@@ -2,9 +2,8 @@
 
 use chunkmill_dfs::master::{Namespace, Rights, glob};
 use chunkmill_dfs::{DfsPath, Entry, Member, Place, Refusal};
+use chunkmill_mapreduce_state::{JobRecord, JobTable};
 
-use super::record::JobRecord;
-use super::table::JobTable;
 use crate::Error;
 use crate::protocol::Request;
 use crate::report::JobReport;
@@ -12,9 +11,10 @@ use crate::spec::{JobSpec, Options, Origin, Shipment};
 
 pub fn check(rights: Rights, jobs: &JobTable, request: &Request) -> Result<(), Error> {
     rights.person().map_err(refused)?;
-    let own = |job: &str, deed: &str| match jobs.find(job)? {
-        record if is_privy(rights.member, &record.owner) => Ok(()),
-        JobRecord { id, owner, .. } => {
+    let own = |job: &str, deed: &str| match find(jobs, job)? {
+        record if is_privy(rights.member, &record.plan.owner) => Ok(()),
+        JobRecord { id, plan, .. } => {
+            let owner = &plan.owner;
             Err(Error::Refused(format!("cannot {deed} {id}: only its owner, {owner}, or an administrator may")))
         }
     };
@@ -36,8 +36,12 @@ pub fn check(rights: Rights, jobs: &JobTable, request: &Request) -> Result<(), E
         Request::Report { .. } | Request::List => Ok(()),
         Request::Kill { job } => own(job, "kill"),
         Request::Logs { job, .. } => own(job, "read the logs of"),
-        Request::Duties { job, .. } => own(job, "replay"),
+        Request::Duties { job, .. } | Request::Extents { job, .. } => own(job, "replay"),
     }
+}
+
+pub fn find<'a>(jobs: &'a JobTable, name: &str) -> Result<&'a JobRecord, Error> {
+    jobs.find(name).ok_or_else(|| Error::NoSuchJob(name.to_owned()))
 }
 
 pub fn refused(refusal: Refusal) -> Error {
@@ -82,14 +86,10 @@ pub fn matches(namespace: &Namespace, owner: &str, pattern: &str) -> Result<Vec<
     Ok(entries)
 }
 
-/// Whether the owner may still run a job that passed [`check`] and reads `roots`. Only a listed member can have lost
-/// anything since.
-pub fn check_again(namespace: &Namespace, owner: &str, spec: &JobSpec, roots: &[String]) -> Result<(), Refusal> {
-    let Some(member) = namespace.member(owner) else { return Ok(()) };
-    if member.revoked {
-        return Err(Refusal::Revoked(owner.to_owned()));
+/// Whether the owner may still submit a job that has passed [`check`].
+pub fn check_again(rights: Rights, spec: &JobSpec) -> Result<(), Refusal> {
+    if rights.member.revoked {
+        return Err(Refusal::Revoked(rights.member.name.clone()));
     }
-    let rights = Rights { member, namespace };
-    check_paths(rights, &spec.options, &spec.shipments)?;
-    roots.iter().try_for_each(|root| rights.read(&DfsPath::parse(root)?.into()))
+    check_paths(rights, &spec.options, &spec.shipments)
 }

@@ -1,12 +1,15 @@
 //! Acts for the scheduler: feeds it the job table and the workers' news, and turns its actions into orders and
 //! log entries. A cluster's leader runs one for its term, and `--local` runs one for its job.
 
+use std::collections::btree_map::Entry::Occupied;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::future::ready;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use chunkmill_common::replicated::ProposeError;
 use chunkmill_dfs::Settings;
+use chunkmill_mapreduce_state::{Ending, JobAnswer, JobCommand, JobRecord, Stage, Win};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
@@ -14,21 +17,20 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::yield_now;
 
 use super::chronicle::Happening;
+use super::decisions::{Decisions, awaits_tasks};
 use super::directory::Directory;
 use super::doom;
 use super::layout::Layout;
-use super::ledger::Win;
 use super::live::Live;
 use super::preparation::Preparation;
-use super::record::JobRecord;
 pub use super::scheduler::LinkId;
 use super::scheduler::{Action, Circumstances, Event, Scheduler, WorkerId};
-use super::site::Site;
-use super::table::{Ending, JobAnswer, JobCommand};
+use super::site::{Site, Unlogged};
 use crate::ids::{JobId, Kind, TaskId};
 use crate::link::{End, Hello, Notice, Order, Progress};
 use crate::portable::Portable;
 use crate::report::{AttemptLog, JobReport};
+use crate::spec::JobSpec;
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -72,11 +74,21 @@ pub struct Coordinator<S> {
     layouts: BTreeMap<JobId, Layout>,
     preparing: BTreeMap<JobId, Preparation>,
     live: Live,
+    decisions: Decisions,
     pending: FuturesOrdered<Entry>,
+    /// How many of those are winners, for each job that has any.
+    pending_winners: BTreeMap<JobId, usize>,
 }
 
-/// An entry on its way into the log. It yields the job, the task if it is a winner, and the answer.
-type Entry = BoxFuture<'static, (JobId, Option<TaskId>, Option<JobAnswer>)>;
+/// An entry on its way into the log.
+type Entry = BoxFuture<'static, (JobId, Awaited, Result<JobAnswer, Unlogged>)>;
+
+#[derive(Clone, Copy)]
+enum Awaited {
+    Winner(TaskId),
+    Decision,
+    End,
+}
 
 impl<S: Site> Coordinator<S> {
     pub fn new(site: S) -> Self {
@@ -93,7 +105,9 @@ impl<S: Site> Coordinator<S> {
             layouts: BTreeMap::new(),
             preparing: BTreeMap::new(),
             live: Live::default(),
+            decisions: Decisions::default(),
             pending: FuturesOrdered::new(),
+            pending_winners: BTreeMap::new(),
         }
     }
 
@@ -177,11 +191,11 @@ impl<S: Site> Coordinator<S> {
     }
 
     fn report(&self, job: JobId) -> Option<JobReport> {
-        let now_ms = self.site.now_ms();
+        let uptime_ms = self.site.uptime_ms();
         self.site.peek(|table| {
             let record = table.get(job)?;
-            let mut report = record.report(now_ms);
-            if record.ending.is_none() {
+            let mut report = JobReport::of(record, uptime_ms);
+            if record.summary.is_none() {
                 report.attempts = self.scheduler.attempts(job).unwrap_or(report.attempts);
                 self.live.count_into(&mut report, record);
             }
@@ -189,46 +203,107 @@ impl<S: Site> Coordinator<S> {
         })
     }
 
-    /// Acts on the log's next answer, if one is awaited. Cancelling it loses nothing.
+    /// Acts on the log's next answer or the next decision, if one is awaited. Cancelling it loses nothing.
     pub async fn hear_log(&mut self) -> bool {
-        let Some((job, task, answer)) = self.pending.next().await else { return false };
-        match (answer, task) {
-            (Some(JobAnswer::Rejected), Some(task)) => self.tell(Event::Rejected { job, task }),
-            (Some(JobAnswer::Refused(error)), Some(task)) => {
-                let ending =
-                    Ending::Failed { error: format!("cannot log the result of {task}: {error}"), task: Some(task) };
-                self.log(job, None, JobCommand::End { job, ending, attempts: None });
-            }
-            // A rejected winner came before it, and the scheduler is making up for that. Beginning again would bring
-            // the same winner back among the offers, without end.
-            (Some(JobAnswer::Rejected), None) if !self.scheduler.is_complete(job) => {}
-            // The scheduler ran ahead of a log that did not follow. The log is right.
-            (Some(JobAnswer::Rejected) | None, _) => {
-                self.begin(job, true);
-                while self.prepare() {}
-            }
-            (Some(_), _) => {}
+        tokio::select! {
+            biased;
+            Some((job, awaited, answer)) = self.pending.next() => self.hear(job, awaited, answer),
+            Some(job) = self.decisions.planned() => self.log_decision(job),
+            else => return false,
         }
         true
     }
 
-    /// Stops the jobs that have ended, and begins those that are new or have come to their next phase.
+    fn hear(&mut self, job: JobId, awaited: Awaited, answer: Result<JobAnswer, Unlogged>) {
+        match (awaited, answer) {
+            (Awaited::Winner(task), Ok(JobAnswer::Rejected)) => self.tell(Event::Rejected { job, task }),
+            (Awaited::Winner(task), Err(Unlogged::TooLarge)) => {
+                let error = format!("cannot log the result of {task}: {}", ProposeError::TooLarge);
+                let ending = Ending::Failed { error, task: Some(task) };
+                self.log(job, Awaited::End, JobCommand::End { job, ending, attempts: None });
+            }
+            (Awaited::Decision, Ok(JobAnswer::Done)) => self.log_decision(job),
+            (Awaited::Decision, Err(Unlogged::TooLarge)) => {
+                let ending = Ending::failure(format!("cannot log the job's next step: {}", ProposeError::TooLarge));
+                self.log(job, Awaited::Decision, JobCommand::End { job, ending, attempts: None });
+            }
+            (Awaited::Decision, _) => {
+                self.decisions.abandon(job);
+                self.log_decision(job);
+            }
+            (_, Err(Unlogged::Deposed)) => self.begin_again(job),
+            _ => {}
+        }
+        if let (Awaited::Winner(_), Occupied(mut count)) = (awaited, self.pending_winners.entry(job)) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+                self.publish(job);
+            }
+        }
+    }
+
+    /// Has a job published, if the scheduler has finished it and the log has answered for all its winners.
+    fn publish(&mut self, job: JobId) {
+        // If a winner was rejected, the scheduler is making up for that. Beginning again would bring the same winner
+        // back among the offers, without end.
+        let has_maps = self.layouts.get(&job).is_some_and(|layout| layout.kind == Kind::Map);
+        if !has_maps || self.pending_winners.contains_key(&job) || !self.scheduler.is_complete(job) {
+            return;
+        }
+        if self.site.peek(|table| table.get(job).is_some_and(JobRecord::is_complete)) {
+            self.decide(job);
+        } else {
+            self.begin_again(job);
+        }
+    }
+
+    /// The scheduler ran ahead of a log that did not follow. The log is right.
+    fn begin_again(&mut self, job: JobId) {
+        self.begin(job, true);
+        while self.prepare() {}
+    }
+
+    fn decide(&mut self, job: JobId) {
+        let attempts = self.scheduler.attempts(job).unwrap_or_default();
+        if !self.decisions.is_under_way(job)
+            && self.decisions.begin(&self.site, job, attempts)
+            && let Some(entry) = self.decisions.next_entry(job)
+        {
+            self.log(job, Awaited::Decision, entry);
+        }
+    }
+
+    fn log_decision(&mut self, job: JobId) {
+        match self.decisions.next_entry(job) {
+            Some(entry) => self.log(job, Awaited::Decision, entry),
+            // The job may have come to its next step meanwhile.
+            None => {
+                self.follow_table(false);
+                self.publish(job);
+            }
+        }
+    }
+
+    /// Stops the jobs that have ended, has tasks listed for those that lack them, and begins those that have new ones.
     pub fn follow_table(&mut self, resumed: bool) {
-        let kinds: BTreeMap<_, _> = self.site.peek(|table| table.running().map(|job| (job.id, job.phase())).collect());
+        let stage = |job: &JobRecord| (job.id, (!awaits_tasks(job)).then(|| job.stage()));
+        let stages: BTreeMap<_, _> = self.site.peek(|table| table.running().map(stage).collect());
         let known = self.layouts.keys().chain(self.preparing.keys());
-        for job in BTreeSet::from_iter(known.copied().filter(|job| !kinds.contains_key(job))) {
+        for job in BTreeSet::from_iter(known.copied().filter(|job| !stages.contains_key(job))) {
             // The slots that this frees may go to another ended job, which needs its layout until its own turn.
             self.tell(Event::Stop(job));
             self.site.note(job, Happening::Closed);
-            self.layouts.remove(&job);
-            self.preparing.remove(&job);
+            self.site.discard((self.layouts.remove(&job), self.preparing.remove(&job)));
             self.links.keys().for_each(|&worker| self.order(worker, Order::Close(job)));
         }
         self.follow_circumstances();
-        for (job, kind) in kinds {
+        for (job, stage) in stages {
             let latest = self.preparing.get(&job).map(|next| &next.layout).or(self.layouts.get(&job));
-            if latest.map(|layout| layout.kind) != Some(kind) {
-                self.begin(job, resumed);
+            match stage {
+                None => self.decide(job),
+                Some(_) if stage == latest.map(|layout| Stage::Running(layout.kind)) => {}
+                Some(_) => self.begin(job, resumed),
             }
         }
         self.release();
@@ -254,10 +329,12 @@ impl<S: Site> Coordinator<S> {
     }
 
     fn begin(&mut self, job: JobId, resumed: bool) {
-        let running = |record: &&JobRecord| record.ending.is_none();
-        let Some(record) = self.site.peek(|table| table.get(job).filter(running).cloned()) else { return };
+        let has_tasks = |record: &&JobRecord| record.summary.is_none() && !awaits_tasks(record);
+        let Some(record) = self.site.peek(|table| table.get(job).filter(has_tasks).cloned()) else { return };
+        let (Stage::Running(kind) | Stage::Listing(kind)) = record.stage();
+        let spec = JobSpec::of(&record).expect("this release has read it, to list the tasks");
         self.preparing.remove(&job);
-        self.take_step(Preparation::new(&self.site, record, resumed));
+        self.take_step(Preparation::new(&self.site, record, spec, kind, resumed));
     }
 
     /// Takes one more step with a phase that is too large to begin at once. Returns whether there was one.
@@ -269,7 +346,7 @@ impl<S: Site> Coordinator<S> {
         let (job, event) = (preparation.record.id, preparation.step(&self.site, &mut self.directory));
         if preparation.is_done() {
             let Preparation { record, layout, resumed, .. } = preparation;
-            self.layouts.insert(job, layout);
+            self.site.discard(self.layouts.insert(job, layout));
             self.site.note(job, Happening::Began { submitted_ms: record.submitted_ms, resumed });
         } else {
             self.preparing.insert(job, preparation);
@@ -278,10 +355,14 @@ impl<S: Site> Coordinator<S> {
     }
 
     fn tell(&mut self, event: Event) {
+        let mut complete = Vec::new();
         for action in self.scheduler.handle(self.site.now(), event) {
             self.chronicle(&action);
+            complete.extend(if let Action::Complete(job) = action { Some(job) } else { None });
             self.act(action);
         }
+        // This may tell the scheduler more, so it comes after all that the scheduler has asked for.
+        complete.into_iter().for_each(|job| self.publish(job));
     }
 
     fn chronicle(&self, action: &Action) {
@@ -315,25 +396,20 @@ impl<S: Site> Coordinator<S> {
                 self.order(worker, Order::Kill(attempt));
             }
             Action::Places { worker, job, places } => self.order(worker, Order::Places { job, places }),
-            Action::Adopted { .. } => {}
+            Action::Adopted { .. } | Action::Complete(_) => {}
             Action::Lost { attempts, .. } => attempts.into_iter().for_each(|attempt| self.live.forget(attempt)),
             Action::Dismiss(worker) => drop(self.links.remove(&worker)),
             Action::Won { job, task, worker, distance, success } => {
                 let win =
                     Box::new(Win { task, node: self.directory.name(worker).to_owned(), distance, success: *success });
                 let attempts = self.scheduler.attempts(job).unwrap_or_default();
-                self.log(job, Some(task), JobCommand::Win { job, win, attempts });
-            }
-            // The entry of a plan's last winner moves the job on by itself.
-            Action::Complete(job) if self.layouts[&job].kind == Kind::Plan => {}
-            Action::Complete(job) => {
-                let attempts = self.scheduler.attempts(job).unwrap_or_default();
-                self.log(job, None, JobCommand::Publish { job, attempts });
+                *self.pending_winners.entry(job).or_default() += 1;
+                self.log(job, Awaited::Winner(task), JobCommand::Win { job, win, attempts });
             }
             Action::Fail { job, doom, attempts } => {
                 let options = &self.layouts[&job].brief.spec.options;
                 let ending = doom::explain(doom, options, &self.directory, self.site.trash_bytes());
-                self.log(job, None, JobCommand::End { job, ending, attempts: Some(attempts) });
+                self.log(job, Awaited::End, JobCommand::End { job, ending, attempts: Some(attempts) });
             }
         }
     }
@@ -345,7 +421,7 @@ impl<S: Site> Coordinator<S> {
         }
     }
 
-    fn log(&mut self, job: JobId, task: Option<TaskId>, command: JobCommand) {
-        self.pending.push_back(self.site.log(command).map(move |answer| (job, task, answer)).boxed());
+    fn log(&mut self, job: JobId, awaited: Awaited, command: JobCommand) {
+        self.pending.push_back(self.site.log(command).map(move |answer| (job, awaited, answer)).boxed());
     }
 }

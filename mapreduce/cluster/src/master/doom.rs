@@ -1,11 +1,11 @@
 //! Puts the scheduler's reason for failing a job into words.
 
 use bytesize::ByteSize;
+use chunkmill_mapreduce_state::Ending;
 use humantime::format_duration;
 
 use super::directory::Directory;
 use super::scheduler::{Doom, NO_WORKERS_FOR};
-use super::table::Ending;
 use crate::link::Blame;
 use crate::spec::Options;
 

@@ -1,42 +1,65 @@
 //! Says what a job's tasks were given to do, so that one can be run again elsewhere.
 
-use chunkmill_dfs::Settings;
+use chunkmill_dfs::master::Namespace;
+use chunkmill_dfs::{Extent, Settings};
+use chunkmill_mapreduce_state::{Ending, JobRecord};
 
-use super::layout::{Layout, Sources};
-use super::record::JobRecord;
+use super::layout::Layout;
 use crate::Error;
+use crate::hold::Pin;
 use crate::ids::{Kind, TaskId};
 use crate::protocol::Duties;
-use crate::report::JobState;
+use crate::report::JobReport;
+use crate::spec::JobSpec;
 
+const EXPIRED: &str = "its program and input were kept for trash-for, which has passed; run it again";
 /// Keeps an answer within the size limit of a message.
 const MOST_PIECES: usize = 2048;
 
-/// `sources` is absent once the job's files are no longer pinned.
+fn refusal(record: &JobRecord, why: impl std::fmt::Display) -> Error {
+    Error::Refused(format!("cannot replay {}: {why}", record.id))
+}
+
+/// Where the bytes of one of a job's files lie now. A failed job's last only while a file, in the trash or not, has them.
+pub fn extents(namespace: &Namespace, record: &JobRecord, pin: Pin) -> Result<Vec<Extent>, Error> {
+    let file = record.inputs.get(pin).ok_or_else(|| refusal(record, EXPIRED))?;
+    let extents = namespace.follow(&file.extents);
+    if namespace.keeps(&extents) {
+        Ok(extents)
+    } else {
+        Err(refusal(
+            record,
+            format_args!("{} has been removed for good since the job read it; run it again", file.path),
+        ))
+    }
+}
+
+/// `is_held` says whether the job's private place is still there, or needed none.
 pub fn duties(
     record: &JobRecord,
-    sources: Option<Sources>,
+    is_held: bool,
     settings: &Settings,
     from: Option<TaskId>,
     most: u32,
 ) -> Result<Duties, Error> {
-    let refuse = |why: String| Error::Refused(format!("cannot replay {}: {why}", record.id));
-    let ending = record.ending.as_deref();
-    if let Some(state) = ending.map(|report| report.state).filter(|&state| state != JobState::Failed) {
-        return Err(refuse(format!("it has {state}, and only a failed or running job keeps its input")));
-    }
-    let sources =
-        sources.ok_or_else(|| refuse("its input was kept for trash-for, which has passed; run it again".into()))?;
-    let from = match (from, ending.and_then(|report| report.failed_task.as_ref())) {
-        (Some(task), _) => task,
-        (None, Some(task)) => task.parse()?,
-        (None, None) => return Err(refuse("no task made it fail; name one, such as map-0".into())),
+    let refuse = |why: String| refusal(record, why);
+    let failed_task = match record.ending() {
+        None => None,
+        Some(Ending::Failed { task, .. }) => *task,
+        Some(_) => {
+            let state = JobReport::of(record, 0).state;
+            return Err(refuse(format!("it has {state}, and only a failed or running job keeps its input")));
+        }
     };
-    if from.kind != Kind::Plan && record.maps.is_none() {
+    if !is_held {
+        return Err(refusal(record, EXPIRED));
+    }
+    let from = from.or(failed_task).ok_or_else(|| refuse("no task made it fail; name one, such as map-0".into()))?;
+    if from.kind != Kind::Plan && record.maps().is_none() {
         return Err(refuse("its plan tasks did not finish, so it has no others".into()));
     }
-    let layout = Layout::new(record, from.kind.min(Kind::Map), sources, settings, 0);
-    let count = if from.kind == Kind::Reduce { record.reducers } else { layout.tasks.len() as u32 };
+    let layout = Layout::new(record, JobSpec::of(record)?, from.kind.min(Kind::Map), settings, Default::default());
+    let count = if from.kind == Kind::Reduce { record.plan.reducers } else { layout.tasks.len() as u32 };
     if from.number >= count {
         return Err(refuse(format!("it has no task {from}; there are {count} of that kind, numbered from 0")));
     }

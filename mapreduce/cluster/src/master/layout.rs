@@ -1,90 +1,96 @@
-//! The tasks of one phase of a job, and the duty that a worker is given for each.
+//! The tasks of one stage of a job, and the duty that a worker is given for each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chunkmill_dfs::protocol::Seal;
 use chunkmill_dfs::{Extent, Settings};
 use chunkmill_job::protocol::Piece;
+use chunkmill_mapreduce_state::{InputFile, Inputs, JobRecord, Slice, Split};
+use chunkmill_state::List;
 
-use super::keys;
-use super::record::JobRecord;
-use super::splits::{InputFile, Slice, Split};
-use crate::hold::input_pin;
+use super::plan::keys;
+use crate::hold::Pin;
 use crate::ids::{Kind, TaskId};
 use crate::link::{Brief, Duty, InputPiece, Keeping, Pinned};
+use crate::portable::Portable;
+use crate::spec::JobSpec;
 
 /// A duty lists no more extents than this, of one file and in all. The worker asks the master for the rest.
 const MOST_EXTENTS_PER_PIECE: usize = 256;
 const MOST_EXTENTS_PER_DUTY: usize = 1 << 17;
-
-/// A pinned file's extents, each after its offset in the file.
-pub type Extents = Vec<(u64, Extent)>;
-
-/// Where a job's files are. Under `--local` only the shipments' paths are known.
-#[derive(Default)]
-pub struct Sources {
-    pub inputs: Vec<Extents>,
-    pub shipped: Vec<InputPiece>,
-    /// Blank but for a cluster's workers.
-    pub shuffle_ticket: Seal,
-}
+/// A file with more extents than this gets an index of where each starts.
+const MOST_UNINDEXED_EXTENTS: usize = 16;
 
 pub struct Layout {
-    pub brief: std::sync::Arc<Brief>,
+    pub brief: Arc<Brief>,
     /// `Plan` or `Map`.
     pub kind: Kind,
-    pub tasks: Vec<Split>,
-    pub split_keys: Vec<u128>,
-    inputs: std::sync::Arc<super::admission::Inputs>,
-    extents: Vec<Extents>,
-    scans: usize,
+    pub tasks: List<Split>,
+    inputs: Inputs,
+    /// By file.
+    extent_starts: BTreeMap<u32, Vec<u64>>,
+    /// The number of the plan task that is a sample.
+    sample: Option<usize>,
+    run: u32,
     split_bytes: u64,
 }
 
 impl Layout {
-    pub fn new(record: &JobRecord, kind: Kind, sources: Sources, settings: &Settings, serial: u64) -> Self {
-        let scans = record.scans();
-        let tasks = if kind == Kind::Plan {
-            let sampled = record.boundaries.is_none() || record.ledger.plans_done() as usize > scans.len();
-            scans.iter().map(|&slice| vec![slice]).chain(sampled.then(|| record.sample())).collect()
-        } else {
-            record.splits()
-        };
+    /// The ticket is blank but for a cluster's workers.
+    pub fn new(
+        record: &JobRecord,
+        spec: JobSpec,
+        kind: Kind,
+        settings: &Settings,
+        (serial, shuffle_ticket): (u64, Seal),
+    ) -> Self {
+        let JobRecord { plan, inputs, run, hold, .. } = record;
+        let tasks = if kind == Kind::Plan { &run.plan_tasks } else { &run.map_tasks }.splits.clone();
         let boundaries = record.boundaries.clone().unwrap_or_default();
-        let keeping = (kind == Kind::Map && record.keeps_map_outputs()).then(|| {
-            let code = keys::code_key(&record.spec, &record.inputs);
-            let recipe = keys::hash(&(code, &record.owner, record.reducers, &boundaries, record.memory_bytes));
+        let keeping = (kind == Kind::Map && spec.keeps_map_outputs(plan.reducers)).then(|| {
+            let code = keys::code_key(&spec, inputs);
+            let recipe = keys::hash(&(code, &plan.owner, plan.reducers, &boundaries, plan.memory_bytes));
             Keeping { recipe, budget_bytes: settings.incremental_space }
         });
-        let split_key = |(number, split): (usize, &Split)| match keeping {
-            None => number as u128,
-            Some(_) => {
-                let position = record.spec.description.positional.then_some((number, tasks.len()));
-                keys::split_key(&record.inputs.files, split, position)
-            }
-        };
+        let shipped = (0..).map(Pin::Shipment).zip(inputs.shipped.iter()).map(|(pin, file)| InputPiece {
+            piece: Piece { path: file.path.clone(), file_bytes: file.bytes, start: 0, end: file.bytes },
+            pinned: hold.map(|_| pinned(pin, 0, &file.extents)),
+        });
         let brief = Brief {
             job: record.id,
             serial,
-            spec: record.spec.clone(),
-            shipped: sources.shipped,
-            hold: record.hold,
+            spec: Portable::new(spec),
+            shipped: shipped.collect(),
+            hold: *hold,
             maps: if kind == Kind::Plan { 0 } else { tasks.len() as u32 },
-            reducers: record.reducers,
+            reducers: plan.reducers,
             boundaries,
-            memory_bytes: record.memory_bytes,
+            memory_bytes: plan.memory_bytes,
             compress_shuffle: settings.compress_shuffle,
             keeping,
-            shuffle_ticket: sources.shuffle_ticket,
+            shuffle_ticket,
         };
+        let long = (0..).zip(inputs.files.iter()).filter(|(_, file)| file.extents.len() > MOST_UNINDEXED_EXTENTS);
         Self {
             brief: brief.into(),
             kind,
-            split_keys: tasks.iter().enumerate().map(split_key).collect(),
+            sample: tasks.len().checked_sub(1).filter(|_| run.samples),
             tasks,
-            inputs: record.inputs.clone(),
-            extents: sources.inputs,
-            scans: scans.len(),
-            split_bytes: record.split_bytes,
+            inputs: inputs.clone(),
+            extent_starts: long.map(|(index, file)| (index, starts(0, &file.extents).collect())).collect(),
+            run: run.number,
+            split_bytes: plan.split_bytes,
         }
+    }
+
+    /// Names a map's input. What a node has left from before the job started over has other names.
+    pub fn split_key(&self, number: usize) -> u128 {
+        if self.brief.keeping.is_none() {
+            return u128::from(self.run) << 64 | number as u128;
+        }
+        let position = self.brief.spec.description.positional.then_some((number, self.tasks.len()));
+        keys::split_key(&self.inputs, &self.tasks[number], position)
     }
 
     pub fn duty(&self, task: TaskId) -> Duty {
@@ -94,8 +100,8 @@ impl Layout {
         };
         match task.kind {
             Kind::Reduce => Duty::Reduce,
-            Kind::Map => Duty::Map { inputs: inputs(), split_key: self.split_keys[task.index()] },
-            Kind::Plan if task.index() == self.scans => Duty::Sample { inputs: inputs() },
+            Kind::Map => Duty::Map { inputs: inputs(), split_key: self.split_key(task.index()) },
+            Kind::Plan if Some(task.index()) == self.sample => Duty::Sample { inputs: inputs() },
             Kind::Plan => {
                 let input = self.piece(self.tasks[task.index()][0], MOST_EXTENTS_PER_DUTY);
                 Duty::Scan { input, split_bytes: self.split_bytes }
@@ -105,33 +111,45 @@ impl Layout {
 
     /// The extents that hold a slice, each with how many of its bytes.
     pub fn extents_of(&self, slice: Slice) -> impl Iterator<Item = (Extent, u64)> {
-        let all = self.extents.get(slice.file as usize).map_or(&[][..], Vec::as_slice);
-        let share = move |&(offset, extent): &(u64, Extent)| {
+        let (_, offset, extents) = self.covering(slice);
+        let share = move |(offset, &extent): (u64, &Extent)| {
             (extent, (offset + u64::from(extent.length)).min(slice.end).saturating_sub(offset.max(slice.start)))
         };
-        all[covering(all, slice.start, slice.end)].iter().map(share)
+        starts(offset, extents).zip(extents).map(share)
     }
 
     fn piece(&self, slice: Slice, most_extents: usize) -> InputPiece {
-        let InputFile { path, bytes, .. } = &self.inputs.files[slice.file as usize];
-        let pinned = self.extents.get(slice.file as usize).map(|all| {
-            // A reader looks at the byte before its piece, and its last record runs on past the end.
-            let near = &all[covering(all, slice.start.saturating_sub(1), slice.end.saturating_add(1))];
-            pinned(input_pin(slice.file as usize), &near[..near.len().min(most_extents)])
-        });
+        // A reader looks at the byte before its piece, and its last record runs on past the end.
+        let (file, offset, near) =
+            self.covering(Slice { start: slice.start.saturating_sub(1), end: slice.end.saturating_add(1), ..slice });
         InputPiece {
-            piece: Piece { path: path.clone(), file_bytes: *bytes, start: slice.start, end: slice.end },
-            pinned,
+            piece: Piece { path: file.path.clone(), file_bytes: file.bytes, start: slice.start, end: slice.end },
+            pinned: self
+                .brief
+                .hold
+                .map(|_| pinned(Pin::Input(slice.file), offset, &near[..near.len().min(most_extents)])),
         }
+    }
+
+    /// A slice's file, and its extents that overlap the slice, after where the first of them starts.
+    fn covering(&self, slice: Slice) -> (&InputFile, u64, &[Extent]) {
+        let file = &self.inputs.files[slice.file as usize];
+        let (skipped, offset) = self.extent_starts.get(&slice.file).map_or((0, 0), |starts| {
+            let first = starts.partition_point(|&start| start <= slice.start) - 1;
+            (first, starts[first])
+        });
+        let extents = &file.extents[skipped..];
+        let is_before = |(start, extent): &(u64, &Extent)| start + u64::from(extent.length) <= slice.start;
+        let (before, rest) = extents.split_at(starts(offset, extents).zip(extents).take_while(is_before).count());
+        let offset = offset + Extent::length_of(before);
+        (file, offset, &rest[..starts(offset, rest).take_while(|&start| start < slice.end).count()])
     }
 }
 
-pub fn pinned(path: String, extents: &[(u64, Extent)]) -> Pinned {
-    let offset = extents.first().map_or(0, |&(offset, _)| offset);
-    Pinned { path, offset, extents: extents.iter().take(MOST_EXTENTS_PER_PIECE).map(|&(_, extent)| extent).collect() }
+fn pinned(pin: Pin, offset: u64, extents: &[Extent]) -> Pinned {
+    Pinned { pin, offset, extents: extents.iter().take(MOST_EXTENTS_PER_PIECE).copied().collect() }
 }
 
-fn covering(extents: &[(u64, Extent)], start: u64, end: u64) -> std::ops::Range<usize> {
-    let first = extents.partition_point(|&(offset, extent)| offset + u64::from(extent.length) <= start);
-    first..extents.partition_point(|&(offset, _)| offset < end).max(first)
+fn starts(first: u64, extents: &[Extent]) -> impl Iterator<Item = u64> {
+    extents.iter().scan(first, |next, extent| Some(std::mem::replace(next, *next + u64::from(extent.length))))
 }

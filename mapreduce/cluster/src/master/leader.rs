@@ -8,8 +8,9 @@ use std::time::Duration;
 use chunkmill_common::replicated::ProposeError;
 use chunkmill_common::rpc::{RpcError, Stream, within};
 use chunkmill_dfs::master::{Leading, Master, NodeEvent};
-use chunkmill_dfs::protocol::Departure;
+use chunkmill_dfs::protocol::{Departure, Seal};
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
+use chunkmill_mapreduce_state::{Answer, Cluster, Command, JobAnswer, JobCommand, JobTable};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::broadcast::error::RecvError;
@@ -17,16 +18,12 @@ use tokio::sync::{mpsc, watch};
 
 use super::chronicle::Happening;
 use super::coordinator::{Coordinator, Input};
-use super::dfs_tree::sources;
 use super::history::History;
-use super::layout::Sources;
-use super::machine::{Answer, Cluster, Command};
-use super::record::JobRecord;
+use super::plan::Tree;
 use super::scheduler::LinkId;
-use super::site::Site;
-use super::table::{JobAnswer, JobCommand, JobTable};
-use crate::Error;
+use super::site::{Site, Unlogged};
 use crate::ids::{AttemptId, JobId};
+use crate::local::blocking;
 use crate::protocol::PROGRESS;
 use crate::report::AttemptLog;
 
@@ -49,29 +46,39 @@ impl Site for ClusterSite {
         self.master.log().peek(|cluster| look(&cluster.jobs))
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Option<JobAnswer>> {
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>> {
         let (answer, leading) = (self.master.log().submit(None, Command::Job(command)), self.leading.clone());
         async move {
             match answer.await {
-                Ok(Answer::Job(answer)) => return Some(answer),
-                Err(error @ ProposeError::TooLarge) => {
-                    return Some(JobAnswer::Refused(Error::Cluster(error.to_string())));
-                }
+                Ok(Answer::Job(answer)) => return Ok(answer),
+                Err(ProposeError::TooLarge) => return Err(Unlogged::TooLarge),
                 _ => {}
             }
             // Most likely the term is over. If it is not, the caller starts again from the log, but not at once.
             let _still_leading = tokio::time::timeout(Duration::from_secs(1), leading.deposed()).await;
-            None
+            Err(Unlogged::Deposed)
         }
         .boxed()
     }
 
-    fn sources(&self, record: &JobRecord) -> Sources {
-        let shuffle_ticket = self.leading.secret().seal("shuffle", &record.id);
-        Sources {
-            shuffle_ticket,
-            ..self.master.log().peek(|cluster| sources(&cluster.namespace, record)).unwrap_or_default()
-        }
+    fn plan<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&JobTable, &dyn Tree) -> R + Send + 'static,
+    ) -> BoxFuture<'static, R> {
+        let snapshot = self.master.log().peek(Cluster::clone);
+        blocking(move || work(&snapshot.jobs, &snapshot.namespace)).boxed()
+    }
+
+    fn discard(&self, value: impl Send + 'static) {
+        tokio::task::spawn_blocking(move || drop(value));
+    }
+
+    fn shuffle_ticket(&self, job: JobId) -> Seal {
+        self.leading.secret().seal("shuffle", &job)
+    }
+
+    fn uptime_ms(&self) -> u64 {
+        self.master.log().uptime_ms()
     }
 
     fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {

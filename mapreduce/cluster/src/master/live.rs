@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::record::JobRecord;
+use chunkmill_mapreduce_state::JobRecord;
+
 use crate::ids::{AttemptId, JobId, Kind, TaskId};
 use crate::link::Progress;
 use crate::portable::Portable;

@@ -7,6 +7,7 @@ use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Endpoint, Protocol};
 use chunkmill_dfs::master::Master;
+use chunkmill_mapreduce_state::{Cluster, Ending};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -15,11 +16,10 @@ use super::chronicle::Chronicle;
 use super::coordinator::Input;
 use super::history::{Excerpt, History};
 use super::leader::Inbox;
-use super::machine::Cluster;
 use crate::clock::now_ms;
 use crate::ids::{JobId, Kind, TaskId};
 use crate::portable::Portable;
-use crate::report::{AttemptLog, JobReport, JobState};
+use crate::report::{AttemptLog, JobReport};
 use crate::spec::JobSpec;
 
 const RECALL_WAIT: Duration = Duration::from_secs(1);
@@ -79,16 +79,16 @@ impl Overview {
         let mut census = Census::default();
         self.master.log().peek(|cluster| {
             for record in cluster.jobs.all() {
-                match record.ending.as_ref().map(|report| report.state) {
-                    Some(JobState::Succeeded) => census.succeeded += 1,
-                    Some(JobState::Failed) => census.failed += 1,
+                match record.ending() {
+                    Some(Ending::Succeeded) => census.succeeded += 1,
+                    Some(Ending::Failed { .. }) => census.failed += 1,
                     Some(_) => census.killed += 1,
                     None => {
-                        let (ledger, maps) = (&record.ledger, record.maps.unwrap_or(0));
+                        let (ledger, maps) = (&record.ledger, record.maps().unwrap_or(0));
                         census.running += 1;
                         census.maps_left += u64::from(maps.saturating_sub(ledger.maps_done()));
                         census.reduces_left +=
-                            u64::from(record.reducers).saturating_sub(ledger.winners(Kind::Reduce).count() as u64);
+                            u64::from(record.plan.reducers).saturating_sub(ledger.winners(Kind::Reduce).count() as u64);
                     }
                 }
             }
@@ -98,18 +98,19 @@ impl Overview {
 
     /// The running jobs and then the others, each newest first.
     pub fn jobs(&self, skip: usize, most: usize) -> Vec<Portable<JobReport>> {
+        let uptime_ms = self.master.log().uptime_ms();
         self.master.log().peek(|cluster| {
-            let those = |ended| cluster.jobs.all().rev().filter(move |record| record.ending.is_some() == ended);
-            let records = those(false).chain(those(true)).skip(skip).take(most);
-            records
-                .map(|record| record.ending.clone().unwrap_or_else(|| Portable::new(record.report(now_ms()))))
-                .collect()
+            let mut records = Vec::from_iter(cluster.jobs.all());
+            records.sort_by_key(|record| (record.summary.is_some(), std::cmp::Reverse(record.id)));
+            records.iter().skip(skip).take(most).map(|record| Portable::new(JobReport::of(record, uptime_ms))).collect()
         })
     }
 
     /// Finds nothing once this master has lost the lead.
     pub async fn job(&self, name: &str) -> Option<JobView> {
-        let found = |cluster: &Cluster| cluster.jobs.find(name).ok().map(|record| (record.id, record.spec.clone()));
+        let found = |cluster: &Cluster| {
+            cluster.jobs.find(name).and_then(|record| Some((record.id, Portable::new(JobSpec::of(record).ok()?))))
+        };
         let (id, spec) = self.master.log().peek(found)?;
         let (reply, answer) = oneshot::channel();
         let coordinator = self.inbox.borrow().clone()?;

@@ -4,14 +4,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use chunkmill_mapreduce_state::{JobRecord, Split};
+
 use super::directory::Directory;
 use super::layout::Layout;
-use super::record::JobRecord;
 use super::scheduler::{Event, Host, MapShape, Phase, Policy};
 use super::site::Site;
-use super::splits::Split;
 use crate::ids::{Kind, TaskId};
 use crate::link::Made;
+use crate::spec::JobSpec;
 
 /// A step ends with the map that brings it to so many pieces of files.
 const SLICES_PER_STEP: usize = 1024;
@@ -26,8 +27,9 @@ pub struct Preparation {
 }
 
 impl Preparation {
-    pub fn new(site: &impl Site, record: JobRecord, resumed: bool) -> Self {
-        let layout = Layout::new(&record, record.phase(), site.sources(&record), &site.settings(), site.random());
+    pub fn new(site: &impl Site, record: JobRecord, spec: JobSpec, kind: Kind, resumed: bool) -> Self {
+        let layout =
+            Layout::new(&record, spec, kind, &site.settings(), (site.random(), site.shuffle_ticket(record.id)));
         Self { record, layout, resumed, described: 0 }
     }
 
@@ -52,19 +54,19 @@ impl Preparation {
 
     fn phase(&self, site: &impl Site, maps: Vec<MapShape>) -> Phase {
         let Self { record, layout, resumed, .. } = self;
-        let options = &record.spec.options;
-        let age = Duration::from_millis(site.now_ms().saturating_sub(record.submitted_ms));
+        let options = &layout.brief.spec.options;
+        let age = Duration::from_millis(site.uptime_ms().saturating_sub(record.submitted_uptime_ms));
         Phase {
             job: record.id,
             brief: layout.brief.serial,
             kind: layout.kind,
             maps_to_come: layout.tasks.len() - maps.len(),
             maps,
-            reducers: if layout.kind == Kind::Plan { 0 } else { record.reducers },
+            reducers: if layout.kind == Kind::Plan { 0 } else { record.plan.reducers },
             reduces_done: record.ledger.sound_reduces().map(|(number, ..)| number).collect(),
             attempts: record.ledger.attempts,
             policy: Policy {
-                demand: options.demand(record.memory_bytes),
+                demand: options.demand(record.plan.memory_bytes),
                 insists_on_memory: options.memory_limit_bytes.is_some(),
                 max_attempts: options.effective_max_attempts(),
                 backup_tasks: !options.no_backup_tasks,
@@ -81,7 +83,7 @@ impl Preparation {
         MapShape {
             bytes: split.iter().map(|slice| slice.bytes()).sum(),
             hosts: self.hosts(site, directory, split),
-            split_key: self.layout.split_keys[number],
+            split_key: self.layout.split_key(number),
             winner: winner.map(|winner| {
                 let digest = if let Made::MapOutput { name, .. } = winner.made { Some(name.digest) } else { None };
                 (directory.worker(&winner.node), digest)

@@ -3,29 +3,32 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use chunkmill_common::replicated::ProposeError;
+use chunkmill_common::replicated::{ProposeError, Reign};
 use chunkmill_common::rpc::{Caller, Endpoint, NotLeader, RequestId};
 use chunkmill_common::vital;
-use chunkmill_dfs::master::{Master, Rights};
+use chunkmill_dfs::master::{Leading, Master, Rights};
 use chunkmill_dfs::protocol::Call;
 use chunkmill_dfs::{HoldId, Member};
 use chunkmill_job::Program;
+use chunkmill_mapreduce_state::{Answer, Cluster, Command, DraftId, Ending, JobAnswer, JobCommand, SubmissionCommand};
 use futures_util::TryFutureExt;
 use tokio::sync::{oneshot, watch};
 
 use super::coordinator::Input;
 use super::history::History;
 use super::leader::{self, Inbox};
-use super::machine::{Answer, Cluster, Command};
 use super::overview::Overview;
-use super::table::{Ending, JobAnswer, JobCommand};
-use super::{access, dfs_tree, duties};
+use super::plan::plan_submission;
+use super::submitting::{self, SubmissionLog};
+use super::{access, duties};
 use crate::Error;
-use crate::clock::now_ms;
 use crate::ids::{JobId, TaskId};
+use crate::local::blocking;
 use crate::portable::Portable;
 use crate::protocol::{Jobs, Links, Request, Response, Submission};
 use crate::report::{AttemptLog, JobReport};
+
+const REUSED_ID: &str = "the request's id was used before, for another request";
 
 /// Adds MapReduce to a master. `folder` is the master's own, and `built_ins` the jobs that its nodes can run unaided.
 pub fn serve(
@@ -93,14 +96,13 @@ impl From<NotLeader> for Setback {
 impl Server {
     async fn admit(&self, caller: &Caller, id: RequestId, call: Call<Request>) -> Result<Response, Setback> {
         let (log, Call { acting_for, request }) = (self.master.log(), call);
-        let leading = self.master.leading().borrow().clone().ok_or_else(|| log.not_leader())?;
-        let member = leading.identify(caller, acting_for.as_deref()).await?.map_err(access::refused)?;
+        let member = self.leading()?.identify(caller, acting_for.as_deref()).await?.map_err(access::refused)?;
         let check = |cluster: &Cluster| {
             access::check(Rights { member: &member, namespace: &cluster.namespace }, &cluster.jobs, &request)
         };
         log.read(check).await??;
         let shown = |report| access::shown_to(&member, report);
-        Ok(match self.answer(&member, id, request).await? {
+        Ok(match self.answer(caller, &member, id, request).await? {
             Response::Report(report) => Response::Report(Portable::new(shown(report.into_inner()))),
             Response::Reports(all) => {
                 Response::Reports(Portable::new(all.into_inner().into_iter().map(shown).collect()))
@@ -109,13 +111,24 @@ impl Server {
         })
     }
 
-    async fn answer(&self, member: &Member, id: RequestId, request: Request) -> Result<Response, Setback> {
+    async fn answer(
+        &self,
+        identity: &Caller,
+        member: &Member,
+        id: RequestId,
+        request: Request,
+    ) -> Result<Response, Setback> {
         let (log, caller) = (self.master.log(), member.name.as_str());
         match request {
             Request::Check(submission) => {
                 let spec = submission.complete(self.built_ins)?;
-                let inputs = log.read(|cluster| cluster.jobs.check(&cluster.namespace, caller, &spec)).await??;
-                Ok(if inputs.is_some() { Response::WouldRun } else { Response::Unchanged })
+                let owner = member.name.clone();
+                let would_run = move |Cluster { jobs, namespace, .. }: &Cluster| {
+                    plan_submission((jobs, namespace, namespace.settings()), &owner, &spec, None)
+                        .map(|job| job.is_some())
+                };
+                let would_run = self.on_snapshot(would_run).await?.map_err(Error::from)?;
+                Ok(if would_run { Response::WouldRun } else { Response::Unchanged })
             }
             Request::Submit { submission, uploads } => self.submit(caller, id, submission, uploads).await,
             Request::Report { job, wait } => {
@@ -124,27 +137,49 @@ impl Server {
                 self.report(job).await
             }
             Request::List => {
-                let reports =
-                    log.read(|cluster| cluster.jobs.all().map(|job| job.report(now_ms()).in_brief()).collect());
+                let reports = log.read(|cluster| {
+                    cluster.jobs.all().map(|job| JobReport::of(job, log.uptime_ms()).in_brief()).collect()
+                });
                 Ok(Response::Reports(Portable::new(reports.await?)))
             }
             Request::Kill { job } => {
                 let job = self.find(&job).await?;
                 let attempts = Some(self.ask(job).await?.0.attempts);
-                self.propose(id, JobCommand::End { job, ending: Ending::Killed { by: caller.to_owned() }, attempts })
-                    .await?;
+                let ending = Ending::Killed { by: caller.to_owned() };
+                self.propose(Some(id), Command::Job(JobCommand::End { job, ending, attempts })).await?;
                 self.report(job).await
             }
             Request::Logs { job, task, after } => self.logs(self.find(&job).await?, task, after).await,
             Request::Duties { job, from, most } => {
-                let duties = log.read(|cluster| {
-                    let record = cluster.jobs.find(&job)?;
-                    let sources = dfs_tree::sources(&cluster.namespace, record);
-                    duties::duties(record, sources, cluster.namespace.settings(), from, most)
+                let duties = move |Cluster { jobs, namespace, .. }: &Cluster| {
+                    let record = access::find(jobs, &job)?;
+                    let is_held = record.hold.is_some_and(|hold| namespace.has_hold(hold));
+                    duties::duties(record, is_held, namespace.settings(), from, most)
+                };
+                Ok(Response::Duties(self.on_snapshot(duties).await??))
+            }
+            Request::Extents { job, pin } => {
+                let found = log.read(|cluster| {
+                    let record = access::find(&cluster.jobs, &job)?;
+                    duties::extents(&cluster.namespace, record, pin).map(|extents| (pin.place(record.hold), extents))
                 });
-                Ok(Response::Duties(duties.await??))
+                let (place, extents) = found.await??;
+                Ok(Response::Extents(self.leading()?.cite(identity, &place, extents)))
             }
         }
+    }
+
+    fn leading(&self) -> Result<Leading<Cluster>, NotLeader> {
+        let leading = self.master.leading().borrow().clone();
+        leading.ok_or_else(|| self.master.log().not_leader())
+    }
+
+    async fn on_snapshot<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Cluster) -> R + Send + 'static,
+    ) -> Result<R, NotLeader> {
+        let snapshot = self.master.log().read(Cluster::clone).await?;
+        Ok(blocking(move || work(&snapshot)).await)
     }
 
     async fn submit(
@@ -154,36 +189,36 @@ impl Server {
         submission: Submission,
         uploads: Option<HoldId>,
     ) -> Result<Response, Setback> {
-        let spec = Portable::new(submission.complete(self.built_ins)?);
-        let leading = self.master.leading().borrow().clone().ok_or_else(|| self.master.log().not_leader())?;
+        let (spec, leading) = (submission.complete(self.built_ins)?, self.leading()?);
         if !leading.has_live_node().await? {
             return Err(Error::Refused("cannot run a job: no node is up; see \"chunkmill status\"".into()).into());
         }
-        match self.propose(id, JobCommand::Submit { owner: owner.to_owned(), spec, uploads }).await? {
+        let (log, draft) =
+            (RequestLog { server: self, reign: leading.reign(), id }, DraftId(chunkmill_common::random()));
+        match submitting::submit(&log, draft, owner, &spec, uploads).await? {
             JobAnswer::Submitted(job) => self.report(job).await,
-            JobAnswer::Refused(error) => Err(error.into()),
-            JobAnswer::Unchanged | JobAnswer::Done | JobAnswer::Rejected => Ok(Response::Unchanged),
+            JobAnswer::Unchanged => Ok(Response::Unchanged),
+            JobAnswer::Refused(refusal) => Err(Error::from(refusal).into()),
+            JobAnswer::Done | JobAnswer::Rejected => Err(Error::Cluster(REUSED_ID.into()).into()),
         }
     }
 
-    async fn propose(&self, id: RequestId, command: JobCommand) -> Result<JobAnswer, Setback> {
-        match self.master.log().propose(Some(id), Command::Job(command)).await {
+    async fn propose(&self, id: Option<RequestId>, command: Command) -> Result<JobAnswer, Setback> {
+        match self.master.log().propose(id, command).await {
             Ok(Answer::Job(answer)) => Ok(answer),
-            Ok(Answer::Dfs(_)) => {
-                Err(Error::Cluster("the request's id was used before, for another request".into()).into())
-            }
+            Ok(Answer::Dfs(_)) => Err(Error::Cluster(REUSED_ID.into()).into()),
             Err(ProposeError::NotLeader(elsewhere)) => Err(elsewhere.into()),
             Err(error) => Err(Error::Cluster(error.to_string()).into()),
         }
     }
 
     async fn find(&self, name: &str) -> Result<JobId, Setback> {
-        Ok(self.master.log().read(|cluster| cluster.jobs.find(name).map(|record| record.id)).await??)
+        Ok(self.master.log().read(|cluster| access::find(&cluster.jobs, name).map(|record| record.id)).await??)
     }
 
     async fn ended(&self, job: JobId) {
         let log = self.master.log();
-        let running = || log.peek(|cluster| cluster.jobs.get(job).is_some_and(|record| record.ending.is_none()));
+        let running = || log.peek(|cluster| cluster.jobs.get(job).is_some_and(|record| record.summary.is_none()));
         let (mut applied, mut inbox) = (log.applied(), self.inbox.clone());
         tokio::select! {
             _ = applied.wait_for(|_| !running()).map_ok(drop) => {}
@@ -211,5 +246,36 @@ impl Server {
             logs.extend(wanted.map(Portable::into_inner));
         }
         Ok(Response::Logs { logs: Portable::new(logs), next })
+    }
+}
+
+/// The log, for one request and one reign.
+struct RequestLog<'a> {
+    server: &'a Server,
+    reign: Reign,
+    id: RequestId,
+}
+
+impl SubmissionLog for RequestLog<'_> {
+    type Error = Setback;
+
+    async fn plan<R: Send + 'static>(&self, work: impl FnOnce(&Cluster) -> R + Send + 'static) -> Result<R, Setback> {
+        Ok(self.server.on_snapshot(work).await?)
+    }
+
+    fn peek<R>(&self, look: impl FnOnce(&Cluster) -> R) -> R {
+        self.server.master.log().peek(look)
+    }
+
+    async fn propose(&self, command: SubmissionCommand, is_last: bool) -> Result<JobAnswer, Setback> {
+        // A new era has ended the draft, even if this master leads in it too.
+        if *self.server.master.log().leadership().borrow() != Some(self.reign) {
+            return Err(self.server.master.log().not_leader().into());
+        }
+        self.server.propose(is_last.then_some(self.id), Command::Submission(command)).await
+    }
+
+    fn send(&self, command: SubmissionCommand) {
+        drop(self.server.master.log().submit(None, Command::Submission(command)));
     }
 }

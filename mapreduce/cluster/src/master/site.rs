@@ -4,23 +4,34 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use chunkmill_dfs::protocol::Departure;
+use chunkmill_dfs::protocol::{Departure, Seal};
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
+use chunkmill_mapreduce_state::{JobAnswer, JobCommand, JobTable};
 use futures_util::future::BoxFuture;
 
 use super::chronicle::Happening;
-use super::layout::Sources;
-use super::record::JobRecord;
-use super::table::{JobAnswer, JobCommand, JobTable};
+use super::plan::Tree;
 use crate::clock::now_ms;
 use crate::ids::{AttemptId, JobId};
 use crate::report::AttemptLog;
 
+/// Why a command got no answer.
+#[derive(Clone, Copy, Debug)]
+pub enum Unlogged {
+    /// This leader's time is over.
+    Deposed,
+    TooLarge,
+}
+
 pub trait Site: Send + Sync + 'static {
     fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R;
-    /// Queues the command at once, behind earlier ones. No answer means that this leader's time is over.
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Option<JobAnswer>>;
-    fn sources(&self, record: &JobRecord) -> Sources;
+    /// Queues the command at once, behind earlier ones.
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>>;
+    /// Does work of any length on one moment of the table and the tree, and holds no request up meanwhile.
+    fn plan<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&JobTable, &dyn Tree) -> R + Send + 'static,
+    ) -> BoxFuture<'static, R>;
     fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>>;
     fn settings(&self) -> Settings;
     /// Absent where there is no trash.
@@ -28,6 +39,13 @@ pub trait Site: Send + Sync + 'static {
     fn remember(&self, attempt: AttemptId, log: &AttemptLog);
     /// Only a cluster keeps chronicles, for its status pages.
     fn note(&self, _job: JobId, _happening: Happening) {}
+
+    /// Frees something that may be large.
+    fn discard(&self, _value: impl Send + 'static) {}
+
+    fn shuffle_ticket(&self, _job: JobId) -> Seal {
+        Seal::default()
+    }
 
     /// The nodes that are being drained, or have been.
     fn departures(&self) -> BTreeMap<String, Departure> {
@@ -44,6 +62,11 @@ pub trait Site: Send + Sync + 'static {
 
     fn now_ms(&self) -> u64 {
         now_ms()
+    }
+
+    /// The clock by which the log measures a job.
+    fn uptime_ms(&self) -> u64 {
+        self.now_ms()
     }
 
     fn random(&self) -> u64 {

@@ -1,27 +1,31 @@
 //! The job table and the coordinator, over a real namespace.
 
+use std::cell::Cell;
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
 use chunkmill_common::replicated::{Context, Machine};
-use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Settings};
+use chunkmill_dfs::master::{self as dfs, Fate};
+use chunkmill_dfs::protocol::{Change, Commit, Outcome, WriteTarget, WrittenChunk};
+use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Removal, Settings};
 use chunkmill_job::protocol::{Description, Splitting};
+use chunkmill_mapreduce_state::{
+    Answer, Cluster, Command, Distance, DraftId, Ending, JobAnswer, JobCommand, JobRecord, JobTable, Ledger,
+    SubmissionCommand, Win,
+};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 
 use super::coordinator::{Coordinator, Input};
-use super::layout::Sources;
-use super::ledger::{Distance, Ledger, Win};
-use super::machine::{Answer, Cluster, Command};
-use super::record::JobRecord;
+use super::plan::{Tree, plan_publication, plan_tasks};
 use super::scheduler::LinkId;
-use super::site::Site;
-use super::table::{Ending, JobAnswer, JobCommand, JobTable};
-use super::tree::Tree;
-use crate::hold::{attempt_place, place};
+use super::site::{Site, Unlogged};
+use super::submitting::{SubmissionLog, submit};
+use crate::hold::{Pin, attempt_place, place};
 use crate::ids::{AttemptId, JobId, MapsHash, OutputName, TaskId};
 use crate::link::{Hello, Made, Notice, Order, Success};
 use crate::portable::Portable;
-use crate::report::{AttemptLog, Attempts};
+use crate::report::{AttemptLog, Attempts, JobReport};
 use crate::spec::{JobSpec, Options, PipelineStage};
 
 /// A master whose log is applied at once. Its input is two files, so every job has two maps and no reduces.
@@ -47,27 +51,92 @@ impl Bench {
     }
 
     fn apply(&self, command: JobCommand) -> JobAnswer {
-        let (cluster, index) = &mut *self.0.lock().unwrap();
-        *index += 1;
-        let Answer::Job(answer) = cluster.apply(context(*index), Command::Job(command)) else { unreachable!() };
+        let Answer::Job(answer) = self.apply_any(Command::Job(command)) else { unreachable!() };
         answer
     }
 
+    fn apply_any(&self, command: Command) -> Answer {
+        let (cluster, index) = &mut *self.0.lock().unwrap();
+        *index += 1;
+        cluster.apply(context(*index), command)
+    }
+
+    fn apply_to_files(&self, command: dfs::Command) -> Outcome {
+        let Answer::Dfs(answer) = self.apply_any(Command::Dfs(command)) else { unreachable!() };
+        answer.unwrap()
+    }
+
+    fn put(&self, path: &str) -> ChunkId {
+        let target =
+            WriteTarget { place: place(None, path).unwrap(), if_exists: IfExists::ReplaceFile, replicas: None };
+        let open = dfs::Command::OpenWrite { caller: "me".into(), target: target.clone() };
+        let Outcome::Write(write) = self.apply_to_files(open) else { unreachable!() };
+        let chunks = vec![WrittenChunk { number: 0, length: 10, crc: 0, nodes: Vec::new() }];
+        self.apply_to_files(dfs::Command::Commit(Commit { write, target, stamp: 1.into(), chunks }));
+        write.first_chunk()
+    }
+
+    fn remove(&self, path: &str, skip_trash: bool) {
+        let (place, removal) = (place(None, path).unwrap(), Removal::default().skip_trash(skip_trash));
+        self.change(Change::Remove { place, removal });
+    }
+
+    fn change(&self, change: Change) {
+        self.apply_to_files(dfs::Command::Change { caller: "me".into(), change });
+        while self.with(|cluster| cluster.namespace.needs_sweep(cluster.namespace.uptime())) {
+            self.apply_to_files(dfs::Command::Sweep);
+        }
+    }
+
+    fn record(&self, job: JobId) -> (JobRecord, JobSpec) {
+        let record = self.with(|cluster| cluster.jobs.get(job).unwrap().clone());
+        (record.clone(), JobSpec::of(&record).unwrap())
+    }
+
+    fn publication(&self, job: JobId) -> JobCommand {
+        let (record, spec) = self.record(job);
+        match self.with(|cluster| plan_publication(&cluster.namespace, &record, &spec)) {
+            Ok(publication) => {
+                JobCommand::Publish { job, attempts: Attempts::default(), publication: publication.into() }
+            }
+            Err(error) => JobCommand::End { job, ending: Ending::failure(error), attempts: None },
+        }
+    }
+
     fn submit(&self, output: &str, change: impl FnOnce(&mut Options)) -> Result<JobId, String> {
+        self.submit_amid(output, change, |_| {})
+    }
+
+    /// `meddle` is called before each entry of the submission. The job's tasks are listed too.
+    fn submit_amid(
+        &self,
+        output: &str,
+        change: impl FnOnce(&mut Options),
+        meddle: impl Fn(&SubmissionCommand),
+    ) -> Result<JobId, String> {
         let mut options = Options { inputs: vec!["/in".into()], output: output.into(), ..Options::default() };
         change(&mut options);
         let (name, splitting) = ("test".into(), Splitting::Anywhere);
         let description =
             Description { name, default_reducers: Some(0), ranged: false, splitting, gather: false, positional: false };
-        let spec = Portable::new(JobSpec { description, shipments: Vec::new(), options });
-        match self.apply(JobCommand::Submit { owner: "me".into(), spec, uploads: None }) {
-            JobAnswer::Submitted(job) => Ok(job),
-            other => Err(format!("{other:?}")),
+        let spec = JobSpec { description, shipments: Vec::new(), options };
+        let Some(Ok(answer)) = submit(&Meddled(self, meddle), DraftId(0), "me", &spec, None).now_or_never() else {
+            unreachable!()
+        };
+        let JobAnswer::Submitted(job) = answer else { return Err(format!("{answer:?}")) };
+        for entry in plan_tasks(&self.record(job).0, &spec)? {
+            self.apply(entry);
         }
+        Ok(job)
+    }
+
+    fn finish(&self, job: JobId, folder: &str) {
+        self.run_maps(job, folder);
+        self.apply(self.publication(job));
     }
 
     /// Each map writes one part file into `folder` of the output.
-    fn finish(&self, job: JobId, folder: &str) {
+    fn run_maps(&self, job: JobId, folder: &str) {
         for number in 0..2 {
             let (attempt, name) =
                 (AttemptId { job, task: TaskId::map(number), serial: 1 }, format!("{folder}/part-{number}"));
@@ -79,7 +148,6 @@ impl Bench {
             let win = Box::new(Win { task: attempt.task, node: "node".into(), distance: Distance::Node, success });
             self.apply(JobCommand::Win { job, win, attempts: Attempts::default() });
         }
-        self.apply(JobCommand::Publish { job, attempts: Attempts::default() });
     }
 
     fn has(&self, path: &str) -> bool {
@@ -92,12 +160,12 @@ impl Site for Bench {
         self.with(|cluster| look(&cluster.jobs))
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Option<JobAnswer>> {
-        ready(Some(self.apply(command))).boxed()
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>> {
+        ready(Ok(self.apply(command))).boxed()
     }
 
-    fn sources(&self, _: &JobRecord) -> Sources {
-        Sources::default()
+    fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn Tree) -> R) -> BoxFuture<'static, R> {
+        ready(self.with(|cluster| work(&cluster.jobs, &cluster.namespace))).boxed()
     }
 
     fn holders(&self, _: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {
@@ -113,6 +181,30 @@ impl Site for Bench {
     }
 
     fn remember(&self, _: AttemptId, _: &AttemptLog) {}
+}
+
+struct Meddled<'a, F>(&'a Bench, F);
+
+impl<F: Fn(&SubmissionCommand)> SubmissionLog for Meddled<'_, F> {
+    type Error = Infallible;
+
+    async fn plan<R: Send + 'static>(&self, work: impl FnOnce(&Cluster) -> R) -> Result<R, Infallible> {
+        Ok(self.peek(work))
+    }
+
+    fn peek<R>(&self, look: impl FnOnce(&Cluster) -> R) -> R {
+        self.0.with(|cluster| look(cluster))
+    }
+
+    async fn propose(&self, command: SubmissionCommand, _: bool) -> Result<JobAnswer, Infallible> {
+        self.1(&command);
+        let Answer::Job(answer) = self.0.apply_any(Command::Submission(command)) else { unreachable!() };
+        Ok(answer)
+    }
+
+    fn send(&self, command: SubmissionCommand) {
+        self.0.apply_any(Command::Submission(command));
+    }
 }
 
 fn lead_one_worker(bench: &Bench) -> (Coordinator<Bench>, tokio::sync::mpsc::UnboundedReceiver<Order>) {
@@ -213,7 +305,7 @@ fn an_output_that_appears_meanwhile_is_not_replaced() {
         .unwrap();
     bench.finish(job, "parts");
     assert!(bench.has("/out/mine") && !bench.has("/out/parts"));
-    let error = bench.peek(|table| table.get(job).unwrap().report(0).error).unwrap();
+    let error = JobReport::of(&bench.record(job).0, 0).error.unwrap();
     assert!(error.contains("already exists"), "{error}");
 }
 
@@ -222,10 +314,89 @@ fn the_engines_buffers_leave_room_under_a_memory_limit() {
     let bench = Bench::new();
     let buffers = |output, limit| {
         let job = bench.submit(output, |options| options.memory_limit_bytes = limit).unwrap();
-        bench.peek(|table| table.get(job).unwrap().memory_bytes)
+        bench.peek(|table| table.get(job).unwrap().plan.memory_bytes)
     };
     assert_eq!(
         [buffers("/a", None), buffers("/b", Some(200 << 20)), buffers("/c", Some(8 << 30))],
         [256 << 20, 100 << 20, 256 << 20]
     );
+}
+
+#[test]
+fn a_job_reads_its_files_as_they_were_planned_or_is_planned_again() {
+    for (skip_trash, expected) in [(false, &["/in/a", "/in/b", "/in/c"][..]), (true, &["/in/a", "/in/b"])] {
+        let (bench, is_first) = (Bench::new(), Cell::new(true));
+        bench.put("/in/c");
+        let remove = |_: &SubmissionCommand| _ = is_first.replace(false).then(|| bench.remove("/in/c", skip_trash));
+        let job = bench.submit_amid("/out", |_| {}, remove).unwrap();
+        assert!(bench.record(job).0.inputs.files.iter().map(|file| &file.path).eq(expected));
+        assert_eq!(bench.with(|cluster| cluster.namespace.space().scratch.files), expected.len() as u64);
+    }
+}
+
+#[test]
+fn a_plan_whose_output_or_draft_has_changed_admits_nothing() {
+    let meddlings: [fn(&Bench); 2] = [
+        |bench| _ = bench.put("/out/mine"),
+        |bench| bench.with(|cluster| cluster.begin_era(Context { era: 2, ..context(9) })),
+    ];
+    for meddle in meddlings {
+        let bench = Bench::new();
+        let at_the_end = |entry: &_| _ = matches!(entry, SubmissionCommand::Admit { .. }).then(|| meddle(&bench));
+        assert!(bench.submit_amid("/out", |_| {}, at_the_end).is_err());
+        assert_eq!(bench.with(|cluster| (cluster.jobs.all().count(), cluster.namespace.space().scratch.files)), (0, 0));
+    }
+}
+
+#[test]
+fn a_publication_is_rejected_once_the_output_or_a_winner_has_changed() {
+    let meddlings: [fn(&Bench, JobId); 2] =
+        [|bench, _| _ = bench.put("/out/mine"), |bench, job| bench.run_maps(job, "other")];
+    for meddle in meddlings {
+        let bench = Bench::new();
+        let job = bench.submit("/out", |_| {}).unwrap();
+        bench.run_maps(job, "parts");
+        let publication = bench.publication(job);
+        meddle(&bench, job);
+        assert!(matches!(bench.apply(publication), JobAnswer::Rejected));
+        assert!(!bench.has("/out/_SUCCESS"));
+    }
+}
+
+#[test]
+fn a_failed_job_can_be_replayed_from_the_trash_and_keeps_no_bytes_alive() {
+    let bench = Bench::new();
+    let chunk = bench.put("/in/a");
+    let job = bench.submit("/out", |_| {}).unwrap();
+    bench.apply(JobCommand::End { job, ending: Ending::failure("no room".into()), attempts: None });
+    let extents = || bench.with(|it| super::duties::extents(&it.namespace, it.jobs.get(job).unwrap(), Pin::Input(0)));
+    bench.remove("/in/a", false);
+    assert_eq!(extents().unwrap()[0].chunk, chunk);
+    bench.change(Change::EmptyTrash);
+    assert_eq!(bench.with(|cluster| cluster.namespace.fate(chunk)), Fate::Dead);
+    assert!(extents().unwrap_err().to_string().contains("/in/a has been removed"));
+
+    bench.0.lock().unwrap().1 += Settings::default().trash_for.as_millis() as u64;
+    bench.change(Change::EmptyTrash);
+    assert_eq!(bench.record(job).0.inputs.count(), 0);
+}
+
+#[test]
+fn a_job_of_another_release_starts_over_and_takes_none_of_its_earlier_work() {
+    let bench = Bench::new();
+    let job = bench.submit("/out", |_| {}).unwrap();
+    bench.apply(JobCommand::StartOver { job, release: "0.0.1".into() });
+    let (record, spec) = bench.record(job);
+    plan_tasks(&record, &spec).unwrap().into_iter().for_each(|entry| drop(bench.apply(entry)));
+    bench.run_maps(job, "old");
+
+    let (mut coordinator, mut ordered) = lead_one_worker(&bench);
+    while coordinator.hear_log().now_or_never() == Some(true) {}
+    let first_key = std::iter::from_fn(|| ordered.try_recv().ok()).find_map(|order| match order {
+        Order::Start { duty: crate::link::Duty::Map { split_key, .. }, .. } => Some(split_key),
+        _ => None,
+    });
+    assert_eq!(first_key.map(|key| key >> 64), Some(2));
+    bench.finish(job, "new");
+    assert!(bench.has("/out/new/part-1") && !bench.has("/out/old"));
 }

@@ -100,7 +100,7 @@ impl Attempt {
         let Mishap::Fault(Fault::BadFile { piece, message }) = mishap else { return None };
         let input = &self.inputs().get(*piece as usize)?.piece;
         let whole = (input.start, input.end) == (0, input.file_bytes) || matches!(self.duty, Duty::Sample { .. });
-        let file = Skipped { file: input.path.clone(), bad_file: Some(message.clone()), ..Skipped::default() };
+        let file = Skipped::new(input.path.clone(), 0, None, Some(message.clone()));
         let allowed = (skipped as u64) < self.brief.spec.options.skip_bad_files && skipped < self.inputs().len();
         (whole && allowed).then_some((*piece, file))
     }

@@ -14,9 +14,10 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, stream};
 
 use super::store::{Access, Grant, Scoped, Sink, Store, Want, wide_pipe};
-use crate::hold::{attempt_place, place};
+use crate::hold::attempt_place;
 use crate::ids::AttemptId;
 use crate::link::{Blame, Brief, Failure, InputPiece, Pinned};
+use crate::protocol::{Jobs, Request, Response};
 
 const _: () = assert!(CHECKSUM_BLOCK_BYTES == chunkmill_dfs::node::BLOCK_BYTES as u64);
 
@@ -91,23 +92,22 @@ impl DfsStore {
         Ok(Grant::Stream { length: reader.length(), bytes: blocks(reader, 0) })
     }
 
-    /// A replay reads as the job's owner, who gets tickets only for files that the master has described.
+    /// A replay reads as the job's owner, who gets tickets only for extents that the master has vouched for.
     async fn as_owner(&self, brief: &Brief, inputs: &[InputPiece]) -> Result<Reader, Failure> {
         let mut reader = self.client.read_files([]);
         for input in inputs {
-            let file = self.describe(brief, pinned(input)?).await?;
-            let cited = file
-                .extents
-                .iter()
-                .enumerate()
-                .map(|(index, &extent)| Cited { extent, claim: chunkmill_dfs::protocol::Claim::of(&file, index) });
-            reader.add(input.piece.path.clone(), cited);
+            let request = self.client.call_of(Request::Extents { job: brief.job.to_string(), pin: pinned(input)?.pin });
+            match self.client.masters().call::<Jobs>(&request).await.map_err(|error| failure(error.into()))? {
+                Ok(Response::Extents(cited)) => reader.add(input.piece.path.clone(), cited),
+                Ok(_) => return Err(failure(chunkmill_dfs::Error::UnexpectedAnswer)),
+                Err(error) => return Err(Failure::new(Blame::Job, error.to_string())),
+            }
         }
         Ok(reader)
     }
 
     async fn describe(&self, brief: &Brief, pinned: &Pinned) -> Result<FileDescription, Failure> {
-        self.client.describe(place(brief.hold, &pinned.path).map_err(Failure::misbehaved)?).await.map_err(failure)
+        self.client.describe(pinned.pin.place(brief.hold)).await.map_err(failure)
     }
 
     async fn sink(&self, brief: &Brief, attempt: AttemptId, name: &str) -> Result<(OwnedFd, Sink), Failure> {

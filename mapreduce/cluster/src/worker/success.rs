@@ -31,6 +31,7 @@ pub fn conclude(
             Made::MapOutput { name, bytes }
         }
         (Product::Part { heavy_keys }, _, Some(shuffled)) => {
+            let heavy_keys = heavy_keys.into_iter().map(|heavy| (heavy.key, heavy.records)).collect();
             Made::Reduced { read: shuffled.maps_hash(), bytes: shuffled.bytes(), heavy_keys }
         }
         _ => return Err(Failure::misbehaved("its result does not fit its task")),
@@ -57,11 +58,11 @@ fn describe(attempt: &Attempt, record: protocol::Skipped) -> Skipped {
     match record {
         protocol::Skipped::Record { piece, offset } => {
             let file = attempt.inputs().get(piece as usize).map(|input| input.piece.path.clone()).unwrap_or_default();
-            Skipped { file, offset, ..Skipped::default() }
+            Skipped::new(file, offset, None, None)
         }
         protocol::Skipped::Key(key) => {
             let file = format!("{}/part-{:05}", attempt.brief.spec.options.output, attempt.id.task.number);
-            Skipped { file, key: Some(key), ..Skipped::default() }
+            Skipped::new(file, 0, Some(key), None)
         }
     }
 }

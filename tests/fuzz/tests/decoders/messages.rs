@@ -74,7 +74,7 @@ fn fuzz_the_messages_about_jobs() {
     message::<jobs::Fetch>();
     message::<link::Order>();
     message::<link::Notice>();
-    message::<chunkmill_mapreduce::master::table::JobCommand>();
+    message::<chunkmill_mapreduce_state::Command>();
 }
 
 #[track_caller]

@@ -6,21 +6,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use chunkmill_common::replicated::{State, Time};
+use chunkmill_common::codec;
+use chunkmill_common::replicated::{Machine, State, Time};
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::protocol::{Change, Commit, Departure, Outcome, WriteTarget, WrittenChunk};
 use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Place, Settings, master as dfs};
 use chunkmill_mapreduce::AttemptLog;
 use chunkmill_mapreduce::ids::{AttemptId, JobId};
 use chunkmill_mapreduce::master::chronicle::{Chronicle, Happening};
-use chunkmill_mapreduce::master::layout::Sources;
-use chunkmill_mapreduce::master::machine::{Answer, Cluster, Command};
-use chunkmill_mapreduce::master::record::JobRecord;
-use chunkmill_mapreduce::master::site::Site;
-use chunkmill_mapreduce::master::sources;
-use chunkmill_mapreduce::master::table::{JobAnswer, JobCommand, JobTable};
+use chunkmill_mapreduce::master::plan::Tree;
+use chunkmill_mapreduce::master::site::{Site, Unlogged};
+use chunkmill_mapreduce_state::{Answer, Cluster, Command, JobAnswer, JobCommand, JobTable};
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, ready};
 use tokio::sync::oneshot;
 
 pub(super) const CHUNK_BYTES: u32 = 1000;
@@ -33,6 +31,8 @@ pub(super) struct Desk(Arc<Mutex<View>>);
 
 pub(super) struct View {
     pub log: State<Cluster>,
+    /// Masters that each started from a snapshot, and get the entries as the log holds them.
+    followers: Vec<State<Cluster>>,
     pub proposed: VecDeque<(JobCommand, oneshot::Sender<JobAnswer>)>,
     chronicles: BTreeMap<JobId, Chronicle>,
     origin: Instant,
@@ -46,7 +46,8 @@ impl Desk {
     pub fn new(rng: &mut fastrand::Rng, origin: Instant, settings: &[&str], placement: Placement) -> Self {
         let (mut log, (proposed, chronicles, now_ms)) = (State::<Cluster>::default(), Default::default());
         log.begin_era(0, rng.u64(..));
-        let view = View { log, proposed, chronicles, origin, now_ms, rng: rng.fork(), placement };
+        let view =
+            View { log, followers: Vec::new(), proposed, chronicles, origin, now_ms, rng: rng.fork(), placement };
         let desk = Self(Arc::new(Mutex::new(view)));
         let change = Change::SetSettings(Settings::parse(settings).expect("the settings are sound"));
         desk.apply_to_files(0, dfs::Command::Change { caller: "admin".into(), change }).expect("an admin may");
@@ -58,8 +59,11 @@ impl Desk {
         self.set_clock(time_ms);
         let old = self.view();
         let (mut log, now_ms, placement) = (old.log.clone(), old.now_ms.clone(), old.placement.clone());
-        let (term, (proposed, chronicles)) = (log.begin_era(time_ms, rng.u64(..)).term, Default::default());
-        let view = View { log, proposed, chronicles, origin: old.origin, now_ms, rng: rng.fork(), placement };
+        let (era, mut followers) = (rng.u64(..), old.followers.clone());
+        followers.iter_mut().for_each(|follower| _ = follower.begin_era(time_ms, era));
+        let (term, (proposed, chronicles)) = (log.begin_era(time_ms, era).term, Default::default());
+        let view =
+            View { log, followers, proposed, chronicles, origin: old.origin, now_ms, rng: rng.fork(), placement };
         (Self(Arc::new(Mutex::new(view))), term)
     }
 
@@ -72,7 +76,27 @@ impl Desk {
     }
 
     pub fn apply(&self, now_ms: u64, id: Option<RequestId>, command: Command) -> Answer {
-        self.view().log.apply(Time::at(now_ms), 0, id, command).expect("no request is that old")
+        let (mut view, time) = (self.view(), Time::at(now_ms));
+        let entry = if view.followers.is_empty() { Vec::new() } else { codec::encode(&command) };
+        for follower in &mut view.followers {
+            drop(follower.apply_logged(time, 0, id, &entry, &mut ()).expect("an entry can be read"));
+        }
+        view.log.apply(time, 0, id, command).expect("no request is that old")
+    }
+
+    /// Starts one more master from a snapshot of this moment.
+    pub fn take_snapshot(&self) {
+        let mut view = self.view();
+        let snapshot = codec::encode(&view.log);
+        let loaded = State::load(Cluster::FORMAT.version, &mut codec::Reader(&snapshot[..]));
+        view.followers.push(loaded.expect("a snapshot can be read"));
+    }
+
+    pub fn followers_agree(&self) -> bool {
+        let view = self.view();
+        let whole = |state: &State<Cluster>| (state.digest(), codec::encode(state));
+        let live = whole(&view.log);
+        view.followers.iter().all(|follower| whole(follower) == live)
     }
 
     pub fn apply_to_files(&self, now_ms: u64, command: dfs::Command) -> dfs::Answer {
@@ -94,7 +118,8 @@ impl Desk {
 
     /// Returns whether the file was taken.
     pub fn write_file(&self, now_ms: u64, place: Place, chunks: u32, stamp: u128) -> bool {
-        let target = WriteTarget { place, if_exists: IfExists::Refuse, replicas: None };
+        let if_exists = if place.hold.is_some() { IfExists::Refuse } else { IfExists::ReplaceFile };
+        let target = WriteTarget { place, if_exists, replicas: None };
         let open = dfs::Command::OpenWrite { caller: "user".into(), target: target.clone() };
         let Ok(Outcome::Write(write)) = self.apply_to_files(now_ms, open) else { return false };
         let chunk = |number| WrittenChunk { number, length: CHUNK_BYTES, crc: 0, nodes: Vec::new() };
@@ -108,14 +133,15 @@ impl Site for Desk {
         look(&self.view().log.machine().jobs)
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Option<JobAnswer>> {
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>> {
         let (reply, answer) = oneshot::channel();
         self.view().proposed.push_back((command, reply));
-        answer.map(Result::ok).boxed()
+        answer.map(|answer| answer.map_err(|_| Unlogged::Deposed)).boxed()
     }
 
-    fn sources(&self, record: &JobRecord) -> Sources {
-        sources(&self.view().log.machine().namespace, record).expect("a running job's input is pinned")
+    fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn Tree) -> R) -> BoxFuture<'static, R> {
+        let view = self.view();
+        ready(work(&view.log.machine().jobs, &view.log.machine().namespace)).boxed()
     }
 
     fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {

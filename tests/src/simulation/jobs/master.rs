@@ -7,8 +7,7 @@ use std::time::Instant;
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::{Place, master as dfs};
 use chunkmill_mapreduce::master::coordinator::{Coordinator, Input};
-use chunkmill_mapreduce::master::machine::{Answer, Command};
-use chunkmill_mapreduce::master::table::JobAnswer;
+use chunkmill_mapreduce_state::{Answer, Command, JobAnswer};
 use futures_util::FutureExt;
 
 use super::desk::Desk;

@@ -11,6 +11,8 @@ pub mod large;
 mod links;
 mod master;
 mod oracle;
+mod pipelines;
+mod submission;
 #[cfg(test)]
 mod tests;
 mod users;
@@ -47,7 +49,6 @@ pub fn run(seed: u64) -> Result<Summary, String> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Bug {
     DigestsIgnoreContent,
-    SubmissionsHaveNoId,
     HelloOmitsAttempts,
     LostOutputIsNotReported,
     KillsAreIgnored,
@@ -162,7 +163,9 @@ impl World {
                 let settled = self.check_settled();
                 if settled.is_ok() || self.now_ms > DEADLINE_MS {
                     settled.map_err(|reason| format!("the cluster did not settle: {reason}"))?;
-                    return self.check_nothing_is_left();
+                    if !self.repeat_a_stage()? {
+                        return self.check_nothing_is_left();
+                    }
                 }
             }
         }

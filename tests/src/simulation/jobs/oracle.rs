@@ -57,7 +57,8 @@ impl Oracle {
     fn check_output(&self, namespace: &Namespace, wish: usize, report: &JobReport) -> Checked {
         let Wish { maps, reducers, poisoned, .. } = self.wishes[wish];
         require(poisoned.is_none(), || "it succeeded with a task that cannot".to_owned())?;
-        let files = namespace.walk_files(&place(None, &output_of(wish))?, Hidden::Include, None, usize::MAX);
+        let files =
+            namespace.walk_files(&place(None, &output_of(self.wishes[wish]))?, Hidden::Include, None, usize::MAX);
         let files = files.map_err(|refusal| refusal.to_string())?.items;
         let names: Vec<_> = files.iter().map(|file| file.path.name().unwrap_or_default()).collect();
         let parts = (0..if reducers == 0 { maps } else { reducers }).map(part_name);
@@ -127,14 +128,18 @@ impl World {
     fn check_job(&mut self, wish: usize, job: JobId) -> Checked {
         let view = self.masters.desk.view();
         let cluster = view.log.machine();
-        let ending = cluster.jobs.get(job).ok_or("it is forgotten")?.ending.as_deref();
-        let state = ending.map_or(JobState::Running, |report| report.state);
-        let has_output = cluster.namespace.stat(&place(None, &output_of(wish))?).is_ok();
-        require(has_output == (state == JobState::Succeeded), || format!("{state}, but has output: {has_output}"))?;
+        let record = cluster.jobs.get(job).ok_or("it is forgotten")?;
+        let ending = record.summary.is_some().then(|| JobReport::of(record, 0));
+        let (state, wished) =
+            (ending.as_ref().map_or(JobState::Running, |report| report.state), self.oracle.wishes[wish]);
+        let has_output = cluster.namespace.stat(&place(None, &output_of(wished))?).is_ok();
+        require(has_output == (state == JobState::Succeeded || wished.is_repeated), || {
+            format!("{state}, but has output: {has_output}")
+        })?;
         if let Some(&earlier) = self.oracle.endings.get(&job) {
             return require(state == earlier, || format!("it went from {earlier} to {state}"));
         }
-        let Some(report) = ending else { return Ok(()) };
+        let Some(report) = &ending else { return Ok(()) };
         self.oracle.endings.insert(job, state);
         let Attempts { lost, backup, failed, .. } = report.attempts;
         let outcome = match state {
@@ -152,8 +157,8 @@ impl World {
     /// Every job has ended, and every worker that can be told has let go of it.
     pub(super) fn check_settled(&self) -> Checked {
         let has_ended = |wish: &Wish| wish.job.is_some_and(|job| self.oracle.endings.contains_key(&job));
-        let open = self.oracle.wishes.iter().position(|wish| !has_ended(wish));
-        open.map_or(Ok(()), |wish| Err(format!("the job for {} has not ended", output_of(wish))))?;
+        let open = self.oracle.wishes.iter().find(|wish| !has_ended(wish));
+        open.map_or(Ok(()), |&wish| Err(format!("the job for {} has not ended", output_of(wish))))?;
         let mut reachable = self.workers.iter().filter(|worker| worker.reaches_masters(self.now_ms));
         let are_bare = reachable.all(|w| w.attempts.is_empty() && w.jobs.is_empty() && w.shelf.is_empty());
         require(are_bare, || "a worker keeps something of a job that has ended".to_owned())
@@ -167,6 +172,9 @@ impl World {
             self.apply_to_files(Command::Sweep).map_err(|refusal| refusal.to_string())?;
         }
         let scratch = desk.view().log.machine().namespace.space().scratch;
-        require(scratch.files == 0, || format!("ended jobs still hold {scratch:?}"))
+        require(scratch.files == 0, || format!("ended jobs still hold {scratch:?}"))?;
+        let known: usize = desk.view().log.machine().jobs.all().map(|record| record.inputs.count()).sum();
+        require(known == 0, || "the table still knows the input of ended jobs".to_owned())?;
+        require(desk.followers_agree(), || "a replay from a snapshot has come to another state".to_owned())
     }
 }

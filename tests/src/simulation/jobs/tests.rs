@@ -7,7 +7,15 @@ use crate::simulation::seeds;
 fn jobs_survive_their_seeds() {
     let faults = ["leader fell ahead of its log", "node gone for good", "declared dead", "damaged output", "complaint"];
     let outcomes = ["rejected entry", "job failed", "job killed", "job with backups", "job with losses"];
-    seeds::sweep(run, &[&faults[..], &outcomes, &["clean stop", "drain"]].concat());
+    seeds::sweep(
+        run,
+        &[
+            &faults[..],
+            &outcomes,
+            &["clean stop", "drain", "leader fell amid a submission", "unchanged stage", "changed stage"],
+        ]
+        .concat(),
+    );
 }
 
 #[test]
@@ -18,13 +26,6 @@ fn a_jobs_seed_replays_exactly() {
 #[test]
 fn every_planted_bug_is_caught() {
     use Bug::*;
-    let bugs = [
-        DigestsIgnoreContent,
-        SubmissionsHaveNoId,
-        HelloOmitsAttempts,
-        LostOutputIsNotReported,
-        KillsAreIgnored,
-        EndedJobsAreKept,
-    ];
+    let bugs = [DigestsIgnoreContent, HelloOmitsAttempts, LostOutputIsNotReported, KillsAreIgnored, EndedJobsAreKept];
     seeds::check_caught(&bugs, run_with);
 }

@@ -8,15 +8,14 @@ use chunkmill_mapreduce::hold::place;
 use chunkmill_mapreduce::ids::{JobId, TaskId};
 use chunkmill_mapreduce::link::Progress;
 use chunkmill_mapreduce::master::coordinator::Input;
-use chunkmill_mapreduce::master::machine::{Answer, Command};
-use chunkmill_mapreduce::master::table::{Ending, JobAnswer, JobCommand};
 use chunkmill_mapreduce::portable::Portable;
-use chunkmill_mapreduce::spec::{JobSpec, Options};
+use chunkmill_mapreduce::spec::{JobSpec, Options, PipelineStage};
+use chunkmill_mapreduce_state::{Command, Ending, JobAnswer, JobCommand};
 use tokio::sync::oneshot;
 
 use super::attempt::{COUNTER_GROUP, counters};
 use super::desk::CHUNK_BYTES;
-use super::{Bug, Checked, Event, STORM_MS, World};
+use super::{Checked, Event, STORM_MS, World};
 
 const RETRY_MS: u64 = 300;
 
@@ -24,6 +23,10 @@ const RETRY_MS: u64 = 300;
 #[derive(Clone, Copy)]
 pub(super) struct Wish {
     pub job: Option<JobId>,
+    /// Names its input and its output.
+    pub number: usize,
+    pub is_stage: bool,
+    pub is_repeated: bool,
     pub maps: u32,
     pub reducers: u32,
     pub task_ms: u64,
@@ -35,8 +38,12 @@ pub(super) struct Wish {
     pub is_killed: bool,
 }
 
-pub(super) fn output_of(wish: usize) -> String {
-    format!("/out-{wish}")
+pub(super) fn input_of(wish: Wish) -> String {
+    format!("/in-{}", wish.number)
+}
+
+pub(super) fn output_of(wish: Wish) -> String {
+    format!("/out-{}", wish.number)
 }
 
 impl World {
@@ -47,6 +54,9 @@ impl World {
             let victim = if reducers > 0 && rng.bool() { TaskId::reduce(reducers - 1) } else { TaskId::map(maps / 2) };
             self.oracle.wishes.push(Wish {
                 job: None,
+                number: wish,
+                is_stage: rng.bool(),
+                is_repeated: false,
                 maps,
                 reducers,
                 task_ms: rng.choice([50, 400, 1200]).unwrap_or_default(),
@@ -55,7 +65,11 @@ impl World {
                 timeout_ms: (rng.u8(..16) == 0).then(|| rng.u64(..STORM_MS)),
                 is_killed: false,
             });
-            assert!(self.write_file(place(None, &format!("/in-{wish}")).expect("the path is sound"), maps, 0));
+            assert!(self.write_file(
+                place(None, &input_of(self.oracle.wishes[wish])).expect("the path is sound"),
+                maps,
+                0
+            ));
             self.within(STORM_MS / 2, Event::Submit { wish });
             if self.rng.u8(..16) == 0 {
                 self.within(STORM_MS, Event::Kill { wish });
@@ -63,8 +77,12 @@ impl World {
         }
     }
 
-    fn spec(&mut self, wish: usize) -> JobSpec {
-        let Wish { reducers, timeout_ms, .. } = self.oracle.wishes[wish];
+    pub(super) fn new_request_id(&mut self) -> RequestId {
+        RequestId::new(self.rng.u64(2..), 0)
+    }
+
+    pub(super) fn spec(&mut self, wish: usize) -> JobSpec {
+        let wish @ Wish { reducers, timeout_ms, is_stage, number, .. } = self.oracle.wishes[wish];
         let description = Description {
             name: "simulated".to_owned(),
             default_reducers: Some(reducers),
@@ -74,7 +92,8 @@ impl World {
             positional: false,
         };
         let options = Options {
-            inputs: vec![format!("/in-{wish}")],
+            inputs: vec![input_of(wish)],
+            stage: is_stage.then(|| PipelineStage { pipeline: "daily".into(), name: number.to_string(), force: false }),
             output: output_of(wish),
             split_bytes: Some(CHUNK_BYTES.into()),
             timeout: timeout_ms.map(Duration::from_millis),
@@ -91,10 +110,18 @@ impl World {
         if !self.masters.has_leader {
             return Ok(());
         }
-        let id = (!self.has(Bug::SubmissionsHaveNoId)).then(|| RequestId::new(1, wish as u64));
-        let submit = JobCommand::Submit { owner: "user".into(), spec: Portable::new(self.spec(wish)), uploads: None };
-        match self.apply(id, Command::Job(submit)) {
-            Answer::Job(JobAnswer::Submitted(job)) => self.oracle.submitted(wish, job)?,
+        let (spec, is_cut_short) = (self.spec(wish), self.mishap());
+        self.masters.desk.set_clock(self.now_ms);
+        self.oracle.log_changed = true;
+        match self.masters.desk.submit(RequestId::new(1, wish as u64), &spec, if is_cut_short { 1 } else { usize::MAX })
+        {
+            Some(JobAnswer::Submitted(job)) => self.oracle.submitted(wish, job)?,
+            None => {
+                self.count("leader fell amid a submission");
+                self.depose(false);
+                self.after(RETRY_MS, Event::Submit { wish });
+                return Ok(());
+            }
             other => return Err(format!("a sound submission was answered with {other:?}")),
         }
         self.coordinate(self.masters.term, |coordinator| coordinator.follow_table(false))
@@ -115,6 +142,9 @@ impl World {
     /// Every running attempt has counted itself already, and a live report must still count no task twice.
     pub(super) fn ask_status(&mut self) -> Checked {
         self.within(2000, Event::Status);
+        if self.is_storm() {
+            self.masters.desk.take_snapshot();
+        }
         let wish = self.oracle.wishes[self.rng.usize(..self.oracle.wishes.len())];
         let Some(job) = wish.job else { return Ok(()) };
         let progress = |&attempt| Progress { attempt, counters: counters(0), log: Portable::new(Default::default()) };

@@ -9,9 +9,9 @@ use chunkmill_dfs::protocol::Departure;
 use crate::Resources;
 use crate::ids::{AttemptId, JobId, Kind, TaskId};
 use crate::link::{Failure, Hello, Notice, Success};
-use crate::master::ledger::Distance;
 use crate::places::PlaceList;
 use crate::report::Attempts;
+use chunkmill_mapreduce_state::Distance;
 
 /// Small and dense: it indexes tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -7,8 +7,8 @@ use super::records::State;
 use super::{Action, Doom, Shared, WorkerId};
 use crate::ids::{AttemptId, Kind, OutputName, TaskId};
 use crate::link::{Blame, End, Failure, Made, Step, Success};
-use crate::master::ledger::Distance;
 use crate::places::OutputPlace;
+use chunkmill_mapreduce_state::Distance;
 
 /// How often the reduces may start over because a map came out differently.
 const MAX_RESTARTS: u32 = 10;

@@ -7,7 +7,7 @@ use super::records::Attempt;
 use super::{Shared, WorkerId};
 use crate::ids::{AttemptId, Kind, TaskId};
 use crate::link::Step;
-use crate::master::ledger::Distance;
+use chunkmill_mapreduce_state::Distance;
 
 /// An attempt is slow once it has taken this many times what is expected of it, and the margin besides.
 const SLOW_FACTOR: f64 = 2.0;

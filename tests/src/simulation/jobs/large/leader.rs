@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::NodeAddress;
 use chunkmill_job::protocol::{Description, Splitting};
 use chunkmill_mapreduce::JobReport;
 use chunkmill_mapreduce::hold::place;
 use chunkmill_mapreduce::link::{Hello, Order};
 use chunkmill_mapreduce::master::coordinator::{Coordinator, Input, LinkId};
-use chunkmill_mapreduce::master::machine::Command;
 use chunkmill_mapreduce::master::site::Site;
-use chunkmill_mapreduce::master::table::JobCommand;
-use chunkmill_mapreduce::portable::Portable;
 use chunkmill_mapreduce::spec::{JobSpec, Options};
+use chunkmill_mapreduce_state::JobCommand;
 use futures_util::stream::{self, BoxStream, SelectAll};
 use futures_util::{FutureExt, StreamExt};
 use serde::Serialize;
@@ -69,10 +68,10 @@ impl Leader {
         };
         let (inputs, output) = (vec!["/in".to_owned()], "/out".to_owned());
         let options = Options { inputs, output, split_bytes: Some(CHUNK_BYTES.into()), ..Options::default() };
-        let spec = Portable::new(JobSpec { description, shipments: Vec::new(), options });
-        let submit = Command::Job(JobCommand::Submit { owner: "user".into(), spec, uploads: None });
-        self.timed("start", |leader| leader.desk.apply(0, None, submit));
+        let spec = JobSpec { description, shipments: Vec::new(), options };
+        self.timed("start", |leader| leader.desk.submit(RequestId::new(1, 0), &spec, usize::MAX));
         self.timed("start", |leader| leader.coordinator.follow_table(false));
+        self.commit();
         while self.timed("start", |leader| leader.coordinator.prepare()) {}
     }
 
@@ -98,7 +97,11 @@ impl Leader {
     }
 
     fn commit(&mut self) {
-        let kind_of = |command: &JobCommand| if matches!(command, JobCommand::Win { .. }) { "entry" } else { "end" };
+        let kind_of = |command: &JobCommand| match command {
+            JobCommand::Tasks { .. } => "start",
+            JobCommand::Win { .. } => "entry",
+            _ => "end",
+        };
         let next = |desk: &Desk| desk.view().proposed.front().map(|(command, _)| kind_of(command));
         while let Some(kind) = next(&self.desk) {
             self.timed(kind, |Self { desk, coordinator, .. }| {

@@ -1,10 +1,9 @@
 //! Hashes that say whether earlier work can stand: a pipeline stage's output, or a kept map output.
 
+use chunkmill_mapreduce_state::{InputFile, Inputs, OutputState, Slice};
 use serde::{Deserialize, Serialize};
 
-use super::admission::Inputs;
-use super::splits::{InputFile, Slice};
-use super::tree::{SUCCESS_FILE, Tree};
+use super::RELEASE;
 use crate::spec::{JobSpec, Packing, PipelineStage};
 
 pub fn hash(value: &(impl Serialize + ?Sized)) -> u128 {
@@ -17,9 +16,9 @@ pub fn hash(value: &(impl Serialize + ?Sized)) -> u128 {
 pub fn code_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
     let options = &spec.options;
     let shipped: Vec<_> =
-        spec.shipments.iter().zip(&inputs.shipped).map(|(s, file)| (&s.name, s.packing, file.stamp)).collect();
+        spec.shipments.iter().zip(inputs.shipped.iter()).map(|(s, file)| (&s.name, s.packing, file.stamp)).collect();
     let own_program = spec.shipments.iter().any(|shipment| shipment.packing == Packing::Program);
-    let release = (!own_program).then_some(env!("CARGO_PKG_VERSION"));
+    let release = (!own_program).then_some(RELEASE);
     hash(&(release, shipped, &options.setup, &options.env, options.skip_bad_records, options.skip_bad_files))
 }
 
@@ -30,19 +29,24 @@ pub fn lineage_key(owner: &str, spec: &JobSpec, inputs: &Inputs) -> u128 {
 
 pub fn stage_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
     let options = &spec.options;
-    hash(&(code_key(spec, inputs), &inputs.files, options.reducers, options.split_bytes, options.replicas))
+    let files = Vec::from_iter(inputs.files.iter().map(version));
+    hash(&(code_key(spec, inputs), files, options.reducers, options.split_bytes, options.replicas))
 }
 
-/// The content of a published folder.
-pub fn output_key(tree: &impl Tree, folder: &str) -> Option<u128> {
-    tree.kind(&format!("{folder}/{SUCCESS_FILE}"))?;
-    tree.files(folder, true).ok().map(|files| hash(&files))
+/// What counts of a file. Where its bytes lie does not.
+fn version(file: &InputFile) -> (&str, u64, u128) {
+    (&file.path, file.bytes, file.stamp)
+}
+
+/// The content of a published folder, from its files in order.
+pub fn output_key(files: &[InputFile]) -> u128 {
+    hash(&Vec::from_iter(files.iter().map(version)))
 }
 
 /// `position` is the map's number and the number of maps, for a job whose output depends on them.
-pub fn split_key(files: &[InputFile], split: &[Slice], position: Option<(usize, usize)>) -> u128 {
-    let pieces: Vec<_> = split.iter().map(|slice| (&files[slice.file as usize], slice.start, slice.end)).collect();
-    hash(&(pieces, position))
+pub fn split_key(inputs: &Inputs, split: &[Slice], position: Option<(usize, usize)>) -> u128 {
+    let piece = |slice: &Slice| (version(&inputs.files[slice.file as usize]), slice.start, slice.end);
+    hash(&(Vec::from_iter(split.iter().map(piece)), position))
 }
 
 /// What a pipeline stage leaves on its output folder.
@@ -63,7 +67,7 @@ impl StageMark {
         serde_json::to_vec(&Self { version: 1, pipeline, stage, key, output, merged }).expect("plain fields make JSON")
     }
 
-    pub fn read(tree: &impl Tree, folder: &str) -> Option<Self> {
-        serde_json::from_slice(&tree.mark(folder)?).ok()
+    pub fn on(output: &OutputState) -> Option<Self> {
+        serde_json::from_slice(output.mark.as_ref()?).ok()
     }
 }

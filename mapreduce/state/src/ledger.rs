@@ -1,15 +1,14 @@
 //! The logged winners of a job's tasks. A new leader goes on from here, and each task counts here exactly once.
 
-use std::collections::BTreeMap;
+use alloc::{collections::BTreeMap, string::String, vec::Vec};
 
-use chunkmill_job::protocol::{Counters, HeavyKey};
+use chunkmill_state::{Digest, Hasher};
 use serde::{Deserialize, Serialize};
 
 use super::winners::Winners;
 use crate::ids::{Kind, MapsHash, TaskId};
-use crate::link::{Made, Success};
 use crate::portable::Portable;
-use crate::report::{Attempts, JobReport, Locality, Skew, Skipped};
+use crate::{Attempts, Counters, Locality, Made, Skew, Skipped, Success, Totals};
 
 /// The most skipped records that a report lists. All are saved in the output.
 const MOST_LISTED: usize = 10_000;
@@ -64,6 +63,12 @@ struct Tally {
     skipped_files: u64,
 }
 
+impl Digest for Ledger {
+    fn feed(&self, hasher: &mut Hasher) {
+        hasher.add(&(&self.tally, self.maps_hash, &self.counter_totals, self.attempts));
+    }
+}
+
 impl Ledger {
     pub fn winner(&self, task: TaskId) -> Option<&Winner> {
         self.winners.get(task)
@@ -93,13 +98,6 @@ impl Ledger {
         let skipped = self.skipped.remove(&task);
         self.count(task, &winner, skipped.as_deref().map_or(&[], Vec::as_slice), -1);
         Some(winner)
-    }
-
-    /// Forgets all but the plan, which a replay needs.
-    pub fn keep_only_plans(&mut self) {
-        let mut winners = std::mem::take(&mut self.winners);
-        winners.keep_only(Kind::Plan);
-        *self = Self { winners, tally: Tally { plans: self.tally.plans, ..Tally::default() }, ..Self::default() };
     }
 
     fn intern(&mut self, counters: Counters) -> Vec<(u32, i64)> {
@@ -158,7 +156,7 @@ impl Ledger {
     }
 
     /// The reduces that read exactly the current winners of the maps, with their bytes and heavy keys.
-    pub fn sound_reduces(&self) -> impl Iterator<Item = (u32, u64, &[HeavyKey])> {
+    pub fn sound_reduces(&self) -> impl Iterator<Item = (u32, u64, &[(String, u64)])> {
         self.winners(Kind::Reduce).filter_map(|(number, winner)| match &winner.made {
             Made::Reduced { read, bytes, heavy_keys } if *read == self.maps_hash => {
                 Some((number, *bytes, &heavy_keys[..]))
@@ -183,24 +181,29 @@ impl Ledger {
         self.counter_totals.len()
     }
 
-    pub fn fill(&self, report: &mut JobReport) {
-        report.maps_done = self.maps_done();
-        report.maps_reused = self.tally.reused;
-        report.reduces_done = self.sound_reduces().count() as u32;
-        report.attempts = self.attempts;
-        report.locality = self.tally.locality;
-        report.skipped = self.skipped.values().flat_map(|items| items.iter().cloned()).take(MOST_LISTED).collect();
+    pub fn totals(&self) -> Totals {
+        let mut counters = Counters::new();
         for ((group, name), &index) in &self.counter_indexes {
-            report.counters.entry(group.clone()).or_default().insert(name.clone(), self.counter_totals[index as usize]);
+            counters.entry(group.clone()).or_default().insert(name.clone(), self.counter_totals[index as usize]);
+        }
+        let skipped = self.skipped.values().flat_map(|items| items.iter().cloned()).take(MOST_LISTED);
+        Totals {
+            maps_done: self.maps_done(),
+            maps_reused: self.tally.reused,
+            reduces_done: self.sound_reduces().count() as u32,
+            attempts: self.attempts,
+            locality: self.tally.locality,
+            counters,
+            skipped: Portable::new(skipped.collect()),
         }
     }
 
     pub fn skew(&self) -> Option<Skew> {
-        let (partition, bytes, keys) = self.sound_reduces().min_by_key(|&(_, bytes, _)| std::cmp::Reverse(bytes))?;
+        let (partition, bytes, keys) = self.sound_reduces().min_by_key(|&(_, bytes, _)| core::cmp::Reverse(bytes))?;
         let total: u64 = self.sound_reduces().map(|(_, bytes, _)| bytes).sum();
         // A combiner leaves every common key one record for each map, and keys that all tie say nothing.
-        let all_tie = matches!(keys, [first, _, _, .., last] if first.records == last.records);
-        let keys = keys.iter().filter(|_| !all_tie).map(|heavy| (heavy.key.clone(), heavy.records)).collect();
+        let all_tie = matches!(keys, [first, _, _, .., last] if first.1 == last.1);
+        let keys = keys.iter().filter(|_| !all_tie).cloned().collect();
         Some(Skew { partition, bytes, mean_bytes: total / self.sound_reduces().count() as u64, keys })
     }
 }

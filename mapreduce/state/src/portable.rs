@@ -1,7 +1,7 @@
 //! Stores a value as JSON inside bincode, so that its type can gain fields with no new format version.
 
-use std::ops::Deref;
-use std::sync::Arc;
+use alloc::{string::String, sync::Arc};
+use core::ops::Deref;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

@@ -1,7 +1,8 @@
 //! Cuts a job's files into splits. The result depends on the files and the options alone, never on where they lie.
 
 use chunkmill_job::protocol::{Codec, Description, Splitting};
-use serde::{Deserialize, Serialize};
+use chunkmill_mapreduce_state::{InputFile, Slice, Split};
+use chunkmill_state::List;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// Assumed of every compressed file.
@@ -13,58 +14,27 @@ const BYTES_PER_REDUCER: u64 = 128 << 20;
 const MOST_DEFAULT_REDUCERS: u64 = 4096;
 const SAMPLE_PIECE_BYTES: u64 = 64 << 10;
 
-/// One file of a job's input, as it was at submission.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct InputFile {
-    pub path: String,
-    pub bytes: u64,
-    pub stamp: u128,
+pub fn is_compressed(file: &InputFile) -> bool {
+    Codec::of_path(&file.path).is_some()
 }
 
-impl InputFile {
-    pub fn is_compressed(&self) -> bool {
-        Codec::of_path(&self.path).is_some()
-    }
-
-    pub fn unpacked_bytes(&self) -> u64 {
-        self.bytes.saturating_mul(if self.is_compressed() { PACKING_RATIO } else { 1 })
-    }
-
-    pub fn splitting(&self, description: &Description) -> Splitting {
-        if self.is_compressed() { Splitting::Never } else { description.splitting }
-    }
+pub fn unpacked_bytes(file: &InputFile) -> u64 {
+    file.bytes.saturating_mul(if is_compressed(file) { PACKING_RATIO } else { 1 })
 }
 
-/// A range of one of the job's files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Slice {
-    pub file: u32,
-    pub start: u64,
-    pub end: u64,
+pub fn splitting(file: &InputFile, description: &Description) -> Splitting {
+    if is_compressed(file) { Splitting::Never } else { description.splitting }
 }
-
-impl Slice {
-    pub fn whole(index: usize, file: &InputFile) -> Self {
-        Self { file: index as u32, start: 0, end: file.bytes }
-    }
-
-    pub fn bytes(self) -> u64 {
-        self.end - self.start
-    }
-}
-
-/// The input of one map task.
-pub type Split = Vec<Slice>;
 
 /// An upper bound on the number of splits that sizes alone make, cheap enough to check before cutting any.
-pub fn count_cuts(files: &[InputFile], description: &Description, split_bytes: u64) -> u64 {
-    let splittable = files.iter().filter(|file| file.splitting(description) != Splitting::Never);
+pub fn count_cuts(files: &List<InputFile>, description: &Description, split_bytes: u64) -> u64 {
+    let splittable = files.iter().filter(|file| splitting(file, description) != Splitting::Never);
     splittable.map(|file| file.bytes / split_bytes).sum()
 }
 
 /// `scanned` gives the cuts that a plan task found in the file with that index.
 pub fn cut<'a>(
-    files: &[InputFile],
+    files: &List<InputFile>,
     description: &Description,
     split_bytes: u64,
     scanned: impl Fn(u32) -> Option<&'a [u64]>,
@@ -72,7 +42,7 @@ pub fn cut<'a>(
     let mut gatherer = Gatherer { split_bytes, splits: Vec::new(), open_weight: None };
     for (index, file) in files.iter().enumerate() {
         let whole = Slice::whole(index, file);
-        let cuts: Vec<u64> = match (scanned(whole.file), file.splitting(description)) {
+        let cuts: Vec<u64> = match (scanned(whole.file), splitting(file, description)) {
             (Some(cuts), _) => cuts.to_vec(),
             (None, Splitting::Anywhere) => (1..file.bytes.div_ceil(split_bytes)).map(|n| n * split_bytes).collect(),
             (None, _) => Vec::new(),
@@ -101,7 +71,7 @@ impl Gatherer {
     /// therefore moves no break but those that overflow forces, up to the next drawn one.
     fn gather(&mut self, slice: Slice, file: &InputFile) {
         let most_files = MOST_DESCRIPTION_BYTES / (file.path.len() as u64 + DESCRIPTION_BYTES_PER_FILE);
-        let weight = file.unpacked_bytes().max(self.split_bytes.div_ceil(most_files.max(1)));
+        let weight = unpacked_bytes(file).max(self.split_bytes.div_ceil(most_files.max(1)));
         let total = match (self.open_weight, self.splits.last_mut()) {
             (Some(open), Some(split)) if open + weight <= self.split_bytes => {
                 split.push(slice);
@@ -118,13 +88,13 @@ impl Gatherer {
 }
 
 /// A power of two, so that an input that grows slowly seldom changes it.
-pub fn default_reducers(files: &[InputFile]) -> u32 {
-    let bytes: u64 = files.iter().map(InputFile::unpacked_bytes).sum();
+pub fn default_reducers(files: &List<InputFile>) -> u32 {
+    let bytes: u64 = files.iter().map(unpacked_bytes).sum();
     bytes.div_ceil(BYTES_PER_REDUCER).next_power_of_two().min(MOST_DEFAULT_REDUCERS) as u32
 }
 
 /// Pieces at even distances through the input, from which range boundaries are chosen.
-pub fn sample(files: &[InputFile], description: &Description, reducers: u32) -> Vec<Slice> {
+pub fn sample(files: &List<InputFile>, description: &Description, reducers: u32) -> Vec<Slice> {
     let total: u64 = files.iter().map(|file| file.bytes).sum();
     let count = (u64::from(reducers) * 8).clamp(128, 8192);
     let stride = total.div_ceil(count).max(1);
@@ -134,7 +104,7 @@ pub fn sample(files: &[InputFile], description: &Description, reducers: u32) -> 
         let whole = Slice::whole(index, file);
         let starts = (next..file.bytes).step_by(stride as usize);
         next = next + starts.clone().count() as u64 * stride - file.bytes;
-        if file.splitting(description) == Splitting::Anywhere {
+        if splitting(file, description) == Splitting::Anywhere {
             let end = |start: u64| (start + SAMPLE_PIECE_BYTES.min(stride)).min(file.bytes);
             slices.extend(starts.map(|start| Slice { start, end: end(start), ..whole }));
         } else {
@@ -154,7 +124,7 @@ mod tests {
     }
 
     fn file(path: &str, bytes: u64) -> InputFile {
-        InputFile { path: path.into(), bytes, stamp: 0 }
+        InputFile { path: path.into(), bytes, ..InputFile::default() }
     }
 
     fn ranges(splits: &[Split]) -> Vec<Vec<(u32, u64, u64)>> {
@@ -163,7 +133,7 @@ mod tests {
 
     #[test]
     fn large_files_are_cut_at_multiples_unless_compressed() {
-        let files = [file("/a", 250), file("/b.GZ", 250), file("/c", 200)];
+        let files = List::from_iter([file("/a", 250), file("/b.GZ", 250), file("/c", 200)]);
         let expected =
             [(0, 0, 100), (0, 100, 200), (0, 200, 250), (1, 0, 250), (2, 0, 100), (2, 100, 200)].map(|s| vec![s]);
         assert_eq!(ranges(&cut(&files, &text(), 100, |_| None)), expected);
@@ -172,7 +142,9 @@ mod tests {
     #[test]
     fn scanned_cuts_are_kept_and_an_empty_file_is_still_read() {
         let description = Description { splitting: Splitting::ByScan, ..text() };
-        let splits = cut(&[file("/a", 250), file("/b", 0)], &description, 100, |f| (f == 0).then_some(&[117][..]));
+        let splits = cut(&List::from_iter([file("/a", 250), file("/b", 0)]), &description, 100, |f| {
+            (f == 0).then_some(&[117][..])
+        });
         assert_eq!(ranges(&splits), [(0, 0, 117), (0, 117, 250), (1, 0, 0)].map(|s| vec![s]));
     }
 
@@ -180,7 +152,7 @@ mod tests {
     fn a_new_small_file_disturbs_only_its_neighbours() {
         let mut files: Vec<_> = (0..2000).map(|n| file(&format!("/logs/{n:04}"), 50_000)).collect();
         let paths = |files: &[InputFile]| -> Vec<Vec<String>> {
-            let splits = cut(files, &text(), 1 << 20, |_| None);
+            let splits = cut(&files.iter().cloned().collect(), &text(), 1 << 20, |_| None);
             assert!(splits.iter().all(|split| split.iter().map(|s| s.bytes()).sum::<u64>() <= 1 << 20));
             splits.iter().map(|split| split.iter().map(|s| files[s.file as usize].path.clone()).collect()).collect()
         };
@@ -195,7 +167,7 @@ mod tests {
     #[test]
     fn a_sample_is_spread_over_all_files() {
         let files = [file("/a", 32 << 20), file("/empty", 0), file("/b.gz", 16 << 20), file("/c", 16 << 20)];
-        let slices = sample(&files, &text(), 4);
+        let slices = sample(&List::from_iter(files), &text(), 4);
         let count = |index| slices.iter().filter(|slice| slice.file == index).count();
         assert_eq!([count(0), count(1), count(2), count(3)], [64, 0, 1, 32]);
     }

@@ -1,7 +1,6 @@
 //! A job's winners by task, in copy-on-write pages: while a snapshot is written, a new winner copies one page.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use alloc::{collections::BTreeMap, sync::Arc};
 
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
@@ -38,10 +37,6 @@ impl Winners {
 
     pub fn remove(&mut self, task: TaskId) -> Option<Winner> {
         Arc::make_mut(self.0.get_mut(&page_of(task))?).remove(&task)
-    }
-
-    pub fn keep_only(&mut self, kept: Kind) {
-        self.0.retain(|&(kind, _), _| kind == kept);
     }
 }
 

@@ -1,7 +1,14 @@
 //! Where things lie in a job's hold: its pinned files, each attempt's folder, and the collection of winners' files.
 
-use chunkmill_dfs::{DfsPath, HoldId, Place};
+use alloc::{
+    format,
+    string::{String, ToString},
+};
 
+use chunkmill_dfs_state::{DfsPath, HoldId, Place};
+use serde::{Deserialize, Serialize};
+
+pub(crate) const INPUTS: &str = "/inputs";
 pub(crate) const COLLECTION: &str = "/out";
 pub(crate) const ATTEMPTS: &str = "/attempts";
 
@@ -19,19 +26,28 @@ pub fn attempt_place(hold: Option<HoldId>, attempt_folder: &str, name: &str) -> 
     place(hold, &format!("{ATTEMPTS}/{attempt_folder}/{name}"))
 }
 
-pub(crate) fn collected(hold: Option<HoldId>, name: &str) -> Result<Place, String> {
+pub fn collected(hold: Option<HoldId>, name: &str) -> Result<Place, String> {
     place(hold, &format!("{COLLECTION}/{name}"))
 }
 
-pub(crate) fn input_pin(index: usize) -> String {
-    format!("/pins/input-{index}")
+/// One of the files that a job reads, by its place among the job's inputs or shipments.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Pin {
+    Input(u32),
+    Shipment(u32),
 }
 
-pub(crate) fn shipment_pin(index: usize) -> String {
-    format!("/pins/shipment-{index}")
+impl Pin {
+    pub fn place(self, hold: Option<HoldId>) -> Place {
+        let path = match self {
+            Self::Input(index) => format!("{INPUTS}/{index:07}"),
+            Self::Shipment(index) => format!("/shipments/{index}"),
+        };
+        place(hold, &path).expect("the path is short and plain")
+    }
 }
 
 /// Whether a file of this name lies within the job's output. The leader takes no worker's word for that.
-pub(crate) fn is_output_name(name: &str) -> bool {
+pub fn is_output_name(name: &str) -> bool {
     !name.split('/').any(|part| matches!(part, "" | "." | ".."))
 }

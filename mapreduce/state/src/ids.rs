@@ -1,7 +1,11 @@
 //! Names of jobs, tasks and attempts.
 
-use std::fmt;
-use std::str::FromStr;
+use alloc::{
+    borrow::ToOwned,
+    format,
+    string::{String, ToString},
+};
+use core::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -71,8 +75,12 @@ impl fmt::Display for TaskId {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is no task: write it as map-3 or reduce-00001")]
+pub struct NotATask(String);
+
 impl FromStr for TaskId {
-    type Err = crate::Error;
+    type Err = NotATask;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parsed = text.split_once('-').and_then(|(word, number)| {
@@ -80,7 +88,7 @@ impl FromStr for TaskId {
             let kind = kinds.into_iter().find(|kind| word.eq_ignore_ascii_case(kind.word()))?;
             Some(Self { kind, number: number.parse().ok()? })
         });
-        parsed.ok_or_else(|| crate::Error::Usage(format!("{text:?} is no task: write it as map-3 or reduce-00001")))
+        parsed.ok_or_else(|| NotATask(text.to_owned()))
     }
 }
 

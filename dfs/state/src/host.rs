@@ -1,0 +1,32 @@
+//! How the namespace is made part of a larger state.
+
+use chunkmill_state::Machine;
+
+use crate::{Answer, Command, Namespace};
+
+/// A replicated machine that contains a namespace and hands it its commands.
+pub trait Host: Machine {
+    fn namespace(&self) -> &Namespace;
+    fn wrap(command: Command) -> Self::Command;
+    /// `None` for the answer to one of the host's own commands.
+    fn unwrap(answer: Self::Answer) -> Option<Answer>;
+
+    /// While it does, a node is drained only once the scheduler has released it.
+    fn runs_jobs(&self) -> bool {
+        false
+    }
+}
+
+impl Host for Namespace {
+    fn namespace(&self) -> &Namespace {
+        self
+    }
+
+    fn wrap(command: Command) -> Command {
+        command
+    }
+
+    fn unwrap(answer: Answer) -> Option<Answer> {
+        Some(answer)
+    }
+}

@@ -1,0 +1,54 @@
+//! The DFS's namespace as the tree in which a cluster's jobs are planned.
+
+use chunkmill_dfs::master::Namespace;
+use chunkmill_dfs::{EntryKind, Hidden, HoldId, Place, Refusal};
+use chunkmill_mapreduce_state::InputFile;
+
+use super::Tree;
+use crate::hold::{collected, place};
+use crate::master::access;
+
+fn say(refusal: Refusal) -> String {
+    refusal.to_string()
+}
+
+fn files_under(namespace: &Namespace, top: &Place) -> Result<Vec<InputFile>, String> {
+    let files = namespace.walk_files(top, Hidden::Skip, None, usize::MAX).map_err(say)?.items;
+    Ok(files.into_iter().map(InputFile::from).collect())
+}
+
+impl Tree for Namespace {
+    fn kind(&self, path: &str) -> Option<EntryKind> {
+        self.stat(&place(None, path).ok()?).ok().map(|entry| entry.kind)
+    }
+
+    fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, String> {
+        let entries = self.list(&place(None, folder)?, None, usize::MAX).map_err(say)?.items;
+        Ok(entries.iter().map(|entry| (entry.path.name().unwrap_or_default().to_owned(), entry.kind)).collect())
+    }
+
+    fn glob(&self, owner: &str, pattern: &str) -> Result<Vec<(String, EntryKind)>, String> {
+        let entries = access::matches(self, owner, pattern).map_err(say)?;
+        Ok(entries.iter().map(|entry| (entry.path.to_string(), entry.kind)).collect())
+    }
+
+    fn files(&self, path: &str, _stamped: bool) -> Result<Vec<InputFile>, String> {
+        files_under(self, &place(None, path)?)
+    }
+
+    fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<InputFile>, String> {
+        let (top, output) = (collected(hold, "")?, place(None, output)?.path);
+        let files = if self.stat(&top).is_ok() { files_under(self, &top)? } else { Vec::new() };
+        let moved =
+            |file: InputFile| InputFile { path: file.path.replacen(top.path.as_str(), output.as_str(), 1), ..file };
+        Ok(files.into_iter().map(moved).collect())
+    }
+
+    fn upload(&self, hold: HoldId, name: &str) -> Result<InputFile, String> {
+        self.describe(&place(Some(hold), name)?).map(InputFile::from).map_err(say)
+    }
+
+    fn resolve(&self, path: &str) -> String {
+        path.to_owned()
+    }
+}

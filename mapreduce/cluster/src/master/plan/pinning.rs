@@ -1,0 +1,28 @@
+//! Cuts a job's files into log entries, each small enough that other requests hardly wait for it.
+
+use chunkmill_mapreduce_state::{InputFile, Inputs, PinBatch};
+
+/// A batch ends with the file or the root that brings it to this weight. Unit tests take many small steps.
+const BATCH_WEIGHT: usize = if cfg!(test) { 2 } else { 4096 };
+const PATH_BYTES_PER_WEIGHT: usize = 128;
+
+/// There is at least one.
+pub fn pin_batches(inputs: &Inputs) -> Vec<PinBatch> {
+    let (mut batches, mut weight) = (vec![PinBatch::default()], 0);
+    let mut add = |path: &str, extents: usize, put: &dyn Fn(&mut PinBatch)| {
+        if weight >= BATCH_WEIGHT {
+            batches.push(PinBatch::default());
+            weight = 0;
+        }
+        weight += extents.max(1) + path.len() / PATH_BYTES_PER_WEIGHT;
+        put(batches.last_mut().expect("there is one"));
+    };
+    for file @ InputFile { path, extents, .. } in inputs.files.iter() {
+        add(path, extents.len(), &|batch| batch.files.push(file.clone()));
+    }
+    for file @ InputFile { path, extents, .. } in inputs.shipped.iter() {
+        add(path, extents.len(), &|batch| batch.shipped.push(file.clone()));
+    }
+    inputs.roots.iter().for_each(|root| add(root, 0, &|batch| batch.roots.push(root.clone())));
+    batches
+}

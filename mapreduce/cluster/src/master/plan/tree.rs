@@ -1,0 +1,22 @@
+//! What planning needs to know of a file system, so that the same rules hold in the DFS and under `--local`.
+
+use chunkmill_dfs::{EntryKind, HoldId};
+use chunkmill_mapreduce_state::{InputFile, Workspace};
+
+/// Paths are absolute and tidy. An error is a whole message.
+pub trait Tree: Workspace {
+    fn kind(&self, path: &str) -> Option<EntryKind>;
+    /// The names in a folder, hidden ones too, in any order.
+    fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, String>;
+    /// Never empty, and only what a job of this owner may read.
+    fn glob(&self, owner: &str, pattern: &str) -> Result<Vec<(String, EntryKind)>, String>;
+    /// A file itself, or the files under a folder in byte order, passing over hidden names.
+    /// Where stamps are costly, they are zero unless asked for.
+    fn files(&self, path: &str, stamped: bool) -> Result<Vec<InputFile>, String>;
+    /// As [`Tree::files`] for a job's collection, with paths as they would be in `output`.
+    fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<InputFile>, String>;
+    /// A file that the submitter has put into a hold.
+    fn upload(&self, hold: HoldId, name: &str) -> Result<InputFile, String>;
+    /// The path by which two names of one file are seen to be the same.
+    fn resolve(&self, path: &str) -> String;
+}

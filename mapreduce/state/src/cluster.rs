@@ -1,0 +1,139 @@
+//! The whole state of a master: the namespace and the job table, so that one entry can change both.
+
+use alloc::{collections::BTreeMap, format, vec::Vec};
+
+use chunkmill_dfs_state::{self as dfs, Change, Host, Namespace};
+use chunkmill_state::codec::{CodecError, Format};
+use chunkmill_state::{Context, Digest, Hasher, Machine};
+use serde::{Deserialize, Serialize};
+
+use crate::submission::{Draft, check_rights};
+use crate::{DraftId, Ending, JobAnswer, JobCommand, JobRecord, JobTable, SubmissionCommand, v1};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Cluster {
+    pub namespace: Namespace,
+    pub jobs: JobTable,
+    pub(crate) drafts: BTreeMap<DraftId, Draft>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Command {
+    Dfs(dfs::Command),
+    Job(JobCommand),
+    Submission(SubmissionCommand),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Dfs(dfs::Answer),
+    Job(JobAnswer),
+}
+
+impl From<Namespace> for Cluster {
+    fn from(namespace: Namespace) -> Self {
+        Self { namespace, ..Self::default() }
+    }
+}
+
+impl Digest for Cluster {
+    fn feed(&self, hasher: &mut Hasher) {
+        self.namespace.feed(hasher);
+        self.jobs.feed(hasher);
+        self.drafts.iter().for_each(|(id, draft)| draft.feed(hasher.add(id)));
+    }
+}
+
+impl Machine for Cluster {
+    const FORMAT: Format = Format::new("cluster state", *b"CMcs", 2);
+    type Command = Command;
+    type Answer = Answer;
+
+    fn apply(&mut self, context: Context, command: Command) -> Answer {
+        match command {
+            Command::Dfs(command) => Answer::Dfs(self.apply_to_files(context, command)),
+            Command::Job(command) => {
+                self.namespace.advance(context);
+                Answer::Job(self.jobs.apply(&mut self.namespace, context, command))
+            }
+            Command::Submission(command) => {
+                self.namespace.advance(context);
+                Answer::Job(self.submit(context, command))
+            }
+        }
+    }
+
+    fn replay(&mut self, _version: u16, context: Context, command: &[u8]) -> Result<Answer, CodecError> {
+        v1::replay(self, context, command)
+    }
+
+    fn finish_migration(&mut self) {
+        self.namespace.finish_migration();
+        v1::finish_migration(self);
+    }
+
+    fn admits_master(&self, name: &str) -> bool {
+        self.namespace.admits_master(name)
+    }
+
+    fn begin_era(&mut self, context: Context) {
+        self.namespace.begin_era(context);
+        while let Some(&draft) = self.drafts.keys().next() {
+            self.discard(draft);
+        }
+    }
+}
+
+impl Cluster {
+    fn apply_to_files(&mut self, context: Context, command: dfs::Command) -> dfs::Answer {
+        let is_sweep = matches!(command, dfs::Command::Sweep);
+        let narrowed = match &command {
+            dfs::Command::Change { caller, change: Change::Revoke(name) | Change::SetGrants { name, .. } } => {
+                Some((caller.clone(), name.clone()))
+            }
+            _ => None,
+        };
+        let answer = self.namespace.apply(context, command);
+        if let Some((admin, member)) = narrowed {
+            self.end_disallowed_jobs(context, &admin, |namespace, job| {
+                job.plan.owner != member || check_rights(namespace, &job.plan, &job.inputs).is_ok()
+            });
+        }
+        if is_sweep {
+            self.jobs.forget_unheld(|hold| self.namespace.has_hold(hold));
+        }
+        answer
+    }
+
+    /// A job runs no longer than its owner may read its input and write its output.
+    pub(crate) fn end_disallowed_jobs(
+        &mut self,
+        context: Context,
+        admin: &str,
+        is_allowed: impl Fn(&Namespace, &JobRecord) -> bool,
+    ) {
+        let disallowed = self.jobs.running().filter(|job| !is_allowed(&self.namespace, job));
+        for job in Vec::from_iter(disallowed.map(|job| job.id)) {
+            let ending = Ending::Killed { by: format!("{admin}, who took from its owner the rights that it needs") };
+            self.jobs.end(&mut self.namespace, context, job, ending);
+        }
+    }
+}
+
+impl Host for Cluster {
+    fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    fn wrap(command: dfs::Command) -> Command {
+        Command::Dfs(command)
+    }
+
+    fn unwrap(answer: Answer) -> Option<dfs::Answer> {
+        if let Answer::Dfs(answer) = answer { Some(answer) } else { None }
+    }
+
+    fn runs_jobs(&self) -> bool {
+        self.jobs.running().next().is_some()
+    }
+}

@@ -1,0 +1,92 @@
+//! The log's entries about a running job, and the answers to all entries about jobs. Add variants only at the end.
+
+use alloc::{boxed::Box, string::String, vec::Vec};
+
+use chunkmill_dfs_state::Refusal;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{JobId, Kind};
+use crate::{Attempts, Ending, OutputState, Split, Win};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum JobCommand {
+    /// Some of the tasks of one kind, from number `first` on. Maps that come with no plan tasks listed need none.
+    Tasks {
+        job: JobId,
+        kind: Kind,
+        first: u32,
+        splits: Vec<Split>,
+        is_last: bool,
+    },
+    Win {
+        job: JobId,
+        win: Box<Win>,
+        attempts: Attempts,
+    },
+    Publish {
+        job: JobId,
+        attempts: Attempts,
+        publication: Box<Publication>,
+    },
+    End {
+        job: JobId,
+        ending: Ending,
+        attempts: Option<Attempts>,
+    },
+    /// Forgets the tasks and winners of another release.
+    StartOver {
+        job: JobId,
+        release: String,
+    },
+}
+
+/// How to turn a job's collected files into its output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Publication {
+    /// What the decision rests on: the winners, by [`crate::Run::wins`], and what is at the output's path.
+    pub wins: u64,
+    pub seen: OutputState,
+    pub landing: Landing,
+    /// What a pipeline stage notes on the folder.
+    pub mark: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Landing {
+    Free,
+    Replace,
+    /// Removes some names from the output, and replaces others by the job's.
+    Merge {
+        removed: Vec<String>,
+        replaced: Vec<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum JobAnswer {
+    Submitted(JobId),
+    /// A pipeline stage that need not run.
+    Unchanged,
+    Refused(JobRefusal),
+    Done,
+    /// What the entry rested on does not stand, so it must be worked out again.
+    Rejected,
+}
+
+/// Why a job is not admitted.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum JobRefusal {
+    #[error(transparent)]
+    Denied(Refusal),
+    /// The leader's own reason.
+    #[error("{0}")]
+    Unplanned(String),
+    #[error(
+        "cannot write {output}: the running job {rival} claims {claimed}; wait for it, kill it, or choose another output"
+    )]
+    Claimed { output: String, rival: JobId, claimed: String },
+    #[error("{0} jobs are running, which is the limit; try later")]
+    TooManyJobs(usize),
+    #[error("the output {0} changed while the job was being submitted; look at it, and run the job again")]
+    OutputChanged(String),
+}

@@ -1,0 +1,92 @@
+//! The namespace as the workspace of a cluster's jobs.
+
+use alloc::{
+    format,
+    string::{String, ToString},
+    vec::Vec,
+};
+
+use chunkmill_dfs_state::{HoldId, IfExists, Namespace, Place, Refusal, Removal};
+
+use crate::hold::{ATTEMPTS, COLLECTION, INPUTS, attempt_place, collected, place};
+use crate::{Inputs, OutputState, SUCCESS_FILE, Workspace};
+
+const STAGE_ATTRIBUTE: &str = "pipeline-stage";
+
+fn say(refusal: Refusal) -> String {
+    refusal.to_string()
+}
+
+fn remove_if_there(namespace: &mut Namespace, place: Result<Place, String>) {
+    let _missing = place.map(|place| namespace.remove(&place, Removal::default().recursive(true)));
+}
+
+/// A failed job keeps none of the tree's bytes alive, so that removing its input frees the space.
+pub(crate) fn unpin_stored_files(namespace: &mut Namespace, hold: Option<HoldId>, inputs: &Inputs) {
+    remove_if_there(namespace, place(hold, INPUTS));
+    inputs.stored_shipments().for_each(|(pin, _)| remove_if_there(namespace, Ok(pin.place(hold))));
+}
+
+impl Workspace for Namespace {
+    fn look_at(&self, output: &str) -> OutputState {
+        let kind = |path: &str| Some(self.stat(&place(None, path).ok()?).ok()?.kind);
+        let folder = place(None, output).ok();
+        OutputState {
+            kind: kind(output),
+            is_empty: folder.as_ref().is_none_or(|folder| self.names(folder, "").next().is_none()),
+            is_finished: kind(&format!("{output}/{SUCCESS_FILE}")).is_some(),
+            mark: folder.and_then(|folder| self.attribute(&folder, STAGE_ATTRIBUTE).ok()?),
+        }
+    }
+
+    fn check_parents(&self, path: &str) -> Result<(), String> {
+        self.can_create_folder(&place(None, path)?, IfExists::ReplaceAnything).map_err(say)
+    }
+
+    fn collect(&mut self, hold: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String> {
+        self.rename(&attempt_place(hold, attempt_folder, name)?, &collected(hold, name)?, IfExists::Refuse).map_err(say)
+    }
+
+    fn withdraw(&mut self, hold: Option<HoldId>, name: &str) {
+        for name in core::iter::successors(Some(name), |name| Some(name.rsplit_once('/')?.0)) {
+            let Ok(place) = collected(hold, name) else { return };
+            let occupied = self.stat(&place).is_ok_and(|entry| entry.is_folder())
+                && self.usage(&place).is_ok_and(|usage| usage.files > 0);
+            if occupied || Namespace::remove(self, &place, Removal::default().recursive(true)).is_err() {
+                return;
+            }
+        }
+    }
+
+    fn seal(&mut self, hold: Option<HoldId>, mark: Option<Vec<u8>>) -> Result<(), String> {
+        self.create_empty_file(&collected(hold, SUCCESS_FILE)?, IfExists::ReplaceFile).map_err(say)?;
+        self.set_attribute(&place(hold, COLLECTION)?, STAGE_ATTRIBUTE, mark).map_err(say)
+    }
+
+    fn publish(&mut self, hold: Option<HoldId>, name: Option<&str>, to: &str, replace: bool) -> Result<(), String> {
+        let if_exists = if replace { IfExists::ReplaceAnything } else { IfExists::Refuse };
+        self.rename(&collected(hold, name.unwrap_or_default())?, &place(None, to)?, if_exists).map_err(say)
+    }
+
+    fn remove(&mut self, path: &str) {
+        remove_if_there(self, place(None, path));
+    }
+
+    fn set_mark(&mut self, folder: &str, mark: Vec<u8>) -> Result<(), String> {
+        self.set_attribute(&place(None, folder)?, STAGE_ATTRIBUTE, Some(mark)).map_err(say)
+    }
+
+    fn clear(&mut self, hold: Option<HoldId>) {
+        if hold.is_some() {
+            [COLLECTION, ATTEMPTS].into_iter().for_each(|folder| remove_if_there(self, place(hold, folder)));
+        }
+    }
+
+    fn close(&mut self, hold: Option<HoldId>, replayable: Option<&Inputs>) {
+        let Some(id) = hold else { return };
+        let Some(inputs) = replayable else { return self.drop_hold(id) };
+        self.clear(hold);
+        unpin_stored_files(self, hold, inputs);
+        let _gone_already = self.set_hold_expiry(id, Some(self.uptime() + self.settings().trash_for));
+    }
+}

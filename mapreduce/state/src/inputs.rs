@@ -1,0 +1,86 @@
+//! A job's files as they were when it was planned, and the parts of them that its tasks read.
+
+use alloc::{
+    string::{String, ToString},
+    vec::Vec,
+};
+
+use chunkmill_dfs_state::{Extent, FileDescription};
+use chunkmill_state::{Digest, Hasher, List};
+use serde::{Deserialize, Serialize};
+
+use crate::hold::Pin;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Inputs {
+    pub files: List<InputFile>,
+    /// One for each shipment. An upload's path is its name alone.
+    pub shipped: List<InputFile>,
+    /// What the patterns matched.
+    pub roots: List<String>,
+}
+
+impl Inputs {
+    pub fn count(&self) -> usize {
+        self.files.len() + self.shipped.len() + self.roots.len()
+    }
+
+    pub fn get(&self, pin: Pin) -> Option<&InputFile> {
+        match pin {
+            Pin::Input(index) => self.files.get(index as usize),
+            Pin::Shipment(index) => self.shipped.get(index as usize),
+        }
+    }
+
+    /// The shipments that are files of the tree, and not uploads.
+    pub fn stored_shipments(&self) -> impl Iterator<Item = (Pin, &InputFile)> {
+        (0..).map(Pin::Shipment).zip(self.shipped.iter()).filter(|(_, file)| file.path.starts_with('/'))
+    }
+}
+
+impl Digest for Inputs {
+    fn feed(&self, hasher: &mut Hasher) {
+        self.files.feed(hasher);
+        self.shipped.feed(hasher);
+        self.roots.feed(hasher);
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InputFile {
+    pub path: String,
+    pub bytes: u64,
+    pub stamp: u128,
+    /// Zero, like the number of extents, for a local file.
+    pub replicas: u8,
+    pub extents: Vec<Extent>,
+}
+
+impl From<FileDescription> for InputFile {
+    fn from(FileDescription { path, length, stamp, replicas, extents, .. }: FileDescription) -> Self {
+        Self { path: path.to_string(), bytes: length, stamp: u128::from_be_bytes(stamp.to_bytes()), replicas, extents }
+    }
+}
+
+impl Digest for InputFile {}
+
+/// A range of one of the job's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slice {
+    pub file: u32,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Slice {
+    pub fn whole(index: usize, file: &InputFile) -> Self {
+        Self { file: index as u32, start: 0, end: file.bytes }
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.end - self.start
+    }
+}
+
+/// The input of one plan task or map task.
+pub type Split = Vec<Slice>;

@@ -1,0 +1,125 @@
+//! All that the log holds about one job.
+
+use alloc::{string::String, sync::Arc, vec::Vec};
+
+use chunkmill_dfs_state::HoldId;
+use chunkmill_state::{Digest, Hasher, List};
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{JobId, Kind};
+use crate::{Ending, Inputs, Ledger, LineagePlan, Split, Summary};
+
+/// What the leader decided when the job was submitted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub owner: String,
+    pub name: String,
+    pub output: String,
+    /// The job's options, shipments and description as JSON, which only the leader and the workers read.
+    pub spec: String,
+    pub split_bytes: u64,
+    pub memory_bytes: u64,
+    pub reducers: u32,
+    pub limits: Limits,
+    pub lineage: Option<LineagePlan>,
+    pub warnings: Vec<String>,
+}
+
+/// A job that passes one of these fails.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits {
+    pub bad_records: u64,
+    pub bad_files: u64,
+    pub counters: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobRecord {
+    pub id: JobId,
+    pub submitted_ms: u64,
+    pub submitted_uptime_ms: u64,
+    pub plan: Arc<Plan>,
+    pub hold: Option<HoldId>,
+    /// Kept after the end only for a failed job, for as long as its hold. They keep no bytes alive then.
+    pub inputs: Inputs,
+    /// Known at once if an earlier run's are kept or none are needed, else after the sample.
+    pub boundaries: Option<Vec<Vec<u8>>>,
+    pub run: Run,
+    pub ledger: Ledger,
+    /// The last word, once the job has ended.
+    pub summary: Option<Arc<Summary>>,
+}
+
+/// The tasks into which one release has cut a job. The work of two releases is never mixed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Run {
+    pub release: String,
+    /// How often the job has started over.
+    pub number: u32,
+    /// Whether the last plan task is a sample. The others are scans.
+    pub samples: bool,
+    pub plan_tasks: TaskList,
+    pub map_tasks: TaskList,
+    /// Counts the entries that have changed the winners.
+    pub wins: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TaskList {
+    pub splits: List<Split>,
+    pub is_complete: bool,
+}
+
+/// How far a running job has come. The kind is `Plan` or `Map`, which includes the reduces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// The leader has yet to log these tasks.
+    Listing(Kind),
+    Running(Kind),
+}
+
+impl JobRecord {
+    pub fn stage(&self) -> Stage {
+        let Run { plan_tasks, map_tasks, .. } = &self.run;
+        if map_tasks.is_complete {
+            Stage::Running(Kind::Map)
+        } else if !plan_tasks.is_complete {
+            Stage::Listing(Kind::Plan)
+        } else if (self.ledger.plans_done() as usize) < plan_tasks.splits.len() {
+            Stage::Running(Kind::Plan)
+        } else {
+            Stage::Listing(Kind::Map)
+        }
+    }
+
+    /// Known once the plan tasks are done.
+    pub fn maps(&self) -> Option<u32> {
+        self.run.map_tasks.is_complete.then(|| self.run.map_tasks.splits.len() as u32)
+    }
+
+    /// Whether every task has a winner, and all reduces have read the same maps.
+    pub fn is_complete(&self) -> bool {
+        self.maps().is_some_and(|maps| self.ledger.is_complete(maps, self.plan.reducers))
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        self.summary.as_ref().map(|summary| &summary.ending)
+    }
+}
+
+impl Digest for JobRecord {
+    fn feed(&self, hasher: &mut Hasher) {
+        let Plan { owner, output, split_bytes, memory_bytes, reducers, .. } = &*self.plan;
+        hasher.add(&(self.submitted_uptime_ms, self.hold, owner, output, split_bytes, memory_bytes, reducers));
+        self.inputs.feed(hasher);
+        if let Some(Summary { ending, duration_ms, totals, .. }) = self.summary.as_deref() {
+            hasher.add(&(matches!(ending, Ending::Succeeded), duration_ms, totals.maps_done, totals.reduces_done));
+            return;
+        }
+        hasher.add(&(self.run.number, self.run.wins, self.boundaries.as_ref().map(Vec::len)));
+        for tasks in [&self.run.plan_tasks, &self.run.map_tasks] {
+            tasks.splits.feed(hasher.add(&tasks.is_complete));
+        }
+        self.ledger.feed(hasher);
+    }
+}

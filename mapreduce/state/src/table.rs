@@ -1,0 +1,271 @@
+//! The job table: it admits planned jobs, logs their tasks and winners, and publishes their output.
+
+use alloc::{borrow::ToOwned, collections::BTreeSet, format, string::String, sync::Arc, vec::Vec};
+
+use chunkmill_dfs_state::HoldId;
+use chunkmill_state::{Context, Digest, Digested, Hasher, Table};
+use serde::{Deserialize, Serialize};
+
+use crate::hold::is_output_name;
+use crate::ids::{JobId, Kind};
+use crate::workspace::land;
+use crate::{
+    Ending, Inputs, JobAnswer, JobCommand, JobRecord, JobRefusal, Ledger, Lineages, Made, OutputState, Plan,
+    Publication, Run, Split, Stage, Summary, TaskList, Win, Workspace, is_within,
+};
+
+const MOST_FINISHED_JOBS: usize = 1000;
+const MOST_RUNNING_JOBS: usize = 1000;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct JobTable {
+    pub(crate) jobs: Table<JobId, Arc<JobRecord>>,
+    pub(crate) running: BTreeSet<JobId>,
+    /// The failed jobs whose inputs are still known.
+    pub(crate) replayable: BTreeSet<JobId>,
+    pub(crate) last_number: u64,
+    pub lineages: Digested<Lineages>,
+}
+
+/// A job that is ready to be admitted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlannedJob {
+    pub plan: Plan,
+    pub release: String,
+    /// Absent if a sample must be taken.
+    pub boundaries: Option<Vec<Vec<u8>>>,
+    /// How many files, shipments and roots it has, which must all have been pinned.
+    pub inputs: usize,
+    /// What was at the output's path.
+    pub seen: OutputState,
+}
+
+impl Digest for JobTable {
+    fn feed(&self, hasher: &mut Hasher) {
+        self.jobs.feed(hasher.add(&self.last_number));
+        self.lineages.feed(hasher);
+    }
+}
+
+impl JobTable {
+    pub fn get(&self, id: JobId) -> Option<&JobRecord> {
+        self.jobs.get(&id).map(Arc::as_ref)
+    }
+
+    /// By its id, or its number alone.
+    pub fn find(&self, name: &str) -> Option<&JobRecord> {
+        let number = name.parse().ok().or_else(|| name.split('-').nth(1)?.parse().ok())?;
+        let same_number = self.jobs.iter_from(&JobId { number, era: 0 }).take_while(|(id, _)| id.number == number);
+        same_number.filter(|(id, _)| id.answers_to(name)).last().map(|(_, record)| &**record)
+    }
+
+    /// From the oldest on.
+    pub fn all(&self) -> impl Iterator<Item = &JobRecord> {
+        self.jobs.iter().map(|(_, record)| &**record)
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &JobRecord> {
+        self.running.iter().filter_map(|id| self.get(*id))
+    }
+
+    pub fn next_id(&self, context: Context) -> JobId {
+        JobId { number: self.last_number + 1, era: context.era as u32 }
+    }
+
+    /// Whether the running jobs leave room for one that writes `output`.
+    pub fn check_room(&self, output: &str) -> Result<(), JobRefusal> {
+        let overlaps = |other: &str| is_within(output, other) || is_within(other, output);
+        if let Some(JobRecord { id, plan, .. }) = self.running().find(|record| overlaps(&record.plan.output)) {
+            return Err(JobRefusal::Claimed { output: output.to_owned(), rival: *id, claimed: plan.output.clone() });
+        }
+        if self.running.len() >= MOST_RUNNING_JOBS { Err(JobRefusal::TooManyJobs(MOST_RUNNING_JOBS)) } else { Ok(()) }
+    }
+
+    /// Enters a job for which there is room, and whose private place has been made.
+    pub fn admit(&mut self, context: Context, id: JobId, job: PlannedJob, hold: Option<HoldId>, inputs: Inputs) {
+        let PlannedJob { plan, release, boundaries, .. } = job;
+        let record = JobRecord {
+            id,
+            submitted_ms: context.time_ms,
+            submitted_uptime_ms: context.uptime_ms,
+            plan: Arc::new(plan),
+            hold,
+            inputs,
+            run: Run { release, samples: boundaries.is_none(), ..Run::default() },
+            boundaries,
+            ledger: Ledger::default(),
+            summary: None,
+        };
+        self.last_number = id.number;
+        self.running.insert(id);
+        self.jobs.insert(id, Arc::new(record));
+    }
+
+    pub fn apply(&mut self, tree: &mut impl Workspace, context: Context, command: JobCommand) -> JobAnswer {
+        use JobCommand::{End, Publish, StartOver, Tasks, Win};
+        let (Tasks { job, .. } | Win { job, .. } | Publish { job, .. } | End { job, .. } | StartOver { job, .. }) =
+            command;
+        if !self.running.contains(&job) {
+            return JobAnswer::Done;
+        }
+        match self.edit(job, |record| advance(tree, record, command)) {
+            Ok(Some(ending)) => self.end(tree, context, job, ending),
+            Ok(None) => {}
+            Err(Rejected) => return JobAnswer::Rejected,
+        }
+        JobAnswer::Done
+    }
+
+    pub(crate) fn edit<R>(&mut self, job: JobId, edit: impl FnOnce(&mut JobRecord) -> R) -> R {
+        self.jobs.edit(&job, |record| edit(Arc::make_mut(record))).expect("the job is in the table")
+    }
+
+    pub(crate) fn end(&mut self, tree: &mut impl Workspace, context: Context, job: JobId, ending: Ending) {
+        if let Some(JobRecord { plan, boundaries: Some(boundaries), .. }) = self.jobs.get(&job).map(Arc::as_ref)
+            && let Some(lineage) = &plan.lineage
+        {
+            self.lineages.change(|lineages| lineages.remember(lineage, plan.reducers, boundaries.clone()));
+        }
+        let is_replayable = matches!(ending, Ending::Failed { .. });
+        self.edit(job, |record| {
+            record.summary = Some(Arc::new(Summary {
+                skew: matches!(ending, Ending::Succeeded).then(|| record.ledger.skew()).flatten(),
+                ending,
+                duration_ms: context.uptime_ms.saturating_sub(record.submitted_uptime_ms),
+                maps: record.maps().unwrap_or(0),
+                totals: record.ledger.totals(),
+            }));
+            record.ledger = Ledger::default();
+            tree.close(record.hold, is_replayable.then_some(&record.inputs));
+        });
+        if is_replayable {
+            self.replayable.insert(job);
+        } else {
+            self.edit(job, forget_inputs);
+        }
+        self.running.remove(&job);
+        if self.jobs.len() > self.running.len() + MOST_FINISHED_JOBS {
+            let oldest = self.all().map(|record| record.id).find(|id| !self.running.contains(id) && *id != job);
+            let oldest = oldest.expect("more than one job has finished");
+            self.jobs.remove(&oldest);
+            self.replayable.remove(&oldest);
+        }
+    }
+
+    /// Forgets the inputs of the failed jobs whose holds have ended.
+    pub(crate) fn forget_unheld(&mut self, is_held: impl Fn(HoldId) -> bool) {
+        let is_held = |job: &JobId| self.jobs.get(job).and_then(|record| record.hold).is_some_and(&is_held);
+        for job in Vec::from_iter(self.replayable.extract_if(.., |job| !is_held(job))) {
+            self.edit(job, forget_inputs);
+        }
+    }
+}
+
+struct Rejected;
+
+/// Returns how the job ends, if it does.
+fn advance(tree: &mut impl Workspace, record: &mut JobRecord, command: JobCommand) -> Result<Option<Ending>, Rejected> {
+    match command {
+        JobCommand::Tasks { kind, first, splits, is_last, .. } => {
+            list_tasks(record, kind, first, splits, is_last).map(|()| None)
+        }
+        JobCommand::Win { win, attempts, .. } => {
+            record.ledger.attempts = attempts;
+            let is_taken = take_winner(tree, record, *win);
+            if is_taken { Ok(check_limits(record).err().map(Ending::failure)) } else { Err(Rejected) }
+        }
+        JobCommand::Publish { attempts, publication, .. } => {
+            record.ledger.attempts = attempts;
+            let (Publication { wins, seen, landing, mark }, output) = (*publication, &record.plan.output);
+            if wins != record.run.wins || !record.is_complete() || seen != tree.look_at(output) {
+                return Err(Rejected);
+            }
+            Ok(Some(
+                land(tree, record.hold, output, &landing, mark).map_or_else(Ending::failure, |()| Ending::Succeeded),
+            ))
+        }
+        JobCommand::End { ending, attempts, .. } => {
+            record.ledger.attempts = attempts.unwrap_or(record.ledger.attempts);
+            Ok(Some(ending))
+        }
+        JobCommand::StartOver { release, .. } => {
+            if release != record.run.release {
+                tree.clear(record.hold);
+                let (number, samples) = (record.run.number + 1, record.boundaries.is_none());
+                (record.run, record.ledger) = (Run { release, number, samples, ..Run::default() }, Ledger::default());
+            }
+            Ok(None)
+        }
+    }
+}
+
+fn list_tasks(
+    record: &mut JobRecord,
+    kind: Kind,
+    first: u32,
+    splits: Vec<Split>,
+    is_last: bool,
+) -> Result<(), Rejected> {
+    let tasks = match (record.stage(), kind) {
+        (Stage::Listing(Kind::Plan), Kind::Plan) => &mut record.run.plan_tasks,
+        (Stage::Listing(_), Kind::Map) => &mut record.run.map_tasks,
+        _ => return Err(Rejected),
+    };
+    // A new leader begins again a list that an earlier one left unfinished.
+    if first == 0 {
+        *tasks = TaskList::default();
+    } else if first as usize != tasks.splits.len() {
+        return Err(Rejected);
+    }
+    tasks.splits.extend(splits);
+    tasks.is_complete = is_last;
+    Ok(())
+}
+
+/// Puts the winner's files in the place of any earlier winner's. If some are gone, the task is left with no winner.
+fn take_winner(tree: &mut impl Workspace, record: &mut JobRecord, win: Win) -> bool {
+    if win.task.kind == Kind::Plan && record.maps().is_some() {
+        return true;
+    }
+    record.run.wins += 1;
+    for name in record.ledger.strike(win.task).iter().flat_map(|earlier| &earlier.files) {
+        tree.withdraw(record.hold, name);
+    }
+    let (folder, files) = (win.success.attempt.folder(), &win.success.files);
+    let is_gone = |name: &String| !is_output_name(name) || tree.collect(record.hold, &folder, name).is_err();
+    if let Some(gone) = files.iter().position(is_gone) {
+        files[..gone].iter().for_each(|name| tree.withdraw(record.hold, name));
+        return false;
+    }
+    if let Made::Boundaries(boundaries) = &win.success.made {
+        record.boundaries = Some(boundaries.clone());
+    }
+    let reused = win.success.attempt.job != record.id;
+    record.ledger.record(win, reused);
+    true
+}
+
+fn check_limits(record: &JobRecord) -> Result<(), String> {
+    let (ledger, limits) = (&record.ledger, record.plan.limits);
+    if ledger.skipped_records() > limits.bad_records {
+        let most = limits.bad_records;
+        return Err(format!(
+            "more than {most} records are bad; see \"skipped\" in the report, or raise --skip-bad-records"
+        ));
+    }
+    if ledger.skipped_files() > limits.bad_files {
+        let most = limits.bad_files;
+        return Err(format!(
+            "more than {most} files are bad; see \"skipped\" in the report, or raise --skip-bad-files"
+        ));
+    }
+    if ledger.counter_count() > limits.counters {
+        let most = limits.counters;
+        return Err(format!("the job has more than {most} counters, which is the limit; emit records instead"));
+    }
+    Ok(())
+}
+
+fn forget_inputs(record: &mut JobRecord) {
+    (record.inputs, record.boundaries, record.run) = Default::default();
+}

@@ -1,0 +1,176 @@
+//! Version 1, frozen. Its log held requests, and each master planned while it applied them. So replaying that log takes
+//! that release's rules for patterns, splits and keys, whatever today's are. Nothing in this folder may be improved.
+//!
+//! Only what the rules did to the state is kept: not the wording of their refusals, nor their warnings.
+
+mod keys;
+mod patterns;
+mod spec;
+mod splits;
+mod stored;
+mod submission;
+
+use alloc::{borrow::ToOwned, boxed::Box, collections::BTreeSet, format, string::String, vec, vec::Vec};
+
+use chunkmill_dfs_state::{self as dfs, Change, HoldId, IfExists, Namespace, Place, Removal};
+use chunkmill_state::codec::{self, CodecError};
+use chunkmill_state::{Context, Digest, Machine};
+use serde::Deserialize;
+
+use self::spec::Spec;
+use crate::dfs_workspace::unpin_stored_files;
+use crate::hold::{Pin, place};
+use crate::ids::{JobId, Kind};
+use crate::workspace::land;
+use crate::{
+    Answer, Attempts, Cluster, Ending, InputFile, JobAnswer, JobCommand, JobRecord, JobRefusal, Landing, SUCCESS_FILE,
+    Win, Workspace, is_within,
+};
+
+/// It went into the keys of built-in jobs and scripts.
+const RELEASE: &str = "0.1.0";
+
+#[derive(Deserialize)]
+enum Command {
+    Submit { owner: String, spec: String, uploads: Option<HoldId> },
+    Win { job: JobId, win: Box<Win>, attempts: Attempts },
+    Publish { job: JobId, attempts: Attempts },
+    End { job: JobId, ending: Ending, attempts: Option<Attempts> },
+}
+
+pub(crate) fn replay(cluster: &mut Cluster, context: Context, command: &[u8]) -> Result<Answer, CodecError> {
+    let lineages = cluster.jobs.lineages.digest();
+    let answer = replay_command(cluster, context, command)?;
+    // A job chose the lineage to replace at its end, so that choice follows each change.
+    let jobs = &mut cluster.jobs;
+    if jobs.lineages.digest() != lineages {
+        let all = jobs.lineages.clone();
+        for job in Vec::from_iter(jobs.running().filter(|job| job.plan.lineage.is_some()).map(|job| job.id)) {
+            jobs.edit(job, |record| {
+                let (_, lineage) = keys::lineage(&all, &record.plan.owner, &Spec::of(record), &record.inputs);
+                alloc::sync::Arc::make_mut(&mut record.plan).lineage = Some(lineage);
+            });
+        }
+    }
+    Ok(answer)
+}
+
+fn replay_command(cluster: &mut Cluster, context: Context, command: &[u8]) -> Result<Answer, CodecError> {
+    match command {
+        [0, command @ ..] => {
+            let answer = cluster.namespace.replay(1, context, command)?;
+            if let Ok(dfs::Command::Change { caller, change: Change::Revoke(_) | Change::SetGrants { .. } }) =
+                codec::decode(command)
+            {
+                cluster.end_disallowed_jobs(context, &caller, |namespace, job| {
+                    submission::may_run(namespace, &job.plan.owner, &Spec::of(job), &job.inputs.roots)
+                });
+            }
+            Ok(Answer::Dfs(answer))
+        }
+        [1, command @ ..] => {
+            cluster.namespace.advance(context);
+            replay_job(cluster, context, codec::decode(command)?).map(Answer::Job)
+        }
+        _ => Err(CodecError::Malformed("it is no command of version 1".to_owned())),
+    }
+}
+
+fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Result<JobAnswer, CodecError> {
+    let Cluster { namespace, jobs, .. } = cluster;
+    let (job, ending, attempts) = match command {
+        Command::Submit { owner, spec, uploads } => {
+            let job = submission::submit(cluster, context, owner, &Spec::parse(&spec)?, spec, uploads);
+            uploads.into_iter().for_each(|hold| cluster.namespace.drop_hold(hold));
+            let refused = || JobAnswer::Refused(JobRefusal::Unplanned("the job was not started".to_owned()));
+            return Ok(job.map_or_else(refused, JobAnswer::Submitted));
+        }
+        Command::Win { job, .. } | Command::Publish { job, .. } if !jobs.running.contains(&job) => {
+            return Ok(JobAnswer::Done);
+        }
+        Command::Win { job, win, attempts } => {
+            let answer = jobs.apply(namespace, context, JobCommand::Win { job, win, attempts });
+            let may_conclude = matches!(answer, JobAnswer::Done) && jobs.running.contains(&job);
+            if !may_conclude || jobs.edit(job, splits::conclude_plan) {
+                return Ok(answer);
+            }
+            (job, Ending::failure("the job has too many maps; raise --split-size".to_owned()), None)
+        }
+        Command::Publish { job, attempts } => {
+            jobs.edit(job, |record| record.ledger.attempts = attempts);
+            let Some(record) = jobs.get(job).filter(|record| record.is_complete()) else {
+                return Ok(JobAnswer::Rejected);
+            };
+            (job, publish(namespace, record).map_or_else(Ending::failure, |()| Ending::Succeeded), None)
+        }
+        Command::End { job, ending, attempts } => (job, ending, attempts),
+    };
+    Ok(jobs.apply(namespace, context, JobCommand::End { job, ending, attempts }))
+}
+
+fn publish(namespace: &mut Namespace, record: &JobRecord) -> Result<(), String> {
+    let (spec, output) = (Spec::of(record), &record.plan.output);
+    let mut landing = submission::check_output(namespace, &spec, &record.inputs)
+        .ok_or_else(|| format!("cannot write {output}: something was put in its way while the job ran"))?;
+    let merged = landing == Landing::Replace && spec.options.overwrite && spec.options.setup.output.folders_by_key;
+    if merged {
+        let winners = record.ledger.winners(Kind::Map).chain(record.ledger.winners(Kind::Reduce));
+        let names = winners.flat_map(|(_, winner)| &winner.files);
+        let mut tops = Vec::from_iter(BTreeSet::from_iter(
+            names.map(|name| name.rsplit_once('/').map_or(&name[..], |(top, _)| top)),
+        ));
+        tops.sort_by(|a, b| a.split('/').cmp(b.split('/')));
+        tops.dedup_by(|later, earlier| is_within(later, earlier));
+        let replaced = tops.into_iter().chain([SUCCESS_FILE]).map(str::to_owned).collect();
+        landing = Landing::Merge { removed: vec!["_skipped".to_owned()], replaced };
+    }
+    land(namespace, record.hold, output, &landing, None)?;
+    let Some(stage) = &spec.options.stage else { return Ok(()) };
+    let (key, content) = (keys::stage_key(&spec, &record.inputs), keys::output_key(namespace, output).unwrap_or(0));
+    let mark = keys::Mark {
+        version: 1,
+        pipeline: stage.pipeline.clone(),
+        stage: stage.name.clone(),
+        key,
+        output: content,
+        merged,
+    };
+    namespace.set_mark(output, serde_json::to_vec(&mark).expect("plain fields make JSON"))
+}
+
+fn old_place(pin: Pin, hold: Option<HoldId>) -> Place {
+    let path = match pin {
+        Pin::Input(index) => format!("/pins/input-{index}"),
+        Pin::Shipment(index) => format!("/pins/shipment-{index}"),
+    };
+    place(hold, &path).expect("the path is short and plain")
+}
+
+/// Moves each job's pins to today's places, and tells its record their extents. The leader starts running jobs over.
+pub(crate) fn finish_migration(Cluster { namespace, jobs, .. }: &mut Cluster) {
+    jobs.forget_unheld(|hold| namespace.has_hold(hold));
+    for job in Vec::from_iter(jobs.running.union(&jobs.replayable).copied()) {
+        jobs.edit(job, |record| {
+            let (hold, inputs) = (record.hold, &mut record.inputs);
+            for (pin, files) in
+                [(Pin::Input as fn(u32) -> Pin, &mut inputs.files), (Pin::Shipment, &mut inputs.shipped)]
+            {
+                let moved = (0..).map(pin).zip(files.iter()).map(|(pin, file)| {
+                    let _removed_by_its_owner =
+                        namespace.rename(&old_place(pin, hold), &pin.place(hold), IfExists::Refuse);
+                    let pinned = namespace.describe(&pin.place(hold)).map_or(file.clone(), InputFile::from);
+                    InputFile { path: file.path.clone(), stamp: file.stamp, ..pinned }
+                });
+                *files = moved.collect();
+            }
+            let _had_no_pins =
+                place(hold, "/pins").map(|pins| namespace.remove(&pins, Removal::default().recursive(true)));
+            if record.summary.is_some() {
+                unpin_stored_files(namespace, hold, &record.inputs);
+            } else {
+                // Version 1 did not count them, so what a master has counted depends on its snapshot.
+                record.run.wins = 0;
+            }
+        });
+    }
+}

@@ -1,0 +1,71 @@
+//! What the job table does to a file system, so that the same rules hold in the DFS and under `--local`.
+
+use alloc::{format, string::String, vec::Vec};
+
+use chunkmill_dfs_state::{EntryKind, HoldId};
+use serde::{Deserialize, Serialize};
+
+use crate::{Inputs, Landing};
+
+pub const SUCCESS_FILE: &str = "_SUCCESS";
+
+/// All about an output's path that decides whether, and how, a job may write there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputState {
+    pub kind: Option<EntryKind>,
+    pub is_empty: bool,
+    /// It holds [`SUCCESS_FILE`].
+    pub is_finished: bool,
+    /// What a pipeline stage noted on it.
+    pub mark: Option<Vec<u8>>,
+}
+
+/// A tree in which each job has a private place: attempts write into folders of their own there, and winners'
+/// files are collected in one folder, which becomes the output. Paths are absolute, and an error is a whole message.
+pub trait Workspace {
+    fn look_at(&self, output: &str) -> OutputState;
+    /// Whether a folder could be put here, were nothing in the way at the path itself.
+    fn check_parents(&self, path: &str) -> Result<(), String>;
+    /// Moves a file from an attempt's folder into the collection.
+    fn collect(&mut self, hold: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String>;
+    /// Removes a file from the collection, if it is there, with the folders that this leaves empty.
+    fn withdraw(&mut self, hold: Option<HoldId>, name: &str);
+    /// Adds `_SUCCESS` to the collection, and the mark if there is one.
+    fn seal(&mut self, hold: Option<HoldId>, mark: Option<Vec<u8>>) -> Result<(), String>;
+    /// Moves the collection, or with a name one thing in it, to `to` in one step.
+    fn publish(&mut self, hold: Option<HoldId>, name: Option<&str>, to: &str, replace: bool) -> Result<(), String>;
+    fn remove(&mut self, path: &str);
+    fn set_mark(&mut self, folder: &str, mark: Vec<u8>) -> Result<(), String>;
+    /// Removes all that the job's attempts have written. A place that ends with its process need not.
+    fn clear(&mut self, _hold: Option<HoldId>) {}
+    /// Gives the place up. Of a job that may be replayed, the uploads stay for a while.
+    fn close(&mut self, _hold: Option<HoldId>, _replayable: Option<&Inputs>) {}
+}
+
+pub(crate) fn land(
+    tree: &mut impl Workspace,
+    hold: Option<HoldId>,
+    output: &str,
+    landing: &Landing,
+    mark: Option<Vec<u8>>,
+) -> Result<(), String> {
+    tree.seal(hold, mark.clone())?;
+    let Landing::Merge { removed, replaced } = landing else {
+        return tree.publish(hold, None, output, *landing == Landing::Replace);
+    };
+    // Nothing moves until all can.
+    replaced.iter().try_for_each(|name| tree.check_parents(&format!("{output}/{name}")))?;
+    removed.iter().for_each(|name| tree.remove(&format!("{output}/{name}")));
+    replaced.iter().try_for_each(|name| tree.publish(hold, Some(name), &format!("{output}/{name}"), true))?;
+    mark.map_or(Ok(()), |mark| tree.set_mark(output, mark))
+}
+
+/// Whether `path` is `folder` or lies in it.
+pub fn is_within(path: &str, folder: &str) -> bool {
+    let mut names = names_in(path);
+    names_in(folder).all(|name| names.next() == Some(name))
+}
+
+fn names_in(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').filter(|name| !matches!(*name, "" | "."))
+}

@@ -1,0 +1,51 @@
+//! Pipeline stages that have succeeded are asked for again. One must run exactly if its input or output has changed.
+
+use chunkmill_dfs::Removal;
+use chunkmill_dfs::master::Command;
+use chunkmill_dfs::protocol::Change;
+use chunkmill_mapreduce::hold::place;
+use chunkmill_mapreduce::master::site::Site;
+use chunkmill_mapreduce_state::{Ending, JobAnswer};
+
+use super::users::{Wish, input_of, output_of};
+use super::{Checked, World};
+
+impl World {
+    /// Returns whether a stage runs again, as a new wish that takes over the output.
+    pub(super) fn repeat_a_stage(&mut self) -> Result<bool, String> {
+        let has_succeeded = |wish: &Wish| {
+            let is_success = |job| {
+                self.masters.desk.peek(|table| matches!(table.get(job)?.ending()?, Ending::Succeeded).then_some(()))
+            };
+            wish.is_stage && !wish.is_repeated && wish.job.and_then(is_success).is_some()
+        };
+        let Some(index) = self.oracle.wishes.iter().position(has_succeeded) else { return Ok(false) };
+        let wish = self.oracle.wishes[index];
+        self.oracle.wishes[index].is_repeated = true;
+        // Writing the same content again is no change.
+        self.write_file(place(None, &input_of(wish))?, wish.maps, 0);
+        let spec = self.spec(index);
+        let id = self.new_request_id();
+        match self.masters.desk.submit(id, &spec, usize::MAX) {
+            Some(JobAnswer::Unchanged) => self.count("unchanged stage"),
+            other => return Err(format!("a stage with nothing changed was answered with {other:?}")),
+        }
+        self.change_stage(wish)?;
+        self.oracle.wishes.push(Wish { job: None, is_repeated: true, timeout_ms: None, is_killed: false, ..wish });
+        self.count("changed stage");
+        self.submit(self.oracle.wishes.len() - 1).map(|()| true)
+    }
+
+    fn change_stage(&mut self, wish: Wish) -> Checked {
+        match self.rng.u8(..3) {
+            0 => drop(self.write_file(place(None, &input_of(wish))?, wish.maps, 1)),
+            1 => drop(self.write_file(place(None, &format!("{}/stray", output_of(wish)))?, 1, 0)),
+            _ => {
+                let (place, removal) = (place(None, &format!("{}/part-00000", output_of(wish)))?, Removal::default());
+                let change = Command::Change { caller: "user".into(), change: Change::Remove { place, removal } };
+                self.apply_to_files(change).map_err(|refusal| refusal.to_string())?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! A submission on a simulated leader: the real steps, of which the leader may fall before the last.
+
+use std::cell::Cell;
+
+use chunkmill_common::rpc::RequestId;
+use chunkmill_mapreduce::master::site::Site;
+use chunkmill_mapreduce::master::submitting::{SubmissionLog, submit};
+use chunkmill_mapreduce::spec::JobSpec;
+use chunkmill_mapreduce_state::{Answer, Cluster, Command, DraftId, JobAnswer, SubmissionCommand};
+use futures_util::FutureExt;
+
+use super::desk::Desk;
+
+struct Request<'a> {
+    desk: &'a Desk,
+    id: RequestId,
+    /// How many more entries the leader gets into the log.
+    entries_left: Cell<usize>,
+}
+
+impl Desk {
+    /// There is no answer if it takes more than `most_entries`.
+    pub fn submit(&self, id: RequestId, spec: &JobSpec, most_entries: usize) -> Option<JobAnswer> {
+        let request = Request { desk: self, id, entries_left: most_entries.into() };
+        let answer = submit(&request, DraftId(self.random()), "user", spec, None).now_or_never();
+        answer.expect("the simulated log answers at once").ok()
+    }
+}
+
+impl Request<'_> {
+    fn apply(&self, id: Option<RequestId>, command: SubmissionCommand) -> Result<JobAnswer, ()> {
+        self.entries_left.set(self.entries_left.get().checked_sub(1).ok_or(())?);
+        match self.desk.apply(self.desk.now_ms(), id, Command::Submission(command)) {
+            Answer::Job(answer) => Ok(answer),
+            Answer::Dfs(_) => panic!("the answer is a file's"),
+        }
+    }
+}
+
+impl SubmissionLog for Request<'_> {
+    type Error = ();
+
+    async fn plan<R: Send + 'static>(&self, work: impl FnOnce(&Cluster) -> R) -> Result<R, ()> {
+        Ok(self.peek(work))
+    }
+
+    fn peek<R>(&self, look: impl FnOnce(&Cluster) -> R) -> R {
+        look(self.desk.view().log.machine())
+    }
+
+    async fn propose(&self, command: SubmissionCommand, is_last: bool) -> Result<JobAnswer, ()> {
+        self.apply(is_last.then_some(self.id), command)
+    }
+
+    fn send(&self, command: SubmissionCommand) {
+        let _leader_fallen = self.apply(None, command);
+    }
+}
