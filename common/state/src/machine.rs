@@ -15,7 +15,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Message for T {}
 
 /// What the log replicates. Its clone must be cheap, since a snapshot is written from one while commands go on.
 pub trait Machine: Default + Clone + Message + Migrate + Digest {
-    /// The version of the machine's encoding, of its commands', and of what they do.
+    /// The version of the encoding of the whole [`crate::State`], of its commands, and of what they do.
     const FORMAT: Format;
     type Command: Message;
     /// Answers are stored for retries, so this type changes only by new last variants.

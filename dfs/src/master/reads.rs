@@ -10,8 +10,7 @@ use crate::{
 
 /// Bounds both the time for which a listing holds up changes and, even with the longest paths, its size.
 const PAGE_WEIGHT: usize = 2048;
-/// Each page of matches costs a whole expansion, so those pages are as large as a message comfortably carries.
-const GLOB_PAGE_BYTES: usize = 8 << 20;
+const GLOB_PAGE_BYTES: usize = 2 << 20;
 
 pub(super) fn answer(namespace: &Namespace, asker: &Member, read: &Read) -> Result<Response, Refusal> {
     Ok(match read {
@@ -27,7 +26,7 @@ pub(super) fn answer(namespace: &Namespace, asker: &Member, read: &Read) -> Resu
         Read::WalkFiles { place, hidden, after } => {
             Response::Files(namespace.walk_files(place, *hidden, after.as_ref(), PAGE_WEIGHT)?)
         }
-        Read::Glob { pattern, after } => Response::Entries(glob_page(namespace, pattern, after.as_ref())?),
+        Read::Glob { pattern, after } => Response::Entries(page_of(&glob(namespace, pattern)?, after.as_ref())),
         Read::Attribute { place, key } => Response::Attribute(namespace.attribute(place, key)?),
         Read::Trash { after } => {
             Response::Trash(namespace.trash_for(asker, after.as_ref()).take(PAGE_WEIGHT).collect())
@@ -66,15 +65,16 @@ pub fn glob(namespace: &Namespace, pattern: &str) -> Result<Vec<Entry>, Refusal>
     if entries.is_empty() { Err(Refusal::NoMatch(pattern.to_owned())) } else { Ok(entries) }
 }
 
-fn glob_page(namespace: &Namespace, pattern: &str, after: Option<&DfsPath>) -> Result<Page<Entry>, Refusal> {
-    let mut matches = glob(namespace, pattern)?.into_iter().filter(|entry| Some(&entry.path) > after).peekable();
-    let (mut items, mut bytes) = (Vec::new(), 0);
-    while let Some(entry) = matches.next_if(|_| bytes < GLOB_PAGE_BYTES) {
+/// A page of matches, which are in order.
+pub(super) fn page_of(matches: &[Entry], after: Option<&DfsPath>) -> Page<Entry> {
+    let (rest, mut bytes) = (&matches[matches.partition_point(|entry| Some(&entry.path) <= after)..], 0);
+    let fits = |entry: &&Entry| {
         bytes += size_of::<Entry>() + entry.path.as_str().len();
-        items.push(entry);
-    }
-    let next = matches.next().and(items.last()).map(|last| last.path.clone());
-    Ok(Page::new(items, next))
+        bytes <= GLOB_PAGE_BYTES
+    };
+    let items = Vec::from_iter(rest.iter().take_while(fits).cloned());
+    let next = items.last().filter(|_| items.len() < rest.len()).map(|last| last.path.clone());
+    Page::new(items, next)
 }
 
 #[cfg(test)]

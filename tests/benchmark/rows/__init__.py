@@ -37,6 +37,7 @@ SECTIONS: dict[str, dict[str, Row]] = {
     },
     "scale": {
         "master": many_files.master,
+        "large-job": many_files.large_job,
         "scheduler": many_tasks.scheduler,
         "many-nodes": many_tasks.many_nodes,
         "large-sort": scale.large_sort,

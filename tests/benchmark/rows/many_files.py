@@ -41,3 +41,15 @@ def master(bench: Bench) -> Iterator[Figure]:
     yield Amount(f"{name}: fewest copies that one of the 299 others makes", repair["taken"][0], "copies", least=1)
     yield Amount(f"{name}: most copies that one makes", repair["taken"][1], "copies")
     yield Amount(f"{name}: most copies that one is the source of", repair["given"][1], "copies")
+
+
+def large_job(bench: Bench) -> Iterator[Figure]:
+    """How long other requests wait during a word count over a million files for each GB of the size, at most."""
+    files = max(1000, min(bench.size // 1000, 1_000_000))
+    places = {"CHUNKMILL_PROGRAMS": str(bench.programs), "TMPDIR": str(bench.scratch)}
+    measured = json.loads(run([bench.programs / "many-files", files, "job"], env=places))
+
+    name = f"word count over {files:,} files"
+    yield Amount(f"{name}: its time", measured["job_seconds"], "s")
+    yield Amount(f"{name}: slowest other request meanwhile", measured["wait_during_job_ms"], "ms", 250)
+    yield Amount(f"{name}: the same while `dfs ls` matches its pattern", measured["wait_during_pattern_ms"], "ms", 250)

@@ -3,12 +3,14 @@
 
 mod daemon;
 mod fleet;
+mod large_job;
 mod load;
 mod node;
 mod population;
 mod repair;
 
 pub use daemon::DaemonFigures;
+pub use large_job::{JobFigures, measure_job};
 pub use population::Shape;
 pub use repair::RepairFigures;
 

@@ -52,6 +52,15 @@ impl Stored {
         }
     }
 
+    /// A pipeline is known by its file's path, which was another where the archive was made. The refusal tells which.
+    fn name_pipeline(&self, half: &str) {
+        let (file, refusal) = (format!("{half}.toml"), self.sh(&format!("mapreduce pipeline {half}.toml --dry-run 2>&1")).outcome());
+        if let Some((_, advice)) = refusal.text().split_once(" or put ") {
+            let name = advice.split_once(" above ").unwrap().0;
+            self.0.write(&file, [name.as_bytes(), b"\n", &self.0.read(&file)].concat());
+        }
+    }
+
     fn holds_all_that_it_did(&self) {
         self.sh("chunkmill local up").succeeds();
         self.sh("rm -rf got && mkdir got && dfs get -r /early /late got/").succeeds();
@@ -65,6 +74,7 @@ impl Stored {
         self.sh("dfs --cluster late cat /late/chunks").fails("/late/chunks");
         for half in ["early", "late"] {
             assert_eq!(self.sh(&format!("dfs ls /{half}/moved --json")).succeeds().json()[0]["replicas"], 1);
+            self.name_pipeline(half);
             // A built-in job is the release's code, so its stage runs once more, in place of its own output.
             for state in ["succeeded", "unchanged"] {
                 let pipeline = self.sh(&format!("mapreduce pipeline {half}.toml --json")).succeeds().json();

@@ -9,3 +9,8 @@ fn a_master_restarts_lists_removes_and_spreads_repair_over_all_nodes() {
     let shares = repair.taken.into_iter().chain(repair.given);
     assert!(shares.into_iter().all(|share| (fair / 2..fair * 2).contains(&share)), "{repair:?}");
 }
+
+#[test]
+fn a_job_reads_every_one_of_more_files_than_one_entry_pins() {
+    assert!(many_files::measure_job(6000).job_seconds > 0.0);
+}

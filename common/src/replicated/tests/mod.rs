@@ -1,5 +1,6 @@
 //! Tests of the log under a machine that keeps a list of numbers.
 
+mod divergence;
 mod fuzz;
 mod group;
 mod storage;
@@ -17,7 +18,7 @@ chunkmill_state::first_version!(List);
 impl chunkmill_state::Digest for List {}
 
 impl Machine for List {
-    const FORMAT: Format = Format::new("list", *b"LIST", 1);
+    const FORMAT: Format = Format::new("list", *b"LIST", 2);
     /// A number to append, and padding.
     type Command = (u64, bytes::Bytes);
     /// The new length.

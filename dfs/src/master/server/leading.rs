@@ -13,7 +13,7 @@ use chunkmill_common::{
 use futures_util::FutureExt;
 use tokio::sync::{broadcast, watch};
 
-use super::Host;
+use super::{Host, matches::Matches};
 use crate::{
     ChunkId, NodeAddress, NodeStatus, Refusal, Uptime,
     master::{Answer, Command, Leader, Namespace, NodeEvent},
@@ -39,6 +39,7 @@ struct Shared<M: Host> {
     events: broadcast::Sender<NodeEvent>,
     /// Wakes the requests that wait for the leader to learn more.
     learned: watch::Sender<()>,
+    matches: Matches,
 }
 
 impl<M: Host> Leading<M> {
@@ -46,7 +47,7 @@ impl<M: Host> Leading<M> {
         let seed = chunkmill_common::random();
         let leader = Mutex::new(log.peek(|machine| Leader::new(Instant::now(), machine.namespace(), reign.term, seed)));
         let (events, learned) = (broadcast::Sender::new(EVENT_BACKLOG), watch::Sender::new(()));
-        Self(Arc::new(Shared { log, endpoint, reign, secret, leader, turn: Default::default(), events, learned }))
+        Self(Arc::new(Shared { log, endpoint, reign, secret, leader, turn: Default::default(), events, learned, matches: Matches::default() }))
     }
 
     pub fn reign(&self) -> Reign {
@@ -88,6 +89,10 @@ impl<M: Host> Leading<M> {
 
     pub fn secret(&self) -> Key {
         self.0.secret
+    }
+
+    pub(super) fn matches(&self) -> &Matches {
+        &self.0.matches
     }
 
     pub(super) fn endpoint(&self) -> &Endpoint {

@@ -5,6 +5,7 @@ mod backup;
 mod callers;
 mod compactor;
 mod leading;
+mod matches;
 mod requests;
 mod tickets;
 mod upkeep;

@@ -156,7 +156,12 @@ impl<M: Host> Leading<M> {
             Break(answer) => return Ok(answer?),
             Continue(snapshot) => snapshot,
         };
-        let answer = tokio::task::spawn_blocking(move || reads::answer(&snapshot, &member, &read)).await;
+        let this = self.clone();
+        let answer = tokio::task::spawn_blocking(move || match read {
+            Read::Glob { pattern, after } => this.matches().page(&snapshot, (member, pattern), after.as_ref()).map(Response::Entries),
+            read => reads::answer(&snapshot, &member, &read),
+        });
+        let answer = answer.await;
         Ok(answer.map_err(|error| Refusal::Invalid(error.to_string()))??)
     }
 
