@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use super::fetch::{Fetch, FetchError};
 use super::gather::{Part, gather};
 use super::{Client, ask};
-use crate::protocol::{Cited, LOCATE_LIMIT, Request};
+use crate::protocol::{Cited, Claim, LOCATE_LIMIT, Request};
 use crate::task::Task;
 use crate::ticket::TICKET_LIFE;
 use crate::transfer::PIECE_BYTES;
@@ -83,7 +83,7 @@ impl Client {
     pub fn read_files<'a>(&self, files: impl IntoIterator<Item = &'a FileDescription>) -> Reader {
         let mut reader = Reader::new(self.clone());
         for file in files {
-            let cite = |(index, &extent)| Cited { extent, claim: crate::protocol::Claim::of(&file, index) };
+            let cite = |(index, &extent)| Cited { extent, claim: Claim::of(file, index) };
             reader.add(file.path.to_string(), file.extents.iter().enumerate().map(cite));
         }
         reader

@@ -1,7 +1,7 @@
 //! What users with grants see and can do.
 
 use chunkmill_common::testing::DEADLINE;
-use chunkmill_dfs::protocol::{Allocation, Sought, WriteTarget};
+use chunkmill_dfs::protocol::{Allocation, Claim, Sought, WriteTarget};
 use chunkmill_dfs::{Client, Entry, Error, Grants, Hidden, IfExists, Place, Refusal, Removal, WriteOptions};
 
 use crate::harness::{Cluster, KIB, content, path};
@@ -74,10 +74,7 @@ async fn a_user_gets_bytes_only_through_files_that_are_granted_and_keeps_them_th
     let mut altered = file.clone();
     altered.extents = secret.extents;
     let claiming = |file: &chunkmill_dfs::FileDescription| {
-        vec![Sought {
-            chunk: file.extents[0].chunk,
-            claims: Vec::from_iter(chunkmill_dfs::protocol::Claim::of(&file, 0)),
-        }]
+        vec![Sought { chunk: file.extents[0].chunk, claims: Vec::from_iter(Claim::of(file, 0)) }]
     };
     assert!(bea.locate_claimed(claiming(&altered)).await.unwrap_err().is_denied());
     assert!(bob.locate_claimed(claiming(&file)).await.unwrap_err().is_denied());

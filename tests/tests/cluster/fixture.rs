@@ -54,7 +54,8 @@ impl Stored {
 
     /// A pipeline is known by its file's path, which was another where the archive was made. The refusal tells which.
     fn name_pipeline(&self, half: &str) {
-        let (file, refusal) = (format!("{half}.toml"), self.sh(&format!("mapreduce pipeline {half}.toml --dry-run 2>&1")).outcome());
+        let (file, refusal) =
+            (format!("{half}.toml"), self.sh(&format!("mapreduce pipeline {half}.toml --dry-run 2>&1")).outcome());
         if let Some((_, advice)) = refusal.text().split_once(" or put ") {
             let name = advice.split_once(" above ").unwrap().0;
             self.0.write(&file, [name.as_bytes(), b"\n", &self.0.read(&file)].concat());

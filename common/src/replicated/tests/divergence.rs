@@ -52,7 +52,12 @@ fn log() -> Vec<Entry> {
     let leader = Live::<Sound>::new(());
     let entry = |number| {
         let commands = vec![Logged { id: None, random: 0, command: codec::encode(&number).into() }];
-        let batch = Proposal::Batch { reign: Reign::default(), time: Time::default(), digest: leader.digest().unwrap(), commands };
+        let batch = Proposal::Batch {
+            reign: Reign::default(),
+            time: Time::default(),
+            digest: leader.digest().unwrap(),
+            commands,
+        };
         leader.apply(batch.clone()).unwrap();
         Entry { log_id: log_id(1, 1, number), payload: EntryPayload::Normal(batch) }
     };

@@ -47,7 +47,17 @@ impl<M: Host> Leading<M> {
         let seed = chunkmill_common::random();
         let leader = Mutex::new(log.peek(|machine| Leader::new(Instant::now(), machine.namespace(), reign.term, seed)));
         let (events, learned) = (broadcast::Sender::new(EVENT_BACKLOG), watch::Sender::new(()));
-        Self(Arc::new(Shared { log, endpoint, reign, secret, leader, turn: Default::default(), events, learned, matches: Matches::default() }))
+        Self(Arc::new(Shared {
+            log,
+            endpoint,
+            reign,
+            secret,
+            leader,
+            turn: Default::default(),
+            events,
+            learned,
+            matches: Matches::default(),
+        }))
     }
 
     pub fn reign(&self) -> Reign {

@@ -158,7 +158,9 @@ impl<M: Host> Leading<M> {
         };
         let this = self.clone();
         let answer = tokio::task::spawn_blocking(move || match read {
-            Read::Glob { pattern, after } => this.matches().page(&snapshot, (member, pattern), after.as_ref()).map(Response::Entries),
+            Read::Glob { pattern, after } => {
+                this.matches().page(&snapshot, (member, pattern), after.as_ref()).map(Response::Entries)
+            }
             read => reads::answer(&snapshot, &member, &read),
         });
         let answer = answer.await;

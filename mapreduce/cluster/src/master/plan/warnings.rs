@@ -14,7 +14,7 @@ pub fn find_warnings(spec: &JobSpec, inputs: &Inputs, split_bytes: u64, reducers
     let mut warnings = Vec::new();
     let files = &inputs.files;
     let whole = files.iter().filter(|file| splitting(file, &spec.description) == Splitting::Never);
-    let total: u64 = files.iter().map(|file| unpacked_bytes(file)).sum();
+    let total: u64 = files.iter().map(unpacked_bytes).sum();
     let huge = whole
         .max_by_key(|file| unpacked_bytes(file))
         .filter(|file| unpacked_bytes(file) >= split_bytes.saturating_mul(HUGE_IN_SPLITS).max(total / 4));
