@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -32,28 +31,29 @@ pub async fn rebind(credentials: &Credentials, address: SocketAddr) -> Endpoint 
     eventually(async || Endpoint::server(credentials, address).ok()).await
 }
 
-/// Passes datagrams to and from one server, up to a size that a test can change.
+/// Passes datagrams to and from one server, up to a size and after a delay that a test can change.
 pub struct Relay {
     pub address: SocketAddr,
-    largest: Arc<AtomicUsize>,
-    blocked: Arc<Mutex<HashSet<SocketAddr>>>,
+    path: Arc<Mutex<Path>>,
+}
+
+struct Path {
+    largest: usize,
+    delay: Duration,
+    blocked: HashSet<SocketAddr>,
 }
 
 impl Relay {
     pub async fn to(server: SocketAddr) -> Self {
         let front = Arc::new(UdpSocket::bind(ANY_PORT).await.unwrap());
-        let relay = Self {
-            address: front.local_addr().unwrap(),
-            largest: Arc::new(usize::MAX.into()),
-            blocked: Arc::default(),
-        };
-        let (largest, blocked) = (relay.largest.clone(), relay.blocked.clone());
+        let path = Arc::new(Mutex::new(Path { largest: usize::MAX, delay: Duration::ZERO, blocked: HashSet::new() }));
+        let relay = Self { address: front.local_addr().unwrap(), path: path.clone() };
         tokio::spawn(async move {
             let (mut backs, mut packet) = (HashMap::new(), vec![0; 1 << 16]);
             while let Ok((length, client)) = front.recv_from(&mut packet).await {
-                let back = backs.entry(client).or_insert_with(|| answer(front.clone(), client, largest.clone()));
-                if length <= largest.load(Ordering::Relaxed) && !lock(&blocked).contains(&client) {
-                    let _ = back.send_to(&packet[..length], server).await;
+                let back = backs.entry(client).or_insert_with(|| answer(front.clone(), client, path.clone()));
+                if !lock(&path).blocked.contains(&client) {
+                    pass_on(&path, back, &packet[..length], server).await;
                 }
             }
         });
@@ -62,15 +62,34 @@ impl Relay {
 
     /// Drops all that one socket sends to the server.
     pub fn block(&self, sender: SocketAddr) {
-        lock(&self.blocked).insert(sender);
+        lock(&self.path).blocked.insert(sender);
     }
 
     pub fn drop_packets_over(&self, bytes: usize) {
-        self.largest.store(bytes, Ordering::Relaxed);
+        lock(&self.path).largest = bytes;
+    }
+
+    pub fn set_round_trip(&self, round_trip: Duration) {
+        lock(&self.path).delay = round_trip / 2;
     }
 }
 
-fn answer(front: Arc<UdpSocket>, client: SocketAddr, largest: Arc<AtomicUsize>) -> Arc<UdpSocket> {
+async fn pass_on(path: &Mutex<Path>, socket: &Arc<UdpSocket>, packet: &[u8], to: SocketAddr) {
+    let Path { largest, delay, .. } = *lock(path);
+    if packet.len() > largest {
+        return;
+    }
+    if delay.is_zero() {
+        return drop(socket.send_to(packet, to).await);
+    }
+    let (socket, packet) = (socket.clone(), packet.to_vec());
+    tokio::spawn(async move {
+        tokio::time::sleep(delay).await;
+        socket.send_to(&packet, to).await
+    });
+}
+
+fn answer(front: Arc<UdpSocket>, client: SocketAddr, path: Arc<Mutex<Path>>) -> Arc<UdpSocket> {
     let socket = std::net::UdpSocket::bind(ANY_PORT).unwrap();
     socket.set_nonblocking(true).unwrap();
     let back = Arc::new(UdpSocket::from_std(socket).unwrap());
@@ -78,9 +97,7 @@ fn answer(front: Arc<UdpSocket>, client: SocketAddr, largest: Arc<AtomicUsize>) 
     tokio::spawn(async move {
         let mut packet = vec![0; 1 << 16];
         while let Ok(length) = listening.recv(&mut packet).await {
-            if length <= largest.load(Ordering::Relaxed) {
-                let _ = front.send_to(&packet[..length], client).await;
-            }
+            pass_on(&path, &front, &packet[..length], client).await;
         }
     });
     back

@@ -93,6 +93,16 @@ pub struct MasterStatus {
     pub name: String,
     pub address: SocketAddr,
     pub up: bool,
+    /// What hampers it, such as a full disk.
+    pub problem: Option<String>,
+}
+
+/// A daemon that runs another release than the leader. While there is one, nothing is repaired, trimmed or deleted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OtherRelease {
+    pub name: String,
+    pub release: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +125,7 @@ pub struct ClusterStatus {
     pub leader: String,
     pub masters: Vec<MasterStatus>,
     pub nodes: Vec<NodeStatus>,
+    pub other_releases: Vec<OtherRelease>,
     pub space: Space,
     pub health: Health,
     pub settings: Settings,

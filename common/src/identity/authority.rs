@@ -1,5 +1,6 @@
 //! The cluster's certificate authority, which signs every member's name and role.
 
+use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -16,7 +17,7 @@ use super::{
 const KEY_FILE: &str = "authority.key";
 /// How long a certificate lasts, unless a master is configured otherwise.
 pub const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(365 * 86_400);
-/// A new certificate is good also on a machine whose clock is behind, or set to the wrong time zone.
+/// A certificate starts this long before it was issued. Members read its date of issue from that.
 pub(super) const BACKDATED_BY: Duration = Duration::from_secs(86_400);
 
 /// The authority's certificate and private key. Whoever has it can become any member.
@@ -56,13 +57,23 @@ impl Authority {
         key.certified(self.certificate_pem.clone(), certificate)
     }
 
-    /// Makes a certificate, in PEM. Only masters and nodes get one with which they can serve.
+    /// [`Self::sign_for`], from now by this machine's clock.
     pub fn sign(&self, identity: &Identity, key: PublicKey, expires: SystemTime) -> Result<String, IdentityError> {
+        self.sign_for(identity, key, SystemTime::now()..expires)
+    }
+
+    /// Makes a certificate, in PEM. Only masters and nodes get one with which they can serve.
+    pub fn sign_for(
+        &self,
+        identity: &Identity,
+        key: PublicKey,
+        life: Range<SystemTime>,
+    ) -> Result<String, IdentityError> {
         let issuer = Issuer::from_ca_cert_pem(&self.certificate_pem, KeyPair::from_pem(&self.key_pem)?)?;
         let mut params = CertificateParams::new([SERVER_NAME.to_owned()])?;
         params.serial_number = Some(crate::random().into());
-        params.not_before = (SystemTime::now() - BACKDATED_BY).into();
-        params.not_after = expires.into();
+        params.not_before = (life.start - BACKDATED_BY).into();
+        params.not_after = life.end.into();
         params.distinguished_name.push(DnType::CommonName, identity.name.as_str());
         params.distinguished_name.push(DnType::OrganizationalUnitName, identity.role.as_str());
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
@@ -76,6 +87,19 @@ impl Authority {
     pub fn renew(&self, credentials: &Credentials, folder: &Path, lifetime: Duration) -> Result<(), IdentityError> {
         let expires = SystemTime::now() + lifetime;
         credentials.renew(self.sign(credentials.identity(), credentials.public_key(), expires)?, folder)
+    }
+
+    /// Renews a running master's own certificate, if that is due and would change its end by more than a little.
+    ///
+    /// Its next start will check the clock against the date of issue, so that is the earliest date in question.
+    pub fn renew_own(&self, master: &Credentials, folder: &Path, lifetime: Duration) -> Result<(), IdentityError> {
+        let date = master.date();
+        let life = date.earliest().max(master.certified_date()).min(date.latest())..date.latest() + lifetime;
+        let change = life.end.duration_since(master.expires()).unwrap_or_else(|earlier| earlier.duration());
+        if !master.renewal_due_in().is_zero() || change < lifetime / 20 {
+            return Ok(());
+        }
+        master.renew(self.sign_for(master.identity(), master.public_key(), life)?, folder)
     }
 
     /// Writes `authority.crt` and `authority.key`, readable by this user alone.

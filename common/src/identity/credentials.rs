@@ -13,7 +13,8 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::{CertifiedKey, SigningKey};
 
 use super::authority::BACKDATED_BY;
-use super::{ClusterId, Identity, IdentityError, PublicKey, read, replace, write};
+use super::clock::{Clock, Date, Now};
+use super::{ClusterId, Identity, IdentityError, PublicKey, Role, read, replace, validity_of, write};
 use crate::rpc::lock;
 
 pub(super) const AUTHORITY_FILE: &str = "authority.crt";
@@ -35,6 +36,7 @@ struct Parts {
     key: PrivateKeyDer<'static>,
     key_pem: String,
     certificate: Mutex<Certificate>,
+    clock: Mutex<Clock>,
 }
 
 struct Certificate {
@@ -49,16 +51,20 @@ impl Certificate {
     fn parse(pem: String, key: Arc<dyn SigningKey>) -> Option<(Identity, Self)> {
         let der = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
         let (_, parsed) = x509_parser::parse_x509_certificate(&der).ok()?;
-        let time = |unix_s: i64| SystemTime::UNIX_EPOCH + Duration::from_secs(unix_s.try_into().unwrap_or(0));
+        let validity = validity_of(&der)?;
         let certificate = Self {
             public_key: PublicKey(parsed.public_key().subject_public_key.data.as_ref().try_into().ok()?),
-            issued: time(parsed.validity().not_before.timestamp()) + BACKDATED_BY,
-            expires: time(parsed.validity().not_after.timestamp()),
+            issued: validity.start + BACKDATED_BY,
+            expires: validity.end,
             certified: Arc::new(CertifiedKey::new(vec![der.clone()], key)),
             pem,
         };
         certificate.certified.keys_match().ok()?;
         Some((crate::identity::identity_in(&der)?, certificate))
+    }
+
+    fn due(&self) -> SystemTime {
+        self.issued + self.expires.duration_since(self.issued).unwrap_or_default() / RENEWALS_PER_LIFETIME
     }
 }
 
@@ -72,8 +78,9 @@ impl Credentials {
         let signer = any_supported_type(&key).map_err(|_| damaged(KEY_FILE))?;
         let (identity, certificate) =
             Certificate::parse(certificate_pem, signer).ok_or_else(|| damaged(CERTIFICATE_FILE))?;
-        let certificate = Mutex::new(certificate);
-        Ok(Self(Arc::new(Parts { cluster, identity, authority, authority_pem, key, key_pem, certificate })))
+        let clock = Clock::new(Now::read(), identity.role == Role::Master, certificate.issued, certificate.due());
+        let (certificate, clock) = (Mutex::new(certificate), Mutex::new(clock));
+        Ok(Self(Arc::new(Parts { cluster, identity, authority, authority_pem, key, key_pem, certificate, clock })))
     }
 
     pub(super) fn load(folder: &Path) -> Result<Self, IdentityError> {
@@ -94,6 +101,7 @@ impl Credentials {
         let (_, certificate) = parsed
             .filter(|(identity, _)| identity == self.identity())
             .ok_or_else(|| IdentityError::Certificate("the renewed one is for another name or key".to_owned()))?;
+        lock(&self.0.clock).renewed(Now::read(), certificate.issued);
         *lock(&self.0.certificate) = certificate;
         replace(folder, CERTIFICATE_FILE, &pem)
     }
@@ -116,17 +124,34 @@ impl Credentials {
 
     /// Zero once the certificate should be renewed.
     pub fn renewal_due_in(&self) -> Duration {
-        let Certificate { issued, expires, .. } = *lock(&self.0.certificate);
-        let due = issued + expires.duration_since(issued).unwrap_or_default() / RENEWALS_PER_LIFETIME;
-        due.duration_since(SystemTime::now()).unwrap_or_default()
+        let due = lock(&self.0.certificate).due();
+        due.duration_since(self.date().latest()).unwrap_or_default()
     }
 
-    pub fn check_current(&self) -> Result<(), IdentityError> {
-        if SystemTime::now() <= self.expires() {
-            Ok(())
-        } else {
-            Err(IdentityError::Expired(self.identity().name.clone()))
+    /// The date by which this member signs and judges certificates.
+    pub fn date(&self) -> Date {
+        lock(&self.0.clock).date(Now::read())
+    }
+
+    /// What this machine's clock says, for the masters to weigh.
+    pub(crate) fn own_clock(&self) -> Date {
+        lock(&self.0.clock).own(Now::read())
+    }
+
+    /// The date that follows from this member's own certificate.
+    pub(crate) fn certified_date(&self) -> SystemTime {
+        lock(&self.0.clock).certified(Now::read())
+    }
+
+    /// Has a master weigh a caller's clock, if that is a daemon.
+    pub(crate) fn hear_clock(&self, caller: &Identity, clock: Date) {
+        if matches!(caller.role, Role::Master | Role::Node) {
+            lock(&self.0.clock).hear_daemon(Now::read(), &caller.name, clock);
         }
+    }
+
+    pub(crate) fn hear_leaders_date(&self, date: Date) {
+        lock(&self.0.clock).hear_leader(Now::read(), date);
     }
 
     pub(crate) fn authority(&self) -> CertificateDer<'static> {

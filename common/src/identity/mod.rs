@@ -1,6 +1,7 @@
 //! Who is who: a cluster is its certificate authority, and each member's certificate carries a name and a role.
 
 mod authority;
+mod clock;
 mod credentials;
 mod folder;
 mod key;
@@ -9,13 +10,16 @@ mod token;
 
 use std::fmt;
 use std::io::Write;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 pub use authority::{Authority, CERTIFICATE_LIFETIME};
 pub use chunkmill_state::identity::{Identity, PublicKey, Role, SecretDigest, StoredAuthority};
+pub use clock::Date;
 pub use credentials::Credentials;
 pub use folder::{ClusterFolder, MasterAddress};
 pub use key::NewKey;
@@ -55,6 +59,13 @@ pub(crate) fn identity_in(der: &[u8]) -> Option<Identity> {
     Some(Identity { name: name.to_owned(), role })
 }
 
+/// Reads when a certificate starts and ends. It verifies nothing.
+pub(crate) fn validity_of(der: &[u8]) -> Option<Range<SystemTime>> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+    let time = |unix_s: i64| SystemTime::UNIX_EPOCH + Duration::from_secs(unix_s.try_into().unwrap_or(0));
+    Some(time(certificate.validity().not_before.timestamp())..time(certificate.validity().not_after.timestamp()))
+}
+
 /// Why credentials could not be made, read or saved, or do not fit a folder.
 #[derive(Debug, thiserror::Error)]
 pub enum IdentityError {
@@ -71,11 +82,6 @@ pub enum IdentityError {
         folder.display()
     )]
     OtherCluster { folder: PathBuf, found: ClusterId, cluster: ClusterId },
-    #[error(
-        "the certificate of {0} has expired, unless this machine's clock is wrong; get a token from an administrator \
-         and run \"chunkmill join --force TOKEN\", or for a local cluster \"chunkmill local up\""
-    )]
-    Expired(String),
 }
 
 impl IdentityError {

@@ -159,6 +159,11 @@ impl<M: Machine> Replicated<M> {
         super::membership::is_settled_voter(metrics.membership_config.membership(), metrics.id)
     }
 
+    /// Whether this member's disk is full.
+    pub fn disk_space(&self) -> super::DiskSpace {
+        *self.0.running.space.borrow()
+    }
+
     /// Writes the leader's present state to a file from which [`super::restore`] can start a group.
     pub async fn export(&self, path: impl AsRef<Path>) -> Result<(), LogError> {
         self.confirm().await?;

@@ -11,12 +11,11 @@ use openraft::ServerState;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::applier::Applier;
-use super::raft::{Logged, Metrics, Outcome, Proposal, Raft};
+use super::heartbeats::Heartbeats;
+use super::raft::{Logged, Metrics, Outcome, Proposal, Raft, Vote};
 use super::{Reign, Time, TooOld};
 use crate::rpc::RequestId;
 
-/// A leader that no majority has answered for this long stops acting as one. By then another may have been elected.
-const CUT_OFF_AFTER_MS: u64 = 1500;
 const BATCH_BYTES: usize = 256 << 10;
 const RETRY_BARRIER_AFTER: Duration = Duration::from_millis(20);
 /// A leader with nothing to log logs an empty entry after this long, by whose digest the others check the last one.
@@ -63,7 +62,7 @@ impl Leadership {
         answer
     }
 
-    /// Returns the reign once a majority has confirmed it since this call, and all that was committed has been applied.
+    /// Returns the reign once a majority has confirmed it since this call, and all that was answered has been applied.
     pub async fn confirm(&self, raft: &Raft) -> Option<Reign> {
         let queues = self.queues.borrow().clone()?;
         if !is_alone(raft) {
@@ -80,13 +79,15 @@ impl Leadership {
     }
 
     /// Takes up each spell of leading in turn, until Raft stops.
-    pub async fn follow(&self, raft: &Raft, machine: &dyn Applier) {
+    pub async fn follow(&self, raft: &Raft, heartbeats: &Heartbeats, machine: &dyn Applier) {
+        let leads = |metrics: &Metrics| leads(metrics, heartbeats.has_majority());
         let mut metrics = raft.metrics();
         while let Ok(vote) = metrics.wait_for(leads).await.map(|metrics| metrics.vote) {
-            let mut leading = Box::pin(self.lead(raft, machine));
+            let mut leading = Box::pin(self.lead(raft, heartbeats, vote, machine));
             tokio::select! {
                 biased;
                 _ = metrics.wait_for(|metrics| !leads(metrics) || metrics.vote != vote) => {}
+                () = heartbeats.cut_off() => {}
                 () = &mut leading => {}
             }
             // In this order, so that whoever is turned away finds the reign over.
@@ -105,7 +106,7 @@ impl Leadership {
         self.queues.send_replace(None);
     }
 
-    async fn lead(&self, raft: &Raft, machine: &dyn Applier) {
+    async fn lead(&self, raft: &Raft, heartbeats: &Heartbeats, vote: Vote, machine: &dyn Applier) {
         let era = Proposal::Era { machine: machine.format().header(), time_ms: now_ms(), era: crate::random() };
         let Ok(Outcome::Era(reign)) = raft.client_write(era).await.map(|written| written.data) else { return };
         let ((commands, queued_commands), (reads, queued_reads)) =
@@ -116,7 +117,7 @@ impl Leadership {
         tracing::info!(term = reign.term, "this master leads");
         tokio::select! {
             () = log_commands(self, raft, machine, (reign, clock), queued_commands) => {}
-            () = confirm_reads(raft, queued_reads) => {}
+            () = confirm_reads(heartbeats, vote, queued_reads) => {}
         }
     }
 }
@@ -128,10 +129,9 @@ fn is_alone(raft: &Raft) -> bool {
 }
 
 /// Raft's leader stays one until its own removal is committed, but the others may elect another before that.
-fn leads(metrics: &Metrics) -> bool {
+fn leads(metrics: &Metrics, heard: bool) -> bool {
     let votes = metrics.membership_config.voter_ids().any(|id| id == metrics.id);
     let alone = metrics.membership_config.voter_ids().count() == 1;
-    let heard = metrics.millis_since_quorum_ack.is_some_and(|millis| millis < CUT_OFF_AFTER_MS);
     metrics.running_state.is_ok() && metrics.state == ServerState::Leader && votes && (alone || heard)
 }
 
@@ -169,12 +169,13 @@ async fn log_commands(
     }
 }
 
-/// One round of heartbeats serves all the reads that arrived before it began.
-async fn confirm_reads(raft: &Raft, mut queue: mpsc::UnboundedReceiver<oneshot::Sender<()>>) {
+/// One round of heartbeats serves all the reads that arrived before it began. They need not wait for the log: earlier
+/// reigns' entries were applied ahead of this one's era, and its own are applied before they are answered.
+async fn confirm_reads(heartbeats: &Heartbeats, vote: Vote, mut queue: mpsc::UnboundedReceiver<oneshot::Sender<()>>) {
     let mut waiting = Vec::new();
     while queue.recv_many(&mut waiting, usize::MAX).await > 0 {
         // If no majority answers, the reign ends and takes this loop with it.
-        while raft.ensure_linearizable().await.is_err() {
+        while !heartbeats.confirm(vote).await {
             tokio::time::sleep(RETRY_BARRIER_AFTER).await;
         }
         for reply in waiting.drain(..) {

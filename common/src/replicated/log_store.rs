@@ -3,8 +3,8 @@
 use std::fmt::Debug;
 use std::io::{self, Read, Write};
 use std::ops::{Bound, RangeBounds};
-use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::storage::{LogFlushed, RaftLogStorage};
@@ -13,14 +13,14 @@ use raft_log::api::raft_log_writer::RaftLogWriter;
 use raft_log::codeq::{Decode, Encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, oneshot, watch};
 
 use super::forming::Origin;
 use super::invalid_data;
 use super::raft::{Entry, LogId, StorageError, Types, Vote, size_of_entry};
-use super::torn::open_despite_zeros;
+use super::reserve::{Reserve, is_full};
+use super::torn::{open_despite_zeros, rewrite_end};
 use crate::codec::{self, Format};
-use crate::rpc::lock;
 
 const FORMAT: Format = Format::new("metadata log", *b"CMLG", 1);
 /// The log is freed a file at a time.
@@ -91,11 +91,17 @@ impl raft_log::Callback for Synced {
     }
 }
 
+type Log = raft_log::RaftLog<Records>;
+
 #[derive(Clone)]
 pub(super) struct LogStore {
-    log: Arc<Mutex<raft_log::RaftLog<Records>>>,
+    folder: PathBuf,
+    /// Locked for as long as it is being opened again, and empty if that has failed.
+    log: Arc<Mutex<Option<Log>>>,
     /// The last entry that a durable snapshot covers.
     covered: watch::Receiver<Option<LogId>>,
+    vote: watch::Sender<Option<Vote>>,
+    reserve: Option<Reserve>,
 }
 
 impl LogStore {
@@ -112,36 +118,60 @@ impl LogStore {
 
     /// Opens a log, cutting off a torn end, and returns it with its member's origin.
     pub fn open(folder: &Path, covered: watch::Receiver<Option<LogId>>) -> io::Result<(Self, Origin)> {
-        let mut log = open_despite_zeros(folder, || open_folder(folder))?;
-        // A killed process may have left entries in the page cache alone, and from here on they count as durable.
-        sync(&mut log)?;
+        let log = open_durably(folder)?;
         let state = log.log_state();
         let origin = FORMAT.decode(&state.user_data.as_ref().ok_or_else(|| invalid_data("the log is missing"))?.0)?;
         if state.purged().map(|purged| purged.0) > *covered.borrow() {
             return Err(invalid_data("the snapshot from which the log goes on is missing"));
         }
-        Ok((Self { log: Arc::new(Mutex::new(log)), covered }, origin))
+        let vote = watch::Sender::new(state.vote().map(|vote| vote.0));
+        let log = Arc::new(Mutex::new(Some(log)));
+        Ok((Self { folder: folder.to_owned(), log, covered, vote, reserve: None }, origin))
+    }
+
+    /// From now on a full disk is no error: a change draws on the reserve, and failing that waits for space.
+    pub fn drawing_on(self, reserve: Reserve) -> Self {
+        Self { reserve: Some(reserve), ..self }
+    }
+
+    /// This member's latest vote, from before it is synced.
+    pub fn vote(&self) -> watch::Receiver<Option<Vote>> {
+        self.vote.subscribe()
     }
 
     #[cfg(test)]
     pub fn syncs(&self) -> u64 {
-        lock(&self.log).stat().flush_metrics.sync_batch_count
+        self.log.try_lock().unwrap().as_ref().unwrap().stat().flush_metrics.sync_batch_count
     }
 
-    /// Makes a change and waits until it is durable.
-    async fn change<R>(&self, change: impl FnOnce(&mut raft_log::RaftLog<Records>) -> io::Result<R>) -> io::Result<()> {
-        let (done, synced) = oneshot::channel();
-        {
-            let mut log = lock(&self.log);
-            change(&mut log)?;
-            log.flush(true, Some(Synced(Box::new(move |outcome| drop(done.send(outcome))))))?;
+    async fn log(&self) -> io::Result<MappedMutexGuard<'_, Log>> {
+        MutexGuard::try_map(self.log.lock().await, Option::as_mut).map_err(|_| io::Error::other("the log is closed"))
+    }
+
+    /// Makes a change and waits until it is durable. After a full disk the change is made again, to a log that may
+    /// hold any part of it.
+    async fn change(&self, change: impl Fn(&mut Log) -> io::Result<()>) -> io::Result<()> {
+        let begun = begin(&mut *self.log().await?, &change);
+        let Err(error) = finish(begun).await else { return Ok(()) };
+        let mut slot = self.log.lock().await;
+        let mut error = close(&mut slot, error);
+        while let Some(reserve) = self.reserve.as_ref().filter(|_| is_full(&error)) {
+            reserve.make_room().await;
+            let begun = open_durably(&self.folder).and_then(|log| begin(slot.insert(log), &change));
+            match finish(begun).await {
+                Ok(()) => {
+                    reserve.has_written();
+                    return Ok(());
+                }
+                Err(again) => error = close(&mut slot, again),
+            }
         }
-        synced.await.map_err(io::Error::other)?
+        Err(error)
     }
 
-    fn read(&self, start: u64, end: u64, budget_bytes: usize) -> io::Result<Vec<Entry>> {
+    async fn read(&self, start: u64, end: u64, budget_bytes: usize) -> io::Result<Vec<Entry>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
-        for record in lock(&self.log).read(start, end.max(start)) {
+        for record in self.log().await?.read(start, end.max(start)) {
             let (Framed(log_id), Framed(payload)) = record?;
             bytes += size_of_entry(&payload);
             if bytes > budget_bytes && !entries.is_empty() {
@@ -153,13 +183,37 @@ impl LogStore {
     }
 }
 
-fn sync(log: &mut raft_log::RaftLog<Records>) -> io::Result<()> {
-    let (done, synced) = std::sync::mpsc::channel();
+/// Makes a change and has it synced.
+fn begin(log: &mut Log, change: impl Fn(&mut Log) -> io::Result<()>) -> io::Result<oneshot::Receiver<io::Result<()>>> {
+    let (done, synced) = oneshot::channel();
+    change(log)?;
     log.flush(true, Some(Synced(Box::new(move |outcome| drop(done.send(outcome))))))?;
-    synced.recv().map_err(io::Error::other)?
+    Ok(synced)
 }
 
-fn open_folder(folder: &Path) -> io::Result<raft_log::RaftLog<Records>> {
+async fn finish(begun: io::Result<oneshot::Receiver<io::Result<()>>>) -> io::Result<()> {
+    begun?.await.map_err(io::Error::other)?
+}
+
+/// Gives up a log after an error, and returns the first cause. Once raft-log's writer has failed, later changes only
+/// learn that it is gone.
+fn close(slot: &mut Option<Log>, error: io::Error) -> io::Error {
+    slot.take().and_then(|log| log.wait_worker_idle().err()).unwrap_or(error)
+}
+
+fn sync(log: &mut Log) -> io::Result<()> {
+    let queued = log.flush(true, None);
+    log.wait_worker_idle().and(queued)
+}
+
+/// The last run may have left entries in the page cache alone, and from here on they count as durable.
+fn open_durably(folder: &Path) -> io::Result<Log> {
+    rewrite_end(folder)?;
+    let mut log = open_despite_zeros(folder, || open_folder(folder))?;
+    sync(&mut log).map(|()| log)
+}
+
+fn open_folder(folder: &Path) -> io::Result<Log> {
     let mut config = raft_log::Config::new(folder.to_str().ok_or_else(|| invalid_data("its path is not UTF-8"))?);
     config.log_cache_capacity = Some(CACHE_BYTES);
     config.wal.chunk_max_size = Some(FILE_BYTES);
@@ -192,11 +246,11 @@ impl RaftLogReader<Types> for LogStore {
             Bound::Excluded(&index) => index,
             Bound::Unbounded => u64::MAX,
         };
-        self.read(start, end, usize::MAX).map_err(unreadable)
+        self.read(start, end, usize::MAX).await.map_err(unreadable)
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Result<Vec<Entry>, StorageError> {
-        self.read(start, end, SENT_AT_ONCE_BYTES).map_err(unreadable)
+        self.read(start, end, SENT_AT_ONCE_BYTES).await.map_err(unreadable)
     }
 }
 
@@ -204,7 +258,7 @@ impl RaftLogStorage<Types> for LogStore {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> Result<LogState<Types>, StorageError> {
-        let log = lock(&self.log);
+        let log = self.log().await.map_err(unreadable)?;
         let state = log.log_state();
         Ok(LogState { last_purged_log_id: state.purged().map(|id| id.0), last_log_id: state.last().map(|id| id.0) })
     }
@@ -214,27 +268,34 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> Result<(), StorageError> {
-        self.change(|log| log.save_vote(Framed(*vote))).await.map_err(unwritable)
+        self.vote.send_replace(Some(*vote));
+        self.change(|log| log.save_vote(Framed(*vote)).map(drop)).await.map_err(unwritable)
     }
 
     async fn read_vote(&mut self) -> Result<Option<Vote>, StorageError> {
-        Ok(lock(&self.log).log_state().vote().map(|vote| vote.0))
+        Ok(*self.vote.borrow())
     }
 
     async fn append<I>(&mut self, entries: I, callback: LogFlushed<Types>) -> Result<(), StorageError>
     where
         I: IntoIterator<Item = Entry> + Send,
     {
-        let mut log = lock(&self.log);
-        let purged = log.log_state().purged().map(|purged| purged.0.index);
-        let uncovered = entries.into_iter().filter(|entry| Some(entry.log_id.index) > purged);
-        log.append(uncovered.map(|entry| (Framed(entry.log_id), Framed(entry.payload)))).map_err(unwritable)?;
-        log.flush(true, Some(Synced(Box::new(|outcome| callback.log_io_completed(outcome))))).map_err(unwritable)
+        let entries = Vec::from_iter(entries);
+        let append = |log: &mut Log| {
+            let state = log.log_state();
+            let (purged, last) = (state.purged().map(|id| id.0.index), state.last().map(|id| id.0));
+            // An earlier try may have got some way.
+            let written = entries.iter().position(|entry| Some(entry.log_id) == last).map_or(0, |last| last + 1);
+            let lacking = entries[written..].iter().filter(|entry| Some(entry.log_id.index) > purged);
+            log.append(lacking.map(|entry| (Framed(entry.log_id), Framed(entry.payload.clone())))).map(drop)
+        };
+        self.change(append).await.map_err(unwritable)?;
+        callback.log_io_completed(Ok(()));
+        Ok(())
     }
 
     async fn truncate(&mut self, log_id: LogId) -> Result<(), StorageError> {
-        let is_past_end =
-            |log: &raft_log::RaftLog<Records>| log.log_state().last().is_none_or(|last| last.0.index < log_id.index);
+        let is_past_end = |log: &Log| log.log_state().last().is_none_or(|last| last.0.index < log_id.index);
         self.change(|log| if is_past_end(log) { Ok(()) } else { log.truncate(log_id.index).map(drop) })
             .await
             .map_err(unwritable)
@@ -244,6 +305,6 @@ impl RaftLogStorage<Types> for LogStore {
         // openraft asks for this while a snapshot from the leader is still on its way to the disk.
         let covered = self.covered.wait_for(|&covered| covered >= Some(log_id)).await.map(drop);
         covered.map_err(|_| unwritable(io::Error::other("the snapshot could not be saved")))?;
-        self.change(|log| log.purge(Framed(log_id))).await.map_err(unwritable)
+        self.change(|log| log.purge(Framed(log_id)).map(drop)).await.map_err(unwritable)
     }
 }

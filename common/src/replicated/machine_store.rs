@@ -15,6 +15,7 @@ use super::applier::{Applier, ApplyError, Frozen};
 use super::raft::{
     Entry, LogId, Outcome, Proposal, SnapshotMeta, StorageError, StoredMembership, Types, size_of_entry,
 };
+use super::reserve::is_full;
 use super::{Options, blocking, snapshot};
 use crate::durable::Disk;
 use crate::rpc::lock;
@@ -54,6 +55,18 @@ impl SnapshotFile {
             self.covered.send_replace(meta.last_log_id);
         }
         Ok(())
+    }
+
+    /// A snapshot from the leader has replaced the log, so there is no going on without it.
+    async fn save_when_it_fits(self: &Arc<Self>, meta: SnapshotMeta, applier: &dyn Applier) -> io::Result<()> {
+        loop {
+            let (file, meta, state) = (self.clone(), meta.clone(), applier.freeze());
+            match blocking(move || file.save(&meta, state)).await {
+                Err(error) if is_full(&error) => tracing::error!(%error, "cannot save the leader's snapshot yet"),
+                other => return other,
+            }
+            tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        }
     }
 
     fn open(&self) -> io::Result<Option<File>> {
@@ -183,9 +196,9 @@ impl RaftStateMachine<Types> for MachineStore {
         meta: &SnapshotMeta,
         received: Box<tokio::fs::File>,
     ) -> Result<(), StorageError> {
-        let (received, file, applier) = (received.into_std().await, self.file.clone(), self.applier.clone());
-        let install = move || file.save(&load(&received, applier.as_ref())?, applier.freeze());
-        blocking(install).await.map_err(unwritable)?;
+        let (received, applier) = (received.into_std().await, self.applier.clone());
+        let loaded = blocking(move || load(&received, applier.as_ref())).await.map_err(unwritable)?;
+        self.file.save_when_it_fits(loaded, self.applier.as_ref()).await.map_err(unwritable)?;
         (self.applied, self.membership) = (meta.last_log_id, meta.last_membership.clone());
         self.bytes_since_snapshot = 0;
         Ok(())
@@ -206,7 +219,13 @@ impl RaftSnapshotBuilder<Types> for Builder {
     async fn build_snapshot(&mut self) -> Result<Snapshot<Types>, StorageError> {
         let (file, work) = (self.file.clone(), lock(&self.work).take());
         let build = move || {
-            work.map_or(Ok(()), |(meta, state)| file.save(&meta, state))?;
+            match work.map_or(Ok(()), |(meta, state)| file.save(&meta, state)) {
+                // openraft then finds the old one, and keeps the log.
+                Err(error) if is_full(&error) => {
+                    tracing::warn!(%error, "cannot write a snapshot; the log grows instead")
+                }
+                other => other?,
+            }
             file.current()?.ok_or(io::ErrorKind::NotFound.into())
         };
         blocking(build).await.map_err(unwritable)

@@ -1,4 +1,4 @@
-//! The thread on which one member's Raft runs, so that a busy master still sends its heartbeats on time.
+//! The thread on which one member's Raft runs, so that a busy master still keeps its log moving.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,15 +7,18 @@ use openraft::SnapshotPolicy;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::applier::Applier;
+use super::election::LEADER_LEASE;
 use super::forming::{self, LOG_FOLDER, Origin};
+use super::heartbeats::{Heartbeats, Sources};
 use super::leading::Leadership;
 use super::log_store::LogStore;
 use super::machine_store::MachineStore;
 use super::membership::{self, Registrar};
 use super::network::{self, Network};
 use super::raft::{MemberId, Raft};
+use super::reserve::{DiskSpace, Reserve};
 use super::{LogError, Options};
-use crate::durable::RealDisk;
+use crate::durable::{Disk, RealDisk};
 use crate::identity::MasterAddress;
 use crate::rpc::{AwaitLeading, Endpoint};
 
@@ -33,18 +36,21 @@ pub(super) struct Setup {
 pub(super) struct Running {
     pub raft: Raft,
     pub registrar: Registrar,
+    pub space: watch::Receiver<DiskSpace>,
     pub stop: watch::Sender<bool>,
     /// Why it failed, if it has. The channel closes once the thread has let go of the folder.
     pub failure: watch::Receiver<Option<LogError>>,
 }
 
-/// A follower calls an election after 750 to 1,020 ms of silence: the longest timeout as the leader's lease, then its
-/// own, then up to one tick.
+/// [`Heartbeats`] calls the elections. openraft's timeouts only set its own lease, during which a follower grants no
+/// vote, and that must have ended by the time it has granted a pre-vote.
 fn raft_config() -> openraft::Config {
+    let lease_ms = LEADER_LEASE.as_millis() as u64 / 2;
     openraft::Config {
+        enable_elect: false,
         heartbeat_interval: 80,
-        election_timeout_min: 300,
-        election_timeout_max: 450,
+        election_timeout_min: lease_ms - 1,
+        election_timeout_max: lease_ms,
         install_snapshot_timeout: 120_000,
         snapshot_max_chunk_size: 1 << 20,
         // Snapshots go by the log's size in bytes, which openraft does not know.
@@ -59,37 +65,50 @@ impl Setup {
         let (started, raft) = oneshot::channel();
         let (stop, stopped) = watch::channel(false);
         let (failed, failure) = watch::channel(None);
+        let reserve = Reserve::new(&self.folder);
+        let space = reserve.space();
         let body = move || {
             let leadership = self.leadership.clone();
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let outcome =
-                runtime.map_err(LogError::stopped).and_then(|runtime| runtime.block_on(self.run(started, stopped)));
+            let outcome = runtime
+                .map_err(LogError::stopped)
+                .and_then(|runtime| runtime.block_on(self.run(reserve, started, stopped)));
             leadership.end();
             failed.send_replace(outcome.err());
         };
         std::thread::Builder::new().name("raft".to_owned()).spawn(body).map_err(LogError::stopped)?;
         match raft.await {
-            Ok((raft, registrar)) => Ok(Running { raft, registrar, stop, failure }),
+            Ok((raft, registrar)) => Ok(Running { raft, registrar, space, stop, failure }),
             Err(_) => Err(await_failure(failure).await),
         }
     }
 
     async fn run(
         self,
+        reserve: Reserve,
         started: oneshot::Sender<(Raft, Registrar)>,
         mut stop: watch::Receiver<bool>,
     ) -> Result<(), LogError> {
-        let (log, machine, origin) = self.open()?;
+        let (log, machine, origin) = tokio::select! {
+            biased;
+            opened = self.open(&reserve) => opened?,
+            _ = stop.wait_for(|&stop| stop) => return Ok(()),
+        };
         let id = origin.id(&self.endpoint.identity().name);
         let snapshot_due = machine.snapshot_due.clone();
         let outgoing = self.endpoint.sibling().map_err(LogError::stopped)?;
-        let network = Network { endpoint: outgoing.clone(), configured: self.configured.clone() };
+        let (vote, (refusals, refused)) = (log.vote(), watch::channel(None));
+        let network = Network { endpoint: outgoing.clone(), configured: self.configured.clone(), refused: refusals };
         let raft = Raft::new(id, Arc::new(raft_config()), network, log, machine).await.map_err(LogError::stopped)?;
         if let Origin::Founder { .. } = origin {
             self.take_place(&raft, id).await?;
         }
         let reverted = Arc::new(Notify::new());
-        self.serve(&raft, id, reverted.clone());
+        self.serve(&raft, id, reserve.clone(), reverted.clone());
+        let configured = self.configured.clone();
+        let sources = Sources { id, raft: raft.clone(), configured, vote, refused, space: reserve.space() };
+        let heartbeats = Heartbeats::new(sources, outgoing.clone());
+        heartbeats.serve(&self.endpoint);
         let registrar = Registrar::new(raft.clone(), self.applier.clone());
         registrar.serve(&self.endpoint);
         let _ = started.send((raft.clone(), registrar));
@@ -107,7 +126,10 @@ impl Setup {
                 reason: "it is an old copy, which lacks entries that this master has acknowledged".to_owned(),
             }),
             Err(reason) = joining => Err(LogError::Membership(reason)),
-            () = self.leadership.follow(&raft, self.applier.as_ref()) => Err(cause_of_stop(&raft).await),
+            error = heartbeats.run() => Err(error),
+            // A snapshot may have been left out for want of space.
+            never = reserve.keep_filled(&snapshot_due) => match never {},
+            () = self.leadership.follow(&raft, &heartbeats, self.applier.as_ref()) => Err(cause_of_stop(&raft).await),
             () = take_snapshots(&raft, &snapshot_due) => Err(cause_of_stop(&raft).await),
         };
         self.leadership.end();
@@ -115,7 +137,7 @@ impl Setup {
         outcome
     }
 
-    fn open(&self) -> Result<(LogStore, MachineStore, Origin), LogError> {
+    async fn open(&self, reserve: &Reserve) -> Result<(LogStore, MachineStore, Origin), LogError> {
         if !forming::is_formed(&self.folder) {
             if self.configured.len() < 2 {
                 return Err(LogError::NotFormed(self.folder.clone()));
@@ -123,13 +145,18 @@ impl Setup {
             forming::prepare_to_join(&self.folder)?;
         }
         let folder = forming::raft_folder(&self.folder);
+        reserve.make_room_to_start();
+        // The last run may have ended between a rename and its sync, and from here on the snapshot counts as durable.
+        let sync_names = || [&folder, &self.folder].into_iter().try_for_each(|folder| RealDisk.sync_folder(folder));
+        reserve.retrying(sync_names).await.map_err(LogError::write(&folder))?;
         let claimed = self.endpoint.cluster_id().claim(&RealDisk, &folder);
         claimed.map_err(|error| LogError::Membership(error.to_string()))?;
         let machine = MachineStore::open(Arc::new(RealDisk), &folder, self.applier.clone(), self.options)
             .map_err(LogError::damaged(&folder))?;
-        let (log, origin) =
-            LogStore::open(&folder.join(LOG_FOLDER), machine.covered()).map_err(LogError::damaged(&folder))?;
-        Ok((log, machine, origin))
+        let covered = machine.covered();
+        let opened = reserve.retrying(|| LogStore::open(&folder.join(LOG_FOLDER), covered.clone())).await;
+        let (log, origin) = opened.map_err(LogError::damaged(&folder))?;
+        Ok((log.drawing_on(reserve.clone()), machine, origin))
     }
 
     /// Checks that this founder belongs to the group, and spares a group of one the wait for an election.
@@ -147,8 +174,8 @@ impl Setup {
         }
     }
 
-    fn serve(&self, raft: &Raft, id: MemberId, reverted: Arc<Notify>) {
-        network::serve(&self.endpoint, id, raft.clone(), reverted);
+    fn serve(&self, raft: &Raft, id: MemberId, reserve: Reserve, reverted: Arc<Notify>) {
+        network::serve(&self.endpoint, id, raft.clone(), reserve, reverted);
         let (raft, leadership) = (raft.clone(), self.leadership.clone());
         self.endpoint.serve_streams::<AwaitLeading, _>(move |_, (), mut stream| {
             let (raft, leadership) = (raft.clone(), leadership.clone());

@@ -25,7 +25,7 @@ const CATCH_UP_WAIT: Duration = Duration::from_secs(5);
 struct Admit;
 
 impl Protocol for Admit {
-    const FORMAT: Format = Format::new("admission protocol", *b"CMRJ", 1);
+    const FORMAT: Format = Format::protocol("admission protocol", *b"CMRJ");
     const CALLERS: &'static [Role] = &[Role::Master];
     type Request = (MemberId, SocketAddr);
     type Response = Verdict;

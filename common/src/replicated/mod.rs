@@ -4,8 +4,10 @@
 
 mod applied;
 mod applier;
+mod election;
 mod forming;
 mod handle;
+mod heartbeats;
 mod leading;
 mod log_store;
 mod machine_store;
@@ -13,6 +15,8 @@ mod member;
 mod membership;
 mod network;
 mod raft;
+mod reserve;
+mod runtime;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -24,6 +28,7 @@ use std::path::{Path, PathBuf};
 pub use chunkmill_state::{Context, Machine, Observer, Reign, State, Time, TooOld};
 pub use forming::{Backup, check_backup, form, form_with, is_formed, restore};
 pub use handle::{MAX_COMMAND_BYTES, Replicated};
+pub use reserve::DiskSpace;
 
 use crate::rpc::NotLeader;
 

@@ -17,6 +17,7 @@ openraft::declare_raft_types!(
         NodeId = MemberId,
         Node = Member,
         SnapshotData = tokio::fs::File,
+        AsyncRuntime = super::runtime::Runtime,
 );
 
 /// Names one copy of the log. A master that loses its copy comes back under a new id, since it no longer knows what it

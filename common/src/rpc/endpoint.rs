@@ -8,10 +8,11 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::bounds::ANSWER_TIMEOUT;
+use super::opening::opening;
 use super::pool::{Link, Pool};
 use super::server::Server;
 use super::stream::frame;
-use super::{Caller, Lane, Protocol, RpcError, Stream, transport, within};
+use super::{CONNECT_TIMEOUT, Caller, Lane, Protocol, Release, RpcError, Stream, transport, within};
 use crate::codec::Format;
 use crate::identity::{ClusterId, Credentials, Identity};
 
@@ -48,8 +49,8 @@ impl Endpoint {
     fn new(credentials: &Credentials, address: SocketAddr, serves: bool) -> Result<Self, RpcError> {
         let quic = transport::open(credentials, address, serves)?;
         let address = quic.local_addr().map_err(|error| RpcError::Bind { address, reason: error.to_string() })?;
-        let pool = Pool::new(quic.clone());
-        Ok(Self(Arc::new(Inner { quic, address, credentials: credentials.clone(), pool, server: Arc::default() })))
+        let (pool, server) = (Pool::new(quic.clone()), Arc::new(Server::new(credentials.clone())));
+        Ok(Self(Arc::new(Inner { quic, address, credentials: credentials.clone(), pool, server })))
     }
 
     /// A second socket of the same member, for calls made on the current runtime.
@@ -114,8 +115,28 @@ impl Endpoint {
 
     /// Sends a request and keeps its stream open. A refusal shows at the first use of the stream.
     pub async fn open<P: Protocol>(&self, peer: SocketAddr, request: &P::Request) -> Result<Stream, RpcError> {
-        let opening = frame(&P::FORMAT.header(), request)?;
+        let opening = frame(&self.opening(P::FORMAT), request)?;
         begin(&self.link(peer, P::LANE).await?, peer, P::FORMAT, opening).await
+    }
+
+    /// The release of a peer that serves `P`, unless it is this one's. No request is made.
+    pub async fn compare_release<P: Protocol>(&self, peer: SocketAddr) -> Result<Option<Release>, RpcError> {
+        let ask = async {
+            let mut stream =
+                begin(&self.link(peer, P::LANE).await?, peer, P::FORMAT, self.opening(P::FORMAT).into()).await?;
+            stream.sender.finish();
+            stream.receiver.next::<()>().await
+        };
+        match within(CONNECT_TIMEOUT, ask).await {
+            Ok(_) => Ok(None),
+            Err(RpcError::OtherRelease { release, .. }) => Ok(Some(release)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// For tests: from now on this endpoint calls and answers as a program of that release would.
+    pub fn pose_as(&self, release: Release) {
+        *super::lock(&self.0.server.release) = release;
     }
 
     /// Drops every connection and handler. Peers are told as soon as the runtime gets to it.
@@ -129,6 +150,10 @@ impl Endpoint {
     pub async fn shutdown(&self) {
         self.close();
         tokio::task::yield_now().await;
+    }
+
+    pub(super) fn opening(&self, protocol: Format) -> Vec<u8> {
+        opening(protocol, self.0.server.release(), self.0.credentials.own_clock())
     }
 
     pub(super) async fn link(&self, peer: SocketAddr, lane: Lane) -> Result<Link, RpcError> {

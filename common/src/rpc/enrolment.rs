@@ -15,9 +15,12 @@ use quinn::{ConnectionError, ConnectionId};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::bounds::Bounds;
+use super::error::Refusal;
+use super::opening::{Greeting, greeting, names_release, release_in};
 use super::pinning::{PinnedMaster, WithAuthority};
 use super::transport::{crypto, setup};
-use super::{CONNECT_TIMEOUT, Endpoint, NotLeader, Protocol, RETRY_FOR, RpcError, lock};
+use super::{CONNECT_TIMEOUT, Endpoint, NotLeader, Protocol, RETRY_FOR, Release, RpcError, lock};
+use crate::codec;
 use crate::identity::{ClusterId, SERVER_NAME, Token};
 
 /// How the first connection id starts. Other callers choose all of theirs at random.
@@ -27,7 +30,7 @@ const MAX_REQUEST_BYTES: u32 = 1024;
 const MAX_ANSWER_BYTES: usize = 16 << 10;
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
-/// The code with which a master closes a connection whose request it cannot read.
+/// The code with which a master closes a connection whose request it cannot read, or is of the first release.
 const UNREADABLE: u32 = 1;
 
 /// From the request's bytes to the answer's, if the request can be read.
@@ -71,7 +74,12 @@ async fn answer(connecting: quinn::Connecting, handle: Arc<Handler>) -> Option<(
     let connection = connecting.await.ok()?;
     let (mut send, mut receive) = connection.accept_bi().await.ok()?;
     let request = receive.read_to_end(MAX_REQUEST_BYTES as usize).await.unwrap_or_default();
-    let Some(answer) = handle(&request) else {
+    let greeted = request.split_first_chunk().filter(|(greeting, _): &(&Greeting, _)| names_release(*greeting));
+    if greeted.is_some_and(|(greeting, _)| release_in(greeting) != Release::OWN) {
+        connection.close(Refusal::OtherRelease(Release::OWN).code(), b"");
+        return None;
+    }
+    let Some(answer) = greeted.and_then(|(_, body)| handle(body)) else {
         connection.close(UNREADABLE.into(), b"");
         return None;
     };
@@ -102,7 +110,7 @@ impl Endpoint {
         let mut config = quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls).map_err(setup)?));
         config.transport_config(Arc::new(transport));
         let handle = Arc::new(move |request: &[u8]| {
-            let answer = handler(P::FORMAT.decode(request).ok()?);
+            let answer = handler(codec::decode(request).ok()?);
             Some(answer.map(|answer| P::FORMAT.encode(&answer)).boxed())
         });
         let open = Open { config: Arc::new(config), handle };
@@ -113,7 +121,8 @@ impl Endpoint {
 
 /// Has the leader of the token's cluster answer a request, which may reach it more than once.
 pub async fn enrol<P: Protocol>(token: &Token, request: &P::Request) -> Result<P::Response, RpcError> {
-    let (config, request) = (client_config(token.cluster)?, P::FORMAT.encode(request));
+    let (config, request) =
+        (client_config(token.cluster)?, [greeting(P::FORMAT, Release::OWN), codec::encode(request)].concat());
     let listed = || token.masters.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let (began, mut reached) = (Instant::now(), false);
     let (config, request) = (&config, &request);
@@ -170,7 +179,7 @@ async fn ask<P: Protocol>(
         Err(ConnectionError::TransportError(error)) => {
             return Err(RpcError::Refused(format!(
                 "{peer} does not prove to be a master of the token's cluster ({error}); \
-                 check this machine's clock, or ask for a new token"
+                 ask for a new token"
             )));
         }
         Err(error) => return Err(RpcError::of_connection(peer, error)),
@@ -185,6 +194,9 @@ async fn ask<P: Protocol>(
         (Some(answer), _) => P::FORMAT.decode(&answer).map_err(|cause| RpcError::Malformed { peer, cause }),
         (None, Some(ConnectionError::ApplicationClosed(close))) if close.error_code == UNREADABLE.into() => {
             Err(RpcError::Refused(format!("{peer} cannot read the request; run the same release of Chunkmill on both")))
+        }
+        (None, Some(ConnectionError::ApplicationClosed(close))) => {
+            Err(Refusal::explain(close.error_code, peer, P::FORMAT))
         }
         (None, _) => Err(RpcError::lost(peer, "it gave up the request")),
     }

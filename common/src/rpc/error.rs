@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use quinn::{ConnectionError, VarInt};
 
-use super::{MAX_FRAME_BYTES, RETRY_FOR};
+use super::{MAX_FRAME_BYTES, RETRY_FOR, Release};
 use crate::codec::{CodecError, Format};
 
 /// Why a request got no answer. Unless it was refused, the peer may still have carried it out.
@@ -25,6 +25,17 @@ pub enum RpcError {
     Refused(String),
     #[error("these credentials have been revoked; ask an administrator for a new invitation")]
     Revoked,
+    #[error(
+        "the certificate in these credentials has expired; get a token from an administrator and run \
+         \"chunkmill join --force TOKEN\", or for a local cluster \"chunkmill local up\""
+    )]
+    Expired,
+    #[error(
+        "{peer} runs Chunkmill {release} and this program is {}; install one release on every machine and restart \
+         the daemons (a local cluster with \"chunkmill local down\" and \"chunkmill local up\")",
+        Release::OWN
+    )]
+    OtherRelease { peer: SocketAddr, release: Release },
     #[error("a message of {bytes} bytes is over the limit of {} MiB", MAX_FRAME_BYTES >> 20)]
     TooLarge { bytes: usize },
     #[error("cannot read a message from {peer}: {cause}")]
@@ -65,8 +76,8 @@ impl RpcError {
         };
         if untrusted {
             return Self::Refused(format!(
-                "{peer} and these credentials are not of the same cluster ({error}); \
-                 check the cluster's folder, and the clocks of both machines"
+                "{peer} and these credentials are not of the same cluster, or its certificate has expired ({error}); \
+                 check the cluster's folder, and see \"chunkmill doctor\""
             ));
         }
         if error == ConnectionError::TimedOut { Self::Unreachable { peer } } else { Self::lost(peer, error) }
@@ -88,39 +99,41 @@ pub(super) enum Refusal {
     /// The caller has its share of requests open.
     Busy,
     Revoked,
-    NewerVersion {
-        known: u16,
-    },
+    Expired,
+    /// With the server's own.
+    OtherRelease(Release),
 }
 
-const VERSION_CODES: u32 = 0x1_0000;
+/// The code with which the first release refuses all later ones.
+const FIRST_RELEASE_CODE: u64 = 0x1_0001;
+const RELEASE_CODES: u64 = 1 << Release::BITS;
 
 impl Refusal {
     pub(super) fn code(self) -> VarInt {
-        VarInt::from_u32(match self {
+        let code = match self {
             Self::NoSuchService => 1,
             Self::Forbidden => 2,
             Self::Malformed => 3,
             Self::Busy => 4,
             Self::Revoked => 5,
-            Self::NewerVersion { known } => VERSION_CODES + u32::from(known),
-        })
+            Self::Expired => 6,
+            Self::OtherRelease(own) => RELEASE_CODES | own.bits(),
+        };
+        VarInt::from_u64(code).expect("a release leaves the top bits free")
     }
 
     /// What a code means to the caller that got it.
     pub(super) fn explain(code: VarInt, peer: SocketAddr, format: Format) -> RpcError {
-        let Format { name, version, .. } = format;
+        let name = format.name;
         RpcError::Refused(match code.into_inner() {
             1 => return RpcError::lost(peer, format_args!("it does not serve the {name} yet")),
             2 => format!("{peer} does not allow this to your role ({name}); ask an administrator"),
             3 => format!("{peer} cannot read this request of the {name}; run the same release of Chunkmill on both"),
             4 => return RpcError::lost(peer, "this member has too many requests open there"),
             5 => return RpcError::Revoked,
-            code if code >> 16 == 1 => format!(
-                "{peer} knows the {name} up to version {}, and this program speaks version {version}; \
-                 upgrade Chunkmill there",
-                code - u64::from(VERSION_CODES)
-            ),
+            6 => return RpcError::Expired,
+            FIRST_RELEASE_CODE => return RpcError::OtherRelease { peer, release: Release::FIRST },
+            code if code >= RELEASE_CODES => return RpcError::OtherRelease { peer, release: Release::from_bits(code) },
             _ => return RpcError::lost(peer, "it gave up the request"),
         })
     }

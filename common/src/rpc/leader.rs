@@ -23,7 +23,7 @@ pub struct NotLeader {
 pub(crate) struct AwaitLeading;
 
 impl Protocol for AwaitLeading {
-    const FORMAT: Format = Format::new("leader protocol", *b"CMLD", 1);
+    const FORMAT: Format = Format::protocol("leader protocol", *b"CMLD");
     const CALLERS: &'static [Role] = Role::ALL;
     type Request = ();
     type Response = ();

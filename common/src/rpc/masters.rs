@@ -1,5 +1,6 @@
 //! Calls to whichever master leads, carried on through restarts and elections.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -48,7 +49,6 @@ impl Masters {
 
     /// Opens a socket for calls to the cluster that a folder describes. Nothing is sent yet.
     pub fn connect(folder: &ClusterFolder) -> Result<Self, RpcError> {
-        folder.credentials.check_current().map_err(|error| RpcError::Refused(error.to_string()))?;
         Ok(Self::new(Endpoint::client(&folder.credentials, folder.bind)?, folder.masters.clone()))
     }
 
@@ -114,6 +114,7 @@ impl Masters {
         is_last_frame: bool,
     ) -> Result<(Reply, Stream), RpcError> {
         let open = self.0.session.begin();
+        let refusals = Mutex::new(BTreeMap::new());
         let tries = async {
             let mut target = self.leader().or_else(|| self.after(None)).ok_or_else(|| self.no_cluster())?;
             let mut pause = Duration::ZERO;
@@ -133,6 +134,15 @@ impl Masters {
                     }
                     Ok(Err(NotLeader { leader })) => leader,
                     Err(error) if error.is_transient() => None,
+                    // One master's release or date says nothing of the leader's, but those of a majority do.
+                    Err(error @ (RpcError::OtherRelease { .. } | RpcError::Expired)) => {
+                        let mut refusals = lock(&refusals);
+                        refusals.insert(target, error.clone());
+                        if 2 * refusals.len() > self.addresses().len() {
+                            return Err(error);
+                        }
+                        None
+                    }
                     Err(error) => return Err(error),
                 };
                 target = hint.or(self.after(Some(target))).unwrap_or(target);
@@ -145,7 +155,7 @@ impl Masters {
         tokio::select! {
             biased;
             outcome = tries => outcome,
-            error = self.give_up() => Err(error),
+            error = self.give_up() => Err(lock(&refusals).pop_first().map_or(error, |(_, refusal)| refusal)),
         }
     }
 
@@ -156,7 +166,7 @@ impl Masters {
         request: &P::Request,
         is_last_frame: bool,
     ) -> Result<Result<(Reply, Stream), NotLeader>, RpcError> {
-        let opening = frame(&P::FORMAT.header(), &(id, request))?;
+        let opening = frame(&self.0.endpoint.opening(P::FORMAT), &(id, request))?;
         let link = self.0.endpoint.link(master, P::LANE).await?;
         if link.role != Role::Master {
             return Err(RpcError::Refused(format!("{master} is a {}, not a master; check cluster.toml", link.role)));

@@ -1,7 +1,8 @@
 //! Typed requests over QUIC, under mutual TLS from the cluster's authority.
 //!
-//! Each request has a stream of its own. It opens with the protocol's magic and version, and goes on in frames: a
-//! 32-bit little-endian length and an encoded value. A server refuses a request by resetting its stream with a code.
+//! Each request has a stream of its own. It opens with the protocol's magic and version, the caller's release and its
+//! clock, and goes on in frames: a 32-bit little-endian length and an encoded value. A server refuses a request by
+//! resetting its stream with a code.
 
 mod bounds;
 mod endpoint;
@@ -9,9 +10,11 @@ mod enrolment;
 mod error;
 mod leader;
 mod masters;
+mod opening;
 mod pinning;
 mod pool;
 mod refresh;
+mod release;
 mod request_id;
 mod server;
 mod socket;
@@ -19,6 +22,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod verifiers;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +35,7 @@ pub(crate) use leader::AwaitLeading;
 pub use leader::{NotLeader, Offer};
 pub use masters::Masters;
 pub use refresh::{Inquiry, Refresh, Update};
+pub use release::Release;
 pub use request_id::RequestId;
 pub use stream::{MAX_FRAME_BYTES, Receiver, Sender, Stream};
 pub use transport::{CONNECT_TIMEOUT, SILENCE_TIMEOUT, SOCKET_BUFFER_BYTES, socket_buffer_limit};

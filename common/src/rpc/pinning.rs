@@ -12,6 +12,7 @@ use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use super::transport::crypto;
+use super::verifiers::time_to_check;
 use crate::identity::{ClusterId, Credentials, Identity, Role};
 
 #[derive(Debug)]
@@ -36,11 +37,14 @@ impl ServerCertVerifier for PinnedMaster {
         others: &[CertificateDer<'_>],
         _: &ServerName<'_>,
         _: &[u8],
-        now: UnixTime,
+        _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let authority = others.iter().find(|other| ClusterId::of_authority(other) == Some(self.0));
         let mut roots = RootCertStore::empty();
         roots.add(authority.ok_or(CertificateError::UnknownIssuer)?.clone())?;
+        // A newcomer has nothing to check its clock against. Nor would an end protect it: a master's key lies beside
+        // the authority's.
+        let now = time_to_check(own, std::time::UNIX_EPOCH)?;
         let algorithms = crypto().signature_verification_algorithms.all;
         verify_server_cert_signed_by_trust_anchor(&ParsedCertificate::try_from(own)?, &roots, &[], now, algorithms)?;
         match crate::identity::identity_in(own) {

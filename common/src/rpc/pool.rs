@@ -11,7 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use rustls::pki_types::CertificateDer;
 
 use super::{CONNECT_TIMEOUT, Lane, RpcError, lock};
-use crate::identity::{Identity, Role, SERVER_NAME};
+use crate::identity::{Role, SERVER_NAME, identity_in};
 
 /// An unused connection is let go after one or two of these, so that an idle cluster sends no keep-alives.
 const SWEEP_EVERY: Duration = Duration::from_secs(15);
@@ -96,14 +96,15 @@ async fn connect(quic: quinn::Endpoint, peer: SocketAddr) -> Result<Link, RpcErr
         }
     };
     let connection = outcome.map_err(|error| RpcError::of_connection(peer, error))?;
-    let identity =
-        peer_identity(&connection).ok_or_else(|| RpcError::Refused(format!("{peer} has no name and role")))?;
+    let identity = peer_certificate(&connection)
+        .and_then(|der| identity_in(&der))
+        .ok_or_else(|| RpcError::Refused(format!("{peer} has no name and role")))?;
     Ok(Link { connection, role: identity.role })
 }
 
-pub(super) fn peer_identity(connection: &quinn::Connection) -> Option<Identity> {
+pub(super) fn peer_certificate(connection: &quinn::Connection) -> Option<CertificateDer<'static>> {
     let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer<'static>>>().ok()?;
-    crate::identity::identity_in(chain.first()?)
+    chain.into_iter().next()
 }
 
 /// A connection that leaves the pool closes once its last stream has ended.

@@ -1,4 +1,4 @@
-//! How a member stays current: the leader gives it the list of masters, a new certificate, and who has been revoked.
+//! How a member stays current: the leader gives it the masters, the date, a new certificate, and who is revoked.
 //!
 //! A command asks beside its first request, which costs it no round trip. A daemon keeps a question open.
 
@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::{CONNECT_TIMEOUT, Masters, Protocol, RequestId, RpcError, within};
 use crate::codec::Format;
-use crate::identity::{ClusterFolder, MasterAddress, PublicKey, Role};
+use crate::identity::{ClusterFolder, Date, MasterAddress, PublicKey, Role};
 
 /// How often a client that lives long asks again.
 const ASK_EVERY: Duration = Duration::from_secs(60);
@@ -25,7 +25,7 @@ impl Refresh {
 }
 
 impl Protocol for Refresh {
-    const FORMAT: Format = Format::new("refresh protocol", *b"CMRE", 1);
+    const FORMAT: Format = Format::protocol("refresh protocol", *b"CMRE");
     const CALLERS: &'static [Role] = Role::ALL;
     type Request = Inquiry;
     type Response = Update;
@@ -47,6 +47,7 @@ pub struct Update {
     pub masters: Vec<MasterAddress>,
     pub revoked: Option<BTreeSet<String>>,
     pub certificate: Option<String>,
+    pub date: Date,
 }
 
 /// The folder that a client of the masters keeps current.
@@ -67,17 +68,21 @@ impl Masters {
     pub async fn keep_up(&self) -> RpcError {
         let Some(kept) = self.kept().get() else { return std::future::pending().await };
         let _asking = kept.due.lock().await;
+        let mut knows_date = false;
         loop {
             let wait = self.endpoint().credentials().renewal_due_in().min(Refresh::LONGEST_WAIT);
-            match self.call::<Refresh>(&self.inquiry(wait)).await {
-                Ok(update) => self.take_up(kept, update).await,
+            match self.call::<Refresh>(&self.inquiry(if knows_date { wait } else { Duration::ZERO })).await {
+                Ok(update) => {
+                    self.take_up(kept, update).await;
+                    knows_date = true;
+                }
                 Err(RpcError::Revoked) => return RpcError::Revoked,
                 Err(error) => {
                     tracing::debug!(%error, "cannot ask for the list of masters");
                     sleep(PAUSE).await;
                 }
             }
-            // A clock that is far ahead finds every certificate due.
+            // A renewal that is due may not come, and a master signs its own.
             if wait.is_zero() {
                 sleep(PAUSE).await;
             }
@@ -88,29 +93,41 @@ impl Masters {
     pub(super) async fn refresh_from(&self, master: SocketAddr, id: RequestId) {
         let Some(kept) = self.kept().get() else { return };
         let Some(mut due) = kept.due.try_lock().ok().filter(|due| **due <= Instant::now()) else { return };
-        let inquiry = self.inquiry(Duration::ZERO);
-        let asked = Box::pin(within(CONNECT_TIMEOUT, self.ask::<Refresh, Update>(master, id, &inquiry, true)));
-        if let Ok(Ok((update, _))) = asked.await {
+        // A member whose clock is behind learns only from the first answer that its certificate is due.
+        for _ in 0..2 {
+            let inquiry = self.inquiry(Duration::ZERO);
+            let asked = Box::pin(within(CONNECT_TIMEOUT, self.ask::<Refresh, Update>(master, id, &inquiry, true)));
+            let Ok(Ok((update, _))) = asked.await else { return };
             self.take_up(kept, update).await;
             *due = Instant::now() + ASK_EVERY;
+            if inquiry.renew.is_some() || !self.needs_renewal() {
+                return;
+            }
         }
+    }
+
+    /// A master signs its own.
+    fn needs_renewal(&self) -> bool {
+        let credentials = self.endpoint().credentials();
+        credentials.identity().role != Role::Master && credentials.renewal_due_in().is_zero()
     }
 
     fn inquiry(&self, wait: Duration) -> Inquiry {
         let credentials = self.endpoint().credentials();
         let role = credentials.identity().role;
-        // A master signs its own.
-        let is_due = role != Role::Master && credentials.renewal_due_in().is_zero();
         Inquiry {
             masters: self.addresses().into_iter().map(|master| master.name).collect(),
             revoked: (role == Role::Node).then(|| self.endpoint().services().revoked.borrow().clone()),
             wait,
-            renew: is_due.then(|| credentials.public_key()),
+            renew: self.needs_renewal().then(|| credentials.public_key()),
         }
     }
 
     /// What cannot be saved, as in a folder that is read-only, still serves this process.
-    async fn take_up(&self, kept: &Kept, Update { masters, revoked, certificate }: Update) {
+    async fn take_up(&self, kept: &Kept, Update { masters, revoked, certificate, date }: Update) {
+        self.endpoint().credentials().hear_leaders_date(date);
+        // If it was due only by this machine's clock, the new one may well end sooner.
+        let certificate = certificate.filter(|_| self.needs_renewal());
         if let Some(revoked) = revoked {
             self.endpoint().turn_away(revoked);
         }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -11,10 +13,11 @@ use tokio::sync::watch;
 use super::bounds::{Bounds, Taken};
 use super::enrolment::Desk;
 use super::error::{CROWDED, REVOKED, Refusal};
-use super::pool::peer_identity;
-use super::{Caller, Message, Protocol, RpcError, Stream, lock, within};
+use super::opening::{ClockBytes, Greeting, clock_in, names_release, release_in};
+use super::pool::peer_certificate;
+use super::{Caller, Message, Protocol, Release, RpcError, Stream, lock, within};
 use crate::codec::Format;
-use crate::identity::Role;
+use crate::identity::{Credentials, Date, Role, identity_in, validity_of};
 
 type Halves = (quinn::SendStream, quinn::RecvStream);
 type Handler = dyn Fn(Caller, Stream) -> BoxFuture<'static, Result<(), RpcError>> + Send + Sync;
@@ -25,9 +28,20 @@ struct Service {
     handle: Box<Handler>,
 }
 
+/// The far end of one connection.
+struct Peer {
+    caller: Caller,
+    expires: SystemTime,
+    /// Its certificate has been found current. That holds for the connection, which outlasts renewals.
+    is_admitted: AtomicBool,
+}
+
 /// The services of one endpoint.
-#[derive(Default)]
 pub(super) struct Server {
+    credentials: Credentials,
+    pub release: Mutex<Release>,
+    /// The other release with which each member was last refused, so that the log says it once.
+    refused: Mutex<HashMap<String, Release>>,
     services: Mutex<HashMap<[u8; 4], Arc<Service>>>,
     stopped: watch::Sender<bool>,
     pub revoked: watch::Sender<BTreeSet<String>>,
@@ -36,6 +50,15 @@ pub(super) struct Server {
 }
 
 impl Server {
+    pub fn new(credentials: Credentials) -> Self {
+        let (refused, services, stopped, revoked, desk, bounds) = Default::default();
+        Self { credentials, release: Mutex::new(Release::OWN), refused, services, stopped, revoked, desk, bounds }
+    }
+
+    pub fn release(&self) -> Release {
+        *lock(&self.release)
+    }
+
     /// Offers `P`, whose streams open with a `First`.
     pub fn add<P: Protocol, First: Message, Done: Future<Output = Result<(), RpcError>> + Send + 'static>(
         &self,
@@ -96,7 +119,8 @@ impl Server {
             Err(error) => return tracing::debug!(%peer, %error, "a handshake failed"),
         };
         drop(places);
-        let Some(caller) = peer_identity(&connection).map(Arc::new) else { return };
+        let certified = peer_certificate(&connection).and_then(|der| identity_in(&der).zip(validity_of(&der)));
+        let Some((caller, expires)) = certified.map(|(identity, life)| (Arc::new(identity), life.end)) else { return };
         let Some(_place) = self.bounds.connection(&caller) else {
             return connection.close(CROWDED, b"this member has too many connections");
         };
@@ -117,15 +141,15 @@ impl Server {
         tokio::select! {
             biased;
             () = is_revoked => connection.close(REVOKED, b"revoked"),
-            () = self.take_requests(&connection, &caller) => {}
+            () = self.take_requests(&connection, Peer { caller: caller.clone(), expires, is_admitted: false.into() }) => {}
         }
     }
 
-    async fn take_requests(self: &Arc<Self>, connection: &quinn::Connection, caller: &Caller) {
-        let peer = connection.remote_address();
+    async fn take_requests(self: &Arc<Self>, connection: &quinn::Connection, peer: Peer) {
+        let (peer, address) = (Arc::new(peer), connection.remote_address());
         while let Ok(halves) = connection.accept_bi().await {
             let mut stopped = self.stopped.subscribe();
-            let request = self.clone().dispatch(caller.clone(), peer, halves);
+            let request = self.clone().dispatch(peer.clone(), address, halves);
             tokio::spawn(async move {
                 tokio::select! {
                     biased;
@@ -136,24 +160,64 @@ impl Server {
         }
     }
 
-    async fn dispatch(self: Arc<Self>, caller: Caller, peer: SocketAddr, mut halves: Halves) {
-        let Some(_place) = self.bounds.request(&caller) else { return refuse(halves, Refusal::Busy) };
-        let (mut header, limit) = ([0; Format::HEADER_BYTES], self.bounds.limits().request_timeout);
-        let Ok(Ok(())) = tokio::time::timeout(limit, halves.1.read_exact(&mut header)).await else { return };
-        match self.choose(&caller, &header) {
-            Ok(service) => {
-                if let Err(error) = (service.handle)(caller, Stream::new(halves, peer, service.format)).await {
-                    tracing::debug!(%peer, %error, "a request of the {} ended early", service.format.name);
+    async fn dispatch(self: Arc<Self>, peer: Arc<Peer>, address: SocketAddr, mut halves: Halves) {
+        let Some(_place) = self.bounds.request(&peer.caller) else { return refuse(halves, Refusal::Busy) };
+        let limit = self.bounds.limits().request_timeout;
+        match tokio::time::timeout(limit, self.choose(&peer, &mut halves.1)).await {
+            Ok(Some(Ok(service))) => {
+                let stream = Stream::new(halves, address, service.format);
+                if let Err(error) = (service.handle)(peer.caller.clone(), stream).await {
+                    tracing::debug!(peer = %address, %error, "a request of the {} ended early", service.format.name);
                 }
             }
-            Err(refusal) => refuse(halves, refusal),
+            Ok(Some(Err(refusal))) => refuse(halves, refusal),
+            Ok(None) | Err(_) => {}
         }
     }
 
-    fn choose(&self, caller: &Caller, header: &[u8; Format::HEADER_BYTES]) -> Result<Arc<Service>, Refusal> {
-        let service = lock(&self.services).get(&header[..4]).cloned().ok_or(Refusal::NoSuchService)?;
-        service.format.check(header).map_err(|_| Refusal::NewerVersion { known: service.format.version })?;
-        if service.callers.contains(&caller.role) { Ok(service) } else { Err(Refusal::Forbidden) }
+    /// Reads a request's opening. Returns nothing if it is cut short.
+    async fn choose(&self, peer: &Peer, request: &mut quinn::RecvStream) -> Option<Result<Arc<Service>, Refusal>> {
+        let (mut greeting, mut clock) = (Greeting::default(), ClockBytes::default());
+        request.read_exact(&mut greeting[..Format::HEADER_BYTES]).await.ok()?;
+        if !names_release(&greeting) {
+            self.log_refusal(&peer.caller, Release::FIRST);
+            // Of the codes that it knows, this has it say "run the same release of Chunkmill on both". The one for a
+            // wrong version would have it ask for an upgrade of this side.
+            return Some(Err(Refusal::Malformed));
+        }
+        request.read_exact(&mut greeting[Format::HEADER_BYTES..]).await.ok()?;
+        if release_in(&greeting) != self.release() {
+            self.log_refusal(&peer.caller, release_in(&greeting));
+            return Some(Err(Refusal::OtherRelease(self.release())));
+        }
+        request.read_exact(&mut clock).await.ok()?;
+        Some(self.admit(peer, clock_in(&clock)).and_then(|()| {
+            let service = lock(&self.services).get(&greeting[..4]).cloned().ok_or(Refusal::NoSuchService)?;
+            if service.callers.contains(&peer.caller.role) { Ok(service) } else { Err(Refusal::Forbidden) }
+        }))
+    }
+
+    /// A caller's clock counts before its certificate is judged, if that was current when this member last renewed its
+    /// own. Otherwise wrong clocks that were heard first would shut out the right ones.
+    fn admit(&self, peer: &Peer, clock: Date) -> Result<(), Refusal> {
+        let is_admitted = peer.is_admitted.load(Ordering::Relaxed);
+        if is_admitted || peer.expires >= self.credentials.certified_date() {
+            self.credentials.hear_clock(&peer.caller, clock);
+        }
+        if !is_admitted && peer.expires < self.credentials.date().earliest() {
+            return Err(Refusal::Expired);
+        }
+        peer.is_admitted.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn log_refusal(&self, caller: &Caller, release: Release) {
+        if lock(&self.refused).insert(caller.name.clone(), release) != Some(release) {
+            let (name, own) = (&caller.name, self.release());
+            tracing::warn!(
+                "{name} runs Chunkmill {release} and this is {own}, so it is refused; run one release on both"
+            );
+        }
     }
 }
 

@@ -2,18 +2,19 @@
 
 use std::net::SocketAddr;
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 
 use super::*;
-use crate::identity::{Authority, Credentials, MasterAddress};
+use crate::identity::{Authority, Credentials, MasterAddress, NewKey};
 use crate::testing::{ANY_PORT, DEADLINE, Relay, eventually, rebind};
 
 /// Answers with the caller's name and role, and the request.
-struct Echo<const VERSION: u16 = 1>;
+struct Echo;
 
-impl<const VERSION: u16> Protocol for Echo<VERSION> {
-    const FORMAT: Format = Format::new("echo protocol", *b"ECHO", VERSION);
+impl Protocol for Echo {
+    const FORMAT: Format = Format::protocol("echo protocol", *b"ECHO");
     const CALLERS: &'static [Role] = &[Role::Admin];
     type Request = Bytes;
     type Response = (Identity, Bytes);
@@ -23,7 +24,7 @@ impl<const VERSION: u16> Protocol for Echo<VERSION> {
 struct Flood;
 
 impl Protocol for Flood {
-    const FORMAT: Format = Format::new("flood protocol", *b"FLOD", 1);
+    const FORMAT: Format = Format::protocol("flood protocol", *b"FLOD");
     const CALLERS: &'static [Role] = Role::ALL;
     const LANE: Lane = Lane::Bulk;
     type Request = ();
@@ -101,10 +102,61 @@ async fn members_of_another_cluster_are_refused() {
 }
 
 #[tokio::test]
-async fn a_newer_protocol_is_refused_naming_both_versions() {
-    let pair = echoing_pair();
-    let error = pair.client.call::<Echo<7>>(pair.address, &Bytes::new(), DEADLINE).await.unwrap_err().to_string();
-    assert!(error.contains("up to version 1") && error.contains("speaks version 7"), "{error}");
+async fn another_release_is_refused_by_name_in_both_directions() {
+    let Pair { address: peer, client, server, .. } = echoing_pair();
+    assert_eq!(client.compare_release::<Echo>(peer).await, Ok(None));
+    let release = Release::of("7.0.1");
+    server.pose_as(release);
+    assert_eq!(client.compare_release::<Flood>(peer).await, Ok(Some(release)));
+    let error = echo(&client, peer, 1).await.unwrap_err().to_string();
+    assert!(error.contains("runs Chunkmill 7.0.1") && error.contains(&Release::OWN.to_string()), "{error}");
+
+    client.pose_as(Release::of("7.0.2"));
+    assert_eq!(echo(&client, peer, 1).await, Err(RpcError::OtherRelease { peer, release }));
+    client.pose_as(release);
+    echo(&client, peer, 1).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_first_release_is_refused_in_words_that_it_knows_and_is_known_by_its_own_refusal() {
+    let Pair { address: peer, client, server: _server, .. } = echoing_pair();
+    let (link, request) = (client.link(peer, Lane::Control).await.unwrap(), b"ECHO\x01\x00\x01\x00\x00\x00\x00");
+    let mut stream = endpoint::begin(&link, peer, Echo::FORMAT, request[..].into()).await.unwrap();
+    assert_eq!(stream.receiver.quic.received_reset().await, Ok(Some(3u32.into())));
+    let refusal = error::Refusal::explain(0x1_0001u32.into(), peer, Echo::FORMAT);
+    assert_eq!(refusal, RpcError::OtherRelease { peer, release: Release::of("0.1.0") });
+}
+
+#[tokio::test]
+async fn a_request_passes_a_minority_of_masters_of_another_release_and_fails_at_a_majority() {
+    let pair = pair();
+    let start = |name| Endpoint::server(&pair.authority.issue(name, Role::Master).unwrap(), ANY_PORT).unwrap();
+    let servers = ["a", "b", "c"].map(start);
+    servers.iter().for_each(|server| server.serve_leader::<Flood, _>(|_, _, ()| async { Ok(()) }));
+    let call = async || {
+        masters(pair.client.clone(), &servers.each_ref().map(Endpoint::local_address)).call::<Flood>(&()).await
+    };
+    servers[0].pose_as(Release::of("7.0.1"));
+    assert_eq!(call().await, Ok(()));
+    servers[1].pose_as(Release::of("7.0.1"));
+    assert!(matches!(call().await, Err(RpcError::OtherRelease { .. })));
+}
+
+#[tokio::test]
+async fn a_certificate_is_refused_after_its_end_but_not_before_its_start() {
+    let (pair, now, day) = (echoing_pair(), SystemTime::now(), Duration::from_secs(86_400));
+    let certified = |role, life| {
+        let (key, identity) = (NewKey::generate().unwrap(), Identity { name: "ada".into(), role });
+        let certificate = pair.authority.sign_for(&identity, key.public(), life).unwrap();
+        key.certified(pair.authority.certificate().to_owned(), certificate).unwrap()
+    };
+    for (life, is_current) in [(now + 40 * day..now + 70 * day, true), (now - 31 * day..now - day, false)] {
+        let caller = Endpoint::client(&certified(Role::Admin, life.clone()), Some(ANY_PORT.ip())).unwrap();
+        assert_eq!(echo(&caller, pair.address, 1).await.err(), (!is_current).then_some(RpcError::Expired));
+        let server = Endpoint::server(&certified(Role::Node, life), ANY_PORT).unwrap();
+        serve_echo(&server);
+        assert_eq!(echo(&pair.client, server.local_address(), 1).await.is_ok(), is_current);
+    }
 }
 
 #[tokio::test]
@@ -115,8 +167,8 @@ async fn oversized_and_malformed_requests_are_refused() {
 
     let link = pair.client.link(pair.address, Lane::Control).await.unwrap();
     for body in [&b"\xff\xff\xff\xff"[..], b"\x01\x00\x00\x00\x09"] {
-        let opening = [&Echo::<1>::FORMAT.header(), body].concat().into();
-        let mut stream = endpoint::begin(&link, pair.address, Echo::<1>::FORMAT, opening).await.unwrap();
+        let opening = [&pair.client.opening(Echo::FORMAT), body].concat().into();
+        let mut stream = endpoint::begin(&link, pair.address, Echo::FORMAT, opening).await.unwrap();
         assert!(matches!(stream.receiver.receive::<()>().await, Err(RpcError::Refused(_))));
     }
     echo(&pair.client, pair.address, 10).await.unwrap();

@@ -9,12 +9,14 @@ use aws_lc_rs::hmac;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{Runtime, TokioRuntime};
 use rustix::net::sockopt;
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::{CryptoProvider, aws_lc_rs as provider};
 use rustls::server::WebPkiClientVerifier;
 
 use super::RpcError;
 use super::bounds::USER_WINDOW_BYTES;
 use super::socket::Socket;
+use super::verifiers::{Callers, Servers};
 use crate::identity::Credentials;
 
 /// How long a peer has to complete a handshake.
@@ -139,10 +141,12 @@ fn roots(credentials: &Credentials) -> Result<Arc<rustls::RootCertStore>, RpcErr
 }
 
 fn client_config(credentials: &Credentials, packet_limit: u16) -> Result<quinn::ClientConfig, RpcError> {
+    let verifier = WebPkiServerVerifier::builder_with_provider(roots(credentials)?, crypto()).build().map_err(setup)?;
     let mut tls = rustls::ClientConfig::builder_with_provider(crypto())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(setup)?
-        .with_root_certificates(roots(credentials)?)
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Servers(verifier, credentials.clone())))
         .with_client_cert_resolver(Arc::new(credentials.clone()));
     tls.alpn_protocols = vec![ALPN.to_vec()];
     // All servers share one host name, so a session kept from one would be offered to another.
@@ -159,7 +163,7 @@ fn server_config(credentials: &Credentials, packet_limit: u16) -> Result<quinn::
     let mut tls = rustls::ServerConfig::builder_with_provider(crypto())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(setup)?
-        .with_client_cert_verifier(verifier)
+        .with_client_cert_verifier(Arc::new(Callers(verifier)))
         .with_cert_resolver(Arc::new(credentials.clone()));
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.send_tls13_tickets = 0;

@@ -88,6 +88,11 @@ impl Format {
         Self { name, magic, version }
     }
 
+    /// All protocols share one version, since members speak only to their own release.
+    pub const fn protocol(name: &'static str, magic: [u8; 4]) -> Self {
+        Self::new(name, magic, 2)
+    }
+
     /// The magic, then the version in little-endian order.
     pub const fn header(&self) -> [u8; Self::HEADER_BYTES] {
         let ([a, b, c, d], [low, high]) = (self.magic, self.version.to_le_bytes());

@@ -140,7 +140,7 @@ impl DataDisk {
     /// Clears up after whatever ended the disk's last use. One that cannot be written is still worth reading.
     pub fn tidy(&self) {
         // Names may have been left unsynced, and the leader will count on whatever is reported.
-        let synced = self.io.sync_folder(&self.chunks);
+        let synced = self.io.sync_folder(&self.chunks).and_then(|()| self.io.sync_folder(&self.root));
         let is_ours = |path: &Path| path.file_stem().and_then(|stem| stem.to_str()?.parse::<ChunkId>().ok()).is_some();
         let cleared = fs::read_dir(&self.incoming).and_then(|files| {
             files.flatten().map(|file| file.path()).filter(|path| is_ours(path)).try_for_each(fs::remove_file)

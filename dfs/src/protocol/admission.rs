@@ -14,7 +14,7 @@ use crate::Refusal;
 pub struct Membership;
 
 impl Protocol for Membership {
-    const FORMAT: Format = Format::new("membership protocol", *b"CMms", 1);
+    const FORMAT: Format = Format::protocol("membership protocol", *b"CMms");
     const CALLERS: &'static [Role] = &[Role::Admin, Role::Master];
     type Request = MembershipRequest;
     type Response = Result<Vec<MasterAddress>, Refusal>;
@@ -31,7 +31,7 @@ pub enum MembershipRequest {
 pub struct Joining;
 
 impl Protocol for Joining {
-    const FORMAT: Format = Format::new("joining protocol", *b"CMjn", 1);
+    const FORMAT: Format = Format::protocol("joining protocol", *b"CMjn");
     const CALLERS: &'static [Role] = &[];
     type Request = (Secret, Applicant);
     type Response = Result<Welcome, Refusal>;

@@ -19,7 +19,7 @@ const EVERYONE: &[Role] = &[Role::Master, Role::Node, Role::Admin, Role::User];
 pub struct Metadata;
 
 impl Protocol for Metadata {
-    const FORMAT: Format = Format::new("metadata protocol", *b"CMmd", 1);
+    const FORMAT: Format = Format::protocol("metadata protocol", *b"CMmd");
     const CALLERS: &'static [Role] = EVERYONE;
     type Request = Call<Request>;
     type Response = Result<Response, Refusal>;
@@ -43,18 +43,18 @@ impl<R> From<R> for Call<R> {
 pub struct Ping;
 
 impl Protocol for Ping {
-    const FORMAT: Format = Format::new("master ping", *b"CMmp", 1);
+    const FORMAT: Format = Format::protocol("master ping", *b"CMmp");
     const CALLERS: &'static [Role] = EVERYONE;
     type Request = ();
-    /// Whether it has a vote. One that lost its disk has none until it has fetched the metadata again.
-    type Response = bool;
+    /// Whether it has a vote, and space. One that lost its disk has no vote until it has fetched the metadata again.
+    type Response = (bool, chunkmill_common::replicated::DiskSpace);
 }
 
 /// A stream from the leader: `Result<u64, String>`, the backup's length or why there is none, and then its bytes.
 pub struct Backup;
 
 impl Protocol for Backup {
-    const FORMAT: Format = Format::new("backup protocol", *b"CMmb", 1);
+    const FORMAT: Format = Format::protocol("backup protocol", *b"CMmb");
     const CALLERS: &'static [Role] = &[Role::Master, Role::Admin];
     type Request = ();
     type Response = ();

@@ -14,7 +14,7 @@ use crate::{ChunkId, DiskStatus, NodeAddress, Settings};
 pub struct Heartbeats;
 
 impl Protocol for Heartbeats {
-    const FORMAT: Format = Format::new("heartbeat protocol", *b"CMhb", 1);
+    const FORMAT: Format = Format::protocol("heartbeat protocol", *b"CMhb");
     const CALLERS: &'static [Role] = &[Role::Node];
     type Request = Heartbeat;
     type Response = HeartbeatReply;

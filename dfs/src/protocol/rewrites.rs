@@ -9,7 +9,7 @@ use crate::{ChunkId, Extent, ticket::Claim};
 pub struct Rewrites;
 
 impl Protocol for Rewrites {
-    const FORMAT: Format = Format::new("rewrite protocol", *b"CMrw", 1);
+    const FORMAT: Format = Format::protocol("rewrite protocol", *b"CMrw");
     const CALLERS: &'static [Role] = &[Role::Master];
     type Request = RewriteOrder;
     /// The nodes that have synced the chunk, or why too few could.

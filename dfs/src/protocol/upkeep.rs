@@ -9,7 +9,7 @@ use crate::Refusal;
 pub struct Upkeep;
 
 impl Protocol for Upkeep {
-    const FORMAT: Format = Format::new("upkeep protocol", *b"CMup", 1);
+    const FORMAT: Format = Format::protocol("upkeep protocol", *b"CMup");
     const CALLERS: &'static [Role] = &[Role::Master, Role::Admin];
     type Request = UpkeepRequest;
     type Response = Result<UpkeepResponse, Refusal>;
@@ -19,7 +19,7 @@ impl Protocol for Upkeep {
 pub struct Disks;
 
 impl Protocol for Disks {
-    const FORMAT: Format = Format::new("disk protocol", *b"CMdi", 1);
+    const FORMAT: Format = Format::protocol("disk protocol", *b"CMdi");
     const CALLERS: &'static [Role] = &[Role::Master];
     type Request = String;
     type Response = Result<(), String>;

@@ -32,7 +32,7 @@ pub(crate) const MAX_CHUNK_BYTES: u32 = 64 << 20;
 pub(crate) struct Chunks;
 
 impl Protocol for Chunks {
-    const FORMAT: Format = Format::new("chunk protocol", *b"CMch", 1);
+    const FORMAT: Format = Format::protocol("chunk protocol", *b"CMch");
     const CALLERS: &'static [Role] = Role::ALL;
     const LANE: Lane = Lane::Bulk;
     type Request = Request;

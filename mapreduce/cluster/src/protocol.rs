@@ -24,7 +24,7 @@ use crate::spec::{JobSpec, Options, Shipment};
 pub struct Jobs;
 
 impl Protocol for Jobs {
-    const FORMAT: Format = Format::new("job protocol", *b"CMjb", 1);
+    const FORMAT: Format = Format::protocol("job protocol", *b"CMjb");
     const CALLERS: &'static [Role] = &[Role::Admin, Role::User];
     type Request = Call<Request>;
     type Response = Result<Response, Error>;
@@ -119,7 +119,7 @@ pub struct Duties {
 pub struct Links;
 
 impl Protocol for Links {
-    const FORMAT: Format = Format::new("worker protocol", *b"CMwk", 1);
+    const FORMAT: Format = Format::protocol("worker protocol", *b"CMwk");
     const CALLERS: &'static [Role] = &[Role::Node];
     type Request = NodeAddress;
     type Response = ();
@@ -129,7 +129,7 @@ impl Protocol for Links {
 pub struct Shuffle;
 
 impl Protocol for Shuffle {
-    const FORMAT: Format = Format::new("shuffle protocol", *b"CMsh", 1);
+    const FORMAT: Format = Format::protocol("shuffle protocol", *b"CMsh");
     const CALLERS: &'static [Role] = &[Role::Node];
     const LANE: Lane = Lane::Bulk;
     type Request = Fetch;
@@ -146,4 +146,4 @@ pub struct Fetch {
 }
 
 /// The format of the payload that a worker puts on its node's heartbeats: a `Vec<Progress>`.
-pub const PROGRESS: Format = Format::new("task progress", *b"CMpg", 1);
+pub const PROGRESS: Format = Format::protocol("task progress", *b"CMpg");

@@ -173,7 +173,7 @@ fn jobs_follow_grants(household: &Household, bea: &impl Fn(&str) -> Run) {
 struct Probe<const MAGIC: u32>;
 
 impl<const MAGIC: u32> Protocol for Probe<MAGIC> {
-    const FORMAT: Format = Format::new("probed protocol", MAGIC.to_be_bytes(), 1);
+    const FORMAT: Format = Format::protocol("probed protocol", MAGIC.to_be_bytes());
     const CALLERS: &'static [Role] = Role::ALL;
     type Request = [u8; 32];
     type Response = ();

@@ -1,5 +1,6 @@
 //! `chunkmill status`.
 
+use chunkmill_common::rpc::Release;
 use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, Health};
 use serde_json::json;
 
@@ -32,6 +33,8 @@ fn document(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>
         "web": pages.map(|pages| pages.url("/")),
         "masters": status.masters,
         "nodes": nodes.collect::<Vec<_>>(),
+        "release": Release::OWN.to_string(),
+        "other_releases": status.other_releases,
         "space": status.space,
         "health": status.health,
         "settings": status.settings.pairs().into_iter().collect::<std::collections::BTreeMap<_, _>>(),
@@ -57,7 +60,7 @@ fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>)
     );
     let rows = [
         ("Cluster", format!("{} ({})", cluster.folder.display(), cluster.reason)),
-        ("Health", health(&status.health)),
+        ("Health", mixed_releases(status).unwrap_or_else(|| health(&status.health))),
         ("Stored", stored),
         ("Settings", settings.join(" ")),
     ];
@@ -68,6 +71,24 @@ fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>)
         None => ("Pages", pages.url("/")),
     });
     table(b"<<", rows.into_iter().chain(pages).map(|(label, text)| [label.to_owned(), text]))
+}
+
+/// The replicas on nodes of another release are unknown, so no count of them would be true.
+fn mixed_releases(status: &ClusterStatus) -> Option<String> {
+    let others = count(status.other_releases.len() as u64, "daemon");
+    (!status.other_releases.is_empty()).then(|| {
+        format!(
+            "MIXED RELEASES: the leader runs {} and {others} another; nothing is repaired or deleted until you install \
+             one release on every machine and restart the daemons",
+            Release::OWN
+        )
+    })
+}
+
+/// A daemon's state, or its release if that is not the leader's.
+fn state(status: &ClusterStatus, name: &str, state: impl ToString) -> String {
+    let other = status.other_releases.iter().find(|other| other.name == name);
+    other.map_or(state.to_string(), |other| format!("runs {}", other.release))
 }
 
 fn health(health: &Health) -> String {
@@ -89,25 +110,28 @@ fn health(health: &Health) -> String {
 
 fn masters(status: &ClusterStatus) -> String {
     let rows = status.masters.iter().map(|master| {
-        let state = match master.up {
+        let usual = match master.up {
             true if master.name == status.leader => "leader",
             true => "up",
             false => "down",
         };
-        [master.name.clone(), master.address.to_string(), state.to_owned()]
+        [master.name.clone(), master.address.to_string(), state(status, &master.name, usual)]
     });
-    table(b"<<<", [["MASTER", "ADDRESS", "STATE"].map(String::from)].into_iter().chain(rows))
+    let listed = table(b"<<<", [["MASTER", "ADDRESS", "STATE"].map(String::from)].into_iter().chain(rows));
+    let problems = status.masters.iter().filter_map(|master| Some((&master.name, master.problem.as_ref()?)));
+    problems.fold(listed, |text, (name, problem)| format!("{text}\n\n{name}: {problem}. Free space there."))
 }
 
 fn nodes(status: &ClusterStatus) -> String {
+    let cluster = status;
     let rows = status.nodes.iter().map(|status| {
-        let node = status.node.clone();
+        let (node, state) = (status.node.clone(), state(cluster, &status.node.name, status.state));
         let (used, free) = (size(status.used_bytes), size(status.free_bytes));
         let good = status.disks.iter().filter(|disk| disk.state == DiskState::Good).count();
         let disks =
             if good == status.disks.len() { good.to_string() } else { format!("{good} of {}", status.disks.len()) };
         let (slots, memory) = (status.slots.to_string(), size(status.memory_bytes));
-        [node.name, node.address.to_string(), node.rack, status.state.to_string(), used, free, disks, slots, memory]
+        [node.name, node.address.to_string(), node.rack, state, used, free, disks, slots, memory]
     });
     let heads = ["NODE", "ADDRESS", "RACK", "STATE", "USED", "FREE", "DISKS", "SLOTS", "MEMORY"].map(String::from);
     let troubles =

@@ -27,8 +27,15 @@ fn group(daemon: &Daemon) -> anyhow::Result<Vec<MasterAddress>> {
 pub(super) async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
     let certificate_lifetime = daemon.config.certificate_lifetime()?;
     daemon.cluster.masters = group(&daemon)?;
-    let master = Master::<Cluster>::start(&daemon.folder, &daemon.endpoint, &daemon.cluster.masters, None, ()).await?;
-    let jobs = master::serve(&master, &daemon.endpoint, &daemon.folder, crate::jobs::program)?;
+    let master = tokio::select! {
+        started = Master::<Cluster>::start(&daemon.folder, &daemon.endpoint, &daemon.cluster.masters, None, ()) => started?,
+        // On a full disk the start may have to wait.
+        _ = daemon.interrupts.next() => {
+            tracing::info!("stopping");
+            return Ok(());
+        }
+    };
+    let jobs = master::serve(&master, &daemon.endpoint, &daemon.folder, crate::jobs::program);
     if let Some(http) = daemon.listen_for_http().await {
         http.serve_master(&master, &daemon.endpoint, &jobs, &daemon.folder);
     }

@@ -13,6 +13,7 @@ mod secrets;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use chunkmill_common::durable::{Disk, RealDisk};
 use chunkmill_common::identity::{ClusterFolder, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::rpc::{Endpoint, Masters};
@@ -100,13 +101,11 @@ impl Daemon {
         if let Some(lifetime) = lifetime {
             lifetime.begin().context("cannot leave the terminal")?;
         }
-        // A master renews its own certificate.
-        if cluster.credentials.identity().role == Role::Node {
-            cluster.credentials.check_current()?;
-        }
         // The kernel releases the lock as the process ends, which is when no thread can write to the folder any more.
         std::mem::forget(FolderLock::acquire(&folder)?);
         process::record_pid(&folder)?;
+        // The last run may have ended between a file's rename and its sync.
+        RealDisk.sync_folder(&folder).with_context(|| format!("cannot sync {}; check its disk", folder.display()))?;
         start_log()?;
         let config = DaemonConfig::load(&folder)?;
         let endpoint = Endpoint::server(&cluster.credentials, config.listen)?;
@@ -154,7 +153,7 @@ pub fn start_log() -> anyhow::Result<()> {
     let filter: Targets = wanted.as_deref().unwrap_or("warn,chunkmill=info,openraft=off,s3s=off").parse().context(
         "CHUNKMILL_LOG cannot be understood; give a level such as debug, or a list such as warn,chunkmill=debug",
     )?;
-    // A node must go on when its disk has no room for the log.
+    // A daemon must go on when its disk has no room for the log.
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
     tracing_subscriber::registry().with(lines).with(filter).init();
     Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use chunkmill_common::identity::Role;
-use chunkmill_common::rpc::SOCKET_BUFFER_BYTES;
+use chunkmill_common::rpc::{Release, SOCKET_BUFFER_BYTES};
 use chunkmill_mapreduce::worker::confinement::Protection;
 use serde::Serialize;
 
@@ -13,7 +13,7 @@ use crate::cli::quote;
 use crate::cli::units::{count, size};
 
 const MOST_SKEW_MS: i64 = 2000;
-const DAY_MS: i64 = 86_400_000;
+const DAY_S: u64 = 86_400;
 /// A disk counts as full with less than this share of it free, unless that is still plenty.
 const LEAST_FREE_PERCENT: u64 = 5;
 const PLENTY_BYTES: u64 = 50 << 30;
@@ -27,6 +27,8 @@ pub struct Patient {
     /// Whether the leader hears from it, if there is a leader to say.
     pub is_heard: Option<bool>,
     pub examined: Result<Examined, String>,
+    /// Its release, if it has refused to be examined for that reason.
+    pub other_release: Option<Release>,
     /// The daemons that have tried to call it, each with why it failed, if it did.
     pub calls: Vec<(String, Result<(), String>)>,
     pub disks: Vec<Disk>,
@@ -117,15 +119,19 @@ impl Patient {
         if let Some(shortfall) = &facts.unconfined {
             found.push(self.finding("confinement", format!("reports that {shortfall}"), Protection::REMEDY).mild());
         }
-        let days = facts.certificate_expires_ms.saturating_sub(facts.time_ms) / DAY_MS;
+        let days = facts.certificate_left.as_secs() / DAY_S;
         if days < 7 {
-            let problem = format!("has a certificate that ends in {}", count(days.max(0) as u64, "day"));
+            let problem = format!("has a certificate that ends in {}", count(days, "day"));
             let remedy = "see its log for why it is not renewed, and certificate-lifetime on the masters";
             found.push(self.finding("certificate", problem, remedy).mild());
         }
         if self.role == Role::Master && is_full(facts.free_bytes, facts.total_bytes) {
             let problem = format!("has only {} free for {}", size(facts.free_bytes), facts.folder);
-            found.push(self.finding("disk", problem, "make room there: a master that cannot write stops"));
+            found.push(self.finding(
+                "disk",
+                problem,
+                "make room there: once its reserve is spent, a master logs no changes",
+            ));
         }
         found
     }
@@ -171,14 +177,15 @@ fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
     }
 }
 
-/// `own_version` is that of the program that asks.
-pub fn diagnose(patients: &[Patient], own_version: &str) -> Vec<Finding> {
+/// `own` is the release of the program that asks.
+pub fn diagnose(patients: &[Patient], own: Release) -> Vec<Finding> {
     let examined = Vec::from_iter(patients.iter().filter_map(|it| Some((it, it.examined.as_ref().ok()?))));
-    let mut found = Vec::from_iter(patients.iter().filter_map(Patient::reachability));
+    let mut found =
+        Vec::from_iter(patients.iter().filter(|it| it.other_release.is_none()).filter_map(Patient::reachability));
     found.extend(patients.iter().flat_map(|patient| patient.disks.iter().filter_map(|disk| patient.disk(disk))));
     found.extend(examined.iter().flat_map(|(patient, examined)| patient.machine(&examined.facts)));
     found.extend(clocks(&examined));
-    found.extend(versions(&examined, own_version));
+    found.extend(versions(patients, own));
     found
 }
 
@@ -199,25 +206,27 @@ fn clocks(examined: &[(&Patient, &Examined)]) -> Vec<Finding> {
     theirs.chain(skew(0, 0).map(|skew| Finding::general("clock", format!("this machine {skew}"), REMEDY))).collect()
 }
 
-fn versions(examined: &[(&Patient, &Examined)], own_version: &str) -> Option<Finding> {
-    let mut running = BTreeMap::from([(own_version, vec!["this command".to_owned()])]);
-    for (patient, examined) in examined {
-        running.entry(&examined.facts.version).or_default().push(format!("{} at {}", patient.name, patient.address));
+fn versions(patients: &[Patient], own: Release) -> Option<Finding> {
+    let mut running = BTreeMap::from([(own.to_string(), vec!["this command".to_owned()])]);
+    for patient in patients.iter().filter(|patient| patient.examined.is_ok() || patient.other_release.is_some()) {
+        let release = patient.other_release.unwrap_or(own).to_string();
+        running.entry(release).or_default().push(format!("{} at {}", patient.name, patient.address));
     }
     let each = running.iter().map(|(version, who)| format!("{version} ({})", listed(who.iter().map(String::as_str))));
-    let problem = format!("the releases differ: {}", each.collect::<Vec<_>>().join("; "));
-    let remedy = "upgrade the older ones and restart them one at a time, the masters first";
-    (running.len() > 1).then(|| Finding::general("versions", problem, remedy).mild())
+    let problem = format!("the releases differ, and refuse each other: {}", each.collect::<Vec<_>>().join("; "));
+    let remedy = "upgrade the machines with the older one, and restart their daemons";
+    (running.len() > 1).then(|| Finding::general("versions", problem, remedy))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn healthy(number: u8) -> Patient {
         let facts = Facts {
-            version: "1.0".into(),
-            certificate_expires_ms: 300 * DAY_MS,
+            certificate_left: Duration::from_secs(300 * DAY_S),
             socket_buffer_bytes: SOCKET_BUFFER_BYTES,
             folder: "/state".into(),
             free_bytes: 60 << 30,
@@ -230,6 +239,7 @@ mod tests {
             address: ([10, 0, 0, number], 7071).into(),
             is_heard: Some(true),
             examined: Ok(Examined { facts, ahead_ms: number.into(), doubt_ms: 1 }),
+            other_release: None,
             calls: vec![("n9".into(), Ok(()))],
             disks: Vec::new(),
         }
@@ -269,7 +279,11 @@ mod tests {
             (|it| it.is_heard = Some(false), "the leader does not hear", "from it to the masters"),
             (|it| seen(it).facts.socket_buffer_bytes = 212_992, "208.0 KiB", "net.core.rmem_max=4194304"),
             (|it| seen(it).ahead_ms = -90_000, "90 s behind", "time server"),
-            (|it| seen(it).facts.version = "0.9".into(), "0.9 (n2 at 10.0.0.2:7071)", "upgrade"),
+            (
+                |it| (it.other_release, it.examined) = (Some(Release::of("9.0.0")), Err("refused".into())),
+                "9.0.0 (n2 at 10.0.0.2:7071)",
+                "upgrade",
+            ),
             (
                 |it| (it.role, seen(it).facts.free_bytes) = (Role::Master, 1 << 20),
                 "1.0 MiB free for /state",
@@ -277,15 +291,15 @@ mod tests {
             ),
             (|it| on_kernel(it, Protection::None), "not confined", "landlock"),
             (|it| on_kernel(it, Protection::Files), "truncate", "6.12"),
-            (|it| seen(it).facts.certificate_expires_ms = DAY_MS, "ends in 1 day", "renewed"),
+            (|it| seen(it).facts.certificate_left = Duration::from_secs(DAY_S), "ends in 1 day", "renewed"),
             (|it| it.disks = vec![disk(1 << 30, None), disk(0, None)], "full disk", "chunkmill balance"),
             (|it| it.disks = vec![disk(0, Some("not mounted"))], "/d (not mounted)", "replace"),
         ];
-        assert_eq!(diagnose(&[1, 2, 3].map(healthy), "1.0"), []);
+        assert_eq!(diagnose(&[1, 2, 3].map(healthy), Release::OWN), []);
         for (ail, problem, remedy) in cases {
             let mut patients = [1, 2, 3].map(healthy);
             ail(&mut patients[1]);
-            let found = diagnose(&patients, "1.0");
+            let found = diagnose(&patients, Release::OWN);
             let [only] = &found[..] else { panic!("{problem}: {found:?}") };
             let is_named = only.problem.contains("n2 at 10.0.0.2:7071");
             assert!(is_named && only.problem.contains(problem) && only.remedy.contains(remedy), "{only:?}");
@@ -296,9 +310,9 @@ mod tests {
     fn a_slow_answer_is_no_skew_and_a_wrong_clock_here_is_not_blamed_on_the_daemons() {
         let mut patients = [1, 2, 3].map(healthy);
         (seen(&mut patients[0]).ahead_ms, seen(&mut patients[0]).doubt_ms) = (3000, 3000);
-        assert_eq!(diagnose(&patients, "1.0"), []);
+        assert_eq!(diagnose(&patients, Release::OWN), []);
         patients.iter_mut().for_each(|patient| seen(patient).ahead_ms = 60_000);
-        let problems = Vec::from_iter(diagnose(&patients, "1.0").into_iter().map(|finding| finding.problem));
+        let problems = Vec::from_iter(diagnose(&patients, Release::OWN).into_iter().map(|finding| finding.problem));
         assert_eq!(problems, ["this machine has a clock 60 s behind the others"]);
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use chunkmill_common::identity::{MasterAddress, Role};
-use chunkmill_common::rpc::Endpoint;
+use chunkmill_common::rpc::{Endpoint, Release, RpcError};
 use chunkmill_dfs::{Client, ClusterStatus, DiskStatus, NodeState};
 use diagnosis::{Disk, Finding, Patient, Severity};
 use futures_util::future::join_all;
@@ -39,7 +39,7 @@ pub async fn run(cluster: &ClusterOption, json: bool) -> anyhow::Result<()> {
     } else {
         call_one_another(endpoint, &mut patients).await;
     }
-    findings.extend(diagnosis::diagnose(&patients, env!("CARGO_PKG_VERSION")));
+    findings.extend(diagnosis::diagnose(&patients, Release::OWN));
     findings.sort_by_key(|finding| finding.severity);
 
     let is_well = findings.iter().all(|finding| finding.severity != Severity::Error);
@@ -65,7 +65,16 @@ pub async fn check_reach(client: &Client, name: &str, address: SocketAddr) -> an
 
 fn new_patient(name: &str, role: Role, address: SocketAddr, is_heard: Option<bool>) -> Patient {
     let examined = Err("not asked".to_owned());
-    Patient { name: name.to_owned(), role, address, is_heard, examined, calls: Vec::new(), disks: Vec::new() }
+    Patient {
+        name: name.to_owned(),
+        role,
+        address,
+        is_heard,
+        examined,
+        other_release: None,
+        calls: Vec::new(),
+        disks: Vec::new(),
+    }
 }
 
 fn listed_in(status: &ClusterStatus) -> Vec<Patient> {
@@ -87,13 +96,26 @@ fn listed_in(status: &ClusterStatus) -> Vec<Patient> {
 fn leaderless(client: &Client, reason: String) -> (Vec<Patient>, Vec<Finding>) {
     let masters = client.masters().addresses();
     let problem = format!("the masters cannot say which nodes there are: {reason}");
-    let finding = Finding::general("leader", problem, "have more than half of the masters run and reach one another");
+    let finding = Finding::general(
+        "leader",
+        problem,
+        "have more than half of the masters run this release and reach one another",
+    );
     (masters.iter().map(|it| new_patient(&it.name, Role::Master, it.address, None)).collect(), vec![finding])
 }
 
 fn cluster_wide(status: &ClusterStatus) -> Vec<Finding> {
     let (mut found, replicas) = (Vec::new(), status.settings.replicas);
     let nodes = status.nodes.iter().filter(|node| node.state == NodeState::Up).count();
+    for (name, problem) in status.masters.iter().filter_map(|master| Some((&master.name, master.problem.as_ref()?))) {
+        let finding =
+            Finding::general("disk", format!("{name}: {problem}"), "free space there, and it goes on by itself");
+        found.push(Finding { member: Some(name.clone()), ..finding });
+    }
+    // Nodes of another release look dead to the leader, and are named elsewhere.
+    if !status.other_releases.is_empty() {
+        return found;
+    }
     if nodes < replicas.into() {
         let problem = format!("a file should have {replicas} copies, on {} up", count(nodes as u64, "node"));
         let finding = Finding::general("nodes", problem, "start or add nodes, or lower the setting replicas");
@@ -112,7 +134,11 @@ fn check_name(expected: &str, found: &str) -> Result<(), String> {
 
 async fn examine(endpoint: &Endpoint, patient: &mut Patient) {
     let examined = probe::examine(endpoint, patient.address).await;
-    patient.examined = examined.and_then(|it| check_name(&patient.name, &it.facts.name).map(|()| it));
+    if let Err(RpcError::OtherRelease { release, .. }) = examined {
+        patient.other_release = Some(release);
+    }
+    patient.examined =
+        examined.map_err(probe::reason).and_then(|it| check_name(&patient.name, &it.facts.name).map(|()| it));
 }
 
 async fn call_one_another(endpoint: &Endpoint, patients: &mut [Patient]) {

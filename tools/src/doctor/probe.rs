@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
-use chunkmill_common::rpc::{self, CONNECT_TIMEOUT, Endpoint, Protocol};
+use chunkmill_common::rpc::{self, CONNECT_TIMEOUT, Endpoint, Protocol, RpcError};
 use chunkmill_mapreduce::worker::confinement::Protection;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -15,33 +15,31 @@ use serde::{Deserialize, Serialize};
 pub const MOST_PEERS: usize = 32;
 const CALL_WAIT: Duration = CONNECT_TIMEOUT.saturating_mul(2);
 
-/// The answer is [`Facts`] in JSON, which releases on both sides of an upgrade can read.
 struct Examine;
 
 impl Protocol for Examine {
-    const FORMAT: Format = Format::new("examination protocol", *b"CMdx", 1);
+    const FORMAT: Format = Format::protocol("examination protocol", *b"CMdx");
     const CALLERS: &'static [Role] = Role::ALL;
     type Request = ();
-    type Response = String;
+    type Response = Facts;
 }
 
 /// Has a daemon call these addresses. For each, the answer is the name of who is there, or why nobody is.
 struct Reach;
 
 impl Protocol for Reach {
-    const FORMAT: Format = Format::new("reach protocol", *b"CMdr", 1);
+    const FORMAT: Format = Format::protocol("reach protocol", *b"CMdr");
     const CALLERS: &'static [Role] = &[Role::Admin, Role::Master, Role::Node];
     type Request = Vec<SocketAddr>;
     type Response = Vec<Result<String, String>>;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Facts {
     pub name: String,
-    pub version: String,
     pub time_ms: i64,
-    pub certificate_expires_ms: i64,
+    /// By the cluster's date, which need not be this clock's.
+    pub certificate_left: Duration,
     pub socket_buffer_bytes: usize,
     /// What a node's tasks can do that they should not.
     pub unconfined: Option<String>,
@@ -66,15 +64,14 @@ pub fn serve(endpoint: &Endpoint, folder: PathBuf) {
         let (own, folder) = (own.clone(), folder.clone());
         async move {
             // A disk that hangs must not hold up the daemon.
-            let facts = tokio::task::spawn_blocking(move || gather(&own, &folder)).await.unwrap_or_default();
-            serde_json::to_string(&facts).expect("facts are plain values")
+            tokio::task::spawn_blocking(move || gather(&own, &folder)).await.unwrap_or_default()
         }
     });
     let own = endpoint.clone();
     endpoint.serve::<Reach, _>(move |_, peers| {
         let own = own.clone();
         async move {
-            let name_at = async |peer| ask(&own, peer).await.map(|examined| examined.facts.name);
+            let name_at = async |peer| ask(&own, peer).await.map(|examined| examined.facts.name).map_err(reason);
             join_all(peers.into_iter().take(MOST_PEERS).map(name_at)).await
         }
     });
@@ -83,11 +80,10 @@ pub fn serve(endpoint: &Endpoint, folder: PathBuf) {
 fn gather(endpoint: &Endpoint, folder: &Path) -> Facts {
     let space = rustix::fs::statvfs(folder).map(|it| (it.f_bavail * it.f_frsize, it.f_blocks * it.f_frsize));
     let (free_bytes, total_bytes) = space.unwrap_or_default();
-    let identity = endpoint.identity();
+    let (identity, credentials) = (endpoint.identity(), endpoint.credentials());
     Facts {
         name: identity.name.clone(),
-        version: env!("CARGO_PKG_VERSION").to_owned(),
-        certificate_expires_ms: unix_ms(endpoint.credentials().expires()),
+        certificate_left: credentials.expires().duration_since(credentials.date().earliest()).unwrap_or_default(),
         socket_buffer_bytes: rpc::socket_buffer_limit(),
         unconfined: Protection::here().shortfall().filter(|_| identity.role == Role::Node).map(str::to_owned),
         folder: folder.display().to_string(),
@@ -102,19 +98,20 @@ fn unix_ms(time: SystemTime) -> i64 {
 }
 
 /// Asks twice, since a handshake would blur the reading of the clock.
-pub async fn examine(endpoint: &Endpoint, peer: SocketAddr) -> Result<Examined, String> {
+pub async fn examine(endpoint: &Endpoint, peer: SocketAddr) -> Result<Examined, RpcError> {
     ask(endpoint, peer).await?;
     ask(endpoint, peer).await
 }
 
-async fn ask(endpoint: &Endpoint, peer: SocketAddr) -> Result<Examined, String> {
+async fn ask(endpoint: &Endpoint, peer: SocketAddr) -> Result<Examined, RpcError> {
     let (sent, sent_ms) = (Instant::now(), unix_ms(SystemTime::now()));
-    let answer = endpoint.call::<Examine>(peer, &(), CALL_WAIT).await;
-    let answer =
-        answer.map_err(|error| if error.is_transient() { "no answer".to_owned() } else { error.to_string() })?;
-    let facts: Facts = serde_json::from_str(&answer).map_err(|error| format!("its answer cannot be read: {error}"))?;
+    let facts = endpoint.call::<Examine>(peer, &(), CALL_WAIT).await?;
     let doubt_ms = sent.elapsed().as_millis() as i64 / 2;
     Ok(Examined { ahead_ms: facts.time_ms.saturating_sub(sent_ms + doubt_ms), doubt_ms, facts })
+}
+
+pub fn reason(error: RpcError) -> String {
+    if error.is_transient() { "no answer".to_owned() } else { error.to_string() }
 }
 
 /// Whom `from` finds at each of the addresses; nothing if it cannot be asked.

@@ -193,6 +193,10 @@ impl LocalCluster {
             let Some(late) = members.iter().find(|member| !joined(&member.name)) else {
                 return Ok(status);
             };
+            if let Some(other) = status.other_releases.iter().find(|other| !is_new(&other.name) && !joined(&other.name))
+            {
+                bail!("{} still runs Chunkmill {}; run \"chunkmill local down\" first", other.name, other.release);
+            }
             for (name, daemon) in &mut started {
                 daemon.check_alive().context(name.clone())?;
             }

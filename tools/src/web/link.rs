@@ -18,7 +18,7 @@ const TUNNEL_PORT: u16 = 7080;
 struct Links;
 
 impl Protocol for Links {
-    const FORMAT: Format = Format::new("pages protocol", *b"CMpl", 1);
+    const FORMAT: Format = Format::protocol("pages protocol", *b"CMpl");
     const CALLERS: &'static [Role] = &[Role::Admin, Role::Master];
     /// The visitor whom a master vouches for. An administrator gets a token in their own name, whatever this says.
     type Request = String;

@@ -12,12 +12,12 @@ use crate::codec::Format;
 use crate::identity::{Authority, MasterAddress, Role};
 use crate::replicated::{self, LogError, MAX_COMMAND_BYTES, Options, ProposeError, Replicated};
 use crate::rpc::{Endpoint, Masters, NotLeader, Protocol, RequestId};
-use crate::testing::{ANY_PORT, Relay, eventually, rebind};
+use crate::testing::{ANY_PORT, DEADLINE, Relay, eventually, rebind};
 
 struct Push;
 
 impl Protocol for Push {
-    const FORMAT: Format = Format::new("push protocol", *b"PUSH", 1);
+    const FORMAT: Format = Format::protocol("push protocol", *b"PUSH");
     const CALLERS: &'static [Role] = Role::ALL;
     type Request = u64;
     type Response = usize;
@@ -221,6 +221,23 @@ async fn a_leader_that_is_cut_off_serves_no_read_and_gives_up_its_reign() {
     assert!(old.read(|list| list.0.len()).await.is_err());
     group.set_reachable(index, true);
     group.await_list(index, &[0, 1]).await;
+}
+
+#[tokio::test]
+async fn a_follower_that_was_cut_off_returns_without_deposing_the_leader() {
+    let group = Group::of(3).await;
+    let client = group.client();
+    client.call::<Push>(&0).await.unwrap();
+    let leader = group.index_of(client.leader());
+    let (follower, reign) = ((leader + 1) % 3, group.member(leader).confirm().await.unwrap());
+    group.set_reachable(follower, false);
+    // Its calls fail only after several election timeouts.
+    let lonely = group.endpoints[follower].as_ref().unwrap();
+    lonely.call::<Push>(group.links[follower][leader].address, &0, DEADLINE).await.unwrap_err();
+    group.set_reachable(follower, true);
+    client.call::<Push>(&1).await.unwrap();
+    group.await_list(follower, &[0, 1]).await;
+    assert_eq!(group.member(leader).confirm().await, Ok(reign));
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ use crate::testing::{ANY_PORT, DEADLINE, eventually};
 struct Hold;
 
 impl Protocol for Hold {
-    const FORMAT: Format = Format::new("holding protocol", *b"HOLD", 1);
+    const FORMAT: Format = Format::protocol("holding protocol", *b"HOLD");
     const CALLERS: &'static [Role] = Role::ALL;
     type Request = Bytes;
     type Response = ();
@@ -67,7 +67,12 @@ fn is_busy<T>(outcome: Result<T, RpcError>) -> bool {
 }
 
 fn announcing(length: usize) -> Vec<u8> {
-    [&Hold::FORMAT.header()[..], &(length as u32).to_le_bytes()].concat()
+    let opening = crate::rpc::opening::opening(
+        Hold::FORMAT,
+        crate::rpc::Release::OWN,
+        crate::identity::Date { earliest_ms: 0, latest_ms: 0 },
+    );
+    [&opening[..], &(length as u32).to_le_bytes()].concat()
 }
 
 #[tokio::test]

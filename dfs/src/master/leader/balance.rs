@@ -116,7 +116,11 @@ impl Leader {
         }
         balance.serial = namespace.balancing();
         // Repair goes first.
-        if balance.serial.is_none() || !self.locations_complete() || self.repairs.is_backlogged() {
+        if balance.serial.is_none()
+            || !self.locations_complete()
+            || self.repairs.is_backlogged()
+            || self.releases.may_be_mixed()
+        {
             return false;
         }
         let (balance, mut more) = (&self.balance, false);

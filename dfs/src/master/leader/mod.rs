@@ -12,6 +12,7 @@ mod nodes;
 mod placement;
 mod proof;
 mod queries;
+mod releases;
 mod repair;
 mod review;
 mod rewrites;
@@ -33,6 +34,7 @@ use self::{
     locations::Locations,
     nodes::{NodeIndex, Nodes, Presence},
     proof::Checks,
+    releases::Releases,
     repair::Repairs,
     review::Review,
 };
@@ -80,6 +82,7 @@ pub struct Leader {
     locations: Locations,
     review: Review,
     repairs: Repairs,
+    releases: Releases,
     /// Holds a chunk only while it has replicas to spare.
     proven: BTreeMap<ChunkId, NodeIndex>,
     balance: Balance,
@@ -113,6 +116,7 @@ impl Leader {
             locations: Locations::default(),
             review: Review::new(now, namespace),
             repairs: Repairs::default(),
+            releases: Releases::default(),
             proven: BTreeMap::new(),
             balance: Balance::default(),
             released: BTreeSet::new(),
@@ -126,6 +130,7 @@ impl Leader {
     pub fn tick(&mut self, now: Instant, namespace: &Namespace) -> bool {
         self.notice_silence(now, namespace.settings());
         self.follow_departures(namespace);
+        self.forget_releases(now, namespace);
         self.doubts.retain(|_, mark| namespace.is_surprised_by(*mark));
         self.informed = self.informed || self.nodes.iter().all(|(_, node)| node.reported || node.is_dead());
         let reviewing = self.review_step(now, namespace);
@@ -137,9 +142,10 @@ impl Leader {
         std::mem::take(&mut self.events)
     }
 
-    /// Whether holds may be swept: the nodes have had their chance to show that this log is an old copy.
+    /// Whether holds may be swept: the nodes have had their chance to show that this log is an old copy, and
+    /// all daemons run one release.
     pub fn may_sweep(&self) -> bool {
-        self.informed && self.doubts.is_empty()
+        self.informed && self.doubts.is_empty() && !self.releases.may_be_mixed()
     }
 
     fn may_delete(&self, namespace: &Namespace) -> bool {

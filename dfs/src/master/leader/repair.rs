@@ -162,7 +162,7 @@ impl Repairs {
 impl Leader {
     /// Returns whether more of the queue can be worked through at once.
     pub(super) fn plan_repairs(&mut self, now: Instant, namespace: &Namespace) -> bool {
-        if self.repairs.queue.is_empty() {
+        if self.repairs.queue.is_empty() || self.releases.may_be_mixed() {
             return false;
         }
         let mut traffic = self.traffic();

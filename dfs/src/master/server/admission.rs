@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The least time between two renewals of a master's own certificate, and the most between two looks at the clock.
-const LOOK_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(3600));
+const LOOK_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
 
 /// Clones share it.
 #[derive(Clone)]
@@ -86,7 +86,7 @@ impl<M: Host> Doorkeeper<M> {
         loop {
             if let Some(authority) = self.authority().filter(|_| credentials.renewal_due_in().is_zero()) {
                 let (credentials, folder, lifetime) = (credentials.clone(), folder.clone(), self.certificate_lifetime);
-                let renewed = crate::task::Task::blocking(move || authority.renew(&credentials, &folder, lifetime));
+                let renewed = crate::task::Task::blocking(move || authority.renew_own(&credentials, &folder, lifetime));
                 if let Err(error) = renewed.await {
                     tracing::warn!(%error, "cannot save this master's new certificate");
                 }
@@ -102,7 +102,8 @@ impl<M: Host> Doorkeeper<M> {
     /// The certificates of the authority and of the member.
     fn sign(&self, identity: &Identity, key: PublicKey) -> Result<(String, String), Refusal> {
         let authority = self.authority().ok_or_else(|| Refusal::Invalid("the masters hold no authority".to_owned()))?;
-        let certificate = authority.sign(identity, key, SystemTime::now() + self.certificate_lifetime);
+        let now = self.endpoint.credentials().date().latest();
+        let certificate = authority.sign_for(identity, key, now..now + self.certificate_lifetime);
         Ok((authority.certificate().to_owned(), certificate.map_err(|error| Refusal::Invalid(error.to_string()))?))
     }
 
@@ -164,7 +165,12 @@ impl<M: Host> Doorkeeper<M> {
         leading.confirm().await?;
         let certificate = inquiry.renew.and_then(|key| self.sign(caller, key).ok()).map(|(_, certificate)| certificate);
         let revoked = inquiry.revoked.map(|_| revoked.borrow().clone());
-        Ok(Update { masters: self.master.log.members(), revoked, certificate })
+        Ok(Update {
+            masters: self.master.log.members(),
+            revoked,
+            certificate,
+            date: self.endpoint.credentials().date(),
+        })
     }
 }
 

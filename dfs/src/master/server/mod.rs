@@ -4,8 +4,10 @@ mod admission;
 mod backup;
 mod callers;
 mod compactor;
+mod full_disk;
 mod leading;
 mod matches;
+mod releases;
 mod requests;
 mod tickets;
 mod upkeep;
@@ -80,7 +82,7 @@ impl<M: Host> Master<M> {
 
     fn serve(&self, endpoint: &Endpoint, dir: &Path) {
         let log = self.log.clone();
-        endpoint.serve::<Ping, _>(move |_, ()| std::future::ready(log.is_settled_voter()));
+        endpoint.serve::<Ping, _>(move |_, ()| std::future::ready((log.is_settled_voter(), log.disk_space())));
         let master = self.clone();
         endpoint.serve_leader::<Metadata, _>(move |caller, id, request| {
             let leading = master.current();
@@ -122,8 +124,9 @@ async fn lead_when_elected<M: Host>(
                 let _ = log.propose(None, M::wrap(command)).await;
             }
             let leading = Leading::new(log.clone(), endpoint.clone(), reign, found_cluster(&log).await);
+            leading.with_leader(|leader| leader.set_releases_known(false));
             publish.send_replace(Some(leading.clone()));
-            tokio::join!(leading.keep_house(), leading.compact());
+            tokio::join!(leading.keep_house(), leading.compact(), leading.watch_releases());
         };
         tokio::select! {
             () = lead => {}

@@ -12,7 +12,7 @@ use chunkmill_common::{
 };
 use futures_util::future::join_all;
 
-use super::{Host, Leading, callers::Asker};
+use super::{Host, Leading, callers::Asker, full_disk};
 use crate::{
     ChunkLocation, ClusterStatus, MasterStatus, Member, Place, Refusal,
     master::{Command, Leader, Namespace, Rights, reads},
@@ -71,6 +71,7 @@ impl<M: Host> Leading<M> {
         let Call { acting_for, request } = call;
         let asker = &Asker { caller, member: self.identify(caller, acting_for.as_deref()).await?? };
         self.authorise(&asker.member, |rights| rights.check(&request)).await??;
+        self.check_disk(id, &request)?;
         Ok(match request {
             Request::Change(change) => {
                 if let Change::Enroll(member) = &change {
@@ -284,15 +285,20 @@ impl<M: Host> Leading<M> {
             space: namespace.space(),
             health: leader.health(namespace),
             settings: *namespace.settings(),
+            other_releases: leader.other_releases(),
         }))
     }
 
     pub(super) async fn masters(&self) -> Vec<MasterStatus> {
         let own_name = &self.endpoint().identity().name;
         join_all(self.log().members().into_iter().map(|master| async move {
-            let up = master.name == *own_name
-                || self.endpoint().call::<Ping>(master.address, &(), PING_WAIT).await == Ok(true);
-            MasterStatus { name: master.name, address: master.address, up }
+            let (up, space) = if master.name == *own_name {
+                (true, self.log().disk_space())
+            } else {
+                self.endpoint().call::<Ping>(master.address, &(), PING_WAIT).await.unwrap_or_default()
+            };
+            let problem = full_disk::problem(space).map(str::to_owned);
+            MasterStatus { name: master.name, address: master.address, up, problem }
         }))
         .await
     }

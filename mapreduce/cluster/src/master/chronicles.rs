@@ -1,23 +1,24 @@
 //! Keeps the chronicles: those of running jobs in memory, the rest in sled. Like all history, they can be spared.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use chunkmill_common::codec::Format;
 
 use super::chronicle::{Chronicle, Happening};
 use super::history::{job_of, prefix};
+use super::history_store::{HistoryStore, Trees};
 use crate::ids::JobId;
 
 const FORMAT: Format = Format::new("job chronicle", *b"CMjc", 1);
 
 pub struct Chronicles {
     open: Mutex<HashMap<JobId, Chronicle>>,
-    stored: sled::Tree,
+    stored: Arc<HistoryStore>,
 }
 
 impl Chronicles {
-    pub fn new(stored: sled::Tree) -> Self {
+    pub fn new(stored: Arc<HistoryStore>) -> Self {
         Self { open: Mutex::default(), stored }
     }
 
@@ -44,14 +45,16 @@ impl Chronicles {
         self.open().drain().for_each(|(job, chronicle)| self.store(job, &chronicle));
     }
 
-    pub fn prune(&self, is_known: impl Fn(JobId) -> bool) -> sled::Result<()> {
-        for key in self.stored.iter().keys() {
-            let key = key?;
-            if !job_of(&key).is_some_and(&is_known) {
-                self.stored.remove(key)?;
+    pub fn prune(&self, is_known: impl Fn(JobId) -> bool) {
+        self.stored.with(|Trees { chronicles, .. }| {
+            for key in chronicles.iter().keys() {
+                let key = key?;
+                if !job_of(&key).is_some_and(&is_known) {
+                    chronicles.remove(key)?;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        });
     }
 
     fn open(&self) -> MutexGuard<'_, HashMap<JobId, Chronicle>> {
@@ -59,12 +62,10 @@ impl Chronicles {
     }
 
     fn load(&self, job: JobId) -> Option<Chronicle> {
-        FORMAT.decode(&self.stored.get(prefix(job, None)).ok()??).ok()
+        FORMAT.decode(&self.stored.with(|trees| trees.chronicles.get(prefix(job, None)))??).ok()
     }
 
     fn store(&self, job: JobId, chronicle: &Chronicle) {
-        if let Err(error) = self.stored.insert(prefix(job, None), FORMAT.encode(chronicle)) {
-            tracing::warn!(%error, "cannot write to the job history");
-        }
+        self.stored.with(|trees| trees.chronicles.insert(prefix(job, None), FORMAT.encode(chronicle)));
     }
 }

@@ -2,13 +2,14 @@
 //! it is neither replicated nor safe from a power cut, and trouble with it never stops a job.
 
 use std::collections::HashMap;
-use std::ops::Bound;
+use std::ops::{Bound, RangeBounds};
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
 use super::chronicles::Chronicles;
+use super::history_store::{HistoryStore, Trees};
 use crate::ids::{AttemptId, JobId, TaskId};
 use crate::report::AttemptLog;
 
@@ -33,23 +34,15 @@ impl Excerpt {
 
 pub struct History {
     pub chronicles: Chronicles,
-    attempts: sled::Tree,
+    store: Arc<HistoryStore>,
     text_bytes: Mutex<HashMap<JobId, usize>>,
 }
 
 impl History {
     /// One that does not open is started afresh.
-    pub fn open(folder: &Path) -> sled::Result<Self> {
-        let open = || -> sled::Result<_> {
-            let database = sled::Config::new().path(folder).cache_capacity(8 << 20).open()?;
-            Ok((database.open_tree("attempts-1")?, database.open_tree("chronicles-1")?))
-        };
-        let (attempts, chronicles) = open().or_else(|error| {
-            tracing::warn!(%error, "the job history does not open; starting an empty one");
-            std::fs::remove_dir_all(folder)?;
-            open()
-        })?;
-        Ok(Self { chronicles: Chronicles::new(chronicles), attempts, text_bytes: Mutex::default() })
+    pub fn open(folder: &Path) -> Self {
+        let store = Arc::new(HistoryStore::open(folder));
+        Self { chronicles: Chronicles::new(store.clone()), store, text_bytes: Mutex::default() }
     }
 
     pub fn record(&self, attempt: AttemptId, log: &AttemptLog) {
@@ -59,11 +52,8 @@ impl History {
             &log.started_ms.to_be_bytes(),
             &attempt.serial.to_be_bytes(),
         ];
-        if let Err(error) =
-            self.attempts.insert(key.concat(), serde_json::to_vec(&log).expect("plain fields make JSON"))
-        {
-            tracing::warn!(%error, "cannot write to the job history");
-        }
+        let value = serde_json::to_vec(&log).expect("plain fields make JSON");
+        self.store.with(|trees| trees.attempts.insert(key.concat(), value));
     }
 
     /// Attempts in the order of their tasks, and the cursor for more.
@@ -71,7 +61,7 @@ impl History {
         let prefix = prefix(job, task);
         let start = after.map_or(Bound::Included(prefix.clone()), Bound::Excluded);
         let (mut logs, mut bytes) = (Vec::new(), 0);
-        let entries = self.attempts.range((start, Bound::Unbounded)).map_while(Result::ok);
+        let entries = self.attempts_in((start, Bound::Unbounded));
         for (key, value) in entries.take_while(|(key, _)| key.starts_with(&prefix)) {
             logs.extend(serde_json::from_slice(&value).ok());
             bytes += value.len();
@@ -85,9 +75,9 @@ impl History {
     /// It stops early rather than outgrow a page.
     pub fn excerpt(&self, job: JobId, excerpt: Excerpt) -> Vec<AttemptLog> {
         let end = TaskId { number: excerpt.first.number.saturating_add(excerpt.tasks), ..excerpt.first };
-        let values = self.attempts.range(prefix(job, Some(excerpt.first))..prefix(job, Some(end))).values();
+        let entries = self.attempts_in(prefix(job, Some(excerpt.first))..prefix(job, Some(end)));
         let (mut logs, mut bytes) = (Vec::new(), 0);
-        for value in values.map_while(Result::ok) {
+        for (_, value) in entries {
             let Ok(mut log) = serde_json::from_slice::<AttemptLog>(&value) else { continue };
             let cut = log.text.ceil_char_boundary(log.text.len().saturating_sub(excerpt.text_bytes));
             log.text = log.text.split_off(cut);
@@ -102,27 +92,31 @@ impl History {
 
     pub fn close(&self) {
         self.chronicles.set_aside();
-        if let Err(error) = self.attempts.flush() {
-            tracing::warn!(%error, "cannot write to the job history");
-        }
+        self.store.with(|trees| trees.attempts.flush());
     }
 
     /// Drops the attempts of every job that the job table has forgotten.
-    pub fn prune(&self, is_known: impl Fn(JobId) -> bool) -> sled::Result<()> {
+    pub fn prune(&self, is_known: impl Fn(JobId) -> bool) {
         self.text_bytes.lock().expect("not poisoned").retain(|&job, _| is_known(job));
-        self.chronicles.prune(&is_known)?;
-        let mut from = Vec::new();
-        while let Some((key, _)) = self.attempts.get_gt(&from)? {
-            let Some(job) = job_of(&key) else { break };
-            if !is_known(job) {
-                self.attempts
-                    .scan_prefix(prefix(job, None))
-                    .keys()
-                    .try_for_each(|key| self.attempts.remove(key?).map(drop))?;
+        self.chronicles.prune(&is_known);
+        self.store.with(|Trees { attempts, .. }| {
+            let mut from = Vec::new();
+            while let Some((key, _)) = attempts.get_gt(&from)? {
+                let Some(job) = job_of(&key) else { break };
+                if !is_known(job) {
+                    attempts
+                        .scan_prefix(prefix(job, None))
+                        .keys()
+                        .try_for_each(|key| attempts.remove(key?).map(drop))?;
+                }
+                from = [prefix(job, None), vec![u8::MAX]].concat();
             }
-            from = [prefix(job, None), vec![u8::MAX]].concat();
-        }
-        Ok(())
+            Ok(())
+        });
+    }
+
+    fn attempts_in(&self, keys: impl RangeBounds<Vec<u8>>) -> impl Iterator<Item = (sled::IVec, sled::IVec)> {
+        self.store.with(|trees| Ok(trees.attempts.range(keys))).into_iter().flatten().map_while(Result::ok)
     }
 }
 

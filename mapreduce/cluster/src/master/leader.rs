@@ -169,9 +169,8 @@ async fn prune(master: &Master<Cluster>, history: &Arc<History>) {
         tokio::time::sleep(PRUNE_EVERY).await;
         let (master, history) = (master.clone(), history.clone());
         let prune = move || history.prune(|job| master.log().peek(|cluster| cluster.jobs.get(job).is_some()));
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(prune).await {
-            tracing::warn!(%error, "cannot prune the job history");
-        }
+        // It fails only when the runtime stops.
+        let _ = tokio::task::spawn_blocking(prune).await;
     }
 }
 

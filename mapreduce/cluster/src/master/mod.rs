@@ -10,6 +10,7 @@ mod directory;
 mod doom;
 pub(crate) mod duties;
 pub(crate) mod history;
+mod history_store;
 pub mod layout;
 mod leader;
 mod live;

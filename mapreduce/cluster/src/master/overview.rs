@@ -28,7 +28,7 @@ const RECALL_WAIT: Duration = Duration::from_secs(1);
 pub struct Recall;
 
 impl Protocol for Recall {
-    const FORMAT: Format = Format::new("history protocol", *b"CMhi", 1);
+    const FORMAT: Format = Format::protocol("history protocol", *b"CMhi");
     const CALLERS: &'static [Role] = &[Role::Master];
     type Request = (JobId, Option<Excerpt>);
     type Response = Recalled;

@@ -31,14 +31,8 @@ use crate::report::{AttemptLog, JobReport};
 const REUSED_ID: &str = "the request's id was used before, for another request";
 
 /// Adds MapReduce to a master. `folder` is the master's own, and `built_ins` the jobs that its nodes can run unaided.
-pub fn serve(
-    master: &Master<Cluster>,
-    endpoint: &Endpoint,
-    folder: &Path,
-    built_ins: fn() -> Program,
-) -> Result<Overview, Error> {
-    let path = folder.join("history");
-    let history = Arc::new(History::open(&path).map_err(Error::local("open the job history in", &path))?);
+pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built_ins: fn() -> Program) -> Overview {
+    let history = Arc::new(History::open(&folder.join("history")));
     let (sender, inbox) = watch::channel(None);
     tokio::spawn(vital("the scheduler", leader::lead(master.clone(), history.clone(), sender)));
 
@@ -66,7 +60,7 @@ pub fn serve(
             }
         }
     });
-    Ok(overview)
+    overview
 }
 
 struct Server {

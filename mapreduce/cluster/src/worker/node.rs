@@ -17,6 +17,7 @@ use super::{Config, Worker, serve};
 use crate::protocol::{Links, PROGRESS, Shuffle};
 use crate::{Error, Resources};
 
+const RELINK_AFTER_REFUSAL: Duration = Duration::from_millis(500);
 const RELINK_AFTER: Duration = Duration::from_millis(20);
 const LEAVE_WAIT: Duration = Duration::from_secs(1);
 
@@ -86,7 +87,7 @@ impl Running {
 }
 
 async fn keep_linked(worker: Arc<Worker>, node: Node) {
-    let masters = node.masters();
+    let (masters, mut logged) = (node.masters(), None);
     loop {
         let ended = match masters.open::<Links>(node.address()).await {
             Ok(stream) => {
@@ -98,10 +99,12 @@ async fn keep_linked(worker: Arc<Worker>, node: Node) {
             }
             Err(error) => Err(error),
         };
-        if let Err(error) = ended {
+        if let Some(error) = ended.as_ref().err().filter(|&error| logged.as_ref() != Some(error)) {
             tracing::info!(%error, "the worker has no link to a leader");
         }
-        tokio::time::sleep(RELINK_AFTER).await;
+        // A refusal, as from another release, comes at once and lasts.
+        logged = ended.err().filter(|error| !error.is_transient());
+        tokio::time::sleep(if logged.is_some() { RELINK_AFTER_REFUSAL } else { RELINK_AFTER }).await;
     }
 }
 

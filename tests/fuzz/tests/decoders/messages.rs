@@ -31,7 +31,7 @@ fn message<T: Serialize + DeserializeOwned>() {
 struct Parrot;
 
 impl Protocol for Parrot {
-    const FORMAT: Format = Format::new("parrot protocol", *b"PRRT", 1);
+    const FORMAT: Format = Format::protocol("parrot protocol", *b"PRRT");
     const CALLERS: &'static [Role] = Role::ALL;
     type Request = Vec<u8>;
     type Response = ();

@@ -45,8 +45,10 @@ fn bad_disks(node: &NodeStatus) -> impl Iterator<Item = &DiskStatus> {
     node.disks.iter().filter(|disk| disk.state != DiskState::Good)
 }
 
-fn verdict(ClusterStatus { health, nodes, masters, .. }: &ClusterStatus) -> Markup {
-    if health.missing > 0 {
+fn verdict(ClusterStatus { health, nodes, masters, other_releases, .. }: &ClusterStatus) -> Markup {
+    if !other_releases.is_empty() {
+        badge("bad", "mixed releases")
+    } else if health.missing > 0 {
         badge("bad", "data missing")
     } else if !nodes.iter().any(|node| node.live) {
         badge("bad", "no node is up")
@@ -56,7 +58,9 @@ fn verdict(ClusterStatus { health, nodes, masters, .. }: &ClusterStatus) -> Mark
         || masters.iter().any(|master| !master.up)
     {
         badge("warn", "a member is down")
-    } else if nodes.iter().filter(|node| node.live).flat_map(bad_disks).next().is_some() {
+    } else if nodes.iter().filter(|node| node.live).flat_map(bad_disks).next().is_some()
+        || masters.iter().any(|master| master.problem.is_some())
+    {
         badge("warn", "a disk is at fault")
     } else if !health.complete {
         badge("busy", "gathering reports")

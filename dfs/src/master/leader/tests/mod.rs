@@ -4,6 +4,7 @@ mod balance;
 mod deletion;
 mod drain;
 mod placement;
+mod releases;
 mod repair;
 mod rewrites;
 
