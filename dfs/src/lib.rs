@@ -37,7 +37,7 @@ pub use client::{Client, Reader, WriteOptions, Writer};
 pub use error::Error;
 pub use status::{
     ChunkLocation, ClusterStatus, DiskState, DiskStatus, FsckReport, Health, KeptChunk, LocatedExtent, MasterStatus,
-    NodeState, NodeStatus, OtherRelease,
+    MetadataCopy, NodeState, NodeStatus, OtherRelease,
 };
 
 /// Has the manual's example compiled.

@@ -1,6 +1,6 @@
 //! What the master says about the cluster: its members, its space and its health.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -129,6 +129,20 @@ pub struct ClusterStatus {
     pub space: Space,
     pub health: Health,
     pub settings: Settings,
+    pub metadata_copies: Vec<MetadataCopy>,
+}
+
+/// A live node's copy of the metadata, from which lost masters can be made again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MetadataCopy {
+    pub node: String,
+    /// It has every change that is older than this. Absent until its first snapshot has arrived, and if it is newer.
+    pub lag: Option<Duration>,
+    /// It has changes that the masters lack, and is left as it is until they are released from safe mode.
+    pub is_newer: bool,
+    /// Why it is not being updated.
+    pub problem: Option<String>,
 }
 
 /// Where a chunk can be read.

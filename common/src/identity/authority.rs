@@ -11,7 +11,8 @@ use rcgen::{
 use super::credentials::AUTHORITY_FILE;
 use super::key::SubjectKey;
 use super::{
-    ClusterId, Credentials, Identity, IdentityError, NewKey, PublicKey, Role, SERVER_NAME, StoredAuthority, read, write,
+    ClusterId, Credentials, Identity, IdentityError, NewKey, PublicKey, Role, SERVER_NAME, StoredAuthority, read,
+    succession, write,
 };
 
 const KEY_FILE: &str = "authority.key";
@@ -40,11 +41,17 @@ impl Authority {
         Ok(Self { cluster, certificate_pem: params.self_signed(&key)?.pem(), key_pem: key.serialize_pem() })
     }
 
+    /// Makes the authority that takes the place of a member's, whose key is lost.
+    pub fn succeeding(member: &Credentials) -> Result<Self, IdentityError> {
+        let Self { certificate_pem, key_pem, .. } = Self::generate()?;
+        Ok(Self { cluster: member.cluster_id(), certificate_pem: certificate_pem + member.authority_pem(), key_pem })
+    }
+
     pub fn cluster_id(&self) -> ClusterId {
         self.cluster
     }
 
-    /// In PEM.
+    /// In PEM, followed by those of its predecessors.
     pub fn certificate(&self) -> &str {
         &self.certificate_pem
     }
@@ -113,8 +120,9 @@ impl Authority {
         let key_pem = read(folder, KEY_FILE)?;
         let key = KeyPair::from_pem(&key_pem)
             .map_err(|error| IdentityError::Invalid { path: folder.join(KEY_FILE), reason: error.to_string() })?;
-        let cluster = ClusterId::of_key(key.public_key_raw());
-        Ok(Self { cluster, certificate_pem: read(folder, AUTHORITY_FILE)?, key_pem })
+        let certificate_pem = read(folder, AUTHORITY_FILE)?;
+        let cluster = succession::ids(&certificate_pem).last().unwrap_or(ClusterId::of_key(key.public_key_raw()));
+        Ok(Self { cluster, certificate_pem, key_pem })
     }
 }
 

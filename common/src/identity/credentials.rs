@@ -14,7 +14,7 @@ use rustls::sign::{CertifiedKey, SigningKey};
 
 use super::authority::BACKDATED_BY;
 use super::clock::{Clock, Date, Now};
-use super::{ClusterId, Identity, IdentityError, PublicKey, Role, read, replace, validity_of, write};
+use super::{ClusterId, Identity, IdentityError, PublicKey, Role, read, replace, succession, validity_of, write};
 use crate::rpc::lock;
 
 pub(super) const AUTHORITY_FILE: &str = "authority.crt";
@@ -30,6 +30,7 @@ pub struct Credentials(Arc<Parts>);
 
 struct Parts {
     cluster: ClusterId,
+    authority_id: ClusterId,
     identity: Identity,
     authority: CertificateDer<'static>,
     authority_pem: String,
@@ -73,14 +74,25 @@ impl Credentials {
         let damaged = |name: &str| format!("{name} is damaged; put back a copy, or join the cluster again");
         let authority =
             CertificateDer::from_pem_slice(authority_pem.as_bytes()).map_err(|_| damaged(AUTHORITY_FILE))?;
-        let cluster = ClusterId::of_authority(&authority).ok_or_else(|| damaged(AUTHORITY_FILE))?;
+        let authority_id = ClusterId::of_authority(&authority).ok_or_else(|| damaged(AUTHORITY_FILE))?;
+        let cluster = succession::ids(&authority_pem).last().unwrap_or(authority_id);
         let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).map_err(|_| damaged(KEY_FILE))?;
         let signer = any_supported_type(&key).map_err(|_| damaged(KEY_FILE))?;
         let (identity, certificate) =
             Certificate::parse(certificate_pem, signer).ok_or_else(|| damaged(CERTIFICATE_FILE))?;
         let clock = Clock::new(Now::read(), identity.role == Role::Master, certificate.issued, certificate.due());
         let (certificate, clock) = (Mutex::new(certificate), Mutex::new(clock));
-        Ok(Self(Arc::new(Parts { cluster, identity, authority, authority_pem, key, key_pem, certificate, clock })))
+        Ok(Self(Arc::new(Parts {
+            cluster,
+            authority_id,
+            identity,
+            authority,
+            authority_pem,
+            key,
+            key_pem,
+            certificate,
+            clock,
+        })))
     }
 
     pub(super) fn load(folder: &Path) -> Result<Self, IdentityError> {
@@ -112,6 +124,25 @@ impl Credentials {
 
     pub fn cluster_id(&self) -> ClusterId {
         self.0.cluster
+    }
+
+    /// That of the authority which this member trusts. It is the cluster's, unless that authority has followed another.
+    pub fn authority_id(&self) -> ClusterId {
+        self.0.authority_id
+    }
+
+    /// In DER.
+    pub fn certificate(&self) -> Vec<u8> {
+        self.certified().cert[0].to_vec()
+    }
+
+    /// The same key, as another authority has certified it. Both certificates are PEM.
+    pub fn recertified(&self, authority: String, certificate: String) -> Result<Self, IdentityError> {
+        Self::from_pem(authority, certificate, self.0.key_pem.clone()).map_err(IdentityError::Certificate)
+    }
+
+    pub(super) fn authority_pem(&self) -> &str {
+        &self.0.authority_pem
     }
 
     pub fn public_key(&self) -> PublicKey {

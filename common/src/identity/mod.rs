@@ -6,6 +6,7 @@ mod credentials;
 mod folder;
 mod key;
 mod label;
+mod succession;
 mod token;
 
 use std::fmt;
@@ -23,12 +24,13 @@ pub use clock::Date;
 pub use credentials::Credentials;
 pub use folder::{ClusterFolder, MasterAddress};
 pub use key::NewKey;
+pub use succession::NotRecognised;
 pub use token::{Secret, Token, TokenError};
 
 /// The host name in every daemon's certificate. Peers are told apart by [`Identity`], so addresses may change freely.
 pub(crate) const SERVER_NAME: &str = "member.chunkmill.invalid";
 
-/// Names a cluster: the start of the SHA-256 of its authority's public key.
+/// Names an authority by the start of the SHA-256 of its public key, and a cluster by its first authority.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClusterId([u8; 16]);
 

@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
 use chunkmill_state::Source;
 use tokio::sync::watch;
 
+use super::feed::Feeds;
 use super::raft::{Outcome, Proposal};
 use super::{Machine, Observer, State, Time, invalid_data};
 use crate::codec::{self, CodecError, Format};
@@ -52,12 +53,14 @@ pub(super) trait Applier: Send + Sync {
 pub(super) struct Live<M: Machine> {
     state: RwLock<State<M>>,
     observer: Mutex<Box<dyn Observer<M>>>,
+    pub feeds: Mutex<Feeds<M>>,
     pub applied: watch::Sender<u64>,
 }
 
 impl<M: Machine> Live<M> {
     pub fn new(observer: impl Observer<M>) -> Self {
-        Self { state: RwLock::default(), observer: Mutex::new(Box::new(observer)), applied: watch::Sender::new(0) }
+        let (state, feeds) = Default::default();
+        Self { state, feeds, observer: Mutex::new(Box::new(observer)), applied: watch::Sender::new(0) }
     }
 
     /// A panic while applying stops the log, after which nothing that is read here is served.
@@ -100,6 +103,7 @@ impl<M: Machine> Applier for Live<M> {
             };
             let answers = commands.into_iter().map(|logged| {
                 let answer = state.apply_logged(time, logged.random, logged.id, &logged.command, observer)?;
+                lock(&self.feeds).note(state, time, &logged);
                 Ok(answer.map(|answer| codec::encode(&answer).into()))
             });
             answers.collect::<Result<_, _>>().map(Outcome::Answers)

@@ -12,7 +12,7 @@ use super::applier::{self, Frozen};
 use super::log_store::LogStore;
 use super::machine_store::SNAPSHOT_FILE;
 use super::raft::{LogId, Member, MemberId, SnapshotMeta, StoredMembership};
-use super::{LogError, Machine, State, snapshot};
+use super::{LogError, Machine, Reign, State, snapshot};
 use crate::durable::{Disk, RealDisk};
 use crate::identity::{ClusterId, MasterAddress};
 
@@ -53,6 +53,9 @@ pub fn form<M: Machine>(folder: impl AsRef<Path>, masters: &[MasterAddress]) -> 
 
 /// Like [`form`], from a machine that every founder must be given alike.
 pub fn form_with<M: Machine>(folder: impl AsRef<Path>, masters: &[MasterAddress], machine: M) -> Result<(), LogError> {
+    if !matches!(masters.len(), 1 | 3 | 5) {
+        return Err(LogError::Membership("a new cluster has 1, 3 or 5 masters".to_owned()));
+    }
     let mut state = State::default();
     *state.machine_mut() = machine;
     found(folder.as_ref(), masters, 0, applier::freeze(state))
@@ -83,10 +86,17 @@ pub fn restore<M: Machine>(
     Backup::<M>::read(backup)?.restore(folder, masters)
 }
 
-/// A backup in memory, to be looked at or amended before it is restored.
+/// A state from a backup, a stopped master or a node's copy, to be looked at or amended before it is restored.
 pub struct Backup<M: Machine> {
-    crc: u32,
+    /// Alike for all who read the same file.
+    salt: u32,
     state: State<M>,
+}
+
+impl<M: Machine> From<State<M>> for Backup<M> {
+    fn from(state: State<M>) -> Self {
+        Self { salt: crate::random() as u32, state }
+    }
 }
 
 impl<M: Machine> Backup<M> {
@@ -94,9 +104,9 @@ impl<M: Machine> Backup<M> {
         let path = path.as_ref();
         let read = || {
             let mut file = File::open(path)?;
-            let crc = snapshot::verify(&file)?;
+            let salt = snapshot::verify(&file)?;
             snapshot::read_meta(&file)?;
-            io::Result::Ok(Self { crc, state: applier::thaw(&mut file)? })
+            io::Result::Ok(Self { salt, state: applier::thaw(&mut file)? })
         };
         read().map_err(|error| LogError::BadBackup { path: path.into(), reason: error.to_string() })
     }
@@ -105,9 +115,15 @@ impl<M: Machine> Backup<M> {
         self.state.machine_mut()
     }
 
-    pub fn restore(mut self, folder: impl AsRef<Path>, masters: &[MasterAddress]) -> Result<(), LogError> {
-        self.state.mark_restored();
-        found(folder.as_ref(), masters, self.crc, applier::freeze(self.state))
+    pub fn reign(&self) -> Reign {
+        self.state.reign()
+    }
+
+    /// Makes a founder of a new group, in a higher generation.
+    pub fn restore(&self, folder: impl AsRef<Path>, masters: &[MasterAddress]) -> Result<(), LogError> {
+        let mut state = self.state.clone();
+        state.mark_restored();
+        found(folder.as_ref(), masters, self.salt, applier::freeze(state))
     }
 }
 
@@ -116,8 +132,8 @@ impl<M: Machine> Backup<M> {
 fn found(folder: &Path, masters: &[MasterAddress], salt: u32, state: Frozen) -> Result<(), LogError> {
     let members: BTreeMap<_, _> =
         masters.iter().map(|master| (Origin::Founder { salt }.id(&master.name), Member(master.clone()))).collect();
-    if !matches!(masters.len(), 1 | 3 | 5) || members.len() != masters.len() {
-        return Err(LogError::Membership("a cluster has 1, 3 or 5 masters, each with a name of its own".to_owned()));
+    if members.is_empty() || members.len() != masters.len() {
+        return Err(LogError::Membership("a cluster needs a master, and each master a name of its own".to_owned()));
     }
     let voters = members.keys().copied().collect();
     let start = Some(LogId::default());

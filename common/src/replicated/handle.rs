@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::applier::{Applier, Live};
+use super::feed::{Feed, FeedEnded, FeedSnapshot, Redaction};
 use super::leading::Leadership;
 use super::member::{self, Running, Setup};
 use super::raft::SnapshotMeta;
@@ -171,6 +172,11 @@ impl<M: Machine> Replicated<M> {
         let meta = SnapshotMeta { snapshot_id: self.0.cluster.to_string(), ..SnapshotMeta::default() };
         let write = move || snapshot::write(&RealDisk, &target, &meta, state);
         blocking(write).await.map_err(LogError::write(path.as_ref()))
+    }
+
+    /// This member's state, and from then on its changes while `reign` lasts. All feeds must have the same redaction.
+    pub fn feed(&self, reign: Reign, redaction: Redaction<M>) -> Result<(FeedSnapshot<M>, Feed<M>), FeedEnded> {
+        Feed::open(self.0.live.clone(), reign, redaction)
     }
 
     /// Resolves when the log has stopped for good, as after a failed sync.

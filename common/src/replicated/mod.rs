@@ -5,6 +5,7 @@
 mod applied;
 mod applier;
 mod election;
+mod feed;
 mod forming;
 mod handle;
 mod heartbeats;
@@ -18,6 +19,7 @@ mod raft;
 mod reserve;
 mod runtime;
 mod snapshot;
+mod survivor;
 #[cfg(test)]
 mod tests;
 mod torn;
@@ -26,6 +28,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use chunkmill_state::{Context, Machine, Observer, Reign, State, Time, TooOld};
+pub use feed::{Feed, FeedEnded, FeedSnapshot, Redaction, Replay};
 pub use forming::{Backup, check_backup, form, form_with, is_formed, restore};
 pub use handle::{MAX_COMMAND_BYTES, Replicated};
 pub use reserve::DiskSpace;
@@ -61,7 +64,8 @@ pub enum ProposeError {
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum LogError {
     #[error(
-        "{} holds no metadata; form a new cluster there, or bring the old one back with \"chunkmill restore\"",
+        "{} holds no metadata; form a new cluster there, or bring the old one back with \"chunkmill recover\", or \
+         from a backup with \"chunkmill restore\"",
         .0.display()
     )]
     NotFormed(PathBuf),
@@ -69,7 +73,7 @@ pub enum LogError {
     AlreadyFormed(PathBuf),
     #[error(
         "the metadata in {} cannot be read: {reason}; if a majority of the masters is running, move that folder away \
-         and start this master again, else use \"chunkmill restore\" with a backup",
+         and start this master again, else use \"chunkmill recover\", or \"chunkmill restore\" with a backup",
         folder.display()
     )]
     Damaged { folder: PathBuf, reason: String },

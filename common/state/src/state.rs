@@ -88,6 +88,11 @@ impl<M: Machine> State<M> {
         self.position.restored = true;
     }
 
+    /// For a copy to which no request will be sent again.
+    pub fn forget_answers(&mut self) {
+        self.position.answers = Answers::default();
+    }
+
     /// Applies a new leader's first entry.
     pub fn begin_era(&mut self, time_ms: u64, era: u64) -> Reign {
         self.begin_era_of(M::FORMAT.version, time_ms, era)

@@ -15,7 +15,7 @@ impl Client {
         let (secret, role) = (Secret::generate(), terms.role);
         let masters = self.masters.call::<Membership>(&MembershipRequest::Invite(secret.digest(), terms)).await??;
         let masters = masters.into_iter().map(|master| master.address).collect();
-        Ok(Token { cluster: self.masters.endpoint().cluster_id(), secret, role, masters })
+        Ok(Token { cluster: self.masters.endpoint().credentials().authority_id(), secret, role, masters })
     }
 
     /// Takes a master's vote away, and returns how many masters are left.

@@ -7,7 +7,7 @@ mod reads;
 mod server;
 
 pub use access::Rights;
-pub use chunkmill_dfs_state::{AdmissionCommand, Answer, Command, Fate, Namespace, Step};
+pub use chunkmill_dfs_state::{AdmissionCommand, Answer, Command, Fate, Namespace, Secrets, Step};
 pub use compaction::{Plan, Rewrite, plan_compaction};
 pub use leader::{Leader, NodeEvent};
 pub use reads::glob;

@@ -8,6 +8,7 @@ mod draft;
 mod folder;
 mod gate;
 mod heartbeat;
+pub mod metadata_copy;
 mod orders;
 mod replica;
 mod scrub;
@@ -126,6 +127,7 @@ impl Node {
         let endpoint = masters.endpoint().clone();
         let NodeConfig { folder, rack, advertised, disks, capacity, slots, memory_bytes, disk } = config;
         let (cluster, name) = (endpoint.cluster_id(), endpoint.identity().name.clone());
+        let own_folder = folder.clone();
         let store = Arc::new(
             Task::blocking(move || Store::open(folder::Folder::claim(&folder, disk, cluster, name)?, disks, capacity))
                 .await?,
@@ -133,6 +135,7 @@ impl Node {
         let gate = gate::Gate::default();
         server::serve(&endpoint, store.clone(), gate.clone());
         disks::serve(&endpoint, store.clone());
+        metadata_copy::serve(&masters, &own_folder);
         let address = NodeAddress::new(&endpoint.identity().name, rack, advertised.unwrap_or(endpoint.local_address()));
         let shared = Shared {
             client: Client::new(masters).near(address.clone()).with_store(store.clone()),

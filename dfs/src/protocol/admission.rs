@@ -2,7 +2,7 @@
 
 use chunkmill_common::{
     codec::Format,
-    identity::{MasterAddress, Role, Secret, SecretDigest},
+    identity::{ClusterId, MasterAddress, Role, Secret, SecretDigest},
     rpc::Protocol,
 };
 use serde::{Deserialize, Serialize};
@@ -33,8 +33,16 @@ pub struct Joining;
 impl Protocol for Joining {
     const FORMAT: Format = Format::protocol("joining protocol", *b"CMjn");
     const CALLERS: &'static [Role] = &[];
-    type Request = (Secret, Applicant);
+    type Request = JoinRequest;
     type Response = Result<Welcome, Refusal>;
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum JoinRequest {
+    /// `data_of` is the cluster whose replicas the applicant has, if any.
+    Invited { secret: Secret, applicant: Applicant, data_of: Option<ClusterId> },
+    /// A member's certificate in DER, which a former authority of the cluster may have signed.
+    Returning(Vec<u8>),
 }
 
 /// Certificates are PEM.

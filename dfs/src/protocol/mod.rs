@@ -3,6 +3,7 @@
 
 mod admission;
 mod client;
+mod metadata_copy;
 mod node;
 mod reporter;
 mod rewrites;
@@ -10,6 +11,7 @@ mod upkeep;
 
 pub use admission::*;
 pub use client::*;
+pub use metadata_copy::*;
 pub use node::*;
 pub use reporter::Reporter;
 pub use rewrites::*;

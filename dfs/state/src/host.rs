@@ -7,7 +7,10 @@ use crate::{Answer, Command, Namespace};
 /// A replicated machine that contains a namespace and hands it its commands.
 pub trait Host: Machine {
     fn namespace(&self) -> &Namespace;
+    fn namespace_mut(&mut self) -> &mut Namespace;
     fn wrap(command: Command) -> Self::Command;
+    /// `None` for one of the host's own commands, which must hold none of the cluster's secrets.
+    fn unwrap_command(command: Self::Command) -> Option<Command>;
     /// `None` for the answer to one of the host's own commands.
     fn unwrap(answer: Self::Answer) -> Option<Answer>;
 
@@ -22,8 +25,16 @@ impl Host for Namespace {
         self
     }
 
+    fn namespace_mut(&mut self) -> &mut Namespace {
+        self
+    }
+
     fn wrap(command: Command) -> Command {
         command
+    }
+
+    fn unwrap_command(command: Command) -> Option<Command> {
+        Some(command)
     }
 
     fn unwrap(answer: Answer) -> Option<Answer> {

@@ -5,6 +5,7 @@ mod faults;
 mod grants;
 mod harness;
 mod masters;
+mod metadata_copies;
 mod orders;
 mod packs;
 mod process;

@@ -125,8 +125,16 @@ impl Host for Cluster {
         &self.namespace
     }
 
+    fn namespace_mut(&mut self) -> &mut Namespace {
+        &mut self.namespace
+    }
+
     fn wrap(command: dfs::Command) -> Command {
         Command::Dfs(command)
+    }
+
+    fn unwrap_command(command: Command) -> Option<dfs::Command> {
+        if let Command::Dfs(command) = command { Some(command) } else { None }
     }
 
     fn unwrap(answer: Answer) -> Option<dfs::Answer> {

@@ -11,6 +11,7 @@ try own-files 'echo x >a && mv a "$HOME" && mktemp && cat probe.sh'
 try other-files "cat $NEAR/probe.sh && touch $NEAR/written"
 try node-key "cat $node/member.key"
 try chunks "ls $node/chunks"
+try metadata "ls $node/metadata"
 try replica "cat $REPLICA"
 try admin-key "cat $CLUSTER/member.key"
 try master-key "cat $CLUSTER/master-1/member.key"

@@ -22,13 +22,15 @@ impl Stored {
         let sandbox = Sandbox::new();
         sandbox.run("tar").args(["--no-same-owner", "-xzf"]).args([archive]).succeeds();
 
-        // The masters' ports may be taken here, and the user's certificate may have run out.
+        // The ports may be taken here, as by another test of this archive, and the user's certificate may have run out.
         let user = ClusterFolder::load(sandbox.path("late")).unwrap();
         let is_free = |port: &u16| UdpSocket::bind(("127.0.0.1", *port)).is_ok();
-        for old in user.masters.iter().map(|master| master.address.port().to_string()) {
+        let layout = String::from_utf8(sandbox.read("cluster/local.toml")).unwrap();
+        let words = layout.lines().filter(|line| line.contains("-ports")).flat_map(|line| line.split(['[', ',', ']']));
+        for old in words.map(str::trim).filter(|word| word.parse::<u16>().is_ok()) {
             let new = std::iter::repeat_with(|| fastrand::u16(10_000..32_768)).find(is_free).unwrap().to_string();
             for file in files_under(&sandbox.path("")).iter().filter(|file| file.extension() == Some("toml".as_ref())) {
-                fs::write(file, fs::read_to_string(file).unwrap().replace(&old, &new)).unwrap();
+                fs::write(file, fs::read_to_string(file).unwrap().replace(old, &new)).unwrap();
             }
         }
         let authority = Authority::load(sandbox.path("cluster")).unwrap();
@@ -60,6 +62,18 @@ impl Stored {
             let name = advice.split_once(" above ").unwrap().0;
             self.0.write(&file, [name.as_bytes(), b"\n", &self.0.read(&file)].concat());
         }
+    }
+
+    fn finishes_its_job(&self) {
+        self.sh("chunkmill local up").succeeds();
+        let jobs = self.sh("mapreduce list --json").succeeds().json();
+        let job = |name: &str| {
+            jobs.as_array().unwrap().iter().find(|job| job["name"] == name).unwrap()["job"].as_str().unwrap()
+        };
+        self.sh(&format!("mapreduce wait {}", job("cut-off"))).succeeds();
+        self.sh("dfs cat '/cut-off/part-*' | LC_ALL=C sort | cmp - expected/cut-off").succeeds();
+        let replayed = self.sh(&format!("mapreduce replay {} 2>&1", job("failed"))).outcome();
+        assert!(replayed.text().contains("record 3"), "{}", replayed.text());
     }
 
     fn holds_all_that_it_did(&self) {
@@ -118,14 +132,7 @@ fn three_masters_that_were_killed_in_mid_job_open_whole_and_finish_it() {
     };
     stored.sh(&format!("{} wait", ["master-1", "master-2", "master-3"].map(master).concat())).succeeds();
 
-    stored.sh("chunkmill local up").succeeds();
-    let jobs = stored.sh("mapreduce list --json").succeeds().json();
-    let job =
-        |name: &str| jobs.as_array().unwrap().iter().find(|job| job["name"] == name).unwrap()["job"].as_str().unwrap();
-    stored.sh(&format!("mapreduce wait {}", job("cut-off"))).succeeds();
-    stored.sh("dfs cat '/cut-off/part-*' | LC_ALL=C sort | cmp - expected/cut-off").succeeds();
-    let replayed = stored.sh(&format!("mapreduce replay {} 2>&1", job("failed"))).outcome();
-    assert!(replayed.text().contains("record 3"), "{}", replayed.text());
+    stored.finishes_its_job();
     stored.holds_all_that_it_did();
 
     // Every master has come to the same state, or it would have stopped.
@@ -134,4 +141,12 @@ fn three_masters_that_were_killed_in_mid_job_open_whole_and_finish_it() {
         let status = stored.sh("chunkmill status --json").succeeds().json();
         status["masters"].as_array().unwrap().iter().all(|master| master["up"] == true)
     });
+}
+
+#[test]
+fn one_master_of_three_that_were_killed_in_mid_job_is_recovered_whole() {
+    let stored = Stored::unpack(&kept("version-1-killed.tar.gz"));
+    stored.sh("rm -r cluster/master-1 cluster/master-3 && chunkmill recover").succeeds();
+    stored.finishes_its_job();
+    stored.holds_all_that_it_did();
 }

@@ -29,6 +29,7 @@ mod network;
 mod pages;
 mod pipelines;
 mod plan_tasks;
+mod recovery;
 mod releases;
 mod replay;
 mod s3;

@@ -79,7 +79,7 @@ fn every_master_in_turn_can_lose_its_disk() {
 }
 
 #[test]
-fn a_single_master_that_lost_its_disk_comes_back_only_from_a_backup() {
+fn a_single_master_that_lost_its_disk_does_not_start_empty_and_comes_back_from_a_backup() {
     let cluster = Cluster::start("--nodes 2 --set replicas=2");
     cluster.put("/older", "in the backup");
     cluster.chunkmill(["backup", "saved"]).succeeds();

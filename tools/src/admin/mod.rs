@@ -113,6 +113,15 @@ enum Command {
         #[command(flatten)]
         refound: machine::refound::Arguments,
     },
+    /// After losing the only master or a majority, go on from the latest metadata that a master or a node has
+    ///
+    /// Run it on the machine of a stopped master that is left, or of any node, which becomes the only master. A stopped
+    /// local cluster gets all its masters back. The cluster then deletes nothing until "chunkmill release".
+    Recover(machine::recover::Arguments),
+    /// Turn this machine's node and your credentials to the master that "chunkmill recover" has made
+    ///
+    /// They keep their names, replicas and grants.
+    Rejoin(machine::rejoin::Arguments),
     /// List the chunks that no file refers to and that are kept since a restore
     Kept {
         /// Print one JSON document
@@ -187,6 +196,8 @@ async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
         Command::Backup { file, force } => recovery::backup(&cluster.choose()?.connect()?, &file, force).await,
         Command::Restore { file, refound } if refound.as_master => machine::refound::run(refound, &file, &cluster),
         Command::Restore { file, .. } => recovery::restore(&cluster.choose()?, &file),
+        Command::Recover(arguments) => machine::recover::run(arguments, &cluster).await,
+        Command::Rejoin(arguments) => machine::rejoin::run(arguments, &cluster).await,
         Command::Kept { json } => recovery::kept(&cluster.choose()?.connect()?, json).await,
         Command::Release => recovery::release(&cluster.choose()?.connect()?).await,
         Command::S3(arguments) => s3::run(arguments, cluster.choose()?).await,

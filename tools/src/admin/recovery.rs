@@ -1,10 +1,10 @@
-//! `chunkmill backup`, `restore`, `kept` and `release`.
+//! `chunkmill backup`, `restore`, `kept` and `release`, and what `status` says of the nodes' copies.
 
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::ensure;
-use chunkmill_dfs::Client;
+use chunkmill_dfs::{Client, MetadataCopy};
 use serde_json::json;
 
 use crate::cli::units::count;
@@ -28,9 +28,7 @@ pub fn restore(cluster: &ClusterChoice, file: &Path) -> anyhow::Result<()> {
         "there is no local cluster in {}; to make this machine the master of the backup's cluster, add --as-master",
         cluster.folder.display()
     );
-    for old in LocalCluster::open(&cluster.folder)?.restore(file)? {
-        note(format_args!("The state from before the restore is in {}", old.display()));
-    }
+    LocalCluster::open(&cluster.folder)?.restore(file)?;
     Ok(Stdout::line(
         "Restored. Start the cluster with \"chunkmill local up\" and check it with \"dfs fsck\". It deletes nothing \
          until \"chunkmill release\".",
@@ -55,4 +53,31 @@ pub async fn kept(client: &Client, json: bool) -> anyhow::Result<()> {
 pub async fn release(client: &Client) -> anyhow::Result<()> {
     client.release().await?;
     Ok(Stdout::line("Released: chunks that no file refers to are deleted, and the trash expires.")?)
+}
+
+pub fn copy_document(copy: &MetadataCopy) -> serde_json::Value {
+    let lag_seconds = copy.lag.map(|lag| lag.as_secs_f64());
+    json!({ "node": copy.node, "lag_seconds": lag_seconds, "newer": copy.is_newer, "problem": copy.problem })
+}
+
+pub fn describe_copies(copies: &[MetadataCopy]) -> String {
+    let describe = |MetadataCopy { node, lag, is_newer, problem, .. }: &MetadataCopy| {
+        let state = match lag {
+            _ if *is_newer => "NEWER than the masters'".to_owned(),
+            None if problem.is_some() => "none".to_owned(),
+            None => "on its way".to_owned(),
+            Some(lag) if lag.is_zero() => "up to date".to_owned(),
+            Some(lag) => format!("{:.1} s behind", lag.as_secs_f64().max(0.1)),
+        };
+        format!("{node} ({state}{})", problem.iter().map(|problem| format!(": {problem}")).collect::<String>())
+    };
+    if copies.is_empty() {
+        return "no node that is up has a copy".to_owned();
+    }
+    let mut text = format!("copied to {}", Vec::from_iter(copies.iter().map(describe)).join(", "));
+    if copies.iter().any(|copy| copy.is_newer) {
+        text += "; \"chunkmill release\" gives the newer up. To go on from it instead, stop the masters and run \
+                 \"chunkmill recover --from NODE\"";
+    }
+    text
 }

@@ -4,6 +4,7 @@ use chunkmill_common::rpc::Release;
 use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, Health};
 use serde_json::json;
 
+use super::recovery;
 use crate::cli::units::{count, size};
 use crate::cli::{ClusterChoice, Stdout, print_json, quote, table};
 use crate::web::Link;
@@ -37,6 +38,7 @@ fn document(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>
         "other_releases": status.other_releases,
         "space": status.space,
         "health": status.health,
+        "metadata_copies": Vec::from_iter(status.metadata_copies.iter().map(recovery::copy_document)),
         "settings": status.settings.pairs().into_iter().collect::<std::collections::BTreeMap<_, _>>(),
     })
 }
@@ -62,6 +64,7 @@ fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>)
         ("Cluster", format!("{} ({})", cluster.folder.display(), cluster.reason)),
         ("Health", mixed_releases(status).unwrap_or_else(|| health(&status.health))),
         ("Stored", stored),
+        ("Metadata", recovery::describe_copies(&status.metadata_copies)),
         ("Settings", settings.join(" ")),
     ];
     let pages = pages.map(|pages| match pages.tunnel("/") {

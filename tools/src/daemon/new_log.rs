@@ -6,39 +6,65 @@ use std::time::SystemTime;
 
 use anyhow::Context;
 use chunkmill_common::durable::{Disk, RealDisk};
-use chunkmill_common::replicated::LogError;
+use chunkmill_common::identity::MasterAddress;
+use chunkmill_common::replicated::{self, Backup};
+use chunkmill_mapreduce::master::Cluster;
+
+use crate::cli::note;
 
 const LOG: &str = "raft";
+/// Stands in for the master's folder. A log appears in it only when it is whole.
+const DRAFT: &str = "restoring";
 
-/// A log that has been built in a master's folder, and is not in use yet.
+/// A log that has been built in a master's folder, which the caller has locked, and is not in use yet.
 pub struct NewLog {
     folder: PathBuf,
-    draft: tempfile::TempDir,
 }
 
 impl NewLog {
-    /// `restore` is given a folder that stands in for the master's.
-    pub fn build(folder: &Path, restore: impl FnOnce(&Path) -> Result<(), LogError>) -> anyhow::Result<Self> {
-        let draft = tempfile::tempdir_in(folder).with_context(|| format!("cannot write {}", folder.display()))?;
-        restore(draft.path())?;
-        Ok(Self { folder: folder.to_owned(), draft })
+    pub fn build(folder: &Path, state: &Backup<Cluster>, masters: &[MasterAddress]) -> anyhow::Result<Self> {
+        Self::finish_interrupted(folder)?;
+        let log = Self { folder: folder.to_owned() };
+        state.restore(folder.join(DRAFT), masters)?;
+        Ok(log)
     }
 
-    /// Returns where the former log has gone, if there was one.
-    pub fn set_old_aside(&self) -> anyhow::Result<Option<PathBuf>> {
-        let old = self.folder.join(LOG);
-        let aside = self.folder.join(format!("{LOG}-until-{}", humantime::format_rfc3339_millis(SystemTime::now())));
-        old.exists().then(|| self.rename(&old, &aside).map(|()| aside)).transpose()
+    /// Installs a log whose predecessor has been set aside already, and removes any other draft.
+    pub fn finish_interrupted(folder: &Path) -> anyhow::Result<()> {
+        let log = Self { folder: folder.to_owned() };
+        if log.is_due() { log.install() } else { Ok(()) }
+    }
+
+    pub fn set_old_aside(&self) -> anyhow::Result<()> {
+        if replicated::is_formed(&self.folder) {
+            let name = format!("{LOG}-until-{}", humantime::format_rfc3339_millis(SystemTime::now()));
+            self.rename(&self.folder.join(LOG), &self.folder.join(&name))?;
+            note(format_args!("The former metadata is in {}", self.folder.join(name).display()));
+        }
+        Ok(())
     }
 
     pub fn install(&self) -> anyhow::Result<()> {
-        self.rename(&self.draft.path().join(LOG), &self.folder.join(LOG))
+        self.rename(&self.folder.join(DRAFT).join(LOG), &self.folder.join(LOG))
+    }
+
+    fn is_due(&self) -> bool {
+        replicated::is_formed(self.folder.join(DRAFT)) && !replicated::is_formed(&self.folder)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> anyhow::Result<()> {
         let renamed = fs::rename(from, to).and_then(|()| RealDisk.sync_folder(&self.folder));
         renamed.with_context(|| {
-            format!("cannot replace the log in {}; mend that and restore again", self.folder.display())
+            format!("cannot replace the log in {}; mend that and run this again", self.folder.display())
         })
+    }
+}
+
+impl Drop for NewLog {
+    fn drop(&mut self) {
+        if !self.is_due() {
+            // One that stays is in the way of the next, whose error names it.
+            let _ = fs::remove_dir_all(self.folder.join(DRAFT));
+        }
     }
 }

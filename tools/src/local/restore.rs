@@ -1,36 +1,58 @@
-//! Takes every master of a stopped local cluster back to a backup.
+//! Gives every master of a stopped local cluster a new log: from a backup, or from what is left of the metadata.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::ensure;
-use chunkmill_common::identity::ClusterFolder;
+use chunkmill_common::identity::{Authority, ClusterFolder, ClusterId};
 use chunkmill_common::lock::FolderLock;
-use chunkmill_common::replicated;
+use chunkmill_common::replicated::{self, Backup};
 use chunkmill_mapreduce::master::Cluster;
 
 use super::LocalCluster;
 use crate::cli::quote;
 use crate::daemon::NewLog;
+use crate::machine::salvage::Salvage;
 
 impl LocalCluster {
-    /// Returns where the masters' former logs were set aside.
-    pub fn restore(&self, backup: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    pub fn restore(&self, backup: &Path) -> anyhow::Result<()> {
+        let _locks = self.lock_masters("restore")?;
+        replicated::check_backup(backup, self.id()?)?;
+        self.replace_logs(&Backup::read(backup)?)
+    }
+
+    pub async fn recover(&self, mut salvage: Salvage) -> anyhow::Result<()> {
+        let (_locks, id) = (self.lock_masters("recover")?, self.id()?);
+        let (masters, nodes) = self.in_service();
+        for master in &masters {
+            salvage.read_master(&master.name, &self.folder_of(master), Some(id)).await?;
+        }
+        for node in &nodes {
+            salvage.read_node(&node.name, &self.folder_of(node))?;
+        }
+        let authority = |found: Option<Authority>| Ok(found.map_or_else(|| Authority::load(&self.folder), Ok)?);
+        self.replace_logs(&salvage.finish(id, &self.folder, authority).await?)
+    }
+
+    fn id(&self) -> anyhow::Result<ClusterId> {
+        Ok(ClusterFolder::load(&self.folder)?.credentials.cluster_id())
+    }
+
+    fn lock_masters(&self, verb: &str) -> anyhow::Result<Vec<FolderLock>> {
         let masters = self.in_service().0;
         ensure!(
             !masters.iter().any(|master| self.is_running(master)),
-            "cannot restore a cluster that is running; stop it with \"chunkmill local down --dir {}\"",
+            "cannot {verb} a cluster that is running; stop it with \"chunkmill local down --dir {}\"",
             quote(&self.folder.to_string_lossy())
         );
-        replicated::check_backup(backup, ClusterFolder::load(&self.folder)?.credentials.cluster_id())?;
-        // Every new log is built before any is put in place, so that a bad backup or a full disk changes nothing.
-        let (mut logs, mut locks) = (Vec::new(), Vec::new());
-        for folder in masters.iter().map(|master| self.folder_of(master)) {
-            locks.push(FolderLock::acquire(&folder)?);
-            let restore = |draft: &Path| replicated::restore::<Cluster>(draft, &self.master_addresses(), backup);
-            logs.push(NewLog::build(&folder, restore)?);
-        }
-        let former = logs.iter().filter_map(|log| log.set_old_aside().transpose()).collect::<Result<_, _>>()?;
-        logs.iter().try_for_each(NewLog::install)?;
-        Ok(former)
+        masters.iter().map(|master| Ok(FolderLock::acquire(self.folder_of(master))?)).collect()
+    }
+
+    /// Every new log is built before any is put in place, so that a full disk changes nothing.
+    fn replace_logs(&self, state: &Backup<Cluster>) -> anyhow::Result<()> {
+        let build = |master| NewLog::build(&self.folder_of(master), state, &self.master_addresses());
+        let masters = self.in_service().0;
+        let logs = masters.iter().map(build).collect::<anyhow::Result<Vec<_>>>()?;
+        logs.iter().try_for_each(NewLog::set_old_aside)?;
+        logs.iter().try_for_each(NewLog::install)
     }
 }

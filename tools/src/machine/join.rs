@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use chunkmill_common::identity::{ClusterFolder, Identity, NewKey, Role, Token};
+use chunkmill_common::identity::{ClusterFolder, ClusterId, Identity, NewKey, Role, Token};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::{replicated, rpc};
 use chunkmill_dfs::Client;
-use chunkmill_dfs::protocol::{Applicant, Joining, NameWish};
+use chunkmill_dfs::protocol::{Applicant, JoinRequest, Joining, NameWish};
 
 use super::home::Home;
 use super::network::Network;
@@ -52,13 +52,15 @@ pub async fn run(arguments: Arguments, cluster: &ClusterOption) -> anyhow::Resul
     }
     let folder = arguments.dir.clone().or_else(|| cluster.folder().filter(|_| !is_daemon));
     let home = Home::choose(folder.as_deref(), role)?;
-    check_folder(&home, &token, arguments.force)?;
+    let data_of = check_folder(&home, &token, arguments.force)?;
     let config = is_daemon.then(|| configure(&arguments, &home, &token)).transpose()?;
 
     home.create()?;
     let key = NewKey::pending_in(&home.folder)?;
     let name = arguments.name.clone().map_or_else(|| NameWish::Like(usual_name(role)), NameWish::Exactly);
-    let asked = rpc::enrol::<Joining>(&token, &(token.secret, Applicant { key: key.public(), name })).await;
+    let request =
+        JoinRequest::Invited { secret: token.secret, applicant: Applicant { key: key.public(), name }, data_of };
+    let asked = rpc::enrol::<Joining>(&token, &request).await;
     let welcome = asked.context("cannot join")?.context("cannot join")?;
     let credentials = key.certified(welcome.authority, welcome.certificate)?;
     let Identity { name, role: granted } = credentials.identity().clone();
@@ -75,23 +77,23 @@ pub async fn run(arguments: Arguments, cluster: &ClusterOption) -> anyhow::Resul
     Ok(Stdout::line(format_args!("Joined as {name}, in the role {granted}"))?)
 }
 
-fn check_folder(home: &Home, token: &Token, force: bool) -> anyhow::Result<()> {
+/// Returns the cluster whose replicas the folder holds. Only the masters can tell whether that is the token's.
+fn check_folder(home: &Home, token: &Token, force: bool) -> anyhow::Result<Option<ClusterId>> {
     let (folder, shown) = (&home.folder, home.folder.display());
     ensure!(!crate::local::is_local(folder), "{shown} is a local cluster; give the new member a --dir of its own");
     ensure!(!replicated::is_formed(folder), "{shown} holds a master's metadata; move it away, or choose another --dir");
     ensure!(!FolderLock::is_held(folder), "a daemon runs in {shown}; stop it first, or choose another --dir");
     if !force {
-        return check_vacant(folder, "choose another --dir, or replace its credentials with --force");
+        return check_vacant(folder, "choose another --dir, or replace its credentials with --force").map(|()| None);
     }
     // Credentials that cannot be read are what --force is for.
-    if let Ok(former) = ClusterFolder::load(folder).map(|former| former.credentials) {
-        let (was_node, is_same_cluster) = (former.identity().role == Role::Node, former.cluster_id() == token.cluster);
-        ensure!(
-            !was_node || (is_same_cluster && token.role == Role::Node),
-            "{shown} holds a node's data, and only a node of the same cluster can take it over; choose another --dir"
-        );
-    }
-    Ok(())
+    let former = ClusterFolder::load(folder).ok().map(|former| former.credentials);
+    let data_of = former.filter(|former| former.identity().role == Role::Node).map(|node| node.cluster_id());
+    ensure!(
+        data_of.is_none() || token.role == Role::Node,
+        "{shown} holds a node's data, and only a node of the same cluster can take it over; choose another --dir"
+    );
+    Ok(data_of)
 }
 
 /// A daemon.toml that is there already stays, but for what the options say.

@@ -1,10 +1,13 @@
-//! Making this machine part of a cluster of several: as its first master, by invitation, or from a backup.
+//! Making this machine part of a cluster of several: as its first master, by invitation, or after a loss of masters.
 
 pub mod home;
 pub mod init;
 pub mod join;
 mod network;
+pub mod recover;
 pub mod refound;
+pub mod rejoin;
+pub mod salvage;
 
 use std::path::Path;
 use std::time::Duration;

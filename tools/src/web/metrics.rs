@@ -46,7 +46,7 @@ fn members(sheet: &mut Sheet, status: &ClusterStatus) {
     sheet.gauges("cluster_nodes", "How many nodes are in each state", states);
 }
 
-fn storage(sheet: &mut Sheet, ClusterStatus { space, health, .. }: &ClusterStatus) {
+fn storage(sheet: &mut Sheet, ClusterStatus { space, health, metadata_copies, .. }: &ClusterStatus) {
     let stored = [("files", space.files.bytes), ("trash", space.trash.bytes), ("scratch", space.scratch.bytes)];
     sheet.gauges("stored_bytes", "What is stored, counting one copy", by("use", stored));
     sheet.gauge("files", "Files outside the trash", space.files.files);
@@ -54,6 +54,8 @@ fn storage(sheet: &mut Sheet, ClusterStatus { space, health, .. }: &ClusterStatu
     sheet.gauge("chunks_under_replicated", "Chunks with some good replicas, but too few", health.under_replicated);
     sheet.gauge("chunks_missing", "Chunks with no good replica on a live node", health.missing);
     sheet.gauge("safe_mode", "Whether deletion waits for an administrator's release", health.safe_mode.into());
+    let lags = metadata_copies.iter().filter_map(|copy| Some((copy.node.as_str(), copy.lag?.as_secs())));
+    sheet.gauges("metadata_copy_lag_seconds", "How far a node's copy of the metadata is behind", by("node", lags));
 }
 
 pub fn of_node(node: &Node, load: &Load) -> String {

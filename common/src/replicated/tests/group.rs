@@ -292,6 +292,27 @@ async fn a_follower_started_from_an_old_copy_stops_or_catches_up_and_the_group_g
 }
 
 #[tokio::test]
+async fn a_survivor_starts_a_new_group_from_its_snapshot_and_its_whole_log() {
+    let mut old = Group::of(3).await;
+    for number in 0..3 {
+        old.on_leader(async |leader| {
+            leader.propose(Some(RequestId::new(1, number)), (number, vec![0; 3000].into())).await.ok()
+        })
+        .await;
+    }
+    old.await_list(0, &[0, 1, 2]).await;
+    let reign = old.on_leader(async |leader| leader.confirm().await.ok()).await;
+    for index in 0..3 {
+        old.stop(index).await;
+    }
+    let mut new = Group::unformed(1).await;
+    replicated::Backup::<List>::of_master(&old.folder(0)).await.unwrap().restore(new.folder(0), &new.masters).unwrap();
+    new.start(0).await.unwrap();
+    assert_eq!(new.list().await, [0, 1, 2]);
+    assert!(new.member(0).confirm().await.unwrap().generation > reign.generation);
+}
+
+#[tokio::test]
 async fn a_backup_starts_a_new_group_in_a_higher_generation() {
     let old = Group::of(1).await;
     let backup = old.root.path().join("backup");

@@ -8,7 +8,7 @@ use std::{
 };
 
 use chunkmill_common::{
-    identity::{Authority, Identity, MasterAddress, PublicKey, Secret},
+    identity::{Authority, Identity, MasterAddress, PublicKey, Role, Secret},
     rpc::{Endpoint, Inquiry, NotLeader, Refresh, RequestId, RpcError, Update},
 };
 use tokio::sync::watch;
@@ -17,11 +17,13 @@ use super::{Host, Leading, Master};
 use crate::{
     Member, Refusal,
     master::{AdmissionCommand, Command},
-    protocol::{Applicant, Joining, Membership, MembershipRequest, NotAdmitted, Terms, Welcome},
+    protocol::{Applicant, JoinRequest, Joining, Membership, MembershipRequest, NotAdmitted, Terms, Welcome},
 };
 
 /// The least time between two renewals of a master's own certificate, and the most between two looks at the clock.
 const LOOK_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
+const OTHER_CLUSTERS_DATA: &str =
+    "the folder holds a node's data, and only a node of the same cluster can take it over; choose another --dir";
 
 /// Clones share it.
 #[derive(Clone)]
@@ -47,9 +49,17 @@ impl<M: Host> Doorkeeper<M> {
             async move { this.update(&caller, inquiry).await }
         });
         let this = keeper.clone();
-        endpoint.serve_enrolment::<Joining, _>(move |(secret, applicant)| {
+        endpoint.serve_enrolment::<Joining, _>(move |request| {
             let this = this.clone();
-            async move { this.let_in(secret, applicant).await }
+            async move {
+                match request {
+                    JoinRequest::Invited { data_of: Some(other), .. } if other != this.endpoint.cluster_id() => {
+                        Ok(Err(Refusal::Invalid(OTHER_CLUSTERS_DATA.to_owned())))
+                    }
+                    JoinRequest::Invited { secret, applicant, .. } => this.let_in(secret, applicant).await,
+                    JoinRequest::Returning(certificate) => this.let_in_again(&certificate).await,
+                }
+            }
         })?;
         Ok(keeper)
     }
@@ -99,9 +109,13 @@ impl<M: Host> Doorkeeper<M> {
         self.master.log.peek(|machine| machine.namespace().authority().map(Authority::from))
     }
 
+    fn required_authority(&self) -> Result<Authority, Refusal> {
+        self.authority().ok_or_else(|| Refusal::Invalid("the masters hold no authority".to_owned()))
+    }
+
     /// The certificates of the authority and of the member.
     fn sign(&self, identity: &Identity, key: PublicKey) -> Result<(String, String), Refusal> {
-        let authority = self.authority().ok_or_else(|| Refusal::Invalid("the masters hold no authority".to_owned()))?;
+        let authority = self.required_authority()?;
         let now = self.endpoint.credentials().date().latest();
         let certificate = authority.sign_for(identity, key, now..now + self.certificate_lifetime);
         Ok((authority.certificate().to_owned(), certificate.map_err(|error| Refusal::Invalid(error.to_string()))?))
@@ -148,6 +162,27 @@ impl<M: Host> Doorkeeper<M> {
                 self.sign(&Identity { name: member.name, role: member.role }, applicant.key)?;
             Ok(Welcome { authority, certificate, masters: self.master.log.members() })
         }))
+    }
+
+    /// A member keeps its name, its grants and its key, so nobody but the holder of that key gains anything by asking.
+    async fn let_in_again(&self, certificate: &[u8]) -> Result<Result<Welcome, Refusal>, NotLeader> {
+        self.master.current()?.confirm().await?;
+        let welcome = || {
+            let recognised =
+                self.required_authority()?.recognise(certificate, self.endpoint.credentials().date().earliest());
+            let (identity, key) = recognised.map_err(|error| Refusal::Invalid(error.to_string()))?;
+            self.master.log.peek(|machine| {
+                let namespace = machine.namespace();
+                match namespace.member(&identity.name) {
+                    Some(_) if identity.role != Role::Master => namespace.identify(&identity, None),
+                    _ => Err(Refusal::NoSuchMember(identity.name.clone())),
+                }
+            })?;
+            tracing::info!(name = identity.name, role = %identity.role, "a member has rejoined");
+            let (authority, certificate) = self.sign(&identity, key)?;
+            Ok(Welcome { authority, certificate, masters: self.master.log.members() })
+        };
+        Ok(welcome())
     }
 
     async fn update(&self, caller: &Identity, inquiry: Inquiry) -> Result<Update, NotLeader> {

@@ -13,7 +13,7 @@ use chunkmill_common::{
 use futures_util::FutureExt;
 use tokio::sync::{broadcast, watch};
 
-use super::{Host, matches::Matches};
+use super::{Host, matches::Matches, metadata_copies::MetadataCopies};
 use crate::{
     ChunkId, NodeAddress, NodeStatus, Refusal, Uptime,
     master::{Answer, Command, Leader, Namespace, NodeEvent},
@@ -40,6 +40,7 @@ struct Shared<M: Host> {
     /// Wakes the requests that wait for the leader to learn more.
     learned: watch::Sender<()>,
     matches: Matches,
+    copies: MetadataCopies,
 }
 
 impl<M: Host> Leading<M> {
@@ -57,6 +58,7 @@ impl<M: Host> Leading<M> {
             events,
             learned,
             matches: Matches::default(),
+            copies: MetadataCopies::default(),
         }))
     }
 
@@ -107,6 +109,10 @@ impl<M: Host> Leading<M> {
 
     pub(super) fn endpoint(&self) -> &Endpoint {
         &self.0.endpoint
+    }
+
+    pub(super) fn metadata_copies(&self) -> &MetadataCopies {
+        &self.0.copies
     }
 
     pub(super) fn with_leader<R>(&self, act: impl FnOnce(&mut Leader) -> R) -> R {

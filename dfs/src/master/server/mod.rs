@@ -7,6 +7,7 @@ mod compactor;
 mod full_disk;
 mod leading;
 mod matches;
+mod metadata_copies;
 mod releases;
 mod requests;
 mod tickets;
@@ -126,7 +127,12 @@ async fn lead_when_elected<M: Host>(
             let leading = Leading::new(log.clone(), endpoint.clone(), reign, found_cluster(&log).await);
             leading.with_leader(|leader| leader.set_releases_known(false));
             publish.send_replace(Some(leading.clone()));
-            tokio::join!(leading.keep_house(), leading.compact(), leading.watch_releases());
+            tokio::join!(
+                leading.keep_house(),
+                leading.compact(),
+                leading.watch_releases(),
+                leading.keep_metadata_copies()
+            );
         };
         tokio::select! {
             () = lead => {}

@@ -286,6 +286,7 @@ impl<M: Host> Leading<M> {
             health: leader.health(namespace),
             settings: *namespace.settings(),
             other_releases: leader.other_releases(),
+            metadata_copies: self.metadata_copies().status(namespace.mark()),
         }))
     }
 

@@ -91,6 +91,11 @@ impl Namespace {
         self.history.generation
     }
 
+    /// Whether this log has come by `mark`, or an administrator has given up the history that did.
+    pub fn accounts_for(&self, mark: Mark) -> bool {
+        self.history.accounts_for(mark)
+    }
+
     /// Whether `mark` shows a history that this log neither shares nor has taken note of.
     pub fn is_surprised_by(&self, mark: Mark) -> bool {
         !self.history.accounts_for(mark) && !self.history.foreign.contains(&mark.era)

@@ -16,6 +16,7 @@ mod inode;
 mod members;
 mod objects;
 mod read;
+mod secrets;
 #[cfg(test)]
 mod tests;
 mod trash;
@@ -36,6 +37,7 @@ pub use self::{
     command::{Answer, Command},
     compaction::{Edit, FileKey, Relocation, Step},
     holds::Keeper,
+    secrets::Secrets,
 };
 use self::{
     compaction::Compaction, copy::Copying, history::History, holds::Holds, inode::FolderId, tree::Tree, upkeep::Errands,

@@ -1,6 +1,6 @@
 //! The keys with which S3 clients sign. A key has no rights of its own: it stands for its owner.
 
-use alloc::{borrow::ToOwned, string::String, vec::Vec};
+use alloc::{borrow::ToOwned, collections::BTreeMap, string::String, vec::Vec};
 
 use chunkmill_state::{Digest, Hasher, PagedMap, Table};
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,29 @@ impl AccessKeys {
     pub fn remove_all_of(&mut self, owner: &str) {
         let ids: Vec<String> = self.ids_of(owner).cloned().collect();
         ids.iter().for_each(|id| self.remove(id));
+    }
+
+    pub fn take_secrets(&mut self) -> BTreeMap<String, Secret> {
+        let ids = Vec::from_iter(self.by_id.iter().map(|(id, _)| id.clone()));
+        let take = |id: String| {
+            let (_, secret) = self.by_id.get_mut(&id)?;
+            Some((id, Secret(core::mem::take(&mut secret.0))))
+        };
+        ids.into_iter().filter_map(take).collect()
+    }
+
+    /// Removes and returns the keys that get none.
+    pub fn put_secrets(&mut self, mut secrets: BTreeMap<String, Secret>) -> Vec<AccessKey> {
+        let mut lost = Vec::new();
+        for key in Vec::from_iter(self.by_id.iter().map(|(_, (key, _))| key.clone())) {
+            if let Some(secret) = secrets.remove(&key.id) {
+                self.by_id.insert(key.id.clone(), (key, secret));
+            } else {
+                self.remove(&key.id);
+                lost.push(key);
+            }
+        }
+        lost
     }
 
     fn ids_of(&self, owner: &str) -> impl Iterator<Item = &String> {

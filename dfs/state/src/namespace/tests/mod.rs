@@ -4,6 +4,7 @@ mod copies;
 mod model;
 mod objects;
 mod rules;
+mod secrets;
 
 use chunkmill_state::{Context, Machine};
 

@@ -1,0 +1,110 @@
+//! An authority that takes the place of one whose key is lost.
+//!
+//! Its certificate is followed by those of its predecessors, in `authority.crt` and on the masters. A connection trusts
+//! only the first. The last names the cluster, so disks and backups stay the same cluster's.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{CertificateError, RootCertStore};
+
+use super::{Authority, ClusterId, Identity, PublicKey, identity_in, validity_of};
+
+/// Why a certificate does not show its holder to be a member.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum NotRecognised {
+    #[error("its certificate is not of the token's cluster; name another folder with --dir")]
+    Foreign,
+    #[error(
+        "its certificate has expired; get a token of its own from an administrator, for \"chunkmill join --force\""
+    )]
+    Expired,
+}
+
+fn certificates(pem: &str) -> impl Iterator<Item = CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).map_while(Result::ok)
+}
+
+/// From the present authority to the cluster's first.
+pub(super) fn ids(pem: &str) -> impl Iterator<Item = ClusterId> {
+    certificates(pem).map_while(|certificate| ClusterId::of_authority(&certificate))
+}
+
+impl Authority {
+    /// Whether this is the authority of that id, or has followed it.
+    pub fn stands_for(&self, authority: ClusterId) -> bool {
+        ids(self.certificate()).any(|id| id == authority)
+    }
+
+    /// Whom and which key a current certificate of this authority or a predecessor names. Anyone may have seen it, so
+    /// it is good for nothing but a new certificate for the same key.
+    pub fn recognise(&self, certificate_der: &[u8], date: SystemTime) -> Result<(Identity, PublicKey), NotRecognised> {
+        // Its start is not judged, since the clock that signed it may have been ahead.
+        let date = date.max(validity_of(certificate_der).ok_or(NotRecognised::Foreign)?.start);
+        let date = UnixTime::since_unix_epoch(date.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates(self.certificate()));
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider).build();
+        let verifier = verifier.map_err(|_| NotRecognised::Foreign)?;
+        verifier.verify_client_cert(&certificate_der.into(), &[], date).map_err(|error| match error {
+            rustls::Error::InvalidCertificate(CertificateError::Expired | CertificateError::ExpiredContext { .. }) => {
+                NotRecognised::Expired
+            }
+            _ => NotRecognised::Foreign,
+        })?;
+        let read = || {
+            let (_, parsed) = x509_parser::parse_x509_certificate(certificate_der).ok()?;
+            let key = PublicKey(parsed.public_key().subject_public_key.data.as_ref().try_into().ok()?);
+            Some((identity_in(certificate_der)?, key))
+        };
+        read().ok_or(NotRecognised::Foreign)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::identity::{NewKey, Role};
+
+    #[test]
+    fn a_successor_keeps_the_clusters_id_and_recognises_the_members_of_all_before_it() {
+        let first = Authority::generate().unwrap();
+        let ada = first.issue("ada", Role::User).unwrap();
+        let second = Authority::succeeding(&ada).unwrap();
+        let elm = second.issue("elm", Role::Node).unwrap();
+        let third = Authority::succeeding(&elm).unwrap();
+        assert_eq!([elm.cluster_id(), third.cluster_id()], [first.cluster_id(); 2]);
+        assert!(third.stands_for(ada.authority_id()) && !first.stands_for(elm.authority_id()));
+        for member in [&ada, &elm] {
+            assert_eq!(
+                third.recognise(&member.certificate(), SystemTime::now()),
+                Ok((member.identity().clone(), member.public_key()))
+            );
+        }
+        assert_eq!(first.recognise(&elm.certificate(), SystemTime::now()), Err(NotRecognised::Foreign));
+    }
+
+    #[test]
+    fn a_foreign_changed_or_expired_certificate_is_not_recognised() {
+        let first = Authority::generate().unwrap();
+        let ada = first.issue("ada", Role::User).unwrap();
+        let second = Authority::succeeding(&ada).unwrap();
+        let namesake = Authority::generate().unwrap().issue("ada", Role::User).unwrap();
+        let mut changed = ada.certificate();
+        let name = changed.windows(3).rposition(|bytes| bytes == b"ada").unwrap();
+        changed[name] = b'i';
+        for certificate in [namesake.certificate(), changed, Vec::new()] {
+            assert_eq!(second.recognise(&certificate, SystemTime::now()), Err(NotRecognised::Foreign));
+        }
+        let key = NewKey::generate().unwrap();
+        let expired = first.sign(ada.identity(), key.public(), SystemTime::now() - Duration::from_secs(60)).unwrap();
+        let expired = key.certified(first.certificate().to_owned(), expired).unwrap();
+        assert_eq!(second.recognise(&expired.certificate(), SystemTime::now()), Err(NotRecognised::Expired));
+    }
+}

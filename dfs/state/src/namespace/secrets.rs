@@ -1,0 +1,71 @@
+//! Taking the secrets out of the state and its commands, for the copy that nodes keep, and putting them back.
+//!
+//! No digest covers a secret, so a copy without them comes to the same digests as the masters do.
+
+use alloc::{collections::BTreeMap, string::String, sync::Arc, vec::Vec};
+
+use chunkmill_state::identity::StoredAuthority;
+
+use super::{AdmissionCommand, Command, Namespace, admission::Admission};
+use crate::{
+    Change,
+    object::{AccessKey, ObjectChange, Secret},
+};
+
+/// What a copy on a node lacks. Invitations are not among them, since nobody can tell which were used meanwhile.
+#[derive(Default)]
+pub struct Secrets {
+    pub authority: Option<StoredAuthority>,
+    tickets: Option<[u8; 32]>,
+    access_keys: BTreeMap<String, Secret>,
+}
+
+impl Secrets {
+    /// Fills in what is missing from those of another time.
+    pub fn fill_from(&mut self, other: Self) {
+        self.authority = self.authority.take().or(other.authority);
+        self.tickets = self.tickets.or(other.tickets);
+        for (id, secret) in other.access_keys {
+            self.access_keys.entry(id).or_insert(secret);
+        }
+    }
+}
+
+/// Takes an id like any command, and changes nothing that a digest covers.
+const BLANK: Command = Command::Secret([0; 32]);
+
+impl Namespace {
+    /// Leaves the access keys listed, with empty secrets.
+    pub fn take_secrets(&mut self) -> Secrets {
+        let authority = core::mem::take(&mut self.admission).authority.clone();
+        Secrets { authority, tickets: self.secret.take(), access_keys: self.access_keys.take_secrets() }
+    }
+
+    /// Replaces whatever stands in for the secrets. An access key whose secret is lost is removed, and returned.
+    pub fn put_secrets(&mut self, Secrets { authority, tickets, access_keys }: Secrets) -> Vec<AccessKey> {
+        self.admission = Arc::new(Admission { authority, ..Admission::default() });
+        self.secret = tickets;
+        self.access_keys.put_secrets(access_keys)
+    }
+
+    /// For a command that has just been applied here, and that holds a secret or depends on one: another that has the
+    /// same effect on a state without secrets.
+    pub fn redact(&self, command: Command) -> Option<Command> {
+        let change = |caller, change| Command::Change { caller, change };
+        Some(match command {
+            Command::Secret(_) | Command::Admission(AdmissionCommand::Invite { .. }) => BLANK,
+            Command::Admission(AdmissionCommand::Redeem { secret, applicant }) => {
+                let invitation = self.admission.invitations.get(&secret);
+                let member = invitation.and_then(|invitation| self.member(invitation.joined.get(&applicant.key)?));
+                // After a repeated join the name is taken, so this changes nothing either.
+                member.map_or(BLANK, |member| change(String::new(), Change::Enroll(member.clone())))
+            }
+            Command::Change { caller, change: Change::Object(ObjectChange::AddAccessKey { id, secret, owner }) } => {
+                // One that is too long is refused.
+                let secret = Secret("-".repeat(secret.0.len()));
+                change(caller, Change::Object(ObjectChange::AddAccessKey { id, secret, owner }))
+            }
+            _ => return None,
+        })
+    }
+}

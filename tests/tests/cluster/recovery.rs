@@ -1,0 +1,240 @@
+//! `chunkmill recover` and `rejoin`: going on after the only master, or a majority, is lost.
+
+use std::fs;
+use std::path::Path;
+
+use chunkmill_common::identity::Token;
+use chunkmill_common::replicated::Backup;
+use chunkmill_mapreduce::master::Cluster as Metadata;
+use chunkmill_tests::{Cluster, Run, Sandbox, wait_for, wait_until};
+use serde_json::Value;
+
+use crate::site::files_under;
+
+/// Waits until so many nodes have a copy with every change, and returns their names.
+#[track_caller]
+fn await_copies(status: impl Fn() -> Value, count: usize) -> Vec<String> {
+    wait_for("the nodes' copies are up to date", || {
+        let copies = status()["metadata_copies"].as_array().unwrap().clone();
+        let is_done = copies.len() == count && copies.iter().all(|copy| copy["lag_seconds"] == 0.0);
+        is_done.then(|| copies.iter().map(|copy| copy["node"].as_str().unwrap().to_owned()).collect())
+    })
+}
+
+fn set_aside_in(master: &Path) -> usize {
+    let names = fs::read_dir(master).unwrap().map(|entry| entry.unwrap().file_name());
+    names.filter(|name| name.to_string_lossy().starts_with("raft-until-")).count()
+}
+
+/// Machines on the loopback address, each of which is a home folder. The master is on `oak`.
+struct Machines(Sandbox);
+
+impl Machines {
+    fn new(options: &str) -> Self {
+        let machines = Self(Sandbox::new());
+        machines.on("oak", &format!("chunkmill init --listen 127.0.0.1 --no-node {options}")).succeeds();
+        machines
+    }
+
+    fn on(&self, name: &str, script: &str) -> Run {
+        self.0.sh(&format!("set -e; {script}")).env("HOME", self.0.path(name))
+    }
+
+    fn folder(&self, name: &str, member: &str) -> std::path::PathBuf {
+        self.0.path(name).join(".local/share/chunkmill").join(member)
+    }
+
+    /// Returns the token.
+    #[track_caller]
+    fn join(&self, name: &str, role: &str, options: &str) -> String {
+        let token = self.on("oak", &format!("chunkmill invite --role {role}")).succeeds().text().trim().to_owned();
+        self.on(name, &format!("chunkmill join {token} {options}")).succeeds();
+        token
+    }
+
+    fn status(&self, name: &str) -> Value {
+        self.on(name, "chunkmill status --json").succeeds().json()
+    }
+
+    /// The master's folder can be brought back from `lost-NAME`.
+    fn lose_master(&self, name: &str) {
+        self.on(name, "chunkmill master --stop").succeeds();
+        fs::rename(self.folder(name, "master"), self.0.path(format!("lost-{name}"))).unwrap();
+    }
+}
+
+#[test]
+fn a_lost_master_is_rebuilt_from_the_nodes_which_never_had_its_secrets() {
+    let (site, nodes) = (Machines::new("--set replicas=4"), ["ash", "elm", "fir", "yew"]);
+    let mut tokens = Vec::from_iter(nodes[1..].iter().map(|name| site.join(name, "node", &format!("--name {name}"))));
+    await_copies(|| site.status("oak"), 3);
+    tokens.push(site.join("ash", "node", "--name ash --no-start"));
+    let disk = site.0.path("disk");
+    let config = site.folder("ash", "node").join("daemon.toml");
+    let listed = fs::read_to_string(&config).unwrap().replace("[node]", &format!("[node]\ndisks = [{disk:?}]"));
+    fs::write(config, listed).unwrap();
+    site.on("ash", "chunkmill node --detach").succeeds();
+    wait_until("ash is up", || site.status("oak")["nodes"][0]["name"] == "ash");
+    tokens.push(site.join("laptop", "user --name ada --write /ada", ""));
+    tokens.push(site.join("desk", "user --name eve --read /", ""));
+    let unused = site.on("oak", "chunkmill invite --role admin").succeeds().text();
+    let key = site.on("laptop", "chunkmill s3 key --json").succeeds().json();
+    site.on("laptop", "echo a b a | dfs put - /ada/in; mapreduce run wordcount --input /ada/in --output /ada/out")
+        .succeeds();
+    site.on("oak", "chunkmill revoke eve; chunkmill backup saved; echo last | dfs put - /last").succeeds();
+    assert_eq!(await_copies(|| site.status("oak"), 3), nodes[1..]);
+
+    let mut backup = Backup::<Metadata>::read(site.0.path("saved")).unwrap();
+    let namespace = &backup.machine().namespace;
+    let mut secrets = vec![
+        namespace.authority().unwrap().key_pem.lines().nth(1).unwrap().into(),
+        namespace.secret().unwrap().to_vec(),
+        key["secret_key"].as_str().unwrap().into(),
+    ];
+    secrets.extend(tokens.iter().chain([&unused]).map(|it| it.parse::<Token>().unwrap().secret.digest().0.to_vec()));
+    let is_in = |folder: &Path, secret: &[u8]| {
+        files_under(folder)
+            .iter()
+            .any(|file| fs::read(file).is_ok_and(|it| it.windows(secret.len()).any(|it| it == secret)))
+    };
+    let check_nodes = || {
+        for (secret, node) in secrets.iter().flat_map(|secret| nodes.map(|node| (secret, node))) {
+            assert!(!is_in(&site.folder(node, "node"), secret), "{node} has {secret:?}");
+        }
+    };
+    assert!(secrets.iter().all(|secret| is_in(&site.folder("oak", "master"), secret)));
+    assert!(is_in(&site.folder("elm", "node"), b"/ada/out"));
+    check_nodes();
+    // Now the secrets are in the state, of which the nodes get a new snapshot.
+    site.on("oak", "chunkmill master --stop; chunkmill master --detach").succeeds();
+    await_copies(|| site.status("oak"), 3);
+    check_nodes();
+
+    site.on("ash", "chunkmill recover").fails("a master answers at");
+    site.lose_master("oak");
+    let recovered = site.on("ash", "chunkmill recover --listen 127.0.0.1").outcome().expect(0, "S3 key");
+    let printed = recovered.text();
+    let rejoin = printed.lines().find(|line| line.contains("chunkmill rejoin")).unwrap();
+    for name in ["elm", "fir", "yew", "laptop", "laptop", "oak"] {
+        site.on(name, rejoin).succeeds();
+    }
+    site.on("desk", rejoin).fails("revoked");
+    site.on("oak", &format!("{rejoin} --dir lost-oak")).fails("former master");
+    site.on("desk", &format!("chunkmill join --force {}", rejoin.rsplit(' ').next().unwrap())).fails("expired");
+    let other = Cluster::start("--nodes 1");
+    site.on("desk", &format!("{rejoin} --dir {:?}", other.member_folder("node-1"))).fails("not of the token's cluster");
+
+    wait_until("every replica is found", || site.on("ash", "dfs fsck").outcome().status == Some(0));
+    assert_eq!(site.on("oak", "dfs cat /last").succeeds().text(), "last\n");
+    assert_eq!(site.on("laptop", "dfs cat '/ada/out/*' | sort").succeeds().text(), "a\t2\nb\t1\n");
+    site.on("laptop", "dfs cat /last").fails("may not read");
+    site.on("laptop", "mapreduce run top --input /ada/out --output /ada/top").succeeds();
+    assert_eq!(site.on("ash", "chunkmill s3 keys --json").succeeds().json(), Value::Array(Vec::new()));
+    let status = site.status("ash");
+    assert_eq!(
+        (&status["health"]["safe_mode"], &status["nodes"][0]["disks"][0]["state"]),
+        (&true.into(), &"good".into())
+    );
+    await_copies(|| site.status("ash"), 3);
+
+    // Invitations work under the new authority, and a node's data goes to no other cluster.
+    let foreign = other.chunkmill(["invite", "--role", "node"]).succeeds().text();
+    site.on("yew", &format!("chunkmill node --stop; chunkmill join --force {foreign}")).fails("holds a node's data");
+    site.join("yew", "node", "--force");
+}
+
+#[test]
+fn with_the_keys_of_an_old_backup_and_the_same_address_nobody_need_rejoin() {
+    let site = Machines::new("--set replicas=1");
+    site.join("elm", "node", "");
+    let key = site.on("oak", "chunkmill s3 key --json; chunkmill backup saved >&2").succeeds().json();
+    site.on("oak", "echo later | dfs put - /a").succeeds();
+    await_copies(|| site.status("oak"), 1);
+    let address = site.status("oak")["masters"][0]["address"].as_str().unwrap().to_owned();
+    site.lose_master("oak");
+
+    let is_whole_after = |recover: &str| {
+        assert!(!site.on("elm", recover).outcome().expect(0, "Using the metadata of").text().contains("rejoin"));
+        assert_eq!(site.on("oak", "dfs cat /a").succeeds().text(), "later\n");
+        let settings = site.on("oak", "chunkmill s3 settings aws").succeeds().text();
+        assert!(settings.contains(key["secret_key"].as_str().unwrap()));
+    };
+    is_whole_after(&format!("chunkmill recover --keys-from saved --listen {address}"));
+    // So it is with the keys in the snapshot of a master whose log is gone.
+    is_whole_after("chunkmill master --stop; rm ~/.local/share/chunkmill/master/raft/log/*; chunkmill recover");
+}
+
+#[test]
+fn the_survivor_of_three_masters_becomes_a_group_of_its_own() {
+    let site = Machines::new("--set replicas=1");
+    site.join("elm", "master", "--name elm");
+    site.join("ash", "master", "--name ash");
+    site.join("fir", "node", "");
+    site.on("oak", "echo kept | dfs put - /witness").succeeds();
+    wait_until("elm has the file", || {
+        site.on("elm", "grep -rq /witness ~/.local/share/chunkmill/master/raft").outcome().status == Some(0)
+    });
+    await_copies(|| site.status("oak"), 1);
+    site.lose_master("oak");
+    site.on("elm", "chunkmill recover").fails("stop the master");
+    site.on("elm", "chunkmill master --stop; chunkmill recover").fails("the address of ash");
+    site.lose_master("ash");
+
+    assert!(!site.on("elm", "chunkmill recover --from elm").succeeds().text().contains("rejoin"));
+    assert_eq!(site.on("oak", "dfs cat /witness").succeeds().text(), "kept\n");
+    let status = site.status("oak");
+    assert_eq!((status["masters"].as_array().unwrap().len(), &status["leader"]), (1, &"elm".into()));
+    assert_eq!((&status["health"]["safe_mode"], set_aside_in(&site.folder("elm", "master"))), (&true.into(), 1));
+    site.on("oak", "chunkmill release").succeeds();
+    site.join("ash", "master", "");
+}
+
+#[test]
+fn a_local_cluster_is_recovered_from_one_masters_log_even_if_that_is_interrupted() {
+    let cluster = Cluster::start("--masters 3 --nodes 1 --set replicas=1");
+    cluster.put("/a", "kept");
+    let survivor = cluster.leader();
+    cluster.chunkmill(["recover"]).fails("local down");
+    cluster.kill_all();
+    fs::remove_dir_all(cluster.member_folder("node-1").join("metadata")).ok();
+    for name in cluster.members().iter().filter(|name| name.starts_with("master") && **name != survivor) {
+        fs::remove_dir_all(cluster.member_folder(name)).unwrap();
+    }
+    cluster.chunkmill(["recover", "--from", "nobody"]).fails("no metadata of nobody");
+    cluster.chunkmill(["recover"]).outcome().expect(0, &format!("the metadata of {survivor}"));
+
+    // As if it had been killed when the former log had been set aside, and no new one was in place yet.
+    for folder in ["master-1", "master-2", "master-3"].map(|name| cluster.member_folder(name)) {
+        fs::create_dir(folder.join("restoring")).unwrap();
+        fs::rename(folder.join("raft"), folder.join("restoring/raft")).unwrap();
+    }
+    cluster.chunkmill(["recover"]).succeeds();
+    cluster.up();
+    assert_eq!(cluster.cat("/a"), b"kept");
+    assert_eq!(cluster.status()["health"]["safe_mode"], true);
+    assert_eq!(set_aside_in(&cluster.member_folder(&survivor)), 2);
+}
+
+#[test]
+fn the_latest_sound_copy_is_taken_over_an_old_master_and_a_damaged_copy() {
+    let cluster = Cluster::start("");
+    cluster.chunkmill(["backup", "saved"]).succeeds();
+    cluster.put("/a", "later than the backup");
+    await_copies(|| cluster.status(), 3);
+    cluster.down();
+    cluster.chunkmill(["restore", "saved"]).succeeds();
+    cluster.up();
+    wait_until("status tells of the newer copy", || cluster.chunkmill(["status"]).succeeds().text().contains("NEWER"));
+    assert!(!cluster.exists("/a"));
+    cluster.down();
+
+    for (node, damage) in [("node-1", 100), ("node-3", 10)] {
+        let path = cluster.member_folder(node).join("metadata/copy");
+        let bytes = fs::read(&path).unwrap();
+        fs::write(path, &bytes[..bytes.len() - damage]).unwrap();
+    }
+    cluster.chunkmill(["recover"]).outcome().expect(0, "the metadata of node-2");
+    cluster.up();
+    assert_eq!(cluster.cat("/a"), b"later than the backup");
+    await_copies(|| cluster.status(), 3);
+}

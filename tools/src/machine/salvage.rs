@@ -1,0 +1,236 @@
+//! Choosing the latest metadata among what is left of it: stopped masters' folders, and the nodes' copies.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use chunkmill_common::identity::{Authority, ClusterId};
+use chunkmill_common::replicated::{self, Backup, LogError};
+use chunkmill_common::rpc::{Endpoint, within};
+use chunkmill_dfs::NodeAddress;
+use chunkmill_dfs::master::Secrets;
+use chunkmill_dfs::node::metadata_copy::{self, Rebuilt};
+use chunkmill_dfs::protocol::{CopyFetch, CopyInquiry, CopyPosition};
+use chunkmill_mapreduce::master::Cluster;
+use futures_util::future::join_all;
+
+use crate::cli::{note, units};
+use crate::daemon::NewLog;
+
+/// A node that has just started reads all of its copy before it answers.
+const NODE_WAIT: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Use what this master or node has, even if another has later metadata
+    #[arg(long, value_name = "NAME")]
+    from: Option<String>,
+    /// Take the authority's key and S3 secrets, which the nodes' copies lack, from a backup of any age
+    #[arg(long, value_name = "BACKUP")]
+    keys_from: Option<PathBuf>,
+}
+
+/// Metadata, and the member that had it.
+struct Source {
+    member: String,
+    position: CopyPosition,
+    state: Backup<Cluster>,
+}
+
+enum Place {
+    File(PathBuf),
+    Node(Endpoint, SocketAddr),
+}
+
+/// What has been found so far.
+pub struct Salvage {
+    options: Options,
+    /// The latest of the masters' own.
+    own: Option<Source>,
+    secrets: Secrets,
+    copies: BTreeMap<String, (CopyPosition, Place)>,
+}
+
+impl Salvage {
+    pub fn new(options: Options) -> Self {
+        Self { options, own: None, secrets: Secrets::default(), copies: BTreeMap::new() }
+    }
+
+    /// That of the masters' own metadata, if any could be read.
+    pub fn authority(&self) -> Option<Authority> {
+        self.secrets.authority.as_ref().map(Authority::from)
+    }
+
+    /// The nodes that the masters' own metadata lists.
+    pub fn known_nodes(&mut self) -> Vec<NodeAddress> {
+        self.own.iter_mut().flat_map(|own| own.state.machine().namespace.known_nodes().values().cloned()).collect()
+    }
+
+    /// Reads the folder of a master, which the caller has locked. `cluster` is the one that it must be of.
+    pub async fn read_master(&mut self, name: &str, folder: &Path, cluster: Option<ClusterId>) -> anyhow::Result<()> {
+        NewLog::finish_interrupted(folder)?;
+        if !replicated::is_formed(folder) {
+            return Ok(());
+        }
+        let (mut state, is_whole) = match Backup::<Cluster>::of_master(folder).await {
+            Ok(state) => (state, true),
+            Err(LogError::Damaged { folder: damaged, reason }) => {
+                note(format_args!("The metadata in {} cannot be used: {reason}", damaged.display()));
+                let Ok(state) = Backup::of_masters_snapshot(folder) else { return Ok(()) };
+                (state, false)
+            }
+            Err(other) => return Err(other.into()),
+        };
+        let secrets = state.machine().namespace.take_secrets();
+        check_cluster(&secrets, cluster, folder)?;
+        let position = CopyPosition::of(state.reign(), &state.machine().namespace);
+        let is_latest = self.own.as_ref().is_none_or(|own| own.position.rank() < position.rank());
+        if is_whole && is_latest && self.is_wanted(name) {
+            (self.own, self.secrets) = (Some(Source { member: name.to_owned(), position, state }), secrets);
+        } else {
+            self.secrets.fill_from(secrets);
+        }
+        Ok(())
+    }
+
+    /// Looks into the folder of a node on this machine, and returns the nodes that it knows to have a copy.
+    pub fn read_node(&mut self, name: &str, folder: &Path) -> anyhow::Result<Vec<NodeAddress>> {
+        let path = metadata_copy::copy_path(folder);
+        let holding = metadata_copy::holding(folder).with_context(|| format!("cannot read {}", path.display()))?;
+        self.copies.extend(holding.copy.map(|position| (name.to_owned(), (position, Place::File(path)))));
+        Ok(holding.holders)
+    }
+
+    /// Asks these nodes what they have, and then any others that they know to have a copy.
+    pub async fn ask_nodes(&mut self, endpoint: &Endpoint, mut nodes: Vec<NodeAddress>) {
+        let mut asked = BTreeSet::new();
+        while !nodes.is_empty() {
+            nodes.retain(|node| {
+                !self.copies.contains_key(&node.name) && asked.insert((node.name.clone(), node.address))
+            });
+            let ask =
+                async |node: NodeAddress| (endpoint.call::<CopyInquiry>(node.address, &(), NODE_WAIT).await, node);
+            for (answer, node) in join_all(std::mem::take(&mut nodes).into_iter().map(ask)).await {
+                match answer.map_err(|error| error.to_string()).flatten() {
+                    Ok(holding) => {
+                        let place = Place::Node(endpoint.clone(), node.address);
+                        self.copies.extend(holding.copy.map(|position| (node.name, (position, place))));
+                        nodes.extend(holding.holders);
+                    }
+                    Err(reason) => note(format_args!("{} may have a later copy, but: {reason}", node.name)),
+                }
+            }
+        }
+    }
+
+    /// The latest state that can be read, with the secrets that are left. `authority` is given the one among them.
+    /// A copy that must be fetched is put in `scratch` meanwhile.
+    pub async fn finish(
+        mut self,
+        cluster: ClusterId,
+        scratch: &Path,
+        authority: impl FnOnce(Option<Authority>) -> anyhow::Result<Authority>,
+    ) -> anyhow::Result<Backup<Cluster>> {
+        if let Some(file) = &self.options.keys_from {
+            let secrets = Backup::<Cluster>::read(file)?.machine().namespace.take_secrets();
+            check_cluster(&secrets, Some(cluster), file)?;
+            self.secrets.fill_from(secrets);
+        }
+        let Source { member, position, mut state } = self.latest(scratch).await?;
+        note(format_args!("Using the metadata of {member}, last changed at {}", units::time(position.time)));
+        self.secrets.authority = Some(authority(self.authority())?.into());
+        let lost = state.machine().namespace.put_secrets(self.secrets);
+        if !lost.is_empty() {
+            let owners = BTreeSet::from_iter(lost.iter().map(|key| key.owner.as_str()));
+            note(format_args!(
+                "The secrets of {} are lost. Issue new keys with \"chunkmill s3 key\" for: {}",
+                units::count(lost.len() as u64, "S3 key"),
+                Vec::from_iter(owners).join(", ")
+            ));
+        }
+        Ok(state)
+    }
+
+    async fn latest(&mut self, scratch: &Path) -> anyhow::Result<Source> {
+        let mut copies = Vec::from_iter(std::mem::take(&mut self.copies));
+        copies.sort_by_key(|(_, (position, place))| (position.rank(), matches!(place, Place::File(_))));
+        for (node, (position, _)) in &copies {
+            note(format_args!("{node} has a copy, last changed at {}", units::time(position.time)));
+        }
+        let mut best = self.own.take();
+        for (member, (claimed, place)) in copies.into_iter().rev().filter(|(node, _)| self.is_wanted(node)) {
+            if best.as_mut().is_some_and(|best| best.covers(claimed)) {
+                break;
+            }
+            match place.rebuild(&member, scratch).await? {
+                Ok(Rebuilt { state, position, fault }) => {
+                    fault
+                        .inspect(|fault| note(format_args!("The end of the copy on {member} cannot be used: {fault}")));
+                    if !best.as_mut().is_some_and(|best| best.covers(position)) {
+                        best = Some(Source { member, position, state });
+                    }
+                    if position.rank() >= claimed.rank() {
+                        break;
+                    }
+                }
+                Err(error) => note(format_args!("The copy on {member} cannot be used: {error}")),
+            }
+        }
+        match (best, &self.options.from) {
+            (Some(best), _) => Ok(best),
+            (None, Some(name)) => bail!("no metadata of {name} has been found; name another, or leave out --from"),
+            (None, None) => bail!(
+                "no metadata has been found; start the nodes, run this on the machine of another node or master, or use \
+                 \"chunkmill restore\" with a backup"
+            ),
+        }
+    }
+
+    fn is_wanted(&self, member: &str) -> bool {
+        self.options.from.as_ref().is_none_or(|wanted| wanted == member)
+    }
+}
+
+impl Source {
+    fn covers(&mut self, copy: CopyPosition) -> bool {
+        copy.is_superseded_by(self.position.reign, &self.state.machine().namespace)
+    }
+}
+
+impl Place {
+    /// A copy that cannot be fetched is an error, since a later try may get it. One that is damaged is only passed over.
+    async fn rebuild(self, node: &str, scratch: &Path) -> anyhow::Result<std::io::Result<Rebuilt<Cluster>>> {
+        Ok(match self {
+            Self::File(path) => metadata_copy::rebuild(&path),
+            Self::Node(endpoint, address) => {
+                let fetched = fetch(&endpoint, address, scratch).await.with_context(|| {
+                    format!("cannot fetch the copy on {node} (try again, or choose an older one with --from)")
+                })?;
+                metadata_copy::rebuild(fetched.path())
+            }
+        })
+    }
+}
+
+async fn fetch(endpoint: &Endpoint, node: SocketAddr, scratch: &Path) -> anyhow::Result<tempfile::NamedTempFile> {
+    let mut file = tempfile::NamedTempFile::with_prefix_in("copy-", scratch)?;
+    let mut receiver = within(NODE_WAIT, endpoint.open::<CopyFetch>(node, &())).await?.receiver;
+    loop {
+        let piece: Result<bytes::Bytes, String> = within(NODE_WAIT, receiver.receive()).await?;
+        match piece.map_err(|reason| anyhow!(reason))? {
+            piece if piece.is_empty() => return Ok(file),
+            piece => file.write_all(&piece)?,
+        }
+    }
+}
+
+fn check_cluster(secrets: &Secrets, cluster: Option<ClusterId>, path: &Path) -> anyhow::Result<()> {
+    let found = secrets.authority.as_ref().map(|authority| Authority::from(authority).cluster_id());
+    if found.zip(cluster).is_some_and(|(found, cluster)| found != cluster) {
+        bail!("{} holds the metadata of another cluster; name one of this cluster", path.display());
+    }
+    Ok(())
+}
