@@ -125,7 +125,7 @@ fn three_masters_that_were_killed_in_mid_job_open_whole_and_finish_it() {
     let pause_ms = fastrand::Rng::with_seed(seed()).u64(..1500);
     let master = |name| {
         format!(
-            "timeout -s KILL {}.{:03} chunkmill master --dir cluster/{name} &",
+            "timeout --foreground -s KILL {}.{:03} chunkmill master --dir cluster/{name} &",
             pause_ms / 1000,
             pause_ms % 1000 + 1
         )
