@@ -169,15 +169,17 @@ impl RaftStateMachine<Types> for MachineStore {
             self.applied = Some(log_id);
         }
         let due_at = self.options.snapshot_after_bytes.max(self.file.bytes.load(Ordering::Relaxed) / 8);
-        // A replay that has yet to prove right must not take the place of the log.
-        let is_replaying = self.applied.is_some_and(|applied| self.record.is_replaying(applied.index));
-        if (self.bytes_since_snapshot >= due_at || self.has_migrated) && !is_replaying {
+        if self.bytes_since_snapshot >= due_at || self.has_migrated {
             self.snapshot_due.notify_one();
         }
         Ok(outcomes)
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {
+        // A replay that has yet to prove right must not take the place of the log.
+        if self.applied.is_some_and(|applied| self.record.is_replaying(applied.index)) {
+            return Builder { file: self.file.clone(), work: Mutex::new(None) };
+        }
         (self.bytes_since_snapshot, self.has_migrated) = (0, false);
         let meta = SnapshotMeta {
             last_log_id: self.applied,

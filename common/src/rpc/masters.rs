@@ -17,8 +17,8 @@ use super::refresh::Kept;
 use super::request_id::Session;
 use super::stream::frame;
 use super::{
-    AwaitLeading, CONNECT_TIMEOUT, Endpoint, Lane, Message, NotLeader, Protocol, RETRY_FOR, RequestId, RpcError,
-    Stream, lock,
+    AwaitLeading, CONNECT_TIMEOUT, Endpoint, LONGEST_REQUEST, Lane, Message, NotLeader, Protocol, RETRY_FOR, RequestId,
+    RpcError, Stream, lock,
 };
 use crate::identity::{ClusterFolder, MasterAddress, Role};
 
@@ -76,12 +76,17 @@ impl Masters {
 
     /// Has the leader answer a request, trying for up to [`RETRY_FOR`] under one [`RequestId`].
     pub async fn call<P: Protocol>(&self, request: &P::Request) -> Result<P::Response, RpcError> {
-        Ok(self.reach_leader::<P, _>(request, true).await?.0)
+        Ok(self.reach_leader::<P, _>(request, true, RETRY_FOR).await?.0)
+    }
+
+    /// As [`Masters::call`], for a request that may take the leader up to [`LONGEST_REQUEST`].
+    pub async fn call_patiently<P: Protocol>(&self, request: &P::Request) -> Result<P::Response, RpcError> {
+        Ok(self.reach_leader::<P, _>(request, true, LONGEST_REQUEST + RETRY_FOR).await?.0)
     }
 
     /// Opens a stream that the leader has accepted, trying for up to [`RETRY_FOR`].
     pub async fn open<P: Protocol>(&self, request: &P::Request) -> Result<Stream, RpcError> {
-        Ok(self.reach_leader::<P, ()>(request, false).await?.1)
+        Ok(self.reach_leader::<P, ()>(request, false, RETRY_FOR).await?.1)
     }
 
     /// Resolves when a master other than `current` leads, and returns its address. It waits without polling.
@@ -112,8 +117,9 @@ impl Masters {
         &self,
         request: &P::Request,
         is_last_frame: bool,
+        limit: Duration,
     ) -> Result<(Reply, Stream), RpcError> {
-        let open = self.0.session.begin();
+        let (open, began) = (self.0.session.begin(), tokio::time::Instant::now());
         let refusals = Mutex::new(BTreeMap::new());
         let tries = async {
             let mut target = self.leader().or_else(|| self.after(None)).ok_or_else(|| self.no_cluster())?;
@@ -145,6 +151,9 @@ impl Masters {
                     }
                     Err(error) => return Err(error),
                 };
+                if began.elapsed() > RETRY_FOR && limit > RETRY_FOR {
+                    return Err(RpcError::NoLeader { masters: self.listed() });
+                }
                 target = hint.or(self.after(Some(target))).unwrap_or(target);
                 if !pause.is_zero() {
                     sleep(pause).await;
@@ -155,7 +164,7 @@ impl Masters {
         tokio::select! {
             biased;
             outcome = tries => outcome,
-            error = self.give_up() => Err(lock(&refusals).pop_first().map_or(error, |(_, refusal)| refusal)),
+            error = self.give_up(limit) => Err(lock(&refusals).pop_first().map_or(error, |(_, refusal)| refusal)),
         }
     }
 
@@ -180,13 +189,13 @@ impl Masters {
         Ok(reply.map(|reply| (reply, stream)))
     }
 
-    async fn give_up(&self) -> RpcError {
+    async fn give_up(&self, limit: Duration) -> RpcError {
         sleep(CONNECT_TIMEOUT).await;
         let is_up = |master: &MasterAddress| self.0.endpoint.is_connected(master.address, Lane::Control);
         if !self.0.reached.load(Ordering::Relaxed) && !self.addresses().iter().any(is_up) {
             return self.no_cluster();
         }
-        sleep(RETRY_FOR - CONNECT_TIMEOUT).await;
+        sleep(limit - CONNECT_TIMEOUT).await;
         RpcError::NoLeader { masters: self.listed() }
     }
 

@@ -27,7 +27,7 @@ mod verifiers;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use chunkmill_state::{Message, RETRY_FOR};
+pub use chunkmill_state::{LONGEST_REQUEST, Message, RETRY_FOR};
 pub use endpoint::Endpoint;
 pub use enrolment::enrol;
 pub use error::RpcError;

@@ -7,11 +7,14 @@ use serde::{Deserialize, Serialize};
 
 /// How long a client tries a request again.
 pub const RETRY_FOR: Duration = Duration::from_secs(30);
+/// How long a leader may work on a request before it logs it. An earlier try's answer must still be known then.
+pub const LONGEST_REQUEST: Duration = Duration::from_secs(7 * 60);
 /// A request is refused once this much time has passed since its first try.
 const OLDEST_REQUEST_MS: u64 = 4 * RETRY_FOR.as_millis() as u64;
 /// A silent client is forgotten after this long, when none of its requests can be taken any more.
 const FORGET_AFTER_MS: u64 = 5 * OLDEST_REQUEST_MS;
 const SWEEP_EVERY_MS: u64 = 60_000;
+const _: () = assert!(OLDEST_REQUEST_MS + (LONGEST_REQUEST.as_millis() as u64) < FORGET_AFTER_MS);
 
 /// Names one request across all its retries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,7 +18,7 @@ mod state;
 mod table;
 mod v1;
 
-pub use answers::{RETRY_FOR, RequestId, TooOld};
+pub use answers::{LONGEST_REQUEST, RETRY_FOR, RequestId, TooOld};
 pub use digest::{Digest, Digested, Hasher};
 pub use list::List;
 pub use machine::{Context, Machine, Message, Observer, Reign, Time};

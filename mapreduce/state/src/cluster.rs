@@ -1,6 +1,6 @@
 //! The whole state of a master: the namespace and the job table, so that one entry can change both.
 
-use alloc::{collections::BTreeMap, format, vec::Vec};
+use alloc::{collections::BTreeMap, vec::Vec};
 
 use chunkmill_dfs_state::{self as dfs, Change, Host, Namespace};
 use chunkmill_state::codec::{CodecError, Format};
@@ -8,7 +8,7 @@ use chunkmill_state::{Context, Digest, Hasher, Machine};
 use serde::{Deserialize, Serialize};
 
 use crate::submission::{Draft, check_rights};
-use crate::{DraftId, Ending, JobAnswer, JobCommand, JobRecord, JobTable, SubmissionCommand, v1};
+use crate::{DraftId, Ending, JobAnswer, JobCommand, JobTable, SubmissionCommand, v1};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Cluster {
@@ -94,29 +94,18 @@ impl Cluster {
             _ => None,
         };
         let answer = self.namespace.apply(context, command);
+        // A job runs no longer than its owner may read its input and write its output.
         if let Some((admin, member)) = narrowed {
-            self.end_disallowed_jobs(context, &admin, |namespace, job| {
-                job.plan.owner != member || check_rights(namespace, &job.plan, &job.inputs).is_ok()
-            });
+            let own = self.jobs.running().filter(|job| job.plan.owner == member);
+            let disallowed = own.filter(|job| check_rights(&self.namespace, &job.plan, &job.inputs).is_err());
+            for job in Vec::from_iter(disallowed.map(|job| job.id)) {
+                self.jobs.end(&mut self.namespace, context, job, Ending::disallowed_by(&admin));
+            }
         }
         if is_sweep {
             self.jobs.forget_unheld(|hold| self.namespace.has_hold(hold));
         }
         answer
-    }
-
-    /// A job runs no longer than its owner may read its input and write its output.
-    pub(crate) fn end_disallowed_jobs(
-        &mut self,
-        context: Context,
-        admin: &str,
-        is_allowed: impl Fn(&Namespace, &JobRecord) -> bool,
-    ) {
-        let disallowed = self.jobs.running().filter(|job| !is_allowed(&self.namespace, job));
-        for job in Vec::from_iter(disallowed.map(|job| job.id)) {
-            let ending = Ending::Killed { by: format!("{admin}, who took from its owner the rights that it needs") };
-            self.jobs.end(&mut self.namespace, context, job, ending);
-        }
     }
 }
 

@@ -25,6 +25,10 @@ pub enum Ending {
 }
 
 impl Ending {
+    pub(crate) fn disallowed_by(admin: &str) -> Self {
+        Self::Killed { by: alloc::format!("{admin}, who took from its owner the rights that it needs") }
+    }
+
     pub fn failure(error: String) -> Self {
         Self::Failed { error, task: None }
     }

@@ -180,9 +180,9 @@ fn advance(tree: &mut impl Workspace, record: &mut JobRecord, command: JobComman
             if wins != record.run.wins || !record.is_complete() || seen != tree.look_at(output) {
                 return Err(Rejected);
             }
-            Ok(Some(
-                land(tree, record.hold, output, &landing, mark).map_or_else(Ending::failure, |()| Ending::Succeeded),
-            ))
+            let landed =
+                tree.seal(record.hold, mark.clone()).and_then(|()| land(tree, record.hold, output, &landing, mark));
+            Ok(Some(landed.map_or_else(Ending::failure, |()| Ending::Succeeded)))
         }
         JobCommand::End { ending, attempts, .. } => {
             record.ledger.attempts = attempts.unwrap_or(record.ledger.attempts);

@@ -42,6 +42,7 @@ pub trait Workspace {
     fn close(&mut self, _hold: Option<HoldId>, _replayable: Option<&Inputs>) {}
 }
 
+/// Makes a sealed collection the output. A folder that is merged into gets the mark.
 pub(crate) fn land(
     tree: &mut impl Workspace,
     hold: Option<HoldId>,
@@ -49,7 +50,6 @@ pub(crate) fn land(
     landing: &Landing,
     mark: Option<Vec<u8>>,
 ) -> Result<(), String> {
-    tree.seal(hold, mark.clone())?;
     let Landing::Merge { removed, replaced } = landing else {
         return tree.publish(hold, None, output, *landing == Landing::Replace);
     };

@@ -69,6 +69,9 @@ impl Client {
 
     async fn call(&self, request: Request) -> Result<Response, Error> {
         match &self.0 {
+            Backend::Cluster(dfs) if matches!(request, Request::Submit { .. }) => {
+                dfs.masters().call_patiently::<Jobs>(&dfs.call_of(request)).await?
+            }
             Backend::Cluster(dfs) => dfs.masters().call::<Jobs>(&dfs.call_of(request)).await?,
             Backend::Local(local) => local.answer(request).await,
         }

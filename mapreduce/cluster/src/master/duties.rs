@@ -2,11 +2,11 @@
 
 use chunkmill_dfs::master::Namespace;
 use chunkmill_dfs::{Extent, Settings};
-use chunkmill_mapreduce_state::{Ending, JobRecord};
+use chunkmill_mapreduce_state::{Ending, InputFile, JobRecord};
 
 use super::layout::Layout;
 use crate::Error;
-use crate::hold::Pin;
+use crate::hold::{Pin, place};
 use crate::ids::{Kind, TaskId};
 use crate::protocol::Duties;
 use crate::report::JobReport;
@@ -23,15 +23,13 @@ fn refusal(record: &JobRecord, why: impl std::fmt::Display) -> Error {
 /// Where the bytes of one of a job's files lie now. A failed job's last only while a file, in the trash or not, has them.
 pub fn extents(namespace: &Namespace, record: &JobRecord, pin: Pin) -> Result<Vec<Extent>, Error> {
     let file = record.inputs.get(pin).ok_or_else(|| refusal(record, EXPIRED))?;
-    let extents = namespace.follow(&file.extents);
-    if namespace.keeps(&extents) {
-        Ok(extents)
-    } else {
-        Err(refusal(
-            record,
-            format_args!("{} has been removed for good since the job read it; run it again", file.path),
-        ))
-    }
+    // Moves by compaction are forgotten in time, so a file that still has the same content is asked first.
+    let pinned = namespace.describe(&pin.place(record.hold)).ok().map(InputFile::from);
+    let in_place = || Some(InputFile::from(namespace.describe(&place(None, &file.path).ok()?).ok()?));
+    let same = pinned.or_else(|| in_place().filter(|now| (now.stamp, now.bytes) == (file.stamp, file.bytes)));
+    let extents = same.map_or_else(|| namespace.follow(&file.extents), |same| same.extents);
+    let gone = || refusal(record, format_args!("{} is no longer there as the job read it; run it again", file.path));
+    Some(extents).filter(|extents| namespace.keeps(extents)).ok_or_else(gone)
 }
 
 /// `is_held` says whether the job's private place is still there, or needed none.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use chunkmill_common::replicated::{ProposeError, Reign};
-use chunkmill_common::rpc::{Caller, Endpoint, NotLeader, RequestId};
+use chunkmill_common::rpc::{Caller, Endpoint, LONGEST_REQUEST, NotLeader, RequestId};
 use chunkmill_common::vital;
 use chunkmill_dfs::master::{Leading, Master, Rights};
 use chunkmill_dfs::protocol::Call;
@@ -189,11 +189,15 @@ impl Server {
         }
         let (log, draft) =
             (RequestLog { server: self, reign: leading.reign(), id }, DraftId(chunkmill_common::random()));
-        match submitting::submit(&log, draft, owner, &spec, uploads).await? {
+        let submitted = tokio::time::timeout(LONGEST_REQUEST, submitting::submit(&log, draft, owner, &spec, uploads));
+        let too_slow =
+            |_| Error::Cluster("the masters are too slow to take so many files at once; run several jobs".into());
+        match submitted.await.map_err(too_slow)?? {
             JobAnswer::Submitted(job) => self.report(job).await,
             JobAnswer::Unchanged => Ok(Response::Unchanged),
             JobAnswer::Refused(refusal) => Err(Error::from(refusal).into()),
-            JobAnswer::Done | JobAnswer::Rejected => Err(Error::Cluster(REUSED_ID.into()).into()),
+            JobAnswer::Rejected => Err(Error::Cluster("the leader changed meanwhile; run the job again".into()).into()),
+            JobAnswer::Done => Err(Error::Cluster(REUSED_ID.into()).into()),
         }
     }
 

@@ -372,9 +372,12 @@ fn a_failed_job_can_be_replayed_from_the_trash_and_keeps_no_bytes_alive() {
     let extents = || bench.with(|it| super::duties::extents(&it.namespace, it.jobs.get(job).unwrap(), Pin::Input(0)));
     bench.remove("/in/a", false);
     assert_eq!(extents().unwrap()[0].chunk, chunk);
+    let same_content = bench.put("/in/a");
+    assert_eq!(extents().unwrap()[0].chunk, same_content);
+    bench.remove("/in/a", true);
     bench.change(Change::EmptyTrash);
     assert_eq!(bench.with(|cluster| cluster.namespace.fate(chunk)), Fate::Dead);
-    assert!(extents().unwrap_err().to_string().contains("/in/a has been removed"));
+    assert!(extents().unwrap_err().to_string().contains("/in/a is no longer there"));
 
     bench.0.lock().unwrap().1 += Settings::default().trash_for.as_millis() as u64;
     bench.change(Change::EmptyTrash);

@@ -10,21 +10,21 @@ mod splits;
 mod stored;
 mod submission;
 
-use alloc::{borrow::ToOwned, boxed::Box, collections::BTreeSet, format, string::String, vec, vec::Vec};
+use alloc::{borrow::ToOwned, boxed::Box, collections::BTreeSet, format, string::String, sync::Arc, vec, vec::Vec};
 
 use chunkmill_dfs_state::{self as dfs, Change, HoldId, IfExists, Namespace, Place, Removal};
 use chunkmill_state::codec::{self, CodecError};
 use chunkmill_state::{Context, Digest, Machine};
 use serde::Deserialize;
 
-use self::spec::Spec;
+use self::spec::{Spec, Stage};
 use crate::dfs_workspace::unpin_stored_files;
 use crate::hold::{Pin, place};
 use crate::ids::{JobId, Kind};
 use crate::workspace::land;
 use crate::{
-    Answer, Attempts, Cluster, Ending, InputFile, JobAnswer, JobCommand, JobRecord, JobRefusal, Landing, SUCCESS_FILE,
-    Win, Workspace, is_within,
+    Answer, Attempts, Cluster, Ending, InputFile, JobAnswer, JobCommand, JobRecord, JobRefusal, JobTable, Landing,
+    SUCCESS_FILE, Win, Workspace, is_within,
 };
 
 /// It went into the keys of built-in jobs and scripts.
@@ -38,39 +38,43 @@ enum Command {
     End { job: JobId, ending: Ending, attempts: Option<Attempts> },
 }
 
-pub(crate) fn replay(cluster: &mut Cluster, context: Context, command: &[u8]) -> Result<Answer, CodecError> {
-    let lineages = cluster.jobs.lineages.digest();
-    let answer = replay_command(cluster, context, command)?;
-    // A job chose the lineage to replace at its end, so that choice follows each change.
-    let jobs = &mut cluster.jobs;
-    if jobs.lineages.digest() != lineages {
-        let all = jobs.lineages.clone();
-        for job in Vec::from_iter(jobs.running().filter(|job| job.plan.lineage.is_some()).map(|job| job.id)) {
-            jobs.edit(job, |record| {
-                let (_, lineage) = keys::lineage(&all, &record.plan.owner, &Spec::of(record), &record.inputs);
-                alloc::sync::Arc::make_mut(&mut record.plan).lineage = Some(lineage);
-            });
-        }
+/// A job chose the lineage to replace only when it ended, so the running jobs' choices follow each change.
+fn retrace(jobs: &mut JobTable) {
+    let all = jobs.lineages.clone();
+    for job in Vec::from_iter(jobs.running().filter(|job| job.plan.lineage.is_some()).map(|job| job.id)) {
+        jobs.edit(job, |record| {
+            let (_, lineage) = keys::lineage(&all, &record.plan.owner, &Spec::of(record), &record.inputs);
+            Arc::make_mut(&mut record.plan).lineage = Some(lineage);
+        });
     }
-    Ok(answer)
 }
 
-fn replay_command(cluster: &mut Cluster, context: Context, command: &[u8]) -> Result<Answer, CodecError> {
+pub(crate) fn replay(cluster: &mut Cluster, context: Context, command: &[u8]) -> Result<Answer, CodecError> {
     match command {
         [0, command @ ..] => {
             let answer = cluster.namespace.replay(1, context, command)?;
             if let Ok(dfs::Command::Change { caller, change: Change::Revoke(_) | Change::SetGrants { .. } }) =
                 codec::decode(command)
             {
-                cluster.end_disallowed_jobs(context, &caller, |namespace, job| {
+                let Cluster { namespace, jobs, .. } = cluster;
+                let may_run = |job: &JobRecord| {
                     submission::may_run(namespace, &job.plan.owner, &Spec::of(job), &job.inputs.roots)
-                });
+                };
+                for job in Vec::from_iter(jobs.running().filter(|job| !may_run(job)).map(|job| job.id)) {
+                    jobs.end(namespace, context, job, Ending::disallowed_by(&caller));
+                    retrace(jobs);
+                }
             }
             Ok(Answer::Dfs(answer))
         }
         [1, command @ ..] => {
             cluster.namespace.advance(context);
-            replay_job(cluster, context, codec::decode(command)?).map(Answer::Job)
+            let lineages = cluster.jobs.lineages.digest();
+            let answer = replay_job(cluster, context, codec::decode(command)?)?;
+            if cluster.jobs.lineages.digest() != lineages {
+                retrace(&mut cluster.jobs);
+            }
+            Ok(Answer::Job(answer))
         }
         _ => Err(CodecError::Malformed("it is no command of version 1".to_owned())),
     }
@@ -124,18 +128,16 @@ fn publish(namespace: &mut Namespace, record: &JobRecord) -> Result<(), String> 
         let replaced = tops.into_iter().chain([SUCCESS_FILE]).map(str::to_owned).collect();
         landing = Landing::Merge { removed: vec!["_skipped".to_owned()], replaced };
     }
-    land(namespace, record.hold, output, &landing, None)?;
-    let Some(stage) = &spec.options.stage else { return Ok(()) };
-    let (key, content) = (keys::stage_key(&spec, &record.inputs), keys::output_key(namespace, output).unwrap_or(0));
-    let mark = keys::Mark {
-        version: 1,
-        pipeline: stage.pipeline.clone(),
-        stage: stage.name.clone(),
-        key,
-        output: content,
-        merged,
+    let mark = |key, output| {
+        let Stage { pipeline, name, .. } = spec.options.stage.as_ref()?;
+        let mark = keys::Mark { version: 1, pipeline: pipeline.clone(), stage: name.clone(), key, output, merged };
+        Some(serde_json::to_vec(&mark).expect("plain fields make JSON"))
     };
-    namespace.set_mark(output, serde_json::to_vec(&mark).expect("plain fields make JSON"))
+    namespace.seal(record.hold, mark(0, 0))?;
+    land(namespace, record.hold, output, &landing, None)?;
+    let content = spec.options.stage.as_ref().map(|_| keys::output_key(namespace, output).unwrap_or(0));
+    let last = content.and_then(|content| mark(keys::stage_key(&spec, &record.inputs), content));
+    last.map_or(Ok(()), |mark| namespace.set_mark(output, mark))
 }
 
 fn old_place(pin: Pin, hold: Option<HoldId>) -> Place {

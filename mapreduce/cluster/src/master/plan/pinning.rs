@@ -3,8 +3,9 @@
 use chunkmill_mapreduce_state::{InputFile, Inputs, PinBatch};
 
 /// A batch ends with the file or the root that brings it to this weight. Unit tests take many small steps.
-const BATCH_WEIGHT: usize = if cfg!(test) { 2 } else { 4096 };
-const PATH_BYTES_PER_WEIGHT: usize = 128;
+const BATCH_WEIGHT: usize = if cfg!(test) { 2 * EXTENT_WEIGHT } else { 4096 * EXTENT_WEIGHT };
+/// A path weighs its length. A file takes this much more for each extent, or for having none.
+const EXTENT_WEIGHT: usize = 256;
 
 /// There is at least one.
 pub fn pin_batches(inputs: &Inputs) -> Vec<PinBatch> {
@@ -14,14 +15,14 @@ pub fn pin_batches(inputs: &Inputs) -> Vec<PinBatch> {
             batches.push(PinBatch::default());
             weight = 0;
         }
-        weight += extents.max(1) + path.len() / PATH_BYTES_PER_WEIGHT;
+        weight += extents * EXTENT_WEIGHT + path.len();
         put(batches.last_mut().expect("there is one"));
     };
     for file @ InputFile { path, extents, .. } in inputs.files.iter() {
-        add(path, extents.len(), &|batch| batch.files.push(file.clone()));
+        add(path, extents.len().max(1), &|batch| batch.files.push(file.clone()));
     }
     for file @ InputFile { path, extents, .. } in inputs.shipped.iter() {
-        add(path, extents.len(), &|batch| batch.shipped.push(file.clone()));
+        add(path, extents.len().max(1), &|batch| batch.shipped.push(file.clone()));
     }
     inputs.roots.iter().for_each(|root| add(root, 0, &|batch| batch.roots.push(root.clone())));
     batches
