@@ -7,6 +7,8 @@ pub mod master;
 #[doc(hidden)]
 pub mod node;
 #[doc(hidden)]
+pub mod origins;
+#[doc(hidden)]
 pub mod object {
     //! The file system as S3 sees it.
 

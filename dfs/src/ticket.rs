@@ -164,6 +164,10 @@ impl Checker {
     ) -> Result<(), BadTicket> {
         let Permit::Write { write, chain } = self.open(ticket)? else { return Err(BadTicket::OutOfScope) };
         let before = chain.strip_suffix(rest).filter(|_| chunk.write() == *write).ok_or(BadTicket::OutOfScope)?;
+        // The leader trusts such a chunk's origin table to say where other files' bytes are.
+        if chunk.is_compacted() && caller.role != Role::Node {
+            return Err(BadTicket::OutOfScope);
+        }
         let is_sender = match before.last() {
             Some(previous) => caller.role == Role::Node && caller.name == previous.name,
             None => caller.name == ticket.terms.bearer,

@@ -1,35 +1,58 @@
-//! A node's part in compaction: copying extents into a new chunk.
+//! A node's part in compaction: copying extents into a new chunk, after a table of where they came from.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
 use super::{Client, upload::Upload};
 use crate::{
-    Extent,
-    protocol::RewriteOrder,
+    ChunkId, Extent,
+    origins::OriginTable,
+    protocol::{RewriteOrder, Rewritten},
+    task::Task,
     transfer::{Buffer, MAX_CHUNK_BYTES, PIECE_BYTES, Piece},
 };
 
 impl Client {
-    /// Returns the nodes that have synced the new chunk.
-    pub(crate) async fn rewrite(&self, order: RewriteOrder) -> Result<Vec<String>, String> {
-        let RewriteOrder { chunk, replicas, sources } = order;
-        let pieces = self.copy_out(sources).await?;
+    pub(crate) async fn rewrite(&self, order: RewriteOrder) -> Result<Rewritten, String> {
+        let RewriteOrder { chunk, replicas, sources, tables } = order;
+        check_length(Extent::length_of(&sources))?;
+        let (inherited, listed) = (self.read_tables(tables).await?, sources.clone());
+        let table = Task::blocking(move || OriginTable::new(&listed, &inherited).encode()).await;
+        let table_length = table.len() as u32;
+        let pieces = self.copy_out(table.into(), sources).await?;
         let most_bytes = pieces.iter().map(Piece::length).sum();
         let (_, incoming) = mpsc::unbounded_channel();
-        Upload { client: self.clone(), chunk, replicas, most_bytes, incoming, pieces }.run(None).await
+        let nodes = Upload { client: self.clone(), chunk, replicas, most_bytes, incoming, pieces }.run(None).await?;
+        Ok(Rewritten { nodes, table_length })
+    }
+
+    async fn read_tables(
+        &self,
+        lengths: BTreeMap<ChunkId, u32>,
+    ) -> Result<BTreeMap<ChunkId, (u32, OriginTable)>, String> {
+        let openings = lengths.iter().map(|(&chunk, &length)| Extent::new(chunk, 0, length, 0)).collect();
+        let (mut reader, mut all) = (self.read_extents("the origin tables to carry over", openings), Vec::new());
+        while let Some(bytes) = reader.next().await.map_err(|error| error.to_string())? {
+            all.extend_from_slice(&bytes);
+        }
+        let mut rest = &all[..];
+        let decode = |(chunk, length)| {
+            let table = OriginTable::decode(rest.split_off(..length as usize).unwrap_or_default());
+            Ok((chunk, table.map_err(|error| format!("cannot read the origin table of {chunk}: {error}"))?))
+        };
+        lengths.into_iter().map(decode).collect()
     }
 
     /// The new blocks need new checksums. They stand in for the writers' own only because the bytes that they are
     /// computed from still match those.
-    async fn copy_out(&self, sources: Vec<Extent>) -> Result<Vec<Piece>, String> {
-        let expected = Extent::checksum_of(&sources);
+    async fn copy_out(&self, table: Bytes, sources: Vec<Extent>) -> Result<Vec<Piece>, String> {
+        let opening = Extent::new(sources[0].chunk, 0, table.len() as u32, crc32fast::hash(&table));
+        let expected = Extent::checksum_of(&[&[opening], &sources[..]].concat());
         let mut reader = self.read_extents("the extents to compact", sources);
-        let length = reader.length() as usize;
-        if !(1..=MAX_CHUNK_BYTES as usize).contains(&length) {
-            return Err(format!("a chunk cannot have {length} bytes"));
-        }
-        let (mut pieces, mut crc, mut arrived) = (Vec::new(), crc32fast::Hasher::new(), Bytes::new());
+        let length = check_length(table.len() as u64 + reader.length())?;
+        let (mut pieces, mut crc, mut arrived) = (Vec::new(), crc32fast::Hasher::new(), table);
         for start in (0..length).step_by(PIECE_BYTES) {
             let (mut buffer, mut filled) = (Buffer::new(PIECE_BYTES.min(length - start)), 0);
             while filled < buffer.len() {
@@ -47,4 +70,9 @@ impl Client {
         }
         if crc.finalize() == expected { Ok(pieces) } else { Err("the bytes do not match their checksums".to_owned()) }
     }
+}
+
+fn check_length(length: u64) -> Result<usize, String> {
+    let fits = (1..=u64::from(MAX_CHUNK_BYTES)).contains(&length);
+    fits.then_some(length as usize).ok_or_else(|| format!("a chunk cannot have {length} bytes"))
 }

@@ -8,7 +8,7 @@ mod server;
 
 pub use access::Rights;
 pub use chunkmill_dfs_state::{AdmissionCommand, Answer, Command, Fate, Namespace, Secrets, Step};
-pub use compaction::{Plan, Rewrite, plan_compaction};
+pub use compaction::{Copies, Plan, Rewrite, Search, plan_compaction};
 pub use leader::{Leader, NodeEvent};
 pub use reads::glob;
 pub use server::{Doorkeeper, Host, Leading, Master};

@@ -10,6 +10,7 @@ mod gate;
 mod heartbeat;
 pub mod metadata_copy;
 mod orders;
+mod origins;
 mod replica;
 mod scrub;
 mod server;
@@ -37,7 +38,7 @@ pub(crate) use replica::file_bytes;
 pub(crate) use server::LocalPieces;
 pub(crate) use store::Store;
 
-use crate::protocol::{Rewrites, Vitals};
+use crate::protocol::{OriginTables, Rewrites, Vitals};
 use crate::task::{Task, lock};
 pub use crate::transfer::BLOCK_BYTES;
 use crate::{ChunkId, Client, NodeAddress, Settings};
@@ -154,6 +155,8 @@ impl Node {
             let client = client.clone();
             async move { client.rewrite(order).await }
         });
+        let store = shared.store.clone();
+        endpoint.serve::<OriginTables, _>(move |_, request| origins::read_table(store.clone(), request));
         Ok(Self { shared: Arc::new(shared), tasks: Arc::default() })
     }
 

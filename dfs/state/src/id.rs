@@ -55,6 +55,11 @@ impl WriteId {
         ChunkId { serial_and_number: self.0.serial << NUMBER_BITS, era: self.0.era }
     }
 
+    /// The last number is kept for compaction. Only a node may write such a chunk, which opens with an origin table.
+    pub fn compacted_chunk(self) -> ChunkId {
+        ChunkId { serial_and_number: self.0.serial << NUMBER_BITS | u64::from(Self::CHUNK_IDS - 1), era: self.0.era }
+    }
+
     /// The hold that keeps this write open.
     pub fn hold(self) -> HoldId {
         HoldId(self.0)
@@ -65,6 +70,11 @@ impl ChunkId {
     #[doc(hidden)]
     pub fn write(self) -> WriteId {
         WriteId(Mark { serial: self.serial_and_number >> NUMBER_BITS, era: self.era })
+    }
+
+    #[doc(hidden)]
+    pub fn is_compacted(self) -> bool {
+        self == self.write().compacted_chunk()
     }
 
     /// The number that `Display` prints in hexadecimal.

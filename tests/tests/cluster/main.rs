@@ -26,6 +26,7 @@ mod many_files;
 mod master_disks;
 mod masters;
 mod network;
+mod old_backups;
 mod pages;
 mod pipelines;
 mod plan_tasks;

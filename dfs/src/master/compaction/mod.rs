@@ -1,7 +1,29 @@
 //! The leader's side of compaction. What the log does with its entries is in `chunkmill-dfs-state`.
 
 mod plan;
+mod search;
 #[cfg(test)]
 mod tests;
 
+use chunkmill_dfs_state::Edit;
 pub use plan::{Plan, Rewrite, plan_compaction};
+pub use search::{Copies, Search};
+
+/// The extents that one log entry may go through. Unit tests take many small steps.
+const STEP_BUDGET: usize = if cfg!(test) { 8 } else { chunkmill_dfs_state::STEP_BUDGET };
+
+/// Shares edits out among log entries. Each comes with its file's number of extents.
+fn into_batches(edits: impl IntoIterator<Item = (Edit, usize)>) -> Vec<Vec<Edit>> {
+    let (mut batches, mut work) = (Vec::<Vec<Edit>>::new(), 0);
+    for (edit, weight) in edits {
+        work += weight;
+        match batches.last_mut() {
+            Some(batch) if work <= STEP_BUDGET => batch.push(edit),
+            _ => {
+                batches.push(vec![edit]);
+                work = weight;
+            }
+        }
+    }
+    batches
+}

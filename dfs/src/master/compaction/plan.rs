@@ -7,10 +7,13 @@ use std::{
 
 use chunkmill_dfs_state::{Edit, Fate, FileKey, Namespace, Relocation, Step};
 
-use crate::{ChunkId, Extent};
+use super::{STEP_BUDGET, into_batches};
+use crate::{
+    ChunkId, Extent,
+    protocol::{RewriteOrder, WriteId},
+    transfer::MAX_CHUNK_BYTES,
+};
 
-/// The extents that one log entry may go through. Unit tests take many small steps.
-const STEP_BUDGET: usize = if cfg!(test) { 8 } else { chunkmill_dfs_state::STEP_BUDGET };
 /// A chunk is rewritten once less than this much of it lives, which keeps disk use well within twice the live bytes.
 const LIVE_PERCENT: u64 = 60;
 /// An extent is tiny below this length, or below a quarter of `chunk-size`.
@@ -23,6 +26,10 @@ const PLAN_BYTES: u64 = 1 << 30;
 const PLAN_EXTENTS: usize = 1 << 18;
 /// Keeps the order for one chunk small, and quick to carry out.
 const SOURCES_PER_CHUNK: usize = 1 << 16;
+/// Extents share a new chunk up to so much data, and so much of their own chunks' origin tables. That leaves ample
+/// space for the new table, whose length only the copier learns.
+const DATA_BYTES: u32 = MAX_CHUNK_BYTES / 2;
+const INHERITED_BYTES: u64 = MAX_CHUNK_BYTES as u64 / 8;
 
 #[derive(Default)]
 pub struct Plan {
@@ -34,8 +41,11 @@ pub struct Plan {
 /// One new chunk.
 pub struct Rewrite {
     pub replicas: u8,
+    /// Of the data alone.
     pub length: u32,
     parcels: Vec<(Vec<Extent>, Users)>,
+    /// The lengths of the sources' origin tables.
+    tables: BTreeMap<ChunkId, u32>,
 }
 
 /// The files that have some extents in a row, which are to become one.
@@ -66,6 +76,21 @@ impl Load {
     }
 }
 
+/// The origin tables that a row of extents brings along. Neighbours in one chunk share theirs.
+#[derive(Clone, Copy, Default)]
+struct Inherited {
+    bytes: u64,
+    last: Option<ChunkId>,
+}
+
+impl Inherited {
+    fn add(&mut self, extent: &Extent, table_length: impl Fn(ChunkId) -> u32) {
+        if self.last.replace(extent.chunk) != Some(extent.chunk) {
+            self.bytes += u64::from(table_length(extent.chunk));
+        }
+    }
+}
+
 /// What is most worth doing. Once it has been done, another plan may find more.
 ///
 /// Files share a new chunk only up to `room` bytes.
@@ -79,11 +104,13 @@ pub fn plan_compaction(namespace: &Namespace, room: u32, can_move: impl Fn(Chunk
         plan.is_blocked |= !can_move;
         can_move
     };
+    let table_length = |chunk| namespace.chunks().table_length(chunk);
+    let (room, longest_run) = (room.min(DATA_BYTES), namespace.settings().chunk_size);
     let sparse = sparse_chunks(namespace, namespace.movable_files().flat_map(|(.., extents)| extents), &mut can_move);
 
     let (mut merged, mut moved, mut load) = (Parcels::new(), Parcels::new(), Load::default());
     for file @ (.., extents) in namespace.movable_files() {
-        let mut runs = mergeable(extents, namespace.settings().chunk_size, &mut can_move);
+        let mut runs = mergeable(extents, longest_run, table_length, &mut can_move);
         runs.retain(|run| load.admit(Extent::length_of(&extents[run.clone()]), run.len()));
         runs.iter().for_each(|run| enter(&mut merged, &extents[run.clone()], file));
         for (index, extent) in extents.iter().enumerate().filter(|(_, extent)| sparse.contains(&extent.chunk)) {
@@ -93,7 +120,7 @@ pub fn plan_compaction(namespace: &Namespace, room: u32, can_move: impl Fn(Chunk
         }
     }
     // What has been merged will be merged again, and would leave holes among files that stay as they are.
-    plan.rewrites = [merged, moved].into_iter().flat_map(|parcels| fill_chunks(parcels, room)).collect();
+    plan.rewrites = [merged, moved].into_iter().flat_map(|parcels| fill_chunks(parcels, room, table_length)).collect();
     plan
 }
 
@@ -113,7 +140,7 @@ fn sparse_chunks<'a>(
         parts.sort_unstable();
         parts.dedup();
         let live: u64 = parts.iter().map(|&(_, length)| u64::from(length)).sum();
-        let percent = live * 100 / u64::from(length);
+        let percent = live * 100 / u64::from(length - namespace.chunks().table_length(chunk));
         (percent < LIVE_PERCENT && can_move(chunk)).then_some((percent, chunk, live, references))
     };
     let mut sparse: Vec<_> = parts.into_iter().filter_map(weigh).collect();
@@ -132,13 +159,20 @@ fn enter(parcels: &mut Parcels, extents: &[Extent], (key, replicas, all): (&File
 
 /// The runs of a file's extents that are worth merging. An extent joins one only if that at least doubles it, so
 /// however a file grows, each of its bytes is rewritten only a few times.
-fn mergeable(extents: &[Extent], chunk_size: u32, mut can_move: impl FnMut(ChunkId) -> bool) -> Vec<Range<usize>> {
+fn mergeable(
+    extents: &[Extent],
+    chunk_size: u32,
+    table_length: impl Fn(ChunkId) -> u32,
+    mut can_move: impl FnMut(ChunkId) -> bool,
+) -> Vec<Range<usize>> {
     let (mut runs, mut start) = (Vec::new(), 0);
     while start + FEWEST_MERGED <= extents.len() {
-        let mut bytes = 0;
+        let (mut bytes, mut inherited) = (0, Inherited::default());
         let fits = |extent: &&Extent| {
             bytes += extent.length;
-            extent.length < TINY_BYTES.min(chunk_size / 4) && bytes <= chunk_size && can_move(extent.chunk)
+            inherited.add(extent, &table_length);
+            let has_space = bytes <= chunk_size.min(DATA_BYTES) && inherited.bytes <= INHERITED_BYTES;
+            extent.length < TINY_BYTES.min(chunk_size / 4) && has_space && can_move(extent.chunk)
         };
         let end = start + extents[start..].iter().take(STEP_BUDGET).take_while(fits).count();
         let mut bytes = Extent::length_of(&extents[start..end]);
@@ -155,23 +189,30 @@ fn mergeable(extents: &[Extent], chunk_size: u32, mut can_move: impl FnMut(Chunk
 }
 
 /// A chunk gets the copies of its most demanding file, so only parcels that ask for as many share one.
-fn fill_chunks(parcels: Parcels, room: u32) -> Vec<Rewrite> {
+fn fill_chunks(parcels: Parcels, room: u32, table_length: impl Fn(ChunkId) -> u32) -> Vec<Rewrite> {
     let mut parcels = Vec::from_iter(parcels);
     parcels.sort_by_key(|(_, users)| users.replicas);
-    let (mut rewrites, mut sources) = (Vec::<Rewrite>::new(), 0);
+    let (mut rewrites, mut sources, mut inherited) = (Vec::<Rewrite>::new(), 0, Inherited::default());
     for (extents, users) in parcels {
         let (replicas, length) = (users.replicas, Extent::length_of(&extents) as u32);
         sources += extents.len();
+        extents.iter().for_each(|extent| inherited.add(extent, &table_length));
+        let is_small = sources <= SOURCES_PER_CHUNK && inherited.bytes <= INHERITED_BYTES;
         match rewrites.last_mut() {
-            Some(last) if last.replicas == replicas && last.length + length <= room && sources <= SOURCES_PER_CHUNK => {
+            Some(last) if last.replicas == replicas && last.length + length <= room && is_small => {
                 last.length += length;
                 last.parcels.push((extents, users));
             }
             _ => {
-                sources = extents.len();
-                rewrites.push(Rewrite { replicas, length, parcels: vec![(extents, users)] });
+                (sources, inherited) = (extents.len(), Inherited::default());
+                extents.iter().for_each(|extent| inherited.add(extent, &table_length));
+                rewrites.push(Rewrite { replicas, length, parcels: vec![(extents, users)], tables: BTreeMap::new() });
             }
         }
+    }
+    for rewrite in &mut rewrites {
+        let tables = rewrite.sources().into_iter().map(|source| (source.chunk, table_length(source.chunk)));
+        rewrite.tables = tables.filter(|&(_, length)| length > 0).collect();
     }
     rewrites
 }
@@ -182,24 +223,23 @@ impl Rewrite {
         self.parcels.iter().flat_map(|(extents, _)| extents).copied().collect()
     }
 
-    /// The entries to log once the sources have been copied into `chunk`.
-    pub fn into_steps(self, chunk: ChunkId) -> Vec<Step> {
-        let (mut steps, mut edits, mut work, mut offset) = (Vec::new(), Vec::new(), 0, 0);
-        let step = |edits| Step::Relocate(Relocation { chunk, length: self.length, edits });
+    /// What the copier is told, once `write` has been opened for it.
+    pub fn order(&self, write: WriteId) -> RewriteOrder {
+        let (sources, tables) = (self.sources(), self.tables.clone());
+        RewriteOrder { chunk: write.compacted_chunk(), replicas: self.replicas, sources, tables }
+    }
+
+    /// The entries to log once the sources have been copied into `chunk`, after an origin table of this length.
+    pub fn into_steps(self, chunk: ChunkId, table_length: u32) -> Vec<Step> {
+        let (mut edits, mut offset) = (Vec::new(), table_length);
         for (old, users) in self.parcels {
             let crc = Extent::checksum_of(&old);
-            for (file, weight) in users.files {
-                if work + weight > STEP_BUDGET && !edits.is_empty() {
-                    steps.push(step(std::mem::take(&mut edits)));
-                    work = 0;
-                }
-                edits.push(Edit { file, old: old.clone(), offset, crc });
-                work += weight;
-            }
+            let edit = |(file, weight)| (Edit { file, old: old.clone(), offset, crc }, weight);
+            edits.extend(users.files.into_iter().map(edit));
             offset += Extent::length_of(&old) as u32;
         }
-        steps.push(step(edits));
-        steps
+        let step = |edits| Step::Relocate(Relocation { chunk, length: offset, table_length, edits });
+        into_batches(edits).into_iter().map(step).collect()
     }
 }
 
@@ -210,7 +250,7 @@ mod tests {
     fn runs(lengths: &[u32], unreadable: u128) -> Vec<(usize, usize)> {
         let extent = |(id, &length)| Extent::new(ChunkId::from_u128(id), 0, length, 0);
         let extents: Vec<_> = (1..).zip(lengths).map(extent).collect();
-        let runs = mergeable(&extents, 1 << 20, |chunk| chunk.to_u128() != unreadable);
+        let runs = mergeable(&extents, 1 << 20, |_| 0, |chunk| chunk.to_u128() != unreadable);
         runs.into_iter().map(|run| (run.start, run.end)).collect()
     }
 
@@ -225,5 +265,15 @@ mod tests {
         assert_eq!(runs(&[200 * K, 9, 9, 9, 9], 0), [(1, 5)]);
         assert_eq!(runs(&[200 * K, 100 * K, 60 * K, 40 * K], 0), [(0, 4)]);
         assert_eq!(runs(&[250 * K; 9], 0), [(0, 4), (4, 8)]);
+    }
+
+    #[test]
+    fn a_new_chunk_leaves_space_for_its_origin_table() {
+        let extents = |length| Vec::from_iter((0..40).map(|id| Extent::new(ChunkId::from_u128(id), 0, length, 0)));
+        assert_eq!(mergeable(&extents(9), MAX_CHUNK_BYTES, |_| 2 << 20, |_| true)[0], 0..4);
+        for (length, table_length, per_chunk) in [(2 << 20, 0, 16), (9, 1 << 20, 8)] {
+            let parcels = extents(length).into_iter().map(|extent| (vec![extent], Users::default())).collect();
+            assert_eq!(fill_chunks(parcels, DATA_BYTES, |_| table_length)[1].sources().len(), per_chunk);
+        }
     }
 }

@@ -8,10 +8,12 @@ use chunkmill_common::{
 };
 use fastrand::Rng;
 
-use super::plan_compaction;
+use super::{Copies, Search, plan_compaction};
 use crate::{
-    ChunkId, DfsPath, Extent, FileDescription, Hidden, HoldId, IfExists, Place, Refusal, Removal, Settings, Uptime,
+    ChunkId, DfsPath, Extent, FileDescription, Hidden, HoldId, IfExists, NodeAddress, Place, Refusal, Removal,
+    Settings, Uptime,
     master::{Answer, Command, Fate, Namespace, Rewrite, Step},
+    origins::OriginTable,
     protocol::{Change, Commit, Outcome, PackCommit, PackedFile, WriteTarget, WrittenChunk},
 };
 
@@ -145,9 +147,12 @@ impl World {
             panic!("the write was not opened");
         };
         let mut steps = Vec::new();
-        if let Some(bytes) = self.read(&rewrite.sources()) {
-            self.disk.insert(write.first_chunk(), bytes);
-            steps = rewrite.into_steps(write.first_chunk());
+        let order = rewrite.order(write);
+        if let Some(bytes) = self.read(&order.sources) {
+            let inherited = order.tables.keys().map(|chunk| (*chunk, OriginTable::decode(&self.disk[chunk]).unwrap()));
+            let table = OriginTable::new(&order.sources, &inherited.collect()).encode();
+            steps = rewrite.into_steps(order.chunk, table.len() as u32);
+            self.disk.insert(order.chunk, [table, bytes].concat());
         }
         steps.push(Step::End(write));
         steps
@@ -178,9 +183,16 @@ impl World {
         panic!("compaction does not come to rest");
     }
 
+    /// Without origin tables.
     fn stored_bytes(&self) -> usize {
         let live = self.disk.iter().filter(|(chunk, _)| self.namespace.fate(**chunk) != Fate::Dead);
-        live.map(|(_, bytes)| bytes.len()).sum()
+        live.map(|(chunk, bytes)| bytes.len() - self.namespace.chunks().table_length(*chunk) as usize).sum()
+    }
+
+    /// The length of a live chunk's data, and its target.
+    fn shape(&self, chunk: ChunkId) -> (u32, u8) {
+        let Fate::Live { length, target } = self.namespace.fate(chunk) else { panic!("{chunk} does not live") };
+        (length - self.namespace.chunks().table_length(chunk), target)
     }
 
     /// Does one thing that a user might to the tree `/t`, and the same to `model`.
@@ -301,11 +313,8 @@ fn copies_go_on_sharing_what_is_moved_and_keep_their_targets() {
     world.change(Change::SetReplicas { place: at("/u/13"), replicas: 5, after: None }).unwrap();
     world.compact_fully();
     assert_eq!(world.stored_bytes(), 36);
-    let fate = |path| world.namespace.fate(world.files(&at(path))[0].extents[0].chunk);
-    assert_eq!(
-        [fate("/t/13"), fate("/u/3")],
-        [Fate::Live { length: 6, target: 5 }, Fate::Live { length: 30, target: 3 }]
-    );
+    let shape = |path| world.shape(world.files(&at(path))[0].extents[0].chunk);
+    assert_eq!([shape("/t/13"), shape("/u/3")], [(6, 5), (30, 3)]);
 }
 
 #[test]
@@ -319,13 +328,101 @@ fn a_new_chunk_asks_for_all_its_copies_from_the_first_entry_on() {
     assert_eq!(steps.len(), 3, "one for each file, and the end");
     world.take(steps[0].clone());
     let new = *world.disk.keys().last().unwrap();
-    assert_eq!(world.namespace.fate(new), Fate::Live { length: 48, target: 3 });
+    assert_eq!(world.shape(new), (48, 3));
 }
 
 #[test]
 fn new_chunks_keep_to_the_room_that_there_is() {
     let rewrites = plan_compaction(&mostly_removed().namespace, 13, |_| true).rewrites;
     assert_eq!(Vec::from_iter(rewrites.iter().map(|rewrite| rewrite.length)), [12, 12, 12]);
+}
+
+impl World {
+    /// Deletes the dead chunks, and goes back to a backup.
+    fn restore(&mut self, backup: &Namespace) {
+        self.disk.retain(|chunk, _| self.namespace.fate(*chunk) != Fate::Dead);
+        self.namespace = backup.clone();
+        (self.context.era, self.context.generation) = (self.context.era + 1, self.context.generation + 1);
+        let node = NodeAddress::new("node", "rack", ([127, 0, 0, 1], 1).into());
+        self.apply(Command::RegisterNode(node)).unwrap();
+        for chunk in Vec::from_iter(self.disk.keys().copied()) {
+            self.apply(Command::Doubt(chunk.write().0)).unwrap();
+        }
+    }
+
+    /// One pass of a new leader's search, over the chunks on nodes that are up.
+    fn search(&self, is_up: impl Fn(ChunkId) -> bool) -> Vec<Step> {
+        let mut search = Search::default();
+        for (&chunk, bytes) in self.disk.iter().filter(|(chunk, _)| self.namespace.is_sought(**chunk) && is_up(**chunk))
+        {
+            search.learn(&self.namespace, chunk, OriginTable::decode(bytes).unwrap());
+        }
+        let copies = |chunk| Copies { good: (self.disk.contains_key(&chunk) && is_up(chunk)).into(), damaged: 0 };
+        search.plan(&self.namespace, copies)
+    }
+}
+
+#[test]
+fn every_file_that_has_kept_its_bytes_since_a_backup_comes_back_after_any_number_of_compactions() {
+    let mut mended = 0;
+    for seed in 0..30 {
+        let (mut world, mut model) = (World::new(seed), Contents::new());
+        (0..40).for_each(|_| world.meddle(&mut model));
+        if seed % 2 == 0 {
+            world.compact_fully();
+        }
+        let (backup, mut unchanged) = (world.namespace.clone(), model.clone());
+        for _ in 0..8 {
+            world.meddle(&mut model);
+            unchanged.retain(|name, old| model.get(name).is_some_and(|bytes| bytes.starts_with(old)));
+            world.context.time_ms += 25 * HOUR_MS;
+            world.compact_fully();
+        }
+        world.restore(&backup);
+        let read = |world: &World, name| world.read(&world.files(&at(&format!("/t{name}")))[0].extents);
+        mended += unchanged.keys().filter(|name| read(&world, *name).is_none()).count();
+        world.search(|_| true).into_iter().for_each(|step| world.take(step));
+        world.change(Change::Release).unwrap();
+        world.search(|_| true).into_iter().for_each(|step| world.take(step));
+        assert!(world.disk.keys().all(|chunk| world.namespace.fate(*chunk) != Fate::Foreign));
+        unchanged.iter().for_each(|(name, bytes)| assert_eq!(read(&world, name).as_ref(), Some(bytes), "{name}"));
+    }
+    assert!(mended > 30, "only {mended} files had been moved");
+}
+
+#[test]
+fn a_release_keeps_a_compacted_chunk_until_its_table_shows_that_no_file_needs_it() {
+    let mut world = mostly_removed();
+    let (backup, contents) = (world.namespace.clone(), world.contents("/t"));
+    world.compact_fully();
+    (0..5).for_each(|_| drop(world.append("/later", b"record")));
+    world.compact_fully();
+    let [needed, useless] = ["/t", "/later"].map(|path| world.files(&at(path))[0].extents[0].chunk);
+    world.restore(&backup);
+    assert!(world.search(|chunk| chunk != needed).is_empty(), "nothing is given up in safe mode");
+    world.change(Change::Release).unwrap();
+
+    let discard = world.search(|chunk| chunk != needed).remove(0);
+    world.take(discard.clone());
+    assert_eq!([needed, useless].map(|chunk| world.namespace.fate(chunk)), [Fate::Foreign, Fate::Dead]);
+    world.search(|_| true).into_iter().for_each(|step| world.take(step));
+    assert_eq!((world.contents("/t"), world.stored_bytes()), (contents, 36));
+
+    world.restore(&world.namespace.clone());
+    world.change(Change::Release).unwrap();
+    assert_eq!(world.apply(Command::Compact(discard)), Err(Refusal::SafeMode), "it was planned for another search");
+}
+
+#[test]
+fn an_origin_table_is_not_taken_for_dead_space() {
+    let mut world = World::new(0);
+    let files = Vec::from_iter((0..60).map(|number| (format!("/t/{number}"), vec![number])));
+    world.pack(&files).unwrap();
+    (0..30).for_each(|number| assert!(world.remove(&format!("/t/{}", 2 * number), true)));
+    world.compact_fully();
+    let chunk = world.files(&at("/t"))[0].extents[0].chunk;
+    assert!(world.namespace.chunks().table_length(chunk) > 2 * world.shape(chunk).0);
+    assert!(world.plan().is_empty());
 }
 
 #[test]

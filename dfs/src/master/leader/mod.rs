@@ -16,6 +16,7 @@ mod releases;
 mod repair;
 mod review;
 mod rewrites;
+mod search;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -37,6 +38,7 @@ use self::{
     releases::Releases,
     repair::Repairs,
     review::Review,
+    search::Reports,
 };
 use super::Namespace;
 use crate::{
@@ -88,6 +90,8 @@ pub struct Leader {
     balance: Balance,
     /// The leaving nodes that no running job uses.
     released: BTreeSet<String>,
+    /// What the search after a restore has acted on.
+    searched: Option<Reports>,
     events: Vec<NodeEvent>,
 }
 
@@ -120,6 +124,7 @@ impl Leader {
             proven: BTreeMap::new(),
             balance: Balance::default(),
             released: BTreeSet::new(),
+            searched: None,
             events: Vec::new(),
         };
         leader.follow_departures(namespace);

@@ -75,6 +75,11 @@ impl Review {
 }
 
 impl Leader {
+    /// Whether every change to the chunks has been taken from the journal.
+    pub(super) fn has_caught_up(&self, namespace: &Namespace) -> bool {
+        self.review.journal_position == namespace.chunks().journal_end()
+    }
+
     /// Returns whether a scan has more to do.
     pub(super) fn review_step(&mut self, now: Instant, namespace: &Namespace) -> bool {
         let mut chunks = self.locations.expire_claims(now);

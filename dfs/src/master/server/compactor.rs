@@ -11,13 +11,13 @@ use super::{Host, Leading};
 use crate::{
     Extent, NodeAddress, Refusal,
     master::{Command, Plan, Rewrite, Step, plan_compaction},
-    protocol::{Outcome, RewriteOrder, Rewrites, WRITE_LEASE, WriteId},
+    protocol::{Outcome, RewriteOrder, Rewrites, Rewritten, WRITE_LEASE, WriteId},
 };
 
 /// The wait between looks, in which appends and removals gather. It is shorter where `dead-after` is.
 const PAUSE: Duration = Duration::from_secs(5);
 /// Planning takes at most one part in this many of a core.
-const PLANNING_SHARE: u32 = 20;
+pub(super) const PLANNING_SHARE: u32 = 20;
 /// After this long a plan is made, though nothing is known to call for one.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// Work that has failed is tried again after a pause that doubles up to this.
@@ -94,7 +94,7 @@ impl<M: Host> Leading<M> {
         let Outcome::Write(write) = self.take(Step::Begin { copier: node.name.clone() }).await? else {
             return Err(Setback::Deposed);
         };
-        let order = RewriteOrder { chunk: write.first_chunk(), replicas: rewrite.replicas, sources };
+        let order = rewrite.order(write);
         let outcome = tokio::select! {
             outcome = self.copy_and_relocate(&node, order, rewrite) => outcome,
             outcome = self.keep_open(write) => outcome,
@@ -109,14 +109,15 @@ impl<M: Host> Leading<M> {
         order: RewriteOrder,
         rewrite: Rewrite,
     ) -> Result<(), Setback> {
-        let nodes = self.endpoint().call::<Rewrites>(node.address, &order, COPY_WAIT).await?.map_err(Setback::Copy)?;
+        let Rewritten { nodes, table_length } =
+            self.endpoint().call::<Rewrites>(node.address, &order, COPY_WAIT).await?.map_err(Setback::Copy)?;
         // A user's write makes do with fewer, but the old chunks are not given up for a chunk that is less safe.
         let wanted = self.copies_wanted(&rewrite);
         if nodes.len() < wanted {
             return Err(Setback::Copy(format!("only {} of {wanted} copies could be made", nodes.len())));
         }
         self.with_leader(|leader| leader.expect_chunk(Instant::now(), order.chunk, &nodes));
-        for step in rewrite.into_steps(order.chunk) {
+        for step in rewrite.into_steps(order.chunk, table_length) {
             self.take(step).await?;
         }
         Ok(())

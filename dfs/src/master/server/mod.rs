@@ -10,6 +10,7 @@ mod matches;
 mod metadata_copies;
 mod releases;
 mod requests;
+mod searcher;
 mod tickets;
 mod upkeep;
 
@@ -130,6 +131,7 @@ async fn lead_when_elected<M: Host>(
             tokio::join!(
                 leading.keep_house(),
                 leading.compact(),
+                leading.search().map(drop),
                 leading.watch_releases(),
                 leading.keep_metadata_copies()
             );

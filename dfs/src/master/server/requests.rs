@@ -72,6 +72,9 @@ impl<M: Host> Leading<M> {
         let asker = &Asker { caller, member: self.identify(caller, acting_for.as_deref()).await?? };
         self.authorise(&asker.member, |rights| rights.check(&request)).await??;
         self.check_disk(id, &request)?;
+        if request.depends_on_extents() {
+            self.await_search().await?;
+        }
         Ok(match request {
             Request::Change(change) => {
                 if let Change::Enroll(member) = &change {

@@ -19,6 +19,13 @@ struct Stand {
 
 const NOW: Uptime = Uptime(2 * TICKET_LIFE.as_millis() as u64);
 
+async fn finish(mut stream: Stream, bytes: &[u8]) -> Result<(), ChainFault> {
+    // The node may have refused already.
+    let _ = Piece::written(bytes.to_vec().into()).send(&mut stream.sender).await;
+    let _ = stream.sender.send(&Frame::End).await;
+    stream.receiver.receive().await.unwrap()
+}
+
 impl Stand {
     fn new() -> Self {
         let (bench, authority, secret) = (Bench::new(), Authority::generate().unwrap(), Key::random());
@@ -57,11 +64,7 @@ impl Stand {
         ticket: Ticket,
         bytes: &[u8],
     ) -> Result<(), ChainFault> {
-        let mut stream = self.begin(from, chain, ticket).await;
-        // The node may have refused already.
-        let _ = Piece::written(bytes.to_vec().into()).send(&mut stream.sender).await;
-        let _ = stream.sender.send(&Frame::End).await;
-        stream.receiver.receive().await.unwrap()
+        finish(self.begin(from, chain, ticket).await, bytes).await
     }
 
     async fn read(&self, from: &Endpoint, ticket: Ticket, range: Range<u32>) -> Result<Vec<u8>, ReadFault> {
@@ -153,5 +156,19 @@ async fn a_reader_sees_only_the_bytes_that_its_ticket_covers() {
         let chunk = ChunkId::from_u128(CHUNK + 1);
         let verify = Request::Verify { chunk, ticket: ada().reading(chunk, Vec::new(), [&stand.node]) };
         assert_eq!(caller.call::<Chunks>(stand.node.address, &verify, DEADLINE).await, Ok(Finding::NotHeld));
+    }
+}
+
+#[tokio::test]
+async fn only_a_node_writes_a_chunk_that_passes_for_a_compacted_one() {
+    let stand = Stand::new();
+    let chunk = ChunkId::from_u128(CHUNK).write().compacted_chunk();
+    for &role in Role::ALL {
+        let (chain, ticket) = (vec![stand.node.clone()], stand.write_ticket(stand.issuer("ada")));
+        let (writer, request) =
+            (stand.member("ada", role), Request::Write { chunk, chain, patience: DEADLINE, ticket });
+        let stream = writer.open::<Chunks>(stand.node.address, &request).await.unwrap();
+        let refusal = ChainFault::Refused { node: "node-1".into(), why: BadTicket::OutOfScope };
+        assert_eq!(finish(stream, b"data").await.err(), Some(refusal).filter(|_| role != Role::Node), "{role}");
     }
 }

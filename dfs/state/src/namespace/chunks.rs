@@ -10,7 +10,7 @@ use crate::{ChunkId, Extent, WriteId};
 
 const JOURNAL_ENTRIES: usize = 16 << 10;
 
-/// What the log says of a chunk. Dead is final.
+/// What the log says of a chunk. Dead is final, until safe mode begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Live {
@@ -21,7 +21,7 @@ pub enum Fate {
     Writing,
     /// This log issued its id and nothing refers to it.
     Dead,
-    /// Another history issued its id.
+    /// Another history issued its id, or it is a compacted chunk that may hold bytes of that history's.
     Foreign,
 }
 
@@ -34,7 +34,7 @@ pub enum Touched {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Chunk {
+pub(super) struct Chunk {
     length: u32,
     /// The most copies that any file asks for.
     target: u8,
@@ -47,6 +47,8 @@ pub struct ChunkTable {
     chunks: Table<ChunkId, Chunk>,
     /// References from files that ask for fewer copies than the target, which is rare.
     lesser: Table<(ChunkId, u8), u32>,
+    /// The length of the origin table of each compacted chunk, after which its data starts.
+    table_lengths: Table<ChunkId, u32>,
     #[serde(skip)]
     journal: VecDeque<Touched>,
     #[serde(skip)]
@@ -59,10 +61,15 @@ impl Digest for ChunkTable {
     fn feed(&self, hasher: &mut Hasher) {
         self.chunks.feed(hasher);
         self.lesser.feed(hasher);
+        self.table_lengths.feed(hasher);
     }
 }
 
 impl ChunkTable {
+    pub(super) fn without_origins(chunks: Table<ChunkId, Chunk>, lesser: Table<(ChunkId, u8), u32>) -> Self {
+        Self { chunks, lesser, ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.chunks.len()
     }
@@ -83,9 +90,16 @@ impl ChunkTable {
         self.chunks.iter_from(&first).map(|(id, _)| *id)
     }
 
-    /// Whether the extent leaves some of its chunk out, which other files may or may not be using.
+    /// Zero for a chunk that has no origin table.
+    pub fn table_length(&self, id: ChunkId) -> u32 {
+        id.is_compacted().then(|| self.table_lengths.get(&id).copied()).flatten().unwrap_or(0)
+    }
+
+    /// Whether the extent leaves some of its chunk's data out, which other files may or may not be using.
     pub fn is_part(&self, extent: &Extent) -> bool {
-        extent.offset > 0 || self.chunks.get(&extent.chunk).is_some_and(|chunk| extent.length < chunk.length)
+        let start = self.table_length(extent.chunk);
+        extent.offset > start
+            || self.chunks.get(&extent.chunk).is_some_and(|chunk| start + extent.length < chunk.length)
     }
 
     pub fn journal_end(&self) -> u64 {
@@ -104,6 +118,20 @@ impl ChunkTable {
         }
         self.journal.push_back(touched);
         self.journal_end += 1;
+    }
+
+    /// Cuts the journal off, so that the leader looks at every chunk.
+    pub(super) fn touch_all(&mut self) {
+        self.journal.clear();
+        self.journal_end += 1;
+    }
+
+    /// As [`Self::seal`]. The table's length is zero only in version 1.
+    pub(super) fn seal_compacted(&mut self, id: ChunkId, length: u32, table_length: u32, target: u8) {
+        self.seal(id, length, target);
+        if table_length > 0 {
+            self.table_lengths.insert(id, table_length);
+        }
     }
 
     /// Enters a chunk that the caller goes on to refer to.
@@ -151,18 +179,25 @@ impl ChunkTable {
                 self.chunks.insert(id, Chunk { target, references, ..chunk });
                 self.lesser.remove(&key);
             }
-            None => drop(self.chunks.remove(&id)),
+            None => {
+                self.chunks.remove(&id);
+                self.table_lengths.remove(&id);
+            }
         }
         self.touch(Touched::Chunk(id));
     }
 }
 
 impl Namespace {
+    pub fn has_issued(&self, id: ChunkId) -> bool {
+        self.history.issued(id.write().0)
+    }
+
     pub fn fate(&self, id: ChunkId) -> Fate {
         match self.chunks.chunks.get(&id) {
             Some(chunk) => Fate::Live { length: chunk.length, target: chunk.target },
             None if self.is_open(id.write()) => Fate::Writing,
-            None if self.history.accounts_for(id.write().0) => Fate::Dead,
+            None if self.history.accounts_for(id.write().0) && !self.is_sought(id) => Fate::Dead,
             None => Fate::Foreign,
         }
     }

@@ -125,7 +125,7 @@ impl Namespace {
             Change::RenewHold { hold, lifetime } => self.set_hold_expiry(hold, Some(self.uptime + lifetime))?,
             Change::DropHold(hold) => self.drop_hold(hold),
             Change::SetSettings(settings) => self.settings = settings,
-            Change::Release => self.history.release(),
+            Change::Release => self.release(),
             Change::Enroll(member) => self.enroll(member)?,
             Change::SetGrants { name, grants } => self.set_grants(&name, grants)?,
             Change::Revoke(name) => self.revoke(&name)?,

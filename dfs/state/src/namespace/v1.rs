@@ -12,14 +12,15 @@ use alloc::{
 };
 
 use chunkmill_state::{
-    Context, Digested, Machine, Migrate,
+    Context, Digested, Machine, Migrate, Table,
     codec::{self, CodecError},
     identity::{PublicKey, SecretDigest, StoredAuthority},
 };
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Answer, ChunkTable, Command, Fate, Relocation, Step, admission,
+    Answer, Command, Edit, Fate, Step, admission,
+    chunks::{Chunk, ChunkTable},
     compaction::{Compaction, Forwarding},
     copy::Copying,
     history::History,
@@ -30,12 +31,14 @@ use super::{
     upkeep::Errands,
 };
 use crate::{
-    ChunkId, DfsPath, Extent, HoldId, Mark, Member, NodeAddress, Operation, Outcome, Place, Refusal, Settings, Stamp,
-    Terms, Timestamp, Uptime,
+    Change, ChunkId, DfsPath, Extent, HoldId, Mark, Member, NodeAddress, Operation, Outcome, Place, Refusal, Settings,
+    Stamp, Terms, Timestamp, Uptime,
 };
 
 /// The command that told compaction of a backup.
 const NOTE_BACKUP: &[u8] = &[10, 4];
+/// What opens the command that pointed files at a compacted chunk.
+const RELOCATE: &[u8] = &[10, 2];
 const SETTINGS: &str = "chunk-size replicas min-replicas dead-after repair-after scrub-every trash-for task-memory \
      incremental-space compress-shuffle drain-grace";
 
@@ -51,7 +54,8 @@ pub struct Namespace {
     invitations: BTreeMap<SecretDigest, Invitation>,
     tree: Tree,
     holds: Holds,
-    chunks: ChunkTable,
+    chunks: Table<ChunkId, Chunk>,
+    lesser_references: Table<(ChunkId, u8), u32>,
     errands: Errands,
     copies: BTreeMap<HoldId, Copying>,
     forwarding: Forwarding,
@@ -66,6 +70,14 @@ struct Invitation {
     terms: Terms,
     expires: Timestamp,
     joined: BTreeMap<PublicKey, String>,
+}
+
+/// Its chunk has no origin table.
+#[derive(Deserialize)]
+struct Relocation {
+    chunk: ChunkId,
+    length: u32,
+    edits: Vec<Edit>,
 }
 
 /// The latest backup. Compaction kept the chunks that it names in a hold, with a file for each.
@@ -99,10 +111,10 @@ impl Migrate for super::Namespace {
             tree: old.tree,
             top: None,
             holds: old.holds,
-            chunks: old.chunks,
+            chunks: ChunkTable::without_origins(old.chunks, old.lesser_references),
             errands: old.errands,
             copies: old.copies,
-            compaction: Compaction { forwarding: old.forwarding, stirrings: 0 },
+            compaction: Compaction { forwarding: old.forwarding, ..Compaction::default() },
             uploads: old.uploads,
             access_keys: old.access_keys,
             v1_backup: old.backup,
@@ -118,26 +130,34 @@ impl super::Namespace {
                 Some(Backup { mark: self.mark(), until: self.uptime + self.settings.trash_for, hold: None });
             return Ok(Ok(Outcome::Done));
         }
+        if let Some(relocation) = command.strip_prefix(RELOCATE) {
+            let relocation = codec::decode(relocation)?;
+            self.advance(context);
+            return Ok(self.relocate_v1(relocation));
+        }
         let is_known = |(key, _): &(String, String)| SETTINGS.split_whitespace().any(|known| known == key);
         Ok(match codec::decode(command)? {
             Command::Operate(Operation::Set(pairs)) if !pairs.iter().all(is_known) => {
                 self.advance(context);
                 Err(Refusal::Invalid("it names a setting that there is not".to_owned()))
             }
-            Command::Compact(Step::Relocate(relocation)) => {
+            // It began no search.
+            Command::Change { change: Change::Release, .. } => {
                 self.advance(context);
-                self.relocate_v1(relocation)
+                self.history.release();
+                Ok(Outcome::Done)
             }
             unchanged => self.apply(context, unchanged),
         })
     }
 
     fn relocate_v1(&mut self, Relocation { chunk, length, edits }: Relocation) -> Answer {
-        self.compact(Step::Relocate(Relocation { chunk, length, edits: Vec::new() }))?;
+        let target = super::Relocation { chunk, length, table_length: 0, edits: Vec::new() };
+        self.compact(Step::Relocate(target.clone()))?;
         for edit in &edits {
             if self.find_run(edit).is_some() {
                 edit.old.iter().for_each(|extent| self.keep_for_backup(extent.chunk));
-                self.relocate(chunk, length, edit);
+                self.relocate(&target, edit);
             }
         }
         Ok(Outcome::Done)

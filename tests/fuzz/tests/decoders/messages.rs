@@ -99,6 +99,18 @@ fn fuzz_the_task_protocol() {
 }
 
 #[test]
+fn fuzz_origin_tables() {
+    use chunkmill_dfs::{ChunkId, Extent, origins::OriginTable};
+    let chunk = ChunkId::from_u128(7 << 64 | 9 << 20);
+    let sources = [Extent::new(chunk, 300, 40, 0), Extent::new(chunk.write().compacted_chunk(), 20, 70_000, 0)];
+    Fuzz::cases(2000).bytes(&[OriginTable::new(&sources, &Default::default()).encode()], |bytes| {
+        let Ok((length, table)) = OriginTable::decode(bytes) else { return false };
+        let carried = OriginTable::new(&sources, &[(chunk, (length, table))].into());
+        OriginTable::decode(&carried.encode()).unwrap().1 == carried
+    });
+}
+
+#[test]
 fn fuzz_stored_records() {
     const NOTE: Format = Format::new("note", *b"CMNO", 1);
     let (folder, note) = (tempfile::tempdir().unwrap(), (7_u64, vec!["text".to_owned()]));

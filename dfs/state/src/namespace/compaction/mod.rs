@@ -5,6 +5,7 @@
 //! other, when nothing refers to it. So a stale plan or a crash at any point costs only the copying.
 
 mod forwarding;
+mod search;
 
 use alloc::{collections::BTreeSet, string::String, vec::Vec};
 
@@ -13,12 +14,13 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::forwarding::Forwarding;
+use self::search::Search;
 use super::{
     Answer, Namespace,
     holds::Purpose,
     inode::{FolderId, Inode},
 };
-use crate::{ChunkId, Extent, Fate, Outcome, Refusal, Uptime, WRITE_LEASE, WriteId};
+use crate::{ChunkId, Extent, Fate, Outcome, Refusal, Touched, Uptime, WRITE_LEASE, WriteId};
 
 /// The log entries of compaction.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,13 +32,24 @@ pub enum Step {
     Renew(WriteId),
     Relocate(Relocation),
     End(WriteId),
+    /// Points files at a chunk that the search after a restore has found to hold their bytes.
+    Adopt(Relocation),
+    /// No file needs these chunks, which a search has kept.
+    Discard {
+        search: u64,
+        chunks: Vec<ChunkId>,
+    },
+    /// No file needs any.
+    EndSearch(u64),
 }
 
 /// A bounded number of edits that point files at one new chunk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Relocation {
     pub chunk: ChunkId,
+    /// With that of its origin table.
     pub length: u32,
+    pub table_length: u32,
     pub edits: Vec<Edit>,
 }
 
@@ -57,6 +70,7 @@ pub type FileKey = (FolderId, CompactString);
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Compaction {
     pub forwarding: Forwarding,
+    pub search: Option<Search>,
     #[serde(skip)]
     pub stirrings: u64,
 }
@@ -64,6 +78,7 @@ pub(super) struct Compaction {
 impl Digest for Compaction {
     fn feed(&self, hasher: &mut Hasher) {
         self.forwarding.feed(hasher);
+        self.search.iter().for_each(|search| search.feed(hasher));
     }
 }
 
@@ -88,10 +103,20 @@ impl Namespace {
         self.compaction.stirrings
     }
 
-    /// The files that may be compacted, with their copies and extents. That is all but those that are being freed, and
-    /// those of running jobs, whose tasks have been told the extents.
+    /// The files that may be compacted, with their copies and extents. That is all but those of running jobs, whose
+    /// tasks have been told the extents.
     pub fn movable_files(&self) -> impl Iterator<Item = (&FileKey, u8, &[Extent])> {
-        let mut waiting: Vec<FolderId> = self.holds.roots_without_expiry().chain(self.tree.condemned()).collect();
+        self.files_outside(self.holds.roots_without_expiry().collect())
+    }
+
+    /// As [`Self::movable_files`], with those of running jobs.
+    pub fn all_files(&self) -> impl Iterator<Item = (&FileKey, u8, &[Extent])> {
+        self.files_outside(Vec::new())
+    }
+
+    /// Those that are being freed are left out too.
+    fn files_outside(&self, mut waiting: Vec<FolderId>) -> impl Iterator<Item = (&FileKey, u8, &[Extent])> {
+        waiting.extend(self.tree.condemned());
         let mut left_alone = BTreeSet::new();
         while let Some(folder) = waiting.pop() {
             left_alone.insert(folder);
@@ -115,22 +140,29 @@ impl Namespace {
             Step::Relocate(Relocation { chunk, .. }) if !self.is_open(chunk.write()) => {
                 return Err(Refusal::WriteExpired);
             }
-            Step::Relocate(Relocation { chunk, length, edits }) => {
-                edits.iter().for_each(|edit| self.relocate(chunk, length, edit));
-            }
+            Step::Relocate(relocation) => relocation.edits.iter().for_each(|edit| self.relocate(&relocation, edit)),
             Step::End(write) => self.drop_hold(write.hold()),
+            Step::Adopt(Relocation { chunk, .. }) if !self.is_sought(chunk) => return Err(Refusal::WriteExpired),
+            Step::Adopt(adoption) => {
+                adoption.edits.iter().for_each(|edit| self.relocate(&adoption, edit));
+                self.chunks.touch(Touched::Chunk(adoption.chunk));
+                self.compaction.stir();
+            }
+            Step::Discard { search, chunks } => self.discard_sought(search, &chunks)?,
+            Step::EndSearch(search) => self.end_search(search)?,
         }
         Ok(Outcome::Done)
     }
 
     /// Leaves the file's time, stamp and attributes as they are, and a file that has changed alone.
-    pub(super) fn relocate(&mut self, chunk: ChunkId, chunk_length: u32, edit: &Edit) {
+    pub(super) fn relocate(&mut self, to: &Relocation, edit: &Edit) {
+        let chunk = to.chunk;
         let Edit { file: (folder, name), old, offset, crc } = edit;
         let Some((first, replicas)) = self.find_run(edit) else { return };
         let new = Extent { chunk, offset: *offset, length: old.iter().map(|extent| extent.length).sum(), crc: *crc };
         self.tree.edit_file(*folder, name, |file| file.splice(first..first + old.len(), &[new]));
-        if self.fate(chunk) == Fate::Writing {
-            self.chunks.seal(chunk, chunk_length, replicas);
+        if !matches!(self.fate(chunk), Fate::Live { .. }) {
+            self.chunks.seal_compacted(chunk, to.length, to.table_length, replicas);
         }
         self.chunks.refer(chunk, replicas);
         self.compaction.forwarding.record(self.uptime, old, new);
