@@ -1,17 +1,18 @@
-//! Simulated clients: they write, rename, copy and remove a few files, retry when they hear nothing, and die.
+//! Simulated clients: they write, pack, append to, rename, copy and remove a few files, retry, and die.
 
-use chunkmill_common::replicated::Time;
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::{
     DfsPath, IfExists, Place, Removal,
     master::Command,
-    protocol::{Allocation, Change, Commit, Outcome, WriteTarget, WrittenChunk},
+    protocol::{Allocation, Change, Commit, Outcome, PackCommit, PackedFile, WriteTarget, WrittenChunk},
 };
 
-use super::{Bug, Checked, Event, World, node::index_at};
+use super::{Checked, Event, World, node::index_at};
 
-const NAMES: u8 = 8;
-pub(super) const CHUNK_BYTES: u32 = 1000;
+const NAMES: u8 = 12;
+/// Most appends go to the first few names. Nothing else changes the very first, so that any backup must bring it back.
+const LOGS: u8 = 2;
+const CHUNK_BYTES: usize = 100;
 const RETRY_MS: u64 = 300;
 const TRIES: u32 = 5;
 
@@ -24,36 +25,49 @@ pub(super) struct Request {
 #[derive(Clone)]
 pub(super) struct Write {
     commit: Commit,
-    chunks_left: u32,
+    /// Empty unless it is a pack.
+    files: Vec<PackedFile>,
+    /// What has yet to be stored.
+    unsent: Vec<u8>,
     /// The nodes that failed the chunk in hand.
     avoid: Vec<String>,
 }
 
+fn place_of(name: u8) -> Place {
+    DfsPath::parse(&format!("/{name}")).expect("the path is sound").into()
+}
+
 impl World {
-    fn random_place(&mut self) -> Place {
-        DfsPath::parse(&format!("/{}", self.rng.u8(..NAMES))).expect("the path is sound").into()
+    fn random_bytes(&mut self, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        self.rng.fill(&mut bytes);
+        bytes
     }
 
     pub(super) fn new_request(&mut self) {
         if !self.is_storm() {
             return;
         }
-        let pause_ms = self.rng.u64(..600);
+        let pause_ms = self.rng.u64(..450);
         self.after(pause_ms, Event::NewRequest);
-        let (place, to, if_exists) = (self.random_place(), self.random_place(), IfExists::ReplaceFile);
+        let (place, to, if_exists) =
+            (place_of(self.rng.u8(1..NAMES)), place_of(self.rng.u8(1..NAMES)), IfExists::ReplaceFile);
         // With one copy, rot would lose data through no fault of the master's.
         let (caller, replicas) = ("user".to_owned(), self.rng.u8(2..=3));
-        let change = match self.rng.u8(..10) {
+        let open = |place, if_exists| {
+            let target = WriteTarget { place, if_exists, replicas: Some(replicas) };
+            Command::OpenWrite { caller: caller.clone(), target }
+        };
+        let change = match self.rng.u8(..14) {
             0 => Change::Rename { from: place, to, if_exists },
             1 => Change::Copy { from: place, to, if_exists },
-            2 => Change::Remove { place, removal: Removal::default().skip_trash(self.rng.bool()) },
-            3 | 4 => Change::SetReplicas { place, replicas, after: None },
-            _ => {
-                return self.ask(Command::OpenWrite {
-                    caller,
-                    target: WriteTarget { place, if_exists, replicas: Some(replicas) },
-                });
+            2..4 => Change::Remove { place, removal: Removal::default().skip_trash(self.rng.bool()) },
+            4..6 => Change::SetReplicas { place, replicas, after: None },
+            6..9 => {
+                let log = if self.rng.u8(..4) == 0 { place } else { place_of(self.rng.u8(..LOGS)) };
+                return (0..self.rng.u8(1..5)).for_each(|_| self.ask(open(log.clone(), IfExists::Append)));
             }
+            _ => return self.ask(open(place, if_exists)),
         };
         self.ask(Command::Change { caller, change });
     }
@@ -65,20 +79,18 @@ impl World {
 
     pub(super) fn serve_request(&mut self, request: Request, tries: u32) -> Checked {
         let (now, wall_ms) = (self.now(), self.wall_ms());
-        let id = (!self.has(Bug::RequestsHaveNoId)).then(|| RequestId::new(1, request.number));
+        let id = Some(RequestId::new(1, request.number));
         let mut answer = None;
         if let Some(leader) = &mut self.masters.leader {
-            if let Command::Commit(commit) = &request.command {
+            if let Command::Commit(commit) | Command::CommitPack(PackCommit { commit, .. }) = &request.command {
                 leader.expect(now, commit);
             }
-
-            let given = self
-                .masters
-                .log
-                .apply(Time::at(wall_ms), 0, id, request.command.clone())
-                .map_err(|error| error.to_string())?;
+            let given = self.masters.log.apply(wall_ms, id, request.command.clone());
             if self.oracle.answered(&request, &given)? {
                 self.count("repeated request");
+            } else if given.is_ok() {
+                let changed = self.oracle.files.apply(&request.command, &self.contents);
+                changed.iter().for_each(|path| self.backups.note_change(path));
             }
             answer = Some(given).filter(|_| !self.mishap());
         }
@@ -91,7 +103,7 @@ impl World {
             }
             (Some(Ok(Outcome::Write(write))), Command::OpenWrite { target, .. }) => {
                 let commit = Commit { write, target, stamp: 0.into(), chunks: Vec::new() };
-                let write = Write { commit, chunks_left: self.rng.u32(..4), avoid: Vec::new() };
+                let write = self.make_up_write(commit);
                 self.after(1, Event::WriteStep(Box::new(write)));
             }
             _ => {}
@@ -99,16 +111,50 @@ impl World {
         Ok(())
     }
 
+    /// A record, a file of whole chunks, or a pack.
+    fn make_up_write(&mut self, commit: Commit) -> Write {
+        let mut write = Write { commit, files: Vec::new(), unsent: Vec::new(), avoid: Vec::new() };
+        if write.commit.target.if_exists == IfExists::Append {
+            self.count("append");
+            let length = self.rng.usize(..20);
+            write.unsent = self.random_bytes(length);
+        } else if self.rng.u8(..3) > 0 {
+            let length = self.rng.usize(..4) * CHUNK_BYTES;
+            write.unsent = self.random_bytes(length);
+        } else {
+            self.count("pack");
+            let count = self.rng.usize(2..7);
+            for name in self.rng.choose_multiple(LOGS..NAMES, count) {
+                let length = self.rng.usize(..40);
+                let bytes = self.random_bytes(length);
+                let (head, tail) = bytes.split_at(length.min(CHUNK_BYTES - write.unsent.len() % CHUNK_BYTES));
+                let parts = [head, tail].into_iter().filter(|part| !part.is_empty());
+                let parts = parts.map(|part| (part.len() as u32, crc32fast::hash(part))).collect();
+                write.files.push(PackedFile { path: place_of(name).path, stamp: 0.into(), parts });
+                write.unsent.extend(bytes);
+            }
+        }
+        write
+    }
+
     /// Sends one chunk down one chain, or commits.
     pub(super) fn write_step(&mut self, mut write: Write) {
         if self.rng.u8(..20) == 0 || !self.is_storm() {
             return self.count("abandoned write");
         }
-        if write.chunks_left == 0 {
-            return self.ask(Command::Commit(write.commit));
+        if write.unsent.is_empty() {
+            let Write { commit, files, .. } = write;
+            let is_pack = !files.is_empty();
+            return self.ask(if is_pack {
+                Command::CommitPack(PackCommit { commit, files })
+            } else {
+                Command::Commit(commit)
+            });
         }
         let (now, replicas) = (self.now(), write.commit.target.replicas.unwrap_or_default());
-        let wanted = Allocation { avoid: write.avoid.clone(), ..Allocation::new(replicas, CHUNK_BYTES) };
+        let bytes = write.unsent[..write.unsent.len().min(CHUNK_BYTES)].to_vec();
+        let (length, crc) = (bytes.len() as u32, crc32fast::hash(&bytes));
+        let wanted = Allocation { avoid: write.avoid.clone(), ..Allocation::new(replicas, length) };
         match self.masters.leader.as_mut().and_then(|leader| leader.allocate(now, self.masters.log.machine(), &wanted))
         {
             None => {}
@@ -116,12 +162,13 @@ impl World {
             Some(Ok(chain)) => {
                 let number = write.commit.chunks.len() as u32;
                 let chunk = write.commit.write.chunk(number).expect("a write has more ids than this");
+                self.add_chunk(chunk, bytes);
                 if let Some(broken) = chain.iter().find(|node| !self.store(index_at(node.address), chunk)) {
                     write.avoid.push(broken.name.clone());
                 } else {
                     let nodes = chain.into_iter().map(|node| node.name).collect();
-                    write.commit.chunks.push(WrittenChunk { number, length: CHUNK_BYTES, crc: 0, nodes });
-                    write.chunks_left -= 1;
+                    write.commit.chunks.push(WrittenChunk { number, length, crc, nodes });
+                    write.unsent.drain(..length as usize);
                     write.avoid.clear();
                 }
             }

@@ -3,10 +3,10 @@
 use chunkmill_dfs::{
     ChunkId,
     master::Command,
-    protocol::{Change, Operation, WRITE_LEASE, Witnessed},
+    protocol::{Operation, WRITE_LEASE, Witnessed},
 };
 
-use super::{Bug, Event, STORM_MS, World, node::Stored};
+use super::{Event, STORM_MS, World, node::Stored};
 
 impl World {
     pub(super) fn inject_fault(&mut self) {
@@ -26,8 +26,8 @@ impl World {
             12..18 => self.rot(node),
             18 | 19 => self.depose(true),
             20 => self.depose(false),
-            21 | 22 => self.oracle.back_up(&self.masters.log),
-            23 | 24 => self.roll_back(),
+            21..24 => self.back_up(),
+            24 => self.after(0, Event::RollBack),
             25..28 => self.drain_or_undo(self.nodes[node].name.clone()),
             28 if !self.namespace().in_safe_mode() => self.propose(Command::Operate(Operation::Balance)),
             _ => self.clock_skew_ms += self.rng.u64(..WRITE_LEASE.as_millis() as u64),
@@ -42,16 +42,11 @@ impl World {
         }
     }
 
-    fn crash(&mut self, index: usize, until_ms: u64, loses_disk: bool) {
+    pub(super) fn crash(&mut self, index: usize, until_ms: u64, loses_disk: bool) {
         if self.nodes[index].reporter.take().is_none() {
             return;
         }
         self.after(until_ms - self.now_ms, Event::Restart { node: index });
-        if self.has(Bug::CrashLosesSealedReplica)
-            && let Some((chunk, _)) = self.nodes[index].disk.pop_last()
-        {
-            self.oracle.disk_changed(chunk);
-        }
         let chunks: Vec<ChunkId> = self.nodes[index].disk.keys().copied().collect();
         if loses_disk && chunks.iter().all(|chunk| self.can_spare(*chunk)) {
             self.count("lost disk");
@@ -79,32 +74,12 @@ impl World {
         self.after(delay_ms, Event::Scrub { node: index, chunk });
     }
 
-    /// Starts the masters from the backup: by restoring it, or by mistaking an old copy of their folder for the latest.
-    fn roll_back(&mut self) {
-        if self.masters.leader.is_none() {
-            return;
-        }
-        let is_restore = self.rng.bool();
-        let Some(mut log) = self.oracle.roll_back(is_restore, &self.nodes) else { return };
-        if is_restore && !self.has(Bug::RestoreIsNotMarked) {
-            log.mark_restored();
-        }
-        self.count(if is_restore { "restore" } else { "old copy" });
-        self.depose(false);
-        self.masters.log = log;
-        self.agenda.retain(|event| !matches!(event, Event::Request { .. } | Event::WriteStep(_) | Event::Reply { .. }));
-    }
-
     /// Runs from the storm's end on: lets every lease and the trash run out, undoes the drains, and releases a master in safe mode.
     pub(super) fn calm(&mut self) {
         if self.now_ms <= STORM_MS + 1000 {
             self.clock_skew_ms += WRITE_LEASE.as_millis() as u64;
         }
-        if self.namespace().in_safe_mode() && self.masters.leader.is_some() {
-            self.count("release");
-            self.oracle.is_restored = false;
-            self.propose(Command::Change { caller: "admin".into(), change: Change::Release });
-        }
+        self.release();
         for name in Vec::from_iter(self.namespace().departures().keys().cloned()) {
             self.drain_or_undo(name);
         }

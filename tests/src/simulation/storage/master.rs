@@ -1,21 +1,21 @@
 //! The simulated masters: one committed log, its leader, and perhaps a deposed leader that does not know it yet.
 
-use chunkmill_common::replicated::{State, Time};
 use chunkmill_dfs::{
     Settings, Uptime,
     master::{Command, Leader, Namespace},
     protocol::{Change, Heartbeat, HeartbeatReply},
 };
 
-use super::{Checked, Event, TICK_MS, World, orders::Hearing};
+use super::{Checked, Event, TICK_MS, World, compaction::Compactor, log::Log, orders::Hearing};
 
 /// How long a deposed leader goes on answering.
 pub(super) const LINGER_MS: u64 = 2000;
 
 pub(super) struct Masters {
-    pub log: State<Namespace>,
+    pub log: Log,
     pub leader: Option<Leader>,
     pub hearing: Hearing,
+    pub compactor: Compactor,
     pub deposed: Option<Deposed>,
 }
 
@@ -31,11 +31,11 @@ impl Masters {
         let repair_after = format!("repair-after={}ms", rng.u64(..5000));
         let trash_for = format!("trash-for={}s", rng.u64(..4));
         let settings = Settings::parse(["dead-after=2s", &repair_after, &trash_for]).expect("the settings are sound");
-        let mut log = State::<Namespace>::default();
+        let mut log = Log::default();
         log.begin_era(0, rng.u64(..));
         let command = Command::Change { caller: "admin".into(), change: Change::SetSettings(settings) };
-        log.apply(Time::at(0), 0, None, command).expect("it has no request id").expect("any settings are taken");
-        Self { log, leader: None, hearing: Hearing::default(), deposed: None }
+        log.apply(0, None, command).expect("any settings are taken");
+        Self { log, leader: None, hearing: Hearing::default(), compactor: Compactor::default(), deposed: None }
     }
 }
 
@@ -46,8 +46,8 @@ impl World {
 
     /// Applies a command that needs no request id.
     pub(super) fn propose(&mut self, command: Command) {
-        let answer = self.masters.log.apply(Time::at(self.wall_ms()), 0, None, command);
-        assert!(matches!(answer, Ok(Ok(_))), "a leader's own command was refused: {answer:?}");
+        let answer = self.masters.log.apply(self.wall_ms(), None, command);
+        assert!(answer.is_ok(), "a leader's own command was refused: {answer:?}");
         self.oracle.namespace_changed();
     }
 
@@ -63,6 +63,7 @@ impl World {
     /// Ends the leader's spell, and has another begin after a while.
     pub(super) fn depose(&mut self, lingers: bool) {
         let Some(leader) = self.masters.leader.take() else { return };
+        self.masters.compactor = Compactor::default();
         self.masters.deposed =
             lingers.then(|| Deposed { leader, namespace: self.namespace().clone(), since_ms: self.now_ms });
         let election_ms = self.rng.u64(..1000);
@@ -71,6 +72,9 @@ impl World {
 
     pub(super) fn tick(&mut self) {
         self.after(TICK_MS, Event::Tick);
+        if self.is_storm() && self.rng.u8(..40) == 0 {
+            self.masters.log.take_snapshot();
+        }
         let (now, wall) = (self.now(), Uptime(self.wall_ms()));
         self.masters.deposed.take_if(|deposed| self.now_ms > deposed.since_ms + LINGER_MS);
         if let Some(deposed) = &mut self.masters.deposed {
@@ -105,7 +109,12 @@ impl World {
             let Some(leader) = &mut self.masters.leader else { return Ok(()) };
             match leader.heartbeat(now, self.masters.log.machine(), &name, heartbeat) {
                 Ok(reply) => break reply,
-                Err(command) => self.propose(*command),
+                Err(command) => {
+                    if !self.namespace().in_safe_mode() && matches!(*command, Command::Doubt(_)) {
+                        self.oracle.doubted_ms = Some(self.now_ms);
+                    }
+                    self.propose(*command);
+                }
             }
         };
         if heartbeat.complete && heartbeat.session == Some(reply.session) {

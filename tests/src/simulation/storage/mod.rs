@@ -1,10 +1,15 @@
 //! A seeded simulation of the file system.
 //!
-//! The namespace, the memory of answers, the leader and the nodes' reporters are the real ones. The network, the disks
-//! and the clock are simulated, and so is consensus: there is one committed log, which leaders take over in turn.
+//! The namespace, the memory of answers, the leader, compaction's plans and origin tables, and the nodes' reporters are
+//! the real ones. The network, the disks and the clock are simulated, and so is consensus: there is one committed log,
+//! which leaders take over in turn.
 
+mod backups;
 mod clients;
+mod compaction;
 mod faults;
+mod files;
+mod log;
 mod master;
 mod node;
 mod oracle;
@@ -20,7 +25,9 @@ use chunkmill_dfs::{
 };
 
 use self::{
+    backups::Backups,
     clients::{Request, Write},
+    files::Contents,
     master::Masters,
     node::Node,
     oracle::Oracle,
@@ -35,21 +42,7 @@ const LONGEST_DELAY_MS: u64 = 1500;
 
 /// Runs one seed through its faults until the cluster settles. The error names the seed and the broken invariant.
 pub fn run(seed: u64) -> Result<Summary, String> {
-    run_with(seed, None)
-}
-
-/// A rule that the simulated parts can be made to break, to show that the invariants notice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Bug {
-    RequestsHaveNoId,
-    RestoreIsNotMarked,
-    QuarantineIsNotReported,
-    CopiesAreNotVerified,
-    CrashLosesSealedReplica,
-}
-
-fn run_with(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
-    let mut world = World { bug, ..World::new(seed) };
+    let mut world = World::new(seed);
     world.run().map_err(|broken| format!("storage seed {seed}, at {} ms: {broken}", world.now_ms))?;
     Ok(Summary { fingerprint: world.rng.get_seed(), ..world.summary })
 }
@@ -60,6 +53,11 @@ enum Event {
     Fault,
     Elect,
     Calm,
+    Compact,
+    Search,
+    BackUp,
+    RollBack,
+    Release,
     NewRequest,
     Request {
         request: Box<Request>,
@@ -98,7 +96,6 @@ enum Event {
 }
 
 struct World {
-    bug: Option<Bug>,
     rng: fastrand::Rng,
     origin: Instant,
     now_ms: u64,
@@ -109,6 +106,8 @@ struct World {
     unreliability: u32,
     masters: Masters,
     nodes: Vec<Node>,
+    contents: Contents,
+    backups: Backups,
     oracle: Oracle,
     summary: Summary,
 }
@@ -119,7 +118,6 @@ impl World {
         let racks = rng.usize(1..=3);
         let nodes = (0..rng.usize(3..=6)).map(|index| Node::new(index, racks)).collect();
         let mut world = Self {
-            bug: None,
             origin: Instant::now(),
             now_ms: 0,
             clock_skew_ms: 0,
@@ -127,15 +125,23 @@ impl World {
             unreliability: rng.choice([0, 3, 15]).unwrap_or_default(),
             masters: Masters::new(&mut rng),
             nodes,
+            contents: Contents::default(),
+            backups: Backups::default(),
             oracle: Oracle::default(),
             summary: Summary::default(),
             rng,
         };
-        for event in [Event::Elect, Event::Tick, Event::NewRequest, Event::Fault] {
+        for event in [Event::Elect, Event::Tick, Event::NewRequest, Event::Fault, Event::Compact, Event::Search] {
             world.after(0, event);
         }
         (0..world.nodes.len()).for_each(|node| world.after(0, Event::Restart { node }));
         world.after(STORM_MS, Event::Calm);
+        // So that many a backup has had time to age.
+        if world.rng.bool() {
+            let (early_ms, late_ms) = (world.rng.u64(..STORM_MS / 3), world.rng.u64(STORM_MS * 2 / 3..STORM_MS));
+            world.after(early_ms, Event::BackUp);
+            world.after(late_ms, Event::RollBack);
+        }
         world
     }
 
@@ -149,7 +155,8 @@ impl World {
             if is_tick && self.now_ms > STORM_MS + 2 * LONGEST_DELAY_MS {
                 let settled = self.check_settled();
                 if settled.is_ok() || self.now_ms > DEADLINE_MS {
-                    return settled.map_err(|reason| format!("the cluster did not settle: {reason}"));
+                    settled.map_err(|reason| format!("the cluster did not settle: {reason}"))?;
+                    return self.check_owed_files().and_then(|()| self.masters.log.check_replays());
                 }
             }
         }
@@ -162,6 +169,11 @@ impl World {
             Event::Fault => self.inject_fault(),
             Event::Elect => self.elect(),
             Event::Calm => self.calm(),
+            Event::Compact => return self.compact(),
+            Event::Search => return self.search(),
+            Event::BackUp => self.back_up(),
+            Event::RollBack => return self.roll_back(),
+            Event::Release => self.release(),
             Event::NewRequest => self.new_request(),
             Event::Request { request, tries } => return self.serve_request(*request, tries),
             Event::WriteStep(write) => self.write_step(*write),
@@ -185,10 +197,6 @@ impl World {
         self.now_ms + self.clock_skew_ms
     }
 
-    fn has(&self, bug: Bug) -> bool {
-        self.bug == Some(bug)
-    }
-
     fn is_storm(&self) -> bool {
         self.now_ms < STORM_MS
     }
@@ -199,6 +207,11 @@ impl World {
 
     fn after(&mut self, delay_ms: u64, event: Event) {
         self.agenda.add(self.now_ms + delay_ms, event);
+    }
+
+    fn add_chunk(&mut self, chunk: ChunkId, bytes: Vec<u8>) {
+        self.contents.0.insert(chunk, bytes);
+        self.oracle.chunk_written(chunk);
     }
 
     fn mishap(&mut self) -> bool {

@@ -10,7 +10,7 @@ use chunkmill_dfs::{
     protocol::{HeartbeatReply, Order, ReplicaState, Reporter, Vitals, Witnessed},
 };
 
-use super::{Bug, Checked, Event, World, clients::CHUNK_BYTES};
+use super::{Checked, Event, World};
 
 const REPLY_TIMEOUT_MS: u64 = 700;
 const NEWS_DELAY_MS: u64 = 5;
@@ -95,7 +95,7 @@ impl World {
             rack: node.rack.clone(),
             address: (Ipv4Addr::LOCALHOST, index as u16).into(),
             incarnation: node.incarnation,
-            used_bytes: node.disk.len() as u64 * u64::from(CHUNK_BYTES),
+            used_bytes: node.disk.keys().map(|chunk| self.contents.0[chunk].len() as u64).sum(),
             free_bytes: if self.now_ms < node.full_until_ms { 0 } else { (1 << 30) - node.disk.len() as u64 },
             equipment: Default::default(),
         };
@@ -171,10 +171,6 @@ impl World {
             .iter()
             .any(|&source| self.nodes[source].is_reachable(self.now_ms) && self.nodes[source].holds(chunk));
         let made = found && self.store(index, chunk);
-        let is_rotten = |source: &usize| self.nodes[*source].disk.get(&chunk) == Some(&Stored::Rotten);
-        if made && self.has(Bug::CopiesAreNotVerified) && sources.iter().any(is_rotten) {
-            self.nodes[index].disk.insert(chunk, Stored::Rotten);
-        }
         self.count(if made { "copy" } else { "failed copy" });
         self.tell(index, |reporter| reporter.copy_ended(chunk));
     }
@@ -189,8 +185,6 @@ impl World {
         }
         node.disk.insert(chunk, Stored::Quarantined);
         self.oracle.node_noticed(index, chunk, self.now_ms);
-        if !self.has(Bug::QuarantineIsNotReported) {
-            self.tell(index, |reporter| reporter.note(chunk, ReplicaState::Quarantined));
-        }
+        self.tell(index, |reporter| reporter.note(chunk, ReplicaState::Quarantined));
     }
 }

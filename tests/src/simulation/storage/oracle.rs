@@ -2,22 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chunkmill_common::replicated::State;
 use chunkmill_dfs::{
-    ChunkId, DfsPath, Hidden, Uptime,
-    master::{Answer, Command, Fate, Namespace, NodeEvent},
-    protocol::Change,
+    ChunkId, Uptime,
+    master::{Answer, Fate, NodeEvent},
+    protocol::WRITE_LEASE,
 };
 
 use super::{
     Checked, LONGEST_DELAY_MS, World,
     clients::Request,
+    files::Files,
     master::LINGER_MS,
     node::{Node, Stored, index_at},
 };
-
-/// The copies and the chunks of each file.
-type Files = BTreeMap<DfsPath, (u8, Vec<ChunkId>)>;
 
 /// A replica that a fault destroyed. The master cannot be blamed for counting on it until it has been told.
 struct Loss {
@@ -29,19 +26,20 @@ struct Loss {
 
 #[derive(Default)]
 pub(super) struct Oracle {
-    files: Files,
+    pub files: Files,
     answers: BTreeMap<u64, Answer>,
-    /// For each chunk that a file has referred to, each target that it has had, and from when.
+    /// For each chunk, each target that it has had, and from when.
     targets: BTreeMap<ChunkId, Vec<(u64, Option<u8>)>>,
     losses: Vec<Loss>,
     /// The incarnation of each node that the leader has announced as up.
     announced: BTreeMap<String, u64>,
-    backup: Option<(State<Namespace>, Files)>,
     /// Chunks that a backup refers to but that had rightly been deleted before it was restored.
     written_off: BTreeSet<ChunkId>,
     pub was_rolled_back: bool,
     /// Restored, and not yet released.
     pub is_restored: bool,
+    /// When a node last sent a leader that was deleting into safe mode.
+    pub doubted_ms: Option<u64>,
     namespace_changed: bool,
     changed_on_disk: Vec<ChunkId>,
 }
@@ -90,44 +88,23 @@ impl Oracle {
             .count()
     }
 
-    pub fn back_up(&mut self, log: &State<Namespace>) {
-        self.backup = Some((log.clone(), self.files.clone()));
+    pub fn chunk_written(&mut self, chunk: ChunkId) {
+        self.targets.entry(chunk).or_default();
     }
 
-    pub fn roll_back(&mut self, is_restore: bool, nodes: &[Node]) -> Option<State<Namespace>> {
-        let (log, files) = self.backup.take()?;
+    pub fn rolled_back(&mut self, files: Files, is_restore: bool, nodes: &[Node]) {
         self.files = files;
         self.written_off.extend(self.targets.keys().filter(|chunk| !nodes.iter().any(|node| node.holds(**chunk))));
         (self.was_rolled_back, self.is_restored, self.namespace_changed) = (true, is_restore, true);
-        Some(log)
     }
 
-    /// Records the effect of a request once, however often it is answered. Returns whether this was a repeat.
+    /// Returns whether this was a repeat.
     pub fn answered(&mut self, request: &Request, answer: &Answer) -> Result<bool, String> {
         self.namespace_changed = true;
-        if let Some(first) = self.answers.insert(request.number, answer.clone()) {
-            return if first == *answer { Ok(true) } else { Err(format!("a repeat got {answer:?} after {first:?}")) };
+        match self.answers.insert(request.number, answer.clone()) {
+            Some(first) if first != *answer => Err(format!("a repeat got {answer:?} after {first:?}")),
+            first => Ok(first.is_some()),
         }
-        let files = &mut self.files;
-        let written = match &request.command {
-            _ if answer.is_err() => None,
-            Command::Commit(commit) => {
-                let chunks = commit.chunks.iter().filter_map(|written| commit.write.chunk(written.number)).collect();
-                Some((&commit.target.place, (commit.target.replicas.unwrap_or_default(), chunks)))
-            }
-            Command::Change { change, .. } => match change {
-                Change::Rename { from, to, .. } => Some(to).zip(files.remove(&from.path)),
-                Change::Copy { from, to, .. } => Some(to).zip(files.get(&from.path).cloned()),
-                Change::SetReplicas { place, replicas, .. } => {
-                    files.remove(&place.path).map(|file| (place, (*replicas, file.1)))
-                }
-                Change::Remove { place, .. } => files.remove(&place.path).and(None),
-                _ => None,
-            },
-            _ => None,
-        };
-        files.extend(written.map(|(place, file)| (place.path.clone(), file)));
-        Ok(false)
     }
 
     fn check_announcement(&mut self, event: &NodeEvent) -> Checked {
@@ -145,7 +122,7 @@ fn target(fate: Fate) -> Option<u8> {
 }
 
 impl World {
-    fn holders(&self, chunk: ChunkId) -> impl Iterator<Item = usize> {
+    pub(super) fn holders(&self, chunk: ChunkId) -> impl Iterator<Item = usize> {
         (0..self.nodes.len()).filter(move |&node| self.nodes[node].holds(chunk))
     }
 
@@ -153,13 +130,16 @@ impl World {
     pub(super) fn can_spare(&self, chunk: ChunkId) -> bool {
         let oldest_order_ms = self.now_ms.saturating_sub(LINGER_MS + 3 * LONGEST_DELAY_MS);
         let is_fragile = self.holders(chunk).count() < 2 || self.oracle.losses_untold_at(chunk, oldest_order_ms) > 0;
-        !is_fragile || (self.namespace().fate(chunk) == Fate::Dead && self.oracle.backup.is_none())
+        !is_fragile || (self.namespace().fate(chunk) == Fate::Dead && self.backups.is_empty())
     }
 
     /// Runs after every event, over whatever that event changed.
     pub(super) fn check_invariants(&mut self) -> Checked {
         for event in self.masters.leader.as_mut().map(|leader| leader.take_events()).unwrap_or_default() {
             self.oracle.check_announcement(&event)?;
+        }
+        if self.oracle.is_restored && self.masters.leader.is_some() && !self.namespace().in_safe_mode() {
+            return Err("a restored master is not in safe mode".to_owned());
         }
         let mut chunks = std::mem::take(&mut self.oracle.changed_on_disk);
         if std::mem::take(&mut self.oracle.namespace_changed) {
@@ -179,36 +159,14 @@ impl World {
         }
     }
 
-    fn check_files(&mut self) -> Checked {
-        let namespace = self.masters.log.machine();
-        let found = namespace.walk_files(&DfsPath::root().into(), Hidden::Include, None, usize::MAX);
-        let found = found.map_err(|refusal| refusal.to_string())?.items.into_iter();
-        let found: Files = found
-            .map(|file| (file.path, (file.replicas, file.extents.iter().map(|extent| extent.chunk).collect())))
-            .collect();
-        if found != self.oracle.files {
-            return Err(format!("the namespace has {found:?}, but clients were told of {:?}", self.oracle.files));
-        }
-        for (path, (replicas, chunks)) in found {
-            for chunk in chunks {
-                self.oracle.targets.entry(chunk).or_default();
-                if target(namespace.fate(chunk)) < Some(replicas) {
-                    return Err(format!(
-                        "{path} asks for {replicas} copies of {chunk}, which is {:?}",
-                        namespace.fate(chunk)
-                    ));
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// Judges a deletion by what its leader could know at `informed_ms`.
     pub(super) fn check_deletion(&mut self, node: usize, chunk: ChunkId, informed_ms: u64) -> Checked {
         let stored = self.nodes[node].disk.get(&chunk).copied();
         self.oracle.node_noticed(node, chunk, self.now_ms);
         match self.namespace().fate(chunk) {
-            Fate::Dead => self.count(if self.oracle.targets.contains_key(&chunk) {
+            // It was dead when this was ordered, and the leader has not counted on the replica since.
+            _ if chunk.is_compacted() && self.oracle.doubted_ms >= Some(informed_ms) => {}
+            Fate::Dead => self.count(if self.oracle.targets[&chunk].iter().any(|(_, target)| target.is_some()) {
                 "removed chunk deleted"
             } else {
                 "orphan deleted"
@@ -231,14 +189,23 @@ impl World {
     /// Every chunk has exactly its copies, over two racks; the disks hold nothing else; and the leader knows it all.
     pub(super) fn check_settled(&self) -> Checked {
         let (namespace, leader) = (self.namespace(), self.masters.leader.as_ref().ok_or("there is no leader")?);
-        if namespace.in_safe_mode() || namespace.needs_sweep(Uptime(u64::MAX)) {
+        // Every hold has expired by then, and compaction's memory of its moves has not.
+        let soon = Uptime(self.wall_ms()) + 10 * WRITE_LEASE;
+        if namespace.in_safe_mode() || namespace.needs_sweep(soon) {
             return Err("the master is in safe mode or has holds left".to_owned());
+        }
+        if !self.masters.compactor.is_idle() || (namespace.is_searching() && leader.health(namespace).missing == 0) {
+            return Err("compaction or the search goes on".to_owned());
         }
         let spans_racks =
             |nodes: &[usize]| nodes.iter().any(|node| self.nodes[*node].rack != self.nodes[nodes[0]].rack);
         let on_disk = self.nodes.iter().flat_map(|node| node.disk.iter().map(move |replica| (node, replica)));
         for (node, (chunk, stored)) in on_disk.filter(|(_, (chunk, _))| !self.oracle.written_off.contains(chunk)) {
             let (fate, holders) = (namespace.fate(*chunk), Vec::from_iter(self.holders(*chunk)));
+            // A chunk that cannot be read is kept for as long as any is missing.
+            if holders.is_empty() && fate == Fate::Foreign && namespace.is_sought(*chunk) {
+                continue;
+            }
             let mut located: Vec<usize> = leader.holders(*chunk).iter().map(|node| index_at(node.address)).collect();
             located.sort_unstable();
             let is_spread = spans_racks(&holders) || !spans_racks(&[0, 1]);

@@ -1,24 +1,18 @@
-//! Runs the simulation over a range of seeds, and checks the simulation itself.
+//! Runs the simulation over a range of seeds. `tests/planted` checks that it notices bugs in the product.
 
-use super::{Bug, run, run_with};
+use super::run;
 use crate::simulation::seeds;
 
 #[test]
 fn storage_survives_its_seeds() {
-    let repairs = ["trim", "orphan deleted", "quarantined deleted", "failed copy", "lost disk"];
+    let repairs = ["trim", "orphan deleted", "quarantined deleted", "failed copy", "lost disk", "drained", "balanced"];
     let masters = ["repeated request", "deposed reply", "restore", "old copy", "release"];
-    seeds::sweep(run, &[&repairs[..], &masters, &["drained", "balanced"]].concat());
+    let compaction = ["pack", "append", "compacted again", "failed compaction", "backup older than a compaction"];
+    let search = ["adopted in safe mode", "adopted after release", "discarded", "search ended"];
+    seeds::sweep(run, &[&repairs[..], &masters, &compaction, &search].concat());
 }
 
 #[test]
 fn a_storage_seed_replays_exactly() {
     seeds::check_replay(run);
-}
-
-#[test]
-fn every_planted_bug_is_caught() {
-    use Bug::*;
-    let bugs =
-        [RequestsHaveNoId, RestoreIsNotMarked, QuarantineIsNotReported, CopiesAreNotVerified, CrashLosesSealedReplica];
-    seeds::check_caught(&bugs, run_with);
 }

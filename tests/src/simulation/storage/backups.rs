@@ -1,0 +1,101 @@
+//! Backups, going back to one, and what that must bring back: every file that has kept its bytes since.
+
+use std::collections::BTreeSet;
+
+use chunkmill_dfs::{DfsPath, FileDescription, master::Command, protocol::Change};
+
+use super::{Checked, Event, World, files::Files, log::Log};
+
+struct Backup {
+    snapshot: Vec<u8>,
+    files: Files,
+    /// The files that were whole or owed then, and have since been appended to at most.
+    unchanged: BTreeSet<DfsPath>,
+}
+
+#[derive(Default)]
+pub(super) struct Backups {
+    /// Those that the present log descends from, oldest first.
+    taken: Vec<Backup>,
+    /// The files that the last restore must bring back, unless they have been changed after it.
+    owed: BTreeSet<DfsPath>,
+}
+
+impl Backups {
+    pub fn is_empty(&self) -> bool {
+        self.taken.is_empty()
+    }
+
+    pub fn note_change(&mut self, path: &DfsPath) {
+        self.owed.remove(path);
+        for backup in &mut self.taken {
+            backup.unchanged.remove(path);
+        }
+    }
+}
+
+impl World {
+    fn is_whole(&self, file: &FileDescription) -> bool {
+        file.extents.iter().all(|extent| self.holders(extent.chunk).next().is_some())
+    }
+
+    pub(super) fn back_up(&mut self) {
+        let whole = self.described_files().into_iter().filter(|file| self.is_whole(file)).map(|file| file.path);
+        let unchanged = whole.chain(self.backups.owed.iter().cloned()).collect();
+        let (snapshot, files) = (self.masters.log.take_snapshot(), self.oracle.files.clone());
+        self.backups.taken.push(Backup { snapshot, files, unchanged });
+    }
+
+    /// Starts the masters from a backup: by restoring it, or by mistaking an old copy of their folder for the latest.
+    pub(super) fn roll_back(&mut self) -> Checked {
+        if self.masters.leader.is_none() || self.backups.is_empty() {
+            return Ok(());
+        }
+        self.masters.log.check_replays()?;
+        let is_restore = self.rng.bool();
+        let index = if self.rng.bool() { 0 } else { self.rng.usize(..self.backups.taken.len()) };
+        let Backup { snapshot, files, unchanged } = self.backups.taken.split_off(index).swap_remove(0);
+        self.count(if is_restore { "restore" } else { "old copy" });
+        self.depose(false);
+        self.masters.log = Log::resume(&snapshot, is_restore)?;
+        self.backups.owed = unchanged;
+        self.oracle.rolled_back(files, is_restore, &self.nodes);
+        if self.check_owed_files().is_err() {
+            self.count("backup older than a compaction");
+        }
+        self.agenda.retain(|event| !matches!(event, Event::Request { .. } | Event::WriteStep(_) | Event::Reply { .. }));
+        if self.rng.bool() {
+            self.hide_a_compacted_chunk();
+        }
+        // The administrator does not wait for the nodes.
+        let delay_ms = self.rng.u64(..5000);
+        self.after(delay_ms, Event::Release);
+        Ok(())
+    }
+
+    /// Takes down every node that has one, for longer than a new leader waits.
+    fn hide_a_compacted_chunk(&mut self) {
+        let stored = self.nodes.iter().flat_map(|node| node.disk.keys().copied());
+        let Some(chunk) = self.rng.choice(Vec::from_iter(stored.filter(|chunk| chunk.is_compacted()))) else { return };
+        for node in Vec::from_iter(self.holders(chunk)) {
+            let until_ms = self.now_ms + self.rng.u64(4000..9000);
+            self.crash(node, until_ms, false);
+        }
+    }
+
+    pub(super) fn release(&mut self) {
+        if self.namespace().in_safe_mode() && self.masters.leader.is_some() {
+            self.count(if self.check_owed_files().is_ok() { "release" } else { "release with files to find" });
+            self.oracle.is_restored = false;
+            self.propose(Command::Change { caller: "admin".into(), change: Change::Release });
+        }
+    }
+
+    pub(super) fn check_owed_files(&self) -> Checked {
+        let is_lost = |file: &FileDescription| self.backups.owed.contains(&file.path) && !self.is_whole(file);
+        match self.described_files().into_iter().find(is_lost) {
+            Some(file) => Err(format!("{} was unchanged since the backup, and has not come back", file.path)),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The leader's compactor and its search after a restore, a step at a time, around the real plans and origin tables.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use chunkmill_dfs::{
+    ChunkId,
+    master::{Command, Rewrite, Search, Step, plan_compaction},
+    origins::OriginTable,
+    protocol::{Allocation, Outcome, RewriteOrder, WriteId},
+};
+
+use super::{Checked, Event, World, node::index_at};
+
+/// What the present leader has in hand.
+#[derive(Default)]
+pub(super) struct Compactor {
+    planned: Vec<Rewrite>,
+    copying: Option<(WriteId, Rewrite)>,
+    steps: VecDeque<Step>,
+    search: Search,
+    search_steps: VecDeque<Step>,
+}
+
+impl Compactor {
+    pub fn is_idle(&self) -> bool {
+        self.planned.is_empty() && self.copying.is_none() && self.steps.is_empty() && self.search_steps.is_empty()
+    }
+}
+
+impl World {
+    pub(super) fn compact(&mut self) -> Checked {
+        let pause_ms = self.rng.u64(1..if self.masters.compactor.is_idle() { 800 } else { 100 });
+        self.after(pause_ms, Event::Compact);
+        let (namespace, compactor) = (self.masters.log.machine(), &mut self.masters.compactor);
+        let Some(leader) = &self.masters.leader else { return Ok(()) };
+        if let Some(step) = compactor.steps.pop_front() {
+            self.take_step(step);
+        } else if let Some((write, rewrite)) = compactor.copying.take() {
+            let order = rewrite.order(write);
+            let steps = self.copy(&order)?.map(|table_length| rewrite.into_steps(order.chunk, table_length));
+            self.count(if steps.is_some() { "compacted chunk" } else { "failed compaction" });
+            self.masters.compactor.steps.extend(steps.into_iter().flatten().chain([Step::End(write)]));
+            if self.is_storm() && self.rng.u8(..10) == 0 {
+                self.back_up();
+            }
+        } else if let Some(rewrite) = compactor.planned.pop() {
+            if let Some(Outcome::Write(write)) = self.take_step(Step::Begin { copier: "node".to_owned() }) {
+                self.masters.compactor.copying = Some((write, rewrite));
+            }
+        } else if leader.may_sweep() {
+            let (takers, room) = (leader.takers_of(1), self.rng.choice([30, 1 << 16]).unwrap_or_default());
+            let can_move = |chunk| leader.can_rewrite(namespace, chunk, takers);
+            compactor.planned = plan_compaction(namespace, room, can_move).rewrites;
+        }
+        Ok(())
+    }
+
+    /// Safe mode or the end of a lease may have made it void.
+    fn take_step(&mut self, step: Step) -> Option<Outcome> {
+        self.oracle.namespace_changed();
+        self.masters.log.apply(self.wall_ms(), None, Command::Compact(step)).ok()
+    }
+
+    fn can_read(&self, node: usize, chunk: ChunkId) -> bool {
+        self.nodes[node].is_reachable(self.now_ms) && self.nodes[node].holds(chunk)
+    }
+
+    fn origin_table(&self, chunk: ChunkId, length: usize) -> Result<(u32, OriginTable), String> {
+        let bytes = &self.contents.0[&chunk];
+        OriginTable::decode(&bytes[..length.min(bytes.len())]).map_err(|error| format!("of {chunk}'s table: {error}"))
+    }
+
+    /// Does the copier's work. Returns the length of the new table, if enough nodes have stored the chunk.
+    fn copy(
+        &mut self,
+        RewriteOrder { chunk, replicas, sources, tables }: &RewriteOrder,
+    ) -> Result<Option<u32>, String> {
+        if !sources.iter().all(|source| (0..self.nodes.len()).any(|node| self.can_read(node, source.chunk))) {
+            return Ok(None);
+        }
+        let table_of = |(&chunk, &length): (&ChunkId, &u32)| Ok((chunk, self.origin_table(chunk, length as usize)?));
+        let inherited = tables.iter().map(table_of).collect::<Result<BTreeMap<_, _>, String>>()?;
+        if !inherited.is_empty() {
+            self.count("compacted again");
+        }
+        let table = OriginTable::new(sources, &inherited).encode();
+        let bytes = [&table[..], &self.contents.read(sources)?].concat();
+        let (now, wanted) = (self.now(), Allocation::new(*replicas, bytes.len() as u32));
+        self.add_chunk(*chunk, bytes);
+        let leader = self.masters.leader.as_mut().expect("the compactor is the leader's");
+        let Some(Ok(chain)) = leader.allocate(now, self.masters.log.machine(), &wanted) else { return Ok(None) };
+        if !chain.iter().all(|node| self.store(index_at(node.address), *chunk)) {
+            return Ok(None);
+        }
+        let leader = self.masters.leader.as_mut().expect("the compactor is the leader's");
+        let at_stake = sources.iter().map(|source| leader.copies_at_stake(self.masters.log.machine(), source.chunk));
+        if chain.len() < at_stake.max().unwrap_or(0).min((*replicas).into()) {
+            return Ok(None);
+        }
+        leader.expect_chunk(now, *chunk, &Vec::from_iter(chain.into_iter().map(|node| node.name)));
+        Ok(Some(table.len() as u32))
+    }
+
+    pub(super) fn search(&mut self) -> Checked {
+        let pause_ms = self.rng.u64(1..if self.masters.compactor.search_steps.is_empty() { 800 } else { 100 });
+        self.after(pause_ms, Event::Search);
+        if let Some(step) = self.masters.compactor.search_steps.pop_front() {
+            self.count(match &step {
+                Step::Adopt(_) if self.namespace().in_safe_mode() => "adopted in safe mode",
+                Step::Adopt(_) => "adopted after release",
+                Step::Discard { .. } => "discarded",
+                _ => "search ended",
+            });
+            self.take_step(step);
+            return Ok(());
+        }
+        let namespace = self.masters.log.machine();
+        let Some(leader) = self.masters.leader.as_ref().filter(|leader| leader.reports().is_some()) else {
+            return Ok(());
+        };
+        if !namespace.is_searching() {
+            self.masters.compactor.search = Search::default();
+            return Ok(());
+        }
+        for chunk in leader.sought_after(namespace, None).0 {
+            let is_served =
+                leader.table_sources(chunk).0.iter().any(|node| self.can_read(index_at(node.address), chunk));
+            if is_served && !self.masters.compactor.search.has_read(chunk) {
+                let table = self.origin_table(chunk, usize::MAX)?;
+                self.masters.compactor.search.learn(namespace, chunk, table);
+            }
+        }
+        let steps = self.masters.compactor.search.plan(namespace, |chunk| leader.copies(chunk));
+        let end = leader.end_of_search(namespace).filter(|_| steps.is_empty());
+        self.masters.compactor.search_steps.extend(steps.into_iter().chain(end));
+        Ok(())
+    }
+}
