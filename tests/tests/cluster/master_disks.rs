@@ -116,7 +116,9 @@ fn what_a_master_finds_in_the_page_cache_after_a_failed_sync_outlasts_that_cache
     own.cluster.put("/before", "before");
     own.inside("sync -f disk").succeeds();
     own.fill("under/filler");
-    let failing = own.large_change("failed").spawn();
+    // One entry of several pages, since the next write would take the last page to the disk in any case.
+    (0..100).for_each(|number| drop(own.cluster.write(format!("many/{number:0200}"), "x")));
+    let failing = own.cluster.dfs(["put", "-r", "many", "/many"]).spawn();
     wait_until("a sync has failed", || !own.master.as_mut().unwrap().is_running() || own.log().contains("is full"));
     drop((failing, own.master.take()));
 

@@ -176,6 +176,22 @@ async fn a_power_cut_at_any_step_of_a_snapshot_leaves_all_that_the_log_may_have_
 }
 
 #[tokio::test]
+async fn a_snapshot_that_does_not_fit_leaves_the_last_one_and_the_log() {
+    for step in 0..4 {
+        let (folder, disk) = (tempfile::tempdir().unwrap(), SimDisk::default());
+        let (mut machine, _) = open_machine(disk.clone(), folder.path()).unwrap();
+        machine.apply([entry(0)]).await.unwrap();
+        machine.get_snapshot_builder().await.build_snapshot().await.unwrap();
+        machine.apply([entry(1)]).await.unwrap();
+        disk.fail_after(step, Fault::Full);
+        for covered in [0, 1].map(|index| Some(entry(index).log_id)) {
+            let built = machine.get_snapshot_builder().await.build_snapshot().await.unwrap();
+            assert_eq!((built.meta.last_log_id, *machine.covered().borrow()), (covered, covered), "step {step}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn entries_are_not_purged_before_a_durable_snapshot_covers_them() {
     let (folder, _) = new_log();
     let (covered, watched) = watch::channel(None);

@@ -46,7 +46,7 @@ impl Chronicles {
     }
 
     pub fn prune(&self, is_known: impl Fn(JobId) -> bool) {
-        self.stored.with(|Trees { chronicles, .. }| {
+        self.stored.write(|Trees { chronicles, .. }| {
             for key in chronicles.iter().keys() {
                 let key = key?;
                 if !job_of(&key).is_some_and(&is_known) {
@@ -62,10 +62,10 @@ impl Chronicles {
     }
 
     fn load(&self, job: JobId) -> Option<Chronicle> {
-        FORMAT.decode(&self.stored.with(|trees| trees.chronicles.get(prefix(job, None)))??).ok()
+        FORMAT.decode(&self.stored.read(|trees| trees.chronicles.get(prefix(job, None)))??).ok()
     }
 
     fn store(&self, job: JobId, chronicle: &Chronicle) {
-        self.stored.with(|trees| trees.chronicles.insert(prefix(job, None), FORMAT.encode(chronicle)));
+        self.stored.write(|trees| trees.chronicles.insert(prefix(job, None), FORMAT.encode(chronicle)));
     }
 }

@@ -2,7 +2,7 @@
 //! it is neither replicated nor safe from a power cut, and trouble with it never stops a job.
 
 use std::collections::HashMap;
-use std::ops::{Bound, RangeBounds};
+use std::ops::Bound;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -53,53 +53,59 @@ impl History {
             &attempt.serial.to_be_bytes(),
         ];
         let value = serde_json::to_vec(&log).expect("plain fields make JSON");
-        self.store.with(|trees| trees.attempts.insert(key.concat(), value));
+        self.store.write(|trees| trees.attempts.insert(key.concat(), value));
     }
 
     /// Attempts in the order of their tasks, and the cursor for more.
     pub fn page(&self, job: JobId, task: Option<TaskId>, after: Option<Vec<u8>>) -> (Vec<AttemptLog>, Option<Vec<u8>>) {
         let prefix = prefix(job, task);
         let start = after.map_or(Bound::Included(prefix.clone()), Bound::Excluded);
-        let (mut logs, mut bytes) = (Vec::new(), 0);
-        let entries = self.attempts_in((start, Bound::Unbounded));
-        for (key, value) in entries.take_while(|(key, _)| key.starts_with(&prefix)) {
-            logs.extend(serde_json::from_slice(&value).ok());
-            bytes += value.len();
-            if bytes > PAGE_BYTES {
-                return (logs, Some(key.to_vec()));
+        let read = |trees: &Trees| {
+            let (mut logs, mut bytes) = (Vec::new(), 0);
+            let entries = trees.attempts.range((start, Bound::Unbounded)).map_while(Result::ok);
+            for (key, value) in entries.take_while(|(key, _)| key.starts_with(&prefix)) {
+                logs.extend(serde_json::from_slice(&value).ok());
+                bytes += value.len();
+                if bytes > PAGE_BYTES {
+                    return Ok((logs, Some(key.to_vec())));
+                }
             }
-        }
-        (logs, None)
+            Ok((logs, None))
+        };
+        self.store.read(read).unwrap_or_default()
     }
 
     /// It stops early rather than outgrow a page.
     pub fn excerpt(&self, job: JobId, excerpt: Excerpt) -> Vec<AttemptLog> {
         let end = TaskId { number: excerpt.first.number.saturating_add(excerpt.tasks), ..excerpt.first };
-        let entries = self.attempts_in(prefix(job, Some(excerpt.first))..prefix(job, Some(end)));
-        let (mut logs, mut bytes) = (Vec::new(), 0);
-        for (_, value) in entries {
-            let Ok(mut log) = serde_json::from_slice::<AttemptLog>(&value) else { continue };
-            let cut = log.text.ceil_char_boundary(log.text.len().saturating_sub(excerpt.text_bytes));
-            log.text = log.text.split_off(cut);
-            logs.push(log);
-            bytes += value.len().saturating_sub(cut).min(excerpt.text_bytes.saturating_add(1 << 10));
-            if bytes > PAGE_BYTES {
-                break;
+        let keys = prefix(job, Some(excerpt.first))..prefix(job, Some(end));
+        let read = |trees: &Trees| {
+            let (mut logs, mut bytes) = (Vec::new(), 0);
+            for value in trees.attempts.range(keys).values().map_while(Result::ok) {
+                let Ok(mut log) = serde_json::from_slice::<AttemptLog>(&value) else { continue };
+                let cut = log.text.ceil_char_boundary(log.text.len().saturating_sub(excerpt.text_bytes));
+                log.text = log.text.split_off(cut);
+                logs.push(log);
+                bytes += value.len().saturating_sub(cut).min(excerpt.text_bytes.saturating_add(1 << 10));
+                if bytes > PAGE_BYTES {
+                    break;
+                }
             }
-        }
-        logs
+            Ok(logs)
+        };
+        self.store.read(read).unwrap_or_default()
     }
 
     pub fn close(&self) {
         self.chronicles.set_aside();
-        self.store.with(|trees| trees.attempts.flush());
+        self.store.write(|trees| trees.attempts.flush());
     }
 
     /// Drops the attempts of every job that the job table has forgotten.
     pub fn prune(&self, is_known: impl Fn(JobId) -> bool) {
         self.text_bytes.lock().expect("not poisoned").retain(|&job, _| is_known(job));
         self.chronicles.prune(&is_known);
-        self.store.with(|Trees { attempts, .. }| {
+        self.store.write(|Trees { attempts, .. }| {
             let mut from = Vec::new();
             while let Some((key, _)) = attempts.get_gt(&from)? {
                 let Some(job) = job_of(&key) else { break };
@@ -113,10 +119,6 @@ impl History {
             }
             Ok(())
         });
-    }
-
-    fn attempts_in(&self, keys: impl RangeBounds<Vec<u8>>) -> impl Iterator<Item = (sled::IVec, sled::IVec)> {
-        self.store.with(|trees| Ok(trees.attempts.range(keys))).into_iter().flatten().map_while(Result::ok)
     }
 }
 
