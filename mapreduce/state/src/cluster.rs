@@ -68,7 +68,6 @@ impl Machine for Cluster {
     }
 
     fn finish_migration(&mut self) {
-        self.namespace.finish_migration();
         v1::finish_migration(self);
     }
 

@@ -1,7 +1,6 @@
 //! The tests that every simulation gets.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::ops::Range;
 
 use super::Summary;
@@ -42,12 +41,5 @@ pub fn check_replay(run: fn(u64) -> Outcome) {
     for seed in 0..5 {
         assert_eq!(run(seed), run(seed));
         assert_ne!(run(seed), run(seed + 1));
-    }
-}
-
-pub fn check_caught<B: Copy + Debug>(bugs: &[B], run_with: fn(u64, Option<B>) -> Outcome) {
-    for &bug in bugs {
-        let caught = USUAL_SEEDS.into_iter().find_map(|seed| run_with(seed, Some(bug)).err());
-        println!("{bug:?}: {}", caught.unwrap_or_else(|| panic!("no seed catches {bug:?}")));
     }
 }

@@ -100,7 +100,7 @@ pub fn plan_compaction(namespace: &Namespace, room: u32, can_move: impl Fn(Chunk
         return plan;
     }
     let mut can_move = |chunk| {
-        let can_move = can_move(chunk);
+        let can_move = can_move(chunk) && !namespace.is_in_v1_backup(chunk);
         plan.is_blocked |= !can_move;
         can_move
     };

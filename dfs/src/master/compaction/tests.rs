@@ -471,3 +471,14 @@ fn a_pack_that_is_refused_leaves_nothing() {
     }
     assert_eq!((world.files(&at("/")).len(), world.stored_bytes()), (1, 4));
 }
+
+#[test]
+fn what_the_backup_before_an_upgrade_names_is_left_alone_while_one_may_go_back_to_it() {
+    let mut world = mostly_removed();
+    let note_backup = [10, 4];
+    world.namespace.replay(1, world.context, &note_backup).unwrap().unwrap();
+    assert!(world.plan().is_empty());
+    world.context.time_ms += 24 * HOUR_MS;
+    world.apply(Command::Sweep).unwrap();
+    assert!(!world.plan().is_empty());
+}

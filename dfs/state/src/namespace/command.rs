@@ -55,10 +55,6 @@ impl Machine for Namespace {
         self.replay_v1(context, command)
     }
 
-    fn finish_migration(&mut self) {
-        self.v1_backup = None;
-    }
-
     fn admits_master(&self, name: &str) -> bool {
         self.masters().any(|master| master == name)
     }

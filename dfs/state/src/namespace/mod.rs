@@ -71,7 +71,7 @@ pub struct Namespace {
     compaction: Compaction,
     uploads: objects::Uploads,
     access_keys: objects::AccessKeys,
-    /// Only while a log of version 1 is replayed.
+    /// The last backup that version 1 took.
     v1_backup: Option<v1::Backup>,
 }
 

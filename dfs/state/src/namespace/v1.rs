@@ -163,9 +163,16 @@ impl super::Namespace {
         Ok(Outcome::Done)
     }
 
+    /// Whether the last backup of version 1 names this chunk, and is recent enough to go back to. That release cannot
+    /// follow a later one's compaction, so the chunk must stay as it is.
+    pub fn is_in_v1_backup(&self, chunk: ChunkId) -> bool {
+        self.v1_backup.is_some_and(|backup| self.uptime < backup.until && chunk.write().0.serial <= backup.mark.serial)
+    }
+
     fn keep_for_backup(&mut self, chunk: ChunkId) {
-        let names_it = |backup: &Backup| self.uptime < backup.until && chunk.write().0.serial <= backup.mark.serial;
-        let (Some(backup), Fate::Live { length, target }) = (self.v1_backup.filter(names_it), self.fate(chunk)) else {
+        let (Some(backup), Fate::Live { length, target }) =
+            (self.v1_backup.filter(|_| self.is_in_v1_backup(chunk)), self.fate(chunk))
+        else {
             return;
         };
         let hold = backup.hold.filter(|hold| self.holds.get(*hold).is_some());

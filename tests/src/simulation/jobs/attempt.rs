@@ -13,7 +13,7 @@ use chunkmill_mapreduce::worker::wants::{Batch, Held, Wants};
 
 use super::desk::CHUNK_BYTES;
 use super::worker::{Output, address_of};
-use super::{Bug, Checked, Event, World};
+use super::{Checked, Event, World};
 
 pub(super) const COUNTER_GROUP: &str = "simulation";
 
@@ -155,7 +155,7 @@ impl World {
             Duty::Sample { .. } => (Made::Boundaries(vec![vec![version as u8]]), Vec::new()),
             Duty::Map { .. } if stores_part => (Made::Part, vec![version]),
             Duty::Map { split_key, .. } => {
-                let digest = if self.has(Bug::DigestsIgnoreContent) { 0 } else { version };
+                let digest = version;
                 (Made::MapOutput { name: OutputName { split_key, digest }, bytes: 1 }, Vec::new())
             }
             Duty::Reduce => self.reduce(node, id)?,

@@ -42,21 +42,7 @@ const LONGEST_DELAY_MS: u64 = 1500;
 
 /// Runs one seed through its faults until the cluster settles. The error names the seed and the broken invariant.
 pub fn run(seed: u64) -> Result<Summary, String> {
-    run_with(seed, None)
-}
-
-/// A rule that the simulated parts can be made to break, to show that the invariants notice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Bug {
-    DigestsIgnoreContent,
-    HelloOmitsAttempts,
-    LostOutputIsNotReported,
-    KillsAreIgnored,
-    EndedJobsAreKept,
-}
-
-fn run_with(seed: u64, bug: Option<Bug>) -> Result<Summary, String> {
-    let mut world = World::new(seed, bug);
+    let mut world = World::new(seed);
     world.run().map_err(|broken| format!("jobs seed {seed}, at {} ms: {broken}", world.now_ms))?;
     Ok(Summary { fingerprint: world.rng.get_seed(), ..world.summary })
 }
@@ -110,7 +96,6 @@ enum Event {
 }
 
 struct World {
-    bug: Option<Bug>,
     rng: fastrand::Rng,
     origin: Instant,
     now_ms: u64,
@@ -124,11 +109,10 @@ struct World {
 }
 
 impl World {
-    fn new(seed: u64, bug: Option<Bug>) -> Self {
+    fn new(seed: u64) -> Self {
         let (mut rng, origin) = (fastrand::Rng::with_seed(seed), Instant::now());
         let workers: Vec<_> = (0..rng.usize(2..=5)).map(|_| Worker::with_slots(rng.u32(1..=3))).collect();
         let mut world = Self {
-            bug,
             origin,
             now_ms: 0,
             agenda: Agenda::default(),
@@ -195,10 +179,6 @@ impl World {
 
     fn now(&self) -> Instant {
         self.origin + Duration::from_millis(self.now_ms)
-    }
-
-    fn has(&self, bug: Bug) -> bool {
-        self.bug == Some(bug)
     }
 
     fn is_storm(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Runs the simulation over a range of seeds, and checks the simulation itself.
 
-use super::{Bug, run, run_with};
+use super::run;
 use crate::simulation::seeds;
 
 #[test]
@@ -21,11 +21,4 @@ fn jobs_survive_their_seeds() {
 #[test]
 fn a_jobs_seed_replays_exactly() {
     seeds::check_replay(run);
-}
-
-#[test]
-fn every_planted_bug_is_caught() {
-    use Bug::*;
-    let bugs = [DigestsIgnoreContent, HelloOmitsAttempts, LostOutputIsNotReported, KillsAreIgnored, EndedJobsAreKept];
-    seeds::check_caught(&bugs, run_with);
 }

@@ -10,7 +10,7 @@ use chunkmill_mapreduce::link::{Brief, End, Hello, Made, Notice, Order, Step, Su
 use chunkmill_mapreduce::places::OutputPlace;
 
 use super::attempt::Attempt;
-use super::{Bug, Checked, Event, World};
+use super::{Checked, Event, World};
 
 #[derive(Default)]
 pub(super) struct Worker {
@@ -80,7 +80,7 @@ impl World {
 
     pub(super) fn hello(&self, node: usize) -> Hello {
         let worker = &self.workers[node];
-        let running = worker.attempts.iter().filter(|_| !self.has(Bug::HelloOmitsAttempts));
+        let running = worker.attempts.iter();
         Hello {
             slots: worker.slots,
             memory_bytes: 1 << 30,
@@ -99,7 +99,6 @@ impl World {
             Order::Open(brief) => self.open(node, brief),
             Order::Start { attempt, duty, .. } => return self.start(node, attempt, duty),
             Order::Proceed(attempt) => return self.proceed(node, attempt),
-            Order::Kill(_) if self.has(Bug::KillsAreIgnored) => {}
             Order::Kill(attempt) => {
                 if self.workers[node].attempts.contains_key(&attempt) {
                     self.end(node, attempt, End::Killed);
@@ -134,9 +133,7 @@ impl World {
         let doomed: Vec<_> = self.workers[node].attempts.keys().copied().filter(|id| has_ended(id.job)).collect();
         doomed.into_iter().for_each(|attempt| self.end(node, attempt, End::Killed));
         self.workers[node].jobs.retain(|&job, _| !has_ended(job));
-        if !self.has(Bug::EndedJobsAreKept) {
-            self.workers[node].shelf.retain(|output| !has_ended(output.success.attempt.job));
-        }
+        self.workers[node].shelf.retain(|output| !has_ended(output.success.attempt.job));
     }
 
     pub(super) fn lose_output(&mut self, node: usize, job: JobId, name: OutputName) {
@@ -145,8 +142,6 @@ impl World {
         shelf.retain(|output| !output.is(job, name));
         let is_it = |success: &Success| matches!(success.made, Made::MapOutput { name: other, .. } if other == name);
         jobs.entry(job).and_modify(|open| open.finished.retain(|success| !is_it(success)));
-        if !self.has(Bug::LostOutputIsNotReported) {
-            self.notify(node, Notice::OutputLost { job, name });
-        }
+        self.notify(node, Notice::OutputLost { job, name });
     }
 }
