@@ -105,3 +105,13 @@ async fn a_dead_nodes_replicas_are_made_again_and_the_surplus_goes_when_it_retur
         .await;
     assert!(cluster.client().fsck(path("/"), true).await.unwrap().is_healthy());
 }
+
+#[tokio::test]
+async fn the_status_never_lists_a_node_whose_revocation_has_returned() {
+    let cluster = Cluster::start(4, &[]).await;
+    let client = cluster.client();
+    for left in (0..4).rev() {
+        client.revoke(&cluster.node(left).address().name).await.unwrap();
+        assert_eq!(client.status().await.unwrap().nodes.len(), left);
+    }
+}

@@ -28,7 +28,8 @@ pub struct DrainSurvey {
 
 impl Leader {
     /// Brings the node table up to date with the drains and the forgotten nodes in the log.
-    pub fn follow_departures(&mut self, namespace: &Namespace) {
+    pub(super) fn follow_departures(&mut self, namespace: &Namespace) {
+        self.followed = (namespace.known_nodes().len(), namespace.departures().clone());
         for index in self.nodes.indices() {
             let node = &mut self.nodes[index];
             let departure = namespace.departures().get(&node.address.name).copied();
@@ -45,6 +46,14 @@ impl Leader {
         }
     }
 
+    /// To be called before any use between two ticks, so that no answer is older than an entry that has been applied.
+    /// It is quick if no node has joined or left, and no drain has begun or ended.
+    pub fn catch_up(&mut self, namespace: &Namespace) {
+        if self.followed.0 != namespace.known_nodes().len() || self.followed.1 != *namespace.departures() {
+            self.follow_departures(namespace);
+        }
+    }
+
     /// Names the leaving nodes that no running job uses.
     pub fn set_released(&mut self, nodes: BTreeSet<String>) {
         self.released = nodes;
@@ -55,7 +64,7 @@ impl Leader {
         self.nodes
             .find(name)
             .map(|index| &self.nodes[index])
-            .is_some_and(|node| node.is_up() && node.stays() && node.closed)
+            .is_some_and(|node| node.is_up() && node.stays() && !node.takes_replicas())
     }
 
     /// An entry that records the end of a drain or of balancing. To be asked just after a tick.
@@ -115,20 +124,15 @@ impl Leader {
         for (skimmed, (chunk, replicas)) in self.locations.after(survey.cursor.as_ref()).enumerate() {
             if replicas.iter().any(|replica| replica.node == index) {
                 judged += 1;
-                let fate = namespace.fate(chunk);
-                if let Fate::Live { length, .. } = fate {
-                    survey.bytes += u64::from(length);
-                }
-                match self.blocker(namespace, chunk, fate, index) {
-                    Some(blocker) => *survey.blockers.entry(blocker).or_default() += 1,
-                    None => survey.moving += 1,
-                }
+                self.survey_replica(namespace, chunk, index, survey);
             }
             if judged == JUDGED_PER_STEP || skimmed == SKIMMED_PER_STEP {
                 survey.cursor = Some(chunk);
                 return None;
             }
         }
+        // A write may be acknowledged before the node has reported its replicas.
+        self.locations.claimed_on(index).for_each(|chunk| self.survey_replica(namespace, chunk, index, survey));
         let DrainSurvey { bytes, mut moving, mut blockers, .. } = std::mem::take(survey);
         if self.nodes[index].is_dead() {
             // Its replicas cannot be taken from it, so all that is left to do is the repair of the cluster.
@@ -139,6 +143,17 @@ impl Leader {
             blockers.insert(Blocker::Jobs, 0);
         }
         Some(DrainProgress { departure, bytes, moving, blockers: blockers.into_iter().collect() })
+    }
+
+    fn survey_replica(&self, namespace: &Namespace, chunk: ChunkId, holder: NodeIndex, survey: &mut DrainSurvey) {
+        let fate = namespace.fate(chunk);
+        if let Fate::Live { length, .. } = fate {
+            survey.bytes += u64::from(length);
+        }
+        match self.blocker(namespace, chunk, fate, holder) {
+            Some(blocker) => *survey.blockers.entry(blocker).or_default() += 1,
+            None => survey.moving += 1,
+        }
     }
 
     fn blocker(&self, namespace: &Namespace, chunk: ChunkId, fate: Fate, holder: NodeIndex) -> Option<Blocker> {

@@ -33,10 +33,10 @@ impl Leader {
         if let Some(command) = self.prerequisite(namespace, &address, heartbeat) {
             return Err(Box::new(command));
         }
-        let in_session =
-            self.nodes.enter(&address, now).zip(heartbeat.session).filter(|(index, session)| {
-                session.leader == self.nonce && session.number >= self.nodes[*index].session
-            });
+        let entered = self.nodes.enter(&address, now);
+        let in_session = entered
+            .zip(heartbeat.session)
+            .filter(|(index, session)| session.leader == self.nonce && session.number >= self.nodes[*index].session);
         let (session, orders) = match in_session {
             Some((index, session)) => {
                 if session.number > self.nodes[index].session {
@@ -50,6 +50,10 @@ impl Leader {
                 (Session { leader: self.nonce, number: self.last_session }, Vec::new())
             }
         };
+        let leaving = namespace.departures().contains_key(name);
+        if let Some(index) = entered.filter(|_| leaving) {
+            (self.nodes[index].told_to_close, self.nodes[index].last_reply.leaving) = (true, true);
+        }
         Ok(HeartbeatReply {
             sequence: heartbeat.sequence,
             session,
@@ -58,7 +62,7 @@ impl Leader {
             settings: *namespace.settings(),
             interval: heartbeat_interval(namespace.settings()),
             orders,
-            leaving: namespace.departures().contains_key(name),
+            leaving,
             checker: None,
         })
     }
@@ -159,6 +163,7 @@ impl Leader {
         let node = &mut self.nodes[index];
         let reply = std::mem::take(&mut node.last_reply);
         if reply.sequence == heard {
+            node.told_to_close = reply.leaving;
             return Vec::new();
         }
         for order in reply.orders {

@@ -125,6 +125,10 @@ impl Locations {
         claims.take_while(move |(other, _)| *other == chunk).map(|(_, node)| *node)
     }
 
+    pub fn claimed_on(&self, node: NodeIndex) -> impl Iterator<Item = ChunkId> {
+        self.claimed.iter().filter(move |(_, claimant)| *claimant == node).map(|(chunk, _)| *chunk)
+    }
+
     /// Drops the claims that no node confirmed in time, and returns their chunks.
     pub fn expire_claims(&mut self, now: Instant) -> Vec<ChunkId> {
         let due = std::iter::from_fn(|| self.claim_deadlines.pop_front_if(|(deadline, ..)| *deadline <= now));

@@ -43,7 +43,7 @@ use self::{
 use super::Namespace;
 use crate::{
     ChunkId, NodeAddress, Settings,
-    protocol::{Fence, Mark},
+    protocol::{Departure, Fence, Mark},
 };
 
 /// However short `dead-after` is, a node has this long to give up on the old leader and find the new one.
@@ -92,6 +92,8 @@ pub struct Leader {
     released: BTreeSet<String>,
     /// What the search after a restore has acted on.
     searched: Option<Reports>,
+    /// How many nodes the log knew, and which were leaving, when the node table was last brought up to date.
+    followed: (usize, BTreeMap<String, Departure>),
     events: Vec<NodeEvent>,
 }
 
@@ -125,6 +127,7 @@ impl Leader {
             balance: Balance::default(),
             released: BTreeSet::new(),
             searched: None,
+            followed: Default::default(),
             events: Vec::new(),
         };
         leader.follow_departures(namespace);

@@ -43,6 +43,8 @@ pub(super) struct Node {
     pub departure: Option<Departure>,
     /// It has said that it seals no more replicas.
     pub closed: bool,
+    /// It has been told that it is leaving, and has confirmed no later reply that says otherwise.
+    pub told_to_close: bool,
     /// It keeps its place in the table, since records of replicas may still name it.
     pub forgotten: bool,
     pub heard: Instant,
@@ -69,6 +71,7 @@ pub(super) struct Node {
 #[derive(Default)]
 pub(super) struct LastReply {
     pub sequence: u64,
+    pub leaving: bool,
     pub orders: Vec<Order>,
     /// What the replicas to be deleted go back to being, if the reply is lost.
     pub doomed: Vec<(ChunkId, Condition)>,
@@ -106,7 +109,7 @@ impl Node {
 
     /// After a drain is undone, the node has yet to hear of it.
     pub fn takes_replicas(&self) -> bool {
-        self.stays() && !self.closed
+        self.stays() && !self.closed && !self.told_to_close
     }
 
     pub fn has_room_for(&self, length: u32) -> bool {
@@ -155,6 +158,7 @@ impl Nodes {
             presence: Presence::Awaited,
             departure: None,
             closed: false,
+            told_to_close: false,
             forgotten: false,
             heard: now,
             interval: Duration::ZERO,

@@ -131,7 +131,12 @@ impl<M: Host> Leading<M> {
     }
 
     pub(super) fn with_both<R>(&self, act: impl FnOnce(&mut Leader, &Namespace) -> R) -> R {
-        self.0.log.peek(|machine| self.with_leader(|leader| act(leader, machine.namespace())))
+        self.0.log.peek(|machine| {
+            self.with_leader(|leader| {
+                leader.catch_up(machine.namespace());
+                act(leader, machine.namespace())
+            })
+        })
     }
 
     /// To be held through work that may take some milliseconds.

@@ -50,7 +50,6 @@ impl<M: Host> Leading<M> {
             *pairs = Settings::normalise(pairs).map_err(|error| Refusal::Invalid(error.to_string()))?;
         }
         self.propose(Some(id), Command::Operate(operation.clone())).await??;
-        self.with_both(|leader, namespace| leader.follow_departures(namespace));
         if let Operation::Undrain(name) = &operation {
             // Until then writes would pass it over. If it never hears, it is dead, and the drain is undone all the same.
             let _ = self.patiently(|leader, _| (!leader.is_reopening(name)).then_some(())).await;
@@ -69,7 +68,6 @@ impl<M: Host> Leading<M> {
     async fn drain_progress(&self, node: &str) -> Result<DrainProgress, Stop> {
         self.log().read(|machine| machine.namespace().known_node(node).map(drop)).await??;
         self.await_reports().await?;
-        self.with_both(|leader, namespace| leader.follow_departures(namespace));
         let mut survey = DrainSurvey::default();
         loop {
             let jobs_run = self.log().peek(M::runs_jobs);

@@ -140,3 +140,40 @@ fn settings_change_all_or_none_and_a_lower_dead_after_condemns_no_node() {
     cluster.tick();
     assert_eq!((cluster.state_of(0), cluster.ask(1).settings.dead_after), (Some(Up), Duration::from_millis(100)));
 }
+
+#[test]
+fn a_drain_counts_replicas_that_were_written_and_are_not_yet_reported() {
+    let mut cluster = Scenario::with_racks("aaa");
+    cluster.put("/reported", &[0, 1, 2]);
+    cluster.pass(SECOND);
+    cluster.put("/just-written", &[0, 1, 2]);
+    cluster.drain(0);
+    cluster.tick();
+    assert_eq!(cluster.blockers(0), [(Blocker::TooFewNodes { copies: 3, nodes: 2 }, 2)]);
+}
+
+#[test]
+fn a_node_whose_drain_is_cancelled_gets_replicas_only_once_it_is_known_to_take_them() {
+    let mut cluster = Scenario::with_racks("aaaa");
+    cluster.drain(0);
+    // The node closes, and its next heartbeat would be the first to say so.
+    cluster.beat(0);
+    cluster.apply(Command::Operate(Operation::Undrain(name(0))));
+    cluster.tick();
+    for _ in 0..2 {
+        assert!(cluster.leader.is_reopening(&name(0)));
+        assert!(!cluster.allocate(Some(0), &[]).unwrap().unwrap().contains(&0));
+        cluster.beat(0);
+    }
+    assert!(!cluster.leader.is_reopening(&name(0)) && !cluster.nodes[0].reporter.is_closed());
+}
+
+#[test]
+fn a_revoked_node_is_neither_listed_nor_written_to_even_before_the_next_tick() {
+    let mut cluster = Scenario::with_racks("aaaa");
+    cluster.apply(Command::Acquaint(Identity { name: name(0), role: Role::Node }));
+    cluster.change(Change::Revoke(name(0)));
+    cluster.leader.catch_up(cluster.log.machine());
+    assert_eq!(cluster.state_of(0), None);
+    assert!(!cluster.allocate(Some(0), &[]).unwrap().unwrap().contains(&0));
+}
