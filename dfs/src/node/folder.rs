@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -29,6 +30,8 @@ pub(super) struct Folder {
     pub root: PathBuf,
     pub owner: Owner,
     pub catalogue: PathBuf,
+    /// Tells this folder from its copies, on this machine and on any other.
+    pub fingerprint: u64,
     /// Every path at which this node has had a data disk.
     used_disks: Mutex<BTreeSet<String>>,
     _lock: FolderLock,
@@ -47,7 +50,8 @@ impl Folder {
         let record = durable::load_record(&list, USED_DISKS).and_then(|found| found.map_or_else(begin, Ok));
         let (id, used_disks) = record.map_err(NodeError::io(&list))?;
         let (owner, used_disks) = (Owner { cluster, id, node }, Mutex::new(used_disks));
-        Ok(Self { disk, root: root.to_owned(), owner, catalogue: catalogue.join("sled"), used_disks, _lock })
+        let (fingerprint, catalogue) = (fingerprint(&catalogue), catalogue.join("sled"));
+        Ok(Self { disk, root: root.to_owned(), owner, catalogue, fingerprint, used_disks, _lock })
     }
 
     pub fn witnessed(&self) -> Result<Witnessed, NodeError> {
@@ -93,6 +97,14 @@ impl Folder {
     fn key(&self, root: &Path) -> String {
         PathBuf::from_iter(root.strip_prefix(&self.root).unwrap_or(root).components()).to_string_lossy().into_owned()
     }
+}
+
+/// A folder that cannot be told gets a number of its own, and the leader takes it for a node that has moved.
+fn fingerprint(folder: &Path) -> u64 {
+    let (Ok(boot), Ok(found)) = (fs::read("/proc/sys/kernel/random/boot_id"), folder.metadata()) else {
+        return chunkmill_common::random();
+    };
+    xxhash_rust::xxh3::xxh3_64(&[&boot[..], &found.dev().to_le_bytes(), &found.ino().to_le_bytes()].concat())
 }
 
 /// The replicas in one folder, each as last checked when it was written. Other files are left alone.

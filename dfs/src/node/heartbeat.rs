@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::Shared;
 use super::orders::Orders;
-use crate::protocol::{Equipment, HeartbeatReply, Heartbeats, Vitals, Witnessed};
+use crate::protocol::{Admission, Equipment, HeartbeatReply, Heartbeats, Vitals, Witnessed};
 use crate::task::{Task, lock};
 
 /// News waits this long, so that a burst of changes shares a heartbeat.
@@ -35,6 +35,16 @@ pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send)
             }
         };
         is_heard = true;
+        let admission = reply.admission;
+        node.admission.send_if_modified(|known| known.replace(admission) != Some(admission));
+        match admission {
+            Admission::Admitted => {}
+            Admission::Pending => {
+                sleep(RETRY_AFTER).await;
+                continue;
+            }
+            Admission::Duplicate { .. } => return,
+        }
         *lock(&node.heard_until) = Instant::now().checked_add(reply.settings.dead_after);
         let (settings, interval, checker) = (reply.settings, reply.interval, reply.checker);
         let Some(ordered) = lock(&node.store.reporter).receive(reply) else {
@@ -60,6 +70,7 @@ pub(super) fn vitals(node: &Shared) -> Vitals {
         rack: node.address.rack.clone(),
         address: node.address.address,
         incarnation: node.incarnation,
+        folder: node.store.folder.fingerprint,
         used_bytes: node.store.used_bytes(),
         free_bytes: node.store.free_bytes(),
         equipment: Equipment { disks: node.store.disk_statuses(), slots: node.slots, memory_bytes: node.memory_bytes },

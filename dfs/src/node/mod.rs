@@ -22,7 +22,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use chunkmill_common::durable::{Disk, RealDisk};
 use chunkmill_common::identity::IdentityError;
@@ -38,10 +38,15 @@ pub(crate) use replica::file_bytes;
 pub(crate) use server::LocalPieces;
 pub(crate) use store::Store;
 
-use crate::protocol::{OriginTables, Rewrites, Vitals};
+use crate::protocol::{Admission, OriginTables, Rewrites, Vitals};
 use crate::task::{Task, lock};
 pub use crate::transfer::BLOCK_BYTES;
 use crate::{ChunkId, Client, NodeAddress, Settings};
+
+/// A leader answers a node's first heartbeat within this time, if there is one.
+const FIRST_ANSWER_WAIT: Duration = Duration::from_millis(500);
+/// It then knows within this time whether the node is running elsewhere, unless it is deposed meanwhile.
+const ADMISSION_WAIT: Duration = Duration::from_secs(5);
 
 /// How to run a node. Its name is the one in its certificate.
 pub struct NodeConfig {
@@ -92,6 +97,17 @@ impl NodeError {
     }
 }
 
+/// Why the leader has refused a node's process.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{name} is already running at {running_at}, from another copy of this folder. To move the node, stop that one \
+     first; to add a node, have it join with an empty folder (see \"chunkmill invite\")"
+)]
+pub struct DuplicateNode {
+    name: String,
+    running_at: SocketAddr,
+}
+
 /// A running node. Clones share it.
 #[derive(Clone)]
 pub struct Node {
@@ -108,6 +124,8 @@ struct Shared {
     store: Arc<Store>,
     client: Client,
     settings: watch::Sender<Option<Settings>>,
+    /// What a leader has last said of this process.
+    admission: watch::Sender<Option<Admission>>,
     /// Until when the leader counts this node as live, going by its last answer.
     heard_until: Mutex<Option<Instant>>,
     checking: Semaphore,
@@ -146,6 +164,7 @@ impl Node {
             memory_bytes,
             store,
             settings: watch::Sender::new(None),
+            admission: watch::Sender::new(None),
             heard_until: Mutex::default(),
             checking: Semaphore::new(1),
             gate,
@@ -166,6 +185,31 @@ impl Node {
         tasks.spawn(vital("the heartbeat", heartbeat::run(self.shared.clone(), payload)));
         tasks.spawn(vital("the scrubber", scrub::run(self.shared.clone())));
         tasks.spawn(vital("the watch over the disks", disks::watch(self.shared.store.clone())));
+    }
+
+    /// Waits a moment for a leader to accept or refuse this process. A node starts without a leader too.
+    pub async fn await_admission(&self) -> Result<(), DuplicateNode> {
+        let mut admission = self.shared.admission.subscribe();
+        let _no_leader = tokio::time::timeout(FIRST_ANSWER_WAIT, admission.wait_for(Option::is_some)).await.is_err();
+        let decided = admission.wait_for(|admission| *admission != Some(Admission::Pending));
+        let _undecided = tokio::time::timeout(ADMISSION_WAIT, decided).await.is_err();
+        self.check_admission()
+    }
+
+    /// Resolves if a leader finds that this node runs elsewhere. Its heartbeats have then ended, and it must stop.
+    pub async fn refused(&self) -> DuplicateNode {
+        let mut admission = self.shared.admission.subscribe();
+        loop {
+            if let Err(duplicate) = self.check_admission() {
+                return duplicate;
+            }
+            admission.changed().await.expect("this node holds the sender");
+        }
+    }
+
+    fn check_admission(&self) -> Result<(), DuplicateNode> {
+        let Some(Admission::Duplicate { running_at }) = *self.shared.admission.borrow() else { return Ok(()) };
+        Err(DuplicateNode { name: self.shared.address.name.clone(), running_at })
     }
 
     pub fn address(&self) -> &NodeAddress {

@@ -49,6 +49,8 @@ pub struct Vitals {
     pub address: SocketAddr,
     /// Not zero, and different at each start of the process.
     pub incarnation: u64,
+    /// The same at each start in one folder until the machine reboots, and different in a copy of that folder.
+    pub folder: u64,
     pub used_bytes: u64,
     /// What replicas may still take, the reserve left aside.
     pub free_bytes: u64,
@@ -98,10 +100,24 @@ pub struct Heartbeat {
     pub payload: Vec<u8>,
 }
 
+/// Whether the leader takes a process for the node that its certificate names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Admission {
+    Admitted,
+    /// A process in another folder was this node a moment ago, and may still run.
+    Pending,
+    /// It does still run.
+    Duplicate {
+        running_at: SocketAddr,
+    },
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HeartbeatReply {
     /// The heartbeat that this answers.
     pub sequence: u64,
+    /// A process that is not admitted acts on nothing else in the reply.
+    pub admission: Admission,
     /// The node's own session if the heartbeat was taken in; else a new one, to be opened with a full report.
     pub session: Session,
     pub fence: Fence,

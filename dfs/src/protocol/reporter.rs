@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Heartbeat, HeartbeatReply, Order, ReplicaState, Session, Vitals, Witnessed};
+use super::{Admission, Heartbeat, HeartbeatReply, Order, ReplicaState, Session, Vitals, Witnessed};
 use crate::ChunkId;
 
 /// Small enough that taking in one heartbeat holds up the leader for a few milliseconds.
@@ -110,11 +110,13 @@ impl Reporter {
         }
     }
 
-    /// Returns the orders to carry out, or `None` for a reply that is late or from a deposed leader.
+    /// Returns the orders to carry out, or `None` for a reply that is late, is from a deposed leader, or does not
+    /// admit this process.
     ///
     /// Replicas to be deleted are noted as gone here, and must have left the store before the next heartbeat.
     pub fn receive(&mut self, reply: HeartbeatReply) -> Option<Vec<Order>> {
-        if reply.sequence != self.sequence || reply.sequence == self.heard || reply.fence < self.witnessed.fence {
+        let is_late = reply.sequence != self.sequence || reply.sequence == self.heard;
+        if is_late || reply.fence < self.witnessed.fence || reply.admission != Admission::Admitted {
             return None;
         }
         self.heard = reply.sequence;

@@ -67,7 +67,15 @@ async fn a_leader_without_a_majority_answers_neither_clients_nor_nodes() {
     }
 
     let (rack, address) = (node.address().rack.clone(), node.address().address);
-    let vitals = Vitals { rack, address, incarnation: 1, used_bytes: 0, free_bytes: 0, equipment: Default::default() };
+    let vitals = Vitals {
+        rack,
+        address,
+        incarnation: 1,
+        folder: 1,
+        used_bytes: 0,
+        free_bytes: 0,
+        equipment: Default::default(),
+    };
     let heartbeat = Reporter::new(Default::default(), []).heartbeat(vitals, Vec::new());
     let look = |request: Request| ask::<Metadata>(&cluster, node.endpoint(), leader, request.into());
     let answers = tokio::join!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chunkmill_common::rpc::Endpoint;
-use chunkmill_dfs::protocol::{Fence, HeartbeatReply, Heartbeats, Mark, Order, Session};
+use chunkmill_dfs::protocol::{Admission, Fence, HeartbeatReply, Heartbeats, Mark, Order, Session};
 use chunkmill_dfs::{ChunkId, Settings};
 use tokio::sync::watch;
 
@@ -23,6 +23,7 @@ async fn a_node_refuses_an_older_leaders_orders_even_after_a_restart() {
         let (term, orders) = played.borrow().clone();
         counted.send_modify(|count| *count += 1);
         std::future::ready(Ok(HeartbeatReply {
+            admission: Admission::Admitted,
             leaving: false,
             sequence: heartbeat.sequence,
             session: Session { leader: term, number: 0 },

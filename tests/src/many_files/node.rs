@@ -30,6 +30,7 @@ impl Node {
             rack: self.address.rack.clone(),
             address: self.address.address,
             incarnation: self.incarnation,
+            folder: 1,
             used_bytes: 0,
             free_bytes: 1 << 44,
             equipment: Default::default(),

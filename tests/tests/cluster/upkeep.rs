@@ -97,3 +97,26 @@ fn settings_change_while_it_runs_and_tasks_get_the_room_they_ask_for() {
     cluster.chunkmill(["set", "scrub-every=200ms"]).succeeds();
     wait_until("the node scrubs at the new pace", || !replica.exists());
 }
+
+#[test]
+fn a_copy_of_a_running_node_is_refused_by_name_and_a_moved_one_is_not() {
+    let cluster = Cluster::start("--nodes 1 --set replicas=1");
+    cluster.put("/file", "kept");
+    let original = node(&cluster, "node-1")["address"].as_str().unwrap().to_owned();
+    let elsewhere = original.replace("127.0.0.1", "127.0.0.2");
+    // A file may go while it is being copied.
+    cluster.sh("until cp -a cluster/node-1 cluster/copy; do rm -rf cluster/copy; done").succeeds();
+    let config = cluster.member_folder("copy").join("daemon.toml");
+    fs::write(&config, fs::read_to_string(&config).unwrap().replace(&original, &elsewhere)).unwrap();
+    let start = |options: &[&str]| cluster.chunkmill(["node", "--dir", "cluster/copy"]).args(options);
+
+    let refusal = format!("node-1 is already running at {original}");
+    start(&[]).outcome().expect(3, &refusal);
+    start(&["--detach"]).fails(&refusal);
+    assert!(!cluster.log("master-1").contains("fell silent or restarted"));
+
+    cluster.kill("node-1");
+    let mut moved = start(&[]).spawn();
+    wait_until("the moved node is in use", || node(&cluster, "node-1")["address"] == *elsewhere);
+    assert!(cluster.cat("/file") == b"kept" && moved.is_running());
+}

@@ -10,9 +10,9 @@ pub enum Stop {
     /// The command line makes no sense: status 2.
     #[error("{0}")]
     Usage(String),
-    /// A daemon has been revoked, so starting it again is of no use: status 3.
+    /// A daemon has been revoked or runs elsewhere, so starting it again is of no use: status 3.
     #[error("{0}")]
-    Revoked(String),
+    Refused(String),
     /// The answer is no, or the output has already said what failed: status 1 and no message.
     #[error("the command failed")]
     Quietly,
@@ -27,7 +27,7 @@ pub(super) fn report(result: anyhow::Result<()>) -> ExitCode {
         Some(Stop::ClosedPipe) => return ExitCode::SUCCESS,
         Some(Stop::Quietly) => return ExitCode::FAILURE,
         Some(Stop::Usage(_)) => ExitCode::from(2),
-        Some(Stop::Revoked(_)) => ExitCode::from(3),
+        Some(Stop::Refused(_)) => ExitCode::from(3),
         None => ExitCode::FAILURE,
     };
     note(format_args!("error: {}", message(&error)));

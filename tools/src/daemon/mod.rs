@@ -130,7 +130,7 @@ impl Daemon {
         let _ = Stdout::line(format_args!("{name} is serving on {}", self.config.listen));
         tokio::select! {
             _ = self.interrupts.next() => tracing::info!("stopping"),
-            revoked = masters.keep_up() => return Err(Stop::Revoked(format!("{name} stops: {revoked}")).into()),
+            revoked = masters.keep_up() => return Err(Stop::Refused(format!("{name} stops: {revoked}")).into()),
         }
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! The node daemon.
 
 use anyhow::Context;
-use chunkmill_dfs::node::{self, Node};
+use chunkmill_dfs::node::{self, DuplicateNode, Node};
 use chunkmill_mapreduce::worker;
 
 use super::{Daemon, secrets};
+use crate::cli::Stop;
 
 pub(super) async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
     let config = daemon.config.node.clone().unwrap_or_default();
@@ -24,7 +25,14 @@ pub(super) async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
     if let Some(http) = daemon.listen_for_http().await {
         http.serve_node(&node, &worker);
     }
-    let served = daemon.serve_until_stopped(&masters).await;
+    let refusal = |duplicate: DuplicateNode| Err(Stop::Refused(duplicate.to_string()).into());
+    let served = match node.await_admission().await {
+        Ok(()) => tokio::select! {
+            served = daemon.serve_until_stopped(&masters) => served,
+            duplicate = node.refused() => refusal(duplicate),
+        },
+        Err(duplicate) => refusal(duplicate),
+    };
     worker.stop().await;
     node.shutdown().await;
     served

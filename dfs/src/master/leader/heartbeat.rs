@@ -12,7 +12,7 @@ use super::{
 use crate::{
     ChunkId, NodeAddress,
     master::{Command, Namespace},
-    protocol::{Heartbeat, HeartbeatReply, Order, ReplicaState, Session, Vitals},
+    protocol::{Admission, Heartbeat, HeartbeatReply, Order, ReplicaState, Session, Vitals},
 };
 
 /// A node carries these out before its next heartbeat, so they must not take long.
@@ -29,33 +29,18 @@ impl Leader {
         name: &str,
         heartbeat: &Heartbeat,
     ) -> Result<HeartbeatReply, Box<Command>> {
-        let address = NodeAddress::new(name, &heartbeat.vitals.rack, heartbeat.vitals.address);
-        if let Some(command) = self.prerequisite(namespace, &address, heartbeat) {
-            return Err(Box::new(command));
-        }
-        let entered = self.nodes.enter(&address, now);
-        let in_session = entered
-            .zip(heartbeat.session)
-            .filter(|(index, session)| session.leader == self.nonce && session.number >= self.nodes[*index].session);
-        let (session, orders) = match in_session {
-            Some((index, session)) => {
-                if session.number > self.nodes[index].session {
-                    self.begin_session(index, session.number, address, &heartbeat.vitals);
-                }
-                (session, self.take_in(now, namespace, index, heartbeat))
-            }
-            // An offer changes nothing until the node takes it up, so a late heartbeat from a dead process is harmless.
-            None => {
-                self.last_session += 1;
-                (Session { leader: self.nonce, number: self.last_session }, Vec::new())
-            }
+        let admission = self.admit(now, namespace.settings(), name, &heartbeat.vitals);
+        let (session, orders) = match admission {
+            Admission::Admitted => self.continue_session(now, namespace, name, heartbeat)?,
+            _ => (Session { leader: self.nonce, number: 0 }, Vec::new()),
         };
         let leaving = namespace.departures().contains_key(name);
-        if let Some(index) = entered.filter(|_| leaving) {
+        if let Some(index) = self.nodes.find(name).filter(|_| leaving) {
             (self.nodes[index].told_to_close, self.nodes[index].last_reply.leaving) = (true, true);
         }
         Ok(HeartbeatReply {
             sequence: heartbeat.sequence,
+            admission,
             session,
             fence: self.fence(namespace),
             mark: namespace.mark(),
@@ -65,6 +50,33 @@ impl Leader {
             leaving,
             checker: None,
         })
+    }
+
+    /// Takes in a heartbeat that belongs to a session, or else offers a new session.
+    fn continue_session(
+        &mut self,
+        now: Instant,
+        namespace: &Namespace,
+        name: &str,
+        heartbeat: &Heartbeat,
+    ) -> Result<(Session, Vec<Order>), Box<Command>> {
+        let address = NodeAddress::new(name, &heartbeat.vitals.rack, heartbeat.vitals.address);
+        if let Some(command) = self.prerequisite(namespace, &address, heartbeat) {
+            return Err(Box::new(command));
+        }
+        let in_session =
+            self.nodes.enter(&address, now).zip(heartbeat.session).filter(|(index, session)| {
+                session.leader == self.nonce && session.number >= self.nodes[*index].session
+            });
+        // An offer changes nothing until the node takes it up, so a late heartbeat from a dead process is harmless.
+        let Some((index, session)) = in_session else {
+            self.last_session += 1;
+            return Ok((Session { leader: self.nonce, number: self.last_session }, Vec::new()));
+        };
+        if session.number > self.nodes[index].session {
+            self.begin_session(index, session.number, address, &heartbeat.vitals);
+        }
+        Ok((session, self.take_in(now, namespace, index, heartbeat)))
     }
 
     /// A reply overwrites what the node has witnessed, so whatever that proves goes into the log first.
@@ -91,7 +103,7 @@ impl Leader {
         }
         let node = &mut self.nodes[index];
         node.address = Arc::new(address);
-        node.incarnation = vitals.incarnation;
+        (node.incarnation, node.folder) = (vitals.incarnation, vitals.folder);
         node.session = number;
         node.reported = false;
         node.last_reply = LastReply::default();
@@ -147,6 +159,7 @@ impl Leader {
             (now, heartbeat.vitals.used_bytes, heartbeat.vitals.free_bytes);
         node.equipment.clone_from(&heartbeat.vitals.equipment);
         node.closed = heartbeat.closed;
+        node.heartbeats += 1;
         let incarnation = node.incarnation;
         if std::mem::replace(&mut node.presence, Presence::Up) != Presence::Up {
             self.events.push(NodeEvent::Up { node: node.address.clone(), incarnation });

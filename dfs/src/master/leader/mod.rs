@@ -6,6 +6,7 @@
 
 mod balance;
 mod drain;
+mod duplicates;
 mod heartbeat;
 mod locations;
 mod nodes;

@@ -8,6 +8,7 @@ use std::{
 };
 
 use super::{
+    duplicates::Newcomer,
     locations::{Condition, Replica},
     proof::Checks,
 };
@@ -51,6 +52,10 @@ pub(super) struct Node {
     /// The pause between heartbeats that it was last allowed.
     pub interval: Duration,
     pub incarnation: u64,
+    pub folder: u64,
+    /// How many of its heartbeats this leader has taken in.
+    pub heartbeats: u64,
+    pub newcomers: Vec<Newcomer>,
     pub used_bytes: u64,
     pub free_bytes: u64,
     pub equipment: Equipment,
@@ -163,6 +168,9 @@ impl Nodes {
             heard: now,
             interval: Duration::ZERO,
             incarnation: 0,
+            folder: 0,
+            heartbeats: 0,
+            newcomers: Vec::new(),
             used_bytes: 0,
             free_bytes: 0,
             equipment: Equipment::default(),

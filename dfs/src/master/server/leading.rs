@@ -17,7 +17,7 @@ use super::{Host, matches::Matches, metadata_copies::MetadataCopies};
 use crate::{
     ChunkId, NodeAddress, NodeStatus, Refusal, Uptime,
     master::{Answer, Command, Leader, Namespace, NodeEvent},
-    protocol::{Heartbeat, HeartbeatReply, Key},
+    protocol::{Admission, Heartbeat, HeartbeatReply, Key},
 };
 
 pub(super) const TICK: Duration = Duration::from_millis(50);
@@ -193,6 +193,10 @@ impl<M: Host> Leading<M> {
             match reply {
                 Ok(reply) => {
                     self.0.learned.send_replace(());
+                    if let Admission::Duplicate { running_at } = reply.admission {
+                        let refused = heartbeat.vitals.address;
+                        tracing::warn!(node = name, %running_at, %refused, "a second process of the node is refused");
+                    }
                     return Ok(HeartbeatReply { checker: Some(self.checker_for(name)), ..reply });
                 }
                 Err(command) => {

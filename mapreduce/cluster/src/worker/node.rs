@@ -88,6 +88,8 @@ impl Running {
 
 async fn keep_linked(worker: Arc<Worker>, node: Node) {
     let (masters, mut logged) = (node.masters(), None);
+    // The settings come once a leader has admitted the node. A copy of a running node must not take over its link.
+    let _admitted = node.settings().wait_for(Option::is_some).await.is_ok();
     loop {
         let ended = match masters.open::<Links>(node.address()).await {
             Ok(stream) => {

@@ -95,6 +95,7 @@ impl World {
             rack: node.rack.clone(),
             address: (Ipv4Addr::LOCALHOST, index as u16).into(),
             incarnation: node.incarnation,
+            folder: 1,
             used_bytes: node.disk.keys().map(|chunk| self.contents.0[chunk].len() as u64).sum(),
             free_bytes: if self.now_ms < node.full_until_ms { 0 } else { (1 << 30) - node.disk.len() as u64 },
             equipment: Default::default(),

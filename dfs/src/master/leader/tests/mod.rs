@@ -3,6 +3,7 @@
 mod balance;
 mod deletion;
 mod drain;
+mod duplicates;
 mod placement;
 mod releases;
 mod repair;
@@ -21,8 +22,8 @@ use crate::{
     ChunkId, DfsPath, IfExists, Place, Refusal, Settings, Timestamp,
     master::{Command, Namespace},
     protocol::{
-        Allocation, Change, Commit, HeartbeatReply, Order, Outcome, ReplicaState, Reporter, Vitals, Witnessed,
-        WriteTarget, WrittenChunk,
+        Allocation, Change, Commit, Heartbeat, HeartbeatReply, Order, Outcome, ReplicaState, Reporter, Vitals,
+        Witnessed, WriteTarget, WrittenChunk,
     },
 };
 
@@ -74,6 +75,7 @@ impl Scenario {
                 rack: rack.into(),
                 address: (Ipv4Addr::LOCALHOST, index).into(),
                 incarnation: 1,
+                folder: 1,
                 used_bytes: 0,
                 free_bytes: 1 << 40,
                 equipment: Default::default(),
@@ -185,8 +187,12 @@ impl Scenario {
         let node = &mut self.nodes[index];
         let used_bytes = node.good.len() as u64 * crate::node::file_bytes(self.chunk_bytes);
         let heartbeat = node.reporter.heartbeat(Vitals { used_bytes, ..node.vitals.clone() }, Vec::new());
+        self.answer(index, &heartbeat)
+    }
+
+    fn answer(&mut self, index: usize, heartbeat: &Heartbeat) -> HeartbeatReply {
         loop {
-            match self.leader.heartbeat(self.now, self.log.machine(), &name(index), &heartbeat) {
+            match self.leader.heartbeat(self.now, self.log.machine(), &name(index), heartbeat) {
                 Ok(reply) => return reply,
                 Err(command) => drop(self.apply(*command)),
             }
