@@ -5,21 +5,28 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use chunkmill_common::codec::Format;
-use chunkmill_common::durable::{self, Disk};
+use chunkmill_common::durable::{self, Disk, Space};
 use chunkmill_common::identity::ClusterId;
 use serde::{Deserialize, Serialize};
 
+use super::replica::LocalReplica;
+use super::watchdog::{self, Operation, Watchdog};
+use crate::protocol::ReplicaState;
 use crate::task::lock;
 use crate::{ChunkId, DiskState, DiskStatus};
 
-/// Replicas leave this much of a disk free, or a twentieth of it if that is less, so that the node can go on.
 const RESERVE_BYTES: u64 = 1 << 30;
 const LABEL_FILE: &str = "chunkmill-disk";
 const LABEL: Format = Format::new("data disk's label", *b"CMdd", 1);
 const PROBE_FILE: &str = "chunkmill-probe";
+
+/// What replicas and tasks leave free on a disk of this size, so that the daemons on it can go on.
+pub fn reserve_bytes(total_bytes: u64) -> u64 {
+    RESERVE_BYTES.min(total_bytes / 20)
+}
 
 /// What a disk's label says.
 #[derive(Clone, Serialize, Deserialize)]
@@ -60,14 +67,26 @@ pub(super) struct DataDisk {
     pub used_bytes: AtomicU64,
     /// Something has gone wrong on it since it was last probed.
     pub is_doubted: AtomicBool,
+    pub watchdog: Arc<Watchdog>,
     condition: Mutex<Condition>,
+    /// As last measured, so that a heartbeat waits for no disk.
+    space: Mutex<Space>,
+    names: Mutex<()>,
+}
+
+/// The right to change the names of a disk's replicas, and to list what they are.
+pub(super) struct Names<'a> {
+    _lock: MutexGuard<'a, ()>,
+    _operation: Operation<'a>,
 }
 
 impl DataDisk {
-    pub fn new(io: Arc<dyn Disk>, root: PathBuf) -> Self {
+    pub fn new(io: Arc<dyn Disk>, root: PathBuf, watchdog: Arc<Watchdog>) -> Self {
         let [chunks, quarantine, incoming] = ["chunks", "quarantine", "incoming"].map(|name| root.join(name));
         let condition = Mutex::new(Condition::Failed(String::new()));
-        Self { io, root, chunks, quarantine, incoming, used_bytes: 0.into(), is_doubted: false.into(), condition }
+        let (used_bytes, is_doubted, names) = Default::default();
+        let space = Mutex::new(Space { total_bytes: 0, free_bytes: 0 });
+        Self { io, root, chunks, quarantine, incoming, used_bytes, is_doubted, watchdog, condition, space, names }
     }
 
     pub fn good_path(&self, chunk: ChunkId) -> PathBuf {
@@ -76,6 +95,25 @@ impl DataDisk {
 
     pub fn quarantine_path(&self, chunk: ChunkId) -> PathBuf {
         self.quarantine.join(chunk.to_string())
+    }
+
+    pub fn lock_names(&self) -> io::Result<Names<'_>> {
+        if self.watchdog.is_hung() {
+            return Err(watchdog::hanging());
+        }
+        Ok(Names { _operation: self.watchdog.begin_anyway(), _lock: lock(&self.names) })
+    }
+
+    /// The state of a chunk's file here, and its length.
+    pub fn find(&self, chunk: ChunkId) -> Option<(ReplicaState, u64)> {
+        [(ReplicaState::Good, self.good_path(chunk)), (ReplicaState::Quarantined, self.quarantine_path(chunk))]
+            .into_iter()
+            .find_map(|(state, path)| Some((state, path.metadata().ok()?.len())))
+    }
+
+    pub fn reads_whole(&self, path: &Path, chunk: ChunkId) -> bool {
+        let read = |mut operation: Operation| LocalReplica::open(path, chunk)?.verify(|| operation.advance());
+        self.watchdog.begin().and_then(read).is_ok()
     }
 
     /// `None` unless it is in use.
@@ -101,10 +139,20 @@ impl DataDisk {
         self.is_doubted.store(true, Ordering::Relaxed);
     }
 
+    /// Asks the file system for its size and free space.
+    pub fn measure(&self) {
+        let space = self.io.space(&self.chunks).unwrap_or(Space { total_bytes: 0, free_bytes: 0 });
+        *lock(&self.space) = space;
+    }
+
+    pub fn space(&self) -> Space {
+        *lock(&self.space)
+    }
+
     /// What replicas may still take on its file system.
     pub fn free_bytes(&self) -> u64 {
-        let space = self.is_writable().then(|| self.io.space(&self.chunks).ok()).flatten();
-        space.map_or(0, |space| space.free_bytes.saturating_sub(RESERVE_BYTES.min(space.total_bytes / 20)))
+        let Space { total_bytes, free_bytes } = self.space();
+        if self.is_writable() { free_bytes.saturating_sub(reserve_bytes(total_bytes)) } else { 0 }
     }
 
     pub fn status(&self) -> DiskStatus {
@@ -119,7 +167,7 @@ impl DataDisk {
             problem: condition.problem().map(str::to_owned),
             used_bytes: self.used_bytes.load(Ordering::Relaxed),
             free_bytes: self.free_bytes(),
-            total_bytes: self.id().and_then(|_| self.io.space(&self.chunks).ok()).map_or(0, |space| space.total_bytes),
+            total_bytes: self.id().map_or(0, |_| self.space().total_bytes),
         }
     }
 
@@ -138,12 +186,13 @@ impl DataDisk {
     }
 
     /// Clears up after whatever ended the disk's last use. One that cannot be written is still worth reading.
-    pub fn tidy(&self) {
+    pub fn tidy(&self, operation: &mut Operation) {
         // Names may have been left unsynced, and the leader will count on whatever is reported.
         let synced = self.io.sync_folder(&self.chunks).and_then(|()| self.io.sync_folder(&self.root));
         let is_ours = |path: &Path| path.file_stem().and_then(|stem| stem.to_str()?.parse::<ChunkId>().ok()).is_some();
         let cleared = fs::read_dir(&self.incoming).and_then(|files| {
-            files.flatten().map(|file| file.path()).filter(|path| is_ours(path)).try_for_each(fs::remove_file)
+            let paths = files.flatten().map(|file| file.path()).filter(|path| is_ours(path));
+            paths.inspect(|_| operation.advance()).try_for_each(fs::remove_file)
         });
         if let Err(error) = synced.and(cleared) {
             tracing::warn!(%error, "cannot tidy {}", self.root.display());

@@ -8,39 +8,24 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use chunkmill_common::rpc::Endpoint;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use rustix::io::Errno;
 use tokio::task::JoinSet;
 
-use super::catalogue::Record;
-use super::data_disk::{Condition, DataDisk, FolderId, Labelling};
-use super::folder;
-use super::replica::LocalReplica;
-use super::store::{Held, Listing, Store};
+use super::Shared;
+use super::data_disk::{Condition, FolderId, Labelling};
+use super::stock::Stock;
+use super::store::{Held, Store};
+use super::watchdog;
 use crate::protocol::{Disks, ReplicaState};
 use crate::task::{Task, lock};
 use crate::transfer::MAX_CHUNK_BYTES;
-use crate::{ChunkId, DiskStatus};
+use crate::{ChunkId, DiskState, DiskStatus};
 
 const INSPECT_EVERY: Duration = Duration::from_secs(1);
 /// A disk that gives no cause for doubt is written to on one inspection in so many.
 const PROBE_EVERY: u64 = 60;
-
-/// What a disk was found to hold.
-pub(super) struct Stock {
-    id: FolderId,
-    pub replicas: BTreeMap<ChunkId, (ReplicaState, Record)>,
-}
-
-impl Stock {
-    pub fn take(disk: &DataDisk, id: FolderId) -> io::Result<Self> {
-        disk.tidy();
-        let mut replicas = BTreeMap::new();
-        for (state, folder) in [(ReplicaState::Quarantined, &disk.quarantine), (ReplicaState::Good, &disk.chunks)] {
-            replicas.extend(folder::scan(folder)?.into_iter().map(|(chunk, record)| (chunk, (state, record))));
-        }
-        Ok(Self { id, replicas })
-    }
-}
 
 impl Store {
     pub(super) fn used_bytes(&self) -> u64 {
@@ -57,13 +42,25 @@ impl Store {
 
     pub(super) fn disk_statuses(&self) -> Vec<DiskStatus> {
         let capped = |status: DiskStatus| DiskStatus { free_bytes: status.free_bytes.min(self.allowance()), ..status };
-        self.disks.iter().map(DataDisk::status).map(capped).collect()
+        let folder = (self.folder.watchdog.is_hung() && !self.is_folder_a_disk()).then(|| DiskStatus {
+            path: self.folder.root.to_string_lossy().into_owned(),
+            state: DiskState::Failed,
+            problem: Some("it hangs, and it has the node's own folder, so the node runs no tasks".to_owned()),
+            used_bytes: 0,
+            free_bytes: 0,
+            total_bytes: 0,
+        });
+        self.disks.iter().map(|disk| capped(disk.status())).chain(folder).collect()
     }
 
     /// Picks at random, weighted by free space, so that all disks work and those of any size fill up together.
     pub(super) fn choose_disk(&self) -> io::Result<usize> {
         let writable = self.disks.iter().enumerate().filter(|(_, disk)| disk.is_writable());
-        let rooms: Vec<(usize, u64)> = writable.map(|(index, disk)| (index, disk.free_bytes())).collect();
+        let mut rooms: Vec<(usize, u64)> = writable.map(|(index, disk)| (index, disk.free_bytes())).collect();
+        let is_ready = |&(index, free): &(usize, u64)| free > 0 && !self.disks[index].watchdog.is_stalled();
+        if rooms.iter().any(is_ready) {
+            rooms.retain(is_ready);
+        }
         let ample = || rooms.iter().filter(|(_, free)| *free >= u64::from(MAX_CHUNK_BYTES));
         let mut lot = fastrand::u64(..ample().map(|(_, free)| free).sum::<u64>().max(1));
         let drawn = ample().find(|(_, free)| lot.checked_sub(*free).map(|rest| lot = rest).is_none());
@@ -75,19 +72,56 @@ impl Store {
     pub(super) fn inspect(&self, index: usize, thoroughly: bool) {
         let (disk, _turn) = (&self.disks[index], lock(&self.inspections[index]));
         let Some(id) = disk.id() else { return drop(self.take_back(index, self.folder.labelling(disk))) };
+        let _operation = disk.watchdog.begin_anyway();
         let thoroughly = disk.is_doubted.swap(false, Ordering::Relaxed) || thoroughly;
         if thoroughly {
             disk.uncache_label();
         }
         match disk.check(&self.folder.owner) {
             Err(error) if is_passing(&error) => {}
-            Err(error) => self.give_up(index, &error),
+            Err(error) => return self.give_up(index, &error),
             Ok(()) if thoroughly || !disk.is_writable() => {
                 let fault = disk.probe().err().filter(|error| !is_passing(error));
                 let write_fault = fault.map(|error| format!("it cannot be written: {error}"));
-                disk.set_condition(Condition::InUse { id, write_fault });
+                let _listing = lock(&self.listing);
+                // The probe may have taken so long that the disk was given up.
+                if disk.id().is_some() {
+                    disk.set_condition(Condition::InUse { id, write_fault });
+                }
             }
             Ok(()) => {}
+        }
+        disk.measure();
+    }
+
+    /// Lets a tick pass for each watchdog, and gives up the disks on which an operation has outlasted `limit`.
+    pub(super) fn notice_hangs(&self, limit: Duration) {
+        for index in (0..self.disks.len()).filter(|index| self.disks[*index].watchdog.tick(limit)) {
+            self.give_up(index, &hung(limit));
+        }
+        if !self.is_folder_a_disk() {
+            if self.folder.watchdog.tick(limit) {
+                tracing::error!(disk = %self.folder.root.display(), "{}", hung(limit));
+            }
+            self.folder.watchdog.recover();
+        }
+    }
+
+    fn is_folder_a_disk(&self) -> bool {
+        self.disks.iter().any(|disk| disk.root == self.folder.root)
+    }
+
+    /// Waits for work on a chunk's replica, unless its disk hangs. For a chunk that is not listed, that is any disk.
+    pub(super) async fn unless_hung<T>(&self, chunk: Option<ChunkId>, work: impl Future<Output = T>) -> Option<T> {
+        let listed = chunk.and_then(|chunk| self.listed_on(chunk));
+        let disks = listed.map_or(&self.disks[..], |index| &self.disks[index..=index]);
+        let watchdogs = disks.iter().map(|disk| &disk.watchdog).chain([&self.folder.watchdog]);
+        let working = watchdogs.filter(|watchdog| !watchdog.is_hung());
+        let mut hangs: FuturesUnordered<_> = working.map(|watchdog| watchdog.hung()).collect();
+        tokio::select! {
+            biased;
+            outcome = work => Some(outcome),
+            Some(()) = hangs.next() => None,
         }
     }
 
@@ -97,6 +131,9 @@ impl Store {
             let paths = Vec::from_iter(self.disks.iter().map(|disk| disk.root.to_string_lossy())).join(", ");
             return Err(format!("its disks are {paths}; to add another, list it in daemon.toml and restart the node"));
         };
+        if self.disks[index].watchdog.is_hung() && self.disks[index].watchdog.under_way() > 0 {
+            return Err("the disk that was there still hangs; restart the node to let go of it".to_owned());
+        }
         self.inspect(index, true);
         let _turn = lock(&self.inspections[index]);
         if self.disks[index].id().is_none() {
@@ -107,8 +144,21 @@ impl Store {
 
     fn take_back(&self, index: usize, labelling: Labelling) -> io::Result<()> {
         let disk = &self.disks[index];
+        if disk.watchdog.is_hung() && disk.watchdog.under_way() > 0 {
+            return Err(watchdog::hanging());
+        }
+        let mut operation = disk.watchdog.begin_anyway();
         let claimed = disk.claim(&self.folder.owner, labelling).and_then(|id| self.refuse_twin(id).map(|()| id));
-        self.take_in(index, claimed.and_then(|id| Stock::take(disk, id)))
+        if disk.watchdog.is_hung() && claimed.is_ok() {
+            // It has to show that it ends a write in time. If that is with an error, the next inspection says so.
+            let _ = disk.probe().inspect_err(|_| disk.doubt());
+        }
+        if !disk.watchdog.recover() {
+            return Err(watchdog::hanging());
+        }
+        let stock = claimed.and_then(|id| Stock::take(disk, id, &mut operation));
+        drop(operation);
+        self.take_in(index, stock)
     }
 
     /// Two paths to one folder would show each replica twice, and the removal of one would take both.
@@ -123,18 +173,27 @@ impl Store {
         let Stock { id, replicas } = stock
             .and_then(|stock| self.refuse_twin(stock.id).map(|()| stock))
             .inspect_err(|error| disk.set_condition(Condition::Failed(error.to_string())))?;
+        if disk.watchdog.is_hung() {
+            disk.set_condition(Condition::Failed(watchdog::hanging().to_string()));
+            return Err(watchdog::hanging());
+        }
         disk.set_condition(Condition::InUse { id, write_fault: None });
-        for (chunk, (state, record)) in replicas {
+        listing.deleting.retain(|(_, disk)| *disk != index);
+        for (&chunk, &(state, record)) in &replicas {
             if listing.held.contains_key(&chunk) {
                 listing.doubles.push((chunk, index));
-                continue;
+            } else {
+                self.list(&mut listing, chunk, state, Some(Held { disk: index, file_bytes: record.file_bytes }));
             }
+        }
+        drop(listing);
+        let Ok(mut operation) = self.folder.watchdog.begin() else { return Ok(()) };
+        for (chunk, (_, record)) in replicas {
             if self.catalogue.checked(chunk).is_none() {
                 self.catalogue.set(chunk, Some(record));
             }
-            self.list(&mut listing, chunk, state, Some(Held { disk: index, file_bytes: record.file_bytes }));
+            operation.advance();
         }
-        drop(listing);
         self.folder.remember(disk);
         Ok(())
     }
@@ -148,35 +207,10 @@ impl Store {
             self.list(&mut listing, chunk, ReplicaState::Gone, None);
         }
     }
+}
 
-    /// A disk that comes back may bring a replica that has been made again on another. Of the two, one that reads
-    /// whole stays. Returns whether there was such a pair.
-    pub(super) fn settle_a_double(&self) -> bool {
-        let Some((chunk, index)) = lock(&self.listing).doubles.pop() else { return false };
-        let listed_on = |listing: &Listing| listing.held.get(&chunk).map(|held| held.disk);
-        let reads_whole = |disk: usize| {
-            LocalReplica::open(&self.disks[disk].good_path(chunk), chunk).and_then(|replica| replica.verify()).is_ok()
-        };
-        let listed = listed_on(&lock(&self.listing));
-        let (keeper, spare) = match listed {
-            Some(other) if other == index => return true,
-            Some(other) if reads_whole(other) => (other, Some(index)),
-            Some(other) if reads_whole(index) => (index, Some(other)),
-            // Each may have blocks that the other lacks.
-            Some(_) => return true,
-            None => (index, None),
-        };
-        let mut listing = lock(&self.listing);
-        if listed_on(&listing) != listed {
-            listing.doubles.push((chunk, index));
-        } else if self.disks[keeper].id().is_some() {
-            if let Some(spare) = spare {
-                self.remove_from(spare, chunk);
-            }
-            self.restate_from(&mut listing, chunk, Some(keeper));
-        }
-        true
-    }
+pub(super) fn hung(limit: Duration) -> io::Error {
+    io::Error::other(format!("it hangs: a read or a write has not ended in {} s", limit.as_secs()))
 }
 
 /// Whether the machine is short of something, which says nothing about the disk.
@@ -185,8 +219,14 @@ fn is_passing(error: &io::Error) -> bool {
 }
 
 /// Each disk is watched apart from the others, so that a slow one delays no news of them.
-pub(super) async fn watch(store: Arc<Store>) {
-    let mut watches = JoinSet::new();
+pub(super) async fn watch(node: Arc<Shared>) {
+    let (mut watches, store) = (JoinSet::new(), node.store.clone());
+    watches.spawn(async move {
+        loop {
+            tokio::time::sleep(watchdog::TICK).await;
+            node.store.notice_hangs(watchdog::hang_limit(&node.settings.borrow().unwrap_or_default()));
+        }
+    });
     for index in 0..store.disks.len() {
         let store = store.clone();
         watches.spawn(async move {
@@ -199,8 +239,8 @@ pub(super) async fn watch(store: Arc<Store>) {
     }
     watches.spawn(async move {
         loop {
-            let store = store.clone();
-            if !Task::blocking(move || store.settle_a_double()).await {
+            let settling = store.clone();
+            if store.unless_hung(None, Task::blocking(move || settling.settle_a_double())).await != Some(true) {
                 tokio::time::sleep(INSPECT_EVERY).await;
             }
         }

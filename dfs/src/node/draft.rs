@@ -1,4 +1,4 @@
-//! Files on their way into or out of the store.
+//! Files on their way into the store.
 
 use std::io;
 use std::path::PathBuf;
@@ -11,35 +11,38 @@ use super::store::Store;
 use crate::ChunkId;
 use crate::transfer::Piece;
 
-/// A file under `incoming/`, which is removed if it is still there when this is dropped.
-pub(super) struct Scratch {
+/// A file under `incoming/`, which is removed when this is dropped, unless it has been sealed.
+struct Scratch {
     store: Arc<Store>,
     disk: usize,
-    pub path: PathBuf,
+    path: PathBuf,
     draft_bytes: u64,
+    is_sealed: bool,
 }
 
 impl Scratch {
-    pub fn new(store: &Arc<Store>, disk: usize, chunk: ChunkId) -> Self {
-        let path = store.disks[disk].incoming.join(format!("{chunk}.{}", store.drafts.fetch_add(1, Ordering::Relaxed)));
-        Self { store: store.clone(), disk, path, draft_bytes: 0 }
-    }
-
     fn disk(&self) -> &DataDisk {
         &self.store.disks[self.disk]
     }
 
-    fn doubting<T>(&self, outcome: io::Result<T>) -> io::Result<T> {
-        outcome.inspect_err(|_| self.disk().doubt())
+    fn on_disk<T>(&self, step: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let _operation = self.disk().watchdog.begin()?;
+        step().inspect_err(|_| self.disk().doubt())
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
         self.store.draft_bytes.fetch_sub(self.draft_bytes, Ordering::Relaxed);
-        if self.path.exists() {
-            // What stays is removed at the next start.
-            let _ = self.disk().io.remove(&self.path);
+        if self.is_sealed {
+            return;
+        }
+        let (store, disk, path) = (self.store.clone(), self.disk, std::mem::take(&mut self.path));
+        let discard = move || store.discard(disk, &[path]);
+        // A write that is given up ends on the runtime's own thread, which must never wait for a disk.
+        match tokio::runtime::Handle::try_current() {
+            Ok(runtime) => drop(runtime.spawn_blocking(discard)),
+            Err(_) => discard(),
         }
     }
 }
@@ -53,24 +56,30 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn new(store: &Arc<Store>, disk: usize, chunk: ChunkId) -> io::Result<Self> {
-        let scratch = Scratch::new(store, disk, chunk);
-        let file = scratch.doubting(scratch.disk().io.create(&scratch.path))?;
+        let path = store.temporary_path(disk, chunk);
+        let scratch = Scratch { store: store.clone(), disk, path, draft_bytes: 0, is_sealed: false };
+        let file = scratch.on_disk(|| scratch.disk().io.create(&scratch.path))?;
         Ok(Self { writer: ReplicaWriter::new(file, chunk), chunk, scratch })
     }
 
-    pub fn append(mut self, piece: &Piece) -> io::Result<Self> {
-        if self.scratch.disk().free_bytes().min(self.scratch.store.allowance()) < u64::from(piece.length()) {
+    pub fn append(self, piece: &Piece) -> io::Result<Self> {
+        let Self { writer, chunk, mut scratch } = self;
+        let bytes = u64::from(piece.length());
+        scratch.disk().watchdog.begin().map(|_operation| scratch.disk().measure())?;
+        if scratch.disk().free_bytes().min(scratch.store.allowance()) < bytes {
             return Err(io::Error::new(io::ErrorKind::StorageFull, "its disk is full"));
         }
-        self.scratch.draft_bytes += u64::from(piece.length());
-        self.scratch.store.draft_bytes.fetch_add(piece.length().into(), Ordering::Relaxed);
-        Ok(Self { writer: self.scratch.doubting(self.writer.append(piece))?, ..self })
+        scratch.draft_bytes += bytes;
+        scratch.store.draft_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Ok(Self { writer: scratch.on_disk(|| writer.append(piece))?, chunk, scratch })
     }
 
     /// Returns once the replica and its name will survive a power cut.
     pub fn seal(self) -> io::Result<()> {
-        let Self { writer, chunk, scratch } = self;
-        scratch
-            .doubting(writer.finish().and_then(|crcs| scratch.store.install(chunk, scratch.disk, &scratch.path, &crcs)))
+        let Self { writer, chunk, mut scratch } = self;
+        let crcs = scratch.on_disk(|| writer.finish().inspect(|_| scratch.disk().measure()))?;
+        scratch.store.install(chunk, scratch.disk, &scratch.path, &crcs).inspect_err(|_| scratch.disk().doubt())?;
+        scratch.is_sealed = true;
+        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The node's own folder, and the small files that say whose it is, which leader it last obeyed, and which disks it
 //! has used.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -14,9 +14,8 @@ use chunkmill_common::identity::ClusterId;
 use chunkmill_common::lock::FolderLock;
 
 use super::NodeError;
-use super::catalogue::Record;
 use super::data_disk::{DataDisk, Labelling, Owner};
-use crate::ChunkId;
+use super::watchdog::Watchdog;
 use crate::protocol::Witnessed;
 use crate::task::lock;
 
@@ -32,6 +31,8 @@ pub(super) struct Folder {
     pub catalogue: PathBuf,
     /// Tells this folder from its copies, on this machine and on any other.
     pub fingerprint: u64,
+    /// Also that of the data disk in this folder, if there is one.
+    pub watchdog: Arc<Watchdog>,
     /// Every path at which this node has had a data disk.
     used_disks: Mutex<BTreeSet<String>>,
     _lock: FolderLock,
@@ -51,7 +52,16 @@ impl Folder {
         let (id, used_disks) = record.map_err(NodeError::io(&list))?;
         let (owner, used_disks) = (Owner { cluster, id, node }, Mutex::new(used_disks));
         let (fingerprint, catalogue) = (fingerprint(&catalogue), catalogue.join("sled"));
-        Ok(Self { disk, root: root.to_owned(), owner, catalogue, fingerprint, used_disks, _lock })
+        Ok(Self {
+            disk,
+            root: root.to_owned(),
+            owner,
+            catalogue,
+            fingerprint,
+            watchdog: Arc::default(),
+            used_disks,
+            _lock,
+        })
     }
 
     pub fn witnessed(&self) -> Result<Witnessed, NodeError> {
@@ -60,7 +70,13 @@ impl Folder {
     }
 
     pub fn save_witnessed(&self, witnessed: &Witnessed) -> io::Result<()> {
+        let _operation = self.watchdog.begin()?;
         durable::save_record(self.disk.as_ref(), &self.root.join(WITNESSED_FILE), WITNESSED, witnessed)
+    }
+
+    pub fn data_disk(&self, root: PathBuf) -> DataDisk {
+        let watchdog = if root == self.root { self.watchdog.clone() } else { Arc::default() };
+        DataDisk::new(self.disk.clone(), root, watchdog)
     }
 
     /// An empty folder where a disk has been is most likely a bare mount point, and is left alone.
@@ -105,18 +121,4 @@ fn fingerprint(folder: &Path) -> u64 {
         return chunkmill_common::random();
     };
     xxhash_rust::xxh3::xxh3_64(&[&boot[..], &found.dev().to_le_bytes(), &found.ino().to_le_bytes()].concat())
-}
-
-/// The replicas in one folder, each as last checked when it was written. Other files are left alone.
-pub(super) fn scan(folder: &Path) -> io::Result<BTreeMap<ChunkId, Record>> {
-    let mut found = BTreeMap::new();
-    for file in fs::read_dir(folder)? {
-        let file = file?;
-        if let Some(chunk) = file.file_name().to_str().and_then(|name| name.parse().ok())
-            && let Ok(metadata) = file.metadata()
-        {
-            found.insert(chunk, Record { file_bytes: metadata.len(), checked: metadata.modified()?.into() });
-        }
-    }
-    Ok(found)
 }

@@ -9,12 +9,14 @@ use tokio::time::sleep;
 
 use super::Shared;
 use super::orders::Orders;
-use crate::protocol::{Admission, Equipment, HeartbeatReply, Heartbeats, Vitals, Witnessed};
+use crate::protocol::{Admission, Equipment, Heartbeat, HeartbeatReply, Heartbeats, Vitals, Witnessed};
 use crate::task::{Task, lock};
 
 /// News waits this long, so that a burst of changes shares a heartbeat.
 const GATHER_NEWS_FOR: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// Deletions hold up the next heartbeat for at most so many of its intervals, so that a slow disk silences no node.
+const DELETION_INTERVALS: u32 = 2;
 const SAVE_MARK_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send) {
@@ -22,8 +24,7 @@ pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send)
     let mut record = Record { saved: lock(&node.store.reporter).witnessed(), at: Instant::now(), saving: None };
     let mut is_heard = true;
     loop {
-        let (vitals, payload) = (vitals(&node), payload());
-        let heartbeat = lock(&node.store.reporter).heartbeat(vitals, payload);
+        let heartbeat = next_heartbeat(&node, payload());
         let reply: HeartbeatReply = match node.client.masters().call::<Heartbeats>(&heartbeat).await {
             Ok(reply) => reply,
             Err(error) => {
@@ -54,7 +55,7 @@ pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send)
         checker.into_iter().for_each(|checker| node.gate.learn(checker));
         node.settings.send_if_modified(|known| known.replace(settings) != Some(settings));
         record.update(&node).await;
-        orders.carry_out(ordered).await;
+        orders.carry_out(ordered, interval * DELETION_INTERVALS).await;
         // A new session's report goes at once: until it is in, the leader cannot use this node.
         if heartbeat.complete {
             if !lock(&node.store.reporter).has_news() {
@@ -63,6 +64,13 @@ pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send)
             sleep(GATHER_NEWS_FOR.min(interval)).await;
         }
     }
+}
+
+/// The figures are as new as the report beside them, since balancing plans its next moves from both.
+fn next_heartbeat(node: &Shared, payload: Vec<u8>) -> Heartbeat {
+    let _listing = lock(&node.store.listing);
+    let vitals = vitals(node);
+    lock(&node.store.reporter).heartbeat(vitals, payload)
 }
 
 pub(super) fn vitals(node: &Shared) -> Vitals {
@@ -85,27 +93,30 @@ struct Record {
 }
 
 impl Record {
-    /// A new leader goes on record before it is obeyed. If the disk is too full for that, its orders are carried out
+    /// A new leader goes on record before it is obeyed. If the disk is full or hangs, its orders are carried out
     /// all the same, since they may be the deletions that make room. A mere later mark holds up no heartbeat.
     async fn update(&mut self, node: &Shared) {
         let witnessed = lock(&node.store.reporter).witnessed();
         let is_new_leader = witnessed.fence != self.saved.fence;
-        self.collect(is_new_leader).await;
+        self.collect(node, is_new_leader).await;
         let is_due = witnessed != self.saved && self.at.elapsed() >= SAVE_MARK_EVERY;
-        if self.saving.is_none() && (is_new_leader || is_due) {
+        if self.saving.is_none() && (is_new_leader || is_due) && !node.store.folder.watchdog.is_hung() {
             let store = node.store.clone();
             self.at = Instant::now();
             self.saving = Some(Task::blocking(move || {
                 let outcome = store.folder.save_witnessed(&witnessed);
                 outcome.inspect_err(|error| tracing::warn!(%error, "cannot record the leader")).ok().map(|()| witnessed)
             }));
-            self.collect(is_new_leader).await;
+            self.collect(node, is_new_leader).await;
         }
     }
 
-    async fn collect(&mut self, wait: bool) {
-        if let Some(saving) = self.saving.take_if(|saving| wait || saving.is_finished()) {
-            self.saved = saving.await.unwrap_or(self.saved);
+    async fn collect(&mut self, node: &Shared, wait: bool) {
+        let Some(saving) = self.saving.as_mut().filter(|saving| wait || saving.is_finished()) else { return };
+        tokio::select! {
+            biased;
+            saved = saving => (self.saved, self.saving) = (saved.unwrap_or(self.saved), None),
+            () = node.store.folder.watchdog.hung() => {}
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod chain;
+mod changes;
 mod data_disk;
 mod disks;
 mod draft;
@@ -14,9 +15,11 @@ mod origins;
 mod replica;
 mod scrub;
 mod server;
+mod stock;
 mod store;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 
 use std::io;
 use std::net::SocketAddr;
@@ -33,6 +36,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 pub(crate) use chain::Relay;
+pub use data_disk::reserve_bytes;
 pub use replica::LocalReplica;
 pub(crate) use replica::file_bytes;
 pub(crate) use server::LocalPieces;
@@ -136,7 +140,7 @@ impl Shared {
     /// Re-reads a replica, one at a time whoever asks, and says whether it is whole.
     async fn check(&self, chunk: ChunkId) -> bool {
         let (_turn, store) = (self.checking.acquire().await, self.store.clone());
-        Task::blocking(move || store.verify(chunk)).await
+        self.store.unless_hung(Some(chunk), Task::blocking(move || store.verify(chunk))).await == Some(true)
     }
 }
 
@@ -184,7 +188,7 @@ impl Node {
         let mut tasks = lock(&self.tasks);
         tasks.spawn(vital("the heartbeat", heartbeat::run(self.shared.clone(), payload)));
         tasks.spawn(vital("the scrubber", scrub::run(self.shared.clone())));
-        tasks.spawn(vital("the watch over the disks", disks::watch(self.shared.store.clone())));
+        tasks.spawn(vital("the watch over the disks", disks::watch(self.shared.clone())));
     }
 
     /// Waits a moment for a leader to accept or refuse this process. A node starts without a leader too.
@@ -257,7 +261,18 @@ impl Node {
     /// Opens this node's replica of a chunk, for a reader that checks the blocks itself.
     pub async fn open_local(&self, chunk: ChunkId) -> Option<LocalReplica> {
         let store = self.shared.store.clone();
-        Task::blocking(move || store.open_good(chunk).ok()).await
+        let opening = Task::blocking(move || store.open_good(chunk).ok());
+        Some(self.shared.store.unless_hung(Some(chunk), opening).await??.replica)
+    }
+
+    /// Resolves while the disk with the node's own folder hangs.
+    pub async fn folder_hangs(&self) {
+        self.shared.store.folder.watchdog.hung().await;
+    }
+
+    /// Resolves unless the disk with the node's own folder hangs.
+    pub async fn folder_works(&self) {
+        self.shared.store.folder.watchdog.working().await;
     }
 
     /// Has a replica re-read in the background, and put in quarantine if it is damaged.

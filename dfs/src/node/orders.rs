@@ -4,15 +4,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use futures_util::future::join_all;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::Shared;
 use super::chain::Intake;
+use super::watchdog::hanging;
 use crate::client::Fetch;
 use crate::protocol::Order;
-use crate::task::{Task, lock};
+use crate::task::lock;
 use crate::{ChunkId, NodeAddress};
 
 const COPIES_AT_ONCE: usize = 2;
@@ -31,8 +33,8 @@ impl Orders {
         Self { node, running: JoinSet::new(), copy_slots: Arc::new(Semaphore::new(COPIES_AT_ONCE)) }
     }
 
-    /// Returns once the replicas to be deleted have left the store.
-    pub async fn carry_out(&mut self, orders: Vec<Order>) {
+    /// Returns once the replicas to be deleted have left the store, and their files too unless that outlasts `patience`.
+    pub async fn carry_out(&mut self, orders: Vec<Order>, patience: Duration) {
         while self.running.try_join_next().is_some() {}
         let mut doomed = Vec::new();
         for order in orders {
@@ -44,12 +46,17 @@ impl Orders {
                 }
             }
         }
-        if !doomed.is_empty() {
-            let store = self.node.store.clone();
-            let files =
-                Task::blocking(move || Vec::from_iter(doomed.into_iter().map(|chunk| store.delete(chunk)))).await;
-            self.running.spawn_blocking(move || drop(files));
+        let mut moves = Vec::new();
+        for (disk, chunks) in self.node.store.unlist(&doomed) {
+            let (store, (done, moved)) = (self.node.store.clone(), oneshot::channel());
+            moves.push(moved);
+            self.running.spawn_blocking(move || {
+                let files = store.move_aside(disk, &chunks);
+                let _not_awaited = done.send(());
+                store.discard(disk, &files);
+            });
         }
+        let _still_moving = tokio::time::timeout(patience, join_all(moves)).await;
     }
 }
 
@@ -64,7 +71,8 @@ async fn verify(node: Arc<Shared>, chunk: ChunkId) {
 /// A failure is not news for an early heartbeat, which spaces out the leader's retries.
 async fn copy(node: Arc<Shared>, slots: Arc<Semaphore>, chunk: ChunkId, length: u32, sources: Vec<NodeAddress>) {
     let _slot = slots.acquire().await;
-    if let Err(error) = fetch_replica(&node, chunk, length, sources).await {
+    let copied = node.store.unless_hung(None, fetch_replica(&node, chunk, length, sources)).await;
+    if let Err(error) = copied.unwrap_or_else(|| Err(hanging())) {
         tracing::warn!(%chunk, %error, "cannot copy a chunk");
     }
     lock(&node.store.reporter).copy_ended(chunk);

@@ -155,12 +155,13 @@ impl LocalReplica {
     }
 
     /// Checks every block as the disk has it, not as it may be cached, and leaves none of them in the cache.
-    pub(super) fn verify(&self) -> io::Result<()> {
+    pub(super) fn verify(&self, mut after_each_piece: impl FnMut()) -> io::Result<()> {
         let uncache = || rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
         uncache()?;
         let mut offset = 0;
         while offset < self.length {
             offset += self.read(offset, self.length)?.length();
+            after_each_piece();
         }
         Ok(uncache()?)
     }

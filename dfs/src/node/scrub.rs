@@ -31,7 +31,8 @@ async fn round(node: &Arc<Shared>, period: Duration) {
     let (start, length) = (Instant::now(), period / 8);
     let cutoff = SystemTime::now().checked_sub(period / 4 * 3).unwrap_or(SystemTime::UNIX_EPOCH);
     let store = node.store.clone();
-    let due = Task::blocking(move || store.unchecked_since(cutoff.into())).await;
+    let listing = Task::blocking(move || store.unchecked_since(cutoff.into()));
+    let due = node.store.unless_hung(None, listing).await.unwrap_or_default();
     for (done, &chunk) in due.iter().enumerate() {
         tokio::time::sleep_until(start + length.mul_f64(done as f64 / due.len() as f64)).await;
         node.check(chunk).await;

@@ -9,8 +9,8 @@ use chunkmill_common::rpc::{Caller, Endpoint, Receiver, RpcError, Sender, Stream
 
 use super::chain::Relay;
 use super::gate::{Gate, NO_KEY};
-use super::replica::LocalReplica;
-use super::store::Store;
+use super::store::{OpenReplica, Store, unavailable};
+use super::watchdog::hanging;
 use crate::task::Task;
 use crate::ticket::{BadTicket, Checker, Ticket};
 use crate::transfer::{BLOCK_BYTES, ChainFault, Chunks, Finding, Frame, Piece, ReadFault, Request};
@@ -38,13 +38,17 @@ pub(super) fn serve(endpoint: &Endpoint, store: Arc<Store>, gate: Gate) {
                 }
                 Request::Verify { chunk, ticket } => {
                     let may_ask = checker.is_some_and(|checker| checker.readable(&ticket, &caller, chunk).is_ok());
-                    let finding =
-                        if may_ask { Task::blocking(move || store.examine(chunk)).await } else { Finding::Bad };
+                    let finding = if may_ask { examine(store, chunk).await } else { Finding::Bad };
                     sender.send(&finding).await
                 }
             }
         }
     });
+}
+
+async fn examine(store: Arc<Store>, chunk: ChunkId) -> Finding {
+    let examining = store.clone();
+    store.unless_hung(Some(chunk), Task::blocking(move || examining.examine(chunk))).await.unwrap_or(Finding::Bad)
 }
 
 struct Write {
@@ -107,7 +111,7 @@ async fn read(mut pieces: LocalPieces, shown: &[Range<u32>], sender: &mut Sender
 pub(crate) struct LocalPieces {
     store: Arc<Store>,
     chunk: ChunkId,
-    replica: Option<LocalReplica>,
+    replica: Option<OpenReplica>,
     next: u32,
     end: u32,
 }
@@ -132,7 +136,8 @@ impl LocalPieces {
             }
             Ok((store.read(chunk, &replica, next, end)?, replica))
         };
-        let (piece, replica) = Task::blocking(read).await?;
+        let read = self.store.unless_hung(Some(chunk), Task::blocking(read)).await;
+        let (piece, replica) = read.ok_or_else(|| unavailable(hanging()))??;
         self.replica = Some(replica);
         self.next += piece.length();
         Ok(piece)

@@ -1,10 +1,13 @@
-//! The replicas on a node's disks, and every change to them. All of it blocks, and none of it knows of the network.
+//! The replicas on a node's disks: what there is, and reading and checking them. None of it knows of the network.
+//!
+//! Whatever touches a disk blocks, and does so under that disk's watchdog. No lock that other disks need is held
+//! meanwhile, so a disk that hangs holds up nothing but its own operations.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
@@ -13,11 +16,11 @@ use tokio::sync::Notify;
 
 use super::NodeError;
 use super::catalogue::{Catalogue, Record};
-use super::data_disk::{DataDisk, Labelling};
-use super::disks::Stock;
-use super::draft::{Draft, Scratch};
+use super::data_disk::DataDisk;
+use super::draft::Draft;
 use super::folder::Folder;
 use super::replica::{LocalReplica, is_damage};
+use super::stock::Stock;
 use crate::protocol::{ReplicaState, Reporter};
 use crate::task::lock;
 use crate::transfer::{Finding, Piece, ReadFault};
@@ -28,12 +31,12 @@ pub(crate) struct Store {
     pub(super) reporter: Mutex<Reporter>,
     /// Notified when the leader has something to be told.
     pub(super) news: Notify,
-    pub(super) disks: Vec<DataDisk>,
-    /// One for each disk, held while it is looked at, given up or taken back.
+    pub(super) disks: Vec<Arc<DataDisk>>,
+    /// One for each disk, held while it is looked at or taken back.
     pub(super) inspections: Vec<Mutex<()>>,
-    /// Locked across every change of a name, with the note to the reporter.
+    /// Locked across each note to the reporter, and never across I/O.
     pub(super) listing: Mutex<Listing>,
-    capacity: u64,
+    pub(super) capacity: u64,
     /// What replicas that are still being written take so far.
     pub(super) draft_bytes: AtomicU64,
     pub(super) drafts: AtomicU64,
@@ -47,6 +50,8 @@ pub(super) struct Listing {
     pub held: HashMap<ChunkId, Held>,
     /// Further replicas of listed chunks, each with its disk.
     pub doubles: Vec<(ChunkId, usize)>,
+    /// Replicas that count as gone while their files are still on these disks.
+    pub deleting: HashSet<(ChunkId, usize)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,20 +60,26 @@ pub(super) struct Held {
     pub file_bytes: u64,
 }
 
+/// A replica that is being read, and its disk.
+pub(crate) struct OpenReplica {
+    pub(super) replica: LocalReplica,
+    disk: usize,
+}
+
+impl std::ops::Deref for OpenReplica {
+    type Target = LocalReplica;
+
+    fn deref(&self) -> &LocalReplica {
+        &self.replica
+    }
+}
+
 impl Store {
     /// Takes stock of the disks. The files are the truth, and the catalogue is corrected from them.
     pub(super) fn open(folder: Folder, roots: Vec<PathBuf>, capacity: Option<u64>) -> Result<Self, NodeError> {
         folder.warn_of_unlisted(&roots);
-        let disks: Vec<DataDisk> = roots.into_iter().map(|root| DataDisk::new(folder.disk.clone(), root)).collect();
-        let take_stock = |disk: &DataDisk| {
-            // The node's own folder is there, or it could not have started.
-            let labelling = if disk.root == folder.root { Labelling::Any } else { folder.labelling(disk) };
-            Stock::take(disk, disk.claim(&folder.owner, labelling)?)
-        };
-        let stocks: Vec<io::Result<Stock>> = std::thread::scope(|scope| {
-            let scans = Vec::from_iter(disks.iter().map(|disk| scope.spawn(move || take_stock(disk))));
-            scans.into_iter().map(|scan| scan.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
-        });
+        let disks = Vec::from_iter(roots.into_iter().map(|root| Arc::new(folder.data_disk(root))));
+        let stocks = Stock::take_all(&folder, &disks);
         let found = stocks.iter().flatten().flat_map(|stock| &stock.replicas);
         let records: BTreeMap<ChunkId, Record> = found.map(|(chunk, (_, record))| (*chunk, *record)).collect();
         let store = Self {
@@ -98,8 +109,12 @@ impl Store {
 
     /// The replicas that have not been checked since `cutoff`.
     pub(super) fn unchecked_since(&self, cutoff: Timestamp) -> Vec<ChunkId> {
+        let Ok(mut operation) = self.folder.watchdog.begin() else { return Vec::new() };
         let mut chunks: Vec<_> = lock(&self.listing).held.keys().copied().collect();
-        chunks.retain(|&chunk| self.catalogue.checked(chunk).is_none_or(|checked| checked < cutoff));
+        chunks.retain(|&chunk| {
+            operation.advance();
+            self.catalogue.checked(chunk).is_none_or(|checked| checked < cutoff)
+        });
         chunks
     }
 
@@ -108,67 +123,70 @@ impl Store {
         Draft::new(self, self.choose_disk()?, chunk)
     }
 
-    fn refuse_if_closed(&self) -> io::Result<()> {
+    pub(super) fn refuse_if_closed(&self) -> io::Result<()> {
         if lock(&self.reporter).is_closed() { Err(io::Error::other("it is being drained")) } else { Ok(()) }
     }
 
-    /// The disk that has a chunk. A file that has been put there by hand is found too.
-    fn home(&self, listing: &Listing, chunk: ChunkId) -> Option<usize> {
-        let has_it = |disk: &DataDisk| disk.good_path(chunk).exists() || disk.quarantine_path(chunk).exists();
-        let listed = listing.held.get(&chunk).map(|held| held.disk);
-        listed.or_else(|| self.disks.iter().position(|disk| disk.id().is_some() && has_it(disk)))
+    pub(super) fn listed_on(&self, chunk: ChunkId) -> Option<usize> {
+        lock(&self.listing).held.get(&chunk).map(|held| held.disk)
     }
 
-    fn disk_of(&self, chunk: ChunkId) -> Option<&DataDisk> {
-        self.home(&lock(&self.listing), chunk).map(|index| &self.disks[index])
+    /// The disk that has a chunk. A file that has been put there by hand is found too.
+    pub(super) fn home(&self, chunk: ChunkId) -> Option<usize> {
+        let has_it = |index: &usize| {
+            let disk = &self.disks[*index];
+            let is_deleted = lock(&self.listing).deleting.contains(&(chunk, *index));
+            (disk.id().is_some() && !disk.watchdog.is_stalled() && !is_deleted)
+                && disk.watchdog.begin().is_ok_and(|_operation| disk.find(chunk).is_some())
+        };
+        self.listed_on(chunk).or_else(|| (0..self.disks.len()).find(has_it))
     }
 
     /// Opens a replica that is not in quarantine.
-    pub(super) fn open_good(&self, chunk: ChunkId) -> Result<LocalReplica, ReadFault> {
-        let file = match File::open(self.disk_of(chunk).ok_or(ReadFault::Missing)?.good_path(chunk)) {
+    pub(super) fn open_good(&self, chunk: ChunkId) -> Result<OpenReplica, ReadFault> {
+        let disk = self.home(chunk).ok_or(ReadFault::Missing)?;
+        let _operation = self.disks[disk].watchdog.begin().map_err(unavailable)?;
+        let file = match File::open(self.disks[disk].good_path(chunk)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(ReadFault::Missing),
-            other => other.map_err(|error| self.judge(chunk, None, &error))?,
+            other => other.map_err(|error| self.judge(chunk, disk, None, &error))?,
         };
         let file_id = file.metadata().map(id_of).ok();
-        LocalReplica::read_layout(file, chunk).map_err(|error| self.judge(chunk, file_id, &error))
+        let replica =
+            LocalReplica::read_layout(file, chunk).map_err(|error| self.judge(chunk, disk, file_id, &error))?;
+        Ok(OpenReplica { replica, disk })
     }
 
     /// Opens a replica even if it is in quarantine, since its other blocks may be the last good ones.
-    pub(crate) fn open_any(&self, chunk: ChunkId) -> Result<LocalReplica, ReadFault> {
+    pub(crate) fn open_any(&self, chunk: ChunkId) -> Result<OpenReplica, ReadFault> {
         match self.open_good(chunk) {
             Err(ReadFault::Missing) => {}
             other => return other,
         }
-        let quarantined = self.disk_of(chunk).ok_or(ReadFault::Missing)?.quarantine_path(chunk);
+        let disk = self.home(chunk).ok_or(ReadFault::Missing)?;
+        let _operation = self.disks[disk].watchdog.begin().map_err(unavailable)?;
+        let quarantined = self.disks[disk].quarantine_path(chunk);
         if quarantined.exists() {
-            return LocalReplica::open(&quarantined, chunk).map_err(|_| ReadFault::Damaged);
+            let replica = LocalReplica::open(&quarantined, chunk).map_err(|_| ReadFault::Damaged)?;
+            return Ok(OpenReplica { replica, disk });
         }
         self.restate(chunk);
         Err(ReadFault::Missing)
     }
 
     /// [`LocalReplica::read`], putting the replica in quarantine if it fails.
-    pub(crate) fn read(
-        &self,
-        chunk: ChunkId,
-        replica: &LocalReplica,
-        start: u32,
-        end: u32,
-    ) -> Result<Piece, ReadFault> {
-        replica.read(start, end).map_err(|error| self.judge(chunk, replica.file.metadata().map(id_of).ok(), &error))
+    pub(crate) fn read(&self, chunk: ChunkId, open: &OpenReplica, start: u32, end: u32) -> Result<Piece, ReadFault> {
+        let _operation = self.disks[open.disk].watchdog.begin().map_err(unavailable)?;
+        open.read(start, end).map_err(|error| self.judge_open(chunk, open, &error))
     }
 
     /// Re-reads a replica, and tells the leader if it is not whole.
     pub(super) fn verify(&self, chunk: ChunkId) -> bool {
-        let verified = self.open_good(chunk).and_then(|replica| {
-            replica.verify().map_err(|error| self.judge(chunk, replica.file.metadata().map(id_of).ok(), &error))
+        let verified = self.open_good(chunk).and_then(|open| {
+            let mut operation = self.disks[open.disk].watchdog.begin().map_err(unavailable)?;
+            open.verify(|| operation.advance()).map_err(|error| self.judge_open(chunk, &open, &error))
         });
         match &verified {
-            Ok(()) => {
-                if let Some(&Held { file_bytes, .. }) = lock(&self.listing).held.get(&chunk) {
-                    self.catalogue.set(chunk, Some(Record { file_bytes, checked: SystemTime::now().into() }));
-                }
-            }
+            Ok(()) => self.update_catalogue(chunk),
             Err(ReadFault::Missing) => {
                 let is_whole = self.acquit(chunk);
                 self.restate(chunk);
@@ -192,130 +210,56 @@ impl Store {
 
     /// Takes a replica out of quarantine if it now reads whole, as it does after a passing fault of the disk.
     fn acquit(&self, chunk: ChunkId) -> bool {
-        let Some(disk) = self.disk_of(chunk) else { return false };
+        let Some(disk) = self.home(chunk).map(|index| &self.disks[index]) else { return false };
         let (from, to) = (disk.quarantine_path(chunk), disk.good_path(chunk));
-        let is_whole = LocalReplica::open(&from, chunk).and_then(|replica| replica.verify()).is_ok();
-        let _changing = lock(&self.listing);
-        is_whole && !to.exists() && disk.io.rename(&from, &to).is_ok()
+        disk.reads_whole(&from, chunk)
+            && disk.lock_names().is_ok_and(|_names| !to.exists() && disk.io.rename(&from, &to).is_ok())
     }
 
-    /// Takes a replica out of the store. Freeing its blocks is slow, and happens when the result is dropped.
-    pub(super) fn delete(self: &Arc<Self>, chunk: ChunkId) -> Vec<Scratch> {
-        let mut listing = lock(&self.listing);
-        let mut removed = Vec::new();
-        if let Some(index) = self.home(&listing, chunk) {
-            let disk = &self.disks[index];
-            for path in [disk.good_path(chunk), disk.quarantine_path(chunk)].into_iter().filter(|path| path.exists()) {
-                let aside = Scratch::new(self, index, chunk);
-                // A full disk may have no room even for a new name.
-                match disk.io.rename(&path, &aside.path).or_else(|_| disk.io.remove(&path)) {
-                    Ok(()) => removed.push(aside),
-                    Err(error) => {
-                        tracing::error!(%chunk, %error, "cannot delete a replica");
-                        disk.doubt();
-                    }
-                }
-            }
-        }
-        self.note(&mut listing, chunk, ReplicaState::Gone, None);
-        removed
-    }
-
-    /// Removes the files of a chunk that another disk has whole. What stays is found at the next start.
-    pub(super) fn remove_from(&self, index: usize, chunk: ChunkId) {
-        let disk = &self.disks[index];
-        for path in [disk.good_path(chunk), disk.quarantine_path(chunk)].into_iter().filter(|path| path.exists()) {
-            let _ = disk.io.remove(&path);
-        }
-    }
-
-    /// Tells the leader again what the folders hold of a chunk.
-    fn restate(&self, chunk: ChunkId) {
-        let mut listing = lock(&self.listing);
-        let home = self.home(&listing, chunk);
-        self.restate_from(&mut listing, chunk, home);
-    }
-
-    pub(super) fn restate_from(&self, listing: &mut Listing, chunk: ChunkId, home: Option<usize>) {
-        let found = home.and_then(|index| {
-            let disk = &self.disks[index];
-            let places =
-                [(ReplicaState::Good, disk.good_path(chunk)), (ReplicaState::Quarantined, disk.quarantine_path(chunk))];
-            let held = |path: PathBuf| Some(Held { disk: index, file_bytes: path.metadata().ok()?.len() });
-            places.into_iter().find_map(|(state, path)| Some((state, held(path)?)))
-        });
-        let (state, held) = found.unzip();
-        self.note(listing, chunk, state.unwrap_or(ReplicaState::Gone), held);
+    fn judge_open(&self, chunk: ChunkId, open: &OpenReplica, error: &io::Error) -> ReadFault {
+        self.judge(chunk, open.disk, open.file.metadata().map(id_of).ok(), error)
     }
 
     /// Puts the replica in quarantine if the error shows it damaged and it has not been replaced meanwhile.
-    fn judge(&self, chunk: ChunkId, file_id: Option<(u64, u64)>, error: &io::Error) -> ReadFault {
+    fn judge(&self, chunk: ChunkId, index: usize, file_id: Option<(u64, u64)>, error: &io::Error) -> ReadFault {
         if !is_damage(error) {
-            return ReadFault::Unavailable(error.to_string());
+            return unavailable(error);
         }
-        let mut listing = lock(&self.listing);
-        let Some(index) = self.home(&listing, chunk) else { return ReadFault::Damaged };
         let disk = &self.disks[index];
-        let path = disk.good_path(chunk);
         disk.doubt();
+        let Ok(_names) = disk.lock_names() else { return ReadFault::Damaged };
+        let path = disk.good_path(chunk);
         if file_id.is_none() || file_id == path.metadata().map(id_of).ok() {
             tracing::warn!(%chunk, %error, "a replica is damaged, and goes into quarantine");
             if let Err(error) = disk.io.rename(&path, &disk.quarantine_path(chunk)) {
                 tracing::error!(%chunk, %error, "cannot move a damaged replica");
             }
-            let held = listing.held.get(&chunk).copied();
-            self.note(&mut listing, chunk, ReplicaState::Quarantined, held);
+            let mut listing = lock(&self.listing);
+            if self.is_current(&listing, chunk, index) {
+                let held = listing.held.get(&chunk).copied();
+                self.list(&mut listing, chunk, ReplicaState::Quarantined, held);
+            }
         }
         ReadFault::Damaged
     }
 
-    /// Gives a synced file its lasting name, in place of any replica that the node had.
-    pub(super) fn install(&self, chunk: ChunkId, index: usize, draft: &Path, crcs: &[u32]) -> io::Result<()> {
-        let disk = &self.disks[index];
-        let (path, id) = (disk.good_path(chunk), disk.id());
-        let (file_bytes, is_new) = {
-            let listing = lock(&self.listing);
-            // A writer whose chain broke sends the same chunk again.
-            let sealed_on = |index: usize| LocalReplica::open(&self.disks[index].good_path(chunk), chunk).ok();
-            let (here, listed) = (sealed_on(index), listing.held.get(&chunk).and_then(|held| sealed_on(held.disk)));
-            if here.iter().chain(&listed).any(|sealed| sealed.crcs != crcs) {
-                return Err(io::Error::other("the chunk is sealed already, with other contents"));
-            }
-            let file_bytes = draft.metadata()?.len();
-            disk.io.rename(draft, &path)?;
-            (file_bytes, here.is_none())
-        };
-        let synced = disk.io.sync_folder(&disk.chunks);
-        let mut listing = lock(&self.listing);
-        if synced.is_err() && is_new {
-            let _ = disk.io.remove(&path);
-        }
-        synced?;
-        // While the folder was being synced, the replica may have been deleted or found damaged, or its disk given up.
-        path.metadata()?;
-        if id.is_none() || disk.id() != id {
-            return Err(io::Error::other("its disk has failed"));
-        }
-        if disk.quarantine_path(chunk).exists() {
-            let _ = disk.io.remove(&disk.quarantine_path(chunk));
-        }
-        if let Some(earlier) = listing.held.get(&chunk).filter(|held| held.disk != index) {
-            self.remove_from(earlier.disk, chunk);
-        }
-        self.note(&mut listing, chunk, ReplicaState::Good, Some(Held { disk: index, file_bytes }));
-        // Asked after the note: either the leader hears of the replica before it hears that the node is closed, or
-        // the writer does not count on it.
-        self.refuse_if_closed()
+    /// Whether what is found of a chunk on this disk is still what the node has of it.
+    pub(super) fn is_current(&self, listing: &Listing, chunk: ChunkId, index: usize) -> bool {
+        self.disks[index].id().is_some()
+            && !listing.deleting.contains(&(chunk, index))
+            && listing.held.get(&chunk).is_none_or(|held| held.disk == index)
     }
 
-    fn note(&self, listing: &mut Listing, chunk: ChunkId, state: ReplicaState, held: Option<Held>) {
-        if self.list(listing, chunk, state, held) != held {
-            let record = |held: Held| Record { file_bytes: held.file_bytes, checked: SystemTime::now().into() };
-            self.catalogue.set(chunk, held.map(record));
+    /// Records that a replica has just been written, found whole or lost. What is left out only makes for an early scrub.
+    pub(super) fn update_catalogue(&self, chunk: ChunkId) {
+        let held = lock(&self.listing).held.get(&chunk).copied();
+        let record = held.map(|held| Record { file_bytes: held.file_bytes, checked: SystemTime::now().into() });
+        if let Ok(_operation) = self.folder.watchdog.begin() {
+            self.catalogue.set(chunk, record);
         }
     }
 
-    /// [`Self::note`] without the catalogue. Returns what was listed before.
+    /// Lists a replica, or with `None` unlists it, and tells the reporter. Returns what was listed before.
     pub(super) fn list(
         &self,
         listing: &mut Listing,
@@ -337,6 +281,10 @@ impl Store {
         self.news.notify_one();
         before
     }
+}
+
+pub(super) fn unavailable(error: impl ToString) -> ReadFault {
+    ReadFault::Unavailable(error.to_string())
 }
 
 fn id_of(file: std::fs::Metadata) -> (u64, u64) {

@@ -1,6 +1,7 @@
 //! The store alone, on a disk that fails.
 
 mod disks;
+mod hangs;
 
 use std::fs;
 use std::path::Path;
@@ -62,6 +63,12 @@ fn content(length: usize) -> Bytes {
 fn write(store: &Arc<Store>, chunk: ChunkId, bytes: &Bytes) -> std::io::Result<()> {
     let mut pieces = bytes.chunks(PIECE_BYTES).map(|piece| Piece::written(bytes.slice_ref(piece)));
     pieces.try_fold(store.begin(chunk)?, |draft, piece| draft.append(&piece))?.seal()
+}
+
+fn delete(store: &Store, chunk: ChunkId) {
+    for (disk, chunks) in store.unlist(&[chunk]) {
+        store.discard(disk, &store.move_aside(disk, &chunks));
+    }
 }
 
 fn read(store: &Store, chunk: ChunkId) -> Result<Vec<u8>, ReadFault> {
@@ -189,11 +196,12 @@ fn a_full_disk_keeps_its_reserve_and_still_reads_and_deletes() {
     let store = bench.open();
     write(&store, id(1), &content(1000)).unwrap();
     bench.disk.set_space(Space { total_bytes: 100 << 20, free_bytes: 5 << 20 });
+    store.inspect(0, false);
     assert_eq!(store.free_bytes(), 0);
     assert_eq!(write(&store, id(2), &content(10)).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
     assert_eq!(read(&store, id(1)).unwrap(), content(1000));
     bench.disk.fail_after(0, Fault::Full);
-    drop(store.delete(id(1)));
+    delete(&store, id(1));
     assert_eq!((bench.count("chunks"), bench.count("incoming"), store.used_bytes()), (0, 0, 0));
 }
 

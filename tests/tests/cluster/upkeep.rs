@@ -1,12 +1,28 @@
 //! Looking after a running cluster: settings, disks, draining, balancing, and what tasks may ask for.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use chunkmill_tests::{Cluster, random_bytes, wait_until};
 use serde_json::Value;
 
 fn node(cluster: &Cluster, name: &str) -> Value {
     cluster.status()["nodes"].as_array().unwrap().iter().find(|node| node["name"] == name).unwrap().clone()
+}
+
+/// Restarts node-1 with the sandbox's folders `a` and `b` as its disks.
+fn give_two_disks(cluster: &Cluster) -> [PathBuf; 2] {
+    let config = cluster.member_folder("node-1").join("daemon.toml");
+    let disks = ["a", "b"].map(|disk| cluster.path(disk));
+    cluster.kill("node-1");
+    let table = format!("[node]\ndisks = {disks:?}");
+    fs::write(&config, fs::read_to_string(&config).unwrap().replace("[node]", &table)).unwrap();
+    cluster.up();
+    disks
+}
+
+fn replicas(disk: &Path) -> usize {
+    disk.join("chunks").read_dir().unwrap().count()
 }
 
 #[test]
@@ -43,15 +59,9 @@ fn nodes_are_added_balanced_drained_and_forgotten() {
 #[test]
 fn a_disk_fails_alone_and_is_replaced() {
     let cluster = Cluster::start("--nodes 2 --set replicas=2");
-    let config = cluster.member_folder("node-1").join("daemon.toml");
-    let [kept, lost] = ["a", "b"].map(|disk| cluster.path(disk));
-    cluster.kill("node-1");
-    let disks = format!("[node]\ndisks = [{kept:?}, {lost:?}]");
-    fs::write(&config, fs::read_to_string(&config).unwrap().replace("[node]", &disks)).unwrap();
-    cluster.up();
+    let [kept, lost] = give_two_disks(&cluster);
     cluster.put("/file", random_bytes(2, 32 << 16));
-    let (pid, replicas) =
-        (cluster.pid("node-1"), |disk: &std::path::Path| disk.join("chunks").read_dir().unwrap().count());
+    let pid = cluster.pid("node-1");
     assert!(replicas(&kept) > 0 && replicas(&lost) > 0);
 
     fs::rename(&lost, cluster.path("pulled out")).unwrap();
@@ -119,4 +129,26 @@ fn a_copy_of_a_running_node_is_refused_by_name_and_a_moved_one_is_not() {
     let mut moved = start(&[]).spawn();
     wait_until("the moved node is in use", || node(&cluster, "node-1")["address"] == *elsewhere);
     assert!(cluster.cat("/file") == b"kept" && moved.is_running());
+}
+
+#[test]
+fn a_disk_that_hangs_is_given_up_and_taken_back_when_it_answers() {
+    let cluster = Cluster::start("--nodes 2 --set replicas=2 --set dead-after=3s");
+    let [kept, hung] = give_two_disks(&cluster);
+    let bytes = random_bytes(2, 32 << 16);
+    cluster.put("/file", &bytes);
+    let pid = cluster.pid("node-1");
+
+    // Opening a pipe blocks until its other end is opened, as a read of a disk does until the disk answers.
+    cluster.sh("cp b/chunkmill-disk label && mkfifo pipe && ln pipe new && mv new b/chunkmill-disk").succeeds();
+    wait_until("its replicas are made again", || replicas(&kept) == 32);
+    let status = cluster.chunkmill(["status"]).succeeds().text();
+    assert!(status.contains(&format!("The disk {} of node-1 has FAILED: it hangs", hung.display())), "{status}");
+    cluster.put("/more", "x");
+    cluster.dfs(["fsck", "--verify"]).succeeds();
+
+    cluster.sh("cp label new && mv new b/chunkmill-disk && cat label > pipe").succeeds();
+    wait_until("the disk is taken back", || node(&cluster, "node-1")["disks"][1]["state"] == "good");
+    wait_until("each chunk is on one disk", || replicas(&kept) + replicas(&hung) == 33);
+    assert!(cluster.cat("/file") == bytes && cluster.pid("node-1") == pid);
 }

@@ -27,18 +27,18 @@ impl Bench {
     }
 }
 
-fn write_on(store: &Arc<Store>, disk: usize, number: u64) {
+pub(super) fn write_on(store: &Arc<Store>, disk: usize, number: u64) {
     let draft = crate::node::draft::Draft::new(store, disk, id(number)).unwrap();
     draft.append(&Piece::written(content(100))).unwrap().seal().unwrap();
 }
 
-fn inspect(store: &Store) -> Vec<DiskState> {
+pub(super) fn inspect(store: &Store) -> Vec<DiskState> {
     (0..store.disks.len()).for_each(|index| store.inspect(index, false));
     while store.settle_a_double() {}
     store.disk_statuses().iter().map(|disk| disk.state).collect()
 }
 
-fn listed(store: &Store) -> BTreeSet<u128> {
+pub(super) fn listed(store: &Store) -> BTreeSet<u128> {
     lock(&store.listing).held.keys().map(|chunk| chunk.to_u128()).collect()
 }
 

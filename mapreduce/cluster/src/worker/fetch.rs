@@ -53,7 +53,7 @@ enum Hitch {
 }
 
 /// Fails only through this node's own trouble.
-pub async fn fetch(attempt: &Attempt, landing: &Landing, batch: Batch) -> Result<Fetched, Failure> {
+pub async fn fetch(attempt: &Attempt, landing: &Arc<Landing>, batch: Batch) -> Result<Fetched, Failure> {
     let names = batch.maps.iter().map(|&(_, name)| name).collect();
     let request =
         Fetch { job: attempt.id.job, partition: attempt.id.task.number, names, ticket: attempt.brief.shuffle_ticket };
@@ -79,14 +79,16 @@ async fn download(
     endpoint: &Endpoint,
     address: SocketAddr,
     request: &Fetch,
-    landing: &Landing,
+    landing: &Arc<Landing>,
     got: &mut Vec<Option<Held>>,
 ) -> Result<(), Hitch> {
     let mut stream = endpoint.open::<Shuffle>(address, request).await.map_err(Hitch::Link)?;
     let segments: Vec<Option<Segment>> = within(BLOCK_WAIT, stream.receiver.receive()).await.map_err(Hitch::Link)?;
     let total = segments.iter().flatten().fold(0u64, |total, segment| total.saturating_add(segment.bytes));
     let start = landing.end.fetch_add(total, Ordering::Relaxed);
-    let file = Arc::new(landing.reopen().map_err(Hitch::Here)?);
+    let landing = landing.clone();
+    let file = spawn_blocking(move || landing.reopen()).await.map_err(cannot_land).flatten();
+    let file = Arc::new(file.map_err(Hitch::Here)?);
     let mut blocks = Blocks { receiver: stream.receiver, file, block: Vec::new(), used: 0, offset: start, left: total };
     let mut copy_at = start;
     for (&name, segment) in request.names.iter().zip(segments) {

@@ -137,7 +137,7 @@ impl Worker {
         let folder = |side: &str| self.config.folder.join(side).join(brief.job.to_string());
         let shelf = Shelf::of(&brief, &folder("outputs"), &self.config.kept);
         let mut found = Vec::new();
-        if listed.as_ref() != Some(&shelf.0) && shelf.0.exists() {
+        if listed.as_ref() != Some(&shelf.0) {
             found = tokio::task::spawn_blocking(move || shelf.list()).await.unwrap_or_default();
         }
         // The files that an earlier job's map stored went with that job.

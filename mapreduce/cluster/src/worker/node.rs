@@ -91,12 +91,15 @@ async fn keep_linked(worker: Arc<Worker>, node: Node) {
     // The settings come once a leader has admitted the node. A copy of a running node must not take over its link.
     let _admitted = node.settings().wait_for(Option::is_some).await.is_ok();
     loop {
+        // Tasks would hang with the folder's disk. Without a link, the scheduler runs them elsewhere.
+        node.folder_works().await;
         let ended = match masters.open::<Links>(node.address()).await {
             Ok(stream) => {
                 let leader = stream.peer();
                 tokio::select! {
                     ended = carry(&worker, stream) => ended,
                     _ = masters.deposed(leader) => Ok(()),
+                    () = node.folder_hangs() => Ok(()),
                 }
             }
             Err(error) => Err(error),
