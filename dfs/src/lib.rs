@@ -38,8 +38,8 @@ pub use client::Pack;
 pub use client::{Client, Reader, WriteOptions, Writer};
 pub use error::Error;
 pub use status::{
-    ChunkLocation, ClusterStatus, DiskState, DiskStatus, FsckReport, Health, KeptChunk, LocatedExtent, MasterStatus,
-    MetadataCopy, NodeState, NodeStatus, OtherRelease,
+    ChunkLocation, ClusterStatus, DiskState, DiskStatus, DiskUsage, FsckReport, Health, KeptChunk, LocatedExtent,
+    MasterStatus, MetadataCopy, NodeState, NodeStatus, OtherRelease, ScratchHolder, ScratchPurpose,
 };
 
 /// Has the manual's example compiled.

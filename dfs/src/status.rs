@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChunkId, DfsPath, NodeAddress, Settings, Space, ticket::Ticket};
+use crate::{ChunkId, DfsPath, NodeAddress, Settings, Space, Usage, ticket::Ticket};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -44,6 +44,7 @@ pub struct NodeStatus {
     pub free_bytes: u64,
     /// As of its last heartbeat to this leader, like the figures around it.
     pub disks: Vec<DiskStatus>,
+    pub disk_usage: DiskUsage,
     /// The cores that its tasks share.
     pub slots: u32,
     /// The memory that its tasks share.
@@ -68,6 +69,41 @@ impl std::fmt::Display for DiskState {
             Self::Failed => "failed",
         })
     }
+}
+
+/// What a node's disks hold besides replicas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DiskUsage {
+    /// Running jobs' programs, scratch files, map output and fetched data, in the node's own folder.
+    pub job_bytes: u64,
+    /// The map output that is kept there for incremental jobs.
+    pub kept_bytes: u64,
+    /// All else that is not free on the file systems of its data disks, such as other programs' files.
+    pub other_bytes: u64,
+    /// What is left of the reserve, which replicas and tasks leave free.
+    pub reserve_bytes: u64,
+}
+
+/// A job, or one member's uploads, and the scratch space that it holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ScratchHolder {
+    pub purpose: ScratchPurpose,
+    /// Empty for what the cluster itself holds.
+    pub owner: String,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ScratchPurpose {
+    /// The input, program and unpublished output of the job with this id.
+    Job(String),
+    /// Uploads and copies that have not finished.
+    Uploads,
+    /// Chunks that compaction has replaced and a backup names.
+    Backup,
 }
 
 /// One of a node's data disks.

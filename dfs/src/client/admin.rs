@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::{Client, ask};
 use crate::{
-    ClusterStatus, Error, KeptChunk, Settings,
+    ClusterStatus, Error, KeptChunk, ScratchHolder, Settings,
     protocol::{Backup, Change, Read, Request},
 };
 
@@ -17,6 +17,11 @@ const BACKUP_WAIT: Duration = Duration::from_secs(600);
 impl Client {
     pub async fn status(&self) -> Result<ClusterStatus, Error> {
         ask!(self, Request::Status, Status).map(|status| *status)
+    }
+
+    /// The hundred largest holders of scratch space. A user is shown only that user's own.
+    pub async fn scratch_holders(&self) -> Result<Vec<ScratchHolder>, Error> {
+        ask!(self, Request::ScratchHolders, ScratchHolders)
     }
 
     pub async fn settings(&self) -> Result<Settings, Error> {

@@ -38,7 +38,7 @@ pub(super) fn to_blame(faults: &[ChainFault]) -> BTreeSet<String> {
         )
     };
     let blamed = faults.iter().filter_map(|fault| match fault {
-        ChainFault::Node { node, .. } | ChainFault::Full { node } => Some(node),
+        ChainFault::Node { node, .. } | ChainFault::Full { node, .. } => Some(node),
         ChainFault::Link { from: Some(from), to, .. } if is_bad_sender(from, to) => Some(from),
         ChainFault::Link { to, .. } => Some(to),
         ChainFault::Refused { why: BadTicket::Expired, .. } => None,

@@ -51,6 +51,8 @@ impl Rights<'_> {
                 sought.iter().flat_map(|sought| &sought.claims).try_for_each(|claim| self.read(&claim.place))
             }
             Request::ReportBadReplica { .. } | Request::Status => Ok(()),
+            // A user is shown only that user's own.
+            Request::ScratchHolders => self.person(),
             Request::KeptChunks { .. } => self.admin(),
         }
     }

@@ -88,9 +88,10 @@ async fn on_disk<T>(
     let outcome = tokio::time::timeout(patience - patience / 5, step).await;
     outcome.unwrap_or_else(|_| Err(io::Error::other("its disk is too slow"))).map_err(|error| {
         tracing::warn!(%error, "cannot store a replica");
+        let (node, reason) = (node.to_owned(), error.to_string());
         match error.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ChainFault::Full { node: node.to_owned() },
-            _ => ChainFault::Node { node: node.to_owned(), reason: error.to_string() },
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ChainFault::Full { node, reason },
+            _ => ChainFault::Node { node, reason },
         }
     })
 }

@@ -14,14 +14,14 @@ use rustix::io::Errno;
 use tokio::task::JoinSet;
 
 use super::Shared;
-use super::data_disk::{Condition, FolderId, Labelling};
+use super::data_disk::{Condition, FolderId, Labelling, reserve_bytes};
 use super::stock::Stock;
 use super::store::{Held, Store};
 use super::watchdog;
 use crate::protocol::{Disks, ReplicaState};
 use crate::task::{Task, lock};
 use crate::transfer::MAX_CHUNK_BYTES;
-use crate::{ChunkId, DiskState, DiskStatus};
+use crate::{ChunkId, DiskState, DiskStatus, DiskUsage};
 
 const INSPECT_EVERY: Duration = Duration::from_secs(1);
 /// A disk that gives no cause for doubt is written to on one inspection in so many.
@@ -38,6 +38,18 @@ impl Store {
         let by_device: BTreeMap<u64, u64> =
             writable.filter_map(|disk| Some((disk.id()?.0, disk.free_bytes()))).collect();
         self.allowance().min(by_device.values().sum())
+    }
+
+    /// Completes the worker's figures.
+    pub(super) fn disk_usage(&self, jobs: DiskUsage) -> DiskUsage {
+        let by_device = BTreeMap::from_iter(self.disks.iter().filter_map(|disk| Some((disk.id()?.0, disk.space()))));
+        let taken: u64 = by_device.values().map(|space| space.total_bytes.saturating_sub(space.free_bytes)).sum();
+        let by_jobs = if by_device.contains_key(&self.folder.device) { jobs.job_bytes + jobs.kept_bytes } else { 0 };
+        DiskUsage {
+            other_bytes: taken.saturating_sub(self.used_bytes() + by_jobs),
+            reserve_bytes: by_device.values().map(|space| reserve_bytes(space.total_bytes).min(space.free_bytes)).sum(),
+            ..jobs
+        }
     }
 
     pub(super) fn disk_statuses(&self) -> Vec<DiskStatus> {

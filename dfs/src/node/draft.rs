@@ -27,7 +27,13 @@ impl Scratch {
 
     fn on_disk<T>(&self, step: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let _operation = self.disk().watchdog.begin()?;
-        step().inspect_err(|_| self.disk().doubt())
+        step().map_err(|error| self.blame(&error))
+    }
+
+    /// Has the disk probed, and names it in the error.
+    fn blame(&self, error: &io::Error) -> io::Error {
+        self.disk().doubt();
+        io::Error::new(error.kind(), format!("{error}, on its disk {}", self.disk().root.display()))
     }
 }
 
@@ -66,8 +72,11 @@ impl Draft {
         let Self { writer, chunk, mut scratch } = self;
         let bytes = u64::from(piece.length());
         scratch.disk().watchdog.begin().map(|_operation| scratch.disk().measure())?;
-        if scratch.disk().free_bytes().min(scratch.store.allowance()) < bytes {
-            return Err(io::Error::new(io::ErrorKind::StorageFull, "its disk is full"));
+        let full = |reason: String| Err(io::Error::new(io::ErrorKind::StorageFull, reason));
+        if scratch.disk().free_bytes() < bytes {
+            return full(format!("its disk {} is full", scratch.disk().root.display()));
+        } else if scratch.store.allowance() < bytes {
+            return full(format!("it has reached its capacity of {}", bytesize::ByteSize(scratch.store.capacity)));
         }
         scratch.draft_bytes += bytes;
         scratch.store.draft_bytes.fetch_add(bytes, Ordering::Relaxed);
@@ -78,7 +87,7 @@ impl Draft {
     pub fn seal(self) -> io::Result<()> {
         let Self { writer, chunk, mut scratch } = self;
         let crcs = scratch.on_disk(|| writer.finish().inspect(|_| scratch.disk().measure()))?;
-        scratch.store.install(chunk, scratch.disk, &scratch.path, &crcs).inspect_err(|_| scratch.disk().doubt())?;
+        scratch.store.install(chunk, scratch.disk, &scratch.path, &crcs).map_err(|error| scratch.blame(&error))?;
         scratch.is_sealed = true;
         Ok(())
     }

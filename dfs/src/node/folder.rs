@@ -29,6 +29,7 @@ pub(super) struct Folder {
     pub root: PathBuf,
     pub owner: Owner,
     pub catalogue: PathBuf,
+    pub device: u64,
     /// Tells this folder from its copies, on this machine and on any other.
     pub fingerprint: u64,
     /// Also that of the data disk in this folder, if there is one.
@@ -51,12 +52,14 @@ impl Folder {
         let record = durable::load_record(&list, USED_DISKS).and_then(|found| found.map_or_else(begin, Ok));
         let (id, used_disks) = record.map_err(NodeError::io(&list))?;
         let (owner, used_disks) = (Owner { cluster, id, node }, Mutex::new(used_disks));
+        let device = root.metadata().map_err(NodeError::io(root))?.dev();
         let (fingerprint, catalogue) = (fingerprint(&catalogue), catalogue.join("sled"));
         Ok(Self {
             disk,
             root: root.to_owned(),
             owner,
             catalogue,
+            device,
             fingerprint,
             watchdog: Arc::default(),
             used_disks,

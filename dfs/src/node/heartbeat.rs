@@ -81,7 +81,12 @@ pub(super) fn vitals(node: &Shared) -> Vitals {
         folder: node.store.folder.fingerprint,
         used_bytes: node.store.used_bytes(),
         free_bytes: node.store.free_bytes(),
-        equipment: Equipment { disks: node.store.disk_statuses(), slots: node.slots, memory_bytes: node.memory_bytes },
+        equipment: Equipment {
+            disks: node.store.disk_statuses(),
+            disk_usage: node.store.disk_usage(*lock(&node.job_usage)),
+            slots: node.slots,
+            memory_bytes: node.memory_bytes,
+        },
     }
 }
 

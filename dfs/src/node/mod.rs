@@ -45,7 +45,7 @@ pub(crate) use store::Store;
 use crate::protocol::{Admission, OriginTables, Rewrites, Vitals};
 use crate::task::{Task, lock};
 pub use crate::transfer::BLOCK_BYTES;
-use crate::{ChunkId, Client, NodeAddress, Settings};
+use crate::{ChunkId, Client, DiskUsage, NodeAddress, Settings};
 
 /// A leader answers a node's first heartbeat within this time, if there is one.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_millis(500);
@@ -125,6 +125,8 @@ struct Shared {
     incarnation: u64,
     slots: u32,
     memory_bytes: u64,
+    /// What the worker has last said of its own files.
+    job_usage: Mutex<DiskUsage>,
     store: Arc<Store>,
     client: Client,
     settings: watch::Sender<Option<Settings>>,
@@ -166,6 +168,7 @@ impl Node {
             incarnation: chunkmill_common::random().max(1),
             slots,
             memory_bytes,
+            job_usage: Mutex::default(),
             store,
             settings: watch::Sender::new(None),
             admission: watch::Sender::new(None),
@@ -246,6 +249,11 @@ impl Node {
     /// Whether a leader has answered within `dead-after`.
     pub fn is_heard(&self) -> bool {
         lock(&self.shared.heard_until).is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Tells the node, for the status, what running jobs and kept map outputs take in its folder.
+    pub fn set_job_space(&self, job_bytes: u64, kept_bytes: u64) {
+        *lock(&self.shared.job_usage) = DiskUsage { job_bytes, kept_bytes, ..DiskUsage::default() };
     }
 
     /// What a heartbeat would say now.

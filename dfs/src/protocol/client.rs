@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Chain, Change, Cited, Commit, Outcome, PackCommit, Sought, WriteId, WriteTarget};
 use crate::{
     ChunkId, ChunkLocation, ClusterStatus, DfsPath, Entry, FileDescription, Hidden, HoldId, KeptChunk, Member, Page,
-    Place, Refusal, Settings, TrashEntry, Usage,
+    Place, Refusal, ScratchHolder, Settings, TrashEntry, Usage,
     object::{ObjectAnswer, ObjectRead, Terms},
 };
 
@@ -91,6 +91,7 @@ pub enum Request {
     /// Where compaction has taken these bytes.
     Follow(Vec<Cited>),
     CommitObject(Commit, Terms),
+    ScratchHolders,
 }
 
 /// A question that the namespace alone answers.
@@ -153,6 +154,7 @@ pub enum Response {
     Members(Vec<Member>),
     Followed(Vec<Cited>),
     Object(ObjectAnswer),
+    ScratchHolders(Vec<ScratchHolder>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use chunkmill_common::{codec::Format, identity::Role, rpc::Protocol};
 use serde::{Deserialize, Serialize};
 
 use super::{Checker, Mark};
-use crate::{ChunkId, DiskStatus, NodeAddress, Settings};
+use crate::{ChunkId, DiskStatus, DiskUsage, NodeAddress, Settings};
 
 pub struct Heartbeats;
 
@@ -61,6 +61,7 @@ pub struct Vitals {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Equipment {
     pub disks: Vec<DiskStatus>,
+    pub disk_usage: DiskUsage,
     pub slots: u32,
     pub memory_bytes: u64,
 }

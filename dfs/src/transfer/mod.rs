@@ -102,8 +102,8 @@ pub(crate) enum ReadFault {
 pub(crate) enum ChainFault {
     #[error("{node} could not store it: {reason}")]
     Node { node: String, reason: String },
-    #[error("{node} could not store it: its disk is full")]
-    Full { node: String },
+    #[error("{node} could not store it: {reason}")]
+    Full { node: String, reason: String },
     #[error("{node} refused the ticket: {why}")]
     Refused { node: String, why: BadTicket },
     /// Either end may be the cause. With no `from`, the sender was the client.
@@ -119,6 +119,6 @@ pub(crate) enum ChainFault {
 
 impl ChainFault {
     pub fn full_node(&self) -> Option<&String> {
-        if let Self::Full { node } = self { Some(node) } else { None }
+        if let Self::Full { node, .. } = self { Some(node) } else { None }
     }
 }

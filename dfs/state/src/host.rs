@@ -1,8 +1,10 @@
 //! How the namespace is made part of a larger state.
 
+use alloc::{collections::BTreeMap, string::String};
+
 use chunkmill_state::Machine;
 
-use crate::{Answer, Command, Namespace};
+use crate::{Answer, Command, HoldId, Namespace};
 
 /// A replicated machine that contains a namespace and hands it its commands.
 pub trait Host: Machine {
@@ -17,6 +19,11 @@ pub trait Host: Machine {
     /// While it does, a node is drained only once the scheduler has released it.
     fn runs_jobs(&self) -> bool {
         false
+    }
+
+    /// The id of the job that each of these holds belongs to.
+    fn job_holds(&self) -> BTreeMap<HoldId, String> {
+        BTreeMap::new()
     }
 }
 

@@ -115,4 +115,13 @@ pub enum Refusal {
     #[doc(hidden)]
     #[error(transparent)]
     Object(#[from] crate::object::ObjectRefusal),
+    /// `full` names the first few of the full nodes, each with its disks.
+    #[error(
+        "no space is left on {}{}: {with_room} of {up} live nodes have room and {required} copies are required; the \
+         trash holds {}: see \"dfs df\", free space with \"dfs trash empty\" or \"dfs rm --skip-trash\", or add nodes",
+        .full.join(", "),
+        if .full.len() < .up.saturating_sub(*.with_room) as usize { " and other nodes" } else { "" },
+        bytesize::ByteSize(*.trash_bytes)
+    )]
+    DisksFull { full: alloc::vec::Vec<String>, with_room: u32, up: u32, required: u8, trash_bytes: u64 },
 }

@@ -117,6 +117,7 @@ async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
         (Node, Request::ReportBadReplica { chunk, node: "node-0".into() }),
         (Node, Request::Follow(vec![Cited { extent: file.extents[0], claim: None }])),
         (Node, Request::Status),
+        (Outsider, Request::ScratchHolders),
         (Admin, Request::KeptChunks { after: None }),
         // These come last, since they end the write and the hold.
         (Admin, Request::CommitPack(pack("/secret"))),

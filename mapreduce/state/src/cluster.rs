@@ -1,6 +1,10 @@
 //! The whole state of a master: the namespace and the job table, so that one entry can change both.
 
-use alloc::{collections::BTreeMap, vec::Vec};
+use alloc::{
+    collections::BTreeMap,
+    string::{String, ToString},
+    vec::Vec,
+};
 
 use chunkmill_dfs_state::{self as dfs, Change, Host, Namespace};
 use chunkmill_state::codec::{CodecError, Format};
@@ -131,5 +135,9 @@ impl Host for Cluster {
 
     fn runs_jobs(&self) -> bool {
         self.jobs.running().next().is_some()
+    }
+
+    fn job_holds(&self) -> BTreeMap<dfs::HoldId, String> {
+        self.jobs.all().filter_map(|job| Some((job.hold?, job.id.to_string()))).collect()
     }
 }

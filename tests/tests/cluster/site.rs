@@ -107,9 +107,7 @@ impl Site {
     }
 
     pub fn gate(&self, name: &str) -> Gate {
-        let folder = self.path(name);
-        fs::create_dir(&folder).unwrap();
-        Gate(folder)
+        Gate::at(self.path(name))
     }
 
     /// The folders in which jobs keep their tasks' files. Under `--local`, that is for outputs right under the root.
@@ -155,6 +153,11 @@ pub fn files_under(folder: &Path) -> Vec<PathBuf> {
 pub struct Gate(PathBuf);
 
 impl Gate {
+    pub fn at(folder: PathBuf) -> Self {
+        fs::create_dir(&folder).unwrap();
+        Self(folder)
+    }
+
     /// A quoted command that signs in with its process id, waits, and then copies its input.
     pub fn command(&self) -> String {
         let gate = self.0.display();

@@ -115,10 +115,10 @@ fn a_copy_of_a_running_node_is_refused_by_name_and_a_moved_one_is_not() {
     let original = node(&cluster, "node-1")["address"].as_str().unwrap().to_owned();
     let elsewhere = original.replace("127.0.0.1", "127.0.0.2");
     // A file may go while it is being copied.
-    cluster.sh("until cp -a cluster/node-1 cluster/copy; do rm -rf cluster/copy; done").succeeds();
-    let config = cluster.member_folder("copy").join("daemon.toml");
+    cluster.sh("until cp -a ../cluster/node-1 copy; do rm -rf copy; done").succeeds();
+    let config = cluster.path("copy/daemon.toml");
     fs::write(&config, fs::read_to_string(&config).unwrap().replace(&original, &elsewhere)).unwrap();
-    let start = |options: &[&str]| cluster.chunkmill(["node", "--dir", "cluster/copy"]).args(options);
+    let start = |options: &[&str]| cluster.chunkmill(["node", "--dir", "copy"]).args(options);
 
     let refusal = format!("node-1 is already running at {original}");
     start(&[]).outcome().expect(3, &refusal);

@@ -2,6 +2,7 @@
 
 pub mod address;
 mod config;
+mod log;
 pub mod master;
 mod memory;
 mod new_log;
@@ -18,11 +19,10 @@ use chunkmill_common::identity::{ClusterFolder, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::rpc::{Endpoint, Masters};
 pub use config::DaemonConfig;
+pub use log::start_log;
 pub use new_log::NewLog;
 pub use node_config::{NodeConfig, Size};
 use rustix::process::Signal;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::cli::{Interrupts, Stdout, Stop};
 use crate::machine::home::Home;
@@ -106,7 +106,7 @@ impl Daemon {
         process::record_pid(&folder)?;
         // The last run may have ended between a file's rename and its sync.
         RealDisk.sync_folder(&folder).with_context(|| format!("cannot sync {}; check its disk", folder.display()))?;
-        start_log()?;
+        start_log(Some(&folder))?;
         let config = DaemonConfig::load(&folder)?;
         let endpoint = Endpoint::server(&cluster.credentials, config.listen)?;
         crate::doctor::serve(&endpoint, folder.clone());
@@ -144,17 +144,4 @@ impl Lifetime {
         rustix::process::setsid()?;
         Ok(())
     }
-}
-
-/// Libraries are heard only on request: openraft reports each try to reach a master that is down, many times a second,
-/// and s3s each key that is not found.
-pub fn start_log() -> anyhow::Result<()> {
-    let wanted = std::env::var("CHUNKMILL_LOG").ok().filter(|wanted| !wanted.is_empty());
-    let filter: Targets = wanted.as_deref().unwrap_or("warn,chunkmill=info,openraft=off,s3s=off").parse().context(
-        "CHUNKMILL_LOG cannot be understood; give a level such as debug, or a list such as warn,chunkmill=debug",
-    )?;
-    // A daemon must go on when its disk has no room for the log.
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
-    tracing_subscriber::registry().with(lines).with(filter).init();
-    Ok(())
 }

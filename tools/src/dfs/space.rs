@@ -2,7 +2,9 @@
 
 use std::io::Write;
 
-use chunkmill_dfs::{Client, DfsPath, Entry, Hidden, NodeState, NodeStatus, Usage};
+use chunkmill_dfs::{
+    Client, DfsPath, DiskUsage, Entry, Hidden, NodeState, NodeStatus, ScratchHolder, ScratchPurpose, Usage,
+};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
@@ -64,7 +66,7 @@ async fn folders_under(client: &Client, top: &DfsPath) -> anyhow::Result<Vec<Dfs
     Ok(folders)
 }
 
-/// Show what files, trash and scratch take, and what the nodes' disks have free
+/// Show what holds space: files, trash and scratch, and what else is on each node's disks
 #[derive(clap::Args)]
 pub struct Df {
     /// Print one JSON document
@@ -74,18 +76,16 @@ pub struct Df {
 
 impl Df {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        let status = client.status().await?;
-        let live = || status.nodes.iter().filter(|node| node.live);
-        let total = |bytes: fn(&NodeStatus) -> u64| live().map(bytes).fold(0, u64::saturating_add);
-        let (used, free) = (
-            total(|node| node.used_bytes),
-            total(|node| if node.state == NodeState::Up { node.free_bytes } else { 0 }),
-        );
-        let space = status.space;
+        let (status, holders) = tokio::try_join!(client.status(), client.scratch_holders())?;
+        let (space, nodes) = (status.space, Vec::from_iter(status.nodes.iter().filter(|node| node.live)));
+        let total = |bytes: fn(&NodeStatus) -> u64| nodes.iter().copied().map(bytes).fold(0, u64::saturating_add);
+        let (used, free) = (total(|node| node.used_bytes), total(free_bytes));
         if self.json {
             return print_json(&json!({
                 "files": space.files.files, "file_bytes": space.files.bytes, "trash_bytes": space.trash.bytes,
                 "scratch_bytes": space.scratch.bytes, "used_bytes": used, "free_bytes": free,
+                "scratch": Vec::from_iter(holders.iter().map(holder_json)),
+                "nodes": Vec::from_iter(nodes.iter().copied().map(node_json)),
             }));
         }
         let files = |usage: Usage| units::count(usage.files, "file");
@@ -93,10 +93,57 @@ impl Df {
             ("Files", space.files.bytes, format!("{}, counting one copy of each", files(space.files))),
             ("Trash", space.trash.bytes, format!("{}; see \"dfs trash\"", files(space.trash))),
             ("Scratch", space.scratch.bytes, format!("{} that jobs and uploads hold", files(space.scratch))),
-            ("Used", used, format!("all copies, on {}", units::count(live().count() as u64, "live node"))),
+            ("Used", used, format!("all copies, on {}", units::count(nodes.len() as u64, "live node"))),
             ("Free", free, "for all copies".to_owned()),
         ];
-        let rows = rows.map(|(label, bytes, remark)| [label.to_owned(), units::size(bytes), remark]);
-        Ok(Stdout::line(table(b"<><", rows))?)
+        let totals = table(b"<><", rows.map(|(label, bytes, remark)| [label.to_owned(), units::size(bytes), remark]));
+        let sections = [Some(totals), holder_table(&holders), node_table(&nodes)];
+        Ok(Stdout::line(Vec::from_iter(sections.into_iter().flatten()).join("\n\n"))?)
     }
+}
+
+/// A node that is leaving takes no replicas.
+fn free_bytes(node: &NodeStatus) -> u64 {
+    if node.state == NodeState::Up { node.free_bytes } else { 0 }
+}
+
+fn holder_name(holder: &ScratchHolder) -> &str {
+    match &holder.purpose {
+        ScratchPurpose::Job(job) => job,
+        ScratchPurpose::Backup => "backup",
+        _ => "uploads",
+    }
+}
+
+fn holder_json(holder: &ScratchHolder) -> serde_json::Value {
+    let Usage { files, bytes, .. } = holder.usage;
+    json!({ "holder": holder_name(holder), "owner": holder.owner, "files": files, "bytes": bytes })
+}
+
+fn holder_table(holders: &[ScratchHolder]) -> Option<String> {
+    let rows = holders.iter().map(|holder| {
+        let Usage { files, bytes, .. } = holder.usage;
+        [holder_name(holder).to_owned(), holder.owner.clone(), files.to_string(), units::size(bytes)]
+    });
+    let heads = ["SCRATCH HELD BY", "OWNER", "FILES", "SIZE"].map(String::from);
+    (!holders.is_empty()).then(|| table(b"<<>>", [heads].into_iter().chain(rows)))
+}
+
+fn node_json(node: &NodeStatus) -> serde_json::Value {
+    let DiskUsage { job_bytes, kept_bytes, other_bytes, reserve_bytes, .. } = node.disk_usage;
+    json!({
+        "name": node.node.name, "used_bytes": node.used_bytes, "job_bytes": job_bytes, "kept_bytes": kept_bytes,
+        "other_bytes": other_bytes, "reserve_bytes": reserve_bytes, "free_bytes": free_bytes(node),
+    })
+}
+
+fn node_table(nodes: &[&NodeStatus]) -> Option<String> {
+    let rows = nodes.iter().map(|node| {
+        let DiskUsage { job_bytes, kept_bytes, other_bytes, reserve_bytes, .. } = node.disk_usage;
+        let [used, jobs, kept, other, reserve, free] =
+            [node.used_bytes, job_bytes, kept_bytes, other_bytes, reserve_bytes, free_bytes(node)].map(units::size);
+        [node.node.name.clone(), used, jobs, kept, other, reserve, free]
+    });
+    let heads = ["NODE", "REPLICAS", "RUNNING JOBS", "KEPT OUTPUTS", "OTHER DATA", "RESERVE", "FREE"].map(String::from);
+    (!nodes.is_empty()).then(|| table(b"<>>>>>>", [heads].into_iter().chain(rows)))
 }

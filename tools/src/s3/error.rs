@@ -32,7 +32,7 @@ fn explain(error: &Error) -> S3Error {
         _ => (Code::InternalError, error.to_string()),
     };
     let mut explained = S3Error::with_message(code, printable(&message));
-    if matches!(error, Error::Refused(Refusal::NoSpace { .. })) {
+    if matches!(error, Error::Refused(Refusal::DisksFull { .. })) {
         explained.set_status_code(StatusCode::INSUFFICIENT_STORAGE);
     }
     if explained.status_code().is_none_or(|status| status.is_server_error()) {
@@ -67,7 +67,7 @@ fn code_of(refusal: &Refusal) -> Code {
         Refusal::Occupied(_) => Code::BucketAlreadyExists,
         Refusal::FileTooLarge(_) => Code::EntityTooLarge,
         Refusal::AttributesTooLarge(_) => Code::MetadataTooLarge,
-        Refusal::NoSpace { .. } => Code::Custom("InsufficientStorage".into()),
+        Refusal::DisksFull { .. } => Code::Custom("InsufficientStorage".into()),
         Refusal::TooFewNodes { .. }
         | Refusal::TooFewReachable { .. }
         | Refusal::AwaitingReports

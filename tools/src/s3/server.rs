@@ -60,7 +60,7 @@ pub async fn run(options: Options, cluster: ClusterChoice) -> anyhow::Result<()>
         let remedy = "give --tls-cert and --tls-key, or --plain-http if the network is trusted";
         return Err(Stop::Usage(format!("on {address} files would cross the network unencrypted; {remedy}")).into());
     }
-    crate::daemon::start_log()?;
+    crate::daemon::start_log(None)?;
     // Unlike other commands, this one has work for every core: hashing, and two layers of encryption.
     tokio::task::spawn_blocking(move || tokio::runtime::Runtime::new()?.block_on(serve(address, tls, cluster))).await?
 }

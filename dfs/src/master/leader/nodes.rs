@@ -122,8 +122,20 @@ impl Node {
         self.free_bytes >= promised + u64::from(length.max(1))
     }
 
+    /// The node's name and its disks, for an error about their space.
+    pub fn name_with_disks(&self) -> String {
+        let paths = Vec::from_iter(self.equipment.disks.iter().map(|disk| disk.path.as_str()));
+        match paths[..] {
+            [] => self.address.name.clone(),
+            [first, second, _, _, ..] => {
+                format!("{} ({first}, {second} and {} more)", self.address.name, paths.len() - 2)
+            }
+            _ => format!("{} ({})", self.address.name, paths.join(", ")),
+        }
+    }
+
     pub fn status(&self, departure: Option<Departure>) -> NodeStatus {
-        let Equipment { disks, slots, memory_bytes } = self.equipment.clone();
+        let Equipment { disks, disk_usage, slots, memory_bytes } = self.equipment.clone();
         NodeStatus {
             node: NodeAddress::clone(&self.address),
             state: match (departure, self.is_up()) {
@@ -138,6 +150,7 @@ impl Node {
             used_bytes: self.used_bytes,
             free_bytes: self.free_bytes,
             disks,
+            disk_usage,
             slots,
             memory_bytes,
         }

@@ -5,6 +5,9 @@ use std::time::Instant;
 use super::{Leader, nodes::NodeIndex};
 use crate::{NodeAddress, Refusal, master::Namespace, protocol::Allocation};
 
+/// The most full nodes that a refusal names.
+const NAMED_NODES: usize = 3;
+
 impl Leader {
     /// A chain for one chunk, or `None` while it is worth waiting for more nodes to find this leader.
     pub fn allocate(
@@ -74,7 +77,10 @@ impl Leader {
         if up < required.into() {
             Refusal::TooFewNodes { up, known, required }
         } else if with_room < required.into() {
-            Refusal::NoSpace { with_room, up, required, trash_bytes: namespace.space().trash.bytes }
+            let roomy = Vec::from_iter(self.roomy(wanted));
+            let full = self.nodes.up().filter(|(index, node)| node.takes_replicas() && !roomy.contains(index));
+            let full = full.take(NAMED_NODES).map(|(_, node)| node.name_with_disks()).collect();
+            Refusal::DisksFull { full, with_room, up, required, trash_bytes: namespace.space().trash.bytes }
         } else {
             Refusal::TooFewReachable { reachable: self.able(wanted).count() as u32, known, required }
         }

@@ -10,6 +10,7 @@ mod matches;
 mod metadata_copies;
 mod releases;
 mod requests;
+mod scratch;
 mod searcher;
 mod tickets;
 mod upkeep;

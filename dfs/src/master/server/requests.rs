@@ -110,6 +110,7 @@ impl<M: Host> Leading<M> {
                 Response::Changed(Outcome::Done)
             }
             Request::Status => Response::Status(Box::new(self.status().await?)),
+            Request::ScratchHolders => Response::ScratchHolders(self.scratch_holders(asker.member.clone()).await?),
             Request::KeptChunks { after } => {
                 self.await_reports().await?;
                 self.confirm().await?;

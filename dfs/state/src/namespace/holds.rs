@@ -116,6 +116,14 @@ impl Namespace {
         self.add_hold(expires, Purpose::Scratch { owner: owner.to_owned(), root })
     }
 
+    /// Each scratch folder, with its owner and what it holds. This takes a look at every hold.
+    pub fn scratch_folders(&self) -> impl Iterator<Item = (HoldId, &str, Usage)> {
+        self.holds.by_id.iter().filter_map(|(id, hold)| match &hold.purpose {
+            Purpose::Scratch { owner, root } => Some((*id, owner.as_str(), self.tree.folder(*root).contents)),
+            Purpose::Trash { .. } | Purpose::Write { .. } => None,
+        })
+    }
+
     /// An id that is yet to be issued is refused, since it may be anybody's a moment later.
     pub fn keeper(&self, id: HoldId) -> Result<Keeper<'_>, Refusal> {
         Ok(match self.holds.get(id) {

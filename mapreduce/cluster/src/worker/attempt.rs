@@ -10,11 +10,12 @@ use super::control::Control;
 use super::folder::Scratch;
 use super::hunt::{Hunt, Verdict};
 use super::open_job::OpenJob;
+use super::reserve::{Reserve, no_space};
 use super::session::{Mishap, Run, Session};
 use super::shuffle::{self, Shuffled};
 use super::{Worker, blame, setup, success};
 use crate::ids::AttemptId;
-use crate::link::{Brief, Duty, End, Failure, InputPiece, Notice, Step};
+use crate::link::{Blame, Brief, Duty, End, Failure, InputPiece, Notice, Step};
 use crate::report::Skipped;
 
 /// When no record may be skipped, the search for the one that a script dies on serves only the error message.
@@ -36,18 +37,29 @@ pub struct Attempt {
 
 impl Attempt {
     pub async fn run(self) -> End {
-        let shuffled = match self.control.unless_killed(self.prepare()).await {
-            Some(Ok(shuffled)) => shuffled,
-            Some(Err(failure)) => return End::Failed(failure),
-            None => return End::Killed,
+        let prepared = self.control.unless_killed(self.prepare()).await;
+        let work = move || {
+            let end = match prepared {
+                Some(Ok(shuffled)) => self.execute(shuffled.as_ref()).unwrap_or_else(End::Failed),
+                Some(Err(failure)) => End::Failed(failure),
+                None => End::Killed,
+            };
+            self.name_full_disk(if matches!(end, End::Killed) { self.control.killed_end() } else { end })
         };
-        let work = move || self.execute(shuffled.as_ref()).unwrap_or_else(End::Failed);
         let panicked = |panic| End::Failed(Failure::machine(format!("the worker failed: {panic}")));
         tokio::task::spawn_blocking(work).await.unwrap_or_else(panicked)
     }
 
+    fn name_full_disk(&self, mut end: End) -> End {
+        if let (End::Failed(Failure { blame: Blame::Space, message }), Some(reserve)) = (&mut end, &self.worker.reserve)
+        {
+            *message += &format!("\n{}", reserve.describe());
+        }
+        end
+    }
+
     async fn prepare(&self) -> Result<Option<Shuffled>, Failure> {
-        self.job.ship(&self.worker.store, &self.brief).await?;
+        self.job.ship(&self.worker, &self.brief).await?;
         if !matches!(self.duty, Duty::Reduce) {
             return Ok(None);
         }
@@ -151,9 +163,16 @@ impl Attempt {
 
     fn run_once(&self, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> Result<Run, Failure> {
         let log = if selection.trial.is_some() { Arc::default() } else { self.control.log.clone() };
-        let launch = setup::prepare_folder(self, number)
+        let reserve = self.worker.reserve.as_ref();
+        let launch = reserve
+            .map_or(Ok(()), |reserve| reserve.admit(0, 0))
+            .and_then(|()| setup::prepare_folder(self, number))
             .map_err(|error| Failure::machine(format!("cannot make the task's folder: {error}")))?;
-        let run = Session::new(self, shuffled).run(&launch, setup::task(self, number, shuffled, selection), log)?;
+        let mut run = Session::new(self, shuffled).run(&launch, setup::task(self, number, shuffled, selection), log)?;
+        // Code that dies on a full disk must not get a good record skipped.
+        if run.outcome.as_ref().is_err_and(blame::is_death) && reserve.is_some_and(Reserve::is_exhausted) {
+            run.outcome = Err(no_space("it failed for lack of disk space").into());
+        }
         if run.outcome.is_err() && !run.files.is_empty() {
             Handle::current().block_on(self.worker.store.discard(&self.brief, self.id));
         }

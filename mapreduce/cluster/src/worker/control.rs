@@ -1,21 +1,26 @@
 //! What the worker and one of its running attempts share.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use chunkmill_job::protocol::Counters;
 use tokio::sync::watch;
 
+use super::family::Family;
 use super::process::Log;
 use crate::clock::now_ms;
-use crate::link::Step;
+use crate::link::{End, Failure, Step};
 use crate::report::AttemptLog;
 
 pub struct Control {
     pub number: u32,
     pub log: Arc<Log>,
     pub step: watch::Sender<Step>,
+    pub family: Arc<Family>,
     killed: watch::Sender<bool>,
+    /// Why the worker has killed it, if not on the leader's order.
+    failure: OnceLock<Failure>,
+    paused: watch::Sender<bool>,
     reported: Mutex<(Counters, Option<String>)>,
     started: (Instant, u64),
 }
@@ -27,7 +32,10 @@ impl Control {
             number,
             log: Arc::default(),
             step,
+            family: Arc::default(),
             killed,
+            failure: OnceLock::new(),
+            paused: watch::Sender::new(false),
             reported: Mutex::default(),
             started: (Instant::now(), now_ms()),
         }
@@ -35,6 +43,37 @@ impl Control {
 
     pub fn kill(&self) {
         self.killed.send_replace(true);
+    }
+
+    /// Kills the attempt, and has that count as its failure.
+    pub fn fail(&self, failure: Failure) {
+        self.failure.get_or_init(|| failure);
+        self.kill();
+    }
+
+    /// How an attempt that was killed has ended.
+    pub fn killed_end(&self) -> End {
+        self.failure.get().cloned().map_or(End::Killed, End::Failed)
+    }
+
+    /// Stops the attempt's process group, and its fetches of map output.
+    pub fn pause(&self) {
+        self.paused.send_replace(true);
+        self.family.stop_group();
+    }
+
+    pub fn resume(&self) {
+        if self.paused.send_if_modified(std::mem::take) {
+            self.family.resume();
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        *self.paused.borrow()
+    }
+
+    pub async fn unpaused(&self) {
+        self.paused.subscribe().wait_for(|paused| !paused).await.expect("this holds the sender");
     }
 
     pub fn is_killed(&self) -> bool {

@@ -220,7 +220,7 @@ fn failure(error: chunkmill_dfs::Error) -> Failure {
     use chunkmill_dfs::Error::{Network, Refused, Unreadable, Unwritable};
     let blame = match error {
         // The master looked at every node, and its message tells of the trash.
-        Refused(Refusal::NoSpace { .. }) => Blame::Job,
+        Refused(Refusal::DisksFull { .. }) => Blame::Job,
         Network(_) | Unreadable { .. } | Unwritable { .. } => Blame::Storage,
         Refused(Refusal::TooFewNodes { .. } | Refusal::AwaitingReports | Refusal::CopiesLost(_)) => Blame::Storage,
         _ => Blame::Task,

@@ -13,6 +13,7 @@ use chunkmill_job::protocol::Segment;
 use tokio::task::spawn_blocking;
 
 use super::attempt::Attempt;
+use super::control::Control;
 use super::outputs::BLOCK_BYTES;
 use super::serve::{BLOCK_WAIT, look_up};
 use super::wants::{Batch, Held};
@@ -65,7 +66,7 @@ pub async fn fetch(attempt: &Attempt, landing: &Arc<Landing>, batch: Batch) -> R
         return Ok(Fetched { got: batch.maps.iter().zip(segments).map(held).collect(), batch, reached: true });
     };
     let mut got = Vec::new();
-    match download(endpoint, address, &request, landing, &mut got).await {
+    match download(endpoint, address, &request, landing, &attempt.control, &mut got).await {
         Ok(()) => Ok(Fetched { batch, got, reached: true }),
         Err(Hitch::Here(failure)) => Err(failure),
         Err(Hitch::Link(error)) => {
@@ -80,6 +81,7 @@ async fn download(
     address: SocketAddr,
     request: &Fetch,
     landing: &Arc<Landing>,
+    control: &Control,
     got: &mut Vec<Option<Held>>,
 ) -> Result<(), Hitch> {
     let mut stream = endpoint.open::<Shuffle>(address, request).await.map_err(Hitch::Link)?;
@@ -89,7 +91,8 @@ async fn download(
     let landing = landing.clone();
     let file = spawn_blocking(move || landing.reopen()).await.map_err(cannot_land).flatten();
     let file = Arc::new(file.map_err(Hitch::Here)?);
-    let mut blocks = Blocks { receiver: stream.receiver, file, block: Vec::new(), used: 0, offset: start, left: total };
+    let mut blocks =
+        Blocks { control, receiver: stream.receiver, file, block: Vec::new(), used: 0, offset: start, left: total };
     let mut copy_at = start;
     for (&name, segment) in request.names.iter().zip(segments) {
         let Some(segment) = segment else {
@@ -104,7 +107,8 @@ async fn download(
 }
 
 /// A stream of segments on its way to disk. A block is written before any of it is counted.
-struct Blocks {
+struct Blocks<'a> {
+    control: &'a Control,
     receiver: Receiver,
     file: Arc<File>,
     block: Vec<u8>,
@@ -113,7 +117,7 @@ struct Blocks {
     left: u64,
 }
 
-impl Blocks {
+impl Blocks<'_> {
     async fn checksum(&mut self, mut length: u64) -> Result<u32, Hitch> {
         let mut hasher = crc32fast::Hasher::new();
         while length > 0 {
@@ -139,6 +143,7 @@ impl Blocks {
             Ok(())
         };
         within(BLOCK_WAIT, receive).await.map_err(Hitch::Link)?;
+        self.control.unpaused().await;
         let (file, offset) = (self.file.clone(), self.offset);
         let written = spawn_blocking(move || file.write_all_at(&block, offset).map(|()| block)).await;
         self.block = written.map_err(io::Error::other).flatten().map_err(|error| Hitch::Here(cannot_land(error)))?;

@@ -11,7 +11,7 @@ pub struct Load {
 }
 
 /// Attempts since the process started.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Ended {
     pub succeeded: u64,
     pub failed: u64,

@@ -6,6 +6,7 @@ mod blame;
 pub mod confinement;
 mod control;
 pub(crate) mod dfs_store;
+mod family;
 mod fetch;
 pub(crate) mod folder;
 mod hunt;
@@ -16,6 +17,7 @@ mod offers;
 mod open_job;
 mod outputs;
 pub(crate) mod process;
+mod reserve;
 mod serve;
 mod session;
 mod setup;
@@ -28,7 +30,8 @@ pub mod wants;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::thread::Thread;
 
 use chunkmill_common::rpc::Endpoint;
 use chunkmill_dfs::protocol::Seal;
@@ -43,6 +46,7 @@ use self::load::{Ended, Load};
 use self::open_job::{OpenJob, Places};
 use self::outputs::Shelf;
 use self::process::{Console, LOG_BYTES};
+use self::reserve::Reserve;
 use self::store::Store;
 use crate::ids::{AttemptId, JobId, OutputName, TaskId};
 use crate::link::{Brief, Duty, End, Hello, Made, Notice, Order, Progress, Step, Success};
@@ -71,6 +75,10 @@ pub(crate) struct Worker {
     store: Arc<dyn Store>,
     /// With the address by which others know it. Absent under `--local`.
     network: Option<(Endpoint, std::net::SocketAddr)>,
+    /// Absent under `--local`, where the disk is the user's own to fill.
+    reserve: Option<Reserve>,
+    /// The thread that keeps the reserve, which sleeps while no attempt runs.
+    guard: OnceLock<Thread>,
     state: Mutex<State>,
     attempt_ended: Notify,
 }
@@ -99,7 +107,9 @@ impl State {
 
 impl Worker {
     pub fn new(config: Config, store: Arc<dyn Store>, network: Option<(Endpoint, std::net::SocketAddr)>) -> Arc<Self> {
-        Arc::new(Self { config, store, network, state: Mutex::default(), attempt_ended: Notify::new() })
+        let reserve = network.is_some().then(|| Reserve { folder: config.folder.clone() });
+        let (guard, state, attempt_ended) = Default::default();
+        Arc::new(Self { config, store, network, reserve, guard, state, attempt_ended })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -163,6 +173,7 @@ impl Worker {
         let (control, folder) = (Arc::new(Control::new(number, step)), Scratch::new(job.work.join(id.folder())));
         let (worker, job, brief) = (self.clone(), job.clone(), brief.clone());
         state.attempts.insert(id, control.clone());
+        self.guard.get().into_iter().for_each(Thread::unpark);
         let attempt = Attempt { id, duty, worker: worker.clone(), job, brief, control, folder };
         tokio::spawn(async move { worker.ended(id, attempt.run().await) });
     }
@@ -239,6 +250,12 @@ impl Worker {
         let state = self.state();
         let running = state.attempts.values().filter(|control| *control.step.borrow() == Step::Running).count();
         Load { slots: self.config.slots, running, waiting: state.attempts.len() - running, ended: state.ended }
+    }
+
+    /// The attempts that have ended, and whether any job is open.
+    fn activity(&self) -> (Ended, bool) {
+        let state = self.state();
+        (state.ended, !state.jobs.is_empty())
     }
 
     pub fn progress(&self) -> Vec<Progress> {

@@ -12,6 +12,7 @@ use super::confinement::Protection;
 use super::dfs_store::DfsStore;
 use super::folder::remove_tree;
 use super::load::Load;
+use super::reserve::{self, Reserve};
 use super::store::Scoped;
 use super::{Config, Worker, serve};
 use crate::protocol::{Links, PROGRESS, Shuffle};
@@ -56,6 +57,7 @@ pub fn start(
     let store = Arc::new(DfsStore { client: node.client(), node: Some(node.clone()) });
     let worker = Worker::new(config, store, Some((node.endpoint().clone(), node.address().address)));
 
+    watch_disk(&worker, node).map_err(Error::local("watch", &worker.config.folder))?;
     let serving = worker.clone();
     node.endpoint()
         .serve_streams::<Shuffle, _>(move |_, request, stream| serve::serve(serving.clone(), request, stream.sender));
@@ -66,6 +68,16 @@ pub fn start(
     });
     let link = vital("the link to the scheduler", keep_linked(worker.clone(), node.clone()));
     Ok(Running { link: Scoped(tokio::spawn(link)), worker })
+}
+
+/// These have threads of their own, so that they go on however busy the rest of the node is.
+fn watch_disk(worker: &Arc<Worker>, node: &Node) -> std::io::Result<()> {
+    let (guarded, folder) = (Arc::downgrade(worker), worker.config.folder.clone());
+    let (measured, node, reserve) = (guarded.clone(), node.clone(), Reserve { folder: folder.clone() });
+    let thread = |name: &str| std::thread::Builder::new().name(name.to_owned());
+    let guard = thread("disk-reserve").spawn(move || reserve::guard(&guarded, reserve))?;
+    worker.guard.get_or_init(|| guard.thread().clone());
+    thread("disk-usage").spawn(move || reserve::usage::report(&measured, &node, &folder)).map(drop)
 }
 
 impl Running {

@@ -7,10 +7,10 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::watch;
 
+use super::Worker;
 use super::folder::Scratch;
 use super::outputs::Shelf;
 use super::shipments;
-use super::store::Store;
 use crate::link::{Brief, Failure};
 use crate::places::OutputPlace;
 
@@ -50,7 +50,7 @@ impl OpenJob {
     }
 
     /// Waits until the job's shipments are here. A fetch that failed is tried again by the next attempt.
-    pub async fn ship(self: &Arc<Self>, store: &Arc<dyn Store>, brief: &Arc<Brief>) -> Result<(), Failure> {
+    pub async fn ship(self: &Arc<Self>, worker: &Arc<Worker>, brief: &Arc<Brief>) -> Result<(), Failure> {
         if brief.shipped.is_empty() {
             return Ok(());
         }
@@ -58,9 +58,9 @@ impl OpenJob {
             let mut shipping = self.shipping.lock().expect("not poisoned");
             shipping.take_if(|fetch| matches!(fetch.peek(), Some(Err(_))));
             let start = || {
-                let (job, store, brief) = (self.clone(), store.clone(), brief.clone());
+                let (job, worker, brief) = (self.clone(), worker.clone(), brief.clone());
                 let fetch =
-                    tokio::spawn(async move { shipments::fetch_all(&*store, &brief, &job.shipped_folder()).await });
+                    tokio::spawn(async move { shipments::fetch_all(&worker, &brief, &job.shipped_folder()).await });
                 fetch
                     .map(|outcome| outcome.unwrap_or_else(|panic| Err(Failure::machine(panic.to_string()))))
                     .boxed()

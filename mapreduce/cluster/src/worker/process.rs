@@ -16,6 +16,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use super::confinement::Confinement;
+use super::family::Family;
 use super::spawn::spawn;
 
 /// How much of the end of a task's output is kept.
@@ -74,6 +75,7 @@ pub struct Process {
     output: Option<PipeReader>,
     echo: bool,
     log: Arc<Log>,
+    family: Arc<Family>,
     exit: Option<Exit>,
 }
 
@@ -106,7 +108,14 @@ impl Process {
             }
         };
         let echo = matches!(launch.console, Console::Echoed);
-        Ok(Self { channel: Channel::new(ours), pid, own_group: output.is_some(), output, echo, log, exit: None })
+        let (channel, family) = (Channel::new(ours), Arc::default());
+        Ok(Self { channel, pid, own_group: output.is_some(), output, echo, log, family, exit: None })
+    }
+
+    /// Lets others stop and resume the process until it ends.
+    pub(super) fn share(&mut self, family: Arc<Family>) {
+        family.set_head(Some(self.pid).filter(|_| self.own_group));
+        self.family = family;
     }
 
     pub fn pid(&self) -> Pid {
@@ -159,10 +168,16 @@ impl Process {
 
     /// The task goes last, since its descendants are found through it. It is stopped so that it starts no more.
     pub fn kill(&mut self) -> Exit {
+        self.leave_family();
         if self.exit.is_none() && rustix::process::kill_process(self.pid, Signal::STOP).is_ok() {
             family::kill_descendants(self.pid);
         }
         self.end(true)
+    }
+
+    /// Only once, since the attempt's next process may have taken its place by the time that this is dropped.
+    fn leave_family(&mut self) {
+        std::mem::take(&mut self.family).set_head(None);
     }
 
     /// The group is signalled before its leader is reaped, while its id cannot be anyone else's.
@@ -170,6 +185,7 @@ impl Process {
         if let Some(exit) = self.exit {
             return exit;
         }
+        self.leave_family();
         if signal {
             let _gone_already = rustix::process::kill_process(self.pid, Signal::KILL);
         }

@@ -80,6 +80,7 @@ impl<'a> Session<'a> {
             Console::Under(command) => Failure::machine(format!("cannot start {}: {error}", command.join(" "))),
             _ => unusable(process::explain_spawn(&error, &launch.program)),
         })?;
+        process.share(self.attempt.control.family.clone());
         let patient = matches!(launch.console, Console::Under(_));
         let outcome = self.greet(&mut process, patient).and_then(|()| {
             let _closed_shows_next = process.channel.send(&Assignment::Run(Box::new(task)), Some(vitals.as_fd()));
@@ -150,7 +151,7 @@ impl<'a> Session<'a> {
                 Heard::Exited => return Err(Mishap::Died(process.finish())),
                 Heard::Nothing => {}
             }
-            if std::mem::replace(&mut signs, vitals.signs_of_life()) != signs {
+            if std::mem::replace(&mut signs, vitals.signs_of_life()) != signs || self.attempt.control.is_paused() {
                 last_sign = Instant::now();
             }
             if let Some(timeout) = timeout.filter(|&timeout| last_sign.elapsed() > timeout) {

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 
+use super::Worker;
 use super::folder::{PLACE_PREFIX, remove_tree};
+use super::reserve::{Bounded, Reserve};
 use super::store::{Access, Grant, Store, Want};
 use crate::link::{Blame, Brief, Failure, InputPiece};
 use crate::spec::{Packing, Shipment};
@@ -20,18 +22,23 @@ pub fn path_of(folder: &Path, shipment: &Shipment) -> PathBuf {
     folder.join(side).join(&shipment.name)
 }
 
-pub async fn fetch_all(store: &dyn Store, brief: &Brief, folder: &Path) -> Result<(), Failure> {
+pub async fn fetch_all(worker: &Worker, brief: &Brief, folder: &Path) -> Result<(), Failure> {
     for (shipment, input) in brief.spec.shipments.iter().zip(&brief.shipped) {
         let trouble = |error: io::Error| Failure::machine(format!("cannot ship {}: {error}", shipment.name));
         let target = path_of(folder, shipment);
         tokio::fs::create_dir_all(target.parent().unwrap_or(folder)).await.map_err(trouble)?;
         let fetched = input.pinned.is_some();
         let source = if fetched { folder.join("arriving") } else { PathBuf::from(&input.piece.path) };
-        if fetched {
-            download(store, brief, input, &source, &trouble).await?;
+        if let Some(reserve) = worker.reserve.clone() {
+            let bytes = input.piece.file_bytes;
+            let admitted = tokio::task::spawn_blocking(move || reserve.admit(0, bytes)).await;
+            admitted.map_err(io::Error::other).flatten().map_err(trouble)?;
         }
-        let packing = shipment.packing;
-        let placed = tokio::task::spawn_blocking(move || place(&source, fetched, packing, &target));
+        if fetched {
+            download(&*worker.store, brief, input, &source, &trouble).await?;
+        }
+        let (packing, reserve) = (shipment.packing, worker.reserve.clone());
+        let placed = tokio::task::spawn_blocking(move || place(&source, fetched, packing, &target, reserve.as_ref()));
         placed.await.map_err(|panic| trouble(io::Error::other(panic)))?.map_err(|error| {
             // Errors that come from no system call are about the archive's content, and would be the same anywhere.
             let failure = trouble(error);
@@ -64,7 +71,7 @@ async fn download(
 }
 
 /// A source that is `ours` is used up.
-fn place(source: &Path, ours: bool, packing: Packing, target: &Path) -> io::Result<()> {
+fn place(source: &Path, ours: bool, packing: Packing, target: &Path, reserve: Option<&Reserve>) -> io::Result<()> {
     if target.is_dir() {
         remove_tree(target)?;
     }
@@ -74,14 +81,16 @@ fn place(source: &Path, ours: bool, packing: Packing, target: &Path) -> io::Resu
             return fs::set_permissions(target, fs::Permissions::from_mode(0o555));
         }
         Packing::Folder => copy_folder(source, target)?,
-        Packing::Zip => zip::ZipArchive::new(BufReader::new(File::open(source)?))?.extract(target)?,
+        Packing::Zip => {
+            zip::ZipArchive::new(BufReader::new(Bounded::new(File::open(source)?, reserve)))?.extract(target)?;
+        }
         Packing::Tar(codec) => {
             let file = BufReader::new(File::open(source)?);
             let unpacked = match codec {
                 Some(codec) => chunkmill_job::raw::unpack(codec, file)?,
                 None => Box::new(file),
             };
-            tar::Archive::new(unpacked).unpack(target).map_err(with_causes)?;
+            tar::Archive::new(Bounded::new(unpacked, reserve)).unpack(target).map_err(with_causes)?;
         }
     }
     if ours { fs::remove_file(source) } else { Ok(()) }

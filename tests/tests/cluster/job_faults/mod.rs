@@ -7,3 +7,4 @@ mod nodes;
 mod puppet;
 mod restarts;
 mod shuffle;
+mod space;

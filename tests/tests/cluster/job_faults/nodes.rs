@@ -1,8 +1,6 @@
-//! Nodes that die, freeze, return, fail, lag or fill up under a job.
+//! Nodes that die, freeze, return, fail or lag under a job.
 
-use std::fs;
-
-use chunkmill_tests::{Cluster, skip, wait_until};
+use chunkmill_tests::{Cluster, wait_until};
 
 use super::puppet::{LAST_MAP, MAPS, Puppet, early_maps};
 
@@ -88,46 +86,4 @@ fn counters_are_live_and_count_a_retried_task_once() {
     assert!(counted(&live) == MAPS && live["maps_done"] == MAPS - 1 && live["attempts"]["failed"] == 1, "{live}");
     puppet.release(LAST_MAP);
     puppet.expect_exact_result(job);
-}
-
-#[test]
-fn a_full_disk_fails_a_job_only_if_it_fits_nowhere() {
-    let puppet = Puppet::on("--nodes 2 --set replicas=2 --set dead-after=2s");
-    let cluster = &puppet.cluster;
-    if cluster.sh("mkdir small && unshare --mount mount -t tmpfs none small").outcome().status != Some(0) {
-        return skip("a small file system of its own needs root");
-    }
-    cluster.kill("node-2");
-    let folder = cluster.member_folder("node-2");
-    let moved = format!("cp -a {} small/node && exec chunkmill node --dir small/node", folder.display());
-    let node = cluster.sh(&format!("exec unshare --mount sh -c 'mount -t tmpfs -o size=16m none small && {moved}'"));
-    let mut node = node.spawn();
-    let inside = format!("/proc/{}/cwd/small", node.pid());
-    let pid = || fs::read_to_string(format!("{inside}/node/pid")).unwrap_or_default();
-    wait_until("the node runs", || pid().trim() == node.pid().to_string());
-    // Only a node that has come up and linked is given a task.
-    let probe =
-        ["run", "--mapper", "printenv CHUNKMILL_NODE", "--split-size", "2", "--reducers", "0", "--replicas", "1"];
-    wait_until("the node takes tasks", || {
-        cluster.mapreduce(probe).args(["--input", "/in", "--output", "/probe", "--overwrite"]).succeeds();
-        String::from_utf8_lossy(&cluster.cat("/probe/part-*")).contains("node-2")
-    });
-    assert!(fs::write(format!("{inside}/filler"), vec![1; 16 << 20]).is_err());
-
-    let report = puppet.expect_exact_result(puppet.start("--reducers 2 --replicas 1"));
-    assert!(report["attempts"]["failed"].as_u64() > Some(0) && node.is_running(), "{report}");
-    cluster.kill("node-1");
-    puppet.start("--overwrite").wait().expect(1, "No space left").expect(1, "The trash holds");
-}
-
-#[test]
-fn an_output_that_fits_nowhere_fails_the_job_and_tells_of_the_trash() {
-    let cluster = Cluster::start("--nodes 1 --capacity 1MiB --set replicas=1");
-    cluster.put("/in", "x\n");
-    cluster.put("/old", vec![0; 512 << 10]);
-    cluster.dfs(["rm", "/old"]).succeeds();
-    let run =
-        cluster.mapreduce(["run", "--mapper", "seq 130000", "--reducers", "0", "--input", "/in", "--output", "/out"]);
-    run.fails("trash").expect(1, "512");
-    assert!(!cluster.exists("/out"));
 }

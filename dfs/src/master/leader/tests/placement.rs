@@ -109,5 +109,8 @@ fn a_node_that_a_writer_found_full_has_no_room_whatever_it_last_reported() {
     let mut cluster = Scenario::with_racks("aaa");
     let wanted = Allocation { full: vec![name(0), name(1)], ..Allocation::new(3, CHUNK_BYTES) };
     let refusal = cluster.leader.allocate(cluster.now, cluster.log.machine(), &wanted).unwrap().unwrap_err();
-    assert_eq!(refusal, Refusal::NoSpace { with_room: 1, up: 3, required: 2, trash_bytes: 0 });
+    assert_eq!(
+        refusal,
+        Refusal::DisksFull { full: vec![name(0), name(1)], with_room: 1, up: 3, required: 2, trash_bytes: 0 }
+    );
 }

@@ -1,0 +1,79 @@
+//! The thread that looks at the disk while attempts run, and pauses and fails them as [`Shortage`] says.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+
+use super::shortage::{Shortage, Space};
+use super::usage::Usage;
+use super::{Reserve, no_space};
+use crate::ids::AttemptId;
+use crate::worker::Worker;
+use crate::worker::control::Control;
+
+/// Only to see whether the worker is still there. An attempt that starts wakes the thread.
+const IDLE_LOOK: Duration = Duration::from_secs(10);
+
+struct Guard {
+    reserve: Reserve,
+    shortage: Shortage<AttemptId>,
+    /// As of the last survey.
+    usages: HashMap<AttemptId, Usage>,
+}
+
+/// Runs for as long as the worker is there.
+pub fn guard(worker: &Weak<Worker>, reserve: Reserve) {
+    let mut guard = Guard { reserve, shortage: Shortage::new(), usages: HashMap::new() };
+    while let Some(mut attempts) = worker.upgrade().map(|worker| worker.state().attempts.clone()) {
+        attempts.retain(|_, control| !control.is_killed());
+        match guard.reserve.space().filter(|_| !attempts.is_empty()) {
+            Some(space) => std::thread::sleep(guard.look(space, &attempts)),
+            None => {
+                attempts.into_values().for_each(|control| control.resume());
+                std::thread::park_timeout(IDLE_LOOK);
+            }
+        }
+    }
+}
+
+impl Guard {
+    /// Returns how soon to look again.
+    fn look(&mut self, space: Space, attempts: &HashMap<AttemptId, Arc<Control>>) -> Duration {
+        if self.shortage.look(space) {
+            self.survey(space, attempts);
+        }
+        if let Some(id) = self.shortage.victim(Instant::now(), |id| attempts.contains_key(&id)) {
+            let Usage { bytes, files } = self.usages.get(&id).copied().unwrap_or_default();
+            let held = format!("{} in {files} {}", ByteSize(bytes), if files == 1 { "file" } else { "files" });
+            tracing::warn!(job = %id.job, task = %id.task, "the disk is full, so a task that holds {held} is failed");
+            attempts[&id].fail(no_space(format!("it was stopped for lack of disk space, when it had written {held}")));
+        }
+        for (id, control) in attempts.iter().filter(|(_, control)| !control.is_killed()) {
+            if !self.shortage.is_paused(*id) {
+                control.resume();
+            }
+        }
+        self.shortage.pause(space)
+    }
+
+    /// Measuring can be slow, so nothing may write meanwhile.
+    fn survey(&mut self, space: Space, attempts: &HashMap<AttemptId, Arc<Control>>) {
+        attempts.values().for_each(|control| control.pause());
+        let families = Vec::from_iter(attempts.iter().map(|(id, control)| (*id, control.family.stop_all())));
+        let device = self.reserve.folder.metadata().map_or(0, |folder| folder.dev());
+        let measure = |(id, family): (AttemptId, Vec<_>)| {
+            let folder = self.reserve.folder.join("work").join(id.job.to_string()).join(id.folder());
+            (id, Usage::of_task(&folder, &family, device))
+        };
+        self.usages = families.into_iter().map(measure).collect();
+        let weight = |usage: &Usage| usage.bytes.max(usage.files.saturating_mul(space.inode_bytes));
+        self.shortage.survey(
+            Instant::now(),
+            space,
+            self.usages.iter().map(|(id, usage)| (*id, weight(usage))).collect(),
+        );
+    }
+}
