@@ -19,6 +19,8 @@ pub(super) struct Backups {
     taken: Vec<Backup>,
     /// The files that the last restore must bring back, unless they have been changed after it.
     owed: BTreeSet<DfsPath>,
+    /// The administrator releases nothing before this time.
+    release_ms: u64,
 }
 
 impl Backups {
@@ -67,8 +69,9 @@ impl World {
         if self.rng.bool() {
             self.hide_a_compacted_chunk();
         }
-        // The administrator does not wait for the nodes.
-        let delay_ms = self.rng.u64(..5000);
+        // The administrator may or may not wait long enough for the nodes.
+        let delay_ms = self.rng.u64(..7000);
+        self.backups.release_ms = self.now_ms + delay_ms;
         self.after(delay_ms, Event::Release);
         Ok(())
     }
@@ -76,15 +79,16 @@ impl World {
     /// Takes down every node that has one, for longer than a new leader waits.
     fn hide_a_compacted_chunk(&mut self) {
         let stored = self.nodes.iter().flat_map(|node| node.disk.keys().copied());
-        let Some(chunk) = self.rng.choice(Vec::from_iter(stored.filter(|chunk| chunk.is_compacted()))) else { return };
+        let unknown = stored.filter(|chunk| chunk.is_compacted() && !self.namespace().has_issued(*chunk));
+        let Some(chunk) = self.rng.choice(Vec::from_iter(unknown)) else { return };
         for node in Vec::from_iter(self.holders(chunk)) {
-            let until_ms = self.now_ms + self.rng.u64(4000..9000);
+            let until_ms = self.now_ms + self.rng.u64(4000..12_000);
             self.crash(node, until_ms, false);
         }
     }
 
     pub(super) fn release(&mut self) {
-        if self.namespace().in_safe_mode() && self.masters.leader.is_some() {
+        if self.namespace().in_safe_mode() && self.masters.leader.is_some() && self.now_ms >= self.backups.release_ms {
             self.count(if self.check_owed_files().is_ok() { "release" } else { "release with files to find" });
             self.oracle.is_restored = false;
             self.propose(Command::Change { caller: "admin".into(), change: Change::Release });

@@ -88,6 +88,16 @@ impl Oracle {
             .count()
     }
 
+    fn targets_since(&self, chunk: ChunkId, time_ms: u64) -> impl Iterator<Item = u8> {
+        let history = &self.targets[&chunk];
+        let since = history.partition_point(|(from_ms, _)| *from_ms < time_ms).saturating_sub(1);
+        history[since..].iter().filter_map(|(_, target)| *target)
+    }
+
+    fn has_lived_since(&self, chunk: ChunkId, time_ms: u64) -> bool {
+        self.targets_since(chunk, time_ms).next().is_some()
+    }
+
     pub fn chunk_written(&mut self, chunk: ChunkId) {
         self.targets.entry(chunk).or_default();
     }
@@ -173,14 +183,14 @@ impl World {
             }),
             Fate::Live { target, .. } => {
                 self.count(if stored == Some(Stored::Quarantined) { "quarantined deleted" } else { "trim" });
-                let history = &self.oracle.targets[&chunk];
-                let since = history.partition_point(|(from_ms, _)| *from_ms < informed_ms).saturating_sub(1);
-                let least = history[since..].iter().filter_map(|(_, target)| *target).min().unwrap_or(target);
+                let least = self.oracle.targets_since(chunk, informed_ms).min().unwrap_or(target);
                 let others = self.holders(chunk).filter(|holder| *holder != node).count();
                 if others + self.oracle.losses_untold_at(chunk, informed_ms) < least.into() {
                     return Err(format!("node-{node} deletes {chunk}, leaving {others} of {least} copies"));
                 }
             }
+            // It was trimmed while it lived, and now only the search keeps it.
+            Fate::Foreign if self.namespace().is_sought(chunk) && self.oracle.has_lived_since(chunk, informed_ms) => {}
             fate => return Err(format!("node-{node} deletes {chunk}, which is {fate:?}")),
         }
         Ok(())
