@@ -34,7 +34,7 @@ pub use chunkmill_dfs_state::{
 #[doc(hidden)]
 pub use chunkmill_dfs_state::{Grants, Member, Uptime, is_hidden};
 #[doc(hidden)]
-pub use client::Pack;
+pub use client::{Fingerprint, Pack};
 pub use client::{Client, Reader, WriteOptions, Writer};
 pub use error::Error;
 pub use status::{

@@ -6,6 +6,7 @@ mod changes;
 mod chunks;
 mod data;
 mod fetch;
+mod fingerprint;
 mod fsck;
 mod gather;
 mod listing;
@@ -25,6 +26,7 @@ use std::{path::Path, sync::Arc};
 use chunkmill_common::{identity::ClusterFolder, rpc::Masters};
 
 pub(crate) use fetch::Fetch;
+pub use fingerprint::Fingerprint;
 pub use objects::Objects;
 pub use pack::Pack;
 pub use reader::Reader;

@@ -125,6 +125,37 @@ fn sync_sends_only_what_differs() {
     cluster.sh("dfs get -r /remote back && diff -r local back").succeeds();
 }
 
+/// All of these that have one length have one CRC-32.
+fn ending_in_its_crc(text: &str) -> Vec<u8> {
+    [text.as_bytes(), &crc32fast::hash(text.as_bytes()).to_le_bytes()].concat()
+}
+
+#[test]
+fn sync_tells_files_of_equal_size_and_crc_apart_however_they_were_written() {
+    let cluster = small_cluster();
+    let sync = || cluster.dfs(["sync", "local", "/remote"]).json();
+    let (old, new) = (ending_in_its_crc("pay 100"), ending_in_its_crc("pay 999"));
+    assert_eq!(crc32fast::hash(&old), crc32fast::hash(&new));
+    for name in ["appended-1", "appended-2", "appended-3", "put"] {
+        cluster.write(format!("local/{name}"), &old);
+        let (path, cut) = (format!("/remote/{name}"), if name == "put" { old.len() } else { 3 });
+        cluster.put(&path, &old[..cut]);
+        cluster.dfs(["append", "-", &path]).stdin(&old[cut..]).succeeds();
+    }
+    cluster.write("local/packed-1", &old);
+    cluster.write("local/packed-2", &old);
+    cluster.write("local/empty", "");
+    cluster.put("/remote/empty", "");
+    assert_eq!(sync(), json!({ "sent": 2, "sent_bytes": 22, "unchanged": 5 }));
+
+    for name in ["appended-2", "packed-1", "put"] {
+        cluster.write(format!("local/{name}"), &new);
+    }
+    assert_eq!(sync(), json!({ "sent": 3, "sent_bytes": 33, "unchanged": 4 }));
+    assert_eq!(sync(), json!({ "sent": 0, "sent_bytes": 0, "unchanged": 7 }));
+    cluster.sh("dfs get -r /remote back && diff -r local back").succeeds();
+}
+
 #[test]
 fn what_is_removed_or_overwritten_can_be_brought_back() {
     let cluster = small_cluster();

@@ -35,6 +35,8 @@ impl Setrep {
 }
 
 /// Print a file's CRC-32, as zlib computes it, without reading the file
+///
+/// Different checksums prove that two files differ. Equal ones do not prove that they are the same.
 #[derive(clap::Args)]
 pub struct Checksum {
     /// Print one JSON document

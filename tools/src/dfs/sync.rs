@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Hidden, IfExists, WriteOptions};
+use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Fingerprint, Hidden, IfExists, WriteOptions};
 use serde_json::json;
 
 use super::send::{self, Local, Sender};
@@ -15,9 +15,9 @@ use super::{local_tree, merge, remote, transfer};
 use crate::cli::units::{count, size};
 use crate::cli::{Stdout, print_json};
 
-/// Put a local folder's contents, but for files that are there already
+/// Upload a local folder's new and changed files, and skip the rest
 ///
-/// A file is passed over if its size and checksum are equal. Each file, or pack of small files, appears as soon as it is
+/// Files are compared by a 128-bit hash of their content. Each file, or pack of small files, appears as soon as it is
 /// sent, so running this again resumes an upload. Files that differ are replaced and go to the trash; nothing else is
 /// removed.
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ impl SyncFolder {
         let files = |items: &[&Local]| items.iter().filter(|item| item.kind == EntryKind::File).count() as u64;
         let bytes = |items: &[&Local]| items.iter().map(|item| item.size).sum::<u64>();
         transfer::for_each(send::batches(&items), async |batch| {
-            let (there, missing) = sort_out(batch, &present).await?;
+            let (there, missing) = sort_out(client, batch, &present).await?;
             progress.inc(bytes(&there));
             sender.send(&missing).await?;
             unchanged.update(|count| count + files(&there));
@@ -74,7 +74,7 @@ impl SyncFolder {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Present {
     Folder,
-    File { size: u64, checksum: u32 },
+    File(Fingerprint),
 }
 
 impl Present {
@@ -90,36 +90,57 @@ async fn present(client: &Client, top: &DfsPath) -> anyhow::Result<HashMap<PathB
     let folders =
         entries.into_iter().chain([entry]).filter(Entry::is_folder).map(|entry| (entry.path, Present::Folder));
     let files = files.into_iter().map(|file| {
-        let present = Present::File { size: file.length, checksum: file.checksum() };
+        let present = Present::File(Fingerprint::stored(&file));
         (file.path, present)
     });
     Ok(folders.chain(files).map(|(path, present)| (path.as_str().into(), present)).collect())
 }
 
+enum Comparison {
+    Same,
+    Different,
+    /// Only reading the stored file can tell whether it has this fingerprint.
+    Unknown(Fingerprint),
+}
+
 /// Parts the items that are there already from those that must be sent.
 async fn sort_out<'a>(
+    client: &Client,
     items: Vec<&'a Local>,
     present: &HashMap<PathBuf, Present>,
 ) -> anyhow::Result<(Vec<&'a Local>, Vec<&'a Local>)> {
     let facts: Vec<_> =
         items.iter().map(|item| (item.source.clone(), item.size, present.get(&item.target).copied())).collect();
-    let is_there = |(path, local_size, present): (PathBuf, u64, Option<Present>)| match present {
-        Some(Present::File { size, checksum: stored }) if size == local_size => {
-            Ok(checksum(&path, size).map_err(|error| local_tree::unreadable(&path, &error))? == stored)
-        }
-        other => anyhow::Ok(other == Some(Present::Folder)),
-    };
-    let verdicts = tokio::task::spawn_blocking(move || facts.into_iter().map(is_there).collect::<Result<Vec<_>, _>>());
-    let mut verdicts = verdicts.await??.into_iter();
-    Ok(items.into_iter().partition(|_| verdicts.next() == Some(true)))
+    let compare_all = move || facts.into_iter().map(|(path, size, present)| compare(&path, size, present)).collect();
+    let comparisons: anyhow::Result<Vec<_>> = tokio::task::spawn_blocking(compare_all).await?;
+    let comparisons = comparisons?;
+
+    let unknown = items.iter().zip(&comparisons).filter(|(_, comparison)| matches!(comparison, Comparison::Unknown(_)));
+    let paths = unknown.map(|(item, _)| remote::dfs_path(&item.target)).collect::<Result<Vec<_>, _>>()?;
+    let read_back = async { client.fingerprint_each(&client.describe_each(&paths).await?).await };
+    // What cannot be read back is sent, which also mends a file that has lost its replicas.
+    let mut read_back = read_back.await.unwrap_or_default().into_iter();
+
+    let mut are_there = comparisons.into_iter().map(|comparison| match comparison {
+        Comparison::Same => true,
+        Comparison::Different => false,
+        Comparison::Unknown(local) => read_back.next() == Some(local),
+    });
+    Ok(items.into_iter().partition(|_| are_there.next() == Some(true)))
 }
 
-fn checksum(path: &Path, size: u64) -> io::Result<u32> {
-    let mut file = BufReader::with_capacity(size.clamp(1, 256 << 10) as usize, File::open(path)?);
-    let mut crc = crc32fast::Hasher::new();
-    while !file.fill_buf()?.is_empty() {
-        crc.update(file.buffer());
-        file.consume(file.buffer().len());
-    }
-    Ok(crc.finalize())
+fn compare(path: &Path, size: u64, present: Option<Present>) -> anyhow::Result<Comparison> {
+    let stored = match present {
+        Some(Present::Folder) => return Ok(Comparison::Same),
+        Some(Present::File(stored)) if stored.length() == size => stored,
+        _ => return Ok(Comparison::Different),
+    };
+    let buffered = |file| BufReader::with_capacity(size.clamp(1, 256 << 10) as usize, file);
+    let local = File::open(path).map(buffered).and_then(Fingerprint::compute);
+    let local = local.map_err(|error| local_tree::unreadable(path, &error))?;
+    Ok(match stored.matches(local) {
+        Some(true) => Comparison::Same,
+        Some(false) => Comparison::Different,
+        None => Comparison::Unknown(local),
+    })
 }

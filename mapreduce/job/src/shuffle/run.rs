@@ -45,7 +45,8 @@ pub(super) struct RunWriter {
     packed: Vec<u8>,
     run: Range<u64>,
     run_crc: crc32fast::Hasher,
-    digest: Xxh3Default,
+    /// Absent for a spill, which nothing compares.
+    digest: Option<Xxh3Default>,
 }
 
 impl RunWriter {
@@ -59,14 +60,14 @@ impl RunWriter {
             packed: Vec::new(),
             run: 0..0,
             run_crc: crc32fast::Hasher::new(),
-            digest: Xxh3Default::new(),
+            digest: Some(Xxh3Default::new()),
         }
     }
 
     /// Writes to a file that vanishes with its last run.
     pub fn temporary(task: &Task) -> Result<Self, Fault> {
         let file = tempfile::tempfile_in(&task.spec().scratch).map_err(|cause| task.scratch_failed(cause))?;
-        Ok(Self::new(task, file))
+        Ok(Self { digest: None, ..Self::new(task, file) })
     }
 
     /// Adds the encoded record that lies there in `buffer`.
@@ -86,14 +87,15 @@ impl RunWriter {
         }
         let range = self.run.clone();
         self.run.start = range.end;
-        self.digest.update(&range.end.to_le_bytes());
+        self.digest.iter_mut().for_each(|digest| digest.update(&range.end.to_le_bytes()));
         let segment = Segment { bytes: range.end - range.start, crc: std::mem::take(&mut self.run_crc).finalize() };
         Ok((Run::Spill { file: self.file.clone(), range }, segment))
     }
 
-    /// Covers the length and checksum of every block, and where each run ends.
+    /// Covers every byte, and where each run ends. The blocks' CRCs would not do: records that end in their own CRC
+    /// can change and leave those as they were.
     pub fn digest(&self) -> u64 {
-        self.digest.digest()
+        self.digest.as_ref().expect("a spill is not asked for its digest").digest()
     }
 
     /// Writes the sealed blocks.
@@ -114,8 +116,9 @@ impl RunWriter {
         let [stored_bytes, unpacked_bytes, crc] =
             [stored.len() as u32, unpacked_bytes as u32, crc32fast::hash(stored)].map(u32::to_le_bytes);
         header.copy_from_slice([[m, a, version, packed.into()], stored_bytes, unpacked_bytes, crc].as_flattened());
-        self.digest.update(header);
-        self.run_crc.update(&self.pending[self.block_start..]);
+        let block = &self.pending[self.block_start..];
+        self.digest.iter_mut().for_each(|digest| digest.update(block));
+        self.run_crc.update(block);
         self.run.end += (self.pending.len() - self.block_start) as u64;
 
         self.block_start = self.pending.len();

@@ -78,6 +78,30 @@ fn every_part_holds_its_keys_in_order_with_their_values_in_order() {
     }
 }
 
+/// Emits each line with its own CRC-32 after it, as many record formats do.
+struct Sealed;
+
+impl Job for Sealed {
+    type Key<'a> = &'a [u8];
+    type Value = u8;
+
+    fn new(_: &mut Setup<Self>) -> Result<Self> {
+        Ok(Self)
+    }
+
+    fn map(&mut self, line: Record, out: &mut Emitter<Self>) -> Result {
+        let line = line.text()?.as_bytes();
+        out.emit(&[line, &crc32fast::hash(line).to_le_bytes()].concat()[..], 0);
+        Ok(())
+    }
+}
+
+#[test]
+fn map_outputs_with_equal_checksums_have_different_digests() {
+    let digests = |text| Trial::of::<Sealed>().file("in", text).reducers(1).run().unwrap().map_digests;
+    assert_ne!(digests("pay 100\n"), digests("pay 999\n"));
+}
+
 #[test]
 fn a_key_with_more_values_than_memory_is_streamed_and_named() {
     let text = "heavy\nheavy\nlight\nheavy\n".repeat(1000) + "rare\nrare\nonce\n";

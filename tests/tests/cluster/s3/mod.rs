@@ -124,6 +124,10 @@ fn parts_are_joined_without_a_copy(cluster: &Cluster, s3: &Signer) {
             .all(|extent| stored.contains(&cluster.replica_file("node-1", &extent.chunk)))
     );
     s3.ask(&part(2), &[], b"late").refused_with(404, "NoSuchUpload");
+
+    // Its stamp is not the hash of its bytes, and `sync` still knows them.
+    cluster.write("local/joined", cluster.cat("/b/joined"));
+    assert_eq!(cluster.dfs(["sync", "local", "/b"]).json()["unchanged"], 1);
 }
 
 #[test]
