@@ -33,9 +33,9 @@ pub use chunkmill_dfs_state::{
 };
 #[doc(hidden)]
 pub use chunkmill_dfs_state::{Grants, Member, Uptime, is_hidden};
+pub use client::{Client, Reader, WriteOptions, Writer};
 #[doc(hidden)]
 pub use client::{Fingerprint, Pack};
-pub use client::{Client, Reader, WriteOptions, Writer};
 pub use error::Error;
 pub use status::{
     ChunkLocation, ClusterStatus, DiskState, DiskStatus, DiskUsage, FsckReport, Health, KeptChunk, LocatedExtent,

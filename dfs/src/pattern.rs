@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use chunkmill_dfs_state::{Refusal, is_hidden, opening};
 
-const MAX_PATTERN_BYTES: usize = 64 << 10;
+pub const MAX_PATTERN_BYTES: usize = 64 << 10;
 const MAX_ALTERNATIVES: usize = 4096;
 const MAX_MATCHES: usize = 1 << 20;
 

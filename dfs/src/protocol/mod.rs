@@ -3,6 +3,7 @@
 
 mod admission;
 mod client;
+mod lengths;
 mod metadata_copy;
 mod node;
 mod reporter;
@@ -11,6 +12,7 @@ mod upkeep;
 
 pub use admission::*;
 pub use client::*;
+pub use lengths::TooLong;
 pub use metadata_copy::*;
 pub use node::*;
 pub use reporter::Reporter;

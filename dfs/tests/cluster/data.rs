@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use chunkmill_common::testing::{DEADLINE, Relay};
 use chunkmill_dfs::master::Command;
 use chunkmill_dfs::node::BLOCK_BYTES;
-use chunkmill_dfs::protocol::{Change, Outcome};
+use chunkmill_dfs::protocol::{Change, Operation, Outcome};
 use chunkmill_dfs::{Error, Hidden, IfExists, Place, Reader, Refusal, Removal, WriteOptions};
 
 use crate::harness::{Cluster, KIB, content, eventually, path};
@@ -167,4 +167,19 @@ async fn a_tree_is_copied_listed_trimmed_checked_and_freed() {
     assert_eq!(client.trash().await.unwrap().len(), 2);
     client.empty_trash().await.unwrap();
     eventually("the space is freed", async || cluster.files_in("chunks") == 0).await;
+}
+
+#[tokio::test]
+async fn texts_over_their_limits_are_refused_by_the_master() {
+    let cluster = Cluster::start(1, &[]).await;
+    let (client, long) = (cluster.client(), "n".repeat(70_000));
+    for (outcome, reason) in [
+        (client.set_attribute(path("/"), &long, None).await, "would exceed 8 KiB"),
+        (client.glob(&format!("/*{long}")).await.map(drop), "70002 bytes, and the limit is 65536"),
+        (client.revoke(&long).await, "70000 bytes, and the limit is 64"),
+        (client.operate(Operation::Drain(long.clone())).await, "70000 bytes, and the limit is 64"),
+    ] {
+        let message = outcome.unwrap_err().to_string();
+        assert!(message.contains(reason) && message.len() < 200, "{message}");
+    }
 }

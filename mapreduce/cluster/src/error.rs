@@ -56,3 +56,10 @@ impl From<chunkmill_common::rpc::RpcError> for Error {
         Self::Cluster(error.to_string())
     }
 }
+
+#[doc(hidden)]
+impl From<chunkmill_dfs::protocol::TooLong> for Error {
+    fn from(error: chunkmill_dfs::protocol::TooLong) -> Self {
+        Self::Usage(error.to_string())
+    }
+}

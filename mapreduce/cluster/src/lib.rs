@@ -16,6 +16,7 @@
 mod client;
 mod clock;
 mod error;
+mod lengths;
 #[doc(hidden)]
 pub mod link;
 mod local;

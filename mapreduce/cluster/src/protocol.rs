@@ -20,6 +20,8 @@ use crate::portable::Portable;
 use crate::report::{AttemptLog, JobReport};
 use crate::spec::{JobSpec, Options, Shipment};
 
+const REPORTS_PER_PAGE: usize = 100;
+
 /// From a client to the leader.
 pub struct Jobs;
 
@@ -43,7 +45,10 @@ pub enum Request {
         job: String,
         wait: Duration,
     },
-    List,
+    /// A page of the jobs, oldest first.
+    List {
+        after: Option<JobId>,
+    },
     Kill {
         job: String,
     },
@@ -91,6 +96,7 @@ impl Submission {
             Fault::Usage(message) => Error::Usage(message),
             fault => Error::Refused(format!("cannot set the job up: {fault:?}")),
         })?;
+        crate::lengths::check_description(&description)?;
         let spec = JobSpec { description, shipments, options: options.into_inner() };
         spec.check_shipments().map(|()| spec)
     }
@@ -101,10 +107,19 @@ pub enum Response {
     WouldRun,
     Unchanged,
     Report(Portable<JobReport>),
-    Reports(Portable<Vec<JobReport>>),
+    Reports { reports: Portable<Vec<JobReport>>, next: Option<JobId> },
     Logs { logs: Portable<Vec<AttemptLog>>, next: Option<Vec<u8>> },
     Duties(Duties),
     Extents(Vec<Cited>),
+}
+
+impl Response {
+    /// The first of these, in brief. However long their names and errors are, so many fit into a message.
+    pub(crate) fn page_of_reports(mut jobs: impl Iterator<Item = (JobId, JobReport)>) -> Self {
+        let (ids, reports): (Vec<_>, _) =
+            jobs.by_ref().take(REPORTS_PER_PAGE).map(|(id, report)| (id, report.in_brief())).unzip();
+        Self::Reports { reports: Portable::new(reports), next: jobs.next().and(ids.last().copied()) }
+    }
 }
 
 /// What a replay needs.
@@ -147,3 +162,46 @@ pub struct Fetch {
 
 /// The format of the payload that a worker puts on its node's heartbeats: a `Vec<Progress>`.
 pub const PROGRESS: Format = Format::protocol("task progress", *b"CMpg");
+
+#[cfg(test)]
+mod tests {
+    use chunkmill_common::codec;
+    use chunkmill_common::rpc::MAX_FRAME_BYTES;
+    use chunkmill_job::protocol::Splitting;
+
+    use super::*;
+
+    #[test]
+    fn the_master_checks_lengths_whatever_the_client_did() {
+        let refusal = |given: usize, own: usize| {
+            let (inputs, output) = (vec!["/in".to_owned()], "/out".to_owned());
+            let options =
+                Portable::new(Options { name: Some("n".repeat(given)), inputs, output, ..Options::default() });
+            let description = Some(Description {
+                name: "n".repeat(own),
+                default_reducers: None,
+                ranged: false,
+                splitting: Splitting::Anywhere,
+                gather: true,
+                positional: false,
+            });
+            Submission { options, shipments: Vec::new(), description }.complete(Program::new).err()
+        };
+        assert!(refusal(1024, 1024).is_none());
+        assert!(matches!([refusal(1025, 1), refusal(1, 1025)], [Some(Error::Usage(_)), Some(Error::Usage(_))]));
+    }
+
+    /// JSON takes six bytes for each of these characters.
+    #[test]
+    fn a_page_of_the_longest_reports_fits_into_a_message_and_says_where_to_go_on() {
+        let text = |bytes| "\u{1}".repeat(bytes);
+        let (name, output, error, warnings) = (text(70_000), text(4096), Some(text(9 << 10)), vec![text(4200); 2]);
+        let report = JobReport { name, output, error, warnings, ..JobReport::default() };
+        let page =
+            |jobs: u64| Response::page_of_reports((1..=jobs).map(|number| (JobId { number, era: 0 }, report.clone())));
+        let first = page(1000);
+        assert!(codec::encode(&first).len() < MAX_FRAME_BYTES);
+        assert!(matches!(first, Response::Reports { next: Some(JobId { number: 100, .. }), .. }));
+        assert!(matches!(page(100), Response::Reports { next: None, .. }));
+    }
+}

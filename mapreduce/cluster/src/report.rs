@@ -105,7 +105,9 @@ impl JobReport {
 
     /// Without what can be long, for a list of jobs.
     pub(crate) fn in_brief(self) -> Self {
-        Self { counters: BTreeMap::new(), skipped: Vec::new(), skew: None, ..self }
+        // Release 0.1 stored names of any length.
+        let name = self.name[..self.name.floor_char_boundary(crate::lengths::MAX_NAME_BYTES)].to_owned();
+        Self { name, counters: BTreeMap::new(), skipped: Vec::new(), skew: None, ..self }
     }
 }
 

@@ -59,6 +59,7 @@ pub struct Options {
 
 impl Options {
     pub fn check_limits(&self) -> Result<(), Error> {
+        crate::lengths::check_options(self)?;
         let breach = if self.inputs.is_empty() {
             "the job has no input; give --input".to_owned()
         } else if self.output.is_empty() {
@@ -77,6 +78,8 @@ impl Options {
             "a task needs at least one core; raise --cores".to_owned()
         } else if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains(['=', '\0'])) {
             format!("{key:?} cannot name an environment variable; write --env KEY=VALUE")
+        } else if let Some((key, _)) = self.env.iter().find(|(_, value)| value.contains('\0')) {
+            format!("the value of {key} holds a NUL character, which no environment variable can; leave it out")
         } else {
             return Ok(());
         };
@@ -167,9 +170,10 @@ impl JobSpec {
 
     /// Each shipment needs a name of its own in the task's folder.
     pub fn check_shipments(&self) -> Result<(), Error> {
+        crate::lengths::check_shipments(&self.shipments)?;
         let mut taken = std::collections::HashSet::new();
         for Shipment { name, packing, .. } in &self.shipments {
-            if matches!(&name[..], "" | "." | "..") || name.contains(['/', '\0']) || name.len() > 255 {
+            if matches!(&name[..], "" | "." | "..") || name.contains(['/', '\0']) {
                 return Err(Error::Usage(format!("cannot ship anything as {name:?}; choose a plain file name")));
             }
             if !taken.insert((name, *packing == Packing::Program)) {

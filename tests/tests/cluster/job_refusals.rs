@@ -5,7 +5,11 @@ use serde_json::json;
 
 use crate::site::{Site, on_both};
 
-on_both!(a_bad_job_is_refused_before_any_work, overwrite_replaces_only_a_jobs_output);
+on_both!(
+    a_bad_job_is_refused_before_any_work,
+    overwrite_replaces_only_a_jobs_output,
+    long_names_are_refused_or_shown_safely
+);
 
 fn a_bad_job_is_refused_before_any_work(site: &Site) {
     site.put("@/d/in/a", "a\n");
@@ -56,6 +60,24 @@ fn overwrite_replaces_only_a_jobs_output(site: &Site) {
     assert_eq!(site.text("@/out"), "a\t1\nb\t1\n");
     site.remove("@/mine/thesis");
     site.command("run sort --input @/in --output @/mine --overwrite").succeeds();
+}
+
+fn long_names_are_refused_or_shown_safely(site: &Site) {
+    site.put("@/in", "a\n");
+    let named = |name: &str| site.command("run sort --input @/in --output @/out --name").args([name]);
+    named(&"n".repeat(70_000)).misused("the job's name has 70000 bytes, and the limit is 1024");
+    let longest = format!("two\nlines{}", "n".repeat(1015));
+    named(&longest).succeeds();
+    assert_eq!(site.command("list").json()[0]["name"], longest);
+    let listing = site.command("list").succeeds().text();
+    assert!(listing.lines().count() == 2 && listing.len() < 1000, "{listing}");
+
+    let counting = |bytes| {
+        let mapper = format!("echo reporter:counter:group,{},1 >&2", "c".repeat(bytes));
+        site.command("run --input @/in --output @/counted --mapper").args([mapper])
+    };
+    counting(1025).fails("a counter's name has 1025 bytes, and the limit is 1024");
+    counting(1024).succeeds();
 }
 
 #[test]

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 pub use cluster::{ClusterChoice, ClusterOption, data_folder};
 pub use exit::Stop;
-pub use output::{Stdout, note, print_json, quote, table};
+pub use output::{Stdout, note, print_json, printable, quote, table};
 pub use progress::Progress;
 pub use signals::Interrupts;
 

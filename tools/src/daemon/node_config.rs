@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
+use chunkmill_dfs::protocol::TooLong;
 use chunkmill_mapreduce::Resources;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -12,6 +13,7 @@ use crate::cli::units;
 const DEFAULT_RACK: &str = "default";
 const MAX_RACK_BYTES: usize = 64;
 const MAX_DISKS: usize = 128;
+const MAX_PATH_BYTES: usize = 4096;
 const MAX_SLOTS: u32 = 4096;
 const MIN_MEMORY: u64 = 1 << 20;
 
@@ -62,6 +64,7 @@ impl NodeConfig {
         if let Some(disk) = self.disks.iter().flatten().find(|disk| disk.starts_with("~")) {
             bail!("disks lists {}, and ~ means nothing here; write the whole path", disk.display());
         }
+        disks.iter().try_for_each(|disk| TooLong::check("a disk's path", disk.as_os_str().len(), MAX_PATH_BYTES))?;
         if let Some((_, disk)) = disks.iter().enumerate().find(|(index, disk)| disks[..*index].contains(disk)) {
             bail!("disks lists {} twice; list it once", disk.display());
         }

@@ -5,7 +5,7 @@ use chunkmill_mapreduce::{JobReport, JobState};
 
 use super::follow::{self, Runner};
 use super::summary;
-use crate::cli::{ClusterOption, Stdout, note, print_json, table};
+use crate::cli::{ClusterOption, Stdout, note, print_json, printable, table};
 
 /// List the running jobs and the latest finished ones
 #[derive(clap::Args)]
@@ -33,7 +33,8 @@ impl List {
             let maps = format!("{}/{}", report.maps_done, report.maps);
             let reduces = format!("{}/{}", report.reduces_done, report.reduces);
             let (state, time) = (report.state.to_string(), summary::elapsed(report.seconds));
-            [report.job, report.name, state, report.submitted, time, maps, reduces, report.output]
+            let (name, output) = (summary::name(&report), printable(&report.output, usize::MAX));
+            [report.job, name, state, report.submitted, time, maps, reduces, output]
         };
         Ok(Stdout::line(table(b"<<<<>>><", [header].into_iter().chain(reports.into_iter().map(row))))?)
     }

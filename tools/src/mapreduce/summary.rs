@@ -3,10 +3,16 @@
 use chunkmill_mapreduce::{Attempts, JobReport, JobState, Locality, Skew, Skipped};
 use indicatif::HumanCount;
 
-use crate::cli::table;
 use crate::cli::units::{count, size};
+use crate::cli::{printable, table};
 
 const MOST_SKIPPED_SHOWN: usize = 10;
+const MOST_NAME_CHARS: usize = 120;
+
+/// Every member sees it, whoever chose it. `--json` has all of it.
+pub fn name(report: &JobReport) -> String {
+    printable(&report.name, MOST_NAME_CHARS)
+}
 
 /// One line on how far a running job is.
 pub fn progress(report: &JobReport) -> String {
@@ -23,8 +29,8 @@ pub fn progress(report: &JobReport) -> String {
 
 /// All but the error and the warnings, with no final line end.
 pub fn summary(report: &JobReport) -> String {
-    let JobReport { job, name, state, output, .. } = report;
-    let time = elapsed(report.seconds);
+    let JobReport { job, state, output, .. } = report;
+    let (name, time) = (name(report), elapsed(report.seconds));
     let headline = match state {
         JobState::Running => format!("{job} ({name}) has been running for {time}, to write {output}"),
         JobState::Succeeded => format!("{job} ({name}) succeeded in {time} and wrote {output}"),

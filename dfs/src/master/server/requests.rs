@@ -71,6 +71,7 @@ impl<M: Host> Leading<M> {
         let Call { acting_for, request } = call;
         let asker = &Asker { caller, member: self.identify(caller, acting_for.as_deref()).await?? };
         self.authorise(&asker.member, |rights| rights.check(&request)).await??;
+        request.check_lengths()?;
         self.check_disk(id, &request)?;
         if request.depends_on_extents() {
             self.await_search().await?;

@@ -34,6 +34,7 @@ impl<M: Host> Leading<M> {
 
     async fn keep_up(&self, caller: &Identity, id: RequestId, request: UpkeepRequest) -> Result<UpkeepResponse, Stop> {
         self.identify(caller, None).await??;
+        request.check_lengths()?;
         match request {
             UpkeepRequest::Operate(operation) => self.operate(id, operation).await.map(|()| UpkeepResponse::Done),
             UpkeepRequest::UseDisk { node, path } => self.use_disk(node, path).await.map(|()| UpkeepResponse::Done),

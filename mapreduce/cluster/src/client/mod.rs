@@ -61,9 +61,16 @@ impl Client {
 
     /// The running jobs and the latest finished ones, oldest first, without their counters and skipped records.
     pub async fn list(&self) -> Result<Vec<JobReport>, Error> {
-        match self.call(Request::List).await? {
-            Response::Reports(reports) => Ok(reports.into_inner()),
-            _ => Err(unexpected()),
+        let (mut all, mut after) = (Vec::new(), None);
+        loop {
+            let Response::Reports { reports, next } = self.call(Request::List { after }).await? else {
+                return Err(unexpected());
+            };
+            all.extend(reports.into_inner());
+            after = next;
+            if after.is_none() {
+                return Ok(all);
+            }
         }
     }
 

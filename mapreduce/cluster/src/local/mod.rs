@@ -103,14 +103,15 @@ impl Local {
                 self.run(&job).iter().for_each(Run::kill);
                 self.report(&job, Duration::ZERO).await
             }
-            Request::List => {
+            Request::List { .. } => {
                 let mut reports: Vec<_> =
                     self.cache.jobs().map(|(record, _)| JobReport::of(&record, now_ms())).collect();
                 let runs = self.runs().clone();
                 for run in runs {
                     reports.extend(run.live().await.map(|(report, _)| report));
                 }
-                Ok(Response::Reports(Portable::new(reports.into_iter().map(JobReport::in_brief).collect())))
+                let reports = Portable::new(reports.into_iter().map(JobReport::in_brief).collect());
+                Ok(Response::Reports { reports, next: None })
             }
             Request::Logs { job, task, .. } => {
                 let mut logs = self.logs(&job).await?;

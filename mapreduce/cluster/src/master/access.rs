@@ -33,7 +33,7 @@ pub fn check(rights: Rights, jobs: &JobTable, request: &Request) -> Result<(), E
             check_paths(rights, &submission.options, &submission.shipments).map_err(refused)
         }
         // The answers go through `shown_to`.
-        Request::Report { .. } | Request::List => Ok(()),
+        Request::Report { .. } | Request::List { .. } => Ok(()),
         Request::Kill { job } => own(job, "kill"),
         Request::Logs { job, .. } => own(job, "read the logs of"),
         Request::Duties { job, .. } | Request::Extents { job, .. } => own(job, "replay"),

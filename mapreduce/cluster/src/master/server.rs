@@ -98,9 +98,10 @@ impl Server {
         let shown = |report| access::shown_to(&member, report);
         Ok(match self.answer(caller, &member, id, request).await? {
             Response::Report(report) => Response::Report(Portable::new(shown(report.into_inner()))),
-            Response::Reports(all) => {
-                Response::Reports(Portable::new(all.into_inner().into_iter().map(shown).collect()))
-            }
+            Response::Reports { reports, next } => Response::Reports {
+                reports: Portable::new(reports.into_inner().into_iter().map(shown).collect()),
+                next,
+            },
             other => other,
         })
     }
@@ -130,11 +131,12 @@ impl Server {
                 let _still_running = tokio::time::timeout(wait.min(Request::LONGEST_WAIT), self.ended(job)).await;
                 self.report(job).await
             }
-            Request::List => {
-                let reports = log.read(|cluster| {
-                    cluster.jobs.all().map(|job| JobReport::of(job, log.uptime_ms()).in_brief()).collect()
+            Request::List { after } => {
+                let page = log.read(|cluster| {
+                    let later = cluster.jobs.all().filter(|job| Some(job.id) > after);
+                    Response::page_of_reports(later.map(|job| (job.id, JobReport::of(job, log.uptime_ms()))))
                 });
-                Ok(Response::Reports(Portable::new(reports.await?)))
+                Ok(page.await?)
             }
             Request::Kill { job } => {
                 let job = self.find(&job).await?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use chunkmill_job::protocol::{
-    Assignment, ChannelError, Fault, MAX_OPEN_OUTPUTS, Outcome, Position, Reply, Request, Task, Vitals,
+    Assignment, ChannelError, Counters, Fault, MAX_OPEN_OUTPUTS, Outcome, Position, Reply, Request, Task, Vitals,
 };
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
@@ -44,6 +44,11 @@ impl From<Failure> for Mishap {
     fn from(failure: Failure) -> Self {
         Self::Worker(failure)
     }
+}
+
+/// No other attempt would do better.
+fn check_counters(counters: &Counters) -> Result<(), Mishap> {
+    crate::lengths::check_counters(counters).map_err(|message| Failure::new(Blame::Job, message).into())
 }
 
 pub struct Run {
@@ -138,8 +143,14 @@ impl<'a> Session<'a> {
         loop {
             match self.listen(process)? {
                 Heard::Socket => match process.channel.receive() {
-                    Ok((Request::Finish(outcome), _)) => return outcome.map_err(Mishap::Fault),
-                    Ok((Request::Progress { counters, status }, _)) => self.attempt.control.report(counters, status),
+                    Ok((Request::Finish(outcome), _)) => {
+                        let outcome = outcome.map_err(Mishap::Fault)?;
+                        return check_counters(&outcome.counters).map(|()| outcome);
+                    }
+                    Ok((Request::Progress { counters, status }, _)) => {
+                        check_counters(&counters)?;
+                        self.attempt.control.report(counters, status);
+                    }
                     Ok((request, _)) => {
                         let (reply, descriptor) = self.answer(request)?;
                         let _closed_shows_next = process.channel.send(&reply, descriptor.as_ref().map(AsFd::as_fd));
