@@ -23,9 +23,10 @@ use super::torn::{open_despite_zeros, rewrite_end};
 use crate::codec::{self, Format};
 
 const FORMAT: Format = Format::new("metadata log", *b"CMLG", 1);
-/// The log is freed a file at a time.
-const FILE_BYTES: usize = 4 << 20;
-const CACHE_BYTES: usize = 8 << 20;
+/// The log is freed a file at a time, and the entries of its last file stay in memory.
+const FILE_BYTES: usize = 1 << 20;
+/// Small entries take about three times their size in memory.
+const CACHE_BYTES: usize = 1 << 20;
 /// Entries sent to a follower at once: this much, or else a single one.
 const SENT_AT_ONCE_BYTES: usize = 1 << 20;
 

@@ -168,7 +168,9 @@ impl RaftStateMachine<Types> for MachineStore {
             });
             self.applied = Some(log_id);
         }
-        let due_at = self.options.snapshot_after_bytes.max(self.file.bytes.load(Ordering::Relaxed) / 8);
+        // The log's index is in memory, so a small state, which is quickly written, keeps a short log.
+        let (least, state_bytes) = (self.options.snapshot_after_bytes, self.file.bytes.load(Ordering::Relaxed));
+        let due_at = state_bytes.clamp(least, least.saturating_mul(4)).max(state_bytes / 8);
         if self.bytes_since_snapshot >= due_at || self.has_migrated {
             self.snapshot_due.notify_one();
         }

@@ -38,13 +38,13 @@ use crate::rpc::NotLeader;
 /// How a member keeps its log.
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
-    /// A snapshot is taken once the log has grown by this much, or by an eighth of the last snapshot if that is more.
+    /// A snapshot is taken once the log has grown by this much, or by more if the last snapshot was larger than this.
     pub snapshot_after_bytes: u64,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { snapshot_after_bytes: 16 << 20 }
+        Self { snapshot_after_bytes: 4 << 20 }
     }
 }
 

@@ -1,6 +1,9 @@
 //! The answers that clients may still ask for again, so that a retried request is applied once.
 
-use alloc::{collections::BTreeMap, sync::Arc};
+use alloc::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -50,7 +53,15 @@ pub(crate) struct Answers<A> {
 struct Session<A> {
     heard_ms: u64,
     oldest_open: u64,
-    answers: BTreeMap<u64, A>,
+    /// By ascending sequence number. Each run of a command is a session with one answer or a few, and a map would set
+    /// room for eleven aside. Both are encoded alike.
+    answers: VecDeque<(u64, A)>,
+}
+
+impl<A> Session<A> {
+    fn find(&self, sequence: u64) -> Result<usize, usize> {
+        self.answers.binary_search_by_key(&sequence, |&(sequence, _)| sequence)
+    }
 }
 
 impl<A> Default for Answers<A> {
@@ -63,7 +74,7 @@ impl<A: Clone> Answers<A> {
     /// The answer that this request got before, if it is a repeat.
     pub fn recall(&self, id: RequestId) -> Result<Option<&A>, TooOld> {
         let session = self.sessions.get(&id.session);
-        let answer = session.and_then(|session| session.answers.get(&id.sequence));
+        let answer = session.and_then(|session| Some(&session.answers[session.find(id.sequence).ok()?].1));
         let forgotten = session.is_some_and(|session| id.sequence < session.oldest_open);
         if answer.is_none() && (forgotten || id.age_ms > OLDEST_REQUEST_MS) { Err(TooOld) } else { Ok(answer) }
     }
@@ -73,14 +84,18 @@ impl<A: Clone> Answers<A> {
             self.sessions.retain(|_, session| now_ms.saturating_sub(session.heard_ms) < FORGET_AFTER_MS);
             self.swept_ms = now_ms;
         }
-        let new = || Arc::new(Session { heard_ms: now_ms, oldest_open: 0, answers: BTreeMap::new() });
+        let new = || Arc::new(Session { heard_ms: now_ms, oldest_open: 0, answers: VecDeque::with_capacity(1) });
         let session = Arc::make_mut(self.sessions.entry(id.session).or_insert_with(new));
         session.heard_ms = now_ms;
         if id.oldest_open > session.oldest_open {
             session.oldest_open = id.oldest_open;
-            session.answers = session.answers.split_off(&id.oldest_open);
+            let (Ok(closed) | Err(closed)) = session.find(id.oldest_open);
+            session.answers.drain(..closed);
         }
-        session.answers.insert(id.sequence, answer);
+        match session.find(id.sequence) {
+            Ok(index) => session.answers[index].1 = answer,
+            Err(index) => session.answers.insert(index, (id.sequence, answer)),
+        }
     }
 }
 
@@ -99,6 +114,24 @@ mod tests {
         answers.remember(0, RequestId { oldest_open: 1, ..RequestId::new(7, 2) }, "third");
         assert_eq!(answers.recall(first), Err(TooOld));
         assert_eq!(answers.recall(RequestId::new(7, 1)), Ok(Some(&"second")));
+    }
+
+    #[test]
+    fn requests_that_overtake_each_other_keep_their_own_answers() {
+        let mut answers = Answers::default();
+        for sequence in [3, 1, 4, 0, 2] {
+            answers.remember(0, RequestId::new(7, sequence), sequence);
+        }
+        assert!((0..5).all(|sequence| answers.recall(RequestId::new(7, sequence)) == Ok(Some(&sequence))));
+    }
+
+    #[test]
+    fn a_client_that_waits_for_each_answer_takes_room_for_one() {
+        let mut answers = Answers::default();
+        for sequence in 0..20 {
+            answers.remember(0, RequestId { oldest_open: sequence, ..RequestId::new(7, sequence) }, sequence);
+        }
+        assert_eq!(answers.sessions[&7].answers.capacity(), 1);
     }
 
     #[test]
