@@ -9,6 +9,9 @@ pub mod admin;
 pub mod cli;
 #[doc(hidden)]
 pub mod dfs;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 #[doc(hidden)]
 pub mod jobs;
 #[doc(hidden)]

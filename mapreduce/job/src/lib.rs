@@ -39,8 +39,9 @@
 mod codec;
 mod cpu;
 mod error;
-#[cfg(test)]
-mod fuzz;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod input;
 mod key;
 mod kv;

@@ -11,6 +11,8 @@ mod script;
 
 use chunkmill_job::Program;
 
+#[cfg(feature = "fuzz")]
+pub use process::fuzz;
 pub use script::Script;
 
 /// The name of the job that [`Script`] configures.

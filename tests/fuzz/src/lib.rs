@@ -1,122 +1,69 @@
-//! Feeds a decoder mutations of good input, and fails if it panics or asks for too much memory.
-//!
-//! `CHUNKMILL_FUZZ=N` tries N times as many cases, and `CHUNKMILL_SEED` chooses others. Decoders that other crates can
-//! reach are tested in this one; the rest beside them, with `fuzz` in the test's name.
+//! The parsers that Chunkmill has of its own, in four groups. Each group is a target of `cargo fuzz`, and a test that
+//! mutates the same samples for a moment.
 
-mod allocations;
-mod mutation;
-
-use std::io::{self, Read};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use fastrand::Rng;
-
-#[derive(Clone, Copy)]
-pub struct Fuzz {
-    cases: u64,
-    allocation_bytes: usize,
-}
-
-impl Fuzz {
-    pub fn cases(cases: u64) -> Self {
-        Self { cases, allocation_bytes: 4 << 20 }
-    }
-
-    /// For a decoder that has a stated limit above the usual 4 MiB for one allocation.
-    pub fn allocating(self, allocation_bytes: usize) -> Self {
-        Self { allocation_bytes, ..self }
-    }
-
-    /// `decode` says whether it accepted the bytes, as it must the samples. Some that it accepts are mutated further.
-    #[track_caller]
-    pub fn bytes(self, samples: &[impl AsRef<[u8]>], mut decode: impl FnMut(&[u8]) -> bool) {
-        let mut pool: Vec<_> = samples.iter().map(|sample| sample.as_ref().to_vec()).collect();
-        for sample in &pool {
-            assert!(decode(sample), "the sample b\"{}\" is refused", sample.escape_ascii());
-        }
-        let mut random = Rng::with_seed(seed());
-        for _ in 0..self.cases * number("CHUNKMILL_FUZZ").unwrap_or(1) {
-            let input = mutation::mutate(&pool, &mut random);
-            let (outcome, largest) = allocations::largest(|| catch_unwind(AssertUnwindSafe(|| decode(&input))));
-            let case = || format!("b\"{}\" (CHUNKMILL_SEED={})", input.escape_ascii(), seed());
-            // In this order, since a panic's backtrace allocates.
-            assert!(outcome.is_ok(), "the decoder panicked on {}", case());
-            assert!(largest <= self.allocation_bytes, "{largest} bytes were allocated for {}", case());
-            if outcome.is_ok_and(|accepted| accepted) {
-                // The samples stay, and so does at least their share of the pool.
-                pool.push(input);
-                if pool.len() > 2 * samples.len() {
-                    pool.swap_remove(random.usize(samples.len()..pool.len()));
-                }
-            }
-        }
-    }
-
-    #[track_caller]
-    pub fn text(self, samples: &[impl AsRef<[u8]>], mut decode: impl FnMut(&str) -> bool) {
-        self.bytes(samples, |bytes| decode(&String::from_utf8_lossy(bytes)));
-    }
-}
-
-/// Finds good input for a bincode type, by giving its decoder small numbers and likely strings until it is content.
-/// A variant that is added to the type is thus covered at once.
-#[track_caller]
-pub fn discover(mut decodes: impl FnMut(&mut dyn Read) -> bool) -> Vec<Vec<u8>> {
-    let mut source = Guesses { random: Rng::with_seed(seed()), given: Vec::new() };
-    let mut found = Vec::new();
-    for _ in 0..600 * number("CHUNKMILL_FUZZ").unwrap_or(1).min(100) {
-        let decoded = decodes(&mut source);
-        found.extend(Some(std::mem::take(&mut source.given)).filter(|_| decoded));
-    }
-    found.sort();
-    found.dedup();
-    assert!(!found.is_empty(), "no guess was decoded");
-    found
-}
-
-struct Guesses {
-    random: Rng,
-    given: Vec<u8>,
-}
-
-impl Read for Guesses {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match (&mut *buffer, self.random.u8(..4)) {
-            // The first few numbers are mostly variants, and the rest mostly lengths.
-            ([number], 0 | 1) if self.given.len() < 4 => *number = self.random.u8(..32),
-            ([number], _) => *number = self.random.u8(..3),
-            (text @ [_, _], 0) => text.copy_from_slice(b"{}"),
-            (text @ [_, _], 1) => text.copy_from_slice(b"[]"),
-            (text, _) => text.iter_mut().zip(b"/a".iter().cycle()).for_each(|(byte, letter)| *byte = *letter),
-        }
-        self.given.extend(&*buffer);
-        Ok(buffer.len())
-    }
-}
-
-fn seed() -> u64 {
-    number("CHUNKMILL_SEED").unwrap_or(0)
-}
-
-fn number(variable: &str) -> Option<u64> {
-    let text = std::env::var(variable).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a number, not {text:?}")))
-}
-
+pub mod messages;
+pub mod records;
+pub mod streaming;
 #[cfg(test)]
-mod tests {
-    use super::*;
+mod tests;
+pub mod texts;
 
-    #[test]
-    #[should_panic(expected = "the decoder panicked")]
-    fn a_trusted_length_is_found() {
-        Fuzz::cases(500).bytes(&[b"\x02ab"], |bytes| !bytes.is_empty() && bytes[1..][..bytes[0].into()].is_ascii());
+use std::path::PathBuf;
+
+use chunkmill_fuzz::Fuzz;
+
+type Parse = dyn Fn(&[u8]) -> bool + Send + Sync;
+
+pub struct Parser {
+    fuzz: Fuzz,
+    /// Good input, to start from.
+    samples: Vec<Vec<u8>>,
+    /// Says whether the input was accepted, and panics if a rule is broken.
+    parse: Box<Parse>,
+}
+
+impl Parser {
+    fn bytes(fuzz: Fuzz, samples: &[impl AsRef<[u8]>], parse: impl Fn(&[u8]) -> bool + Send + Sync + 'static) -> Self {
+        Self { fuzz, samples: samples.iter().map(|sample| sample.as_ref().to_vec()).collect(), parse: Box::new(parse) }
     }
 
-    #[test]
-    #[should_panic(expected = "were allocated")]
-    fn a_trusted_capacity_is_found() {
-        let reserve = |length: &[u8; 4]| Vec::<u8>::with_capacity(u32::from_le_bytes(*length) as usize >> 4);
-        Fuzz::cases(500).bytes(&[[0; 4]], |bytes| std::hint::black_box(bytes.first_chunk().map(reserve)).is_some());
+    fn text(fuzz: Fuzz, samples: &[impl AsRef<[u8]>], parse: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self::bytes(fuzz, samples, move |bytes| parse(&String::from_utf8_lossy(bytes)))
     }
+}
+
+/// The input's first byte chooses the parser.
+pub fn run(parsers: &[Parser], input: &[u8]) {
+    if let Some((&choice, input)) = input.split_first()
+        && let Some(parser) = parsers.get(usize::from(choice))
+    {
+        parser.fuzz.once(input, &parser.parse);
+    }
+}
+
+/// Adds the samples to the corpus, which is the first folder among libFuzzer's arguments.
+pub fn seed_corpus(parsers: &[Parser]) {
+    let Some(corpus) = std::env::args_os().skip(1).map(PathBuf::from).find(|path| path.is_dir()) else { return };
+    for (parser, choice) in parsers.iter().zip(0..=u8::MAX) {
+        for (number, sample) in parser.samples.iter().enumerate() {
+            let path = corpus.join(format!("sample-{choice}-{number}"));
+            std::fs::write(path, [&[choice], &sample[..]].concat()).expect("the corpus can be written");
+        }
+    }
+}
+
+/// Makes a group of parsers a target. Built in any other way, as to check that it compiles, it only says how to run it.
+#[macro_export]
+macro_rules! target {
+    ($group:ident) => {
+        static PARSERS: std::sync::LazyLock<Vec<$crate::Parser>> = std::sync::LazyLock::new($crate::$group::parsers);
+
+        libfuzzer_sys::fuzz_target!(init: $crate::seed_corpus(&PARSERS), |input: &[u8]| $crate::run(&PARSERS, input));
+
+        #[cfg(not(fuzzing))]
+        fn main() -> std::process::ExitCode {
+            eprintln!("run this in tests/ as: cargo fuzz run --sanitizer none {}", stringify!($group));
+            std::process::ExitCode::FAILURE
+        }
+    };
 }

@@ -86,6 +86,11 @@ impl Hadoop {
 }
 
 /// The jar is never opened, so one of any name will do if the arguments are Streaming's.
+#[cfg(feature = "fuzz")]
+pub fn fuzz_shell(line: &str) -> bool {
+    shell::translate(&Vec::from_iter(line.split(' ')), str::to_owned).is_ok()
+}
+
 fn is_streaming(jar: &str, words: &[&str]) -> bool {
     jar.rsplit('/').next().is_some_and(|name| name.contains("streaming"))
         || words.first().is_some_and(|word| word.starts_with('-')) && words.contains(&"-mapper")

@@ -4,7 +4,7 @@ mod follow;
 mod hadoop_log;
 mod jobs;
 mod options;
-mod pipeline;
+pub(crate) mod pipeline;
 mod run;
 mod streaming;
 mod summary;

@@ -11,6 +11,8 @@ mod conditions;
 mod copy;
 mod error;
 mod front;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod headers;
 mod intake;
 mod keys;

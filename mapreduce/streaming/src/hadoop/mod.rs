@@ -4,8 +4,8 @@ mod aggregate;
 mod arguments;
 mod command;
 mod environment;
-#[cfg(test)]
-mod fuzz;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod job;
 mod key_fields;
 mod location;

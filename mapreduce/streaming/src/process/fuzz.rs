@@ -1,7 +1,5 @@
 //! A script's standard error, whatever it holds.
 
-use chunkmill_fuzz::Fuzz;
-
 use super::reporter::{DEFAULT_PREFIX, Report, Reporter};
 
 fn heard(printed: &[u8], piece_bytes: usize) -> (Vec<String>, Vec<u8>) {
@@ -15,12 +13,9 @@ fn heard(printed: &[u8], piece_bytes: usize) -> (Vec<String>, Vec<u8>) {
     (reports, text)
 }
 
-#[test]
-fn reports_do_not_depend_on_how_the_pipe_cuts_them() {
-    let sample = "reporter:counter:group,näme,-12\r\nplain\rreporter:status: half way\nreporter:counter:a,b,1";
-    Fuzz::cases(500).bytes(&[sample], |printed| {
-        let whole = heard(printed, usize::MAX);
-        assert_eq!(heard(printed, 3), whole);
-        !whole.0.is_empty()
-    });
+/// Says whether it holds any reports. They do not depend on how the pipe cuts them.
+pub fn standard_error(printed: &[u8]) -> bool {
+    let whole = heard(printed, usize::MAX);
+    assert_eq!(heard(printed, 3), whole);
+    !whole.0.is_empty()
 }

@@ -1,8 +1,8 @@
 //! Runs one script: feeds it, takes its lines, and says why it failed.
 
 mod diagnosis;
-#[cfg(test)]
-mod fuzz;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod launch;
 mod pipes;
 mod reporter;

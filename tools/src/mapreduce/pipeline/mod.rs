@@ -5,6 +5,8 @@
 mod board;
 mod drive;
 mod file;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod plan;
 
 use std::fs;

@@ -1,0 +1,74 @@
+//! What members and tasks send, and what masters log.
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+
+use chunkmill_common::codec::{self, MAX_MESSAGE_BYTES};
+use chunkmill_common::identity::Token;
+use chunkmill_common::rpc;
+use chunkmill_dfs::origins::OriginTable;
+use chunkmill_dfs::{ChunkId, Extent, master, protocol as dfs};
+use chunkmill_fuzz::{Fuzz, discover};
+use chunkmill_job::protocol::{self as task, Channel};
+use chunkmill_mapreduce::{link, protocol as jobs};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Parser;
+
+pub fn parsers() -> Vec<Parser> {
+    vec![
+        message::<Token>(),
+        message::<rpc::Inquiry>(),
+        message::<rpc::Update>(),
+        message::<dfs::Request>(),
+        message::<Result<dfs::Response, chunkmill_dfs::Refusal>>(),
+        message::<dfs::Heartbeat>(),
+        message::<dfs::HeartbeatReply>(),
+        message::<master::Command>(),
+        message::<jobs::Request>(),
+        message::<Result<jobs::Response, chunkmill_mapreduce::Error>>(),
+        message::<jobs::Fetch>(),
+        message::<link::Order>(),
+        message::<link::Notice>(),
+        message::<chunkmill_mapreduce_state::Command>(),
+        from_socket::<task::Request>(),
+        from_socket::<task::Reply>(),
+        from_socket::<task::Assignment>(),
+        origin_table(),
+    ]
+}
+
+fn samples<T: DeserializeOwned>() -> Vec<Vec<u8>> {
+    discover(|mut guesses| codec::decode_from::<T>(&mut guesses).is_ok())
+}
+
+/// Whatever is accepted can be passed on, as the log and the snapshots do.
+fn message<T: Serialize + DeserializeOwned>() -> Parser {
+    Parser::bytes(Fuzz::cases(500).allocating(MAX_MESSAGE_BYTES), &samples::<T>(), |bytes| {
+        codec::decode::<T>(bytes).is_ok_and(|value| codec::decode::<T>(&codec::encode(&value)).map(|_| true).unwrap())
+    })
+}
+
+fn from_socket<T: DeserializeOwned>() -> Parser {
+    // A string may claim up to the limit of a message.
+    let fuzz = Fuzz::cases(1000).allocating(256 << 20);
+    let frame = |body: Vec<u8>| [&b"CMILLJOB\x01\0\0\0"[..], &(body.len() as u32).to_le_bytes(), &body].concat();
+    Parser::bytes(fuzz, &samples::<T>().into_iter().map(frame).collect::<Vec<_>>(), |bytes| {
+        let (mut theirs, ours) = UnixStream::pair().unwrap();
+        theirs.write_all(&bytes[..bytes.len().min(32 << 10)]).unwrap();
+        drop(theirs);
+        let channel = Channel::new(ours);
+        channel.expect_greeting().and_then(|()| channel.receive::<T>()).is_ok()
+    })
+}
+
+fn origin_table() -> Parser {
+    let chunk = ChunkId::from_u128(7 << 64 | 9 << 20);
+    let sources = [Extent::new(chunk, 300, 40, 0), Extent::new(chunk.write().compacted_chunk(), 20, 70_000, 0)];
+    Parser::bytes(Fuzz::cases(2000), &[OriginTable::new(&sources, &Default::default()).encode()], move |bytes| {
+        let Ok((length, table)) = OriginTable::decode(bytes) else { return false };
+        let carried = OriginTable::new(&sources, &[(chunk, (length, table))].into());
+        OriginTable::decode(&carried.encode()).unwrap().1 == carried
+    })
+}

@@ -1,0 +1,71 @@
+//! The files that jobs read, and keys and values.
+
+use std::cmp::Reverse;
+
+use chunkmill_fuzz::Fuzz;
+use chunkmill_job::raw::{KV_MAGIC, kv_to_text};
+use chunkmill_job::{Emitter, Format, Grouped, Job, Key, Record, Result, Setup, Trial, fuzz};
+
+use crate::Parser;
+
+pub fn parsers() -> Vec<Parser> {
+    let shows = |file: &[u8]| kv_to_text(file, std::io::sink()).is_ok();
+    vec![
+        Parser::bytes(Fuzz::cases(1000), &[kv_file(&PAIRS), [kv_file(&PAIRS[..1]), kv_file(&[])].concat()], shows),
+        Parser::bytes(Fuzz::cases(2000), &PAIRS, move |pair| shows(&kv_file(&[pair]))),
+        key((b"a\0b".to_vec(), -7_i32, 'é', "last".to_owned())),
+        key(Grouped { group: Some("a\0".to_owned()), order: Reverse((true, Reverse(vec![0_u8, 255]), 9_u64)) }),
+        Parser::bytes(Fuzz::cases(2000), &[fuzz::sample_value()], fuzz::value),
+        input(Format::Text, b"\xef\xbb\xbfone\r\ntwo\r\rthree\n"),
+        input(Format::Text, b"\xff\xfea\0\r\0\n\0b\0"),
+        input(Format::Csv, b"a,\"b\r\n\"\"c\"\r\n\n1,2"),
+        input(Format::Jsonl, b"{\"a\": [1]}\r\n\n2"),
+        input(Format::Kv, &kv_file(&PAIRS)),
+    ]
+}
+
+pub(crate) fn kv_file(pairs: &[&[u8]]) -> Vec<u8> {
+    let record = |pair: &&[u8]| [&(pair.len() as u32).to_le_bytes(), *pair].concat();
+    KV_MAGIC.into_iter().chain(pairs.iter().flat_map(record)).collect()
+}
+
+/// In MessagePack: text and a number; a list and a struct; bytes and a map whose key is a map.
+const PAIRS: [&[u8]; 3] = [
+    b"\x92\xa3key\xcd\x01\x00",
+    b"\x92\x92\xc3\xca\0\0\0\0\x81\xa1a\x91\xc0",
+    b"\x92\xc4\x01\xff\x81\x81\xa1\"\x01\x02",
+];
+
+fn key<K: for<'a> Key<'a> + PartialEq + std::fmt::Debug + 'static>(sample: K) -> Parser {
+    Parser::bytes(Fuzz::cases(1000), &[fuzz::encode_key(&sample)], fuzz::key::<K>)
+}
+
+struct Offsets;
+
+impl Job for Offsets {
+    type Key<'a> = u64;
+    type Value = usize;
+
+    fn new(setup: &mut Setup<Self>) -> Result<Self> {
+        setup.default_reducers(0);
+        Ok(Self)
+    }
+
+    fn map(&mut self, record: Record, out: &mut Emitter<Self>) -> Result {
+        out.emit(record.offset(), record.len());
+        Ok(())
+    }
+}
+
+/// A file has the same records, or is refused alike, whether it is read whole or in splits.
+fn input(format: Format, sample: &[u8]) -> Parser {
+    Parser::bytes(Fuzz::cases(30), &[sample], move |bytes| {
+        let trial = Trial::of::<Offsets>().options(|setup| setup.input.format = Some(format)).file("in", bytes);
+        let whole = trial.run().ok().map(|results| results.text());
+        match trial.split_bytes(bytes.len() as u64 / 2 + 1).run() {
+            Err(error) if error.to_string().contains("it is UTF-16 and spans several splits") => {}
+            split => assert_eq!(split.ok().map(|results| results.text()), whole),
+        }
+        whole.is_some()
+    })
+}
