@@ -85,31 +85,34 @@ def many_nodes(bench: Bench) -> Iterator[Figure]:
     yield from idle(cluster.pids("node"), "after that sort")
 
 
-def footprint(cluster: Cluster) -> tuple[float, float, float]:
-    """The megabytes of memory, the open files and the megabytes on disk of all daemons together."""
+def footprint(cluster: Cluster, member: str) -> tuple[float, float, float]:
+    """A daemon's megabytes of memory, its open files, and its megabytes on disk."""
     disk_bytes = 0
-    for path in cluster.folder.rglob("*"):
+    for path in (cluster.folder / member).rglob("*"):
         try:
             disk_bytes += path.lstat().st_blocks * 512
         except FileNotFoundError:  # it has just been removed
             continue
-    return sum(map(resident_bytes, cluster.pids())) / 1e6, sum(map(open_files, cluster.pids())), disk_bytes / 1e6
+    return resident_bytes(cluster.pid(member)) / 1e6, open_files(cluster.pid(member)), disk_bytes / 1e6
 
 
 def many_jobs(bench: Bench) -> Iterator[Figure]:
-    """What a thousand more jobs add to a cluster that already remembers as many as it will."""
+    """What a master and a node use early and late in a run of 20,000 small jobs."""
     cluster = bench.cluster("--set", "trash-for=0s")
     path = cluster.input(bench.data.generated("text", 1000))
-    thousands = []
-    for _ in range(4):
-        samples = []
-        for _ in range(20):
-            for _ in range(50):
-                cluster.submit(["wordcount", "--reducers", 2, "--overwrite"], path, "/output")
-            samples.append(footprint(cluster))
-        thousands.append([statistics.median(values) for values in zip(*samples, strict=True)])
-        say("  {:.1f} MB of memory, {:.0f} open files, {:.1f} MB on disk".format(*thousands[-1]))
-    quantities = [("memory", "MB"), ("open files", "files"), ("disk", "MB")]
-    for (what, unit), before, after in zip(quantities, *thousands[-2:], strict=True):
-        yield Amount(f"jobs in a row, a master and three nodes: {what} during the third thousand", before, unit)
-        yield Amount(f"jobs in a row: {what} during the fourth", after, unit)
+    samples: dict[str, list[tuple[float, float, float]]] = {"master-1": [], "node-1": []}
+    master = samples["master-1"]
+    for hundreds in range(1, 201):
+        for _ in range(100):
+            cluster.submit(["wordcount", "--reducers", 2, "--overwrite"], path, "/output")
+        for member, taken in samples.items():
+            taken.append(footprint(cluster, member))
+        if hundreds % 10 == 0:
+            say("  the master: {:.1f} MB of memory, {:.0f} open files, {:.1f} MB on disk".format(*master[-1]))
+    # Each span is longer than the time between two snapshots, over which the log grows and is cut.
+    spans = {"2,001 to 6,000": slice(20, 60), "16,001 to 20,000": slice(160, 200)}
+    for member, taken in samples.items():
+        for column, (what, unit) in enumerate([("memory", "MB"), ("open files", "files"), ("disk", "MB")]):
+            for jobs, span in spans.items():
+                median = statistics.median(sample[column] for sample in taken[span])
+                yield Amount(f"jobs in a row, {member}: {what} during jobs {jobs}", median, unit)
