@@ -61,7 +61,7 @@ fn a_master_started_from_an_old_copy_deletes_nothing_until_released() {
 #[test]
 fn a_release_that_comes_before_the_leaders_next_tick_still_frees_the_chunks() {
     let mut cluster = Scenario::with_racks("a");
-    let foreign = ChunkId::from_u128(u128::MAX);
+    let foreign = ChunkId::from_u128(u128::MAX - 1);
     cluster.note(0, foreign, ReplicaState::Gone);
     cluster.beat(0);
     assert!(!cluster.log.machine().in_safe_mode(), "an id that the node lacks raises no doubt");
