@@ -216,7 +216,7 @@ fn a_local_cluster_is_recovered_from_one_masters_log_even_if_that_is_interrupted
 }
 
 #[test]
-fn the_latest_sound_copy_is_taken_over_an_old_master_and_a_damaged_copy() {
+fn the_user_chooses_between_a_restored_master_and_the_nodes_copies() {
     let cluster = Cluster::start("");
     cluster.chunkmill(["backup", "saved"]).succeeds();
     cluster.put("/a", "later than the backup");
@@ -233,7 +233,8 @@ fn the_latest_sound_copy_is_taken_over_an_old_master_and_a_damaged_copy() {
         let bytes = fs::read(&path).unwrap();
         fs::write(path, &bytes[..bytes.len() - damage]).unwrap();
     }
-    cluster.chunkmill(["recover"]).outcome().expect(0, "the metadata of node-2");
+    cluster.chunkmill(["recover"]).outcome().expect(1, "after the copy on node-2 was made");
+    cluster.chunkmill(["recover", "--from", "node-2"]).outcome().expect(0, "the metadata of node-2");
     cluster.up();
     assert_eq!(cluster.cat("/a"), b"later than the backup");
     await_copies(|| cluster.status(), 3);

@@ -165,6 +165,13 @@ impl Salvage {
             if best.as_mut().is_some_and(|best| best.covers(claimed)) {
                 break;
             }
+            if let Some(best) = best.as_ref().filter(|best| best.position.reign.generation > claimed.reign.generation) {
+                bail!(
+                    "{} was restored after the copy on {member} was made, so each may have files that the other \
+                     lacks; choose one with --from",
+                    best.member
+                );
+            }
             match place.rebuild(&member, scratch).await? {
                 Ok(Rebuilt { state, position, fault }) => {
                     fault
