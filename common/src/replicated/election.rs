@@ -100,6 +100,11 @@ impl ElectionTimer {
         !(is_within(self.heard_leader, LEADER_LEASE, now) || (self.is_in_office(now, office) && self.has_majority(now)))
     }
 
+    /// Whether a leader has been heard so lately that no other need have been elected.
+    pub fn hears_leader(&self, now: Instant) -> bool {
+        is_within(self.heard_leader, CUT_OFF_AFTER, now)
+    }
+
     pub fn has_majority(&self, now: Instant) -> bool {
         is_within(self.heard_majority, CUT_OFF_AFTER, now)
     }

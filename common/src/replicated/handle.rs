@@ -124,6 +124,11 @@ impl<M: Machine> Replicated<M> {
         NotLeader { leader: member.map(|member| member.resolve(&self.0.configured).address) }
     }
 
+    /// Whether another member leads, and has been heard lately. [`Replicated::not_leader`] names the last one known.
+    pub fn hears_leader(&self) -> bool {
+        self.0.running.heartbeats.hears_leader()
+    }
+
     /// The masters that have a vote, in order of name.
     pub fn members(&self) -> Vec<MasterAddress> {
         let membership = self.0.running.raft.metrics().borrow().membership_config.clone();

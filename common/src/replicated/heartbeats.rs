@@ -76,6 +76,11 @@ impl Heartbeats {
         });
     }
 
+    /// Whether another member that has a majority behind it has been heard lately.
+    pub fn hears_leader(&self) -> bool {
+        lock(&self.timer).hears_leader(Instant::now())
+    }
+
     /// Whether a majority has answered lately.
     pub fn has_majority(&self) -> bool {
         lock(&self.timer).has_majority(Instant::now())

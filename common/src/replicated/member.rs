@@ -36,6 +36,7 @@ pub(super) struct Setup {
 pub(super) struct Running {
     pub raft: Raft,
     pub registrar: Registrar,
+    pub heartbeats: Heartbeats,
     pub space: watch::Receiver<DiskSpace>,
     pub stop: watch::Sender<bool>,
     /// Why it failed, if it has. The channel closes once the thread has let go of the folder.
@@ -78,7 +79,7 @@ impl Setup {
         };
         std::thread::Builder::new().name("raft".to_owned()).spawn(body).map_err(LogError::stopped)?;
         match raft.await {
-            Ok((raft, registrar)) => Ok(Running { raft, registrar, space, stop, failure }),
+            Ok((raft, registrar, heartbeats)) => Ok(Running { raft, registrar, heartbeats, space, stop, failure }),
             Err(_) => Err(await_failure(failure).await),
         }
     }
@@ -86,7 +87,7 @@ impl Setup {
     async fn run(
         self,
         reserve: Reserve,
-        started: oneshot::Sender<(Raft, Registrar)>,
+        started: oneshot::Sender<(Raft, Registrar, Heartbeats)>,
         mut stop: watch::Receiver<bool>,
     ) -> Result<(), LogError> {
         let (log, machine, origin) = tokio::select! {
@@ -111,7 +112,7 @@ impl Setup {
         heartbeats.serve(&self.endpoint);
         let registrar = Registrar::new(raft.clone(), self.applier.clone());
         registrar.serve(&self.endpoint);
-        let _ = started.send((raft.clone(), registrar));
+        let _ = started.send((raft.clone(), registrar, heartbeats.clone()));
 
         let joining = async {
             match origin {

@@ -19,9 +19,8 @@ const STATUS_WAIT: Duration = Duration::from_secs(3);
 
 pub fn of_master(site: Arc<Site>, token: Option<String>) -> Router {
     let own = site.clone();
-    let complaint = move || {
-        (!own.leads() && own.master.log().not_leader().leader.is_none()).then_some("this master knows of no leader")
-    };
+    let complaint =
+        move || (!own.leads() && !own.master.log().hears_leader()).then_some("this master knows of no leader");
     let measure = move || {
         let site = site.clone();
         async move {
