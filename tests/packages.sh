@@ -63,7 +63,7 @@ use_package() {
 check_crates() {
     # A packaged crate loses the workspace's profile. Given it again, it finds most of its libraries built.
     sed -n '/^\[profile/,$p' Cargo.toml >"$work/profile.toml"
-    cargo package --quiet --workspace --locked --allow-dirty --config "$work/profile.toml"
+    cargo package --quiet --workspace --exclude chunkmill-fuzz-targets --locked --allow-dirty --config "$work/profile.toml"
 }
 
 (($#)) || set -- debian install crates
