@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
 use super::replica::LocalReplica;
-use super::store::{Held, Listing, Store};
+use super::store::{Held, Listing, Store, id_of};
 use crate::ChunkId;
 use crate::protocol::ReplicaState;
 use crate::task::lock;
@@ -20,14 +20,21 @@ impl Store {
     }
 
     /// Gives a synced file its lasting name, in place of any replica that the node had.
-    pub(super) fn install(&self, chunk: ChunkId, index: usize, draft: &Path, crcs: &[u32]) -> io::Result<()> {
+    pub(super) fn install(&self, chunk: ChunkId, index: usize, draft: &Path) -> io::Result<()> {
         let disk = &self.disks[index];
         let (path, id) = (disk.good_path(chunk), disk.id());
         if let Some(other) = self.listed_on(chunk).filter(|other| *other != index) {
-            self.is_sealed_as(other, chunk, crcs)?;
+            self.refuse_other_contents(other, chunk, draft)?;
         }
+        // Comparing takes a while, so it is done under the lock only for a replica that has come meanwhile.
+        let sealed = || path.metadata().map(id_of).ok();
+        let compared = disk.watchdog.begin().map(|_operation| sealed())?;
+        self.refuse_other_contents(index, chunk, draft)?;
         let names = disk.lock_names()?;
-        let (is_new, file_bytes) = (!self.is_sealed_as(index, chunk, crcs)?, draft.metadata()?.len());
+        if sealed() != compared {
+            self.refuse_other_contents(index, chunk, draft)?;
+        }
+        let (is_new, file_bytes) = (sealed().is_none(), draft.metadata()?.len());
         disk.io.rename(draft, &path)?;
         drop(names);
         let synced = disk.watchdog.begin().and_then(|_operation| disk.io.sync_folder(&disk.chunks));
@@ -55,13 +62,13 @@ impl Store {
     }
 
     /// A writer whose chain broke sends the same chunk again. One with other contents is an error.
-    fn is_sealed_as(&self, index: usize, chunk: ChunkId, crcs: &[u32]) -> io::Result<bool> {
-        let _operation = self.disks[index].watchdog.begin()?;
-        match LocalReplica::open(&self.disks[index].good_path(chunk), chunk) {
-            Ok(sealed) if sealed.crcs != crcs => {
-                Err(io::Error::other("the chunk is sealed already, with other contents"))
-            }
-            sealed => Ok(sealed.is_ok()),
+    fn refuse_other_contents(&self, index: usize, chunk: ChunkId, draft: &Path) -> io::Result<()> {
+        let mut operation = self.disks[index].watchdog.begin()?;
+        let Ok(sealed) = LocalReplica::open(&self.disks[index].good_path(chunk), chunk) else { return Ok(()) };
+        if sealed.agrees_with(&LocalReplica::open(draft, chunk)?, || operation.advance())? {
+            Ok(())
+        } else {
+            Err(io::Error::other("the chunk is sealed already, with other contents"))
         }
     }
 

@@ -67,6 +67,8 @@ pub(super) struct DataDisk {
     pub used_bytes: AtomicU64,
     /// Something has gone wrong on it since it was last probed.
     pub is_doubted: AtomicBool,
+    /// No sync of its folders has succeeded since it was taken into use, so a power cut may take any name in them.
+    has_unsynced_names: AtomicBool,
     pub watchdog: Arc<Watchdog>,
     condition: Mutex<Condition>,
     /// As last measured, so that a heartbeat waits for no disk.
@@ -84,9 +86,22 @@ impl DataDisk {
     pub fn new(io: Arc<dyn Disk>, root: PathBuf, watchdog: Arc<Watchdog>) -> Self {
         let [chunks, quarantine, incoming] = ["chunks", "quarantine", "incoming"].map(|name| root.join(name));
         let condition = Mutex::new(Condition::Failed(String::new()));
-        let (used_bytes, is_doubted, names) = Default::default();
+        let (used_bytes, is_doubted, has_unsynced_names, names) = Default::default();
         let space = Mutex::new(Space { total_bytes: 0, free_bytes: 0 });
-        Self { io, root, chunks, quarantine, incoming, used_bytes, is_doubted, watchdog, condition, space, names }
+        Self {
+            io,
+            root,
+            chunks,
+            quarantine,
+            incoming,
+            used_bytes,
+            is_doubted,
+            has_unsynced_names,
+            watchdog,
+            condition,
+            space,
+            names,
+        }
     }
 
     pub fn good_path(&self, chunk: ChunkId) -> PathBuf {
@@ -104,9 +119,26 @@ impl DataDisk {
         Ok(Names { _operation: self.watchdog.begin_anyway(), _lock: lock(&self.names) })
     }
 
+    /// What the leader is told of the replicas in `chunks/`. Until their names are durable they are treated like damaged
+    /// ones, which count as no copy and are still read as a last resort.
+    pub fn sealed_state(&self) -> ReplicaState {
+        if self.has_unsynced_names() { ReplicaState::Quarantined } else { ReplicaState::Good }
+    }
+
+    pub fn has_unsynced_names(&self) -> bool {
+        self.has_unsynced_names.load(Ordering::Relaxed)
+    }
+
+    /// Makes durable the names that the disk's last use may have left unsynced.
+    pub fn sync_names(&self) -> io::Result<()> {
+        let synced = self.io.sync_folder(&self.chunks).and_then(|()| self.io.sync_folder(&self.root));
+        self.has_unsynced_names.store(synced.is_err(), Ordering::Relaxed);
+        synced
+    }
+
     /// The state of a chunk's file here, and its length.
     pub fn find(&self, chunk: ChunkId) -> Option<(ReplicaState, u64)> {
-        [(ReplicaState::Good, self.good_path(chunk)), (ReplicaState::Quarantined, self.quarantine_path(chunk))]
+        [(self.sealed_state(), self.good_path(chunk)), (ReplicaState::Quarantined, self.quarantine_path(chunk))]
             .into_iter()
             .find_map(|(state, path)| Some((state, path.metadata().ok()?.len())))
     }
@@ -187,8 +219,7 @@ impl DataDisk {
 
     /// Clears up after whatever ended the disk's last use. One that cannot be written is still worth reading.
     pub fn tidy(&self, operation: &mut Operation) {
-        // Names may have been left unsynced, and the leader will count on whatever is reported.
-        let synced = self.io.sync_folder(&self.chunks).and_then(|()| self.io.sync_folder(&self.root));
+        let synced = self.sync_names();
         let is_ours = |path: &Path| path.file_stem().and_then(|stem| stem.to_str()?.parse::<ChunkId>().ok()).is_some();
         let cleared = fs::read_dir(&self.incoming).and_then(|files| {
             let paths = files.flatten().map(|file| file.path()).filter(|path| is_ours(path));

@@ -17,7 +17,7 @@ use super::Shared;
 use super::data_disk::{Condition, FolderId, Labelling, reserve_bytes};
 use super::stock::Stock;
 use super::store::{Held, Store};
-use super::watchdog;
+use super::watchdog::{self, Operation};
 use crate::protocol::{Disks, ReplicaState};
 use crate::task::{Task, lock};
 use crate::transfer::MAX_CHUNK_BYTES;
@@ -84,7 +84,7 @@ impl Store {
     pub(super) fn inspect(&self, index: usize, thoroughly: bool) {
         let (disk, _turn) = (&self.disks[index], lock(&self.inspections[index]));
         let Some(id) = disk.id() else { return drop(self.take_back(index, self.folder.labelling(disk))) };
-        let _operation = disk.watchdog.begin_anyway();
+        let mut operation = disk.watchdog.begin_anyway();
         let thoroughly = disk.is_doubted.swap(false, Ordering::Relaxed) || thoroughly;
         if thoroughly {
             disk.uncache_label();
@@ -92,8 +92,9 @@ impl Store {
         match disk.check(&self.folder.owner) {
             Err(error) if is_passing(&error) => {}
             Err(error) => return self.give_up(index, &error),
-            Ok(()) if thoroughly || !disk.is_writable() => {
-                let fault = disk.probe().err().filter(|error| !is_passing(error));
+            Ok(()) if thoroughly || !disk.is_writable() || disk.has_unsynced_names() => {
+                let written = self.catch_up_on_sync(index, &mut operation).and_then(|()| disk.probe());
+                let fault = written.err().filter(|error| !is_passing(error));
                 let write_fault = fault.map(|error| format!("it cannot be written: {error}"));
                 let _listing = lock(&self.listing);
                 // The probe may have taken so long that the disk was given up.
@@ -104,6 +105,16 @@ impl Store {
             Ok(()) => {}
         }
         disk.measure();
+    }
+
+    /// Tries again a sync that failed when the disk was taken into use. Once that succeeds, its replicas count.
+    fn catch_up_on_sync(&self, index: usize, operation: &mut Operation) -> io::Result<()> {
+        if self.disks[index].has_unsynced_names() {
+            self.disks[index].sync_names()?;
+            let listed = lock(&self.listing).on_disk(index);
+            listed.into_iter().inspect(|_| operation.advance()).for_each(|chunk| self.restate(chunk));
+        }
+        Ok(())
     }
 
     /// Lets a tick pass for each watchdog, and gives up the disks on which an operation has outlasted `limit`.
@@ -214,8 +225,7 @@ impl Store {
         let mut listing = lock(&self.listing);
         self.disks[index].set_condition(Condition::Failed(cause.to_string()));
         listing.doubles.retain(|(_, disk)| *disk != index);
-        let lost = listing.held.iter().filter(|(_, held)| held.disk == index).map(|(chunk, _)| *chunk);
-        for chunk in Vec::from_iter(lost) {
+        for chunk in listing.on_disk(index) {
             self.list(&mut listing, chunk, ReplicaState::Gone, None);
         }
     }

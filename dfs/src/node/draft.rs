@@ -86,8 +86,8 @@ impl Draft {
     /// Returns once the replica and its name will survive a power cut.
     pub fn seal(self) -> io::Result<()> {
         let Self { writer, chunk, mut scratch } = self;
-        let crcs = scratch.on_disk(|| writer.finish().inspect(|_| scratch.disk().measure()))?;
-        scratch.store.install(chunk, scratch.disk, &scratch.path, &crcs).map_err(|error| scratch.blame(&error))?;
+        scratch.on_disk(|| writer.finish().inspect(|()| scratch.disk().measure()))?;
+        scratch.store.install(chunk, scratch.disk, &scratch.path).map_err(|error| scratch.blame(&error))?;
         scratch.is_sealed = true;
         Ok(())
     }

@@ -82,14 +82,13 @@ impl ReplicaWriter {
         Ok(self)
     }
 
-    /// Completes and syncs the file, and returns the blocks' checksums.
-    pub fn finish(mut self) -> io::Result<Vec<u32>> {
+    /// Completes and syncs the file.
+    pub fn finish(mut self) -> io::Result<()> {
         if self.length == 0 {
             return Err(invalid("the chunk is empty"));
         }
         self.file.write_all(&trailer(&self.header, &self.crcs, self.length))?;
-        self.file.sync()?;
-        Ok(self.crcs)
+        self.file.sync()
     }
 }
 
@@ -152,6 +151,24 @@ impl LocalReplica {
         };
         Piece::good_start(buffer.freeze(length), self.crcs.get(first..).unwrap_or_default())
             .ok_or_else(|| invalid(&format!("the block at byte {start} fails its checksum")))
+    }
+
+    /// Whether `other` has the same bytes, leaving out this one's damaged blocks. Equal checksums do not show that.
+    pub(super) fn agrees_with(&self, other: &Self, mut after_each_piece: impl FnMut()) -> io::Result<bool> {
+        if (self.length, &self.crcs) != (other.length, &other.crcs) {
+            return Ok(false);
+        }
+        let mut offset = 0;
+        while offset < self.length {
+            offset += match self.read(offset, self.length) {
+                Ok(own) if own.bytes() == other.read(offset, offset + own.length())?.bytes() => own.length(),
+                Ok(_) => return Ok(false),
+                Err(error) if is_damage(&error) => BLOCK_BYTES as u32,
+                Err(error) => return Err(error),
+            };
+            after_each_piece();
+        }
+        Ok(true)
     }
 
     /// Checks every block as the disk has it, not as it may be cached, and leaves none of them in the cache.

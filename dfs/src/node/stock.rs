@@ -22,7 +22,7 @@ impl Stock {
     pub fn take(disk: &DataDisk, id: FolderId, operation: &mut Operation) -> io::Result<Self> {
         disk.tidy(operation);
         let mut replicas = BTreeMap::new();
-        for (state, folder) in [(ReplicaState::Quarantined, &disk.quarantine), (ReplicaState::Good, &disk.chunks)] {
+        for (state, folder) in [(ReplicaState::Quarantined, &disk.quarantine), (disk.sealed_state(), &disk.chunks)] {
             replicas.extend(scan(folder, operation)?.into_iter().map(|(chunk, record)| (chunk, (state, record))));
         }
         disk.measure();

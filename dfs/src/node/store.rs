@@ -54,6 +54,12 @@ pub(super) struct Listing {
     pub deleting: HashSet<(ChunkId, usize)>,
 }
 
+impl Listing {
+    pub fn on_disk(&self, index: usize) -> Vec<ChunkId> {
+        self.held.iter().filter(|(_, held)| held.disk == index).map(|(chunk, _)| *chunk).collect()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Held {
     pub disk: usize,
@@ -287,6 +293,7 @@ pub(super) fn unavailable(error: impl ToString) -> ReadFault {
     ReadFault::Unavailable(error.to_string())
 }
 
-fn id_of(file: std::fs::Metadata) -> (u64, u64) {
+/// Tells a file from one that has taken its name.
+pub(super) fn id_of(file: std::fs::Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }

@@ -151,6 +151,24 @@ fn a_sealed_chunk_never_changes() {
 }
 
 #[test]
+fn equal_checksums_do_not_pass_for_equal_bytes_and_a_rotten_replica_is_replaced() {
+    // All blocks that end in their own CRC-32 have the same one.
+    let ending_in_crc = |text: &[u8]| [text, &crc32fast::hash(text).to_le_bytes()].concat();
+    let [first, second] = [b"first", b"other"].map(|text| [&content(PIECE_BYTES)[..], &ending_in_crc(text)].concat());
+    let bench = Bench::new();
+    let store = bench.open();
+    write(&store, id(1), &first.clone().into()).unwrap();
+    let path = bench.file("chunks", id(1));
+    let mut rotten = fs::read(&path).unwrap();
+    rotten[BLOCK_BYTES] ^= 1;
+    fs::write(&path, rotten).unwrap();
+
+    assert!(write(&store, id(1), &second.into()).unwrap_err().to_string().contains("other contents"));
+    write(&store, id(1), &first.clone().into()).unwrap();
+    assert!(read(&store, id(1)).unwrap() == first);
+}
+
+#[test]
 fn any_changed_byte_or_cut_puts_a_replica_in_quarantine() {
     let bench = Bench::new();
     let store = bench.open();

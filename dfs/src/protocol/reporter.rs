@@ -63,6 +63,11 @@ impl Reporter {
         self.unsent.insert(chunk);
     }
 
+    #[cfg(test)]
+    pub(crate) fn state_of(&self, chunk: ChunkId) -> Option<ReplicaState> {
+        self.replicas.get(&chunk).copied()
+    }
+
     /// Records the end of an ordered copy, whether it failed or not. Note the new replica first.
     pub fn copy_ended(&mut self, chunk: ChunkId) {
         self.copying.remove(&chunk);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::DiskState::{self, Failed, Good, ReadOnly};
+use crate::protocol::ReplicaState;
 use crate::task::lock;
 
 impl Bench {
@@ -141,4 +142,20 @@ fn a_disk_that_cannot_be_written_still_serves_and_one_error_condemns_none() {
     assert_eq!((store.free_bytes(), read(&store, id(1)).unwrap()), (0, content(100).to_vec()));
     bench.disk.lose_power(0).unwrap();
     assert_eq!(inspect(&store), [Good]);
+}
+
+#[test]
+fn replicas_that_are_found_at_a_start_are_read_but_count_only_once_their_names_are_synced() {
+    let bench = Bench::new();
+    write_on(&bench.open_disks(&["a"]), 0, 1);
+    let folder = bench.claim(bench.cluster).unwrap();
+    bench.disk.fail_after(0, Fault::PowerCut);
+    let store = Store::open(folder, vec![bench.at("a")], None).unwrap();
+    let reported = || lock(&store.reporter).state_of(id(1));
+    assert_eq!(reported(), Some(ReplicaState::Quarantined));
+    assert_eq!((inspect(&store), reported()), (vec![ReadOnly], Some(ReplicaState::Quarantined)));
+    assert_eq!(read(&store, id(1)).unwrap(), content(100));
+
+    bench.disk.fail_after(u64::MAX, Fault::PowerCut);
+    assert_eq!((inspect(&store), reported()), (vec![Good], Some(ReplicaState::Good)));
 }
