@@ -44,6 +44,7 @@ impl Run {
         let folder = scratch.as_ref().map_or(place.clone(), |(folder, _)| folder.clone());
         let kept = if keeps { cache.folder("kept").map_err(no_cache)? } else { place.join("kept") };
         let worker = Worker::new(worker_config(folder, kept)?, Arc::new(site.state().tree.store()), None);
+        worker.guard_reserve().map_err(Error::local("watch", &place))?;
         let ((coordinator, inputs), (finish, finished)) = (mpsc::channel(256), watch::channel(None));
         let run = Self { id, site, worker, coordinator, finished };
         let this = run.clone();

@@ -10,7 +10,7 @@ use super::control::Control;
 use super::folder::Scratch;
 use super::hunt::{Hunt, Verdict};
 use super::open_job::OpenJob;
-use super::reserve::{Reserve, no_space};
+use super::reserve::no_space;
 use super::session::{Mishap, Run, Session};
 use super::shuffle::{self, Shuffled};
 use super::{Worker, blame, setup, success};
@@ -51,9 +51,8 @@ impl Attempt {
     }
 
     fn name_full_disk(&self, mut end: End) -> End {
-        if let (End::Failed(Failure { blame: Blame::Space, message }), Some(reserve)) = (&mut end, &self.worker.reserve)
-        {
-            *message += &format!("\n{}", reserve.describe());
+        if let End::Failed(Failure { blame: Blame::Space, message }) = &mut end {
+            *message += &format!("\n{}", self.worker.reserve.describe());
         }
         end
     }
@@ -163,14 +162,14 @@ impl Attempt {
 
     fn run_once(&self, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> Result<Run, Failure> {
         let log = if selection.trial.is_some() { Arc::default() } else { self.control.log.clone() };
-        let reserve = self.worker.reserve.as_ref();
+        let reserve = &self.worker.reserve;
         let launch = reserve
-            .map_or(Ok(()), |reserve| reserve.admit(0, 0))
+            .admit(0, 0)
             .and_then(|()| setup::prepare_folder(self, number))
             .map_err(|error| Failure::machine(format!("cannot make the task's folder: {error}")))?;
         let mut run = Session::new(self, shuffled).run(&launch, setup::task(self, number, shuffled, selection), log)?;
         // Code that dies on a full disk must not get a good record skipped.
-        if run.outcome.as_ref().is_err_and(blame::is_death) && reserve.is_some_and(Reserve::is_exhausted) {
+        if run.outcome.as_ref().is_err_and(blame::is_death) && reserve.is_exhausted() {
             run.outcome = Err(no_space("it failed for lack of disk space").into());
         }
         if run.outcome.is_err() && !run.files.is_empty() {

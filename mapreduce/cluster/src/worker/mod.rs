@@ -75,8 +75,7 @@ pub(crate) struct Worker {
     store: Arc<dyn Store>,
     /// With the address by which others know it. Absent under `--local`.
     network: Option<(Endpoint, std::net::SocketAddr)>,
-    /// Absent under `--local`, where the disk is the user's own to fill.
-    reserve: Option<Reserve>,
+    reserve: Reserve,
     /// The thread that keeps the reserve, which sleeps while no attempt runs.
     guard: OnceLock<Thread>,
     state: Mutex<State>,
@@ -107,9 +106,18 @@ impl State {
 
 impl Worker {
     pub fn new(config: Config, store: Arc<dyn Store>, network: Option<(Endpoint, std::net::SocketAddr)>) -> Arc<Self> {
-        let reserve = network.is_some().then(|| Reserve { folder: config.folder.clone() });
+        let reserve = if network.is_some() { Reserve::of_node } else { Reserve::of_local_job }(config.folder.clone());
         let (guard, state, attempt_ended) = Default::default();
         Arc::new(Self { config, store, network, reserve, guard, state, attempt_ended })
+    }
+
+    /// Holds tasks to the disk's reserve. That has a thread of its own, so it goes on however busy the process is.
+    pub fn guard_reserve(self: &Arc<Self>) -> std::io::Result<()> {
+        let (worker, reserve) = (Arc::downgrade(self), self.reserve.clone());
+        let thread = std::thread::Builder::new().name("disk-reserve".to_owned());
+        let guard = thread.spawn(move || reserve::guard(&worker, reserve))?;
+        self.guard.get_or_init(|| guard.thread().clone());
+        Ok(())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

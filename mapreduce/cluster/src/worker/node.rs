@@ -12,7 +12,7 @@ use super::confinement::Protection;
 use super::dfs_store::DfsStore;
 use super::folder::remove_tree;
 use super::load::Load;
-use super::reserve::{self, Reserve};
+use super::reserve;
 use super::store::Scoped;
 use super::{Config, Worker, serve};
 use crate::protocol::{Links, PROGRESS, Shuffle};
@@ -70,14 +70,11 @@ pub fn start(
     Ok(Running { link: Scoped(tokio::spawn(link)), worker })
 }
 
-/// These have threads of their own, so that they go on however busy the rest of the node is.
 fn watch_disk(worker: &Arc<Worker>, node: &Node) -> std::io::Result<()> {
-    let (guarded, folder) = (Arc::downgrade(worker), worker.config.folder.clone());
-    let (measured, node, reserve) = (guarded.clone(), node.clone(), Reserve { folder: folder.clone() });
-    let thread = |name: &str| std::thread::Builder::new().name(name.to_owned());
-    let guard = thread("disk-reserve").spawn(move || reserve::guard(&guarded, reserve))?;
-    worker.guard.get_or_init(|| guard.thread().clone());
-    thread("disk-usage").spawn(move || reserve::usage::report(&measured, &node, &folder)).map(drop)
+    worker.guard_reserve()?;
+    let (measured, node, folder) = (Arc::downgrade(worker), node.clone(), worker.config.folder.clone());
+    let thread = std::thread::Builder::new().name("disk-usage".to_owned());
+    thread.spawn(move || reserve::usage::report(&measured, &node, &folder)).map(drop)
 }
 
 impl Running {

@@ -29,16 +29,14 @@ pub async fn fetch_all(worker: &Worker, brief: &Brief, folder: &Path) -> Result<
         tokio::fs::create_dir_all(target.parent().unwrap_or(folder)).await.map_err(trouble)?;
         let fetched = input.pinned.is_some();
         let source = if fetched { folder.join("arriving") } else { PathBuf::from(&input.piece.path) };
-        if let Some(reserve) = worker.reserve.clone() {
-            let bytes = input.piece.file_bytes;
-            let admitted = tokio::task::spawn_blocking(move || reserve.admit(0, bytes)).await;
-            admitted.map_err(io::Error::other).flatten().map_err(trouble)?;
-        }
+        let (reserve, bytes) = (worker.reserve.clone(), input.piece.file_bytes);
+        let admitted = tokio::task::spawn_blocking(move || reserve.admit(0, bytes)).await;
+        admitted.map_err(io::Error::other).flatten().map_err(trouble)?;
         if fetched {
             download(&*worker.store, brief, input, &source, &trouble).await?;
         }
         let (packing, reserve) = (shipment.packing, worker.reserve.clone());
-        let placed = tokio::task::spawn_blocking(move || place(&source, fetched, packing, &target, reserve.as_ref()));
+        let placed = tokio::task::spawn_blocking(move || place(&source, fetched, packing, &target, &reserve));
         placed.await.map_err(|panic| trouble(io::Error::other(panic)))?.map_err(|error| {
             // Errors that come from no system call are about the archive's content, and would be the same anywhere.
             let failure = trouble(error);
@@ -71,7 +69,7 @@ async fn download(
 }
 
 /// A source that is `ours` is used up.
-fn place(source: &Path, ours: bool, packing: Packing, target: &Path, reserve: Option<&Reserve>) -> io::Result<()> {
+fn place(source: &Path, ours: bool, packing: Packing, target: &Path, reserve: &Reserve) -> io::Result<()> {
     if target.is_dir() {
         remove_tree(target)?;
     }

@@ -1,8 +1,9 @@
-//! Keeps tasks from filling the disk that holds a node's folder, which the masters may need too.
+//! Keeps tasks from filling the disk that holds a worker's folder, which masters may need too.
 //!
 //! A task writes by itself, in any language, so the worker watches the disk's free space and not the writes.
 
 mod guard;
+mod outside;
 mod shortage;
 pub mod usage;
 
@@ -23,10 +24,22 @@ const SPACE_POLL: Duration = Duration::from_millis(20);
 /// The reserve of the disk that holds a folder. All of this blocks.
 #[derive(Clone)]
 pub struct Reserve {
-    pub folder: PathBuf,
+    folder: PathBuf,
+    /// Under `--local`, what was free when the job began.
+    free_at_start_bytes: Option<u64>,
 }
 
 impl Reserve {
+    pub fn of_node(folder: PathBuf) -> Self {
+        Self { folder, free_at_start_bytes: None }
+    }
+
+    /// It is that of a disk as large as what is free now, so a job that fits also runs on a disk that is nearly full.
+    pub fn of_local_job(folder: PathBuf) -> Self {
+        let whole = Self::of_node(folder);
+        Self { free_at_start_bytes: Some(whole.space().map_or(u64::MAX, |space| space.free_bytes)), ..whole }
+    }
+
     /// A disk that cannot be measured has other trouble, which its tasks will report.
     fn space(&self) -> Option<Space> {
         let stat = rustix::fs::statvfs(&self.folder).ok()?;
@@ -34,6 +47,7 @@ impl Reserve {
         // Running out of inodes is as bad, so each counts as its share of the disk.
         let inode_bytes = total_bytes.checked_div(stat.f_files).unwrap_or(0);
         let free_inodes = if inode_bytes == 0 { u64::MAX } else { stat.f_favail.saturating_mul(inode_bytes) };
+        let total_bytes = total_bytes.min(self.free_at_start_bytes.unwrap_or(u64::MAX));
         Some(Space { total_bytes, free_bytes: free_inodes.min(stat.f_bavail * stat.f_frsize), inode_bytes })
     }
 
@@ -57,7 +71,8 @@ impl Reserve {
     /// The last line of every failure for lack of space.
     pub fn describe(&self) -> String {
         let reserve = self.space().map(|space| format!(" or near its reserve of {}", ByteSize(space.reserve_bytes())));
-        format!("The disk of {} is full{}; see \"dfs df\".", self.folder.display(), reserve.unwrap_or_default())
+        let remedy = if self.free_at_start_bytes.is_some() { "free space there" } else { "see \"dfs df\"" };
+        format!("The disk of {} is full{}; {remedy}.", self.folder.display(), reserve.unwrap_or_default())
     }
 }
 
@@ -68,19 +83,19 @@ pub fn no_space(cause: impl Into<String>) -> Failure {
 /// The source of an archive that is being unpacked. It fails once the disk is full.
 pub struct Bounded<'a, R> {
     source: R,
-    reserve: Option<&'a Reserve>,
+    reserve: &'a Reserve,
     read_bytes: u64,
 }
 
 impl<'a, R> Bounded<'a, R> {
-    pub fn new(source: R, reserve: Option<&'a Reserve>) -> Self {
+    pub fn new(source: R, reserve: &'a Reserve) -> Self {
         Self { source, reserve, read_bytes: 0 }
     }
 }
 
 impl<R: Read> Read for Bounded<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.reserve.map_or(Ok(()), |reserve| reserve.admit(self.read_bytes, 0))?;
+        self.reserve.admit(self.read_bytes, 0)?;
         self.source.read(buffer).inspect(|length| self.read_bytes += *length as u64)
     }
 }

@@ -46,6 +46,17 @@ impl Usage {
     }
 }
 
+/// What these processes, and those that they have waited for, have written to disks and not removed unwritten.
+pub fn written_bytes(processes: &[Pid]) -> u64 {
+    let counts =
+        Vec::from_iter(processes.iter().flat_map(|pid| fs::read_to_string(format!("/proc/{}/io", pid.as_raw_pid()))));
+    let sum = |label: &str| -> u64 {
+        let lines = counts.iter().flat_map(|counts| counts.lines());
+        lines.filter_map(|line| line.strip_prefix(label)?.parse::<u64>().ok()).sum()
+    };
+    sum("write_bytes: ").saturating_sub(sum("cancelled_write_bytes: "))
+}
+
 fn entries(folder: &Path) -> impl Iterator<Item = Metadata> {
     walkdir::WalkDir::new(folder).into_iter().flatten().flat_map(|entry| entry.metadata())
 }
