@@ -102,7 +102,7 @@ pub enum ScratchPurpose {
     Job(String),
     /// Uploads and copies that have not finished.
     Uploads,
-    /// Chunks that compaction has replaced and a backup names.
+    /// What compaction would free, but for the backup that was taken before an upgrade.
     Backup,
 }
 

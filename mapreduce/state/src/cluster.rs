@@ -6,7 +6,7 @@ use alloc::{
     vec::Vec,
 };
 
-use chunkmill_dfs_state::{self as dfs, Change, Host, Namespace};
+use chunkmill_dfs_state::{self as dfs, Change, DfsPath, Host, Namespace, Place};
 use chunkmill_state::codec::{CodecError, Format};
 use chunkmill_state::{Context, Digest, Hasher, Machine};
 use serde::{Deserialize, Serialize};
@@ -96,7 +96,14 @@ impl Cluster {
             }
             _ => None,
         };
+        let empties_trash = match &command {
+            dfs::Command::Change { caller, change: Change::EmptyTrash } => Some(caller.clone()),
+            _ => None,
+        };
         let answer = self.namespace.apply(context, command);
+        if let Some(caller) = empties_trash.filter(|_| answer.is_ok()) {
+            self.free_failed_jobs_uploads(&caller);
+        }
         // A job runs no longer than its owner may read its input and write its output.
         if let Some((admin, member)) = narrowed {
             let own = self.jobs.running().filter(|job| job.plan.owner == member);
@@ -109,6 +116,17 @@ impl Cluster {
             self.jobs.forget_unheld(|hold| self.namespace.has_hold(hold));
         }
         answer
+    }
+
+    /// They are kept like trash, for `replay`, so they go with it. A user frees only those of that user's own jobs.
+    fn free_failed_jobs_uploads(&mut self, caller: &str) {
+        let is_user = self.namespace.member(caller).is_some_and(|member| !member.is_admin());
+        let failed = self.jobs.replayable.iter().filter_map(|job| self.jobs.get(*job));
+        for hold in failed.filter(|job| !is_user || job.plan.owner == caller).filter_map(|job| job.hold) {
+            if self.namespace.usage(&Place::in_hold(hold, DfsPath::root())).is_ok_and(|usage| usage.bytes > 0) {
+                self.namespace.drop_hold(hold);
+            }
+        }
     }
 }
 

@@ -102,7 +102,7 @@ fn health(health: &Health) -> String {
         (0, few) => format!("{chunks}, {few} with too few copies"),
         (missing, few) => format!(
             "{chunks}, {missing} MISSING and {few} with too few copies; see \"dfs fsck\". Any that it does not list \
-             belong to the trash or to a failed job's input, and go when trash-for has passed"
+             belong to the trash or to scratch, which \"dfs df\" shows"
         ),
     };
     if health.safe_mode {

@@ -128,7 +128,7 @@ pub enum Trash {
         #[arg(long)]
         json: bool,
     },
-    /// Remove everything in the trash for good
+    /// Remove everything in the trash for good, and the programs and files that failed jobs keep for replay
     Empty,
 }
 

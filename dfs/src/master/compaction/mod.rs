@@ -6,7 +6,7 @@ mod search;
 mod tests;
 
 use chunkmill_dfs_state::Edit;
-pub use plan::{Plan, Rewrite, plan_compaction};
+pub use plan::{Plan, Rewrite, held_for_going_back, plan_compaction};
 pub use search::{Copies, Search};
 
 /// The extents that one log entry may go through. Unit tests take many small steps.

@@ -9,7 +9,7 @@ use chunkmill_dfs_state::{Edit, Fate, FileKey, Namespace, Relocation, Step};
 
 use super::{STEP_BUDGET, into_batches};
 use crate::{
-    ChunkId, Extent,
+    ChunkId, Extent, Usage,
     protocol::{RewriteOrder, WriteId},
     transfer::MAX_CHUNK_BYTES,
 };
@@ -106,7 +106,7 @@ pub fn plan_compaction(namespace: &Namespace, room: u32, can_move: impl Fn(Chunk
     };
     let table_length = |chunk| namespace.chunks().table_length(chunk);
     let (room, longest_run) = (room.min(DATA_BYTES), namespace.settings().chunk_size);
-    let sparse = sparse_chunks(namespace, namespace.movable_files().flat_map(|(.., extents)| extents), &mut can_move);
+    let sparse = chunks_to_empty(namespace, &mut can_move);
 
     let (mut merged, mut moved, mut load) = (Parcels::new(), Parcels::new(), Load::default());
     for file @ (.., extents) in namespace.movable_files() {
@@ -124,30 +124,54 @@ pub fn plan_compaction(namespace: &Namespace, room: u32, can_move: impl Fn(Chunk
     plan
 }
 
-/// The mostly dead chunks, or the deadest of them if they are many. Bytes that files share count once.
-fn sparse_chunks<'a>(
-    namespace: &Namespace,
-    extents: impl Iterator<Item = &'a Extent>,
-    mut can_move: impl FnMut(ChunkId) -> bool,
-) -> BTreeSet<ChunkId> {
+/// A mostly dead chunk. The deadest sorts first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Sparse {
+    live_percent: u64,
+    chunk: ChunkId,
+    live_bytes: u64,
+    dead_bytes: u64,
+    references: usize,
+}
+
+/// Bytes that files share count once.
+fn sparse_chunks(namespace: &Namespace) -> impl Iterator<Item = Sparse> {
     let mut parts = BTreeMap::<ChunkId, Vec<(u32, u32)>>::new();
+    let extents = namespace.movable_files().flat_map(|(.., extents)| extents);
     for extent in extents.filter(|extent| namespace.chunks().is_part(extent)) {
         parts.entry(extent.chunk).or_default().push((extent.offset, extent.length));
     }
-    let weigh = |(chunk, mut parts): (ChunkId, Vec<(u32, u32)>)| {
+    parts.into_iter().filter_map(|(chunk, mut parts)| {
         let Fate::Live { length, .. } = namespace.fate(chunk) else { return None };
-        let references = parts.len();
+        let (references, data_bytes) = (parts.len(), u64::from(length - namespace.chunks().table_length(chunk)));
         parts.sort_unstable();
         parts.dedup();
-        let live: u64 = parts.iter().map(|&(_, length)| u64::from(length)).sum();
-        let percent = live * 100 / u64::from(length - namespace.chunks().table_length(chunk));
-        (percent < LIVE_PERCENT && can_move(chunk)).then_some((percent, chunk, live, references))
-    };
-    let mut sparse: Vec<_> = parts.into_iter().filter_map(weigh).collect();
+        let live_bytes: u64 = parts.iter().map(|&(_, length)| u64::from(length)).sum();
+        let (live_percent, dead_bytes) = (live_bytes * 100 / data_bytes, data_bytes.saturating_sub(live_bytes));
+        (live_percent < LIVE_PERCENT).then_some(Sparse { live_percent, chunk, live_bytes, dead_bytes, references })
+    })
+}
+
+/// All the mostly dead chunks that can be moved, or the deadest of them if they are many.
+fn chunks_to_empty(namespace: &Namespace, mut can_move: impl FnMut(ChunkId) -> bool) -> BTreeSet<ChunkId> {
+    let mut sparse = Vec::from_iter(sparse_chunks(namespace).filter(|sparse| can_move(sparse.chunk)));
     sparse.sort_unstable();
     let mut load = Load::default();
-    let chosen = sparse.into_iter().take_while(|&(.., live, references)| load.admit(live, references));
-    chosen.map(|(_, chunk, ..)| chunk).collect()
+    let chosen = sparse.into_iter().take_while(|sparse| load.admit(sparse.live_bytes, sparse.references));
+    chosen.map(|sparse| sparse.chunk).collect()
+}
+
+/// The bytes that compaction would free if nobody could go back to the backup from before an upgrade. Each chunk
+/// counts as a file.
+pub fn held_for_going_back(namespace: &Namespace) -> Usage {
+    let mut held = Usage::default();
+    if namespace.has_v1_backup() {
+        for sparse in sparse_chunks(namespace).filter(|sparse| namespace.is_in_v1_backup(sparse.chunk)) {
+            held.files += 1;
+            held.bytes += sparse.dead_bytes;
+        }
+    }
+    held
 }
 
 fn enter(parcels: &mut Parcels, extents: &[Extent], (key, replicas, all): (&FileKey, u8, &[Extent])) {

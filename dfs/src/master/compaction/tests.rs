@@ -478,7 +478,10 @@ fn what_the_backup_before_an_upgrade_names_is_left_alone_while_one_may_go_back_t
     let note_backup = [10, 4];
     world.namespace.replay(1, world.context, &note_backup).unwrap().unwrap();
     assert!(world.plan().is_empty());
+    let dead_bytes = world.stored_bytes() as u64 - world.namespace.space().files.bytes;
+    assert!(dead_bytes > 0 && super::held_for_going_back(&world.namespace).bytes == dead_bytes);
     world.context.time_ms += 24 * HOUR_MS;
     world.apply(Command::Sweep).unwrap();
+    assert_eq!(super::held_for_going_back(&world.namespace).bytes, 0);
     assert!(!world.plan().is_empty());
 }

@@ -3,7 +3,8 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use super::{Host, Leading, requests::Stop};
-use crate::{HoldId, Member, Refusal, ScratchHolder, ScratchPurpose, Usage, master::Namespace};
+use crate::master::{Namespace, compaction::held_for_going_back};
+use crate::{HoldId, Member, Refusal, ScratchHolder, ScratchPurpose, Usage};
 
 /// The most holders in an answer.
 const LISTED: usize = 100;
@@ -29,6 +30,9 @@ fn holders(namespace: &Namespace, mut jobs: BTreeMap<HoldId, String>, asker: &Me
         if usage.files > 0 && (asker.is_admin() || asker.name == owner) {
             *totals.entry((purpose, owner)).or_default() += usage;
         }
+    }
+    if let Some(usage) = asker.is_admin().then(|| held_for_going_back(namespace)).filter(|usage| usage.files > 0) {
+        *totals.entry((ScratchPurpose::Backup, "")).or_default() += usage;
     }
     let holder = |((purpose, owner), usage): ((_, &str), _)| ScratchHolder { purpose, owner: owner.to_owned(), usage };
     let mut holders = Vec::from_iter(totals.into_iter().map(holder));

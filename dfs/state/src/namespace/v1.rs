@@ -163,6 +163,11 @@ impl super::Namespace {
         Ok(Outcome::Done)
     }
 
+    /// Whether there is a backup of version 1 that is recent enough to go back to.
+    pub fn has_v1_backup(&self) -> bool {
+        self.v1_backup.is_some_and(|backup| self.uptime < backup.until)
+    }
+
     /// Whether the last backup of version 1 names this chunk, and is recent enough to go back to. That release cannot
     /// follow a later one's compaction, so the chunk must stay as it is.
     pub fn is_in_v1_backup(&self, chunk: ChunkId) -> bool {

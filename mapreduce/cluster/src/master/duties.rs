@@ -12,7 +12,7 @@ use crate::protocol::Duties;
 use crate::report::JobReport;
 use crate::spec::JobSpec;
 
-const EXPIRED: &str = "its program and input were kept for trash-for, which has passed; run it again";
+const EXPIRED: &str = "its program was kept until trash-for passed or the trash was emptied; run the job again";
 /// Keeps an answer within the size limit of a message.
 const MOST_PIECES: usize = 2048;
 

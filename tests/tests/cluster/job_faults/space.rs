@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use chunkmill_tests::{Cluster, Running, skip, wait_for, wait_until};
+use chunkmill_tests::{Cluster, Running, Sandbox, skip, wait_for, wait_until};
 
 use super::puppet::Puppet;
 use crate::site::Gate;
@@ -76,6 +76,46 @@ fn a_task_that_writes_without_end_fails_alone_before_the_disk_is_full() {
     }
     gate.open();
     bystander.wait().expect(0, "");
+}
+
+#[test]
+fn under_local_too_a_task_that_writes_without_end_fails_even_outside_its_folder() {
+    let sandbox = Sandbox::new();
+    // Only a file system on a device has its writes counted.
+    let mount = "truncate -s 200M image && mkfs.ext4 -qF -m 0 image && mkdir -p disk && mount -o loop image disk";
+    let on_disk = |script: &str| sandbox.run("unshare").args(["--mount", "sh", "-ec", &format!("{mount}; {script}")]);
+    if on_disk("true").outcome().status != Some(0) {
+        return skip("a file system of its own needs root, a loop device and e2fsprogs");
+    }
+    sandbox.write("in", "x\n");
+    let run = "mapreduce run --local --input in --output disk/out --max-attempts 1 --mapper";
+    let more = "head -c 65536 /dev/zero";
+    for (runaway, complaint) in [
+        (format!("while :; do {more} >> file; done"), "stopped for lack of disk space"),
+        (format!("for n in $(seq 99999); do {more} > {:?}/$n; done", sandbox.path("disk")), "outside its folder"),
+    ] {
+        let failed = on_disk(&format!("{run} '{runaway}'")).fails(complaint);
+        assert!(failed.stderr.contains("is full") && !failed.stderr.contains("No space left"), "{failed:?}");
+    }
+    // Less is free than a node's reserve.
+    on_disk(&format!("fallocate -l $(($(df -B1 --output=avail disk | tail -1) - 3000000)) disk/filler; {run} cat"))
+        .succeeds();
+}
+
+#[test]
+fn emptying_the_trash_frees_what_the_callers_failed_jobs_have_uploaded() {
+    let cluster = Cluster::start("--nodes 1 --set replicas=1");
+    cluster.sh("chunkmill invite --role user --write / | chunkmill join - --dir user").succeeds();
+    cluster.write("table", vec![1; 100_000]);
+    cluster.dfs(["put", "-", "/in"]).stdin("x\n").succeeds();
+    cluster.sh("mapreduce run --mapper false --file table --max-attempts 1 --input /in --output /out").fails("map-0");
+    cluster.sh("dfs --cluster user trash empty").succeeds();
+    assert!(cluster.dfs(["df"]).json()["scratch_bytes"].as_u64() >= Some(100_000));
+
+    cluster.dfs(["trash", "empty"]).succeeds();
+    assert_eq!(cluster.dfs(["df"]).json()["scratch_bytes"], 0);
+    wait_until("only the input is left", || cluster.replica_count() == 1);
+    cluster.mapreduce(["replay", "1"]).fails("the trash was emptied");
 }
 
 #[test]
