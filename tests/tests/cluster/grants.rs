@@ -101,6 +101,7 @@ fn users_work_within_their_grants_and_their_jobs_do_too() {
     let state = |job: &str| household.site.command(&format!("status {job} --json")).outcome().json()["state"].clone();
     household.as_admin(async |admin| admin.set_grants("bea", grants(&[], &["/home"])).await.unwrap());
     assert_eq!([state(&reading), state(&own)], ["killed", "running"]);
+    bea(&format!("mapreduce replay {job}")).fails("may not read /data/open");
     household.as_admin(async |admin| admin.revoke("bea").await.unwrap());
     assert_eq!(state(&own), "killed");
     bea("mapreduce list").fails("revoked");

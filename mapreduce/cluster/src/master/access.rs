@@ -36,7 +36,13 @@ pub fn check(rights: Rights, jobs: &JobTable, request: &Request) -> Result<(), E
         Request::Report { .. } | Request::List { .. } => Ok(()),
         Request::Kill { job } => own(job, "kill"),
         Request::Logs { job, .. } => own(job, "read the logs of"),
-        Request::Duties { job, .. } | Request::Extents { job, .. } => own(job, "replay"),
+        Request::Duties { job, .. } => own(job, "replay"),
+        Request::Extents { job, pin } => {
+            own(job, "replay")?;
+            // The grant may have been withdrawn since the job failed. An upload has no path, and needs none.
+            let path = find(jobs, job)?.inputs.get(*pin).and_then(|file| DfsPath::parse(&file.path).ok());
+            path.map_or(Ok(()), |path| rights.read(&path.into()).map_err(refused))
+        }
     }
 }
 
