@@ -83,10 +83,21 @@ fn revoking_cuts_open_connections_and_stops_a_node() {
     wait_until("the node has stopped", || !cluster.is_running("node-1"));
     assert!(cluster.log("node-1").contains("revoked"));
     cluster.chunkmill(["node", "--dir"]).args([cluster.folder().join("node-1")]).outcome().expect(3, "revoked");
+    cluster.chunkmill(["node", "--detach", "--dir"]).args([cluster.folder().join("node-1")]).fails("revoked");
     cluster.wait_until_healthy();
     cluster.down();
     cluster.up();
     cluster.dfs(["--cluster", "ada", "ls", "/"]).fails("revoked");
+}
+
+#[test]
+fn a_revoked_master_is_not_said_to_be_running() {
+    let cluster = Cluster::start("--masters 3 --nodes 1");
+    cluster.kill("master-3");
+    cluster.chunkmill(["revoke", "master-3"]).succeeds();
+    // A follower learns that an entry is committed from the next one.
+    cluster.sh("dfs mkdir /a && dfs mkdir /b").succeeds();
+    cluster.chunkmill(["master", "--detach", "--dir"]).args([cluster.member_folder("master-3")]).fails("revoked");
 }
 
 #[test]

@@ -12,13 +12,17 @@ pub mod process;
 mod secrets;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use chunkmill_common::durable::{Disk, RealDisk};
-use chunkmill_common::identity::{ClusterFolder, Role};
+use chunkmill_common::identity::{ClusterFolder, MasterAddress, Role};
 use chunkmill_common::lock::FolderLock;
-use chunkmill_common::rpc::{Endpoint, Masters};
+use chunkmill_common::rpc::{Endpoint, Masters, RpcError};
+use chunkmill_dfs::protocol::Ping;
 pub use config::DaemonConfig;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 pub use log::start_log;
 pub use new_log::NewLog;
 pub use node_config::{NodeConfig, Size};
@@ -27,6 +31,8 @@ use rustix::process::Signal;
 use crate::cli::{Interrupts, Stdout, Stop};
 use crate::machine::home::Home;
 use crate::web::Listener;
+
+const PING_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -125,15 +131,31 @@ impl Daemon {
     /// Says on standard output that the daemon serves. Returns when it is told to stop, or fails once it is revoked.
     async fn serve_until_stopped(&mut self, masters: &Masters) -> anyhow::Result<()> {
         let name = &self.cluster.credentials.identity().name;
+        let refused = |revoked: RpcError| Stop::Refused(format!("{name} stops: {revoked}"));
+        ask_whether_revoked(masters).await.map_err(refused)?;
         tracing::info!(name, address = %self.config.listen, version = env!("CARGO_PKG_VERSION"), "serving");
         // Whoever started the daemon may not have stayed to hear this.
         let _ = Stdout::line(format_args!("{name} is serving on {}", self.config.listen));
         tokio::select! {
             _ = self.interrupts.next() => tracing::info!("stopping"),
-            revoked = masters.keep_up() => return Err(Stop::Refused(format!("{name} stops: {revoked}")).into()),
+            revoked = masters.keep_up() => return Err(refused(revoked).into()),
         }
         Ok(())
     }
+}
+
+/// The first other master that answers decides. A daemon must also start while none is up.
+async fn ask_whether_revoked(masters: &Masters) -> Result<(), RpcError> {
+    let endpoint = masters.endpoint();
+    let others = masters.addresses().into_iter().filter(|master| master.name != endpoint.identity().name);
+    let ping = async |master: MasterAddress| endpoint.call::<Ping>(master.address, &(), PING_WAIT).await.map(drop);
+    let mut answers = FuturesUnordered::from_iter(others.map(ping));
+    while let Some(answer) = answers.next().await {
+        if matches!(answer, Ok(()) | Err(RpcError::Revoked)) {
+            return answer;
+        }
+    }
+    Ok(())
 }
 
 impl Lifetime {
