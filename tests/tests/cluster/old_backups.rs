@@ -47,6 +47,9 @@ fn unchanged_files_come_back_from_any_backup_after_two_compactions() {
         assert_eq!(report["damaged_files"].as_array().unwrap().len(), damaged, "only those that were removed");
         assert_eq!(cluster.chunkmill(["kept"]).json(), serde_json::json!([]));
     }
+    wait_until("doctor tells why chunks are missing", || {
+        cluster.chunkmill(["doctor"]).outcome().text().contains("removed or replaced after the backup")
+    });
     cluster.sh("chunkmill release && dfs rm '/pack/?[1-9]'").succeeds();
     cluster.sh("chunkmill local down && chunkmill local up && dfs fsck --verify").succeeds();
     assert!(cluster.cat("/pack/*") == untouched);

@@ -165,6 +165,55 @@ fn with_the_keys_of_an_old_backup_and_the_same_address_nobody_need_rejoin() {
 }
 
 #[test]
+fn a_damaged_copy_is_passed_over_for_the_latest_one_that_is_sound() {
+    let site = Machines::new("");
+    ["elm", "fir", "yew"].iter().for_each(|name| drop(site.join(name, "node", &format!("--name {name}"))));
+    let copy = |name| site.folder(name, "node").join("metadata/copy");
+    site.on("oak", "dfs mkdir /first").succeeds();
+    await_copies(|| site.status("oak"), 3);
+    let with_first = fs::read(copy("elm")).unwrap().len();
+    site.on("oak", "dfs mkdir /second").succeeds();
+    await_copies(|| site.status("oak"), 3);
+    site.on("fir", "chunkmill node --stop").succeeds();
+    site.on("oak", "dfs mkdir /third").succeeds();
+    wait_until("yew has every change", || {
+        let status = site.status("oak");
+        status["metadata_copies"].as_array().unwrap().iter().any(|it| it["node"] == "yew" && it["lag_seconds"] == 0.0)
+    });
+    site.lose_master("oak");
+    site.on("fir", "chunkmill node --detach").succeeds();
+
+    // The node yew runs on, and goes on saying that it has the latest. Its damage is in the snapshot.
+    for (name, position) in [("elm", with_first + 4), ("yew", 20)] {
+        let mut bytes = fs::read(copy(name)).unwrap();
+        bytes[position] ^= 1;
+        fs::write(copy(name), bytes).unwrap();
+    }
+    let recovered = site.on("elm", "chunkmill recover --listen 127.0.0.1").outcome();
+    recovered.expect(0, "The copy on yew cannot be used").expect(0, "Using the metadata of fir");
+    assert_eq!(site.on("elm", "dfs ls /").succeeds().text(), "/first\n/second\n");
+}
+
+#[test]
+fn a_copy_that_cannot_be_read_holds_up_no_recovery() {
+    let cluster = Cluster::start("--nodes 2 --set replicas=2");
+    cluster.put("/a", "kept");
+    await_copies(|| cluster.status(), 2);
+    cluster.down();
+    fs::remove_dir_all(cluster.member_folder("master-1")).unwrap();
+    cluster
+        .sh(&format!("cd {:?} && rm metadata/copy && mkdir metadata/copy", cluster.member_folder("node-2")))
+        .succeeds();
+    let recovered = cluster.chunkmill(["recover"]).outcome();
+    recovered.expect(0, "node-2 may have a later copy").expect(0, "Using the metadata of node-1");
+    cluster.up();
+    assert_eq!(cluster.cat("/a"), b"kept");
+    wait_until("doctor names the copy", || {
+        cluster.chunkmill(["doctor"]).outcome().text().contains("metadata on node-2 is not being updated")
+    });
+}
+
+#[test]
 fn the_survivor_of_three_masters_becomes_a_group_of_its_own() {
     let site = Machines::new("--set replicas=1");
     site.join("elm", "master", "--name elm");
@@ -226,6 +275,7 @@ fn the_user_chooses_between_a_restored_master_and_the_nodes_copies() {
     cluster.up();
     wait_until("status tells of the newer copy", || cluster.chunkmill(["status"]).succeeds().text().contains("NEWER"));
     assert!(!cluster.exists("/a"));
+    assert!(cluster.chunkmill(["doctor"]).outcome().text().contains("they get none of the present changes"));
     cluster.down();
 
     for (node, damage) in [("node-1", 100), ("node-3", 10)] {

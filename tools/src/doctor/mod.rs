@@ -1,5 +1,6 @@
 //! `chunkmill doctor`: asks every daemon about its machine, has them call one another, and says what is wrong.
 
+mod data;
 mod diagnosis;
 mod probe;
 
@@ -121,10 +122,10 @@ fn cluster_wide(status: &ClusterStatus) -> Vec<Finding> {
         let finding = Finding::general("nodes", problem, "start or add nodes, or lower the setting replicas");
         found.push(if nodes >= status.settings.required_copies(replicas).into() { finding.mild() } else { finding });
     }
-    if status.health.missing > 0 && status.health.complete {
-        let problem = format!("no node that is up holds {}", count(status.health.missing, "chunk"));
-        found.push(Finding::general("data", problem, "start the nodes that are down; \"dfs fsck\" names the files"));
-    }
+    let has_dead_node = status.nodes.iter().any(|node| node.state == NodeState::Dead);
+    found.extend(data::missing_chunks(&status.health, has_dead_node));
+    found.extend(data::safe_mode(&status.health, &status.metadata_copies));
+    found.extend(status.metadata_copies.iter().filter_map(data::stale_copy));
     found
 }
 

@@ -27,7 +27,7 @@ impl LocalCluster {
             salvage.read_master(&master.name, &self.folder_of(master), Some(id)).await?;
         }
         for node in &nodes {
-            salvage.read_node(&node.name, &self.folder_of(node))?;
+            salvage.read_node(&node.name, &self.folder_of(node));
         }
         let authority = |found: Option<Authority>| Ok(found.map_or_else(|| Authority::load(&self.folder), Ok)?);
         self.replace_logs(&salvage.finish(id, &self.folder, authority).await?)

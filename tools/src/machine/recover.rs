@@ -99,7 +99,7 @@ async fn recover(arguments: Arguments, home: &Home, node: &Home, cluster: &Clust
     salvage.read_master(own_name.unwrap_or("this master"), &home.folder, Some(id)).await?;
     let mut nodes = salvage.known_nodes();
     if let Some(neighbour) = &neighbour {
-        nodes.extend(salvage.read_node(&neighbour.credentials.identity().name, &node.folder)?);
+        nodes.extend(salvage.read_node(&neighbour.credentials.identity().name, &node.folder));
     }
     salvage.ask_nodes(masters.endpoint(), nodes).await;
     let trusted = member.credentials.authority_id();

@@ -97,11 +97,18 @@ impl Salvage {
     }
 
     /// Looks into the folder of a node on this machine, and returns the nodes that it knows to have a copy.
-    pub fn read_node(&mut self, name: &str, folder: &Path) -> anyhow::Result<Vec<NodeAddress>> {
+    pub fn read_node(&mut self, name: &str, folder: &Path) -> Vec<NodeAddress> {
         let path = metadata_copy::copy_path(folder);
-        let holding = metadata_copy::holding(folder).with_context(|| format!("cannot read {}", path.display()))?;
-        self.copies.extend(holding.copy.map(|position| (name.to_owned(), (position, Place::File(path)))));
-        Ok(holding.holders)
+        match metadata_copy::holding(folder) {
+            Ok(holding) => {
+                self.copies.extend(holding.copy.map(|position| (name.to_owned(), (position, Place::File(path)))));
+                holding.holders
+            }
+            Err(error) => {
+                note(format_args!("{name} may have a later copy, but: cannot read {}: {error}", path.display()));
+                Vec::new()
+            }
+        }
     }
 
     /// Asks these nodes what they have, and then any others that they know to have a copy.
