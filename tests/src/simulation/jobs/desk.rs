@@ -16,7 +16,7 @@ use chunkmill_mapreduce::ids::{AttemptId, JobId};
 use chunkmill_mapreduce::master::chronicle::{Chronicle, Happening};
 use chunkmill_mapreduce::master::plan::Tree;
 use chunkmill_mapreduce::master::site::{Site, Unlogged};
-use chunkmill_mapreduce_state::{Answer, Cluster, Command, JobAnswer, JobCommand, JobTable};
+use chunkmill_mapreduce_state::{Answer, Cluster, Command, JobAnswer, JobCommand, JobTable, Stage};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use tokio::sync::oneshot;
@@ -35,6 +35,8 @@ pub(super) struct View {
     followers: Vec<State<Cluster>>,
     pub proposed: VecDeque<(JobCommand, oneshot::Sender<JobAnswer>)>,
     chronicles: BTreeMap<JobId, Chronicle>,
+    /// Each phase of a job that this leader has given to its scheduler.
+    pub begun: Vec<(JobId, Stage)>,
     origin: Instant,
     /// Shared with earlier and later leaders.
     now_ms: Arc<AtomicU64>,
@@ -44,10 +46,19 @@ pub(super) struct View {
 
 impl Desk {
     pub fn new(rng: &mut fastrand::Rng, origin: Instant, settings: &[&str], placement: Placement) -> Self {
-        let (mut log, (proposed, chronicles, now_ms)) = (State::<Cluster>::default(), Default::default());
+        let (mut log, (proposed, chronicles, begun, now_ms)) = (State::<Cluster>::default(), Default::default());
         log.begin_era(0, rng.u64(..));
-        let view =
-            View { log, followers: Vec::new(), proposed, chronicles, origin, now_ms, rng: rng.fork(), placement };
+        let view = View {
+            log,
+            followers: Vec::new(),
+            proposed,
+            chronicles,
+            begun,
+            origin,
+            now_ms,
+            rng: rng.fork(),
+            placement,
+        };
         let desk = Self(Arc::new(Mutex::new(view)));
         let change = Change::SetSettings(Settings::parse(settings).expect("the settings are sound"));
         desk.apply_to_files(0, dfs::Command::Change { caller: "admin".into(), change }).expect("an admin may");
@@ -61,9 +72,18 @@ impl Desk {
         let (mut log, now_ms, placement) = (old.log.clone(), old.now_ms.clone(), old.placement.clone());
         let (era, mut followers) = (rng.u64(..), old.followers.clone());
         followers.iter_mut().for_each(|follower| _ = follower.begin_era(time_ms, era));
-        let (term, (proposed, chronicles)) = (log.begin_era(time_ms, era).term, Default::default());
-        let view =
-            View { log, followers, proposed, chronicles, origin: old.origin, now_ms, rng: rng.fork(), placement };
+        let (term, (proposed, chronicles, begun)) = (log.begin_era(time_ms, era).term, Default::default());
+        let view = View {
+            log,
+            followers,
+            proposed,
+            chronicles,
+            begun,
+            origin: old.origin,
+            now_ms,
+            rng: rng.fork(),
+            placement,
+        };
         (Self(Arc::new(Mutex::new(view))), term)
     }
 
@@ -165,8 +185,12 @@ impl Site for Desk {
     fn remember(&self, _: AttemptId, _: &AttemptLog) {}
 
     fn note(&self, job: JobId, happening: Happening) {
-        let now_ms = self.now_ms();
-        self.view().chronicles.entry(job).or_default().note(now_ms, happening);
+        let (now_ms, mut view) = (self.now_ms(), self.view());
+        if let (Happening::Began { .. }, Some(record)) = (&happening, view.log.machine().jobs.get(job)) {
+            let phase = (job, record.stage());
+            view.begun.push(phase);
+        }
+        view.chronicles.entry(job).or_default().note(now_ms, happening);
     }
 
     fn now(&self) -> Instant {

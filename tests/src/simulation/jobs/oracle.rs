@@ -116,6 +116,7 @@ impl World {
             let running = worker.attempts.values().filter(|attempt| attempt.step == Step::Running).count();
             require(running <= worker.slots as usize, || format!("node-{node} runs more attempts than it has slots"))?;
         }
+        self.check_scheduler_agrees_with_log()?;
         if std::mem::take(&mut self.oracle.log_changed) {
             for wish in 0..self.oracle.wishes.len() {
                 let Some(job) = self.oracle.wishes[wish].job else { continue };
@@ -123,6 +124,15 @@ impl World {
             }
         }
         Ok(())
+    }
+
+    /// A scheduler that takes a job for complete when the log does not is started over from the log. The output comes
+    /// out right all the same, so nothing else would show that the scheduler was wrong.
+    fn check_scheduler_agrees_with_log(&self) -> Checked {
+        let begun = &self.masters.desk.view().begun;
+        let repeated = begun.iter().enumerate().find(|(index, phase)| begun[..*index].contains(phase));
+        repeated
+            .map_or(Ok(()), |(_, (job, _))| Err(format!("the scheduler was wrong about {job}, and had to start over")))
     }
 
     fn check_job(&mut self, wish: usize, job: JobId) -> Checked {
