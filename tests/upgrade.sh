@@ -1,21 +1,27 @@
 #!/usr/bin/env bash
 # Builds the last release from git, and has today's code open what it stores: a cluster that is killed in mid-job, and
 # fresh random logs. Then it runs a Rust job that was compiled with that release.
-#
-# The build is unoptimised, and shares the target folder's libraries.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 last_release=07c0d7b
-repository=$PWD
+target=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")
 work=$(mktemp -d)
-trap '[[ ! -d $work/cluster ]] || "$repository/target/debug/chunkmill" local down --dir "$work/cluster"; rm -rf "$work"' EXIT
+trap '[[ ! -d $work/cluster ]] || "$target/debug/chunkmill" local down --dir "$work/cluster"; rm -rf "$work"' EXIT
 
-mkdir "$work/source" "$work/old"
-git archive "$last_release" | tar --extract --directory "$work/source"
-cp tests/fixtures/record_log.rs "$work/source/tests/examples/"
-(cd "$work/source" && cargo build --quiet --locked --workspace --bins --example record_log --example wordcount \
-    --target-dir "$repository/target")
-cp target/debug/{chunkmill,dfs,mapreduce,examples/{record_log,wordcount}} "$work/old"
+# The old programs go into a target folder of their own. Only cargo's intermediate files are shared, so that other
+# projects' libraries are not built twice; those of this project are kept apart by their version.
+source=$target/last-release
+rm -rf "$source"
+mkdir -p "$source" "$work/old"
+git archive "$last_release" | tar --extract --directory "$source"
+if [[ $(grep '^version' Cargo.toml) == "$(grep '^version' "$source/Cargo.toml")" ]]; then
+    echo "Cargo.toml has the version of the last release, $last_release; raise it" >&2
+    exit 1
+fi
+cp --preserve=timestamps tests/fixtures/record_log.rs "$source/tests/examples/"
+(cd "$source" && CARGO_BUILD_BUILD_DIR=$target cargo build --quiet --locked --target-dir "$work/target" \
+    --workspace --bin chunkmill --bin dfs --bin mapreduce --example record_log --example wordcount)
+cp "$work"/target/debug/{chunkmill,dfs,mapreduce,examples/{record_log,wordcount}} "$work/old"
 
 PATH=$work/old:$PATH tests/fixtures/make.sh "$work/fixture.tar.gz" >"$work/make.log" 2>&1 || {
     cat "$work/make.log"
@@ -27,8 +33,8 @@ echo "CHUNKMILL_SEED=$seed"
 CHUNKMILL_FIXTURE=$work/fixture.tar.gz CHUNKMILL_LOGS=$work/logs.gz \
     cargo test --workspace --test cluster -- fixture::three_masters replay::
 
-cargo build --quiet --workspace --bins --examples
-export PATH=$repository/target/debug:$PATH CHUNKMILL_CLUSTER=$work/cluster
+# Those tests have built today's programs.
+export PATH=$target/debug:$PATH CHUNKMILL_CLUSTER=$work/cluster
 [[ $(chunkmill --version) != "$("$work/old/chunkmill" --version)" ]]
 chunkmill local up
 echo 'old new old' | dfs put - /words
@@ -41,5 +47,5 @@ export XDG_CACHE_HOME=$work/cache
 echo 'some words' >words
 printf '[[stage]]\nname = "count"\nprogram = "old/wordcount"\ninput = "words"\noutput = "counts"\n' >count.toml
 old/mapreduce pipeline --local count.toml
-mapreduce pipeline --local count.toml --json | grep -q '"unchanged"'
+mapreduce pipeline --local count.toml --json | grep '"unchanged"' >/dev/null
 echo "upgrade from $last_release: passed"
