@@ -132,6 +132,9 @@ impl World {
                 End::Failed(Failure::new(blame, "as simulated"))
             }
         };
+        if id.task.kind == Kind::Reduce && matches!(end, End::Succeeded(_)) {
+            self.rot_after_a_reduce(id.job);
+        }
         self.end(node, id, end);
     }
 

@@ -4,6 +4,7 @@ use chunkmill_dfs::Removal;
 use chunkmill_dfs::master::Command;
 use chunkmill_dfs::protocol::{Change, Operation};
 use chunkmill_mapreduce::hold::attempt_place;
+use chunkmill_mapreduce::ids::JobId;
 use chunkmill_mapreduce::link::Notice;
 use chunkmill_mapreduce::master::site::Site;
 
@@ -76,6 +77,16 @@ impl World {
                 self.crash(node, until_ms);
             }
             _ => self.drain(node),
+        }
+    }
+
+    /// Only between the ends of a job's reduces can a map run again under one that has finished. That time is short, so
+    /// faults that come at random seldom hit it.
+    pub(super) fn rot_after_a_reduce(&mut self, job: JobId) {
+        if self.is_storm() && !self.weather.is_fair && self.rng.u8(..3) == 0 {
+            let outputs = self.workers.iter_mut().flat_map(|worker| &mut worker.shelf);
+            let of_job = Vec::from_iter(outputs.filter(|output| output.success.attempt.job == job));
+            self.rng.choice(of_job).into_iter().for_each(|output| output.is_rotten = true);
         }
     }
 
