@@ -20,6 +20,8 @@ pub mod object {
 pub mod pattern;
 #[doc(hidden)]
 pub mod protocol;
+#[doc(hidden)]
+pub mod scheme;
 mod status;
 mod task;
 mod ticket;

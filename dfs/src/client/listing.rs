@@ -118,9 +118,10 @@ impl Client {
         ask!(self, Request::Read(Read::WalkFiles { place: place.into(), hidden, after }), Files)
     }
 
-    /// What a pattern with `*`, `?`, `[a-z]` or `{a,b}` matches, in byte order. Matching nothing is an error.
+    /// What a pattern with `*`, `**`, `?`, `[a-z]` or `{a,b}` matches, in byte order. It is an error if the pattern, or
+    /// one of its alternatives, matches nothing.
     ///
-    /// A path that exists as typed stands for itself. A wildcard does not match the `_` or `.` that starts a name.
+    /// A path that exists as typed stands for itself. A wildcard does not match the start of a [hidden](Hidden) name.
     pub async fn glob(&self, pattern: &str) -> Result<Vec<Entry>, Error> {
         all_pages(|after| async move {
             ask!(self, Request::Read(Read::Glob { pattern: pattern.to_owned(), after }), Entries)

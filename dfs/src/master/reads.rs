@@ -37,9 +37,8 @@ pub(super) fn answer(namespace: &Namespace, asker: &Member, read: &Read) -> Resu
     })
 }
 
-/// What a pattern matches in the main tree, in byte order. Matching nothing is refused.
+/// What a pattern matches in the main tree, in byte order. An alternative that matches nothing is refused.
 pub fn glob(namespace: &Namespace, pattern: &str) -> Result<Vec<Entry>, Refusal> {
-    let needs_folder = |path: &str| path.ends_with('/') || path.ends_with("/.");
     if !pattern::is_pattern(pattern) {
         let entry = namespace.stat(&DfsPath::parse(pattern)?.into())?;
         if needs_folder(pattern) && !entry.is_folder() {
@@ -50,19 +49,36 @@ pub fn glob(namespace: &Namespace, pattern: &str) -> Result<Vec<Entry>, Refusal>
     if !pattern.starts_with('/') {
         return Err(PathError::Relative(opening(pattern)).into());
     }
-    let place = |path: &str| DfsPath::parse(path).ok().map(Place::from);
-    let names = |folder: &str, prefix: &str| {
-        let names = place(folder).into_iter().flat_map(|folder| namespace.names(&folder, prefix));
-        names.take_while(|name| name.starts_with(prefix)).map(str::to_owned).collect()
-    };
-    let stat = |path: &str| namespace.stat(&place(path)?).ok();
-    let exists = |path: &str| stat(path).is_some_and(|entry| entry.is_folder() || !needs_folder(path));
-    let paths = pattern::expand(pattern, exists, names)?;
-    let mut entries: Vec<Entry> = paths.iter().filter_map(|path| stat(path)).collect();
+    let mut tree = MainTree(namespace);
+    let paths = pattern::expand(pattern, &mut tree).map_err(|failure| failure.into_refusal(pattern))?;
+    let mut entries: Vec<Entry> = paths.iter().filter_map(|path| tree.stat(path)).collect();
     // Resolving ".." may have brought paths together.
     entries.sort_by(|a, b| a.path.cmp(&b.path));
     entries.dedup();
-    if entries.is_empty() { Err(Refusal::NoMatch(pattern.to_owned())) } else { Ok(entries) }
+    Ok(entries)
+}
+
+fn needs_folder(path: &str) -> bool {
+    path.ends_with('/') || path.ends_with("/.")
+}
+
+struct MainTree<'a>(&'a Namespace);
+
+impl MainTree<'_> {
+    fn stat(&self, path: &str) -> Option<Entry> {
+        self.0.stat(&DfsPath::parse(path).ok()?.into()).ok()
+    }
+}
+
+impl pattern::Folders for MainTree<'_> {
+    fn exists(&mut self, path: &str) -> Result<bool, String> {
+        Ok(self.stat(path).is_some_and(|entry| entry.is_folder() || !needs_folder(path)))
+    }
+
+    fn names(&mut self, folder: &str, prefix: &str) -> Result<Vec<String>, String> {
+        let names = DfsPath::parse(folder).into_iter().flat_map(|folder| self.0.names(&Place::from(folder), prefix));
+        Ok(names.take_while(|name| name.starts_with(prefix)).map(str::to_owned).collect())
+    }
 }
 
 /// A page of matches, which are in order.
@@ -88,7 +104,7 @@ mod tests {
         for path in ["/data/file", "/data/folder/inner"] {
             namespace.create_empty_file(&at(path), IfExists::Refuse).unwrap();
         }
-        for pattern in ["/data/*/", "/data/*/.", "/data/{file,folder}/", "/data/folder/"] {
+        for pattern in ["/data/*/", "/data/*/.", "/data/{f*,folder}/", "/data/folder/"] {
             let found = glob(&namespace, pattern).unwrap();
             assert_eq!(Vec::from_iter(found.iter().map(|entry| entry.path.as_str())), ["/data/folder"], "{pattern}");
         }

@@ -198,7 +198,7 @@ impl Removal {
     }
 }
 
-/// Whether a walk enters and shows names that start with `_` or `.`.
+/// Whether a walk enters and shows hidden names: those that start with `.`, or start with `_` and hold no `=`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hidden {
     Include,

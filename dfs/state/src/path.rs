@@ -126,10 +126,10 @@ impl DfsPath {
     }
 }
 
-/// Whether patterns and jobs pass over this name.
+/// Whether patterns and jobs pass over this name. As in Spark, a partition such as `_day=1` is data.
 #[doc(hidden)]
 pub fn is_hidden(name: &str) -> bool {
-    name.starts_with(['_', '.'])
+    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
 }
 
 impl FromStr for DfsPath {

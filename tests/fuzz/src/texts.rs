@@ -57,13 +57,25 @@ fn path(text: &str) -> bool {
     true
 }
 
+/// Every path exists, and short ones are folders.
+struct Everything;
+
+impl pattern::Folders for Everything {
+    fn exists(&mut self, path: &str) -> Result<bool, String> {
+        Ok(!pattern::is_pattern(path))
+    }
+
+    fn names(&mut self, folder: &str, _: &str) -> Result<Vec<String>, String> {
+        Ok(if folder.len() < 8 { ["a", "é-1", "_b"].map(String::from).into() } else { Vec::new() })
+    }
+}
+
 fn expand(text: &str) -> bool {
-    let names = |folder: &str, _: &str| match folder.len() {
-        ..8 => ["a", "é-1", "_b"].map(String::from).into(),
-        _ => Vec::new(),
-    };
-    let found = pattern::expand(text, |path| !pattern::is_pattern(path), names);
-    found.inspect(|paths| assert!(paths.is_sorted())).is_ok()
+    match pattern::expand(text, &mut Everything) {
+        Ok(paths) => assert!(!paths.is_empty() && paths.is_sorted()),
+        Err(failure) => return matches!(failure, pattern::Failure::NoMatch(_)),
+    }
+    true
 }
 
 fn setting(text: &str) -> bool {

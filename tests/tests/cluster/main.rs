@@ -28,6 +28,7 @@ mod masters;
 mod network;
 mod old_backups;
 mod pages;
+mod paths;
 mod pipelines;
 mod plan_tasks;
 mod recovery;

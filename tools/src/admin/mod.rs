@@ -100,6 +100,7 @@ enum Command {
     ///
     /// It holds the key of the cluster's authority, so keep it secret.
     Backup {
+        #[arg(value_parser = crate::cli::local_path())]
         file: PathBuf,
         /// Replace FILE if it exists
         #[arg(short, long)]
@@ -109,6 +110,7 @@ enum Command {
     ///
     /// The cluster then deletes nothing, not even chunks written after the backup, until "chunkmill release".
     Restore {
+        #[arg(value_parser = crate::cli::local_path())]
         file: PathBuf,
         #[command(flatten)]
         refound: machine::refound::Arguments,
@@ -162,7 +164,7 @@ enum Local {
 #[derive(clap::Args)]
 struct LocalFolder {
     /// The folder for all the cluster's data [default: --cluster, $CHUNKMILL_CLUSTER, ~/.local/share/chunkmill/local]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::cli::local_path())]
     dir: Option<PathBuf>,
 }
 

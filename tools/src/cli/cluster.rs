@@ -16,7 +16,7 @@ const VARIABLE: &str = "CHUNKMILL_CLUSTER";
 #[derive(clap::Args)]
 pub struct ClusterOption {
     /// The cluster's folder [default: $CHUNKMILL_CLUSTER, else the one you joined, else your local cluster]
-    #[arg(long, global = true, value_name = "DIR", display_order = 900)]
+    #[arg(long, global = true, value_name = "DIR", display_order = 900, value_parser = super::local_path())]
     cluster: Option<PathBuf>,
 }
 

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod exit;
+mod local_path;
 mod output;
 mod progress;
 mod signals;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 pub use cluster::{ClusterChoice, ClusterOption, data_folder};
 pub use exit::Stop;
+pub use local_path::local_path;
 pub use output::{Stdout, note, print_json, printable, quote, table};
 pub use progress::Progress;
 pub use signals::Interrupts;

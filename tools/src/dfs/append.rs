@@ -20,6 +20,7 @@ pub struct Append {
     #[arg(long, value_name = "N", value_parser = remote::copies())]
     replicas: Option<u8>,
     /// What to add; - is standard input
+    #[arg(value_parser = crate::cli::local_path())]
     local: PathBuf,
     /// The file to add it to
     #[arg(value_parser = remote::absolute)]

@@ -1,5 +1,6 @@
 //! `dfs get` and `getmerge`. Both write into a hidden folder beside the target and rename when all has arrived.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
@@ -33,12 +34,14 @@ pub struct Get {
     #[arg(required = true, value_parser = remote::absolute)]
     path: Vec<String>,
     /// The new name, or a folder to copy into; one that ends in / is made if it is missing; - is standard output
+    #[arg(value_parser = crate::cli::local_path())]
     local: PathBuf,
 }
 
 /// Join the files under a folder, such as a job's output, into one local file
 ///
-/// Files are taken in the byte order of their paths. Names that start with _ or a dot are passed over.
+/// Files are taken in the byte order of their paths. Names that start with _ or a dot are passed over, but not
+/// partitions such as _day=1.
 #[derive(clap::Args)]
 pub struct GetMerge {
     /// Replace LOCAL if it exists
@@ -48,6 +51,7 @@ pub struct GetMerge {
     #[arg(value_parser = remote::absolute)]
     dir: String,
     /// The file to make; - is standard output
+    #[arg(value_parser = crate::cli::local_path())]
     local: PathBuf,
 }
 
@@ -116,8 +120,11 @@ impl GetMerge {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let mut files = Vec::new();
         for top in client.glob(&self.dir).await? {
-            files.extend(client.walk(&top.path, Hidden::Skip).await?.into_iter().filter(|entry| !entry.is_folder()));
+            let found = if top.is_folder() { client.walk(&top.path, Hidden::Skip).await? } else { vec![top] };
+            files.extend(found.into_iter().filter(|entry| !entry.is_folder()));
         }
+        let mut seen = HashSet::new();
+        files.retain(|file| seen.insert(file.path.clone()));
         let versions = Version::of_all(client, &files).await?;
         if is_stream(&self.local) {
             return pour(client, &versions, &self.local).await;

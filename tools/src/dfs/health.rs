@@ -138,7 +138,7 @@ impl Fsck {
     async fn check(&self, client: &Client) -> anyhow::Result<FsckReport> {
         let progress = Progress::new(None, "{spinner} checking {wide_msg}");
         let mut total = FsckReport::default();
-        for entry in client.glob(&self.path).await? {
+        for entry in remote::outermost(client.glob(&self.path).await?) {
             progress.set_message(entry.path.to_string());
             let report = client.fsck(&entry.path, self.verify).await?;
             total.files += report.files;

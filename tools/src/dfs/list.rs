@@ -2,7 +2,7 @@
 
 use std::io::{IsTerminal, Write};
 
-use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Error, Hidden, Refusal};
+use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Hidden};
 use serde::Serialize;
 
 use super::remote;
@@ -179,10 +179,7 @@ pub struct Test {
 
 impl Test {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        let entries = match client.glob(&self.path).await {
-            Err(Error::Refused(Refusal::NotFound(_) | Refusal::NoMatch(_) | Refusal::NotAFolder(_))) => Vec::new(),
-            entries => entries?,
-        };
+        let entries = remote::any_matches(client, &self.path).await?;
         let fits = |entry: &Entry| self.exists || if entry.is_folder() { self.directory } else { self.file };
         if entries.iter().any(fits) { Ok(()) } else { Err(Stop::Quietly.into()) }
     }

@@ -24,7 +24,7 @@ use std::process::ExitCode;
 
 pub(crate) use list::shown;
 pub(crate) use local_target::check_parent;
-pub(crate) use remote::expand;
+pub(crate) use remote::{any_matches, expand};
 
 use crate::cli::{self, ClusterOption, Stop};
 

@@ -35,7 +35,7 @@ pub struct Put {
     #[arg(long, value_name = "N", value_parser = remote::copies())]
     replicas: Option<u8>,
     /// What to copy; - is standard input
-    #[arg(required = true)]
+    #[arg(required = true, value_parser = crate::cli::local_path())]
     local: Vec<PathBuf>,
     /// The new name, or a folder to copy into; one that ends in / is made if it is missing
     #[arg(value_parser = remote::absolute)]

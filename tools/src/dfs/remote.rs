@@ -1,16 +1,19 @@
 //! From what the user typed to the files and folders of the DFS.
 
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Hidden, IfExists, MAX_REPLICAS, PathError, Refusal};
+use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Error, Hidden, IfExists, MAX_REPLICAS, PathError, Refusal};
+use chunkmill_dfs::{pattern, scheme};
 
 use super::merge::Item;
 use super::naming::{self, Source};
 
 /// The value parser of DFS paths and patterns. It keeps them as typed, since a final `/` or `/.` has a meaning.
-pub fn absolute(text: &str) -> Result<String, &'static str> {
-    if text.starts_with('/') { Ok(text.to_owned()) } else { Err("DFS paths are absolute; start it with /") }
+pub fn absolute(text: &str) -> Result<String, String> {
+    scheme::refuse(text)?;
+    if text.starts_with('/') { Ok(text.to_owned()) } else { Err("DFS paths are absolute; start it with /".into()) }
 }
 
 /// The value parser of a number of copies.
@@ -38,29 +41,78 @@ pub async fn kinds_at(client: &Client, paths: &[&Path]) -> anyhow::Result<Vec<Op
 
 /// What the patterns match, in their order. Each must match something.
 pub async fn expand(client: &Client, patterns: &[String]) -> anyhow::Result<Vec<Entry>> {
-    let mut entries = Vec::new();
+    Ok(matches(client, patterns).await?.into_iter().map(|(_, entry)| entry).collect())
+}
+
+/// Each match with its pattern. A path comes once, unless it is typed out several times, as one may do with `cat`.
+async fn matches<'a>(client: &Client, patterns: &'a [String]) -> anyhow::Result<Vec<(&'a str, Entry)>> {
+    let (mut matches, mut was_typed_out) = (Vec::new(), HashMap::new());
     for pattern in patterns {
-        entries.extend(client.glob(pattern).await?);
+        let is_typed_out = !pattern::is_pattern(pattern);
+        for entry in client.glob(pattern).await? {
+            let earlier = was_typed_out.get(&entry.path).copied();
+            if earlier.is_none_or(|typed_out| typed_out && is_typed_out) {
+                was_typed_out.insert(entry.path.clone(), is_typed_out);
+                matches.push((pattern.as_str(), entry));
+            }
+        }
+    }
+    Ok(matches)
+}
+
+/// A folder is refused, unless `**` has matched it on its way to the files.
+pub async fn expand_to_files(client: &Client, patterns: &[String]) -> anyhow::Result<Vec<Entry>> {
+    let mut files = Vec::new();
+    for (pattern, entry) in matches(client, patterns).await? {
+        if !entry.is_folder() {
+            files.push(entry);
+        } else if !pattern::is_recursive(pattern) {
+            return Err(Refusal::IsAFolder(entry.path.into()).into());
+        }
+    }
+    Ok(files)
+}
+
+/// What a pattern matches, for a command to which a missing path is no error. Nor is a missing alternative, then.
+pub async fn any_matches(client: &Client, pattern: &str) -> Result<Vec<Entry>, Error> {
+    let is_missing = |error: &Error| error.is_not_found() || matches!(error, Error::Refused(Refusal::NotAFolder(_)));
+    let alternatives = match client.glob(pattern).await {
+        Err(error) if is_missing(&error) => pattern::alternatives(pattern).filter(|all| all.len() > 1),
+        entries => return entries,
+    };
+    let mut entries = Vec::new();
+    for alternative in alternatives.unwrap_or_default() {
+        match client.glob(&alternative).await {
+            Err(error) if is_missing(&error) => {}
+            found => entries.extend(found?),
+        }
     }
     Ok(entries)
 }
 
-pub async fn expand_to_files(client: &Client, patterns: &[String]) -> anyhow::Result<Vec<Entry>> {
-    let entries = expand(client, patterns).await?;
-    match entries.iter().find(|entry| entry.is_folder()) {
-        Some(folder) => Err(Refusal::IsAFolder((&folder.path).into()).into()),
-        None => Ok(entries),
-    }
+/// Leaves out the matches of one pattern that lie in a folder that it has also matched.
+pub fn outermost(mut entries: Vec<Entry>) -> Vec<Entry> {
+    let folders: HashSet<_> = entries.iter().filter(|entry| entry.is_folder()).map(|it| it.path.clone()).collect();
+    entries.retain(|entry| folders.is_empty() || folders_above(&entry.path).all(|folder| !folders.contains(&folder)));
+    entries
 }
 
-/// What the patterns match, and the same as sources to be named.
+pub fn folders_above(path: &DfsPath) -> impl Iterator<Item = DfsPath> {
+    std::iter::successors(path.parent(), DfsPath::parent)
+}
+
+/// What the patterns match, each once, and the same as sources to be named.
 pub async fn sources(client: &Client, patterns: &[String]) -> anyhow::Result<(Vec<Entry>, Vec<Source>)> {
-    let (mut entries, mut sources) = (Vec::new(), Vec::new());
+    let (mut entries, mut sources, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     for pattern in patterns {
         let contents = if pattern.ends_with("/.") { "/." } else { "" };
-        for entry in client.glob(pattern).await? {
-            sources.push(Source { path: format!("{}{contents}", entry.path).into(), kind: entry.kind });
-            entries.push(entry);
+        let found = client.glob(pattern).await?;
+        for entry in if pattern::is_recursive(pattern) { outermost(found) } else { found } {
+            let path = format!("{}{contents}", entry.path);
+            if seen.insert(path.clone()) {
+                sources.push(Source { path: path.into(), kind: entry.kind });
+                entries.push(entry);
+            }
         }
     }
     Ok((entries, sources))

@@ -9,6 +9,7 @@ use chunkmill_dfs::{Client, DfsPath, Entry, Error, Hidden, Refusal, Removal, Tim
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
+use super::remote::folders_above;
 use super::transfer::REQUESTS_AT_ONCE;
 use super::{list, remote};
 use crate::cli::{Stdout, note, print_json, table, units};
@@ -44,10 +45,7 @@ impl Rm {
         let limit = self.older_than.map(before);
         let mut doomed = Vec::new();
         for pattern in &self.path {
-            let entries = match client.glob(pattern).await {
-                Err(error) if self.force && error.is_not_found() => continue,
-                entries => entries?,
-            };
+            let entries = if self.force { remote::any_matches(client, pattern).await } else { client.glob(pattern).await }?;
             for entry in entries {
                 doomed.extend(self.choose(client, entry, limit).await?);
             }
@@ -94,10 +92,6 @@ fn outermost(mut paths: Vec<DfsPath>) -> Vec<DfsPath> {
     paths.dedup();
     let is_outermost = |path: &&DfsPath| folders_above(path).all(|folder| paths.binary_search(&folder).is_err());
     paths.iter().filter(is_outermost).cloned().collect()
-}
-
-fn folders_above(path: &DfsPath) -> impl Iterator<Item = DfsPath> {
-    std::iter::successors(path.parent(), DfsPath::parent)
 }
 
 /// Bring back the latest version of something removed or overwritten

@@ -28,6 +28,7 @@ pub struct SyncFolder {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
+    #[arg(value_parser = crate::cli::local_path())]
     local_dir: PathBuf,
     #[arg(value_parser = remote::absolute)]
     dir: String,

@@ -7,7 +7,7 @@ use chunkmill_dfs::{Client, DfsPath, Entry, Hidden, WriteOptions};
 
 use super::shell::Listing;
 use crate::cli::{Stdout, Stop, units};
-use crate::dfs::{expand, shown};
+use crate::dfs::{any_matches, expand, shown};
 
 pub async fn list(client: &Client, listing: Listing) -> anyhow::Result<()> {
     let mut out = Stdout::default();
@@ -63,10 +63,7 @@ pub async fn usage(client: &Client, paths: &[String], summarize: bool, human: bo
 
 /// As in HDFS, a folder has the length 0.
 pub async fn test_size(client: &Client, path: &str, empty: bool) -> anyhow::Result<()> {
-    let entries = match client.glob(path).await {
-        Err(error) if error.is_not_found() => Vec::new(),
-        entries => entries?,
-    };
+    let entries = any_matches(client, path).await?;
     ensure!(entries.iter().any(|entry| (entry.is_folder() || entry.size == 0) == empty), Stop::Quietly);
     Ok(())
 }

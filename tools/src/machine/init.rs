@@ -20,7 +20,7 @@ pub(super) const ADMIN: &str = "admin";
 pub struct Arguments {
     /// One folder for the master, the node and your credentials [default: ~/.local/share/chunkmill; for root with the
     /// package, /var/lib/chunkmill]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::cli::local_path())]
     dir: Option<PathBuf>,
     #[command(flatten)]
     network: Network,

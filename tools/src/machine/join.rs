@@ -23,7 +23,7 @@ pub struct Arguments {
     token: String,
     /// The folder for the credentials, and for a daemon's data [default: in ~/.local/share/chunkmill; for root with the
     /// package, in /var/lib/chunkmill]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::cli::local_path())]
     dir: Option<PathBuf>,
     /// The name in the cluster [default: the machine's for a daemon, your login for a person]
     #[arg(long)]

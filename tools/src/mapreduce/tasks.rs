@@ -56,7 +56,7 @@ pub struct Replay {
     /// The task, such as map-3 [default: the one that made the job fail]
     task: Option<String>,
     /// Keep the files that the task writes in this local folder
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::cli::local_path())]
     output: Option<PathBuf>,
     /// A command to start the task's process with, such as: gdb --args
     #[arg(last = true, value_name = "DEBUGGER")]

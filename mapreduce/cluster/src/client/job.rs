@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use chunkmill_dfs::scheme;
 use chunkmill_job::protocol::{Codec, Format};
 
+use super::packing::DFS_PREFIX;
+use crate::Error;
 use crate::spec::Options;
 
 /// What to run, on what, and where the result goes. Nothing is checked until it is submitted.
@@ -132,6 +135,16 @@ impl Job {
             self.attachments.push(attachment);
         }
         self
+    }
+
+    /// No path may be a URI, but for `dfs:/PATH` as a file to ship.
+    pub(super) fn refuse_schemes(&self) -> Result<(), Error> {
+        let shipped = self.attachments.iter().filter_map(|attachment| attachment.source.to_str());
+        let paths = self.options.inputs.iter().chain([&self.options.output]).map(String::as_str);
+        paths
+            .chain(shipped.filter(|source| !source.starts_with(DFS_PREFIX)))
+            .chain(self.program.as_ref().and_then(|program| program.to_str()))
+            .try_for_each(|path| scheme::refuse(path).map_err(|why| Error::Usage(format!("cannot use {path}: {why}"))))
     }
 
     #[doc(hidden)]

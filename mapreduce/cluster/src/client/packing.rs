@@ -11,7 +11,7 @@ use crate::Error;
 use crate::spec::{Origin, Packing, Shipment};
 use crate::worker::shipments::walk_folder;
 
-const DFS_PREFIX: &str = "dfs:";
+pub const DFS_PREFIX: &str = "dfs:";
 
 /// Where the shipments are going.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -70,6 +70,7 @@ impl Client {
             ));
         }
         job.options.check_limits()?;
+        job.refuse_schemes()?;
         let bound = match &self.0 {
             Backend::Cluster(_) => {
                 job.options.output = DfsPath::parse(&job.options.output).map_err(refused)?.to_string();

@@ -1,6 +1,7 @@
 //! `--local`: the cluster's job table, scheduler and worker in one process, over local paths.
 
 mod cache;
+mod listing;
 mod run;
 mod site;
 mod store;

@@ -5,15 +5,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use chunkmill_common::lock::{FolderLock, LockError};
-use chunkmill_dfs::{DfsPath, EntryKind, HoldId, Refusal, is_hidden, pattern};
+use chunkmill_dfs::pattern::{self, Failure};
+use chunkmill_dfs::{DfsPath, EntryKind, HoldId};
 use chunkmill_mapreduce_state::{InputFile, Inputs, OutputState, SUCCESS_FILE, Workspace};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 
 use super::cache::Cache;
+use super::listing::{self, LocalFolders, Visit, cannot, text};
 use super::store::FolderStore;
 use super::versions::{CHANGED, Versions};
-use crate::master::plan::Tree;
+use crate::master::plan::{Found, FoundFile, Tree};
 use crate::worker::folder::PLACE_PREFIX;
 use crate::worker::folder::remove_tree;
 
@@ -126,14 +128,6 @@ pub fn resolve(path: &Path) -> PathBuf {
     path.ancestors().find_map(real).unwrap_or(path)
 }
 
-fn text(path: &Path) -> Result<String, String> {
-    path.to_str().map(str::to_owned).ok_or_else(|| format!("the name of {} is not UTF-8; rename it", path.display()))
-}
-
-fn cannot<E: std::fmt::Display>(action: &str, path: impl AsRef<Path>) -> impl FnOnce(E) -> String {
-    move |cause| format!("cannot {action} {}: {cause}", path.as_ref().display())
-}
-
 fn kind_of(path: &Path) -> Option<EntryKind> {
     path.symlink_metadata().ok().map(|_| if path.is_dir() { EntryKind::Folder } else { EntryKind::File })
 }
@@ -151,16 +145,14 @@ impl Tree for LocalTree {
     }
 
     fn glob(&self, _owner: &str, typed: &str) -> Result<Vec<(String, EntryKind)>, String> {
-        let names = |folder: &str, _: &str| self.children(folder).into_iter().flatten().map(|(name, _)| name).collect();
-        let exists = |path: &str| !path.is_empty() && self.kind(path).is_some();
-        let paths = pattern::expand(typed, exists, names).map_err(|refusal: Refusal| refusal.to_string())?;
-        if paths.is_empty() {
-            let problem = if pattern::is_pattern(typed) { " matches no" } else { ": no such" };
-            return Err(format!(
-                "{}{problem} file or folder on this machine; check --input",
-                self.base.join(typed).display()
-            ));
-        }
+        let paths = pattern::expand(typed, &mut LocalFolders::new(&self.base)).map_err(|failure| match failure {
+            Failure::NoMatch(missing) => {
+                let problem = if pattern::is_pattern(typed) { " matches no" } else { ": no such" };
+                format!("{}{problem} file or folder on this machine; check --input", self.base.join(missing).display())
+            }
+            Failure::Unreadable(message) => message,
+            Failure::TooWide => failure.into_refusal(typed).to_string(),
+        })?;
         let entry = |path: String| {
             let absolute: PathBuf =
                 std::path::absolute(self.base.join(&path)).map_err(cannot("find", &path))?.components().collect();
@@ -169,42 +161,24 @@ impl Tree for LocalTree {
         paths.into_iter().map(entry).collect()
     }
 
-    fn files(&self, path: &str, stamped: bool) -> Result<Vec<InputFile>, String> {
-        let visible =
-            |entry: &walkdir::DirEntry| entry.depth() == 0 || !is_hidden(&entry.file_name().to_string_lossy());
-        let mut files = Vec::new();
-        for entry in walkdir::WalkDir::new(path).follow_links(true).into_iter().filter_entry(visible) {
-            let entry = match entry {
-                // Editors leave hidden links to nowhere.
-                Err(error)
-                    if error.depth() > 0
-                        && error
-                            .path()
-                            .and_then(Path::file_name)
-                            .is_some_and(|name| is_hidden(&name.to_string_lossy())) =>
-                {
-                    continue;
+    fn find(&self, path: &str, stamped: bool) -> Result<Found, String> {
+        let mut found = Found::default();
+        listing::walk(path.as_ref(), |visit| {
+            match visit {
+                Visit::Hidden(path) => found.hidden.push(path.to_string_lossy().into_owned()),
+                Visit::File { path, real_path, metadata } => {
+                    let stamp = if stamped { self.cache.stamp(path, &metadata).map_err(cannot("read", path))? } else { 0 };
+                    // A real path that is not UTF-8 is escaped, so that no other is taken for it.
+                    let real_path = (real_path != path).then(|| text(&real_path).unwrap_or_else(|_| format!("{real_path:?}")));
+                    let file = InputFile { path: text(path)?, bytes: metadata.len(), stamp, ..InputFile::default() };
+                    self.versions.note(&file.path, &metadata);
+                    found.files.push(FoundFile { file, real_path });
                 }
-                entry => entry.map_err(cannot("read", path))?,
-            };
-            let metadata = entry.metadata().map_err(cannot("read", entry.path()))?;
-            if metadata.is_file() {
-                let stamp = if stamped {
-                    self.cache.stamp(entry.path(), &metadata).map_err(cannot("read", entry.path()))?
-                } else {
-                    0
-                };
-                let path = text(entry.path())?;
-                self.versions.note(&path, &metadata);
-                files.push(InputFile { path, bytes: metadata.len(), stamp, ..InputFile::default() });
-            } else if !metadata.is_dir() {
-                return Err(cannot("read", entry.path())(
-                    "it is a pipe or a device, and a task may run twice; save it to a file",
-                ));
             }
-        }
-        files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        Ok(files)
+            Ok(())
+        })?;
+        found.files.sort_unstable_by(|a, b| a.file.path.cmp(&b.file.path));
+        Ok(found)
     }
 
     fn resolve(&self, path: &str) -> String {

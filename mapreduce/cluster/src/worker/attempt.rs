@@ -82,7 +82,7 @@ impl Attempt {
         loop {
             let mut skip_pieces: Vec<_> = bad_files.iter().map(|(piece, _)| *piece).collect();
             skip_pieces.sort_unstable();
-            let (run, over_budget) = self.hunt(shuffled, skip_pieces)?;
+            let (run, over_budget) = self.job.guarding_shipments(&self.brief, || self.hunt(shuffled, skip_pieces))?;
             let mishap = match run.outcome {
                 Ok(outcome) => {
                     let left_out = bad_files.into_iter().map(|(_, file)| file).collect();

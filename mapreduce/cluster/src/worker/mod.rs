@@ -21,6 +21,7 @@ mod reserve;
 mod serve;
 mod session;
 mod setup;
+mod shipment_check;
 pub(crate) mod shipments;
 mod shuffle;
 mod spawn;

@@ -1,7 +1,7 @@
 //! What a worker keeps for a job between its attempts.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use super::Worker;
 use super::folder::Scratch;
 use super::outputs::Shelf;
+use super::shipment_check::ShippedVersions;
 use super::shipments;
 use crate::link::{Brief, Failure};
 use crate::places::OutputPlace;
@@ -23,6 +24,8 @@ pub struct OpenJob {
     pub places: watch::Sender<Places>,
     /// It goes on when the attempt that began it is killed, so that no two fetches ever write the same files.
     shipping: Mutex<Option<Shipping>>,
+    /// As they were before any task ran.
+    shipped: OnceLock<ShippedVersions>,
 }
 
 type Shipping = Shared<BoxFuture<'static, Result<(), Failure>>>;
@@ -38,7 +41,7 @@ pub struct Places {
 impl OpenJob {
     pub fn new(work: PathBuf, outputs: PathBuf, kept: &Path) -> Self {
         let (work, outputs) = (Scratch::new(work), Scratch::new(outputs));
-        Self { work, outputs, kept: kept.to_owned(), places: watch::Sender::default(), shipping: Mutex::default() }
+        Self { work, outputs, kept: kept.to_owned(), places: watch::Sender::default(), shipping: Mutex::default(), shipped: OnceLock::new() }
     }
 
     pub fn shelf(&self, brief: &Brief) -> Shelf {
@@ -47,6 +50,14 @@ impl OpenJob {
 
     pub fn shipped_folder(&self) -> PathBuf {
         self.work.join("shipped")
+    }
+
+    /// Blocks. Fails if the shipped files are not as they arrived once `run` has ended, since it may have read them so.
+    pub fn guarding_shipments<T>(&self, brief: &Brief, run: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+        let (folder, shipments) = (self.shipped_folder(), &brief.spec.shipments);
+        let before = self.shipped.get_or_init(|| ShippedVersions::take(&folder, shipments));
+        let outcome = run()?;
+        before.check(&folder, shipments).map(|()| outcome)
     }
 
     /// Waits until the job's shipments are here. A fetch that failed is tried again by the next attempt.

@@ -207,7 +207,7 @@ impl Source {
         Ok(())
     }
 
-    /// The next file as it is stored, each being one record: itself in a local job, and else a copy.
+    /// A copy of the next file as it is stored, each being one record. A program may do what it likes to the copy.
     pub fn next_file(&mut self) -> Result<Option<LocalFile>> {
         while !self.selector.is_past(self.number)
             && let Some((index, piece)) = self.next_piece()
@@ -232,10 +232,6 @@ impl Source {
     }
 
     fn localize(&self, index: u32, piece: &Piece) -> io::Result<PathBuf> {
-        if self.task.spec().local {
-            self.task.consume(piece.file_bytes as usize);
-            return Ok(piece.path.clone().into());
-        }
         let folder = self.task.spec().scratch.join(format!("input-{index}"));
         fs::create_dir_all(&folder)?;
         let local = folder.join(Path::new(&piece.path).file_name().unwrap_or("input".as_ref()));

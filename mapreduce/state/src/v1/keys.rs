@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::RELEASE;
+use super::patterns::is_hidden;
 use super::spec::{Packing, Spec};
 use crate::hold::place;
 use crate::{InputFile, Inputs, Lineage, LineagePlan, Lineages, Workspace};
@@ -69,7 +70,9 @@ pub fn output_key(namespace: &Namespace, folder: &str) -> Option<u128> {
 
 /// Without their extents, which version 1 did not record.
 pub fn files_under(namespace: &Namespace, path: &str) -> Option<Vec<InputFile>> {
-    let files = namespace.walk_files(&place(None, path).ok()?, Hidden::Skip, None, usize::MAX).ok()?.items;
+    let top = place(None, path).ok()?;
+    let mut files = namespace.walk_files(&top, Hidden::Include, None, usize::MAX).ok()?.items;
+    files.retain(|file| !file.path.names().skip(top.path.names().count()).any(is_hidden));
     Some(files.into_iter().map(|file| InputFile { replicas: 0, extents: Vec::new(), ..file.into() }).collect())
 }
 

@@ -2,10 +2,15 @@
 
 use alloc::{borrow::ToOwned, collections::BTreeSet, format, string::String, vec, vec::Vec};
 
-use chunkmill_dfs_state::{DfsPath, EntryKind, Namespace, is_hidden};
+use chunkmill_dfs_state::{DfsPath, EntryKind, Namespace};
 
 pub fn is_pattern(text: &str) -> bool {
     text.contains(['*', '?', '[', '{', '\\'])
+}
+
+/// Version 1 also hid partitions such as `_day=1`.
+pub fn is_hidden(name: &str) -> bool {
+    name.starts_with(['_', '.'])
 }
 
 /// A path that ends in `/` or `/.` names only a folder.

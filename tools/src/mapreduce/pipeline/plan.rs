@@ -1,6 +1,5 @@
 //! Works out which stages wait for which, from the paths that they read and write. It touches no file.
 
-use std::cell::Cell;
 use std::path::{Component, Path, PathBuf};
 
 use chunkmill_dfs::{is_hidden, pattern};
@@ -97,21 +96,43 @@ impl Read {
 
     /// Whether this could name anything in the folder `output`, whatever that will hold.
     fn reaches(&self, output: &Path) -> bool {
-        let reaches = |path: &Path| match output.strip_prefix(path) {
+        let mut way = WayTo { output, entered: false };
+        let alternatives = self.pattern.as_deref().and_then(pattern::alternatives).unwrap_or_default();
+        way.reaches(&self.literal)
+            || alternatives.iter().any(|alternative| pattern::expand(alternative, &mut way).is_ok())
+            || way.entered
+    }
+}
+
+/// A tree that holds the way to a stage's output, and nothing else.
+struct WayTo<'a> {
+    output: &'a Path,
+    /// Whether a pattern has looked inside the output.
+    entered: bool,
+}
+
+impl WayTo<'_> {
+    fn reaches(&self, path: &Path) -> bool {
+        match self.output.strip_prefix(path) {
             Ok(below) => !below.iter().any(|name| is_hidden(&name.to_string_lossy())),
-            Err(_) => path.starts_with(output),
-        };
-        // The pattern is expanded over a tree that holds the way to the output and nothing else.
-        let entered = Cell::new(false);
-        let names = |folder: &str, _: &str| {
-            entered.set(entered.get() || Path::new(folder).starts_with(output));
-            let next = output.strip_prefix(folder).ok().and_then(|below| below.iter().next());
-            next.map(|name| name.to_string_lossy().into_owned()).into_iter().collect()
-        };
-        let matches = |pattern: &String| {
-            pattern::expand(pattern, |path| reaches(Path::new(path)), names).is_ok_and(|found| !found.is_empty())
-        };
-        reaches(&self.literal) || self.pattern.as_ref().is_some_and(matches) || entered.get()
+            Err(_) => path.starts_with(self.output),
+        }
+    }
+}
+
+impl pattern::Folders for WayTo<'_> {
+    fn exists(&mut self, path: &str) -> Result<bool, String> {
+        Ok(self.reaches(path.as_ref()))
+    }
+
+    fn names(&mut self, folder: &str, _: &str) -> Result<Vec<String>, String> {
+        self.entered |= Path::new(folder).starts_with(self.output);
+        let next = self.output.strip_prefix(folder).ok().and_then(|below| below.iter().next());
+        Ok(next.map(|name| name.to_string_lossy().into_owned()).into_iter().collect())
+    }
+
+    fn enters(&mut self, _: &str) -> Result<bool, String> {
+        Ok(true)
     }
 }
 
@@ -163,6 +184,10 @@ mod tests {
             ("/w/[x]", "/w/[x]", true),
             ("./x/../a", "a", true),
             ("a*/part-*", "/my [1]/ab", true),
+            ("/w/**/part-*", "/w/a/b/c", true),
+            ("/w/**/_tmp/*", "/w/a/_tmp/b", true),
+            ("/w", "/w/_day=1", true),
+            ("/w/**/part-*", "/w/_tmp/a", false),
             ("/w/ab", "/w/a", false),
             ("/w", "/w/_tmp/a", false),
             ("/w/*", "/w/.a", false),

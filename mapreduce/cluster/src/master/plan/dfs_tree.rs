@@ -1,10 +1,10 @@
 //! The DFS's namespace as the tree in which a cluster's jobs are planned.
 
 use chunkmill_dfs::master::Namespace;
-use chunkmill_dfs::{EntryKind, Hidden, HoldId, Place, Refusal};
+use chunkmill_dfs::{EntryKind, Hidden, HoldId, Place, Refusal, is_hidden};
 use chunkmill_mapreduce_state::InputFile;
 
-use super::Tree;
+use super::{Found, FoundFile, Tree};
 use crate::hold::{collected, place};
 use crate::master::access;
 
@@ -32,8 +32,21 @@ impl Tree for Namespace {
         Ok(entries.iter().map(|entry| (entry.path.to_string(), entry.kind)).collect())
     }
 
-    fn files(&self, path: &str, _stamped: bool) -> Result<Vec<InputFile>, String> {
-        files_under(self, &place(None, path)?)
+    fn find(&self, path: &str, _stamped: bool) -> Result<Found, String> {
+        let (top, mut found) = (place(None, path)?, Found::default());
+        let depth = top.path.names().count();
+        for file in self.walk_files(&top, Hidden::Include, None, usize::MAX).map_err(say)?.items {
+            let first_hidden = file.path.names().skip(depth).position(is_hidden);
+            match first_hidden {
+                None => found.files.push(FoundFile { file: file.into(), real_path: None }),
+                Some(below) if file.length > 0 => {
+                    found.hidden.push(file.path.names().take(depth + below + 1).flat_map(|name| ["/", name]).collect());
+                }
+                Some(_) => {}
+            }
+        }
+        found.hidden.dedup();
+        Ok(found)
     }
 
     fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<InputFile>, String> {

@@ -4,6 +4,7 @@
 //! later release may make them differently.
 
 mod dfs_tree;
+mod input_files;
 pub(crate) mod keys;
 mod lineage;
 mod output;
@@ -19,7 +20,7 @@ pub use pinning::pin_batches;
 pub use publication::plan_publication;
 pub use submission::plan_submission;
 pub use tasks::plan_tasks;
-pub use tree::Tree;
+pub use tree::{Found, FoundFile, Tree};
 
 /// A running job starts over under another release, whose built-in jobs, splits and records may differ.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

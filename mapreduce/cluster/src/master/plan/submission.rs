@@ -1,13 +1,12 @@
 //! Decides whether a job starts: finds its input, checks its output, and chooses its split size and its reducers.
 
-use std::collections::HashSet;
-
-use chunkmill_dfs::{EntryKind, HoldId, Settings, is_hidden};
+use chunkmill_dfs::{EntryKind, HoldId, Settings};
 use chunkmill_mapreduce_state::{InputFile, Inputs, JobRefusal, JobTable, Limits, Plan, PlannedJob};
 
+use super::input_files::InputFiles;
 use super::warnings::find_warnings;
 use super::{RELEASE, Tree, keys, lineage, output, splits, tasks};
-use crate::spec::{JobSpec, MAX_COUNTERS, MAX_INPUT_FILES, Origin};
+use crate::spec::{JobSpec, MAX_COUNTERS, Origin};
 
 /// `None` means a pipeline stage that need not run. Without `uploads`, the plan serves only to tell that.
 pub fn plan_submission(
@@ -18,7 +17,9 @@ pub fn plan_submission(
 ) -> Result<Option<(PlannedJob, Inputs)>, JobRefusal> {
     let options = &spec.options;
     table.check_room(&options.output)?;
-    let inputs = find_inputs(tree, owner, spec, uploads).map_err(JobRefusal::Unplanned)?;
+    let found = InputFiles::find(tree, owner, options).map_err(JobRefusal::Unplanned)?;
+    let passed_over = found.warning();
+    let inputs = with_shipments(tree, found, spec, uploads).map_err(JobRefusal::Unplanned)?;
     let seen = tree.look_at(&options.output);
     if output::is_unchanged(tree, &seen, spec, &inputs) {
         return Ok(None);
@@ -54,30 +55,15 @@ pub fn plan_submission(
             counters: MAX_COUNTERS,
         },
         lineage: lineage.filter(|_| reducers > 0),
-        warnings: find_warnings(spec, &inputs, split_bytes, reducers),
+        warnings: find_warnings(spec, &inputs, split_bytes, reducers).into_iter().chain(passed_over).collect(),
     };
     Ok(Some((PlannedJob { plan, release: RELEASE.to_owned(), boundaries, inputs: inputs.count(), seen }, inputs)))
 }
 
-fn find_inputs(tree: &dyn Tree, owner: &str, spec: &JobSpec, uploads: Option<HoldId>) -> Result<Inputs, String> {
-    let options = &spec.options;
-    let stamped = options.needs_stamps();
-    let (mut inputs, mut seen) = (Inputs::default(), HashSet::new());
-    for pattern in &options.inputs {
-        for (path, kind) in tree.glob(owner, pattern)? {
-            if options.flat_inputs && kind == EntryKind::Folder {
-                refuse_subfolders(tree, &path)?;
-            }
-            let is_new = |file: &InputFile| options.repeat_inputs || seen.insert(file.path.clone());
-            inputs.files.extend(tree.files(&path, stamped)?.into_iter().filter(is_new));
-            if inputs.files.len() > MAX_INPUT_FILES {
-                return Err(format!(
-                    "with {path} the input has more than {MAX_INPUT_FILES} files, which is the limit; run several jobs"
-                ));
-            }
-            inputs.roots.push(path);
-        }
-    }
+fn with_shipments(tree: &dyn Tree, found: InputFiles, spec: &JobSpec, uploads: Option<HoldId>) -> Result<Inputs, String> {
+    let (mut inputs, stamped) = (Inputs::default(), spec.options.needs_stamps());
+    inputs.files.extend(found.files);
+    inputs.roots.extend(found.roots);
     for shipment in &spec.shipments {
         inputs.shipped.push(match &shipment.origin {
             Origin::Upload { file_name } => {
@@ -100,15 +86,4 @@ fn find_inputs(tree: &dyn Tree, owner: &str, spec: &JobSpec, uploads: Option<Hol
         });
     }
     Ok(inputs)
-}
-
-fn refuse_subfolders(tree: &dyn Tree, folder: &str) -> Result<(), String> {
-    let visible_folders =
-        tree.children(folder)?.into_iter().filter(|(name, kind)| *kind == EntryKind::Folder && !is_hidden(name));
-    visible_folders.map(|(name, _)| name).min().map_or(Ok(()), |name| {
-        Err(format!(
-            "the input {folder} holds the folder {name}; name it too, or add \
-             -D mapreduce.input.fileinputformat.input.dir.recursive=true"
-        ))
-    })
 }
