@@ -14,6 +14,10 @@ use super::local_tree;
 /// These lead to a descriptor of this process, which may well be a regular file.
 const DESCRIPTORS: [&str; 5] = ["-", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
 
+const STAGE_PREFIX: &str = ".dfs-get-";
+/// Is made in a stage once that is locked. It holds the machine's name, since on a shared disk a lock may bind no other.
+const OWNER_FILE: &str = "machine";
+
 /// Whether it is a descriptor, a pipe or a device: something to write into, and never to replace.
 pub fn is_stream(path: &Path) -> bool {
     DESCRIPTORS.iter().any(|descriptor| path == Path::new(descriptor) || path.parent() == Some(descriptor.as_ref()))
@@ -60,9 +64,15 @@ impl Stage {
     /// In the nearest folder that exists, which is on the file system that the target will be on.
     pub fn beside(target: &Path) -> anyhow::Result<Self> {
         let folder = target.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
-        let root = tempfile::Builder::new().prefix(".dfs-get-").tempdir_in(folder);
+        let machine = fs::read("/proc/sys/kernel/hostname").ok();
+        machine.iter().for_each(|machine| remove_abandoned_stages(folder, machine));
+        let root = tempfile::Builder::new().prefix(STAGE_PREFIX).tempdir_in(folder);
         let root = root.map_err(|error| anyhow!("cannot write in {}: {}", folder.display(), error.kind()))?;
-        Ok(Self { opened: File::open(root.path())?, root, folders: Vec::new() })
+        let opened = File::open(root.path())?;
+        if let Some(machine) = machine.filter(|_| opened.try_lock().is_ok()) {
+            fs::write(root.path().join(OWNER_FILE), machine).with_context(|| cannot_write(folder))?;
+        }
+        Ok(Self { opened, root, folders: Vec::new() })
     }
 
     pub fn make_folder(&mut self, name: &Path) -> io::Result<()> {
@@ -104,6 +114,19 @@ impl Stage {
     }
 }
 
+/// Frees the space of the commands that were killed in this folder. What cannot be removed stays.
+fn remove_abandoned_stages(folder: &Path, machine: &[u8]) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let stages = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(STAGE_PREFIX.as_bytes()));
+    for stage in stages.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()) {
+        let owner = stage.join(OWNER_FILE);
+        let is_ours = owner.is_file() && fs::read(owner).is_ok_and(|owner| owner == machine);
+        if is_ours && File::open(&stage).is_ok_and(|opened| opened.try_lock().is_ok()) {
+            let _stays = fs::remove_dir_all(stage);
+        }
+    }
+}
+
 /// `path` is one in a stage.
 pub fn make_file(path: &Path) -> io::Result<File> {
     File::create_new(path).map_err(explain_clash)
@@ -124,5 +147,21 @@ fn sync_folder(folder: &Path) -> anyhow::Result<()> {
         // Some file systems cannot sync a folder, and some folders may be written but not read.
         Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::PermissionDenied) => Ok(()),
         synced => synced.with_context(|| cannot_write(folder)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stage_that_was_left_behind_goes_with_the_next_and_one_in_use_stays() {
+        let folder = tempfile::tempdir().unwrap();
+        let new_stage = || Stage::beside(&folder.path().join("target")).unwrap();
+        let (in_use, Stage { root, opened, .. }) = (new_stage(), new_stage());
+        let left_behind = root.keep();
+        opened.unlock().unwrap();
+        new_stage();
+        assert!(in_use.root.path().exists() && !left_behind.exists());
     }
 }
