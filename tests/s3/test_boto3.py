@@ -8,7 +8,9 @@ import random
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 from botocore.exceptions import ClientError
 
@@ -60,8 +62,27 @@ class Boto3(Case):
                 for content in [b"", random.randbytes(1_500_000)]:
                     tag = s3.put_object(**self.at, Body=content, ChecksumAlgorithm=algorithm)["ETag"]
                     self.assertEqual(tag, f'"{hashlib.md5(content).hexdigest()}"')
+            s3.put_object(**self.at, Body=b"content")
+            self.assertEqual(s3.get_object(**self.at)["ChecksumCRC32"], crc32(b"content"))
             self.assertNotIn("ContentEncoding", s3.head_object(**self.at))
             s3.delete_object(**self.at)
+
+    def test_presigned_urls(self) -> None:
+        def status(method: str, operation: str, seconds: int, headers: dict[str, str], **parameters: str) -> int:
+            url = urlsplit(self.plain.generate_presigned_url(operation, {**self.at, **parameters}, seconds))
+            with closing(HTTPConnection(url.netloc)) as connection:
+                connection.request(method, f"{url.path}?{url.query}", headers=headers)
+                return connection.getresponse().status
+
+        week = 7 * 24 * 3600
+        self.assertEqual(status("PUT", "put_object", week + 1, {}), 400)
+        self.assert_bucket_is_empty()
+        self.assertEqual(status("PUT", "put_object", week, {}), 200)
+        self.assertEqual(status("GET", "get_object", week, {}), 200)
+        run("dfs", "put", "-", "/Odd_Name/a", stdin=b"native")
+        source = "Odd_Name/a"
+        self.assertEqual(status("PUT", "copy_object", 60, {"x-amz-copy-source": source}, CopySource=source), 200)
+        self.assertEqual(self.plain.get_object(**self.at)["Body"].read(), b"native")
 
     def test_an_upload_goes_on_at_another_gateway(self) -> None:
         parts = [random.randbytes(size) for size in (5_500_000, 6_000_001, 7)]

@@ -24,7 +24,8 @@ impl Client {
         let pieces = self.copy_out(table.into(), sources).await?;
         let most_bytes = pieces.iter().map(Piece::length).sum();
         let (_, incoming) = mpsc::unbounded_channel();
-        let nodes = Upload { client: self.clone(), chunk, replicas, most_bytes, incoming, pieces }.run(None).await?;
+        let upload = Upload { client: self.clone(), chunk, replicas, most_bytes, incoming, pieces };
+        let nodes = upload.run(None).await.map_err(|failure| failure.reason)?;
         Ok(Rewritten { nodes, table_length })
     }
 

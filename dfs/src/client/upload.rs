@@ -10,7 +10,7 @@ use super::suspects::to_blame;
 use crate::node::Relay;
 use crate::protocol::{Allocation, Chain};
 use crate::transfer::{ChainFault, Downstream, Piece};
-use crate::{ChunkId, Error};
+use crate::{ChunkId, Error, Refusal};
 
 /// How long the last link may take over a piece. Each new chain gets more, since then all may be slow.
 const FIRST_PATIENCE: Duration = Duration::from_secs(5);
@@ -26,6 +26,12 @@ pub(super) struct Upload {
     pub pieces: Vec<Piece>,
 }
 
+/// Why a chunk could not be stored.
+pub(super) struct UploadFailure {
+    pub reason: String,
+    pub lacks_space: bool,
+}
+
 enum Head {
     Local(Relay),
     Remote(Downstream),
@@ -33,14 +39,17 @@ enum Head {
 
 impl Upload {
     /// Returns the nodes that have synced the chunk, or why too few could. `offered` is the first chain to try, if any.
-    pub async fn run(mut self, offered: Option<Chain>) -> Result<Vec<String>, String> {
+    pub async fn run(mut self, offered: Option<Chain>) -> Result<Vec<String>, UploadFailure> {
         let suspects = self.client.data.failed_to_write.current(Instant::now());
         let mut next = offered.filter(|chain| chain.nodes.iter().all(|node| !suspects.contains(&node.name)));
         let (mut faults, mut reset_links) = (Vec::new(), BTreeSet::new());
         while faults.len() < CHAINS {
             let chain = match next.take() {
                 Some(chain) => chain,
-                None => self.place(&faults).await.map_err(|error| explain(&error, &faults))?,
+                None => self.place(&faults).await.map_err(|error| UploadFailure {
+                    reason: explain(&error, &faults),
+                    lacks_space: matches!(error, Error::Refused(Refusal::DisksFull { .. })),
+                })?,
             };
 
             match self.send(&chain, FIRST_PATIENCE * (faults.len() as u32 + 1)).await {
@@ -62,7 +71,9 @@ impl Upload {
                 }
             }
         }
-        Err(explain(&format_args!("{CHAINS} chains of nodes failed in turn; see \"chunkmill status\""), &faults))
+        let reason =
+            explain(&format_args!("{CHAINS} chains of nodes failed in turn; see \"chunkmill status\""), &faults);
+        Err(UploadFailure { reason, lacks_space: false })
     }
 
     /// Leaves out the nodes that failed other chunks too, unless that leaves too few.

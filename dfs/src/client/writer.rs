@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Client;
-use super::upload::Upload;
+use super::upload::{Upload, UploadFailure};
 use crate::protocol::{Commit, OpenedWrite, WRITE_LEASE, WriteId, WriteTarget, WrittenChunk};
 use crate::task::Task;
 use crate::transfer::{Buffer, MAX_CHUNK_BYTES, PIECE_BYTES, Piece};
@@ -66,7 +66,7 @@ pub struct Writer {
 struct InFlight {
     length: u32,
     crc: crc32fast::Hasher,
-    upload: Task<Result<(Vec<String>, Instant), String>>,
+    upload: Task<Result<(Vec<String>, Instant), UploadFailure>>,
 }
 
 /// Keeps the write open at the master, and gives it up when dropped.
@@ -290,7 +290,11 @@ impl Writer {
 
     async fn land_oldest(&mut self) -> Result<(), Error> {
         if let Some(InFlight { length, crc, upload }) = self.in_flight.pop_front() {
-            let (nodes, acknowledged) = upload.await.map_err(|reason| self.failure(reason))?;
+            let (nodes, acknowledged) =
+                upload.await.map_err(|UploadFailure { reason, lacks_space }| match lacks_space {
+                    true => Error::NoSpace { place: self.target.place.clone(), reason },
+                    false => self.failure(reason),
+                })?;
             let number = self.written.len() as u32;
             self.written.push((WrittenChunk { number, length, crc: crc.finalize(), nodes }, acknowledged));
             self.borrowed.pop();

@@ -27,9 +27,11 @@ output = "/top"
 "#;
 
 const S3_REQUESTS: [&str; 2] = [
-    "PUT /b/a/k?partNumber=1&uploadId=00ff\nauthorization:AWS4-HMAC-SHA256 SignedHeaders=host;x-amz-checksum-crc32;\
-     x-amz-meta-a,Signature=0\nx-amz-checksum-crc32:y/Q5Jg==\nx-amz-meta-a:b\ncontent-encoding:aws-chunked, gzip",
-    "GET /b/d/?X-Amz-Signature=0&X-Amz-SignedHeaders=host\nrange:bytes=2-\netag:900150983cd24fb0d6963f7d28e17f72-2",
+    "PUT /b/a/k?partNumber=1&uploadId=00ff\nauthorization:AWS4-HMAC-SHA256 Credential=k/s3/aws4_request,\
+     SignedHeaders=host;x-amz-checksum-crc32;x-amz-meta-a,Signature=0\nx-amz-checksum-crc32:y/Q5Jg==\nx-amz-meta-a:b\n\
+     content-encoding:aws-chunked, gzip",
+    "GET /b/d/?X-Amz-Signature=0&X-Amz-SignedHeaders=host&X-Amz-Credential=k/s3/aws4_request&X-Amz-Expires=9\n\
+     if-match:W/\"a,b\", \"c\"\nrange:bytes=2-\netag:900150983cd24fb0d6963f7d28e17f72-2",
 ];
 
 pub fn parsers() -> Vec<Parser> {

@@ -62,7 +62,8 @@ fn a_local_file_is_read_once_through_any_links_and_never_passed_over() {
     std::fs::hard_link(site.at("@/logs/a.log"), site.at("@/logs/twin.log")).unwrap();
     assert_eq!(letters_read(&site, "@/logs"), "aabcdef");
     assert_eq!(letters_read(&site, "'@/logs/**/*.log' @/elsewhere"), "aabcdf");
-    site.command("run --mapper 'cut -f1' --with-path --input @/logs/0.log @/logs/old/b.log --output @/named").succeeds();
+    site.command("run --mapper 'cut -f1' --with-path --input @/logs/0.log @/logs/old/b.log --output @/named")
+        .succeeds();
     assert_eq!(site.text("@/named"), site.at("@/logs/old/b.log\n"));
 
     site.write(OsStr::from_bytes(b"data/logs/caf\xe9.txt"), "g\n");

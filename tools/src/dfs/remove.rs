@@ -45,7 +45,8 @@ impl Rm {
         let limit = self.older_than.map(before);
         let mut doomed = Vec::new();
         for pattern in &self.path {
-            let entries = if self.force { remote::any_matches(client, pattern).await } else { client.glob(pattern).await }?;
+            let entries =
+                if self.force { remote::any_matches(client, pattern).await } else { client.glob(pattern).await }?;
             for entry in entries {
                 doomed.extend(self.choose(client, entry, limit).await?);
             }

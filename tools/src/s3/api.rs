@@ -1,8 +1,8 @@
-//! The operations that the gateway has. `s3s` answers any other with NotImplemented.
+//! The operations that the gateway has. What each of them takes is listed in `operations`.
 
 use s3s::{S3, S3Request, S3Response, S3Result, dto::*};
 
-use super::{buckets, copy, error::Explain, front::Call, list, multipart, naming, read, write};
+use super::{buckets, completion, copy, error::Explain, front::Call, list, multipart, naming, read, write};
 
 type Reply<T> = S3Result<S3Response<T>>;
 
@@ -26,7 +26,7 @@ impl S3 for Call {
     }
 
     async fn create_bucket(&self, request: S3Request<CreateBucketInput>) -> Reply<CreateBucketOutput> {
-        buckets::create(self, &request.input.bucket).await.map(plain)
+        buckets::create(self, request.input).await.map(plain)
     }
 
     async fn delete_bucket(&self, request: S3Request<DeleteBucketInput>) -> Reply<DeleteBucketOutput> {
@@ -62,7 +62,7 @@ impl S3 for Call {
     }
 
     async fn delete_object(&self, request: S3Request<DeleteObjectInput>) -> Reply<DeleteObjectOutput> {
-        write::delete(self, request.input).await.map(plain)
+        write::delete(self, request).await.map(plain)
     }
 
     async fn delete_objects(&self, request: S3Request<DeleteObjectsInput>) -> Reply<DeleteObjectsOutput> {
@@ -81,14 +81,14 @@ impl S3 for Call {
     }
 
     async fn upload_part_copy(&self, request: S3Request<UploadPartCopyInput>) -> Reply<UploadPartCopyOutput> {
-        copy::part(self, request.input).await.map(S3Response::new)
+        copy::part(self, request).await.map(S3Response::new)
     }
 
     async fn complete_multipart_upload(
         &self,
         request: S3Request<CompleteMultipartUploadInput>,
     ) -> Reply<CompleteMultipartUploadOutput> {
-        multipart::complete(self, request).await.map(S3Response::new)
+        completion::complete(self, request).await.map(S3Response::new)
     }
 
     async fn abort_multipart_upload(

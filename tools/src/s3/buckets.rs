@@ -1,7 +1,7 @@
 //! Buckets, which are the top-level folders.
 
 use chunkmill_dfs::object::ObjectChange;
-use s3s::dto::{Bucket, ListBucketsInput, ListBucketsOutput};
+use s3s::dto::{Bucket, CreateBucketInput, ListBucketsInput, ListBucketsOutput};
 use s3s::{S3ErrorCode, S3Result, s3_error};
 
 use super::{conditions::time, error::Explain, front::Call, list::Token, naming};
@@ -13,7 +13,12 @@ pub async fn check(call: &Call, name: &str) -> S3Result<()> {
     call.objects()?.check_bucket(naming::bucket(name)?).await.explain()
 }
 
-pub async fn create(call: &Call, name: &str) -> S3Result<()> {
+pub async fn create(call: &Call, input: CreateBucketInput) -> S3Result<()> {
+    // Its LocationConstraint names a region, and any will do.
+    if input.create_bucket_configuration.is_some_and(|wanted| wanted.bucket.is_some() || wanted.location.is_some()) {
+        return Err(s3_error!(NotImplemented, "there are no directory buckets; leave out Bucket and Location"));
+    }
+    let name = &input.bucket;
     // rclone asks before each upload, so a bucket that exists needs no grant and no entry in the log.
     let made = match check(call, name).await {
         Err(error) if *error.code() == S3ErrorCode::NoSuchBucket => {
@@ -35,7 +40,8 @@ pub async fn delete(call: &Call, name: &str) -> S3Result<()> {
 }
 
 pub async fn list(call: &Call, input: ListBucketsInput) -> S3Result<ListBucketsOutput> {
-    let limit = input.max_buckets.and_then(|limit| limit.try_into().ok()).unwrap_or(MAX_LISTED).clamp(1, MAX_LISTED);
+    let limit = input.max_buckets.map_or(Ok(MAX_LISTED), usize::try_from).ok().filter(|limit| *limit > 0);
+    let limit = limit.ok_or_else(|| s3_error!(InvalidArgument, "max-buckets must be at least 1"))?.min(MAX_LISTED);
     let prefix = input.prefix.as_deref().unwrap_or("");
     let mut after = input.continuation_token.as_deref().map(Token::decode).transpose()?.unwrap_or_default();
     let (mut found, mut has_more) = (Vec::new(), true);

@@ -2,12 +2,22 @@
 
 use crc_fast::CrcAlgorithm;
 use data_encoding::BASE64;
-use hyper::HeaderMap;
 use hyper::header::{HeaderName, HeaderValue};
+use hyper::{HeaderMap, StatusCode, Uri};
 use s3s::crypto::{Checksum, Crc32, Crc32c, Crc64Nvme, Md5, Sha1, Sha256};
-use s3s::{S3Error, S3Result, s3_error};
+use s3s::{S3Error, S3ErrorCode, S3Result, s3_error};
+
+use super::screen::Query;
 
 const PREFIX: &str = "x-amz-checksum-";
+pub const CONTENT_MD5: &str = "content-md5";
+/// Asks for a checksum to be worked out.
+const ALGORITHM: &str = "x-amz-checksum-algorithm";
+/// Says which checksum comes with the body.
+const SDK_ALGORITHM: &str = "x-amz-sdk-checksum-algorithm";
+const TRAILER: &str = "x-amz-trailer";
+const TYPE: &str = "x-amz-checksum-type";
+const KINDS: [&str; 5] = ["crc32", "crc32c", "crc64nvme", "sha1", "sha256"];
 
 /// A [`Checksum`] of any kind.
 trait Hasher: Send + Sync {
@@ -48,6 +58,94 @@ pub fn stated(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &Header
     headers.iter().filter(move |(name, _)| name.as_str().strip_prefix(PREFIX).is_some_and(is_checksum))
 }
 
+/// The checksums of an XML element, in the order of [`KINDS`].
+pub type Fields = [Option<String>; KINDS.len()];
+
+pub fn to_fields(checksums: &HeaderMap) -> Fields {
+    KINDS.map(|kind| Some(checksums.get([PREFIX, kind].concat())?.to_str().ok()?.to_owned()))
+}
+
+pub fn from_fields(fields: Fields) -> Vec<(HeaderName, String)> {
+    let name = |kind| HeaderName::try_from([PREFIX, kind].concat()).expect("it is made of letters and digits");
+    KINDS
+        .into_iter()
+        .zip(fields)
+        .filter_map(|(kind, sum)| Some((name(kind), sum.filter(|sum| !sum.is_empty())?)))
+        .collect()
+}
+
+/// The header for the algorithm that this header names.
+fn named_by(request: &HeaderMap, header: &str) -> S3Result<Option<HeaderName>> {
+    let Some(kind) = request.get(header).filter(|kind| !kind.is_empty()) else { return Ok(None) };
+    let name = HeaderName::from_bytes(&[PREFIX.as_bytes(), kind.as_bytes()].concat());
+    let name = name.map_err(|_| s3_error!(InvalidRequest, "{header} must name one algorithm"))?;
+    algorithm(&name).map(|_| Some(name))
+}
+
+/// The checksum that the request asks to have worked out.
+pub fn asked_for(request: &HeaderMap) -> S3Result<Option<HeaderName>> {
+    named_by(request, ALGORITHM)
+}
+
+/// All that a request says of checksums. A presigned URL may say it in parameters.
+pub fn of_request(uri: &Uri, headers: &HeaderMap) -> S3Result<HeaderMap> {
+    let is_wanted = |name: &HeaderName| {
+        name.as_str().starts_with(PREFIX) || [CONTENT_MD5, SDK_ALGORITHM, TRAILER].contains(&name.as_str())
+    };
+    let query = Query::of(uri);
+    // Amazon's JavaScript SDK signs a URL before there is a body, and puts the CRC of no bytes in it.
+    let is_placeholder =
+        query.get(SDK_ALGORITHM) == Some("CRC32") && query.get("x-amz-checksum-crc32") == Some("AAAAAA==");
+    let in_url =
+        query.pairs().filter(|(name, _)| !(is_placeholder && [SDK_ALGORITHM, "x-amz-checksum-crc32"].contains(name)));
+    let mut found = HeaderMap::new();
+    for (name, value) in headers.iter().filter(|(name, _)| is_wanted(name)) {
+        found.append(name, value.clone());
+    }
+    for (name, value) in in_url.filter_map(|(name, value)| Some((name.parse().ok().filter(is_wanted)?, value))) {
+        let value = value.parse().map_err(|_| s3_error!(InvalidArgument, "{name} holds a control character"))?;
+        found.append(name, value);
+    }
+    match found.keys().find(|name| found.get_all(*name).iter().any(|value| value != found[*name])) {
+        Some(name) => Err(s3_error!(InvalidRequest, "{name} comes with two values; send it once")),
+        None => Ok(found),
+    }
+}
+
+/// How the checksum of an upload follows from its parts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ChecksumType {
+    /// It is the checksum of their checksums.
+    Composite,
+    /// It is that of all the bytes, which can be worked out only for a CRC.
+    FullObject,
+}
+
+impl ChecksumType {
+    pub fn of(request: &HeaderMap) -> S3Result<Option<Self>> {
+        match request.get(TYPE).map_or(&[][..], HeaderValue::as_bytes) {
+            b"" => Ok(None),
+            b"COMPOSITE" => Ok(Some(Self::Composite)),
+            b"FULL_OBJECT" => Ok(Some(Self::FullObject)),
+            _ => Err(s3_error!(InvalidRequest, "{TYPE} must be COMPOSITE or FULL_OBJECT")),
+        }
+    }
+
+    pub fn check_fits(self, name: &HeaderName) -> S3Result<()> {
+        match (self, algorithm(name)?.1) {
+            (Self::FullObject, None) => Err(s3_error!(InvalidRequest, "{name} cannot be FULL_OBJECT; use a CRC")),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn payload_mismatch() -> S3Error {
+    let code = S3ErrorCode::Custom("XAmzContentSHA256Mismatch".into());
+    let mut error = S3Error::with_message(code, "the body does not have the SHA-256 that was signed");
+    error.set_status_code(StatusCode::BAD_REQUEST);
+    error
+}
+
 fn mismatch(header: impl std::fmt::Display) -> S3Error {
     s3_error!(
         BadDigest,
@@ -59,31 +157,57 @@ fn mismatch(header: impl std::fmt::Display) -> S3Error {
 pub struct Verifier {
     md5: Md5,
     content_md5: Option<[u8; 16]>,
-    /// A checksum with no value comes in the trailer.
-    checksums: Vec<(HeaderName, Option<HeaderValue>, Box<dyn Hasher>)>,
+    checksums: Vec<(HeaderName, Promise, Box<dyn Hasher>)>,
+}
+
+/// What a request says that a checksum will be.
+enum Promise {
+    Value(HeaderValue),
+    InTrailer,
+    Nothing,
 }
 
 impl Verifier {
-    pub fn new(headers: &HeaderMap) -> S3Result<Self> {
-        let content_md5 = headers.get("content-md5").map(|text| {
+    /// `request` is from [`of_request`].
+    pub fn new(request: &HeaderMap) -> S3Result<Self> {
+        let content_md5 = request.get(CONTENT_MD5).map(|text| {
             let digest = BASE64.decode(text.as_bytes()).ok().and_then(|digest| digest.try_into().ok());
             digest.ok_or_else(|| s3_error!(InvalidDigest, "Content-MD5 must be 16 bytes in base64"))
         });
-        let mut named = Vec::from_iter(stated(headers).map(|(name, value)| (name.clone(), Some(value.clone()))));
-        for name in headers.get_all("x-amz-trailer") {
+        let mut named =
+            Vec::from_iter(stated(request).map(|(name, value)| (name.clone(), Promise::Value(value.clone()))));
+        if let Some(name) = request.get(TRAILER) {
             let name = HeaderName::from_bytes(name.as_bytes());
-            named.push((name.map_err(|_| s3_error!(InvalidRequest, "x-amz-trailer must name one header"))?, None));
+            named.push((
+                name.map_err(|_| s3_error!(InvalidRequest, "{TRAILER} must name one header"))?,
+                Promise::InTrailer,
+            ));
         }
-        if named.len() > 5 {
+        if named.len() > KINDS.len() {
             return Err(s3_error!(InvalidRequest, "the request repeats a checksum; send each once"));
         }
+        let is_missing = |wanted: &HeaderName| named.iter().all(|(name, _)| name != wanted);
+        if let Some(name) = named_by(request, SDK_ALGORITHM)?.filter(is_missing) {
+            let code = if named.is_empty() { S3ErrorCode::InvalidRequest } else { S3ErrorCode::BadDigest };
+            return Err(S3Error::with_message(
+                code,
+                format!("{SDK_ALGORITHM} announces {name}, which is missing; send it"),
+            ));
+        }
+        let asked = asked_for(request)?.filter(is_missing);
+        named.extend(asked.map(|name| (name, Promise::Nothing)));
+        Ok(Self { content_md5: content_md5.transpose()?, ..Self::with(named)? })
+    }
+
+    /// One that only works these checksums out.
+    pub fn computing(names: impl IntoIterator<Item = HeaderName>) -> S3Result<Self> {
+        Self::with(names.into_iter().map(|name| (name, Promise::Nothing)).collect())
+    }
+
+    fn with(named: Vec<(HeaderName, Promise)>) -> S3Result<Self> {
         let checksums =
-            named.into_iter().map(|(name, value)| algorithm(&name).map(|(hasher, _)| (name, value, hasher)));
-        Ok(Self {
-            md5: Md5::new(),
-            content_md5: content_md5.transpose()?,
-            checksums: checksums.collect::<S3Result<_>>()?,
-        })
+            named.into_iter().map(|(name, promise)| algorithm(&name).map(|(hasher, _)| (name, promise, hasher)));
+        Ok(Self { md5: Md5::new(), content_md5: None, checksums: checksums.collect::<S3Result<_>>()? })
     }
 
     pub fn add(&mut self, bytes: &[u8]) {
@@ -97,27 +221,42 @@ impl Verifier {
         if self.content_md5.is_some_and(|sent| sent != md5) {
             return Err(mismatch("Content-MD5"));
         }
-        for (name, value, hasher) in self.checksums {
-            let value = value.or_else(|| trailer.get(&name).cloned());
-            let value = value.ok_or_else(|| s3_error!(IncompleteBody, "the body ended without its trailer {name}"))?;
-            if value != BASE64.encode(&hasher.finish()) {
-                return Err(mismatch(name));
+        for (name, promise, hasher) in self.checksums {
+            let found = HeaderValue::try_from(BASE64.encode(&hasher.finish())).expect("base64 is printable");
+            match promise {
+                Promise::Value(value) if value != found => return Err(mismatch(name)),
+                Promise::InTrailer if !trailer.contains_key(&name) => {
+                    return Err(s3_error!(IncompleteBody, "the body ended without its trailer {name}"));
+                }
+                _ => held.insert(name, found),
+            };
+        }
+        for (name, value) in trailer {
+            match held.get(name) {
+                Some(found) if found == value => {}
+                Some(_) => return Err(mismatch(name)),
+                None => {
+                    return Err(s3_error!(InvalidRequest, "the trailer {name} was not announced; name it in {TRAILER}"));
+                }
             }
-            held.insert(name, value);
         }
         Ok((md5, held))
     }
 }
 
-/// Checks a checksum of a whole upload against the sizes and checksums of its parts. It may be the checksum of those
-/// checksums, or for a CRC that of all the bytes.
-pub fn check_whole(name: &HeaderName, value: &HeaderValue, parts: &[(u64, HeaderMap)]) -> S3Result<()> {
+/// Checks a checksum of a whole upload against the sizes and checksums of its parts. Without a type, either will do.
+pub fn check_whole(
+    name: &HeaderName,
+    value: &HeaderValue,
+    kind: Option<ChecksumType>,
+    parts: &[(u64, HeaderMap)],
+) -> S3Result<()> {
+    kind.map_or(Ok(()), |kind| kind.check_fits(name))?;
     let (mut composite, crc) = algorithm(name)?;
     let (mut whole, mut width) = (0, 0);
     for (size, checksums) in parts {
         let sum = checksums.get(name).and_then(|sum| BASE64.decode(sum.as_bytes()).ok());
-        let sum =
-            sum.ok_or_else(|| s3_error!(InvalidRequest, "{name} can be checked only if every part came with one"))?;
+        let sum = sum.ok_or_else(|| s3_error!(InvalidRequest, "a part has no usable {name}; upload it again"))?;
         composite.add(&sum);
         if let Some(crc) = crc.filter(|_| *size > 0) {
             whole = crc_fast::checksum_combine(
@@ -131,7 +270,9 @@ pub fn check_whole(name: &HeaderName, value: &HeaderValue, parts: &[(u64, Header
     }
     let composite = BASE64.encode(&composite.finish());
     let is_whole = crc.is_some() && *value == BASE64.encode(&whole.to_be_bytes()[8 - width..]);
-    let holds = is_whole || *value == composite || *value == format!("{composite}-{}", parts.len());
+    let is_composite = *value == composite || *value == format!("{composite}-{}", parts.len());
+    let holds =
+        (is_whole && kind != Some(ChecksumType::Composite)) || (is_composite && kind != Some(ChecksumType::FullObject));
     if holds { Ok(()) } else { Err(mismatch(name)) }
 }
 
@@ -177,6 +318,31 @@ mod tests {
     }
 
     #[test]
+    fn no_checksum_goes_unchecked_or_missing() {
+        let (crc32, declared) = (CHECKS[0], "x-amz-trailer:x-amz-checksum-crc32");
+        for (headers, trailer, code) in [
+            ("", crc32, "InvalidRequest"),
+            (declared, &format!("{crc32}\nx-amz-checksum-sha1:AA=="), "InvalidRequest"),
+            (declared, &format!("{crc32}\nx-amz-checksum-crc32:AAAAAA=="), "BadDigest"),
+            (crc32, "x-amz-checksum-crc32:AAAAAA==", "BadDigest"),
+            ("x-amz-sdk-checksum-algorithm:CRC32", "", "InvalidRequest"),
+            (&format!("{crc32}\nx-amz-sdk-checksum-algorithm:SHA1"), "", "BadDigest"),
+            ("x-amz-checksum-algorithm:SHA512", "", "NotImplemented"),
+        ] {
+            assert_eq!(verdict(headers, "123456789", trailer), Err(code.into()), "{headers} {trailer}");
+        }
+    }
+
+    #[test]
+    fn checksums_in_a_url_count_as_headers() {
+        let of = |query: &str, headers| of_request(&format!("/b/k?{query}").parse().unwrap(), &map(headers)).ok();
+        assert_eq!(of("X-Amz-Checksum-Crc32=y%2FQ5Jg%3D%3D&a=b", "host:h"), Some(map(CHECKS[0])));
+        assert_eq!(of("x-amz-checksum-crc32=AAAAAA==", ""), Some(map("x-amz-checksum-crc32:AAAAAA==")));
+        assert_eq!(of("x-amz-checksum-crc32=AAAAAA==&x-amz-sdk-checksum-algorithm=CRC32", ""), Some(map("")));
+        assert_eq!([of("content-md5=a", CHECKS[5]), of("", "content-md5:a\ncontent-md5:b")], [None, None]);
+    }
+
+    #[test]
     fn the_checksum_of_an_upload_follows_from_those_of_its_parts() {
         for (name, value) in CHECKS[..5].iter().flat_map(|check| decode(check.as_bytes())) {
             let sum = |bytes: &[u8]| {
@@ -188,10 +354,12 @@ mod tests {
             let mut parts =
                 pieces.map(|piece| (piece.len() as u64, map(&format!("{name}:{}", BASE64.encode(&sum(piece))))));
             let composite = format!("{}-3", BASE64.encode(&sum(&pieces.map(sum).concat()))).parse().unwrap();
-            assert!(check_whole(&name, &composite, &parts).is_ok(), "{name}");
-            assert_eq!(check_whole(&name, &value, &parts).is_ok(), name.as_str().contains("crc"), "{name}");
+            assert!(check_whole(&name, &composite, None, &parts).is_ok(), "{name}");
+            assert_eq!(check_whole(&name, &value, None, &parts).is_ok(), name.as_str().contains("crc"), "{name}");
+            assert!(check_whole(&name, &value, Some(ChecksumType::Composite), &parts).is_err(), "{name}");
+            assert!(check_whole(&name, &composite, Some(ChecksumType::FullObject), &parts).is_err(), "{name}");
             parts.reverse();
-            assert!([composite, value].iter().all(|value| check_whole(&name, value, &parts).is_err()), "{name}");
+            assert!([composite, value].iter().all(|value| check_whole(&name, value, None, &parts).is_err()), "{name}");
         }
     }
 }

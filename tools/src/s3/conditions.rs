@@ -3,10 +3,15 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-use chunkmill_dfs::object::{Condition, Object, Tag};
-use hyper::header;
-use s3s::dto::{self, ETag, ETagCondition, Timestamp};
+use chunkmill_dfs::object::{Condition, Key, Object, Objects, Tag};
+use hyper::header::{self, HeaderMap, HeaderValue};
+use s3s::dto::{self, ETag, Timestamp, TimestampFormat};
 use s3s::{S3Error, S3Result, s3_error};
+
+use super::error::Explain;
+
+/// Starts the headers with the conditions on the source of a copy.
+pub const OF_SOURCE: &str = "x-amz-copy-source-";
 
 pub fn etag(tag: Tag) -> ETag {
     ETag::Strong(tag.to_string())
@@ -17,13 +22,62 @@ pub fn time(time: chunkmill_dfs::Timestamp) -> Timestamp {
     (SystemTime::UNIX_EPOCH + Duration::from_secs(time.unix_ms() / 1000)).into()
 }
 
-/// What a request asks of the object that it reads or copies.
+/// Makes one line of a list of ETags that came in several, which `s3s` would refuse. The signature is the same for both.
+pub fn join_lists(headers: &mut HeaderMap) {
+    for name in ["if-match", "if-none-match", "x-amz-copy-source-if-match", "x-amz-copy-source-if-none-match"] {
+        let lines = Vec::from_iter(headers.get_all(name).iter().map(HeaderValue::as_bytes));
+        if lines.len() > 1
+            && let Ok(joined) = HeaderValue::from_bytes(&lines.join(&b','))
+        {
+            headers.insert(name, joined);
+        }
+    }
+}
+
+/// The objects that an If-Match or an If-None-Match stands for.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Tags {
+    Any,
+    /// Without the listed ETags that no object can have.
+    OneOf(Vec<Tag>),
+}
+
+impl Tags {
+    /// Weak ETags count only if `weak_too`. One without its quotes is taken as with them, as in S3.
+    fn parse(list: &str, weak_too: bool) -> Self {
+        if list == "*" {
+            return Self::Any;
+        }
+        let mut is_quoted = false;
+        let items = list.split(|next| {
+            is_quoted ^= next == '"';
+            next == ',' && !is_quoted
+        });
+        let tag =
+            |item: &str| Tag::parse(item.strip_prefix("W/").filter(|_| weak_too).unwrap_or(item).trim_matches('"'));
+        Self::OneOf(items.map(str::trim).filter_map(tag).collect())
+    }
+
+    /// For an ETag in an XML body.
+    pub fn of(etag: &ETag) -> Self {
+        Self::parse(etag.as_strong().unwrap_or(""), false)
+    }
+
+    fn has(&self, tag: Tag) -> bool {
+        match self {
+            Self::Any => true,
+            Self::OneOf(tags) => tags.contains(&tag),
+        }
+    }
+}
+
+/// What a request asks of the object that it reads, copies or changes.
 #[derive(Default)]
 pub struct Wanted {
-    pub if_match: Option<ETagCondition>,
-    pub if_none_match: Option<ETagCondition>,
-    pub if_modified_since: Option<Timestamp>,
-    pub if_unmodified_since: Option<Timestamp>,
+    if_match: Option<Tags>,
+    if_none_match: Option<Tags>,
+    if_modified_since: Option<Timestamp>,
+    if_unmodified_since: Option<Timestamp>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -34,14 +88,54 @@ pub enum Verdict {
 }
 
 impl Wanted {
+    /// From the headers whose names have this prefix before `if-`.
+    pub fn new(headers: &HeaderMap, prefix: &str) -> S3Result<Self> {
+        let text = |name: &str| Some(String::from_utf8_lossy(headers.get([prefix, name].concat())?.as_bytes()));
+        let date = |name: &str| {
+            let parsed = text(name)
+                .filter(|text| !text.is_empty())
+                .map(|text| Timestamp::parse(TimestampFormat::HttpDate, &text));
+            parsed.transpose().map_err(|_| s3_error!(InvalidArgument, "{prefix}{name} must be an HTTP date"))
+        };
+        Ok(Self {
+            if_match: text("if-match").map(|list| Tags::parse(&list, false)),
+            if_none_match: text("if-none-match").filter(|list| !list.is_empty()).map(|list| Tags::parse(&list, true)),
+            if_modified_since: date("if-modified-since")?,
+            if_unmodified_since: date("if-unmodified-since")?,
+        })
+    }
+
+    pub fn matching(if_match: Option<Tags>) -> Self {
+        Self { if_match, ..Self::default() }
+    }
+
+    /// What a change asks of its target, for the master to judge when it applies the change.
+    pub async fn for_change(self, objects: &Objects, key: &Key) -> S3Result<Condition> {
+        match (self.if_match, self.if_none_match) {
+            (None, None) => Ok(Condition::None),
+            (None, Some(Tags::Any)) => Ok(Condition::Absent),
+            (Some(Tags::Any), None) => Ok(Condition::Present),
+            (Some(Tags::OneOf(tags)), None) => {
+                let first = *tags.first().ok_or_else(failed)?;
+                // The master judges one tag, so of several it is given the one that the object has now.
+                let present = match tags.len() {
+                    1 => None,
+                    _ => match objects.head(key.clone()).await.explain() {
+                        Err(error) if *error.code() == s3s::S3ErrorCode::NoSuchKey => None,
+                        object => Some(object?.tag),
+                    },
+                };
+                Ok(Condition::Tagged(present.filter(|tag| tags.contains(tag)).unwrap_or(first)))
+            }
+            _ => Err(s3_error!(NotImplemented, "a write takes If-Match, or If-None-Match: *")),
+        }
+    }
+
     /// A condition on the tag overrides the like one on the time.
     pub fn judge(&self, object: &Object) -> Verdict {
-        let matches = |condition: &ETagCondition| {
-            condition.as_etag().is_none_or(|wanted| Tag::parse(wanted.value()) == Some(object.tag))
-        };
         let is_as_old = |limit: &Timestamp| time(object.modified) <= *limit;
-        let is_same = |tag: &Option<ETagCondition>, time: &Option<Timestamp>| {
-            tag.as_ref().map(matches).or(time.as_ref().map(is_as_old))
+        let is_same = |tags: &Option<Tags>, time: &Option<Timestamp>| {
+            tags.as_ref().map(|tags| tags.has(object.tag)).or(time.as_ref().map(is_as_old))
         };
         match (
             is_same(&self.if_match, &self.if_unmodified_since),
@@ -56,17 +150,6 @@ impl Wanted {
 
 pub fn failed() -> S3Error {
     s3_error!(PreconditionFailed, "the object does not meet the request's condition")
-}
-
-/// What a change asks of its target, for the master to judge when it applies the change.
-pub fn for_change(if_match: Option<&ETagCondition>, if_none_match: Option<&ETagCondition>) -> S3Result<Condition> {
-    match (if_match, if_none_match) {
-        (None, None) => Ok(Condition::None),
-        (None, Some(ETagCondition::Any)) => Ok(Condition::Absent),
-        (Some(ETagCondition::Any), None) => Ok(Condition::Present),
-        (Some(ETagCondition::ETag(tag)), None) => Tag::parse(tag.value()).map(Condition::Tagged).ok_or_else(failed),
-        _ => Err(s3_error!(NotImplemented, "a write takes If-Match, or If-None-Match: *")),
-    }
 }
 
 /// The bytes to send, and the Content-Range if they are not simply all.
@@ -102,22 +185,44 @@ mod tests {
         assert_eq!([of("bytes=10-", 10), of("bytes=0-0", 0), of("bytes=-0", 10)], [None, None, None]);
     }
 
+    /// In the headers, `TAG` is the object's tag, and `OTHER` another. It was written at 5.9 s.
+    fn judged(headers: &str) -> Verdict {
+        let modified = chunkmill_dfs::Timestamp::from_unix_ms(5_900);
+        let object = Object { size: 0, modified, tag: Tag::EMPTY, headers: Vec::new() };
+        let headers = headers.replace("OTHER", "TAG-1").replace("TAG", &Tag::EMPTY.to_string());
+        let headers = headers.replace("AT ", "Thu, 01 Jan 1970 00:00:0");
+        let mut headers = crate::s3::headers::decode(headers.as_bytes()).collect();
+        join_lists(&mut headers);
+        Wanted::new(&headers, "").unwrap().judge(&object)
+    }
+
     #[test]
     fn a_condition_on_the_tag_overrides_one_on_the_time() {
-        let at = chunkmill_dfs::Timestamp::from_unix_ms;
-        let object = Object { size: 0, modified: at(5_900), tag: Tag::EMPTY, headers: Vec::new() };
-        let [same, other] = [0, 1].map(|parts| Some(ETagCondition::ETag(etag(Tag { parts, ..Tag::EMPTY }))));
-        let [before, then] = [4_000, 5_000].map(|ms| Some(time(at(ms))));
-        let none = Wanted::default;
-        for (wanted, verdict) in [
-            (Wanted { if_match: other.clone(), ..none() }, Verdict::Failed),
-            (Wanted { if_unmodified_since: before.clone(), ..none() }, Verdict::Failed),
-            (Wanted { if_match: same.clone(), if_unmodified_since: before.clone(), ..none() }, Verdict::Go),
-            (Wanted { if_none_match: same, if_modified_since: before, ..none() }, Verdict::NotModified),
-            (Wanted { if_modified_since: then.clone(), ..none() }, Verdict::NotModified),
-            (Wanted { if_none_match: other, if_modified_since: then, ..none() }, Verdict::Go),
+        for (headers, verdict) in [
+            ("if-match:OTHER", Verdict::Failed),
+            ("if-unmodified-since:AT 4 GMT", Verdict::Failed),
+            ("if-match:TAG\nif-unmodified-since:AT 4 GMT", Verdict::Go),
+            ("if-none-match:TAG\nif-modified-since:AT 4 GMT", Verdict::NotModified),
+            ("if-modified-since:AT 5 GMT", Verdict::NotModified),
+            ("if-none-match:OTHER\nif-modified-since:AT 5 GMT", Verdict::Go),
         ] {
-            assert_eq!(wanted.judge(&object), verdict);
+            assert_eq!(judged(headers), verdict, "{headers}");
         }
+    }
+
+    #[test]
+    fn any_etag_of_a_list_will_do_and_a_weak_one_only_for_if_none_match() {
+        for (list, is_strong, is_weak) in [
+            (r#""OTHER", "TAG""#, true, true),
+            (r#""TAG",W/"x,y""#, true, true),
+            (r#""OTHER", W/"TAG""#, false, true),
+            (r#""a,TAG,b", "OTHER""#, false, false),
+            ("*", true, true),
+            ("", false, false),
+        ] {
+            assert_eq!(judged(&format!("if-match:{list}")) == Verdict::Go, is_strong, "{list}");
+            assert_eq!(judged(&format!("if-none-match:{list}")) == Verdict::NotModified, is_weak, "{list}");
+        }
+        assert_eq!(judged("if-match:\"OTHER\"\nif-match:\"TAG\""), Verdict::Go);
     }
 }

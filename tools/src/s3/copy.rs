@@ -4,15 +4,17 @@ use std::time::SystemTime;
 
 use chunkmill_dfs::object::{Condition, Key, Object, ObjectChange, ObjectRefusal, Tag, Terms};
 use chunkmill_dfs::{Error, Refusal};
+use hyper::HeaderMap;
 use s3s::crypto::{Checksum, Md5};
 use s3s::dto::{
-    self, CopyObjectInput, CopyObjectOutput, CopyObjectResult, CopyPartResult, ETagCondition, MetadataDirective,
-    UploadPartCopyInput, UploadPartCopyOutput,
+    self, CopyObjectInput, CopyObjectOutput, CopyObjectResult, CopyPartResult, MetadataDirective, UploadPartCopyInput,
+    UploadPartCopyOutput,
 };
 use s3s::{S3Request, S3Result, s3_error};
 
-use super::conditions::{self, Verdict, Wanted, etag, time};
-use super::{error::Explain, front::Call, headers, multipart, naming, read::READER_BYTES, write};
+use super::conditions::{self, OF_SOURCE, Verdict, Wanted, etag, time};
+use super::read::{self, READER_BYTES};
+use super::{checksums, error::Explain, front::Call, headers, multipart, naming, write};
 
 pub const SOURCE: &str = "x-amz-copy-source";
 /// How often a copy starts again because its source has just been replaced.
@@ -43,52 +45,63 @@ pub async fn object(call: &Call, request: S3Request<CopyObjectInput>) -> S3Resul
     let (from, to) = (source(call)?, naming::key(&input.bucket, &input.key)?);
     let headers = match input.metadata_directive.as_ref().map_or(MetadataDirective::COPY, MetadataDirective::as_str) {
         MetadataDirective::REPLACE => Some(headers::to_store(&request.headers)?),
-        MetadataDirective::COPY if from != to => None,
+        MetadataDirective::COPY if from != to || checksums::asked_for(&call.checksums)?.is_some() => None,
         MetadataDirective::COPY => {
             return Err(s3_error!(InvalidRequest, "a copy onto itself must REPLACE the metadata"));
         }
         _ => return Err(s3_error!(InvalidArgument, "x-amz-metadata-directive must be COPY or REPLACE")),
     };
-    let [if_match, if_none_match] = ["if-match", "if-none-match"].map(|name| {
-        let parsed = request.headers.get(name).map(|value| ETagCondition::parse_http_header(value.as_bytes()));
-        parsed.transpose().map_err(|_| s3_error!(InvalidArgument, "{name} must be an ETag or *"))
-    });
-    let condition = conditions::for_change(if_match?.as_ref(), if_none_match?.as_ref())?;
-    let wanted = Wanted {
-        if_match: input.copy_source_if_match,
-        if_none_match: input.copy_source_if_none_match,
-        if_modified_since: input.copy_source_if_modified_since,
-        if_unmodified_since: input.copy_source_if_unmodified_since,
-    };
+    let condition = Wanted::new(&request.headers, "")?.for_change(objects, &to).await?;
+    let wanted = Wanted::new(&request.headers, OF_SOURCE)?;
     let mut restarts = 0..RESTARTS;
-    let tag = loop {
-        let source = objects.head(from.clone()).await.explain()?;
+    let (tag, sums) = loop {
+        let (source, sums) = with_checksums(call, &from).await?;
         check_source(&wanted, &source)?;
         let (tag, change) = if to.is_folder && source.size == 0 {
             (Tag::EMPTY, ObjectChange::Mark { path: to.path.clone(), condition })
         } else {
             let (from, to) = (naming::file(from.clone())?, naming::file(to.clone())?);
-            (source.tag, ObjectChange::Copy { from, tag: source.tag, to, condition, headers: headers.clone() })
+            let described =
+                headers.clone().map_or_else(|| headers::to_store(&headers::decode(&source.headers).collect()), Ok)?;
+            let headers = Some(headers::with_checksums(described, &sums));
+            (source.tag, ObjectChange::Copy { from, tag: source.tag, to, condition, headers })
         };
         match objects.change(change).await {
             Err(Error::Refused(Refusal::Object(ObjectRefusal::SourceChanged(_)))) if restarts.next().is_some() => {}
-            result => break result.map(|()| tag).explain()?,
+            result => break result.map(|()| (tag, sums)).explain()?,
         }
     };
-    let result = CopyObjectResult { e_tag: Some(etag(tag)), last_modified: Some(now()), ..Default::default() };
+    let [checksum_crc32, checksum_crc32c, checksum_crc64nvme, checksum_sha1, checksum_sha256] =
+        checksums::to_fields(&sums);
+    let result = CopyObjectResult {
+        e_tag: Some(etag(tag)),
+        last_modified: Some(now()),
+        checksum_crc32,
+        checksum_crc32c,
+        checksum_crc64nvme,
+        checksum_sha1,
+        checksum_sha256,
+        ..Default::default()
+    };
     Ok(CopyObjectOutput { copy_object_result: Some(result), ..Default::default() })
 }
 
-pub async fn part(call: &Call, input: UploadPartCopyInput) -> S3Result<UploadPartCopyOutput> {
+/// The source, and the checksums for its copy: its own, or the one that the request asks for.
+async fn with_checksums(call: &Call, key: &Key) -> S3Result<(Object, HeaderMap)> {
+    let Some(name) = checksums::asked_for(&call.checksums)?.filter(|_| !key.is_folder) else {
+        let source = call.objects()?.head(key.clone()).await.explain()?;
+        let stored = headers::stored_checksums(&source.headers);
+        return Ok((source, stored));
+    };
+    let (source, reader) = call.objects()?.open(key.path.clone()).await.explain()?;
+    Ok((source, read::compute_checksums(call, reader, vec![name]).await?))
+}
+
+pub async fn part(call: &Call, request: S3Request<UploadPartCopyInput>) -> S3Result<UploadPartCopyOutput> {
+    let input = request.input;
     let place = multipart::part_place(call, &input.bucket, &input.key, &input.upload_id, input.part_number).await?;
     let (source, reader) = call.objects()?.open(naming::file(source(call)?)?).await.explain()?;
-    let wanted = Wanted {
-        if_match: input.copy_source_if_match,
-        if_none_match: input.copy_source_if_none_match,
-        if_modified_since: input.copy_source_if_modified_since,
-        if_unmodified_since: input.copy_source_if_unmodified_since,
-    };
-    check_source(&wanted, &source)?;
+    check_source(&Wanted::new(&request.headers, OF_SOURCE)?, &source)?;
     let range = match input.copy_source_range.as_deref().map(dto::Range::parse) {
         None => 0..source.size,
         Some(Ok(dto::Range::Int { first, last: Some(last) })) if last < source.size => first..last + 1,

@@ -4,6 +4,9 @@ use chunkmill_dfs::{Error, PathError, Refusal, object::ObjectRefusal};
 use hyper::StatusCode;
 use s3s::{S3Error, S3ErrorCode as Code, S3Result};
 
+/// S3 itself is never full, so it has no code for that.
+const FULL: &str = "InsufficientStorage";
+
 pub trait Explain<T> {
     fn explain(self) -> S3Result<T>;
 }
@@ -26,13 +29,16 @@ fn explain(error: &Error) -> S3Error {
         Error::Refused(Refusal::HoldGone(_)) => {
             (Code::NoSuchUpload, "the upload has been completed or aborted, or has expired".to_owned())
         }
+        Error::NoSpace { .. } | Error::Refused(Refusal::DisksFull { .. }) => {
+            (Code::Custom(FULL.into()), error.to_string())
+        }
         Error::Refused(refusal) => (code_of(refusal), error.to_string()),
         // While the masters or the nodes are away, nothing may look as if it did not exist.
         Error::Network(_) | Error::Unreadable { .. } | Error::Unwritable { .. } => (Code::SlowDown, error.to_string()),
         _ => (Code::InternalError, error.to_string()),
     };
     let mut explained = S3Error::with_message(code, printable(&message));
-    if matches!(error, Error::Refused(Refusal::DisksFull { .. })) {
+    if explained.code().as_str() == FULL {
         explained.set_status_code(StatusCode::INSUFFICIENT_STORAGE);
     }
     if explained.status_code().is_none_or(|status| status.is_server_error()) {
@@ -67,7 +73,8 @@ fn code_of(refusal: &Refusal) -> Code {
         Refusal::Occupied(_) => Code::BucketAlreadyExists,
         Refusal::FileTooLarge(_) => Code::EntityTooLarge,
         Refusal::AttributesTooLarge(_) => Code::MetadataTooLarge,
-        Refusal::DisksFull { .. } => Code::Custom("InsufficientStorage".into()),
+        Refusal::NotFound(_) => Code::NoSuchKey,
+        Refusal::Exists(_) | Refusal::Overlap { .. } | Refusal::Root => Code::InvalidRequest,
         Refusal::TooFewNodes { .. }
         | Refusal::TooFewReachable { .. }
         | Refusal::AwaitingReports

@@ -12,10 +12,11 @@ use s3s::config::{S3Config, StaticConfigProvider};
 use s3s::service::S3ServiceBuilder;
 use s3s::{Body, HttpResponse, S3Error, S3Request, S3Response, S3Result, route::S3Route, s3_error};
 
-use super::{budget::Budget, copy, error::Explain, intake::Intake, naming::AnyFolder, screen};
-
-/// Holds a list of 10,000 parts, or of 1,000 of the longest keys.
-const MAX_XML_BYTES: usize = 8 << 20;
+use super::payload::{self, MAX_XML_BYTES};
+use super::screen::{self, Query};
+use super::{
+    budget::Budget, checksums, conditions, copy, error::Explain, intake::Intake, naming::AnyFolder, operations,
+};
 
 /// What all requests share.
 pub struct Gateway {
@@ -32,6 +33,8 @@ pub struct Call {
     pub intake: Intake,
     /// The header `x-amz-copy-source`, as it was signed.
     pub copy_source: Option<HeaderValue>,
+    /// What the request says of checksums, in its headers or its URL.
+    pub checksums: Arc<HeaderMap>,
     /// Acts for the owner of the key that the request names. No operation starts before the signature has been checked.
     owner: Arc<OnceLock<Objects>>,
 }
@@ -65,11 +68,13 @@ impl Gateway {
     }
 
     async fn serve(self: Arc<Self>, request: Request<Incoming>) -> S3Result<HttpResponse> {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
         screen::check(&head.method, &head.uri, &head.headers)?;
-        let (intake, body) = Intake::watch(body, head.method == Method::POST);
+        conditions::join_lists(&mut head.headers);
+        let checksums = Arc::new(checksums::of_request(&head.uri, &head.headers)?);
+        let (intake, body) = Intake::watch(body);
         let copy_source = head.headers.get(copy::SOURCE).cloned();
-        let call = Call { gateway: self, intake, copy_source, owner: Arc::default() };
+        let call = Call { gateway: self, intake, copy_source, checksums, owner: Arc::default() };
         let mut service = call.service();
         service.set_auth(call.clone());
         service.set_access(call.clone());
@@ -113,11 +118,10 @@ impl S3Access for Call {
     /// Comes after the signature has been checked, and before `s3s` reads an XML body whole.
     async fn check(&self, request: &mut S3AccessContext<'_>) -> S3Result<()> {
         request.credentials().ok_or_else(|| s3_error!(AccessDenied))?;
-        if !["PutObject", "UploadPart"].contains(&request.s3_op().name()) {
-            // As it came, joined, and parsed.
-            let memory = self.gateway.uploads.take(3 * self.intake.most_bytes().min(MAX_XML_BYTES as u64)).await?;
-            request.extensions_mut().insert(Arc::new(memory));
-        }
+        let operation = request.s3_op().name();
+        operations::check(operation, request.uri(), request.headers())?;
+        let memory = payload::check(self, operation, request.headers()).await?;
+        request.extensions_mut().insert(Arc::new(memory));
         Ok(())
     }
 }
@@ -135,19 +139,30 @@ impl S3Route for OddlyNamedSource {
 
     async fn check_access(&self, request: &mut S3Request<Body>) -> S3Result<()> {
         request.credentials.as_ref().ok_or_else(|| s3_error!(AccessDenied))?;
-        match request.method == Method::PUT && self.0.intake.most_bytes() == 0 {
-            true => Ok(()),
-            false => Err(s3_error!(InvalidRequest, "a copy is a PUT with no body")),
+        let has_key = request.uri.path().splitn(3, '/').nth(2).is_some_and(|key| !key.is_empty());
+        if request.method != Method::PUT || !has_key {
+            return Err(s3_error!(InvalidRequest, "a copy is a PUT of an object"));
         }
+        let query = Query::of(&request.uri);
+        let operation = query.get("uploadId").and(query.get("partNumber")).map_or("CopyObject", |_| "UploadPartCopy");
+        operations::check(operation, &request.uri, &request.headers)?;
+        payload::check(&self.0, operation, &request.headers).await.map(drop)
     }
 
     async fn call(&self, signed: S3Request<Body>) -> S3Result<S3Response<Body>> {
         let mut request = Request::new(signed.input);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (signed.method, signed.uri, signed.headers);
+            (signed.method, without_signature(&signed.uri)?, signed.headers);
         request.headers_mut().remove(header::AUTHORIZATION);
         request.headers_mut().insert(copy::SOURCE, HeaderValue::from_static("bucket/key"));
         let (head, body) = pass(self.0.service(), request).await?.into_parts();
         Ok(S3Response { status: Some(head.status), ..S3Response::with_headers(body, head.headers) })
     }
+}
+
+fn without_signature(uri: &Uri) -> S3Result<Uri> {
+    let query = Query::of(uri);
+    let mut rest = form_urlencoded::Serializer::new(String::new());
+    rest.extend_pairs(query.pairs().filter(|(name, _)| *name != "X-Amz-Signature"));
+    format!("{}?{}", uri.path(), rest.finish()).parse().map_err(|_| s3_error!(InvalidURI))
 }

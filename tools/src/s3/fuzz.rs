@@ -5,7 +5,7 @@ use hyper::header::{ETAG, RANGE};
 use hyper::{HeaderMap, Method, Uri};
 use s3s::dto::Range;
 
-use super::{checksums, conditions, headers, naming, screen};
+use super::{checksums, conditions, headers, naming, operations, screen};
 
 const BODY: &[u8] = b"123456789";
 
@@ -31,12 +31,14 @@ pub fn request(head: &[u8]) -> bool {
     if let Ok(stored) = headers::to_store(&headers) {
         assert!(headers::decode(&stored).all(|(name, _)| headers::to_send(&stored).contains_key(name)));
     }
-    if let Ok(mut verifier) = checksums::Verifier::new(&headers) {
+    if let Ok(mut verifier) = checksums::Verifier::new(&checksums::of_request(&uri, &headers).unwrap_or_default()) {
         verifier.add(BODY);
         let _either_way = verifier.finish(&headers);
     }
     for (name, value) in checksums::stated(&headers) {
-        let _either_way = checksums::check_whole(name, value, &[(9, headers.clone()), (u64::MAX, headers.clone())]);
+        let _either_way =
+            checksums::check_whole(name, value, None, &[(9, headers.clone()), (u64::MAX, headers.clone())]);
     }
+    let _either_way = (conditions::Wanted::new(&headers, ""), operations::check("GetObject", &uri, &headers));
     screen::check(&method, &uri, &headers).is_ok()
 }

@@ -5,6 +5,8 @@ use hyper::HeaderMap;
 use hyper::header::{self, HeaderName, HeaderValue};
 use s3s::{S3Result, s3_error};
 
+use super::checksums;
+
 pub fn describes_content(name: &HeaderName) -> bool {
     use header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_TYPE, EXPIRES};
     [CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_TYPE, EXPIRES].contains(name)
@@ -43,9 +45,20 @@ pub fn to_store(request: &HeaderMap) -> S3Result<Vec<u8>> {
     Ok(stored)
 }
 
+/// Adds checksums of the content to what is stored. They give way to the headers where there is no room for both.
+pub fn with_checksums(stored: Vec<u8>, checksums: &HeaderMap) -> Vec<u8> {
+    let both = [stored.clone(), encode(checksums)].concat();
+    if both.len() > MAX_HEADER_BYTES { stored } else { both }
+}
+
+pub fn stored_checksums(stored: &[u8]) -> HeaderMap {
+    checksums::stated(&decode(stored).collect()).map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
 /// That coding is the request's, and not the object's.
 fn without_aws_chunked(codings: &HeaderValue) -> Option<HeaderValue> {
-    let codings = codings.to_str().ok()?.split(',').map(str::trim).filter(|coding| *coding != "aws-chunked");
+    let codings =
+        codings.to_str().ok()?.split(',').map(str::trim).filter(|coding| !coding.eq_ignore_ascii_case("aws-chunked"));
     Vec::from_iter(codings).join(", ").parse().ok().filter(|rest: &HeaderValue| !rest.is_empty())
 }
 

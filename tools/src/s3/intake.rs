@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Body as _, Incoming};
-use s3s::{Body, S3Error, S3ErrorCode, StdError, s3_error};
+use hyper::body::{Body as _, Frame, Incoming};
+use s3s::{Body, S3Error, S3Result, StdError, s3_error};
+
+use super::checksums;
 
 /// The longest that a client may neither send nor take bytes of a body.
 pub const STALL: Duration = Duration::from_secs(60);
@@ -17,39 +19,68 @@ pub const MAX_AWS_CHUNK_BYTES: u64 = 64 << 20;
 const OVERSHOOT_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Default)]
-pub struct Intake(Arc<Mutex<State>>);
+pub struct Intake {
+    state: Arc<Mutex<State>>,
+    /// Until it has ended or failed.
+    body: Arc<tokio::sync::Mutex<Option<Incoming>>>,
+}
 
 #[derive(Default)]
 struct State {
     /// Taken by `s3s` since it last passed something on.
     held_bytes: u64,
     most_bytes: u64,
-    kept: Vec<Bytes>,
+    /// The whole body, which has been read ahead of `s3s`.
+    read_ahead: Option<Bytes>,
     fault: Option<S3Error>,
 }
 
 impl Intake {
-    /// With `keep`, the bytes can be had again after `s3s` has parsed them.
-    pub fn watch(body: Incoming, keep: bool) -> (Self, Body) {
-        let intake = Self::default();
+    pub fn watch(body: Incoming) -> (Self, Body) {
         if body.is_end_stream() {
-            return (intake, Body::empty());
+            return (Self::default(), Body::empty());
         }
-        intake.state().most_bytes = body.size_hint().upper().unwrap_or(u64::MAX);
-        let frames = stream::unfold((body, intake.clone()), move |(mut body, intake)| async move {
-            let frame = match tokio::time::timeout(STALL, body.frame()).await {
-                Ok(frame) => frame?.map_err(|_| s3_error!(IncompleteBody, "the connection ended before the body did")),
-                Err(_) => Err(s3_error!(RequestTimeout, "no bytes came for {STALL:?}")),
-            };
-            let frame = frame
-                .and_then(|frame| frame.data_ref().map_or(Ok(()), |bytes| intake.note(bytes, keep)).map(|()| frame));
-            let frame = frame.map_err(|fault| {
+        let state = State { most_bytes: body.size_hint().upper().unwrap_or(u64::MAX), ..State::default() };
+        let intake = Self { state: Arc::new(Mutex::new(state)), body: Arc::new(Some(body).into()) };
+        let frames = stream::unfold(intake.clone(), |intake| async move {
+            let read_ahead = intake.state().read_ahead.take();
+            let bytes = if read_ahead.is_some() { Ok(read_ahead) } else { intake.next().await };
+            let frame = bytes.transpose()?.map(Frame::data).map_err(|fault| {
                 intake.state().fault = Some(fault);
                 std::io::Error::other("the body was not taken")
             });
-            Some((frame, (body, intake)))
+            Some((frame, intake))
         });
-        (intake, Body::http_body_unsync(StreamBody::new(futures_util::StreamExt::fuse(frames))))
+        (intake, Body::http_body_unsync(StreamBody::new(frames.fuse())))
+    }
+
+    /// Reads the whole body, which `s3s` then gets as if it had just come.
+    pub async fn read_ahead(&self, limit_bytes: usize) -> S3Result<Bytes> {
+        let mut whole = Vec::new();
+        while let Some(bytes) = self.next().await? {
+            if whole.len() + bytes.len() > limit_bytes {
+                let limit = limit_bytes >> 20;
+                return Err(s3_error!(MaxMessageLengthExceeded, "this request's body may take {limit} MiB; send less"));
+            }
+            whole.extend_from_slice(&bytes);
+        }
+        Ok(self.state().read_ahead.insert(whole.into()).clone())
+    }
+
+    async fn next(&self) -> S3Result<Option<Bytes>> {
+        let mut slot = self.body.lock().await;
+        let Some(mut body) = slot.take() else { return Ok(None) };
+        let frame = tokio::time::timeout(STALL, body.frame()).await;
+        let Some(frame) = frame.map_err(|_| s3_error!(RequestTimeout, "no bytes came for {STALL:?}"))? else {
+            return Ok(None);
+        };
+        let frame = frame.map_err(|_| s3_error!(IncompleteBody, "the connection ended before the body did"))?;
+        let bytes = frame.into_data().map_err(|_| {
+            s3_error!(NotImplemented, "HTTP trailers are not read; send a trailer inside an aws-chunked body")
+        })?;
+        self.note(&bytes)?;
+        *slot = Some(body);
+        Ok(Some(bytes))
     }
 
     /// The body's length, as far as the request has stated it.
@@ -61,10 +92,6 @@ impl Intake {
         self.state().held_bytes = 0;
     }
 
-    pub fn take_kept(&self) -> Vec<Bytes> {
-        std::mem::take(&mut self.state().kept)
-    }
-
     /// Why a body failed. The errors of `s3s` are of private types, so only their names tell them apart.
     pub fn explain(&self, error: &StdError) -> S3Error {
         let name = format!("{error:?}");
@@ -73,16 +100,13 @@ impl Intake {
         } else if name.contains("SignatureMismatch") {
             s3_error!(SignatureDoesNotMatch, "a chunk of the body does not have its signature")
         } else if name.contains("Sha256Mismatch") {
-            let code = S3ErrorCode::Custom("XAmzContentSHA256Mismatch".into());
-            let mut error = S3Error::with_message(code, "the body does not have the SHA-256 that was signed");
-            error.set_status_code(hyper::StatusCode::BAD_REQUEST);
-            error
+            checksums::payload_mismatch()
         } else {
             s3_error!(IncompleteBody, "the body is cut short or malformed: {error}")
         }
     }
 
-    fn note(&self, bytes: &Bytes, keep: bool) -> Result<(), S3Error> {
+    fn note(&self, bytes: &Bytes) -> Result<(), S3Error> {
         let mut state = self.state();
         state.held_bytes += bytes.len() as u64;
         if state.held_bytes > MAX_AWS_CHUNK_BYTES + OVERSHOOT_BYTES {
@@ -92,11 +116,10 @@ impl Intake {
                 MAX_AWS_CHUNK_BYTES >> 20
             ));
         }
-        state.kept.extend(keep.then(|| bytes.clone()));
         Ok(())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

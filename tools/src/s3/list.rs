@@ -143,7 +143,9 @@ pub async fn version_2(call: &Call, input: ListObjectsV2Input) -> S3Result<ListO
 pub async fn uploads(call: &Call, input: ListMultipartUploadsInput) -> S3Result<ListMultipartUploadsOutput> {
     let spelling = Spelling::new(input.encoding_type.as_ref())?;
     let query = query(&input.bucket, input.prefix, input.delimiter.as_deref(), input.key_marker, input.max_uploads)?;
-    let marker = input.upload_id_marker.as_deref().and_then(|id| Upload::with_id(query.bucket.clone(), id));
+    let unknown = || s3_error!(InvalidArgument, "upload-id-marker is not the id of an upload");
+    let marker = input.upload_id_marker.as_deref().filter(|id| !id.is_empty());
+    let marker = marker.map(|id| Upload::with_id(query.bucket.clone(), id).ok_or_else(unknown)).transpose()?;
     let page = call.objects()?.uploads(query.clone(), marker.map(|upload| upload.hold)).await.explain()?;
     let key_of = |upload: &Upload| upload.path.relative_to(&query.bucket).unwrap_or("").to_owned();
     let rolled_up = |key: &str| {

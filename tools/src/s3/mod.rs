@@ -1,12 +1,14 @@
 //! `chunkmill s3`: a gateway that serves the file system to S3 clients, and the keys with which they sign.
 //!
-//! The gateway keeps no state. A request passes `server` (the connection), `front` (screening, and the signature), and
-//! `api`, which hands it to the module for its kind of operation with a client that acts for the key's owner.
+//! The gateway keeps no state. `server` has the connection, and `front` takes a request through `screen` (how it is
+//! signed), `s3s` (the signature), `operations` (whether all that it asks for is done) and `payload` (its body). Then
+//! `api` hands it to the module for its kind of operation, with a client that acts for the key's owner.
 
 mod api;
 mod buckets;
 mod budget;
 mod checksums;
+mod completion;
 mod conditions;
 mod copy;
 mod error;
@@ -19,6 +21,8 @@ mod keys;
 mod list;
 mod multipart;
 mod naming;
+mod operations;
+mod payload;
 mod read;
 mod screen;
 mod server;

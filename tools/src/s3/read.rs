@@ -5,12 +5,13 @@ use std::ops::Range;
 use chunkmill_dfs::{Reader, object::Object};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http_body_util::StreamBody;
-use hyper::{HeaderMap, body::Frame, header};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Uri, body::Frame};
 use s3s::dto::{self, GetObjectInput, GetObjectOutput, HeadObjectInput, HeadObjectOutput, StreamingBlob};
 use s3s::{Body, S3Request, S3Response, S3Result, s3_error};
 
 use super::conditions::{self, Verdict, Wanted, etag, time};
-use super::{error::Explain, front::Call, headers, naming};
+use super::{checksums::Verifier, error::Explain, front::Call, headers, naming, screen::Query};
 
 /// What a reader fetches ahead, at most.
 pub const READER_BYTES: u64 = 32 << 20;
@@ -22,9 +23,9 @@ struct Reply {
 }
 
 impl Reply {
-    fn new(object: &Object, wanted: &Wanted, range: Option<dto::Range>, request: &HeaderMap) -> S3Result<Self> {
+    fn new<T>(call: &Call, request: &S3Request<T>, object: &Object, range: Option<dto::Range>) -> S3Result<Self> {
         let quoted_tag = format!("\"{}\"", object.tag);
-        match wanted.judge(object) {
+        match Wanted::new(&request.headers, "")?.judge(object) {
             Verdict::Go => {}
             Verdict::Failed => return Err(conditions::failed()),
             Verdict::NotModified => {
@@ -34,22 +35,42 @@ impl Reply {
             }
         }
         // A download that resumes must start again if the object is no longer the same.
-        let range = range.filter(|_| request.get(header::IF_RANGE).is_none_or(|tag| *tag == quoted_tag));
+        let range = range.filter(|_| request.headers.get(header::IF_RANGE).is_none_or(|tag| *tag == quoted_tag));
         let (range, content_range) = conditions::select(range, object.size)?;
         let mut lines = format!("accept-ranges:bytes\ncontent-length:{}\n", range.end - range.start);
-        lines.extend(content_range.map(|range| format!("content-range:{range}")));
         let mut headers = headers::to_send(&object.headers);
+        if let Some(range) = content_range {
+            lines += &format!("content-range:{range}");
+        } else if call.checksums.get("x-amz-checksum-mode").is_some_and(|mode| mode == "ENABLED") {
+            let checksums = headers::stored_checksums(&object.headers);
+            lines += if checksums.is_empty() { "" } else { "x-amz-checksum-type:FULL_OBJECT" };
+            headers.extend(checksums);
+        }
         headers.extend(headers::decode(lines.as_bytes()));
+        headers.extend(overrides(&request.uri)?);
         Ok(Self { range, headers })
     }
 }
 
+/// The headers that the URL asks for in place of the stored ones.
+fn overrides(uri: &Uri) -> S3Result<HeaderMap> {
+    let query = Query::of(uri);
+    let asked = query.pairs().filter_map(|(name, value)| {
+        let name: HeaderName = name.strip_prefix("response-")?.parse().ok().filter(headers::describes_content)?;
+        let value = HeaderValue::from_bytes(value.as_bytes());
+        Some(
+            value
+                .map_err(|_| s3_error!(InvalidArgument, "response-{name} holds a control character"))
+                .map(|value| (name, value)),
+        )
+    });
+    asked.collect()
+}
+
 pub async fn head(call: &Call, request: S3Request<HeadObjectInput>) -> S3Result<S3Response<HeadObjectOutput>> {
-    let HeadObjectInput { bucket, key, range, if_match, if_none_match, if_modified_since, if_unmodified_since, .. } =
-        request.input;
-    let object = call.objects()?.head(naming::key(&bucket, &key)?).await.explain()?;
-    let wanted = Wanted { if_match, if_none_match, if_modified_since, if_unmodified_since };
-    let reply = Reply::new(&object, &wanted, range, &request.headers)?;
+    let HeadObjectInput { bucket, key, range, .. } = &request.input;
+    let object = call.objects()?.head(naming::key(bucket, key)?).await.explain()?;
+    let reply = Reply::new(call, &request, &object, *range)?;
     let output = HeadObjectOutput {
         e_tag: Some(etag(object.tag)),
         last_modified: Some(time(object.modified)),
@@ -59,23 +80,13 @@ pub async fn head(call: &Call, request: S3Request<HeadObjectInput>) -> S3Result<
 }
 
 pub async fn get(call: &Call, request: S3Request<GetObjectInput>) -> S3Result<S3Response<GetObjectOutput>> {
-    let (input, objects) = (request.input, call.objects()?);
+    let (input, objects) = (&request.input, call.objects()?);
     let key = naming::key(&input.bucket, &input.key)?;
     let (object, reader) = match key.is_folder {
         true => (objects.head(key).await.explain()?, None),
         false => objects.open(key.path).await.map(|(object, reader)| (object, Some(reader))).explain()?,
     };
-    let GetObjectInput { range, if_match, if_none_match, if_modified_since, if_unmodified_since, .. } = input;
-    let wanted = Wanted { if_match, if_none_match, if_modified_since, if_unmodified_since };
-    let Reply { range, mut headers } = Reply::new(&object, &wanted, range, &request.headers)?;
-    // `s3s` sets the headers that the query asks for, unless we do.
-    for (name, _) in form_urlencoded::parse(request.uri.query().unwrap_or("").as_bytes()) {
-        if let Some(Ok(name)) = name.strip_prefix("response-").map(str::parse)
-            && headers::describes_content(&name)
-        {
-            headers.remove(name);
-        }
-    }
+    let Reply { range, headers } = Reply::new(call, &request, &object, input.range)?;
     let body = match reader {
         Some(reader) => Some(stream_of(call, reader, range).await?),
         None => None,
@@ -99,4 +110,14 @@ async fn stream_of(call: &Call, reader: Reader, range: Range<u64>) -> S3Result<S
     });
     let frames = stream::iter(first.map(S3Result::<_>::Ok)).chain(rest).map_ok(Frame::data);
     Ok(Body::http_body_unsync(StreamBody::new(frames)).into())
+}
+
+/// Reads what is stored, to work out checksums that it did not come with.
+pub async fn compute_checksums(call: &Call, mut reader: Reader, names: Vec<HeaderName>) -> S3Result<HeaderMap> {
+    let mut verifier = Verifier::computing(names)?;
+    let _memory = call.gateway.downloads.take(READER_BYTES.min(reader.length())).await?;
+    while let Some(bytes) = reader.next().await.explain()? {
+        verifier.add(&bytes);
+    }
+    Ok(verifier.finish(&HeaderMap::new())?.1)
 }

@@ -1,60 +1,56 @@
-//! What is refused before `s3s` sees it: weak ways to sign, and requests whose meaning would silently be lost.
+//! What is refused before `s3s` sees it: weak ways to sign, and requests that could be read in two ways.
 
 use hyper::{HeaderMap, Method, Uri, header};
 use s3s::{S3Result, s3_error};
 
-/// The starts of headers that ask for what the gateway does not do, and the values that ask for nothing.
-const UNSUPPORTED: &[(&str, &[&str])] = &[
-    ("x-amz-acl", &["private", "bucket-owner-full-control"]),
-    ("x-amz-bucket-object-lock-", &["false"]),
-    ("x-amz-copy-source-server-side-encryption", &[]),
-    ("x-amz-grant-", &[]),
-    ("x-amz-if-match-", &[]),
-    ("x-amz-object-lock-", &[]),
-    ("x-amz-rename-source", &[]),
-    ("x-amz-server-side-encryption", &[]),
-    ("x-amz-storage-class", &["STANDARD"]),
-    ("x-amz-tagging", &["COPY", "REPLACE"]),
-    ("x-amz-website-redirect-location", &[]),
-    ("x-amz-write-offset-bytes", &[]),
-];
+/// Seven days, as in S3.
+const MAX_PRESIGNED_SECONDS: u32 = 7 * 24 * 3600;
+/// Of these, only the first would be read, or none.
+const SINGLE_HEADERS: [&str; 4] =
+    ["if-range", "x-amz-content-sha256", "x-amz-copy-source", "x-amz-decoded-content-length"];
+/// How the scope of a signature for S3 ends.
+const SCOPE_END: &str = "/s3/aws4_request";
 
-struct Query(Vec<(String, String)>);
+/// A URL's parameters, decoded.
+pub struct Query(Vec<(String, String)>);
 
 impl Query {
-    fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str())
+    pub fn of(uri: &Uri) -> Self {
+        Self(form_urlencoded::parse(uri.query().unwrap_or("").as_bytes()).into_owned().collect())
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.pairs().find(|(other, _)| *other == name).map(|(_, value)| value)
     }
 }
 
 pub fn check(method: &Method, uri: &Uri, headers: &HeaderMap) -> S3Result<()> {
-    let query = Query(form_urlencoded::parse(uri.query().unwrap_or("").as_bytes()).into_owned().collect());
     let content_types = headers.get_all(header::CONTENT_TYPE);
     let is_form =
         content_types.iter().any(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"multipart/form-data"));
     if method == Method::POST && is_form {
         return Err(s3_error!(NotImplemented, "uploads from HTML forms are not supported; use a presigned PUT"));
     }
-    check_signing(&query, headers)?;
-    check_query(method, &query)?;
-    // Some clients move headers into a presigned URL, where `s3s` does not look for them.
-    for (name, value) in &query.0 {
-        let name = name.to_ascii_lowercase();
-        check_supported(&name, value.as_bytes())?;
-        if ["x-amz-copy-source", "x-amz-meta-"].iter().any(|start| name.starts_with(start)) {
-            return Err(s3_error!(NotImplemented, "{name:?} is not read from a URL; send it as a signed header"));
-        }
+    if let Some(name) = SINGLE_HEADERS.iter().find(|name| headers.get_all(**name).iter().count() > 1) {
+        return Err(s3_error!(InvalidArgument, "the header {name} is repeated; send it once"));
     }
-    headers.iter().try_for_each(|(name, value)| check_supported(name.as_str(), value.as_bytes()))
+    check_signing(&Query::of(uri), headers)
 }
 
-fn check_supported(name: &str, value: &[u8]) -> S3Result<()> {
-    let asks =
-        |(start, idle): &(&str, &[&str])| name.starts_with(start) && !idle.iter().any(|idle| value == idle.as_bytes());
-    if !value.is_empty() && UNSUPPORTED.iter().any(asks) {
-        return Err(s3_error!(NotImplemented, "the gateway does not do what {name:?} asks for; leave it out"));
-    }
-    Ok(())
+fn check_presigned(query: &Query) -> S3Result<()> {
+    let seconds = query.get("X-Amz-Expires").and_then(|seconds| seconds.parse::<u32>().ok());
+    let problem = if seconds.is_none_or(|seconds| seconds > MAX_PRESIGNED_SECONDS) {
+        format!("X-Amz-Expires must be a number of seconds up to {MAX_PRESIGNED_SECONDS}, which is seven days")
+    } else if !query.get("X-Amz-Credential").is_some_and(|scope| scope.ends_with(SCOPE_END)) {
+        format!("X-Amz-Credential must end in {SCOPE_END}")
+    } else {
+        return Ok(());
+    };
+    Err(s3_error!(AuthorizationQueryParametersError, "{problem}"))
 }
 
 fn check_signing(query: &Query, headers: &HeaderMap) -> S3Result<()> {
@@ -66,10 +62,14 @@ fn check_signing(query: &Query, headers: &HeaderMap) -> S3Result<()> {
     let authorizations = Vec::from_iter(headers.get_all(header::AUTHORIZATION));
     let signed = match (&authorizations[..], query.get("X-Amz-Signature")) {
         ([], None) => return Err(s3_error!(AccessDenied, "the request is not signed; see \"chunkmill s3 settings\"")),
-        ([], Some(_)) => query.get("X-Amz-SignedHeaders"),
+        ([], Some(_)) => check_presigned(query).map(|()| query.get("X-Amz-SignedHeaders"))?,
         ([authorization], None) => {
             let fields = authorization.to_str().ok().and_then(|text| text.strip_prefix("AWS4-HMAC-SHA256"));
-            match Vec::from_iter(fields.ok_or_else(version_2)?.split("SignedHeaders="))[..] {
+            let fields = fields.ok_or_else(version_2)?;
+            if !fields.split(',').next().is_some_and(|credential| credential.trim_end().ends_with(SCOPE_END)) {
+                return Err(s3_error!(AuthorizationHeaderMalformed, "the Credential must end in {SCOPE_END}"));
+            }
+            match Vec::from_iter(fields.split("SignedHeaders="))[..] {
                 [_, rest] => rest.split(',').next(),
                 _ => None,
             }
@@ -88,32 +88,12 @@ fn check_signing(query: &Query, headers: &HeaderMap) -> S3Result<()> {
     }
 }
 
-fn check_query(method: &Method, query: &Query) -> S3Result<()> {
-    if query.get("versionId").is_some_and(|version| version != "null") {
-        return Err(s3_error!(NotImplemented, "objects have no versions; \"dfs undelete\" brings back an earlier one"));
-    }
-    let is_of_upload = query.get("uploadId").is_some();
-    if query.get("partNumber").is_some() != (method == Method::PUT && is_of_upload) {
-        return Err(s3_error!(NotImplemented, "partNumber and uploadId go together, in a PUT; read parts by ranges"));
-    }
-    // `s3s` takes a PUT or a DELETE of something that it does not know for one of the object itself.
-    let is_known = |name: &str| {
-        ["partNumber", "uploadId", "versionId", "x-id"].contains(&name)
-            || name.to_ascii_lowercase().starts_with("x-amz-")
-    };
-    match query.0.iter().find(|(name, _)| !is_known(name)) {
-        Some((name, _)) if [Method::PUT, Method::DELETE].contains(method) => {
-            Err(s3_error!(NotImplemented, "{method} with {name:?} is not supported"))
-        }
-        _ => Ok(()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const SIGNED: &str = "authorization: AWS4-HMAC-SHA256 Credential=k, SignedHeaders=host;x-amz-acl, Signature=s";
+    const SIGNED: &str =
+        "authorization: AWS4-HMAC-SHA256 Credential=k/s3/aws4_request, SignedHeaders=host;x-amz-acl, Signature=s";
 
     fn verdict(method: Method, uri: &str, headers: &[&str]) -> String {
         let pairs = headers.iter().map(|line| line.split_once(": ").unwrap());
@@ -124,10 +104,16 @@ mod tests {
 
     #[test]
     fn only_requests_signed_whole_with_version_4_pass() {
-        let presigned = "/b/k?X-Amz-Signature=s&X-Amz-SignedHeaders=host";
+        let presigned =
+            "/b/k?X-Amz-Signature=s&X-Amz-SignedHeaders=host&X-Amz-Credential=k/s3/aws4_request&X-Amz-Expires=604800";
         for (uri, headers, expected) in [
             ("/b/k", &[SIGNED, "x-amz-acl: private", "x-amz-content-sha256: x"][..], "ok"),
             (presigned, &[], "ok"),
+            (&presigned.replace("604800", "604801"), &[], "AuthorizationQueryParametersError"),
+            (&presigned.replace("604800", "-1"), &[], "AuthorizationQueryParametersError"),
+            (&presigned.replace("/s3/", "/sts/"), &[], "AuthorizationQueryParametersError"),
+            (presigned, &["x-amz-content-sha256: a", "x-amz-content-sha256: b"], "InvalidArgument"),
+            ("/b/k", &[SIGNED.replace("/s3/", "/sts/").as_str()], "AuthorizationHeaderMalformed"),
             (presigned, &["x-amz-copy-source: b/secret"], "AccessDenied"),
             (presigned, &[SIGNED], "InvalidArgument"),
             ("/b/k", &[SIGNED, "x-amz-meta-a: 1"], "AccessDenied"),
@@ -140,22 +126,8 @@ mod tests {
     }
 
     #[test]
-    fn what_would_be_misread_is_not_implemented() {
-        for (method, uri, header) in [
-            (Method::PUT, "/b/k", "x-amz-acl: public-read"),
-            (Method::PUT, "/b/k?X-Amz-Acl=public-read", "a: b"),
-            (Method::PUT, "/b/k?x-amz-copy-source=b%2Fother", "a: b"),
-            (Method::PUT, "/b/k?x-amz-meta-mtime=1", "a: b"),
-            (Method::PUT, "/b/k?renameObject", "a: b"),
-            (Method::PUT, "/b/k?uploadId=1", "a: b"),
-            (Method::PUT, "/b/k?partNumber=1", "a: b"),
-            (Method::GET, "/b/k?partNumber=1", "a: b"),
-            (Method::DELETE, "/b/k?versionId=3", "a: b"),
-            (Method::DELETE, "/b?somethingNew", "a: b"),
-            (Method::POST, "/b", "content-type: Multipart/Form-Data; boundary=x"),
-        ] {
-            assert_eq!(verdict(method, uri, &[SIGNED, header]), "NotImplemented", "{uri} {header}");
-        }
-        assert_eq!(verdict(Method::PUT, "/b/k?partNumber=1&uploadId=2&x-id=UploadPart", &[SIGNED]), "ok");
+    fn a_form_is_not_implemented() {
+        let form = "content-type: Multipart/Form-Data; boundary=x";
+        assert_eq!(verdict(Method::POST, "/b", &[SIGNED, form]), "NotImplemented");
     }
 }

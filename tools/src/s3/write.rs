@@ -5,13 +5,13 @@ use chunkmill_dfs::{IfExists, Place, WriteOptions, Writer};
 use futures_util::{StreamExt, stream};
 use hyper::HeaderMap;
 use s3s::dto::{
-    DeleteObjectInput, DeleteObjectsInput, DeleteObjectsOutput, DeletedObject, ETagCondition, ObjectIdentifier,
-    PutObjectInput, PutObjectOutput, StreamingBlob,
+    DeleteObjectInput, DeleteObjectsInput, DeleteObjectsOutput, DeletedObject, ObjectIdentifier, PutObjectInput,
+    PutObjectOutput, StreamingBlob,
 };
 use s3s::{S3Request, S3Response, S3Result, TrailingHeaders, s3_error};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::conditions::{self, etag};
+use super::conditions::{Tags, Wanted, etag};
 use super::intake::MAX_AWS_CHUNK_BYTES;
 use super::{checksums::Verifier, error::Explain, front::Call, headers, naming};
 
@@ -33,7 +33,7 @@ pub struct Received {
     writer: Writer,
     _memory: Option<OwnedSemaphorePermit>,
     pub tag: Tag,
-    pub checksums: HeaderMap,
+    checksums: HeaderMap,
 }
 
 /// Begins a file of `length` bytes once there is memory for it, and for `extra_bytes` more.
@@ -50,7 +50,12 @@ pub async fn begin(
 }
 
 impl Incoming {
-    pub fn new<T>(request: &S3Request<T>, body: Option<StreamingBlob>, length: Option<i64>) -> S3Result<Self> {
+    pub fn new<T>(
+        call: &Call,
+        request: &S3Request<T>,
+        body: Option<StreamingBlob>,
+        length: Option<i64>,
+    ) -> S3Result<Self> {
         let trailer = request.trailing_headers.clone();
         // For aws-chunks, `s3s` has put the decoded length in its place, but only if the request had one of its own.
         let decoded = request.headers.get("x-amz-decoded-content-length").filter(|_| trailer.is_some());
@@ -59,7 +64,7 @@ impl Incoming {
         let length = length.or(is_bodiless.then_some(0)).and_then(|length| length.try_into().ok());
         let length =
             length.ok_or_else(|| s3_error!(MissingContentLength, "state the body's length, or upload it in parts"))?;
-        Ok(Self { body, length, verifier: Verifier::new(&request.headers)?, trailer })
+        Ok(Self { body, length, verifier: Verifier::new(&call.checksums)?, trailer })
     }
 
     pub async fn receive(self, call: &Call, place: Place) -> S3Result<Received> {
@@ -93,8 +98,9 @@ impl Incoming {
 }
 
 impl Received {
-    /// Returns the tag and the checksums.
+    /// Returns the tag and the checksums, which are also stored with the headers.
     pub async fn commit(self, call: &Call, condition: Condition, headers: Vec<u8>) -> S3Result<(Tag, HeaderMap)> {
+        let headers = headers::with_checksums(headers, &self.checksums);
         call.objects()?.commit(self.writer, Terms { condition, tag: self.tag, headers }).await.explain()?;
         Ok((self.tag, self.checksums))
     }
@@ -104,8 +110,8 @@ pub async fn put(call: &Call, mut request: S3Request<PutObjectInput>) -> S3Resul
     let (body, objects) = (request.input.body.take(), call.objects()?);
     let input = &request.input;
     let key = naming::key(&input.bucket, &input.key)?;
-    let condition = conditions::for_change(input.if_match.as_ref(), input.if_none_match.as_ref())?;
-    let incoming = Incoming::new(&request, body, input.content_length)?;
+    let condition = Wanted::new(&request.headers, "")?.for_change(objects, &key).await?;
+    let incoming = Incoming::new(call, &request, body, input.content_length)?;
     let (tag, checksums) = if key.is_folder && incoming.length == 0 {
         let (_, checksums) = incoming.pour(call, None).await?;
         objects.change(ObjectChange::Mark { path: key.path, condition }).await.explain()?;
@@ -118,19 +124,17 @@ pub async fn put(call: &Call, mut request: S3Request<PutObjectInput>) -> S3Resul
     Ok(S3Response::with_headers(PutObjectOutput { e_tag: Some(etag(tag)), ..Default::default() }, checksums))
 }
 
-async fn remove(call: &Call, bucket: &str, key: &str, if_match: Option<ETagCondition>) -> S3Result<()> {
-    let (key, condition) = (naming::key(bucket, key)?, conditions::for_change(if_match.as_ref(), None)?);
-    call.objects()?.change(ObjectChange::Remove { key, condition }).await.explain()
+async fn remove(call: &Call, bucket: &str, key: &str, wanted: Wanted) -> S3Result<()> {
+    let (key, objects) = (naming::key(bucket, key)?, call.objects()?);
+    let condition = wanted.for_change(objects, &key).await?;
+    objects.change(ObjectChange::Remove { key, condition }).await.explain()
 }
 
-pub async fn delete(call: &Call, input: DeleteObjectInput) -> S3Result<()> {
-    remove(call, &input.bucket, &input.key, input.if_match).await
+pub async fn delete(call: &Call, request: S3Request<DeleteObjectInput>) -> S3Result<()> {
+    remove(call, &request.input.bucket, &request.input.key, Wanted::new(&request.headers, "")?).await
 }
 
 pub async fn delete_many(call: &Call, request: S3Request<DeleteObjectsInput>) -> S3Result<DeleteObjectsOutput> {
-    let mut verifier = Verifier::new(&request.headers)?;
-    call.intake.take_kept().iter().for_each(|bytes| verifier.add(bytes));
-    verifier.finish(&HeaderMap::new())?;
     let DeleteObjectsInput { bucket, delete, .. } = &request.input;
     if delete.objects.len() > MAX_DELETIONS {
         return Err(s3_error!(MalformedXML, "one request may delete {MAX_DELETIONS} keys; send several"));
@@ -141,7 +145,7 @@ pub async fn delete_many(call: &Call, request: S3Request<DeleteObjectsInput>) ->
         if version_id.is_some_and(|version| version != "null") || last_modified_time.is_some() || size.is_some() {
             return (Err(s3_error!(NotImplemented, "a deletion can depend only on the ETag")), key);
         }
-        (remove(call, bucket, &key, e_tag.map(ETagCondition::ETag)).await, key)
+        (remove(call, bucket, &key, Wanted::matching(e_tag.as_ref().map(Tags::of))).await, key)
     };
     let results: Vec<_> =
         stream::iter(delete.objects.clone()).map(remove_one).buffered(DELETIONS_AT_ONCE).collect().await;

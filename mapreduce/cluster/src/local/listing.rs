@@ -74,7 +74,9 @@ impl pattern::Folders for LocalFolders<'_> {
         if self.misspelt.contains(&path) {
             let siblings = path.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
             let mut misspelt = siblings.filter(|entry| entry.file_name().to_str().is_none());
-            return misspelt.find(|entry| entry.path().is_dir()).map_or(Ok(false), |entry| Err(not_utf8(&entry.path())));
+            return misspelt
+                .find(|entry| entry.path().is_dir())
+                .map_or(Ok(false), |entry| Err(not_utf8(&entry.path())));
         }
         if !unless_absent(path.metadata(), &path)?.is_some_and(|found| found.is_dir()) {
             return Ok(false);
@@ -88,7 +90,11 @@ impl pattern::Folders for LocalFolders<'_> {
 }
 
 pub enum Visit<'a> {
-    File { path: &'a Path, real_path: PathBuf, metadata: Metadata },
+    File {
+        path: &'a Path,
+        real_path: PathBuf,
+        metadata: Metadata,
+    },
     /// A folder, or a file that is not empty.
     Hidden(&'a Path),
 }

@@ -167,9 +167,11 @@ impl Tree for LocalTree {
             match visit {
                 Visit::Hidden(path) => found.hidden.push(path.to_string_lossy().into_owned()),
                 Visit::File { path, real_path, metadata } => {
-                    let stamp = if stamped { self.cache.stamp(path, &metadata).map_err(cannot("read", path))? } else { 0 };
+                    let stamp =
+                        if stamped { self.cache.stamp(path, &metadata).map_err(cannot("read", path))? } else { 0 };
                     // A real path that is not UTF-8 is escaped, so that no other is taken for it.
-                    let real_path = (real_path != path).then(|| text(&real_path).unwrap_or_else(|_| format!("{real_path:?}")));
+                    let real_path =
+                        (real_path != path).then(|| text(&real_path).unwrap_or_else(|_| format!("{real_path:?}")));
                     let file = InputFile { path: text(path)?, bytes: metadata.len(), stamp, ..InputFile::default() };
                     self.versions.note(&file.path, &metadata);
                     found.files.push(FoundFile { file, real_path });

@@ -217,11 +217,11 @@ fn shifted(mut error: chunkmill_dfs::Error, by: u64) -> chunkmill_dfs::Error {
 }
 
 fn failure(error: chunkmill_dfs::Error) -> Failure {
-    use chunkmill_dfs::Error::{Network, Refused, Unreadable, Unwritable};
+    use chunkmill_dfs::Error::{Network, NoSpace, Refused, Unreadable, Unwritable};
     let blame = match error {
         // The master looked at every node, and its message tells of the trash.
         Refused(Refusal::DisksFull { .. }) => Blame::Job,
-        Network(_) | Unreadable { .. } | Unwritable { .. } => Blame::Storage,
+        Network(_) | Unreadable { .. } | Unwritable { .. } | NoSpace { .. } => Blame::Storage,
         Refused(Refusal::TooFewNodes { .. } | Refusal::AwaitingReports | Refusal::CopiesLost(_)) => Blame::Storage,
         _ => Blame::Task,
     };

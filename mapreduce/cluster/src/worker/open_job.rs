@@ -41,7 +41,14 @@ pub struct Places {
 impl OpenJob {
     pub fn new(work: PathBuf, outputs: PathBuf, kept: &Path) -> Self {
         let (work, outputs) = (Scratch::new(work), Scratch::new(outputs));
-        Self { work, outputs, kept: kept.to_owned(), places: watch::Sender::default(), shipping: Mutex::default(), shipped: OnceLock::new() }
+        Self {
+            work,
+            outputs,
+            kept: kept.to_owned(),
+            places: watch::Sender::default(),
+            shipping: Mutex::default(),
+            shipped: OnceLock::new(),
+        }
     }
 
     pub fn shelf(&self, brief: &Brief) -> Shelf {

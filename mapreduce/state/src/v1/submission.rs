@@ -128,7 +128,8 @@ fn find_inputs(namespace: &Namespace, owner: &str, spec: &Spec) -> Option<Inputs
         let view = limited.map(|member| namespace.seen_by(&member.grants));
         for root in patterns::glob(view.as_ref().unwrap_or(namespace), pattern)? {
             let is_visible_folder = |name: &str| {
-                !patterns::is_hidden(name) && patterns::kind(namespace, root.child(name).as_str()) == Some(EntryKind::Folder)
+                !patterns::is_hidden(name)
+                    && patterns::kind(namespace, root.child(name).as_str()) == Some(EntryKind::Folder)
             };
             let is_nested = spec.options.flat_inputs && namespace.names(&(&root).into(), "").any(is_visible_folder);
             files.extend(files_under(namespace, root.as_str())?);

@@ -29,7 +29,9 @@ impl Shipped {
 
 /// The store that a URI's scheme names, if it has one, and its path. A host in it is passed over.
 pub fn locate(uri: &str) -> Parsed<(Option<Store>, &str)> {
-    let is_scheme = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
+    let is_scheme = |text: &str| {
+        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
+    };
     let Some((scheme, rest)) = uri.split_once(':').filter(|(scheme, rest)| is_scheme(scheme) && rest.starts_with('/'))
     else {
         return Ok((None, uri));

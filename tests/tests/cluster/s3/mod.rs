@@ -1,10 +1,14 @@
 //! The S3 gateway, over the wire. Real clients are tried by tests/s3/run.sh.
 
+mod checksums;
 mod listing;
+mod refusals;
 mod wire;
 
 use chunkmill_tests::{Cluster, Signal, random_bytes, wait_until};
 use wire::{Gateway, Sending, Signer, sha256};
+
+const REPLACE: (&str, &str) = ("x-amz-metadata-directive", "REPLACE");
 
 fn start() -> (Cluster, Gateway, Signer) {
     let cluster = Cluster::start("--nodes 1 --set replicas=1");
@@ -51,14 +55,27 @@ fn ranges_and_conditions(cluster: &Cluster, s3: &Signer) {
     get(&[("range", "bytes=200000-")]).refused_with(416, "InvalidRange");
     get(&[("if-match", "\"other\"")]).refused_with(412, "PreconditionFailed");
     get(&[("if-none-match", tag)]).is(304);
+    let among_others = &format!("\"{}\", {tag}, W/\"a\"", "0".repeat(32));
+    get(&[("if-match", among_others)]).is(200);
+    get(&[("if-none-match", among_others)]).is(304);
+    get(&[("if-match", &format!("W/{tag}"))]).refused_with(412, "PreconditionFailed");
+    let copy = |condition| s3.ask("PUT /b/x", &[("x-amz-copy-source", "b/x"), REPLACE, (condition, among_others)], b"");
+    copy("x-amz-copy-source-if-none-match").refused_with(412, "PreconditionFailed");
+    copy("x-amz-copy-source-if-match").is(200);
+    copy("if-match").is(200);
+    assert_eq!(s3.bare("HEAD /b/x?response-content-type=a").header("content-type"), "a");
 
     // The condition held when this upload began, and no longer does when it ends.
     let mut late = s3.begin("PUT /b/x", &[("if-match", tag)], 4, "UNSIGNED-PAYLOAD");
     late.send("la");
-    let replaced = s3.ask("PUT /b/x", &[("if-match", tag)], b"abc").is(200);
+    let replaced = s3.ask("PUT /b/x", &[("if-match", among_others)], b"abc").is(200);
     assert_eq!(replaced.header("etag"), "\"900150983cd24fb0d6963f7d28e17f72\"");
     late.send("te");
     late.reply().refused_with(412, "PreconditionFailed");
+    for line in ["PUT /b/x", "DELETE /b/x"] {
+        s3.ask(line, &[("if-match", among_others)], b"").refused_with(412, "PreconditionFailed");
+        s3.ask(line, &[("if-match", "")], b"").refused_with(412, "PreconditionFailed");
+    }
     s3.ask("PUT /b/x", &[("if-none-match", "*")], b"no").refused_with(412, "PreconditionFailed");
 
     cluster.dfs(["append", "-", "/b/x"]).stdin("def").succeeds();
@@ -200,7 +217,10 @@ fn a_key_carries_its_owners_grants() {
         }
         ada.ask("PUT /b/ada/y", &[("x-amz-copy-source", "b/secret")], b"").refused_with(403, "AccessDenied");
         let id = &ada.bare("POST /b/ada/y?uploads=").all("UploadId")[0];
-        ada.ask(&format!("PUT /b/ada/y?partNumber=1&uploadId={id}"), &[], b"part").is(200);
+        let part = ada.ask(&format!("PUT /b/ada/y?partNumber=1&uploadId={id}"), &[], b"123456789").is(200);
+        let list = checksums::list_of(&[(part.header("etag"), "")]);
+        ada.ask(&format!("POST /b/ada/y?uploadId={id}"), &[checksums::CRC32], list.as_bytes()).is(200);
+        ada.bare("DELETE /b/ada/y").is(204);
     }
     let spare = cluster.chunkmill(["s3", "key"]).json();
     her_gateway.with(&spare).bare("GET /").refused_with(403, "InvalidAccessKeyId");

@@ -110,9 +110,13 @@ impl Sending {
         self.send([format!("{:x};chunk-signature={signature}\r\n", sent.len()).as_bytes(), sent, b"\r\n"].concat());
     }
 
+    pub fn stop_sending(&self) {
+        self.socket.shutdown(Shutdown::Write).unwrap();
+    }
+
     /// Ends the connection, and waits until the gateway has too.
     pub fn cut(mut self) {
-        self.socket.shutdown(Shutdown::Write).unwrap();
+        self.stop_sending();
         let _ = self.socket.read_to_end(&mut Vec::new());
     }
 
@@ -153,6 +157,10 @@ impl Reply {
     pub fn header(&self, name: &str) -> &str {
         let value = self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
         value.unwrap_or_else(|| panic!("there is no {name} in {}", self.head))
+    }
+
+    pub fn has(&self, header: &str) -> bool {
+        self.head.contains(&format!("\n{header}: "))
     }
 
     /// The text of each XML element of this name.

@@ -60,7 +60,12 @@ pub fn plan_submission(
     Ok(Some((PlannedJob { plan, release: RELEASE.to_owned(), boundaries, inputs: inputs.count(), seen }, inputs)))
 }
 
-fn with_shipments(tree: &dyn Tree, found: InputFiles, spec: &JobSpec, uploads: Option<HoldId>) -> Result<Inputs, String> {
+fn with_shipments(
+    tree: &dyn Tree,
+    found: InputFiles,
+    spec: &JobSpec,
+    uploads: Option<HoldId>,
+) -> Result<Inputs, String> {
     let (mut inputs, stamped) = (Inputs::default(), spec.options.needs_stamps());
     inputs.files.extend(found.files);
     inputs.roots.extend(found.roots);

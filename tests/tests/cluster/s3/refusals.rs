@@ -1,0 +1,54 @@
+//! A request that cannot be carried out as it stands gets its own code, and changes nothing.
+
+use chunkmill_tests::{Cluster, random_bytes};
+
+use super::start;
+use super::wire::Gateway;
+
+#[test]
+fn what_is_not_done_is_refused_with_its_code() {
+    let (cluster, _gateway, s3) = start();
+    s3.ask("PUT /b/x", &[], b"old").is(200);
+    s3.bare("PUT /bucket").is(200);
+    s3.ask("PUT /bucket/y", &[], b"other").is(200);
+    let before = cluster.dfs(["ls", "-R", "/"]).json();
+    let directory_bucket =
+        "<CreateBucketConfiguration><Bucket><Type>Directory</Type></Bucket></CreateBucketConfiguration>";
+    let (none, range) = (("a", "b"), ("x-amz-copy-source-range", "bytes=0-1"));
+    for (line, headers, body, status, code) in [
+        ("PUT /b/x", &[("content-range", "bytes 0-0/3")][..], "n", 400, "InvalidRequest"),
+        ("PUT /b/x", &[("content-encoding", "aws-chunked")], "1\r\nn\r\n0\r\n\r\n", 400, "InvalidArgument"),
+        ("PUT /b/x", &[("if-unmodified-since", "Thu, 01 Jan 1970 00:00:00 GMT")], "n", 501, "NotImplemented"),
+        ("PUT /b/x", &[("x-amz-copy-source", "bucket/y")], "n", 400, "InvalidRequest"),
+        ("PUT /b/x", &[("x-amz-copy-source", "bucket/y"), range], "", 501, "NotImplemented"),
+        ("PUT /bucket/y", &[("x-amz-copy-source", "b/x"), range], "", 501, "NotImplemented"),
+        ("PUT /b/x?tagging=", &[none], "<Tagging/>", 501, "NotImplemented"),
+        ("PUT /new", &[("x-amz-copy-source", "b/x")], "", 400, "InvalidRequest"),
+        ("PUT /new", &[none], directory_bucket, 501, "NotImplemented"),
+        ("DELETE /b/x", &[("if-none-match", "*")], "", 501, "NotImplemented"),
+        ("POST /b/x?uploads=", &[("x-amz-checksum-algorithm", "SHA512")], "", 501, "NotImplemented"),
+        ("POST /b/x?uploads=", &[("x-amz-checksum-type", "OTHER")], "", 400, "InvalidRequest"),
+        ("POST /b?delete=", &[none], "<Delete>", 400, "MalformedXML"),
+        ("POST /b?delete=", &[none], &" ".repeat(9 << 20), 400, "MaxMessageLengthExceeded"),
+        ("GET /?max-buckets=0", &[none], "", 400, "InvalidArgument"),
+        ("GET /b?abac=", &[none], "", 501, "NotImplemented"),
+        ("GET /b?upload-id-marker=x&uploads=", &[none], "", 400, "InvalidArgument"),
+    ] {
+        s3.ask(line, headers, body.as_bytes()).refused_with(status, code);
+    }
+    let mut cut = s3.begin("POST /b?delete=", &[], 100, "UNSIGNED-PAYLOAD");
+    cut.send("<Delete>");
+    cut.stop_sending();
+    cut.reply().refused_with(400, "IncompleteBody");
+    assert_eq!(cluster.dfs(["ls", "-R", "/"]).json(), before);
+}
+
+#[test]
+fn a_full_cluster_answers_507() {
+    let cluster = Cluster::start("--nodes 1 --capacity 1MiB --set replicas=1");
+    let gateway = Gateway::start(cluster.chunkmill([""; 0]));
+    let s3 = gateway.with(&cluster.chunkmill(["s3", "key"]).json());
+    s3.bare("PUT /b").is(200);
+    s3.ask("PUT /b/x", &[], &random_bytes(1, 2 << 20)).refused_with(507, "InsufficientStorage");
+    assert!(!cluster.exists("/b/x"));
+}
