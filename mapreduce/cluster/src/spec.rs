@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chunkmill_dfs::MAX_REPLICAS;
-use chunkmill_job::protocol::{Codec, Description, Setup};
+use chunkmill_job::protocol::{Codec, CsvOptions, Description, Setup};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Resources};
@@ -29,6 +29,7 @@ pub struct JobSpec {
 pub struct Options {
     pub name: Option<String>,
     pub setup: Setup,
+    pub csv: CsvOptions,
     pub env: BTreeMap<String, String>,
     /// Paths or patterns.
     pub inputs: Vec<String>,

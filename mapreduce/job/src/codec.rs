@@ -2,10 +2,11 @@
 
 use std::io::{self, BufRead, Read, Write};
 
+use crate::input::Unending;
 use crate::protocol::Codec;
 
 /// Reads every member of a compressed file.
-pub fn unpack<'a>(codec: Codec, packed: impl BufRead + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
+pub(crate) fn unpack<'a>(codec: Codec, packed: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
     Ok(match codec {
         Codec::Gzip => Box::new(GzipMembers(flate2::bufread::GzDecoder::new(Box::new(packed)))),
         Codec::Zstd => {
@@ -16,11 +17,13 @@ pub fn unpack<'a>(codec: Codec, packed: impl BufRead + Send + 'a) -> io::Result<
         }
         Codec::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
         Codec::Deflate => Box::new(ZlibStreams(flate2::bufread::ZlibDecoder::new(Box::new(packed)))),
+        Codec::Xz => Box::new(lzma_rust2::XzReader::new(packed, true)),
+        Codec::Lz4 => Box::new(Lz4Frames(Some(lz4_flex::frame::FrameDecoder::new(Unending(packed))))),
     })
 }
 
 /// One gzip member after another. As for `gzip` itself, the file may be padded with zeros.
-struct GzipMembers<'a>(flate2::bufread::GzDecoder<Box<dyn BufRead + Send + 'a>>);
+struct GzipMembers<'a>(flate2::bufread::GzDecoder<Box<dyn BufRead + 'a>>);
 
 impl Read for GzipMembers<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -42,7 +45,7 @@ impl Read for GzipMembers<'_> {
 }
 
 /// One zlib stream after another.
-struct ZlibStreams<'a>(flate2::bufread::ZlibDecoder<Box<dyn BufRead + Send + 'a>>);
+struct ZlibStreams<'a>(flate2::bufread::ZlibDecoder<Box<dyn BufRead + 'a>>);
 
 impl Read for ZlibStreams<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -57,6 +60,24 @@ impl Read for ZlibStreams<'_> {
     }
 }
 
+/// One LZ4 frame after another. The library stops after each, and does not mind one that is cut between two blocks.
+struct Lz4Frames<R: BufRead>(Option<lz4_flex::frame::FrameDecoder<Unending<R>>>);
+
+impl<R: BufRead> Read for Lz4Frames<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(frames) = &mut self.0 {
+            let read = frames.read(buffer)?;
+            if read > 0 || buffer.is_empty() {
+                return Ok(read);
+            }
+            if frames.get_mut().0.fill_buf()?.is_empty() {
+                self.0 = None;
+            }
+        }
+        Ok(0)
+    }
+}
+
 /// Writes a file, compressed at the level that the codec's own tool has by default.
 pub(crate) enum Packer<W: Write> {
     Plain(W),
@@ -64,6 +85,8 @@ pub(crate) enum Packer<W: Write> {
     Zstd(zstd::Encoder<'static, W>),
     Bzip2(bzip2::write::BzEncoder<W>),
     Deflate(flate2::write::ZlibEncoder<W>),
+    Xz(Box<lzma_rust2::XzWriter<W>>),
+    Lz4(Box<lz4_flex::frame::FrameEncoder<W>>),
 }
 
 impl<W: Write> Packer<W> {
@@ -80,6 +103,11 @@ impl<W: Write> Packer<W> {
             Some(Codec::Deflate) => {
                 Self::Deflate(flate2::write::ZlibEncoder::new(file, flate2::Compression::default()))
             }
+            Some(Codec::Xz) => Self::Xz(lzma_rust2::XzWriter::new(file, lzma_rust2::XzOptions::with_preset(6))?.into()),
+            Some(Codec::Lz4) => {
+                let frame = lz4_flex::frame::FrameInfo::new().content_checksum(true);
+                Self::Lz4(lz4_flex::frame::FrameEncoder::with_frame_info(frame, file).into())
+            }
         })
     }
 
@@ -90,6 +118,8 @@ impl<W: Write> Packer<W> {
             Self::Zstd(encoder) => encoder.write_all(bytes),
             Self::Bzip2(encoder) => encoder.write_all(bytes),
             Self::Deflate(encoder) => encoder.write_all(bytes),
+            Self::Xz(encoder) => encoder.write_all(bytes),
+            Self::Lz4(encoder) => encoder.write_all(bytes),
         }
     }
 
@@ -100,6 +130,8 @@ impl<W: Write> Packer<W> {
             Self::Zstd(encoder) => encoder.finish(),
             Self::Bzip2(encoder) => encoder.finish(),
             Self::Deflate(encoder) => encoder.finish(),
+            Self::Xz(encoder) => encoder.finish(),
+            Self::Lz4(encoder) => Ok(encoder.finish()?),
         }
     }
 }

@@ -13,9 +13,11 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Usage(message) | Self::Code(message) | Self::Machine(message) | Self::BadFile { message, .. } => {
-                f.write_str(message)
-            }
+            Self::Usage(message)
+            | Self::Code(message)
+            | Self::Machine(message)
+            | Self::BadFile { message, .. }
+            | Self::BadUnsplitFile { message, .. } => f.write_str(message),
             Self::BadSegment { map } => write!(f, "the output of map {map} is damaged"),
             Self::Worker => f.write_str("the worker refused a request"),
         }

@@ -2,7 +2,7 @@
 
 use crate::error::into_fault;
 use crate::input::Framing;
-use crate::protocol::{self, Description, Fault, TASK_FLAG};
+use crate::protocol::{self, Description, Fault, Format, Product, TASK_FLAG};
 use crate::raw::{NewJob, Plan, RawJob};
 use crate::task::{self, guarded};
 use crate::{Job, typed};
@@ -78,14 +78,16 @@ impl Program {
 
     #[doc(hidden)]
     pub fn describe(&self, setup: &protocol::Setup) -> Result<Description, Fault> {
-        let Prepared { name, plan, framing, .. } = self.prepare(setup)?;
-        Ok(Description {
-            name,
-            default_reducers: plan.default_reducers,
-            ranged: plan.ranged,
-            splitting: framing.splitting,
-            gather: plan.gather && plan.input.lines_per_task.is_none(),
-            positional: plan.positional,
+        Ok(self.prepare(setup)?.description())
+    }
+
+    /// The answer to a client that asks for a description.
+    pub(crate) fn describe_fully(&self, setup: &protocol::Setup) -> Result<Product, Fault> {
+        let prepared = self.prepare(setup)?;
+        let (description, Plan { input, separate_tables, .. }) = (prepared.description(), prepared.plan);
+        Ok(match input.format {
+            Some(Format::Csv) => Product::CsvDescription { description, input, separate_tables },
+            _ => Product::Description(description),
         })
     }
 
@@ -115,6 +117,18 @@ impl Program {
 }
 
 impl Prepared {
+    fn description(&self) -> Description {
+        let plan = &self.plan;
+        Description {
+            name: self.name.clone(),
+            default_reducers: plan.default_reducers,
+            ranged: plan.ranged,
+            splitting: self.framing.splitting,
+            gather: plan.gather && plan.input.lines_per_task.is_none(),
+            positional: plan.positional,
+        }
+    }
+
     pub fn check_reducers(&self, reducers: u32) -> Result<(), Fault> {
         if reducers == 0 && self.plan.requires_reduce {
             return Err(Fault::Usage(format!("the job {} cannot run as maps only; leave out --reducers 0", self.name)));

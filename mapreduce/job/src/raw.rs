@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-pub use crate::codec::unpack;
-pub use crate::input::{LocalFile, Source};
+pub use crate::input::{Dialect, LocalFile, Seekable, Source, Unending, Unpacked, read_csv_table, seek_target};
 pub use crate::kv::{MAGIC as KV_MAGIC, to_text as kv_to_text};
 use crate::output::Style;
 use crate::protocol::{self, Format};
@@ -31,8 +30,9 @@ pub struct Plan {
     pub lazy_output: bool,
     /// Whether `--reducers 0` is refused.
     pub requires_reduce: bool,
-    /// Whether a text file that opens with UTF-16's byte-order mark is decoded.
-    pub detects_utf16: bool,
+    /// Whether the job cuts CSV rows into fields itself, so that a separator other than a comma must have been stated.
+    pub needs_csv_separator: bool,
+    pub(crate) separate_tables: bool,
     pub(crate) reader: Option<Arc<dyn Reader>>,
     pub(crate) style: Style,
     pub(crate) kv_as_text: bool,
@@ -42,14 +42,19 @@ pub struct Plan {
 
 impl Plan {
     pub(crate) fn new(setup: &protocol::Setup) -> Self {
+        Self { output: setup.output.clone(), ..Self::reading(setup.input.clone()) }
+    }
+
+    pub(crate) fn reading(input: protocol::Input) -> Self {
         Self {
-            input: setup.input.clone(),
-            output: setup.output.clone(),
+            input,
+            output: protocol::Output::default(),
             default_reducers: None,
             gather: true,
             lazy_output: false,
             requires_reduce: false,
-            detects_utf16: true,
+            needs_csv_separator: false,
+            separate_tables: false,
             reader: None,
             style: Style::Text,
             kv_as_text: false,

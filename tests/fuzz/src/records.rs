@@ -62,10 +62,7 @@ fn input(format: Format, sample: &[u8]) -> Parser {
     Parser::bytes(Fuzz::cases(30), &[sample], move |bytes| {
         let trial = Trial::of::<Offsets>().options(|setup| setup.input.format = Some(format)).file("in", bytes);
         let whole = trial.run().ok().map(|results| results.text());
-        match trial.split_bytes(bytes.len() as u64 / 2 + 1).run() {
-            Err(error) if error.to_string().contains("it is UTF-16 and spans several splits") => {}
-            split => assert_eq!(split.ok().map(|results| results.text()), whole),
-        }
+        assert_eq!(trial.split_bytes(bytes.len() as u64 / 2 + 1).run().ok().map(|results| results.text()), whole);
         whole.is_some()
     })
 }

@@ -74,7 +74,7 @@ fn a_script_that_cannot_start_stops_the_job_at_once(site: &Site) {
 fn the_summary_names_skew_and_what_was_skipped(site: &Site) {
     let light: String = (0..100).map(|key| format!("{key}\t1\n")).collect();
     site.put("@/in/a", format!("poison\n{light}{}", "whale\t1\n".repeat(5000)));
-    site.put("@/in/b.gz", "not gzip");
+    site.put("@/in/b.gz", b"\x1f\x8b\x08 cut");
     let mapper = "'awk \"/poison/ { exit 1 } { print }\"'";
     let skips = "--skip-bad-records 1 --skip-bad-files 1";
     let run = format!("run --mapper {mapper} --reducer 'wc -l' --reducers 4 {skips} --input @/in --output @/out");

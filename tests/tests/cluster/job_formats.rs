@@ -4,13 +4,18 @@ use std::io::Write;
 
 use chunkmill_tests::{random_bytes, skip};
 
-use crate::site::{Site, on_both, prose};
+use crate::site::{Site, on_both, prose, sorted_lines};
 
 on_both!(
     the_options_choose_the_records,
     compressed_files_are_read_and_written_as_the_usual_tools_do,
     a_damaged_file_fails_by_name_and_a_huge_one_earns_a_warning,
     utf16_reads_like_its_twin,
+    packed_files_and_archives_are_known_by_their_content,
+    what_is_not_text_is_refused_or_skipped_whole,
+    a_damaged_archive_is_not_shipped,
+    scripts_get_csv_files_as_one_table,
+    a_row_with_a_line_end_stays_whole,
     output_is_divided_into_folders_by_key,
 );
 
@@ -45,15 +50,15 @@ fn the_options_choose_the_records(site: &Site) {
 }
 
 fn compressed_files_are_read_and_written_as_the_usual_tools_do(site: &Site) {
-    for (codec, extension) in [("gzip", "gz"), ("zstd", "zst"), ("bzip2", "bz2")] {
+    for (codec, extension) in [("gzip", "gz"), ("zstd", "zst"), ("bzip2", "bz2"), ("xz", "xz"), ("lz4", "lz4")] {
         if site.sh(&format!("command -v {codec}")).outcome().status != Some(0) {
             skip(&format!("needs {codec}"));
             continue;
         }
         let two_members = site.sh(&format!("echo b | {codec}; echo a | {codec}")).succeeds().stdout;
         site.put(&format!("@/{codec}/in.{}", extension.to_uppercase()), two_members);
-        site.command(&format!("run sort --compress {codec} --input @/{codec} --output @/{extension}")).succeeds();
-        let part = &site.files(&format!("@/{extension}"))[&format!("part-00000.{extension}")];
+        site.command(&format!("run sort --compress {codec} --input @/{codec} --output @/out-{extension}")).succeeds();
+        let part = &site.files(&format!("@/out-{extension}"))[&format!("part-00000.{extension}")];
         assert_eq!(site.run(codec).args(["-dc"]).stdin(part).succeeds().text(), "a\nb\n");
     }
 }
@@ -62,8 +67,7 @@ fn a_damaged_file_fails_by_name_and_a_huge_one_earns_a_warning(site: &Site) {
     let whole = gzip(prose(1, 100_000));
     let mut corrupt = whole.clone();
     corrupt[5000..5016].copy_from_slice(&random_bytes(1, 16));
-    for (name, bytes) in [("@/cut.gz", &whole[..whole.len() - 1]), ("@/corrupt.gz", &corrupt), ("@/other.zst", &whole)]
-    {
+    for (name, bytes) in [("@/cut.gz", &whole[..whole.len() - 1]), ("@/corrupt.gz", &corrupt)] {
         site.put(name, bytes);
         site.command(&format!("run wordcount --input {name} --output @/out"))
             .fails(&site.at(&format!("cannot read {name}")));
@@ -78,14 +82,87 @@ fn utf16_reads_like_its_twin(site: &Site) {
     site.put("@/in/little", units().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     site.put("@/in/big", units().flat_map(u16::to_be_bytes).collect::<Vec<_>>());
     let run = |options| site.command(&format!("run sort --input @/in --output @/out --overwrite {options}"));
-    run("--split-size 8").fails("--encoding");
-    for options in ["", "--split-size 8 --encoding utf-16"] {
+    for options in ["", "--split-size 8", "--split-size 8 --encoding utf-16"] {
         run(options).succeeds();
         assert_eq!(site.text("@/out"), "anna\nanna\nzoë 𝄞\nzoë 𝄞\n");
     }
     site.put("@/latin", b"zo\xeb\n");
-    site.command("run sort --encoding latin1 --input @/latin --output @/out --overwrite").succeeds();
+    site.command("run sort --encoding latin-1 --input @/latin --output @/out --overwrite").succeeds();
     assert_eq!(site.text("@/out"), "zoë\n");
+    let invalid = site.at("cannot read @/latin: byte 2 is not valid utf-8");
+    site.command("run sort --encoding utf-8 --input @/latin --output @/out --overwrite").fails(&invalid);
+    site.command("run grep --param pattern='^zo.$' --input @/latin --output @/out --overwrite").succeeds();
+    assert_eq!(site.bytes("@/out"), b"zo\xeb\n");
+}
+
+fn packed_files_and_archives_are_known_by_their_content(site: &Site) {
+    let text = prose(2, 200_000);
+    site.write("a.log", &text);
+    site.write("b.log", "last");
+    site.put("@/in/stream", gzip(&text));
+    site.put("@/in/logs", site.sh("tar c a.log b.log").succeeds().stdout);
+    site.command("run sort --input @/in --output @/out --split-size 16KiB --reducers 3").succeeds();
+    assert!(site.bytes("@/out") == sorted_lines(format!("{text}{text}last\n").as_bytes()).concat());
+
+    let skipping = "--mapper 'awk \"/last/ { exit 1 }\"' --skip-bad-records 1 --reducers 0";
+    let report = site.command(&format!("run {skipping} --input @/in/logs --output @/skipped")).json();
+    assert_eq!(report["skipped"][0]["file"], site.at("@/in/logs/b.log"));
+}
+
+fn what_is_not_text_is_refused_or_skipped_whole(site: &Site) {
+    site.put("@/in/good", "a\n");
+    site.put("@/in/table", [b"PAR1\x15\0", prose(3, 20_000).as_bytes()].concat());
+    let run = "run sort --input @/in --output @/out --split-size 4KiB --reducers 2";
+    site.command(run).fails(&site.at("cannot read @/in/table: it is not text but Parquet; --format whole-file"));
+    site.command(&format!("{run} --skip-bad-files 1")).succeeds();
+    assert_eq!(site.text("@/out"), "a\n");
+}
+
+fn a_damaged_archive_is_not_shipped(site: &Site) {
+    site.write("model", random_bytes(4, 50_000));
+    let tar = site.sh("tar c model").succeeds().stdout;
+    let mut damaged = gzip(&tar);
+    damaged[20_000] ^= 1;
+    site.put("@/in", "a\n");
+    let run = |archive: &[u8]| {
+        site.write("model.tgz", archive);
+        site.command("run --mapper 'wc -c < m/model' --archive model.tgz#m --input @/in --output @/out")
+    };
+    run(&damaged).fails("cannot ship m");
+    run(&tar[..1024]).fails("cannot ship m");
+    run(&tar).succeeds();
+    assert_eq!(site.text("@/out"), "50000\n");
+}
+
+fn scripts_get_csv_files_as_one_table(site: &Site) {
+    site.put("@/in/day-1.csv.gz", gzip(""));
+    site.put("@/in/day-9.csv.gz", gzip("Sales\nitem,qty,price\nbolt,2,50\n"));
+    site.put("@/in/day-10.csv", "price;item;qty\n1,5;nut;3\n");
+    let run =
+        |options: &str| site.command(&format!("run --format csv --csv-header --output @/out --overwrite {options}"));
+    let job = "--input @/in --incremental --split-size 8 --mapper cat --reducer 'echo \"$CHUNKMILL_CSV_HEADER\"; cat'";
+    run(job).succeeds();
+    assert_eq!(site.text("@/out"), "item,qty,price\nbolt,2,50\nnut,3,\"1,5\"\n");
+
+    site.put("@/in/day-8.csv", "qty,item,price\n");
+    run(job).succeeds();
+    assert_eq!(site.text("@/out"), "qty,item,price\n2,bolt,50\n3,nut,\"1,5\"\n");
+
+    run("--input @/in/day-10.csv --mapper cat").fails("--csv-separator ';'");
+    site.put("@/in/shops.csv", "shop,item\nOslo,nut\n");
+    run(job).fails("it lacks `qty`, `price` and adds `shop`");
+    run("--input @/in/shops.csv @/in/day-9.csv.gz --mapper cat --csv-separate-tables").succeeds();
+    assert_eq!(site.text("@/out"), "Oslo,nut\nbolt,2,50\n");
+    site.command("run sort --csv-backslash --input @/in --output @/text").outcome().expect(2, "--format csv");
+}
+
+fn a_row_with_a_line_end_stays_whole(site: &Site) {
+    site.put("@/in", "id,note\n2,\"ring\nthen knock\"\n3,5\" disk\n1,\"at gate\nby the bins\"\n");
+    for job in ["--mapper cat", "--reducer cat", "--mapper cat --combiner cat --reducer cat"] {
+        let line = format!("run {job} --format csv --csv-header --input @/in --output @/out --overwrite");
+        assert_eq!(site.command(&line).json()["counters"]["task"]["output_records"], 3, "{job}");
+        assert_eq!(site.text("@/out"), "1,\"at gate\nby the bins\"\n2,\"ring\nthen knock\"\n3,5\" disk\n", "{job}");
+    }
 }
 
 fn output_is_divided_into_folders_by_key(site: &Site) {

@@ -20,7 +20,7 @@ fn a_malformed_file_of_several_splits_is_skipped_whole() {
     sandbox.write("in/good.csv", "1,whole\n");
     sandbox.write("in/cut.csv", "2,early\n".repeat(300) + "3,\"never closed\n");
     let job = "run sort --local --format csv --input in --output out --split-size 1KiB";
-    sandbox.mapreduce(job.split(' ')).fails("a quoted field is never closed");
+    sandbox.mapreduce(job.split(' ')).fails("a quote that is never closed");
     let report = sandbox.mapreduce(job.split(' ')).args(["--skip-bad-files", "1"]).json();
     assert!(report["skipped"][0]["file"].as_str().unwrap().ends_with("cut.csv"));
     assert_eq!(sandbox.read("out/part-00000"), b"1,whole\n");

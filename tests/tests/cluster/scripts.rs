@@ -174,6 +174,7 @@ fn a_mappers_bad_record_is_named_or_skipped() {
 fn the_manuals_examples_print_what_it_says() {
     let sandbox = Sandbox::new();
     run_examples(&sandbox, include_str!("../../../docs/streaming.md"));
+    run_examples(&Sandbox::new(), include_str!("../../../docs/input.md"));
     if has_python(&sandbox) {
         run_examples(&sandbox, include_str!("../../../docs/scripts.md"));
         run_examples(&sandbox, include_str!("../../../README.md").split_once("## Write a job").unwrap().1);

@@ -18,7 +18,7 @@ const WINDOW_BYTES: u64 = 256 << 10;
 /// Print files, one after another
 #[derive(clap::Args)]
 pub struct Cat {
-    /// Unpack .gz, .zst, .bz2 and .deflate files, and show kv files as KEY TAB VALUE lines
+    /// Unpack compressed files, and show kv files as KEY TAB VALUE lines
     #[arg(long)]
     text: bool,
     /// Files or patterns
@@ -37,7 +37,7 @@ impl Cat {
         let write_all = move |mut pieces: Pieces| {
             files.iter().try_for_each(|file| {
                 let mut content = pieces.by_ref().take(file.length);
-                let codec = Codec::of_path(file.path.as_str()).filter(|_| file.length > 0);
+                let codec = Codec::of_path(file.path.as_str());
                 let shown = write_text(&mut content, codec).and_then(|()| io::copy(&mut content, &mut io::sink()));
                 shown.map(drop).with_context(|| format!("cannot show {} as text", file.path))
             })
@@ -46,19 +46,12 @@ impl Cat {
     }
 }
 
-fn write_text(pieces: impl BufRead + Send, codec: Option<Codec>) -> io::Result<()> {
-    let mut content = match codec {
-        Some(codec) => raw::unpack(codec, pieces)?,
-        None => Box::new(pieces),
-    };
-    let mut opening = Vec::new();
-    content.by_ref().take(raw::KV_MAGIC.len() as u64).read_to_end(&mut opening)?;
-    let mut content = opening.as_slice().chain(content);
-    let mut out = Stdout::default();
-    if opening == raw::KV_MAGIC {
-        raw::kv_to_text(content, &mut out)?;
+fn write_text(pieces: impl Read, codec: Option<Codec>) -> io::Result<()> {
+    let (content, mut out) = (raw::Unpacked::new(pieces, codec)?, Stdout::default());
+    if content.head.starts_with(&raw::KV_MAGIC) {
+        raw::kv_to_text(content.into_stream(), &mut out)?;
     } else {
-        io::copy(&mut content, &mut out)?;
+        io::copy(&mut content.into_stream(), &mut out)?;
     }
     out.flush()
 }

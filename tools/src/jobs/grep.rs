@@ -3,11 +3,16 @@
 use chunkmill_job::{Block, Emitter, Job, Record, Result, Setup};
 use memchr::{memchr, memrchr};
 use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::hir::{Class, Hir, HirKind};
+
+const STAND_IN: char = char::REPLACEMENT_CHARACTER;
 
 pub struct Grep {
     regex: Regex,
     /// Whether a match in a line is also a match in a block that holds it, which `\A` and `\z` rule out.
     searches_blocks: bool,
+    /// Whether the pattern has a part such as `.` or `[^,]`, which must match a byte that is not UTF-8 too.
+    has_wildcard: bool,
 }
 
 impl Job for Grep {
@@ -20,7 +25,8 @@ impl Job for Grep {
         let regex = RegexBuilder::new(&pattern).multi_line(true).build();
         let regex = regex.map_err(|cause| format!("bad parameter pattern: {cause}"))?;
         let syntax = regex_syntax::ParserBuilder::new().multi_line(true).utf8(false).build().parse(&pattern)?;
-        Ok(Self { regex, searches_blocks: !syntax.properties().look_set().contains_anchor_haystack() })
+        let searches_blocks = !syntax.properties().look_set().contains_anchor_haystack();
+        Ok(Self { regex, searches_blocks, has_wildcard: has_wildcard(&syntax) })
     }
 
     fn map(&mut self, line: Record, out: &mut Emitter<Self>) -> Result {
@@ -29,7 +35,7 @@ impl Job for Grep {
     }
 
     fn map_block(&mut self, lines: Block, out: &mut Emitter<Self>) -> Result {
-        if !self.searches_blocks {
+        if !self.searches_blocks || self.needs_mending(&lines) {
             return lines.records().try_for_each(|line| self.map(line, out));
         }
         let text = lines.strip_suffix(b"\n").unwrap_or(&lines);
@@ -53,8 +59,31 @@ impl Job for Grep {
 
 impl Grep {
     fn filter(&self, line: &[u8], out: &mut Emitter<Self>) {
-        if self.regex.is_match(line) {
+        if self.regex.is_match(line) || (self.needs_mending(line) && self.regex.is_match(&mended(line))) {
             out.emit((), line);
         }
     }
+
+    fn needs_mending(&self, text: &[u8]) -> bool {
+        self.has_wildcard && str::from_utf8(text).is_err()
+    }
+}
+
+fn has_wildcard(pattern: &Hir) -> bool {
+    match pattern.kind() {
+        HirKind::Class(Class::Unicode(class)) => {
+            class.iter().any(|range| (range.start()..=range.end()).contains(&STAND_IN))
+        }
+        other => other.subs().iter().any(has_wildcard),
+    }
+}
+
+/// The line with one character in place of each byte that is not UTF-8.
+fn mended(line: &[u8]) -> Vec<u8> {
+    let mut text = String::with_capacity(2 * line.len());
+    for chunk in line.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|_| STAND_IN));
+    }
+    text.into_bytes()
 }

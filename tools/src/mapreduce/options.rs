@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chunkmill_job::protocol::{Input, Output};
+use chunkmill_job::protocol::{CsvOptions, Input, Output};
 use chunkmill_mapreduce::spec::Options;
 use chunkmill_mapreduce::{Codec, Format, Job};
 use chunkmill_streaming::Script;
@@ -20,7 +20,8 @@ const FORMATS: &[(&str, Format)] = &[
     ("whole-file", Format::WholeFile),
 ];
 
-const CODECS: &[(&str, Codec)] = &[("gzip", Codec::Gzip), ("zstd", Codec::Zstd), ("bzip2", Codec::Bzip2)];
+const CODECS: &[(&str, Codec)] =
+    &[("gzip", Codec::Gzip), ("zstd", Codec::Zstd), ("bzip2", Codec::Bzip2), ("xz", Codec::Xz), ("lz4", Codec::Lz4)];
 
 #[derive(clap::Args, Debug)]
 pub struct JobOptions {
@@ -104,12 +105,21 @@ struct Reading {
     /// Decode files from this encoding, such as latin1 or utf-16le; they are then not split
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
-    /// The first row of each CSV file names the columns
+    /// Each CSV file has a header, by which its columns are aligned with the others'
     #[arg(long)]
     csv_header: bool,
-    /// What separates CSV fields [default: ,]
+    /// What separates CSV fields [default: , for a script; else found in each file]
     #[arg(long, value_name = "CHAR", value_parser = values::one_byte)]
     csv_separator: Option<u8>,
+    /// Pass over exactly N lines at the top of each CSV file [default: titles and comments above the header]
+    #[arg(long, value_name = "N")]
+    csv_skip_lines: Option<u32>,
+    /// Within quoted CSV fields, a backslash escapes a quote
+    #[arg(long)]
+    csv_backslash: bool,
+    /// Let each CSV file have columns of its own, as in a join
+    #[arg(long)]
+    csv_separate_tables: bool,
     /// Make one record of every N lines
     #[arg(long, value_name = "N")]
     lines_per_record: Option<u32>,
@@ -247,6 +257,12 @@ impl JobOptions {
             name: self.name.clone(),
             env: values::assignments("--env", &self.shipping.env)?,
             inputs: self.input.clone(),
+            csv: CsvOptions {
+                skip_lines: reading.csv_skip_lines,
+                backslash: reading.csv_backslash,
+                separate_tables: reading.csv_separate_tables,
+                table: None,
+            },
             split_bytes: reading.split_size,
             output: self.output.clone(),
             reducers: writing.reducers,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chunkmill_job::protocol::{Assignment, ChannelError, Description, Fault, Outcome, Product, Request};
+use chunkmill_job::protocol::{Assignment, ChannelError, Description, Fault, Input, Outcome, Product, Request};
 
 use crate::Error;
 use crate::spec::Options;
@@ -13,8 +13,9 @@ use crate::worker::process::{self, Console, Heard, Launch, Log, Process};
 const ANSWER_WAIT: Duration = Duration::from_secs(15);
 const STDERR_BYTES: usize = 1000;
 
-/// Blocks. `program` is an absolute path.
-pub fn describe(program: &Path, options: &Options) -> Result<Description, Error> {
+/// Blocks. `program` is an absolute path. Also returns how the job reads, if that is CSV, and adds its code's choices
+/// to `options`.
+pub fn describe(program: &Path, options: &mut Options) -> Result<(Description, Option<Input>), Error> {
     let refuse = |why: String| Error::Refused(format!("cannot run {}: {why}", program.display()));
     let folder = tempfile::tempdir().map_err(Error::local("make a folder in", &std::env::temp_dir()))?;
     let path = std::env::var_os("PATH").map(|path| ("PATH".into(), path));
@@ -36,7 +37,19 @@ pub fn describe(program: &Path, options: &Options) -> Result<Description, Error>
     }
     let asked = process.channel.send(&Assignment::Describe(options.setup.clone()), None);
     match asked.and_then(|()| await_word(&mut process)).and_then(|()| process.channel.receive()) {
-        Ok((Request::Finish(Ok(Outcome { product: Product::Description(description), .. })), _)) => Ok(description),
+        Ok((Request::Finish(Ok(Outcome { product: Product::Description(description), .. })), _)) => {
+            Ok((description, None))
+        }
+        Ok((
+            Request::Finish(Ok(Outcome {
+                product: Product::CsvDescription { description, input, separate_tables },
+                ..
+            })),
+            _,
+        )) => {
+            options.csv.separate_tables |= separate_tables;
+            Ok((description, Some(input)))
+        }
         Ok((Request::Finish(Err(Fault::Usage(message))), _)) => Err(Error::Usage(message)),
         _ => Err(with_stderr("its job died or hung in Job::new".to_owned(), &mut process)),
     }

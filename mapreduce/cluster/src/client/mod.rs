@@ -1,5 +1,6 @@
 //! Submits jobs and follows them, on a cluster or on this machine.
 
+mod csv_table;
 mod describe;
 mod handle;
 mod job;

@@ -78,10 +78,10 @@ fn archive_packing(source: &Path) -> Result<Packing, Error> {
     match (name.rsplit('.').next(), inner) {
         (Some("zip" | "jar" | "whl" | "egg"), _) => Ok(Packing::Zip),
         (Some("tar"), _) => Ok(Packing::Tar(None)),
-        (Some("tgz"), _) => Ok(Packing::Tar(Some(Codec::Gzip))),
+        (Some("tgz" | "txz" | "tzst" | "tbz2"), _) => Ok(Packing::Tar(Codec::of_path(&name))),
         (_, Some((codec, stem))) if stem.ends_with(".tar") => Ok(Packing::Tar(Some(codec))),
         _ => Err(Error::Usage(format!(
-            "cannot unpack {}: an archive's name must end in .zip, .jar, .tar, .tar.gz, .tgz, .tar.zst or .tar.bz2",
+            "cannot unpack {}: an archive's name must end in .zip, .jar, .tar, .tar.gz, .tgz, .tar.zst, .tar.bz2, .tar.xz or .tar.lz4",
             source.display()
         ))),
     }

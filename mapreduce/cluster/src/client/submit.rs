@@ -83,15 +83,19 @@ impl Client {
                 Bound::Local { digests: job.options.needs_stamps() }
             }
         };
-        crate::local::blocking(move || {
+        let prepared = crate::local::blocking(move || {
             let (shipments, uploads) = packing::pack(&job, bound)?;
             let program = job.program.as_ref().map(|program| job.base.join(program));
             let program =
                 program.map(|path| std::path::absolute(&path).map_err(Error::local("find", &path))).transpose()?;
-            let description = program.map(|program| describe::describe(&program, &job.options)).transpose()?;
-            Ok((Submission { options: Portable::new(job.options), shipments, description }, uploads))
-        })
-        .await
+            let described = program.map(|program| describe::describe(&program, &mut job.options)).transpose()?;
+            Ok::<_, Error>((job, shipments, uploads, described))
+        });
+        let (mut job, shipments, uploads, described) = prepared.await?;
+        let (description, input) = described.unzip();
+        let input = input.map_or_else(|| job.options.setup.input.clone(), Option::unwrap_or_default);
+        self.settle_csv(&job.base, &mut job.options, input).await?;
+        Ok((Submission { options: Portable::new(job.options), shipments, description }, uploads))
     }
 }
 

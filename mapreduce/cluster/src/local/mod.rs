@@ -8,7 +8,7 @@ mod store;
 mod tree;
 mod versions;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ use self::tree::LocalTree;
 use crate::Error;
 use crate::clock::now_ms;
 use crate::master::duties::duties;
-use crate::master::plan::plan_submission;
+use crate::master::plan::{Tree, plan_submission};
 use crate::portable::Portable;
 use crate::protocol::{Request, Response, Submission};
 use crate::report::{AttemptLog, JobReport};
@@ -62,6 +62,19 @@ impl Local {
         let tree = LocalTree::new(base, &spec.options.output, self.cache.clone()).map_err(Error::Refused)?;
         spec.options.output = tree.output().to_owned();
         Ok((spec, tree))
+    }
+
+    /// The files that one input stands for, but for empty ones.
+    pub async fn files_with_bytes(&self, base: &Path, output: &str, pattern: &str) -> Result<Vec<String>, Error> {
+        let (tree, pattern) = (LocalTree::new(base.into(), output, self.cache.clone()), pattern.to_owned());
+        let list = move || {
+            let (tree, mut paths) = (tree?, Vec::new());
+            for (root, _) in tree.glob("", &pattern)? {
+                paths.extend(tree.files(&root, false)?.into_iter().filter(|file| file.bytes > 0).map(|file| file.path));
+            }
+            Ok(paths)
+        };
+        blocking(list).await.map_err(Error::Refused)
     }
 
     pub async fn would_run(&self, base: PathBuf, submission: Submission) -> Result<bool, Error> {

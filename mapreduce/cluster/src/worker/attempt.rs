@@ -108,9 +108,15 @@ impl Attempt {
     }
 
     fn skippable_file(&self, mishap: &Mishap, skipped: usize) -> Option<(u32, Skipped)> {
-        let Mishap::Fault(Fault::BadFile { piece, message }) = mishap else { return None };
+        let Mishap::Fault(fault @ (Fault::BadFile { piece, message } | Fault::BadUnsplitFile { piece, message })) =
+            mishap
+        else {
+            return None;
+        };
         let input = &self.inputs().get(*piece as usize)?.piece;
-        let whole = (input.start, input.end) == (0, input.file_bytes) || matches!(self.duty, Duty::Sample { .. });
+        let whole = (input.start, input.end) == (0, input.file_bytes)
+            || matches!(fault, Fault::BadUnsplitFile { .. })
+            || matches!(self.duty, Duty::Sample { .. });
         let file = Skipped::new(input.path.clone(), 0, None, Some(message.clone()));
         let allowed = (skipped as u64) < self.brief.spec.options.skip_bad_files && skipped < self.inputs().len();
         (whole && allowed).then_some((*piece, file))

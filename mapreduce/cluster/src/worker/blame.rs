@@ -47,7 +47,8 @@ pub fn explain(
             )
         }
         Mishap::Fault(Fault::Usage(message)) => return Failure::new(Blame::Job, message),
-        Mishap::Fault(Fault::BadFile { piece, message }) => return bad_file(attempt, piece, &message),
+        Mishap::Fault(Fault::BadFile { piece, message }) => return bad_file(attempt, piece, &message, false),
+        Mishap::Fault(Fault::BadUnsplitFile { piece, message }) => return bad_file(attempt, piece, &message, true),
         Mishap::Fault(Fault::BadSegment { map }) => {
             return shuffled
                 .map_or_else(|| Failure::misbehaved("a map read a segment"), |shuffled| shuffled.disown(attempt, map));
@@ -66,12 +67,12 @@ pub fn explain(
     with_stderr(attempt, failure)
 }
 
-fn bad_file(attempt: &Attempt, piece: u32, message: &str) -> Failure {
+fn bad_file(attempt: &Attempt, piece: u32, message: &str, is_unsplit: bool) -> Failure {
     let Some(input) = attempt.inputs().get(piece as usize).map(|input| &input.piece) else {
         return Failure::misbehaved("it blames a file that it does not have");
     };
     let remedy = match attempt.brief.spec.options.skip_bad_files {
-        _ if (input.start, input.end) != (0, input.file_bytes) => String::new(),
+        _ if !is_unsplit && (input.start, input.end) != (0, input.file_bytes) => String::new(),
         0 => "\nTo leave such files out, use --skip-bad-files.".to_owned(),
         most => format!("\nMore than {most} files are bad; raise --skip-bad-files."),
     };

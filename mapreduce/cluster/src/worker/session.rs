@@ -198,6 +198,10 @@ impl<'a> Session<'a> {
                     let shuffled = self.shuffled.ok_or_else(|| Failure::misbehaved("a map asked for a segment"))?;
                     shuffled.open(self.attempt, map).map(|(reply, file)| (reply, Some(file.into())))
                 }
+                Request::CsvOptions => {
+                    let json = serde_json::to_string(&self.attempt.brief.spec.options.csv);
+                    Ok((Reply::Json(json.expect("options are made of plain fields")), None))
+                }
                 Request::Create { name } => self.create(name).await,
                 Request::Close { sink, length } => {
                     let sink = self

@@ -5,6 +5,7 @@ use std::io::{self, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use chunkmill_job::raw::{Unending, Unpacked};
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 
@@ -83,12 +84,11 @@ fn place(source: &Path, ours: bool, packing: Packing, target: &Path, reserve: &R
             zip::ZipArchive::new(BufReader::new(Bounded::new(File::open(source)?, reserve)))?.extract(target)?;
         }
         Packing::Tar(codec) => {
-            let file = BufReader::new(File::open(source)?);
-            let unpacked = match codec {
-                Some(codec) => chunkmill_job::raw::unpack(codec, file)?,
-                None => Box::new(file),
-            };
-            tar::Archive::new(Bounded::new(unpacked, reserve)).unpack(target).map_err(with_causes)?;
+            let mut bytes =
+                Bounded::new(Unpacked::new(BufReader::new(File::open(source)?), codec)?.into_stream(), reserve);
+            tar::Archive::new(Unending(&mut bytes)).unpack(target).map_err(with_causes)?;
+            // The codec checks its checksum only at the end of its stream.
+            io::copy(&mut bytes, &mut io::sink())?;
         }
     }
     if ours { fs::remove_file(source) } else { Ok(()) }

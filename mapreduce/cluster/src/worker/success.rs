@@ -60,6 +60,7 @@ fn describe(attempt: &Attempt, record: protocol::Skipped) -> Skipped {
             let file = attempt.inputs().get(piece as usize).map(|input| input.piece.path.clone()).unwrap_or_default();
             Skipped::new(file, offset, None, None)
         }
+        protocol::Skipped::InMember { path, offset } => Skipped::new(path, offset, None, None),
         protocol::Skipped::Key(key) => {
             let file = format!("{}/part-{:05}", attempt.brief.spec.options.output, attempt.id.task.number);
             Skipped::new(file, 0, Some(key), None)

@@ -2,30 +2,30 @@
 
 use std::sync::Arc;
 
-use encoding_rs::Encoding;
 use memchr::memmem;
 
-use super::reader::{CsvRows, Delimited, JsonLines, LineGroups, Lines, Reader, WholeFile};
+use super::encoding::Charset;
+use super::reader::{Delimited, JsonLines, LineGroups, Lines, Reader, WholeFile};
 use crate::kv::KvReader;
 use crate::protocol::{Fault, Format, Splitting};
 use crate::raw::Plan;
 
 #[derive(Clone)]
 pub(crate) struct Framing {
+    /// A CSV file gets one of its own in place of this, once its start has been read.
     pub(super) reader: Arc<dyn Reader>,
     pub(super) format: Format,
     pub splitting: Splitting,
     /// Whether files are text, which may open with a byte-order mark.
     pub(super) is_text: bool,
-    pub(super) detects_utf16: bool,
     /// Whether records are typed pairs that the map gets as text.
     pub(super) shows_pairs: bool,
     /// Whether the records are exactly the lines.
     pub(super) is_lines: bool,
-    /// The length of what ends a record, where a reader that starts anywhere must look back for it.
-    pub(super) look_back: usize,
-    pub(super) encoding: Option<&'static Encoding>,
-    pub(super) csv_separator: u8,
+    pub(super) delimiter: Option<Vec<u8>>,
+    pub(super) encoding: Option<Charset>,
+    pub(super) csv_separator: Option<u8>,
+    pub(super) needs_csv_separator: bool,
     pub(super) csv_header: bool,
     pub(super) records_per_task: Option<u64>,
 }
@@ -34,12 +34,11 @@ impl Framing {
     pub fn new(plan: &Plan) -> Result<Self, Fault> {
         check(plan).map_err(|message| Fault::Usage(message.into()))?;
         let (input, format) = (&plan.input, plan.format());
-        let csv_separator = input.csv_separator.unwrap_or(b',');
         let lines_per_record = input.lines_per_record.unwrap_or(1);
         let (reader, splitting): (Arc<dyn Reader>, _) = match (&plan.reader, format, &input.delimiter) {
             (Some(reader), ..) => (reader.clone(), Splitting::ByScan),
             (_, Format::Kv, _) => (Arc::new(KvReader), Splitting::ByScan),
-            (_, Format::Csv, _) => (Arc::new(CsvRows { separator: csv_separator }), Splitting::ByScan),
+            (_, Format::Csv, _) => (Arc::new(Lines), Splitting::ByScan),
             (_, Format::WholeFile, _) => (Arc::new(WholeFile), Splitting::Never),
             (_, _, Some(delimiter)) => {
                 // In a run of a delimiter that overlaps itself, only the start of the run tells where each one is.
@@ -61,24 +60,21 @@ impl Framing {
                 splitting => splitting,
             },
             is_text: built_in && matches!(format, Format::Text | Format::Csv | Format::Jsonl),
-            detects_utf16: plan.detects_utf16,
             shows_pairs: format == Format::Kv && plan.kv_as_text,
             is_lines: built_in && format == Format::Text && input.delimiter.is_none() && lines_per_record == 1,
-            look_back: input.delimiter.as_ref().map_or(1, Vec::len),
-            encoding: input.encoding.as_deref().map(encoding).transpose()?,
-            csv_separator,
+            delimiter: input.delimiter.clone(),
+            encoding: input.encoding.as_deref().map(Charset::named).transpose()?,
+            csv_separator: input.csv_separator,
+            needs_csv_separator: plan.needs_csv_separator,
             csv_header: input.csv_header,
             records_per_task: input.lines_per_task.map(|lines| lines.div_ceil(lines_per_record.into())),
         })
     }
-}
 
-fn encoding(label: &str) -> Result<&'static Encoding, Fault> {
-    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-        Fault::Usage(format!(
-            "unknown encoding {label:?}; --encoding takes a name such as utf-16le, latin1 or shift_jis"
-        ))
-    })
+    /// The length of what ends a record, where a reader that starts anywhere must look back for it.
+    pub(super) fn look_back(&self) -> usize {
+        self.delimiter.as_ref().map_or(1, Vec::len)
+    }
 }
 
 /// Refuses options that would have no effect, or no meaning together.

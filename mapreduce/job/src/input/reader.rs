@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use memchr::{memchr, memchr2, memchr3, memmem};
+use memchr::{memchr2, memmem};
 
 use crate::Result;
 
@@ -35,7 +35,7 @@ pub enum Frame {
 
 /// The record that ends at the line end at `end`, or with the bytes if there is none.
 #[inline]
-fn up_to_line_end(bytes: &[u8], end: Option<usize>, at_end: bool) -> Frame {
+pub(super) fn up_to_line_end(bytes: &[u8], end: Option<usize>, at_end: bool) -> Frame {
     let (end, length) = match end.map(|end| (end, &bytes[end..])) {
         Some((end, [b'\r', b'\n', ..])) => (end, end + 2),
         None | Some((_, [b'\r'])) if !at_end => return Frame::Incomplete,
@@ -94,35 +94,6 @@ impl Reader for LineGroups {
             (end, taken) = (taken + body.end, taken + length);
         }
         Ok(Frame::Record { body: 0..end, length: taken })
-    }
-}
-
-/// A row ends at a line end outside quotes. A quote opens only at the start of a field. Blank lines are no rows.
-pub(super) struct CsvRows {
-    pub separator: u8,
-}
-
-impl Reader for CsvRows {
-    fn read(&self, bytes: &[u8], at_end: bool) -> Result<Frame> {
-        let (mut from, mut closed_at) = (0, None);
-        loop {
-            let found = memchr3(b'"', b'\n', b'\r', &bytes[from..]).map(|index| from + index);
-            let Some(quote) = found.filter(|&index| bytes[index] == b'"') else {
-                return Ok(match up_to_line_end(bytes, found, at_end) {
-                    Frame::Record { body, length } if body.is_empty() => Frame::Skip(length),
-                    frame => frame,
-                });
-            };
-            from = quote + 1;
-            // A doubled quote closes the field and opens it again.
-            if quote == 0 || bytes[quote - 1] == self.separator || closed_at == Some(quote - 1) {
-                match memchr(b'"', &bytes[from..]) {
-                    Some(index) => (closed_at, from) = (Some(from + index), from + index + 1),
-                    None if at_end => return Err("a quoted field is never closed".into()),
-                    None => return Ok(Frame::Incomplete),
-                }
-            }
-        }
     }
 }
 

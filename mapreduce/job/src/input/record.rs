@@ -1,55 +1,22 @@
 //! What a map is given: a record, or a block of them.
 
 use std::ops::Deref;
-use std::sync::{Mutex, PoisonError};
 
-use csv::ByteRecord;
-use csv_core::ReadFieldResult;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::csv::{self, Csv};
 use crate::output::render;
 use crate::protocol::Format;
 use crate::{Result, value};
 
 pub(super) struct InputFile {
     pub path: String,
+    /// Whether it lies in an archive, whose path is the start of its own.
+    pub is_member: bool,
     pub piece: u32,
     pub format: Format,
     pub csv: Option<Csv>,
-}
-
-/// Cuts the rows of one CSV file into fields.
-pub(super) struct Csv {
-    header: Option<ByteRecord>,
-    /// The parser, the last row and a buffer for one field, all kept for the next row.
-    state: Mutex<(csv_core::Reader, ByteRecord, Vec<u8>)>,
-}
-
-impl Csv {
-    pub fn new(separator: u8, header: Option<&[u8]>) -> Self {
-        let parser = csv_core::ReaderBuilder::new().delimiter(separator).build();
-        let csv = Self { header: None, state: Mutex::new((parser, ByteRecord::new(), Vec::new())) };
-        let names = |fields: &ByteRecord| fields.iter().map(<[u8]>::trim_ascii).collect();
-        Self { header: header.map(|row| csv.with_fields(row, names)), ..csv }
-    }
-
-    fn with_fields<T>(&self, mut row: &[u8], take: impl FnOnce(&ByteRecord) -> T) -> T {
-        let (parser, fields, field) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        parser.reset();
-        fields.clear();
-        field.resize(row.len() + 1, 0);
-        let mut length = 0;
-        loop {
-            let (result, read, written) = parser.read_field(row, &mut field[length..]);
-            (row, length) = (&row[read..], length + written);
-            match result {
-                ReadFieldResult::Field { .. } => fields.push_field(&field[..std::mem::take(&mut length)]),
-                ReadFieldResult::InputEmpty => {}
-                ReadFieldResult::End | ReadFieldResult::OutputFull => return take(fields),
-            }
-        }
-    }
 }
 
 /// One record of the input: a line without its end, a CSV row, a kv pair or a whole file. It dereferences to its bytes.
@@ -67,7 +34,7 @@ impl<'a> Record<'a> {
         self.bytes
     }
 
-    /// The path of the record's file.
+    /// The path of the record's file. That of an archive's member goes on after the archive's, as in `logs.tar/a.log`.
     pub fn path(&self) -> &'a str {
         &self.file.path
     }
@@ -93,7 +60,8 @@ impl<'a> Record<'a> {
     pub fn row<T: DeserializeOwned>(&self) -> Result<T> {
         let csv = self.file.csv.as_ref().ok_or("the job reads CSV rows; pass --format csv")?;
         csv.with_fields(self.bytes, |fields| {
-            fields.deserialize(csv.header.as_ref()).map_err(|cause| explain_row(self.bytes, fields.len(), &cause))
+            let row = fields.deserialize(csv.header.as_ref().map(|(_, names)| names));
+            row.map_err(|cause| format!("cannot read the row {}: {cause}", csv::shown(self.bytes)).into())
         })
     }
 
@@ -114,15 +82,6 @@ impl<'a> Record<'a> {
         out.extend_from_slice(self.bytes);
         Ok(())
     }
-}
-
-fn explain_row(row: &[u8], fields: usize, cause: &csv::Error) -> crate::Error {
-    let start = String::from_utf8_lossy(&row[..row.len().min(80)]);
-    let remedy = match row.iter().find(|byte| b";\t|".contains(byte)).filter(|_| fields == 1) {
-        Some(separator) => format!("; it has one field, so try --csv-separator '{}'", separator.escape_ascii()),
-        None => String::new(),
-    };
-    format!("cannot read the row {start:?}: {cause}{remedy}").into()
 }
 
 impl Deref for Record<'_> {

@@ -1,13 +1,14 @@
 //! A map task's input: the records of its pieces that its selection lets through.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::bundle::Bundles;
+use super::file::OpenFile;
 use super::framing::Framing;
-use super::piece::{OpenPiece, is_utf16, unreadable};
-use super::record::{Block, Span};
+use super::piece::{OpenPiece, is_splittable};
+use super::record::{Block, InputFile, Span};
 use super::stored::Stored;
 use crate::output::render;
 use crate::protocol::{Fault, Format, Piece, Skipped};
@@ -33,9 +34,11 @@ struct Quota {
 pub struct Source {
     task: Task,
     framing: Framing,
-    pieces: std::iter::Zip<std::ops::RangeFrom<u32>, std::vec::IntoIter<Piece>>,
+    pieces: Vec<Piece>,
+    /// The indexes of those that have not been opened.
+    waiting: std::ops::Range<u32>,
     bundles: Bundles,
-    open: Option<OpenPiece>,
+    piece: Option<OpenPiece>,
     selector: Selector,
     /// Of the next record.
     number: u64,
@@ -45,8 +48,6 @@ pub struct Source {
     quota: Option<Quota>,
     /// The number at which the open piece's quota is reached.
     quota_end: u64,
-    /// The file that was sampled last, and whether it is UTF-16.
-    sampled: Option<(String, bool)>,
     records: Tally,
     bytes: Tally,
 }
@@ -56,16 +57,16 @@ impl Source {
         Self {
             task: task.clone(),
             framing: framing.clone(),
-            pieces: (0..).zip(pieces.to_vec()),
+            pieces: pieces.to_vec(),
+            waiting: 0..pieces.len() as u32,
             bundles: Bundles::new(task, pieces),
-            open: None,
+            piece: None,
             selector: Selector::new(task, "map"),
             number: 0,
             copied: Vec::new(),
             spans: Vec::new(),
             quota: None,
             quota_end: u64::MAX,
-            sampled: None,
             records: task.tally("map_input_records"),
             bytes: task.tally("map_input_bytes"),
         }
@@ -73,7 +74,7 @@ impl Source {
 
     /// Reads only about this much in all, an equal share from the start of each piece.
     pub(crate) fn sampling(self, records: u64, bytes: u64) -> Self {
-        let pieces = self.pieces.size_hint().0.max(1) as u64;
+        let pieces = self.pieces.len().max(1) as u64;
         Self { quota: Some(Quota { records: records.div_ceil(pieces), bytes: bytes.div_ceil(pieces) }), ..self }
     }
 
@@ -89,27 +90,38 @@ impl Source {
             if self.selector.is_past(self.number) {
                 return Ok(None);
             }
-            let mut open = match self.open.take() {
-                Some(open) => open,
+            let mut piece = match self.piece.take() {
+                Some(piece) => piece,
                 None => {
-                    let Some((index, piece)) = self.next_piece() else { return Ok(None) };
-                    let open = self.open_piece(index, &piece, std::mem::take(&mut buffer));
-                    open.map_err(|error| unreadable(&self.task, index, error))?
+                    let Some((index, stored)) = self.next_piece() else { return Ok(None) };
+                    let mut piece = OpenPiece::new(index, &stored.path);
+                    let opened = self.open_piece(&mut piece, stored, std::mem::take(&mut buffer));
+                    opened.map_err(|error| piece.unreadable(&self.task, error))?;
+                    piece
                 }
             };
-            let (offset, piece) = (open.window.offset, open.file.piece);
-            let (count, plain_bytes) = self.read(&mut open).map_err(|error| unreadable(&self.task, piece, error))?;
+            let Some(mut open) = piece.open.take() else { continue };
+            let offset = open.window.offset;
+            let (count, plain_bytes) = self.read(&mut open).map_err(|error| piece.unreadable(&self.task, error))?;
             self.bytes.add((open.window.offset - offset) as usize);
             if count == 0 {
-                buffer = open.window.into_buffer();
+                let has_ended = open.window.at_end() && open.window.held().is_empty();
+                piece.open = Some(open);
+                // A sample that has its share of a member leaves the rest of the archive.
+                if self.quota.is_none() || has_ended {
+                    let next = piece.advance(&self.task, &self.framing);
+                    buffer = next.map_err(|error| piece.unreadable(&self.task, error))?;
+                    self.note_opened(&piece);
+                    self.piece = piece.open.is_some().then_some(piece);
+                }
                 continue;
             }
             self.records.add(count);
             // A careful run may be the one that names a bad record, and a record is named by its start.
             let only_record = self.spans.first().filter(|_| self.selector.is_careful());
             let reached = only_record.map_or(open.window.offset, |span| span.offset);
-            self.task.vitals().set_record(self.number, piece, reached);
-            let open = self.open.insert(open);
+            self.task.vitals().set_record(self.number, piece.index, reached);
+            let open = self.piece.insert(piece).open.insert(open);
             return Ok(Some(Block {
                 bytes: plain_bytes.map_or(&self.copied, |length| open.window.just_consumed(length)),
                 file: &open.file,
@@ -122,36 +134,42 @@ impl Source {
 
     fn next_piece(&mut self) -> Option<(u32, Piece)> {
         let left_out = &self.task.spec().selection.skip_pieces;
-        self.pieces.find(|(index, _)| left_out.binary_search(index).is_err())
+        let index = self.waiting.find(|index| left_out.binary_search(index).is_err())?;
+        Some((index, self.pieces[index as usize].clone()))
     }
 
-    fn open_piece(&mut self, index: u32, piece: &Piece, buffer: Vec<u8>) -> Result<OpenPiece> {
+    fn open_piece(&mut self, piece: &mut OpenPiece, mut stored: Piece, buffer: Vec<u8>) -> Result {
+        let (task, framing, index) = (&self.task, &self.framing, piece.index);
         let Some(quota) = self.quota else {
-            let fetched = self.bundles.take(&self.task, index, piece)?;
-            return OpenPiece::open_with(&self.task, &self.framing, (index, piece), fetched, buffer);
+            piece.open(task, framing, &stored, self.bundles.take(task, index, &stored)?, buffer)?;
+            if stored.start == 0 {
+                self.note_opened(piece);
+            }
+            return Ok(());
         };
-        let piece = self.fit_for_sampling(index, piece)?;
-        let mut open = OpenPiece::open(&self.task, &self.framing, index, &piece, buffer)?;
+        // A file that can be read only from its start is sampled there, wherever its first piece lies.
+        let is_first = index == 0 || self.pieces[index as usize - 1].path != stored.path;
+        if is_first && stored.start > 0 && !is_splittable(task, framing, index, &stored)? {
+            stored.start = 0;
+        }
+        piece.open(task, framing, &stored, None, buffer)?;
         self.quota_end = self.number + quota.records;
-        open.end = open.end.min(open.window.offset + quota.bytes);
-        Ok(open)
+        if let Some(open) = &mut piece.open {
+            open.end = open.end.min(open.window.offset + quota.bytes);
+        }
+        Ok(())
     }
 
-    /// UTF-16 can be read only from the start of its file, so the first piece of one stands for all.
-    fn fit_for_sampling(&mut self, index: u32, piece: &Piece) -> io::Result<Piece> {
-        let (start, utf16) = match &self.sampled {
-            Some((path, utf16)) if *path == piece.path => (piece.file_bytes, *utf16),
-            _ => {
-                let mut head = Vec::new();
-                Stored::new(&self.task, index, piece, 0..2).take(2).read_to_end(&mut head)?;
-                (0, self.sampled.insert((piece.path.clone(), is_utf16(&self.framing, &head))).1)
-            }
-        };
-        Ok(if utf16 { Piece { start, end: piece.file_bytes, ..piece.clone() } } else { piece.clone() })
+    /// Lets the job's summary show that lines were taken for a title.
+    fn note_opened(&self, piece: &OpenPiece) {
+        let csv = piece.open.as_ref().and_then(|open| open.file.csv.as_ref());
+        if let Some(lines) = csv.map(|csv| csv.lines_above_header).filter(|&lines| lines > 0) {
+            self.task.tally("lines_above_csv_header").add(lines);
+        }
     }
 
     /// Returns the number of records, and their length if they were left in the window.
-    fn read(&mut self, open: &mut OpenPiece) -> Result<(usize, Option<usize>)> {
+    fn read(&mut self, open: &mut OpenFile) -> Result<(usize, Option<usize>)> {
         self.copied.clear();
         self.spans.clear();
         if self.gives_lines()
@@ -166,29 +184,31 @@ impl Source {
         Ok((self.spans.len(), None))
     }
 
-    fn copy_records(&mut self, open: &mut OpenPiece) -> Result {
+    fn copy_records(&mut self, open: &mut OpenFile) -> Result {
         let enough_bytes = if self.selector.is_careful() { 1 } else { self.task.budget().io_bytes / 2 };
         // An empty file is a record too, if each file is one.
         if self.framing.format == Format::WholeFile && open.window.offset == 0 && open.window.at_least(1)?.is_empty() {
             open.window.offset = 1;
-            return self.offer(open.file.piece, 0, &[]);
+            return self.offer(&open.file, 0, &[]);
         }
         while self.copied.len() < enough_bytes && self.number < self.quota_end && !self.selector.is_past(self.number) {
             let bom = open.after_bom.then_some(open.window.offset);
-            let Some((offset, body)) = open.window.next_record(&*self.framing.reader, open.end)? else { break };
+            let Some((offset, body)) = open.window.next_record(&*open.reader, open.end)? else { break };
             open.after_bom = false;
-            self.offer(open.file.piece, if bom == Some(offset) { 0 } else { offset }, body)?;
+            self.offer(&open.file, if bom == Some(offset) { 0 } else { offset }, body)?;
         }
         Ok(())
     }
 
     #[inline]
-    fn offer(&mut self, piece: u32, offset: u64, body: &[u8]) -> Result {
+    fn offer(&mut self, file: &InputFile, offset: u64, body: &[u8]) -> Result {
         match self.selector.choose(self.number) {
             Choice::Take => {
                 let start = self.copied.len();
                 if self.framing.shows_pairs {
                     render::text(body, &mut self.copied)?;
+                } else if let Some(alignment) = file.csv.as_ref().and_then(|csv| csv.alignment.as_ref()) {
+                    alignment.rewrite(body, &mut self.copied);
                 } else {
                     self.copied.extend_from_slice(body);
                 }
@@ -197,7 +217,10 @@ impl Source {
             }
             Choice::Pass => {}
             Choice::Skip => {
-                self.task.note_skipped(Skipped::Record { piece, offset });
+                self.task.note_skipped(match file.is_member {
+                    true => Skipped::InMember { path: file.path.clone(), offset },
+                    false => Skipped::Record { piece: file.piece, offset },
+                });
                 let mut text = Vec::new();
                 let shown = self.framing.format == Format::Kv && render::text(body, &mut text).is_ok();
                 self.selector.save(if shown { &text } else { body })?;
@@ -246,7 +269,7 @@ impl Source {
 }
 
 /// Consumes the piece's lines that are in the window, if each ends with a bare LF, and returns their number and length.
-fn plain_lines(open: &mut OpenPiece) -> io::Result<Option<(usize, usize)>> {
+fn plain_lines(open: &mut OpenFile) -> io::Result<Option<(usize, usize)>> {
     let window = &mut open.window;
     if window.offset >= open.end {
         return Ok(None);

@@ -1,7 +1,7 @@
 //! The stored bytes of an input file, as the worker supplies them: verified ranges of local files, or streams.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
@@ -88,6 +88,27 @@ impl Read for Stored {
         self.offset += read as u64;
         Ok(read)
     }
+}
+
+impl Seek for Stored {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let offset = seek_target(to, self.offset, self.file_bytes)?;
+        if offset != self.offset {
+            // Requests start small again, since the next seek may come soon.
+            (self.offset, self.supply_end, self.supply, self.range) = (offset, offset, None, offset..offset);
+        }
+        Ok(offset)
+    }
+}
+
+/// Where a seek from `offset` leads in a file of this length.
+pub fn seek_target(to: SeekFrom, offset: u64, length: u64) -> io::Result<u64> {
+    let target = match to {
+        SeekFrom::Start(target) => Some(target),
+        SeekFrom::End(by) => length.checked_add_signed(by),
+        SeekFrom::Current(by) => offset.checked_add_signed(by),
+    };
+    Ok(target.ok_or(io::ErrorKind::InvalidInput)?)
 }
 
 /// A span of a file on this machine.

@@ -29,9 +29,9 @@ impl<R: Read> Window<R> {
         self.buffer
     }
 
-    /// A stream of the bytes not yet consumed.
-    pub fn into_stream(self) -> impl Read + use<R> {
-        io::Cursor::new(self.held().to_vec()).chain(self.stream)
+    /// Reads the stream to its end.
+    pub fn discard(mut self) -> io::Result<()> {
+        io::copy(&mut self.stream, &mut io::sink()).map(drop)
     }
 
     #[inline]

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use assignment::{Assignment, MapWork, Piece, ReduceWork, Selection, Task, Work};
 pub use channel::{Channel, ChannelError};
 pub use outcome::{Counters, Description, Fault, HeavyKey, Outcome, Product, Segment, Skipped, Splitting};
-pub use setup::{Codec, Format, Input, Output, Setup};
+pub use setup::{Codec, CsvOptions, CsvTable, Format, Input, Output, Setup};
 pub use vitals::{Position, Stage, Vitals};
 
 /// The version that this build speaks.
@@ -54,6 +54,8 @@ pub enum Request {
     /// Asks for the whole files behind these pieces, end to end. The reply is a `Stream` of them all.
     /// A task whose paths are local does not ask this.
     ReadFiles { pieces: std::ops::Range<u32> },
+    /// Asks for the job's [`CsvOptions`]. The reply is `Json`.
+    CsvOptions,
 }
 
 /// From the worker to its task.
@@ -62,14 +64,25 @@ pub enum Reply {
     /// Comes with the descriptor of a regular file, whose position must not be relied on. The task reads `span`
     /// bytes from `start` and checks them against `checksums`, one CRC-32 per [`CHECKSUM_BLOCK_BYTES`] (the last
     /// block may be short), unless there are none. What it asked for begins `lead` bytes into them and is `length` long.
-    Range { start: u64, span: u64, lead: u64, length: u64, checksums: Vec<u32> },
+    Range {
+        start: u64,
+        span: u64,
+        lead: u64,
+        length: u64,
+        checksums: Vec<u32>,
+    },
     /// Comes with a descriptor that yields `length` verified bytes. The task may close it early.
     /// If it ends early, the worker knows why, and the task finishes with [`Fault::Worker`].
-    Stream { length: u64 },
+    Stream {
+        length: u64,
+    },
     /// Comes with a descriptor to write the file to, in order. It may be a pipe.
-    Sink { sink: u32 },
+    Sink {
+        sink: u32,
+    },
     /// The file is safely stored.
     Stored,
     /// The worker could not do it, and knows why. The task finishes with [`Fault::Worker`].
     Refused,
+    Json(String),
 }

@@ -33,6 +33,12 @@ pub enum Product {
     },
     /// A trial came to its end.
     Nothing,
+    /// In place of `Description`, of a job that reads CSV. `input` includes what the job's code has chosen.
+    CsvDescription {
+        description: Description,
+        input: super::Input,
+        separate_tables: bool,
+    },
 }
 
 /// How a job wants to be run.
@@ -82,6 +88,8 @@ pub enum Skipped {
     Record { piece: u32, offset: u64 },
     /// For people to read; at most 200 bytes.
     Key(String),
+    /// A record of an archive's member, which has this path.
+    InMember { path: String, offset: u64 },
 }
 
 /// Why a task failed, where it lived to say so.
@@ -100,4 +108,6 @@ pub enum Fault {
     Machine(String),
     /// The worker refused a request or cut a stream.
     Worker,
+    /// As `BadFile`, from the first piece of a file that the other pieces leave to it.
+    BadUnsplitFile { piece: u32, message: String },
 }

@@ -33,6 +33,33 @@ pub struct Input {
     pub csv_separator: Option<u8>,
 }
 
+/// How CSV files are read, beyond what [`Input`] says. A task asks for these, and gets them as JSON, so they can grow.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CsvOptions {
+    /// Exactly so many lines lie above the table in each file.
+    pub skip_lines: Option<u32>,
+    /// Within quotes, a backslash escapes a quote or a backslash.
+    pub backslash: bool,
+    /// Each file keeps its own columns.
+    pub separate_tables: bool,
+    /// The columns of all files, which the client finds as it submits the job.
+    pub table: Option<CsvTable>,
+}
+
+impl CsvOptions {
+    pub const NONE: Self = Self { skip_lines: None, backslash: false, separate_tables: false, table: None };
+}
+
+/// The header that the rows of all files are aligned to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CsvTable {
+    /// The file that it comes from, for messages.
+    pub file: String,
+    pub separator: u8,
+    pub header: Vec<u8>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 /// A kind of input file.
@@ -68,6 +95,10 @@ pub enum Codec {
     Bzip2,
     /// Files named `.deflate`: a zlib stream, Hadoop's default.
     Deflate,
+    /// Files named `.xz`.
+    Xz,
+    /// Files named `.lz4`, in LZ4's frame format.
+    Lz4,
 }
 
 impl Codec {
@@ -78,17 +109,22 @@ impl Codec {
             Self::Zstd => "zst",
             Self::Bzip2 => "bz2",
             Self::Deflate => "deflate",
+            Self::Xz => "xz",
+            Self::Lz4 => "lz4",
         }
     }
 
-    /// The codec that a file's extension names, in any letter case. Such a file is never split.
+    /// The codec that a file's extension names, in any letter case. Such a file is not split, but its content decides
+    /// how it is read.
     pub fn of_path(path: &str) -> Option<Self> {
         let (_, extension) = path.rsplit_once('.')?;
         match extension.to_ascii_lowercase().as_str() {
-            "gz" | "gzip" => Some(Self::Gzip),
-            "zst" | "zstd" => Some(Self::Zstd),
-            "bz2" | "bzip2" => Some(Self::Bzip2),
+            "gz" | "gzip" | "tgz" => Some(Self::Gzip),
+            "zst" | "zstd" | "tzst" => Some(Self::Zstd),
+            "bz2" | "bzip2" | "tbz2" => Some(Self::Bzip2),
             "deflate" => Some(Self::Deflate),
+            "xz" | "txz" => Some(Self::Xz),
+            "lz4" => Some(Self::Lz4),
             _ => None,
         }
     }

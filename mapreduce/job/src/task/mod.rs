@@ -23,7 +23,7 @@ pub(crate) use selector::{Choice, Selector};
 
 pub use self::orphans::spawn_child;
 use crate::limits::{Budget, MAX_COUNTERS};
-use crate::protocol::{self, Fault, Reply, Request, Skipped, Stage, Vitals};
+use crate::protocol::{self, CsvOptions, Fault, Reply, Request, Skipped, Stage, Vitals};
 
 /// Answers a task's requests: its worker, or a [`Trial`](crate::Trial).
 pub(crate) trait Host: Send + Sync {
@@ -46,6 +46,7 @@ struct Shared {
     status: Mutex<Option<String>>,
     skipped: Mutex<Vec<Skipped>>,
     fault: OnceLock<Fault>,
+    csv: OnceLock<Option<CsvOptions>>,
 }
 
 impl Task {
@@ -104,10 +105,19 @@ impl Task {
         &self.0.vitals
     }
 
+    #[doc(hidden)]
+    pub fn csv_options(&self) -> Result<&CsvOptions, Fault> {
+        let fetch = || match self.0.host.ask(Request::CsvOptions)? {
+            (Reply::Json(json), _) => serde_json::from_str(&json).ok(),
+            _ => None,
+        };
+        self.0.csv.get_or_init(fetch).as_ref().ok_or_else(|| self.fail(Fault::Worker))
+    }
+
     pub(crate) fn new(spec: protocol::Task, vitals: Vitals, host: Arc<dyn Host>, folder: PathBuf) -> Self {
-        let (counters, status, skipped, fault) = Default::default();
+        let (counters, status, skipped, fault, csv) = Default::default();
         let budget = Budget::new(spec.memory_bytes);
-        Self(Arc::new(Shared { spec, budget, vitals, host, folder, counters, status, skipped, fault }))
+        Self(Arc::new(Shared { spec, budget, vitals, host, folder, counters, status, skipped, fault, csv }))
     }
 
     #[inline]

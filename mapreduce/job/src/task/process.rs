@@ -11,7 +11,7 @@ use rustix::process::Signal;
 
 use super::orphans::{self, Reaper};
 use super::{Host, Task, lock, run};
-use crate::protocol::{Assignment, Channel, Fault, Outcome, Product, Reply, Request, Vitals};
+use crate::protocol::{Assignment, Channel, Fault, Outcome, Reply, Request, Vitals};
 use crate::{Program, Result};
 
 const REPORT_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
@@ -36,8 +36,8 @@ pub(crate) fn serve(program: &Program, descriptor: &OsStr) -> Result {
     orphans::adopt();
     worker.channel.greet()?;
     let result = match worker.channel.receive()? {
-        (Assignment::Describe(setup), _) => program.describe(&setup).map(|description| Outcome {
-            product: Product::Description(description),
+        (Assignment::Describe(setup), _) => program.describe_fully(&setup).map(|product| Outcome {
+            product,
             counters: Default::default(),
             skipped: Vec::new(),
         }),

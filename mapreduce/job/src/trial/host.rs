@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use rustix::fs::MemfdFlags;
 
-use crate::protocol::{CHECKSUM_BLOCK_BYTES, Reply, Request};
+use crate::protocol::{CHECKSUM_BLOCK_BYTES, CsvOptions, Reply, Request};
 use crate::task::{Host, lock};
 
 /// Serves one task.
@@ -20,6 +20,7 @@ pub(super) struct MemoryHost {
     pub inputs: Vec<Arc<Vec<u8>>>,
     /// For each map, its output and this task's segment of it.
     pub segments: Vec<(PathBuf, Range<u64>)>,
+    pub csv: CsvOptions,
     pub open: Mutex<Vec<Option<(String, File)>>>,
     pub stored: Mutex<BTreeMap<String, Vec<u8>>>,
 }
@@ -68,6 +69,7 @@ impl MemoryHost {
                 lock(&self.stored).insert(name, bytes);
                 (Reply::Stored, None)
             }
+            Request::CsvOptions => (Reply::Json(serde_json::to_string(&self.csv)?), None),
             Request::Progress { .. } | Request::Finish(_) => (Reply::Refused, None),
         })
     }

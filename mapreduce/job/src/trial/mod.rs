@@ -6,8 +6,9 @@ mod run;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::protocol::{self, Codec, Counters, HeavyKey, Selection, Skipped};
-use crate::{Job, Program, Result, codec, kv};
+use crate::input::Unpacked;
+use crate::protocol::{self, Codec, Counters, CsvOptions, HeavyKey, Selection, Skipped};
+use crate::{Job, Program, Result, kv};
 
 /// Runs a job on the real engine, in this thread, with its input and output in memory.
 ///
@@ -29,6 +30,7 @@ use crate::{Job, Program, Result, codec, kv};
 pub struct Trial {
     program: Program,
     setup: protocol::Setup,
+    csv: CsvOptions,
     files: BTreeMap<String, Arc<Vec<u8>>>,
     side_files: BTreeMap<String, Vec<u8>>,
     reducers: Option<u32>,
@@ -83,6 +85,7 @@ impl Trial {
         Self {
             program,
             setup,
+            csv: CsvOptions::NONE,
             files: BTreeMap::new(),
             side_files: BTreeMap::new(),
             reducers: None,
@@ -98,6 +101,11 @@ impl Trial {
     pub fn options(mut self, change: impl FnOnce(&mut protocol::Setup)) -> Self {
         change(&mut self.setup);
         self
+    }
+
+    #[doc(hidden)]
+    pub fn csv_options(self, csv: CsvOptions) -> Self {
+        Self { csv, ..self }
     }
 
     #[doc(hidden)]
@@ -156,10 +164,7 @@ impl Results {
 
 fn show(name: &str, stored: &[u8], text: &mut Vec<u8>) -> std::io::Result<()> {
     let mut bytes = Vec::new();
-    match Codec::of_path(name) {
-        Some(codec) => _ = codec::unpack(codec, stored)?.read_to_end(&mut bytes)?,
-        None => bytes.extend_from_slice(stored),
-    }
+    Unpacked::new(stored, Codec::of_path(name))?.into_stream().read_to_end(&mut bytes)?;
     if kv::has_magic(&bytes) {
         return kv::to_text(bytes.as_slice(), text);
     }

@@ -1,6 +1,7 @@
 //! The tasks of a trial, one after another.
 
 use std::fs;
+use std::io::Cursor;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,13 +10,17 @@ use tempfile::TempDir;
 
 use super::host::MemoryHost;
 use super::{Results, Trial};
-use crate::protocol::{self, Codec, Fault, MapWork, Piece, Product, ReduceWork, Splitting, Stage, Vitals, Work};
+use crate::input::read_csv_table;
+use crate::protocol::{
+    self, Codec, CsvOptions, Fault, MapWork, Piece, Product, ReduceWork, Splitting, Stage, Vitals, Work,
+};
 use crate::task::{self, lock};
 use crate::{Error, Result, Task};
 
 pub(super) struct Run<'a> {
     trial: &'a Trial,
     description: protocol::Description,
+    csv: CsvOptions,
     /// Holds the side files, spills and map outputs.
     folder: TempDir,
     maps: u32,
@@ -33,7 +38,15 @@ impl<'a> Run<'a> {
             fs::write(path, bytes)?;
         }
         let reducers = trial.reducers.or(description.default_reducers).unwrap_or(1);
-        Ok(Self { trial, description, folder, maps: 0, reducers, results: Results::default() })
+        Ok(Self {
+            trial,
+            description,
+            csv: csv_options(trial)?,
+            folder,
+            maps: 0,
+            reducers,
+            results: Results::default(),
+        })
     }
 
     pub fn run(mut self) -> Result<Results> {
@@ -107,7 +120,7 @@ impl<'a> Run<'a> {
             Work::Reduce(_) => (Vec::new(), Some(&self.trial.reduce_selection)),
         };
         let inputs = pieces.iter().map(|piece| self.trial.files[&piece.path].clone()).collect();
-        let host = Arc::new(MemoryHost { inputs, segments, ..MemoryHost::default() });
+        let host = Arc::new(MemoryHost { inputs, segments, csv: self.csv.clone(), ..MemoryHost::default() });
         let scratch = tempfile::tempdir_in(&self.folder)?;
         let spec = protocol::Task {
             setup: self.trial.setup.clone(),
@@ -138,10 +151,27 @@ impl<'a> Run<'a> {
     }
 }
 
+/// The first file that has a header gives the columns of all.
+fn csv_options(trial: &Trial) -> Result<CsvOptions> {
+    let mut options = trial.csv.clone();
+    if let Product::CsvDescription { input, separate_tables: false, .. } = trial.program.describe_fully(&trial.setup)?
+        && input.csv_header
+        && !options.separate_tables
+    {
+        let table_of = |(path, bytes): (&String, &Arc<Vec<u8>>)| {
+            read_csv_table((&input, &trial.csv), path, || Ok(Cursor::new(bytes.to_vec()))).ok().flatten()
+        };
+        options.table = trial.files.iter().find_map(table_of);
+    }
+    Ok(options)
+}
+
 fn explain(fault: Fault, task: &Task, pieces: &[Piece]) -> Error {
     let position = task.vitals().position();
     let place = match (&fault, position.stage, pieces.get(position.piece as usize)) {
-        (Fault::BadFile { piece, .. }, ..) => format!("cannot read {}", pieces[*piece as usize].path),
+        (Fault::BadFile { piece, .. } | Fault::BadUnsplitFile { piece, .. }, ..) => {
+            format!("cannot read {}", pieces[*piece as usize].path)
+        }
         (Fault::Code(_), Stage::Record, None) => format!("key {:?}", String::from_utf8_lossy(&position.key)),
         (Fault::Code(_), Stage::Record, Some(piece)) => format!("{}, byte {}", piece.path, position.offset),
         (Fault::Code(_), Stage::Block, Some(piece)) => format!("{}, from byte {}", piece.path, position.offset),

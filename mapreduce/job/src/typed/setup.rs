@@ -52,6 +52,12 @@ impl<'a, J: Job> Setup<'a, J> {
         self
     }
 
+    /// Lets CSV files have different columns, as `--csv-separate-tables` does. A job that joins two tables needs it.
+    pub fn csv_separate_tables(&mut self) -> &mut Self {
+        self.plan.separate_tables = true;
+        self
+    }
+
     /// Gives the map each record of a kv file as the line `key TAB value`, for a job that works on text.
     pub fn kv_as_text(&mut self) -> &mut Self {
         self.plan.kv_as_text = true;

@@ -7,7 +7,7 @@ use chunkmill_job::{Emitter, Format, Frame, Job, MAX_RECORD_BYTES, Reader, Recor
 
 use crate::{failure, records};
 
-const CODECS: [Codec; 4] = [Codec::Gzip, Codec::Zstd, Codec::Bzip2, Codec::Deflate];
+const CODECS: [Codec; 6] = [Codec::Deflate, Codec::Gzip, Codec::Zstd, Codec::Bzip2, Codec::Xz, Codec::Lz4];
 
 /// A compressed file that holds `0 TAB line LF`.
 fn packed(codec: Codec, line: &str) -> Vec<u8> {
@@ -26,6 +26,38 @@ fn every_member_is_read_whatever_the_case_of_the_extension() {
 }
 
 #[test]
+fn the_content_says_how_a_file_is_packed() {
+    for &codec in &CODECS[1..] {
+        for (path, split_bytes) in [("in", 5), ("in.log.gz-20260131", 1 << 20), ("misnamed.zst", 5)] {
+            let trial = records(|_| ()).file(path, packed(codec, "a")).split_bytes(split_bytes);
+            assert_eq!(trial.run().unwrap().text(), "0\t0\\ta\n", "{codec:?} as {path}");
+        }
+        let unpacked = records(|_| ()).file(&format!("in.{}", codec.extension()), "plain\n");
+        assert_eq!(unpacked.run().unwrap().text(), "0\tplain\n");
+        let wrap = |bytes: Vec<u8>| zstd::encode_all(&bytes[..], 1).unwrap();
+        assert_eq!(records(|_| ()).file("in.zst", wrap(packed(codec, "a"))).run().unwrap().text(), "0\t0\\ta\n");
+        let deep = (0..9).fold(packed(codec, "a"), |bytes, _| wrap(bytes));
+        assert!(failure(records(|_| ()).file("in", deep)).contains("packed more than 8 times"));
+    }
+}
+
+#[test]
+fn one_json_document_is_not_json_lines() {
+    let long = format!("[\n{}{{}}]", "{\"a\": 1},\n".repeat(1000));
+    for split_bytes in [7, 1 << 20] {
+        let read =
+            |file: &str| records(|input| input.format = Some(Format::Jsonl)).file("in", file).split_bytes(split_bytes);
+        for array in ["[\n  {\"a\": 1},\n  {\"a\": 2}\n]\n", "\u{feff}[1,\r\n2]", "[{\"a\":1},{\"a\":2}]\n\n", &long] {
+            assert!(failure(read(array)).starts_with("cannot read in: it is one JSON array"), "{array}");
+        }
+        assert!(failure(read("{\n  \"a\": 1\n}\n")).contains("span several lines"));
+        for lines in ["[1,2]\n", "[{}]\n[{}]\n", "{\"cut\": \n", "[1\n[2]\n"] {
+            assert_eq!(read(lines).run().unwrap().text().lines().count(), lines.lines().count());
+        }
+    }
+}
+
+#[test]
 fn a_cut_or_corrupt_file_fails_by_name() {
     for codec in CODECS {
         let (mut file, path) = (packed(codec, "some text"), format!("in.{}", codec.extension()));
@@ -39,15 +71,19 @@ fn a_cut_or_corrupt_file_fails_by_name() {
 }
 
 #[test]
-fn utf16_reads_like_its_twin_or_names_the_option() {
+fn utf16_reads_like_its_twin_at_any_size() {
     let text = "Zürich\r\n\u{10a0d}\n東京";
     let expected = records(|_| ()).file("in", text).run().unwrap().text();
     for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
         let file = Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(to_bytes));
         assert_eq!(records(|_| ()).file("in", &file).run().unwrap().text(), expected);
-        assert!(failure(records(|_| ()).file("in", &file).split_bytes(9)).contains("--encoding"));
+        assert_eq!(records(|_| ()).file("in", &file).split_bytes(9).run().unwrap().text(), expected);
         let named = records(|input| input.encoding = Some("UTF-16".into()));
         assert_eq!(named.file("in", &file).split_bytes(9).run().unwrap().text(), expected);
+    }
+    for to_bytes in [u32::to_le_bytes, u32::to_be_bytes] {
+        let file = Vec::from_iter("\u{feff}a\nb\n".chars().flat_map(|letter| to_bytes(letter.into())));
+        assert!(failure(records(|_| ()).file("in", file).split_bytes(9)).starts_with("cannot read in: it is UTF-32"));
     }
     let latin1 = records(|input| input.encoding = Some("latin1".into())).file("in", b"\xfc");
     assert_eq!(latin1.run().unwrap().text(), "0\t\\xc3\\xbc\n");
@@ -107,10 +143,9 @@ fn rows_are_read_by_the_header_in_every_split() {
     let trial = cities(Format::Csv).param("from", "csv").options(|setup| setup.input.csv_header = true).split_bytes(4);
     assert_eq!(trial.clone().file("in", "\u{feff}people,name\r\n7,Oslo\r\n0,\r\n").run().unwrap().text(), CITIES);
     assert_eq!(trial.clone().file("in", "people, name\n7,Oslo\n0,\n").run().unwrap().text(), CITIES);
-    let semicolons = failure(trial.clone().file("in", "people;name\n7;Oslo\n"));
-    assert!(semicolons.contains("the row \"7;Oslo\"") && semicolons.ends_with("try --csv-separator ';'"));
+    assert_eq!(trial.clone().file("in", "Cities\npeople;name\n7;Oslo\n0;\n").run().unwrap().text(), CITIES);
     let unclosed = failure(trial.file("in", "people,name\n7,Oslo\n1,\"Bern\n"));
-    assert_eq!(unclosed, "cannot read in: a quoted field is never closed (in the record at byte 19)");
+    assert!(unclosed.starts_with("cannot read in: the row `1,\"Bern` has a quote that is never closed"), "{unclosed}");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Whole jobs on the real engine, against obvious implementations.
 
+mod archives;
+mod csv_files;
 mod engine;
 mod failures;
 mod formats;

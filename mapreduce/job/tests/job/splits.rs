@@ -7,7 +7,7 @@ use crate::records;
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
-fn random_file(rng: &mut Rng, pieces: &[&str]) -> Vec<u8> {
+pub fn random_file(rng: &mut Rng, pieces: &[&str]) -> Vec<u8> {
     let text: String = (0..rng.usize(..16)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
     [if rng.u8(..3) == 0 { BOM } else { b"" }, text.as_bytes()].concat()
 }
@@ -35,7 +35,7 @@ fn shown(records: &[(usize, &[u8])]) -> String {
 }
 
 /// Puts a boundary at every offset, and also reads the file whole.
-fn holds_at_every_split(trial: Trial, file: &[u8], expected: &str) {
+pub fn holds_at_every_split(trial: Trial, file: &[u8], expected: &str) {
     let trial = trial.file("in", file);
     for split_bytes in
         (1..=file.len() as u64 + 1).filter(|&bytes| bytes < 6 || bytes % 7 == 0 || bytes > file.len() as u64)
@@ -86,43 +86,6 @@ fn a_task_gets_its_number_of_lines() {
     let results = records(|input| input.lines_per_task = Some(2)).file("in", "a\r\nb\n\nd\re").run().unwrap();
     let parts = Vec::from_iter(results.files().map(|(_, part)| str::from_utf8(part).unwrap()));
     assert_eq!(parts, ["0\ta\n3\tb\n", "5\t\n6\td\n", "8\te\n"]);
-}
-
-mod csv_rows {
-    use chunkmill_job::{Emitter, Job, Record, Result, Setup};
-
-    use super::*;
-
-    struct Rows;
-
-    impl Job for Rows {
-        type Key<'a> = ();
-        type Value = String;
-
-        fn new(setup: &mut Setup<Self>) -> Result<Self> {
-            setup.input(Format::Csv).default_reducers(0);
-            Ok(Self)
-        }
-
-        fn map(&mut self, record: Record, out: &mut Emitter<Self>) -> Result {
-            out.emit((), format!("{:?}", record.row::<Vec<String>>()?));
-            Ok(())
-        }
-    }
-
-    #[test]
-    fn are_those_of_the_csv_crate() {
-        let pieces = ["a", ";", ";", "\n", "\r\n", "5\" disk", ";\"x\ny\"", ";\"\"\"\r\n;\"\"\"", "\n\"\";"];
-        for seed in 0..30 {
-            let (file, header) = (random_file(&mut Rng::with_seed(seed), &pieces), seed % 2 == 0);
-            let mut builder = csv::ReaderBuilder::new();
-            let reader = builder.delimiter(b';').flexible(true).has_headers(header).from_reader(file.as_slice());
-            let rows = reader.into_records().map(|row| format!("{:?}\n", Vec::from_iter(&row.unwrap())));
-            let trial = Trial::of::<Rows>()
-                .options(|setup| (setup.input.csv_separator, setup.input.csv_header) = (Some(b';'), header));
-            holds_at_every_split(trial, &file, &rows.collect::<String>());
-        }
-    }
 }
 
 #[test]

@@ -21,7 +21,6 @@ pub fn new_job(setup: &Setup, plan: &mut Plan) -> Result<Box<dyn RawJob>> {
         return Err("the job's settings name a command that cannot be run".into());
     }
     plan.gather = false;
-    plan.detects_utf16 = false;
     plan.lazy_output = config.output_format != OutputFormat::Text;
     Ok(Box::new(StreamingJob { rules: Arc::new(Rules::new(&config, &mut Vec::new())?), config }))
 }
@@ -154,7 +153,7 @@ impl RawJob for StreamingJob {
 
 /// Hadoop would unpack such a file, so reading it as text would give a wrong answer without a word.
 fn refuse_unknown_codecs(task: &Task) -> Result {
-    const EXTENSIONS: [&str; 4] = [".snappy", ".lz4", ".lzo", ".lzo_deflate"];
+    const EXTENSIONS: [&str; 3] = [".snappy", ".lzo", ".lzo_deflate"];
     let Work::Map(MapWork { pieces, .. }) = &task.spec().work else { return Ok(()) };
     let packed = |path: &&String| EXTENSIONS.iter().any(|extension| path.to_ascii_lowercase().ends_with(extension));
     pieces.iter().map(|piece| &piece.path).find(packed).map_or(Ok(()), |path| {

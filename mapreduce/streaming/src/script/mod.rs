@@ -1,5 +1,6 @@
 //! The job behind `mapreduce run --mapper`: shell commands whose lines pass as printed, keyed by their first fields.
 
+mod rows;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +11,7 @@ use chunkmill_job::raw::{MapSink, Merged, Plan, RawJob, Shuffled, SortedRun, Sou
 use chunkmill_job::{Block, Output, Result, Task};
 use serde::{Deserialize, Serialize};
 
+use self::rows::{Fed, Printed, RowJoiner};
 use crate::lines::{each_line, nth_separator};
 use crate::process::{self, Invocation, Launch, Pipes, Role};
 use crate::{SCRIPT_JOB, config};
@@ -42,9 +44,13 @@ impl Script {
     }
 }
 
+/// The most that one variable of the environment may hold.
+const MAX_VARIABLE_BYTES: usize = (128 << 10) - 32;
+
 pub(crate) fn new_job(setup: &Setup, plan: &mut Plan) -> Result<Box<dyn RawJob>> {
     let script: Script = config::decode(&setup.config)?;
     plan.requires_reduce = script.reducer.is_some() || script.combiner.is_some();
+    plan.needs_csv_separator = true;
     let launch = |role, flag, command: Option<String>| match command {
         Some(command) if command.trim().is_empty() => Err(format!("{flag} is empty; give it a command, such as cat")),
         command => Ok(command.map(|command| Launch::new(role, Invocation::Shell(command)))),
@@ -54,6 +60,7 @@ pub(crate) fn new_job(setup: &Setup, plan: &mut Plan) -> Result<Box<dyn RawJob>>
         mapper: launch(Role::Mapper, "--mapper", script.mapper)?,
         combiner: launch(Role::Combiner, "--combiner", script.combiner)?,
         reducer: launch(Role::Reducer, "--reducer", script.reducer)?,
+        csv_separator: (plan.input.format == Some(Format::Csv)).then(|| plan.input.csv_separator.unwrap_or(b',')),
         feeding: Feeding { with_path: script.with_path, whole_files: plan.input.format == Some(Format::WholeFile) },
     }))
 }
@@ -63,66 +70,119 @@ struct ScriptJob {
     combiner: Option<Launch>,
     reducer: Option<Launch>,
     keying: Keying,
+    /// Absent unless the input is CSV.
+    csv_separator: Option<u8>,
     feeding: Feeding,
+}
+
+impl ScriptJob {
+    /// Tells the commands the names of the columns.
+    fn export_header(&mut self, task: &Task) -> Result {
+        let table = self.csv_separator.map(|_| task.csv_options()).transpose()?.and_then(|csv| csv.table.as_ref());
+        let fits = |header: &&Vec<u8>| header.len() <= MAX_VARIABLE_BYTES && !header.contains(&0);
+        if let Some(header) = table.map(|table| &table.header).filter(fits) {
+            for launch in [&mut self.mapper, &mut self.combiner, &mut self.reducer].into_iter().flatten() {
+                launch.env.insert("CHUNKMILL_CSV_HEADER".into(), String::from_utf8_lossy(header).into_owned());
+            }
+        }
+        Ok(())
+    }
 }
 
 impl RawJob for ScriptJob {
     fn map(&mut self, task: &Task, input: &mut Source, output: &mut MapSink) -> Result {
-        let (keying, feeding) = (self.keying, self.feeding);
+        self.export_header(task)?;
+        let (keying, feeding, separator) = (self.keying, self.feeding, self.csv_separator);
         if let Some(combiner) = self.combiner.clone() {
             let task = task.clone();
             output.set_combiner(Box::new(move |run, combined| {
-                process::run(&combiner, &task, |pipes| feed_run(run, pipes), |lines| keying.emit(lines, combined))
+                let fed = Fed::new(separator);
+                run_script(
+                    &combiner,
+                    &task,
+                    &fed,
+                    |pipes| feed_run(run, &fed, pipes),
+                    |printed| keying.emit(printed, combined),
+                )
             }));
         }
-        let mut take = |lines: &[u8]| match output.direct() {
-            Some(part) => part.lines(lines),
-            None => keying.emit(lines, output),
+        let mut take = |printed: Printed| match output.direct() {
+            Some(part) => write(printed, part),
+            None => keying.emit(printed, output),
         };
-        let mut buffer = Vec::new();
+        let (mut buffer, fed) = (Vec::new(), Fed::new(separator));
         let Some(mapper) = &self.mapper else {
-            while feeding.next(input, &mut buffer, &mut take)? {}
-            return Ok(());
+            let mut joiner = RowJoiner::new(&fed);
+            while feeding.next(input, &fed, &mut buffer, |lines| joiner.push(lines, &mut take))? {}
+            return joiner.finish(take);
         };
         let feed = |pipes: &mut Pipes| {
-            while pipes.is_listening() && feeding.next(input, &mut buffer, |lines| pipes.feed(lines))? {
+            while pipes.is_listening() && feeding.next(input, &fed, &mut buffer, |lines| pipes.feed(lines))? {
                 if feeding.whole_files {
                     pipes.flush()?;
                 }
             }
             Ok(())
         };
-        process::run(mapper, task, feed, take)?;
+        run_script(mapper, task, &fed, feed, take)?;
         // Neither the counters nor the discovery of a damaged file may depend on when the mapper stopped reading.
-        while feeding.next(input, &mut buffer, |_| Ok(()))? {}
+        while feeding.next(input, &fed, &mut buffer, |_| Ok(()))? {}
         Ok(())
     }
 
     fn reduce(&mut self, task: &Task, input: &mut Merged, output: &mut Output) -> Result {
+        self.export_header(task)?;
         let Some(reducer) = &self.reducer else {
             let mut line = Vec::new();
             while let Some(record) = input.next_record()? {
                 line.clear();
                 push_line(record, &mut line);
-                output.lines(&line)?;
+                output.line(&line[..line.len() - 1])?;
             }
             return Ok(());
         };
+        let fed = Fed::new(self.csv_separator);
         let feed = |pipes: &mut Pipes| {
             while let Some(record) = input.next_record()? {
-                pipes.feed_with(|batch| push_line(record, batch))?;
+                feed_record(record, &fed, pipes)?;
             }
             Ok(())
         };
-        process::run(reducer, task, feed, |lines| output.lines(lines))
+        run_script(reducer, task, &fed, feed, |printed| write(printed, output))
     }
 }
 
-fn feed_run(run: &mut SortedRun, pipes: &mut Pipes) -> Result {
+fn run_script(
+    launch: &Launch,
+    task: &Task,
+    fed: &Fed,
+    feed: impl FnOnce(&mut Pipes) -> Result,
+    mut take: impl FnMut(Printed) -> Result,
+) -> Result {
+    let mut joiner = RowJoiner::new(fed);
+    process::run(launch, task, feed, |lines| joiner.push(lines, &mut take))?;
+    joiner.finish(take)
+}
+
+fn write(printed: Printed, output: &mut Output) -> Result {
+    match printed {
+        Printed::Lines(lines) => output.lines(lines),
+        Printed::Row(row) => output.line(row),
+    }
+}
+
+fn feed_run(run: &mut SortedRun, fed: &Fed, pipes: &mut Pipes) -> Result {
     while let Some((_, record)) = run.next_record() {
-        pipes.feed_with(|batch| push_line(record, batch))?;
+        feed_record(record, fed, pipes)?;
     }
     Ok(())
+}
+
+#[inline]
+fn feed_record(record: Shuffled, fed: &Fed, pipes: &mut Pipes) -> Result {
+    fed.note(record.sort);
+    fed.note(record.payload);
+    pipes.feed_with(|batch| push_line(record, batch))
 }
 
 #[inline]
@@ -141,7 +201,13 @@ struct Feeding {
 
 impl Feeding {
     /// Gives the next lines to `give`. False at the end of the input.
-    fn next(self, input: &mut Source, buffer: &mut Vec<u8>, give: impl FnOnce(&[u8]) -> Result) -> Result<bool> {
+    fn next(
+        self,
+        input: &mut Source,
+        fed: &Fed,
+        buffer: &mut Vec<u8>,
+        give: impl FnOnce(&[u8]) -> Result,
+    ) -> Result<bool> {
         buffer.clear();
         if self.whole_files {
             let Some(file) = input.next_file()? else { return Ok(false) };
@@ -153,6 +219,9 @@ impl Feeding {
             buffer.push(b'\n');
         } else {
             let Some(block) = input.next_block()? else { return Ok(false) };
+            if block.format() == Format::Csv {
+                block.records().for_each(|row| fed.note(&row));
+            }
             if !self.with_path && block.format() != Format::Kv {
                 return give(block.bytes()).map(|()| true);
             }
@@ -210,15 +279,19 @@ impl Keying {
         Ok(Self { key_fields, partition_fields })
     }
 
-    fn emit(self, lines: &[u8], output: &mut MapSink) -> Result {
+    fn emit(self, printed: Printed, output: &mut MapSink) -> Result {
         let partitions = output.partitions();
-        each_line(lines, |line| {
+        let mut emit = |line: &[u8]| {
             let (key, rest) = line.split_at(nth_separator(line, b"\t", self.key_fields).unwrap_or(line.len()));
             let group = match self.partition_fields < self.key_fields {
                 true => &key[..nth_separator(key, b"\t", self.partition_fields).unwrap_or(key.len())],
                 false => key,
             };
             output.emit(hash_partition(group, partitions), key, group.len(), rest)
-        })
+        };
+        match printed {
+            Printed::Lines(lines) => each_line(lines, emit),
+            Printed::Row(row) => emit(row),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Hashes that say whether earlier work can stand: a pipeline stage's output, or a kept map output.
 
+use chunkmill_job::protocol::{CsvOptions, CsvTable};
 use chunkmill_mapreduce_state::{InputFile, Inputs, OutputState, Slice};
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +20,10 @@ pub fn code_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
         spec.shipments.iter().zip(inputs.shipped.iter()).map(|(s, file)| (&s.name, s.packing, file.stamp)).collect();
     let own_program = spec.shipments.iter().any(|shipment| shipment.packing == Packing::Program);
     let release = (!own_program).then_some(RELEASE);
-    hash(&(release, shipped, &options.setup, &options.env, options.skip_bad_records, options.skip_bad_files))
+    let key = hash(&(release, shipped, &options.setup, &options.env, options.skip_bad_records, options.skip_bad_files));
+    // Which file the header was found in does not count.
+    let table = options.csv.table.clone().map(|table| CsvTable { file: String::new(), ..table });
+    if options.csv == CsvOptions::NONE { key } else { hash(&(key, CsvOptions { table, ..options.csv })) }
 }
 
 /// Range boundaries are keys from the input, so one owner's are not given to another's job.

@@ -14,8 +14,9 @@ const BYTES_PER_REDUCER: u64 = 128 << 20;
 const MOST_DEFAULT_REDUCERS: u64 = 4096;
 const SAMPLE_PIECE_BYTES: u64 = 64 << 10;
 
+/// A guess from the name. Tasks go by the content, and read a packed file of any other name in its first split.
 pub fn is_compressed(file: &InputFile) -> bool {
-    Codec::of_path(&file.path).is_some()
+    Codec::of_path(&file.path).is_some() || file.path.ends_with(".zip")
 }
 
 pub fn unpacked_bytes(file: &InputFile) -> u64 {
@@ -23,7 +24,7 @@ pub fn unpacked_bytes(file: &InputFile) -> u64 {
 }
 
 pub fn splitting(file: &InputFile, description: &Description) -> Splitting {
-    if is_compressed(file) { Splitting::Never } else { description.splitting }
+    if is_compressed(file) || file.path.ends_with(".tar") { Splitting::Never } else { description.splitting }
 }
 
 /// An upper bound on the number of splits that sizes alone make, cheap enough to check before cutting any.

@@ -1,0 +1,33 @@
+//! Tells JSON Lines from a file that is one JSON document.
+
+use serde::de::IgnoredAny;
+
+use super::piece::Refusal;
+
+/// Refuses a file whose first value spans lines. `head` is its start, and `at_end` says that it is all of it.
+pub(super) fn check_head(head: &[u8], at_end: bool) -> Result<(), Refusal> {
+    let head = head.trim_ascii();
+    let mut values = serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>();
+    let first = match values.next() {
+        Some(Ok(_)) => &head[..values.byte_offset()],
+        Some(Err(error)) if error.is_eof() && !at_end => head,
+        // A malformed line is the job's to fail on or to skip.
+        _ => return Ok(()),
+    };
+    match first {
+        _ if memchr::memchr2(b'\n', b'\r', first).is_none() => Ok(()),
+        [b'[', ..] => Err(one_array()),
+        _ => Err(Refusal(
+            "its JSON values span several lines, so it is not JSON Lines; convert it with \"jq -c .\"".to_owned(),
+        )),
+    }
+}
+
+/// Whether a file's first line opens an array of objects. If no line follows, that is the file's rows and not one row.
+pub(super) fn opens_array_of_objects(head: &[u8]) -> bool {
+    head.trim_ascii_start().strip_prefix(b"[").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{"))
+}
+
+pub(super) fn one_array() -> Refusal {
+    Refusal("it is one JSON array and not JSON Lines; convert it with \"jq -c '.[]'\"".to_owned())
+}
