@@ -236,7 +236,10 @@ impl Verifier {
                 Some(found) if found == value => {}
                 Some(_) => return Err(mismatch(name)),
                 None => {
-                    return Err(s3_error!(InvalidRequest, "the trailer {name} was not announced; name it in {TRAILER}"));
+                    return Err(s3_error!(
+                        InvalidRequest,
+                        "the trailer {name} was not announced; name it in {TRAILER}"
+                    ));
                 }
             }
         }

@@ -87,6 +87,7 @@ fn columns_are_aligned_by_name() {
         b"qty2;\"item\"; qty\n1,5;\"a\nb\";3\n9;nut\n",
         "bolt|2|50\na~b|3|1,5\nnut||9\n",
     );
+    holds_at_every_split(first.clone(), b"QTY,Item,qty2,\n3,nut,4,\n", "bolt|2|50\nnut|3|4|\n");
     let other = first.file("b", "item,price,qty\nnut,1,2\n");
     let refusal = "cannot read b: its columns are not those of a: it lacks `qty2` and adds `price`";
     assert!(failure(other.clone()).starts_with(refusal));

@@ -84,7 +84,8 @@ fn skipped_records_and_keys_are_reported_and_saved() {
 #[test]
 fn a_piece_that_is_left_out_is_not_opened() {
     let selection = Selection { skip_pieces: vec![0], ..Selection::default() };
-    let results = Trial::of::<Fussy>().file("bad.gz", "no gzip").selections(selection, Selection::default()).run();
+    let results =
+        Trial::of::<Fussy>().file("bad.gz", b"\x1f\x8b\x08 cut").selections(selection, Selection::default()).run();
     assert_eq!(results.unwrap().file("part-00000"), Some(&b""[..]));
 }
 

@@ -1,6 +1,6 @@
 //! Rewrites a file's rows with the job's order of columns, its separator and the standard quoting.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use super::fields::{Dialect, push_quoted};
 use crate::input::piece::Refusal;
@@ -38,24 +38,25 @@ impl Alignment {
     }
 }
 
-/// Columns of one name keep their order among themselves.
+/// Columns of one name keep their order among themselves. Letter case counts only where it tells two columns apart.
 fn match_columns(own: &[Vec<u8>], table: &CsvTable) -> Result<Vec<usize>, Refusal> {
-    let mut places = HashMap::<&[u8], VecDeque<usize>>::new();
-    own.iter().enumerate().for_each(|(place, name)| places.entry(name).or_default().push_back(place));
-    let (mut order, mut lacking) = (Vec::new(), Vec::new());
-    for name in Dialect::standard(table.separator).names(&table.header) {
-        match places.get_mut(&name[..]).and_then(VecDeque::pop_front) {
-            Some(place) => order.push(place),
-            None => lacking.push(name),
+    let wanted = Dialect::standard(table.separator).names(&table.header);
+    let (own, wanted) = (without_unnamed_end(own), without_unnamed_end(&wanted));
+    let (mut order, mut spare) = (vec![None; wanted.len()], BTreeSet::from_iter(0..own.len()));
+    for spell in [<[u8]>::to_vec, <[u8]>::to_ascii_lowercase] {
+        let mut places = HashMap::<Vec<u8>, VecDeque<usize>>::new();
+        spare.iter().for_each(|&place| places.entry(spell(&own[place])).or_default().push_back(place));
+        for (name, place) in wanted.iter().zip(&mut order).filter(|(_, place)| place.is_none()) {
+            *place =
+                places.get_mut(&spell(name)).and_then(VecDeque::pop_front).inspect(|place| _ = spare.remove(place));
         }
     }
-    let mut spare = Vec::from_iter(places.into_values().flatten());
-    spare.sort_unstable();
-    let spare = Vec::from_iter(spare.into_iter().map(|place| own[place].clone()));
+    let lacking = Vec::from_iter(wanted.iter().zip(&order).filter(|(_, place)| place.is_none()).map(|(name, _)| name));
+    let spare = Vec::from_iter(spare.into_iter().map(|place| &own[place]));
     let differences = [("lacks", lacking), ("adds", spare)].into_iter().filter(|(_, names)| !names.is_empty());
     let differences = Vec::from_iter(differences.map(|(verb, names)| format!("{verb} {}", listed(&names))));
     if differences.is_empty() {
-        return Ok(order);
+        return Ok(order.into_iter().flatten().collect());
     }
     Err(Refusal(format!(
         "its columns are not those of {}: it {}; to read each file by its own header, pass --csv-separate-tables",
@@ -64,7 +65,12 @@ fn match_columns(own: &[Vec<u8>], table: &CsvTable) -> Result<Vec<usize>, Refusa
     )))
 }
 
-fn listed(names: &[Vec<u8>]) -> String {
+/// Some programs end every line with a separator.
+fn without_unnamed_end(names: &[Vec<u8>]) -> &[Vec<u8>] {
+    &names[..names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)]
+}
+
+fn listed(names: &[&Vec<u8>]) -> String {
     const SHOWN: usize = 8;
     let shown = Vec::from_iter(names.iter().take(SHOWN).map(|name| super::shown(name))).join(", ");
     if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }

@@ -65,9 +65,10 @@ impl Csv {
         let alignment = Alignment::new(stored, separator, own_header.as_deref().zip(table))?;
         let header = own_header.map(|own| {
             let mut row = Vec::new();
-            match &alignment {
-                Some(alignment) => alignment.rewrite(&own, &mut row),
-                None => row = own,
+            match (table, &alignment) {
+                (Some(table), _) => row.clone_from(&table.header),
+                (None, Some(alignment)) => alignment.rewrite(&own, &mut row),
+                (None, None) => row = own,
             }
             let names = ByteRecord::from(Dialect::standard(separator).names(&row));
             (row, names)
