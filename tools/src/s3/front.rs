@@ -59,6 +59,7 @@ impl Gateway {
         if response.status() == StatusCode::OK && response.headers().contains_key(header::CONTENT_RANGE) {
             *response.status_mut() = StatusCode::PARTIAL_CONTENT;
         }
+        escape_carriage_returns(response.body_mut());
         // After an answer that no "100 Continue" came before, botocore misreads the next one on the same connection.
         if awaits_continue && (is_empty || !response.status().is_success()) {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -80,6 +81,14 @@ impl Gateway {
         service.set_access(call.clone());
         service.set_route(OddlyNamedSource(call));
         pass(service, Request::from_parts(head, body)).await
+    }
+}
+
+/// An XML parser reads a bare CR as LF, so a key that holds one, like macOS's `Icon\r`, would be listed as another.
+/// Only XML is at hand as bytes; an object's content is a stream.
+fn escape_carriage_returns(body: &mut Body) {
+    if let Some(xml) = body.bytes().filter(|xml| xml.contains(&b'\r')) {
+        *body = Vec::from_iter(xml.split(|&byte| byte == b'\r')).join(&b"&#13;"[..]).into();
     }
 }
 

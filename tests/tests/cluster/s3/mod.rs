@@ -100,6 +100,11 @@ fn listings_and_folders(cluster: &Cluster, s3: &Signer) {
     let old = s3.bare("GET /b?delimiter=%2F&max-keys=4&prefix=a");
     assert_eq!([old.all("Key"), old.all("NextMarker")].concat(), ["a +", "a-b", "a.txt", "a/"]);
 
+    s3.ask("PUT /b/Icon%0D", &[], b"\r\n").is(200);
+    assert_eq!(s3.bare("GET /b?prefix=Icon").all("Key"), ["Icon&#13;"]);
+    assert_eq!(s3.bare("GET /b/Icon%0D").body, b"\r\n");
+    s3.bare("DELETE /b/Icon%0D").is(204);
+
     assert_eq!(
         ["HEAD /b/a/", "HEAD /b/a", "DELETE /b/a/", "HEAD /b/a/x"].map(|line| s3.bare(line).status),
         [200, 404, 204, 200]
