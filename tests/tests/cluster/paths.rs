@@ -44,7 +44,9 @@ fn a_job_reads_each_file_that_is_meant_once(site: &Site) {
     let warnings = |inputs| site.command(&format!("run sort --output @/out --overwrite --input {inputs}")).json();
     assert_eq!(warnings("@/logs")["warnings"], serde_json::json!([]));
     site.put("@/logs/old/_z.log", "z\n");
-    assert!(warnings("@/logs")["warnings"].to_string().contains("/logs/old/_z.log is not read"));
+    for inputs in ["@/logs", "'@/logs/old/*'", "'@/logs/**.log'"] {
+        assert!(warnings(inputs)["warnings"].to_string().contains("/logs/old/_z.log is not read"), "{inputs}");
+    }
     assert_eq!(warnings("@/logs @/logs/old/_z.log")["warnings"], serde_json::json!([]));
 }
 

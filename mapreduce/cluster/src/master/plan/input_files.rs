@@ -55,6 +55,11 @@ impl InputFiles {
                 }
                 input.add_root(tree, path, options.needs_stamps())?;
             }
+            let hidden = for_underscores(pattern).and_then(|pattern| tree.glob(owner, &pattern).ok());
+            let hidden = hidden.into_iter().flatten().map(|(path, _)| path);
+            let has_bytes =
+                |path: &String| tree.files(path, false).is_ok_and(|all| all.iter().any(|file| file.bytes > 0));
+            input.passed_over.extend(hidden.filter(|path| may_be_hidden_data(path)).filter(has_bytes));
         }
         Ok(input)
     }
@@ -62,7 +67,7 @@ impl InputFiles {
     fn add_root(&mut self, tree: &dyn Tree, path: String, stamped: bool) -> Result<(), String> {
         let found = tree.find(&path, stamped)?;
         found.files.into_iter().for_each(|file| self.add_file(file));
-        self.passed_over.extend(found.hidden.into_iter().filter(|path| !is_bookkeeping(path)));
+        self.passed_over.extend(found.hidden.into_iter().filter(|path| may_be_hidden_data(path)));
         if self.files.len() > MAX_INPUT_FILES {
             return Err(format!(
                 "with {path} the input has more than {MAX_INPUT_FILES} files, which is the limit; run several jobs"
@@ -109,8 +114,15 @@ fn name_of(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 
-fn is_bookkeeping(path: &str) -> bool {
-    BOOKKEEPING.iter().any(|start| name_of(path).starts_with(start))
+fn may_be_hidden_data(path: &str) -> bool {
+    is_hidden(name_of(path)) && !BOOKKEEPING.iter().any(|start| name_of(path).starts_with(start))
+}
+
+/// For a pattern whose last part starts with a star, the pattern of the names with `_` that the star passes over.
+fn for_underscores(pattern: &str) -> Option<String> {
+    let name = Some(name_of(pattern)).filter(|name| name.starts_with('*'))?;
+    let descent = if name.starts_with("**") { "**/" } else { "" };
+    Some(format!("{}{descent}_*{}", pattern.strip_suffix(name)?, name.trim_start_matches('*')))
 }
 
 /// Whether the path is read as a part of one of these folders.
