@@ -4,7 +4,7 @@
 #     tests/packages.sh [install] [debian] [crates]
 #
 # All builds are unoptimised and share the target folder. "debian" packs the programs in target/debug and needs root;
-# what it installs is seen only in a mount namespace of its own.
+# what it installs is seen only in namespaces of its own.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 repository=$PWD
@@ -33,9 +33,16 @@ check_debian() {
         return
     fi
     local package
-    package=$(DPKG_DEB_COMPRESSOR_TYPE=none tools/debian/build.sh target/debug "$work")
+    export DPKG_DEB_COMPRESSOR_TYPE=none
+    package=$(tools/debian/build.sh target/debug "$work")
     export -f run_demo use_package
     unshare --mount bash -euo pipefail -c 'use_package "$@"' bash "$package" "$work"
+
+    # The packaging of the last release, around its own programs if EARLIER_PROGRAMS names a folder of them.
+    mkdir "$work/earlier"
+    git archive 07c0d7b tools/debian README.md docs | tar --extract --directory "$work/earlier"
+    tests/units.sh "$package" \
+        "$("$work/earlier/tools/debian/build.sh" "${EARLIER_PROGRAMS:-target/debug}" "$work/earlier")"
 }
 
 use_package() {
@@ -48,7 +55,7 @@ use_package() {
     done
     # Images for containers leave documentation out.
     dpkg --path-include='*' --install "$1" >/dev/null
-    [[ $(stat -c %U /var/lib/chunkmill) == chunkmill ]]
+    [[ $(stat -c %U /var/lib/chunkmill) == root ]]
     [[ -z $(systemd-analyze verify --man=no chunkmill-{master,node}.service 2>&1 | grep chunkmill | tee /dev/stderr) ]]
     [[ -L /etc/systemd/system/multi-user.target.wants/chunkmill-node.service ]]
     zgrep -q 'replicas' /usr/share/man/man1/dfs-put.1.gz

@@ -25,6 +25,7 @@ root=$work/root
 install -D --strip -t "$root/usr/bin" "$programs"/{chunkmill,dfs,mapreduce}
 install -D -m 644 -t "$root/usr/lib/systemd/system" "$here"/*.service
 install -D -m 644 -t "$root/usr/lib/sysctl.d" "$here/30-chunkmill.conf"
+install -D -m 644 -t "$root/usr/share/chunkmill" "$here/apparmor"
 install -D -m 644 -t "$root/usr/share/doc/chunkmill" "$repository/README.md"
 cp -r --no-preserve=mode "$repository/docs" "$root/usr/share/doc/chunkmill"
 "$programs/chunkmill" manuals "$root/usr/share"

@@ -20,6 +20,8 @@ use crate::spec::JobSpec;
 pub struct Hello {
     pub slots: u32,
     pub memory_bytes: u64,
+    /// The node cannot confine tasks, and so takes only those of administrators.
+    pub refuses_users: bool,
     pub running: Vec<(AttemptId, Step)>,
 }
 
@@ -94,6 +96,7 @@ pub struct Brief {
     /// Tells the answer to this brief from one to an earlier.
     pub serial: u64,
     pub spec: Portable<JobSpec>,
+    pub owner_is_admin: bool,
     /// The files behind the spec's shipments, in their order.
     pub shipped: Vec<InputPiece>,
     pub hold: Option<HoldId>,

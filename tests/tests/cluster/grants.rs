@@ -236,7 +236,7 @@ fn each_protocol_is_open_to_its_roles_alone_and_map_outputs_need_the_masters_wor
 async fn shuffle_needs_the_ticket(worker: Masters, node: SocketAddr) {
     let mut link =
         worker.open::<Links>(&NodeAddress::new("probe", "rack", worker.endpoint().local_address())).await.unwrap();
-    link.sender.send(&Hello { slots: 0, memory_bytes: 0, running: Vec::new() }).await.unwrap();
+    link.sender.send(&Hello { slots: 0, memory_bytes: 0, refuses_users: false, running: Vec::new() }).await.unwrap();
     let brief = loop {
         if let Order::Open(brief) = link.receiver.receive().await.unwrap() {
             break brief;

@@ -11,7 +11,8 @@ mod node_config;
 pub mod process;
 mod secrets;
 
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -113,6 +114,9 @@ impl Daemon {
         // The last run may have ended between a file's rename and its sync.
         RealDisk.sync_folder(&folder).with_context(|| format!("cannot sync {}; check its disk", folder.display()))?;
         start_log(Some(&folder))?;
+        if let Err(error) = close_to_others(&folder) {
+            tracing::warn!(%error, "cannot close the folder to other accounts, which can read jobs' data in it");
+        }
         let config = DaemonConfig::load(&folder)?;
         let endpoint = Endpoint::server(&cluster.credentials, config.listen)?;
         crate::doctor::serve(&endpoint, folder.clone());
@@ -156,6 +160,12 @@ async fn ask_whether_revoked(masters: &Masters) -> Result<(), RpcError> {
         }
     }
     Ok(())
+}
+
+/// A daemon's folder comes to hold map outputs, jobs' files and what tasks have printed.
+fn close_to_others(folder: &Path) -> std::io::Result<()> {
+    let mode = folder.metadata()?.permissions().mode();
+    if mode & 0o077 == 0 { Ok(()) } else { std::fs::set_permissions(folder, PermissionsExt::from_mode(mode & !0o077)) }
 }
 
 impl Lifetime {

@@ -4,7 +4,7 @@ use anyhow::Context;
 use chunkmill_dfs::node::{self, DuplicateNode, Node};
 use chunkmill_mapreduce::worker;
 
-use super::{Daemon, secrets};
+use super::Daemon;
 use crate::cli::Stop;
 
 pub(super) async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
@@ -20,8 +20,7 @@ pub(super) async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
     let masters = daemon.masters();
     let node = Node::open(storage, masters.clone()).await?;
     let built_ins = std::env::current_exe().context("cannot find this program")?;
-    let hidden = secrets::folders(&daemon.folder, config.disk_folders(&daemon.folder));
-    let worker = worker::start(&node, &daemon.folder, resources, built_ins, hidden)?;
+    let worker = worker::start(&node, &daemon.folder, resources, built_ins, config.task_policy(&daemon.folder))?;
     if let Some(http) = daemon.listen_for_http().await {
         http.serve_node(&node, &worker);
     }

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 use chunkmill_dfs::protocol::TooLong;
 use chunkmill_mapreduce::Resources;
+use chunkmill_mapreduce::worker::confinement::Policy;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::secrets;
 use crate::cli::units;
 
 const DEFAULT_RACK: &str = "default";
 const MAX_RACK_BYTES: usize = 64;
 const MAX_DISKS: usize = 128;
+const MAX_TASK_PATHS: usize = 256;
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_SLOTS: u32 = 4096;
 const MIN_MEMORY: u64 = 1 << 20;
@@ -29,6 +32,12 @@ pub struct NodeConfig {
     pub slots: Option<NonZeroU32>,
     /// The memory that tasks share.
     pub memory: Option<Size>,
+    /// What tasks may read and run, besides the system's folders.
+    pub task_read: Option<Vec<PathBuf>>,
+    /// What they may write too.
+    pub task_write: Option<Vec<PathBuf>>,
+    /// Users' tasks run even if this machine cannot confine them.
+    pub allow_unconfined: Option<bool>,
 }
 
 impl NodeConfig {
@@ -73,7 +82,35 @@ impl NodeConfig {
             self.memory.is_none_or(|size| size.0 >= MIN_MEMORY),
             "no task runs in less than 1MiB; give memory a unit, as in \"64GiB\""
         );
+        self.check_task_paths()
+    }
+
+    fn check_task_paths(&self) -> anyhow::Result<()> {
+        for (key, paths) in [("task-read", &self.task_read), ("task-write", &self.task_write)] {
+            let paths = paths.as_deref().unwrap_or_default();
+            ensure!(paths.len() <= MAX_TASK_PATHS, "{key} lists over {MAX_TASK_PATHS} paths; list folders above them");
+            for path in paths {
+                let shown = path.display();
+                TooLong::check("a path for tasks", path.as_os_str().len(), MAX_PATH_BYTES)?;
+                ensure!(path.is_absolute(), "{key} lists {shown}; write the whole path, from /");
+                // A task could put a link in its place, and so choose what the next task is shown.
+                if let Some(above) = self.task_write.iter().flatten().find(|it| *it != path && path.starts_with(it)) {
+                    bail!("{key} lists {shown}, which tasks have already through {}; leave one out", above.display());
+                }
+            }
+        }
         Ok(())
+    }
+
+    /// What the tasks of a node whose own folder this is may use.
+    pub fn task_policy(&self, folder: &Path) -> Policy {
+        Policy {
+            readable: self.task_read.clone().unwrap_or_default(),
+            writable: self.task_write.clone().unwrap_or_default(),
+            hidden: secrets::folders(folder, self.disk_folders(folder)),
+            allow_unconfined: self.allow_unconfined.unwrap_or_default(),
+            is_local: folder.parent().is_some_and(crate::local::is_local),
+        }
     }
 }
 
@@ -134,6 +171,8 @@ mod tests {
             ("disks = []", "leave it out"),
             ("disks = ['~/data']", "whole path"),
             ("disks = ['/node/a', 'a/']", "/node/a twice"),
+            ("task-read = ['~/venv']", "whole path"),
+            ("task-read = ['/srv/a']\ntask-write = ['/srv']", "already through /srv"),
         ] {
             let message = load(text).err().expect(text).to_string();
             assert!(message.contains(said), "{text}: {message}");

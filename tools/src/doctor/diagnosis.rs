@@ -255,7 +255,7 @@ mod tests {
     }
 
     fn on_kernel(patient: &mut Patient, protection: Protection) {
-        seen(patient).facts.unconfined = protection.shortfall().map(Into::into);
+        seen(patient).facts.unconfined = protection.shortfall();
     }
 
     fn disk(free_bytes: u64, fault: Option<&str>) -> Disk {
@@ -289,8 +289,8 @@ mod tests {
                 "1.0 MiB free for /state",
                 "make room",
             ),
-            (|it| on_kernel(it, Protection::None), "not confined", "landlock"),
-            (|it| on_kernel(it, Protection::Files), "truncate", "6.12"),
+            (|it| on_kernel(it, Protection::NONE), "not confined", "landlock"),
+            (|it| on_kernel(it, Protection::NONE), "PID namespaces", "allow-unconfined"),
             (|it| seen(it).facts.certificate_left = Duration::from_secs(DAY_S), "ends in 1 day", "renewed"),
             (|it| it.disks = vec![disk(1 << 30, None), disk(0, None)], "full disk", "chunkmill balance"),
             (|it| it.disks = vec![disk(0, Some("not mounted"))], "/d (not mounted)", "replace"),

@@ -41,7 +41,7 @@ pub struct Facts {
     /// By the cluster's date, which need not be this clock's.
     pub certificate_left: Duration,
     pub socket_buffer_bytes: usize,
-    /// What a node's tasks can do that they should not.
+    /// Why a node cannot confine its tasks.
     pub unconfined: Option<String>,
     /// The file system of the daemon's own folder.
     pub folder: String,
@@ -85,7 +85,7 @@ fn gather(endpoint: &Endpoint, folder: &Path) -> Facts {
         name: identity.name.clone(),
         certificate_left: credentials.expires().duration_since(credentials.date().earliest()).unwrap_or_default(),
         socket_buffer_bytes: rpc::socket_buffer_limit(),
-        unconfined: Protection::here().shortfall().filter(|_| identity.role == Role::Node).map(str::to_owned),
+        unconfined: (identity.role == Role::Node).then(|| Protection::here().shortfall()).flatten(),
         folder: folder.display().to_string(),
         free_bytes,
         total_bytes,

@@ -105,10 +105,10 @@ impl Layout {
             let rack = format!("rack-{}", index % self.racks.unwrap_or(NonZeroU32::MIN) + 1);
             let node = NodeConfig {
                 rack: Some(rack),
-                disks: None,
                 capacity: self.capacity.map(Size),
                 slots: self.slots.or(Some(share)),
                 memory: self.memory.map(Size),
+                ..NodeConfig::default()
             };
             Member { name: format!("node-{}", index + 1), port, node: Some(node) }
         });

@@ -156,9 +156,11 @@ impl LocalCluster {
             self.enrol(&Authority::load(&self.folder)?, &member.name, role, &folder)?;
         }
         let saved = DaemonConfig::load(&folder).ok();
-        // No option sets these, and dropping them would hide the replicas.
-        let disks = saved.as_ref().and_then(|saved| saved.node.as_ref()?.disks.clone());
-        let node = member.node.clone().map(|node| NodeConfig { disks, ..node });
+        // What no option sets stays as it is. Dropping `disks` would hide the replicas.
+        let node = member.node.clone().map(|NodeConfig { rack, capacity, slots, memory, .. }| {
+            let kept = saved.as_ref().and_then(|saved| saved.node.clone()).unwrap_or_default();
+            NodeConfig { rack, capacity, slots, memory, ..kept }
+        });
         let web = saved.as_ref().and_then(|saved| saved.web.clone());
         let config = DaemonConfig { node, web, ..DaemonConfig::new(ports::address(member.port)) };
         let unchanged = saved.is_some_and(|saved| saved == config);

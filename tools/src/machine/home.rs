@@ -18,6 +18,7 @@ use crate::daemon::process::Started;
 /// These come with the Debian package.
 const SYSTEM_FOLDER: &str = "/var/lib/chunkmill";
 const SYSTEM_USER: &str = "chunkmill";
+const MASTER_USER: &str = "chunkmill-master";
 
 /// A member's folder, and who is to own it if not whoever runs this command.
 pub struct Home {
@@ -34,7 +35,8 @@ impl Home {
     /// For root on a machine with the package, a daemon is a service. Under sudo, a person is who typed it.
     pub fn usual(role: Role) -> anyhow::Result<Self> {
         if let Role::Master | Role::Node = role {
-            let owner = is_root().then(|| uzers::get_user_by_name(SYSTEM_USER)).flatten();
+            let accounts: &[_] = if role == Role::Master { &[MASTER_USER, SYSTEM_USER] } else { &[SYSTEM_USER] };
+            let owner = is_root().then(|| accounts.iter().find_map(uzers::get_user_by_name)).flatten();
             let owner = owner.filter(|user| user.home_dir() == Path::new(SYSTEM_FOLDER));
             let parent = if owner.is_some() { SYSTEM_FOLDER.into() } else { data_folder()? };
             return Ok(Self { folder: parent.join(role.as_str()), is_service: owner.is_some(), owner });
@@ -122,8 +124,9 @@ impl Home {
         let is_own = self.folder.metadata()?.uid() == rustix::process::geteuid().as_raw();
         ensure!(
             is_own || !self.is_service,
-            "{} belongs to the user {SYSTEM_USER}; start the daemon with --detach, or as that user",
-            self.folder.display()
+            "{} belongs to the user {}; start the daemon with --detach, or as that user",
+            self.folder.display(),
+            self.owner.as_ref().map(User::name).unwrap_or_default().display()
         );
         Ok(())
     }

@@ -58,6 +58,9 @@ pub struct Replay {
     /// Keep the files that the task writes in this local folder
     #[arg(long, value_name = "DIR", value_parser = crate::cli::local_path())]
     output: Option<PathBuf>,
+    /// Run another member's task with your own rights; it can then read your files and keys
+    #[arg(long)]
+    unconfined: bool,
     /// A command to start the task's process with, such as: gdb --args
     #[arg(last = true, value_name = "DEBUGGER")]
     under: Vec<String>,
@@ -65,12 +68,15 @@ pub struct Replay {
 
 impl Replay {
     pub async fn run(self, cluster: &ClusterOption) -> anyhow::Result<()> {
-        let Self { job, task, output, under } = self;
+        let Self { job, task, output, unconfined, under } = self;
         let (_, job) = Runner::of_job(cluster, &job)?;
         let (mut interrupts, debugged) = (Interrupts::catch()?, !under.is_empty());
         // Ctrl-C belongs to a debugger, which it reaches through the terminal.
         let stop = async move { if debugged { interrupts.terminated().await } else { interrupts.next().await } };
-        let replayed = job.replay(chunkmill_mapreduce::Replay { task, under, output }, stop).await?;
+        let secrets =
+            cluster.choose().map(|chosen| chosen.folder).into_iter().chain(crate::cli::data_folder()).collect();
+        let replayed =
+            job.replay(chunkmill_mapreduce::Replay { task, under, output, unconfined, secrets }, stop).await?;
         if let Some(error) = replayed.error {
             bail!("{} failed here: {error}", replayed.task);
         }

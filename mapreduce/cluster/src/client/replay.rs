@@ -16,6 +16,7 @@ use crate::places::OutputPlace;
 use crate::portable::Portable;
 use crate::protocol::{Duties, Request, Response};
 use crate::spec::JobSpec;
+use crate::worker::confinement::{Confiner, Policy, Protection};
 use crate::worker::dfs_store::DfsStore;
 use crate::worker::folder::remove_tree;
 use crate::worker::process::Console;
@@ -24,6 +25,7 @@ use crate::worker::{Config, Worker};
 
 /// Neither the first attempt, which is hasty about positions, nor the last, which runs again to name a record.
 const ATTEMPT_NUMBER: u32 = 1;
+const TO_TRUST: &str = "If you trust the job with your files and keys, add --unconfined.";
 
 #[derive(Clone, Debug, Default)]
 pub struct Replay {
@@ -33,6 +35,10 @@ pub struct Replay {
     pub under: Vec<String>,
     /// A new folder for the files that the task writes.
     pub output: Option<PathBuf>,
+    /// Another member's task runs with all the caller's rights, as the caller's own does.
+    pub unconfined: bool,
+    /// Folders that a confined task must not see wherever they lie, such as the one with the caller's key.
+    pub secrets: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -52,8 +58,10 @@ impl JobHandle {
         }
         let scratch = tempfile::tempdir().map_err(Error::local("make a folder in", &std::env::temp_dir()))?;
         let folder = std::path::absolute(scratch.path()).map_err(Error::local("find", scratch.path()))?;
+        let confiner = self.confiner(&replay, &folder).await?;
+        let is_confined = confiner.is_some();
         let console = if replay.under.is_empty() { Console::Echoed } else { Console::Under(replay.under) };
-        let worker = self.worker(&folder, (task, console))?;
+        let worker = self.worker(&folder, (task, console), confiner)?;
         let mut stage = Stage::open(worker.clone(), &brief).await;
         let run = async {
             if task.kind == Kind::Reduce {
@@ -72,7 +80,23 @@ impl JobHandle {
             _ => Ok(()),
         };
         let _temporary_anyway = remove_tree(&folder);
-        kept.and(ended).map(|(_, end)| Replayed { task: task.to_string(), error: error_of(&end) })
+        let explain = |error| if is_confined { format!("{error}\nIt ran confined. {TO_TRUST}") } else { error };
+        kept.and(ended).map(|(_, end)| Replayed { task: task.to_string(), error: error_of(&end).map(explain) })
+    }
+
+    /// An administrator may replay anyone's job, whose code could otherwise take the administrator's key.
+    async fn confiner(&self, replay: &Replay, folder: &Path) -> Result<Option<Arc<Confiner>>, Error> {
+        let Backend::Cluster(dfs) = &self.client.0 else { return Ok(None) };
+        let owner = self.report().await?.owner;
+        if replay.unconfined || owner == dfs.masters().endpoint().identity().name {
+            return Ok(None);
+        }
+        let under_command = (!replay.under.is_empty()).then(|| "tasks under a debugger are not confined".to_owned());
+        if let Some(why) = under_command.or_else(|| Protection::here().shortfall()) {
+            return Err(Error::Refused(format!("cannot replay a job of {owner} here: {why}. {TO_TRUST}")));
+        }
+        let hidden = replay.secrets.iter().cloned().chain([folder.to_owned()]).collect();
+        Ok(Some(Arc::new(Confiner::new(Policy { hidden, ..Policy::default() }, Protection::here()))))
     }
 
     async fn duties(&self, from: Option<TaskId>, most: u32) -> Result<Duties, Error> {
@@ -82,13 +106,22 @@ impl JobHandle {
         }
     }
 
-    fn worker(&self, folder: &Path, watched: (TaskId, Console)) -> Result<Arc<Worker>, Error> {
+    fn worker(
+        &self,
+        folder: &Path,
+        watched: (TaskId, Console),
+        confiner: Option<Arc<Confiner>>,
+    ) -> Result<Arc<Worker>, Error> {
         let writes = FolderStore::new(folder);
         let store: Arc<dyn Store> = match &self.client.0 {
             Backend::Cluster(dfs) => Arc::new(ReadOnly { reads: DfsStore { client: dfs.clone(), node: None }, writes }),
             Backend::Local(_) => Arc::new(writes),
         };
-        let config = Config { watched: Some(watched), ..local::worker_config(folder.to_owned(), folder.join("kept"))? };
+        let config = Config {
+            watched: Some(watched),
+            confiner,
+            ..local::worker_config(folder.to_owned(), folder.join("kept"))?
+        };
         Ok(Worker::new(config, store, None))
     }
 

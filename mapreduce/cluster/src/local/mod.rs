@@ -185,7 +185,16 @@ pub fn worker_config(folder: PathBuf, kept: PathBuf) -> Result<Config, Error> {
     let built_ins =
         std::env::current_exe().map_err(|error| Error::Local(format!("cannot find this program: {error}")))?;
     let crate::Resources { cores: slots, memory_bytes } = crate::Resources::of_this_machine();
-    Ok(Config { name: NODE_NAME.to_owned(), slots, memory_bytes, folder, kept, built_ins, hidden: None, watched: None })
+    Ok(Config {
+        name: NODE_NAME.to_owned(),
+        slots,
+        memory_bytes,
+        folder,
+        kept,
+        built_ins,
+        confiner: None,
+        watched: None,
+    })
 }
 
 fn user() -> String {

@@ -39,6 +39,15 @@ pub fn explain(doom: Doom, options: &Options, directory: &Directory, trash_bytes
         Doom::NoWorkers => {
             (None, format!("no node has been up for {}; see \"chunkmill status\"", format_duration(NO_WORKERS_FOR)))
         }
+        Doom::Unconfined(worker) => {
+            let error = format!(
+                "no node that is up will run it: {} cannot confine tasks, and so runs only administrators' jobs; \
+                 \"chunkmill doctor\" says what it lacks, and an administrator can do without that by setting \
+                 allow-unconfined = true under [node] in its daemon.toml",
+                directory.name(worker)
+            );
+            (None, error)
+        }
         Doom::NoFit { closest: None } => {
             (None, "every node that is up has been drained; add one, or see \"chunkmill drain --cancel\"".to_owned())
         }

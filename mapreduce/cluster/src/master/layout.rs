@@ -43,7 +43,7 @@ impl Layout {
         spec: JobSpec,
         kind: Kind,
         settings: &Settings,
-        (serial, shuffle_ticket): (u64, Seal),
+        (serial, shuffle_ticket, owner_is_admin): (u64, Seal, bool),
     ) -> Self {
         let JobRecord { plan, inputs, run, hold, .. } = record;
         let tasks = if kind == Kind::Plan { &run.plan_tasks } else { &run.map_tasks }.splits.clone();
@@ -61,6 +61,7 @@ impl Layout {
             job: record.id,
             serial,
             spec: Portable::new(spec),
+            owner_is_admin,
             shipped: shipped.collect(),
             hold: *hold,
             maps: if kind == Kind::Plan { 0 } else { tasks.len() as u32 },

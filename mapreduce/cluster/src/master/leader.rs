@@ -77,6 +77,10 @@ impl Site for ClusterSite {
         self.leading.secret().seal("shuffle", &job)
     }
 
+    fn is_admin(&self, member: &str) -> bool {
+        self.master.log().peek(|cluster| cluster.namespace.member(member).is_some_and(|member| member.is_admin()))
+    }
+
     fn uptime_ms(&self) -> u64 {
         self.master.log().uptime_ms()
     }

@@ -28,8 +28,8 @@ pub struct Preparation {
 
 impl Preparation {
     pub fn new(site: &impl Site, record: JobRecord, spec: JobSpec, kind: Kind, resumed: bool) -> Self {
-        let layout =
-            Layout::new(&record, spec, kind, &site.settings(), (site.random(), site.shuffle_ticket(record.id)));
+        let for_workers = (site.random(), site.shuffle_ticket(record.id), site.is_admin(&record.plan.owner));
+        let layout = Layout::new(&record, spec, kind, &site.settings(), for_workers);
         Self { record, layout, resumed, described: 0 }
     }
 
@@ -68,6 +68,7 @@ impl Preparation {
             policy: Policy {
                 demand: options.demand(record.plan.memory_bytes),
                 insists_on_memory: options.memory_limit_bytes.is_some(),
+                owner_is_admin: layout.brief.owner_is_admin,
                 max_attempts: options.effective_max_attempts(),
                 backup_tasks: !options.no_backup_tasks,
                 deadline: options.timeout.and_then(|limit| site.now().checked_add(limit.saturating_sub(age))),

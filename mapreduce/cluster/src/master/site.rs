@@ -47,6 +47,11 @@ pub trait Site: Send + Sync + 'static {
         Seal::default()
     }
 
+    /// Only a cluster has other members.
+    fn is_admin(&self, _member: &str) -> bool {
+        true
+    }
+
     /// The nodes that are being drained, or have been.
     fn departures(&self) -> BTreeMap<String, Departure> {
         BTreeMap::new()

@@ -211,7 +211,7 @@ fn lead_one_worker(bench: &Bench) -> (Coordinator<Bench>, tokio::sync::mpsc::Unb
     let mut coordinator = Coordinator::new(bench.clone());
     coordinator.follow_table(false);
     let (orders, ordered) = tokio::sync::mpsc::unbounded_channel();
-    let hello = Hello { slots: 1, memory_bytes: 1 << 30, running: Vec::new() };
+    let hello = Hello { slots: 1, memory_bytes: 1 << 30, refuses_users: false, running: Vec::new() };
     coordinator.take(Input::Linked {
         link: LinkId(0),
         node: "node".into(),

@@ -13,7 +13,7 @@ use super::open_job::OpenJob;
 use super::reserve::no_space;
 use super::session::{Mishap, Run, Session};
 use super::shuffle::{self, Shuffled};
-use super::{Worker, blame, setup, success};
+use super::{Worker, blame, confinement, setup, success};
 use crate::ids::AttemptId;
 use crate::link::{Blame, Brief, Duty, End, Failure, InputPiece, Notice, Step};
 use crate::report::Skipped;
@@ -44,7 +44,8 @@ impl Attempt {
                 Some(Err(failure)) => End::Failed(failure),
                 None => End::Killed,
             };
-            self.name_full_disk(if matches!(end, End::Killed) { self.control.killed_end() } else { end })
+            let end = if matches!(end, End::Killed) { self.control.killed_end() } else { end };
+            self.name_refused_path(self.name_full_disk(end))
         };
         let panicked = |panic| End::Failed(Failure::machine(format!("the worker failed: {panic}")));
         tokio::task::spawn_blocking(work).await.unwrap_or_else(panicked)
@@ -57,7 +58,22 @@ impl Attempt {
         end
     }
 
+    /// The hint names a setting that only a node has.
+    fn name_refused_path(&self, mut end: End) -> End {
+        if let End::Failed(Failure { blame: Blame::Task, message }) = &mut end
+            && self.worker.network.is_some()
+            && let Some(hint) = setup::confinement(self).and_then(|it| confinement::hint(&it, message))
+        {
+            *message += &format!("\n{hint}");
+        }
+        end
+    }
+
     async fn prepare(&self) -> Result<Option<Shuffled>, Failure> {
+        // The leader sends no such task, but the node does not rely on that.
+        if !self.brief.owner_is_admin && self.worker.config.confiner.as_ref().is_some_and(|it| it.refuses_users()) {
+            return Err(Failure::machine("this node cannot confine tasks, and so runs only administrators' jobs"));
+        }
         self.job.ship(&self.worker, &self.brief).await?;
         if !matches!(self.duty, Duty::Reduce) {
             return Ok(None);

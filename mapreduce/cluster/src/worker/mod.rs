@@ -41,6 +41,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 
 use self::attempt::Attempt;
+use self::confinement::Confiner;
 use self::control::Control;
 use self::folder::Scratch;
 use self::load::{Ended, Load};
@@ -65,8 +66,8 @@ pub(crate) struct Config {
     pub kept: PathBuf,
     /// The program that holds the built-in jobs.
     pub built_ins: PathBuf,
-    /// The folders that tasks are kept out of. Without it they are not confined.
-    pub hidden: Option<Vec<PathBuf>>,
+    /// Absent where the tasks are the user's own, as under `--local`.
+    pub confiner: Option<Arc<Confiner>>,
     /// A task whose standard streams are not just captured.
     pub watched: Option<(TaskId, Console)>,
 }
@@ -132,7 +133,8 @@ impl Worker {
         state.notices = Some(sender);
         let alive = state.attempts.iter().filter(|(_, control)| !control.is_killed());
         let running = alive.map(|(&id, control)| (id, *control.step.borrow())).collect();
-        (Hello { slots: self.config.slots, memory_bytes: self.config.memory_bytes, running }, notices)
+        let refuses_users = self.config.confiner.as_deref().is_some_and(Confiner::refuses_users);
+        (Hello { slots: self.config.slots, memory_bytes: self.config.memory_bytes, refuses_users, running }, notices)
     }
 
     pub async fn obey(self: &Arc<Self>, order: Order) {

@@ -8,7 +8,7 @@ use chunkmill_common::rpc::{RpcError, Stream};
 use chunkmill_common::vital;
 use chunkmill_dfs::node::Node;
 
-use super::confinement::Protection;
+use super::confinement::{Confiner, Policy, Protection};
 use super::dfs_store::DfsStore;
 use super::folder::remove_tree;
 use super::load::Load;
@@ -28,19 +28,21 @@ pub struct Running {
     link: Scoped<()>,
 }
 
-/// Adds a worker to a node and joins the cluster with both. `folder` is the node's own, and is among the `hidden`,
-/// which tasks are kept out of.
+/// Adds a worker to a node and joins the cluster with both. `folder` is the node's own, and is among those
+/// that the policy hides.
 pub fn start(
     node: &Node,
     folder: &Path,
     resources: Resources,
     built_ins: PathBuf,
-    hidden: Vec<PathBuf>,
+    policy: Policy,
 ) -> Result<Running, Error> {
     let folder = folder.canonicalize().map_err(Error::local("find", folder))?;
     let protection = Protection::here();
     if let Some(shortfall) = protection.shortfall() {
-        tracing::warn!("{shortfall}; {}", Protection::REMEDY);
+        let outcome =
+            if policy.allow_unconfined { "users' tasks run all the same" } else { "only administrators' run" };
+        tracing::warn!("{shortfall}, and {outcome}; {}", Protection::REMEDY);
     }
     let work = folder.join("work");
     remove_tree(&work).map_err(Error::local("clear", &work))?;
@@ -51,7 +53,7 @@ pub fn start(
         kept: folder.join("kept"),
         folder,
         built_ins,
-        hidden: (protection > Protection::None).then_some(hidden),
+        confiner: Some(Arc::new(Confiner::new(policy, protection))),
         watched: None,
     };
     let store = Arc::new(DfsStore { client: node.client(), node: Some(node.clone()) });

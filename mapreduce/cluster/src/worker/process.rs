@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use super::confinement::Confinement;
 use super::family::Family;
-use super::spawn::spawn;
+use super::spawn::{Guards, Spawned, spawn};
 
 /// How much of the end of a task's output is kept.
 pub const LOG_BYTES: usize = 256 << 10;
@@ -34,7 +34,7 @@ pub struct Launch {
     pub env: Vec<(OsString, OsString)>,
     pub console: Console,
     /// Absent where the task is the user's own, as under `--local`.
-    pub confinement: Option<Confinement>,
+    pub(crate) confinement: Option<Confinement>,
 }
 
 /// Where a task's standard streams go.
@@ -76,6 +76,7 @@ pub struct Process {
     echo: bool,
     log: Arc<Log>,
     family: Arc<Family>,
+    guards: Guards,
     exit: Option<Exit>,
 }
 
@@ -99,7 +100,7 @@ impl Process {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(MESSAGE_WAIT))?;
         ours.set_write_timeout(Some(MESSAGE_WAIT))?;
-        let (pid, output) = match &launch.console {
+        let (Spawned { pid, guards }, output) = match &launch.console {
             Console::Under(wrapper) if !wrapper.is_empty() => (spawn_under(wrapper, launch, &theirs)?, None),
             _ => {
                 let (reader, writer) = io::pipe()?;
@@ -109,7 +110,7 @@ impl Process {
         };
         let echo = matches!(launch.console, Console::Echoed);
         let (channel, family) = (Channel::new(ours), Arc::default());
-        Ok(Self { channel, pid, own_group: output.is_some(), output, echo, log, family, exit: None })
+        Ok(Self { channel, pid, own_group: output.is_some(), output, echo, log, family, guards, exit: None })
     }
 
     /// Lets others stop and resume the process until it ends.
@@ -193,6 +194,7 @@ impl Process {
             let _gone_already = rustix::process::kill_process_group(self.pid, Signal::KILL);
         }
         let exit = reap(self.pid);
+        self.guards = Guards::default();
         self.drain();
         *self.exit.insert(exit)
     }
@@ -205,17 +207,17 @@ impl Drop for Process {
 }
 
 /// Starts the task by a command that shares our terminal and our environment.
-fn spawn_under(wrapper: &[String], launch: &Launch, socket: &UnixStream) -> io::Result<Pid> {
+fn spawn_under(wrapper: &[String], launch: &Launch, socket: &UnixStream) -> io::Result<Spawned> {
     let mut command = Command::new(&wrapper[0]);
     command.args(&wrapper[1..]).arg(&launch.program).arg(TASK_FLAG).arg(socket.as_raw_fd().to_string());
     command.current_dir(&launch.folder).envs(launch.env.iter().map(|(key, value)| (key, value)));
     // Such a task runs alone, so no other inherits this.
     rustix::io::fcntl_setfd(socket, rustix::io::FdFlags::empty())?;
-    while_busy(|| Ok(Pid::from_child(&command.spawn()?)))
+    while_busy(|| Ok(Spawned { pid: Pid::from_child(&command.spawn()?), guards: Guards::default() }))
 }
 
 /// A child that another thread is starting may hold a program that we have just written, until it has begun.
-fn while_busy(mut start: impl FnMut() -> io::Result<Pid>) -> io::Result<Pid> {
+pub(super) fn while_busy(mut start: impl FnMut() -> io::Result<Spawned>) -> io::Result<Spawned> {
     for _ in 0..100 {
         match start() {
             Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => {}
@@ -227,7 +229,7 @@ fn while_busy(mut start: impl FnMut() -> io::Result<Pid>) -> io::Result<Pid> {
 }
 
 /// `wait4` is the one call that tells the peak memory of a process that was killed.
-fn reap(pid: Pid) -> Exit {
+pub(super) fn reap(pid: Pid) -> Exit {
     let mut status = 0;
     // SAFETY: all zeroes is a valid `rusage`.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };

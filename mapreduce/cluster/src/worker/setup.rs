@@ -7,7 +7,7 @@ use std::{fs, io};
 use chunkmill_job::protocol::{MapWork, Selection, Task, Work};
 
 use super::attempt::Attempt;
-use super::confinement::Confinement;
+use super::confinement::{Confinement, Scope};
 use super::folder::remove_tree;
 use super::process::Launch;
 use super::shipments;
@@ -72,12 +72,18 @@ pub fn prepare_folder(attempt: &Attempt, number: u32) -> io::Result<Launch> {
     }
     env.extend(options.env.iter().map(|(key, value)| (key.into(), value.into())));
     let watched = attempt.worker.config.watched.clone().filter(|(task, _)| *task == attempt.id.task);
-    let confinement = attempt.worker.config.hidden.clone().map(|hidden| {
-        let shipped = (!attempt.brief.shipped.is_empty()).then(|| attempt.job.shipped_folder());
-        let own = [run].into_iter().chain(shipped).collect();
-        Confinement { hidden, own, program: attempt.worker.config.built_ins.clone() }
-    });
+    let confinement = confinement(attempt);
+    confinement.iter().flat_map(|confinement| &confinement.tmp).try_for_each(fs::create_dir)?;
     Ok(Launch { program, folder, env, console: watched.map(|(_, console)| console).unwrap_or_default(), confinement })
+}
+
+pub fn confinement(attempt: &Attempt) -> Option<Confinement> {
+    let (confiner, run) = (attempt.worker.config.confiner.clone()?, run_folder(attempt));
+    let scope = confiner.scope(attempt.brief.owner_is_admin);
+    let tmp = (scope == Scope::AllowList).then(|| run.join("tmp"));
+    let shipped = (!attempt.brief.shipped.is_empty()).then(|| attempt.job.shipped_folder());
+    let own = [run].into_iter().chain(shipped).collect();
+    Some(Confinement { confiner, scope, own, tmp, program: attempt.worker.config.built_ins.clone() })
 }
 
 pub fn task(attempt: &Attempt, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> Task {

@@ -84,6 +84,7 @@ impl World {
         Hello {
             slots: worker.slots,
             memory_bytes: 1 << 30,
+            refuses_users: false,
             running: running.map(|(&id, attempt)| (id, attempt.step)).collect(),
         }
     }

@@ -16,7 +16,11 @@ fn move_to_small_disk(cluster: &Cluster, name: &str, mib: u64) -> Option<(Runnin
     }
     cluster.kill(name);
     let folder = cluster.member_folder(name);
-    let moved = format!("cp -a {} small/node && exec chunkmill node --dir small/node", folder.display());
+    // The file `local.toml` keeps it a node of a local cluster, whose tasks see the test's files.
+    let moved = format!(
+        "cp -a {} small/node && touch small/local.toml && exec chunkmill node --dir small/node",
+        folder.display()
+    );
     let node = cluster.sh(&format!("exec unshare --mount sh -c 'mount -t tmpfs -o size={mib}m none small && {moved}'"));
     let node = node.spawn();
     wait_until("the node runs", || node.printed().contains("is serving"));

@@ -109,6 +109,8 @@ pub struct Policy {
     pub demand: Resources,
     /// The job asked for that memory, so a worker with less will not do.
     pub insists_on_memory: bool,
+    /// Otherwise a worker that cannot confine its tasks may refuse them.
+    pub owner_is_admin: bool,
     pub max_attempts: u32,
     pub backup_tasks: bool,
     pub deadline: Option<Instant>,
@@ -190,6 +192,8 @@ pub enum Doom {
     Unsteady(TaskId),
     TimedOut,
     NoWorkers,
+    /// The workers on which its tasks fit cannot confine them. This is one of those.
+    Unconfined(WorkerId),
     /// Its tasks fit on no worker. There is no closest one if all are drained.
     NoFit {
         closest: Option<(WorkerId, Resources)>,

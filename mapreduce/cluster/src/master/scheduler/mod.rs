@@ -27,7 +27,6 @@ pub use events::{Action, Circumstances, Doom, Event, Host, LinkId, MapShape, Pha
 use job::Job;
 use roster::Roster;
 
-use crate::Resources;
 use crate::ids::{AttemptId, JobId};
 use crate::link::{Hello, Notice};
 use crate::report::Attempts;
@@ -97,8 +96,7 @@ impl Scheduler {
             }
             Event::Stop(job) => self.stop(job),
             Event::Joined { host, link, address, hello } => {
-                let offer = Resources { cores: hello.slots, memory_bytes: hello.memory_bytes };
-                self.shared.roster.attach(host, link, address, offer);
+                self.shared.roster.attach(host, link, address, &hello);
                 self.join(host.worker, hello);
             }
             Event::Detached { worker, link } => self.shared.roster.detach(worker, link, now),

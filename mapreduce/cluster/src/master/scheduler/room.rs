@@ -22,6 +22,10 @@ pub(super) struct Reservation {
 
 impl Job {
     fn fits(&self, shared: &Shared, worker: WorkerId) -> bool {
+        self.is_large_enough(shared, worker) && (self.policy.owner_is_admin || !shared.roster.get(worker).refuses_users)
+    }
+
+    fn is_large_enough(&self, shared: &Shared, worker: WorkerId) -> bool {
         let (offer, policy) = (shared.roster.get(worker).offer, &self.policy);
         offer.cores >= policy.demand.cores
             && (offer.memory_bytes >= policy.demand.memory_bytes || !policy.insists_on_memory)
@@ -106,7 +110,8 @@ impl Job {
             let demand = self.policy.demand;
             let offers = roster.attached().filter(in_service).map(|worker| (worker, roster.get(worker).offer));
             let closest = offers.max_by_key(|(_, offer)| (offer.cores.min(demand.cores), offer.memory_bytes));
-            self.doom.get_or_insert(Doom::NoFit { closest });
+            let refusing = roster.attached().filter(in_service).find(|&worker| self.is_large_enough(shared, worker));
+            self.doom.get_or_insert(refusing.map_or(Doom::NoFit { closest }, Doom::Unconfined));
         }
     }
 }

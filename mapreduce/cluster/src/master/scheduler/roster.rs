@@ -8,6 +8,7 @@ use chunkmill_dfs::protocol::Departure;
 
 use super::{Host, LinkId, RackId, WorkerId};
 use crate::Resources;
+use crate::link::Hello;
 
 pub(super) struct Roster {
     workers: Vec<Worker>,
@@ -28,6 +29,7 @@ pub(super) struct Worker {
     pub offer: Resources,
     pub busy: Resources,
     pub service: Service,
+    pub refuses_users: bool,
     link: Option<LinkId>,
 }
 
@@ -45,6 +47,7 @@ const UNKNOWN: Worker = Worker {
     offer: NOTHING,
     busy: NOTHING,
     service: Service::Staying,
+    refuses_users: false,
     link: None,
 };
 
@@ -69,10 +72,11 @@ impl Roster {
         mark(&mut self.leaving, worker.service != Service::Staying);
     }
 
-    pub fn attach(&mut self, host: Host, link: LinkId, address: Option<SocketAddr>, offer: Resources) {
+    pub fn attach(&mut self, host: Host, link: LinkId, address: Option<SocketAddr>, hello: &Hello) {
         self.detached.remove(&host.worker);
-        let rack = host.rack;
-        self.update(host.worker, |worker| *worker = Worker { rack, address, offer, link: Some(link), ..*worker });
+        let offer = Resources { cores: hello.slots, memory_bytes: hello.memory_bytes };
+        let (rack, refuses_users, link) = (host.rack, hello.refuses_users, Some(link));
+        self.update(host.worker, |worker| *worker = Worker { rack, address, offer, refuses_users, link, ..*worker });
     }
 
     pub fn detach(&mut self, id: WorkerId, link: LinkId, now: Instant) {

@@ -1,8 +1,9 @@
-//! Finds every path by which a hidden folder can be reached.
+//! Finds what must be hidden from tasks, and every path by which it can be reached.
 
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// The real paths of those folders that exist, under every mount that shows them. None holds another.
@@ -22,6 +23,22 @@ pub fn resolve(folders: &[PathBuf]) -> Vec<PathBuf> {
     paths.sort();
     paths.dedup_by(|later, earlier| later.starts_with(earlier));
     paths
+}
+
+/// The files and folders under `top` that this account can read, and not every account. For root, `/etc/shadow` is one.
+pub fn private_files(top: &Path) -> Vec<PathBuf> {
+    let (mut found, mut entries) = (Vec::new(), walkdir::WalkDir::new(top).into_iter());
+    while let Some(entry) = entries.next() {
+        let Ok(entry) = entry else { continue };
+        if entry.metadata().is_ok_and(|file| file.mode() & libc::S_IROTH == 0) {
+            if entry.file_type().is_dir() {
+                entries.skip_current_dir();
+            }
+            found.push(entry.into_path());
+        }
+    }
+    found.retain(|path| rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok());
+    found
 }
 
 /// The folder `root` of a file system, shown at `point`.
@@ -65,6 +82,23 @@ fn aliases(folder: &Path, mounts: &[Mount]) -> Vec<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_others_cannot_read_is_private() {
+        use std::os::unix::fs::PermissionsExt;
+        let top = tempfile::tempdir().unwrap();
+        let entries =
+            [("ssl/", 0o755), ("ssl/roots", 0o644), ("ssl/keys/", 0o710), ("ssl/keys/a", 0o600), ("shadow", 0o640)];
+        for (name, mode) in [("", 0o755)].into_iter().chain(entries) {
+            let path = top.path().join(name);
+            if name.is_empty() || name.ends_with('/') { fs::create_dir_all(&path) } else { fs::write(&path, "") }
+                .unwrap();
+            fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+        }
+        let mut found = private_files(top.path());
+        found.sort();
+        assert_eq!(found, ["shadow", "ssl/keys"].map(|name| top.path().join(name)));
+    }
 
     #[test]
     fn a_folder_is_found_under_every_mount_that_shows_it() {

@@ -1,148 +1,193 @@
-//! Keeps a node's tasks away from the cluster's folders, from the daemons and from each other, with Landlock.
+//! Keeps a node's tasks to their own files and processes.
 //!
-//! Landlock can only allow. So a task is allowed whatever lies beside the way down to a hidden folder, and its own
-//! folders within one. The folders on that way can be passed through, but neither listed nor added to.
+//! A [`View`] says which files a task has. A mount namespace shows it only those, and Landlock holds it to them however
+//! it names a file. A PID namespace hides all other processes. A seccomp filter covers what those leave open: it refuses
+//! some system calls, and has a thread of the worker judge others. Each is used where the machine offers it.
 
-mod cover;
+#[cfg(test)]
+mod benchmark;
+mod filter;
 mod hidden;
+mod mounts;
+mod protection;
+mod refusal;
+mod ruleset;
+mod supervisor;
 #[cfg(test)]
 mod tests;
+mod view;
 
-use std::collections::BTreeSet;
+use std::ffi::c_int;
+use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
-pub use cover::Cover;
-use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, Scope,
-};
-use rustix::fs::{Mode, OFlags};
+pub use protection::Protection;
+pub(super) use refusal::hint;
+use rustix::process::Pid;
+use rustix::thread::CapabilitySet;
+pub(super) use supervisor::Supervisor;
 
-/// What this machine's kernel can keep tasks from doing, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Protection {
-    None,
-    /// Reading, writing and removing hidden files, and looking into other processes.
-    Files,
-    /// Also cutting hidden files short.
-    Truncation,
-    /// Also signalling other processes.
-    Full,
+use self::filter::Filter;
+use self::mounts::Mounts;
+use self::protection::Namespaces;
+use self::ruleset::Rules;
+use self::view::View;
+use super::spawn::{Doing, Setback};
+
+/// What the tasks of a node that runs as root keep, so that they can use whatever is in their view.
+const KEPT_CAPABILITIES: CapabilitySet =
+    CapabilitySet::CHOWN.union(CapabilitySet::DAC_OVERRIDE).union(CapabilitySet::FOWNER);
+
+/// What a node's administrator has decided about its tasks.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// What tasks may read and run, besides the system's folders.
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    /// What no task sees, even inside one of those. They need not exist.
+    pub hidden: Vec<PathBuf>,
+    /// Users' tasks run even if the machine cannot confine them.
+    pub allow_unconfined: bool,
+    /// The node belongs to a local cluster, so the machine and the account are the administrator's own.
+    pub is_local: bool,
 }
 
-impl Protection {
-    /// For any shortfall.
-    pub const REMEDY: &str = "use Linux 6.12 or later, with landlock in the boot option lsm=";
+/// How one node confines its tasks.
+#[derive(Debug)]
+pub(crate) struct Confiner {
+    policy: Policy,
+    protection: Protection,
+    /// The system's files that the node's account can read and other accounts cannot.
+    system_secrets: Vec<PathBuf>,
+    /// For tasks without a PID namespace, and for those with one.
+    filters: [OnceLock<Arc<Filter>>; 2],
+}
 
-    /// Asks the kernel, and restricts nothing.
-    pub fn here() -> Self {
-        let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-        let handles = |access| strict().handle_access(access).and_then(Ruleset::create).is_ok();
-        if strict().scope(Scope::Signal).and_then(Ruleset::create).is_ok() {
-            Self::Full
-        } else if handles(AccessFs::Truncate) {
-            Self::Truncation
-        } else if handles(AccessFs::ReadFile) {
-            Self::Files
-        } else {
-            Self::None
-        }
+impl Confiner {
+    pub fn new(policy: Policy, protection: Protection) -> Self {
+        let system_secrets = hidden::resolve(&hidden::private_files("/etc".as_ref()));
+        Self { policy, protection, system_secrets, filters: Default::default() }
     }
 
-    /// What tasks can do that they should not.
-    pub fn shortfall(self) -> Option<&'static str> {
-        match self {
-            Self::None => Some(
-                "tasks are not confined, since this kernel offers no Landlock: any job can read the node's key and \
-                 all its chunks",
-            ),
-            Self::Files => Some(
-                "tasks cannot read the node's files, but this kernel's Landlock lets them truncate those and signal \
-                 the node",
-            ),
-            Self::Truncation => Some(
-                "tasks are kept from the node's files, but this kernel's Landlock lets them signal the node and each \
-                 other",
-            ),
-            Self::Full => None,
+    fn filter(&self, has_pid_namespace: bool) -> io::Result<Arc<Filter>> {
+        let kept = &self.filters[usize::from(has_pid_namespace)];
+        if let Some(filter) = kept.get() {
+            return Ok(filter.clone());
         }
+        let filter = Filter::new(self.protection.landlock, has_pid_namespace)?;
+        Ok(kept.get_or_init(|| Arc::new(filter)).clone())
     }
+
+    pub fn refuses_users(&self) -> bool {
+        self.protection.shortfall().is_some() && !self.policy.allow_unconfined
+    }
+
+    pub fn scope(&self, owner_is_admin: bool) -> Scope {
+        if owner_is_admin && self.policy.is_local { Scope::Account } else { Scope::AllowList }
+    }
+}
+
+/// Which of the machine's files a task has. It never has the hidden ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// The system's folders, and what the policy lists.
+    AllowList,
+    /// All that the node's account may use.
+    Account,
 }
 
 /// The part of this machine that one task may use.
 #[derive(Clone, Debug)]
-pub struct Confinement {
-    /// They need not exist.
-    pub hidden: Vec<PathBuf>,
-    /// Folders that are the task's although they may lie in hidden ones. Their paths hold no links.
+pub(crate) struct Confinement {
+    pub confiner: Arc<Confiner>,
+    pub scope: Scope,
+    /// Folders that are the task's although they lie in hidden ones. The first was made for this run.
     pub own: Vec<PathBuf>,
+    /// An empty folder in the first of those, which the task sees as `/tmp`.
+    pub tmp: Option<PathBuf>,
     /// A program that it may run wherever that lies.
     pub program: PathBuf,
 }
 
-/// What a new process does to itself before it runs the task's program.
-pub struct Restraint {
-    pub cover: Option<Cover>,
-    pub ruleset: OwnedFd,
+/// What a new process does to itself before it runs the task's program. It is worked out beforehand, since that process
+/// may not allocate.
+pub(super) struct Restraint {
+    view: View,
+    mounts: Option<Mounts>,
+    rules: Option<Rules>,
+    filter: Option<Arc<Filter>>,
+    /// The lines that map our user and group to themselves, if making namespaces takes a user namespace.
+    id_maps: Option<[String; 2]>,
+    pub has_pid_namespace: bool,
 }
 
 impl Confinement {
-    /// Calls `start` with a restraint for the folders as they are now. It returns `None` if the cover was refused.
-    pub fn apply<T>(&self, mut start: impl FnMut(&Restraint) -> io::Result<Option<T>>) -> io::Result<T> {
-        let hidden = hidden::resolve(&self.hidden);
-        let (coverable, others): (Vec<_>, Vec<_>) = hidden.iter().cloned().partition(|path| cover::suits(path));
-        if !coverable.is_empty() {
-            let cover = Cover::plan(&coverable, &self.own, &self.program)?;
-            if let Some(started) = start(&Restraint { cover: Some(cover), ruleset: self.ruleset(&others)? })? {
-                return Ok(started);
-            }
-            cover::warn_of_refusal();
+    /// For the folders as they are now. There is none on a machine that offers nothing.
+    pub(super) fn restraint(&self) -> io::Result<Option<Restraint>> {
+        let Protection { namespaces, landlock, seccomp } = self.confiner.protection;
+        if namespaces == Namespaces::None && landlock == 0 && !seccomp {
+            return Ok(None);
         }
-        let started = start(&Restraint { cover: None, ruleset: self.ruleset(&hidden)? })?;
-        Ok(started.expect("there was no cover to refuse"))
+        let (view, has_pid_namespace) = (View::of(self), self.has_pid_namespace());
+        let mounts = (namespaces > Namespaces::None).then(|| Mounts::plan(&view)).transpose()?;
+        let rules = (landlock > 0).then(|| Rules::plan(&view, landlock)).transpose()?;
+        let filter = seccomp.then(|| self.confiner.filter(has_pid_namespace)).transpose()?;
+        let may_mount = rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SYS_ADMIN);
+        let ids = [rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()];
+        let id_maps = (mounts.is_some() && !may_mount).then(|| ids.map(|id| format!("{id} {id} 1")));
+        Ok(Some(Restraint { view, mounts, rules, filter, id_maps, has_pid_namespace }))
     }
 
-    fn ruleset(&self, hidden: &[PathBuf]) -> io::Result<OwnedFd> {
-        let ruleset = Ruleset::default().handle_access(AccessFs::from_all(ABI::V3));
-        let ruleset = ruleset.and_then(|ruleset| ruleset.scope(Scope::from_all(ABI::V6))?.create());
-        let mut ruleset = ruleset.map_err(io::Error::other)?;
-        // A device file of the task's own making would lead to the disk beneath the hidden folders.
-        let usual = AccessFs::from_all(ABI::V3) & !(AccessFs::MakeBlock | AccessFs::MakeChar);
-        for path in beside(hidden).iter().chain(&self.own) {
-            allow(&mut ruleset, path, usual)?;
-        }
-        allow(&mut ruleset, &self.program, AccessFs::from_read(ABI::V3))?;
-        Option::from(ruleset).ok_or_else(|| io::Error::other("the kernel offers no Landlock"))
+    /// Tasks that share `/tmp` must share process ids too, or their files named `/tmp/x.$$` would collide.
+    fn has_pid_namespace(&self) -> bool {
+        self.scope == Scope::AllowList && self.confiner.protection.namespaces == Namespaces::All
     }
 }
 
-/// The fewest paths that hold everything but the hidden folders, of which none holds another.
-fn beside(hidden: &[PathBuf]) -> Vec<PathBuf> {
-    if hidden.is_empty() {
-        return vec!["/".into()];
+impl Restraint {
+    /// The flags for the first `clone`. The new process shares our descriptors so that we get its filter's listener.
+    pub fn first_flags(&self) -> c_int {
+        self.id_maps.as_ref().map_or(0, |_| libc::CLONE_NEWUSER) | libc::CLONE_FILES
     }
-    let way: BTreeSet<&Path> = hidden.iter().flat_map(|folder| folder.ancestors().skip(1)).collect();
-    let entries = way.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
-    entries.filter(|path| !way.contains(path.as_path()) && !hidden.contains(path)).collect()
+
+    /// The flags for the `clone` that makes the task's process.
+    pub fn task_flags(&self) -> c_int {
+        let ipc = if self.has_pid_namespace { libc::CLONE_NEWIPC } else { 0 };
+        self.mounts.as_ref().map_or(0, |_| libc::CLONE_NEWNS) | ipc | libc::CLONE_FILES
+    }
+
+    /// Runs in the first new process, and makes system calls and nothing else.
+    pub fn map_ids(&self) -> Result<(), Setback<'_>> {
+        use rustix::fs::{Mode, OFlags};
+        let Some([user, group]) = &self.id_maps else { return Ok(()) };
+        let files = [(c"/proc/self/setgroups", "deny"), (c"/proc/self/uid_map", user), (c"/proc/self/gid_map", group)];
+        files.into_iter().try_for_each(|(path, text)| {
+            let file = rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+            file.and_then(|file| rustix::io::write(file, text.as_bytes())).map(drop).doing(path)
+        })
+    }
+
+    /// Runs in the task's process, and makes system calls and nothing else. Returns the filter's listener.
+    pub fn impose(&self) -> Result<Option<OwnedFd>, Setback<'_>> {
+        self.mounts.iter().try_for_each(Mounts::make)?;
+        // This also keeps a program from giving root's capabilities back.
+        rustix::thread::set_no_new_privs(true).and_then(|()| drop_capabilities()).doing(c"capabilities")?;
+        self.rules.iter().try_for_each(Rules::enforce).doing(c"Landlock")?;
+        self.filter.as_deref().map(Filter::install).transpose().doing(c"seccomp")
+    }
+
+    pub fn supervise(self, listener: OwnedFd, task: Pid) -> io::Result<Supervisor> {
+        Supervisor::start(listener, task, self.view)
+    }
 }
 
-/// A link gets no rule: what it leads to is judged where that lies. Nor does a path that has gone since it was listed.
-fn allow(ruleset: &mut RulesetCreated, path: &Path, access: BitFlags<AccessFs>) -> io::Result<()> {
-    use rustix::fs::FileType;
-    use rustix::io::Errno;
-    let opened = match rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()) {
-        Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => return Err(error.into()),
-        Err(_) => return Ok(()),
-        Ok(opened) => opened,
-    };
-    let access = match rustix::fs::fstat(&opened).map(|status| FileType::from_raw_mode(status.st_mode)) {
-        Ok(FileType::Symlink) | Err(_) => return Ok(()),
-        Ok(FileType::Directory) => access,
-        Ok(_) => access & AccessFs::from_file(ABI::V3),
-    };
-    // The kernel takes no rule for some files, such as a mounted namespace. Going without one only allows less.
-    let _stays_denied = ruleset.add_rule(PathBeneath::new(opened, access));
-    Ok(())
+/// Affects the calling thread alone.
+fn drop_capabilities() -> rustix::io::Result<()> {
+    let mut capabilities = rustix::thread::capabilities(None)?;
+    capabilities.effective &= KEPT_CAPABILITIES;
+    capabilities.permitted &= KEPT_CAPABILITIES;
+    capabilities.inheritable &= KEPT_CAPABILITIES;
+    rustix::thread::set_capabilities(None, capabilities)
 }

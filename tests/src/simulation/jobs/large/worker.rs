@@ -55,7 +55,7 @@ impl Worker {
 
 impl World {
     pub(super) fn join(&mut self, node: usize) {
-        let hello = Hello { slots: SLOTS, memory_bytes: 4 << 30, running: Vec::new() };
+        let hello = Hello { slots: SLOTS, memory_bytes: 4 << 30, refuses_users: false, running: Vec::new() };
         self.leader.link(node, self.shape.address_of(node), hello);
         let delay_ms = self.rng.u64(..PROGRESS_EVERY_MS);
         self.after(delay_ms, Event::Heartbeat { node });

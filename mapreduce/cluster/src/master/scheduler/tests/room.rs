@@ -104,3 +104,22 @@ fn a_job_that_fits_nowhere_fails_at_once_unless_a_worker_that_fits_may_return() 
     cluster.wait(2000);
     assert_eq!(cluster.doom(), Some(&Doom::NoFit { closest }));
 }
+
+#[test]
+fn a_worker_that_cannot_confine_gets_only_the_tasks_of_administrators() {
+    let with_refusing = |refusing: &[WorkerId], owner_is_admin| {
+        let mut cluster = Scenario::with_workers(0);
+        cluster.refusing_users = refusing.to_vec();
+        [A, B].into_iter().for_each(|worker| cluster.join(worker, &[]));
+        cluster.wait(DEAD_AFTER_MS);
+        let mut phase = job(2, 0);
+        phase.policy.owner_is_admin = owner_is_admin;
+        let mut cluster = cluster.submit(phase);
+        cluster.wait(50);
+        cluster
+    };
+    let tasks = |cluster: &Scenario| [A, B].map(|worker| cluster.running_on(worker).len());
+    assert_eq!(tasks(&with_refusing(&[A], false)), [0, 1]);
+    assert_eq!(tasks(&with_refusing(&[A, B], true)), [1, 1]);
+    assert_eq!(with_refusing(&[A, B], false).doom(), Some(&Doom::Unconfined(A)));
+}

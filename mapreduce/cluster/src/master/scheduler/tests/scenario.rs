@@ -45,6 +45,7 @@ pub fn job(maps: u32, reducers: u32) -> Phase {
     let policy = Policy {
         demand: Resources { cores: 1, memory_bytes: GIB },
         insists_on_memory: false,
+        owner_is_admin: false,
         max_attempts: 4,
         backup_tasks: true,
         deadline: None,
@@ -86,6 +87,8 @@ pub struct Scenario {
     pub work_ms: u64,
     /// The most attempts that have been in slots together.
     pub most_at_once: usize,
+    /// Workers that say so when they join.
+    pub refusing_users: Vec<WorkerId>,
     scheduler: Scheduler,
     slots: u32,
     pub links: BTreeMap<WorkerId, LinkId>,
@@ -106,6 +109,7 @@ impl Scenario {
             actions: Vec::new(),
             work_ms: 0,
             most_at_once: 0,
+            refusing_users: Vec::new(),
             scheduler,
             slots,
             links,
@@ -166,6 +170,7 @@ impl Scenario {
         let hello = Hello {
             slots,
             memory_bytes: u64::from(slots) * WORKER_MEMORY,
+            refuses_users: self.refusing_users.contains(&worker),
             running: running.iter().map(|&id| (id, Step::Running)).collect(),
         };
         self.tell(Event::Joined { host: host(worker), link, address: None, hello });

@@ -1,0 +1,59 @@
+//! Tells the owner of a failed task which setting would have allowed the path that it complained of.
+
+use std::path::Path;
+
+use super::view::{Access, Content, View};
+use super::{Confinement, Scope};
+
+const WRITE_COMPLAINTS: &[&str] = &["read-only file system", "permission denied", "operation not permitted"];
+const READ_COMPLAINTS: &[&str] =
+    &["no such file", "not found", "nonexistent", "not installed", "not exist", "cannot open"];
+const WHERE: &str = "under [node] in the node's daemon.toml";
+
+/// A sentence to add to the error. It depends on the path alone, so it does not tell whether anything is there.
+pub fn hint(confinement: &Confinement, error: &str) -> Option<String> {
+    let view = View::of(confinement);
+    let has = |line: &str, complaints: &[&str]| complaints.iter().any(|it| line.to_lowercase().contains(it));
+    let of_path = error.lines().rev().find_map(|line| {
+        let may_be_a_write = has(line, WRITE_COMPLAINTS);
+        let words = line.split(|letter: char| letter.is_whitespace() || "'\"`‘’:;,()[]=".contains(letter));
+        let paths = words.filter(|word| word.starts_with('/') && (may_be_a_write || has(line, READ_COMPLAINTS)));
+        // A line often starts with the program that complains.
+        let after_program =
+            paths.filter(|word| !line.trim_start().starts_with(&format!("{word}:")) || !is_shown(&view, word));
+        after_program.rev().find_map(|path| explain(&view, path, may_be_a_write))
+    });
+    let lacks_program = confinement.scope == Scope::AllowList && has(error, &["node's path", "not installed on"]);
+    of_path.or_else(|| {
+        lacks_program.then(|| format!("Tasks see only the system's folders, and those in task-read {WHERE}."))
+    })
+}
+
+fn is_shown(view: &View, path: &str) -> bool {
+    matches!(content(view, path), Some(Content::Machine(_)))
+}
+
+/// Links such as `/bin` are followed as far as the view has them.
+fn content<'a>(view: &'a View, path: &str) -> Option<&'a Content> {
+    let through_link = |(link, target): (&std::path::PathBuf, _)| {
+        Some(link.parent()?.join(target).join(Path::new(path).strip_prefix(link).ok()?))
+    };
+    view.content(&view.links.iter().find_map(through_link).unwrap_or_else(|| path.into()))
+}
+
+fn explain(view: &View, path: &str, may_be_a_write: bool) -> Option<String> {
+    let to_allow = format!("An administrator can add it to task-read or task-write {WHERE}.");
+    match content(view, path) {
+        Some(Content::Hidden) => {
+            Some(format!("{path} is among the machine's secrets, which no setting shows to tasks."))
+        }
+        None => Some(format!("Tasks do not see {path}. {to_allow}")),
+        Some(Content::Folder(_)) if !may_be_a_write => {
+            Some(format!("A task has a /tmp of its own, and does not see the node's {path}. {to_allow}"))
+        }
+        Some(Content::Machine(Access::Read)) if may_be_a_write && view.scope == Scope::AllowList => {
+            Some(format!("Tasks may only read {path}. An administrator can add it to task-write {WHERE}."))
+        }
+        _ => None,
+    }
+}
