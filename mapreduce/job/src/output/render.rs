@@ -8,12 +8,13 @@ use std::io::Write;
 use rmpv::ValueRef;
 use rmpv::decode::read_value_ref_with_max_depth;
 
+use crate::value::Extension;
 use crate::{Result, kv};
 
 const MAX_DEPTH: usize = 256;
 
 /// Splits the first value off `bytes`.
-pub(super) fn take<'a>(bytes: &mut &'a [u8]) -> Result<ValueRef<'a>> {
+pub(crate) fn take<'a>(bytes: &mut &'a [u8]) -> Result<ValueRef<'a>> {
     read_value_ref_with_max_depth(bytes, MAX_DEPTH).map_err(|cause| format!("cannot decode a value: {cause}").into())
 }
 
@@ -67,15 +68,34 @@ pub(super) fn csv(pair: &[u8], out: &mut Vec<u8>) -> Result {
 
 /// Appends `{"key":…,"value":…}`, or only the one that is not `()`.
 pub(super) fn json_line(pair: &[u8], out: &mut Vec<u8>) -> Result {
-    match key_and_value(pair)? {
-        [ValueRef::Nil, only] | [only, ValueRef::Nil] => json(&only, out),
-        [key, value] => json(&ValueRef::Map(vec![("key".into(), key), ("value".into(), value)]), out),
+    let shown = match key_and_value(pair)? {
+        [nothing, only] | [only, nothing] if is_nil(&nothing) => only,
+        [key, value] => ValueRef::Map(vec![("key".into(), key), ("value".into(), value)]),
+    };
+    match non_finite(&shown) {
+        Some(number) => Err(format!("JSON has no way to write the number {number}; write `None` or a string").into()),
+        None => json(&shown, out),
+    }
+}
+
+fn is_nil(value: &ValueRef) -> bool {
+    matches!(value, ValueRef::Nil) || matches!(Extension::of(value), Some(Extension::WrappedNil(_)))
+}
+
+/// The first infinity or NaN.
+fn non_finite(value: &ValueRef) -> Option<f64> {
+    match value {
+        ValueRef::F32(number) => Some(f64::from(*number)).filter(|number| !number.is_finite()),
+        ValueRef::F64(number) => Some(*number).filter(|number| !number.is_finite()),
+        ValueRef::Array(elements) => elements.iter().find_map(non_finite),
+        ValueRef::Map(members) => members.iter().find_map(|(_, member)| non_finite(member)),
+        _ => None,
     }
 }
 
 fn fields<'a, 'b>(part: &'b ValueRef<'a>) -> &'b [ValueRef<'a>] {
     match part {
-        ValueRef::Nil => &[],
+        part if is_nil(part) => &[],
         ValueRef::Array(elements) => elements,
         part => std::slice::from_ref(part),
     }
@@ -83,7 +103,7 @@ fn fields<'a, 'b>(part: &'b ValueRef<'a>) -> &'b [ValueRef<'a>] {
 
 fn plain(field: &ValueRef, out: &mut Vec<u8>) -> Result {
     match field {
-        ValueRef::Nil => {}
+        field if is_nil(field) => {}
         ValueRef::String(text) => out.extend_from_slice(text.as_bytes()),
         ValueRef::Binary(bytes) => out.extend_from_slice(bytes),
         ValueRef::F32(number) => write!(out, "{number:?}")?,
@@ -100,6 +120,15 @@ fn json(value: &ValueRef, out: &mut Vec<u8>) -> Result {
         ValueRef::Integer(number) => match number.as_u64() {
             Some(number) => serde_json::to_writer(out, &number)?,
             None => serde_json::to_writer(out, &number.as_i64())?,
+        },
+        // Within text they are spelt as JavaScript and Python read them.
+        ValueRef::F32(_) | ValueRef::F64(_) if let Some(number) = non_finite(value) => {
+            out.extend_from_slice(number.to_string().replace("inf", "Infinity").as_bytes());
+        }
+        ValueRef::Ext(..) if let Some(extension) = Extension::of(value) => match extension {
+            Extension::WrappedNil(_) => out.extend_from_slice(b"null"),
+            Extension::Signed(number) => write!(out, "{number}")?,
+            Extension::Unsigned(number) => write!(out, "{number}")?,
         },
         ValueRef::F32(number) => serde_json::to_writer(out, number)?,
         ValueRef::F64(number) => serde_json::to_writer(out, number)?,

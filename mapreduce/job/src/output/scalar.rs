@@ -12,9 +12,9 @@ use crate::value::Exact;
 #[inline]
 pub(super) fn line(key: &impl Serialize, value: &impl Serialize, out: &mut Vec<u8>) -> bool {
     let start = out.len();
-    let written = Exact(key)
+    let written = Exact::new(key)
         .serialize(Field { out, follows: false })
-        .and_then(|follows| Exact(value).serialize(Field { out, follows }));
+        .and_then(|follows| Exact::new(value).serialize(Field { out, follows }));
     match written {
         Ok(_) => out.push(b'\n'),
         Err(NotScalar) => out.truncate(start),

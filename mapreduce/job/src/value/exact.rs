@@ -1,15 +1,24 @@
-//! A layer over the MessagePack serializer that writes two kinds of value as what they are, so that they can be
-//! borrowed and shown: a slice or vector of `u8` as a byte string, and a 128-bit integer that fits in 64 as a number.
+//! A layer over the MessagePack serializer that writes values as what they are, so that they can be borrowed, shown
+//! and read back: a slice or vector of `u8` as a byte string, a 128-bit integer as a number, and `Some(None)` as such.
 
 use serde::ser::{self, Serialize, Serializer};
 
-/// Wraps a value, a serializer or one of its compounds.
-pub(crate) struct Exact<T>(pub T);
+use super::Extension;
+
+/// Wraps a value, a serializer or one of its compounds. The number counts the `Some`s right around the value.
+pub(crate) struct Exact<T>(T, u8);
+
+impl<T> Exact<T> {
+    #[inline]
+    pub fn new(wrapped: T) -> Self {
+        Self(wrapped, 0)
+    }
+}
 
 impl<T: Serialize + ?Sized> Serialize for Exact<&T> {
     #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(Exact(serializer))
+        self.0.serialize(Exact(serializer, self.1))
     }
 }
 
@@ -38,22 +47,13 @@ macro_rules! forward {
     )*};
 }
 
-macro_rules! forward_with_value {
-    ($($method:ident($($name:ident: $type:ty),*);)*) => {$(
-        #[inline]
-        fn $method<T: Serialize + ?Sized>(self, $($name: $type,)* value: &T) -> Result<S::Ok, S::Error> {
-            self.0.$method($($name,)* &Exact(value))
-        }
-    )*};
-}
-
 macro_rules! forward_compounds {
     ($($method:ident($($name:ident: $type:ty),*) -> $compound:ident;)*) => {$(
         type $compound = Exact<S::$compound>;
 
         #[inline]
         fn $method(self, $($name: $type),*) -> Result<Self::$compound, S::Error> {
-            self.0.$method($($name),*).map(Exact)
+            self.0.$method($($name),*).map(Exact::new)
         }
     )*};
 }
@@ -77,14 +77,14 @@ impl<S: Serializer> Serializer for Exact<S> {
     fn serialize_i128(self, number: i128) -> Result<S::Ok, S::Error> {
         match i64::try_from(number) {
             Ok(number) => self.0.serialize_i64(number),
-            Err(_) => self.0.serialize_i128(number),
+            Err(_) => Extension::Signed(number).write(self.0),
         }
     }
 
     fn serialize_u128(self, number: u128) -> Result<S::Ok, S::Error> {
         match u64::try_from(number) {
             Ok(number) => self.0.serialize_u64(number),
-            Err(_) => self.0.serialize_u128(number),
+            Err(_) => Extension::Unsigned(number).write(self.0),
         }
     }
 
@@ -92,15 +92,41 @@ impl<S: Serializer> Serializer for Exact<S> {
         serialize_bool(value: bool); serialize_char(value: char); serialize_f32(value: f32); serialize_f64(value: f64);
         serialize_i8(value: i8); serialize_i16(value: i16); serialize_i32(value: i32); serialize_i64(value: i64);
         serialize_u8(value: u8); serialize_u16(value: u16); serialize_u32(value: u32); serialize_u64(value: u64);
-        serialize_str(value: &str); serialize_bytes(value: &[u8]); serialize_none(); serialize_unit();
+        serialize_str(value: &str); serialize_bytes(value: &[u8]);
         serialize_unit_struct(name: &'static str);
         serialize_unit_variant(name: &'static str, index: u32, variant: &'static str);
     }
 
-    forward_with_value! {
-        serialize_some();
-        serialize_newtype_struct(name: &'static str);
-        serialize_newtype_variant(name: &'static str, index: u32, variant: &'static str);
+    #[inline]
+    fn serialize_none(self) -> Result<S::Ok, S::Error> {
+        if self.1 == 0 { self.0.serialize_none() } else { Extension::WrappedNil(self.1).write(self.0) }
+    }
+
+    #[inline]
+    fn serialize_unit(self) -> Result<S::Ok, S::Error> {
+        if self.1 == 0 { self.0.serialize_unit() } else { Extension::WrappedNil(self.1).write(self.0) }
+    }
+
+    #[inline]
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
+        let somes = self.1.checked_add(1).ok_or_else(|| ser::Error::custom("it has over 255 `Some`s in a row"))?;
+        self.0.serialize_some(&Exact(value, somes))
+    }
+
+    #[inline]
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Result<S::Ok, S::Error> {
+        self.0.serialize_newtype_struct(name, &Exact(value, self.1))
+    }
+
+    #[inline]
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        name: &'static str,
+        index: u32,
+        variant: &'static str,
+        value: &T,
+    ) -> Result<S::Ok, S::Error> {
+        self.0.serialize_newtype_variant(name, index, variant, &Exact::new(value))
     }
 
     forward_compounds! {
@@ -123,7 +149,7 @@ macro_rules! compounds {
             $(
                 #[inline]
                 fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Result<(), C::Error> {
-                    self.0.$method($($name,)? &Exact(value))
+                    self.0.$method($($name,)? &Exact::new(value))
                 }
             )*
 

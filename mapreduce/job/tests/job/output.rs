@@ -47,6 +47,34 @@ fn any_value_is_written_in_any_format() {
     }
 }
 
+/// Copies lines of JSON through the shuffle, and divides each number by the next.
+struct Quotients;
+
+impl Job for Quotients {
+    type Key<'a> = ();
+    type Value = (f64, f64, u128);
+
+    fn new(setup: &mut Setup<Self>) -> Result<Self> {
+        setup.output(Format::Jsonl);
+        Ok(Self)
+    }
+
+    fn map(&mut self, line: Record, out: &mut Emitter<Self>) -> Result {
+        let (number, divisor, large): Self::Value = line.json()?;
+        out.emit((), (number / divisor, divisor, large));
+        Ok(())
+    }
+}
+
+#[test]
+fn numbers_pass_through_json_exactly_or_not_at_all() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let line = |_| format!("{}\n", serde_json::to_string(&(random.f64() * 1e3, 1.0, random.u128(..))).unwrap());
+    let lines: String = (0..1000).map(line).collect();
+    assert!(Trial::of::<Quotients>().file("in", &lines).run().unwrap().text() == lines);
+    assert!(crate::failure(Trial::of::<Quotients>().file("in", "[1,0,0]")).contains("no way to write the number inf"));
+}
+
 /// Writes numbers as a list.
 struct List;
 
