@@ -1,4 +1,5 @@
 //! A job for tests, which copies its lines but dies on some: `map HOW` in the map and `reduce HOW` in the reduce.
+//! For the line `map number`, it also emits the number of its task.
 
 use chunkmill_job::{Emitter, Job, Output, Program, Record, Result, Setup, Values};
 use rustix::process::{Signal, getpid, kill_process};
@@ -29,6 +30,9 @@ impl Job for Fragile {
     // Both emit before they die, so that anything a bad record leaves behind shows in the output.
     fn map(&mut self, record: Record, out: &mut Emitter<Self>) -> Result {
         out.emit(record.text()?, ());
+        if record.text()? == "map number" {
+            out.emit(&out.task().number().to_string(), ());
+        }
         die_if_told("map", record.text()?)
     }
 

@@ -40,7 +40,7 @@ pub use chunkmill_mapreduce_state::{Attempts, Locality, Skew, Skipped};
 pub use chunkmill_mapreduce_state::{hold, ids, portable};
 pub use client::{Client, Job, JobHandle};
 #[doc(hidden)]
-pub use client::{Replay, Replayed};
+pub use client::{Invocation, Replay, Replayed};
 pub use error::Error;
 #[doc(hidden)]
 pub use local::resolve_links;

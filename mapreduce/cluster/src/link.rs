@@ -127,6 +127,16 @@ pub enum Duty {
     Reduce,
 }
 
+impl Duty {
+    pub fn inputs(&self) -> &[InputPiece] {
+        match self {
+            Self::Scan { input, .. } => std::slice::from_ref(input),
+            Self::Sample { inputs } | Self::Map { inputs, .. } => inputs,
+            Self::Reduce => &[],
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InputPiece {
     pub piece: Piece,

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::hold::Pin;
 use crate::ids::{JobId, OutputName, TaskId};
-use crate::link::{Brief, Duty};
+use crate::link::{Brief, Duty, InputPiece};
 use crate::portable::Portable;
 use crate::report::{AttemptLog, JobReport};
 use crate::spec::{JobSpec, Options, Shipment};
@@ -57,7 +57,7 @@ pub enum Request {
         task: Option<TaskId>,
         after: Option<Vec<u8>>,
     },
-    /// Asks for the duties of a failed or running job's tasks, from this one on. By default it is the failed task.
+    /// Asks for the duties of a job's tasks, from this one on. By default it is the failed task.
     Duties {
         job: String,
         from: Option<TaskId>,
@@ -128,6 +128,13 @@ pub struct Duties {
     pub brief: Arc<Brief>,
     /// Never empty.
     pub duties: Vec<(TaskId, Duty)>,
+}
+
+impl Duties {
+    /// What is shipped, and what the tasks read.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &InputPiece> {
+        self.brief.shipped.iter().chain(self.duties.iter().flat_map(|(_, duty)| duty.inputs()))
+    }
 }
 
 /// From a worker to the leader. The worker then sends a `Hello` and `Notice`s, and the leader `Order`s.

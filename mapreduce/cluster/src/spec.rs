@@ -44,6 +44,9 @@ pub struct Options {
     pub overwrite: bool,
     pub incremental: bool,
     pub stage: Option<PipelineStage>,
+    /// Set by the client, for a job that needs stamps and names files that it does not ship.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unshipped: Option<Unshipped>,
     pub skip_bad_records: u64,
     pub skip_bad_files: u64,
     pub task_timeout: Option<Duration>,
@@ -92,6 +95,11 @@ impl Options {
         self.incremental || self.stage.is_some()
     }
 
+    /// Why no earlier work can stand for this job, if that is so.
+    pub fn unseen_changes(&self) -> Option<&str> {
+        if let Some(Unshipped::Unseen(reason)) = &self.unshipped { Some(reason) } else { None }
+    }
+
     /// Under a memory limit, the engine's buffers leave half of it to the job's own code.
     pub fn effective_task_memory(&self, setting: u64) -> u64 {
         let room = self.memory_limit_bytes.map_or(u64::MAX, |limit| (limit / 2).max(MIN_TASK_MEMORY));
@@ -123,6 +131,15 @@ pub struct PipelineStage {
     pub pipeline: String,
     pub name: String,
     pub force: bool,
+}
+
+/// What is known of the files that a job names but does not ship.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unshipped {
+    /// A hash of their paths and content.
+    Hashed(String),
+    /// They may have changed unseen, for this reason.
+    Unseen(String),
 }
 
 /// Something that every task finds in its folder.
@@ -166,7 +183,7 @@ impl JobSpec {
     }
 
     pub fn keeps_map_outputs(&self, reducers: u32) -> bool {
-        self.options.incremental && reducers > 0
+        self.options.incremental && reducers > 0 && self.options.unseen_changes().is_none()
     }
 
     /// Each shipment needs a name of its own in the task's folder.

@@ -102,7 +102,7 @@ impl Cluster {
         };
         let answer = self.namespace.apply(context, command);
         if let Some(caller) = empties_trash.filter(|_| answer.is_ok()) {
-            self.free_failed_jobs_uploads(&caller);
+            self.free_ended_jobs_uploads(&caller);
         }
         // A job runs no longer than its owner may read its input and write its output.
         if let Some((admin, member)) = narrowed {
@@ -119,10 +119,10 @@ impl Cluster {
     }
 
     /// They are kept like trash, for `replay`, so they go with it. A user frees only those of that user's own jobs.
-    fn free_failed_jobs_uploads(&mut self, caller: &str) {
+    fn free_ended_jobs_uploads(&mut self, caller: &str) {
         let is_user = self.namespace.member(caller).is_some_and(|member| !member.is_admin());
-        let failed = self.jobs.replayable.iter().filter_map(|job| self.jobs.get(*job));
-        for hold in failed.filter(|job| !is_user || job.plan.owner == caller).filter_map(|job| job.hold) {
+        let ended = self.jobs.replayable.iter().filter_map(|job| self.jobs.get(*job));
+        for hold in ended.filter(|job| !is_user || job.plan.owner == caller).filter_map(|job| job.hold) {
             if self.namespace.usage(&Place::in_hold(hold, DfsPath::root())).is_ok_and(|usage| usage.bytes > 0) {
                 self.namespace.drop_hold(hold);
             }

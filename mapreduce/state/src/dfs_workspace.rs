@@ -21,7 +21,7 @@ fn remove_if_there(namespace: &mut Namespace, place: Result<Place, String>) {
     let _missing = place.map(|place| namespace.remove(&place, Removal::default().recursive(true)));
 }
 
-/// A failed job keeps none of the tree's bytes alive, so that removing its input frees the space.
+/// A job that has ended keeps none of the tree's bytes alive, so that removing its input frees the space.
 pub(crate) fn unpin_stored_files(namespace: &mut Namespace, hold: Option<HoldId>, inputs: &Inputs) {
     remove_if_there(namespace, place(hold, INPUTS));
     inputs.stored_shipments().for_each(|(pin, _)| remove_if_there(namespace, Ok(pin.place(hold))));

@@ -181,6 +181,16 @@ impl Ledger {
         self.counter_totals.len()
     }
 
+    /// The group and name of a counter whose sum over the winners does not fit. The kept totals wrap around.
+    pub fn overflowed_counter(&self) -> Option<&(String, String)> {
+        let mut sums = alloc::vec![0_i128; self.counter_totals.len()];
+        for (_, winner) in self.winners(Kind::Map).chain(self.winners(Kind::Reduce)) {
+            winner.counters.iter().for_each(|&(index, value)| sums[index as usize] += i128::from(value));
+        }
+        let overflows = |index: u32| i64::try_from(sums[index as usize]).is_err();
+        self.counter_indexes.iter().find(|(_, index)| overflows(**index)).map(|(name, _)| name)
+    }
+
     pub fn totals(&self) -> Totals {
         let mut counters = Counters::new();
         for ((group, name), &index) in &self.counter_indexes {

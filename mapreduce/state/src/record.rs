@@ -40,7 +40,7 @@ pub struct JobRecord {
     pub submitted_uptime_ms: u64,
     pub plan: Arc<Plan>,
     pub hold: Option<HoldId>,
-    /// Kept after the end only for a failed job, for as long as its hold. They keep no bytes alive then.
+    /// Kept after the end for a replay, for as long as the hold. They keep no bytes alive then.
     pub inputs: Inputs,
     /// Known at once if an earlier run's are kept or none are needed, else after the sample.
     pub boundaries: Option<Vec<Vec<u8>>>,

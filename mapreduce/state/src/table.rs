@@ -16,12 +16,16 @@ use crate::{
 
 const MOST_FINISHED_JOBS: usize = 1000;
 const MOST_RUNNING_JOBS: usize = 1000;
+/// Of the jobs that succeeded, the latest can be replayed, and earlier ones as far as all together stay within these.
+const MOST_KEPT_SUCCESSES: usize = 100;
+const MOST_KEPT_FILES_AND_MAPS: usize = 100_000;
+const MOST_KEPT_SHIPPED_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct JobTable {
     pub(crate) jobs: Table<JobId, Arc<JobRecord>>,
     pub(crate) running: BTreeSet<JobId>,
-    /// The failed jobs whose inputs are still known.
+    /// The ended jobs whose inputs are still known.
     pub(crate) replayable: BTreeSet<JobId>,
     pub(crate) last_number: u64,
     pub lineages: Digested<Lineages>,
@@ -108,7 +112,13 @@ impl JobTable {
         if !self.running.contains(&job) {
             return JobAnswer::Done;
         }
+        let publishes = matches!(command, Publish { .. });
         match self.edit(job, |record| advance(tree, record, command)) {
+            // A job of version 1 succeeds by `End`, and keeps nothing.
+            Ok(Some(Ending::Succeeded)) if publishes => {
+                self.close(tree, context, job, Ending::Succeeded, true);
+                self.forget_earlier_successes(tree, job);
+            }
             Ok(Some(ending)) => self.end(tree, context, job, ending),
             Ok(None) => {}
             Err(Rejected) => return JobAnswer::Rejected,
@@ -121,12 +131,16 @@ impl JobTable {
     }
 
     pub(crate) fn end(&mut self, tree: &mut impl Workspace, context: Context, job: JobId, ending: Ending) {
+        let is_replayable = matches!(ending, Ending::Failed { .. });
+        self.close(tree, context, job, ending, is_replayable);
+    }
+
+    fn close(&mut self, tree: &mut impl Workspace, context: Context, job: JobId, ending: Ending, is_replayable: bool) {
         if let Some(JobRecord { plan, boundaries: Some(boundaries), .. }) = self.jobs.get(&job).map(Arc::as_ref)
             && let Some(lineage) = &plan.lineage
         {
             self.lineages.change(|lineages| lineages.remember(lineage, plan.reducers, boundaries.clone()));
         }
-        let is_replayable = matches!(ending, Ending::Failed { .. });
         self.edit(job, |record| {
             record.summary = Some(Arc::new(Summary {
                 skew: matches!(ending, Ending::Succeeded).then(|| record.ledger.skew()).flatten(),
@@ -152,7 +166,25 @@ impl JobTable {
         }
     }
 
-    /// Forgets the inputs of the failed jobs whose holds have ended.
+    fn forget_earlier_successes(&mut self, tree: &mut impl Workspace, latest: JobId) {
+        let earlier = self.replayable.iter().rev().filter(|&&job| job != latest);
+        let records = [&latest].into_iter().chain(earlier).filter_map(|&job| self.get(job));
+        let (mut items, mut bytes, mut excess) = (0, 0_u64, Vec::new());
+        for (count, record) in records.filter(|record| matches!(record.ending(), Some(Ending::Succeeded))).enumerate() {
+            items += record.inputs.files.len() + record.run.map_tasks.splits.len();
+            bytes = record.inputs.shipped.iter().fold(bytes, |sum, file| sum.saturating_add(file.bytes));
+            let fits =
+                count < MOST_KEPT_SUCCESSES && items <= MOST_KEPT_FILES_AND_MAPS && bytes <= MOST_KEPT_SHIPPED_BYTES;
+            excess.extend((count > 0 && !fits).then_some((record.id, record.hold)));
+        }
+        for (job, hold) in excess {
+            tree.close(hold, None);
+            self.replayable.remove(&job);
+            self.edit(job, forget_inputs);
+        }
+    }
+
+    /// Forgets the inputs of the ended jobs whose holds have ended.
     pub(crate) fn forget_unheld(&mut self, is_held: impl Fn(HoldId) -> bool) {
         let is_held = |job: &JobId| self.jobs.get(job).and_then(|record| record.hold).is_some_and(&is_held);
         for job in Vec::from_iter(self.replayable.extract_if(.., |job| !is_held(job))) {

@@ -8,12 +8,14 @@ pub mod hadoop;
 mod lines;
 mod process;
 mod script;
+mod shell;
 
 use chunkmill_job::Program;
 
 #[cfg(feature = "fuzz")]
 pub use process::fuzz;
 pub use script::Script;
+pub use shell::{SimpleCommand, simple_commands};
 
 /// The name of the job that [`Script`] configures.
 pub const SCRIPT_JOB: &str = "script";

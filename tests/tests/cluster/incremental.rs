@@ -2,11 +2,16 @@
 
 use std::path::PathBuf;
 
-use chunkmill_tests::{seed, wait_until};
+use chunkmill_tests::{example, seed, wait_until};
 
 use crate::site::{Site, files_under, on_both, prose};
 
-on_both!(only_new_input_is_mapped, other_code_or_options_reuse_nothing, a_damaged_kept_output_is_mapped_again);
+on_both!(
+    only_new_input_is_mapped,
+    other_code_or_options_reuse_nothing,
+    a_damaged_kept_output_is_mapped_again,
+    a_map_that_asks_for_its_number_is_reused_only_under_it
+);
 
 /// Files of two splits each.
 fn put_days(site: &Site, days: std::ops::Range<u64>) {
@@ -53,6 +58,15 @@ fn other_code_or_options_reuse_nothing(site: &Site) {
     assert_eq!([job("--param a=1"), job("--env A=1"), job("--reducers 2")], [(0, 2); 3]);
     site.write("map.sh", "tac");
     assert_eq!(job(""), (0, 2));
+}
+
+fn a_map_that_asks_for_its_number_is_reused_only_under_it(site: &Site) {
+    let job = format!("--program {}", example("fragile").display());
+    let put = |name: &str, last: &str| site.put(name, format!("{}\n{last}\n", "x".repeat(3500)));
+    put("@/in/b", "map number");
+    assert_eq!([run(site, &job), run(site, &job)], [(0, 2), (2, 0)]);
+    put("@/in/a", "plain");
+    assert_eq!(run(site, &job), (1, 3));
 }
 
 fn a_damaged_kept_output_is_mapped_again(site: &Site) {

@@ -1,10 +1,16 @@
 //! A job that fails says where and why, and can be looked into.
 
+use chunkmill_tests::example;
+
 use crate::site::{Site, on_both};
 
 on_both!(
     a_failure_explains_itself_and_can_be_replayed,
     a_failed_reduce_is_replayed_on_its_partition,
+    a_job_that_succeeded_is_replayed_while_its_input_is_there,
+    a_failure_names_its_file_line_and_record_or_its_key,
+    a_failure_in_a_pipeline_fails_the_job_and_no_match_does_not,
+    a_counter_that_overflows_fails_the_job,
     a_script_that_cannot_start_stops_the_job_at_once,
     the_summary_names_skew_and_what_was_skipped,
 );
@@ -58,6 +64,74 @@ fn a_failed_reduce_is_replayed_on_its_partition(site: &Site) {
     site.write(mended, "");
     site.command(&format!("{} --output kept", suggested(&outcome.stderr, "replay"))).succeeds();
     assert_eq!((site.read("kept/part-00000"), site.exists("@/out")), (b"a\nb\nc\n".to_vec(), false));
+}
+
+fn a_job_that_succeeded_is_replayed_while_its_input_is_there(site: &Site) {
+    site.put("@/in/a", "b\na\n");
+    site.write("map.sh", "tr a-z A-Z");
+    let report = site.command("run --mapper 'sh map.sh' --file map.sh --input @/in --output @/out").json();
+    let replay = format!("replay {}", report["job"].as_str().unwrap());
+    site.command(&replay).fails("name one, such as map-0");
+    site.command(&format!("{replay} reduce-0 --output kept")).outcome().expect(0, "reduce-00000 succeeded here");
+    assert_eq!(site.read("kept/part-00000"), b"A\nB\n");
+
+    match site.nodes() {
+        Some(cluster) => drop(cluster.dfs(["rm", "-r", "--skip-trash", "/in"]).succeeds()),
+        None => site.remove("@/in"),
+    }
+    for task in ["map-0", "reduce-0"] {
+        let refusal = site.command(&format!("{replay} {task}")).fails(&site.at("its input @/in/a has been removed"));
+        assert!(!refusal.stderr.contains("failed here"), "{refusal:?}");
+    }
+}
+
+fn a_failure_names_its_file_line_and_record_or_its_key(site: &Site) {
+    let long = "x".repeat(5000);
+    site.put("@/in/a", "head\t1\nreduce error\t2\n");
+    site.put("@/in/b", format!("b\t1\r\n\nmap error\nmap crash\n{long}\n"));
+    site.put("@/in/c", "c\t1\n");
+    let fragile = format!("--program {}", example("fragile").display());
+    let failure = |job: &str, input: &str| {
+        let run = format!("run {job} --max-attempts 1 --input {input} --output @/out");
+        site.command(&run).fails("Input: ").stderr
+    };
+    let third = site.at(r#"@/in/b, the record at byte 6, on line 3: "map error""#);
+    for (job, named) in [
+        ("top", third.clone()),
+        (&fragile, third.clone()),
+        ("--mapper 'awk \"/map e/ { exit 1 }\" | sort' --format jsonl", third.clone()),
+        ("--mapper 'read -r first && [ \"${first%?1}\" = head ] && ! grep -q \"map e\"'", third.clone()),
+        ("--mapper '! grep -q xxx'", format!(r#"on line 5: "{}...""#, &long[..200])),
+        ("--mapper 'cat; exit 1'", site.at("one of 3 files, which it was fed together: @/in/a, @/in/b, @/in/c")),
+        ("--reducer '! grep -q crash'", r#"Input: the key "map crash""#.to_owned()),
+    ] {
+        let message = failure(job, "@/in");
+        assert!(message.contains(&named), "{job}: {message}");
+    }
+    site.put("@/late", format!("{}map crash\n", "fine\n".repeat(3000)));
+    let message = failure(&format!("{fragile} --split-size 6000"), "@/late");
+    assert!(message.contains(r#"at byte 15000, on line 3001: "map crash""#), "{message}");
+}
+
+fn a_failure_in_a_pipeline_fails_the_job_and_no_match_does_not(site: &Site) {
+    site.put("@/in", "a\n");
+    let run = |commands: &str| site.command(&format!("run {commands} --input @/in --output @/out --max-attempts 1"));
+    for role in ["mapper", "combiner", "reducer"] {
+        run(&format!("--{role} '(cat; exit 3) | sort'")).fails("because `(cat; exit 3)` exited with status 3");
+    }
+    run("--mapper 'grep b | sort' --reducer 'grep c; yes | head -n 1'").succeeds();
+    assert_eq!(site.text("@/out"), "y\n");
+}
+
+fn a_counter_that_overflows_fails_the_job(site: &Site) {
+    site.put("@/in", "9223372036854775807\n1\n");
+    let run = |options: &str| site.command(&format!("run {options} --input @/in --output @/out"));
+    let count = "--mapper 'sed s/^/reporter:counter:my,sum,/ >&2'";
+    for options in [count, &format!("{count} --split-size 20"), &count.replace("sum,", "sum,9")] {
+        run(options).fails("the counter my.sum overflows");
+    }
+    site.put("@/in", "9223372036854775807\n0000000000000000001\n-1\n");
+    assert_eq!(run(&format!("{count} --split-size 20")).json()["counters"]["my"]["sum"], i64::MAX);
 }
 
 fn a_script_that_cannot_start_stops_the_job_at_once(site: &Site) {

@@ -11,6 +11,7 @@ on_both!(
     independent_stages_run_together_until_ctrl_c,
     a_stage_replaces_no_folder_that_it_did_not_write,
     mistakes_are_refused_before_any_work,
+    a_script_that_is_named_by_its_path_is_never_stale,
 );
 
 /// Out of order, in a folder other than the working one, with a script beside it.
@@ -162,21 +163,38 @@ fn a_stage_waits_for_an_output_that_it_reads_through_a_link() {
     let site = Site::local();
     site.put("@/in", "a\n");
     std::os::unix::fs::symlink(".", site.at("@/link")).unwrap();
-    let pipeline = stage("b", "job = 'sort'", "link/a/part-*") + &stage("a", "job = 'sort'", "in");
-    assert_eq!(run(&site, &pipeline, "").expect(0, "").json()["stages"][0]["name"], "a");
+    site.put("@/links/plain", "b\n");
+    std::os::unix::fs::symlink("../a/part-00000", site.at("@/links/latest")).unwrap();
+    for input in ["links", "link/a/part-*"] {
+        let pipeline = stage("b", "job = 'sort'", input) + &stage("a", "job = 'sort'", "in");
+        assert_eq!(run(&site, &pipeline, "").expect(0, "").json()["stages"][0]["name"], "a");
+    }
+}
+
+fn a_script_that_is_named_by_its_path_is_never_stale(site: &Site) {
+    site.put("@/in", "a\n");
+    let script = site.write("kit/map.sh", ". \"${0%/*}/step.sh\"");
+    let mapper = format!("'/bin/sh {} 2> /dev/null'", script.display());
+    let pipeline = stage("a", &format!("mapper = {mapper}"), "in");
+    let is_local = site.nodes().is_none();
+    for (step, is_new, printed) in [("cat", true, "a\n"), ("cat", false, "a\n"), ("tr a b", true, "b\n")] {
+        site.write("kit/step.sh", step);
+        let may_reuse = is_local && !is_new;
+        let outcome = run(site, &pipeline, "").expect(0, if is_local { "" } else { "map.sh is the nodes' own" });
+        assert_eq!(states(outcome), if may_reuse { "unchanged" } else { "succeeded" });
+        let job = format!("run --incremental --overwrite --mapper {mapper} --input @/in --output @/b");
+        assert_eq!(site.command(&job).json()["maps_reused"], u8::from(may_reuse));
+        assert_eq!([site.text("@/a"), site.text("@/b")], [printed; 2]);
+    }
 }
 
 #[test]
-fn a_script_whose_changes_cannot_be_seen_earns_a_warning() {
+fn a_stage_waits_for_an_output_that_its_command_names() {
     let site = Site::local();
     site.put("@/in", "a\n");
-    site.put("@/map.sh", "cat");
-    let (mapper, warning) = ("'/bin/sh @/map.sh 2> /dev/null'", site.at("@/map.sh is not shipped"));
-    let outcome = run(&site, &stage("a", &format!("mapper = {mapper}"), "in"), "").expect(0, &warning);
-    assert_eq!(outcome.stderr.matches("warning").count(), 1);
-    site.command(&format!("run --incremental --mapper {mapper} --input @/in --output @/b"))
-        .outcome()
-        .expect(0, &warning);
-    let shipped = run(&site, &stage("a", &format!("mapper = {mapper}\nfile = '@/map.sh'"), "in"), "").expect(0, "");
-    assert!(!shipped.stderr.contains("warning"), "{shipped:?}");
+    let pipeline = |first: &str| stage("b", "mapper = 'cat @/a/part-00000'", "in") + &stage("a", first, "in");
+    for (first, printed) in [("job = 'sort'", "a\n"), ("job = 'wordcount'", "a\t1\n")] {
+        run(&site, &pipeline(first), "").expect(0, "");
+        assert_eq!(site.text("@/b"), printed);
+    }
 }

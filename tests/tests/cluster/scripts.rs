@@ -114,13 +114,30 @@ fn huge_and_unread_pipes_do_not_deadlock() {
 }
 
 #[test]
-fn an_idle_background_process_is_given_up_and_counted() {
+fn the_output_of_a_background_process_is_waited_for_or_the_job_fails() {
     let sandbox = Sandbox::new();
-    let lines = "line\n".repeat(100_000);
+    let lines = "line\n".repeat(200_000);
     sandbox.write("in", &lines);
-    let report = local(&sandbox, "sleep 600 & cat").args(["--reducers", "0"]).json();
-    assert_eq!(report["counters"]["task"]["abandoned_background_output"], 1);
-    assert!(local_output(&sandbox) == lines);
+    let stuck = run(&sandbox, "--local --input in --output stuck", "sleep 600 & cat").spawn();
+    for mapper in ["exec 3<&0; (sleep 3; cat <&3) &", "sleep 600 >/dev/null & cat"] {
+        local(&sandbox, mapper).args(["--reducers", "0"]).succeeds();
+        assert!(local_output(&sandbox) == lines, "{mapper}");
+    }
+    stuck.wait().expect(1, "a background process still holds its output");
+}
+
+#[test]
+fn python_fails_a_pipeline_when_it_crashes_but_not_when_its_reader_has_had_enough() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "a\n");
+    if has_python(&sandbox) {
+        for reader in ["sort", "head -n 1", "grep absent | sort; echo done"] {
+            local(&sandbox, &format!("python3 -c 'for x in open(0): print(x); 1 / 0' | {reader}"))
+                .fails("ZeroDivision");
+        }
+        local(&sandbox, "python3 -c 'while 1: print(1)' 2>/dev/null | head -n 1").succeeds();
+        assert_eq!(local_output(&sandbox), "1\n");
+    }
 }
 
 #[test]

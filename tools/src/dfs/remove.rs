@@ -123,7 +123,7 @@ pub enum Trash {
         #[arg(long)]
         json: bool,
     },
-    /// Remove everything in the trash for good, and the programs and files that failed jobs keep for replay
+    /// Remove everything in the trash for good, and the programs and files that ended jobs keep for replay
     Empty,
 }
 

@@ -9,7 +9,6 @@ mod run;
 mod streaming;
 mod summary;
 mod tasks;
-mod unshipped;
 mod values;
 
 use std::process::ExitCode;

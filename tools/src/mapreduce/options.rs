@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use chunkmill_job::protocol::{CsvOptions, Input, Output};
 use chunkmill_mapreduce::spec::Options;
-use chunkmill_mapreduce::{Codec, Format, Job};
-use chunkmill_streaming::Script;
+use chunkmill_mapreduce::{Codec, Format, Invocation, Job};
+use chunkmill_streaming::{Script, SimpleCommand, simple_commands};
 use clap::value_parser;
 
 use super::values;
@@ -200,11 +200,7 @@ impl JobOptions {
         let mut job = self.shipping.archive.iter().fold(job, |job, (file, folder)| job.archive(file, folder));
         *job.options_mut() = self.options()?;
         job.options().check_limits().map_err(|error| error.to_string())?;
-        Ok(job)
-    }
-
-    pub fn commands(&self) -> impl Iterator<Item = &String> {
-        [&self.script.mapper, &self.script.combiner, &self.script.reducer].into_iter().flatten()
+        Ok(job.running(self.script.invocations()))
     }
 
     fn check(&self) -> Result<(), String> {
@@ -293,6 +289,17 @@ impl JobOptions {
 }
 
 impl ScriptOptions {
+    fn invocations(&self) -> Vec<Invocation> {
+        let commands = [&self.mapper, &self.combiner, &self.reducer].into_iter().flatten();
+        let invocation = |SimpleCommand { program, arguments, other_words, written }| Invocation {
+            program,
+            arguments,
+            other_words,
+            written,
+        };
+        commands.flat_map(|command| simple_commands(command)).map(invocation).collect()
+    }
+
     fn script(&self) -> Option<Script> {
         let script = Script {
             mapper: self.mapper.clone(),

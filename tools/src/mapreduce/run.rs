@@ -1,8 +1,7 @@
 //! `mapreduce run`.
 
-use super::follow::{self, Runner, Style};
+use super::follow::{Runner, Style};
 use super::options::JobOptions;
-use super::unshipped;
 use crate::cli::{ClusterOption, Stop};
 
 /// Run a built-in job, a Rust program's job, or shell commands as a job
@@ -33,9 +32,6 @@ mapreduce run JOB --input PATH... --output DIR [OPTIONS]
 impl Run {
     pub async fn run(self, cluster: &ClusterOption) -> anyhow::Result<()> {
         let job = self.options.to_job().map_err(Stop::Usage)?;
-        if job.options().incremental {
-            unshipped::warnings(&self.options).for_each(follow::warn);
-        }
         let runner = Runner::new(cluster, self.local)?;
         if self.quiet {
             return runner.run(job, Style::Quiet).await;

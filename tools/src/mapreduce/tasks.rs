@@ -51,7 +51,7 @@ impl Logs {
 /// Run a task again on this machine, on the same input; nothing is published
 #[derive(clap::Args)]
 pub struct Replay {
-    /// The id or number of a job that failed or is running
+    /// The id or number of a job that has failed, has succeeded or is running
     job: String,
     /// The task, such as map-3 [default: the one that made the job fail]
     task: Option<String>,

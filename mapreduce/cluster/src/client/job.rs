@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use chunkmill_dfs::scheme;
 use chunkmill_job::protocol::{Codec, Format};
 
+use super::Invocation;
 use super::packing::DFS_PREFIX;
 use crate::Error;
 use crate::spec::Options;
@@ -16,6 +17,8 @@ pub struct Job {
     pub(super) options: Options,
     pub(super) program: Option<PathBuf>,
     pub(super) attachments: Vec<Attachment>,
+    /// What its shell commands run, if it is a script.
+    pub(super) invocations: Vec<Invocation>,
     /// What relative local paths start from; empty for the working folder.
     pub(super) base: PathBuf,
 }
@@ -39,7 +42,13 @@ impl Job {
     }
 
     fn new(program: Option<PathBuf>) -> Self {
-        Self { options: Options::default(), program, attachments: Vec::new(), base: PathBuf::new() }
+        Self {
+            options: Options::default(),
+            program,
+            attachments: Vec::new(),
+            invocations: Vec::new(),
+            base: PathBuf::new(),
+        }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
@@ -145,6 +154,11 @@ impl Job {
             .chain(shipped.filter(|source| !source.starts_with(DFS_PREFIX)))
             .chain(self.program.as_ref().and_then(|program| program.to_str()))
             .try_for_each(|path| scheme::refuse(path).map_err(|why| Error::Usage(format!("cannot use {path}: {why}"))))
+    }
+
+    #[doc(hidden)]
+    pub fn running(self, invocations: Vec<Invocation>) -> Self {
+        Self { invocations, ..self }
     }
 
     #[doc(hidden)]

@@ -7,6 +7,7 @@ mod job;
 mod packing;
 mod replay;
 mod submit;
+mod unshipped;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use chunkmill_job::Program;
 pub use handle::JobHandle;
 pub use job::Job;
 pub use replay::{Replay, Replayed};
+pub use unshipped::Invocation;
 
 use crate::local::Local;
 use crate::protocol::{Jobs, Request, Response};

@@ -7,7 +7,7 @@ use chunkmill_dfs::{DfsPath, HoldId, Place, WriteOptions};
 use chunkmill_job::protocol::TASK_FLAG;
 
 use super::packing::{self, Bound, Upload};
-use super::{Backend, Client, Job, JobHandle, describe, unexpected};
+use super::{Backend, Client, Job, JobHandle, describe, unexpected, unshipped};
 use crate::Error;
 use crate::portable::Portable;
 use crate::protocol::{Request, Response, Submission};
@@ -71,6 +71,9 @@ impl Client {
         }
         job.options.check_limits()?;
         job.refuse_schemes()?;
+        if job.options.needs_stamps() {
+            job = self.note_unshipped(job).await;
+        }
         let bound = match &self.0 {
             Backend::Cluster(_) => {
                 job.options.output = DfsPath::parse(&job.options.output).map_err(refused)?.to_string();
@@ -96,6 +99,18 @@ impl Client {
         let input = input.map_or_else(|| job.options.setup.input.clone(), Option::unwrap_or_default);
         self.settle_csv(&job.base, &mut job.options, input).await?;
         Ok((Submission { options: Portable::new(job.options), shipments, description }, uploads))
+    }
+
+    async fn note_unshipped(&self, mut job: Job) -> Job {
+        let backend = self.0.clone();
+        crate::local::blocking(move || {
+            job.options.unshipped = match backend {
+                Backend::Cluster(_) => unshipped::find(&job, None),
+                Backend::Local(local) => unshipped::find(&job, Some(&|path, metadata| local.stamp(path, metadata))),
+            };
+            job
+        })
+        .await
     }
 }
 

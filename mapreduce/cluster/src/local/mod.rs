@@ -24,7 +24,7 @@ use self::site::LocalSite;
 use self::tree::LocalTree;
 use crate::Error;
 use crate::clock::now_ms;
-use crate::master::duties::duties;
+use crate::master::duties::{check_local_files, duties};
 use crate::master::plan::{Tree, plan_submission};
 use crate::portable::Portable;
 use crate::protocol::{Request, Response, Submission};
@@ -51,6 +51,11 @@ impl Local {
 
     pub fn has_built_ins(&self) -> bool {
         self.built_ins.is_some()
+    }
+
+    /// A hash of a file's content.
+    pub fn stamp(&self, path: &Path, metadata: &std::fs::Metadata) -> std::io::Result<u128> {
+        self.cache.stamp(path, metadata)
     }
 
     fn runs(&self) -> MutexGuard<'_, Vec<Run>> {
@@ -135,7 +140,8 @@ impl Local {
             }
             Request::Duties { job, from, most } => {
                 let (record, _) = self.finished(&job).await?;
-                duties(&record, true, &Settings::default(), from, most).map(Response::Duties)
+                let duties = duties(&record, true, &Settings::default(), from, most)?;
+                check_local_files(&record, &duties).map(|()| Response::Duties(duties))
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use chunkmill_dfs::master::Namespace;
 use chunkmill_dfs::{Extent, Settings};
+use chunkmill_job::protocol::Piece;
 use chunkmill_mapreduce_state::{Ending, InputFile, JobRecord};
 
 use super::layout::Layout;
@@ -9,10 +10,10 @@ use crate::Error;
 use crate::hold::{Pin, place};
 use crate::ids::{Kind, TaskId};
 use crate::protocol::Duties;
-use crate::report::JobReport;
 use crate::spec::JobSpec;
 
-const EXPIRED: &str = "its program was kept until trash-for passed or the trash was emptied; run the job again";
+const EXPIRED: &str = "its program was kept until trash-for passed, the trash was emptied or later jobs took its place; \
+                       run the job again";
 /// Keeps an answer within the size limit of a message.
 const MOST_PIECES: usize = 2048;
 
@@ -20,7 +21,7 @@ fn refusal(record: &JobRecord, why: impl std::fmt::Display) -> Error {
     Error::Refused(format!("cannot replay {}: {why}", record.id))
 }
 
-/// Where the bytes of one of a job's files lie now. A failed job's last only while a file, in the trash or not, has them.
+/// Where the bytes of one of a job's files lie now. An ended job's last only while a file, in the trash or not, has them.
 pub fn extents(namespace: &Namespace, record: &JobRecord, pin: Pin) -> Result<Vec<Extent>, Error> {
     let file = record.inputs.get(pin).ok_or_else(|| refusal(record, EXPIRED))?;
     // Moves by compaction are forgotten in time, so a file that still has the same content is asked first.
@@ -28,8 +29,23 @@ pub fn extents(namespace: &Namespace, record: &JobRecord, pin: Pin) -> Result<Ve
     let in_place = || Some(InputFile::from(namespace.describe(&place(None, &file.path).ok()?).ok()?));
     let same = pinned.or_else(|| in_place().filter(|now| (now.stamp, now.bytes) == (file.stamp, file.bytes)));
     let extents = same.map_or_else(|| namespace.follow(&file.extents), |same| same.extents);
-    let gone = || refusal(record, format_args!("{} is no longer there as the job read it; run it again", file.path));
+    let freed = "has been removed or replaced, and its space freed; run the job again";
+    let gone = || refusal(record, format_args!("its input {} {freed}", file.path));
     Some(extents).filter(|extents| namespace.keeps(extents)).ok_or_else(gone)
+}
+
+/// Refuses duties whose files are gone, which would otherwise look like a failure of the task.
+pub fn check_files(namespace: &Namespace, record: &JobRecord, duties: &Duties) -> Result<(), Error> {
+    let mut pins = duties.files().filter_map(|input| Some(input.pinned.as_ref()?.pin));
+    pins.try_for_each(|pin| extents(namespace, record, pin).map(drop))
+}
+
+/// The same for local files.
+pub fn check_local_files(record: &JobRecord, duties: &Duties) -> Result<(), Error> {
+    let is_gone = |piece: &&Piece| !std::fs::metadata(&piece.path).is_ok_and(|file| file.len() >= piece.file_bytes);
+    duties.files().map(|input| &input.piece).find(is_gone).map_or(Ok(()), |piece| {
+        Err(refusal(record, format_args!("its input {} has been removed or cut short; run the job again", piece.path)))
+    })
 }
 
 /// `is_held` says whether the job's private place is still there, or needed none.
@@ -42,12 +58,9 @@ pub fn duties(
 ) -> Result<Duties, Error> {
     let refuse = |why: String| refusal(record, why);
     let failed_task = match record.ending() {
-        None => None,
+        None | Some(Ending::Succeeded) => None,
         Some(Ending::Failed { task, .. }) => *task,
-        Some(_) => {
-            let state = JobReport::of(record, 0).state;
-            return Err(refuse(format!("it has {state}, and only a failed or running job keeps its input")));
-        }
+        Some(_) => return Err(refuse("it was killed, and a killed job keeps neither program nor input".into())),
     };
     if !is_held {
         return Err(refusal(record, EXPIRED));

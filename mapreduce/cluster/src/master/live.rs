@@ -52,6 +52,7 @@ impl Live {
     }
 }
 
+/// A sum that does not fit fails the job at its end.
 fn add(total: &mut i64, value: i64) {
-    *total = total.wrapping_add(value);
+    *total = total.saturating_add(value);
 }

@@ -150,7 +150,8 @@ impl Server {
                 let duties = move |Cluster { jobs, namespace, .. }: &Cluster| {
                     let record = access::find(jobs, &job)?;
                     let is_held = record.hold.is_some_and(|hold| namespace.has_hold(hold));
-                    duties::duties(record, is_held, namespace.settings(), from, most)
+                    let duties = duties::duties(record, is_held, namespace.settings(), from, most)?;
+                    duties::check_files(namespace, record, &duties).map(|()| duties)
                 };
                 Ok(Response::Duties(self.on_snapshot(duties).await??))
             }

@@ -377,7 +377,7 @@ fn a_failed_job_can_be_replayed_from_the_trash_and_keeps_no_bytes_alive() {
     bench.remove("/in/a", true);
     bench.change(Change::EmptyTrash);
     assert_eq!(bench.with(|cluster| cluster.namespace.fate(chunk)), Fate::Dead);
-    assert!(extents().unwrap_err().to_string().contains("/in/a is no longer there"));
+    assert!(extents().unwrap_err().to_string().contains("its input /in/a has been removed"));
 
     bench.0.lock().unwrap().1 += Settings::default().trash_for.as_millis() as u64;
     bench.change(Change::EmptyTrash);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chunkmill_job::protocol::{Fault, Outcome, Product, Selection, Stage};
+use chunkmill_job::protocol::{Excerpt, Fault, Outcome, Position, Product, Selection, Stage, Task, Work};
 use tokio::runtime::Handle;
 
 use super::control::Control;
@@ -86,11 +86,7 @@ impl Attempt {
     }
 
     pub fn inputs(&self) -> &[InputPiece] {
-        match &self.duty {
-            Duty::Scan { input, .. } => std::slice::from_ref(input),
-            Duty::Sample { inputs } | Duty::Map { inputs, .. } => inputs,
-            Duty::Reduce => &[],
-        }
+        self.duty.inputs()
     }
 
     fn execute(&self, shuffled: Option<&Shuffled>) -> Result<End, Failure> {
@@ -98,11 +94,12 @@ impl Attempt {
         loop {
             let mut skip_pieces: Vec<_> = bad_files.iter().map(|(piece, _)| *piece).collect();
             skip_pieces.sort_unstable();
-            let (run, over_budget) = self.job.guarding_shipments(&self.brief, || self.hunt(shuffled, skip_pieces))?;
+            let (run, over_budget) =
+                self.job.guarding_shipments(&self.brief, || self.hunt(shuffled, skip_pieces.clone()))?;
             let mishap = match run.outcome {
                 Ok(outcome) => {
                     let left_out = bad_files.into_iter().map(|(_, file)| file).collect();
-                    return success::conclude(self, shuffled, outcome, run.files, left_out);
+                    return success::conclude(self, shuffled, outcome, run.used_number, run.files, left_out);
                 }
                 Err(Mishap::Killed) => return Ok(End::Killed),
                 Err(mishap) => mishap,
@@ -115,12 +112,46 @@ impl Attempt {
                         counters: Default::default(),
                         skipped: Vec::new(),
                     };
-                    return success::conclude(self, None, uncut, Vec::new(), Vec::new());
+                    return success::conclude(self, None, uncut, false, Vec::new(), Vec::new());
                 }
                 (Some(file), _) => bad_files.push(file),
-                (None, _) => return Err(blame::explain(self, shuffled, mishap, &run.position, over_budget)),
+                (None, _) => {
+                    let is_final = over_budget || self.is_last();
+                    let excerpt = (is_final && blame::is_death(&mishap))
+                        .then(|| self.excerpt(&run.position, over_budget, skip_pieces))
+                        .flatten();
+                    return Err(blame::explain(self, shuffled, mishap, &run.position, over_budget, excerpt));
+                }
             }
         }
+    }
+
+    fn is_last(&self) -> bool {
+        self.control.number + 1 >= self.brief.spec.options.effective_max_attempts()
+    }
+
+    /// A script's reducer is searched only to name its key.
+    pub fn may_skip(&self, position: &Position) -> bool {
+        let is_scripts_reduce = matches!(self.duty, Duty::Reduce) && position.stage == Stage::Script;
+        self.brief.spec.options.skip_bad_records > 0 && !is_scripts_reduce
+    }
+
+    /// Has the job's program, which alone knows how its files are read, fetch the record on which a map died.
+    fn excerpt(&self, position: &Position, proven: bool, skip_pieces: Vec<u32>) -> Option<Excerpt> {
+        let record = match position.stage {
+            Stage::Record => position.record,
+            Stage::Script if proven => position.record.checked_sub(1)?,
+            _ => return None,
+        };
+        let selection = Selection { careful: true, trial: Some(record..record + 1), skip: Vec::new(), skip_pieces };
+        let mut task = setup::task(self, self.control.number, None, selection);
+        task.work = match task.work {
+            Work::Map(map) => Work::Excerpt { pieces: map.pieces, is_sample: false },
+            Work::Sample { pieces } => Work::Excerpt { pieces, is_sample: true },
+            _ => return None,
+        };
+        let Product::Excerpt(excerpt) = self.run_task(None, task).ok()?.outcome.ok()?.product else { return None };
+        Some(excerpt)
     }
 
     fn skippable_file(&self, mishap: &Mishap, skipped: usize) -> Option<(u32, Skipped)> {
@@ -141,28 +172,27 @@ impl Attempt {
     /// Runs until the real run goes through or cannot. Also returns whether it ended on a record proven bad.
     fn hunt(&self, shuffled: Option<&Shuffled>, skip_pieces: Vec<u32>) -> Result<(Run, bool), Failure> {
         let options = &self.brief.spec.options;
-        let skipping = options.skip_bad_records > 0;
         let started = Instant::now();
-        let careful = skipping || self.control.number > 0 || options.effective_max_attempts() == 1;
+        let careful = options.skip_bad_records > 0 || self.control.number > 0 || options.effective_max_attempts() == 1;
         let selection = Selection { careful, skip_pieces: skip_pieces.clone(), ..Selection::default() };
         let mut run = self.run_once(self.control.number, shuffled, selection)?;
 
-        let last_attempt = self.control.number + 1 >= options.effective_max_attempts();
+        let skipping = self.may_skip(&run.position);
         let naming_time = match &run.outcome {
-            Err(Mishap::Fault(_) | Mishap::Memory(Some(_), _)) => Some(NAMING_TIME.max(started.elapsed() * 2)),
+            Err(Mishap::Fault(_) | Mishap::Memory(Some(_), _)) => Some(NAMING_TIME.max(started.elapsed() * 4)),
             Err(Mishap::Silent(limit)) if *limit <= NAMING_TIME => Some(*limit * NAMING_TIMEOUTS),
             _ => None,
         };
-        let naming = last_attempt && run.position.stage == Stage::Script && naming_time.is_some();
-        let searchable =
-            matches!(self.duty, Duty::Map { .. } | Duty::Sample { .. }) || run.position.stage == Stage::Record;
+        let naming = self.is_last() && run.position.stage == Stage::Script && naming_time.is_some();
+        let searchable = matches!(self.duty, Duty::Map { .. } | Duty::Sample { .. })
+            || matches!(run.position.stage, Stage::Record | Stage::Script);
         if !(searchable && (skipping || naming)) {
             return Ok((run, false));
         }
         let deadline = naming_time.filter(|_| !skipping).map(|time| Instant::now() + time);
         // Code that fails only at its first try must not lose a record by being told that it is still there.
         let number = self.control.number + if skipping { RERUN_NUMBERS } else { 0 };
-        let (mut hunt, mut first_death) = (Hunt::new(options.skip_bad_records), None);
+        let (mut hunt, mut first_death) = (Hunt::new(if skipping { options.skip_bad_records } else { 0 }), None);
         loop {
             let verdict = match &run.outcome {
                 Ok(_) => hunt.survived(),
@@ -183,13 +213,17 @@ impl Attempt {
     }
 
     fn run_once(&self, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> Result<Run, Failure> {
-        let log = if selection.trial.is_some() { Arc::default() } else { self.control.log.clone() };
+        self.run_task(shuffled, setup::task(self, number, shuffled, selection))
+    }
+
+    fn run_task(&self, shuffled: Option<&Shuffled>, task: Task) -> Result<Run, Failure> {
+        let log = if task.selection.trial.is_some() { Arc::default() } else { self.control.log.clone() };
         let reserve = &self.worker.reserve;
         let launch = reserve
             .admit(0, 0)
-            .and_then(|()| setup::prepare_folder(self, number))
+            .and_then(|()| setup::prepare_folder(self, task.attempt))
             .map_err(|error| Failure::machine(format!("cannot make the task's folder: {error}")))?;
-        let mut run = Session::new(self, shuffled).run(&launch, setup::task(self, number, shuffled, selection), log)?;
+        let mut run = Session::new(self, shuffled).run(&launch, task, log)?;
         // Code that dies on a full disk must not get a good record skipped.
         if run.outcome.as_ref().is_err_and(blame::is_death) && reserve.is_exhausted() {
             run.outcome = Err(no_space("it failed for lack of disk space").into());

@@ -1,15 +1,16 @@
 //! Says why an attempt failed, where in its input, and whether another attempt could do better.
 
 use bytesize::ByteSize;
-use chunkmill_job::protocol::{Fault, Position, Stage};
+use chunkmill_job::protocol::{Excerpt, Fault, Position, Stage};
 
 use super::attempt::Attempt;
 use super::session::Mishap;
 use super::shuffle::Shuffled;
-use crate::link::{Blame, Duty, Failure};
+use crate::link::{Blame, Duty, Failure, InputPiece};
 
 const STDERR_BYTES: usize = 4096;
 const STDERR_LINES: usize = 20;
+const LISTED_FILES: usize = 5;
 
 /// Whether the user's code may have brought this about.
 pub fn is_death(mishap: &Mishap) -> bool {
@@ -23,6 +24,7 @@ pub fn explain(
     mishap: Mishap,
     position: &Position,
     proven: bool,
+    excerpt: Option<Excerpt>,
 ) -> Failure {
     let most_records = attempt.brief.spec.options.skip_bad_records;
     let cause = match mishap {
@@ -57,8 +59,9 @@ pub fn explain(
         Mishap::Fault(Fault::Worker) | Mishap::Killed => return Failure::misbehaved("it gave up for no reason"),
         Mishap::Worker(failure) => return with_stderr(attempt, failure),
     };
-    let mut failure = Failure::new(Blame::Task, format!("{}\n{}", cause.trim_end(), locate(attempt, position, proven)));
-    if proven && most_records > 0 {
+    let place = excerpt.map_or_else(|| locate(attempt, position, proven), quote);
+    let mut failure = Failure::new(Blame::Task, format!("{}\n{place}", cause.trim_end()));
+    if proven && attempt.may_skip(position) {
         failure.blame = Blame::Job;
         failure.message += &format!("\nMore than {most_records} records are bad; raise --skip-bad-records.");
     } else if most_records > 0 && position.stage == Stage::Script && matches!(attempt.duty, Duty::Map { .. }) {
@@ -79,10 +82,23 @@ fn bad_file(attempt: &Attempt, piece: u32, message: &str, is_unsplit: bool) -> F
     Failure::new(Blame::Job, format!("cannot read {}: {message}{remedy}", input.path))
 }
 
+fn quote(Excerpt { path, offset, line, text }: Excerpt) -> String {
+    let line = line.map(|line| format!(", on line {line}")).unwrap_or_default();
+    format!("Input: {path}, the record at byte {offset}{line}: {text:?}")
+}
+
+fn list(inputs: &[InputPiece]) -> String {
+    let paths = Vec::from_iter(inputs.iter().take(LISTED_FILES).map(|input| input.piece.path.as_str())).join(", ");
+    match inputs.len().saturating_sub(LISTED_FILES) {
+        0 => paths,
+        more => format!("{paths} and {more} more, up to {}", inputs[inputs.len() - 1].piece.path),
+    }
+}
+
 fn locate(attempt: &Attempt, position: &Position, proven: bool) -> String {
     let exact = proven || position.stage == Stage::Record;
     let Some(input) = attempt.inputs().get(position.piece as usize).map(|input| &input.piece) else {
-        return match (&attempt.duty, exact && !position.key.is_empty()) {
+        return match (&attempt.duty, proven || exact && !position.key.is_empty()) {
             (Duty::Reduce, true) => format!("Input: the key {:?}", String::from_utf8_lossy(&position.key)),
             _ => format!("Input: partition {} of the maps' output", attempt.id.task.number),
         };
@@ -91,6 +107,14 @@ fn locate(attempt: &Attempt, position: &Position, proven: bool) -> String {
     match position.stage {
         _ if exact => format!("Input: {path}, the record at byte {offset}"),
         Stage::Block => format!("Input: {path}, at or after byte {offset}"),
+        // A script reads ahead, so any of the files that it was fed may be the one.
+        Stage::Script if position.piece > 0 => {
+            let fed = &attempt.inputs()[..=position.piece as usize];
+            format!("Input: one of {} files, which it was fed together: {}", fed.len(), list(fed))
+        }
+        Stage::Engine if attempt.inputs().len() > 1 => {
+            format!("Input: {}; no one record is to blame", list(attempt.inputs()))
+        }
         Stage::Script => {
             format!("Input: {path}, fed from byte {} to about byte {}", input.start, offset.max(input.start))
         }

@@ -3,6 +3,9 @@
 //! A Rust task says which record it was on, and one that it dies on twice is bad. A script reads ahead, so the range
 //! in which it died is halved until one record is left, on which it must die twice too. After each find a trial goes
 //! on from there, so a split is read about three times however many bad records it has.
+//!
+//! When no record may be skipped, the search only names one. It then also serves a script that needs what came before,
+//! such as a header: the record is the one up to which the script must be fed to die.
 
 use std::ops::Range;
 
@@ -19,6 +22,8 @@ pub struct Hunt {
     sweep: Option<u64>,
     search: Search,
     flukes: u32,
+    /// The script died on the records before this one.
+    fed: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +36,10 @@ enum Search {
     Baseline(Range<u64>),
     /// Running a script on the first half of this range.
     Halving(Range<u64>),
+    /// Running a script that dies on no records on the first alone.
+    FirstRecord,
+    /// Running a script on all records up to the middle of this range.
+    HalvingPrefixes(Range<u64>),
     Confirming {
         record: u64,
         deaths: u32,
@@ -51,7 +60,7 @@ pub enum Verdict {
 
 impl Hunt {
     pub fn new(budget: u64) -> Self {
-        Self { budget, skip: Vec::new(), sweep: None, search: Search::Sweeping { suspect: None }, flukes: 0 }
+        Self { budget, skip: Vec::new(), sweep: None, search: Search::Sweeping { suspect: None }, flukes: 0, fed: 0 }
     }
 
     pub fn selection(&self) -> Selection {
@@ -59,6 +68,9 @@ impl Hunt {
             Search::Sweeping { .. } => self.sweep.map(|start| start..u64::MAX),
             Search::Baseline(_) => Some(0..0),
             Search::Halving(range) => Some(range.start..middle(range)),
+            Search::FirstRecord => Some(0..1),
+            Search::HalvingPrefixes(range) => Some(0..middle(range)),
+            Search::Confirming { record, .. } if self.only_names() => Some(0..record + 1),
             Search::Confirming { record, .. } => Some(*record..record + 1),
         };
         Selection { careful: true, trial, skip: self.skip.clone(), skip_pieces: Vec::new() }
@@ -68,8 +80,13 @@ impl Hunt {
         match self.search.clone() {
             Search::Sweeping { .. } if self.sweep.is_none() => return Verdict::Done,
             Search::Sweeping { .. } => (self.sweep, self.search) = (None, Search::Sweeping { suspect: None }),
-            Search::Baseline(range) => self.narrow(range),
-            Search::Halving(range) => self.narrow(middle(&range)..range.end),
+            Search::Baseline(range) => self.narrow(range, Search::Halving),
+            Search::Halving(range) => self.narrow(middle(&range)..range.end, Search::Halving),
+            Search::FirstRecord => self.narrow(1..self.fed, Search::HalvingPrefixes),
+            Search::HalvingPrefixes(range) => self.narrow(middle(&range)..range.end, Search::HalvingPrefixes),
+            Search::Confirming { record, deaths: 0 } if self.only_names() && record + 1 < self.fed => {
+                self.narrow(record + 1..self.fed, Search::HalvingPrefixes);
+            }
             Search::Confirming { .. } => return self.fluke(None),
         }
         Verdict::Again
@@ -78,7 +95,10 @@ impl Hunt {
     pub fn died(&mut self, position: &Position) -> Verdict {
         let record = position.record;
         match (self.search.clone(), position.stage) {
-            (_, Stage::Engine | Stage::Block) | (Search::Baseline(_), _) => return Verdict::Blameless,
+            (Search::Baseline(_), Stage::Script) if self.only_names() => self.search = Search::FirstRecord,
+            (_, Stage::Engine | Stage::Block) | (Search::Baseline(_) | Search::FirstRecord, _) => {
+                return Verdict::Blameless;
+            }
             (Search::Sweeping { suspect: None }, Stage::Record) => {
                 self.search = Search::Sweeping { suspect: Some(record) }
             }
@@ -86,19 +106,25 @@ impl Hunt {
             (Search::Sweeping { .. }, Stage::Record) => return self.fluke(Some(record)),
             (Search::Sweeping { .. }, Stage::Script) => {
                 let start = self.sweep.unwrap_or(0);
-                self.search = Search::Baseline(start..record.max(start).saturating_add(1));
+                self.fed = record.max(start).saturating_add(1);
+                self.search = Search::Baseline(start..self.fed);
             }
-            (Search::Halving(range), _) => self.narrow(range.start..middle(&range)),
+            (Search::Halving(range), _) => self.narrow(range.start..middle(&range), Search::Halving),
+            (Search::HalvingPrefixes(range), _) => self.narrow(range.start..middle(&range), Search::HalvingPrefixes),
             (Search::Confirming { record, deaths: 0 }, _) => self.search = Search::Confirming { record, deaths: 1 },
             (Search::Confirming { record, .. }, _) => return self.convict(record),
         }
         Verdict::Again
     }
 
-    fn narrow(&mut self, range: Range<u64>) {
+    fn only_names(&self) -> bool {
+        self.budget == 0
+    }
+
+    fn narrow(&mut self, range: Range<u64>, halving: fn(Range<u64>) -> Search) {
         self.search = match range.end - range.start {
             0 | 1 => Search::Confirming { record: range.start, deaths: 0 },
-            _ => Search::Halving(range),
+            _ => halving(range),
         };
     }
 
@@ -157,6 +183,23 @@ mod tests {
             assert_eq!((verdict, &skipped[..]), (Verdict::Done, &bad[..]));
             assert!(runs <= most_runs, "{runs} runs");
             assert_eq!(hunt(4, stage, ahead, |record| bad.contains(&record)).0, Verdict::OverBudget);
+        }
+    }
+
+    #[test]
+    fn a_script_that_needs_its_header_has_the_right_record_named() {
+        for (bad, survives_no_input) in [(1, true), (700, true), (700, false), (RECORDS - 1, false)] {
+            let mut hunt = Hunt::new(0);
+            let last_fed = loop {
+                let fed = hunt.selection().trial.unwrap_or(0..RECORDS);
+                let dies = if fed.is_empty() { !survives_no_input } else { fed.start > 0 || fed.contains(&bad) };
+                let position = Position { stage: Stage::Script, record: fed.end, piece: 0, offset: 0, key: Vec::new() };
+                match if dies { hunt.died(&position) } else { hunt.survived() } {
+                    Verdict::Again => {}
+                    verdict => break (verdict, fed.end - 1),
+                }
+            };
+            assert_eq!(last_fed, (Verdict::OverBudget, bad));
         }
     }
 

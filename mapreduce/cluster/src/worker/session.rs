@@ -56,6 +56,8 @@ pub struct Run {
     pub position: Position,
     /// The output files that it began.
     pub files: Vec<String>,
+    /// Whether the job's code asked for the task's number.
+    pub used_number: bool,
 }
 
 pub struct Session<'a> {
@@ -64,6 +66,7 @@ pub struct Session<'a> {
     runtime: Handle,
     sinks: HashMap<u32, Sink>,
     files: Vec<String>,
+    used_number: bool,
     pumps: Vec<Scoped<()>>,
     /// Why a request was refused or a stream cut.
     trouble: Arc<OnceLock<Failure>>,
@@ -72,7 +75,16 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(attempt: &'a Attempt, shuffled: Option<&'a Shuffled>) -> Self {
         let (sinks, files, pumps) = (HashMap::new(), Vec::new(), Vec::new());
-        Self { attempt, shuffled, runtime: Handle::current(), sinks, files, pumps, trouble: Arc::default() }
+        Self {
+            attempt,
+            shuffled,
+            runtime: Handle::current(),
+            sinks,
+            files,
+            used_number: false,
+            pumps,
+            trouble: Arc::default(),
+        }
     }
 
     /// Blocks until the process has gone.
@@ -105,7 +117,7 @@ impl<'a> Session<'a> {
                 (mishap, None) => mishap,
             }
         });
-        Ok(Run { outcome, position, files: self.files })
+        Ok(Run { outcome, position, files: self.files, used_number: self.used_number })
     }
 
     fn listen(&self, process: &mut Process) -> Result<Heard, Mishap> {
@@ -209,6 +221,10 @@ impl<'a> Session<'a> {
                         .remove(&sink)
                         .ok_or_else(|| Failure::misbehaved("it closed a file that is not open"))?;
                     (sink.close)(length).await.map(|()| (Reply::Stored, None))
+                }
+                Request::NumberUsed => {
+                    self.used_number = true;
+                    Ok((Reply::Noted, None))
                 }
                 Request::Progress { .. } | Request::Finish(_) => unreachable!("these have no reply"),
             }

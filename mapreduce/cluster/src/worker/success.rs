@@ -7,6 +7,7 @@ use super::setup;
 use super::shuffle::Shuffled;
 use crate::ids::{Kind, OutputName};
 use crate::link::{Duty, End, Failure, Made, Success};
+use crate::master::plan::keys;
 use crate::portable::Portable;
 use crate::report::Skipped;
 
@@ -14,6 +15,7 @@ pub fn conclude(
     attempt: &Attempt,
     shuffled: Option<&Shuffled>,
     outcome: Outcome,
+    used_number: bool,
     mut files: Vec<String>,
     mut skipped: Vec<Skipped>,
 ) -> Result<End, Failure> {
@@ -26,6 +28,7 @@ pub fn conclude(
         (Product::Boundaries(boundaries), Duty::Sample { .. }, _) => Made::Boundaries(boundaries),
         (Product::Part { .. }, Duty::Map { .. }, _) if reducers == 0 => Made::Part,
         (Product::MapOutput { segments, digest }, &Duty::Map { split_key, .. }, _) if segments.len() == reducers => {
+            let split_key = if used_number { keys::bind_to_map(split_key, attempt.id.task.number) } else { split_key };
             let (name, bytes) = (OutputName { split_key, digest }, segments.iter().map(|segment| segment.bytes).sum());
             partitions = Some((name, segments));
             Made::MapOutput { name, bytes }

@@ -28,7 +28,7 @@ impl Part {
 
     /// `folder` is empty or ends with a slash.
     pub fn begin(&mut self, folder: &str) -> Result {
-        self.name = format!("{folder}part-{:05}", self.task.number());
+        self.name = format!("{folder}part-{:05}", self.task.spec().number);
         self.style.begin(&mut self.pending)
     }
 

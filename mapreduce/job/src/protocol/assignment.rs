@@ -58,6 +58,12 @@ pub enum Work {
     },
     Map(MapWork),
     Reduce(ReduceWork),
+    /// Describe the first record that the selection lets through, of a map's pieces or a sample's. No code of the
+    /// job's sees it. A program that was built before this variant exits, and its failures are told without it.
+    Excerpt {
+        pieces: Vec<Piece>,
+        is_sample: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -18,7 +18,9 @@ use serde::{Deserialize, Serialize};
 
 pub use assignment::{Assignment, MapWork, Piece, ReduceWork, Selection, Task, Work};
 pub use channel::{Channel, ChannelError};
-pub use outcome::{Counters, Description, Fault, HeavyKey, Outcome, Product, Segment, Skipped, Splitting};
+pub use outcome::{
+    Counters, Description, Excerpt, Fault, HeavyKey, Outcome, Product, Segment, Skipped, Splitting, counter_overflow,
+};
 pub use setup::{Codec, CsvOptions, CsvTable, Format, Input, Output, Setup};
 pub use vitals::{Position, Stage, Vitals};
 
@@ -56,6 +58,9 @@ pub enum Request {
     ReadFiles { pieces: std::ops::Range<u32> },
     /// Asks for the job's [`CsvOptions`]. The reply is `Json`.
     CsvOptions,
+    /// Says that the map's code has asked for the task's number, so that its output may depend on it. The reply is
+    /// `Noted`.
+    NumberUsed,
 }
 
 /// From the worker to its task.
@@ -85,4 +90,6 @@ pub enum Reply {
     /// The worker could not do it, and knows why. The task finishes with [`Fault::Worker`].
     Refused,
     Json(String),
+    /// The worker has taken note of what the task said.
+    Noted,
 }

@@ -8,6 +8,11 @@ use serde::{Deserialize, Serialize};
 /// `map_output_records`, `shuffle_bytes` (counted by reduces), `output_records`, `output_bytes` and others.
 pub type Counters = BTreeMap<String, BTreeMap<String, i64>>;
 
+/// Why a job fails whose counter does not fit, in one task or over all.
+pub fn counter_overflow(group: &str, name: &str) -> String {
+    format!("the counter {group}.{name} overflows a signed 64-bit integer; count in larger units")
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
     pub product: Product,
@@ -39,6 +44,19 @@ pub enum Product {
         input: super::Input,
         separate_tables: bool,
     },
+    Excerpt(Excerpt),
+}
+
+/// A record as an error message shows it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Excerpt {
+    pub path: String,
+    /// Where it starts, in unpacked bytes.
+    pub offset: u64,
+    /// The line on which it starts, from 1.
+    pub line: Option<u64>,
+    /// At most its first 200 bytes, and then `...`.
+    pub text: String,
 }
 
 /// How a job wants to be run.

@@ -4,6 +4,7 @@ use super::merge::Merge;
 use super::record::Shuffled;
 use super::run::Run;
 use crate::protocol::{Fault, HeavyKey};
+use crate::task::{Choice, Selector};
 use crate::{Result, Task};
 
 const HEAVY_KEYS: usize = 5;
@@ -71,6 +72,28 @@ impl Merged {
     pub fn next_record(&mut self) -> Result<Option<Shuffled<'_>>> {
         let found = self.step()? || (self.next_group()? && self.step()?);
         Ok(if found { self.merge.current() } else { None })
+    }
+
+    /// Visits the records of the groups that the task's selection lets through, for a script that reads ahead.
+    /// The worker learns how many groups it has been given.
+    #[inline]
+    pub fn feed(&mut self, task: &Task, mut visit: impl FnMut(Shuffled) -> Result) -> Result {
+        let selector = Selector::new(task, "reduce");
+        for number in 0.. {
+            if selector.is_past(number) || !self.next_group()? {
+                break;
+            }
+            if let Choice::Take = selector.choose(number) {
+                if task.is_trial() {
+                    task.vitals().set_key(self.shown_key().as_bytes());
+                }
+                task.vitals().set_record(number + 1, 0, 0);
+                while self.step()? {
+                    self.merge.current().map_or(Ok(()), &mut visit)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Passes over what is left of the open group, and opens the next, if there is one.

@@ -1,6 +1,7 @@
 //! The running task: what it was told, what it has counted, and its line to the worker.
 
 mod counters;
+mod excerpt;
 mod orphans;
 mod process;
 mod run;
@@ -12,7 +13,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
 pub use counters::Counter;
 use counters::Registry;
@@ -23,7 +24,7 @@ pub(crate) use selector::{Choice, Selector};
 
 pub use self::orphans::spawn_child;
 use crate::limits::{Budget, MAX_COUNTERS};
-use crate::protocol::{self, CsvOptions, Fault, Reply, Request, Skipped, Stage, Vitals};
+use crate::protocol::{self, CsvOptions, Fault, Reply, Request, Skipped, Stage, Vitals, Work};
 
 /// Answers a task's requests: its worker, or a [`Trial`](crate::Trial).
 pub(crate) trait Host: Send + Sync {
@@ -47,12 +48,17 @@ struct Shared {
     skipped: Mutex<Vec<Skipped>>,
     fault: OnceLock<Fault>,
     csv: OnceLock<Option<CsvOptions>>,
+    number_used: Once,
 }
 
 impl Task {
     /// The task's number among the maps or among the reduces, from 0.
-    /// A map whose output depends on it must say so, with [`Setup::uses_task_number`](crate::Setup::uses_task_number).
+    /// `--incremental` reuses the output of a map that asks for it only under the same number.
     pub fn number(&self) -> u32 {
+        if matches!(self.0.spec.work, Work::Map(_)) {
+            // If the worker has gone, the task has failed.
+            self.0.number_used.call_once(|| drop(self.ask(Request::NumberUsed)));
+        }
         self.0.spec.number
     }
 
@@ -117,7 +123,20 @@ impl Task {
     pub(crate) fn new(spec: protocol::Task, vitals: Vitals, host: Arc<dyn Host>, folder: PathBuf) -> Self {
         let (counters, status, skipped, fault, csv) = Default::default();
         let budget = Budget::new(spec.memory_bytes);
-        Self(Arc::new(Shared { spec, budget, vitals, host, folder, counters, status, skipped, fault, csv }))
+        let number_used = Once::new();
+        Self(Arc::new(Shared {
+            spec,
+            budget,
+            vitals,
+            host,
+            folder,
+            counters,
+            status,
+            skipped,
+            fault,
+            csv,
+            number_used,
+        }))
     }
 
     #[inline]

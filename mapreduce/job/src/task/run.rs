@@ -5,11 +5,11 @@ use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::{Task, lock};
+use super::{Task, excerpt, lock};
 use crate::error::into_fault;
 use crate::input::{self, Source};
 use crate::program::Prepared;
-use crate::protocol::{Fault, MapWork, Outcome, Piece, Product, ReduceWork, Stage, Work};
+use crate::protocol::{Fault, MapWork, Outcome, Piece, Product, ReduceWork, Stage, Work, counter_overflow};
 use crate::shuffle::{MapSink, Merged, Run};
 use crate::{Output, Program, Result};
 
@@ -28,12 +28,20 @@ pub(crate) fn run(program: &Program, task: &Task) -> Result<Outcome, Fault> {
             Work::Sample { pieces } => sample(task, prepared, pieces),
             Work::Map(work) => map(task, prepared, work),
             Work::Reduce(work) => reduce(task, prepared, work),
+            Work::Excerpt { pieces, is_sample } => {
+                let source = Source::new(task, &prepared.framing, pieces);
+                let source = if *is_sample { sampled(task, source) } else { source };
+                Ok(excerpt::find(task, &prepared, source, pieces)?.map_or(Product::Nothing, Product::Excerpt))
+            }
         }
     });
     task.check()?;
     let product = result.map_err(|error| into_fault(error, Fault::Code))?;
+    if let Some((group, name)) = lock(&task.0.counters).overflowed() {
+        return Err(Fault::Usage(counter_overflow(group, name)));
+    }
     Ok(Outcome {
-        product: if task.is_trial() { Product::Nothing } else { product },
+        product: if task.is_trial() && !matches!(product, Product::Excerpt(_)) { Product::Nothing } else { product },
         counters: lock(&task.0.counters).totals(),
         skipped: std::mem::take(&mut lock(&task.0.skipped)),
     })
@@ -48,11 +56,14 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(format!("panicked: {}", message(&*panic)).into()))
 }
 
+fn sampled(task: &Task, source: Source) -> Source {
+    source.sampling(SAMPLE_RECORDS.max(SAMPLE_RECORDS_PER_PARTITION * u64::from(task.spec().reducers)), SAMPLE_BYTES)
+}
+
 /// Chooses boundaries that cut the keys of some records into equal shares.
 fn sample(task: &Task, mut prepared: Prepared, pieces: &[Piece]) -> Result<Product> {
     let partitions = u64::from(task.spec().reducers);
-    let records = SAMPLE_RECORDS.max(SAMPLE_RECORDS_PER_PARTITION * partitions);
-    let mut source = Source::new(task, &prepared.framing, pieces).sampling(records, SAMPLE_BYTES);
+    let mut source = sampled(task, Source::new(task, &prepared.framing, pieces));
     let mut sink = MapSink::shuffling(task, 1);
     prepared.job.map(task, &mut source, &mut sink)?;
     task.vitals().set_stage(Stage::Engine);

@@ -21,7 +21,7 @@ pub(crate) struct Selector {
 
 impl Selector {
     pub fn new(task: &Task, kind: &str) -> Self {
-        let name = format!("_skipped/{kind}-{:05}", task.number());
+        let name = format!("_skipped/{kind}-{:05}", task.spec().number);
         Self { task: task.clone(), careful: task.spec().selection.careful, name, saved: None }
     }
 

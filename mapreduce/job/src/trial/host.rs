@@ -70,6 +70,7 @@ impl MemoryHost {
                 (Reply::Stored, None)
             }
             Request::CsvOptions => (Reply::Json(serde_json::to_string(&self.csv)?), None),
+            Request::NumberUsed => (Reply::Noted, None),
             Request::Progress { .. } | Request::Finish(_) => (Reply::Refused, None),
         })
     }

@@ -115,7 +115,7 @@ impl<'a> Run<'a> {
     fn task(&mut self, number: u32, work: Work, segments: Vec<(PathBuf, Range<u64>)>) -> Result<Product> {
         let (pieces, selection) = match &work {
             Work::Scan { piece, .. } => (vec![piece.clone()], None),
-            Work::Sample { pieces } => (pieces.clone(), None),
+            Work::Sample { pieces } | Work::Excerpt { pieces, .. } => (pieces.clone(), None),
             Work::Map(work) => (work.pieces.clone(), Some(&self.trial.map_selection)),
             Work::Reduce(_) => (Vec::new(), Some(&self.trial.reduce_selection)),
         };
@@ -143,8 +143,11 @@ impl<'a> Run<'a> {
             self.results.files.append(&mut lock(&host.stored));
             self.results.skipped.extend(outcome.skipped);
             for (group, names) in outcome.counters {
-                let totals = self.results.counters.entry(group).or_default();
-                names.into_iter().for_each(|(name, count)| *totals.entry(name).or_default() += count);
+                for (name, count) in names {
+                    let overflow = || protocol::counter_overflow(&group, &name);
+                    let total = self.results.counter(&group, &name).checked_add(count).ok_or_else(overflow)?;
+                    self.results.counters.entry(group.clone()).or_default().insert(name, total);
+                }
             }
         }
         Ok(outcome.product)

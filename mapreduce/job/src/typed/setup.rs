@@ -106,8 +106,8 @@ impl<'a, J: Job> Setup<'a, J> {
         self
     }
 
-    /// Declares that what the map emits depends on [`Task::number`](crate::Task::number), so that `--incremental`
-    /// reuses its output only under the same number.
+    /// Has `--incremental` reuse a map's output only under the same task number and the same number of maps.
+    /// A call of [`Task::number`](crate::Task::number) is noticed without it.
     pub fn uses_task_number(&mut self) -> &mut Self {
         self.plan.positional = true;
         self

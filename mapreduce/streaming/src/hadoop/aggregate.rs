@@ -7,9 +7,9 @@ use std::fmt::Write;
 use chunkmill_job::Result;
 
 const FUNCTIONS: [(&str, State); 8] = [
-    ("LongValueSum", State::Long(0, i64::wrapping_add)),
-    ("LongValueMax", State::Long(i64::MIN, i64::max)),
-    ("LongValueMin", State::Long(i64::MAX, i64::min)),
+    ("LongValueSum", State::Long(0, i128::saturating_add)),
+    ("LongValueMax", State::Long(i64::MIN as i128, i128::max)),
+    ("LongValueMin", State::Long(i64::MAX as i128, i128::min)),
     ("DoubleValueSum", State::Double(0.0)),
     ("StringValueMax", State::Text(None, Ordering::Greater)),
     ("StringValueMin", State::Text(None, Ordering::Less)),
@@ -19,7 +19,8 @@ const FUNCTIONS: [(&str, State); 8] = [
 
 #[derive(Clone)]
 enum State {
-    Long(i64, fn(i64, i64) -> i64),
+    /// Wider than the result, so that only the whole sum must fit, however the maps share its terms.
+    Long(i128, fn(i128, i128) -> i128),
     Double(f64),
     /// The best so far, and how a better one compares with it.
     Text(Option<String>, Ordering),
@@ -63,10 +64,12 @@ impl Aggregate {
                     *best = Some(text.into_owned());
                 }
             }
-            State::Distinct(counts) => tally(counts, &text, 0),
+            State::Distinct(counts) => drop(counts.insert(text.into_owned(), 0)),
             State::Histogram(counts) => {
                 let (item, count) = text.rsplit_once('\t').unwrap_or((&text, "1"));
-                tally(counts, item, count.parse().map_err(|_| wrong("an integer after the last TAB"))?);
+                let count = count.parse().map_err(|_| wrong("an integer after the last TAB"))?;
+                let total = counts.entry(item.into()).or_default();
+                *total = total.checked_add(count).ok_or_else(|| overflow(&self.key))?;
             }
         }
         Ok(())
@@ -84,6 +87,9 @@ impl Aggregate {
 
     /// Gives the name with its result.
     pub fn report(&self, emit: impl FnOnce(&[u8], &[u8]) -> Result) -> Result {
+        if matches!(self.state, State::Long(total, _) if i64::try_from(total).is_err()) {
+            return Err(overflow(&self.key).into());
+        }
         emit(String::from_utf8_lossy(&self.key[self.name_start..]).as_bytes(), self.result().as_bytes())
     }
 
@@ -98,11 +104,11 @@ impl Aggregate {
     }
 }
 
-fn tally(counts: &mut BTreeMap<String, i64>, item: &str, count: i64) {
-    match counts.get_mut(item) {
-        Some(total) => *total = total.wrapping_add(count),
-        None => drop(counts.insert(item.into(), count)),
-    }
+fn overflow(key: &[u8]) -> String {
+    format!(
+        "the result for the key {} overflows a 64-bit integer; use DoubleValueSum, or a reducer of your own",
+        shown(key)
+    )
 }
 
 /// The number of counts, then their minimum, median, maximum, mean and standard deviation.
@@ -111,7 +117,7 @@ fn describe(mut counts: Vec<i64>) -> String {
     let mut report = counts.len().to_string();
     if let (Some(least), Some(most)) = (counts.first(), counts.last()) {
         let size = counts.len() as f64;
-        let mean = counts.iter().copied().fold(0, i64::wrapping_add) as f64 / size;
+        let mean = counts.iter().copied().map(i128::from).sum::<i128>() as f64 / size;
         let squares: f64 = counts.iter().map(|&count| count as f64 - mean).map(|gap| gap * gap).sum();
         let [mean, deviation] = [mean, (squares / size).sqrt()].map(format_double);
         let _ = write!(report, "\t{least}\t{}\t{most}\t{mean}\t{deviation}", counts[counts.len() / 2]);
@@ -154,13 +160,13 @@ mod tests {
         early.iter().try_for_each(|value| combiner.add(value.as_bytes()))?;
         combiner.combine(|_, value| reducer.add(value))?;
         late.iter().try_for_each(|value| reducer.add(value.as_bytes()))?;
-        Ok(reducer.result())
+        reducer.report(|_, _| Ok(())).map(|()| reducer.result())
     }
 
     #[test]
     fn functions_give_javas_results_through_a_combiner() {
         for (function, values, expected) in [
-            ("LongValueSum", &["9223372036854775807", "+1"][..], "-9223372036854775808"),
+            ("LongValueSum", &["9223372036854775807", "+1", "-2"][..], "9223372036854775806"),
             ("longvaluemax", &["-7", "-3", "-5"], "-3"),
             ("DoubleValueSum", &[" 1.5 ", "1e1", "2d"], "13.5"),
             ("StringValueMax", &["\u{1f600}", "\u{ff5e}"], "\u{ff5e}"),
@@ -177,6 +183,14 @@ mod tests {
         let numbers = [0.0, -4.0, 0.001, 0.00099, 9_999_999.5, 1e7, -1.25e300, f64::NEG_INFINITY, f64::NAN];
         let texts = ["0.0", "-4.0", "0.001", "9.9E-4", "9999999.5", "1.0E7", "-1.25E300", "-Infinity", "NaN"];
         assert_eq!(numbers.map(format_double), texts);
+    }
+
+    #[test]
+    fn a_sum_that_overflows_is_an_error() {
+        for (function, most) in [("LongValueSum", "9223372036854775807"), ("ValueHistogram", "a\t9223372036854775807")]
+        {
+            assert!(aggregate(function, &[most, most]).unwrap_err().to_string().contains("overflows"), "{function}");
+        }
     }
 
     #[test]

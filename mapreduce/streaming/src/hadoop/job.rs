@@ -96,11 +96,10 @@ impl StreamingJob {
             return process::run(&reducer, task, |_| Ok(()), |_| Ok(()));
         }
         let feed = |pipes: &mut Pipes| {
-            while let Some(record) = input.next_record()? {
+            input.feed(task, |record| {
                 let (key, value) = unpack(rules, record);
-                pipes.feed_with(|batch| rules.reduce_input.push_line(key, value, batch))?;
-            }
-            Ok(())
+                pipes.feed_with(|batch| rules.reduce_input.push_line(key, value, batch))
+            })
         };
         process::run(&reducer, task, feed, |lines| {
             rules.reduce_output.each_pair(lines, |key, value| part.write(key, value))
@@ -118,13 +117,14 @@ impl RawJob for StreamingJob {
         if let Some(output) = output.direct() {
             let mut part = self.part(output);
             self.map_into(task, input, |key, value| part.write(key, value))?;
-            return part.flush();
+            return refuse_side_files(task).and_then(|()| part.flush());
         }
         self.set_combiner(task, output);
         let mut packer = Packer::new(&self.rules);
         self.map_into(task, input, |key, value| {
             packer.emit(partition_of(&self.rules, key, output.partitions()), key, value, output)
-        })
+        })?;
+        refuse_side_files(task)
     }
 
     fn reduce(&mut self, task: &Task, input: &mut Merged, output: &mut Output) -> Result {
@@ -147,8 +147,17 @@ impl RawJob for StreamingJob {
                 open.map_or(Ok(()), report)?;
             }
         }
-        part.flush()
+        refuse_side_files(task).and_then(|()| part.flush())
     }
+}
+
+/// `mapreduce_task_output_dir` is a URI. A script that takes it for a path makes a folder that ends with the task.
+fn refuse_side_files(task: &Task) -> Result {
+    if ["file:", "dfs:"].iter().any(|scheme| task.side_file(scheme).exists()) {
+        let problem = "a command wrote to mapreduce_task_output_dir, and Chunkmill cannot add such files to the output";
+        return Err(Fault::Usage(format!("{problem}; print their lines instead")).into());
+    }
+    Ok(())
 }
 
 /// Hadoop would unpack such a file, so reading it as text would give a wrong answer without a word.

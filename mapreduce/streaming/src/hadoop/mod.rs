@@ -17,6 +17,7 @@ mod settings;
 mod submission;
 #[cfg(test)]
 mod tests;
+mod unsupported;
 
 pub(crate) use job::new_job;
 pub use location::{Shipped, Store, locate};

@@ -99,6 +99,10 @@ impl Settings {
         self.values.iter().map(|(name, value)| (name.as_str(), self.expand(value)))
     }
 
+    pub fn was_asked_for(&self, name: &str) -> bool {
+        self.asked_for.borrow().contains(name)
+    }
+
     /// The settings meant for Hadoop that nothing has asked for.
     pub fn unused(&self) -> Vec<String> {
         let asked_for = self.asked_for.borrow();

@@ -9,7 +9,7 @@ use super::command::Step;
 use super::location::{Shipped, Store, locate, split_list};
 use super::rules::{Config, InputFormat, OutputFormat, PARTITIONER, REDUCERS, Rules};
 use super::settings::Settings;
-use super::{ArgumentError, Parsed, choose_class, invalid};
+use super::{ArgumentError, Parsed, choose_class, invalid, unsupported};
 use crate::{STREAMING_JOB, config};
 
 const TIMEOUT: &str = "mapreduce.task.timeout";
@@ -101,6 +101,7 @@ impl Submission {
             background: arguments.has("background") && store == Store::Dfs,
             note: None,
         };
+        unsupported::refuse(settings)?;
         ignored.extend(settings.unused());
         submission.note = (!ignored.is_empty()).then(|| format!("no effect on this job: {}", ignored.join(", ")));
         Ok(submission)

@@ -58,6 +58,28 @@ fn tuning_gets_one_note_and_the_users_own_settings_none() {
 }
 
 #[test]
+fn settings_that_leave_the_output_as_it_is_are_accepted() {
+    for setting in [
+        "mapreduce.map.skip.maxrecords=0",
+        "mapreduce.input.pathFilter.class=",
+        "mapreduce.fileoutputcommitter.marksuccessfuljobs=TRUE",
+        "mapreduce.map.env=HADOOP_MAPRED_HOME=/opt/hadoop",
+        "mapreduce.job.output.value.class=org.apache.hadoop.io.Text",
+        "mapred.input.format.class=org.apache.hadoop.mapred.TextInputFormat",
+        "my.own.class=first",
+    ] {
+        submission("-D", &[setting]);
+    }
+}
+
+#[test]
+fn a_failure_in_a_shells_pipeline_counts_unless_statuses_are_ignored() {
+    let mapper = ["-mapper", "sh -c 'false | cat'"];
+    assert!(trial("", &mapper).file("/in/a", "a\n").run().unwrap_err().to_string().contains("`false` exited"));
+    assert_eq!(output("-Dstream.non.zero.exit.is.failure=false", &mapper, "a\n"), "");
+}
+
+#[test]
 fn what_cannot_be_done_is_refused_by_name() {
     for (flags, named) in [
         ("-mapper com.acme.Tokens", "com.acme.Tokens"),
@@ -68,6 +90,14 @@ fn what_cannot_be_done_is_refused_by_name() {
         ("-Dmapred.output.key.comparator.class=com.acme.Order", "com.acme.Order"),
         ("-Dmapred.output.compress=true -Dmapred.output.compression.codec=SnappyCodec", "SnappyCodec"),
         ("-io typedbytes", "typedbytes"),
+        ("-Dmapreduce.input.pathFilter.class=com.acme.Logs", "mapreduce.input.pathFilter.class"),
+        ("-Dmapred.output.value.groupfn.class=com.acme.ByUser", "mapred.output.value.groupfn.class"),
+        ("-Dstream.map.output.reader.class=com.acme.Reader", "stream.map.output.reader.class"),
+        ("-Dmapreduce.input.linerecordreader.line.maxlength=80", "line.maxlength"),
+        ("-Dmapreduce.input.fileinputformat.inputdir=/more", "-input"),
+        ("-Dmapreduce.map.env=HADOOP_HOME=/h,LANG=C", "-cmdenv"),
+        ("-Dmapreduce.reduce.env.LANG=C", "-cmdenv"),
+        ("-Daggregate.max.num.unique.values=5", "aggregate.max.num.unique.values"),
         ("-Dmapreduce.job.reduces=many", "mapreduce.job.reduces"),
         ("-mapper python3 map.py", "map.py"),
         ("-maper cat", "-maper"),

@@ -14,6 +14,13 @@ const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
 /// Words of the shell that are followed by a command.
 const PREAMBLES: [&str; 10] = ["if", "then", "else", "elif", "while", "until", "do", "exec", "env", "time"];
 
+/// A command as a message quotes it.
+pub fn shown(command: &str) -> String {
+    const SHOWN_BYTES: usize = 200;
+    let start = &command[..command.floor_char_boundary(SHOWN_BYTES)];
+    format!("`{start}{}`", if start.len() < command.len() { "..." } else { "" })
+}
+
 /// How a process ended, as the end of a sentence about it.
 pub fn ending(status: ExitStatus) -> String {
     match (status.code(), status.signal()) {
@@ -93,12 +100,9 @@ pub fn could_not_run(launch: &Launch, last_words: &str) -> Option<String> {
 /// A likely reason for a failure that may depend on the input.
 pub fn hint(launch: &Launch, status: ExitStatus, last_words: &str) -> Option<String> {
     let last_program = commands(&launch.invocation).last().and_then(|words| words.first()).map(|word| base_name(word));
-    if status.code() == Some(1) && matches!(last_program, Some("grep" | "egrep" | "fgrep")) {
-        let remedy = match launch.invocation {
-            Invocation::Shell(_) => "end the command with `|| [ $? = 1 ]`",
-            Invocation::Words(_) => "set -D stream.non.zero.exit.is.failure=false",
-        };
-        return Some(format!("grep does so when no line matches; {remedy}"));
+    let is_hadoops = matches!(launch.invocation, Invocation::Words(_));
+    if is_hadoops && status.code() == Some(1) && matches!(last_program, Some("grep" | "egrep" | "fgrep")) {
+        return Some("grep does so when no line matches; set -D stream.non.zero.exit.is.failure=false".to_owned());
     }
     let flag = shipping_flag(launch);
     last_words.contains("No such file").then(|| format!("a task's folder holds only what is shipped with {flag}"))

@@ -15,8 +15,7 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 
 use super::{REPORTER_PREFIX, diagnosis};
-
-const SHELL: &str = "/bin/sh";
+use crate::shell::{Checked, FinalStatus, SHELL, ShellCall};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -56,12 +55,25 @@ impl Launch {
         status.success() || (self.ignore_exit_status && status.signal() != Some(Signal::KILL.as_raw()))
     }
 
-    pub(super) fn spawn(&self) -> Result<Child> {
-        let spawned = match &self.invocation {
-            Invocation::Shell(command) => self.start(Command::new(SHELL).arg("-c").arg(self.for_shell(command))),
-            Invocation::Words(words) => self.spawn_words(&words[0], &words[1..]),
+    /// Also returns the checks of its pipelines, if it is a shell's command. They note failures in the file `notes`.
+    pub(super) fn spawn(&self, notes: &str) -> Result<(Child, Option<Checked>)> {
+        let (spawned, checked) = match &self.invocation {
+            Invocation::Shell(command) => {
+                let checked =
+                    Checked::new(&self.for_shell(command), &ShellCall::plain(), FinalStatus::EmptyResult, notes);
+                (self.start(Command::new(SHELL).arg("-c").arg(&checked.text)), Some(checked))
+            }
+            Invocation::Words(words) => {
+                let mut words = words.clone();
+                let checked = ShellCall::of(&words).filter(|_| !self.ignore_exit_status).map(|call| {
+                    let checked = Checked::new(&words[call.index], &call, FinalStatus::Unchanged, notes);
+                    words[call.index].clone_from(&checked.text);
+                    checked
+                });
+                (self.spawn_words(&words[0], &words[1..]), checked)
+            }
         };
-        spawned.map_err(|error| {
+        spawned.map(|child| (child, checked)).map_err(|error| {
             if let Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE) = Errno::from_io_error(&error) {
                 return Fault::Machine(format!("{self} could not start: {error}")).into();
             }
@@ -116,7 +128,6 @@ fn is_executable(path: &Path) -> bool {
 
 impl fmt::Display for Launch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN_BYTES: usize = 200;
         let role = match self.role {
             Role::Mapper => "mapper",
             Role::Combiner => "combiner",
@@ -127,7 +138,6 @@ impl fmt::Display for Launch {
             Invocation::Shell(command) => command.clone(),
             Invocation::Words(words) => words.iter().map(quoted).collect::<Vec<_>>().join(" "),
         };
-        let shown = &command[..command.floor_char_boundary(SHOWN_BYTES)];
-        write!(f, "the {role} `{shown}{}`", if shown.len() < command.len() { "..." } else { "" })
+        write!(f, "the {role} {}", diagnosis::shown(&command))
     }
 }

@@ -7,7 +7,11 @@ mod launch;
 mod pipes;
 mod reporter;
 
-use chunkmill_job::protocol::Stage;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::{fs, io};
+
+use chunkmill_job::protocol::{Fault, Stage};
 use chunkmill_job::{Result, Task};
 
 pub use launch::{Invocation, Launch, Role};
@@ -21,21 +25,31 @@ pub fn run(
     feed: impl FnOnce(&mut Pipes) -> Result,
     mut take: impl FnMut(&[u8]) -> Result,
 ) -> Result {
-    // A record can be blamed only for the death of a mapper that had started.
+    // A record or a key can be blamed only for the death of a mapper or a reducer that had started.
     let set_stage = |stage| {
-        if launch.role == Role::Mapper {
+        if launch.role != Role::Combiner {
             task.vitals().set_stage(stage);
         }
     };
-    let mut pipes = Pipes::new(launch.spawn()?, launch, task, &mut take)?;
+    // A combiner runs while its mapper does, so each has a file of its own.
+    let notes_path = format!("{}/{:?}-failures", task.spec().scratch.display(), launch.role);
+    let (child, checked) = launch.spawn(&notes_path)?;
+    let mut pipes = Pipes::new(child, launch, task, &mut take)?;
     set_stage(Stage::Script);
     let (status, last_words) =
         feed(&mut pipes).and_then(|()| pipes.finish()).inspect_err(|_| set_stage(Stage::Engine))?;
-    if launch.accepts(status) {
-        set_stage(Stage::Engine);
-        return Ok(());
-    }
-    let ending = diagnosis::ending(status);
+    let notes = take_notes(&notes_path).inspect_err(|_| set_stage(Stage::Engine))?;
+    let (ending, status) = match checked.as_ref().and_then(|checked| checked.failure(&notes)) {
+        Some((part, code)) => {
+            let status = ExitStatus::from_raw(code << 8);
+            (format!("failed because {} {}", diagnosis::shown(part), diagnosis::ending(status)), status)
+        }
+        None if launch.accepts(status) => {
+            set_stage(Stage::Engine);
+            return Ok(());
+        }
+        None => (diagnosis::ending(status), status),
+    };
     if let Some(cause) = diagnosis::could_not_run(launch, &last_words) {
         set_stage(Stage::Engine);
         return Err(format!("{launch} {ending}: {cause}").into());
@@ -44,4 +58,12 @@ pub fn run(
         Some(hint) => format!("{launch} {ending} ({hint})").into(),
         None => format!("{launch} {ending}").into(),
     })
+}
+
+/// What the checks of a command's pipelines have noted. The next command starts without the file.
+fn take_notes(path: &str) -> Result<String, Fault> {
+    match fs::read_to_string(path).and_then(|notes| fs::remove_file(path).map(|()| notes)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        other => other.map_err(|error| Fault::Machine(format!("cannot read {path}: {error}"))),
+    }
 }

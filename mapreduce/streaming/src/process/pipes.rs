@@ -24,8 +24,8 @@ const BATCH_BYTES: usize = 128 << 10;
 const STDERR_READ_BYTES: usize = 64 << 10;
 /// The longest wait between two looks at a silent script.
 const TICK: Duration = Duration::from_millis(100);
-/// How long a script's pipes are kept after its exit, for processes that it left behind and that lie idle.
-const LINGER: Duration = Duration::from_secs(2);
+/// How long processes that a script left behind may hold its output open and lie idle, before the task fails.
+const MOST_IDLE: Duration = Duration::from_secs(10);
 
 /// A running script. Dropping it kills the script.
 pub struct Pipes<'a> {
@@ -137,7 +137,7 @@ impl<'a> Pipes<'a> {
                 // The script takes a few KiB at a time, and waking for each costs more than moving them. The pipe is
                 // full, so a script that reads under 1 GB/s has work for this long.
                 std::thread::sleep(Duration::from_nanos(self.capacity as u64));
-            } else if self.given_up()?.is_some() {
+            } else if self.final_status()?.is_some() {
                 self.stdin = None;
             } else {
                 self.wait(TICK)?;
@@ -154,7 +154,7 @@ impl<'a> Pipes<'a> {
         let status = loop {
             if self.drain()? > 0 {
                 self.note_activity();
-            } else if let Some(status) = self.given_up()? {
+            } else if let Some(status) = self.final_status()? {
                 break status;
             } else if self.stdout.is_some() {
                 self.wait(TICK)?;
@@ -168,12 +168,6 @@ impl<'a> Pipes<'a> {
         };
         self.drain()?;
         if self.launch.accepts(status) {
-            if self.stdout.is_some() {
-                let warning =
-                    format!("{} left an idle process holding its output; it is not waited for\n", self.launch);
-                log(warning.as_bytes());
-                self.task.count("task", "abandoned_background_output", 1);
-            }
             self.printed.finish().map_or(Ok(()), &mut self.take)?;
         }
         let last_words = self.reporter.finish(|report| deliver(self.task, report));
@@ -233,18 +227,27 @@ impl<'a> Pipes<'a> {
         self.last_active = Instant::now();
     }
 
-    /// The script's status, if it has exited and nothing is to be had from processes that may still hold its pipes.
-    fn given_up(&mut self) -> Result<Option<ExitStatus>> {
+    /// The script's status, once it has failed, or has exited and no process that it left behind can print any more.
+    fn final_status(&mut self) -> Result<Option<ExitStatus>> {
         let Some(status) = self.child.try_wait().map_err(broken)? else { return Ok(None) };
-        if !std::mem::replace(&mut self.exited, true) {
-            // The pipes may have filled since they were last seen empty, however long ago that was.
-            self.last_active = Instant::now();
-            return Ok((!self.launch.accepts(status)).then_some(status));
+        if !self.launch.accepts(status) || self.stdout.is_none() {
+            return Ok(Some(status));
         }
-        if self.last_active.elapsed() >= TICK && others_are_working() {
+        // The pipes may have filled since they were last seen empty, however long ago that was.
+        let has_just_exited = !std::mem::replace(&mut self.exited, true);
+        if has_just_exited || (self.last_active.elapsed() >= TICK && others_are_working()) {
             self.last_active = Instant::now();
         }
-        Ok((!self.launch.accepts(status) || self.last_active.elapsed() >= LINGER).then_some(status))
+        if self.last_active.elapsed() < MOST_IDLE {
+            return Ok(None);
+        }
+        Err(Fault::Usage(format!(
+            "{} has exited, but a background process still holds its output open and has been idle for {} s; \
+             end the command with `wait` if more is to come, or start that process with `>/dev/null`",
+            self.launch,
+            MOST_IDLE.as_secs()
+        ))
+        .into())
     }
 }
 
@@ -263,6 +266,7 @@ fn others_are_working() -> bool {
 fn deliver(task: &Task, report: Report) {
     match report {
         Report::Counter { group, name, amount } => task.count(group, name, amount),
+        Report::Overflow { group, name } => task.counter(group, name).overflow(),
         Report::Status(text) => task.set_status(text),
         Report::Text(bytes) => log(bytes),
     }

@@ -1,5 +1,7 @@
 //! Picks counters and statuses out of a script's standard error.
 
+use std::num::IntErrorKind::{NegOverflow, PosOverflow};
+
 pub const DEFAULT_PREFIX: &str = "reporter:";
 
 /// A longer line is plain text.
@@ -12,6 +14,11 @@ pub enum Report<'a> {
         group: &'a str,
         name: &'a str,
         amount: i64,
+    },
+    /// A counter's amount that does not fit in 64 bits.
+    Overflow {
+        group: &'a str,
+        name: &'a str,
     },
     Status(&'a str),
     /// Anything else, malformed reports included.
@@ -95,7 +102,11 @@ fn parse(line: &str) -> Option<Report<'_>> {
         return Some(Report::Status(status.trim_ascii()));
     }
     let mut fields = line.strip_prefix("counter:")?.trim_ascii().splitn(3, ',');
-    Some(Report::Counter { group: fields.next()?, name: fields.next()?, amount: fields.next()?.parse().ok()? })
+    let (group, name) = (fields.next()?, fields.next()?);
+    match fields.next()?.parse() {
+        Ok(amount) => Some(Report::Counter { group, name, amount }),
+        Err(error) => matches!(error.kind(), PosOverflow | NegOverflow).then_some(Report::Overflow { group, name }),
+    }
 }
 
 #[cfg(test)]
@@ -106,6 +117,7 @@ mod tests {
         let (mut reporter, mut reports, mut log) = (Reporter::new(prefix), Vec::new(), Vec::new());
         let mut deliver = |report: Report| match report {
             Report::Counter { group, name, amount } => reports.push(format!("{group}/{name}={amount}")),
+            Report::Overflow { name, .. } => reports.push(format!("{name} overflows")),
             Report::Status(text) => reports.push(text.to_owned()),
             Report::Text(bytes) => log.extend_from_slice(bytes),
         };

@@ -142,12 +142,7 @@ impl RawJob for ScriptJob {
             return Ok(());
         };
         let fed = Fed::new(self.csv_separator);
-        let feed = |pipes: &mut Pipes| {
-            while let Some(record) = input.next_record()? {
-                feed_record(record, &fed, pipes)?;
-            }
-            Ok(())
-        };
+        let feed = |pipes: &mut Pipes| input.feed(task, |record| feed_record(record, &fed, pipes));
         run_script(reducer, task, &fed, feed, |printed| write(printed, output))
     }
 }

@@ -111,7 +111,11 @@ fn a_failure_names_the_command_and_how_it_ended() {
     assert!(failure(mapper("kill -SEGV $$")).ends_with("was killed by signal 11 (SIGSEGV)"));
     assert!(failure(mapper("cat | no-such-program")).contains("no-such-program was not found on this node's PATH"));
     assert!(failure(mapper("sh lost.sh")).ends_with("ship it with --file lost.sh"));
-    assert!(failure(mapper("grep absent")).contains("when no line matches"));
+    assert_eq!(
+        failure(mapper("false | sort")),
+        "the mapper `false | sort` failed because `false` exited with status 1"
+    );
+    assert!(failure(mapper("no-such-program | cat")).contains("no-such-program was not found on this node's PATH"));
     assert!(failure(Script { combiner: Some("false".into()), ..mapper("cat") }).starts_with("the combiner `false`"));
 }
 

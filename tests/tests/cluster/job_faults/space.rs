@@ -128,7 +128,7 @@ fn df_shows_what_jobs_hold() {
     cluster.put("/in", "x\n");
     let gate = Gate::at(cluster.path("gate"));
     let mapper = format!("head -c 3000000 /dev/urandom > held; sh -c {}", gate.command());
-    let job = cluster.mapreduce(["run", "--mapper", &mapper, "--input", "/in", "--output", "/out", "--incremental"]);
+    let job = cluster.mapreduce(["run", "--mapper", &mapper, "--input", "/in", "--output", "/out"]);
     let job = job.spawn();
     let df = || cluster.dfs(["df"]).json();
     let during = wait_for("the task's file shows", || {
@@ -140,6 +140,7 @@ fn df_shows_what_jobs_hold() {
 
     gate.open();
     job.wait().expect(0, "");
+    cluster.mapreduce(["run", "sort", "--input", "/in", "--output", "/sorted", "--incremental"]).succeeds();
     wait_until("only the kept output is left", || {
         let (df, none) = (df(), serde_json::json!([]));
         df["scratch"] == none && df["nodes"][0]["job_bytes"] == 0 && df["nodes"][0]["kept_bytes"].as_u64() > Some(0)

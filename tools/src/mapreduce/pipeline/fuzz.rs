@@ -9,6 +9,7 @@ use super::plan::{Footprint, Plan};
 pub fn pipeline(text: &str) -> bool {
     let Ok(file) = file::parse(text, &mut Params::new([("day".into(), "01".into())].into())) else { return false };
     let footprints = Vec::from_iter(file.stages.iter().map(|stage| Footprint {
+        named: &[],
         name: &stage.name,
         reads: stage.options.input.iter().map(String::as_str).collect(),
         writes: &stage.options.output,

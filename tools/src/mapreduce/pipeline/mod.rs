@@ -20,7 +20,7 @@ use file::{Params, PipelineFile, Stage};
 use plan::{Footprint, Plan};
 
 use super::follow::{self, Runner};
-use super::{unshipped, values};
+use super::values;
 use crate::cli::{ClusterOption, Stdout, Stop, print_json, table};
 
 /// Each local job starts a task on every core, so more at once would only take more memory.
@@ -90,12 +90,12 @@ impl Pipeline {
             let names = stages.iter().map(|stage| stage.name.as_str()).collect::<Vec<_>>().join(", ");
             return Err(refuse(format!("there is no stage {unknown:?} to force; the stages are: {names}")).into());
         }
-        let footprints: Vec<_> = stages.iter().map(|stage| self.footprint(stage)).collect();
+        let named: Vec<_> = stages.iter().map(|stage| self.named_paths(stage, &folder)).collect();
+        let footprints: Vec<_> = stages.iter().zip(&named).map(|(stage, named)| self.footprint(stage, named)).collect();
         let resolve =
             |path: &Path| if self.local { resolve_links(&folder.join(path)) } else { Path::new("/").join(path) };
         let plan = Plan::new(&footprints, &resolve).map_err(refuse)?;
         let jobs = stages.into_iter().map(|Stage { name, options }| {
-            unshipped::warnings(&options).for_each(|warning| follow::warn(format_args!("stage {name}: {warning}")));
             let mut job = options.to_job().map_err(refuse)?.relative_to(&folder);
             let force = self.force.contains(&name);
             job.options_mut().stage = Some(PipelineStage { pipeline: pipeline.clone(), name: name.clone(), force });
@@ -104,12 +104,22 @@ impl Pipeline {
         Ok((plan, jobs.collect::<anyhow::Result<_>>()?))
     }
 
+    /// The paths in a stage's commands, and the targets of the links among its input. Only under `--local` can they
+    /// lead into another stage's output.
+    fn named_paths(&self, Stage { options, .. }: &Stage, folder: &Path) -> Vec<String> {
+        let Some(job) = options.to_job().ok().filter(|_| self.local) else { return Vec::new() };
+        let entries = options.input.iter().flat_map(|input| walkdir::WalkDir::new(folder.join(input))).flatten();
+        let target = |link: walkdir::DirEntry| Some(link.path().parent()?.join(fs::read_link(link.path()).ok()?));
+        let targets = entries.filter(walkdir::DirEntry::path_is_symlink).filter_map(target);
+        targets.map(|target| target.display().to_string()).chain(job.named_paths()).collect()
+    }
+
     /// A stage also reads what it ships, where that lies in the same file system as the outputs.
-    fn footprint<'a>(&self, Stage { name, options }: &'a Stage) -> Footprint<'a> {
+    fn footprint<'a>(&self, Stage { name, options }: &'a Stage, named: &'a [String]) -> Footprint<'a> {
         let shipped = options.shipping.file.iter().chain(options.shipping.archive.iter().map(|(file, _)| file));
         let shipped = shipped.filter_map(|source| source.strip_prefix("dfs:").or(self.local.then_some(source)));
         let reads = options.input.iter().map(String::as_str).chain(shipped).collect();
-        Footprint { name, reads, writes: &options.output }
+        Footprint { name, reads, named, writes: &options.output }
     }
 
     fn print(&self, outcomes: &[Outcome]) -> anyhow::Result<()> {

@@ -12,6 +12,8 @@ pub struct Footprint<'a> {
     pub name: &'a str,
     /// Paths or patterns.
     pub reads: Vec<&'a str>,
+    /// Other paths that it may open. They count where they lie in another stage's output.
+    pub named: &'a [String],
     pub writes: &'a str,
 }
 
@@ -29,7 +31,12 @@ impl Plan {
         check_distinct(stages, &outputs)?;
         let needs_of = |stage: &Footprint| {
             let reads: Vec<_> = stage.reads.iter().map(|path| Read::new(resolve, path)).collect();
-            (0..stages.len()).filter(|&other| reads.iter().any(|read| read.reaches(&outputs[other]))).collect()
+            let named: Vec<_> = stage.named.iter().map(|path| tidy(&resolve(path.as_ref()))).collect();
+            let is_needed = |&other: &usize| {
+                reads.iter().any(|read| read.reaches(&outputs[other]))
+                    || stages[other].name != stage.name && named.iter().any(|path| path.starts_with(&outputs[other]))
+            };
+            (0..stages.len()).filter(is_needed).collect()
         };
         let needs: Vec<Vec<_>> = stages.iter().map(needs_of).collect();
         let (mut order, mut placed) = (Vec::new(), vec![false; stages.len()]);
@@ -159,7 +166,7 @@ mod tests {
     fn plan(stages: &[&str]) -> Result<Plan, String> {
         let stages = stages.iter().map(|stage| {
             let mut words: Vec<_> = stage.split(' ').collect();
-            Footprint { name: words.remove(0), writes: words.pop().unwrap(), reads: words }
+            Footprint { name: words.remove(0), writes: words.pop().unwrap(), reads: words, named: &[] }
         });
         Plan::new(&stages.collect::<Vec<_>>(), &resolve)
     }

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::RELEASE;
 use crate::spec::{JobSpec, Packing, PipelineStage};
 
+/// The bits above these are left for the number of a map.
+const SPLIT_KEY_BITS: u32 = 96;
+
 pub fn hash(value: &(impl Serialize + ?Sized)) -> u128 {
     let mut bytes = [0; 16];
     blake3::Hasher::new().update(&chunkmill_common::codec::encode(value)).finalize_xof().fill(&mut bytes);
@@ -21,6 +24,7 @@ pub fn code_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
     let own_program = spec.shipments.iter().any(|shipment| shipment.packing == Packing::Program);
     let release = (!own_program).then_some(RELEASE);
     let key = hash(&(release, shipped, &options.setup, &options.env, options.skip_bad_records, options.skip_bad_files));
+    let key = options.unshipped.as_ref().map_or(key, |unshipped| hash(&(key, unshipped)));
     // Which file the header was found in does not count.
     let table = options.csv.table.clone().map(|table| CsvTable { file: String::new(), ..table });
     if options.csv == CsvOptions::NONE { key } else { hash(&(key, CsvOptions { table, ..options.csv })) }
@@ -50,7 +54,17 @@ pub fn output_key(files: &[InputFile]) -> u128 {
 /// `position` is the map's number and the number of maps, for a job whose output depends on them.
 pub fn split_key(inputs: &Inputs, split: &[Slice], position: Option<(usize, usize)>) -> u128 {
     let piece = |slice: &Slice| (version(&inputs.files[slice.file as usize]), slice.start, slice.end);
-    hash(&(Vec::from_iter(split.iter().map(piece)), position))
+    hash(&(Vec::from_iter(split.iter().map(piece)), position)) >> (u128::BITS - SPLIT_KEY_BITS)
+}
+
+/// The key for the output of a map that asked for its number, which no other map may reuse.
+pub fn bind_to_map(split_key: u128, map: u32) -> u128 {
+    split_key | u128::from(map + 1) << SPLIT_KEY_BITS
+}
+
+/// The split's own key, and the map to which an output with this key is bound, if any.
+pub fn unbind(key: u128) -> (u128, Option<u32>) {
+    (key & ((1 << SPLIT_KEY_BITS) - 1), ((key >> SPLIT_KEY_BITS) as u32).checked_sub(1))
 }
 
 /// What a pipeline stage leaves on its output folder.

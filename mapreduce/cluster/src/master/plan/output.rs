@@ -52,7 +52,8 @@ pub fn check_output(tree: &dyn Tree, seen: &OutputState, options: &Options, inpu
 
 /// Whether a pipeline stage's output is still what it would write.
 pub fn is_unchanged(tree: &dyn Tree, seen: &OutputState, spec: &JobSpec, inputs: &Inputs) -> bool {
-    let Some(stage) = spec.options.stage.as_ref().filter(|stage| !stage.force) else { return false };
+    let may_skip = spec.options.unseen_changes().is_none();
+    let Some(stage) = spec.options.stage.as_ref().filter(|stage| !stage.force && may_skip) else { return false };
     StageMark::on(seen).filter(|_| seen.is_finished).is_some_and(|mark| {
         mark.stage == stage.name
             && mark.key == keys::stage_key(spec, inputs)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use chunkmill_job::protocol::counter_overflow;
 use chunkmill_mapreduce_state::{JobRecord, Landing, Publication, SUCCESS_FILE, is_within};
 
 use super::keys::{self, StageMark};
@@ -12,6 +13,9 @@ use crate::spec::JobSpec;
 const SKIPPED_FOLDER: &str = "_skipped";
 
 pub fn plan_publication(tree: &dyn Tree, record: &JobRecord, spec: &JobSpec) -> Result<Publication, String> {
+    if let Some((group, name)) = record.ledger.overflowed_counter() {
+        return Err(counter_overflow(group, name));
+    }
     let options = &spec.options;
     let seen = tree.look_at(&options.output);
     let landing = match output::check_output(tree, &seen, options, &record.inputs)? {

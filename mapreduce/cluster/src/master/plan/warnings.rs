@@ -39,5 +39,10 @@ pub fn find_warnings(spec: &JobSpec, inputs: &Inputs, split_bytes: u64, reducers
     if spec.options.incremental && reducers == 0 {
         warnings.push("--incremental keeps map outputs for reducers, and this job has none; see --reducers".to_owned());
     }
+    warnings.extend(spec.options.unseen_changes().map(|reason| {
+        format!(
+            "no earlier work is reused, since a change could go unseen: {reason}; ship what the job reads with --file"
+        )
+    }));
     warnings
 }

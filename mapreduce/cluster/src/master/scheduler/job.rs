@@ -10,8 +10,9 @@ use super::records::{Attempt, Seat, State, Task};
 use super::room::Reservation;
 use super::stragglers::Pace;
 use super::{Action, Doom, MapShape, Phase, Policy, Shared, WorkerId};
-use crate::ids::{AttemptId, JobId, Kind, MapsHash, TaskId};
+use crate::ids::{AttemptId, JobId, Kind, MapsHash, OutputName, TaskId};
 use crate::link::Step;
+use crate::master::plan::keys;
 use crate::report::Attempts;
 
 /// How long after a change of leader a job waits for workers to come with what they have.
@@ -128,6 +129,12 @@ impl Job {
         if self.policy.resumed {
             self.not_before = shared.now + REJOIN_GRACE;
         }
+    }
+
+    /// The map for which an output of this name can stand.
+    pub fn map_of(&self, name: OutputName) -> Option<u32> {
+        let (split_key, bound_to) = keys::unbind(name.split_key);
+        self.maps_by_key.get(&split_key).copied().filter(|&map| bound_to.is_none_or(|only| only == map))
     }
 
     pub fn map_id(&self, number: u32) -> TaskId {

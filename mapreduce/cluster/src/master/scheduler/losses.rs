@@ -86,7 +86,7 @@ impl Job {
     }
 
     pub(super) fn lose_named(&mut self, shared: &mut Shared, holder: WorkerId, name: OutputName) {
-        let Some(&map) = self.maps_by_key.get(&name.split_key) else { return };
+        let Some(map) = self.map_of(name) else { return };
         if self.seat(holder).held.contains(&map) && self.maps[map as usize].digest == Some(name.digest) {
             self.lose_output(shared, map);
             self.strike(shared, holder);

@@ -168,7 +168,7 @@ impl Job {
         let Made::MapOutput { name, .. } = offer.made else {
             return Some(offer.attempt.task).filter(|&task| offer.attempt.job == self.id && self.has(task));
         };
-        let id = TaskId::map(*self.maps_by_key.get(&name.split_key)?);
+        let id = TaskId::map(self.map_of(name)?);
         let fits = self.has(id) && !self.reduces.is_empty();
         (fits && self.task(id).digest.is_none_or(|digest| digest == name.digest)).then_some(id)
     }

@@ -1,0 +1,345 @@
+//! Rewrites a shell command so that no failure in one of its pipelines goes unnoticed. It does no I/O.
+//!
+//! `pipefail` would not do: not every `sh` has it, it forgets the failure in `a | b; c`, and it takes both a `grep`
+//! without a match and the `yes` in `yes | head` for failures. So each command of a pipeline is put into a subshell
+//! that notes a bad status in a file, and the command still runs under the shell that it was written for.
+//!
+//! A command is excused if its reader stopped before the end of its output. The subshell can tell, because it still
+//! holds the pipe: the reader has seen no end of input, so if the pipe is broken the reader left by its own choice.
+
+use std::ops::Range;
+
+use super::commands::ShellCall;
+use super::parser::parse;
+use super::syntax::{AndOr, Command, List, Part, Pipeline, Word, walk};
+
+/// Status 1 from one of these means that nothing matched.
+const SEARCHES: [&str; 22] = [
+    "grep",
+    "egrep",
+    "fgrep",
+    "rgrep",
+    "zgrep",
+    "zegrep",
+    "zfgrep",
+    "bzgrep",
+    "bzegrep",
+    "bzfgrep",
+    "xzgrep",
+    "xzegrep",
+    "xzfgrep",
+    "lzgrep",
+    "zstdgrep",
+    "pcregrep",
+    "pcre2grep",
+    "ugrep",
+    "rg",
+    "ag",
+    "ack",
+    "look",
+];
+/// Status 1 from one of these is the answer "no".
+const QUESTIONS: [&str; 9] = ["test", "[", "[[", "((", "let", "expr", "read", "cmp", "diff"];
+/// A broken pipe always ends these by SIGPIPE, so no other status of theirs is excused.
+const DYING_WRITERS: [&str; 5] = ["echo", "printf", "cat", "tail", "yes"];
+/// These may end without reading all their input.
+const HASTY_READERS: [&str; 10] = ["head", "grep", "sed", "awk", "read", "dd", "true", "false", ":", "echo"];
+/// A command with one of these looks after its own pipelines.
+const OWN_CHECKS: [&str; 3] = ["pipefail", "PIPESTATUS", "lastpipe"];
+const SIGPIPE_STATUS: i32 = 128 + 13;
+const KILLED_STATUSES: Range<i32> = 129..193;
+
+/// One line, so that the shell's messages keep their line numbers. `watch` takes the command's number, or `-` if its
+/// status is not to be noted; whether it writes to a pipe; and whether to keep its input open until a byte comes that
+/// it did not read. That last keeps the writer's pipe whole in `false | true`.
+const FUNCTIONS: &str = concat!(
+    r#"_chunkmill_watch() { trap "_chunkmill_note \$? $1 $2 $3" EXIT; }; "#,
+    r#"_chunkmill_note() { if [ "$1" != 0 ] && [ "$2" != - ]; then "#,
+    r#"if [ "$3" = true ] && ! (echo) 2>/dev/null; then set -- "$@" broken; else set -- "$@" whole; fi; "#,
+    r#"echo "$2 $1 $5" >>NOTES || kill -s KILL $$; fi; "#,
+    r#"if [ "$4" = true ]; then exec >&-; command -p dd bs=1 count=1 >/dev/null 2>&1 || :; fi; exit "$1"; }; "#,
+    r#"_chunkmill_return() { return "$1"; }; "#,
+    r#"_chunkmill_unless_no() { set -- "$?"; [ "$1" = 1 ] || return "$1"; }; "#,
+);
+
+/// What becomes of a command's exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Status {
+    /// The script looks at it, as in `if`, before `&&` or through `$?`. It must stay as it is.
+    Tested,
+    /// The next command takes its place, as before `;`.
+    Dropped,
+    /// The shell would drop it, and a subshell of ours notes it.
+    Noted,
+    /// It becomes the status of the whole command.
+    Final,
+}
+
+/// What a search without a match at the end of the whole command comes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FinalStatus {
+    EmptyResult,
+    /// Status 1, as under Hadoop.
+    Unchanged,
+}
+
+/// A command with its checks.
+pub struct Checked {
+    pub text: String,
+    /// By number.
+    watched: Vec<Watched>,
+}
+
+struct Watched {
+    text: String,
+    dies_of_broken_pipe: bool,
+}
+
+impl Checked {
+    /// `notes` is the file in which the shell is to note failures.
+    pub fn new(command: &str, call: &ShellCall, final_status: FinalStatus, notes: &str) -> Self {
+        let (functions, mut watched) = (FUNCTIONS.replace("NOTES", &quote(notes)), Vec::new());
+        let status = if final_status == FinalStatus::EmptyResult { Status::Final } else { Status::Tested };
+        let text = rewrite(command, call, status, &functions, &mut watched);
+        Self { text: text.unwrap_or_else(|| command.to_owned()), watched }
+    }
+
+    /// Of the failures in the notes that are not excused, the command that is written first, and its status.
+    pub fn failure(&self, notes: &str) -> Option<(&str, i32)> {
+        let failures = notes.lines().filter_map(|line| {
+            let mut fields = line.split(' ');
+            let (number, status): (usize, i32) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+            let may_be_broken_pipe = status == SIGPIPE_STATUS
+                || !(self.watched.get(number)?.dies_of_broken_pipe || KILLED_STATUSES.contains(&status));
+            (!may_be_broken_pipe || fields.next() != Some("broken")).then_some((number, status))
+        });
+        let (number, status) = failures.min_by_key(|&(number, _)| number)?;
+        Some((&self.watched.get(number)?.text, status))
+    }
+}
+
+/// `None` if nothing is to change.
+fn rewrite(
+    text: &str,
+    call: &ShellCall,
+    status: Status,
+    functions: &str,
+    watched: &mut Vec<Watched>,
+) -> Option<String> {
+    let list = parse(text, call.is_bash).filter(|_| !OWN_CHECKS.iter().any(|word| text.contains(word)))?;
+    let mut habits = Habits { exits_on_error: call.exits_on_error, ..Habits::default() };
+    walk(&list, &mut |command| habits.learn(command));
+    let mut rewriter = Rewriter { text, habits, functions, watched, edits: Vec::new() };
+    rewriter.list(&list, status);
+
+    let (mut edits, mut rewritten, mut copied) = (rewriter.edits, functions.to_owned(), 0);
+    edits.sort_by_key(|(span, _)| (span.start, span.end));
+    for (span, replacement) in &edits {
+        rewritten.extend([&text[copied..span.start], replacement]);
+        copied = span.end;
+    }
+    (!edits.is_empty()).then(|| rewritten + &text[copied..])
+}
+
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r#"'"'"'"#))
+}
+
+/// What a script does anywhere in its text that bears on all of it.
+#[derive(Default)]
+struct Habits<'a> {
+    exits_on_error: bool,
+    kills: bool,
+    /// It has a `wait` without arguments, which succeeds whatever became of the processes.
+    waits_for_all: bool,
+    /// Its functions that end with a search.
+    searches: Vec<&'a str>,
+}
+
+impl<'a> Habits<'a> {
+    fn learn(&mut self, command: &'a Command) {
+        let is_errexit = |word: &Word| word.text == "errexit" || word.text.starts_with('-') && word.text.contains('e');
+        match command.program() {
+            "set" => self.exits_on_error |= command.words.iter().any(is_errexit),
+            "kill" | "pkill" | "killall" => self.kills = true,
+            "trap" => self.kills |= command.words.iter().any(|word| word.text.contains("kill")),
+            "wait" => self.waits_for_all |= command.words.len() == 1,
+            _ => {}
+        }
+        if let [(Part::Function(name), body)] = &command.parts[..]
+            && self.ends_with_search(body)
+        {
+            self.searches.push(name);
+        }
+    }
+
+    fn ends_with_search(&self, list: &List) -> bool {
+        list.last().and_then(|item| item.pipelines.last()).map(Pipeline::last).is_some_and(|command| {
+            self.is_search(command) || matches!(&command.parts[..], [(Part::Body, body)] if self.ends_with_search(body))
+        })
+    }
+
+    fn is_search(&self, command: &Command) -> bool {
+        let program = command.program();
+        SEARCHES.contains(&program)
+            || self.searches.contains(&program)
+            || program == "git" && command.words.iter().any(|word| word.text == "grep")
+    }
+}
+
+struct Rewriter<'a> {
+    text: &'a str,
+    habits: Habits<'a>,
+    functions: &'a str,
+    watched: &'a mut Vec<Watched>,
+    /// Those at one place are made in this order.
+    edits: Vec<(Range<usize>, String)>,
+}
+
+impl Rewriter<'_> {
+    fn insert(&mut self, at: usize, text: impl Into<String>) {
+        self.edits.push((at..at, text.into()));
+    }
+
+    fn list(&mut self, list: &List, last_status: Status) {
+        for (index, item) in list.iter().enumerate() {
+            match list.get(index + 1).map(|next| &self.text[next.span.clone()]) {
+                _ if item.in_background => self.background(item),
+                Some(next) if next.contains("$?") || matches!(next, "exit" | "return") => {
+                    self.and_or(item, Status::Tested);
+                }
+                Some(_) if self.habits.exits_on_error => self.and_or(item, Status::Tested),
+                Some(_) => self.and_or(item, Status::Dropped),
+                None => self.and_or(item, last_status),
+            }
+        }
+    }
+
+    /// A subshell around a background command would take its place in `$!`, and hold the output that it redirects.
+    fn background(&mut self, item: &AndOr) {
+        let text = &self.text[item.span.clone()];
+        let is_awaited = self.habits.waits_for_all || !text.contains('>');
+        match &item.pipelines[..] {
+            _ if self.habits.kills => {}
+            [only] if is_awaited && !self.text.contains("$!") && !text.contains("<&") => {
+                self.pipeline(only, Status::Noted, true);
+            }
+            _ => self.and_or(item, Status::Tested),
+        }
+    }
+
+    fn and_or(&mut self, item: &AndOr, status: Status) {
+        let AndOr { pipelines, operators, .. } = item;
+        let after_or = |index: usize| index > 0 && operators[index - 1].is_or;
+        let is_true = |index: usize| matches!(&self.text[pipelines[index].span.clone()], "true" | ":");
+        // The status of all that precedes `|| true` is ignored on purpose.
+        let first_checked = (0..pipelines.len()).rfind(|&index| after_or(index) && is_true(index)).unwrap_or(0);
+        // Only a pipeline that no `||` follows can give the list a bad status.
+        let first_decisive = (0..pipelines.len()).rfind(|&index| after_or(index)).unwrap_or(0);
+        let is_condition = |index: &usize| {
+            let pipeline = &pipelines[*index];
+            let is_watched = *index == operators.len() && pipeline.commands.len() > 1 && !pipeline.is_negated;
+            !is_watched && self.may_say_no(pipeline, status)
+        };
+        // `a && b` becomes `if a; then b; else ...; fi`, which succeeds where `a` said no.
+        let conditions = Vec::from_iter((first_decisive..pipelines.len()).filter(is_condition));
+        for &index in &conditions {
+            self.insert(if index == first_decisive { item.span.start } else { pipelines[index].span.start }, "if ");
+            let exec = pipelines[index].last().words.first().filter(|word| word.text == "exec");
+            self.edits.extend(exec.map(|exec| (exec.span.clone(), String::new())));
+        }
+        for (index, pipeline) in pipelines.iter().enumerate().skip(first_checked) {
+            let (operator, says_no) = (operators.get(index), conditions.contains(&index));
+            let is_tested = operator.is_some() || says_no || pipeline.is_negated;
+            self.pipeline(pipeline, if is_tested { Status::Tested } else { status }, false);
+            match operator {
+                Some(operator) if says_no => self.edits.push((operator.span.clone(), "; then ".into())),
+                None if says_no => self.insert(item.span.end, "; then :"),
+                _ => {}
+            }
+        }
+        conditions.iter().for_each(|_| self.insert(item.span.end, "; else _chunkmill_unless_no; fi "));
+    }
+
+    /// Whether status 1 from it is no failure. A failed test at the end of the whole command has always been one.
+    fn may_say_no(&self, pipeline: &Pipeline, status: Status) -> bool {
+        let is_search = !pipeline.is_negated && self.habits.is_search(pipeline.last());
+        match status {
+            Status::Tested | Status::Dropped => false,
+            Status::Final => is_search,
+            Status::Noted => is_search || pipeline.is_negated || QUESTIONS.contains(&pipeline.last().program()),
+        }
+    }
+
+    /// `always` has even a single command watched.
+    fn pipeline(&mut self, pipeline: &Pipeline, status: Status, always: bool) {
+        let commands = &pipeline.commands;
+        if commands.len() == 1 && !always {
+            return self.command(&commands[0], status);
+        }
+        for (index, command) in commands.iter().enumerate() {
+            let (writes, program) = (index + 1 < commands.len(), command.program());
+            let status = if writes || status == Status::Dropped { Status::Noted } else { status };
+            let lingers = index > 0
+                && HASTY_READERS.contains(&program)
+                && !DYING_WRITERS.contains(&commands[index - 1].program());
+            // `echo` cannot fail, and is often piped once for each line.
+            let is_noted = status != Status::Tested && program != "echo";
+            if !is_noted && !lingers {
+                self.command(command, Status::Tested);
+                continue;
+            }
+            let number = if is_noted { self.watched.len().to_string() } else { "-".into() };
+            let text = self.text[command.span.clone()].to_owned();
+            let watch = format!("_chunkmill_watch {number} {writes} {lingers}");
+            // The command must find `$?` as it was.
+            let watch = match text.contains("$?") {
+                true => format!(r#"_chunkmill_status=$?; {watch}; _chunkmill_return "$_chunkmill_status" && :"#),
+                false => watch,
+            };
+            self.watched.push(Watched { text, dies_of_broken_pipe: DYING_WRITERS.contains(&program) });
+            self.insert(command.span.start, format!(" ( {watch}; ( "));
+            self.watched_command(command, status);
+            self.insert(command.span.end, " ); exit ) ");
+        }
+    }
+
+    fn watched_command(&mut self, command: &Command, status: Status) {
+        let is_question = status == Status::Noted && QUESTIONS.contains(&command.program());
+        if status == Status::Tested || !(is_question || self.habits.is_search(command)) {
+            return self.command(command, status);
+        }
+        self.insert(command.span.start, "( ");
+        self.command(command, Status::Tested);
+        self.insert(command.span.end, " ) || _chunkmill_unless_no");
+    }
+
+    fn command(&mut self, command: &Command, status: Status) {
+        // A command that only assigns has the status of its substitution.
+        let only_assigns = command.words.is_empty() && command.parts.is_empty();
+        for list in command.all_words().flat_map(|word| &word.substitutions) {
+            self.list(list, if only_assigns { status } else { Status::Dropped });
+        }
+        for (part, list) in &command.parts {
+            self.list(list, if *part == Part::Body { status } else { Status::Tested });
+        }
+        if let Some((call, word)) = command.inner_command()
+            && let Some(rewritten) = rewrite(&word.text, &call, status, self.functions, self.watched)
+        {
+            self.edits.push((word.span.clone(), quote(&rewritten)));
+        }
+        // `xargs` gives one status for a search without a match and for one that failed.
+        let search = command.launched().iter().find(|word| SEARCHES.contains(&word.base_name()));
+        if let Some(search) = search.filter(|word| self.is_run_by_xargs(command, word))
+            && matches!(status, Status::Noted | Status::Final)
+        {
+            self.insert(search.span.start, r#"sh -c '"$0" "$@" || [ $? = 1 ]' "#);
+        }
+    }
+
+    fn is_run_by_xargs(&self, command: &Command, search: &Word) -> bool {
+        let mut before = command.launched().iter().skip(1).take_while(|word| word.span != search.span);
+        let is_option = |word: &Word| !word.text.starts_with(|first: char| first.is_ascii_alphabetic());
+        command.program() == "xargs" && before.all(is_option)
+    }
+}

@@ -1,0 +1,14 @@
+//! Reads shell commands, to notice failures that the shell would drop and to tell which files they name.
+
+mod checks;
+mod commands;
+mod parser;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod words;
+
+pub use checks::{Checked, FinalStatus};
+pub use commands::{ShellCall, SimpleCommand, simple_commands};
+
+pub const SHELL: &str = "/bin/sh";
