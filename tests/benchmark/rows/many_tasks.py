@@ -17,6 +17,7 @@ from processes import Failure, children_cpu_seconds, cpu_seconds, open_files, ow
 NODES = 50
 OPEN_FILES = 1024
 CHUNK_BYTES = 64 << 10
+JOBS_AT_ONCE = 5
 IDLE_SECONDS = 20
 SETTLE_SECONDS = 35  # until unused connections have closed
 
@@ -97,14 +98,19 @@ def footprint(cluster: Cluster, member: str) -> tuple[float, float, float]:
 
 
 def many_jobs(bench: Bench) -> Iterator[Figure]:
-    """What a master and a node use early and late in a run of 20,000 small jobs."""
+    """What a master and a node use early and late in a run of 20,000 small jobs, five at a time."""
     cluster = bench.cluster("--set", "trash-for=0s")
     path = cluster.input(bench.data.generated("text", 1000))
     samples: dict[str, list[tuple[float, float, float]]] = {"master-1": [], "node-1": []}
     master = samples["master-1"]
+
+    def run_jobs(user: int) -> None:
+        for _ in range(100 // JOBS_AT_ONCE):
+            cluster.submit(["wordcount", "--reducers", 2, "--overwrite"], path, f"/output-{user}")
+
     for hundreds in range(1, 201):
-        for _ in range(100):
-            cluster.submit(["wordcount", "--reducers", 2, "--overwrite"], path, "/output")
+        with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
+            list(pool.map(run_jobs, range(JOBS_AT_ONCE)))
         for member, taken in samples.items():
             taken.append(footprint(cluster, member))
         if hundreds % 10 == 0:
