@@ -1,4 +1,4 @@
-//! Handing freed memory back. glibc keeps it for reuse, so a node would stay as large as its busiest moment made it.
+//! What glibc does with a daemon's freed memory.
 
 use std::time::Duration;
 
@@ -6,6 +6,17 @@ const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// A process that used less CPU time than this between two looks has no use for that memory now.
 const IDLE_BELOW: Duration = Duration::from_millis(100);
 
+/// glibc sets small freed blocks aside, and merges them all during some later allocation. After another thread has
+/// freed a large job's million paths, that would stop the thread that answers requests.
+pub(super) fn merge_freed_blocks_at_once() {
+    // SAFETY: it changes a setting of the allocator, under the allocator's own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MXFAST, 0)
+    };
+}
+
+/// glibc keeps freed memory for reuse, so a node would stay as large as its busiest moment made it.
 /// Not for a master, whose heap is large enough for this to hold requests up.
 pub(super) async fn give_back_when_idle() {
     loop {

@@ -87,6 +87,7 @@ pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
     home.check_owner()?;
     let daemon = Daemon::open(home.folder, cluster, arguments.lifetime)?;
     if role == Role::Master {
+        memory::merge_freed_blocks_at_once();
         return master::run(daemon).await;
     }
     tokio::spawn(memory::give_back_when_idle());

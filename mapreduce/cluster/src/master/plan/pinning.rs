@@ -3,7 +3,7 @@
 use chunkmill_mapreduce_state::{InputFile, Inputs, PinBatch};
 
 /// A batch ends with the file or the root that brings it to this weight. Unit tests take many small steps.
-const BATCH_WEIGHT: usize = if cfg!(test) { 2 * EXTENT_WEIGHT } else { 4096 * EXTENT_WEIGHT };
+const BATCH_WEIGHT: usize = if cfg!(test) { 2 * EXTENT_WEIGHT } else { 1024 * EXTENT_WEIGHT };
 /// A path weighs its length. A file takes this much more for each extent, or for having none.
 const EXTENT_WEIGHT: usize = 256;
 
