@@ -151,6 +151,8 @@ pub struct Pinned {
     /// Where in the file the first of the extents starts.
     pub offset: u64,
     pub extents: Vec<Extent>,
+    /// The file's first extents, unless they are among the others. Every task looks at the start of its files.
+    pub head: Vec<Extent>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -19,6 +19,8 @@ use crate::spec::JobSpec;
 /// A duty lists no more extents than this, of one file and in all. The worker asks the master for the rest.
 const MOST_EXTENTS_PER_PIECE: usize = 256;
 const MOST_EXTENTS_PER_DUTY: usize = 1 << 17;
+/// How much of a file's start a task usually reads, to learn how it is packed and what its header is.
+const HEAD_BYTES: u64 = 64 << 10;
 /// A file with more extents than this gets an index of where each starts.
 const MOST_UNINDEXED_EXTENTS: usize = 16;
 
@@ -55,7 +57,7 @@ impl Layout {
         });
         let shipped = (0..).map(Pin::Shipment).zip(inputs.shipped.iter()).map(|(pin, file)| InputPiece {
             piece: Piece { path: file.path.clone(), file_bytes: file.bytes, start: 0, end: file.bytes },
-            pinned: hold.map(|_| pinned(pin, 0, &file.extents)),
+            pinned: hold.map(|_| pinned(pin, file, 0, &file.extents)),
         });
         let brief = Brief {
             job: record.id,
@@ -128,7 +130,7 @@ impl Layout {
             pinned: self
                 .brief
                 .hold
-                .map(|_| pinned(Pin::Input(slice.file), offset, &near[..near.len().min(most_extents)])),
+                .map(|_| pinned(Pin::Input(slice.file), file, offset, &near[..near.len().min(most_extents)])),
         }
     }
 
@@ -147,8 +149,11 @@ impl Layout {
     }
 }
 
-fn pinned(pin: Pin, offset: u64, extents: &[Extent]) -> Pinned {
-    Pinned { pin, offset, extents: extents.iter().take(MOST_EXTENTS_PER_PIECE).copied().collect() }
+fn pinned(pin: Pin, file: &InputFile, offset: u64, extents: &[Extent]) -> Pinned {
+    let head =
+        file.extents.iter().zip(starts(0, &file.extents)).take_while(|&(_, start)| offset > 0 && start < HEAD_BYTES);
+    let head = head.take(MOST_EXTENTS_PER_PIECE).map(|(&extent, _)| extent).collect();
+    Pinned { pin, offset, extents: extents.iter().take(MOST_EXTENTS_PER_PIECE).copied().collect(), head }
 }
 
 fn starts(first: u64, extents: &[Extent]) -> impl Iterator<Item = u64> {

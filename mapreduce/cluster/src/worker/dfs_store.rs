@@ -30,7 +30,9 @@ pub struct DfsStore {
 impl DfsStore {
     /// The extent that holds the byte at `offset`, with the rest of the file's that are at hand, and where it starts.
     async fn extents_at(&self, brief: &Brief, pinned: &Pinned, offset: u64) -> Result<(u64, Vec<Extent>), Failure> {
-        if let Some(found) = from_offset(pinned.offset, &pinned.extents, offset) {
+        if let Some(found) =
+            from_offset(pinned.offset, &pinned.extents, offset).or_else(|| from_offset(0, &pinned.head, offset))
+        {
             return Ok(found);
         }
         let file = self.describe(brief, pinned).await?;

@@ -98,7 +98,7 @@ impl Opener<'_> {
             return Err(json::one_array().into());
         }
         if framing.format == Format::Csv {
-            file.csv = Some(Csv::read_head(&mut window, framing, self.csv)?);
+            file.csv = Some(Csv::read_head(&file.path, &mut window, framing, self.csv)?);
             after_bom &= window.offset == first;
         }
         let end = if after_bom && framing.splitting == Splitting::Anywhere { end.max(first + 1) } else { end };

@@ -107,8 +107,8 @@ impl Source {
             if count == 0 {
                 let has_ended = open.window.at_end() && open.window.held().is_empty();
                 piece.open = Some(open);
-                // A sample that has its share of a member leaves the rest of the archive.
-                if self.quota.is_none() || has_ended {
+                // A sample that has its share, or a trial that is over, leaves the rest of an archive unread.
+                if has_ended || !(self.quota.is_some() || self.selector.is_past(self.number)) {
                     let next = piece.advance(&self.task, &self.framing);
                     buffer = next.map_err(|error| piece.unreadable(&self.task, error))?;
                     self.note_opened(&piece);

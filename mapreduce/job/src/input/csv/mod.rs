@@ -43,7 +43,12 @@ pub(super) struct Csv {
 
 impl Csv {
     /// Consumes what lies before the first row. `window` stands at the start of the file.
-    pub fn read_head(window: &mut Window<impl Read>, framing: &Framing, options: &CsvOptions) -> Result<Self> {
+    pub fn read_head(
+        path: &str,
+        window: &mut Window<impl Read>,
+        framing: &Framing,
+        options: &CsvOptions,
+    ) -> Result<Self> {
         let layout = find_layout(window, framing, options)?;
         let stored = Dialect { separator: layout.separator, backslash: options.backslash };
         let own_header = layout.header.clone().map(|header| window.held()[header].to_vec());
@@ -55,7 +60,7 @@ impl Csv {
         let table = options.table.as_ref().filter(|_| own_header.is_some());
         let separator = framing.csv_separator.or(table.map(|table| table.separator)).unwrap_or(stored.separator);
         if framing.needs_csv_separator && framing.csv_separator.is_none() && separator != b',' {
-            let (file, shown) = (table.map_or("a file", |table| &table.file), separator.escape_ascii());
+            let (file, shown) = (table.map_or(path, |table| &table.file), separator.escape_ascii());
             return Err(Fault::Usage(format!(
                 "the fields of {file} are separated by '{shown}', so by commas its first row has one field; pass \
                  --csv-separator '{shown}', and have the script read rows that way"
