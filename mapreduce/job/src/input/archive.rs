@@ -2,7 +2,7 @@
 //!
 //! The libraries lend a member only while its archive is being walked, so a thread walks it and sends the bytes on.
 
-use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
@@ -98,6 +98,12 @@ impl Walk {
             for entry in tar::Archive::new(Unending(&mut bytes)).entries()? {
                 let mut entry = entry?;
                 let (kind, path) = (entry.header().entry_type(), entry.path_bytes().into_owned());
+                let mut extensions = entry.pax_extensions()?.into_iter().flatten().flatten();
+                if kind.is_file() && extensions.any(|extension| extension.key_bytes().starts_with(b"GNU.sparse.")) {
+                    return Err(refusal(
+                        "it holds a sparse file in the pax format; pack it without --sparse".to_owned(),
+                    ));
+                }
                 if kind.is_file() || kind.is_contiguous() || kind.is_gnu_sparse() {
                     self.member(name, &path, &mut entry, depth)?;
                 }
@@ -107,7 +113,8 @@ impl Walk {
     }
 
     fn zip(&self, name: &str, bytes: impl Read + Seek, depth: usize) -> io::Result<()> {
-        let mut archive = zip::ZipArchive::new(BufReader::with_capacity(BLOCK_BYTES as usize, bytes))?;
+        let archive = zip::ZipArchive::new(BufReader::with_capacity(BLOCK_BYTES as usize, bytes))?;
+        let mut archive = zip::ZipArchive::new(check_all_listed(archive)?)?;
         if ["[Content_Types].xml", "mimetype"].iter().any(|marker| archive.index_for_name(marker).is_some()) {
             return Err(refusal(format!(
                 "{} is a spreadsheet or a document; save it as CSV or text, or pass --format whole-file",
@@ -126,11 +133,11 @@ impl Walk {
 
     fn member(&self, archive: &str, path: &[u8], bytes: &mut dyn Read, depth: usize) -> io::Result<()> {
         let path = str::from_utf8(path).map_or_else(|_| path.escape_ascii().to_string(), str::to_owned);
-        let parts = || path.split('/').filter(|part| !matches!(*part, "" | "." | ".."));
-        if parts().any(is_hidden) || path.ends_with('/') {
+        let parts = Vec::from_iter(path.split('/').filter(|part| !matches!(*part, "" | "." | "..")));
+        if is_bookkeeping(&parts) || path.ends_with('/') {
             return Ok(());
         }
-        let name = Vec::from_iter(archive.split_terminator('/').chain(parts())).join("/");
+        let name = Vec::from_iter(archive.split_terminator('/').chain(parts)).join("/");
         self.file(&name, Unpacked::new(bytes, Codec::of_path(&name))?, depth + 1)
     }
 
@@ -151,9 +158,33 @@ impl Walk {
     }
 }
 
-/// What macOS, editors and jobs put beside the data.
-fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || matches!(name, "__MACOSX" | "_SUCCESS" | "_skipped" | "_temporary")
+/// What macOS, editors, Git and jobs put beside the data.
+fn is_bookkeeping(parts: &[&str]) -> bool {
+    const NAMES: [&str; 6] = ["__MACOSX", ".git", ".ipynb_checkpoints", "_SUCCESS", "_skipped", "_temporary"];
+    parts.last().is_some_and(|name| name.starts_with('.')) || parts.iter().any(|name| NAMES.contains(name))
+}
+
+/// The library keeps one member of each name, and reads one of several zip files that were joined.
+fn check_all_listed<R: Read + Seek>(archive: zip::ZipArchive<BufReader<R>>) -> io::Result<BufReader<R>> {
+    let (listed, has_prefix, directory) = (archive.len(), archive.offset() > 0, archive.central_directory_start());
+    let (mut bytes, mut entries, mut header) = (archive.into_inner(), 0, [0; 46]);
+    let mut end = bytes.seek(SeekFrom::Start(directory))?;
+    while bytes.read_exact(&mut header).is_ok() && header.starts_with(b"PK\x01\x02") {
+        // The lengths of the name, the extra fields and the comment.
+        let rest: u64 = header[28..34].chunks(2).map(|pair| u64::from(u16::from_le_bytes([pair[0], pair[1]]))).sum();
+        (entries, end) = (entries + 1, end + header.len() as u64 + rest);
+        bytes.seek_relative(rest as i64)?;
+    }
+    let mut tail = Vec::new();
+    bytes.seek(SeekFrom::Start(end))?;
+    bytes.by_ref().take(BLOCK_BYTES).read_to_end(&mut tail)?;
+    if has_prefix || memchr::memmem::find(&tail, b"PK\x03\x04").is_some() {
+        return Err(refusal("it is several zip files joined together; give them one by one".to_owned()));
+    }
+    if entries != listed {
+        return Err(refusal("several of its members have the same name; pack them under different ones".to_owned()));
+    }
+    Ok(bytes)
 }
 
 fn refusal(message: String) -> io::Error {

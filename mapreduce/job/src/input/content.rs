@@ -74,7 +74,7 @@ pub fn why_not_text(head: &[u8], delimiter: Option<&[u8]>) -> Option<String> {
     }
     let has_nul = head.contains(&0) && !delimiter.is_some_and(|delimiter| delimiter.contains(&0));
     let is_pdf = head.starts_with(b"%PDF-") && memchr::memmem::find(head, b" 0 obj").is_some();
-    if let Some(kind) = (has_nul || is_pdf).then(|| binary_kind(head)).flatten() {
+    if let Some(kind) = ((has_nul && !starts_as_text(head)) || is_pdf).then(|| binary_kind(head)).flatten() {
         return Some(format!("it is not text but {kind}; {WHOLE_FILE}"));
     }
     if delimiter.is_some() || !is_binary(head) {
@@ -87,6 +87,12 @@ pub fn why_not_text(head: &[u8], delimiter: Option<&[u8]>) -> Option<String> {
         (true, false) => "it looks like UTF-16 without a byte-order mark; pass --encoding utf-16be".into(),
         _ => format!(r"it is binary, not text; {WHOLE_FILE}, and --delimiter '\n' or '\0' cuts it into records"),
     })
+}
+
+/// A log with a run of NULs in it may start with `BM` or `ORC`.
+fn starts_as_text(head: &[u8]) -> bool {
+    let first_line = head.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    head.first().is_some_and(u8::is_ascii) && !first_line.contains(&0) && !is_binary(head)
 }
 
 fn binary_kind(head: &[u8]) -> Option<String> {
@@ -116,7 +122,9 @@ fn is_binary(head: &[u8]) -> bool {
     let lines = memchr::memchr_iter(b'\n', head).count().max(1);
     let is_utf8 = str::from_utf8(head).err().is_none_or(|error| error.error_len().is_none());
     let utf16_line_end = head.windows(2).filter(|pair| pair == b"\n\0").count() >= lines && nul_runs > lines;
-    kinds.count_ones() >= 5 || !is_utf8 || nul_runs > 2 * lines || utf16_line_end
+    let is_all_nul = head.len() >= 512 && head.iter().all(|&byte| byte == 0);
+    let has_one_gap = kinds == 1 && nul_runs == 1;
+    kinds.count_ones() >= 5 || (!is_utf8 && !has_one_gap) || nul_runs > 2 * lines || utf16_line_end || is_all_nul
 }
 
 /// Bell, backspace, white space and the escape that starts a colour are all at home in text.
@@ -131,7 +139,9 @@ mod tests {
     #[test]
     fn text_that_starts_like_a_magic_number_is_text() {
         let mustard = [&[b'x'; 256][..], b"mustard", &[b'x'; 300]].concat();
-        let texts: [&[u8]; 12] = [
+        let texts: [&[u8]; 14] = [
+            b"caf\xe9\n\0\0\0\0\nafter\n",
+            b"ORCL,12\n\0\0\0\0after\n",
             b"BZh91AY&SY opens a bzip2 file\n",
             b"BZh\x01is a Hive row\n",
             b"PK is Pakistan\n",

@@ -94,7 +94,7 @@ impl Opener<'_> {
             window.consume(UTF8_BOM.len());
         }
         let first = window.offset;
-        if self.is_json_lines() && is_one_array(&mut window)? {
+        if self.is_json_lines() && is_one_array(&file.path, &mut window)? {
             return Err(json::one_array().into());
         }
         if framing.format == Format::Csv {
@@ -110,15 +110,15 @@ impl Opener<'_> {
     }
 }
 
-/// Whether a file is a single line that holds an array of objects. One that is longer than any record may be counts.
-fn is_one_array(window: &mut Window<Stream>) -> io::Result<bool> {
-    if !json::opens_array_of_objects(window.at_least(HEAD_BYTES)?) {
+/// Whether a file is an array that fills its only line, or goes on after a long first one.
+fn is_one_array(path: &str, window: &mut Window<Stream>) -> io::Result<bool> {
+    if !json::may_be_one_array(path, window.at_least(HEAD_BYTES)?) {
         return Ok(false);
     }
     loop {
         let text = window.held().trim_ascii();
-        if memchr::memchr2(b'\n', b'\r', text).is_some() {
-            return Ok(false);
+        if let Some(end) = memchr::memchr2(b'\n', b'\r', text) {
+            return Ok(text[..end].trim_ascii_end().ends_with(b","));
         }
         if window.at_end() || window.held().len() > crate::MAX_RECORD_BYTES {
             return Ok(true);

@@ -23,9 +23,13 @@ pub(super) fn check_head(head: &[u8], at_end: bool) -> Result<(), Refusal> {
     }
 }
 
-/// Whether a file's first line opens an array of objects. If no line follows, that is the file's rows and not one row.
-pub(super) fn opens_array_of_objects(head: &[u8]) -> bool {
-    head.trim_ascii_start().strip_prefix(b"[").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{"))
+/// Whether a file that starts so would be one JSON array, rather than one row, if no other line followed.
+pub(super) fn may_be_one_array(path: &str, head: &[u8]) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
+    let is_named_as_lines = name.contains(".jsonl") || name.contains(".ndjson");
+    let first_element = head.trim_ascii_start().strip_prefix(b"[").map(<[u8]>::trim_ascii_start);
+    // A job may well have written a single row into a part.
+    !name.starts_with("part-") && first_element.is_some_and(|first| first.starts_with(b"{") || !is_named_as_lines)
 }
 
 pub(super) fn one_array() -> Refusal {

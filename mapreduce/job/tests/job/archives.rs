@@ -71,8 +71,8 @@ fn each_member_has_its_own_path_and_its_own_last_line() {
             assert_eq!(results.text(), "in/a.log\ta\nin/a.log\tb\nin/d/_c\tc\n");
         }
     }
-    let nested = tar(&[("x.zip", &zip(&[("y.tgz", &gzip(&tar(&[("z", b"deep")])))]))]);
-    assert_eq!(read(&nested).run().unwrap().text(), "in/x.zip/y.tgz/z\tdeep\n");
+    let nested = tar(&[("x.zip", &zip(&[("y.tgz", &gzip(&tar(&[(".d/z", b"deep")])))]))]);
+    assert_eq!(read(&nested).run().unwrap().text(), "in/x.zip/y.tgz/.d/z\tdeep\n");
 }
 
 #[test]
@@ -104,6 +104,11 @@ fn damage_and_binary_members_fail_by_name() {
     for file in [&packed[..], &zipped, &zip(members)[..60]] {
         assert!(failure(read(file)).starts_with("cannot read in: "));
     }
+    let twice = zip(&[("same-1", b"a"), ("same-2", b"b")]);
+    let places = Vec::from_iter(memchr::memmem::find_iter(&twice, b"same-2").map(|at| at + 5));
+    let twice = Vec::from_iter((0..).zip(twice).map(|(at, byte)| if places.contains(&at) { b'1' } else { byte }));
+    assert!(failure(read(&twice)).contains("the same name"));
+    assert!(failure(read(&[zip(members), zip(members)].concat())).contains("several zip files"));
     let image = tar(&[("a", b"text"), ("b.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")]);
     assert!(failure(read(&image)).starts_with("cannot read in: its member b.png: it is not text but a png file"));
     assert!(failure(read(&zip(&[("[Content_Types].xml", b"<Types/>")]))).contains("spreadsheet"));

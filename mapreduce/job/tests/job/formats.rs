@@ -51,7 +51,14 @@ fn one_json_document_is_not_json_lines() {
             assert!(failure(read(array)).starts_with("cannot read in: it is one JSON array"), "{array}");
         }
         assert!(failure(read("{\n  \"a\": 1\n}\n")).contains("span several lines"));
-        for lines in ["[1,2]\n", "[{}]\n[{}]\n", "{\"cut\": \n", "[1\n[2]\n"] {
+        for array in ["[1,2]\n".to_owned(), format!("[\"{}\",\n2]", "a".repeat(5000))] {
+            assert!(failure(read(&array)).starts_with("cannot read in: it is one JSON array"));
+        }
+        assert_eq!(
+            read("").file("part-00000", "[{}]\n").file("row.jsonl", "[1]\n").run().unwrap().text(),
+            "0\t[{}]\n0\t[1]\n"
+        );
+        for lines in ["[{}]\n[{}]\n", "{\"cut\": \n", "[1\n[2]\n"] {
             assert_eq!(read(lines).run().unwrap().text().lines().count(), lines.lines().count());
         }
     }

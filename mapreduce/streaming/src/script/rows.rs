@@ -3,7 +3,9 @@
 //! A script may print anything, so lines are joined only if the script was given such a row itself, and only where
 //! they hold a well-formed quoted field.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hasher};
 
 use chunkmill_job::raw::Dialect;
 use chunkmill_job::{MAX_RECORD_BYTES, Result};
@@ -17,25 +19,47 @@ pub enum Printed<'a> {
     Row(&'a [u8]),
 }
 
+/// How many different ends of lines are remembered. Beyond that, any is taken for one that was fed.
+const MOST_LINE_ENDS: usize = 1 << 20;
+
 /// What is known of the rows that a script is given.
 pub struct Fed {
     /// Absent unless the input is CSV.
     separator: Option<u8>,
-    spans_lines: Cell<bool>,
+    /// A hash of what stood before each line end within a row.
+    line_ends: RefCell<HashSet<u64>>,
 }
 
 impl Fed {
     pub fn new(separator: Option<u8>) -> Self {
-        Self { separator, spans_lines: Cell::new(false) }
+        Self { separator, line_ends: RefCell::default() }
     }
 
     /// Takes note of a record, or of a part of one.
     #[inline]
     pub fn note(&self, record: &[u8]) {
-        if self.separator.is_some() && memchr(b'\n', record).is_some() {
-            self.spans_lines.set(true);
+        if self.separator.is_some() {
+            for end in memchr_iter(b'\n', record) {
+                let mut line_ends = self.line_ends.borrow_mut();
+                if line_ends.len() < MOST_LINE_ENDS {
+                    line_ends.insert(hash_of_end(&record[..end]));
+                }
+            }
         }
     }
+
+    /// Whether a row that was fed went on after a line that ended like this one.
+    fn went_on_after(&self, line: &[u8]) -> bool {
+        let line_ends = self.line_ends.borrow();
+        line_ends.len() == MOST_LINE_ENDS || line_ends.contains(&hash_of_end(line))
+    }
+}
+
+/// It covers the line's last bytes within its field, in any letter case.
+fn hash_of_end(line: &[u8]) -> u64 {
+    let (last, mut hasher) = (line.trim_ascii_end().iter().rev().take(32), DefaultHasher::new());
+    last.take_while(|byte| !b"\"\t\n".contains(byte)).for_each(|byte| hasher.write_u8(byte.to_ascii_lowercase()));
+    hasher.finish()
 }
 
 pub struct RowJoiner<'a> {
@@ -53,12 +77,12 @@ impl<'a> RowJoiner<'a> {
 
     /// `lines` are each ended by LF.
     pub fn push(&mut self, lines: &[u8], mut take: impl FnMut(Printed) -> Result) -> Result {
-        let Some(separator) = self.fed.separator.filter(|_| self.fed.spans_lines.get()) else {
+        if self.fed.line_ends.borrow().is_empty() {
             return take(Printed::Lines(lines));
-        };
+        }
         self.held.extend_from_slice(lines);
         if self.held.len() >= self.next_search {
-            let taken = cut(&self.held, separator, self.held.len() > MAX_RECORD_BYTES, take)?;
+            let taken = cut(&self.held, self.fed, self.held.len() > MAX_RECORD_BYTES, take)?;
             self.held.drain(..taken);
             self.next_search = 2 * self.held.len();
         }
@@ -66,48 +90,63 @@ impl<'a> RowJoiner<'a> {
     }
 
     pub fn finish(self, take: impl FnMut(Printed) -> Result) -> Result {
-        self.fed.separator.map_or(Ok(()), |separator| cut(&self.held, separator, true, take).map(drop))
+        cut(&self.held, self.fed, true, take).map(drop)
     }
 }
 
 /// Returns how many bytes were taken: all of them if `at_end`.
-fn cut(lines: &[u8], separator: u8, at_end: bool, mut take: impl FnMut(Printed) -> Result) -> Result<usize> {
+fn cut(lines: &[u8], fed: &Fed, at_end: bool, mut take: impl FnMut(Printed) -> Result) -> Result<usize> {
+    let mut take = |printed: Printed| if matches!(printed, Printed::Lines([])) { Ok(()) } else { take(printed) };
     let (mut taken, mut start) = (0, 0);
-    while let Some(line_end) = memchr(b'\n', &lines[start..]) {
-        match row_end(&lines[start..], separator) {
-            Some(end) if end > line_end => {
+    while start < lines.len() {
+        start += match examine(&lines[start..], fed) {
+            Found::Row(length) => {
                 take(Printed::Lines(&lines[taken..start]))?;
-                take(Printed::Row(&lines[start..start + end]))?;
-                start += end + 1;
-                taken = start;
+                take(Printed::Row(&lines[start..start + length - 1]))?;
+                taken = start + length;
+                length
             }
-            None if !at_end => break,
-            _ => start += line_end + 1,
-        }
+            Found::OpenQuote(_) if !at_end => break,
+            Found::Lines(length) | Found::OpenQuote(length) => length,
+        };
     }
     take(Printed::Lines(&lines[taken..start])).map(|()| start)
 }
 
-/// The LF that ends the first record, which is the first of all unless a well-formed row goes on past it. `None` if a
-/// quote is still open.
-fn row_end(lines: &[u8], separator: u8) -> Option<usize> {
+/// What some lines start with, and how many bytes it takes.
+enum Found {
+    /// One record of several lines.
+    Row(usize),
+    /// Lines that are a record each.
+    Lines(usize),
+    /// The same, unless a quote in them closes in lines that are yet to come.
+    OpenQuote(usize),
+}
+
+fn examine(lines: &[u8], fed: &Fed) -> Found {
+    let separator = fed.separator.unwrap_or(b',');
     let is_boundary = |byte: u8| byte == separator || matches!(byte, b',' | b'\t');
-    let (mut from, mut quotes_a_tab) = (0, false);
-    loop {
-        let at = from + memchr2(b'"', b'\n', &lines[from..])?;
-        if lines[at] == b'\n' {
-            return if quotes_a_tab && are_pairs(&lines[..at]) { memchr(b'\n', lines) } else { Some(at) };
-        }
+    let through_line_of = |at: usize| memchr(b'\n', &lines[at..]).map_or(lines.len(), |end| at + end + 1);
+    let (mut from, mut quoted_bytes, mut quotes_a_tab) = (0, 0, false);
+    while let Some(at) = memchr2(b'"', b'\n', &lines[from..]).map(|at| from + at).filter(|&at| lines[at] == b'"') {
         from = at + 1;
         if at == 0 || is_boundary(lines[at - 1]) {
-            let closing = from + Dialect::standard(separator).closing_quote(&lines[from..])?;
-            quotes_a_tab |= lines[from..closing].contains(&b'\t');
-            from = closing + 1;
+            let Some(length) = Dialect::standard(separator).closing_quote(&lines[from..]) else {
+                return Found::OpenQuote(through_line_of(at));
+            };
+            quotes_a_tab |= lines[from..from + length].contains(&b'\t');
+            (from, quoted_bytes) = (from + length + 1, quoted_bytes + length + 2);
             if !is_boundary(lines[from]) && !matches!(lines[from], b'\n' | b'\r') {
-                return memchr(b'\n', lines);
+                return Found::Lines(through_line_of(at));
             }
         }
     }
+    let (first, length) = (through_line_of(0), through_line_of(from));
+    let row = lines[..length].trim_ascii_end();
+    // The script may have changed the text. Then only other fields beside the quoted one speak for a row.
+    let is_row =
+        || fed.went_on_after(&lines[..first]) || (row.len() > quoted_bytes && !(quotes_a_tab && are_pairs(row)));
+    if length > first && is_row() { Found::Row(length) } else { Found::Lines(length) }
 }
 
 /// Lines such as `"to TAB 1` and `be" TAB 1` are a word count's, whatever their quotes say.
@@ -152,10 +191,16 @@ mod tests {
             "\"to\t1",
             "be\"\t1",
             "2,\"x\ny\"",
+            "\"A\nB\"",
+            "\"To be",
+            "or not\"",
             "3;\"never closed",
             "last",
         ];
         assert_eq!(records("\"a\nb\"", &(wanted.join("\n") + "\n")), wanted);
+        let tabs = "1;\"z\tb\nc\td\"";
+        assert_eq!(records(tabs, &format!("{tabs}\n")), [tabs]);
+        assert_eq!(records(tabs, &"a\";\"b\n".repeat(20_000)).len(), 20_000);
         assert_eq!(records("\"a b\"", "\"a\nb\"\n"), ["\"a", "b\""]);
     }
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::fields::Dialect;
+use super::header::{self, Ambiguous, Row};
 use super::rows::CsvRows;
 use super::shown;
 use crate::input::piece::Refusal;
@@ -66,7 +67,10 @@ pub fn find(sample: &[u8], at_end: bool, wishes: &Wishes) -> Result<Option<Layou
             choose_separator(present.map(read).collect(), wishes.header)?
         }
     };
-    let index = if seeks_header { reading.find_header(sample)? } else { 0 };
+    let width = reading.table.map_or(1, |(_, fields)| fields);
+    let index = if seeks_header { header::find(&reading.rows, reading.comments, width) } else { Ok(0) };
+    let index =
+        index.map_err(|Ambiguous(first, second)| explain(sample, &reading.rows[first], &reading.rows[second]))?;
     let header = reading.rows.get(index).filter(|_| wishes.header);
     if wishes.header && header.is_none() && !at_end {
         return Ok(None);
@@ -79,6 +83,18 @@ pub fn find(sample: &[u8], at_end: bool, wishes: &Wishes) -> Result<Option<Layou
         lines_above_header: index,
         is_sure: at_end || reading.rows.len() - reading.comments == SAMPLE_ROWS,
     }))
+}
+
+fn explain(sample: &[u8], first: &Row, second: &Row) -> Refusal {
+    let lines = || std::iter::successors(line_at(sample, 0, true), |&(_, end)| line_at(sample, end, true));
+    let lines_before = |row: &Row| lines().take_while(|(line, _)| line.start < row.body.start).count();
+    Refusal(format!(
+        "its header could be {} or {}; pass --csv-skip-lines {} for the first, or {} for the second",
+        shown(&sample[first.body.clone()]),
+        shown(&sample[second.body.clone()]),
+        lines_before(first),
+        lines_before(second)
+    ))
 }
 
 /// The line that starts at `start`, and where the next one does.
@@ -116,18 +132,6 @@ struct Reading {
     table: Option<(usize, usize)>,
 }
 
-struct Row {
-    body: Range<usize>,
-    /// Where the next line starts.
-    end: usize,
-    fields: usize,
-    /// Whether no field but perhaps the first holds anything, as in a title that a spreadsheet has padded.
-    is_lone: bool,
-    is_empty: bool,
-    /// Whether a field starts with a digit, as numbers and dates do and names seldom.
-    has_number: bool,
-}
-
 impl Reading {
     fn new(sample: &[u8], mut start: usize, at_end: bool, dialect: Dialect, seeks_header: bool) -> Self {
         let (reader, mut rows, mut comments) = (CsvRows::new(dialect, false), Vec::new(), 0);
@@ -146,12 +150,8 @@ impl Reading {
                 },
             };
             comments += usize::from(seeks_header && comments == rows.len() && sample[start] == b'#');
-            let names =
-                if is_valid { dialect.names(&sample[body.clone()]) } else { vec![sample[body.clone()].to_vec()] };
-            let is_number = |name: &Vec<u8>| matches!(name[..], [b'0'..=b'9', ..] | [b'-' | b'.', b'0'..=b'9', ..]);
-            let (is_lone, has_number) = (names[1..].iter().all(Vec::is_empty), names.iter().any(is_number));
-            let is_empty = is_lone && names[0].is_empty();
-            rows.push(Row { body, end, fields: names.len(), is_lone, is_empty, has_number });
+            let text = &sample[body.clone()];
+            rows.push(Row::new(body, end, text, &if is_valid { dialect.names(text) } else { vec![text.to_vec()] }));
             start = end;
         }
         let most_titles = if seeks_header { MOST_TITLE_LINES } else { 0 };
@@ -166,53 +166,6 @@ impl Reading {
         let rows = &self.rows[first..];
         let is_unbroken = rows.is_sorted_by_key(|row| row.fields == 1);
         Some((is_unbroken, Reverse(first), rows.iter().filter(|row| row.fields == fields).count()))
-    }
-
-    /// The index of the header among the rows.
-    fn find_header(&self, sample: &[u8]) -> Result<usize, Refusal> {
-        let rows = &self.rows;
-        let is_remark = |row: &Row| sample[row.body.clone()].starts_with(b"# ");
-        let Some((_, fields)) = self.table else {
-            // In `# of items` above numbers, the remark is the name of the column.
-            let remarks = rows.iter().take_while(|row| is_remark(row)).count();
-            return Ok(remarks.saturating_sub(usize::from(rows.get(remarks).is_none_or(|row| row.has_number))));
-        };
-        let Some(full) = rows.iter().position(|row| row.fields == fields && !row.is_lone && !is_remark(row)) else {
-            return Ok(self.comments);
-        };
-        let is_set_apart =
-            |index: usize| (index..full).any(|at| rows[at].end < rows[at + 1].body.start || rows[at].is_empty);
-        let is_no_header = |index: usize| {
-            let row = &rows[index];
-            let is_comment = index < self.comments && (row.fields != fields || row.is_lone);
-            is_comment
-                || row.is_empty
-                || (row.is_lone && row.fields > 2)
-                || (row.fields < fields && is_set_apart(index))
-        };
-        let Some(doubtful) = (0..full).find(|&index| !is_no_header(index)) else { return Ok(full) };
-        let (row, below) = (&rows[doubtful], &rows[full]);
-        let names_stand_above_numbers = !below.has_number && rows.get(full + 1).is_some_and(|next| next.has_number);
-        if names_stand_above_numbers {
-            Ok(full)
-        } else if row.fields > fields.max(2)
-            || (row.fields + 1 >= fields.max(3) && below.has_number && doubtful + 1 == full)
-        {
-            Ok(doubtful)
-        } else {
-            let lines_before = |row: &Row| {
-                std::iter::successors(line_at(sample, 0, true), |&(_, end)| line_at(sample, end, true))
-                    .take_while(|(line, _)| line.start < row.body.start)
-                    .count()
-            };
-            Err(Refusal(format!(
-                "its header could be {} or {}; pass --csv-skip-lines {} for the first, or {} for the second",
-                shown(&sample[row.body.clone()]),
-                shown(&sample[below.body.clone()]),
-                lines_before(row),
-                lines_before(below)
-            )))
-        }
     }
 }
 
@@ -247,6 +200,7 @@ mod tests {
             "Sales; 2026\nAll \"shops\"\n\"North\" first\n",
             "Sales,\n,\n",
             "Sales, January, 2026\n\n",
+            "Report date,2026-01-31\n\n",
         ] {
             assert_eq!(header_of(&format!("{above}id,qty\n1,4\n2,5\n"), None), ", id,qty", "{above:?}");
         }
@@ -263,6 +217,10 @@ mod tests {
             (",qty", "0,4\n"),
             ("name,", "al,\nbo,\n"),
             ("land,2025,2026", "no,1,2\n"),
+            ("name,qty", "bolt,NA,\nnut,3,\nscrew,4,\n"),
+            ("x,y", "r1,NA,NA\nr2,1,2\nr3,3,4\n"),
+            ("# x,y", "nan,nan\n1,2\n3,4\n"),
+            ("a,b", "\nx,y\n\nu,1\n"),
             ("a,b", "1,2,\n3,4,\n"),
             ("a,b,c", "x,y\nu,v\n"),
             ("# of items", "1\n2\n"),
@@ -288,6 +246,17 @@ mod tests {
             "its header could be `name` or `Smith, Al`; pass --csv-skip-lines 1 for the first, or 2 for the second";
         assert_eq!(header_of(file, None), refusal);
         assert_eq!([header_of(file, Some(1)), header_of(file, Some(2))], [", name", ", Smith, Al"]);
+        for file in [
+            "page\nhome\nabout\nshop, all\n404, not found\n",
+            "x,y\nr1,a,b\nr2,1,2\nr3,3,4\n",
+            "id,,\n1,x,1\n2,y,2\n",
+            ",\n1,2\n3,4\n",
+            "Exported Jan 5, 2026\nitem,qty\nbolt,2\n",
+            "Sales,,\nRegion,North,\n,,\nitem,qty,price\nbolt,2,5\n",
+            "Sales, January, 2026\nitem,city\nbolt,oslo\nnut,rome\n",
+        ] {
+            assert!(header_of(file, None).starts_with("its header could be"), "{file:?}");
+        }
         assert!(header_of("item;price, EUR\nnut;1,5\n", None).contains("--csv-separator"));
     }
 }

@@ -2,6 +2,7 @@
 
 mod align;
 mod fields;
+mod header;
 mod layout;
 mod rows;
 
