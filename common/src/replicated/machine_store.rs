@@ -32,6 +32,10 @@ pub(super) struct MachineStore {
     bytes_since_snapshot: u64,
     /// Set until the migrated state is saved, by which an earlier release knows to keep off the folder.
     has_migrated: bool,
+    /// A state for the next snapshot, whose digest an entry has confirmed. The last entry's result is not confirmed yet.
+    confirmed: Mutex<Option<(SnapshotMeta, Frozen)>>,
+    /// The last entry in the latest such state that was handed to a builder.
+    last_confirmed: Option<LogId>,
     /// Notified when the log has grown enough to be worth a snapshot.
     pub snapshot_due: Arc<Notify>,
 }
@@ -111,6 +115,8 @@ impl MachineStore {
             options,
             bytes_since_snapshot: 0,
             has_migrated: false,
+            confirmed: Mutex::default(),
+            last_confirmed: None,
             snapshot_due: Arc::default(),
         })
     }
@@ -120,9 +126,32 @@ impl MachineStore {
         self.file.covered.subscribe()
     }
 
+    fn is_snapshot_due(&self) -> bool {
+        // The log's index is in memory, so a small state, which is quickly written, keeps a short log.
+        let (least, state_bytes) = (self.options.snapshot_after_bytes, self.file.bytes.load(Ordering::Relaxed));
+        let due_at = state_bytes.clamp(least, least.saturating_mul(4)).max(state_bytes / 8);
+        self.bytes_since_snapshot >= due_at || self.has_migrated
+    }
+
+    fn freeze(&self) -> (SnapshotMeta, Frozen) {
+        let meta = SnapshotMeta {
+            last_log_id: self.applied,
+            last_membership: self.membership.clone(),
+            snapshot_id: format!("{:016x}", crate::random()),
+        };
+        (meta, self.applier.freeze())
+    }
+
     fn apply_checked(&mut self, log_id: LogId, proposal: Proposal) -> Result<Outcome, ApplyError> {
         let was_migrating = matches!(proposal, Proposal::Era { .. }) && self.applier.digest().is_none();
+        let confirms = matches!(proposal, Proposal::Batch { .. }) && self.is_snapshot_due();
+        let before = confirms.then(|| self.freeze());
         let outcome = self.applier.apply(proposal)?;
+        // An entry of a reign that is over has no answers, and is not compared.
+        if before.is_some() && matches!(outcome, Outcome::Answers(_)) {
+            *lock(&self.confirmed) = before;
+            self.snapshot_due.notify_one();
+        }
         let digest = self.applier.digest();
         self.has_migrated |= was_migrating && digest.is_some();
         self.record.note(log_id.index, digest).map(|()| outcome)
@@ -168,12 +197,6 @@ impl RaftStateMachine<Types> for MachineStore {
             });
             self.applied = Some(log_id);
         }
-        // The log's index is in memory, so a small state, which is quickly written, keeps a short log.
-        let (least, state_bytes) = (self.options.snapshot_after_bytes, self.file.bytes.load(Ordering::Relaxed));
-        let due_at = state_bytes.clamp(least, least.saturating_mul(4)).max(state_bytes / 8);
-        if self.bytes_since_snapshot >= due_at || self.has_migrated {
-            self.snapshot_due.notify_one();
-        }
         Ok(outcomes)
     }
 
@@ -182,13 +205,20 @@ impl RaftStateMachine<Types> for MachineStore {
         if self.applied.is_some_and(|applied| self.record.is_replaying(applied.index)) {
             return Builder { file: self.file.clone(), work: Mutex::new(None) };
         }
-        (self.bytes_since_snapshot, self.has_migrated) = (0, false);
-        let meta = SnapshotMeta {
-            last_log_id: self.applied,
-            last_membership: self.membership.clone(),
-            snapshot_id: format!("{:016x}", crate::random()),
+        let confirmed = lock(&self.confirmed).take();
+        let work = match confirmed {
+            Some((meta, state)) => {
+                self.last_confirmed = meta.last_log_id;
+                Some((meta, state))
+            }
+            // It was asked for twice, and has been saved.
+            None if self.last_confirmed.is_some() && *self.file.covered.borrow() >= self.last_confirmed => None,
+            None => Some(self.freeze()),
         };
-        Builder { file: self.file.clone(), work: Mutex::new(Some((meta, self.applier.freeze()))) }
+        if work.is_some() {
+            (self.bytes_since_snapshot, self.has_migrated) = (0, false);
+        }
+        Builder { file: self.file.clone(), work: Mutex::new(work) }
     }
 
     async fn begin_receiving_snapshot(&mut self) -> Result<Box<tokio::fs::File>, StorageError> {

@@ -168,16 +168,12 @@ impl Salvage {
             note(format_args!("{node} has a copy, last changed at {}", units::time(position.time)));
         }
         let mut best = self.own.take();
-        for (member, (claimed, place)) in copies.into_iter().rev().filter(|(node, _)| self.is_wanted(node)) {
-            if best.as_mut().is_some_and(|best| best.covers(claimed)) {
+        copies.retain(|(node, _)| self.is_wanted(node));
+        let claims = Vec::from_iter(copies.iter().map(|(node, (position, _))| (node.clone(), *position)));
+        for (member, (claimed, place)) in copies.into_iter().rev() {
+            let is_later = |best: &mut Source| best.position.reign.generation > claimed.reign.generation;
+            if best.as_mut().is_some_and(|best| best.covers(claimed) || is_later(best)) {
                 break;
-            }
-            if let Some(best) = best.as_ref().filter(|best| best.position.reign.generation > claimed.reign.generation) {
-                bail!(
-                    "{} was restored after the copy on {member} was made, so each may have files that the other \
-                     lacks; choose one with --from",
-                    best.member
-                );
             }
             match place.rebuild(&member, scratch).await? {
                 Ok(Rebuilt { state, position, fault }) => {
@@ -191,6 +187,17 @@ impl Salvage {
                     }
                 }
                 Err(error) => note(format_args!("The copy on {member} cannot be used: {error}")),
+            }
+        }
+        for (member, claimed) in claims {
+            if let Some(best) = best.as_mut().filter(|best| best.position.reign.generation > claimed.reign.generation)
+                && !best.covers(claimed)
+            {
+                bail!(
+                    "{} was restored after the copy on {member} was made, so each may have files that the other \
+                     lacks; choose one with --from",
+                    best.member
+                );
             }
         }
         match (best, &self.options.from) {

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use chunkmill_state::Digest;
-use openraft::EntryPayload;
 use openraft::storage::RaftStateMachine;
 use openraft::testing::log_id;
+use openraft::{EntryPayload, RaftSnapshotBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{self, Format};
@@ -91,6 +91,18 @@ async fn a_replay_that_diverges_in_the_very_last_entry_stops_and_leaves_the_fold
         assert_eq!(replay::<Sum<3>>(folder.path()).await, Some(3));
     }
     assert_eq!(replay::<Sound>(folder.path()).await, None);
+}
+
+#[tokio::test]
+async fn a_snapshot_holds_no_entry_whose_result_is_unconfirmed() {
+    let (folder, options) = (tempfile::tempdir().unwrap(), Options { snapshot_after_bytes: 1, ..Options::default() });
+    let mut store =
+        MachineStore::open(Arc::new(RealDisk), folder.path(), Arc::new(Live::<Sum<3>>::new(())), options).unwrap();
+    store.apply(log()).await.unwrap();
+    for _ in 0..2 {
+        let snapshot = store.get_snapshot_builder().await.build_snapshot().await.unwrap();
+        assert_eq!(snapshot.meta.last_log_id, Some(log_id(1, 1, 2)));
+    }
 }
 
 #[test]
