@@ -105,7 +105,7 @@ fn undecodable_files_are_left_out_whole(site: &Site) {
     let packed = packer.finish().unwrap();
     site.put("@/in/a.txt", "kept\n");
     site.put("@/in/cut.gz", &packed[..packed.len() - 100]);
-    site.put("@/in/fake.zst", "plain words\n");
+    site.put("@/in/fake.zst", b"\x28\xb5\x2f\xfd\0 no frame");
     site.put("@/in/z.txt", "also\n");
     let run = |job, options| site.command(&format!("run {job} --input @/in --output @/out --overwrite {options}"));
     run("distinct", "").fails("use --skip-bad-files");
