@@ -169,7 +169,7 @@ impl Salvage {
         }
         let mut best = self.own.take();
         copies.retain(|(node, _)| self.is_wanted(node));
-        let claims = Vec::from_iter(copies.iter().map(|(node, (position, _))| (node.clone(), *position)));
+        let claims = Vec::from_iter(copies.iter().rev().map(|(node, (position, _))| (node.clone(), *position)));
         for (member, (claimed, place)) in copies.into_iter().rev() {
             let is_later = |best: &mut Source| best.position.reign.generation > claimed.reign.generation;
             if best.as_mut().is_some_and(|best| best.covers(claimed) || is_later(best)) {

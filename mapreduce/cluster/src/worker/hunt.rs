@@ -40,6 +40,8 @@ enum Search {
     FirstRecord,
     /// Running a script on all records up to the middle of this range.
     HalvingPrefixes(Range<u64>),
+    /// Running a script on all records before this one. If it dies even so, an earlier one is to blame.
+    Preceding(u64),
     Confirming {
         record: u64,
         deaths: u32,
@@ -70,6 +72,7 @@ impl Hunt {
             Search::Halving(range) => Some(range.start..middle(range)),
             Search::FirstRecord => Some(0..1),
             Search::HalvingPrefixes(range) => Some(0..middle(range)),
+            Search::Preceding(record) => Some(0..*record),
             Search::Confirming { record, .. } if self.only_names() => Some(0..record + 1),
             Search::Confirming { record, .. } => Some(*record..record + 1),
         };
@@ -84,6 +87,7 @@ impl Hunt {
             Search::Halving(range) => self.narrow(middle(&range)..range.end, Search::Halving),
             Search::FirstRecord => self.narrow(1..self.fed, Search::HalvingPrefixes),
             Search::HalvingPrefixes(range) => self.narrow(middle(&range)..range.end, Search::HalvingPrefixes),
+            Search::Preceding(record) => self.search = Search::Confirming { record, deaths: 1 },
             Search::Confirming { record, deaths: 0 } if self.only_names() && record + 1 < self.fed => {
                 self.narrow(record + 1..self.fed, Search::HalvingPrefixes);
             }
@@ -111,6 +115,10 @@ impl Hunt {
             }
             (Search::Halving(range), _) => self.narrow(range.start..middle(&range), Search::Halving),
             (Search::HalvingPrefixes(range), _) => self.narrow(range.start..middle(&range), Search::HalvingPrefixes),
+            (Search::Preceding(record), _) => self.narrow(0..record, Search::HalvingPrefixes),
+            (Search::Confirming { record: record @ 1.., deaths: 0 }, _) if self.only_names() => {
+                self.search = Search::Preceding(record)
+            }
             (Search::Confirming { record, deaths: 0 }, _) => self.search = Search::Confirming { record, deaths: 1 },
             (Search::Confirming { record, .. }, _) => return self.convict(record),
         }
@@ -187,12 +195,16 @@ mod tests {
     }
 
     #[test]
-    fn a_script_that_needs_its_header_has_the_right_record_named() {
-        for (bad, survives_no_input) in [(1, true), (700, true), (700, false), (RECORDS - 1, false)] {
+    fn a_script_that_needs_earlier_records_has_the_right_record_named() {
+        let cases =
+            [(1, true, true), (700, true, true), (700, false, true), (RECORDS - 1, false, true), (700, true, false)];
+        for (bad, survives_no_input, needs_header) in cases {
             let mut hunt = Hunt::new(0);
             let last_fed = loop {
                 let fed = hunt.selection().trial.unwrap_or(0..RECORDS);
-                let dies = if fed.is_empty() { !survives_no_input } else { fed.start > 0 || fed.contains(&bad) };
+                // One without a header dies on a record that repeats the first.
+                let dies_on_input = if fed.start > 0 { needs_header } else { fed.contains(&bad) };
+                let dies = if fed.is_empty() { !survives_no_input } else { dies_on_input };
                 let position = Position { stage: Stage::Script, record: fed.end, piece: 0, offset: 0, key: Vec::new() };
                 match if dies { hunt.died(&position) } else { hunt.survived() } {
                     Verdict::Again => {}

@@ -71,6 +71,9 @@ struct Walk {
 impl Walk {
     fn outermost(&self, mut stored: impl Seekable, named: Option<Codec>) -> io::Result<()> {
         let file = Unpacked::new(&mut stored, named)?;
+        if content::is_zeros(&file.head) {
+            return self.tar("", &mut file.into_stream(), 0);
+        }
         if file.was_packed || content::archive(&file.head) != Some(Archive::Zip) {
             return self.file("", file, 0);
         }

@@ -58,6 +58,16 @@ pub fn archive(head: &[u8]) -> Option<Archive> {
     }
 }
 
+/// A tar file without members is all zeros, and so is the start of a log that was truncated while it was written.
+pub fn is_empty_tar(path: &str, head: &[u8]) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default();
+    (name.contains(".tar") || name.ends_with(".tgz")) && is_zeros(head)
+}
+
+pub fn is_zeros(head: &[u8]) -> bool {
+    head.len() >= 1024 && head.iter().all(|&byte| byte == 0)
+}
+
 /// The oldest tar files have no magic, so those are known by the checksum of their first header.
 fn is_tar(head: &[u8]) -> bool {
     let Some(block) = head.get(..512).filter(|block| block.contains(&0)) else { return false };
@@ -122,9 +132,8 @@ fn is_binary(head: &[u8]) -> bool {
     let lines = memchr::memchr_iter(b'\n', head).count().max(1);
     let is_utf8 = str::from_utf8(head).err().is_none_or(|error| error.error_len().is_none());
     let utf16_line_end = head.windows(2).filter(|pair| pair == b"\n\0").count() >= lines && nul_runs > lines;
-    let is_all_nul = head.len() >= 512 && head.iter().all(|&byte| byte == 0);
     let has_one_gap = kinds == 1 && nul_runs == 1;
-    kinds.count_ones() >= 5 || (!is_utf8 && !has_one_gap) || nul_runs > 2 * lines || utf16_line_end || is_all_nul
+    kinds.count_ones() >= 5 || (!is_utf8 && !has_one_gap) || nul_runs > 2 * lines || utf16_line_end
 }
 
 /// Bell, backspace, white space and the escape that starts a colour are all at home in text.

@@ -7,7 +7,7 @@ use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 
 use super::archive::{Members, Seekable};
-use super::content::HEAD_BYTES;
+use super::content::{HEAD_BYTES, is_empty_tar};
 use super::file::{OpenFile, Opener};
 use super::framing::Framing;
 use super::record::InputFile;
@@ -105,7 +105,8 @@ impl OpenPiece {
         self.is_plain = opener.is_splittable(&start.head);
         self.stands_for_all = !self.is_plain && end != u64::MAX;
         let content = start.unpack(named)?;
-        if opener.archive(&content.head).is_some() {
+        let is_empty_tar = opener.framing.is_text && end == u64::MAX && is_empty_tar(&self.path, &content.head);
+        if is_empty_tar || opener.archive(&content.head).is_some() {
             drop(content);
             self.members = Some(Members::open(stored()?, named, scratch.to_owned())?);
             return self.open_member(opener, buffer);

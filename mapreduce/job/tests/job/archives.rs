@@ -71,6 +71,7 @@ fn each_member_has_its_own_path_and_its_own_last_line() {
             assert_eq!(results.text(), "in/a.log\ta\nin/a.log\tb\nin/d/_c\tc\n");
         }
     }
+    assert_eq!(Trial::of::<Paths>().file("empty.tar", tar(&[])).run().unwrap().text(), "");
     let nested = tar(&[("x.zip", &zip(&[("y.tgz", &gzip(&tar(&[(".d/z", b"deep")])))]))]);
     assert_eq!(read(&nested).run().unwrap().text(), "in/x.zip/y.tgz/.d/z\tdeep\n");
 }

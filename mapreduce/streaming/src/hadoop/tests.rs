@@ -151,9 +151,10 @@ fn offsets_are_keys_where_hadoop_makes_them_so() {
 }
 
 #[test]
-fn input_is_bytes_whatever_it_opens_with() {
-    let results = trial("-mapper cat", &[]).file("/in/a", b"\xff\xfe\t\0\n\x80\n").run().unwrap();
-    assert_eq!(results.file("part-00000").unwrap(), b"\x80\t\n\xff\xfe\t\0\n");
+fn input_is_bytes_unless_it_is_marked_as_utf16() {
+    let results =
+        trial("-mapper cat", &[]).file("/in/a", b"\xff\t\0\n\x80\n").file("/in/b", b"\xff\xfea\0\n\0").run().unwrap();
+    assert_eq!(results.file("part-00000").unwrap(), b"a\t\n\x80\t\n\xff\t\0\n");
     let error = trial("-mapper cat", &[]).file("/in/a.snappy", "?").run().unwrap_err();
     assert!(error.to_string().contains("/in/a.snappy"));
 }

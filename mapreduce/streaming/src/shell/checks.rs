@@ -45,7 +45,7 @@ const DYING_WRITERS: [&str; 5] = ["echo", "printf", "cat", "tail", "yes"];
 /// These may end without reading all their input.
 const HASTY_READERS: [&str; 10] = ["head", "grep", "sed", "awk", "read", "dd", "true", "false", ":", "echo"];
 /// A command with one of these looks after its own pipelines.
-const OWN_CHECKS: [&str; 3] = ["pipefail", "PIPESTATUS", "lastpipe"];
+const OWN_CHECKS: [&str; 3] = ["o pipefail", "PIPESTATUS", "lastpipe"];
 const SIGPIPE_STATUS: i32 = 128 + 13;
 const KILLED_STATUSES: Range<i32> = 129..193;
 
@@ -53,14 +53,20 @@ const KILLED_STATUSES: Range<i32> = 129..193;
 /// status is not to be noted; whether it writes to a pipe; and whether to keep its input open until a byte comes that
 /// it did not read. That last keeps the writer's pipe whole in `false | true`.
 const FUNCTIONS: &str = concat!(
-    r#"_chunkmill_watch() { trap "_chunkmill_note \$? $1 $2 $3" EXIT; }; "#,
-    r#"_chunkmill_note() { if [ "$1" != 0 ] && [ "$2" != - ]; then "#,
+    r#"_chunkmill_watch() { trap '_chunkmill_note $? '"$1 $2 $3" EXIT; }; "#,
+    r#"_chunkmill_note() { if [ "$1" != 0 ] && [ "$2" != - ] && [ -z "${_chunkmill_ignored-}" ]; then "#,
     r#"if [ "$3" = true ] && ! (echo) 2>/dev/null; then set -- "$@" broken; else set -- "$@" whole; fi; "#,
     r#"echo "$2 $1 $5" >>NOTES || kill -s KILL $$; fi; "#,
     r#"if [ "$4" = true ]; then exec >&-; command -p dd bs=1 count=1 >/dev/null 2>&1 || :; fi; exit "$1"; }; "#,
     r#"_chunkmill_return() { return "$1"; }; "#,
     r#"_chunkmill_unless_no() { set -- "$?"; [ "$1" = 1 ] || return "$1"; }; "#,
 );
+/// A function that bash exports needs ours too.
+const EXPORTS: &str = "export -f _chunkmill_watch _chunkmill_note _chunkmill_return _chunkmill_unless_no; ";
+/// `xargs` and `find` give one status for a search without a match and for one that failed.
+const UNLESS_NO_MATCH: &str = r#"sh -c '"$0" "$@" || [ $? = 1 ]' "#;
+/// What the checks are made of, beyond the functions.
+const CHECK_WORDS: &str = "( 0123456789 ); exit; if then : else fi { true || false && _chunkmill_status=$?; }";
 
 /// What becomes of a command's exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,6 +139,9 @@ fn rewrite(
     rewriter.list(&list, status);
 
     let (mut edits, mut rewritten, mut copied) = (rewriter.edits, functions.to_owned(), 0);
+    if call.is_bash && text.contains("export -f") {
+        rewritten += EXPORTS;
+    }
     edits.sort_by_key(|(span, _)| (span.start, span.end));
     for (span, replacement) in &edits {
         rewritten.extend([&text[copied..span.start], replacement]);
@@ -152,8 +161,13 @@ struct Habits<'a> {
     kills: bool,
     /// It has a `wait` without arguments, which succeeds whatever became of the processes.
     waits_for_all: bool,
-    /// Its functions that end with a search.
+    functions: Vec<&'a str>,
+    /// Those that end with a search.
     searches: Vec<&'a str>,
+    /// Those that end with a test, perhaps followed by `&&`.
+    questions: Vec<&'a str>,
+    /// Those whose status is always that of the last command of a pipeline.
+    pipelines: Vec<&'a str>,
 }
 
 impl<'a> Habits<'a> {
@@ -166,17 +180,22 @@ impl<'a> Habits<'a> {
             "wait" => self.waits_for_all |= command.words.len() == 1,
             _ => {}
         }
-        if let [(Part::Function(name), body)] = &command.parts[..]
-            && self.ends_with_search(body)
-        {
+        let [(Part::Function(name), body)] = &command.parts[..] else { return };
+        self.functions.push(name);
+        let Some(pipelines @ [.., last]) = last_item(body).map(|item| &item.pipelines[..]) else { return };
+        let mut returns = false;
+        walk(body, &mut |command| returns |= command.program() == "return");
+        if self.is_search(last.last()) {
             self.searches.push(name);
+        } else if pipelines.iter().any(|it| self.is_question(it.last()) || self.is_search(it.last())) {
+            self.questions.push(name);
+        } else if pipelines.len() == 1 && last.commands.len() > 1 && !last.is_negated && !returns {
+            self.pipelines.push(name);
         }
     }
 
-    fn ends_with_search(&self, list: &List) -> bool {
-        list.last().and_then(|item| item.pipelines.last()).map(Pipeline::last).is_some_and(|command| {
-            self.is_search(command) || matches!(&command.parts[..], [(Part::Body, body)] if self.ends_with_search(body))
-        })
+    fn is_question(&self, command: &Command) -> bool {
+        QUESTIONS.contains(&command.program()) || self.questions.contains(&command.program())
     }
 
     fn is_search(&self, command: &Command) -> bool {
@@ -185,6 +204,21 @@ impl<'a> Habits<'a> {
             || self.searches.contains(&program)
             || program == "git" && command.words.iter().any(|word| word.text == "grep")
     }
+}
+
+/// The item whose status becomes that of the list, looking into braces.
+fn last_item(list: &List) -> Option<&AndOr> {
+    let item = list.last()?;
+    match &item.pipelines.last()?.last().parts[..] {
+        [(Part::Body, body)] => last_item(body),
+        _ => Some(item),
+    }
+}
+
+/// Such a process may hold the command's output long after its reader has had enough.
+fn starts_background(command: &Command) -> bool {
+    let mut items = command.parts.iter().flat_map(|(_, list)| list);
+    items.any(|item| item.in_background || item.pipelines.iter().flat_map(|it| &it.commands).any(starts_background))
 }
 
 struct Rewriter<'a> {
@@ -248,6 +282,14 @@ impl Rewriter<'_> {
             let exec = pipelines[index].last().words.first().filter(|word| word.text == "exec");
             self.edits.extend(exec.map(|exec| (exec.span.clone(), String::new())));
         }
+        // In `f || true`, that goes for the pipelines within the function too.
+        if let ([call, _], 1) = (&pipelines[..], first_checked)
+            && call.commands.iter().any(|command| self.habits.functions.contains(&command.program()))
+            && !self.text[call.span.clone()].contains("$?")
+        {
+            self.insert(item.span.start, "{ _chunkmill_ignored=1; ");
+            self.insert(item.span.end, "; _chunkmill_ignored=; } ");
+        }
         for (index, pipeline) in pipelines.iter().enumerate().skip(first_checked) {
             let (operator, says_no) = (operators.get(index), conditions.contains(&index));
             let is_tested = operator.is_some() || says_no || pipeline.is_negated;
@@ -267,7 +309,7 @@ impl Rewriter<'_> {
         match status {
             Status::Tested | Status::Dropped => false,
             Status::Final => is_search,
-            Status::Noted => is_search || pipeline.is_negated || QUESTIONS.contains(&pipeline.last().program()),
+            Status::Noted => is_search || pipeline.is_negated || self.habits.is_question(pipeline.last()),
         }
     }
 
@@ -275,14 +317,15 @@ impl Rewriter<'_> {
     fn pipeline(&mut self, pipeline: &Pipeline, status: Status, always: bool) {
         let commands = &pipeline.commands;
         if commands.len() == 1 && !always {
-            return self.command(&commands[0], status);
+            return self.lone_command(&commands[0], status);
         }
         for (index, command) in commands.iter().enumerate() {
             let (writes, program) = (index + 1 < commands.len(), command.program());
             let status = if writes || status == Status::Dropped { Status::Noted } else { status };
             let lingers = index > 0
                 && HASTY_READERS.contains(&program)
-                && !DYING_WRITERS.contains(&commands[index - 1].program());
+                && !DYING_WRITERS.contains(&commands[index - 1].program())
+                && !commands[..index].iter().any(starts_background);
             // `echo` cannot fail, and is often piped once for each line.
             let is_noted = status != Status::Tested && program != "echo";
             if !is_noted && !lingers {
@@ -304,8 +347,20 @@ impl Rewriter<'_> {
         }
     }
 
+    /// A function cannot tell whether the status of its last pipeline will be looked at, so its caller notes that.
+    fn lone_command(&mut self, command: &Command, status: Status) {
+        if status != Status::Dropped || !self.habits.pipelines.contains(&command.program()) {
+            return self.command(command, status);
+        }
+        let (number, text) = (self.watched.len(), self.text[command.span.clone()].to_owned());
+        self.watched.push(Watched { text, dies_of_broken_pipe: false });
+        self.insert(command.span.start, "{ ");
+        self.command(command, status);
+        self.insert(command.span.end, format!(" || (_chunkmill_note $? {number} false false); }} "));
+    }
+
     fn watched_command(&mut self, command: &Command, status: Status) {
-        let is_question = status == Status::Noted && QUESTIONS.contains(&command.program());
+        let is_question = status == Status::Noted && self.habits.is_question(command);
         if status == Status::Tested || !(is_question || self.habits.is_search(command)) {
             return self.command(command, status);
         }
@@ -323,23 +378,23 @@ impl Rewriter<'_> {
         for (part, list) in &command.parts {
             self.list(list, if *part == Part::Body { status } else { Status::Tested });
         }
-        if let Some((call, word)) = command.inner_command()
+        let repeated = command.repeated();
+        let survives = |added: &str| repeated.as_ref().is_none_or(|repeated| !added.contains(repeated.placeholder));
+        if let Some((call, word)) =
+            command.inner_command().filter(|_| survives(self.functions) && survives(CHECK_WORDS))
             && let Some(rewritten) = rewrite(&word.text, &call, status, self.functions, self.watched)
         {
             self.edits.push((word.span.clone(), quote(&rewritten)));
         }
-        // `xargs` gives one status for a search without a match and for one that failed.
-        let search = command.launched().iter().find(|word| SEARCHES.contains(&word.base_name()));
-        if let Some(search) = search.filter(|word| self.is_run_by_xargs(command, word))
+        // After `-exec ... \;`, the status is a condition of `find`.
+        let counts = command.program() == "xargs" || command.words.last().is_some_and(|last| last.text == "+");
+        if let Some(program) = repeated.as_ref().map(|repeated| &repeated.words[0])
+            && SEARCHES.contains(&program.base_name())
+            && counts
+            && survives(UNLESS_NO_MATCH)
             && matches!(status, Status::Noted | Status::Final)
         {
-            self.insert(search.span.start, r#"sh -c '"$0" "$@" || [ $? = 1 ]' "#);
+            self.insert(program.span.start, UNLESS_NO_MATCH);
         }
-    }
-
-    fn is_run_by_xargs(&self, command: &Command, search: &Word) -> bool {
-        let mut before = command.launched().iter().skip(1).take_while(|word| word.span != search.span);
-        let is_option = |word: &Word| !word.text.starts_with(|first: char| first.is_ascii_alphabetic());
-        command.program() == "xargs" && before.all(is_option)
     }
 }

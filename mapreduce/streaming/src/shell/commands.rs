@@ -7,6 +7,8 @@ use super::syntax::{Command, Part, Word, walk};
 /// They run the command that follows their options, and pass on its status.
 const LAUNCHERS: [&str; 10] =
     ["env", "command", "exec", "nice", "ionice", "nohup", "stdbuf", "time", "timeout", "busybox"];
+/// The options of `xargs` whose value may be the next word.
+const XARGS_VALUES: [&str; 8] = ["-a", "-d", "-E", "-I", "-L", "-n", "-P", "-s"];
 const READING_REDIRECTIONS: [&str; 2] = ["<", "<>"];
 
 /// A command line of the form `sh -c COMMAND`.
@@ -74,12 +76,41 @@ impl Command {
         self.launched().first().map_or("", Word::base_name)
     }
 
+    /// The command that it runs for each of many files, as `xargs` or `find -exec`.
+    pub(super) fn repeated(&self) -> Option<Repeated<'_>> {
+        let (mut words, mut placeholder) = (self.launched().get(1..)?, "{}");
+        match self.program() {
+            "find" => words = &words[words.iter().position(|word| word.text.starts_with("-exec"))? + 1..],
+            "xargs" => {
+                while let [option, rest @ ..] = words
+                    && option.text.starts_with('-')
+                {
+                    let value = rest.first().filter(|_| XARGS_VALUES.contains(&&option.text[..]));
+                    let attached = ["-I", "-i", "--replace="].iter().find_map(|name| option.text.strip_prefix(name));
+                    let given = attached.map(|attached| value.map_or(attached, |value| &value.text));
+                    placeholder = given.filter(|given| !given.is_empty()).unwrap_or(placeholder);
+                    words = &rest[usize::from(value.is_some())..];
+                }
+            }
+            _ => return None,
+        }
+        (!words.is_empty()).then_some(Repeated { words, placeholder })
+    }
+
     /// The word that it gives to another shell as a command, if that is known before it runs.
     pub(super) fn inner_command(&self) -> Option<(ShellCall, &Word)> {
-        let call = ShellCall::of(self.launched())?;
-        let word = &self.launched()[call.index];
+        let words = self.repeated().map_or(self.launched(), |repeated| repeated.words);
+        let call = ShellCall::of(words)?;
+        let word = &words[call.index];
         (!word.has_expansions).then_some((call, word))
     }
+}
+
+pub(super) struct Repeated<'a> {
+    /// Never empty.
+    pub words: &'a [Word],
+    /// What is replaced in them by a file's name, and so must not occur in anything that we add.
+    pub placeholder: &'a str,
 }
 
 /// One program that a shell command runs. Words come without their quotes, and with expansions as written.
@@ -116,8 +147,11 @@ pub fn simple_commands(whole: &str) -> Vec<SimpleCommand> {
             let reads = READING_REDIRECTIONS.contains(&redirection.operator);
             if reads { &mut simple.other_words } else { &mut simple.written }.push(text(&redirection.target));
         }
-        if let Some((call, inner)) = command.inner_command() {
-            simple.arguments.remove(call.index - 1);
+        if let Some(repeated) = command.repeated() {
+            found.push(SimpleCommand { program: Some(text(&repeated.words[0])), ..SimpleCommand::default() });
+        }
+        if let Some((_, inner)) = command.inner_command() {
+            simple.arguments.retain(|argument| *argument != inner.text);
             found.extend(simple_commands(&inner.text));
         }
         // The lines of a here-document are somewhere in the text that follows.

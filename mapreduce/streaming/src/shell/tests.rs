@@ -70,6 +70,10 @@ fn a_failure_anywhere_in_a_pipeline_is_noticed() {
         ("IFS=,; false | cat", "false", 1),
         ("true || true; false | cat", "false", 1),
         ("[ -f missing ] && cat", "", 1),
+        ("xargs -I{} sh -c 'false {} | sort'", "false {}", 1),
+        ("false | grep -v pipefail", "false", 1),
+        ("f() { cat | false; }; f; echo done", "f", 1),
+        ("f() { false | cat; }; f || true; f", "false", 1),
     ] {
         for shell in shells() {
             assert_eq!(run(shell, command), Err((part.to_owned(), status)), "{shell}: {command}");
@@ -114,6 +118,13 @@ fn what_is_no_failure_succeeds_and_keeps_its_meaning() {
         ("false; cat", INPUT),
         ("x=1; echo $((x | 2)) '|' \\| \"a|b\" ${x#|} | cat", "3 | | a|b 1\n"),
         ("cat <<-'END' | sort\n\tfalse | cat\n\tEND\necho on", "false | cat\non\n"),
+        ("echo a b >d; echo a | xargs -I@ grep @ d | sort", "a b\n"),
+        ("echo a b >d; xargs -I X grep X d | sort", "a b\na b\n"),
+        ("echo a >d; xargs -I{} sh -c 'grep {} d' | sort", "a\n"),
+        ("echo a >d; find . -name d -exec grep x {} + | sort", ""),
+        ("x=`sh -c 'seq 3 | grep -q x && echo yes || echo no'`; echo $x", "no\n"),
+        ("f() { [ $1 = a ] && echo $1; }; while read -r x; do f $x; done | sort", "a\n"),
+        ("f() { false | sort; }; f || true", ""),
         ("echo $(case a in a) echo b | cat;; esac)", "b\n"),
     ] {
         for shell in shells() {
@@ -129,6 +140,8 @@ fn the_syntax_of_bash_is_understood() {
     for shell in shells().filter(|shell| shell.ends_with("bash")) {
         assert_eq!(run(shell, script), Ok("'\nx\n".into()));
         assert_eq!(run(shell, &format!("{script}; cat <(false | cat)")), Err(("false".into(), 1)));
+        let exported = "f() { echo $1 | tr a A | grep A | wc -l; }; export -f f; xargs -n1 bash -ec 'f $0'";
+        assert_eq!(run(shell, exported), Ok("0\n1\n0\n".into()));
         assert_eq!(run(shell, "false | true; echo ${PIPESTATUS[0]}"), Ok("1\n".into()));
     }
 }

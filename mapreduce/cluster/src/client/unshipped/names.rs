@@ -61,6 +61,9 @@ pub enum Name {
 pub fn names(job: &Job) -> Vec<Name> {
     let mut names = Vec::new();
     job.invocations.iter().for_each(|invocation| of_invocation(invocation, &mut names));
+    // A script may import or run any other that is shipped.
+    let shipped = job.attachments.iter().filter_map(|file| file.name.as_deref().or(file.source.file_name()?.to_str()));
+    names.extend(shipped.map(|name| Name::Shipped(name.to_owned())));
     // A built-in job opens no file of its own.
     if job.program.is_some() || !job.invocations.is_empty() {
         let env = job.options.env.iter().filter(|(key, _)| *key != "PATH" && !is_only_written(job, key));
@@ -85,8 +88,12 @@ fn of_invocation(Invocation { program, arguments, other_words, .. }: &Invocation
     other_words.iter().for_each(|word| of_word(word, names));
     let tool = program.rsplit('/').next().unwrap_or_default();
     for (index, argument) in arguments.iter().enumerate().filter(|_| !WRITERS.contains(&tool)) {
-        if PATTERN_TOOLS.contains(&tool) && (index == 0 || arguments[index - 1] != "-f") {
-            names.extend(paths_within(argument).map(|path| Name::WithinText(path.to_owned())));
+        let follows_file_option =
+            index > 0 && arguments[index - 1].starts_with('-') && arguments[index - 1].ends_with('f');
+        if PATTERN_TOOLS.contains(&tool) && !follows_file_option {
+            // The word may also be one path with spaces in it.
+            let paths = paths_within(argument).chain(argument.starts_with('/').then_some(&argument[..]));
+            names.extend(paths.map(|path| Name::WithinText(before_expansion(path).to_owned())));
         } else {
             of_word(argument, names);
         }
@@ -98,13 +105,17 @@ fn of_word(word: &str, names: &mut Vec<Name>) {
     // A bare `~` is the task's own empty home, unless HOME is set, which then counts as a whole.
     let is_others_home = value.strip_prefix('~').is_some_and(|rest| rest.starts_with(char::is_alphabetic));
     if value.starts_with('/') || value.starts_with("../") || is_others_home {
-        // Whatever a wildcard or a variable stands for lies in the folder before it.
-        let fixed = value.find(EXPANSIONS).and_then(|at| value[..at].rfind('/')).map_or(value, |end| &value[..end]);
+        let fixed = before_expansion(value);
         names.extend(fixed.contains(|character| character != '/').then(|| Name::Path(fixed.to_owned())));
     } else {
         names.push(Name::Shipped(value.trim_start_matches("./").to_owned()));
     }
     names.extend(paths_within(word).filter(|path| *path != value).map(|path| Name::WithinText(path.to_owned())));
+}
+
+/// Whatever a wildcard or a variable stands for lies in the folder before it.
+fn before_expansion(path: &str) -> &str {
+    path.find(EXPANSIONS).and_then(|at| path[..at].rfind('/')).map_or(path, |end| &path[..end])
 }
 
 /// The absolute paths in a piece of code, a list such as `a:/b/c`, or an option such as `-I/b/c`. One that follows
@@ -114,7 +125,9 @@ pub fn paths_within(text: &str) -> impl Iterator<Item = &str> {
     let is_quote = |character: char| "'\"".contains(character);
     text.match_indices('/').filter_map(move |(start, _)| {
         let (before, rest) = text.split_at(start);
-        let is_after_option = before.len() == 2 && before.starts_with('-');
+        let is_after_option = before
+            .strip_prefix('-')
+            .is_some_and(|letters| !letters.is_empty() && letters.chars().all(char::is_alphabetic));
         if !(before.is_empty() || before.ends_with(is_boundary) || is_after_option) {
             return None;
         }

@@ -1,7 +1,7 @@
 //! Follows a job's names to the files behind them, and those on to the files that they name.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
@@ -79,8 +79,26 @@ impl<'a> Scan<'a> {
         path.is_file() || is_deep && (path.exists() || self.stamp.is_none() && may_be_a_nodes())
     }
 
+    fn search_path(&self) -> OsString {
+        self.job.options.env.get("PATH").map(Into::into).or(std::env::var_os("PATH")).unwrap_or_default()
+    }
+
+    /// The programs on `PATH` whose names are words of a script, but for the system's and the interpreters.
+    fn programs_in_script(&mut self, text: &str) -> Seen {
+        let words =
+            BTreeSet::from_iter(text.split(|letter: char| !letter.is_alphanumeric() && !"_-.".contains(letter)));
+        let is_own = |folder: &PathBuf| folder.is_absolute() && !is_system_program(&folder.join("any"));
+        let folders = Vec::from_iter(std::env::split_paths(&self.search_path()).filter(is_own));
+        let entries = folders.into_iter().flat_map(fs::read_dir).flatten().flatten();
+        let named = entries.filter(|entry| entry.file_name().to_str().is_some_and(|name| words.contains(name)));
+        named
+            .map(|entry| entry.path())
+            .filter(|path| path.is_file() && !is_interpreter(path))
+            .try_for_each(|path| self.file(&path))
+    }
+
     fn program(&mut self, program: &str) -> Seen {
-        let folders = self.job.options.env.get("PATH").map(Into::into).or(std::env::var_os("PATH")).unwrap_or_default();
+        let folders = self.search_path();
         let is_executable = |path: &PathBuf| {
             fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
         };
@@ -132,6 +150,9 @@ impl<'a> Scan<'a> {
         // An interpreter may be a script that starts the real one, and names its whole installation.
         let is_new = !is_system_program(&real) && !is_interpreter(path) && self.searched.insert(real.clone());
         let Some(text) = is_new.then(|| text_of(&real)).flatten() else { return Ok(()) };
+        if ["sys.path", "../", "'..'", "\"..\""].iter().any(|way_out| text.contains(way_out)) {
+            return Err(format!("{} looks for files beyond its own folder", path.display()));
+        }
         let words: BTreeSet<_> =
             text.split(|character: char| !character.is_alphanumeric() && character != '_').collect();
         let is_word = |name: Option<&OsStr>| name.and_then(OsStr::to_str).is_some_and(|name| words.contains(name));
@@ -158,6 +179,9 @@ impl<'a> Scan<'a> {
 
     /// A script has all kinds of text, so only what this machine has counts. Its `#!` line names an interpreter.
     fn paths_in_script(&mut self, text: &str) -> Seen {
+        if self.stamp.is_some() {
+            self.programs_in_script(text)?;
+        }
         let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
         let paths = lines.flat_map(paths_within).map(Path::new);
         paths

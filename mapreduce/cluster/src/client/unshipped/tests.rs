@@ -21,7 +21,7 @@ fn a_change_to_a_named_file_or_to_what_it_imports_is_seen() {
     };
     write("map.py", "import helper\nfrom kit.text import f\nfor x in open(here + '/stop.txt'): open('@/log', 'a')");
     write("helper.py", "open('@/far away/table')");
-    write("shipped.sh", "#!/bin/sh\ngrep -f @/stop.txt");
+    write("shipped.sh", "#!/bin/sh\ngrep -f @/stop.txt | tool");
     write("bin/tool", "#!/bin/sh");
     fs::set_permissions(at("@/bin/tool"), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     for name in ["stop.txt", "kit/text.py", "far away/table", "in/data", "other.py"] {
@@ -45,6 +45,10 @@ fn a_change_to_a_named_file_or_to_what_it_imports_is_seen() {
         (&job("x").env("PYTHONPATH", at("/nowhere:@/kit")), "kit/text.py", true),
         (&job("x ~/text.py").env("HOME", at("@/kit")), "kit/text.py", true),
         (&job("sh shipped.sh").file(at("@/shipped.sh")), "stop.txt", true),
+        (&job("python9 main.py").file(at("@/shipped.sh")), "stop.txt", true),
+        (&job("sh shipped.sh").file(at("@/shipped.sh")).env("PATH", at("@/bin")), "bin/tool", true),
+        (&job(&at("awk 1 @/kit/t*.py")), "kit/text.py", true),
+        (&job(&at("grep -vFf@/stop.txt")), "stop.txt", true),
         (&Job::program("job").param("words", at("@/stop.txt")), "stop.txt", true),
         (&Job::built_in("grep").param("pattern", at("@/stop.txt")), "stop.txt", false),
     ] {
@@ -55,6 +59,8 @@ fn a_change_to_a_named_file_or_to_what_it_imports_is_seen() {
         write(changed, &format!("{text}\n"));
         assert_eq!(state() != before, is_seen, "{changed} under {job:?}");
     }
+    write("map.py", "sys.path.append(library)");
+    assert!(matches!(find(&script, Some(&|_, _| Ok(0))), Some(Unshipped::Unseen(_))));
 }
 
 #[test]

@@ -71,13 +71,13 @@ pub fn carry_out(call: c_long, arguments: [u64; 6], caller: &Caller<'_>, view: &
     let allowed = match view.access(&path) {
         Access::Own => true,
         Access::Write => change.is_like_a_write() || is_new(),
-        Access::Read | Access::None => is_pipe_or_socket(&path),
+        Access::Read | Access::None => is_anonymous(&path),
     };
     if allowed && caller.still_waits() { change.make(&link) } else { Err(Errno::PERM) }
 }
 
-fn is_pipe_or_socket(path: &Path) -> bool {
-    path.to_str().is_some_and(|path| path.starts_with("pipe:") || path.starts_with("socket:"))
+fn is_anonymous(path: &Path) -> bool {
+    path.to_str().is_some_and(|path| ["pipe:", "socket:", "/memfd:"].iter().any(|kind| path.starts_with(kind)))
 }
 
 fn decode(call: c_long, [a, b, c, d, e, _]: [u64; 6], caller: &Caller<'_>) -> Result<(OwnedFd, Change)> {
