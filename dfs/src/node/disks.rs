@@ -112,7 +112,10 @@ impl Store {
         if self.disks[index].has_unsynced_names() {
             self.disks[index].sync_names()?;
             let listed = lock(&self.listing).on_disk(index);
-            listed.into_iter().inspect(|_| operation.advance()).for_each(|chunk| self.restate(chunk));
+            for chunk in listed {
+                operation.advance();
+                self.restate(chunk);
+            }
         }
         Ok(())
     }

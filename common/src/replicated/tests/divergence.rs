@@ -95,7 +95,7 @@ async fn a_replay_that_diverges_in_the_very_last_entry_stops_and_leaves_the_fold
 
 #[tokio::test]
 async fn a_snapshot_holds_no_entry_whose_result_is_unconfirmed() {
-    let (folder, options) = (tempfile::tempdir().unwrap(), Options { snapshot_after_bytes: 1, ..Options::default() });
+    let (folder, options) = (tempfile::tempdir().unwrap(), Options { snapshot_after_bytes: 1 });
     let mut store =
         MachineStore::open(Arc::new(RealDisk), folder.path(), Arc::new(Live::<Sum<3>>::new(())), options).unwrap();
     store.apply(log()).await.unwrap();

@@ -25,6 +25,7 @@ const ABSENT: &[c_long] =
     &[libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl];
 
 /// Requests of `ioctl` that push input to a terminal, or that change a file through a descriptor for reading.
+#[allow(clippy::unnecessary_cast, reason = "musl gives these another type")]
 const REFUSED_IOCTLS: &[u64] = &[
     libc::TIOCSTI as u64,
     libc::TIOCLINUX as u64,

@@ -164,8 +164,8 @@ impl Change {
         };
         match self {
             Self::Mode(mode) => rustix::fs::chmod(path, Mode::from_raw_mode(mode as u32)),
-            // SAFETY: the path is terminated and outlives the call.
             Self::Owner(user, group) => {
+                // SAFETY: the path is terminated and outlives the call.
                 by_libc(&|path| unsafe { libc::chown(path.as_ptr(), user as u32, group as u32) })
             }
             Self::Times([last_access, last_modification]) => {
