@@ -70,7 +70,10 @@ use_package() {
 check_crates() {
     # A packaged crate loses the workspace's profile. Given it again, it finds most of its libraries built.
     sed -n '/^\[profile/,$p' Cargo.toml >"$work/profile.toml"
-    cargo package --quiet --workspace --exclude chunkmill-fuzz-targets --locked --allow-dirty --config "$work/profile.toml"
+    # Cargo keeps the crates under the target folder's path, and would take an earlier run's for the same version.
+    ln -s "$repository/target" "$work/target"
+    cargo package --quiet --workspace --exclude chunkmill-fuzz-targets --locked --allow-dirty --config "$work/profile.toml" \
+        --target-dir "$work/target"
 }
 
 (($#)) || set -- debian install crates
