@@ -1,8 +1,10 @@
 //! The files that jobs read, and keys and values.
 
 use std::cmp::Reverse;
+use std::io::{Cursor, Write};
 
 use chunkmill_fuzz::Fuzz;
+use chunkmill_job::protocol::Input;
 use chunkmill_job::raw::{KV_MAGIC, kv_to_text};
 use chunkmill_job::{Emitter, Format, Grouped, Job, Key, Record, Result, Setup, Trial, fuzz};
 
@@ -19,6 +21,13 @@ pub fn parsers() -> Vec<Parser> {
         input(Format::Text, b"\xef\xbb\xbfone\r\ntwo\r\rthree\n"),
         input(Format::Text, b"\xff\xfea\0\r\0\n\0b\0"),
         input(Format::Csv, b"a,\"b\r\n\"\"c\"\r\n\n1,2"),
+        input_with(
+            |input| (input.format, input.csv_header) = (Some(Format::Csv), true),
+            b"# a\nSales, 1\n\nid;n\n1;\"a\nb\"\n2;3\n",
+        ),
+        input_with(|input| (input.format, input.csv_header) = (Some(Format::Csv), true), b"sep=,\nn\n1\n\n\"\"\n2\n\n"),
+        input(Format::Text, &zip_file()),
+        input(Format::Text, &tar_file()),
         input(Format::Jsonl, b"{\"a\": [1]}\r\n\n2"),
         input(Format::Kv, &kv_file(&PAIRS)),
     ]
@@ -57,10 +66,27 @@ impl Job for Offsets {
     }
 }
 
-/// A file has the same records, or is refused alike, whether it is read whole or in splits.
+fn tar_file() -> Vec<u8> {
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_size(4);
+    archive.append_data(&mut header, "a", &b"a\nb\n"[..]).and_then(|()| archive.into_inner()).expect("it is in memory")
+}
+
+fn zip_file() -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    archive.start_file("a", zip::write::SimpleFileOptions::default()).expect("it is in memory");
+    archive.write_all(b"a\nb\n").expect("it is in memory");
+    archive.finish().expect("it is in memory").into_inner()
+}
+
 fn input(format: Format, sample: &[u8]) -> Parser {
+    input_with(move |input| input.format = Some(format), sample)
+}
+
+/// A file has the same records, or is refused alike, whether it is read whole or in splits.
+fn input_with(choose: impl Fn(&mut Input) + Send + Sync + 'static, sample: &[u8]) -> Parser {
     Parser::bytes(Fuzz::cases(30), &[sample], move |bytes| {
-        let trial = Trial::of::<Offsets>().options(|setup| setup.input.format = Some(format)).file("in", bytes);
+        let trial = Trial::of::<Offsets>().options(|setup| choose(&mut setup.input)).file("in", bytes);
         let whole = trial.run().ok().map(|results| results.text());
         assert_eq!(trial.split_bytes(bytes.len() as u64 / 2 + 1).run().ok().map(|results| results.text()), whole);
         whole.is_some()
