@@ -50,7 +50,7 @@ const SIGPIPE_STATUS: i32 = 128 + 13;
 const KILLED_STATUSES: Range<i32> = 129..193;
 
 /// One line, so that the shell's messages keep their line numbers. `watch` takes the command's number, or `-` if its
-/// status is not to be noted; whether it writes to a pipe; and whether to keep its input open until a byte comes that
+/// status is not to be noted; whether it may write to a pipe; and whether to keep its input open until a byte comes that
 /// it did not read. That last keeps the writer's pipe whole in `false | true`.
 const FUNCTIONS: &str = concat!(
     r#"_chunkmill_watch() { trap '_chunkmill_note $? '"$1 $2 $3" EXIT; }; "#,
@@ -334,7 +334,8 @@ impl Rewriter<'_> {
             }
             let number = if is_noted { self.watched.len().to_string() } else { "-".into() };
             let text = self.text[command.span.clone()].to_owned();
-            let watch = format!("_chunkmill_watch {number} {writes} {lingers}");
+            // The last command writes to a pipe too if its pipeline lies within another, as in `{ a | b; c; } | head`.
+            let watch = format!("_chunkmill_watch {number} {} {lingers}", status == Status::Noted);
             // The command must find `$?` as it was.
             let watch = match text.contains("$?") {
                 true => format!(r#"_chunkmill_status=$?; {watch}; _chunkmill_return "$_chunkmill_status" && :"#),
@@ -356,7 +357,7 @@ impl Rewriter<'_> {
         self.watched.push(Watched { text, dies_of_broken_pipe: false });
         self.insert(command.span.start, "{ ");
         self.command(command, status);
-        self.insert(command.span.end, format!(" || (_chunkmill_note $? {number} false false); }} "));
+        self.insert(command.span.end, format!(" || (_chunkmill_note $? {number} true false); }} "));
     }
 
     fn watched_command(&mut self, command: &Command, status: Status) {

@@ -125,6 +125,9 @@ fn what_is_no_failure_succeeds_and_keeps_its_meaning() {
         ("x=`sh -c 'seq 3 | grep -q x && echo yes || echo no'`; echo $x", "no\n"),
         ("f() { [ $1 = a ] && echo $1; }; while read -r x; do f $x; done | sort", "a\n"),
         ("f() { false | sort; }; f || true", ""),
+        ("{ yes | cat; true; } | head -n 1", "y\n"),
+        // The helper ends only after the pipeline has, unless it gives up.
+        ("mkfifo f; { echo ready; timeout 30 cat f & } | head -n 1; timeout 30 sh -c 'echo >f'", "ready\n"),
         ("echo $(case a in a) echo b | cat;; esac)", "b\n"),
     ] {
         for shell in shells() {
