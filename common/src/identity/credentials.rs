@@ -174,9 +174,10 @@ impl Credentials {
         lock(&self.0.clock).certified(Now::read())
     }
 
-    /// Has a master weigh a caller's clock, if that is a daemon.
+    /// Has a master weigh a caller's clock, if that is another daemon. A master calls itself too, and its own clock
+    /// must not get a second vote that way.
     pub(crate) fn hear_clock(&self, caller: &Identity, clock: Date) {
-        if matches!(caller.role, Role::Master | Role::Node) {
+        if matches!(caller.role, Role::Master | Role::Node) && caller.name != self.identity().name {
             lock(&self.0.clock).hear_daemon(Now::read(), &caller.name, clock);
         }
     }

@@ -159,6 +159,20 @@ async fn a_certificate_is_refused_after_its_end_but_not_before_its_start() {
     }
 }
 
+#[test]
+fn a_master_that_calls_itself_has_one_vote_on_the_date() {
+    let (authority, key) = (Authority::generate().unwrap(), NewKey::generate().unwrap());
+    let (now, day) = (SystemTime::now(), Duration::from_secs(86_400));
+    let identity = |name: &str| Identity { name: name.into(), role: Role::Master };
+    // By its certificate, this machine's clock is 40 days ahead.
+    let certificate = authority.sign_for(&identity("own"), key.public(), now - 40 * day..now - 10 * day).unwrap();
+    let master = key.certified(authority.certificate().to_owned(), certificate).unwrap();
+    master.hear_clock(&identity("own"), master.own_clock());
+    assert!(master.date().earliest() < now - 39 * day);
+    master.hear_clock(&identity("other"), master.own_clock());
+    assert!(master.date().earliest() > now - day);
+}
+
 #[tokio::test]
 async fn oversized_and_malformed_requests_are_refused() {
     let pair = echoing_pair();

@@ -17,11 +17,12 @@ struct Clocks {
 impl Clocks {
     fn start(options: &str) -> Option<Self> {
         let cluster = Cluster::start(options);
-        let found = cluster.sh("faketime -m -f +0 printenv LD_PRELOAD").outcome();
-        if found.status != Some(0) {
+        // The `faketime` program could name it, but fails if a killed process with its id has left a semaphore.
+        let found = cluster.sh("ls /usr/lib*/faketime/libfaketimeMT.so.1 /usr/lib/*/faketime/libfaketimeMT.so.1");
+        let Some(library) = found.outcome().text().lines().next().map(str::to_owned) else {
             skip("a wrong clock needs faketime");
             return None;
-        }
+        };
         cluster.down();
         let (authority, admin) =
             (Authority::load(cluster.folder()).unwrap(), ClusterFolder::load(cluster.folder()).unwrap());
@@ -32,7 +33,7 @@ impl Clocks {
         let credentials = key.certified(authority.certificate().to_owned(), certificate).unwrap();
         ClusterFolder { credentials, ..admin }.save(cluster.path("expired")).unwrap();
 
-        let clocks = Self { library: found.text().trim().to_owned(), cluster };
+        let clocks = Self { library, cluster };
         for name in clocks.cluster.members() {
             let folder = clocks.cluster.member_folder(&name);
             authority.renew(&ClusterFolder::load(&folder).unwrap().credentials, &folder, 30 * DAY).unwrap();
@@ -52,12 +53,20 @@ impl Clocks {
 
     fn restart(&self, name: &str) {
         if self.cluster.is_running(name) {
+            self.remove_shared_memory(name);
             self.cluster.kill(name);
         }
         let library = format!("LD_PRELOAD={}", self.library);
         let file = format!("FAKETIME_TIMESTAMP_FILE={}", self.cluster.path(name).display());
         let wrapper = ["env", &library, &file, "FAKETIME_CACHE_DURATION=1", "FAKETIME_DONT_FAKE_MONOTONIC=1"];
         self.cluster.restart_under(&wrapper, name);
+    }
+
+    /// libfaketime makes these for each process, and leaves them when that is killed.
+    fn remove_shared_memory(&self, name: &str) {
+        for prefix in ["faketime_shm_", "sem.faketime_sem_"] {
+            let _may_have_none = fs::remove_file(format!("/dev/shm/{prefix}{}", self.cluster.pid(name)));
+        }
     }
 
     /// Returns once `doctor` sees the change.
@@ -94,6 +103,13 @@ impl Clocks {
         self.set(name, "+0");
         self.restart(peer);
         self.assert_nobody_is_locked_out();
+    }
+}
+
+impl Drop for Clocks {
+    fn drop(&mut self) {
+        let members = self.cluster.members();
+        members.iter().filter(|name| self.cluster.is_running(name)).for_each(|name| self.remove_shared_memory(name));
     }
 }
 
