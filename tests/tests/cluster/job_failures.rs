@@ -1,6 +1,6 @@
 //! A job that fails says where and why, and can be looked into.
 
-use chunkmill_tests::example;
+use chunkmill_tests::{example, wait_for};
 
 use crate::site::{Site, on_both};
 
@@ -80,7 +80,10 @@ fn a_job_that_succeeded_is_replayed_while_its_input_is_there(site: &Site) {
         None => site.remove("@/in"),
     }
     for task in ["map-0", "reduce-0"] {
-        let refusal = site.command(&format!("{replay} {task}")).fails(&site.at("its input @/in/a has been removed"));
+        // A removed folder is freed a moment later, and until then the task still runs.
+        let attempt = || site.command(&format!("{replay} {task}")).outcome();
+        let refusal = wait_for("the input is freed", || Some(attempt()).filter(|replay| replay.status != Some(0)));
+        assert!(refusal.stderr.contains(&site.at("its input @/in/a has been removed")), "{refusal:?}");
         assert!(!refusal.stderr.contains("failed here"), "{refusal:?}");
     }
 }

@@ -80,6 +80,9 @@ impl JobHandle {
             _ => Ok(()),
         };
         let _temporary_anyway = remove_tree(&folder);
+        if let Ok((_, End::Failed(_))) = ended {
+            self.check_input(task).await?;
+        }
         let explain = |error| if is_confined { format!("{error}\nIt ran confined. {TO_TRUST}") } else { error };
         kept.and(ended).map(|(_, end)| Replayed { task: task.to_string(), error: error_of(&end).map(explain) })
     }
@@ -97,6 +100,11 @@ impl JobHandle {
         }
         let hidden = replay.secrets.iter().cloned().chain([folder.to_owned()]).collect();
         Ok(Some(Arc::new(Confiner::new(Policy { hidden, ..Policy::default() }, Protection::here()))))
+    }
+
+    /// Refuses a task whose input has gone since it started, which is no failure of the task.
+    async fn check_input(&self, task: TaskId) -> Result<(), Error> {
+        self.duties(Some(task), 1).await.map(drop)
     }
 
     async fn duties(&self, from: Option<TaskId>, most: u32) -> Result<Duties, Error> {
@@ -141,6 +149,7 @@ impl JobHandle {
             let (attempt, end) = stage.next_end().await;
             let made = if let End::Succeeded(success) = &end { Some(&success.made) } else { None };
             let Some(&Made::MapOutput { name, .. }) = made else {
+                self.check_input(attempt.task).await?;
                 let why = error_of(&end).unwrap_or_default();
                 return Err(Error::Refused(format!("the reduce needs {}, which failed here: {why}", attempt.task)));
             };
