@@ -17,7 +17,7 @@ from bench import Bench
 from data import Data
 from install import Peers
 from processes import CORES, Failure, run, say
-from rows import ROWS, SECTIONS
+from rows import CHARTED_ROWS, ROWS, SECTIONS
 from timing import busy_cores
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -75,14 +75,14 @@ def write(results: dict[str, figures.Result]) -> None:
             say(f"the section {section!r} stays as it is, for want of {', '.join(lacking)}")
         else:
             page = REPOSITORY / "docs/performance.md"
-            report.write_section(section, {name: results[name] for name in rows}, page, with_chart=section == "peers")
+            report.write_section(section, {name: results[name] for name in rows}, page, CHARTED_ROWS)
 
 
 def main() -> int:
     chosen = options()
     home: Path = chosen.home.resolve()
     peers = Peers(home / "peers")
-    data, kept = Data(home / "data", peers), home / f"results-{chosen.size}.json"
+    data, kept = Data(home / "data", peers), home / f"figures-{chosen.size}.json"
     results, failed = figures.load(kept), []
     names = [name for name in ROWS if name in (chosen.rows or ROWS)]
     if not chosen.kept:

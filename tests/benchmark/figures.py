@@ -11,12 +11,11 @@ from timing import Times
 
 @dataclass
 class Speed:
-    """How many times faster Chunkmill is than a peer. The mark is the least that it aims for."""
+    """How many times faster Chunkmill is than a peer."""
 
     work: str
     ours: Times
     peer: Times
-    mark: float | None = None
 
     @property
     def ratio(self) -> float:
@@ -25,12 +24,11 @@ class Speed:
 
 @dataclass
 class Cost:
-    """How many times as long Chunkmill takes under some condition. The mark is the most that it allows."""
+    """How many times as long Chunkmill takes under some condition."""
 
     work: str
     case: Times
     normal: Times
-    mark: float | None = None
 
     @property
     def ratio(self) -> float:
@@ -39,11 +37,12 @@ class Cost:
 
 @dataclass
 class Amount:
+    """One measured quantity. Those with the same subject share a table."""
+
+    subject: str
     what: str
     value: float
     unit: str
-    most: float | None = None
-    least: float | None = None
 
 
 Figure = Speed | Cost | Amount

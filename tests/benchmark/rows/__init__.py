@@ -37,11 +37,15 @@ SECTIONS: dict[str, dict[str, Row]] = {
     },
     "scale": {
         "master": many_files.master,
-        "large-job": many_files.large_job,
         "scheduler": many_tasks.scheduler,
         "many-nodes": many_tasks.many_nodes,
         "large-sort": scale.large_sort,
+    },
+    "large and many jobs": {
+        "large-job": many_files.large_job,
         "many-jobs": many_tasks.many_jobs,
     },
 }
 ROWS = {name: row for rows in SECTIONS.values() for name, row in rows.items()}
+# The chart leaves out the row that repeats the same work against slower peers.
+CHARTED_ROWS = SECTIONS["peers"].keys() - {"other-peers"}

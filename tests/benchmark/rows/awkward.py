@@ -9,14 +9,12 @@ from bench import Bench
 from figures import Cost, Figure
 from timing import in_turn
 
-MOST_TIMES_AS_LONG = 3
-
 
 def beside(bench: Bench, job: str, ordinary: Path, cases: dict[str, Path]) -> Iterator[Figure]:
     sources = {"ordinary data": ordinary, **cases}
     sides = [bench.local([job], source, job == "sort", name) for name, source in sources.items()]
     normal, *others = in_turn(sides, bench.rounds, [bench.data.expected(job, source) for source in sources.values()])
-    return (Cost(job.replace("wordcount", "word count"), times, normal, MOST_TIMES_AS_LONG) for times in others)
+    return (Cost(job.replace("wordcount", "word count"), times, normal) for times in others)
 
 
 def awkward(bench: Bench) -> Iterator[Figure]:

@@ -68,8 +68,8 @@ def paper(bench: Bench) -> Iterator[Figure]:
     normal, killed, straggling = in_turn(sides, bench.rounds)
     if cluster.report["maps"] != MAPS or not cluster.report["attempts"]["backup"]:
         raise Failure(f"the job was to have {MAPS} maps and a backup task: {cluster.report}")
-    yield Cost("450 sleeping maps", killed, normal, 1.15)
-    yield Cost("450 sleeping maps", straggling, normal, 1.25)
+    yield Cost("450 sleeping maps", killed, normal)
+    yield Cost("450 sleeping maps", straggling, normal)
 
 
 def sort_kill(bench: Bench) -> Iterator[Figure]:

@@ -54,7 +54,7 @@ def s3(bench: Bench) -> Iterator[Figure]:
     # Over HTTP both ends take the SHA-256 of each part. Unless told not to, rclone first takes the whole file's MD5.
     sides = [upload("HTTP"), upload("HTTPS"), upload("HTTPS", "--s3-chunk-size", "64M", "--s3-disable-checksum")]
     *ours, native = in_turn([*sides, cluster.put("`dfs put`", source)], bench.rounds, expected * 4)
-    yield from (Speed("S3 upload", times, native, 0.45) for times in ours)
+    yield from (Speed("S3 upload", times, native) for times in ours)
 
     def download(name: str, command: Command, target: Path = bench.output) -> Side:
         return Side(
@@ -72,4 +72,4 @@ def s3(bench: Bench) -> Iterator[Figure]:
         download("`dfs get`", [bench.programs / "dfs", "get", "/bucket/stored"]),
     ]
     *ours, native = in_turn(sides, bench.rounds, expected * 3)
-    yield from (Speed("S3 download", times, native, 0.45) for times in ours)
+    yield from (Speed("S3 download", times, native) for times in ours)

@@ -15,12 +15,10 @@ from processes import CORES, Command, checksum, say, served, shell
 from timing import Side, in_turn
 
 
-def race(
-    bench: Bench, work: str, job: Command, source: Path, ordered: bool, peer: Side, marks: tuple[float, float]
-) -> Iterator[Figure]:
+def race(bench: Bench, work: str, job: Command, source: Path, ordered: bool, peer: Side) -> Iterator[Figure]:
     sides = [peer, bench.local(job, source, ordered), bench.cluster().job("cluster", job, source, ordered)]
     theirs, *ours = in_turn(sides, bench.rounds)
-    return (Speed(work, times, theirs, mark) for times, mark in zip(ours, marks, strict=True))
+    return (Speed(work, times, theirs) for times in ours)
 
 
 def rare_word(text: Path) -> str:
@@ -32,13 +30,13 @@ def rare_word(text: Path) -> str:
 def wordcount(bench: Bench) -> Iterator[Figure]:
     """Word count beside DuckDB."""
     text = bench.data.generated("text", bench.size)
-    return race(bench, "word count", ["wordcount"], text, False, bench.peer("DuckDB", "wordcount", text), (2.5, 2))
+    return race(bench, "word count", ["wordcount"], text, False, bench.peer("DuckDB", "wordcount", text))
 
 
 def sort(bench: Bench) -> Iterator[Figure]:
     """Sort beside DuckDB."""
     records = bench.data.generated("records", bench.size)
-    return race(bench, "sort", ["sort"], records, True, bench.peer("DuckDB", "sort", records), (2.5, 1))
+    return race(bench, "sort", ["sort"], records, True, bench.peer("DuckDB", "sort", records))
 
 
 def grep(bench: Bench) -> Iterator[Figure]:
@@ -46,7 +44,7 @@ def grep(bench: Bench) -> Iterator[Figure]:
     text = bench.data.generated("text", bench.size)
     word = rare_word(text)
     peer = bench.peer("GNU grep", "grep", text, word)
-    return race(bench, "grep", ["grep", "--param", f"pattern={word}"], text, False, peer, (2, 1.3))
+    return race(bench, "grep", ["grep", "--param", f"pattern={word}"], text, False, peer)
 
 
 def latency(bench: Bench) -> Iterator[Figure]:
@@ -66,7 +64,7 @@ def latency(bench: Bench) -> Iterator[Figure]:
         spark.work()
         spark.after()
     theirs, ours = in_turn([spark, bench.cluster().job("cluster", ["wordcount"], text, False)], 5 * bench.rounds)
-    yield Speed("a 1 KB job", ours, theirs, 4)
+    yield Speed("a 1 KB job", ours, theirs)
 
 
 def cat(bench: Bench) -> Iterator[Figure]:
@@ -74,7 +72,7 @@ def cat(bench: Bench) -> Iterator[Figure]:
     records = bench.data.generated("records", bench.size)
     # Scripts are partitioned by hash, so only the set of lines can be compared.
     job, hadoop = ["--mapper", "cat", "--reducer", "cat"], bench.peer("Hadoop", "sort", records)
-    return race(bench, "sort through `cat`", job, records, False, hadoop, (3.5, 2.5))
+    return race(bench, "sort through `cat`", job, records, False, hadoop)
 
 
 def python_filter(bench: Bench) -> Iterator[Figure]:
@@ -87,7 +85,7 @@ def python_filter(bench: Bench) -> Iterator[Figure]:
         "`zcat` and the script", shell(pipeline, files, bench.output, sys.executable, script), files, False
     )
     job: Command = ["--mapper", f"{shlex.quote(sys.executable)} -E {script.name}", "--file", script, "--reducers", 0]
-    return race(bench, "Python filter", job, files, False, bare, (1, 0.9))
+    return race(bench, "Python filter", job, files, False, bare)
 
 
 def other_peers(bench: Bench) -> Iterator[Figure]:

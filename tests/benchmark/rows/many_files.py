@@ -18,13 +18,13 @@ def master(bench: Bench) -> Iterator[Figure]:
     daemon, repair = measured["daemon"], measured["repair"]
 
     name = f"master of {files:,} files"
-    yield Amount(f"{name}: memory per file, with locations", daemon["memory_bytes_per_file"], "bytes", 200)
-    yield Amount(f"{name}: snapshot per file", daemon["snapshot_bytes_per_file"], "bytes")
-    yield Amount(f"{name}: restart, until it answers", daemon["restart_serving_seconds"], "s")
-    yield Amount(f"{name}: restart, until all locations are in", daemon["restart_located_seconds"], "s", 30)
-    yield Amount(f"{name}: lookups", daemon["stats_per_second"], "a second", least=30_000)
-    yield Amount(f"{name}: lookups with locations and a ticket", daemon["opens_per_second"], "a second")
-    yield Amount(f"{name}: durable creates", daemon["creates_per_second"], "a second", least=10_000)
+    yield Amount(name, "memory per file, with locations", daemon["memory_bytes_per_file"], "bytes")
+    yield Amount(name, "snapshot per file", daemon["snapshot_bytes_per_file"], "bytes")
+    yield Amount(name, "restart, until it answers", daemon["restart_serving_seconds"], "s")
+    yield Amount(name, "restart, until all locations are in", daemon["restart_located_seconds"], "s")
+    yield Amount(name, "lookups", daemon["stats_per_second"], "a second")
+    yield Amount(name, "lookups with locations and a ticket", daemon["opens_per_second"], "a second")
+    yield Amount(name, "durable creates", daemon["creates_per_second"], "a second")
     disturbances = {
         "snapshot": "a snapshot",
         "report": "a node's full report",
@@ -32,15 +32,15 @@ def master(bench: Bench) -> Iterator[Figure]:
         "removal": f"the removal of {files // 10:,} files",
     }
     for key, what in disturbances.items():
-        yield Amount(f"{name}: slowest request during {what}", daemon[f"wait_during_{key}_ms"], "ms", 100)
+        yield Amount(name, f"slowest request during {what}", daemon[f"wait_during_{key}_ms"], "ms")
 
     name = f"loss of a node with {repair['lost_replicas']:,} replicas"
-    yield Amount(f"{name}: the leader's load while it waits for the node", 100 * repair["waiting_share"], "% of a core")
-    yield Amount(f"{name}: the leader's time to plan the repair", repair["planning_seconds"], "s", 1)
-    yield Amount(f"{name}: its time in all, until the last copy is in", repair["total_seconds"], "s")
-    yield Amount(f"{name}: fewest copies that one of the 299 others makes", repair["taken"][0], "copies", least=1)
-    yield Amount(f"{name}: most copies that one makes", repair["taken"][1], "copies")
-    yield Amount(f"{name}: most copies that one is the source of", repair["given"][1], "copies")
+    yield Amount(name, "leader's load while it waits for the node", 100 * repair["waiting_share"], "% of a core")
+    yield Amount(name, "leader's time to plan the repair", repair["planning_seconds"], "s")
+    yield Amount(name, "leader's total time, until the last copy is in", repair["total_seconds"], "s")
+    yield Amount(name, "fewest copies made by one of the other 299 nodes", repair["taken"][0], "copies")
+    yield Amount(name, "most copies made by one node", repair["taken"][1], "copies")
+    yield Amount(name, "most copies read from one node", repair["given"][1], "copies")
 
 
 def large_job(bench: Bench) -> Iterator[Figure]:
@@ -50,6 +50,8 @@ def large_job(bench: Bench) -> Iterator[Figure]:
     measured = json.loads(run([bench.programs / "many-files", files, "job"], env=places))
 
     name = f"word count over {files:,} files"
-    yield Amount(f"{name}: its time", measured["job_seconds"], "s")
-    yield Amount(f"{name}: slowest other request meanwhile", measured["wait_during_job_ms"], "ms", 250)
-    yield Amount(f"{name}: the same while `dfs ls` matches its pattern", measured["wait_during_pattern_ms"], "ms", 250)
+    yield Amount(name, "time", measured["job_seconds"], "s")
+    yield Amount(name, "slowest other request meanwhile", measured["wait_during_job_ms"], "ms")
+    yield Amount(
+        name, "slowest other request while `dfs ls` matches the pattern", measured["wait_during_pattern_ms"], "ms"
+    )

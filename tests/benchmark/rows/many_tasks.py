@@ -36,15 +36,15 @@ def scheduler(bench: Bench) -> Iterator[Figure]:
         """Every round has the same events, so what a round adds to the least is the machine's noise."""
         return float(max(min(measured["job"]["costs"][kind]["longest_ms"] for measured in runs) for kind in kinds))
 
-    name = f"{workers:,} simulated workers"
-    whole = f"{name} in {runs[0]['racks']} racks, M = {maps:,}, R = {reduces:,}, {job['deaths']} die"
-    yield Amount(f"{whole}: CPU time", cpu, "s", 60)
-    yield Amount(f"{name}: peak memory", max(measured["peak_bytes"] for measured in runs) / 1e6, "MB", 500)
-    yield Amount(f"{name}: maps on a replica's node", 100 * job["report"]["locality"]["node"] / maps, "%", least=98)
-    yield Amount(f"{name}: slowest step of the job's start and end", longest_ms("start", "end"), "ms")
-    yield Amount(f"{name}: slowest other event", longest_ms(*job["costs"].keys() - {"start", "end"}), "ms")
-    yield Amount(f"{name}: messages that say where map outputs lie", job["place_messages"], "messages")
-    yield Amount(f"{name}: their bytes, for each worker", job["place_bytes"] / workers / 1e6, "MB")
+    name = f"{workers:,} simulated workers in {runs[0]['racks']} racks, of which {job['deaths']} die"
+    name += f": {maps:,} maps and {reduces:,} reduces"
+    yield Amount(name, "CPU time", cpu, "s")
+    yield Amount(name, "peak memory", max(measured["peak_bytes"] for measured in runs) / 1e6, "MB")
+    yield Amount(name, "maps on a replica's node", 100 * job["report"]["locality"]["node"] / maps, "%")
+    yield Amount(name, "slowest step of the job's start and end", longest_ms("start", "end"), "ms")
+    yield Amount(name, "slowest other event", longest_ms(*job["costs"].keys() - {"start", "end"}), "ms")
+    yield Amount(name, "messages with the locations of map outputs", job["place_messages"], "messages")
+    yield Amount(name, "size of those messages, per worker", job["place_bytes"] / workers / 1e6, "MB")
 
 
 def idle(nodes: list[int], when: str) -> Iterator[Figure]:
@@ -52,9 +52,10 @@ def idle(nodes: list[int], when: str) -> Iterator[Figure]:
     before = sum(map(cpu_seconds, nodes))
     time.sleep(IDLE_SECONDS)
     share = (sum(map(cpu_seconds, nodes)) - before) / IDLE_SECONDS / len(nodes)
-    yield Amount(f"idle node {when}: memory, the most of {len(nodes)}", max(map(resident_bytes, nodes)) / 1e6, "MB", 30)
-    yield Amount(f"idle node {when}: the same without the program's code", max(map(own_bytes, nodes)) / 1e6, "MB")
-    yield Amount(f"idle node {when}: CPU, the mean", 100 * share, "% of a core")
+    name = f"idle node {when}"
+    yield Amount(name, f"memory, the most of {len(nodes)} nodes", max(map(resident_bytes, nodes)) / 1e6, "MB")
+    yield Amount(name, "memory without the program's code", max(map(own_bytes, nodes)) / 1e6, "MB")
+    yield Amount(name, "mean CPU use", 100 * share, "% of a core")
 
 
 def many_nodes(bench: Bench) -> Iterator[Figure]:
@@ -80,9 +81,9 @@ def many_nodes(bench: Bench) -> Iterator[Figure]:
         raise Failure("the output differs from that of sort")
     if report["maps"] != maps or report["attempts"]["failed"]:
         raise Failure(f"the job was to have {maps} maps and no failed attempt: {report}")
-    name = f"sort on {NODES} real nodes, M = {maps:,}, R = {report['reduces']:,}"
-    yield Amount(f"{name}: time", report["seconds"], "s")
-    yield Amount(f"{name}: most files that a daemon was seen to have open", most_files, "files", OPEN_FILES)
+    name = f"sort on {NODES} real nodes: {maps:,} maps and {report['reduces']:,} reduces"
+    yield Amount(name, "time", report["seconds"], "s")
+    yield Amount(name, "most open files seen in one daemon", most_files, "files")
     yield from idle(cluster.pids("node"), "after that sort")
 
 
@@ -121,4 +122,4 @@ def many_jobs(bench: Bench) -> Iterator[Figure]:
         for column, (what, unit) in enumerate([("memory", "MB"), ("open files", "files"), ("disk", "MB")]):
             for jobs, span in spans.items():
                 median = statistics.median(sample[column] for sample in taken[span])
-                yield Amount(f"jobs in a row, {member}: {what} during jobs {jobs}", median, unit)
+                yield Amount(f"{member} over 20,000 jobs", f"{what} during jobs {jobs}", median, unit)

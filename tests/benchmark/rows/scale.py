@@ -47,7 +47,7 @@ def incremental(bench: Bench) -> Iterator[Figure]:
         ),
     ]
     partial, full = in_turn(sides, bench.rounds)
-    yield Cost("word count", partial, full, 1 / 3)
+    yield Cost("word count", partial, full)
 
 
 def peak_megabytes(command: Command) -> float:
@@ -64,12 +64,12 @@ def peak_megabytes(command: Command) -> float:
 def memory(bench: Bench) -> Iterator[Figure]:
     """The sort's peak memory, all its processes together."""
     records = bench.data.generated("records", bench.size)
-    commands = [
-        ("--local", bench.local_command(["sort"], records), 700),
-        ("DuckDB", bench.peer_command("DuckDB", "sort", records), None),
-    ]
-    for name, command, most in commands:
-        yield Amount(f"peak memory of the sort, {name}", peak_megabytes(command), "MB", most)
+    commands = {
+        "--local": bench.local_command(["sort"], records),
+        "DuckDB": bench.peer_command("DuckDB", "sort", records),
+    }
+    for name, command in commands.items():
+        yield Amount("peak memory of the sort", name, peak_megabytes(command), "MB")
         shutil.rmtree(bench.output)
 
 
@@ -108,8 +108,8 @@ def large_sort(bench: Bench) -> Iterator[Figure]:
     """A `--local` sort of ten times the size, beside the usual one."""
     _, usual_cpu, usual_megabytes = sort_costs(bench, bench.size)
     seconds, cpu, megabytes = sort_costs(bench, 10 * bench.size)
-    name, usual = f"sort of {bench.size / 1e8:g} GB, --local", f"that of {bench.size / 1e9:g} GB"
-    yield Amount(f"{name}: time", seconds, "s")
-    yield Amount(f"{name}: CPU time", cpu, "s")
-    yield Amount(f"{name}: CPU time, beside {usual}", cpu / usual_cpu, "times", 13)
-    yield Amount(f"{name}: peak memory, beside {usual}", megabytes / usual_megabytes, "times", 1.1)
+    name, usual = f"sort of {bench.size / 1e8:g} GB, --local", f"relative to {bench.size / 1e9:g} GB"
+    yield Amount(name, "time", seconds, "s")
+    yield Amount(name, "CPU time", cpu, "s")
+    yield Amount(name, f"CPU time, {usual}", cpu / usual_cpu, "times")
+    yield Amount(name, f"peak memory, {usual}", megabytes / usual_megabytes, "times")

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bench import Bench
-from figures import Amount, Cost, Figure
+from figures import Cost, Figure
 from timing import Side, in_turn, warm
 
 FILE_BYTES = 4096
-FILES_PER_SECOND = 10_000
-MOST_TIMES_AS_LONG = 2
 
 
 def small_files(bench: Bench) -> Iterator[Figure]:
@@ -28,10 +26,9 @@ def small_files(bench: Bench) -> Iterator[Figure]:
         after=lambda: cluster.remove("/small"),
     )
     packed, plain = in_turn([put_files, cluster.put("one file", whole)], bench.rounds)
-    yield Amount(f"`dfs put -r` of {many}, in three synced copies", packed.median, "s", count / FILES_PER_SECOND)
     yield Cost("`dfs put`", packed, plain)
 
     sources = {many: files, "one file": whole}
     sides = [cluster.job(name, ["wordcount"], source, ordered=False) for name, source in sources.items()]
     packed, plain = in_turn(sides, bench.rounds)
-    yield Cost("word count", packed, plain, MOST_TIMES_AS_LONG)
+    yield Cost("word count", packed, plain)

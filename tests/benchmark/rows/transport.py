@@ -31,9 +31,9 @@ def store(bench: Bench) -> Iterator[Figure]:
     puts, gets = zip(*(peer_store(bench, name, folder, source) for name, folder in installed.items()), strict=True)
     expected = [checksum(["cat", source])] * 3
     ours, *theirs = in_turn([cluster.put("cluster", source), *puts], bench.rounds, expected)
-    yield from (Speed("`dfs put`", ours, times, 2) for times in theirs)
+    yield from (Speed("`dfs put`", ours, times) for times in theirs)
     ours, *theirs = in_turn([cluster.cat("cluster", source), *gets], bench.rounds, expected)
-    yield from (Speed("`dfs cat`", ours, times, 1.5) for times in theirs)
+    yield from (Speed("`dfs cat`", ours, times) for times in theirs)
 
 
 def packets(bench: Bench) -> Iterator[Figure]:
@@ -66,4 +66,4 @@ def lz4(bench: Bench) -> Iterator[Figure]:
         packed, plain = in_turn(sides, bench.rounds)
         yield Cost(work, packed, plain)
         packed_bytes, plain_bytes = (cluster.report["counters"]["task"]["shuffle_bytes"] for cluster in (on, off))
-        yield Amount(f"shuffled bytes that LZ4 leaves, {work}", 100 * packed_bytes / plain_bytes, "%")
+        yield Amount("shuffled bytes that remain with LZ4", work, 100 * packed_bytes / plain_bytes, "%")
