@@ -2,6 +2,8 @@
 
 use chunkmill_tests::{Cluster, Sandbox};
 
+use crate::scripts::has_python;
+
 /// Runs each `sh` block of a page, which is followed by a `text` block of what it prints.
 #[track_caller]
 pub fn run_examples(sandbox: &Sandbox, page: &str) {
@@ -26,6 +28,19 @@ fn steady(text: &str) -> String {
         [steady, &word[bare.len()..]].concat()
     };
     text.split_inclusive([' ', '\n']).map(word).collect()
+}
+
+#[test]
+fn of_the_tutorial() {
+    let sandbox = Sandbox::new();
+    if !has_python(&sandbox) {
+        return;
+    }
+    let page = include_str!("../../../docs/tutorial.md");
+    let (before, after) = page.split_once("```sh\ncargo install --path tools --locked\n```\n").unwrap();
+    assert!(!before.contains("```"), "only the installation may go untested");
+    let home = sandbox.sh("printf %s \"$HOME\"").succeeds().text();
+    run_examples(&sandbox, &after.replace("/home/you", &home));
 }
 
 #[test]
