@@ -1,14 +1,12 @@
-//! Identities, RPC over QUIC, durable files and the replicated log under Chunkmill.
+//! Identities, RPC over QUIC and durable files. Nothing here knows of chunks or jobs.
 //!
-//! This crate knows nothing of files or jobs. It is public only so that Chunkmill's other crates can use it, and makes
-//! no promise of stability.
-#![doc(hidden)]
+//! This crate is internal to Chunkmill, and its API may change with any release.
 
 pub mod durable;
 pub mod identity;
 pub mod lock;
-pub mod replicated;
 pub mod rpc;
+pub mod task;
 pub mod testing;
 mod vital;
 

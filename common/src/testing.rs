@@ -8,7 +8,8 @@ use std::time::Duration;
 use tokio::net::UdpSocket;
 
 use crate::identity::Credentials;
-use crate::rpc::{Endpoint, lock};
+use crate::rpc::Endpoint;
+use crate::task::lock;
 
 pub const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 pub const DEADLINE: Duration = Duration::from_secs(60);

@@ -151,3 +151,14 @@ mod tests {
         assert_eq!(std::fs::read(dir.path().join("file")).unwrap(), [bytes, b"end"].concat());
     }
 }
+
+/// Whether a master's disk has free space for its log.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum DiskSpace {
+    #[default]
+    Enough,
+    /// The disk is full, and the log lives on the reserve.
+    Reserve,
+    /// The reserve is spent too, and the log waits.
+    None,
+}

@@ -15,7 +15,7 @@ use rustls::sign::{CertifiedKey, SigningKey};
 use super::authority::BACKDATED_BY;
 use super::clock::{Clock, Date, Now};
 use super::{ClusterId, Identity, IdentityError, PublicKey, Role, read, replace, succession, validity_of, write};
-use crate::rpc::lock;
+use crate::task::lock;
 
 pub(super) const AUTHORITY_FILE: &str = "authority.crt";
 const CERTIFICATE_FILE: &str = "member.crt";

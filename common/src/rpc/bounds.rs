@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::lock;
 use crate::identity::{Identity, Role};
+use crate::task::lock;
 
 /// What a user may have sent on one connection that has not been read. It is not applied to daemons, whose chains
 /// wait for each other and so must not share a window.

@@ -54,7 +54,7 @@ impl Endpoint {
     }
 
     /// A second socket of the same member, for calls made on the current runtime.
-    pub(crate) fn sibling(&self) -> Result<Self, RpcError> {
+    pub fn sibling(&self) -> Result<Self, RpcError> {
         Self::client(&self.0.credentials, Some(self.0.address.ip()))
     }
 
@@ -136,7 +136,7 @@ impl Endpoint {
 
     /// For tests: from now on this endpoint calls and answers as a program of that release would.
     pub fn pose_as(&self, release: Release) {
-        *super::lock(&self.0.server.release) = release;
+        *crate::task::lock(&self.0.server.release) = release;
     }
 
     /// Drops every connection and handler. Peers are told as soon as the runtime gets to it.

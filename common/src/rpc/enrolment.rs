@@ -19,9 +19,10 @@ use super::error::Refusal;
 use super::opening::{Greeting, greeting, names_release, release_in};
 use super::pinning::{PinnedMaster, WithAuthority};
 use super::transport::{crypto, setup};
-use super::{CONNECT_TIMEOUT, Endpoint, NotLeader, Protocol, RETRY_FOR, Release, RpcError, lock};
+use super::{CONNECT_TIMEOUT, Endpoint, NotLeader, Protocol, RETRY_FOR, Release, RpcError};
 use crate::codec;
 use crate::identity::{ClusterId, SERVER_NAME, Token};
+use crate::task::lock;
 
 /// How the first connection id starts. Other callers choose all of theirs at random.
 const MARK: &[u8] = b"cm-enrol";

@@ -20,7 +20,7 @@ pub struct NotLeader {
 }
 
 /// A request that a master answers only once a majority confirms that it leads.
-pub(crate) struct AwaitLeading;
+pub struct AwaitLeading;
 
 impl Protocol for AwaitLeading {
     const FORMAT: Format = Format::protocol("leader protocol", *b"CMLD");

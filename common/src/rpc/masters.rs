@@ -18,9 +18,10 @@ use super::request_id::Session;
 use super::stream::frame;
 use super::{
     AwaitLeading, CONNECT_TIMEOUT, Endpoint, LONGEST_REQUEST, Lane, Message, NotLeader, Protocol, RETRY_FOR, RequestId,
-    RpcError, Stream, lock,
+    RpcError, Stream,
 };
 use crate::identity::{ClusterFolder, MasterAddress, Role};
+use crate::task::lock;
 
 /// How long one master may take before the others are asked to speak up if they lead.
 const PATIENCE: Duration = Duration::from_millis(150);

@@ -31,7 +31,7 @@ pub use chunkmill_state::{LONGEST_REQUEST, Message, RETRY_FOR};
 pub use endpoint::Endpoint;
 pub use enrolment::enrol;
 pub use error::RpcError;
-pub(crate) use leader::AwaitLeading;
+pub use leader::AwaitLeading;
 pub use leader::{NotLeader, Offer};
 pub use masters::Masters;
 pub use refresh::{Inquiry, Refresh, Update};
@@ -67,9 +67,4 @@ pub enum Lane {
 /// Gives an exchange a deadline.
 pub async fn within<T>(limit: Duration, exchange: impl Future<Output = Result<T, RpcError>>) -> Result<T, RpcError> {
     tokio::time::timeout(limit, exchange).await.unwrap_or(Err(RpcError::TimedOut))
-}
-
-/// Locks a mutex whose holders leave it consistent at every step, so that a panic elsewhere does not spread.
-pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -10,8 +10,9 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use rustls::pki_types::CertificateDer;
 
-use super::{CONNECT_TIMEOUT, Lane, RpcError, lock};
+use super::{CONNECT_TIMEOUT, Lane, RpcError};
 use crate::identity::{Role, SERVER_NAME, identity_in};
+use crate::task::lock;
 
 /// An unused connection is let go after one or two of these, so that an idle cluster sends no keep-alives.
 const SWEEP_EVERY: Duration = Duration::from_secs(15);

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 pub use chunkmill_state::RequestId;
 
-use super::lock;
+use crate::task::lock;
 
 /// One client's series of requests.
 pub(super) struct Session {

@@ -15,9 +15,10 @@ use super::enrolment::Desk;
 use super::error::{CROWDED, REVOKED, Refusal};
 use super::opening::{ClockBytes, Greeting, clock_in, names_release, release_in};
 use super::pool::peer_certificate;
-use super::{Caller, Message, Protocol, Release, RpcError, Stream, lock, within};
+use super::{Caller, Message, Protocol, Release, RpcError, Stream, within};
 use crate::codec::Format;
 use crate::identity::{Credentials, Date, Role, identity_in, validity_of};
+use crate::task::lock;
 
 type Halves = (quinn::SendStream, quinn::RecvStream);
 type Handler = dyn Fn(Caller, Stream) -> BoxFuture<'static, Result<(), RpcError>> + Send + Sync;

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::*;
 use crate::identity::{Authority, Credentials, MasterAddress, NewKey};
+use crate::task::lock;
 use crate::testing::{ANY_PORT, DEADLINE, Relay, eventually, rebind};
 
 /// Answers with the caller's name and role, and the request.

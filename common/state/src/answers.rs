@@ -1,9 +1,7 @@
 //! The answers that clients may still ask for again, so that a retried request is applied once.
 
-use alloc::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-};
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::sync::Arc;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};

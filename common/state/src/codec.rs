@@ -4,11 +4,9 @@
 
 mod io;
 
-use alloc::{
-    format,
-    string::{String, ToString},
-    vec::Vec,
-};
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 
 use bincode::config::{self, Config};
 use bincode::error::DecodeError;

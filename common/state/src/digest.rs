@@ -2,7 +2,9 @@
 //!
 //! The log holds them, so what goes into one is part of the stored format.
 
-use alloc::{string::String, sync::Arc, vec::Vec};
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::ops::Deref;
 
 use bincode::enc::write::Writer;

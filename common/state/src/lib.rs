@@ -21,7 +21,7 @@ mod v1;
 pub use answers::{LONGEST_REQUEST, RETRY_FOR, RequestId, TooOld};
 pub use digest::{Digest, Digested, Hasher};
 pub use list::List;
-pub use machine::{Context, Machine, Message, Observer, Reign, Time};
+pub use machine::{Context, MAX_COMMAND_BYTES, Machine, Message, Observer, Reign, Time, TooLarge};
 pub use migrate::{Migrate, NoPrevious, Source};
 pub use paged::{PagedMap, WARMED_KEYS};
 pub use state::State;

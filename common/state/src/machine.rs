@@ -97,3 +97,11 @@ impl<M: Machine> Observer<M> for () {
 
     fn replaced(&mut self, _: &M) {}
 }
+
+/// The largest encoded command that may be logged.
+pub const MAX_COMMAND_BYTES: usize = 12 << 20;
+
+/// A command that is too large for the log.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("the request is over the limit of {} MiB; make it in smaller parts", MAX_COMMAND_BYTES >> 20)]
+pub struct TooLarge;

@@ -3,14 +3,15 @@
 //! A clone shares every page and costs nothing, so a snapshot can be written while requests go on. Pages are allocated
 //! to fit: the B-trees of the standard library and of `imbl` stay half empty when keys arrive in order, as ours do.
 
-use alloc::{sync::Arc, vec, vec::Vec};
-use core::{fmt, hint, marker::PhantomData};
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::marker::PhantomData;
+use core::{fmt, hint};
 
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
-    de::{Error, SeqAccess, Visitor},
-    ser::SerializeSeq,
-};
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::ser::SerializeSeq;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Unit tests use tiny pages, to split and empty many of them.
 const PAGE_ENTRIES: usize = if cfg!(test) { 4 } else { 128 };

@@ -1,13 +1,13 @@
 //! The changes to files that clients ask for, as the log holds them. Add variants only at the end.
 
-use alloc::{string::String, vec::Vec};
+use alloc::string::String;
+use alloc::vec::Vec;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    DfsPath, Grants, HoldId, IfExists, Member, Place, Removal, Settings, Stamp, WriteId, object::ObjectChange,
-};
+use crate::object::ObjectChange;
+use crate::{DfsPath, Grants, HoldId, IfExists, Member, Place, Removal, Settings, Stamp, WriteId};
 
 /// A write that is not renewed for this long expires, and its chunks are collected.
 pub const WRITE_LEASE: Duration = Duration::from_secs(60);

@@ -1,6 +1,7 @@
 //! The nodes and the space of a cluster, and what administrators do with them.
 
-use alloc::{string::String, vec::Vec};
+use alloc::string::String;
+use alloc::vec::Vec;
 use core::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,6 @@ pub struct NodeAddress {
 }
 
 impl NodeAddress {
-    #[doc(hidden)]
     pub fn new(name: impl Into<String>, rack: impl Into<String>, address: SocketAddr) -> Self {
         Self { name: name.into(), rack: rack.into(), address }
     }

@@ -22,28 +22,23 @@ impl Extent {
     /// The most extents in one file: 16 TiB of 64 MiB chunks.
     pub const MAX_PER_FILE: usize = 1 << 18;
 
-    #[doc(hidden)]
     pub fn new(chunk: ChunkId, offset: u32, length: u32, crc: u32) -> Self {
         Self { chunk, offset, length, crc }
     }
 
-    #[doc(hidden)]
     pub fn in_chunk(&self) -> core::ops::Range<u32> {
         self.offset..self.end()
     }
 
-    #[doc(hidden)]
     pub fn end(&self) -> u32 {
         self.offset.saturating_add(self.length)
     }
 
-    #[doc(hidden)]
     pub fn length_of(extents: &[Self]) -> u64 {
         extents.iter().map(|extent| u64::from(extent.length)).sum()
     }
 
     /// CRC-32 of the extents' bytes, end to end.
-    #[doc(hidden)]
     pub fn checksum_of(extents: &[Self]) -> u32 {
         let Some((first, rest)) = extents.split_first() else { return 0 };
         let hasher = |extent: &Self| crc32fast::Hasher::new_with_initial_len(extent.crc, extent.length.into());
@@ -68,7 +63,6 @@ impl Stamp {
     }
 }
 
-#[doc(hidden)]
 impl From<u128> for Stamp {
     fn from(hash: u128) -> Self {
         Self(hash.to_be_bytes())
@@ -113,7 +107,6 @@ pub struct FileDescription {
     pub extents: Vec<Extent>,
     /// Whether it has grown since it was first written.
     pub appended: bool,
-    #[doc(hidden)]
     pub vouchers: Option<Vouchers>,
 }
 
@@ -215,7 +208,6 @@ pub struct Page<T> {
 }
 
 impl<T> Page<T> {
-    #[doc(hidden)]
     pub fn new(items: Vec<T>, next: Option<DfsPath>) -> Self {
         Self { items, next }
     }

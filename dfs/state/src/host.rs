@@ -1,6 +1,7 @@
 //! How the namespace is made part of a larger state.
 
-use alloc::{collections::BTreeMap, string::String};
+use alloc::collections::BTreeMap;
+use alloc::string::String;
 
 use chunkmill_state::Machine;
 

@@ -2,7 +2,8 @@
 //! started from an old copy never issues one twice, and can tell which ones it did not issue.
 
 use alloc::string::ToString;
-use core::{fmt, str::FromStr};
+use core::fmt;
+use core::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -44,13 +45,11 @@ impl WriteId {
 
     /// Picks this write's chunks from ids that ascend from [`Self::first_chunk`]. Those of another history's write with
     /// the same serial number lie between them.
-    #[doc(hidden)]
     pub fn chunks_among(self, ids: impl Iterator<Item = ChunkId>) -> impl Iterator<Item = ChunkId> {
         ids.take_while(move |id| id.write().0.serial == self.0.serial).filter(move |id| id.write() == self)
     }
 
     /// No chunk of this write sorts before this id.
-    #[doc(hidden)]
     pub fn first_chunk(self) -> ChunkId {
         ChunkId { serial_and_number: self.0.serial << NUMBER_BITS, era: self.0.era }
     }
@@ -67,23 +66,19 @@ impl WriteId {
 }
 
 impl ChunkId {
-    #[doc(hidden)]
     pub fn write(self) -> WriteId {
         WriteId(Mark { serial: self.serial_and_number >> NUMBER_BITS, era: self.era })
     }
 
-    #[doc(hidden)]
     pub fn is_compacted(self) -> bool {
         self == self.write().compacted_chunk()
     }
 
     /// The number that `Display` prints in hexadecimal.
-    #[doc(hidden)]
     pub fn to_u128(self) -> u128 {
         u128::from(self.era) << 64 | u128::from(self.serial_and_number)
     }
 
-    #[doc(hidden)]
     pub fn from_u128(bits: u128) -> Self {
         Self { serial_and_number: bits as u64, era: (bits >> 64) as u64 }
     }

@@ -1,6 +1,7 @@
 //! The members of a cluster, and what its users may read and write.
 
-use alloc::{string::String, vec::Vec};
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use chunkmill_state::identity::Role;
 use serde::{Deserialize, Serialize};

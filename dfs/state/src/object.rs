@@ -2,12 +2,11 @@
 //!
 //! These types are sent and logged: add variants only at the end.
 
-use alloc::{
-    format,
-    string::{String, ToString},
-    vec::Vec,
-};
-use core::{fmt, time::Duration};
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::fmt;
+use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,11 @@
 //! Paths in the file system, and places: a path in the main tree or inside a hold.
 
-use alloc::{borrow::ToOwned, format, string::String, vec::Vec};
-use core::{fmt, str::FromStr};
+use alloc::borrow::ToOwned;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt;
+use core::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +42,6 @@ pub enum PathError {
 }
 
 /// Enough of an oversized text to recognise it in a message.
-#[doc(hidden)]
 pub fn opening(text: &str) -> String {
     text.chars().take(60).collect()
 }
@@ -86,7 +89,6 @@ impl DfsPath {
     }
 
     /// For a name found in the folder at this path, and so known to be within the limits.
-    #[doc(hidden)]
     pub fn child(&self, name: &str) -> Self {
         Self([self.0.trim_end_matches('/'), "/", name].concat())
     }
@@ -127,7 +129,6 @@ impl DfsPath {
 }
 
 /// Whether patterns and jobs pass over this name. As in Spark, a partition such as `_day=1` is data.
-#[doc(hidden)]
 pub fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
 }
@@ -171,7 +172,6 @@ pub struct Place {
 }
 
 impl Place {
-    #[doc(hidden)]
     pub fn new(hold: Option<HoldId>, path: DfsPath) -> Self {
         Self { hold, path }
     }
@@ -189,7 +189,6 @@ impl Place {
         Self { hold: self.hold, path }
     }
 
-    #[doc(hidden)]
     pub fn starts_with(&self, ancestor: &Self) -> bool {
         self.hold == ancestor.hold && self.path.starts_with(&ancestor.path)
     }

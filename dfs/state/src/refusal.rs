@@ -109,10 +109,8 @@ pub enum Refusal {
     NoSuchNode(String),
     #[error("{0}")]
     UnusableDisk(String),
-    #[doc(hidden)]
     #[error(transparent)]
     NotAdmitted(#[from] crate::NotAdmitted),
-    #[doc(hidden)]
     #[error(transparent)]
     Object(#[from] crate::object::ObjectRefusal),
     /// `full` names the first few of the full nodes, each with its disks.

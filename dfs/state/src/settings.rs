@@ -1,12 +1,11 @@
 //! The cluster's settings, and their spelling as `KEY=VALUE`.
 
-use alloc::{
-    borrow::ToOwned,
-    format,
-    string::{String, ToString},
-    vec::Vec,
-};
-use core::{ops::RangeInclusive, time::Duration};
+use alloc::borrow::ToOwned;
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::ops::RangeInclusive;
+use core::time::Duration;
 
 use bytesize::ByteSize;
 use chunkmill_state::{Digest, Hasher};
@@ -137,7 +136,6 @@ impl Settings {
     }
 
     /// These assignments, checked and spelled as [`Self::pairs`] does.
-    #[doc(hidden)]
     pub fn normalise(assignments: &[(String, String)]) -> Result<Vec<(String, String)>, SettingError> {
         let mut settings = Self::default();
         assignments.iter().try_for_each(|(key, value)| settings.set(key, value))?;
@@ -145,7 +143,6 @@ impl Settings {
     }
 
     /// The fewest copies with which a write that asks for `replicas` succeeds.
-    #[doc(hidden)]
     pub fn required_copies(&self, replicas: u8) -> u8 {
         self.min_replicas.min(replicas)
     }

@@ -1,6 +1,7 @@
 //! The two times of the log: the date, which is shown, and the uptime, by which things expire.
 
-use core::{ops::Add, time::Duration};
+use core::ops::Add;
+use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 

@@ -11,39 +11,15 @@
 //! # Ok(()) }
 //! ```
 //!
-//! What these pages show is promised. Hidden items serve Chunkmill's own programs and tests, and may change.
+//! Everything that these pages show is promised to keep working in later releases.
 
-mod client;
-mod clock;
-mod error;
-mod lengths;
-#[doc(hidden)]
-pub mod link;
-mod local;
-#[doc(hidden)]
-pub mod master;
-#[doc(hidden)]
-pub mod places;
-#[doc(hidden)]
-pub mod protocol;
-mod report;
-mod resources;
-#[doc(hidden)]
-pub mod spec;
-#[doc(hidden)]
-pub mod worker;
-
+#[doc(inline)]
 pub use chunkmill_job::protocol::{Codec, Format};
 #[doc(inline)]
+pub use chunkmill_mapreduce_client::{Client, Job, JobHandle};
+#[doc(inline)]
+pub use chunkmill_mapreduce_protocol::Error;
+#[doc(inline)]
+pub use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobState};
+#[doc(inline)]
 pub use chunkmill_mapreduce_state::{Attempts, Locality, Skew, Skipped};
-#[doc(hidden)]
-pub use chunkmill_mapreduce_state::{hold, ids, portable};
-pub use client::{Client, Job, JobHandle};
-#[doc(hidden)]
-pub use client::{Invocation, Replay, Replayed};
-pub use error::Error;
-#[doc(hidden)]
-pub use local::resolve_links;
-pub use report::{AttemptLog, JobReport, JobState};
-#[doc(hidden)]
-pub use resources::Resources;

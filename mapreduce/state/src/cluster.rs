@@ -1,12 +1,11 @@
 //! The whole state of a master: the namespace and the job table, so that one entry can change both.
 
-use alloc::{
-    collections::BTreeMap,
-    string::{String, ToString},
-    vec::Vec,
-};
+use alloc::collections::BTreeMap;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 
-use chunkmill_dfs_state::{self as dfs, Change, DfsPath, Host, Namespace, Place};
+use chunkmill_dfs_state as dfs;
+use chunkmill_dfs_state::{Change, DfsPath, Host, Namespace, Place};
 use chunkmill_state::codec::{CodecError, Format};
 use chunkmill_state::{Context, Digest, Hasher, Machine};
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,8 @@
 //! The log's entries about a running job, and the answers to all entries about jobs. Add variants only at the end.
 
-use alloc::{boxed::Box, string::String, vec::Vec};
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state::Refusal;
 use serde::{Deserialize, Serialize};

@@ -1,10 +1,8 @@
 //! The namespace as the workspace of a cluster's jobs.
 
-use alloc::{
-    format,
-    string::{String, ToString},
-    vec::Vec,
-};
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state::{HoldId, IfExists, Namespace, Place, Refusal, Removal};
 

@@ -1,9 +1,7 @@
 //! Where things lie in a job's hold: its pinned files, each attempt's folder, and the collection of winners' files.
 
-use alloc::{
-    format,
-    string::{String, ToString},
-};
+use alloc::format;
+use alloc::string::{String, ToString};
 
 use chunkmill_dfs_state::{DfsPath, HoldId, Place};
 use serde::{Deserialize, Serialize};

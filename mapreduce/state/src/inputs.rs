@@ -1,9 +1,7 @@
 //! A job's files as they were when it was planned, and the parts of them that its tasks read.
 
-use alloc::{
-    string::{String, ToString},
-    vec::Vec,
-};
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state::{Extent, FileDescription};
 use chunkmill_state::{Digest, Hasher, List};

@@ -1,6 +1,8 @@
 //! The logged winners of a job's tasks. A new leader goes on from here, and each task counts here exactly once.
 
-use alloc::{collections::BTreeMap, string::String, vec::Vec};
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use chunkmill_state::{Digest, Hasher};
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,7 @@
 //! R and the range boundaries of incremental jobs: kept map outputs fit only a run that has the same.
 
-use alloc::{collections::VecDeque, vec::Vec};
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 

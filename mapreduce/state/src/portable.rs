@@ -1,6 +1,7 @@
 //! Stores a value as JSON inside bincode, so that its type can gain fields with no new format version.
 
-use alloc::{string::String, sync::Arc};
+use alloc::string::String;
+use alloc::sync::Arc;
 use core::ops::Deref;
 
 use serde::de::DeserializeOwned;

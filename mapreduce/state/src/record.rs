@@ -1,6 +1,8 @@
 //! All that the log holds about one job.
 
-use alloc::{string::String, sync::Arc, vec::Vec};
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state::HoldId;
 use chunkmill_state::{Digest, Hasher, List};

@@ -1,6 +1,8 @@
 //! A job's way into the table. Its files are pinned in a draft, in entries of bounded size, and one more admits it.
 
-use alloc::{boxed::Box, string::String, vec::Vec};
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state::{DfsPath, HoldId, Member, Namespace, Refusal};
 use chunkmill_state::{Context, Digest, Hasher};

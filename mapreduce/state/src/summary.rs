@@ -1,6 +1,7 @@
 //! What is kept of a job that has ended.
 
-use alloc::{string::String, vec::Vec};
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
@@ -88,7 +89,6 @@ pub struct Skipped {
 }
 
 impl Skipped {
-    #[doc(hidden)]
     pub fn new(file: String, offset: u64, key: Option<String>, bad_file: Option<String>) -> Self {
         Self { file, offset, key, bad_file }
     }

@@ -1,6 +1,11 @@
 //! The job table: it admits planned jobs, logs their tasks and winners, and publishes their output.
 
-use alloc::{borrow::ToOwned, collections::BTreeSet, format, string::String, sync::Arc, vec::Vec};
+use alloc::borrow::ToOwned;
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state::HoldId;
 use chunkmill_state::{Context, Digest, Digested, Hasher, Table};

@@ -1,6 +1,7 @@
 //! A job's winners by task, in copy-on-write pages: while a snapshot is written, a new winner copies one page.
 
-use alloc::{collections::BTreeMap, sync::Arc};
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};

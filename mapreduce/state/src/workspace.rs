@@ -1,6 +1,8 @@
 //! What the job table does to a file system, so that the same rules hold in the DFS and under `--local`.
 
-use alloc::{format, string::String, vec::Vec};
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state::{EntryKind, HoldId};
 use serde::{Deserialize, Serialize};

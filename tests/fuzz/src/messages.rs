@@ -6,11 +6,13 @@ use std::os::unix::net::UnixStream;
 use chunkmill_common::codec::{self, MAX_MESSAGE_BYTES};
 use chunkmill_common::identity::Token;
 use chunkmill_common::rpc;
-use chunkmill_dfs::origins::OriginTable;
-use chunkmill_dfs::{ChunkId, Extent, master, protocol as dfs};
+use chunkmill_dfs::{ChunkId, Extent};
+use chunkmill_dfs_protocol as dfs;
+use chunkmill_dfs_protocol::origins::OriginTable;
 use chunkmill_fuzz::{Fuzz, discover};
-use chunkmill_job::protocol::{self as task, Channel};
-use chunkmill_mapreduce::{link, protocol as jobs};
+use chunkmill_job::protocol as task;
+use chunkmill_job::protocol::Channel;
+use chunkmill_mapreduce_protocol::{link, services as jobs};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -25,7 +27,7 @@ pub fn parsers() -> Vec<Parser> {
         message::<Result<dfs::Response, chunkmill_dfs::Refusal>>(),
         message::<dfs::Heartbeat>(),
         message::<dfs::HeartbeatReply>(),
-        message::<master::Command>(),
+        message::<chunkmill_dfs_state::Command>(),
         message::<jobs::Request>(),
         message::<Result<jobs::Response, chunkmill_mapreduce::Error>>(),
         message::<jobs::Fetch>(),

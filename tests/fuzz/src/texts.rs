@@ -2,9 +2,10 @@
 
 use chunkmill::fuzz::{hadoop_shell, pipeline, s3_request};
 use chunkmill_common::identity::{Authority, Role, Secret, Token};
-use chunkmill_dfs::{ChunkId, DfsPath, Settings, pattern};
+use chunkmill_dfs::{ChunkId, DfsPath, Settings};
+use chunkmill_dfs_protocol::pattern;
 use chunkmill_fuzz::Fuzz;
-use chunkmill_mapreduce::ids::TaskId;
+use chunkmill_mapreduce_state::ids::TaskId;
 
 use crate::Parser;
 

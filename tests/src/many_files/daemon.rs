@@ -5,7 +5,6 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use chunkmill_common::identity::{Authority, ClusterFolder};
-use chunkmill_common::replicated;
 use chunkmill_dfs::{Client, ClusterStatus, DfsPath, Removal, WriteOptions};
 use futures_util::future::try_join_all;
 use serde::Serialize;
@@ -39,8 +38,8 @@ pub struct DaemonFigures {
 pub fn measure(cluster: &Cluster, Population { shape, namespace, replicas }: Population) -> DaemonFigures {
     let (folder, masters) = (cluster.folder(), ClusterFolder::load(cluster.folder()).unwrap().masters);
     fs::remove_dir_all(cluster.member_folder(MASTER).join("raft")).unwrap();
-    let state = chunkmill_mapreduce::master::Cluster::from(namespace);
-    replicated::form_with(cluster.member_folder(MASTER), &masters, state).unwrap();
+    let state = chunkmill_mapreduce_state::Cluster::from(namespace);
+    chunkmill_raft::form_with(cluster.member_folder(MASTER), &masters, state).unwrap();
     let fleet = Fleet::start(&Authority::load(folder).unwrap(), &masters, replicas);
     cluster.restart(MASTER);
     await_health(cluster, shape);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use chunkmill_common::identity::{Authority, MasterAddress, Role};
 use chunkmill_common::rpc::{Endpoint, Masters};
 use chunkmill_dfs::ChunkId;
-use chunkmill_dfs::protocol::{Heartbeats, Order};
+use chunkmill_dfs_protocol::{Heartbeats, Order};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::sleep;
 

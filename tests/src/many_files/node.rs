@@ -2,8 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use chunkmill_dfs::protocol::{Heartbeat, HeartbeatReply, Order, ReplicaState, Reporter, Vitals, Witnessed};
 use chunkmill_dfs::{ChunkId, NodeAddress};
+use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply, Order, ReplicaState, Reporter, Vitals, Witnessed};
 
 pub const RACKS: usize = 10;
 

@@ -4,10 +4,9 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use chunkmill_common::identity::{Authority, Identity, Role};
-use chunkmill_common::replicated::{Context, Machine};
-use chunkmill_dfs::master::{Command, Namespace};
-use chunkmill_dfs::protocol::{Commit, Outcome, WriteTarget, WrittenChunk};
 use chunkmill_dfs::{ChunkId, DfsPath, IfExists};
+use chunkmill_dfs_state::{Command, Commit, Namespace, Outcome, WriteTarget, WrittenChunk};
+use chunkmill_state::{Context, Machine};
 
 use super::node::{self, RACKS};
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use chunkmill_dfs::master::{Leader, Namespace};
-use chunkmill_dfs::protocol::Order;
+use chunkmill_dfs_master::Leader;
+use chunkmill_dfs_protocol::Order;
+use chunkmill_dfs_state::Namespace;
 use serde::Serialize;
 
 use super::node::Node;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use chunkmill_mapreduce::worker::confinement::Protection;
+use chunkmill_mapreduce_worker::confinement::Protection;
 use chunkmill_tests::{Cluster, Run, skip, wait_until};
 
 /// Prints the name of each thing that it manages to do.

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use chunkmill_common::identity::Token;
-use chunkmill_common::replicated::Backup;
-use chunkmill_mapreduce::master::Cluster as Metadata;
+use chunkmill_mapreduce_state::Cluster as Metadata;
+use chunkmill_raft::Backup;
 use chunkmill_tests::{Cluster, Run, Sandbox, wait_for, wait_until};
 use serde_json::Value;
 

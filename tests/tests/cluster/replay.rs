@@ -6,11 +6,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use chunkmill_common::codec::{Reader, decode_from};
-use chunkmill_common::replicated::{State, Time};
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::{DfsPath, Hidden};
 use chunkmill_mapreduce::JobReport;
 use chunkmill_mapreduce_state::Cluster;
+use chunkmill_state::{State, Time};
 use flate2::read::GzDecoder;
 use serde::Deserialize;
 

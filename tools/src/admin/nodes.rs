@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use chunkmill_dfs::Client;
-use chunkmill_dfs::protocol::{BalanceProgress, Blocker, Departure, DrainProgress, Operation};
+use chunkmill_dfs_client::MaintenanceExt;
+use chunkmill_dfs_protocol::{BalanceProgress, Blocker, DrainProgress};
+use chunkmill_dfs_state::{Departure, Operation};
 
 use crate::cli::units::{count, size};
 use crate::cli::{Progress, Stdout, note, quote};

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use chunkmill_dfs::protocol::Operation;
 use chunkmill_dfs::{Client, NodeState, Settings};
+use chunkmill_dfs_client::MaintenanceExt;
+use chunkmill_dfs_state::Operation;
 
 use crate::cli::units::{count, parse_setting};
 use crate::cli::{Stdout, note, print_json, table};

@@ -2,6 +2,7 @@
 
 use chunkmill_common::rpc::Release;
 use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, Health};
+use chunkmill_dfs_client::ConnectionExt;
 use serde_json::json;
 
 use super::recovery;

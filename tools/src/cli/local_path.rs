@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use chunkmill_dfs::scheme;
+use chunkmill_dfs_protocol::scheme;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
 /// Takes any path, UTF-8 or not, but no URI.

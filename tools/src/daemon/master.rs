@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use chunkmill_common::identity::MasterAddress;
-use chunkmill_common::replicated::{self, LogError};
-use chunkmill_dfs::master::{Doorkeeper, Master, Namespace};
-use chunkmill_mapreduce::master::{self, Cluster};
+use chunkmill_dfs_master::{Doorkeeper, Master};
+use chunkmill_dfs_state::Namespace;
+use chunkmill_mapreduce_state::Cluster;
+use chunkmill_raft::LogError;
 
 use super::Daemon;
 
 pub fn form(folder: &Path, masters: &[MasterAddress], namespace: Namespace) -> Result<(), LogError> {
-    replicated::form_with(folder, masters, Cluster::from(namespace))
+    chunkmill_raft::form_with(folder, masters, Cluster::from(namespace))
 }
 
 /// The masters in the folder's list and this one, which is not listed before it has got its vote.
@@ -35,7 +36,7 @@ pub(super) async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
             return Ok(());
         }
     };
-    let jobs = master::serve(&master, &daemon.endpoint, &daemon.folder, crate::jobs::program);
+    let jobs = chunkmill_mapreduce_server::serve(&master, &daemon.endpoint, &daemon.folder, crate::jobs::program);
     if let Some(http) = daemon.listen_for_http().await {
         http.serve_master(&master, &daemon.endpoint, &jobs, &daemon.folder);
     }

@@ -10,6 +10,7 @@ mod node;
 mod node_config;
 pub mod process;
 mod secrets;
+pub mod worker;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -20,18 +21,18 @@ use chunkmill_common::durable::{Disk, RealDisk};
 use chunkmill_common::identity::{ClusterFolder, MasterAddress, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::rpc::{Endpoint, Masters, RpcError};
-use chunkmill_dfs::protocol::Ping;
-pub use config::DaemonConfig;
+use chunkmill_dfs_protocol::Ping;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-pub use log::start_log;
-pub use new_log::NewLog;
-pub use node_config::{NodeConfig, Size};
 use rustix::process::Signal;
 
 use crate::cli::{Interrupts, Stdout, Stop};
 use crate::machine::home::Home;
 use crate::web::Listener;
+pub use config::DaemonConfig;
+pub use log::start_log;
+pub use new_log::NewLog;
+pub use node_config::{NodeConfig, Size};
 
 const PING_WAIT: Duration = Duration::from_secs(1);
 

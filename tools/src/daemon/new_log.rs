@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use anyhow::Context;
 use chunkmill_common::durable::{Disk, RealDisk};
 use chunkmill_common::identity::MasterAddress;
-use chunkmill_common::replicated::{self, Backup};
-use chunkmill_mapreduce::master::Cluster;
+use chunkmill_mapreduce_state::Cluster;
+use chunkmill_raft::Backup;
 
 use crate::cli::note;
 
@@ -36,7 +36,7 @@ impl NewLog {
     }
 
     pub fn set_old_aside(&self) -> anyhow::Result<()> {
-        if replicated::is_formed(&self.folder) {
+        if chunkmill_raft::is_formed(&self.folder) {
             let name = format!("{LOG}-until-{}", humantime::format_rfc3339_millis(SystemTime::now()));
             self.rename(&self.folder.join(LOG), &self.folder.join(&name))?;
             note(format_args!("The former metadata is in {}", self.folder.join(name).display()));
@@ -49,7 +49,7 @@ impl NewLog {
     }
 
     fn is_due(&self) -> bool {
-        replicated::is_formed(self.folder.join(DRAFT)) && !replicated::is_formed(&self.folder)
+        chunkmill_raft::is_formed(self.folder.join(DRAFT)) && !chunkmill_raft::is_formed(&self.folder)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> anyhow::Result<()> {

@@ -1,8 +1,7 @@
 //! The node daemon.
 
 use anyhow::Context;
-use chunkmill_dfs::node::{self, DuplicateNode, Node};
-use chunkmill_mapreduce::worker;
+use chunkmill_dfs_node::{DuplicateNode, Node};
 
 use super::Daemon;
 use crate::cli::Stop;
@@ -12,7 +11,7 @@ pub(super) async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
     let unusable = || format!("cannot use the [node] table of daemon.toml in {}", daemon.folder.display());
     config.check(&daemon.folder).with_context(unusable)?;
     let resources = config.resources();
-    let mut storage = node::NodeConfig::new(&daemon.folder, config.rack());
+    let mut storage = chunkmill_dfs_node::NodeConfig::new(&daemon.folder, config.rack());
     storage.disks = config.disk_folders(&daemon.folder);
     (storage.slots, storage.memory_bytes) = (resources.cores, resources.memory_bytes);
     storage.capacity = config.capacity.map(|size| size.0);
@@ -20,7 +19,7 @@ pub(super) async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
     let masters = daemon.masters();
     let node = Node::open(storage, masters.clone()).await?;
     let built_ins = std::env::current_exe().context("cannot find this program")?;
-    let worker = worker::start(&node, &daemon.folder, resources, built_ins, config.task_policy(&daemon.folder))?;
+    let worker = super::worker::start(&node, &daemon.folder, resources, built_ins, config.task_policy(&daemon.folder))?;
     if let Some(http) = daemon.listen_for_http().await {
         http.serve_node(&node, &worker);
     }

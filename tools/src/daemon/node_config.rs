@@ -4,9 +4,9 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
-use chunkmill_dfs::protocol::TooLong;
-use chunkmill_mapreduce::Resources;
-use chunkmill_mapreduce::worker::confinement::Policy;
+use chunkmill_dfs_protocol::TooLong;
+use chunkmill_mapreduce_protocol::resources::Resources;
+use chunkmill_mapreduce_worker::confinement::Policy;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::secrets;

@@ -1,6 +1,6 @@
 //! Groups small files, so that they share the round trips, threads and syncs that a large file has to itself.
 
-use chunkmill_dfs::Pack;
+use chunkmill_dfs_client::Pack;
 
 /// Small enough that several batches are under way at once, and large enough to hide the cost of each.
 const BATCH_BYTES: u64 = 16 << 20;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use chunkmill_dfs::{Client, Entry, EntryKind, Hidden};
+use chunkmill_dfs_client::ReadExt;
 
 use super::local_target::{Stage, cannot_write, check_parent, is_stream, kind_at, make_file};
 use super::merge::{self, Item};

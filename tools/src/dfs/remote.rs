@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Error, Hidden, IfExists, MAX_REPLICAS, PathError, Refusal};
-use chunkmill_dfs::{pattern, scheme};
+use chunkmill_dfs_client::BatchExt;
+use chunkmill_dfs_protocol::{pattern, scheme};
 
 use super::merge::Item;
 use super::naming::{self, Source};

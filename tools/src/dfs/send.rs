@@ -6,7 +6,9 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chunkmill_dfs::{Client, DfsPath, EntryKind, HoldId, Pack, Place, WriteOptions};
+use chunkmill_dfs::{Client, DfsPath, EntryKind, HoldId, Place, WriteOptions};
+use chunkmill_dfs_client::Pack;
+use chunkmill_dfs_client::PackExt;
 
 use super::batch::{self, Batch};
 use super::local_tree::{self, PIPE_SIZE, STANDARD_INPUT};

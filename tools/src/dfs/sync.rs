@@ -7,7 +7,10 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Fingerprint, Hidden, IfExists, WriteOptions};
+use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Hidden, IfExists, WriteOptions};
+use chunkmill_dfs_client::BatchExt;
+use chunkmill_dfs_client::Fingerprint;
+use chunkmill_dfs_client::FingerprintExt;
 use serde_json::json;
 
 use super::send::{self, Local, Sender};

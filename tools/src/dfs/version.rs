@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use anyhow::ensure;
 use chunkmill_dfs::{Client, Entry, FileDescription, Reader};
+use chunkmill_dfs_client::BatchExt;
+use chunkmill_dfs_client::ReadExt;
 
 use super::remote;
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Release, SOCKET_BUFFER_BYTES};
-use chunkmill_mapreduce::worker::confinement::Protection;
+use chunkmill_mapreduce_worker::confinement::Protection;
 use serde::Serialize;
 
 use super::probe::{Examined, Facts};

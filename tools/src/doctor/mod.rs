@@ -11,6 +11,7 @@ use anyhow::bail;
 use chunkmill_common::identity::{MasterAddress, Role};
 use chunkmill_common::rpc::{Endpoint, Release, RpcError};
 use chunkmill_dfs::{Client, ClusterStatus, DiskStatus, NodeState};
+use chunkmill_dfs_client::ConnectionExt;
 use diagnosis::{Disk, Finding, Patient, Severity};
 use futures_util::future::join_all;
 pub use probe::serve;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{self, CONNECT_TIMEOUT, Endpoint, Protocol, RpcError};
-use chunkmill_mapreduce::worker::confinement::Protection;
+use chunkmill_mapreduce_worker::confinement::Protection;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 

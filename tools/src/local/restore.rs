@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::ensure;
 use chunkmill_common::identity::{Authority, ClusterFolder, ClusterId};
 use chunkmill_common::lock::FolderLock;
-use chunkmill_common::replicated::{self, Backup};
-use chunkmill_mapreduce::master::Cluster;
+use chunkmill_mapreduce_state::Cluster;
+use chunkmill_raft::Backup;
 
 use super::LocalCluster;
 use crate::cli::quote;
@@ -16,7 +16,7 @@ use crate::machine::salvage::Salvage;
 impl LocalCluster {
     pub fn restore(&self, backup: &Path) -> anyhow::Result<()> {
         let _locks = self.lock_masters("restore")?;
-        replicated::check_backup(backup, self.id()?)?;
+        chunkmill_raft::check_backup(backup, self.id()?)?;
         self.replace_logs(&Backup::read(backup)?)
     }
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use chunkmill_common::identity::{Authority, CERTIFICATE_LIFETIME, ClusterFolder, Identity, Role};
 use chunkmill_common::lock::FolderLock;
-use chunkmill_dfs::master::Namespace;
 use chunkmill_dfs::{Client, ClusterStatus, NodeStatus};
+use chunkmill_dfs_client::MembersExt;
+use chunkmill_dfs_state::Namespace;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 

@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use chunkmill_common::identity::{Authority, ClusterFolder, Identity, MasterAddress, Role};
-use chunkmill_common::replicated;
-use chunkmill_dfs::master::Namespace;
 use chunkmill_dfs::{Client, Settings};
+use chunkmill_dfs_state::Namespace;
 
 use super::home::Home;
 use super::network::Network;
@@ -98,7 +97,7 @@ fn plan(arguments: &Arguments, cluster: &ClusterOption) -> anyhow::Result<(Maste
     for Founder { home, .. } in &founders {
         check_vacant(&home.folder, "see \"chunkmill status\", or choose another --dir")?;
         ensure!(
-            !replicated::is_formed(&home.folder),
+            !chunkmill_raft::is_formed(&home.folder),
             "{} holds a master's metadata; move it away, or choose another --dir",
             home.folder.display()
         );

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use chunkmill_common::identity::{ClusterFolder, ClusterId, Identity, NewKey, Role, Token};
 use chunkmill_common::lock::FolderLock;
-use chunkmill_common::{replicated, rpc};
+use chunkmill_common::rpc;
 use chunkmill_dfs::Client;
-use chunkmill_dfs::protocol::{Applicant, JoinRequest, Joining, NameWish};
+use chunkmill_dfs_protocol::{JoinRequest, Joining};
+use chunkmill_dfs_state::{Applicant, NameWish};
 
 use super::home::Home;
 use super::network::Network;
@@ -81,7 +82,10 @@ pub async fn run(arguments: Arguments, cluster: &ClusterOption) -> anyhow::Resul
 fn check_folder(home: &Home, token: &Token, force: bool) -> anyhow::Result<Option<ClusterId>> {
     let (folder, shown) = (&home.folder, home.folder.display());
     ensure!(!crate::local::is_local(folder), "{shown} is a local cluster; give the new member a --dir of its own");
-    ensure!(!replicated::is_formed(folder), "{shown} holds a master's metadata; move it away, or choose another --dir");
+    ensure!(
+        !chunkmill_raft::is_formed(folder),
+        "{shown} holds a master's metadata; move it away, or choose another --dir"
+    );
     ensure!(!FolderLock::is_held(folder), "a daemon runs in {shown}; stop it first, or choose another --dir");
     if !force {
         return check_vacant(folder, "choose another --dir, or replace its credentials with --force").map(|()| None);

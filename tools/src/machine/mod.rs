@@ -66,7 +66,7 @@ mod tests {
     #[test]
     fn any_login_or_host_gives_a_valid_name() {
         for name in ["", "_apt", "CORP\\ada lovelace", "ü", &"long".repeat(40)] {
-            chunkmill_dfs::Member::check_name(&format!("{}-master-1000", plain(name, "user"))).unwrap();
+            chunkmill_dfs_state::Member::check_name(&format!("{}-master-1000", plain(name, "user"))).unwrap();
         }
     }
 }

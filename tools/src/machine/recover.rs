@@ -7,7 +7,8 @@ use chunkmill_common::identity::{Authority, ClusterFolder, MasterAddress, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::rpc::Masters;
 use chunkmill_dfs::Client;
-use chunkmill_dfs::protocol::running_master;
+use chunkmill_dfs_client::ConnectionExt;
+use chunkmill_dfs_protocol::running_master;
 
 use super::home::Home;
 use super::network::Network;

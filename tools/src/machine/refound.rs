@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use chunkmill_common::identity::{Authority, ClusterFolder, MasterAddress, Role, Secret, Token};
 use chunkmill_common::lock::FolderLock;
-use chunkmill_common::replicated::Backup;
-use chunkmill_mapreduce::master::Cluster;
+use chunkmill_mapreduce_state::Cluster;
+use chunkmill_raft::Backup;
 
 use super::home::Home;
 use super::init::ADMIN;

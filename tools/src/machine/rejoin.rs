@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use chunkmill_common::identity::{ClusterFolder, Identity, Role, Token};
 use chunkmill_common::rpc;
 use chunkmill_dfs::Client;
-use chunkmill_dfs::protocol::{JoinRequest, Joining};
+use chunkmill_dfs_protocol::{JoinRequest, Joining};
 
 use super::await_service;
 use super::home::Home;

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use chunkmill_common::identity::{Authority, ClusterId};
-use chunkmill_common::replicated::{self, Backup, LogError};
 use chunkmill_common::rpc::{Endpoint, within};
 use chunkmill_dfs::NodeAddress;
-use chunkmill_dfs::master::Secrets;
-use chunkmill_dfs::node::metadata_copy::{self, Rebuilt};
-use chunkmill_dfs::protocol::{CopyFetch, CopyInquiry, CopyPosition};
-use chunkmill_mapreduce::master::Cluster;
+use chunkmill_dfs_node::metadata_copy::{self, Rebuilt};
+use chunkmill_dfs_protocol::{CopyFetch, CopyInquiry, CopyPosition};
+use chunkmill_dfs_state::Secrets;
+use chunkmill_mapreduce_state::Cluster;
+use chunkmill_raft::{Backup, LogError};
 use futures_util::future::join_all;
 
 use crate::cli::{note, units};
@@ -72,7 +72,7 @@ impl Salvage {
     /// Reads the folder of a master, which the caller has locked. `cluster` is the one that it must be of.
     pub async fn read_master(&mut self, name: &str, folder: &Path, cluster: Option<ClusterId>) -> anyhow::Result<()> {
         NewLog::finish_interrupted(folder)?;
-        if !replicated::is_formed(folder) {
+        if !chunkmill_raft::is_formed(folder) {
             return Ok(());
         }
         let (mut state, is_whole) = match Backup::<Cluster>::of_master(folder).await {

@@ -3,8 +3,8 @@
 use std::fmt::{Display, Write};
 use std::time::SystemTime;
 
-use chunkmill_mapreduce::ids::{Kind, TaskId};
 use chunkmill_mapreduce::{JobReport, JobState};
+use chunkmill_mapreduce_state::ids::{Kind, TaskId};
 
 use crate::cli::{note, units};
 

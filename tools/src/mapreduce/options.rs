@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use chunkmill_job::protocol::{CsvOptions, Input, Output};
-use chunkmill_mapreduce::spec::Options;
-use chunkmill_mapreduce::{Codec, Format, Invocation, Job};
+use chunkmill_mapreduce::{Codec, Format, Job};
+use chunkmill_mapreduce_client::Invocation;
+use chunkmill_mapreduce_client::JobExt;
+use chunkmill_mapreduce_protocol::spec::Options;
 use chunkmill_streaming::{Script, SimpleCommand, simple_commands};
 use clap::value_parser;
 

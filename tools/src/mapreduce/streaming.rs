@@ -4,6 +4,7 @@ use std::{env, io};
 
 use anyhow::anyhow;
 use chunkmill_mapreduce::{Error, Job};
+use chunkmill_mapreduce_client::JobExt;
 use chunkmill_streaming::STREAMING_JOB;
 use chunkmill_streaming::hadoop::{Request, Shipped, Store, Submission};
 

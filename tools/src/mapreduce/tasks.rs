@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 use chunkmill_mapreduce::AttemptLog;
+use chunkmill_mapreduce_client::ReplayExt;
 
 use super::follow::Runner;
 use super::summary;
@@ -76,7 +77,7 @@ impl Replay {
         let secrets =
             cluster.choose().map(|chosen| chosen.folder).into_iter().chain(crate::cli::data_folder()).collect();
         let replayed =
-            job.replay(chunkmill_mapreduce::Replay { task, under, output, unconfined, secrets }, stop).await?;
+            job.replay(chunkmill_mapreduce_client::Replay { task, under, output, unconfined, secrets }, stop).await?;
         if let Some(error) = replayed.error {
             bail!("{} failed here: {error}", replayed.task);
         }

@@ -1,8 +1,11 @@
 //! The operations that the gateway has. What each of them takes is listed in `operations`.
 
-use s3s::{S3, S3Request, S3Response, S3Result, dto::*};
+use s3s::dto::*;
+use s3s::{S3, S3Request, S3Response, S3Result};
 
-use super::{buckets, completion, copy, error::Explain, front::Call, list, multipart, naming, read, write};
+use super::error::Explain;
+use super::front::Call;
+use super::{buckets, completion, copy, list, multipart, naming, read, write};
 
 type Reply<T> = S3Result<S3Response<T>>;
 

@@ -1,10 +1,14 @@
 //! Buckets, which are the top-level folders.
 
-use chunkmill_dfs::object::ObjectChange;
+use chunkmill_dfs_state::object::ObjectChange;
 use s3s::dto::{Bucket, CreateBucketInput, ListBucketsInput, ListBucketsOutput};
 use s3s::{S3ErrorCode, S3Result, s3_error};
 
-use super::{conditions::time, error::Explain, front::Call, list::Token, naming};
+use super::conditions::time;
+use super::error::Explain;
+use super::front::Call;
+use super::list::Token;
+use super::naming;
 
 /// Amazon's limit for one answer. Clients that do not ask for pages do not expect any.
 const MAX_LISTED: usize = 10_000;

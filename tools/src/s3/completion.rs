@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use chunkmill_dfs::object::{Key, MAX_PARTS, Object, ObjectChange, ObjectRefusal, Objects, PAGE_LIMIT, Tag, Upload};
 use chunkmill_dfs::{Place, Refusal};
+use chunkmill_dfs_client::Objects;
+use chunkmill_dfs_state::object::{Key, MAX_PARTS, Object, ObjectChange, ObjectRefusal, PAGE_LIMIT, Tag, Upload};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::header::{HeaderMap, HeaderName};
 use s3s::crypto::{Checksum, Md5};
@@ -12,7 +13,9 @@ use s3s::{S3ErrorCode, S3Request, S3Result, s3_error};
 
 use super::checksums::{self, ChecksumType};
 use super::conditions::{Wanted, etag};
-use super::{error::Explain, front::Call, headers, multipart, read};
+use super::error::Explain;
+use super::front::Call;
+use super::{headers, multipart, read};
 
 /// Of the parts that must be read for their checksums.
 const PARTS_AT_ONCE: usize = 4;

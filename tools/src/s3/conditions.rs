@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-use chunkmill_dfs::object::{Condition, Key, Object, Objects, Tag};
+use chunkmill_dfs_client::Objects;
+use chunkmill_dfs_state::object::{Condition, Key, Object, Tag};
 use hyper::header::{self, HeaderMap, HeaderValue};
 use s3s::dto::{self, ETag, Timestamp, TimestampFormat};
 use s3s::{S3Error, S3Result, s3_error};

@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use chunkmill_dfs::object::{Condition, Key, Object, ObjectChange, ObjectRefusal, Tag, Terms};
 use chunkmill_dfs::{Error, Refusal};
+use chunkmill_dfs_state::object::{Condition, Key, Object, ObjectChange, ObjectRefusal, Tag, Terms};
 use hyper::HeaderMap;
 use s3s::crypto::{Checksum, Md5};
 use s3s::dto::{
@@ -13,8 +13,10 @@ use s3s::dto::{
 use s3s::{S3Request, S3Result, s3_error};
 
 use super::conditions::{self, OF_SOURCE, Verdict, Wanted, etag, time};
+use super::error::Explain;
+use super::front::Call;
 use super::read::{self, READER_BYTES};
-use super::{checksums, error::Explain, front::Call, headers, multipart, naming, write};
+use super::{checksums, headers, multipart, naming, write};
 
 pub const SOURCE: &str = "x-amz-copy-source";
 /// How often a copy starts again because its source has just been replaced.

@@ -1,6 +1,7 @@
 //! The file system's errors as S3 reports them.
 
-use chunkmill_dfs::{Error, PathError, Refusal, object::ObjectRefusal};
+use chunkmill_dfs::{Error, PathError, Refusal};
+use chunkmill_dfs_state::object::ObjectRefusal;
 use hyper::StatusCode;
 use s3s::{S3Error, S3ErrorCode as Code, S3Result};
 

@@ -2,21 +2,26 @@
 
 use std::sync::{Arc, OnceLock};
 
-use chunkmill_dfs::object::Objects;
+use chunkmill_dfs_client::ConnectionExt;
+use chunkmill_dfs_client::Objects;
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{self, HeaderValue};
-use hyper::{HeaderMap, Method, Request, StatusCode, Uri, http::Extensions};
+use hyper::http::Extensions;
+use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
 use s3s::access::{S3Access, S3AccessContext};
 use s3s::auth::{S3Auth, SecretKey};
 use s3s::config::{S3Config, StaticConfigProvider};
+use s3s::route::S3Route;
 use s3s::service::S3ServiceBuilder;
-use s3s::{Body, HttpResponse, S3Error, S3Request, S3Response, S3Result, route::S3Route, s3_error};
+use s3s::{Body, HttpResponse, S3Error, S3Request, S3Response, S3Result, s3_error};
 
+use super::budget::Budget;
+use super::error::Explain;
+use super::intake::Intake;
+use super::naming::AnyFolder;
 use super::payload::{self, MAX_XML_BYTES};
 use super::screen::{self, Query};
-use super::{
-    budget::Budget, checksums, conditions, copy, error::Explain, intake::Intake, naming::AnyFolder, operations,
-};
+use super::{checksums, conditions, copy, operations};
 
 /// What all requests share.
 pub struct Gateway {

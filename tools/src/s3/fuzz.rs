@@ -1,6 +1,6 @@
 //! A request's head, whatever it holds, put to all that the gateway reads of it by itself.
 
-use chunkmill_dfs::object::{Tag, Upload};
+use chunkmill_dfs_state::object::{Tag, Upload};
 use hyper::header::{ETAG, RANGE};
 use hyper::{HeaderMap, Method, Uri};
 use s3s::dto::Range;

@@ -1,7 +1,8 @@
 //! Issuing, listing and removing access keys.
 
 use anyhow::anyhow;
-use chunkmill_dfs::object::{ObjectChange, Objects, Secret};
+use chunkmill_dfs_client::Objects;
+use chunkmill_dfs_state::object::{ObjectChange, Secret};
 use data_encoding::BASE32_NOPAD;
 use serde::Serialize;
 

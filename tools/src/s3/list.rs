@@ -1,6 +1,6 @@
 //! Both versions of ListObjects, and ListMultipartUploads. The master decides what a page holds.
 
-use chunkmill_dfs::object::{Listed, Listing, PAGE_LIMIT, Query, Upload};
+use chunkmill_dfs_state::object::{Listed, Listing, PAGE_LIMIT, Query, Upload};
 use data_encoding::HEXLOWER;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use s3s::dto::{
@@ -10,7 +10,9 @@ use s3s::dto::{
 use s3s::{S3Result, s3_error};
 
 use super::conditions::{etag, time};
-use super::{error::Explain, front::Call, naming};
+use super::error::Explain;
+use super::front::Call;
+use super::naming;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 

@@ -29,7 +29,7 @@ mod server;
 mod settings;
 mod write;
 
-use chunkmill_dfs::object::Objects;
+use chunkmill_dfs_client::Objects;
 
 use crate::cli::ClusterChoice;
 

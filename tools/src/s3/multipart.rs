@@ -1,7 +1,7 @@
 //! Multipart uploads. All their state is the master's, so each request may come to another gateway.
 
 use chunkmill_dfs::Place;
-use chunkmill_dfs::object::{Condition, MAX_PARTS, Object, ObjectChange, Upload};
+use chunkmill_dfs_state::object::{Condition, MAX_PARTS, Object, ObjectChange, Upload};
 use s3s::dto::{
     AbortMultipartUploadInput, CreateMultipartUploadInput, CreateMultipartUploadOutput, ListPartsInput,
     ListPartsOutput, Part, UploadPartInput, UploadPartOutput,
@@ -10,7 +10,11 @@ use s3s::{S3Request, S3Response, S3Result, s3_error};
 
 use super::checksums::{self, ChecksumType};
 use super::conditions::{etag, time};
-use super::{error::Explain, front::Call, headers, list::page_size, naming, write::Incoming};
+use super::error::Explain;
+use super::front::Call;
+use super::list::page_size;
+use super::write::Incoming;
+use super::{headers, naming};
 
 pub fn upload(bucket: &str, key: &str, id: &str) -> S3Result<Upload> {
     let path = naming::file(naming::key(bucket, key)?)?;

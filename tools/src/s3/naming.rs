@@ -1,7 +1,9 @@
 //! Buckets and keys as paths. A key that is not a path as it stands is refused, never tidied.
 
-use chunkmill_dfs::{DfsPath, object::Key};
-use s3s::{S3Result, s3_error, validation::NameValidation};
+use chunkmill_dfs::DfsPath;
+use chunkmill_dfs_state::object::Key;
+use s3s::validation::NameValidation;
+use s3s::{S3Result, s3_error};
 
 use super::error::Explain;
 

@@ -2,16 +2,22 @@
 
 use std::ops::Range;
 
-use chunkmill_dfs::{Reader, object::Object};
+use chunkmill_dfs::Reader;
+use chunkmill_dfs_state::object::Object;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http_body_util::StreamBody;
+use hyper::Uri;
+use hyper::body::Frame;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use hyper::{Uri, body::Frame};
 use s3s::dto::{self, GetObjectInput, GetObjectOutput, HeadObjectInput, HeadObjectOutput, StreamingBlob};
 use s3s::{Body, S3Request, S3Response, S3Result, s3_error};
 
+use super::checksums::Verifier;
 use super::conditions::{self, Verdict, Wanted, etag, time};
-use super::{checksums::Verifier, error::Explain, front::Call, headers, naming, screen::Query};
+use super::error::Explain;
+use super::front::Call;
+use super::screen::Query;
+use super::{headers, naming};
 
 /// What a reader fetches ahead, at most.
 pub const READER_BYTES: u64 = 32 << 20;

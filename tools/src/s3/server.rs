@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use chunkmill_dfs::object::Objects;
-use hyper::{server::conn::http1, service::service_fn};
+use chunkmill_dfs_client::Objects;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -18,7 +20,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::{front::Gateway, intake::STALL};
+use super::front::Gateway;
+use super::intake::STALL;
 use crate::cli::{ClusterChoice, Interrupts, Stdout, Stop};
 
 /// Further clients wait in the kernel's queue. With the process's other files, this fits the usual limit of 1,024.

@@ -1,6 +1,7 @@
 //! What each client must be told in order to use a gateway.
 
-use chunkmill_dfs::object::Objects;
+use chunkmill_dfs_client::ConnectionExt;
+use chunkmill_dfs_client::Objects;
 use clap::ValueEnum;
 use hyper::Uri;
 

@@ -1,7 +1,8 @@
 //! PutObject, the taking of any body into a file, and deletion.
 
-use chunkmill_dfs::object::{Condition, ObjectChange, Objects, Tag, Terms};
 use chunkmill_dfs::{IfExists, Place, WriteOptions, Writer};
+use chunkmill_dfs_client::Objects;
+use chunkmill_dfs_state::object::{Condition, ObjectChange, Tag, Terms};
 use futures_util::{StreamExt, stream};
 use hyper::HeaderMap;
 use s3s::dto::{
@@ -11,9 +12,12 @@ use s3s::dto::{
 use s3s::{S3Request, S3Response, S3Result, TrailingHeaders, s3_error};
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::checksums::Verifier;
 use super::conditions::{Tags, Wanted, etag};
+use super::error::Explain;
+use super::front::Call;
 use super::intake::MAX_AWS_CHUNK_BYTES;
-use super::{checksums::Verifier, error::Explain, front::Call, headers, naming};
+use super::{headers, naming};
 
 const MAX_DELETIONS: usize = 1000;
 /// Enough at once for the master to log them in a few batches.

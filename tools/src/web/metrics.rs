@@ -1,9 +1,9 @@
 //! The figures for Prometheus, read afresh at each scrape. Those of the whole cluster come from the leader alone.
 
-use chunkmill_dfs::node::Node;
 use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, NodeState, NodeStatus};
-use chunkmill_mapreduce::master::overview::Census;
-use chunkmill_mapreduce::worker::load::Load;
+use chunkmill_dfs_node::Node;
+use chunkmill_mapreduce_server::overview::Census;
+use chunkmill_mapreduce_worker::load::Load;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};

@@ -16,16 +16,16 @@ use std::sync::Arc;
 
 use chunkmill_common::rpc::{Endpoint, Masters};
 use chunkmill_dfs::ClusterStatus;
-use chunkmill_dfs::master::Master;
-use chunkmill_dfs::node::Node;
-use chunkmill_mapreduce::master::Cluster;
-use chunkmill_mapreduce::master::overview::Overview;
-use chunkmill_mapreduce::worker;
+use chunkmill_dfs_client::ConnectionExt;
+use chunkmill_dfs_master::Master;
+use chunkmill_dfs_node::Node;
+use chunkmill_mapreduce_server::overview::Overview;
+use chunkmill_mapreduce_state::Cluster;
+
+use self::access::Key;
 pub use config::WebConfig;
 pub use link::Link;
 pub use listener::Listener;
-
-use self::access::Key;
 
 /// What a master's pages are made from.
 struct Site {
@@ -45,7 +45,7 @@ impl Listener {
         self.serve(routes::router(site).merge(probes));
     }
 
-    pub fn serve_node(self, node: &Node, worker: &worker::Running) {
+    pub fn serve_node(self, node: &Node, worker: &crate::daemon::worker::Running) {
         let probes = probes::of_node(node.clone(), worker.gauge(), self.metrics_token());
         self.serve(probes);
     }

@@ -8,8 +8,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
 use chunkmill_dfs::DiskState;
-use chunkmill_dfs::node::Node;
-use chunkmill_mapreduce::worker::load::Load;
+use chunkmill_dfs_node::Node;
+use chunkmill_mapreduce_worker::load::Load;
 
 use super::listener::Peer;
 use super::{Site, access, metrics};

@@ -6,11 +6,11 @@ use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::routing::{MethodRouter, get};
 use axum::{Router, middleware};
-use chunkmill_dfs::master::Host;
 use chunkmill_dfs::{DfsPath, Place, Refusal};
-use chunkmill_mapreduce::ids::TaskId;
-use chunkmill_mapreduce::master::Excerpt;
-use chunkmill_mapreduce::master::overview::JobView;
+use chunkmill_dfs_master::Host;
+use chunkmill_mapreduce_server::Excerpt;
+use chunkmill_mapreduce_server::overview::JobView;
+use chunkmill_mapreduce_state::ids::TaskId;
 use maud::html;
 use serde::Deserialize;
 

@@ -1,13 +1,11 @@
 //! The authority that the masters share, and the invitations by which members come to be signed by it.
 
-use alloc::{
-    borrow::ToOwned,
-    collections::{BTreeMap, BTreeSet},
-    format,
-    string::String,
-    sync::Arc,
-    vec::Vec,
-};
+use alloc::borrow::ToOwned;
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use chunkmill_state::identity::{Identity, PublicKey, Role, SecretDigest, StoredAuthority};
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,8 @@
 //! Appending. A record is written to chunks of its own, and the entry that commits it adds them to the file. The log
 //! thus puts records in order, and a record is there once or not at all.
 
-use super::{Namespace, inode::File};
+use super::Namespace;
+use super::inode::File;
 use crate::{Extent, IfExists, Place, Refusal, Stamp, WriteTarget};
 
 impl Namespace {

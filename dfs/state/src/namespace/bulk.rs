@@ -1,11 +1,12 @@
 //! Requests about many files at once, such as the commit of a pack: small files that lie end to end in shared chunks.
 
-use alloc::{borrow::ToOwned, collections::BTreeSet, format, vec::Vec};
+use alloc::borrow::ToOwned;
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::vec::Vec;
 
-use super::{
-    Namespace,
-    inode::{Attributes, File},
-};
+use super::Namespace;
+use super::inode::{Attributes, File};
 use crate::{
     BATCH_PATHS, DfsPath, Entry, EntryKind, Extent, FileDescription, HoldId, IfExists, PACK_FILES, PackCommit,
     PackedFile, Page, Place, Refusal, WriteTarget,

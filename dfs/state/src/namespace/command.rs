@@ -2,15 +2,14 @@
 
 use alloc::string::String;
 
-use chunkmill_state::{
-    Context, Machine,
-    codec::{CodecError, Format},
-    identity::Identity,
-};
+use chunkmill_state::codec::{CodecError, Format};
+use chunkmill_state::identity::Identity;
+use chunkmill_state::{Context, Machine};
 use serde::{Deserialize, Serialize};
 
 use super::{AdmissionCommand, Namespace, Step};
-use crate::{Change, Commit, Mark, NodeAddress, Operation, Outcome, PackCommit, Refusal, WriteTarget, object::Terms};
+use crate::object::Terms;
+use crate::{Change, Commit, Mark, NodeAddress, Operation, Outcome, PackCommit, Refusal, WriteTarget};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {

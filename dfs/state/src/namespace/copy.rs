@@ -8,11 +8,9 @@ use core::time::Duration;
 use chunkmill_state::{Digest, Hasher, Table};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Namespace, STEP_BUDGET,
-    edit::check_reach,
-    inode::{File, Inode},
-};
+use super::edit::check_reach;
+use super::inode::{File, Inode};
+use super::{Namespace, STEP_BUDGET};
 use crate::{CopyProgress, DfsPath, EntryKind, Hidden, HoldId, IfExists, Place, Refusal};
 
 /// How long a half-made copy waits for its next step.

@@ -1,14 +1,13 @@
 //! Changes to files and folders. Each first checks everything, and then takes steps that cannot fail.
 
-use alloc::{borrow::ToOwned, vec::Vec};
+use alloc::borrow::ToOwned;
+use alloc::vec::Vec;
 
-use super::{
-    Namespace, STEP_BUDGET,
-    inode::{Attributes, File, FolderId, Inode, Reach},
-};
+use super::inode::{Attributes, File, FolderId, Inode, Reach};
+use super::{Namespace, STEP_BUDGET};
+use crate::path::opening;
 use crate::{
     DfsPath, EntryKind, Extent, Fate, Hidden, IfExists, MAX_REPLICAS, PathError, Place, Refusal, Removal, Stamp,
-    path::opening,
 };
 
 const MAX_ATTRIBUTE_BYTES: usize = 8 << 10;

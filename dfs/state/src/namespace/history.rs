@@ -1,6 +1,7 @@
 //! Which ids this log has issued, and the safe mode that begins when it proves not to be the latest log.
 
-use alloc::{collections::BTreeSet, vec::Vec};
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
 
 use chunkmill_state::{Digest, Hasher};
 use serde::{Deserialize, Serialize};

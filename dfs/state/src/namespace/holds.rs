@@ -1,11 +1,13 @@
 //! Holds: scratch folders, trash and open writes, their expiry, and the freeing of what they leave behind.
 
-use alloc::{borrow::ToOwned, string::String};
+use alloc::borrow::ToOwned;
+use alloc::string::String;
 
 use chunkmill_state::{Digest, Hasher, PagedMap, Table};
 use serde::{Deserialize, Serialize};
 
-use super::{Namespace, STEP_BUDGET, Touched, inode::FolderId};
+use super::inode::FolderId;
+use super::{Namespace, STEP_BUDGET, Touched};
 use crate::{DfsPath, HoldId, Refusal, Timestamp, Uptime, Usage, WriteId};
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,6 +1,9 @@
 //! The records of files and folders. A file of one extent takes 56 bytes and no allocation.
 
-use alloc::{collections::BTreeMap, string::String, sync::Arc, vec::Vec};
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use chunkmill_state::{Digest, Hasher};

@@ -1,11 +1,13 @@
 //! The table of members: who has joined, with which grants, and who has been revoked.
 
-use alloc::{borrow::ToOwned, sync::Arc};
+use alloc::borrow::ToOwned;
+use alloc::sync::Arc;
 
 use chunkmill_state::identity::{Identity, Role};
 
 use super::Namespace;
-use crate::{Grants, Member, Refusal, path::opening};
+use crate::path::opening;
+use crate::{Grants, Member, Refusal};
 
 impl Namespace {
     pub fn member(&self, name: &str) -> Option<&Member> {

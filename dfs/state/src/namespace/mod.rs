@@ -26,22 +26,26 @@ pub mod v1;
 mod view;
 mod writes;
 
-use alloc::{collections::BTreeMap, string::String, sync::Arc};
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::sync::Arc;
 
 use chunkmill_state::{Context, Digest, Digested, Hasher};
 use serde::{Deserialize, Serialize};
 
-pub use self::{
-    admission::AdmissionCommand,
-    chunks::{ChunkTable, Fate, Touched},
-    command::{Answer, Command},
-    compaction::{Edit, FileKey, Relocation, Step},
-    holds::Keeper,
-    secrets::Secrets,
-};
-use self::{
-    compaction::Compaction, copy::Copying, history::History, holds::Holds, inode::FolderId, tree::Tree, upkeep::Errands,
-};
+pub use self::admission::AdmissionCommand;
+pub use self::chunks::{ChunkTable, Fate, Touched};
+pub use self::command::{Answer, Command};
+use self::compaction::Compaction;
+pub use self::compaction::{Edit, FileKey, Relocation, Step};
+use self::copy::Copying;
+use self::history::History;
+use self::holds::Holds;
+pub use self::holds::Keeper;
+use self::inode::FolderId;
+pub use self::secrets::Secrets;
+use self::tree::Tree;
+use self::upkeep::Errands;
 use crate::{HoldId, Member, NodeAddress, Settings, Space, Timestamp, Uptime};
 
 /// The entries and extents that one command may copy, change or free. Unit tests take many small steps.

@@ -1,13 +1,12 @@
 //! Questions about files and folders.
 
-use alloc::{format, vec::Vec};
+use alloc::format;
+use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
-use super::{
-    Namespace,
-    inode::{File, FolderId, Inode},
-    tree::Tree,
-};
+use super::Namespace;
+use super::inode::{File, FolderId, Inode};
+use super::tree::Tree;
 use crate::{DfsPath, Entry, FileDescription, Hidden, Page, Place, Refusal, Usage};
 
 impl Namespace {

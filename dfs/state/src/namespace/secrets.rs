@@ -2,15 +2,17 @@
 //!
 //! No digest covers a secret, so a copy without them comes to the same digests as the masters do.
 
-use alloc::{collections::BTreeMap, string::String, sync::Arc, vec::Vec};
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use chunkmill_state::identity::StoredAuthority;
 
-use super::{AdmissionCommand, Command, Namespace, admission::Admission};
-use crate::{
-    Change,
-    object::{AccessKey, ObjectChange, Secret},
-};
+use super::admission::Admission;
+use super::{AdmissionCommand, Command, Namespace};
+use crate::Change;
+use crate::object::{AccessKey, ObjectChange, Secret};
 
 /// What a copy on a node lacks. Invitations are not among them, since nobody can tell which were used meanwhile.
 #[derive(Default)]

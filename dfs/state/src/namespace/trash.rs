@@ -1,8 +1,11 @@
 //! The trash: each thing removed or overwritten lies in a hold of its own until `trash-for` has passed.
 
-use alloc::{vec, vec::Vec};
+use alloc::vec;
+use alloc::vec::Vec;
 
-use super::{Namespace, STEP_BUDGET, holds::Purpose, inode::Inode};
+use super::holds::Purpose;
+use super::inode::Inode;
+use super::{Namespace, STEP_BUDGET};
 use crate::{DfsPath, HoldId, IfExists, Mark, Member, Place, Refusal, TrashEntry};
 
 /// The key of one thing in the trash.

@@ -1,14 +1,13 @@
 //! What administrators have asked for, kept in the log so that any leader carries it on.
 
-use alloc::{
-    collections::BTreeMap,
-    string::{String, ToString},
-};
+use alloc::collections::BTreeMap;
+use alloc::string::{String, ToString};
 
 use serde::{Deserialize, Serialize};
 
 use super::Namespace;
-use crate::{Departure, NodeAddress, Operation, Refusal, path::opening};
+use crate::path::opening;
+use crate::{Departure, NodeAddress, Operation, Refusal};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Errands {

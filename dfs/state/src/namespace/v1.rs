@@ -2,34 +2,28 @@
 //!
 //! Its commands are encoded as today's are. A change to one of those, or to what it does, must leave the old here.
 
-use alloc::{
-    borrow::ToOwned,
-    collections::BTreeMap,
-    string::{String, ToString},
-    sync::Arc,
-    vec,
-    vec::Vec,
-};
+use alloc::borrow::ToOwned;
+use alloc::collections::BTreeMap;
+use alloc::string::{String, ToString};
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
 
-use chunkmill_state::{
-    Context, Digested, Machine, Migrate, Table,
-    codec::{self, CodecError},
-    identity::{PublicKey, SecretDigest, StoredAuthority},
-};
+use chunkmill_state::codec::{self, CodecError};
+use chunkmill_state::identity::{PublicKey, SecretDigest, StoredAuthority};
+use chunkmill_state::{Context, Digested, Machine, Migrate, Table};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Answer, Command, Edit, Fate, Step, admission,
-    chunks::{Chunk, ChunkTable},
-    compaction::{Compaction, Forwarding},
-    copy::Copying,
-    history::History,
-    holds::Holds,
-    inode::{Attributes, File},
-    objects::{AccessKeys, Uploads},
-    tree::Tree,
-    upkeep::Errands,
-};
+use super::chunks::{Chunk, ChunkTable};
+use super::compaction::{Compaction, Forwarding};
+use super::copy::Copying;
+use super::history::History;
+use super::holds::Holds;
+use super::inode::{Attributes, File};
+use super::objects::{AccessKeys, Uploads};
+use super::tree::Tree;
+use super::upkeep::Errands;
+use super::{Answer, Command, Edit, Fate, Step, admission};
 use crate::{
     Change, ChunkId, DfsPath, Extent, HoldId, Mark, Member, NodeAddress, Operation, Outcome, Place, Refusal, Settings,
     Stamp, Terms, Timestamp, Uptime,

@@ -2,7 +2,9 @@
 
 use alloc::vec;
 
-use super::{Namespace, inode::Inode, tree::Tree};
+use super::Namespace;
+use super::inode::Inode;
+use super::tree::Tree;
 use crate::{DfsPath, Grants, Place};
 
 impl Namespace {

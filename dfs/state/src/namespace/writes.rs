@@ -1,13 +1,14 @@
 //! Opening a write, and committing it so that its file appears whole.
 
-use alloc::{borrow::ToOwned, collections::BTreeSet, format, vec::Vec};
+use alloc::borrow::ToOwned;
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::vec::Vec;
 
-use super::{
-    Namespace,
-    edit::check_replicas,
-    holds::Purpose,
-    inode::{Attributes, File},
-};
+use super::Namespace;
+use super::edit::check_replicas;
+use super::holds::Purpose;
+use super::inode::{Attributes, File};
 use crate::{Commit, EntryKind, Extent, Refusal, WRITE_LEASE, WriteId, WriteTarget, WrittenChunk};
 
 impl Namespace {

@@ -1,6 +1,8 @@
 //! The hashes by which version 1 told that earlier work could stand.
 
-use alloc::{collections::BTreeSet, string::String, vec::Vec};
+use alloc::collections::BTreeSet;
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state::{Hidden, Namespace};
 use chunkmill_state::{List, codec};

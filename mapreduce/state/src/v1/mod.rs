@@ -10,9 +10,17 @@ mod splits;
 mod stored;
 mod submission;
 
-use alloc::{borrow::ToOwned, boxed::Box, collections::BTreeSet, format, string::String, sync::Arc, vec, vec::Vec};
+use alloc::borrow::ToOwned;
+use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
 
-use chunkmill_dfs_state::{self as dfs, Change, HoldId, IfExists, Namespace, Place, Removal};
+use chunkmill_dfs_state as dfs;
+use chunkmill_dfs_state::{Change, HoldId, IfExists, Namespace, Place, Removal};
 use chunkmill_state::codec::{self, CodecError};
 use chunkmill_state::{Context, Digest, Machine};
 use serde::Deserialize;

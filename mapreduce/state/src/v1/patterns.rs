@@ -1,6 +1,11 @@
 //! What a pattern matched in version 1.
 
-use alloc::{borrow::ToOwned, collections::BTreeSet, format, string::String, vec, vec::Vec};
+use alloc::borrow::ToOwned;
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec;
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state::{DfsPath, EntryKind, Namespace};
 

@@ -1,10 +1,8 @@
 //! What version 1's rules read of a job's JSON. Keys are hashes of the encoding of some of these types.
 
-use alloc::{
-    collections::BTreeMap,
-    string::{String, ToString},
-    vec::Vec,
-};
+use alloc::collections::BTreeMap;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 
 use chunkmill_state::codec::CodecError;
 use serde::{Deserialize, Serialize};

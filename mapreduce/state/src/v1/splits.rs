@@ -1,6 +1,7 @@
 //! How version 1 cut a job into tasks.
 
-use alloc::{vec, vec::Vec};
+use alloc::vec;
+use alloc::vec::Vec;
 
 use chunkmill_state::List;
 use xxhash_rust::xxh3::xxh3_64;

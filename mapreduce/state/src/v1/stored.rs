@@ -1,12 +1,10 @@
 //! The state as version 1 stored it, and its migration. Ledgers and lineages are stored as they were.
 
-use alloc::{
-    borrow::ToOwned,
-    collections::{BTreeMap, BTreeSet},
-    string::String,
-    sync::Arc,
-    vec::Vec,
-};
+use alloc::borrow::ToOwned;
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state::{HoldId, Namespace};
 use chunkmill_state::{Migrate, Table};

@@ -1,12 +1,10 @@
 //! Which submissions version 1 turned into jobs, and with what plan.
 
-use alloc::{
-    borrow::ToOwned,
-    collections::BTreeSet,
-    string::{String, ToString},
-    sync::Arc,
-    vec::Vec,
-};
+use alloc::borrow::ToOwned;
+use alloc::collections::BTreeSet;
+use alloc::string::{String, ToString};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state::{DfsPath, EntryKind, HoldId, IfExists, Member, Namespace};
 use chunkmill_state::identity::Role;

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use chunkmill_job::protocol::Counters;
-use chunkmill_mapreduce::hold::attempt_place;
-use chunkmill_mapreduce::ids::{AttemptId, Kind, MapsHash, OutputName};
-use chunkmill_mapreduce::link::{Blame, Duty, End, Failure, Made, Notice, Step, Success};
-use chunkmill_mapreduce::places::OutputPlace;
-use chunkmill_mapreduce::portable::Portable;
-use chunkmill_mapreduce::worker::wants::{Batch, Held, Wants};
+use chunkmill_mapreduce_protocol::link::{Blame, Duty, End, Failure, Made, Notice, Step, Success};
+use chunkmill_mapreduce_protocol::places::OutputPlace;
+use chunkmill_mapreduce_state::hold::attempt_place;
+use chunkmill_mapreduce_state::ids::{AttemptId, Kind, MapsHash, OutputName};
+use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_worker::wants::{Batch, Held, Wants};
 
 use super::desk::CHUNK_BYTES;
 use super::worker::{Output, address_of};

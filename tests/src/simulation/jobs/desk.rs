@@ -7,16 +7,18 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use chunkmill_common::codec;
-use chunkmill_common::replicated::{Machine, State, Time};
 use chunkmill_common::rpc::RequestId;
-use chunkmill_dfs::protocol::{Change, Commit, Departure, Outcome, WriteTarget, WrittenChunk};
-use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Place, Settings, master as dfs};
+use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Place, Settings};
+use chunkmill_dfs_state as dfs;
+use chunkmill_dfs_state::{Change, Commit, Departure, Outcome, WriteTarget, WrittenChunk};
 use chunkmill_mapreduce::AttemptLog;
-use chunkmill_mapreduce::ids::{AttemptId, JobId};
-use chunkmill_mapreduce::master::chronicle::{Chronicle, Happening};
-use chunkmill_mapreduce::master::plan::Tree;
-use chunkmill_mapreduce::master::site::{Site, Unlogged};
+use chunkmill_mapreduce_master::coordinator::backend::{Site, Unlogged};
+use chunkmill_mapreduce_master::history::timeline::{Chronicle, Happening};
+use chunkmill_mapreduce_master::plan::Tree;
+use chunkmill_mapreduce_server::DfsTree;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
 use chunkmill_mapreduce_state::{Answer, Cluster, Command, JobAnswer, JobCommand, JobTable, Stage};
+use chunkmill_state::{Machine, State, Time};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use tokio::sync::oneshot;
@@ -161,7 +163,7 @@ impl Site for Desk {
 
     fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn Tree) -> R) -> BoxFuture<'static, R> {
         let view = self.view();
-        ready(work(&view.log.machine().jobs, &view.log.machine().namespace)).boxed()
+        ready(work(&view.log.machine().jobs, &DfsTree(&view.log.machine().namespace))).boxed()
     }
 
     fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {

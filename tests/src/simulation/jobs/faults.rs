@@ -1,12 +1,11 @@
 //! What goes wrong: much during the storm, and perhaps one thing for good.
 
 use chunkmill_dfs::Removal;
-use chunkmill_dfs::master::Command;
-use chunkmill_dfs::protocol::{Change, Operation};
-use chunkmill_mapreduce::hold::attempt_place;
-use chunkmill_mapreduce::ids::JobId;
-use chunkmill_mapreduce::link::Notice;
-use chunkmill_mapreduce::master::site::Site;
+use chunkmill_dfs_state::{Change, Command, Operation};
+use chunkmill_mapreduce_master::coordinator::backend::Site;
+use chunkmill_mapreduce_protocol::link::Notice;
+use chunkmill_mapreduce_state::hold::attempt_place;
+use chunkmill_mapreduce_state::ids::JobId;
 
 use super::worker::address_of;
 use super::{DEAD_AFTER_MS, Event, LONGEST_DELAY_MS, STORM_MS, World};

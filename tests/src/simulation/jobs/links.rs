@@ -1,8 +1,8 @@
 //! The links between workers and leaders. A link keeps order, so a lost message breaks it, and each end learns of
 //! that in its own time. What was sent before still arrives, perhaps after the next link has opened.
 
-use chunkmill_mapreduce::link::{Notice, Order};
-use chunkmill_mapreduce::master::coordinator::{Input, LinkId};
+use chunkmill_mapreduce_master::coordinator::{Input, LinkId};
+use chunkmill_mapreduce_protocol::link::{Notice, Order};
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 

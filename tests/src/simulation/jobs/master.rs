@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use chunkmill_common::rpc::RequestId;
-use chunkmill_dfs::{Place, master as dfs};
-use chunkmill_mapreduce::master::coordinator::{Coordinator, Input};
+use chunkmill_dfs::Place;
+use chunkmill_dfs_state as dfs;
+use chunkmill_mapreduce_master::coordinator::{Coordinator, Input};
 use chunkmill_mapreduce_state::{Answer, Command, JobAnswer};
 use futures_util::FutureExt;
 

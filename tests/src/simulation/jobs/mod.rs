@@ -20,10 +20,10 @@ mod worker;
 
 use std::time::{Duration, Instant};
 
-use chunkmill_mapreduce::ids::AttemptId;
-use chunkmill_mapreduce::link::Order;
-use chunkmill_mapreduce::master::coordinator::Input;
-use chunkmill_mapreduce::worker::wants::Batch;
+use chunkmill_mapreduce_master::coordinator::Input;
+use chunkmill_mapreduce_protocol::link::Order;
+use chunkmill_mapreduce_state::ids::AttemptId;
+use chunkmill_mapreduce_worker::wants::Batch;
 
 use self::faults::Weather;
 use self::links::Link;

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chunkmill_dfs::master::{Command, Namespace};
-use chunkmill_dfs::{Hidden, Uptime};
-use chunkmill_mapreduce::hold::place;
-use chunkmill_mapreduce::ids::{AttemptId, JobId, Kind, TaskId};
-use chunkmill_mapreduce::link::{Blame, Order, Step};
+use chunkmill_dfs::Hidden;
+use chunkmill_dfs_state::{Command, Namespace, Uptime};
 use chunkmill_mapreduce::{Attempts, JobReport, JobState};
+use chunkmill_mapreduce_protocol::link::{Blame, Order, Step};
+use chunkmill_mapreduce_state::hold::place;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, Kind, TaskId};
 
 use super::attempt::{COUNTER_GROUP, part_name};
 use super::users::{Wish, output_of};

@@ -1,10 +1,9 @@
 //! Pipeline stages that have succeeded are asked for again. One must run exactly if its input or output has changed.
 
 use chunkmill_dfs::Removal;
-use chunkmill_dfs::master::Command;
-use chunkmill_dfs::protocol::Change;
-use chunkmill_mapreduce::hold::place;
-use chunkmill_mapreduce::master::site::Site;
+use chunkmill_dfs_state::{Change, Command};
+use chunkmill_mapreduce_master::coordinator::backend::Site;
+use chunkmill_mapreduce_state::hold::place;
 use chunkmill_mapreduce_state::{Ending, JobAnswer};
 
 use super::users::{Wish, input_of, output_of};

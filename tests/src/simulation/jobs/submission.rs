@@ -3,9 +3,9 @@
 use std::cell::Cell;
 
 use chunkmill_common::rpc::RequestId;
-use chunkmill_mapreduce::master::site::Site;
-use chunkmill_mapreduce::master::submitting::{SubmissionLog, submit};
-use chunkmill_mapreduce::spec::JobSpec;
+use chunkmill_mapreduce_master::coordinator::backend::Site;
+use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_server::submission::{SubmissionLog, submit};
 use chunkmill_mapreduce_state::{Answer, Cluster, Command, DraftId, JobAnswer, SubmissionCommand};
 use futures_util::FutureExt;
 

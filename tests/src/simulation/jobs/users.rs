@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use chunkmill_common::rpc::RequestId;
 use chunkmill_job::protocol::{Description, Splitting};
-use chunkmill_mapreduce::hold::place;
-use chunkmill_mapreduce::ids::{JobId, TaskId};
-use chunkmill_mapreduce::link::Progress;
-use chunkmill_mapreduce::master::coordinator::Input;
-use chunkmill_mapreduce::portable::Portable;
-use chunkmill_mapreduce::spec::{JobSpec, Options, PipelineStage};
+use chunkmill_mapreduce_master::coordinator::Input;
+use chunkmill_mapreduce_protocol::link::Progress;
+use chunkmill_mapreduce_protocol::spec::{JobSpec, Options, PipelineStage};
+use chunkmill_mapreduce_state::hold::place;
+use chunkmill_mapreduce_state::ids::{JobId, TaskId};
+use chunkmill_mapreduce_state::portable::Portable;
 use chunkmill_mapreduce_state::{Command, Ending, JobAnswer, JobCommand};
 use tokio::sync::oneshot;
 

@@ -5,9 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use chunkmill_dfs::NodeAddress;
-use chunkmill_mapreduce::ids::{AttemptId, JobId, OutputName};
-use chunkmill_mapreduce::link::{Brief, End, Hello, Made, Notice, Order, Step, Success};
-use chunkmill_mapreduce::places::OutputPlace;
+use chunkmill_mapreduce_protocol::link::{Brief, End, Hello, Made, Notice, Order, Step, Success};
+use chunkmill_mapreduce_protocol::places::OutputPlace;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, OutputName};
 
 use super::attempt::Attempt;
 use super::{Checked, Event, World};

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use chunkmill_dfs::{DfsPath, FileDescription, master::Command, protocol::Change};
+use chunkmill_dfs::{DfsPath, FileDescription};
+use chunkmill_dfs_state::{Change, Command};
 
-use super::{Checked, Event, World, files::Files, log::Log};
+use super::files::Files;
+use super::log::Log;
+use super::{Checked, Event, World};
 
 struct Backup {
     snapshot: Vec<u8>,

@@ -1,13 +1,12 @@
 //! Simulated clients: they write, pack, append to, rename, copy and remove a few files, retry, and die.
 
 use chunkmill_common::rpc::RequestId;
-use chunkmill_dfs::{
-    DfsPath, IfExists, Place, Removal,
-    master::Command,
-    protocol::{Allocation, Change, Commit, Outcome, PackCommit, PackedFile, WriteTarget, WrittenChunk},
-};
+use chunkmill_dfs::{DfsPath, IfExists, Place, Removal};
+use chunkmill_dfs_protocol::Allocation;
+use chunkmill_dfs_state::{Change, Command, Commit, Outcome, PackCommit, PackedFile, WriteTarget, WrittenChunk};
 
-use super::{Checked, Event, World, node::index_at};
+use super::node::index_at;
+use super::{Checked, Event, World};
 
 const NAMES: u8 = 12;
 /// Most appends go to the first few names. Nothing else changes the very first, so that any backup must bring it back.

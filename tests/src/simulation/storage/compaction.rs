@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use chunkmill_dfs::{
-    ChunkId,
-    master::{Command, Rewrite, Search, Step, plan_compaction},
-    origins::OriginTable,
-    protocol::{Allocation, Outcome, RewriteOrder, WriteId},
-};
+use chunkmill_dfs::ChunkId;
+use chunkmill_dfs_master::{Rewrite, Search, plan_compaction};
+use chunkmill_dfs_protocol::origins::OriginTable;
+use chunkmill_dfs_protocol::{Allocation, RewriteOrder};
+use chunkmill_dfs_state::{Command, Outcome, Step, WriteId};
 
-use super::{Checked, Event, World, node::index_at};
+use super::node::index_at;
+use super::{Checked, Event, World};
 
 /// What the present leader has in hand.
 #[derive(Default)]

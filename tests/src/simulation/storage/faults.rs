@@ -1,12 +1,11 @@
 //! What goes wrong during the storm, and its end.
 
-use chunkmill_dfs::{
-    ChunkId,
-    master::Command,
-    protocol::{Operation, WRITE_LEASE, Witnessed},
-};
+use chunkmill_dfs::ChunkId;
+use chunkmill_dfs_protocol::Witnessed;
+use chunkmill_dfs_state::{Command, Operation, WRITE_LEASE};
 
-use super::{Event, STORM_MS, World, node::Stored};
+use super::node::Stored;
+use super::{Event, STORM_MS, World};
 
 impl World {
     pub(super) fn inject_fault(&mut self) {

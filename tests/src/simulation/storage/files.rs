@@ -2,11 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use chunkmill_dfs::{
-    ChunkId, DfsPath, Extent, FileDescription, Hidden, IfExists,
-    master::{Command, Fate},
-    protocol::{Change, Commit},
-};
+use chunkmill_dfs::{ChunkId, DfsPath, Extent, FileDescription, Hidden, IfExists};
+use chunkmill_dfs_state::{Change, Command, Commit, Fate};
 
 use super::{Checked, World};
 

@@ -1,11 +1,9 @@
 //! The committed log, with snapshots taken along the way. Replaying it from any of them must give the live state.
 
-use chunkmill_common::{
-    codec::{self, Reader},
-    replicated::{Machine, Reign, State, Time},
-    rpc::RequestId,
-};
-use chunkmill_dfs::master::{Answer, Command, Namespace};
+use chunkmill_common::codec::{self, Reader};
+use chunkmill_common::rpc::RequestId;
+use chunkmill_dfs_state::{Answer, Command, Namespace};
+use chunkmill_state::{Machine, Reign, State, Time};
 
 use super::Checked;
 

@@ -1,12 +1,14 @@
 //! The simulated masters: one committed log, its leader, and perhaps a deposed leader that does not know it yet.
 
-use chunkmill_dfs::{
-    Settings, Uptime,
-    master::{Command, Leader, Namespace},
-    protocol::{Change, Heartbeat, HeartbeatReply},
-};
+use chunkmill_dfs::Settings;
+use chunkmill_dfs_master::Leader;
+use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply};
+use chunkmill_dfs_state::{Change, Command, Namespace, Uptime};
 
-use super::{Checked, Event, TICK_MS, World, compaction::Compactor, log::Log, orders::Hearing};
+use super::compaction::Compactor;
+use super::log::Log;
+use super::orders::Hearing;
+use super::{Checked, Event, TICK_MS, World};
 
 /// How long a deposed leader goes on answering.
 pub(super) const LINGER_MS: u64 = 2000;

@@ -19,20 +19,17 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
-use chunkmill_dfs::{
-    ChunkId,
-    protocol::{Heartbeat, HeartbeatReply},
-};
+use chunkmill_dfs::ChunkId;
+use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply};
 
-use self::{
-    backups::Backups,
-    clients::{Request, Write},
-    files::Contents,
-    master::Masters,
-    node::Node,
-    oracle::Oracle,
-};
-use super::{Checked, Summary, agenda::Agenda};
+use self::backups::Backups;
+use self::clients::{Request, Write};
+use self::files::Contents;
+use self::master::Masters;
+use self::node::Node;
+use self::oracle::Oracle;
+use super::agenda::Agenda;
+use super::{Checked, Summary};
 
 /// Faults and requests go on for this long. The cluster must then settle by the deadline.
 const STORM_MS: u64 = 12_000;

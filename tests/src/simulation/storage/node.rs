@@ -1,14 +1,10 @@
 //! A simulated node: a disk of replicas that are sound or not, and the real reporter.
 
-use std::{
-    collections::BTreeMap,
-    net::{Ipv4Addr, SocketAddr},
-};
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
 
-use chunkmill_dfs::{
-    ChunkId,
-    protocol::{HeartbeatReply, Order, ReplicaState, Reporter, Vitals, Witnessed},
-};
+use chunkmill_dfs::ChunkId;
+use chunkmill_dfs_protocol::{HeartbeatReply, Order, ReplicaState, Reporter, Vitals, Witnessed};
 
 use super::{Checked, Event, World};
 

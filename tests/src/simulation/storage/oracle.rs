@@ -2,19 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chunkmill_dfs::{
-    ChunkId, Uptime,
-    master::{Answer, Fate, NodeEvent},
-    protocol::WRITE_LEASE,
-};
+use chunkmill_dfs::ChunkId;
+use chunkmill_dfs_master::NodeEvent;
+use chunkmill_dfs_state::{Answer, Fate, Uptime, WRITE_LEASE};
 
-use super::{
-    Checked, LONGEST_DELAY_MS, World,
-    clients::Request,
-    files::Files,
-    master::LINGER_MS,
-    node::{Node, Stored, index_at},
-};
+use super::clients::Request;
+use super::files::Files;
+use super::master::LINGER_MS;
+use super::node::{Node, Stored, index_at};
+use super::{Checked, LONGEST_DELAY_MS, World};
 
 /// A replica that a fault destroyed. The master cannot be blamed for counting on it until it has been told.
 struct Loss {

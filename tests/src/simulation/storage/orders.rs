@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chunkmill_dfs::{
-    master::Fate,
-    protocol::{Heartbeat, HeartbeatReply, Order},
-};
+use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply, Order};
+use chunkmill_dfs_state::Fate;
 
 use super::{Checked, TICK_MS, World};
 

@@ -13,15 +13,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use board::{Board, Outcome, State};
-use chunkmill_mapreduce::spec::PipelineStage;
-use chunkmill_mapreduce::{Error, Job, resolve_links};
-use file::{Params, PipelineFile, Stage};
-use plan::{Footprint, Plan};
+use chunkmill_mapreduce::{Error, Job};
+use chunkmill_mapreduce_client::JobExt;
+use chunkmill_mapreduce_client::NamedPathsExt;
+use chunkmill_mapreduce_client::StageExt;
+use chunkmill_mapreduce_local::resolve_links;
+use chunkmill_mapreduce_protocol::spec::PipelineStage;
 
 use super::follow::{self, Runner};
 use super::values;
 use crate::cli::{ClusterOption, Stdout, Stop, print_json, table};
+use board::{Board, Outcome, State};
+use file::{Params, PipelineFile, Stage};
+use plan::{Footprint, Plan};
 
 /// Each local job starts a task on every core, so more at once would only take more memory.
 const MOST_LOCAL_JOBS: usize = 4;

@@ -2,7 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use chunkmill_dfs::{is_hidden, pattern};
+use chunkmill_dfs_protocol::pattern;
+use chunkmill_dfs_state::is_hidden;
 
 /// Makes a path absolute, and gives two names of one place the same spelling.
 pub type Resolve<'a> = &'a dyn Fn(&Path) -> PathBuf;

@@ -3,11 +3,11 @@
 mod axes;
 mod timeline;
 
-use chunkmill_mapreduce::ids::TaskId;
+use chunkmill_mapreduce_state::ids::TaskId;
 use maud::{Markup, html};
-pub use timeline::timeline;
 
 use super::pages::words::{percent, size, task_address};
+pub use timeline::timeline;
 
 const HEIGHT: u64 = 104;
 /// Past this, a column stands for several partitions and shows the largest.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use chunkmill_mapreduce::master::chronicle::{Bar, Fate, Lane, Timeline};
+use chunkmill_mapreduce_master::history::timeline::{Bar, Fate, Lane, Timeline};
 use maud::{Markup, html};
 
 use super::axes;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, NodeState, NodeStatus};
 use chunkmill_mapreduce::JobReport;
-use chunkmill_mapreduce::master::overview::Census;
-use chunkmill_mapreduce::portable::Portable;
+use chunkmill_mapreduce_server::overview::Census;
+use chunkmill_mapreduce_state::portable::Portable;
 use maud::{Markup, html};
 
 use super::parts::{badge, card, empty, meter, table, tile};

@@ -1,8 +1,8 @@
 //! One job: how far it is, how it went, and where the time and the bytes went.
 
-use chunkmill_mapreduce::master::chronicle::{Chronicle, Flow};
-use chunkmill_mapreduce::master::overview::JobView;
 use chunkmill_mapreduce::{JobReport, JobState};
+use chunkmill_mapreduce_master::history::timeline::{Chronicle, Flow};
+use chunkmill_mapreduce_server::overview::JobView;
 use chunkmill_streaming::Script;
 use maud::{Markup, html};
 

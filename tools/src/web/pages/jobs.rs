@@ -1,9 +1,9 @@
 //! The list of jobs.
 
-use chunkmill_mapreduce::master::chronicle::Flow;
-use chunkmill_mapreduce::master::overview::Census;
-use chunkmill_mapreduce::portable::Portable;
 use chunkmill_mapreduce::{JobReport, JobState};
+use chunkmill_mapreduce_master::history::timeline::Flow;
+use chunkmill_mapreduce_server::overview::Census;
+use chunkmill_mapreduce_state::portable::Portable;
 use maud::{Markup, html};
 
 use super::Page;

@@ -1,9 +1,9 @@
 //! A job's attempts, a page of tasks at a time, and what one task printed.
 
 use chunkmill_mapreduce::AttemptLog;
-use chunkmill_mapreduce::ids::{Kind, TaskId};
-use chunkmill_mapreduce::master::chronicle::Fate;
-use chunkmill_mapreduce::master::overview::JobView;
+use chunkmill_mapreduce_master::history::timeline::Fate;
+use chunkmill_mapreduce_server::overview::JobView;
+use chunkmill_mapreduce_state::ids::{Kind, TaskId};
 use maud::{Markup, html};
 
 use super::Page;

@@ -1,11 +1,11 @@
 use chunkmill_job::protocol::{Description, Splitting};
 use chunkmill_mapreduce::JobReport;
-use chunkmill_mapreduce::ids::{AttemptId, JobId, TaskId};
-use chunkmill_mapreduce::link::{Blame, End, Failure, Made, Success};
-use chunkmill_mapreduce::master::chronicle::{Chronicle, Happening};
-use chunkmill_mapreduce::master::overview::JobView;
-use chunkmill_mapreduce::portable::Portable;
-use chunkmill_mapreduce::spec::JobSpec;
+use chunkmill_mapreduce_master::history::timeline::{Chronicle, Happening};
+use chunkmill_mapreduce_protocol::link::{Blame, End, Failure, Made, Success};
+use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_server::overview::JobView;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId};
+use chunkmill_mapreduce_state::portable::Portable;
 
 use super::words::{number, span};
 

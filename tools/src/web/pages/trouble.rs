@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use chunkmill_mapreduce::JobReport;
-use chunkmill_mapreduce::master::chronicle::{Bar, Fate, Loss, Timeline};
+use chunkmill_mapreduce_master::history::timeline::{Bar, Fate, Loss, Timeline};
 use maud::{Markup, html};
 
 use super::parts::{badge, card, table};

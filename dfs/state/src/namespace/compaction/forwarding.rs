@@ -2,7 +2,9 @@
 //!
 //! It speaks of bytes and not of files, so it serves a reader whose file has since been moved, lengthened or replaced.
 
-use alloc::{collections::VecDeque, vec, vec::Vec};
+use alloc::collections::VecDeque;
+use alloc::vec;
+use alloc::vec::Vec;
 use core::time::Duration;
 
 use chunkmill_state::{Digest, Hasher, Table};

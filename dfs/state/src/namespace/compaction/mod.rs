@@ -7,7 +7,9 @@
 mod forwarding;
 mod search;
 
-use alloc::{collections::BTreeSet, string::String, vec::Vec};
+use alloc::collections::BTreeSet;
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use chunkmill_state::{Digest, Hasher};
 use compact_str::CompactString;
@@ -15,11 +17,9 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::forwarding::Forwarding;
 use self::search::Search;
-use super::{
-    Answer, Namespace,
-    holds::Purpose,
-    inode::{FolderId, Inode},
-};
+use super::holds::Purpose;
+use super::inode::{FolderId, Inode};
+use super::{Answer, Namespace};
 use crate::{ChunkId, Extent, Fate, Outcome, Refusal, Touched, Uptime, WRITE_LEASE, WriteId};
 
 /// The log entries of compaction.

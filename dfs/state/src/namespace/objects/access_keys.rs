@@ -1,16 +1,18 @@
 //! The keys with which S3 clients sign. A key has no rights of its own: it stands for its owner.
 
-use alloc::{borrow::ToOwned, collections::BTreeMap, string::String, vec::Vec};
+use alloc::borrow::ToOwned;
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use chunkmill_state::{Digest, Hasher, PagedMap, Table};
 use serde::{Deserialize, Serialize};
 
-use super::{super::Namespace, Person};
-use crate::{
-    Refusal,
-    object::{AccessKey, Listing, MAX_KEYS_PER_MEMBER, ObjectRefusal, PAGE_LIMIT, Secret},
-    path::opening,
-};
+use super::super::Namespace;
+use super::Person;
+use crate::Refusal;
+use crate::object::{AccessKey, Listing, MAX_KEYS_PER_MEMBER, ObjectRefusal, PAGE_LIMIT, Secret};
+use crate::path::opening;
 
 /// Of an id and a secret alike.
 const MAX_BYTES: usize = 128;

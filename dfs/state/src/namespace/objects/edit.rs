@@ -2,17 +2,11 @@
 
 use alloc::vec::Vec;
 
-use super::{
-    super::{
-        Namespace,
-        inode::{Inode, Origin},
-    },
-    Person, label,
-};
-use crate::{
-    Commit, DfsPath, EntryKind, IfExists, Place, Refusal, Removal, Usage,
-    object::{Condition, Key, ObjectRefusal, Tag, Terms},
-};
+use super::super::Namespace;
+use super::super::inode::{Inode, Origin};
+use super::{Person, label};
+use crate::object::{Condition, Key, ObjectRefusal, Tag, Terms};
+use crate::{Commit, DfsPath, EntryKind, IfExists, Place, Refusal, Removal, Usage};
 
 impl Namespace {
     /// Commits a write as an object, or in an upload's hold as a part.

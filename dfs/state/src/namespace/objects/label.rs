@@ -5,10 +5,8 @@
 use alloc::borrow::ToOwned;
 
 use super::super::inode::{Attributes, File};
-use crate::{
-    Place, Refusal, Stamp,
-    object::{MAX_HEADER_BYTES, Object, Tag},
-};
+use crate::object::{MAX_HEADER_BYTES, Object, Tag};
+use crate::{Place, Refusal, Stamp};
 
 const ATTRIBUTE: &str = "s3";
 

@@ -1,20 +1,19 @@
 //! Buckets and their keys, in the byte order of whole keys. A page costs what it shows, whatever lies around it.
 
-use alloc::{borrow::ToOwned, boxed::Box, collections::BTreeMap, format, string::String, vec::Vec};
+use alloc::borrow::ToOwned;
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
-use super::{
-    super::{
-        Namespace,
-        inode::{FolderId, Inode, Origin},
-        tree::Tree,
-    },
-    Person, label,
-};
-use crate::{
-    DfsPath, Refusal, Timestamp, Usage,
-    object::{Listed, Listing, Object, PAGE_LIMIT, Query},
-};
+use super::super::Namespace;
+use super::super::inode::{FolderId, Inode, Origin};
+use super::super::tree::Tree;
+use super::{Person, label};
+use crate::object::{Listed, Listing, Object, PAGE_LIMIT, Query};
+use crate::{DfsPath, Refusal, Timestamp, Usage};
 
 /// An entry of a folder under its key there: its name, and after a folder's a slash.
 type Keyed<'a> = (String, &'a Inode);

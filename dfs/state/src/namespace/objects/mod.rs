@@ -10,16 +10,13 @@ use alloc::vec::Vec;
 
 use chunkmill_state::identity::Role;
 
-pub(super) use self::{access_keys::AccessKeys, uploads::Uploads};
-use super::{
-    Answer, Namespace,
-    inode::{FolderId, Inode},
-    tree::Tree,
-};
-use crate::{
-    DfsPath, Member, Outcome, Refusal,
-    object::{Key, Object, ObjectAnswer, ObjectChange, ObjectRead, ObjectRefusal, Tag},
-};
+pub(super) use self::access_keys::AccessKeys;
+pub(super) use self::uploads::Uploads;
+use super::inode::{FolderId, Inode};
+use super::tree::Tree;
+use super::{Answer, Namespace};
+use crate::object::{Key, Object, ObjectAnswer, ObjectChange, ObjectRead, ObjectRefusal, Tag};
+use crate::{DfsPath, Member, Outcome, Refusal};
 
 /// The user or administrator on whose behalf a request is made.
 struct Person(Member);

@@ -1,26 +1,18 @@
 //! Multipart uploads. Each is a hold whose files are its parts, and completing it joins their extents.
 
-use alloc::{
-    format,
-    string::{String, ToString},
-    vec::Vec,
-};
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 
 use chunkmill_state::{Digest, Hasher, PagedMap, Table};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{
-    super::{
-        Namespace,
-        inode::{File, Inode},
-    },
-    Person, label,
-};
-use crate::{
-    DfsPath, Extent, HoldId, Mark, Place, Refusal, Timestamp,
-    object::{Condition, Listing, MAX_PARTS, Object, ObjectRefusal, Query, Tag, UPLOAD_LIFETIME, Upload},
-};
+use super::super::Namespace;
+use super::super::inode::{File, Inode};
+use super::{Person, label};
+use crate::object::{Condition, Listing, MAX_PARTS, Object, ObjectRefusal, Query, Tag, UPLOAD_LIFETIME, Upload};
+use crate::{DfsPath, Extent, HoldId, Mark, Place, Refusal, Timestamp};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(in super::super) struct Uploads {

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use chunkmill_state::identity::Role;
 
 use super::{Driver, at};
+use crate::object::{
+    Condition, Key, Listing, Object, ObjectAnswer, ObjectChange, ObjectRead, ObjectRefusal, Query, Secret, Tag, Terms,
+    UPLOAD_LIFETIME, Upload,
+};
 use crate::{
     Answer, Change, ChunkId, Command, Commit, DfsPath, Fate, Grants, IfExists, Member, Outcome, Place, Refusal,
     WriteTarget, WrittenChunk,
-    object::{
-        Condition, Key, Listing, Object, ObjectAnswer, ObjectChange, ObjectRead, ObjectRefusal, Query, Secret, Tag,
-        Terms, UPLOAD_LIFETIME, Upload,
-    },
 };
 
 /// The name under which the driver itself acts.

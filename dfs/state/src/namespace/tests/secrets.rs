@@ -2,16 +2,12 @@
 
 use core::time::Duration;
 
-use chunkmill_state::{
-    Digest, codec,
-    identity::{Identity, PublicKey, Role, SecretDigest, StoredAuthority},
-};
+use chunkmill_state::identity::{Identity, PublicKey, Role, SecretDigest, StoredAuthority};
+use chunkmill_state::{Digest, codec};
 
 use super::{Command, Driver, Namespace, at};
-use crate::{
-    AdmissionCommand, Applicant, Change, DfsPath, Grants, NameWish, Terms,
-    object::{ObjectChange, Secret},
-};
+use crate::object::{ObjectChange, Secret};
+use crate::{AdmissionCommand, Applicant, Change, DfsPath, Grants, NameWish, Terms};
 
 /// Every secret here has this in it.
 const HUSH: &str = "hushhushhushhushhushhushhushhush";

@@ -12,11 +12,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use chunkmill_dfs::NodeAddress;
-use chunkmill_mapreduce::ids::{AttemptId, TaskId};
-use chunkmill_mapreduce::master::coordinator::Input;
-use chunkmill_mapreduce::master::site::Site;
 use chunkmill_mapreduce::{JobReport, JobState};
-pub use leader::Cost;
+use chunkmill_mapreduce_master::coordinator::Input;
+use chunkmill_mapreduce_master::coordinator::backend::Site;
+use chunkmill_mapreduce_state::ids::{AttemptId, TaskId};
 use serde::Serialize;
 
 use self::leader::Leader;
@@ -24,6 +23,7 @@ use self::places::Places;
 use self::worker::Worker;
 use super::attempt::COUNTER_GROUP;
 use crate::simulation::agenda::Agenda;
+pub use leader::Cost;
 
 const TICK_MS: u64 = 50;
 const STATUS_EVERY_MS: u64 = 1000;

@@ -1,8 +1,8 @@
 //! What the workers have been told of where map outputs lie. All are sent the same bytes in the same order, so these
 //! are read only once, and a worker need only count how many it has had.
 
-use chunkmill_mapreduce::ids::MapsHash;
-use chunkmill_mapreduce::places::{OutputPlace, PlaceList};
+use chunkmill_mapreduce_protocol::places::{OutputPlace, PlaceList};
+use chunkmill_mapreduce_state::ids::MapsHash;
 
 pub(super) struct Places {
     pub messages: u64,

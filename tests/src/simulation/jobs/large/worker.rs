@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use chunkmill_mapreduce::hold::attempt_place;
-use chunkmill_mapreduce::ids::{AttemptId, MapsHash, OutputName};
-use chunkmill_mapreduce::link::{Brief, Duty, End, Hello, Made, Notice, Order, Progress, Success};
-use chunkmill_mapreduce::master::coordinator::{Input, LinkId};
-use chunkmill_mapreduce::portable::Portable;
+use chunkmill_mapreduce_master::coordinator::{Input, LinkId};
+use chunkmill_mapreduce_protocol::link::{Brief, Duty, End, Hello, Made, Notice, Order, Progress, Success};
+use chunkmill_mapreduce_state::hold::attempt_place;
+use chunkmill_mapreduce_state::ids::{AttemptId, MapsHash, OutputName};
+use chunkmill_mapreduce_state::portable::Portable;
 
 use super::{Event, World};
 use crate::simulation::jobs::attempt::{counters, part_name};

@@ -1,0 +1,66 @@
+//! The digest of the state after the latest entry. Each entry vouches for the state before it; this vouches for the
+//! state after the last, so that a replay is checked to its end.
+//!
+//! It is written before an entry is answered, and is never synced. An older one is just as true, and a torn one is none.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use chunkmill_common::codec::Format;
+
+use crate::applier::ApplyError;
+
+const FILE_NAME: &str = "applied";
+/// The machine's format, the entry's index, the digest, and a CRC-32 of these.
+const RECORD_BYTES: usize = Format::HEADER_BYTES + 8 + 8 + 4;
+
+pub(super) struct Applied {
+    /// Absent if the disk was too full to make it.
+    file: Option<File>,
+    machine: Format,
+    /// The index and the digest that were found at the start, until the replay has reached them.
+    expected: Option<(u64, u64)>,
+}
+
+impl Applied {
+    pub fn open(folder: &Path, machine: Format) -> Self {
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(folder.join(FILE_NAME));
+        let mut applied = Self { file: file.ok(), machine, expected: None };
+        applied.expected = applied.read();
+        applied
+    }
+
+    /// Whether entries that this master applied before it stopped are still to come.
+    pub fn is_replaying(&self, index: u64) -> bool {
+        self.expected.is_some_and(|(expected, _)| index < expected)
+    }
+
+    pub fn note(&mut self, index: u64, digest: Option<u64>) -> Result<(), ApplyError> {
+        if self.is_replaying(index) {
+            return Ok(());
+        }
+        if self.expected.take().is_some_and(|(at, expected)| at == index && digest != Some(expected)) {
+            return Err(ApplyError::Diverged);
+        }
+        if let Some((file, digest)) = self.file.as_ref().zip(digest) {
+            let _the_older_stays: io::Result<()> = file.write_all_at(&self.record(index, digest), 0);
+        }
+        Ok(())
+    }
+
+    fn record(&self, index: u64, digest: u64) -> Vec<u8> {
+        let mut bytes = [&self.machine.header()[..], &index.to_le_bytes(), &digest.to_le_bytes()].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    fn read(&self) -> Option<(u64, u64)> {
+        let mut bytes = [0; RECORD_BYTES];
+        self.file.as_ref()?.read_exact_at(&mut bytes, 0).ok()?;
+        let ([index, digest], _) = bytes[Format::HEADER_BYTES..].as_chunks() else { return None };
+        let (index, digest) = (u64::from_le_bytes(*index), u64::from_le_bytes(*digest));
+        (self.record(index, digest) == bytes).then_some((index, digest))
+    }
+}

@@ -1,0 +1,160 @@
+//! The one place where encoded entries and snapshots meet the machine's own types.
+
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
+
+use chunkmill_common::codec::{self, CodecError, Format};
+use chunkmill_common::task::lock;
+use chunkmill_state::{Machine, Observer, Source, State, Time};
+use tokio::sync::watch;
+
+use crate::feed::Feeds;
+use crate::invalid_data;
+use crate::raft::{Outcome, Proposal};
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// Writes out the state as it was when this was made.
+pub(super) type Frozen = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send>;
+
+/// Why a master cannot go past an entry.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ApplyError {
+    #[error("an entry cannot be read: {0}")]
+    Unreadable(#[from] CodecError),
+    #[error(
+        "this master has come to another state than the leader that wrote the log, so it serves and deletes nothing; \
+         run the build that wrote the log or, if a majority of the masters is running, move this one's raft folder \
+         away; please report the bug"
+    )]
+    Diverged,
+}
+
+/// A machine of any type, as the log sees it.
+pub(super) trait Applier: Send + Sync {
+    fn format(&self) -> Format;
+
+    fn apply(&self, proposal: Proposal) -> Result<Outcome, ApplyError>;
+
+    /// There is none until the entries of earlier releases have been replayed.
+    fn digest(&self) -> Option<u64>;
+
+    fn uptime_ms(&self) -> u64;
+
+    fn admits_master(&self, name: &str) -> bool;
+
+    fn freeze(&self) -> Frozen;
+
+    /// Replaces the state by what a [`Frozen`] wrote.
+    fn thaw(&self, reader: &mut dyn Read) -> io::Result<()>;
+}
+
+/// The state of a running member, shared between the log and its readers.
+pub(super) struct Live<M: Machine> {
+    state: RwLock<State<M>>,
+    observer: Mutex<Box<dyn Observer<M>>>,
+    pub feeds: Mutex<Feeds<M>>,
+    pub applied: watch::Sender<u64>,
+}
+
+impl<M: Machine> Live<M> {
+    pub fn new(observer: impl Observer<M>) -> Self {
+        let (state, feeds) = Default::default();
+        Self { state, feeds, observer: Mutex::new(Box::new(observer)), applied: watch::Sender::new(0) }
+    }
+
+    /// A panic while applying stops the log, after which nothing that is read here is served.
+    pub fn state(&self) -> RwLockReadGuard<'_, State<M>> {
+        self.state.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&mut State<M>, &mut dyn Observer<M>) -> R) -> R {
+        let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
+        let result = change(&mut state, lock(&self.observer).as_mut());
+        let index = state.index();
+        drop(state);
+        self.applied.send_replace(index);
+        result
+    }
+}
+
+impl<M: Machine> Applier for Live<M> {
+    fn format(&self) -> Format {
+        M::FORMAT
+    }
+
+    fn apply(&self, proposal: Proposal) -> Result<Outcome, ApplyError> {
+        self.change(|state, observer| {
+            let (time, commands) = match proposal {
+                Proposal::Era { machine, time_ms, era } => {
+                    return Ok(Outcome::Era(state.begin_era_of(M::FORMAT.check(&machine)?, time_ms, era)));
+                }
+                Proposal::Batch { reign, .. } | Proposal::BatchV1 { reign, .. } if reign != state.reign() => {
+                    return Ok(Outcome::Nothing);
+                }
+                Proposal::BatchV1 { time_ms, commands, .. } => (Time::at(time_ms), commands),
+                Proposal::Batch { digest, .. } if !state.is_migrating() && digest != state.digest() => {
+                    return Err(ApplyError::Diverged);
+                }
+                Proposal::Batch { time, commands, .. } => {
+                    state.pass_time(time.uptime_ms);
+                    (time, commands)
+                }
+            };
+            let answers = commands.into_iter().map(|logged| {
+                let answer = state.apply_logged(time, logged.random, logged.id, &logged.command, observer)?;
+                lock(&self.feeds).note(state, time, &logged);
+                Ok(answer.map(|answer| codec::encode(&answer).into()))
+            });
+            answers.collect::<Result<_, _>>().map(Outcome::Answers)
+        })
+    }
+
+    fn digest(&self) -> Option<u64> {
+        let state = self.state();
+        (!state.is_migrating()).then(|| state.digest())
+    }
+
+    fn uptime_ms(&self) -> u64 {
+        self.state().uptime_ms()
+    }
+
+    fn admits_master(&self, name: &str) -> bool {
+        self.state().machine().admits_master(name)
+    }
+
+    fn freeze(&self) -> Frozen {
+        freeze(self.state().clone())
+    }
+
+    fn thaw(&self, reader: &mut dyn Read) -> io::Result<()> {
+        let loaded = thaw(reader)?;
+        // Freeing a large state takes a while, which is spent outside the lock.
+        let _replaced = self.change(|state, observer| {
+            observer.replaced(loaded.machine());
+            std::mem::replace(state, loaded)
+        });
+        Ok(())
+    }
+}
+
+pub(super) fn freeze<M: Machine>(state: State<M>) -> Frozen {
+    Box::new(move |writer| {
+        let mut writer = BufWriter::with_capacity(BUFFER_BYTES, writer);
+        writer.write_all(&M::FORMAT.header())?;
+        codec::encode_into(&(&state, state.digest()), &mut writer)?;
+        writer.flush()
+    })
+}
+
+pub(super) fn thaw<M: Machine>(reader: &mut dyn Read) -> io::Result<State<M>> {
+    let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
+    let mut header = [0; Format::HEADER_BYTES];
+    reader.read_exact(&mut header)?;
+    let (version, mut source) = (M::FORMAT.check(&header)?, codec::Reader(reader));
+    let state = State::load(version, &mut source)?;
+    if version == M::FORMAT.version && source.next::<u64>()? != state.digest() {
+        return Err(invalid_data("this build reads the snapshot as another state than the one that was saved"));
+    }
+    Ok(state)
+}

@@ -1,0 +1,175 @@
+//! When a member sends heartbeats, and when it stands for election. It does no I/O and is told the time.
+//!
+//! Only progress rests on this. Who may lead and what is committed is Raft's business, whenever elections are called.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use crate::runtime::REQUEST_TIMEOUT;
+
+/// The pause between two calls of [`ElectionTimer::tick`], and so between heartbeats.
+pub(super) const TICK: Duration = Duration::from_millis(80);
+/// The silence after which a follower asks for pre-votes.
+const ELECTION_TIMEOUT_MS: Range<u64> = 700..900;
+/// The pause before it asks again, and before a member that has just started asks.
+const RETRY_MS: Range<u64> = 200..400;
+/// A member grants no pre-vote for this long after it has heard a leader.
+pub(super) const LEADER_LEASE: Duration = Duration::from_millis(500);
+/// A leader that no majority has answered for this long stops acting as one. By then another may have been elected.
+const CUT_OFF_AFTER: Duration = Duration::from_millis(1500);
+/// A member whose Raft has waited this long for its disk or its machine leaves the lead to another.
+const STALLED_AFTER: Duration = Duration::from_secs(8);
+
+/// What a member's latest vote makes it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Office {
+    Leader,
+    /// It has voted for itself, and nobody has refused it yet.
+    Candidate,
+    Follower,
+    /// It has no vote, or cannot write its log.
+    Ineligible,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Action {
+    Wait,
+    SendHeartbeats,
+    AskForPreVotes,
+}
+
+pub(super) struct ElectionTimer {
+    random: fastrand::Rng,
+    due: Instant,
+    heard_leader: Option<Instant>,
+    heard_majority: Option<Instant>,
+    stood: Option<Instant>,
+    progressed: Instant,
+}
+
+impl ElectionTimer {
+    pub fn new(now: Instant, seed: u64) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        let mut timer =
+            Self { random, due: now, heard_leader: None, heard_majority: None, stood: None, progressed: now };
+        timer.postpone(now, RETRY_MS);
+        timer
+    }
+
+    pub fn tick(&mut self, now: Instant, office: Office) -> Action {
+        if self.is_in_office(now, office) {
+            self.postpone(now, RETRY_MS);
+            Action::SendHeartbeats
+        } else if now < self.due || office == Office::Ineligible || self.is_stalled(now) {
+            Action::Wait
+        } else {
+            self.postpone(now, RETRY_MS);
+            Action::AskForPreVotes
+        }
+    }
+
+    /// Raft has shown that it still runs.
+    pub fn progressed(&mut self, now: Instant) {
+        self.progressed = now;
+    }
+
+    /// A heartbeat has come from a leader or a candidate that has a majority behind it.
+    pub fn heard_leader(&mut self, now: Instant) {
+        self.heard_leader = Some(now);
+        self.postpone(now, ELECTION_TIMEOUT_MS);
+    }
+
+    /// A majority has answered this member's heartbeat.
+    pub fn heard_majority(&mut self, now: Instant) {
+        self.heard_majority = Some(now);
+    }
+
+    /// A majority has granted its pre-vote. Returns whether to call the election, which it does unless a leader has
+    /// turned up meanwhile.
+    pub fn stand(&mut self, now: Instant, office: Office) -> bool {
+        let is_vacant = self.is_vacant(now, office) && !self.is_in_office(now, office);
+        if is_vacant {
+            (self.stood, self.heard_majority) = (Some(now), Some(now));
+            self.postpone(now, ELECTION_TIMEOUT_MS);
+        }
+        is_vacant
+    }
+
+    /// Whether this member knows of nobody who leads or is about to, and so would have another stand.
+    pub fn is_vacant(&self, now: Instant, office: Office) -> bool {
+        !(is_within(self.heard_leader, LEADER_LEASE, now) || (self.is_in_office(now, office) && self.has_majority(now)))
+    }
+
+    /// Whether a leader has been heard so lately that no other need have been elected.
+    pub fn hears_leader(&self, now: Instant) -> bool {
+        is_within(self.heard_leader, CUT_OFF_AFTER, now)
+    }
+
+    pub fn has_majority(&self, now: Instant) -> bool {
+        is_within(self.heard_majority, CUT_OFF_AFTER, now)
+    }
+
+    /// A candidate sends heartbeats too, so that nobody stands against it while the votes are being synced.
+    fn is_in_office(&self, now: Instant, office: Office) -> bool {
+        let is_standing = office == Office::Candidate && is_within(self.stood, REQUEST_TIMEOUT, now);
+        (office == Office::Leader || is_standing) && !self.is_stalled(now)
+    }
+
+    fn is_stalled(&self, now: Instant) -> bool {
+        !is_within(Some(self.progressed), STALLED_AFTER, now)
+    }
+
+    fn postpone(&mut self, now: Instant, by_ms: Range<u64>) {
+        self.due = now + Duration::from_millis(self.random.u64(by_ms));
+    }
+}
+
+fn is_within(event: Option<Instant>, limit: Duration, now: Instant) -> bool {
+    event.is_some_and(|event| now.saturating_duration_since(event) < limit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Action::*;
+    use super::Office::*;
+    use super::*;
+
+    fn timer() -> (ElectionTimer, impl Fn(u64) -> Instant) {
+        let start = Instant::now();
+        (ElectionTimer::new(start, 7), move |ms| start + Duration::from_millis(ms))
+    }
+
+    #[test]
+    fn a_follower_stands_within_a_second_of_the_last_heartbeat_unless_another_comes() {
+        let (mut timer, at) = timer();
+        timer.heard_leader(at(0));
+        assert!(!timer.is_vacant(at(499), Follower) && timer.is_vacant(at(500), Follower));
+        assert_eq!([699, 900, 901].map(|ms| timer.tick(at(ms), Follower)), [Wait, AskForPreVotes, Wait]);
+        timer.heard_leader(at(950));
+        assert!(!timer.stand(at(960), Follower));
+        assert_eq!(timer.tick(at(5000), Ineligible), Wait);
+    }
+
+    #[test]
+    fn a_candidate_holds_the_others_off_through_slow_syncs_until_it_is_refused() {
+        let (mut timer, at) = timer();
+        assert!(timer.stand(at(0), Follower));
+        assert!(!timer.is_vacant(at(100), Candidate) && !timer.stand(at(100), Candidate));
+        assert_eq!(timer.tick(at(4000), Candidate), SendHeartbeats);
+        assert_eq!(timer.tick(at(4400), Follower), AskForPreVotes);
+        timer.progressed(at(10_000));
+        assert_eq!(timer.tick(at(10_000), Candidate), AskForPreVotes);
+    }
+
+    #[test]
+    fn a_leader_gives_way_when_it_is_cut_off_or_its_disk_hangs() {
+        let (mut timer, at) = timer();
+        timer.heard_majority(at(0));
+        assert!(!timer.is_vacant(at(1499), Leader) && timer.is_vacant(at(1500), Leader));
+        timer.heard_majority(at(7999));
+        assert_eq!([7999, 8000, 20_000].map(|ms| timer.tick(at(ms), Leader)), [SendHeartbeats, Wait, Wait]);
+        assert!(timer.is_vacant(at(8000), Leader));
+        timer.progressed(at(20_001));
+        assert_eq!(timer.tick(at(20_002), Leader), SendHeartbeats);
+    }
+}

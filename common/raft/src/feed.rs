@@ -1,0 +1,208 @@
+//! The state and then each change to it, without secrets, for a copy that is kept outside the group.
+//!
+//! A [`Feed`] makes the bytes, and a [`Replay`] turns them into a state again. They are stored.
+
+use std::io::{self, Read, Write};
+use std::sync::{Arc, Mutex, Weak};
+
+use bytes::Bytes;
+use chunkmill_common::codec;
+use chunkmill_common::task::lock;
+use chunkmill_state::{Machine, Reign, State, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::applier::{self, Live};
+use crate::raft::Logged;
+use crate::{Backup, invalid_data};
+
+/// A piece has commands up to this size, or else a single one.
+const PIECE_BYTES: usize = 1 << 20;
+/// A feed that is further behind is ended.
+const MAX_QUEUED_BYTES: usize = if cfg!(test) { 4 << 20 } else { 256 << 20 };
+
+/// How a machine's secrets are taken out. Neither function may affect a digest.
+pub struct Redaction<M: Machine> {
+    pub machine: fn(&mut M),
+    /// What stands in for a command that has just been applied to the machine, unless it can go as it is.
+    pub command: fn(&M, M::Command) -> Option<M::Command>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Piece {
+    Commands(Vec<Applied>),
+    /// What the commands so far lead to.
+    Check {
+        uptime_ms: u64,
+        digest: u64,
+    },
+}
+
+/// It has no request id, since a repeated request is not applied and so is not fed.
+#[derive(Clone, Serialize, Deserialize)]
+struct Applied {
+    time: Time,
+    random: u64,
+    command: Bytes,
+}
+
+impl Applied {
+    fn size(&self) -> usize {
+        self.command.len() + size_of::<Self>()
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    commands: Vec<Applied>,
+    /// Stays over the limit once it has passed it.
+    bytes: usize,
+}
+
+/// The open feeds of one member.
+pub(super) struct Feeds<M: Machine> {
+    queues: Vec<Weak<Mutex<Queue>>>,
+    redaction: Option<Redaction<M>>,
+    /// That of the state as last seen.
+    index: u64,
+}
+
+impl<M: Machine> Default for Feeds<M> {
+    fn default() -> Self {
+        Self { queues: Vec::new(), redaction: None, index: 0 }
+    }
+}
+
+impl<M: Machine> Feeds<M> {
+    /// To be called with the state locked, after each command of an entry.
+    pub fn note(&mut self, state: &State<M>, time: Time, logged: &Logged) {
+        self.queues.retain(|queue| queue.strong_count() > 0);
+        let was_applied = std::mem::replace(&mut self.index, state.index()) != state.index();
+        let Some(redaction) = self.redaction.as_ref().filter(|_| was_applied && !self.queues.is_empty()) else {
+            return;
+        };
+        // One that is left out ends the replay at the next check.
+        let Ok(command) = codec::decode(&logged.command) else { return };
+        let stand_in = (redaction.command)(state.machine(), command);
+        let command = stand_in.map_or_else(|| logged.command.clone(), |command| codec::encode(&command).into());
+        let applied = Applied { time, random: logged.random, command };
+        for queue in self.queues.iter().filter_map(Weak::upgrade) {
+            let mut queue = lock(&queue);
+            queue.bytes += applied.size();
+            if queue.bytes > MAX_QUEUED_BYTES {
+                queue.commands = Vec::new();
+            } else {
+                queue.commands.push(applied.clone());
+            }
+        }
+    }
+}
+
+/// The changes to a member's state since its [`FeedSnapshot`], for as long as one reign lasts.
+pub struct Feed<M: Machine> {
+    live: Arc<Live<M>>,
+    reign: Reign,
+    queue: Arc<Mutex<Queue>>,
+}
+
+/// Why a feed has no more changes to give.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum FeedEnded {
+    #[error("another leader has taken over")]
+    Deposed,
+    #[error("it has fallen over {} MiB behind", MAX_QUEUED_BYTES >> 20)]
+    Behind,
+}
+
+/// The state from which a feed goes on.
+pub struct FeedSnapshot<M: Machine> {
+    state: State<M>,
+    redact: fn(&mut M),
+}
+
+impl<M: Machine> FeedSnapshot<M> {
+    /// Takes as long as a snapshot does.
+    pub fn write(mut self, writer: &mut dyn Write) -> io::Result<()> {
+        (self.redact)(self.state.machine_mut());
+        self.state.forget_answers();
+        applier::freeze(self.state)(writer)
+    }
+}
+
+impl<M: Machine> Feed<M> {
+    pub(super) fn open(
+        live: Arc<Live<M>>,
+        reign: Reign,
+        redaction: Redaction<M>,
+    ) -> Result<(FeedSnapshot<M>, Self), FeedEnded> {
+        let (state, queue) = (live.state(), Arc::default());
+        if state.reign() != reign {
+            return Err(FeedEnded::Deposed);
+        }
+        let snapshot = FeedSnapshot { state: state.clone(), redact: redaction.machine };
+        let mut feeds = lock(&live.feeds);
+        feeds.queues.push(Arc::downgrade(&queue));
+        (feeds.redaction, feeds.index) = (Some(redaction), state.index());
+        drop((feeds, state));
+        Ok((snapshot, Self { live, reign, queue }))
+    }
+
+    /// Whether no command has been applied since the last [`Self::take`].
+    pub fn is_empty(&self) -> bool {
+        lock(&self.queue).bytes == 0
+    }
+
+    /// The changes since the last call, in pieces that each fit a message, and a look at the machine that they lead to.
+    pub fn take<R>(&mut self, look: impl FnOnce(&M) -> R) -> Result<(Vec<Bytes>, R), FeedEnded> {
+        let state = self.live.state();
+        let mut queue = lock(&self.queue);
+        if state.reign() != self.reign {
+            return Err(FeedEnded::Deposed);
+        } else if queue.bytes > MAX_QUEUED_BYTES {
+            return Err(FeedEnded::Behind);
+        }
+        let mut commands = std::mem::take(&mut *queue).commands.into_iter().peekable();
+        let check = Piece::Check { uptime_ms: state.uptime_ms(), digest: state.digest() };
+        let seen = look(state.machine());
+        drop((queue, state));
+        let pieces = std::iter::from_fn(|| {
+            let mut piece = vec![commands.next()?];
+            let mut bytes = piece[0].size();
+            while let Some(next) = commands.next_if(|next| bytes + next.size() <= PIECE_BYTES) {
+                bytes += next.size();
+                piece.push(next);
+            }
+            Some(Piece::Commands(piece))
+        });
+        Ok((pieces.chain([check]).map(|piece| codec::encode(&piece).into()).collect(), seen))
+    }
+}
+
+/// A state that is being rebuilt from what a feed gave. After an error it is of no use.
+pub struct Replay<M: Machine>(State<M>);
+
+impl<M: Machine> Replay<M> {
+    pub fn from_snapshot(mut snapshot: impl Read) -> io::Result<Self> {
+        applier::thaw(&mut snapshot).map(Self)
+    }
+
+    pub fn apply(&mut self, piece: &[u8]) -> io::Result<()> {
+        match codec::decode(piece)? {
+            Piece::Commands(commands) => {
+                for Applied { time, random, command } in commands {
+                    drop(self.0.apply_logged(time, random, None, &command, &mut ())?);
+                }
+            }
+            Piece::Check { uptime_ms, digest } => {
+                self.0.pass_time(uptime_ms);
+                if !self.0.is_migrating() && self.0.digest() != digest {
+                    return Err(invalid_data("its changes lead to another state here than they did on the master"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Backup<M> {
+        self.0.into()
+    }
+}

@@ -1,0 +1,190 @@
+//! What a member does while it leads: it logs an era, then batches commands into entries and reads into barriers.
+//!
+//! Each reign has its own queues. When it ends they are dropped, which tells everyone waiting to find the new leader.
+//! They need no bound of their own, since all that waits in them is a request, and each connection has few of those.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use chunkmill_common::rpc::RequestId;
+use chunkmill_state::{Reign, Time, TooOld};
+use openraft::ServerState;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::applier::Applier;
+use crate::heartbeats::Heartbeats;
+use crate::raft::{Logged, Metrics, Outcome, Proposal, Raft, Vote};
+
+const BATCH_BYTES: usize = 256 << 10;
+const RETRY_BARRIER_AFTER: Duration = Duration::from_millis(20);
+/// A leader with nothing to log logs an empty entry after this long, by whose digest the others check the last one.
+const CHECK_AFTER: Duration = Duration::from_millis(250);
+/// And then again at this interval, which is the most uptime that goes uncounted when it falls.
+const NOTE_UPTIME_EVERY: Duration = Duration::from_secs(60);
+
+type Answer = Result<Bytes, TooOld>;
+
+/// This member's side of whether it leads. Clones share it.
+#[derive(Clone, Default)]
+pub(super) struct Leadership {
+    pub reign: watch::Sender<Option<Reign>>,
+    queues: watch::Sender<Option<Arc<Queues>>>,
+}
+
+/// Goes on from the uptime in the log.
+#[derive(Clone, Copy)]
+struct UptimeClock {
+    logged_ms: u64,
+    since: Instant,
+}
+
+impl UptimeClock {
+    fn now_ms(self) -> u64 {
+        self.logged_ms + self.since.elapsed().as_millis() as u64
+    }
+}
+
+struct Queues {
+    reign: Reign,
+    clock: UptimeClock,
+    commands: mpsc::UnboundedSender<(Logged, oneshot::Sender<Answer>)>,
+    reads: mpsc::UnboundedSender<oneshot::Sender<()>>,
+}
+
+impl Leadership {
+    /// Queues a command. The answer's sender is dropped if this member does not lead, or stops leading first.
+    pub fn submit(&self, id: Option<RequestId>, command: Bytes) -> oneshot::Receiver<Answer> {
+        let (reply, answer) = oneshot::channel();
+        if let Some(queues) = &*self.queues.borrow() {
+            let _ = queues.commands.send((Logged { id, random: fastrand::u64(..), command }, reply));
+        }
+        answer
+    }
+
+    /// Returns the reign once a majority has confirmed it since this call, and all that was answered has been applied.
+    pub async fn confirm(&self, raft: &Raft) -> Option<Reign> {
+        let queues = self.queues.borrow().clone()?;
+        if !is_alone(raft) {
+            let (reply, confirmed) = oneshot::channel();
+            queues.reads.send(reply).ok()?;
+            confirmed.await.ok()?;
+        }
+        Some(queues.reign)
+    }
+
+    /// The group's uptime, while this member leads.
+    pub fn uptime_ms(&self) -> Option<u64> {
+        self.queues.borrow().as_ref().map(|queues| queues.clock.now_ms())
+    }
+
+    /// Takes up each spell of leading in turn, until Raft stops.
+    pub async fn follow(&self, raft: &Raft, heartbeats: &Heartbeats, machine: &dyn Applier) {
+        let leads = |metrics: &Metrics| leads(metrics, heartbeats.has_majority());
+        let mut metrics = raft.metrics();
+        while let Ok(vote) = metrics.wait_for(leads).await.map(|metrics| metrics.vote) {
+            let mut leading = Box::pin(self.lead(raft, heartbeats, vote, machine));
+            tokio::select! {
+                biased;
+                _ = metrics.wait_for(|metrics| !leads(metrics) || metrics.vote != vote) => {}
+                () = heartbeats.cut_off() => {}
+                () = &mut leading => {}
+            }
+            // In this order, so that whoever is turned away finds the reign over.
+            self.end();
+            drop(leading);
+            if metrics.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    pub fn end(&self) {
+        if self.reign.send_if_modified(|reign| reign.take().is_some()) {
+            tracing::info!("this master no longer leads");
+        }
+        self.queues.send_replace(None);
+    }
+
+    async fn lead(&self, raft: &Raft, heartbeats: &Heartbeats, vote: Vote, machine: &dyn Applier) {
+        let era =
+            Proposal::Era { machine: machine.format().header(), time_ms: now_ms(), era: chunkmill_common::random() };
+        let Ok(Outcome::Era(reign)) = raft.client_write(era).await.map(|written| written.data) else { return };
+        let ((commands, queued_commands), (reads, queued_reads)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let clock = UptimeClock { logged_ms: machine.uptime_ms(), since: Instant::now() };
+        self.queues.send_replace(Some(Arc::new(Queues { reign, clock, commands, reads })));
+        self.reign.send_replace(Some(reign));
+        tracing::info!(term = reign.term, "this master leads");
+        tokio::select! {
+            () = log_commands(self, raft, machine, (reign, clock), queued_commands) => {}
+            () = confirm_reads(heartbeats, vote, queued_reads) => {}
+        }
+    }
+}
+
+fn is_alone(raft: &Raft) -> bool {
+    let metrics = raft.server_metrics();
+    let metrics = metrics.borrow();
+    metrics.membership_config.nodes().all(|(&id, _)| id == metrics.id)
+}
+
+/// Raft's leader stays one until its own removal is committed, but the others may elect another before that.
+fn leads(metrics: &Metrics, heard: bool) -> bool {
+    let votes = metrics.membership_config.voter_ids().any(|id| id == metrics.id);
+    let alone = metrics.membership_config.voter_ids().count() == 1;
+    metrics.running_state.is_ok() && metrics.state == ServerState::Leader && votes && (alone || heard)
+}
+
+/// Whatever arrives while one entry is being synced goes into the next. So only one is on its way at a time, and the
+/// state that this member has is the one that the next entry will meet.
+async fn log_commands(
+    leadership: &Leadership,
+    raft: &Raft,
+    machine: &dyn Applier,
+    (reign, clock): (Reign, UptimeClock),
+    mut queue: mpsc::UnboundedReceiver<(Logged, oneshot::Sender<Answer>)>,
+) {
+    let mut idle_for = CHECK_AFTER;
+    while let Some(first) = tokio::time::timeout(idle_for, queue.recv()).await.map_or(Some(None), |next| next.map(Some))
+    {
+        idle_for = if first.is_some() { CHECK_AFTER } else { NOTE_UPTIME_EVERY };
+        let mut bytes = first.as_ref().map_or(0, |(logged, _)| logged.size());
+        let mut batch = Vec::from_iter(first);
+        while bytes < BATCH_BYTES
+            && let Ok(next) = queue.try_recv()
+        {
+            bytes += next.0.size();
+            batch.push(next);
+            idle_for = CHECK_AFTER;
+        }
+        let (commands, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let time = Time { unix_ms: now_ms(), uptime_ms: clock.now_ms() };
+        let digest = machine.digest().expect("this leader's era has ended any migration");
+        let written = raft.client_write(Proposal::Batch { reign, time, digest, commands }).await;
+        let Ok(Outcome::Answers(answers)) = written.map(|written| written.data) else { return leadership.end() };
+        for (reply, answer) in replies.into_iter().zip(answers) {
+            // A proposer need not wait for its answer.
+            let _ = reply.send(answer);
+        }
+    }
+}
+
+/// One round of heartbeats serves all the reads that arrived before it began. They need not wait for the log: earlier
+/// reigns' entries were applied ahead of this one's era, and its own are applied before they are answered.
+async fn confirm_reads(heartbeats: &Heartbeats, vote: Vote, mut queue: mpsc::UnboundedReceiver<oneshot::Sender<()>>) {
+    let mut waiting = Vec::new();
+    while queue.recv_many(&mut waiting, usize::MAX).await > 0 {
+        // If no majority answers, the reign ends and takes this loop with it.
+        while !heartbeats.confirm(vote).await {
+            tokio::time::sleep(RETRY_BARRIER_AFTER).await;
+        }
+        for reply in waiting.drain(..) {
+            let _ = reply.send(());
+        }
+    }
+}
+
+fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}

@@ -1,0 +1,115 @@
+//! A deterministic state machine kept alike on a group of masters by a Raft log.
+//!
+//! [`Replicated`] is the running member. [`chunkmill_state::State`] is the same machine without Raft or I/O, for
+//! simulators.
+//!
+//! This crate is internal to Chunkmill, and its API may change with any release.
+
+mod applied;
+mod applier;
+mod election;
+mod feed;
+mod forming;
+mod handle;
+mod heartbeats;
+mod leading;
+mod log_store;
+mod machine_store;
+mod member;
+mod membership;
+mod network;
+mod raft;
+mod reserve;
+mod runtime;
+mod snapshot;
+mod survivor;
+#[cfg(test)]
+mod tests;
+mod torn;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use chunkmill_common::rpc::NotLeader;
+use chunkmill_state::{TooLarge, TooOld};
+
+pub use feed::{Feed, FeedEnded, FeedSnapshot, Redaction, Replay};
+pub use forming::{Backup, check_backup, form, form_with, is_formed, restore};
+pub use handle::Replicated;
+
+/// How a member keeps its log.
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    /// A snapshot is taken once the log has grown by this much, or by more if the last snapshot was larger than this.
+    pub snapshot_after_bytes: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { snapshot_after_bytes: 4 << 20 }
+    }
+}
+
+/// Why a command got no answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum ProposeError {
+    /// The command may or may not have been logged: send it to the leader again under the same id.
+    #[error(transparent)]
+    NotLeader(#[from] NotLeader),
+    #[error("{}", TooOld)]
+    TooOld,
+    #[error("{}", TooLarge)]
+    TooLarge,
+}
+
+/// Why a member cannot start or go on.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum LogError {
+    #[error(
+        "{} holds no metadata; form a new cluster there, or bring the old one back with \"chunkmill recover\", or \
+         from a backup with \"chunkmill restore\"",
+        .0.display()
+    )]
+    NotFormed(PathBuf),
+    #[error("{} already holds a cluster's metadata; move it away first", .0.display())]
+    AlreadyFormed(PathBuf),
+    #[error(
+        "the metadata in {} cannot be read: {reason}; if a majority of the masters is running, move that folder away \
+         and start this master again, else use \"chunkmill recover\", or \"chunkmill restore\" with a backup",
+        folder.display()
+    )]
+    Damaged { folder: PathBuf, reason: String },
+    #[error("cannot restore from {}: {reason}; use a file that \"chunkmill backup\" wrote", path.display())]
+    BadBackup { path: PathBuf, reason: String },
+    #[error("cannot write {}: {reason}", path.display())]
+    Write { path: PathBuf, reason: String },
+    #[error("{0}")]
+    Membership(String),
+    #[error(transparent)]
+    NotLeader(#[from] NotLeader),
+    #[error("the metadata log has stopped: {0}; mend the cause and start this master again")]
+    Stopped(String),
+}
+
+impl LogError {
+    fn damaged(folder: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Damaged { folder: folder.to_owned(), reason: error.to_string() }
+    }
+
+    fn write(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Write { path: path.to_owned(), reason: error.to_string() }
+    }
+
+    fn stopped(cause: impl ToString) -> Self {
+        Self::Stopped(cause.to_string())
+    }
+}
+
+fn invalid_data(reason: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason)
+}
+
+/// Runs disk work off the runtime's thread.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,179 @@
+//! Changes to who votes: a new master joins, one that has lost its log takes its own place again, or one is removed.
+//!
+//! Every step can be repeated, so a new leader finishes what an old one began.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chunkmill_common::codec::Format;
+use chunkmill_common::identity::{MasterAddress, Role};
+use chunkmill_common::rpc::{Endpoint, Masters, NotLeader, Protocol};
+use openraft::ChangeMembers;
+use serde::{Deserialize, Serialize};
+
+use crate::applier::Applier;
+use crate::raft::{Member, MemberId, Metrics, Raft};
+
+type Membership = openraft::Membership<MemberId, Member>;
+
+const ASK_EVERY: Duration = Duration::from_millis(200);
+const CATCH_UP_WAIT: Duration = Duration::from_secs(5);
+
+/// Asks the leader for a vote for the member with this id and address, in place of any with the caller's name.
+struct Admit;
+
+impl Protocol for Admit {
+    const FORMAT: Format = Format::protocol("admission protocol", *b"CMRJ");
+    const CALLERS: &'static [Role] = &[Role::Master];
+    type Request = (MemberId, SocketAddr);
+    type Response = Verdict;
+}
+
+#[derive(Serialize, Deserialize)]
+enum Verdict {
+    Admitted,
+    Unknown,
+    /// The log that is sent to this address has not arrived yet.
+    Behind(SocketAddr),
+}
+
+/// Makes the changes, while this member leads. Clones share it.
+#[derive(Clone)]
+pub(super) struct Registrar {
+    raft: Raft,
+    machine: Arc<dyn Applier>,
+    /// Each change is worked out from the membership that the last one left.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Registrar {
+    pub fn new(raft: Raft, machine: Arc<dyn Applier>) -> Self {
+        Self { raft, machine, turn: Arc::default() }
+    }
+
+    pub fn serve(&self, endpoint: &Endpoint) {
+        let this = self.clone();
+        endpoint.serve_leader::<Admit, _>(move |caller, _, (id, address)| {
+            let (this, master) = (this.clone(), MasterAddress { name: caller.name.clone(), address });
+            async move { this.admit(id, master).await.ok_or(NotLeader { leader: None }) }
+        });
+    }
+
+    /// A master gets its vote only once it has the log. One that cannot be reached would else stop a group of one.
+    async fn admit(&self, id: MemberId, master: MasterAddress) -> Option<Verdict> {
+        let name = master.name.clone();
+        let turn = self.turn.lock().await;
+        let current = self.current().await?;
+        let member = match current.voter_ids().filter_map(|id| current.get_node(&id)).find(|it| it.0.name == name) {
+            Some(former) => former.clone(),
+            None if self.machine.admits_master(&name) => Member(master),
+            None => return Some(Verdict::Unknown),
+        };
+        if current.get_node(&id).is_some_and(|known| *known != member) {
+            self.change(ChangeMembers::RemoveNodes([id].into())).await?;
+        }
+        let address = member.0.address;
+        let added = self.raft.add_learner(id, member, false).await.ok()?.log_id;
+        drop(turn);
+        let has_log = |metrics: &Metrics| {
+            metrics.replication.as_ref().is_none_or(|sent| sent.get(&id).is_some_and(|&last| last >= Some(added)))
+        };
+        if self.raft.wait(Some(CATCH_UP_WAIT)).metrics(has_log, "a new master has the log").await.is_err() {
+            return Some(Verdict::Behind(address));
+        }
+
+        let _turn = self.turn.lock().await;
+        let current = self.current().await?;
+        self.raft.metrics().borrow().replication.as_ref()?.get(&id).filter(|&&last| last >= Some(added))?;
+        let earlier: BTreeSet<_> = namesakes(&current, &name).filter(|&other| other != id).collect();
+        let voters = current.voter_ids().filter(|voter| !earlier.contains(voter)).chain([id]).collect();
+        self.change(ChangeMembers::ReplaceAllVoters(voters)).await?;
+        // An earlier attempt may have left a learner behind.
+        self.change(ChangeMembers::RemoveNodes(earlier)).await?;
+        tracing::info!(master = name, "a master has got its vote");
+        Some(Verdict::Admitted)
+    }
+
+    /// Returns false, and changes nothing, for the last voter; and nothing if this member does not lead to the end.
+    pub async fn remove(&self, name: &str) -> Option<bool> {
+        let _turn = self.turn.lock().await;
+        let current = self.current().await?;
+        let leaving: BTreeSet<_> = namesakes(&current, name).collect();
+        let voters: BTreeSet<_> = current.voter_ids().filter(|voter| !leaving.contains(voter)).collect();
+        if voters.is_empty() {
+            return Some(false);
+        }
+        if !leaving.is_empty() {
+            self.change(ChangeMembers::ReplaceAllVoters(voters)).await?;
+            self.change(ChangeMembers::RemoveNodes(leaving)).await?;
+        }
+        Some(true)
+    }
+
+    async fn current(&self) -> Option<Membership> {
+        self.raft.ensure_linearizable().await.ok()?;
+        effective(&self.raft).await
+    }
+
+    async fn change(&self, change: ChangeMembers<MemberId, Member>) -> Option<()> {
+        self.raft.change_membership(change, false).await.ok().map(drop)
+    }
+}
+
+fn namesakes<'a>(membership: &'a Membership, name: &'a str) -> impl Iterator<Item = MemberId> + 'a {
+    membership.nodes().filter(move |(_, member)| member.0.name == name).map(|(&id, _)| id)
+}
+
+async fn effective(raft: &Raft) -> Option<Membership> {
+    raft.with_raft_state(|state| state.membership_state.effective().membership().clone()).await.ok()
+}
+
+/// Asks to be admitted until this member is a voter, or returns why it never will be.
+pub(super) async fn join(
+    raft: &Raft,
+    id: MemberId,
+    endpoint: Endpoint,
+    masters: &[MasterAddress],
+) -> Result<(), String> {
+    let name = endpoint.identity().name.clone();
+    let unknown = || format!("the cluster has no master named {name}; have this machine join as a new one");
+    let own = masters.iter().find(|master| master.name == name).ok_or_else(unknown)?.address;
+    let others = Masters::new(endpoint, masters.iter().filter(|master| master.name != name).cloned().collect());
+    while effective(raft).await.is_some_and(|membership| !is_settled_voter(&membership, id)) {
+        match others.call::<Admit>(&(id, own)).await {
+            Ok(Verdict::Admitted) => tracing::debug!("this master has been admitted, and waits for the log"),
+            Ok(Verdict::Unknown) => return Err(unknown()),
+            Ok(Verdict::Behind(address)) => tracing::warn!(
+                "this master has no vote until the metadata has arrived; if that lasts, check that the leader can \
+                 reach {address} over UDP"
+            ),
+            Err(error) => tracing::warn!(%error, "this master has no metadata, and waits to get it from the others"),
+        }
+        tokio::time::sleep(ASK_EVERY).await;
+    }
+    Ok(())
+}
+
+/// While the voters change, this holds for those that vote both before and after. If they counted as down, a removal
+/// that a leader left half done would be refused for want of a majority.
+pub(super) fn is_settled_voter(membership: &Membership, id: MemberId) -> bool {
+    let groups = membership.get_joint_config();
+    !groups.is_empty() && groups.iter().all(|voters| voters.contains(&id))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn a_change_that_is_under_way_unsettles_only_those_who_come_or_go() {
+        let members = BTreeMap::from_iter((1..=4).map(|id| (id, Member::default())));
+        let changing = Membership::new(vec![[1, 2, 3].into(), [2, 3, 4].into()], members);
+        assert_eq!([1, 2, 3, 4].map(|id| is_settled_voter(&changing, id)), [false, true, true, false]);
+        assert!(!is_settled_voter(&Membership::default(), 1));
+    }
+}

@@ -1,0 +1,165 @@
+//! Raft's messages between masters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chunkmill_common::codec::Format;
+use chunkmill_common::durable::DiskSpace;
+use chunkmill_common::identity::{MasterAddress, Role};
+use chunkmill_common::rpc::{Endpoint, Protocol};
+use openraft::error::{InstallSnapshotError, NetworkError, RPCError, RaftError, RemoteError, Unreachable};
+use openraft::network::{Backoff, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, InstallSnapshotRequest, InstallSnapshotResponse, VoteRequest,
+    VoteResponse,
+};
+use openraft::{AnyError, RaftNetwork, RaftNetworkFactory};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
+
+use crate::raft::{LogId, Member, MemberId, Raft, Types, Vote};
+use crate::reserve::Reserve;
+use crate::runtime::REQUEST_TIMEOUT;
+
+const RETRY_EVERY: Duration = Duration::from_millis(50);
+
+struct Consensus;
+
+impl Protocol for Consensus {
+    const FORMAT: Format = Format::protocol("consensus protocol", *b"CMRF");
+    const CALLERS: &'static [Role] = &[Role::Master];
+    /// The id keeps a master that has lost its log from answering for the member that it once was.
+    type Request = (MemberId, Request);
+    type Response = Result<Response, String>;
+}
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    Append(AppendEntriesRequest<Types>),
+    Vote(VoteRequest<MemberId>),
+    Snapshot(InstallSnapshotRequest<Types>),
+    /// The follower lacks entries that it has acknowledged, and must stop.
+    Reverted,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Response {
+    Append(AppendEntriesResponse<MemberId>),
+    Vote(VoteResponse<MemberId>),
+    Snapshot(Result<InstallSnapshotResponse<MemberId>, RaftError<MemberId, InstallSnapshotError>>),
+}
+
+pub(super) fn serve(endpoint: &Endpoint, own_id: MemberId, raft: Raft, reserve: Reserve, reverted: Arc<Notify>) {
+    endpoint.serve::<Consensus, _>(move |_, (addressee, request)| {
+        let (raft, reserve, reverted) = (raft.clone(), reserve.clone(), reverted.clone());
+        async move {
+            if addressee != own_id {
+                return Err(format!("member {addressee} has been replaced by member {own_id}"));
+            }
+            if *reserve.space().borrow() == DiskSpace::None {
+                return Err("its disk is full".to_owned());
+            }
+            let response = match request {
+                // A snapshot is received into one file and then saved as another.
+                Request::Snapshot(part) if reserve.lacks(part.offset + 2 * part.data.len() as u64) => {
+                    return Err("its disk has no space for the snapshot".to_owned());
+                }
+                Request::Append(request) => raft.append_entries(request).await.map(Response::Append),
+                Request::Reverted => {
+                    reverted.notify_one();
+                    return Err("it stops, since its log is an old copy".to_owned());
+                }
+                Request::Vote(request) => raft.vote(request).await.map(Response::Vote),
+                Request::Snapshot(request) => Ok(Response::Snapshot(raft.install_snapshot(request).await)),
+            };
+            response.map_err(|error| error.to_string())
+        }
+    });
+}
+
+pub(super) struct Network {
+    pub endpoint: Endpoint,
+    pub configured: Arc<[MasterAddress]>,
+    /// The latest vote for this member that another has refused.
+    pub refused: watch::Sender<Option<Vote>>,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Peer;
+
+    async fn new_client(&mut self, id: MemberId, member: &Member) -> Peer {
+        let address = member.resolve(&self.configured).address;
+        Peer { endpoint: self.endpoint.clone(), id, address, refused: self.refused.clone(), acknowledged: None }
+    }
+}
+
+pub(super) struct Peer {
+    endpoint: Endpoint,
+    id: MemberId,
+    address: std::net::SocketAddr,
+    refused: watch::Sender<Option<Vote>>,
+    /// The last entry that the follower has told this leader it has.
+    acknowledged: Option<LogId>,
+}
+
+type Failure<E = openraft::error::Infallible> = RPCError<MemberId, Member, RaftError<MemberId, E>>;
+
+impl Peer {
+    async fn call(&self, request: Request, timeout: Duration) -> Result<Response, Unreachable> {
+        let response = self.endpoint.call::<Consensus>(self.address, &(self.id, request), timeout).await;
+        response.map_err(|error| Unreachable::new(&error))?.map_err(|text| Unreachable::new(&AnyError::error(text)))
+    }
+}
+
+fn mismatched<E: std::error::Error>() -> Failure<E> {
+    NetworkError::new(&AnyError::error("the answer does not fit the request")).into()
+}
+
+impl RaftNetwork<Types> for Peer {
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<MemberId>, Failure> {
+        let (before, last) = (request.prev_log_id, request.entries.last().map(|entry| entry.log_id));
+        let Response::Append(response) = self.call(Request::Append(request), REQUEST_TIMEOUT).await? else {
+            return Err(mismatched());
+        };
+        match response {
+            AppendEntriesResponse::Success => self.acknowledged = self.acknowledged.max(last.or(before)),
+            // openraft cannot take an acknowledgement back, and would never bring such a follower up to date.
+            AppendEntriesResponse::Conflict if before <= self.acknowledged => {
+                self.call(Request::Reverted, REQUEST_TIMEOUT).await?;
+                return Err(mismatched());
+            }
+            _ => {}
+        }
+        Ok(response)
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        request: InstallSnapshotRequest<Types>,
+        option: RPCOption,
+    ) -> Result<InstallSnapshotResponse<MemberId>, Failure<InstallSnapshotError>> {
+        match self.call(Request::Snapshot(request), option.hard_ttl()).await? {
+            Response::Snapshot(outcome) => outcome.map_err(|error| RemoteError::new(self.id, error).into()),
+            _ => Err(mismatched()),
+        }
+    }
+
+    async fn vote(&mut self, request: VoteRequest<MemberId>, _: RPCOption) -> Result<VoteResponse<MemberId>, Failure> {
+        let vote = Some(request.vote);
+        let Response::Vote(response) = self.call(Request::Vote(request), REQUEST_TIMEOUT).await? else {
+            return Err(mismatched());
+        };
+        if !response.vote_granted {
+            self.refused.send_if_modified(|latest| vote > *latest && std::mem::replace(latest, vote) != vote);
+        }
+        Ok(response)
+    }
+
+    fn backoff(&self) -> Backoff {
+        Backoff::new(std::iter::repeat(RETRY_EVERY))
+    }
+}

@@ -1,0 +1,93 @@
+//! What openraft logs and sends for us. Commands travel encoded, so none of it depends on the machine's type.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use bytes::Bytes;
+use chunkmill_common::codec::Format;
+use chunkmill_common::identity::MasterAddress;
+use chunkmill_common::rpc::RequestId;
+use chunkmill_state::{Reign, Time, TooOld};
+use serde::{Deserialize, Serialize};
+
+openraft::declare_raft_types!(
+    pub(super) Types:
+        D = Proposal,
+        R = Outcome,
+        NodeId = MemberId,
+        Node = Member,
+        SnapshotData = tokio::fs::File,
+        AsyncRuntime = crate::runtime::Runtime,
+);
+
+/// Names one copy of the log. A master that loses its copy comes back under a new id, since it no longer knows what it
+/// promised under the old one.
+pub(super) type MemberId = u64;
+pub(super) type Raft = openraft::Raft<Types>;
+pub(super) type Entry = openraft::Entry<Types>;
+pub(super) type LogId = openraft::LogId<MemberId>;
+pub(super) type Vote = openraft::Vote<MemberId>;
+pub(super) type Metrics = openraft::RaftMetrics<MemberId, Member>;
+pub(super) type StoredMembership = openraft::StoredMembership<MemberId, Member>;
+pub(super) type SnapshotMeta = openraft::SnapshotMeta<MemberId, Member>;
+pub(super) type StorageError = openraft::StorageError<MemberId>;
+
+/// A master as the log knows it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Member(pub MasterAddress);
+
+impl Member {
+    /// The address in this master's own configuration wins over the logged one, so that a master can be moved.
+    pub fn resolve<'a>(&'a self, configured: &'a [MasterAddress]) -> &'a MasterAddress {
+        configured.iter().find(|master| master.name == self.0.name).unwrap_or(&self.0)
+    }
+}
+
+impl Default for Member {
+    fn default() -> Self {
+        Self(MasterAddress { name: String::new(), address: SocketAddr::new(Ipv4Addr::LOCALHOST.into(), 0) })
+    }
+}
+
+/// One entry of the log.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Proposal {
+    /// A leader's first entry, with the magic and version of the commands that it will log.
+    Era { machine: [u8; Format::HEADER_BYTES], time_ms: u64, era: u64 },
+    /// A batch as version 1 logged it.
+    BatchV1 { reign: Reign, time_ms: u64, commands: Vec<Logged> },
+    /// Commands that share one sync. They are passed over if another era has begun since they were accepted.
+    /// `digest` is that of the leader's state before them.
+    Batch { reign: Reign, time: Time, digest: u64, commands: Vec<Logged> },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Logged {
+    pub id: Option<RequestId>,
+    pub random: u64,
+    pub command: Bytes,
+}
+
+impl Logged {
+    /// About how much of the log it takes.
+    pub fn size(&self) -> usize {
+        self.command.len() + 32
+    }
+}
+
+/// About how much of the log an entry takes.
+pub(super) fn size_of_entry(payload: &openraft::EntryPayload<Types>) -> usize {
+    match payload {
+        openraft::EntryPayload::Normal(Proposal::Batch { commands, .. } | Proposal::BatchV1 { commands, .. }) => {
+            64 + commands.iter().map(Logged::size).sum::<usize>()
+        }
+        _ => 64,
+    }
+}
+
+/// What applying an entry gives its proposer.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Outcome {
+    Nothing,
+    Era(Reign),
+    Answers(Vec<Result<Bytes, TooOld>>),
+}

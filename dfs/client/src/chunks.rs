@@ -1,0 +1,81 @@
+//! What readers and writers ask of the master.
+
+use chunkmill_dfs_protocol::status::ChunkLocation;
+use chunkmill_dfs_protocol::ticket::{Chain, Sought};
+use chunkmill_dfs_protocol::{Allocation, LOCATE_LIMIT, LocatedFile, OpenedWrite, Request};
+use chunkmill_dfs_state::{ChunkId, Commit, Place, Refusal, WRITE_LEASE, WriteId, WriteTarget};
+
+use crate::upload::Upload;
+use crate::{Client, Error, ask};
+use chunkmill_dfs_protocol::transfer::Piece;
+use tokio::sync::mpsc;
+
+impl Client {
+    fn near_name(&self) -> Option<String> {
+        self.near.as_ref().map(|node| node.name.clone())
+    }
+
+    pub(super) async fn locate_in_batches(
+        &self,
+        chunks: &[impl Clone + Into<Sought>],
+        request: fn(Vec<Sought>) -> Request,
+    ) -> Result<Vec<ChunkLocation>, Error> {
+        let mut locations = Vec::with_capacity(chunks.len());
+        for batch in chunks.chunks(LOCATE_LIMIT) {
+            locations.extend(ask!(self, request(batch.iter().cloned().map(Into::into).collect()), Locations)?);
+        }
+        if locations.len() == chunks.len() { Ok(locations) } else { Err(Error::UnexpectedAnswer) }
+    }
+}
+
+/// The steps of a write or a read, chunk by chunk.
+#[easy_ext::ext(ChunkExt)]
+pub impl Client {
+    /// Stores a chunk whose pieces are all at hand. Returns the nodes that have synced it, or why too few could.
+    async fn upload_chunk(&self, chunk: ChunkId, replicas: u8, pieces: Vec<Piece>) -> Result<Vec<String>, String> {
+        let (most_bytes, (_, incoming)) = (pieces.iter().map(Piece::length).sum(), mpsc::unbounded_channel());
+        let upload = Upload { client: self.clone(), chunk, replicas, most_bytes, incoming, pieces };
+        upload.run(None).await.map_err(|failure| failure.reason)
+    }
+
+    async fn open_write(&self, target: &WriteTarget) -> Result<OpenedWrite, Error> {
+        ask!(self, Request::OpenWrite { target: target.clone(), near: self.near_name() }, Opened)
+    }
+
+    async fn allocate(&self, write: WriteId, wanted: Allocation) -> Result<Chain, Error> {
+        ask!(self, Request::Allocate { write, wanted: Allocation { near: self.near_name(), ..wanted } }, Chain)
+    }
+
+    async fn renew_write(&self, write: WriteId) -> Result<(), Error> {
+        match self.renew_hold(write.hold(), WRITE_LEASE).await {
+            Err(Error::Refused(Refusal::HoldGone(_))) => Err(Refusal::WriteExpired.into()),
+            other => other,
+        }
+    }
+
+    async fn abort_write(&self, write: WriteId) -> Result<(), Error> {
+        self.drop_hold(write.hold()).await
+    }
+
+    async fn commit(&self, commit: Commit) -> Result<(), Error> {
+        ask!(self, Request::Commit(commit), Changed).map(drop)
+    }
+
+    async fn open_file(&self, place: impl Into<Place>) -> Result<LocatedFile, Error> {
+        ask!(self, Request::OpenFile(place.into()), Located)
+    }
+
+    /// One location for each chunk.
+    async fn locate_chunks(&self, chunks: &[ChunkId]) -> Result<Vec<ChunkLocation>, Error> {
+        self.locate_in_batches(chunks, Request::Locate).await
+    }
+
+    /// As [`Self::locate_chunks`], which gives a user no ticket for any bytes.
+    async fn locate_claimed(&self, sought: Vec<Sought>) -> Result<Vec<ChunkLocation>, Error> {
+        self.locate_in_batches(&sought, Request::Locate).await
+    }
+
+    async fn report_bad_replica(&self, chunk: ChunkId, node: impl Into<String>) -> Result<(), Error> {
+        ask!(self, Request::ReportBadReplica { chunk, node: node.into() }, Changed).map(drop)
+    }
+}

@@ -1,0 +1,124 @@
+//! The client of the file system.
+//!
+//! `chunkmill-dfs` shows the part of it that is promised to programs. The rest, which includes every trait here, is
+//! internal to Chunkmill and may change with any release.
+// The traits have one implementation each, so their futures are as `Send` as those of inherent methods.
+#![allow(async_fn_in_trait)]
+
+mod admin;
+mod admission;
+mod changes;
+mod chunks;
+mod data;
+mod error;
+mod fetch;
+mod fingerprint;
+mod fsck;
+mod gather;
+mod listing;
+mod members;
+mod objects;
+mod pack;
+mod reader;
+mod suspects;
+mod upkeep;
+mod upload;
+mod verify;
+mod writer;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use chunkmill_common::identity::ClusterFolder;
+use chunkmill_common::rpc::Masters;
+use chunkmill_dfs_protocol::{Call, Metadata, Request, Response};
+use chunkmill_dfs_state::NodeAddress;
+
+pub use admission::InvitationExt;
+pub use changes::PublishExt;
+pub use chunks::ChunkExt;
+pub use data::LocalStoreExt;
+pub use error::Error;
+pub use fetch::Fetch;
+pub use fingerprint::Fingerprint;
+pub use fingerprint::FingerprintExt;
+pub use listing::BatchExt;
+pub use members::MembersExt;
+pub use objects::Objects;
+pub use pack::Pack;
+pub use pack::PackExt;
+pub use reader::ReadExt;
+pub use reader::Reader;
+pub use reader::ReaderExt;
+pub use upkeep::MaintenanceExt;
+pub use writer::{WriteOptions, Writer};
+
+/// Sends a request and takes the content of the one kind of response that fits it.
+macro_rules! ask {
+    ($client:expr, $request:expr, $variant:ident) => {
+        $client.call($request).await.and_then(|response| match response {
+            chunkmill_dfs_protocol::Response::$variant(content) => Ok(content),
+            _ => Err($crate::Error::UnexpectedAnswer),
+        })
+    };
+}
+use ask;
+
+/// A connection to a cluster. Clones share it, and any number of calls may run at once.
+///
+/// While the masters restart or elect a leader, a call keeps trying for 30 seconds; a change is applied only once.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), chunkmill_dfs::Error> {
+/// let client = chunkmill_dfs::Client::connect("my-cluster")?;
+/// for entry in client.glob("/logs/*.txt").await? {
+///     println!("{} {}", entry.size, entry.path);
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Client {
+    masters: Masters,
+    near: Option<NodeAddress>,
+    acting_for: Option<Arc<str>>,
+    data: Arc<data::DataPath>,
+}
+
+impl Client {
+    /// Uses the addresses and credentials in a cluster's folder. It needs a tokio runtime, and sends nothing yet.
+    pub fn connect(cluster_folder: impl AsRef<Path>) -> Result<Self, Error> {
+        let folder = ClusterFolder::load(cluster_folder.as_ref()).map_err(|error| Error::Cluster(error.to_string()))?;
+        Ok(Self::new(Masters::connect(&folder)?.keeping(cluster_folder)))
+    }
+
+    async fn call(&self, request: Request) -> Result<Response, Error> {
+        Ok(self.masters.call::<Metadata>(&self.call_of(request)).await??)
+    }
+}
+
+/// The client's connection, which other services share.
+#[easy_ext::ext(ConnectionExt)]
+pub impl Client {
+    fn new(masters: Masters) -> Self {
+        Self { masters, near: None, acting_for: None, data: Arc::default() }
+    }
+
+    /// Says which node this client runs on, so that it writes there first and reads nearby.
+    fn near(self, node: NodeAddress) -> Self {
+        Self { near: Some(node), ..self }
+    }
+
+    /// A client on the same connections to which the master gives that member's rights. For administrators.
+    fn acting_for(&self, member: &str) -> Self {
+        Self { acting_for: Some(member.into()), ..self.clone() }
+    }
+
+    /// Says for whom a request is made.
+    fn call_of<R>(&self, request: R) -> Call<R> {
+        Call { acting_for: self.acting_for.as_deref().map(str::to_owned), request }
+    }
+
+    fn masters(&self) -> &Masters {
+        &self.masters
+    }
+}

@@ -1,0 +1,119 @@
+//! Gets one chunk onto a chain of nodes. It keeps the pieces, so that a broken chain costs only a new one.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use chunkmill_dfs_protocol::Allocation;
+use chunkmill_dfs_protocol::ticket::Chain;
+use chunkmill_dfs_protocol::transfer::{ChainFault, Downstream, Piece};
+use chunkmill_dfs_state::{ChunkId, Refusal};
+use futures_util::stream::{self, StreamExt};
+use tokio::sync::mpsc;
+
+use crate::ChunkExt;
+use crate::suspects::to_blame;
+use crate::{Client, Error};
+
+/// How long the last link may take over a piece. Each new chain gets more, since then all may be slow.
+const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+const CHAINS: usize = 8;
+
+/// One chunk of a write. The channel's closing ends the chunk, whose size bounds the channel.
+pub(super) struct Upload {
+    pub client: Client,
+    pub chunk: ChunkId,
+    pub replicas: u8,
+    pub most_bytes: u32,
+    pub incoming: mpsc::UnboundedReceiver<Piece>,
+    pub pieces: Vec<Piece>,
+}
+
+/// Why a chunk could not be stored.
+pub(super) struct UploadFailure {
+    pub reason: String,
+    pub lacks_space: bool,
+}
+
+impl Upload {
+    /// Returns the nodes that have synced the chunk, or why too few could. `offered` is the first chain to try, if any.
+    pub async fn run(mut self, offered: Option<Chain>) -> Result<Vec<String>, UploadFailure> {
+        let suspects = self.client.data.failed_to_write.current(Instant::now());
+        let mut next = offered.filter(|chain| chain.nodes.iter().all(|node| !suspects.contains(&node.name)));
+        let (mut faults, mut reset_links) = (Vec::new(), BTreeSet::new());
+        while faults.len() < CHAINS {
+            let chain = match next.take() {
+                Some(chain) => chain,
+                None => self.place(&faults).await.map_err(|error| UploadFailure {
+                    reason: explain(&error, &faults),
+                    lacks_space: matches!(error, Error::Refused(Refusal::DisksFull { .. })),
+                })?,
+            };
+
+            match self.send(&chain, FIRST_PATIENCE * (faults.len() as u32 + 1)).await {
+                Ok(()) => {
+                    return Ok(chain.nodes.into_iter().map(|node| node.name).collect());
+                }
+                // Each link gets one fresh connection before either end is blamed.
+                Err(ChainFault::Link { from, to, was_reset: true, .. })
+                    if reset_links.insert((from.clone(), to.clone())) =>
+                {
+                    next = Some(chain);
+                }
+                Err(fault) => {
+                    tracing::debug!(chunk = %self.chunk, %fault, "a chain broke");
+                    faults.push(fault);
+                    to_blame(&faults)
+                        .iter()
+                        .for_each(|node| self.client.data.failed_to_write.add(node, Instant::now()));
+                }
+            }
+        }
+        let reason =
+            explain(&format_args!("{CHAINS} chains of nodes failed in turn; see \"chunkmill status\""), &faults);
+        Err(UploadFailure { reason, lacks_space: false })
+    }
+
+    /// Leaves out the nodes that failed other chunks too, unless that leaves too few.
+    async fn place(&self, faults: &[ChainFault]) -> Result<Chain, Error> {
+        let allocate = |avoid: BTreeSet<String>| {
+            let full = faults.iter().filter_map(ChainFault::full_node).cloned().collect();
+            let anywhere = Allocation::new(self.replicas, self.most_bytes);
+            self.client
+                .allocate(self.chunk.write(), Allocation { avoid: avoid.into_iter().collect(), full, ..anywhere })
+        };
+        let blamed = to_blame(faults);
+        let suspected = &blamed | &self.client.data.failed_to_write.current(Instant::now());
+        let suspects_more = suspected != blamed;
+        match allocate(suspected).await {
+            Err(Error::Refused(_)) if suspects_more => allocate(blamed).await,
+            other => other,
+        }
+    }
+
+    /// Sends the pieces that have arrived already, and then the others as they come.
+    async fn send(&mut self, chain: &Chain, patience: Duration) -> Result<(), ChainFault> {
+        let no_nodes = || ChainFault::Node { node: "the master".to_owned(), reason: "it named no node".to_owned() };
+        let (first, rest) = chain.nodes.split_first().ok_or_else(no_nodes)?;
+        let endpoint = self.client.masters.endpoint();
+        let unsent = (&mut self.pieces, &mut self.incoming, 0);
+        let pieces = stream::unfold(unsent, |(pieces, incoming, index)| async move {
+            if index == pieces.len() {
+                pieces.push(incoming.recv().await?);
+            }
+            Some((pieces[index].clone(), (pieces, incoming, index + 1)))
+        });
+        let mut pieces = pieces.boxed();
+        if let Some(store) = self.client.store_of(first) {
+            return store.write_pieces(endpoint, self.chunk, &chain.ticket, rest, patience, pieces).await;
+        }
+        let mut link = Downstream::open(endpoint, None, self.chunk, &chain.ticket, (first, rest), patience).await?;
+        while let Some(piece) = pieces.next().await {
+            link.push(&piece).await?;
+        }
+        link.finish().await
+    }
+}
+
+fn explain(error: &dyn std::fmt::Display, faults: &[ChainFault]) -> String {
+    faults.last().map_or_else(|| error.to_string(), |fault| format!("{error} ({fault})"))
+}

@@ -1,0 +1,250 @@
+//! Evening out how full the nodes are. A move is an extra copy on an emptier node, after which the fuller node's is
+//! the surplus one; so it is deleted by the rule for any surplus, and a chunk never has fewer copies than before.
+//!
+//! Each pass goes once over all chunks, from a fresh look at the nodes. Balancing ends with a pass that moves nothing.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use chunkmill_dfs_protocol::BalanceProgress;
+use chunkmill_dfs_protocol::replica::file_bytes;
+use chunkmill_dfs_state::{ChunkId, Fate, Namespace};
+
+use super::locations::Condition;
+use super::nodes::{Copy, NodeIndex};
+use super::repair::Traffic;
+use super::{Leader, heartbeat_interval};
+
+/// A node within this share of the mean fill is left alone, unless another needs it.
+const TOLERANCE: f64 = 0.05;
+const SKIMMED_PER_STEP: usize = 1024;
+/// Copies may be made faster than their surplus is checked and deleted.
+const OPEN_MOVES: usize = 1024;
+const MOVE_DEADLINE: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub(super) struct Balance {
+    /// The request in the log that this serves.
+    serial: Option<u64>,
+    stage: Stage,
+    moves: BTreeMap<ChunkId, Move>,
+    progress: BalanceProgress,
+    moved_before_pass: u64,
+}
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    Due,
+    Planning(Pass),
+    /// The pass has planned its last move.
+    Moving,
+    /// The nodes' figures are catching up with the moves.
+    Resting(Instant),
+    Finished,
+}
+
+struct Pass {
+    cursor: Option<ChunkId>,
+    /// As they will be once the moves planned so far are made.
+    loads: BTreeMap<NodeIndex, Load>,
+    mean_fill: f64,
+}
+
+#[derive(Clone, Copy)]
+struct Load {
+    used: f64,
+    capacity: f64,
+}
+
+impl Load {
+    fn fill_with(self, bytes: f64) -> f64 {
+        (self.used + bytes) / self.capacity
+    }
+}
+
+/// What a replica adds to its node's figure. Weighed by their bytes alone, tiny chunks would be moved to and fro for ever.
+fn footprint(length: u32) -> f64 {
+    file_bytes(length) as f64
+}
+
+#[derive(Clone, Copy)]
+struct Move {
+    from: NodeIndex,
+    to: NodeIndex,
+    length: u32,
+    deadline: Instant,
+}
+
+enum Choice {
+    Move(Move),
+    /// A move would help, but its nodes are busy.
+    Later,
+    Stay,
+}
+
+impl Balance {
+    pub fn finished(&self) -> Option<u64> {
+        self.serial.filter(|_| matches!(self.stage, Stage::Finished))
+    }
+
+    /// The node whose replica of a chunk is the one to go.
+    pub fn source_of(&self, chunk: ChunkId) -> Option<NodeIndex> {
+        self.moves.get(&chunk).map(|planned| planned.from)
+    }
+}
+
+impl Leader {
+    pub fn balance_progress(&self, namespace: &Namespace) -> BalanceProgress {
+        BalanceProgress { running: namespace.balancing().is_some(), ..self.balance.progress }
+    }
+
+    /// Returns whether more work is ready at once.
+    pub(super) fn balance_step(&mut self, now: Instant, namespace: &Namespace) -> bool {
+        self.settle_moves(now, namespace);
+        let (balance, rest) = (&mut self.balance, Stage::Resting(now + 2 * heartbeat_interval(namespace.settings())));
+        if balance.serial != namespace.balancing() && namespace.balancing().is_some() {
+            // The nodes' figures must first show whatever was written just before the request.
+            balance.stage = rest;
+            balance.progress = BalanceProgress::default();
+        }
+        balance.serial = namespace.balancing();
+        // Repair goes first.
+        if balance.serial.is_none()
+            || !self.locations_complete()
+            || self.repairs.is_backlogged()
+            || self.releases.may_be_mixed()
+        {
+            return false;
+        }
+        let (balance, mut more) = (&self.balance, false);
+        let has_moved = balance.progress.moved_replicas > balance.moved_before_pass;
+        self.balance.stage = match std::mem::take(&mut self.balance.stage) {
+            _ if namespace.in_safe_mode() => Stage::Finished,
+            Stage::Due if self.balance.moves.is_empty() => Stage::Planning(self.begin_pass()),
+            Stage::Planning(mut pass) => match self.plan_moves(now, namespace, &mut pass) {
+                Some(ready) => {
+                    more = ready;
+                    Stage::Planning(pass)
+                }
+                None => Stage::Moving,
+            },
+            Stage::Moving if self.balance.moves.is_empty() && has_moved => {
+                Stage::Resting(now + 2 * heartbeat_interval(namespace.settings()))
+            }
+            Stage::Moving if self.balance.moves.is_empty() => Stage::Finished,
+            Stage::Resting(until) if now >= until => Stage::Due,
+            stage => stage,
+        };
+        more
+    }
+
+    fn begin_pass(&mut self) -> Pass {
+        self.balance.moved_before_pass = self.balance.progress.moved_replicas;
+        self.balance.progress.failed = 0;
+        let takers = self.nodes.up().filter(|(_, node)| node.takes_replicas());
+        let loads: BTreeMap<NodeIndex, Load> = takers
+            .map(|(index, node)| {
+                let used = node.used_bytes as f64;
+                (index, Load { used, capacity: (used + node.free_bytes as f64).max(1.0) })
+            })
+            .collect();
+        let total = |part: fn(&Load) -> f64| loads.values().map(part).sum::<f64>();
+        let mean_fill = total(|load| load.used) / total(|load| load.capacity).max(1.0);
+        Pass { cursor: None, loads, mean_fill }
+    }
+
+    /// Returns `None` at the end of the pass, and else whether it can go on at once.
+    fn plan_moves(&mut self, now: Instant, namespace: &Namespace, pass: &mut Pass) -> Option<bool> {
+        let mut traffic = self.traffic();
+        let chunks: Vec<ChunkId> =
+            self.locations.after(pass.cursor.as_ref()).take(SKIMMED_PER_STEP).map(|(chunk, _)| chunk).collect();
+        for &chunk in &chunks {
+            match self.choose_move(now, namespace, pass, chunk, &traffic) {
+                Choice::Later => return Some(false),
+                Choice::Stay => {}
+                Choice::Move(planned @ Move { from, to, length, .. }) => {
+                    pass.loads.entry(from).and_modify(|load| load.used -= footprint(length));
+                    pass.loads.entry(to).and_modify(|load| load.used += footprint(length));
+                    let mut sources = self.census(chunk).good;
+                    sources.sort_by_key(|node| *node != from);
+                    self.start_copy(chunk, to, Copy::new(now, length, sources), &mut traffic);
+                    self.balance.moves.insert(chunk, planned);
+                }
+            }
+            pass.cursor = Some(chunk);
+        }
+        (chunks.len() == SKIMMED_PER_STEP).then_some(true)
+    }
+
+    fn choose_move(
+        &self,
+        now: Instant,
+        namespace: &Namespace,
+        pass: &Pass,
+        chunk: ChunkId,
+        traffic: &Traffic,
+    ) -> Choice {
+        let Fate::Live { length, target } = namespace.fate(chunk) else { return Choice::Stay };
+        let census = self.census(chunk);
+        let holders = &census.good;
+        let is_at_rest = holders.len() == target.into()
+            && self.locations.of(chunk).len() == holders.len()
+            && census.counted().len() == holders.len()
+            && census.leaving.is_empty();
+        if !is_at_rest {
+            return Choice::Stay;
+        }
+        let (mean, is_spread) = (pass.mean_fill, self.nodes.span_racks(holders.iter().copied()));
+        // A little less than the whole, so that a difference of exactly two chunks is evened out and one of one is not.
+        let weight = 0.75 * footprint(length);
+        let givers = holders.iter().filter_map(|node| Some((*node, *pass.loads.get(node)?)));
+        let givers = givers.filter(|(_, load)| load.fill_with(0.0) > mean);
+        let pairs = givers.flat_map(|giver| pass.loads.iter().map(move |(node, load)| (giver, (*node, *load))));
+        let useful = pairs.filter(|&((from, giver), (to, taker))| {
+            let (high, low) = (giver.fill_with(0.0), taker.fill_with(0.0));
+            let after = holders.iter().map(|node| if *node == from { to } else { *node });
+            low < mean
+                && (high > mean * (1.0 + TOLERANCE) || low < mean * (1.0 - TOLERANCE))
+                && taker.fill_with(weight) < giver.fill_with(-weight)
+                && !holders.contains(&to)
+                && self.nodes[to].is_up()
+                && self.nodes[to].takes_replicas()
+                && self.nodes[to].has_room_for(length)
+                && (!is_spread || self.nodes.span_racks(after))
+        });
+        let ranked = useful.map(|((from, giver), (to, taker))| {
+            let is_possible = !traffic.is_busy(from, to) && self.balance.moves.len() < OPEN_MOVES;
+            let planned = Move { from, to, length, deadline: now + MOVE_DEADLINE };
+            (is_possible, giver.fill_with(0.0) - taker.fill_with(0.0), planned)
+        });
+        match ranked.max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))) {
+            Some((true, _, planned)) => Choice::Move(planned),
+            Some(_) => Choice::Later,
+            None => Choice::Stay,
+        }
+    }
+
+    /// Closes each move whose copy has ended and whose surplus is gone or can no longer go.
+    fn settle_moves(&mut self, now: Instant, namespace: &Namespace) {
+        for (chunk, Move { from, to, length, deadline }) in self.balance.moves.clone() {
+            let census = self.census(chunk);
+            let is_doomed =
+                self.locations.on(chunk, from).is_some_and(|replica| replica.condition == Condition::Doomed);
+            let is_going = self.nodes[from].is_up()
+                && self.may_delete(namespace)
+                && (is_doomed || self.is_spare(namespace.fate(chunk), &census, from));
+            if now < deadline && (census.copying.contains(&to) || is_going) {
+                continue;
+            }
+            self.balance.moves.remove(&chunk);
+            let progress = &mut self.balance.progress;
+            if census.good.contains(&to) && !census.good.contains(&from) {
+                progress.moved_replicas += 1;
+                progress.moved_bytes += u64::from(length);
+            } else if namespace.fate(chunk) != Fate::Dead {
+                progress.failed += 1;
+            }
+        }
+    }
+}

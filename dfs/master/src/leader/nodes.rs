@@ -1,0 +1,244 @@
+//! The node table.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chunkmill_dfs_protocol::status::{NodeState, NodeStatus};
+use chunkmill_dfs_protocol::{Equipment, Order};
+use chunkmill_dfs_state::{ChunkId, Departure, NodeAddress};
+
+use super::duplicates::Newcomer;
+use super::locations::{Condition, Replica};
+use super::proof::Checks;
+
+/// A node's place in this leader's table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct NodeIndex(u16);
+
+impl From<NodeIndex> for usize {
+    fn from(index: NodeIndex) -> Self {
+        index.0.into()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Presence {
+    /// Known from the log, and not yet heard by this leader.
+    Awaited,
+    Up,
+    /// Silent for `dead-after`.
+    Absent,
+    /// Silent for `repair-after` too.
+    Lost,
+}
+
+pub(super) struct Node {
+    pub address: Arc<NodeAddress>,
+    pub presence: Presence,
+    pub departure: Option<Departure>,
+    /// It has said that it seals no more replicas.
+    pub closed: bool,
+    /// It has been told that it is leaving, and has confirmed no later reply that says otherwise.
+    pub told_to_close: bool,
+    /// It keeps its place in the table, since records of replicas may still name it.
+    pub forgotten: bool,
+    pub heard: Instant,
+    /// The pause between heartbeats that it was last allowed.
+    pub interval: Duration,
+    pub incarnation: u64,
+    pub folder: u64,
+    /// How many of its heartbeats this leader has taken in.
+    pub heartbeats: u64,
+    pub newcomers: Vec<Newcomer>,
+    pub used_bytes: u64,
+    pub free_bytes: u64,
+    pub equipment: Equipment,
+    pub session: u64,
+    /// Counts sessions, in one byte, to tell the replicas reported in this one from older ones.
+    pub epoch: u8,
+    /// This session's full report is in.
+    pub reported: bool,
+    pub last_reply: LastReply,
+    /// Replicas that looked deletable. Each is judged again when its order is sent.
+    pub deletable: BTreeSet<ChunkId>,
+    pub suspects: BTreeSet<ChunkId>,
+    pub checks: Checks,
+    /// Copies to this node.
+    pub copies: BTreeMap<ChunkId, Copy>,
+}
+
+#[derive(Default)]
+pub(super) struct LastReply {
+    pub sequence: u64,
+    pub leaving: bool,
+    pub orders: Vec<Order>,
+    /// What the replicas to be deleted go back to being, if the reply is lost.
+    pub doomed: Vec<(ChunkId, Condition)>,
+}
+
+pub(super) struct Copy {
+    pub length: u32,
+    pub sources: Vec<NodeIndex>,
+    pub deadline: Instant,
+    pub ordered: bool,
+}
+
+/// How far a recorded replica can be counted on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Present,
+    /// Its node is away or is reporting afresh.
+    Awaited,
+    /// Its node is lost, or has reported afresh without it.
+    Stale,
+}
+
+impl Node {
+    pub fn is_up(&self) -> bool {
+        self.presence == Presence::Up
+    }
+
+    pub fn is_dead(&self) -> bool {
+        matches!(self.presence, Presence::Absent | Presence::Lost)
+    }
+
+    pub fn stays(&self) -> bool {
+        self.departure.is_none()
+    }
+
+    /// After a drain is undone, the node has yet to hear of it.
+    pub fn takes_replicas(&self) -> bool {
+        self.stays() && !self.closed && !self.told_to_close
+    }
+
+    pub fn has_room_for(&self, length: u32) -> bool {
+        let promised: u64 = self.copies.values().map(|copy| u64::from(copy.length)).sum();
+        self.free_bytes >= promised + u64::from(length.max(1))
+    }
+
+    /// The node's name and its disks, for an error about their space.
+    pub fn name_with_disks(&self) -> String {
+        let paths = Vec::from_iter(self.equipment.disks.iter().map(|disk| disk.path.as_str()));
+        match paths[..] {
+            [] => self.address.name.clone(),
+            [first, second, _, _, ..] => {
+                format!("{} ({first}, {second} and {} more)", self.address.name, paths.len() - 2)
+            }
+            _ => format!("{} ({})", self.address.name, paths.join(", ")),
+        }
+    }
+
+    pub fn status(&self, departure: Option<Departure>) -> NodeStatus {
+        let Equipment { disks, disk_usage, slots, memory_bytes } = self.equipment.clone();
+        let state = match (departure, self.is_up()) {
+            (Some(Departure::Drained), _) => NodeState::Drained,
+            (_, false) => NodeState::Dead,
+            (Some(Departure::Draining), true) => NodeState::Draining,
+            (None, true) => NodeState::Up,
+        };
+        let mut status = NodeStatus::new(NodeAddress::clone(&self.address), state);
+        status.live = self.is_up();
+        status.incarnation = self.incarnation;
+        status.reported = self.reported && self.is_up();
+        status.used_bytes = self.used_bytes;
+        status.free_bytes = self.free_bytes;
+        status.disks = disks;
+        status.disk_usage = disk_usage;
+        status.slots = slots;
+        status.memory_bytes = memory_bytes;
+        status
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Nodes {
+    nodes: Vec<Node>,
+    by_name: BTreeMap<String, NodeIndex>,
+}
+
+impl Nodes {
+    /// Finds or adds the node, unless the table is full.
+    pub fn enter(&mut self, address: &NodeAddress, now: Instant) -> Option<NodeIndex> {
+        if let Some(index) = self.find(&address.name) {
+            return Some(index);
+        }
+        let index = NodeIndex(self.nodes.len().try_into().ok()?);
+        self.by_name.insert(address.name.clone(), index);
+        self.nodes.push(Node {
+            address: Arc::new(address.clone()),
+            presence: Presence::Awaited,
+            departure: None,
+            closed: false,
+            told_to_close: false,
+            forgotten: false,
+            heard: now,
+            interval: Duration::ZERO,
+            incarnation: 0,
+            folder: 0,
+            heartbeats: 0,
+            newcomers: Vec::new(),
+            used_bytes: 0,
+            free_bytes: 0,
+            equipment: Equipment::default(),
+            session: 0,
+            epoch: 0,
+            reported: false,
+            last_reply: LastReply::default(),
+            deletable: BTreeSet::new(),
+            suspects: BTreeSet::new(),
+            checks: Checks::default(),
+            copies: BTreeMap::new(),
+        });
+        Some(index)
+    }
+
+    pub fn find(&self, name: &str) -> Option<NodeIndex> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn indices(&self) -> impl Iterator<Item = NodeIndex> + use<> {
+        (0..=u16::MAX).take(self.nodes.len()).map(NodeIndex)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {
+        self.indices().zip(&self.nodes).filter(|(_, node)| !node.forgotten)
+    }
+
+    pub fn up(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {
+        self.iter().filter(|(_, node)| node.is_up())
+    }
+
+    pub fn rack(&self, index: NodeIndex) -> &str {
+        &self[index].address.rack
+    }
+
+    pub fn span_racks(&self, mut nodes: impl Iterator<Item = NodeIndex>) -> bool {
+        nodes.next().is_some_and(|first| nodes.any(|other| self.rack(other) != self.rack(first)))
+    }
+
+    pub fn standing(&self, replica: Replica) -> Standing {
+        let node = &self[replica.node];
+        match (node.presence, replica.epoch == node.epoch) {
+            (Presence::Lost, _) => Standing::Stale,
+            (_, false) if node.reported => Standing::Stale,
+            (Presence::Up, true) => Standing::Present,
+            _ => Standing::Awaited,
+        }
+    }
+}
+
+impl Index<NodeIndex> for Nodes {
+    type Output = Node;
+
+    fn index(&self, index: NodeIndex) -> &Node {
+        &self.nodes[usize::from(index.0)]
+    }
+}
+
+impl IndexMut<NodeIndex> for Nodes {
+    fn index_mut(&mut self, index: NodeIndex) -> &mut Node {
+        &mut self.nodes[usize::from(index.0)]
+    }
+}

@@ -1,0 +1,49 @@
+//! Finds out whose rights a request has, and refuses what they do not cover.
+
+use std::sync::Arc;
+
+use chunkmill_common::identity::{Identity, Role};
+use chunkmill_common::rpc::NotLeader;
+use chunkmill_dfs_state::{Command, Member, Refusal};
+
+use super::{Host, Leading};
+use crate::Rights;
+
+/// Who has sent a request that has been allowed.
+pub(super) struct Asker<'a> {
+    /// The holder of the certificate, to whom tickets are made out.
+    pub caller: &'a Identity,
+    /// The caller, or whom it acts for.
+    pub member: Arc<Member>,
+}
+
+impl<M: Host> Leading<M> {
+    /// The member whose rights apply. One that got its certificate with no invitation is listed first.
+    pub async fn identify(
+        &self,
+        caller: &Identity,
+        acting_for: Option<&str>,
+    ) -> Result<Result<Arc<Member>, Refusal>, NotLeader> {
+        let is_listed = self.log().peek(|machine| machine.namespace().member(&caller.name).is_some());
+        if !is_listed && caller.role != Role::User {
+            drop(self.propose(None, Command::Acquaint(caller.clone())).await?);
+        }
+        self.unless_deposed(self.log().peek(|machine| machine.namespace().identify(caller, acting_for))).await
+    }
+
+    pub async fn authorise(
+        &self,
+        member: &Member,
+        check: impl FnOnce(Rights<'_>) -> Result<(), Refusal>,
+    ) -> Result<Result<(), Refusal>, NotLeader> {
+        self.unless_deposed(self.log().peek(|machine| check(Rights { member, namespace: machine.namespace() }))).await
+    }
+
+    /// A yes needs no majority here, since whatever follows it asks for one. A no is final, and so must not be stale.
+    async fn unless_deposed<T>(&self, verdict: Result<T, Refusal>) -> Result<Result<T, Refusal>, NotLeader> {
+        if verdict.is_err() {
+            self.confirm().await?;
+        }
+        Ok(verdict)
+    }
+}

@@ -1,0 +1,165 @@
+//! The master as a process: it keeps its member of the log, and while that member leads it serves clients and nodes.
+
+mod admission;
+mod backup;
+mod callers;
+mod compactor;
+mod full_disk;
+mod leading;
+mod matches;
+mod metadata_copies;
+mod releases;
+mod requests;
+mod scratch;
+mod searcher;
+mod tickets;
+mod upkeep;
+
+use std::panic::AssertUnwindSafe;
+use std::path::Path;
+use std::sync::Arc;
+
+use chunkmill_common::identity::{Identity, MasterAddress, Role};
+use chunkmill_common::rpc::{Endpoint, NotLeader};
+use chunkmill_dfs_protocol::ticket::Key;
+use chunkmill_dfs_protocol::{Backup, Heartbeats, Metadata, Ping, Upkeep};
+pub use chunkmill_dfs_state::Host;
+use chunkmill_dfs_state::{Change, Command, Settings};
+use chunkmill_raft::{LogError, Options, Replicated};
+use chunkmill_state::Observer;
+use futures_util::FutureExt;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+
+pub use self::admission::Doorkeeper;
+pub use self::leading::Leading;
+
+/// A running master. Clones share it.
+#[derive(Clone)]
+pub struct Master<M: Host> {
+    log: Replicated<M>,
+    leading: watch::Receiver<Option<Leading<M>>>,
+    task: Arc<AbortHandle>,
+}
+
+impl<M: Host> Master<M> {
+    /// Opens the log in `dir` and serves on `endpoint`. `settings` are logged whenever this master takes the lead.
+    pub async fn start(
+        dir: impl AsRef<Path>,
+        endpoint: &Endpoint,
+        masters: &[MasterAddress],
+        settings: Option<Settings>,
+        observer: impl Observer<M>,
+    ) -> Result<Self, LogError> {
+        let log = Replicated::start(dir.as_ref(), endpoint, masters, Options::default(), observer).await?;
+        let (publish, leading) = watch::channel(None);
+        let (work, member) = (lead_when_elected(log.clone(), endpoint.clone(), settings, publish), log.clone());
+        let task = tokio::spawn(async move {
+            // A master that can no longer keep house must not go on leading.
+            if AssertUnwindSafe(work).catch_unwind().await.is_err() {
+                member.shutdown().await;
+            }
+        });
+        let master = Self { log, leading, task: Arc::new(task.abort_handle()) };
+        master.serve(endpoint, dir.as_ref());
+        Ok(master)
+    }
+
+    pub fn log(&self) -> &Replicated<M> {
+        &self.log
+    }
+
+    /// Holds a new value for each spell in which this master leads.
+    pub fn leading(&self) -> watch::Receiver<Option<Leading<M>>> {
+        self.leading.clone()
+    }
+
+    pub async fn shutdown(&self) {
+        self.task.abort();
+        self.log.shutdown().await;
+    }
+
+    fn current(&self) -> Result<Leading<M>, NotLeader> {
+        let leading = self.leading.borrow().clone();
+        leading.ok_or_else(|| self.log.not_leader())
+    }
+
+    fn serve(&self, endpoint: &Endpoint, dir: &Path) {
+        let log = self.log.clone();
+        endpoint.serve::<Ping, _>(move |_, ()| std::future::ready((log.is_settled_voter(), log.disk_space())));
+        let master = self.clone();
+        endpoint.serve_leader::<Metadata, _>(move |caller, id, request| {
+            let leading = master.current();
+            async move { leading?.serve_client(&caller, id, request).await }
+        });
+        let master = self.clone();
+        endpoint.serve_leader::<Heartbeats, _>(move |caller, _, heartbeat| {
+            let leading = master.current();
+            async move { leading?.serve_node(&caller, &heartbeat).await }
+        });
+        let master = self.clone();
+        endpoint.serve_leader::<Upkeep, _>(move |caller, id, request| {
+            let leading = master.current();
+            async move { leading?.serve_upkeep(&caller, id, request).await }
+        });
+        let (log, dir) = (self.log.clone(), dir.to_owned());
+        endpoint.serve_leader_streams::<Backup, _>(move |caller, (), offer| {
+            backup::send(log.clone(), dir.clone(), caller, offer)
+        });
+    }
+}
+
+async fn lead_when_elected<M: Host>(
+    log: Replicated<M>,
+    endpoint: Endpoint,
+    settings: Option<Settings>,
+    publish: watch::Sender<Option<Leading<M>>>,
+) {
+    let mut leadership = log.leadership();
+    loop {
+        let reign = *leadership.borrow_and_update();
+        let lead = async {
+            let Some(reign) = reign else { return std::future::pending().await };
+            if let Some(settings) =
+                settings.filter(|wanted| log.peek(|machine| machine.namespace().settings() != wanted))
+            {
+                let command = Command::Change { caller: String::new(), change: Change::SetSettings(settings) };
+                // This fails only when the spell is over, and the next one tries again.
+                let _ = log.propose(None, M::wrap(command)).await;
+            }
+            let leading = Leading::new(log.clone(), endpoint.clone(), reign, found_cluster(&log).await);
+            leading.with_leader(|leader| leader.set_releases_known(false));
+            publish.send_replace(Some(leading.clone()));
+            tokio::join!(
+                leading.keep_house(),
+                leading.compact(),
+                leading.search().map(drop),
+                leading.watch_releases(),
+                leading.keep_metadata_copies()
+            );
+        };
+        tokio::select! {
+            () = lead => {}
+            changed = leadership.changed() => if changed.is_err() { return },
+        }
+        publish.send_replace(None);
+    }
+}
+
+/// Logs what a new cluster lacks: its masters as members, and the secret for tickets, which is returned.
+async fn found_cluster<M: Host>(log: &Replicated<M>) -> Key {
+    for MasterAddress { name, .. } in log.members() {
+        if log.peek(|machine| machine.namespace().member(&name).is_none()) {
+            // If this spell ends first, the next one tries again.
+            drop(log.submit(None, M::wrap(Command::Acquaint(Identity { name, role: Role::Master }))));
+        }
+    }
+    loop {
+        if let Some(secret) = log.peek(|machine| machine.namespace().secret()) {
+            return Key(secret);
+        }
+        if log.propose(None, M::wrap(Command::Secret(Key::random().0))).await.is_err() {
+            tokio::time::sleep(leading::TICK).await;
+        }
+    }
+}

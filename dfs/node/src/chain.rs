@@ -1,0 +1,97 @@
+//! A node's part in a chain: each piece goes to the disk and on to the next node at the same time.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chunkmill_common::rpc::Endpoint;
+use chunkmill_common::task::Task;
+use chunkmill_dfs_protocol::ticket::Ticket;
+use chunkmill_dfs_protocol::transfer::{ChainFault, Downstream, Piece, SYNC_PATIENCE};
+use chunkmill_dfs_state::{ChunkId, NodeAddress};
+
+use crate::draft::Draft;
+use crate::store::Store;
+
+/// Writes one replica, one piece behind its caller.
+pub(super) struct Intake(Task<io::Result<Draft>>);
+
+impl Intake {
+    pub fn new(store: Arc<Store>, chunk: ChunkId) -> Self {
+        Self(Task::blocking(move || store.begin(chunk)))
+    }
+
+    pub async fn push(self, piece: Piece) -> io::Result<Self> {
+        let draft = self.0.await?;
+        Ok(Self(Task::blocking(move || draft.append(&piece))))
+    }
+
+    pub async fn seal(self) -> io::Result<()> {
+        let draft = self.0.await?;
+        Task::blocking(move || draft.seal()).await
+    }
+}
+
+/// One chunk on its way through this node.
+pub(crate) struct Relay {
+    name: String,
+    intake: Intake,
+    downstream: Option<Downstream>,
+    patience: Duration,
+}
+
+impl Relay {
+    /// `rest` is the chain after this node.
+    pub async fn open(
+        store: Arc<Store>,
+        endpoint: &Endpoint,
+        chunk: ChunkId,
+        ticket: &Ticket,
+        rest: &[NodeAddress],
+        patience: Duration,
+    ) -> Result<Self, ChainFault> {
+        let (name, intake) = (endpoint.identity().name.clone(), Intake::new(store, chunk));
+        let downstream = match rest.split_first() {
+            Some(rest) => Some(Downstream::open(endpoint, Some(&name), chunk, ticket, rest, patience).await?),
+            None => None,
+        };
+        Ok(Self { name, intake, downstream, patience })
+    }
+
+    pub async fn push(mut self, piece: Piece) -> Result<Self, ChainFault> {
+        if let Some(downstream) = &mut self.downstream {
+            downstream.push(&piece).await?;
+        }
+        self.intake = on_disk(&self.name, self.patience, self.intake.push(piece)).await?;
+        Ok(self)
+    }
+
+    /// Returns once this node and all after it have synced the chunk.
+    pub async fn finish(self) -> Result<(), ChainFault> {
+        let here = on_disk(&self.name, self.patience.saturating_mul(SYNC_PATIENCE), self.intake.seal());
+        let further = async {
+            match self.downstream {
+                Some(downstream) => downstream.finish().await,
+                None => Ok(()),
+            }
+        };
+        tokio::try_join!(further, here).map(drop)
+    }
+}
+
+/// A disk gets less time than the link that leads to it, so that its node can still say what is slow.
+async fn on_disk<T>(
+    node: &str,
+    patience: Duration,
+    step: impl Future<Output = io::Result<T>>,
+) -> Result<T, ChainFault> {
+    let outcome = tokio::time::timeout(patience - patience / 5, step).await;
+    outcome.unwrap_or_else(|_| Err(io::Error::other("its disk is too slow"))).map_err(|error| {
+        tracing::warn!(%error, "cannot store a replica");
+        let (node, reason) = (node.to_owned(), error.to_string());
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ChainFault::Full { node, reason },
+            _ => ChainFault::Node { node, reason },
+        }
+    })
+}

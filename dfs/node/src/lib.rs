@@ -1,0 +1,306 @@
+//! A storage node: it keeps replicas, serves and forwards them, reports them to the leader, and repairs on its orders.
+//!
+//! This crate is internal to Chunkmill, and its API may change with any release.
+
+mod catalogue;
+mod chain;
+mod changes;
+mod compaction;
+mod data_disk;
+mod disks;
+mod draft;
+mod folder;
+mod gate;
+mod heartbeat;
+mod local_store;
+pub mod metadata_copy;
+mod orders;
+mod origins;
+mod replica;
+mod scrub;
+mod server;
+mod stock;
+mod store;
+#[cfg(test)]
+mod tests;
+mod watchdog;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use chunkmill_common::durable::{Disk, RealDisk};
+use chunkmill_common::identity::IdentityError;
+use chunkmill_common::lock::LockError;
+use chunkmill_common::rpc::{Endpoint, Masters};
+use chunkmill_common::task::{Task, lock};
+use chunkmill_common::vital;
+use chunkmill_dfs_client::Client;
+use chunkmill_dfs_client::ConnectionExt;
+use chunkmill_dfs_client::LocalStoreExt;
+use chunkmill_dfs_protocol::replica::{LocalReplica, LocalReplicas};
+use chunkmill_dfs_protocol::status::DiskUsage;
+use chunkmill_dfs_protocol::{Admission, OriginTables, Rewrites, Vitals};
+use chunkmill_dfs_state::{ChunkId, NodeAddress, Settings};
+use futures_util::future::BoxFuture;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+
+use store::Store;
+
+/// A leader answers a node's first heartbeat within this time, if there is one.
+const FIRST_ANSWER_WAIT: Duration = Duration::from_millis(500);
+/// It then knows within this time whether the node is running elsewhere, unless it is deposed meanwhile.
+const ADMISSION_WAIT: Duration = Duration::from_secs(5);
+
+/// How to run a node. Its name is the one in its certificate.
+pub struct NodeConfig {
+    pub folder: PathBuf,
+    pub rack: String,
+    /// Where the others reach it, if not at its endpoint's own address.
+    pub advertised: Option<SocketAddr>,
+    /// A folder on each data disk.
+    pub disks: Vec<PathBuf>,
+    /// The most that its replicas may take, if less than the disks have room for.
+    pub capacity: Option<u64>,
+    /// What its worker offers to tasks, for the status.
+    pub slots: u32,
+    pub memory_bytes: u64,
+    pub disk: Arc<dyn Disk>,
+}
+
+impl NodeConfig {
+    pub fn new(folder: impl Into<PathBuf>, rack: impl Into<String>) -> Self {
+        let (folder, rack, disk) = (folder.into(), rack.into(), Arc::new(RealDisk));
+        Self {
+            disks: vec![folder.clone()],
+            folder,
+            rack,
+            advertised: None,
+            capacity: None,
+            slots: 0,
+            memory_bytes: 0,
+            disk,
+        }
+    }
+}
+
+/// Why a node cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error(transparent)]
+    Label(#[from] IdentityError),
+    #[error("cannot use {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Lock(#[from] LockError),
+}
+
+impl NodeError {
+    fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { path: path.to_owned(), cause }
+    }
+}
+
+/// Why the leader has refused a node's process.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{name} is already running at {running_at}, from another copy of this folder. To move the node, stop that one \
+     first; to add a node, have it join with an empty folder (see \"chunkmill invite\")"
+)]
+pub struct DuplicateNode {
+    name: String,
+    running_at: SocketAddr,
+}
+
+/// A running node. Clones share it.
+#[derive(Clone)]
+pub struct Node {
+    shared: Arc<Shared>,
+    tasks: Arc<Mutex<JoinSet<()>>>,
+}
+
+/// What the node's background tasks work with.
+struct Shared {
+    address: NodeAddress,
+    incarnation: u64,
+    slots: u32,
+    memory_bytes: u64,
+    /// What the worker has last said of its own files.
+    job_usage: Mutex<DiskUsage>,
+    store: Arc<Store>,
+    client: Client,
+    settings: watch::Sender<Option<Settings>>,
+    /// What a leader has last said of this process.
+    admission: watch::Sender<Option<Admission>>,
+    /// Until when the leader counts this node as live, going by its last answer.
+    heard_until: Mutex<Option<Instant>>,
+    checking: Semaphore,
+    gate: gate::Gate,
+}
+
+impl Shared {
+    /// Re-reads a replica, one at a time whoever asks, and says whether it is whole.
+    async fn check(&self, chunk: ChunkId) -> bool {
+        let (_turn, store) = (self.checking.acquire().await, self.store.clone());
+        self.store.unless_hung(Some(chunk), Task::blocking(move || store.verify(chunk))).await == Some(true)
+    }
+}
+
+impl Node {
+    /// Takes stock of the folder and serves its replicas on the endpoint of `masters`, which must be a server's.
+    pub async fn open(config: NodeConfig, masters: Masters) -> Result<Self, NodeError> {
+        let endpoint = masters.endpoint().clone();
+        let NodeConfig { folder, rack, advertised, disks, capacity, slots, memory_bytes, disk } = config;
+        let (cluster, name) = (endpoint.cluster_id(), endpoint.identity().name.clone());
+        let own_folder = folder.clone();
+        let store = Arc::new(
+            Task::blocking(move || Store::open(folder::Folder::claim(&folder, disk, cluster, name)?, disks, capacity))
+                .await?,
+        );
+        let gate = gate::Gate::default();
+        server::serve(&endpoint, store.clone(), gate.clone());
+        disks::serve(&endpoint, store.clone());
+        metadata_copy::serve(&masters, &own_folder);
+        let address = NodeAddress::new(&endpoint.identity().name, rack, advertised.unwrap_or(endpoint.local_address()));
+        let shared = Shared {
+            client: Client::new(masters).near(address.clone()).with_store(store.clone()),
+            address,
+            incarnation: chunkmill_common::random().max(1),
+            slots,
+            memory_bytes,
+            job_usage: Mutex::default(),
+            store,
+            settings: watch::Sender::new(None),
+            admission: watch::Sender::new(None),
+            heard_until: Mutex::default(),
+            checking: Semaphore::new(1),
+            gate,
+        };
+        let client = shared.client.clone();
+        endpoint.serve::<Rewrites, _>(move |_, order| {
+            let client = client.clone();
+            async move { compaction::rewrite(&client, order).await }
+        });
+        let store = shared.store.clone();
+        endpoint.serve::<OriginTables, _>(move |_, request| origins::read_table(store.clone(), request));
+        Ok(Self { shared: Arc::new(shared), tasks: Arc::default() })
+    }
+
+    /// Joins the cluster. Each heartbeat carries what `payload` returns then.
+    pub fn start(&self, payload: impl Fn() -> Vec<u8> + Send + 'static) {
+        let mut tasks = lock(&self.tasks);
+        tasks.spawn(vital("the heartbeat", heartbeat::run(self.shared.clone(), payload)));
+        tasks.spawn(vital("the scrubber", scrub::run(self.shared.clone())));
+        tasks.spawn(vital("the watch over the disks", disks::watch(self.shared.clone())));
+    }
+
+    /// Waits a moment for a leader to accept or refuse this process. A node starts without a leader too.
+    pub async fn await_admission(&self) -> Result<(), DuplicateNode> {
+        let mut admission = self.shared.admission.subscribe();
+        let _no_leader = tokio::time::timeout(FIRST_ANSWER_WAIT, admission.wait_for(Option::is_some)).await.is_err();
+        let decided = admission.wait_for(|admission| *admission != Some(Admission::Pending));
+        let _undecided = tokio::time::timeout(ADMISSION_WAIT, decided).await.is_err();
+        self.check_admission()
+    }
+
+    /// Resolves if a leader finds that this node runs elsewhere. Its heartbeats have then ended, and it must stop.
+    pub async fn refused(&self) -> DuplicateNode {
+        let mut admission = self.shared.admission.subscribe();
+        loop {
+            if let Err(duplicate) = self.check_admission() {
+                return duplicate;
+            }
+            admission.changed().await.expect("this node holds the sender");
+        }
+    }
+
+    fn check_admission(&self) -> Result<(), DuplicateNode> {
+        let Some(Admission::Duplicate { running_at }) = *self.shared.admission.borrow() else { return Ok(()) };
+        Err(DuplicateNode { name: self.shared.address.name.clone(), running_at })
+    }
+
+    pub fn address(&self) -> &NodeAddress {
+        &self.shared.address
+    }
+
+    /// Tells this run of the node from every other.
+    pub fn incarnation(&self) -> u64 {
+        self.shared.incarnation
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        self.masters().endpoint()
+    }
+
+    pub fn masters(&self) -> &Masters {
+        self.shared.client.masters()
+    }
+
+    /// For whatever else the node's process can rebuild or spare. It may be empty at any start.
+    pub fn database(&self) -> &sled::Db {
+        &self.shared.store.catalogue.database
+    }
+
+    /// The cluster's settings, once a leader has answered.
+    pub fn settings(&self) -> watch::Receiver<Option<Settings>> {
+        self.shared.settings.subscribe()
+    }
+
+    /// Whether a leader has answered within `dead-after`.
+    pub fn is_heard(&self) -> bool {
+        lock(&self.shared.heard_until).is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Tells the node, for the status, what running jobs and kept map outputs take in its folder.
+    pub fn set_job_space(&self, job_bytes: u64, kept_bytes: u64) {
+        let mut usage = lock(&self.shared.job_usage);
+        (usage.job_bytes, usage.kept_bytes) = (job_bytes, kept_bytes);
+    }
+
+    /// What a heartbeat would say now.
+    pub fn vitals(&self) -> Vitals {
+        heartbeat::vitals(&self.shared)
+    }
+
+    /// A client that acts as this node, and reads and writes this node's replicas without the network.
+    pub fn client(&self) -> Client {
+        self.shared.client.clone()
+    }
+
+    /// Resolves while the disk with the node's own folder hangs.
+    pub async fn folder_hangs(&self) {
+        self.shared.store.folder.watchdog.hung().await;
+    }
+
+    /// Resolves unless the disk with the node's own folder hangs.
+    pub async fn folder_works(&self) {
+        self.shared.store.folder.watchdog.working().await;
+    }
+
+    /// Stops heartbeats and repairs, and closes the endpoint.
+    pub async fn shutdown(&self) {
+        let mut tasks = std::mem::take(&mut *lock(&self.tasks));
+        tasks.shutdown().await;
+        self.endpoint().shutdown().await;
+    }
+}
+
+impl LocalReplicas for Node {
+    fn open_local(&self, chunk: ChunkId) -> BoxFuture<'_, Option<LocalReplica>> {
+        Box::pin(async move {
+            let store = self.shared.store.clone();
+            let opening = Task::blocking(move || store.open_good(chunk).ok());
+            Some(self.shared.store.unless_hung(Some(chunk), opening).await??.replica)
+        })
+    }
+
+    fn suspect(&self, chunk: ChunkId) {
+        let mut tasks = lock(&self.tasks);
+        while tasks.try_join_next().is_some() {}
+        let shared = self.shared.clone();
+        tasks.spawn(async move { _ = shared.check(chunk).await });
+    }
+}

@@ -1,0 +1,42 @@
+//! Lets a client in the node's own process read and write the node's replicas without the network.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chunkmill_common::rpc::Endpoint;
+use chunkmill_dfs_protocol::replica::LocalStore;
+use chunkmill_dfs_protocol::ticket::Ticket;
+use chunkmill_dfs_protocol::transfer::{ChainFault, Piece, ReadFault};
+use chunkmill_dfs_state::{ChunkId, NodeAddress};
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, StreamExt};
+
+use crate::chain::Relay;
+use crate::server::LocalPieces;
+use crate::store::Store;
+
+impl LocalStore for Store {
+    fn read_pieces(self: Arc<Self>, chunk: ChunkId, range: Range<u32>) -> BoxStream<'static, Result<Piece, ReadFault>> {
+        let pieces = LocalPieces::new(self, chunk, range.start, range.end);
+        stream::unfold(pieces, |mut pieces| async move { Some((pieces.next().await, pieces)) }).boxed()
+    }
+
+    fn write_pieces<'a>(
+        self: Arc<Self>,
+        endpoint: &'a Endpoint,
+        chunk: ChunkId,
+        ticket: &'a Ticket,
+        rest: &'a [NodeAddress],
+        patience: Duration,
+        mut pieces: BoxStream<'a, Piece>,
+    ) -> BoxFuture<'a, Result<(), ChainFault>> {
+        Box::pin(async move {
+            let mut relay = Relay::open(self, endpoint, chunk, ticket, rest, patience).await?;
+            while let Some(piece) = pieces.next().await {
+                relay = relay.push(piece).await?;
+            }
+            relay.finish().await
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! The copy of the masters' metadata that a node may keep. The node stores it as it is sent, and never looks inside.
+
+mod file;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use chunkmill_common::durable::RealDisk;
+use chunkmill_common::rpc::{Masters, RpcError, Sender, Stream, within};
+use chunkmill_common::task::Task;
+use chunkmill_dfs_protocol::{CopyFetch, CopyInquiry, CopyOrder, CopyOrders, CopyRecord, running_master};
+use tokio::io::AsyncReadExt;
+use tokio::sync::Mutex;
+
+pub use self::file::{Rebuilt, rebuild};
+use self::store::{CopyStore, FeedId};
+pub use self::store::{copy_path, holding};
+
+const PIECE_BYTES: usize = 1 << 20;
+const PIECE_WAIT: Duration = Duration::from_secs(60);
+const DISK_WAIT: Duration = Duration::from_secs(100);
+
+/// The store is opened at its first use, since that reads all of the copy. Clones share it.
+#[derive(Clone)]
+struct Keeper {
+    node: PathBuf,
+    store: Arc<Mutex<Option<CopyStore>>>,
+}
+
+pub(super) fn serve(masters: &Masters, node: &Path) {
+    let (endpoint, keeper) = (masters.endpoint(), Keeper { node: node.to_owned(), store: Arc::default() });
+    let this = keeper.clone();
+    endpoint.serve::<CopyInquiry, _>(move |_, ()| this.clone().with_store(|store| Ok(store.holding())));
+    endpoint.serve_streams::<CopyOrders, _>(move |_, order, stream| keeper.clone().obey(order, stream));
+    let (masters, path) = (masters.clone(), copy_path(node));
+    endpoint.serve_streams::<CopyFetch, _>(move |_, (), stream| send(masters.clone(), path.clone(), stream.sender));
+}
+
+impl Keeper {
+    async fn with_store<R: Send + 'static>(
+        self,
+        act: impl FnOnce(&mut CopyStore) -> io::Result<R> + Send + 'static,
+    ) -> Result<R, String> {
+        let problem = |cause: &dyn Display| format!("cannot use {}: {cause}", copy_path(&self.node).display());
+        // A disk that hangs takes one thread, however often the leader tries.
+        let slot = tokio::time::timeout(DISK_WAIT, self.store.clone().lock_owned()).await;
+        let (mut slot, node) = (slot.map_err(|_| problem(&"its disk does not answer"))?, self.node.clone());
+        let acting = Task::blocking(move || match &mut *slot {
+            Some(store) => act(store),
+            none => act(none.insert(CopyStore::open(Arc::new(RealDisk), &node)?)),
+        });
+        acting.await.map_err(|error| problem(&error))
+    }
+
+    async fn obey(self, order: CopyOrder, mut stream: Stream) -> Result<(), RpcError> {
+        let outcome = match order {
+            CopyOrder::Discard(judged) => self.with_store(move |store| store.discard(judged)).await,
+            CopyOrder::NoteHolders(nodes) => self.with_store(|store| store.note_holders(nodes).map(|()| true)).await,
+            CopyOrder::Feed { replaces } => match self.clone().with_store(move |store| store.begin(replaces)).await {
+                Ok(feed) => {
+                    let fed = self.take_feed(feed, &mut stream).await;
+                    let end = move |store: &mut CopyStore| {
+                        store.end(feed);
+                        Ok(())
+                    };
+                    // Failing that, the next feed removes the draft.
+                    let _ = self.with_store(end).await;
+                    return fed;
+                }
+                Err(problem) => Err(problem),
+            },
+        };
+        stream.sender.send(&outcome).await
+    }
+
+    async fn take_feed(&self, feed: FeedId, stream: &mut Stream) -> Result<(), RpcError> {
+        while let Some(record) = stream.receiver.next().await? {
+            let wants_answer = matches!(record, CopyRecord::Reached(_));
+            match self.clone().with_store(move |store| store.append(feed, &record)).await {
+                Ok(_) if !wants_answer => {}
+                answer @ Ok(_) => stream.sender.send(&answer).await?,
+                failure => return stream.sender.send(&failure).await,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// While a master runs, nothing is to be recovered, and a node that has no copy has no business with the names.
+async fn send(masters: Masters, path: PathBuf, mut sender: Sender) -> Result<(), RpcError> {
+    if let Some(master) = running_master(masters.endpoint(), masters.addresses()).await {
+        let refusal = format!("it still reaches the master {} at {}", master.name, master.address);
+        return sender.send(&Err::<(), _>(refusal)).await;
+    }
+    let unreadable = |error: io::Error| format!("cannot read {}: {error}", path.display());
+    let mut file = match tokio::fs::File::open(&path).await {
+        Ok(file) => file,
+        Err(error) => return sender.send(&Err::<(), _>(unreadable(error))).await,
+    };
+    loop {
+        let mut piece = BytesMut::with_capacity(PIECE_BYTES);
+        let read = file.read_buf(&mut piece).await;
+        let is_last = !matches!(read, Ok(1..));
+        within(PIECE_WAIT, sender.send(&read.map(|_| piece.freeze()).map_err(unreadable))).await?;
+        if is_last {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The folder of a node's copy. A new feed fills a draft, which replaces the copy only once it is whole and no older.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use chunkmill_common::codec::Format;
+use chunkmill_common::durable::{self, Disk, DurableFile};
+use chunkmill_dfs_protocol::{CopyPosition, CopyRecord, Holding};
+use chunkmill_dfs_state::NodeAddress;
+
+use super::file;
+
+const FOLDER: &str = "metadata";
+const DRAFT_FILE: &str = "copy.draft";
+const HOLDERS_FILE: &str = "holders";
+const HOLDERS: Format = Format::new("list of the nodes with a copy of the metadata", *b"CMmh", 1);
+/// One sync of a whole snapshot would hold up other syncs on the same disk.
+const SYNC_EVERY_BYTES: usize = 4 << 20;
+/// The copy may use the reserve that replicas leave, but for this much, or a hundredth of the disk if that is less.
+const KEEP_FREE_BYTES: u64 = 64 << 20;
+
+/// Where the node with this folder keeps its copy.
+pub fn copy_path(node: &Path) -> PathBuf {
+    node.join(FOLDER).join("copy")
+}
+
+/// What a node's folder holds, whether or not the node runs.
+pub fn holding(node: &Path) -> io::Result<Holding> {
+    // The leader sends the list again.
+    let holders = durable::load_record(&node.join(FOLDER).join(HOLDERS_FILE), HOLDERS).ok().flatten();
+    Ok(Holding { copy: file::position(&copy_path(node))?, holders: holders.unwrap_or_default() })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct FeedId(u64);
+
+pub(super) struct CopyStore {
+    disk: Arc<dyn Disk>,
+    folder: PathBuf,
+    path: PathBuf,
+    holding: Holding,
+    feeds: u64,
+    /// The feed that appends to the copy. A file is never appended to again once its feed has ended.
+    current: Option<Writer>,
+    /// The feed that fills the draft, and the copy that its leader has judged.
+    draft: Option<(Writer, Option<CopyPosition>)>,
+}
+
+struct Writer {
+    feed: FeedId,
+    file: Box<dyn DurableFile>,
+    unsynced_bytes: usize,
+}
+
+impl Writer {
+    fn sync(&mut self) -> io::Result<()> {
+        self.unsynced_bytes = 0;
+        self.file.sync()
+    }
+}
+
+impl CopyStore {
+    pub fn open(disk: Arc<dyn Disk>, node: &Path) -> io::Result<Self> {
+        let (folder, path) = (node.join(FOLDER), copy_path(node));
+        durable::create_folder(&folder)?;
+        let _ = disk.remove(&folder.join(DRAFT_FILE));
+        Ok(Self { disk, folder, path, holding: holding(node)?, feeds: 0, current: None, draft: None })
+    }
+
+    pub fn holding(&self) -> Holding {
+        self.holding.clone()
+    }
+
+    pub fn note_holders(&mut self, holders: Vec<NodeAddress>) -> io::Result<()> {
+        if holders != self.holding.holders {
+            durable::save_record(self.disk.as_ref(), &self.folder.join(HOLDERS_FILE), HOLDERS, &holders)?;
+            self.holding.holders = holders;
+        }
+        Ok(())
+    }
+
+    pub fn discard(&mut self, judged: CopyPosition) -> io::Result<bool> {
+        let is_same = self.holding.copy == Some(judged);
+        if is_same {
+            if self.path.exists() {
+                self.disk.remove(&self.path)?;
+            }
+            (self.holding.copy, self.current) = (None, None);
+        }
+        Ok(is_same)
+    }
+
+    /// Ends any feed that is still filling a draft.
+    pub fn begin(&mut self, replaces: Option<CopyPosition>) -> io::Result<FeedId> {
+        self.drop_draft();
+        durable::create_folder(&self.folder)?;
+        let mut file = self.disk.create(&self.folder.join(DRAFT_FILE))?;
+        file.write_all(&file::FORMAT.header())?;
+        self.feeds += 1;
+        self.draft = Some((Writer { feed: FeedId(self.feeds), file, unsynced_bytes: 0 }, replaces));
+        Ok(FeedId(self.feeds))
+    }
+
+    pub fn end(&mut self, feed: FeedId) {
+        self.current.take_if(|writer| writer.feed == feed);
+        if self.draft.as_ref().is_some_and(|(writer, _)| writer.feed == feed) {
+            self.drop_draft();
+        }
+    }
+
+    /// Returns whether the node's copy is now durable up to this record. An error ends the feed.
+    pub fn append(&mut self, feed: FeedId, record: &CopyRecord) -> io::Result<bool> {
+        self.try_append(feed, record).inspect_err(|_| self.end(feed))
+    }
+
+    fn try_append(&mut self, feed: FeedId, record: &CopyRecord) -> io::Result<bool> {
+        let mut writers = self.current.iter_mut().chain(self.draft.iter_mut().map(|(writer, _)| writer));
+        let writer = writers.find(|writer| writer.feed == feed).ok_or_else(overtaken)?;
+        let (bytes, space) = (file::encode(record), self.disk.space(&self.folder)?);
+        if space.free_bytes < bytes.len() as u64 + KEEP_FREE_BYTES.min(space.total_bytes / 100) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        writer.file.write_all(&bytes)?;
+        writer.unsynced_bytes += bytes.len();
+        if matches!(record, CopyRecord::Reached(_)) || writer.unsynced_bytes >= SYNC_EVERY_BYTES {
+            writer.sync()?;
+        }
+        let &CopyRecord::Reached(position) = record else { return Ok(false) };
+        match self.draft.as_ref().filter(|(writer, _)| writer.feed == feed) {
+            Some(&(_, judged)) if !may_replace(self.holding.copy, judged, position)? => return Ok(false),
+            Some(_) => self.install_draft(position)?,
+            // What is written to a file that somebody has removed is no copy.
+            None => self.holding.copy = Some(self.path.metadata().map(|_| position)?),
+        }
+        Ok(true)
+    }
+
+    fn install_draft(&mut self, position: CopyPosition) -> io::Result<()> {
+        self.disk.rename(&self.folder.join(DRAFT_FILE), &self.path)?;
+        (self.holding.copy, self.current) = (Some(position), self.draft.take().map(|(writer, _)| writer));
+        self.disk.sync_folder(&self.folder)
+    }
+
+    fn drop_draft(&mut self) {
+        if self.draft.take().is_some() {
+            // One that stays is overwritten by the next.
+            let _ = self.disk.remove(&self.folder.join(DRAFT_FILE));
+        }
+    }
+}
+
+/// Whether a draft that has reached `draft` may replace the copy yet. It is an error if it never may.
+fn may_replace(copy: Option<CopyPosition>, judged: Option<CopyPosition>, draft: CopyPosition) -> io::Result<bool> {
+    match copy {
+        // One leader goes on feeding the copy while it sends a new snapshot.
+        Some(copy) if copy.mark.era == draft.mark.era => Ok(draft.mark.serial >= copy.mark.serial),
+        Some(_) if copy != judged => Err(overtaken()),
+        _ => Ok(true),
+    }
+}
+
+fn overtaken() -> io::Error {
+    io::Error::other("another leader, or a later try, has sent a copy meanwhile")
+}

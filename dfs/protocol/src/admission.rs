@@ -1,0 +1,50 @@
+//! Inviting members, letting them in, and taking masters out.
+
+use chunkmill_common::codec::Format;
+use chunkmill_common::identity::{ClusterId, MasterAddress, Role, Secret, SecretDigest};
+use chunkmill_common::rpc::Protocol;
+use chunkmill_dfs_state::{Applicant, Refusal, Terms};
+use serde::{Deserialize, Serialize};
+
+/// What an administrator asks of the leader. It answers with the masters that there are afterwards.
+pub struct Membership;
+
+impl Protocol for Membership {
+    const FORMAT: Format = Format::protocol("membership protocol", *b"CMms");
+    const CALLERS: &'static [Role] = &[Role::Admin, Role::Master];
+    type Request = MembershipRequest;
+    type Response = Result<Vec<MasterAddress>, Refusal>;
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum MembershipRequest {
+    Invite(SecretDigest, Terms),
+    /// Takes a master's vote away. It must then be revoked, or it may come back.
+    Dismiss(String),
+}
+
+/// The one request of a caller with no certificate.
+pub struct Joining;
+
+impl Protocol for Joining {
+    const FORMAT: Format = Format::protocol("joining protocol", *b"CMjn");
+    const CALLERS: &'static [Role] = &[];
+    type Request = JoinRequest;
+    type Response = Result<Welcome, Refusal>;
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum JoinRequest {
+    /// `data_of` is the cluster whose replicas the applicant has, if any.
+    Invited { secret: Secret, applicant: Applicant, data_of: Option<ClusterId> },
+    /// A member's certificate in DER, which a former authority of the cluster may have signed.
+    Returning(Vec<u8>),
+}
+
+/// Certificates are PEM.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    pub authority: String,
+    pub certificate: String,
+    pub masters: Vec<MasterAddress>,
+}

@@ -1,0 +1,218 @@
+//! Requests from clients to the master.
+
+use chunkmill_common::codec::Format;
+use chunkmill_common::identity::Role;
+use chunkmill_common::rpc::Protocol;
+use chunkmill_dfs_state::object::{ObjectAnswer, ObjectRead, Terms};
+use chunkmill_dfs_state::{
+    Change, ChunkId, Commit, DfsPath, Entry, FileDescription, Hidden, HoldId, Member, Outcome, PackCommit, Page, Place,
+    Refusal, Settings, TrashEntry, Usage, WriteId, WriteTarget,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Cited;
+use crate::status::{ChunkLocation, ClusterStatus, KeptChunk, ScratchHolder};
+use crate::ticket::{Chain, Sought};
+
+/// The most chunks in one [`Request::Locate`], and the most extents located by [`Request::OpenFile`].
+pub const LOCATE_LIMIT: usize = 2048;
+
+const EVERYONE: &[Role] = &[Role::Master, Role::Node, Role::Admin, Role::User];
+
+/// Files, folders and the state of the cluster, served by the leader.
+pub struct Metadata;
+
+impl Protocol for Metadata {
+    const FORMAT: Format = Format::protocol("metadata protocol", *b"CMmd");
+    const CALLERS: &'static [Role] = EVERYONE;
+    type Request = Call<Request>;
+    type Response = Result<Response, Refusal>;
+}
+
+/// A request, and whose rights it is to have.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call<R> {
+    /// Only an administrator may name another member.
+    pub acting_for: Option<String>,
+    pub request: R,
+}
+
+impl<R> From<R> for Call<R> {
+    fn from(request: R) -> Self {
+        Self { acting_for: None, request }
+    }
+}
+
+/// Answered by every master, leading or not.
+pub struct Ping;
+
+impl Protocol for Ping {
+    const FORMAT: Format = Format::protocol("master ping", *b"CMmp");
+    const CALLERS: &'static [Role] = EVERYONE;
+    type Request = ();
+    /// Whether it has a vote, and space. One that lost its disk has no vote until it has fetched the metadata again.
+    type Response = (bool, chunkmill_common::durable::DiskSpace);
+}
+
+/// A stream from the leader: `Result<u64, String>`, the backup's length or why there is none, and then its bytes.
+pub struct Backup;
+
+impl Protocol for Backup {
+    const FORMAT: Format = Format::protocol("backup protocol", *b"CMmb");
+    const CALLERS: &'static [Role] = &[Role::Master, Role::Admin];
+    type Request = ();
+    type Response = ();
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    Change(Change),
+    Read(Read),
+    OpenWrite {
+        target: WriteTarget,
+        near: Option<String>,
+    },
+    Allocate {
+        write: WriteId,
+        wanted: Allocation,
+    },
+    Commit(Commit),
+    OpenFile(Place),
+    /// Waits only while some chunk has no known location.
+    Locate(Vec<Sought>),
+    /// As `Locate`, but waits until the leader knows of every replica.
+    Survey(Vec<Sought>),
+    /// The node is told to check the replica; the reader's word alone condemns nothing.
+    ReportBadReplica {
+        chunk: ChunkId,
+        node: String,
+    },
+    Status,
+    KeptChunks {
+        after: Option<ChunkId>,
+    },
+    CommitPack(PackCommit),
+    /// Where compaction has taken these bytes.
+    Follow(Vec<Cited>),
+    CommitObject(Commit, Terms),
+    ScratchHolders,
+}
+
+/// A question that the namespace alone answers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Read {
+    Stat(Place),
+    Describe(Place),
+    Usage(Place),
+    List {
+        place: Place,
+        after: Option<DfsPath>,
+    },
+    Walk {
+        place: Place,
+        hidden: Hidden,
+        after: Option<DfsPath>,
+    },
+    WalkFiles {
+        place: Place,
+        hidden: Hidden,
+        after: Option<DfsPath>,
+    },
+    Glob {
+        pattern: String,
+        after: Option<DfsPath>,
+    },
+    Attribute {
+        place: Place,
+        key: String,
+    },
+    Trash {
+        after: Option<(DfsPath, HoldId)>,
+    },
+    Settings,
+    Members,
+    /// Answered with those that exist.
+    StatEach(Vec<DfsPath>),
+    /// Answered with the first of them, and perhaps more.
+    DescribeEach(Vec<DfsPath>),
+    Object(ObjectRead),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Response {
+    Changed(Outcome),
+    Entry(Entry),
+    File(FileDescription),
+    Usage(Usage),
+    Entries(Page<Entry>),
+    Files(Page<FileDescription>),
+    Attribute(Option<Vec<u8>>),
+    Trash(Vec<TrashEntry>),
+    Settings(Settings),
+    Opened(OpenedWrite),
+    Chain(Chain),
+    Located(LocatedFile),
+    Locations(Vec<ChunkLocation>),
+    Status(Box<ClusterStatus>),
+    Kept(KeptPage),
+    Members(Vec<Member>),
+    Followed(Vec<Cited>),
+    Object(ObjectAnswer),
+    ScratchHolders(Vec<ScratchHolder>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OpenedWrite {
+    pub write: WriteId,
+    pub chunk_size: u32,
+    pub replicas: u8,
+    /// The fewest copies with which a chunk counts as written.
+    pub required: u8,
+    /// A chain for the first chunk; absent when there is none to be had, which `Allocate` will explain.
+    pub chain: Option<Chain>,
+}
+
+/// Asks for a chain of nodes for one chunk. It is as long as `replicas` if it can be, and never shorter than required.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Allocation {
+    pub replicas: u8,
+    /// The chunk's length, or a bound on it.
+    pub length: u32,
+    /// The writer's own node, which then comes first.
+    pub near: Option<String>,
+    pub avoid: Vec<String>,
+    /// Nodes that turned the chunk down for want of space, which their heartbeats may not show.
+    pub full: Vec<String>,
+}
+
+impl Allocation {
+    /// A chain anywhere.
+    pub fn new(replicas: u8, length: u32) -> Self {
+        Self { replicas, length, near: None, avoid: Vec::new(), full: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LocatedFile {
+    pub file: FileDescription,
+    /// One for each of the first [`LOCATE_LIMIT`] extents.
+    pub locations: Vec<ChunkLocation>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeptPage {
+    pub chunks: Vec<KeptChunk>,
+    pub next: Option<ChunkId>,
+}
+
+impl Request {
+    /// Whether its answer may change when files are pointed at other chunks.
+    pub fn depends_on_extents(&self) -> bool {
+        match self {
+            Self::Read(read) => {
+                matches!(read, Read::Describe(_) | Read::DescribeEach(_) | Read::WalkFiles { .. } | Read::Object(_))
+            }
+            other => matches!(other, Self::OpenFile(_) | Self::KeptChunks { .. } | Self::Change(Change::Release)),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The limits on the length of the texts in a request, checked before it reaches the log. Paths check their own.
+
+use chunkmill_dfs_state::object::{MAX_HEADER_BYTES, ObjectChange};
+use chunkmill_dfs_state::{Change, DfsPath, Member, Operation, Refusal};
+
+use crate::pattern::MAX_PATTERN_BYTES;
+use crate::{Read, Request, UpkeepRequest};
+
+/// The namespace holds the sum of a file's attributes to the same.
+const MAX_ATTRIBUTE_BYTES: usize = 8 << 10;
+const MAX_ACCESS_KEY_BYTES: usize = 128;
+const MAX_SETTINGS_BYTES: usize = 8 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{what} has {bytes} bytes, and the limit is {limit}; shorten it")]
+pub struct TooLong {
+    what: &'static str,
+    bytes: usize,
+    limit: usize,
+}
+
+impl TooLong {
+    pub fn check(what: &'static str, bytes: usize, limit: usize) -> Result<(), Self> {
+        if bytes > limit { Err(Self { what, bytes, limit }) } else { Ok(()) }
+    }
+
+    pub fn check_each<'a>(
+        what: &'static str,
+        texts: impl IntoIterator<Item = &'a String>,
+        limit: usize,
+    ) -> Result<(), Self> {
+        texts.into_iter().try_for_each(|text| Self::check(what, text.len(), limit))
+    }
+}
+
+impl From<TooLong> for Refusal {
+    fn from(error: TooLong) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+fn member(name: &str) -> Result<(), TooLong> {
+    TooLong::check("a member's name", name.len(), Member::MAX_NAME_BYTES)
+}
+
+fn headers(stored: &[u8]) -> Result<(), TooLong> {
+    TooLong::check("the list of an object's headers", stored.len(), MAX_HEADER_BYTES)
+}
+
+impl Request {
+    pub fn check_lengths(&self) -> Result<(), Refusal> {
+        Ok(match self {
+            Self::Change(Change::SetAttribute { place, key, value })
+                if key.len() + value.as_ref().map_or(0, Vec::len) > MAX_ATTRIBUTE_BYTES =>
+            {
+                return Err(Refusal::AttributesTooLarge(place.clone()));
+            }
+            Self::Change(Change::SetGrants { name, .. } | Change::Revoke(name)) => member(name),
+            Self::Change(Change::Object(change)) => check_object_change(change),
+            Self::CommitObject(_, terms) => headers(&terms.headers),
+            Self::Read(Read::Glob { pattern, .. }) => TooLong::check("the pattern", pattern.len(), MAX_PATTERN_BYTES),
+            _ => Ok(()),
+        }?)
+    }
+}
+
+fn check_object_change(change: &ObjectChange) -> Result<(), TooLong> {
+    match change {
+        ObjectChange::Copy { headers: Some(stored), .. } | ObjectChange::BeginUpload { headers: stored, .. } => {
+            headers(stored)
+        }
+        ObjectChange::AddAccessKey { id, secret, owner } => {
+            TooLong::check_each("an access key", [id, &secret.0], MAX_ACCESS_KEY_BYTES)?;
+            owner.as_deref().map_or(Ok(()), member)
+        }
+        ObjectChange::RemoveAccessKey(id) => TooLong::check("an access key", id.len(), MAX_ACCESS_KEY_BYTES),
+        _ => Ok(()),
+    }
+}
+
+impl UpkeepRequest {
+    pub fn check_lengths(&self) -> Result<(), Refusal> {
+        Ok(match self {
+            Self::Operate(Operation::Set(pairs)) => {
+                let bytes = pairs.iter().map(|(key, value)| key.len() + "=".len() + value.len()).sum();
+                TooLong::check("the list of settings", bytes, MAX_SETTINGS_BYTES)
+            }
+            Self::Operate(Operation::Drain(node) | Operation::Undrain(node)) => member(node),
+            Self::UseDisk { path, .. } => TooLong::check("the disk's path", path.len(), DfsPath::MAX_BYTES),
+            _ => Ok(()),
+        }?)
+    }
+}

@@ -1,0 +1,149 @@
+//! The node's half of the heartbeat protocol, with no I/O: what to tell the leader, and which replies to obey.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chunkmill_dfs_state::ChunkId;
+
+use crate::{Admission, Heartbeat, HeartbeatReply, Order, ReplicaState, Session, Vitals, Witnessed};
+
+/// Small enough that taking in one heartbeat holds up the leader for a few milliseconds.
+const REPLICAS_PER_HEARTBEAT: usize = 2048;
+
+/// Mirrors which replicas the node has, and tells each leader of all of them and then of every change.
+#[derive(Clone, Debug)]
+pub struct Reporter {
+    witnessed: Witnessed,
+    session: Option<Session>,
+    sequence: u64,
+    heard: u64,
+    replicas: BTreeMap<ChunkId, ReplicaState>,
+    /// Changed since they were last put in a heartbeat.
+    unsent: BTreeSet<ChunkId>,
+    /// In a heartbeat that has had no reply.
+    unconfirmed: Vec<ChunkId>,
+    /// The leader has not yet confirmed the end of this session's full report.
+    reporting: bool,
+    sent_complete: bool,
+    copying: BTreeSet<ChunkId>,
+    verifying: BTreeSet<ChunkId>,
+    verified: Vec<ChunkId>,
+    closed: bool,
+}
+
+impl Reporter {
+    /// Starts from what the node's disk holds.
+    pub fn new(witnessed: Witnessed, replicas: impl IntoIterator<Item = (ChunkId, ReplicaState)>) -> Self {
+        Self {
+            witnessed,
+            session: None,
+            sequence: 0,
+            heard: 0,
+            replicas: replicas.into_iter().collect(),
+            unsent: BTreeSet::new(),
+            unconfirmed: Vec::new(),
+            reporting: true,
+            sent_complete: false,
+            copying: BTreeSet::new(),
+            verifying: BTreeSet::new(),
+            verified: Vec::new(),
+            closed: false,
+        }
+    }
+
+    /// To be synced before carrying out orders whenever its fence has changed, and saved now and then otherwise.
+    pub fn witnessed(&self) -> Witnessed {
+        self.witnessed
+    }
+
+    /// Records that a replica was sealed, quarantined, deleted or lost.
+    pub fn note(&mut self, chunk: ChunkId, state: ReplicaState) {
+        match state {
+            ReplicaState::Gone => self.replicas.remove(&chunk),
+            _ => self.replicas.insert(chunk, state),
+        };
+        self.unsent.insert(chunk);
+    }
+
+    pub fn state_of(&self, chunk: ChunkId) -> Option<ReplicaState> {
+        self.replicas.get(&chunk).copied()
+    }
+
+    /// Records the end of an ordered copy, whether it failed or not. Note the new replica first.
+    pub fn copy_ended(&mut self, chunk: ChunkId) {
+        self.copying.remove(&chunk);
+    }
+
+    /// Records the end of an ordered check.
+    pub fn check_ended(&mut self, chunk: ChunkId, is_whole: bool) {
+        if self.verifying.remove(&chunk) && is_whole {
+            self.verified.push(chunk);
+        }
+    }
+
+    /// A leaving node seals nothing, so that a chain chosen before its drain cannot fill it again.
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    /// Whether the next heartbeat should go without waiting for the interval.
+    pub fn has_news(&self) -> bool {
+        self.session.is_some() && (self.reporting || !self.unsent.is_empty() || !self.verified.is_empty())
+    }
+
+    /// The next heartbeat. Any earlier one that has had no reply is given up.
+    pub fn heartbeat(&mut self, vitals: Vitals, payload: Vec<u8>) -> Heartbeat {
+        self.sequence += 1;
+        self.unsent.extend(self.unconfirmed.drain(..));
+        if self.session.is_some() {
+            self.unconfirmed.extend(std::iter::from_fn(|| self.unsent.pop_first()).take(REPLICAS_PER_HEARTBEAT));
+        }
+        self.sent_complete = self.session.is_some() && (!self.reporting || self.unsent.is_empty());
+        let state_of = |chunk| self.replicas.get(chunk).copied().unwrap_or(ReplicaState::Gone);
+        Heartbeat {
+            vitals,
+            witnessed: self.witnessed,
+            session: self.session,
+            sequence: self.sequence,
+            heard: self.heard,
+            replicas: self.unconfirmed.iter().map(|chunk| (*chunk, state_of(chunk))).collect(),
+            complete: self.sent_complete,
+            copying: self.copying.iter().copied().collect(),
+            verifying: self.verifying.iter().copied().collect(),
+            verified: std::mem::take(&mut self.verified),
+            closed: self.closed && self.unsent.is_empty(),
+            payload,
+        }
+    }
+
+    /// Returns the orders to carry out, or `None` for a reply that is late, is from a deposed leader, or does not
+    /// admit this process.
+    ///
+    /// Replicas to be deleted are noted as gone here, and must have left the store before the next heartbeat.
+    pub fn receive(&mut self, reply: HeartbeatReply) -> Option<Vec<Order>> {
+        let is_late = reply.sequence != self.sequence || reply.sequence == self.heard;
+        if is_late || reply.fence < self.witnessed.fence || reply.admission != Admission::Admitted {
+            return None;
+        }
+        self.heard = reply.sequence;
+        self.witnessed = Witnessed { fence: reply.fence, mark: Some(reply.mark) };
+        self.unconfirmed.clear();
+        self.closed = reply.leaving;
+        if self.session != Some(reply.session) {
+            self.session = Some(reply.session);
+            self.unsent = self.replicas.keys().copied().collect();
+            self.reporting = true;
+            return Some(Vec::new());
+        }
+        self.reporting &= !self.sent_complete;
+        let mut orders = reply.orders;
+        orders.retain(|order| match *order {
+            Order::Copy { chunk, .. } => self.copying.insert(chunk),
+            Order::Delete { chunk } => {
+                self.note(chunk, ReplicaState::Gone);
+                true
+            }
+            Order::Verify { chunk } => self.verifying.insert(chunk),
+        });
+        Some(orders)
+    }
+}

@@ -1,0 +1,216 @@
+//! The master's word, in a form that others can check: tickets for nodes, and vouchers for its own later use.
+//!
+//! All of it is keyed BLAKE3 from one secret in the masters' log, so it outlives a leader and costs less than a
+//! microsecond. Each node learns only a key of its own, with which it can check tickets but make none for another.
+
+use std::fmt;
+use std::ops::Range;
+use std::time::Duration;
+
+use chunkmill_common::codec;
+use chunkmill_common::identity::{Identity, Role};
+use chunkmill_dfs_state::{ChunkId, Extent, FileDescription, NodeAddress, Place, Seal, Uptime, Vouchers, WriteId};
+use serde::{Deserialize, Serialize};
+
+/// How long a transfer may still be begun. One that has begun is not cut short.
+pub const TICKET_LIFE: Duration = Duration::from_secs(300);
+
+/// The masters' secret, or a key that is derived from it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Key(pub [u8; 32]);
+
+impl Key {
+    pub fn random() -> Self {
+        let words = [(); 4].map(|()| chunkmill_common::random().to_le_bytes());
+        Self(std::array::from_fn(|index| words[index / 8][index % 8]))
+    }
+
+    /// `purpose` keeps what is sealed for one use from passing for another.
+    pub fn seal(&self, purpose: &str, statement: &impl Serialize) -> Seal {
+        let Self(bytes) = self.derive(purpose, statement);
+        Seal(u128::from_le_bytes(std::array::from_fn(|index| bytes[index])))
+    }
+
+    pub fn of_node(&self, name: &str) -> Self {
+        self.derive("node", &name)
+    }
+
+    /// States that `reader` was shown this extent as part of the file at `place`.
+    pub fn voucher(&self, reader: &str, place: &Place, extent: &Extent) -> Seal {
+        self.seal("voucher", &(reader, place, extent.chunk, extent.offset, extent.length))
+    }
+
+    fn derive(&self, purpose: &str, statement: &impl Serialize) -> Self {
+        Self(blake3::keyed_hash(&self.0, &codec::encode(&(purpose, statement))).into())
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
+}
+
+/// Lets one member read or write at some nodes for a while.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    terms: Terms,
+    /// One for each node that is to honour it.
+    seals: Vec<Seal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Terms {
+    bearer: String,
+    expires: Uptime,
+    permit: Permit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Permit {
+    /// The ranges ascend and do not touch. With none, the bearer may only have the replica checked.
+    Read { chunk: ChunkId, ranges: Vec<Range<u32>> },
+    /// Any chunk of the write. The addresses are sealed too, so that a writer cannot have a node call where it likes.
+    Write { write: WriteId, chain: Vec<NodeAddress> },
+}
+
+/// Makes tickets for one bearer at one moment.
+pub struct Issuer<'a> {
+    pub secret: Key,
+    pub bearer: &'a str,
+    pub now: Uptime,
+}
+
+impl Issuer<'_> {
+    pub fn reading<'a>(
+        &self,
+        chunk: ChunkId,
+        mut wanted: Vec<Range<u32>>,
+        nodes: impl IntoIterator<Item = &'a NodeAddress>,
+    ) -> Ticket {
+        wanted.sort_by_key(|range| range.start);
+        wanted.dedup_by(|next, merged| {
+            let touches = next.start <= merged.end;
+            if touches {
+                merged.end = merged.end.max(next.end);
+            }
+            touches
+        });
+        self.issue(Permit::Read { chunk, ranges: wanted }, nodes)
+    }
+
+    pub fn writing(&self, write: WriteId, nodes: Vec<NodeAddress>) -> Chain {
+        Chain { ticket: self.issue(Permit::Write { write, chain: nodes.clone() }, &nodes), nodes }
+    }
+
+    fn issue<'a>(&self, permit: Permit, nodes: impl IntoIterator<Item = &'a NodeAddress>) -> Ticket {
+        let terms = Terms { bearer: self.bearer.to_owned(), expires: self.now + TICKET_LIFE, permit };
+        let seals = nodes.into_iter().map(|node| self.secret.of_node(&node.name).seal("ticket", &terms)).collect();
+        Ticket { terms, seals }
+    }
+}
+
+/// The nodes that are to store a chunk, in order, and the ticket that they ask for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Chain {
+    pub nodes: Vec<NodeAddress>,
+    pub ticket: Ticket,
+}
+
+/// What a node judges tickets by. The time is the master's, so a node's own clock may be wrong.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Checker {
+    pub key: Key,
+    pub now: Uptime,
+}
+
+/// Why a node does not honour a ticket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum BadTicket {
+    #[error("the master did not issue it for this node")]
+    Unsealed,
+    #[error("it has expired")]
+    Expired,
+    #[error("it is another member's")]
+    OtherBearer,
+    #[error("it does not cover what is asked")]
+    OutOfScope,
+}
+
+impl Checker {
+    /// The parts of the chunk that the caller may see.
+    pub fn readable<'a>(
+        &self,
+        ticket: &'a Ticket,
+        caller: &Identity,
+        chunk: ChunkId,
+    ) -> Result<&'a [Range<u32>], BadTicket> {
+        match self.open(ticket)? {
+            _ if ticket.terms.bearer != caller.name => Err(BadTicket::OtherBearer),
+            Permit::Read { chunk: named, ranges } if *named == chunk => Ok(ranges),
+            _ => Err(BadTicket::OutOfScope),
+        }
+    }
+
+    /// `rest` is the chain from this node on. Only the node before it may pass the chunk on in the bearer's place.
+    pub fn writable(
+        &self,
+        ticket: &Ticket,
+        caller: &Identity,
+        chunk: ChunkId,
+        rest: &[NodeAddress],
+    ) -> Result<(), BadTicket> {
+        let Permit::Write { write, chain } = self.open(ticket)? else { return Err(BadTicket::OutOfScope) };
+        let before = chain.strip_suffix(rest).filter(|_| chunk.write() == *write).ok_or(BadTicket::OutOfScope)?;
+        // The leader trusts such a chunk's origin table to say where other files' bytes are.
+        if chunk.is_compacted() && caller.role != Role::Node {
+            return Err(BadTicket::OutOfScope);
+        }
+        let is_sender = match before.last() {
+            Some(previous) => caller.role == Role::Node && caller.name == previous.name,
+            None => caller.name == ticket.terms.bearer,
+        };
+        if is_sender { Ok(()) } else { Err(BadTicket::OtherBearer) }
+    }
+
+    fn open<'a>(&self, Ticket { terms, seals }: &'a Ticket) -> Result<&'a Permit, BadTicket> {
+        if !seals.contains(&self.key.seal("ticket", terms)) {
+            Err(BadTicket::Unsealed)
+        } else if !(self.now..=self.now + 2 * TICKET_LIFE).contains(&terms.expires) {
+            // The upper end matters after a restore, which sets the uptime back.
+            Err(BadTicket::Expired)
+        } else {
+            Ok(&terms.permit)
+        }
+    }
+}
+
+/// A user's title to one extent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub place: Place,
+    pub extent: Extent,
+    pub voucher: Seal,
+}
+
+/// A chunk to be located, and for a user the extents in it that the ticket is to cover.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sought {
+    pub chunk: ChunkId,
+    pub claims: Vec<Claim>,
+}
+
+impl From<ChunkId> for Sought {
+    fn from(chunk: ChunkId) -> Self {
+        Self { chunk, claims: Vec::new() }
+    }
+}
+
+impl Claim {
+    /// `None` if the file was described to a member that needs no claims.
+    pub fn of(file: &FileDescription, extent_index: usize) -> Option<Self> {
+        let Vouchers { hold, seals } = file.vouchers.as_ref()?;
+        let place = Place::new(*hold, file.path.clone());
+        Some(Self { place, extent: *file.extents.get(extent_index)?, voucher: *seals.get(extent_index)? })
+    }
+}

@@ -1,0 +1,90 @@
+//! What administrators ask of the leader: settings, drains, balancing and disks.
+
+use chunkmill_common::codec::Format;
+use chunkmill_common::identity::Role;
+use chunkmill_common::rpc::Protocol;
+use chunkmill_dfs_state::{Departure, Operation, Refusal};
+use serde::{Deserialize, Serialize};
+
+pub struct Upkeep;
+
+impl Protocol for Upkeep {
+    const FORMAT: Format = Format::protocol("upkeep protocol", *b"CMup");
+    const CALLERS: &'static [Role] = &[Role::Master, Role::Admin];
+    type Request = UpkeepRequest;
+    type Response = Result<UpkeepResponse, Refusal>;
+}
+
+/// From the leader to a node: use the disk at this path, whatever became of its label.
+pub struct Disks;
+
+impl Protocol for Disks {
+    const FORMAT: Format = Format::protocol("disk protocol", *b"CMdi");
+    const CALLERS: &'static [Role] = &[Role::Master];
+    type Request = String;
+    type Response = Result<(), String>;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum UpkeepRequest {
+    Operate(Operation),
+    DrainProgress(String),
+    BalanceProgress,
+    UseDisk { node: String, path: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum UpkeepResponse {
+    Done,
+    Drain(DrainProgress),
+    Balance(BalanceProgress),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrainProgress {
+    /// Absent if the node is not being drained.
+    pub departure: Option<Departure>,
+    pub bytes: u64,
+    /// Replicas that are on their way, or wait only for their turn.
+    pub moving: u64,
+    /// What holds up the others, and how many of them each holds up.
+    pub blockers: Vec<(Blocker, u64)>,
+}
+
+/// Why a drain cannot go on, for now or until someone acts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Blocker {
+    TooFewNodes {
+        copies: u8,
+        nodes: u32,
+    },
+    NoRoom,
+    SafeMode,
+    /// No good replica is left anywhere.
+    Damaged,
+    CopiesFail,
+    /// The node is down, and may have what these chunks lack.
+    Down,
+    OpenWrite,
+    /// Another holder is away, and is waited for until `repair-after`.
+    AbsentHolder,
+    /// Running jobs have tasks or map outputs there.
+    Jobs,
+}
+
+impl Blocker {
+    /// Whether it lasts until someone acts.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::TooFewNodes { .. } | Self::NoRoom | Self::SafeMode | Self::Damaged | Self::Down)
+    }
+}
+
+/// The counts are of the present leader's latest balancing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BalanceProgress {
+    pub running: bool,
+    pub moved_replicas: u64,
+    pub moved_bytes: u64,
+    /// Moves of the last pass that came to nothing.
+    pub failed: u64,
+}

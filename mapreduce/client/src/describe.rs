@@ -1,0 +1,66 @@
+//! Asks a user's executable how its job wants to be run, which also shows that it is a job at all.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chunkmill_job::protocol::{Assignment, ChannelError, Description, Fault, Input, Outcome, Product, Request};
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::spec::Options;
+use chunkmill_mapreduce_worker::process::{self, Console, Heard, Launch, Log, Process};
+
+const ANSWER_WAIT: Duration = Duration::from_secs(15);
+const STDERR_BYTES: usize = 1000;
+
+/// Blocks. `program` is an absolute path. Also returns how the job reads, if that is CSV, and adds its code's choices
+/// to `options`.
+pub fn describe(program: &Path, options: &mut Options) -> Result<(Description, Option<Input>), Error> {
+    let refuse = |why: String| Error::Refused(format!("cannot run {}: {why}", program.display()));
+    let folder = tempfile::tempdir().map_err(Error::local("make a folder in", &std::env::temp_dir()))?;
+    let path = std::env::var_os("PATH").map(|path| ("PATH".into(), path));
+    let env = path.into_iter().chain(options.env.iter().map(|(key, value)| (key.into(), value.into()))).collect();
+    let (path, console) = (folder.path().to_owned(), Console::Captured);
+    let launch = Launch { program: program.to_owned(), folder: path, env, console, confinement: None };
+    let log = Arc::new(Log::default());
+    let mut process =
+        Process::spawn(&launch, log.clone()).map_err(|error| refuse(process::explain_spawn(&error, program)))?;
+    let with_stderr = |why: String, process: &mut Process| {
+        process.kill();
+        match log.tail(STDERR_BYTES).trim() {
+            "" => refuse(why),
+            printed => refuse(format!("{why}\nIt printed: {printed}")),
+        }
+    };
+    if let Err(error) = await_word(&mut process).and_then(|()| process.channel.expect_greeting()) {
+        return Err(with_stderr(process::explain_greeting(&error), &mut process));
+    }
+    let asked = process.channel.send(&Assignment::Describe(options.setup.clone()), None);
+    match asked.and_then(|()| await_word(&mut process)).and_then(|()| process.channel.receive()) {
+        Ok((Request::Finish(Ok(Outcome { product: Product::Description(description), .. })), _)) => {
+            Ok((description, None))
+        }
+        Ok((
+            Request::Finish(Ok(Outcome {
+                product: Product::CsvDescription { description, input, separate_tables },
+                ..
+            })),
+            _,
+        )) => {
+            options.csv.separate_tables |= separate_tables;
+            Ok((description, Some(input)))
+        }
+        Ok((Request::Finish(Err(Fault::Usage(message))), _)) => Err(Error::Usage(message)),
+        _ => Err(with_stderr("its job died or hung in Job::new".to_owned(), &mut process)),
+    }
+}
+
+fn await_word(process: &mut Process) -> Result<(), ChannelError> {
+    let started = Instant::now();
+    loop {
+        match process.listen(Duration::from_millis(20)) {
+            Ok(Heard::Socket) => return Ok(()),
+            Ok(Heard::Nothing) if started.elapsed() < ANSWER_WAIT => {}
+            _ => return Err(ChannelError::Closed),
+        }
+    }
+}

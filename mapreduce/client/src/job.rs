@@ -1,0 +1,178 @@
+//! A job as its submitter describes it.
+
+use std::path::PathBuf;
+
+use chunkmill_dfs_protocol::scheme;
+use chunkmill_job::protocol::{Codec, Format};
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::spec::Options;
+
+use crate::Invocation;
+use crate::packing::DFS_PREFIX;
+
+/// What to run, on what, and where the result goes. Nothing is checked until it is submitted.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Job {
+    pub(super) options: Options,
+    pub(super) program: Option<PathBuf>,
+    pub(super) attachments: Vec<Attachment>,
+    /// What its shell commands run, if it is a script.
+    pub(super) invocations: Vec<Invocation>,
+    /// What relative local paths start from; empty for the working folder.
+    pub(super) base: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Attachment {
+    pub source: PathBuf,
+    pub name: Option<String>,
+    pub unpack: bool,
+}
+
+impl Job {
+    /// One of the jobs that come with Chunkmill, such as `wordcount` or `sort`.
+    pub fn built_in(name: impl Into<String>) -> Self {
+        Self::new(None).job(name)
+    }
+
+    /// The job in an executable that was built with `chunkmill-job`. The executable is shipped to the nodes.
+    pub fn program(executable: impl Into<PathBuf>) -> Self {
+        Self::new(Some(executable.into()))
+    }
+
+    fn new(program: Option<PathBuf>) -> Self {
+        Self {
+            options: Options::default(),
+            program,
+            attachments: Vec::new(),
+            invocations: Vec::new(),
+            base: PathBuf::new(),
+        }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
+    /// Chooses among the jobs of a program that holds several.
+    pub fn job(self, name: impl Into<String>) -> Self {
+        self.with(|options| options.setup.job = Some(name.into()))
+    }
+
+    /// What lists and reports call it.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        self.with(|options| options.name = Some(name.into()))
+    }
+
+    /// Adds a file, a folder or a pattern to the input.
+    pub fn input(self, path: impl Into<String>) -> Self {
+        self.with(|options| options.inputs.push(path.into()))
+    }
+
+    /// The folder that appears, whole, when the job succeeds.
+    pub fn output(self, folder: impl Into<String>) -> Self {
+        self.with(|options| options.output = folder.into())
+    }
+
+    /// Lets the output replace an earlier job's.
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        self.with(|options| options.overwrite = overwrite)
+    }
+
+    /// Sets a parameter.
+    pub fn param(mut self, key: impl Into<String>, value: impl ToString) -> Self {
+        self.options.setup.params.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// Sets a variable in the tasks' environment.
+    pub fn env(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.env.insert(key.into(), value.into());
+        self
+    }
+
+    /// Zero runs maps only. By default the input's size decides.
+    pub fn reducers(self, reducers: u32) -> Self {
+        self.with(|options| options.reducers = Some(reducers))
+    }
+
+    /// How the input's files become records, if not as the job itself chooses.
+    pub fn format(self, format: Format) -> Self {
+        self.with(|options| options.setup.input.format = Some(format))
+    }
+
+    /// Compresses the output's files.
+    pub fn compress(self, codec: Codec) -> Self {
+        self.with(|options| options.setup.output.compress = Some(codec))
+    }
+
+    /// Keeps the maps' output for later runs, and maps only what earlier ones did not.
+    pub fn incremental(self, incremental: bool) -> Self {
+        self.with(|options| options.incremental = incremental)
+    }
+
+    /// Sets so many bytes aside for each task on its node, and kills one whose processes hold more.
+    pub fn memory(self, bytes: u64) -> Self {
+        self.with(|options| options.memory_limit_bytes = Some(bytes))
+    }
+
+    /// Has each task take so many of its node's slots.
+    pub fn cores(self, cores: u32) -> Self {
+        self.with(|options| options.cores = Some(cores))
+    }
+
+    /// Puts a local file or folder, or the file `dfs:/PATH`, into each task's folder under its own name.
+    pub fn file(self, source: impl Into<PathBuf>) -> Self {
+        self.attach(source.into(), None, false)
+    }
+
+    /// As [`Self::file`], under another name.
+    pub fn file_as(self, source: impl Into<PathBuf>, name: impl Into<String>) -> Self {
+        self.attach(source.into(), Some(name.into()), false)
+    }
+
+    /// Unpacks a tar or zip archive, local or `dfs:/PATH`, into `folder` within each task's folder.
+    pub fn archive(self, source: impl Into<PathBuf>, folder: impl Into<String>) -> Self {
+        self.attach(source.into(), Some(folder.into()), true)
+    }
+
+    fn attach(mut self, source: PathBuf, name: Option<String>, unpack: bool) -> Self {
+        let attachment = Attachment { source, name, unpack };
+        if !self.attachments.contains(&attachment) {
+            self.attachments.push(attachment);
+        }
+        self
+    }
+
+    /// No path may be a URI, but for `dfs:/PATH` as a file to ship.
+    pub(super) fn refuse_schemes(&self) -> Result<(), Error> {
+        let shipped = self.attachments.iter().filter_map(|attachment| attachment.source.to_str());
+        let paths = self.options.inputs.iter().chain([&self.options.output]).map(String::as_str);
+        paths
+            .chain(shipped.filter(|source| !source.starts_with(DFS_PREFIX)))
+            .chain(self.program.as_ref().and_then(|program| program.to_str()))
+            .try_for_each(|path| scheme::refuse(path).map_err(|why| Error::Usage(format!("cannot use {path}: {why}"))))
+    }
+}
+
+/// The options of a job that only the command line sets.
+#[easy_ext::ext(JobExt)]
+pub impl Job {
+    fn running(self, invocations: Vec<Invocation>) -> Self {
+        Self { invocations, ..self }
+    }
+
+    fn relative_to(self, base: impl Into<PathBuf>) -> Self {
+        Self { base: base.into(), ..self }
+    }
+
+    fn options(&self) -> &Options {
+        &self.options
+    }
+
+    fn options_mut(&mut self) -> &mut Options {
+        &mut self.options
+    }
+}

@@ -1,0 +1,123 @@
+//! Submits jobs and follows them, on a cluster or on this machine.
+//!
+//! `chunkmill-mapreduce` shows the part of it that is promised to programs. The rest, which includes every trait here,
+//! is internal to Chunkmill and may change with any release.
+// The traits have one implementation each, so their futures are as `Send` as those of inherent methods.
+#![allow(async_fn_in_trait)]
+
+mod csv_table;
+mod describe;
+mod handle;
+mod job;
+mod packing;
+mod replay;
+mod submit;
+mod unshipped;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use chunkmill_dfs_client::ConnectionExt;
+use chunkmill_job::Program;
+use chunkmill_mapreduce_local::Local;
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::report::JobReport;
+use chunkmill_mapreduce_protocol::services::{Jobs, Request, Response};
+
+pub use handle::JobHandle;
+pub use job::Job;
+pub use job::JobExt;
+pub use replay::ReplayExt;
+pub use replay::{Replay, Replayed};
+pub use submit::StageExt;
+pub use unshipped::Invocation;
+pub use unshipped::NamedPathsExt;
+
+/// Runs jobs. It needs a tokio runtime. Clones share it, and any number of calls may run at once.
+///
+/// While the masters restart or elect a leader, a call keeps trying for 30 seconds; a job is submitted only once.
+#[derive(Clone)]
+pub struct Client(Backend);
+
+#[derive(Clone)]
+enum Backend {
+    Cluster(chunkmill_dfs::Client),
+    Local(Arc<Local>),
+}
+
+impl Client {
+    /// Uses the addresses and credentials in a cluster's folder. Nothing is sent yet.
+    pub fn connect(cluster_folder: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(chunkmill_dfs::Client::connect(cluster_folder)?.into())
+    }
+
+    /// Runs jobs over local paths, on all cores of this machine, for as long as this process lives.
+    /// Built-in jobs need the program `mapreduce` on the `PATH`.
+    pub fn local() -> Self {
+        Self(Backend::Local(Arc::new(Local::new(None))))
+    }
+
+    /// Submits a job and waits for its end. Whether it succeeded is in the report.
+    pub async fn run(&self, job: Job) -> Result<JobReport, Error> {
+        self.submit(job).await?.wait().await
+    }
+
+    /// A job that was submitted earlier, by its id or its number.
+    pub fn job(&self, id: impl Into<String>) -> JobHandle {
+        JobHandle::new(self.clone(), id.into())
+    }
+
+    /// The running jobs and the latest finished ones, oldest first, without their counters and skipped records.
+    pub async fn list(&self) -> Result<Vec<JobReport>, Error> {
+        let (mut all, mut after) = (Vec::new(), None);
+        loop {
+            let Response::Reports { reports, next } = self.call(Request::List { after }).await? else {
+                return Err(unexpected());
+            };
+            all.extend(reports.into_inner());
+            after = next;
+            if after.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    async fn call(&self, request: Request) -> Result<Response, Error> {
+        match &self.0 {
+            Backend::Cluster(dfs) if matches!(request, Request::Submit { .. }) => {
+                dfs.masters().call_patiently::<Jobs>(&dfs.call_of(request)).await?
+            }
+            Backend::Cluster(dfs) => dfs.masters().call::<Jobs>(&dfs.call_of(request)).await?,
+            Backend::Local(local) => local.answer(request).await,
+        }
+    }
+}
+
+/// A client in one of Chunkmill's own programs.
+#[easy_ext::ext(LocalExt)]
+pub impl Client {
+    /// As [`Self::local`], in an executable that itself serves the built-in jobs.
+    fn local_with(built_ins: fn() -> Program) -> Self {
+        Self(Backend::Local(Arc::new(Local::new(Some(built_ins)))))
+    }
+}
+
+/// Shares the connection of a file system client.
+impl From<chunkmill_dfs::Client> for Client {
+    fn from(dfs: chunkmill_dfs::Client) -> Self {
+        Self(Backend::Cluster(dfs))
+    }
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.0 {
+            Backend::Cluster(dfs) => write!(f, "Client({:?})", dfs.masters()),
+            Backend::Local(_) => f.write_str("Client(local)"),
+        }
+    }
+}
+
+fn unexpected() -> Error {
+    Error::Cluster("the master's answer does not fit the request; are both of the same release?".to_owned())
+}

@@ -1,0 +1,133 @@
+//! Turns a job's program, files and archives into shipments.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Seek, Write};
+use std::path::Path;
+
+use chunkmill_job::protocol::Codec;
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::spec::{Origin, Packing, Shipment};
+use chunkmill_mapreduce_worker::shipments::walk_folder;
+
+use crate::job::{Attachment, Job};
+
+pub const DFS_PREFIX: &str = "dfs:";
+
+/// Where the shipments are going.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bound {
+    Cluster,
+    /// Digests cost a read of everything, and serve here only to tell whether earlier work can stand.
+    Local {
+        digests: bool,
+    },
+}
+
+/// A file to upload, under its digest.
+pub struct Upload {
+    pub digest: String,
+    pub name: String,
+    pub file: File,
+}
+
+/// Blocks. The program, if there is one, comes first.
+pub fn pack(job: &Job, bound: Bound) -> Result<(Vec<Shipment>, Vec<Upload>), Error> {
+    let program = job.program.clone().map(|source| (Attachment { source, name: None, unpack: false }, true));
+    let (mut shipments, mut uploads) = (Vec::new(), Vec::<Upload>::new());
+    for (attachment, is_program) in program.into_iter().chain(job.attachments.iter().map(|file| (file.clone(), false)))
+    {
+        let Attachment { source, name, unpack } = attachment;
+        let packing = if unpack {
+            archive_packing(&source)?
+        } else if is_program {
+            Packing::Program
+        } else {
+            Packing::File
+        };
+        let own_name =
+            || Some(fs::canonicalize(job.base.join(&source)).ok()?.file_name()?.to_string_lossy().into_owned());
+        let name = name
+            .or_else(|| Some(source.file_name()?.to_string_lossy().into_owned()))
+            .or_else(own_name)
+            .unwrap_or_default();
+        let stored = source.to_str().and_then(|source| source.strip_prefix(DFS_PREFIX)).filter(|_| !is_program);
+        let (packing, origin) = match (stored, bound) {
+            (Some(path), Bound::Cluster) => (packing, Origin::Stored { path: path.to_owned() }),
+            (Some(path), Bound::Local { .. }) => {
+                return Err(Error::Usage(format!(
+                    "cannot ship dfs:{path} under --local; fetch it with \"dfs get\" first"
+                )));
+            }
+            (None, _) => {
+                let path = job.base.join(&source);
+                let (packing, origin, upload) =
+                    pack_local(&path, packing, bound).map_err(Error::local("ship", &path))?;
+                let upload = upload.filter(|(digest, _)| uploads.iter().all(|other| other.digest != *digest));
+                uploads.extend(upload.map(|(digest, file)| Upload { digest, name: name.clone(), file }));
+                (packing, origin)
+            }
+        };
+        shipments.push(Shipment { name, packing, origin });
+    }
+    Ok((shipments, uploads))
+}
+
+fn archive_packing(source: &Path) -> Result<Packing, Error> {
+    let name = source.to_string_lossy().to_ascii_lowercase();
+    let inner = Codec::of_path(&name).and_then(|codec| Some((codec, name.rsplit_once('.')?.0)));
+    match (name.rsplit('.').next(), inner) {
+        (Some("zip" | "jar" | "whl" | "egg"), _) => Ok(Packing::Zip),
+        (Some("tar"), _) => Ok(Packing::Tar(None)),
+        (Some("tgz" | "txz" | "tzst" | "tbz2"), _) => Ok(Packing::Tar(Codec::of_path(&name))),
+        (_, Some((codec, stem))) if stem.ends_with(".tar") => Ok(Packing::Tar(Some(codec))),
+        _ => Err(Error::Usage(format!(
+            "cannot unpack {}: an archive's name must end in .zip, .jar, .tar, .tar.gz, .tgz, .tar.zst, .tar.bz2, .tar.xz or .tar.lz4",
+            source.display()
+        ))),
+    }
+}
+
+type Packed = (Packing, Origin, Option<(String, File)>);
+
+fn pack_local(path: &Path, packing: Packing, bound: Bound) -> io::Result<Packed> {
+    let kind = fs::metadata(path)?.file_type();
+    let is_folder = kind.is_dir() && packing == Packing::File;
+    if !kind.is_file() && !is_folder {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut hasher = blake3::Hasher::new();
+    if let Bound::Local { digests } = bound {
+        match (digests, is_folder) {
+            (true, true) => write_tar(path, &mut hasher)?,
+            (true, false) => drop(hasher.update_reader(File::open(path)?)?),
+            (false, _) => {}
+        }
+        let path = std::path::absolute(path)?.into_os_string().into_string();
+        let path = path.map_err(|_| io::Error::other("its path is not UTF-8"))?;
+        let origin = Origin::Local { path, digest: hasher.finalize().to_string() };
+        return Ok((if is_folder { Packing::Folder } else { packing }, origin, None));
+    }
+    let mut file = if is_folder { tempfile::tempfile() } else { File::open(path) }?;
+    if is_folder {
+        write_tar(path, &mut file)?;
+        file.rewind()?;
+    }
+    let digest = hasher.update_reader(&file)?.finalize().to_string();
+    file.rewind()?;
+    let packing = if is_folder { Packing::Tar(None) } else { packing };
+    Ok((packing, Origin::Upload { file_name: digest.clone() }, Some((digest, file))))
+}
+
+/// Equal folders give equal bytes, whatever their files' times and owners.
+fn write_tar(folder: &Path, to: impl Write) -> io::Result<()> {
+    let mut archive = tar::Builder::new(BufWriter::new(to));
+    archive.mode(tar::HeaderMode::Deterministic);
+    for entry in walk_folder(folder) {
+        let entry = entry?;
+        if entry.depth() > 0 && (entry.file_type().is_dir() || entry.file_type().is_file()) {
+            archive
+                .append_path_with_name(entry.path(), entry.path().strip_prefix(folder).map_err(io::Error::other)?)?;
+        }
+    }
+    archive.into_inner()?.flush()
+}

@@ -1,0 +1,247 @@
+//! Runs one task of a job again on this machine, on the same input.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use chunkmill_dfs_client::ConnectionExt;
+use chunkmill_mapreduce_local::{self as local, FolderStore};
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::link::{Brief, Duty, End, Failure, InputPiece, Made, Notice, Order};
+use chunkmill_mapreduce_protocol::places::OutputPlace;
+use chunkmill_mapreduce_protocol::services::{Duties, Request, Response};
+use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_state::ids::{AttemptId, Kind, TaskId};
+use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_worker::confinement::{Confiner, Policy, Protection};
+use chunkmill_mapreduce_worker::dfs_store::DfsStore;
+use chunkmill_mapreduce_worker::folder::remove_tree;
+use chunkmill_mapreduce_worker::process::Console;
+use chunkmill_mapreduce_worker::store::{Grant, Sink, Store, Want};
+use chunkmill_mapreduce_worker::{Config, Worker};
+use futures_util::future::BoxFuture;
+use tokio::sync::mpsc;
+
+use crate::{Backend, JobHandle, unexpected};
+
+/// Neither the first attempt, which is hasty about positions, nor the last, which runs again to name a record.
+const ATTEMPT_NUMBER: u32 = 1;
+const TO_TRUST: &str = "If you trust the job with your files and keys, add --unconfined.";
+
+#[derive(Clone, Debug, Default)]
+pub struct Replay {
+    /// By default the one that made the job fail.
+    pub task: Option<String>,
+    /// A command that starts the task's program, such as a debugger.
+    pub under: Vec<String>,
+    /// A new folder for the files that the task writes.
+    pub output: Option<PathBuf>,
+    /// Another member's task runs with all the caller's rights, as the caller's own does.
+    pub unconfined: bool,
+    /// Folders that a confined task must not see wherever they lie, such as the one with the caller's key.
+    pub secrets: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Replayed {
+    pub task: String,
+    pub error: Option<String>,
+}
+
+impl JobHandle {
+    /// An administrator may replay anyone's job, whose code could otherwise take the administrator's key.
+    async fn confiner(&self, replay: &Replay, folder: &Path) -> Result<Option<Arc<Confiner>>, Error> {
+        let Backend::Cluster(dfs) = &self.client.0 else { return Ok(None) };
+        let owner = self.report().await?.owner;
+        if replay.unconfined || owner == dfs.masters().endpoint().identity().name {
+            return Ok(None);
+        }
+        let under_command = (!replay.under.is_empty()).then(|| "tasks under a debugger are not confined".to_owned());
+        if let Some(why) = under_command.or_else(|| Protection::here().shortfall()) {
+            return Err(Error::Refused(format!("cannot replay a job of {owner} here: {why}. {TO_TRUST}")));
+        }
+        let hidden = replay.secrets.iter().cloned().chain([folder.to_owned()]).collect();
+        Ok(Some(Arc::new(Confiner::new(Policy { hidden, ..Policy::default() }, Protection::here()))))
+    }
+
+    /// Refuses a task whose input has gone since it started, which is no failure of the task.
+    async fn check_input(&self, task: TaskId) -> Result<(), Error> {
+        self.duties(Some(task), 1).await.map(drop)
+    }
+
+    async fn duties(&self, from: Option<TaskId>, most: u32) -> Result<Duties, Error> {
+        match self.client.call(Request::Duties { job: self.id().to_owned(), from, most }).await? {
+            Response::Duties(duties) => Ok(duties),
+            _ => Err(unexpected()),
+        }
+    }
+
+    fn worker(
+        &self,
+        folder: &Path,
+        watched: (TaskId, Console),
+        confiner: Option<Arc<Confiner>>,
+    ) -> Result<Arc<Worker>, Error> {
+        let writes = FolderStore::new(folder);
+        let store: Arc<dyn Store> = match &self.client.0 {
+            Backend::Cluster(dfs) => Arc::new(ReadOnly { reads: DfsStore { client: dfs.clone(), node: None }, writes }),
+            Backend::Local(_) => Arc::new(writes),
+        };
+        let config = Config {
+            watched: Some(watched),
+            confiner,
+            ..local::worker_config(folder.to_owned(), folder.join("kept"))?
+        };
+        Ok(Worker::new(config, store, None))
+    }
+
+    async fn rerun_maps(&self, stage: &mut Stage) -> Result<(), Error> {
+        let (maps, mut running, mut next) = (stage.brief.maps, 0, 0);
+        let mut waiting = std::collections::VecDeque::new();
+        while next < maps || running > 0 {
+            if next < maps && running < local::cores() {
+                if waiting.is_empty() {
+                    waiting.extend(self.duties(Some(TaskId::map(next)), maps - next).await?.duties);
+                }
+                let (task, duty) = waiting.pop_front().ok_or_else(unexpected)?;
+                stage.start(task, duty).await;
+                (next, running) = (next + 1, running + 1);
+                continue;
+            }
+            let (attempt, end) = stage.next_end().await;
+            let made = if let End::Succeeded(success) = &end { Some(&success.made) } else { None };
+            let Some(&Made::MapOutput { name, .. }) = made else {
+                self.check_input(attempt.task).await?;
+                let why = error_of(&end).unwrap_or_default();
+                return Err(Error::Refused(format!("the reduce needs {}, which failed here: {why}", attempt.task)));
+            };
+            let place = OutputPlace { map: attempt.task.number, name, holder: 0, address: None };
+            stage.worker.obey(Order::Places { job: attempt.job, places: [place][..].into() }).await;
+            running -= 1;
+        }
+        Ok(())
+    }
+}
+
+/// Running one task of a job again.
+#[easy_ext::ext(ReplayExt)]
+pub impl JobHandle {
+    /// A reduce needs the output of every map, so those run first. It ends early, and tidily, once `stop` resolves.
+    async fn replay(&self, replay: Replay, stop: impl Future<Output = ()>) -> Result<Replayed, Error> {
+        let Duties { brief, mut duties } = self.duties(replay.task.as_deref().map(str::parse).transpose()?, 1).await?;
+        let (task, duty) = duties.pop().ok_or_else(unexpected)?;
+        if let Some(output) = replay.output.as_ref().filter(|output| output.exists()) {
+            return Err(Error::Refused(format!("{} already exists; choose another folder", output.display())));
+        }
+        let scratch = tempfile::tempdir().map_err(Error::local("make a folder in", &std::env::temp_dir()))?;
+        let folder = std::path::absolute(scratch.path()).map_err(Error::local("find", scratch.path()))?;
+        let confiner = self.confiner(&replay, &folder).await?;
+        let is_confined = confiner.is_some();
+        let console = if replay.under.is_empty() { Console::Echoed } else { Console::Under(replay.under) };
+        let worker = self.worker(&folder, (task, console), confiner)?;
+        let mut stage = Stage::open(worker.clone(), &brief).await;
+        let run = async {
+            if task.kind == Kind::Reduce {
+                self.rerun_maps(&mut stage).await?;
+            }
+            stage.start(task, duty).await;
+            Ok::<_, Error>(stage.next_end().await)
+        };
+        let ended = tokio::select! {
+            ended = run => ended,
+            () = stop => Err(Error::Refused("the replay was interrupted".to_owned())),
+        };
+        worker.stop_attempts().await;
+        let kept = match (&ended, replay.output) {
+            (Ok((attempt, _)), Some(output)) => keep(&FolderStore::attempt_folder(&folder, &attempt.folder()), &output),
+            _ => Ok(()),
+        };
+        let _temporary_anyway = remove_tree(&folder);
+        if let Ok((_, End::Failed(_))) = ended {
+            self.check_input(task).await?;
+        }
+        let explain = |error| if is_confined { format!("{error}\nIt ran confined. {TO_TRUST}") } else { error };
+        kept.and(ended).map(|(_, end)| Replayed { task: task.to_string(), error: error_of(&end).map(explain) })
+    }
+}
+
+/// A worker that takes its orders from the replay, in place of a scheduler.
+struct Stage {
+    worker: Arc<Worker>,
+    brief: Arc<Brief>,
+    notices: mpsc::UnboundedReceiver<Notice>,
+}
+
+impl Stage {
+    async fn open(worker: Arc<Worker>, brief: &Brief) -> Self {
+        let mut spec = JobSpec::clone(&brief.spec);
+        spec.options.max_attempts = Some(ATTEMPT_NUMBER + 2);
+        let brief = Arc::new(Brief { spec: Portable::new(spec), keeping: None, ..brief.clone() });
+        let (_, notices) = worker.attach();
+        worker.obey(Order::Open(brief.clone())).await;
+        Self { worker, brief, notices }
+    }
+
+    async fn start(&self, task: TaskId, duty: Duty) {
+        let attempt = AttemptId { job: self.brief.job, task, serial: 0 };
+        self.worker.obey(Order::Start { attempt, number: ATTEMPT_NUMBER, duty }).await;
+    }
+
+    async fn next_end(&mut self) -> (AttemptId, End) {
+        loop {
+            match self.notices.recv().await.expect("the worker, which we hold, has the sender") {
+                Notice::Ended { attempt, end, .. } => return (attempt, end),
+                Notice::Shuffled { attempt, .. } => self.worker.obey(Order::Proceed(attempt)).await,
+                _ => {}
+            }
+        }
+    }
+}
+
+fn error_of(end: &End) -> Option<String> {
+    match end {
+        End::Succeeded(_) => None,
+        End::Failed(failure) => Some(failure.message.clone()),
+        End::Killed => Some("it was killed".to_owned()),
+    }
+}
+
+fn keep(written: &Path, output: &Path) -> Result<(), Error> {
+    let copy = std::fs::create_dir_all(written)
+        .and_then(|()| chunkmill_mapreduce_worker::shipments::copy_folder(written, output));
+    copy.map_err(Error::local("write", output))
+}
+
+/// Reads the job's input in the DFS, and changes nothing there.
+struct ReadOnly {
+    reads: DfsStore,
+    writes: FolderStore,
+}
+
+impl Store for ReadOnly {
+    fn read_files<'a>(&'a self, brief: &'a Brief, inputs: &'a [InputPiece]) -> BoxFuture<'a, Result<Grant, Failure>> {
+        self.reads.read_files(brief, inputs)
+    }
+
+    fn read<'a>(
+        &'a self,
+        brief: &'a Brief,
+        input: &'a InputPiece,
+        want: Want,
+    ) -> BoxFuture<'a, Result<Grant, Failure>> {
+        self.reads.read(brief, input, want)
+    }
+
+    fn create<'a>(
+        &'a self,
+        brief: &'a Brief,
+        attempt: AttemptId,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<(OwnedFd, Sink), Failure>> {
+        self.writes.create(brief, attempt, name)
+    }
+
+    fn discard<'a>(&'a self, brief: &'a Brief, attempt: AttemptId) -> BoxFuture<'a, ()> {
+        self.writes.discard(brief, attempt)
+    }
+}

@@ -1,0 +1,144 @@
+//! Submission: checks what can be checked here, uploads the job's files, and hands it to the master.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use chunkmill_dfs::{DfsPath, HoldId, Place, WriteOptions};
+use chunkmill_job::protocol::TASK_FLAG;
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::services::{Request, Response, Submission};
+use chunkmill_mapreduce_state::portable::Portable;
+
+use crate::packing::{self, Bound, Upload};
+use crate::{Backend, Client, Job, JobHandle, describe, unexpected, unshipped};
+
+/// How long one upload may take, and so how long those of a client that died are kept.
+const UPLOAD_TIME: Duration = Duration::from_secs(4 * 3600);
+
+impl Client {
+    /// Starts a job. An error means that nothing has changed.
+    pub async fn submit(&self, job: Job) -> Result<JobHandle, Error> {
+        self.submit_stage(job).await?.ok_or_else(unexpected)
+    }
+
+    async fn prepare(&self, mut job: Job) -> Result<(Submission, Vec<Upload>), Error> {
+        if std::env::args_os().nth(1).is_some_and(|flag| flag == TASK_FLAG) {
+            return Err(Error::Usage(
+                "a task cannot submit jobs: call Program::serve_if_task first in main".to_owned(),
+            ));
+        }
+        job.options.check_limits()?;
+        job.refuse_schemes()?;
+        if job.options.needs_stamps() {
+            job = self.note_unshipped(job).await;
+        }
+        let bound = match &self.0 {
+            Backend::Cluster(_) => {
+                job.options.output = DfsPath::parse(&job.options.output).map_err(refused)?.to_string();
+                Bound::Cluster
+            }
+            Backend::Local(local) => {
+                if job.program.is_none() && !local.has_built_ins() {
+                    job.program = Some(find_built_ins()?);
+                }
+                Bound::Local { digests: job.options.needs_stamps() }
+            }
+        };
+        let prepared = chunkmill_common::task::blocking(move || {
+            let (shipments, uploads) = packing::pack(&job, bound)?;
+            let program = job.program.as_ref().map(|program| job.base.join(program));
+            let program =
+                program.map(|path| std::path::absolute(&path).map_err(Error::local("find", &path))).transpose()?;
+            let described = program.map(|program| describe::describe(&program, &mut job.options)).transpose()?;
+            Ok::<_, Error>((job, shipments, uploads, described))
+        });
+        let (mut job, shipments, uploads, described) = prepared.await?;
+        let (description, input) = described.unzip();
+        let input = input.map_or_else(|| job.options.setup.input.clone(), Option::unwrap_or_default);
+        self.settle_csv(&job.base, &mut job.options, input).await?;
+        Ok((Submission { options: Portable::new(job.options), shipments, description }, uploads))
+    }
+
+    async fn note_unshipped(&self, mut job: Job) -> Job {
+        let backend = self.0.clone();
+        chunkmill_common::task::blocking(move || {
+            job.options.unshipped = match backend {
+                Backend::Cluster(_) => unshipped::find(&job, None),
+                Backend::Local(local) => unshipped::find(&job, Some(&|path, metadata| local.stamp(path, metadata))),
+            };
+            job
+        })
+        .await
+    }
+}
+
+/// Submitting a job that may have nothing new to do.
+#[easy_ext::ext(StageExt)]
+pub impl Client {
+    /// As [`Self::submit`], with `None` for a pipeline stage that need not run.
+    async fn submit_stage(&self, job: Job) -> Result<Option<JobHandle>, Error> {
+        let base = job.base.clone();
+        let (submission, files) = self.prepare(job).await?;
+        let response = match &self.0 {
+            Backend::Local(local) => local.submit(base, submission).await?,
+            Backend::Cluster(_) if files.is_empty() => self.call(Request::Submit { submission, uploads: None }).await?,
+            Backend::Cluster(dfs) => match self.call(Request::Check(submission.clone())).await? {
+                Response::WouldRun => {
+                    let hold = dfs.create_hold(UPLOAD_TIME).await?;
+                    let submit = async {
+                        upload(dfs, hold, files).await?;
+                        self.call(Request::Submit { submission, uploads: Some(hold) }).await
+                    };
+                    let response = submit.await;
+                    if response.is_err() {
+                        let _expires_anyway = tokio::time::timeout(Duration::from_secs(2), dfs.drop_hold(hold)).await;
+                    }
+                    response?
+                }
+                other => other,
+            },
+        };
+        match response {
+            Response::Report(report) => Ok(Some(self.job(&report.job))),
+            Response::Unchanged => Ok(None),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// Makes all the checks of [`Self::submit_stage`], and starts nothing.
+    async fn would_run(&self, job: Job) -> Result<bool, Error> {
+        let base = job.base.clone();
+        let (submission, _) = self.prepare(job).await?;
+        match &self.0 {
+            Backend::Local(local) => local.would_run(base, submission).await,
+            Backend::Cluster(_) => Ok(matches!(self.call(Request::Check(submission)).await?, Response::WouldRun)),
+        }
+    }
+}
+
+fn refused(error: impl ToString) -> Error {
+    Error::Refused(error.to_string())
+}
+
+async fn upload(dfs: &chunkmill_dfs::Client, hold: HoldId, files: Vec<Upload>) -> Result<(), Error> {
+    for (index, Upload { digest, name, file }) in files.into_iter().enumerate() {
+        let cannot = |cause: &dyn std::fmt::Display| Error::Cluster(format!("cannot ship {name}: {cause}"));
+        if index > 0 {
+            dfs.renew_hold(hold, UPLOAD_TIME).await?;
+        }
+        let target = Place::in_hold(hold, DfsPath::root().join(&digest).map_err(refused)?);
+        let mut writer = dfs.create(target, WriteOptions::default()).await.map_err(|error| cannot(&error))?;
+        let read = writer.write_from(file, drop).await.map_err(|error| cannot(&error))?;
+        read.map_err(Error::local("read", name.as_ref()))?;
+        writer.finish().await.map_err(|error| cannot(&error))?;
+    }
+    Ok(())
+}
+
+fn find_built_ins() -> Result<PathBuf, Error> {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&folders).map(|folder| folder.join("mapreduce")).find(|path| path.is_file());
+    found.ok_or_else(|| {
+        Error::Refused("a built-in job needs the program \"mapreduce\" on the PATH; install it".to_owned())
+    })
+}

@@ -1,0 +1,55 @@
+//! Files that a job uses without shipping them. Earlier work can stand only while they are as they were.
+//!
+//! Under `--local` their content is hashed. On a cluster they are the nodes' own, which no client can see, so a job
+//! that names one reuses nothing.
+
+mod names;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+use std::fs::Metadata;
+use std::io;
+use std::path::Path;
+
+use chunkmill_mapreduce_protocol::spec::Unshipped;
+
+use self::names::{Name, names};
+use self::scan::Scan;
+use crate::Job;
+
+/// One program that a job's commands run. Words come without their quotes, and with expansions as written.
+#[derive(Clone, Debug, Default)]
+pub struct Invocation {
+    pub program: Option<String>,
+    pub arguments: Vec<String>,
+    /// Other words that may name a file to read.
+    pub other_words: Vec<String>,
+    /// Files to which its output is redirected.
+    pub written: Vec<String>,
+}
+
+/// Hashes the content of a local file.
+pub(super) type Stamp<'a> = &'a dyn Fn(&Path, &Metadata) -> io::Result<u128>;
+
+/// Blocks. `stamp` is absent if the tasks run on other machines.
+pub(super) fn find(job: &Job, stamp: Option<Stamp>) -> Option<Unshipped> {
+    let mut scan = Scan::new(job, stamp);
+    match names(job).iter().try_for_each(|name| scan.follow(name)) {
+        Ok(()) => scan.digest().map(Unshipped::Hashed),
+        Err(reason) => Some(Unshipped::Unseen(reason)),
+    }
+}
+
+/// What a job may use without shipping it.
+#[easy_ext::ext(NamedPathsExt)]
+pub impl Job {
+    /// The absolute paths that its commands, parameters and environment name.
+    fn named_paths(&self) -> Vec<String> {
+        let paths = names(self).into_iter().filter_map(|name| match name {
+            Name::Path(path) | Name::WithinText(path) => Some(path),
+            Name::Program(_) | Name::Shipped(_) => None,
+        });
+        paths.filter(|path| path.starts_with('/')).collect()
+    }
+}

@@ -1,0 +1,113 @@
+//! The job table of one local job. With no other master to agree with, a command is applied as it is logged.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
+use chunkmill_mapreduce_master::coordinator::backend::{Site, Unlogged};
+use chunkmill_mapreduce_master::history::log_budget::within_budget;
+use chunkmill_mapreduce_master::plan::{Tree, plan_submission};
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::clock::now_ms;
+use chunkmill_mapreduce_protocol::report::AttemptLog;
+use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
+use chunkmill_mapreduce_state::{JobAnswer, JobCommand, JobTable};
+use chunkmill_state::Context;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+use tokio::sync::watch;
+
+use crate::tree::LocalTree;
+
+#[derive(Clone)]
+pub struct LocalSite(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    applied: watch::Sender<u64>,
+}
+
+pub struct State {
+    pub table: JobTable,
+    pub tree: LocalTree,
+    pub logs: Vec<AttemptLog>,
+    log_bytes: usize,
+}
+
+impl LocalSite {
+    pub fn new(table: JobTable, tree: LocalTree) -> Self {
+        let state = Mutex::new(State { table, tree, logs: Vec::new(), log_bytes: 0 });
+        Self(Arc::new(Shared { state, applied: watch::Sender::new(0) }))
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().expect("not poisoned")
+    }
+
+    pub fn applied(&self) -> watch::Receiver<u64> {
+        self.0.applied.subscribe()
+    }
+
+    /// `None` means a pipeline stage that need not run.
+    pub fn submit(&self, owner: &str, spec: &JobSpec) -> Result<Option<JobId>, Error> {
+        let State { table, tree, .. } = &mut *self.state();
+        let Some((job, inputs)) = plan_submission((table, tree, &self.settings()), owner, spec, None)? else {
+            return Ok(None);
+        };
+        tree.open(&inputs).map_err(Error::Refused)?;
+        // A job is known as local by its number.
+        let id = JobId { number: 0, era: fastrand::u32(..) };
+        table.admit(context(), id, job, None, inputs);
+        Ok(Some(id))
+    }
+
+    pub fn apply(&self, command: JobCommand) -> JobAnswer {
+        let answer = {
+            let State { table, tree, .. } = &mut *self.state();
+            table.apply(tree, context(), command)
+        };
+        self.0.applied.send_modify(|count| *count += 1);
+        answer
+    }
+}
+
+fn context() -> Context {
+    let time_ms = now_ms();
+    Context { time_ms, uptime_ms: time_ms, ..Context::default() }
+}
+
+impl Site for LocalSite {
+    fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R {
+        look(&self.state().table)
+    }
+
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>> {
+        ready(Ok(self.apply(command))).boxed()
+    }
+
+    fn plan<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&JobTable, &dyn Tree) -> R + Send + 'static,
+    ) -> BoxFuture<'static, R> {
+        let state = self.state();
+        ready(work(&state.table, &state.tree)).boxed()
+    }
+
+    fn holders(&self, _: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {
+        Vec::new()
+    }
+
+    fn settings(&self) -> Settings {
+        Settings::default()
+    }
+
+    fn trash_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    fn remember(&self, _: AttemptId, log: &AttemptLog) {
+        let mut state = self.state();
+        let log = within_budget(&mut state.log_bytes, log);
+        state.logs.push(log);
+    }
+}

@@ -1,0 +1,215 @@
+//! `--local`: the cluster's job table, scheduler and worker in one process, over local paths.
+//!
+//! This crate is internal to Chunkmill, and its API may change with any release.
+
+mod backend;
+mod cache;
+mod listing;
+mod run;
+mod store;
+mod tree;
+mod versions;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use chunkmill_common::task::blocking;
+use chunkmill_dfs::Settings;
+use chunkmill_job::Program;
+use chunkmill_mapreduce_master::history::replay_inputs::{check_local_files, duties};
+use chunkmill_mapreduce_master::plan::{Tree, plan_submission};
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::clock::now_ms;
+use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport};
+use chunkmill_mapreduce_protocol::services::{Request, Response, Submission};
+use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_state::JobTable;
+use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_worker::Config;
+
+use self::backend::LocalSite;
+use self::cache::{Cache, FinishedJob};
+use self::run::Run;
+use self::tree::LocalTree;
+pub use store::FolderStore;
+pub use tree::resolve as resolve_links;
+
+const NODE_NAME: &str = "local";
+/// Older jobs of this process are looked up in the cache, like those of any other.
+const MOST_FINISHED_RUNS: usize = 100;
+
+/// Stands in for a cluster's master.
+pub struct Local {
+    /// Present if this executable serves the built-in jobs.
+    built_ins: Option<fn() -> Program>,
+    cache: Cache,
+    runs: Mutex<Vec<Run>>,
+}
+
+impl Local {
+    pub fn new(built_ins: Option<fn() -> Program>) -> Self {
+        Self { built_ins, cache: Cache::of_user(), runs: Mutex::default() }
+    }
+
+    pub fn has_built_ins(&self) -> bool {
+        self.built_ins.is_some()
+    }
+
+    /// A hash of a file's content.
+    pub fn stamp(&self, path: &Path, metadata: &std::fs::Metadata) -> std::io::Result<u128> {
+        self.cache.stamp(path, metadata)
+    }
+
+    fn runs(&self) -> MutexGuard<'_, Vec<Run>> {
+        self.runs.lock().expect("not poisoned")
+    }
+
+    fn complete(&self, base: PathBuf, submission: Submission) -> Result<(JobSpec, LocalTree), Error> {
+        let mut spec = submission.complete(self.built_ins.unwrap_or(Program::new))?;
+        let tree = LocalTree::new(base, &spec.options.output, self.cache.clone()).map_err(Error::Refused)?;
+        spec.options.output = tree.output().to_owned();
+        Ok((spec, tree))
+    }
+
+    /// The files that one input stands for, but for empty ones.
+    pub async fn files_with_bytes(&self, base: &Path, output: &str, pattern: &str) -> Result<Vec<String>, Error> {
+        let (tree, pattern) = (LocalTree::new(base.into(), output, self.cache.clone()), pattern.to_owned());
+        let list = move || {
+            let (tree, mut paths) = (tree?, Vec::new());
+            for (root, _) in tree.glob("", &pattern)? {
+                paths.extend(tree.files(&root, false)?.into_iter().filter(|file| file.bytes > 0).map(|file| file.path));
+            }
+            Ok(paths)
+        };
+        blocking(list).await.map_err(Error::Refused)
+    }
+
+    pub async fn would_run(&self, base: PathBuf, submission: Submission) -> Result<bool, Error> {
+        let (spec, tree) = self.complete(base, submission)?;
+        blocking(move || {
+            Ok(plan_submission((&JobTable::default(), &tree, &Settings::default()), "", &spec, None)?.is_some())
+        })
+        .await
+    }
+
+    pub async fn submit(&self, base: PathBuf, submission: Submission) -> Result<Response, Error> {
+        let (spec, tree) = self.complete(base, submission)?;
+        let mut table = JobTable::default();
+        if spec.options.incremental {
+            table.lineages = self.cache.lineages(&spec.options).into();
+        }
+        let (site, cache) = (LocalSite::new(table, tree), self.cache.clone());
+        let admit = move || {
+            let start =
+                |id| Run::start(id, spec.clone(), site.clone(), cache).inspect_err(|_| site.state().tree.leave());
+            site.submit(&user(), &spec)?.map(start).transpose()
+        };
+        let Some(run) = blocking(admit).await? else { return Ok(Response::Unchanged) };
+        let mut report = JobReport::default();
+        report.job = run.id.to_string();
+        let mut runs = self.runs();
+        let excess = runs.len().saturating_sub(MOST_FINISHED_RUNS);
+        runs.extract_if(..excess, |run| run.has_finished()).for_each(drop);
+        runs.push(run);
+        Ok(Response::Report(Portable::new(report)))
+    }
+
+    pub async fn answer(&self, request: Request) -> Result<Response, Error> {
+        match request {
+            Request::Check(_) | Request::Submit { .. } => {
+                unreachable!("these need a base folder, and have methods of their own")
+            }
+            Request::Extents { .. } => unreachable!("a local file is read where it lies"),
+            Request::Report { job, wait } => self.report(&job, wait).await,
+            Request::Kill { job } => {
+                self.run(&job).iter().for_each(Run::kill);
+                self.report(&job, Duration::ZERO).await
+            }
+            Request::List { .. } => {
+                let mut reports: Vec<_> =
+                    self.cache.jobs().map(|(record, _)| JobReport::of(&record, now_ms())).collect();
+                let runs = self.runs().clone();
+                for run in runs {
+                    reports.extend(run.live().await.map(|(report, _)| report));
+                }
+                let reports = Portable::new(reports.into_iter().map(JobReport::in_brief).collect());
+                Ok(Response::Reports { reports, next: None })
+            }
+            Request::Logs { job, task, .. } => {
+                let mut logs = self.logs(&job).await?;
+                logs.retain(|log| task.is_none_or(|task| log.task == task.to_string()));
+                logs.sort_by_key(|log| {
+                    (log.task.parse::<chunkmill_mapreduce_state::ids::TaskId>().ok(), log.started_ms)
+                });
+                Ok(Response::Logs { logs: Portable::new(logs), next: None })
+            }
+            Request::Duties { job, from, most } => {
+                let (record, _) = self.finished(&job).await?;
+                let duties = duties(&record, true, &Settings::default(), from, most)?;
+                check_local_files(&record, &duties).map(|()| Response::Duties(duties))
+            }
+        }
+    }
+
+    fn run(&self, name: &str) -> Option<Run> {
+        self.runs().iter().rfind(|run| name.eq_ignore_ascii_case(&run.id.to_string())).cloned()
+    }
+
+    async fn finished(&self, name: &str) -> Result<FinishedJob, Error> {
+        let job = match self.run(name) {
+            Some(run) => run.finished().await,
+            None => self.cache.job(name),
+        };
+        job.ok_or_else(|| {
+            Error::Refused(format!(
+                "there is no job {name} among the local ones that have ended; see \"mapreduce list --local\". \
+                 One that still runs is followed, and killed with Ctrl-C, where it was started"
+            ))
+        })
+    }
+
+    async fn report(&self, name: &str, wait: Duration) -> Result<Response, Error> {
+        if let Some(run) = self.run(name)
+            && (wait.is_zero() || tokio::time::timeout(wait.min(Request::LONGEST_WAIT), run.finished()).await.is_err())
+            && let Some((report, _)) = run.live().await
+        {
+            return Ok(Response::Report(Portable::new(report)));
+        }
+        Ok(Response::Report(Portable::new(JobReport::of(&self.finished(name).await?.0, now_ms()))))
+    }
+
+    async fn logs(&self, name: &str) -> Result<Vec<AttemptLog>, Error> {
+        if let Some(run) = self.run(name)
+            && let Some((_, running)) = run.live().await
+        {
+            return Ok([run.ended_attempts(), running].concat());
+        }
+        Ok(self.finished(name).await?.1.into_inner())
+    }
+}
+
+pub fn cores() -> u32 {
+    chunkmill_mapreduce_protocol::resources::Resources::of_this_machine().cores
+}
+
+pub fn worker_config(folder: PathBuf, kept: PathBuf) -> Result<Config, Error> {
+    let built_ins =
+        std::env::current_exe().map_err(|error| Error::Local(format!("cannot find this program: {error}")))?;
+    let chunkmill_mapreduce_protocol::resources::Resources { cores: slots, memory_bytes } =
+        chunkmill_mapreduce_protocol::resources::Resources::of_this_machine();
+    Ok(Config {
+        name: NODE_NAME.to_owned(),
+        slots,
+        memory_bytes,
+        folder,
+        kept,
+        built_ins,
+        confiner: None,
+        watched: None,
+    })
+}
+
+fn user() -> String {
+    std::env::var("USER").unwrap_or_else(|_| "the user".to_owned())
+}

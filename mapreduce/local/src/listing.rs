@@ -1,0 +1,147 @@
+//! Looks for input on this machine, where there are links, names that are not UTF-8 and folders that may not be read.
+//! Whatever cannot be looked at is an error, since it may hold data.
+
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use chunkmill_dfs_protocol::pattern;
+use chunkmill_dfs_state::is_hidden;
+use walkdir::WalkDir;
+
+pub fn text(path: &Path) -> Result<String, String> {
+    path.to_str().map(str::to_owned).ok_or_else(|| not_utf8(path))
+}
+
+fn not_utf8(path: &Path) -> String {
+    format!("the name of {} is not UTF-8; rename it", path.display())
+}
+
+pub fn cannot<E: std::fmt::Display>(action: &str, path: impl AsRef<Path>) -> impl FnOnce(E) -> String {
+    move |cause| format!("cannot {action} {}: {cause}", path.as_ref().display())
+}
+
+/// `None` if there is no such path.
+fn unless_absent<T>(outcome: io::Result<T>, path: &Path) -> Result<Option<T>, String> {
+    use ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound};
+    match outcome {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | InvalidFilename | InvalidInput) => Ok(None),
+        outcome => outcome.map(Some).map_err(cannot("read", path)),
+    }
+}
+
+/// This machine's folders, for a pattern.
+pub struct LocalFolders<'a> {
+    base: &'a Path,
+    /// How the paths that are not UTF-8 have been listed. A pattern may pass them by, but cannot use them.
+    misspelt: Vec<PathBuf>,
+}
+
+impl<'a> LocalFolders<'a> {
+    /// Relative paths start from `base`.
+    pub fn new(base: &'a Path) -> Self {
+        Self { base, misspelt: Vec::new() }
+    }
+
+    fn locate(&self, path: &str) -> Result<PathBuf, String> {
+        let path = self.base.join(".").join(path);
+        self.misspelt.iter().find(|name| path.starts_with(name)).map_or(Ok(()), |name| Err(not_utf8(name)))?;
+        Ok(path)
+    }
+}
+
+impl pattern::Folders for LocalFolders<'_> {
+    fn exists(&mut self, path: &str) -> Result<bool, String> {
+        let located = self.locate(path)?;
+        Ok(!path.is_empty() && unless_absent(located.symlink_metadata(), &located)?.is_some())
+    }
+
+    fn names(&mut self, folder: &str, _: &str) -> Result<Vec<String>, String> {
+        let (folder, mut names) = (self.locate(folder)?, Vec::new());
+        for entry in unless_absent(fs::read_dir(&folder), &folder)?.into_iter().flatten() {
+            let name = entry.map_err(cannot("read", &folder))?.file_name();
+            names.push(name.into_string().unwrap_or_else(|name| {
+                let shown = name.to_string_lossy().into_owned();
+                self.misspelt.push(folder.join(&shown));
+                shown
+            }));
+        }
+        Ok(names)
+    }
+
+    /// Links are followed, but not one that leads back to a folder on the way to it.
+    fn enters(&mut self, path: &str) -> Result<bool, String> {
+        let path = self.base.join(".").join(path);
+        if self.misspelt.contains(&path) {
+            let siblings = path.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
+            let mut misspelt = siblings.filter(|entry| entry.file_name().to_str().is_none());
+            return misspelt
+                .find(|entry| entry.path().is_dir())
+                .map_or(Ok(false), |entry| Err(not_utf8(&entry.path())));
+        }
+        if !unless_absent(path.metadata(), &path)?.is_some_and(|found| found.is_dir()) {
+            return Ok(false);
+        }
+        if !path.is_symlink() {
+            return Ok(true);
+        }
+        let target = fs::canonicalize(&path).map_err(cannot("read", &path))?;
+        Ok(!path.ancestors().skip(1).flat_map(fs::canonicalize).any(|passed| passed.starts_with(&target)))
+    }
+}
+
+pub enum Visit<'a> {
+    File {
+        path: &'a Path,
+        real_path: PathBuf,
+        metadata: Metadata,
+    },
+    /// A folder, or a file that is not empty.
+    Hidden(&'a Path),
+}
+
+/// Visits a file, or the files under a folder. Links are followed.
+pub fn walk(top: &Path, mut visit: impl FnMut(Visit) -> Result<(), String>) -> Result<(), String> {
+    let has_hidden_name = |path: &Path| path.file_name().is_some_and(|name| is_hidden(&name.to_string_lossy()));
+    // The real paths of the folders on the way down, from which most others follow without a system call.
+    let mut way: Vec<PathBuf> = Vec::new();
+    let mut entries = WalkDir::new(top).follow_links(true).into_iter();
+    while let Some(entry) = entries.next() {
+        let entry = match entry {
+            // Editors leave hidden links to nowhere.
+            Err(error) if error.depth() > 0 && error.path().is_some_and(has_hidden_name) => continue,
+            Err(error) if leads_back_inside(&error, &way) => continue,
+            entry => entry.map_err(cannot("read", top))?,
+        };
+        let path = entry.path();
+        if entry.depth() > 0 && has_hidden_name(path) {
+            if entry.file_type().is_dir() {
+                entries.skip_current_dir();
+            }
+            if entry.metadata().is_ok_and(|found| found.is_dir() || found.len() > 0) {
+                visit(Visit::Hidden(path))?;
+            }
+            continue;
+        }
+        way.truncate(entry.depth());
+        let real_path = match way.last().filter(|_| !entry.path_is_symlink()) {
+            Some(parent) => Ok(parent.join(entry.file_name())),
+            None => fs::canonicalize(path).map_err(cannot("read", path)),
+        };
+        let metadata = entry.metadata().map_err(cannot("read", path))?;
+        if metadata.is_dir() {
+            way.push(real_path?);
+        } else if metadata.is_file() {
+            visit(Visit::File { path, real_path: real_path?, metadata })?;
+        } else {
+            return Err(cannot("read", path)("it is a pipe or a device, and a task may run twice; save it to a file"));
+        }
+    }
+    Ok(())
+}
+
+/// Whether the error is a link to a folder of the input that is being read already.
+fn leads_back_inside(error: &walkdir::Error, way: &[PathBuf]) -> bool {
+    let target = error.loop_ancestor().and_then(|folder| fs::canonicalize(folder).ok());
+    target.zip(way.first()).is_some_and(|(target, top)| target.starts_with(top))
+}

@@ -1,0 +1,142 @@
+//! One local job from its admission to its end: a coordinator and a worker, joined by channels.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use chunkmill_common::lock::FolderLock;
+use chunkmill_common::task::blocking;
+use chunkmill_mapreduce_master::coordinator::backend::Site;
+use chunkmill_mapreduce_master::coordinator::{Coordinator, Input};
+use chunkmill_mapreduce_master::schedule::LinkId;
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobState};
+use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_state::ids::JobId;
+use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::{Ending, JobCommand};
+use chunkmill_mapreduce_worker::Worker;
+use chunkmill_mapreduce_worker::folder::remove_tree;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::backend::LocalSite;
+use crate::cache::{Cache, FinishedJob};
+use crate::worker_config;
+
+const LINK: LinkId = LinkId(0);
+
+/// A job of this process.
+#[derive(Clone)]
+pub struct Run {
+    pub id: JobId,
+    site: LocalSite,
+    worker: Arc<Worker>,
+    coordinator: mpsc::Sender<Input>,
+    /// Set once the tasks and their files have gone.
+    finished: watch::Receiver<Option<FinishedJob>>,
+}
+
+impl Run {
+    /// `site` has admitted the job.
+    pub fn start(id: JobId, spec: JobSpec, site: LocalSite, cache: Cache) -> Result<Self, Error> {
+        let place = site.state().tree.place().to_owned();
+        let keeps = site.peek(|table| table.get(id).is_some_and(|record| spec.keeps_map_outputs(record.plan.reducers)));
+        // An output that is to be kept is written on the cache's file system, so that keeping it is a rename.
+        let scratch = keeps.then(|| claim_scratch(&cache, id)).transpose()?;
+        let folder = scratch.as_ref().map_or(place.clone(), |(folder, _)| folder.clone());
+        let kept = if keeps { cache.folder("kept").map_err(no_cache)? } else { place.join("kept") };
+        let worker = Worker::new(worker_config(folder, kept)?, Arc::new(site.state().tree.store()), None);
+        worker.guard_reserve().map_err(Error::local("watch", &place))?;
+        let ((coordinator, inputs), (finish, finished)) = (mpsc::channel(256), watch::channel(None));
+        let run = Self { id, site, worker, coordinator, finished };
+        let this = run.clone();
+        tokio::spawn(async move {
+            let coordinate = Coordinator::new(this.site.clone()).run(inputs, this.site.applied(), false);
+            tokio::select! {
+                () = coordinate => {}
+                () = this.serve() => {}
+            }
+            this.worker.stop_attempts().await;
+            this.worker.close_and_trim(id).await;
+            finish.send_replace(Some(blocking(move || this.conclude(&spec, &cache, scratch)).await));
+        });
+        Ok(run)
+    }
+
+    /// Carries orders and notices until the job has ended.
+    async fn serve(&self) {
+        let ((hello, mut notices), (orders, mut ordered)) = (self.worker.attach(), mpsc::unbounded_channel());
+        let (node, rack) = (crate::NODE_NAME.to_owned(), String::new());
+        let _lives_as_long =
+            self.coordinator.send(Input::Linked { link: LINK, node, rack, address: None, hello, orders }).await;
+        let mut applied = self.site.applied();
+        let ended =
+            async { drop(applied.wait_for(|_| self.site.peek(|table| table.running().next().is_none())).await) };
+        tokio::pin!(ended);
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut ended => return,
+                Some(order) = ordered.recv() => self.worker.obey(order).await,
+                Some(notice) = notices.recv() => drop(self.coordinator.send(Input::Notice { link: LINK, notice }).await),
+            }
+        }
+    }
+
+    fn conclude(&self, spec: &JobSpec, cache: &Cache, scratch: Option<(PathBuf, FolderLock)>) -> FinishedJob {
+        let mut state = self.site.state();
+        state.tree.leave();
+        let _the_next_run_clears_it = scratch.map(|(folder, _lock)| remove_tree(&folder));
+        let record = state.table.get(self.id).expect("a table keeps its latest job").clone();
+        if spec.keeps_map_outputs(record.plan.reducers) {
+            if state.tree.rewritten_input().is_some() {
+                // A map may have kept new bytes under the old stamp.
+                let _tried = cache.folder("kept").and_then(|kept| remove_tree(&kept));
+            }
+            cache.remember_lineages(&spec.options, &state.table.lineages);
+        }
+        let job = (record, Portable::new(std::mem::take(&mut state.logs)));
+        cache.remember_job(&job, &spec.options);
+        job
+    }
+
+    pub fn kill(&self) {
+        self.site.apply(JobCommand::End { job: self.id, ending: Ending::Killed { by: crate::user() }, attempts: None });
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.finished.borrow().is_some()
+    }
+
+    pub async fn finished(&self) -> Option<FinishedJob> {
+        self.finished.clone().wait_for(Option::is_some).await.ok()?.clone()
+    }
+
+    /// The report and the attempts so far, unless the job has ended.
+    pub async fn live(&self) -> Option<(JobReport, Vec<AttemptLog>)> {
+        let (reply, answer) = oneshot::channel();
+        self.coordinator.send(Input::Progress(self.worker.progress())).await.ok()?;
+        self.coordinator.send(Input::Ask { job: self.id, reply }).await.ok()?;
+        let (report, running) = answer.await.ok().filter(|(report, _)| report.state == JobState::Running)?;
+        Some((report, running.into_iter().map(Portable::into_inner).collect()))
+    }
+
+    pub fn ended_attempts(&self) -> Vec<AttemptLog> {
+        self.site.state().logs.clone()
+    }
+}
+
+/// Also clears away the folders of runs that were killed.
+fn claim_scratch(cache: &Cache, id: JobId) -> Result<(PathBuf, FolderLock), Error> {
+    let all = cache.folder("running").map_err(no_cache)?;
+    let _one_at_a_time = FolderLock::acquire(&all).map_err(no_cache)?;
+    let others = std::fs::read_dir(&all).map_err(no_cache)?.flatten().map(|entry| entry.path());
+    others
+        .filter(|other| other.is_dir() && !FolderLock::is_held(other))
+        .for_each(chunkmill_mapreduce_worker::folder::remove_in_background);
+    let folder = all.join(id.to_string());
+    FolderLock::acquire(&folder).map(|lock| (folder, lock)).map_err(no_cache)
+}
+
+fn no_cache(cause: impl std::fmt::Display) -> Error {
+    Error::Local(format!("--incremental cannot use the cache folder: {cause}"))
+}

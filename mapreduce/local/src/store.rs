@@ -1,0 +1,83 @@
+//! A job's data in local files.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use chunkmill_job::protocol::Reply;
+use chunkmill_mapreduce_protocol::link::{Blame, Brief, Failure, InputPiece};
+use chunkmill_mapreduce_state::ids::AttemptId;
+use chunkmill_mapreduce_worker::folder::remove_tree;
+use chunkmill_mapreduce_worker::store::{Access, Grant, Sink, Store, Want};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+
+use crate::versions::{CHANGED, Versions};
+
+/// Reads files where they lie, and writes into the job's private place.
+pub struct FolderStore {
+    place: PathBuf,
+    versions: Versions,
+}
+
+impl FolderStore {
+    pub fn new(place: &Path) -> Self {
+        Self { place: place.to_owned(), versions: Versions::default() }
+    }
+
+    pub fn holding_to(self, versions: Versions) -> Self {
+        Self { versions, ..self }
+    }
+
+    pub fn attempt_folder(place: &Path, name: &str) -> PathBuf {
+        place.join("attempts").join(name)
+    }
+
+    fn sink(&self, attempt: AttemptId, name: &str) -> io::Result<(OwnedFd, Sink)> {
+        let path = Self::attempt_folder(&self.place, &attempt.folder()).join(name);
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let file = File::create_new(&path)?;
+        let close = move |length| {
+            let is_whole = fs::metadata(&path).is_ok_and(|metadata| metadata.len() == length);
+            let cut = || Failure::machine(format!("{} is not as the task wrote it", path.display()));
+            ready(is_whole.then_some(()).ok_or_else(cut)).boxed()
+        };
+        Ok((file.into(), Sink { close: Box::new(close), trouble: Default::default() }))
+    }
+}
+
+fn open(versions: &Versions, input: &InputPiece, want: Want) -> io::Result<Grant> {
+    let file = File::open(&input.piece.path)?;
+    let metadata = file.metadata()?;
+    if metadata.len() < input.piece.file_bytes || !versions.is_current(&input.piece.path, &metadata) {
+        return Err(io::Error::other(CHANGED));
+    }
+    if want.access == Access::Suspect {
+        return Err(io::Error::other("it gave an error or fewer bytes than its length; check its disk"));
+    }
+    let Want { offset, length, .. } = want;
+    Ok(Grant::Range(file, Reply::Range { start: offset, span: length, lead: 0, length, checksums: Vec::new() }))
+}
+
+impl Store for FolderStore {
+    fn read<'a>(&'a self, _: &'a Brief, input: &'a InputPiece, want: Want) -> BoxFuture<'a, Result<Grant, Failure>> {
+        let unreadable = |error| Failure::new(Blame::Job, format!("cannot read {}: {error}", input.piece.path));
+        ready(open(&self.versions, input, want).map_err(unreadable)).boxed()
+    }
+
+    fn create<'a>(
+        &'a self,
+        _: &'a Brief,
+        attempt: AttemptId,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<(OwnedFd, Sink), Failure>> {
+        ready(self.sink(attempt, name).map_err(|error| Failure::machine(format!("cannot write {name}: {error}"))))
+            .boxed()
+    }
+
+    fn discard<'a>(&'a self, _: &'a Brief, attempt: AttemptId) -> BoxFuture<'a, ()> {
+        let _goes_with_the_place = remove_tree(&Self::attempt_folder(&self.place, &attempt.folder()));
+        ready(()).boxed()
+    }
+}

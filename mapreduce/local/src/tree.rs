@@ -1,0 +1,274 @@
+//! This machine's file system, as the job table sees it.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use chunkmill_common::lock::{FolderLock, LockError};
+use chunkmill_dfs::{DfsPath, EntryKind, HoldId};
+use chunkmill_dfs_protocol::pattern::{self, Failure};
+use chunkmill_mapreduce_master::plan::{Found, FoundFile, Tree};
+use chunkmill_mapreduce_state::{InputFile, Inputs, OutputState, SUCCESS_FILE, Workspace};
+use chunkmill_mapreduce_worker::folder::{PLACE_PREFIX, remove_tree};
+use rustix::fs::{CWD, RenameFlags};
+use rustix::io::Errno;
+
+use crate::cache::Cache;
+use crate::listing::{self, LocalFolders, Visit, cannot, text};
+use crate::store::FolderStore;
+use crate::versions::{CHANGED, Versions};
+
+const MARK_FILE: &str = ".pipeline-stage";
+
+/// Serves one job. Its private place lies beside the output, so that publishing is a rename.
+pub struct LocalTree {
+    base: PathBuf,
+    cache: Cache,
+    output: String,
+    place: PathBuf,
+    /// Held on the place while the job runs. It is the job's claim on its output.
+    claim: Option<FolderLock>,
+    versions: Versions,
+    inputs: Vec<String>,
+}
+
+impl LocalTree {
+    /// Relative paths start from `base`. Nothing is made yet.
+    pub fn new(base: PathBuf, output: &str, cache: Cache) -> Result<Self, String> {
+        let output = resolve(&base.join(output));
+        let parent = output.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(Path::new("/"));
+        let place = parent
+            .join(format!("{PLACE_PREFIX}{:016x}", xxhash_rust::xxh3::xxh3_64(output.as_os_str().as_encoded_bytes())));
+        Ok(Self {
+            base,
+            cache,
+            output: text(&output)?,
+            place,
+            claim: None,
+            versions: Versions::default(),
+            inputs: Vec::new(),
+        })
+    }
+
+    /// The output, as an absolute path without links.
+    pub fn output(&self) -> &str {
+        &self.output
+    }
+
+    pub fn place(&self) -> &Path {
+        &self.place
+    }
+
+    pub fn store(&self) -> FolderStore {
+        FolderStore::new(&self.place).holding_to(self.versions.clone())
+    }
+
+    pub fn rewritten_input(&self) -> Option<&str> {
+        self.versions.rewritten(self.inputs.iter().map(String::as_str))
+    }
+
+    /// Makes the place, which claims the output. It stays until [`Self::leave`], since killed tasks may still write there.
+    pub fn open(&mut self, inputs: &Inputs) -> Result<(), String> {
+        self.inputs = inputs.files.iter().chain(inputs.shipped.iter()).map(|file| file.path.clone()).collect();
+        let output = &self.output;
+        self.claim = Some(FolderLock::acquire(&self.place).map_err(|error| match error {
+            LockError::InUse { .. } => {
+                format!("cannot write {output}: a running job claims it; wait for it, or choose another output")
+            }
+            LockError::Io { cause, .. } => cannot("write", output)(cause),
+        })?);
+        self.clear_place().map_err(cannot("clear", &self.place))
+    }
+
+    /// Removes the place and ends the claim. No task may be running.
+    pub fn leave(&mut self) {
+        if let Some(_claim) = self.claim.take()
+            && let Err(error) = remove_tree(&self.place)
+        {
+            tracing::warn!(%error, place = %self.place.display(), "cannot remove a job's scratch folder");
+        }
+    }
+
+    fn collection(&self) -> PathBuf {
+        self.place.join("out")
+    }
+
+    /// A job that was killed may have left anything here.
+    fn clear_place(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.place)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                remove_tree(&entry.path())?;
+            }
+        }
+        fs::create_dir(self.collection())
+    }
+
+    /// What is replaced ends up in the place and goes with it, so what replaces it is synced first.
+    fn swap(&self, from: &Path, to: &Path) -> io::Result<()> {
+        walkdir::WalkDir::new(from).into_iter().try_for_each(|entry| fs::File::open(entry?.path())?.sync_all())?;
+        match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE) {
+            // Some file systems, such as NFS, cannot exchange two names. There the output is absent for an instant.
+            Err(Errno::INVAL | Errno::NOSYS) => {
+                let old = tempfile::tempdir_in(&self.place)?.keep().join("old");
+                fs::rename(to, &old)?;
+                fs::rename(from, to).inspect_err(|_| drop(fs::rename(&old, to)))
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+}
+
+/// Follows the links in as much of a path as exists.
+pub fn resolve(path: &Path) -> PathBuf {
+    let path: PathBuf = std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).components().collect();
+    let real =
+        |known: &Path| Some(fs::canonicalize(known).ok()?.join(path.strip_prefix(known).ok()?).components().collect());
+    path.ancestors().find_map(real).unwrap_or(path)
+}
+
+fn kind_of(path: &Path) -> Option<EntryKind> {
+    path.symlink_metadata().ok().map(|_| if path.is_dir() { EntryKind::Folder } else { EntryKind::File })
+}
+
+impl Tree for LocalTree {
+    fn output_state(&self, output: &str) -> OutputState {
+        self.look_at(output)
+    }
+
+    fn check_ancestors(&self, path: &str) -> Result<(), String> {
+        self.check_parents(path)
+    }
+
+    fn kind(&self, path: &str) -> Option<EntryKind> {
+        kind_of(&self.base.join(path))
+    }
+
+    fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, String> {
+        let entries = fs::read_dir(self.base.join(".").join(folder)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let child =
+            |entry: fs::DirEntry| Some((entry.file_name().to_string_lossy().into_owned(), kind_of(&entry.path())?));
+        Ok(entries.map_err(cannot("list", folder))?.into_iter().filter_map(child).collect())
+    }
+
+    fn glob(&self, _owner: &str, typed: &str) -> Result<Vec<(String, EntryKind)>, String> {
+        let paths = pattern::expand(typed, &mut LocalFolders::new(&self.base)).map_err(|failure| match failure {
+            Failure::NoMatch(missing) => {
+                let problem = if pattern::is_pattern(typed) { " matches no" } else { ": no such" };
+                format!("{}{problem} file or folder on this machine; check --input", self.base.join(missing).display())
+            }
+            Failure::Unreadable(message) => message,
+            Failure::TooWide => failure.into_refusal(typed).to_string(),
+        })?;
+        let entry = |path: String| {
+            let absolute: PathBuf =
+                std::path::absolute(self.base.join(&path)).map_err(cannot("find", &path))?.components().collect();
+            Ok((text(&absolute)?, self.kind(&path).unwrap_or(EntryKind::File)))
+        };
+        paths.into_iter().map(entry).collect()
+    }
+
+    fn find(&self, path: &str, stamped: bool) -> Result<Found, String> {
+        let mut found = Found::default();
+        listing::walk(path.as_ref(), |visit| {
+            match visit {
+                Visit::Hidden(path) => found.hidden.push(path.to_string_lossy().into_owned()),
+                Visit::File { path, real_path, metadata } => {
+                    let stamp =
+                        if stamped { self.cache.stamp(path, &metadata).map_err(cannot("read", path))? } else { 0 };
+                    // A real path that is not UTF-8 is escaped, so that no other is taken for it.
+                    let real_path =
+                        (real_path != path).then(|| text(&real_path).unwrap_or_else(|_| format!("{real_path:?}")));
+                    let file = InputFile { path: text(path)?, bytes: metadata.len(), stamp, ..InputFile::default() };
+                    self.versions.note(&file.path, &metadata);
+                    found.files.push(FoundFile { file, real_path });
+                }
+            }
+            Ok(())
+        })?;
+        found.files.sort_unstable_by(|a, b| a.file.path.cmp(&b.file.path));
+        Ok(found)
+    }
+
+    fn resolve(&self, path: &str) -> String {
+        resolve(Path::new(path)).to_string_lossy().into_owned()
+    }
+
+    fn collected(&self, _: Option<HoldId>, output: &str) -> Result<Vec<InputFile>, String> {
+        let top = text(&self.collection())?;
+        let moved = |file: InputFile| InputFile { path: file.path.replacen(&top, output, 1), ..file };
+        Ok(self.files(&top, true)?.into_iter().map(moved).collect())
+    }
+
+    fn upload(&self, _: HoldId, name: &str) -> Result<InputFile, String> {
+        Err(cannot("ship", name)("a local job has no uploads"))
+    }
+}
+
+impl Workspace for LocalTree {
+    fn look_at(&self, output: &str) -> OutputState {
+        let output = self.base.join(output);
+        OutputState {
+            kind: kind_of(&output),
+            is_empty: fs::read_dir(&output).is_ok_and(|mut entries| entries.next().is_none()),
+            is_finished: kind_of(&output.join(SUCCESS_FILE)).is_some(),
+            mark: fs::read(output.join(MARK_FILE)).ok(),
+        }
+    }
+
+    fn check_parents(&self, path: &str) -> Result<(), String> {
+        if path.len() >= DfsPath::MAX_BYTES || path.split('/').any(|name| name.len() > DfsPath::MAX_NAME_BYTES) {
+            return Err(cannot("write", path)("the path or a name in it is too long; use a shorter one"));
+        }
+        match Path::new(path).ancestors().skip(1).find(|parent| kind_of(parent).is_some()) {
+            Some(parent) if !parent.is_dir() => {
+                Err(format!("{} is a file, and a folder is needed there; choose another output", parent.display()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn collect(&mut self, _: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String> {
+        let (from, to) =
+            (FolderStore::attempt_folder(&self.place, attempt_folder).join(name), self.collection().join(name));
+        to.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| fs::rename(from, &to))
+            .map_err(cannot("write", &to))
+    }
+
+    fn withdraw(&mut self, _: Option<HoldId>, name: &str) {
+        let _not_there = fs::remove_file(self.collection().join(name));
+        let folders = Path::new(name).ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
+        let _not_empty = folders.map(|folder| self.collection().join(folder)).try_for_each(fs::remove_dir);
+    }
+
+    fn seal(&mut self, _: Option<HoldId>, mark: Option<Vec<u8>>) -> Result<(), String> {
+        if let Some(path) = self.rewritten_input() {
+            return Err(cannot("read", path)(CHANGED));
+        }
+        let files = mark.map(|mark| (MARK_FILE, mark)).into_iter().chain([(SUCCESS_FILE, Vec::new())]);
+        files
+            .into_iter()
+            .try_for_each(|(name, bytes)| fs::write(self.collection().join(name), bytes))
+            .map_err(cannot("write", &self.output))
+    }
+
+    fn publish(&mut self, _: Option<HoldId>, name: Option<&str>, to: &str, replace: bool) -> Result<(), String> {
+        let (from, to) = (name.map_or(self.collection(), |name| self.collection().join(name)), Path::new(to));
+        to.parent().map_or(Ok(()), fs::create_dir_all).map_err(cannot("write", to))?;
+        // A plain rename takes the place of nothing but an empty folder.
+        if replace && kind_of(to).is_some() { self.swap(&from, to) } else { fs::rename(&from, to) }
+            .map_err(cannot("write", to))
+    }
+
+    fn remove(&mut self, path: &str) {
+        let _stays = remove_tree(Path::new(path));
+    }
+
+    fn set_mark(&mut self, folder: &str, mark: Vec<u8>) -> Result<(), String> {
+        let draft = self.place.join(MARK_FILE);
+        fs::write(&draft, mark)
+            .and_then(|()| fs::rename(&draft, Path::new(folder).join(MARK_FILE)))
+            .map_err(cannot("write", folder))
+    }
+}

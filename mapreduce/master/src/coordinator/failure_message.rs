@@ -1,0 +1,72 @@
+//! Puts the scheduler's reason for failing a job into words.
+
+use bytesize::ByteSize;
+use chunkmill_mapreduce_protocol::link::Blame;
+use chunkmill_mapreduce_protocol::spec::Options;
+use chunkmill_mapreduce_state::Ending;
+use humantime::format_duration;
+
+use super::worker_ids::Directory;
+use crate::schedule::{Doom, NO_WORKERS_FOR};
+
+pub fn explain(doom: Doom, options: &Options, directory: &Directory, trash_bytes: Option<u64>) -> Ending {
+    let (task, error) = match doom {
+        Doom::Task { task, worker, failures, failure } => {
+            let times = if failures > 1 { format!(" {failures} times, last") } else { String::new() };
+            let mut error = format!("{task} failed{times} on {}: {}", directory.name(worker), failure.message);
+            if let (Blame::Space, Some(bytes)) = (failure.blame, trash_bytes) {
+                error += &format!(
+                    "\nNo node had room for it. The trash holds {}: free space with \"dfs trash empty\", or add nodes.",
+                    ByteSize(bytes)
+                );
+            }
+            (Some(task), error)
+        }
+        Doom::LostTooOften(task) => (
+            Some(task),
+            format!("{task} or its output was lost again and again; see \"chunkmill status\" and the nodes' logs"),
+        ),
+        Doom::Unsteady(task) => (
+            Some(task),
+            format!(
+                "{task} gives different output each time, and its output keeps being lost; make the map deterministic"
+            ),
+        ),
+        Doom::TimedOut => {
+            let limit = format_duration(options.timeout.unwrap_or_default());
+            (None, format!("the job timed out after {limit}; raise --timeout"))
+        }
+        Doom::NoWorkers => {
+            (None, format!("no node has been up for {}; see \"chunkmill status\"", format_duration(NO_WORKERS_FOR)))
+        }
+        Doom::Unconfined(worker) => {
+            let error = format!(
+                "no node that is up will run it: {} cannot confine tasks, and so runs only administrators' jobs; \
+                 \"chunkmill doctor\" says what it lacks, and an administrator can do without that by setting \
+                 allow-unconfined = true under [node] in its daemon.toml",
+                directory.name(worker)
+            );
+            (None, error)
+        }
+        Doom::NoFit { closest: None } => {
+            (None, "every node that is up has been drained; add one, or see \"chunkmill drain --cancel\"".to_owned())
+        }
+        Doom::NoFit { closest: Some((worker, offer)) } => {
+            let cores = options.cores.map(|cores| format!("--cores {cores}"));
+            let memory = options.memory_limit_bytes.map(|bytes| format!("--memory {}", ByteSize(bytes)));
+            let asked = Vec::from_iter(cores.into_iter().chain(memory)).join(" and ");
+            let slots = if offer.cores == 1 { "1 slot".to_owned() } else { format!("{} slots", offer.cores) };
+            let offer = format!("{slots} and {} for tasks", ByteSize(offer.memory_bytes));
+            let error = match trash_bytes {
+                None => format!("a task with {asked} does not fit on this machine, which has {offer}; ask for less"),
+                Some(_) => format!(
+                    "a task with {asked} fits on no node that is up: the closest, {}, has {offer}; ask for less, or \
+                     give a node more slots or memory (in its daemon.toml, or with \"chunkmill local up\")",
+                    directory.name(worker)
+                ),
+            };
+            (None, error)
+        }
+    };
+    Ending::Failed { error, task }
+}

@@ -1,0 +1,85 @@
+//! The coordinator's decisions about jobs, from when they are asked for until their last entry is in the log.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use chunkmill_mapreduce_protocol::RELEASE;
+use chunkmill_mapreduce_protocol::report::Attempts;
+use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_state::ids::JobId;
+use chunkmill_mapreduce_state::{Ending, JobCommand, JobRecord, JobTable, Stage};
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+
+use super::backend::Site;
+use crate::commit::plan_publication;
+use crate::plan::{Tree, plan_tasks};
+
+/// A job has one at a time. Its entries are logged one by one, so that other requests get in between.
+#[derive(Default)]
+pub struct Decisions {
+    planning: FuturesUnordered<BoxFuture<'static, (JobId, Vec<JobCommand>)>>,
+    /// The entries that are still to be logged, for each job that has a decision under way.
+    entries: BTreeMap<JobId, VecDeque<JobCommand>>,
+}
+
+impl Decisions {
+    pub fn is_under_way(&self, job: JobId) -> bool {
+        self.entries.contains_key(&job)
+    }
+
+    /// Has the job's next step worked out. Returns whether that is done already.
+    pub fn begin(&mut self, site: &impl Site, job: JobId, attempts: Attempts) -> bool {
+        let mut planned = site.plan(move |table, tree| (job, decide(table, tree, job, attempts)));
+        let at_once = (&mut planned).now_or_never();
+        let is_done = at_once.is_some();
+        if !is_done {
+            self.planning.push(planned);
+        }
+        self.entries.insert(job, at_once.map(|(_, entries)| entries.into()).unwrap_or_default());
+        is_done
+    }
+
+    /// The next job whose step has been worked out, if any is awaited. Cancelling it loses nothing.
+    pub async fn planned(&mut self) -> Option<JobId> {
+        let (job, entries) = self.planning.next().await?;
+        self.entries.insert(job, entries.into());
+        Some(job)
+    }
+
+    /// With none left, the decision is over.
+    pub fn next_entry(&mut self, job: JobId) -> Option<JobCommand> {
+        let entry = self.entries.get_mut(&job)?.pop_front();
+        if entry.is_none() {
+            self.abandon(job);
+        }
+        entry
+    }
+
+    pub fn abandon(&mut self, job: JobId) {
+        self.entries.remove(&job);
+    }
+}
+
+/// Whether a job can run no task until the leader has decided something.
+pub fn awaits_tasks(record: &JobRecord) -> bool {
+    record.run.release != RELEASE || matches!(record.stage(), Stage::Listing(_))
+}
+
+fn decide(table: &JobTable, tree: &dyn Tree, job: JobId, attempts: Attempts) -> Vec<JobCommand> {
+    let Some(record) = table.get(job).filter(|record| record.summary.is_none()) else { return Vec::new() };
+    let entries = JobSpec::of(record).map_err(|error| error.to_string()).and_then(|spec| {
+        if record.run.release != RELEASE {
+            Ok(vec![JobCommand::StartOver { job, release: RELEASE.to_owned() }])
+        } else if awaits_tasks(record) {
+            plan_tasks(record, &spec)
+        } else if record.is_complete() {
+            let publication = Box::new(plan_publication(tree, record, &spec)?);
+            Ok(vec![JobCommand::Publish { job, attempts, publication }])
+        } else {
+            Ok(Vec::new())
+        }
+    });
+    entries
+        .unwrap_or_else(|error| vec![JobCommand::End { job, ending: Ending::failure(error), attempts: Some(attempts) }])
+}

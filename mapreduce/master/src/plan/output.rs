@@ -1,0 +1,62 @@
+//! The rules on what a job may find at its output's path.
+
+use chunkmill_dfs::EntryKind;
+use chunkmill_mapreduce_protocol::cache_keys::{self, StageMark};
+use chunkmill_mapreduce_protocol::spec::{JobSpec, Options};
+use chunkmill_mapreduce_state::{Inputs, OutputState, SUCCESS_FILE, is_within};
+
+use super::Tree;
+
+/// Whether a job may write its output, and if so whether it replaces what is there. It is asked at submission, and
+/// again when the job is complete.
+pub fn check_output(tree: &dyn Tree, seen: &OutputState, options: &Options, inputs: &Inputs) -> Result<bool, String> {
+    let output = &options.output;
+    tree.check_ancestors(output)?;
+    let Some(kind) = seen.kind else { return Ok(false) };
+    let mark = options.stage.as_ref().and_then(|_| StageMark::on(seen)).filter(|mark| !mark.merged);
+    let own = mark
+        .as_ref()
+        .zip(options.stage.as_ref())
+        .is_some_and(|(mark, stage)| mark.pipeline == stage.pipeline && mark.stage == stage.name);
+    if kind == EntryKind::File {
+        return Err(format!("the output {output} already exists and is a file; choose another path, or remove it"));
+    }
+    if !own && !options.overwrite {
+        return Err(match (&options.stage, mark) {
+            (_, Some(StageMark { pipeline, stage, .. })) => format!(
+                "the output {output} already exists and this stage did not write it: stage {stage:?} of the pipeline \
+                 {pipeline:?} did; remove it, choose another, or put name = {pipeline:?} above the first stage if \
+                 this is that pipeline"
+            ),
+            (Some(_), None) => format!(
+                "the output {output} already exists and this stage did not write it all; remove it, or choose another"
+            ),
+            (None, None) => {
+                format!("the output {output} already exists; choose another folder, or replace it with --overwrite")
+            }
+        });
+    }
+    let real = tree.resolve(output);
+    let stored = inputs.stored_shipments().map(|(_, file)| file);
+    let mut read = inputs.roots.iter().chain(inputs.files.iter().chain(stored).map(|file| &file.path));
+    if let Some(input) = read.find(|path| is_within(&tree.resolve(path), &real)) {
+        return Err(format!("cannot overwrite {output}: the job reads {input}; choose another output"));
+    }
+    if !own && !seen.is_finished && !seen.is_empty {
+        return Err(format!(
+            "cannot overwrite {output}: it has no {SUCCESS_FILE}, so no job wrote it; remove it yourself, or choose another output"
+        ));
+    }
+    Ok(true)
+}
+
+/// Whether a pipeline stage's output is still what it would write.
+pub fn is_unchanged(tree: &dyn Tree, seen: &OutputState, spec: &JobSpec, inputs: &Inputs) -> bool {
+    let may_skip = spec.options.unseen_changes().is_none();
+    let Some(stage) = spec.options.stage.as_ref().filter(|stage| !stage.force && may_skip) else { return false };
+    StageMark::on(seen).filter(|_| seen.is_finished).is_some_and(|mark| {
+        mark.stage == stage.name
+            && mark.key == cache_keys::stage_key(spec, inputs)
+            && tree.files(&spec.options.output, true).is_ok_and(|files| mark.output == cache_keys::output_key(&files))
+    })
+}

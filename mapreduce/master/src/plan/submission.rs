@@ -1,0 +1,95 @@
+//! Decides whether a job starts: finds its input, checks its output, and chooses its split size and its reducers.
+
+use chunkmill_dfs::{EntryKind, HoldId, Settings};
+use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_COUNTERS, Origin};
+use chunkmill_mapreduce_protocol::{RELEASE, cache_keys};
+use chunkmill_mapreduce_state::{InputFile, Inputs, JobRefusal, JobTable, Limits, Plan, PlannedJob};
+
+use super::input_files::InputFiles;
+use super::warnings::find_warnings;
+use super::{Tree, lineage, output, splits, tasks};
+
+/// `None` means a pipeline stage that need not run. Without `uploads`, the plan serves only to tell that.
+pub fn plan_submission(
+    (table, tree, settings): (&JobTable, &dyn Tree, &Settings),
+    owner: &str,
+    spec: &JobSpec,
+    uploads: Option<HoldId>,
+) -> Result<Option<(PlannedJob, Inputs)>, JobRefusal> {
+    let options = &spec.options;
+    table.check_room(&options.output)?;
+    let found = InputFiles::find(tree, owner, options).map_err(JobRefusal::Unplanned)?;
+    let passed_over = found.warning();
+    let inputs = with_shipments(tree, found, spec, uploads).map_err(JobRefusal::Unplanned)?;
+    let seen = tree.output_state(&options.output);
+    if output::is_unchanged(tree, &seen, spec, &inputs) {
+        return Ok(None);
+    }
+    output::check_output(tree, &seen, options, &inputs).map_err(JobRefusal::Unplanned)?;
+    let split_bytes = options.split_bytes.unwrap_or(settings.chunk_size.into()).max(1);
+    tasks::check_maps(splits::count_cuts(&inputs.files, &spec.description, split_bytes))
+        .map_err(JobRefusal::Unplanned)?;
+
+    let (chosen, fresh) =
+        (options.reducers.or(spec.description.default_reducers), splits::default_reducers(&inputs.files));
+    let trace = || lineage::trace(&table.lineages, cache_keys::lineage_key(owner, spec, &inputs), &inputs);
+    let (earlier, lineage) = options.incremental.then(trace).unzip();
+    let (reducers, boundaries) = match earlier.flatten().filter(|earlier| lineage::fits(earlier, chosen, fresh)) {
+        Some(earlier) => (earlier.reducers, Some(earlier.boundaries.clone())),
+        None => {
+            let reducers = chosen.unwrap_or(fresh);
+            let samples = spec.description.ranged && reducers > 1 && inputs.files.iter().any(|file| file.bytes > 0);
+            (reducers, (!samples).then(Vec::new))
+        }
+    };
+    let plan = Plan {
+        owner: owner.to_owned(),
+        name: spec.name().to_owned(),
+        output: options.output.clone(),
+        spec: serde_json::to_string(spec).expect("a spec is made of plain fields"),
+        split_bytes,
+        memory_bytes: options.effective_task_memory(settings.task_memory),
+        reducers,
+        limits: Limits {
+            bad_records: options.skip_bad_records,
+            bad_files: options.skip_bad_files,
+            counters: MAX_COUNTERS,
+        },
+        lineage: lineage.filter(|_| reducers > 0),
+        warnings: find_warnings(spec, &inputs, split_bytes, reducers).into_iter().chain(passed_over).collect(),
+    };
+    Ok(Some((PlannedJob { plan, release: RELEASE.to_owned(), boundaries, inputs: inputs.count(), seen }, inputs)))
+}
+
+fn with_shipments(
+    tree: &dyn Tree,
+    found: InputFiles,
+    spec: &JobSpec,
+    uploads: Option<HoldId>,
+) -> Result<Inputs, String> {
+    let (mut inputs, stamped) = (Inputs::default(), spec.options.needs_stamps());
+    inputs.files.extend(found.files);
+    inputs.roots.extend(found.roots);
+    for shipment in &spec.shipments {
+        inputs.shipped.push(match &shipment.origin {
+            Origin::Upload { file_name } => {
+                let stamp = cache_keys::hash(file_name);
+                InputFile {
+                    path: file_name.clone(),
+                    stamp,
+                    ..uploads.map_or(Ok(InputFile::default()), |hold| tree.upload(hold, file_name))?
+                }
+            }
+            Origin::Local { path, digest } => {
+                InputFile { path: path.clone(), stamp: cache_keys::hash(digest), ..InputFile::default() }
+            }
+            Origin::Stored { path } if tree.kind(path) == Some(EntryKind::Folder) => {
+                return Err(format!(
+                    "cannot ship dfs:{path}: it is a folder; put an archive of it there and use --archive"
+                ));
+            }
+            Origin::Stored { path } => tree.files(path, stamped)?.pop().ok_or_else(|| format!("{path} is gone"))?,
+        });
+    }
+    Ok(inputs)
+}

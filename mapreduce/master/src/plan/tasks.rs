@@ -1,0 +1,66 @@
+//! Lists the tasks of a job's next stage, as log entries of bounded size.
+
+use chunkmill_job::protocol::Splitting;
+use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_MAPS};
+use chunkmill_mapreduce_state::ids::Kind;
+use chunkmill_mapreduce_state::{JobCommand, JobRecord, Made, Slice, Split, Stage};
+
+use super::splits;
+
+/// An entry ends with the task that brings it to so many pieces of files. Unit tests take many small steps.
+const SLICES_PER_ENTRY: usize = if cfg!(test) { 1 } else { 16 << 10 };
+
+/// The plan tasks if the job needs any and has had none, else the maps.
+pub fn plan_tasks(record: &JobRecord, spec: &JobSpec) -> Result<Vec<JobCommand>, String> {
+    let mut planning = Vec::new();
+    if record.stage() == Stage::Listing(Kind::Plan) {
+        planning.extend(scans(record, spec));
+        planning.extend(
+            record.run.samples.then(|| splits::sample(&record.inputs.files, &spec.description, record.plan.reducers)),
+        );
+    }
+    let (kind, tasks) = if planning.is_empty() { (Kind::Map, maps(record, spec)?) } else { (Kind::Plan, planning) };
+    let (mut entries, mut first, mut tasks) = (Vec::new(), 0, tasks.into_iter().peekable());
+    loop {
+        let (mut splits, mut slices) = (Vec::new(), 0);
+        while let Some(split) = tasks.next_if(|_| slices < SLICES_PER_ENTRY) {
+            slices += split.len();
+            splits.push(split);
+        }
+        let (count, is_last) = (splits.len() as u32, tasks.peek().is_none());
+        entries.push(JobCommand::Tasks { job: record.id, kind, first, splits, is_last });
+        if is_last {
+            return Ok(entries);
+        }
+        first += count;
+    }
+}
+
+/// The files that a plan task must go through, to find where they can be cut.
+fn scans(record: &JobRecord, spec: &JobSpec) -> impl Iterator<Item = Split> {
+    let by_lines = spec.options.setup.input.lines_per_task.is_some() || !spec.description.gather;
+    let files = record.inputs.files.iter().enumerate();
+    let scanned = files.filter(|(_, file)| splits::splitting(file, &spec.description) == Splitting::ByScan);
+    let large = scanned.filter(move |(_, file)| file.bytes > if by_lines { 0 } else { record.plan.split_bytes });
+    large.map(|(index, file)| vec![Slice::whole(index, file)])
+}
+
+fn maps(record: &JobRecord, spec: &JobSpec) -> Result<Vec<Split>, String> {
+    let mut cuts = vec![None; record.inputs.files.len()];
+    for (number, winner) in record.ledger.winners(Kind::Plan) {
+        let scanned = record.run.plan_tasks.splits.get(number as usize).and_then(|split| split.first());
+        if let (Some(slice), Made::Cuts(found)) = (scanned, &winner.made) {
+            cuts[slice.file as usize] = Some(&found[..]);
+        }
+    }
+    let maps =
+        splits::cut(&record.inputs.files, &spec.description, record.plan.split_bytes, |file| cuts[file as usize]);
+    check_maps(maps.len() as u64).map(|()| maps)
+}
+
+pub(super) fn check_maps(maps: u64) -> Result<(), String> {
+    if maps > MAX_MAPS {
+        return Err(format!("the job would have {maps} maps, and the limit is {MAX_MAPS}; raise --split-size"));
+    }
+    Ok(())
+}

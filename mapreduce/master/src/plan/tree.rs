@@ -1,0 +1,44 @@
+//! What planning needs to know of a file system, so that the same rules hold in the DFS and under `--local`.
+
+use chunkmill_dfs::{EntryKind, HoldId};
+use chunkmill_mapreduce_state::{InputFile, OutputState};
+
+/// What a job reads of a file or a folder, and what it does not.
+#[derive(Default)]
+pub struct Found {
+    pub files: Vec<FoundFile>,
+    /// The outermost hidden files and folders, but for empty files.
+    pub hidden: Vec<String>,
+}
+
+pub struct FoundFile {
+    pub file: InputFile,
+    /// The path without links or `..`, if that is another than the file's.
+    pub real_path: Option<String>,
+}
+
+/// Paths are absolute and tidy. An error is a whole message.
+pub trait Tree {
+    /// What lies at the path of an output.
+    fn output_state(&self, output: &str) -> OutputState;
+    /// Refuses a path that could not be made, such as one below a file.
+    fn check_ancestors(&self, path: &str) -> Result<(), String>;
+    fn kind(&self, path: &str) -> Option<EntryKind>;
+    /// The names in a folder, hidden ones too, in any order.
+    fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, String>;
+    /// Never empty, and only what a job of this owner may read.
+    fn glob(&self, owner: &str, pattern: &str) -> Result<Vec<(String, EntryKind)>, String>;
+    /// A file itself, or the files under a folder in byte order, passing over hidden names.
+    /// Where stamps are costly, they are zero unless asked for.
+    fn find(&self, path: &str, stamped: bool) -> Result<Found, String>;
+    /// The files that [`Tree::find`] finds.
+    fn files(&self, path: &str, stamped: bool) -> Result<Vec<InputFile>, String> {
+        Ok(self.find(path, stamped)?.files.into_iter().map(|found| found.file).collect())
+    }
+    /// As [`Tree::files`] for a job's collection, with paths as they would be in `output`.
+    fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<InputFile>, String>;
+    /// A file that the submitter has put into a hold.
+    fn upload(&self, hold: HoldId, name: &str) -> Result<InputFile, String>;
+    /// The path by which two names of one file are seen to be the same.
+    fn resolve(&self, path: &str) -> String;
+}

@@ -1,0 +1,172 @@
+//! The workers, their links and their slots.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use chunkmill_dfs_state::Departure;
+use chunkmill_mapreduce_protocol::link::Hello;
+use chunkmill_mapreduce_protocol::resources::Resources;
+
+use super::{Host, LinkId, RackId, WorkerId};
+
+pub(super) struct Roster {
+    workers: Vec<Worker>,
+    attached: BTreeSet<WorkerId>,
+    /// Attached workers with a free slot.
+    free: BTreeSet<WorkerId>,
+    /// Workers that are trusted to be back, and since when.
+    detached: BTreeMap<WorkerId, Instant>,
+    /// Workers that are being drained, or have been.
+    leaving: BTreeSet<WorkerId>,
+    last_departure: Instant,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Worker {
+    pub rack: RackId,
+    pub address: Option<SocketAddr>,
+    pub offer: Resources,
+    pub busy: Resources,
+    pub service: Service,
+    pub refuses_users: bool,
+    link: Option<LinkId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Service {
+    Staying,
+    Leaving { since: Instant },
+    Left,
+}
+
+const NOTHING: Resources = Resources { cores: 0, memory_bytes: 0 };
+const UNKNOWN: Worker = Worker {
+    rack: RackId(u32::MAX),
+    address: None,
+    offer: NOTHING,
+    busy: NOTHING,
+    service: Service::Staying,
+    refuses_users: false,
+    link: None,
+};
+
+impl Roster {
+    pub fn new(now: Instant) -> Self {
+        let [attached, free, leaving] = Default::default();
+        Self { workers: Vec::new(), attached, free, detached: BTreeMap::new(), leaving, last_departure: now }
+    }
+
+    pub fn get(&self, id: WorkerId) -> Worker {
+        self.workers.get(id.0 as usize).copied().unwrap_or(UNKNOWN)
+    }
+
+    fn update(&mut self, id: WorkerId, change: impl FnOnce(&mut Worker)) {
+        let index = id.0 as usize;
+        self.workers.resize(self.workers.len().max(index + 1), UNKNOWN);
+        let worker = &mut self.workers[index];
+        change(worker);
+        let mark = |set: &mut BTreeSet<_>, member| if member { set.insert(id) } else { set.remove(&id) };
+        mark(&mut self.attached, worker.link.is_some());
+        mark(&mut self.free, worker.link.is_some() && worker.busy.cores < worker.offer.cores);
+        mark(&mut self.leaving, worker.service != Service::Staying);
+    }
+
+    pub fn attach(&mut self, host: Host, link: LinkId, address: Option<SocketAddr>, hello: &Hello) {
+        self.detached.remove(&host.worker);
+        let offer = Resources { cores: hello.slots, memory_bytes: hello.memory_bytes };
+        let (rack, refuses_users, link) = (host.rack, hello.refuses_users, Some(link));
+        self.update(host.worker, |worker| *worker = Worker { rack, address, offer, refuses_users, link, ..*worker });
+    }
+
+    pub fn detach(&mut self, id: WorkerId, link: LinkId, now: Instant) {
+        if self.is_current(id, link) {
+            self.unlink(id, now);
+        }
+    }
+
+    pub fn unlink(&mut self, id: WorkerId, now: Instant) {
+        self.update(id, |worker| worker.link = None);
+        self.detached.insert(id, now);
+        self.last_departure = now;
+    }
+
+    pub fn set_departures(&mut self, departures: &BTreeMap<WorkerId, Departure>, now: Instant) {
+        for id in Vec::from_iter(self.leaving().chain(departures.keys().copied())) {
+            self.update(id, |worker| {
+                worker.service = match (departures.get(&id), worker.service) {
+                    (None, _) => Service::Staying,
+                    (Some(Departure::Draining), leaving @ Service::Leaving { .. }) => leaving,
+                    (Some(Departure::Draining), _) => Service::Leaving { since: now },
+                    (Some(Departure::Drained), _) => Service::Left,
+                }
+            });
+        }
+    }
+
+    pub fn leaving(&self) -> impl Iterator<Item = WorkerId> {
+        self.leaving.iter().copied()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = WorkerId> {
+        (0..self.workers.len() as u32).map(WorkerId)
+    }
+
+    /// Notes a worker that the log names. It has as long to show up as one whose link broke.
+    pub fn expect(&mut self, id: WorkerId, now: Instant) {
+        if !self.is_attached(id) {
+            self.detached.entry(id).or_insert(now);
+        }
+    }
+
+    /// Returns whether it still had a link.
+    pub fn bury(&mut self, id: WorkerId) -> bool {
+        let attached = self.is_attached(id);
+        self.update(id, |worker| worker.link = None);
+        self.detached.remove(&id);
+        attached
+    }
+
+    pub fn overdue(&mut self, now: Instant, patience: Duration) -> Vec<WorkerId> {
+        if !self.attached.is_empty() {
+            self.last_departure = now;
+        }
+        self.detached.iter().filter(|&(_, &since)| now >= since + patience).map(|(&id, _)| id).collect()
+    }
+
+    pub fn deserted_since(&self) -> Option<Instant> {
+        self.attached.is_empty().then_some(self.last_departure)
+    }
+
+    pub fn is_current(&self, id: WorkerId, link: LinkId) -> bool {
+        self.get(id).link == Some(link)
+    }
+
+    pub fn is_attached(&self, id: WorkerId) -> bool {
+        self.get(id).link.is_some()
+    }
+
+    pub fn is_free(&self, id: WorkerId) -> bool {
+        self.free.contains(&id)
+    }
+
+    pub fn attached(&self) -> impl Iterator<Item = WorkerId> {
+        self.attached.iter().copied()
+    }
+
+    pub fn attached_count(&self) -> usize {
+        self.attached.len()
+    }
+
+    pub fn free(&self) -> impl Iterator<Item = WorkerId> {
+        self.free.iter().copied()
+    }
+
+    pub fn occupy(&mut self, id: WorkerId, demand: Resources) {
+        self.update(id, |worker| worker.busy = worker.busy.plus(demand));
+    }
+
+    pub fn release(&mut self, id: WorkerId, demand: Resources) {
+        self.update(id, |worker| worker.busy = worker.busy.minus(demand));
+    }
+}

@@ -1,0 +1,355 @@
+//! A scheduler among obedient workers, with words for what happens to them.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+pub use chunkmill_dfs_state::Departure;
+pub use chunkmill_mapreduce_protocol::link::{Blame, Notice, Step};
+use chunkmill_mapreduce_protocol::link::{End, Failure, Hello, Made, Success};
+use chunkmill_mapreduce_protocol::report::Attempts;
+use chunkmill_mapreduce_protocol::resources::Resources;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, Kind, MapsHash, OutputName, TaskId};
+use chunkmill_mapreduce_state::portable::Portable;
+
+pub(super) use crate::schedule::records::State;
+pub use crate::schedule::{Action, Doom, Event, WorkerId};
+use crate::schedule::{Circumstances, Host, LinkId, MapShape, Phase, Policy, RackId, Scheduler};
+
+/// Three workers share a rack.
+pub const A: WorkerId = WorkerId(0);
+pub const B: WorkerId = WorkerId(1);
+pub const C: WorkerId = WorkerId(2);
+pub const D: WorkerId = WorkerId(3);
+pub const JOB: JobId = JobId { number: 1, era: 0 };
+pub const DEAD_AFTER_MS: u64 = 10_000;
+pub const GIB: u64 = 1 << 30;
+/// For each slot.
+pub const WORKER_MEMORY: u64 = 2 * GIB;
+pub const GRACE_MS: u64 = 30_000;
+const TICK_MS: u64 = 50;
+
+pub fn map(number: u32) -> TaskId {
+    TaskId::map(number)
+}
+
+pub fn reduce(number: u32) -> TaskId {
+    TaskId::reduce(number)
+}
+
+pub fn host(worker: WorkerId) -> Host {
+    Host { worker, rack: RackId(worker.0 / 3) }
+}
+
+pub fn job(maps: u32, reducers: u32) -> Phase {
+    let shape = |number: u32| MapShape { bytes: 1 << 20, hosts: Vec::new(), split_key: number.into(), winner: None };
+    let policy = Policy {
+        demand: Resources { cores: 1, memory_bytes: GIB },
+        insists_on_memory: false,
+        owner_is_admin: false,
+        max_attempts: 4,
+        backup_tasks: true,
+        deadline: None,
+        expect_offers: false,
+        resumed: false,
+    };
+    let (maps, attempts) = ((0..maps).map(shape).collect(), Attempts::default());
+    Phase {
+        job: JOB,
+        brief: 0,
+        kind: Kind::Map,
+        maps,
+        maps_to_come: 0,
+        reducers,
+        reduces_done: Vec::new(),
+        attempts,
+        policy,
+    }
+}
+
+/// What becomes of an attempt, and after how many milliseconds in its slot.
+pub enum Fate {
+    Succeeds(u64),
+    Fails(u64, Blame),
+}
+
+#[derive(Clone, Copy)]
+struct Live {
+    worker: WorkerId,
+    step: Step,
+    since: Instant,
+    read: MapsHash,
+}
+
+pub struct Scenario {
+    pub now: Instant,
+    pub actions: Vec<Action>,
+    /// Time in slots, over all attempts.
+    pub work_ms: u64,
+    /// The most attempts that have been in slots together.
+    pub most_at_once: usize,
+    /// Workers that say so when they join.
+    pub refusing_users: Vec<WorkerId>,
+    scheduler: Scheduler,
+    slots: u32,
+    pub links: BTreeMap<WorkerId, LinkId>,
+    links_made: u64,
+    live: BTreeMap<AttemptId, Live>,
+}
+
+impl Scenario {
+    pub fn with_workers(workers: u32) -> Self {
+        Self::with_slots(workers, 1)
+    }
+
+    pub fn with_slots(workers: u32, slots: u32) -> Self {
+        let (now, links, live) = (Instant::now(), BTreeMap::new(), BTreeMap::new());
+        let scheduler = Scheduler::new(now, Duration::from_millis(DEAD_AFTER_MS), 0);
+        let mut cluster = Self {
+            now,
+            actions: Vec::new(),
+            work_ms: 0,
+            most_at_once: 0,
+            refusing_users: Vec::new(),
+            scheduler,
+            slots,
+            links,
+            links_made: 0,
+            live,
+        };
+        (0..workers).for_each(|worker| cluster.join(WorkerId(worker), &[]));
+        cluster
+    }
+
+    pub fn submit(mut self, phase: Phase) -> Self {
+        self.tell(Event::Begin(Box::new(phase)));
+        self
+    }
+
+    pub fn tell(&mut self, event: Event) {
+        for action in self.scheduler.handle(self.now, event) {
+            match action {
+                Action::Start { worker, attempt, .. } => {
+                    let step = if attempt.task.kind == Kind::Reduce { Step::Shuffling } else { Step::Running };
+                    self.live.insert(attempt, Live { worker, step, since: self.now, read: MapsHash::default() });
+                }
+                Action::Proceed { attempt, .. } => {
+                    self.live.entry(attempt).and_modify(|live| (live.step, live.since) = (Step::Running, self.now));
+                }
+                Action::Kill { attempt, .. } => drop(self.live.remove(&attempt)),
+                _ => {}
+            }
+            self.actions.push(action);
+        }
+        self.most_at_once = self.most_at_once.max(self.live.values().filter(|live| live.step == Step::Running).count());
+    }
+
+    pub fn says(&mut self, worker: WorkerId, notice: Notice) {
+        self.tell(Event::Notice { worker, link: self.links[&worker], notice });
+    }
+
+    pub fn wait(&mut self, ms: u64) {
+        for _ in 0..ms / TICK_MS {
+            self.now += Duration::from_millis(TICK_MS);
+            self.work_ms += TICK_MS * self.live.values().filter(|live| live.step == Step::Running).count() as u64;
+            self.tell(Event::Tick);
+        }
+    }
+
+    /// A worker opens a link, and says that it runs these attempts and no others.
+    pub fn join(&mut self, worker: WorkerId, running: &[AttemptId]) {
+        self.join_with_slots(worker, self.slots, running);
+    }
+
+    pub fn join_with_slots(&mut self, worker: WorkerId, slots: u32, running: &[AttemptId]) {
+        self.links_made += 1;
+        let link = LinkId(self.links_made);
+        self.links.insert(worker, link);
+        self.live.retain(|_, live| live.worker != worker);
+        let live = Live { worker, step: Step::Running, since: self.now, read: MapsHash::default() };
+        self.live.extend(running.iter().map(|&id| (id, live)));
+        let hello = Hello {
+            slots,
+            memory_bytes: u64::from(slots) * WORKER_MEMORY,
+            refuses_users: self.refusing_users.contains(&worker),
+            running: running.iter().map(|&id| (id, Step::Running)).collect(),
+        };
+        self.tell(Event::Joined { host: host(worker), link, address: None, hello });
+    }
+
+    pub fn offers(&mut self, worker: WorkerId, offers: &[Success]) {
+        self.says(worker, Notice::Offers { job: JOB, brief: 0, offers: offers.to_vec() });
+    }
+
+    pub fn detach(&mut self, worker: WorkerId) {
+        self.live.retain(|_, live| live.worker != worker);
+        self.tell(Event::Detached { worker, link: self.links[&worker] });
+    }
+
+    pub fn lose(&mut self, worker: WorkerId) {
+        self.live.retain(|_, live| live.worker != worker);
+        self.tell(Event::Dead(worker));
+    }
+
+    pub fn depart(&mut self, departures: &[(WorkerId, Departure)]) {
+        let [dead_after, drain_grace] = [DEAD_AFTER_MS, GRACE_MS].map(Duration::from_millis);
+        let departures = departures.iter().copied().collect();
+        self.tell(Event::Circumstances(Circumstances { dead_after, drain_grace, departures }));
+    }
+
+    pub fn released(&self) -> Vec<WorkerId> {
+        self.scheduler.released().into_iter().collect()
+    }
+
+    /// The worker stops as it does on SIGTERM.
+    pub fn stop(&mut self, worker: WorkerId) {
+        self.live.retain(|_, live| live.worker != worker);
+        self.says(worker, Notice::Stopping);
+    }
+
+    /// The task's oldest attempt.
+    pub fn attempt(&self, task: TaskId) -> AttemptId {
+        *self.live.keys().find(|id| id.task == task).unwrap_or_else(|| panic!("{task} does not run"))
+    }
+
+    /// From its oldest attempt to its newest.
+    pub fn workers_of(&self, task: TaskId) -> Vec<WorkerId> {
+        self.live.iter().filter(|(id, _)| id.task == task).map(|(_, live)| live.worker).collect()
+    }
+
+    /// The attempts that have one of the worker's slots.
+    pub fn running_on(&self, worker: WorkerId) -> Vec<AttemptId> {
+        let here = self.live.iter().filter(|(_, live)| live.worker == worker && live.step == Step::Running);
+        here.map(|(&id, _)| id).collect()
+    }
+
+    pub(super) fn state_of(&self, task: TaskId) -> State {
+        self.scheduler.jobs[&JOB].task(task).state
+    }
+
+    pub fn tally(&self) -> Attempts {
+        self.scheduler.attempts(JOB).expect("the job runs")
+    }
+
+    /// The reducer has fetched the present winner of every map.
+    pub fn shuffle(&mut self, task: TaskId) {
+        self.shuffled(self.attempt(task));
+    }
+
+    fn shuffled(&mut self, attempt: AttemptId) {
+        let live = self.live.get_mut(&attempt).expect("it runs");
+        (live.step, live.read) = (Step::Ready, self.scheduler.jobs[&attempt.job].maps_hash);
+        let worker = live.worker;
+        self.says(worker, Notice::Shuffled { attempt, bytes: 1 << 20 });
+    }
+
+    pub fn finish(&mut self, task: TaskId) -> Success {
+        self.succeed(self.attempt(task), 0)
+    }
+
+    pub fn finish_as(&mut self, task: TaskId, digest: u64) -> Success {
+        self.succeed(self.attempt(task), digest)
+    }
+
+    pub fn succeed(&mut self, attempt: AttemptId, digest: u64) -> Success {
+        let success = match attempt.task.kind {
+            Kind::Reduce => reduced(attempt, self.live[&attempt].read),
+            _ => mapped(attempt, digest),
+        };
+        self.end(attempt, End::Succeeded(Box::new(success.clone())));
+        success
+    }
+
+    pub fn fail(&mut self, attempt: AttemptId, blame: Blame) {
+        self.end(attempt, End::Failed(Failure::new(blame, "it broke")));
+    }
+
+    pub fn end(&mut self, attempt: AttemptId, end: End) {
+        let worker = self.live.remove(&attempt).expect("it runs").worker;
+        self.says(worker, ended(attempt, end));
+    }
+
+    pub fn complain(&mut self, task: TaskId, holder: WorkerId) {
+        let attempt = self.attempt(task);
+        self.says(self.live[&attempt].worker, Notice::Unreachable { attempt, holder: holder.0 });
+    }
+
+    /// Lets every attempt meet its fate until the job has ended, and returns how many milliseconds that took.
+    pub fn run(&mut self, fate: impl Fn(AttemptId, WorkerId) -> Fate) -> u64 {
+        let began = self.now;
+        while self.scheduler.jobs.get(&JOB).is_some_and(|job| !job.is_complete()) {
+            assert!(self.now < began + Duration::from_secs(3600), "the job hangs");
+            self.wait(TICK_MS);
+            for id in self.live.keys().copied().collect::<Vec<_>>() {
+                let Some(&Live { worker, step, since, .. }) = self.live.get(&id) else { continue };
+                let (job, age_ms) = (&self.scheduler.jobs[&id.job], (self.now - since).as_millis() as u64);
+                match (step, fate(id, worker)) {
+                    (Step::Shuffling, _) if job.maps_done as usize == job.maps.len() => self.shuffled(id),
+                    (Step::Running, Fate::Succeeds(ms)) if age_ms >= ms => drop(self.succeed(id, 0)),
+                    (Step::Running, Fate::Fails(ms, blame)) if age_ms >= ms => self.fail(id, blame),
+                    _ => {}
+                }
+            }
+        }
+        (self.now - began).as_millis() as u64
+    }
+
+    /// Where the task's attempts were started, in order.
+    pub fn starts_of(&self, task: TaskId) -> Vec<WorkerId> {
+        self.starts().filter(|(id, _)| id.task == task).map(|(_, worker)| worker).collect()
+    }
+
+    pub fn starts(&self) -> impl Iterator<Item = (AttemptId, WorkerId)> {
+        self.actions.iter().filter_map(|action| match *action {
+            Action::Start { attempt, worker, .. } => Some((attempt, worker)),
+            _ => None,
+        })
+    }
+
+    /// The workers of the winners that were sent to the log, in order.
+    pub fn winners_of(&self, wanted: TaskId) -> Vec<WorkerId> {
+        let winners = self.actions.iter().filter_map(|action| match *action {
+            Action::Won { task, worker, .. } if task == wanted => Some(worker),
+            _ => None,
+        });
+        winners.collect()
+    }
+
+    /// Where a worker was last told that a map's output lies.
+    pub fn place_known_to(&self, reader: WorkerId, task: TaskId) -> Option<WorkerId> {
+        self.actions.iter().rev().find_map(|action| match action {
+            Action::Places { worker, places, .. } if *worker == reader => Vec::from_iter(places.iter())
+                .into_iter()
+                .rfind(|place| place.map == task.number)
+                .map(|place| WorkerId(place.holder)),
+            _ => None,
+        })
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.actions.iter().any(|action| matches!(action, Action::Complete(JOB)))
+    }
+
+    pub fn doom(&self) -> Option<&Doom> {
+        self.actions.iter().find_map(|action| if let Action::Fail { doom, .. } = action { Some(doom) } else { None })
+    }
+}
+
+pub fn ended(attempt: AttemptId, end: End) -> Notice {
+    Notice::Ended { attempt, end, log: Portable::new(Default::default()) }
+}
+
+pub fn output_name(task: TaskId, digest: u64) -> OutputName {
+    OutputName { split_key: task.number.into(), digest }
+}
+
+pub fn mapped(attempt: AttemptId, digest: u64) -> Success {
+    success(attempt, Made::MapOutput { name: output_name(attempt.task, digest), bytes: 1 })
+}
+
+pub fn reduced(attempt: AttemptId, read: MapsHash) -> Success {
+    success(attempt, Made::Reduced { read, bytes: 1, heavy_keys: Vec::new() })
+}
+
+fn success(attempt: AttemptId, made: Made) -> Success {
+    Success { attempt, made, counters: BTreeMap::new(), skipped: Portable::new(Vec::new()), files: Vec::new() }
+}

@@ -1,0 +1,19 @@
+//! What clients, masters and workers say to each other about jobs, and the limits on it.
+//!
+//! This crate is internal to Chunkmill, and its API may change with any release.
+
+pub mod cache_keys;
+pub mod clock;
+mod error;
+pub mod limits;
+pub mod link;
+pub mod places;
+pub mod report;
+pub mod resources;
+pub mod services;
+pub mod spec;
+
+pub use error::Error;
+
+/// A running job starts over under another release, whose built-in jobs, splits and records may differ.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

@@ -1,0 +1,128 @@
+//! The limits on the length of what a user gives a job. They are checked before anything is logged, and never while
+//! an entry is applied: what an earlier release stored may be longer.
+
+use chunkmill_dfs::DfsPath;
+use chunkmill_dfs_protocol::TooLong;
+use chunkmill_dfs_protocol::pattern::MAX_PATTERN_BYTES;
+use chunkmill_job::protocol::{Counters, Description};
+
+use crate::spec::{MAX_COUNTERS, Options, Origin, Shipment};
+
+/// Of a job, a stage, a parameter, a counter or a counter's group.
+pub const MAX_NAME_BYTES: usize = 1 << 10;
+const MAX_DELIMITER_BYTES: usize = 1 << 10;
+/// Linux starts no program with a longer `KEY=VALUE`.
+const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
+/// For each of the parameters, the environment, a script's commands and settings, and the shipments' names and paths.
+const MAX_GROUP_BYTES: usize = 1 << 20;
+const MAX_INPUTS_BYTES: usize = 8 << 20;
+
+pub fn check_options(options: &Options) -> Result<(), TooLong> {
+    let Options { name, setup, env, inputs, output, stage, .. } = options;
+    let optional = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+    TooLong::check("the job's name", optional(name), MAX_NAME_BYTES)?;
+    TooLong::check("the name of the job to run", optional(&setup.job), MAX_NAME_BYTES)?;
+    TooLong::check("the encoding's name", optional(&setup.input.encoding), MAX_NAME_BYTES)?;
+    TooLong::check("the delimiter", setup.input.delimiter.as_ref().map_or(0, Vec::len), MAX_DELIMITER_BYTES)?;
+    TooLong::check("the output's path", output.len(), DfsPath::MAX_BYTES)?;
+    TooLong::check_each("an input's path or pattern", inputs, MAX_PATTERN_BYTES)?;
+    TooLong::check("the list of inputs", inputs.iter().map(String::len).sum(), MAX_INPUTS_BYTES)?;
+    TooLong::check_each("a parameter's name", setup.params.keys(), MAX_NAME_BYTES)?;
+    TooLong::check("the list of parameters", setup.params.iter().map(assignment_bytes).sum(), MAX_GROUP_BYTES)?;
+    TooLong::check("an environment variable", env.iter().map(assignment_bytes).max().unwrap_or(0), MAX_VARIABLE_BYTES)?;
+    TooLong::check("the environment", env.iter().map(assignment_bytes).sum(), MAX_GROUP_BYTES)?;
+    TooLong::check("the list of the scripts' commands and settings", setup.config.len(), MAX_GROUP_BYTES)?;
+    let Some(stage) = stage else { return Ok(()) };
+    TooLong::check("the stage's name", stage.name.len(), MAX_NAME_BYTES)?;
+    // A pipeline with no name of its own has its file's path.
+    TooLong::check("the pipeline's name", stage.pipeline.len(), DfsPath::MAX_BYTES)
+}
+
+fn assignment_bytes((key, value): (&String, &String)) -> usize {
+    key.len() + "=".len() + value.len()
+}
+
+pub fn check_shipments(shipments: &[Shipment]) -> Result<(), TooLong> {
+    let mut total = 0;
+    for Shipment { name, origin, .. } in shipments {
+        let (Origin::Upload { file_name: path } | Origin::Stored { path } | Origin::Local { path, .. }) = origin;
+        TooLong::check("a shipped file's name", name.len(), DfsPath::MAX_NAME_BYTES)?;
+        TooLong::check("a shipped file's path", path.len(), DfsPath::MAX_BYTES)?;
+        total += name.len() + path.len();
+    }
+    TooLong::check("the list of shipped files", total, MAX_GROUP_BYTES)
+}
+
+pub fn check_description(description: &Description) -> Result<(), TooLong> {
+    TooLong::check("the name that the program gives its job", description.name.len(), MAX_NAME_BYTES)
+}
+
+/// For what one task reports. The job table limits the number of a whole job's.
+pub fn check_counters(counters: &Counters) -> Result<(), String> {
+    if counters.values().map(|names| names.len().max(1)).sum::<usize>() > MAX_COUNTERS {
+        return Err(format!("it has more than {MAX_COUNTERS} counters, which is the limit; emit records instead"));
+    }
+    TooLong::check_each("the name of a counter's group", counters.keys(), MAX_NAME_BYTES)
+        .and(TooLong::check_each("a counter's name", counters.values().flat_map(|names| names.keys()), MAX_NAME_BYTES))
+        .map_err(|error| error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::{Packing, PipelineStage};
+
+    /// Texts whose lengths add up to `bytes`, each within any limit on one of them.
+    fn pieces(bytes: usize) -> impl Iterator<Item = String> {
+        (0..bytes).step_by(1000).map(move |start| format!("{start:x<0$}", (bytes - start).min(1000)))
+    }
+
+    fn assignments(bytes: usize) -> impl Iterator<Item = (String, String)> {
+        pieces(bytes).map(|key| (key[..key.len() - 1].to_owned(), String::new()))
+    }
+
+    fn stage(pipeline: usize, name: usize) -> Option<PipelineStage> {
+        Some(PipelineStage { pipeline: "p".repeat(pipeline), name: "n".repeat(name), force: false })
+    }
+
+    #[test]
+    fn each_option_may_reach_its_stated_limit_and_no_more() {
+        type Fill = fn(&mut Options, usize);
+        let cases: [(usize, Fill); 14] = [
+            (1024, |options, bytes| options.name = Some("n".repeat(bytes))),
+            (1024, |options, bytes| options.setup.job = Some("n".repeat(bytes))),
+            (1024, |options, bytes| options.setup.input.encoding = Some("n".repeat(bytes))),
+            (1024, |options, bytes| options.setup.input.delimiter = Some(vec![0; bytes])),
+            (4096, |options, bytes| options.output = "/".repeat(bytes)),
+            (64 << 10, |options, bytes| options.inputs.push("*".repeat(bytes))),
+            (8 << 20, |options, bytes| options.inputs.extend(pieces(bytes))),
+            (1024, |options, bytes| options.setup.params.extend([("n".repeat(bytes), String::new())])),
+            (1 << 20, |options, bytes| options.setup.params.extend(assignments(bytes))),
+            (131_071, |options, bytes| options.env.extend([("K".to_owned(), "v".repeat(bytes - 2))])),
+            (1 << 20, |options, bytes| options.env.extend(assignments(bytes))),
+            (1 << 20, |options, bytes| options.setup.config = vec![0; bytes]),
+            (1024, |options, bytes| options.stage = stage(1, bytes)),
+            (4096, |options, bytes| options.stage = stage(bytes, 1)),
+        ];
+        for (case, (limit, fill)) in cases.into_iter().enumerate() {
+            let is_taken = |bytes| {
+                let mut options = Options::default();
+                fill(&mut options, bytes);
+                check_options(&options).is_ok()
+            };
+            assert_eq!((is_taken(limit), is_taken(limit + 1)), (true, false), "case {case}");
+        }
+    }
+
+    #[test]
+    fn shipments_are_limited_each_and_in_all() {
+        let stored = |bytes| Shipment {
+            name: "f".into(),
+            packing: Packing::File,
+            origin: Origin::Stored { path: "/".repeat(bytes) },
+        };
+        assert!(check_shipments(&[stored(4096)]).is_ok() && check_shipments(&[stored(4097)]).is_err());
+        assert!(check_shipments(&vec![stored(1023); 1024]).is_ok());
+        assert!(check_shipments(&vec![stored(1023); 1025]).is_err());
+    }
+}

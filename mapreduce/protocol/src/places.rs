@@ -1,0 +1,80 @@
+//! Where map outputs lie, in the form in which the leader tells it.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use chunkmill_common::codec::{self, CodecError};
+use chunkmill_mapreduce_state::ids::OutputName;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputPlace {
+    pub map: u32,
+    pub name: OutputName,
+    /// The leader's number for the worker.
+    pub holder: u32,
+    /// Absent under `--local`, where there is one worker.
+    pub address: Option<SocketAddr>,
+}
+
+/// Places, encoded back to back. Every worker with a reducer is told every place, so each is encoded only once.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(try_from = "Bytes")]
+pub struct PlaceList(Bytes);
+
+impl PlaceList {
+    pub fn encoded_bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = OutputPlace> {
+        decode(&self.0).map(|place| place.expect("a list is checked when it is made"))
+    }
+
+    pub fn followed_by(&self, later: &Self) -> Self {
+        Self([&self.0[..], &later.0].concat().into())
+    }
+}
+
+fn decode(mut bytes: &[u8]) -> impl Iterator<Item = Result<OutputPlace, CodecError>> {
+    std::iter::from_fn(move || (!bytes.is_empty()).then(|| codec::decode_from(&mut bytes)))
+}
+
+impl From<&[OutputPlace]> for PlaceList {
+    fn from(places: &[OutputPlace]) -> Self {
+        Self(places.iter().flat_map(codec::encode).collect())
+    }
+}
+
+impl TryFrom<Bytes> for PlaceList {
+    type Error = CodecError;
+
+    fn try_from(bytes: Bytes) -> Result<Self, CodecError> {
+        decode(&bytes).try_for_each(|place| place.map(drop))?;
+        Ok(Self(bytes))
+    }
+}
+
+impl std::fmt::Debug for PlaceList {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn joined_lists_arrive_in_order_and_a_cut_one_is_refused() {
+        let address = Some(SocketAddr::from(([10, 0, 0, 1], 7000)));
+        let places = [0, 1, 70_000].map(|map| {
+            let name = OutputName { split_key: map.into(), digest: u64::MAX };
+            OutputPlace { map, name, holder: map, address }
+        });
+        let joined = PlaceList::from(&places[..1]).followed_by(&places[1..].into());
+        let received: PlaceList = codec::decode(&codec::encode(&joined)).unwrap();
+        assert_eq!(Vec::from_iter(received.iter()), places);
+        assert!(codec::decode::<PlaceList>(&codec::encode(&joined.0.slice(..joined.0.len() - 1))).is_err());
+    }
+}

@@ -1,0 +1,159 @@
+//! What users learn of a job.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, UNIX_EPOCH};
+
+pub use chunkmill_mapreduce_state::{Attempts, Locality, Skew, Skipped};
+use chunkmill_mapreduce_state::{Ending, JobRecord, Totals};
+use serde::{Deserialize, Serialize};
+
+/// A job's state, progress and results. Its JSON form is what `mapreduce --json` prints.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct JobReport {
+    /// The job's id.
+    pub job: String,
+    /// The name that it was given, else that of the job within its program.
+    pub name: String,
+    /// Who submitted it.
+    pub owner: String,
+    /// The folder that it publishes.
+    pub output: String,
+    /// Whether it runs, and if not, how it ended.
+    pub state: JobState,
+    /// Why it failed or was killed.
+    pub error: Option<String>,
+    /// The task that made it fail, if one did.
+    pub failed_task: Option<String>,
+    /// When it was submitted, in RFC 3339.
+    pub submitted: String,
+    /// How long it ran, or has run so far.
+    pub seconds: f64,
+    /// Zero until the splits are known.
+    pub maps: u32,
+    /// Maps that have a winning attempt.
+    pub maps_done: u32,
+    /// Maps whose output was kept from an earlier run.
+    pub maps_reused: u32,
+    /// R.
+    pub reduces: u32,
+    /// Reduces that have a winning attempt.
+    pub reduces_done: u32,
+    /// Attempts beyond one for each task.
+    pub attempts: Attempts,
+    /// Where each map's winning attempt ran.
+    pub locality: Locality,
+    /// Values by group and name, with each task counted once. They include running tasks.
+    pub counters: BTreeMap<String, BTreeMap<String, i64>>,
+    /// Bad records and files that were left out; at most the first 10,000.
+    pub skipped: Vec<Skipped>,
+    /// The heaviest partition, once the job has succeeded.
+    pub skew: Option<Skew>,
+    /// What the user may want to change.
+    pub warnings: Vec<String>,
+}
+
+impl JobReport {
+    /// What the log says of a job. `uptime_ms` is the present one.
+    pub fn of(record: &JobRecord, uptime_ms: u64) -> Self {
+        let (plan, summary) = (&record.plan, record.summary.as_deref());
+        let Totals { maps_done, maps_reused, reduces_done, attempts, locality, mut counters, skipped } =
+            summary.map_or_else(|| record.ledger.totals(), |summary| summary.totals.clone());
+        let engine = counters.entry("task".to_owned()).or_default();
+        for name in ["map_input_records", "map_output_records", "shuffle_bytes", "output_records"] {
+            engine.entry(name.to_owned()).or_default();
+        }
+        let (state, error, failed_task) = match record.ending() {
+            None => (JobState::Running, None, None),
+            Some(Ending::Succeeded) => (JobState::Succeeded, None, None),
+            Some(Ending::Killed { by }) => (JobState::Killed, Some(format!("killed by {by}")), None),
+            Some(Ending::Failed { error, task }) => (JobState::Failed, Some(error.clone()), *task),
+        };
+        let running_ms = uptime_ms.saturating_sub(record.submitted_uptime_ms);
+        let submitted = UNIX_EPOCH + Duration::from_millis(record.submitted_ms);
+        Self {
+            job: record.id.to_string(),
+            name: plan.name.clone(),
+            owner: plan.owner.clone(),
+            output: plan.output.clone(),
+            state,
+            error,
+            failed_task: failed_task.map(|task| task.to_string()),
+            submitted: humantime::format_rfc3339_seconds(submitted).to_string(),
+            seconds: summary.map_or(running_ms, |summary| summary.duration_ms) as f64 / 1000.0,
+            maps: summary.map_or(record.maps().unwrap_or(0), |summary| summary.maps),
+            maps_done,
+            maps_reused,
+            reduces: plan.reducers,
+            reduces_done,
+            attempts,
+            locality,
+            counters,
+            skipped: skipped.into_inner(),
+            skew: summary.and_then(|summary| summary.skew.clone()),
+            warnings: plan.warnings.clone(),
+        }
+    }
+
+    /// The value of a counter; zero if nothing counted it.
+    pub fn counter(&self, group: &str, name: &str) -> i64 {
+        self.counters.get(group).and_then(|group| group.get(name)).copied().unwrap_or(0)
+    }
+
+    /// Without what can be long, for a list of jobs.
+    pub fn in_brief(self) -> Self {
+        // Release 0.1 stored names of any length.
+        let name = self.name[..self.name.floor_char_boundary(crate::limits::MAX_NAME_BYTES)].to_owned();
+        Self { name, counters: BTreeMap::new(), skipped: Vec::new(), skew: None, ..self }
+    }
+}
+
+/// Whether a job runs, and if not, how it ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum JobState {
+    /// It has not ended.
+    #[default]
+    Running,
+    /// Its output is published.
+    Succeeded,
+    /// It published nothing.
+    Failed,
+    /// Somebody ended it, and it published nothing.
+    Killed,
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Killed => "killed",
+        })
+    }
+}
+
+/// What one attempt printed, and how it ended.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AttemptLog {
+    /// Such as `map-00003`.
+    pub task: String,
+    /// From 0.
+    pub attempt: u32,
+    /// Where it ran.
+    pub node: String,
+    /// `running`, `succeeded`, `killed`, or `failed` and the cause.
+    pub outcome: String,
+    /// When it started, in milliseconds since 1970 by its node's clock.
+    pub started_ms: u64,
+    /// How long it ran.
+    pub seconds: f64,
+    /// The end of its standard output and error.
+    pub text: String,
+}

@@ -1,0 +1,104 @@
+//! Who may ask what of jobs, and what a job may read and write. Every request is classified here, with no I/O.
+
+use chunkmill_dfs::{DfsPath, Entry, Place, Refusal};
+use chunkmill_dfs_master::{Rights, glob};
+use chunkmill_dfs_state::{Member, Namespace};
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::report::JobReport;
+use chunkmill_mapreduce_protocol::services::Request;
+use chunkmill_mapreduce_protocol::spec::{JobSpec, Options, Origin, Shipment};
+use chunkmill_mapreduce_state::{JobRecord, JobTable};
+
+pub fn check(rights: Rights, jobs: &JobTable, request: &Request) -> Result<(), Error> {
+    rights.person().map_err(refused)?;
+    let own = |job: &str, deed: &str| match find(jobs, job)? {
+        record if is_privy(rights.member, &record.plan.owner) => Ok(()),
+        JobRecord { id, plan, .. } => {
+            let owner = &plan.owner;
+            Err(Error::Refused(format!("cannot {deed} {id}: only its owner, {owner}, or an administrator may")))
+        }
+    };
+    match request {
+        Request::Check(submission) => check_paths(rights, &submission.options, &submission.shipments).map_err(refused),
+        Request::Submit { submission, uploads } => {
+            let is_upload = |shipment: &Shipment| matches!(shipment.origin, Origin::Upload { .. });
+            match uploads {
+                // Submission uses the hold up.
+                Some(hold) => rights.write(&(*hold).into()).map_err(refused)?,
+                None if submission.shipments.iter().any(is_upload) => {
+                    return Err(refused(Refusal::Invalid("it ships files that it has not uploaded".into())));
+                }
+                None => {}
+            }
+            check_paths(rights, &submission.options, &submission.shipments).map_err(refused)
+        }
+        // The answers go through `shown_to`.
+        Request::Report { .. } | Request::List { .. } => Ok(()),
+        Request::Kill { job } => own(job, "kill"),
+        Request::Logs { job, .. } => own(job, "read the logs of"),
+        Request::Duties { job, .. } => own(job, "replay"),
+        Request::Extents { job, pin } => {
+            own(job, "replay")?;
+            // The grant may have been withdrawn since the job failed. An upload has no path, and needs none.
+            let path = find(jobs, job)?.inputs.get(*pin).and_then(|file| DfsPath::parse(&file.path).ok());
+            path.map_or(Ok(()), |path| rights.read(&path.into()).map_err(refused))
+        }
+    }
+}
+
+pub fn find<'a>(jobs: &'a JobTable, name: &str) -> Result<&'a JobRecord, Error> {
+    jobs.find(name).ok_or_else(|| Error::NoSuchJob(name.to_owned()))
+}
+
+pub fn refused(refusal: Refusal) -> Error {
+    Error::Refused(refusal.to_string())
+}
+
+fn is_privy(member: &Member, owner: &str) -> bool {
+    member.is_admin() || member.name == owner
+}
+
+/// Everybody sees who is using the cluster and how far they are. Paths, keys, counters and errors may tell of the data.
+pub fn shown_to(member: &Member, report: JobReport) -> JobReport {
+    if is_privy(member, &report.owner) {
+        return report;
+    }
+    let mut shown = JobReport::default();
+    shown.error = report.error.map(|_| format!("only {} or an administrator may see why", report.owner));
+    (shown.job, shown.name, shown.owner, shown.state) = (report.job, report.name, report.owner, report.state);
+    (shown.submitted, shown.seconds) = (report.submitted, report.seconds);
+    (shown.attempts, shown.locality) = (report.attempts, report.locality);
+    (shown.maps, shown.maps_done, shown.maps_reused) = (report.maps, report.maps_done, report.maps_reused);
+    (shown.reduces, shown.reduces_done) = (report.reduces, report.reduces_done);
+    shown
+}
+
+/// All but what the input's patterns match, which is for [`matches`].
+fn check_paths(rights: Rights, options: &Options, shipments: &[Shipment]) -> Result<(), Refusal> {
+    let place = |path: &str| DfsPath::parse(path).map(Place::from);
+    options.inputs.iter().try_for_each(|pattern| rights.glob(pattern))?;
+    rights.write(&place(&options.output)?)?;
+    shipments.iter().try_for_each(|shipment| match &shipment.origin {
+        Origin::Upload { .. } => Ok(()),
+        Origin::Stored { path } => rights.read(&place(path)?),
+        Origin::Local { .. } => Err(Refusal::Invalid("it ships a local path, which only --local can".into())),
+    })
+}
+
+/// What a pattern matches among the paths that the owner can see. A folder of which the owner may read only a part is
+/// refused, since a job that silently left out the rest would give a wrong result.
+pub fn matches(namespace: &Namespace, owner: &str, pattern: &str) -> Result<Vec<Entry>, Refusal> {
+    let rights = namespace.member(owner).map(|member| Rights { member, namespace });
+    let Some(rights) = rights.filter(|rights| rights.glob_needs_view(pattern)) else { return glob(namespace, pattern) };
+    let entries = glob(&namespace.seen_by(&rights.member.grants), pattern)?;
+    entries.iter().try_for_each(|entry| rights.read(&(&entry.path).into()))?;
+    Ok(entries)
+}
+
+/// Whether the owner may still submit a job that has passed [`check`].
+pub fn check_again(rights: Rights, spec: &JobSpec) -> Result<(), Refusal> {
+    if rights.member.revoked {
+        return Err(Refusal::Revoked(rights.member.name.clone()));
+    }
+    check_paths(rights, &spec.options, &spec.shipments)
+}

@@ -1,0 +1,78 @@
+//! The DFS's namespace as the tree in which a cluster's jobs are planned.
+
+use chunkmill_dfs::{EntryKind, Hidden, HoldId, Place, Refusal};
+use chunkmill_dfs_state::{Namespace, is_hidden};
+use chunkmill_mapreduce_master::plan::{Found, FoundFile, Tree};
+use chunkmill_mapreduce_state::hold::{collected, place};
+use chunkmill_mapreduce_state::{InputFile, OutputState, Workspace};
+
+use crate::access;
+
+fn say(refusal: Refusal) -> String {
+    refusal.to_string()
+}
+
+fn files_under(namespace: &Namespace, top: &Place) -> Result<Vec<InputFile>, String> {
+    let files = namespace.walk_files(top, Hidden::Skip, None, usize::MAX).map_err(say)?.items;
+    Ok(files.into_iter().map(InputFile::from).collect())
+}
+
+/// A namespace as planning sees it.
+pub struct DfsTree<'a>(pub &'a Namespace);
+
+impl Tree for DfsTree<'_> {
+    fn output_state(&self, output: &str) -> OutputState {
+        self.0.look_at(output)
+    }
+
+    fn check_ancestors(&self, path: &str) -> Result<(), String> {
+        self.0.check_parents(path)
+    }
+
+    fn kind(&self, path: &str) -> Option<EntryKind> {
+        self.0.stat(&place(None, path).ok()?).ok().map(|entry| entry.kind)
+    }
+
+    fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, String> {
+        let entries = self.0.list(&place(None, folder)?, None, usize::MAX).map_err(say)?.items;
+        Ok(entries.iter().map(|entry| (entry.path.name().unwrap_or_default().to_owned(), entry.kind)).collect())
+    }
+
+    fn glob(&self, owner: &str, pattern: &str) -> Result<Vec<(String, EntryKind)>, String> {
+        let entries = access::matches(self.0, owner, pattern).map_err(say)?;
+        Ok(entries.iter().map(|entry| (entry.path.to_string(), entry.kind)).collect())
+    }
+
+    fn find(&self, path: &str, _stamped: bool) -> Result<Found, String> {
+        let (top, mut found) = (place(None, path)?, Found::default());
+        let depth = top.path.names().count();
+        for file in self.0.walk_files(&top, Hidden::Include, None, usize::MAX).map_err(say)?.items {
+            let first_hidden = file.path.names().skip(depth).position(is_hidden);
+            match first_hidden {
+                None => found.files.push(FoundFile { file: file.into(), real_path: None }),
+                Some(below) if file.length > 0 => {
+                    found.hidden.push(file.path.names().take(depth + below + 1).flat_map(|name| ["/", name]).collect());
+                }
+                Some(_) => {}
+            }
+        }
+        found.hidden.dedup();
+        Ok(found)
+    }
+
+    fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<InputFile>, String> {
+        let (top, output) = (collected(hold, "")?, place(None, output)?.path);
+        let files = if self.0.stat(&top).is_ok() { files_under(self.0, &top)? } else { Vec::new() };
+        let moved =
+            |file: InputFile| InputFile { path: file.path.replacen(top.path.as_str(), output.as_str(), 1), ..file };
+        Ok(files.into_iter().map(moved).collect())
+    }
+
+    fn upload(&self, hold: HoldId, name: &str) -> Result<InputFile, String> {
+        self.0.describe(&place(Some(hold), name)?).map(InputFile::from).map_err(say)
+    }
+
+    fn resolve(&self, path: &str) -> String {
+        path.to_owned()
+    }
+}

@@ -1,0 +1,209 @@
+//! The coordinator's view of a cluster, and what keeps one running for each term in which this master leads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use chunkmill_common::rpc::{RpcError, Stream, within};
+use chunkmill_common::task::blocking;
+use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
+use chunkmill_dfs_master::{Leading, Master, NodeEvent};
+use chunkmill_dfs_state::{Departure, Seal};
+use chunkmill_mapreduce_master::coordinator::backend::{Site, Unlogged};
+use chunkmill_mapreduce_master::coordinator::{Coordinator, Input};
+use chunkmill_mapreduce_master::history::timeline::Happening;
+use chunkmill_mapreduce_master::plan::Tree;
+use chunkmill_mapreduce_master::schedule::LinkId;
+use chunkmill_mapreduce_protocol::report::AttemptLog;
+use chunkmill_mapreduce_protocol::services::PROGRESS;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
+use chunkmill_mapreduce_state::{Answer, Cluster, Command, JobAnswer, JobCommand, JobTable};
+use chunkmill_raft::ProposeError;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::{mpsc, watch};
+
+use crate::DfsTree;
+use crate::history::History;
+
+/// Replicas' places only guide the scheduler, so resumed jobs wait no longer than this for the nodes' reports.
+const LOCATIONS_WAIT: Duration = Duration::from_millis(500);
+const HELLO_WAIT: Duration = Duration::from_secs(10);
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+
+/// The way to this term's coordinator, while this master leads.
+pub type Inbox = watch::Receiver<Option<mpsc::Sender<Input>>>;
+
+struct ClusterSite {
+    master: Master<Cluster>,
+    leading: Leading<Cluster>,
+    history: Arc<History>,
+}
+
+impl Site for ClusterSite {
+    fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R {
+        self.master.log().peek(|cluster| look(&cluster.jobs))
+    }
+
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>> {
+        let (answer, leading) = (self.master.log().submit(None, Command::Job(command)), self.leading.clone());
+        async move {
+            match answer.await {
+                Ok(Answer::Job(answer)) => return Ok(answer),
+                Err(ProposeError::TooLarge) => return Err(Unlogged::TooLarge),
+                _ => {}
+            }
+            // Most likely the term is over. If it is not, the caller starts again from the log, but not at once.
+            let _still_leading = tokio::time::timeout(Duration::from_secs(1), leading.deposed()).await;
+            Err(Unlogged::Deposed)
+        }
+        .boxed()
+    }
+
+    fn plan<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&JobTable, &dyn Tree) -> R + Send + 'static,
+    ) -> BoxFuture<'static, R> {
+        let snapshot = self.master.log().peek(Cluster::clone);
+        blocking(move || work(&snapshot.jobs, &DfsTree(&snapshot.namespace))).boxed()
+    }
+
+    fn discard(&self, value: impl Send + 'static) {
+        tokio::task::spawn_blocking(move || drop(value));
+    }
+
+    fn shuffle_ticket(&self, job: JobId) -> Seal {
+        self.leading.secret().seal("shuffle", &job)
+    }
+
+    fn is_admin(&self, member: &str) -> bool {
+        self.master.log().peek(|cluster| cluster.namespace.member(member).is_some_and(|member| member.is_admin()))
+    }
+
+    fn uptime_ms(&self) -> u64 {
+        self.master.log().uptime_ms()
+    }
+
+    fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {
+        self.leading.holders(chunks)
+    }
+
+    fn settings(&self) -> Settings {
+        self.master.log().peek(|cluster| *cluster.namespace.settings())
+    }
+
+    fn departures(&self) -> BTreeMap<String, Departure> {
+        self.master.log().peek(|cluster| cluster.namespace.departures().clone())
+    }
+
+    fn release(&self, nodes: BTreeSet<String>) {
+        self.leading.set_released(nodes);
+    }
+
+    fn trash_bytes(&self) -> Option<u64> {
+        Some(self.master.log().peek(|cluster| cluster.namespace.space().trash.bytes))
+    }
+
+    fn remember(&self, attempt: AttemptId, log: &AttemptLog) {
+        self.history.record(attempt, log);
+    }
+
+    fn note(&self, job: JobId, happening: Happening) {
+        self.history.chronicles.note(job, self.now_ms(), happening);
+    }
+}
+
+/// Runs a coordinator whenever this master leads.
+pub async fn lead(master: Master<Cluster>, history: Arc<History>, inbox: watch::Sender<Option<mpsc::Sender<Input>>>) {
+    let mut terms = master.leading();
+    loop {
+        let term = terms.borrow_and_update().clone();
+        let work = async {
+            let Some(leading) = term else { return std::future::pending().await };
+            let (sender, inputs) = mpsc::channel(4096);
+            inbox.send_replace(Some(sender.clone()));
+            let site = ClusterSite { master: master.clone(), leading: leading.clone(), history: history.clone() };
+            let coordinate = async {
+                if site.peek(|table| table.running().next().is_some()) {
+                    let _incomplete = tokio::time::timeout(LOCATIONS_WAIT, leading.locations_complete()).await;
+                }
+                Coordinator::new(site).run(inputs, master.log().applied(), true).await;
+            };
+            tokio::join!(coordinate, relay_node_events(&leading, sender), prune(&master, &history));
+        };
+        let changed = tokio::select! {
+            () = work => terms.changed().await,
+            changed = terms.changed() => changed,
+        };
+        inbox.send_replace(None);
+        history.chronicles.set_aside();
+        if changed.is_err() {
+            return;
+        }
+    }
+}
+
+async fn relay_node_events(leading: &Leading<Cluster>, coordinator: mpsc::Sender<Input>) {
+    let (_, mut events) = leading.subscribe();
+    loop {
+        let input = match events.recv().await {
+            // A node that restarted is up again at once, and its worker's hello tells what is left of its work.
+            Ok(NodeEvent::Dead { name, .. }) if is_dead(leading, &name) => Input::Dead(name.to_string()),
+            Ok(NodeEvent::Payload { payload, .. }) => match PROGRESS.decode(&payload) {
+                Ok(progress) => Input::Progress(progress),
+                Err(_) => continue,
+            },
+            // A death that is missed here shows as a broken link.
+            Ok(_) | Err(RecvError::Lagged(_)) => continue,
+            Err(RecvError::Closed) => return,
+        };
+        if coordinator.send(input).await.is_err() {
+            return;
+        }
+    }
+}
+
+fn is_dead(leading: &Leading<Cluster>, name: &str) -> bool {
+    !leading.nodes().iter().any(|status| status.node.name == name && status.live)
+}
+
+async fn prune(master: &Master<Cluster>, history: &Arc<History>) {
+    loop {
+        tokio::time::sleep(PRUNE_EVERY).await;
+        let (master, history) = (master.clone(), history.clone());
+        let prune = move || history.prune(|job| master.log().peek(|cluster| cluster.jobs.get(job).is_some()));
+        // It fails only when the runtime stops.
+        let _ = tokio::task::spawn_blocking(prune).await;
+    }
+}
+
+/// Carries one worker's link, until either end gives it up.
+pub async fn serve_link(coordinator: mpsc::Sender<Input>, node: NodeAddress, stream: Stream) -> Result<(), RpcError> {
+    static LINKS: AtomicU64 = AtomicU64::new(0);
+    let Stream { mut sender, mut receiver, .. } = stream;
+    let hello = within(HELLO_WAIT, receiver.receive()).await?;
+    let link = LinkId(LINKS.fetch_add(1, Ordering::Relaxed));
+    let (orders, mut queued) = mpsc::unbounded_channel();
+    let linked = Input::Linked { link, node: node.name, rack: node.rack, address: Some(node.address), hello, orders };
+    let _deposed = coordinator.send(linked).await;
+    let send = async {
+        while let Some(order) = queued.recv().await {
+            sender.send(&order).await?;
+        }
+        Ok(())
+    };
+    let receive = async {
+        while let Some(notice) = receiver.next().await? {
+            let _deposed = coordinator.send(Input::Notice { link, notice }).await;
+        }
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = send => outcome,
+        outcome = receive => outcome,
+    };
+    let _deposed = coordinator.send(Input::Unlinked(link)).await;
+    outcome
+}

@@ -1,0 +1,287 @@
+//! Answers clients' requests about jobs, and takes workers' links.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use chunkmill_common::rpc::{Caller, Endpoint, LONGEST_REQUEST, NotLeader, RequestId};
+use chunkmill_common::task::blocking;
+use chunkmill_common::vital;
+use chunkmill_dfs::HoldId;
+use chunkmill_dfs_master::{Leading, Master, Rights};
+use chunkmill_dfs_protocol::Call;
+use chunkmill_dfs_state::Member;
+use chunkmill_job::Program;
+use chunkmill_mapreduce_master::coordinator::Input;
+use chunkmill_mapreduce_master::history::replay_inputs;
+use chunkmill_mapreduce_master::plan::plan_submission;
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport};
+use chunkmill_mapreduce_protocol::services::{Jobs, Links, Request, Response, Submission};
+use chunkmill_mapreduce_state::ids::{JobId, TaskId};
+use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::{Answer, Cluster, Command, DraftId, Ending, JobAnswer, JobCommand, SubmissionCommand};
+use chunkmill_raft::ProposeError;
+use chunkmill_state::Reign;
+use futures_util::TryFutureExt;
+use tokio::sync::{oneshot, watch};
+
+use crate::DfsTree;
+use crate::access;
+use crate::history::History;
+use crate::leader::{self, Inbox};
+use crate::overview::Overview;
+use crate::submission::{self, SubmissionLog};
+
+const REUSED_ID: &str = "the request's id was used before, for another request";
+
+/// Adds MapReduce to a master. `folder` is the master's own, and `built_ins` the jobs that its nodes can run unaided.
+pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built_ins: fn() -> Program) -> Overview {
+    let history = Arc::new(History::open(&folder.join("history")));
+    let (sender, inbox) = watch::channel(None);
+    tokio::spawn(vital("the scheduler", leader::lead(master.clone(), history.clone(), sender)));
+
+    let overview = Overview::new(master.clone(), endpoint.clone(), history.clone(), inbox.clone());
+    let server = Arc::new(Server { master: master.clone(), history, inbox, built_ins });
+    let for_links = server.clone();
+    endpoint.serve_leader_streams::<Links, _>(move |caller: Caller, mut node, offer| {
+        let (coordinator, elsewhere) = (for_links.inbox.borrow().clone(), for_links.master.log().not_leader());
+        node.name = caller.name.clone();
+        let is_member = for_links.master.log().peek(|cluster| cluster.namespace.identify(&caller, None).is_ok());
+        async move {
+            match coordinator.filter(|_| is_member) {
+                Some(coordinator) => leader::serve_link(coordinator, node, offer.accept().await?).await,
+                None => offer.redirect(elsewhere).await,
+            }
+        }
+    });
+    endpoint.serve_leader::<Jobs, _>(move |caller: Caller, id, call| {
+        let server = server.clone();
+        async move {
+            match server.admit(&caller, id, call).await {
+                Ok(response) => Ok(Ok(response)),
+                Err(Setback::Error(error)) => Ok(Err(error)),
+                Err(Setback::NotLeader(elsewhere)) => Err(elsewhere),
+            }
+        }
+    });
+    overview
+}
+
+struct Server {
+    master: Master<Cluster>,
+    history: Arc<History>,
+    inbox: Inbox,
+    built_ins: fn() -> Program,
+}
+
+enum Setback {
+    Error(Error),
+    NotLeader(NotLeader),
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<NotLeader> for Setback {
+    fn from(elsewhere: NotLeader) -> Self {
+        Self::NotLeader(elsewhere)
+    }
+}
+
+impl Server {
+    async fn admit(&self, caller: &Caller, id: RequestId, call: Call<Request>) -> Result<Response, Setback> {
+        let (log, Call { acting_for, request }) = (self.master.log(), call);
+        let member = self.leading()?.identify(caller, acting_for.as_deref()).await?.map_err(access::refused)?;
+        let check = |cluster: &Cluster| {
+            access::check(Rights { member: &member, namespace: &cluster.namespace }, &cluster.jobs, &request)
+        };
+        log.read(check).await??;
+        let shown = |report| access::shown_to(&member, report);
+        Ok(match self.answer(caller, &member, id, request).await? {
+            Response::Report(report) => Response::Report(Portable::new(shown(report.into_inner()))),
+            Response::Reports { reports, next } => Response::Reports {
+                reports: Portable::new(reports.into_inner().into_iter().map(shown).collect()),
+                next,
+            },
+            other => other,
+        })
+    }
+
+    async fn answer(
+        &self,
+        identity: &Caller,
+        member: &Member,
+        id: RequestId,
+        request: Request,
+    ) -> Result<Response, Setback> {
+        let (log, caller) = (self.master.log(), member.name.as_str());
+        match request {
+            Request::Check(submission) => {
+                let spec = submission.complete(self.built_ins)?;
+                let owner = member.name.clone();
+                let would_run = move |Cluster { jobs, namespace, .. }: &Cluster| {
+                    plan_submission((jobs, &DfsTree(namespace), namespace.settings()), &owner, &spec, None)
+                        .map(|job| job.is_some())
+                };
+                let would_run = self.on_snapshot(would_run).await?.map_err(Error::from)?;
+                Ok(if would_run { Response::WouldRun } else { Response::Unchanged })
+            }
+            Request::Submit { submission, uploads } => self.submit(caller, id, submission, uploads).await,
+            Request::Report { job, wait } => {
+                let job = self.find(&job).await?;
+                let _still_running = tokio::time::timeout(wait.min(Request::LONGEST_WAIT), self.ended(job)).await;
+                self.report(job).await
+            }
+            Request::List { after } => {
+                let page = log.read(|cluster| {
+                    let later = cluster.jobs.all().filter(|job| Some(job.id) > after);
+                    Response::page_of_reports(later.map(|job| (job.id, JobReport::of(job, log.uptime_ms()))))
+                });
+                Ok(page.await?)
+            }
+            Request::Kill { job } => {
+                let job = self.find(&job).await?;
+                let attempts = Some(self.ask(job).await?.0.attempts);
+                let ending = Ending::Killed { by: caller.to_owned() };
+                self.propose(Some(id), Command::Job(JobCommand::End { job, ending, attempts })).await?;
+                self.report(job).await
+            }
+            Request::Logs { job, task, after } => self.logs(self.find(&job).await?, task, after).await,
+            Request::Duties { job, from, most } => {
+                let duties = move |Cluster { jobs, namespace, .. }: &Cluster| {
+                    let record = access::find(jobs, &job)?;
+                    let is_held = record.hold.is_some_and(|hold| namespace.has_hold(hold));
+                    let duties = replay_inputs::duties(record, is_held, namespace.settings(), from, most)?;
+                    replay_inputs::check_files(namespace, record, &duties).map(|()| duties)
+                };
+                Ok(Response::Duties(self.on_snapshot(duties).await??))
+            }
+            Request::Extents { job, pin } => {
+                let found = log.read(|cluster| {
+                    let record = access::find(&cluster.jobs, &job)?;
+                    replay_inputs::extents(&cluster.namespace, record, pin)
+                        .map(|extents| (pin.place(record.hold), extents))
+                });
+                let (place, extents) = found.await??;
+                Ok(Response::Extents(self.leading()?.cite(identity, &place, extents)))
+            }
+        }
+    }
+
+    fn leading(&self) -> Result<Leading<Cluster>, NotLeader> {
+        let leading = self.master.leading().borrow().clone();
+        leading.ok_or_else(|| self.master.log().not_leader())
+    }
+
+    async fn on_snapshot<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Cluster) -> R + Send + 'static,
+    ) -> Result<R, NotLeader> {
+        let snapshot = self.master.log().read(Cluster::clone).await?;
+        Ok(blocking(move || work(&snapshot)).await)
+    }
+
+    async fn submit(
+        &self,
+        owner: &str,
+        id: RequestId,
+        submission: Submission,
+        uploads: Option<HoldId>,
+    ) -> Result<Response, Setback> {
+        let (spec, leading) = (submission.complete(self.built_ins)?, self.leading()?);
+        if !leading.has_live_node().await? {
+            return Err(Error::Refused("cannot run a job: no node is up; see \"chunkmill status\"".into()).into());
+        }
+        let (log, draft) =
+            (RequestLog { server: self, reign: leading.reign(), id }, DraftId(chunkmill_common::random()));
+        let submitted = tokio::time::timeout(LONGEST_REQUEST, submission::submit(&log, draft, owner, &spec, uploads));
+        let too_slow =
+            |_| Error::Cluster("the masters are too slow to take so many files at once; run several jobs".into());
+        match submitted.await.map_err(too_slow)?? {
+            JobAnswer::Submitted(job) => self.report(job).await,
+            JobAnswer::Unchanged => Ok(Response::Unchanged),
+            JobAnswer::Refused(refusal) => Err(Error::from(refusal).into()),
+            JobAnswer::Rejected => Err(Error::Cluster("the leader changed meanwhile; run the job again".into()).into()),
+            JobAnswer::Done => Err(Error::Cluster(REUSED_ID.into()).into()),
+        }
+    }
+
+    async fn propose(&self, id: Option<RequestId>, command: Command) -> Result<JobAnswer, Setback> {
+        match self.master.log().propose(id, command).await {
+            Ok(Answer::Job(answer)) => Ok(answer),
+            Ok(Answer::Dfs(_)) => Err(Error::Cluster(REUSED_ID.into()).into()),
+            Err(ProposeError::NotLeader(elsewhere)) => Err(elsewhere.into()),
+            Err(error) => Err(Error::Cluster(error.to_string()).into()),
+        }
+    }
+
+    async fn find(&self, name: &str) -> Result<JobId, Setback> {
+        Ok(self.master.log().read(|cluster| access::find(&cluster.jobs, name).map(|record| record.id)).await??)
+    }
+
+    async fn ended(&self, job: JobId) {
+        let log = self.master.log();
+        let running = || log.peek(|cluster| cluster.jobs.get(job).is_some_and(|record| record.summary.is_none()));
+        let (mut applied, mut inbox) = (log.applied(), self.inbox.clone());
+        tokio::select! {
+            _ = applied.wait_for(|_| !running()).map_ok(drop) => {}
+            _ = inbox.wait_for(Option::is_none).map_ok(drop) => {}
+        }
+    }
+
+    async fn ask(&self, job: JobId) -> Result<(JobReport, Vec<Portable<AttemptLog>>), Setback> {
+        let (reply, answer) = oneshot::channel();
+        let coordinator = self.inbox.borrow().clone().ok_or_else(|| self.master.log().not_leader())?;
+        let _deposed = coordinator.send(Input::Ask { job, reply }).await;
+        Ok(answer.await.map_err(|_| self.master.log().not_leader())?)
+    }
+
+    async fn report(&self, job: JobId) -> Result<Response, Setback> {
+        Ok(Response::Report(Portable::new(self.ask(job).await?.0)))
+    }
+
+    async fn logs(&self, job: JobId, task: Option<TaskId>, after: Option<Vec<u8>>) -> Result<Response, Setback> {
+        let (_, running) = self.ask(job).await?;
+        let (mut logs, next) = self.history.page(job, task, after);
+        if next.is_none() {
+            let name = task.map(|task| task.to_string());
+            let wanted = running.into_iter().filter(|log| name.as_ref().is_none_or(|name| log.task == *name));
+            logs.extend(wanted.map(Portable::into_inner));
+        }
+        Ok(Response::Logs { logs: Portable::new(logs), next })
+    }
+}
+
+/// The log, for one request and one reign.
+struct RequestLog<'a> {
+    server: &'a Server,
+    reign: Reign,
+    id: RequestId,
+}
+
+impl SubmissionLog for RequestLog<'_> {
+    type Error = Setback;
+
+    async fn plan<R: Send + 'static>(&self, work: impl FnOnce(&Cluster) -> R + Send + 'static) -> Result<R, Setback> {
+        Ok(self.server.on_snapshot(work).await?)
+    }
+
+    fn peek<R>(&self, look: impl FnOnce(&Cluster) -> R) -> R {
+        self.server.master.log().peek(look)
+    }
+
+    async fn propose(&self, command: SubmissionCommand, is_last: bool) -> Result<JobAnswer, Setback> {
+        // A new era has ended the draft, even if this master leads in it too.
+        if *self.server.master.log().leadership().borrow() != Some(self.reign) {
+            return Err(self.server.master.log().not_leader().into());
+        }
+        self.server.propose(is_last.then_some(self.id), Command::Submission(command)).await
+    }
+
+    fn send(&self, command: SubmissionCommand) {
+        drop(self.server.master.log().submit(None, Command::Submission(command)));
+    }
+}

@@ -1,0 +1,104 @@
+//! Takes a submission through the log: it is planned on a snapshot, its files are pinned in steps, and it is admitted.
+
+use chunkmill_dfs::HoldId;
+use chunkmill_dfs_master::Rights;
+use chunkmill_dfs_state::{Member, Namespace};
+use chunkmill_mapreduce_master::plan::{pin_batches, plan_submission};
+use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_state::{Cluster, DraftId, JobAnswer, JobRefusal, PinBatch, PlannedJob, SubmissionCommand};
+
+use crate::DfsTree;
+use crate::access;
+
+/// How often a submission is planned, if some of its input is removed for good each time before it is pinned.
+const MOST_PLANS: usize = 8;
+
+/// The leader's log, as a submission uses it. An error ends the submission, which its client may repeat.
+pub trait SubmissionLog {
+    type Error;
+
+    /// Does work of any length on the present state, and holds no request up meanwhile.
+    fn plan<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Cluster) -> R + Send + 'static,
+    ) -> impl Future<Output = Result<R, Self::Error>>;
+    fn peek<R>(&self, look: impl FnOnce(&Cluster) -> R) -> R;
+    /// The last entry carries the request's id, so a repeated request gets the first answer whatever it has planned.
+    fn propose(
+        &self,
+        command: SubmissionCommand,
+        is_last: bool,
+    ) -> impl Future<Output = Result<JobAnswer, Self::Error>>;
+    /// Queues an entry whose answer is of no interest.
+    fn send(&self, command: SubmissionCommand);
+}
+
+/// Discards a draft that has not become a job, however the submission ends.
+struct Draft<'a, L: SubmissionLog> {
+    id: DraftId,
+    log: &'a L,
+    is_admitted: bool,
+}
+
+impl<L: SubmissionLog> Drop for Draft<'_, L> {
+    fn drop(&mut self) {
+        if !self.is_admitted {
+            self.log.send(SubmissionCommand::Discard(self.id));
+        }
+    }
+}
+
+/// `draft` must be drawn at random.
+pub async fn submit<L: SubmissionLog>(
+    log: &L,
+    draft: DraftId,
+    owner: &str,
+    spec: &JobSpec,
+    uploads: Option<HoldId>,
+) -> Result<JobAnswer, L::Error> {
+    let decline = |refusal| log.propose(SubmissionCommand::Decline { refusal, uploads }, true);
+    'plans: for _ in 0..MOST_PLANS {
+        let (name, spec) = (owner.to_owned(), spec.clone());
+        let (job, member, batches) = match log.plan(move |cluster| plan(cluster, &name, &spec, uploads)).await? {
+            Ok(Some(planned)) => planned,
+            declined => return decline(declined.err()).await,
+        };
+        let mut draft = Draft { id: draft, log, is_admitted: false };
+        for mut batch in batches {
+            log.peek(|cluster| follow_compaction(&cluster.namespace, &mut batch));
+            let pin = SubmissionCommand::Pin { draft: draft.id, owner: owner.to_owned(), batch };
+            if !matches!(log.propose(pin, false).await?, JobAnswer::Done) {
+                continue 'plans;
+            }
+        }
+        let answer = log
+            .propose(SubmissionCommand::Admit { draft: draft.id, job: Box::new(job), member, uploads }, true)
+            .await?;
+        draft.is_admitted = !log.peek(|cluster| cluster.has_draft(draft.id));
+        return Ok(answer);
+    }
+    let reason = "the job's input keeps being removed while it is being submitted; run the job again";
+    decline(Some(JobRefusal::Unplanned(reason.to_owned()))).await
+}
+
+type Planned = (PlannedJob, Option<Member>, Vec<PinBatch>);
+
+fn plan(
+    Cluster { namespace, jobs, .. }: &Cluster,
+    owner: &str,
+    spec: &JobSpec,
+    uploads: Option<HoldId>,
+) -> Result<Option<Planned>, JobRefusal> {
+    let member = namespace.member(owner);
+    if let Some(member) = member {
+        access::check_again(Rights { member, namespace }, spec).map_err(JobRefusal::Denied)?;
+    }
+    let planned = plan_submission((jobs, &DfsTree(namespace), namespace.settings()), owner, spec, uploads)?;
+    Ok(planned.map(|(job, inputs)| (job, member.cloned(), pin_batches(&inputs))))
+}
+
+fn follow_compaction(namespace: &Namespace, batch: &mut PinBatch) {
+    for file in batch.files.iter_mut().chain(&mut batch.shipped).filter(|file| !namespace.keeps(&file.extents)) {
+        file.extents = namespace.follow(&file.extents);
+    }
+}

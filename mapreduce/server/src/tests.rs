@@ -1,0 +1,415 @@
+//! The job table and the coordinator, over a real namespace.
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Removal, Settings};
+use chunkmill_dfs_state as dfs;
+use chunkmill_dfs_state::{Change, Commit, Fate, Outcome, WriteTarget, WrittenChunk};
+use chunkmill_job::protocol::{Description, Splitting};
+use chunkmill_mapreduce_master::commit::plan_publication;
+use chunkmill_mapreduce_master::coordinator::backend::{Site, Unlogged};
+use chunkmill_mapreduce_master::coordinator::{Coordinator, Input};
+use chunkmill_mapreduce_master::plan::{Tree, plan_tasks};
+use chunkmill_mapreduce_master::schedule::LinkId;
+use chunkmill_mapreduce_protocol::link::{Hello, Made, Notice, Order, Success};
+use chunkmill_mapreduce_protocol::report::{AttemptLog, Attempts, JobReport};
+use chunkmill_mapreduce_protocol::spec::{JobSpec, Options, PipelineStage};
+use chunkmill_mapreduce_state::hold::{Pin, attempt_place, place};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapsHash, OutputName, TaskId};
+use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::{
+    Answer, Cluster, Command, Distance, DraftId, Ending, JobAnswer, JobCommand, JobRecord, JobTable, Ledger,
+    SubmissionCommand, Win,
+};
+use chunkmill_state::{Context, Machine};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+
+use crate::DfsTree;
+use crate::submission::{SubmissionLog, submit};
+
+/// A master whose log is applied at once. Its input is two files, so every job has two maps and no reduces.
+#[derive(Clone)]
+struct Bench(Arc<Mutex<(Cluster, u64)>>);
+
+fn context(index: u64) -> Context {
+    Context { index, time_ms: index, uptime_ms: index, era: 1, generation: 0, random: index }
+}
+
+impl Bench {
+    fn new() -> Self {
+        let mut cluster = Cluster::default();
+        cluster.begin_era(context(1));
+        for path in ["/in/a", "/in/b"] {
+            cluster.namespace.create_empty_file(&place(None, path).unwrap(), IfExists::Refuse).unwrap();
+        }
+        Self(Arc::new(Mutex::new((cluster, 1))))
+    }
+
+    fn with<R>(&self, act: impl FnOnce(&mut Cluster) -> R) -> R {
+        act(&mut self.0.lock().unwrap().0)
+    }
+
+    fn apply(&self, command: JobCommand) -> JobAnswer {
+        let Answer::Job(answer) = self.apply_any(Command::Job(command)) else { unreachable!() };
+        answer
+    }
+
+    fn apply_any(&self, command: Command) -> Answer {
+        let (cluster, index) = &mut *self.0.lock().unwrap();
+        *index += 1;
+        cluster.apply(context(*index), command)
+    }
+
+    fn apply_to_files(&self, command: dfs::Command) -> Outcome {
+        let Answer::Dfs(answer) = self.apply_any(Command::Dfs(command)) else { unreachable!() };
+        answer.unwrap()
+    }
+
+    fn put(&self, path: &str) -> ChunkId {
+        let target =
+            WriteTarget { place: place(None, path).unwrap(), if_exists: IfExists::ReplaceFile, replicas: None };
+        let open = dfs::Command::OpenWrite { caller: "me".into(), target: target.clone() };
+        let Outcome::Write(write) = self.apply_to_files(open) else { unreachable!() };
+        let chunks = vec![WrittenChunk { number: 0, length: 10, crc: 0, nodes: Vec::new() }];
+        self.apply_to_files(dfs::Command::Commit(Commit { write, target, stamp: 1.into(), chunks }));
+        write.first_chunk()
+    }
+
+    fn remove(&self, path: &str, skip_trash: bool) {
+        let (place, removal) = (place(None, path).unwrap(), Removal::default().skip_trash(skip_trash));
+        self.change(Change::Remove { place, removal });
+    }
+
+    fn change(&self, change: Change) {
+        self.apply_to_files(dfs::Command::Change { caller: "me".into(), change });
+        while self.with(|cluster| cluster.namespace.needs_sweep(cluster.namespace.uptime())) {
+            self.apply_to_files(dfs::Command::Sweep);
+        }
+    }
+
+    fn record(&self, job: JobId) -> (JobRecord, JobSpec) {
+        let record = self.with(|cluster| cluster.jobs.get(job).unwrap().clone());
+        (record.clone(), JobSpec::of(&record).unwrap())
+    }
+
+    fn publication(&self, job: JobId) -> JobCommand {
+        let (record, spec) = self.record(job);
+        match self.with(|cluster| plan_publication(&DfsTree(&cluster.namespace), &record, &spec)) {
+            Ok(publication) => {
+                JobCommand::Publish { job, attempts: Attempts::default(), publication: publication.into() }
+            }
+            Err(error) => JobCommand::End { job, ending: Ending::failure(error), attempts: None },
+        }
+    }
+
+    fn submit(&self, output: &str, change: impl FnOnce(&mut Options)) -> Result<JobId, String> {
+        self.submit_amid(output, change, |_| {})
+    }
+
+    /// `meddle` is called before each entry of the submission. The job's tasks are listed too.
+    fn submit_amid(
+        &self,
+        output: &str,
+        change: impl FnOnce(&mut Options),
+        meddle: impl Fn(&SubmissionCommand),
+    ) -> Result<JobId, String> {
+        let mut options = Options { inputs: vec!["/in".into()], output: output.into(), ..Options::default() };
+        change(&mut options);
+        let (name, splitting) = ("test".into(), Splitting::Anywhere);
+        let description =
+            Description { name, default_reducers: Some(0), ranged: false, splitting, gather: false, positional: false };
+        let spec = JobSpec { description, shipments: Vec::new(), options };
+        let Some(Ok(answer)) = submit(&Meddled(self, meddle), DraftId(0), "me", &spec, None).now_or_never() else {
+            unreachable!()
+        };
+        let JobAnswer::Submitted(job) = answer else { return Err(format!("{answer:?}")) };
+        for entry in plan_tasks(&self.record(job).0, &spec)? {
+            self.apply(entry);
+        }
+        Ok(job)
+    }
+
+    fn finish(&self, job: JobId, folder: &str) {
+        self.run_maps(job, folder);
+        self.apply(self.publication(job));
+    }
+
+    /// Each map writes one part file into `folder` of the output.
+    fn run_maps(&self, job: JobId, folder: &str) {
+        for number in 0..2 {
+            let (attempt, name) =
+                (AttemptId { job, task: TaskId::map(number), serial: 1 }, format!("{folder}/part-{number}"));
+            self.with(|cluster| {
+                let file = attempt_place(cluster.jobs.get(job).unwrap().hold, &attempt.folder(), &name).unwrap();
+                cluster.namespace.create_empty_file(&file, IfExists::Refuse).unwrap();
+            });
+            let success = success(job, attempt.task, Made::Part, vec![name]);
+            let win = Box::new(Win { task: attempt.task, node: "node".into(), distance: Distance::Node, success });
+            self.apply(JobCommand::Win { job, win, attempts: Attempts::default() });
+        }
+    }
+
+    fn has(&self, path: &str) -> bool {
+        self.with(|cluster| DfsTree(&cluster.namespace).kind(path).is_some())
+    }
+}
+
+impl Site for Bench {
+    fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R {
+        self.with(|cluster| look(&cluster.jobs))
+    }
+
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>> {
+        ready(Ok(self.apply(command))).boxed()
+    }
+
+    fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn Tree) -> R) -> BoxFuture<'static, R> {
+        ready(self.with(|cluster| work(&cluster.jobs, &DfsTree(&cluster.namespace)))).boxed()
+    }
+
+    fn holders(&self, _: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {
+        Vec::new()
+    }
+
+    fn settings(&self) -> Settings {
+        Settings::default()
+    }
+
+    fn trash_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    fn remember(&self, _: AttemptId, _: &AttemptLog) {}
+}
+
+struct Meddled<'a, F>(&'a Bench, F);
+
+impl<F: Fn(&SubmissionCommand)> SubmissionLog for Meddled<'_, F> {
+    type Error = Infallible;
+
+    async fn plan<R: Send + 'static>(&self, work: impl FnOnce(&Cluster) -> R) -> Result<R, Infallible> {
+        Ok(self.peek(work))
+    }
+
+    fn peek<R>(&self, look: impl FnOnce(&Cluster) -> R) -> R {
+        self.0.with(|cluster| look(cluster))
+    }
+
+    async fn propose(&self, command: SubmissionCommand, _: bool) -> Result<JobAnswer, Infallible> {
+        self.1(&command);
+        let Answer::Job(answer) = self.0.apply_any(Command::Submission(command)) else { unreachable!() };
+        Ok(answer)
+    }
+
+    fn send(&self, command: SubmissionCommand) {
+        self.0.apply_any(Command::Submission(command));
+    }
+}
+
+fn lead_one_worker(bench: &Bench) -> (Coordinator<Bench>, tokio::sync::mpsc::UnboundedReceiver<Order>) {
+    let mut coordinator = Coordinator::new(bench.clone());
+    coordinator.follow_table(false);
+    let (orders, ordered) = tokio::sync::mpsc::unbounded_channel();
+    let hello = Hello { slots: 1, memory_bytes: 1 << 30, refuses_users: false, running: Vec::new() };
+    coordinator.take(Input::Linked {
+        link: LinkId(0),
+        node: "node".into(),
+        rack: "rack".into(),
+        address: None,
+        hello,
+        orders,
+    });
+    (coordinator, ordered)
+}
+
+fn success(job: JobId, task: TaskId, made: Made, files: Vec<String>) -> Success {
+    let (counters, skipped) = (Default::default(), Portable::new(Vec::new()));
+    Success { attempt: AttemptId { job, task, serial: 1 }, made, counters, skipped, files }
+}
+
+#[test]
+fn offers_whose_files_are_gone_are_turned_down_once_and_their_tasks_run() {
+    let bench = Bench::new();
+    let job = bench.submit("/out", |_| {}).unwrap();
+    let (mut coordinator, mut ordered) = lead_one_worker(&bench);
+    let mut orders = std::iter::from_fn(|| ordered.try_recv().ok());
+    let brief =
+        orders.find_map(|order| if let Order::Open(brief) = order { Some(brief.serial) } else { None }).unwrap();
+    let offers = (0..2).map(|number| success(job, TaskId::map(number), Made::Part, vec!["gone".into()])).collect();
+    coordinator.take(Input::Notice { link: LinkId(0), notice: Notice::Offers { job, brief, offers } });
+    while coordinator.hear_log().now_or_never() == Some(true) {}
+    let orders: Vec<_> = orders.collect();
+    assert!(matches!(orders[..], [Order::Start { .. }, Order::Kill(_), Order::Start { .. }]), "{orders:?}");
+}
+
+#[test]
+fn a_logged_reduce_counts_only_while_the_maps_that_it_read_are_the_winners() {
+    let (mut ledger, job, mut read) = (Ledger::default(), JobId { number: 1, era: 1 }, MapsHash::default());
+    let mut log = |task, made| {
+        let success = success(job, task, made, Vec::new());
+        ledger.record(Win { task, node: "node".into(), distance: Distance::Node, success }, false);
+        ledger.is_complete(1, 1)
+    };
+    let output = |digest| Made::MapOutput { name: OutputName { split_key: 0, digest }, bytes: 1 };
+    read.add(0, 7);
+    assert!(!log(TaskId::map(0), output(7)));
+    assert!(log(TaskId::reduce(0), Made::Reduced { read, bytes: 1, heavy_keys: Vec::new() }));
+    assert!(!log(TaskId::map(0), output(8)));
+}
+
+#[test]
+fn two_jobs_may_end_between_two_looks_at_the_table() {
+    let bench = Bench::new();
+    let jobs = ["/one", "/two"].map(|output| bench.submit(output, |_| {}).unwrap());
+    let (mut coordinator, mut ordered) = lead_one_worker(&bench);
+    for job in jobs {
+        bench.apply(JobCommand::End { job, ending: Ending::Killed { by: "me".into() }, attempts: None });
+    }
+    coordinator.follow_table(false);
+    let orders = std::iter::from_fn(|| ordered.try_recv().ok());
+    let closed: Vec<_> =
+        orders.filter_map(|order| if let Order::Close(job) = order { Some(job) } else { None }).collect();
+    assert_eq!(closed, jobs);
+}
+
+#[test]
+fn a_stage_that_added_to_a_folder_does_not_own_it() {
+    let bench = Bench::new();
+    bench.finish(bench.submit("/days", |_| {}).unwrap(), "monday");
+    let stage = |options: &mut Options, overwrite| {
+        options.stage = Some(PipelineStage { pipeline: "daily".into(), name: "add".into(), force: true });
+        (options.overwrite, options.setup.output.folders_by_key) = (overwrite, true);
+    };
+    bench.finish(bench.submit("/days", |options| stage(options, true)).unwrap(), "tuesday");
+    assert!(bench.has("/days/monday/part-0") && bench.has("/days/tuesday/part-1"));
+    let refusal = bench.submit("/days", |options| stage(options, false)).unwrap_err();
+    assert!(refusal.contains("this stage did not write"), "{refusal}");
+}
+
+#[test]
+fn a_winner_cannot_name_a_file_outside_the_output() {
+    let bench = Bench::new();
+    bench.finish(bench.submit("/days", |_| {}).unwrap(), "monday");
+    let merge = |options: &mut Options| (options.overwrite, options.setup.output.folders_by_key) = (true, true);
+    bench.finish(bench.submit("/days", merge).unwrap(), "../in");
+    assert!(bench.has("/in/a") && !bench.has("/in/part-0"));
+}
+
+#[test]
+fn an_output_that_appears_meanwhile_is_not_replaced() {
+    let bench = Bench::new();
+    let job = bench.submit("/out", |_| {}).unwrap();
+    bench
+        .with(|cluster| cluster.namespace.create_empty_file(&place(None, "/out/mine").unwrap(), IfExists::Refuse))
+        .unwrap();
+    bench.finish(job, "parts");
+    assert!(bench.has("/out/mine") && !bench.has("/out/parts"));
+    let error = JobReport::of(&bench.record(job).0, 0).error.unwrap();
+    assert!(error.contains("already exists"), "{error}");
+}
+
+#[test]
+fn the_engines_buffers_leave_room_under_a_memory_limit() {
+    let bench = Bench::new();
+    let buffers = |output, limit| {
+        let job = bench.submit(output, |options| options.memory_limit_bytes = limit).unwrap();
+        bench.peek(|table| table.get(job).unwrap().plan.memory_bytes)
+    };
+    assert_eq!(
+        [buffers("/a", None), buffers("/b", Some(200 << 20)), buffers("/c", Some(8 << 30))],
+        [256 << 20, 100 << 20, 256 << 20]
+    );
+}
+
+#[test]
+fn a_job_reads_its_files_as_they_were_planned_or_is_planned_again() {
+    for (skip_trash, expected) in [(false, &["/in/a", "/in/b", "/in/c"][..]), (true, &["/in/a", "/in/b"])] {
+        let (bench, is_first) = (Bench::new(), Cell::new(true));
+        bench.put("/in/c");
+        let remove = |_: &SubmissionCommand| _ = is_first.replace(false).then(|| bench.remove("/in/c", skip_trash));
+        let job = bench.submit_amid("/out", |_| {}, remove).unwrap();
+        assert!(bench.record(job).0.inputs.files.iter().map(|file| &file.path).eq(expected));
+        assert_eq!(bench.with(|cluster| cluster.namespace.space().scratch.files), expected.len() as u64);
+    }
+}
+
+#[test]
+fn a_plan_whose_output_or_draft_has_changed_admits_nothing() {
+    let meddlings: [fn(&Bench); 2] = [
+        |bench| _ = bench.put("/out/mine"),
+        |bench| bench.with(|cluster| cluster.begin_era(Context { era: 2, ..context(9) })),
+    ];
+    for meddle in meddlings {
+        let bench = Bench::new();
+        let at_the_end = |entry: &_| _ = matches!(entry, SubmissionCommand::Admit { .. }).then(|| meddle(&bench));
+        assert!(bench.submit_amid("/out", |_| {}, at_the_end).is_err());
+        assert_eq!(bench.with(|cluster| (cluster.jobs.all().count(), cluster.namespace.space().scratch.files)), (0, 0));
+    }
+}
+
+#[test]
+fn a_publication_is_rejected_once_the_output_or_a_winner_has_changed() {
+    let meddlings: [fn(&Bench, JobId); 2] =
+        [|bench, _| _ = bench.put("/out/mine"), |bench, job| bench.run_maps(job, "other")];
+    for meddle in meddlings {
+        let bench = Bench::new();
+        let job = bench.submit("/out", |_| {}).unwrap();
+        bench.run_maps(job, "parts");
+        let publication = bench.publication(job);
+        meddle(&bench, job);
+        assert!(matches!(bench.apply(publication), JobAnswer::Rejected));
+        assert!(!bench.has("/out/_SUCCESS"));
+    }
+}
+
+#[test]
+fn a_failed_job_can_be_replayed_from_the_trash_and_keeps_no_bytes_alive() {
+    let bench = Bench::new();
+    let chunk = bench.put("/in/a");
+    let job = bench.submit("/out", |_| {}).unwrap();
+    bench.apply(JobCommand::End { job, ending: Ending::failure("no room".into()), attempts: None });
+    let extents = || {
+        bench.with(|it| {
+            chunkmill_mapreduce_master::history::replay_inputs::extents(
+                &it.namespace,
+                it.jobs.get(job).unwrap(),
+                Pin::Input(0),
+            )
+        })
+    };
+    bench.remove("/in/a", false);
+    assert_eq!(extents().unwrap()[0].chunk, chunk);
+    let same_content = bench.put("/in/a");
+    assert_eq!(extents().unwrap()[0].chunk, same_content);
+    bench.remove("/in/a", true);
+    bench.change(Change::EmptyTrash);
+    assert_eq!(bench.with(|cluster| cluster.namespace.fate(chunk)), Fate::Dead);
+    assert!(extents().unwrap_err().to_string().contains("its input /in/a has been removed"));
+
+    bench.0.lock().unwrap().1 += Settings::default().trash_for.as_millis() as u64;
+    bench.change(Change::EmptyTrash);
+    assert_eq!(bench.record(job).0.inputs.count(), 0);
+}
+
+#[test]
+fn a_job_of_another_release_starts_over_and_takes_none_of_its_earlier_work() {
+    let bench = Bench::new();
+    let job = bench.submit("/out", |_| {}).unwrap();
+    bench.apply(JobCommand::StartOver { job, release: "0.0.1".into() });
+    let (record, spec) = bench.record(job);
+    plan_tasks(&record, &spec).unwrap().into_iter().for_each(|entry| drop(bench.apply(entry)));
+    bench.run_maps(job, "old");
+
+    let (mut coordinator, mut ordered) = lead_one_worker(&bench);
+    while coordinator.hear_log().now_or_never() == Some(true) {}
+    let first_key = std::iter::from_fn(|| ordered.try_recv().ok()).find_map(|order| match order {
+        Order::Start { duty: chunkmill_mapreduce_protocol::link::Duty::Map { split_key, .. }, .. } => Some(split_key),
+        _ => None,
+    });
+    assert_eq!(first_key.map(|key| key >> 64), Some(2));
+    bench.finish(job, "new");
+    assert!(bench.has("/out/new/part-1") && !bench.has("/out/old"));
+}

@@ -1,0 +1,236 @@
+//! One attempt on a worker: fetch what it needs, then run its process, more than once if bad input is to be skipped.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chunkmill_job::protocol::{Excerpt, Fault, Outcome, Position, Product, Selection, Stage, Task, Work};
+use chunkmill_mapreduce_protocol::link::{Blame, Brief, Duty, End, Failure, InputPiece, Notice, Step};
+use chunkmill_mapreduce_protocol::report::Skipped;
+use chunkmill_mapreduce_state::ids::AttemptId;
+use tokio::runtime::Handle;
+
+use crate::control::Control;
+use crate::folder::Scratch;
+use crate::hunt::{Hunt, Verdict};
+use crate::open_job::OpenJob;
+use crate::reserve::no_space;
+use crate::session::{Mishap, Run, Session};
+use crate::shuffle::{self, Shuffled};
+use crate::{Worker, blame, confinement, setup, success};
+
+/// When no record may be skipped, the search for the one that a script dies on serves only the error message.
+const NAMING_TIME: Duration = Duration::from_secs(5);
+/// A script that hangs costs up to one timeout for each halving, so it is searched only if its timeout is as short.
+const NAMING_TIMEOUTS: u32 = 24;
+/// Added to the number of an attempt that runs again, which thus stays apart from that of its backup.
+const RERUN_NUMBERS: u32 = 1000;
+
+pub struct Attempt {
+    pub id: AttemptId,
+    pub duty: Duty,
+    pub worker: Arc<Worker>,
+    pub job: Arc<OpenJob>,
+    pub brief: Arc<Brief>,
+    pub control: Arc<Control>,
+    pub folder: Scratch,
+}
+
+impl Attempt {
+    pub async fn run(self) -> End {
+        let prepared = self.control.unless_killed(self.prepare()).await;
+        let work = move || {
+            let end = match prepared {
+                Some(Ok(shuffled)) => self.execute(shuffled.as_ref()).unwrap_or_else(End::Failed),
+                Some(Err(failure)) => End::Failed(failure),
+                None => End::Killed,
+            };
+            let end = if matches!(end, End::Killed) { self.control.killed_end() } else { end };
+            self.name_refused_path(self.name_full_disk(end))
+        };
+        let panicked = |panic| End::Failed(Failure::machine(format!("the worker failed: {panic}")));
+        tokio::task::spawn_blocking(work).await.unwrap_or_else(panicked)
+    }
+
+    fn name_full_disk(&self, mut end: End) -> End {
+        if let End::Failed(Failure { blame: Blame::Space, message }) = &mut end {
+            *message += &format!("\n{}", self.worker.reserve.describe());
+        }
+        end
+    }
+
+    /// The hint names a setting that only a node has.
+    fn name_refused_path(&self, mut end: End) -> End {
+        if let End::Failed(Failure { blame: Blame::Task, message }) = &mut end
+            && self.worker.network.is_some()
+            && let Some(hint) = setup::confinement(self).and_then(|it| confinement::hint(&it, message))
+        {
+            *message += &format!("\n{hint}");
+        }
+        end
+    }
+
+    async fn prepare(&self) -> Result<Option<Shuffled>, Failure> {
+        // The leader sends no such task, but the node does not rely on that.
+        if !self.brief.owner_is_admin && self.worker.config.confiner.as_ref().is_some_and(|it| it.refuses_users()) {
+            return Err(Failure::machine("this node cannot confine tasks, and so runs only administrators' jobs"));
+        }
+        self.job.ship(&self.worker, &self.brief).await?;
+        if !matches!(self.duty, Duty::Reduce) {
+            return Ok(None);
+        }
+        let shuffled = shuffle::gather(self).await?;
+        let ready = Notice::Shuffled { attempt: self.id, bytes: shuffled.bytes() };
+        self.worker.notify_after(ready, || _ = self.control.step.send_replace(Step::Ready));
+        drop(self.control.step.subscribe().wait_for(|&step| step == Step::Running).await);
+        Ok(Some(shuffled))
+    }
+
+    pub fn inputs(&self) -> &[InputPiece] {
+        self.duty.inputs()
+    }
+
+    fn execute(&self, shuffled: Option<&Shuffled>) -> Result<End, Failure> {
+        let mut bad_files: Vec<(u32, Skipped)> = Vec::new();
+        loop {
+            let mut skip_pieces: Vec<_> = bad_files.iter().map(|(piece, _)| *piece).collect();
+            skip_pieces.sort_unstable();
+            let (run, over_budget) =
+                self.job.guarding_shipments(&self.brief, || self.hunt(shuffled, skip_pieces.clone()))?;
+            let mishap = match run.outcome {
+                Ok(outcome) => {
+                    let left_out = bad_files.into_iter().map(|(_, file)| file).collect();
+                    return success::conclude(self, shuffled, outcome, run.used_number, run.files, left_out);
+                }
+                Err(Mishap::Killed) => return Ok(End::Killed),
+                Err(mishap) => mishap,
+            };
+            match (self.skippable_file(&mishap, bad_files.len()), &self.duty) {
+                // Uncut, the file comes whole to one map, which leaves it out.
+                (Some(_), Duty::Scan { .. }) => {
+                    let uncut = Outcome {
+                        product: Product::Cuts(Vec::new()),
+                        counters: Default::default(),
+                        skipped: Vec::new(),
+                    };
+                    return success::conclude(self, None, uncut, false, Vec::new(), Vec::new());
+                }
+                (Some(file), _) => bad_files.push(file),
+                (None, _) => {
+                    let is_final = over_budget || self.is_last();
+                    let excerpt = (is_final && blame::is_death(&mishap))
+                        .then(|| self.excerpt(&run.position, over_budget, skip_pieces))
+                        .flatten();
+                    return Err(blame::explain(self, shuffled, mishap, &run.position, over_budget, excerpt));
+                }
+            }
+        }
+    }
+
+    fn is_last(&self) -> bool {
+        self.control.number + 1 >= self.brief.spec.options.effective_max_attempts()
+    }
+
+    /// A script's reducer is searched only to name its key.
+    pub fn may_skip(&self, position: &Position) -> bool {
+        let is_scripts_reduce = matches!(self.duty, Duty::Reduce) && position.stage == Stage::Script;
+        self.brief.spec.options.skip_bad_records > 0 && !is_scripts_reduce
+    }
+
+    /// Has the job's program, which alone knows how its files are read, fetch the record on which a map died.
+    fn excerpt(&self, position: &Position, proven: bool, skip_pieces: Vec<u32>) -> Option<Excerpt> {
+        let record = match position.stage {
+            Stage::Record => position.record,
+            Stage::Script if proven => position.record.checked_sub(1)?,
+            _ => return None,
+        };
+        let selection = Selection { careful: true, trial: Some(record..record + 1), skip: Vec::new(), skip_pieces };
+        let mut task = setup::task(self, self.control.number, None, selection);
+        task.work = match task.work {
+            Work::Map(map) => Work::Excerpt { pieces: map.pieces, is_sample: false },
+            Work::Sample { pieces } => Work::Excerpt { pieces, is_sample: true },
+            _ => return None,
+        };
+        let Product::Excerpt(excerpt) = self.run_task(None, task).ok()?.outcome.ok()?.product else { return None };
+        Some(excerpt)
+    }
+
+    fn skippable_file(&self, mishap: &Mishap, skipped: usize) -> Option<(u32, Skipped)> {
+        let Mishap::Fault(fault @ (Fault::BadFile { piece, message } | Fault::BadUnsplitFile { piece, message })) =
+            mishap
+        else {
+            return None;
+        };
+        let input = &self.inputs().get(*piece as usize)?.piece;
+        let whole = (input.start, input.end) == (0, input.file_bytes)
+            || matches!(fault, Fault::BadUnsplitFile { .. })
+            || matches!(self.duty, Duty::Sample { .. });
+        let file = Skipped::new(input.path.clone(), 0, None, Some(message.clone()));
+        let allowed = (skipped as u64) < self.brief.spec.options.skip_bad_files && skipped < self.inputs().len();
+        (whole && allowed).then_some((*piece, file))
+    }
+
+    /// Runs until the real run goes through or cannot. Also returns whether it ended on a record proven bad.
+    fn hunt(&self, shuffled: Option<&Shuffled>, skip_pieces: Vec<u32>) -> Result<(Run, bool), Failure> {
+        let options = &self.brief.spec.options;
+        let started = Instant::now();
+        let careful = options.skip_bad_records > 0 || self.control.number > 0 || options.effective_max_attempts() == 1;
+        let selection = Selection { careful, skip_pieces: skip_pieces.clone(), ..Selection::default() };
+        let mut run = self.run_once(self.control.number, shuffled, selection)?;
+
+        let skipping = self.may_skip(&run.position);
+        let naming_time = match &run.outcome {
+            Err(Mishap::Fault(_) | Mishap::Memory(Some(_), _)) => Some(NAMING_TIME.max(started.elapsed() * 4)),
+            Err(Mishap::Silent(limit)) if *limit <= NAMING_TIME => Some(*limit * NAMING_TIMEOUTS),
+            _ => None,
+        };
+        let naming = self.is_last() && run.position.stage == Stage::Script && naming_time.is_some();
+        let searchable = matches!(self.duty, Duty::Map { .. } | Duty::Sample { .. })
+            || matches!(run.position.stage, Stage::Record | Stage::Script);
+        if !(searchable && (skipping || naming)) {
+            return Ok((run, false));
+        }
+        let deadline = naming_time.filter(|_| !skipping).map(|time| Instant::now() + time);
+        // Code that fails only at its first try must not lose a record by being told that it is still there.
+        let number = self.control.number + if skipping { RERUN_NUMBERS } else { 0 };
+        let (mut hunt, mut first_death) = (Hunt::new(if skipping { options.skip_bad_records } else { 0 }), None);
+        loop {
+            let verdict = match &run.outcome {
+                Ok(_) => hunt.survived(),
+                Err(mishap) if blame::is_death(mishap) => hunt.died(&run.position),
+                Err(_) => return Ok((run, false)),
+            };
+            let selection = Selection { skip_pieces: skip_pieces.clone(), ..hunt.selection() };
+            // A search that only names a record never becomes a second chance.
+            let spent = deadline.is_some_and(|deadline| Instant::now() > deadline || selection.trial.is_none());
+            match verdict {
+                Verdict::Done | Verdict::OverBudget => return Ok((run, verdict == Verdict::OverBudget)),
+                Verdict::Again if !spent => {}
+                Verdict::Again | Verdict::Blameless => return Ok((first_death.unwrap_or(run), false)),
+            }
+            let previous = std::mem::replace(&mut run, self.run_once(number, shuffled, selection)?);
+            first_death.get_or_insert(previous);
+        }
+    }
+
+    fn run_once(&self, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> Result<Run, Failure> {
+        self.run_task(shuffled, setup::task(self, number, shuffled, selection))
+    }
+
+    fn run_task(&self, shuffled: Option<&Shuffled>, task: Task) -> Result<Run, Failure> {
+        let log = if task.selection.trial.is_some() { Arc::default() } else { self.control.log.clone() };
+        let reserve = &self.worker.reserve;
+        let launch = reserve
+            .admit(0, 0)
+            .and_then(|()| setup::prepare_folder(self, task.attempt))
+            .map_err(|error| Failure::machine(format!("cannot make the task's folder: {error}")))?;
+        let mut run = Session::new(self, shuffled).run(&launch, task, log)?;
+        // Code that dies on a full disk must not get a good record skipped.
+        if run.outcome.as_ref().is_err_and(blame::is_death) && reserve.is_exhausted() {
+            run.outcome = Err(no_space("it failed for lack of disk space").into());
+        }
+        if run.outcome.is_err() && !run.files.is_empty() {
+            Handle::current().block_on(self.worker.store.discard(&self.brief, self.id));
+        }
+        Ok(run)
+    }
+}

@@ -1,0 +1,89 @@
+//! Finds out what this machine offers to confine tasks with.
+
+use std::os::fd::AsFd;
+use std::sync::{Arc, OnceLock};
+
+use super::{Confinement, Confiner, Scope};
+use crate::process::{Console, Launch, reap};
+use crate::spawn::spawn;
+
+const TRIAL_PROGRAM: &str = "/bin/true";
+
+/// What the kernel and the machine's settings let a node use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Protection {
+    pub(super) namespaces: Namespaces,
+    /// The version of Landlock's interface, or 0 without Landlock.
+    pub(super) landlock: u32,
+    pub(super) seccomp: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Namespaces {
+    None,
+    /// As in a container that masks parts of `/proc`, where no other `/proc` may be mounted.
+    Mount,
+    /// Mount, PID and IPC.
+    All,
+}
+
+impl Protection {
+    pub const NONE: Self = Self { namespaces: Namespaces::None, landlock: 0, seccomp: false };
+
+    /// For any shortfall.
+    pub const REMEDY: &str = "use Linux 5.13 or later, with landlock in the boot option lsm=, and let the node's account \
+        make user namespaces; to run users' tasks without that, set allow-unconfined = true under [node] in daemon.toml";
+
+    /// Tries each means on a process of its own, once.
+    pub fn here() -> Self {
+        static FOUND: OnceLock<Protection> = OnceLock::new();
+        *FOUND.get_or_init(|| {
+            let works = |namespaces: &Namespaces| Self { namespaces: *namespaces, ..Self::NONE }.works();
+            let landlock = landlock_version();
+            Self {
+                namespaces: [Namespaces::All, Namespaces::Mount].into_iter().find(works).unwrap_or(Namespaces::None),
+                landlock: if (Self { landlock, ..Self::NONE }).works() { landlock } else { 0 },
+                seccomp: Self { seccomp: true, ..Self::NONE }.works(),
+            }
+        })
+    }
+
+    fn works(self) -> bool {
+        let confiner = {
+            let (policy, system_secrets, filters) = Default::default();
+            Arc::new(Confiner { policy, protection: self, system_secrets, filters })
+        };
+        let program = std::path::PathBuf::from(TRIAL_PROGRAM);
+        let confinement = Some(Confinement {
+            confiner,
+            scope: Scope::AllowList,
+            own: Vec::new(),
+            tmp: None,
+            program: program.clone(),
+        });
+        let launch = Launch { program, folder: "/".into(), env: Vec::new(), console: Console::Captured, confinement };
+        let tried = std::io::pipe().and_then(|(socket, output)| spawn(&launch, socket.as_fd(), output.as_fd()));
+        let tried = tried.inspect_err(|error| tracing::info!(%error, "a means of confining tasks does not work here"));
+        tried.is_ok_and(|spawned| reap(spawned.pid).status.success())
+    }
+
+    /// Why this machine cannot confine tasks, if it cannot.
+    pub fn shortfall(self) -> Option<String> {
+        let lacks = [
+            (self.landlock == 0, "Landlock"),
+            (self.namespaces == Namespaces::None, "mount namespaces"),
+            (self.namespaces < Namespaces::All, "PID namespaces"),
+            (!self.seccomp, "seccomp filters"),
+        ];
+        let lacks = Vec::from_iter(lacks.into_iter().filter_map(|(lacks, what)| lacks.then_some(what)));
+        (!lacks.is_empty()).then(|| format!("tasks are not confined, for lack of {}", lacks.join(" and ")))
+    }
+}
+
+/// The library keeps the number to itself.
+fn landlock_version() -> u32 {
+    const ASK_FOR_VERSION: u32 = 1;
+    // SAFETY: with this flag the call reads no memory and makes nothing.
+    let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_FOR_VERSION) };
+    version.try_into().unwrap_or(0)
+}

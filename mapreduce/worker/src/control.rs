@@ -1,0 +1,117 @@
+//! What the worker and one of its running attempts share.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
+
+use chunkmill_job::protocol::Counters;
+use chunkmill_mapreduce_protocol::clock::now_ms;
+use chunkmill_mapreduce_protocol::link::{End, Failure, Step};
+use chunkmill_mapreduce_protocol::report::AttemptLog;
+use tokio::sync::watch;
+
+use crate::family::Family;
+use crate::process::Log;
+
+pub struct Control {
+    pub number: u32,
+    pub log: Arc<Log>,
+    pub step: watch::Sender<Step>,
+    pub family: Arc<Family>,
+    killed: watch::Sender<bool>,
+    /// Why the worker has killed it, if not on the leader's order.
+    failure: OnceLock<Failure>,
+    paused: watch::Sender<bool>,
+    reported: Mutex<(Counters, Option<String>)>,
+    started: (Instant, u64),
+}
+
+impl Control {
+    pub fn new(number: u32, step: Step) -> Self {
+        let (step, killed) = (watch::Sender::new(step), watch::Sender::new(false));
+        Self {
+            number,
+            log: Arc::default(),
+            step,
+            family: Arc::default(),
+            killed,
+            failure: OnceLock::new(),
+            paused: watch::Sender::new(false),
+            reported: Mutex::default(),
+            started: (Instant::now(), now_ms()),
+        }
+    }
+
+    pub fn kill(&self) {
+        self.killed.send_replace(true);
+    }
+
+    /// Kills the attempt, and has that count as its failure.
+    pub fn fail(&self, failure: Failure) {
+        self.failure.get_or_init(|| failure);
+        self.kill();
+    }
+
+    /// How an attempt that was killed has ended.
+    pub fn killed_end(&self) -> End {
+        self.failure.get().cloned().map_or(End::Killed, End::Failed)
+    }
+
+    /// Stops the attempt's process group, and its fetches of map output.
+    pub fn pause(&self) {
+        self.paused.send_replace(true);
+        self.family.stop_group();
+    }
+
+    pub fn resume(&self) {
+        if self.paused.send_if_modified(std::mem::take) {
+            self.family.resume();
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        *self.paused.borrow()
+    }
+
+    pub async fn unpaused(&self) {
+        self.paused.subscribe().wait_for(|paused| !paused).await.expect("this holds the sender");
+    }
+
+    pub fn is_killed(&self) -> bool {
+        *self.killed.borrow()
+    }
+
+    pub async fn unless_killed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut killed = self.killed.subscribe();
+        tokio::select! {
+            biased;
+            _ = killed.wait_for(|&killed| killed) => None,
+            outcome = work => Some(outcome),
+        }
+    }
+
+    pub fn report(&self, counters: Counters, status: Option<String>) {
+        *self.reported.lock().expect("not poisoned") = (counters, status);
+    }
+
+    pub fn reported(&self) -> (Counters, Option<String>) {
+        self.reported.lock().expect("not poisoned").clone()
+    }
+
+    pub fn summary(
+        &self,
+        task: chunkmill_mapreduce_state::ids::TaskId,
+        node: &str,
+        outcome: String,
+        text_bytes: usize,
+    ) -> AttemptLog {
+        let mut log = AttemptLog::default();
+        log.task = task.to_string();
+        log.attempt = self.number;
+        log.node = node.to_owned();
+        log.outcome = outcome;
+        log.started_ms = self.started.1;
+        log.seconds = self.started.0.elapsed().as_secs_f64();
+        log.text = self.log.tail(text_bytes);
+        log
+    }
+}

@@ -1,0 +1,235 @@
+//! A job's data in the DFS. A replica on this node is read through its descriptor; all else is streamed.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use chunkmill_dfs::{Client, Extent, FileDescription, Reader, Refusal, Removal, WriteOptions};
+use chunkmill_dfs_client::ConnectionExt;
+use chunkmill_dfs_client::ReadExt;
+use chunkmill_dfs_client::ReaderExt;
+use chunkmill_dfs_protocol::Cited;
+use chunkmill_dfs_protocol::replica::LocalReplica;
+use chunkmill_dfs_protocol::replica::LocalReplicas;
+use chunkmill_job::protocol::{CHECKSUM_BLOCK_BYTES, Reply};
+use chunkmill_mapreduce_protocol::link::{Blame, Brief, Failure, InputPiece, Pinned};
+use chunkmill_mapreduce_protocol::services::{Jobs, Request, Response};
+use chunkmill_mapreduce_state::hold::attempt_place;
+use chunkmill_mapreduce_state::ids::AttemptId;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
+
+use crate::store::{Access, Grant, Scoped, Sink, Store, Want, wide_pipe};
+
+const _: () = assert!(CHECKSUM_BLOCK_BYTES == chunkmill_dfs_protocol::transfer::BLOCK_BYTES as u64);
+
+pub struct DfsStore {
+    pub client: Client,
+    /// Absent on a machine that stores nothing.
+    pub node: Option<Arc<dyn LocalReplicas>>,
+}
+
+impl DfsStore {
+    /// The extent that holds the byte at `offset`, with the rest of the file's that are at hand, and where it starts.
+    async fn extents_at(&self, brief: &Brief, pinned: &Pinned, offset: u64) -> Result<(u64, Vec<Extent>), Failure> {
+        if let Some(found) =
+            from_offset(pinned.offset, &pinned.extents, offset).or_else(|| from_offset(0, &pinned.head, offset))
+        {
+            return Ok(found);
+        }
+        let file = self.describe(brief, pinned).await?;
+        from_offset(0, &file.extents, offset).ok_or_else(|| Failure::misbehaved("it read past the end of a file"))
+    }
+
+    async fn grant(&self, brief: &Brief, input: &InputPiece, want: Want) -> Result<Grant, Failure> {
+        let Some(node) = &self.node else {
+            let reader = self.as_owner(brief, std::slice::from_ref(input)).await?;
+            return Ok(Grant::Stream {
+                length: want.length,
+                bytes: blocks(reader.range(want.offset..want.offset + want.length), 0),
+            });
+        };
+        let (start, extents) = self.extents_at(brief, pinned(input)?, want.offset).await?;
+        let (first, skip) = (extents[0], want.offset - start);
+        let in_first = want.length.min(u64::from(first.length) - skip);
+        // Such as appended records, which are quicker to read together than one by one.
+        let is_tiny = |extent: &&Extent| u64::from(extent.length) < CHECKSUM_BLOCK_BYTES;
+        let in_tiny = extents.iter().take_while(is_tiny).map(|extent| u64::from(extent.length)).sum::<u64>();
+        let in_run = want.length.min(in_tiny.saturating_sub(skip)).max(in_first);
+        match want.access {
+            Access::Direct if in_run == in_first => {
+                // A descriptor opens the whole chunk, and the rest of one may belong to files that are not the job's.
+                let is_whole = |replica: &LocalReplica| first.offset == 0 && first.length == replica.length;
+                let replica = node.open_local(first.chunk).await.filter(is_whole);
+                if let Some(grant) =
+                    replica.and_then(|replica| range(replica, u64::from(first.offset) + skip, in_first))
+                {
+                    return Ok(grant);
+                }
+            }
+            Access::Suspect => node.suspect(first.chunk),
+            _ => {}
+        }
+        // A task may find the next extent on this node, so only a caller that wants no descriptors gets them all.
+        let at_hand = extents.iter().map(|extent| u64::from(extent.length)).sum::<u64>() - skip;
+        let length = if want.access == Access::Stream { want.length.min(at_hand) } else { in_run };
+        let reader = self.client.read_extents(&input.piece.path, extents).range(skip..skip + length);
+        Ok(Grant::Stream { length, bytes: blocks(reader, start) })
+    }
+
+    async fn grant_files(&self, brief: &Brief, inputs: &[InputPiece]) -> Result<Grant, Failure> {
+        if self.node.is_none() {
+            let reader = self.as_owner(brief, inputs).await?;
+            return Ok(Grant::Stream { length: reader.length(), bytes: blocks(reader, 0) });
+        }
+        let mut reader = self.client.read_files([]);
+        for input in inputs {
+            let pinned = pinned(input)?;
+            let name = input.piece.path.clone();
+            if pinned.extents.iter().map(|extent| u64::from(extent.length)).sum::<u64>() == input.piece.file_bytes {
+                reader.add(name, pinned.extents.iter().map(|&extent| Cited { extent, claim: None }));
+            } else {
+                let file = self.describe(brief, pinned).await?;
+                reader.add(name, file.extents.iter().map(|&extent| Cited { extent, claim: None }));
+            }
+        }
+        Ok(Grant::Stream { length: reader.length(), bytes: blocks(reader, 0) })
+    }
+
+    /// A replay reads as the job's owner, who gets tickets only for extents that the master has vouched for.
+    async fn as_owner(&self, brief: &Brief, inputs: &[InputPiece]) -> Result<Reader, Failure> {
+        let mut reader = self.client.read_files([]);
+        for input in inputs {
+            let request = self.client.call_of(Request::Extents { job: brief.job.to_string(), pin: pinned(input)?.pin });
+            match self.client.masters().call::<Jobs>(&request).await.map_err(|error| failure(error.into()))? {
+                Ok(Response::Extents(cited)) => reader.add(input.piece.path.clone(), cited),
+                Ok(_) => return Err(failure(chunkmill_dfs::Error::UnexpectedAnswer)),
+                Err(error) => return Err(Failure::new(Blame::Job, error.to_string())),
+            }
+        }
+        Ok(reader)
+    }
+
+    async fn describe(&self, brief: &Brief, pinned: &Pinned) -> Result<FileDescription, Failure> {
+        self.client.describe(pinned.pin.place(brief.hold)).await.map_err(failure)
+    }
+
+    async fn sink(&self, brief: &Brief, attempt: AttemptId, name: &str) -> Result<(OwnedFd, Sink), Failure> {
+        let target = attempt_place(brief.hold, &attempt.folder(), name)
+            .map_err(|why| Failure::new(Blame::Job, format!("cannot write {name:?}: {why}")))?;
+        let (client, options) = (self.client.clone(), WriteOptions::default().replicas(brief.spec.options.replicas));
+        let (reader, descriptor) = wide_pipe()?;
+        let (reader, trouble) = (Arc::new(File::from(reader)), Arc::new(OnceLock::new()));
+        let noted = trouble.clone();
+        let mut pump = Scoped(tokio::spawn(async move {
+            let fill = async {
+                let mut writer = client.create(target, options).await.map_err(failure)?;
+                let read = writer.write_from(reader.clone(), drop).await.map_err(failure)?;
+                Ok((writer, read.map_err(|error| Failure::machine(format!("cannot take the task's output: {error}")))?))
+            };
+            // The pipe closes only after this, so the cause is known before the task can notice.
+            fill.await.inspect_err(|failure: &Failure| drop(noted.set(failure.clone())))
+        }));
+        let close = move |length| {
+            async move {
+                let (writer, read) = (&mut pump.0).await.map_err(|panic| Failure::machine(panic.to_string()))??;
+                if read != length {
+                    return Err(Failure::misbehaved(format_args!("it wrote {read} bytes and claims {length}")));
+                }
+                writer.finish().await.map(drop).map_err(failure)
+            }
+            .boxed()
+        };
+        Ok((descriptor, Sink { close: Box::new(close), trouble }))
+    }
+}
+
+impl Store for DfsStore {
+    fn read<'a>(
+        &'a self,
+        brief: &'a Brief,
+        input: &'a InputPiece,
+        want: Want,
+    ) -> BoxFuture<'a, Result<Grant, Failure>> {
+        self.grant(brief, input, want).boxed()
+    }
+
+    fn read_files<'a>(&'a self, brief: &'a Brief, inputs: &'a [InputPiece]) -> BoxFuture<'a, Result<Grant, Failure>> {
+        self.grant_files(brief, inputs).boxed()
+    }
+
+    fn create<'a>(
+        &'a self,
+        brief: &'a Brief,
+        attempt: AttemptId,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<(OwnedFd, Sink), Failure>> {
+        self.sink(brief, attempt, name).boxed()
+    }
+
+    fn discard<'a>(&'a self, brief: &'a Brief, attempt: AttemptId) -> BoxFuture<'a, ()> {
+        async move {
+            if let Ok(folder) = attempt_place(brief.hold, &attempt.folder(), "") {
+                let _goes_with_the_hold = self.client.remove(folder, Removal::default().recursive(true)).await;
+            }
+        }
+        .boxed()
+    }
+}
+
+fn pinned(input: &InputPiece) -> Result<&Pinned, Failure> {
+    input.pinned.as_ref().ok_or_else(|| Failure::machine("the task's input is not in the DFS"))
+}
+
+/// `start` is where in the file the reader's first extent lies.
+fn blocks(reader: Reader, start: u64) -> BoxStream<'static, Result<Bytes, Failure>> {
+    let next = move |mut reader: Reader| async move {
+        let block = reader.next().await.map_err(|error| failure(shifted(error, start)))?;
+        Ok(block.map(|block| (block, reader)))
+    };
+    stream::try_unfold(reader, next).boxed()
+}
+
+/// Drops the extents that end at or before `offset`, given where the first one starts.
+fn from_offset(mut start: u64, mut extents: &[Extent], offset: u64) -> Option<(u64, Vec<Extent>)> {
+    while let Some((extent, rest)) = extents.split_first().filter(|_| start <= offset) {
+        let end = start + u64::from(extent.length);
+        if offset < end {
+            return Some((start, extents.to_vec()));
+        }
+        (start, extents) = (end, rest);
+    }
+    None
+}
+
+/// Widens a run of the chunk's bytes to whole checksummed blocks. A replica that is too short gives none.
+fn range(replica: LocalReplica, offset: u64, length: u64) -> Option<Grant> {
+    let (first, last) = (offset / CHECKSUM_BLOCK_BYTES, (offset + length).div_ceil(CHECKSUM_BLOCK_BYTES));
+    let (start, end) = (first * CHECKSUM_BLOCK_BYTES, (last * CHECKSUM_BLOCK_BYTES).min(replica.length.into()));
+    let checksums = replica.crcs.get(first as usize..last as usize).filter(|_| offset + length <= end)?.to_vec();
+    let reply =
+        Reply::Range { start: replica.data_offset + start, span: end - start, lead: offset - start, length, checksums };
+    Some(Grant::Range(replica.file, reply))
+}
+
+/// A reader counts from the first extent that it was given, and users from the start of the file.
+fn shifted(mut error: chunkmill_dfs::Error, by: u64) -> chunkmill_dfs::Error {
+    if let chunkmill_dfs::Error::Unreadable { start, end, .. } = &mut error {
+        (*start, *end) = (*start + by, *end + by);
+    }
+    error
+}
+
+fn failure(error: chunkmill_dfs::Error) -> Failure {
+    use chunkmill_dfs::Error::{Network, NoSpace, Refused, Unreadable, Unwritable};
+    let blame = match error {
+        // The master looked at every node, and its message tells of the trash.
+        Refused(Refusal::DisksFull { .. }) => Blame::Job,
+        Network(_) | Unreadable { .. } | Unwritable { .. } | NoSpace { .. } => Blame::Storage,
+        Refused(Refusal::TooFewNodes { .. } | Refusal::AwaitingReports | Refusal::CopiesLost(_)) => Blame::Storage,
+        _ => Blame::Task,
+    };
+    Failure::new(blame, error.to_string())
+}

@@ -1,0 +1,153 @@
+//! A reducer's request to one worker, whose answer goes to disk. Each segment's length and checksum are checked.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use chunkmill_common::rpc::{Endpoint, Receiver, RpcError, within};
+use chunkmill_job::protocol::Segment;
+use chunkmill_mapreduce_protocol::link::Failure;
+use chunkmill_mapreduce_protocol::services::{Fetch, Shuffle};
+use tokio::task::spawn_blocking;
+
+use crate::attempt::Attempt;
+use crate::control::Control;
+use crate::outputs::BLOCK_BYTES;
+use crate::serve::{BLOCK_WAIT, look_up};
+use crate::wants::{Batch, Held};
+
+/// The one file into which a reducer's fetched segments go. It is made when the first arrives.
+pub struct Landing {
+    path: PathBuf,
+    end: AtomicU64,
+}
+
+impl Landing {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, end: AtomicU64::new(0) }
+    }
+
+    pub fn reopen(&self) -> Result<File, Failure> {
+        self.path.parent().map_or(Ok(()), fs::create_dir_all).map_err(cannot_land)?;
+        File::options().read(true).write(true).create(true).truncate(false).open(&self.path).map_err(cannot_land)
+    }
+}
+
+fn cannot_land(error: impl std::fmt::Display) -> Failure {
+    Failure::machine(format!("cannot store shuffled data: {error}"))
+}
+
+pub struct Fetched {
+    pub batch: Batch,
+    /// In the batch's order, as far as the transfer came.
+    pub got: Vec<Option<Held>>,
+    pub reached: bool,
+}
+
+enum Hitch {
+    Link(RpcError),
+    Here(Failure),
+}
+
+/// Fails only through this node's own trouble.
+pub async fn fetch(attempt: &Attempt, landing: &Arc<Landing>, batch: Batch) -> Result<Fetched, Failure> {
+    let names = batch.maps.iter().map(|&(_, name)| name).collect();
+    let request =
+        Fetch { job: attempt.id.job, partition: attempt.id.task.number, names, ticket: attempt.brief.shuffle_ticket };
+    let (Some(address), Some((endpoint, _))) = (batch.holder.1, &attempt.worker.network) else {
+        let (worker, shelf) = (attempt.worker.clone(), attempt.job.shelf(&attempt.brief));
+        let segments = spawn_blocking(move || look_up(&worker, &shelf, &request)).await.map_err(cannot_land)?;
+        let held =
+            |(&(_, name), segment): (_, Option<Segment>)| Some(Held { name, bytes: segment?.bytes, copy_at: None });
+        return Ok(Fetched { got: batch.maps.iter().zip(segments).map(held).collect(), batch, reached: true });
+    };
+    let mut got = Vec::new();
+    match download(endpoint, address, &request, landing, &attempt.control, &mut got).await {
+        Ok(()) => Ok(Fetched { batch, got, reached: true }),
+        Err(Hitch::Here(failure)) => Err(failure),
+        Err(Hitch::Link(error)) => {
+            tracing::debug!(%error, %address, "a fetch broke off");
+            Ok(Fetched { batch, got, reached: false })
+        }
+    }
+}
+
+async fn download(
+    endpoint: &Endpoint,
+    address: SocketAddr,
+    request: &Fetch,
+    landing: &Arc<Landing>,
+    control: &Control,
+    got: &mut Vec<Option<Held>>,
+) -> Result<(), Hitch> {
+    let mut stream = endpoint.open::<Shuffle>(address, request).await.map_err(Hitch::Link)?;
+    let segments: Vec<Option<Segment>> = within(BLOCK_WAIT, stream.receiver.receive()).await.map_err(Hitch::Link)?;
+    let total = segments.iter().flatten().fold(0u64, |total, segment| total.saturating_add(segment.bytes));
+    let start = landing.end.fetch_add(total, Ordering::Relaxed);
+    let landing = landing.clone();
+    let file = spawn_blocking(move || landing.reopen()).await.map_err(cannot_land).flatten();
+    let file = Arc::new(file.map_err(Hitch::Here)?);
+    let mut blocks =
+        Blocks { control, receiver: stream.receiver, file, block: Vec::new(), used: 0, offset: start, left: total };
+    let mut copy_at = start;
+    for (&name, segment) in request.names.iter().zip(segments) {
+        let Some(segment) = segment else {
+            got.push(None);
+            continue;
+        };
+        let sound = blocks.checksum(segment.bytes).await? == segment.crc;
+        got.push(sound.then_some(Held { name, bytes: segment.bytes, copy_at: Some(copy_at) }));
+        copy_at += segment.bytes;
+    }
+    Ok(())
+}
+
+/// A stream of segments on its way to disk. A block is written before any of it is counted.
+struct Blocks<'a> {
+    control: &'a Control,
+    receiver: Receiver,
+    file: Arc<File>,
+    block: Vec<u8>,
+    used: usize,
+    offset: u64,
+    left: u64,
+}
+
+impl Blocks<'_> {
+    async fn checksum(&mut self, mut length: u64) -> Result<u32, Hitch> {
+        let mut hasher = crc32fast::Hasher::new();
+        while length > 0 {
+            if self.used == self.block.len() {
+                self.refill().await?;
+            }
+            let step = length.min((self.block.len() - self.used) as u64) as usize;
+            hasher.update(&self.block[self.used..][..step]);
+            self.used += step;
+            length -= step as u64;
+        }
+        Ok(hasher.finalize())
+    }
+
+    async fn refill(&mut self) -> Result<(), Hitch> {
+        let (mut block, length) = (std::mem::take(&mut self.block), self.left.min(BLOCK_BYTES as u64) as usize);
+        block.clear();
+        block.reserve(length);
+        let receive = async {
+            while block.len() < length {
+                block.extend_from_slice(&self.receiver.receive_bytes(length - block.len()).await?);
+            }
+            Ok(())
+        };
+        within(BLOCK_WAIT, receive).await.map_err(Hitch::Link)?;
+        self.control.unpaused().await;
+        let (file, offset) = (self.file.clone(), self.offset);
+        let written = spawn_blocking(move || file.write_all_at(&block, offset).map(|()| block)).await;
+        self.block = written.map_err(io::Error::other).flatten().map_err(|error| Hitch::Here(cannot_land(error)))?;
+        (self.used, self.offset, self.left) = (0, offset + length as u64, self.left - length as u64);
+        Ok(())
+    }
+}

@@ -1,0 +1,29 @@
+//! How busy a worker is and has been, for its metrics.
+
+use chunkmill_mapreduce_protocol::link::End;
+
+pub struct Load {
+    pub slots: u32,
+    pub running: usize,
+    /// Reducers that fetch, or wait for a slot.
+    pub waiting: usize,
+    pub ended: Ended,
+}
+
+/// Attempts since the process started.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Ended {
+    pub succeeded: u64,
+    pub failed: u64,
+    pub killed: u64,
+}
+
+impl Ended {
+    pub(super) fn count(&mut self, end: &End) {
+        match end {
+            End::Succeeded(_) => self.succeeded += 1,
+            End::Failed(_) => self.failed += 1,
+            End::Killed => self.killed += 1,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What a worker keeps for a job between its attempts.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use chunkmill_mapreduce_protocol::link::{Brief, Failure};
+use chunkmill_mapreduce_protocol::places::OutputPlace;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use tokio::sync::watch;
+
+use crate::folder::Scratch;
+use crate::outputs::Shelf;
+use crate::shipment_check::ShippedVersions;
+use crate::{Worker, shipments};
+
+pub struct OpenJob {
+    /// Shipments and attempts' folders.
+    pub work: Scratch,
+    /// Map outputs that end with the job.
+    outputs: Scratch,
+    kept: PathBuf,
+    pub places: watch::Sender<Places>,
+    /// It goes on when the attempt that began it is killed, so that no two fetches ever write the same files.
+    shipping: Mutex<Option<Shipping>>,
+    /// As they were before any task ran.
+    shipped: OnceLock<ShippedVersions>,
+}
+
+type Shipping = Shared<BoxFuture<'static, Result<(), Failure>>>;
+
+/// All that the leader has said of where map outputs lie, in order.
+#[derive(Default)]
+pub struct Places {
+    /// Rises when the list starts over, on a new link.
+    pub round: u64,
+    pub list: Vec<OutputPlace>,
+}
+
+impl OpenJob {
+    pub fn new(work: PathBuf, outputs: PathBuf, kept: &Path) -> Self {
+        let (work, outputs) = (Scratch::new(work), Scratch::new(outputs));
+        Self {
+            work,
+            outputs,
+            kept: kept.to_owned(),
+            places: watch::Sender::default(),
+            shipping: Mutex::default(),
+            shipped: OnceLock::new(),
+        }
+    }
+
+    pub fn shelf(&self, brief: &Brief) -> Shelf {
+        Shelf::of(brief, &self.outputs, &self.kept)
+    }
+
+    pub fn shipped_folder(&self) -> PathBuf {
+        self.work.join("shipped")
+    }
+
+    /// Blocks. Fails if the shipped files are not as they arrived once `run` has ended, since it may have read them so.
+    pub fn guarding_shipments<T>(&self, brief: &Brief, run: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+        let (folder, shipments) = (self.shipped_folder(), &brief.spec.shipments);
+        let before = self.shipped.get_or_init(|| ShippedVersions::take(&folder, shipments));
+        let outcome = run()?;
+        before.check(&folder, shipments).map(|()| outcome)
+    }
+
+    /// Waits until the job's shipments are here. A fetch that failed is tried again by the next attempt.
+    pub async fn ship(self: &Arc<Self>, worker: &Arc<Worker>, brief: &Arc<Brief>) -> Result<(), Failure> {
+        if brief.shipped.is_empty() {
+            return Ok(());
+        }
+        let shipping = {
+            let mut shipping = self.shipping.lock().expect("not poisoned");
+            shipping.take_if(|fetch| matches!(fetch.peek(), Some(Err(_))));
+            let start = || {
+                let (job, worker, brief) = (self.clone(), worker.clone(), brief.clone());
+                let fetch =
+                    tokio::spawn(async move { shipments::fetch_all(&worker, &brief, &job.shipped_folder()).await });
+                fetch
+                    .map(|outcome| outcome.unwrap_or_else(|panic| Err(Failure::machine(panic.to_string()))))
+                    .boxed()
+                    .shared()
+            };
+            shipping.get_or_insert_with(start).clone()
+        };
+        shipping.await
+    }
+}

@@ -1,0 +1,78 @@
+//! Measures what tasks and jobs take on a node's disk.
+
+use std::collections::HashSet;
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Weak;
+use std::time::{Duration, Instant};
+
+use rustix::process::Pid;
+
+use crate::Worker;
+
+/// Every task has a few, and one that has written nothing holds nothing.
+const UNCOUNTED_FOLDERS: u64 = 8;
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+/// Measuring for reports takes at most one part in so many of the time.
+const REPORT_SHARE: u32 = 100;
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub bytes: u64,
+    pub files: u64,
+}
+
+impl Usage {
+    /// What is in its folder, and what its processes are writing on that device: a temporary file often has no name.
+    pub fn of_task(folder: &Path, processes: &[Pid], device: u64) -> Self {
+        let descriptors = processes.iter().flat_map(|pid| fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())));
+        let links = descriptors.flatten().flatten();
+        let written = links.filter(|link| link.metadata().is_ok_and(|link| !link.permissions().readonly()));
+        let open = written.flat_map(|link| fs::metadata(link.path()));
+        Self::sum(entries(folder).chain(open.filter(|file| file.is_file() && file.dev() == device)))
+    }
+
+    fn sum(entries: impl Iterator<Item = Metadata>) -> Self {
+        let (mut usage, mut seen) = (Self::default(), HashSet::new());
+        let mut folders = 0..;
+        let counts = |entry: &Metadata| !entry.is_dir() || folders.next() >= Some(UNCOUNTED_FOLDERS);
+        for file in entries.filter(counts).filter(|entry| seen.insert(entry.ino())) {
+            usage.bytes += file.blocks() * 512;
+            usage.files += 1;
+        }
+        usage
+    }
+}
+
+/// What these processes, and those that they have waited for, have written to disks and not removed unwritten.
+pub fn written_bytes(processes: &[Pid]) -> u64 {
+    let counts =
+        Vec::from_iter(processes.iter().flat_map(|pid| fs::read_to_string(format!("/proc/{}/io", pid.as_raw_pid()))));
+    let sum = |label: &str| -> u64 {
+        let lines = counts.iter().flat_map(|counts| counts.lines());
+        lines.filter_map(|line| line.strip_prefix(label)?.parse::<u64>().ok()).sum()
+    };
+    sum("write_bytes: ").saturating_sub(sum("cancelled_write_bytes: "))
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = Metadata> {
+    walkdir::WalkDir::new(folder).into_iter().flatten().flat_map(|entry| entry.metadata())
+}
+
+/// Tells how many bytes jobs and kept outputs take, for as long as the worker is there. An idle worker's figures are
+/// left alone once they have settled.
+pub fn report(worker: &Weak<Worker>, folder: &Path, tell: impl Fn(u64, u64)) {
+    let bytes_in = |name: &str| Usage::sum(entries(&folder.join(name))).bytes;
+    let (mut figures, mut settled_after) = (None, None);
+    while let Some((ended, has_jobs)) = worker.upgrade().map(|worker| worker.activity()) {
+        let started = Instant::now();
+        if has_jobs || settled_after != Some(ended) {
+            let (job_bytes, kept_bytes) = (bytes_in("work") + bytes_in("outputs"), bytes_in("kept"));
+            tell(job_bytes, kept_bytes);
+            let is_steady = figures.replace((job_bytes, kept_bytes)) == Some((0, kept_bytes));
+            settled_after = Some(ended).filter(|_| is_steady && !has_jobs);
+        }
+        std::thread::sleep(REPORT_EVERY.max(started.elapsed() * REPORT_SHARE));
+    }
+}

@@ -1,0 +1,130 @@
+//! What a task process starts with: its folder, its environment and its assignment.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use chunkmill_job::protocol::{MapWork, Selection, Task, Work};
+use chunkmill_mapreduce_protocol::link::Duty;
+use chunkmill_mapreduce_protocol::spec::Packing;
+
+use crate::attempt::Attempt;
+use crate::confinement::{Confinement, Scope};
+use crate::folder::remove_tree;
+use crate::process::Launch;
+use crate::shipments;
+use crate::shuffle::Shuffled;
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// Made anew for each run, so that a run sees nothing of the one before.
+fn run_folder(attempt: &Attempt) -> PathBuf {
+    attempt.folder.join("run")
+}
+
+fn map_output_path(attempt: &Attempt) -> PathBuf {
+    run_folder(attempt).join("output")
+}
+
+/// Moves a map's output out of the task's reach.
+pub fn take_map_output(attempt: &Attempt) -> io::Result<PathBuf> {
+    let taken = attempt.folder.join("output");
+    take_plain_file(&map_output_path(attempt), &taken).map(|()| taken)
+}
+
+/// A link would have us write to and serve a file that the task may not touch. A file that is missing counts as empty.
+fn take_plain_file(from: &Path, to: &Path) -> io::Result<()> {
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Ok(()) if !to.symlink_metadata()?.is_file() => Err(io::Error::other("it is not a plain file")),
+        moved => moved,
+    }
+}
+
+/// `number` is the attempt's as the task is told it.
+pub fn prepare_folder(attempt: &Attempt, number: u32) -> io::Result<Launch> {
+    let run = run_folder(attempt);
+    remove_tree(&run)?;
+    let [folder, home, scratch] = ["task", "home", "scratch"].map(|name| run.join(name));
+    [&folder, &home, &scratch].into_iter().try_for_each(fs::create_dir_all)?;
+    let mut program = attempt.worker.config.built_ins.clone();
+    for shipment in &attempt.brief.spec.shipments {
+        let path = shipments::path_of(&attempt.job.shipped_folder(), shipment);
+        match shipment.packing {
+            Packing::Program => program = path,
+            _ => std::os::unix::fs::symlink(path, folder.join(&shipment.name))?,
+        }
+    }
+    let options = &attempt.brief.spec.options;
+    let mut env: Vec<(OsString, OsString)> = vec![
+        ("PATH".into(), std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())),
+        ("HOME".into(), home.clone().into()),
+        ("TMPDIR".into(), home.into()),
+        ("CHUNKMILL_NODE".into(), attempt.worker.config.name.clone().into()),
+        ("CHUNKMILL_ATTEMPT".into(), number.to_string().into()),
+    ];
+    // Each parameter is there in capitals and as typed. One that is typed in capitals wins that name.
+    for spell in [str::to_ascii_uppercase, str::to_owned] {
+        for (key, value) in &options.setup.params {
+            let key = spell(key).replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+            env.push((format!("CHUNKMILL_PARAM_{key}").into(), value.into()));
+        }
+    }
+    env.extend(options.env.iter().map(|(key, value)| (key.into(), value.into())));
+    let watched = attempt.worker.config.watched.clone().filter(|(task, _)| *task == attempt.id.task);
+    let confinement = confinement(attempt);
+    confinement.iter().flat_map(|confinement| &confinement.tmp).try_for_each(fs::create_dir)?;
+    Ok(Launch { program, folder, env, console: watched.map(|(_, console)| console).unwrap_or_default(), confinement })
+}
+
+pub fn confinement(attempt: &Attempt) -> Option<Confinement> {
+    let (confiner, run) = (attempt.worker.config.confiner.clone()?, run_folder(attempt));
+    let scope = confiner.scope(attempt.brief.owner_is_admin);
+    let tmp = (scope == Scope::AllowList).then(|| run.join("tmp"));
+    let shipped = (!attempt.brief.shipped.is_empty()).then(|| attempt.job.shipped_folder());
+    let own = [run].into_iter().chain(shipped).collect();
+    Some(Confinement { confiner, scope, own, tmp, program: attempt.worker.config.built_ins.clone() })
+}
+
+pub fn task(attempt: &Attempt, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> Task {
+    let brief = &attempt.brief;
+    let pieces = attempt.inputs().iter().map(|input| input.piece.clone()).collect();
+    let work = match &attempt.duty {
+        Duty::Scan { input, split_bytes } => Work::Scan { piece: input.piece.clone(), split_bytes: *split_bytes },
+        Duty::Sample { .. } => Work::Sample { pieces },
+        Duty::Map { .. } => {
+            Work::Map(MapWork { pieces, boundaries: brief.boundaries.clone(), output: map_output_path(attempt) })
+        }
+        Duty::Reduce => Work::Reduce(shuffled.map(Shuffled::work).unwrap_or_default()),
+    };
+    Task {
+        setup: brief.spec.options.setup.clone(),
+        job_id: brief.job.to_string(),
+        output_path: brief.spec.options.output.clone(),
+        local: brief.hold.is_none(),
+        number: attempt.id.task.number,
+        attempt: number,
+        maps: brief.maps,
+        reducers: brief.reducers,
+        memory_bytes: brief.memory_bytes,
+        compress_shuffle: brief.compress_shuffle,
+        scratch: run_folder(attempt).join("scratch"),
+        selection,
+        work,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_is_not_taken_for_an_output() {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, link, taken] = ["file", "link", "taken"].map(|name| folder.path().join(name));
+        fs::write(&file, "").unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        assert!(take_plain_file(&link, &taken).is_err());
+        assert!(take_plain_file(&file, &taken).is_ok());
+    }
+}

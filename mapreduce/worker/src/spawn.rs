@@ -1,0 +1,278 @@
+//! Starts a task's process, confined before its first instruction.
+//!
+//! The standard library runs code in a child only after a `fork`, whose cost grows with the node's memory. So this does
+//! what `posix_spawn` does: the child borrows our memory while the calling thread waits, until it runs its program.
+//! Confining a thread of ours and starting the child from that would not do, since the task could then trace the thread.
+//!
+//! The first process of a PID namespace ignores most signals, so it cannot be the task. A short-lived child makes the
+//! namespace and starts two processes in it, both as children of ours: an [`Init`], and then the task. So the task is
+//! waited for, measured and signalled in the same way with a namespace as without.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::ptr;
+
+use chunkmill_job::protocol::TASK_FLAG;
+use rustix::io::FdFlags;
+use rustix::process::{Pid, Signal};
+
+use crate::confinement::{Confinement, Restraint, Supervisor};
+use crate::process::{Launch, reap};
+
+const STACK_BYTES: usize = 128 << 10;
+/// An init need only wait for its input to end: the kernel reaps for a process that ignores `SIGCHLD`.
+const INIT_PROGRAM: &CStr = c"/bin/cat";
+
+pub struct Spawned {
+    pub pid: Pid,
+    /// To be dropped once the task has been reaped, and not before.
+    pub guards: Guards,
+}
+
+/// What runs beside a confined task.
+#[derive(Default)]
+pub struct Guards {
+    _init: Option<Init>,
+    _supervisor: Option<Supervisor>,
+}
+
+/// The first process of a task's PID namespace. When it ends, the kernel kills all the others.
+struct Init {
+    pid: Pid,
+    /// It reads from this, and so ends with us even if we are killed.
+    _lifeline: PipeWriter,
+}
+
+impl Drop for Init {
+    fn drop(&mut self) {
+        let _gone_already = rustix::process::kill_process(self.pid, Signal::KILL);
+        reap(self.pid);
+    }
+}
+
+/// The process leads a new group, prints to `output`, and inherits `socket`.
+pub fn spawn(launch: &Launch, socket: BorrowedFd<'_>, output: BorrowedFd<'_>) -> io::Result<Spawned> {
+    let number = socket.as_raw_fd().to_string();
+    let arguments = [c_string(&launch.program)?, c_string(TASK_FLAG)?, c_string(number)?];
+    let env: BTreeMap<_, _> = launch.env.iter().map(|(key, value)| (key.as_os_str(), value.as_os_str())).collect();
+    let env = env.into_iter().map(|(key, value)| c_string([key, value].join(OsStr::new("="))));
+    let env = env.collect::<io::Result<Vec<_>>>()?;
+    let (folder, nothing) = (c_string(&launch.folder)?, File::open("/dev/null")?);
+    let restraint = launch.confinement.as_ref().map(Confinement::restraint).transpose()?.flatten();
+    let lifeline = restraint.as_ref().filter(|it| it.has_pid_namespace).map(|_| io::pipe()).transpose()?;
+    let (init_input, lifeline) = lifeline.unzip();
+    let plan = Plan {
+        arguments: pointers(&arguments),
+        env: pointers(&env),
+        folder: &folder,
+        streams: [nothing.as_fd(), output, output],
+        socket,
+        restraint: restraint.as_ref(),
+        init_input,
+    };
+    let Report { init, task, listener, setback } = plan.start();
+    let _init = init.zip(lifeline).map(|(pid, _lifeline)| Init { pid, _lifeline });
+    let supervised = setback.map(io::Error::from).map_or(Ok(()), Err).and_then(|()| {
+        let pid = task.ok_or_else(|| io::Error::other("the process that was starting it was killed"))?;
+        Ok((pid, restraint.zip(listener).map(|(restraint, listener)| restraint.supervise(listener, pid)).transpose()?))
+    });
+    if let (Err(_), Some(task)) = (&supervised, task) {
+        let _gone_already = rustix::process::kill_process(task, Signal::KILL);
+        reap(task);
+    }
+    supervised.map(|(pid, _supervisor)| Spawned { pid, guards: Guards { _init, _supervisor } })
+}
+
+/// What the new processes read. They run beside our other threads, so they must not allocate, lock or panic.
+struct Plan<'a> {
+    arguments: Vec<*const c_char>,
+    env: Vec<*const c_char>,
+    folder: &'a CString,
+    streams: [BorrowedFd<'a>; 3],
+    socket: BorrowedFd<'a>,
+    restraint: Option<&'a Restraint>,
+    init_input: Option<PipeReader>,
+}
+
+/// What they leave for us.
+#[derive(Default)]
+struct Report<'a> {
+    init: Option<Pid>,
+    task: Option<Pid>,
+    listener: Option<OwnedFd>,
+    setback: Option<Setback<'a>>,
+}
+
+type Stack = Box<[MaybeUninit<u128>]>;
+
+impl<'a> Plan<'a> {
+    fn start(&self) -> Report<'a> {
+        let [mut stack, mut second_stack] = [(); 2].map(|()| Box::new_uninit_slice(STACK_BYTES / size_of::<u128>()));
+        let (first_flags, task_flags) = self.restraint.map_or((0, 0), |it| (it.first_flags(), it.task_flags()));
+        let map_ids = || self.restraint.map_or(Ok(()), Restraint::map_ids);
+        let mut report = Report::default();
+        // None of our signal handlers may run in a child.
+        let usual = block_signals(&signal_set(libc::sigfillset));
+        let outcome = match &self.init_input {
+            None => vfork(&mut stack, first_flags | task_flags, &mut report.task, || {
+                map_ids()?;
+                self.become_task(&mut report.listener)
+            }),
+            Some(init_input) => {
+                let mut starter = None;
+                let outcome = vfork(&mut stack, first_flags, &mut starter, || {
+                    map_ids()?;
+                    // SAFETY: the call takes flags, and affects only the children that this process will have.
+                    check(unsafe { libc::unshare(libc::CLONE_NEWPID) }).doing(c"a PID namespace")?;
+                    let init = || self.become_init(init_input).doing(INIT_PROGRAM);
+                    vfork(&mut second_stack, libc::CLONE_PARENT, &mut report.init, init)?;
+                    let task = || self.become_task(&mut report.listener);
+                    vfork(&mut second_stack, libc::CLONE_PARENT | task_flags, &mut report.task, task)
+                });
+                starter.map(reap);
+                outcome
+            }
+        };
+        block_signals(&usual);
+        Report { setback: outcome.err(), ..report }
+    }
+
+    /// Its signals stay blocked.
+    fn become_init(&self, input: &PipeReader) -> io::Result<()> {
+        set_streams([input.as_fd(), self.streams[0], self.streams[0]])?;
+        close_the_rest_on_exec()?;
+        let (arguments, env) = ([INIT_PROGRAM.as_ptr(), ptr::null()], [ptr::null()]);
+        // SAFETY: the child has its own table of handlers. Both lists end in null, and the one string is static.
+        unsafe {
+            libc::signal(libc::SIGCHLD, libc::SIG_IGN);
+            check(libc::execve(arguments[0], arguments.as_ptr(), env.as_ptr()))
+        }
+    }
+
+    fn become_task(&self, listener: &mut Option<OwnedFd>) -> Result<(), Setback<'a>> {
+        if let Some(restraint) = self.restraint {
+            *listener = restraint.impose()?;
+            close_the_rest_on_exec().doing(c"descriptors")?;
+        }
+        self.run_program().map_err(|error| Setback { confining: None, error })
+    }
+
+    fn run_program(&self) -> io::Result<()> {
+        rustix::process::setpgid(None, None)?;
+        rustix::process::chdir(self.folder.as_c_str())?;
+        set_streams(self.streams)?;
+        rustix::io::fcntl_setfd(self.socket, FdFlags::empty())?;
+        for signal in 1..=libc::SIGRTMAX() {
+            // SAFETY: the child has its own table of handlers. A signal that cannot be changed is left as it is.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        block_signals(&signal_set(libc::sigemptyset));
+        // SAFETY: both lists end in null, and point to terminated strings that the waiting parent holds.
+        check(unsafe { libc::execve(self.arguments[0], self.arguments.as_ptr(), self.env.as_ptr()) })
+    }
+}
+
+/// Runs `body` in a new process that borrows our memory, until that runs a program or ends. `pid` is set if there was one.
+fn vfork<'a, Body: FnMut() -> Result<(), Setback<'a>>>(
+    stack: &mut Stack,
+    flags: c_int,
+    pid: &mut Option<Pid>,
+    body: Body,
+) -> Result<(), Setback<'a>> {
+    extern "C" fn enter<'a, Body: FnMut() -> Result<(), Setback<'a>>>(call: *mut c_void) -> c_int {
+        // SAFETY: `vfork` passes a value of this type, and does not touch it while we run.
+        let (body, outcome) = unsafe { &mut *call.cast::<(Body, Result<(), Setback<'a>>)>() };
+        *outcome = body();
+        1
+    }
+    let mut call: (Body, Result<(), Setback<'a>>) = (body, Ok(()));
+    let all_flags = flags | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the stack is aligned and ours alone. This thread sleeps until the child has run its program or ended, so
+    // `call`, the stack and this thread's `errno` outlive the child's use of them, and have no other user.
+    let made =
+        unsafe { libc::clone(enter::<Body>, stack.as_mut_ptr_range().end.cast(), all_flags, (&raw mut call).cast()) };
+    let has_namespaces = flags & (libc::CLONE_NEWUSER | libc::CLONE_NEWNS) != 0;
+    check(made).map_err(|error| Setback { confining: has_namespaces.then_some(c"namespaces"), error })?;
+    *pid = Pid::from_raw(made);
+    call.1
+}
+
+/// Why a new process did not get as far as its program.
+pub struct Setback<'a> {
+    /// The part of its confinement that it was working on.
+    confining: Option<&'a CStr>,
+    error: io::Error,
+}
+
+impl From<Setback<'_>> for io::Error {
+    fn from(Setback { confining, error }: Setback<'_>) -> Self {
+        let Some(part) = confining.map(CStr::to_string_lossy) else { return error };
+        io::Error::other(match error.raw_os_error() {
+            // This would be taken for a full disk.
+            Some(libc::ENOSPC) if part.contains("namespace") => {
+                format!("cannot set up {part} for it: the limit is reached; see \"sysctl user\"")
+            }
+            _ => format!("cannot set up {part} for it: {error}"),
+        })
+    }
+}
+
+/// Says which part of a task's confinement an error is about.
+pub trait Doing<T> {
+    fn doing(self, part: &CStr) -> Result<T, Setback<'_>>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, part: &CStr) -> Result<T, Setback<'_>> {
+        self.map_err(|error| Setback { confining: Some(part), error: error.into() })
+    }
+}
+
+fn set_streams(streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {
+    // SAFETY: the child has its own table of descriptors by now, in which nothing uses the standard ones.
+    streams.iter().zip(0..).try_for_each(|(stream, number)| check(unsafe { libc::dup2(stream.as_raw_fd(), number) }))
+}
+
+/// Whoever started the node may have left it descriptors that a program would inherit. A child that shares our table of
+/// descriptors gets its own first.
+fn close_the_rest_on_exec() -> io::Result<()> {
+    let flags = libc::CLOSE_RANGE_UNSHARE | libc::CLOSE_RANGE_CLOEXEC;
+    // SAFETY: the call takes numbers, and closes nothing before the program runs.
+    check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, flags) })
+}
+
+fn signal_set(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> c_int) -> libc::sigset_t {
+    let mut set = MaybeUninit::zeroed();
+    // SAFETY: all zeroes is a valid set, and `fill` writes only within it.
+    unsafe {
+        fill(set.as_mut_ptr());
+        set.assume_init()
+    }
+}
+
+/// Returns those that this thread had blocked.
+fn block_signals(set: &libc::sigset_t) -> libc::sigset_t {
+    let mut before = *set;
+    // SAFETY: both pointers are to live sets.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, set, &raw mut before) };
+    before
+}
+
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+}
+
+pub fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
+    CString::new(text.as_ref().as_bytes())
+        .map_err(|_| io::Error::new(io::ErrorKind::InvalidInput, "a path or an environment variable holds a NUL byte"))
+}
+
+/// The outcome of a C function that returns -1 and sets `errno`.
+pub fn check(returned: impl Into<i64>) -> io::Result<()> {
+    if returned.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}

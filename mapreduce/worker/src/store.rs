@@ -1,0 +1,83 @@
+//! How a worker reaches a job's data: in the DFS, or in local folders.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+
+use bytes::Bytes;
+use chunkmill_job::protocol::Reply;
+use chunkmill_mapreduce_protocol::link::{Brief, Failure, InputPiece};
+use chunkmill_mapreduce_state::ids::AttemptId;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+
+/// Some bytes of a file, as a task asks for them.
+#[derive(Clone, Copy, Debug)]
+pub struct Want {
+    pub offset: u64,
+    pub length: u64,
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// By descriptor if the bytes are on this machine.
+    Direct,
+    Stream,
+    /// As a stream, because the bytes behind a descriptor were wrong.
+    Suspect,
+}
+
+/// A prefix of what was wanted.
+pub enum Grant {
+    /// The reply is a [`Reply::Range`] within the file.
+    Range(File, Reply),
+    Stream {
+        length: u64,
+        bytes: BoxStream<'static, Result<Bytes, Failure>>,
+    },
+}
+
+/// An output file that is being written. If it is dropped, the file is abandoned.
+pub struct Sink {
+    /// Given the length that the task wrote, waits until the file is stored.
+    pub close: Box<dyn FnOnce(u64) -> BoxFuture<'static, Result<(), Failure>> + Send>,
+    /// Why the descriptor stopped taking bytes, if it has.
+    pub trouble: std::sync::Arc<std::sync::OnceLock<Failure>>,
+}
+
+pub trait Store: Send + Sync + 'static {
+    fn read<'a>(&'a self, brief: &'a Brief, input: &'a InputPiece, want: Want)
+    -> BoxFuture<'a, Result<Grant, Failure>>;
+
+    /// One stream of these whole files, end to end. Only tasks that read from the DFS ask for it.
+    fn read_files<'a>(&'a self, _: &'a Brief, _: &'a [InputPiece]) -> BoxFuture<'a, Result<Grant, Failure>> {
+        Box::pin(std::future::ready(Err(Failure::misbehaved("it asked for local files as a stream"))))
+    }
+
+    /// Starts a file in the attempt's private folder.
+    fn create<'a>(
+        &'a self,
+        brief: &'a Brief,
+        attempt: AttemptId,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<(OwnedFd, Sink), Failure>>;
+
+    /// Removes the attempt's private folder. What this misses goes with the job's hold.
+    fn discard<'a>(&'a self, brief: &'a Brief, attempt: AttemptId) -> BoxFuture<'a, ()>;
+}
+
+/// A task that is dropped with its handle, so that nothing it holds outlives an attempt.
+pub struct Scoped<T>(pub tokio::task::JoinHandle<T>);
+
+impl<T> Drop for Scoped<T> {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// A pipe that is as large as the system allows, up to what helps.
+pub fn wide_pipe() -> Result<(OwnedFd, OwnedFd), Failure> {
+    let (reader, writer) = std::io::pipe().map_err(|error| Failure::machine(format!("cannot make a pipe: {error}")))?;
+    let _stays_narrow = rustix::pipe::fcntl_setpipe_size(&reader, 1 << 20);
+    Ok((reader.into(), writer.into()))
+}

@@ -1,0 +1,73 @@
+//! Turns what a task process says it made into what the leader is told.
+
+use chunkmill_job::protocol::{self, Outcome, Product};
+use chunkmill_mapreduce_protocol::cache_keys;
+use chunkmill_mapreduce_protocol::link::{Duty, End, Failure, Made, Success};
+use chunkmill_mapreduce_protocol::report::Skipped;
+use chunkmill_mapreduce_state::ids::{Kind, OutputName};
+use chunkmill_mapreduce_state::portable::Portable;
+
+use crate::attempt::Attempt;
+use crate::setup;
+use crate::shuffle::Shuffled;
+
+pub fn conclude(
+    attempt: &Attempt,
+    shuffled: Option<&Shuffled>,
+    outcome: Outcome,
+    used_number: bool,
+    mut files: Vec<String>,
+    mut skipped: Vec<Skipped>,
+) -> Result<End, Failure> {
+    let reducers = attempt.brief.reducers as usize;
+    let mut partitions = None;
+    let made = match (outcome.product, &attempt.duty, shuffled) {
+        (Product::Cuts(cuts), Duty::Scan { input, .. }, _) if are_cuts(&cuts, input.piece.file_bytes) => {
+            Made::Cuts(cuts)
+        }
+        (Product::Boundaries(boundaries), Duty::Sample { .. }, _) => Made::Boundaries(boundaries),
+        (Product::Part { .. }, Duty::Map { .. }, _) if reducers == 0 => Made::Part,
+        (Product::MapOutput { segments, digest }, &Duty::Map { split_key, .. }, _) if segments.len() == reducers => {
+            let split_key =
+                if used_number { cache_keys::bind_to_map(split_key, attempt.id.task.number) } else { split_key };
+            let (name, bytes) = (OutputName { split_key, digest }, segments.iter().map(|segment| segment.bytes).sum());
+            partitions = Some((name, segments));
+            Made::MapOutput { name, bytes }
+        }
+        (Product::Part { heavy_keys }, _, Some(shuffled)) => {
+            let heavy_keys = heavy_keys.into_iter().map(|heavy| (heavy.key, heavy.records)).collect();
+            Made::Reduced { read: shuffled.maps_hash(), bytes: shuffled.bytes(), heavy_keys }
+        }
+        _ => return Err(Failure::misbehaved("its result does not fit its task")),
+    };
+    skipped.extend(outcome.skipped.into_iter().map(|record| describe(attempt, record)));
+    if attempt.id.task.kind == Kind::Plan {
+        (files, skipped) = Default::default();
+    }
+    let success =
+        Success { attempt: attempt.id, made, counters: outcome.counters, skipped: Portable::new(skipped), files };
+    if let Some((name, segments)) = partitions {
+        let shelf = attempt.job.shelf(&attempt.brief);
+        let stored = setup::take_map_output(attempt).and_then(|file| shelf.store(&file, name, &segments, &success));
+        stored.map_err(|error| Failure::machine(format!("cannot keep the map's output: {error}")))?;
+    }
+    Ok(End::Succeeded(Box::new(success)))
+}
+
+fn are_cuts(cuts: &[u64], file_bytes: u64) -> bool {
+    cuts.is_sorted_by(|a, b| a < b) && cuts.iter().all(|cut| (1..file_bytes).contains(cut))
+}
+
+fn describe(attempt: &Attempt, record: protocol::Skipped) -> Skipped {
+    match record {
+        protocol::Skipped::Record { piece, offset } => {
+            let file = attempt.inputs().get(piece as usize).map(|input| input.piece.path.clone()).unwrap_or_default();
+            Skipped::new(file, offset, None, None)
+        }
+        protocol::Skipped::InMember { path, offset } => Skipped::new(path, offset, None, None),
+        protocol::Skipped::Key(key) => {
+            let file = format!("{}/part-{:05}", attempt.brief.spec.options.output, attempt.id.task.number);
+            Skipped::new(file, 0, Some(key), None)
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What a node does with orders, given by a master that the test plays.
+
+use std::time::Duration;
+
+use chunkmill_common::rpc::Endpoint;
+use chunkmill_dfs::{ChunkId, Settings};
+use chunkmill_dfs_protocol::{Admission, Fence, HeartbeatReply, Heartbeats, Order, Session};
+use chunkmill_dfs_state::Mark;
+use tokio::sync::watch;
+
+use crate::harness::{Cluster, eventually};
+
+#[tokio::test]
+async fn a_node_refuses_an_older_leaders_orders_even_after_a_restart() {
+    let mut cluster = Cluster::start(1, &["replicas=1"]).await;
+    let chunk: ChunkId = cluster.put("/file", 10).await[0];
+    cluster.kill_master(0).await;
+
+    let (script, heartbeats) = (watch::Sender::new((7, Vec::new())), watch::Sender::new(0));
+
+    let master = Endpoint::server(cluster.master_credentials(0), cluster.addresses[0].address).unwrap();
+    let (played, counted) = (script.clone(), heartbeats.clone());
+    master.serve_leader::<Heartbeats, _>(move |_, _, heartbeat| {
+        let (term, orders) = played.borrow().clone();
+        counted.send_modify(|count| *count += 1);
+        std::future::ready(Ok(HeartbeatReply {
+            admission: Admission::Admitted,
+            leaving: false,
+            sequence: heartbeat.sequence,
+            session: Session { leader: term, number: 0 },
+            fence: Fence { generation: 0, term },
+            mark: Mark::default(),
+            settings: Settings::default(),
+            interval: Duration::from_millis(5),
+            orders,
+            checker: None,
+        }))
+    });
+    let some_heartbeats = async || {
+        let so_far = *heartbeats.borrow();
+        eventually("the node sends heartbeats", async || *heartbeats.borrow() > so_far + 5).await;
+    };
+    some_heartbeats().await;
+
+    cluster.kill_node(0);
+    script.send_replace((6, vec![Order::Delete { chunk }]));
+    cluster.start_node(0).await;
+    some_heartbeats().await;
+    assert_eq!(cluster.holders(chunk), [0]);
+
+    script.send_replace((7, vec![Order::Delete { chunk }]));
+    eventually("the rightful leader is obeyed", async || cluster.holders(chunk).is_empty()).await;
+}
