@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use chunkmill_job::protocol::{Assignment, ChannelError, Description, Fault, Input, Outcome, Product, Request};
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::Options;
-use chunkmill_mapreduce_worker::process::{self, Console, Heard, Launch, Log, Process};
+use chunkmill_mapreduce_worker::process::{self, Console, OutputTail, ProcessEvent, TaskLaunch, TaskProcess};
 
 const ANSWER_WAIT: Duration = Duration::from_secs(15);
 const STDERR_BYTES: usize = 1000;
@@ -20,11 +20,11 @@ pub fn describe(program: &Path, options: &mut Options) -> Result<(Description, O
     let path = std::env::var_os("PATH").map(|path| ("PATH".into(), path));
     let env = path.into_iter().chain(options.env.iter().map(|(key, value)| (key.into(), value.into()))).collect();
     let (path, console) = (folder.path().to_owned(), Console::Captured);
-    let launch = Launch { program: program.to_owned(), folder: path, env, console, confinement: None };
-    let log = Arc::new(Log::default());
+    let launch = TaskLaunch { program: program.to_owned(), folder: path, env, console, confinement: None };
+    let log = Arc::new(OutputTail::default());
     let mut process =
-        Process::spawn(&launch, log.clone()).map_err(|error| refuse(process::explain_spawn(&error, program)))?;
-    let with_stderr = |why: String, process: &mut Process| {
+        TaskProcess::spawn(&launch, log.clone()).map_err(|error| refuse(process::explain_spawn(&error, program)))?;
+    let with_stderr = |why: String, process: &mut TaskProcess| {
         process.kill();
         match log.tail(STDERR_BYTES).trim() {
             "" => refuse(why),
@@ -54,12 +54,12 @@ pub fn describe(program: &Path, options: &mut Options) -> Result<(Description, O
     }
 }
 
-fn await_word(process: &mut Process) -> Result<(), ChannelError> {
+fn await_word(process: &mut TaskProcess) -> Result<(), ChannelError> {
     let started = Instant::now();
     loop {
         match process.listen(Duration::from_millis(20)) {
-            Ok(Heard::Socket) => return Ok(()),
-            Ok(Heard::Nothing) if started.elapsed() < ANSWER_WAIT => {}
+            Ok(ProcessEvent::Socket) => return Ok(()),
+            Ok(ProcessEvent::Nothing) if started.elapsed() < ANSWER_WAIT => {}
             _ => return Err(ChannelError::Closed),
         }
     }

@@ -7,8 +7,8 @@ use chunkmill_job::protocol::{Codec, Format};
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::Options;
 
-use crate::Invocation;
-use crate::packing::DFS_PREFIX;
+/// Marks a file to ship as one that is in the DFS already.
+pub(crate) const DFS_PREFIX: &str = "dfs:";
 
 /// What to run, on what, and where the result goes. Nothing is checked until it is submitted.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub struct Job {
     pub(super) program: Option<PathBuf>,
     pub(super) attachments: Vec<Attachment>,
     /// What its shell commands run, if it is a script.
-    pub(super) invocations: Vec<Invocation>,
+    pub(super) invocations: Vec<CommandInvocation>,
     /// What relative local paths start from; empty for the working folder.
     pub(super) base: PathBuf,
 }
@@ -28,6 +28,17 @@ pub(super) struct Attachment {
     pub source: PathBuf,
     pub name: Option<String>,
     pub unpack: bool,
+}
+
+/// One program that a job's commands run. Words come without their quotes, and with expansions as written.
+#[derive(Clone, Debug, Default)]
+pub struct CommandInvocation {
+    pub program: Option<String>,
+    pub arguments: Vec<String>,
+    /// Other words that may name a file to read.
+    pub other_words: Vec<String>,
+    /// Files to which its output is redirected.
+    pub written: Vec<String>,
 }
 
 impl Job {
@@ -154,25 +165,5 @@ impl Job {
             .chain(shipped.filter(|source| !source.starts_with(DFS_PREFIX)))
             .chain(self.program.as_ref().and_then(|program| program.to_str()))
             .try_for_each(|path| scheme::refuse(path).map_err(|why| Error::Usage(format!("cannot use {path}: {why}"))))
-    }
-}
-
-/// The options of a job that only the command line sets.
-#[easy_ext::ext(JobExt)]
-pub impl Job {
-    fn running(self, invocations: Vec<Invocation>) -> Self {
-        Self { invocations, ..self }
-    }
-
-    fn relative_to(self, base: impl Into<PathBuf>) -> Self {
-        Self { base: base.into(), ..self }
-    }
-
-    fn options(&self) -> &Options {
-        &self.options
-    }
-
-    fn options_mut(&mut self) -> &mut Options {
-        &mut self.options
     }
 }

@@ -7,6 +7,7 @@
 
 mod csv_table;
 mod describe;
+mod ext;
 mod handle;
 mod job;
 mod packing;
@@ -18,20 +19,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use chunkmill_dfs_client::ConnectionExt;
-use chunkmill_job::Program;
-use chunkmill_mapreduce_local::Local;
+use chunkmill_mapreduce_local::LocalRunner;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::report::JobReport;
 use chunkmill_mapreduce_protocol::services::{Jobs, Request, Response};
 
+pub use ext::{ClientExt, JobExt};
 pub use handle::JobHandle;
-pub use job::Job;
-pub use job::JobExt;
-pub use replay::ReplayExt;
-pub use replay::{Replay, Replayed};
-pub use submit::StageExt;
-pub use unshipped::Invocation;
-pub use unshipped::NamedPathsExt;
+pub use job::{CommandInvocation, Job};
+pub use replay::{ReplayExt, ReplayOptions, Replayed};
 
 /// Runs jobs. It needs a tokio runtime. Clones share it, and any number of calls may run at once.
 ///
@@ -42,7 +38,7 @@ pub struct Client(Backend);
 #[derive(Clone)]
 enum Backend {
     Cluster(chunkmill_dfs::Client),
-    Local(Arc<Local>),
+    Local(Arc<LocalRunner>),
 }
 
 impl Client {
@@ -54,7 +50,7 @@ impl Client {
     /// Runs jobs over local paths, on all cores of this machine, for as long as this process lives.
     /// Built-in jobs need the program `mapreduce` on the `PATH`.
     pub fn local() -> Self {
-        Self(Backend::Local(Arc::new(Local::new(None))))
+        Self(Backend::Local(Arc::new(LocalRunner::new(None))))
     }
 
     /// Submits a job and waits for its end. Whether it succeeded is in the report.
@@ -90,15 +86,6 @@ impl Client {
             Backend::Cluster(dfs) => dfs.masters().call::<Jobs>(&dfs.call_of(request)).await?,
             Backend::Local(local) => local.answer(request).await,
         }
-    }
-}
-
-/// A client in one of Chunkmill's own programs.
-#[easy_ext::ext(LocalExt)]
-pub impl Client {
-    /// As [`Self::local`], in an executable that itself serves the built-in jobs.
-    fn local_with(built_ins: fn() -> Program) -> Self {
-        Self(Backend::Local(Arc::new(Local::new(Some(built_ins)))))
     }
 }
 

@@ -7,11 +7,9 @@ use std::path::Path;
 use chunkmill_job::protocol::Codec;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::{Origin, Packing, Shipment};
-use chunkmill_mapreduce_worker::shipments::walk_folder;
+use chunkmill_mapreduce_worker::job_files::walk_folder;
 
-use crate::job::{Attachment, Job};
-
-pub const DFS_PREFIX: &str = "dfs:";
+use crate::job::{Attachment, DFS_PREFIX, Job};
 
 /// Where the shipments are going.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chunkmill_dfs_client::ConnectionExt;
-use chunkmill_mapreduce_local::{self as local, FolderStore};
+use chunkmill_mapreduce_local as local;
+use chunkmill_mapreduce_local::LocalStorage;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::link::{Brief, Duty, End, Failure, InputPiece, Made, Notice, Order};
 use chunkmill_mapreduce_protocol::places::OutputPlace;
@@ -13,12 +14,13 @@ use chunkmill_mapreduce_protocol::services::{Duties, Request, Response};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::{AttemptId, Kind, TaskId};
 use chunkmill_mapreduce_state::portable::Portable;
-use chunkmill_mapreduce_worker::confinement::{Confiner, Policy, Protection};
-use chunkmill_mapreduce_worker::dfs_store::DfsStore;
-use chunkmill_mapreduce_worker::folder::remove_tree;
+use chunkmill_mapreduce_worker::confinement::{ConfinementPolicy, Confiner};
 use chunkmill_mapreduce_worker::process::Console;
-use chunkmill_mapreduce_worker::store::{Grant, Sink, Store, Want};
-use chunkmill_mapreduce_worker::{Config, Worker};
+use chunkmill_mapreduce_worker::process::available_protection;
+use chunkmill_mapreduce_worker::scratch::remove_tree;
+use chunkmill_mapreduce_worker::storage::dfs::DfsStorage;
+use chunkmill_mapreduce_worker::storage::{InputBytes, JobStorage, OutputSink, ReadRequest};
+use chunkmill_mapreduce_worker::{Worker, WorkerConfig};
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 
@@ -29,7 +31,7 @@ const ATTEMPT_NUMBER: u32 = 1;
 const TO_TRUST: &str = "If you trust the job with your files and keys, add --unconfined.";
 
 #[derive(Clone, Debug, Default)]
-pub struct Replay {
+pub struct ReplayOptions {
     /// By default the one that made the job fail.
     pub task: Option<String>,
     /// A command that starts the task's program, such as a debugger.
@@ -50,18 +52,21 @@ pub struct Replayed {
 
 impl JobHandle {
     /// An administrator may replay anyone's job, whose code could otherwise take the administrator's key.
-    async fn confiner(&self, replay: &Replay, folder: &Path) -> Result<Option<Arc<Confiner>>, Error> {
+    async fn confiner(&self, replay: &ReplayOptions, folder: &Path) -> Result<Option<Arc<Confiner>>, Error> {
         let Backend::Cluster(dfs) = &self.client.0 else { return Ok(None) };
         let owner = self.report().await?.owner;
         if replay.unconfined || owner == dfs.masters().endpoint().identity().name {
             return Ok(None);
         }
         let under_command = (!replay.under.is_empty()).then(|| "tasks under a debugger are not confined".to_owned());
-        if let Some(why) = under_command.or_else(|| Protection::here().shortfall()) {
+        if let Some(why) = under_command.or_else(|| available_protection().shortfall()) {
             return Err(Error::Refused(format!("cannot replay a job of {owner} here: {why}. {TO_TRUST}")));
         }
         let hidden = replay.secrets.iter().cloned().chain([folder.to_owned()]).collect();
-        Ok(Some(Arc::new(Confiner::new(Policy { hidden, ..Policy::default() }, Protection::here()))))
+        Ok(Some(Arc::new(Confiner::new(
+            ConfinementPolicy { hidden, ..ConfinementPolicy::default() },
+            available_protection(),
+        ))))
     }
 
     /// Refuses a task whose input has gone since it started, which is no failure of the task.
@@ -82,12 +87,14 @@ impl JobHandle {
         watched: (TaskId, Console),
         confiner: Option<Arc<Confiner>>,
     ) -> Result<Arc<Worker>, Error> {
-        let writes = FolderStore::new(folder);
-        let store: Arc<dyn Store> = match &self.client.0 {
-            Backend::Cluster(dfs) => Arc::new(ReadOnly { reads: DfsStore { client: dfs.clone(), node: None }, writes }),
+        let writes = LocalStorage::new(folder);
+        let store: Arc<dyn JobStorage> = match &self.client.0 {
+            Backend::Cluster(dfs) => {
+                Arc::new(ReadOnly { reads: DfsStorage { client: dfs.clone(), node: None }, writes })
+            }
             Backend::Local(_) => Arc::new(writes),
         };
-        let config = Config {
+        let config = WorkerConfig {
             watched: Some(watched),
             confiner,
             ..local::worker_config(folder.to_owned(), folder.join("kept"))?
@@ -116,7 +123,7 @@ impl JobHandle {
                 return Err(Error::Refused(format!("the reduce needs {}, which failed here: {why}", attempt.task)));
             };
             let place = OutputPlace { map: attempt.task.number, name, holder: 0, address: None };
-            stage.worker.obey(Order::Places { job: attempt.job, places: [place][..].into() }).await;
+            stage.worker.handle_command(Order::Places { job: attempt.job, places: [place][..].into() }).await;
             running -= 1;
         }
         Ok(())
@@ -127,7 +134,7 @@ impl JobHandle {
 #[easy_ext::ext(ReplayExt)]
 pub impl JobHandle {
     /// A reduce needs the output of every map, so those run first. It ends early, and tidily, once `stop` resolves.
-    async fn replay(&self, replay: Replay, stop: impl Future<Output = ()>) -> Result<Replayed, Error> {
+    async fn replay(&self, replay: ReplayOptions, stop: impl Future<Output = ()>) -> Result<Replayed, Error> {
         let Duties { brief, mut duties } = self.duties(replay.task.as_deref().map(str::parse).transpose()?, 1).await?;
         let (task, duty) = duties.pop().ok_or_else(unexpected)?;
         if let Some(output) = replay.output.as_ref().filter(|output| output.exists()) {
@@ -153,7 +160,9 @@ pub impl JobHandle {
         };
         worker.stop_attempts().await;
         let kept = match (&ended, replay.output) {
-            (Ok((attempt, _)), Some(output)) => keep(&FolderStore::attempt_folder(&folder, &attempt.folder()), &output),
+            (Ok((attempt, _)), Some(output)) => {
+                keep(&LocalStorage::attempt_folder(&folder, &attempt.folder()), &output)
+            }
             _ => Ok(()),
         };
         let _temporary_anyway = remove_tree(&folder);
@@ -178,20 +187,20 @@ impl Stage {
         spec.options.max_attempts = Some(ATTEMPT_NUMBER + 2);
         let brief = Arc::new(Brief { spec: Portable::new(spec), keeping: None, ..brief.clone() });
         let (_, notices) = worker.attach();
-        worker.obey(Order::Open(brief.clone())).await;
+        worker.handle_command(Order::Open(brief.clone())).await;
         Self { worker, brief, notices }
     }
 
     async fn start(&self, task: TaskId, duty: Duty) {
         let attempt = AttemptId { job: self.brief.job, task, serial: 0 };
-        self.worker.obey(Order::Start { attempt, number: ATTEMPT_NUMBER, duty }).await;
+        self.worker.handle_command(Order::Start { attempt, number: ATTEMPT_NUMBER, duty }).await;
     }
 
     async fn next_end(&mut self) -> (AttemptId, End) {
         loop {
             match self.notices.recv().await.expect("the worker, which we hold, has the sender") {
                 Notice::Ended { attempt, end, .. } => return (attempt, end),
-                Notice::Shuffled { attempt, .. } => self.worker.obey(Order::Proceed(attempt)).await,
+                Notice::Shuffled { attempt, .. } => self.worker.handle_command(Order::Proceed(attempt)).await,
                 _ => {}
             }
         }
@@ -208,18 +217,22 @@ fn error_of(end: &End) -> Option<String> {
 
 fn keep(written: &Path, output: &Path) -> Result<(), Error> {
     let copy = std::fs::create_dir_all(written)
-        .and_then(|()| chunkmill_mapreduce_worker::shipments::copy_folder(written, output));
+        .and_then(|()| chunkmill_mapreduce_worker::job_files::copy_folder(written, output));
     copy.map_err(Error::local("write", output))
 }
 
 /// Reads the job's input in the DFS, and changes nothing there.
 struct ReadOnly {
-    reads: DfsStore,
-    writes: FolderStore,
+    reads: DfsStorage,
+    writes: LocalStorage,
 }
 
-impl Store for ReadOnly {
-    fn read_files<'a>(&'a self, brief: &'a Brief, inputs: &'a [InputPiece]) -> BoxFuture<'a, Result<Grant, Failure>> {
+impl JobStorage for ReadOnly {
+    fn read_files<'a>(
+        &'a self,
+        brief: &'a Brief,
+        inputs: &'a [InputPiece],
+    ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
         self.reads.read_files(brief, inputs)
     }
 
@@ -227,8 +240,8 @@ impl Store for ReadOnly {
         &'a self,
         brief: &'a Brief,
         input: &'a InputPiece,
-        want: Want,
-    ) -> BoxFuture<'a, Result<Grant, Failure>> {
+        want: ReadRequest,
+    ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
         self.reads.read(brief, input, want)
     }
 
@@ -237,7 +250,7 @@ impl Store for ReadOnly {
         brief: &'a Brief,
         attempt: AttemptId,
         name: &'a str,
-    ) -> BoxFuture<'a, Result<(OwnedFd, Sink), Failure>> {
+    ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>> {
         self.writes.create(brief, attempt, name)
     }
 

@@ -18,7 +18,7 @@ const UPLOAD_TIME: Duration = Duration::from_secs(4 * 3600);
 impl Client {
     /// Starts a job. An error means that nothing has changed.
     pub async fn submit(&self, job: Job) -> Result<JobHandle, Error> {
-        self.submit_stage(job).await?.ok_or_else(unexpected)
+        self.submit_unless_unchanged(job).await?.ok_or_else(unexpected)
     }
 
     async fn prepare(&self, mut job: Job) -> Result<(Submission, Vec<Upload>), Error> {
@@ -70,13 +70,9 @@ impl Client {
         })
         .await
     }
-}
 
-/// Submitting a job that may have nothing new to do.
-#[easy_ext::ext(StageExt)]
-pub impl Client {
     /// As [`Self::submit`], with `None` for a pipeline stage that need not run.
-    async fn submit_stage(&self, job: Job) -> Result<Option<JobHandle>, Error> {
+    pub(crate) async fn submit_unless_unchanged(&self, job: Job) -> Result<Option<JobHandle>, Error> {
         let base = job.base.clone();
         let (submission, files) = self.prepare(job).await?;
         let response = match &self.0 {
@@ -105,8 +101,8 @@ pub impl Client {
         }
     }
 
-    /// Makes all the checks of [`Self::submit_stage`], and starts nothing.
-    async fn would_run(&self, job: Job) -> Result<bool, Error> {
+    /// Makes all the checks of [`Self::submit_unless_unchanged`], and starts nothing.
+    pub(crate) async fn dry_run(&self, job: Job) -> Result<bool, Error> {
         let base = job.base.clone();
         let (submission, _) = self.prepare(job).await?;
         match &self.0 {

@@ -4,11 +4,11 @@
 
 mod backend;
 mod cache;
+mod input_versions;
 mod listing;
 mod run;
-mod store;
+mod storage;
 mod tree;
-mod versions;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
@@ -26,13 +26,13 @@ use chunkmill_mapreduce_protocol::services::{Request, Response, Submission};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::JobTable;
 use chunkmill_mapreduce_state::portable::Portable;
-use chunkmill_mapreduce_worker::Config;
+use chunkmill_mapreduce_worker::WorkerConfig;
 
 use self::backend::LocalSite;
 use self::cache::{Cache, FinishedJob};
 use self::run::Run;
 use self::tree::LocalTree;
-pub use store::FolderStore;
+pub use storage::LocalStorage;
 pub use tree::resolve as resolve_links;
 
 const NODE_NAME: &str = "local";
@@ -40,14 +40,14 @@ const NODE_NAME: &str = "local";
 const MOST_FINISHED_RUNS: usize = 100;
 
 /// Stands in for a cluster's master.
-pub struct Local {
+pub struct LocalRunner {
     /// Present if this executable serves the built-in jobs.
     built_ins: Option<fn() -> Program>,
     cache: Cache,
     runs: Mutex<Vec<Run>>,
 }
 
-impl Local {
+impl LocalRunner {
     pub fn new(built_ins: Option<fn() -> Program>) -> Self {
         Self { built_ins, cache: Cache::of_user(), runs: Mutex::default() }
     }
@@ -193,12 +193,12 @@ pub fn cores() -> u32 {
     chunkmill_mapreduce_protocol::resources::Resources::of_this_machine().cores
 }
 
-pub fn worker_config(folder: PathBuf, kept: PathBuf) -> Result<Config, Error> {
+pub fn worker_config(folder: PathBuf, kept: PathBuf) -> Result<WorkerConfig, Error> {
     let built_ins =
         std::env::current_exe().map_err(|error| Error::Local(format!("cannot find this program: {error}")))?;
     let chunkmill_mapreduce_protocol::resources::Resources { cores: slots, memory_bytes } =
         chunkmill_mapreduce_protocol::resources::Resources::of_this_machine();
-    Ok(Config {
+    Ok(WorkerConfig {
         name: NODE_NAME.to_owned(),
         slots,
         memory_bytes,

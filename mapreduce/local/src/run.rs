@@ -15,7 +15,7 @@ use chunkmill_mapreduce_state::ids::JobId;
 use chunkmill_mapreduce_state::portable::Portable;
 use chunkmill_mapreduce_state::{Ending, JobCommand};
 use chunkmill_mapreduce_worker::Worker;
-use chunkmill_mapreduce_worker::folder::remove_tree;
+use chunkmill_mapreduce_worker::scratch::remove_tree;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::backend::LocalSite;
@@ -76,7 +76,7 @@ impl Run {
             tokio::select! {
                 biased;
                 () = &mut ended => return,
-                Some(order) = ordered.recv() => self.worker.obey(order).await,
+                Some(order) = ordered.recv() => self.worker.handle_command(order).await,
                 Some(notice) = notices.recv() => drop(self.coordinator.send(Input::Notice { link: LINK, notice }).await),
             }
         }
@@ -132,7 +132,7 @@ fn claim_scratch(cache: &Cache, id: JobId) -> Result<(PathBuf, FolderLock), Erro
     let others = std::fs::read_dir(&all).map_err(no_cache)?.flatten().map(|entry| entry.path());
     others
         .filter(|other| other.is_dir() && !FolderLock::is_held(other))
-        .for_each(chunkmill_mapreduce_worker::folder::remove_in_background);
+        .for_each(chunkmill_mapreduce_worker::scratch::remove_in_background);
     let folder = all.join(id.to_string());
     FolderLock::acquire(&folder).map(|lock| (folder, lock)).map_err(no_cache)
 }

@@ -8,14 +8,14 @@ use chunkmill_dfs::{DfsPath, EntryKind, HoldId};
 use chunkmill_dfs_protocol::pattern::{self, Failure};
 use chunkmill_mapreduce_master::plan::{Found, FoundFile, Tree};
 use chunkmill_mapreduce_state::{InputFile, Inputs, OutputState, SUCCESS_FILE, Workspace};
-use chunkmill_mapreduce_worker::folder::{PLACE_PREFIX, remove_tree};
+use chunkmill_mapreduce_worker::scratch::{PLACE_PREFIX, remove_tree};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 
 use crate::cache::Cache;
+use crate::input_versions::{CHANGED, Versions};
 use crate::listing::{self, LocalFolders, Visit, cannot, text};
-use crate::store::FolderStore;
-use crate::versions::{CHANGED, Versions};
+use crate::storage::LocalStorage;
 
 const MARK_FILE: &str = ".pipeline-stage";
 
@@ -58,8 +58,8 @@ impl LocalTree {
         &self.place
     }
 
-    pub fn store(&self) -> FolderStore {
-        FolderStore::new(&self.place).holding_to(self.versions.clone())
+    pub fn store(&self) -> LocalStorage {
+        LocalStorage::new(&self.place).holding_to(self.versions.clone())
     }
 
     pub fn rewritten_input(&self) -> Option<&str> {
@@ -229,7 +229,7 @@ impl Workspace for LocalTree {
 
     fn collect(&mut self, _: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String> {
         let (from, to) =
-            (FolderStore::attempt_folder(&self.place, attempt_folder).join(name), self.collection().join(name));
+            (LocalStorage::attempt_folder(&self.place, attempt_folder).join(name), self.collection().join(name));
         to.parent()
             .map_or(Ok(()), fs::create_dir_all)
             .and_then(|()| fs::rename(from, &to))

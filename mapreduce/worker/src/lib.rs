@@ -4,31 +4,18 @@
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
 mod attempt;
-mod blame;
+mod attempt_control;
 pub mod confinement;
-mod control;
-pub mod dfs_store;
-mod family;
-mod fetch;
-pub mod folder;
-mod hunt;
+mod disk_reserve;
+pub mod job_files;
 pub mod load;
-mod memory;
+mod map_outputs;
 mod offers;
 mod open_job;
-mod outputs;
 pub mod process;
-mod reserve;
-mod serve;
-mod session;
-mod setup;
-mod shipment_check;
-pub mod shipments;
-mod shuffle;
-mod spawn;
-pub mod store;
-mod success;
-pub mod wants;
+pub mod scratch;
+pub mod shuffle;
+pub mod storage;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -45,19 +32,19 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 
 use self::attempt::Attempt;
+use self::attempt_control::Control;
 use self::confinement::Confiner;
-use self::control::Control;
-use self::folder::Scratch;
-use self::load::{Ended, Load};
+use self::disk_reserve::Reserve;
+use self::load::{Ended, WorkerLoad};
+use self::map_outputs::Shelf;
 use self::open_job::{OpenJob, Places};
-use self::outputs::Shelf;
 use self::process::{Console, LOG_BYTES};
-use self::reserve::Reserve;
-use self::store::Store;
+use self::scratch::Scratch;
+use self::storage::JobStorage;
 
 const LIVE_LOG_BYTES: usize = 1024;
 
-pub struct Config {
+pub struct WorkerConfig {
     pub name: String,
     pub slots: u32,
     pub memory_bytes: u64,
@@ -74,8 +61,8 @@ pub struct Config {
 }
 
 pub struct Worker {
-    config: Config,
-    store: Arc<dyn Store>,
+    config: WorkerConfig,
+    store: Arc<dyn JobStorage>,
     /// With the address by which others know it. Absent under `--local`.
     network: Option<(Endpoint, std::net::SocketAddr)>,
     reserve: Reserve,
@@ -108,7 +95,11 @@ impl State {
 }
 
 impl Worker {
-    pub fn new(config: Config, store: Arc<dyn Store>, network: Option<(Endpoint, std::net::SocketAddr)>) -> Arc<Self> {
+    pub fn new(
+        config: WorkerConfig,
+        store: Arc<dyn JobStorage>,
+        network: Option<(Endpoint, std::net::SocketAddr)>,
+    ) -> Arc<Self> {
         let reserve = if network.is_some() { Reserve::of_node } else { Reserve::of_local_job }(config.folder.clone());
         let (guard, state, attempt_ended) = Default::default();
         Arc::new(Self { config, store, network, reserve, guard, state, attempt_ended })
@@ -118,7 +109,7 @@ impl Worker {
     pub fn guard_reserve(self: &Arc<Self>) -> std::io::Result<()> {
         let (worker, reserve) = (Arc::downgrade(self), self.reserve.clone());
         let thread = std::thread::Builder::new().name("disk-reserve".to_owned());
-        let guard = thread.spawn(move || reserve::guard(&worker, reserve))?;
+        let guard = thread.spawn(move || disk_reserve::guard(&worker, reserve))?;
         self.guard.get_or_init(|| guard.thread().clone());
         Ok(())
     }
@@ -127,14 +118,15 @@ impl Worker {
     pub fn report_disk_usage(self: &Arc<Self>, tell: impl Fn(u64, u64) + Send + 'static) -> std::io::Result<()> {
         let (worker, folder) = (Arc::downgrade(self), self.config.folder.clone());
         let thread = std::thread::Builder::new().name("disk-usage".to_owned());
-        thread.spawn(move || reserve::usage::report(&worker, &folder, tell)).map(drop)
+        thread.spawn(move || disk_reserve::usage::report(&worker, &folder, tell)).map(drop)
     }
 
     /// Lets other workers fetch this one's map outputs.
     pub fn serve_shuffle(self: &Arc<Self>, endpoint: &Endpoint) {
         let worker = self.clone();
-        endpoint
-            .serve_streams::<Shuffle, _>(move |_, fetch, stream| serve::serve(worker.clone(), fetch, stream.sender));
+        endpoint.serve_streams::<Shuffle, _>(move |_, fetch, stream| {
+            shuffle::server::serve(worker.clone(), fetch, stream.sender)
+        });
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -152,7 +144,7 @@ impl Worker {
         (Hello { slots: self.config.slots, memory_bytes: self.config.memory_bytes, refuses_users, running }, notices)
     }
 
-    pub async fn obey(self: &Arc<Self>, order: Order) {
+    pub async fn handle_command(self: &Arc<Self>, order: Order) {
         let control = |attempt| self.state().attempts.get(&attempt).cloned();
         match order {
             Order::KeepOnly(jobs) => self.keep_only(&jobs),
@@ -231,7 +223,7 @@ impl Worker {
         let keeping = state.jobs.remove(&job)?.brief.keeping?;
         let in_use: Vec<_> = state.jobs.values().map(|entry| entry.job.shelf(&entry.brief).0).collect();
         let kept = self.config.kept.clone();
-        Some(tokio::task::spawn_blocking(move || outputs::trim_kept(&kept, keeping.budget_bytes, &in_use)))
+        Some(tokio::task::spawn_blocking(move || map_outputs::trim_kept(&kept, keeping.budget_bytes, &in_use)))
     }
 
     /// Closes a job, and waits until the kept outputs fit their budget.
@@ -248,13 +240,13 @@ impl Worker {
         let names: Vec<_> = running.iter().map(ToString::to_string).collect();
         for entry in std::fs::read_dir(self.config.folder.join("outputs")).into_iter().flatten().flatten() {
             if names.iter().all(|name| entry.file_name() != name.as_str()) {
-                folder::remove_in_background(entry.path());
+                scratch::remove_in_background(entry.path());
             }
         }
     }
 
     /// Tells the leader that this worker stops, and waits until the link has ended.
-    pub async fn take_leave(&self) {
+    pub async fn announce_shutdown(&self) {
         let link = self.state().notices.clone();
         if let Some(link) = link.filter(|link| link.send(Notice::Stopping).is_ok()) {
             link.closed().await;
@@ -272,10 +264,10 @@ impl Worker {
         }
     }
 
-    pub fn load(&self) -> Load {
+    pub fn load(&self) -> WorkerLoad {
         let state = self.state();
         let running = state.attempts.values().filter(|control| *control.step.borrow() == Step::Running).count();
-        Load { slots: self.config.slots, running, waiting: state.attempts.len() - running, ended: state.ended }
+        WorkerLoad { slots: self.config.slots, running, waiting: state.attempts.len() - running, ended: state.ended }
     }
 
     /// The attempts that have ended, and whether any job is open.

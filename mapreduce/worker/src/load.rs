@@ -2,7 +2,7 @@
 
 use chunkmill_mapreduce_protocol::link::End;
 
-pub struct Load {
+pub struct WorkerLoad {
     pub slots: u32,
     pub running: usize,
     /// Reducers that fetch, or wait for a slot.

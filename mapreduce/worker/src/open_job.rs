@@ -9,10 +9,10 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::watch;
 
-use crate::folder::Scratch;
-use crate::outputs::Shelf;
-use crate::shipment_check::ShippedVersions;
-use crate::{Worker, shipments};
+use crate::job_files::change_check::ShippedVersions;
+use crate::map_outputs::Shelf;
+use crate::scratch::Scratch;
+use crate::{Worker, job_files};
 
 pub struct OpenJob {
     /// Shipments and attempts' folders.
@@ -77,7 +77,7 @@ impl OpenJob {
             let start = || {
                 let (job, worker, brief) = (self.clone(), worker.clone(), brief.clone());
                 let fetch =
-                    tokio::spawn(async move { shipments::fetch_all(&worker, &brief, &job.shipped_folder()).await });
+                    tokio::spawn(async move { job_files::fetch_all(&worker, &brief, &job.shipped_folder()).await });
                 fetch
                     .map(|outcome| outcome.unwrap_or_else(|panic| Err(Failure::machine(panic.to_string()))))
                     .boxed()

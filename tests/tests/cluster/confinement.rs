@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use chunkmill_mapreduce_worker::confinement::Protection;
+use chunkmill_mapreduce_worker::process::available_protection;
 use chunkmill_tests::{Cluster, Run, skip, wait_until};
 
 /// Prints the name of each thing that it manages to do.
@@ -33,7 +33,7 @@ try inherited-variable 'env | grep -e CHUNKMILL_CLUSTER -e CARGO'
 
 /// One node, a file `/in`, and a user who may write everywhere.
 fn cluster_with_user() -> Option<Cluster> {
-    if let Some(shortfall) = Protection::here().shortfall() {
+    if let Some(shortfall) = available_protection().shortfall() {
         skip(&shortfall);
         return None;
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 use chunkmill_dfs_protocol::TooLong;
 use chunkmill_mapreduce_protocol::resources::Resources;
-use chunkmill_mapreduce_worker::confinement::Policy;
+use chunkmill_mapreduce_worker::confinement::ConfinementPolicy;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::secrets;
@@ -103,8 +103,8 @@ impl NodeConfig {
     }
 
     /// What the tasks of a node whose own folder this is may use.
-    pub fn task_policy(&self, folder: &Path) -> Policy {
-        Policy {
+    pub fn task_policy(&self, folder: &Path) -> ConfinementPolicy {
+        ConfinementPolicy {
             readable: self.task_read.clone().unwrap_or_default(),
             writable: self.task_write.clone().unwrap_or_default(),
             hidden: secrets::folders(folder, self.disk_folders(folder)),

@@ -5,17 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chunkmill_common::rpc::{RpcError, Stream};
+use chunkmill_common::task::Task;
 use chunkmill_common::vital;
 use chunkmill_dfs_node::Node;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_protocol::services::{Links, PROGRESS};
-use chunkmill_mapreduce_worker::confinement::{Confiner, Policy, Protection};
-use chunkmill_mapreduce_worker::dfs_store::DfsStore;
-use chunkmill_mapreduce_worker::folder::remove_tree;
-use chunkmill_mapreduce_worker::load::Load;
-use chunkmill_mapreduce_worker::store::Scoped;
-use chunkmill_mapreduce_worker::{Config, Worker};
+use chunkmill_mapreduce_worker::confinement::{ConfinementPolicy, Confiner, Protection};
+use chunkmill_mapreduce_worker::load::WorkerLoad;
+use chunkmill_mapreduce_worker::process::available_protection;
+use chunkmill_mapreduce_worker::scratch::remove_tree;
+use chunkmill_mapreduce_worker::storage::dfs::DfsStorage;
+use chunkmill_mapreduce_worker::{Worker, WorkerConfig};
 
 const RELINK_AFTER_REFUSAL: Duration = Duration::from_millis(500);
 const RELINK_AFTER: Duration = Duration::from_millis(20);
@@ -24,7 +25,7 @@ const LEAVE_WAIT: Duration = Duration::from_secs(1);
 /// A node's worker.
 pub struct Running {
     worker: Arc<Worker>,
-    link: Scoped<()>,
+    link: Task<()>,
 }
 
 /// Adds a worker to a node and joins the cluster with both. `folder` is the node's own, and is among those
@@ -34,10 +35,10 @@ pub fn start(
     folder: &Path,
     resources: Resources,
     built_ins: PathBuf,
-    policy: Policy,
+    policy: ConfinementPolicy,
 ) -> Result<Running, Error> {
     let folder = folder.canonicalize().map_err(Error::local("find", folder))?;
-    let protection = Protection::here();
+    let protection = available_protection();
     if let Some(shortfall) = protection.shortfall() {
         let outcome =
             if policy.allow_unconfined { "users' tasks run all the same" } else { "only administrators' run" };
@@ -45,7 +46,7 @@ pub fn start(
     }
     let work = folder.join("work");
     remove_tree(&work).map_err(Error::local("clear", &work))?;
-    let config = Config {
+    let config = WorkerConfig {
         name: node.address().name.clone(),
         slots: resources.cores,
         memory_bytes: resources.memory_bytes,
@@ -55,7 +56,7 @@ pub fn start(
         confiner: Some(Arc::new(Confiner::new(policy, protection))),
         watched: None,
     };
-    let store = Arc::new(DfsStore { client: node.client(), node: Some(Arc::new(node.clone())) });
+    let store = Arc::new(DfsStorage { client: node.client(), node: Some(Arc::new(node.clone())) });
     let worker = Worker::new(config, store, Some((node.endpoint().clone(), node.address().address)));
 
     watch_disk(&worker, node).map_err(Error::local("watch", &folder))?;
@@ -66,7 +67,7 @@ pub fn start(
         if progress.is_empty() { Vec::new() } else { PROGRESS.encode(&progress) }
     });
     let link = vital("the link to the scheduler", keep_linked(worker.clone(), node.clone()));
-    Ok(Running { link: Scoped(tokio::spawn(link)), worker })
+    Ok(Running { link: Task::spawn(link), worker })
 }
 
 fn watch_disk(worker: &Arc<Worker>, node: &Node) -> std::io::Result<()> {
@@ -77,7 +78,7 @@ fn watch_disk(worker: &Arc<Worker>, node: &Node) -> std::io::Result<()> {
 
 impl Running {
     /// Tells the worker's load whenever it is called.
-    pub fn gauge(&self) -> impl Fn() -> Load + Send + Sync + use<> {
+    pub fn gauge(&self) -> impl Fn() -> WorkerLoad + Send + Sync + use<> {
         let worker = self.worker.clone();
         move || worker.load()
     }
@@ -85,7 +86,7 @@ impl Running {
     /// Ends the running attempts. Finished map outputs stay, to be offered when the node is back.
     pub async fn stop(self) {
         // A leader that does not hear this takes the stop for a broken link.
-        let _unheard = tokio::time::timeout(LEAVE_WAIT, self.worker.take_leave()).await;
+        let _unheard = tokio::time::timeout(LEAVE_WAIT, self.worker.announce_shutdown()).await;
         drop(self.link);
         self.worker.stop_attempts().await;
         // Dropping the worker would remove them.
@@ -132,7 +133,7 @@ async fn carry(worker: &Arc<Worker>, stream: Stream) -> Result<(), RpcError> {
     };
     let receive = async {
         while let Some(order) = receiver.next().await? {
-            worker.obey(order).await;
+            worker.handle_command(order).await;
         }
         Ok(())
     };

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{self, CONNECT_TIMEOUT, Endpoint, Protocol, RpcError};
-use chunkmill_mapreduce_worker::confinement::Protection;
+use chunkmill_mapreduce_worker::process::available_protection;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
@@ -85,7 +85,7 @@ fn gather(endpoint: &Endpoint, folder: &Path) -> Facts {
         name: identity.name.clone(),
         certificate_left: credentials.expires().duration_since(credentials.date().earliest()).unwrap_or_default(),
         socket_buffer_bytes: rpc::socket_buffer_limit(),
-        unconfined: (identity.role == Role::Node).then(|| Protection::here().shortfall()).flatten(),
+        unconfined: (identity.role == Role::Node).then(|| available_protection().shortfall()).flatten(),
         folder: folder.display().to_string(),
         free_bytes,
         total_bytes,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use chunkmill_mapreduce::{Client, Job, JobHandle, JobReport, JobState};
-use chunkmill_mapreduce_client::LocalExt;
+use chunkmill_mapreduce_client::ClientExt;
 
 use super::{hadoop_log, summary};
 use crate::cli::{ClusterOption, Interrupts, Progress, Stdout, note, print_json};

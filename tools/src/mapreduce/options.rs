@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chunkmill_job::protocol::{CsvOptions, Input, Output};
 use chunkmill_mapreduce::{Codec, Format, Job};
-use chunkmill_mapreduce_client::Invocation;
+use chunkmill_mapreduce_client::CommandInvocation;
 use chunkmill_mapreduce_client::JobExt;
 use chunkmill_mapreduce_protocol::spec::Options;
 use chunkmill_streaming::{Script, SimpleCommand, simple_commands};
@@ -291,9 +291,9 @@ impl JobOptions {
 }
 
 impl ScriptOptions {
-    fn invocations(&self) -> Vec<Invocation> {
+    fn invocations(&self) -> Vec<CommandInvocation> {
         let commands = [&self.mapper, &self.combiner, &self.reducer].into_iter().flatten();
-        let invocation = |SimpleCommand { program, arguments, other_words, written }| Invocation {
+        let invocation = |SimpleCommand { program, arguments, other_words, written }| CommandInvocation {
             program,
             arguments,
             other_words,

@@ -76,8 +76,9 @@ impl Replay {
         let stop = async move { if debugged { interrupts.terminated().await } else { interrupts.next().await } };
         let secrets =
             cluster.choose().map(|chosen| chosen.folder).into_iter().chain(crate::cli::data_folder()).collect();
-        let replayed =
-            job.replay(chunkmill_mapreduce_client::Replay { task, under, output, unconfined, secrets }, stop).await?;
+        let replayed = job
+            .replay(chunkmill_mapreduce_client::ReplayOptions { task, under, output, unconfined, secrets }, stop)
+            .await?;
         if let Some(error) = replayed.error {
             bail!("{} failed here: {error}", replayed.task);
         }

@@ -3,7 +3,7 @@
 use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, NodeState, NodeStatus};
 use chunkmill_dfs_node::Node;
 use chunkmill_mapreduce_server::overview::Census;
-use chunkmill_mapreduce_worker::load::Load;
+use chunkmill_mapreduce_worker::load::WorkerLoad;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -58,7 +58,7 @@ fn storage(sheet: &mut Sheet, ClusterStatus { space, health, metadata_copies, ..
     sheet.gauges("metadata_copy_lag_seconds", "How far a node's copy of the metadata is behind", by("node", lags));
 }
 
-pub fn of_node(node: &Node, load: &Load) -> String {
+pub fn of_node(node: &Node, load: &WorkerLoad) -> String {
     let (mut sheet, vitals) = (Sheet::new(&node.address().name, "node"), node.vitals());
     sheet.gauge("node_has_leader", "Whether a leader has answered within dead-after", node.is_heard().into());
     sheet.gauge("node_used_bytes", "What the replicas take", vitals.used_bytes);

@@ -9,7 +9,7 @@ use axum::routing::get;
 use axum::{Extension, Router};
 use chunkmill_dfs::DiskState;
 use chunkmill_dfs_node::Node;
-use chunkmill_mapreduce_worker::load::Load;
+use chunkmill_mapreduce_worker::load::WorkerLoad;
 
 use super::listener::Peer;
 use super::{Site, access, metrics};
@@ -32,7 +32,7 @@ pub fn of_master(site: Arc<Site>, token: Option<String>) -> Router {
     router(complaint, measure, token)
 }
 
-pub fn of_node(node: Node, load: impl Fn() -> Load + Send + Sync + 'static, token: Option<String>) -> Router {
+pub fn of_node(node: Node, load: impl Fn() -> WorkerLoad + Send + Sync + 'static, token: Option<String>) -> Router {
     let (own, load) = (node.clone(), Arc::new(load));
     let complaint = move || {
         if own.vitals().equipment.disks.iter().all(|disk| disk.state == DiskState::Failed) {

@@ -16,18 +16,7 @@ use chunkmill_mapreduce_protocol::spec::Unshipped;
 
 use self::names::{Name, names};
 use self::scan::Scan;
-use crate::Job;
-
-/// One program that a job's commands run. Words come without their quotes, and with expansions as written.
-#[derive(Clone, Debug, Default)]
-pub struct Invocation {
-    pub program: Option<String>,
-    pub arguments: Vec<String>,
-    /// Other words that may name a file to read.
-    pub other_words: Vec<String>,
-    /// Files to which its output is redirected.
-    pub written: Vec<String>,
-}
+use crate::job::Job;
 
 /// Hashes the content of a local file.
 pub(super) type Stamp<'a> = &'a dyn Fn(&Path, &Metadata) -> io::Result<u128>;
@@ -41,15 +30,11 @@ pub(super) fn find(job: &Job, stamp: Option<Stamp>) -> Option<Unshipped> {
     }
 }
 
-/// What a job may use without shipping it.
-#[easy_ext::ext(NamedPathsExt)]
-pub impl Job {
-    /// The absolute paths that its commands, parameters and environment name.
-    fn named_paths(&self) -> Vec<String> {
-        let paths = names(self).into_iter().filter_map(|name| match name {
-            Name::Path(path) | Name::WithinText(path) => Some(path),
-            Name::Program(_) | Name::Shipped(_) => None,
-        });
-        paths.filter(|path| path.starts_with('/')).collect()
-    }
+/// The absolute paths that a job's commands, parameters and environment name.
+pub(crate) fn named_paths(job: &Job) -> Vec<String> {
+    let paths = names(job).into_iter().filter_map(|name| match name {
+        Name::Path(path) | Name::WithinText(path) => Some(path),
+        Name::Program(_) | Name::Shipped(_) => None,
+    });
+    paths.filter(|path| path.starts_with('/')).collect()
 }

@@ -1,6 +1,6 @@
 //! Picks out the words of a job that may name a file. It does no I/O.
 
-use super::{Invocation, Job};
+use crate::job::{CommandInvocation, Job};
 
 /// Their arguments are patterns or programs, in which a `/` is common, but for the one after `-f`.
 const PATTERN_TOOLS: [&str; 9] = ["awk", "gawk", "mawk", "sed", "grep", "egrep", "fgrep", "tr", "cut"];
@@ -75,11 +75,11 @@ pub fn names(job: &Job) -> Vec<Name> {
 /// As `LOG` is in `echo started >>$LOG`.
 fn is_only_written(job: &Job, variable: &str) -> bool {
     let mentions = |word: &String| word.contains(variable);
-    let reads = |it: &Invocation| it.program.iter().chain(&it.arguments).chain(&it.other_words).any(mentions);
+    let reads = |it: &CommandInvocation| it.program.iter().chain(&it.arguments).chain(&it.other_words).any(mentions);
     job.invocations.iter().any(|it| it.written.iter().any(mentions)) && !job.invocations.iter().any(reads)
 }
 
-fn of_invocation(Invocation { program, arguments, other_words, .. }: &Invocation, names: &mut Vec<Name>) {
+fn of_invocation(CommandInvocation { program, arguments, other_words, .. }: &CommandInvocation, names: &mut Vec<Name>) {
     let program = program.as_deref().unwrap_or(":");
     if !program.contains(['/', '$', '`']) && !SHELL_BUILT_INS.contains(&program) {
         names.push(Name::Program(program.to_owned()));

@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use chunkmill_mapreduce_protocol::cache_keys;
 use walkdir::WalkDir;
 
+use super::Stamp;
 use super::names::{Name, paths_within};
-use super::{Job, Stamp};
+use crate::job::Job;
 
 const MOST_FILES: usize = 10_000;
 const MOST_FOLDER_BYTES: u64 = 1 << 30;

@@ -3,12 +3,13 @@
 use std::fs;
 
 use super::*;
-use crate::JobExt;
+use crate::{CommandInvocation, JobExt};
 
 /// The words are cut at spaces.
 fn job(command: &str) -> Job {
     let mut words = command.split(' ').map(str::to_owned);
-    let invocation = Invocation { program: words.next(), arguments: words.collect(), ..Invocation::default() };
+    let invocation =
+        CommandInvocation { program: words.next(), arguments: words.collect(), ..CommandInvocation::default() };
     Job::built_in("script").running(vec![invocation])
 }
 

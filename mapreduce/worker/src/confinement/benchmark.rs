@@ -5,27 +5,28 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::process::{Console, Launch, reap};
-use crate::spawn::spawn;
+use crate::process::available_protection;
+use crate::process::spawn::spawn;
+use crate::process::{Console, TaskLaunch, reap};
 
 const ROUNDS: usize = 500;
 
 #[test]
 #[ignore = "a benchmark"]
 fn start_and_end_of_a_task() {
-    assert_eq!(Protection::here().shortfall(), None);
+    assert_eq!(available_protection().shortfall(), None);
     let (node, program) = (tempfile::tempdir_in("/var/tmp").unwrap(), PathBuf::from("/bin/true"));
     let run = node.path().join("work/job/attempt/run");
     fs::create_dir_all(run.join("tmp")).unwrap();
-    let policy = Policy { hidden: vec![node.path().into()], ..Policy::default() };
-    let confiner = Arc::new(Confiner::new(policy, Protection::here()));
+    let policy = ConfinementPolicy { hidden: vec![node.path().into()], ..ConfinementPolicy::default() };
+    let confiner = Arc::new(Confiner::new(policy, available_protection()));
     let (socket, output) = io::pipe().unwrap();
     let time = |scope: Option<Scope>| {
         let (own, tmp) = (vec![run.clone()], Some(run.join("tmp")));
         let confinement =
             scope.map(|scope| Confinement { confiner: confiner.clone(), scope, own, tmp, program: program.clone() });
         let (program, folder) = (program.clone(), run.clone());
-        let launch = Launch { program, folder, env: Vec::new(), console: Console::Captured, confinement };
+        let launch = TaskLaunch { program, folder, env: Vec::new(), console: Console::Captured, confinement };
         let began = Instant::now();
         let spawned = spawn(&launch, socket.as_fd(), output.as_fd()).unwrap();
         let started = began.elapsed();

@@ -6,12 +6,12 @@
 
 #[cfg(test)]
 mod benchmark;
-mod filter;
+mod denial_hint;
 mod hidden;
+mod landlock_rules;
 mod mounts;
 mod protection;
-mod refusal;
-mod ruleset;
+mod seccomp_filter;
 mod supervisor;
 #[cfg(test)]
 mod tests;
@@ -26,14 +26,14 @@ use std::sync::{Arc, OnceLock};
 use rustix::process::Pid;
 use rustix::thread::CapabilitySet;
 
-use self::filter::Filter;
+use self::landlock_rules::Rules;
 use self::mounts::Mounts;
 use self::protection::Namespaces;
-use self::ruleset::Rules;
+use self::seccomp_filter::Filter;
 use self::view::View;
-use crate::spawn::{Doing, Setback};
+use crate::process::spawn::{Doing, Setback};
+pub(super) use denial_hint::hint;
 pub use protection::Protection;
-pub(super) use refusal::hint;
 pub(super) use supervisor::Supervisor;
 
 /// What the tasks of a node that runs as root keep, so that they can use whatever is in their view.
@@ -42,7 +42,7 @@ const KEPT_CAPABILITIES: CapabilitySet =
 
 /// What a node's administrator has decided about its tasks.
 #[derive(Clone, Debug, Default)]
-pub struct Policy {
+pub struct ConfinementPolicy {
     /// What tasks may read and run, besides the system's folders.
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
@@ -57,7 +57,7 @@ pub struct Policy {
 /// How one node confines its tasks.
 #[derive(Debug)]
 pub struct Confiner {
-    policy: Policy,
+    policy: ConfinementPolicy,
     protection: Protection,
     /// The system's files that the node's account can read and other accounts cannot.
     system_secrets: Vec<PathBuf>,
@@ -66,7 +66,7 @@ pub struct Confiner {
 }
 
 impl Confiner {
-    pub fn new(policy: Policy, protection: Protection) -> Self {
+    pub fn new(policy: ConfinementPolicy, protection: Protection) -> Self {
         let system_secrets = hidden::resolve(&hidden::private_files("/etc".as_ref()));
         Self { policy, protection, system_secrets, filters: Default::default() }
     }

@@ -9,7 +9,7 @@ use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 
 use super::view::{Access, Content, FileSystem, View};
-use crate::spawn::{Doing, Setback, c_string, check};
+use crate::process::spawn::{Doing, Setback, c_string, check};
 
 /// The new root is put together on top of this folder, which every machine has and no view takes anything from.
 const STAGE: &str = "/proc/fs";

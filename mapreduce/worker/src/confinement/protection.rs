@@ -1,13 +1,9 @@
 //! Finds out what this machine offers to confine tasks with.
 
-use std::os::fd::AsFd;
-use std::sync::{Arc, OnceLock};
+use std::path::Path;
+use std::sync::Arc;
 
 use super::{Confinement, Confiner, Scope};
-use crate::process::{Console, Launch, reap};
-use crate::spawn::spawn;
-
-const TRIAL_PROGRAM: &str = "/bin/true";
 
 /// What the kernel and the machine's settings let a node use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,37 +30,20 @@ impl Protection {
     pub const REMEDY: &str = "use Linux 5.13 or later, with landlock in the boot option lsm=, and let the node's account \
         make user namespaces; to run users' tasks without that, set allow-unconfined = true under [node] in daemon.toml";
 
-    /// Tries each means on a process of its own, once.
-    pub fn here() -> Self {
-        static FOUND: OnceLock<Protection> = OnceLock::new();
-        *FOUND.get_or_init(|| {
-            let works = |namespaces: &Namespaces| Self { namespaces: *namespaces, ..Self::NONE }.works();
-            let landlock = landlock_version();
-            Self {
-                namespaces: [Namespaces::All, Namespaces::Mount].into_iter().find(works).unwrap_or(Namespaces::None),
-                landlock: if (Self { landlock, ..Self::NONE }).works() { landlock } else { 0 },
-                seccomp: Self { seccomp: true, ..Self::NONE }.works(),
-            }
-        })
-    }
-
-    fn works(self) -> bool {
-        let confiner = {
+    /// Tries each mechanism by itself. `runs` says whether `program` runs under the confinement that it is given.
+    pub(crate) fn probe(program: &Path, runs: impl Fn(Confinement) -> bool) -> Self {
+        let works = |protection| {
             let (policy, system_secrets, filters) = Default::default();
-            Arc::new(Confiner { policy, protection: self, system_secrets, filters })
+            let confiner = Arc::new(Confiner { policy, protection, system_secrets, filters });
+            runs(Confinement { confiner, scope: Scope::AllowList, own: Vec::new(), tmp: None, program: program.into() })
         };
-        let program = std::path::PathBuf::from(TRIAL_PROGRAM);
-        let confinement = Some(Confinement {
-            confiner,
-            scope: Scope::AllowList,
-            own: Vec::new(),
-            tmp: None,
-            program: program.clone(),
-        });
-        let launch = Launch { program, folder: "/".into(), env: Vec::new(), console: Console::Captured, confinement };
-        let tried = std::io::pipe().and_then(|(socket, output)| spawn(&launch, socket.as_fd(), output.as_fd()));
-        let tried = tried.inspect_err(|error| tracing::info!(%error, "a means of confining tasks does not work here"));
-        tried.is_ok_and(|spawned| reap(spawned.pid).status.success())
+        let has = |namespaces: &Namespaces| works(Self { namespaces: *namespaces, ..Self::NONE });
+        let landlock = landlock_version();
+        Self {
+            namespaces: [Namespaces::All, Namespaces::Mount].into_iter().find(has).unwrap_or(Namespaces::None),
+            landlock: if works(Self { landlock, ..Self::NONE }) { landlock } else { 0 },
+            seccomp: works(Self { seccomp: true, ..Self::NONE }),
+        }
     }
 
     /// Why this machine cannot confine tasks, if it cannot.

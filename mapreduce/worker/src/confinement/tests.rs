@@ -9,8 +9,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::*;
-use crate::process::{Console, Launch, Process, reap};
-use crate::spawn::spawn;
+use crate::process::available_protection;
+use crate::process::spawn::spawn;
+use crate::process::{Console, TaskLaunch, TaskProcess, reap};
 
 const PYTHON: &str = "/usr/bin/python3";
 /// Runs each line of the file `tries` in a process of its own. The descriptor that a task is given is a replica's.
@@ -42,7 +43,7 @@ fn in_shell(succeed: bool, commands: &[&str]) -> Vec<Try> {
 
 /// With and without namespaces, each with today's Landlock and with the first.
 fn machines() -> Vec<Protection> {
-    let here = Protection::here();
+    let here = available_protection();
     if here.shortfall().is_some() || !Path::new(PYTHON).exists() {
         assert!(std::env::var_os("CI").is_none(), "CI needs Python, and a machine that can confine tasks");
         return Vec::new();
@@ -86,11 +87,11 @@ impl Bench {
     }
 
     fn confinement(&self, protection: Protection, scope: Scope) -> Confinement {
-        let policy = Policy {
+        let policy = ConfinementPolicy {
             readable: vec![self.at("current"), self.at("node/chunks"), self.at("missing")],
             writable: vec![self.at("shared")],
             hidden: vec![self.at("link"), self.at("tools/disk"), self.at("missing")],
-            ..Policy::default()
+            ..ConfinementPolicy::default()
         };
         let (own, tmp) = (vec![self.at("node/work/own")], Some(self.at("node/work/own/tmp")));
         Confinement {
@@ -102,13 +103,13 @@ impl Bench {
         }
     }
 
-    fn launch(&self, program: &str, confinement: Option<Confinement>) -> Launch {
+    fn launch(&self, program: &str, confinement: Option<Confinement>) -> TaskLaunch {
         fs::write(self.at("node/program"), program).unwrap();
         fs::set_permissions(self.at("node/program"), fs::Permissions::from_mode(0o755)).unwrap();
         let (top, other) = (self.at("").into_os_string(), self.other.id().to_string().into());
         let env = vec![("TOP".into(), top), ("OTHER".into(), other), ("PATH".into(), "/usr/bin:/bin".into())];
         let (program, folder) = (self.at("node/program"), self.at("node/work/own"));
-        Launch { program, folder, env, console: Console::Captured, confinement }
+        TaskLaunch { program, folder, env, console: Console::Captured, confinement }
     }
 
     #[track_caller]
@@ -320,7 +321,7 @@ fn in_a_pid_namespace_a_task_keeps_its_status_and_leaves_no_process_behind() {
         let bench = Bench::under("/var/tmp");
         let program = format!("#!/bin/sh\nexec 9>lock; flock 9; setsid sleep 1000 &\n{end}\n");
         let launch = bench.launch(&program, Some(bench.confinement(protection, Scope::AllowList)));
-        let mut process = Process::spawn(&launch, Arc::default()).unwrap();
+        let mut process = TaskProcess::spawn(&launch, Arc::default()).unwrap();
         let ended = rustix::process::WaitIdOptions::EXITED | rustix::process::WaitIdOptions::NOWAIT;
         rustix::process::waitid(rustix::process::WaitId::Pid(process.pid()), ended).unwrap();
         let lock = File::open(bench.at("node/work/own/lock")).unwrap();
@@ -359,7 +360,8 @@ fn a_refusal_names_the_setting_that_allows_the_path() {
 fn a_node_that_lacks_any_means_refuses_users_unless_it_is_told_otherwise() {
     let full = Protection { namespaces: Namespaces::All, landlock: 1, seccomp: true };
     let refuses = |protection, allow_unconfined| {
-        Confiner::new(Policy { allow_unconfined, ..Policy::default() }, protection).refuses_users()
+        Confiner::new(ConfinementPolicy { allow_unconfined, ..ConfinementPolicy::default() }, protection)
+            .refuses_users()
     };
     assert!(!refuses(full, false));
     for lacking in [

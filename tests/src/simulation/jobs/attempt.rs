@@ -9,7 +9,7 @@ use chunkmill_mapreduce_protocol::places::OutputPlace;
 use chunkmill_mapreduce_state::hold::attempt_place;
 use chunkmill_mapreduce_state::ids::{AttemptId, Kind, MapsHash, OutputName};
 use chunkmill_mapreduce_state::portable::Portable;
-use chunkmill_mapreduce_worker::wants::{Batch, Held, Wants};
+use chunkmill_mapreduce_worker::shuffle::pending_fetches::{FetchBatch, FetchedSegment, PendingFetches};
 
 use super::desk::CHUNK_BYTES;
 use super::worker::{Output, address_of};
@@ -19,7 +19,7 @@ pub(super) const COUNTER_GROUP: &str = "simulation";
 
 pub(super) struct Attempt {
     pub step: Step,
-    pub wants: Wants,
+    pub wants: PendingFetches,
     /// When it will next look for something to fetch.
     alarm: Option<Instant>,
     duty: Duty,
@@ -41,7 +41,7 @@ impl World {
     pub(super) fn start(&mut self, node: usize, id: AttemptId, duty: Duty) -> Checked {
         let open = self.workers[node].jobs.get(&id.job).ok_or("an attempt came for a job that is not open")?;
         let (is_reduce, places) = (matches!(duty, Duty::Reduce), open.places.clone());
-        let wants = Wants::new(if is_reduce { open.brief.maps } else { 0 }, id.task.number);
+        let wants = PendingFetches::new(if is_reduce { open.brief.maps } else { 0 }, id.task.number);
         let step = if is_reduce { Step::Shuffling } else { Step::Ready };
         self.workers[node].attempts.insert(id, Attempt { step, wants, alarm: None, duty, copies: Vec::new() });
         if is_reduce {
@@ -88,7 +88,7 @@ impl World {
         }
     }
 
-    pub(super) fn fetched(&mut self, node: usize, id: AttemptId, batch: Batch) {
+    pub(super) fn fetched(&mut self, node: usize, id: AttemptId, batch: FetchBatch) {
         if self.workers[node].attempts.get(&id).is_none_or(|attempt| attempt.step != Step::Shuffling) {
             return;
         }
@@ -109,7 +109,13 @@ impl World {
     }
 
     /// A copy is checked as it is made. A segment on the reducer's own worker is checked only when it is read.
-    fn segment(&mut self, node: usize, id: AttemptId, remote: Option<usize>, name: OutputName) -> Option<Held> {
+    fn segment(
+        &mut self,
+        node: usize,
+        id: AttemptId,
+        remote: Option<usize>,
+        name: OutputName,
+    ) -> Option<FetchedSegment> {
         let holder = remote.unwrap_or(node);
         let output = self.workers[holder].output(id.job, name).filter(|output| remote.is_none() || !output.is_rotten);
         let Some(version) = output.map(|output| output.version) else {
@@ -118,7 +124,7 @@ impl World {
         };
         let copies = &mut self.workers[node].attempts.get_mut(&id)?.copies;
         copies.push(version);
-        Some(Held { name, bytes: 1, copy_at: remote.map(|_| copies.len() as u64 - 1) })
+        Some(FetchedSegment { name, bytes: 1, copy_at: remote.map(|_| copies.len() as u64 - 1) })
     }
 
     pub(super) fn end_task(&mut self, node: usize, id: AttemptId) {

@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 use chunkmill_mapreduce_master::coordinator::Input;
 use chunkmill_mapreduce_protocol::link::Order;
 use chunkmill_mapreduce_state::ids::AttemptId;
-use chunkmill_mapreduce_worker::wants::Batch;
+use chunkmill_mapreduce_worker::shuffle::pending_fetches::FetchBatch;
 
 use self::faults::Weather;
 use self::links::Link;
@@ -87,7 +87,7 @@ enum Event {
     Fetched {
         node: usize,
         attempt: AttemptId,
-        batch: Batch,
+        batch: FetchBatch,
     },
     TaskEnds {
         node: usize,

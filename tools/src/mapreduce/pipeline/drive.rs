@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use anyhow::bail;
 use chunkmill_mapreduce::{Job, JobHandle, JobReport, JobState};
-use chunkmill_mapreduce_client::StageExt;
+use chunkmill_mapreduce_client::ClientExt;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::SetOnce;

@@ -14,9 +14,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use chunkmill_mapreduce::{Error, Job};
+use chunkmill_mapreduce_client::ClientExt;
 use chunkmill_mapreduce_client::JobExt;
-use chunkmill_mapreduce_client::NamedPathsExt;
-use chunkmill_mapreduce_client::StageExt;
 use chunkmill_mapreduce_local::resolve_links;
 use chunkmill_mapreduce_protocol::spec::PipelineStage;
 

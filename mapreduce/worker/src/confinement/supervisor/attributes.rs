@@ -12,7 +12,7 @@ use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
 use crate::confinement::view::{Access, View};
-use crate::spawn::{c_string, check};
+use crate::process::spawn::{c_string, check};
 
 pub const CALLS: &[c_long] = &[
     libc::SYS_fchmod,

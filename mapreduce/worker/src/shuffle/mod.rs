@@ -1,5 +1,9 @@
 //! A reducer's side of the shuffle: gathers its segment of every map's output while maps still run.
 
+pub(crate) mod fetcher;
+pub mod pending_fetches;
+pub(crate) mod server;
+
 use std::fs::File;
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,14 +14,14 @@ use chunkmill_mapreduce_state::ids::{MapsHash, OutputName};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
+use self::fetcher::Landing;
+use self::pending_fetches::{FetchedSegment, PendingFetches};
 use crate::attempt::Attempt;
-use crate::fetch::{self, Landing};
-use crate::outputs::is_spoilt;
-use crate::wants::{Held, Wants};
+use crate::map_outputs::is_spoilt;
 
 /// One segment of each map's output, in the maps' order.
 pub struct Shuffled {
-    segments: Vec<Held>,
+    segments: Vec<FetchedSegment>,
     landing: Arc<Landing>,
 }
 
@@ -26,7 +30,7 @@ pub async fn gather(attempt: &Attempt) -> Result<Shuffled, Failure> {
     let landing = Arc::new(Landing::new(attempt.folder.join("shuffle")));
     let own_address = attempt.worker.network.as_ref().map(|&(_, address)| address);
     let (mut wants, mut places) =
-        (Wants::new(attempt.brief.maps, attempt.id.task.number), attempt.job.places.subscribe());
+        (PendingFetches::new(attempt.brief.maps, attempt.id.task.number), attempt.job.places.subscribe());
     let (mut round, mut heard, mut gathered) = (0, 0, 0);
     let mut fetches = FuturesUnordered::new();
     loop {
@@ -44,7 +48,7 @@ pub async fn gather(attempt: &Attempt) -> Result<Shuffled, Failure> {
         }
         let now = Instant::now();
         fetches
-            .extend(std::iter::from_fn(|| wants.next_batch(now)).map(|batch| fetch::fetch(attempt, &landing, batch)));
+            .extend(std::iter::from_fn(|| wants.next_batch(now)).map(|batch| fetcher::fetch(attempt, &landing, batch)));
         let retry = wants.next_retry(now);
         tokio::select! {
             _ = places.changed() => {}
@@ -98,7 +102,7 @@ impl Shuffled {
     pub fn disown(&self, attempt: &Attempt, map: u32) -> Failure {
         let message = format!("its segment of the output of map {map} is damaged");
         match self.segments.get(map as usize) {
-            Some(Held { name, copy_at: None, .. }) => {
+            Some(FetchedSegment { name, copy_at: None, .. }) => {
                 attempt.worker.lose_output(attempt.id.job, *name);
                 self.check_in_place(attempt, *name);
                 Failure::new(Blame::Shuffle, message)

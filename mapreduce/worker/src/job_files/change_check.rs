@@ -10,7 +10,7 @@ use chunkmill_mapreduce_protocol::link::{Blame, Failure};
 use chunkmill_mapreduce_protocol::spec::{Packing, Shipment};
 use walkdir::WalkDir;
 
-use crate::shipments::path_of;
+use super::path_of;
 
 /// Python keeps compiled modules here, beside their sources. They change no result.
 const PYTHON_CACHE: &str = "__pycache__";

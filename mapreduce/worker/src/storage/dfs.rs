@@ -6,12 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use chunkmill_dfs::{Client, Extent, FileDescription, Reader, Refusal, Removal, WriteOptions};
-use chunkmill_dfs_client::ConnectionExt;
-use chunkmill_dfs_client::ReadExt;
-use chunkmill_dfs_client::ReaderExt;
+use chunkmill_dfs_client::{ConnectionExt, ReadExt, ReaderExt};
 use chunkmill_dfs_protocol::Cited;
-use chunkmill_dfs_protocol::replica::LocalReplica;
-use chunkmill_dfs_protocol::replica::LocalReplicas;
+use chunkmill_dfs_protocol::replica::{LocalReplica, LocalReplicas};
 use chunkmill_job::protocol::{CHECKSUM_BLOCK_BYTES, Reply};
 use chunkmill_mapreduce_protocol::link::{Blame, Brief, Failure, InputPiece, Pinned};
 use chunkmill_mapreduce_protocol::services::{Jobs, Request, Response};
@@ -21,17 +18,17 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 
-use crate::store::{Access, Grant, Scoped, Sink, Store, Want, wide_pipe};
+use super::{Access, InputBytes, JobStorage, OutputSink, ReadRequest, Scoped, wide_pipe};
 
 const _: () = assert!(CHECKSUM_BLOCK_BYTES == chunkmill_dfs_protocol::transfer::BLOCK_BYTES as u64);
 
-pub struct DfsStore {
+pub struct DfsStorage {
     pub client: Client,
     /// Absent on a machine that stores nothing.
     pub node: Option<Arc<dyn LocalReplicas>>,
 }
 
-impl DfsStore {
+impl DfsStorage {
     /// The extent that holds the byte at `offset`, with the rest of the file's that are at hand, and where it starts.
     async fn extents_at(&self, brief: &Brief, pinned: &Pinned, offset: u64) -> Result<(u64, Vec<Extent>), Failure> {
         if let Some(found) =
@@ -43,10 +40,10 @@ impl DfsStore {
         from_offset(0, &file.extents, offset).ok_or_else(|| Failure::misbehaved("it read past the end of a file"))
     }
 
-    async fn grant(&self, brief: &Brief, input: &InputPiece, want: Want) -> Result<Grant, Failure> {
+    async fn grant(&self, brief: &Brief, input: &InputPiece, want: ReadRequest) -> Result<InputBytes, Failure> {
         let Some(node) = &self.node else {
             let reader = self.as_owner(brief, std::slice::from_ref(input)).await?;
-            return Ok(Grant::Stream {
+            return Ok(InputBytes::Stream {
                 length: want.length,
                 bytes: blocks(reader.range(want.offset..want.offset + want.length), 0),
             });
@@ -76,13 +73,13 @@ impl DfsStore {
         let at_hand = extents.iter().map(|extent| u64::from(extent.length)).sum::<u64>() - skip;
         let length = if want.access == Access::Stream { want.length.min(at_hand) } else { in_run };
         let reader = self.client.read_extents(&input.piece.path, extents).range(skip..skip + length);
-        Ok(Grant::Stream { length, bytes: blocks(reader, start) })
+        Ok(InputBytes::Stream { length, bytes: blocks(reader, start) })
     }
 
-    async fn grant_files(&self, brief: &Brief, inputs: &[InputPiece]) -> Result<Grant, Failure> {
+    async fn grant_files(&self, brief: &Brief, inputs: &[InputPiece]) -> Result<InputBytes, Failure> {
         if self.node.is_none() {
             let reader = self.as_owner(brief, inputs).await?;
-            return Ok(Grant::Stream { length: reader.length(), bytes: blocks(reader, 0) });
+            return Ok(InputBytes::Stream { length: reader.length(), bytes: blocks(reader, 0) });
         }
         let mut reader = self.client.read_files([]);
         for input in inputs {
@@ -95,7 +92,7 @@ impl DfsStore {
                 reader.add(name, file.extents.iter().map(|&extent| Cited { extent, claim: None }));
             }
         }
-        Ok(Grant::Stream { length: reader.length(), bytes: blocks(reader, 0) })
+        Ok(InputBytes::Stream { length: reader.length(), bytes: blocks(reader, 0) })
     }
 
     /// A replay reads as the job's owner, who gets tickets only for extents that the master has vouched for.
@@ -116,7 +113,7 @@ impl DfsStore {
         self.client.describe(pinned.pin.place(brief.hold)).await.map_err(failure)
     }
 
-    async fn sink(&self, brief: &Brief, attempt: AttemptId, name: &str) -> Result<(OwnedFd, Sink), Failure> {
+    async fn sink(&self, brief: &Brief, attempt: AttemptId, name: &str) -> Result<(OwnedFd, OutputSink), Failure> {
         let target = attempt_place(brief.hold, &attempt.folder(), name)
             .map_err(|why| Failure::new(Blame::Job, format!("cannot write {name:?}: {why}")))?;
         let (client, options) = (self.client.clone(), WriteOptions::default().replicas(brief.spec.options.replicas));
@@ -142,21 +139,25 @@ impl DfsStore {
             }
             .boxed()
         };
-        Ok((descriptor, Sink { close: Box::new(close), trouble }))
+        Ok((descriptor, OutputSink { close: Box::new(close), trouble }))
     }
 }
 
-impl Store for DfsStore {
+impl JobStorage for DfsStorage {
     fn read<'a>(
         &'a self,
         brief: &'a Brief,
         input: &'a InputPiece,
-        want: Want,
-    ) -> BoxFuture<'a, Result<Grant, Failure>> {
+        want: ReadRequest,
+    ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
         self.grant(brief, input, want).boxed()
     }
 
-    fn read_files<'a>(&'a self, brief: &'a Brief, inputs: &'a [InputPiece]) -> BoxFuture<'a, Result<Grant, Failure>> {
+    fn read_files<'a>(
+        &'a self,
+        brief: &'a Brief,
+        inputs: &'a [InputPiece],
+    ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
         self.grant_files(brief, inputs).boxed()
     }
 
@@ -165,7 +166,7 @@ impl Store for DfsStore {
         brief: &'a Brief,
         attempt: AttemptId,
         name: &'a str,
-    ) -> BoxFuture<'a, Result<(OwnedFd, Sink), Failure>> {
+    ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>> {
         self.sink(brief, attempt, name).boxed()
     }
 
@@ -205,13 +206,13 @@ fn from_offset(mut start: u64, mut extents: &[Extent], offset: u64) -> Option<(u
 }
 
 /// Widens a run of the chunk's bytes to whole checksummed blocks. A replica that is too short gives none.
-fn range(replica: LocalReplica, offset: u64, length: u64) -> Option<Grant> {
+fn range(replica: LocalReplica, offset: u64, length: u64) -> Option<InputBytes> {
     let (first, last) = (offset / CHECKSUM_BLOCK_BYTES, (offset + length).div_ceil(CHECKSUM_BLOCK_BYTES));
     let (start, end) = (first * CHECKSUM_BLOCK_BYTES, (last * CHECKSUM_BLOCK_BYTES).min(replica.length.into()));
     let checksums = replica.crcs.get(first as usize..last as usize).filter(|_| offset + length <= end)?.to_vec();
     let reply =
         Reply::Range { start: replica.data_offset + start, span: end - start, lead: offset - start, length, checksums };
-    Some(Grant::Range(replica.file, reply))
+    Some(InputBytes::Range(replica.file, reply))
 }
 
 /// A reader counts from the first extent that it was given, and users from the start of the file.

@@ -21,8 +21,8 @@ use chunkmill_job::protocol::TASK_FLAG;
 use rustix::io::FdFlags;
 use rustix::process::{Pid, Signal};
 
+use super::{TaskLaunch, reap};
 use crate::confinement::{Confinement, Restraint, Supervisor};
-use crate::process::{Launch, reap};
 
 const STACK_BYTES: usize = 128 << 10;
 /// An init need only wait for its input to end: the kernel reaps for a process that ignores `SIGCHLD`.
@@ -56,7 +56,7 @@ impl Drop for Init {
 }
 
 /// The process leads a new group, prints to `output`, and inherits `socket`.
-pub fn spawn(launch: &Launch, socket: BorrowedFd<'_>, output: BorrowedFd<'_>) -> io::Result<Spawned> {
+pub fn spawn(launch: &TaskLaunch, socket: BorrowedFd<'_>, output: BorrowedFd<'_>) -> io::Result<Spawned> {
     let number = socket.as_raw_fd().to_string();
     let arguments = [c_string(&launch.program)?, c_string(TASK_FLAG)?, c_string(number)?];
     let env: BTreeMap<_, _> = launch.env.iter().map(|(key, value)| (key.as_os_str(), value.as_os_str())).collect();

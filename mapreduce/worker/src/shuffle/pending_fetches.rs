@@ -23,15 +23,15 @@ pub type Holder = (u32, Option<SocketAddr>);
 
 /// A segment that a reducer has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Held {
+pub struct FetchedSegment {
     pub name: OutputName,
     pub bytes: u64,
     /// Where its copy starts in the reducer's file. A segment on this worker is not copied.
     pub copy_at: Option<u64>,
 }
 
-pub struct Wants {
-    pub held: Vec<Option<Held>>,
+pub struct PendingFetches {
+    pub held: Vec<Option<FetchedSegment>>,
     missing: usize,
     /// The latest place of each map.
     places: Vec<Option<(Holder, OutputName)>>,
@@ -63,13 +63,13 @@ impl Line {
 }
 
 #[derive(Debug)]
-pub struct Batch {
+pub struct FetchBatch {
     pub holder: Holder,
     pub maps: Vec<(u32, OutputName)>,
     pub started: Instant,
 }
 
-impl Wants {
+impl PendingFetches {
     pub fn new(maps: u32, partition: u32) -> Self {
         let maps = maps as usize;
         Self {
@@ -97,7 +97,8 @@ impl Wants {
         let Some(held) = self.held.get_mut(place.map as usize) else { return };
         let holder = (place.holder, place.address.filter(|&address| Some(address) != own_address));
         // Our own worker's file may be what was lost, so a new place elsewhere displaces it.
-        let stale = |held: &mut Held| held.name != place.name || (held.copy_at.is_none() && holder.1.is_some());
+        let stale =
+            |held: &mut FetchedSegment| held.name != place.name || (held.copy_at.is_none() && holder.1.is_some());
         self.missing += usize::from(held.take_if(stale).is_some());
         self.unplaced -= usize::from(self.places[place.map as usize].replace((holder, place.name)).is_none());
         if held.is_none() {
@@ -108,7 +109,7 @@ impl Wants {
     }
 
     /// The next request to make, if one may be made now.
-    pub fn next_batch(&mut self, now: Instant) -> Option<Batch> {
+    pub fn next_batch(&mut self, now: Instant) -> Option<FetchBatch> {
         while self.fetches < MOST_FETCHES {
             let holder = self.next_holder(now)?;
             let line = self.lines.get_mut(&holder)?;
@@ -124,7 +125,7 @@ impl Wants {
             if !maps.is_empty() {
                 line.busy = true;
                 self.fetches += 1;
-                return Some(Batch { holder, maps, started: now });
+                return Some(FetchBatch { holder, maps, started: now });
             }
         }
         None
@@ -139,7 +140,7 @@ impl Wants {
     }
 
     /// `got` is what came, in the batch's order. Returns whether to tell the leader that the holder is out of reach.
-    pub fn finish(&mut self, now: Instant, batch: &Batch, got: &[Option<Held>], reached: bool) -> bool {
+    pub fn finish(&mut self, now: Instant, batch: &FetchBatch, got: &[Option<FetchedSegment>], reached: bool) -> bool {
         let rest = REST_PER_HOLDER * self.lines.len() as u32;
         let line = self.lines.entry(batch.holder).or_default();
         line.busy = false;
@@ -186,13 +187,13 @@ mod tests {
         OutputPlace { map, name: OutputName { split_key: map.into(), digest }, holder: holder.into(), address }
     }
 
-    fn all_of(batch: &Batch) -> Vec<Option<Held>> {
-        batch.maps.iter().map(|&(_, name)| Some(Held { name, bytes: 1, copy_at: Some(0) })).collect()
+    fn all_of(batch: &FetchBatch) -> Vec<Option<FetchedSegment>> {
+        batch.maps.iter().map(|&(_, name)| Some(FetchedSegment { name, bytes: 1, copy_at: Some(0) })).collect()
     }
 
     #[test]
     fn a_reducer_keeps_what_it_has_and_follows_the_rest() {
-        let (mut wants, now) = (Wants::new(2, 0), Instant::now());
+        let (mut wants, now) = (PendingFetches::new(2, 0), Instant::now());
         [place(0, 7, 1), place(1, 7, 1)].into_iter().for_each(|place| wants.learn(place, None));
         let broken = wants.next_batch(now).unwrap();
         assert!(!wants.finish(now, &broken, &all_of(&broken)[..1], false));
@@ -211,7 +212,7 @@ mod tests {
     #[test]
     fn a_reducer_asks_for_many_segments_at_once_while_maps_run_and_for_the_last_ones_without_delay() {
         let (maps, holders, mut now) = (5000, 50, Instant::now());
-        let (mut wants, mut requests) = (Wants::new(maps, 0), 0);
+        let (mut wants, mut requests) = (PendingFetches::new(maps, 0), 0);
         for map in 0..maps {
             now += Duration::from_millis(10);
             wants.learn(place(map, 7, (map % holders) as u16), None);
@@ -228,7 +229,7 @@ mod tests {
     #[test]
     fn reducers_start_with_different_holders() {
         let first_asked = |partition| {
-            let mut wants = Wants::new(3, partition);
+            let mut wants = PendingFetches::new(3, partition);
             (0..3).for_each(|map| wants.learn(place(map, 7, map as u16), None));
             wants.next_batch(Instant::now()).unwrap().holder.0
         };
@@ -237,7 +238,7 @@ mod tests {
 
     #[test]
     fn a_map_that_came_out_differently_is_fetched_again() {
-        let (mut wants, now) = (Wants::new(1, 0), Instant::now());
+        let (mut wants, now) = (PendingFetches::new(1, 0), Instant::now());
         wants.learn(place(0, 7, 1), None);
         let old = wants.next_batch(now).unwrap();
         wants.learn(place(0, 8, 2), None);

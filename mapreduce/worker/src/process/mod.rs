@@ -1,5 +1,10 @@
 //! One task process: starting it, hearing from it, and making sure that it and its children end.
 
+pub(crate) mod memory;
+mod probe;
+pub(crate) mod spawn;
+pub(crate) mod tree;
+
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io::{self, PipeReader, Read, Write};
@@ -15,9 +20,10 @@ use chunkmill_job::protocol::{Channel, ChannelError, TASK_FLAG, family};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
+pub use self::probe::available_protection;
+use self::spawn::{Guards, Spawned, spawn};
+use self::tree::Family;
 use crate::confinement::Confinement;
-use crate::family::Family;
-use crate::spawn::{Guards, Spawned, spawn};
 
 /// How much of the end of a task's output is kept.
 pub const LOG_BYTES: usize = 256 << 10;
@@ -27,7 +33,7 @@ const EXIT_WAIT: Duration = Duration::from_secs(2);
 
 /// How to start a task process.
 #[derive(Clone, Debug)]
-pub struct Launch {
+pub struct TaskLaunch {
     pub program: PathBuf,
     pub folder: PathBuf,
     /// The whole environment.
@@ -50,9 +56,9 @@ pub enum Console {
 
 /// The end of what a task has printed.
 #[derive(Debug, Default)]
-pub struct Log(Mutex<VecDeque<u8>>);
+pub struct OutputTail(Mutex<VecDeque<u8>>);
 
-impl Log {
+impl OutputTail {
     pub fn push(&self, bytes: &[u8]) {
         let mut kept = self.0.lock().expect("not poisoned");
         kept.extend(bytes);
@@ -67,14 +73,14 @@ impl Log {
     }
 }
 
-pub struct Process {
+pub struct TaskProcess {
     pub channel: Channel,
     pid: Pid,
     /// False under a debugger, which needs our process group's terminal.
     own_group: bool,
     output: Option<PipeReader>,
     echo: bool,
-    log: Arc<Log>,
+    log: Arc<OutputTail>,
     family: Arc<Family>,
     guards: Guards,
     exit: Option<Exit>,
@@ -88,15 +94,15 @@ pub struct Exit {
 
 /// What a wait on a process came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Heard {
+pub enum ProcessEvent {
     /// A message, or the end of the socket.
     Socket,
     Nothing,
     Exited,
 }
 
-impl Process {
-    pub fn spawn(launch: &Launch, log: Arc<Log>) -> io::Result<Self> {
+impl TaskProcess {
+    pub fn spawn(launch: &TaskLaunch, log: Arc<OutputTail>) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(MESSAGE_WAIT))?;
         ours.set_write_timeout(Some(MESSAGE_WAIT))?;
@@ -124,7 +130,7 @@ impl Process {
     }
 
     /// Waits for the task to speak or end, and keeps what it prints meanwhile.
-    pub fn listen(&mut self, most: Duration) -> io::Result<Heard> {
+    pub fn listen(&mut self, most: Duration) -> io::Result<ProcessEvent> {
         let mut watched = vec![PollFd::new(&self.channel, PollFlags::IN)];
         watched.extend(self.output.iter().map(|output| PollFd::new(output, PollFlags::IN)));
         let timeout = Timespec::try_from(most).map_err(io::Error::other)?;
@@ -134,9 +140,11 @@ impl Process {
         // The socket may stay open past the task's end, in a child that it forked.
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         Ok(match spoke {
-            true => Heard::Socket,
-            false if ready == 0 && rustix::process::waitid(WaitId::Pid(self.pid), options)?.is_some() => Heard::Exited,
-            false => Heard::Nothing,
+            true => ProcessEvent::Socket,
+            false if ready == 0 && rustix::process::waitid(WaitId::Pid(self.pid), options)?.is_some() => {
+                ProcessEvent::Exited
+            }
+            false => ProcessEvent::Nothing,
         })
     }
 
@@ -162,7 +170,7 @@ impl Process {
         let started = Instant::now();
         while self.own_group
             && started.elapsed() < EXIT_WAIT
-            && matches!(self.listen(EXIT_WAIT / 20), Ok(Heard::Nothing))
+            && matches!(self.listen(EXIT_WAIT / 20), Ok(ProcessEvent::Nothing))
         {}
         self.end(self.own_group)
     }
@@ -200,14 +208,14 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for TaskProcess {
     fn drop(&mut self) {
         self.kill();
     }
 }
 
 /// Starts the task by a command that shares our terminal and our environment.
-fn spawn_under(wrapper: &[String], launch: &Launch, socket: &UnixStream) -> io::Result<Spawned> {
+fn spawn_under(wrapper: &[String], launch: &TaskLaunch, socket: &UnixStream) -> io::Result<Spawned> {
     let mut command = Command::new(&wrapper[0]);
     command.args(&wrapper[1..]).arg(&launch.program).arg(TASK_FLAG).arg(socket.as_raw_fd().to_string());
     command.current_dir(&launch.folder).envs(launch.env.iter().map(|(key, value)| (key, value)));

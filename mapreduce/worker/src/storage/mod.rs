@@ -1,5 +1,7 @@
 //! How a worker reaches a job's data: in the DFS, or in local folders.
 
+pub mod dfs;
+
 use std::fs::File;
 use std::os::fd::OwnedFd;
 
@@ -12,7 +14,7 @@ use futures_util::stream::BoxStream;
 
 /// Some bytes of a file, as a task asks for them.
 #[derive(Clone, Copy, Debug)]
-pub struct Want {
+pub struct ReadRequest {
     pub offset: u64,
     pub length: u64,
     pub access: Access,
@@ -28,7 +30,7 @@ pub enum Access {
 }
 
 /// A prefix of what was wanted.
-pub enum Grant {
+pub enum InputBytes {
     /// The reply is a [`Reply::Range`] within the file.
     Range(File, Reply),
     Stream {
@@ -38,19 +40,23 @@ pub enum Grant {
 }
 
 /// An output file that is being written. If it is dropped, the file is abandoned.
-pub struct Sink {
+pub struct OutputSink {
     /// Given the length that the task wrote, waits until the file is stored.
     pub close: Box<dyn FnOnce(u64) -> BoxFuture<'static, Result<(), Failure>> + Send>,
     /// Why the descriptor stopped taking bytes, if it has.
     pub trouble: std::sync::Arc<std::sync::OnceLock<Failure>>,
 }
 
-pub trait Store: Send + Sync + 'static {
-    fn read<'a>(&'a self, brief: &'a Brief, input: &'a InputPiece, want: Want)
-    -> BoxFuture<'a, Result<Grant, Failure>>;
+pub trait JobStorage: Send + Sync + 'static {
+    fn read<'a>(
+        &'a self,
+        brief: &'a Brief,
+        input: &'a InputPiece,
+        want: ReadRequest,
+    ) -> BoxFuture<'a, Result<InputBytes, Failure>>;
 
     /// One stream of these whole files, end to end. Only tasks that read from the DFS ask for it.
-    fn read_files<'a>(&'a self, _: &'a Brief, _: &'a [InputPiece]) -> BoxFuture<'a, Result<Grant, Failure>> {
+    fn read_files<'a>(&'a self, _: &'a Brief, _: &'a [InputPiece]) -> BoxFuture<'a, Result<InputBytes, Failure>> {
         Box::pin(std::future::ready(Err(Failure::misbehaved("it asked for local files as a stream"))))
     }
 
@@ -60,7 +66,7 @@ pub trait Store: Send + Sync + 'static {
         brief: &'a Brief,
         attempt: AttemptId,
         name: &'a str,
-    ) -> BoxFuture<'a, Result<(OwnedFd, Sink), Failure>>;
+    ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>>;
 
     /// Removes the attempt's private folder. What this misses goes with the job's hold.
     fn discard<'a>(&'a self, brief: &'a Brief, attempt: AttemptId) -> BoxFuture<'a, ()>;

@@ -9,12 +9,12 @@ use chunkmill_mapreduce_protocol::link::{End, Failure, Step};
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use tokio::sync::watch;
 
-use crate::family::Family;
-use crate::process::Log;
+use crate::process::OutputTail;
+use crate::process::tree::Family;
 
 pub struct Control {
     pub number: u32,
-    pub log: Arc<Log>,
+    pub log: Arc<OutputTail>,
     pub step: watch::Sender<Step>,
     pub family: Arc<Family>,
     killed: watch::Sender<bool>,

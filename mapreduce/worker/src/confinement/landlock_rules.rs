@@ -16,7 +16,7 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::view::{Access, Content, View};
-use crate::spawn::{c_string, check};
+use crate::process::spawn::{c_string, check};
 
 /// The version of Landlock from which it governs the truncation of files.
 pub const GOVERNS_TRUNCATION: u32 = 3;

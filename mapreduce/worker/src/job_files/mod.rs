@@ -1,5 +1,7 @@
 //! Fetches and unpacks a job's program, files and archives, once on each worker.
 
+pub(crate) mod change_check;
+
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::os::unix::fs::PermissionsExt;
@@ -12,9 +14,9 @@ use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 
 use crate::Worker;
-use crate::folder::{PLACE_PREFIX, remove_tree};
-use crate::reserve::{Bounded, Reserve};
-use crate::store::{Access, Grant, Store, Want};
+use crate::disk_reserve::{Bounded, Reserve};
+use crate::scratch::{PLACE_PREFIX, remove_tree};
+use crate::storage::{Access, InputBytes, JobStorage, ReadRequest};
 
 /// Everything lies in one folder under its own name, because interpreters follow a script's link and then look
 /// for its modules beside it.
@@ -48,7 +50,7 @@ pub async fn fetch_all(worker: &Worker, brief: &Brief, folder: &Path) -> Result<
 }
 
 async fn download(
-    store: &dyn Store,
+    store: &dyn JobStorage,
     brief: &Brief,
     input: &InputPiece,
     to: &Path,
@@ -57,8 +59,8 @@ async fn download(
     let mut file = tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::create(to).await.map_err(trouble)?);
     let mut offset = 0;
     while offset < input.piece.file_bytes {
-        let want = Want { offset, length: input.piece.file_bytes - offset, access: Access::Stream };
-        let Grant::Stream { length, mut bytes } = store.read(brief, input, want).await? else {
+        let want = ReadRequest { offset, length: input.piece.file_bytes - offset, access: Access::Stream };
+        let InputBytes::Stream { length, mut bytes } = store.read(brief, input, want).await? else {
             unreachable!("a stream was asked for")
         };
         while let Some(block) = bytes.try_next().await? {

@@ -4,8 +4,8 @@ use bytesize::ByteSize;
 use chunkmill_job::protocol::{Excerpt, Fault, Position, Stage};
 use chunkmill_mapreduce_protocol::link::{Blame, Duty, Failure, InputPiece};
 
-use crate::attempt::Attempt;
-use crate::session::Mishap;
+use super::Attempt;
+use super::task_server::Mishap;
 use crate::shuffle::Shuffled;
 
 const STDERR_BYTES: usize = 4096;

@@ -1,5 +1,11 @@
 //! One attempt on a worker: fetch what it needs, then run its process, more than once if bad input is to be skipped.
 
+pub(crate) mod bad_record_search;
+pub(crate) mod diagnosis;
+pub(crate) mod setup;
+pub(crate) mod success;
+pub(crate) mod task_server;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,14 +15,14 @@ use chunkmill_mapreduce_protocol::report::Skipped;
 use chunkmill_mapreduce_state::ids::AttemptId;
 use tokio::runtime::Handle;
 
-use crate::control::Control;
-use crate::folder::Scratch;
-use crate::hunt::{Hunt, Verdict};
+use self::bad_record_search::{Hunt, Verdict};
+use self::task_server::{Mishap, Run, Session};
+use crate::attempt_control::Control;
+use crate::disk_reserve::no_space;
 use crate::open_job::OpenJob;
-use crate::reserve::no_space;
-use crate::session::{Mishap, Run, Session};
+use crate::scratch::Scratch;
 use crate::shuffle::{self, Shuffled};
-use crate::{Worker, blame, confinement, setup, success};
+use crate::{Worker, confinement};
 
 /// When no record may be skipped, the search for the one that a script dies on serves only the error message.
 const NAMING_TIME: Duration = Duration::from_secs(5);
@@ -117,10 +123,10 @@ impl Attempt {
                 (Some(file), _) => bad_files.push(file),
                 (None, _) => {
                     let is_final = over_budget || self.is_last();
-                    let excerpt = (is_final && blame::is_death(&mishap))
+                    let excerpt = (is_final && diagnosis::is_death(&mishap))
                         .then(|| self.excerpt(&run.position, over_budget, skip_pieces))
                         .flatten();
-                    return Err(blame::explain(self, shuffled, mishap, &run.position, over_budget, excerpt));
+                    return Err(diagnosis::explain(self, shuffled, mishap, &run.position, over_budget, excerpt));
                 }
             }
         }
@@ -196,7 +202,7 @@ impl Attempt {
         loop {
             let verdict = match &run.outcome {
                 Ok(_) => hunt.survived(),
-                Err(mishap) if blame::is_death(mishap) => hunt.died(&run.position),
+                Err(mishap) if diagnosis::is_death(mishap) => hunt.died(&run.position),
                 Err(_) => return Ok((run, false)),
             };
             let selection = Selection { skip_pieces: skip_pieces.clone(), ..hunt.selection() };
@@ -225,7 +231,7 @@ impl Attempt {
             .map_err(|error| Failure::machine(format!("cannot make the task's folder: {error}")))?;
         let mut run = Session::new(self, shuffled).run(&launch, task, log)?;
         // Code that dies on a full disk must not get a good record skipped.
-        if run.outcome.as_ref().is_err_and(blame::is_death) && reserve.is_exhausted() {
+        if run.outcome.as_ref().is_err_and(diagnosis::is_death) && reserve.is_exhausted() {
             run.outcome = Err(no_space("it failed for lack of disk space").into());
         }
         if run.outcome.is_err() && !run.files.is_empty() {

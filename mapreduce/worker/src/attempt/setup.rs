@@ -8,11 +8,11 @@ use chunkmill_job::protocol::{MapWork, Selection, Task, Work};
 use chunkmill_mapreduce_protocol::link::Duty;
 use chunkmill_mapreduce_protocol::spec::Packing;
 
-use crate::attempt::Attempt;
+use super::Attempt;
 use crate::confinement::{Confinement, Scope};
-use crate::folder::remove_tree;
-use crate::process::Launch;
-use crate::shipments;
+use crate::job_files;
+use crate::process::TaskLaunch;
+use crate::scratch::remove_tree;
 use crate::shuffle::Shuffled;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -42,14 +42,14 @@ fn take_plain_file(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// `number` is the attempt's as the task is told it.
-pub fn prepare_folder(attempt: &Attempt, number: u32) -> io::Result<Launch> {
+pub fn prepare_folder(attempt: &Attempt, number: u32) -> io::Result<TaskLaunch> {
     let run = run_folder(attempt);
     remove_tree(&run)?;
     let [folder, home, scratch] = ["task", "home", "scratch"].map(|name| run.join(name));
     [&folder, &home, &scratch].into_iter().try_for_each(fs::create_dir_all)?;
     let mut program = attempt.worker.config.built_ins.clone();
     for shipment in &attempt.brief.spec.shipments {
-        let path = shipments::path_of(&attempt.job.shipped_folder(), shipment);
+        let path = job_files::path_of(&attempt.job.shipped_folder(), shipment);
         match shipment.packing {
             Packing::Program => program = path,
             _ => std::os::unix::fs::symlink(path, folder.join(&shipment.name))?,
@@ -74,7 +74,13 @@ pub fn prepare_folder(attempt: &Attempt, number: u32) -> io::Result<Launch> {
     let watched = attempt.worker.config.watched.clone().filter(|(task, _)| *task == attempt.id.task);
     let confinement = confinement(attempt);
     confinement.iter().flat_map(|confinement| &confinement.tmp).try_for_each(fs::create_dir)?;
-    Ok(Launch { program, folder, env, console: watched.map(|(_, console)| console).unwrap_or_default(), confinement })
+    Ok(TaskLaunch {
+        program,
+        folder,
+        env,
+        console: watched.map(|(_, console)| console).unwrap_or_default(),
+        confinement,
+    })
 }
 
 pub fn confinement(attempt: &Attempt) -> Option<Confinement> {

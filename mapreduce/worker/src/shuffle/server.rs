@@ -11,9 +11,9 @@ use chunkmill_mapreduce_state::ids::OutputName;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 
+use super::pending_fetches::MOST_SEGMENTS_PER_FETCH;
 use crate::Worker;
-use crate::outputs::{Shelf, is_spoilt};
-use crate::wants::MOST_SEGMENTS_PER_FETCH;
+use crate::map_outputs::{Shelf, is_spoilt};
 
 /// A transfer must move a block in this time, which sets its least rate.
 pub const BLOCK_WAIT: Duration = Duration::from_secs(15);

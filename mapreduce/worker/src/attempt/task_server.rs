@@ -14,11 +14,10 @@ use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 
-use crate::attempt::Attempt;
-use crate::memory;
-use crate::process::{self, Console, Exit, Heard, Launch, Log, Process};
+use super::Attempt;
+use crate::process::{self, Console, Exit, OutputTail, ProcessEvent, TaskLaunch, TaskProcess, memory};
 use crate::shuffle::Shuffled;
-use crate::store::{Access, Grant, Scoped, Sink, Want, wide_pipe};
+use crate::storage::{Access, InputBytes, OutputSink, ReadRequest, Scoped, wide_pipe};
 
 /// How often a silent task is looked at, and so how soon an order to kill it takes effect.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
@@ -65,7 +64,7 @@ pub struct Session<'a> {
     attempt: &'a Attempt,
     shuffled: Option<&'a Shuffled>,
     runtime: Handle,
-    sinks: HashMap<u32, Sink>,
+    sinks: HashMap<u32, OutputSink>,
     files: Vec<String>,
     used_number: bool,
     pumps: Vec<Scoped<()>>,
@@ -89,12 +88,12 @@ impl<'a> Session<'a> {
     }
 
     /// Blocks until the process has gone.
-    pub fn run(mut self, launch: &Launch, task: Task, log: Arc<Log>) -> Result<Run, Failure> {
+    pub fn run(mut self, launch: &TaskLaunch, task: Task, log: Arc<OutputTail>) -> Result<Run, Failure> {
         let vitals = Vitals::create()
             .map_err(|error| Failure::machine(format!("cannot share memory with the task: {error}")))?;
         let unusable = |why| Failure::machine(format!("cannot run the job's program: {why}"));
         let oom_kills = memory::oom_kills();
-        let mut process = Process::spawn(launch, log).map_err(|error| match &launch.console {
+        let mut process = TaskProcess::spawn(launch, log).map_err(|error| match &launch.console {
             Console::Under(command) => Failure::machine(format!("cannot start {}: {error}", command.join(" "))),
             _ => unusable(process::explain_spawn(&error, &launch.program)),
         })?;
@@ -121,20 +120,20 @@ impl<'a> Session<'a> {
         Ok(Run { outcome, position, files: self.files, used_number: self.used_number })
     }
 
-    fn listen(&self, process: &mut Process) -> Result<Heard, Mishap> {
+    fn listen(&self, process: &mut TaskProcess) -> Result<ProcessEvent, Mishap> {
         if self.attempt.control.is_killed() {
             return Err(Mishap::Killed);
         }
         Ok(process.listen(LOOK_EVERY).map_err(|error| Failure::machine(format!("cannot watch the task: {error}")))?)
     }
 
-    fn greet(&self, process: &mut Process, patient: bool) -> Result<(), Mishap> {
+    fn greet(&self, process: &mut TaskProcess, patient: bool) -> Result<(), Mishap> {
         let started = Instant::now();
         let greeting = loop {
             match self.listen(process)? {
-                Heard::Socket => break process.channel.expect_greeting(),
-                Heard::Nothing if patient || started.elapsed() < GREETING_WAIT => {}
-                Heard::Nothing | Heard::Exited => break Err(ChannelError::Closed),
+                ProcessEvent::Socket => break process.channel.expect_greeting(),
+                ProcessEvent::Nothing if patient || started.elapsed() < GREETING_WAIT => {}
+                ProcessEvent::Nothing | ProcessEvent::Exited => break Err(ChannelError::Closed),
             }
         };
         greeting.map_err(|error| {
@@ -149,13 +148,13 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn serve(&mut self, process: &mut Process, vitals: &Vitals, patient: bool) -> Result<Outcome, Mishap> {
+    fn serve(&mut self, process: &mut TaskProcess, vitals: &Vitals, patient: bool) -> Result<Outcome, Mishap> {
         let options = &self.attempt.brief.spec.options;
         let timeout = options.effective_task_timeout().filter(|_| !patient);
         let (mut signs, mut last_sign, mut last_weighed) = (vitals.signs_of_life(), Instant::now(), Instant::now());
         loop {
             match self.listen(process)? {
-                Heard::Socket => match process.channel.receive() {
+                ProcessEvent::Socket => match process.channel.receive() {
                     Ok((Request::Finish(outcome), _)) => {
                         let outcome = outcome.map_err(Mishap::Fault)?;
                         return check_counters(&outcome.counters).map(|()| outcome);
@@ -172,8 +171,8 @@ impl<'a> Session<'a> {
                     Err(ChannelError::Closed) => return Err(Mishap::Died(process.finish())),
                     Err(error) => return Err(Failure::misbehaved(error).into()),
                 },
-                Heard::Exited => return Err(Mishap::Died(process.finish())),
-                Heard::Nothing => {}
+                ProcessEvent::Exited => return Err(Mishap::Died(process.finish())),
+                ProcessEvent::Nothing => {}
             }
             if std::mem::replace(&mut signs, vitals.signs_of_life()) != signs || self.attempt.control.is_paused() {
                 last_sign = Instant::now();
@@ -198,7 +197,7 @@ impl<'a> Session<'a> {
                 Request::Read { piece, offset, length, suspect } => {
                     self.read(
                         piece,
-                        Want { offset, length, access: if suspect { Access::Suspect } else { Access::Direct } },
+                        ReadRequest { offset, length, access: if suspect { Access::Suspect } else { Access::Direct } },
                     )
                     .await
                 }
@@ -233,7 +232,7 @@ impl<'a> Session<'a> {
         Ok(runtime.block_on(control.unless_killed(answer)).ok_or(Mishap::Killed)??)
     }
 
-    async fn read(&mut self, piece: u32, want: Want) -> Result<(Reply, Option<OwnedFd>), Failure> {
+    async fn read(&mut self, piece: u32, want: ReadRequest) -> Result<(Reply, Option<OwnedFd>), Failure> {
         let inside =
             |input: &&InputPiece| want.length > 0 && want.offset.saturating_add(want.length) <= input.piece.file_bytes;
         let input = self
@@ -245,10 +244,10 @@ impl<'a> Session<'a> {
         self.hand_over(self.attempt.worker.store.read(&self.attempt.brief, input, want).await?)
     }
 
-    fn hand_over(&mut self, grant: Grant) -> Result<(Reply, Option<OwnedFd>), Failure> {
+    fn hand_over(&mut self, grant: InputBytes) -> Result<(Reply, Option<OwnedFd>), Failure> {
         let (length, mut bytes) = match grant {
-            Grant::Range(file, reply) => return Ok((reply, Some(file.into()))),
-            Grant::Stream { length, bytes } => (length, bytes),
+            InputBytes::Range(file, reply) => return Ok((reply, Some(file.into()))),
+            InputBytes::Stream { length, bytes } => (length, bytes),
         };
         let (reader, writer) = wide_pipe()?;
         let mut writer = tokio::net::unix::pipe::Sender::from_owned_fd(writer)

@@ -14,11 +14,11 @@ use chunkmill_mapreduce_protocol::link::Failure;
 use chunkmill_mapreduce_protocol::services::{Fetch, Shuffle};
 use tokio::task::spawn_blocking;
 
+use super::pending_fetches::{FetchBatch, FetchedSegment};
+use super::server::{BLOCK_WAIT, look_up};
 use crate::attempt::Attempt;
-use crate::control::Control;
-use crate::outputs::BLOCK_BYTES;
-use crate::serve::{BLOCK_WAIT, look_up};
-use crate::wants::{Batch, Held};
+use crate::attempt_control::Control;
+use crate::map_outputs::BLOCK_BYTES;
 
 /// The one file into which a reducer's fetched segments go. It is made when the first arrives.
 pub struct Landing {
@@ -42,9 +42,9 @@ fn cannot_land(error: impl std::fmt::Display) -> Failure {
 }
 
 pub struct Fetched {
-    pub batch: Batch,
+    pub batch: FetchBatch,
     /// In the batch's order, as far as the transfer came.
-    pub got: Vec<Option<Held>>,
+    pub got: Vec<Option<FetchedSegment>>,
     pub reached: bool,
 }
 
@@ -54,15 +54,16 @@ enum Hitch {
 }
 
 /// Fails only through this node's own trouble.
-pub async fn fetch(attempt: &Attempt, landing: &Arc<Landing>, batch: Batch) -> Result<Fetched, Failure> {
+pub async fn fetch(attempt: &Attempt, landing: &Arc<Landing>, batch: FetchBatch) -> Result<Fetched, Failure> {
     let names = batch.maps.iter().map(|&(_, name)| name).collect();
     let request =
         Fetch { job: attempt.id.job, partition: attempt.id.task.number, names, ticket: attempt.brief.shuffle_ticket };
     let (Some(address), Some((endpoint, _))) = (batch.holder.1, &attempt.worker.network) else {
         let (worker, shelf) = (attempt.worker.clone(), attempt.job.shelf(&attempt.brief));
         let segments = spawn_blocking(move || look_up(&worker, &shelf, &request)).await.map_err(cannot_land)?;
-        let held =
-            |(&(_, name), segment): (_, Option<Segment>)| Some(Held { name, bytes: segment?.bytes, copy_at: None });
+        let held = |(&(_, name), segment): (_, Option<Segment>)| {
+            Some(FetchedSegment { name, bytes: segment?.bytes, copy_at: None })
+        };
         return Ok(Fetched { got: batch.maps.iter().zip(segments).map(held).collect(), batch, reached: true });
     };
     let mut got = Vec::new();
@@ -82,7 +83,7 @@ async fn download(
     request: &Fetch,
     landing: &Arc<Landing>,
     control: &Control,
-    got: &mut Vec<Option<Held>>,
+    got: &mut Vec<Option<FetchedSegment>>,
 ) -> Result<(), Hitch> {
     let mut stream = endpoint.open::<Shuffle>(address, request).await.map_err(Hitch::Link)?;
     let segments: Vec<Option<Segment>> = within(BLOCK_WAIT, stream.receiver.receive()).await.map_err(Hitch::Link)?;
@@ -100,7 +101,7 @@ async fn download(
             continue;
         };
         let sound = blocks.checksum(segment.bytes).await? == segment.crc;
-        got.push(sound.then_some(Held { name, bytes: segment.bytes, copy_at: Some(copy_at) }));
+        got.push(sound.then_some(FetchedSegment { name, bytes: segment.bytes, copy_at: Some(copy_at) }));
         copy_at += segment.bytes;
     }
     Ok(())

@@ -7,8 +7,7 @@ use chunkmill_mapreduce_protocol::report::Skipped;
 use chunkmill_mapreduce_state::ids::{Kind, OutputName};
 use chunkmill_mapreduce_state::portable::Portable;
 
-use crate::attempt::Attempt;
-use crate::setup;
+use super::{Attempt, setup};
 use crate::shuffle::Shuffled;
 
 pub fn conclude(

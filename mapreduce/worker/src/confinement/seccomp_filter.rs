@@ -12,9 +12,9 @@ use seccompiler::{
     sock_filter,
 };
 
-use super::ruleset::{GOVERNS_SIGNALS, GOVERNS_TRUNCATION};
+use super::landlock_rules::{GOVERNS_SIGNALS, GOVERNS_TRUNCATION};
 use super::supervisor::{attributes, processes};
-use crate::spawn::check;
+use crate::process::spawn::check;
 
 /// This is `mseal`. Later calls look absent until someone has checked what they can do; `setxattrat` is the very next.
 const LAST_KNOWN_CALL: u32 = 462;

@@ -8,20 +8,20 @@ use std::path::{Path, PathBuf};
 use chunkmill_job::protocol::Reply;
 use chunkmill_mapreduce_protocol::link::{Blame, Brief, Failure, InputPiece};
 use chunkmill_mapreduce_state::ids::AttemptId;
-use chunkmill_mapreduce_worker::folder::remove_tree;
-use chunkmill_mapreduce_worker::store::{Access, Grant, Sink, Store, Want};
+use chunkmill_mapreduce_worker::scratch::remove_tree;
+use chunkmill_mapreduce_worker::storage::{Access, InputBytes, JobStorage, OutputSink, ReadRequest};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 
-use crate::versions::{CHANGED, Versions};
+use crate::input_versions::{CHANGED, Versions};
 
 /// Reads files where they lie, and writes into the job's private place.
-pub struct FolderStore {
+pub struct LocalStorage {
     place: PathBuf,
     versions: Versions,
 }
 
-impl FolderStore {
+impl LocalStorage {
     pub fn new(place: &Path) -> Self {
         Self { place: place.to_owned(), versions: Versions::default() }
     }
@@ -34,7 +34,7 @@ impl FolderStore {
         place.join("attempts").join(name)
     }
 
-    fn sink(&self, attempt: AttemptId, name: &str) -> io::Result<(OwnedFd, Sink)> {
+    fn sink(&self, attempt: AttemptId, name: &str) -> io::Result<(OwnedFd, OutputSink)> {
         let path = Self::attempt_folder(&self.place, &attempt.folder()).join(name);
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let file = File::create_new(&path)?;
@@ -43,11 +43,11 @@ impl FolderStore {
             let cut = || Failure::machine(format!("{} is not as the task wrote it", path.display()));
             ready(is_whole.then_some(()).ok_or_else(cut)).boxed()
         };
-        Ok((file.into(), Sink { close: Box::new(close), trouble: Default::default() }))
+        Ok((file.into(), OutputSink { close: Box::new(close), trouble: Default::default() }))
     }
 }
 
-fn open(versions: &Versions, input: &InputPiece, want: Want) -> io::Result<Grant> {
+fn open(versions: &Versions, input: &InputPiece, want: ReadRequest) -> io::Result<InputBytes> {
     let file = File::open(&input.piece.path)?;
     let metadata = file.metadata()?;
     if metadata.len() < input.piece.file_bytes || !versions.is_current(&input.piece.path, &metadata) {
@@ -56,12 +56,17 @@ fn open(versions: &Versions, input: &InputPiece, want: Want) -> io::Result<Grant
     if want.access == Access::Suspect {
         return Err(io::Error::other("it gave an error or fewer bytes than its length; check its disk"));
     }
-    let Want { offset, length, .. } = want;
-    Ok(Grant::Range(file, Reply::Range { start: offset, span: length, lead: 0, length, checksums: Vec::new() }))
+    let ReadRequest { offset, length, .. } = want;
+    Ok(InputBytes::Range(file, Reply::Range { start: offset, span: length, lead: 0, length, checksums: Vec::new() }))
 }
 
-impl Store for FolderStore {
-    fn read<'a>(&'a self, _: &'a Brief, input: &'a InputPiece, want: Want) -> BoxFuture<'a, Result<Grant, Failure>> {
+impl JobStorage for LocalStorage {
+    fn read<'a>(
+        &'a self,
+        _: &'a Brief,
+        input: &'a InputPiece,
+        want: ReadRequest,
+    ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
         let unreadable = |error| Failure::new(Blame::Job, format!("cannot read {}: {error}", input.piece.path));
         ready(open(&self.versions, input, want).map_err(unreadable)).boxed()
     }
@@ -71,7 +76,7 @@ impl Store for FolderStore {
         _: &'a Brief,
         attempt: AttemptId,
         name: &'a str,
-    ) -> BoxFuture<'a, Result<(OwnedFd, Sink), Failure>> {
+    ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>> {
         ready(self.sink(attempt, name).map_err(|error| Failure::machine(format!("cannot write {name}: {error}"))))
             .boxed()
     }

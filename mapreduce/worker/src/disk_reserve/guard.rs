@@ -13,7 +13,7 @@ use super::shortage::{Shortage, Space};
 use super::usage::{Usage, written_bytes};
 use super::{Reserve, no_space};
 use crate::Worker;
-use crate::control::Control;
+use crate::attempt_control::Control;
 
 /// Only to see whether the worker is still there. An attempt that starts wakes the thread.
 const IDLE_LOOK: Duration = Duration::from_secs(10);

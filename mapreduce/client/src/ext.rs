@@ -1,0 +1,58 @@
+//! The methods of [`Job`] and [`Client`] that only Chunkmill's own programs use. They are in traits so that they are no
+//! part of the promised API.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use chunkmill_job::Program;
+use chunkmill_mapreduce_local::LocalRunner;
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::spec::Options;
+
+use crate::{Backend, Client, CommandInvocation, Job, JobHandle, unshipped};
+
+/// What the command line and pipelines set and read on a job.
+#[easy_ext::ext(JobExt)]
+pub impl Job {
+    /// Records the programs that the job's shell commands run.
+    fn running(self, invocations: Vec<CommandInvocation>) -> Self {
+        Self { invocations, ..self }
+    }
+
+    /// Sets the folder from which the job's relative local paths start.
+    fn relative_to(self, base: impl Into<PathBuf>) -> Self {
+        Self { base: base.into(), ..self }
+    }
+
+    fn options(&self) -> &Options {
+        &self.options
+    }
+
+    fn options_mut(&mut self) -> &mut Options {
+        &mut self.options
+    }
+
+    /// The absolute paths that the job's commands, parameters and environment name. It may use them without shipping them.
+    fn named_paths(&self) -> Vec<String> {
+        unshipped::named_paths(self)
+    }
+}
+
+/// What the command line and pipelines do with a client.
+#[easy_ext::ext(ClientExt)]
+pub impl Client {
+    /// As [`Client::local`], in an executable that itself serves the built-in jobs.
+    fn local_with(built_ins: fn() -> Program) -> Self {
+        Self(Backend::Local(Arc::new(LocalRunner::new(Some(built_ins)))))
+    }
+
+    /// As [`Client::submit`], with `None` for a pipeline stage that need not run.
+    async fn submit_stage(&self, job: Job) -> Result<Option<JobHandle>, Error> {
+        self.submit_unless_unchanged(job).await
+    }
+
+    /// Makes all the checks of [`Self::submit_stage`], and starts nothing.
+    async fn would_run(&self, job: Job) -> Result<bool, Error> {
+        self.dry_run(job).await
+    }
+}
