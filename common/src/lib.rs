@@ -4,6 +4,7 @@
 
 pub mod durable;
 pub mod identity;
+pub mod io_error;
 pub mod lock;
 pub mod rpc;
 pub mod task;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chunkmill_common::rpc::within;
 use chunkmill_dfs_protocol::status::{ClusterStatus, KeptChunk, ScratchHolder};
-use chunkmill_dfs_protocol::{Backup, Read, Request};
+use chunkmill_dfs_protocol::{BackupProtocol, MetadataRequest, NamespaceQuery};
 use chunkmill_dfs_state::{Change, Settings};
 use tokio::io::AsyncWriteExt;
 
@@ -17,16 +17,16 @@ const BACKUP_WAIT: Duration = Duration::from_secs(600);
 
 impl Client {
     pub async fn status(&self) -> Result<ClusterStatus, Error> {
-        ask!(self, Request::Status, Status).map(|status| *status)
+        ask!(self, MetadataRequest::Status, Status).map(|status| *status)
     }
 
     /// The hundred largest holders of scratch space. A user is shown only that user's own.
     pub async fn scratch_holders(&self) -> Result<Vec<ScratchHolder>, Error> {
-        ask!(self, Request::ScratchHolders, ScratchHolders)
+        ask!(self, MetadataRequest::ScratchHolders, ScratchHolders)
     }
 
     pub async fn settings(&self) -> Result<Settings, Error> {
-        ask!(self, Request::Read(Read::Settings), Settings)
+        ask!(self, MetadataRequest::Read(NamespaceQuery::Settings), Settings)
     }
 
     /// For administrators.
@@ -43,7 +43,7 @@ impl Client {
         let (file, partial) = tempfile::NamedTempFile::new_in(folder).map_err(failed)?.into_parts();
         let mut file = tokio::fs::File::from_std(file);
 
-        let mut receiver = self.masters.open::<Backup>(&()).await?.receiver;
+        let mut receiver = self.masters.open::<BackupProtocol>(&()).await?.receiver;
         let length: Result<u64, String> = within(BACKUP_WAIT, receiver.receive()).await?;
         let mut left = length.map_err(|reason| Error::Cluster(format!("the master cannot make a backup: {reason}")))?;
         while left > 0 {
@@ -61,7 +61,7 @@ impl Client {
     pub async fn kept_chunks(&self) -> Result<Vec<KeptChunk>, Error> {
         let (mut kept, mut after) = (Vec::new(), None);
         loop {
-            let page = ask!(self, Request::KeptChunks { after }, Kept)?;
+            let page = ask!(self, MetadataRequest::KeptChunks { after }, Kept)?;
             kept.extend(page.chunks);
             after = page.next;
             if after.is_none() {

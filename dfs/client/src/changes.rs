@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chunkmill_dfs_protocol::Request;
+use chunkmill_dfs_protocol::MetadataRequest;
 use chunkmill_dfs_state::{BATCH_PATHS, Change, DfsPath, HoldId, IfExists, Outcome, Place, Refusal, Removal};
 
 use crate::{Client, Error, ask};
@@ -97,7 +97,7 @@ impl Client {
     }
 
     pub(super) async fn change(&self, change: Change) -> Result<Outcome, Error> {
-        ask!(self, Request::Change(change), Changed)
+        ask!(self, MetadataRequest::Change(change), Changed)
     }
 }
 

@@ -1,13 +1,13 @@
 //! What readers and writers ask of the master.
 
 use chunkmill_dfs_protocol::status::ChunkLocation;
-use chunkmill_dfs_protocol::ticket::{Chain, Sought};
-use chunkmill_dfs_protocol::{Allocation, LOCATE_LIMIT, LocatedFile, OpenedWrite, Request};
+use chunkmill_dfs_protocol::ticket::{Chain, ChunkQuery};
+use chunkmill_dfs_protocol::{Allocation, LOCATE_LIMIT, LocatedFile, MetadataRequest, OpenedWrite};
 use chunkmill_dfs_state::{ChunkId, Commit, Place, Refusal, WRITE_LEASE, WriteId, WriteTarget};
 
-use crate::upload::Upload;
+use crate::upload::ChunkUpload;
 use crate::{Client, Error, ask};
-use chunkmill_dfs_protocol::transfer::Piece;
+use chunkmill_dfs_protocol::transfer::ChunkPiece;
 use tokio::sync::mpsc;
 
 impl Client {
@@ -17,8 +17,8 @@ impl Client {
 
     pub(super) async fn locate_in_batches(
         &self,
-        chunks: &[impl Clone + Into<Sought>],
-        request: fn(Vec<Sought>) -> Request,
+        chunks: &[impl Clone + Into<ChunkQuery>],
+        request: fn(Vec<ChunkQuery>) -> MetadataRequest,
     ) -> Result<Vec<ChunkLocation>, Error> {
         let mut locations = Vec::with_capacity(chunks.len());
         for batch in chunks.chunks(LOCATE_LIMIT) {
@@ -32,18 +32,18 @@ impl Client {
 #[easy_ext::ext(ChunkExt)]
 pub impl Client {
     /// Stores a chunk whose pieces are all at hand. Returns the nodes that have synced it, or why too few could.
-    async fn upload_chunk(&self, chunk: ChunkId, replicas: u8, pieces: Vec<Piece>) -> Result<Vec<String>, String> {
-        let (most_bytes, (_, incoming)) = (pieces.iter().map(Piece::length).sum(), mpsc::unbounded_channel());
-        let upload = Upload { client: self.clone(), chunk, replicas, most_bytes, incoming, pieces };
+    async fn upload_chunk(&self, chunk: ChunkId, replicas: u8, pieces: Vec<ChunkPiece>) -> Result<Vec<String>, String> {
+        let (most_bytes, (_, incoming)) = (pieces.iter().map(ChunkPiece::length).sum(), mpsc::unbounded_channel());
+        let upload = ChunkUpload { client: self.clone(), chunk, replicas, most_bytes, incoming, pieces };
         upload.run(None).await.map_err(|failure| failure.reason)
     }
 
     async fn open_write(&self, target: &WriteTarget) -> Result<OpenedWrite, Error> {
-        ask!(self, Request::OpenWrite { target: target.clone(), near: self.near_name() }, Opened)
+        ask!(self, MetadataRequest::OpenWrite { target: target.clone(), near: self.near_name() }, Opened)
     }
 
     async fn allocate(&self, write: WriteId, wanted: Allocation) -> Result<Chain, Error> {
-        ask!(self, Request::Allocate { write, wanted: Allocation { near: self.near_name(), ..wanted } }, Chain)
+        ask!(self, MetadataRequest::Allocate { write, wanted: Allocation { near: self.near_name(), ..wanted } }, Chain)
     }
 
     async fn renew_write(&self, write: WriteId) -> Result<(), Error> {
@@ -58,24 +58,24 @@ pub impl Client {
     }
 
     async fn commit(&self, commit: Commit) -> Result<(), Error> {
-        ask!(self, Request::Commit(commit), Changed).map(drop)
+        ask!(self, MetadataRequest::Commit(commit), Changed).map(drop)
     }
 
     async fn open_file(&self, place: impl Into<Place>) -> Result<LocatedFile, Error> {
-        ask!(self, Request::OpenFile(place.into()), Located)
+        ask!(self, MetadataRequest::OpenFile(place.into()), Located)
     }
 
     /// One location for each chunk.
     async fn locate_chunks(&self, chunks: &[ChunkId]) -> Result<Vec<ChunkLocation>, Error> {
-        self.locate_in_batches(chunks, Request::Locate).await
+        self.locate_in_batches(chunks, MetadataRequest::Locate).await
     }
 
     /// As [`Self::locate_chunks`], which gives a user no ticket for any bytes.
-    async fn locate_claimed(&self, sought: Vec<Sought>) -> Result<Vec<ChunkLocation>, Error> {
-        self.locate_in_batches(&sought, Request::Locate).await
+    async fn locate_claimed(&self, query: Vec<ChunkQuery>) -> Result<Vec<ChunkLocation>, Error> {
+        self.locate_in_batches(&query, MetadataRequest::Locate).await
     }
 
     async fn report_bad_replica(&self, chunk: ChunkId, node: impl Into<String>) -> Result<(), Error> {
-        ask!(self, Request::ReportBadReplica { chunk, node: node.into() }, Changed).map(drop)
+        ask!(self, MetadataRequest::ReportBadReplica { chunk, node: node.into() }, Changed).map(drop)
     }
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use chunkmill_dfs_protocol::replica::LocalStore;
+use chunkmill_dfs_protocol::short_circuit::LocalStore;
 use chunkmill_dfs_state::NodeAddress;
 use tokio::sync::Semaphore;
 
 use crate::Client;
-use crate::suspects::Suspects;
+use crate::suspects::SuspectNodes;
 
 /// What writers may hold together beyond one chunk each.
 const SPARE_MEMORY_BYTES: usize = 128 << 20;
@@ -16,8 +16,8 @@ pub(super) struct DataPath {
     /// The replicas of the node in whose process the client runs.
     pub store: Option<Arc<dyn LocalStore>>,
     pub spare_memory: Arc<Semaphore>,
-    pub slow_to_read: Suspects,
-    pub failed_to_write: Suspects,
+    pub slow_to_read: SuspectNodes,
+    pub failed_to_write: SuspectNodes,
 }
 
 impl Default for DataPath {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use chunkmill_common::rpc::{self, Receiver};
 use chunkmill_dfs_protocol::status::ChunkLocation;
-use chunkmill_dfs_protocol::ticket::{Claim, Sought, Ticket};
-use chunkmill_dfs_protocol::transfer::{BLOCK_BYTES, Chunks, Frame, Piece, ReadFault, Request};
+use chunkmill_dfs_protocol::ticket::{ChunkQuery, Claim, Ticket};
+use chunkmill_dfs_protocol::transfer::{BLOCK_BYTES, ChunkFrame, ChunkPiece, ChunkProtocol, ChunkRequest, ReadFault};
 use chunkmill_dfs_state::{ChunkId, NodeAddress};
 use futures_util::stream::{BoxStream, StreamExt};
 
@@ -17,7 +17,7 @@ use crate::ChunkExt;
 use crate::{Client, Error};
 
 /// How long a replica may take over a piece. It doubles whenever all have been tried, since then all may be slow.
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a node may take to connect while there are others to try.
 const QUICK_CONNECT: Duration = Duration::from_millis(300);
 const ROUNDS: u32 = 5;
@@ -27,7 +27,7 @@ const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(100);
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
     #[error("{0}")]
-    NoReplica(Faults),
+    NoReplica(ReplicaFaults),
     #[error("the file was removed or replaced while it was being read; read it again")]
     Deleted,
     #[error(transparent)]
@@ -36,9 +36,9 @@ pub enum FetchError {
 
 /// What went wrong at each node that has been tried since the last progress.
 #[derive(Debug, Default)]
-pub struct Faults(Vec<(String, ReadFault)>);
+pub struct ReplicaFaults(Vec<(String, ReadFault)>);
 
-impl fmt::Display for Faults {
+impl fmt::Display for ReplicaFaults {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let faults: Vec<_> = self.0.iter().map(|(node, fault)| format!("{node} {fault}")).collect();
         let cause = if faults.is_empty() { "no live node has a replica".to_owned() } else { faults.join(", ") };
@@ -46,29 +46,29 @@ impl fmt::Display for Faults {
     }
 }
 
-enum Source {
-    Local(BoxStream<'static, Result<Piece, ReadFault>>),
+enum ReplicaSource {
+    Local(BoxStream<'static, Result<ChunkPiece, ReadFault>>),
     Remote(Receiver),
 }
 
 /// Yields verified pieces, from the block that holds the range's start to the one that holds its last byte.
-pub struct Fetch {
+pub struct ChunkFetch {
     client: Client,
     chunk: ChunkId,
     next: u32,
     end: u32,
-    source: Option<(NodeAddress, Source)>,
+    source: Option<(NodeAddress, ReplicaSource)>,
     untried: VecDeque<NodeAddress>,
     /// It is asked for when another node is first needed, and again after one has turned it down.
     ticket: Option<Ticket>,
     claims: Vec<Claim>,
-    faults: Faults,
+    faults: ReplicaFaults,
     /// Counts the times that the master has been asked since the last progress.
     rounds: u32,
-    patience: Duration,
+    timeout: Duration,
 }
 
-impl Fetch {
+impl ChunkFetch {
     /// With no `location`, the master is asked once this node's own store has been tried.
     pub fn new(client: Client, chunk: ChunkId, range: Range<u32>, mut location: Option<ChunkLocation>) -> Self {
         let ticket = location.as_mut().and_then(|location| location.ticket.take());
@@ -85,7 +85,7 @@ impl Fetch {
     /// Tries these nodes in the order given, before it asks the master.
     pub fn from_nodes(client: Client, chunk: ChunkId, range: Range<u32>, untried: VecDeque<NodeAddress>) -> Self {
         let (next, end) = (range.start - range.start % BLOCK_BYTES as u32, range.end);
-        let (faults, patience) = (Faults::default(), FIRST_PATIENCE);
+        let (faults, timeout) = (ReplicaFaults::default(), FIRST_TIMEOUT);
         Self {
             client,
             chunk,
@@ -97,7 +97,7 @@ impl Fetch {
             claims: Vec::new(),
             faults,
             rounds: 0,
-            patience,
+            timeout,
         }
     }
 
@@ -106,7 +106,7 @@ impl Fetch {
         self.next
     }
 
-    pub async fn next(&mut self) -> Result<Option<Piece>, FetchError> {
+    pub async fn next(&mut self) -> Result<Option<ChunkPiece>, FetchError> {
         while self.next < self.end {
             let (node, source) = match self.source.take() {
                 Some((node, source)) => (node, Ok(source)),
@@ -121,7 +121,7 @@ impl Fetch {
                     self.next += piece.length();
                     self.source = Some((node, source));
                     // A replica that failed at an earlier block may hold the only good copy of a later one.
-                    (self.faults, self.rounds) = (Faults::default(), 0);
+                    (self.faults, self.rounds) = (ReplicaFaults::default(), 0);
                     return Ok(Some(piece));
                 }
                 Err(fault) => self.note(node, fault),
@@ -159,7 +159,7 @@ impl Fetch {
                 });
             }
             if self.faults.0.iter().any(|(_, fault)| matches!(fault, ReadFault::Unavailable(_))) {
-                self.patience = self.patience.max(FIRST_PATIENCE * (2 << self.rounds.min(3)));
+                self.timeout = self.timeout.max(FIRST_TIMEOUT * (2 << self.rounds.min(3)));
             }
             self.rounds += 1;
         }
@@ -167,39 +167,41 @@ impl Fetch {
 
     /// Renews the ticket too.
     async fn locate(&mut self) -> Result<ChunkLocation, Error> {
-        let sought = Sought { chunk: self.chunk, claims: self.claims.clone() };
-        let mut location = self.client.locate_claimed(vec![sought]).await?.pop().ok_or(Error::UnexpectedAnswer)?;
+        let query = ChunkQuery { chunk: self.chunk, claims: self.claims.clone() };
+        let mut location = self.client.locate_claimed(vec![query]).await?.pop().ok_or(Error::UnexpectedAnswer)?;
         self.ticket = location.ticket.take();
         Ok(location)
     }
 
-    async fn open(&mut self, node: &NodeAddress) -> Result<Source, ReadFault> {
+    async fn open(&mut self, node: &NodeAddress) -> Result<ReplicaSource, ReadFault> {
         let (chunk, start, end) = (self.chunk, self.next, self.end);
         if let Some(store) = self.client.store_of(node) {
-            return Ok(Source::Local(store.read_pieces(chunk, start..end)));
+            return Ok(ReplicaSource::Local(store.read_pieces(chunk, start..end)));
         }
-        let is_choosy = self.patience == FIRST_PATIENCE && !self.untried.is_empty();
-        let limit = if is_choosy { QUICK_CONNECT } else { self.patience };
+        let has_alternatives = self.timeout == FIRST_TIMEOUT && !self.untried.is_empty();
+        let limit = if has_alternatives { QUICK_CONNECT } else { self.timeout };
         let ticket = self.ticket.clone().ok_or_else(|| unavailable("the master gave no ticket for it"))?;
-        let request = Request::Read { chunk, start, end, ticket };
-        let stream = rpc::within(limit, self.client.masters.endpoint().open::<Chunks>(node.address, &request)).await;
-        Ok(Source::Remote(stream.map_err(unavailable)?.receiver))
+        let request = ChunkRequest::Read { chunk, start, end, ticket };
+        let stream =
+            rpc::within(limit, self.client.masters.endpoint().open::<ChunkProtocol>(node.address, &request)).await;
+        Ok(ReplicaSource::Remote(stream.map_err(unavailable)?.receiver))
     }
 
-    async fn pull(&mut self, mut source: Source) -> Result<(Piece, Source), ReadFault> {
+    async fn pull(&mut self, mut source: ReplicaSource) -> Result<(ChunkPiece, ReplicaSource), ReadFault> {
         let pulling = async {
             match &mut source {
-                Source::Local(pieces) => pieces.next().await.unwrap_or(Err(ReadFault::Damaged)),
-                Source::Remote(receiver) => match receiver.receive().await.map_err(unavailable)? {
-                    Frame::Piece { length, crcs } => {
-                        Piece::receive(receiver, length, &crcs).await.map_err(unavailable)?.ok_or(ReadFault::Damaged)
-                    }
-                    Frame::Unreadable(fault) => Err(fault),
-                    Frame::End => Err(ReadFault::Damaged),
+                ReplicaSource::Local(pieces) => pieces.next().await.unwrap_or(Err(ReadFault::Damaged)),
+                ReplicaSource::Remote(receiver) => match receiver.receive().await.map_err(unavailable)? {
+                    ChunkFrame::Piece { length, crcs } => ChunkPiece::receive(receiver, length, &crcs)
+                        .await
+                        .map_err(unavailable)?
+                        .ok_or(ReadFault::Damaged),
+                    ChunkFrame::Unreadable(fault) => Err(fault),
+                    ChunkFrame::End => Err(ReadFault::Damaged),
                 },
             }
         };
-        let piece = tokio::time::timeout(self.patience, pulling).await.map_err(|_| unavailable("it is too slow"))??;
+        let piece = tokio::time::timeout(self.timeout, pulling).await.map_err(|_| unavailable("it is too slow"))??;
         let stops_inside_a_block = !piece.bytes().len().is_multiple_of(BLOCK_BYTES);
         if stops_inside_a_block && self.next + piece.length() < self.end {
             Err(ReadFault::Damaged)
@@ -238,8 +240,8 @@ impl Client {
         let ChunkLocation { mut nodes, quarantined, .. } = location;
         nodes.sort_by_cached_key(|node| {
             let distance = self.near.as_ref().map(|near| (near.rack != node.rack, near.name != node.name));
-            let lot = foldhash::quality::FixedState::default().hash_one((chunk, &node.name));
-            (suspects.contains(&node.name), distance, lot)
+            let tiebreak = foldhash::quality::FixedState::default().hash_one((chunk, &node.name));
+            (suspects.contains(&node.name), distance, tiebreak)
         });
         nodes.into_iter().chain(quarantined).collect()
     }

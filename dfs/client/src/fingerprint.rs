@@ -25,7 +25,7 @@ impl Fingerprint {
 
     /// What the master would know of a file that was written from `source` at one go.
     pub fn compute(mut source: impl Read) -> io::Result<Self> {
-        let mut hasher = Hasher::default();
+        let mut hasher = FingerprintHasher::default();
         io::copy(&mut source, &mut hasher)?;
         Ok(hasher.finish())
     }
@@ -54,7 +54,7 @@ pub impl Client {
         let (mut reader, mut piece) = (self.read_files(files), Bytes::new());
         let mut fingerprints = Vec::with_capacity(files.len());
         for file in files {
-            let mut hasher = Hasher::default();
+            let mut hasher = FingerprintHasher::default();
             while hasher.length < file.length {
                 if piece.is_empty() {
                     piece = reader.next().await?.ok_or(Error::UnexpectedAnswer)?;
@@ -68,13 +68,13 @@ pub impl Client {
 }
 
 #[derive(Default)]
-struct Hasher {
+struct FingerprintHasher {
     length: u64,
     checksum: crc32fast::Hasher,
     stamp: Xxh3Default,
 }
 
-impl Hasher {
+impl FingerprintHasher {
     fn update(&mut self, bytes: &[u8]) {
         self.length += bytes.len() as u64;
         self.checksum.update(bytes);
@@ -86,7 +86,7 @@ impl Hasher {
     }
 }
 
-impl io::Write for Hasher {
+impl io::Write for FingerprintHasher {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.update(bytes);
         Ok(bytes.len())

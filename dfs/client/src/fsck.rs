@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
-use chunkmill_dfs_protocol::Request;
+use chunkmill_dfs_protocol::MetadataRequest;
 use chunkmill_dfs_protocol::status::{ChunkLocation, FsckReport, LocatedExtent};
 use chunkmill_dfs_protocol::ticket::TICKET_LIFE;
-use chunkmill_dfs_protocol::transfer::Finding;
+use chunkmill_dfs_protocol::transfer::VerifyResult;
 use chunkmill_dfs_state::{ChunkId, FileDescription, Hidden, NodeAddress, Place};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
@@ -24,7 +24,7 @@ impl Client {
         let (file, locations) = loop {
             let file = self.describe(&place).await?;
             let chunks: Vec<ChunkId> = file.extents.iter().map(|extent| extent.chunk).collect();
-            let locations = self.locate_in_batches(&chunks, Request::Survey).await?;
+            let locations = self.locate_in_batches(&chunks, MetadataRequest::LocateAfterReports).await?;
             // Compaction may have replaced a chunk between the two questions.
             if locations.iter().all(|location| location.target > 0) || tries.next().is_none() {
                 break (file, locations);
@@ -65,17 +65,18 @@ impl Client {
     ) -> Result<(), Error> {
         let all: HashSet<ChunkId> = files.iter().flat_map(|file| &file.extents).map(|extent| extent.chunk).collect();
         let new: Vec<ChunkId> = all.into_iter().filter(|chunk| !is_missing.contains_key(chunk)).collect();
-        let locations = self.locate_in_batches(&new, Request::Survey).await?;
-        let surveyed = Instant::now();
+        let locations = self.locate_in_batches(&new, MetadataRequest::LocateAfterReports).await?;
+        let located_at = Instant::now();
         let checks = stream::iter(new.into_iter().zip(locations)).map(|(chunk, mut location)| async move {
-            if verify && surveyed.elapsed() > TICKET_LIFE / 2 {
+            if verify && located_at.elapsed() > TICKET_LIFE / 2 {
                 location = self.locate_anew(chunk).await?;
             }
-            let tally = if verify { self.verify_chunk(chunk, &location).await? } else { Tally::of(&location, &[]) };
-            Ok::<_, Error>((chunk, tally))
+            let counts =
+                if verify { self.verify_chunk(chunk, &location).await? } else { ReplicaCounts::of(&location, &[]) };
+            Ok::<_, Error>((chunk, counts))
         });
         let mut checks = checks.buffer_unordered(CHUNKS_VERIFIED_AT_ONCE);
-        while let Some((chunk, Tally { good, bad, target })) = checks.next().await.transpose()? {
+        while let Some((chunk, ReplicaCounts { good, bad, target })) = checks.next().await.transpose()? {
             // A chunk whose last file has been removed meanwhile has a target of zero.
             let short = good < target.into();
             report.chunks += 1;
@@ -87,15 +88,15 @@ impl Client {
         Ok(())
     }
 
-    async fn verify_chunk(&self, chunk: ChunkId, location: &ChunkLocation) -> Result<Tally, Error> {
+    async fn verify_chunk(&self, chunk: ChunkId, location: &ChunkLocation) -> Result<ReplicaCounts, Error> {
         // One that reads whole after all leaves quarantine, and counts from the next check on.
         join_all(location.quarantined.iter().map(|node| self.verify_replica(node, chunk, location))).await;
-        let findings = join_all(location.nodes.iter().map(|node| self.verify_replica(node, chunk, location))).await;
-        let findings = Vec::from_iter(location.nodes.iter().zip(findings));
-        if findings.iter().all(|(_, finding)| *finding == Finding::Whole) {
-            return Ok(Tally::of(location, &findings));
+        let results = join_all(location.nodes.iter().map(|node| self.verify_replica(node, chunk, location))).await;
+        let results = Vec::from_iter(location.nodes.iter().zip(results));
+        if results.iter().all(|(_, result)| *result == VerifyResult::Whole) {
+            return Ok(ReplicaCounts::of(location, &results));
         }
-        Ok(Tally::of(location, &findings).in_view_of(&self.locate_anew(chunk).await?, &findings))
+        Ok(ReplicaCounts::of(location, &results).in_view_of(&self.locate_anew(chunk).await?, &results))
     }
 
     async fn locate_anew(&self, chunk: ChunkId) -> Result<ChunkLocation, Error> {
@@ -105,25 +106,26 @@ impl Client {
 
 /// The replicas of one chunk.
 #[derive(Debug, Default, PartialEq)]
-struct Tally {
+struct ReplicaCounts {
     good: usize,
     bad: usize,
     target: u8,
 }
 
-impl Tally {
-    fn of(location: &ChunkLocation, findings: &[(&NodeAddress, Finding)]) -> Self {
-        let bad = findings.iter().filter(|(_, finding)| *finding != Finding::Whole).count();
+impl ReplicaCounts {
+    fn of(location: &ChunkLocation, results: &[(&NodeAddress, VerifyResult)]) -> Self {
+        let bad = results.iter().filter(|(_, result)| *result != VerifyResult::Whole).count();
         Self { good: location.nodes.len() - bad, bad, target: location.target }
     }
 
     /// Allows for what the leader has done since the survey: it may have moved replicas, or let the chunk go.
-    fn in_view_of(self, now: &ChunkLocation, findings: &[(&NodeAddress, Finding)]) -> Self {
+    fn in_view_of(self, now: &ChunkLocation, results: &[(&NodeAddress, VerifyResult)]) -> Self {
         if now.target == 0 {
             return Self::default();
         }
-        let left = findings.iter().filter(|(node, finding)| *finding == Finding::NotHeld && !now.nodes.contains(node));
-        let came = now.nodes.iter().filter(|node| findings.iter().all(|(asked, _)| asked != node));
+        let left =
+            results.iter().filter(|(node, result)| *result == VerifyResult::NotHeld && !now.nodes.contains(node));
+        let came = now.nodes.iter().filter(|node| results.iter().all(|(asked, _)| asked != node));
         let left = left.count();
         Self { good: self.good + came.count().min(left), bad: self.bad - left, target: now.target }
     }
@@ -143,16 +145,17 @@ mod tests {
 
     #[test]
     fn a_replica_that_was_moved_during_the_check_is_not_bad() {
-        let surveyed = on(&["a", "b"]);
-        let tally = |of_b, now: ChunkLocation| {
-            let findings = Vec::from_iter(surveyed.nodes.iter().zip([Finding::Whole, of_b]));
-            let Tally { good, bad, target } = Tally::of(&surveyed, &findings).in_view_of(&now, &findings);
+        let located_before = on(&["a", "b"]);
+        let counts = |of_b, now: ChunkLocation| {
+            let results = Vec::from_iter(located_before.nodes.iter().zip([VerifyResult::Whole, of_b]));
+            let ReplicaCounts { good, bad, target } =
+                ReplicaCounts::of(&located_before, &results).in_view_of(&now, &results);
             (good, bad, target)
         };
-        assert_eq!(tally(Finding::NotHeld, on(&["a", "c"])), (2, 0, 2));
-        assert_eq!(tally(Finding::NotHeld, on(&["a"])), (1, 0, 2));
-        assert_eq!(tally(Finding::NotHeld, on(&["a", "b"])), (1, 1, 2));
-        assert_eq!(tally(Finding::Bad, on(&["a", "c"])), (1, 1, 2));
-        assert_eq!(tally(Finding::Bad, ChunkLocation::default()), (0, 0, 0));
+        assert_eq!(counts(VerifyResult::NotHeld, on(&["a", "c"])), (2, 0, 2));
+        assert_eq!(counts(VerifyResult::NotHeld, on(&["a"])), (1, 0, 2));
+        assert_eq!(counts(VerifyResult::NotHeld, on(&["a", "b"])), (1, 1, 2));
+        assert_eq!(counts(VerifyResult::Bad, on(&["a", "c"])), (1, 1, 2));
+        assert_eq!(counts(VerifyResult::Bad, ChunkLocation::default()), (0, 0, 0));
     }
 }

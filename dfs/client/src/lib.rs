@@ -31,7 +31,7 @@ use std::sync::Arc;
 
 use chunkmill_common::identity::ClusterFolder;
 use chunkmill_common::rpc::Masters;
-use chunkmill_dfs_protocol::{Call, Metadata, Request, Response};
+use chunkmill_dfs_protocol::{ClientCall, MetadataProtocol, MetadataRequest, MetadataResponse};
 use chunkmill_dfs_state::NodeAddress;
 
 pub use admission::InvitationExt;
@@ -39,7 +39,7 @@ pub use changes::PublishExt;
 pub use chunks::ChunkExt;
 pub use data::LocalStoreExt;
 pub use error::Error;
-pub use fetch::Fetch;
+pub use fetch::ChunkFetch;
 pub use fingerprint::Fingerprint;
 pub use fingerprint::FingerprintExt;
 pub use listing::BatchExt;
@@ -57,7 +57,7 @@ pub use writer::{WriteOptions, Writer};
 macro_rules! ask {
     ($client:expr, $request:expr, $variant:ident) => {
         $client.call($request).await.and_then(|response| match response {
-            chunkmill_dfs_protocol::Response::$variant(content) => Ok(content),
+            chunkmill_dfs_protocol::MetadataResponse::$variant(content) => Ok(content),
             _ => Err($crate::Error::UnexpectedAnswer),
         })
     };
@@ -91,8 +91,8 @@ impl Client {
         Ok(Self::new(Masters::connect(&folder)?.keeping(cluster_folder)))
     }
 
-    async fn call(&self, request: Request) -> Result<Response, Error> {
-        Ok(self.masters.call::<Metadata>(&self.call_of(request)).await??)
+    async fn call(&self, request: MetadataRequest) -> Result<MetadataResponse, Error> {
+        Ok(self.masters.call::<MetadataProtocol>(&self.call_of(request)).await??)
     }
 }
 
@@ -114,8 +114,8 @@ pub impl Client {
     }
 
     /// Says for whom a request is made.
-    fn call_of<R>(&self, request: R) -> Call<R> {
-        Call { acting_for: self.acting_for.as_deref().map(str::to_owned), request }
+    fn call_of<R>(&self, request: R) -> ClientCall<R> {
+        ClientCall { acting_for: self.acting_for.as_deref().map(str::to_owned), request }
     }
 
     fn masters(&self) -> &Masters {

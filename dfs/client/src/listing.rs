@@ -1,6 +1,6 @@
 //! Looking at files and folders.
 
-use chunkmill_dfs_protocol::{Read, Request};
+use chunkmill_dfs_protocol::{MetadataRequest, NamespaceQuery};
 use chunkmill_dfs_state::{BATCH_PATHS, DfsPath, Entry, FileDescription, Hidden, Page, Place, TrashEntry, Usage};
 
 use crate::{Client, Error, ask};
@@ -20,7 +20,7 @@ where
 
 impl Client {
     pub async fn stat(&self, place: impl Into<Place>) -> Result<Entry, Error> {
-        ask!(self, Request::Read(Read::Stat(place.into())), Entry)
+        ask!(self, MetadataRequest::Read(NamespaceQuery::Stat(place.into())), Entry)
     }
 
     /// As [`Self::stat`], with `None` for what does not exist.
@@ -32,7 +32,7 @@ impl Client {
     }
 
     pub async fn describe(&self, file: impl Into<Place>) -> Result<FileDescription, Error> {
-        ask!(self, Request::Read(Read::Describe(file.into())), File)
+        ask!(self, MetadataRequest::Read(NamespaceQuery::Describe(file.into())), File)
     }
 
     /// CRC-32 of a whole file, as zlib computes it. No data is read.
@@ -42,11 +42,15 @@ impl Client {
 
     /// The totals of a file or a tree, which the master has at hand.
     pub async fn usage(&self, place: impl Into<Place>) -> Result<Usage, Error> {
-        ask!(self, Request::Read(Read::Usage(place.into())), Usage)
+        ask!(self, MetadataRequest::Read(NamespaceQuery::Usage(place.into())), Usage)
     }
 
     pub async fn attribute(&self, place: impl Into<Place>, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        ask!(self, Request::Read(Read::Attribute { place: place.into(), key: key.to_owned() }), Attribute)
+        ask!(
+            self,
+            MetadataRequest::Read(NamespaceQuery::Attribute { place: place.into(), key: key.to_owned() }),
+            Attribute
+        )
     }
 
     /// A folder's entries by name. A file lists itself.
@@ -56,7 +60,7 @@ impl Client {
     }
 
     pub async fn list_page(&self, place: impl Into<Place>, after: Option<DfsPath>) -> Result<Page<Entry>, Error> {
-        ask!(self, Request::Read(Read::List { place: place.into(), after }), Entries)
+        ask!(self, MetadataRequest::Read(NamespaceQuery::List { place: place.into(), after }), Entries)
     }
 
     /// The files and folders under a folder, at any depth, in the byte order of their paths. A file yields itself.
@@ -71,7 +75,7 @@ impl Client {
         hidden: Hidden,
         after: Option<DfsPath>,
     ) -> Result<Page<Entry>, Error> {
-        ask!(self, Request::Read(Read::Walk { place: place.into(), hidden, after }), Entries)
+        ask!(self, MetadataRequest::Read(NamespaceQuery::Walk { place: place.into(), hidden, after }), Entries)
     }
 
     /// As [`Self::walk`], for files alone and with their extents.
@@ -87,7 +91,7 @@ impl Client {
         hidden: Hidden,
         after: Option<DfsPath>,
     ) -> Result<Page<FileDescription>, Error> {
-        ask!(self, Request::Read(Read::WalkFiles { place: place.into(), hidden, after }), Files)
+        ask!(self, MetadataRequest::Read(NamespaceQuery::WalkFiles { place: place.into(), hidden, after }), Files)
     }
 
     /// What a pattern with `*`, `**`, `?`, `[a-z]` or `{a,b}` matches, in byte order. It is an error if the pattern, or
@@ -96,7 +100,7 @@ impl Client {
     /// A path that exists as typed stands for itself. A wildcard does not match the start of a [hidden](Hidden) name.
     pub async fn glob(&self, pattern: &str) -> Result<Vec<Entry>, Error> {
         all_pages(|after| async move {
-            ask!(self, Request::Read(Read::Glob { pattern: pattern.to_owned(), after }), Entries)
+            ask!(self, MetadataRequest::Read(NamespaceQuery::Glob { pattern: pattern.to_owned(), after }), Entries)
         })
         .await
     }
@@ -106,7 +110,7 @@ impl Client {
         let mut all: Vec<TrashEntry> = Vec::new();
         loop {
             let after = all.last().map(|last| (last.path.clone(), last.hold));
-            let page = ask!(self, Request::Read(Read::Trash { after }), Trash)?;
+            let page = ask!(self, MetadataRequest::Read(NamespaceQuery::Trash { after }), Trash)?;
             if page.is_empty() {
                 return Ok(all);
             }
@@ -123,7 +127,7 @@ pub impl Client {
         let mut files = Vec::with_capacity(paths.len());
         while files.len() < paths.len() {
             let batch = paths[files.len()..].iter().take(BATCH_PATHS).cloned().collect();
-            let page = ask!(self, Request::Read(Read::DescribeEach(batch)), Files)?;
+            let page = ask!(self, MetadataRequest::Read(NamespaceQuery::DescribeEach(batch)), Files)?;
             if page.items.is_empty() {
                 return Err(Error::UnexpectedAnswer);
             }
@@ -136,7 +140,7 @@ pub impl Client {
     async fn try_stat_each(&self, paths: &[DfsPath]) -> Result<Vec<Option<Entry>>, Error> {
         let mut entries = Vec::with_capacity(paths.len());
         for batch in paths.chunks(BATCH_PATHS) {
-            let found = ask!(self, Request::Read(Read::StatEach(batch.to_vec())), Entries)?;
+            let found = ask!(self, MetadataRequest::Read(NamespaceQuery::StatEach(batch.to_vec())), Entries)?;
             let mut found = found.items.into_iter().peekable();
             entries.extend(batch.iter().map(|path| found.next_if(|entry| entry.path == *path)));
         }

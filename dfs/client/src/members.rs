@@ -1,6 +1,6 @@
 //! The table of members. All of this is for administrators.
 
-use chunkmill_dfs_protocol::{Read, Request};
+use chunkmill_dfs_protocol::{MetadataRequest, NamespaceQuery};
 use chunkmill_dfs_state::{Change, Grants, Member};
 
 use crate::{Client, Error, ask};
@@ -10,7 +10,7 @@ use crate::{Client, Error, ask};
 pub impl Client {
     /// By name, the revoked ones too.
     async fn members(&self) -> Result<Vec<Member>, Error> {
-        ask!(self, Request::Read(Read::Members), Members)
+        ask!(self, MetadataRequest::Read(NamespaceQuery::Members), Members)
     }
 
     /// Lists a member whose certificate the caller makes itself.

@@ -1,6 +1,6 @@
 //! What the S3 gateway asks of the master.
 
-use chunkmill_dfs_protocol::{Read, Request};
+use chunkmill_dfs_protocol::{MetadataRequest, NamespaceQuery};
 use chunkmill_dfs_state::object::{
     AccessKey, Condition, Key, Listed, Listing, Object, ObjectAnswer, ObjectChange, ObjectRead, Query, Secret, Terms,
     Upload,
@@ -13,7 +13,7 @@ use crate::{Client, Error, Reader, Writer, ask};
 /// Asks a question, and takes the content of the one kind of answer that fits it.
 macro_rules! look {
     ($client:expr, $read:expr, $variant:ident) => {
-        match ask!($client, Request::Read(Read::Object($read)), Object)? {
+        match ask!($client, MetadataRequest::Read(NamespaceQuery::Object($read)), Object)? {
             ObjectAnswer::$variant(content) => Ok(content),
             _ => Err(Error::UnexpectedAnswer),
         }
@@ -36,7 +36,7 @@ impl Objects {
 
     /// As [`Writer::finish`], for an object or a part.
     pub async fn commit(&self, writer: Writer, terms: Terms) -> Result<(), Error> {
-        let commit = |commit| async { ask!(self.0, Request::CommitObject(commit, terms), Changed).map(drop) };
+        let commit = |commit| async { ask!(self.0, MetadataRequest::CommitObject(commit, terms), Changed).map(drop) };
         writer.finish_with(commit).await.map(drop)
     }
 

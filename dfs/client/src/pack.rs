@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use chunkmill_dfs_protocol::Request;
+use chunkmill_dfs_protocol::MetadataRequest;
 use chunkmill_dfs_state::{DfsPath, HoldId, PACK_FILES, PackCommit, PackedFile, Place};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -60,7 +60,7 @@ pub impl Client {
         writer.write(&pack.bytes).await?;
         let files = pack.describe(writer.chunk_size() as usize);
         let commit =
-            |commit| async { ask!(self, Request::CommitPack(PackCommit { commit, files }), Changed).map(drop) };
+            |commit| async { ask!(self, MetadataRequest::CommitPack(PackCommit { commit, files }), Changed).map(drop) };
         writer.finish_with(commit).await.map(drop)
     }
 }

@@ -10,13 +10,13 @@ use chunkmill_common::task::Task;
 use chunkmill_dfs_protocol::status::ChunkLocation;
 use chunkmill_dfs_protocol::ticket::{Claim, TICKET_LIFE};
 use chunkmill_dfs_protocol::transfer::PIECE_BYTES;
-use chunkmill_dfs_protocol::{Cited, LOCATE_LIMIT, Request};
+use chunkmill_dfs_protocol::{ClaimedExtent, LOCATE_LIMIT, MetadataRequest};
 use chunkmill_dfs_state::{Extent, FileDescription, Place};
 use tokio::sync::mpsc;
 
 use crate::ChunkExt;
-use crate::fetch::{Fetch, FetchError};
-use crate::gather::{Part, gather};
+use crate::fetch::{ChunkFetch, FetchError};
+use crate::gather::{ExtentPart, gather};
 use crate::{Client, Error, ask};
 
 /// The pieces of one fetch that may wait for the caller.
@@ -34,24 +34,24 @@ pub struct Reader {
     /// Each file's name, after the offset at which it starts.
     names: Vec<(u64, String)>,
     /// Each after the offset at which it starts.
-    extents: Vec<(u64, Cited)>,
+    extents: Vec<(u64, ClaimedExtent)>,
     /// Of the first extents, where they were at the time given.
     locations: (Vec<ChunkLocation>, Instant),
     length: u64,
     /// What no fetch has been started for.
     range: Range<u64>,
-    running: VecDeque<Running>,
+    running: VecDeque<RunningFetch>,
     /// Why the byte at the start of `range` did not come.
-    setback: Option<Setback>,
+    failure: Option<ReadFailure>,
 }
 
-enum Setback {
+enum ReadFailure {
     /// Compaction may have taken the bytes elsewhere.
     ChunkGone,
     Final(String),
 }
 
-struct Running {
+struct RunningFetch {
     /// What it has yet to deliver.
     range: Range<u64>,
     pieces: mpsc::Receiver<Result<Bytes, FetchError>>,
@@ -87,8 +87,8 @@ pub impl Client {
     fn read_files<'a>(&self, files: impl IntoIterator<Item = &'a FileDescription>) -> Reader {
         let mut reader = Reader::new(self.clone());
         for file in files {
-            let cite = |(index, &extent)| Cited { extent, claim: Claim::of(file, index) };
-            reader.add(file.path.to_string(), file.extents.iter().enumerate().map(cite));
+            let with_claim = |(index, &extent)| ClaimedExtent { extent, claim: Claim::of(file, index) };
+            reader.add(file.path.to_string(), file.extents.iter().enumerate().map(with_claim));
         }
         reader
     }
@@ -97,7 +97,7 @@ pub impl Client {
     /// serve only what they have claims to.
     fn read_extents(&self, name: impl fmt::Display, extents: Vec<Extent>) -> Reader {
         let mut reader = Reader::new(self.clone());
-        reader.add(name.to_string(), extents.into_iter().map(|extent| Cited { extent, claim: None }));
+        reader.add(name.to_string(), extents.into_iter().map(|extent| ClaimedExtent { extent, claim: None }));
         reader
     }
 }
@@ -106,7 +106,7 @@ impl Reader {
     fn new(client: Client) -> Self {
         let (names, extents, running) = Default::default();
         let locations = (Vec::new(), Instant::now());
-        Self { client, names, extents, locations, length: 0, range: 0..0, running, setback: None }
+        Self { client, names, extents, locations, length: 0, range: 0..0, running, failure: None }
     }
 
     /// The length of the whole file.
@@ -123,24 +123,24 @@ impl Reader {
     /// The next bytes, up to 1 MiB of them, or `None` at the end. If the future is dropped, nothing is lost.
     pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
         loop {
-            match &self.setback {
-                Some(Setback::Final(reason)) => return Err(self.unreadable(reason.clone())),
-                Some(Setback::ChunkGone) => {
-                    self.setback = self.follow().await.err().map(|error| Setback::Final(error.to_string()));
+            match &self.failure {
+                Some(ReadFailure::Final(reason)) => return Err(self.unreadable(reason.clone())),
+                Some(ReadFailure::ChunkGone) => {
+                    self.failure = self.follow().await.err().map(|error| ReadFailure::Final(error.to_string()));
                     continue;
                 }
                 None => self.read_ahead(),
             }
             let Some(first) = self.running.front_mut() else { return Ok(None) };
-            self.setback = Some(match first.pieces.recv().await {
+            self.failure = Some(match first.pieces.recv().await {
                 Some(Ok(bytes)) => {
                     first.range.start += bytes.len() as u64;
                     self.running.pop_front_if(|first| first.range.is_empty());
                     return Ok(Some(bytes));
                 }
-                Some(Err(FetchError::Deleted)) => Setback::ChunkGone,
-                Some(Err(error)) => Setback::Final(error.to_string()),
-                None => Setback::Final("the read was interrupted".to_owned()),
+                Some(Err(FetchError::Deleted)) => ReadFailure::ChunkGone,
+                Some(Err(error)) => ReadFailure::Final(error.to_string()),
+                None => ReadFailure::Final("the read was interrupted".to_owned()),
             });
             self.range.start = first.range.start;
             self.running.clear();
@@ -153,7 +153,7 @@ impl Reader {
     }
 
     fn unreadable(&self, reason: String) -> Error {
-        let (start, Cited { extent, .. }) = &self.extents[self.index()];
+        let (start, ClaimedExtent { extent, .. }) = &self.extents[self.index()];
         let (origin, name) = &self.names[self.names.partition_point(|(origin, _)| origin <= start) - 1];
         let end = self.range.end.min(start + u64::from(extent.length));
         Error::Unreadable { path: name.clone(), start: self.range.start - origin, end: end - origin, reason }
@@ -162,11 +162,11 @@ impl Reader {
     /// Learns where the next extents are now. It fails if the first is nowhere else.
     async fn follow(&mut self) -> Result<(), FetchError> {
         let first = self.index();
-        let asked: Vec<Cited> =
-            self.extents[first..].iter().take(LOCATE_LIMIT).map(|(_, cited)| cited.clone()).collect();
+        let asked: Vec<ClaimedExtent> =
+            self.extents[first..].iter().take(LOCATE_LIMIT).map(|(_, claimed)| claimed.clone()).collect();
         let gone = asked[0].extent.chunk;
-        let followed = ask!(self.client, Request::Follow(asked), Followed)?;
-        if followed.first().is_none_or(|cited| cited.extent.chunk == gone) {
+        let followed = ask!(self.client, MetadataRequest::Follow(asked), Followed)?;
+        if followed.first().is_none_or(|claimed| claimed.extent.chunk == gone) {
             return Err(FetchError::Deleted);
         }
         self.locations.0.clear();
@@ -175,34 +175,35 @@ impl Reader {
     }
 
     fn read_ahead(&mut self) {
-        let room =
-            |running: &Running| (WAITING_PIECES * PIECE_BYTES).min((running.range.end - running.range.start) as usize);
+        let buffered = |running: &RunningFetch| {
+            (WAITING_PIECES * PIECE_BYTES).min((running.range.end - running.range.start) as usize)
+        };
         while !self.range.is_empty()
             && self.running.len() < AHEAD_FETCHES
-            && self.running.iter().map(room).sum::<usize>() < AHEAD_BYTES
+            && self.running.iter().map(buffered).sum::<usize>() < AHEAD_BYTES
         {
             let parts = self.next_parts();
             let length: u64 = parts.iter().map(|part| part.wanted.len() as u64).sum();
             let range = self.range.start..self.range.start + length;
             self.range.start = range.end;
             let (sender, pieces) = mpsc::channel(WAITING_PIECES);
-            let task = match <[Part; 1]>::try_from(parts) {
-                Ok([Part { chunk, wanted, claim, location }]) => {
-                    let fetch = Fetch::new(self.client.clone(), chunk, wanted.clone(), location).claiming(claim);
+            let task = match <[ExtentPart; 1]>::try_from(parts) {
+                Ok([ExtentPart { chunk, wanted, claim, location }]) => {
+                    let fetch = ChunkFetch::new(self.client.clone(), chunk, wanted.clone(), location).claiming(claim);
                     Task::spawn(deliver(fetch, wanted, sender))
                 }
                 Err(parts) => Task::spawn(gather(self.client.clone(), parts, sender)),
             };
-            self.running.push_back(Running { range, pieces, _task: task });
+            self.running.push_back(RunningFetch { range, pieces, _task: task });
         }
     }
 
     /// What is wanted of the next extent, and of as many more as fit in one piece with it.
-    fn next_parts(&self) -> Vec<Part> {
+    fn next_parts(&self) -> Vec<ExtentPart> {
         // An old location's ticket may have expired.
         let locations = if self.locations.1.elapsed() < TICKET_LIFE / 2 { &self.locations.0[..] } else { &[] };
         let mut parts = Vec::new();
-        for (index, (start, Cited { extent, claim })) in self.extents.iter().enumerate().skip(self.index()) {
+        for (index, (start, ClaimedExtent { extent, claim })) in self.extents.iter().enumerate().skip(self.index()) {
             let end = self.range.end.min(start + u64::from(extent.length));
             let is_full = parts.len() == PARTS_PER_PIECE || end - self.range.start > PIECE_BYTES as u64;
             if *start >= self.range.end || (is_full && !parts.is_empty()) {
@@ -210,7 +211,7 @@ impl Reader {
             }
             let in_chunk = |offset: u64| extent.offset + (offset - start) as u32;
             let wanted = in_chunk(self.range.start.max(*start))..in_chunk(end);
-            parts.push(Part {
+            parts.push(ExtentPart {
                 chunk: extent.chunk,
                 wanted,
                 claim: claim.clone(),
@@ -225,19 +226,19 @@ impl Reader {
 #[easy_ext::ext(ReaderExt)]
 pub impl Reader {
     /// Puts another file at the end of a reader that has been neither limited nor read from.
-    fn add(&mut self, name: String, extents: impl IntoIterator<Item = Cited>) {
+    fn add(&mut self, name: String, extents: impl IntoIterator<Item = ClaimedExtent>) {
         self.names.push((self.length, name));
-        for cited in extents {
+        for claimed in extents {
             let start = self.length;
-            self.length += u64::from(cited.extent.length);
-            self.extents.push((start, cited));
+            self.length += u64::from(claimed.extent.length);
+            self.extents.push((start, claimed));
         }
         self.range.end = self.length;
     }
 }
 
 /// Trims whole blocks to the bytes that are wanted.
-async fn deliver(mut fetch: Fetch, wanted: Range<u32>, sender: mpsc::Sender<Result<Bytes, FetchError>>) {
+async fn deliver(mut fetch: ChunkFetch, wanted: Range<u32>, sender: mpsc::Sender<Result<Bytes, FetchError>>) {
     while let Ok(slot) = sender.reserve().await {
         let start = fetch.position();
         match fetch.next().await {

@@ -13,9 +13,9 @@ const SUSPECT_FOR: Duration = Duration::from_secs(10);
 
 /// Nodes that have just failed one chunk, so that the following chunks do not each find that out again.
 #[derive(Debug, Default)]
-pub(super) struct Suspects(Mutex<HashMap<String, Instant>>);
+pub(super) struct SuspectNodes(Mutex<HashMap<String, Instant>>);
 
-impl Suspects {
+impl SuspectNodes {
     pub fn add(&self, node: &str, now: Instant) {
         lock(&self.0).insert(node.to_owned(), now);
     }
@@ -31,47 +31,47 @@ impl Suspects {
 ///
 /// A broken link does not show which end is at fault. The receiver is left out first. If the same sender then fails to
 /// reach another node, the sender is left out instead, and its receivers are forgiven.
-pub(super) fn to_blame(faults: &[ChainFault]) -> BTreeSet<String> {
+pub(super) fn nodes_to_exclude(faults: &[ChainFault]) -> BTreeSet<String> {
     let is_bad_sender = |sender: &str, receiver: &str| {
         faults.iter().any(
             |fault| matches!(fault, ChainFault::Link { from: Some(from), to, .. } if from == sender && to != receiver),
         )
     };
-    let blamed = faults.iter().filter_map(|fault| match fault {
+    let excluded = faults.iter().filter_map(|fault| match fault {
         ChainFault::Node { node, .. } | ChainFault::Full { node, .. } => Some(node),
         ChainFault::Link { from: Some(from), to, .. } if is_bad_sender(from, to) => Some(from),
         ChainFault::Link { to, .. } => Some(to),
         ChainFault::Refused { why: BadTicket::Expired, .. } => None,
         ChainFault::Refused { node, .. } => Some(node),
     });
-    blamed.cloned().collect()
+    excluded.cloned().collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn blamed(links: &[(Option<&str>, &str)]) -> Vec<String> {
+    fn excluded(links: &[(Option<&str>, &str)]) -> Vec<String> {
         let fault = |&(from, to): &(Option<&str>, &str)| ChainFault::Link {
             from: from.map(Into::into),
             to: to.into(),
             reason: String::new(),
             was_reset: false,
         };
-        to_blame(&Vec::from_iter(links.iter().map(fault))).into_iter().collect()
+        nodes_to_exclude(&Vec::from_iter(links.iter().map(fault))).into_iter().collect()
     }
 
     #[test]
     fn each_end_of_a_bad_link_is_avoided_in_turn() {
-        assert_eq!(blamed(&[(Some("a"), "b")]), ["b"]);
-        assert_eq!(blamed(&[(Some("a"), "b"), (Some("a"), "c")]), ["a"]);
-        assert_eq!(blamed(&[(Some("a"), "b"), (Some("a"), "c"), (Some("d"), "b")]), ["a", "b"]);
-        assert_eq!(blamed(&[(None, "b"), (None, "c")]), ["b", "c"]);
+        assert_eq!(excluded(&[(Some("a"), "b")]), ["b"]);
+        assert_eq!(excluded(&[(Some("a"), "b"), (Some("a"), "c")]), ["a"]);
+        assert_eq!(excluded(&[(Some("a"), "b"), (Some("a"), "c"), (Some("d"), "b")]), ["a", "b"]);
+        assert_eq!(excluded(&[(None, "b"), (None, "c")]), ["b", "c"]);
     }
 
     #[test]
     fn suspicion_wears_off() {
-        let (suspects, start) = (Suspects::default(), Instant::now());
+        let (suspects, start) = (SuspectNodes::default(), Instant::now());
         suspects.add("a", start);
         assert!(suspects.current(start + SUSPECT_FOR / 2).contains("a"));
         assert!(suspects.current(start + SUSPECT_FOR).is_empty());

@@ -5,27 +5,27 @@ use std::time::{Duration, Instant};
 
 use chunkmill_dfs_protocol::Allocation;
 use chunkmill_dfs_protocol::ticket::Chain;
-use chunkmill_dfs_protocol::transfer::{ChainFault, Downstream, Piece};
+use chunkmill_dfs_protocol::transfer::{ChainFault, ChunkPiece, Downstream};
 use chunkmill_dfs_state::{ChunkId, Refusal};
 use futures_util::stream::{self, StreamExt};
 use tokio::sync::mpsc;
 
 use crate::ChunkExt;
-use crate::suspects::to_blame;
+use crate::suspects::nodes_to_exclude;
 use crate::{Client, Error};
 
 /// How long the last link may take over a piece. Each new chain gets more, since then all may be slow.
-const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(5);
 const CHAINS: usize = 8;
 
 /// One chunk of a write. The channel's closing ends the chunk, whose size bounds the channel.
-pub(super) struct Upload {
+pub(super) struct ChunkUpload {
     pub client: Client,
     pub chunk: ChunkId,
     pub replicas: u8,
     pub most_bytes: u32,
-    pub incoming: mpsc::UnboundedReceiver<Piece>,
-    pub pieces: Vec<Piece>,
+    pub incoming: mpsc::UnboundedReceiver<ChunkPiece>,
+    pub pieces: Vec<ChunkPiece>,
 }
 
 /// Why a chunk could not be stored.
@@ -34,7 +34,7 @@ pub(super) struct UploadFailure {
     pub lacks_space: bool,
 }
 
-impl Upload {
+impl ChunkUpload {
     /// Returns the nodes that have synced the chunk, or why too few could. `offered` is the first chain to try, if any.
     pub async fn run(mut self, offered: Option<Chain>) -> Result<Vec<String>, UploadFailure> {
         let suspects = self.client.data.failed_to_write.current(Instant::now());
@@ -49,7 +49,7 @@ impl Upload {
                 })?,
             };
 
-            match self.send(&chain, FIRST_PATIENCE * (faults.len() as u32 + 1)).await {
+            match self.send(&chain, FIRST_TIMEOUT * (faults.len() as u32 + 1)).await {
                 Ok(()) => {
                     return Ok(chain.nodes.into_iter().map(|node| node.name).collect());
                 }
@@ -62,7 +62,7 @@ impl Upload {
                 Err(fault) => {
                     tracing::debug!(chunk = %self.chunk, %fault, "a chain broke");
                     faults.push(fault);
-                    to_blame(&faults)
+                    nodes_to_exclude(&faults)
                         .iter()
                         .for_each(|node| self.client.data.failed_to_write.add(node, Instant::now()));
                 }
@@ -81,17 +81,17 @@ impl Upload {
             self.client
                 .allocate(self.chunk.write(), Allocation { avoid: avoid.into_iter().collect(), full, ..anywhere })
         };
-        let blamed = to_blame(faults);
-        let suspected = &blamed | &self.client.data.failed_to_write.current(Instant::now());
-        let suspects_more = suspected != blamed;
+        let excluded = nodes_to_exclude(faults);
+        let suspected = &excluded | &self.client.data.failed_to_write.current(Instant::now());
+        let suspects_more = suspected != excluded;
         match allocate(suspected).await {
-            Err(Error::Refused(_)) if suspects_more => allocate(blamed).await,
+            Err(Error::Refused(_)) if suspects_more => allocate(excluded).await,
             other => other,
         }
     }
 
     /// Sends the pieces that have arrived already, and then the others as they come.
-    async fn send(&mut self, chain: &Chain, patience: Duration) -> Result<(), ChainFault> {
+    async fn send(&mut self, chain: &Chain, timeout: Duration) -> Result<(), ChainFault> {
         let no_nodes = || ChainFault::Node { node: "the master".to_owned(), reason: "it named no node".to_owned() };
         let (first, rest) = chain.nodes.split_first().ok_or_else(no_nodes)?;
         let endpoint = self.client.masters.endpoint();
@@ -104,9 +104,9 @@ impl Upload {
         });
         let mut pieces = pieces.boxed();
         if let Some(store) = self.client.store_of(first) {
-            return store.write_pieces(endpoint, self.chunk, &chain.ticket, rest, patience, pieces).await;
+            return store.write_pieces(endpoint, self.chunk, &chain.ticket, rest, timeout, pieces).await;
         }
-        let mut link = Downstream::open(endpoint, None, self.chunk, &chain.ticket, (first, rest), patience).await?;
+        let mut link = Downstream::open(endpoint, None, self.chunk, &chain.ticket, (first, rest), timeout).await?;
         while let Some(piece) = pieces.next().await {
             link.push(&piece).await?;
         }

@@ -7,19 +7,19 @@ use std::time::{Duration, Instant};
 
 use chunkmill_common::task::Task;
 use chunkmill_dfs_protocol::OpenedWrite;
-use chunkmill_dfs_protocol::transfer::{Buffer, MAX_CHUNK_BYTES, PIECE_BYTES, Piece};
+use chunkmill_dfs_protocol::transfer::{ChunkPiece, MAX_CHUNK_BYTES, PIECE_BYTES, PieceBuffer};
 use chunkmill_dfs_state::{Commit, Extent, IfExists, Place, Refusal, WRITE_LEASE, WriteId, WriteTarget, WrittenChunk};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::ChunkExt;
-use crate::upload::{Upload, UploadFailure};
+use crate::upload::{ChunkUpload, UploadFailure};
 use crate::{Client, Error};
 
 /// The most chunks that one writer has on their way, however small they are.
 const CHUNKS_IN_FLIGHT: usize = 8;
 /// After this long a chunk's nodes have reported it themselves, and may have lost it since.
-const VOUCH_FOR: Duration = Duration::from_secs(30);
+const REPORT_NODES_FOR: Duration = Duration::from_secs(30);
 
 /// How to write a file. The default refuses an existing one, and makes as many copies as the cluster is set to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,9 +50,9 @@ pub struct Writer {
     target: WriteTarget,
     opened: OpenedWrite,
     /// The piece being gathered, and how much of it is filled.
-    gathering: Option<(Buffer, usize)>,
+    gathering: Option<(PieceBuffer, usize)>,
     /// Feeds the last of `in_flight`, while that is not full.
-    open_chunk: Option<mpsc::UnboundedSender<Piece>>,
+    open_chunk: Option<mpsc::UnboundedSender<ChunkPiece>>,
     in_flight: VecDeque<InFlight>,
     /// One for each in flight but the first.
     borrowed: Vec<OwnedSemaphorePermit>,
@@ -196,15 +196,15 @@ impl Writer {
     ) -> Result<u64, Error> {
         self.enter()?;
         if let Some((buffer, filled @ 1..)) = self.gathering.take() {
-            self.send(Piece::written(buffer.freeze(filled))).await?;
+            self.send(ChunkPiece::written(buffer.freeze(filled))).await?;
         }
         self.open_chunk = None;
         while !self.in_flight.is_empty() {
-            self.land_oldest().await?;
+            self.await_oldest().await?;
         }
         let stamp = self.stamp.digest128().into();
         let chunks = Vec::from_iter(self.written.into_iter().map(|(chunk, acknowledged)| {
-            if acknowledged.elapsed() < VOUCH_FOR { chunk } else { WrittenChunk { nodes: Vec::new(), ..chunk } }
+            if acknowledged.elapsed() < REPORT_NODES_FOR { chunk } else { WrittenChunk { nodes: Vec::new(), ..chunk } }
         }));
         commit(Commit { write: self.opened.write, target: self.target, stamp, chunks }).await?;
         self.lease.renewing = None;
@@ -229,23 +229,23 @@ impl Writer {
         Error::Unwritable { place: self.target.place.clone(), reason }
     }
 
-    fn take_buffer(&mut self) -> (Buffer, usize) {
+    fn take_buffer(&mut self) -> (PieceBuffer, usize) {
         let chunk_size = u64::from(self.opened.chunk_size);
         let left_in_chunk = (chunk_size - self.length % chunk_size) as usize;
-        self.gathering.take().unwrap_or_else(|| (Buffer::new(left_in_chunk.min(PIECE_BYTES)), 0))
+        self.gathering.take().unwrap_or_else(|| (PieceBuffer::new(left_in_chunk.min(PIECE_BYTES)), 0))
     }
 
-    async fn put_buffer(&mut self, buffer: Buffer, filled: usize) -> Result<(), Error> {
+    async fn put_buffer(&mut self, buffer: PieceBuffer, filled: usize) -> Result<(), Error> {
         if filled < buffer.len() {
             self.gathering = Some((buffer, filled));
             return Ok(());
         }
-        self.send(Piece::written(buffer.freeze(filled))).await
+        self.send(ChunkPiece::written(buffer.freeze(filled))).await
     }
 
-    async fn send(&mut self, piece: Piece) -> Result<(), Error> {
+    async fn send(&mut self, piece: ChunkPiece) -> Result<(), Error> {
         while self.in_flight.front().is_some_and(|oldest| oldest.upload.is_finished()) {
-            self.land_oldest().await?;
+            self.await_oldest().await?;
         }
         let feed = match self.open_chunk.take() {
             Some(feed) => feed,
@@ -265,7 +265,7 @@ impl Writer {
     }
 
     /// Memory for a further chunk is borrowed only if it is free now, so that writers never wait for each other.
-    async fn begin_chunk(&mut self, first_piece_bytes: u32) -> Result<mpsc::UnboundedSender<Piece>, Error> {
+    async fn begin_chunk(&mut self, first_piece_bytes: u32) -> Result<mpsc::UnboundedSender<ChunkPiece>, Error> {
         let OpenedWrite { write, chunk_size, replicas, .. } = self.opened;
         while !self.in_flight.is_empty() {
             match self.lease.client.data.spare_memory.clone().try_acquire_many_owned(chunk_size) {
@@ -273,7 +273,7 @@ impl Writer {
                     self.borrowed.push(permit);
                     break;
                 }
-                _ => self.land_oldest().await?,
+                _ => self.await_oldest().await?,
             }
         }
         let number = self.written.len() + self.in_flight.len();
@@ -281,15 +281,21 @@ impl Writer {
         let chunk = chunk.ok_or_else(|| Refusal::FileTooLarge(self.target.place.clone()))?;
         let most_bytes = if (first_piece_bytes as usize) < PIECE_BYTES { first_piece_bytes } else { chunk_size };
         let (feed, incoming) = mpsc::unbounded_channel();
-        let upload =
-            Upload { client: self.lease.client.clone(), chunk, replicas, most_bytes, incoming, pieces: Vec::new() };
+        let upload = ChunkUpload {
+            client: self.lease.client.clone(),
+            chunk,
+            replicas,
+            most_bytes,
+            incoming,
+            pieces: Vec::new(),
+        };
         let running = upload.run(self.opened.chain.take());
         let upload = Task::spawn(async { Ok((running.await?, Instant::now())) });
         self.in_flight.push_back(InFlight { length: 0, crc: crc32fast::Hasher::new(), upload });
         Ok(feed)
     }
 
-    async fn land_oldest(&mut self) -> Result<(), Error> {
+    async fn await_oldest(&mut self) -> Result<(), Error> {
         if let Some(InFlight { length, crc, upload }) = self.in_flight.pop_front() {
             let (nodes, acknowledged) =
                 upload.await.map_err(|UploadFailure { reason, lacks_space }| match lacks_space {

@@ -4,7 +4,7 @@
 //! a request that is allowed here is still allowed when the log gets to it, or when it is repeated.
 
 use chunkmill_common::identity::Role;
-use chunkmill_dfs_protocol::{Read, Request, pattern};
+use chunkmill_dfs_protocol::{MetadataRequest, NamespaceQuery, pattern};
 use chunkmill_dfs_state::{Change, DfsPath, HoldId, Keeper, Member, Namespace, PackCommit, Place, Refusal};
 
 /// What one member may do.
@@ -14,7 +14,7 @@ pub struct Rights<'a> {
     pub namespace: &'a Namespace,
 }
 
-type Verdict = Result<(), Refusal>;
+type Permission = Result<(), Refusal>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
@@ -23,37 +23,37 @@ enum Use {
 }
 
 impl Rights<'_> {
-    pub fn check(self, request: &Request) -> Verdict {
+    pub fn check(self, request: &MetadataRequest) -> Permission {
         match request {
-            Request::Change(change) => self.check_change(change),
-            Request::Read(read) => self.check_read(read),
-            Request::OpenWrite { target, .. } => self.write(&target.place),
-            Request::Allocate { write, .. } => self.own(write.hold()),
+            MetadataRequest::Change(change) => self.check_change(change),
+            MetadataRequest::Read(read) => self.check_read(read),
+            MetadataRequest::OpenWrite { target, .. } => self.write(&target.place),
+            MetadataRequest::Allocate { write, .. } => self.own(write.hold()),
             // A commit names its chunks by their numbers in the write, so it cannot take in anybody else's.
-            Request::Commit(commit) => self.own(commit.write.hold()).and(self.write(&commit.target.place)),
-            Request::CommitObject(commit, _) => {
+            MetadataRequest::Commit(commit) => self.own(commit.write.hold()).and(self.write(&commit.target.place)),
+            MetadataRequest::CommitObject(commit, _) => {
                 self.person().and(self.own(commit.write.hold())).and(self.write(&commit.target.place))
             }
-            Request::CommitPack(PackCommit { commit, files }) => {
+            MetadataRequest::CommitPack(PackCommit { commit, files }) => {
                 self.own(commit.write.hold()).and(self.write(&commit.target.place))?;
                 files.iter().try_for_each(|file| self.write(&commit.target.place.with_path(file.path.clone())))
             }
-            Request::Follow(cited) => {
-                cited.iter().flat_map(|cited| &cited.claim).try_for_each(|claim| self.read(&claim.place))
+            MetadataRequest::Follow(claimed) => {
+                claimed.iter().flat_map(|claimed| &claimed.claim).try_for_each(|claim| self.read(&claim.place))
             }
-            Request::OpenFile(place) => self.read(place),
+            MetadataRequest::OpenFile(place) => self.read(place),
             // Where a chunk lies is no secret. Its bytes are, and a user's ticket covers only what is claimed.
-            Request::Locate(sought) | Request::Survey(sought) => {
-                sought.iter().flat_map(|sought| &sought.claims).try_for_each(|claim| self.read(&claim.place))
+            MetadataRequest::Locate(query) | MetadataRequest::LocateAfterReports(query) => {
+                query.iter().flat_map(|query| &query.claims).try_for_each(|claim| self.read(&claim.place))
             }
-            Request::ReportBadReplica { .. } | Request::Status => Ok(()),
+            MetadataRequest::ReportBadReplica { .. } | MetadataRequest::Status => Ok(()),
             // A user is shown only that user's own.
-            Request::ScratchHolders => self.person(),
-            Request::KeptChunks { .. } => self.admin(),
+            MetadataRequest::ScratchHolders => self.person(),
+            MetadataRequest::KeptChunks { .. } => self.admin(),
         }
     }
 
-    fn check_change(self, change: &Change) -> Verdict {
+    fn check_change(self, change: &Change) -> Permission {
         match change {
             Change::MakeFolder { place, .. } if self.leads_to(place, self.member.grants.write.iter()) => Ok(()),
             Change::MakeFolder { place, .. }
@@ -83,35 +83,35 @@ impl Rights<'_> {
         }
     }
 
-    fn check_read(self, read: &Read) -> Verdict {
+    fn check_read(self, read: &NamespaceQuery) -> Permission {
         match read {
-            Read::Describe(place) | Read::Attribute { place, .. } => self.read(place),
-            Read::Stat(place)
-            | Read::Usage(place)
-            | Read::List { place, .. }
-            | Read::Walk { place, .. }
-            | Read::WalkFiles { place, .. } => self.look(place),
-            Read::StatEach(paths) => paths.iter().try_for_each(|path| self.look(&path.into())),
-            Read::DescribeEach(paths) => paths.iter().try_for_each(|path| self.read(&path.into())),
-            Read::Glob { pattern, .. } => self.glob(pattern),
+            NamespaceQuery::Describe(place) | NamespaceQuery::Attribute { place, .. } => self.read(place),
+            NamespaceQuery::Stat(place)
+            | NamespaceQuery::Usage(place)
+            | NamespaceQuery::List { place, .. }
+            | NamespaceQuery::Walk { place, .. }
+            | NamespaceQuery::WalkFiles { place, .. } => self.look(place),
+            NamespaceQuery::StatEach(paths) => paths.iter().try_for_each(|path| self.look(&path.into())),
+            NamespaceQuery::DescribeEach(paths) => paths.iter().try_for_each(|path| self.read(&path.into())),
+            NamespaceQuery::Glob { pattern, .. } => self.glob(pattern),
             // A user is shown only what that user may read.
-            Read::Trash { .. } | Read::Object(_) => self.person(),
-            Read::Settings => Ok(()),
-            Read::Members => self.admin(),
+            NamespaceQuery::Trash { .. } | NamespaceQuery::Object(_) => self.person(),
+            NamespaceQuery::Settings => Ok(()),
+            NamespaceQuery::Members => self.admin(),
         }
     }
 
     /// Whether a question that has been allowed reaches beyond the member's grants, and so must be put to
     /// [`Namespace::seen_by`].
-    pub(super) fn needs_view(self, read: &Read) -> bool {
+    pub(super) fn needs_view(self, read: &NamespaceQuery) -> bool {
         match read {
-            Read::Stat(place)
-            | Read::Usage(place)
-            | Read::List { place, .. }
-            | Read::Walk { place, .. }
-            | Read::WalkFiles { place, .. } => self.read(place).is_err(),
-            Read::StatEach(paths) => paths.iter().any(|path| self.read(&path.into()).is_err()),
-            Read::Glob { pattern, .. } => self.glob_needs_view(pattern),
+            NamespaceQuery::Stat(place)
+            | NamespaceQuery::Usage(place)
+            | NamespaceQuery::List { place, .. }
+            | NamespaceQuery::Walk { place, .. }
+            | NamespaceQuery::WalkFiles { place, .. } => self.read(place).is_err(),
+            NamespaceQuery::StatEach(paths) => paths.iter().any(|path| self.read(&path.into()).is_err()),
+            NamespaceQuery::Glob { pattern, .. } => self.glob_needs_view(pattern),
             _ => false,
         }
     }
@@ -122,27 +122,27 @@ impl Rights<'_> {
         top.is_some_and(|top| self.read(&top.into()).is_err())
     }
 
-    pub fn admin(self) -> Verdict {
+    pub fn admin(self) -> Permission {
         if self.member.is_admin() { Ok(()) } else { Err(Refusal::NotAllowed) }
     }
 
     /// Anybody but a node.
-    pub fn person(self) -> Verdict {
+    pub fn person(self) -> Permission {
         if self.member.role == Role::Node { Err(Refusal::NotAllowed) } else { Ok(()) }
     }
 
-    pub fn read(self, place: &Place) -> Verdict {
+    pub fn read(self, place: &Place) -> Permission {
         let refusal = || Refusal::MayNotRead { member: self.member.name.clone(), place: place.clone() };
         self.may(Use::Read, place)?.then_some(()).ok_or_else(refusal)
     }
 
-    pub fn write(self, place: &Place) -> Verdict {
+    pub fn write(self, place: &Place) -> Permission {
         let refusal = || Refusal::MayNotWrite { member: self.member.name.clone(), place: place.clone() };
         self.may(Use::Write, place)?.then_some(()).ok_or_else(refusal)
     }
 
     /// For a hold or an open write that the member made.
-    pub fn own(self, hold: HoldId) -> Verdict {
+    pub fn own(self, hold: HoldId) -> Permission {
         if self.member.is_admin() {
             return Ok(());
         }
@@ -154,7 +154,7 @@ impl Rights<'_> {
     }
 
     /// The folders that a pattern names outright must be in sight. What it matches further down is left to the view.
-    pub fn glob(self, pattern: &str) -> Verdict {
+    pub fn glob(self, pattern: &str) -> Permission {
         self.person()?;
         let outright: String = pattern.split_inclusive('/').take_while(|name| !pattern::is_pattern(name)).collect();
         // A pattern that is no path is refused when it is expanded, in better words.
@@ -162,7 +162,7 @@ impl Rights<'_> {
     }
 
     /// As [`Self::read`], but also for the folders above a grant.
-    fn look(self, place: &Place) -> Verdict {
+    fn look(self, place: &Place) -> Permission {
         let is_root = place.hold.is_none() && place.path.is_root() && self.member.role == Role::User;
         if is_root || self.leads_to(place, self.member.grants.prefixes()) { Ok(()) } else { self.read(place) }
     }

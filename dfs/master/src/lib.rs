@@ -9,7 +9,7 @@ mod reads;
 mod server;
 
 pub use access::Rights;
-pub use compaction::{Copies, Plan, Rewrite, Search, plan_compaction};
+pub use compaction::{CompactionPlan, LiveCopies, RestoreSearch, Rewrite, plan_compaction};
 pub use leader::{Leader, NodeEvent};
 pub use reads::glob;
-pub use server::{Doorkeeper, Host, Leading, Master};
+pub use server::{ActiveLeader, Host, Master, MembershipService};

@@ -1,34 +1,42 @@
 //! Answers the questions that need only the namespace, and matches patterns in it.
 
-use chunkmill_dfs_protocol::{Read, Response, pattern};
+use chunkmill_dfs_protocol::{MetadataResponse, NamespaceQuery, pattern};
 use chunkmill_dfs_state::{DfsPath, Entry, Member, Namespace, Page, PathError, Place, Refusal, opening};
 
 /// Bounds both the time for which a listing holds up changes and, even with the longest paths, its size.
 const PAGE_WEIGHT: usize = 2048;
 const GLOB_PAGE_BYTES: usize = 2 << 20;
 
-pub(super) fn answer(namespace: &Namespace, asker: &Member, read: &Read) -> Result<Response, Refusal> {
+pub(super) fn answer(
+    namespace: &Namespace,
+    requester: &Member,
+    read: &NamespaceQuery,
+) -> Result<MetadataResponse, Refusal> {
     Ok(match read {
-        Read::Stat(place) => Response::Entry(namespace.stat(place)?),
-        Read::Describe(place) => Response::File(namespace.describe(place)?),
-        Read::StatEach(paths) => Response::Entries(namespace.stat_each(paths)?),
-        Read::DescribeEach(paths) => Response::Files(namespace.describe_each(paths)?),
-        Read::Usage(place) => Response::Usage(namespace.usage(place)?),
-        Read::List { place, after } => Response::Entries(namespace.list(place, after.as_ref(), PAGE_WEIGHT)?),
-        Read::Walk { place, hidden, after } => {
-            Response::Entries(namespace.walk(place, *hidden, after.as_ref(), PAGE_WEIGHT)?)
+        NamespaceQuery::Stat(place) => MetadataResponse::Entry(namespace.stat(place)?),
+        NamespaceQuery::Describe(place) => MetadataResponse::File(namespace.describe(place)?),
+        NamespaceQuery::StatEach(paths) => MetadataResponse::Entries(namespace.stat_each(paths)?),
+        NamespaceQuery::DescribeEach(paths) => MetadataResponse::Files(namespace.describe_each(paths)?),
+        NamespaceQuery::Usage(place) => MetadataResponse::Usage(namespace.usage(place)?),
+        NamespaceQuery::List { place, after } => {
+            MetadataResponse::Entries(namespace.list(place, after.as_ref(), PAGE_WEIGHT)?)
         }
-        Read::WalkFiles { place, hidden, after } => {
-            Response::Files(namespace.walk_files(place, *hidden, after.as_ref(), PAGE_WEIGHT)?)
+        NamespaceQuery::Walk { place, hidden, after } => {
+            MetadataResponse::Entries(namespace.walk(place, *hidden, after.as_ref(), PAGE_WEIGHT)?)
         }
-        Read::Glob { pattern, after } => Response::Entries(page_of(&glob(namespace, pattern)?, after.as_ref())),
-        Read::Attribute { place, key } => Response::Attribute(namespace.attribute(place, key)?),
-        Read::Trash { after } => {
-            Response::Trash(namespace.trash_for(asker, after.as_ref()).take(PAGE_WEIGHT).collect())
+        NamespaceQuery::WalkFiles { place, hidden, after } => {
+            MetadataResponse::Files(namespace.walk_files(place, *hidden, after.as_ref(), PAGE_WEIGHT)?)
         }
-        Read::Object(read) => Response::Object(namespace.read_object(&asker.name, read)?),
-        Read::Settings => Response::Settings(*namespace.settings()),
-        Read::Members => Response::Members(namespace.members().cloned().collect()),
+        NamespaceQuery::Glob { pattern, after } => {
+            MetadataResponse::Entries(page_of(&glob(namespace, pattern)?, after.as_ref()))
+        }
+        NamespaceQuery::Attribute { place, key } => MetadataResponse::Attribute(namespace.attribute(place, key)?),
+        NamespaceQuery::Trash { after } => {
+            MetadataResponse::Trash(namespace.trash_for(requester, after.as_ref()).take(PAGE_WEIGHT).collect())
+        }
+        NamespaceQuery::Object(read) => MetadataResponse::Object(namespace.read_object(&requester.name, read)?),
+        NamespaceQuery::Settings => MetadataResponse::Settings(*namespace.settings()),
+        NamespaceQuery::Members => MetadataResponse::Members(namespace.members().cloned().collect()),
     })
 }
 

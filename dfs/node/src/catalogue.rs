@@ -14,7 +14,7 @@ const CACHE_BYTES: u64 = 4 << 20;
 const FLUSH_EVERY_MS: u64 = 5000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(super) struct CatalogueRecord {
     pub file_bytes: u64,
     /// When it was written or last found whole.
     pub checked: Timestamp,
@@ -28,7 +28,7 @@ pub(super) struct Catalogue {
 impl Catalogue {
     /// Opens the catalogue, or starts it anew if it does not open, and makes it list exactly `found`. A replica that it
     /// knew keeps its time of checking.
-    pub fn open(folder: &Path, found: &BTreeMap<ChunkId, Record>) -> sled::Result<Self> {
+    pub fn open(folder: &Path, found: &BTreeMap<ChunkId, CatalogueRecord>) -> sled::Result<Self> {
         let attempt = |config: sled::Config| {
             let database = config.cache_capacity(CACHE_BYTES).flush_every_ms(Some(FLUSH_EVERY_MS)).open()?;
             let catalogue = Self { replicas: database.open_tree("replicas")?, database };
@@ -46,10 +46,10 @@ impl Catalogue {
         })
     }
 
-    fn correct(&self, found: &BTreeMap<ChunkId, Record>) -> sled::Result<()> {
+    fn correct(&self, found: &BTreeMap<ChunkId, CatalogueRecord>) -> sled::Result<()> {
         for entry in &self.replicas {
             let (key, value) = entry?;
-            let agrees = |(chunk, listed): (ChunkId, Record)| {
+            let agrees = |(chunk, listed): (ChunkId, CatalogueRecord)| {
                 found.get(&chunk).is_some_and(|file| file.file_bytes == listed.file_bytes)
             };
             if !parse(&key, &value).is_some_and(agrees) {
@@ -65,7 +65,7 @@ impl Catalogue {
     }
 
     /// Lists a replica, or with `None` unlists it.
-    pub fn set(&self, chunk: ChunkId, record: Option<Record>) {
+    pub fn set(&self, chunk: ChunkId, record: Option<CatalogueRecord>) {
         let outcome = match record {
             Some(record) => self.replicas.insert(key(chunk), FORMAT.encode(&record)),
             None => self.replicas.remove(key(chunk)),
@@ -77,7 +77,7 @@ impl Catalogue {
 
     /// When a replica was last checked, if the catalogue can tell.
     pub fn checked(&self, chunk: ChunkId) -> Option<Timestamp> {
-        Some(FORMAT.decode::<Record>(&self.replicas.get(key(chunk)).ok()??).ok()?.checked)
+        Some(FORMAT.decode::<CatalogueRecord>(&self.replicas.get(key(chunk)).ok()??).ok()?.checked)
     }
 }
 
@@ -85,6 +85,6 @@ fn key(chunk: ChunkId) -> [u8; 16] {
     chunk.to_u128().to_be_bytes()
 }
 
-fn parse(key: &[u8], value: &[u8]) -> Option<(ChunkId, Record)> {
+fn parse(key: &[u8], value: &[u8]) -> Option<(ChunkId, CatalogueRecord)> {
     Some((ChunkId::from_u128(u128::from_be_bytes(key.try_into().ok()?)), FORMAT.decode(value).ok()?))
 }

@@ -7,21 +7,21 @@ use std::time::Duration;
 use chunkmill_common::rpc::Endpoint;
 use chunkmill_common::task::Task;
 use chunkmill_dfs_protocol::ticket::Ticket;
-use chunkmill_dfs_protocol::transfer::{ChainFault, Downstream, Piece, SYNC_PATIENCE};
+use chunkmill_dfs_protocol::transfer::{ChainFault, ChunkPiece, Downstream, SYNC_TIMEOUT_FACTOR};
 use chunkmill_dfs_state::{ChunkId, NodeAddress};
 
-use crate::draft::Draft;
-use crate::store::Store;
+use crate::draft::ReplicaBeingWritten;
+use crate::store::ReplicaStore;
 
 /// Writes one replica, one piece behind its caller.
-pub(super) struct Intake(Task<io::Result<Draft>>);
+pub(super) struct BackgroundWriter(Task<io::Result<ReplicaBeingWritten>>);
 
-impl Intake {
-    pub fn new(store: Arc<Store>, chunk: ChunkId) -> Self {
+impl BackgroundWriter {
+    pub fn new(store: Arc<ReplicaStore>, chunk: ChunkId) -> Self {
         Self(Task::blocking(move || store.begin(chunk)))
     }
 
-    pub async fn push(self, piece: Piece) -> io::Result<Self> {
+    pub async fn push(self, piece: ChunkPiece) -> io::Result<Self> {
         let draft = self.0.await?;
         Ok(Self(Task::blocking(move || draft.append(&piece))))
     }
@@ -33,42 +33,42 @@ impl Intake {
 }
 
 /// One chunk on its way through this node.
-pub(crate) struct Relay {
+pub(crate) struct ChunkReceiver {
     name: String,
-    intake: Intake,
+    writer: BackgroundWriter,
     downstream: Option<Downstream>,
-    patience: Duration,
+    timeout: Duration,
 }
 
-impl Relay {
+impl ChunkReceiver {
     /// `rest` is the chain after this node.
     pub async fn open(
-        store: Arc<Store>,
+        store: Arc<ReplicaStore>,
         endpoint: &Endpoint,
         chunk: ChunkId,
         ticket: &Ticket,
         rest: &[NodeAddress],
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self, ChainFault> {
-        let (name, intake) = (endpoint.identity().name.clone(), Intake::new(store, chunk));
+        let (name, writer) = (endpoint.identity().name.clone(), BackgroundWriter::new(store, chunk));
         let downstream = match rest.split_first() {
-            Some(rest) => Some(Downstream::open(endpoint, Some(&name), chunk, ticket, rest, patience).await?),
+            Some(rest) => Some(Downstream::open(endpoint, Some(&name), chunk, ticket, rest, timeout).await?),
             None => None,
         };
-        Ok(Self { name, intake, downstream, patience })
+        Ok(Self { name, writer, downstream, timeout })
     }
 
-    pub async fn push(mut self, piece: Piece) -> Result<Self, ChainFault> {
+    pub async fn push(mut self, piece: ChunkPiece) -> Result<Self, ChainFault> {
         if let Some(downstream) = &mut self.downstream {
             downstream.push(&piece).await?;
         }
-        self.intake = on_disk(&self.name, self.patience, self.intake.push(piece)).await?;
+        self.writer = on_disk(&self.name, self.timeout, self.writer.push(piece)).await?;
         Ok(self)
     }
 
     /// Returns once this node and all after it have synced the chunk.
     pub async fn finish(self) -> Result<(), ChainFault> {
-        let here = on_disk(&self.name, self.patience.saturating_mul(SYNC_PATIENCE), self.intake.seal());
+        let here = on_disk(&self.name, self.timeout.saturating_mul(SYNC_TIMEOUT_FACTOR), self.writer.seal());
         let further = async {
             match self.downstream {
                 Some(downstream) => downstream.finish().await,
@@ -80,12 +80,8 @@ impl Relay {
 }
 
 /// A disk gets less time than the link that leads to it, so that its node can still say what is slow.
-async fn on_disk<T>(
-    node: &str,
-    patience: Duration,
-    step: impl Future<Output = io::Result<T>>,
-) -> Result<T, ChainFault> {
-    let outcome = tokio::time::timeout(patience - patience / 5, step).await;
+async fn on_disk<T>(node: &str, timeout: Duration, step: impl Future<Output = io::Result<T>>) -> Result<T, ChainFault> {
+    let outcome = tokio::time::timeout(timeout - timeout / 5, step).await;
     outcome.unwrap_or_else(|_| Err(io::Error::other("its disk is too slow"))).map_err(|error| {
         tracing::warn!(%error, "cannot store a replica");
         let (node, reason) = (node.to_owned(), error.to_string());

@@ -9,13 +9,13 @@ use std::sync::atomic::Ordering;
 
 use chunkmill_common::task::lock;
 use chunkmill_dfs_protocol::ReplicaState;
+use chunkmill_dfs_protocol::short_circuit::LocalReplica;
 use chunkmill_dfs_state::ChunkId;
 
 use crate::replica::ReadReplica;
-use crate::store::{Held, Listing, Store, id_of};
-use chunkmill_dfs_protocol::replica::LocalReplica;
+use crate::store::{ReplicaEntry, ReplicaListing, ReplicaStore, id_of};
 
-impl Store {
+impl ReplicaStore {
     /// A name under a disk's `incoming/` that no other file has.
     pub(super) fn temporary_path(&self, index: usize, chunk: ChunkId) -> PathBuf {
         self.disks[index].incoming.join(format!("{chunk}.{}", self.drafts.fetch_add(1, Ordering::Relaxed)))
@@ -54,7 +54,7 @@ impl Store {
         if id.is_none() || disk.id() != id {
             return Err(io::Error::other("its disk has failed"));
         }
-        let earlier = self.replace(&mut listing, chunk, ReplicaState::Good, Held { disk: index, file_bytes });
+        let earlier = self.replace(&mut listing, chunk, ReplicaState::Good, ReplicaEntry { disk: index, file_bytes });
         drop((listing, names));
         self.update_catalogue(chunk);
         earlier.into_iter().for_each(|other| self.remove_files(other, chunk));
@@ -75,7 +75,13 @@ impl Store {
     }
 
     /// Lists a replica. If another disk had one, returns that disk, on which it is now to be deleted.
-    fn replace(&self, listing: &mut Listing, chunk: ChunkId, state: ReplicaState, held: Held) -> Option<usize> {
+    fn replace(
+        &self,
+        listing: &mut ReplicaListing,
+        chunk: ChunkId,
+        state: ReplicaState,
+        held: ReplicaEntry,
+    ) -> Option<usize> {
         listing.deleting.remove(&(chunk, held.disk));
         let earlier = self.list(listing, chunk, state, Some(held)).filter(|earlier| earlier.disk != held.disk)?;
         listing.deleting.insert((chunk, earlier.disk));
@@ -108,7 +114,7 @@ impl Store {
                 let outcome = disk.io.rename(&path, &aside).map(|()| moved.push(aside));
                 if let Err(error) = outcome.or_else(|_| disk.io.remove(&path)) {
                     tracing::error!(%chunk, %error, "cannot delete a replica");
-                    disk.doubt();
+                    disk.request_probe();
                 }
             }
             drop(names);
@@ -135,8 +141,8 @@ impl Store {
     }
 
     /// Tells the leader again what the folders hold of a chunk.
-    pub(super) fn restate(&self, chunk: ChunkId) {
-        let Some(index) = self.home(chunk) else {
+    pub(super) fn report_again(&self, chunk: ChunkId) {
+        let Some(index) = self.find_disk(chunk) else {
             let mut listing = lock(&self.listing);
             if !listing.held.contains_key(&chunk) {
                 self.list(&mut listing, chunk, ReplicaState::Gone, None);
@@ -145,7 +151,7 @@ impl Store {
         };
         let Ok(names) = self.disks[index].lock_names() else { return };
         let found = self.disks[index].find(chunk);
-        let (state, held) = found.map(|(state, file_bytes)| (state, Held { disk: index, file_bytes })).unzip();
+        let (state, held) = found.map(|(state, file_bytes)| (state, ReplicaEntry { disk: index, file_bytes })).unzip();
         let mut listing = lock(&self.listing);
         let has_changed = self.is_current(&listing, chunk, index)
             && self.list(&mut listing, chunk, state.unwrap_or(ReplicaState::Gone), held) != held;
@@ -157,25 +163,25 @@ impl Store {
 
     /// A disk that comes back may bring a replica that has been made again on another. Of the two, one that reads
     /// whole stays. Returns whether there was such a pair.
-    pub(super) fn settle_a_double(&self) -> bool {
-        let Some((chunk, index)) = lock(&self.listing).doubles.pop() else { return false };
+    pub(super) fn resolve_duplicate(&self) -> bool {
+        let Some((chunk, index)) = lock(&self.listing).duplicates.pop() else { return false };
         let reads_whole = |disk: usize| self.disks[disk].reads_whole(&self.disks[disk].good_path(chunk), chunk);
         let listed = self.listed_on(chunk);
-        let keeper = match listed {
+        let kept = match listed {
             Some(other) if other == index => return true,
             Some(other) if reads_whole(other) => other,
             // Each may have blocks that the other lacks.
             Some(_) if !reads_whole(index) => return true,
             _ => index,
         };
-        let Ok(names) = self.disks[keeper].lock_names() else { return true };
-        let Some((state, file_bytes)) = self.disks[keeper].find(chunk) else { return true };
+        let Ok(names) = self.disks[kept].lock_names() else { return true };
+        let Some((state, file_bytes)) = self.disks[kept].find(chunk) else { return true };
         let mut listing = lock(&self.listing);
         if listing.held.get(&chunk).map(|held| held.disk) != listed {
-            listing.doubles.push((chunk, index));
-        } else if self.disks[keeper].id().is_some() {
-            let replaced = self.replace(&mut listing, chunk, state, Held { disk: keeper, file_bytes });
-            let spare = replaced.or(Some(index).filter(|_| keeper != index));
+            listing.duplicates.push((chunk, index));
+        } else if self.disks[kept].id().is_some() {
+            let replaced = self.replace(&mut listing, chunk, state, ReplicaEntry { disk: kept, file_bytes });
+            let spare = replaced.or(Some(index).filter(|_| kept != index));
             listing.deleting.extend(spare.map(|spare| (chunk, spare)));
             drop((listing, names));
             spare.into_iter().for_each(|spare| self.remove_files(spare, chunk));

@@ -4,16 +4,14 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use chunkmill_common::task::Task;
-use chunkmill_dfs_client::ChunkExt;
-use chunkmill_dfs_client::Client;
-use chunkmill_dfs_client::ReadExt;
-use chunkmill_dfs_protocol::origins::OriginTable;
-use chunkmill_dfs_protocol::transfer::{Buffer, MAX_CHUNK_BYTES, PIECE_BYTES, Piece};
-use chunkmill_dfs_protocol::{RewriteOrder, Rewritten};
+use chunkmill_dfs_client::{ChunkExt, Client, ReadExt};
+use chunkmill_dfs_protocol::origin_table::OriginTable;
+use chunkmill_dfs_protocol::transfer::{ChunkPiece, MAX_CHUNK_BYTES, PIECE_BYTES, PieceBuffer};
+use chunkmill_dfs_protocol::{RewriteCommand, Rewritten};
 use chunkmill_dfs_state::{ChunkId, Extent};
 
-pub async fn rewrite(client: &Client, order: RewriteOrder) -> Result<Rewritten, String> {
-    let RewriteOrder { chunk, replicas, sources, tables } = order;
+pub async fn rewrite(client: &Client, command: RewriteCommand) -> Result<Rewritten, String> {
+    let RewriteCommand { chunk, replicas, sources, tables } = command;
     check_length(Extent::length_of(&sources))?;
     let (inherited, listed) = (read_tables(client, tables).await?, sources.clone());
     let table = Task::blocking(move || OriginTable::new(&listed, &inherited).encode()).await;
@@ -42,14 +40,14 @@ async fn read_tables(
 
 /// The new blocks need new checksums. They stand in for the writers' own only because the bytes that they are
 /// computed from still match those.
-async fn copy_out(client: &Client, table: Bytes, sources: Vec<Extent>) -> Result<Vec<Piece>, String> {
+async fn copy_out(client: &Client, table: Bytes, sources: Vec<Extent>) -> Result<Vec<ChunkPiece>, String> {
     let opening = Extent::new(sources[0].chunk, 0, table.len() as u32, crc32fast::hash(&table));
     let expected = Extent::checksum_of(&[&[opening], &sources[..]].concat());
     let mut reader = client.read_extents("the extents to compact", sources);
     let length = check_length(table.len() as u64 + reader.length())?;
     let (mut pieces, mut crc, mut arrived) = (Vec::new(), crc32fast::Hasher::new(), table);
     for start in (0..length).step_by(PIECE_BYTES) {
-        let (mut buffer, mut filled) = (Buffer::new(PIECE_BYTES.min(length - start)), 0);
+        let (mut buffer, mut filled) = (PieceBuffer::new(PIECE_BYTES.min(length - start)), 0);
         while filled < buffer.len() {
             if arrived.is_empty() {
                 arrived = reader.next().await.map_err(|error| error.to_string())?.ok_or("the extents ended early")?;
@@ -58,7 +56,7 @@ async fn copy_out(client: &Client, table: Bytes, sources: Vec<Extent>) -> Result
             buffer[filled..][..bytes.len()].copy_from_slice(&bytes);
             filled += bytes.len();
         }
-        let piece = Piece::written(buffer.freeze(filled));
+        let piece = ChunkPiece::written(buffer.freeze(filled));
         crc.update(piece.bytes());
         pieces.push(piece);
     }

@@ -12,14 +12,14 @@ use chunkmill_common::durable::{self, Disk, Space};
 use chunkmill_common::identity::ClusterId;
 use chunkmill_common::task::lock;
 use chunkmill_dfs_protocol::ReplicaState;
-use chunkmill_dfs_protocol::replica::reserve_bytes;
+use chunkmill_dfs_protocol::disk_space::reserve_bytes;
+use chunkmill_dfs_protocol::short_circuit::LocalReplica;
 use chunkmill_dfs_protocol::status::{DiskState, DiskStatus};
 use chunkmill_dfs_state::ChunkId;
 use serde::{Deserialize, Serialize};
 
 use crate::replica::ReadReplica;
-use crate::watchdog::{self, Operation, Watchdog};
-use chunkmill_dfs_protocol::replica::LocalReplica;
+use crate::watchdog::{self, DiskOperation, Watchdog};
 
 const LABEL_FILE: &str = "chunkmill-disk";
 const LABEL: Format = Format::new("data disk's label", *b"CMdd", 1);
@@ -44,11 +44,11 @@ pub(super) enum Labelling {
 }
 
 /// The device and the inode of `chunks/`, which tell that a path still leads to the same folder.
-pub(super) type FolderId = (u64, u64);
+pub(super) type DiskId = (u64, u64);
 
 #[derive(Clone)]
-pub(super) enum Condition {
-    InUse { id: FolderId, write_fault: Option<String> },
+pub(super) enum DiskCondition {
+    InUse { id: DiskId, write_fault: Option<String> },
     Failed(String),
 }
 
@@ -63,27 +63,27 @@ pub(super) struct DataDisk {
     pub incoming: PathBuf,
     pub used_bytes: AtomicU64,
     /// Something has gone wrong on it since it was last probed.
-    pub is_doubted: AtomicBool,
+    pub needs_probe: AtomicBool,
     /// No sync of its folders has succeeded since it was taken into use, so a power cut may take any name in them.
     has_unsynced_names: AtomicBool,
     pub watchdog: Arc<Watchdog>,
-    condition: Mutex<Condition>,
+    condition: Mutex<DiskCondition>,
     /// As last measured, so that a heartbeat waits for no disk.
     space: Mutex<Space>,
     names: Mutex<()>,
 }
 
 /// The right to change the names of a disk's replicas, and to list what they are.
-pub(super) struct Names<'a> {
+pub(super) struct NamesGuard<'a> {
     _lock: MutexGuard<'a, ()>,
-    _operation: Operation<'a>,
+    _operation: DiskOperation<'a>,
 }
 
 impl DataDisk {
     pub fn new(io: Arc<dyn Disk>, root: PathBuf, watchdog: Arc<Watchdog>) -> Self {
         let [chunks, quarantine, incoming] = ["chunks", "quarantine", "incoming"].map(|name| root.join(name));
-        let condition = Mutex::new(Condition::Failed(String::new()));
-        let (used_bytes, is_doubted, has_unsynced_names, names) = Default::default();
+        let condition = Mutex::new(DiskCondition::Failed(String::new()));
+        let (used_bytes, needs_probe, has_unsynced_names, names) = Default::default();
         let space = Mutex::new(Space { total_bytes: 0, free_bytes: 0 });
         Self {
             io,
@@ -92,7 +92,7 @@ impl DataDisk {
             quarantine,
             incoming,
             used_bytes,
-            is_doubted,
+            needs_probe,
             has_unsynced_names,
             watchdog,
             condition,
@@ -109,11 +109,11 @@ impl DataDisk {
         self.quarantine.join(chunk.to_string())
     }
 
-    pub fn lock_names(&self) -> io::Result<Names<'_>> {
+    pub fn lock_names(&self) -> io::Result<NamesGuard<'_>> {
         if self.watchdog.is_hung() {
             return Err(watchdog::hanging());
         }
-        Ok(Names { _operation: self.watchdog.begin_anyway(), _lock: lock(&self.names) })
+        Ok(NamesGuard { _operation: self.watchdog.begin_anyway(), _lock: lock(&self.names) })
     }
 
     /// What the leader is told of the replicas in `chunks/`. Until their names are durable they are treated like damaged
@@ -141,20 +141,20 @@ impl DataDisk {
     }
 
     pub fn reads_whole(&self, path: &Path, chunk: ChunkId) -> bool {
-        let read = |mut operation: Operation| LocalReplica::open(path, chunk)?.verify(|| operation.advance());
+        let read = |mut operation: DiskOperation| LocalReplica::open(path, chunk)?.verify(|| operation.advance());
         self.watchdog.begin().and_then(read).is_ok()
     }
 
     /// `None` unless it is in use.
-    pub fn id(&self) -> Option<FolderId> {
-        if let Condition::InUse { id, .. } = *lock(&self.condition) { Some(id) } else { None }
+    pub fn id(&self) -> Option<DiskId> {
+        if let DiskCondition::InUse { id, .. } = *lock(&self.condition) { Some(id) } else { None }
     }
 
     pub fn is_writable(&self) -> bool {
-        matches!(*lock(&self.condition), Condition::InUse { write_fault: None, .. })
+        matches!(*lock(&self.condition), DiskCondition::InUse { write_fault: None, .. })
     }
 
-    pub fn set_condition(&self, condition: Condition) {
+    pub fn set_condition(&self, condition: DiskCondition) {
         let before = std::mem::replace(&mut *lock(&self.condition), condition.clone());
         let disk = self.root.display();
         match (before.problem(), condition.problem()) {
@@ -164,8 +164,8 @@ impl DataDisk {
         }
     }
 
-    pub fn doubt(&self) {
-        self.is_doubted.store(true, Ordering::Relaxed);
+    pub fn request_probe(&self) {
+        self.needs_probe.store(true, Ordering::Relaxed);
     }
 
     /// Asks the file system for its size and free space.
@@ -187,9 +187,9 @@ impl DataDisk {
     pub fn status(&self) -> DiskStatus {
         let condition = lock(&self.condition).clone();
         let state = match condition {
-            Condition::InUse { write_fault: None, .. } => DiskState::Good,
-            Condition::InUse { .. } => DiskState::ReadOnly,
-            Condition::Failed(_) => DiskState::Failed,
+            DiskCondition::InUse { write_fault: None, .. } => DiskState::Good,
+            DiskCondition::InUse { .. } => DiskState::ReadOnly,
+            DiskCondition::Failed(_) => DiskState::Failed,
         };
         let mut status =
             DiskStatus::new(self.root.to_string_lossy().into_owned(), state, condition.problem().map(str::to_owned));
@@ -200,7 +200,7 @@ impl DataDisk {
     }
 
     /// Makes sure that the disk bears the owner's label and has its folders.
-    pub fn claim(&self, owner: &Owner, labelling: Labelling) -> io::Result<FolderId> {
+    pub fn claim(&self, owner: &Owner, labelling: Labelling) -> io::Result<DiskId> {
         match (self.label(), labelling) {
             (Ok(Some(found)), _) if found.id == owner.id || found.cluster != owner.cluster => found.check(owner)?,
             (Ok(None), Labelling::Blank) | (Ok(_), Labelling::Any) => self.write_label(owner)?,
@@ -214,7 +214,7 @@ impl DataDisk {
     }
 
     /// Clears up after whatever ended the disk's last use. One that cannot be written is still worth reading.
-    pub fn tidy(&self, operation: &mut Operation) {
+    pub fn tidy(&self, operation: &mut DiskOperation) {
         let synced = self.sync_names();
         let is_ours = |path: &Path| path.file_stem().and_then(|stem| stem.to_str()?.parse::<ChunkId>().ok()).is_some();
         let cleared = fs::read_dir(&self.incoming).and_then(|files| {
@@ -223,7 +223,7 @@ impl DataDisk {
         });
         if let Err(error) = synced.and(cleared) {
             tracing::warn!(%error, "cannot tidy {}", self.root.display());
-            self.doubt();
+            self.request_probe();
         }
     }
 
@@ -255,7 +255,7 @@ impl DataDisk {
         }
     }
 
-    fn folder_id(&self) -> io::Result<FolderId> {
+    fn folder_id(&self) -> io::Result<DiskId> {
         self.chunks.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
     }
 
@@ -272,7 +272,7 @@ impl DataDisk {
     }
 }
 
-impl Condition {
+impl DiskCondition {
     fn problem(&self) -> Option<&str> {
         match self {
             Self::InUse { write_fault, .. } => write_fault.as_deref(),

@@ -9,27 +9,27 @@ use std::time::Duration;
 
 use chunkmill_common::rpc::Endpoint;
 use chunkmill_common::task::{Task, lock};
+use chunkmill_dfs_protocol::disk_space::reserve_bytes;
 use chunkmill_dfs_protocol::status::{DiskState, DiskStatus, DiskUsage};
 use chunkmill_dfs_protocol::transfer::MAX_CHUNK_BYTES;
-use chunkmill_dfs_protocol::{Disks, ReplicaState};
+use chunkmill_dfs_protocol::{ReplicaState, UseDiskProtocol};
 use chunkmill_dfs_state::ChunkId;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustix::io::Errno;
 use tokio::task::JoinSet;
 
-use crate::Shared;
-use crate::data_disk::{Condition, FolderId, Labelling};
-use crate::stock::Stock;
-use crate::store::{Held, Store};
-use crate::watchdog::{self, Operation};
-use chunkmill_dfs_protocol::replica::reserve_bytes;
+use crate::NodeContext;
+use crate::data_disk::{DiskCondition, DiskId, Labelling};
+use crate::stock::DiskInventory;
+use crate::store::{ReplicaEntry, ReplicaStore};
+use crate::watchdog::{self, DiskOperation};
 
 const INSPECT_EVERY: Duration = Duration::from_secs(1);
 /// A disk that gives no cause for doubt is written to on one inspection in so many.
 const PROBE_EVERY: u64 = 60;
 
-impl Store {
+impl ReplicaStore {
     pub(super) fn used_bytes(&self) -> u64 {
         self.disks.iter().map(|disk| disk.used_bytes.load(Ordering::Relaxed)).sum()
     }
@@ -39,7 +39,7 @@ impl Store {
         let writable = self.disks.iter().filter(|disk| disk.is_writable());
         let by_device: BTreeMap<u64, u64> =
             writable.filter_map(|disk| Some((disk.id()?.0, disk.free_bytes()))).collect();
-        self.allowance().min(by_device.values().sum())
+        self.remaining_capacity().min(by_device.values().sum())
     }
 
     /// Completes the worker's figures.
@@ -55,7 +55,7 @@ impl Store {
 
     pub(super) fn disk_statuses(&self) -> Vec<DiskStatus> {
         let capped = |mut status: DiskStatus| {
-            status.free_bytes = status.free_bytes.min(self.allowance());
+            status.free_bytes = status.free_bytes.min(self.remaining_capacity());
             status
         };
         let folder = (self.folder.watchdog.is_hung() && !self.is_folder_a_disk()).then(|| {
@@ -68,38 +68,38 @@ impl Store {
     /// Picks at random, weighted by free space, so that all disks work and those of any size fill up together.
     pub(super) fn choose_disk(&self) -> io::Result<usize> {
         let writable = self.disks.iter().enumerate().filter(|(_, disk)| disk.is_writable());
-        let mut rooms: Vec<(usize, u64)> = writable.map(|(index, disk)| (index, disk.free_bytes())).collect();
+        let mut free_spaces: Vec<(usize, u64)> = writable.map(|(index, disk)| (index, disk.free_bytes())).collect();
         let is_ready = |&(index, free): &(usize, u64)| free > 0 && !self.disks[index].watchdog.is_stalled();
-        if rooms.iter().any(is_ready) {
-            rooms.retain(is_ready);
+        if free_spaces.iter().any(is_ready) {
+            free_spaces.retain(is_ready);
         }
-        let ample = || rooms.iter().filter(|(_, free)| *free >= u64::from(MAX_CHUNK_BYTES));
-        let mut lot = fastrand::u64(..ample().map(|(_, free)| free).sum::<u64>().max(1));
-        let drawn = ample().find(|(_, free)| lot.checked_sub(*free).map(|rest| lot = rest).is_none());
-        let chosen = drawn.or_else(|| rooms.iter().max_by_key(|(_, free)| *free));
+        let ample = || free_spaces.iter().filter(|(_, free)| *free >= u64::from(MAX_CHUNK_BYTES));
+        let mut point = fastrand::u64(..ample().map(|(_, free)| free).sum::<u64>().max(1));
+        let drawn = ample().find(|(_, free)| point.checked_sub(*free).map(|rest| point = rest).is_none());
+        let chosen = drawn.or_else(|| free_spaces.iter().max_by_key(|(_, free)| *free));
         chosen.map(|(index, _)| *index).ok_or_else(|| io::Error::other("none of its disks can be written"))
     }
 
     /// Gives up a disk that has failed, or takes back one that works again.
     pub(super) fn inspect(&self, index: usize, thoroughly: bool) {
         let (disk, _turn) = (&self.disks[index], lock(&self.inspections[index]));
-        let Some(id) = disk.id() else { return drop(self.take_back(index, self.folder.labelling(disk))) };
+        let Some(id) = disk.id() else { return drop(self.reattach(index, self.folder.labelling(disk))) };
         let mut operation = disk.watchdog.begin_anyway();
-        let thoroughly = disk.is_doubted.swap(false, Ordering::Relaxed) || thoroughly;
+        let thoroughly = disk.needs_probe.swap(false, Ordering::Relaxed) || thoroughly;
         if thoroughly {
             disk.uncache_label();
         }
         match disk.check(&self.folder.owner) {
-            Err(error) if is_passing(&error) => {}
-            Err(error) => return self.give_up(index, &error),
+            Err(error) if is_transient(&error) => {}
+            Err(error) => return self.mark_failed(index, &error),
             Ok(()) if thoroughly || !disk.is_writable() || disk.has_unsynced_names() => {
                 let written = self.catch_up_on_sync(index, &mut operation).and_then(|()| disk.probe());
-                let fault = written.err().filter(|error| !is_passing(error));
+                let fault = written.err().filter(|error| !is_transient(error));
                 let write_fault = fault.map(|error| format!("it cannot be written: {error}"));
                 let _listing = lock(&self.listing);
                 // The probe may have taken so long that the disk was given up.
                 if disk.id().is_some() {
-                    disk.set_condition(Condition::InUse { id, write_fault });
+                    disk.set_condition(DiskCondition::InUse { id, write_fault });
                 }
             }
             Ok(()) => {}
@@ -108,13 +108,13 @@ impl Store {
     }
 
     /// Tries again a sync that failed when the disk was taken into use. Once that succeeds, its replicas count.
-    fn catch_up_on_sync(&self, index: usize, operation: &mut Operation) -> io::Result<()> {
+    fn catch_up_on_sync(&self, index: usize, operation: &mut DiskOperation) -> io::Result<()> {
         if self.disks[index].has_unsynced_names() {
             self.disks[index].sync_names()?;
             let listed = lock(&self.listing).on_disk(index);
             for chunk in listed {
                 operation.advance();
-                self.restate(chunk);
+                self.report_again(chunk);
             }
         }
         Ok(())
@@ -123,7 +123,7 @@ impl Store {
     /// Lets a tick pass for each watchdog, and gives up the disks on which an operation has outlasted `limit`.
     pub(super) fn notice_hangs(&self, limit: Duration) {
         for index in (0..self.disks.len()).filter(|index| self.disks[*index].watchdog.tick(limit)) {
-            self.give_up(index, &hung(limit));
+            self.mark_failed(index, &hung(limit));
         }
         if !self.is_folder_a_disk() {
             if self.folder.watchdog.tick(limit) {
@@ -163,53 +163,58 @@ impl Store {
         self.inspect(index, true);
         let _turn = lock(&self.inspections[index]);
         if self.disks[index].id().is_none() {
-            self.take_back(index, Labelling::Any).map_err(|error| error.to_string())?;
+            self.reattach(index, Labelling::Any).map_err(|error| error.to_string())?;
         }
         self.disks[index].status().problem.map_or(Ok(()), Err)
     }
 
-    fn take_back(&self, index: usize, labelling: Labelling) -> io::Result<()> {
+    fn reattach(&self, index: usize, labelling: Labelling) -> io::Result<()> {
         let disk = &self.disks[index];
         if disk.watchdog.is_hung() && disk.watchdog.under_way() > 0 {
             return Err(watchdog::hanging());
         }
         let mut operation = disk.watchdog.begin_anyway();
-        let claimed = disk.claim(&self.folder.owner, labelling).and_then(|id| self.refuse_twin(id).map(|()| id));
+        let claimed = disk.claim(&self.folder.owner, labelling).and_then(|id| self.refuse_same_folder(id).map(|()| id));
         if disk.watchdog.is_hung() && claimed.is_ok() {
             // It has to show that it ends a write in time. If that is with an error, the next inspection says so.
-            let _ = disk.probe().inspect_err(|_| disk.doubt());
+            let _ = disk.probe().inspect_err(|_| disk.request_probe());
         }
         if !disk.watchdog.recover() {
             return Err(watchdog::hanging());
         }
-        let stock = claimed.and_then(|id| Stock::take(disk, id, &mut operation));
+        let inventory = claimed.and_then(|id| DiskInventory::take(disk, id, &mut operation));
         drop(operation);
-        self.take_in(index, stock)
+        self.attach(index, inventory)
     }
 
     /// Two paths to one folder would show each replica twice, and the removal of one would take both.
-    fn refuse_twin(&self, id: FolderId) -> io::Result<()> {
-        let twin = self.disks.iter().find(|other| other.id() == Some(id));
-        twin.map_or(Ok(()), |twin| Err(io::Error::other(format!("it is the same folder as {}", twin.root.display()))))
+    fn refuse_same_folder(&self, id: DiskId) -> io::Result<()> {
+        let same = self.disks.iter().find(|other| other.id() == Some(id));
+        same.map_or(Ok(()), |same| Err(io::Error::other(format!("it is the same folder as {}", same.root.display()))))
     }
 
     /// Puts a disk into use and reports what it holds, or records why that cannot be.
-    pub(super) fn take_in(&self, index: usize, stock: io::Result<Stock>) -> io::Result<()> {
+    pub(super) fn attach(&self, index: usize, inventory: io::Result<DiskInventory>) -> io::Result<()> {
         let (disk, mut listing) = (&self.disks[index], lock(&self.listing));
-        let Stock { id, replicas } = stock
-            .and_then(|stock| self.refuse_twin(stock.id).map(|()| stock))
-            .inspect_err(|error| disk.set_condition(Condition::Failed(error.to_string())))?;
+        let DiskInventory { id, replicas } = inventory
+            .and_then(|inventory| self.refuse_same_folder(inventory.id).map(|()| inventory))
+            .inspect_err(|error| disk.set_condition(DiskCondition::Failed(error.to_string())))?;
         if disk.watchdog.is_hung() {
-            disk.set_condition(Condition::Failed(watchdog::hanging().to_string()));
+            disk.set_condition(DiskCondition::Failed(watchdog::hanging().to_string()));
             return Err(watchdog::hanging());
         }
-        disk.set_condition(Condition::InUse { id, write_fault: None });
+        disk.set_condition(DiskCondition::InUse { id, write_fault: None });
         listing.deleting.retain(|(_, disk)| *disk != index);
         for (&chunk, &(state, record)) in &replicas {
             if listing.held.contains_key(&chunk) {
-                listing.doubles.push((chunk, index));
+                listing.duplicates.push((chunk, index));
             } else {
-                self.list(&mut listing, chunk, state, Some(Held { disk: index, file_bytes: record.file_bytes }));
+                self.list(
+                    &mut listing,
+                    chunk,
+                    state,
+                    Some(ReplicaEntry { disk: index, file_bytes: record.file_bytes }),
+                );
             }
         }
         drop(listing);
@@ -224,10 +229,10 @@ impl Store {
         Ok(())
     }
 
-    fn give_up(&self, index: usize, cause: &io::Error) {
+    fn mark_failed(&self, index: usize, cause: &io::Error) {
         let mut listing = lock(&self.listing);
-        self.disks[index].set_condition(Condition::Failed(cause.to_string()));
-        listing.doubles.retain(|(_, disk)| *disk != index);
+        self.disks[index].set_condition(DiskCondition::Failed(cause.to_string()));
+        listing.duplicates.retain(|(_, disk)| *disk != index);
         for chunk in listing.on_disk(index) {
             self.list(&mut listing, chunk, ReplicaState::Gone, None);
         }
@@ -239,12 +244,12 @@ pub(super) fn hung(limit: Duration) -> io::Error {
 }
 
 /// Whether the machine is short of something, which says nothing about the disk.
-fn is_passing(error: &io::Error) -> bool {
+fn is_transient(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
 }
 
 /// Each disk is watched apart from the others, so that a slow one delays no news of them.
-pub(super) async fn watch(node: Arc<Shared>) {
+pub(super) async fn watch(node: Arc<NodeContext>) {
     let (mut watches, store) = (JoinSet::new(), node.store.clone());
     watches.spawn(async move {
         loop {
@@ -265,7 +270,7 @@ pub(super) async fn watch(node: Arc<Shared>) {
     watches.spawn(async move {
         loop {
             let settling = store.clone();
-            if store.unless_hung(None, Task::blocking(move || settling.settle_a_double())).await != Some(true) {
+            if store.unless_hung(None, Task::blocking(move || settling.resolve_duplicate())).await != Some(true) {
                 tokio::time::sleep(INSPECT_EVERY).await;
             }
         }
@@ -273,8 +278,8 @@ pub(super) async fn watch(node: Arc<Shared>) {
     watches.join_all().await;
 }
 
-pub(super) fn serve(endpoint: &Endpoint, store: Arc<Store>) {
-    endpoint.serve::<Disks, _>(move |_, path| {
+pub(super) fn serve(endpoint: &Endpoint, store: Arc<ReplicaStore>) {
+    endpoint.serve::<UseDiskProtocol, _>(move |_, path| {
         let store = store.clone();
         Task::blocking(move || store.use_disk(Path::new(&path)))
     });

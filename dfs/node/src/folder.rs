@@ -12,18 +12,18 @@ use chunkmill_common::durable::{self, Disk};
 use chunkmill_common::identity::ClusterId;
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::task::lock;
-use chunkmill_dfs_protocol::Witnessed;
+use chunkmill_dfs_protocol::LastLeader;
 
 use crate::NodeError;
 use crate::data_disk::{DataDisk, Labelling, Owner};
 use crate::watchdog::Watchdog;
 
-const WITNESSED_FILE: &str = "witnessed";
-const WITNESSED: Format = Format::new("record of the last leader", *b"CMwt", 1);
+const LAST_LEADER_FILE: &str = "witnessed";
+const LAST_LEADER: Format = Format::new("record of the last leader", *b"CMwt", 1);
 const USED_DISKS_FILE: &str = "used-disks";
 const USED_DISKS: Format = Format::new("list of used disks", *b"CMud", 1);
 
-pub(super) struct Folder {
+pub(super) struct NodeFolder {
     pub disk: Arc<dyn Disk>,
     pub root: PathBuf,
     pub owner: Owner,
@@ -38,7 +38,7 @@ pub(super) struct Folder {
     _lock: FolderLock,
 }
 
-impl Folder {
+impl NodeFolder {
     /// Takes the folder for this cluster, unless it is another's.
     pub fn claim(root: &Path, disk: Arc<dyn Disk>, cluster: ClusterId, node: String) -> Result<Self, NodeError> {
         let (catalogue, list) = (root.join("catalogue"), root.join(USED_DISKS_FILE));
@@ -66,14 +66,14 @@ impl Folder {
         })
     }
 
-    pub fn witnessed(&self) -> Result<Witnessed, NodeError> {
-        let path = self.root.join(WITNESSED_FILE);
-        Ok(durable::load_record(&path, WITNESSED).map_err(NodeError::io(&path))?.unwrap_or_default())
+    pub fn last_leader(&self) -> Result<LastLeader, NodeError> {
+        let path = self.root.join(LAST_LEADER_FILE);
+        Ok(durable::load_record(&path, LAST_LEADER).map_err(NodeError::io(&path))?.unwrap_or_default())
     }
 
-    pub fn save_witnessed(&self, witnessed: &Witnessed) -> io::Result<()> {
+    pub fn save_last_leader(&self, last_leader: &LastLeader) -> io::Result<()> {
         let _operation = self.watchdog.begin()?;
-        durable::save_record(self.disk.as_ref(), &self.root.join(WITNESSED_FILE), WITNESSED, witnessed)
+        durable::save_record(self.disk.as_ref(), &self.root.join(LAST_LEADER_FILE), LAST_LEADER, last_leader)
     }
 
     pub fn data_disk(&self, root: PathBuf) -> DataDisk {

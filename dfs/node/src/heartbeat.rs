@@ -1,17 +1,19 @@
 //! The loop that tells the leader of this node and takes its orders. What to say and obey is [`Reporter`]'s to decide.
 //!
-//! [`Reporter`]: chunkmill_dfs_protocol::Reporter
+//! [`Reporter`]: chunkmill_dfs_protocol::ReplicaReporter
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chunkmill_common::task::{Task, lock};
 use chunkmill_dfs_client::ConnectionExt;
-use chunkmill_dfs_protocol::{Admission, Equipment, Heartbeat, HeartbeatReply, Heartbeats, Vitals, Witnessed};
+use chunkmill_dfs_protocol::{
+    Heartbeat, HeartbeatProtocol, HeartbeatReply, LastLeader, NodeAdmission, NodeInfo, NodeResources,
+};
 use tokio::time::sleep;
 
-use crate::Shared;
-use crate::orders::Orders;
+use crate::NodeContext;
+use crate::orders::CommandExecutor;
 
 /// News waits this long, so that a burst of changes shares a heartbeat.
 const GATHER_NEWS_FOR: Duration = Duration::from_millis(10);
@@ -20,13 +22,14 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 const DELETION_INTERVALS: u32 = 2;
 const SAVE_MARK_EVERY: Duration = Duration::from_secs(5);
 
-pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send) {
-    let mut orders = Orders::new(node.clone());
-    let mut record = Record { saved: lock(&node.store.reporter).witnessed(), at: Instant::now(), saving: None };
+pub(super) async fn run(node: Arc<NodeContext>, payload: impl Fn() -> Vec<u8> + Send) {
+    let mut executor = CommandExecutor::new(node.clone());
+    let mut record =
+        LastLeaderRecord { saved: lock(&node.store.reporter).last_leader(), at: Instant::now(), saving: None };
     let mut is_heard = true;
     loop {
         let heartbeat = next_heartbeat(&node, payload());
-        let reply: HeartbeatReply = match node.client.masters().call::<Heartbeats>(&heartbeat).await {
+        let reply: HeartbeatReply = match node.client.masters().call::<HeartbeatProtocol>(&heartbeat).await {
             Ok(reply) => reply,
             Err(error) => {
                 if std::mem::take(&mut is_heard) {
@@ -40,23 +43,23 @@ pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send)
         let admission = reply.admission;
         node.admission.send_if_modified(|known| known.replace(admission) != Some(admission));
         match admission {
-            Admission::Admitted => {}
-            Admission::Pending => {
+            NodeAdmission::Admitted => {}
+            NodeAdmission::Pending => {
                 sleep(RETRY_AFTER).await;
                 continue;
             }
-            Admission::Duplicate { .. } => return,
+            NodeAdmission::Duplicate { .. } => return,
         }
         *lock(&node.heard_until) = Instant::now().checked_add(reply.settings.dead_after);
         let (settings, interval, checker) = (reply.settings, reply.interval, reply.checker);
-        let Some(ordered) = lock(&node.store.reporter).receive(reply) else {
+        let Some(commands) = lock(&node.store.reporter).receive(reply) else {
             sleep(interval).await;
             continue;
         };
-        checker.into_iter().for_each(|checker| node.gate.learn(checker));
+        checker.into_iter().for_each(|checker| node.ticket_key.learn(checker));
         node.settings.send_if_modified(|known| known.replace(settings) != Some(settings));
         record.update(&node).await;
-        orders.carry_out(ordered, interval * DELETION_INTERVALS).await;
+        executor.execute(commands, interval * DELETION_INTERVALS).await;
         // A new session's report goes at once: until it is in, the leader cannot use this node.
         if heartbeat.complete {
             if !lock(&node.store.reporter).has_news() {
@@ -68,21 +71,21 @@ pub(super) async fn run(node: Arc<Shared>, payload: impl Fn() -> Vec<u8> + Send)
 }
 
 /// The figures are as new as the report beside them, since balancing plans its next moves from both.
-fn next_heartbeat(node: &Shared, payload: Vec<u8>) -> Heartbeat {
+fn next_heartbeat(node: &NodeContext, payload: Vec<u8>) -> Heartbeat {
     let _listing = lock(&node.store.listing);
-    let vitals = vitals(node);
-    lock(&node.store.reporter).heartbeat(vitals, payload)
+    let node_info = node_info(node);
+    lock(&node.store.reporter).heartbeat(node_info, payload)
 }
 
-pub(super) fn vitals(node: &Shared) -> Vitals {
-    Vitals {
+pub(super) fn node_info(node: &NodeContext) -> NodeInfo {
+    NodeInfo {
         rack: node.address.rack.clone(),
         address: node.address.address,
         incarnation: node.incarnation,
         folder: node.store.folder.fingerprint,
         used_bytes: node.store.used_bytes(),
         free_bytes: node.store.free_bytes(),
-        equipment: Equipment {
+        resources: NodeResources {
             disks: node.store.disk_statuses(),
             disk_usage: node.store.disk_usage(*lock(&node.job_usage)),
             slots: node.slots,
@@ -92,32 +95,35 @@ pub(super) fn vitals(node: &Shared) -> Vitals {
 }
 
 /// What the node's disk says of the last leader.
-struct Record {
-    saved: Witnessed,
+struct LastLeaderRecord {
+    saved: LastLeader,
     at: Instant,
-    saving: Option<Task<Option<Witnessed>>>,
+    saving: Option<Task<Option<LastLeader>>>,
 }
 
-impl Record {
+impl LastLeaderRecord {
     /// A new leader goes on record before it is obeyed. If the disk is full or hangs, its orders are carried out
     /// all the same, since they may be the deletions that make room. A mere later mark holds up no heartbeat.
-    async fn update(&mut self, node: &Shared) {
-        let witnessed = lock(&node.store.reporter).witnessed();
-        let is_new_leader = witnessed.fence != self.saved.fence;
+    async fn update(&mut self, node: &NodeContext) {
+        let last_leader = lock(&node.store.reporter).last_leader();
+        let is_new_leader = last_leader.fence != self.saved.fence;
         self.collect(node, is_new_leader).await;
-        let is_due = witnessed != self.saved && self.at.elapsed() >= SAVE_MARK_EVERY;
+        let is_due = last_leader != self.saved && self.at.elapsed() >= SAVE_MARK_EVERY;
         if self.saving.is_none() && (is_new_leader || is_due) && !node.store.folder.watchdog.is_hung() {
             let store = node.store.clone();
             self.at = Instant::now();
             self.saving = Some(Task::blocking(move || {
-                let outcome = store.folder.save_witnessed(&witnessed);
-                outcome.inspect_err(|error| tracing::warn!(%error, "cannot record the leader")).ok().map(|()| witnessed)
+                let outcome = store.folder.save_last_leader(&last_leader);
+                outcome
+                    .inspect_err(|error| tracing::warn!(%error, "cannot record the leader"))
+                    .ok()
+                    .map(|()| last_leader)
             }));
             self.collect(node, is_new_leader).await;
         }
     }
 
-    async fn collect(&mut self, node: &Shared, wait: bool) {
+    async fn collect(&mut self, node: &NodeContext, wait: bool) {
         let Some(saving) = self.saving.as_mut().filter(|saving| wait || saving.is_finished()) else { return };
         tokio::select! {
             biased;

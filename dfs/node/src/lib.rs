@@ -37,18 +37,16 @@ use chunkmill_common::lock::LockError;
 use chunkmill_common::rpc::{Endpoint, Masters};
 use chunkmill_common::task::{Task, lock};
 use chunkmill_common::vital;
-use chunkmill_dfs_client::Client;
-use chunkmill_dfs_client::ConnectionExt;
-use chunkmill_dfs_client::LocalStoreExt;
-use chunkmill_dfs_protocol::replica::{LocalReplica, LocalReplicas};
+use chunkmill_dfs_client::{Client, ConnectionExt, LocalStoreExt};
+use chunkmill_dfs_protocol::short_circuit::{LocalReplica, LocalReplicas};
 use chunkmill_dfs_protocol::status::DiskUsage;
-use chunkmill_dfs_protocol::{Admission, OriginTables, Rewrites, Vitals};
+use chunkmill_dfs_protocol::{NodeAdmission, NodeInfo, OriginTableProtocol, RewriteProtocol};
 use chunkmill_dfs_state::{ChunkId, NodeAddress, Settings};
 use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
-use store::Store;
+use store::ReplicaStore;
 
 /// A leader answers a node's first heartbeat within this time, if there is one.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_millis(500);
@@ -56,7 +54,7 @@ const FIRST_ANSWER_WAIT: Duration = Duration::from_millis(500);
 const ADMISSION_WAIT: Duration = Duration::from_secs(5);
 
 /// How to run a node. Its name is the one in its certificate.
-pub struct NodeConfig {
+pub struct StorageNodeConfig {
     pub folder: PathBuf,
     pub rack: String,
     /// Where the others reach it, if not at its endpoint's own address.
@@ -71,7 +69,7 @@ pub struct NodeConfig {
     pub disk: Arc<dyn Disk>,
 }
 
-impl NodeConfig {
+impl StorageNodeConfig {
     pub fn new(folder: impl Into<PathBuf>, rack: impl Into<String>) -> Self {
         let (folder, rack, disk) = (folder.into(), rack.into(), Arc::new(RealDisk));
         Self {
@@ -118,30 +116,30 @@ pub struct DuplicateNode {
 /// A running node. Clones share it.
 #[derive(Clone)]
 pub struct Node {
-    shared: Arc<Shared>,
+    shared: Arc<NodeContext>,
     tasks: Arc<Mutex<JoinSet<()>>>,
 }
 
 /// What the node's background tasks work with.
-struct Shared {
+struct NodeContext {
     address: NodeAddress,
     incarnation: u64,
     slots: u32,
     memory_bytes: u64,
     /// What the worker has last said of its own files.
     job_usage: Mutex<DiskUsage>,
-    store: Arc<Store>,
+    store: Arc<ReplicaStore>,
     client: Client,
     settings: watch::Sender<Option<Settings>>,
     /// What a leader has last said of this process.
-    admission: watch::Sender<Option<Admission>>,
+    admission: watch::Sender<Option<NodeAdmission>>,
     /// Until when the leader counts this node as live, going by its last answer.
     heard_until: Mutex<Option<Instant>>,
     checking: Semaphore,
-    gate: gate::Gate,
+    ticket_key: gate::NodeTicketKey,
 }
 
-impl Shared {
+impl NodeContext {
     /// Re-reads a replica, one at a time whoever asks, and says whether it is whole.
     async fn check(&self, chunk: ChunkId) -> bool {
         let (_turn, store) = (self.checking.acquire().await, self.store.clone());
@@ -151,21 +149,23 @@ impl Shared {
 
 impl Node {
     /// Takes stock of the folder and serves its replicas on the endpoint of `masters`, which must be a server's.
-    pub async fn open(config: NodeConfig, masters: Masters) -> Result<Self, NodeError> {
+    pub async fn open(config: StorageNodeConfig, masters: Masters) -> Result<Self, NodeError> {
         let endpoint = masters.endpoint().clone();
-        let NodeConfig { folder, rack, advertised, disks, capacity, slots, memory_bytes, disk } = config;
+        let StorageNodeConfig { folder, rack, advertised, disks, capacity, slots, memory_bytes, disk } = config;
         let (cluster, name) = (endpoint.cluster_id(), endpoint.identity().name.clone());
         let own_folder = folder.clone();
         let store = Arc::new(
-            Task::blocking(move || Store::open(folder::Folder::claim(&folder, disk, cluster, name)?, disks, capacity))
-                .await?,
+            Task::blocking(move || {
+                ReplicaStore::open(folder::NodeFolder::claim(&folder, disk, cluster, name)?, disks, capacity)
+            })
+            .await?,
         );
-        let gate = gate::Gate::default();
-        server::serve(&endpoint, store.clone(), gate.clone());
+        let ticket_key = gate::NodeTicketKey::default();
+        server::serve(&endpoint, store.clone(), ticket_key.clone());
         disks::serve(&endpoint, store.clone());
         metadata_copy::serve(&masters, &own_folder);
         let address = NodeAddress::new(&endpoint.identity().name, rack, advertised.unwrap_or(endpoint.local_address()));
-        let shared = Shared {
+        let shared = NodeContext {
             client: Client::new(masters).near(address.clone()).with_store(store.clone()),
             address,
             incarnation: chunkmill_common::random().max(1),
@@ -177,15 +177,15 @@ impl Node {
             admission: watch::Sender::new(None),
             heard_until: Mutex::default(),
             checking: Semaphore::new(1),
-            gate,
+            ticket_key,
         };
         let client = shared.client.clone();
-        endpoint.serve::<Rewrites, _>(move |_, order| {
+        endpoint.serve::<RewriteProtocol, _>(move |_, command| {
             let client = client.clone();
-            async move { compaction::rewrite(&client, order).await }
+            async move { compaction::rewrite(&client, command).await }
         });
         let store = shared.store.clone();
-        endpoint.serve::<OriginTables, _>(move |_, request| origins::read_table(store.clone(), request));
+        endpoint.serve::<OriginTableProtocol, _>(move |_, request| origins::read_table(store.clone(), request));
         Ok(Self { shared: Arc::new(shared), tasks: Arc::default() })
     }
 
@@ -201,7 +201,7 @@ impl Node {
     pub async fn await_admission(&self) -> Result<(), DuplicateNode> {
         let mut admission = self.shared.admission.subscribe();
         let _no_leader = tokio::time::timeout(FIRST_ANSWER_WAIT, admission.wait_for(Option::is_some)).await.is_err();
-        let decided = admission.wait_for(|admission| *admission != Some(Admission::Pending));
+        let decided = admission.wait_for(|admission| *admission != Some(NodeAdmission::Pending));
         let _undecided = tokio::time::timeout(ADMISSION_WAIT, decided).await.is_err();
         self.check_admission()
     }
@@ -218,7 +218,7 @@ impl Node {
     }
 
     fn check_admission(&self) -> Result<(), DuplicateNode> {
-        let Some(Admission::Duplicate { running_at }) = *self.shared.admission.borrow() else { return Ok(()) };
+        let Some(NodeAdmission::Duplicate { running_at }) = *self.shared.admission.borrow() else { return Ok(()) };
         Err(DuplicateNode { name: self.shared.address.name.clone(), running_at })
     }
 
@@ -261,8 +261,8 @@ impl Node {
     }
 
     /// What a heartbeat would say now.
-    pub fn vitals(&self) -> Vitals {
-        heartbeat::vitals(&self.shared)
+    pub fn node_info(&self) -> NodeInfo {
+        heartbeat::node_info(&self.shared)
     }
 
     /// A client that acts as this node, and reads and writes this node's replicas without the network.

@@ -5,19 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chunkmill_common::rpc::Endpoint;
-use chunkmill_dfs_protocol::replica::LocalStore;
+use chunkmill_dfs_protocol::short_circuit::LocalStore;
 use chunkmill_dfs_protocol::ticket::Ticket;
-use chunkmill_dfs_protocol::transfer::{ChainFault, Piece, ReadFault};
+use chunkmill_dfs_protocol::transfer::{ChainFault, ChunkPiece, ReadFault};
 use chunkmill_dfs_state::{ChunkId, NodeAddress};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
 
-use crate::chain::Relay;
+use crate::chain::ChunkReceiver;
 use crate::server::LocalPieces;
-use crate::store::Store;
+use crate::store::ReplicaStore;
 
-impl LocalStore for Store {
-    fn read_pieces(self: Arc<Self>, chunk: ChunkId, range: Range<u32>) -> BoxStream<'static, Result<Piece, ReadFault>> {
+impl LocalStore for ReplicaStore {
+    fn read_pieces(
+        self: Arc<Self>,
+        chunk: ChunkId,
+        range: Range<u32>,
+    ) -> BoxStream<'static, Result<ChunkPiece, ReadFault>> {
         let pieces = LocalPieces::new(self, chunk, range.start, range.end);
         stream::unfold(pieces, |mut pieces| async move { Some((pieces.next().await, pieces)) }).boxed()
     }
@@ -28,15 +32,15 @@ impl LocalStore for Store {
         chunk: ChunkId,
         ticket: &'a Ticket,
         rest: &'a [NodeAddress],
-        patience: Duration,
-        mut pieces: BoxStream<'a, Piece>,
+        timeout: Duration,
+        mut pieces: BoxStream<'a, ChunkPiece>,
     ) -> BoxFuture<'a, Result<(), ChainFault>> {
         Box::pin(async move {
-            let mut relay = Relay::open(self, endpoint, chunk, ticket, rest, patience).await?;
+            let mut chunk_receiver = ChunkReceiver::open(self, endpoint, chunk, ticket, rest, timeout).await?;
             while let Some(piece) = pieces.next().await {
-                relay = relay.push(piece).await?;
+                chunk_receiver = chunk_receiver.push(piece).await?;
             }
-            relay.finish().await
+            chunk_receiver.finish().await
         })
     }
 }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use chunkmill_common::task::Task;
 use chunkmill_dfs_protocol::TableRequest;
-use chunkmill_dfs_protocol::origins::OriginTable;
-use chunkmill_dfs_protocol::transfer::Finding;
+use chunkmill_dfs_protocol::origin_table::OriginTable;
+use chunkmill_dfs_protocol::transfer::VerifyResult;
 
 use crate::server::LocalPieces;
-use crate::store::Store;
+use crate::store::ReplicaStore;
 
-pub(super) async fn read_table(store: Arc<Store>, request: TableRequest) -> Result<Bytes, String> {
+pub(super) async fn read_table(store: Arc<ReplicaStore>, request: TableRequest) -> Result<Bytes, String> {
     let TableRequest { chunk, start, verify } = request;
     let examined = store.clone();
-    if verify && Task::blocking(move || examined.examine(chunk)).await != Finding::Whole {
+    if verify && Task::blocking(move || examined.verify_for_client(chunk)).await != VerifyResult::Whole {
         return Err("its replica is damaged".to_owned());
     }
     let read = async |start, end| {

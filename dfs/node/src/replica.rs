@@ -13,8 +13,9 @@ use std::path::Path;
 
 use chunkmill_common::codec::Format;
 use chunkmill_common::durable::{DIRECT_ALIGNMENT, DurableFile};
-use chunkmill_dfs_protocol::replica::{ENDING_BYTES, HEADER_BYTES, LocalReplica};
-use chunkmill_dfs_protocol::transfer::{BLOCK_BYTES, Buffer, MAX_CHUNK_BYTES, PIECE_BYTES, Piece};
+use chunkmill_dfs_protocol::disk_space::{ENDING_BYTES, HEADER_BYTES};
+use chunkmill_dfs_protocol::short_circuit::LocalReplica;
+use chunkmill_dfs_protocol::transfer::{BLOCK_BYTES, ChunkPiece, MAX_CHUNK_BYTES, PIECE_BYTES, PieceBuffer};
 use chunkmill_dfs_state::ChunkId;
 
 const FORMAT: Format = Format::new("replica file", *b"CMrp", 1);
@@ -57,7 +58,7 @@ impl ReplicaWriter {
     }
 
     /// Full pieces go past the page cache, since copying three replicas into it costs more than sending them.
-    pub fn append(mut self, piece: &Piece) -> io::Result<Self> {
+    pub fn append(mut self, piece: &ChunkPiece) -> io::Result<Self> {
         if !(self.length as usize).is_multiple_of(BLOCK_BYTES) || self.length + piece.length() > MAX_CHUNK_BYTES {
             return Err(invalid("the chunk goes on past its end"));
         }
@@ -118,12 +119,12 @@ where
 
     /// Reads good blocks from the one that holds `start`, up to the one that holds the byte before `end`, a piece's
     /// worth, or a damaged one. It fails only if the first is damaged.
-    fn read(&self, start: u32, end: u32) -> io::Result<Piece> {
+    fn read(&self, start: u32, end: u32) -> io::Result<ChunkPiece> {
         let first = start as usize / BLOCK_BYTES;
         let start = first * BLOCK_BYTES;
         let end = (end as usize).next_multiple_of(BLOCK_BYTES).min(self.length as usize).min(start + PIECE_BYTES);
         let length = end.saturating_sub(start);
-        let mut buffer = Buffer::new(length);
+        let mut buffer = PieceBuffer::new(length);
         let offset = self.data_offset + start as u64;
         let length = match self.file.read_exact_at(&mut buffer, offset) {
             // A bad sector further on must not hide this block.
@@ -132,7 +133,7 @@ where
             }
             other => other.map(|()| length)?,
         };
-        Piece::good_start(buffer.freeze(length), self.crcs.get(first..).unwrap_or_default())
+        ChunkPiece::good_start(buffer.freeze(length), self.crcs.get(first..).unwrap_or_default())
             .ok_or_else(|| invalid(&format!("the block at byte {start} fails its checksum")))
     }
 
@@ -180,7 +181,7 @@ mod fuzz {
         for length in [5, BLOCK_BYTES + 5] {
             let (path, data) = (folder.path().join(length.to_string()), vec![b'x'; length]);
             let writer = ReplicaWriter::new(RealDisk.create(&path).unwrap(), chunk);
-            writer.append(&Piece::written(data.clone().into())).and_then(ReplicaWriter::finish).unwrap();
+            writer.append(&ChunkPiece::written(data.clone().into())).and_then(ReplicaWriter::finish).unwrap();
             Fuzz::cases(300).bytes(&[std::fs::read(path).unwrap()], |bytes| {
                 let mut file = tempfile::tempfile().unwrap();
                 file.write_all(bytes).unwrap();

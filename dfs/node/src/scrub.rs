@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime};
 use chunkmill_common::task::Task;
 use tokio::time::Instant;
 
-use crate::Shared;
+use crate::NodeContext;
 
-pub(super) async fn run(node: Arc<Shared>) {
+pub(super) async fn run(node: Arc<NodeContext>) {
     let mut settings = node.settings.subscribe();
     loop {
         let period = settings.borrow_and_update().map(|settings| settings.scrub_every);
@@ -27,7 +27,7 @@ pub(super) async fn run(node: Arc<Shared>) {
 
 /// A round takes an eighth of the period, spread evenly over the replicas unchecked for three quarters of it. One that
 /// just misses a round is read by the end of the next, and so within the period.
-async fn round(node: &Arc<Shared>, period: Duration) {
+async fn round(node: &Arc<NodeContext>, period: Duration) {
     let (start, length) = (Instant::now(), period / 8);
     let cutoff = SystemTime::now().checked_sub(period / 4 * 3).unwrap_or(SystemTime::UNIX_EPOCH);
     let store = node.store.clone();

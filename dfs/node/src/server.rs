@@ -7,81 +7,88 @@ use std::time::Duration;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Caller, Endpoint, Receiver, RpcError, Sender, Stream};
 use chunkmill_common::task::Task;
-use chunkmill_dfs_protocol::ticket::{BadTicket, Checker, Ticket};
-use chunkmill_dfs_protocol::transfer::{BLOCK_BYTES, ChainFault, Chunks, Finding, Frame, Piece, ReadFault, Request};
+use chunkmill_dfs_protocol::ticket::{BadTicket, Ticket, TicketChecker};
+use chunkmill_dfs_protocol::transfer::{
+    BLOCK_BYTES, ChainFault, ChunkFrame, ChunkPiece, ChunkProtocol, ChunkRequest, ReadFault, VerifyResult,
+};
 use chunkmill_dfs_state::{ChunkId, MAX_REPLICAS, NodeAddress};
 
-use crate::chain::Relay;
-use crate::gate::{Gate, NO_KEY};
-use crate::store::{OpenReplica, Store, unavailable};
+use crate::chain::ChunkReceiver;
+use crate::gate::{NO_KEY, NodeTicketKey};
+use crate::store::{OpenReplica, ReplicaStore, unavailable};
 use crate::watchdog::hanging;
 
-pub(super) fn serve(endpoint: &Endpoint, store: Arc<Store>, gate: Gate) {
+pub(super) fn serve(endpoint: &Endpoint, store: Arc<ReplicaStore>, ticket_key: NodeTicketKey) {
     let own = endpoint.clone();
-    endpoint.serve_streams::<Chunks, _>(move |caller, request, Stream { mut sender, mut receiver }| {
-        let (endpoint, store, gate) = (own.clone(), store.clone(), gate.clone());
+    endpoint.serve_streams::<ChunkProtocol, _>(move |caller, request, Stream { mut sender, mut receiver }| {
+        let (endpoint, store, ticket_key) = (own.clone(), store.clone(), ticket_key.clone());
         async move {
-            let checker = gate.checker().await;
+            let checker = ticket_key.checker().await;
             match request {
-                Request::Write { chunk, chain, patience, ticket } => {
-                    let write = Write { endpoint, store, caller, chunk, chain, patience, ticket };
+                ChunkRequest::Write { chunk, chain, timeout, ticket } => {
+                    let write = Write { endpoint, store, caller, chunk, chain, timeout, ticket };
                     sender.send(&write.run(checker, &mut receiver).await).await
                 }
-                Request::Read { chunk, start, end, ticket } => {
+                ChunkRequest::Read { chunk, start, end, ticket } => {
                     let checker = checker.ok_or_else(|| ReadFault::Unavailable(NO_KEY.to_owned()));
                     match checker
                         .and_then(|checker| checker.readable(&ticket, &caller, chunk).map_err(ReadFault::Refused))
                     {
                         Ok(shown) => read(LocalPieces::new(store, chunk, start, end), shown, &mut sender).await,
-                        Err(fault) => sender.send(&Frame::Unreadable(fault)).await,
+                        Err(fault) => sender.send(&ChunkFrame::Unreadable(fault)).await,
                     }
                 }
-                Request::Verify { chunk, ticket } => {
+                ChunkRequest::Verify { chunk, ticket } => {
                     let may_ask = checker.is_some_and(|checker| checker.readable(&ticket, &caller, chunk).is_ok());
-                    let finding = if may_ask { examine(store, chunk).await } else { Finding::Bad };
-                    sender.send(&finding).await
+                    let result = if may_ask { verify_for_client(store, chunk).await } else { VerifyResult::Bad };
+                    sender.send(&result).await
                 }
             }
         }
     });
 }
 
-async fn examine(store: Arc<Store>, chunk: ChunkId) -> Finding {
+async fn verify_for_client(store: Arc<ReplicaStore>, chunk: ChunkId) -> VerifyResult {
     let examining = store.clone();
-    store.unless_hung(Some(chunk), Task::blocking(move || examining.examine(chunk))).await.unwrap_or(Finding::Bad)
+    store
+        .unless_hung(Some(chunk), Task::blocking(move || examining.verify_for_client(chunk)))
+        .await
+        .unwrap_or(VerifyResult::Bad)
 }
 
 struct Write {
     endpoint: Endpoint,
-    store: Arc<Store>,
+    store: Arc<ReplicaStore>,
     caller: Caller,
     chunk: ChunkId,
     chain: Vec<NodeAddress>,
-    patience: Duration,
+    timeout: Duration,
     ticket: Ticket,
 }
 
 impl Write {
     /// The next piece may be long in coming, as from a pipe. The wait ends with the sender's connection.
-    async fn run(self, checker: Option<Checker>, receiver: &mut Receiver) -> Result<(), ChainFault> {
+    async fn run(self, checker: Option<TicketChecker>, receiver: &mut Receiver) -> Result<(), ChainFault> {
         let name = &self.endpoint.identity().name;
         let rest = match self.chain.split_first() {
             Some((first, rest)) if first.name == *name && rest.len() < MAX_REPLICAS.into() => rest,
             _ => return Err(self.link_fault(format_args!("its address now belongs to {name}"))),
         };
         let checker = checker.ok_or_else(|| ChainFault::Node { node: name.clone(), reason: NO_KEY.to_owned() })?;
-        let verdict = checker.writable(&self.ticket, &self.caller, self.chunk, &self.chain);
-        verdict.map_err(|why| ChainFault::Refused { node: name.clone(), why })?;
-        let mut relay =
-            Relay::open(self.store.clone(), &self.endpoint, self.chunk, &self.ticket, rest, self.patience).await?;
+        let permission = checker.writable(&self.ticket, &self.caller, self.chunk, &self.chain);
+        permission.map_err(|why| ChainFault::Refused { node: name.clone(), why })?;
+        let mut chunk_receiver =
+            ChunkReceiver::open(self.store.clone(), &self.endpoint, self.chunk, &self.ticket, rest, self.timeout)
+                .await?;
         loop {
             let piece = match receiver.receive().await.map_err(|error| self.link_fault(error))? {
-                Frame::Piece { length, crcs } => Piece::receive(receiver, length, &crcs).await,
-                Frame::End => return relay.finish().await,
-                Frame::Unreadable(fault) => return Err(self.link_fault(fault)),
+                ChunkFrame::Piece { length, crcs } => ChunkPiece::receive(receiver, length, &crcs).await,
+                ChunkFrame::End => return chunk_receiver.finish().await,
+                ChunkFrame::Unreadable(fault) => return Err(self.link_fault(fault)),
             };
             let piece = piece.map_err(|error| self.link_fault(error))?;
-            relay = relay.push(piece.ok_or_else(|| self.link_fault("a block failed its checksum"))?).await?;
+            chunk_receiver =
+                chunk_receiver.push(piece.ok_or_else(|| self.link_fault("a block failed its checksum"))?).await?;
         }
     }
 
@@ -95,13 +102,13 @@ impl Write {
 async fn read(mut pieces: LocalPieces, shown: &[Range<u32>], sender: &mut Sender) -> Result<(), RpcError> {
     // A reader that has forgotten its claims must not take zeros for its data.
     if !shown.iter().any(|range| range.contains(&pieces.end.saturating_sub(1))) {
-        return sender.send(&Frame::Unreadable(ReadFault::Refused(BadTicket::OutOfScope))).await;
+        return sender.send(&ChunkFrame::Unreadable(ReadFault::Refused(BadTicket::OutOfScope))).await;
     }
     while !pieces.is_done() {
         let start = pieces.next;
         match pieces.next().await {
             Ok(piece) => piece.showing(start, shown).send(sender).await?,
-            Err(fault) => return sender.send(&Frame::Unreadable(fault)).await,
+            Err(fault) => return sender.send(&ChunkFrame::Unreadable(fault)).await,
         }
     }
     Ok(())
@@ -109,7 +116,7 @@ async fn read(mut pieces: LocalPieces, shown: &[Range<u32>], sender: &mut Sender
 
 /// The verified pieces of a range of one of this node's replicas.
 pub(crate) struct LocalPieces {
-    store: Arc<Store>,
+    store: Arc<ReplicaStore>,
     chunk: ChunkId,
     replica: Option<OpenReplica>,
     next: u32,
@@ -117,7 +124,7 @@ pub(crate) struct LocalPieces {
 }
 
 impl LocalPieces {
-    pub fn new(store: Arc<Store>, chunk: ChunkId, start: u32, end: u32) -> Self {
+    pub fn new(store: Arc<ReplicaStore>, chunk: ChunkId, start: u32, end: u32) -> Self {
         Self { store, chunk, replica: None, next: start - start % BLOCK_BYTES as u32, end }
     }
 
@@ -125,7 +132,7 @@ impl LocalPieces {
         self.next >= self.end
     }
 
-    pub async fn next(&mut self) -> Result<Piece, ReadFault> {
+    pub async fn next(&mut self) -> Result<ChunkPiece, ReadFault> {
         let (store, opened) = (self.store.clone(), self.replica.take());
         let Self { chunk, next, end, .. } = *self;
         let read = move || {

@@ -8,19 +8,19 @@ use std::{fs, io};
 use chunkmill_dfs_protocol::ReplicaState;
 use chunkmill_dfs_state::{ChunkId, Settings};
 
-use crate::catalogue::Record;
-use crate::data_disk::{DataDisk, FolderId, Labelling};
-use crate::folder::Folder;
-use crate::watchdog::{self, Operation};
+use crate::catalogue::CatalogueRecord;
+use crate::data_disk::{DataDisk, DiskId, Labelling};
+use crate::folder::NodeFolder;
+use crate::watchdog::{self, DiskOperation};
 
 /// What a disk was found to hold.
-pub(super) struct Stock {
-    pub id: FolderId,
-    pub replicas: BTreeMap<ChunkId, (ReplicaState, Record)>,
+pub(super) struct DiskInventory {
+    pub id: DiskId,
+    pub replicas: BTreeMap<ChunkId, (ReplicaState, CatalogueRecord)>,
 }
 
-impl Stock {
-    pub fn take(disk: &DataDisk, id: FolderId, operation: &mut Operation) -> io::Result<Self> {
+impl DiskInventory {
+    pub fn take(disk: &DataDisk, id: DiskId, operation: &mut DiskOperation) -> io::Result<Self> {
         disk.tidy(operation);
         let mut replicas = BTreeMap::new();
         for (state, folder) in [(ReplicaState::Quarantined, &disk.quarantine), (disk.sealed_state(), &disk.chunks)] {
@@ -31,7 +31,7 @@ impl Stock {
     }
 
     /// Claims and lists all disks side by side. The thread of a disk that hangs is left behind.
-    pub fn take_all(folder: &Folder, disks: &[Arc<DataDisk>]) -> Vec<io::Result<Self>> {
+    pub fn take_all(folder: &NodeFolder, disks: &[Arc<DataDisk>]) -> Vec<io::Result<Self>> {
         let (sender, finished) = mpsc::channel();
         for (index, disk) in disks.iter().cloned().enumerate() {
             // The node's own folder is there, or it could not have started.
@@ -39,34 +39,34 @@ impl Stock {
             let (sender, owner) = (sender.clone(), folder.owner.clone());
             std::thread::spawn(move || {
                 let mut operation = disk.watchdog.begin_anyway();
-                let stock = disk.claim(&owner, labelling).and_then(|id| Self::take(&disk, id, &mut operation));
+                let inventory = disk.claim(&owner, labelling).and_then(|id| Self::take(&disk, id, &mut operation));
                 drop(operation);
-                let _given_up = sender.send((index, stock));
+                let _given_up = sender.send((index, inventory));
             });
         }
         drop(sender);
         let limit = watchdog::hang_limit(&Settings::default());
-        let mut stocks = Vec::from_iter(disks.iter().map(|_| None));
-        while stocks.iter().zip(disks).any(|(stock, disk)| stock.is_none() && !disk.watchdog.is_hung()) {
+        let mut inventories = Vec::from_iter(disks.iter().map(|_| None));
+        while inventories.iter().zip(disks).any(|(inventory, disk)| inventory.is_none() && !disk.watchdog.is_hung()) {
             match finished.recv_timeout(watchdog::TICK) {
-                Ok((index, stock)) => stocks[index] = Some(stock),
+                Ok((index, inventory)) => inventories[index] = Some(inventory),
                 Err(mpsc::RecvTimeoutError::Timeout) => disks.iter().for_each(|disk| _ = disk.watchdog.tick(limit)),
                 Err(mpsc::RecvTimeoutError::Disconnected) => panic!("the listing of a disk has panicked"),
             }
         }
-        stocks.into_iter().map(|stock| stock.unwrap_or_else(|| Err(crate::disks::hung(limit)))).collect()
+        inventories.into_iter().map(|inventory| inventory.unwrap_or_else(|| Err(crate::disks::hung(limit)))).collect()
     }
 }
 
 /// The replicas in one folder, each as last checked when it was written. Other files are left alone.
-fn scan(folder: &Path, operation: &mut Operation) -> io::Result<BTreeMap<ChunkId, Record>> {
+fn scan(folder: &Path, operation: &mut DiskOperation) -> io::Result<BTreeMap<ChunkId, CatalogueRecord>> {
     let mut found = BTreeMap::new();
     for file in fs::read_dir(folder)? {
         let file = file?;
         if let Some(chunk) = file.file_name().to_str().and_then(|name| name.parse().ok())
             && let Ok(metadata) = file.metadata()
         {
-            found.insert(chunk, Record { file_bytes: metadata.len(), checked: metadata.modified()?.into() });
+            found.insert(chunk, CatalogueRecord { file_bytes: metadata.len(), checked: metadata.modified()?.into() });
         }
         operation.advance();
     }

@@ -11,34 +11,34 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use chunkmill_common::durable::{Fault, SimDisk, Space};
 use chunkmill_common::identity::{Authority, ClusterId, IdentityError};
-use chunkmill_dfs_protocol::transfer::{BLOCK_BYTES, PIECE_BYTES, Piece, ReadFault};
+use chunkmill_dfs_protocol::transfer::{BLOCK_BYTES, ChunkPiece, PIECE_BYTES, ReadFault};
 use chunkmill_dfs_state::{ChunkId, Timestamp};
 
-use crate::folder::Folder;
-use crate::{NodeError, Store};
+use crate::folder::NodeFolder;
+use crate::{NodeError, ReplicaStore};
 
-pub(super) struct Bench {
+pub(super) struct Fixture {
     root: tempfile::TempDir,
     disk: SimDisk,
     cluster: ClusterId,
 }
 
-impl Bench {
+impl Fixture {
     pub fn new() -> Self {
         let cluster = Authority::generate().unwrap().cluster_id();
         Self { root: tempfile::tempdir().unwrap(), disk: SimDisk::default(), cluster }
     }
 
-    pub fn open(&self) -> Arc<Store> {
+    pub fn open(&self) -> Arc<ReplicaStore> {
         Arc::new(self.try_open(self.cluster, None).unwrap())
     }
 
-    fn try_open(&self, cluster: ClusterId, capacity: Option<u64>) -> Result<Store, NodeError> {
-        Store::open(self.claim(cluster)?, vec![self.root.path().to_owned()], capacity)
+    fn try_open(&self, cluster: ClusterId, capacity: Option<u64>) -> Result<ReplicaStore, NodeError> {
+        ReplicaStore::open(self.claim(cluster)?, vec![self.root.path().to_owned()], capacity)
     }
 
-    fn claim(&self, cluster: ClusterId) -> Result<Folder, NodeError> {
-        Folder::claim(self.root.path(), Arc::new(self.disk.clone()), cluster, "node-1".to_owned())
+    fn claim(&self, cluster: ClusterId) -> Result<NodeFolder, NodeError> {
+        NodeFolder::claim(self.root.path(), Arc::new(self.disk.clone()), cluster, "node-1".to_owned())
     }
 
     fn file(&self, folder: &str, chunk: ChunkId) -> std::path::PathBuf {
@@ -60,18 +60,18 @@ fn content(length: usize) -> Bytes {
     bytes.into()
 }
 
-fn write(store: &Arc<Store>, chunk: ChunkId, bytes: &Bytes) -> std::io::Result<()> {
-    let mut pieces = bytes.chunks(PIECE_BYTES).map(|piece| Piece::written(bytes.slice_ref(piece)));
+fn write(store: &Arc<ReplicaStore>, chunk: ChunkId, bytes: &Bytes) -> std::io::Result<()> {
+    let mut pieces = bytes.chunks(PIECE_BYTES).map(|piece| ChunkPiece::written(bytes.slice_ref(piece)));
     pieces.try_fold(store.begin(chunk)?, |draft, piece| draft.append(&piece))?.seal()
 }
 
-fn delete(store: &Store, chunk: ChunkId) {
+fn delete(store: &ReplicaStore, chunk: ChunkId) {
     for (disk, chunks) in store.unlist(&[chunk]) {
         store.discard(disk, &store.move_aside(disk, &chunks));
     }
 }
 
-fn read(store: &Store, chunk: ChunkId) -> Result<Vec<u8>, ReadFault> {
+fn read(store: &ReplicaStore, chunk: ChunkId) -> Result<Vec<u8>, ReadFault> {
     let (replica, mut bytes) = (store.open_any(chunk)?, Vec::new());
     while bytes.len() < replica.length as usize {
         bytes.extend_from_slice(store.read(chunk, &replica, bytes.len() as u32, replica.length)?.bytes());
@@ -81,47 +81,47 @@ fn read(store: &Store, chunk: ChunkId) -> Result<Vec<u8>, ReadFault> {
 
 #[test]
 fn the_first_version_of_a_replica_file_still_opens() {
-    let bench = Bench::new();
-    let store = bench.open();
+    let fixture = Fixture::new();
+    let store = fixture.open();
     let stored =
         b"CMrp\x01\x00\x18\x00\x07\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0hello\x86\xa6\x10\x36\x05\0\0\0\x87\x61\x12\x5b";
-    fs::write(bench.file("chunks", id(7)), stored).unwrap();
+    fs::write(fixture.file("chunks", id(7)), stored).unwrap();
     assert_eq!(read(&store, id(7)).unwrap(), b"hello");
 }
 
 #[test]
 fn the_length_of_a_replicas_file_follows_from_its_chunks() {
-    let bench = Bench::new();
-    let store = bench.open();
+    let fixture = Fixture::new();
+    let store = fixture.open();
     for length in [1, BLOCK_BYTES + 1, PIECE_BYTES - 1, PIECE_BYTES] {
         let chunk = id(length as u64);
         write(&store, chunk, &content(length)).unwrap();
         assert_eq!(
-            fs::metadata(bench.file("chunks", chunk)).unwrap().len(),
-            chunkmill_dfs_protocol::replica::file_bytes(length as u32)
+            fs::metadata(fixture.file("chunks", chunk)).unwrap().len(),
+            chunkmill_dfs_protocol::disk_space::file_bytes(length as u32)
         );
     }
 }
 
 #[test]
 fn after_a_power_cut_at_any_step_a_chunk_is_whole_or_absent_and_whole_if_it_was_acknowledged() {
-    let (bench, bytes) = (Bench::new(), content(PIECE_BYTES + 1000));
+    let (fixture, bytes) = (Fixture::new(), content(PIECE_BYTES + 1000));
     let mut chunks = (0..).map(id);
     for seed in 0..3 {
-        let mut store = bench.open();
+        let mut store = fixture.open();
         for (step, chunk) in (0..).zip(&mut chunks) {
-            bench.disk.fail_after(step, Fault::PowerCut);
+            fixture.disk.fail_after(step, Fault::PowerCut);
             let acknowledged = write(&store, chunk, &bytes).is_ok();
             drop(store);
-            bench.disk.lose_power(seed * (step + 1)).unwrap();
-            store = bench.open();
+            fixture.disk.lose_power(seed * (step + 1)).unwrap();
+            store = fixture.open();
             match read(&store, chunk) {
                 Ok(found) => assert!(found == bytes, "step {step}, seed {seed}"),
                 Err(fault) => {
                     assert_eq!((fault, acknowledged), (ReadFault::Missing, false), "step {step}, seed {seed}")
                 }
             }
-            assert_eq!(bench.count("incoming"), 0);
+            assert_eq!(fixture.count("incoming"), 0);
             if acknowledged {
                 break;
             }
@@ -131,26 +131,26 @@ fn after_a_power_cut_at_any_step_a_chunk_is_whole_or_absent_and_whole_if_it_was_
 
 #[test]
 fn a_step_that_fails_once_is_the_end_of_that_replica() {
-    let (bench, bytes) = (Bench::new(), content(1000));
-    let store = bench.open();
+    let (fixture, bytes) = (Fixture::new(), content(1000));
+    let store = fixture.open();
     // Create, three writes, sync, rename, and the folder's sync.
     for (step, fault) in (0..7).flat_map(|step| [(step, Fault::IoError), (step, Fault::Full)]) {
-        bench.disk.fail_after(step, fault);
+        fixture.disk.fail_after(step, fault);
         assert!(write(&store, id(1), &bytes).is_err(), "step {step}");
-        assert_eq!((bench.count("chunks"), bench.count("incoming"), store.used_bytes()), (0, 0, 0), "step {step}");
+        assert_eq!((fixture.count("chunks"), fixture.count("incoming"), store.used_bytes()), (0, 0, 0), "step {step}");
     }
     write(&store, id(1), &bytes).unwrap();
 }
 
 #[test]
 fn a_sealed_chunk_never_changes() {
-    let bench = Bench::new();
-    let store = bench.open();
+    let fixture = Fixture::new();
+    let store = fixture.open();
     write(&store, id(1), &content(1000)).unwrap();
     write(&store, id(1), &content(1000)).unwrap();
     assert!(write(&store, id(1), &content(2000)).is_err());
     assert_eq!(read(&store, id(1)).unwrap(), content(1000));
-    assert_eq!(store.used_bytes(), bench.file("chunks", id(1)).metadata().unwrap().len());
+    assert_eq!(store.used_bytes(), fixture.file("chunks", id(1)).metadata().unwrap().len());
 }
 
 #[test]
@@ -158,10 +158,10 @@ fn equal_checksums_do_not_pass_for_equal_bytes_and_a_rotten_replica_is_replaced(
     // All blocks that end in their own CRC-32 have the same one.
     let ending_in_crc = |text: &[u8]| [text, &crc32fast::hash(text).to_le_bytes()].concat();
     let [first, second] = [b"first", b"other"].map(|text| [&content(PIECE_BYTES)[..], &ending_in_crc(text)].concat());
-    let bench = Bench::new();
-    let store = bench.open();
+    let fixture = Fixture::new();
+    let store = fixture.open();
     write(&store, id(1), &first.clone().into()).unwrap();
-    let path = bench.file("chunks", id(1));
+    let path = fixture.file("chunks", id(1));
     let mut rotten = fs::read(&path).unwrap();
     rotten[BLOCK_BYTES] ^= 1;
     fs::write(&path, rotten).unwrap();
@@ -173,9 +173,9 @@ fn equal_checksums_do_not_pass_for_equal_bytes_and_a_rotten_replica_is_replaced(
 
 #[test]
 fn any_changed_byte_or_cut_puts_a_replica_in_quarantine() {
-    let bench = Bench::new();
-    let store = bench.open();
-    let path = bench.file("chunks", id(1));
+    let fixture = Fixture::new();
+    let store = fixture.open();
+    let path = fixture.file("chunks", id(1));
     write(&store, id(1), &content(40)).unwrap();
     let whole = fs::read(&path).unwrap();
     for position in 0..whole.len() {
@@ -184,53 +184,53 @@ fn any_changed_byte_or_cut_puts_a_replica_in_quarantine() {
         for damaged in [&flipped[..], &whole[..position]] {
             fs::write(&path, damaged).unwrap();
             assert!(!store.verify(id(1)), "byte {position}");
-            assert_eq!(fs::read(bench.file("quarantine", id(1))).unwrap(), damaged);
+            assert_eq!(fs::read(fixture.file("quarantine", id(1))).unwrap(), damaged);
         }
     }
-    fs::write(bench.file("chunks", id(2)), &whole).unwrap();
+    fs::write(fixture.file("chunks", id(2)), &whole).unwrap();
     assert!(!store.verify(id(2)), "it is another chunk's replica");
 }
 
 #[test]
 fn a_quarantined_replica_gives_its_good_blocks_until_a_good_one_replaces_it() {
-    let (bench, bytes) = (Bench::new(), content(3 * BLOCK_BYTES));
-    let store = bench.open();
+    let (fixture, bytes) = (Fixture::new(), content(3 * BLOCK_BYTES));
+    let store = fixture.open();
     write(&store, id(1), &bytes).unwrap();
-    let mut stored = fs::read(bench.file("chunks", id(1))).unwrap();
+    let mut stored = fs::read(fixture.file("chunks", id(1))).unwrap();
     stored[BLOCK_BYTES + 100] ^= 1;
-    fs::write(bench.file("chunks", id(1)), stored).unwrap();
+    fs::write(fixture.file("chunks", id(1)), stored).unwrap();
     assert_eq!(read(&store, id(1)), Err(ReadFault::Damaged));
 
     drop(store);
-    let store = bench.open();
+    let store = fixture.open();
     assert!(store.open_good(id(1)).is_err());
     let replica = store.open_any(id(1)).unwrap();
     let last = store.read(id(1), &replica, 2 * BLOCK_BYTES as u32, replica.length).unwrap();
     assert!(last.bytes() == &bytes[2 * BLOCK_BYTES..]);
     write(&store, id(1), &bytes).unwrap();
-    assert!(store.verify(id(1)) && bench.count("quarantine") == 0);
+    assert!(store.verify(id(1)) && fixture.count("quarantine") == 0);
 }
 
 #[test]
 fn a_full_disk_keeps_its_reserve_and_still_reads_and_deletes() {
-    let bench = Bench::new();
-    let store = bench.open();
+    let fixture = Fixture::new();
+    let store = fixture.open();
     write(&store, id(1), &content(1000)).unwrap();
-    bench.disk.set_space(Space { total_bytes: 100 << 20, free_bytes: 5 << 20 });
+    fixture.disk.set_space(Space { total_bytes: 100 << 20, free_bytes: 5 << 20 });
     store.inspect(0, false);
     assert_eq!(store.free_bytes(), 0);
     assert_eq!(write(&store, id(2), &content(10)).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
     assert_eq!(read(&store, id(1)).unwrap(), content(1000));
-    bench.disk.fail_after(0, Fault::Full);
+    fixture.disk.fail_after(0, Fault::Full);
     delete(&store, id(1));
-    assert_eq!((bench.count("chunks"), bench.count("incoming"), store.used_bytes()), (0, 0, 0));
+    assert_eq!((fixture.count("chunks"), fixture.count("incoming"), store.used_bytes()), (0, 0, 0));
 }
 
 #[test]
 fn capacity_counts_the_replicas_still_being_written() {
-    let bench = Bench::new();
-    let store = Arc::new(bench.try_open(bench.cluster, Some(1500)).unwrap());
-    let unfinished = store.begin(id(1)).unwrap().append(&Piece::written(content(1000))).unwrap();
+    let fixture = Fixture::new();
+    let store = Arc::new(fixture.try_open(fixture.cluster, Some(1500)).unwrap());
+    let unfinished = store.begin(id(1)).unwrap().append(&ChunkPiece::written(content(1000))).unwrap();
     assert!(write(&store, id(2), &content(1000)).is_err());
     drop(unfinished);
     write(&store, id(2), &content(1000)).unwrap();
@@ -238,76 +238,76 @@ fn capacity_counts_the_replicas_still_being_written() {
 
 #[test]
 fn the_catalogue_is_corrected_from_the_files_and_rebuilt_when_it_does_not_open() {
-    let bench = Bench::new();
-    let store = bench.open();
+    let fixture = Fixture::new();
+    let store = fixture.open();
     (1..=3).for_each(|number| write(&store, id(number), &content(100)).unwrap());
     store.catalogue.set(id(3), None);
     let checked = store.catalogue.checked(id(1));
     drop(store);
-    fs::remove_file(bench.file("chunks", id(2))).unwrap();
-    fs::write(bench.root.path().join("chunks/notes.txt"), "not ours").unwrap();
+    fs::remove_file(fixture.file("chunks", id(2))).unwrap();
+    fs::write(fixture.root.path().join("chunks/notes.txt"), "not ours").unwrap();
 
     let listed =
-        |store: &Store| (1..=3).map(|number| store.catalogue.checked(id(number)).is_some()).collect::<Vec<_>>();
-    let store = bench.open();
+        |store: &ReplicaStore| (1..=3).map(|number| store.catalogue.checked(id(number)).is_some()).collect::<Vec<_>>();
+    let store = fixture.open();
     assert_eq!((listed(&store), store.catalogue.checked(id(1))), (vec![true, false, true], checked));
     drop(store);
     for name in ["conf", "db"] {
-        fs::write(bench.root.path().join("catalogue/sled").join(name), content(5000)).unwrap();
+        fs::write(fixture.root.path().join("catalogue/sled").join(name), content(5000)).unwrap();
     }
-    let store = bench.open();
+    let store = fixture.open();
     assert_eq!(listed(&store), [true, false, true]);
     assert_eq!(store.unchecked_since(Timestamp::from(SystemTime::now() + Duration::from_secs(60))).len(), 2);
-    assert_eq!(bench.count("chunks"), 3);
+    assert_eq!(fixture.count("chunks"), 3);
 }
 
 #[test]
 fn a_folder_of_another_cluster_or_in_use_is_refused_untouched() {
-    let bench = Bench::new();
-    let store = bench.open();
+    let fixture = Fixture::new();
+    let store = fixture.open();
     write(&store, id(1), &content(100)).unwrap();
-    assert!(matches!(bench.try_open(bench.cluster, None), Err(NodeError::Lock(_))));
+    assert!(matches!(fixture.try_open(fixture.cluster, None), Err(NodeError::Lock(_))));
     drop(store);
     let other = Authority::generate().unwrap().cluster_id();
-    assert!(matches!(bench.try_open(other, None), Err(NodeError::Label(IdentityError::OtherCluster { .. }))));
-    assert_eq!(read(&bench.open(), id(1)).unwrap(), content(100));
+    assert!(matches!(fixture.try_open(other, None), Err(NodeError::Label(IdentityError::OtherCluster { .. }))));
+    assert_eq!(read(&fixture.open(), id(1)).unwrap(), content(100));
 }
 
 #[test]
 fn a_node_starts_even_if_its_catalogue_cannot_be_made() {
-    let bench = Bench::new();
-    write(&bench.open(), id(1), &content(100)).unwrap();
-    let catalogue = bench.root.path().join("catalogue/sled");
-    fs::rename(&catalogue, bench.root.path().join("aside")).unwrap();
+    let fixture = Fixture::new();
+    write(&fixture.open(), id(1), &content(100)).unwrap();
+    let catalogue = fixture.root.path().join("catalogue/sled");
+    fs::rename(&catalogue, fixture.root.path().join("aside")).unwrap();
     fs::write(&catalogue, "in the way").unwrap();
-    let store = bench.open();
+    let store = fixture.open();
     assert_eq!(read(&store, id(1)).unwrap(), content(100));
     assert!(store.catalogue.checked(id(1)).is_some());
 }
 
 #[test]
 fn a_replica_found_after_a_kill_is_made_durable_before_it_is_reported() {
-    let bench = Bench::new();
-    let store = bench.open();
+    let fixture = Fixture::new();
+    let store = fixture.open();
     // The process gets as far as the rename.
-    bench.disk.fail_after(6, Fault::PowerCut);
+    fixture.disk.fail_after(6, Fault::PowerCut);
     assert!(write(&store, id(1), &content(100)).is_err());
     drop(store);
-    bench.disk.fail_after(u64::MAX, Fault::PowerCut);
-    assert!(bench.open().verify(id(1)));
-    bench.disk.lose_power(0).unwrap();
-    assert_eq!(read(&bench.open(), id(1)).unwrap(), content(100));
+    fixture.disk.fail_after(u64::MAX, Fault::PowerCut);
+    assert!(fixture.open().verify(id(1)));
+    fixture.disk.lose_power(0).unwrap();
+    assert_eq!(read(&fixture.open(), id(1)).unwrap(), content(100));
 }
 
 #[test]
 fn a_replica_that_reads_whole_again_leaves_quarantine() {
-    let bench = Bench::new();
-    let store = bench.open();
+    let fixture = Fixture::new();
+    let store = fixture.open();
     write(&store, id(1), &content(100)).unwrap();
-    let whole = fs::read(bench.file("chunks", id(1))).unwrap();
-    fs::write(bench.file("chunks", id(1)), &whole[..50]).unwrap();
+    let whole = fs::read(fixture.file("chunks", id(1))).unwrap();
+    fs::write(fixture.file("chunks", id(1)), &whole[..50]).unwrap();
     assert!(!store.verify(id(1)) && !store.verify(id(1)));
-    fs::write(bench.file("quarantine", id(1)), whole).unwrap();
+    fs::write(fixture.file("quarantine", id(1)), whole).unwrap();
     assert!(store.verify(id(1)));
-    assert_eq!((bench.count("chunks"), bench.count("quarantine")), (1, 0));
+    assert_eq!((fixture.count("chunks"), fixture.count("quarantine")), (1, 0));
 }

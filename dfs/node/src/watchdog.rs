@@ -43,23 +43,23 @@ impl Operations {
 }
 
 /// An operation that is under way until this is dropped.
-pub(super) struct Operation<'a> {
+pub(super) struct DiskOperation<'a> {
     watchdog: &'a Watchdog,
     begun: u64,
 }
 
 impl Watchdog {
     /// Begins an operation, unless it would only join others that do not end.
-    pub fn begin(&self) -> io::Result<Operation<'_>> {
+    pub fn begin(&self) -> io::Result<DiskOperation<'_>> {
         let is_crowded = self.is_stalled() && self.under_way() >= STALLED_OPERATIONS;
         if is_crowded || self.is_hung() { Err(hanging()) } else { Ok(self.begin_anyway()) }
     }
 
-    pub fn begin_anyway(&self) -> Operation<'_> {
+    pub fn begin_anyway(&self) -> DiskOperation<'_> {
         let mut operations = lock(&self.operations);
         let begun = operations.now;
         *operations.begun.entry(begun).or_default() += 1;
-        Operation { watchdog: self, begun }
+        DiskOperation { watchdog: self, begun }
     }
 
     /// Lets a [`TICK`] pass. Returns true if the disk has now come to count as hung.
@@ -102,14 +102,14 @@ impl Watchdog {
     }
 }
 
-impl Operation<'_> {
+impl DiskOperation<'_> {
     /// Starts the count anew, for long work that has made a step.
     pub fn advance(&mut self) {
         *self = self.watchdog.begin_anyway();
     }
 }
 
-impl Drop for Operation<'_> {
+impl Drop for DiskOperation<'_> {
     fn drop(&mut self) {
         let mut operations = lock(&self.watchdog.operations);
         if let Some(others) = operations.begun.remove(&self.begun).map(|count| count - 1).filter(|count| *count > 0) {

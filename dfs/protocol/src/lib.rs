@@ -3,27 +3,28 @@
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
-mod admission;
-mod client;
-mod lengths;
+mod compaction;
+pub mod disk_space;
+mod heartbeat;
+mod limits;
+mod maintenance;
+mod membership;
+mod metadata;
 mod metadata_copy;
-mod node;
-pub mod origins;
+pub mod origin_table;
 pub mod pattern;
-pub mod replica;
-mod reporter;
-mod rewrites;
+mod replica_reporter;
 pub mod scheme;
+pub mod short_circuit;
 pub mod status;
 pub mod ticket;
 pub mod transfer;
-mod upkeep;
 
-pub use admission::*;
-pub use client::*;
-pub use lengths::TooLong;
+pub use compaction::*;
+pub use heartbeat::*;
+pub use limits::TooLong;
+pub use maintenance::*;
+pub use membership::*;
+pub use metadata::*;
 pub use metadata_copy::*;
-pub use node::*;
-pub use reporter::Reporter;
-pub use rewrites::*;
-pub use upkeep::*;
+pub use replica_reporter::ReplicaReporter;

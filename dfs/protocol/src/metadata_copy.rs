@@ -11,25 +11,25 @@ use chunkmill_state::Reign;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use crate::Ping;
+use crate::PingProtocol;
 
 const PING_WAIT: Duration = Duration::from_secs(3);
 
 /// From the leader to a node.
-pub struct CopyOrders;
+pub struct CopyCommandProtocol;
 
-impl Protocol for CopyOrders {
+impl Protocol for CopyCommandProtocol {
     const FORMAT: Format = Format::protocol("metadata copy protocol", *b"CMco");
     const CALLERS: &'static [Role] = &[Role::Master];
     const LANE: Lane = Lane::Bulk;
-    type Request = CopyOrder;
+    type Request = CopyCommand;
     /// Whether the order has taken effect. In a feed, one follows each [`CopyRecord::Reached`], and says whether that
     /// feed's copy has taken the place of the former one yet.
     type Response = Result<bool, String>;
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum CopyOrder {
+pub enum CopyCommand {
     /// Records follow. They may replace the copy that the leader has seen and judged, and no other.
     Feed { replaces: Option<CopyPosition> },
     /// Removes the copy, if it is still this one.
@@ -39,19 +39,19 @@ pub enum CopyOrder {
 }
 
 /// Asks a node what it has.
-pub struct CopyInquiry;
+pub struct CopyInquiryProtocol;
 
-impl Protocol for CopyInquiry {
+impl Protocol for CopyInquiryProtocol {
     const FORMAT: Format = Format::protocol("metadata inquiry protocol", *b"CMci");
     const CALLERS: &'static [Role] = &[Role::Master, Role::Node];
     type Request = ();
-    type Response = Result<Holding, String>;
+    type Response = Result<CopyInventory, String>;
 }
 
 /// Asks a node for its copy's file, which it gives only while no master runs.
-pub struct CopyFetch;
+pub struct CopyFetchProtocol;
 
-impl Protocol for CopyFetch {
+impl Protocol for CopyFetchProtocol {
     const FORMAT: Format = Format::protocol("metadata fetch protocol", *b"CMcf");
     const CALLERS: &'static [Role] = &[Role::Master, Role::Node];
     const LANE: Lane = Lane::Bulk;
@@ -61,7 +61,7 @@ impl Protocol for CopyFetch {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holding {
+pub struct CopyInventory {
     pub copy: Option<CopyPosition>,
     pub holders: Vec<NodeAddress>,
 }
@@ -103,7 +103,7 @@ impl CopyPosition {
 /// One of these masters at whose address something answers, be it with a refusal.
 pub async fn running_master(endpoint: &Endpoint, masters: Vec<MasterAddress>) -> Option<MasterAddress> {
     let pings = masters.into_iter().map(async |master| {
-        let answer = endpoint.call::<Ping>(master.address, &(), PING_WAIT).await;
+        let answer = endpoint.call::<PingProtocol>(master.address, &(), PING_WAIT).await;
         (!matches!(answer, Err(RpcError::Unreachable { .. } | RpcError::TimedOut))).then_some(master)
     });
     join_all(pings).await.into_iter().flatten().next()

@@ -17,9 +17,9 @@ pub const TICKET_LIFE: Duration = Duration::from_secs(300);
 
 /// The masters' secret, or a key that is derived from it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Key(pub [u8; 32]);
+pub struct TicketKey(pub [u8; 32]);
 
-impl Key {
+impl TicketKey {
     pub fn random() -> Self {
         let words = [(); 4].map(|()| chunkmill_common::random().to_le_bytes());
         Self(std::array::from_fn(|index| words[index / 8][index % 8]))
@@ -45,7 +45,7 @@ impl Key {
     }
 }
 
-impl fmt::Debug for Key {
+impl fmt::Debug for TicketKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Key(..)")
     }
@@ -54,13 +54,13 @@ impl fmt::Debug for Key {
 /// Lets one member read or write at some nodes for a while.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket {
-    terms: Terms,
+    terms: TicketTerms,
     /// One for each node that is to honour it.
     seals: Vec<Seal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Terms {
+struct TicketTerms {
     bearer: String,
     expires: Uptime,
     permit: Permit,
@@ -75,13 +75,13 @@ enum Permit {
 }
 
 /// Makes tickets for one bearer at one moment.
-pub struct Issuer<'a> {
-    pub secret: Key,
+pub struct TicketIssuer<'a> {
+    pub secret: TicketKey,
     pub bearer: &'a str,
     pub now: Uptime,
 }
 
-impl Issuer<'_> {
+impl TicketIssuer<'_> {
     pub fn reading<'a>(
         &self,
         chunk: ChunkId,
@@ -104,7 +104,7 @@ impl Issuer<'_> {
     }
 
     fn issue<'a>(&self, permit: Permit, nodes: impl IntoIterator<Item = &'a NodeAddress>) -> Ticket {
-        let terms = Terms { bearer: self.bearer.to_owned(), expires: self.now + TICKET_LIFE, permit };
+        let terms = TicketTerms { bearer: self.bearer.to_owned(), expires: self.now + TICKET_LIFE, permit };
         let seals = nodes.into_iter().map(|node| self.secret.of_node(&node.name).seal("ticket", &terms)).collect();
         Ticket { terms, seals }
     }
@@ -119,8 +119,8 @@ pub struct Chain {
 
 /// What a node judges tickets by. The time is the master's, so a node's own clock may be wrong.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Checker {
-    pub key: Key,
+pub struct TicketChecker {
+    pub key: TicketKey,
     pub now: Uptime,
 }
 
@@ -137,7 +137,7 @@ pub enum BadTicket {
     OutOfScope,
 }
 
-impl Checker {
+impl TicketChecker {
     /// The parts of the chunk that the caller may see.
     pub fn readable<'a>(
         &self,
@@ -195,12 +195,12 @@ pub struct Claim {
 
 /// A chunk to be located, and for a user the extents in it that the ticket is to cover.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sought {
+pub struct ChunkQuery {
     pub chunk: ChunkId,
     pub claims: Vec<Claim>,
 }
 
-impl From<ChunkId> for Sought {
+impl From<ChunkId> for ChunkQuery {
     fn from(chunk: ChunkId) -> Self {
         Self { chunk, claims: Vec::new() }
     }

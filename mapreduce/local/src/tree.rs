@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use chunkmill_common::lock::{FolderLock, LockError};
 use chunkmill_dfs::{DfsPath, EntryKind, HoldId};
-use chunkmill_dfs_protocol::pattern::{self, Failure};
+use chunkmill_dfs_protocol::pattern::{self, PatternError};
 use chunkmill_mapreduce_master::plan::{Found, FoundFile, Tree};
 use chunkmill_mapreduce_state::{InputFile, Inputs, OutputState, SUCCESS_FILE, Workspace};
 use chunkmill_mapreduce_worker::scratch::{PLACE_PREFIX, remove_tree};
@@ -152,12 +152,12 @@ impl Tree for LocalTree {
 
     fn glob(&self, _owner: &str, typed: &str) -> Result<Vec<(String, EntryKind)>, String> {
         let paths = pattern::expand(typed, &mut LocalFolders::new(&self.base)).map_err(|failure| match failure {
-            Failure::NoMatch(missing) => {
+            PatternError::NoMatch(missing) => {
                 let problem = if pattern::is_pattern(typed) { " matches no" } else { ": no such" };
                 format!("{}{problem} file or folder on this machine; check --input", self.base.join(missing).display())
             }
-            Failure::Unreadable(message) => message,
-            Failure::TooWide => failure.into_refusal(typed).to_string(),
+            PatternError::Unreadable(message) => message,
+            PatternError::TooWide => failure.into_refusal(typed).to_string(),
         })?;
         let entry = |path: String| {
             let absolute: PathBuf =

@@ -7,7 +7,7 @@ use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Lane, Protocol};
 use chunkmill_dfs::{HoldId, NodeAddress};
-use chunkmill_dfs_protocol::{Call, Cited};
+use chunkmill_dfs_protocol::{ClaimedExtent, ClientCall};
 use chunkmill_dfs_state::Seal;
 use chunkmill_job::Program;
 use chunkmill_job::protocol::{Description, Fault};
@@ -29,7 +29,7 @@ pub struct Jobs;
 impl Protocol for Jobs {
     const FORMAT: Format = Format::protocol("job protocol", *b"CMjb");
     const CALLERS: &'static [Role] = &[Role::Admin, Role::User];
-    type Request = Call<Request>;
+    type Request = ClientCall<Request>;
     type Response = Result<Response, Error>;
 }
 
@@ -111,7 +111,7 @@ pub enum Response {
     Reports { reports: Portable<Vec<JobReport>>, next: Option<JobId> },
     Logs { logs: Portable<Vec<AttemptLog>>, next: Option<Vec<u8>> },
     Duties(Duties),
-    Extents(Vec<Cited>),
+    Extents(Vec<ClaimedExtent>),
 }
 
 impl Response {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use chunkmill_common::rpc::{RpcError, Stream, within};
 use chunkmill_common::task::blocking;
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
-use chunkmill_dfs_master::{Leading, Master, NodeEvent};
+use chunkmill_dfs_master::{ActiveLeader, Master, NodeEvent};
 use chunkmill_dfs_state::{Departure, Seal};
 use chunkmill_mapreduce_master::coordinator::backend::{Site, Unlogged};
 use chunkmill_mapreduce_master::coordinator::{Coordinator, Input};
@@ -38,7 +38,7 @@ pub type Inbox = watch::Receiver<Option<mpsc::Sender<Input>>>;
 
 struct ClusterSite {
     master: Master<Cluster>,
-    leading: Leading<Cluster>,
+    leading: ActiveLeader<Cluster>,
     history: Arc<History>,
 }
 
@@ -145,7 +145,7 @@ pub async fn lead(master: Master<Cluster>, history: Arc<History>, inbox: watch::
     }
 }
 
-async fn relay_node_events(leading: &Leading<Cluster>, coordinator: mpsc::Sender<Input>) {
+async fn relay_node_events(leading: &ActiveLeader<Cluster>, coordinator: mpsc::Sender<Input>) {
     let (_, mut events) = leading.subscribe();
     loop {
         let input = match events.recv().await {
@@ -165,7 +165,7 @@ async fn relay_node_events(leading: &Leading<Cluster>, coordinator: mpsc::Sender
     }
 }
 
-fn is_dead(leading: &Leading<Cluster>, name: &str) -> bool {
+fn is_dead(leading: &ActiveLeader<Cluster>, name: &str) -> bool {
     !leading.nodes().iter().any(|status| status.node.name == name && status.live)
 }
 

@@ -7,8 +7,8 @@ use chunkmill_common::rpc::{Caller, Endpoint, LONGEST_REQUEST, NotLeader, Reques
 use chunkmill_common::task::blocking;
 use chunkmill_common::vital;
 use chunkmill_dfs::HoldId;
-use chunkmill_dfs_master::{Leading, Master, Rights};
-use chunkmill_dfs_protocol::Call;
+use chunkmill_dfs_master::{ActiveLeader, Master, Rights};
+use chunkmill_dfs_protocol::ClientCall;
 use chunkmill_dfs_state::Member;
 use chunkmill_job::Program;
 use chunkmill_mapreduce_master::coordinator::Input;
@@ -92,8 +92,8 @@ impl From<NotLeader> for Setback {
 }
 
 impl Server {
-    async fn admit(&self, caller: &Caller, id: RequestId, call: Call<Request>) -> Result<Response, Setback> {
-        let (log, Call { acting_for, request }) = (self.master.log(), call);
+    async fn admit(&self, caller: &Caller, id: RequestId, call: ClientCall<Request>) -> Result<Response, Setback> {
+        let (log, ClientCall { acting_for, request }) = (self.master.log(), call);
         let member = self.leading()?.identify(caller, acting_for.as_deref()).await?.map_err(access::refused)?;
         let check = |cluster: &Cluster| {
             access::check(Rights { member: &member, namespace: &cluster.namespace }, &cluster.jobs, &request)
@@ -166,12 +166,12 @@ impl Server {
                         .map(|extents| (pin.place(record.hold), extents))
                 });
                 let (place, extents) = found.await??;
-                Ok(Response::Extents(self.leading()?.cite(identity, &place, extents)))
+                Ok(Response::Extents(self.leading()?.claim_extents(identity, &place, extents)))
             }
         }
     }
 
-    fn leading(&self) -> Result<Leading<Cluster>, NotLeader> {
+    fn leading(&self) -> Result<ActiveLeader<Cluster>, NotLeader> {
         let leading = self.master.leading().borrow().clone();
         leading.ok_or_else(|| self.master.log().not_leader())
     }

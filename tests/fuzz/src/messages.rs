@@ -8,7 +8,7 @@ use chunkmill_common::identity::Token;
 use chunkmill_common::rpc;
 use chunkmill_dfs::{ChunkId, Extent};
 use chunkmill_dfs_protocol as dfs;
-use chunkmill_dfs_protocol::origins::OriginTable;
+use chunkmill_dfs_protocol::origin_table::OriginTable;
 use chunkmill_fuzz::{Fuzz, discover};
 use chunkmill_job::protocol as task;
 use chunkmill_job::protocol::Channel;
@@ -23,8 +23,8 @@ pub fn parsers() -> Vec<Parser> {
         message::<Token>(),
         message::<rpc::Inquiry>(),
         message::<rpc::Update>(),
-        message::<dfs::Request>(),
-        message::<Result<dfs::Response, chunkmill_dfs::Refusal>>(),
+        message::<dfs::MetadataRequest>(),
+        message::<Result<dfs::MetadataResponse, chunkmill_dfs::Refusal>>(),
         message::<dfs::Heartbeat>(),
         message::<dfs::HeartbeatReply>(),
         message::<chunkmill_dfs_state::Command>(),

@@ -76,7 +76,7 @@ impl pattern::Folders for Everything {
 fn expand(text: &str) -> bool {
     match pattern::expand(text, &mut Everything) {
         Ok(paths) => assert!(!paths.is_empty() && paths.is_sorted()),
-        Err(failure) => return matches!(failure, pattern::Failure::NoMatch(_)),
+        Err(failure) => return matches!(failure, pattern::PatternError::NoMatch(_)),
     }
     true
 }

@@ -15,7 +15,7 @@ use super::population::{LARGE_FOLDER, Population, Shape};
 use crate::{Cluster, wait_up_to};
 
 const MASTER: &str = "master-1";
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Serialize)]
 pub struct DaemonFigures {
@@ -88,7 +88,7 @@ pub fn measure(cluster: &Cluster, Population { shape, namespace, replicas }: Pop
             let removal = Removal::default().recursive(true).skip_trash(true);
             ask(cluster, async |client| client.remove(path(LARGE_FOLDER), removal).await.unwrap());
             let are_gone = || fleet.deleted_replicas() == 3 * shape.in_large_folder();
-            wait_up_to(PATIENCE, "the nodes have deleted the folder's replicas", || are_gone().then_some(()));
+            wait_up_to(TIMEOUT, "the nodes have deleted the folder's replicas", || are_gone().then_some(()));
         }),
     }
 }
@@ -103,12 +103,12 @@ fn cause_snapshot(cluster: &Cluster) {
             try_join_all(fill).await.unwrap();
         }
     });
-    wait_up_to(PATIENCE, "the snapshot is written", || is_replaced().then_some(()));
+    wait_up_to(TIMEOUT, "the snapshot is written", || is_replaced().then_some(()));
     let log_bytes = || -> u64 {
         let files = fs::read_dir(cluster.member_folder(MASTER).join("raft/log")).unwrap();
         files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum()
     };
-    wait_up_to(PATIENCE, "the log is dropped", || (log_bytes() < 15 << 20).then_some(()));
+    wait_up_to(TIMEOUT, "the log is dropped", || (log_bytes() < 15 << 20).then_some(()));
 }
 
 fn snapshot(cluster: &Cluster) -> fs::Metadata {
@@ -124,7 +124,7 @@ fn await_health(cluster: &Cluster, shape: Shape) {
 
 fn await_status(cluster: &Cluster, what: &str, is_it: impl Fn(&ClusterStatus) -> bool) {
     ask(cluster, async |client| {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !is_it(&client.status().await.unwrap()) {
             assert!(Instant::now() < deadline, "waited in vain for: {what}");
             tokio::time::sleep(Duration::from_millis(100)).await;

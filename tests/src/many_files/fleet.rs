@@ -8,7 +8,7 @@ use std::time::Duration;
 use chunkmill_common::identity::{Authority, MasterAddress, Role};
 use chunkmill_common::rpc::{Endpoint, Masters};
 use chunkmill_dfs::ChunkId;
-use chunkmill_dfs_protocol::{Heartbeats, Order};
+use chunkmill_dfs_protocol::{HeartbeatProtocol, NodeCommand};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::sleep;
 
@@ -55,12 +55,13 @@ async fn run(mut node: Node, masters: Masters, successor: Arc<Mutex<Option<Node>
     loop {
         node = successor.lock().unwrap().take().unwrap_or(node);
         let heartbeat = node.heartbeat();
-        let Ok(reply) = masters.call::<Heartbeats>(&heartbeat).await else {
+        let Ok(reply) = masters.call::<HeartbeatProtocol>(&heartbeat).await else {
             sleep(RETRY_AFTER).await;
             continue;
         };
         let (interval, is_in_session) = (reply.interval, heartbeat.session == Some(reply.session));
-        let deletions = node.obey(reply).iter().filter(|order| matches!(order, Order::Delete { .. })).count();
+        let deletions =
+            node.execute(reply).iter().filter(|command| matches!(command, NodeCommand::Delete { .. })).count();
         deleted.fetch_add(deletions as u64, Ordering::Relaxed);
         if heartbeat.complete && is_in_session {
             sleep(if node.has_news() { GATHER_NEWS_FOR } else { interval }).await;

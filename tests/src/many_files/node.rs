@@ -3,7 +3,9 @@
 use std::net::Ipv4Addr;
 
 use chunkmill_dfs::{ChunkId, NodeAddress};
-use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply, Order, ReplicaState, Reporter, Vitals, Witnessed};
+use chunkmill_dfs_protocol::{
+    Heartbeat, HeartbeatReply, LastLeader, NodeCommand, NodeInfo, ReplicaReporter, ReplicaState,
+};
 
 pub const RACKS: usize = 10;
 
@@ -16,42 +18,43 @@ pub fn address_of(number: usize) -> NodeAddress {
 pub struct Node {
     pub address: NodeAddress,
     pub incarnation: u64,
-    reporter: Reporter,
+    reporter: ReplicaReporter,
 }
 
 impl Node {
     pub fn start(number: usize, replicas: &[ChunkId]) -> Self {
-        let reporter = Reporter::new(Witnessed::default(), replicas.iter().map(|chunk| (*chunk, ReplicaState::Good)));
+        let reporter =
+            ReplicaReporter::new(LastLeader::default(), replicas.iter().map(|chunk| (*chunk, ReplicaState::Good)));
         Self { address: address_of(number), incarnation: fastrand::u64(1..), reporter }
     }
 
     pub fn heartbeat(&mut self) -> Heartbeat {
-        let vitals = Vitals {
+        let node_info = NodeInfo {
             rack: self.address.rack.clone(),
             address: self.address.address,
             incarnation: self.incarnation,
             folder: 1,
             used_bytes: 0,
             free_bytes: 1 << 44,
-            equipment: Default::default(),
+            resources: Default::default(),
         };
-        self.reporter.heartbeat(vitals, Vec::new())
+        self.reporter.heartbeat(node_info, Vec::new())
     }
 
     /// Returns the orders that it has carried out.
-    pub fn obey(&mut self, reply: HeartbeatReply) -> Vec<Order> {
-        let orders = self.reporter.receive(reply).unwrap_or_default();
-        for order in &orders {
-            match *order {
-                Order::Copy { chunk, .. } => {
+    pub fn execute(&mut self, reply: HeartbeatReply) -> Vec<NodeCommand> {
+        let commands = self.reporter.receive(reply).unwrap_or_default();
+        for command in &commands {
+            match *command {
+                NodeCommand::Copy { chunk, .. } => {
                     self.reporter.note(chunk, ReplicaState::Good);
                     self.reporter.copy_ended(chunk);
                 }
-                Order::Verify { chunk } => self.reporter.check_ended(chunk, true),
-                Order::Delete { .. } => {}
+                NodeCommand::Verify { chunk } => self.reporter.check_ended(chunk, true),
+                NodeCommand::Delete { .. } => {}
             }
         }
-        orders
+        commands
     }
 
     pub fn has_news(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use chunkmill_dfs_master::Leader;
-use chunkmill_dfs_protocol::Order;
+use chunkmill_dfs_protocol::NodeCommand;
 use chunkmill_dfs_state::Namespace;
 use serde::Serialize;
 
@@ -35,7 +35,7 @@ struct Trial<'a> {
     now: Instant,
     spent: Duration,
     /// Each with the node that made it.
-    copies: Vec<(String, Order)>,
+    copies: Vec<(String, NodeCommand)>,
 }
 
 impl Trial<'_> {
@@ -49,8 +49,8 @@ impl Trial<'_> {
             let (heartbeat, began) = (node.heartbeat(), Instant::now());
             let reply = self.leader.heartbeat(self.now, self.namespace, &node.address.name, &heartbeat).unwrap();
             self.spent += began.elapsed();
-            let orders = node.obey(reply);
-            self.copies.extend(orders.into_iter().map(|order| (node.address.name.clone(), order)));
+            let commands = node.execute(reply);
+            self.copies.extend(commands.into_iter().map(|command| (node.address.name.clone(), command)));
         }
         self.leader.take_events();
     }
@@ -84,8 +84,8 @@ pub fn measure(Population { namespace, replicas, .. }: &Population) -> RepairFig
     let (planning_seconds, waiting_share) = (trial.spent.as_secs_f64(), waiting.div_duration_f64(trial.now - lost_at));
     trial.until(|trial| trial.leader.health(namespace).under_replicated == 0);
 
-    let copies = trial.copies.iter().map(|(taker, order)| match order {
-        Order::Copy { chunk, sources, .. } => (*chunk, [taker, &sources[0].name]),
+    let copies = trial.copies.iter().map(|(taker, command)| match command {
+        NodeCommand::Copy { chunk, sources, .. } => (*chunk, [taker, &sources[0].name]),
         other => panic!("{other:?} is no repair"),
     });
     let (chunks, ends): (BTreeSet<_>, Vec<_>) = copies.unzip();

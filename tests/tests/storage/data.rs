@@ -5,10 +5,8 @@ use std::os::unix::fs::FileExt;
 
 use chunkmill_common::testing::{DEADLINE, Relay};
 use chunkmill_dfs::{Error, Hidden, IfExists, Place, Reader, Refusal, Removal, WriteOptions};
-use chunkmill_dfs_client::MaintenanceExt;
-use chunkmill_dfs_client::MembersExt;
-use chunkmill_dfs_client::ReadExt;
-use chunkmill_dfs_protocol::replica::LocalReplicas;
+use chunkmill_dfs_client::{MaintenanceExt, MembersExt, ReadExt};
+use chunkmill_dfs_protocol::short_circuit::LocalReplicas;
 use chunkmill_dfs_protocol::transfer::BLOCK_BYTES;
 use chunkmill_dfs_state::{Change, Command, Operation, Outcome};
 

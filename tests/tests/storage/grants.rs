@@ -6,7 +6,7 @@ use chunkmill_dfs_client::ChunkExt;
 use chunkmill_dfs_client::MembersExt;
 use chunkmill_dfs_client::ReadExt;
 use chunkmill_dfs_protocol::Allocation;
-use chunkmill_dfs_protocol::ticket::{Claim, Sought};
+use chunkmill_dfs_protocol::ticket::{ChunkQuery, Claim};
 use chunkmill_dfs_state::{Grants, WriteTarget};
 
 use crate::harness::{Cluster, KIB, content, path};
@@ -79,7 +79,7 @@ async fn a_user_gets_bytes_only_through_files_that_are_granted_and_keeps_them_th
     let mut altered = file.clone();
     altered.extents = secret.extents;
     let claiming = |file: &chunkmill_dfs::FileDescription| {
-        vec![Sought { chunk: file.extents[0].chunk, claims: Vec::from_iter(Claim::of(file, 0)) }]
+        vec![ChunkQuery { chunk: file.extents[0].chunk, claims: Vec::from_iter(Claim::of(file, 0)) }]
     };
     assert!(bea.locate_claimed(claiming(&altered)).await.unwrap_err().is_denied());
     assert!(bob.locate_claimed(claiming(&file)).await.unwrap_err().is_denied());

@@ -15,7 +15,7 @@ use chunkmill_dfs::{ChunkId, Client, DfsPath, NodeState, Settings, WriteOptions}
 use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_dfs_client::MembersExt;
 use chunkmill_dfs_master::Master;
-use chunkmill_dfs_node::{Node, NodeConfig};
+use chunkmill_dfs_node::{Node, StorageNodeConfig};
 use chunkmill_dfs_state::{Grants, Member, Namespace};
 
 use crate::process::Process;
@@ -156,11 +156,11 @@ impl Cluster {
     pub async fn start_node(&mut self, index: usize) {
         let NodeSlot { address, rack, disk, capacity, gate, credentials, .. } = &self.nodes[index];
         let advertised = gate.as_ref().map(|gate| gate.address);
-        let config = NodeConfig {
+        let config = StorageNodeConfig {
             advertised,
             capacity: *capacity,
             disk: disk.clone(),
-            ..NodeConfig::new(self.node_folder(index), rack)
+            ..StorageNodeConfig::new(self.node_folder(index), rack)
         };
         let (address, credentials, addresses) = (*address, credentials.clone(), self.addresses.clone());
         let start = async move {

@@ -9,7 +9,9 @@ use chunkmill_common::testing::{self, DEADLINE};
 use chunkmill_dfs::{Error, IfExists, Refusal, WriteOptions};
 use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_dfs_master::NodeEvent;
-use chunkmill_dfs_protocol::{Heartbeats, Metadata, Read, Reporter, Request, Vitals};
+use chunkmill_dfs_protocol::{
+    HeartbeatProtocol, MetadataProtocol, MetadataRequest, NamespaceQuery, NodeInfo, ReplicaReporter,
+};
 use chunkmill_dfs_state::{Change, Namespace};
 
 use crate::harness::{Cluster, KIB, content, eventually, path};
@@ -44,8 +46,8 @@ async fn a_write_in_flight_and_a_retried_rename_outlive_the_leader() {
     client.make_folder(path("/from")).await.unwrap();
     let rename = async |cluster: &Cluster| {
         let (from, to) = (path("/from").into(), path("/to").into());
-        let request = Request::Change(Change::Rename { from, to, if_exists: IfExists::Refuse });
-        ask::<Metadata>(cluster, client.masters().endpoint(), cluster.leader().await, request.into()).await
+        let request = MetadataRequest::Change(Change::Rename { from, to, if_exists: IfExists::Refuse });
+        ask::<MetadataProtocol>(cluster, client.masters().endpoint(), cluster.leader().await, request.into()).await
     };
     testing::eventually(async || rename(&cluster).await).await.unwrap();
 
@@ -68,21 +70,21 @@ async fn a_leader_without_a_majority_answers_neither_clients_nor_nodes() {
     }
 
     let (rack, address) = (node.address().rack.clone(), node.address().address);
-    let vitals = Vitals {
+    let node_info = NodeInfo {
         rack,
         address,
         incarnation: 1,
         folder: 1,
         used_bytes: 0,
         free_bytes: 0,
-        equipment: Default::default(),
+        resources: Default::default(),
     };
-    let heartbeat = Reporter::new(Default::default(), []).heartbeat(vitals, Vec::new());
-    let look = |request: Request| ask::<Metadata>(&cluster, node.endpoint(), leader, request.into());
+    let heartbeat = ReplicaReporter::new(Default::default(), []).heartbeat(node_info, Vec::new());
+    let look = |request: MetadataRequest| ask::<MetadataProtocol>(&cluster, node.endpoint(), leader, request.into());
     let answers = tokio::join!(
-        look(Request::Read(Read::Stat(path("/").into()))),
-        look(Request::OpenFile(path("/file").into())),
-        ask::<Heartbeats>(&cluster, node.endpoint(), leader, heartbeat)
+        look(MetadataRequest::Read(NamespaceQuery::Stat(path("/").into()))),
+        look(MetadataRequest::OpenFile(path("/file").into())),
+        ask::<HeartbeatProtocol>(&cluster, node.endpoint(), leader, heartbeat)
     );
     assert!(matches!(answers, (None, None, None)), "{answers:?}");
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_dfs_node::metadata_copy::{copy_path, rebuild};
-use chunkmill_dfs_protocol::CopyFetch;
+use chunkmill_dfs_protocol::CopyFetchProtocol;
 use chunkmill_dfs_state::Namespace;
 use futures_util::future::try_join_all;
 
@@ -107,7 +107,7 @@ async fn a_copy_is_given_to_no_user_and_to_a_node_only_while_no_master_runs() {
     await_copies(&cluster, 2).await;
     let holder = cluster.nodes[0].address;
     let fetch = async |client: &chunkmill_dfs::Client| {
-        client.masters().endpoint().call::<CopyFetch>(holder, &(), chunkmill_common::testing::DEADLINE).await
+        client.masters().endpoint().call::<CopyFetchProtocol>(holder, &(), chunkmill_common::testing::DEADLINE).await
     };
     assert!(fetch(&node).await.unwrap().unwrap_err().contains("still reaches the master"));
     cluster.kill_master(0).await;

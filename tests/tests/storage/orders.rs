@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chunkmill_common::rpc::Endpoint;
 use chunkmill_dfs::{ChunkId, Settings};
-use chunkmill_dfs_protocol::{Admission, Fence, HeartbeatReply, Heartbeats, Order, Session};
+use chunkmill_dfs_protocol::{Fence, HeartbeatProtocol, HeartbeatReply, NodeAdmission, NodeCommand, ReportSession};
 use chunkmill_dfs_state::Mark;
 use tokio::sync::watch;
 
@@ -20,19 +20,19 @@ async fn a_node_refuses_an_older_leaders_orders_even_after_a_restart() {
 
     let master = Endpoint::server(cluster.master_credentials(0), cluster.addresses[0].address).unwrap();
     let (played, counted) = (script.clone(), heartbeats.clone());
-    master.serve_leader::<Heartbeats, _>(move |_, _, heartbeat| {
-        let (term, orders) = played.borrow().clone();
+    master.serve_leader::<HeartbeatProtocol, _>(move |_, _, heartbeat| {
+        let (term, commands) = played.borrow().clone();
         counted.send_modify(|count| *count += 1);
         std::future::ready(Ok(HeartbeatReply {
-            admission: Admission::Admitted,
+            admission: NodeAdmission::Admitted,
             leaving: false,
             sequence: heartbeat.sequence,
-            session: Session { leader: term, number: 0 },
+            session: ReportSession { leader: term, number: 0 },
             fence: Fence { generation: 0, term },
             mark: Mark::default(),
             settings: Settings::default(),
             interval: Duration::from_millis(5),
-            orders,
+            commands,
             checker: None,
         }))
     });
@@ -43,11 +43,11 @@ async fn a_node_refuses_an_older_leaders_orders_even_after_a_restart() {
     some_heartbeats().await;
 
     cluster.kill_node(0);
-    script.send_replace((6, vec![Order::Delete { chunk }]));
+    script.send_replace((6, vec![NodeCommand::Delete { chunk }]));
     cluster.start_node(0).await;
     some_heartbeats().await;
     assert_eq!(cluster.holders(chunk), [0]);
 
-    script.send_replace((7, vec![Order::Delete { chunk }]));
+    script.send_replace((7, vec![NodeCommand::Delete { chunk }]));
     eventually("the rightful leader is obeyed", async || cluster.holders(chunk).is_empty()).await;
 }

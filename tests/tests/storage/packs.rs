@@ -44,9 +44,9 @@ async fn packed_files_are_like_any_others_and_damage_is_laid_to_the_one_that_has
 
     let mut jumbled: Vec<_> = files.iter().chain(files.iter().step_by(9)).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut jumbled);
-    for order in [files.iter().collect(), files.iter().step_by(25).collect(), jumbled] {
-        let (bytes, error) = drain(ada.read_files(order.clone())).await;
-        assert!(bytes == contents(order) && error.is_none(), "{error:?}");
+    for command in [files.iter().collect(), files.iter().step_by(25).collect(), jumbled] {
+        let (bytes, error) = drain(ada.read_files(command.clone())).await;
+        assert!(bytes == contents(command) && error.is_none(), "{error:?}");
     }
 
     cluster.rot(0, files[1].extents[0].chunk, 100 * KIB);

@@ -3,9 +3,8 @@
 use std::fs;
 
 use chunkmill_dfs::ChunkId;
-use chunkmill_dfs_client::ConnectionExt;
-use chunkmill_dfs_client::MembersExt;
-use chunkmill_dfs_protocol::replica::LocalReplicas;
+use chunkmill_dfs_client::{ConnectionExt, MembersExt};
+use chunkmill_dfs_protocol::short_circuit::LocalReplicas;
 
 use crate::harness::{Cluster, KIB, content, eventually, path};
 

@@ -10,8 +10,8 @@ use chunkmill_dfs::{Client, Error, Hidden, IfExists, Place, Removal, WriteOption
 use chunkmill_dfs_client::ChunkExt;
 use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_dfs_client::MembersExt;
-use chunkmill_dfs_protocol::ticket::Sought;
-use chunkmill_dfs_protocol::{Allocation, Cited, Metadata, Read, Request};
+use chunkmill_dfs_protocol::ticket::ChunkQuery;
+use chunkmill_dfs_protocol::{Allocation, ClaimedExtent, MetadataProtocol, MetadataRequest, NamespaceQuery};
 use chunkmill_dfs_state::object::{Condition, Key, ObjectChange, ObjectRead, Tag, Terms};
 use chunkmill_dfs_state::{Change, Commit, CopyProgress, Grants, Member, PackCommit, PackedFile, WriteTarget};
 use serde::Serialize;
@@ -42,7 +42,7 @@ fn target(place: Place) -> WriteTarget {
 }
 
 /// Each request with the least rank that may make it. None does anything that a later one would notice.
-async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
+async fn requests(owner: &Client) -> Vec<(Rank, MetadataRequest)> {
     use Rank::*;
     let hold = owner.create_hold(DEADLINE).await.unwrap();
     let write = owner.open_write(&target(at("/data/new"))).await.unwrap().write;
@@ -87,51 +87,51 @@ async fn requests(owner: &Client) -> Vec<(Rank, Request)> {
         (Admin, Change::Object(ObjectChange::Remove { key: Key::file(&path("/other/absent")), condition })),
     ];
     let reads = [
-        (Reader, Read::Stat(place())),
-        (Outsider, Read::Stat(at("/"))),
-        (Admin, Read::Stat(at("/database"))),
-        (Reader, Read::Describe(place())),
-        (Reader, Read::Usage(place())),
-        (Reader, Read::List { place: place(), after: None }),
-        (Owner, Read::List { place: hold.into(), after: None }),
-        (Reader, Read::Walk { place: place(), hidden: Hidden::Include, after: None }),
-        (Reader, Read::WalkFiles { place: place(), hidden: Hidden::Include, after: None }),
-        (Reader, Read::Glob { pattern: "/data/*".into(), after: None }),
-        (Admin, Read::Glob { pattern: "/data/../secret".into(), after: None }),
-        (Reader, Read::Attribute { place: place(), key: "key".into() }),
-        (Admin, Read::Attribute { place: at("/"), key: "key".into() }),
-        (Outsider, Read::Trash { after: None }),
-        (Reader, Read::StatEach(vec![path("/"), path("/data/file")])),
-        (Admin, Read::StatEach(vec![path("/data/file"), path("/secret")])),
-        (Reader, Read::DescribeEach(vec![path("/data/file")])),
-        (Admin, Read::DescribeEach(vec![path("/data/file"), path("/secret")])),
-        (Node, Read::Settings),
-        (Admin, Read::Members),
-        (Reader, Read::Object(ObjectRead::Content(path("/data/file")))),
-        (Reader, Read::Object(ObjectRead::Bucket(path("/data")))),
+        (Reader, NamespaceQuery::Stat(place())),
+        (Outsider, NamespaceQuery::Stat(at("/"))),
+        (Admin, NamespaceQuery::Stat(at("/database"))),
+        (Reader, NamespaceQuery::Describe(place())),
+        (Reader, NamespaceQuery::Usage(place())),
+        (Reader, NamespaceQuery::List { place: place(), after: None }),
+        (Owner, NamespaceQuery::List { place: hold.into(), after: None }),
+        (Reader, NamespaceQuery::Walk { place: place(), hidden: Hidden::Include, after: None }),
+        (Reader, NamespaceQuery::WalkFiles { place: place(), hidden: Hidden::Include, after: None }),
+        (Reader, NamespaceQuery::Glob { pattern: "/data/*".into(), after: None }),
+        (Admin, NamespaceQuery::Glob { pattern: "/data/../secret".into(), after: None }),
+        (Reader, NamespaceQuery::Attribute { place: place(), key: "key".into() }),
+        (Admin, NamespaceQuery::Attribute { place: at("/"), key: "key".into() }),
+        (Outsider, NamespaceQuery::Trash { after: None }),
+        (Reader, NamespaceQuery::StatEach(vec![path("/"), path("/data/file")])),
+        (Admin, NamespaceQuery::StatEach(vec![path("/data/file"), path("/secret")])),
+        (Reader, NamespaceQuery::DescribeEach(vec![path("/data/file")])),
+        (Admin, NamespaceQuery::DescribeEach(vec![path("/data/file"), path("/secret")])),
+        (Node, NamespaceQuery::Settings),
+        (Admin, NamespaceQuery::Members),
+        (Reader, NamespaceQuery::Object(ObjectRead::Content(path("/data/file")))),
+        (Reader, NamespaceQuery::Object(ObjectRead::Bucket(path("/data")))),
     ];
     let others = [
-        (Writer, Request::OpenWrite { target: target(absent()), near: None }),
-        (Owner, Request::Allocate { write, wanted: Allocation::new(1, 1) }),
-        (Reader, Request::OpenFile(place())),
-        (Node, Request::Locate(vec![Sought::from(chunk)])),
-        (Node, Request::Survey(vec![Sought::from(chunk)])),
-        (Node, Request::ReportBadReplica { chunk, node: "node-0".into() }),
-        (Node, Request::Follow(vec![Cited { extent: file.extents[0], claim: None }])),
-        (Node, Request::Status),
-        (Outsider, Request::ScratchHolders),
-        (Admin, Request::KeptChunks { after: None }),
+        (Writer, MetadataRequest::OpenWrite { target: target(absent()), near: None }),
+        (Owner, MetadataRequest::Allocate { write, wanted: Allocation::new(1, 1) }),
+        (Reader, MetadataRequest::OpenFile(place())),
+        (Node, MetadataRequest::Locate(vec![ChunkQuery::from(chunk)])),
+        (Node, MetadataRequest::LocateAfterReports(vec![ChunkQuery::from(chunk)])),
+        (Node, MetadataRequest::ReportBadReplica { chunk, node: "node-0".into() }),
+        (Node, MetadataRequest::Follow(vec![ClaimedExtent { extent: file.extents[0], claim: None }])),
+        (Node, MetadataRequest::Status),
+        (Outsider, MetadataRequest::ScratchHolders),
+        (Admin, MetadataRequest::KeptChunks { after: None }),
         // These come last, since they end the write and the hold.
-        (Admin, Request::CommitPack(pack("/secret"))),
-        (Owner, Request::CommitPack(pack("/data/file"))),
-        (Admin, Request::CommitObject(commit(at("/secret")), terms.clone())),
-        (Owner, Request::CommitObject(commit(place()), terms)),
-        (Owner, Request::Commit(commit(place()))),
-        (Admin, Request::Commit(commit(at("/secret")))),
-        (Owner, Request::Change(Change::DropHold(hold))),
+        (Admin, MetadataRequest::CommitPack(pack("/secret"))),
+        (Owner, MetadataRequest::CommitPack(pack("/data/file"))),
+        (Admin, MetadataRequest::CommitObject(commit(at("/secret")), terms.clone())),
+        (Owner, MetadataRequest::CommitObject(commit(place()), terms)),
+        (Owner, MetadataRequest::Commit(commit(place()))),
+        (Admin, MetadataRequest::Commit(commit(at("/secret")))),
+        (Owner, MetadataRequest::Change(Change::DropHold(hold))),
     ];
-    let changes = changes.into_iter().map(|(rank, change)| (rank, Request::Change(change)));
-    changes.chain(reads.into_iter().map(|(rank, read)| (rank, Request::Read(read)))).chain(others).collect()
+    let changes = changes.into_iter().map(|(rank, change)| (rank, MetadataRequest::Change(change)));
+    changes.chain(reads.into_iter().map(|(rank, read)| (rank, MetadataRequest::Read(read)))).chain(others).collect()
 }
 
 /// The numbers of the enum's variants of which there is no example.
@@ -142,8 +142,8 @@ fn variants_left_out<'a, T: Serialize + DeserializeOwned + 'a>(examples: impl It
     (0..100).take_while(exists).filter(|number| !seen.contains(number)).collect()
 }
 
-async fn is_denied(client: &Client, request: &Request) -> bool {
-    match client.masters().call::<Metadata>(&client.call_of(request.clone())).await {
+async fn is_denied(client: &Client, request: &MetadataRequest) -> bool {
+    match client.masters().call::<MetadataProtocol>(&client.call_of(request.clone())).await {
         Ok(answer) => answer.is_err_and(|refusal| Error::from(refusal).is_denied()),
         Err(RpcError::Refused(_) | RpcError::Revoked) => true,
         Err(error) => panic!("{request:?}: {error}"),
@@ -188,10 +188,12 @@ async fn every_request_is_allowed_to_exactly_those_with_the_right() {
         }
     }
 
-    let all: Vec<Request> = requests(&owner).await.into_iter().map(|(_, request)| request).collect();
-    let changes =
-        all.iter().filter_map(|request| if let Request::Change(change) = request { Some(change) } else { None });
-    let reads = all.iter().filter_map(|request| if let Request::Read(read) = request { Some(read) } else { None });
+    let all: Vec<MetadataRequest> = requests(&owner).await.into_iter().map(|(_, request)| request).collect();
+    let changes = all
+        .iter()
+        .filter_map(|request| if let MetadataRequest::Change(change) = request { Some(change) } else { None });
+    let reads =
+        all.iter().filter_map(|request| if let MetadataRequest::Read(read) = request { Some(read) } else { None });
     let left_out = [variants_left_out(all.iter()), variants_left_out(changes), variants_left_out(reads)];
     assert!(left_out.iter().all(Vec::is_empty), "give these requests, changes and reads a row: {left_out:?}");
     assert_eq!(variants_left_out([Hidden::Include].iter()), [1]);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use chunkmill_dfs::Client;
 use chunkmill_dfs_client::MaintenanceExt;
-use chunkmill_dfs_protocol::{BalanceProgress, Blocker, DrainProgress};
+use chunkmill_dfs_protocol::{BalanceProgress, DrainBlocker, DrainProgress};
 use chunkmill_dfs_state::{Departure, Operation};
 
 use crate::cli::units::{count, size};
@@ -59,7 +59,7 @@ async fn await_drain(client: &Client, node: &str) -> anyhow::Result<DrainProgres
         if progress.departure != Some(Departure::Draining) {
             return Ok(progress);
         }
-        let is_lasting = |(blocker, _): &(Blocker, u64)| blocker.is_lasting();
+        let is_lasting = |(blocker, _): &(DrainBlocker, u64)| blocker.is_lasting();
         if progress.moving > 0 || !progress.blockers.iter().any(is_lasting) {
             last_hope = Instant::now();
         }
@@ -92,33 +92,35 @@ fn describe(progress: &DrainProgress) -> String {
         .fold(head, |text, (blocker, replicas)| format!("{text}\n  {}", explain(blocker, *replicas)))
 }
 
-fn explain(blocker: &Blocker, chunks: u64) -> String {
+fn explain(blocker: &DrainBlocker, chunks: u64) -> String {
     let chunks = count(chunks, "chunk");
     match blocker {
-        Blocker::TooFewNodes { copies, nodes } => format!(
+        DrainBlocker::TooFewNodes { copies, nodes } => format!(
             "too few nodes for {chunks} with replicas={copies}: {} would be left; add or bring back a node, or ask \
              for fewer copies with \"dfs setrep\" and \"dfs trash empty\"",
             count((*nodes).into(), "live node")
         ),
-        Blocker::NoRoom => format!("no other node has room for {chunks}; add a node or a disk, or free space"),
-        Blocker::SafeMode => format!(
+        DrainBlocker::NoSpace => format!("no other node has room for {chunks}; add a node or a disk, or free space"),
+        DrainBlocker::SafeMode => format!(
             "{chunks} cannot be deleted from it, since the master started from a backup; see \"chunkmill kept\" and \
              \"chunkmill release\""
         ),
-        Blocker::Damaged => {
+        DrainBlocker::Damaged => {
             format!("no good replica is left of {chunks}; see \"dfs fsck\", and remove the damaged files for good")
         }
-        Blocker::CopiesFail => format!("copies of {chunks} fail and are tried again; see the other nodes' logs"),
-        Blocker::Down => format!(
+        DrainBlocker::CopiesFail => format!("copies of {chunks} fail and are tried again; see the other nodes' logs"),
+        DrainBlocker::Down => format!(
             "it is down, and the cluster lacks copies of {chunks}; start it, wait for the repair, or see \"dfs fsck\""
         ),
-        Blocker::OpenWrite => format!("files that are still being written have {chunks} on it"),
-        Blocker::AbsentHolder => {
+        DrainBlocker::OpenWrite => format!("files that are still being written have {chunks} on it"),
+        DrainBlocker::AbsentHolder => {
             format!("another holder of {chunks} is down, and is waited for as long as the setting repair-after says")
         }
-        Blocker::Jobs => "running jobs have tasks or map outputs on it. These move once the setting drain-grace has \
+        DrainBlocker::Jobs => {
+            "running jobs have tasks or map outputs on it. These move once the setting drain-grace has \
                           passed, if another node can run the job; see \"mapreduce list\""
-            .to_owned(),
+                .to_owned()
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
 use anyhow::Context;
-use chunkmill_dfs_protocol::replica::reserve_bytes;
+use chunkmill_dfs_protocol::disk_space::reserve_bytes;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 

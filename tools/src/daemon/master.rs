@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use chunkmill_common::identity::MasterAddress;
-use chunkmill_dfs_master::{Doorkeeper, Master};
+use chunkmill_dfs_master::{Master, MembershipService};
 use chunkmill_dfs_state::Namespace;
 use chunkmill_mapreduce_state::Cluster;
 use chunkmill_raft::LogError;
@@ -40,11 +40,11 @@ pub(super) async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
     if let Some(http) = daemon.listen_for_http().await {
         http.serve_master(&master, &daemon.endpoint, &jobs, &daemon.folder);
     }
-    let doorkeeper = Doorkeeper::serve(&master, &daemon.endpoint, certificate_lifetime)?;
+    let membership = MembershipService::serve(&master, &daemon.endpoint, certificate_lifetime)?;
     let (masters, folder) = (daemon.masters(), daemon.folder.clone());
     let served = tokio::select! {
         biased;
-        never = doorkeeper.keep_watch(folder) => match never {},
+        never = membership.run(folder) => match never {},
         served = daemon.serve_until_stopped(&masters) => served,
         error = master.log().failed() => return Err(error.into()),
     };

@@ -21,7 +21,7 @@ use chunkmill_common::durable::{Disk, RealDisk};
 use chunkmill_common::identity::{ClusterFolder, MasterAddress, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::rpc::{Endpoint, Masters, RpcError};
-use chunkmill_dfs_protocol::Ping;
+use chunkmill_dfs_protocol::PingProtocol;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustix::process::Signal;
@@ -154,7 +154,8 @@ impl Daemon {
 async fn ask_whether_revoked(masters: &Masters) -> Result<(), RpcError> {
     let endpoint = masters.endpoint();
     let others = masters.addresses().into_iter().filter(|master| master.name != endpoint.identity().name);
-    let ping = async |master: MasterAddress| endpoint.call::<Ping>(master.address, &(), PING_WAIT).await.map(drop);
+    let ping =
+        async |master: MasterAddress| endpoint.call::<PingProtocol>(master.address, &(), PING_WAIT).await.map(drop);
     let mut answers = FuturesUnordered::from_iter(others.map(ping));
     while let Some(answer) = answers.next().await {
         if matches!(answer, Ok(()) | Err(RpcError::Revoked)) {

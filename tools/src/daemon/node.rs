@@ -11,7 +11,7 @@ pub(super) async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
     let unusable = || format!("cannot use the [node] table of daemon.toml in {}", daemon.folder.display());
     config.check(&daemon.folder).with_context(unusable)?;
     let resources = config.resources();
-    let mut storage = chunkmill_dfs_node::NodeConfig::new(&daemon.folder, config.rack());
+    let mut storage = chunkmill_dfs_node::StorageNodeConfig::new(&daemon.folder, config.rack());
     storage.disks = config.disk_folders(&daemon.folder);
     (storage.slots, storage.memory_bytes) = (resources.cores, resources.memory_bytes);
     storage.capacity = config.capacity.map(|size| size.0);

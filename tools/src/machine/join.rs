@@ -8,7 +8,7 @@ use chunkmill_common::identity::{ClusterFolder, ClusterId, Identity, NewKey, Rol
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::rpc;
 use chunkmill_dfs::Client;
-use chunkmill_dfs_protocol::{JoinRequest, Joining};
+use chunkmill_dfs_protocol::{JoinProtocol, JoinRequest};
 use chunkmill_dfs_state::{Applicant, NameWish};
 
 use super::home::Home;
@@ -61,7 +61,7 @@ pub async fn run(arguments: Arguments, cluster: &ClusterOption) -> anyhow::Resul
     let name = arguments.name.clone().map_or_else(|| NameWish::Like(usual_name(role)), NameWish::Exactly);
     let request =
         JoinRequest::Invited { secret: token.secret, applicant: Applicant { key: key.public(), name }, data_of };
-    let asked = rpc::enrol::<Joining>(&token, &request).await;
+    let asked = rpc::enrol::<JoinProtocol>(&token, &request).await;
     let welcome = asked.context("cannot join")?.context("cannot join")?;
     let credentials = key.certified(welcome.authority, welcome.certificate)?;
     let Identity { name, role: granted } = credentials.identity().clone();

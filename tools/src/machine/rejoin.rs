@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use chunkmill_common::identity::{ClusterFolder, Identity, Role, Token};
 use chunkmill_common::rpc;
 use chunkmill_dfs::Client;
-use chunkmill_dfs_protocol::{JoinRequest, Joining};
+use chunkmill_dfs_protocol::{JoinProtocol, JoinRequest};
 
 use super::await_service;
 use super::home::Home;
@@ -53,7 +53,8 @@ async fn rejoin(home: &Home, token: &Token) -> anyhow::Result<()> {
     let former = ClusterFolder::load(&home.folder)?;
     let Identity { name, role } = former.credentials.identity();
     ensure!(*role != Role::Master, "a former master does not; move its folder away, and have it join as a new one");
-    let welcome = rpc::enrol::<Joining>(token, &JoinRequest::Returning(former.credentials.certificate())).await??;
+    let welcome =
+        rpc::enrol::<JoinProtocol>(token, &JoinRequest::Returning(former.credentials.certificate())).await??;
     let credentials = former.credentials.recertified(welcome.authority, welcome.certificate)?;
     ensure!(credentials.cluster_id() == former.credentials.cluster_id(), "the token is of another cluster");
     let mut folder = ClusterFolder::new(welcome.masters, credentials);

@@ -11,7 +11,7 @@ use chunkmill_common::identity::{Authority, ClusterId};
 use chunkmill_common::rpc::{Endpoint, within};
 use chunkmill_dfs::NodeAddress;
 use chunkmill_dfs_node::metadata_copy::{self, Rebuilt};
-use chunkmill_dfs_protocol::{CopyFetch, CopyInquiry, CopyPosition};
+use chunkmill_dfs_protocol::{CopyFetchProtocol, CopyInquiryProtocol, CopyPosition};
 use chunkmill_dfs_state::Secrets;
 use chunkmill_mapreduce_state::Cluster;
 use chunkmill_raft::{Backup, LogError};
@@ -118,8 +118,9 @@ impl Salvage {
             nodes.retain(|node| {
                 !self.copies.contains_key(&node.name) && asked.insert((node.name.clone(), node.address))
             });
-            let ask =
-                async |node: NodeAddress| (endpoint.call::<CopyInquiry>(node.address, &(), NODE_WAIT).await, node);
+            let ask = async |node: NodeAddress| {
+                (endpoint.call::<CopyInquiryProtocol>(node.address, &(), NODE_WAIT).await, node)
+            };
             for (answer, node) in join_all(std::mem::take(&mut nodes).into_iter().map(ask)).await {
                 match answer.map_err(|error| error.to_string()).flatten() {
                     Ok(holding) => {
@@ -238,7 +239,7 @@ impl Place {
 
 async fn fetch(endpoint: &Endpoint, node: SocketAddr, scratch: &Path) -> anyhow::Result<tempfile::NamedTempFile> {
     let mut file = tempfile::NamedTempFile::with_prefix_in("copy-", scratch)?;
-    let mut receiver = within(NODE_WAIT, endpoint.open::<CopyFetch>(node, &())).await?.receiver;
+    let mut receiver = within(NODE_WAIT, endpoint.open::<CopyFetchProtocol>(node, &())).await?.receiver;
     loop {
         let piece: Result<bytes::Bytes, String> = within(NODE_WAIT, receiver.receive()).await?;
         match piece.map_err(|reason| anyhow!(reason))? {

@@ -59,12 +59,12 @@ fn storage(sheet: &mut Sheet, ClusterStatus { space, health, metadata_copies, ..
 }
 
 pub fn of_node(node: &Node, load: &WorkerLoad) -> String {
-    let (mut sheet, vitals) = (Sheet::new(&node.address().name, "node"), node.vitals());
+    let (mut sheet, info) = (Sheet::new(&node.address().name, "node"), node.node_info());
     sheet.gauge("node_has_leader", "Whether a leader has answered within dead-after", node.is_heard().into());
-    sheet.gauge("node_used_bytes", "What the replicas take", vitals.used_bytes);
-    sheet.gauge("node_free_bytes", "What replicas may still take", vitals.free_bytes);
+    sheet.gauge("node_used_bytes", "What the replicas take", info.used_bytes);
+    sheet.gauge("node_free_bytes", "What replicas may still take", info.free_bytes);
     let disks = |value: fn(&DiskStatus) -> u64| {
-        by("path", vitals.equipment.disks.iter().map(|disk| (disk.path.as_str(), value(disk))))
+        by("path", info.resources.disks.iter().map(|disk| (disk.path.as_str(), value(disk))))
     };
     sheet.gauges(
         "node_disk_good",

@@ -35,7 +35,7 @@ pub fn of_master(site: Arc<Site>, token: Option<String>) -> Router {
 pub fn of_node(node: Node, load: impl Fn() -> WorkerLoad + Send + Sync + 'static, token: Option<String>) -> Router {
     let (own, load) = (node.clone(), Arc::new(load));
     let complaint = move || {
-        if own.vitals().equipment.disks.iter().all(|disk| disk.state == DiskState::Failed) {
+        if own.node_info().resources.disks.iter().all(|disk| disk.state == DiskState::Failed) {
             return Some("every data disk of this node has failed");
         }
         (!own.is_heard()).then_some("no leader has answered this node for dead-after")

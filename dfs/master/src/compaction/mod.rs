@@ -6,8 +6,8 @@ mod search;
 mod tests;
 
 use chunkmill_dfs_state::Edit;
-pub use plan::{Plan, Rewrite, held_for_going_back, plan_compaction};
-pub use search::{Copies, Search};
+pub use plan::{CompactionPlan, Rewrite, held_for_downgrade, plan_compaction};
+pub use search::{LiveCopies, RestoreSearch};
 
 /// The extents that one log entry may go through. Unit tests take many small steps.
 const STEP_BUDGET: usize = if cfg!(test) { 8 } else { chunkmill_dfs_state::STEP_BUDGET };

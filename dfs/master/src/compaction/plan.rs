@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use chunkmill_dfs_protocol::RewriteOrder;
+use chunkmill_dfs_protocol::RewriteCommand;
 use chunkmill_dfs_protocol::transfer::MAX_CHUNK_BYTES;
 use chunkmill_dfs_state::{ChunkId, Edit, Extent, Fate, FileKey, Namespace, Relocation, Step, Usage, WriteId};
 
@@ -27,7 +27,7 @@ const DATA_BYTES: u32 = MAX_CHUNK_BYTES / 2;
 const INHERITED_BYTES: u64 = MAX_CHUNK_BYTES as u64 / 8;
 
 #[derive(Default)]
-pub struct Plan {
+pub struct CompactionPlan {
     pub rewrites: Vec<Rewrite>,
     /// Some work was left out, because a chunk cannot be moved now.
     pub is_blocked: bool,
@@ -38,14 +38,14 @@ pub struct Rewrite {
     pub replicas: u8,
     /// Of the data alone.
     pub length: u32,
-    parcels: Vec<(Vec<Extent>, Users)>,
+    groups: Vec<(Vec<Extent>, ReferringFiles)>,
     /// The lengths of the sources' origin tables.
     tables: BTreeMap<ChunkId, u32>,
 }
 
 /// The files that have some extents in a row, which are to become one.
 #[derive(Default)]
-struct Users {
+struct ReferringFiles {
     /// The most that any asks for.
     replicas: u8,
     /// Each with its number of extents, which is the work of editing it. The first asks for the most copies, so that
@@ -54,20 +54,20 @@ struct Users {
 }
 
 /// Files that share extents go on sharing them, and neighbours in a chunk stay neighbours.
-type Parcels = BTreeMap<Vec<Extent>, Users>;
+type ExtentGroups = BTreeMap<Vec<Extent>, ReferringFiles>;
 
 #[derive(Default)]
-struct Load {
+struct PlanSize {
     bytes: u64,
     extents: usize,
 }
 
-impl Load {
+impl PlanSize {
     /// Takes on the work, unless there is enough already.
     fn admit(&mut self, bytes: u64, extents: usize) -> bool {
-        let has_room = self.bytes < PLAN_BYTES && self.extents < PLAN_EXTENTS;
+        let has_space = self.bytes < PLAN_BYTES && self.extents < PLAN_EXTENTS;
         (self.bytes, self.extents) = (self.bytes + bytes, self.extents + extents);
-        has_room
+        has_space
     }
 }
 
@@ -88,9 +88,9 @@ impl Inherited {
 
 /// What is most worth doing. Once it has been done, another plan may find more.
 ///
-/// Files share a new chunk only up to `room` bytes.
-pub fn plan_compaction(namespace: &Namespace, room: u32, can_move: impl Fn(ChunkId) -> bool) -> Plan {
-    let mut plan = Plan::default();
+/// Files share a new chunk only up to `max_bytes` bytes.
+pub fn plan_compaction(namespace: &Namespace, max_bytes: u32, can_move: impl Fn(ChunkId) -> bool) -> CompactionPlan {
+    let mut plan = CompactionPlan::default();
     if namespace.in_safe_mode() {
         return plan;
     }
@@ -100,10 +100,10 @@ pub fn plan_compaction(namespace: &Namespace, room: u32, can_move: impl Fn(Chunk
         can_move
     };
     let table_length = |chunk| namespace.chunks().table_length(chunk);
-    let (room, longest_run) = (room.min(DATA_BYTES), namespace.settings().chunk_size);
+    let (max_bytes, longest_run) = (max_bytes.min(DATA_BYTES), namespace.settings().chunk_size);
     let sparse = chunks_to_empty(namespace, &mut can_move);
 
-    let (mut merged, mut moved, mut load) = (Parcels::new(), Parcels::new(), Load::default());
+    let (mut merged, mut moved, mut load) = (ExtentGroups::new(), ExtentGroups::new(), PlanSize::default());
     for file @ (.., extents) in namespace.movable_files() {
         let mut runs = mergeable(extents, longest_run, table_length, &mut can_move);
         runs.retain(|run| load.admit(Extent::length_of(&extents[run.clone()]), run.len()));
@@ -115,7 +115,8 @@ pub fn plan_compaction(namespace: &Namespace, room: u32, can_move: impl Fn(Chunk
         }
     }
     // What has been merged will be merged again, and would leave holes among files that stay as they are.
-    plan.rewrites = [merged, moved].into_iter().flat_map(|parcels| fill_chunks(parcels, room, table_length)).collect();
+    plan.rewrites =
+        [merged, moved].into_iter().flat_map(|groups| fill_chunks(groups, max_bytes, table_length)).collect();
     plan
 }
 
@@ -151,14 +152,14 @@ fn sparse_chunks(namespace: &Namespace) -> impl Iterator<Item = Sparse> {
 fn chunks_to_empty(namespace: &Namespace, mut can_move: impl FnMut(ChunkId) -> bool) -> BTreeSet<ChunkId> {
     let mut sparse = Vec::from_iter(sparse_chunks(namespace).filter(|sparse| can_move(sparse.chunk)));
     sparse.sort_unstable();
-    let mut load = Load::default();
+    let mut load = PlanSize::default();
     let chosen = sparse.into_iter().take_while(|sparse| load.admit(sparse.live_bytes, sparse.references));
     chosen.map(|sparse| sparse.chunk).collect()
 }
 
 /// The bytes that compaction would free if nobody could go back to the backup from before an upgrade. Each chunk
 /// counts as a file.
-pub fn held_for_going_back(namespace: &Namespace) -> Usage {
+pub fn held_for_downgrade(namespace: &Namespace) -> Usage {
     let mut held = Usage::default();
     if namespace.has_v1_backup() {
         for sparse in sparse_chunks(namespace).filter(|sparse| namespace.is_in_v1_backup(sparse.chunk)) {
@@ -169,8 +170,8 @@ pub fn held_for_going_back(namespace: &Namespace) -> Usage {
     held
 }
 
-fn enter(parcels: &mut Parcels, extents: &[Extent], (key, replicas, all): (&FileKey, u8, &[Extent])) {
-    let users = parcels.entry(extents.to_vec()).or_default();
+fn enter(groups: &mut ExtentGroups, extents: &[Extent], (key, replicas, all): (&FileKey, u8, &[Extent])) {
+    let users = groups.entry(extents.to_vec()).or_default();
     let place = if replicas > users.replicas { 0 } else { users.files.len() };
     users.files.insert(place, (key.clone(), all.len()));
     users.replicas = users.replicas.max(replicas);
@@ -208,24 +209,24 @@ fn mergeable(
 }
 
 /// A chunk gets the copies of its most demanding file, so only parcels that ask for as many share one.
-fn fill_chunks(parcels: Parcels, room: u32, table_length: impl Fn(ChunkId) -> u32) -> Vec<Rewrite> {
-    let mut parcels = Vec::from_iter(parcels);
-    parcels.sort_by_key(|(_, users)| users.replicas);
+fn fill_chunks(groups: ExtentGroups, max_bytes: u32, table_length: impl Fn(ChunkId) -> u32) -> Vec<Rewrite> {
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_key(|(_, users)| users.replicas);
     let (mut rewrites, mut sources, mut inherited) = (Vec::<Rewrite>::new(), 0, Inherited::default());
-    for (extents, users) in parcels {
+    for (extents, users) in groups {
         let (replicas, length) = (users.replicas, Extent::length_of(&extents) as u32);
         sources += extents.len();
         extents.iter().for_each(|extent| inherited.add(extent, &table_length));
         let is_small = sources <= SOURCES_PER_CHUNK && inherited.bytes <= INHERITED_BYTES;
         match rewrites.last_mut() {
-            Some(last) if last.replicas == replicas && last.length + length <= room && is_small => {
+            Some(last) if last.replicas == replicas && last.length + length <= max_bytes && is_small => {
                 last.length += length;
-                last.parcels.push((extents, users));
+                last.groups.push((extents, users));
             }
             _ => {
                 (sources, inherited) = (extents.len(), Inherited::default());
                 extents.iter().for_each(|extent| inherited.add(extent, &table_length));
-                rewrites.push(Rewrite { replicas, length, parcels: vec![(extents, users)], tables: BTreeMap::new() });
+                rewrites.push(Rewrite { replicas, length, groups: vec![(extents, users)], tables: BTreeMap::new() });
             }
         }
     }
@@ -239,19 +240,19 @@ fn fill_chunks(parcels: Parcels, room: u32, table_length: impl Fn(ChunkId) -> u3
 impl Rewrite {
     /// What the new chunk is made of, in order.
     pub fn sources(&self) -> Vec<Extent> {
-        self.parcels.iter().flat_map(|(extents, _)| extents).copied().collect()
+        self.groups.iter().flat_map(|(extents, _)| extents).copied().collect()
     }
 
     /// What the copier is told, once `write` has been opened for it.
-    pub fn order(&self, write: WriteId) -> RewriteOrder {
+    pub fn command(&self, write: WriteId) -> RewriteCommand {
         let (sources, tables) = (self.sources(), self.tables.clone());
-        RewriteOrder { chunk: write.compacted_chunk(), replicas: self.replicas, sources, tables }
+        RewriteCommand { chunk: write.compacted_chunk(), replicas: self.replicas, sources, tables }
     }
 
     /// The entries to log once the sources have been copied into `chunk`, after an origin table of this length.
     pub fn into_steps(self, chunk: ChunkId, table_length: u32) -> Vec<Step> {
         let (mut edits, mut offset) = (Vec::new(), table_length);
-        for (old, users) in self.parcels {
+        for (old, users) in self.groups {
             let crc = Extent::checksum_of(&old);
             let edit = |(file, weight)| (Edit { file, old: old.clone(), offset, crc }, weight);
             edits.extend(users.files.into_iter().map(edit));
@@ -291,8 +292,8 @@ mod tests {
         let extents = |length| Vec::from_iter((0..40).map(|id| Extent::new(ChunkId::from_u128(id), 0, length, 0)));
         assert_eq!(mergeable(&extents(9), MAX_CHUNK_BYTES, |_| 2 << 20, |_| true)[0], 0..4);
         for (length, table_length, per_chunk) in [(2 << 20, 0, 16), (9, 1 << 20, 8)] {
-            let parcels = extents(length).into_iter().map(|extent| (vec![extent], Users::default())).collect();
-            assert_eq!(fill_chunks(parcels, DATA_BYTES, |_| table_length)[1].sources().len(), per_chunk);
+            let groups = extents(length).into_iter().map(|extent| (vec![extent], ReferringFiles::default())).collect();
+            assert_eq!(fill_chunks(groups, DATA_BYTES, |_| table_length)[1].sources().len(), per_chunk);
         }
     }
 }

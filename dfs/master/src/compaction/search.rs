@@ -6,14 +6,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use chunkmill_dfs_protocol::origins::{Origin, OriginTable};
+use chunkmill_dfs_protocol::origin_table::{ExtentOrigin, OriginTable};
 use chunkmill_dfs_state::{ChunkId, Edit, Fate, Namespace, Relocation, Step};
 
 use super::{STEP_BUDGET, into_batches};
 
 /// The replicas of a chunk that live nodes have. The greater, the safer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Copies {
+pub struct LiveCopies {
     pub good: usize,
     /// Most of a damaged replica can still be read.
     pub damaged: usize,
@@ -21,21 +21,21 @@ pub struct Copies {
 
 /// The origin tables that one leader has read, each with its length.
 #[derive(Default)]
-pub struct Search {
+pub struct RestoreSearch {
     tables: BTreeMap<ChunkId, (u32, OriginTable)>,
 }
 
 /// A compacted chunk that has bytes of another.
 struct Successor<'a> {
     chunk: ChunkId,
-    copies: Copies,
-    origins: &'a [Origin],
+    copies: LiveCopies,
+    origins: &'a [ExtentOrigin],
 }
 
 /// Each edit has its file's number of copies, and its number of extents, which is the work of making it.
 type Edits = Vec<(u8, Edit, usize)>;
 
-impl Search {
+impl RestoreSearch {
     pub fn has_read(&self, chunk: ChunkId) -> bool {
         self.tables.contains_key(&chunk)
     }
@@ -47,7 +47,7 @@ impl Search {
     }
 
     /// The entries to log. It may look at every file, so it is called aside, on a snapshot.
-    pub fn plan(&mut self, namespace: &Namespace, copies: impl Fn(ChunkId) -> Copies) -> Vec<Step> {
+    pub fn plan(&mut self, namespace: &Namespace, copies: impl Fn(ChunkId) -> LiveCopies) -> Vec<Step> {
         self.tables.retain(|chunk, _| namespace.is_sought(*chunk));
         let successors = self.successors_of_short_chunks(namespace, copies);
         // It has a key for every chunk that a file may need, even if another serves better for now.
@@ -55,7 +55,7 @@ impl Search {
         for (key, replicas, extents) in namespace.all_files().take_while(|_| !successors.is_empty()) {
             for extent in extents {
                 let Some((own, successors)) = successors.get(&extent.chunk) else { continue };
-                let found = successors.iter().filter_map(|one| Some((one, Origin::find(one.origins, extent)?)));
+                let found = successors.iter().filter_map(|one| Some((one, ExtentOrigin::find(one.origins, extent)?)));
                 for (rank, (successor, position)) in found.enumerate() {
                     let edits = needed.entry(successor.chunk).or_default();
                     if rank == 0 && successor.copies > *own {
@@ -79,9 +79,9 @@ impl Search {
     fn successors_of_short_chunks(
         &self,
         namespace: &Namespace,
-        copies: impl Fn(ChunkId) -> Copies,
-    ) -> BTreeMap<ChunkId, (Copies, Vec<Successor<'_>>)> {
-        let mut short = BTreeMap::<ChunkId, (Copies, Vec<Successor>)>::new();
+        copies: impl Fn(ChunkId) -> LiveCopies,
+    ) -> BTreeMap<ChunkId, (LiveCopies, Vec<Successor<'_>>)> {
+        let mut short = BTreeMap::<ChunkId, (LiveCopies, Vec<Successor>)>::new();
         for (&chunk, (_, table)) in &self.tables {
             let its_copies = copies(chunk);
             for origins in table.by_chunk() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use chunkmill_common::codec;
-use chunkmill_dfs_protocol::origins::OriginTable;
+use chunkmill_dfs_protocol::origin_table::OriginTable;
 use chunkmill_dfs_state::{
     Answer, Change, ChunkId, Command, Commit, DfsPath, Extent, Fate, FileDescription, Hidden, HoldId, IfExists,
     Namespace, NodeAddress, Outcome, PackCommit, PackedFile, Place, Refusal, Removal, Settings, Step, Uptime,
@@ -12,7 +12,7 @@ use chunkmill_dfs_state::{
 use chunkmill_state::{Context, Machine};
 use fastrand::Rng;
 
-use super::{Copies, Search, plan_compaction};
+use super::{LiveCopies, RestoreSearch, plan_compaction};
 use crate::Rewrite;
 
 const CHUNK_BYTES: usize = 64;
@@ -145,12 +145,13 @@ impl World {
             panic!("the write was not opened");
         };
         let mut steps = Vec::new();
-        let order = rewrite.order(write);
-        if let Some(bytes) = self.read(&order.sources) {
-            let inherited = order.tables.keys().map(|chunk| (*chunk, OriginTable::decode(&self.disk[chunk]).unwrap()));
-            let table = OriginTable::new(&order.sources, &inherited.collect()).encode();
-            steps = rewrite.into_steps(order.chunk, table.len() as u32);
-            self.disk.insert(order.chunk, [table, bytes].concat());
+        let command = rewrite.command(write);
+        if let Some(bytes) = self.read(&command.sources) {
+            let inherited =
+                command.tables.keys().map(|chunk| (*chunk, OriginTable::decode(&self.disk[chunk]).unwrap()));
+            let table = OriginTable::new(&command.sources, &inherited.collect()).encode();
+            steps = rewrite.into_steps(command.chunk, table.len() as u32);
+            self.disk.insert(command.chunk, [table, bytes].concat());
         }
         steps.push(Step::End(write));
         steps
@@ -194,7 +195,7 @@ impl World {
     }
 
     /// Does one thing that a user might to the tree `/t`, and the same to `model`.
-    fn meddle(&mut self, model: &mut Contents) {
+    fn mutate(&mut self, model: &mut Contents) {
         let (path, other, record) = (self.path(), self.path(), self.record());
         let (name, other_name) = (path[2..].to_owned(), other[2..].to_owned());
         let (from, to, if_exists) = (at(&path), at(&other), IfExists::ReplaceFile);
@@ -241,7 +242,7 @@ fn compaction_changes_nothing_for_files_readers_and_jobs_whenever_its_steps_come
             let path = world.path();
             let file = world.namespace.describe(&at(&path)).ok();
             match (world.rng.u8(..32), file) {
-                (0..12, _) => world.meddle(&mut model),
+                (0..12, _) => world.mutate(&mut model),
                 (12..26, _) => match (steps.next(), planned.is_empty()) {
                     (Some(step), _) => world.take(step),
                     (None, false) => steps = world.copy_bytes(planned.pop().unwrap()).into_iter(),
@@ -350,12 +351,12 @@ impl World {
 
     /// One pass of a new leader's search, over the chunks on nodes that are up.
     fn search(&self, is_up: impl Fn(ChunkId) -> bool) -> Vec<Step> {
-        let mut search = Search::default();
+        let mut search = RestoreSearch::default();
         for (&chunk, bytes) in self.disk.iter().filter(|(chunk, _)| self.namespace.is_sought(**chunk) && is_up(**chunk))
         {
             search.learn(&self.namespace, chunk, OriginTable::decode(bytes).unwrap());
         }
-        let copies = |chunk| Copies { good: (self.disk.contains_key(&chunk) && is_up(chunk)).into(), damaged: 0 };
+        let copies = |chunk| LiveCopies { good: (self.disk.contains_key(&chunk) && is_up(chunk)).into(), damaged: 0 };
         search.plan(&self.namespace, copies)
     }
 }
@@ -365,13 +366,13 @@ fn every_file_that_has_kept_its_bytes_since_a_backup_comes_back_after_any_number
     let mut mended = 0;
     for seed in 0..30 {
         let (mut world, mut model) = (World::new(seed), Contents::new());
-        (0..40).for_each(|_| world.meddle(&mut model));
+        (0..40).for_each(|_| world.mutate(&mut model));
         if seed % 2 == 0 {
             world.compact_fully();
         }
         let (backup, mut unchanged) = (world.namespace.clone(), model.clone());
         for _ in 0..8 {
-            world.meddle(&mut model);
+            world.mutate(&mut model);
             unchanged.retain(|name, old| model.get(name).is_some_and(|bytes| bytes.starts_with(old)));
             world.context.time_ms += 25 * HOUR_MS;
             world.compact_fully();
@@ -477,9 +478,9 @@ fn what_the_backup_before_an_upgrade_names_is_left_alone_while_one_may_go_back_t
     world.namespace.replay(1, world.context, &note_backup).unwrap().unwrap();
     assert!(world.plan().is_empty());
     let dead_bytes = world.stored_bytes() as u64 - world.namespace.space().files.bytes;
-    assert!(dead_bytes > 0 && super::held_for_going_back(&world.namespace).bytes == dead_bytes);
+    assert!(dead_bytes > 0 && super::held_for_downgrade(&world.namespace).bytes == dead_bytes);
     world.context.time_ms += 24 * HOUR_MS;
     world.apply(Command::Sweep).unwrap();
-    assert_eq!(super::held_for_going_back(&world.namespace).bytes, 0);
+    assert_eq!(super::held_for_downgrade(&world.namespace).bytes, 0);
     assert!(!world.plan().is_empty());
 }

@@ -7,33 +7,33 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use chunkmill_dfs_protocol::BalanceProgress;
-use chunkmill_dfs_protocol::replica::file_bytes;
+use chunkmill_dfs_protocol::disk_space::file_bytes;
 use chunkmill_dfs_state::{ChunkId, Fate, Namespace};
 
-use super::locations::Condition;
-use super::nodes::{Copy, NodeIndex};
+use super::locations::ReplicaCondition;
+use super::nodes::{NodeIndex, PendingCopy};
 use super::repair::Traffic;
 use super::{Leader, heartbeat_interval};
 
 /// A node within this share of the mean fill is left alone, unless another needs it.
 const TOLERANCE: f64 = 0.05;
-const SKIMMED_PER_STEP: usize = 1024;
+const SCANNED_PER_STEP: usize = 1024;
 /// Copies may be made faster than their surplus is checked and deleted.
 const OPEN_MOVES: usize = 1024;
 const MOVE_DEADLINE: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub(super) struct Balance {
+pub(super) struct Balancer {
     /// The request in the log that this serves.
     serial: Option<u64>,
-    stage: Stage,
-    moves: BTreeMap<ChunkId, Move>,
+    stage: BalancerStage,
+    moves: BTreeMap<ChunkId, ReplicaMove>,
     progress: BalanceProgress,
     moved_before_pass: u64,
 }
 
 #[derive(Default)]
-enum Stage {
+enum BalancerStage {
     #[default]
     Due,
     Planning(Pass),
@@ -47,17 +47,17 @@ enum Stage {
 struct Pass {
     cursor: Option<ChunkId>,
     /// As they will be once the moves planned so far are made.
-    loads: BTreeMap<NodeIndex, Load>,
+    loads: BTreeMap<NodeIndex, NodeFill>,
     mean_fill: f64,
 }
 
 #[derive(Clone, Copy)]
-struct Load {
+struct NodeFill {
     used: f64,
     capacity: f64,
 }
 
-impl Load {
+impl NodeFill {
     fn fill_with(self, bytes: f64) -> f64 {
         (self.used + bytes) / self.capacity
     }
@@ -69,23 +69,23 @@ fn footprint(length: u32) -> f64 {
 }
 
 #[derive(Clone, Copy)]
-struct Move {
+struct ReplicaMove {
     from: NodeIndex,
     to: NodeIndex,
     length: u32,
     deadline: Instant,
 }
 
-enum Choice {
-    Move(Move),
+enum MoveDecision {
+    Move(ReplicaMove),
     /// A move would help, but its nodes are busy.
     Later,
     Stay,
 }
 
-impl Balance {
+impl Balancer {
     pub fn finished(&self) -> Option<u64> {
-        self.serial.filter(|_| matches!(self.stage, Stage::Finished))
+        self.serial.filter(|_| matches!(self.stage, BalancerStage::Finished))
     }
 
     /// The node whose replica of a chunk is the one to go.
@@ -102,7 +102,8 @@ impl Leader {
     /// Returns whether more work is ready at once.
     pub(super) fn balance_step(&mut self, now: Instant, namespace: &Namespace) -> bool {
         self.settle_moves(now, namespace);
-        let (balance, rest) = (&mut self.balance, Stage::Resting(now + 2 * heartbeat_interval(namespace.settings())));
+        let (balance, rest) =
+            (&mut self.balance, BalancerStage::Resting(now + 2 * heartbeat_interval(namespace.settings())));
         if balance.serial != namespace.balancing() && namespace.balancing().is_some() {
             // The nodes' figures must first show whatever was written just before the request.
             balance.stage = rest;
@@ -120,20 +121,20 @@ impl Leader {
         let (balance, mut more) = (&self.balance, false);
         let has_moved = balance.progress.moved_replicas > balance.moved_before_pass;
         self.balance.stage = match std::mem::take(&mut self.balance.stage) {
-            _ if namespace.in_safe_mode() => Stage::Finished,
-            Stage::Due if self.balance.moves.is_empty() => Stage::Planning(self.begin_pass()),
-            Stage::Planning(mut pass) => match self.plan_moves(now, namespace, &mut pass) {
+            _ if namespace.in_safe_mode() => BalancerStage::Finished,
+            BalancerStage::Due if self.balance.moves.is_empty() => BalancerStage::Planning(self.begin_pass()),
+            BalancerStage::Planning(mut pass) => match self.plan_moves(now, namespace, &mut pass) {
                 Some(ready) => {
                     more = ready;
-                    Stage::Planning(pass)
+                    BalancerStage::Planning(pass)
                 }
-                None => Stage::Moving,
+                None => BalancerStage::Moving,
             },
-            Stage::Moving if self.balance.moves.is_empty() && has_moved => {
-                Stage::Resting(now + 2 * heartbeat_interval(namespace.settings()))
+            BalancerStage::Moving if self.balance.moves.is_empty() && has_moved => {
+                BalancerStage::Resting(now + 2 * heartbeat_interval(namespace.settings()))
             }
-            Stage::Moving if self.balance.moves.is_empty() => Stage::Finished,
-            Stage::Resting(until) if now >= until => Stage::Due,
+            BalancerStage::Moving if self.balance.moves.is_empty() => BalancerStage::Finished,
+            BalancerStage::Resting(until) if now >= until => BalancerStage::Due,
             stage => stage,
         };
         more
@@ -142,14 +143,14 @@ impl Leader {
     fn begin_pass(&mut self) -> Pass {
         self.balance.moved_before_pass = self.balance.progress.moved_replicas;
         self.balance.progress.failed = 0;
-        let takers = self.nodes.up().filter(|(_, node)| node.takes_replicas());
-        let loads: BTreeMap<NodeIndex, Load> = takers
+        let writable_nodes = self.nodes.up().filter(|(_, node)| node.takes_replicas());
+        let loads: BTreeMap<NodeIndex, NodeFill> = writable_nodes
             .map(|(index, node)| {
                 let used = node.used_bytes as f64;
-                (index, Load { used, capacity: (used + node.free_bytes as f64).max(1.0) })
+                (index, NodeFill { used, capacity: (used + node.free_bytes as f64).max(1.0) })
             })
             .collect();
-        let total = |part: fn(&Load) -> f64| loads.values().map(part).sum::<f64>();
+        let total = |part: fn(&NodeFill) -> f64| loads.values().map(part).sum::<f64>();
         let mean_fill = total(|load| load.used) / total(|load| load.capacity).max(1.0);
         Pass { cursor: None, loads, mean_fill }
     }
@@ -158,23 +159,23 @@ impl Leader {
     fn plan_moves(&mut self, now: Instant, namespace: &Namespace, pass: &mut Pass) -> Option<bool> {
         let mut traffic = self.traffic();
         let chunks: Vec<ChunkId> =
-            self.locations.after(pass.cursor.as_ref()).take(SKIMMED_PER_STEP).map(|(chunk, _)| chunk).collect();
+            self.locations.after(pass.cursor.as_ref()).take(SCANNED_PER_STEP).map(|(chunk, _)| chunk).collect();
         for &chunk in &chunks {
             match self.choose_move(now, namespace, pass, chunk, &traffic) {
-                Choice::Later => return Some(false),
-                Choice::Stay => {}
-                Choice::Move(planned @ Move { from, to, length, .. }) => {
+                MoveDecision::Later => return Some(false),
+                MoveDecision::Stay => {}
+                MoveDecision::Move(planned @ ReplicaMove { from, to, length, .. }) => {
                     pass.loads.entry(from).and_modify(|load| load.used -= footprint(length));
                     pass.loads.entry(to).and_modify(|load| load.used += footprint(length));
-                    let mut sources = self.census(chunk).good;
+                    let mut sources = self.replica_summary(chunk).good;
                     sources.sort_by_key(|node| *node != from);
-                    self.start_copy(chunk, to, Copy::new(now, length, sources), &mut traffic);
+                    self.start_copy(chunk, to, PendingCopy::new(now, length, sources), &mut traffic);
                     self.balance.moves.insert(chunk, planned);
                 }
             }
             pass.cursor = Some(chunk);
         }
-        (chunks.len() == SKIMMED_PER_STEP).then_some(true)
+        (chunks.len() == SCANNED_PER_STEP).then_some(true)
     }
 
     fn choose_move(
@@ -184,62 +185,62 @@ impl Leader {
         pass: &Pass,
         chunk: ChunkId,
         traffic: &Traffic,
-    ) -> Choice {
-        let Fate::Live { length, target } = namespace.fate(chunk) else { return Choice::Stay };
-        let census = self.census(chunk);
-        let holders = &census.good;
+    ) -> MoveDecision {
+        let Fate::Live { length, target } = namespace.fate(chunk) else { return MoveDecision::Stay };
+        let summary = self.replica_summary(chunk);
+        let holders = &summary.good;
         let is_at_rest = holders.len() == target.into()
             && self.locations.of(chunk).len() == holders.len()
-            && census.counted().len() == holders.len()
-            && census.leaving.is_empty();
+            && summary.counted().len() == holders.len()
+            && summary.leaving.is_empty();
         if !is_at_rest {
-            return Choice::Stay;
+            return MoveDecision::Stay;
         }
         let (mean, is_spread) = (pass.mean_fill, self.nodes.span_racks(holders.iter().copied()));
         // A little less than the whole, so that a difference of exactly two chunks is evened out and one of one is not.
         let weight = 0.75 * footprint(length);
-        let givers = holders.iter().filter_map(|node| Some((*node, *pass.loads.get(node)?)));
-        let givers = givers.filter(|(_, load)| load.fill_with(0.0) > mean);
-        let pairs = givers.flat_map(|giver| pass.loads.iter().map(move |(node, load)| (giver, (*node, *load))));
-        let useful = pairs.filter(|&((from, giver), (to, taker))| {
-            let (high, low) = (giver.fill_with(0.0), taker.fill_with(0.0));
+        let sources = holders.iter().filter_map(|node| Some((*node, *pass.loads.get(node)?)));
+        let sources = sources.filter(|(_, load)| load.fill_with(0.0) > mean);
+        let pairs = sources.flat_map(|source| pass.loads.iter().map(move |(node, load)| (source, (*node, *load))));
+        let useful = pairs.filter(|&((from, source), (to, destination))| {
+            let (high, low) = (source.fill_with(0.0), destination.fill_with(0.0));
             let after = holders.iter().map(|node| if *node == from { to } else { *node });
             low < mean
                 && (high > mean * (1.0 + TOLERANCE) || low < mean * (1.0 - TOLERANCE))
-                && taker.fill_with(weight) < giver.fill_with(-weight)
+                && destination.fill_with(weight) < source.fill_with(-weight)
                 && !holders.contains(&to)
                 && self.nodes[to].is_up()
                 && self.nodes[to].takes_replicas()
-                && self.nodes[to].has_room_for(length)
+                && self.nodes[to].has_space_for(length)
                 && (!is_spread || self.nodes.span_racks(after))
         });
-        let ranked = useful.map(|((from, giver), (to, taker))| {
+        let ranked = useful.map(|((from, source), (to, destination))| {
             let is_possible = !traffic.is_busy(from, to) && self.balance.moves.len() < OPEN_MOVES;
-            let planned = Move { from, to, length, deadline: now + MOVE_DEADLINE };
-            (is_possible, giver.fill_with(0.0) - taker.fill_with(0.0), planned)
+            let planned = ReplicaMove { from, to, length, deadline: now + MOVE_DEADLINE };
+            (is_possible, source.fill_with(0.0) - destination.fill_with(0.0), planned)
         });
         match ranked.max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))) {
-            Some((true, _, planned)) => Choice::Move(planned),
-            Some(_) => Choice::Later,
-            None => Choice::Stay,
+            Some((true, _, planned)) => MoveDecision::Move(planned),
+            Some(_) => MoveDecision::Later,
+            None => MoveDecision::Stay,
         }
     }
 
     /// Closes each move whose copy has ended and whose surplus is gone or can no longer go.
     fn settle_moves(&mut self, now: Instant, namespace: &Namespace) {
-        for (chunk, Move { from, to, length, deadline }) in self.balance.moves.clone() {
-            let census = self.census(chunk);
-            let is_doomed =
-                self.locations.on(chunk, from).is_some_and(|replica| replica.condition == Condition::Doomed);
+        for (chunk, ReplicaMove { from, to, length, deadline }) in self.balance.moves.clone() {
+            let summary = self.replica_summary(chunk);
+            let is_deleting =
+                self.locations.on(chunk, from).is_some_and(|replica| replica.condition == ReplicaCondition::Deleting);
             let is_going = self.nodes[from].is_up()
                 && self.may_delete(namespace)
-                && (is_doomed || self.is_spare(namespace.fate(chunk), &census, from));
-            if now < deadline && (census.copying.contains(&to) || is_going) {
+                && (is_deleting || self.is_excess(namespace.fate(chunk), &summary, from));
+            if now < deadline && (summary.copying.contains(&to) || is_going) {
                 continue;
             }
             self.balance.moves.remove(&chunk);
             let progress = &mut self.balance.progress;
-            if census.good.contains(&to) && !census.good.contains(&from) {
+            if summary.good.contains(&to) && !summary.good.contains(&from) {
                 progress.moved_replicas += 1;
                 progress.moved_bytes += u64::from(length);
             } else if namespace.fate(chunk) != Fate::Dead {

@@ -3,23 +3,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chunkmill_dfs_protocol::{Blocker, DrainProgress};
+use chunkmill_dfs_protocol::{DrainBlocker, DrainProgress};
 use chunkmill_dfs_state::{ChunkId, Command, Departure, Fate, Namespace};
 
 use super::Leader;
-use super::nodes::{NodeIndex, Presence};
+use super::nodes::{Liveness, NodeIndex};
 
 /// The location records looked at, and the replicas judged, in one step of a survey.
-const SKIMMED_PER_STEP: usize = 64 << 10;
-const JUDGED_PER_STEP: usize = 2048;
+const SCANNED_PER_STEP: usize = 64 << 10;
+const CHECKED_PER_STEP: usize = 2048;
 
 /// A look at all that a node still holds, taken in steps.
 #[derive(Default)]
-pub struct DrainSurvey {
+pub struct DrainScan {
     cursor: Option<ChunkId>,
     bytes: u64,
     moving: u64,
-    blockers: BTreeMap<Blocker, u64>,
+    blockers: BTreeMap<DrainBlocker, u64>,
 }
 
 impl Leader {
@@ -30,14 +30,14 @@ impl Leader {
             let node = &mut self.nodes[index];
             let departure = namespace.departures().get(&node.address.name).copied();
             if std::mem::replace(&mut node.departure, departure).is_some() != departure.is_some() {
-                self.review.rescan_node(index);
+                self.rescan.rescan_node(index);
             }
             node.forgotten = !namespace.known_nodes().contains_key(&node.address.name);
-            if node.forgotten && node.presence != Presence::Lost {
+            if node.forgotten && node.liveness != Liveness::Lost {
                 if !node.is_dead() {
                     self.declare_dead(index);
                 }
-                self.give_up_on(index);
+                self.declare_lost(index);
             }
         }
     }
@@ -69,12 +69,12 @@ impl Leader {
         let drained = draining.find(|(name, _)| {
             self.nodes
                 .find(name)
-                .is_some_and(|index| self.holds_nothing_needed(index) && !self.is_engaged(index, jobs_run))
+                .is_some_and(|index| self.holds_nothing_needed(index) && !self.is_used_by_jobs(index, jobs_run))
         });
         drained.map(|(name, _)| Command::Drained(name.clone())).or(self.balance.finished().map(Command::Balanced))
     }
 
-    fn is_engaged(&self, index: NodeIndex, jobs_run: bool) -> bool {
+    fn is_used_by_jobs(&self, index: NodeIndex, jobs_run: bool) -> bool {
         jobs_run && self.nodes[index].is_up() && !self.released.contains(&self.nodes[index].address.name)
     }
 
@@ -85,13 +85,13 @@ impl Leader {
         }
         if node.is_dead() {
             // What it holds may never have been told to this leader, so no chunk at all may be wanting.
-            return self.locations_complete() && !self.review.is_scanning() && self.wanting_chunks() == 0;
+            return self.locations_complete() && !self.rescan.is_scanning() && self.chunks_lacking_replicas() == 0;
         }
         node.is_up() && node.reported && node.closed && self.locations.count_on(index) == 0
     }
 
-    fn wanting_chunks(&self) -> u64 {
-        self.repairs.missing + self.repairs.short
+    fn chunks_lacking_replicas(&self) -> u64 {
+        self.repairs.missing + self.repairs.under_replicated
     }
 
     /// The node's departure as it stands now: one that was drained while it was down may be back with replicas.
@@ -104,71 +104,71 @@ impl Leader {
     }
 
     /// Takes one step of a survey, and returns its result after the last.
-    pub fn survey_drain(
+    pub fn scan_drain(
         &self,
         namespace: &Namespace,
         name: &str,
         jobs_run: bool,
-        survey: &mut DrainSurvey,
+        scan: &mut DrainScan,
     ) -> Option<DrainProgress> {
         let Some(index) = self.nodes.find(name) else { return Some(DrainProgress::default()) };
         let departure = self.departure_of(index);
         if departure != Some(Departure::Draining) {
             return Some(DrainProgress { departure, ..DrainProgress::default() });
         }
-        let mut judged = 0;
-        for (skimmed, (chunk, replicas)) in self.locations.after(survey.cursor.as_ref()).enumerate() {
+        let mut checked = 0;
+        for (scanned, (chunk, replicas)) in self.locations.after(scan.cursor.as_ref()).enumerate() {
             if replicas.iter().any(|replica| replica.node == index) {
-                judged += 1;
-                self.survey_replica(namespace, chunk, index, survey);
+                checked += 1;
+                self.count_replica(namespace, chunk, index, scan);
             }
-            if judged == JUDGED_PER_STEP || skimmed == SKIMMED_PER_STEP {
-                survey.cursor = Some(chunk);
+            if checked == CHECKED_PER_STEP || scanned == SCANNED_PER_STEP {
+                scan.cursor = Some(chunk);
                 return None;
             }
         }
         // A write may be acknowledged before the node has reported its replicas.
-        self.locations.claimed_on(index).for_each(|chunk| self.survey_replica(namespace, chunk, index, survey));
-        let DrainSurvey { bytes, mut moving, mut blockers, .. } = std::mem::take(survey);
+        self.locations.claimed_on(index).for_each(|chunk| self.count_replica(namespace, chunk, index, scan));
+        let DrainScan { bytes, mut moving, mut blockers, .. } = std::mem::take(scan);
         if self.nodes[index].is_dead() {
             // Its replicas cannot be taken from it, so all that is left to do is the repair of the cluster.
             moving = self.repairs.copies_under_way();
-            blockers.retain(|blocker, _| matches!(blocker, Blocker::TooFewNodes { .. } | Blocker::NoRoom));
-            blockers.extend(Some((Blocker::Down, self.wanting_chunks())).filter(|(_, count)| *count > 0));
-        } else if self.is_engaged(index, jobs_run) {
-            blockers.insert(Blocker::Jobs, 0);
+            blockers.retain(|blocker, _| matches!(blocker, DrainBlocker::TooFewNodes { .. } | DrainBlocker::NoSpace));
+            blockers.extend(Some((DrainBlocker::Down, self.chunks_lacking_replicas())).filter(|(_, count)| *count > 0));
+        } else if self.is_used_by_jobs(index, jobs_run) {
+            blockers.insert(DrainBlocker::Jobs, 0);
         }
         Some(DrainProgress { departure, bytes, moving, blockers: blockers.into_iter().collect() })
     }
 
-    fn survey_replica(&self, namespace: &Namespace, chunk: ChunkId, holder: NodeIndex, survey: &mut DrainSurvey) {
+    fn count_replica(&self, namespace: &Namespace, chunk: ChunkId, holder: NodeIndex, scan: &mut DrainScan) {
         let fate = namespace.fate(chunk);
         if let Fate::Live { length, .. } = fate {
-            survey.bytes += u64::from(length);
+            scan.bytes += u64::from(length);
         }
         match self.blocker(namespace, chunk, fate, holder) {
-            Some(blocker) => *survey.blockers.entry(blocker).or_default() += 1,
-            None => survey.moving += 1,
+            Some(blocker) => *scan.blockers.entry(blocker).or_default() += 1,
+            None => scan.moving += 1,
         }
     }
 
-    fn blocker(&self, namespace: &Namespace, chunk: ChunkId, fate: Fate, holder: NodeIndex) -> Option<Blocker> {
-        let undeletable = namespace.in_safe_mode().then_some(Blocker::SafeMode);
+    fn blocker(&self, namespace: &Namespace, chunk: ChunkId, fate: Fate, holder: NodeIndex) -> Option<DrainBlocker> {
+        let undeletable = namespace.in_safe_mode().then_some(DrainBlocker::SafeMode);
         let (length, target) = match fate {
             Fate::Live { length, target } => (length, target),
-            Fate::Writing => return undeletable.or(Some(Blocker::OpenWrite)),
+            Fate::Writing => return undeletable.or(Some(DrainBlocker::OpenWrite)),
             Fate::Dead | Fate::Foreign => return undeletable,
         };
-        let census = self.census(chunk);
-        if !census.copying.is_empty() {
+        let summary = self.replica_summary(chunk);
+        if !summary.copying.is_empty() {
             return None;
         }
-        let counted = census.counted();
+        let counted = summary.counted();
         let lacks_spread = self.lacks_spread(&counted, target);
         if counted.len() >= target.into() && !lacks_spread {
             let is_away = |node: &NodeIndex| *node != holder && self.nodes[*node].is_dead();
-            let waits = !self.is_spare(fate, &census, holder) && census.awaited.iter().any(is_away);
-            return undeletable.or(waits.then_some(Blocker::AbsentHolder));
+            let waits = !self.is_excess(fate, &summary, holder) && summary.awaited.iter().any(is_away);
+            return undeletable.or(waits.then_some(DrainBlocker::AbsentHolder));
         }
         let staying = || self.nodes.up().filter(|(_, node)| node.stays());
         let mut vacant: Vec<NodeIndex> =
@@ -176,14 +176,14 @@ impl Leader {
         if counted.len() >= target.into() {
             self.narrow_to_other_racks(&mut vacant, &counted);
         }
-        if census.readable().next().is_none() {
-            Some(Blocker::Damaged)
+        if summary.readable().next().is_none() {
+            Some(DrainBlocker::Damaged)
         } else if vacant.is_empty() {
-            Some(Blocker::TooFewNodes { copies: target, nodes: staying().count() as u32 })
+            Some(DrainBlocker::TooFewNodes { copies: target, nodes: staying().count() as u32 })
         } else if vacant.iter().all(|node| self.nodes[*node].free_bytes < u64::from(length)) {
-            Some(Blocker::NoRoom)
+            Some(DrainBlocker::NoSpace)
         } else {
-            self.repairs.has_failed(chunk).then_some(Blocker::CopiesFail)
+            self.repairs.has_failed(chunk).then_some(DrainBlocker::CopiesFail)
         }
     }
 }

@@ -5,10 +5,10 @@
 
 use std::time::Instant;
 
-use chunkmill_dfs_protocol::{Admission, Vitals};
+use chunkmill_dfs_protocol::{NodeAdmission, NodeInfo};
 use chunkmill_dfs_state::Settings;
 
-use super::nodes::Presence;
+use super::nodes::Liveness;
 use super::{Leader, heartbeat_interval};
 
 /// The heartbeats that a node must have missed before a process from another folder takes its place.
@@ -16,13 +16,13 @@ const MISSED_HEARTBEATS: u32 = 5;
 /// Those of them that it must have missed while that process waited, in case it was the leader that stood still.
 const MISSED_WHILE_WAITING: u32 = 2;
 /// One heartbeat may come late from a process that has ended. A second is sent only after the reply to the first.
-const PROOF_OF_LIFE: u64 = 2;
+const LIVENESS_HEARTBEATS: u64 = 2;
 /// The most processes that are remembered as waiting for one node's place.
 const WAITING_PER_NODE: usize = 8;
 
 /// A process that has asked for the place of a node that may still run.
 #[derive(Clone, Copy)]
-pub(super) struct Newcomer {
+pub(super) struct WaitingProcess {
     incarnation: u64,
     since: Instant,
     /// The node's count of heartbeats at that time.
@@ -30,35 +30,42 @@ pub(super) struct Newcomer {
 }
 
 impl Leader {
-    pub(super) fn admit(&mut self, now: Instant, settings: &Settings, name: &str, vitals: &Vitals) -> Admission {
-        let Some(index) = self.nodes.find(name) else { return Admission::Admitted };
+    pub(super) fn admit(
+        &mut self,
+        now: Instant,
+        settings: &Settings,
+        name: &str,
+        node_info: &NodeInfo,
+    ) -> NodeAdmission {
+        let Some(index) = self.nodes.find(name) else { return NodeAdmission::Admitted };
         let node = &mut self.nodes[index];
-        let is_its_place = match node.presence {
+        let is_its_place = match node.liveness {
             // A folder's lock has one holder, so whoever ran in this folder before has ended.
-            Presence::Up => node.folder == vitals.folder,
+            Liveness::Up => node.folder == node_info.folder,
             // A new leader knows only the address that the last one used.
-            Presence::Awaited => node.address.address == vitals.address,
-            Presence::Absent | Presence::Lost => true,
+            Liveness::Awaited => node.address.address == node_info.address,
+            Liveness::Absent | Liveness::Lost => true,
         };
         if is_its_place {
-            return Admission::Admitted;
+            return NodeAdmission::Admitted;
         }
-        let known = node.newcomers.iter().copied().find(|newcomer| newcomer.incarnation == vitals.incarnation);
-        let newcomer = known.unwrap_or_else(|| {
-            let newcomer = Newcomer { incarnation: vitals.incarnation, since: now, heartbeats: node.heartbeats };
-            node.newcomers.insert(0, newcomer);
-            node.newcomers.truncate(WAITING_PER_NODE);
-            newcomer
+        let known = node.waiting_processes.iter().copied().find(|waiting| waiting.incarnation == node_info.incarnation);
+        let waiting = known.unwrap_or_else(|| {
+            let waiting =
+                WaitingProcess { incarnation: node_info.incarnation, since: now, heartbeats: node.heartbeats };
+            node.waiting_processes.insert(0, waiting);
+            node.waiting_processes.truncate(WAITING_PER_NODE);
+            waiting
         });
         let interval = heartbeat_interval(settings).max(node.interval);
-        if node.heartbeats >= newcomer.heartbeats + PROOF_OF_LIFE {
-            Admission::Duplicate { running_at: node.address.address }
+        if node.heartbeats >= waiting.heartbeats + LIVENESS_HEARTBEATS {
+            NodeAdmission::Duplicate { running_at: node.address.address }
         } else if now >= node.heard + MISSED_HEARTBEATS * interval
-            && now >= newcomer.since + MISSED_WHILE_WAITING * interval
+            && now >= waiting.since + MISSED_WHILE_WAITING * interval
         {
-            Admission::Admitted
+            NodeAdmission::Admitted
         } else {
-            Admission::Pending
+            NodeAdmission::Pending
         }
     }
 }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use chunkmill_dfs_protocol::{Admission, Heartbeat, HeartbeatReply, Order, ReplicaState, Session, Vitals};
+use chunkmill_dfs_protocol::{
+    Heartbeat, HeartbeatReply, NodeAdmission, NodeCommand, NodeInfo, ReplicaState, ReportSession,
+};
 use chunkmill_dfs_state::{ChunkId, Command, Namespace, NodeAddress};
 use chunkmill_state::WARMED_KEYS;
 
-use super::locations::{Condition, Replica};
-use super::nodes::{LastReply, NodeIndex, Presence};
+use super::locations::{Replica, ReplicaCondition};
+use super::nodes::{LastReply, Liveness, NodeIndex};
 use super::{Leader, NodeEvent, heartbeat_interval};
 
 /// A node carries these out before its next heartbeat, so they must not take long.
@@ -25,10 +27,10 @@ impl Leader {
         name: &str,
         heartbeat: &Heartbeat,
     ) -> Result<HeartbeatReply, Box<Command>> {
-        let admission = self.admit(now, namespace.settings(), name, &heartbeat.vitals);
-        let (session, orders) = match admission {
-            Admission::Admitted => self.continue_session(now, namespace, name, heartbeat)?,
-            _ => (Session { leader: self.nonce, number: 0 }, Vec::new()),
+        let admission = self.admit(now, namespace.settings(), name, &heartbeat.node_info);
+        let (session, commands) = match admission {
+            NodeAdmission::Admitted => self.continue_session(now, namespace, name, heartbeat)?,
+            _ => (ReportSession { leader: self.nonce, number: 0 }, Vec::new()),
         };
         let leaving = namespace.departures().contains_key(name);
         if let Some(index) = self.nodes.find(name).filter(|_| leaving) {
@@ -42,7 +44,7 @@ impl Leader {
             mark: namespace.mark(),
             settings: *namespace.settings(),
             interval: heartbeat_interval(namespace.settings()),
-            orders,
+            commands,
             leaving,
             checker: None,
         })
@@ -55,8 +57,8 @@ impl Leader {
         namespace: &Namespace,
         name: &str,
         heartbeat: &Heartbeat,
-    ) -> Result<(Session, Vec<Order>), Box<Command>> {
-        let address = NodeAddress::new(name, &heartbeat.vitals.rack, heartbeat.vitals.address);
+    ) -> Result<(ReportSession, Vec<NodeCommand>), Box<Command>> {
+        let address = NodeAddress::new(name, &heartbeat.node_info.rack, heartbeat.node_info.address);
         if let Some(command) = self.prerequisite(namespace, &address, heartbeat) {
             return Err(Box::new(command));
         }
@@ -67,12 +69,12 @@ impl Leader {
         // An offer changes nothing until the node takes it up, so a late heartbeat from a dead process is harmless.
         let Some((index, session)) = in_session else {
             self.last_session += 1;
-            return Ok((Session { leader: self.nonce, number: self.last_session }, Vec::new()));
+            return Ok((ReportSession { leader: self.nonce, number: self.last_session }, Vec::new()));
         };
         if session.number > self.nodes[index].session {
-            self.begin_session(index, session.number, address, &heartbeat.vitals);
+            self.begin_session(index, session.number, address, &heartbeat.node_info);
         }
-        Ok((session, self.take_in(now, namespace, index, heartbeat)))
+        Ok((session, self.process_heartbeat(now, namespace, index, heartbeat)))
     }
 
     /// A reply overwrites what the node has witnessed, so whatever that proves goes into the log first.
@@ -81,25 +83,25 @@ impl Leader {
         let held = heartbeat.replicas.iter().filter(|(_, state)| *state != ReplicaState::Gone);
         let reported = held.map(|(chunk, _)| chunk.write().0);
         if let Some(mark) =
-            heartbeat.witnessed.mark.into_iter().chain(reported).find(|mark| namespace.is_surprised_by(*mark))
+            heartbeat.last_leader.mark.into_iter().chain(reported).find(|mark| namespace.is_surprised_by(*mark))
         {
-            self.doubts.insert(mark.era, mark);
+            self.unknown_marks.insert(mark.era, mark);
             Some(Command::Doubt(mark))
-        } else if heartbeat.witnessed.fence > self.fence(namespace) {
-            Some(Command::Outrank(heartbeat.witnessed.fence.generation))
+        } else if heartbeat.last_leader.fence > self.fence(namespace) {
+            Some(Command::Outrank(heartbeat.last_leader.fence.generation))
         } else {
             (namespace.known_nodes().get(&address.name) != Some(address))
                 .then(|| Command::RegisterNode(address.clone()))
         }
     }
 
-    fn begin_session(&mut self, index: NodeIndex, number: u64, address: NodeAddress, vitals: &Vitals) {
-        if self.nodes[index].is_up() && self.nodes[index].incarnation != vitals.incarnation {
+    fn begin_session(&mut self, index: NodeIndex, number: u64, address: NodeAddress, node_info: &NodeInfo) {
+        if self.nodes[index].is_up() && self.nodes[index].incarnation != node_info.incarnation {
             self.declare_dead(index);
         }
         let node = &mut self.nodes[index];
         node.address = Arc::new(address);
-        (node.incarnation, node.folder) = (vitals.incarnation, vitals.folder);
+        (node.incarnation, node.folder) = (node_info.incarnation, node_info.folder);
         node.session = number;
         node.reported = false;
         node.last_reply = LastReply::default();
@@ -109,57 +111,63 @@ impl Leader {
             let held = self.locations.after(None).filter(|(_, replicas)| replicas.iter().any(|of| of.node == index));
             let chunks: Vec<ChunkId> = held.map(|(chunk, _)| chunk).collect();
             chunks.into_iter().for_each(|chunk| self.locations.forget(chunk, index));
-            self.review.rescan_all();
+            self.rescan.rescan_all();
         }
     }
 
-    fn take_in(&mut self, now: Instant, namespace: &Namespace, index: NodeIndex, heartbeat: &Heartbeat) -> Vec<Order> {
+    fn process_heartbeat(
+        &mut self,
+        now: Instant,
+        namespace: &Namespace,
+        index: NodeIndex,
+        heartbeat: &Heartbeat,
+    ) -> Vec<NodeCommand> {
         let last_reply = &self.nodes[index].last_reply;
         if heartbeat.sequence <= last_reply.sequence {
             // A repeat gets the same orders, since the node may act on either reply. It ignores replies to older ones.
-            return last_reply.orders.clone();
+            return last_reply.commands.clone();
         }
-        self.note_vitals(now, index, heartbeat);
+        self.record_node_info(now, index, heartbeat);
         self.nodes[index].interval = heartbeat_interval(namespace.settings());
         let mut changed = self.settle_last_reply(index, heartbeat.heard);
-        heartbeat.replicas.chunks(WARMED_KEYS).for_each(|replicas| self.note_replicas(index, replicas));
+        heartbeat.replicas.chunks(WARMED_KEYS).for_each(|replicas| self.record_reported_replicas(index, replicas));
         changed.extend(heartbeat.replicas.iter().map(|(chunk, _)| chunk));
         if heartbeat.complete && !std::mem::replace(&mut self.nodes[index].reported, true) {
-            self.review.rescan_node(index);
+            self.rescan.rescan_node(index);
         }
-        changed.extend(self.end_checks(namespace, index, heartbeat));
+        changed.extend(self.end_verifications(namespace, index, heartbeat));
         let ended = self.end_copies(now, index, &heartbeat.copying);
         changed.extend(&ended);
-        self.examine_all(namespace, &changed);
+        self.check_replication_of(namespace, &changed);
         if !ended.is_empty() {
             self.plan_repairs(now, namespace);
         }
-        self.give_orders(namespace, index, heartbeat.sequence)
+        self.issue_commands(namespace, index, heartbeat.sequence)
     }
 
-    fn note_replicas(&mut self, index: NodeIndex, replicas: &[(ChunkId, ReplicaState)]) {
+    fn record_reported_replicas(&mut self, index: NodeIndex, replicas: &[(ChunkId, ReplicaState)]) {
         let replica = |condition| Replica { node: index, epoch: self.nodes[index].epoch, condition };
         self.locations.warm(replicas.iter().map(|(chunk, _)| chunk));
         for &(chunk, state) in replicas {
             match state {
-                ReplicaState::Good => self.locations.record(chunk, replica(Condition::Good)),
-                ReplicaState::Quarantined => self.locations.record(chunk, replica(Condition::Quarantined)),
+                ReplicaState::Good => self.locations.record(chunk, replica(ReplicaCondition::Good)),
+                ReplicaState::Quarantined => self.locations.record(chunk, replica(ReplicaCondition::Quarantined)),
                 ReplicaState::Gone => self.locations.forget(chunk, index),
             }
         }
     }
 
-    fn note_vitals(&mut self, now: Instant, index: NodeIndex, heartbeat: &Heartbeat) {
+    fn record_node_info(&mut self, now: Instant, index: NodeIndex, heartbeat: &Heartbeat) {
         let node = &mut self.nodes[index];
         (node.heard, node.used_bytes, node.free_bytes) =
-            (now, heartbeat.vitals.used_bytes, heartbeat.vitals.free_bytes);
-        node.equipment.clone_from(&heartbeat.vitals.equipment);
+            (now, heartbeat.node_info.used_bytes, heartbeat.node_info.free_bytes);
+        node.resources.clone_from(&heartbeat.node_info.resources);
         node.closed = heartbeat.closed;
         node.heartbeats += 1;
         let incarnation = node.incarnation;
-        if std::mem::replace(&mut node.presence, Presence::Up) != Presence::Up {
+        if std::mem::replace(&mut node.liveness, Liveness::Up) != Liveness::Up {
             self.events.push(NodeEvent::Up { node: node.address.clone(), incarnation });
-            self.review.rescan_node(index);
+            self.rescan.rescan_node(index);
         }
         if !heartbeat.payload.is_empty() {
             let (name, payload) = (node.address.name.clone(), heartbeat.payload.clone().into());
@@ -175,37 +183,39 @@ impl Leader {
             node.told_to_close = reply.leaving;
             return Vec::new();
         }
-        for order in reply.orders {
-            match order {
-                Order::Copy { chunk, .. } => drop(node.copies.entry(chunk).and_modify(|copy| copy.ordered = false)),
-                Order::Verify { chunk } => drop(node.suspects.insert(chunk)),
-                Order::Delete { .. } => {}
+        for command in reply.commands {
+            match command {
+                NodeCommand::Copy { chunk, .. } => drop(node.copies.entry(chunk).and_modify(|copy| copy.sent = false)),
+                NodeCommand::Verify { chunk } => drop(node.suspects.insert(chunk)),
+                NodeCommand::Delete { .. } => {}
             }
         }
-        for &(chunk, condition) in &reply.doomed {
+        for &(chunk, condition) in &reply.deleting {
             self.locations.record(chunk, Replica { node: index, epoch: node.epoch, condition });
         }
-        reply.doomed.into_iter().map(|(chunk, _)| chunk).collect()
+        reply.deleting.into_iter().map(|(chunk, _)| chunk).collect()
     }
 
-    fn give_orders(&mut self, namespace: &Namespace, index: NodeIndex, sequence: u64) -> Vec<Order> {
+    fn issue_commands(&mut self, namespace: &Namespace, index: NodeIndex, sequence: u64) -> Vec<NodeCommand> {
         let mut reply = LastReply { sequence, ..LastReply::default() };
         for _ in 0..DELETIONS_PER_REPLY {
             let Some(chunk) = self.nodes[index].deletable.pop_first() else { break };
             if let Some(replica) =
                 self.locations.on(chunk, index).filter(|_| self.is_deletable(namespace, chunk, index))
             {
-                self.locations.record(chunk, Replica { condition: Condition::Doomed, ..replica });
-                reply.doomed.push((chunk, replica.condition));
-                reply.orders.push(Order::Delete { chunk });
+                self.locations.record(chunk, Replica { condition: ReplicaCondition::Deleting, ..replica });
+                reply.deleting.push((chunk, replica.condition));
+                reply.commands.push(NodeCommand::Delete { chunk });
             }
-            self.examine(namespace, chunk);
+            self.check_replication(namespace, chunk);
         }
-        reply.orders.extend(self.order_copies(index));
+        reply.commands.extend(self.copy_commands(index));
         let node = &mut self.nodes[index];
-        reply.orders.extend(std::mem::take(&mut node.suspects).into_iter().map(|chunk| Order::Verify { chunk }));
-        reply.orders.extend(node.checks.give_orders());
+        reply
+            .commands
+            .extend(std::mem::take(&mut node.suspects).into_iter().map(|chunk| NodeCommand::Verify { chunk }));
+        reply.commands.extend(node.verifications.issue_commands());
         node.last_reply = reply;
-        node.last_reply.orders.clone()
+        node.last_reply.commands.clone()
     }
 }

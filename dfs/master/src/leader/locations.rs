@@ -12,19 +12,19 @@ use super::nodes::NodeIndex;
 const CLAIM_LIFETIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Condition {
+pub(super) enum ReplicaCondition {
     #[default]
     Good,
     Quarantined,
     /// Its deletion has been ordered.
-    Doomed,
+    Deleting,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Replica {
     pub node: NodeIndex,
     pub epoch: u8,
-    pub condition: Condition,
+    pub condition: ReplicaCondition,
 }
 
 #[derive(Clone)]

@@ -30,18 +30,18 @@ use bytes::Bytes;
 use chunkmill_dfs_protocol::Fence;
 use chunkmill_dfs_state::{ChunkId, Departure, Mark, Namespace, NodeAddress, Settings};
 
-use self::balance::Balance;
-pub use self::drain::DrainSurvey;
+use self::balance::Balancer;
+pub use self::drain::DrainScan;
 use self::locations::Locations;
-use self::nodes::{NodeIndex, Nodes, Presence};
-use self::proof::Checks;
+use self::nodes::{Liveness, NodeIndex, NodeTable};
+use self::proof::VerificationQueue;
 use self::releases::Releases;
 use self::repair::Repairs;
-use self::review::Review;
-use self::search::Reports;
+use self::review::Rescan;
+use self::search::ReportSessions;
 
 /// However short `dead-after` is, a node has this long to give up on the old leader and find the new one.
-const SEARCH: Duration = Duration::from_secs(3);
+const LEADER_SEARCH_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeEvent {
@@ -71,21 +71,21 @@ pub struct Leader {
     last_tick: Instant,
     /// Every known node has reported, or has been given up waiting for. Until then, nothing is repaired, trimmed or
     /// expired.
-    informed: bool,
+    has_initial_reports: bool,
     /// Marks from other histories that are on their way into the log, by era.
-    doubts: BTreeMap<u64, Mark>,
-    nodes: Nodes,
+    unknown_marks: BTreeMap<u64, Mark>,
+    nodes: NodeTable,
     locations: Locations,
-    review: Review,
+    rescan: Rescan,
     repairs: Repairs,
     releases: Releases,
     /// Holds a chunk only while it has replicas to spare.
-    proven: BTreeMap<ChunkId, NodeIndex>,
-    balance: Balance,
+    verified_on: BTreeMap<ChunkId, NodeIndex>,
+    balance: Balancer,
     /// The leaving nodes that no running job uses.
     released: BTreeSet<String>,
     /// What the search after a restore has acted on.
-    searched: Option<Reports>,
+    searched: Option<ReportSessions>,
     /// How many nodes the log knew, and which were leaving, when the node table was last brought up to date.
     followed: (usize, BTreeMap<String, Departure>),
     events: Vec<NodeEvent>,
@@ -99,7 +99,7 @@ fn heartbeat_interval(settings: &Settings) -> Duration {
 impl Leader {
     /// `seed` must be random: no two leaders may share one.
     pub fn new(now: Instant, namespace: &Namespace, term: u64, seed: u64) -> Self {
-        let mut nodes = Nodes::default();
+        let mut nodes = NodeTable::default();
         for node in namespace.known_nodes().values() {
             nodes.enter(node, now);
         }
@@ -110,15 +110,15 @@ impl Leader {
             rng: fastrand::Rng::with_seed(seed),
             started: now,
             last_tick: now,
-            informed: false,
-            doubts: BTreeMap::new(),
+            has_initial_reports: false,
+            unknown_marks: BTreeMap::new(),
             nodes,
             locations: Locations::default(),
-            review: Review::new(now, namespace),
+            rescan: Rescan::new(now, namespace),
             repairs: Repairs::default(),
             releases: Releases::default(),
-            proven: BTreeMap::new(),
-            balance: Balance::default(),
+            verified_on: BTreeMap::new(),
+            balance: Balancer::default(),
             released: BTreeSet::new(),
             searched: None,
             followed: Default::default(),
@@ -130,12 +130,13 @@ impl Leader {
 
     /// Lets time pass and catches up with the namespace. Returns whether more work is ready at once.
     pub fn tick(&mut self, now: Instant, namespace: &Namespace) -> bool {
-        self.notice_silence(now, namespace.settings());
+        self.detect_dead_nodes(now, namespace.settings());
         self.follow_departures(namespace);
         self.forget_releases(now, namespace);
-        self.doubts.retain(|_, mark| namespace.is_surprised_by(*mark));
-        self.informed = self.informed || self.nodes.iter().all(|(_, node)| node.reported || node.is_dead());
-        let reviewing = self.review_step(now, namespace);
+        self.unknown_marks.retain(|_, mark| namespace.is_surprised_by(*mark));
+        self.has_initial_reports =
+            self.has_initial_reports || self.nodes.iter().all(|(_, node)| node.reported || node.is_dead());
+        let reviewing = self.rescan_step(now, namespace);
         let repairing = self.plan_repairs(now, namespace);
         self.balance_step(now, namespace) || repairing || reviewing
     }
@@ -147,7 +148,7 @@ impl Leader {
     /// Whether holds may be swept: the nodes have had their chance to show that this log is an old copy, and
     /// all daemons run one release.
     pub fn may_sweep(&self) -> bool {
-        self.informed && self.doubts.is_empty() && !self.releases.may_be_mixed()
+        self.has_initial_reports && self.unknown_marks.is_empty() && !self.releases.may_be_mixed()
     }
 
     fn may_delete(&self, namespace: &Namespace) -> bool {
@@ -158,7 +159,7 @@ impl Leader {
         Fence { generation: namespace.generation(), term: self.term }
     }
 
-    fn notice_silence(&mut self, now: Instant, settings: &Settings) {
+    fn detect_dead_nodes(&mut self, now: Instant, settings: &Settings) {
         let gap = now.saturating_duration_since(std::mem::replace(&mut self.last_tick, now));
         for index in self.nodes.indices() {
             let node = &mut self.nodes[index];
@@ -169,32 +170,32 @@ impl Leader {
             let silence = now.saturating_duration_since(node.heard);
             // When the setting is lowered, the node keeps to its old pace until it has heard of that.
             let dead_after = settings.dead_after.max(3 * node.interval);
-            match node.presence {
-                Presence::Awaited if silence >= dead_after.max(SEARCH) => self.declare_dead(index),
-                Presence::Up if silence >= dead_after => self.declare_dead(index),
-                Presence::Absent if silence >= settings.repair_after => self.give_up_on(index),
+            match node.liveness {
+                Liveness::Awaited if silence >= dead_after.max(LEADER_SEARCH_TIME) => self.declare_dead(index),
+                Liveness::Up if silence >= dead_after => self.declare_dead(index),
+                Liveness::Absent if silence >= settings.repair_after => self.declare_lost(index),
                 _ => {}
             }
         }
     }
 
-    fn give_up_on(&mut self, index: NodeIndex) {
-        self.nodes[index].presence = Presence::Lost;
+    fn declare_lost(&mut self, index: NodeIndex) {
+        self.nodes[index].liveness = Liveness::Lost;
         // Its replicas are forgotten, so if it returns it must report them in a new session.
         self.last_session += 1;
         self.nodes[index].session = self.last_session;
-        self.review.rescan_node(index);
+        self.rescan.rescan_node(index);
     }
 
     fn declare_dead(&mut self, index: NodeIndex) {
         let node = &mut self.nodes[index];
-        node.presence = Presence::Absent;
+        node.liveness = Liveness::Absent;
         node.deletable.clear();
-        self.review.touched.extend(std::mem::take(&mut node.copies).into_keys());
-        node.checks = Checks::default();
+        self.rescan.touched.extend(std::mem::take(&mut node.copies).into_keys());
+        node.verifications = VerificationQueue::default();
         let (name, incarnation) = (node.address.name.clone(), node.incarnation);
         self.events.push(NodeEvent::Dead { name, incarnation });
         self.repairs.forget_copies_to(index);
-        self.review.rescan_node(index);
+        self.rescan.rescan_node(index);
     }
 }

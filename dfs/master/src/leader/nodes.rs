@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chunkmill_dfs_protocol::status::{NodeState, NodeStatus};
-use chunkmill_dfs_protocol::{Equipment, Order};
+use chunkmill_dfs_protocol::{NodeCommand, NodeResources};
 use chunkmill_dfs_state::{ChunkId, Departure, NodeAddress};
 
-use super::duplicates::Newcomer;
-use super::locations::{Condition, Replica};
-use super::proof::Checks;
+use super::duplicates::WaitingProcess;
+use super::locations::{Replica, ReplicaCondition};
+use super::proof::VerificationQueue;
 
 /// A node's place in this leader's table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +24,7 @@ impl From<NodeIndex> for usize {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Presence {
+pub(super) enum Liveness {
     /// Known from the log, and not yet heard by this leader.
     Awaited,
     Up,
@@ -34,9 +34,9 @@ pub(super) enum Presence {
     Lost,
 }
 
-pub(super) struct Node {
+pub(super) struct NodeEntry {
     pub address: Arc<NodeAddress>,
-    pub presence: Presence,
+    pub liveness: Liveness,
     pub departure: Option<Departure>,
     /// It has said that it seals no more replicas.
     pub closed: bool,
@@ -51,10 +51,10 @@ pub(super) struct Node {
     pub folder: u64,
     /// How many of its heartbeats this leader has taken in.
     pub heartbeats: u64,
-    pub newcomers: Vec<Newcomer>,
+    pub waiting_processes: Vec<WaitingProcess>,
     pub used_bytes: u64,
     pub free_bytes: u64,
-    pub equipment: Equipment,
+    pub resources: NodeResources,
     pub session: u64,
     /// Counts sessions, in one byte, to tell the replicas reported in this one from older ones.
     pub epoch: u8,
@@ -64,30 +64,30 @@ pub(super) struct Node {
     /// Replicas that looked deletable. Each is judged again when its order is sent.
     pub deletable: BTreeSet<ChunkId>,
     pub suspects: BTreeSet<ChunkId>,
-    pub checks: Checks,
+    pub verifications: VerificationQueue,
     /// Copies to this node.
-    pub copies: BTreeMap<ChunkId, Copy>,
+    pub copies: BTreeMap<ChunkId, PendingCopy>,
 }
 
 #[derive(Default)]
 pub(super) struct LastReply {
     pub sequence: u64,
     pub leaving: bool,
-    pub orders: Vec<Order>,
+    pub commands: Vec<NodeCommand>,
     /// What the replicas to be deleted go back to being, if the reply is lost.
-    pub doomed: Vec<(ChunkId, Condition)>,
+    pub deleting: Vec<(ChunkId, ReplicaCondition)>,
 }
 
-pub(super) struct Copy {
+pub(super) struct PendingCopy {
     pub length: u32,
     pub sources: Vec<NodeIndex>,
     pub deadline: Instant,
-    pub ordered: bool,
+    pub sent: bool,
 }
 
 /// How far a recorded replica can be counted on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum ReplicaAvailability {
     Present,
     /// Its node is away or is reporting afresh.
     Awaited,
@@ -95,13 +95,13 @@ pub(super) enum Standing {
     Stale,
 }
 
-impl Node {
+impl NodeEntry {
     pub fn is_up(&self) -> bool {
-        self.presence == Presence::Up
+        self.liveness == Liveness::Up
     }
 
     pub fn is_dead(&self) -> bool {
-        matches!(self.presence, Presence::Absent | Presence::Lost)
+        matches!(self.liveness, Liveness::Absent | Liveness::Lost)
     }
 
     pub fn stays(&self) -> bool {
@@ -113,14 +113,14 @@ impl Node {
         self.stays() && !self.closed && !self.told_to_close
     }
 
-    pub fn has_room_for(&self, length: u32) -> bool {
+    pub fn has_space_for(&self, length: u32) -> bool {
         let promised: u64 = self.copies.values().map(|copy| u64::from(copy.length)).sum();
         self.free_bytes >= promised + u64::from(length.max(1))
     }
 
     /// The node's name and its disks, for an error about their space.
     pub fn name_with_disks(&self) -> String {
-        let paths = Vec::from_iter(self.equipment.disks.iter().map(|disk| disk.path.as_str()));
+        let paths = Vec::from_iter(self.resources.disks.iter().map(|disk| disk.path.as_str()));
         match paths[..] {
             [] => self.address.name.clone(),
             [first, second, _, _, ..] => {
@@ -131,7 +131,7 @@ impl Node {
     }
 
     pub fn status(&self, departure: Option<Departure>) -> NodeStatus {
-        let Equipment { disks, disk_usage, slots, memory_bytes } = self.equipment.clone();
+        let NodeResources { disks, disk_usage, slots, memory_bytes } = self.resources.clone();
         let state = match (departure, self.is_up()) {
             (Some(Departure::Drained), _) => NodeState::Drained,
             (_, false) => NodeState::Dead,
@@ -153,12 +153,12 @@ impl Node {
 }
 
 #[derive(Default)]
-pub(super) struct Nodes {
-    nodes: Vec<Node>,
+pub(super) struct NodeTable {
+    nodes: Vec<NodeEntry>,
     by_name: BTreeMap<String, NodeIndex>,
 }
 
-impl Nodes {
+impl NodeTable {
     /// Finds or adds the node, unless the table is full.
     pub fn enter(&mut self, address: &NodeAddress, now: Instant) -> Option<NodeIndex> {
         if let Some(index) = self.find(&address.name) {
@@ -166,9 +166,9 @@ impl Nodes {
         }
         let index = NodeIndex(self.nodes.len().try_into().ok()?);
         self.by_name.insert(address.name.clone(), index);
-        self.nodes.push(Node {
+        self.nodes.push(NodeEntry {
             address: Arc::new(address.clone()),
-            presence: Presence::Awaited,
+            liveness: Liveness::Awaited,
             departure: None,
             closed: false,
             told_to_close: false,
@@ -178,17 +178,17 @@ impl Nodes {
             incarnation: 0,
             folder: 0,
             heartbeats: 0,
-            newcomers: Vec::new(),
+            waiting_processes: Vec::new(),
             used_bytes: 0,
             free_bytes: 0,
-            equipment: Equipment::default(),
+            resources: NodeResources::default(),
             session: 0,
             epoch: 0,
             reported: false,
             last_reply: LastReply::default(),
             deletable: BTreeSet::new(),
             suspects: BTreeSet::new(),
-            checks: Checks::default(),
+            verifications: VerificationQueue::default(),
             copies: BTreeMap::new(),
         });
         Some(index)
@@ -202,11 +202,11 @@ impl Nodes {
         (0..=u16::MAX).take(self.nodes.len()).map(NodeIndex)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {
+    pub fn iter(&self) -> impl Iterator<Item = (NodeIndex, &NodeEntry)> {
         self.indices().zip(&self.nodes).filter(|(_, node)| !node.forgotten)
     }
 
-    pub fn up(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {
+    pub fn up(&self) -> impl Iterator<Item = (NodeIndex, &NodeEntry)> {
         self.iter().filter(|(_, node)| node.is_up())
     }
 
@@ -218,27 +218,27 @@ impl Nodes {
         nodes.next().is_some_and(|first| nodes.any(|other| self.rack(other) != self.rack(first)))
     }
 
-    pub fn standing(&self, replica: Replica) -> Standing {
+    pub fn availability(&self, replica: Replica) -> ReplicaAvailability {
         let node = &self[replica.node];
-        match (node.presence, replica.epoch == node.epoch) {
-            (Presence::Lost, _) => Standing::Stale,
-            (_, false) if node.reported => Standing::Stale,
-            (Presence::Up, true) => Standing::Present,
-            _ => Standing::Awaited,
+        match (node.liveness, replica.epoch == node.epoch) {
+            (Liveness::Lost, _) => ReplicaAvailability::Stale,
+            (_, false) if node.reported => ReplicaAvailability::Stale,
+            (Liveness::Up, true) => ReplicaAvailability::Present,
+            _ => ReplicaAvailability::Awaited,
         }
     }
 }
 
-impl Index<NodeIndex> for Nodes {
-    type Output = Node;
+impl Index<NodeIndex> for NodeTable {
+    type Output = NodeEntry;
 
-    fn index(&self, index: NodeIndex) -> &Node {
+    fn index(&self, index: NodeIndex) -> &NodeEntry {
         &self.nodes[usize::from(index.0)]
     }
 }
 
-impl IndexMut<NodeIndex> for Nodes {
-    fn index_mut(&mut self, index: NodeIndex) -> &mut Node {
+impl IndexMut<NodeIndex> for NodeTable {
+    fn index_mut(&mut self, index: NodeIndex) -> &mut NodeEntry {
         &mut self.nodes[usize::from(index.0)]
     }
 }

@@ -22,9 +22,9 @@ impl Leader {
         let chain = self.place(wanted);
         let required = namespace.settings().required_copies(wanted.replicas);
         if chain.len() >= required.into() {
-            (chain.len() == wanted.replicas.into() || self.has_met_the_nodes(now)).then_some(Ok(chain))
+            (chain.len() == wanted.replicas.into() || self.nodes_had_time_to_connect(now)).then_some(Ok(chain))
         } else {
-            self.informed.then(|| Err(self.shortage(namespace, wanted, required)))
+            self.has_initial_reports.then(|| Err(self.shortage(namespace, wanted, required)))
         }
     }
 
@@ -46,13 +46,13 @@ impl Leader {
         chain.into_iter().map(|node| NodeAddress::clone(&self.nodes[node].address)).collect()
     }
 
-    fn roomy(&self, wanted: &Allocation) -> impl Iterator<Item = NodeIndex> {
-        let roomy = self.nodes.up().filter(|(_, node)| node.takes_replicas() && node.has_room_for(wanted.length));
-        roomy.filter(|(_, node)| !wanted.full.contains(&node.address.name)).map(|(index, _)| index)
+    fn with_space(&self, wanted: &Allocation) -> impl Iterator<Item = NodeIndex> {
+        let with_space = self.nodes.up().filter(|(_, node)| node.takes_replicas() && node.has_space_for(wanted.length));
+        with_space.filter(|(_, node)| !wanted.full.contains(&node.address.name)).map(|(index, _)| index)
     }
 
     fn able(&self, wanted: &Allocation) -> impl Iterator<Item = NodeIndex> {
-        self.roomy(wanted).filter(|node| !wanted.avoid.contains(&self.nodes[*node].address.name))
+        self.with_space(wanted).filter(|node| !wanted.avoid.contains(&self.nodes[*node].address.name))
     }
 
     /// If `holders` share one rack and some candidates lie outside it, keeps only those and returns true.
@@ -69,19 +69,19 @@ impl Leader {
     /// Picks at random, weighted by free space, so that disks of any size fill up together.
     pub(super) fn draw(&mut self, candidates: &[NodeIndex]) -> Option<NodeIndex> {
         let weight = |node: &NodeIndex| u128::from(self.nodes[*node].free_bytes) + 1;
-        let mut lot = self.rng.u128(..candidates.iter().map(weight).sum::<u128>().max(1));
-        candidates.iter().copied().find(|node| lot.checked_sub(weight(node)).map(|rest| lot = rest).is_none())
+        let mut point = self.rng.u128(..candidates.iter().map(weight).sum::<u128>().max(1));
+        candidates.iter().copied().find(|node| point.checked_sub(weight(node)).map(|rest| point = rest).is_none())
     }
 
     fn shortage(&self, namespace: &Namespace, wanted: &Allocation, required: u8) -> Refusal {
         let known = self.nodes.iter().filter(|(_, node)| node.stays()).count() as u32;
         let up = self.nodes.up().filter(|(_, node)| node.takes_replicas()).count() as u32;
-        let with_room = self.roomy(wanted).count() as u32;
+        let with_room = self.with_space(wanted).count() as u32;
         if up < required.into() {
             Refusal::TooFewNodes { up, known, required }
         } else if with_room < required.into() {
-            let roomy = Vec::from_iter(self.roomy(wanted));
-            let full = self.nodes.up().filter(|(index, node)| node.takes_replicas() && !roomy.contains(index));
+            let with_space = Vec::from_iter(self.with_space(wanted));
+            let full = self.nodes.up().filter(|(index, node)| node.takes_replicas() && !with_space.contains(index));
             let full = full.take(NAMED_NODES).map(|(_, node)| node.name_with_disks()).collect();
             Refusal::DisksFull { full, with_room, up, required, trash_bytes: namespace.space().trash.bytes }
         } else {

@@ -11,53 +11,53 @@ use super::Leader;
 use super::nodes::NodeIndex;
 
 /// A running node that is not overloaded finds a new leader within this time.
-const INTRODUCTIONS: Duration = Duration::from_secs(1);
+const DISCOVERY_TIME: Duration = Duration::from_secs(1);
 const SUSPECTS_PER_NODE: usize = 64;
 const KEPT_PER_PAGE: usize = 8192;
 
 impl Leader {
     /// Whether a chunk with no known location has none.
     pub fn locations_complete(&self) -> bool {
-        self.informed && self.nodes.up().all(|(_, node)| node.reported)
+        self.has_initial_reports && self.nodes.up().all(|(_, node)| node.reported)
     }
 
     /// Whether the nodes that this leader has not heard from are probably not running.
-    pub fn has_met_the_nodes(&self, now: Instant) -> bool {
-        self.informed || now >= self.started + INTRODUCTIONS
+    pub fn nodes_had_time_to_connect(&self, now: Instant) -> bool {
+        self.has_initial_reports || now >= self.started + DISCOVERY_TIME
     }
 
     /// `None` while no node is up and some may yet find this leader.
     pub fn has_live_node(&self) -> Option<bool> {
         let has_one = self.nodes.up().next().is_some();
-        (has_one || self.informed).then_some(has_one)
+        (has_one || self.has_initial_reports).then_some(has_one)
     }
 
     /// The live nodes with a good replica.
     pub fn holders(&self, chunk: ChunkId) -> Vec<Arc<NodeAddress>> {
-        self.census(chunk).readable().map(|node| self.nodes[node].address.clone()).collect()
+        self.replica_summary(chunk).readable().map(|node| self.nodes[node].address.clone()).collect()
     }
 
     /// `None` while a live chunk has no location and reports are still to come.
     pub fn locate(&self, namespace: &Namespace, chunk: ChunkId) -> Option<ChunkLocation> {
         let Fate::Live { target, .. } = namespace.fate(chunk) else { return Some(ChunkLocation::default()) };
         let address = |node: NodeIndex| NodeAddress::clone(&self.nodes[node].address);
-        let census = self.census(chunk);
+        let summary = self.replica_summary(chunk);
         let mut location = ChunkLocation::default();
-        location.nodes = census.readable().map(address).collect();
-        location.quarantined = census.quarantined.iter().copied().map(address).collect();
+        location.nodes = summary.readable().map(address).collect();
+        location.quarantined = summary.quarantined.iter().copied().map(address).collect();
         location.target = target;
         (!location.nodes.is_empty() || self.locations_complete()).then_some(location)
     }
 
     /// Takes a writer's word for where its chunks are, until the nodes say so themselves.
-    pub fn expect(&mut self, now: Instant, commit: &Commit) {
+    pub fn note_written(&mut self, now: Instant, commit: &Commit) {
         for written in &commit.chunks {
             let Some(chunk) = commit.write.chunk(written.number) else { continue };
-            self.expect_chunk(now, chunk, &written.nodes);
+            self.note_written_chunk(now, chunk, &written.nodes);
         }
     }
 
-    pub fn expect_chunk(&mut self, now: Instant, chunk: ChunkId, nodes: &[String]) {
+    pub fn note_written_chunk(&mut self, now: Instant, chunk: ChunkId, nodes: &[String]) {
         for node in nodes.iter().filter_map(|name| self.nodes.find(name)) {
             self.locations.claim(now, chunk, node);
         }
@@ -68,10 +68,10 @@ impl Leader {
     pub fn check_copies(&self, namespace: &Namespace, commit: &Commit) -> Option<Result<(), Refusal>> {
         let required = namespace.settings().required_copies(namespace.copies_for(&commit.target));
         let is_short = |chunk: ChunkId| {
-            let census = self.census(chunk);
-            let copies = census.readable().count();
+            let summary = self.replica_summary(chunk);
+            let copies = summary.readable().count();
             // Once the write is closed, the log has the answer.
-            namespace.fate(chunk) == Fate::Writing && (copies == 0 || copies + census.awaited.len() < required.into())
+            namespace.fate(chunk) == Fate::Writing && (copies == 0 || copies + summary.awaited.len() < required.into())
         };
         let older = commit.chunks.iter().filter(|written| written.nodes.is_empty());
         if older.filter_map(|written| commit.write.chunk(written.number)).any(is_short) {
@@ -101,9 +101,9 @@ impl Leader {
     pub fn health(&self, namespace: &Namespace) -> Health {
         let mut health = Health::default();
         health.chunks = namespace.chunks().len() as u64;
-        health.under_replicated = self.repairs.short;
+        health.under_replicated = self.repairs.under_replicated;
         health.missing = self.repairs.missing;
-        health.complete = self.locations_complete() && !self.review.is_scanning();
+        health.complete = self.locations_complete() && !self.rescan.is_scanning();
         health.safe_mode = namespace.in_safe_mode();
         health
     }

@@ -3,20 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use chunkmill_dfs_protocol::Order;
+use chunkmill_dfs_protocol::NodeCommand;
 use chunkmill_dfs_state::{ChunkId, Fate, Namespace, NodeAddress};
 use chunkmill_state::PagedMap;
 
 use super::Leader;
-use super::locations::Condition;
-use super::nodes::{Copy, NodeIndex};
+use super::locations::ReplicaCondition;
+use super::nodes::{NodeIndex, PendingCopy};
 
 /// A node takes no further copy while this many or this much is under way.
 const COPIES_PER_NODE: usize = 16;
 const COPY_BYTES_PER_NODE: u64 = 128 << 20;
 /// For repair it gives this many times as much. With equal limits, a node that has room again would seldom find a
 /// chunk whose holders have room too.
-const GIVING_FACTOR: usize = 2;
+const SEND_FACTOR: usize = 2;
 const COPY_DEADLINE: Duration = Duration::from_secs(120);
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
@@ -24,11 +24,11 @@ const PLANNED_PER_STEP: usize = 1024;
 
 /// In order of urgency.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Trouble {
+pub(super) enum RepairReason {
     /// No good replica is live. Damaged ones may still add up to a whole.
     Missing,
     /// It has only this many.
-    Short(u8),
+    UnderReplicated(u8),
     OneRack,
     /// It has enough, but not without the nodes that are leaving.
     Leaving,
@@ -36,23 +36,23 @@ pub(super) enum Trouble {
 
 #[derive(Default)]
 pub(super) struct Repairs {
-    troubled: PagedMap<ChunkId, Trouble>,
+    needed: PagedMap<ChunkId, RepairReason>,
     pub missing: u64,
-    pub short: u64,
+    pub under_replicated: u64,
     /// Troubled chunks that have not been considered for a copy since they were last judged.
-    queue: BTreeSet<(Trouble, ChunkId)>,
+    queue: BTreeSet<(RepairReason, ChunkId)>,
     under_way: BTreeSet<(ChunkId, NodeIndex)>,
     /// For a chunk whose copy failed: the pause, and when it ends.
     backoff: BTreeMap<ChunkId, (Duration, Instant)>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Load {
+struct CopyLoad {
     copies: usize,
     bytes: u64,
 }
 
-impl Load {
+impl CopyLoad {
     fn add(&mut self, length: u32) {
         self.copies += 1;
         self.bytes += u64::from(length);
@@ -65,67 +65,67 @@ impl Load {
 
 /// The copies under way, by the node that takes them and by the node first asked for them.
 pub(super) struct Traffic {
-    incoming: Vec<Load>,
-    outgoing: Vec<Load>,
+    incoming: Vec<CopyLoad>,
+    outgoing: Vec<CopyLoad>,
 }
 
 impl Traffic {
     pub fn is_busy(&self, source: NodeIndex, destination: NodeIndex) -> bool {
-        self.outgoing[usize::from(source)].reaches(1) || !self.can_take(destination)
+        self.outgoing[usize::from(source)].reaches(1) || !self.can_receive(destination)
     }
 
-    fn can_take(&self, node: NodeIndex) -> bool {
+    fn can_receive(&self, node: NodeIndex) -> bool {
         !self.incoming[usize::from(node)].reaches(1)
     }
 
-    fn can_give(&self, node: NodeIndex) -> bool {
-        !self.outgoing[usize::from(node)].reaches(GIVING_FACTOR)
+    fn can_send(&self, node: NodeIndex) -> bool {
+        !self.outgoing[usize::from(node)].reaches(SEND_FACTOR)
     }
 
-    fn add(&mut self, destination: NodeIndex, copy: &Copy) {
+    fn add(&mut self, destination: NodeIndex, copy: &PendingCopy) {
         self.incoming[usize::from(destination)].add(copy.length);
         self.outgoing[usize::from(copy.sources[0])].add(copy.length);
     }
 }
 
-impl Copy {
+impl PendingCopy {
     pub fn new(now: Instant, length: u32, sources: Vec<NodeIndex>) -> Self {
-        Self { length, sources, deadline: now + COPY_DEADLINE, ordered: false }
+        Self { length, sources, deadline: now + COPY_DEADLINE, sent: false }
     }
 }
 
-enum Plan {
-    Copy(NodeIndex, Copy),
+enum CopyDecision {
+    Copy(NodeIndex, PendingCopy),
     /// The nodes that could help are busy.
     Later,
     Nothing,
 }
 
 impl Repairs {
-    pub fn set_trouble(&mut self, chunk: ChunkId, trouble: Option<Trouble>) {
-        let before = self.troubled.get(&chunk).copied();
+    pub fn set_reason(&mut self, chunk: ChunkId, reason: Option<RepairReason>) {
+        let before = self.needed.get(&chunk).copied();
         if let Some(before) = before {
             self.queue.remove(&(before, chunk));
-            self.missing -= u64::from(before == Trouble::Missing);
-            self.short -= u64::from(matches!(before, Trouble::Short(_)));
+            self.missing -= u64::from(before == RepairReason::Missing);
+            self.under_replicated -= u64::from(matches!(before, RepairReason::UnderReplicated(_)));
         }
-        if let Some(trouble) = trouble {
-            self.troubled.insert(chunk, trouble);
-            self.queue.insert((trouble, chunk));
-            self.missing += u64::from(trouble == Trouble::Missing);
-            self.short += u64::from(matches!(trouble, Trouble::Short(_)));
+        if let Some(reason) = reason {
+            self.needed.insert(chunk, reason);
+            self.queue.insert((reason, chunk));
+            self.missing += u64::from(reason == RepairReason::Missing);
+            self.under_replicated += u64::from(matches!(reason, RepairReason::UnderReplicated(_)));
         } else if before.is_some() {
-            self.troubled.remove(&chunk);
+            self.needed.remove(&chunk);
             self.backoff.remove(&chunk);
         }
     }
 
-    pub fn troubled_after(&self, cursor: Option<ChunkId>) -> impl Iterator<Item = ChunkId> {
-        self.troubled.iter_after(cursor.as_ref()).map(|(chunk, _)| *chunk)
+    pub fn needed_after(&self, cursor: Option<ChunkId>) -> impl Iterator<Item = ChunkId> {
+        self.needed.iter_after(cursor.as_ref()).map(|(chunk, _)| *chunk)
     }
 
     /// The chunks whose last copy failed, and whose pause has ended.
-    pub fn rested(&self, now: Instant) -> impl Iterator<Item = ChunkId> {
+    pub fn backoff_expired(&self, now: Instant) -> impl Iterator<Item = ChunkId> {
         self.backoff.iter().filter(move |(_, (_, until))| now >= *until).map(|(chunk, _)| *chunk)
     }
 
@@ -159,17 +159,17 @@ impl Leader {
             return false;
         }
         let mut traffic = self.traffic();
-        let mut idle = Vec::from_iter(self.takers().filter(|node| traffic.can_take(*node)));
+        let mut idle = Vec::from_iter(self.writable_nodes().filter(|node| traffic.can_receive(*node)));
         let mut postponed = Vec::new();
         for _ in 0..PLANNED_PER_STEP {
             let Some(entry @ (_, chunk)) = self.repairs.queue.pop_first() else { break };
             match self.plan_copy(now, namespace, chunk, &traffic, &idle) {
-                Plan::Copy(destination, copy) => {
+                CopyDecision::Copy(destination, copy) => {
                     self.start_copy(chunk, destination, copy, &mut traffic);
-                    idle.retain(|node| traffic.can_take(*node));
+                    idle.retain(|node| traffic.can_receive(*node));
                 }
-                Plan::Later => postponed.push(entry),
-                Plan::Nothing => {}
+                CopyDecision::Later => postponed.push(entry),
+                CopyDecision::Nothing => {}
             }
             // Each postponed chunk is tried again on every step, so look only a little way past them.
             if postponed.len() > COPIES_PER_NODE * idle.len() {
@@ -181,12 +181,12 @@ impl Leader {
         more
     }
 
-    pub(super) fn takers(&self) -> impl Iterator<Item = NodeIndex> {
+    pub(super) fn writable_nodes(&self) -> impl Iterator<Item = NodeIndex> {
         self.nodes.up().filter(|(_, node)| node.reported && node.takes_replicas()).map(|(index, _)| index)
     }
 
     pub(super) fn traffic(&self) -> Traffic {
-        let none = Vec::from_iter(self.nodes.indices().map(|_| Load::default()));
+        let none = Vec::from_iter(self.nodes.indices().map(|_| CopyLoad::default()));
         let mut traffic = Traffic { incoming: none.clone(), outgoing: none };
         for (index, node) in self.nodes.iter() {
             node.copies.values().for_each(|copy| traffic.add(index, copy));
@@ -194,7 +194,13 @@ impl Leader {
         traffic
     }
 
-    pub(super) fn start_copy(&mut self, chunk: ChunkId, destination: NodeIndex, copy: Copy, traffic: &mut Traffic) {
+    pub(super) fn start_copy(
+        &mut self,
+        chunk: ChunkId,
+        destination: NodeIndex,
+        copy: PendingCopy,
+        traffic: &mut Traffic,
+    ) {
         traffic.add(destination, &copy);
         self.nodes[destination].copies.insert(chunk, copy);
         self.repairs.under_way.insert((chunk, destination));
@@ -208,65 +214,69 @@ impl Leader {
         chunk: ChunkId,
         traffic: &Traffic,
         idle: &[NodeIndex],
-    ) -> Plan {
-        let Fate::Live { length, target } = namespace.fate(chunk) else { return Plan::Nothing };
-        let census = self.census(chunk);
-        let counted = census.counted();
-        let short = counted.len() < target.into();
-        let mut sources: Vec<NodeIndex> = census.readable().collect();
+    ) -> CopyDecision {
+        let Fate::Live { length, target } = namespace.fate(chunk) else { return CopyDecision::Nothing };
+        let summary = self.replica_summary(chunk);
+        let counted = summary.counted();
+        let is_short = counted.len() < target.into();
+        let mut sources: Vec<NodeIndex> = summary.readable().collect();
         // One attempt at a time is enough to learn whether damaged replicas add up to a whole.
-        let hopeless = sources.is_empty() && (census.quarantined.len() < 2 || !census.copying.is_empty());
+        let is_unrecoverable = sources.is_empty() && (summary.quarantined.len() < 2 || !summary.copying.is_empty());
         let paused = self.repairs.backoff.get(&chunk).is_some_and(|(_, until)| now < *until);
-        if hopeless || paused || !(short || self.lacks_spread(&counted, target)) {
-            return Plan::Nothing;
+        if is_unrecoverable || paused || !(is_short || self.lacks_spread(&counted, target)) {
+            return CopyDecision::Nothing;
         }
         self.rng.shuffle(&mut sources);
-        sources.sort_by_key(|node| (!traffic.can_give(*node), traffic.outgoing[usize::from(*node)].copies));
-        sources.extend(&census.quarantined);
+        sources.sort_by_key(|node| (!traffic.can_send(*node), traffic.outgoing[usize::from(*node)].copies));
+        sources.extend(&summary.quarantined);
 
         let holders = self.locations.of(chunk);
         let is_vacant = |index| {
             !counted.contains(&index)
-                && holders.iter().all(|replica| replica.node != index || replica.condition == Condition::Quarantined)
+                && holders
+                    .iter()
+                    .all(|replica| replica.node != index || replica.condition == ReplicaCondition::Quarantined)
         };
-        let is_able = |node: &NodeIndex| self.nodes[*node].has_room_for(length) && is_vacant(*node);
+        let is_able = |node: &NodeIndex| self.nodes[*node].has_space_for(length) && is_vacant(*node);
         let only_rack = counted.first().filter(|_| !self.nodes.span_racks(counted.iter().copied()));
         let spreads = |node: &NodeIndex| only_rack.is_some_and(|at| self.nodes.rack(*at) != self.nodes.rack(*node));
-        let can_spread = only_rack.is_some() && self.takers().filter(spreads).any(|node| is_able(&node));
-        if !(can_spread || (short && self.takers().any(|node| is_able(&node)))) {
-            return Plan::Nothing;
+        let can_spread = only_rack.is_some() && self.writable_nodes().filter(spreads).any(|node| is_able(&node));
+        if !(can_spread || (is_short && self.writable_nodes().any(|node| is_able(&node)))) {
+            return CopyDecision::Nothing;
         }
         let candidates =
             Vec::from_iter(idle.iter().copied().filter(|node| !can_spread || spreads(node)).filter(is_able));
-        match self.draw(&candidates).filter(|_| traffic.can_give(sources[0])) {
-            Some(destination) => Plan::Copy(destination, Copy::new(now, length, sources)),
-            None => Plan::Later,
+        match self.draw(&candidates).filter(|_| traffic.can_send(sources[0])) {
+            Some(destination) => CopyDecision::Copy(destination, PendingCopy::new(now, length, sources)),
+            None => CopyDecision::Later,
         }
     }
 
-    pub(super) fn order_copies(&mut self, index: NodeIndex) -> Vec<Order> {
+    pub(super) fn copy_commands(&mut self, index: NodeIndex) -> Vec<NodeCommand> {
         let mut copies = std::mem::take(&mut self.nodes[index].copies);
-        let orders = copies.iter_mut().filter(|(_, copy)| !copy.ordered).map(|(chunk, copy)| {
-            copy.ordered = true;
+        let commands = copies.iter_mut().filter(|(_, copy)| !copy.sent).map(|(chunk, copy)| {
+            copy.sent = true;
             let sources = copy.sources.iter().map(|source| NodeAddress::clone(&self.nodes[*source].address)).collect();
-            Order::Copy { chunk: *chunk, length: copy.length, sources }
+            NodeCommand::Copy { chunk: *chunk, length: copy.length, sources }
         });
-        let orders = orders.collect();
+        let commands = commands.collect();
         self.nodes[index].copies = copies;
-        orders
+        commands
     }
 
     /// Closes the copies that a node is no longer at, or has been at for too long, and returns their chunks.
     pub(super) fn end_copies(&mut self, now: Instant, index: NodeIndex, still_copying: &[ChunkId]) -> Vec<ChunkId> {
-        let is_over =
-            |chunk: &ChunkId, copy: &mut Copy| now >= copy.deadline || (copy.ordered && !still_copying.contains(chunk));
+        let is_over = |chunk: &ChunkId, copy: &mut PendingCopy| {
+            now >= copy.deadline || (copy.sent && !still_copying.contains(chunk))
+        };
         let ended: Vec<ChunkId> = self.nodes[index].copies.extract_if(.., is_over).map(|(chunk, _)| chunk).collect();
         for &chunk in &ended {
             self.repairs.under_way.remove(&(chunk, index));
-            let made = self.locations.on(chunk, index).is_some_and(|replica| replica.condition == Condition::Good);
+            let made =
+                self.locations.on(chunk, index).is_some_and(|replica| replica.condition == ReplicaCondition::Good);
             if made {
                 self.repairs.backoff.remove(&chunk);
-            } else if self.repairs.troubled.get(&chunk).is_some() {
+            } else if self.repairs.needed.get(&chunk).is_some() {
                 let pause =
                     self.repairs.backoff.get(&chunk).map_or(FIRST_BACKOFF, |(pause, _)| MAX_BACKOFF.min(*pause * 2));
                 self.repairs.backoff.insert(chunk, (pause, now + pause));

@@ -10,38 +10,38 @@ use super::Leader;
 use super::nodes::NodeIndex;
 
 /// The chunks judged, and the location records merely looked at, in one step of a scan.
-const JUDGED_PER_STEP: usize = 2048;
-const SKIMMED_PER_STEP: usize = 32 * JUDGED_PER_STEP;
+const CHECKED_PER_STEP: usize = 2048;
+const SCANNED_PER_STEP: usize = 32 * CHECKED_PER_STEP;
 /// The pause between steps over the chunks in trouble, which find those that could not be helped before. Without one,
 /// the leader would be busy for as long as a large node is away.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// There is no list of chunks by node: skimming the location records is quick, and saves the memory.
-enum Scan {
+enum ScanScope {
     Nodes(BTreeSet<NodeIndex>),
     AllReplicas,
     /// Finds the chunks of which no node has reported anything.
     AllChunks,
 }
 
-pub(super) struct Review {
+pub(super) struct Rescan {
     pub several_racks: bool,
     /// Every chunk judged since the last full scan was ordered could be deleted if it was spare.
     pub deleting: bool,
     journal_position: u64,
     /// To be judged soon, most of them because the journal names them.
     pub touched: VecDeque<ChunkId>,
-    running: Option<(Scan, Option<ChunkId>)>,
+    running: Option<(ScanScope, Option<ChunkId>)>,
     /// Waits for the running scan to end, so that a flapping node cannot keep one from finishing.
-    next: Option<Scan>,
+    next: Option<ScanScope>,
     retry_at: Instant,
     retry_cursor: Option<ChunkId>,
-    takers: usize,
+    writable_nodes: usize,
     /// A further node takes replicas, so this pass over the chunks in trouble makes no pauses.
-    hurried: bool,
+    is_urgent: bool,
 }
 
-impl Review {
+impl Rescan {
     pub fn new(now: Instant, namespace: &Namespace) -> Self {
         Self {
             several_racks: false,
@@ -49,20 +49,20 @@ impl Review {
             journal_position: namespace.chunks().journal_end(),
             touched: VecDeque::new(),
             running: None,
-            next: Some(Scan::AllReplicas),
+            next: Some(ScanScope::AllReplicas),
             retry_at: now,
             retry_cursor: None,
-            takers: 0,
-            hurried: false,
+            writable_nodes: 0,
+            is_urgent: false,
         }
     }
 
     pub fn rescan_all(&mut self) {
-        self.next = Some(Scan::AllReplicas);
+        self.next = Some(ScanScope::AllReplicas);
     }
 
     pub fn rescan_node(&mut self, node: NodeIndex) {
-        if let Scan::Nodes(nodes) = self.next.get_or_insert(Scan::Nodes(BTreeSet::new())) {
+        if let ScanScope::Nodes(nodes) = self.next.get_or_insert(ScanScope::Nodes(BTreeSet::new())) {
             nodes.insert(node);
         }
     }
@@ -75,51 +75,51 @@ impl Review {
 impl Leader {
     /// Whether every change to the chunks has been taken from the journal.
     pub(super) fn has_caught_up(&self, namespace: &Namespace) -> bool {
-        self.review.journal_position == namespace.chunks().journal_end()
+        self.rescan.journal_position == namespace.chunks().journal_end()
     }
 
     /// Returns whether a scan has more to do.
-    pub(super) fn review_step(&mut self, now: Instant, namespace: &Namespace) -> bool {
+    pub(super) fn rescan_step(&mut self, now: Instant, namespace: &Namespace) -> bool {
         let mut chunks = self.locations.expire_claims(now);
         self.follow_journal(namespace);
-        chunks.extend(std::iter::from_fn(|| self.review.touched.pop_front()).take(JUDGED_PER_STEP));
-        if !self.informed {
+        chunks.extend(std::iter::from_fn(|| self.rescan.touched.pop_front()).take(CHECKED_PER_STEP));
+        if !self.has_initial_reports {
             return false;
         }
         let staying = self.nodes.up().filter(|(_, node)| node.stays()).map(|(index, _)| index);
         let (several_racks, deleting) = (self.nodes.span_racks(staying), self.may_delete(namespace));
-        if (several_racks && !self.review.several_racks) || (deleting && !self.review.deleting) {
-            self.review.rescan_all();
+        if (several_racks && !self.rescan.several_racks) || (deleting && !self.rescan.deleting) {
+            self.rescan.rescan_all();
         }
-        (self.review.several_racks, self.review.deleting) = (several_racks, deleting);
+        (self.rescan.several_racks, self.rescan.deleting) = (several_racks, deleting);
         self.scan_step(namespace, &mut chunks);
         self.retry_step(now, &mut chunks);
-        self.examine_all(namespace, &chunks);
-        self.review.is_scanning() || self.review.hurried
+        self.check_replication_of(namespace, &chunks);
+        self.rescan.is_scanning() || self.rescan.is_urgent
     }
 
     fn retry_step(&mut self, now: Instant, chunks: &mut Vec<ChunkId>) {
-        let (takers, review) = (self.takers().count(), &mut self.review);
-        if takers > std::mem::replace(&mut review.takers, takers) {
-            (review.hurried, review.retry_cursor) = (true, None);
+        let (writable_nodes, rescan) = (self.writable_nodes().count(), &mut self.rescan);
+        if writable_nodes > std::mem::replace(&mut rescan.writable_nodes, writable_nodes) {
+            (rescan.is_urgent, rescan.retry_cursor) = (true, None);
         }
-        let is_due = now >= review.retry_at;
+        let is_due = now >= rescan.retry_at;
         if is_due {
-            review.retry_at = now + RETRY_PAUSE;
-            chunks.extend(self.repairs.rested(now).take(JUDGED_PER_STEP));
+            rescan.retry_at = now + RETRY_PAUSE;
+            chunks.extend(self.repairs.backoff_expired(now).take(CHECKED_PER_STEP));
         }
-        if is_due || review.hurried {
-            let troubled = Vec::from_iter(self.repairs.troubled_after(review.retry_cursor).take(JUDGED_PER_STEP));
-            review.retry_cursor = troubled.get(JUDGED_PER_STEP - 1).copied();
-            review.hurried &= review.retry_cursor.is_some();
-            chunks.extend(troubled);
+        if is_due || rescan.is_urgent {
+            let needed = Vec::from_iter(self.repairs.needed_after(rescan.retry_cursor).take(CHECKED_PER_STEP));
+            rescan.retry_cursor = needed.get(CHECKED_PER_STEP - 1).copied();
+            rescan.is_urgent &= rescan.retry_cursor.is_some();
+            chunks.extend(needed);
         }
     }
 
     fn follow_journal(&mut self, namespace: &Namespace) {
-        let position = std::mem::replace(&mut self.review.journal_position, namespace.chunks().journal_end());
-        let Some(journal) = namespace.chunks().touched_since(position) else { return self.review.rescan_all() };
-        let chunks = &mut self.review.touched;
+        let position = std::mem::replace(&mut self.rescan.journal_position, namespace.chunks().journal_end());
+        let Some(journal) = namespace.chunks().touched_since(position) else { return self.rescan.rescan_all() };
+        let chunks = &mut self.rescan.touched;
         for touched in journal {
             match touched {
                 Touched::Chunk(chunk) => chunks.push_back(chunk),
@@ -134,39 +134,41 @@ impl Leader {
     }
 
     fn scan_step(&mut self, namespace: &Namespace, chunks: &mut Vec<ChunkId>) {
-        let review = &mut self.review;
-        let Some((scan, cursor)) = review.running.take().or_else(|| Some((review.next.take()?, None))) else { return };
+        let rescan = &mut self.rescan;
+        let Some((scan, cursor)) = rescan.running.take().or_else(|| Some((rescan.next.take()?, None))) else { return };
         let cursor = match &scan {
-            Scan::Nodes(nodes) => {
+            ScanScope::Nodes(nodes) => {
                 let records = self.locations.after(cursor.as_ref());
-                skim(
+                collect_batch(
                     records
                         .map(|(chunk, replicas)| (chunk, replicas.iter().any(|replica| nodes.contains(&replica.node)))),
                     chunks,
                 )
             }
-            Scan::AllReplicas => skim(self.locations.after(cursor.as_ref()).map(|(chunk, _)| (chunk, true)), chunks),
-            Scan::AllChunks => {
+            ScanScope::AllReplicas => {
+                collect_batch(self.locations.after(cursor.as_ref()).map(|(chunk, _)| (chunk, true)), chunks)
+            }
+            ScanScope::AllChunks => {
                 let ids = namespace.chunks().ids_after(cursor.as_ref());
-                skim(ids.map(|chunk| (chunk, self.locations.of(chunk).is_empty())), chunks)
+                collect_batch(ids.map(|chunk| (chunk, self.locations.of(chunk).is_empty())), chunks)
             }
         };
-        review.running = match (scan, cursor) {
+        rescan.running = match (scan, cursor) {
             (scan, Some(cursor)) => Some((scan, Some(cursor))),
-            (Scan::AllReplicas, None) => Some((Scan::AllChunks, None)),
+            (ScanScope::AllReplicas, None) => Some((ScanScope::AllChunks, None)),
             (_, None) => None,
         };
     }
 }
 
 /// Collects a step's worth of the flagged chunks, and returns the cursor unless it came to the end.
-fn skim(flagged: impl Iterator<Item = (ChunkId, bool)>, chunks: &mut Vec<ChunkId>) -> Option<ChunkId> {
-    let enough = chunks.len() + JUDGED_PER_STEP;
-    for (skimmed, (chunk, wanted)) in flagged.enumerate() {
+fn collect_batch(flagged: impl Iterator<Item = (ChunkId, bool)>, chunks: &mut Vec<ChunkId>) -> Option<ChunkId> {
+    let enough = chunks.len() + CHECKED_PER_STEP;
+    for (scanned, (chunk, wanted)) in flagged.enumerate() {
         if wanted {
             chunks.push(chunk);
         }
-        if chunks.len() == enough || skimmed == SKIMMED_PER_STEP {
+        if chunks.len() == enough || scanned == SCANNED_PER_STEP {
             return Some(chunk);
         }
     }

@@ -4,23 +4,23 @@ use chunkmill_dfs_protocol::TableRequest;
 use chunkmill_dfs_state::{ChunkId, Fate, Namespace, NodeAddress, Step};
 
 use super::Leader;
-use crate::Copies;
+use crate::LiveCopies;
 
-const SKIMMED_PER_PAGE: usize = 16 << 10;
+const SCANNED_PER_PAGE: usize = 16 << 10;
 
 /// The session of each node that is up and has reported. It changes whenever a node comes or goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reports(Vec<Option<u64>>);
+pub struct ReportSessions(Vec<Option<u64>>);
 
 impl Leader {
     /// `None` while some are still to come.
-    pub fn reports(&self) -> Option<Reports> {
+    pub fn reports(&self) -> Option<ReportSessions> {
         let sessions = self.nodes.iter().map(|(_, node)| node.is_up().then_some(node.session));
-        self.locations_complete().then(|| Reports(sessions.collect()))
+        self.locations_complete().then(|| ReportSessions(sessions.collect()))
     }
 
     /// Records that a pass of the search, which began with these reports, has been logged.
-    pub fn note_searched(&mut self, reports: Reports) {
+    pub fn note_searched(&mut self, reports: ReportSessions) {
         self.searched = Some(reports);
     }
 
@@ -39,28 +39,28 @@ impl Leader {
             Fate::Live { .. } => reads_all || namespace.is_open(chunk.write()) || !namespace.has_issued(chunk),
             _ => true,
         };
-        let page = self.locations.after(cursor.as_ref()).take(SKIMMED_PER_PAGE);
+        let page = self.locations.after(cursor.as_ref()).take(SCANNED_PER_PAGE);
         let mut page: Vec<ChunkId> = page.map(|(chunk, _)| chunk).collect();
-        let cursor = page.get(SKIMMED_PER_PAGE - 1).copied();
+        let cursor = page.get(SCANNED_PER_PAGE - 1).copied();
         page.retain(|&chunk| namespace.is_sought(chunk) && matters(chunk));
         (page, cursor)
     }
 
     /// The nodes to ask in turn for a chunk's origin table, and what to ask them.
     pub fn table_sources(&self, chunk: ChunkId) -> (Vec<NodeAddress>, TableRequest) {
-        let census = self.census(chunk);
+        let summary = self.replica_summary(chunk);
         // Replicas on nodes that are down are not given up for a single one that may have rotted.
-        let is_doubtful = census.readable().count() < 2 && !self.are_all_up();
-        let nodes = census.readable().chain(census.quarantined.iter().copied().filter(|_| !is_doubtful));
+        let is_doubtful = summary.readable().count() < 2 && !self.are_all_up();
+        let nodes = summary.readable().chain(summary.quarantined.iter().copied().filter(|_| !is_doubtful));
         let nodes = nodes.map(|node| NodeAddress::clone(&self.nodes[node].address)).collect();
         (nodes, TableRequest { chunk, start: 0, verify: is_doubtful })
     }
 
     /// Damaged replicas count only if no node is down that might have a good one of some other chunk.
-    pub fn copies(&self, chunk: ChunkId) -> Copies {
-        let census = self.census(chunk);
-        let damaged = if census.quarantined.is_empty() || !self.are_all_up() { 0 } else { census.quarantined.len() };
-        Copies { good: census.readable().count(), damaged }
+    pub fn copies(&self, chunk: ChunkId) -> LiveCopies {
+        let summary = self.replica_summary(chunk);
+        let damaged = if summary.quarantined.is_empty() || !self.are_all_up() { 0 } else { summary.quarantined.len() };
+        LiveCopies { good: summary.readable().count(), damaged }
     }
 
     /// The entry that ends the search, once every chunk has all its replicas.

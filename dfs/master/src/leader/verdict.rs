@@ -4,13 +4,13 @@ use chunkmill_dfs_state::{ChunkId, Fate, Namespace};
 use chunkmill_state::WARMED_KEYS;
 
 use super::Leader;
-use super::locations::Condition;
-use super::nodes::{NodeIndex, Standing};
-use super::repair::Trouble;
+use super::locations::ReplicaCondition;
+use super::nodes::{NodeIndex, ReplicaAvailability};
+use super::repair::RepairReason;
 
 /// The nodes that have a chunk, or will.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct ReplicaSummary {
     /// Live nodes that have told this leader of a good replica. Only these justify a deletion.
     pub good: Vec<NodeIndex>,
     pub quarantined: Vec<NodeIndex>,
@@ -23,7 +23,7 @@ pub(super) struct Census {
     pub leaving: Vec<NodeIndex>,
 }
 
-impl Census {
+impl ReplicaSummary {
     pub fn readable(&self) -> impl Iterator<Item = NodeIndex> {
         self.good.iter().chain(&self.claimed).copied()
     }
@@ -45,84 +45,89 @@ impl Census {
 }
 
 impl Leader {
-    pub(super) fn census(&self, chunk: ChunkId) -> Census {
-        let mut census = Census::default();
+    pub(super) fn replica_summary(&self, chunk: ChunkId) -> ReplicaSummary {
+        let mut summary = ReplicaSummary::default();
         for &replica in self.locations.of(chunk) {
-            match (self.nodes.standing(replica), replica.condition) {
-                (Standing::Present, Condition::Good) => census.good.push(replica.node),
-                (Standing::Present, Condition::Quarantined) => census.quarantined.push(replica.node),
-                (Standing::Awaited, Condition::Good) => census.awaited.push(replica.node),
+            match (self.nodes.availability(replica), replica.condition) {
+                (ReplicaAvailability::Present, ReplicaCondition::Good) => summary.good.push(replica.node),
+                (ReplicaAvailability::Present, ReplicaCondition::Quarantined) => summary.quarantined.push(replica.node),
+                (ReplicaAvailability::Awaited, ReplicaCondition::Good) => summary.awaited.push(replica.node),
                 _ => {}
             }
         }
-        census.claimed.extend(self.locations.claimants(chunk).filter(|&node| self.nodes[node].is_up()));
-        census.copying.extend(self.repairs.destinations(chunk).filter(|node| !census.good.contains(node)));
-        let all = census.readable().chain(census.awaited.iter().chain(&census.copying).copied());
-        census.leaving = all.filter(|&node| !self.nodes[node].stays()).collect();
-        census
+        summary.claimed.extend(self.locations.claimants(chunk).filter(|&node| self.nodes[node].is_up()));
+        summary.copying.extend(self.repairs.destinations(chunk).filter(|node| !summary.good.contains(node)));
+        let all = summary.readable().chain(summary.awaited.iter().chain(&summary.copying).copied());
+        summary.leaving = all.filter(|&node| !self.nodes[node].stays()).collect();
+        summary
     }
 
     /// Whether these nodes share one rack while the cluster offers two.
     pub(super) fn lacks_spread(&self, holders: &[NodeIndex], target: u8) -> bool {
-        target > 1 && self.review.several_racks && !self.nodes.span_racks(holders.iter().copied())
+        target > 1 && self.rescan.several_racks && !self.nodes.span_racks(holders.iter().copied())
     }
 
-    pub(super) fn examine_all(&mut self, namespace: &Namespace, chunks: &[ChunkId]) {
-        if !self.informed {
+    pub(super) fn check_replication_of(&mut self, namespace: &Namespace, chunks: &[ChunkId]) {
+        if !self.has_initial_reports {
             return;
         }
         for chunks in chunks.chunks(WARMED_KEYS) {
             self.locations.warm(chunks.iter());
             namespace.chunks().warm(chunks);
-            chunks.iter().for_each(|chunk| self.examine(namespace, *chunk));
+            chunks.iter().for_each(|chunk| self.check_replication(namespace, *chunk));
         }
     }
 
     /// Queues whatever a chunk needs. Called whenever anything about it may have changed.
-    pub(super) fn examine(&mut self, namespace: &Namespace, chunk: ChunkId) {
-        if !self.informed {
+    pub(super) fn check_replication(&mut self, namespace: &Namespace, chunk: ChunkId) {
+        if !self.has_initial_reports {
             return;
         }
-        while let Some(stale) =
-            self.locations.of(chunk).iter().find(|replica| self.nodes.standing(**replica) == Standing::Stale)
+        while let Some(stale) = self
+            .locations
+            .of(chunk)
+            .iter()
+            .find(|replica| self.nodes.availability(**replica) == ReplicaAvailability::Stale)
         {
             self.locations.forget(chunk, stale.node);
         }
-        let (fate, census) = (namespace.fate(chunk), self.census(chunk));
-        let stays = |node: &NodeIndex| !census.leaving.contains(node);
+        let (fate, summary) = (namespace.fate(chunk), self.replica_summary(chunk));
+        let stays = |node: &NodeIndex| !summary.leaving.contains(node);
         // A copy under way does not end the trouble, since its node may die and leave no trace of it.
-        let made = || Vec::from_iter(census.readable().chain(census.awaited.iter().copied()).filter(stays));
-        let trouble = match (fate, census.readable().count()) {
-            (Fate::Live { .. }, 0) => Some(Trouble::Missing),
-            (Fate::Live { target, .. }, copies) if copies < target.into() => Some(Trouble::Short(copies as u8)),
-            (Fate::Live { target, .. }, _) if self.lacks_spread(&made(), target) => Some(Trouble::OneRack),
-            (Fate::Live { target, .. }, _) if census.readable().filter(stays).count() < target.into() => {
-                Some(Trouble::Leaving)
+        let made = || Vec::from_iter(summary.readable().chain(summary.awaited.iter().copied()).filter(stays));
+        let reason = match (fate, summary.readable().count()) {
+            (Fate::Live { .. }, 0) => Some(RepairReason::Missing),
+            (Fate::Live { target, .. }, copies) if copies < target.into() => {
+                Some(RepairReason::UnderReplicated(copies as u8))
+            }
+            (Fate::Live { target, .. }, _) if self.lacks_spread(&made(), target) => Some(RepairReason::OneRack),
+            (Fate::Live { target, .. }, _) if summary.readable().filter(stays).count() < target.into() => {
+                Some(RepairReason::Leaving)
             }
             _ => None,
         };
-        self.repairs.set_trouble(chunk, trouble);
-        let proven = self.proven_holder(chunk, &census);
-        self.proven.remove(&chunk);
+        self.repairs.set_reason(chunk, reason);
+        let verified_on = self.verified_holder(chunk, &summary);
+        self.verified_on.remove(&chunk);
         if !self.may_delete(namespace) {
             // Safe mode may begin and end between two ticks, and what it spared must still be looked at again.
-            self.review.deleting = false;
+            self.rescan.deleting = false;
             return;
         }
-        let spare = |node: &NodeIndex| self.is_spare(fate, &census, *node);
-        let mut deletable: Vec<NodeIndex> = census.quarantined.iter().copied().filter(spare).collect();
-        let good = census.good.iter().copied().filter(spare);
+        let excess = |node: &NodeIndex| self.is_excess(fate, &summary, *node);
+        let mut deletable: Vec<NodeIndex> = summary.quarantined.iter().copied().filter(excess).collect();
+        let good = summary.good.iter().copied().filter(excess);
         if let Fate::Live { .. } = fate {
             // One at a time, since each trim changes which others are spare. Failing a reason, the fullest node's goes.
             let moved_from = self.balance.source_of(chunk);
-            let claim_to_stay =
+            let keep_priority =
                 |node: &NodeIndex| (stays(node), moved_from != Some(*node), self.nodes[*node].free_bytes);
-            let surplus = good.filter(|node| Some(*node) != proven).min_by_key(claim_to_stay);
+            let surplus = good.filter(|node| Some(*node) != verified_on).min_by_key(keep_priority);
             deletable.extend(surplus);
-            match proven {
+            match verified_on {
                 _ if deletable.is_empty() => {}
-                Some(holder) => drop(self.proven.insert(chunk, holder)),
-                None => return self.seek_proof(chunk, &census, surplus),
+                Some(holder) => drop(self.verified_on.insert(chunk, holder)),
+                None => return self.request_verification(chunk, &summary, surplus),
             }
         } else {
             deletable.extend(good);
@@ -133,25 +138,25 @@ impl Leader {
     }
 
     pub(super) fn is_deletable(&self, namespace: &Namespace, chunk: ChunkId, node: NodeIndex) -> bool {
-        let (fate, census) = (namespace.fate(chunk), self.census(chunk));
-        let is_safe = fate == Fate::Dead || self.proven_holder(chunk, &census).is_some_and(|holder| holder != node);
-        self.may_delete(namespace) && is_safe && self.is_spare(fate, &census, node)
+        let (fate, summary) = (namespace.fate(chunk), self.replica_summary(chunk));
+        let is_safe = fate == Fate::Dead || self.verified_holder(chunk, &summary).is_some_and(|holder| holder != node);
+        self.may_delete(namespace) && is_safe && self.is_excess(fate, &summary, node)
     }
 
-    pub(super) fn is_spare(&self, fate: Fate, census: &Census, node: NodeIndex) -> bool {
-        let quarantined = census.quarantined.contains(&node);
-        if !(quarantined || census.good.contains(&node)) || census.copying.contains(&node) {
+    pub(super) fn is_excess(&self, fate: Fate, summary: &ReplicaSummary, node: NodeIndex) -> bool {
+        let quarantined = summary.quarantined.contains(&node);
+        if !(quarantined || summary.good.contains(&node)) || summary.copying.contains(&node) {
             return false;
         }
         match fate {
             Fate::Dead => true,
             Fate::Writing | Fate::Foreign => false,
             Fate::Live { target, .. } => {
-                let others = || census.staying().filter(|other| *other != node);
-                let needs_spread = if census.leaving.contains(&node) {
-                    self.review.several_racks
+                let others = || summary.staying().filter(|other| *other != node);
+                let needs_spread = if summary.leaving.contains(&node) {
+                    self.rescan.several_racks
                 } else {
-                    self.nodes.span_racks(census.staying())
+                    self.nodes.span_racks(summary.staying())
                 };
                 let keeps_spread = self.nodes.span_racks(others()) || !needs_spread;
                 others().count() >= target.into() && (quarantined || target == 1 || keeps_spread)

@@ -7,11 +7,11 @@ use std::time::{Duration, SystemTime};
 
 use chunkmill_common::identity::{Authority, Identity, MasterAddress, PublicKey, Role, Secret};
 use chunkmill_common::rpc::{Endpoint, Inquiry, NotLeader, Refresh, RequestId, RpcError, Update};
-use chunkmill_dfs_protocol::{JoinRequest, Joining, Membership, MembershipRequest, Welcome};
+use chunkmill_dfs_protocol::{JoinProtocol, JoinRequest, MembershipProtocol, MembershipRequest, Welcome};
 use chunkmill_dfs_state::{AdmissionCommand, Applicant, Command, Member, NotAdmitted, Refusal, Terms};
 use tokio::sync::watch;
 
-use super::{Host, Leading, Master};
+use super::{ActiveLeader, Host, Master};
 
 /// The least time between two renewals of a master's own certificate, and the most between two looks at the clock.
 const LOOK_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
@@ -20,45 +20,45 @@ const OTHER_CLUSTERS_DATA: &str =
 
 /// Clones share it.
 #[derive(Clone)]
-pub struct Doorkeeper<M: Host> {
+pub struct MembershipService<M: Host> {
     master: Master<M>,
     endpoint: Endpoint,
     certificate_lifetime: Duration,
     revoked: watch::Sender<BTreeSet<String>>,
 }
 
-impl<M: Host> Doorkeeper<M> {
+impl<M: Host> MembershipService<M> {
     pub fn serve(master: &Master<M>, endpoint: &Endpoint, certificate_lifetime: Duration) -> Result<Self, RpcError> {
         let revoked = watch::Sender::default();
-        let keeper = Self { master: master.clone(), endpoint: endpoint.clone(), certificate_lifetime, revoked };
-        let this = keeper.clone();
-        endpoint.serve_leader::<Membership, _>(move |caller, id, request| {
+        let service = Self { master: master.clone(), endpoint: endpoint.clone(), certificate_lifetime, revoked };
+        let this = service.clone();
+        endpoint.serve_leader::<MembershipProtocol, _>(move |caller, id, request| {
             let this = this.clone();
             async move { this.manage(&caller, id, request).await }
         });
-        let this = keeper.clone();
+        let this = service.clone();
         endpoint.serve_leader::<Refresh, _>(move |caller, _, inquiry| {
             let this = this.clone();
             async move { this.update(&caller, inquiry).await }
         });
-        let this = keeper.clone();
-        endpoint.serve_enrolment::<Joining, _>(move |request| {
+        let this = service.clone();
+        endpoint.serve_enrolment::<JoinProtocol, _>(move |request| {
             let this = this.clone();
             async move {
                 match request {
                     JoinRequest::Invited { data_of: Some(other), .. } if other != this.endpoint.cluster_id() => {
                         Ok(Err(Refusal::Invalid(OTHER_CLUSTERS_DATA.to_owned())))
                     }
-                    JoinRequest::Invited { secret, applicant, .. } => this.let_in(secret, applicant).await,
-                    JoinRequest::Returning(certificate) => this.let_in_again(&certificate).await,
+                    JoinRequest::Invited { secret, applicant, .. } => this.admit_invited(secret, applicant).await,
+                    JoinRequest::Returning(certificate) => this.readmit(&certificate).await,
                 }
             }
         })?;
-        Ok(keeper)
+        Ok(service)
     }
 
     /// Runs until it is dropped. `folder` has this master's credentials.
-    pub async fn keep_watch(&self, folder: PathBuf) -> std::convert::Infallible {
+    pub async fn run(&self, folder: PathBuf) -> std::convert::Infallible {
         tokio::select! {
             never = self.follow_revocations() => never,
             never = self.renew_own(folder) => never,
@@ -141,7 +141,7 @@ impl<M: Host> Doorkeeper<M> {
         Ok(outcome.map(|()| self.master.log.members()))
     }
 
-    async fn let_in(&self, secret: Secret, applicant: Applicant) -> Result<Result<Welcome, Refusal>, NotLeader> {
+    async fn admit_invited(&self, secret: Secret, applicant: Applicant) -> Result<Result<Welcome, Refusal>, NotLeader> {
         let (leading, secret) = (self.master.current()?, secret.digest());
         let now = (SystemTime::now().into(), leading.uptime());
         // Anyone may ask, so only what holds a valid secret gets into the log.
@@ -160,7 +160,7 @@ impl<M: Host> Doorkeeper<M> {
     }
 
     /// A member keeps its name, its grants and its key, so nobody but the holder of that key gains anything by asking.
-    async fn let_in_again(&self, certificate: &[u8]) -> Result<Result<Welcome, Refusal>, NotLeader> {
+    async fn readmit(&self, certificate: &[u8]) -> Result<Result<Welcome, Refusal>, NotLeader> {
         self.master.current()?.confirm().await?;
         let welcome = || {
             let recognised =
@@ -204,7 +204,7 @@ impl<M: Host> Doorkeeper<M> {
     }
 }
 
-async fn dismiss<M: Host>(leading: &Leading<M>, name: String) -> Result<Result<(), NotAdmitted>, NotLeader> {
+async fn dismiss<M: Host>(leading: &ActiveLeader<M>, name: String) -> Result<Result<(), NotAdmitted>, NotLeader> {
     let mut others = leading.masters().await;
     let has_vote = others.iter().any(|master| master.name == name);
     others.retain(|master| master.name != name);

@@ -6,18 +6,18 @@ use chunkmill_common::identity::{Identity, Role};
 use chunkmill_common::rpc::NotLeader;
 use chunkmill_dfs_state::{Command, Member, Refusal};
 
-use super::{Host, Leading};
+use super::{ActiveLeader, Host};
 use crate::Rights;
 
 /// Who has sent a request that has been allowed.
-pub(super) struct Asker<'a> {
+pub(super) struct Requester<'a> {
     /// The holder of the certificate, to whom tickets are made out.
     pub caller: &'a Identity,
     /// The caller, or whom it acts for.
     pub member: Arc<Member>,
 }
 
-impl<M: Host> Leading<M> {
+impl<M: Host> ActiveLeader<M> {
     /// The member whose rights apply. One that got its certificate with no invitation is listed first.
     pub async fn identify(
         &self,
@@ -40,10 +40,10 @@ impl<M: Host> Leading<M> {
     }
 
     /// A yes needs no majority here, since whatever follows it asks for one. A no is final, and so must not be stale.
-    async fn unless_deposed<T>(&self, verdict: Result<T, Refusal>) -> Result<Result<T, Refusal>, NotLeader> {
-        if verdict.is_err() {
+    async fn unless_deposed<T>(&self, decision: Result<T, Refusal>) -> Result<Result<T, Refusal>, NotLeader> {
+        if decision.is_err() {
             self.confirm().await?;
         }
-        Ok(verdict)
+        Ok(decision)
     }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use chunkmill_common::rpc::{NotLeader, RpcError};
-use chunkmill_dfs_protocol::{RewriteOrder, Rewrites, Rewritten};
+use chunkmill_dfs_protocol::{RewriteCommand, RewriteProtocol, Rewritten};
 use chunkmill_dfs_state::{Command, Extent, NodeAddress, Outcome, Refusal, Step, WRITE_LEASE, WriteId};
 
-use super::{Host, Leading};
-use crate::{Plan, Rewrite, plan_compaction};
+use super::{ActiveLeader, Host};
+use crate::{CompactionPlan, Rewrite, plan_compaction};
 
 /// The wait between looks, in which appends and removals gather. It is shorter where `dead-after` is.
 const PAUSE: Duration = Duration::from_secs(5);
@@ -21,7 +21,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const COPY_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, thiserror::Error)]
-enum Setback {
+enum CompactionError {
     #[error("this master no longer leads")]
     Deposed,
     #[error(transparent)]
@@ -32,13 +32,13 @@ enum Setback {
     Copy(String),
 }
 
-impl From<NotLeader> for Setback {
+impl From<NotLeader> for CompactionError {
     fn from(_: NotLeader) -> Self {
         Self::Deposed
     }
 }
 
-impl<M: Host> Leading<M> {
+impl<M: Host> ActiveLeader<M> {
     /// Runs until it is dropped.
     pub(super) async fn compact(&self) {
         let (mut planned_at, mut due, mut retry) = (None, Instant::now(), Duration::ZERO);
@@ -53,46 +53,48 @@ impl<M: Host> Leading<M> {
             }
             planned_at = stirrings;
             let started = Instant::now();
-            let Plan { rewrites, is_blocked } = self.plan().await;
-            let rested = started + started.elapsed() * PLANNING_SHARE;
+            let CompactionPlan { rewrites, is_blocked } = self.plan().await;
+            let resume_at = started + started.elapsed() * PLANNING_SHARE;
             let mut has_progressed = false;
             let is_stuck = is_blocked || !rewrites.is_empty();
             for rewrite in rewrites {
                 match self.rewrite(rewrite).await {
                     Ok(()) => has_progressed = true,
-                    Err(setback) => tracing::warn!(%setback, "cannot compact a chunk; it will be tried again"),
+                    Err(error) => tracing::warn!(%error, "cannot compact a chunk; it will be tried again"),
                 }
             }
             retry = if is_stuck && !has_progressed { (retry * 2).clamp(pause, LONGEST_RETRY) } else { Duration::ZERO };
             due = Instant::now() + if is_stuck { retry } else { LONGEST_PAUSE };
-            tokio::time::sleep_until(rested.into()).await;
+            tokio::time::sleep_until(resume_at.into()).await;
         }
     }
 
-    async fn plan(&self) -> Plan {
+    async fn plan(&self) -> CompactionPlan {
         let (snapshot, this) = (self.log().peek(|machine| machine.namespace().clone()), self.clone());
-        let (takers, room) = self.with_leader(|leader| (leader.takers_of(1), leader.rewrite_room(&snapshot)));
+        let (writable_nodes, max_bytes) =
+            self.with_leader(|leader| (leader.nodes_with_space_for(1), leader.max_rewrite_bytes(&snapshot)));
         let plan = move || {
-            let can_move = |chunk| this.with_leader(|leader| leader.can_rewrite(&snapshot, chunk, takers));
-            plan_compaction(&snapshot, room, can_move)
+            let can_move = |chunk| this.with_leader(|leader| leader.can_rewrite(&snapshot, chunk, writable_nodes));
+            plan_compaction(&snapshot, max_bytes, can_move)
         };
         tokio::task::spawn_blocking(plan).await.unwrap_or_default()
     }
 
-    async fn rewrite(&self, rewrite: Rewrite) -> Result<(), Setback> {
+    async fn rewrite(&self, rewrite: Rewrite) -> Result<(), CompactionError> {
         let sources = rewrite.sources();
-        let (wanted, takers) =
-            (self.copies_wanted(&rewrite), self.with_leader(|leader| leader.takers_of(rewrite.length)));
-        if takers < wanted {
-            return Err(Setback::Copy(format!("only {takers} of {wanted} nodes have room for it")));
+        let (wanted, writable_nodes) =
+            (self.copies_wanted(&rewrite), self.with_leader(|leader| leader.nodes_with_space_for(rewrite.length)));
+        if writable_nodes < wanted {
+            return Err(CompactionError::Copy(format!("only {writable_nodes} of {wanted} nodes have room for it")));
         }
-        let node = self.copier(&sources).ok_or_else(|| Setback::Copy("no live node has its bytes".to_owned()))?;
+        let node =
+            self.copier(&sources).ok_or_else(|| CompactionError::Copy("no live node has its bytes".to_owned()))?;
         let Outcome::Write(write) = self.take(Step::Begin { copier: node.name.clone() }).await? else {
-            return Err(Setback::Deposed);
+            return Err(CompactionError::Deposed);
         };
-        let order = rewrite.order(write);
+        let command = rewrite.command(write);
         let outcome = tokio::select! {
-            outcome = self.copy_and_relocate(&node, order, rewrite) => outcome,
+            outcome = self.copy_and_relocate(&node, command, rewrite) => outcome,
             outcome = self.keep_open(write) => outcome,
         };
         self.take(Step::End(write)).await?;
@@ -102,18 +104,21 @@ impl<M: Host> Leading<M> {
     async fn copy_and_relocate(
         &self,
         node: &NodeAddress,
-        order: RewriteOrder,
+        command: RewriteCommand,
         rewrite: Rewrite,
-    ) -> Result<(), Setback> {
-        let Rewritten { nodes, table_length } =
-            self.endpoint().call::<Rewrites>(node.address, &order, COPY_WAIT).await?.map_err(Setback::Copy)?;
+    ) -> Result<(), CompactionError> {
+        let Rewritten { nodes, table_length } = self
+            .endpoint()
+            .call::<RewriteProtocol>(node.address, &command, COPY_WAIT)
+            .await?
+            .map_err(CompactionError::Copy)?;
         // A user's write makes do with fewer, but the old chunks are not given up for a chunk that is less safe.
         let wanted = self.copies_wanted(&rewrite);
         if nodes.len() < wanted {
-            return Err(Setback::Copy(format!("only {} of {wanted} copies could be made", nodes.len())));
+            return Err(CompactionError::Copy(format!("only {} of {wanted} copies could be made", nodes.len())));
         }
-        self.with_leader(|leader| leader.expect_chunk(Instant::now(), order.chunk, &nodes));
-        for step in rewrite.into_steps(order.chunk, table_length) {
+        self.with_leader(|leader| leader.note_written_chunk(Instant::now(), command.chunk, &nodes));
+        for step in rewrite.into_steps(command.chunk, table_length) {
             self.take(step).await?;
         }
         Ok(())
@@ -132,14 +137,14 @@ impl<M: Host> Leading<M> {
         fastrand::choice(self.with_leader(|leader| leader.holders(source.chunk))).map(|node| NodeAddress::clone(&node))
     }
 
-    async fn keep_open(&self, write: WriteId) -> Result<(), Setback> {
+    async fn keep_open(&self, write: WriteId) -> Result<(), CompactionError> {
         loop {
             tokio::time::sleep(WRITE_LEASE / 4).await;
             self.take(Step::Renew(write)).await?;
         }
     }
 
-    async fn take(&self, step: Step) -> Result<Outcome, Setback> {
+    async fn take(&self, step: Step) -> Result<Outcome, CompactionError> {
         Ok(self.propose(None, Command::Compact(step)).await??)
     }
 }

@@ -2,10 +2,10 @@
 
 use chunkmill_common::durable::DiskSpace;
 use chunkmill_common::rpc::RequestId;
-use chunkmill_dfs_protocol::Request;
+use chunkmill_dfs_protocol::MetadataRequest;
 use chunkmill_dfs_state::Refusal;
 
-use super::{Host, Leading};
+use super::{ActiveLeader, Host};
 
 /// An older request may be a repeat of one that waits in the log, and so cannot be told that it was refused.
 const FIRST_TRY_MS: u64 = 50;
@@ -18,16 +18,16 @@ pub(super) fn problem(space: DiskSpace) -> Option<&'static str> {
     }
 }
 
-impl<M: Host> Leading<M> {
+impl<M: Host> ActiveLeader<M> {
     /// A single master keeps its reserve for removals. One of several spends it, and then leaves the lead to another.
-    pub(super) fn check_disk(&self, id: RequestId, request: &Request) -> Result<(), Refusal> {
+    pub(super) fn check_disk(&self, id: RequestId, request: &MetadataRequest) -> Result<(), Refusal> {
         let space = self.log().disk_space();
         let remedy = match (space, request) {
-            (DiskSpace::Reserve, Request::OpenWrite { .. }) => {
+            (DiskSpace::Reserve, MetadataRequest::OpenWrite { .. }) => {
                 "it takes no new files until you free space there, as with \"dfs rm --skip-trash\" if a node shares the disk"
             }
-            (DiskSpace::None, Request::OpenWrite { .. }) => "free space there",
-            (DiskSpace::None, Request::Change(_)) if id.age_ms < FIRST_TRY_MS => "free space there",
+            (DiskSpace::None, MetadataRequest::OpenWrite { .. }) => "free space there",
+            (DiskSpace::None, MetadataRequest::Change(_)) if id.age_ms < FIRST_TRY_MS => "free space there",
             _ => return Ok(()),
         };
         match problem(space).filter(|_| self.log().members().len() == 1) {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use chunkmill_common::identity::Identity;
 use chunkmill_common::rpc::{Endpoint, NotLeader, RequestId};
 use chunkmill_dfs_protocol::status::NodeStatus;
-use chunkmill_dfs_protocol::ticket::Key;
-use chunkmill_dfs_protocol::{Admission, Heartbeat, HeartbeatReply};
+use chunkmill_dfs_protocol::ticket::TicketKey;
+use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply, NodeAdmission};
 use chunkmill_dfs_state::{Answer, ChunkId, Command, Namespace, NodeAddress, Refusal, Uptime};
 use chunkmill_raft::{ProposeError, Replicated};
 use chunkmill_state::Reign;
@@ -15,7 +15,7 @@ use futures_util::FutureExt;
 use tokio::sync::{broadcast, watch};
 
 use super::Host;
-use super::matches::Matches;
+use super::matches::GlobCache;
 use super::metadata_copies::MetadataCopies;
 use crate::{Leader, NodeEvent};
 
@@ -24,13 +24,13 @@ const EVENT_BACKLOG: usize = 16 << 10;
 
 /// What only the leader knows. It goes stale when the spell ends; see [`Self::deposed`].
 #[derive(Clone)]
-pub struct Leading<M: Host>(Arc<Shared<M>>);
+pub struct ActiveLeader<M: Host>(Arc<ActiveLeaderInner<M>>);
 
-struct Shared<M: Host> {
+struct ActiveLeaderInner<M: Host> {
     log: Replicated<M>,
     endpoint: Endpoint,
     reign: Reign,
-    secret: Key,
+    secret: TicketKey,
     /// Taken only while the log's state is held, or alone.
     leader: Mutex<Leader>,
     /// Heartbeats and ticks queue for this, so that a request waits for one of them and not for hundreds.
@@ -38,16 +38,16 @@ struct Shared<M: Host> {
     events: broadcast::Sender<NodeEvent>,
     /// Wakes the requests that wait for the leader to learn more.
     learned: watch::Sender<()>,
-    matches: Matches,
+    matches: GlobCache,
     copies: MetadataCopies,
 }
 
-impl<M: Host> Leading<M> {
-    pub(super) fn new(log: Replicated<M>, endpoint: Endpoint, reign: Reign, secret: Key) -> Self {
+impl<M: Host> ActiveLeader<M> {
+    pub(super) fn new(log: Replicated<M>, endpoint: Endpoint, reign: Reign, secret: TicketKey) -> Self {
         let seed = chunkmill_common::random();
         let leader = Mutex::new(log.peek(|machine| Leader::new(Instant::now(), machine.namespace(), reign.term, seed)));
         let (events, learned) = (broadcast::Sender::new(EVENT_BACKLOG), watch::Sender::new(()));
-        Self(Arc::new(Shared {
+        Self(Arc::new(ActiveLeaderInner {
             log,
             endpoint,
             reign,
@@ -56,7 +56,7 @@ impl<M: Host> Leading<M> {
             turn: Default::default(),
             events,
             learned,
-            matches: Matches::default(),
+            matches: GlobCache::default(),
             copies: MetadataCopies::default(),
         }))
     }
@@ -98,11 +98,11 @@ impl<M: Host> Leading<M> {
         &self.0.log
     }
 
-    pub fn secret(&self) -> Key {
+    pub fn secret(&self) -> TicketKey {
         self.0.secret
     }
 
-    pub(super) fn matches(&self) -> &Matches {
+    pub(super) fn matches(&self) -> &GlobCache {
         &self.0.matches
     }
 
@@ -192,8 +192,8 @@ impl<M: Host> Leading<M> {
             match reply {
                 Ok(reply) => {
                     self.0.learned.send_replace(());
-                    if let Admission::Duplicate { running_at } = reply.admission {
-                        let refused = heartbeat.vitals.address;
+                    if let NodeAdmission::Duplicate { running_at } = reply.admission {
+                        let refused = heartbeat.node_info.address;
                         tracing::warn!(node = name, %running_at, %refused, "a second process of the node is refused");
                     }
                     return Ok(HeartbeatReply { checker: Some(self.checker_for(name)), ..reply });
@@ -210,7 +210,7 @@ impl<M: Host> Leading<M> {
     }
 
     /// Runs until it is dropped: lets time pass for the leader, and logs sweeps and the ends of drains and balancing.
-    pub(super) async fn keep_house(&self) {
+    pub(super) async fn run_ticks(&self) {
         let mut entry = None;
         loop {
             let turn = self.turn().await;

@@ -8,33 +8,34 @@ use chunkmill_dfs_state::{DfsPath, Entry, Member, Namespace, Page, Refusal};
 use crate::reads;
 
 /// A client that finds its matches forgotten only has them worked out again.
-const MOST_KEPT: usize = 4;
+const MAX_CACHED: usize = 4;
 
 #[derive(Default)]
-pub(super) struct Matches(Mutex<VecDeque<Kept>>);
+pub(super) struct GlobCache(Mutex<VecDeque<CachedGlob>>);
 
 /// A member, with the grants that it had, and its pattern.
 type Asked = (Arc<Member>, String);
-type Kept = (Asked, Arc<Vec<Entry>>);
+type CachedGlob = (Asked, Arc<Vec<Entry>>);
 
-impl Matches {
+impl GlobCache {
     /// A first page is always of the namespace as it is now.
     pub fn page(&self, namespace: &Namespace, asked: Asked, after: Option<&DfsPath>) -> Result<Page<Entry>, Refusal> {
-        let kept = self.all().iter().find(|(other, _)| after.is_some() && *other == asked).map(|(_, all)| all.clone());
-        let is_new = kept.is_none();
-        let entries = kept.map_or_else(|| reads::glob(namespace, &asked.1).map(Arc::new), Ok)?;
+        let cached =
+            self.all().iter().find(|(other, _)| after.is_some() && *other == asked).map(|(_, all)| all.clone());
+        let is_new = cached.is_none();
+        let entries = cached.map_or_else(|| reads::glob(namespace, &asked.1).map(Arc::new), Ok)?;
         let (page, mut all) = (reads::page_of(&entries, after), self.all());
         if is_new || page.next.is_none() {
             all.retain(|(other, _)| *other != asked);
         }
         if is_new && page.next.is_some() {
             all.push_front((asked, entries));
-            all.truncate(MOST_KEPT);
+            all.truncate(MAX_CACHED);
         }
         Ok(page)
     }
 
-    fn all(&self) -> MutexGuard<'_, VecDeque<Kept>> {
+    fn all(&self) -> MutexGuard<'_, VecDeque<CachedGlob>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -48,7 +49,7 @@ mod tests {
 
     #[test]
     fn later_pages_come_from_the_first_ones_expansion_which_is_then_forgotten() {
-        let (mut namespace, matches) = (Namespace::default(), Matches::default());
+        let (mut namespace, matches) = (Namespace::default(), GlobCache::default());
         let folder = format!("/{}", "n".repeat(255)).repeat(15);
         for number in 0..1500 {
             let file = DfsPath::parse(&format!("{folder}/{number}")).unwrap();

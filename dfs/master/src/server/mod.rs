@@ -21,8 +21,8 @@ use std::sync::Arc;
 
 use chunkmill_common::identity::{Identity, MasterAddress, Role};
 use chunkmill_common::rpc::{Endpoint, NotLeader};
-use chunkmill_dfs_protocol::ticket::Key;
-use chunkmill_dfs_protocol::{Backup, Heartbeats, Metadata, Ping, Upkeep};
+use chunkmill_dfs_protocol::ticket::TicketKey;
+use chunkmill_dfs_protocol::{BackupProtocol, HeartbeatProtocol, MaintenanceProtocol, MetadataProtocol, PingProtocol};
 pub use chunkmill_dfs_state::Host;
 use chunkmill_dfs_state::{Change, Command, Settings};
 use chunkmill_raft::{LogError, Options, Replicated};
@@ -31,14 +31,14 @@ use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-pub use self::admission::Doorkeeper;
-pub use self::leading::Leading;
+pub use self::admission::MembershipService;
+pub use self::leading::ActiveLeader;
 
 /// A running master. Clones share it.
 #[derive(Clone)]
 pub struct Master<M: Host> {
     log: Replicated<M>,
-    leading: watch::Receiver<Option<Leading<M>>>,
+    leading: watch::Receiver<Option<ActiveLeader<M>>>,
     task: Arc<AbortHandle>,
 }
 
@@ -70,7 +70,7 @@ impl<M: Host> Master<M> {
     }
 
     /// Holds a new value for each spell in which this master leads.
-    pub fn leading(&self) -> watch::Receiver<Option<Leading<M>>> {
+    pub fn leading(&self) -> watch::Receiver<Option<ActiveLeader<M>>> {
         self.leading.clone()
     }
 
@@ -79,31 +79,31 @@ impl<M: Host> Master<M> {
         self.log.shutdown().await;
     }
 
-    fn current(&self) -> Result<Leading<M>, NotLeader> {
+    fn current(&self) -> Result<ActiveLeader<M>, NotLeader> {
         let leading = self.leading.borrow().clone();
         leading.ok_or_else(|| self.log.not_leader())
     }
 
     fn serve(&self, endpoint: &Endpoint, dir: &Path) {
         let log = self.log.clone();
-        endpoint.serve::<Ping, _>(move |_, ()| std::future::ready((log.is_settled_voter(), log.disk_space())));
+        endpoint.serve::<PingProtocol, _>(move |_, ()| std::future::ready((log.is_settled_voter(), log.disk_space())));
         let master = self.clone();
-        endpoint.serve_leader::<Metadata, _>(move |caller, id, request| {
+        endpoint.serve_leader::<MetadataProtocol, _>(move |caller, id, request| {
             let leading = master.current();
             async move { leading?.serve_client(&caller, id, request).await }
         });
         let master = self.clone();
-        endpoint.serve_leader::<Heartbeats, _>(move |caller, _, heartbeat| {
+        endpoint.serve_leader::<HeartbeatProtocol, _>(move |caller, _, heartbeat| {
             let leading = master.current();
             async move { leading?.serve_node(&caller, &heartbeat).await }
         });
         let master = self.clone();
-        endpoint.serve_leader::<Upkeep, _>(move |caller, id, request| {
+        endpoint.serve_leader::<MaintenanceProtocol, _>(move |caller, id, request| {
             let leading = master.current();
-            async move { leading?.serve_upkeep(&caller, id, request).await }
+            async move { leading?.serve_maintenance(&caller, id, request).await }
         });
         let (log, dir) = (self.log.clone(), dir.to_owned());
-        endpoint.serve_leader_streams::<Backup, _>(move |caller, (), offer| {
+        endpoint.serve_leader_streams::<BackupProtocol, _>(move |caller, (), offer| {
             backup::send(log.clone(), dir.clone(), caller, offer)
         });
     }
@@ -113,7 +113,7 @@ async fn lead_when_elected<M: Host>(
     log: Replicated<M>,
     endpoint: Endpoint,
     settings: Option<Settings>,
-    publish: watch::Sender<Option<Leading<M>>>,
+    publish: watch::Sender<Option<ActiveLeader<M>>>,
 ) {
     let mut leadership = log.leadership();
     loop {
@@ -127,11 +127,11 @@ async fn lead_when_elected<M: Host>(
                 // This fails only when the spell is over, and the next one tries again.
                 let _ = log.propose(None, M::wrap(command)).await;
             }
-            let leading = Leading::new(log.clone(), endpoint.clone(), reign, found_cluster(&log).await);
+            let leading = ActiveLeader::new(log.clone(), endpoint.clone(), reign, initialise_cluster(&log).await);
             leading.with_leader(|leader| leader.set_releases_known(false));
             publish.send_replace(Some(leading.clone()));
             tokio::join!(
-                leading.keep_house(),
+                leading.run_ticks(),
                 leading.compact(),
                 leading.search().map(drop),
                 leading.watch_releases(),
@@ -147,7 +147,7 @@ async fn lead_when_elected<M: Host>(
 }
 
 /// Logs what a new cluster lacks: its masters as members, and the secret for tickets, which is returned.
-async fn found_cluster<M: Host>(log: &Replicated<M>) -> Key {
+async fn initialise_cluster<M: Host>(log: &Replicated<M>) -> TicketKey {
     for MasterAddress { name, .. } in log.members() {
         if log.peek(|machine| machine.namespace().member(&name).is_none()) {
             // If this spell ends first, the next one tries again.
@@ -156,9 +156,9 @@ async fn found_cluster<M: Host>(log: &Replicated<M>) -> Key {
     }
     loop {
         if let Some(secret) = log.peek(|machine| machine.namespace().secret()) {
-            return Key(secret);
+            return TicketKey(secret);
         }
-        if log.propose(None, M::wrap(Command::Secret(Key::random().0))).await.is_err() {
+        if log.propose(None, M::wrap(Command::Secret(TicketKey::random().0))).await.is_err() {
             tokio::time::sleep(leading::TICK).await;
         }
     }

@@ -4,27 +4,27 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use chunkmill_common::rpc::{Protocol, Release};
-use chunkmill_dfs_protocol::{Ping, Rewrites};
+use chunkmill_dfs_protocol::{PingProtocol, RewriteProtocol};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use super::{Host, Leading};
+use super::{ActiveLeader, Host};
 
 const PAUSE: Duration = Duration::from_secs(1);
 const ASKED_AT_ONCE: usize = 256;
 
-impl<M: Host> Leading<M> {
+impl<M: Host> ActiveLeader<M> {
     /// Runs until it is dropped.
     pub(super) async fn watch_releases(&self) {
         loop {
             let mut questions = Vec::new();
             for master in self.log().members() {
                 if master.name != self.endpoint().identity().name {
-                    questions.push(self.ask_release::<Ping>(master.name, master.address).boxed());
+                    questions.push(self.ask_release::<PingProtocol>(master.name, master.address).boxed());
                 }
             }
             for node in self.with_both(|leader, namespace| leader.silent_nodes(Instant::now(), namespace)) {
-                questions.push(self.ask_release::<Rewrites>(node.name.clone(), node.address).boxed());
+                questions.push(self.ask_release::<RewriteProtocol>(node.name.clone(), node.address).boxed());
             }
             let mut asked = FuturesUnordered::new();
             for question in questions {

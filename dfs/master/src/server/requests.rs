@@ -8,9 +8,10 @@ use chunkmill_common::identity::Identity;
 use chunkmill_common::rpc::{NotLeader, RequestId};
 use chunkmill_dfs_protocol::pattern::is_pattern;
 use chunkmill_dfs_protocol::status::{ChunkLocation, ClusterStatus, MasterStatus};
-use chunkmill_dfs_protocol::ticket::{Chain, Sought};
+use chunkmill_dfs_protocol::ticket::{Chain, ChunkQuery};
 use chunkmill_dfs_protocol::{
-    Allocation, Call, Cited, LOCATE_LIMIT, LocatedFile, OpenedWrite, Ping, Read, Request, Response,
+    Allocation, ClaimedExtent, ClientCall, LOCATE_LIMIT, LocatedFile, MetadataRequest, MetadataResponse,
+    NamespaceQuery, OpenedWrite, PingProtocol,
 };
 use chunkmill_dfs_state::object::ObjectAnswer;
 use chunkmill_dfs_state::{
@@ -18,8 +19,8 @@ use chunkmill_dfs_state::{
 };
 use futures_util::future::join_all;
 
-use super::callers::Asker;
-use super::{Host, Leading, full_disk};
+use super::callers::Requester;
+use super::{ActiveLeader, Host, full_disk};
 use crate::{Leader, Rights, reads};
 
 /// Shorter than a client's patience, so that it hears why it waited.
@@ -27,14 +28,14 @@ const REPORT_WAIT: Duration = Duration::from_secs(20);
 const PING_WAIT: Duration = Duration::from_secs(1);
 
 /// The two ways in which a request ends without a response.
-pub(super) enum Stop {
+pub(super) enum RequestError {
     Redirect(NotLeader),
     Refuse(Refusal),
 }
 
-impl Stop {
+impl RequestError {
     /// A refusal is an answer, and a redirect is none.
-    pub fn sort<T>(outcome: Result<T, Self>) -> Result<Result<T, Refusal>, NotLeader> {
+    pub fn into_reply<T>(outcome: Result<T, Self>) -> Result<Result<T, Refusal>, NotLeader> {
         match outcome {
             Ok(response) => Ok(Ok(response)),
             Err(Self::Refuse(refusal)) => Ok(Err(refusal)),
@@ -43,39 +44,44 @@ impl Stop {
     }
 }
 
-impl From<NotLeader> for Stop {
+impl From<NotLeader> for RequestError {
     fn from(redirect: NotLeader) -> Self {
         Self::Redirect(redirect)
     }
 }
 
-impl From<Refusal> for Stop {
+impl From<Refusal> for RequestError {
     fn from(refusal: Refusal) -> Self {
         Self::Refuse(refusal)
     }
 }
 
-impl<M: Host> Leading<M> {
+impl<M: Host> ActiveLeader<M> {
     pub(super) async fn serve_client(
         &self,
         caller: &Identity,
         id: RequestId,
-        call: Call<Request>,
-    ) -> Result<Result<Response, Refusal>, NotLeader> {
-        Stop::sort(self.respond(caller, id, call).await)
+        call: ClientCall<MetadataRequest>,
+    ) -> Result<Result<MetadataResponse, Refusal>, NotLeader> {
+        RequestError::into_reply(self.respond(caller, id, call).await)
     }
 
-    async fn respond(&self, caller: &Identity, id: RequestId, call: Call<Request>) -> Result<Response, Stop> {
-        let Call { acting_for, request } = call;
-        let asker = &Asker { caller, member: self.identify(caller, acting_for.as_deref()).await?? };
-        self.authorise(&asker.member, |rights| rights.check(&request)).await??;
+    async fn respond(
+        &self,
+        caller: &Identity,
+        id: RequestId,
+        call: ClientCall<MetadataRequest>,
+    ) -> Result<MetadataResponse, RequestError> {
+        let ClientCall { acting_for, request } = call;
+        let requester = &Requester { caller, member: self.identify(caller, acting_for.as_deref()).await?? };
+        self.authorise(&requester.member, |rights| rights.check(&request)).await??;
         request.check_lengths()?;
         self.check_disk(id, &request)?;
         if request.depends_on_extents() {
             self.await_search().await?;
         }
         Ok(match request {
-            Request::Change(change) => {
+            MetadataRequest::Change(change) => {
                 if let Change::Enroll(member) = &change {
                     Member::check_name(&member.name)?;
                 }
@@ -83,42 +89,53 @@ impl<M: Host> Leading<M> {
                     // The release covers the histories that nodes have shown, so let them all show theirs.
                     self.await_reports().await?;
                 }
-                Response::Changed(
-                    self.propose(Some(id), Command::Change { caller: asker.member.name.clone(), change }).await??,
+                MetadataResponse::Changed(
+                    self.propose(Some(id), Command::Change { caller: requester.member.name.clone(), change }).await??,
                 )
             }
-            Request::Read(read) => self.read(asker, read).await?,
-            Request::OpenWrite { target, near } => Response::Opened(self.open_write(asker, id, target, near).await?),
-            Request::Allocate { write, wanted } => Response::Chain(self.allocate(asker, write, &wanted).await?),
-            Request::Commit(commit) => Response::Changed(self.commit(id, commit, Command::Commit).await?),
-            Request::CommitObject(commit, terms) => {
-                Response::Changed(self.commit(id, commit, |commit| Command::CommitObject(commit, terms)).await?)
+            MetadataRequest::Read(read) => self.read(requester, read).await?,
+            MetadataRequest::OpenWrite { target, near } => {
+                MetadataResponse::Opened(self.open_write(requester, id, target, near).await?)
             }
-            Request::CommitPack(PackCommit { commit, files }) => Response::Changed(
+            MetadataRequest::Allocate { write, wanted } => {
+                MetadataResponse::Chain(self.allocate(requester, write, &wanted).await?)
+            }
+            MetadataRequest::Commit(commit) => {
+                MetadataResponse::Changed(self.commit(id, commit, Command::Commit).await?)
+            }
+            MetadataRequest::CommitObject(commit, terms) => {
+                MetadataResponse::Changed(self.commit(id, commit, |commit| Command::CommitObject(commit, terms)).await?)
+            }
+            MetadataRequest::CommitPack(PackCommit { commit, files }) => MetadataResponse::Changed(
                 self.commit(id, commit, |commit| Command::CommitPack(PackCommit { commit, files })).await?,
             ),
-            Request::Follow(cited) => Response::Followed(self.follow(asker, cited).await?),
-            Request::OpenFile(place) => Response::Located(self.open_file(asker, &place).await?),
-            Request::Locate(chunks) => Response::Locations(self.locate(asker, &chunks).await?),
-            Request::Survey(chunks) => {
+            MetadataRequest::Follow(claimed) => MetadataResponse::Followed(self.follow(requester, claimed).await?),
+            MetadataRequest::OpenFile(place) => MetadataResponse::Located(self.open_file(requester, &place).await?),
+            MetadataRequest::Locate(chunks) => MetadataResponse::Locations(self.locate(requester, &chunks).await?),
+            MetadataRequest::LocateAfterReports(chunks) => {
                 self.await_reports().await?;
-                Response::Locations(self.locate(asker, &chunks).await?)
+                MetadataResponse::Locations(self.locate(requester, &chunks).await?)
             }
-            Request::ReportBadReplica { chunk, node } => {
+            MetadataRequest::ReportBadReplica { chunk, node } => {
                 self.with_leader(|leader| leader.suspect(chunk, &node));
-                Response::Changed(Outcome::Done)
+                MetadataResponse::Changed(Outcome::Done)
             }
-            Request::Status => Response::Status(Box::new(self.status().await?)),
-            Request::ScratchHolders => Response::ScratchHolders(self.scratch_holders(asker.member.clone()).await?),
-            Request::KeptChunks { after } => {
+            MetadataRequest::Status => MetadataResponse::Status(Box::new(self.status().await?)),
+            MetadataRequest::ScratchHolders => {
+                MetadataResponse::ScratchHolders(self.scratch_holders(requester.member.clone()).await?)
+            }
+            MetadataRequest::KeptChunks { after } => {
                 self.await_reports().await?;
                 self.confirm().await?;
-                Response::Kept(self.with_both(|leader, namespace| leader.kept(namespace, after)))
+                MetadataResponse::Kept(self.with_both(|leader, namespace| leader.kept(namespace, after)))
             }
         })
     }
 
-    pub(super) async fn patiently<R>(&self, ask: impl FnMut(&mut Leader, &Namespace) -> Option<R>) -> Result<R, Stop> {
+    pub(super) async fn wait_or_refuse<R>(
+        &self,
+        ask: impl FnMut(&mut Leader, &Namespace) -> Option<R>,
+    ) -> Result<R, RequestError> {
         Ok(tokio::time::timeout(REPORT_WAIT, self.wait_for(ask)).await.map_err(|_| Refusal::AwaitingReports)??)
     }
 
@@ -127,28 +144,32 @@ impl<M: Host> Leading<M> {
         tokio::time::timeout(REPORT_WAIT, self.wait_for(|leader, _| leader.has_live_node())).await.unwrap_or(Ok(false))
     }
 
-    pub(super) async fn await_reports(&self) -> Result<(), Stop> {
-        self.patiently(|leader, _| leader.locations_complete().then_some(())).await
+    pub(super) async fn await_reports(&self) -> Result<(), RequestError> {
+        self.wait_or_refuse(|leader, _| leader.locations_complete().then_some(())).await
     }
 
-    async fn read(&self, asker: &Asker<'_>, read: Read) -> Result<Response, Stop> {
+    async fn read(&self, requester: &Requester<'_>, read: NamespaceQuery) -> Result<MetadataResponse, RequestError> {
         let hold = match &read {
-            Read::Describe(place) | Read::WalkFiles { place, .. } => place.hold,
+            NamespaceQuery::Describe(place) | NamespaceQuery::WalkFiles { place, .. } => place.hold,
             _ => None,
         };
-        let mut response = self.answer(asker.member.clone(), read).await?;
+        let mut response = self.answer(requester.member.clone(), read).await?;
         match &mut response {
-            Response::File(file) | Response::Object(ObjectAnswer::Content((_, file))) => self.vouch(asker, hold, file),
-            Response::Files(page) => page.items.iter_mut().for_each(|file| self.vouch(asker, hold, file)),
+            MetadataResponse::File(file) | MetadataResponse::Object(ObjectAnswer::Content((_, file))) => {
+                self.add_vouchers(requester, hold, file)
+            }
+            MetadataResponse::Files(page) => {
+                page.items.iter_mut().for_each(|file| self.add_vouchers(requester, hold, file))
+            }
             _ => {}
         }
         Ok(response)
     }
 
-    async fn answer(&self, member: Arc<Member>, read: Read) -> Result<Response, Stop> {
+    async fn answer(&self, member: Arc<Member>, read: NamespaceQuery) -> Result<MetadataResponse, RequestError> {
         self.log().confirm().await?;
         // A pattern's work has no small bound, so it runs aside, on a snapshot. So does a view, which is one.
-        let is_slow = matches!(&read, Read::Glob { pattern, .. } if is_pattern(pattern));
+        let is_slow = matches!(&read, NamespaceQuery::Glob { pattern, .. } if is_pattern(pattern));
         let answered = self.log().peek(|machine| match machine.namespace() {
             namespace if (Rights { member: &member, namespace }).needs_view(&read) => {
                 Continue(namespace.seen_by(&member.grants))
@@ -162,8 +183,8 @@ impl<M: Host> Leading<M> {
         };
         let this = self.clone();
         let answer = tokio::task::spawn_blocking(move || match read {
-            Read::Glob { pattern, after } => {
-                this.matches().page(&snapshot, (member, pattern), after.as_ref()).map(Response::Entries)
+            NamespaceQuery::Glob { pattern, after } => {
+                this.matches().page(&snapshot, (member, pattern), after.as_ref()).map(MetadataResponse::Entries)
             }
             read => reads::answer(&snapshot, &member, &read),
         });
@@ -171,27 +192,32 @@ impl<M: Host> Leading<M> {
         Ok(answer.map_err(|error| Refusal::Invalid(error.to_string()))??)
     }
 
-    async fn allocate(&self, asker: &Asker<'_>, write: WriteId, wanted: &Allocation) -> Result<Chain, Stop> {
+    async fn allocate(
+        &self,
+        requester: &Requester<'_>,
+        write: WriteId,
+        wanted: &Allocation,
+    ) -> Result<Chain, RequestError> {
         self.confirm().await?;
         // A ticket for a write that has been closed would be one to alter a file.
-        let nodes = self.patiently(|leader, namespace| match namespace.is_open(write) {
+        let nodes = self.wait_or_refuse(|leader, namespace| match namespace.is_open(write) {
             true => leader.allocate(Instant::now(), namespace, wanted),
             false => Some(Err(Refusal::WriteExpired)),
         });
         let nodes = nodes.await??;
-        Ok(self.issuer(asker).writing(write, nodes))
+        Ok(self.issuer(requester).writing(write, nodes))
     }
 
     async fn open_write(
         &self,
-        asker: &Asker<'_>,
+        requester: &Requester<'_>,
         id: RequestId,
         target: WriteTarget,
         near: Option<String>,
-    ) -> Result<OpenedWrite, Stop> {
+    ) -> Result<OpenedWrite, RequestError> {
         let replicas = self.log().peek(|machine| machine.namespace().copies_for(&target));
         let Outcome::Write(write) =
-            self.propose(Some(id), Command::OpenWrite { caller: asker.member.name.clone(), target }).await??
+            self.propose(Some(id), Command::OpenWrite { caller: requester.member.name.clone(), target }).await??
         else {
             return Err(Refusal::Invalid("its id was used for another request".to_owned()).into());
         };
@@ -201,7 +227,7 @@ impl<M: Host> Leading<M> {
             // Asked with the chunk's true length, and after waiting for nodes, there may be a longer one.
             // And a repeated request may find its write closed.
             let is_usable = nodes.len() >= replicas.into() && namespace.is_open(write);
-            let chain = is_usable.then(|| self.issuer(asker).writing(write, nodes));
+            let chain = is_usable.then(|| self.issuer(requester).writing(write, nodes));
             OpenedWrite {
                 write,
                 chunk_size: settings.chunk_size,
@@ -217,12 +243,12 @@ impl<M: Host> Leading<M> {
         id: RequestId,
         mut commit: Commit,
         command: impl FnOnce(Commit) -> Command,
-    ) -> Result<Outcome, Stop> {
-        self.patiently(|leader, namespace| leader.check_copies(namespace, &commit)).await??;
+    ) -> Result<Outcome, RequestError> {
+        self.wait_or_refuse(|leader, namespace| leader.check_copies(namespace, &commit)).await??;
         self.with_both(|leader, namespace| {
             // Nobody owns a closed write, and so nobody's word on its chunks counts.
             if namespace.is_open(commit.write) {
-                leader.expect(Instant::now(), &commit);
+                leader.note_written(Instant::now(), &commit);
             }
         });
         // Locations are not the log's business.
@@ -230,22 +256,26 @@ impl<M: Host> Leading<M> {
         Ok(self.propose(Some(id), command(commit)).await??)
     }
 
-    async fn follow(&self, asker: &Asker<'_>, cited: Vec<Cited>) -> Result<Vec<Cited>, Stop> {
-        if cited.len() > LOCATE_LIMIT {
+    async fn follow(
+        &self,
+        requester: &Requester<'_>,
+        claimed: Vec<ClaimedExtent>,
+    ) -> Result<Vec<ClaimedExtent>, RequestError> {
+        if claimed.len() > LOCATE_LIMIT {
             return Err(Refusal::Invalid(format!("it asks for more than {LOCATE_LIMIT} extents")).into());
         }
-        let extents: Vec<_> = cited.iter().map(|cited| cited.extent).collect();
+        let extents: Vec<_> = claimed.iter().map(|claimed| claimed.extent).collect();
         let followed = self.log().read(|machine| machine.namespace().follow(&extents)).await?;
-        Ok(cited
+        Ok(claimed
             .into_iter()
             .zip(followed)
-            .map(|(old, new)| self.transfer(asker, old, new))
+            .map(|(old, new)| self.transfer_claim(requester, old, new))
             .collect::<Result<_, _>>()?)
     }
 
-    async fn open_file(&self, asker: &Asker<'_>, place: &Place) -> Result<LocatedFile, Stop> {
+    async fn open_file(&self, requester: &Requester<'_>, place: &Place) -> Result<LocatedFile, RequestError> {
         self.confirm().await?;
-        let located = self.patiently(|leader, namespace| match namespace.describe(place) {
+        let located = self.wait_or_refuse(|leader, namespace| match namespace.describe(place) {
             Ok(file) => {
                 let locations =
                     file.extents.iter().take(LOCATE_LIMIT).map(|extent| leader.locate(namespace, extent.chunk));
@@ -254,32 +284,36 @@ impl<M: Host> Leading<M> {
             Err(refusal) => Some(Err(refusal)),
         });
         let mut located = located.await??;
-        self.vouch(asker, place.hold, &mut located.file);
+        self.add_vouchers(requester, place.hold, &mut located.file);
         for (extent, location) in located.file.extents.iter().zip(&mut located.locations) {
-            self.admit(asker, extent.chunk, vec![extent.in_chunk()], location);
+            self.add_ticket(requester, extent.chunk, vec![extent.in_chunk()], location);
         }
         Ok(located)
     }
 
-    async fn locate(&self, asker: &Asker<'_>, chunks: &[Sought]) -> Result<Vec<ChunkLocation>, Stop> {
+    async fn locate(
+        &self,
+        requester: &Requester<'_>,
+        chunks: &[ChunkQuery],
+    ) -> Result<Vec<ChunkLocation>, RequestError> {
         if chunks.len() > LOCATE_LIMIT {
             return Err(Refusal::Invalid(format!("it asks for more than {LOCATE_LIMIT} chunks")).into());
         }
         self.confirm().await?;
         let locate = |leader: &mut Leader, namespace: &Namespace| {
-            chunks.iter().map(|sought| leader.locate(namespace, sought.chunk)).collect()
+            chunks.iter().map(|query| leader.locate(namespace, query.chunk)).collect()
         };
-        let mut locations: Vec<ChunkLocation> = self.patiently(locate).await?;
-        for (sought, location) in chunks.iter().zip(&mut locations) {
-            self.admit(asker, sought.chunk, self.redeem(asker, sought)?, location);
+        let mut locations: Vec<ChunkLocation> = self.wait_or_refuse(locate).await?;
+        for (query, location) in chunks.iter().zip(&mut locations) {
+            self.add_ticket(requester, query.chunk, self.claimed_ranges(requester, query)?, location);
         }
         Ok(locations)
     }
 
-    async fn status(&self) -> Result<ClusterStatus, Stop> {
+    async fn status(&self) -> Result<ClusterStatus, RequestError> {
         let own_name = &self.endpoint().identity().name;
         let masters = self.masters().await;
-        self.patiently(|leader, _| leader.has_met_the_nodes(Instant::now()).then_some(())).await?;
+        self.wait_or_refuse(|leader, _| leader.nodes_had_time_to_connect(Instant::now()).then_some(())).await?;
         self.confirm().await?;
         Ok(self.with_both(|leader, namespace| {
             let mut status = ClusterStatus::new(own_name.clone(), *namespace.settings());
@@ -299,7 +333,7 @@ impl<M: Host> Leading<M> {
             let (up, space) = if master.name == *own_name {
                 (true, self.log().disk_space())
             } else {
-                self.endpoint().call::<Ping>(master.address, &(), PING_WAIT).await.unwrap_or_default()
+                self.endpoint().call::<PingProtocol>(master.address, &(), PING_WAIT).await.unwrap_or_default()
             };
             let problem = full_disk::problem(space).map(str::to_owned);
             MasterStatus::new(master.name, master.address, up, problem)

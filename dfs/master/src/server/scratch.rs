@@ -7,24 +7,24 @@ use std::sync::Arc;
 use chunkmill_dfs_protocol::status::{ScratchHolder, ScratchPurpose};
 use chunkmill_dfs_state::{HoldId, Member, Namespace, Refusal, Usage};
 
-use super::requests::Stop;
-use super::{Host, Leading};
-use crate::compaction::held_for_going_back;
+use super::requests::RequestError;
+use super::{ActiveLeader, Host};
+use crate::compaction::held_for_downgrade;
 
 /// The most holders in an answer.
 const LISTED: usize = 100;
 
-impl<M: Host> Leading<M> {
-    pub(super) async fn scratch_holders(&self, asker: Arc<Member>) -> Result<Vec<ScratchHolder>, Stop> {
+impl<M: Host> ActiveLeader<M> {
+    pub(super) async fn scratch_holders(&self, requester: Arc<Member>) -> Result<Vec<ScratchHolder>, RequestError> {
         let (namespace, jobs) = self.log().read(|machine| (machine.namespace().clone(), machine.job_holds())).await?;
         // The trash may have millions of holds.
-        let listed = tokio::task::spawn_blocking(move || holders(&namespace, jobs, &asker)).await;
+        let listed = tokio::task::spawn_blocking(move || holders(&namespace, jobs, &requester)).await;
         Ok(listed.map_err(|error| Refusal::Invalid(error.to_string()))?)
     }
 }
 
 /// The largest first. A user is shown only that user's own.
-fn holders(namespace: &Namespace, mut jobs: BTreeMap<HoldId, String>, asker: &Member) -> Vec<ScratchHolder> {
+fn holders(namespace: &Namespace, mut jobs: BTreeMap<HoldId, String>, requester: &Member) -> Vec<ScratchHolder> {
     let mut totals: BTreeMap<(ScratchPurpose, &str), Usage> = BTreeMap::new();
     for (hold, owner, usage) in namespace.scratch_folders() {
         let purpose = match jobs.remove(&hold) {
@@ -32,11 +32,11 @@ fn holders(namespace: &Namespace, mut jobs: BTreeMap<HoldId, String>, asker: &Me
             None if owner.is_empty() => ScratchPurpose::Backup,
             None => ScratchPurpose::Uploads,
         };
-        if usage.files > 0 && (asker.is_admin() || asker.name == owner) {
+        if usage.files > 0 && (requester.is_admin() || requester.name == owner) {
             *totals.entry((purpose, owner)).or_default() += usage;
         }
     }
-    if let Some(usage) = asker.is_admin().then(|| held_for_going_back(namespace)).filter(|usage| usage.files > 0) {
+    if let Some(usage) = requester.is_admin().then(|| held_for_downgrade(namespace)).filter(|usage| usage.files > 0) {
         *totals.entry((ScratchPurpose::Backup, "")).or_default() += usage;
     }
     let holder = |((purpose, owner), usage): ((_, &str), _)| ScratchHolder::new(purpose, owner.to_owned(), usage);

@@ -3,15 +3,15 @@
 use std::time::{Duration, Instant};
 
 use chunkmill_common::rpc::NotLeader;
-use chunkmill_dfs_protocol::origins::OriginTable;
-use chunkmill_dfs_protocol::{OriginTables, TableRequest};
+use chunkmill_dfs_protocol::origin_table::OriginTable;
+use chunkmill_dfs_protocol::{OriginTableProtocol, TableRequest};
 use chunkmill_dfs_state::{ChunkId, Command, NodeAddress, Step};
 use futures_util::{StreamExt, stream};
 
 use super::compactor::PLANNING_SHARE;
-use super::requests::Stop;
-use super::{Host, Leading};
-use crate::Search;
+use super::requests::RequestError;
+use super::{ActiveLeader, Host};
+use crate::RestoreSearch;
 
 /// The wait between passes while no node comes or goes. It is shorter where `dead-after` is.
 const PAUSE: Duration = Duration::from_secs(5);
@@ -19,10 +19,10 @@ const TABLES_AT_ONCE: usize = 16;
 /// Long enough for a node to check a whole replica.
 const TABLE_WAIT: Duration = Duration::from_secs(15);
 
-impl<M: Host> Leading<M> {
+impl<M: Host> ActiveLeader<M> {
     /// Runs until this master no longer leads.
     pub(super) async fn search(&self) -> Result<(), NotLeader> {
-        let (mut search, mut due, mut searched) = (Search::default(), Instant::now(), None);
+        let (mut search, mut due, mut searched) = (RestoreSearch::default(), Instant::now(), None);
         loop {
             let next = self.wait_for(|leader, namespace| {
                 if !namespace.is_searching() {
@@ -54,18 +54,18 @@ impl<M: Host> Leading<M> {
     }
 
     /// In safe mode, holds a request back while the search has yet to act on what the nodes have reported.
-    pub(super) async fn await_search(&self) -> Result<(), Stop> {
+    pub(super) async fn await_search(&self) -> Result<(), RequestError> {
         if !self.log().peek(|machine| machine.namespace().in_safe_mode()) {
             return Ok(());
         }
-        match self.patiently(|leader, namespace| (!leader.is_search_behind(namespace)).then_some(())).await {
+        match self.wait_or_refuse(|leader, namespace| (!leader.is_search_behind(namespace)).then_some(())).await {
             // Files that need no mending are served even while a long search goes on.
-            Ok(()) | Err(Stop::Refuse(_)) => Ok(()),
+            Ok(()) | Err(RequestError::Refuse(_)) => Ok(()),
             Err(redirect) => Err(redirect),
         }
     }
 
-    async fn read_tables(&self, search: &mut Search) {
+    async fn read_tables(&self, search: &mut RestoreSearch) {
         let mut cursor = None;
         loop {
             let (mut chunks, next) = self.with_both(|leader, namespace| leader.sought_after(namespace, cursor));
@@ -104,7 +104,7 @@ impl<M: Host> Leading<M> {
     ) -> Result<(u32, OriginTable), Box<dyn std::error::Error + Send + Sync>> {
         let mut opening = Vec::new();
         loop {
-            let piece = self.endpoint().call::<OriginTables>(node.address, &request, TABLE_WAIT).await??;
+            let piece = self.endpoint().call::<OriginTableProtocol>(node.address, &request, TABLE_WAIT).await??;
             opening.extend_from_slice(&piece);
             if piece.is_empty() || opening.len() >= OriginTable::length_of(&opening)? as usize {
                 return Ok(OriginTable::decode(&opening)?);
@@ -113,7 +113,7 @@ impl<M: Host> Leading<M> {
         }
     }
 
-    async fn plan_search(&self, search: &mut Search) -> Vec<Step> {
+    async fn plan_search(&self, search: &mut RestoreSearch) -> Vec<Step> {
         let (snapshot, this) = (self.log().peek(|machine| machine.namespace().clone()), self.clone());
         let mut lent = std::mem::take(search);
         let plan = move || (lent.plan(&snapshot, |chunk| this.with_leader(|leader| leader.copies(chunk))), lent);

@@ -27,9 +27,9 @@ fn checksum(length: [u8; 4], body: &[u8]) -> [u8; 4] {
 }
 
 /// The records of a file, up to the first that is torn or damaged.
-struct Records(BufReader<File>);
+struct CopyRecords(BufReader<File>);
 
-impl Records {
+impl CopyRecords {
     /// A later release's file is an error, so that it is not taken for a damaged one and replaced.
     fn open(path: &Path) -> io::Result<Option<Self>> {
         let mut file = match File::open(path) {
@@ -57,7 +57,7 @@ fn read_up_to(file: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
 
 /// Checks the whole file, and returns the last position up to which it is sound.
 pub(super) fn position(path: &Path) -> io::Result<Option<CopyPosition>> {
-    let Some(mut records) = Records::open(path)? else { return Ok(None) };
+    let Some(mut records) = CopyRecords::open(path)? else { return Ok(None) };
     let mut last = None;
     while let Some(record) = records.next()? {
         if let CopyRecord::Reached(position) = record {
@@ -80,7 +80,7 @@ pub fn rebuild<M: Machine>(path: &Path) -> io::Result<Rebuilt<M>> {
     let damaged = || io::Error::new(io::ErrorKind::InvalidData, "it is cut short or fails its checksums");
     let (last, mut sound) = (position(path)?.ok_or_else(damaged)?, None);
     let replay_to = |end: CopyPosition, sound: &mut Option<CopyPosition>| {
-        let records = Records::open(path)?.ok_or_else(damaged)?;
+        let records = CopyRecords::open(path)?.ok_or_else(damaged)?;
         let mut snapshot = Snapshot { records, piece: Bytes::new(), after: None };
         let mut replay = Replay::from_snapshot(&mut snapshot)?;
         while *sound != Some(end) {
@@ -103,7 +103,7 @@ pub fn rebuild<M: Machine>(path: &Path) -> io::Result<Rebuilt<M>> {
 
 /// The bytes of the snapshot with which a file opens.
 struct Snapshot {
-    records: Records,
+    records: CopyRecords,
     piece: Bytes,
     /// The record that has ended it.
     after: Option<CopyRecord>,

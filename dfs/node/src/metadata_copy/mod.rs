@@ -15,7 +15,9 @@ use bytes::BytesMut;
 use chunkmill_common::durable::RealDisk;
 use chunkmill_common::rpc::{Masters, RpcError, Sender, Stream, within};
 use chunkmill_common::task::Task;
-use chunkmill_dfs_protocol::{CopyFetch, CopyInquiry, CopyOrder, CopyOrders, CopyRecord, running_master};
+use chunkmill_dfs_protocol::{
+    CopyCommand, CopyCommandProtocol, CopyFetchProtocol, CopyInquiryProtocol, CopyRecord, running_master,
+};
 use tokio::io::AsyncReadExt;
 use tokio::sync::Mutex;
 
@@ -29,21 +31,23 @@ const DISK_WAIT: Duration = Duration::from_secs(100);
 
 /// The store is opened at its first use, since that reads all of the copy. Clones share it.
 #[derive(Clone)]
-struct Keeper {
+struct CopyService {
     node: PathBuf,
     store: Arc<Mutex<Option<CopyStore>>>,
 }
 
 pub(super) fn serve(masters: &Masters, node: &Path) {
-    let (endpoint, keeper) = (masters.endpoint(), Keeper { node: node.to_owned(), store: Arc::default() });
-    let this = keeper.clone();
-    endpoint.serve::<CopyInquiry, _>(move |_, ()| this.clone().with_store(|store| Ok(store.holding())));
-    endpoint.serve_streams::<CopyOrders, _>(move |_, order, stream| keeper.clone().obey(order, stream));
+    let (endpoint, service) = (masters.endpoint(), CopyService { node: node.to_owned(), store: Arc::default() });
+    let this = service.clone();
+    endpoint.serve::<CopyInquiryProtocol, _>(move |_, ()| this.clone().with_store(|store| Ok(store.holding())));
+    endpoint
+        .serve_streams::<CopyCommandProtocol, _>(move |_, command, stream| service.clone().execute(command, stream));
     let (masters, path) = (masters.clone(), copy_path(node));
-    endpoint.serve_streams::<CopyFetch, _>(move |_, (), stream| send(masters.clone(), path.clone(), stream.sender));
+    endpoint
+        .serve_streams::<CopyFetchProtocol, _>(move |_, (), stream| send(masters.clone(), path.clone(), stream.sender));
 }
 
-impl Keeper {
+impl CopyService {
     async fn with_store<R: Send + 'static>(
         self,
         act: impl FnOnce(&mut CopyStore) -> io::Result<R> + Send + 'static,
@@ -59,11 +63,11 @@ impl Keeper {
         acting.await.map_err(|error| problem(&error))
     }
 
-    async fn obey(self, order: CopyOrder, mut stream: Stream) -> Result<(), RpcError> {
-        let outcome = match order {
-            CopyOrder::Discard(judged) => self.with_store(move |store| store.discard(judged)).await,
-            CopyOrder::NoteHolders(nodes) => self.with_store(|store| store.note_holders(nodes).map(|()| true)).await,
-            CopyOrder::Feed { replaces } => match self.clone().with_store(move |store| store.begin(replaces)).await {
+    async fn execute(self, command: CopyCommand, mut stream: Stream) -> Result<(), RpcError> {
+        let outcome = match command {
+            CopyCommand::Discard(expected) => self.with_store(move |store| store.discard(expected)).await,
+            CopyCommand::NoteHolders(nodes) => self.with_store(|store| store.note_holders(nodes).map(|()| true)).await,
+            CopyCommand::Feed { replaces } => match self.clone().with_store(move |store| store.begin(replaces)).await {
                 Ok(feed) => {
                     let fed = self.take_feed(feed, &mut stream).await;
                     let end = move |store: &mut CopyStore| {

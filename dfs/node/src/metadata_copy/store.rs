@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use chunkmill_common::codec::Format;
 use chunkmill_common::durable::{self, Disk, DurableFile};
-use chunkmill_dfs_protocol::{CopyPosition, CopyRecord, Holding};
+use chunkmill_dfs_protocol::{CopyInventory, CopyPosition, CopyRecord};
 use chunkmill_dfs_state::NodeAddress;
 
 use super::file;
@@ -26,10 +26,10 @@ pub fn copy_path(node: &Path) -> PathBuf {
 }
 
 /// What a node's folder holds, whether or not the node runs.
-pub fn holding(node: &Path) -> io::Result<Holding> {
+pub fn holding(node: &Path) -> io::Result<CopyInventory> {
     // The leader sends the list again.
     let holders = durable::load_record(&node.join(FOLDER).join(HOLDERS_FILE), HOLDERS).ok().flatten();
-    Ok(Holding { copy: file::position(&copy_path(node))?, holders: holders.unwrap_or_default() })
+    Ok(CopyInventory { copy: file::position(&copy_path(node))?, holders: holders.unwrap_or_default() })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,21 +39,21 @@ pub(super) struct CopyStore {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
     path: PathBuf,
-    holding: Holding,
+    holding: CopyInventory,
     feeds: u64,
     /// The feed that appends to the copy. A file is never appended to again once its feed has ended.
-    current: Option<Writer>,
+    current: Option<FeedWriter>,
     /// The feed that fills the draft, and the copy that its leader has judged.
-    draft: Option<(Writer, Option<CopyPosition>)>,
+    draft: Option<(FeedWriter, Option<CopyPosition>)>,
 }
 
-struct Writer {
+struct FeedWriter {
     feed: FeedId,
     file: Box<dyn DurableFile>,
     unsynced_bytes: usize,
 }
 
-impl Writer {
+impl FeedWriter {
     fn sync(&mut self) -> io::Result<()> {
         self.unsynced_bytes = 0;
         self.file.sync()
@@ -68,7 +68,7 @@ impl CopyStore {
         Ok(Self { disk, folder, path, holding: holding(node)?, feeds: 0, current: None, draft: None })
     }
 
-    pub fn holding(&self) -> Holding {
+    pub fn holding(&self) -> CopyInventory {
         self.holding.clone()
     }
 
@@ -80,8 +80,8 @@ impl CopyStore {
         Ok(())
     }
 
-    pub fn discard(&mut self, judged: CopyPosition) -> io::Result<bool> {
-        let is_same = self.holding.copy == Some(judged);
+    pub fn discard(&mut self, expected: CopyPosition) -> io::Result<bool> {
+        let is_same = self.holding.copy == Some(expected);
         if is_same {
             if self.path.exists() {
                 self.disk.remove(&self.path)?;
@@ -98,7 +98,7 @@ impl CopyStore {
         let mut file = self.disk.create(&self.folder.join(DRAFT_FILE))?;
         file.write_all(&file::FORMAT.header())?;
         self.feeds += 1;
-        self.draft = Some((Writer { feed: FeedId(self.feeds), file, unsynced_bytes: 0 }, replaces));
+        self.draft = Some((FeedWriter { feed: FeedId(self.feeds), file, unsynced_bytes: 0 }, replaces));
         Ok(FeedId(self.feeds))
     }
 
@@ -128,7 +128,7 @@ impl CopyStore {
         }
         let &CopyRecord::Reached(position) = record else { return Ok(false) };
         match self.draft.as_ref().filter(|(writer, _)| writer.feed == feed) {
-            Some(&(_, judged)) if !may_replace(self.holding.copy, judged, position)? => return Ok(false),
+            Some(&(_, expected)) if !may_replace(self.holding.copy, expected, position)? => return Ok(false),
             Some(_) => self.install_draft(position)?,
             // What is written to a file that somebody has removed is no copy.
             None => self.holding.copy = Some(self.path.metadata().map(|_| position)?),
@@ -151,11 +151,11 @@ impl CopyStore {
 }
 
 /// Whether a draft that has reached `draft` may replace the copy yet. It is an error if it never may.
-fn may_replace(copy: Option<CopyPosition>, judged: Option<CopyPosition>, draft: CopyPosition) -> io::Result<bool> {
+fn may_replace(copy: Option<CopyPosition>, expected: Option<CopyPosition>, draft: CopyPosition) -> io::Result<bool> {
     match copy {
         // One leader goes on feeding the copy while it sends a new snapshot.
         Some(copy) if copy.mark.era == draft.mark.era => Ok(draft.mark.serial >= copy.mark.serial),
-        Some(_) if copy != judged => Err(overtaken()),
+        Some(_) if copy != expected => Err(overtaken()),
         _ => Ok(true),
     }
 }

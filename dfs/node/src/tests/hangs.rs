@@ -75,27 +75,27 @@ impl Disk for HangingDisk {
 }
 
 /// Chunk 1 is on the disk `a`, and chunks 2 and 3 on `b`, which is the one that can hang.
-fn two_disks(bench: &Bench) -> (Arc<Store>, Arc<HangingDisk>) {
-    let [a, b] = ["a", "b"].map(|name| bench.root.path().join(name));
+fn two_disks(fixture: &Fixture) -> (Arc<ReplicaStore>, Arc<HangingDisk>) {
+    let [a, b] = ["a", "b"].map(|name| fixture.root.path().join(name));
     let disk = Arc::new(HangingDisk { under: b.clone(), hang: Mutex::default(), changed: Condvar::new() });
-    let folder = Folder::claim(bench.root.path(), disk.clone(), bench.cluster, "node-1".to_owned()).unwrap();
-    let store = Arc::new(Store::open(folder, vec![a, b], None).unwrap());
+    let folder = NodeFolder::claim(fixture.root.path(), disk.clone(), fixture.cluster, "node-1".to_owned()).unwrap();
+    let store = Arc::new(ReplicaStore::open(folder, vec![a, b], None).unwrap());
     [(0, 1), (1, 2), (1, 3)].into_iter().for_each(|(disk, number)| write_on(&store, disk, number));
     (store, disk)
 }
 
 #[test]
 fn a_hang_at_any_step_costs_only_that_disk_and_it_is_taken_back() {
-    type Work = fn(&Arc<Store>);
+    type Work = fn(&Arc<ReplicaStore>);
     let write_4: Work = |store| {
-        let draft = crate::draft::Draft::new(store, 1, id(4));
-        assert!(draft.and_then(|draft| draft.append(&Piece::written(content(100)))?.seal()).is_err());
+        let draft = crate::draft::ReplicaBeingWritten::new(store, 1, id(4));
+        assert!(draft.and_then(|draft| draft.append(&ChunkPiece::written(content(100)))?.seal()).is_err());
     };
     let works: [(Work, u32); 3] =
         [(write_4, 5), (|store| delete(store, id(3)), 3), (|store| store.inspect(1, true), 3)];
     for (work, step) in works.into_iter().flat_map(|(work, steps)| (0..steps).map(move |step| (work, step))) {
-        let bench = Bench::new();
-        let (store, disk) = two_disks(&bench);
+        let fixture = Fixture::new();
+        let (store, disk) = two_disks(&fixture);
         disk.hang_after(Some(step));
         let working = store.clone();
         let stuck = std::thread::spawn(move || work(&working));
@@ -115,19 +115,19 @@ fn a_hang_at_any_step_costs_only_that_disk_and_it_is_taken_back() {
         stuck.join().unwrap();
         assert_eq!(store.disk_statuses()[1].state, Failed, "what was stuck does not bring the disk back");
         assert_eq!(inspect(&store), [Good, Good]);
-        assert_eq!(listed(&store).len(), bench.count("a/chunks") + bench.count("b/chunks"), "step {step}");
+        assert_eq!(listed(&store).len(), fixture.count("a/chunks") + fixture.count("b/chunks"), "step {step}");
         listed(&store).into_iter().for_each(|chunk| assert!(store.verify(ChunkId::from_u128(chunk))));
-        assert_eq!(bench.count("b/incoming"), 0);
+        assert_eq!(fixture.count("b/incoming"), 0);
     }
 }
 
 #[test]
 fn a_deletion_that_comes_late_spares_a_replica_that_was_made_again() {
-    let bench = Bench::new();
-    let (store, _) = two_disks(&bench);
+    let fixture = Fixture::new();
+    let (store, _) = two_disks(&fixture);
     let unlisted = store.unlist(&[id(2), id(3)]);
     assert!(!store.verify(id(3)), "its file is not taken for a replica meanwhile");
     write_on(&store, 1, 2);
     store.discard(1, &store.move_aside(1, &unlisted[&1]));
-    assert_eq!((listed(&store), bench.count("b/chunks"), store.verify(id(2))), ([1, 2].into(), 1, true));
+    assert_eq!((listed(&store), fixture.count("b/chunks"), store.verify(id(2))), ([1, 2].into(), 1, true));
 }

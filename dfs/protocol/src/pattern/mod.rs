@@ -45,14 +45,14 @@ pub trait Folders {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Failure {
+pub enum PatternError {
     /// The pattern, or the first of its alternatives that matches nothing.
     NoMatch(String),
     TooWide,
     Unreadable(String),
 }
 
-impl Failure {
+impl PatternError {
     pub fn into_refusal(self, pattern: &str) -> Refusal {
         match self {
             Self::NoMatch(alternative) => Refusal::NoMatch(alternative),
@@ -62,7 +62,7 @@ impl Failure {
     }
 }
 
-impl From<String> for Failure {
+impl From<String> for PatternError {
     fn from(message: String) -> Self {
         Self::Unreadable(message)
     }
@@ -73,27 +73,27 @@ type Paths = BTreeSet<String>;
 /// The paths that `pattern` stands for, in byte order. One that exists as typed stands for itself.
 ///
 /// Each alternative in braces is taken as if it had been typed alone, so each must match something.
-pub fn expand(pattern: &str, tree: &mut impl Folders) -> Result<Vec<String>, Failure> {
+pub fn expand(pattern: &str, tree: &mut impl Folders) -> Result<Vec<String>, PatternError> {
     if tree.exists(pattern)? {
         return Ok(vec![pattern.to_owned()]);
     }
     let mut matches = Paths::new();
-    for alternative in alternatives(pattern).ok_or(Failure::TooWide)? {
+    for alternative in alternatives(pattern).ok_or(PatternError::TooWide)? {
         let found = expand_alternative(&alternative, tree)?;
         if found.is_empty() {
-            return Err(Failure::NoMatch(alternative));
+            return Err(PatternError::NoMatch(alternative));
         }
         add(&mut matches, found)?;
     }
     Ok(matches.into_iter().collect())
 }
 
-fn expand_alternative(pattern: &str, tree: &mut impl Folders) -> Result<Vec<String>, Failure> {
+fn expand_alternative(pattern: &str, tree: &mut impl Folders) -> Result<Vec<String>, PatternError> {
     if is_pattern(pattern) && tree.exists(pattern)? {
         return Ok(vec![pattern.to_owned()]);
     }
     if double_stars(pattern) > MAX_DOUBLE_STARS {
-        return Err(Failure::TooWide);
+        return Err(PatternError::TooWide);
     }
     let mut paths = Paths::from([if pattern.starts_with('/') { "/" } else { "" }.to_owned()]);
     let mut parts = pattern.split('/').filter(|part| !part.is_empty()).map(NamePattern::parse).peekable();
@@ -112,7 +112,7 @@ fn expand_alternative(pattern: &str, tree: &mut impl Folders) -> Result<Vec<Stri
 }
 
 /// The paths that one part of a pattern leads to from these folders. A literal name need not exist.
-fn step(folders: &Paths, part: &NamePattern, tree: &mut impl Folders) -> Result<Paths, Failure> {
+fn step(folders: &Paths, part: &NamePattern, tree: &mut impl Folders) -> Result<Paths, PatternError> {
     let mut found = Paths::new();
     if let Some(Descent { start, end }) = part.descent() {
         let tops = match start {
@@ -132,7 +132,7 @@ fn step(folders: &Paths, part: &NamePattern, tree: &mut impl Folders) -> Result<
 }
 
 /// These paths, and all the folders under them that are not hidden.
-fn descend(mut found: Paths, tree: &mut impl Folders) -> Result<Paths, Failure> {
+fn descend(mut found: Paths, tree: &mut impl Folders) -> Result<Paths, PatternError> {
     let (any_name, mut unlisted) = (NamePattern::parse("*"), Vec::from_iter(found.iter().cloned()));
     while let Some(folder) = unlisted.pop() {
         for path in matches_in(&folder, &any_name, tree)? {
@@ -145,7 +145,7 @@ fn descend(mut found: Paths, tree: &mut impl Folders) -> Result<Paths, Failure> 
     Ok(found)
 }
 
-fn matches_in(folder: &str, part: &NamePattern, tree: &mut impl Folders) -> Result<Vec<String>, Failure> {
+fn matches_in(folder: &str, part: &NamePattern, tree: &mut impl Folders) -> Result<Vec<String>, PatternError> {
     let slash = if matches!(folder, "" | "/") { "" } else { "/" };
     let path_of = |name: &str| [folder, slash, name].concat();
     if part.is_literal() {
@@ -155,7 +155,7 @@ fn matches_in(folder: &str, part: &NamePattern, tree: &mut impl Folders) -> Resu
     Ok(names.iter().filter(|name| part.matches(name)).map(|name| path_of(name)).collect())
 }
 
-fn add(paths: &mut Paths, more: impl IntoIterator<Item = String>) -> Result<(), Failure> {
+fn add(paths: &mut Paths, more: impl IntoIterator<Item = String>) -> Result<(), PatternError> {
     paths.extend(more);
-    if paths.len() > MAX_MATCHES { Err(Failure::TooWide) } else { Ok(()) }
+    if paths.len() > MAX_MATCHES { Err(PatternError::TooWide) } else { Ok(()) }
 }

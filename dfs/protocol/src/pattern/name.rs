@@ -5,7 +5,7 @@
 use chunkmill_dfs_state::is_hidden;
 
 #[derive(Clone)]
-enum Token {
+enum PatternToken {
     Literal(char),
     /// One character; `?` is the negation of no ranges.
     Class {
@@ -17,7 +17,7 @@ enum Token {
     DoubleStar,
 }
 
-impl Token {
+impl PatternToken {
     fn takes(&self, found: char) -> bool {
         match self {
             Self::Literal(wanted) => *wanted == found,
@@ -32,7 +32,7 @@ impl Token {
 pub struct NamePattern {
     /// What comes before the first wildcard.
     pub prefix: String,
-    rest: Vec<Token>,
+    rest: Vec<PatternToken>,
 }
 
 /// The two ways in which `a**b` can match, where `a` and `b` may be empty.
@@ -52,19 +52,19 @@ impl NamePattern {
             let token = match next {
                 '*' if chars.as_str().starts_with('*') => {
                     chars = chars.as_str().trim_start_matches('*').chars();
-                    Token::DoubleStar
+                    PatternToken::DoubleStar
                 }
-                '*' => Token::Star,
-                '?' => Token::Class { negated: true, ranges: Vec::new() },
-                '\\' => Token::Literal(chars.next().unwrap_or('\\')),
+                '*' => PatternToken::Star,
+                '?' => PatternToken::Class { negated: true, ranges: Vec::new() },
+                '\\' => PatternToken::Literal(chars.next().unwrap_or('\\')),
                 '[' if let Some((class, after)) = parse_class(chars.as_str()) => {
                     chars = after.chars();
                     class
                 }
-                _ => Token::Literal(next),
+                _ => PatternToken::Literal(next),
             };
             match token {
-                Token::Literal(literal) if pattern.rest.is_empty() => pattern.prefix.push(literal),
+                PatternToken::Literal(literal) if pattern.rest.is_empty() => pattern.prefix.push(literal),
                 _ => pattern.rest.push(token),
             }
         }
@@ -76,20 +76,20 @@ impl NamePattern {
     }
 
     pub fn is_double_star(&self) -> bool {
-        self.prefix.is_empty() && matches!(self.rest[..], [Token::DoubleStar])
+        self.prefix.is_empty() && matches!(self.rest[..], [PatternToken::DoubleStar])
     }
 
     pub fn double_stars(&self) -> usize {
-        self.rest.iter().filter(|token| matches!(token, Token::DoubleStar)).count()
+        self.rest.iter().filter(|token| matches!(token, PatternToken::DoubleStar)).count()
     }
 
     /// Takes the pattern apart at its first `**`, if it has one.
     pub fn descent(&self) -> Option<Descent> {
-        let at = self.rest.iter().position(|token| matches!(token, Token::DoubleStar))?;
+        let at = self.rest.iter().position(|token| matches!(token, PatternToken::DoubleStar))?;
         let (before, after) = (&self.rest[..at], &self.rest[at + 1..]);
-        let around_star = |prefix: &str, before: &[Token], after: &[Token]| Self {
+        let around_star = |prefix: &str, before: &[PatternToken], after: &[PatternToken]| Self {
             prefix: prefix.to_owned(),
-            rest: [before, &[Token::Star], after].concat(),
+            rest: [before, &[PatternToken::Star], after].concat(),
         };
         let start = (at > 0 || !self.prefix.is_empty())
             .then(|| (around_star(&self.prefix, before, after), around_star(&self.prefix, before, &[])));
@@ -107,7 +107,7 @@ impl NamePattern {
         let mut after_star = None;
         while let Some(found) = text.chars().next() {
             match (tokens, after_star) {
-                ([Token::Star, rest @ ..], _) => (tokens, after_star) = (rest, Some((rest, text))),
+                ([PatternToken::Star, rest @ ..], _) => (tokens, after_star) = (rest, Some((rest, text))),
                 ([token, rest @ ..], _) if token.takes(found) => (tokens, text) = (rest, &text[found.len_utf8()..]),
                 (_, Some((rest, from))) => {
                     (tokens, text) = (rest, &from[from.ceil_char_boundary(1)..]);
@@ -116,12 +116,12 @@ impl NamePattern {
                 (_, None) => return false,
             }
         }
-        tokens.iter().all(|token| matches!(token, Token::Star))
+        tokens.iter().all(|token| matches!(token, PatternToken::Star))
     }
 }
 
 /// Reads what follows a `[`, and returns the class and the text after it; `None` if it never closes.
-fn parse_class(text: &str) -> Option<(Token, &str)> {
+fn parse_class(text: &str) -> Option<(PatternToken, &str)> {
     let (negated, text) = text.strip_prefix(['!', '^']).map_or((false, text), |rest| (true, rest));
     // A bracket in first place is a member.
     let (end, _) = text.char_indices().skip(1).find(|&(_, found)| found == ']')?;
@@ -131,5 +131,5 @@ fn parse_class(text: &str) -> Option<(Token, &str)> {
         ranges.push((*low, *high));
         members = rest;
     }
-    Some((Token::Class { negated, ranges }, &text[end + 1..]))
+    Some((PatternToken::Class { negated, ranges }, &text[end + 1..]))
 }

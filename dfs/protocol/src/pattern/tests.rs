@@ -17,7 +17,7 @@ impl Folders for Files {
     }
 }
 
-fn glob(pattern: &str, mut tree: Files) -> Result<String, Failure> {
+fn glob(pattern: &str, mut tree: Files) -> Result<String, PatternError> {
     Ok(expand(pattern, &mut tree)?.join(" "))
 }
 
@@ -70,13 +70,13 @@ fn the_first_alternative_that_matches_nothing_is_named() {
         ("/a/?SUCCESS", "/a/?SUCCESS"),
         ("/a/{x", "/a/{x"),
     ] {
-        assert_eq!(glob(pattern, FLAT), Err(Failure::NoMatch(missing.into())));
+        assert_eq!(glob(pattern, FLAT), Err(PatternError::NoMatch(missing.into())));
     }
 }
 
 #[test]
 fn exploding_patterns_are_refused() {
     for part in ["{a,b}", "**a"] {
-        assert_eq!(glob(&format!("/{}", part.repeat(60)), FLAT), Err(Failure::TooWide));
+        assert_eq!(glob(&format!("/{}", part.repeat(60)), FLAT), Err(PatternError::TooWide));
     }
 }

@@ -20,14 +20,14 @@ type Spares = Mutex<Vec<Vec<u8>>>;
 static SPARES: Mutex<Weak<Spares>> = Mutex::new(Weak::new());
 
 /// Bytes to be overwritten, at most a piece long.
-pub struct Buffer {
+pub struct PieceBuffer {
     memory: Vec<u8>,
     start: usize,
     length: usize,
     spares: Option<Arc<Spares>>,
 }
 
-impl Buffer {
+impl PieceBuffer {
     pub fn new(length: usize) -> Self {
         assert!(length <= PIECE_BYTES);
         if length < POOLED_FROM_BYTES {
@@ -50,7 +50,7 @@ impl Buffer {
     }
 }
 
-impl Deref for Buffer {
+impl Deref for PieceBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -58,19 +58,19 @@ impl Deref for Buffer {
     }
 }
 
-impl DerefMut for Buffer {
+impl DerefMut for PieceBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.memory[self.start..][..self.length]
     }
 }
 
-impl AsRef<[u8]> for Buffer {
+impl AsRef<[u8]> for PieceBuffer {
     fn as_ref(&self) -> &[u8] {
         self
     }
 }
 
-impl Drop for Buffer {
+impl Drop for PieceBuffer {
     fn drop(&mut self) {
         if let Some(mut spares) = self.spares.as_deref().map(lock)
             && spares.len() < MOST_SPARES

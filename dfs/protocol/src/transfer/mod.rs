@@ -1,6 +1,6 @@
 //! How chunks travel between clients and nodes: in pieces of whole blocks, each block with the writer's checksum.
 //!
-//! A write is a [`Request::Write`], then a [`Frame::Piece`] and its bytes for each piece, then [`Frame::End`]. Its one
+//! A write is a [`ChunkRequest::Write`], then a [`ChunkFrame::Piece`] and its bytes for each piece, then [`ChunkFrame::End`]. Its one
 //! answer is a `Result<(), ChainFault>`, which is `Ok` only once every node of the chain has synced the chunk.
 //! A read is answered by pieces, until the range is covered or a frame says why it cannot be.
 
@@ -17,9 +17,9 @@ use chunkmill_dfs_state::{ChunkId, NodeAddress};
 use serde::{Deserialize, Serialize};
 
 use crate::ticket::{BadTicket, Ticket};
-pub use buffer::Buffer;
-pub use downstream::{Downstream, SYNC_PATIENCE};
-pub use piece::Piece;
+pub use buffer::PieceBuffer;
+pub use downstream::{Downstream, SYNC_TIMEOUT_FACTOR};
+pub use piece::ChunkPiece;
 
 /// The bytes that one checksum covers.
 pub const BLOCK_BYTES: usize = 64 << 10;
@@ -28,19 +28,19 @@ pub const PIECE_BYTES: usize = 16 * BLOCK_BYTES;
 pub const MAX_CHUNK_BYTES: u32 = 64 << 20;
 
 /// What every node serves.
-pub struct Chunks;
+pub struct ChunkProtocol;
 
-impl Protocol for Chunks {
+impl Protocol for ChunkProtocol {
     const FORMAT: Format = Format::protocol("chunk protocol", *b"CMch");
     const CALLERS: &'static [Role] = Role::ALL;
     const LANE: Lane = Lane::Bulk;
-    type Request = Request;
-    type Response = Finding;
+    type Request = ChunkRequest;
+    type Response = VerifyResult;
 }
 
-/// The answer to [`Request::Verify`].
+/// The answer to [`ChunkRequest::Verify`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Finding {
+pub enum VerifyResult {
     Whole,
     /// Damaged, vanished, or not to be checked with this ticket.
     Bad,
@@ -49,12 +49,12 @@ pub enum Finding {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum ChunkRequest {
     /// Stores a chunk on each node of the chain, which starts with the one that is asked.
     Write {
         chunk: ChunkId,
         chain: Vec<NodeAddress>,
-        patience: Duration,
+        timeout: Duration,
         ticket: Ticket,
     },
     /// Sends the blocks that hold the bytes from `start` up to `end`, with zeros for those that the ticket does not cover.
@@ -71,7 +71,7 @@ pub enum Request {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Frame {
+pub enum ChunkFrame {
     /// `length` raw bytes follow.
     Piece {
         length: u32,

@@ -5,16 +5,16 @@ use std::ops::Range;
 use bytes::Bytes;
 use chunkmill_common::rpc::{Receiver, RpcError, Sender};
 
-use super::{BLOCK_BYTES, Buffer, Frame, PIECE_BYTES};
+use super::{BLOCK_BYTES, ChunkFrame, PIECE_BYTES, PieceBuffer};
 
 /// From 1 to [`PIECE_BYTES`] bytes of a chunk, starting at a block. Only a chunk's last block may be short.
 #[derive(Clone, Debug)]
-pub struct Piece {
+pub struct ChunkPiece {
     bytes: Bytes,
     crcs: Vec<u32>,
 }
 
-impl Piece {
+impl ChunkPiece {
     /// Computes the checksums, which only a chunk's writer may do.
     pub fn written(bytes: Bytes) -> Self {
         Self { crcs: bytes.chunks(BLOCK_BYTES).map(crc32fast::hash).collect(), bytes }
@@ -57,17 +57,17 @@ impl Piece {
     }
 
     pub async fn send(&self, sender: &mut Sender) -> Result<(), RpcError> {
-        sender.send(&Frame::Piece { length: self.length(), crcs: self.crcs.clone() }).await?;
+        sender.send(&ChunkFrame::Piece { length: self.length(), crcs: self.crcs.clone() }).await?;
         sender.send_bytes(self.bytes.clone()).await
     }
 
-    /// Receives the bytes that a [`Frame::Piece`] announced. Returns nothing unless they all match it.
+    /// Receives the bytes that a [`ChunkFrame::Piece`] announced. Returns nothing unless they all match it.
     pub async fn receive(receiver: &mut Receiver, length: u32, crcs: &[u32]) -> Result<Option<Self>, RpcError> {
         let length = length as usize;
         if length > PIECE_BYTES {
             return Ok(None);
         }
-        let mut buffer = Buffer::new(length);
+        let mut buffer = PieceBuffer::new(length);
         receiver.receive_into(&mut buffer).await?;
         Ok(Self::good_start(buffer.freeze(length), crcs).filter(|piece| piece.bytes.len() == length))
     }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-use chunkmill_dfs_protocol::replica::reserve_bytes;
+use chunkmill_dfs_protocol::disk_space::reserve_bytes;
 
 /// Faster than one machine's tasks write.
 const FILL_BYTES_PER_SECOND: f64 = 8e9;

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use chunkmill_dfs::{Client, Extent, FileDescription, Reader, Refusal, Removal, WriteOptions};
 use chunkmill_dfs_client::{ConnectionExt, ReadExt, ReaderExt};
-use chunkmill_dfs_protocol::Cited;
-use chunkmill_dfs_protocol::replica::{LocalReplica, LocalReplicas};
+use chunkmill_dfs_protocol::ClaimedExtent;
+use chunkmill_dfs_protocol::short_circuit::{LocalReplica, LocalReplicas};
 use chunkmill_job::protocol::{CHECKSUM_BLOCK_BYTES, Reply};
 use chunkmill_mapreduce_protocol::link::{Blame, Brief, Failure, InputPiece, Pinned};
 use chunkmill_mapreduce_protocol::services::{Jobs, Request, Response};
@@ -86,10 +86,10 @@ impl DfsStorage {
             let pinned = pinned(input)?;
             let name = input.piece.path.clone();
             if pinned.extents.iter().map(|extent| u64::from(extent.length)).sum::<u64>() == input.piece.file_bytes {
-                reader.add(name, pinned.extents.iter().map(|&extent| Cited { extent, claim: None }));
+                reader.add(name, pinned.extents.iter().map(|&extent| ClaimedExtent { extent, claim: None }));
             } else {
                 let file = self.describe(brief, pinned).await?;
-                reader.add(name, file.extents.iter().map(|&extent| Cited { extent, claim: None }));
+                reader.add(name, file.extents.iter().map(|&extent| ClaimedExtent { extent, claim: None }));
             }
         }
         Ok(InputBytes::Stream { length: reader.length(), bytes: blocks(reader, 0) })

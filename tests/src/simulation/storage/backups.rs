@@ -9,7 +9,7 @@ use super::files::Files;
 use super::log::Log;
 use super::{Checked, Event, World};
 
-struct Backup {
+struct TakenBackup {
     snapshot: Vec<u8>,
     files: Files,
     /// The files that were whole or owed then, and have since been appended to at most.
@@ -19,9 +19,9 @@ struct Backup {
 #[derive(Default)]
 pub(super) struct Backups {
     /// Those that the present log descends from, oldest first.
-    taken: Vec<Backup>,
+    taken: Vec<TakenBackup>,
     /// The files that the last restore must bring back, unless they have been changed after it.
-    owed: BTreeSet<DfsPath>,
+    expected: BTreeSet<DfsPath>,
     /// The administrator releases nothing before this time.
     release_ms: u64,
 }
@@ -32,7 +32,7 @@ impl Backups {
     }
 
     pub fn note_change(&mut self, path: &DfsPath) {
-        self.owed.remove(path);
+        self.expected.remove(path);
         for backup in &mut self.taken {
             backup.unchanged.remove(path);
         }
@@ -46,9 +46,9 @@ impl World {
 
     pub(super) fn back_up(&mut self) {
         let whole = self.described_files().into_iter().filter(|file| self.is_whole(file)).map(|file| file.path);
-        let unchanged = whole.chain(self.backups.owed.iter().cloned()).collect();
+        let unchanged = whole.chain(self.backups.expected.iter().cloned()).collect();
         let (snapshot, files) = (self.masters.log.take_snapshot(), self.oracle.files.clone());
-        self.backups.taken.push(Backup { snapshot, files, unchanged });
+        self.backups.taken.push(TakenBackup { snapshot, files, unchanged });
     }
 
     /// Starts the masters from a backup: by restoring it, or by mistaking an old copy of their folder for the latest.
@@ -59,13 +59,13 @@ impl World {
         self.masters.log.check_replays()?;
         let is_restore = self.rng.bool();
         let index = if self.rng.bool() { 0 } else { self.rng.usize(..self.backups.taken.len()) };
-        let Backup { snapshot, files, unchanged } = self.backups.taken.split_off(index).swap_remove(0);
+        let TakenBackup { snapshot, files, unchanged } = self.backups.taken.split_off(index).swap_remove(0);
         self.count(if is_restore { "restore" } else { "old copy" });
         self.depose(false);
         self.masters.log = Log::resume(&snapshot, is_restore)?;
-        self.backups.owed = unchanged;
+        self.backups.expected = unchanged;
         self.oracle.rolled_back(files, is_restore, &self.nodes);
-        if self.check_owed_files().is_err() {
+        if self.check_expected_files().is_err() {
             self.count("backup older than a compaction");
         }
         self.agenda.retain(|event| !matches!(event, Event::Request { .. } | Event::WriteStep(_) | Event::Reply { .. }));
@@ -92,14 +92,14 @@ impl World {
 
     pub(super) fn release(&mut self) {
         if self.namespace().in_safe_mode() && self.masters.leader.is_some() && self.now_ms >= self.backups.release_ms {
-            self.count(if self.check_owed_files().is_ok() { "release" } else { "release with files to find" });
+            self.count(if self.check_expected_files().is_ok() { "release" } else { "release with files to find" });
             self.oracle.is_restored = false;
             self.propose(Command::Change { caller: "admin".into(), change: Change::Release });
         }
     }
 
-    pub(super) fn check_owed_files(&self) -> Checked {
-        let is_lost = |file: &FileDescription| self.backups.owed.contains(&file.path) && !self.is_whole(file);
+    pub(super) fn check_expected_files(&self) -> Checked {
+        let is_lost = |file: &FileDescription| self.backups.expected.contains(&file.path) && !self.is_whole(file);
         match self.described_files().into_iter().find(is_lost) {
             Some(file) => Err(format!("{} was unchanged since the backup, and has not come back", file.path)),
             None => Ok(()),

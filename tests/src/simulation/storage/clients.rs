@@ -16,7 +16,7 @@ const RETRY_MS: u64 = 300;
 const TRIES: u32 = 5;
 
 #[derive(Clone)]
-pub(super) struct Request {
+pub(super) struct ClientRequest {
     pub number: u64,
     pub command: Command,
 }
@@ -44,7 +44,7 @@ impl World {
     }
 
     pub(super) fn new_request(&mut self) {
-        if !self.is_storm() {
+        if !self.is_fault_phase() {
             return;
         }
         let pause_ms = self.rng.u64(..450);
@@ -72,17 +72,17 @@ impl World {
     }
 
     fn ask(&mut self, command: Command) {
-        let request = Box::new(Request { number: self.agenda.added, command });
+        let request = Box::new(ClientRequest { number: self.agenda.added, command });
         self.after(1, Event::Request { request, tries: 0 });
     }
 
-    pub(super) fn serve_request(&mut self, request: Request, tries: u32) -> Checked {
+    pub(super) fn serve_request(&mut self, request: ClientRequest, tries: u32) -> Checked {
         let (now, wall_ms) = (self.now(), self.wall_ms());
         let id = Some(RequestId::new(1, request.number));
         let mut answer = None;
         if let Some(leader) = &mut self.masters.leader {
             if let Command::Commit(commit) | Command::CommitPack(PackCommit { commit, .. }) = &request.command {
-                leader.expect(now, commit);
+                leader.note_written(now, commit);
             }
             let given = self.masters.log.apply(wall_ms, id, request.command.clone());
             if self.oracle.answered(&request, &given)? {
@@ -91,13 +91,13 @@ impl World {
                 let changed = self.oracle.files.apply(&request.command, &self.contents);
                 changed.iter().for_each(|path| self.backups.note_change(path));
             }
-            answer = Some(given).filter(|_| !self.mishap());
+            answer = Some(given).filter(|_| !self.network_fault());
         }
         match (answer, request.command) {
-            (None, command) if tries < TRIES && self.is_storm() => {
+            (None, command) if tries < TRIES && self.is_fault_phase() => {
                 self.after(
                     RETRY_MS,
-                    Event::Request { request: Box::new(Request { command, ..request }), tries: tries + 1 },
+                    Event::Request { request: Box::new(ClientRequest { command, ..request }), tries: tries + 1 },
                 );
             }
             (Some(Ok(Outcome::Write(write))), Command::OpenWrite { target, .. }) => {
@@ -138,7 +138,7 @@ impl World {
 
     /// Sends one chunk down one chain, or commits.
     pub(super) fn write_step(&mut self, mut write: Write) {
-        if self.rng.u8(..20) == 0 || !self.is_storm() {
+        if self.rng.u8(..20) == 0 || !self.is_fault_phase() {
             return self.count("abandoned write");
         }
         if write.unsent.is_empty() {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use chunkmill_dfs::ChunkId;
-use chunkmill_dfs_master::{Rewrite, Search, plan_compaction};
-use chunkmill_dfs_protocol::origins::OriginTable;
-use chunkmill_dfs_protocol::{Allocation, RewriteOrder};
+use chunkmill_dfs_master::{RestoreSearch, Rewrite, plan_compaction};
+use chunkmill_dfs_protocol::origin_table::OriginTable;
+use chunkmill_dfs_protocol::{Allocation, RewriteCommand};
 use chunkmill_dfs_state::{Command, Outcome, Step, WriteId};
 
 use super::node::index_at;
@@ -17,7 +17,7 @@ pub(super) struct Compactor {
     planned: Vec<Rewrite>,
     copying: Option<(WriteId, Rewrite)>,
     steps: VecDeque<Step>,
-    search: Search,
+    search: RestoreSearch,
     search_steps: VecDeque<Step>,
 }
 
@@ -36,11 +36,11 @@ impl World {
         if let Some(step) = compactor.steps.pop_front() {
             self.take_step(step);
         } else if let Some((write, rewrite)) = compactor.copying.take() {
-            let order = rewrite.order(write);
-            let steps = self.copy(&order)?.map(|table_length| rewrite.into_steps(order.chunk, table_length));
+            let command = rewrite.command(write);
+            let steps = self.copy(&command)?.map(|table_length| rewrite.into_steps(command.chunk, table_length));
             self.count(if steps.is_some() { "compacted chunk" } else { "failed compaction" });
             self.masters.compactor.steps.extend(steps.into_iter().flatten().chain([Step::End(write)]));
-            if self.is_storm() && self.rng.u8(..10) == 0 {
+            if self.is_fault_phase() && self.rng.u8(..10) == 0 {
                 self.back_up();
             }
         } else if let Some(rewrite) = compactor.planned.pop() {
@@ -48,9 +48,10 @@ impl World {
                 self.masters.compactor.copying = Some((write, rewrite));
             }
         } else if leader.may_sweep() {
-            let (takers, room) = (leader.takers_of(1), self.rng.choice([30, 1 << 16]).unwrap_or_default());
-            let can_move = |chunk| leader.can_rewrite(namespace, chunk, takers);
-            compactor.planned = plan_compaction(namespace, room, can_move).rewrites;
+            let (writable_nodes, max_bytes) =
+                (leader.nodes_with_space_for(1), self.rng.choice([30, 1 << 16]).unwrap_or_default());
+            let can_move = |chunk| leader.can_rewrite(namespace, chunk, writable_nodes);
+            compactor.planned = plan_compaction(namespace, max_bytes, can_move).rewrites;
         }
         Ok(())
     }
@@ -73,7 +74,7 @@ impl World {
     /// Does the copier's work. Returns the length of the new table, if enough nodes have stored the chunk.
     fn copy(
         &mut self,
-        RewriteOrder { chunk, replicas, sources, tables }: &RewriteOrder,
+        RewriteCommand { chunk, replicas, sources, tables }: &RewriteCommand,
     ) -> Result<Option<u32>, String> {
         if !sources.iter().all(|source| (0..self.nodes.len()).any(|node| self.can_read(node, source.chunk))) {
             return Ok(None);
@@ -97,7 +98,7 @@ impl World {
         if chain.len() < at_stake.max().unwrap_or(0).min((*replicas).into()) {
             return Ok(None);
         }
-        leader.expect_chunk(now, *chunk, &Vec::from_iter(chain.into_iter().map(|node| node.name)));
+        leader.note_written_chunk(now, *chunk, &Vec::from_iter(chain.into_iter().map(|node| node.name)));
         Ok(Some(table.len() as u32))
     }
 
@@ -119,7 +120,7 @@ impl World {
             return Ok(());
         };
         if !namespace.is_searching() {
-            self.masters.compactor.search = Search::default();
+            self.masters.compactor.search = RestoreSearch::default();
             return Ok(());
         }
         for chunk in leader.sought_after(namespace, None).0 {

@@ -1,21 +1,21 @@
 //! What goes wrong during the storm, and its end.
 
 use chunkmill_dfs::ChunkId;
-use chunkmill_dfs_protocol::Witnessed;
+use chunkmill_dfs_protocol::LastLeader;
 use chunkmill_dfs_state::{Command, Operation, WRITE_LEASE};
 
 use super::node::Stored;
-use super::{Event, STORM_MS, World};
+use super::{Event, FAULT_PHASE_MS, World};
 
 impl World {
     pub(super) fn inject_fault(&mut self) {
-        if !self.is_storm() {
+        if !self.is_fault_phase() {
             return;
         }
         let pause_ms = self.rng.u64(..1400);
         self.after(pause_ms, Event::Fault);
         let node = self.rng.usize(..self.nodes.len());
-        let until_ms = STORM_MS.min(self.now_ms + self.rng.u64(..6000));
+        let until_ms = FAULT_PHASE_MS.min(self.now_ms + self.rng.u64(..6000));
         match self.rng.u8(..30) {
             0..4 => self.crash(node, until_ms, false),
             4 | 5 => self.crash(node, until_ms, true),
@@ -50,7 +50,7 @@ impl World {
         if loses_disk && chunks.iter().all(|chunk| self.can_spare(*chunk)) {
             self.count("lost disk");
             self.nodes[index].disk.clear();
-            self.nodes[index].saved = Witnessed::default();
+            self.nodes[index].saved = LastLeader::default();
             for chunk in chunks {
                 self.oracle.replica_lost(index, chunk);
                 self.oracle.node_noticed(index, chunk, until_ms);
@@ -74,14 +74,14 @@ impl World {
     }
 
     /// Runs from the storm's end on: lets every lease and the trash run out, undoes the drains, and releases a master in safe mode.
-    pub(super) fn calm(&mut self) {
-        if self.now_ms <= STORM_MS + 1000 {
+    pub(super) fn recover(&mut self) {
+        if self.now_ms <= FAULT_PHASE_MS + 1000 {
             self.clock_skew_ms += WRITE_LEASE.as_millis() as u64;
         }
         self.release();
         for name in Vec::from_iter(self.namespace().departures().keys().cloned()) {
             self.drain_or_undo(name);
         }
-        self.after(1000, Event::Calm);
+        self.after(1000, Event::Recover);
     }
 }

@@ -7,7 +7,7 @@ use chunkmill_dfs_state::{Change, Command, Namespace, Uptime};
 
 use super::compaction::Compactor;
 use super::log::Log;
-use super::orders::Hearing;
+use super::orders::HeardNodes;
 use super::{Checked, Event, TICK_MS, World};
 
 /// How long a deposed leader goes on answering.
@@ -16,7 +16,7 @@ pub(super) const LINGER_MS: u64 = 2000;
 pub(super) struct Masters {
     pub log: Log,
     pub leader: Option<Leader>,
-    pub hearing: Hearing,
+    pub heard: HeardNodes,
     pub compactor: Compactor,
     pub deposed: Option<Deposed>,
 }
@@ -37,7 +37,7 @@ impl Masters {
         log.begin_era(0, rng.u64(..));
         let command = Command::Change { caller: "admin".into(), change: Change::SetSettings(settings) };
         log.apply(0, None, command).expect("any settings are taken");
-        Self { log, leader: None, hearing: Hearing::default(), compactor: Compactor::default(), deposed: None }
+        Self { log, leader: None, heard: HeardNodes::default(), compactor: Compactor::default(), deposed: None }
     }
 }
 
@@ -58,7 +58,7 @@ impl World {
         let seed = self.rng.u64(..);
         self.masters.leader = Some(Leader::new(self.now(), self.namespace(), reign.term, seed));
         let awaited = self.namespace().known_nodes().keys().cloned().collect();
-        self.masters.hearing = Hearing { elected_ms: self.now_ms, awaited, ..Hearing::default() };
+        self.masters.heard = HeardNodes { elected_ms: self.now_ms, awaited, ..HeardNodes::default() };
         self.oracle.leader_changed();
     }
 
@@ -74,7 +74,7 @@ impl World {
 
     pub(super) fn tick(&mut self) {
         self.after(TICK_MS, Event::Tick);
-        if self.is_storm() && self.rng.u8(..40) == 0 {
+        if self.is_fault_phase() && self.rng.u8(..40) == 0 {
             self.masters.log.take_snapshot();
         }
         let (now, wall) = (self.now(), Uptime(self.wall_ms()));
@@ -113,7 +113,7 @@ impl World {
                 Ok(reply) => break reply,
                 Err(command) => {
                     if !self.namespace().in_safe_mode() && matches!(*command, Command::Doubt(_)) {
-                        self.oracle.doubted_ms = Some(self.now_ms);
+                        self.oracle.safe_mode_entered_ms = Some(self.now_ms);
                     }
                     self.propose(*command);
                 }
@@ -125,7 +125,7 @@ impl World {
         if self.namespace().in_safe_mode() && !self.oracle.was_rolled_back {
             return Err("the master doubts a log that is the latest".to_owned());
         }
-        self.check_orders(node, heartbeat, &reply)?;
+        self.check_commands(node, heartbeat, &reply)?;
         // A doubled heartbeat is answered with orders that were decided when its twin arrived.
         self.reply(node, heartbeat, reply, sent_ms);
         Ok(())
@@ -134,7 +134,7 @@ impl World {
     fn reply(&mut self, node: usize, heartbeat: &Heartbeat, reply: HeartbeatReply, informed_ms: u64) {
         self.send(
             node,
-            Event::Reply { node, incarnation: heartbeat.vitals.incarnation, reply: Box::new(reply), informed_ms },
+            Event::Reply { node, incarnation: heartbeat.node_info.incarnation, reply: Box::new(reply), informed_ms },
         );
     }
 }

@@ -23,7 +23,7 @@ use chunkmill_dfs::ChunkId;
 use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply};
 
 use self::backups::Backups;
-use self::clients::{Request, Write};
+use self::clients::{ClientRequest, Write};
 use self::files::Contents;
 use self::master::Masters;
 use self::node::Node;
@@ -32,7 +32,7 @@ use super::agenda::Agenda;
 use super::{Checked, Summary};
 
 /// Faults and requests go on for this long. The cluster must then settle by the deadline.
-const STORM_MS: u64 = 12_000;
+const FAULT_PHASE_MS: u64 = 12_000;
 const DEADLINE_MS: u64 = 150_000;
 const TICK_MS: u64 = 100;
 const LONGEST_DELAY_MS: u64 = 1500;
@@ -49,7 +49,7 @@ enum Event {
     Tick,
     Fault,
     Elect,
-    Calm,
+    Recover,
     Compact,
     Search,
     BackUp,
@@ -57,7 +57,7 @@ enum Event {
     Release,
     NewRequest,
     Request {
-        request: Box<Request>,
+        request: Box<ClientRequest>,
         tries: u32,
     },
     WriteStep(Box<Write>),
@@ -132,10 +132,11 @@ impl World {
             world.after(0, event);
         }
         (0..world.nodes.len()).for_each(|node| world.after(0, Event::Restart { node }));
-        world.after(STORM_MS, Event::Calm);
+        world.after(FAULT_PHASE_MS, Event::Recover);
         // So that many a backup has had time to age.
         if world.rng.bool() {
-            let (early_ms, late_ms) = (world.rng.u64(..STORM_MS / 3), world.rng.u64(STORM_MS * 2 / 3..STORM_MS));
+            let (early_ms, late_ms) =
+                (world.rng.u64(..FAULT_PHASE_MS / 3), world.rng.u64(FAULT_PHASE_MS * 2 / 3..FAULT_PHASE_MS));
             world.after(early_ms, Event::BackUp);
             world.after(late_ms, Event::RollBack);
         }
@@ -149,11 +150,11 @@ impl World {
             let is_tick = matches!(event, Event::Tick);
             self.handle(event)?;
             self.check_invariants()?;
-            if is_tick && self.now_ms > STORM_MS + 2 * LONGEST_DELAY_MS {
+            if is_tick && self.now_ms > FAULT_PHASE_MS + 2 * LONGEST_DELAY_MS {
                 let settled = self.check_settled();
                 if settled.is_ok() || self.now_ms > DEADLINE_MS {
                     settled.map_err(|reason| format!("the cluster did not settle: {reason}"))?;
-                    return self.check_owed_files().and_then(|()| self.masters.log.check_replays());
+                    return self.check_expected_files().and_then(|()| self.masters.log.check_replays());
                 }
             }
         }
@@ -165,7 +166,7 @@ impl World {
             Event::Tick => self.tick(),
             Event::Fault => self.inject_fault(),
             Event::Elect => self.elect(),
-            Event::Calm => self.calm(),
+            Event::Recover => self.recover(),
             Event::Compact => return self.compact(),
             Event::Search => return self.search(),
             Event::BackUp => self.back_up(),
@@ -177,7 +178,7 @@ impl World {
             Event::Beat { node, timer } => self.beat(node, timer),
             Event::Heartbeat { node, heartbeat, sent_ms } => return self.serve_heartbeat(node, &heartbeat, sent_ms),
             Event::Reply { node, incarnation, reply, informed_ms } => {
-                return self.obey(node, incarnation, *reply, informed_ms);
+                return self.execute(node, incarnation, *reply, informed_ms);
             }
             Event::CopyEnds { node, incarnation, chunk, sources } => self.end_copy(node, incarnation, chunk, &sources),
             Event::Scrub { node, chunk } => self.scrub(node, chunk),
@@ -194,8 +195,8 @@ impl World {
         self.now_ms + self.clock_skew_ms
     }
 
-    fn is_storm(&self) -> bool {
-        self.now_ms < STORM_MS
+    fn is_fault_phase(&self) -> bool {
+        self.now_ms < FAULT_PHASE_MS
     }
 
     fn count(&mut self, what: &'static str) {
@@ -211,20 +212,20 @@ impl World {
         self.oracle.chunk_written(chunk);
     }
 
-    fn mishap(&mut self) -> bool {
-        self.is_storm() && self.rng.u32(..100) < self.unreliability
+    fn network_fault(&mut self) -> bool {
+        self.is_fault_phase() && self.rng.u32(..100) < self.unreliability
     }
 
     /// Puts a message to or from `node` on the network, which may lose, delay or double it.
     fn send(&mut self, node: usize, message: Event) {
-        if !self.nodes[node].is_reachable(self.now_ms) || self.mishap() {
+        if !self.nodes[node].is_reachable(self.now_ms) || self.network_fault() {
             return;
         }
-        if self.mishap() {
+        if self.network_fault() {
             let delay_ms = self.rng.u64(..LONGEST_DELAY_MS);
             self.after(delay_ms, message.clone());
         }
-        let is_late = self.mishap() || self.nodes[node].is_slow(self.now_ms);
+        let is_late = self.network_fault() || self.nodes[node].is_slow(self.now_ms);
         let delay_ms = self.rng.u64(1..if is_late { LONGEST_DELAY_MS } else { 10 });
         self.after(delay_ms, message);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use chunkmill_dfs::ChunkId;
-use chunkmill_dfs_protocol::{HeartbeatReply, Order, ReplicaState, Reporter, Vitals, Witnessed};
+use chunkmill_dfs_protocol::{HeartbeatReply, LastLeader, NodeCommand, NodeInfo, ReplicaReporter, ReplicaState};
 
 use super::{Checked, Event, World};
 
@@ -23,9 +23,9 @@ pub(super) struct Node {
     pub name: String,
     pub rack: String,
     pub disk: BTreeMap<ChunkId, Stored>,
-    pub saved: Witnessed,
+    pub saved: LastLeader,
     /// `None` while the process is down.
-    pub reporter: Option<Reporter>,
+    pub reporter: Option<ReplicaReporter>,
     pub cut_off_until_ms: u64,
     pub slow_until_ms: u64,
     pub full_until_ms: u64,
@@ -40,7 +40,7 @@ impl Node {
             name: format!("node-{index}"),
             rack: format!("rack-{}", index % racks),
             disk: BTreeMap::new(),
-            saved: Witnessed::default(),
+            saved: LastLeader::default(),
             reporter: None,
             cut_off_until_ms: 0,
             slow_until_ms: 0,
@@ -74,7 +74,7 @@ impl World {
         let node = &mut self.nodes[index];
         let state = |stored| if stored == Stored::Quarantined { ReplicaState::Quarantined } else { ReplicaState::Good };
         node.reporter =
-            Some(Reporter::new(node.saved, node.disk.iter().map(|(chunk, stored)| (*chunk, state(*stored)))));
+            Some(ReplicaReporter::new(node.saved, node.disk.iter().map(|(chunk, stored)| (*chunk, state(*stored)))));
         node.incarnation += 1;
         self.beat_after(index, 0);
     }
@@ -87,48 +87,54 @@ impl World {
     pub(super) fn beat(&mut self, index: usize, timer: u64) {
         let node = &mut self.nodes[index];
         let Some(reporter) = node.reporter.as_mut().filter(|_| node.timer == timer) else { return };
-        let vitals = Vitals {
+        let node_info = NodeInfo {
             rack: node.rack.clone(),
             address: (Ipv4Addr::LOCALHOST, index as u16).into(),
             incarnation: node.incarnation,
             folder: 1,
             used_bytes: node.disk.keys().map(|chunk| self.contents.0[chunk].len() as u64).sum(),
             free_bytes: if self.now_ms < node.full_until_ms { 0 } else { (1 << 30) - node.disk.len() as u64 },
-            equipment: Default::default(),
+            resources: Default::default(),
         };
-        let heartbeat = Box::new(reporter.heartbeat(vitals, vec![1]));
+        let heartbeat = Box::new(reporter.heartbeat(node_info, vec![1]));
         node.awaits_reply = true;
         self.send(index, Event::Heartbeat { node: index, heartbeat, sent_ms: self.now_ms });
         self.beat_after(index, REPLY_TIMEOUT_MS);
     }
 
-    pub(super) fn obey(&mut self, index: usize, incarnation: u64, reply: HeartbeatReply, informed_ms: u64) -> Checked {
+    pub(super) fn execute(
+        &mut self,
+        index: usize,
+        incarnation: u64,
+        reply: HeartbeatReply,
+        informed_ms: u64,
+    ) -> Checked {
         let node = &mut self.nodes[index];
         let Some(reporter) = node.reporter.as_mut().filter(|_| node.incarnation == incarnation) else { return Ok(()) };
         let (interval_ms, fence) = (reply.interval.as_millis() as u64, reply.fence);
-        let Some(orders) = reporter.receive(reply) else { return Ok(()) };
+        let Some(commands) = reporter.receive(reply) else { return Ok(()) };
         if fence < node.saved.fence {
             return Err(format!("{} obeys {fence:?} after {:?}", node.name, node.saved.fence));
         }
-        if reporter.witnessed().fence != node.saved.fence {
-            node.saved = reporter.witnessed();
+        if reporter.last_leader().fence != node.saved.fence {
+            node.saved = reporter.last_leader();
         }
         node.awaits_reply = false;
         let pause_ms = if reporter.has_news() { NEWS_DELAY_MS } else { interval_ms };
         self.beat_after(index, pause_ms);
-        for order in orders {
-            match order {
-                Order::Delete { chunk } => {
+        for command in commands {
+            match command {
+                NodeCommand::Delete { chunk } => {
                     self.check_deletion(index, chunk, informed_ms)?;
                     self.nodes[index].disk.remove(&chunk);
                     self.oracle.disk_changed(chunk);
                 }
-                Order::Verify { chunk } => {
+                NodeCommand::Verify { chunk } => {
                     self.scrub(index, chunk);
                     let is_whole = self.nodes[index].holds(chunk);
                     self.tell(index, |reporter| reporter.check_ended(chunk, is_whole));
                 }
-                Order::Copy { chunk, sources, .. } => {
+                NodeCommand::Copy { chunk, sources, .. } => {
                     let sources = sources.iter().map(|source| index_at(source.address)).collect();
                     let duration_ms = self.rng.u64(..if self.nodes[index].is_slow(self.now_ms) { 3000 } else { 200 });
                     self.after(duration_ms, Event::CopyEnds { node: index, incarnation, chunk, sources });
@@ -138,7 +144,7 @@ impl World {
         Ok(())
     }
 
-    fn tell(&mut self, index: usize, news: impl FnOnce(&mut Reporter)) {
+    fn tell(&mut self, index: usize, news: impl FnOnce(&mut ReplicaReporter)) {
         if let Some(reporter) = &mut self.nodes[index].reporter {
             news(reporter);
             if !self.nodes[index].awaits_reply {
@@ -150,7 +156,7 @@ impl World {
     /// Seals a replica on a node, if the node can be reached, is open and has room.
     pub(super) fn store(&mut self, index: usize, chunk: ChunkId) -> bool {
         let node = &mut self.nodes[index];
-        let is_closed = node.reporter.as_ref().is_some_and(Reporter::is_closed);
+        let is_closed = node.reporter.as_ref().is_some_and(ReplicaReporter::is_closed);
         let stored = node.is_reachable(self.now_ms) && !is_closed && self.now_ms >= node.full_until_ms;
         if stored {
             node.disk.insert(chunk, Stored::Sound);

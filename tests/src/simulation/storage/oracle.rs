@@ -6,7 +6,7 @@ use chunkmill_dfs::ChunkId;
 use chunkmill_dfs_master::NodeEvent;
 use chunkmill_dfs_state::{Answer, Fate, Uptime, WRITE_LEASE};
 
-use super::clients::Request;
+use super::clients::ClientRequest;
 use super::files::Files;
 use super::master::LINGER_MS;
 use super::node::{Node, Stored, index_at};
@@ -35,7 +35,7 @@ pub(super) struct Oracle {
     /// Restored, and not yet released.
     pub is_restored: bool,
     /// When a node last sent a leader that was deleting into safe mode.
-    pub doubted_ms: Option<u64>,
+    pub safe_mode_entered_ms: Option<u64>,
     namespace_changed: bool,
     changed_on_disk: Vec<ChunkId>,
 }
@@ -105,7 +105,7 @@ impl Oracle {
     }
 
     /// Returns whether this was a repeat.
-    pub fn answered(&mut self, request: &Request, answer: &Answer) -> Result<bool, String> {
+    pub fn answered(&mut self, request: &ClientRequest, answer: &Answer) -> Result<bool, String> {
         self.namespace_changed = true;
         match self.answers.insert(request.number, answer.clone()) {
             Some(first) if first != *answer => Err(format!("a repeat got {answer:?} after {first:?}")),
@@ -171,7 +171,7 @@ impl World {
         self.oracle.node_noticed(node, chunk, self.now_ms);
         match self.namespace().fate(chunk) {
             // It was dead when this was ordered, and the leader has not counted on the replica since.
-            _ if chunk.is_compacted() && self.oracle.doubted_ms >= Some(informed_ms) => {}
+            _ if chunk.is_compacted() && self.oracle.safe_mode_entered_ms >= Some(informed_ms) => {}
             Fate::Dead => self.count(if self.oracle.targets[&chunk].iter().any(|(_, target)| target.is_some()) {
                 "removed chunk deleted"
             } else {

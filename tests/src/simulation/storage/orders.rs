@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply, Order};
+use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply, NodeCommand};
 use chunkmill_dfs_state::Fate;
 
 use super::{Checked, TICK_MS, World};
 
 /// What has reached the present leader.
 #[derive(Default)]
-pub(super) struct Hearing {
+pub(super) struct HeardNodes {
     pub elected_ms: u64,
     /// The nodes known at its election whose full report it still lacks.
     pub awaited: BTreeSet<String>,
@@ -20,36 +20,36 @@ pub(super) struct Hearing {
 
 impl World {
     /// Judges a reply of the present leader as it is given.
-    pub(super) fn check_orders(&mut self, node: usize, heartbeat: &Heartbeat, reply: &HeartbeatReply) -> Checked {
-        let hearing = &mut self.masters.hearing;
-        hearing.heard_ms.insert(node, self.now_ms);
+    pub(super) fn check_commands(&mut self, node: usize, heartbeat: &Heartbeat, reply: &HeartbeatReply) -> Checked {
+        let heard = &mut self.masters.heard;
+        heard.heard_ms.insert(node, self.now_ms);
         if heartbeat.complete && heartbeat.session == Some(reply.session) {
-            hearing.awaited.remove(&self.nodes[node].name);
+            heard.awaited.remove(&self.nodes[node].name);
         }
-        let answered = hearing.answered.entry((node, heartbeat.vitals.incarnation)).or_default();
+        let answered = heard.answered.entry((node, heartbeat.node_info.incarnation)).or_default();
         if heartbeat.sequence <= *answered {
             return Ok(());
         }
         *answered = heartbeat.sequence;
-        let (hearing, namespace) = (&self.masters.hearing, self.masters.log.machine());
+        let (heard, namespace) = (&self.masters.heard, self.masters.log.machine());
         let dead_after_ms = namespace.settings().dead_after.as_millis() as u64;
-        let is_early = !hearing.awaited.is_empty() && self.now_ms < hearing.elected_ms + dead_after_ms;
-        for order in &reply.orders {
-            match *order {
-                Order::Verify { .. } => {}
-                _ if is_early => return Err(format!("{order:?} was ordered before {:?} reported", hearing.awaited)),
-                Order::Copy { .. } => {}
-                Order::Delete { .. } if self.oracle.is_restored => {
+        let is_early = !heard.awaited.is_empty() && self.now_ms < heard.elected_ms + dead_after_ms;
+        for command in &reply.commands {
+            match *command {
+                NodeCommand::Verify { .. } => {}
+                _ if is_early => return Err(format!("{command:?} was ordered before {:?} reported", heard.awaited)),
+                NodeCommand::Copy { .. } => {}
+                NodeCommand::Delete { .. } if self.oracle.is_restored => {
                     return Err("a deletion was ordered between a restore and its release".to_owned());
                 }
-                Order::Delete { chunk } => {
+                NodeCommand::Delete { chunk } => {
                     let Fate::Live { target, .. } = namespace.fate(chunk) else { continue };
-                    let vouches = |&(&other, &heard_ms): &(&usize, &u64)| {
+                    let confirms = |&(&other, &heard_ms): &(&usize, &u64)| {
                         other != node
                             && self.now_ms <= heard_ms + dead_after_ms + TICK_MS
                             && (self.nodes[other].holds(chunk) || self.oracle.has_lost(other, chunk))
                     };
-                    if hearing.heard_ms.iter().filter(vouches).count() < target.into() {
+                    if heard.heard_ms.iter().filter(confirms).count() < target.into() {
                         return Err(format!("{chunk} is trimmed on the word of a node that has fallen silent"));
                     }
                 }

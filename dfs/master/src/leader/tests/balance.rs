@@ -25,10 +25,10 @@ fn new_nodes_get_their_share_through_a_change_of_leader() {
     assert!(counts(&cluster).iter().all(|count| (34..=38).contains(count)), "{:?}", counts(&cluster));
     assert_eq!((counts(&cluster).iter().sum(), cluster.log.machine().balancing()), (180usize, None));
 
-    let orders = cluster.orders.len();
+    let commands = cluster.commands.len();
     cluster.apply(Command::Operate(Operation::Balance));
     cluster.pass(5 * SECOND);
-    assert_eq!((cluster.orders.len(), cluster.log.machine().balancing()), (orders, None), "it is even already");
+    assert_eq!((cluster.commands.len(), cluster.log.machine().balancing()), (commands, None), "it is even already");
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_racks_only_node_keeps_a_copy_of_everything() {
 #[test]
 fn a_small_disk_gets_a_small_share_and_a_leaving_node_none() {
     let (mut cluster, chunks) = filled("aaaaa", &[0, 1, 2]);
-    cluster.nodes[3].vitals.free_bytes /= 3;
+    cluster.nodes[3].node_info.free_bytes /= 3;
     cluster.apply(Command::Operate(Operation::Drain(name(4))));
     cluster.pass_guarding(40 * SECOND, &chunks);
     assert!(matches!(counts(&cluster)[3..], [16..=19, 0]), "{:?}", counts(&cluster));

@@ -1,6 +1,6 @@
 //! When a replica is deleted, and above all when it is not.
 
-use chunkmill_dfs_protocol::{Order, ReplicaState};
+use chunkmill_dfs_protocol::{NodeCommand, ReplicaState};
 use chunkmill_dfs_state::{Change, ChunkId, Command, Removal, WRITE_LEASE};
 
 use super::{SECOND, Scenario, at, name};
@@ -124,7 +124,7 @@ fn a_node_refuses_an_older_leader() {
     cluster.elect();
     cluster.pass(SECOND);
     old_reply.sequence = cluster.ask(0).sequence;
-    old_reply.orders.push(Order::Delete { chunk });
+    old_reply.commands.push(NodeCommand::Delete { chunk });
     assert_eq!(cluster.nodes[0].reporter.receive(old_reply), None);
 }
 
@@ -134,7 +134,7 @@ fn a_trim_rests_only_on_what_live_nodes_have_told_this_leader() {
     let (chunk, mut commit) = cluster.write("/file", &[0, 1, 2]);
     commit.chunks[0].nodes.push(name(3));
     cluster.pass(SECOND);
-    cluster.leader.expect(cluster.now, &commit);
+    cluster.leader.note_written(cluster.now, &commit);
     cluster.apply(Command::Commit(commit));
     cluster.pass(10 * SECOND);
     assert_eq!(cluster.deletions(), [], "a writer's word is not enough");
@@ -149,7 +149,7 @@ fn a_trim_rests_only_on_what_live_nodes_have_told_this_leader() {
 fn about_to_trim_node_0() -> (Scenario, ChunkId) {
     let mut cluster = Scenario::with_racks("aaa");
     let chunk = cluster.put("/file", &[0, 1, 2]);
-    cluster.nodes[0].vitals.free_bytes /= 2;
+    cluster.nodes[0].node_info.free_bytes /= 2;
     cluster.pass(SECOND);
     cluster.set_replicas(2);
     cluster.tick();
@@ -161,7 +161,7 @@ fn about_to_trim_node_0() -> (Scenario, ChunkId) {
 #[test]
 fn an_unconfirmed_deletion_is_not_ordered_twice_over_and_a_lost_one_is_taken_back() {
     let (mut cluster, chunk) = about_to_trim_node_0();
-    assert_eq!(cluster.ask(0).orders, [Order::Delete { chunk }], "the fullest node gives way");
+    assert_eq!(cluster.ask(0).commands, [NodeCommand::Delete { chunk }], "the fullest node gives way");
     cluster.nodes[0].is_running = false;
     cluster.pass(2 * SECOND);
     assert_eq!(cluster.deletions(), []);
@@ -179,7 +179,7 @@ fn a_trim_is_judged_again_when_its_order_is_sent() {
     let (mut cluster, chunk) = about_to_trim_node_0();
     cluster.note(1, chunk, ReplicaState::Gone);
     cluster.beat(1);
-    assert_eq!(cluster.ask(0).orders, []);
+    assert_eq!(cluster.ask(0).commands, []);
 }
 
 #[test]
@@ -200,15 +200,15 @@ fn a_trim_never_leaves_only_rotten_replicas() {
 fn a_check_whose_order_or_outcome_is_lost_proves_nothing() {
     let mut cluster = Scenario::with_racks("aa");
     let chunk = cluster.put("/file", &[0, 1]);
-    cluster.nodes[0].vitals.free_bytes /= 2;
+    cluster.nodes[0].node_info.free_bytes /= 2;
     cluster.pass(SECOND);
     cluster.set_replicas(1);
     cluster.tick();
-    assert_eq!(cluster.ask(1).orders, [Order::Verify { chunk }]);
+    assert_eq!(cluster.ask(1).commands, [NodeCommand::Verify { chunk }]);
     cluster.beat(1);
     cluster.restart(1);
     (0..3).for_each(|_| drop(cluster.ask(1)));
-    assert_eq!(cluster.ask(0).orders, [Order::Verify { chunk }], "the other is asked, and nothing is deleted");
+    assert_eq!(cluster.ask(0).commands, [NodeCommand::Verify { chunk }], "the other is asked, and nothing is deleted");
     cluster.pass(5 * SECOND);
     assert_eq!(cluster.holders(chunk).len(), 1);
 }
@@ -216,21 +216,21 @@ fn a_check_whose_order_or_outcome_is_lost_proves_nothing() {
 #[test]
 fn replicas_that_cannot_be_read_are_the_ones_to_go_and_hold_up_no_others() {
     let mut cluster = Scenario::with_racks("aa");
-    cluster.nodes[0].vitals.free_bytes /= 2;
+    cluster.nodes[0].node_info.free_bytes /= 2;
     let chunks = Vec::from_iter((0..200).map(|file| cluster.put(&format!("/{file}"), &[0, 1])));
-    let (hopeless, others) = chunks.split_at(150);
-    cluster.nodes[0].unreadable.extend(hopeless);
+    let (is_unrecoverable, others) = chunks.split_at(150);
+    cluster.nodes[0].unreadable.extend(is_unrecoverable);
     cluster.nodes[1].unreadable.extend(&chunks);
     cluster.set_replicas(1);
     cluster.pass(20 * SECOND);
-    assert!(hopeless.iter().all(|chunk| cluster.holders(*chunk) == [0, 1]));
+    assert!(is_unrecoverable.iter().all(|chunk| cluster.holders(*chunk) == [0, 1]));
     assert!(others.iter().all(|chunk| cluster.holders(*chunk) == [0]));
 }
 
 #[test]
 fn a_trim_keeps_the_only_replica_in_its_rack() {
     let mut cluster = Scenario::with_racks("aaab");
-    cluster.nodes[3].vitals.free_bytes /= 2;
+    cluster.nodes[3].node_info.free_bytes /= 2;
     let chunk = cluster.put("/file", &[0, 1, 2, 3]);
     cluster.set_replicas(2);
     cluster.pass(5 * SECOND);
@@ -241,7 +241,7 @@ fn a_trim_keeps_the_only_replica_in_its_rack() {
 fn a_damaged_replica_is_kept_until_enough_good_ones_exist() {
     let mut cluster = Scenario::with_racks("aaaa");
     let (last, chunk) = (cluster.put("/last", &[0]), cluster.put("/file", &[0, 1, 2]));
-    cluster.nodes[0].vitals.free_bytes = 0;
+    cluster.nodes[0].node_info.free_bytes = 0;
     cluster.note(0, last, ReplicaState::Quarantined);
     cluster.note(0, chunk, ReplicaState::Quarantined);
     cluster.copies_hang = true;
@@ -260,5 +260,5 @@ fn a_readers_complaint_brings_a_check_and_no_more() {
     let chunk = cluster.put("/file", &[0, 1, 2]);
     cluster.leader.suspect(chunk, &name(1));
     cluster.pass(10 * SECOND);
-    assert_eq!(cluster.orders, [(1, Order::Verify { chunk })]);
+    assert_eq!(cluster.commands, [(1, NodeCommand::Verify { chunk })]);
 }

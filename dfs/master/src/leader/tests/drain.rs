@@ -1,13 +1,13 @@
 //! Nodes that are drained, put back and forgotten.
 
 use chunkmill_common::identity::{Identity, Role};
-use chunkmill_dfs_protocol::Blocker;
+use chunkmill_dfs_protocol::DrainBlocker;
 use chunkmill_dfs_protocol::status::NodeState::{self, Dead, Drained, Draining, Up};
 use chunkmill_dfs_state::Operation;
 use chunkmill_state::Time;
 
 use super::*;
-use crate::leader::DrainSurvey;
+use crate::leader::DrainScan;
 
 impl Scenario {
     fn drain(&mut self, node: usize) {
@@ -18,9 +18,9 @@ impl Scenario {
         self.leader.nodes().into_iter().find(|status| status.node.name == name(node)).map(|status| status.state)
     }
 
-    fn blockers(&self, node: usize) -> Vec<(Blocker, u64)> {
+    fn blockers(&self, node: usize) -> Vec<(DrainBlocker, u64)> {
         let progress =
-            self.leader.survey_drain(self.log.machine(), &name(node), self.jobs_run, &mut DrainSurvey::default());
+            self.leader.scan_drain(self.log.machine(), &name(node), self.jobs_run, &mut DrainScan::default());
         progress.expect("one step is enough").blockers
     }
 }
@@ -61,18 +61,21 @@ fn a_drain_names_what_blocks_it_and_can_be_cancelled() {
     let mut cluster = Scenario::with_racks("aaaa");
     cluster.put("/file", &[0, 1, 2]);
     let (_, commit) = cluster.write("/open", &[0, 1, 2]);
-    cluster.nodes[3].vitals.free_bytes = 0;
+    cluster.nodes[3].node_info.free_bytes = 0;
     cluster.jobs_run = true;
     cluster.drain(0);
     cluster.pass(2 * SECOND);
-    assert_eq!(cluster.blockers(0), [(Blocker::NoRoom, 1), (Blocker::OpenWrite, 1), (Blocker::Jobs, 0)]);
+    assert_eq!(
+        cluster.blockers(0),
+        [(DrainBlocker::NoSpace, 1), (DrainBlocker::OpenWrite, 1), (DrainBlocker::Jobs, 0)]
+    );
     assert!(cluster.nodes[0].reporter.is_closed());
 
     cluster.apply(Command::Commit(commit));
     cluster.jobs_run = false;
     cluster.drain(3);
     cluster.pass(2 * SECOND);
-    assert_eq!(cluster.blockers(0), [(Blocker::TooFewNodes { copies: 3, nodes: 2 }, 2)]);
+    assert_eq!(cluster.blockers(0), [(DrainBlocker::TooFewNodes { copies: 3, nodes: 2 }, 2)]);
 
     cluster.apply(Command::Operate(Operation::Undrain(name(0))));
     cluster.pass(2 * SECOND);
@@ -104,7 +107,7 @@ fn a_dead_node_is_drained_by_repair_unless_it_has_the_only_copy() {
         assert_eq!(cluster.state_of(0), Some(state));
         match state {
             Drained => assert_eq!(cluster.holders(chunk), [1, 2, 3]),
-            _ => assert_eq!(cluster.blockers(0), [(Blocker::Down, 1)]),
+            _ => assert_eq!(cluster.blockers(0), [(DrainBlocker::Down, 1)]),
         }
     }
 }
@@ -148,7 +151,7 @@ fn a_drain_counts_replicas_that_were_written_and_are_not_yet_reported() {
     cluster.put("/just-written", &[0, 1, 2]);
     cluster.drain(0);
     cluster.tick();
-    assert_eq!(cluster.blockers(0), [(Blocker::TooFewNodes { copies: 3, nodes: 2 }, 2)]);
+    assert_eq!(cluster.blockers(0), [(DrainBlocker::TooFewNodes { copies: 3, nodes: 2 }, 2)]);
 }
 
 #[test]

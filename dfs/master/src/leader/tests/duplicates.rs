@@ -1,32 +1,32 @@
 //! Two processes with one node's name.
 
-use chunkmill_dfs_protocol::Admission::{self, Admitted, Duplicate, Pending};
+use chunkmill_dfs_protocol::NodeAdmission::{self, Admitted, Duplicate, Pending};
 
 use super::*;
 
 /// A process in a copy of the first node's folder, at another address.
 struct Copied {
-    reporter: Reporter,
-    vitals: Vitals,
+    reporter: ReplicaReporter,
+    node_info: NodeInfo,
 }
 
 impl Copied {
     fn start(cluster: &Scenario) -> Self {
         let original = &cluster.nodes[0];
         let address = (Ipv4Addr::LOCALHOST, 99).into();
-        let vitals = Vitals { address, incarnation: 77, folder: 2, ..original.vitals.clone() };
-        Self { reporter: Reporter::new(original.reporter.witnessed(), []), vitals }
+        let node_info = NodeInfo { address, incarnation: 77, folder: 2, ..original.node_info.clone() };
+        Self { reporter: ReplicaReporter::new(original.reporter.last_leader(), []), node_info }
     }
 
-    fn beat(&mut self, cluster: &mut Scenario) -> Admission {
-        let reply = cluster.answer(0, &self.reporter.heartbeat(self.vitals.clone(), Vec::new()));
+    fn beat(&mut self, cluster: &mut Scenario) -> NodeAdmission {
+        let reply = cluster.answer(0, &self.reporter.heartbeat(self.node_info.clone(), Vec::new()));
         let admission = reply.admission;
         assert_eq!(self.reporter.receive(reply).is_some(), admission == Admitted);
         admission
     }
 
     /// What it hears at each of the next steps.
-    fn run(&mut self, cluster: &mut Scenario, steps: usize) -> Vec<Admission> {
+    fn run(&mut self, cluster: &mut Scenario, steps: usize) -> Vec<NodeAdmission> {
         let step = |_| {
             let admission = self.beat(cluster);
             cluster.pass(STEP);
@@ -43,9 +43,9 @@ fn a_copy_of_a_running_node_is_refused_and_changes_nothing() {
         let chunk = cluster.put("/file", &[0, 1, 2]);
         cluster.pass(SECOND);
         cluster.leader.take_events();
-        let (mut copy, running_at) = (Copied::start(&cluster), cluster.nodes[0].vitals.address);
+        let (mut copy, running_at) = (Copied::start(&cluster), cluster.nodes[0].node_info.address);
         if has_same_address {
-            copy.vitals.address = running_at;
+            copy.node_info.address = running_at;
         }
         assert_eq!(copy.run(&mut cluster, 3), [Pending, Pending, Duplicate { running_at }]);
         assert_eq!((cluster.leader.take_events(), cluster.leader.holders(chunk).len()), (vec![], 3));
@@ -57,7 +57,7 @@ fn a_copy_of_a_running_node_is_refused_and_changes_nothing() {
 fn a_new_leader_keeps_the_original_even_if_it_hears_the_copy_first() {
     let mut cluster = Scenario::with_racks("a");
     cluster.elect();
-    let (mut copy, running_at) = (Copied::start(&cluster), cluster.nodes[0].vitals.address);
+    let (mut copy, running_at) = (Copied::start(&cluster), cluster.nodes[0].node_info.address);
     assert_eq!(copy.run(&mut cluster, 4), [Pending, Pending, Pending, Duplicate { running_at }]);
 }
 
@@ -65,7 +65,7 @@ fn a_new_leader_keeps_the_original_even_if_it_hears_the_copy_first() {
 fn a_leader_that_stood_still_keeps_the_original() {
     let mut cluster = Scenario::with_racks("a");
     cluster.now += 4 * SECOND;
-    let (mut copy, running_at) = (Copied::start(&cluster), cluster.nodes[0].vitals.address);
+    let (mut copy, running_at) = (Copied::start(&cluster), cluster.nodes[0].node_info.address);
     assert_eq!(copy.run(&mut cluster, 3), [Pending, Pending, Duplicate { running_at }]);
 }
 
@@ -73,7 +73,7 @@ fn a_leader_that_stood_still_keeps_the_original() {
 fn a_node_that_restarts_in_its_folder_is_admitted_at_once_at_any_address() {
     let mut cluster = Scenario::with_racks("a");
     cluster.restart(0);
-    cluster.nodes[0].vitals.address.set_port(99);
+    cluster.nodes[0].node_info.address.set_port(99);
     assert_eq!(cluster.ask(0).admission, Admitted);
 }
 
@@ -88,5 +88,5 @@ fn a_moved_node_is_admitted_despite_a_late_heartbeat_and_then_it_is_the_one_that
 
     assert_eq!(cluster.ask(0).admission, Pending);
     moved.run(&mut cluster, 2);
-    assert_eq!(cluster.ask(0).admission, Duplicate { running_at: moved.vitals.address });
+    assert_eq!(cluster.ask(0).admission, Duplicate { running_at: moved.node_info.address });
 }

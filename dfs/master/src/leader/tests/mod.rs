@@ -13,7 +13,9 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
-use chunkmill_dfs_protocol::{Allocation, Heartbeat, HeartbeatReply, Order, ReplicaState, Reporter, Vitals, Witnessed};
+use chunkmill_dfs_protocol::{
+    Allocation, Heartbeat, HeartbeatReply, LastLeader, NodeCommand, NodeInfo, ReplicaReporter, ReplicaState,
+};
 use chunkmill_dfs_state::{
     Change, ChunkId, Command, Commit, DfsPath, IfExists, Namespace, Outcome, Place, Refusal, Settings, Timestamp,
     WriteTarget, WrittenChunk,
@@ -27,8 +29,8 @@ const STEP: Duration = Duration::from_millis(500);
 const SECOND: Duration = Duration::from_secs(1);
 
 struct TestNode {
-    reporter: Reporter,
-    vitals: Vitals,
+    reporter: ReplicaReporter,
+    node_info: NodeInfo,
     good: BTreeSet<ChunkId>,
     /// Those of `good` that a check would find damaged.
     rotten: BTreeSet<ChunkId>,
@@ -47,7 +49,7 @@ struct Scenario {
     eras: u64,
     nodes: Vec<TestNode>,
     /// Every order that a node accepted.
-    orders: Vec<(usize, Order)>,
+    commands: Vec<(usize, NodeCommand)>,
     copies_hang: bool,
     jobs_run: bool,
     chunk_bytes: u32,
@@ -65,15 +67,15 @@ impl Scenario {
     /// One node for each letter, which names its rack. Nodes are dead after 10 s, and replaced after 60 s.
     fn with_racks(racks: &str) -> Self {
         let node = |(index, rack): (u16, char)| TestNode {
-            reporter: Reporter::new(Witnessed::default(), []),
-            vitals: Vitals {
+            reporter: ReplicaReporter::new(LastLeader::default(), []),
+            node_info: NodeInfo {
                 rack: rack.into(),
                 address: (Ipv4Addr::LOCALHOST, index).into(),
                 incarnation: 1,
                 folder: 1,
                 used_bytes: 0,
                 free_bytes: 1 << 40,
-                equipment: Default::default(),
+                resources: Default::default(),
             },
             good: BTreeSet::new(),
             rotten: BTreeSet::new(),
@@ -91,7 +93,7 @@ impl Scenario {
             wall: Timestamp::default(),
             eras: 0,
             nodes,
-            orders: Vec::new(),
+            commands: Vec::new(),
             copies_hang: false,
             jobs_run: false,
             chunk_bytes: CHUNK_BYTES,
@@ -148,7 +150,7 @@ impl Scenario {
 
     fn put(&mut self, path: &str, nodes: &[usize]) -> ChunkId {
         let (chunk, commit) = self.write(path, nodes);
-        self.leader.expect(self.now, &commit);
+        self.leader.note_written(self.now, &commit);
         self.apply(Command::Commit(commit));
         chunk
     }
@@ -171,17 +173,19 @@ impl Scenario {
 
     fn restart(&mut self, node: usize) {
         let node = &mut self.nodes[node];
-        node.reporter =
-            Reporter::new(node.reporter.witnessed(), node.good.iter().map(|chunk| (*chunk, ReplicaState::Good)));
-        node.vitals.incarnation += 1;
+        node.reporter = ReplicaReporter::new(
+            node.reporter.last_leader(),
+            node.good.iter().map(|chunk| (*chunk, ReplicaState::Good)),
+        );
+        node.node_info.incarnation += 1;
         node.is_running = true;
     }
 
     /// Brings a heartbeat to the leader, and returns the reply without delivering it.
     fn ask(&mut self, index: usize) -> HeartbeatReply {
         let node = &mut self.nodes[index];
-        let used_bytes = node.good.len() as u64 * chunkmill_dfs_protocol::replica::file_bytes(self.chunk_bytes);
-        let heartbeat = node.reporter.heartbeat(Vitals { used_bytes, ..node.vitals.clone() }, Vec::new());
+        let used_bytes = node.good.len() as u64 * chunkmill_dfs_protocol::disk_space::file_bytes(self.chunk_bytes);
+        let heartbeat = node.reporter.heartbeat(NodeInfo { used_bytes, ..node.node_info.clone() }, Vec::new());
         self.answer(index, &heartbeat)
     }
 
@@ -196,11 +200,11 @@ impl Scenario {
 
     fn beat(&mut self, index: usize) {
         let reply = self.ask(index);
-        for order in self.nodes[index].reporter.receive(reply).expect("the node obeys its leader") {
-            match order {
-                Order::Copy { chunk, .. } => self.nodes[index].copying.push(chunk),
-                Order::Delete { chunk } => drop(self.nodes[index].good.remove(&chunk)),
-                Order::Verify { chunk } => {
+        for command in self.nodes[index].reporter.receive(reply).expect("the node obeys its leader") {
+            match command {
+                NodeCommand::Copy { chunk, .. } => self.nodes[index].copying.push(chunk),
+                NodeCommand::Delete { chunk } => drop(self.nodes[index].good.remove(&chunk)),
+                NodeCommand::Verify { chunk } => {
                     if self.nodes[index].rotten.remove(&chunk) {
                         self.note(index, chunk, ReplicaState::Quarantined);
                     }
@@ -208,7 +212,7 @@ impl Scenario {
                     node.reporter.check_ended(chunk, node.good.contains(&chunk) && !node.unreadable.contains(&chunk));
                 }
             }
-            self.orders.push((index, order));
+            self.commands.push((index, command));
         }
         while !self.copies_hang
             && let Some(chunk) = self.nodes[index].copying.pop()
@@ -252,7 +256,8 @@ impl Scenario {
     /// Lets time pass, making sure at each step that these chunks keep three copies, and two racks if they have them.
     fn pass_guarding(&mut self, span: Duration, chunks: &[ChunkId]) {
         let racks = |cluster: &Self, chunk| {
-            BTreeSet::from_iter(cluster.holders(chunk).into_iter().map(|node| &cluster.nodes[node].vitals.rack)).len()
+            BTreeSet::from_iter(cluster.holders(chunk).into_iter().map(|node| &cluster.nodes[node].node_info.rack))
+                .len()
         };
         let before: Vec<usize> = chunks.iter().map(|chunk| racks(self, *chunk).min(2)).collect();
         for _ in 0..span.as_millis() / STEP.as_millis() {
@@ -264,9 +269,13 @@ impl Scenario {
     }
 
     fn deletions(&self) -> Vec<(usize, ChunkId)> {
-        self.orders
+        self.commands
             .iter()
-            .filter_map(|(node, order)| if let Order::Delete { chunk } = order { Some((*node, *chunk)) } else { None })
+            .filter_map(
+                |(node, command)| {
+                    if let NodeCommand::Delete { chunk } = command { Some((*node, *chunk)) } else { None }
+                },
+            )
             .collect()
     }
 }
@@ -275,7 +284,7 @@ impl Scenario {
 fn a_restart_is_announced_as_a_death_and_a_late_heartbeat_changes_nothing() {
     let mut cluster = Scenario::with_racks("a");
     let node = &mut cluster.nodes[0];
-    let late = node.reporter.heartbeat(node.vitals.clone(), vec![1]);
+    let late = node.reporter.heartbeat(node.node_info.clone(), vec![1]);
     cluster.leader.take_events();
     cluster.restart(0);
     cluster.pass(SECOND);
@@ -305,7 +314,7 @@ fn a_lookup_waits_for_reports_and_then_fails_at_once() {
     let copies = |cluster: &Scenario, chunk| Some(cluster.leader.locate(cluster.log.machine(), chunk)?.nodes.len());
     cluster.pass(5 * SECOND);
     assert_eq!((copies(&cluster, kept), copies(&cluster, lost)), (Some(1), None));
-    assert_eq!(cluster.orders, [], "nothing is repaired while reports may come");
+    assert_eq!(cluster.commands, [], "nothing is repaired while reports may come");
     cluster.pass(7 * SECOND);
     assert_eq!((copies(&cluster, kept), copies(&cluster, lost)), (Some(2), Some(0)));
     let health = cluster.leader.health(cluster.log.machine());

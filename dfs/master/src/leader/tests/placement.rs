@@ -17,8 +17,8 @@ fn a_chain_starts_at_the_writer_and_enters_each_of_two_racks_once() {
 #[test]
 fn emptier_nodes_get_more_and_a_full_one_gets_nothing() {
     let mut cluster = Scenario::with_racks("aaaaaaaaaa");
-    cluster.nodes[0].vitals.free_bytes = u64::from(CHUNK_BYTES) - 1;
-    cluster.nodes[1].vitals.free_bytes /= 4;
+    cluster.nodes[0].node_info.free_bytes = u64::from(CHUNK_BYTES) - 1;
+    cluster.nodes[1].node_info.free_bytes /= 4;
     cluster.pass(SECOND);
     let mut placed = [0; 10];
     for _ in 0..500 {
@@ -54,7 +54,7 @@ fn a_full_cluster_names_its_trash_and_still_deletes() {
     let mut cluster = Scenario::with_racks("aaa");
     let chunk = cluster.put("/file", &[0, 1, 2]);
     cluster.change(Change::Remove { place: at("/file"), removal: Removal::default() });
-    cluster.nodes.iter_mut().for_each(|node| node.vitals.free_bytes = 0);
+    cluster.nodes.iter_mut().for_each(|node| node.node_info.free_bytes = 0);
     cluster.pass(SECOND);
     let refusal = cluster.allocate(None, &[]).unwrap().unwrap_err().to_string();
     assert!(refusal.contains("the trash holds 1.0 MiB"), "{refusal}");

@@ -26,7 +26,7 @@ fn nothing_is_repaired_trimmed_or_deleted_until_the_last_node_is_upgraded() {
         cluster.leader.note_release(cluster.now, &name(0), Some("0.1.0".to_owned()));
         cluster.pass(5 * SECOND);
     }
-    assert_eq!((copies(&cluster), cluster.orders.len()), ([2, 4, 3], 0));
+    assert_eq!((copies(&cluster), cluster.commands.len()), ([2, 4, 3], 0));
 
     cluster.nodes[0].is_running = true;
     cluster.restart(0);

@@ -1,6 +1,6 @@
 //! When replicas are made again, in what order and how fast.
 
-use chunkmill_dfs_protocol::{Order, ReplicaState};
+use chunkmill_dfs_protocol::{NodeCommand, ReplicaState};
 
 use super::{SECOND, Scenario};
 
@@ -11,7 +11,7 @@ fn a_lost_node_is_replaced_after_the_wait_and_trimmed_if_it_returns() {
     cluster.pass(SECOND);
     cluster.nodes[3].is_running = false;
     cluster.pass(55 * SECOND);
-    assert_eq!(cluster.orders, []);
+    assert_eq!(cluster.commands, []);
     cluster.pass(10 * SECOND);
     assert_eq!(cluster.holders(chunk), [0, 1, 4], "the copy keeps the second rack");
     cluster.nodes[3].is_running = true;
@@ -43,7 +43,7 @@ fn repair_is_throttled_and_takes_the_scarcest_first() {
     cluster.pass(10 * SECOND);
     chunks.push(scarce);
     assert!(chunks.iter().all(|chunk| cluster.holders(*chunk) == [0, 1, 2]));
-    assert_eq!(cluster.orders.len(), 102);
+    assert_eq!(cluster.commands.len(), 102);
 }
 
 #[test]
@@ -56,8 +56,8 @@ fn the_work_of_repair_is_spread_over_all_nodes() {
     cluster.nodes[8].is_running = false;
     cluster.pass(70 * SECOND);
     let (mut taken, mut given) = ([0; 8], [0; 8]);
-    for (node, order) in &cluster.orders {
-        let Order::Copy { sources, .. } = order else { panic!("{order:?} is no repair") };
+    for (node, command) in &cluster.commands {
+        let NodeCommand::Copy { sources, .. } = command else { panic!("{command:?} is no repair") };
         taken[*node] += 1;
         given[usize::from(sources[0].address.port())] += 1;
     }
@@ -71,7 +71,7 @@ fn a_quarantined_replica_is_replaced_in_place_and_never_the_first_source() {
     let chunk = cluster.put("/file", &[0, 1, 2]);
     cluster.note(0, chunk, ReplicaState::Quarantined);
     cluster.pass(3 * SECOND);
-    assert!(matches!(&cluster.orders[..], [(0, Order::Copy { sources, .. })] if sources[0].name != "node-0"));
+    assert!(matches!(&cluster.commands[..], [(0, NodeCommand::Copy { sources, .. })] if sources[0].name != "node-0"));
     assert_eq!(cluster.holders(chunk), [0, 1, 2]);
 }
 
@@ -81,7 +81,7 @@ fn copies_that_keep_failing_are_tried_less_and_less() {
     let chunk = cluster.put("/file", &[0, 1, 2]);
     (0..3).for_each(|node| cluster.note(node, chunk, ReplicaState::Quarantined));
     cluster.pass(120 * SECOND);
-    assert!((3..=12).contains(&cluster.orders.len()), "{} attempts", cluster.orders.len());
+    assert!((3..=12).contains(&cluster.commands.len()), "{} attempts", cluster.commands.len());
     assert_eq!(cluster.deletions(), []);
 }
 
@@ -91,10 +91,10 @@ fn a_copy_that_never_ends_is_given_to_another_node() {
     cluster.put("/file", &[0, 1]);
     cluster.copies_hang = true;
     cluster.pass(2 * SECOND);
-    let (stuck, _) = cluster.orders[0];
-    cluster.nodes[stuck].vitals.free_bytes = 0;
+    let (stuck, _) = cluster.commands[0];
+    cluster.nodes[stuck].node_info.free_bytes = 0;
     cluster.pass(125 * SECOND);
-    assert_eq!(cluster.orders.len(), 2);
+    assert_eq!(cluster.commands.len(), 2);
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_copy_to_the_second_rack_is_ordered_again_if_its_node_dies() {
     cluster.copies_hang = true;
     let chunk = cluster.put("/file", &[0, 1, 2]);
     cluster.pass(2 * SECOND);
-    let (chosen, _) = cluster.orders[0];
+    let (chosen, _) = cluster.commands[0];
     cluster.restart(0);
     cluster.pass(2 * SECOND);
     (cluster.nodes[chosen].is_running, cluster.copies_hang) = (false, false);
@@ -143,14 +143,14 @@ fn a_failed_copy_is_tried_again_without_waiting_behind_the_chunks_of_an_absent_n
     cluster.pass(11 * SECOND);
     (0..3).for_each(|node| cluster.note(node, chunk, ReplicaState::Quarantined));
     cluster.pass(8 * SECOND);
-    assert!(cluster.orders.len() >= 4, "{} attempts", cluster.orders.len());
+    assert!(cluster.commands.len() >= 4, "{} attempts", cluster.commands.len());
 }
 
 #[test]
 fn a_node_that_arrives_takes_the_scarcest_chunk_soon_however_many_are_short() {
     let mut cluster = Scenario::with_racks("aaa");
     cluster.nodes[2].is_running = false;
-    cluster.nodes[1].vitals.free_bytes = 0;
+    cluster.nodes[1].node_info.free_bytes = 0;
     cluster.pass(11 * SECOND);
     put_crowd(&mut cluster, &[0, 1]);
     let scarcest = cluster.put("/file", &[0]);

@@ -11,7 +11,7 @@ fn a_chunk_is_not_rewritten_with_fewer_copies_while_its_node_may_return() {
     cluster.pass(11 * SECOND);
     let since = cluster.put("/since", &[0, 1]);
     let movable = |Scenario { leader, log, .. }: &Scenario| {
-        [before, since].map(|chunk| leader.can_rewrite(log.machine(), chunk, leader.takers_of(1)))
+        [before, since].map(|chunk| leader.can_rewrite(log.machine(), chunk, leader.nodes_with_space_for(1)))
     };
     assert_eq!(movable(&cluster), [false, true]);
     cluster.pass(60 * SECOND);
@@ -22,8 +22,8 @@ fn a_chunk_is_not_rewritten_with_fewer_copies_while_its_node_may_return() {
 fn new_chunks_shrink_once_too_few_nodes_have_room_for_whole_ones() {
     let mut cluster = Scenario::with_racks("aaaa");
     for (node, free_mib, room_mib) in [(0, 0, 64), (1, 10, 5), (2, 0, 1)] {
-        cluster.nodes[node].vitals.free_bytes = free_mib << 20;
+        cluster.nodes[node].node_info.free_bytes = free_mib << 20;
         cluster.pass(SECOND);
-        assert_eq!(cluster.leader.rewrite_room(cluster.log.machine()), room_mib << 20);
+        assert_eq!(cluster.leader.max_rewrite_bytes(cluster.log.machine()), room_mib << 20);
     }
 }

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use chunkmill_common::rpc::{RpcError, Stream, within};
 use chunkmill_common::task::Task;
-use chunkmill_dfs_protocol::{CopyOrder, CopyOrders, CopyPosition, CopyRecord};
+use chunkmill_dfs_protocol::{CopyCommand, CopyCommandProtocol, CopyPosition, CopyRecord};
 use chunkmill_raft::{Feed, FeedSnapshot, Redaction};
 use chunkmill_state::Reign;
 use tokio::sync::mpsc;
 
-use crate::server::{Host, Leading};
+use crate::server::{ActiveLeader, Host};
 
 const PIECE_BYTES: usize = 1 << 20;
 const NODE_WAIT: Duration = Duration::from_secs(30);
@@ -33,9 +33,14 @@ pub(super) struct CopyStream<M: Host> {
 
 impl<M: Host> CopyStream<M> {
     /// Returns once the snapshot has been sent. `replaces` is what the node has, which this leader supersedes.
-    pub async fn open(leading: &Leading<M>, node: SocketAddr, replaces: Option<CopyPosition>) -> Result<Self, String> {
-        let order = CopyOrder::Feed { replaces };
-        let stream = within(NODE_WAIT, leading.endpoint().open::<CopyOrders>(node, &order)).await.map_err(text)?;
+    pub async fn open(
+        leading: &ActiveLeader<M>,
+        node: SocketAddr,
+        replaces: Option<CopyPosition>,
+    ) -> Result<Self, String> {
+        let command = CopyCommand::Feed { replaces };
+        let stream =
+            within(NODE_WAIT, leading.endpoint().open::<CopyCommandProtocol>(node, &command)).await.map_err(text)?;
         let redaction = Redaction::<M> {
             machine: |machine| drop(machine.namespace_mut().take_secrets()),
             command: |machine, command| machine.namespace().redact(M::unwrap_command(command)?).map(M::wrap),
@@ -48,7 +53,7 @@ impl<M: Host> CopyStream<M> {
 
     async fn send_snapshot(&mut self, snapshot: FeedSnapshot<M>) -> Result<(), String> {
         let (sender, mut pieces) = mpsc::channel(4);
-        let writing = Task::blocking(move || snapshot.write(&mut Pieces(sender)));
+        let writing = Task::blocking(move || snapshot.write(&mut PieceSender(sender)));
         while let Some(piece) = pieces.recv().await {
             self.snapshot_bytes += piece.len();
             self.send(CopyRecord::Snapshot(piece)).await?;
@@ -103,9 +108,9 @@ pub(super) fn text(error: impl ToString) -> String {
     error.to_string()
 }
 
-struct Pieces(mpsc::Sender<Bytes>);
+struct PieceSender(mpsc::Sender<Bytes>);
 
-impl Write for Pieces {
+impl Write for PieceSender {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let piece = &bytes[..bytes.len().min(PIECE_BYTES)];
         self.0.blocking_send(Bytes::copy_from_slice(piece)).map_err(|_| io::ErrorKind::BrokenPipe)?;

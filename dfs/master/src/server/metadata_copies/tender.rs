@@ -5,15 +5,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use chunkmill_common::task::lock;
-use chunkmill_dfs_protocol::{CopyInquiry, CopyOrder, CopyOrders, CopyPosition};
+use chunkmill_dfs_protocol::{CopyCommand, CopyCommandProtocol, CopyInquiryProtocol, CopyPosition};
 use chunkmill_dfs_state::{Command, NodeAddress};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::Progress;
-use super::holders::{Duty, Found};
+use super::CopyProgress;
+use super::holders::{CopyAssignment, CopyState};
 use super::stream::{CopyStream, text};
-use crate::server::{Host, Leading};
+use crate::server::{ActiveLeader, Host};
 
 /// Changes are gathered for this long, so that a busy master costs a node four syncs a second.
 const SEND_EVERY: Duration = Duration::from_millis(250);
@@ -23,22 +23,24 @@ const ANSWER_WAIT: Duration = Duration::from_secs(120);
 const RETRY_AFTER: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(300));
 const TELL_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
-pub(super) struct Tender<M: Host> {
-    pub leading: Leading<M>,
+pub(super) struct CopyUpdater<M: Host> {
+    pub leading: ActiveLeader<M>,
     pub node: NodeAddress,
-    pub duty: watch::Receiver<Duty>,
+    pub assignment: watch::Receiver<CopyAssignment>,
     pub holders: watch::Receiver<Vec<NodeAddress>>,
-    pub progress: Arc<Mutex<Progress>>,
+    pub progress: Arc<Mutex<CopyProgress>>,
 }
 
-impl<M: Host> Tender<M> {
+impl<M: Host> CopyUpdater<M> {
     pub async fn run(self) {
         let mut pause = RETRY_AFTER.0;
         loop {
             let began = Instant::now();
-            let Err(problem) = tokio::try_join!(self.tell_holders(), self.follow_duty());
+            let Err(problem) = tokio::try_join!(self.tell_holders(), self.follow_assignment());
             self.note(|progress| {
-                if progress.problem.replace(problem.clone()).is_none() && *self.duty.borrow() == Duty::Hold {
+                if progress.problem.replace(problem.clone()).is_none()
+                    && *self.assignment.borrow() == CopyAssignment::Hold
+                {
                     tracing::warn!(node = self.node.name, problem, "cannot update a copy of the metadata");
                 }
                 progress.stop_feeding();
@@ -53,7 +55,7 @@ impl<M: Host> Tender<M> {
         loop {
             let nodes = holders.borrow_and_update().clone();
             // A node whose disk is too full for the list may still have a copy to discard.
-            if nodes.is_empty() || self.order(CopyOrder::NoteHolders(nodes)).await.is_ok() {
+            if nodes.is_empty() || self.command(CopyCommand::NoteHolders(nodes)).await.is_ok() {
                 holders.changed().await.map_err(text)?;
             } else {
                 sleep(TELL_AGAIN_AFTER).await;
@@ -61,39 +63,43 @@ impl<M: Host> Tender<M> {
         }
     }
 
-    async fn follow_duty(&self) -> Result<Infallible, String> {
-        let mut duties = self.duty.clone();
+    async fn follow_assignment(&self) -> Result<Infallible, String> {
+        let mut assignments = self.assignment.clone();
         loop {
             let copy = self.inquire().await?;
             if let Some(copy) = copy.filter(|copy| !self.supersedes(copy)) {
                 self.await_release(copy).await?;
                 continue;
             }
-            let duty = *duties.borrow_and_update();
+            let assignment = *assignments.borrow_and_update();
             self.note(|progress| {
-                progress.found = if copy.is_some() { Found::Superseded } else { Found::Nothing };
-                progress.problem.take_if(|_| duty != Duty::Hold);
+                progress.state = if copy.is_some() { CopyState::Superseded } else { CopyState::Nothing };
+                progress.problem.take_if(|_| assignment != CopyAssignment::Hold);
             });
-            match (duty, copy) {
-                (Duty::Hold, _) => tokio::select! {
+            match (assignment, copy) {
+                (CopyAssignment::Hold, _) => tokio::select! {
                     failed = self.feed(copy) => return failed,
-                    changed = duties.changed() => changed.map_err(text)?,
+                    changed = assignments.changed() => changed.map_err(text)?,
                 },
-                (Duty::Discard, Some(copy)) => drop(self.order(CopyOrder::Discard(copy)).await?),
-                _ => duties.changed().await.map_err(text)?,
+                (CopyAssignment::Discard, Some(copy)) => drop(self.command(CopyCommand::Discard(copy)).await?),
+                _ => assignments.changed().await.map_err(text)?,
             }
         }
     }
 
     async fn inquire(&self) -> Result<Option<CopyPosition>, String> {
-        let answer = self.leading.endpoint().call::<CopyInquiry>(self.node.address, &(), ANSWER_WAIT).await;
+        let answer = self.leading.endpoint().call::<CopyInquiryProtocol>(self.node.address, &(), ANSWER_WAIT).await;
         let copy = answer.map_err(text)??.copy;
         self.note(|progress| progress.copy = copy.map(|copy| (copy, copy.time.into())));
         Ok(copy)
     }
 
-    async fn order(&self, order: CopyOrder) -> Result<bool, String> {
-        self.leading.endpoint().call::<CopyOrders>(self.node.address, &order, ANSWER_WAIT).await.map_err(text)?
+    async fn command(&self, command: CopyCommand) -> Result<bool, String> {
+        self.leading
+            .endpoint()
+            .call::<CopyCommandProtocol>(self.node.address, &command, ANSWER_WAIT)
+            .await
+            .map_err(text)?
     }
 
     fn supersedes(&self, copy: &CopyPosition) -> bool {
@@ -102,7 +108,7 @@ impl<M: Host> Tender<M> {
 
     /// A copy that this log cannot account for shows it to be an old one, just as a node's replicas can.
     async fn await_release(&self, copy: CopyPosition) -> Result<(), String> {
-        self.note(|progress| (progress.found, progress.problem) = (Found::Newer, None));
+        self.note(|progress| (progress.state, progress.problem) = (CopyState::Newer, None));
         tracing::warn!(node = self.node.name, "the node's copy of the metadata is newer, and is kept until a release");
         loop {
             let (is_superseded, is_news) = self.leading.log().peek(|machine| {
@@ -161,12 +167,12 @@ impl<M: Host> Tender<M> {
         let as_of = SystemTime::now();
         let Some(position) = stream.send_changes().await? else { return Ok(false) };
         self.note(|progress| {
-            *progress = Progress { found: Found::Current, copy: Some((position, as_of)), problem: None }
+            *progress = CopyProgress { state: CopyState::Current, copy: Some((position, as_of)), problem: None }
         });
         Ok(true)
     }
 
-    fn note(&self, change: impl FnOnce(&mut Progress)) {
+    fn note(&self, change: impl FnOnce(&mut CopyProgress)) {
         change(&mut lock(&self.progress));
     }
 }

@@ -13,11 +13,11 @@ use chunkmill_dfs_state::{ChunkId, Mark, NodeAddress, Settings};
 use serde::{Deserialize, Serialize};
 
 use crate::status::{DiskStatus, DiskUsage};
-use crate::ticket::Checker;
+use crate::ticket::TicketChecker;
 
-pub struct Heartbeats;
+pub struct HeartbeatProtocol;
 
-impl Protocol for Heartbeats {
+impl Protocol for HeartbeatProtocol {
     const FORMAT: Format = Format::protocol("heartbeat protocol", *b"CMhb");
     const CALLERS: &'static [Role] = &[Role::Node];
     type Request = Heartbeat;
@@ -33,14 +33,14 @@ pub struct Fence {
 
 /// The latest leader that a node has obeyed and how far its log had come. The node keeps this on disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Witnessed {
+pub struct LastLeader {
     pub fence: Fence,
     pub mark: Option<Mark>,
 }
 
 /// One unbroken account of a node's replicas to one leader: a full report, then changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Session {
+pub struct ReportSession {
     /// Drawn at random by each leader.
     pub leader: u64,
     pub number: u64,
@@ -48,7 +48,7 @@ pub struct Session {
 
 /// What a node says of itself in every heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Vitals {
+pub struct NodeInfo {
     pub rack: String,
     pub address: SocketAddr,
     /// Not zero, and different at each start of the process.
@@ -58,12 +58,12 @@ pub struct Vitals {
     pub used_bytes: u64,
     /// What replicas may still take, the reserve left aside.
     pub free_bytes: u64,
-    pub equipment: Equipment,
+    pub resources: NodeResources,
 }
 
 /// What the leader only passes on to those who ask for the status.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Equipment {
+pub struct NodeResources {
     pub disks: Vec<DiskStatus>,
     pub disk_usage: DiskUsage,
     pub slots: u32,
@@ -82,9 +82,9 @@ pub enum ReplicaState {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heartbeat {
-    pub vitals: Vitals,
-    pub witnessed: Witnessed,
-    pub session: Option<Session>,
+    pub node_info: NodeInfo,
+    pub last_leader: LastLeader,
+    pub session: Option<ReportSession>,
     /// Rises with every heartbeat of a process.
     pub sequence: u64,
     /// The sequence of the last heartbeat whose reply the node acted on.
@@ -107,7 +107,7 @@ pub struct Heartbeat {
 
 /// Whether the leader takes a process for the node that its certificate names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Admission {
+pub enum NodeAdmission {
     Admitted,
     /// A process in another folder was this node a moment ago, and may still run.
     Pending,
@@ -122,23 +122,23 @@ pub struct HeartbeatReply {
     /// The heartbeat that this answers.
     pub sequence: u64,
     /// A process that is not admitted acts on nothing else in the reply.
-    pub admission: Admission,
+    pub admission: NodeAdmission,
     /// The node's own session if the heartbeat was taken in; else a new one, to be opened with a full report.
-    pub session: Session,
+    pub session: ReportSession,
     pub fence: Fence,
     pub mark: Mark,
     pub settings: Settings,
     /// How long the node may wait before its next heartbeat, if it has no news.
     pub interval: Duration,
-    pub orders: Vec<Order>,
+    pub commands: Vec<NodeCommand>,
     /// The node is being drained, or has been.
     pub leaving: bool,
     /// The server adds it, having a clock.
-    pub checker: Option<Checker>,
+    pub checker: Option<TicketChecker>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Order {
+pub enum NodeCommand {
     /// Fetch and verify the chunk, going on at the next source after a fault. Success replaces a quarantined replica.
     Copy {
         chunk: ChunkId,

@@ -7,9 +7,9 @@ use chunkmill_dfs_state::{Applicant, Refusal, Terms};
 use serde::{Deserialize, Serialize};
 
 /// What an administrator asks of the leader. It answers with the masters that there are afterwards.
-pub struct Membership;
+pub struct MembershipProtocol;
 
-impl Protocol for Membership {
+impl Protocol for MembershipProtocol {
     const FORMAT: Format = Format::protocol("membership protocol", *b"CMms");
     const CALLERS: &'static [Role] = &[Role::Admin, Role::Master];
     type Request = MembershipRequest;
@@ -24,9 +24,9 @@ pub enum MembershipRequest {
 }
 
 /// The one request of a caller with no certificate.
-pub struct Joining;
+pub struct JoinProtocol;
 
-impl Protocol for Joining {
+impl Protocol for JoinProtocol {
     const FORMAT: Format = Format::protocol("joining protocol", *b"CMjn");
     const CALLERS: &'static [Role] = &[];
     type Request = JoinRequest;

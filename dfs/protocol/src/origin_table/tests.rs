@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chunkmill_dfs_state::{ChunkId, Extent};
 
-use super::{Origin, OriginTable};
+use super::{ExtentOrigin, OriginTable};
 
 fn id(era: u64, serial: u64, number: u64) -> ChunkId {
     ChunkId::from_u128(u128::from(era) << 64 | u128::from(serial << 20 | number))
@@ -13,7 +13,7 @@ fn id(era: u64, serial: u64, number: u64) -> ChunkId {
 fn find(table: &OriginTable, extent: Extent) -> Option<u32> {
     let mut table = table.clone();
     table.narrow(|chunk| chunk == extent.chunk);
-    table.by_chunk().find_map(|origins| Origin::find(origins, &extent))
+    table.by_chunk().find_map(|origins| ExtentOrigin::find(origins, &extent))
 }
 
 #[test]

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chunkmill_dfs_state::ChunkId;
 
-use crate::{Admission, Heartbeat, HeartbeatReply, Order, ReplicaState, Session, Vitals, Witnessed};
+use crate::{Heartbeat, HeartbeatReply, LastLeader, NodeAdmission, NodeCommand, NodeInfo, ReplicaState, ReportSession};
 
 /// Small enough that taking in one heartbeat holds up the leader for a few milliseconds.
 const REPLICAS_PER_HEARTBEAT: usize = 2048;
 
 /// Mirrors which replicas the node has, and tells each leader of all of them and then of every change.
 #[derive(Clone, Debug)]
-pub struct Reporter {
-    witnessed: Witnessed,
-    session: Option<Session>,
+pub struct ReplicaReporter {
+    last_leader: LastLeader,
+    session: Option<ReportSession>,
     sequence: u64,
     heard: u64,
     replicas: BTreeMap<ChunkId, ReplicaState>,
@@ -30,11 +30,11 @@ pub struct Reporter {
     closed: bool,
 }
 
-impl Reporter {
+impl ReplicaReporter {
     /// Starts from what the node's disk holds.
-    pub fn new(witnessed: Witnessed, replicas: impl IntoIterator<Item = (ChunkId, ReplicaState)>) -> Self {
+    pub fn new(last_leader: LastLeader, replicas: impl IntoIterator<Item = (ChunkId, ReplicaState)>) -> Self {
         Self {
-            witnessed,
+            last_leader,
             session: None,
             sequence: 0,
             heard: 0,
@@ -51,8 +51,8 @@ impl Reporter {
     }
 
     /// To be synced before carrying out orders whenever its fence has changed, and saved now and then otherwise.
-    pub fn witnessed(&self) -> Witnessed {
-        self.witnessed
+    pub fn last_leader(&self) -> LastLeader {
+        self.last_leader
     }
 
     /// Records that a replica was sealed, quarantined, deleted or lost.
@@ -91,7 +91,7 @@ impl Reporter {
     }
 
     /// The next heartbeat. Any earlier one that has had no reply is given up.
-    pub fn heartbeat(&mut self, vitals: Vitals, payload: Vec<u8>) -> Heartbeat {
+    pub fn heartbeat(&mut self, node_info: NodeInfo, payload: Vec<u8>) -> Heartbeat {
         self.sequence += 1;
         self.unsent.extend(self.unconfirmed.drain(..));
         if self.session.is_some() {
@@ -100,8 +100,8 @@ impl Reporter {
         self.sent_complete = self.session.is_some() && (!self.reporting || self.unsent.is_empty());
         let state_of = |chunk| self.replicas.get(chunk).copied().unwrap_or(ReplicaState::Gone);
         Heartbeat {
-            vitals,
-            witnessed: self.witnessed,
+            node_info,
+            last_leader: self.last_leader,
             session: self.session,
             sequence: self.sequence,
             heard: self.heard,
@@ -119,13 +119,13 @@ impl Reporter {
     /// admit this process.
     ///
     /// Replicas to be deleted are noted as gone here, and must have left the store before the next heartbeat.
-    pub fn receive(&mut self, reply: HeartbeatReply) -> Option<Vec<Order>> {
+    pub fn receive(&mut self, reply: HeartbeatReply) -> Option<Vec<NodeCommand>> {
         let is_late = reply.sequence != self.sequence || reply.sequence == self.heard;
-        if is_late || reply.fence < self.witnessed.fence || reply.admission != Admission::Admitted {
+        if is_late || reply.fence < self.last_leader.fence || reply.admission != NodeAdmission::Admitted {
             return None;
         }
         self.heard = reply.sequence;
-        self.witnessed = Witnessed { fence: reply.fence, mark: Some(reply.mark) };
+        self.last_leader = LastLeader { fence: reply.fence, mark: Some(reply.mark) };
         self.unconfirmed.clear();
         self.closed = reply.leaving;
         if self.session != Some(reply.session) {
@@ -135,15 +135,15 @@ impl Reporter {
             return Some(Vec::new());
         }
         self.reporting &= !self.sent_complete;
-        let mut orders = reply.orders;
-        orders.retain(|order| match *order {
-            Order::Copy { chunk, .. } => self.copying.insert(chunk),
-            Order::Delete { chunk } => {
+        let mut commands = reply.commands;
+        commands.retain(|command| match *command {
+            NodeCommand::Copy { chunk, .. } => self.copying.insert(chunk),
+            NodeCommand::Delete { chunk } => {
                 self.note(chunk, ReplicaState::Gone);
                 true
             }
-            Order::Verify { chunk } => self.verifying.insert(chunk),
+            NodeCommand::Verify { chunk } => self.verifying.insert(chunk),
         });
-        Some(orders)
+        Some(commands)
     }
 }

@@ -12,17 +12,17 @@ use serde::{Deserialize, Serialize};
 use crate::ticket::Claim;
 
 /// It needs no fence: it only adds a chunk, which is collected unless the log comes to refer to it.
-pub struct Rewrites;
+pub struct RewriteProtocol;
 
-impl Protocol for Rewrites {
+impl Protocol for RewriteProtocol {
     const FORMAT: Format = Format::protocol("rewrite protocol", *b"CMrw");
     const CALLERS: &'static [Role] = &[Role::Master];
-    type Request = RewriteOrder;
+    type Request = RewriteCommand;
     type Response = Result<Rewritten, String>;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RewriteOrder {
+pub struct RewriteCommand {
     pub chunk: ChunkId,
     pub replicas: u8,
     /// The chunk is an origin table and then these, end to end.
@@ -39,9 +39,9 @@ pub struct Rewritten {
 }
 
 /// After a restore, the leader reads the origin tables of compacted chunks from the nodes that have them.
-pub struct OriginTables;
+pub struct OriginTableProtocol;
 
-impl Protocol for OriginTables {
+impl Protocol for OriginTableProtocol {
     const FORMAT: Format = Format::new("origin table protocol", *b"CMot", 2);
     const CALLERS: &'static [Role] = &[Role::Master];
     const LANE: Lane = Lane::Bulk;
@@ -60,7 +60,7 @@ pub struct TableRequest {
 
 /// An extent, with the claim to it that a user needs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Cited {
+pub struct ClaimedExtent {
     pub extent: Extent,
     pub claim: Option<Claim>,
 }

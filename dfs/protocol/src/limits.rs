@@ -4,7 +4,7 @@ use chunkmill_dfs_state::object::{MAX_HEADER_BYTES, ObjectChange};
 use chunkmill_dfs_state::{Change, DfsPath, Member, Operation, Refusal};
 
 use crate::pattern::MAX_PATTERN_BYTES;
-use crate::{Read, Request, UpkeepRequest};
+use crate::{MaintenanceRequest, MetadataRequest, NamespaceQuery};
 
 /// The namespace holds the sum of a file's attributes to the same.
 const MAX_ATTRIBUTE_BYTES: usize = 8 << 10;
@@ -47,7 +47,7 @@ fn headers(stored: &[u8]) -> Result<(), TooLong> {
     TooLong::check("the list of an object's headers", stored.len(), MAX_HEADER_BYTES)
 }
 
-impl Request {
+impl MetadataRequest {
     pub fn check_lengths(&self) -> Result<(), Refusal> {
         Ok(match self {
             Self::Change(Change::SetAttribute { place, key, value })
@@ -58,7 +58,9 @@ impl Request {
             Self::Change(Change::SetGrants { name, .. } | Change::Revoke(name)) => member(name),
             Self::Change(Change::Object(change)) => check_object_change(change),
             Self::CommitObject(_, terms) => headers(&terms.headers),
-            Self::Read(Read::Glob { pattern, .. }) => TooLong::check("the pattern", pattern.len(), MAX_PATTERN_BYTES),
+            Self::Read(NamespaceQuery::Glob { pattern, .. }) => {
+                TooLong::check("the pattern", pattern.len(), MAX_PATTERN_BYTES)
+            }
             _ => Ok(()),
         }?)
     }
@@ -78,7 +80,7 @@ fn check_object_change(change: &ObjectChange) -> Result<(), TooLong> {
     }
 }
 
-impl UpkeepRequest {
+impl MaintenanceRequest {
     pub fn check_lengths(&self) -> Result<(), Refusal> {
         Ok(match self {
             Self::Operate(Operation::Set(pairs)) => {

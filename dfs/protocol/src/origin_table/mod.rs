@@ -17,7 +17,7 @@ const NUMBER_BITS: u32 = WriteId::CHUNK_IDS.ilog2();
 
 /// Bytes of the compacted chunk, and where they once lay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Origin {
+pub struct ExtentOrigin {
     pub chunk: ChunkId,
     offset: u32,
     length: u32,
@@ -28,10 +28,10 @@ pub struct Origin {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OriginTable {
     data_length: u32,
-    origins: Vec<Origin>,
+    origins: Vec<ExtentOrigin>,
 }
 
-impl Origin {
+impl ExtentOrigin {
     fn end(&self) -> u32 {
         self.offset + self.length
     }
@@ -79,7 +79,7 @@ impl OriginTable {
     pub fn new(sources: &[Extent], inherited: &BTreeMap<ChunkId, (u32, Self)>) -> Self {
         let (mut origins, mut data_length) = (Vec::new(), 0);
         for &Extent { chunk, offset, length, .. } in sources {
-            origins.push(Origin { chunk, offset, length, position: data_length });
+            origins.push(ExtentOrigin { chunk, offset, length, position: data_length });
             data_length += length;
         }
         origins.sort_unstable_by_key(|origin| (origin.chunk, origin.offset));
@@ -103,8 +103,8 @@ impl OriginTable {
     }
 
     /// Adds the origins of the parts that are `taken` out of this table's chunk. Those ascend, and may overlap.
-    fn carry_over(&self, table_length: u32, taken: &[Origin], carried: &mut Vec<Origin>) {
-        let furthest = |reach: &mut u32, part: &Origin| {
+    fn carry_over(&self, table_length: u32, taken: &[ExtentOrigin], carried: &mut Vec<ExtentOrigin>) {
+        let furthest = |reach: &mut u32, part: &ExtentOrigin| {
             *reach = part.end().max(*reach);
             Some(*reach)
         };
@@ -115,7 +115,7 @@ impl OriginTable {
             for part in near.take_while(|part| part.offset < end).filter(|part| part.end() > start) {
                 let (from, to) = (start.max(part.offset), end.min(part.end()));
                 let (offset, position) = (origin.offset + (from - start), part.position + (from - part.offset));
-                carried.push(Origin { chunk: origin.chunk, offset, length: to - from, position });
+                carried.push(ExtentOrigin { chunk: origin.chunk, offset, length: to - from, position });
             }
         }
     }
@@ -133,7 +133,7 @@ impl OriginTable {
     }
 
     /// Of a table that has been narrowed.
-    pub fn by_chunk(&self) -> impl Iterator<Item = &[Origin]> {
+    pub fn by_chunk(&self) -> impl Iterator<Item = &[ExtentOrigin]> {
         self.origins.chunk_by(|a, b| a.chunk == b.chunk)
     }
 
@@ -165,7 +165,7 @@ impl OriginTable {
                 let difference = take_difference(&mut body).ok_or_else(|| malformed("a number is cut off"))?;
                 *field = field.wrapping_add_signed(difference);
             }
-            let origin = Origin::from_fields(fields, data_length);
+            let origin = ExtentOrigin::from_fields(fields, data_length);
             let origin = origin.ok_or_else(|| malformed("an origin is out of range"))?;
             fields = origin.expected_next();
             origins.push(origin);

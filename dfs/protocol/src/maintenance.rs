@@ -6,19 +6,19 @@ use chunkmill_common::rpc::Protocol;
 use chunkmill_dfs_state::{Departure, Operation, Refusal};
 use serde::{Deserialize, Serialize};
 
-pub struct Upkeep;
+pub struct MaintenanceProtocol;
 
-impl Protocol for Upkeep {
+impl Protocol for MaintenanceProtocol {
     const FORMAT: Format = Format::protocol("upkeep protocol", *b"CMup");
     const CALLERS: &'static [Role] = &[Role::Master, Role::Admin];
-    type Request = UpkeepRequest;
-    type Response = Result<UpkeepResponse, Refusal>;
+    type Request = MaintenanceRequest;
+    type Response = Result<MaintenanceResponse, Refusal>;
 }
 
 /// From the leader to a node: use the disk at this path, whatever became of its label.
-pub struct Disks;
+pub struct UseDiskProtocol;
 
-impl Protocol for Disks {
+impl Protocol for UseDiskProtocol {
     const FORMAT: Format = Format::protocol("disk protocol", *b"CMdi");
     const CALLERS: &'static [Role] = &[Role::Master];
     type Request = String;
@@ -26,7 +26,7 @@ impl Protocol for Disks {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum UpkeepRequest {
+pub enum MaintenanceRequest {
     Operate(Operation),
     DrainProgress(String),
     BalanceProgress,
@@ -34,7 +34,7 @@ pub enum UpkeepRequest {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum UpkeepResponse {
+pub enum MaintenanceResponse {
     Done,
     Drain(DrainProgress),
     Balance(BalanceProgress),
@@ -48,17 +48,17 @@ pub struct DrainProgress {
     /// Replicas that are on their way, or wait only for their turn.
     pub moving: u64,
     /// What holds up the others, and how many of them each holds up.
-    pub blockers: Vec<(Blocker, u64)>,
+    pub blockers: Vec<(DrainBlocker, u64)>,
 }
 
 /// Why a drain cannot go on, for now or until someone acts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Blocker {
+pub enum DrainBlocker {
     TooFewNodes {
         copies: u8,
         nodes: u32,
     },
-    NoRoom,
+    NoSpace,
     SafeMode,
     /// No good replica is left anywhere.
     Damaged,
@@ -72,10 +72,10 @@ pub enum Blocker {
     Jobs,
 }
 
-impl Blocker {
+impl DrainBlocker {
     /// Whether it lasts until someone acts.
     pub fn is_lasting(&self) -> bool {
-        matches!(self, Self::TooFewNodes { .. } | Self::NoRoom | Self::SafeMode | Self::Damaged | Self::Down)
+        matches!(self, Self::TooFewNodes { .. } | Self::NoSpace | Self::SafeMode | Self::Damaged | Self::Down)
     }
 }
 

@@ -10,43 +10,43 @@ use chunkmill_dfs_state::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Cited;
+use crate::ClaimedExtent;
 use crate::status::{ChunkLocation, ClusterStatus, KeptChunk, ScratchHolder};
-use crate::ticket::{Chain, Sought};
+use crate::ticket::{Chain, ChunkQuery};
 
-/// The most chunks in one [`Request::Locate`], and the most extents located by [`Request::OpenFile`].
+/// The most chunks in one [`MetadataRequest::Locate`], and the most extents located by [`MetadataRequest::OpenFile`].
 pub const LOCATE_LIMIT: usize = 2048;
 
 const EVERYONE: &[Role] = &[Role::Master, Role::Node, Role::Admin, Role::User];
 
 /// Files, folders and the state of the cluster, served by the leader.
-pub struct Metadata;
+pub struct MetadataProtocol;
 
-impl Protocol for Metadata {
+impl Protocol for MetadataProtocol {
     const FORMAT: Format = Format::protocol("metadata protocol", *b"CMmd");
     const CALLERS: &'static [Role] = EVERYONE;
-    type Request = Call<Request>;
-    type Response = Result<Response, Refusal>;
+    type Request = ClientCall<MetadataRequest>;
+    type Response = Result<MetadataResponse, Refusal>;
 }
 
 /// A request, and whose rights it is to have.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Call<R> {
+pub struct ClientCall<R> {
     /// Only an administrator may name another member.
     pub acting_for: Option<String>,
     pub request: R,
 }
 
-impl<R> From<R> for Call<R> {
+impl<R> From<R> for ClientCall<R> {
     fn from(request: R) -> Self {
         Self { acting_for: None, request }
     }
 }
 
 /// Answered by every master, leading or not.
-pub struct Ping;
+pub struct PingProtocol;
 
-impl Protocol for Ping {
+impl Protocol for PingProtocol {
     const FORMAT: Format = Format::protocol("master ping", *b"CMmp");
     const CALLERS: &'static [Role] = EVERYONE;
     type Request = ();
@@ -55,9 +55,9 @@ impl Protocol for Ping {
 }
 
 /// A stream from the leader: `Result<u64, String>`, the backup's length or why there is none, and then its bytes.
-pub struct Backup;
+pub struct BackupProtocol;
 
-impl Protocol for Backup {
+impl Protocol for BackupProtocol {
     const FORMAT: Format = Format::protocol("backup protocol", *b"CMmb");
     const CALLERS: &'static [Role] = &[Role::Master, Role::Admin];
     type Request = ();
@@ -65,9 +65,9 @@ impl Protocol for Backup {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum MetadataRequest {
     Change(Change),
-    Read(Read),
+    Read(NamespaceQuery),
     OpenWrite {
         target: WriteTarget,
         near: Option<String>,
@@ -79,9 +79,9 @@ pub enum Request {
     Commit(Commit),
     OpenFile(Place),
     /// Waits only while some chunk has no known location.
-    Locate(Vec<Sought>),
+    Locate(Vec<ChunkQuery>),
     /// As `Locate`, but waits until the leader knows of every replica.
-    Survey(Vec<Sought>),
+    LocateAfterReports(Vec<ChunkQuery>),
     /// The node is told to check the replica; the reader's word alone condemns nothing.
     ReportBadReplica {
         chunk: ChunkId,
@@ -93,14 +93,14 @@ pub enum Request {
     },
     CommitPack(PackCommit),
     /// Where compaction has taken these bytes.
-    Follow(Vec<Cited>),
+    Follow(Vec<ClaimedExtent>),
     CommitObject(Commit, Terms),
     ScratchHolders,
 }
 
 /// A question that the namespace alone answers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Read {
+pub enum NamespaceQuery {
     Stat(Place),
     Describe(Place),
     Usage(Place),
@@ -139,7 +139,7 @@ pub enum Read {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Response {
+pub enum MetadataResponse {
     Changed(Outcome),
     Entry(Entry),
     File(FileDescription),
@@ -156,7 +156,7 @@ pub enum Response {
     Status(Box<ClusterStatus>),
     Kept(KeptPage),
     Members(Vec<Member>),
-    Followed(Vec<Cited>),
+    Followed(Vec<ClaimedExtent>),
     Object(ObjectAnswer),
     ScratchHolders(Vec<ScratchHolder>),
 }
@@ -205,12 +205,18 @@ pub struct KeptPage {
     pub next: Option<ChunkId>,
 }
 
-impl Request {
+impl MetadataRequest {
     /// Whether its answer may change when files are pointed at other chunks.
     pub fn depends_on_extents(&self) -> bool {
         match self {
             Self::Read(read) => {
-                matches!(read, Read::Describe(_) | Read::DescribeEach(_) | Read::WalkFiles { .. } | Read::Object(_))
+                matches!(
+                    read,
+                    NamespaceQuery::Describe(_)
+                        | NamespaceQuery::DescribeEach(_)
+                        | NamespaceQuery::WalkFiles { .. }
+                        | NamespaceQuery::Object(_)
+                )
             }
             other => matches!(other, Self::OpenFile(_) | Self::KeptChunks { .. } | Self::Change(Change::Release)),
         }
