@@ -12,7 +12,7 @@ use chunkmill_dfs_client::ReadExt;
 use chunkmill_job::protocol::{CsvOptions, CsvTable, Format, Input};
 use chunkmill_job::raw::read_csv_table;
 use chunkmill_mapreduce_protocol::Error;
-use chunkmill_mapreduce_protocol::spec::Options;
+use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use tokio::runtime::Handle;
 
 use crate::{Backend, Client};
@@ -35,7 +35,7 @@ const MONTHS: [&str; 12] = [
 
 impl Client {
     /// `input` is how the job reads, with the choices of its own code.
-    pub(super) async fn settle_csv(&self, base: &Path, options: &mut Options, input: Input) -> Result<(), Error> {
+    pub(super) async fn settle_csv(&self, base: &Path, options: &mut SubmitOptions, input: Input) -> Result<(), Error> {
         if input.format != Some(Format::Csv) && options.csv != CsvOptions::NONE {
             let rebuild = "; a program must have been built with Chunkmill 0.2 or later to take these";
             return Err(Error::Usage(format!("CSV options need --format csv{rebuild}")));
@@ -47,7 +47,7 @@ impl Client {
     }
 
     /// The header of the first input's earliest file. What is wrong with an input is left for the job to report.
-    async fn find_table(&self, base: &Path, options: &Options, input: Input) -> Result<Option<CsvTable>, Error> {
+    async fn find_table(&self, base: &Path, options: &SubmitOptions, input: Input) -> Result<Option<CsvTable>, Error> {
         let mut bad_files = 0;
         for pattern in &options.inputs {
             let mut paths = self.files_with_bytes(base, options, pattern).await?;
@@ -64,7 +64,12 @@ impl Client {
         Ok(None)
     }
 
-    async fn files_with_bytes(&self, base: &Path, options: &Options, pattern: &str) -> Result<Vec<String>, Error> {
+    async fn files_with_bytes(
+        &self,
+        base: &Path,
+        options: &SubmitOptions,
+        pattern: &str,
+    ) -> Result<Vec<String>, Error> {
         let dfs = match &self.0 {
             Backend::Local(local) => return local.files_with_bytes(base, &options.output, pattern).await,
             Backend::Cluster(dfs) => dfs,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use chunkmill_job::protocol::{Assignment, ChannelError, Description, Fault, Input, Outcome, Product, Request};
 use chunkmill_mapreduce_protocol::Error;
-use chunkmill_mapreduce_protocol::spec::Options;
+use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_mapreduce_worker::process::{self, Console, OutputTail, ProcessEvent, TaskLaunch, TaskProcess};
 
 const ANSWER_WAIT: Duration = Duration::from_secs(15);
@@ -14,7 +14,7 @@ const STDERR_BYTES: usize = 1000;
 
 /// Blocks. `program` is an absolute path. Also returns how the job reads, if that is CSV, and adds its code's choices
 /// to `options`.
-pub fn describe(program: &Path, options: &mut Options) -> Result<(Description, Option<Input>), Error> {
+pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<(Description, Option<Input>), Error> {
     let refuse = |why: String| Error::Refused(format!("cannot run {}: {why}", program.display()));
     let folder = tempfile::tempdir().map_err(Error::local("make a folder in", &std::env::temp_dir()))?;
     let path = std::env::var_os("PATH").map(|path| ("PATH".into(), path));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use chunkmill_job::Program;
 use chunkmill_mapreduce_local::LocalRunner;
 use chunkmill_mapreduce_protocol::Error;
-use chunkmill_mapreduce_protocol::spec::Options;
+use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 
 use crate::{Backend, Client, CommandInvocation, Job, JobHandle, unshipped};
 
@@ -24,11 +24,11 @@ pub impl Job {
         Self { base: base.into(), ..self }
     }
 
-    fn options(&self) -> &Options {
+    fn options(&self) -> &SubmitOptions {
         &self.options
     }
 
-    fn options_mut(&mut self) -> &mut Options {
+    fn options_mut(&mut self) -> &mut SubmitOptions {
         &mut self.options
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobState};
-use chunkmill_mapreduce_protocol::services::{Request, Response};
+use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse};
 
 use crate::{Client, unexpected};
 
@@ -32,13 +32,13 @@ impl JobHandle {
 
     /// How it stands once it has ended or `wait` has passed, whichever comes first. A wait is cut to 10 seconds.
     pub async fn report_after(&self, wait: Duration) -> Result<JobReport, Error> {
-        self.ask(Request::Report { job: self.id.clone(), wait }).await
+        self.ask(JobRequest::Report { job: self.id.clone(), wait }).await
     }
 
     /// Waits for its end. Whether it succeeded is in the report.
     pub async fn wait(&self) -> Result<JobReport, Error> {
         loop {
-            let report = self.report_after(Request::LONGEST_WAIT).await?;
+            let report = self.report_after(JobRequest::LONGEST_WAIT).await?;
             if report.state != JobState::Running {
                 return Ok(report);
             }
@@ -47,15 +47,15 @@ impl JobHandle {
 
     /// Ends it, unless it has ended. The report says which.
     pub async fn kill(&self) -> Result<JobReport, Error> {
-        self.ask(Request::Kill { job: self.id.clone() }).await
+        self.ask(JobRequest::Kill { job: self.id.clone() }).await
     }
 
     /// The attempts of one task, such as `map-3`, or of all, with the end of what each printed.
     pub async fn logs(&self, task: Option<&str>) -> Result<Vec<AttemptLog>, Error> {
         let (task, mut all, mut after) = (task.map(str::parse).transpose()?, Vec::new(), None);
         loop {
-            let Response::Logs { logs, next } =
-                self.client.call(Request::Logs { job: self.id.clone(), task, after }).await?
+            let JobResponse::Logs { logs, next } =
+                self.client.call(JobRequest::Logs { job: self.id.clone(), task, after }).await?
             else {
                 return Err(unexpected());
             };
@@ -67,9 +67,9 @@ impl JobHandle {
         }
     }
 
-    async fn ask(&self, request: Request) -> Result<JobReport, Error> {
+    async fn ask(&self, request: JobRequest) -> Result<JobReport, Error> {
         match self.client.call(request).await? {
-            Response::Report(report) => Ok(report.into_inner()),
+            JobResponse::Report(report) => Ok(report.into_inner()),
             _ => Err(unexpected()),
         }
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use chunkmill_dfs_protocol::scheme;
 use chunkmill_job::protocol::{Codec, Format};
 use chunkmill_mapreduce_protocol::Error;
-use chunkmill_mapreduce_protocol::spec::Options;
+use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 
 /// Marks a file to ship as one that is in the DFS already.
 pub(crate) const DFS_PREFIX: &str = "dfs:";
@@ -14,7 +14,7 @@ pub(crate) const DFS_PREFIX: &str = "dfs:";
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Job {
-    pub(super) options: Options,
+    pub(super) options: SubmitOptions,
     pub(super) program: Option<PathBuf>,
     pub(super) attachments: Vec<Attachment>,
     /// What its shell commands run, if it is a script.
@@ -54,7 +54,7 @@ impl Job {
 
     fn new(program: Option<PathBuf>) -> Self {
         Self {
-            options: Options::default(),
+            options: SubmitOptions::default(),
             program,
             attachments: Vec::new(),
             invocations: Vec::new(),
@@ -62,7 +62,7 @@ impl Job {
         }
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+    fn with(mut self, change: impl FnOnce(&mut SubmitOptions)) -> Self {
         change(&mut self.options);
         self
     }

@@ -22,7 +22,7 @@ use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_mapreduce_local::LocalRunner;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::report::JobReport;
-use chunkmill_mapreduce_protocol::services::{Jobs, Request, Response};
+use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobService};
 
 pub use ext::{ClientExt, JobExt};
 pub use handle::JobHandle;
@@ -67,7 +67,7 @@ impl Client {
     pub async fn list(&self) -> Result<Vec<JobReport>, Error> {
         let (mut all, mut after) = (Vec::new(), None);
         loop {
-            let Response::Reports { reports, next } = self.call(Request::List { after }).await? else {
+            let JobResponse::Reports { reports, next } = self.call(JobRequest::List { after }).await? else {
                 return Err(unexpected());
             };
             all.extend(reports.into_inner());
@@ -78,12 +78,12 @@ impl Client {
         }
     }
 
-    async fn call(&self, request: Request) -> Result<Response, Error> {
+    async fn call(&self, request: JobRequest) -> Result<JobResponse, Error> {
         match &self.0 {
-            Backend::Cluster(dfs) if matches!(request, Request::Submit { .. }) => {
-                dfs.masters().call_patiently::<Jobs>(&dfs.call_of(request)).await?
+            Backend::Cluster(dfs) if matches!(request, JobRequest::Submit { .. }) => {
+                dfs.masters().call_patiently::<JobService>(&dfs.call_of(request)).await?
             }
-            Backend::Cluster(dfs) => dfs.masters().call::<Jobs>(&dfs.call_of(request)).await?,
+            Backend::Cluster(dfs) => dfs.masters().call::<JobService>(&dfs.call_of(request)).await?,
             Backend::Local(local) => local.answer(request).await,
         }
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use chunkmill_job::protocol::Codec;
 use chunkmill_mapreduce_protocol::Error;
-use chunkmill_mapreduce_protocol::spec::{Origin, Packing, Shipment};
+use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile, ShippedFileOrigin};
 use chunkmill_mapreduce_worker::job_files::walk_folder;
 
 use crate::job::{Attachment, DFS_PREFIX, Job};
@@ -29,9 +29,9 @@ pub struct Upload {
 }
 
 /// Blocks. The program, if there is one, comes first.
-pub fn pack(job: &Job, bound: Bound) -> Result<(Vec<Shipment>, Vec<Upload>), Error> {
+pub fn pack(job: &Job, bound: Bound) -> Result<(Vec<ShippedFile>, Vec<Upload>), Error> {
     let program = job.program.clone().map(|source| (Attachment { source, name: None, unpack: false }, true));
-    let (mut shipments, mut uploads) = (Vec::new(), Vec::<Upload>::new());
+    let (mut shipped_files, mut uploads) = (Vec::new(), Vec::<Upload>::new());
     for (attachment, is_program) in program.into_iter().chain(job.attachments.iter().map(|file| (file.clone(), false)))
     {
         let Attachment { source, name, unpack } = attachment;
@@ -50,7 +50,7 @@ pub fn pack(job: &Job, bound: Bound) -> Result<(Vec<Shipment>, Vec<Upload>), Err
             .unwrap_or_default();
         let stored = source.to_str().and_then(|source| source.strip_prefix(DFS_PREFIX)).filter(|_| !is_program);
         let (packing, origin) = match (stored, bound) {
-            (Some(path), Bound::Cluster) => (packing, Origin::Stored { path: path.to_owned() }),
+            (Some(path), Bound::Cluster) => (packing, ShippedFileOrigin::Stored { path: path.to_owned() }),
             (Some(path), Bound::Local { .. }) => {
                 return Err(Error::Usage(format!(
                     "cannot ship dfs:{path} under --local; fetch it with \"dfs get\" first"
@@ -65,9 +65,9 @@ pub fn pack(job: &Job, bound: Bound) -> Result<(Vec<Shipment>, Vec<Upload>), Err
                 (packing, origin)
             }
         };
-        shipments.push(Shipment { name, packing, origin });
+        shipped_files.push(ShippedFile { name, packing, origin });
     }
-    Ok((shipments, uploads))
+    Ok((shipped_files, uploads))
 }
 
 fn archive_packing(source: &Path) -> Result<Packing, Error> {
@@ -85,7 +85,7 @@ fn archive_packing(source: &Path) -> Result<Packing, Error> {
     }
 }
 
-type Packed = (Packing, Origin, Option<(String, File)>);
+type Packed = (Packing, ShippedFileOrigin, Option<(String, File)>);
 
 fn pack_local(path: &Path, packing: Packing, bound: Bound) -> io::Result<Packed> {
     let kind = fs::metadata(path)?.file_type();
@@ -102,7 +102,7 @@ fn pack_local(path: &Path, packing: Packing, bound: Bound) -> io::Result<Packed>
         }
         let path = std::path::absolute(path)?.into_os_string().into_string();
         let path = path.map_err(|_| io::Error::other("its path is not UTF-8"))?;
-        let origin = Origin::Local { path, digest: hasher.finalize().to_string() };
+        let origin = ShippedFileOrigin::Local { path, digest: hasher.finalize().to_string() };
         return Ok((if is_folder { Packing::Folder } else { packing }, origin, None));
     }
     let mut file = if is_folder { tempfile::tempfile() } else { File::open(path) }?;
@@ -113,7 +113,7 @@ fn pack_local(path: &Path, packing: Packing, bound: Bound) -> io::Result<Packed>
     let digest = hasher.update_reader(&file)?.finalize().to_string();
     file.rewind()?;
     let packing = if is_folder { Packing::Tar(None) } else { packing };
-    Ok((packing, Origin::Upload { file_name: digest.clone() }, Some((digest, file))))
+    Ok((packing, ShippedFileOrigin::Upload { file_name: digest.clone() }, Some((digest, file))))
 }
 
 /// Equal folders give equal bytes, whatever their files' times and owners.

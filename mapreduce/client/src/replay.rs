@@ -8,15 +8,18 @@ use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_mapreduce_local as local;
 use chunkmill_mapreduce_local::LocalStorage;
 use chunkmill_mapreduce_protocol::Error;
-use chunkmill_mapreduce_protocol::link::{Brief, Duty, End, Failure, InputPiece, Made, Notice, Order};
-use chunkmill_mapreduce_protocol::places::OutputPlace;
-use chunkmill_mapreduce_protocol::services::{Duties, Request, Response};
+use chunkmill_mapreduce_protocol::failure::Failure;
+use chunkmill_mapreduce_protocol::link::{
+    AttemptOutcome, InputPiece, JobDescription, TaskInput, WorkerCommand, WorkerUpdate,
+};
+use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
+use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, ReplayTasks};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
-use chunkmill_mapreduce_state::ids::{AttemptId, Kind, TaskId};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::TaskOutput;
+use chunkmill_mapreduce_state::ids::{AttemptId, TaskId, TaskKind};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_worker::confinement::{ConfinementPolicy, Confiner};
-use chunkmill_mapreduce_worker::process::Console;
-use chunkmill_mapreduce_worker::process::available_protection;
+use chunkmill_mapreduce_worker::process::{Console, available_protection};
 use chunkmill_mapreduce_worker::scratch::remove_tree;
 use chunkmill_mapreduce_worker::storage::dfs::DfsStorage;
 use chunkmill_mapreduce_worker::storage::{InputBytes, JobStorage, OutputSink, ReadRequest};
@@ -71,12 +74,12 @@ impl JobHandle {
 
     /// Refuses a task whose input has gone since it started, which is no failure of the task.
     async fn check_input(&self, task: TaskId) -> Result<(), Error> {
-        self.duties(Some(task), 1).await.map(drop)
+        self.replay_tasks(Some(task), 1).await.map(drop)
     }
 
-    async fn duties(&self, from: Option<TaskId>, most: u32) -> Result<Duties, Error> {
-        match self.client.call(Request::Duties { job: self.id().to_owned(), from, most }).await? {
-            Response::Duties(duties) => Ok(duties),
+    async fn replay_tasks(&self, from: Option<TaskId>, most: u32) -> Result<ReplayTasks, Error> {
+        match self.client.call(JobRequest::ReplayTasks { job: self.id().to_owned(), from, most }).await? {
+            JobResponse::ReplayTasks(replay_tasks) => Ok(replay_tasks),
             _ => Err(unexpected()),
         }
     }
@@ -103,27 +106,30 @@ impl JobHandle {
     }
 
     async fn rerun_maps(&self, stage: &mut Stage) -> Result<(), Error> {
-        let (maps, mut running, mut next) = (stage.brief.maps, 0, 0);
+        let (maps, mut running, mut next) = (stage.description.maps, 0, 0);
         let mut waiting = std::collections::VecDeque::new();
         while next < maps || running > 0 {
             if next < maps && running < local::cores() {
                 if waiting.is_empty() {
-                    waiting.extend(self.duties(Some(TaskId::map(next)), maps - next).await?.duties);
+                    waiting.extend(self.replay_tasks(Some(TaskId::map(next)), maps - next).await?.tasks);
                 }
-                let (task, duty) = waiting.pop_front().ok_or_else(unexpected)?;
-                stage.start(task, duty).await;
+                let (task, task_input) = waiting.pop_front().ok_or_else(unexpected)?;
+                stage.start(task, task_input).await;
                 (next, running) = (next + 1, running + 1);
                 continue;
             }
-            let (attempt, end) = stage.next_end().await;
-            let made = if let End::Succeeded(success) = &end { Some(&success.made) } else { None };
-            let Some(&Made::MapOutput { name, .. }) = made else {
+            let (attempt, outcome) = stage.next_end().await;
+            let output = if let AttemptOutcome::Succeeded(success) = &outcome { Some(&success.output) } else { None };
+            let Some(&TaskOutput::MapOutput { name, .. }) = output else {
                 self.check_input(attempt.task).await?;
-                let why = error_of(&end).unwrap_or_default();
+                let why = error_of(&outcome).unwrap_or_default();
                 return Err(Error::Refused(format!("the reduce needs {}, which failed here: {why}", attempt.task)));
             };
-            let place = OutputPlace { map: attempt.task.number, name, holder: 0, address: None };
-            stage.worker.handle_command(Order::Places { job: attempt.job, places: [place][..].into() }).await;
+            let location = MapOutputLocation { map: attempt.task.number, name, holder: 0, address: None };
+            stage
+                .worker
+                .handle_command(WorkerCommand::OutputLocations { job: attempt.job, locations: [location][..].into() })
+                .await;
             running -= 1;
         }
         Ok(())
@@ -135,8 +141,9 @@ impl JobHandle {
 pub impl JobHandle {
     /// A reduce needs the output of every map, so those run first. It ends early, and tidily, once `stop` resolves.
     async fn replay(&self, replay: ReplayOptions, stop: impl Future<Output = ()>) -> Result<Replayed, Error> {
-        let Duties { brief, mut duties } = self.duties(replay.task.as_deref().map(str::parse).transpose()?, 1).await?;
-        let (task, duty) = duties.pop().ok_or_else(unexpected)?;
+        let ReplayTasks { description, tasks: mut replay_tasks } =
+            self.replay_tasks(replay.task.as_deref().map(str::parse).transpose()?, 1).await?;
+        let (task, task_input) = replay_tasks.pop().ok_or_else(unexpected)?;
         if let Some(output) = replay.output.as_ref().filter(|output| output.exists()) {
             return Err(Error::Refused(format!("{} already exists; choose another folder", output.display())));
         }
@@ -146,12 +153,12 @@ pub impl JobHandle {
         let is_confined = confiner.is_some();
         let console = if replay.under.is_empty() { Console::Echoed } else { Console::Under(replay.under) };
         let worker = self.worker(&folder, (task, console), confiner)?;
-        let mut stage = Stage::open(worker.clone(), &brief).await;
+        let mut stage = Stage::open(worker.clone(), &description).await;
         let run = async {
-            if task.kind == Kind::Reduce {
+            if task.kind == TaskKind::Reduce {
                 self.rerun_maps(&mut stage).await?;
             }
-            stage.start(task, duty).await;
+            stage.start(task, task_input).await;
             Ok::<_, Error>(stage.next_end().await)
         };
         let ended = tokio::select! {
@@ -166,52 +173,55 @@ pub impl JobHandle {
             _ => Ok(()),
         };
         let _temporary_anyway = remove_tree(&folder);
-        if let Ok((_, End::Failed(_))) = ended {
+        if let Ok((_, AttemptOutcome::Failed(_))) = ended {
             self.check_input(task).await?;
         }
         let explain = |error| if is_confined { format!("{error}\nIt ran confined. {TO_TRUST}") } else { error };
-        kept.and(ended).map(|(_, end)| Replayed { task: task.to_string(), error: error_of(&end).map(explain) })
+        kept.and(ended).map(|(_, outcome)| Replayed { task: task.to_string(), error: error_of(&outcome).map(explain) })
     }
 }
 
 /// A worker that takes its orders from the replay, in place of a scheduler.
 struct Stage {
     worker: Arc<Worker>,
-    brief: Arc<Brief>,
-    notices: mpsc::UnboundedReceiver<Notice>,
+    description: Arc<JobDescription>,
+    updates: mpsc::UnboundedReceiver<WorkerUpdate>,
 }
 
 impl Stage {
-    async fn open(worker: Arc<Worker>, brief: &Brief) -> Self {
-        let mut spec = JobSpec::clone(&brief.spec);
+    async fn open(worker: Arc<Worker>, description: &JobDescription) -> Self {
+        let mut spec = JobSpec::clone(&description.spec);
         spec.options.max_attempts = Some(ATTEMPT_NUMBER + 2);
-        let brief = Arc::new(Brief { spec: Portable::new(spec), keeping: None, ..brief.clone() });
-        let (_, notices) = worker.attach();
-        worker.handle_command(Order::Open(brief.clone())).await;
-        Self { worker, brief, notices }
+        let description =
+            Arc::new(JobDescription { spec: JsonEncoded::new(spec), output_cache: None, ..description.clone() });
+        let (_, updates) = worker.attach();
+        worker.handle_command(WorkerCommand::Open(description.clone())).await;
+        Self { worker, description, updates }
     }
 
-    async fn start(&self, task: TaskId, duty: Duty) {
-        let attempt = AttemptId { job: self.brief.job, task, serial: 0 };
-        self.worker.handle_command(Order::Start { attempt, number: ATTEMPT_NUMBER, duty }).await;
+    async fn start(&self, task: TaskId, task_input: TaskInput) {
+        let attempt = AttemptId { job: self.description.job, task, serial: 0 };
+        self.worker.handle_command(WorkerCommand::Start { attempt, number: ATTEMPT_NUMBER, task_input }).await;
     }
 
-    async fn next_end(&mut self) -> (AttemptId, End) {
+    async fn next_end(&mut self) -> (AttemptId, AttemptOutcome) {
         loop {
-            match self.notices.recv().await.expect("the worker, which we hold, has the sender") {
-                Notice::Ended { attempt, end, .. } => return (attempt, end),
-                Notice::Shuffled { attempt, .. } => self.worker.handle_command(Order::Proceed(attempt)).await,
+            match self.updates.recv().await.expect("the worker, which we hold, has the sender") {
+                WorkerUpdate::Ended { attempt, outcome, .. } => return (attempt, outcome),
+                WorkerUpdate::Shuffled { attempt, .. } => {
+                    self.worker.handle_command(WorkerCommand::GrantSlot(attempt)).await
+                }
                 _ => {}
             }
         }
     }
 }
 
-fn error_of(end: &End) -> Option<String> {
-    match end {
-        End::Succeeded(_) => None,
-        End::Failed(failure) => Some(failure.message.clone()),
-        End::Killed => Some("it was killed".to_owned()),
+fn error_of(outcome: &AttemptOutcome) -> Option<String> {
+    match outcome {
+        AttemptOutcome::Succeeded(_) => None,
+        AttemptOutcome::Failed(failure) => Some(failure.message.clone()),
+        AttemptOutcome::Killed => Some("it was killed".to_owned()),
     }
 }
 
@@ -230,31 +240,31 @@ struct ReadOnly {
 impl JobStorage for ReadOnly {
     fn read_files<'a>(
         &'a self,
-        brief: &'a Brief,
+        description: &'a JobDescription,
         inputs: &'a [InputPiece],
     ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
-        self.reads.read_files(brief, inputs)
+        self.reads.read_files(description, inputs)
     }
 
     fn read<'a>(
         &'a self,
-        brief: &'a Brief,
+        description: &'a JobDescription,
         input: &'a InputPiece,
         want: ReadRequest,
     ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
-        self.reads.read(brief, input, want)
+        self.reads.read(description, input, want)
     }
 
     fn create<'a>(
         &'a self,
-        brief: &'a Brief,
+        description: &'a JobDescription,
         attempt: AttemptId,
         name: &'a str,
     ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>> {
-        self.writes.create(brief, attempt, name)
+        self.writes.create(description, attempt, name)
     }
 
-    fn discard<'a>(&'a self, brief: &'a Brief, attempt: AttemptId) -> BoxFuture<'a, ()> {
-        self.writes.discard(brief, attempt)
+    fn discard<'a>(&'a self, description: &'a JobDescription, attempt: AttemptId) -> BoxFuture<'a, ()> {
+        self.writes.discard(description, attempt)
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use chunkmill_dfs::{DfsPath, HoldId, Place, WriteOptions};
 use chunkmill_job::protocol::TASK_FLAG;
 use chunkmill_mapreduce_protocol::Error;
-use chunkmill_mapreduce_protocol::services::{Request, Response, Submission};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobSubmission};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 
 use crate::packing::{self, Bound, Upload};
 use crate::{Backend, Client, Job, JobHandle, describe, unexpected, unshipped};
@@ -21,7 +21,7 @@ impl Client {
         self.submit_unless_unchanged(job).await?.ok_or_else(unexpected)
     }
 
-    async fn prepare(&self, mut job: Job) -> Result<(Submission, Vec<Upload>), Error> {
+    async fn prepare(&self, mut job: Job) -> Result<(JobSubmission, Vec<Upload>), Error> {
         if std::env::args_os().nth(1).is_some_and(|flag| flag == TASK_FLAG) {
             return Err(Error::Usage(
                 "a task cannot submit jobs: call Program::serve_if_task first in main".to_owned(),
@@ -45,18 +45,18 @@ impl Client {
             }
         };
         let prepared = chunkmill_common::task::blocking(move || {
-            let (shipments, uploads) = packing::pack(&job, bound)?;
+            let (shipped_files, uploads) = packing::pack(&job, bound)?;
             let program = job.program.as_ref().map(|program| job.base.join(program));
             let program =
                 program.map(|path| std::path::absolute(&path).map_err(Error::local("find", &path))).transpose()?;
             let described = program.map(|program| describe::describe(&program, &mut job.options)).transpose()?;
-            Ok::<_, Error>((job, shipments, uploads, described))
+            Ok::<_, Error>((job, shipped_files, uploads, described))
         });
-        let (mut job, shipments, uploads, described) = prepared.await?;
+        let (mut job, shipped_files, uploads, described) = prepared.await?;
         let (description, input) = described.unzip();
         let input = input.map_or_else(|| job.options.setup.input.clone(), Option::unwrap_or_default);
         self.settle_csv(&job.base, &mut job.options, input).await?;
-        Ok((Submission { options: Portable::new(job.options), shipments, description }, uploads))
+        Ok((JobSubmission { options: JsonEncoded::new(job.options), shipped_files, description }, uploads))
     }
 
     async fn note_unshipped(&self, mut job: Job) -> Job {
@@ -77,13 +77,15 @@ impl Client {
         let (submission, files) = self.prepare(job).await?;
         let response = match &self.0 {
             Backend::Local(local) => local.submit(base, submission).await?,
-            Backend::Cluster(_) if files.is_empty() => self.call(Request::Submit { submission, uploads: None }).await?,
-            Backend::Cluster(dfs) => match self.call(Request::Check(submission.clone())).await? {
-                Response::WouldRun => {
+            Backend::Cluster(_) if files.is_empty() => {
+                self.call(JobRequest::Submit { submission, uploads: None }).await?
+            }
+            Backend::Cluster(dfs) => match self.call(JobRequest::Check(submission.clone())).await? {
+                JobResponse::WouldRun => {
                     let hold = dfs.create_hold(UPLOAD_TIME).await?;
                     let submit = async {
                         upload(dfs, hold, files).await?;
-                        self.call(Request::Submit { submission, uploads: Some(hold) }).await
+                        self.call(JobRequest::Submit { submission, uploads: Some(hold) }).await
                     };
                     let response = submit.await;
                     if response.is_err() {
@@ -95,8 +97,8 @@ impl Client {
             },
         };
         match response {
-            Response::Report(report) => Ok(Some(self.job(&report.job))),
-            Response::Unchanged => Ok(None),
+            JobResponse::Report(report) => Ok(Some(self.job(&report.job))),
+            JobResponse::Unchanged => Ok(None),
             _ => Err(unexpected()),
         }
     }
@@ -107,7 +109,7 @@ impl Client {
         let (submission, _) = self.prepare(job).await?;
         match &self.0 {
             Backend::Local(local) => local.would_run(base, submission).await,
-            Backend::Cluster(_) => Ok(matches!(self.call(Request::Check(submission)).await?, Response::WouldRun)),
+            Backend::Cluster(_) => Ok(matches!(self.call(JobRequest::Check(submission)).await?, JobResponse::WouldRun)),
         }
     }
 }

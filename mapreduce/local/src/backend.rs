@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
-use chunkmill_mapreduce_master::coordinator::backend::{Site, Unlogged};
+use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
 use chunkmill_mapreduce_master::history::log_budget::within_budget;
-use chunkmill_mapreduce_master::plan::{Tree, plan_submission};
+use chunkmill_mapreduce_master::plan::{FileTree, plan_submission};
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::clock::now_ms;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use crate::tree::LocalTree;
 
 #[derive(Clone)]
-pub struct LocalSite(Arc<Shared>);
+pub struct LocalBackend(Arc<Shared>);
 
 struct Shared {
     state: Mutex<State>,
@@ -34,7 +34,7 @@ pub struct State {
     log_bytes: usize,
 }
 
-impl LocalSite {
+impl LocalBackend {
     pub fn new(table: JobTable, tree: LocalTree) -> Self {
         let state = Mutex::new(State { table, tree, logs: Vec::new(), log_bytes: 0 });
         Self(Arc::new(Shared { state, applied: watch::Sender::new(0) }))
@@ -76,18 +76,18 @@ fn context() -> Context {
     Context { time_ms, uptime_ms: time_ms, ..Context::default() }
 }
 
-impl Site for LocalSite {
+impl CoordinatorBackend for LocalBackend {
     fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R {
         look(&self.state().table)
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>> {
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, LogError>> {
         ready(Ok(self.apply(command))).boxed()
     }
 
     fn plan<R: Send + 'static>(
         &self,
-        work: impl FnOnce(&JobTable, &dyn Tree) -> R + Send + 'static,
+        work: impl FnOnce(&JobTable, &dyn FileTree) -> R + Send + 'static,
     ) -> BoxFuture<'static, R> {
         let state = self.state();
         ready(work(&state.table, &state.tree)).boxed()

@@ -10,8 +10,8 @@ use std::time::{Duration, SystemTime};
 use chunkmill_common::codec::{self, Format};
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
-use chunkmill_mapreduce_protocol::spec::Options;
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_protocol::spec::SubmitOptions;
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{JobRecord, Lineages};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -28,7 +28,7 @@ const STAMP_FROM_BYTES: u64 = 256 << 10;
 /// A file that changed more recently could change again within one tick of its file system's clock, unseen.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
-pub type FinishedJob = (JobRecord, Portable<Vec<AttemptLog>>);
+pub type FinishedJob = (JobRecord, JsonEncoded<Vec<AttemptLog>>);
 
 /// Absent for a user who has no home.
 #[derive(Clone)]
@@ -81,7 +81,7 @@ impl Cache {
         self.entries(&JOBS).into_iter().filter_map(|path| self.job(path.to_str()?))
     }
 
-    pub fn remember_job(&self, job: &FinishedJob, options: &Options) {
+    pub fn remember_job(&self, job: &FinishedJob, options: &SubmitOptions) {
         self.save(&JOBS, &job.0.id.to_string(), job);
         self.trim(&JOBS);
         if options.needs_stamps() {
@@ -90,15 +90,15 @@ impl Cache {
     }
 
     /// Each job has a file of its own, so that jobs that run together keep out of each other's way.
-    fn lineage_name(options: &Options) -> String {
+    fn lineage_name(options: &SubmitOptions) -> String {
         format!("{:032x}", cache_keys::hash(&(&options.setup, &options.env)))
     }
 
-    pub fn lineages(&self, options: &Options) -> Lineages {
+    pub fn lineages(&self, options: &SubmitOptions) -> Lineages {
         self.load(&LINEAGES, &Self::lineage_name(options)).unwrap_or_default()
     }
 
-    pub fn remember_lineages(&self, options: &Options, lineages: &Lineages) {
+    pub fn remember_lineages(&self, options: &SubmitOptions, lineages: &Lineages) {
         self.save(&LINEAGES, &Self::lineage_name(options), lineages);
         self.trim(&LINEAGES);
     }

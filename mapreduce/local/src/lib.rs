@@ -17,18 +17,18 @@ use std::time::Duration;
 use chunkmill_common::task::blocking;
 use chunkmill_dfs::Settings;
 use chunkmill_job::Program;
-use chunkmill_mapreduce_master::history::replay_inputs::{check_local_files, duties};
-use chunkmill_mapreduce_master::plan::{Tree, plan_submission};
+use chunkmill_mapreduce_master::history::replay_inputs::{check_local_files, replay_tasks};
+use chunkmill_mapreduce_master::plan::{FileTree, plan_submission};
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::clock::now_ms;
 use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport};
-use chunkmill_mapreduce_protocol::services::{Request, Response, Submission};
+use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobSubmission};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::JobTable;
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_worker::WorkerConfig;
 
-use self::backend::LocalSite;
+use self::backend::LocalBackend;
 use self::cache::{Cache, FinishedJob};
 use self::run::Run;
 use self::tree::LocalTree;
@@ -65,7 +65,7 @@ impl LocalRunner {
         self.runs.lock().expect("not poisoned")
     }
 
-    fn complete(&self, base: PathBuf, submission: Submission) -> Result<(JobSpec, LocalTree), Error> {
+    fn complete(&self, base: PathBuf, submission: JobSubmission) -> Result<(JobSpec, LocalTree), Error> {
         let mut spec = submission.complete(self.built_ins.unwrap_or(Program::new))?;
         let tree = LocalTree::new(base, &spec.options.output, self.cache.clone()).map_err(Error::Refused)?;
         spec.options.output = tree.output().to_owned();
@@ -85,7 +85,7 @@ impl LocalRunner {
         blocking(list).await.map_err(Error::Refused)
     }
 
-    pub async fn would_run(&self, base: PathBuf, submission: Submission) -> Result<bool, Error> {
+    pub async fn would_run(&self, base: PathBuf, submission: JobSubmission) -> Result<bool, Error> {
         let (spec, tree) = self.complete(base, submission)?;
         blocking(move || {
             Ok(plan_submission((&JobTable::default(), &tree, &Settings::default()), "", &spec, None)?.is_some())
@@ -93,61 +93,61 @@ impl LocalRunner {
         .await
     }
 
-    pub async fn submit(&self, base: PathBuf, submission: Submission) -> Result<Response, Error> {
+    pub async fn submit(&self, base: PathBuf, submission: JobSubmission) -> Result<JobResponse, Error> {
         let (spec, tree) = self.complete(base, submission)?;
         let mut table = JobTable::default();
         if spec.options.incremental {
             table.lineages = self.cache.lineages(&spec.options).into();
         }
-        let (site, cache) = (LocalSite::new(table, tree), self.cache.clone());
+        let (backend, cache) = (LocalBackend::new(table, tree), self.cache.clone());
         let admit = move || {
             let start =
-                |id| Run::start(id, spec.clone(), site.clone(), cache).inspect_err(|_| site.state().tree.leave());
-            site.submit(&user(), &spec)?.map(start).transpose()
+                |id| Run::start(id, spec.clone(), backend.clone(), cache).inspect_err(|_| backend.state().tree.leave());
+            backend.submit(&user(), &spec)?.map(start).transpose()
         };
-        let Some(run) = blocking(admit).await? else { return Ok(Response::Unchanged) };
+        let Some(run) = blocking(admit).await? else { return Ok(JobResponse::Unchanged) };
         let mut report = JobReport::default();
         report.job = run.id.to_string();
         let mut runs = self.runs();
         let excess = runs.len().saturating_sub(MOST_FINISHED_RUNS);
         runs.extract_if(..excess, |run| run.has_finished()).for_each(drop);
         runs.push(run);
-        Ok(Response::Report(Portable::new(report)))
+        Ok(JobResponse::Report(JsonEncoded::new(report)))
     }
 
-    pub async fn answer(&self, request: Request) -> Result<Response, Error> {
+    pub async fn answer(&self, request: JobRequest) -> Result<JobResponse, Error> {
         match request {
-            Request::Check(_) | Request::Submit { .. } => {
+            JobRequest::Check(_) | JobRequest::Submit { .. } => {
                 unreachable!("these need a base folder, and have methods of their own")
             }
-            Request::Extents { .. } => unreachable!("a local file is read where it lies"),
-            Request::Report { job, wait } => self.report(&job, wait).await,
-            Request::Kill { job } => {
+            JobRequest::Extents { .. } => unreachable!("a local file is read where it lies"),
+            JobRequest::Report { job, wait } => self.report(&job, wait).await,
+            JobRequest::Kill { job } => {
                 self.run(&job).iter().for_each(Run::kill);
                 self.report(&job, Duration::ZERO).await
             }
-            Request::List { .. } => {
+            JobRequest::List { .. } => {
                 let mut reports: Vec<_> =
                     self.cache.jobs().map(|(record, _)| JobReport::of(&record, now_ms())).collect();
                 let runs = self.runs().clone();
                 for run in runs {
                     reports.extend(run.live().await.map(|(report, _)| report));
                 }
-                let reports = Portable::new(reports.into_iter().map(JobReport::in_brief).collect());
-                Ok(Response::Reports { reports, next: None })
+                let reports = JsonEncoded::new(reports.into_iter().map(JobReport::in_brief).collect());
+                Ok(JobResponse::Reports { reports, next: None })
             }
-            Request::Logs { job, task, .. } => {
+            JobRequest::Logs { job, task, .. } => {
                 let mut logs = self.logs(&job).await?;
                 logs.retain(|log| task.is_none_or(|task| log.task == task.to_string()));
                 logs.sort_by_key(|log| {
                     (log.task.parse::<chunkmill_mapreduce_state::ids::TaskId>().ok(), log.started_ms)
                 });
-                Ok(Response::Logs { logs: Portable::new(logs), next: None })
+                Ok(JobResponse::Logs { logs: JsonEncoded::new(logs), next: None })
             }
-            Request::Duties { job, from, most } => {
+            JobRequest::ReplayTasks { job, from, most } => {
                 let (record, _) = self.finished(&job).await?;
-                let duties = duties(&record, true, &Settings::default(), from, most)?;
-                check_local_files(&record, &duties).map(|()| Response::Duties(duties))
+                let replay_tasks = replay_tasks(&record, true, &Settings::default(), from, most)?;
+                check_local_files(&record, &replay_tasks).map(|()| JobResponse::ReplayTasks(replay_tasks))
             }
         }
     }
@@ -169,14 +169,15 @@ impl LocalRunner {
         })
     }
 
-    async fn report(&self, name: &str, wait: Duration) -> Result<Response, Error> {
+    async fn report(&self, name: &str, wait: Duration) -> Result<JobResponse, Error> {
         if let Some(run) = self.run(name)
-            && (wait.is_zero() || tokio::time::timeout(wait.min(Request::LONGEST_WAIT), run.finished()).await.is_err())
+            && (wait.is_zero()
+                || tokio::time::timeout(wait.min(JobRequest::LONGEST_WAIT), run.finished()).await.is_err())
             && let Some((report, _)) = run.live().await
         {
-            return Ok(Response::Report(Portable::new(report)));
+            return Ok(JobResponse::Report(JsonEncoded::new(report)));
         }
-        Ok(Response::Report(Portable::new(JobReport::of(&self.finished(name).await?.0, now_ms()))))
+        Ok(JobResponse::Report(JsonEncoded::new(JobReport::of(&self.finished(name).await?.0, now_ms()))))
     }
 
     async fn logs(&self, name: &str) -> Result<Vec<AttemptLog>, Error> {

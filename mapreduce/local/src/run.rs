@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::task::blocking;
-use chunkmill_mapreduce_master::coordinator::backend::Site;
-use chunkmill_mapreduce_master::coordinator::{Coordinator, Input};
+use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
+use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
 use chunkmill_mapreduce_master::schedule::LinkId;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobState};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::JobId;
-use chunkmill_mapreduce_state::portable::Portable;
-use chunkmill_mapreduce_state::{Ending, JobCommand};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_mapreduce_state::{JobCommand, JobOutcome};
 use chunkmill_mapreduce_worker::Worker;
 use chunkmill_mapreduce_worker::scratch::remove_tree;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::backend::LocalSite;
+use crate::backend::LocalBackend;
 use crate::cache::{Cache, FinishedJob};
 use crate::worker_config;
 
@@ -28,29 +28,30 @@ const LINK: LinkId = LinkId(0);
 #[derive(Clone)]
 pub struct Run {
     pub id: JobId,
-    site: LocalSite,
+    backend: LocalBackend,
     worker: Arc<Worker>,
-    coordinator: mpsc::Sender<Input>,
+    coordinator: mpsc::Sender<CoordinatorInput>,
     /// Set once the tasks and their files have gone.
     finished: watch::Receiver<Option<FinishedJob>>,
 }
 
 impl Run {
-    /// `site` has admitted the job.
-    pub fn start(id: JobId, spec: JobSpec, site: LocalSite, cache: Cache) -> Result<Self, Error> {
-        let place = site.state().tree.place().to_owned();
-        let keeps = site.peek(|table| table.get(id).is_some_and(|record| spec.keeps_map_outputs(record.plan.reducers)));
+    /// `backend` has admitted the job.
+    pub fn start(id: JobId, spec: JobSpec, backend: LocalBackend, cache: Cache) -> Result<Self, Error> {
+        let place = backend.state().tree.place().to_owned();
+        let keeps =
+            backend.peek(|table| table.get(id).is_some_and(|record| spec.keeps_map_outputs(record.plan.reducers)));
         // An output that is to be kept is written on the cache's file system, so that keeping it is a rename.
         let scratch = keeps.then(|| claim_scratch(&cache, id)).transpose()?;
         let folder = scratch.as_ref().map_or(place.clone(), |(folder, _)| folder.clone());
         let kept = if keeps { cache.folder("kept").map_err(no_cache)? } else { place.join("kept") };
-        let worker = Worker::new(worker_config(folder, kept)?, Arc::new(site.state().tree.store()), None);
+        let worker = Worker::new(worker_config(folder, kept)?, Arc::new(backend.state().tree.store()), None);
         worker.guard_reserve().map_err(Error::local("watch", &place))?;
         let ((coordinator, inputs), (finish, finished)) = (mpsc::channel(256), watch::channel(None));
-        let run = Self { id, site, worker, coordinator, finished };
+        let run = Self { id, backend, worker, coordinator, finished };
         let this = run.clone();
         tokio::spawn(async move {
-            let coordinate = Coordinator::new(this.site.clone()).run(inputs, this.site.applied(), false);
+            let coordinate = Coordinator::new(this.backend.clone()).run(inputs, this.backend.applied(), false);
             tokio::select! {
                 () = coordinate => {}
                 () = this.serve() => {}
@@ -64,26 +65,28 @@ impl Run {
 
     /// Carries orders and notices until the job has ended.
     async fn serve(&self) {
-        let ((hello, mut notices), (orders, mut ordered)) = (self.worker.attach(), mpsc::unbounded_channel());
+        let ((registration, mut updates), (commands, mut ordered)) = (self.worker.attach(), mpsc::unbounded_channel());
         let (node, rack) = (crate::NODE_NAME.to_owned(), String::new());
-        let _lives_as_long =
-            self.coordinator.send(Input::Linked { link: LINK, node, rack, address: None, hello, orders }).await;
-        let mut applied = self.site.applied();
+        let _lives_as_long = self
+            .coordinator
+            .send(CoordinatorInput::Linked { link: LINK, node, rack, address: None, registration, commands })
+            .await;
+        let mut applied = self.backend.applied();
         let ended =
-            async { drop(applied.wait_for(|_| self.site.peek(|table| table.running().next().is_none())).await) };
+            async { drop(applied.wait_for(|_| self.backend.peek(|table| table.running().next().is_none())).await) };
         tokio::pin!(ended);
         loop {
             tokio::select! {
                 biased;
                 () = &mut ended => return,
-                Some(order) = ordered.recv() => self.worker.handle_command(order).await,
-                Some(notice) = notices.recv() => drop(self.coordinator.send(Input::Notice { link: LINK, notice }).await),
+                Some(command) = ordered.recv() => self.worker.handle_command(command).await,
+                Some(update) = updates.recv() => drop(self.coordinator.send(CoordinatorInput::WorkerUpdate { link: LINK, update }).await),
             }
         }
     }
 
     fn conclude(&self, spec: &JobSpec, cache: &Cache, scratch: Option<(PathBuf, FolderLock)>) -> FinishedJob {
-        let mut state = self.site.state();
+        let mut state = self.backend.state();
         state.tree.leave();
         let _the_next_run_clears_it = scratch.map(|(folder, _lock)| remove_tree(&folder));
         let record = state.table.get(self.id).expect("a table keeps its latest job").clone();
@@ -94,13 +97,17 @@ impl Run {
             }
             cache.remember_lineages(&spec.options, &state.table.lineages);
         }
-        let job = (record, Portable::new(std::mem::take(&mut state.logs)));
+        let job = (record, JsonEncoded::new(std::mem::take(&mut state.logs)));
         cache.remember_job(&job, &spec.options);
         job
     }
 
     pub fn kill(&self) {
-        self.site.apply(JobCommand::End { job: self.id, ending: Ending::Killed { by: crate::user() }, attempts: None });
+        self.backend.apply(JobCommand::End {
+            job: self.id,
+            outcome: JobOutcome::Killed { by: crate::user() },
+            attempts: None,
+        });
     }
 
     pub fn has_finished(&self) -> bool {
@@ -114,14 +121,14 @@ impl Run {
     /// The report and the attempts so far, unless the job has ended.
     pub async fn live(&self) -> Option<(JobReport, Vec<AttemptLog>)> {
         let (reply, answer) = oneshot::channel();
-        self.coordinator.send(Input::Progress(self.worker.progress())).await.ok()?;
-        self.coordinator.send(Input::Ask { job: self.id, reply }).await.ok()?;
+        self.coordinator.send(CoordinatorInput::Progress(self.worker.progress())).await.ok()?;
+        self.coordinator.send(CoordinatorInput::Ask { job: self.id, reply }).await.ok()?;
         let (report, running) = answer.await.ok().filter(|(report, _)| report.state == JobState::Running)?;
-        Some((report, running.into_iter().map(Portable::into_inner).collect()))
+        Some((report, running.into_iter().map(JsonEncoded::into_inner).collect()))
     }
 
     pub fn ended_attempts(&self) -> Vec<AttemptLog> {
-        self.site.state().logs.clone()
+        self.backend.state().logs.clone()
     }
 }
 

@@ -6,7 +6,8 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use chunkmill_job::protocol::Reply;
-use chunkmill_mapreduce_protocol::link::{Blame, Brief, Failure, InputPiece};
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription};
 use chunkmill_mapreduce_state::ids::AttemptId;
 use chunkmill_mapreduce_worker::scratch::remove_tree;
 use chunkmill_mapreduce_worker::storage::{Access, InputBytes, JobStorage, OutputSink, ReadRequest};
@@ -63,17 +64,17 @@ fn open(versions: &Versions, input: &InputPiece, want: ReadRequest) -> io::Resul
 impl JobStorage for LocalStorage {
     fn read<'a>(
         &'a self,
-        _: &'a Brief,
+        _: &'a JobDescription,
         input: &'a InputPiece,
         want: ReadRequest,
     ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
-        let unreadable = |error| Failure::new(Blame::Job, format!("cannot read {}: {error}", input.piece.path));
+        let unreadable = |error| Failure::new(FailureCause::Job, format!("cannot read {}: {error}", input.piece.path));
         ready(open(&self.versions, input, want).map_err(unreadable)).boxed()
     }
 
     fn create<'a>(
         &'a self,
-        _: &'a Brief,
+        _: &'a JobDescription,
         attempt: AttemptId,
         name: &'a str,
     ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>> {
@@ -81,7 +82,7 @@ impl JobStorage for LocalStorage {
             .boxed()
     }
 
-    fn discard<'a>(&'a self, _: &'a Brief, attempt: AttemptId) -> BoxFuture<'a, ()> {
+    fn discard<'a>(&'a self, _: &'a JobDescription, attempt: AttemptId) -> BoxFuture<'a, ()> {
         let _goes_with_the_place = remove_tree(&Self::attempt_folder(&self.place, &attempt.folder()));
         ready(()).boxed()
     }

@@ -6,8 +6,8 @@ use std::{fs, io};
 use chunkmill_common::lock::{FolderLock, LockError};
 use chunkmill_dfs::{DfsPath, EntryKind, HoldId};
 use chunkmill_dfs_protocol::pattern::{self, PatternError};
-use chunkmill_mapreduce_master::plan::{Found, FoundFile, Tree};
-use chunkmill_mapreduce_state::{InputFile, Inputs, OutputState, SUCCESS_FILE, Workspace};
+use chunkmill_mapreduce_master::plan::{FileTree, FoundFile, FoundFiles};
+use chunkmill_mapreduce_state::{Inputs, JobFile, OutputState, SUCCESS_FILE, Workspace};
 use chunkmill_mapreduce_worker::scratch::{PLACE_PREFIX, remove_tree};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
@@ -130,9 +130,9 @@ fn kind_of(path: &Path) -> Option<EntryKind> {
     path.symlink_metadata().ok().map(|_| if path.is_dir() { EntryKind::Folder } else { EntryKind::File })
 }
 
-impl Tree for LocalTree {
+impl FileTree for LocalTree {
     fn output_state(&self, output: &str) -> OutputState {
-        self.look_at(output)
+        self.inspect_output(output)
     }
 
     fn check_ancestors(&self, path: &str) -> Result<(), String> {
@@ -167,8 +167,8 @@ impl Tree for LocalTree {
         paths.into_iter().map(entry).collect()
     }
 
-    fn find(&self, path: &str, stamped: bool) -> Result<Found, String> {
-        let mut found = Found::default();
+    fn find(&self, path: &str, stamped: bool) -> Result<FoundFiles, String> {
+        let mut found = FoundFiles::default();
         listing::walk(path.as_ref(), |visit| {
             match visit {
                 Visit::Hidden(path) => found.hidden.push(path.to_string_lossy().into_owned()),
@@ -178,7 +178,7 @@ impl Tree for LocalTree {
                     // A real path that is not UTF-8 is escaped, so that no other is taken for it.
                     let real_path =
                         (real_path != path).then(|| text(&real_path).unwrap_or_else(|_| format!("{real_path:?}")));
-                    let file = InputFile { path: text(path)?, bytes: metadata.len(), stamp, ..InputFile::default() };
+                    let file = JobFile { path: text(path)?, bytes: metadata.len(), stamp, ..JobFile::default() };
                     self.versions.note(&file.path, &metadata);
                     found.files.push(FoundFile { file, real_path });
                 }
@@ -193,19 +193,19 @@ impl Tree for LocalTree {
         resolve(Path::new(path)).to_string_lossy().into_owned()
     }
 
-    fn collected(&self, _: Option<HoldId>, output: &str) -> Result<Vec<InputFile>, String> {
+    fn collected(&self, _: Option<HoldId>, output: &str) -> Result<Vec<JobFile>, String> {
         let top = text(&self.collection())?;
-        let moved = |file: InputFile| InputFile { path: file.path.replacen(&top, output, 1), ..file };
+        let moved = |file: JobFile| JobFile { path: file.path.replacen(&top, output, 1), ..file };
         Ok(self.files(&top, true)?.into_iter().map(moved).collect())
     }
 
-    fn upload(&self, _: HoldId, name: &str) -> Result<InputFile, String> {
+    fn upload(&self, _: HoldId, name: &str) -> Result<JobFile, String> {
         Err(cannot("ship", name)("a local job has no uploads"))
     }
 }
 
 impl Workspace for LocalTree {
-    fn look_at(&self, output: &str) -> OutputState {
+    fn inspect_output(&self, output: &str) -> OutputState {
         let output = self.base.join(output);
         OutputState {
             kind: kind_of(&output),

@@ -1,7 +1,7 @@
 //! Hashes that say whether earlier work can stand: a pipeline stage's output, or a kept map output.
 
 use chunkmill_job::protocol::{CsvOptions, CsvTable};
-use chunkmill_mapreduce_state::{InputFile, Inputs, OutputState, Slice};
+use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, OutputState};
 use serde::{Deserialize, Serialize};
 
 use crate::RELEASE;
@@ -19,9 +19,13 @@ pub fn hash(value: &(impl Serialize + ?Sized)) -> u128 {
 /// The code and the options that shape a job's results. Built-in jobs and scripts are this release's code.
 pub fn code_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
     let options = &spec.options;
-    let shipped: Vec<_> =
-        spec.shipments.iter().zip(inputs.shipped.iter()).map(|(s, file)| (&s.name, s.packing, file.stamp)).collect();
-    let own_program = spec.shipments.iter().any(|shipment| shipment.packing == Packing::Program);
+    let shipped: Vec<_> = spec
+        .shipped_files
+        .iter()
+        .zip(inputs.shipped.iter())
+        .map(|(s, file)| (&s.name, s.packing, file.stamp))
+        .collect();
+    let own_program = spec.shipped_files.iter().any(|shipped_file| shipped_file.packing == Packing::Program);
     let release = (!own_program).then_some(RELEASE);
     let key = hash(&(release, shipped, &options.setup, &options.env, options.skip_bad_records, options.skip_bad_files));
     let key = options.unshipped.as_ref().map_or(key, |unshipped| hash(&(key, unshipped)));
@@ -42,18 +46,18 @@ pub fn stage_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
 }
 
 /// What counts of a file. Where its bytes lie does not.
-fn version(file: &InputFile) -> (&str, u64, u128) {
+fn version(file: &JobFile) -> (&str, u64, u128) {
     (&file.path, file.bytes, file.stamp)
 }
 
 /// The content of a published folder, from its files in order.
-pub fn output_key(files: &[InputFile]) -> u128 {
+pub fn output_key(files: &[JobFile]) -> u128 {
     hash(&Vec::from_iter(files.iter().map(version)))
 }
 
 /// `position` is the map's number and the number of maps, for a job whose output depends on them.
-pub fn split_key(inputs: &Inputs, split: &[Slice], position: Option<(usize, usize)>) -> u128 {
-    let piece = |slice: &Slice| (version(&inputs.files[slice.file as usize]), slice.start, slice.end);
+pub fn split_key(inputs: &Inputs, split: &[FileRange], position: Option<(usize, usize)>) -> u128 {
+    let piece = |slice: &FileRange| (version(&inputs.files[slice.file as usize]), slice.start, slice.end);
     hash(&(Vec::from_iter(split.iter().map(piece)), position)) >> (u128::BITS - SPLIT_KEY_BITS)
 }
 

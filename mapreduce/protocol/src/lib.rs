@@ -5,9 +5,10 @@
 pub mod cache_keys;
 pub mod clock;
 mod error;
+pub mod failure;
 pub mod limits;
 pub mod link;
-pub mod places;
+pub mod output_locations;
 pub mod report;
 pub mod resources;
 pub mod services;

@@ -6,7 +6,7 @@ use chunkmill_dfs_protocol::TooLong;
 use chunkmill_dfs_protocol::pattern::MAX_PATTERN_BYTES;
 use chunkmill_job::protocol::{Counters, Description};
 
-use crate::spec::{MAX_COUNTERS, Options, Origin, Shipment};
+use crate::spec::{MAX_COUNTERS, ShippedFile, ShippedFileOrigin, SubmitOptions};
 
 /// Of a job, a stage, a parameter, a counter or a counter's group.
 pub const MAX_NAME_BYTES: usize = 1 << 10;
@@ -17,8 +17,8 @@ const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
 const MAX_GROUP_BYTES: usize = 1 << 20;
 const MAX_INPUTS_BYTES: usize = 8 << 20;
 
-pub fn check_options(options: &Options) -> Result<(), TooLong> {
-    let Options { name, setup, env, inputs, output, stage, .. } = options;
+pub fn check_options(options: &SubmitOptions) -> Result<(), TooLong> {
+    let SubmitOptions { name, setup, env, inputs, output, stage, .. } = options;
     let optional = |text: &Option<String>| text.as_ref().map_or(0, String::len);
     TooLong::check("the job's name", optional(name), MAX_NAME_BYTES)?;
     TooLong::check("the name of the job to run", optional(&setup.job), MAX_NAME_BYTES)?;
@@ -42,10 +42,12 @@ fn assignment_bytes((key, value): (&String, &String)) -> usize {
     key.len() + "=".len() + value.len()
 }
 
-pub fn check_shipments(shipments: &[Shipment]) -> Result<(), TooLong> {
+pub fn check_shipped_files(shipped_files: &[ShippedFile]) -> Result<(), TooLong> {
     let mut total = 0;
-    for Shipment { name, origin, .. } in shipments {
-        let (Origin::Upload { file_name: path } | Origin::Stored { path } | Origin::Local { path, .. }) = origin;
+    for ShippedFile { name, origin, .. } in shipped_files {
+        let (ShippedFileOrigin::Upload { file_name: path }
+        | ShippedFileOrigin::Stored { path }
+        | ShippedFileOrigin::Local { path, .. }) = origin;
         TooLong::check("a shipped file's name", name.len(), DfsPath::MAX_NAME_BYTES)?;
         TooLong::check("a shipped file's path", path.len(), DfsPath::MAX_BYTES)?;
         total += name.len() + path.len();
@@ -87,7 +89,7 @@ mod tests {
 
     #[test]
     fn each_option_may_reach_its_stated_limit_and_no_more() {
-        type Fill = fn(&mut Options, usize);
+        type Fill = fn(&mut SubmitOptions, usize);
         let cases: [(usize, Fill); 14] = [
             (1024, |options, bytes| options.name = Some("n".repeat(bytes))),
             (1024, |options, bytes| options.setup.job = Some("n".repeat(bytes))),
@@ -106,7 +108,7 @@ mod tests {
         ];
         for (case, (limit, fill)) in cases.into_iter().enumerate() {
             let is_taken = |bytes| {
-                let mut options = Options::default();
+                let mut options = SubmitOptions::default();
                 fill(&mut options, bytes);
                 check_options(&options).is_ok()
             };
@@ -116,13 +118,13 @@ mod tests {
 
     #[test]
     fn shipments_are_limited_each_and_in_all() {
-        let stored = |bytes| Shipment {
+        let stored = |bytes| ShippedFile {
             name: "f".into(),
             packing: Packing::File,
-            origin: Origin::Stored { path: "/".repeat(bytes) },
+            origin: ShippedFileOrigin::Stored { path: "/".repeat(bytes) },
         };
-        assert!(check_shipments(&[stored(4096)]).is_ok() && check_shipments(&[stored(4097)]).is_err());
-        assert!(check_shipments(&vec![stored(1023); 1024]).is_ok());
-        assert!(check_shipments(&vec![stored(1023); 1025]).is_err());
+        assert!(check_shipped_files(&[stored(4096)]).is_ok() && check_shipped_files(&[stored(4097)]).is_err());
+        assert!(check_shipped_files(&vec![stored(1023); 1024]).is_ok());
+        assert!(check_shipped_files(&vec![stored(1023); 1025]).is_err());
     }
 }

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, UNIX_EPOCH};
 
-pub use chunkmill_mapreduce_state::{Attempts, Locality, Skew, Skipped};
-use chunkmill_mapreduce_state::{Ending, JobRecord, Totals};
+use chunkmill_mapreduce_state::{Attempts, JobOutcome, JobRecord, Locality, Skew, Skipped, Totals};
 use serde::{Deserialize, Serialize};
 
 /// A job's state, progress and results. Its JSON form is what `mapreduce --json` prints.
@@ -60,16 +59,16 @@ impl JobReport {
     pub fn of(record: &JobRecord, uptime_ms: u64) -> Self {
         let (plan, summary) = (&record.plan, record.summary.as_deref());
         let Totals { maps_done, maps_reused, reduces_done, attempts, locality, mut counters, skipped } =
-            summary.map_or_else(|| record.ledger.totals(), |summary| summary.totals.clone());
+            summary.map_or_else(|| record.results.totals(), |summary| summary.totals.clone());
         let engine = counters.entry("task".to_owned()).or_default();
         for name in ["map_input_records", "map_output_records", "shuffle_bytes", "output_records"] {
             engine.entry(name.to_owned()).or_default();
         }
-        let (state, error, failed_task) = match record.ending() {
+        let (state, error, failed_task) = match record.outcome() {
             None => (JobState::Running, None, None),
-            Some(Ending::Succeeded) => (JobState::Succeeded, None, None),
-            Some(Ending::Killed { by }) => (JobState::Killed, Some(format!("killed by {by}")), None),
-            Some(Ending::Failed { error, task }) => (JobState::Failed, Some(error.clone()), *task),
+            Some(JobOutcome::Succeeded) => (JobState::Succeeded, None, None),
+            Some(JobOutcome::Killed { by }) => (JobState::Killed, Some(format!("killed by {by}")), None),
+            Some(JobOutcome::Failed { error, task }) => (JobState::Failed, Some(error.clone()), *task),
         };
         let running_ms = uptime_ms.saturating_sub(record.submitted_uptime_ms);
         let submitted = UNIX_EPOCH + Duration::from_millis(record.submitted_ms);

@@ -13,32 +13,32 @@ use chunkmill_job::Program;
 use chunkmill_job::protocol::{Description, Fault};
 use chunkmill_mapreduce_state::hold::Pin;
 use chunkmill_mapreduce_state::ids::{JobId, OutputName, TaskId};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::link::{Brief, Duty, InputPiece};
+use crate::link::{InputPiece, JobDescription, TaskInput};
 use crate::report::{AttemptLog, JobReport};
-use crate::spec::{JobSpec, Options, Shipment};
+use crate::spec::{JobSpec, ShippedFile, SubmitOptions};
 
 const REPORTS_PER_PAGE: usize = 100;
 
 /// From a client to the leader.
-pub struct Jobs;
+pub struct JobService;
 
-impl Protocol for Jobs {
+impl Protocol for JobService {
     const FORMAT: Format = Format::protocol("job protocol", *b"CMjb");
     const CALLERS: &'static [Role] = &[Role::Admin, Role::User];
-    type Request = ClientCall<Request>;
-    type Response = Result<Response, Error>;
+    type Request = ClientCall<JobRequest>;
+    type Response = Result<JobResponse, Error>;
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum JobRequest {
     /// Answers as `Submit` would, but starts nothing and needs no uploads.
-    Check(Submission),
+    Check(JobSubmission),
     Submit {
-        submission: Submission,
+        submission: JobSubmission,
         uploads: Option<HoldId>,
     },
     /// Answers once the job has ended, or after `wait`.
@@ -59,7 +59,7 @@ pub enum Request {
         after: Option<Vec<u8>>,
     },
     /// Asks for the duties of a job's tasks, from this one on. By default it is the failed task.
-    Duties {
+    ReplayTasks {
         job: String,
         from: Option<TaskId>,
         most: u32,
@@ -71,22 +71,22 @@ pub enum Request {
     },
 }
 
-impl Request {
+impl JobRequest {
     pub const LONGEST_WAIT: Duration = Duration::from_secs(10);
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Submission {
-    pub options: Portable<Options>,
-    pub shipments: Vec<Shipment>,
+pub struct JobSubmission {
+    pub options: JsonEncoded<SubmitOptions>,
+    pub shipped_files: Vec<ShippedFile>,
     /// Absent for a built-in job, which the master knows.
     pub description: Option<Description>,
 }
 
-impl Submission {
+impl JobSubmission {
     /// Makes the checks that need no files, and describes a built-in job.
     pub fn complete(self, built_ins: fn() -> Program) -> Result<JobSpec, Error> {
-        let Self { options, shipments, description } = self;
+        let Self { options, shipped_files, description } = self;
         options.check_limits()?;
         let describe = || {
             let program = built_ins();
@@ -98,50 +98,50 @@ impl Submission {
             fault => Error::Refused(format!("cannot set the job up: {fault:?}")),
         })?;
         crate::limits::check_description(&description)?;
-        let spec = JobSpec { description, shipments, options: options.into_inner() };
-        spec.check_shipments().map(|()| spec)
+        let spec = JobSpec { description, shipped_files, options: options.into_inner() };
+        spec.check_shipped_files().map(|()| spec)
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Response {
+pub enum JobResponse {
     WouldRun,
     Unchanged,
-    Report(Portable<JobReport>),
-    Reports { reports: Portable<Vec<JobReport>>, next: Option<JobId> },
-    Logs { logs: Portable<Vec<AttemptLog>>, next: Option<Vec<u8>> },
-    Duties(Duties),
+    Report(JsonEncoded<JobReport>),
+    Reports { reports: JsonEncoded<Vec<JobReport>>, next: Option<JobId> },
+    Logs { logs: JsonEncoded<Vec<AttemptLog>>, next: Option<Vec<u8>> },
+    ReplayTasks(ReplayTasks),
     Extents(Vec<ClaimedExtent>),
 }
 
-impl Response {
+impl JobResponse {
     /// The first of these, in brief. However long their names and errors are, so many fit into a message.
     pub fn page_of_reports(mut jobs: impl Iterator<Item = (JobId, JobReport)>) -> Self {
         let (ids, reports): (Vec<_>, _) =
             jobs.by_ref().take(REPORTS_PER_PAGE).map(|(id, report)| (id, report.in_brief())).unzip();
-        Self::Reports { reports: Portable::new(reports), next: jobs.next().and(ids.last().copied()) }
+        Self::Reports { reports: JsonEncoded::new(reports), next: jobs.next().and(ids.last().copied()) }
     }
 }
 
 /// What a replay needs.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Duties {
-    pub brief: Arc<Brief>,
+pub struct ReplayTasks {
+    pub description: Arc<JobDescription>,
     /// Never empty.
-    pub duties: Vec<(TaskId, Duty)>,
+    pub tasks: Vec<(TaskId, TaskInput)>,
 }
 
-impl Duties {
+impl ReplayTasks {
     /// What is shipped, and what the tasks read.
     pub fn files(&self) -> impl Iterator<Item = &InputPiece> {
-        self.brief.shipped.iter().chain(self.duties.iter().flat_map(|(_, duty)| duty.inputs()))
+        self.description.shipped.iter().chain(self.tasks.iter().flat_map(|(_, task_input)| task_input.inputs()))
     }
 }
 
 /// From a worker to the leader. The worker then sends a `Hello` and `Notice`s, and the leader `Order`s.
-pub struct Links;
+pub struct WorkerService;
 
-impl Protocol for Links {
+impl Protocol for WorkerService {
     const FORMAT: Format = Format::protocol("worker protocol", *b"CMwk");
     const CALLERS: &'static [Role] = &[Role::Node];
     type Request = NodeAddress;
@@ -149,18 +149,18 @@ impl Protocol for Links {
 }
 
 /// From a worker to another. The answer is a `Vec<Option<Segment>>`, one for each name, and then their bytes.
-pub struct Shuffle;
+pub struct ShuffleService;
 
-impl Protocol for Shuffle {
+impl Protocol for ShuffleService {
     const FORMAT: Format = Format::protocol("shuffle protocol", *b"CMsh");
     const CALLERS: &'static [Role] = &[Role::Node];
     const LANE: Lane = Lane::Bulk;
-    type Request = Fetch;
+    type Request = FetchRequest;
     type Response = ();
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Fetch {
+pub struct FetchRequest {
     pub job: JobId,
     pub partition: u32,
     pub names: Vec<OutputName>,
@@ -183,8 +183,12 @@ mod tests {
     fn the_master_checks_lengths_whatever_the_client_did() {
         let refusal = |given: usize, own: usize| {
             let (inputs, output) = (vec!["/in".to_owned()], "/out".to_owned());
-            let options =
-                Portable::new(Options { name: Some("n".repeat(given)), inputs, output, ..Options::default() });
+            let options = JsonEncoded::new(SubmitOptions {
+                name: Some("n".repeat(given)),
+                inputs,
+                output,
+                ..SubmitOptions::default()
+            });
             let description = Some(Description {
                 name: "n".repeat(own),
                 default_reducers: None,
@@ -193,7 +197,7 @@ mod tests {
                 gather: true,
                 positional: false,
             });
-            Submission { options, shipments: Vec::new(), description }.complete(Program::new).err()
+            JobSubmission { options, shipped_files: Vec::new(), description }.complete(Program::new).err()
         };
         assert!(refusal(1024, 1024).is_none());
         assert!(matches!([refusal(1025, 1), refusal(1, 1025)], [Some(Error::Usage(_)), Some(Error::Usage(_))]));
@@ -205,11 +209,12 @@ mod tests {
         let text = |bytes| "\u{1}".repeat(bytes);
         let (name, output, error, warnings) = (text(70_000), text(4096), Some(text(9 << 10)), vec![text(4200); 2]);
         let report = JobReport { name, output, error, warnings, ..JobReport::default() };
-        let page =
-            |jobs: u64| Response::page_of_reports((1..=jobs).map(|number| (JobId { number, era: 0 }, report.clone())));
+        let page = |jobs: u64| {
+            JobResponse::page_of_reports((1..=jobs).map(|number| (JobId { number, era: 0 }, report.clone())))
+        };
         let first = page(1000);
         assert!(codec::encode(&first).len() < MAX_FRAME_BYTES);
-        assert!(matches!(first, Response::Reports { next: Some(JobId { number: 100, .. }), .. }));
-        assert!(matches!(page(100), Response::Reports { next: None, .. }));
+        assert!(matches!(first, JobResponse::Reports { next: Some(JobId { number: 100, .. }), .. }));
+        assert!(matches!(page(100), JobResponse::Reports { next: None, .. }));
     }
 }

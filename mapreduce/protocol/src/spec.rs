@@ -21,13 +21,14 @@ const MIN_TASK_MEMORY: u64 = 1 << 20;
 pub struct JobSpec {
     pub description: Description,
     /// The user's executable, its files and its archives.
-    pub shipments: Vec<Shipment>,
-    pub options: Options,
+    #[serde(rename = "shipments")]
+    pub shipped_files: Vec<ShippedFile>,
+    pub options: SubmitOptions,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Options {
+pub struct SubmitOptions {
     pub name: Option<String>,
     pub setup: Setup,
     pub csv: CsvOptions,
@@ -47,7 +48,7 @@ pub struct Options {
     pub stage: Option<PipelineStage>,
     /// Set by the client, for a job that needs stamps and names files that it does not ship.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub unshipped: Option<Unshipped>,
+    pub unshipped: Option<UnshippedFiles>,
     pub skip_bad_records: u64,
     pub skip_bad_files: u64,
     pub task_timeout: Option<Duration>,
@@ -62,7 +63,7 @@ pub struct Options {
     pub task_memory_bytes: Option<u64>,
 }
 
-impl Options {
+impl SubmitOptions {
     pub fn check_limits(&self) -> Result<(), Error> {
         crate::limits::check_options(self)?;
         let breach = if self.inputs.is_empty() {
@@ -98,7 +99,7 @@ impl Options {
 
     /// Why no earlier work can stand for this job, if that is so.
     pub fn unseen_changes(&self) -> Option<&str> {
-        if let Some(Unshipped::Unseen(reason)) = &self.unshipped { Some(reason) } else { None }
+        if let Some(UnshippedFiles::Unseen(reason)) = &self.unshipped { Some(reason) } else { None }
     }
 
     /// Under a memory limit, the engine's buffers leave half of it to the job's own code.
@@ -136,7 +137,7 @@ pub struct PipelineStage {
 
 /// What is known of the files that a job names but does not ship.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Unshipped {
+pub enum UnshippedFiles {
     /// A hash of their paths and content.
     Hashed(String),
     /// They may have changed unseen, for this reason.
@@ -145,10 +146,10 @@ pub enum Unshipped {
 
 /// Something that every task finds in its folder.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Shipment {
+pub struct ShippedFile {
     pub name: String,
     pub packing: Packing,
-    pub origin: Origin,
+    pub origin: ShippedFileOrigin,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -163,7 +164,7 @@ pub enum Packing {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Origin {
+pub enum ShippedFileOrigin {
     /// From the submitter's machine, uploaded with its digest for a name.
     Upload { file_name: String },
     /// A file that is in the store already.
@@ -188,10 +189,10 @@ impl JobSpec {
     }
 
     /// Each shipment needs a name of its own in the task's folder.
-    pub fn check_shipments(&self) -> Result<(), Error> {
-        crate::limits::check_shipments(&self.shipments)?;
+    pub fn check_shipped_files(&self) -> Result<(), Error> {
+        crate::limits::check_shipped_files(&self.shipped_files)?;
         let mut taken = std::collections::HashSet::new();
-        for Shipment { name, packing, .. } in &self.shipments {
+        for ShippedFile { name, packing, .. } in &self.shipped_files {
             if matches!(&name[..], "" | "." | "..") || name.contains(['/', '\0']) {
                 return Err(Error::Usage(format!("cannot ship anything as {name:?}; choose a plain file name")));
             }

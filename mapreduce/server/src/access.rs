@@ -5,11 +5,11 @@ use chunkmill_dfs_master::{Rights, glob};
 use chunkmill_dfs_state::{Member, Namespace};
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::report::JobReport;
-use chunkmill_mapreduce_protocol::services::Request;
-use chunkmill_mapreduce_protocol::spec::{JobSpec, Options, Origin, Shipment};
+use chunkmill_mapreduce_protocol::services::JobRequest;
+use chunkmill_mapreduce_protocol::spec::{JobSpec, ShippedFile, ShippedFileOrigin, SubmitOptions};
 use chunkmill_mapreduce_state::{JobRecord, JobTable};
 
-pub fn check(rights: Rights, jobs: &JobTable, request: &Request) -> Result<(), Error> {
+pub fn check(rights: Rights, jobs: &JobTable, request: &JobRequest) -> Result<(), Error> {
     rights.person().map_err(refused)?;
     let own = |job: &str, deed: &str| match find(jobs, job)? {
         record if is_privy(rights.member, &record.plan.owner) => Ok(()),
@@ -19,25 +19,28 @@ pub fn check(rights: Rights, jobs: &JobTable, request: &Request) -> Result<(), E
         }
     };
     match request {
-        Request::Check(submission) => check_paths(rights, &submission.options, &submission.shipments).map_err(refused),
-        Request::Submit { submission, uploads } => {
-            let is_upload = |shipment: &Shipment| matches!(shipment.origin, Origin::Upload { .. });
+        JobRequest::Check(submission) => {
+            check_paths(rights, &submission.options, &submission.shipped_files).map_err(refused)
+        }
+        JobRequest::Submit { submission, uploads } => {
+            let is_upload =
+                |shipped_file: &ShippedFile| matches!(shipped_file.origin, ShippedFileOrigin::Upload { .. });
             match uploads {
                 // Submission uses the hold up.
                 Some(hold) => rights.write(&(*hold).into()).map_err(refused)?,
-                None if submission.shipments.iter().any(is_upload) => {
+                None if submission.shipped_files.iter().any(is_upload) => {
                     return Err(refused(Refusal::Invalid("it ships files that it has not uploaded".into())));
                 }
                 None => {}
             }
-            check_paths(rights, &submission.options, &submission.shipments).map_err(refused)
+            check_paths(rights, &submission.options, &submission.shipped_files).map_err(refused)
         }
         // The answers go through `shown_to`.
-        Request::Report { .. } | Request::List { .. } => Ok(()),
-        Request::Kill { job } => own(job, "kill"),
-        Request::Logs { job, .. } => own(job, "read the logs of"),
-        Request::Duties { job, .. } => own(job, "replay"),
-        Request::Extents { job, pin } => {
+        JobRequest::Report { .. } | JobRequest::List { .. } => Ok(()),
+        JobRequest::Kill { job } => own(job, "kill"),
+        JobRequest::Logs { job, .. } => own(job, "read the logs of"),
+        JobRequest::ReplayTasks { job, .. } => own(job, "replay"),
+        JobRequest::Extents { job, pin } => {
             own(job, "replay")?;
             // The grant may have been withdrawn since the job failed. An upload has no path, and needs none.
             let path = find(jobs, job)?.inputs.get(*pin).and_then(|file| DfsPath::parse(&file.path).ok());
@@ -74,14 +77,16 @@ pub fn shown_to(member: &Member, report: JobReport) -> JobReport {
 }
 
 /// All but what the input's patterns match, which is for [`matches`].
-fn check_paths(rights: Rights, options: &Options, shipments: &[Shipment]) -> Result<(), Refusal> {
+fn check_paths(rights: Rights, options: &SubmitOptions, shipped_files: &[ShippedFile]) -> Result<(), Refusal> {
     let place = |path: &str| DfsPath::parse(path).map(Place::from);
     options.inputs.iter().try_for_each(|pattern| rights.glob(pattern))?;
     rights.write(&place(&options.output)?)?;
-    shipments.iter().try_for_each(|shipment| match &shipment.origin {
-        Origin::Upload { .. } => Ok(()),
-        Origin::Stored { path } => rights.read(&place(path)?),
-        Origin::Local { .. } => Err(Refusal::Invalid("it ships a local path, which only --local can".into())),
+    shipped_files.iter().try_for_each(|shipped_file| match &shipped_file.origin {
+        ShippedFileOrigin::Upload { .. } => Ok(()),
+        ShippedFileOrigin::Stored { path } => rights.read(&place(path)?),
+        ShippedFileOrigin::Local { .. } => {
+            Err(Refusal::Invalid("it ships a local path, which only --local can".into()))
+        }
     })
 }
 
@@ -100,5 +105,5 @@ pub fn check_again(rights: Rights, spec: &JobSpec) -> Result<(), Refusal> {
     if rights.member.revoked {
         return Err(Refusal::Revoked(rights.member.name.clone()));
     }
-    check_paths(rights, &spec.options, &spec.shipments)
+    check_paths(rights, &spec.options, &spec.shipped_files)
 }

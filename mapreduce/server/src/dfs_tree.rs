@@ -2,9 +2,9 @@
 
 use chunkmill_dfs::{EntryKind, Hidden, HoldId, Place, Refusal};
 use chunkmill_dfs_state::{Namespace, is_hidden};
-use chunkmill_mapreduce_master::plan::{Found, FoundFile, Tree};
+use chunkmill_mapreduce_master::plan::{FileTree, FoundFile, FoundFiles};
 use chunkmill_mapreduce_state::hold::{collected, place};
-use chunkmill_mapreduce_state::{InputFile, OutputState, Workspace};
+use chunkmill_mapreduce_state::{JobFile, OutputState, Workspace};
 
 use crate::access;
 
@@ -12,17 +12,17 @@ fn say(refusal: Refusal) -> String {
     refusal.to_string()
 }
 
-fn files_under(namespace: &Namespace, top: &Place) -> Result<Vec<InputFile>, String> {
+fn files_under(namespace: &Namespace, top: &Place) -> Result<Vec<JobFile>, String> {
     let files = namespace.walk_files(top, Hidden::Skip, None, usize::MAX).map_err(say)?.items;
-    Ok(files.into_iter().map(InputFile::from).collect())
+    Ok(files.into_iter().map(JobFile::from).collect())
 }
 
 /// A namespace as planning sees it.
 pub struct DfsTree<'a>(pub &'a Namespace);
 
-impl Tree for DfsTree<'_> {
+impl FileTree for DfsTree<'_> {
     fn output_state(&self, output: &str) -> OutputState {
-        self.0.look_at(output)
+        self.0.inspect_output(output)
     }
 
     fn check_ancestors(&self, path: &str) -> Result<(), String> {
@@ -43,8 +43,8 @@ impl Tree for DfsTree<'_> {
         Ok(entries.iter().map(|entry| (entry.path.to_string(), entry.kind)).collect())
     }
 
-    fn find(&self, path: &str, _stamped: bool) -> Result<Found, String> {
-        let (top, mut found) = (place(None, path)?, Found::default());
+    fn find(&self, path: &str, _stamped: bool) -> Result<FoundFiles, String> {
+        let (top, mut found) = (place(None, path)?, FoundFiles::default());
         let depth = top.path.names().count();
         for file in self.0.walk_files(&top, Hidden::Include, None, usize::MAX).map_err(say)?.items {
             let first_hidden = file.path.names().skip(depth).position(is_hidden);
@@ -60,16 +60,15 @@ impl Tree for DfsTree<'_> {
         Ok(found)
     }
 
-    fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<InputFile>, String> {
+    fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<JobFile>, String> {
         let (top, output) = (collected(hold, "")?, place(None, output)?.path);
         let files = if self.0.stat(&top).is_ok() { files_under(self.0, &top)? } else { Vec::new() };
-        let moved =
-            |file: InputFile| InputFile { path: file.path.replacen(top.path.as_str(), output.as_str(), 1), ..file };
+        let moved = |file: JobFile| JobFile { path: file.path.replacen(top.path.as_str(), output.as_str(), 1), ..file };
         Ok(files.into_iter().map(moved).collect())
     }
 
-    fn upload(&self, hold: HoldId, name: &str) -> Result<InputFile, String> {
-        self.0.describe(&place(Some(hold), name)?).map(InputFile::from).map_err(say)
+    fn upload(&self, hold: HoldId, name: &str) -> Result<JobFile, String> {
+        self.0.describe(&place(Some(hold), name)?).map(JobFile::from).map_err(say)
     }
 
     fn resolve(&self, path: &str) -> String {

@@ -10,15 +10,15 @@ use chunkmill_common::task::blocking;
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
 use chunkmill_dfs_master::{ActiveLeader, Master, NodeEvent};
 use chunkmill_dfs_state::{Departure, Seal};
-use chunkmill_mapreduce_master::coordinator::backend::{Site, Unlogged};
-use chunkmill_mapreduce_master::coordinator::{Coordinator, Input};
-use chunkmill_mapreduce_master::history::timeline::Happening;
-use chunkmill_mapreduce_master::plan::Tree;
+use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
+use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
+use chunkmill_mapreduce_master::history::timeline::TimelineEvent;
+use chunkmill_mapreduce_master::plan::FileTree;
 use chunkmill_mapreduce_master::schedule::LinkId;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use chunkmill_mapreduce_protocol::services::PROGRESS;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
-use chunkmill_mapreduce_state::{Answer, Cluster, Command, JobAnswer, JobCommand, JobTable};
+use chunkmill_mapreduce_state::{Cluster, ClusterAnswer, ClusterCommand, JobAnswer, JobCommand, JobTable};
 use chunkmill_raft::ProposeError;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -34,37 +34,37 @@ const HELLO_WAIT: Duration = Duration::from_secs(10);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 
 /// The way to this term's coordinator, while this master leads.
-pub type Inbox = watch::Receiver<Option<mpsc::Sender<Input>>>;
+pub type Inbox = watch::Receiver<Option<mpsc::Sender<CoordinatorInput>>>;
 
-struct ClusterSite {
+struct ClusterBackend {
     master: Master<Cluster>,
     leading: ActiveLeader<Cluster>,
     history: Arc<History>,
 }
 
-impl Site for ClusterSite {
+impl CoordinatorBackend for ClusterBackend {
     fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R {
         self.master.log().peek(|cluster| look(&cluster.jobs))
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>> {
-        let (answer, leading) = (self.master.log().submit(None, Command::Job(command)), self.leading.clone());
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, LogError>> {
+        let (answer, leading) = (self.master.log().submit(None, ClusterCommand::Job(command)), self.leading.clone());
         async move {
             match answer.await {
-                Ok(Answer::Job(answer)) => return Ok(answer),
-                Err(ProposeError::TooLarge) => return Err(Unlogged::TooLarge),
+                Ok(ClusterAnswer::Job(answer)) => return Ok(answer),
+                Err(ProposeError::TooLarge) => return Err(LogError::TooLarge),
                 _ => {}
             }
             // Most likely the term is over. If it is not, the caller starts again from the log, but not at once.
             let _still_leading = tokio::time::timeout(Duration::from_secs(1), leading.deposed()).await;
-            Err(Unlogged::Deposed)
+            Err(LogError::NotLeader)
         }
         .boxed()
     }
 
     fn plan<R: Send + 'static>(
         &self,
-        work: impl FnOnce(&JobTable, &dyn Tree) -> R + Send + 'static,
+        work: impl FnOnce(&JobTable, &dyn FileTree) -> R + Send + 'static,
     ) -> BoxFuture<'static, R> {
         let snapshot = self.master.log().peek(Cluster::clone);
         blocking(move || work(&snapshot.jobs, &DfsTree(&snapshot.namespace))).boxed()
@@ -110,13 +110,17 @@ impl Site for ClusterSite {
         self.history.record(attempt, log);
     }
 
-    fn note(&self, job: JobId, happening: Happening) {
-        self.history.chronicles.note(job, self.now_ms(), happening);
+    fn note(&self, job: JobId, event: TimelineEvent) {
+        self.history.timelines.note(job, self.now_ms(), event);
     }
 }
 
 /// Runs a coordinator whenever this master leads.
-pub async fn lead(master: Master<Cluster>, history: Arc<History>, inbox: watch::Sender<Option<mpsc::Sender<Input>>>) {
+pub async fn lead(
+    master: Master<Cluster>,
+    history: Arc<History>,
+    inbox: watch::Sender<Option<mpsc::Sender<CoordinatorInput>>>,
+) {
     let mut terms = master.leading();
     loop {
         let term = terms.borrow_and_update().clone();
@@ -124,12 +128,12 @@ pub async fn lead(master: Master<Cluster>, history: Arc<History>, inbox: watch::
             let Some(leading) = term else { return std::future::pending().await };
             let (sender, inputs) = mpsc::channel(4096);
             inbox.send_replace(Some(sender.clone()));
-            let site = ClusterSite { master: master.clone(), leading: leading.clone(), history: history.clone() };
+            let backend = ClusterBackend { master: master.clone(), leading: leading.clone(), history: history.clone() };
             let coordinate = async {
-                if site.peek(|table| table.running().next().is_some()) {
+                if backend.peek(|table| table.running().next().is_some()) {
                     let _incomplete = tokio::time::timeout(LOCATIONS_WAIT, leading.locations_complete()).await;
                 }
-                Coordinator::new(site).run(inputs, master.log().applied(), true).await;
+                Coordinator::new(backend).run(inputs, master.log().applied(), true).await;
             };
             tokio::join!(coordinate, relay_node_events(&leading, sender), prune(&master, &history));
         };
@@ -138,21 +142,21 @@ pub async fn lead(master: Master<Cluster>, history: Arc<History>, inbox: watch::
             changed = terms.changed() => changed,
         };
         inbox.send_replace(None);
-        history.chronicles.set_aside();
+        history.timelines.set_aside();
         if changed.is_err() {
             return;
         }
     }
 }
 
-async fn relay_node_events(leading: &ActiveLeader<Cluster>, coordinator: mpsc::Sender<Input>) {
+async fn relay_node_events(leading: &ActiveLeader<Cluster>, coordinator: mpsc::Sender<CoordinatorInput>) {
     let (_, mut events) = leading.subscribe();
     loop {
         let input = match events.recv().await {
             // A node that restarted is up again at once, and its worker's hello tells what is left of its work.
-            Ok(NodeEvent::Dead { name, .. }) if is_dead(leading, &name) => Input::Dead(name.to_string()),
+            Ok(NodeEvent::Dead { name, .. }) if is_dead(leading, &name) => CoordinatorInput::Dead(name.to_string()),
             Ok(NodeEvent::Payload { payload, .. }) => match PROGRESS.decode(&payload) {
-                Ok(progress) => Input::Progress(progress),
+                Ok(progress) => CoordinatorInput::Progress(progress),
                 Err(_) => continue,
             },
             // A death that is missed here shows as a broken link.
@@ -180,23 +184,34 @@ async fn prune(master: &Master<Cluster>, history: &Arc<History>) {
 }
 
 /// Carries one worker's link, until either end gives it up.
-pub async fn serve_link(coordinator: mpsc::Sender<Input>, node: NodeAddress, stream: Stream) -> Result<(), RpcError> {
+pub async fn serve_link(
+    coordinator: mpsc::Sender<CoordinatorInput>,
+    node: NodeAddress,
+    stream: Stream,
+) -> Result<(), RpcError> {
     static LINKS: AtomicU64 = AtomicU64::new(0);
     let Stream { mut sender, mut receiver, .. } = stream;
-    let hello = within(HELLO_WAIT, receiver.receive()).await?;
+    let registration = within(HELLO_WAIT, receiver.receive()).await?;
     let link = LinkId(LINKS.fetch_add(1, Ordering::Relaxed));
-    let (orders, mut queued) = mpsc::unbounded_channel();
-    let linked = Input::Linked { link, node: node.name, rack: node.rack, address: Some(node.address), hello, orders };
+    let (commands, mut queued) = mpsc::unbounded_channel();
+    let linked = CoordinatorInput::Linked {
+        link,
+        node: node.name,
+        rack: node.rack,
+        address: Some(node.address),
+        registration,
+        commands,
+    };
     let _deposed = coordinator.send(linked).await;
     let send = async {
-        while let Some(order) = queued.recv().await {
-            sender.send(&order).await?;
+        while let Some(command) = queued.recv().await {
+            sender.send(&command).await?;
         }
         Ok(())
     };
     let receive = async {
-        while let Some(notice) = receiver.next().await? {
-            let _deposed = coordinator.send(Input::Notice { link, notice }).await;
+        while let Some(update) = receiver.next().await? {
+            let _deposed = coordinator.send(CoordinatorInput::WorkerUpdate { link, update }).await;
         }
         Ok(())
     };
@@ -204,6 +219,6 @@ pub async fn serve_link(coordinator: mpsc::Sender<Input>, node: NodeAddress, str
         outcome = send => outcome,
         outcome = receive => outcome,
     };
-    let _deposed = coordinator.send(Input::Unlinked(link)).await;
+    let _deposed = coordinator.send(CoordinatorInput::Unlinked(link)).await;
     outcome
 }

@@ -14,5 +14,5 @@ pub mod submission;
 mod tests;
 
 pub use dfs_tree::DfsTree;
-pub use history::Excerpt;
+pub use history::AttemptRange;
 pub use requests::serve;

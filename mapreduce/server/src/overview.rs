@@ -7,19 +7,19 @@ use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Endpoint, Protocol};
 use chunkmill_dfs_master::Master;
-use chunkmill_mapreduce_master::coordinator::Input;
-use chunkmill_mapreduce_master::history::timeline::Chronicle;
+use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
+use chunkmill_mapreduce_master::history::timeline::JobTimeline;
 use chunkmill_mapreduce_protocol::clock::now_ms;
 use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
-use chunkmill_mapreduce_state::ids::{JobId, Kind, TaskId};
-use chunkmill_mapreduce_state::portable::Portable;
-use chunkmill_mapreduce_state::{Cluster, Ending};
+use chunkmill_mapreduce_state::ids::{JobId, TaskId, TaskKind};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_mapreduce_state::{Cluster, JobOutcome};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use crate::history::{Excerpt, History};
+use crate::history::{AttemptRange, History};
 use crate::leader::Inbox;
 
 const RECALL_WAIT: Duration = Duration::from_secs(1);
@@ -30,13 +30,13 @@ pub struct Recall;
 impl Protocol for Recall {
     const FORMAT: Format = Format::protocol("history protocol", *b"CMhi");
     const CALLERS: &'static [Role] = &[Role::Master];
-    type Request = (JobId, Option<Excerpt>);
+    type Request = (JobId, Option<AttemptRange>);
     type Response = Recalled;
 }
 
 /// The attempts if some were asked for, else the chronicle.
 #[derive(Serialize, Deserialize)]
-pub struct Recalled(Option<Chronicle>, Portable<Vec<AttemptLog>>);
+pub struct Recalled(Option<JobTimeline>, JsonEncoded<Vec<AttemptLog>>);
 
 #[derive(Clone)]
 pub struct Overview {
@@ -50,15 +50,15 @@ pub struct Overview {
 pub struct JobView {
     pub id: JobId,
     pub report: JobReport,
-    pub spec: Portable<JobSpec>,
-    pub running: Vec<Portable<AttemptLog>>,
+    pub spec: JsonEncoded<JobSpec>,
+    pub running: Vec<JsonEncoded<AttemptLog>>,
     /// Absent if no master that is up led while the job ran.
-    pub chronicle: Option<Chronicle>,
+    pub timeline: Option<JobTimeline>,
 }
 
 /// Counts over the whole job table.
 #[derive(Clone, Copy, Default)]
-pub struct Census {
+pub struct JobCounts {
     pub running: u64,
     pub succeeded: u64,
     pub failed: u64,
@@ -75,20 +75,20 @@ impl Overview {
         Self { master, endpoint, history, inbox }
     }
 
-    pub fn census(&self) -> Census {
-        let mut census = Census::default();
+    pub fn census(&self) -> JobCounts {
+        let mut census = JobCounts::default();
         self.master.log().peek(|cluster| {
             for record in cluster.jobs.all() {
-                match record.ending() {
-                    Some(Ending::Succeeded) => census.succeeded += 1,
-                    Some(Ending::Failed { .. }) => census.failed += 1,
+                match record.outcome() {
+                    Some(JobOutcome::Succeeded) => census.succeeded += 1,
+                    Some(JobOutcome::Failed { .. }) => census.failed += 1,
                     Some(_) => census.killed += 1,
                     None => {
-                        let (ledger, maps) = (&record.ledger, record.maps().unwrap_or(0));
+                        let (results, maps) = (&record.results, record.maps().unwrap_or(0));
                         census.running += 1;
-                        census.maps_left += u64::from(maps.saturating_sub(ledger.maps_done()));
-                        census.reduces_left +=
-                            u64::from(record.plan.reducers).saturating_sub(ledger.winners(Kind::Reduce).count() as u64);
+                        census.maps_left += u64::from(maps.saturating_sub(results.maps_done()));
+                        census.reduces_left += u64::from(record.plan.reducers)
+                            .saturating_sub(results.committed_attempts(TaskKind::Reduce).count() as u64);
                     }
                 }
             }
@@ -97,36 +97,41 @@ impl Overview {
     }
 
     /// The running jobs and then the others, each newest first.
-    pub fn jobs(&self, skip: usize, most: usize) -> Vec<Portable<JobReport>> {
+    pub fn jobs(&self, skip: usize, most: usize) -> Vec<JsonEncoded<JobReport>> {
         let uptime_ms = self.master.log().uptime_ms();
         self.master.log().peek(|cluster| {
             let mut records = Vec::from_iter(cluster.jobs.all());
             records.sort_by_key(|record| (record.summary.is_some(), std::cmp::Reverse(record.id)));
-            records.iter().skip(skip).take(most).map(|record| Portable::new(JobReport::of(record, uptime_ms))).collect()
+            records
+                .iter()
+                .skip(skip)
+                .take(most)
+                .map(|record| JsonEncoded::new(JobReport::of(record, uptime_ms)))
+                .collect()
         })
     }
 
     /// Finds nothing once this master has lost the lead.
     pub async fn job(&self, name: &str) -> Option<JobView> {
         let found = |cluster: &Cluster| {
-            cluster.jobs.find(name).and_then(|record| Some((record.id, Portable::new(JobSpec::of(record).ok()?))))
+            cluster.jobs.find(name).and_then(|record| Some((record.id, JsonEncoded::new(JobSpec::of(record).ok()?))))
         };
         let (id, spec) = self.master.log().peek(found)?;
         let (reply, answer) = oneshot::channel();
         let coordinator = self.inbox.borrow().clone()?;
-        coordinator.send(Input::Ask { job: id, reply }).await.ok()?;
+        coordinator.send(CoordinatorInput::Ask { job: id, reply }).await.ok()?;
         let (report, running) = answer.await.ok()?;
-        let chronicle = match recall(self.history.clone(), id, None).await.0 {
+        let timeline = match recall(self.history.clone(), id, None).await.0 {
             Some(own) => Some(own),
             None => self.ask_others(id, None).await.filter_map(|other| other.0).max_by_key(|seen| seen.resumed_ms),
         };
-        Some(JobView { id, report, spec, running, chronicle })
+        Some(JobView { id, report, spec, running, timeline })
     }
 
     /// By task, and then by time.
-    pub async fn attempts(&self, job: &JobView, excerpt: Excerpt) -> Vec<AttemptLog> {
+    pub async fn attempts(&self, job: &JobView, excerpt: AttemptRange) -> Vec<AttemptLog> {
         let mut logs = recall(self.history.clone(), job.id, Some(excerpt)).await.1.into_inner();
-        if logs.is_empty() || job.chronicle.as_ref().is_none_or(|chronicle| chronicle.resumed_ms.is_some()) {
+        if logs.is_empty() || job.timeline.as_ref().is_none_or(|timeline| timeline.resumed_ms.is_some()) {
             logs.extend(self.ask_others(job.id, Some(excerpt)).await.flat_map(|other| other.1.into_inner()));
         }
         let task = |log: &AttemptLog| log.task.parse::<TaskId>().ok();
@@ -144,7 +149,7 @@ impl Overview {
         self.history.close();
     }
 
-    async fn ask_others(&self, job: JobId, excerpt: Option<Excerpt>) -> impl Iterator<Item = Recalled> {
+    async fn ask_others(&self, job: JobId, excerpt: Option<AttemptRange>) -> impl Iterator<Item = Recalled> {
         let (request, mut others) = ((job, excerpt), self.master.log().members());
         others.retain(|master| master.name != self.endpoint.identity().name);
         let calls = others.iter().map(|master| self.endpoint.call::<Recall>(master.address, &request, RECALL_WAIT));
@@ -152,11 +157,11 @@ impl Overview {
     }
 }
 
-async fn recall(history: Arc<History>, job: JobId, excerpt: Option<Excerpt>) -> Recalled {
+async fn recall(history: Arc<History>, job: JobId, excerpt: Option<AttemptRange>) -> Recalled {
     let read = move || match excerpt {
         Some(excerpt) => (None, history.excerpt(job, excerpt)),
-        None => (history.chronicles.as_of(job, now_ms()), Vec::new()),
+        None => (history.timelines.as_of(job, now_ms()), Vec::new()),
     };
-    let (chronicle, logs) = tokio::task::spawn_blocking(read).await.unwrap_or_default();
-    Recalled(chronicle, Portable::new(logs))
+    let (timeline, logs) = tokio::task::spawn_blocking(read).await.unwrap_or_default();
+    Recalled(timeline, JsonEncoded::new(logs))
 }

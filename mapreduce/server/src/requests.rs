@@ -11,26 +11,27 @@ use chunkmill_dfs_master::{ActiveLeader, Master, Rights};
 use chunkmill_dfs_protocol::ClientCall;
 use chunkmill_dfs_state::Member;
 use chunkmill_job::Program;
-use chunkmill_mapreduce_master::coordinator::Input;
+use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
 use chunkmill_mapreduce_master::history::replay_inputs;
 use chunkmill_mapreduce_master::plan::plan_submission;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport};
-use chunkmill_mapreduce_protocol::services::{Jobs, Links, Request, Response, Submission};
+use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobService, JobSubmission, WorkerService};
 use chunkmill_mapreduce_state::ids::{JobId, TaskId};
-use chunkmill_mapreduce_state::portable::Portable;
-use chunkmill_mapreduce_state::{Answer, Cluster, Command, DraftId, Ending, JobAnswer, JobCommand, SubmissionCommand};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_mapreduce_state::{
+    Cluster, ClusterAnswer, ClusterCommand, DraftId, JobAnswer, JobCommand, JobOutcome, SubmissionCommand,
+};
 use chunkmill_raft::ProposeError;
 use chunkmill_state::Reign;
 use futures_util::TryFutureExt;
 use tokio::sync::{oneshot, watch};
 
-use crate::DfsTree;
-use crate::access;
 use crate::history::History;
 use crate::leader::{self, Inbox};
 use crate::overview::Overview;
 use crate::submission::{self, SubmissionLog};
+use crate::{DfsTree, access};
 
 const REUSED_ID: &str = "the request's id was used before, for another request";
 
@@ -43,7 +44,7 @@ pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built
     let overview = Overview::new(master.clone(), endpoint.clone(), history.clone(), inbox.clone());
     let server = Arc::new(Server { master: master.clone(), history, inbox, built_ins });
     let for_links = server.clone();
-    endpoint.serve_leader_streams::<Links, _>(move |caller: Caller, mut node, offer| {
+    endpoint.serve_leader_streams::<WorkerService, _>(move |caller: Caller, mut node, offer| {
         let (coordinator, elsewhere) = (for_links.inbox.borrow().clone(), for_links.master.log().not_leader());
         node.name = caller.name.clone();
         let is_member = for_links.master.log().peek(|cluster| cluster.namespace.identify(&caller, None).is_ok());
@@ -54,7 +55,7 @@ pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built
             }
         }
     });
-    endpoint.serve_leader::<Jobs, _>(move |caller: Caller, id, call| {
+    endpoint.serve_leader::<JobService, _>(move |caller: Caller, id, call| {
         let server = server.clone();
         async move {
             match server.admit(&caller, id, call).await {
@@ -92,7 +93,12 @@ impl From<NotLeader> for Setback {
 }
 
 impl Server {
-    async fn admit(&self, caller: &Caller, id: RequestId, call: ClientCall<Request>) -> Result<Response, Setback> {
+    async fn admit(
+        &self,
+        caller: &Caller,
+        id: RequestId,
+        call: ClientCall<JobRequest>,
+    ) -> Result<JobResponse, Setback> {
         let (log, ClientCall { acting_for, request }) = (self.master.log(), call);
         let member = self.leading()?.identify(caller, acting_for.as_deref()).await?.map_err(access::refused)?;
         let check = |cluster: &Cluster| {
@@ -101,9 +107,9 @@ impl Server {
         log.read(check).await??;
         let shown = |report| access::shown_to(&member, report);
         Ok(match self.answer(caller, &member, id, request).await? {
-            Response::Report(report) => Response::Report(Portable::new(shown(report.into_inner()))),
-            Response::Reports { reports, next } => Response::Reports {
-                reports: Portable::new(reports.into_inner().into_iter().map(shown).collect()),
+            JobResponse::Report(report) => JobResponse::Report(JsonEncoded::new(shown(report.into_inner()))),
+            JobResponse::Reports { reports, next } => JobResponse::Reports {
+                reports: JsonEncoded::new(reports.into_inner().into_iter().map(shown).collect()),
                 next,
             },
             other => other,
@@ -115,11 +121,11 @@ impl Server {
         identity: &Caller,
         member: &Member,
         id: RequestId,
-        request: Request,
-    ) -> Result<Response, Setback> {
+        request: JobRequest,
+    ) -> Result<JobResponse, Setback> {
         let (log, caller) = (self.master.log(), member.name.as_str());
         match request {
-            Request::Check(submission) => {
+            JobRequest::Check(submission) => {
                 let spec = submission.complete(self.built_ins)?;
                 let owner = member.name.clone();
                 let would_run = move |Cluster { jobs, namespace, .. }: &Cluster| {
@@ -127,46 +133,46 @@ impl Server {
                         .map(|job| job.is_some())
                 };
                 let would_run = self.on_snapshot(would_run).await?.map_err(Error::from)?;
-                Ok(if would_run { Response::WouldRun } else { Response::Unchanged })
+                Ok(if would_run { JobResponse::WouldRun } else { JobResponse::Unchanged })
             }
-            Request::Submit { submission, uploads } => self.submit(caller, id, submission, uploads).await,
-            Request::Report { job, wait } => {
+            JobRequest::Submit { submission, uploads } => self.submit(caller, id, submission, uploads).await,
+            JobRequest::Report { job, wait } => {
                 let job = self.find(&job).await?;
-                let _still_running = tokio::time::timeout(wait.min(Request::LONGEST_WAIT), self.ended(job)).await;
+                let _still_running = tokio::time::timeout(wait.min(JobRequest::LONGEST_WAIT), self.ended(job)).await;
                 self.report(job).await
             }
-            Request::List { after } => {
+            JobRequest::List { after } => {
                 let page = log.read(|cluster| {
                     let later = cluster.jobs.all().filter(|job| Some(job.id) > after);
-                    Response::page_of_reports(later.map(|job| (job.id, JobReport::of(job, log.uptime_ms()))))
+                    JobResponse::page_of_reports(later.map(|job| (job.id, JobReport::of(job, log.uptime_ms()))))
                 });
                 Ok(page.await?)
             }
-            Request::Kill { job } => {
+            JobRequest::Kill { job } => {
                 let job = self.find(&job).await?;
                 let attempts = Some(self.ask(job).await?.0.attempts);
-                let ending = Ending::Killed { by: caller.to_owned() };
-                self.propose(Some(id), Command::Job(JobCommand::End { job, ending, attempts })).await?;
+                let outcome = JobOutcome::Killed { by: caller.to_owned() };
+                self.propose(Some(id), ClusterCommand::Job(JobCommand::End { job, outcome, attempts })).await?;
                 self.report(job).await
             }
-            Request::Logs { job, task, after } => self.logs(self.find(&job).await?, task, after).await,
-            Request::Duties { job, from, most } => {
-                let duties = move |Cluster { jobs, namespace, .. }: &Cluster| {
+            JobRequest::Logs { job, task, after } => self.logs(self.find(&job).await?, task, after).await,
+            JobRequest::ReplayTasks { job, from, most } => {
+                let replay_tasks = move |Cluster { jobs, namespace, .. }: &Cluster| {
                     let record = access::find(jobs, &job)?;
                     let is_held = record.hold.is_some_and(|hold| namespace.has_hold(hold));
-                    let duties = replay_inputs::duties(record, is_held, namespace.settings(), from, most)?;
-                    replay_inputs::check_files(namespace, record, &duties).map(|()| duties)
+                    let replay_tasks = replay_inputs::replay_tasks(record, is_held, namespace.settings(), from, most)?;
+                    replay_inputs::check_files(namespace, record, &replay_tasks).map(|()| replay_tasks)
                 };
-                Ok(Response::Duties(self.on_snapshot(duties).await??))
+                Ok(JobResponse::ReplayTasks(self.on_snapshot(replay_tasks).await??))
             }
-            Request::Extents { job, pin } => {
+            JobRequest::Extents { job, pin } => {
                 let found = log.read(|cluster| {
                     let record = access::find(&cluster.jobs, &job)?;
                     replay_inputs::extents(&cluster.namespace, record, pin)
                         .map(|extents| (pin.place(record.hold), extents))
                 });
                 let (place, extents) = found.await??;
-                Ok(Response::Extents(self.leading()?.claim_extents(identity, &place, extents)))
+                Ok(JobResponse::Extents(self.leading()?.claim_extents(identity, &place, extents)))
             }
         }
     }
@@ -188,9 +194,9 @@ impl Server {
         &self,
         owner: &str,
         id: RequestId,
-        submission: Submission,
+        submission: JobSubmission,
         uploads: Option<HoldId>,
-    ) -> Result<Response, Setback> {
+    ) -> Result<JobResponse, Setback> {
         let (spec, leading) = (submission.complete(self.built_ins)?, self.leading()?);
         if !leading.has_live_node().await? {
             return Err(Error::Refused("cannot run a job: no node is up; see \"chunkmill status\"".into()).into());
@@ -202,17 +208,17 @@ impl Server {
             |_| Error::Cluster("the masters are too slow to take so many files at once; run several jobs".into());
         match submitted.await.map_err(too_slow)?? {
             JobAnswer::Submitted(job) => self.report(job).await,
-            JobAnswer::Unchanged => Ok(Response::Unchanged),
+            JobAnswer::Unchanged => Ok(JobResponse::Unchanged),
             JobAnswer::Refused(refusal) => Err(Error::from(refusal).into()),
             JobAnswer::Rejected => Err(Error::Cluster("the leader changed meanwhile; run the job again".into()).into()),
             JobAnswer::Done => Err(Error::Cluster(REUSED_ID.into()).into()),
         }
     }
 
-    async fn propose(&self, id: Option<RequestId>, command: Command) -> Result<JobAnswer, Setback> {
+    async fn propose(&self, id: Option<RequestId>, command: ClusterCommand) -> Result<JobAnswer, Setback> {
         match self.master.log().propose(id, command).await {
-            Ok(Answer::Job(answer)) => Ok(answer),
-            Ok(Answer::Dfs(_)) => Err(Error::Cluster(REUSED_ID.into()).into()),
+            Ok(ClusterAnswer::Job(answer)) => Ok(answer),
+            Ok(ClusterAnswer::Dfs(_)) => Err(Error::Cluster(REUSED_ID.into()).into()),
             Err(ProposeError::NotLeader(elsewhere)) => Err(elsewhere.into()),
             Err(error) => Err(Error::Cluster(error.to_string()).into()),
         }
@@ -232,26 +238,26 @@ impl Server {
         }
     }
 
-    async fn ask(&self, job: JobId) -> Result<(JobReport, Vec<Portable<AttemptLog>>), Setback> {
+    async fn ask(&self, job: JobId) -> Result<(JobReport, Vec<JsonEncoded<AttemptLog>>), Setback> {
         let (reply, answer) = oneshot::channel();
         let coordinator = self.inbox.borrow().clone().ok_or_else(|| self.master.log().not_leader())?;
-        let _deposed = coordinator.send(Input::Ask { job, reply }).await;
+        let _deposed = coordinator.send(CoordinatorInput::Ask { job, reply }).await;
         Ok(answer.await.map_err(|_| self.master.log().not_leader())?)
     }
 
-    async fn report(&self, job: JobId) -> Result<Response, Setback> {
-        Ok(Response::Report(Portable::new(self.ask(job).await?.0)))
+    async fn report(&self, job: JobId) -> Result<JobResponse, Setback> {
+        Ok(JobResponse::Report(JsonEncoded::new(self.ask(job).await?.0)))
     }
 
-    async fn logs(&self, job: JobId, task: Option<TaskId>, after: Option<Vec<u8>>) -> Result<Response, Setback> {
+    async fn logs(&self, job: JobId, task: Option<TaskId>, after: Option<Vec<u8>>) -> Result<JobResponse, Setback> {
         let (_, running) = self.ask(job).await?;
         let (mut logs, next) = self.history.page(job, task, after);
         if next.is_none() {
             let name = task.map(|task| task.to_string());
             let wanted = running.into_iter().filter(|log| name.as_ref().is_none_or(|name| log.task == *name));
-            logs.extend(wanted.map(Portable::into_inner));
+            logs.extend(wanted.map(JsonEncoded::into_inner));
         }
-        Ok(Response::Logs { logs: Portable::new(logs), next })
+        Ok(JobResponse::Logs { logs: JsonEncoded::new(logs), next })
     }
 }
 
@@ -278,10 +284,10 @@ impl SubmissionLog for RequestLog<'_> {
         if *self.server.master.log().leadership().borrow() != Some(self.reign) {
             return Err(self.server.master.log().not_leader().into());
         }
-        self.server.propose(is_last.then_some(self.id), Command::Submission(command)).await
+        self.server.propose(is_last.then_some(self.id), ClusterCommand::Submission(command)).await
     }
 
     fn send(&self, command: SubmissionCommand) {
-        drop(self.server.master.log().submit(None, Command::Submission(command)));
+        drop(self.server.master.log().submit(None, ClusterCommand::Submission(command)));
     }
 }

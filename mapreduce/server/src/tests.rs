@@ -9,19 +9,19 @@ use chunkmill_dfs_state as dfs;
 use chunkmill_dfs_state::{Change, Commit, Fate, Outcome, WriteTarget, WrittenChunk};
 use chunkmill_job::protocol::{Description, Splitting};
 use chunkmill_mapreduce_master::commit::plan_publication;
-use chunkmill_mapreduce_master::coordinator::backend::{Site, Unlogged};
-use chunkmill_mapreduce_master::coordinator::{Coordinator, Input};
-use chunkmill_mapreduce_master::plan::{Tree, plan_tasks};
+use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
+use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
+use chunkmill_mapreduce_master::plan::{FileTree, plan_tasks};
 use chunkmill_mapreduce_master::schedule::LinkId;
-use chunkmill_mapreduce_protocol::link::{Hello, Made, Notice, Order, Success};
-use chunkmill_mapreduce_protocol::report::{AttemptLog, Attempts, JobReport};
-use chunkmill_mapreduce_protocol::spec::{JobSpec, Options, PipelineStage};
+use chunkmill_mapreduce_protocol::link::{WorkerCommand, WorkerRegistration, WorkerUpdate};
+use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport};
+use chunkmill_mapreduce_protocol::spec::{JobSpec, PipelineStage, SubmitOptions};
 use chunkmill_mapreduce_state::hold::{Pin, attempt_place, place};
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapsHash, OutputName, TaskId};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{
-    Answer, Cluster, Command, Distance, DraftId, Ending, JobAnswer, JobCommand, JobRecord, JobTable, Ledger,
-    SubmissionCommand, Win,
+    AttemptCommit, AttemptSuccess, Attempts, Cluster, ClusterAnswer, ClusterCommand, DraftId, JobAnswer, JobCommand,
+    JobOutcome, JobRecord, JobTable, LocalityLevel, SubmissionCommand, TaskOutput, TaskResults,
 };
 use chunkmill_state::{Context, Machine};
 use futures_util::FutureExt;
@@ -53,18 +53,18 @@ impl Bench {
     }
 
     fn apply(&self, command: JobCommand) -> JobAnswer {
-        let Answer::Job(answer) = self.apply_any(Command::Job(command)) else { unreachable!() };
+        let ClusterAnswer::Job(answer) = self.apply_any(ClusterCommand::Job(command)) else { unreachable!() };
         answer
     }
 
-    fn apply_any(&self, command: Command) -> Answer {
+    fn apply_any(&self, command: ClusterCommand) -> ClusterAnswer {
         let (cluster, index) = &mut *self.0.lock().unwrap();
         *index += 1;
         cluster.apply(context(*index), command)
     }
 
     fn apply_to_files(&self, command: dfs::Command) -> Outcome {
-        let Answer::Dfs(answer) = self.apply_any(Command::Dfs(command)) else { unreachable!() };
+        let ClusterAnswer::Dfs(answer) = self.apply_any(ClusterCommand::Dfs(command)) else { unreachable!() };
         answer.unwrap()
     }
 
@@ -101,11 +101,11 @@ impl Bench {
             Ok(publication) => {
                 JobCommand::Publish { job, attempts: Attempts::default(), publication: publication.into() }
             }
-            Err(error) => JobCommand::End { job, ending: Ending::failure(error), attempts: None },
+            Err(error) => JobCommand::End { job, outcome: JobOutcome::failure(error), attempts: None },
         }
     }
 
-    fn submit(&self, output: &str, change: impl FnOnce(&mut Options)) -> Result<JobId, String> {
+    fn submit(&self, output: &str, change: impl FnOnce(&mut SubmitOptions)) -> Result<JobId, String> {
         self.submit_amid(output, change, |_| {})
     }
 
@@ -113,15 +113,16 @@ impl Bench {
     fn submit_amid(
         &self,
         output: &str,
-        change: impl FnOnce(&mut Options),
+        change: impl FnOnce(&mut SubmitOptions),
         meddle: impl Fn(&SubmissionCommand),
     ) -> Result<JobId, String> {
-        let mut options = Options { inputs: vec!["/in".into()], output: output.into(), ..Options::default() };
+        let mut options =
+            SubmitOptions { inputs: vec!["/in".into()], output: output.into(), ..SubmitOptions::default() };
         change(&mut options);
         let (name, splitting) = ("test".into(), Splitting::Anywhere);
         let description =
             Description { name, default_reducers: Some(0), ranged: false, splitting, gather: false, positional: false };
-        let spec = JobSpec { description, shipments: Vec::new(), options };
+        let spec = JobSpec { description, shipped_files: Vec::new(), options };
         let Some(Ok(answer)) = submit(&Meddled(self, meddle), DraftId(0), "me", &spec, None).now_or_never() else {
             unreachable!()
         };
@@ -146,9 +147,14 @@ impl Bench {
                 let file = attempt_place(cluster.jobs.get(job).unwrap().hold, &attempt.folder(), &name).unwrap();
                 cluster.namespace.create_empty_file(&file, IfExists::Refuse).unwrap();
             });
-            let success = success(job, attempt.task, Made::Part, vec![name]);
-            let win = Box::new(Win { task: attempt.task, node: "node".into(), distance: Distance::Node, success });
-            self.apply(JobCommand::Win { job, win, attempts: Attempts::default() });
+            let success = success(job, attempt.task, TaskOutput::PartFile, vec![name]);
+            let commit = Box::new(AttemptCommit {
+                task: attempt.task,
+                node: "node".into(),
+                distance: LocalityLevel::Node,
+                success,
+            });
+            self.apply(JobCommand::CommitAttempt { job, commit, attempts: Attempts::default() });
         }
     }
 
@@ -157,16 +163,16 @@ impl Bench {
     }
 }
 
-impl Site for Bench {
+impl CoordinatorBackend for Bench {
     fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R {
         self.with(|cluster| look(&cluster.jobs))
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>> {
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, LogError>> {
         ready(Ok(self.apply(command))).boxed()
     }
 
-    fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn Tree) -> R) -> BoxFuture<'static, R> {
+    fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn FileTree) -> R) -> BoxFuture<'static, R> {
         ready(self.with(|cluster| work(&cluster.jobs, &DfsTree(&cluster.namespace)))).boxed()
     }
 
@@ -200,34 +206,35 @@ impl<F: Fn(&SubmissionCommand)> SubmissionLog for Meddled<'_, F> {
 
     async fn propose(&self, command: SubmissionCommand, _: bool) -> Result<JobAnswer, Infallible> {
         self.1(&command);
-        let Answer::Job(answer) = self.0.apply_any(Command::Submission(command)) else { unreachable!() };
+        let ClusterAnswer::Job(answer) = self.0.apply_any(ClusterCommand::Submission(command)) else { unreachable!() };
         Ok(answer)
     }
 
     fn send(&self, command: SubmissionCommand) {
-        self.0.apply_any(Command::Submission(command));
+        self.0.apply_any(ClusterCommand::Submission(command));
     }
 }
 
-fn lead_one_worker(bench: &Bench) -> (Coordinator<Bench>, tokio::sync::mpsc::UnboundedReceiver<Order>) {
+fn lead_one_worker(bench: &Bench) -> (Coordinator<Bench>, tokio::sync::mpsc::UnboundedReceiver<WorkerCommand>) {
     let mut coordinator = Coordinator::new(bench.clone());
     coordinator.follow_table(false);
-    let (orders, ordered) = tokio::sync::mpsc::unbounded_channel();
-    let hello = Hello { slots: 1, memory_bytes: 1 << 30, refuses_users: false, running: Vec::new() };
-    coordinator.take(Input::Linked {
+    let (commands, ordered) = tokio::sync::mpsc::unbounded_channel();
+    let registration =
+        WorkerRegistration { slots: 1, memory_bytes: 1 << 30, refuses_users: false, running: Vec::new() };
+    coordinator.take(CoordinatorInput::Linked {
         link: LinkId(0),
         node: "node".into(),
         rack: "rack".into(),
         address: None,
-        hello,
-        orders,
+        registration,
+        commands,
     });
     (coordinator, ordered)
 }
 
-fn success(job: JobId, task: TaskId, made: Made, files: Vec<String>) -> Success {
-    let (counters, skipped) = (Default::default(), Portable::new(Vec::new()));
-    Success { attempt: AttemptId { job, task, serial: 1 }, made, counters, skipped, files }
+fn success(job: JobId, task: TaskId, output: TaskOutput, files: Vec<String>) -> AttemptSuccess {
+    let (counters, skipped) = (Default::default(), JsonEncoded::new(Vec::new()));
+    AttemptSuccess { attempt: AttemptId { job, task, serial: 1 }, output, counters, skipped, files }
 }
 
 #[test]
@@ -235,29 +242,39 @@ fn offers_whose_files_are_gone_are_turned_down_once_and_their_tasks_run() {
     let bench = Bench::new();
     let job = bench.submit("/out", |_| {}).unwrap();
     let (mut coordinator, mut ordered) = lead_one_worker(&bench);
-    let mut orders = std::iter::from_fn(|| ordered.try_recv().ok());
-    let brief =
-        orders.find_map(|order| if let Order::Open(brief) = order { Some(brief.serial) } else { None }).unwrap();
-    let offers = (0..2).map(|number| success(job, TaskId::map(number), Made::Part, vec!["gone".into()])).collect();
-    coordinator.take(Input::Notice { link: LinkId(0), notice: Notice::Offers { job, brief, offers } });
+    let mut commands = std::iter::from_fn(|| ordered.try_recv().ok());
+    let description_serial = commands
+        .find_map(
+            |command| if let WorkerCommand::Open(description) = command { Some(description.serial) } else { None },
+        )
+        .unwrap();
+    let successes =
+        (0..2).map(|number| success(job, TaskId::map(number), TaskOutput::PartFile, vec!["gone".into()])).collect();
+    coordinator.take(CoordinatorInput::WorkerUpdate {
+        link: LinkId(0),
+        update: WorkerUpdate::FinishedAttempts { job, description_serial, successes },
+    });
     while coordinator.hear_log().now_or_never() == Some(true) {}
-    let orders: Vec<_> = orders.collect();
-    assert!(matches!(orders[..], [Order::Start { .. }, Order::Kill(_), Order::Start { .. }]), "{orders:?}");
+    let commands: Vec<_> = commands.collect();
+    assert!(
+        matches!(commands[..], [WorkerCommand::Start { .. }, WorkerCommand::Kill(_), WorkerCommand::Start { .. }]),
+        "{commands:?}"
+    );
 }
 
 #[test]
 fn a_logged_reduce_counts_only_while_the_maps_that_it_read_are_the_winners() {
-    let (mut ledger, job, mut read) = (Ledger::default(), JobId { number: 1, era: 1 }, MapsHash::default());
-    let mut log = |task, made| {
-        let success = success(job, task, made, Vec::new());
-        ledger.record(Win { task, node: "node".into(), distance: Distance::Node, success }, false);
-        ledger.is_complete(1, 1)
+    let (mut results, job, mut read) = (TaskResults::default(), JobId { number: 1, era: 1 }, MapsHash::default());
+    let mut log = |task, output| {
+        let success = success(job, task, output, Vec::new());
+        results.record(AttemptCommit { task, node: "node".into(), distance: LocalityLevel::Node, success }, false);
+        results.is_complete(1, 1)
     };
-    let output = |digest| Made::MapOutput { name: OutputName { split_key: 0, digest }, bytes: 1 };
+    let map_output = |digest| TaskOutput::MapOutput { name: OutputName { split_key: 0, digest }, bytes: 1 };
     read.add(0, 7);
-    assert!(!log(TaskId::map(0), output(7)));
-    assert!(log(TaskId::reduce(0), Made::Reduced { read, bytes: 1, heavy_keys: Vec::new() }));
-    assert!(!log(TaskId::map(0), output(8)));
+    assert!(!log(TaskId::map(0), map_output(7)));
+    assert!(log(TaskId::reduce(0), TaskOutput::Reduced { read, bytes: 1, heavy_keys: Vec::new() }));
+    assert!(!log(TaskId::map(0), map_output(8)));
 }
 
 #[test]
@@ -266,12 +283,12 @@ fn two_jobs_may_end_between_two_looks_at_the_table() {
     let jobs = ["/one", "/two"].map(|output| bench.submit(output, |_| {}).unwrap());
     let (mut coordinator, mut ordered) = lead_one_worker(&bench);
     for job in jobs {
-        bench.apply(JobCommand::End { job, ending: Ending::Killed { by: "me".into() }, attempts: None });
+        bench.apply(JobCommand::End { job, outcome: JobOutcome::Killed { by: "me".into() }, attempts: None });
     }
     coordinator.follow_table(false);
-    let orders = std::iter::from_fn(|| ordered.try_recv().ok());
+    let commands = std::iter::from_fn(|| ordered.try_recv().ok());
     let closed: Vec<_> =
-        orders.filter_map(|order| if let Order::Close(job) = order { Some(job) } else { None }).collect();
+        commands.filter_map(|command| if let WorkerCommand::Close(job) = command { Some(job) } else { None }).collect();
     assert_eq!(closed, jobs);
 }
 
@@ -279,7 +296,7 @@ fn two_jobs_may_end_between_two_looks_at_the_table() {
 fn a_stage_that_added_to_a_folder_does_not_own_it() {
     let bench = Bench::new();
     bench.finish(bench.submit("/days", |_| {}).unwrap(), "monday");
-    let stage = |options: &mut Options, overwrite| {
+    let stage = |options: &mut SubmitOptions, overwrite| {
         options.stage = Some(PipelineStage { pipeline: "daily".into(), name: "add".into(), force: true });
         (options.overwrite, options.setup.output.folders_by_key) = (overwrite, true);
     };
@@ -293,7 +310,7 @@ fn a_stage_that_added_to_a_folder_does_not_own_it() {
 fn a_winner_cannot_name_a_file_outside_the_output() {
     let bench = Bench::new();
     bench.finish(bench.submit("/days", |_| {}).unwrap(), "monday");
-    let merge = |options: &mut Options| (options.overwrite, options.setup.output.folders_by_key) = (true, true);
+    let merge = |options: &mut SubmitOptions| (options.overwrite, options.setup.output.folders_by_key) = (true, true);
     bench.finish(bench.submit("/days", merge).unwrap(), "../in");
     assert!(bench.has("/in/a") && !bench.has("/in/part-0"));
 }
@@ -370,7 +387,7 @@ fn a_failed_job_can_be_replayed_from_the_trash_and_keeps_no_bytes_alive() {
     let bench = Bench::new();
     let chunk = bench.put("/in/a");
     let job = bench.submit("/out", |_| {}).unwrap();
-    bench.apply(JobCommand::End { job, ending: Ending::failure("no room".into()), attempts: None });
+    bench.apply(JobCommand::End { job, outcome: JobOutcome::failure("no room".into()), attempts: None });
     let extents = || {
         bench.with(|it| {
             chunkmill_mapreduce_master::history::replay_inputs::extents(
@@ -405,8 +422,11 @@ fn a_job_of_another_release_starts_over_and_takes_none_of_its_earlier_work() {
 
     let (mut coordinator, mut ordered) = lead_one_worker(&bench);
     while coordinator.hear_log().now_or_never() == Some(true) {}
-    let first_key = std::iter::from_fn(|| ordered.try_recv().ok()).find_map(|order| match order {
-        Order::Start { duty: chunkmill_mapreduce_protocol::link::Duty::Map { split_key, .. }, .. } => Some(split_key),
+    let first_key = std::iter::from_fn(|| ordered.try_recv().ok()).find_map(|command| match command {
+        WorkerCommand::Start {
+            task_input: chunkmill_mapreduce_protocol::link::TaskInput::Map { split_key, .. },
+            ..
+        } => Some(split_key),
         _ => None,
     });
     assert_eq!(first_key.map(|key| key >> 64), Some(2));

@@ -11,7 +11,7 @@ use chunkmill_state::{Context, Digest, Hasher, Machine};
 use serde::{Deserialize, Serialize};
 
 use crate::submission::{Draft, check_rights};
-use crate::{DraftId, Ending, JobAnswer, JobCommand, JobTable, SubmissionCommand, v1};
+use crate::{DraftId, JobAnswer, JobCommand, JobOutcome, JobTable, SubmissionCommand, v1};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Cluster {
@@ -21,14 +21,14 @@ pub struct Cluster {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Command {
+pub enum ClusterCommand {
     Dfs(dfs::Command),
     Job(JobCommand),
     Submission(SubmissionCommand),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Answer {
+pub enum ClusterAnswer {
     Dfs(dfs::Answer),
     Job(JobAnswer),
 }
@@ -49,24 +49,24 @@ impl Digest for Cluster {
 
 impl Machine for Cluster {
     const FORMAT: Format = Format::new("cluster state", *b"CMcs", 2);
-    type Command = Command;
-    type Answer = Answer;
+    type Command = ClusterCommand;
+    type Answer = ClusterAnswer;
 
-    fn apply(&mut self, context: Context, command: Command) -> Answer {
+    fn apply(&mut self, context: Context, command: ClusterCommand) -> ClusterAnswer {
         match command {
-            Command::Dfs(command) => Answer::Dfs(self.apply_to_files(context, command)),
-            Command::Job(command) => {
+            ClusterCommand::Dfs(command) => ClusterAnswer::Dfs(self.apply_to_files(context, command)),
+            ClusterCommand::Job(command) => {
                 self.namespace.advance(context);
-                Answer::Job(self.jobs.apply(&mut self.namespace, context, command))
+                ClusterAnswer::Job(self.jobs.apply(&mut self.namespace, context, command))
             }
-            Command::Submission(command) => {
+            ClusterCommand::Submission(command) => {
                 self.namespace.advance(context);
-                Answer::Job(self.submit(context, command))
+                ClusterAnswer::Job(self.submit(context, command))
             }
         }
     }
 
-    fn replay(&mut self, _version: u16, context: Context, command: &[u8]) -> Result<Answer, CodecError> {
+    fn replay(&mut self, _version: u16, context: Context, command: &[u8]) -> Result<ClusterAnswer, CodecError> {
         v1::replay(self, context, command)
     }
 
@@ -108,7 +108,7 @@ impl Cluster {
             let own = self.jobs.running().filter(|job| job.plan.owner == member);
             let disallowed = own.filter(|job| check_rights(&self.namespace, &job.plan, &job.inputs).is_err());
             for job in Vec::from_iter(disallowed.map(|job| job.id)) {
-                self.jobs.end(&mut self.namespace, context, job, Ending::disallowed_by(&admin));
+                self.jobs.end(&mut self.namespace, context, job, JobOutcome::disallowed_by(&admin));
             }
         }
         if is_sweep {
@@ -138,16 +138,16 @@ impl Host for Cluster {
         &mut self.namespace
     }
 
-    fn wrap(command: dfs::Command) -> Command {
-        Command::Dfs(command)
+    fn wrap(command: dfs::Command) -> ClusterCommand {
+        ClusterCommand::Dfs(command)
     }
 
-    fn unwrap_command(command: Command) -> Option<dfs::Command> {
-        if let Command::Dfs(command) = command { Some(command) } else { None }
+    fn unwrap_command(command: ClusterCommand) -> Option<dfs::Command> {
+        if let ClusterCommand::Dfs(command) = command { Some(command) } else { None }
     }
 
-    fn unwrap(answer: Answer) -> Option<dfs::Answer> {
-        if let Answer::Dfs(answer) = answer { Some(answer) } else { None }
+    fn unwrap(answer: ClusterAnswer) -> Option<dfs::Answer> {
+        if let ClusterAnswer::Dfs(answer) = answer { Some(answer) } else { None }
     }
 
     fn runs_jobs(&self) -> bool {

@@ -7,22 +7,22 @@ use alloc::vec::Vec;
 use chunkmill_dfs_state::Refusal;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{JobId, Kind};
-use crate::{Attempts, Ending, OutputState, Split, Win};
+use crate::ids::{JobId, TaskKind};
+use crate::{AttemptCommit, Attempts, JobOutcome, OutputState, Split};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum JobCommand {
     /// Some of the tasks of one kind, from number `first` on. Maps that come with no plan tasks listed need none.
     Tasks {
         job: JobId,
-        kind: Kind,
+        kind: TaskKind,
         first: u32,
         splits: Vec<Split>,
         is_last: bool,
     },
-    Win {
+    CommitAttempt {
         job: JobId,
-        win: Box<Win>,
+        commit: Box<AttemptCommit>,
         attempts: Attempts,
     },
     Publish {
@@ -32,7 +32,7 @@ pub enum JobCommand {
     },
     End {
         job: JobId,
-        ending: Ending,
+        outcome: JobOutcome,
         attempts: Option<Attempts>,
     },
     /// Forgets the tasks and winners of another release.
@@ -45,17 +45,17 @@ pub enum JobCommand {
 /// How to turn a job's collected files into its output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Publication {
-    /// What the decision rests on: the winners, by [`crate::Run::wins`], and what is at the output's path.
-    pub wins: u64,
+    /// What the decision rests on: the winners, by [`crate::JobRun::commit_count`], and what is at the output's path.
+    pub commit_count: u64,
     pub seen: OutputState,
-    pub landing: Landing,
+    pub mode: PublishMode,
     /// What a pipeline stage notes on the folder.
     pub mark: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Landing {
-    Free,
+pub enum PublishMode {
+    Create,
     Replace,
     /// Removes some names from the output, and replaces others by the job's.
     Merge {

@@ -22,11 +22,11 @@ fn remove_if_there(namespace: &mut Namespace, place: Result<Place, String>) {
 /// A job that has ended keeps none of the tree's bytes alive, so that removing its input frees the space.
 pub(crate) fn unpin_stored_files(namespace: &mut Namespace, hold: Option<HoldId>, inputs: &Inputs) {
     remove_if_there(namespace, place(hold, INPUTS));
-    inputs.stored_shipments().for_each(|(pin, _)| remove_if_there(namespace, Ok(pin.place(hold))));
+    inputs.stored_shipped_files().for_each(|(pin, _)| remove_if_there(namespace, Ok(pin.place(hold))));
 }
 
 impl Workspace for Namespace {
-    fn look_at(&self, output: &str) -> OutputState {
+    fn inspect_output(&self, output: &str) -> OutputState {
         let kind = |path: &str| Some(self.stat(&place(None, path).ok()?).ok()?.kind);
         let folder = place(None, output).ok();
         OutputState {

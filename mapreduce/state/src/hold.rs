@@ -32,14 +32,14 @@ pub fn collected(hold: Option<HoldId>, name: &str) -> Result<Place, String> {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Pin {
     Input(u32),
-    Shipment(u32),
+    Shipped(u32),
 }
 
 impl Pin {
     pub fn place(self, hold: Option<HoldId>) -> Place {
         let path = match self {
             Self::Input(index) => format!("{INPUTS}/{index:07}"),
-            Self::Shipment(index) => format!("/shipments/{index}"),
+            Self::Shipped(index) => format!("/shipments/{index}"),
         };
         place(hold, &path).expect("the path is short and plain")
     }

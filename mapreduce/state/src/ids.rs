@@ -32,13 +32,13 @@ impl fmt::Display for JobId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Kind {
+pub enum TaskKind {
     Plan,
     Map,
     Reduce,
 }
 
-impl Kind {
+impl TaskKind {
     pub fn word(self) -> &'static str {
         match self {
             Self::Plan => "plan",
@@ -50,17 +50,17 @@ impl Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskId {
-    pub kind: Kind,
+    pub kind: TaskKind,
     pub number: u32,
 }
 
 impl TaskId {
     pub fn map(number: u32) -> Self {
-        Self { kind: Kind::Map, number }
+        Self { kind: TaskKind::Map, number }
     }
 
     pub fn reduce(number: u32) -> Self {
-        Self { kind: Kind::Reduce, number }
+        Self { kind: TaskKind::Reduce, number }
     }
 
     pub fn index(self) -> usize {
@@ -83,7 +83,7 @@ impl FromStr for TaskId {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parsed = text.split_once('-').and_then(|(word, number)| {
-            let kinds = [Kind::Plan, Kind::Map, Kind::Reduce];
+            let kinds = [TaskKind::Plan, TaskKind::Map, TaskKind::Reduce];
             let kind = kinds.into_iter().find(|kind| word.eq_ignore_ascii_case(kind.word()))?;
             Some(Self { kind, number: number.parse().ok()? })
         });

@@ -11,9 +11,9 @@ use crate::hold::Pin;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inputs {
-    pub files: List<InputFile>,
+    pub files: List<JobFile>,
     /// One for each shipment. An upload's path is its name alone.
-    pub shipped: List<InputFile>,
+    pub shipped: List<JobFile>,
     /// What the patterns matched.
     pub roots: List<String>,
 }
@@ -23,16 +23,16 @@ impl Inputs {
         self.files.len() + self.shipped.len() + self.roots.len()
     }
 
-    pub fn get(&self, pin: Pin) -> Option<&InputFile> {
+    pub fn get(&self, pin: Pin) -> Option<&JobFile> {
         match pin {
             Pin::Input(index) => self.files.get(index as usize),
-            Pin::Shipment(index) => self.shipped.get(index as usize),
+            Pin::Shipped(index) => self.shipped.get(index as usize),
         }
     }
 
     /// The shipments that are files of the tree, and not uploads.
-    pub fn stored_shipments(&self) -> impl Iterator<Item = (Pin, &InputFile)> {
-        (0..).map(Pin::Shipment).zip(self.shipped.iter()).filter(|(_, file)| file.path.starts_with('/'))
+    pub fn stored_shipped_files(&self) -> impl Iterator<Item = (Pin, &JobFile)> {
+        (0..).map(Pin::Shipped).zip(self.shipped.iter()).filter(|(_, file)| file.path.starts_with('/'))
     }
 }
 
@@ -45,7 +45,7 @@ impl Digest for Inputs {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct InputFile {
+pub struct JobFile {
     pub path: String,
     pub bytes: u64,
     pub stamp: u128,
@@ -54,24 +54,24 @@ pub struct InputFile {
     pub extents: Vec<Extent>,
 }
 
-impl From<FileDescription> for InputFile {
+impl From<FileDescription> for JobFile {
     fn from(FileDescription { path, length, stamp, replicas, extents, .. }: FileDescription) -> Self {
         Self { path: path.to_string(), bytes: length, stamp: u128::from_be_bytes(stamp.to_bytes()), replicas, extents }
     }
 }
 
-impl Digest for InputFile {}
+impl Digest for JobFile {}
 
 /// A range of one of the job's files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Slice {
+pub struct FileRange {
     pub file: u32,
     pub start: u64,
     pub end: u64,
 }
 
-impl Slice {
-    pub fn whole(index: usize, file: &InputFile) -> Self {
+impl FileRange {
+    pub fn whole(index: usize, file: &JobFile) -> Self {
         Self { file: index as u32, start: 0, end: file.bytes }
     }
 
@@ -81,4 +81,4 @@ impl Slice {
 }
 
 /// The input of one plan task or map task.
-pub type Split = Vec<Slice>;
+pub type Split = Vec<FileRange>;

@@ -15,7 +15,7 @@ pub struct Lineages(pub VecDeque<Lineage>);
 pub struct Lineage {
     pub key: u128,
     /// Hashes of some of its paths. The same code over unrelated files is another lineage.
-    pub witnesses: Vec<u64>,
+    pub path_hashes: Vec<u64>,
     pub reducers: u32,
     pub boundaries: Vec<Vec<u8>>,
 }
@@ -24,18 +24,18 @@ pub struct Lineage {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LineagePlan {
     pub key: u128,
-    pub witnesses: Vec<u64>,
+    pub path_hashes: Vec<u64>,
     /// A witness of the one whose place it takes.
     pub replaces: Option<u64>,
 }
 
 impl Lineages {
     pub(crate) fn remember(&mut self, plan: &LineagePlan, reducers: u32, boundaries: Vec<Vec<u8>>) {
-        let is_replaced = |old: &Lineage| plan.replaces.is_some_and(|witness| old.witnesses.contains(&witness));
+        let is_replaced = |old: &Lineage| plan.replaces.is_some_and(|witness| old.path_hashes.contains(&witness));
         if let Some(index) = self.0.iter().position(|old| old.key == plan.key && is_replaced(old)) {
             self.0.remove(index);
         }
-        self.0.push_front(Lineage { key: plan.key, witnesses: plan.witnesses.clone(), reducers, boundaries });
+        self.0.push_front(Lineage { key: plan.key, path_hashes: plan.path_hashes.clone(), reducers, boundaries });
         self.0.truncate(MOST_LINEAGES);
     }
 }

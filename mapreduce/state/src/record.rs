@@ -8,12 +8,12 @@ use chunkmill_dfs_state::HoldId;
 use chunkmill_state::{Digest, Hasher, List};
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{JobId, Kind};
-use crate::{Ending, Inputs, Ledger, LineagePlan, Split, Summary};
+use crate::ids::{JobId, TaskKind};
+use crate::{Inputs, JobOutcome, JobSummary, LineagePlan, Split, TaskResults};
 
 /// What the leader decided when the job was submitted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Plan {
+pub struct JobPlan {
     pub owner: String,
     pub name: String,
     pub output: String,
@@ -22,14 +22,14 @@ pub struct Plan {
     pub split_bytes: u64,
     pub memory_bytes: u64,
     pub reducers: u32,
-    pub limits: Limits,
+    pub limits: JobLimits,
     pub lineage: Option<LineagePlan>,
     pub warnings: Vec<String>,
 }
 
 /// A job that passes one of these fails.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Limits {
+pub struct JobLimits {
     pub bad_records: u64,
     pub bad_files: u64,
     pub counters: usize,
@@ -40,21 +40,21 @@ pub struct JobRecord {
     pub id: JobId,
     pub submitted_ms: u64,
     pub submitted_uptime_ms: u64,
-    pub plan: Arc<Plan>,
+    pub plan: Arc<JobPlan>,
     pub hold: Option<HoldId>,
     /// Kept after the end for a replay, for as long as the hold. They keep no bytes alive then.
     pub inputs: Inputs,
     /// Known at once if an earlier run's are kept or none are needed, else after the sample.
     pub boundaries: Option<Vec<Vec<u8>>>,
-    pub run: Run,
-    pub ledger: Ledger,
+    pub run: JobRun,
+    pub results: TaskResults,
     /// The last word, once the job has ended.
-    pub summary: Option<Arc<Summary>>,
+    pub summary: Option<Arc<JobSummary>>,
 }
 
 /// The tasks into which one release has cut a job. The work of two releases is never mixed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Run {
+pub struct JobRun {
     pub release: String,
     /// How often the job has started over.
     pub number: u32,
@@ -63,7 +63,7 @@ pub struct Run {
     pub plan_tasks: TaskList,
     pub map_tasks: TaskList,
     /// Counts the entries that have changed the winners.
-    pub wins: u64,
+    pub commit_count: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -74,23 +74,23 @@ pub struct TaskList {
 
 /// How far a running job has come. The kind is `Plan` or `Map`, which includes the reduces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum JobPhase {
     /// The leader has yet to log these tasks.
-    Listing(Kind),
-    Running(Kind),
+    Listing(TaskKind),
+    Running(TaskKind),
 }
 
 impl JobRecord {
-    pub fn stage(&self) -> Stage {
-        let Run { plan_tasks, map_tasks, .. } = &self.run;
+    pub fn phase(&self) -> JobPhase {
+        let JobRun { plan_tasks, map_tasks, .. } = &self.run;
         if map_tasks.is_complete {
-            Stage::Running(Kind::Map)
+            JobPhase::Running(TaskKind::Map)
         } else if !plan_tasks.is_complete {
-            Stage::Listing(Kind::Plan)
-        } else if (self.ledger.plans_done() as usize) < plan_tasks.splits.len() {
-            Stage::Running(Kind::Plan)
+            JobPhase::Listing(TaskKind::Plan)
+        } else if (self.results.plans_done() as usize) < plan_tasks.splits.len() {
+            JobPhase::Running(TaskKind::Plan)
         } else {
-            Stage::Listing(Kind::Map)
+            JobPhase::Listing(TaskKind::Map)
         }
     }
 
@@ -101,27 +101,27 @@ impl JobRecord {
 
     /// Whether every task has a winner, and all reduces have read the same maps.
     pub fn is_complete(&self) -> bool {
-        self.maps().is_some_and(|maps| self.ledger.is_complete(maps, self.plan.reducers))
+        self.maps().is_some_and(|maps| self.results.is_complete(maps, self.plan.reducers))
     }
 
-    pub fn ending(&self) -> Option<&Ending> {
-        self.summary.as_ref().map(|summary| &summary.ending)
+    pub fn outcome(&self) -> Option<&JobOutcome> {
+        self.summary.as_ref().map(|summary| &summary.outcome)
     }
 }
 
 impl Digest for JobRecord {
     fn feed(&self, hasher: &mut Hasher) {
-        let Plan { owner, output, split_bytes, memory_bytes, reducers, .. } = &*self.plan;
+        let JobPlan { owner, output, split_bytes, memory_bytes, reducers, .. } = &*self.plan;
         hasher.add(&(self.submitted_uptime_ms, self.hold, owner, output, split_bytes, memory_bytes, reducers));
         self.inputs.feed(hasher);
-        if let Some(Summary { ending, duration_ms, totals, .. }) = self.summary.as_deref() {
-            hasher.add(&(matches!(ending, Ending::Succeeded), duration_ms, totals.maps_done, totals.reduces_done));
+        if let Some(JobSummary { outcome, duration_ms, totals, .. }) = self.summary.as_deref() {
+            hasher.add(&(matches!(outcome, JobOutcome::Succeeded), duration_ms, totals.maps_done, totals.reduces_done));
             return;
         }
-        hasher.add(&(self.run.number, self.run.wins, self.boundaries.as_ref().map(Vec::len)));
+        hasher.add(&(self.run.number, self.run.commit_count, self.boundaries.as_ref().map(Vec::len)));
         for tasks in [&self.run.plan_tasks, &self.run.map_tasks] {
             tasks.splits.feed(hasher.add(&tasks.is_complete));
         }
-        self.ledger.feed(hasher);
+        self.results.feed(hasher);
     }
 }

@@ -9,7 +9,7 @@ use chunkmill_state::{Context, Digest, Hasher};
 use serde::{Deserialize, Serialize};
 
 use crate::hold::Pin;
-use crate::{Cluster, InputFile, Inputs, JobAnswer, JobRefusal, Plan, PlannedJob, Workspace, is_within};
+use crate::{Cluster, Inputs, JobAnswer, JobFile, JobPlan, JobRefusal, PlannedJob, Workspace, is_within};
 
 /// Drawn at random by the leader. Drafts end with its era.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,8 +40,8 @@ pub enum SubmissionCommand {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PinBatch {
-    pub files: Vec<InputFile>,
-    pub shipped: Vec<InputFile>,
+    pub files: Vec<JobFile>,
+    pub shipped: Vec<JobFile>,
     pub roots: Vec<String>,
 }
 
@@ -62,7 +62,7 @@ impl Draft {
         let Self { hold, inputs } = self;
         inputs.roots.extend(roots);
         let kinds =
-            [(Pin::Input as fn(u32) -> Pin, &mut inputs.files, files), (Pin::Shipment, &mut inputs.shipped, shipped)];
+            [(Pin::Input as fn(u32) -> Pin, &mut inputs.files, files), (Pin::Shipped, &mut inputs.shipped, shipped)];
         for (pin, list, files) in kinds {
             for file in files {
                 let place = pin(list.len() as u32).place(Some(*hold));
@@ -119,12 +119,12 @@ impl Cluster {
         else {
             return Ok(JobAnswer::Rejected);
         };
-        let Plan { owner, output, .. } = &job.plan;
+        let JobPlan { owner, output, .. } = &job.plan;
         if self.namespace.member(owner) != member.as_ref() {
             check_rights(&self.namespace, &job.plan, inputs).map_err(JobRefusal::Denied)?;
         }
         self.jobs.check_room(output)?;
-        if self.namespace.look_at(output) != job.seen {
+        if self.namespace.inspect_output(output) != job.seen {
             return Err(JobRefusal::OutputChanged(output.clone()));
         }
         let (id, Draft { hold, inputs }) =
@@ -141,7 +141,7 @@ impl Cluster {
 }
 
 /// Whether the owner may read a job's files and write its output. Only a listed member can have lost that right.
-pub(crate) fn check_rights(namespace: &Namespace, plan: &Plan, inputs: &Inputs) -> Result<(), Refusal> {
+pub(crate) fn check_rights(namespace: &Namespace, plan: &JobPlan, inputs: &Inputs) -> Result<(), Refusal> {
     let Some(member @ Member { name, grants, revoked, .. }) = namespace.member(&plan.owner) else { return Ok(()) };
     if *revoked {
         return Err(Refusal::Revoked(name.clone()));
@@ -152,7 +152,7 @@ pub(crate) fn check_rights(namespace: &Namespace, plan: &Plan, inputs: &Inputs) 
     if !grants.may_write(&output) {
         return Err(Refusal::MayNotWrite { member: name.clone(), place: output.into() });
     }
-    let shipped = inputs.stored_shipments().map(|(_, file)| DfsPath::parse(&file.path));
+    let shipped = inputs.stored_shipped_files().map(|(_, file)| DfsPath::parse(&file.path));
     let is_granted = |path: &&String| grants.prefixes().any(|prefix| is_within(path, prefix.as_str()));
     // Roots may be many, and are in their normal spelling already.
     let ungranted = inputs.roots.iter().filter(|root| !is_granted(root)).map(|root| DfsPath::parse(root));

@@ -8,32 +8,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::Skipped;
 use crate::ids::{AttemptId, MapsHash, OutputName};
-use crate::portable::Portable;
+use crate::json_encoded::JsonEncoded;
 
 /// Values by group and name.
 pub type Counters = BTreeMap<String, BTreeMap<String, i64>>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Success {
+pub struct AttemptSuccess {
     /// A kept map output names the attempt of the earlier job that made it.
     pub attempt: AttemptId,
-    pub made: Made,
+    pub output: TaskOutput,
     pub counters: Counters,
-    pub skipped: Portable<Vec<Skipped>>,
+    pub skipped: JsonEncoded<Vec<Skipped>>,
     /// What it stored in its private folder, for the job's output.
     pub files: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Made {
-    Cuts(Vec<u64>),
+pub enum TaskOutput {
+    SplitPoints(Vec<u64>),
     Boundaries(Vec<Vec<u8>>),
     MapOutput {
         name: OutputName,
         bytes: u64,
     },
     /// The work of a map in a job with no reducers.
-    Part,
+    PartFile,
     Reduced {
         read: MapsHash,
         bytes: u64,

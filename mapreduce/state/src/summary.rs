@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::Counters;
 use crate::ids::TaskId;
-use crate::portable::Portable;
+use crate::json_encoded::JsonEncoded;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Summary {
-    pub ending: Ending,
+pub struct JobSummary {
+    pub outcome: JobOutcome,
     pub duration_ms: u64,
     pub maps: u32,
     pub totals: Totals,
@@ -19,13 +19,13 @@ pub struct Summary {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Ending {
+pub enum JobOutcome {
     Succeeded,
     Failed { error: String, task: Option<TaskId> },
     Killed { by: String },
 }
 
-impl Ending {
+impl JobOutcome {
     pub(crate) fn disallowed_by(admin: &str) -> Self {
         Self::Killed { by: alloc::format!("{admin}, who took from its owner the rights that it needs") }
     }
@@ -44,7 +44,7 @@ pub struct Totals {
     pub attempts: Attempts,
     pub locality: Locality,
     pub counters: Counters,
-    pub skipped: Portable<Vec<Skipped>>,
+    pub skipped: JsonEncoded<Vec<Skipped>>,
 }
 
 /// Counts of attempts beyond one for each task.

@@ -12,11 +12,11 @@ use chunkmill_state::{Context, Digest, Digested, Hasher, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::hold::is_output_name;
-use crate::ids::{JobId, Kind};
+use crate::ids::{JobId, TaskKind};
 use crate::workspace::land;
 use crate::{
-    Ending, Inputs, JobAnswer, JobCommand, JobRecord, JobRefusal, Ledger, Lineages, Made, OutputState, Plan,
-    Publication, Run, Split, Stage, Summary, TaskList, Win, Workspace, is_within,
+    AttemptCommit, Inputs, JobAnswer, JobCommand, JobOutcome, JobPhase, JobPlan, JobRecord, JobRefusal, JobRun,
+    JobSummary, Lineages, OutputState, Publication, Split, TaskList, TaskOutput, TaskResults, Workspace, is_within,
 };
 
 const MOST_FINISHED_JOBS: usize = 1000;
@@ -39,7 +39,7 @@ pub struct JobTable {
 /// A job that is ready to be admitted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlannedJob {
-    pub plan: Plan,
+    pub plan: JobPlan,
     pub release: String,
     /// Absent if a sample must be taken.
     pub boundaries: Option<Vec<Vec<u8>>>,
@@ -100,9 +100,9 @@ impl JobTable {
             plan: Arc::new(plan),
             hold,
             inputs,
-            run: Run { release, samples: boundaries.is_none(), ..Run::default() },
+            run: JobRun { release, samples: boundaries.is_none(), ..JobRun::default() },
             boundaries,
-            ledger: Ledger::default(),
+            results: TaskResults::default(),
             summary: None,
         };
         self.last_number = id.number;
@@ -111,20 +111,23 @@ impl JobTable {
     }
 
     pub fn apply(&mut self, tree: &mut impl Workspace, context: Context, command: JobCommand) -> JobAnswer {
-        use JobCommand::{End, Publish, StartOver, Tasks, Win};
-        let (Tasks { job, .. } | Win { job, .. } | Publish { job, .. } | End { job, .. } | StartOver { job, .. }) =
-            command;
+        use JobCommand::{CommitAttempt, End, Publish, StartOver, Tasks};
+        let (Tasks { job, .. }
+        | CommitAttempt { job, .. }
+        | Publish { job, .. }
+        | End { job, .. }
+        | StartOver { job, .. }) = command;
         if !self.running.contains(&job) {
             return JobAnswer::Done;
         }
         let publishes = matches!(command, Publish { .. });
         match self.edit(job, |record| advance(tree, record, command)) {
             // A job of version 1 succeeds by `End`, and keeps nothing.
-            Ok(Some(Ending::Succeeded)) if publishes => {
-                self.close(tree, context, job, Ending::Succeeded, true);
+            Ok(Some(JobOutcome::Succeeded)) if publishes => {
+                self.close(tree, context, job, JobOutcome::Succeeded, true);
                 self.forget_earlier_successes(tree, job);
             }
-            Ok(Some(ending)) => self.end(tree, context, job, ending),
+            Ok(Some(outcome)) => self.end(tree, context, job, outcome),
             Ok(None) => {}
             Err(Rejected) => return JobAnswer::Rejected,
         }
@@ -135,26 +138,33 @@ impl JobTable {
         self.jobs.edit(&job, |record| edit(Arc::make_mut(record))).expect("the job is in the table")
     }
 
-    pub(crate) fn end(&mut self, tree: &mut impl Workspace, context: Context, job: JobId, ending: Ending) {
-        let is_replayable = matches!(ending, Ending::Failed { .. });
-        self.close(tree, context, job, ending, is_replayable);
+    pub(crate) fn end(&mut self, tree: &mut impl Workspace, context: Context, job: JobId, outcome: JobOutcome) {
+        let is_replayable = matches!(outcome, JobOutcome::Failed { .. });
+        self.close(tree, context, job, outcome, is_replayable);
     }
 
-    fn close(&mut self, tree: &mut impl Workspace, context: Context, job: JobId, ending: Ending, is_replayable: bool) {
+    fn close(
+        &mut self,
+        tree: &mut impl Workspace,
+        context: Context,
+        job: JobId,
+        outcome: JobOutcome,
+        is_replayable: bool,
+    ) {
         if let Some(JobRecord { plan, boundaries: Some(boundaries), .. }) = self.jobs.get(&job).map(Arc::as_ref)
             && let Some(lineage) = &plan.lineage
         {
             self.lineages.change(|lineages| lineages.remember(lineage, plan.reducers, boundaries.clone()));
         }
         self.edit(job, |record| {
-            record.summary = Some(Arc::new(Summary {
-                skew: matches!(ending, Ending::Succeeded).then(|| record.ledger.skew()).flatten(),
-                ending,
+            record.summary = Some(Arc::new(JobSummary {
+                skew: matches!(outcome, JobOutcome::Succeeded).then(|| record.results.skew()).flatten(),
+                outcome,
                 duration_ms: context.uptime_ms.saturating_sub(record.submitted_uptime_ms),
                 maps: record.maps().unwrap_or(0),
-                totals: record.ledger.totals(),
+                totals: record.results.totals(),
             }));
-            record.ledger = Ledger::default();
+            record.results = TaskResults::default();
             tree.close(record.hold, is_replayable.then_some(&record.inputs));
         });
         if is_replayable {
@@ -175,7 +185,9 @@ impl JobTable {
         let earlier = self.replayable.iter().rev().filter(|&&job| job != latest);
         let records = [&latest].into_iter().chain(earlier).filter_map(|&job| self.get(job));
         let (mut items, mut bytes, mut excess) = (0, 0_u64, Vec::new());
-        for (count, record) in records.filter(|record| matches!(record.ending(), Some(Ending::Succeeded))).enumerate() {
+        for (count, record) in
+            records.filter(|record| matches!(record.outcome(), Some(JobOutcome::Succeeded))).enumerate()
+        {
             items += record.inputs.files.len() + record.run.map_tasks.splits.len();
             bytes = record.inputs.shipped.iter().fold(bytes, |sum, file| sum.saturating_add(file.bytes));
             let fits =
@@ -201,35 +213,40 @@ impl JobTable {
 struct Rejected;
 
 /// Returns how the job ends, if it does.
-fn advance(tree: &mut impl Workspace, record: &mut JobRecord, command: JobCommand) -> Result<Option<Ending>, Rejected> {
+fn advance(
+    tree: &mut impl Workspace,
+    record: &mut JobRecord,
+    command: JobCommand,
+) -> Result<Option<JobOutcome>, Rejected> {
     match command {
         JobCommand::Tasks { kind, first, splits, is_last, .. } => {
             list_tasks(record, kind, first, splits, is_last).map(|()| None)
         }
-        JobCommand::Win { win, attempts, .. } => {
-            record.ledger.attempts = attempts;
-            let is_taken = take_winner(tree, record, *win);
-            if is_taken { Ok(check_limits(record).err().map(Ending::failure)) } else { Err(Rejected) }
+        JobCommand::CommitAttempt { commit, attempts, .. } => {
+            record.results.attempts = attempts;
+            let is_taken = take_winner(tree, record, *commit);
+            if is_taken { Ok(check_limits(record).err().map(JobOutcome::failure)) } else { Err(Rejected) }
         }
         JobCommand::Publish { attempts, publication, .. } => {
-            record.ledger.attempts = attempts;
-            let (Publication { wins, seen, landing, mark }, output) = (*publication, &record.plan.output);
-            if wins != record.run.wins || !record.is_complete() || seen != tree.look_at(output) {
+            record.results.attempts = attempts;
+            let (Publication { commit_count, seen, mode, mark }, output) = (*publication, &record.plan.output);
+            if commit_count != record.run.commit_count || !record.is_complete() || seen != tree.inspect_output(output) {
                 return Err(Rejected);
             }
             let landed =
-                tree.seal(record.hold, mark.clone()).and_then(|()| land(tree, record.hold, output, &landing, mark));
-            Ok(Some(landed.map_or_else(Ending::failure, |()| Ending::Succeeded)))
+                tree.seal(record.hold, mark.clone()).and_then(|()| land(tree, record.hold, output, &mode, mark));
+            Ok(Some(landed.map_or_else(JobOutcome::failure, |()| JobOutcome::Succeeded)))
         }
-        JobCommand::End { ending, attempts, .. } => {
-            record.ledger.attempts = attempts.unwrap_or(record.ledger.attempts);
-            Ok(Some(ending))
+        JobCommand::End { outcome, attempts, .. } => {
+            record.results.attempts = attempts.unwrap_or(record.results.attempts);
+            Ok(Some(outcome))
         }
         JobCommand::StartOver { release, .. } => {
             if release != record.run.release {
                 tree.clear(record.hold);
                 let (number, samples) = (record.run.number + 1, record.boundaries.is_none());
-                (record.run, record.ledger) = (Run { release, number, samples, ..Run::default() }, Ledger::default());
+                (record.run, record.results) =
+                    (JobRun { release, number, samples, ..JobRun::default() }, TaskResults::default());
             }
             Ok(None)
         }
@@ -238,14 +255,14 @@ fn advance(tree: &mut impl Workspace, record: &mut JobRecord, command: JobComman
 
 fn list_tasks(
     record: &mut JobRecord,
-    kind: Kind,
+    kind: TaskKind,
     first: u32,
     splits: Vec<Split>,
     is_last: bool,
 ) -> Result<(), Rejected> {
-    let tasks = match (record.stage(), kind) {
-        (Stage::Listing(Kind::Plan), Kind::Plan) => &mut record.run.plan_tasks,
-        (Stage::Listing(_), Kind::Map) => &mut record.run.map_tasks,
+    let tasks = match (record.phase(), kind) {
+        (JobPhase::Listing(TaskKind::Plan), TaskKind::Plan) => &mut record.run.plan_tasks,
+        (JobPhase::Listing(_), TaskKind::Map) => &mut record.run.map_tasks,
         _ => return Err(Rejected),
     };
     // A new leader begins again a list that an earlier one left unfinished.
@@ -260,43 +277,43 @@ fn list_tasks(
 }
 
 /// Puts the winner's files in the place of any earlier winner's. If some are gone, the task is left with no winner.
-fn take_winner(tree: &mut impl Workspace, record: &mut JobRecord, win: Win) -> bool {
-    if win.task.kind == Kind::Plan && record.maps().is_some() {
+fn take_winner(tree: &mut impl Workspace, record: &mut JobRecord, commit: AttemptCommit) -> bool {
+    if commit.task.kind == TaskKind::Plan && record.maps().is_some() {
         return true;
     }
-    record.run.wins += 1;
-    for name in record.ledger.strike(win.task).iter().flat_map(|earlier| &earlier.files) {
+    record.run.commit_count += 1;
+    for name in record.results.strike(commit.task).iter().flat_map(|earlier| &earlier.files) {
         tree.withdraw(record.hold, name);
     }
-    let (folder, files) = (win.success.attempt.folder(), &win.success.files);
+    let (folder, files) = (commit.success.attempt.folder(), &commit.success.files);
     let is_gone = |name: &String| !is_output_name(name) || tree.collect(record.hold, &folder, name).is_err();
     if let Some(gone) = files.iter().position(is_gone) {
         files[..gone].iter().for_each(|name| tree.withdraw(record.hold, name));
         return false;
     }
-    if let Made::Boundaries(boundaries) = &win.success.made {
+    if let TaskOutput::Boundaries(boundaries) = &commit.success.output {
         record.boundaries = Some(boundaries.clone());
     }
-    let reused = win.success.attempt.job != record.id;
-    record.ledger.record(win, reused);
+    let reused = commit.success.attempt.job != record.id;
+    record.results.record(commit, reused);
     true
 }
 
 fn check_limits(record: &JobRecord) -> Result<(), String> {
-    let (ledger, limits) = (&record.ledger, record.plan.limits);
-    if ledger.skipped_records() > limits.bad_records {
+    let (results, limits) = (&record.results, record.plan.limits);
+    if results.skipped_records() > limits.bad_records {
         let most = limits.bad_records;
         return Err(format!(
             "more than {most} records are bad; see \"skipped\" in the report, or raise --skip-bad-records"
         ));
     }
-    if ledger.skipped_files() > limits.bad_files {
+    if results.skipped_files() > limits.bad_files {
         let most = limits.bad_files;
         return Err(format!(
             "more than {most} files are bad; see \"skipped\" in the report, or raise --skip-bad-files"
         ));
     }
-    if ledger.counter_count() > limits.counters {
+    if results.counter_count() > limits.counters {
         let most = limits.counters;
         return Err(format!("the job has more than {most} counters, which is the limit; emit records instead"));
     }

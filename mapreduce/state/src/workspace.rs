@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use chunkmill_dfs_state::{EntryKind, HoldId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Inputs, Landing};
+use crate::{Inputs, PublishMode};
 
 pub const SUCCESS_FILE: &str = "_SUCCESS";
 
@@ -25,7 +25,7 @@ pub struct OutputState {
 /// A tree in which each job has a private place: attempts write into folders of their own there, and winners'
 /// files are collected in one folder, which becomes the output. Paths are absolute, and an error is a whole message.
 pub trait Workspace {
-    fn look_at(&self, output: &str) -> OutputState;
+    fn inspect_output(&self, output: &str) -> OutputState;
     /// Whether a folder could be put here, were nothing in the way at the path itself.
     fn check_parents(&self, path: &str) -> Result<(), String>;
     /// Moves a file from an attempt's folder into the collection.
@@ -49,11 +49,11 @@ pub(crate) fn land(
     tree: &mut impl Workspace,
     hold: Option<HoldId>,
     output: &str,
-    landing: &Landing,
+    mode: &PublishMode,
     mark: Option<Vec<u8>>,
 ) -> Result<(), String> {
-    let Landing::Merge { removed, replaced } = landing else {
-        return tree.publish(hold, None, output, *landing == Landing::Replace);
+    let PublishMode::Merge { removed, replaced } = mode else {
+        return tree.publish(hold, None, output, *mode == PublishMode::Replace);
     };
     // Nothing moves until all can.
     replaced.iter().try_for_each(|name| tree.check_parents(&format!("{output}/{name}")))?;

@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use chunkmill_job::protocol::Counters;
 use chunkmill_mapreduce_protocol::clock::now_ms;
-use chunkmill_mapreduce_protocol::link::{End, Failure, Step};
+use chunkmill_mapreduce_protocol::failure::Failure;
+use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase};
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use tokio::sync::watch;
 
@@ -15,7 +16,7 @@ use crate::process::tree::Family;
 pub struct Control {
     pub number: u32,
     pub log: Arc<OutputTail>,
-    pub step: watch::Sender<Step>,
+    pub phase: watch::Sender<AttemptPhase>,
     pub family: Arc<Family>,
     killed: watch::Sender<bool>,
     /// Why the worker has killed it, if not on the leader's order.
@@ -26,12 +27,12 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn new(number: u32, step: Step) -> Self {
-        let (step, killed) = (watch::Sender::new(step), watch::Sender::new(false));
+    pub fn new(number: u32, phase: AttemptPhase) -> Self {
+        let (phase, killed) = (watch::Sender::new(phase), watch::Sender::new(false));
         Self {
             number,
             log: Arc::default(),
-            step,
+            phase,
             family: Arc::default(),
             killed,
             failure: OnceLock::new(),
@@ -52,8 +53,8 @@ impl Control {
     }
 
     /// How an attempt that was killed has ended.
-    pub fn killed_end(&self) -> End {
-        self.failure.get().cloned().map_or(End::Killed, End::Failed)
+    pub fn killed_end(&self) -> AttemptOutcome {
+        self.failure.get().cloned().map_or(AttemptOutcome::Killed, AttemptOutcome::Failed)
     }
 
     /// Stops the attempt's process group, and its fetches of map output.

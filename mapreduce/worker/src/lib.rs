@@ -24,10 +24,14 @@ use std::thread::Thread;
 
 use chunkmill_common::rpc::Endpoint;
 use chunkmill_dfs_state::Seal;
-use chunkmill_mapreduce_protocol::link::{Brief, Duty, End, Hello, Made, Notice, Order, Progress, Step, Success};
-use chunkmill_mapreduce_protocol::services::Shuffle;
+use chunkmill_mapreduce_protocol::link::{
+    AttemptOutcome, AttemptPhase, AttemptProgress, JobDescription, TaskInput, WorkerCommand, WorkerRegistration,
+    WorkerUpdate,
+};
+use chunkmill_mapreduce_protocol::services::ShuffleService;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, OutputName, TaskId};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 
@@ -77,20 +81,20 @@ pub struct Worker {
 struct State {
     jobs: HashMap<JobId, JobEntry>,
     attempts: HashMap<AttemptId, Arc<Control>>,
-    notices: Option<mpsc::UnboundedSender<Notice>>,
+    updates: Option<mpsc::UnboundedSender<WorkerUpdate>>,
     ended: Ended,
 }
 
 struct JobEntry {
     job: Arc<OpenJob>,
-    brief: Arc<Brief>,
-    finished: Vec<Success>,
+    description: Arc<JobDescription>,
+    finished: Vec<AttemptSuccess>,
 }
 
 impl State {
-    fn notify(&self, notice: Notice) {
+    fn notify(&self, update: WorkerUpdate) {
         // Without a link it is dropped: the next hello and offers say what matters.
-        let _no_link = self.notices.as_ref().map(|notices| notices.send(notice));
+        let _no_link = self.updates.as_ref().map(|updates| updates.send(update));
     }
 }
 
@@ -124,7 +128,7 @@ impl Worker {
     /// Lets other workers fetch this one's map outputs.
     pub fn serve_shuffle(self: &Arc<Self>, endpoint: &Endpoint) {
         let worker = self.clone();
-        endpoint.serve_streams::<Shuffle, _>(move |_, fetch, stream| {
+        endpoint.serve_streams::<ShuffleService, _>(move |_, fetch, stream| {
             shuffle::server::serve(worker.clone(), fetch, stream.sender)
         });
     }
@@ -134,85 +138,105 @@ impl Worker {
     }
 
     /// Begins a new link. There are few notices for each attempt, so their queue needs no bound of its own.
-    pub fn attach(&self) -> (Hello, mpsc::UnboundedReceiver<Notice>) {
-        let (sender, notices) = mpsc::unbounded_channel();
+    pub fn attach(&self) -> (WorkerRegistration, mpsc::UnboundedReceiver<WorkerUpdate>) {
+        let (sender, updates) = mpsc::unbounded_channel();
         let mut state = self.state();
-        state.notices = Some(sender);
+        state.updates = Some(sender);
         let alive = state.attempts.iter().filter(|(_, control)| !control.is_killed());
-        let running = alive.map(|(&id, control)| (id, *control.step.borrow())).collect();
+        let running = alive.map(|(&id, control)| (id, *control.phase.borrow())).collect();
         let refuses_users = self.config.confiner.as_deref().is_some_and(Confiner::refuses_users);
-        (Hello { slots: self.config.slots, memory_bytes: self.config.memory_bytes, refuses_users, running }, notices)
+        (
+            WorkerRegistration {
+                slots: self.config.slots,
+                memory_bytes: self.config.memory_bytes,
+                refuses_users,
+                running,
+            },
+            updates,
+        )
     }
 
-    pub async fn handle_command(self: &Arc<Self>, order: Order) {
+    pub async fn handle_command(self: &Arc<Self>, command: WorkerCommand) {
         let control = |attempt| self.state().attempts.get(&attempt).cloned();
-        match order {
-            Order::KeepOnly(jobs) => self.keep_only(&jobs),
-            Order::Open(brief) => self.open(brief).await,
-            Order::Start { attempt, number, duty } => self.start(attempt, number, duty),
-            Order::Proceed(attempt) => drop(control(attempt).map(|control| control.step.send_replace(Step::Running))),
-            Order::Kill(attempt) => control(attempt).iter().for_each(|control| control.kill()),
-            Order::Places { job, places } => {
-                let extend = |known: &mut Places| known.list.extend(places.iter());
-                self.state().jobs.get(&job).iter().for_each(|entry| entry.job.places.send_modify(extend));
+        match command {
+            WorkerCommand::KeepOnly(jobs) => self.keep_only(&jobs),
+            WorkerCommand::Open(description) => self.open(description).await,
+            WorkerCommand::Start { attempt, number, task_input } => self.start(attempt, number, task_input),
+            WorkerCommand::GrantSlot(attempt) => {
+                control(attempt).iter().for_each(|control| _ = control.phase.send_replace(AttemptPhase::Running))
             }
-            Order::Close(job) => drop(self.close(job)),
+            WorkerCommand::Kill(attempt) => control(attempt).iter().for_each(|control| control.kill()),
+            WorkerCommand::OutputLocations { job, locations } => {
+                let extend = |known: &mut Places| known.list.extend(locations.iter());
+                self.state().jobs.get(&job).iter().for_each(|entry| entry.job.locations.send_modify(extend));
+            }
+            WorkerCommand::Close(job) => drop(self.close(job)),
         }
     }
 
-    async fn open(&self, brief: Arc<Brief>) {
-        let listed = self.state().jobs.get(&brief.job).map(|entry| entry.job.shelf(&entry.brief).0);
-        let folder = |side: &str| self.config.folder.join(side).join(brief.job.to_string());
-        let shelf = Shelf::of(&brief, &folder("outputs"), &self.config.kept);
+    async fn open(&self, description: Arc<JobDescription>) {
+        let listed = self.state().jobs.get(&description.job).map(|entry| entry.job.shelf(&entry.description).0);
+        let folder = |side: &str| self.config.folder.join(side).join(description.job.to_string());
+        let shelf = Shelf::of(&description, &folder("outputs"), &self.config.kept);
         let mut found = Vec::new();
         if listed.as_ref() != Some(&shelf.0) {
             found = tokio::task::spawn_blocking(move || shelf.list()).await.unwrap_or_default();
         }
         // The files that an earlier job's map stored went with that job.
-        found.retain(|success| success.attempt.job == brief.job || success.files.is_empty());
+        found.retain(|success| success.attempt.job == description.job || success.files.is_empty());
 
         // Not before the wait above: if the link ended there, dropping the job would remove its outputs.
         let mut state = self.state();
-        let entry = state.jobs.entry(brief.job).or_insert_with(|| {
+        let entry = state.jobs.entry(description.job).or_insert_with(|| {
             let job = Arc::new(OpenJob::new(folder("work"), folder("outputs"), &self.config.kept));
-            JobEntry { job, brief: brief.clone(), finished: Vec::new() }
+            JobEntry { job, description: description.clone(), finished: Vec::new() }
         });
-        entry.job.places.send_modify(|places| *places = Places { round: places.round + 1, list: Vec::new() });
-        entry.brief = brief.clone();
+        entry
+            .job
+            .locations
+            .send_modify(|locations| *locations = Places { round: locations.round + 1, list: Vec::new() });
+        entry.description = description.clone();
         entry.finished.append(&mut found);
-        let offers = offers::latest(&entry.finished);
-        state.notify(Notice::Offers { job: brief.job, brief: brief.serial, offers });
+        let successes = offers::latest(&entry.finished);
+        state.notify(WorkerUpdate::FinishedAttempts {
+            job: description.job,
+            description_serial: description.serial,
+            successes,
+        });
     }
 
-    fn start(self: &Arc<Self>, id: AttemptId, number: u32, duty: Duty) {
+    fn start(self: &Arc<Self>, id: AttemptId, number: u32, task_input: TaskInput) {
         let mut state = self.state();
-        let Some(JobEntry { job, brief, .. }) = state.jobs.get(&id.job) else { return };
-        let step = if matches!(duty, Duty::Reduce) { Step::Shuffling } else { Step::Running };
-        let (control, folder) = (Arc::new(Control::new(number, step)), Scratch::new(job.work.join(id.folder())));
-        let (worker, job, brief) = (self.clone(), job.clone(), brief.clone());
+        let Some(JobEntry { job, description, .. }) = state.jobs.get(&id.job) else { return };
+        let phase =
+            if matches!(task_input, TaskInput::Reduce) { AttemptPhase::Shuffling } else { AttemptPhase::Running };
+        let (control, folder) = (Arc::new(Control::new(number, phase)), Scratch::new(job.work.join(id.folder())));
+        let (worker, job, description) = (self.clone(), job.clone(), description.clone());
         state.attempts.insert(id, control.clone());
         self.guard.get().into_iter().for_each(Thread::unpark);
-        let attempt = Attempt { id, duty, worker: worker.clone(), job, brief, control, folder };
+        let attempt = Attempt { id, task_input, worker: worker.clone(), job, description, control, folder };
         tokio::spawn(async move { worker.ended(id, attempt.run().await) });
     }
 
-    fn ended(&self, attempt: AttemptId, mut end: End) {
-        if let End::Failed(failure) = &mut end {
+    fn ended(&self, attempt: AttemptId, mut outcome: AttemptOutcome) {
+        if let AttemptOutcome::Failed(failure) = &mut outcome {
             failure.abridge();
         }
         let mut state = self.state();
         let Some(control) = state.attempts.remove(&attempt) else { return };
-        state.ended.count(&end);
-        let outcome = match &end {
-            End::Succeeded(_) => "succeeded".to_owned(),
-            End::Failed(failure) => format!("failed: {}", failure.message.lines().next().unwrap_or_default()),
-            End::Killed => "killed".to_owned(),
+        state.ended.count(&outcome);
+        let status = match &outcome {
+            AttemptOutcome::Succeeded(_) => "succeeded".to_owned(),
+            AttemptOutcome::Failed(failure) => {
+                format!("failed: {}", failure.message.lines().next().unwrap_or_default())
+            }
+            AttemptOutcome::Killed => "killed".to_owned(),
         };
-        if let (End::Succeeded(success), Some(entry)) = (&end, state.jobs.get_mut(&attempt.job)) {
-            entry.finished.push(Success::clone(success));
+        if let (AttemptOutcome::Succeeded(success), Some(entry)) = (&outcome, state.jobs.get_mut(&attempt.job)) {
+            entry.finished.push(AttemptSuccess::clone(success));
         }
-        let log = Portable::new(control.summary(attempt.task, &self.config.name, outcome, LOG_BYTES));
-        state.notify(Notice::Ended { attempt, end, log });
+        let log = JsonEncoded::new(control.summary(attempt.task, &self.config.name, status, LOG_BYTES));
+        state.notify(WorkerUpdate::Ended { attempt, outcome, log });
         self.attempt_ended.notify_waiters();
     }
 
@@ -220,10 +244,10 @@ impl Worker {
     fn close(&self, job: JobId) -> Option<JoinHandle<()>> {
         let mut state = self.state();
         state.attempts.iter().filter(|(id, _)| id.job == job).for_each(|(_, control)| control.kill());
-        let keeping = state.jobs.remove(&job)?.brief.keeping?;
-        let in_use: Vec<_> = state.jobs.values().map(|entry| entry.job.shelf(&entry.brief).0).collect();
+        let output_cache = state.jobs.remove(&job)?.description.output_cache?;
+        let in_use: Vec<_> = state.jobs.values().map(|entry| entry.job.shelf(&entry.description).0).collect();
         let kept = self.config.kept.clone();
-        Some(tokio::task::spawn_blocking(move || map_outputs::trim_kept(&kept, keeping.budget_bytes, &in_use)))
+        Some(tokio::task::spawn_blocking(move || map_outputs::trim_kept(&kept, output_cache.budget_bytes, &in_use)))
     }
 
     /// Closes a job, and waits until the kept outputs fit their budget.
@@ -247,8 +271,8 @@ impl Worker {
 
     /// Tells the leader that this worker stops, and waits until the link has ended.
     pub async fn announce_shutdown(&self) {
-        let link = self.state().notices.clone();
-        if let Some(link) = link.filter(|link| link.send(Notice::Stopping).is_ok()) {
+        let link = self.state().updates.clone();
+        if let Some(link) = link.filter(|link| link.send(WorkerUpdate::Stopping).is_ok()) {
             link.closed().await;
         }
     }
@@ -266,7 +290,8 @@ impl Worker {
 
     pub fn load(&self) -> WorkerLoad {
         let state = self.state();
-        let running = state.attempts.values().filter(|control| *control.step.borrow() == Step::Running).count();
+        let running =
+            state.attempts.values().filter(|control| *control.phase.borrow() == AttemptPhase::Running).count();
         WorkerLoad { slots: self.config.slots, running, waiting: state.attempts.len() - running, ended: state.ended }
     }
 
@@ -276,38 +301,40 @@ impl Worker {
         (state.ended, !state.jobs.is_empty())
     }
 
-    pub fn progress(&self) -> Vec<Progress> {
+    pub fn progress(&self) -> Vec<AttemptProgress> {
         let progress = |(&attempt, control): (&AttemptId, &Arc<Control>)| {
             let (counters, status) = control.reported();
             let outcome = status.map_or("running".to_owned(), |status| format!("running: {status}"));
-            Progress {
+            AttemptProgress {
                 attempt,
                 counters,
-                log: Portable::new(control.summary(attempt.task, &self.config.name, outcome, LIVE_LOG_BYTES)),
+                log: JsonEncoded::new(control.summary(attempt.task, &self.config.name, outcome, LIVE_LOG_BYTES)),
             }
         };
         self.state().attempts.iter().filter(|(_, control)| !control.is_killed()).map(progress).collect()
     }
 
-    fn notify_after(&self, notice: Notice, change: impl FnOnce()) {
+    fn notify_after(&self, update: WorkerUpdate, change: impl FnOnce()) {
         let state = self.state();
         change();
-        state.notify(notice);
+        state.notify(update);
     }
 
     /// A job's map outputs, for a worker that shows the job's ticket.
     fn shelf(&self, job: JobId, ticket: Seal) -> Option<Shelf> {
         let state = self.state();
-        let entry = state.jobs.get(&job).filter(|entry| entry.brief.shuffle_ticket == ticket)?;
-        Some(entry.job.shelf(&entry.brief))
+        let entry = state.jobs.get(&job).filter(|entry| entry.description.shuffle_ticket == ticket)?;
+        Some(entry.job.shelf(&entry.description))
     }
 
     /// Gives up a map output that has turned out to be missing or damaged.
     fn lose_output(&self, job: JobId, name: OutputName) {
         let mut state = self.state();
         let Some(entry) = state.jobs.get_mut(&job) else { return };
-        entry.finished.retain(|success| !matches!(success.made, Made::MapOutput { name: other, .. } if other == name));
-        entry.job.shelf(&entry.brief).remove(name);
-        state.notify(Notice::OutputLost { job, name });
+        entry
+            .finished
+            .retain(|success| !matches!(success.output, TaskOutput::MapOutput { name: other, .. } if other == name));
+        entry.job.shelf(&entry.description).remove(name);
+        state.notify(WorkerUpdate::OutputLost { job, name });
     }
 }

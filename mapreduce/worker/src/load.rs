@@ -1,6 +1,6 @@
 //! How busy a worker is and has been, for its metrics.
 
-use chunkmill_mapreduce_protocol::link::End;
+use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 
 pub struct WorkerLoad {
     pub slots: u32,
@@ -19,11 +19,11 @@ pub struct Ended {
 }
 
 impl Ended {
-    pub(super) fn count(&mut self, end: &End) {
-        match end {
-            End::Succeeded(_) => self.succeeded += 1,
-            End::Failed(_) => self.failed += 1,
-            End::Killed => self.killed += 1,
+    pub(super) fn count(&mut self, outcome: &AttemptOutcome) {
+        match outcome {
+            AttemptOutcome::Succeeded(_) => self.succeeded += 1,
+            AttemptOutcome::Failed(_) => self.failed += 1,
+            AttemptOutcome::Killed => self.killed += 1,
         }
     }
 }

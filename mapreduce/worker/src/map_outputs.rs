@@ -15,8 +15,9 @@ use std::time::SystemTime;
 use bytes::{Buf, BufMut, Bytes};
 use chunkmill_common::codec::{self, Format};
 use chunkmill_job::protocol::Segment;
-use chunkmill_mapreduce_protocol::link::{Brief, Made, Success};
+use chunkmill_mapreduce_protocol::link::JobDescription;
 use chunkmill_mapreduce_state::ids::OutputName;
+use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 
 const FORMAT: Format = Format::new("map output", *b"CMmo", 1);
 /// How much of a segment is read, sent or written at once.
@@ -68,8 +69,13 @@ impl OpenSegment {
 
 impl Shelf {
     /// `outputs` is the job's own folder.
-    pub fn of(brief: &Brief, outputs: &Path, kept: &Path) -> Self {
-        Self(brief.keeping.map_or_else(|| outputs.to_owned(), |keeping| kept.join(format!("{:032x}", keeping.recipe))))
+    pub fn of(description: &JobDescription, outputs: &Path, kept: &Path) -> Self {
+        Self(
+            description.output_cache.map_or_else(
+                || outputs.to_owned(),
+                |output_cache| kept.join(format!("{:032x}", output_cache.cache_key)),
+            ),
+        )
     }
 
     fn path(&self, name: OutputName) -> PathBuf {
@@ -77,7 +83,13 @@ impl Shelf {
     }
 
     /// Completes the file that a task wrote, and moves it here.
-    pub fn store(&self, written: &Path, name: OutputName, segments: &[Segment], success: &Success) -> io::Result<()> {
+    pub fn store(
+        &self,
+        written: &Path,
+        name: OutputName,
+        segments: &[Segment],
+        success: &AttemptSuccess,
+    ) -> io::Result<()> {
         let mut trailer = Vec::with_capacity(segments.len() * ENTRY_BYTES + 1024);
         let mut start = 0u64;
         for (segment, partition) in segments.iter().zip(0..) {
@@ -124,11 +136,10 @@ impl Shelf {
     }
 
     /// What an earlier job, or this worker before a restart, left here. Files that make no sense are removed.
-    pub fn list(&self) -> Vec<Success> {
+    pub fn list(&self) -> Vec<AttemptSuccess> {
         let paths = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
         let sound = |path: PathBuf| {
-            let named =
-                |success: &Success| matches!(success.made, Made::MapOutput { name, .. } if self.path(name) == path);
+            let named = |success: &AttemptSuccess| matches!(success.output, TaskOutput::MapOutput { name, .. } if self.path(name) == path);
             let success = read_success(&path).and_then(|success| Some(success).filter(named).ok_or_else(damaged));
             if success.as_ref().is_err_and(is_spoilt) {
                 let _gone_already = fs::remove_file(&path);
@@ -177,7 +188,7 @@ fn read_footer(file: &File) -> io::Result<Footer> {
     Ok(Footer { index_start, success_start, success_end, success_crc })
 }
 
-fn read_success(path: &Path) -> io::Result<Success> {
+fn read_success(path: &Path) -> io::Result<AttemptSuccess> {
     let file = File::open(path)?;
     let footer = read_footer(&file)?;
     let mut bytes = vec![0; (footer.success_end - footer.success_start) as usize];
@@ -205,9 +216,12 @@ mod fuzz {
 
     #[test]
     fn a_map_output_gives_its_own_segments_or_none() {
-        let successes = discover(|mut guesses| codec::decode_from::<Success>(&mut guesses).is_ok());
+        let successes = discover(|mut guesses| codec::decode_from::<AttemptSuccess>(&mut guesses).is_ok());
         let name = OutputName { split_key: 1, digest: 2 };
-        let success = Success { made: Made::MapOutput { name, bytes: 11 }, ..codec::decode(&successes[0]).unwrap() };
+        let success = AttemptSuccess {
+            output: TaskOutput::MapOutput { name, bytes: 11 },
+            ..codec::decode(&successes[0]).unwrap()
+        };
         let parts: [&[u8]; 3] = [b"first", b"", b"second"];
         let segments = parts.map(|part| Segment { bytes: part.len() as u64, crc: crc32fast::hash(part) });
 
@@ -228,7 +242,7 @@ mod fuzz {
                 let read = shelf.open(name, partition).and_then(|open| open.read(keep));
                 assert!(read.is_err() || found == *part);
             }
-            shelf.list().iter().inspect(|listed| assert_eq!(listed.made, success.made)).count() == 1
+            shelf.list().iter().inspect(|listed| assert_eq!(listed.output, success.output)).count() == 1
         });
     }
 }

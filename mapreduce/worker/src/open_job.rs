@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use chunkmill_mapreduce_protocol::link::{Brief, Failure};
-use chunkmill_mapreduce_protocol::places::OutputPlace;
+use chunkmill_mapreduce_protocol::failure::Failure;
+use chunkmill_mapreduce_protocol::link::JobDescription;
+use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::watch;
@@ -20,7 +21,7 @@ pub struct OpenJob {
     /// Map outputs that end with the job.
     outputs: Scratch,
     kept: PathBuf,
-    pub places: watch::Sender<Places>,
+    pub locations: watch::Sender<Places>,
     /// It goes on when the attempt that began it is killed, so that no two fetches ever write the same files.
     shipping: Mutex<Option<Shipping>>,
     /// As they were before any task ran.
@@ -34,7 +35,7 @@ type Shipping = Shared<BoxFuture<'static, Result<(), Failure>>>;
 pub struct Places {
     /// Rises when the list starts over, on a new link.
     pub round: u64,
-    pub list: Vec<OutputPlace>,
+    pub list: Vec<MapOutputLocation>,
 }
 
 impl OpenJob {
@@ -44,14 +45,14 @@ impl OpenJob {
             work,
             outputs,
             kept: kept.to_owned(),
-            places: watch::Sender::default(),
+            locations: watch::Sender::default(),
             shipping: Mutex::default(),
             shipped: OnceLock::new(),
         }
     }
 
-    pub fn shelf(&self, brief: &Brief) -> Shelf {
-        Shelf::of(brief, &self.outputs, &self.kept)
+    pub fn shelf(&self, description: &JobDescription) -> Shelf {
+        Shelf::of(description, &self.outputs, &self.kept)
     }
 
     pub fn shipped_folder(&self) -> PathBuf {
@@ -59,25 +60,35 @@ impl OpenJob {
     }
 
     /// Blocks. Fails if the shipped files are not as they arrived once `run` has ended, since it may have read them so.
-    pub fn guarding_shipments<T>(&self, brief: &Brief, run: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
-        let (folder, shipments) = (self.shipped_folder(), &brief.spec.shipments);
+    pub fn guarding_shipments<T>(
+        &self,
+        description: &JobDescription,
+        run: impl FnOnce() -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let (folder, shipments) = (self.shipped_folder(), &description.spec.shipped_files);
         let before = self.shipped.get_or_init(|| ShippedVersions::take(&folder, shipments));
         let outcome = run()?;
         before.check(&folder, shipments).map(|()| outcome)
     }
 
     /// Waits until the job's shipments are here. A fetch that failed is tried again by the next attempt.
-    pub async fn ship(self: &Arc<Self>, worker: &Arc<Worker>, brief: &Arc<Brief>) -> Result<(), Failure> {
-        if brief.shipped.is_empty() {
+    pub async fn ship(
+        self: &Arc<Self>,
+        worker: &Arc<Worker>,
+        description: &Arc<JobDescription>,
+    ) -> Result<(), Failure> {
+        if description.shipped.is_empty() {
             return Ok(());
         }
         let shipping = {
             let mut shipping = self.shipping.lock().expect("not poisoned");
             shipping.take_if(|fetch| matches!(fetch.peek(), Some(Err(_))));
             let start = || {
-                let (job, worker, brief) = (self.clone(), worker.clone(), brief.clone());
+                let (job, worker, description) = (self.clone(), worker.clone(), description.clone());
                 let fetch =
-                    tokio::spawn(async move { job_files::fetch_all(&worker, &brief, &job.shipped_folder()).await });
+                    tokio::spawn(
+                        async move { job_files::fetch_all(&worker, &description, &job.shipped_folder()).await },
+                    );
                 fetch
                     .map(|outcome| outcome.unwrap_or_else(|panic| Err(Failure::machine(panic.to_string()))))
                     .boxed()

@@ -8,14 +8,15 @@ use chunkmill_common::identity::{Authority, ClusterFolder, Role};
 use chunkmill_common::rpc::{Endpoint, Masters, Protocol, RpcError};
 use chunkmill_common::testing::DEADLINE;
 use chunkmill_dfs::{Client, NodeAddress};
-use chunkmill_dfs_client::ConnectionExt;
-use chunkmill_dfs_client::MembersExt;
+use chunkmill_dfs_client::{ConnectionExt, MembersExt};
 use chunkmill_dfs_state::{Grants, Member, Seal};
 use chunkmill_job::protocol::Segment;
-use chunkmill_mapreduce_protocol::link::{Hello, Order};
-use chunkmill_mapreduce_protocol::services::{Fetch, Jobs, Links, Request, Shuffle, Submission};
-use chunkmill_mapreduce_protocol::spec::{Options, Origin, Packing, Shipment};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_protocol::link::{WorkerCommand, WorkerRegistration};
+use chunkmill_mapreduce_protocol::services::{
+    FetchRequest, JobRequest, JobService, JobSubmission, ShuffleService, WorkerService,
+};
+use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_tests::{Cluster, Run};
 use serde_json::json;
 
@@ -158,15 +159,19 @@ fn jobs_follow_grants(household: &Household, bea: &impl Fn(&str) -> Run) {
             (admin.create_hold(DEADLINE).await.unwrap(), Client::connect(household.folder_of("bea")).unwrap());
         let path = || "/data/closed/a.txt".to_owned();
         for (origin, uploads, refusal) in [
-            (Origin::Upload { file_name: path() }, None, "has not uploaded"),
-            (Origin::Upload { file_name: path() }, Some(hold), "bea may not write"),
-            (Origin::Local { path: path(), digest: String::new() }, None, "only --local"),
+            (ShippedFileOrigin::Upload { file_name: path() }, None, "has not uploaded"),
+            (ShippedFileOrigin::Upload { file_name: path() }, Some(hold), "bea may not write"),
+            (ShippedFileOrigin::Local { path: path(), digest: String::new() }, None, "only --local"),
         ] {
-            let options =
-                Options { inputs: vec!["/data/open".into()], output: "/home/bea/x".into(), ..Options::default() };
-            let shipments = vec![Shipment { name: "file".into(), packing: Packing::File, origin }];
-            let submission = Submission { options: Portable::new(options), shipments, description: None };
-            let answer = bea.masters().call::<Jobs>(&Request::Submit { submission, uploads }.into()).await.unwrap();
+            let options = SubmitOptions {
+                inputs: vec!["/data/open".into()],
+                output: "/home/bea/x".into(),
+                ..SubmitOptions::default()
+            };
+            let shipped_files = vec![ShippedFile { name: "file".into(), packing: Packing::File, origin }];
+            let submission = JobSubmission { options: JsonEncoded::new(options), shipped_files, description: None };
+            let answer =
+                bea.masters().call::<JobService>(&JobRequest::Submit { submission, uploads }.into()).await.unwrap();
             assert!(answer.as_ref().is_err_and(|error| error.to_string().contains(refusal)), "{answer:?}");
         }
     });
@@ -236,17 +241,22 @@ fn each_protocol_is_open_to_its_roles_alone_and_map_outputs_need_the_masters_wor
 
 /// Links to the master as a worker with no slots, and so is told the running job's ticket.
 async fn shuffle_needs_the_ticket(worker: Masters, node: SocketAddr) {
-    let mut link =
-        worker.open::<Links>(&NodeAddress::new("probe", "rack", worker.endpoint().local_address())).await.unwrap();
-    link.sender.send(&Hello { slots: 0, memory_bytes: 0, refuses_users: false, running: Vec::new() }).await.unwrap();
+    let mut link = worker
+        .open::<WorkerService>(&NodeAddress::new("probe", "rack", worker.endpoint().local_address()))
+        .await
+        .unwrap();
+    link.sender
+        .send(&WorkerRegistration { slots: 0, memory_bytes: 0, refuses_users: false, running: Vec::new() })
+        .await
+        .unwrap();
     let brief = loop {
-        if let Order::Open(brief) = link.receiver.receive().await.unwrap() {
+        if let WorkerCommand::Open(brief) = link.receiver.receive().await.unwrap() {
             break brief;
         }
     };
     let is_served = async |ticket| {
-        let fetch = Fetch { job: brief.job, partition: 0, names: Vec::new(), ticket };
-        let mut stream = worker.endpoint().open::<Shuffle>(node, &fetch).await.unwrap();
+        let fetch = FetchRequest { job: brief.job, partition: 0, names: Vec::new(), ticket };
+        let mut stream = worker.endpoint().open::<ShuffleService>(node, &fetch).await.unwrap();
         stream.receiver.next::<Vec<Option<Segment>>>().await.unwrap().is_some()
     };
     chunkmill_common::testing::eventually(async || is_served(brief.shuffle_ticket).await.then_some(())).await;

@@ -10,7 +10,7 @@ use chunkmill_common::vital;
 use chunkmill_dfs_node::Node;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::resources::Resources;
-use chunkmill_mapreduce_protocol::services::{Links, PROGRESS};
+use chunkmill_mapreduce_protocol::services::{PROGRESS, WorkerService};
 use chunkmill_mapreduce_worker::confinement::{ConfinementPolicy, Confiner, Protection};
 use chunkmill_mapreduce_worker::load::WorkerLoad;
 use chunkmill_mapreduce_worker::process::available_protection;
@@ -101,7 +101,7 @@ async fn keep_linked(worker: Arc<Worker>, node: Node) {
     loop {
         // Tasks would hang with the folder's disk. Without a link, the scheduler runs them elsewhere.
         node.folder_works().await;
-        let ended = match masters.open::<Links>(node.address()).await {
+        let ended = match masters.open::<WorkerService>(node.address()).await {
             Ok(stream) => {
                 let leader = stream.peer();
                 tokio::select! {

@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 use std::time::SystemTime;
 
 use chunkmill_mapreduce::{JobReport, JobState};
-use chunkmill_mapreduce_state::ids::{Kind, TaskId};
+use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 
 use crate::cli::{note, units};
 
@@ -42,7 +42,7 @@ pub fn progress() -> impl FnMut(&JobReport) {
 pub fn ended(report: &JobReport) {
     let job = digits(&report.job);
     if let (Some(Ok(task)), Some(error)) = (report.failed_task.as_deref().map(str::parse::<TaskId>), &report.error) {
-        let kind = if task.kind == Kind::Reduce { 'r' } else { 'm' };
+        let kind = if task.kind == TaskKind::Reduce { 'r' } else { 'm' };
         log("INFO", format_args!("Task Id : attempt_{job}_{kind}_{:06}_0, Status : FAILED\n{error}", task.number));
     }
     let succeeded = report.state == JobState::Succeeded;

@@ -7,7 +7,7 @@ use chunkmill_job::protocol::{CsvOptions, Input, Output};
 use chunkmill_mapreduce::{Codec, Format, Job};
 use chunkmill_mapreduce_client::CommandInvocation;
 use chunkmill_mapreduce_client::JobExt;
-use chunkmill_mapreduce_protocol::spec::Options;
+use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_streaming::{Script, SimpleCommand, simple_commands};
 use clap::value_parser;
 
@@ -249,9 +249,9 @@ impl JobOptions {
         }
     }
 
-    fn options(&self) -> Result<Options, String> {
+    fn options(&self) -> Result<SubmitOptions, String> {
         let Self { reading, writing, faults, resources, .. } = self;
-        let mut options = Options {
+        let mut options = SubmitOptions {
             name: self.name.clone(),
             env: values::assignments("--env", &self.shipping.env)?,
             inputs: self.input.clone(),
@@ -276,7 +276,7 @@ impl JobOptions {
             cores: resources.cores,
             memory_limit_bytes: resources.memory,
             task_memory_bytes: resources.task_memory,
-            ..Options::default()
+            ..SubmitOptions::default()
         };
         let setup = &mut options.setup;
         setup.job = self.job.clone();

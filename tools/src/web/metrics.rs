@@ -2,7 +2,7 @@
 
 use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, NodeState, NodeStatus};
 use chunkmill_dfs_node::Node;
-use chunkmill_mapreduce_server::overview::Census;
+use chunkmill_mapreduce_server::overview::JobCounts;
 use chunkmill_mapreduce_worker::load::WorkerLoad;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -13,14 +13,14 @@ pub const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; chars
 
 type Labels = Vec<(&'static str, String)>;
 
-pub fn of_master(name: &str, leads: bool, applied: u64, cluster: Option<(ClusterStatus, Census)>) -> String {
+pub fn of_master(name: &str, leads: bool, applied: u64, cluster: Option<(ClusterStatus, JobCounts)>) -> String {
     let mut sheet = Sheet::new(name, "master");
     sheet.gauge("master_is_leader", "Whether this master leads", leads.into());
     sheet.gauge("master_applied_index", "How far this master has applied the log", applied);
     if let Some((status, jobs)) = cluster {
         members(&mut sheet, &status);
         storage(&mut sheet, &status);
-        let Census { running, succeeded, failed, killed, maps_left, reduces_left } = jobs;
+        let JobCounts { running, succeeded, failed, killed, maps_left, reduces_left } = jobs;
         let states = [("running", running), ("succeeded", succeeded), ("failed", failed), ("killed", killed)];
         sheet.gauges("jobs", "Running jobs, and the finished ones that are remembered", by("state", states));
         let left = [("map", maps_left), ("reduce", reduces_left)];

@@ -8,7 +8,7 @@ use axum::routing::{MethodRouter, get};
 use axum::{Router, middleware};
 use chunkmill_dfs::{DfsPath, Place, Refusal};
 use chunkmill_dfs_master::Host;
-use chunkmill_mapreduce_server::Excerpt;
+use chunkmill_mapreduce_server::AttemptRange;
 use chunkmill_mapreduce_server::overview::JobView;
 use chunkmill_mapreduce_state::ids::TaskId;
 use maud::html;
@@ -86,14 +86,15 @@ async fn tasks(
 ) -> Shown {
     let first = from.map_or(Ok(TaskId::map(0)), |task| task.parse()).map_err(absent)?;
     let job = find(&site, &name).await?;
-    let attempts = site.jobs.attempts(&job, Excerpt { first, tasks: ROWS as u32, text_bytes: LAST_WORDS_BYTES }).await;
+    let attempts =
+        site.jobs.attempts(&job, AttemptRange { first, tasks: ROWS as u32, text_bytes: LAST_WORDS_BYTES }).await;
     aside(move || pages::tasks(&job, first, &attempts)).await
 }
 
 async fn task(State(site): State<Arc<Site>>, Path((name, task)): Path<(String, String)>) -> Shown {
     let task = task.parse().map_err(absent)?;
     let job = find(&site, &name).await?;
-    let attempts = site.jobs.attempts(&job, Excerpt { first: task, tasks: 1, text_bytes: usize::MAX }).await;
+    let attempts = site.jobs.attempts(&job, AttemptRange { first: task, tasks: 1, text_bytes: usize::MAX }).await;
     aside(move || pages::task(&job, task, &attempts)).await
 }
 

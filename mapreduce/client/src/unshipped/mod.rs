@@ -12,7 +12,7 @@ use std::fs::Metadata;
 use std::io;
 use std::path::Path;
 
-use chunkmill_mapreduce_protocol::spec::Unshipped;
+use chunkmill_mapreduce_protocol::spec::UnshippedFiles;
 
 use self::names::{Name, names};
 use self::scan::Scan;
@@ -22,11 +22,11 @@ use crate::job::Job;
 pub(super) type Stamp<'a> = &'a dyn Fn(&Path, &Metadata) -> io::Result<u128>;
 
 /// Blocks. `stamp` is absent if the tasks run on other machines.
-pub(super) fn find(job: &Job, stamp: Option<Stamp>) -> Option<Unshipped> {
+pub(super) fn find(job: &Job, stamp: Option<Stamp>) -> Option<UnshippedFiles> {
     let mut scan = Scan::new(job, stamp);
     match names(job).iter().try_for_each(|name| scan.follow(name)) {
-        Ok(()) => scan.digest().map(Unshipped::Hashed),
-        Err(reason) => Some(Unshipped::Unseen(reason)),
+        Ok(()) => scan.digest().map(UnshippedFiles::Hashed),
+        Err(reason) => Some(UnshippedFiles::Unseen(reason)),
     }
 }
 

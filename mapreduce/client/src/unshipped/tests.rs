@@ -56,13 +56,13 @@ fn a_change_to_a_named_file_or_to_what_it_imports_is_seen() {
     ] {
         let state = || find(job, Some(&|path, _| Ok(chunkmill_mapreduce_protocol::cache_keys::hash(&fs::read(path)?))));
         let before = state();
-        assert!(before == state() && !matches!(before, Some(Unshipped::Unseen(_))), "{job:?}: {before:?}");
+        assert!(before == state() && !matches!(before, Some(UnshippedFiles::Unseen(_))), "{job:?}: {before:?}");
         let text = fs::read_to_string(folder.path().join(changed)).unwrap_or_default();
         write(changed, &format!("{text}\n"));
         assert_eq!(state() != before, is_seen, "{changed} under {job:?}");
     }
     write("map.py", "sys.path.append(library)");
-    assert!(matches!(find(&script, Some(&|_, _| Ok(0))), Some(Unshipped::Unseen(_))));
+    assert!(matches!(find(&script, Some(&|_, _| Ok(0))), Some(UnshippedFiles::Unseen(_))));
 }
 
 #[test]
@@ -80,6 +80,6 @@ fn a_cluster_reuses_work_only_if_no_file_of_a_node_is_named() {
         job("sh ~ada/map.sh"),
         job("cat").env("WORDS", "/scratch/words"),
     ] {
-        assert!(matches!(find(&job, None), Some(Unshipped::Unseen(_))), "{job:?}");
+        assert!(matches!(find(&job, None), Some(UnshippedFiles::Unseen(_))), "{job:?}");
     }
 }

@@ -5,39 +5,40 @@ use std::collections::BTreeSet;
 use chunkmill_job::protocol::counter_overflow;
 use chunkmill_mapreduce_protocol::cache_keys::{self, StageMark};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
-use chunkmill_mapreduce_state::ids::Kind;
-use chunkmill_mapreduce_state::{JobRecord, Landing, Publication, SUCCESS_FILE, is_within};
+use chunkmill_mapreduce_state::ids::TaskKind;
+use chunkmill_mapreduce_state::{JobRecord, Publication, PublishMode, SUCCESS_FILE, is_within};
 
-use crate::plan::{Tree, output};
+use crate::plan::{FileTree, output};
 
 const SKIPPED_FOLDER: &str = "_skipped";
 
-pub fn plan_publication(tree: &dyn Tree, record: &JobRecord, spec: &JobSpec) -> Result<Publication, String> {
-    if let Some((group, name)) = record.ledger.overflowed_counter() {
+pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec) -> Result<Publication, String> {
+    if let Some((group, name)) = record.results.overflowed_counter() {
         return Err(counter_overflow(group, name));
     }
     let options = &spec.options;
     let seen = tree.output_state(&options.output);
-    let landing = match output::check_output(tree, &seen, options, &record.inputs)? {
-        false => Landing::Free,
+    let mode = match output::check_output(tree, &seen, options, &record.inputs)? {
+        false => PublishMode::Create,
         true if options.overwrite && options.setup.output.folders_by_key => merge(record),
-        true => Landing::Replace,
+        true => PublishMode::Replace,
     };
     let mark = options.stage.as_ref().map(|stage| {
-        let content = content_after(tree, record, &landing).unwrap_or(0);
+        let content = content_after(tree, record, &mode).unwrap_or(0);
         StageMark::encode(
             stage,
             cache_keys::stage_key(spec, &record.inputs),
             content,
-            matches!(landing, Landing::Merge { .. }),
+            matches!(mode, PublishMode::Merge { .. }),
         )
     });
-    Ok(Publication { wins: record.run.wins, seen, landing, mark })
+    Ok(Publication { commit_count: record.run.commit_count, seen, mode, mark })
 }
 
 /// Replaces the folders that hold this run's files, and leaves all others.
-fn merge(record: &JobRecord) -> Landing {
-    let winners = record.ledger.winners(Kind::Map).chain(record.ledger.winners(Kind::Reduce));
+fn merge(record: &JobRecord) -> PublishMode {
+    let winners =
+        record.results.committed_attempts(TaskKind::Map).chain(record.results.committed_attempts(TaskKind::Reduce));
     let names = winners.flat_map(|(_, winner)| &winner.files);
     let written: BTreeSet<_> =
         names.map(|name| name.rsplit_once('/').map_or(&name[..], |(folder, _)| folder)).collect();
@@ -45,14 +46,14 @@ fn merge(record: &JobRecord) -> Landing {
     tops.sort_by_key(|folder| std::path::Path::new(*folder));
     tops.dedup_by(|later, earlier| is_within(later, earlier));
     let replaced = tops.into_iter().chain([SUCCESS_FILE]).map(str::to_owned).collect();
-    Landing::Merge { removed: vec![SKIPPED_FOLDER.to_owned()], replaced }
+    PublishMode::Merge { removed: vec![SKIPPED_FOLDER.to_owned()], replaced }
 }
 
 /// The key of what the output will hold. If that is wrong, as after a change meanwhile, the stage only runs again.
-fn content_after(tree: &dyn Tree, record: &JobRecord, landing: &Landing) -> Result<u128, String> {
+fn content_after(tree: &dyn FileTree, record: &JobRecord, mode: &PublishMode) -> Result<u128, String> {
     let output = &record.plan.output;
     let mut files = tree.collected(record.hold, output)?;
-    if let Landing::Merge { replaced, .. } = landing {
+    if let PublishMode::Merge { replaced, .. } = mode {
         let replaced = BTreeSet::from_iter(replaced.iter().map(|name| std::path::Path::new(output).join(name)));
         let stays = |path: &str| !std::path::Path::new(path).ancestors().any(|folder| replaced.contains(folder));
         files.extend(tree.files(output, true)?.into_iter().filter(|file| stays(&file.path)));

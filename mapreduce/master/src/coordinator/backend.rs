@@ -12,25 +12,25 @@ use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
 use chunkmill_mapreduce_state::{JobAnswer, JobCommand, JobTable};
 use futures_util::future::BoxFuture;
 
-use crate::history::timeline::Happening;
-use crate::plan::Tree;
+use crate::history::timeline::TimelineEvent;
+use crate::plan::FileTree;
 
 /// Why a command got no answer.
 #[derive(Clone, Copy, Debug)]
-pub enum Unlogged {
+pub enum LogError {
     /// This leader's time is over.
-    Deposed,
+    NotLeader,
     TooLarge,
 }
 
-pub trait Site: Send + Sync + 'static {
+pub trait CoordinatorBackend: Send + Sync + 'static {
     fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R;
     /// Queues the command at once, behind earlier ones.
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>>;
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, LogError>>;
     /// Does work of any length on one moment of the table and the tree, and holds no request up meanwhile.
     fn plan<R: Send + 'static>(
         &self,
-        work: impl FnOnce(&JobTable, &dyn Tree) -> R + Send + 'static,
+        work: impl FnOnce(&JobTable, &dyn FileTree) -> R + Send + 'static,
     ) -> BoxFuture<'static, R>;
     fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>>;
     fn settings(&self) -> Settings;
@@ -38,7 +38,7 @@ pub trait Site: Send + Sync + 'static {
     fn trash_bytes(&self) -> Option<u64>;
     fn remember(&self, attempt: AttemptId, log: &AttemptLog);
     /// Only a cluster keeps chronicles, for its status pages.
-    fn note(&self, _job: JobId, _happening: Happening) {}
+    fn note(&self, _job: JobId, _happening: TimelineEvent) {}
 
     /// Frees something that may be large.
     fn discard(&self, _value: impl Send + 'static) {}

@@ -1,20 +1,25 @@
 //! Puts the scheduler's reason for failing a job into words.
 
 use bytesize::ByteSize;
-use chunkmill_mapreduce_protocol::link::Blame;
-use chunkmill_mapreduce_protocol::spec::Options;
-use chunkmill_mapreduce_state::Ending;
+use chunkmill_mapreduce_protocol::failure::FailureCause;
+use chunkmill_mapreduce_protocol::spec::SubmitOptions;
+use chunkmill_mapreduce_state::JobOutcome;
 use humantime::format_duration;
 
 use super::worker_ids::Directory;
-use crate::schedule::{Doom, NO_WORKERS_FOR};
+use crate::schedule::{JobFailureCause, NO_WORKERS_FOR};
 
-pub fn explain(doom: Doom, options: &Options, directory: &Directory, trash_bytes: Option<u64>) -> Ending {
-    let (task, error) = match doom {
-        Doom::Task { task, worker, failures, failure } => {
+pub fn explain(
+    fatal_error: JobFailureCause,
+    options: &SubmitOptions,
+    directory: &Directory,
+    trash_bytes: Option<u64>,
+) -> JobOutcome {
+    let (task, error) = match fatal_error {
+        JobFailureCause::Task { task, worker, failures, failure } => {
             let times = if failures > 1 { format!(" {failures} times, last") } else { String::new() };
             let mut error = format!("{task} failed{times} on {}: {}", directory.name(worker), failure.message);
-            if let (Blame::Space, Some(bytes)) = (failure.blame, trash_bytes) {
+            if let (FailureCause::Space, Some(bytes)) = (failure.cause, trash_bytes) {
                 error += &format!(
                     "\nNo node had room for it. The trash holds {}: free space with \"dfs trash empty\", or add nodes.",
                     ByteSize(bytes)
@@ -22,24 +27,24 @@ pub fn explain(doom: Doom, options: &Options, directory: &Directory, trash_bytes
             }
             (Some(task), error)
         }
-        Doom::LostTooOften(task) => (
+        JobFailureCause::LostTooOften(task) => (
             Some(task),
             format!("{task} or its output was lost again and again; see \"chunkmill status\" and the nodes' logs"),
         ),
-        Doom::Unsteady(task) => (
+        JobFailureCause::Unsteady(task) => (
             Some(task),
             format!(
                 "{task} gives different output each time, and its output keeps being lost; make the map deterministic"
             ),
         ),
-        Doom::TimedOut => {
+        JobFailureCause::TimedOut => {
             let limit = format_duration(options.timeout.unwrap_or_default());
             (None, format!("the job timed out after {limit}; raise --timeout"))
         }
-        Doom::NoWorkers => {
+        JobFailureCause::NoWorkers => {
             (None, format!("no node has been up for {}; see \"chunkmill status\"", format_duration(NO_WORKERS_FOR)))
         }
-        Doom::Unconfined(worker) => {
+        JobFailureCause::Unconfined(worker) => {
             let error = format!(
                 "no node that is up will run it: {} cannot confine tasks, and so runs only administrators' jobs; \
                  \"chunkmill doctor\" says what it lacks, and an administrator can do without that by setting \
@@ -48,10 +53,10 @@ pub fn explain(doom: Doom, options: &Options, directory: &Directory, trash_bytes
             );
             (None, error)
         }
-        Doom::NoFit { closest: None } => {
+        JobFailureCause::NoFit { closest: None } => {
             (None, "every node that is up has been drained; add one, or see \"chunkmill drain --cancel\"".to_owned())
         }
-        Doom::NoFit { closest: Some((worker, offer)) } => {
+        JobFailureCause::NoFit { closest: Some((worker, offer)) } => {
             let cores = options.cores.map(|cores| format!("--cores {cores}"));
             let memory = options.memory_limit_bytes.map(|bytes| format!("--memory {}", ByteSize(bytes)));
             let asked = Vec::from_iter(cores.into_iter().chain(memory)).join(" and ");
@@ -68,5 +73,5 @@ pub fn explain(doom: Doom, options: &Options, directory: &Directory, trash_bytes
             (None, error)
         }
     };
-    Ending::Failed { error, task }
+    JobOutcome::Failed { error, task }
 }

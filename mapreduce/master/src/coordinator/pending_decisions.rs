@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use chunkmill_mapreduce_protocol::RELEASE;
-use chunkmill_mapreduce_protocol::report::Attempts;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::JobId;
-use chunkmill_mapreduce_state::{Ending, JobCommand, JobRecord, JobTable, Stage};
+use chunkmill_mapreduce_state::{Attempts, JobCommand, JobOutcome, JobPhase, JobRecord, JobTable};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use super::backend::Site;
+use super::backend::CoordinatorBackend;
 use crate::commit::plan_publication;
-use crate::plan::{Tree, plan_tasks};
+use crate::plan::{FileTree, plan_tasks};
 
 /// A job has one at a time. Its entries are logged one by one, so that other requests get in between.
 #[derive(Default)]
@@ -29,8 +28,8 @@ impl Decisions {
     }
 
     /// Has the job's next step worked out. Returns whether that is done already.
-    pub fn begin(&mut self, site: &impl Site, job: JobId, attempts: Attempts) -> bool {
-        let mut planned = site.plan(move |table, tree| (job, decide(table, tree, job, attempts)));
+    pub fn begin(&mut self, backend: &impl CoordinatorBackend, job: JobId, attempts: Attempts) -> bool {
+        let mut planned = backend.plan(move |table, tree| (job, decide(table, tree, job, attempts)));
         let at_once = (&mut planned).now_or_never();
         let is_done = at_once.is_some();
         if !is_done {
@@ -63,10 +62,10 @@ impl Decisions {
 
 /// Whether a job can run no task until the leader has decided something.
 pub fn awaits_tasks(record: &JobRecord) -> bool {
-    record.run.release != RELEASE || matches!(record.stage(), Stage::Listing(_))
+    record.run.release != RELEASE || matches!(record.phase(), JobPhase::Listing(_))
 }
 
-fn decide(table: &JobTable, tree: &dyn Tree, job: JobId, attempts: Attempts) -> Vec<JobCommand> {
+fn decide(table: &JobTable, tree: &dyn FileTree, job: JobId, attempts: Attempts) -> Vec<JobCommand> {
     let Some(record) = table.get(job).filter(|record| record.summary.is_none()) else { return Vec::new() };
     let entries = JobSpec::of(record).map_err(|error| error.to_string()).and_then(|spec| {
         if record.run.release != RELEASE {
@@ -80,6 +79,7 @@ fn decide(table: &JobTable, tree: &dyn Tree, job: JobId, attempts: Attempts) -> 
             Ok(Vec::new())
         }
     });
-    entries
-        .unwrap_or_else(|error| vec![JobCommand::End { job, ending: Ending::failure(error), attempts: Some(attempts) }])
+    entries.unwrap_or_else(|error| {
+        vec![JobCommand::End { job, outcome: JobOutcome::failure(error), attempts: Some(attempts) }]
+    })
 }

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use chunkmill_mapreduce_protocol::link::Progress;
+use chunkmill_mapreduce_protocol::link::AttemptProgress;
 use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport};
 use chunkmill_mapreduce_state::JobRecord;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, Kind, TaskId};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId, TaskKind};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 
 /// The latest word of each attempt that still runs.
 #[derive(Default)]
-pub struct Live(BTreeMap<AttemptId, Progress>);
+pub struct Live(BTreeMap<AttemptId, AttemptProgress>);
 
 impl Live {
-    pub fn note(&mut self, progress: Progress) {
+    pub fn note(&mut self, progress: AttemptProgress) {
         self.0.insert(progress.attempt, progress);
     }
 
@@ -21,15 +21,17 @@ impl Live {
         self.0.remove(&attempt);
     }
 
-    pub fn logs(&self, job: JobId) -> Vec<Portable<AttemptLog>> {
+    pub fn logs(&self, job: JobId) -> Vec<JsonEncoded<AttemptLog>> {
         self.of(job).map(|progress| progress.log.clone()).collect()
     }
 
     /// A task counts once: by its winner if it has one, else by its oldest attempt.
     pub fn count_into(&self, report: &mut JobReport, record: &JobRecord) {
         let (mut totals, mut previous) = (BTreeMap::<&str, BTreeMap<&str, i64>>::new(), None);
-        for Progress { attempt: AttemptId { task, .. }, counters, .. } in self.of(record.id) {
-            if previous.replace(task) == Some(task) || task.kind == Kind::Plan || record.ledger.winner(*task).is_some()
+        for AttemptProgress { attempt: AttemptId { task, .. }, counters, .. } in self.of(record.id) {
+            if previous.replace(task) == Some(task)
+                || task.kind == TaskKind::Plan
+                || record.results.committed_attempt(*task).is_some()
             {
                 continue;
             }
@@ -45,8 +47,8 @@ impl Live {
     }
 
     /// By task, and then by age.
-    fn of(&self, job: JobId) -> impl Iterator<Item = &Progress> {
-        let first = AttemptId { job, task: TaskId { kind: Kind::Plan, number: 0 }, serial: 0 };
+    fn of(&self, job: JobId) -> impl Iterator<Item = &AttemptProgress> {
+        let first = AttemptId { job, task: TaskId { kind: TaskKind::Plan, number: 0 }, serial: 0 };
         self.0.range(first..).map(|(_, progress)| progress).take_while(move |progress| progress.attempt.job == job)
     }
 }

@@ -6,10 +6,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use chunkmill_dfs::EntryKind;
 use chunkmill_dfs_protocol::pattern;
 use chunkmill_dfs_state::is_hidden;
-use chunkmill_mapreduce_protocol::spec::{MAX_INPUT_FILES, Options};
-use chunkmill_mapreduce_state::InputFile;
+use chunkmill_mapreduce_protocol::spec::{MAX_INPUT_FILES, SubmitOptions};
+use chunkmill_mapreduce_state::JobFile;
 
-use super::{FoundFile, Tree};
+use super::{FileTree, FoundFile};
 
 /// The starts of the names under which Chunkmill, Hadoop, Spark and their like keep notes beside the data.
 const BOOKKEEPING: [&str; 11] = [
@@ -28,7 +28,7 @@ const BOOKKEEPING: [&str; 11] = [
 
 #[derive(Default)]
 pub struct InputFiles {
-    pub files: Vec<InputFile>,
+    pub files: Vec<JobFile>,
     /// What the patterns matched.
     pub roots: Vec<String>,
     /// The position in `files` of each real path.
@@ -38,7 +38,7 @@ pub struct InputFiles {
 }
 
 impl InputFiles {
-    pub fn find(tree: &dyn Tree, owner: &str, options: &Options) -> Result<Self, String> {
+    pub fn find(tree: &dyn FileTree, owner: &str, options: &SubmitOptions) -> Result<Self, String> {
         let mut input = Self::default();
         for pattern in &options.inputs {
             if options.repeat_inputs {
@@ -66,7 +66,7 @@ impl InputFiles {
         Ok(input)
     }
 
-    fn add_root(&mut self, tree: &dyn Tree, path: String, stamped: bool) -> Result<(), String> {
+    fn add_root(&mut self, tree: &dyn FileTree, path: String, stamped: bool) -> Result<(), String> {
         let found = tree.find(&path, stamped)?;
         found.files.into_iter().for_each(|file| self.add_file(file));
         self.passed_over.extend(found.hidden.into_iter().filter(|path| may_be_hidden_data(path)));
@@ -133,7 +133,7 @@ fn is_read_with(folders: &HashSet<String>, path: &str) -> bool {
     !folders.is_empty() && visible.filter_map(|path| path.rsplit_once('/')).any(|(parent, _)| folders.contains(parent))
 }
 
-fn refuse_subfolders(tree: &dyn Tree, folder: &str) -> Result<(), String> {
+fn refuse_subfolders(tree: &dyn FileTree, folder: &str) -> Result<(), String> {
     let visible_folders =
         tree.children(folder)?.into_iter().filter(|(name, kind)| *kind == EntryKind::Folder && !is_hidden(name));
     visible_folders.map(|(name, _)| name).min().map_or(Ok(()), |name| {

@@ -13,11 +13,11 @@ const MOST_DRIFT: u32 = 8;
 pub fn trace<'a>(lineages: &'a Lineages, key: u128, inputs: &Inputs) -> (Option<&'a Lineage>, LineagePlan) {
     let paths: HashSet<u64> = inputs.files.iter().map(|file| xxh3_64(file.path.as_bytes())).collect();
     let mut of_same_code = lineages.0.iter().filter(|old| old.key == key);
-    let related = of_same_code.find_map(|old| Some((old, *old.witnesses.iter().find(|path| paths.contains(path))?)));
-    let ((earlier, replaces), mut witnesses) = (related.unzip(), Vec::from_iter(paths));
-    witnesses.sort_unstable();
-    witnesses.truncate(WITNESSES);
-    (earlier, LineagePlan { key, witnesses, replaces })
+    let related = of_same_code.find_map(|old| Some((old, *old.path_hashes.iter().find(|path| paths.contains(path))?)));
+    let ((earlier, replaces), mut path_hashes) = (related.unzip(), Vec::from_iter(paths));
+    path_hashes.sort_unstable();
+    path_hashes.truncate(WITNESSES);
+    (earlier, LineagePlan { key, path_hashes, replaces })
 }
 
 /// `chosen` is the R that the user or the job fixed, and `fresh` the one that the input's size would give.

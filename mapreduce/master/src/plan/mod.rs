@@ -17,4 +17,4 @@ mod warnings;
 pub use pinning::pin_batches;
 pub use submission::plan_submission;
 pub use tasks::plan_tasks;
-pub use tree::{Found, FoundFile, Tree};
+pub use tree::{FileTree, FoundFile, FoundFiles};

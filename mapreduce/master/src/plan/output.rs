@@ -2,14 +2,19 @@
 
 use chunkmill_dfs::EntryKind;
 use chunkmill_mapreduce_protocol::cache_keys::{self, StageMark};
-use chunkmill_mapreduce_protocol::spec::{JobSpec, Options};
+use chunkmill_mapreduce_protocol::spec::{JobSpec, SubmitOptions};
 use chunkmill_mapreduce_state::{Inputs, OutputState, SUCCESS_FILE, is_within};
 
-use super::Tree;
+use super::FileTree;
 
 /// Whether a job may write its output, and if so whether it replaces what is there. It is asked at submission, and
 /// again when the job is complete.
-pub fn check_output(tree: &dyn Tree, seen: &OutputState, options: &Options, inputs: &Inputs) -> Result<bool, String> {
+pub fn check_output(
+    tree: &dyn FileTree,
+    seen: &OutputState,
+    options: &SubmitOptions,
+    inputs: &Inputs,
+) -> Result<bool, String> {
     let output = &options.output;
     tree.check_ancestors(output)?;
     let Some(kind) = seen.kind else { return Ok(false) };
@@ -37,7 +42,7 @@ pub fn check_output(tree: &dyn Tree, seen: &OutputState, options: &Options, inpu
         });
     }
     let real = tree.resolve(output);
-    let stored = inputs.stored_shipments().map(|(_, file)| file);
+    let stored = inputs.stored_shipped_files().map(|(_, file)| file);
     let mut read = inputs.roots.iter().chain(inputs.files.iter().chain(stored).map(|file| &file.path));
     if let Some(input) = read.find(|path| is_within(&tree.resolve(path), &real)) {
         return Err(format!("cannot overwrite {output}: the job reads {input}; choose another output"));
@@ -51,7 +56,7 @@ pub fn check_output(tree: &dyn Tree, seen: &OutputState, options: &Options, inpu
 }
 
 /// Whether a pipeline stage's output is still what it would write.
-pub fn is_unchanged(tree: &dyn Tree, seen: &OutputState, spec: &JobSpec, inputs: &Inputs) -> bool {
+pub fn is_unchanged(tree: &dyn FileTree, seen: &OutputState, spec: &JobSpec, inputs: &Inputs) -> bool {
     let may_skip = spec.options.unseen_changes().is_none();
     let Some(stage) = spec.options.stage.as_ref().filter(|stage| !stage.force && may_skip) else { return false };
     StageMark::on(seen).filter(|_| seen.is_finished).is_some_and(|mark| {

@@ -1,6 +1,6 @@
 //! Cuts a job's files into log entries, each small enough that other requests hardly wait for it.
 
-use chunkmill_mapreduce_state::{InputFile, Inputs, PinBatch};
+use chunkmill_mapreduce_state::{Inputs, JobFile, PinBatch};
 
 /// A batch ends with the file or the root that brings it to this weight. Unit tests take many small steps.
 const BATCH_WEIGHT: usize = if cfg!(test) { 2 * EXTENT_WEIGHT } else { 1024 * EXTENT_WEIGHT };
@@ -18,10 +18,10 @@ pub fn pin_batches(inputs: &Inputs) -> Vec<PinBatch> {
         weight += extents * EXTENT_WEIGHT + path.len();
         put(batches.last_mut().expect("there is one"));
     };
-    for file @ InputFile { path, extents, .. } in inputs.files.iter() {
+    for file @ JobFile { path, extents, .. } in inputs.files.iter() {
         add(path, extents.len().max(1), &|batch| batch.files.push(file.clone()));
     }
-    for file @ InputFile { path, extents, .. } in inputs.shipped.iter() {
+    for file @ JobFile { path, extents, .. } in inputs.shipped.iter() {
         add(path, extents.len().max(1), &|batch| batch.shipped.push(file.clone()));
     }
     inputs.roots.iter().for_each(|root| add(root, 0, &|batch| batch.roots.push(root.clone())));

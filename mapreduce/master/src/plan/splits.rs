@@ -1,7 +1,7 @@
 //! Cuts a job's files into splits. The result depends on the files and the options alone, never on where they lie.
 
 use chunkmill_job::protocol::{Codec, Description, Splitting};
-use chunkmill_mapreduce_state::{InputFile, Slice, Split};
+use chunkmill_mapreduce_state::{FileRange, JobFile, Split};
 use chunkmill_state::List;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -15,34 +15,34 @@ const MOST_DEFAULT_REDUCERS: u64 = 4096;
 const SAMPLE_PIECE_BYTES: u64 = 64 << 10;
 
 /// A guess from the name. Tasks go by the content, and read a packed file of any other name in its first split.
-pub fn is_compressed(file: &InputFile) -> bool {
+pub fn is_compressed(file: &JobFile) -> bool {
     Codec::of_path(&file.path).is_some() || file.path.ends_with(".zip")
 }
 
-pub fn unpacked_bytes(file: &InputFile) -> u64 {
+pub fn unpacked_bytes(file: &JobFile) -> u64 {
     file.bytes.saturating_mul(if is_compressed(file) { PACKING_RATIO } else { 1 })
 }
 
-pub fn splitting(file: &InputFile, description: &Description) -> Splitting {
+pub fn splitting(file: &JobFile, description: &Description) -> Splitting {
     if is_compressed(file) || file.path.ends_with(".tar") { Splitting::Never } else { description.splitting }
 }
 
 /// An upper bound on the number of splits that sizes alone make, cheap enough to check before cutting any.
-pub fn count_cuts(files: &List<InputFile>, description: &Description, split_bytes: u64) -> u64 {
+pub fn count_cuts(files: &List<JobFile>, description: &Description, split_bytes: u64) -> u64 {
     let splittable = files.iter().filter(|file| splitting(file, description) != Splitting::Never);
     splittable.map(|file| file.bytes / split_bytes).sum()
 }
 
 /// `scanned` gives the cuts that a plan task found in the file with that index.
 pub fn cut<'a>(
-    files: &List<InputFile>,
+    files: &List<JobFile>,
     description: &Description,
     split_bytes: u64,
     scanned: impl Fn(u32) -> Option<&'a [u64]>,
 ) -> Vec<Split> {
     let mut gatherer = Gatherer { split_bytes, splits: Vec::new(), open_weight: None };
     for (index, file) in files.iter().enumerate() {
-        let whole = Slice::whole(index, file);
+        let whole = FileRange::whole(index, file);
         let cuts: Vec<u64> = match (scanned(whole.file), splitting(file, description)) {
             (Some(cuts), _) => cuts.to_vec(),
             (None, Splitting::Anywhere) => (1..file.bytes.div_ceil(split_bytes)).map(|n| n * split_bytes).collect(),
@@ -55,7 +55,7 @@ pub fn cut<'a>(
         gatherer.open_weight = None;
         let starts = std::iter::once(0).chain(cuts.iter().copied());
         let ends = cuts.iter().copied().chain([file.bytes]);
-        gatherer.splits.extend(starts.zip(ends).map(|(start, end)| vec![Slice { start, end, ..whole }]));
+        gatherer.splits.extend(starts.zip(ends).map(|(start, end)| vec![FileRange { start, end, ..whole }]));
     }
     gatherer.splits
 }
@@ -70,7 +70,7 @@ struct Gatherer {
 impl Gatherer {
     /// A split ends after a file with a chance in proportion to the file's weight, drawn from its path. A new file
     /// therefore moves no break but those that overflow forces, up to the next drawn one.
-    fn gather(&mut self, slice: Slice, file: &InputFile) {
+    fn gather(&mut self, slice: FileRange, file: &JobFile) {
         let most_files = MOST_DESCRIPTION_BYTES / (file.path.len() as u64 + DESCRIPTION_BYTES_PER_FILE);
         let weight = unpacked_bytes(file).max(self.split_bytes.div_ceil(most_files.max(1)));
         let total = match (self.open_weight, self.splits.last_mut()) {
@@ -89,25 +89,25 @@ impl Gatherer {
 }
 
 /// A power of two, so that an input that grows slowly seldom changes it.
-pub fn default_reducers(files: &List<InputFile>) -> u32 {
+pub fn default_reducers(files: &List<JobFile>) -> u32 {
     let bytes: u64 = files.iter().map(unpacked_bytes).sum();
     bytes.div_ceil(BYTES_PER_REDUCER).next_power_of_two().min(MOST_DEFAULT_REDUCERS) as u32
 }
 
 /// Pieces at even distances through the input, from which range boundaries are chosen.
-pub fn sample(files: &List<InputFile>, description: &Description, reducers: u32) -> Vec<Slice> {
+pub fn sample(files: &List<JobFile>, description: &Description, reducers: u32) -> Vec<FileRange> {
     let total: u64 = files.iter().map(|file| file.bytes).sum();
     let count = (u64::from(reducers) * 8).clamp(128, 8192);
     let stride = total.div_ceil(count).max(1);
     let mut slices = Vec::new();
     let mut next = 0;
     for (index, file) in files.iter().enumerate() {
-        let whole = Slice::whole(index, file);
+        let whole = FileRange::whole(index, file);
         let starts = (next..file.bytes).step_by(stride as usize);
         next = next + starts.clone().count() as u64 * stride - file.bytes;
         if splitting(file, description) == Splitting::Anywhere {
             let end = |start: u64| (start + SAMPLE_PIECE_BYTES.min(stride)).min(file.bytes);
-            slices.extend(starts.map(|start| Slice { start, end: end(start), ..whole }));
+            slices.extend(starts.map(|start| FileRange { start, end: end(start), ..whole }));
         } else {
             slices.extend(starts.take(1).map(|_| whole));
         }
@@ -124,8 +124,8 @@ mod tests {
         Description { name, default_reducers: None, ranged: false, splitting, gather: true, positional: false }
     }
 
-    fn file(path: &str, bytes: u64) -> InputFile {
-        InputFile { path: path.into(), bytes, ..InputFile::default() }
+    fn file(path: &str, bytes: u64) -> JobFile {
+        JobFile { path: path.into(), bytes, ..JobFile::default() }
     }
 
     fn ranges(splits: &[Split]) -> Vec<Vec<(u32, u64, u64)>> {
@@ -152,7 +152,7 @@ mod tests {
     #[test]
     fn a_new_small_file_disturbs_only_its_neighbours() {
         let mut files: Vec<_> = (0..2000).map(|n| file(&format!("/logs/{n:04}"), 50_000)).collect();
-        let paths = |files: &[InputFile]| -> Vec<Vec<String>> {
+        let paths = |files: &[JobFile]| -> Vec<Vec<String>> {
             let splits = cut(&files.iter().cloned().collect(), &text(), 1 << 20, |_| None);
             assert!(splits.iter().all(|split| split.iter().map(|s| s.bytes()).sum::<u64>() <= 1 << 20));
             splits.iter().map(|split| split.iter().map(|s| files[s.file as usize].path.clone()).collect()).collect()

@@ -1,17 +1,17 @@
 //! Decides whether a job starts: finds its input, checks its output, and chooses its split size and its reducers.
 
 use chunkmill_dfs::{EntryKind, HoldId, Settings};
-use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_COUNTERS, Origin};
+use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_COUNTERS, ShippedFileOrigin};
 use chunkmill_mapreduce_protocol::{RELEASE, cache_keys};
-use chunkmill_mapreduce_state::{InputFile, Inputs, JobRefusal, JobTable, Limits, Plan, PlannedJob};
+use chunkmill_mapreduce_state::{Inputs, JobFile, JobLimits, JobPlan, JobRefusal, JobTable, PlannedJob};
 
 use super::input_files::InputFiles;
 use super::warnings::find_warnings;
-use super::{Tree, lineage, output, splits, tasks};
+use super::{FileTree, lineage, output, splits, tasks};
 
 /// `None` means a pipeline stage that need not run. Without `uploads`, the plan serves only to tell that.
 pub fn plan_submission(
-    (table, tree, settings): (&JobTable, &dyn Tree, &Settings),
+    (table, tree, settings): (&JobTable, &dyn FileTree, &Settings),
     owner: &str,
     spec: &JobSpec,
     uploads: Option<HoldId>,
@@ -20,7 +20,7 @@ pub fn plan_submission(
     table.check_room(&options.output)?;
     let found = InputFiles::find(tree, owner, options).map_err(JobRefusal::Unplanned)?;
     let passed_over = found.warning();
-    let inputs = with_shipments(tree, found, spec, uploads).map_err(JobRefusal::Unplanned)?;
+    let inputs = with_shipped_files(tree, found, spec, uploads).map_err(JobRefusal::Unplanned)?;
     let seen = tree.output_state(&options.output);
     if output::is_unchanged(tree, &seen, spec, &inputs) {
         return Ok(None);
@@ -42,7 +42,7 @@ pub fn plan_submission(
             (reducers, (!samples).then(Vec::new))
         }
     };
-    let plan = Plan {
+    let plan = JobPlan {
         owner: owner.to_owned(),
         name: spec.name().to_owned(),
         output: options.output.clone(),
@@ -50,7 +50,7 @@ pub fn plan_submission(
         split_bytes,
         memory_bytes: options.effective_task_memory(settings.task_memory),
         reducers,
-        limits: Limits {
+        limits: JobLimits {
             bad_records: options.skip_bad_records,
             bad_files: options.skip_bad_files,
             counters: MAX_COUNTERS,
@@ -61,8 +61,8 @@ pub fn plan_submission(
     Ok(Some((PlannedJob { plan, release: RELEASE.to_owned(), boundaries, inputs: inputs.count(), seen }, inputs)))
 }
 
-fn with_shipments(
-    tree: &dyn Tree,
+fn with_shipped_files(
+    tree: &dyn FileTree,
     found: InputFiles,
     spec: &JobSpec,
     uploads: Option<HoldId>,
@@ -70,25 +70,27 @@ fn with_shipments(
     let (mut inputs, stamped) = (Inputs::default(), spec.options.needs_stamps());
     inputs.files.extend(found.files);
     inputs.roots.extend(found.roots);
-    for shipment in &spec.shipments {
-        inputs.shipped.push(match &shipment.origin {
-            Origin::Upload { file_name } => {
+    for shipped_file in &spec.shipped_files {
+        inputs.shipped.push(match &shipped_file.origin {
+            ShippedFileOrigin::Upload { file_name } => {
                 let stamp = cache_keys::hash(file_name);
-                InputFile {
+                JobFile {
                     path: file_name.clone(),
                     stamp,
-                    ..uploads.map_or(Ok(InputFile::default()), |hold| tree.upload(hold, file_name))?
+                    ..uploads.map_or(Ok(JobFile::default()), |hold| tree.upload(hold, file_name))?
                 }
             }
-            Origin::Local { path, digest } => {
-                InputFile { path: path.clone(), stamp: cache_keys::hash(digest), ..InputFile::default() }
+            ShippedFileOrigin::Local { path, digest } => {
+                JobFile { path: path.clone(), stamp: cache_keys::hash(digest), ..JobFile::default() }
             }
-            Origin::Stored { path } if tree.kind(path) == Some(EntryKind::Folder) => {
+            ShippedFileOrigin::Stored { path } if tree.kind(path) == Some(EntryKind::Folder) => {
                 return Err(format!(
                     "cannot ship dfs:{path}: it is a folder; put an archive of it there and use --archive"
                 ));
             }
-            Origin::Stored { path } => tree.files(path, stamped)?.pop().ok_or_else(|| format!("{path} is gone"))?,
+            ShippedFileOrigin::Stored { path } => {
+                tree.files(path, stamped)?.pop().ok_or_else(|| format!("{path} is gone"))?
+            }
         });
     }
     Ok(inputs)

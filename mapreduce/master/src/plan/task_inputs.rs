@@ -7,12 +7,12 @@ use chunkmill_dfs::{Extent, Settings};
 use chunkmill_dfs_state::Seal;
 use chunkmill_job::protocol::Piece;
 use chunkmill_mapreduce_protocol::cache_keys;
-use chunkmill_mapreduce_protocol::link::{Brief, Duty, InputPiece, Keeping, Pinned};
+use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription, MapOutputCache, PinnedFile, TaskInput};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::hold::Pin;
-use chunkmill_mapreduce_state::ids::{Kind, TaskId};
-use chunkmill_mapreduce_state::portable::Portable;
-use chunkmill_mapreduce_state::{InputFile, Inputs, JobRecord, Slice, Split};
+use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, JobRecord, Split};
 use chunkmill_state::List;
 
 /// A duty lists no more extents than this, of one file and in all. The worker asks the master for the rest.
@@ -23,10 +23,10 @@ const HEAD_BYTES: u64 = 64 << 10;
 /// A file with more extents than this gets an index of where each starts.
 const MOST_UNINDEXED_EXTENTS: usize = 16;
 
-pub struct Layout {
-    pub brief: Arc<Brief>,
+pub struct TaskInputs {
+    pub description: Arc<JobDescription>,
     /// `Plan` or `Map`.
-    pub kind: Kind,
+    pub kind: TaskKind,
     pub tasks: List<Split>,
     inputs: Inputs,
     /// By file.
@@ -37,45 +37,45 @@ pub struct Layout {
     split_bytes: u64,
 }
 
-impl Layout {
+impl TaskInputs {
     /// The ticket is blank but for a cluster's workers.
     pub fn new(
         record: &JobRecord,
         spec: JobSpec,
-        kind: Kind,
+        kind: TaskKind,
         settings: &Settings,
         (serial, shuffle_ticket, owner_is_admin): (u64, Seal, bool),
     ) -> Self {
         let JobRecord { plan, inputs, run, hold, .. } = record;
-        let tasks = if kind == Kind::Plan { &run.plan_tasks } else { &run.map_tasks }.splits.clone();
+        let tasks = if kind == TaskKind::Plan { &run.plan_tasks } else { &run.map_tasks }.splits.clone();
         let boundaries = record.boundaries.clone().unwrap_or_default();
-        let keeping = (kind == Kind::Map && spec.keeps_map_outputs(plan.reducers)).then(|| {
+        let output_cache = (kind == TaskKind::Map && spec.keeps_map_outputs(plan.reducers)).then(|| {
             let code = cache_keys::code_key(&spec, inputs);
-            let recipe = cache_keys::hash(&(code, &plan.owner, plan.reducers, &boundaries, plan.memory_bytes));
-            Keeping { recipe, budget_bytes: settings.incremental_space }
+            let cache_key = cache_keys::hash(&(code, &plan.owner, plan.reducers, &boundaries, plan.memory_bytes));
+            MapOutputCache { cache_key, budget_bytes: settings.incremental_space }
         });
-        let shipped = (0..).map(Pin::Shipment).zip(inputs.shipped.iter()).map(|(pin, file)| InputPiece {
+        let shipped = (0..).map(Pin::Shipped).zip(inputs.shipped.iter()).map(|(pin, file)| InputPiece {
             piece: Piece { path: file.path.clone(), file_bytes: file.bytes, start: 0, end: file.bytes },
             pinned: hold.map(|_| pinned(pin, file, 0, &file.extents)),
         });
-        let brief = Brief {
+        let description = JobDescription {
             job: record.id,
             serial,
-            spec: Portable::new(spec),
+            spec: JsonEncoded::new(spec),
             owner_is_admin,
             shipped: shipped.collect(),
             hold: *hold,
-            maps: if kind == Kind::Plan { 0 } else { tasks.len() as u32 },
+            maps: if kind == TaskKind::Plan { 0 } else { tasks.len() as u32 },
             reducers: plan.reducers,
             boundaries,
             memory_bytes: plan.memory_bytes,
             compress_shuffle: settings.compress_shuffle,
-            keeping,
+            output_cache,
             shuffle_ticket,
         };
         let long = (0..).zip(inputs.files.iter()).filter(|(_, file)| file.extents.len() > MOST_UNINDEXED_EXTENTS);
         Self {
-            brief: brief.into(),
+            description: description.into(),
             kind,
             sample: tasks.len().checked_sub(1).filter(|_| run.samples),
             tasks,
@@ -88,31 +88,31 @@ impl Layout {
 
     /// Names a map's input. What a node has left from before the job started over has other names.
     pub fn split_key(&self, number: usize) -> u128 {
-        if self.brief.keeping.is_none() {
+        if self.description.output_cache.is_none() {
             return u128::from(self.run) << 64 | number as u128;
         }
-        let position = self.brief.spec.description.positional.then_some((number, self.tasks.len()));
+        let position = self.description.spec.description.positional.then_some((number, self.tasks.len()));
         cache_keys::split_key(&self.inputs, &self.tasks[number], position)
     }
 
-    pub fn duty(&self, task: TaskId) -> Duty {
+    pub fn task_input(&self, task: TaskId) -> TaskInput {
         let inputs = || {
             let slices = &self.tasks[task.index()];
             slices.iter().map(|&slice| self.piece(slice, MOST_EXTENTS_PER_DUTY / slices.len())).collect()
         };
         match task.kind {
-            Kind::Reduce => Duty::Reduce,
-            Kind::Map => Duty::Map { inputs: inputs(), split_key: self.split_key(task.index()) },
-            Kind::Plan if Some(task.index()) == self.sample => Duty::Sample { inputs: inputs() },
-            Kind::Plan => {
+            TaskKind::Reduce => TaskInput::Reduce,
+            TaskKind::Map => TaskInput::Map { inputs: inputs(), split_key: self.split_key(task.index()) },
+            TaskKind::Plan if Some(task.index()) == self.sample => TaskInput::Sample { inputs: inputs() },
+            TaskKind::Plan => {
                 let input = self.piece(self.tasks[task.index()][0], MOST_EXTENTS_PER_DUTY);
-                Duty::Scan { input, split_bytes: self.split_bytes }
+                TaskInput::Scan { input, split_bytes: self.split_bytes }
             }
         }
     }
 
     /// The extents that hold a slice, each with how many of its bytes.
-    pub fn extents_of(&self, slice: Slice) -> impl Iterator<Item = (Extent, u64)> {
+    pub fn extents_of(&self, slice: FileRange) -> impl Iterator<Item = (Extent, u64)> {
         let (_, offset, extents) = self.covering(slice);
         let share = move |(offset, &extent): (u64, &Extent)| {
             (extent, (offset + u64::from(extent.length)).min(slice.end).saturating_sub(offset.max(slice.start)))
@@ -120,21 +120,24 @@ impl Layout {
         starts(offset, extents).zip(extents).map(share)
     }
 
-    fn piece(&self, slice: Slice, most_extents: usize) -> InputPiece {
+    fn piece(&self, slice: FileRange, most_extents: usize) -> InputPiece {
         // A reader looks at the byte before its piece, and its last record runs on past the end.
-        let (file, offset, near) =
-            self.covering(Slice { start: slice.start.saturating_sub(1), end: slice.end.saturating_add(1), ..slice });
+        let (file, offset, near) = self.covering(FileRange {
+            start: slice.start.saturating_sub(1),
+            end: slice.end.saturating_add(1),
+            ..slice
+        });
         InputPiece {
             piece: Piece { path: file.path.clone(), file_bytes: file.bytes, start: slice.start, end: slice.end },
             pinned: self
-                .brief
+                .description
                 .hold
                 .map(|_| pinned(Pin::Input(slice.file), file, offset, &near[..near.len().min(most_extents)])),
         }
     }
 
     /// A slice's file, and its extents that overlap the slice, after where the first of them starts.
-    fn covering(&self, slice: Slice) -> (&InputFile, u64, &[Extent]) {
+    fn covering(&self, slice: FileRange) -> (&JobFile, u64, &[Extent]) {
         let file = &self.inputs.files[slice.file as usize];
         let (skipped, offset) = self.extent_starts.get(&slice.file).map_or((0, 0), |starts| {
             let first = starts.partition_point(|&start| start <= slice.start) - 1;
@@ -148,11 +151,11 @@ impl Layout {
     }
 }
 
-fn pinned(pin: Pin, file: &InputFile, offset: u64, extents: &[Extent]) -> Pinned {
+fn pinned(pin: Pin, file: &JobFile, offset: u64, extents: &[Extent]) -> PinnedFile {
     let head =
         file.extents.iter().zip(starts(0, &file.extents)).take_while(|&(_, start)| offset > 0 && start < HEAD_BYTES);
     let head = head.take(MOST_EXTENTS_PER_PIECE).map(|(&extent, _)| extent).collect();
-    Pinned { pin, offset, extents: extents.iter().take(MOST_EXTENTS_PER_PIECE).copied().collect(), head }
+    PinnedFile { pin, offset, extents: extents.iter().take(MOST_EXTENTS_PER_PIECE).copied().collect(), head }
 }
 
 fn starts(first: u64, extents: &[Extent]) -> impl Iterator<Item = u64> {

@@ -2,8 +2,8 @@
 
 use chunkmill_job::protocol::Splitting;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_MAPS};
-use chunkmill_mapreduce_state::ids::Kind;
-use chunkmill_mapreduce_state::{JobCommand, JobRecord, Made, Slice, Split, Stage};
+use chunkmill_mapreduce_state::ids::TaskKind;
+use chunkmill_mapreduce_state::{FileRange, JobCommand, JobPhase, JobRecord, Split, TaskOutput};
 
 use super::splits;
 
@@ -13,13 +13,14 @@ const SLICES_PER_ENTRY: usize = if cfg!(test) { 1 } else { 16 << 10 };
 /// The plan tasks if the job needs any and has had none, else the maps.
 pub fn plan_tasks(record: &JobRecord, spec: &JobSpec) -> Result<Vec<JobCommand>, String> {
     let mut planning = Vec::new();
-    if record.stage() == Stage::Listing(Kind::Plan) {
+    if record.phase() == JobPhase::Listing(TaskKind::Plan) {
         planning.extend(scans(record, spec));
         planning.extend(
             record.run.samples.then(|| splits::sample(&record.inputs.files, &spec.description, record.plan.reducers)),
         );
     }
-    let (kind, tasks) = if planning.is_empty() { (Kind::Map, maps(record, spec)?) } else { (Kind::Plan, planning) };
+    let (kind, tasks) =
+        if planning.is_empty() { (TaskKind::Map, maps(record, spec)?) } else { (TaskKind::Plan, planning) };
     let (mut entries, mut first, mut tasks) = (Vec::new(), 0, tasks.into_iter().peekable());
     loop {
         let (mut splits, mut slices) = (Vec::new(), 0);
@@ -42,14 +43,14 @@ fn scans(record: &JobRecord, spec: &JobSpec) -> impl Iterator<Item = Split> {
     let files = record.inputs.files.iter().enumerate();
     let scanned = files.filter(|(_, file)| splits::splitting(file, &spec.description) == Splitting::ByScan);
     let large = scanned.filter(move |(_, file)| file.bytes > if by_lines { 0 } else { record.plan.split_bytes });
-    large.map(|(index, file)| vec![Slice::whole(index, file)])
+    large.map(|(index, file)| vec![FileRange::whole(index, file)])
 }
 
 fn maps(record: &JobRecord, spec: &JobSpec) -> Result<Vec<Split>, String> {
     let mut cuts = vec![None; record.inputs.files.len()];
-    for (number, winner) in record.ledger.winners(Kind::Plan) {
+    for (number, winner) in record.results.committed_attempts(TaskKind::Plan) {
         let scanned = record.run.plan_tasks.splits.get(number as usize).and_then(|split| split.first());
-        if let (Some(slice), Made::Cuts(found)) = (scanned, &winner.made) {
+        if let (Some(slice), TaskOutput::SplitPoints(found)) = (scanned, &winner.output) {
             cuts[slice.file as usize] = Some(&found[..]);
         }
     }

@@ -1,24 +1,24 @@
 //! What planning needs to know of a file system, so that the same rules hold in the DFS and under `--local`.
 
 use chunkmill_dfs::{EntryKind, HoldId};
-use chunkmill_mapreduce_state::{InputFile, OutputState};
+use chunkmill_mapreduce_state::{JobFile, OutputState};
 
 /// What a job reads of a file or a folder, and what it does not.
 #[derive(Default)]
-pub struct Found {
+pub struct FoundFiles {
     pub files: Vec<FoundFile>,
     /// The outermost hidden files and folders, but for empty files.
     pub hidden: Vec<String>,
 }
 
 pub struct FoundFile {
-    pub file: InputFile,
+    pub file: JobFile,
     /// The path without links or `..`, if that is another than the file's.
     pub real_path: Option<String>,
 }
 
 /// Paths are absolute and tidy. An error is a whole message.
-pub trait Tree {
+pub trait FileTree {
     /// What lies at the path of an output.
     fn output_state(&self, output: &str) -> OutputState;
     /// Refuses a path that could not be made, such as one below a file.
@@ -30,15 +30,15 @@ pub trait Tree {
     fn glob(&self, owner: &str, pattern: &str) -> Result<Vec<(String, EntryKind)>, String>;
     /// A file itself, or the files under a folder in byte order, passing over hidden names.
     /// Where stamps are costly, they are zero unless asked for.
-    fn find(&self, path: &str, stamped: bool) -> Result<Found, String>;
-    /// The files that [`Tree::find`] finds.
-    fn files(&self, path: &str, stamped: bool) -> Result<Vec<InputFile>, String> {
+    fn find(&self, path: &str, stamped: bool) -> Result<FoundFiles, String>;
+    /// The files that [`FileTree::find`] finds.
+    fn files(&self, path: &str, stamped: bool) -> Result<Vec<JobFile>, String> {
         Ok(self.find(path, stamped)?.files.into_iter().map(|found| found.file).collect())
     }
-    /// As [`Tree::files`] for a job's collection, with paths as they would be in `output`.
-    fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<InputFile>, String>;
+    /// As [`FileTree::files`] for a job's collection, with paths as they would be in `output`.
+    fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<JobFile>, String>;
     /// A file that the submitter has put into a hold.
-    fn upload(&self, hold: HoldId, name: &str) -> Result<InputFile, String>;
+    fn upload(&self, hold: HoldId, name: &str) -> Result<JobFile, String>;
     /// The path by which two names of one file are seen to be the same.
     fn resolve(&self, path: &str) -> String;
 }

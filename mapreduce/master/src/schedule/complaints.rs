@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use chunkmill_mapreduce_protocol::link::Step;
+use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::ids::AttemptId;
 
 use super::job::Job;
@@ -40,7 +40,7 @@ impl Job {
     /// One failure to fetch may be the fault of either end. The reducer then moves to a third worker, which tells.
     pub(super) fn complaint(&mut self, shared: &mut Shared, by: WorkerId, id: AttemptId, holder: WorkerId) {
         let holds_any = self.seats.get(&holder).is_some_and(|seat| !seat.held.is_empty());
-        if self.step_of(by, id) != Some(Step::Shuffling) || !holds_any {
+        if self.step_of(by, id) != Some(AttemptPhase::Shuffling) || !holds_any {
             return;
         }
         let overdue = self.complaints.renew(shared.now, by, holder) >= shared.dead_after;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chunkmill_mapreduce_protocol::link::Step;
+use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::ids::TaskId;
 
 use super::job::Job;
@@ -64,8 +64,8 @@ impl Job {
             return true;
         }
         let Some(attempt) = self.ready_reducer(worker) else { return false };
-        self.advance(shared, attempt, Step::Running);
-        shared.actions.push(Action::Proceed { worker, attempt });
+        self.advance(shared, attempt, AttemptPhase::Running);
+        shared.actions.push(Action::GrantSlot { worker, attempt });
         true
     }
 

@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use chunkmill_dfs_state::Departure;
-use chunkmill_mapreduce_protocol::link::{Failure, Hello, Notice, Success};
-use chunkmill_mapreduce_protocol::places::PlaceList;
-use chunkmill_mapreduce_protocol::report::Attempts;
+use chunkmill_mapreduce_protocol::failure::Failure;
+use chunkmill_mapreduce_protocol::link::{WorkerRegistration, WorkerUpdate};
+use chunkmill_mapreduce_protocol::output_locations::MapOutputLocations;
 use chunkmill_mapreduce_protocol::resources::Resources;
-use chunkmill_mapreduce_state::Distance;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, Kind, TaskId};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId, TaskKind};
+use chunkmill_mapreduce_state::{AttemptSuccess, Attempts, LocalityLevel};
 
 /// Small and dense: it indexes tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,7 +44,7 @@ pub enum Event {
         host: Host,
         link: LinkId,
         address: Option<SocketAddr>,
-        hello: Hello,
+        registration: WorkerRegistration,
     },
     /// The link broke. The worker may well be back soon, with all it had.
     Detached {
@@ -53,10 +53,10 @@ pub enum Event {
     },
     /// The worker's node has been silent for `dead-after`.
     Dead(WorkerId),
-    Notice {
+    WorkerUpdate {
         worker: WorkerId,
         link: LinkId,
-        notice: Notice,
+        update: WorkerUpdate,
     },
     /// The log did not take a winner, and now has none for this task.
     Rejected {
@@ -80,9 +80,9 @@ pub struct Circumstances {
 #[derive(Debug)]
 pub struct Phase {
     pub job: JobId,
-    pub brief: u64,
+    pub description_serial: u64,
     /// `Plan` or `Map`. The scheduler treats plan tasks as the maps of a job with no reducers.
-    pub kind: Kind,
+    pub kind: TaskKind,
     pub maps: Vec<MapShape>,
     pub maps_to_come: usize,
     pub reducers: u32,
@@ -131,7 +131,7 @@ pub enum Action {
         attempt: AttemptId,
         number: u32,
     },
-    Proceed {
+    GrantSlot {
         worker: WorkerId,
         attempt: AttemptId,
     },
@@ -139,10 +139,10 @@ pub enum Action {
         worker: WorkerId,
         attempt: AttemptId,
     },
-    Places {
+    OutputLocations {
         worker: WorkerId,
         job: JobId,
-        places: PlaceList,
+        locations: MapOutputLocations,
     },
     /// Break the link, so that the worker says hello again if it lives.
     Dismiss(WorkerId),
@@ -151,15 +151,15 @@ pub enum Action {
         job: JobId,
         task: TaskId,
         worker: WorkerId,
-        distance: Distance,
-        success: Box<Success>,
+        distance: LocalityLevel,
+        success: Box<AttemptSuccess>,
     },
     /// Every task of the phase has a winner, and all reduces read the same maps.
     Complete(JobId),
     /// The scheduler has dropped the job.
     Fail {
         job: JobId,
-        doom: Doom,
+        fatal_error: JobFailureCause,
         attempts: Attempts,
     },
     /// For the record: this attempt was started by an earlier leader, and goes on.
@@ -178,7 +178,7 @@ pub enum Action {
 
 /// Why a job cannot succeed.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Doom {
+pub enum JobFailureCause {
     Task {
         task: TaskId,
         worker: WorkerId,

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use chunkmill_mapreduce_protocol::places::{OutputPlace, PlaceList};
+use chunkmill_mapreduce_protocol::output_locations::{MapOutputLocation, MapOutputLocations};
 use chunkmill_mapreduce_state::ids::JobId;
 
 use super::{Action, Shared, WorkerId};
@@ -19,8 +19,8 @@ const VOLUME_BYTES: usize = 64 << 10;
 pub(super) struct Feed {
     job: JobId,
     /// All that the readers have been sent.
-    told: Vec<PlaceList>,
-    pending: Vec<OutputPlace>,
+    told: Vec<MapOutputLocations>,
+    pending: Vec<MapOutputLocation>,
     readers: BTreeSet<WorkerId>,
     last_batch: Instant,
 }
@@ -30,8 +30,8 @@ impl Feed {
         Self { job, told: Vec::new(), pending: Vec::new(), readers: BTreeSet::new(), last_batch: now }
     }
 
-    pub fn push(&mut self, place: OutputPlace) {
-        self.pending.push(place);
+    pub fn push(&mut self, location: MapOutputLocation) {
+        self.pending.push(location);
     }
 
     pub fn flush_if_due(&mut self, shared: &mut Shared) {
@@ -42,7 +42,7 @@ impl Feed {
     }
 
     pub fn flush(&mut self, shared: &mut Shared) {
-        for batch in std::mem::take(&mut self.pending).chunks(FULL_BATCH).map(PlaceList::from) {
+        for batch in std::mem::take(&mut self.pending).chunks(FULL_BATCH).map(MapOutputLocations::from) {
             self.last_batch = shared.now;
             shared.actions.extend(self.readers.iter().map(|&worker| self.tell(worker, &batch)));
             match self.told.last_mut().filter(|last| last.encoded_bytes() < VOLUME_BYTES) {
@@ -55,7 +55,7 @@ impl Feed {
     /// Brings a worker up to date, and keeps it so.
     pub fn subscribe(&mut self, shared: &mut Shared, worker: WorkerId) {
         if self.readers.insert(worker) {
-            shared.actions.extend(self.told.iter().map(|places| self.tell(worker, places)));
+            shared.actions.extend(self.told.iter().map(|locations| self.tell(worker, locations)));
         }
     }
 
@@ -63,7 +63,7 @@ impl Feed {
         self.readers.remove(&worker);
     }
 
-    fn tell(&self, worker: WorkerId, places: &PlaceList) -> Action {
-        Action::Places { worker, job: self.job, places: places.clone() }
+    fn tell(&self, worker: WorkerId, locations: &MapOutputLocations) -> Action {
+        Action::OutputLocations { worker, job: self.job, locations: locations.clone() }
     }
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use chunkmill_mapreduce_protocol::cache_keys;
-use chunkmill_mapreduce_protocol::link::Step;
-use chunkmill_mapreduce_protocol::report::Attempts;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, Kind, MapsHash, OutputName, TaskId};
+use chunkmill_mapreduce_protocol::link::AttemptPhase;
+use chunkmill_mapreduce_state::Attempts;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapsHash, OutputName, TaskId, TaskKind};
 
 use super::complaints::Complaints;
 use super::feed::Feed;
@@ -14,15 +14,15 @@ use super::queue::Queue;
 use super::records::{Attempt, Seat, State, Task};
 use super::room::Reservation;
 use super::stragglers::Pace;
-use super::{Action, Doom, MapShape, Phase, Policy, Shared, WorkerId};
+use super::{Action, JobFailureCause, MapShape, Phase, Policy, Shared, WorkerId};
 
 /// How long after a change of leader a job waits for workers to come with what they have.
 const REJOIN_GRACE: Duration = Duration::from_millis(300);
 
 pub(super) struct Job {
     pub id: JobId,
-    pub brief: u64,
-    pub kind: Kind,
+    pub description_serial: u64,
+    pub kind: TaskKind,
     pub policy: Policy,
     pub began: Instant,
     pub maps: Vec<Task>,
@@ -62,7 +62,7 @@ pub(super) struct Job {
     pub map_pace: Pace,
     pub reduce_pace: Pace,
     pub tally: Attempts,
-    pub doom: Option<Doom>,
+    pub fatal_error: Option<JobFailureCause>,
     pub announced: bool,
 }
 
@@ -71,7 +71,7 @@ impl Job {
         let (now, maps) = (shared.now, phase.maps.len() + phase.maps_to_come);
         let mut job = Self {
             id: phase.job,
-            brief: phase.brief,
+            description_serial: phase.description_serial,
             kind: phase.kind,
             policy: phase.policy,
             began: now,
@@ -103,7 +103,7 @@ impl Job {
             map_pace: Pace::default(),
             reduce_pace: Pace::default(),
             tally: phase.attempts,
-            doom: None,
+            fatal_error: None,
             announced: false,
         };
         for number in phase.reduces_done {
@@ -144,16 +144,16 @@ impl Job {
 
     /// Whether a task that a worker names belongs to this phase.
     pub fn has(&self, id: TaskId) -> bool {
-        let count = if id.kind == Kind::Reduce { self.reduces.len() } else { self.maps.len() };
-        (id.kind == Kind::Reduce || id.kind == self.kind) && id.index() < count
+        let count = if id.kind == TaskKind::Reduce { self.reduces.len() } else { self.maps.len() };
+        (id.kind == TaskKind::Reduce || id.kind == self.kind) && id.index() < count
     }
 
     pub fn task(&self, id: TaskId) -> &Task {
-        if id.kind == Kind::Reduce { &self.reduces[id.index()] } else { &self.maps[id.index()] }
+        if id.kind == TaskKind::Reduce { &self.reduces[id.index()] } else { &self.maps[id.index()] }
     }
 
     pub fn task_mut(&mut self, id: TaskId) -> &mut Task {
-        if id.kind == Kind::Reduce { &mut self.reduces[id.index()] } else { &mut self.maps[id.index()] }
+        if id.kind == TaskKind::Reduce { &mut self.reduces[id.index()] } else { &mut self.maps[id.index()] }
     }
 
     pub fn seat(&mut self, worker: WorkerId) -> &mut Seat {
@@ -179,7 +179,7 @@ impl Job {
         let old = std::mem::replace(&mut self.task_mut(id).state, state);
         let change = |is: fn(State) -> bool| i32::from(is(state)) - i32::from(is(old));
         let (idle, done) = (change(|s| s == State::Idle), change(|s| matches!(s, State::Done(_))));
-        if id.kind == Kind::Reduce {
+        if id.kind == TaskKind::Reduce {
             self.reduces_done = self.reduces_done.wrapping_add_signed(done);
             match state {
                 State::Idle => self.idle_reduces.insert(id.number),
@@ -223,7 +223,7 @@ impl Job {
         self.set_state(id, State::Idle);
         shared.stirred = true;
         match id.kind {
-            Kind::Reduce => {}
+            TaskKind::Reduce => {}
             _ if self.task(id).failures.is_empty() => self.queue.insert(id.number, &self.maps[id.index()].hosts),
             _ => self.retries.push(id.number),
         }
@@ -233,8 +233,8 @@ impl Job {
         let attempt = AttemptId { job: self.id, task, serial: shared.next_serial };
         shared.next_serial = shared.next_serial.wrapping_add(1);
         let number = self.task(task).started;
-        let step = if task.kind == Kind::Reduce { Step::Shuffling } else { Step::Running };
-        self.enter(shared, attempt, Attempt { worker, step, since: shared.now, adopted: false });
+        let phase = if task.kind == TaskKind::Reduce { AttemptPhase::Shuffling } else { AttemptPhase::Running };
+        self.enter(shared, attempt, Attempt { worker, phase, since: shared.now, adopted: false });
         shared.actions.push(Action::Start { worker, attempt, number });
     }
 
@@ -242,14 +242,14 @@ impl Job {
         self.task_mut(id.task).started += 1;
         self.set_state(id.task, State::Active);
         self.insert(shared, id, attempt);
-        if attempt.step == Step::Shuffling {
+        if attempt.phase == AttemptPhase::Shuffling {
             self.feed.subscribe(shared, attempt.worker);
         }
     }
 
-    pub fn advance(&mut self, shared: &mut Shared, id: AttemptId, step: Step) {
+    pub fn advance(&mut self, shared: &mut Shared, id: AttemptId, phase: AttemptPhase) {
         if let Some(attempt) = self.remove(shared, id) {
-            self.insert(shared, id, Attempt { step, since: shared.now, adopted: false, ..attempt });
+            self.insert(shared, id, Attempt { phase, since: shared.now, adopted: false, ..attempt });
         }
     }
 
@@ -257,9 +257,9 @@ impl Job {
         self.attempts.insert(id, attempt);
         let seat = self.seat(attempt.worker);
         seat.attempts.insert(id);
-        seat.reducers += u32::from(id.task.kind == Kind::Reduce);
-        self.shuffling += u32::from(attempt.step == Step::Shuffling);
-        if attempt.step == Step::Running {
+        seat.reducers += u32::from(id.task.kind == TaskKind::Reduce);
+        self.shuffling += u32::from(attempt.phase == AttemptPhase::Shuffling);
+        if attempt.phase == AttemptPhase::Running {
             self.slots_used += self.policy.demand.cores;
             shared.roster.occupy(attempt.worker, self.policy.demand);
         }
@@ -269,9 +269,9 @@ impl Job {
         let attempt = self.attempts.remove(&id)?;
         let seat = self.seat(attempt.worker);
         seat.attempts.remove(&id);
-        seat.reducers -= u32::from(id.task.kind == Kind::Reduce);
-        self.shuffling -= u32::from(attempt.step == Step::Shuffling);
-        if attempt.step == Step::Running {
+        seat.reducers -= u32::from(id.task.kind == TaskKind::Reduce);
+        self.shuffling -= u32::from(attempt.phase == AttemptPhase::Shuffling);
+        if attempt.phase == AttemptPhase::Running {
             self.slots_used -= self.policy.demand.cores;
             shared.roster.release(attempt.worker, self.policy.demand);
         }

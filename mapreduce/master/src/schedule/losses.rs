@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use chunkmill_mapreduce_protocol::link::Step;
+use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::ids::{AttemptId, OutputName, TaskId};
 
 use super::job::Job;
 use super::records::{Attempt, State};
-use super::{Action, Doom, Shared, WorkerId};
+use super::{Action, JobFailureCause, Shared, WorkerId};
 
 /// How long a job waits for one worker's offers.
 const OFFERS_WAIT: Duration = Duration::from_secs(2);
@@ -15,7 +15,7 @@ const MAX_LOSSES_PER_TASK: u32 = 50;
 
 impl Job {
     /// Squares our picture of a worker with the attempts that it says it has.
-    pub(super) fn join(&mut self, shared: &mut Shared, worker: WorkerId, running: &[(AttemptId, Step)]) {
+    pub(super) fn join(&mut self, shared: &mut Shared, worker: WorkerId, running: &[(AttemptId, AttemptPhase)]) {
         shared.actions.push(Action::Open { worker, job: self.id });
         shared.stirred = true;
         self.feed.unsubscribe(worker);
@@ -25,19 +25,19 @@ impl Job {
         if self.policy.expect_offers || !believed.is_empty() {
             self.awaited.insert(worker, shared.now + OFFERS_WAIT);
         }
-        for &(id, step) in running {
+        for &(id, phase) in running {
             if believed.contains(&id) {
-                if self.step_of(worker, id) != Some(step) {
-                    self.advance(shared, id, step);
+                if self.step_of(worker, id) != Some(phase) {
+                    self.advance(shared, id, phase);
                 }
             } else if self.has(id.task) && self.task(id.task).state == State::Idle {
-                self.enter(shared, id, Attempt { worker, step, since: shared.now, adopted: true });
+                self.enter(shared, id, Attempt { worker, phase, since: shared.now, adopted: true });
                 shared.actions.push(Action::Adopted { worker, attempt: id });
             } else {
                 shared.actions.push(Action::Kill { worker, attempt: id });
                 continue;
             }
-            if step == Step::Shuffling {
+            if phase == AttemptPhase::Shuffling {
                 self.feed.subscribe(shared, worker);
             }
         }
@@ -99,7 +99,7 @@ impl Job {
         let task = self.task_mut(id);
         task.lost += u32::from(!shared.is_restarting());
         if task.lost > MAX_LOSSES_PER_TASK {
-            self.doom.get_or_insert(Doom::LostTooOften(id));
+            self.fatal_error.get_or_insert(JobFailureCause::LostTooOften(id));
         }
     }
 }

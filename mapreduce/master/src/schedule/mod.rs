@@ -23,11 +23,13 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use chunkmill_mapreduce_protocol::link::{Hello, Notice};
-use chunkmill_mapreduce_protocol::report::Attempts;
+use chunkmill_mapreduce_protocol::link::{WorkerRegistration, WorkerUpdate};
+use chunkmill_mapreduce_state::Attempts;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
 
-pub use events::{Action, Circumstances, Doom, Event, Host, LinkId, MapShape, Phase, Policy, RackId, WorkerId};
+pub use events::{
+    Action, Circumstances, Event, Host, JobFailureCause, LinkId, MapShape, Phase, Policy, RackId, WorkerId,
+};
 use job::Job;
 use roster::Roster;
 
@@ -95,17 +97,17 @@ impl Scheduler {
                 self.begin_once_whole(job);
             }
             Event::Stop(job) => self.stop(job),
-            Event::Joined { host, link, address, hello } => {
-                self.shared.roster.attach(host, link, address, &hello);
-                self.join(host.worker, hello);
+            Event::Joined { host, link, address, registration } => {
+                self.shared.roster.attach(host, link, address, &registration);
+                self.join(host.worker, registration);
             }
             Event::Detached { worker, link } => self.shared.roster.detach(worker, link, now),
             Event::Dead(worker) => self.lose(worker),
-            Event::Notice { worker, link, notice } if self.shared.roster.is_current(worker, link) => {
-                self.notice(worker, notice);
+            Event::WorkerUpdate { worker, link, update } if self.shared.roster.is_current(worker, link) => {
+                self.update(worker, update);
                 heard_from = Some(worker);
             }
-            Event::Notice { .. } => {}
+            Event::WorkerUpdate { .. } => {}
             Event::Rejected { job, task } => self.with_job(job, |job, shared| job.reject(shared, task)),
             Event::Circumstances(circumstances) => self.follow(circumstances),
             Event::Tick => self.tick(),
@@ -151,12 +153,14 @@ impl Scheduler {
         }
     }
 
-    fn join(&mut self, worker: WorkerId, mut hello: Hello) {
+    fn join(&mut self, worker: WorkerId, mut registration: WorkerRegistration) {
         for job in self.jobs.values_mut() {
-            let own: Vec<_> = hello.running.extract_if(.., |(id, _)| id.job == job.id).collect();
+            let own: Vec<_> = registration.running.extract_if(.., |(id, _)| id.job == job.id).collect();
             job.join(&mut self.shared, worker, &own);
         }
-        self.shared.actions.extend(hello.running.into_iter().map(|(attempt, _)| Action::Kill { worker, attempt }));
+        self.shared
+            .actions
+            .extend(registration.running.into_iter().map(|(attempt, _)| Action::Kill { worker, attempt }));
     }
 
     /// The one path for a worker that has gone.
@@ -167,23 +171,25 @@ impl Scheduler {
         self.jobs.values_mut().for_each(|job| job.lose_worker(&mut self.shared, worker));
     }
 
-    fn notice(&mut self, worker: WorkerId, notice: Notice) {
-        match notice {
-            Notice::Offers { job, brief, offers } => {
-                self.with_job(job, |job, shared| job.take_offers(shared, worker, brief, offers));
+    fn update(&mut self, worker: WorkerId, update: WorkerUpdate) {
+        match update {
+            WorkerUpdate::FinishedAttempts { job, description_serial, successes } => {
+                self.with_job(job, |job, shared| job.take_offers(shared, worker, description_serial, successes));
             }
-            Notice::Shuffled { attempt, bytes } => {
+            WorkerUpdate::Shuffled { attempt, bytes } => {
                 self.with_job(attempt.job, |job, shared| job.shuffled(shared, worker, attempt, bytes));
             }
-            Notice::Ended { attempt, end, log } => {
+            WorkerUpdate::Ended { attempt, outcome, log } => {
                 let ran = Duration::try_from_secs_f64(log.seconds).unwrap_or_default();
-                self.with_job(attempt.job, |job, shared| job.ended(shared, worker, attempt, end, ran));
+                self.with_job(attempt.job, |job, shared| job.ended(shared, worker, attempt, outcome, ran));
             }
-            Notice::OutputLost { job, name } => self.with_job(job, |job, shared| job.lose_named(shared, worker, name)),
-            Notice::Unreachable { attempt, holder } => {
+            WorkerUpdate::OutputLost { job, name } => {
+                self.with_job(job, |job, shared| job.lose_named(shared, worker, name))
+            }
+            WorkerUpdate::FetchFailure { attempt, holder } => {
                 self.with_job(attempt.job, |job, shared| job.complaint(shared, worker, attempt, WorkerId(holder)));
             }
-            Notice::Stopping => self.let_stop(worker),
+            WorkerUpdate::Stopping => self.let_stop(worker),
         }
     }
 
@@ -195,9 +201,9 @@ impl Scheduler {
         let deserted = self.shared.roster.deserted_since();
         for job in self.jobs.values_mut() {
             if job.policy.deadline.is_some_and(|deadline| now >= deadline) {
-                job.doom.get_or_insert(Doom::TimedOut);
+                job.fatal_error.get_or_insert(JobFailureCause::TimedOut);
             } else if deserted.is_some_and(|since| now >= since.max(job.began) + NO_WORKERS_FOR) {
-                job.doom.get_or_insert(Doom::NoWorkers);
+                job.fatal_error.get_or_insert(JobFailureCause::NoWorkers);
             }
             job.vacate(&mut self.shared);
             job.check_fit(&self.shared);
@@ -212,10 +218,10 @@ impl Scheduler {
 
     /// Drops doomed jobs and announces complete ones.
     fn settle(&mut self) {
-        for (_, mut job) in self.jobs.extract_if(.., |_, job| job.doom.is_some()) {
+        for (_, mut job) in self.jobs.extract_if(.., |_, job| job.fatal_error.is_some()) {
             job.kill_all(&mut self.shared);
-            let fail = |doom| Action::Fail { job: job.id, doom, attempts: job.tally };
-            self.shared.actions.extend(job.doom.take().map(fail));
+            let fail = |fatal_error| Action::Fail { job: job.id, fatal_error, attempts: job.tally };
+            self.shared.actions.extend(job.fatal_error.take().map(fail));
         }
         for job in self.jobs.values_mut() {
             let complete = job.is_complete();

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use chunkmill_mapreduce_protocol::link::{Blame, Step};
+use chunkmill_mapreduce_protocol::failure::FailureCause;
+use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::ids::AttemptId;
 
 use super::{Host, WorkerId};
@@ -18,7 +19,7 @@ pub(super) struct Task {
     pub logged: bool,
     pub started: u32,
     pub lost: u32,
-    pub failures: Vec<(WorkerId, Blame)>,
+    pub failures: Vec<(WorkerId, FailureCause)>,
     pub moved: Option<Move>,
 }
 
@@ -40,7 +41,7 @@ pub(super) enum State {
 #[derive(Clone, Copy)]
 pub(super) struct Attempt {
     pub worker: WorkerId,
-    pub step: Step,
+    pub phase: AttemptPhase,
     /// When it came to this step.
     pub since: Instant,
     /// It came to this step under an earlier leader, so `since` is too late.

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use chunkmill_mapreduce_protocol::link::Step;
+use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::ids::AttemptId;
 
 use super::job::Job;
 use super::roster::Service;
-use super::{Doom, NO_WORKERS_FOR, Shared, WorkerId};
+use super::{JobFailureCause, NO_WORKERS_FOR, Shared, WorkerId};
 
 /// A job that finds no room keeps one more worker for itself after each such wait, since those that it keeps may be
 /// busy with long tasks.
@@ -56,7 +56,7 @@ impl Job {
 
     pub(super) fn ready_reducer(&self, worker: WorkerId) -> Option<AttemptId> {
         let here = self.seats.get(&worker).into_iter().flat_map(|seat| &seat.attempts);
-        here.copied().find(|id| self.attempts[id].step == Step::Ready)
+        here.copied().find(|id| self.attempts[id].phase == AttemptPhase::Ready)
     }
 
     /// Called when the job could start nothing on a worker with a free slot. Says whether it keeps the worker.
@@ -112,7 +112,8 @@ impl Job {
             let offers = roster.attached().filter(in_service).map(|worker| (worker, roster.get(worker).offer));
             let closest = offers.max_by_key(|(_, offer)| (offer.cores.min(demand.cores), offer.memory_bytes));
             let refusing = roster.attached().filter(in_service).find(|&worker| self.is_large_enough(shared, worker));
-            self.doom.get_or_insert(refusing.map_or(Doom::NoFit { closest }, Doom::Unconfined));
+            self.fatal_error
+                .get_or_insert(refusing.map_or(JobFailureCause::NoFit { closest }, JobFailureCause::Unconfined));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use chunkmill_dfs_state::Departure;
-use chunkmill_mapreduce_protocol::link::Hello;
+use chunkmill_mapreduce_protocol::link::WorkerRegistration;
 use chunkmill_mapreduce_protocol::resources::Resources;
 
 use super::{Host, LinkId, RackId, WorkerId};
@@ -72,10 +72,10 @@ impl Roster {
         mark(&mut self.leaving, worker.service != Service::Staying);
     }
 
-    pub fn attach(&mut self, host: Host, link: LinkId, address: Option<SocketAddr>, hello: &Hello) {
+    pub fn attach(&mut self, host: Host, link: LinkId, address: Option<SocketAddr>, registration: &WorkerRegistration) {
         self.detached.remove(&host.worker);
-        let offer = Resources { cores: hello.slots, memory_bytes: hello.memory_bytes };
-        let (rack, refuses_users, link) = (host.rack, hello.refuses_users, Some(link));
+        let offer = Resources { cores: registration.slots, memory_bytes: registration.memory_bytes };
+        let (rack, refuses_users, link) = (host.rack, registration.refuses_users, Some(link));
         self.update(host.worker, |worker| *worker = Worker { rack, address, offer, refuses_users, link, ..*worker });
     }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use chunkmill_mapreduce_protocol::link::Step;
-use chunkmill_mapreduce_state::Distance;
-use chunkmill_mapreduce_state::ids::{AttemptId, Kind, TaskId};
+use chunkmill_mapreduce_protocol::link::AttemptPhase;
+use chunkmill_mapreduce_state::LocalityLevel;
+use chunkmill_mapreduce_state::ids::{AttemptId, TaskId, TaskKind};
 
 use super::job::Job;
 use super::records::Attempt;
@@ -48,8 +48,8 @@ impl Pace {
 }
 
 impl Job {
-    pub(super) fn pace_mut(&mut self, kind: Kind) -> &mut Pace {
-        if kind == Kind::Reduce { &mut self.reduce_pace } else { &mut self.map_pace }
+    pub(super) fn pace_mut(&mut self, kind: TaskKind) -> &mut Pace {
+        if kind == TaskKind::Reduce { &mut self.reduce_pace } else { &mut self.map_pace }
     }
 
     pub(super) fn relieve_stragglers(&mut self, shared: &mut Shared) {
@@ -64,7 +64,7 @@ impl Job {
             let mut spare = Vec::from_iter(shared.roster.free().filter(|&worker| self.is_spare(shared, kind, worker)));
             for &(id, attempt) in same_kind {
                 let Some(worker) = self.nearest(shared, &spare, id.task, attempt.worker) else { continue };
-                if attempt.step == Step::Ready {
+                if attempt.phase == AttemptPhase::Ready {
                     self.kill(shared, id);
                 } else {
                     self.tally.backup += 1;
@@ -79,34 +79,34 @@ impl Job {
         let (bytes, elapsed) = (self.task(id.task).bytes, shared.now - attempt.since);
         let outputs_whole = self.maps_done as usize == self.maps.len();
         let backups = self.policy.backup_tasks && self.task(id.task).failures.len() < self.policy.max_attempts as usize;
-        let lags = match (id.task.kind, attempt.step) {
-            (Kind::Reduce, _) if !self.idle_reduces.is_empty() => false,
+        let lags = match (id.task.kind, attempt.phase) {
+            (TaskKind::Reduce, _) if !self.idle_reduces.is_empty() => false,
             // Moving means fetching again, which is worth it only after a wait as long as a reduce takes.
-            (Kind::Reduce, Step::Ready) => {
+            (TaskKind::Reduce, AttemptPhase::Ready) => {
                 (outputs_whole || !self.needs_maps())
                     && elapsed > SLOT_WAIT + self.reduce_pace.mean().unwrap_or_default()
             }
-            (Kind::Reduce, Step::Shuffling) => {
+            (TaskKind::Reduce, AttemptPhase::Shuffling) => {
                 let fetching = elapsed.min(shared.now - self.outputs_whole_at);
                 backups && outputs_whole && self.reduce_pace.is_slow(fetching.saturating_sub(SLOT_WAIT) / 2, bytes)
             }
-            (Kind::Reduce, Step::Running) => backups && self.reduce_pace.is_slow(elapsed, bytes),
+            (TaskKind::Reduce, AttemptPhase::Running) => backups && self.reduce_pace.is_slow(elapsed, bytes),
             _ => backups && self.needs_maps() && self.map_pace.is_slow(elapsed, bytes),
         };
         lags && self.attempts_of(id.task).count() == 1
     }
 
     /// Whether the worker has a slot that none of this job's reducers is about to take.
-    fn is_spare(&self, shared: &Shared, kind: Kind, worker: WorkerId) -> bool {
+    fn is_spare(&self, shared: &Shared, kind: TaskKind, worker: WorkerId) -> bool {
         let reducers = self.seats.get(&worker).map_or(0, |seat| seat.reducers);
         self.has_room(shared, worker)
             && !shared.reserved.contains(&worker)
             && self.can_use(shared, worker)
-            && (kind != Kind::Reduce || reducers < self.places_on(shared, worker))
+            && (kind != TaskKind::Reduce || reducers < self.places_on(shared, worker))
     }
 
     fn nearest(&self, shared: &Shared, spare: &[WorkerId], task: TaskId, slow: WorkerId) -> Option<WorkerId> {
-        [Distance::Node, Distance::Rack, Distance::Remote].into_iter().find_map(|distance| {
+        [LocalityLevel::Node, LocalityLevel::Rack, LocalityLevel::Remote].into_iter().find_map(|distance| {
             let mut there = spare.iter().copied().filter(|&worker| self.distance(shared, task, worker) == distance);
             there.find(|&worker| worker != slow && self.suits(shared, Some(task), worker))
         })

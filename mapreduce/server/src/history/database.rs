@@ -16,7 +16,7 @@ const REOPEN_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Trees {
     pub attempts: sled::Tree,
-    pub chronicles: sled::Tree,
+    pub timelines: sled::Tree,
 }
 
 enum State {
@@ -88,8 +88,8 @@ fn closed(error: &sled::Error) -> State {
 fn open_or_start_afresh(folder: &Path) -> sled::Result<Arc<Trees>> {
     let open = || -> sled::Result<_> {
         let database = sled::Config::new().path(folder).cache_capacity(8 << 20).open()?;
-        let (attempts, chronicles) = (database.open_tree("attempts-1")?, database.open_tree("chronicles-1")?);
-        Ok(Arc::new(Trees { attempts, chronicles }))
+        let (attempts, timelines) = (database.open_tree("attempts-1")?, database.open_tree("chronicles-1")?);
+        Ok(Arc::new(Trees { attempts, timelines }))
     };
     match leave_lock_behind(folder).and_then(|()| open()) {
         Err(sled::Error::Io(error)) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {

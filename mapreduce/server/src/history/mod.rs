@@ -15,27 +15,27 @@ use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId};
 use serde::{Deserialize, Serialize};
 
 use self::database::{HistoryStore, Trees};
-use self::timelines::Chronicles;
+use self::timelines::TimelineStore;
 
 const PAGE_BYTES: usize = 2 << 20;
 
 /// The attempts of some tasks in a row.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Excerpt {
+pub struct AttemptRange {
     pub first: TaskId,
     pub tasks: u32,
     /// How much to give of the end of what each printed.
     pub text_bytes: usize,
 }
 
-impl Excerpt {
+impl AttemptRange {
     pub fn covers(self, task: TaskId) -> bool {
         task.kind == self.first.kind && task.number.checked_sub(self.first.number).is_some_and(|n| n < self.tasks)
     }
 }
 
 pub struct History {
-    pub chronicles: Chronicles,
+    pub timelines: TimelineStore,
     store: Arc<HistoryStore>,
     text_bytes: Mutex<HashMap<JobId, usize>>,
 }
@@ -44,7 +44,7 @@ impl History {
     /// One that does not open is started afresh.
     pub fn open(folder: &Path) -> Self {
         let store = Arc::new(HistoryStore::open(folder));
-        Self { chronicles: Chronicles::new(store.clone()), store, text_bytes: Mutex::default() }
+        Self { timelines: TimelineStore::new(store.clone()), store, text_bytes: Mutex::default() }
     }
 
     pub fn record(&self, attempt: AttemptId, log: &AttemptLog) {
@@ -78,7 +78,7 @@ impl History {
     }
 
     /// It stops early rather than outgrow a page.
-    pub fn excerpt(&self, job: JobId, excerpt: Excerpt) -> Vec<AttemptLog> {
+    pub fn excerpt(&self, job: JobId, excerpt: AttemptRange) -> Vec<AttemptLog> {
         let end = TaskId { number: excerpt.first.number.saturating_add(excerpt.tasks), ..excerpt.first };
         let keys = prefix(job, Some(excerpt.first))..prefix(job, Some(end));
         let read = |trees: &Trees| {
@@ -99,14 +99,14 @@ impl History {
     }
 
     pub fn close(&self) {
-        self.chronicles.set_aside();
+        self.timelines.set_aside();
         self.store.write(|trees| trees.attempts.flush());
     }
 
     /// Drops the attempts of every job that the job table has forgotten.
     pub fn prune(&self, is_known: impl Fn(JobId) -> bool) {
         self.text_bytes.lock().expect("not poisoned").retain(|&job, _| is_known(job));
-        self.chronicles.prune(&is_known);
+        self.timelines.prune(&is_known);
         self.store.write(|Trees { attempts, .. }| {
             let mut from = Vec::new();
             while let Some((key, _)) = attempts.get_gt(&from)? {

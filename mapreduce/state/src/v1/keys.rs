@@ -13,7 +13,7 @@ use super::RELEASE;
 use super::patterns::is_hidden;
 use super::spec::{Packing, Spec};
 use crate::hold::place;
-use crate::{InputFile, Inputs, Lineage, LineagePlan, Lineages, Workspace};
+use crate::{Inputs, JobFile, Lineage, LineagePlan, Lineages, Workspace};
 
 #[derive(Serialize, Deserialize)]
 pub struct Mark {
@@ -27,7 +27,7 @@ pub struct Mark {
 
 impl Mark {
     pub fn on(namespace: &Namespace, folder: &str) -> Option<Self> {
-        serde_json::from_slice(&namespace.look_at(folder).mark?).ok()
+        serde_json::from_slice(&namespace.inspect_output(folder).mark?).ok()
     }
 }
 
@@ -50,7 +50,7 @@ fn code_key(Spec { shipments, options, .. }: &Spec, inputs: &Inputs) -> u128 {
     ))
 }
 
-fn versions<'a>(files: impl Iterator<Item = &'a InputFile>) -> Vec<(&'a str, u64, u128)> {
+fn versions<'a>(files: impl Iterator<Item = &'a JobFile>) -> Vec<(&'a str, u64, u128)> {
     files.map(|file| (&file.path[..], file.bytes, file.stamp)).collect()
 }
 
@@ -66,30 +66,30 @@ pub fn stage_key(spec: &Spec, inputs: &Inputs) -> u128 {
 }
 
 pub fn output_key(namespace: &Namespace, folder: &str) -> Option<u128> {
-    let files = files_under(namespace, folder).filter(|_| namespace.look_at(folder).is_finished)?;
+    let files = files_under(namespace, folder).filter(|_| namespace.inspect_output(folder).is_finished)?;
     Some(hash(&versions(files.iter())))
 }
 
 /// Without their extents, which version 1 did not record.
-pub fn files_under(namespace: &Namespace, path: &str) -> Option<Vec<InputFile>> {
+pub fn files_under(namespace: &Namespace, path: &str) -> Option<Vec<JobFile>> {
     let top = place(None, path).ok()?;
     let mut files = namespace.walk_files(&top, Hidden::Include, None, usize::MAX).ok()?.items;
     files.retain(|file| !file.path.names().skip(top.path.names().count()).any(is_hidden));
-    Some(files.into_iter().map(|file| InputFile { replicas: 0, extents: Vec::new(), ..file.into() }).collect())
+    Some(files.into_iter().map(|file| JobFile { replicas: 0, extents: Vec::new(), ..file.into() }).collect())
 }
 
 /// The lineage that an incremental job continues, if any, and the one that it is to leave.
 pub fn lineage<'a>(all: &'a Lineages, owner: &str, spec: &Spec, inputs: &Inputs) -> (Option<&'a Lineage>, LineagePlan) {
     let key = hash(&(code_key(spec, inputs), owner));
-    let mut witnesses = path_hashes(&inputs.files);
-    let paths = BTreeSet::from_iter(witnesses.iter().copied());
-    let shared = |old: &Lineage| old.witnesses.iter().copied().find(|path| old.key == key && paths.contains(path));
+    let mut path_hashes = path_hashes(&inputs.files);
+    let paths = BTreeSet::from_iter(path_hashes.iter().copied());
+    let shared = |old: &Lineage| old.path_hashes.iter().copied().find(|path| old.key == key && paths.contains(path));
     let (earlier, replaces) = all.0.iter().find_map(|old| Some((old, shared(old)?))).unzip();
-    witnesses.truncate(32);
-    (earlier, LineagePlan { key, witnesses, replaces })
+    path_hashes.truncate(32);
+    (earlier, LineagePlan { key, path_hashes, replaces })
 }
 
-fn path_hashes(files: &List<InputFile>) -> Vec<u64> {
+fn path_hashes(files: &List<JobFile>) -> Vec<u64> {
     let mut hashes = Vec::from_iter(files.iter().map(|file| xxh3_64(file.path.as_bytes())));
     hashes.sort_unstable();
     hashes

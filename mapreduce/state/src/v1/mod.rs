@@ -28,11 +28,11 @@ use serde::Deserialize;
 use self::spec::{Spec, Stage};
 use crate::dfs_workspace::unpin_stored_files;
 use crate::hold::{Pin, place};
-use crate::ids::{JobId, Kind};
+use crate::ids::{JobId, TaskKind};
 use crate::workspace::land;
 use crate::{
-    Answer, Attempts, Cluster, Ending, InputFile, JobAnswer, JobCommand, JobRecord, JobRefusal, JobTable, Landing,
-    SUCCESS_FILE, Win, Workspace, is_within,
+    AttemptCommit, Attempts, Cluster, ClusterAnswer, JobAnswer, JobCommand, JobFile, JobOutcome, JobRecord, JobRefusal,
+    JobTable, PublishMode, SUCCESS_FILE, Workspace, is_within,
 };
 
 /// It went into the keys of built-in jobs and scripts.
@@ -41,9 +41,9 @@ const RELEASE: &str = "0.1.0";
 #[derive(Deserialize)]
 enum Command {
     Submit { owner: String, spec: String, uploads: Option<HoldId> },
-    Win { job: JobId, win: Box<Win>, attempts: Attempts },
+    CommitAttempt { job: JobId, commit: Box<AttemptCommit>, attempts: Attempts },
     Publish { job: JobId, attempts: Attempts },
-    End { job: JobId, ending: Ending, attempts: Option<Attempts> },
+    End { job: JobId, outcome: JobOutcome, attempts: Option<Attempts> },
 }
 
 /// A job chose the lineage to replace only when it ended, so the running jobs' choices follow each change.
@@ -57,7 +57,7 @@ fn retrace(jobs: &mut JobTable) {
     }
 }
 
-pub(crate) fn replay(cluster: &mut Cluster, context: Context, command: &[u8]) -> Result<Answer, CodecError> {
+pub(crate) fn replay(cluster: &mut Cluster, context: Context, command: &[u8]) -> Result<ClusterAnswer, CodecError> {
     match command {
         [0, command @ ..] => {
             let answer = cluster.namespace.replay(1, context, command)?;
@@ -69,11 +69,11 @@ pub(crate) fn replay(cluster: &mut Cluster, context: Context, command: &[u8]) ->
                     submission::may_run(namespace, &job.plan.owner, &Spec::of(job), &job.inputs.roots)
                 };
                 for job in Vec::from_iter(jobs.running().filter(|job| !may_run(job)).map(|job| job.id)) {
-                    jobs.end(namespace, context, job, Ending::disallowed_by(&caller));
+                    jobs.end(namespace, context, job, JobOutcome::disallowed_by(&caller));
                     retrace(jobs);
                 }
             }
-            Ok(Answer::Dfs(answer))
+            Ok(ClusterAnswer::Dfs(answer))
         }
         [1, command @ ..] => {
             cluster.namespace.advance(context);
@@ -82,7 +82,7 @@ pub(crate) fn replay(cluster: &mut Cluster, context: Context, command: &[u8]) ->
             if cluster.jobs.lineages.digest() != lineages {
                 retrace(&mut cluster.jobs);
             }
-            Ok(Answer::Job(answer))
+            Ok(ClusterAnswer::Job(answer))
         }
         _ => Err(CodecError::Malformed("it is no command of version 1".to_owned())),
     }
@@ -90,43 +90,44 @@ pub(crate) fn replay(cluster: &mut Cluster, context: Context, command: &[u8]) ->
 
 fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Result<JobAnswer, CodecError> {
     let Cluster { namespace, jobs, .. } = cluster;
-    let (job, ending, attempts) = match command {
+    let (job, outcome, attempts) = match command {
         Command::Submit { owner, spec, uploads } => {
             let job = submission::submit(cluster, context, owner, &Spec::parse(&spec)?, spec, uploads);
             uploads.into_iter().for_each(|hold| cluster.namespace.drop_hold(hold));
             let refused = || JobAnswer::Refused(JobRefusal::Unplanned("the job was not started".to_owned()));
             return Ok(job.map_or_else(refused, JobAnswer::Submitted));
         }
-        Command::Win { job, .. } | Command::Publish { job, .. } if !jobs.running.contains(&job) => {
+        Command::CommitAttempt { job, .. } | Command::Publish { job, .. } if !jobs.running.contains(&job) => {
             return Ok(JobAnswer::Done);
         }
-        Command::Win { job, win, attempts } => {
-            let answer = jobs.apply(namespace, context, JobCommand::Win { job, win, attempts });
+        Command::CommitAttempt { job, commit, attempts } => {
+            let answer = jobs.apply(namespace, context, JobCommand::CommitAttempt { job, commit, attempts });
             let may_conclude = matches!(answer, JobAnswer::Done) && jobs.running.contains(&job);
             if !may_conclude || jobs.edit(job, splits::conclude_plan) {
                 return Ok(answer);
             }
-            (job, Ending::failure("the job has too many maps; raise --split-size".to_owned()), None)
+            (job, JobOutcome::failure("the job has too many maps; raise --split-size".to_owned()), None)
         }
         Command::Publish { job, attempts } => {
-            jobs.edit(job, |record| record.ledger.attempts = attempts);
+            jobs.edit(job, |record| record.results.attempts = attempts);
             let Some(record) = jobs.get(job).filter(|record| record.is_complete()) else {
                 return Ok(JobAnswer::Rejected);
             };
-            (job, publish(namespace, record).map_or_else(Ending::failure, |()| Ending::Succeeded), None)
+            (job, publish(namespace, record).map_or_else(JobOutcome::failure, |()| JobOutcome::Succeeded), None)
         }
-        Command::End { job, ending, attempts } => (job, ending, attempts),
+        Command::End { job, outcome, attempts } => (job, outcome, attempts),
     };
-    Ok(jobs.apply(namespace, context, JobCommand::End { job, ending, attempts }))
+    Ok(jobs.apply(namespace, context, JobCommand::End { job, outcome, attempts }))
 }
 
 fn publish(namespace: &mut Namespace, record: &JobRecord) -> Result<(), String> {
     let (spec, output) = (Spec::of(record), &record.plan.output);
-    let mut landing = submission::check_output(namespace, &spec, &record.inputs)
+    let mut mode = submission::check_output(namespace, &spec, &record.inputs)
         .ok_or_else(|| format!("cannot write {output}: something was put in its way while the job ran"))?;
-    let merged = landing == Landing::Replace && spec.options.overwrite && spec.options.setup.output.folders_by_key;
+    let merged = mode == PublishMode::Replace && spec.options.overwrite && spec.options.setup.output.folders_by_key;
     if merged {
-        let winners = record.ledger.winners(Kind::Map).chain(record.ledger.winners(Kind::Reduce));
+        let winners =
+            record.results.committed_attempts(TaskKind::Map).chain(record.results.committed_attempts(TaskKind::Reduce));
         let names = winners.flat_map(|(_, winner)| &winner.files);
         let mut tops = Vec::from_iter(BTreeSet::from_iter(
             names.map(|name| name.rsplit_once('/').map_or(&name[..], |(top, _)| top)),
@@ -134,7 +135,7 @@ fn publish(namespace: &mut Namespace, record: &JobRecord) -> Result<(), String> 
         tops.sort_by(|a, b| a.split('/').cmp(b.split('/')));
         tops.dedup_by(|later, earlier| is_within(later, earlier));
         let replaced = tops.into_iter().chain([SUCCESS_FILE]).map(str::to_owned).collect();
-        landing = Landing::Merge { removed: vec!["_skipped".to_owned()], replaced };
+        mode = PublishMode::Merge { removed: vec!["_skipped".to_owned()], replaced };
     }
     let mark = |key, output| {
         let Stage { pipeline, name, .. } = spec.options.stage.as_ref()?;
@@ -142,7 +143,7 @@ fn publish(namespace: &mut Namespace, record: &JobRecord) -> Result<(), String> 
         Some(serde_json::to_vec(&mark).expect("plain fields make JSON"))
     };
     namespace.seal(record.hold, mark(0, 0))?;
-    land(namespace, record.hold, output, &landing, None)?;
+    land(namespace, record.hold, output, &mode, None)?;
     let content = spec.options.stage.as_ref().map(|_| keys::output_key(namespace, output).unwrap_or(0));
     let last = content.and_then(|content| mark(keys::stage_key(&spec, &record.inputs), content));
     last.map_or(Ok(()), |mark| namespace.set_mark(output, mark))
@@ -151,7 +152,7 @@ fn publish(namespace: &mut Namespace, record: &JobRecord) -> Result<(), String> 
 fn old_place(pin: Pin, hold: Option<HoldId>) -> Place {
     let path = match pin {
         Pin::Input(index) => format!("/pins/input-{index}"),
-        Pin::Shipment(index) => format!("/pins/shipment-{index}"),
+        Pin::Shipped(index) => format!("/pins/shipment-{index}"),
     };
     place(hold, &path).expect("the path is short and plain")
 }
@@ -162,14 +163,13 @@ pub(crate) fn finish_migration(Cluster { namespace, jobs, .. }: &mut Cluster) {
     for job in Vec::from_iter(jobs.running.union(&jobs.replayable).copied()) {
         jobs.edit(job, |record| {
             let (hold, inputs) = (record.hold, &mut record.inputs);
-            for (pin, files) in
-                [(Pin::Input as fn(u32) -> Pin, &mut inputs.files), (Pin::Shipment, &mut inputs.shipped)]
+            for (pin, files) in [(Pin::Input as fn(u32) -> Pin, &mut inputs.files), (Pin::Shipped, &mut inputs.shipped)]
             {
                 let moved = (0..).map(pin).zip(files.iter()).map(|(pin, file)| {
                     let _removed_by_its_owner =
                         namespace.rename(&old_place(pin, hold), &pin.place(hold), IfExists::Refuse);
-                    let pinned = namespace.describe(&pin.place(hold)).map_or(file.clone(), InputFile::from);
-                    InputFile { path: file.path.clone(), stamp: file.stamp, ..pinned }
+                    let pinned = namespace.describe(&pin.place(hold)).map_or(file.clone(), JobFile::from);
+                    JobFile { path: file.path.clone(), stamp: file.stamp, ..pinned }
                 });
                 *files = moved.collect();
             }
@@ -179,7 +179,7 @@ pub(crate) fn finish_migration(Cluster { namespace, jobs, .. }: &mut Cluster) {
                 unpin_stored_files(namespace, hold, &record.inputs);
             } else {
                 // Version 1 did not count them, so what a master has counted depends on its snapshot.
-                record.run.wins = 0;
+                record.run.commit_count = 0;
             }
         });
     }

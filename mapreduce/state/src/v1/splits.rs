@@ -7,29 +7,29 @@ use chunkmill_state::List;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::spec::{Spec, Splitting};
-use crate::ids::{Kind, TaskId};
-use crate::{InputFile, JobRecord, Made, Slice, Split, TaskList};
+use crate::ids::{TaskId, TaskKind};
+use crate::{FileRange, JobFile, JobRecord, Split, TaskList, TaskOutput};
 
 const MAX_MAPS: u64 = 1_000_000;
 
-fn is_packed(file: &InputFile) -> bool {
+fn is_packed(file: &JobFile) -> bool {
     let extension = file.path.rsplit_once('.').map_or("", |(_, extension)| extension);
     ["gz", "gzip", "zst", "zstd", "bz2", "bzip2", "deflate"].iter().any(|known| known.eq_ignore_ascii_case(extension))
 }
 
-fn unpacked_bytes(file: &InputFile) -> u64 {
+fn unpacked_bytes(file: &JobFile) -> u64 {
     file.bytes.saturating_mul(if is_packed(file) { 4 } else { 1 })
 }
 
-fn splitting(file: &InputFile, spec: &Spec) -> Splitting {
+fn splitting(file: &JobFile, spec: &Spec) -> Splitting {
     if is_packed(file) { Splitting::Never } else { spec.description.splitting }
 }
 
-pub fn default_reducers(files: &List<InputFile>) -> u32 {
+pub fn default_reducers(files: &List<JobFile>) -> u32 {
     files.iter().map(unpacked_bytes).sum::<u64>().div_ceil(128 << 20).next_power_of_two().min(4096) as u32
 }
 
-pub fn are_few_enough(files: &List<InputFile>, spec: &Spec, split_bytes: u64) -> bool {
+pub fn are_few_enough(files: &List<JobFile>, spec: &Spec, split_bytes: u64) -> bool {
     let splittable = files.iter().filter(|file| splitting(file, spec) != Splitting::Never);
     splittable.map(|file| file.bytes / split_bytes).sum::<u64>() <= MAX_MAPS
 }
@@ -48,17 +48,18 @@ pub fn conclude_plan(record: &mut JobRecord) -> bool {
             .iter()
             .enumerate()
             .filter(|(_, file)| is_scanned(file))
-            .map(|(index, file)| vec![Slice::whole(index, file)]);
+            .map(|(index, file)| vec![FileRange::whole(index, file)]);
         (record.run.plan_tasks, record.run.samples) = (TaskList { splits: scans.collect(), is_complete: true }, false);
     }
     let scans = &record.run.plan_tasks.splits;
-    let has_sampled = record.ledger.winner(TaskId { kind: Kind::Plan, number: scans.len() as u32 }).is_some();
-    if record.boundaries.is_none() || record.ledger.plans_done() as usize != scans.len() + usize::from(has_sampled) {
+    let has_sampled =
+        record.results.committed_attempt(TaskId { kind: TaskKind::Plan, number: scans.len() as u32 }).is_some();
+    if record.boundaries.is_none() || record.results.plans_done() as usize != scans.len() + usize::from(has_sampled) {
         return true;
     }
     let mut scanned = vec![None; files.len()];
-    for (number, winner) in record.ledger.winners(Kind::Plan) {
-        if let (Some(scan), Made::Cuts(cuts)) = (scans.get(number as usize), &winner.made) {
+    for (number, winner) in record.results.committed_attempts(TaskKind::Plan) {
+        if let (Some(scan), TaskOutput::SplitPoints(cuts)) = (scans.get(number as usize), &winner.output) {
             scanned[scan[0].file as usize] = Some(cuts.clone());
         }
     }
@@ -68,16 +69,16 @@ pub fn conclude_plan(record: &mut JobRecord) -> bool {
     is_complete
 }
 
-fn cut(files: &List<InputFile>, spec: &Spec, split_bytes: u64, scanned: Vec<Option<Vec<u64>>>) -> Vec<Split> {
+fn cut(files: &List<JobFile>, spec: &Spec, split_bytes: u64, scanned: Vec<Option<Vec<u64>>>) -> Vec<Split> {
     // The weight is that of the last split, while it may take more files.
     let (mut splits, mut open_weight) = (Vec::<Split>::new(), None::<u64>);
     for ((index, file), scanned) in files.iter().enumerate().zip(scanned) {
-        let (whole, may_gather) = (Slice::whole(index, file), spec.description.gather && scanned.is_none());
+        let (whole, may_gather) = (FileRange::whole(index, file), spec.description.gather && scanned.is_none());
         let pieces = if splitting(file, spec) == Splitting::Anywhere { file.bytes.div_ceil(split_bytes) } else { 1 };
         let cuts = scanned.unwrap_or_else(|| (1..pieces).map(|piece| piece * split_bytes).collect());
         if !may_gather || !cuts.is_empty() {
             let edges = [&[0], &cuts[..], &[file.bytes]].concat();
-            splits.extend(edges.windows(2).map(|edges| vec![Slice { start: edges[0], end: edges[1], ..whole }]));
+            splits.extend(edges.windows(2).map(|edges| vec![FileRange { start: edges[0], end: edges[1], ..whole }]));
             open_weight = None;
             continue;
         }

@@ -13,10 +13,10 @@ use serde::Deserialize;
 use super::spec::Spec;
 use super::{RELEASE, keys, splits, submission};
 use crate::ids::JobId;
-use crate::portable::Portable;
+use crate::json_encoded::JsonEncoded;
 use crate::{
-    Attempts, Counters, Ending, InputFile, Inputs, JobRecord, JobTable, Ledger, Lineages, Locality, Plan, Run, Skew,
-    Skipped, Summary, Totals,
+    Attempts, Counters, Inputs, JobFile, JobOutcome, JobPlan, JobRecord, JobRun, JobSummary, JobTable, Lineages,
+    Locality, Skew, Skipped, TaskResults, Totals,
 };
 
 #[derive(Deserialize)]
@@ -44,8 +44,8 @@ struct Record {
     _scans: u32,
     boundaries: Option<Vec<Vec<u8>>>,
     _maps: Option<u32>,
-    ledger: Ledger,
-    report: Option<Portable<Report>>,
+    results: TaskResults,
+    report: Option<JsonEncoded<Report>>,
 }
 
 /// Its path, length and stamp.
@@ -91,7 +91,7 @@ impl Migrate for crate::Cluster {
         let (mut records, mut replayable) = (Table::default(), BTreeSet::new());
         for (id, record) in jobs {
             let record = record.migrate(&lineages);
-            replayable.extend(matches!(record.ending(), Some(Ending::Failed { .. })).then_some(id));
+            replayable.extend(matches!(record.outcome(), Some(JobOutcome::Failed { .. })).then_some(id));
             records.insert(id, Arc::new(record));
         }
         let jobs = JobTable { jobs: records, running, replayable, last_number, lineages: lineages.into() };
@@ -102,16 +102,13 @@ impl Migrate for crate::Cluster {
 impl Record {
     fn migrate(self, lineages: &Lineages) -> JobRecord {
         let list = |files: Vec<File>| {
-            files
-                .into_iter()
-                .map(|(path, bytes, stamp)| InputFile { path, bytes, stamp, ..InputFile::default() })
-                .collect()
+            files.into_iter().map(|(path, bytes, stamp)| JobFile { path, bytes, stamp, ..JobFile::default() }).collect()
         };
         let inputs =
             Inputs { files: list(self.files), shipped: list(self.shipped), roots: self.roots.into_iter().collect() };
-        let (CheckedSpec(spec, json), report) = (self.spec, self.report.map(Portable::into_inner));
+        let (CheckedSpec(spec, json), report) = (self.spec, self.report.map(JsonEncoded::into_inner));
         let keeps = spec.options.incremental && self.reducers > 0;
-        let plan = Plan {
+        let plan = JobPlan {
             lineage: keeps.then(|| keys::lineage(lineages, &self.owner, &spec, &inputs).1),
             warnings: report.as_ref().map(|report| report.warnings.clone()).unwrap_or_default(),
             ..submission::plan(self.owner, &spec, json, self.split_bytes, self.memory_bytes, self.reducers)
@@ -124,8 +121,8 @@ impl Record {
             hold: self.hold,
             inputs,
             boundaries: self.boundaries,
-            run: Run { release: RELEASE.to_owned(), ..Run::default() },
-            ledger: self.ledger,
+            run: JobRun { release: RELEASE.to_owned(), ..JobRun::default() },
+            results: self.results,
             summary: report.map(|report| Arc::new(report.migrate())),
         };
         splits::conclude_plan(&mut record);
@@ -134,16 +131,16 @@ impl Record {
 }
 
 impl Report {
-    fn migrate(self) -> Summary {
+    fn migrate(self) -> JobSummary {
         let Self { maps, maps_done, maps_reused, reduces_done, attempts, locality, counters, skew, .. } = self;
         let error = self.error.unwrap_or_default();
-        let ending = match &self.state[..] {
-            "succeeded" => Ending::Succeeded,
-            "killed" => Ending::Killed { by: error.strip_prefix("killed by ").unwrap_or(&error).to_owned() },
-            _ => Ending::Failed { error, task: self.failed_task.and_then(|task| task.parse().ok()) },
+        let outcome = match &self.state[..] {
+            "succeeded" => JobOutcome::Succeeded,
+            "killed" => JobOutcome::Killed { by: error.strip_prefix("killed by ").unwrap_or(&error).to_owned() },
+            _ => JobOutcome::Failed { error, task: self.failed_task.and_then(|task| task.parse().ok()) },
         };
-        let skipped = Portable::new(self.skipped);
+        let skipped = JsonEncoded::new(self.skipped);
         let totals = Totals { maps_done, maps_reused, reduces_done, attempts, locality, counters, skipped };
-        Summary { ending, duration_ms: (self.seconds * 1000.0 + 0.5) as u64, maps, totals, skew }
+        JobSummary { outcome, duration_ms: (self.seconds * 1000.0 + 0.5) as u64, maps, totals, skew }
     }
 }

@@ -15,7 +15,7 @@ use super::spec::{Origin, Spec};
 use super::{RELEASE, old_place, patterns, splits};
 use crate::hold::{Pin, place};
 use crate::ids::JobId;
-use crate::{Cluster, InputFile, Inputs, JobTable, Landing, Limits, Plan, PlannedJob, Workspace, is_within};
+use crate::{Cluster, Inputs, JobFile, JobLimits, JobPlan, JobTable, PlannedJob, PublishMode, Workspace, is_within};
 
 pub fn submit(
     Cluster { namespace, jobs, .. }: &mut Cluster,
@@ -41,7 +41,7 @@ pub fn submit(
     let boundaries = earlier.map(|earlier| earlier.boundaries.clone()).or((!samples).then(Vec::new));
     let room = options.memory_limit_bytes.map_or(u64::MAX, |limit| (limit / 2).max(1 << 20));
     let memory_bytes = options.task_memory_bytes.unwrap_or(settings.task_memory.min(room));
-    let plan = Plan {
+    let plan = JobPlan {
         lineage: lineage.filter(|_| reducers > 0),
         ..plan(owner, spec, json, split_bytes, memory_bytes, reducers)
     };
@@ -50,7 +50,7 @@ pub fn submit(
     let (id, mut trial) = (jobs.next_id(context), JobTable::default());
     let job = PlannedJob {
         inputs: inputs.count(),
-        seen: namespace.look_at(&options.output),
+        seen: namespace.inspect_output(&options.output),
         plan,
         release: RELEASE.to_owned(),
         boundaries,
@@ -65,11 +65,11 @@ pub fn submit(
     Some(id)
 }
 
-pub fn plan(owner: String, spec: &Spec, json: String, split_bytes: u64, memory_bytes: u64, reducers: u32) -> Plan {
+pub fn plan(owner: String, spec: &Spec, json: String, split_bytes: u64, memory_bytes: u64, reducers: u32) -> JobPlan {
     let Spec { options, description, .. } = spec;
     let (name, output) = (options.name.as_ref().unwrap_or(&description.name).clone(), options.output.clone());
-    let limits = Limits { bad_records: options.skip_bad_records, bad_files: options.skip_bad_files, counters: 1000 };
-    Plan {
+    let limits = JobLimits { bad_records: options.skip_bad_records, bad_files: options.skip_bad_files, counters: 1000 };
+    JobPlan {
         owner,
         name,
         output,
@@ -86,8 +86,8 @@ pub fn plan(owner: String, spec: &Spec, json: String, split_bytes: u64, memory_b
 fn pin(namespace: &mut Namespace, owner: &str, inputs: &Inputs, uploads: Option<HoldId>) -> Option<HoldId> {
     let hold = namespace.create_hold(owner, None);
     let mut pins =
-        (0..).map(Pin::Input).zip(inputs.files.iter()).chain((0..).map(Pin::Shipment).zip(inputs.shipped.iter()));
-    let pinned = pins.try_for_each(|(pin, InputFile { path, .. })| {
+        (0..).map(Pin::Input).zip(inputs.files.iter()).chain((0..).map(Pin::Shipped).zip(inputs.shipped.iter()));
+    let pinned = pins.try_for_each(|(pin, JobFile { path, .. })| {
         let source = place(uploads.filter(|_| !path.starts_with('/')), path).ok()?;
         namespace.copy_file(&source, &old_place(pin, Some(hold)), IfExists::Refuse).ok()
     });
@@ -142,7 +142,7 @@ fn find_inputs(namespace: &Namespace, owner: &str, spec: &Spec) -> Option<Inputs
     for shipment in &spec.shipments {
         inputs.shipped.push(match &shipment.origin {
             Origin::Upload { file_name } => {
-                InputFile { path: file_name.clone(), stamp: keys::hash(file_name), ..InputFile::default() }
+                JobFile { path: file_name.clone(), stamp: keys::hash(file_name), ..JobFile::default() }
             }
             Origin::Stored { path } if patterns::kind(namespace, path) == Some(EntryKind::Folder) => return None,
             Origin::Stored { path } => files_under(namespace, path)?.pop()?,
@@ -160,16 +160,16 @@ fn is_unchanged(namespace: &Namespace, spec: &Spec, inputs: &Inputs) -> bool {
     })
 }
 
-/// `Free` or `Replace`, if the job may write its output.
-pub fn check_output(namespace: &Namespace, Spec { options, .. }: &Spec, inputs: &Inputs) -> Option<Landing> {
+/// `Create` or `Replace`, if the job may write its output.
+pub fn check_output(namespace: &Namespace, Spec { options, .. }: &Spec, inputs: &Inputs) -> Option<PublishMode> {
     namespace.check_parents(&options.output).ok()?;
-    let seen = namespace.look_at(&options.output);
-    let Some(kind) = seen.kind else { return Some(Landing::Free) };
+    let seen = namespace.inspect_output(&options.output);
+    let Some(kind) = seen.kind else { return Some(PublishMode::Create) };
     let is_own = options.stage.as_ref().zip(Mark::on(namespace, &options.output));
     let is_own =
         is_own.is_some_and(|(stage, mark)| !mark.merged && mark.pipeline == stage.pipeline && mark.stage == stage.name);
-    let files = inputs.files.iter().chain(inputs.stored_shipments().map(|(_, file)| file));
+    let files = inputs.files.iter().chain(inputs.stored_shipped_files().map(|(_, file)| file));
     let is_read = inputs.roots.iter().chain(files.map(|file| &file.path)).any(|path| is_within(path, &options.output));
     let may_replace = is_own || options.overwrite && (seen.is_finished || seen.is_empty);
-    (kind == EntryKind::Folder && may_replace && !is_read).then_some(Landing::Replace)
+    (kind == EntryKind::Folder && may_replace && !is_read).then_some(PublishMode::Replace)
 }

@@ -2,7 +2,8 @@
 
 use bytesize::ByteSize;
 use chunkmill_job::protocol::{Excerpt, Fault, Position, Stage};
-use chunkmill_mapreduce_protocol::link::{Blame, Duty, Failure, InputPiece};
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::link::{InputPiece, TaskInput};
 
 use super::Attempt;
 use super::task_server::Mishap;
@@ -26,7 +27,7 @@ pub fn explain(
     proven: bool,
     excerpt: Option<Excerpt>,
 ) -> Failure {
-    let most_records = attempt.brief.spec.options.skip_bad_records;
+    let most_records = attempt.description.spec.options.skip_bad_records;
     let cause = match mishap {
         Mishap::Fault(Fault::Code(message)) => message,
         Mishap::Died(exit) => {
@@ -48,7 +49,7 @@ pub fn explain(
                 ByteSize(limit)
             )
         }
-        Mishap::Fault(Fault::Usage(message)) => return Failure::new(Blame::Job, message),
+        Mishap::Fault(Fault::Usage(message)) => return Failure::new(FailureCause::Job, message),
         Mishap::Fault(Fault::BadFile { piece, message }) => return bad_file(attempt, piece, &message, false),
         Mishap::Fault(Fault::BadUnsplitFile { piece, message }) => return bad_file(attempt, piece, &message, true),
         Mishap::Fault(Fault::BadSegment { map }) => {
@@ -60,11 +61,12 @@ pub fn explain(
         Mishap::Worker(failure) => return with_stderr(attempt, failure),
     };
     let place = excerpt.map_or_else(|| locate(attempt, position, proven), quote);
-    let mut failure = Failure::new(Blame::Task, format!("{}\n{place}", cause.trim_end()));
+    let mut failure = Failure::new(FailureCause::Task, format!("{}\n{place}", cause.trim_end()));
     if proven && attempt.may_skip(position) {
-        failure.blame = Blame::Job;
+        failure.cause = FailureCause::Job;
         failure.message += &format!("\nMore than {most_records} records are bad; raise --skip-bad-records.");
-    } else if most_records > 0 && position.stage == Stage::Script && matches!(attempt.duty, Duty::Map { .. }) {
+    } else if most_records > 0 && position.stage == Stage::Script && matches!(attempt.task_input, TaskInput::Map { .. })
+    {
         failure.message += "\nA mapper must succeed on no input and fail on a bad record alone. This one does not, so none is skipped.";
     }
     with_stderr(attempt, failure)
@@ -74,12 +76,12 @@ fn bad_file(attempt: &Attempt, piece: u32, message: &str, is_unsplit: bool) -> F
     let Some(input) = attempt.inputs().get(piece as usize).map(|input| &input.piece) else {
         return Failure::misbehaved("it blames a file that it does not have");
     };
-    let remedy = match attempt.brief.spec.options.skip_bad_files {
+    let remedy = match attempt.description.spec.options.skip_bad_files {
         _ if !is_unsplit && (input.start, input.end) != (0, input.file_bytes) => String::new(),
         0 => "\nTo leave such files out, use --skip-bad-files.".to_owned(),
         most => format!("\nMore than {most} files are bad; raise --skip-bad-files."),
     };
-    Failure::new(Blame::Job, format!("cannot read {}: {message}{remedy}", input.path))
+    Failure::new(FailureCause::Job, format!("cannot read {}: {message}{remedy}", input.path))
 }
 
 fn quote(Excerpt { path, offset, line, text }: Excerpt) -> String {
@@ -98,8 +100,8 @@ fn list(inputs: &[InputPiece]) -> String {
 fn locate(attempt: &Attempt, position: &Position, proven: bool) -> String {
     let exact = proven || position.stage == Stage::Record;
     let Some(input) = attempt.inputs().get(position.piece as usize).map(|input| &input.piece) else {
-        return match (&attempt.duty, proven || exact && !position.key.is_empty()) {
-            (Duty::Reduce, true) => format!("Input: the key {:?}", String::from_utf8_lossy(&position.key)),
+        return match (&attempt.task_input, proven || exact && !position.key.is_empty()) {
+            (TaskInput::Reduce, true) => format!("Input: the key {:?}", String::from_utf8_lossy(&position.key)),
             _ => format!("Input: partition {} of the maps' output", attempt.id.task.number),
         };
     };

@@ -10,8 +10,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chunkmill_job::protocol::{Excerpt, Fault, Outcome, Position, Product, Selection, Stage, Task, Work};
-use chunkmill_mapreduce_protocol::link::{Blame, Brief, Duty, End, Failure, InputPiece, Notice, Step};
-use chunkmill_mapreduce_protocol::report::Skipped;
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::link::{
+    AttemptOutcome, AttemptPhase, InputPiece, JobDescription, TaskInput, WorkerUpdate,
+};
+use chunkmill_mapreduce_state::Skipped;
 use chunkmill_mapreduce_state::ids::AttemptId;
 use tokio::runtime::Handle;
 
@@ -33,86 +36,87 @@ const RERUN_NUMBERS: u32 = 1000;
 
 pub struct Attempt {
     pub id: AttemptId,
-    pub duty: Duty,
+    pub task_input: TaskInput,
     pub worker: Arc<Worker>,
     pub job: Arc<OpenJob>,
-    pub brief: Arc<Brief>,
+    pub description: Arc<JobDescription>,
     pub control: Arc<Control>,
     pub folder: Scratch,
 }
 
 impl Attempt {
-    pub async fn run(self) -> End {
+    pub async fn run(self) -> AttemptOutcome {
         let prepared = self.control.unless_killed(self.prepare()).await;
         let work = move || {
-            let end = match prepared {
-                Some(Ok(shuffled)) => self.execute(shuffled.as_ref()).unwrap_or_else(End::Failed),
-                Some(Err(failure)) => End::Failed(failure),
-                None => End::Killed,
+            let outcome = match prepared {
+                Some(Ok(shuffled)) => self.execute(shuffled.as_ref()).unwrap_or_else(AttemptOutcome::Failed),
+                Some(Err(failure)) => AttemptOutcome::Failed(failure),
+                None => AttemptOutcome::Killed,
             };
-            let end = if matches!(end, End::Killed) { self.control.killed_end() } else { end };
-            self.name_refused_path(self.name_full_disk(end))
+            let outcome = if matches!(outcome, AttemptOutcome::Killed) { self.control.killed_end() } else { outcome };
+            self.name_refused_path(self.name_full_disk(outcome))
         };
-        let panicked = |panic| End::Failed(Failure::machine(format!("the worker failed: {panic}")));
+        let panicked = |panic| AttemptOutcome::Failed(Failure::machine(format!("the worker failed: {panic}")));
         tokio::task::spawn_blocking(work).await.unwrap_or_else(panicked)
     }
 
-    fn name_full_disk(&self, mut end: End) -> End {
-        if let End::Failed(Failure { blame: Blame::Space, message }) = &mut end {
+    fn name_full_disk(&self, mut outcome: AttemptOutcome) -> AttemptOutcome {
+        if let AttemptOutcome::Failed(Failure { cause: FailureCause::Space, message }) = &mut outcome {
             *message += &format!("\n{}", self.worker.reserve.describe());
         }
-        end
+        outcome
     }
 
     /// The hint names a setting that only a node has.
-    fn name_refused_path(&self, mut end: End) -> End {
-        if let End::Failed(Failure { blame: Blame::Task, message }) = &mut end
+    fn name_refused_path(&self, mut outcome: AttemptOutcome) -> AttemptOutcome {
+        if let AttemptOutcome::Failed(Failure { cause: FailureCause::Task, message }) = &mut outcome
             && self.worker.network.is_some()
             && let Some(hint) = setup::confinement(self).and_then(|it| confinement::hint(&it, message))
         {
             *message += &format!("\n{hint}");
         }
-        end
+        outcome
     }
 
     async fn prepare(&self) -> Result<Option<Shuffled>, Failure> {
         // The leader sends no such task, but the node does not rely on that.
-        if !self.brief.owner_is_admin && self.worker.config.confiner.as_ref().is_some_and(|it| it.refuses_users()) {
+        if !self.description.owner_is_admin && self.worker.config.confiner.as_ref().is_some_and(|it| it.refuses_users())
+        {
             return Err(Failure::machine("this node cannot confine tasks, and so runs only administrators' jobs"));
         }
-        self.job.ship(&self.worker, &self.brief).await?;
-        if !matches!(self.duty, Duty::Reduce) {
+        self.job.ship(&self.worker, &self.description).await?;
+        if !matches!(self.task_input, TaskInput::Reduce) {
             return Ok(None);
         }
         let shuffled = shuffle::gather(self).await?;
-        let ready = Notice::Shuffled { attempt: self.id, bytes: shuffled.bytes() };
-        self.worker.notify_after(ready, || _ = self.control.step.send_replace(Step::Ready));
-        drop(self.control.step.subscribe().wait_for(|&step| step == Step::Running).await);
+        let ready = WorkerUpdate::Shuffled { attempt: self.id, bytes: shuffled.bytes() };
+        self.worker.notify_after(ready, || _ = self.control.phase.send_replace(AttemptPhase::Ready));
+        drop(self.control.phase.subscribe().wait_for(|&phase| phase == AttemptPhase::Running).await);
         Ok(Some(shuffled))
     }
 
     pub fn inputs(&self) -> &[InputPiece] {
-        self.duty.inputs()
+        self.task_input.inputs()
     }
 
-    fn execute(&self, shuffled: Option<&Shuffled>) -> Result<End, Failure> {
+    fn execute(&self, shuffled: Option<&Shuffled>) -> Result<AttemptOutcome, Failure> {
         let mut bad_files: Vec<(u32, Skipped)> = Vec::new();
         loop {
             let mut skip_pieces: Vec<_> = bad_files.iter().map(|(piece, _)| *piece).collect();
             skip_pieces.sort_unstable();
             let (run, over_budget) =
-                self.job.guarding_shipments(&self.brief, || self.hunt(shuffled, skip_pieces.clone()))?;
+                self.job.guarding_shipments(&self.description, || self.hunt(shuffled, skip_pieces.clone()))?;
             let mishap = match run.outcome {
                 Ok(outcome) => {
                     let left_out = bad_files.into_iter().map(|(_, file)| file).collect();
                     return success::conclude(self, shuffled, outcome, run.used_number, run.files, left_out);
                 }
-                Err(Mishap::Killed) => return Ok(End::Killed),
+                Err(Mishap::Killed) => return Ok(AttemptOutcome::Killed),
                 Err(mishap) => mishap,
             };
-            match (self.skippable_file(&mishap, bad_files.len()), &self.duty) {
+            match (self.skippable_file(&mishap, bad_files.len()), &self.task_input) {
                 // Uncut, the file comes whole to one map, which leaves it out.
-                (Some(_), Duty::Scan { .. }) => {
+                (Some(_), TaskInput::Scan { .. }) => {
                     let uncut = Outcome {
                         product: Product::Cuts(Vec::new()),
                         counters: Default::default(),
@@ -133,13 +137,13 @@ impl Attempt {
     }
 
     fn is_last(&self) -> bool {
-        self.control.number + 1 >= self.brief.spec.options.effective_max_attempts()
+        self.control.number + 1 >= self.description.spec.options.effective_max_attempts()
     }
 
     /// A script's reducer is searched only to name its key.
     pub fn may_skip(&self, position: &Position) -> bool {
-        let is_scripts_reduce = matches!(self.duty, Duty::Reduce) && position.stage == Stage::Script;
-        self.brief.spec.options.skip_bad_records > 0 && !is_scripts_reduce
+        let is_scripts_reduce = matches!(self.task_input, TaskInput::Reduce) && position.stage == Stage::Script;
+        self.description.spec.options.skip_bad_records > 0 && !is_scripts_reduce
     }
 
     /// Has the job's program, which alone knows how its files are read, fetch the record on which a map died.
@@ -169,15 +173,15 @@ impl Attempt {
         let input = &self.inputs().get(*piece as usize)?.piece;
         let whole = (input.start, input.end) == (0, input.file_bytes)
             || matches!(fault, Fault::BadUnsplitFile { .. })
-            || matches!(self.duty, Duty::Sample { .. });
+            || matches!(self.task_input, TaskInput::Sample { .. });
         let file = Skipped::new(input.path.clone(), 0, None, Some(message.clone()));
-        let allowed = (skipped as u64) < self.brief.spec.options.skip_bad_files && skipped < self.inputs().len();
+        let allowed = (skipped as u64) < self.description.spec.options.skip_bad_files && skipped < self.inputs().len();
         (whole && allowed).then_some((*piece, file))
     }
 
     /// Runs until the real run goes through or cannot. Also returns whether it ended on a record proven bad.
     fn hunt(&self, shuffled: Option<&Shuffled>, skip_pieces: Vec<u32>) -> Result<(Run, bool), Failure> {
-        let options = &self.brief.spec.options;
+        let options = &self.description.spec.options;
         let started = Instant::now();
         let careful = options.skip_bad_records > 0 || self.control.number > 0 || options.effective_max_attempts() == 1;
         let selection = Selection { careful, skip_pieces: skip_pieces.clone(), ..Selection::default() };
@@ -190,7 +194,7 @@ impl Attempt {
             _ => None,
         };
         let naming = self.is_last() && run.position.stage == Stage::Script && naming_time.is_some();
-        let searchable = matches!(self.duty, Duty::Map { .. } | Duty::Sample { .. })
+        let searchable = matches!(self.task_input, TaskInput::Map { .. } | TaskInput::Sample { .. })
             || matches!(run.position.stage, Stage::Record | Stage::Script);
         if !(searchable && (skipping || naming)) {
             return Ok((run, false));
@@ -235,7 +239,7 @@ impl Attempt {
             run.outcome = Err(no_space("it failed for lack of disk space").into());
         }
         if run.outcome.is_err() && !run.files.is_empty() {
-            Handle::current().block_on(self.worker.store.discard(&self.brief, self.id));
+            Handle::current().block_on(self.worker.store.discard(&self.description, self.id));
         }
         Ok(run)
     }

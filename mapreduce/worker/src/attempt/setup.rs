@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use chunkmill_job::protocol::{MapWork, Selection, Task, Work};
-use chunkmill_mapreduce_protocol::link::Duty;
+use chunkmill_mapreduce_protocol::link::TaskInput;
 use chunkmill_mapreduce_protocol::spec::Packing;
 
 use super::Attempt;
@@ -48,14 +48,14 @@ pub fn prepare_folder(attempt: &Attempt, number: u32) -> io::Result<TaskLaunch> 
     let [folder, home, scratch] = ["task", "home", "scratch"].map(|name| run.join(name));
     [&folder, &home, &scratch].into_iter().try_for_each(fs::create_dir_all)?;
     let mut program = attempt.worker.config.built_ins.clone();
-    for shipment in &attempt.brief.spec.shipments {
+    for shipment in &attempt.description.spec.shipped_files {
         let path = job_files::path_of(&attempt.job.shipped_folder(), shipment);
         match shipment.packing {
             Packing::Program => program = path,
             _ => std::os::unix::fs::symlink(path, folder.join(&shipment.name))?,
         }
     }
-    let options = &attempt.brief.spec.options;
+    let options = &attempt.description.spec.options;
     let mut env: Vec<(OsString, OsString)> = vec![
         ("PATH".into(), std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())),
         ("HOME".into(), home.clone().into()),
@@ -85,35 +85,35 @@ pub fn prepare_folder(attempt: &Attempt, number: u32) -> io::Result<TaskLaunch> 
 
 pub fn confinement(attempt: &Attempt) -> Option<Confinement> {
     let (confiner, run) = (attempt.worker.config.confiner.clone()?, run_folder(attempt));
-    let scope = confiner.scope(attempt.brief.owner_is_admin);
+    let scope = confiner.scope(attempt.description.owner_is_admin);
     let tmp = (scope == Scope::AllowList).then(|| run.join("tmp"));
-    let shipped = (!attempt.brief.shipped.is_empty()).then(|| attempt.job.shipped_folder());
+    let shipped = (!attempt.description.shipped.is_empty()).then(|| attempt.job.shipped_folder());
     let own = [run].into_iter().chain(shipped).collect();
     Some(Confinement { confiner, scope, own, tmp, program: attempt.worker.config.built_ins.clone() })
 }
 
 pub fn task(attempt: &Attempt, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> Task {
-    let brief = &attempt.brief;
+    let description = &attempt.description;
     let pieces = attempt.inputs().iter().map(|input| input.piece.clone()).collect();
-    let work = match &attempt.duty {
-        Duty::Scan { input, split_bytes } => Work::Scan { piece: input.piece.clone(), split_bytes: *split_bytes },
-        Duty::Sample { .. } => Work::Sample { pieces },
-        Duty::Map { .. } => {
-            Work::Map(MapWork { pieces, boundaries: brief.boundaries.clone(), output: map_output_path(attempt) })
+    let work = match &attempt.task_input {
+        TaskInput::Scan { input, split_bytes } => Work::Scan { piece: input.piece.clone(), split_bytes: *split_bytes },
+        TaskInput::Sample { .. } => Work::Sample { pieces },
+        TaskInput::Map { .. } => {
+            Work::Map(MapWork { pieces, boundaries: description.boundaries.clone(), output: map_output_path(attempt) })
         }
-        Duty::Reduce => Work::Reduce(shuffled.map(Shuffled::work).unwrap_or_default()),
+        TaskInput::Reduce => Work::Reduce(shuffled.map(Shuffled::work).unwrap_or_default()),
     };
     Task {
-        setup: brief.spec.options.setup.clone(),
-        job_id: brief.job.to_string(),
-        output_path: brief.spec.options.output.clone(),
-        local: brief.hold.is_none(),
+        setup: description.spec.options.setup.clone(),
+        job_id: description.job.to_string(),
+        output_path: description.spec.options.output.clone(),
+        local: description.hold.is_none(),
         number: attempt.id.task.number,
         attempt: number,
-        maps: brief.maps,
-        reducers: brief.reducers,
-        memory_bytes: brief.memory_bytes,
-        compress_shuffle: brief.compress_shuffle,
+        maps: description.maps,
+        reducers: description.reducers,
+        memory_bytes: description.memory_bytes,
+        compress_shuffle: description.compress_shuffle,
         scratch: run_folder(attempt).join("scratch"),
         selection,
         work,

@@ -2,10 +2,11 @@
 
 use chunkmill_job::protocol::{self, Outcome, Product};
 use chunkmill_mapreduce_protocol::cache_keys;
-use chunkmill_mapreduce_protocol::link::{Duty, End, Failure, Made, Success};
-use chunkmill_mapreduce_protocol::report::Skipped;
-use chunkmill_mapreduce_state::ids::{Kind, OutputName};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_protocol::failure::Failure;
+use chunkmill_mapreduce_protocol::link::{AttemptOutcome, TaskInput};
+use chunkmill_mapreduce_state::ids::{OutputName, TaskKind};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_mapreduce_state::{AttemptSuccess, Skipped, TaskOutput};
 
 use super::{Attempt, setup};
 use crate::shuffle::Shuffled;
@@ -17,40 +18,47 @@ pub fn conclude(
     used_number: bool,
     mut files: Vec<String>,
     mut skipped: Vec<Skipped>,
-) -> Result<End, Failure> {
-    let reducers = attempt.brief.reducers as usize;
+) -> Result<AttemptOutcome, Failure> {
+    let reducers = attempt.description.reducers as usize;
     let mut partitions = None;
-    let made = match (outcome.product, &attempt.duty, shuffled) {
-        (Product::Cuts(cuts), Duty::Scan { input, .. }, _) if are_cuts(&cuts, input.piece.file_bytes) => {
-            Made::Cuts(cuts)
+    let output = match (outcome.product, &attempt.task_input, shuffled) {
+        (Product::Cuts(cuts), TaskInput::Scan { input, .. }, _) if are_cuts(&cuts, input.piece.file_bytes) => {
+            TaskOutput::SplitPoints(cuts)
         }
-        (Product::Boundaries(boundaries), Duty::Sample { .. }, _) => Made::Boundaries(boundaries),
-        (Product::Part { .. }, Duty::Map { .. }, _) if reducers == 0 => Made::Part,
-        (Product::MapOutput { segments, digest }, &Duty::Map { split_key, .. }, _) if segments.len() == reducers => {
+        (Product::Boundaries(boundaries), TaskInput::Sample { .. }, _) => TaskOutput::Boundaries(boundaries),
+        (Product::Part { .. }, TaskInput::Map { .. }, _) if reducers == 0 => TaskOutput::PartFile,
+        (Product::MapOutput { segments, digest }, &TaskInput::Map { split_key, .. }, _)
+            if segments.len() == reducers =>
+        {
             let split_key =
                 if used_number { cache_keys::bind_to_map(split_key, attempt.id.task.number) } else { split_key };
             let (name, bytes) = (OutputName { split_key, digest }, segments.iter().map(|segment| segment.bytes).sum());
             partitions = Some((name, segments));
-            Made::MapOutput { name, bytes }
+            TaskOutput::MapOutput { name, bytes }
         }
         (Product::Part { heavy_keys }, _, Some(shuffled)) => {
             let heavy_keys = heavy_keys.into_iter().map(|heavy| (heavy.key, heavy.records)).collect();
-            Made::Reduced { read: shuffled.maps_hash(), bytes: shuffled.bytes(), heavy_keys }
+            TaskOutput::Reduced { read: shuffled.maps_hash(), bytes: shuffled.bytes(), heavy_keys }
         }
         _ => return Err(Failure::misbehaved("its result does not fit its task")),
     };
     skipped.extend(outcome.skipped.into_iter().map(|record| describe(attempt, record)));
-    if attempt.id.task.kind == Kind::Plan {
+    if attempt.id.task.kind == TaskKind::Plan {
         (files, skipped) = Default::default();
     }
-    let success =
-        Success { attempt: attempt.id, made, counters: outcome.counters, skipped: Portable::new(skipped), files };
+    let success = AttemptSuccess {
+        attempt: attempt.id,
+        output,
+        counters: outcome.counters,
+        skipped: JsonEncoded::new(skipped),
+        files,
+    };
     if let Some((name, segments)) = partitions {
-        let shelf = attempt.job.shelf(&attempt.brief);
+        let shelf = attempt.job.shelf(&attempt.description);
         let stored = setup::take_map_output(attempt).and_then(|file| shelf.store(&file, name, &segments, &success));
         stored.map_err(|error| Failure::machine(format!("cannot keep the map's output: {error}")))?;
     }
-    Ok(End::Succeeded(Box::new(success)))
+    Ok(AttemptOutcome::Succeeded(Box::new(success)))
 }
 
 fn are_cuts(cuts: &[u64], file_bytes: u64) -> bool {
@@ -65,7 +73,7 @@ fn describe(attempt: &Attempt, record: protocol::Skipped) -> Skipped {
         }
         protocol::Skipped::InMember { path, offset } => Skipped::new(path, offset, None, None),
         protocol::Skipped::Key(key) => {
-            let file = format!("{}/part-{:05}", attempt.brief.spec.options.output, attempt.id.task.number);
+            let file = format!("{}/part-{:05}", attempt.description.spec.options.output, attempt.id.task.number);
             Skipped::new(file, 0, Some(key), None)
         }
     }

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use chunkmill_job::protocol::{
     Assignment, ChannelError, Counters, Fault, MAX_OPEN_OUTPUTS, Outcome, Position, Reply, Request, Task, Vitals,
 };
-use chunkmill_mapreduce_protocol::link::{Blame, Failure, InputPiece};
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::link::InputPiece;
 use chunkmill_mapreduce_state::hold::is_output_name;
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
@@ -48,7 +49,7 @@ impl From<Failure> for Mishap {
 /// No other attempt would do better.
 fn check_counters(counters: &Counters) -> Result<(), Mishap> {
     chunkmill_mapreduce_protocol::limits::check_counters(counters)
-        .map_err(|message| Failure::new(Blame::Job, message).into())
+        .map_err(|message| Failure::new(FailureCause::Job, message).into())
 }
 
 pub struct Run {
@@ -149,7 +150,7 @@ impl<'a> Session<'a> {
     }
 
     fn serve(&mut self, process: &mut TaskProcess, vitals: &Vitals, patient: bool) -> Result<Outcome, Mishap> {
-        let options = &self.attempt.brief.spec.options;
+        let options = &self.attempt.description.spec.options;
         let timeout = options.effective_task_timeout().filter(|_| !patient);
         let (mut signs, mut last_sign, mut last_weighed) = (vitals.signs_of_life(), Instant::now(), Instant::now());
         loop {
@@ -204,14 +205,14 @@ impl<'a> Session<'a> {
                 Request::ReadFiles { pieces } => {
                     let inputs = self.attempt.inputs().get(pieces.start as usize..pieces.end as usize);
                     let inputs = inputs.ok_or_else(|| Failure::misbehaved("it read outside its input"))?;
-                    self.hand_over(self.attempt.worker.store.read_files(&self.attempt.brief, inputs).await?)
+                    self.hand_over(self.attempt.worker.store.read_files(&self.attempt.description, inputs).await?)
                 }
                 Request::Segment { map } => {
                     let shuffled = self.shuffled.ok_or_else(|| Failure::misbehaved("a map asked for a segment"))?;
                     shuffled.open(self.attempt, map).map(|(reply, file)| (reply, Some(file.into())))
                 }
                 Request::CsvOptions => {
-                    let json = serde_json::to_string(&self.attempt.brief.spec.options.csv);
+                    let json = serde_json::to_string(&self.attempt.description.spec.options.csv);
                     Ok((Reply::Json(json.expect("options are made of plain fields")), None))
                 }
                 Request::Create { name } => self.create(name).await,
@@ -241,7 +242,7 @@ impl<'a> Session<'a> {
             .get(piece as usize)
             .filter(inside)
             .ok_or_else(|| Failure::misbehaved("it read outside its input"))?;
-        self.hand_over(self.attempt.worker.store.read(&self.attempt.brief, input, want).await?)
+        self.hand_over(self.attempt.worker.store.read(&self.attempt.description, input, want).await?)
     }
 
     fn hand_over(&mut self, grant: InputBytes) -> Result<(Reply, Option<OwnedFd>), Failure> {
@@ -273,11 +274,12 @@ impl<'a> Session<'a> {
         if self.files.len() >= MOST_FILES {
             let message =
                 format!("it writes more than {MOST_FILES} files, which is the limit; use more reducers or fewer keys");
-            return Err(Failure::new(Blame::Job, message));
+            return Err(Failure::new(FailureCause::Job, message));
         }
         let number = self.files.len() as u32;
         self.files.push(name.clone());
-        let (descriptor, sink) = self.attempt.worker.store.create(&self.attempt.brief, self.attempt.id, &name).await?;
+        let (descriptor, sink) =
+            self.attempt.worker.store.create(&self.attempt.description, self.attempt.id, &name).await?;
         self.sinks.insert(number, sink);
         Ok((Reply::Sink { sink: number }, Some(descriptor)))
     }

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use chunkmill_mapreduce_protocol::link::{Blame, Failure};
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 
 pub use self::guard::guard;
 use self::shortage::Space;
@@ -77,7 +77,7 @@ impl Reserve {
 }
 
 pub fn no_space(cause: impl Into<String>) -> Failure {
-    Failure::new(Blame::Space, cause)
+    Failure::new(FailureCause::Space, cause)
 }
 
 /// The source of an archive that is being unpacked. It fails once the disk is full.

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use chunkmill_mapreduce_protocol::link::{Blame, Failure};
-use chunkmill_mapreduce_protocol::spec::{Packing, Shipment};
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile};
 use walkdir::WalkDir;
 
 use super::path_of;
@@ -29,7 +29,7 @@ struct FileVersion {
 
 impl ShippedVersions {
     /// Blocks. What cannot be looked at counts as missing.
-    pub fn take(folder: &Path, shipments: &[Shipment]) -> Self {
+    pub fn take(folder: &Path, shipments: &[ShippedFile]) -> Self {
         let tops = shipments.iter().filter(|shipment| shipment.packing != Packing::Program);
         let entries = tops.flat_map(|shipment| {
             WalkDir::new(path_of(folder, shipment)).into_iter().filter_entry(|entry| entry.file_name() != PYTHON_CACHE)
@@ -46,7 +46,7 @@ impl ShippedVersions {
     }
 
     /// Blocks. Fails the job if anything has been changed, removed or added since.
-    pub fn check(&self, folder: &Path, shipments: &[Shipment]) -> Result<(), Failure> {
+    pub fn check(&self, folder: &Path, shipments: &[ShippedFile]) -> Result<(), Failure> {
         let now = Self::take(folder, shipments);
         if now == *self {
             return Ok(());
@@ -57,6 +57,6 @@ impl ShippedVersions {
             "a task changed {} among the shipped files, which the job's tasks share; have it work on a copy",
             name.display()
         );
-        Err(Failure::new(Blame::Job, message))
+        Err(Failure::new(FailureCause::Job, message))
     }
 }

@@ -8,8 +8,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use chunkmill_job::raw::{Unending, Unpacked};
-use chunkmill_mapreduce_protocol::link::{Blame, Brief, Failure, InputPiece};
-use chunkmill_mapreduce_protocol::spec::{Packing, Shipment};
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription};
+use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile};
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 
@@ -20,13 +21,13 @@ use crate::storage::{Access, InputBytes, JobStorage, ReadRequest};
 
 /// Everything lies in one folder under its own name, because interpreters follow a script's link and then look
 /// for its modules beside it.
-pub fn path_of(folder: &Path, shipment: &Shipment) -> PathBuf {
+pub fn path_of(folder: &Path, shipment: &ShippedFile) -> PathBuf {
     let side = if shipment.packing == Packing::Program { "program" } else { "files" };
     folder.join(side).join(&shipment.name)
 }
 
-pub async fn fetch_all(worker: &Worker, brief: &Brief, folder: &Path) -> Result<(), Failure> {
-    for (shipment, input) in brief.spec.shipments.iter().zip(&brief.shipped) {
+pub async fn fetch_all(worker: &Worker, description: &JobDescription, folder: &Path) -> Result<(), Failure> {
+    for (shipment, input) in description.spec.shipped_files.iter().zip(&description.shipped) {
         let trouble = |error: io::Error| Failure::machine(format!("cannot ship {}: {error}", shipment.name));
         let target = path_of(folder, shipment);
         tokio::fs::create_dir_all(target.parent().unwrap_or(folder)).await.map_err(trouble)?;
@@ -36,14 +37,18 @@ pub async fn fetch_all(worker: &Worker, brief: &Brief, folder: &Path) -> Result<
         let admitted = tokio::task::spawn_blocking(move || reserve.admit(0, bytes)).await;
         admitted.map_err(io::Error::other).flatten().map_err(trouble)?;
         if fetched {
-            download(&*worker.store, brief, input, &source, &trouble).await?;
+            download(&*worker.store, description, input, &source, &trouble).await?;
         }
         let (packing, reserve) = (shipment.packing, worker.reserve.clone());
         let placed = tokio::task::spawn_blocking(move || place(&source, fetched, packing, &target, &reserve));
         placed.await.map_err(|panic| trouble(io::Error::other(panic)))?.map_err(|error| {
             // Errors that come from no system call are about the archive's content, and would be the same anywhere.
             let failure = trouble(error);
-            if failure.message.contains("(os error") { failure } else { Failure { blame: Blame::Job, ..failure } }
+            if failure.message.contains("(os error") {
+                failure
+            } else {
+                Failure { cause: FailureCause::Job, ..failure }
+            }
         })?;
     }
     Ok(())
@@ -51,7 +56,7 @@ pub async fn fetch_all(worker: &Worker, brief: &Brief, folder: &Path) -> Result<
 
 async fn download(
     store: &dyn JobStorage,
-    brief: &Brief,
+    description: &JobDescription,
     input: &InputPiece,
     to: &Path,
     trouble: &(impl Fn(io::Error) -> Failure + Sync),
@@ -60,7 +65,7 @@ async fn download(
     let mut offset = 0;
     while offset < input.piece.file_bytes {
         let want = ReadRequest { offset, length: input.piece.file_bytes - offset, access: Access::Stream };
-        let InputBytes::Stream { length, mut bytes } = store.read(brief, input, want).await? else {
+        let InputBytes::Stream { length, mut bytes } = store.read(description, input, want).await? else {
             unreachable!("a stream was asked for")
         };
         while let Some(block) = bytes.try_next().await? {

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use chunkmill_common::rpc::{Endpoint, Receiver, RpcError, within};
 use chunkmill_job::protocol::Segment;
-use chunkmill_mapreduce_protocol::link::Failure;
-use chunkmill_mapreduce_protocol::services::{Fetch, Shuffle};
+use chunkmill_mapreduce_protocol::failure::Failure;
+use chunkmill_mapreduce_protocol::services::{FetchRequest, ShuffleService};
 use tokio::task::spawn_blocking;
 
 use super::pending_fetches::{FetchBatch, FetchedSegment};
@@ -56,10 +56,14 @@ enum Hitch {
 /// Fails only through this node's own trouble.
 pub async fn fetch(attempt: &Attempt, landing: &Arc<Landing>, batch: FetchBatch) -> Result<Fetched, Failure> {
     let names = batch.maps.iter().map(|&(_, name)| name).collect();
-    let request =
-        Fetch { job: attempt.id.job, partition: attempt.id.task.number, names, ticket: attempt.brief.shuffle_ticket };
+    let request = FetchRequest {
+        job: attempt.id.job,
+        partition: attempt.id.task.number,
+        names,
+        ticket: attempt.description.shuffle_ticket,
+    };
     let (Some(address), Some((endpoint, _))) = (batch.holder.1, &attempt.worker.network) else {
-        let (worker, shelf) = (attempt.worker.clone(), attempt.job.shelf(&attempt.brief));
+        let (worker, shelf) = (attempt.worker.clone(), attempt.job.shelf(&attempt.description));
         let segments = spawn_blocking(move || look_up(&worker, &shelf, &request)).await.map_err(cannot_land)?;
         let held = |(&(_, name), segment): (_, Option<Segment>)| {
             Some(FetchedSegment { name, bytes: segment?.bytes, copy_at: None })
@@ -80,12 +84,12 @@ pub async fn fetch(attempt: &Attempt, landing: &Arc<Landing>, batch: FetchBatch)
 async fn download(
     endpoint: &Endpoint,
     address: SocketAddr,
-    request: &Fetch,
+    request: &FetchRequest,
     landing: &Arc<Landing>,
     control: &Control,
     got: &mut Vec<Option<FetchedSegment>>,
 ) -> Result<(), Hitch> {
-    let mut stream = endpoint.open::<Shuffle>(address, request).await.map_err(Hitch::Link)?;
+    let mut stream = endpoint.open::<ShuffleService>(address, request).await.map_err(Hitch::Link)?;
     let segments: Vec<Option<Segment>> = within(BLOCK_WAIT, stream.receiver.receive()).await.map_err(Hitch::Link)?;
     let total = segments.iter().flatten().fold(0u64, |total, segment| total.saturating_add(segment.bytes));
     let start = landing.end.fetch_add(total, Ordering::Relaxed);

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use chunkmill_job::protocol::{ReduceWork, Reply};
-use chunkmill_mapreduce_protocol::link::{Blame, Failure, Notice};
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::link::WorkerUpdate;
 use chunkmill_mapreduce_state::ids::{MapsHash, OutputName};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -29,18 +30,18 @@ pub struct Shuffled {
 pub async fn gather(attempt: &Attempt) -> Result<Shuffled, Failure> {
     let landing = Arc::new(Landing::new(attempt.folder.join("shuffle")));
     let own_address = attempt.worker.network.as_ref().map(|&(_, address)| address);
-    let (mut wants, mut places) =
-        (PendingFetches::new(attempt.brief.maps, attempt.id.task.number), attempt.job.places.subscribe());
+    let (mut wants, mut locations) =
+        (PendingFetches::new(attempt.description.maps, attempt.id.task.number), attempt.job.locations.subscribe());
     let (mut round, mut heard, mut gathered) = (0, 0, 0);
     let mut fetches = FuturesUnordered::new();
     loop {
         {
-            let known = places.borrow_and_update();
+            let known = locations.borrow_and_update();
             if std::mem::replace(&mut round, known.round) != known.round {
                 wants.forget_places();
                 heard = 0;
             }
-            known.list[heard..].iter().for_each(|&place| wants.learn(place, own_address));
+            known.list[heard..].iter().for_each(|&location| wants.learn(location, own_address));
             heard = known.list.len();
         }
         if wants.is_complete() {
@@ -51,14 +52,14 @@ pub async fn gather(attempt: &Attempt) -> Result<Shuffled, Failure> {
             .extend(std::iter::from_fn(|| wants.next_batch(now)).map(|batch| fetcher::fetch(attempt, &landing, batch)));
         let retry = wants.next_retry(now);
         tokio::select! {
-            _ = places.changed() => {}
+            _ = locations.changed() => {}
             () = tokio::time::sleep_until(retry.unwrap_or(now).into()), if retry.is_some() => {}
             Some(fetched) = fetches.next() => {
                 let fetched = fetched?;
                 gathered += fetched.got.iter().flatten().map(|held| held.bytes as i64).sum::<i64>();
                 attempt.control.report([("task".into(), [("shuffle_bytes".into(), gathered)].into())].into(), None);
                 if wants.finish(Instant::now(), &fetched.batch, &fetched.got, fetched.reached) {
-                    let complaint = Notice::Unreachable { attempt: attempt.id, holder: fetched.batch.holder.0 };
+                    let complaint = WorkerUpdate::FetchFailure { attempt: attempt.id, holder: fetched.batch.holder.0 };
                     attempt.worker.state().notify(complaint);
                 }
             }
@@ -89,7 +90,7 @@ impl Shuffled {
             .ok_or_else(|| Failure::misbehaved("it asked for a map that does not exist"))?;
         let (file, start) = match held.copy_at {
             Some(start) => (self.landing.reopen()?, start),
-            None => match attempt.job.shelf(&attempt.brief).open(held.name, attempt.id.task.number) {
+            None => match attempt.job.shelf(&attempt.description).open(held.name, attempt.id.task.number) {
                 Ok(open) => (open.file, open.start),
                 Err(error) if is_spoilt(&error) => return Err(self.disown(attempt, map)),
                 Err(error) => return Err(Failure::machine(format!("cannot open the output of map {map}: {error}"))),
@@ -105,7 +106,7 @@ impl Shuffled {
             Some(FetchedSegment { name, copy_at: None, .. }) => {
                 attempt.worker.lose_output(attempt.id.job, *name);
                 self.check_in_place(attempt, *name);
-                Failure::new(Blame::Shuffle, message)
+                Failure::new(FailureCause::Shuffle, message)
             }
             _ => Failure::machine(message),
         }
@@ -113,7 +114,7 @@ impl Shuffled {
 
     /// A disk that has spoilt one output may have spoilt many, and each would otherwise cost an attempt to find.
     fn check_in_place(&self, attempt: &Attempt, except: OutputName) {
-        let shelf = attempt.job.shelf(&attempt.brief);
+        let shelf = attempt.job.shelf(&attempt.description);
         for held in self.segments.iter().filter(|held| held.copy_at.is_none() && held.name != except) {
             let open = shelf.open(held.name, attempt.id.task.number);
             if open.and_then(|open| open.read(|_| !attempt.control.is_killed())).is_err_and(|error| is_spoilt(&error)) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use chunkmill_mapreduce_protocol::places::OutputPlace;
+use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
 use chunkmill_mapreduce_state::ids::OutputName;
 
 const MOST_FETCHES: usize = 8;
@@ -34,7 +34,7 @@ pub struct PendingFetches {
     pub held: Vec<Option<FetchedSegment>>,
     missing: usize,
     /// The latest place of each map.
-    places: Vec<Option<(Holder, OutputName)>>,
+    locations: Vec<Option<(Holder, OutputName)>>,
     /// Maps that have none yet.
     unplaced: usize,
     lines: BTreeMap<Holder, Line>,
@@ -75,7 +75,7 @@ impl PendingFetches {
         Self {
             held: vec![None; maps],
             missing: maps,
-            places: vec![None; maps],
+            locations: vec![None; maps],
             unplaced: maps,
             lines: BTreeMap::new(),
             turn: partition,
@@ -89,21 +89,21 @@ impl PendingFetches {
 
     /// A new leader tells all places again. What has been fetched is kept.
     pub fn forget_places(&mut self) {
-        self.places.fill(None);
-        self.unplaced = self.places.len();
+        self.locations.fill(None);
+        self.unplaced = self.locations.len();
     }
 
-    pub fn learn(&mut self, place: OutputPlace, own_address: Option<SocketAddr>) {
-        let Some(held) = self.held.get_mut(place.map as usize) else { return };
-        let holder = (place.holder, place.address.filter(|&address| Some(address) != own_address));
+    pub fn learn(&mut self, location: MapOutputLocation, own_address: Option<SocketAddr>) {
+        let Some(held) = self.held.get_mut(location.map as usize) else { return };
+        let holder = (location.holder, location.address.filter(|&address| Some(address) != own_address));
         // Our own worker's file may be what was lost, so a new place elsewhere displaces it.
         let stale =
-            |held: &mut FetchedSegment| held.name != place.name || (held.copy_at.is_none() && holder.1.is_some());
+            |held: &mut FetchedSegment| held.name != location.name || (held.copy_at.is_none() && holder.1.is_some());
         self.missing += usize::from(held.take_if(stale).is_some());
-        self.unplaced -= usize::from(self.places[place.map as usize].replace((holder, place.name)).is_none());
+        self.unplaced -= usize::from(self.locations[location.map as usize].replace((holder, location.name)).is_none());
         if held.is_none() {
             let line = self.lines.entry(holder).or_default();
-            line.maps.push(place.map);
+            line.maps.push(location.map);
             line.not_before = None;
         }
     }
@@ -115,7 +115,7 @@ impl PendingFetches {
             let line = self.lines.get_mut(&holder)?;
             self.turn = holder.0.wrapping_add(1);
             let wanted = |map: u32| {
-                let (at, name) = self.places[map as usize].filter(|_| self.held[map as usize].is_none())?;
+                let (at, name) = self.locations[map as usize].filter(|_| self.held[map as usize].is_none())?;
                 (at == holder).then_some((map, name))
             };
             let queued = std::iter::from_fn(|| line.maps.pop());
@@ -147,13 +147,13 @@ impl PendingFetches {
         self.fetches -= 1;
         let mut owed = false;
         for (index, &(map, name)) in batch.maps.iter().enumerate() {
-            let (held, place) = (&mut self.held[map as usize], self.places[map as usize]);
+            let (held, location) = (&mut self.held[map as usize], self.locations[map as usize]);
             match got.get(index).copied().flatten() {
-                Some(segment) if held.is_none() && place.is_some_and(|(_, wanted)| wanted == name) => {
+                Some(segment) if held.is_none() && location.is_some_and(|(_, wanted)| wanted == name) => {
                     *held = Some(segment);
                     self.missing -= 1;
                 }
-                None if held.is_none() && place.is_some_and(|(at, _)| at == batch.holder) => {
+                None if held.is_none() && location.is_some_and(|(at, _)| at == batch.holder) => {
                     line.maps.push(map);
                     owed = true;
                 }
@@ -182,9 +182,9 @@ impl PendingFetches {
 mod tests {
     use super::*;
 
-    fn place(map: u32, digest: u64, holder: u16) -> OutputPlace {
+    fn location(map: u32, digest: u64, holder: u16) -> MapOutputLocation {
         let address = Some(SocketAddr::from(([127, 0, 0, 1], holder)));
-        OutputPlace { map, name: OutputName { split_key: map.into(), digest }, holder: holder.into(), address }
+        MapOutputLocation { map, name: OutputName { split_key: map.into(), digest }, holder: holder.into(), address }
     }
 
     fn all_of(batch: &FetchBatch) -> Vec<Option<FetchedSegment>> {
@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn a_reducer_keeps_what_it_has_and_follows_the_rest() {
         let (mut wants, now) = (PendingFetches::new(2, 0), Instant::now());
-        [place(0, 7, 1), place(1, 7, 1)].into_iter().for_each(|place| wants.learn(place, None));
+        [location(0, 7, 1), location(1, 7, 1)].into_iter().for_each(|location| wants.learn(location, None));
         let broken = wants.next_batch(now).unwrap();
         assert!(!wants.finish(now, &broken, &all_of(&broken)[..1], false));
         assert!(wants.next_batch(now).is_none());
@@ -202,7 +202,7 @@ mod tests {
         let retry = wants.next_batch(now + RETRY_AFTER).unwrap();
         assert!(wants.finish(now + RETRY_AFTER + COMPLAIN_AFTER, &retry, &[], false));
 
-        [place(0, 7, 2), place(1, 7, 2)].into_iter().for_each(|place| wants.learn(place, None));
+        [location(0, 7, 2), location(1, 7, 2)].into_iter().for_each(|location| wants.learn(location, None));
         let moved = wants.next_batch(now).unwrap();
         assert_eq!((moved.holder.0, moved.maps.len(), moved.maps[0].0), (2, 1, 1));
         wants.finish(now, &moved, &all_of(&moved), true);
@@ -215,7 +215,7 @@ mod tests {
         let (mut wants, mut requests) = (PendingFetches::new(maps, 0), 0);
         for map in 0..maps {
             now += Duration::from_millis(10);
-            wants.learn(place(map, 7, (map % holders) as u16), None);
+            wants.learn(location(map, 7, (map % holders) as u16), None);
             while let Some(batch) = wants.next_batch(now) {
                 wants.finish(now, &batch, &all_of(&batch), true);
                 requests += 1;
@@ -230,7 +230,7 @@ mod tests {
     fn reducers_start_with_different_holders() {
         let first_asked = |partition| {
             let mut wants = PendingFetches::new(3, partition);
-            (0..3).for_each(|map| wants.learn(place(map, 7, map as u16), None));
+            (0..3).for_each(|map| wants.learn(location(map, 7, map as u16), None));
             wants.next_batch(Instant::now()).unwrap().holder.0
         };
         assert_eq!([0, 1, 2, 3].map(first_asked), [0, 1, 2, 0]);
@@ -239,16 +239,16 @@ mod tests {
     #[test]
     fn a_map_that_came_out_differently_is_fetched_again() {
         let (mut wants, now) = (PendingFetches::new(1, 0), Instant::now());
-        wants.learn(place(0, 7, 1), None);
+        wants.learn(location(0, 7, 1), None);
         let old = wants.next_batch(now).unwrap();
-        wants.learn(place(0, 8, 2), None);
+        wants.learn(location(0, 8, 2), None);
         wants.finish(now, &old, &all_of(&old), true);
         assert!(!wants.is_complete());
 
         let new = wants.next_batch(now).unwrap();
         wants.finish(now, &new, &all_of(&new), true);
         assert_eq!(wants.held[0].unwrap().name.digest, 8);
-        wants.learn(place(0, 9, 1), None);
+        wants.learn(location(0, 9, 1), None);
         assert!(!wants.is_complete());
     }
 }

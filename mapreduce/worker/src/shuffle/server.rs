@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use chunkmill_common::rpc::{RpcError, Sender, within};
 use chunkmill_job::protocol::Segment;
-use chunkmill_mapreduce_protocol::services::Fetch;
+use chunkmill_mapreduce_protocol::services::FetchRequest;
 use chunkmill_mapreduce_state::ids::OutputName;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
@@ -23,7 +23,7 @@ const SMALL_BYTES: usize = 64 << 10;
 static SERVING: Semaphore = Semaphore::const_new(32);
 
 /// This worker has the last word on its own disk, so an output that is missing or damaged is reported lost at once.
-pub fn look_up(worker: &Worker, shelf: &Shelf, request: &Fetch) -> Vec<Option<Segment>> {
+pub fn look_up(worker: &Worker, shelf: &Shelf, request: &FetchRequest) -> Vec<Option<Segment>> {
     let segment = |&name: &OutputName| {
         let open = shelf.open(name, request.partition);
         if open.as_ref().is_err_and(is_spoilt) {
@@ -35,7 +35,7 @@ pub fn look_up(worker: &Worker, shelf: &Shelf, request: &Fetch) -> Vec<Option<Se
 }
 
 /// A request that cannot be served yet gets no answer, and the reducer asks again.
-pub async fn serve(worker: Arc<Worker>, request: Fetch, mut sender: Sender) -> Result<(), RpcError> {
+pub async fn serve(worker: Arc<Worker>, request: FetchRequest, mut sender: Sender) -> Result<(), RpcError> {
     let Some(shelf) =
         worker.shelf(request.job, request.ticket).filter(|_| request.names.len() <= MOST_SEGMENTS_PER_FETCH)
     else {

@@ -10,8 +10,9 @@ use chunkmill_dfs_client::{ConnectionExt, ReadExt, ReaderExt};
 use chunkmill_dfs_protocol::ClaimedExtent;
 use chunkmill_dfs_protocol::short_circuit::{LocalReplica, LocalReplicas};
 use chunkmill_job::protocol::{CHECKSUM_BLOCK_BYTES, Reply};
-use chunkmill_mapreduce_protocol::link::{Blame, Brief, Failure, InputPiece, Pinned};
-use chunkmill_mapreduce_protocol::services::{Jobs, Request, Response};
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription, PinnedFile};
+use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobService};
 use chunkmill_mapreduce_state::hold::attempt_place;
 use chunkmill_mapreduce_state::ids::AttemptId;
 use futures_util::future::BoxFuture;
@@ -30,25 +31,35 @@ pub struct DfsStorage {
 
 impl DfsStorage {
     /// The extent that holds the byte at `offset`, with the rest of the file's that are at hand, and where it starts.
-    async fn extents_at(&self, brief: &Brief, pinned: &Pinned, offset: u64) -> Result<(u64, Vec<Extent>), Failure> {
+    async fn extents_at(
+        &self,
+        description: &JobDescription,
+        pinned: &PinnedFile,
+        offset: u64,
+    ) -> Result<(u64, Vec<Extent>), Failure> {
         if let Some(found) =
             from_offset(pinned.offset, &pinned.extents, offset).or_else(|| from_offset(0, &pinned.head, offset))
         {
             return Ok(found);
         }
-        let file = self.describe(brief, pinned).await?;
+        let file = self.describe(description, pinned).await?;
         from_offset(0, &file.extents, offset).ok_or_else(|| Failure::misbehaved("it read past the end of a file"))
     }
 
-    async fn grant(&self, brief: &Brief, input: &InputPiece, want: ReadRequest) -> Result<InputBytes, Failure> {
+    async fn grant(
+        &self,
+        description: &JobDescription,
+        input: &InputPiece,
+        want: ReadRequest,
+    ) -> Result<InputBytes, Failure> {
         let Some(node) = &self.node else {
-            let reader = self.as_owner(brief, std::slice::from_ref(input)).await?;
+            let reader = self.as_owner(description, std::slice::from_ref(input)).await?;
             return Ok(InputBytes::Stream {
                 length: want.length,
                 bytes: blocks(reader.range(want.offset..want.offset + want.length), 0),
             });
         };
-        let (start, extents) = self.extents_at(brief, pinned(input)?, want.offset).await?;
+        let (start, extents) = self.extents_at(description, pinned(input)?, want.offset).await?;
         let (first, skip) = (extents[0], want.offset - start);
         let in_first = want.length.min(u64::from(first.length) - skip);
         // Such as appended records, which are quicker to read together than one by one.
@@ -76,9 +87,9 @@ impl DfsStorage {
         Ok(InputBytes::Stream { length, bytes: blocks(reader, start) })
     }
 
-    async fn grant_files(&self, brief: &Brief, inputs: &[InputPiece]) -> Result<InputBytes, Failure> {
+    async fn grant_files(&self, description: &JobDescription, inputs: &[InputPiece]) -> Result<InputBytes, Failure> {
         if self.node.is_none() {
-            let reader = self.as_owner(brief, inputs).await?;
+            let reader = self.as_owner(description, inputs).await?;
             return Ok(InputBytes::Stream { length: reader.length(), bytes: blocks(reader, 0) });
         }
         let mut reader = self.client.read_files([]);
@@ -88,7 +99,7 @@ impl DfsStorage {
             if pinned.extents.iter().map(|extent| u64::from(extent.length)).sum::<u64>() == input.piece.file_bytes {
                 reader.add(name, pinned.extents.iter().map(|&extent| ClaimedExtent { extent, claim: None }));
             } else {
-                let file = self.describe(brief, pinned).await?;
+                let file = self.describe(description, pinned).await?;
                 reader.add(name, file.extents.iter().map(|&extent| ClaimedExtent { extent, claim: None }));
             }
         }
@@ -96,27 +107,34 @@ impl DfsStorage {
     }
 
     /// A replay reads as the job's owner, who gets tickets only for extents that the master has vouched for.
-    async fn as_owner(&self, brief: &Brief, inputs: &[InputPiece]) -> Result<Reader, Failure> {
+    async fn as_owner(&self, description: &JobDescription, inputs: &[InputPiece]) -> Result<Reader, Failure> {
         let mut reader = self.client.read_files([]);
         for input in inputs {
-            let request = self.client.call_of(Request::Extents { job: brief.job.to_string(), pin: pinned(input)?.pin });
-            match self.client.masters().call::<Jobs>(&request).await.map_err(|error| failure(error.into()))? {
-                Ok(Response::Extents(cited)) => reader.add(input.piece.path.clone(), cited),
+            let request =
+                self.client.call_of(JobRequest::Extents { job: description.job.to_string(), pin: pinned(input)?.pin });
+            match self.client.masters().call::<JobService>(&request).await.map_err(|error| failure(error.into()))? {
+                Ok(JobResponse::Extents(cited)) => reader.add(input.piece.path.clone(), cited),
                 Ok(_) => return Err(failure(chunkmill_dfs::Error::UnexpectedAnswer)),
-                Err(error) => return Err(Failure::new(Blame::Job, error.to_string())),
+                Err(error) => return Err(Failure::new(FailureCause::Job, error.to_string())),
             }
         }
         Ok(reader)
     }
 
-    async fn describe(&self, brief: &Brief, pinned: &Pinned) -> Result<FileDescription, Failure> {
-        self.client.describe(pinned.pin.place(brief.hold)).await.map_err(failure)
+    async fn describe(&self, description: &JobDescription, pinned: &PinnedFile) -> Result<FileDescription, Failure> {
+        self.client.describe(pinned.pin.place(description.hold)).await.map_err(failure)
     }
 
-    async fn sink(&self, brief: &Brief, attempt: AttemptId, name: &str) -> Result<(OwnedFd, OutputSink), Failure> {
-        let target = attempt_place(brief.hold, &attempt.folder(), name)
-            .map_err(|why| Failure::new(Blame::Job, format!("cannot write {name:?}: {why}")))?;
-        let (client, options) = (self.client.clone(), WriteOptions::default().replicas(brief.spec.options.replicas));
+    async fn sink(
+        &self,
+        description: &JobDescription,
+        attempt: AttemptId,
+        name: &str,
+    ) -> Result<(OwnedFd, OutputSink), Failure> {
+        let target = attempt_place(description.hold, &attempt.folder(), name)
+            .map_err(|why| Failure::new(FailureCause::Job, format!("cannot write {name:?}: {why}")))?;
+        let (client, options) =
+            (self.client.clone(), WriteOptions::default().replicas(description.spec.options.replicas));
         let (reader, descriptor) = wide_pipe()?;
         let (reader, trouble) = (Arc::new(File::from(reader)), Arc::new(OnceLock::new()));
         let noted = trouble.clone();
@@ -146,33 +164,33 @@ impl DfsStorage {
 impl JobStorage for DfsStorage {
     fn read<'a>(
         &'a self,
-        brief: &'a Brief,
+        description: &'a JobDescription,
         input: &'a InputPiece,
         want: ReadRequest,
     ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
-        self.grant(brief, input, want).boxed()
+        self.grant(description, input, want).boxed()
     }
 
     fn read_files<'a>(
         &'a self,
-        brief: &'a Brief,
+        description: &'a JobDescription,
         inputs: &'a [InputPiece],
     ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
-        self.grant_files(brief, inputs).boxed()
+        self.grant_files(description, inputs).boxed()
     }
 
     fn create<'a>(
         &'a self,
-        brief: &'a Brief,
+        description: &'a JobDescription,
         attempt: AttemptId,
         name: &'a str,
     ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>> {
-        self.sink(brief, attempt, name).boxed()
+        self.sink(description, attempt, name).boxed()
     }
 
-    fn discard<'a>(&'a self, brief: &'a Brief, attempt: AttemptId) -> BoxFuture<'a, ()> {
+    fn discard<'a>(&'a self, description: &'a JobDescription, attempt: AttemptId) -> BoxFuture<'a, ()> {
         async move {
-            if let Ok(folder) = attempt_place(brief.hold, &attempt.folder(), "") {
+            if let Ok(folder) = attempt_place(description.hold, &attempt.folder(), "") {
                 let _goes_with_the_hold = self.client.remove(folder, Removal::default().recursive(true)).await;
             }
         }
@@ -180,7 +198,7 @@ impl JobStorage for DfsStorage {
     }
 }
 
-fn pinned(input: &InputPiece) -> Result<&Pinned, Failure> {
+fn pinned(input: &InputPiece) -> Result<&PinnedFile, Failure> {
     input.pinned.as_ref().ok_or_else(|| Failure::machine("the task's input is not in the DFS"))
 }
 
@@ -225,12 +243,14 @@ fn shifted(mut error: chunkmill_dfs::Error, by: u64) -> chunkmill_dfs::Error {
 
 fn failure(error: chunkmill_dfs::Error) -> Failure {
     use chunkmill_dfs::Error::{Network, NoSpace, Refused, Unreadable, Unwritable};
-    let blame = match error {
+    let cause = match error {
         // The master looked at every node, and its message tells of the trash.
-        Refused(Refusal::DisksFull { .. }) => Blame::Job,
-        Network(_) | Unreadable { .. } | Unwritable { .. } | NoSpace { .. } => Blame::Storage,
-        Refused(Refusal::TooFewNodes { .. } | Refusal::AwaitingReports | Refusal::CopiesLost(_)) => Blame::Storage,
-        _ => Blame::Task,
+        Refused(Refusal::DisksFull { .. }) => FailureCause::Job,
+        Network(_) | Unreadable { .. } | Unwritable { .. } | NoSpace { .. } => FailureCause::Storage,
+        Refused(Refusal::TooFewNodes { .. } | Refusal::AwaitingReports | Refusal::CopiesLost(_)) => {
+            FailureCause::Storage
+        }
+        _ => FailureCause::Task,
     };
-    Failure::new(blame, error.to_string())
+    Failure::new(cause, error.to_string())
 }

@@ -7,7 +7,8 @@ use std::os::fd::OwnedFd;
 
 use bytes::Bytes;
 use chunkmill_job::protocol::Reply;
-use chunkmill_mapreduce_protocol::link::{Brief, Failure, InputPiece};
+use chunkmill_mapreduce_protocol::failure::Failure;
+use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription};
 use chunkmill_mapreduce_state::ids::AttemptId;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
@@ -50,26 +51,30 @@ pub struct OutputSink {
 pub trait JobStorage: Send + Sync + 'static {
     fn read<'a>(
         &'a self,
-        brief: &'a Brief,
+        description: &'a JobDescription,
         input: &'a InputPiece,
         want: ReadRequest,
     ) -> BoxFuture<'a, Result<InputBytes, Failure>>;
 
     /// One stream of these whole files, end to end. Only tasks that read from the DFS ask for it.
-    fn read_files<'a>(&'a self, _: &'a Brief, _: &'a [InputPiece]) -> BoxFuture<'a, Result<InputBytes, Failure>> {
+    fn read_files<'a>(
+        &'a self,
+        _: &'a JobDescription,
+        _: &'a [InputPiece],
+    ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
         Box::pin(std::future::ready(Err(Failure::misbehaved("it asked for local files as a stream"))))
     }
 
     /// Starts a file in the attempt's private folder.
     fn create<'a>(
         &'a self,
-        brief: &'a Brief,
+        description: &'a JobDescription,
         attempt: AttemptId,
         name: &'a str,
     ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>>;
 
     /// Removes the attempt's private folder. What this misses goes with the job's hold.
-    fn discard<'a>(&'a self, brief: &'a Brief, attempt: AttemptId) -> BoxFuture<'a, ()>;
+    fn discard<'a>(&'a self, description: &'a JobDescription, attempt: AttemptId) -> BoxFuture<'a, ()>;
 }
 
 /// A task that is dropped with its handle, so that nothing it holds outlives an attempt.

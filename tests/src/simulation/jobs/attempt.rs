@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use chunkmill_job::protocol::Counters;
-use chunkmill_mapreduce_protocol::link::{Blame, Duty, End, Failure, Made, Notice, Step, Success};
-use chunkmill_mapreduce_protocol::places::OutputPlace;
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase, TaskInput, WorkerUpdate};
+use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
 use chunkmill_mapreduce_state::hold::attempt_place;
-use chunkmill_mapreduce_state::ids::{AttemptId, Kind, MapsHash, OutputName};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::ids::{AttemptId, MapsHash, OutputName, TaskKind};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 use chunkmill_mapreduce_worker::shuffle::pending_fetches::{FetchBatch, FetchedSegment, PendingFetches};
 
 use super::desk::CHUNK_BYTES;
@@ -18,11 +20,11 @@ use super::{Checked, Event, World};
 pub(super) const COUNTER_GROUP: &str = "simulation";
 
 pub(super) struct Attempt {
-    pub step: Step,
+    pub phase: AttemptPhase,
     pub wants: PendingFetches,
     /// When it will next look for something to fetch.
     alarm: Option<Instant>,
-    duty: Duty,
+    task_input: TaskInput,
     /// The versions of the segments that it has copied. A segment's place in its file is an index here.
     copies: Vec<u64>,
 }
@@ -38,14 +40,14 @@ pub(super) fn part_name(number: u32) -> String {
 }
 
 impl World {
-    pub(super) fn start(&mut self, node: usize, id: AttemptId, duty: Duty) -> Checked {
+    pub(super) fn start(&mut self, node: usize, id: AttemptId, task_input: TaskInput) -> Checked {
         let open = self.workers[node].jobs.get(&id.job).ok_or("an attempt came for a job that is not open")?;
-        let (is_reduce, places) = (matches!(duty, Duty::Reduce), open.places.clone());
-        let wants = PendingFetches::new(if is_reduce { open.brief.maps } else { 0 }, id.task.number);
-        let step = if is_reduce { Step::Shuffling } else { Step::Ready };
-        self.workers[node].attempts.insert(id, Attempt { step, wants, alarm: None, duty, copies: Vec::new() });
+        let (is_reduce, locations) = (matches!(task_input, TaskInput::Reduce), open.locations.clone());
+        let wants = PendingFetches::new(if is_reduce { open.description.maps } else { 0 }, id.task.number);
+        let phase = if is_reduce { AttemptPhase::Shuffling } else { AttemptPhase::Ready };
+        self.workers[node].attempts.insert(id, Attempt { phase, wants, alarm: None, task_input, copies: Vec::new() });
         if is_reduce {
-            self.learn(node, id, &places);
+            self.learn(node, id, &locations);
             return Ok(());
         }
         self.proceed(node, id)
@@ -53,7 +55,7 @@ impl World {
 
     pub(super) fn proceed(&mut self, node: usize, id: AttemptId) -> Checked {
         let Some(attempt) = self.workers[node].attempts.get_mut(&id) else { return Ok(()) };
-        if std::mem::replace(&mut attempt.step, Step::Running) != Step::Ready {
+        if std::mem::replace(&mut attempt.phase, AttemptPhase::Running) != AttemptPhase::Ready {
             return Err(format!("{} was given a slot when it was not ready for one", id.task));
         }
         let slowness = if self.now_ms < self.workers[node].slow_until_ms { 10 } else { 1 };
@@ -63,9 +65,10 @@ impl World {
         Ok(())
     }
 
-    pub(super) fn learn(&mut self, node: usize, id: AttemptId, places: &[OutputPlace]) {
+    pub(super) fn learn(&mut self, node: usize, id: AttemptId, locations: &[MapOutputLocation]) {
         let own_address = Some(address_of(node).address);
-        let learn = |attempt: &mut Attempt| places.iter().for_each(|&place| attempt.wants.learn(place, own_address));
+        let learn =
+            |attempt: &mut Attempt| locations.iter().for_each(|&location| attempt.wants.learn(location, own_address));
         self.workers[node].attempts.entry(id).and_modify(learn);
         self.fetch(node, id);
     }
@@ -73,10 +76,10 @@ impl World {
     pub(super) fn fetch(&mut self, node: usize, id: AttemptId) {
         let now = self.now();
         let attempt = self.workers[node].attempts.get_mut(&id);
-        let Some(attempt) = attempt.filter(|attempt| attempt.step == Step::Shuffling) else { return };
+        let Some(attempt) = attempt.filter(|attempt| attempt.phase == AttemptPhase::Shuffling) else { return };
         if attempt.wants.is_complete() {
-            attempt.step = Step::Ready;
-            return self.notify(node, Notice::Shuffled { attempt: id, bytes: 1 });
+            attempt.phase = AttemptPhase::Ready;
+            return self.notify(node, WorkerUpdate::Shuffled { attempt: id, bytes: 1 });
         }
         let batches: Vec<_> = std::iter::from_fn(|| attempt.wants.next_batch(now)).collect();
         if let Some(time) = attempt.wants.next_retry(now).filter(|&time| attempt.alarm.replace(time) != Some(time)) {
@@ -89,7 +92,7 @@ impl World {
     }
 
     pub(super) fn fetched(&mut self, node: usize, id: AttemptId, batch: FetchBatch) {
-        if self.workers[node].attempts.get(&id).is_none_or(|attempt| attempt.step != Step::Shuffling) {
+        if self.workers[node].attempts.get(&id).is_none_or(|attempt| attempt.phase != AttemptPhase::Shuffling) {
             return;
         }
         let remote = batch.holder.1.map(|address| usize::from(address.port()));
@@ -103,7 +106,7 @@ impl World {
         let wants = &mut self.workers[node].attempts.get_mut(&id).expect("it still fetches").wants;
         if wants.finish(now, &batch, &got, reached) {
             self.count("complaint");
-            self.notify(node, Notice::Unreachable { attempt: id, holder: batch.holder.0 });
+            self.notify(node, WorkerUpdate::FetchFailure { attempt: id, holder: batch.holder.0 });
         }
         self.fetch(node, id);
     }
@@ -129,57 +132,63 @@ impl World {
 
     pub(super) fn end_task(&mut self, node: usize, id: AttemptId) {
         let Some(attempt) = self.workers[node].attempts.get(&id) else { return };
-        let duty = attempt.duty.clone();
-        let end = match self.work(node, id, duty) {
-            Ok(Some(success)) => End::Succeeded(Box::new(success)),
+        let task_input = attempt.task_input.clone();
+        let outcome = match self.work(node, id, task_input) {
+            Ok(Some(success)) => AttemptOutcome::Succeeded(Box::new(success)),
             Ok(None) => return self.within(500, Event::TaskEnds { node, attempt: id }),
-            Err(blame) => {
-                self.oracle.task_failed(id, blame);
-                End::Failed(Failure::new(blame, "as simulated"))
+            Err(cause) => {
+                self.oracle.task_failed(id, cause);
+                AttemptOutcome::Failed(Failure::new(cause, "as simulated"))
             }
         };
-        if id.task.kind == Kind::Reduce && matches!(end, End::Succeeded(_)) {
+        if id.task.kind == TaskKind::Reduce && matches!(outcome, AttemptOutcome::Succeeded(_)) {
             self.rot_after_a_reduce(id.job);
         }
-        self.end(node, id, end);
+        self.end(node, id, outcome);
     }
 
     /// `None` means that it has to wait for a leader.
-    fn work(&mut self, node: usize, id: AttemptId, duty: Duty) -> Result<Option<Success>, Blame> {
-        let (wish, brief) = (self.oracle.wish(id.job), self.workers[node].jobs[&id.job].brief.clone());
-        let stores_part = id.task.kind == Kind::Reduce || (id.task.kind == Kind::Map && brief.reducers == 0);
+    fn work(
+        &mut self,
+        node: usize,
+        id: AttemptId,
+        task_input: TaskInput,
+    ) -> Result<Option<AttemptSuccess>, FailureCause> {
+        let (wish, description) = (self.oracle.wish(id.job), self.workers[node].jobs[&id.job].description.clone());
+        let stores_part =
+            id.task.kind == TaskKind::Reduce || (id.task.kind == TaskKind::Map && description.reducers == 0);
         if stores_part && !(self.masters.has_leader && self.workers[node].reaches_masters(self.now_ms)) {
             return Ok(None);
         } else if self.now_ms < self.workers[node].full_until_ms {
-            return Err(Blame::Space);
+            return Err(FailureCause::Space);
         } else if wish.poisoned == Some(id.task) || self.mishap() {
-            return Err(Blame::Task);
+            return Err(FailureCause::Task);
         }
         let version = if wish.is_steady { 1 } else { self.rng.u64(1..4) };
-        let (made, read) = match duty {
-            Duty::Scan { input, .. } => {
+        let (output, read) = match task_input {
+            TaskInput::Scan { input, .. } => {
                 let cuts = (0..input.piece.file_bytes).step_by(CHUNK_BYTES as usize).skip(1);
-                (Made::Cuts(cuts.collect()), Vec::new())
+                (TaskOutput::SplitPoints(cuts.collect()), Vec::new())
             }
-            Duty::Sample { .. } => (Made::Boundaries(vec![vec![version as u8]]), Vec::new()),
-            Duty::Map { .. } if stores_part => (Made::Part, vec![version]),
-            Duty::Map { split_key, .. } => {
+            TaskInput::Sample { .. } => (TaskOutput::Boundaries(vec![vec![version as u8]]), Vec::new()),
+            TaskInput::Map { .. } if stores_part => (TaskOutput::PartFile, vec![version]),
+            TaskInput::Map { split_key, .. } => {
                 let digest = version;
-                (Made::MapOutput { name: OutputName { split_key, digest }, bytes: 1 }, Vec::new())
+                (TaskOutput::MapOutput { name: OutputName { split_key, digest }, bytes: 1 }, Vec::new())
             }
-            Duty::Reduce => self.reduce(node, id)?,
+            TaskInput::Reduce => self.reduce(node, id)?,
         };
         let files: Vec<_> = stores_part.then(|| part_name(id.task.number)).into_iter().collect();
         if let Some(name) = files.first() {
-            let place = attempt_place(brief.hold, &id.folder(), name).expect("the path is sound");
+            let place = attempt_place(description.hold, &id.folder(), name).expect("the path is sound");
             let stamp = self.oracle.part_written(id.task, read);
             if !self.write_file(place, 1, stamp) {
-                return Err(Blame::Node);
+                return Err(FailureCause::Node);
             }
         }
-        let counters = counters(if id.task.kind == Kind::Map { version } else { 0 });
-        let success = Success { attempt: id, made, counters, skipped: Portable::new(Vec::new()), files };
-        if let Made::MapOutput { name, .. } = success.made {
+        let counters = counters(if id.task.kind == TaskKind::Map { version } else { 0 });
+        let success = AttemptSuccess { attempt: id, output, counters, skipped: JsonEncoded::new(Vec::new()), files };
+        if let TaskOutput::MapOutput { name, .. } = success.output {
             self.workers[node].shelf.retain(|output| !output.is(id.job, name));
             self.workers[node].shelf.push(Output { success: success.clone(), name, version, is_rotten: false });
         }
@@ -187,26 +196,29 @@ impl World {
     }
 
     /// Also returns the version of each map that it read.
-    fn reduce(&mut self, node: usize, id: AttemptId) -> Result<(Made, Vec<u64>), Blame> {
+    fn reduce(&mut self, node: usize, id: AttemptId) -> Result<(TaskOutput, Vec<u64>), FailureCause> {
         let (worker, mut read, mut versions) = (&self.workers[node], MapsHash::default(), Vec::new());
         let attempt = &worker.attempts[&id];
         for (held, map) in attempt.wants.held.iter().flatten().zip(0..) {
             let in_place = || worker.output(id.job, held.name).filter(|output| !output.is_rotten).map(|o| o.version);
             let Some(version) = held.copy_at.map(|index| attempt.copies[index as usize]).or_else(in_place) else {
                 self.lose_output(node, id.job, held.name);
-                return Err(Blame::Shuffle);
+                return Err(FailureCause::Shuffle);
             };
             read.add(map, held.name.digest);
             versions.push(version);
         }
-        Ok((Made::Reduced { read, bytes: 1, heavy_keys: Vec::new() }, versions))
+        Ok((TaskOutput::Reduced { read, bytes: 1, heavy_keys: Vec::new() }, versions))
     }
 
-    pub(super) fn end(&mut self, node: usize, attempt: AttemptId, end: End) {
+    pub(super) fn end(&mut self, node: usize, attempt: AttemptId, outcome: AttemptOutcome) {
         self.workers[node].attempts.remove(&attempt);
-        if let End::Succeeded(success) = &end {
-            self.workers[node].jobs.entry(attempt.job).and_modify(|open| open.finished.push(Success::clone(success)));
+        if let AttemptOutcome::Succeeded(success) = &outcome {
+            self.workers[node]
+                .jobs
+                .entry(attempt.job)
+                .and_modify(|open| open.finished.push(AttemptSuccess::clone(success)));
         }
-        self.notify(node, Notice::Ended { attempt, end, log: Portable::new(Default::default()) });
+        self.notify(node, WorkerUpdate::Ended { attempt, outcome, log: JsonEncoded::new(Default::default()) });
     }
 }

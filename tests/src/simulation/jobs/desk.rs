@@ -12,12 +12,12 @@ use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Place, Settings};
 use chunkmill_dfs_state as dfs;
 use chunkmill_dfs_state::{Change, Commit, Departure, Outcome, WriteTarget, WrittenChunk};
 use chunkmill_mapreduce::AttemptLog;
-use chunkmill_mapreduce_master::coordinator::backend::{Site, Unlogged};
-use chunkmill_mapreduce_master::history::timeline::{Chronicle, Happening};
-use chunkmill_mapreduce_master::plan::Tree;
+use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
+use chunkmill_mapreduce_master::history::timeline::{JobTimeline, TimelineEvent};
+use chunkmill_mapreduce_master::plan::FileTree;
 use chunkmill_mapreduce_server::DfsTree;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
-use chunkmill_mapreduce_state::{Answer, Cluster, Command, JobAnswer, JobCommand, JobTable, Stage};
+use chunkmill_mapreduce_state::{Cluster, ClusterAnswer, ClusterCommand, JobAnswer, JobCommand, JobPhase, JobTable};
 use chunkmill_state::{Machine, State, Time};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
@@ -36,9 +36,9 @@ pub(super) struct View {
     /// Masters that each started from a snapshot, and get the entries as the log holds them.
     followers: Vec<State<Cluster>>,
     pub proposed: VecDeque<(JobCommand, oneshot::Sender<JobAnswer>)>,
-    chronicles: BTreeMap<JobId, Chronicle>,
+    timelines: BTreeMap<JobId, JobTimeline>,
     /// Each phase of a job that this leader has given to its scheduler.
-    pub begun: Vec<(JobId, Stage)>,
+    pub begun: Vec<(JobId, JobPhase)>,
     origin: Instant,
     /// Shared with earlier and later leaders.
     now_ms: Arc<AtomicU64>,
@@ -48,19 +48,10 @@ pub(super) struct View {
 
 impl Desk {
     pub fn new(rng: &mut fastrand::Rng, origin: Instant, settings: &[&str], placement: Placement) -> Self {
-        let (mut log, (proposed, chronicles, begun, now_ms)) = (State::<Cluster>::default(), Default::default());
+        let (mut log, (proposed, timelines, begun, now_ms)) = (State::<Cluster>::default(), Default::default());
         log.begin_era(0, rng.u64(..));
-        let view = View {
-            log,
-            followers: Vec::new(),
-            proposed,
-            chronicles,
-            begun,
-            origin,
-            now_ms,
-            rng: rng.fork(),
-            placement,
-        };
+        let view =
+            View { log, followers: Vec::new(), proposed, timelines, begun, origin, now_ms, rng: rng.fork(), placement };
         let desk = Self(Arc::new(Mutex::new(view)));
         let change = Change::SetSettings(Settings::parse(settings).expect("the settings are sound"));
         desk.apply_to_files(0, dfs::Command::Change { caller: "admin".into(), change }).expect("an admin may");
@@ -74,18 +65,9 @@ impl Desk {
         let (mut log, now_ms, placement) = (old.log.clone(), old.now_ms.clone(), old.placement.clone());
         let (era, mut followers) = (rng.u64(..), old.followers.clone());
         followers.iter_mut().for_each(|follower| _ = follower.begin_era(time_ms, era));
-        let (term, (proposed, chronicles, begun)) = (log.begin_era(time_ms, era).term, Default::default());
-        let view = View {
-            log,
-            followers,
-            proposed,
-            chronicles,
-            begun,
-            origin: old.origin,
-            now_ms,
-            rng: rng.fork(),
-            placement,
-        };
+        let (term, (proposed, timelines, begun)) = (log.begin_era(time_ms, era).term, Default::default());
+        let view =
+            View { log, followers, proposed, timelines, begun, origin: old.origin, now_ms, rng: rng.fork(), placement };
         (Self(Arc::new(Mutex::new(view))), term)
     }
 
@@ -97,7 +79,7 @@ impl Desk {
         self.view().now_ms.store(now_ms, Ordering::Relaxed);
     }
 
-    pub fn apply(&self, now_ms: u64, id: Option<RequestId>, command: Command) -> Answer {
+    pub fn apply(&self, now_ms: u64, id: Option<RequestId>, command: ClusterCommand) -> ClusterAnswer {
         let (mut view, time) = (self.view(), Time::at(now_ms));
         let entry = if view.followers.is_empty() { Vec::new() } else { codec::encode(&command) };
         for follower in &mut view.followers {
@@ -122,7 +104,7 @@ impl Desk {
     }
 
     pub fn apply_to_files(&self, now_ms: u64, command: dfs::Command) -> dfs::Answer {
-        let Answer::Dfs(answer) = self.apply(now_ms, None, Command::Dfs(command)) else {
+        let ClusterAnswer::Dfs(answer) = self.apply(now_ms, None, ClusterCommand::Dfs(command)) else {
             panic!("the answer is a job's")
         };
         answer
@@ -131,7 +113,7 @@ impl Desk {
     /// Applies the oldest of the coordinator's proposals, if there is one, and answers it.
     pub fn commit_one(&self, now_ms: u64) -> Option<JobAnswer> {
         let (command, reply) = self.view().proposed.pop_front()?;
-        let Answer::Job(answer) = self.apply(now_ms, None, Command::Job(command)) else {
+        let ClusterAnswer::Job(answer) = self.apply(now_ms, None, ClusterCommand::Job(command)) else {
             panic!("the answer is a file's")
         };
         let _leader_gone = reply.send(answer.clone());
@@ -150,18 +132,18 @@ impl Desk {
     }
 }
 
-impl Site for Desk {
+impl CoordinatorBackend for Desk {
     fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R {
         look(&self.view().log.machine().jobs)
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, Unlogged>> {
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, LogError>> {
         let (reply, answer) = oneshot::channel();
         self.view().proposed.push_back((command, reply));
-        answer.map(|answer| answer.map_err(|_| Unlogged::Deposed)).boxed()
+        answer.map(|answer| answer.map_err(|_| LogError::NotLeader)).boxed()
     }
 
-    fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn Tree) -> R) -> BoxFuture<'static, R> {
+    fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn FileTree) -> R) -> BoxFuture<'static, R> {
         let view = self.view();
         ready(work(&view.log.machine().jobs, &DfsTree(&view.log.machine().namespace))).boxed()
     }
@@ -186,13 +168,13 @@ impl Site for Desk {
 
     fn remember(&self, _: AttemptId, _: &AttemptLog) {}
 
-    fn note(&self, job: JobId, happening: Happening) {
+    fn note(&self, job: JobId, event: TimelineEvent) {
         let (now_ms, mut view) = (self.now_ms(), self.view());
-        if let (Happening::Began { .. }, Some(record)) = (&happening, view.log.machine().jobs.get(job)) {
-            let phase = (job, record.stage());
+        if let (TimelineEvent::Began { .. }, Some(record)) = (&event, view.log.machine().jobs.get(job)) {
+            let phase = (job, record.phase());
             view.begun.push(phase);
         }
-        view.chronicles.entry(job).or_default().note(now_ms, happening);
+        view.timelines.entry(job).or_default().note(now_ms, event);
     }
 
     fn now(&self) -> Instant {

@@ -2,8 +2,8 @@
 
 use chunkmill_dfs::Removal;
 use chunkmill_dfs_state::{Change, Command, Operation};
-use chunkmill_mapreduce_master::coordinator::backend::Site;
-use chunkmill_mapreduce_protocol::link::Notice;
+use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
+use chunkmill_mapreduce_protocol::link::WorkerUpdate;
 use chunkmill_mapreduce_state::hold::attempt_place;
 use chunkmill_mapreduce_state::ids::JobId;
 
@@ -72,7 +72,7 @@ impl World {
             18 | 19 => self.depose(false),
             20 | 21 => {
                 self.count("clean stop");
-                self.notify(node, Notice::Stopping);
+                self.notify(node, WorkerUpdate::Stopping);
                 self.crash(node, until_ms);
             }
             _ => self.drain(node),

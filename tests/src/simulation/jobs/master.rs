@@ -7,8 +7,8 @@ use std::time::Instant;
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::Place;
 use chunkmill_dfs_state as dfs;
-use chunkmill_mapreduce_master::coordinator::{Coordinator, Input};
-use chunkmill_mapreduce_state::{Answer, Command, JobAnswer};
+use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
+use chunkmill_mapreduce_state::{ClusterAnswer, ClusterCommand, JobAnswer};
 use futures_util::FutureExt;
 
 use super::desk::Desk;
@@ -42,7 +42,7 @@ impl Masters {
 }
 
 impl World {
-    pub(super) fn apply(&mut self, id: Option<RequestId>, command: Command) -> Answer {
+    pub(super) fn apply(&mut self, id: Option<RequestId>, command: ClusterCommand) -> ClusterAnswer {
         self.oracle.log_changed = true;
         self.masters.desk.apply(self.now_ms, id, command)
     }
@@ -137,6 +137,8 @@ impl World {
             return Ok(());
         }
         self.count("declared dead");
-        self.coordinate(self.masters.term, |coordinator| coordinator.take(Input::Dead(address_of(node).name)))
+        self.coordinate(self.masters.term, |coordinator| {
+            coordinator.take(CoordinatorInput::Dead(address_of(node).name))
+        })
     }
 }

@@ -20,8 +20,8 @@ mod worker;
 
 use std::time::{Duration, Instant};
 
-use chunkmill_mapreduce_master::coordinator::Input;
-use chunkmill_mapreduce_protocol::link::Order;
+use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
+use chunkmill_mapreduce_protocol::link::WorkerCommand;
 use chunkmill_mapreduce_state::ids::AttemptId;
 use chunkmill_mapreduce_worker::shuffle::pending_fetches::FetchBatch;
 
@@ -74,11 +74,11 @@ enum Event {
     },
     ToLeader {
         link: usize,
-        input: Input,
+        input: CoordinatorInput,
     },
     ToWorker {
         link: usize,
-        order: Order,
+        command: WorkerCommand,
     },
     Fetch {
         node: usize,
@@ -169,7 +169,7 @@ impl World {
             Event::Missed { node } => return self.miss(node),
             Event::Dial { node, after } => self.dial(node, after),
             Event::ToLeader { link, input } => return self.coordinate(self.links[link].term, |c| c.take(input)),
-            Event::ToWorker { link, order } => return self.obey(link, order),
+            Event::ToWorker { link, command } => return self.obey(link, command),
             Event::Fetch { node, attempt } => self.fetch(node, attempt),
             Event::Fetched { node, attempt, batch } => self.fetched(node, attempt, batch),
             Event::TaskEnds { node, attempt } => self.end_task(node, attempt),

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use chunkmill_dfs::Hidden;
 use chunkmill_dfs_state::{Command, Namespace, Uptime};
 use chunkmill_mapreduce::{Attempts, JobReport, JobState};
-use chunkmill_mapreduce_protocol::link::{Blame, Order, Step};
+use chunkmill_mapreduce_protocol::failure::FailureCause;
+use chunkmill_mapreduce_protocol::link::{AttemptPhase, WorkerCommand};
 use chunkmill_mapreduce_state::hold::place;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, Kind, TaskId};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId, TaskKind};
 
 use super::attempt::{COUNTER_GROUP, part_name};
 use super::users::{Wish, output_of};
@@ -43,8 +44,8 @@ impl Oracle {
         require(first == job && owners == 1, || format!("submissions and ids do not pair up at {job}"))
     }
 
-    pub fn task_failed(&mut self, attempt: AttemptId, blame: Blame) {
-        *self.failures.entry((attempt.job, attempt.task)).or_default() += usize::from(blame != Blame::Shuffle);
+    pub fn task_failed(&mut self, attempt: AttemptId, cause: FailureCause) {
+        *self.failures.entry((attempt.job, attempt.task)).or_default() += usize::from(cause != FailureCause::Shuffle);
     }
 
     /// Returns the stamp for the file.
@@ -93,8 +94,8 @@ impl Oracle {
 }
 
 impl World {
-    pub(super) fn check_order(&mut self, term: u64, order: &Order) -> Checked {
-        let &Order::Start { attempt, .. } = order else { return Ok(()) };
+    pub(super) fn check_order(&mut self, term: u64, command: &WorkerCommand) -> Checked {
+        let &WorkerCommand::Start { attempt, .. } = command else { return Ok(()) };
         let AttemptId { job, task, .. } = attempt;
         require(self.oracle.started.insert(attempt), || format!("two attempts of {task} share an id"))?;
         // A leader keeps its own count, and does not hear of the failures whose notice is lost.
@@ -104,16 +105,17 @@ impl World {
 
         let wish = self.oracle.wish(job);
         let is_final =
-            if task.kind == Kind::Map { wish.reducers == 0 } else { task.kind == Kind::Plan || wish.is_steady };
+            if task.kind == TaskKind::Map { wish.reducers == 0 } else { task.kind == TaskKind::Plan || wish.is_steady };
         let view = self.masters.desk.view();
-        let is_logged = view.log.machine().jobs.get(job).is_some_and(|record| record.ledger.winner(task).is_some());
+        let is_logged =
+            view.log.machine().jobs.get(job).is_some_and(|record| record.results.committed_attempt(task).is_some());
         let must_stand = is_final && is_logged && term == self.masters.term && !self.oracle.tampered.contains(&job);
         require(!must_stand, || format!("{task} of {job} was started again though its logged result stands"))
     }
 
     pub(super) fn check_invariants(&mut self) -> Checked {
         for (node, worker) in self.workers.iter().enumerate() {
-            let running = worker.attempts.values().filter(|attempt| attempt.step == Step::Running).count();
+            let running = worker.attempts.values().filter(|attempt| attempt.phase == AttemptPhase::Running).count();
             require(running <= worker.slots as usize, || format!("node-{node} runs more attempts than it has slots"))?;
         }
         self.check_scheduler_agrees_with_log()?;
@@ -139,9 +141,9 @@ impl World {
         let view = self.masters.desk.view();
         let cluster = view.log.machine();
         let record = cluster.jobs.get(job).ok_or("it is forgotten")?;
-        let ending = record.summary.is_some().then(|| JobReport::of(record, 0));
+        let final_report = record.summary.is_some().then(|| JobReport::of(record, 0));
         let (state, wished) =
-            (ending.as_ref().map_or(JobState::Running, |report| report.state), self.oracle.wishes[wish]);
+            (final_report.as_ref().map_or(JobState::Running, |report| report.state), self.oracle.wishes[wish]);
         let has_output = cluster.namespace.stat(&place(None, &output_of(wished))?).is_ok();
         require(has_output == (state == JobState::Succeeded || wished.is_repeated), || {
             format!("{state}, but has output: {has_output}")
@@ -149,7 +151,7 @@ impl World {
         if let Some(&earlier) = self.oracle.endings.get(&job) {
             return require(state == earlier, || format!("it went from {earlier} to {state}"));
         }
-        let Some(report) = &ending else { return Ok(()) };
+        let Some(report) = &final_report else { return Ok(()) };
         self.oracle.endings.insert(job, state);
         let Attempts { lost, backup, failed, .. } = report.attempts;
         let outcome = match state {

@@ -2,9 +2,9 @@
 
 use chunkmill_dfs::Removal;
 use chunkmill_dfs_state::{Change, Command};
-use chunkmill_mapreduce_master::coordinator::backend::Site;
+use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
 use chunkmill_mapreduce_state::hold::place;
-use chunkmill_mapreduce_state::{Ending, JobAnswer};
+use chunkmill_mapreduce_state::{JobAnswer, JobOutcome};
 
 use super::users::{Wish, input_of, output_of};
 use super::{Checked, World};
@@ -14,7 +14,9 @@ impl World {
     pub(super) fn repeat_a_stage(&mut self) -> Result<bool, String> {
         let has_succeeded = |wish: &Wish| {
             let is_success = |job| {
-                self.masters.desk.peek(|table| matches!(table.get(job)?.ending()?, Ending::Succeeded).then_some(()))
+                self.masters
+                    .desk
+                    .peek(|table| matches!(table.get(job)?.outcome()?, JobOutcome::Succeeded).then_some(()))
             };
             wish.is_stage && !wish.is_repeated && wish.job.and_then(is_success).is_some()
         };

@@ -3,10 +3,10 @@
 use std::cell::Cell;
 
 use chunkmill_common::rpc::RequestId;
-use chunkmill_mapreduce_master::coordinator::backend::Site;
+use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_server::submission::{SubmissionLog, submit};
-use chunkmill_mapreduce_state::{Answer, Cluster, Command, DraftId, JobAnswer, SubmissionCommand};
+use chunkmill_mapreduce_state::{Cluster, ClusterAnswer, ClusterCommand, DraftId, JobAnswer, SubmissionCommand};
 use futures_util::FutureExt;
 
 use super::desk::Desk;
@@ -30,9 +30,9 @@ impl Desk {
 impl Request<'_> {
     fn apply(&self, id: Option<RequestId>, command: SubmissionCommand) -> Result<JobAnswer, ()> {
         self.entries_left.set(self.entries_left.get().checked_sub(1).ok_or(())?);
-        match self.desk.apply(self.desk.now_ms(), id, Command::Submission(command)) {
-            Answer::Job(answer) => Ok(answer),
-            Answer::Dfs(_) => panic!("the answer is a file's"),
+        match self.desk.apply(self.desk.now_ms(), id, ClusterCommand::Submission(command)) {
+            ClusterAnswer::Job(answer) => Ok(answer),
+            ClusterAnswer::Dfs(_) => panic!("the answer is a file's"),
         }
     }
 }

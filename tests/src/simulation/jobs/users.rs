@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use chunkmill_common::rpc::RequestId;
 use chunkmill_job::protocol::{Description, Splitting};
-use chunkmill_mapreduce_master::coordinator::Input;
-use chunkmill_mapreduce_protocol::link::Progress;
-use chunkmill_mapreduce_protocol::spec::{JobSpec, Options, PipelineStage};
+use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
+use chunkmill_mapreduce_protocol::link::AttemptProgress;
+use chunkmill_mapreduce_protocol::spec::{JobSpec, PipelineStage, SubmitOptions};
 use chunkmill_mapreduce_state::hold::place;
 use chunkmill_mapreduce_state::ids::{JobId, TaskId};
-use chunkmill_mapreduce_state::portable::Portable;
-use chunkmill_mapreduce_state::{Command, Ending, JobAnswer, JobCommand};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_mapreduce_state::{ClusterCommand, JobAnswer, JobCommand, JobOutcome};
 use tokio::sync::oneshot;
 
 use super::attempt::{COUNTER_GROUP, counters};
@@ -91,16 +91,16 @@ impl World {
             gather: true,
             positional: false,
         };
-        let options = Options {
+        let options = SubmitOptions {
             inputs: vec![input_of(wish)],
             stage: is_stage.then(|| PipelineStage { pipeline: "daily".into(), name: number.to_string(), force: false }),
             output: output_of(wish),
             split_bytes: Some(CHUNK_BYTES.into()),
             timeout: timeout_ms.map(Duration::from_millis),
             no_backup_tasks: self.rng.u8(..4) == 0,
-            ..Options::default()
+            ..SubmitOptions::default()
         };
-        JobSpec { description, shipments: Vec::new(), options }
+        JobSpec { description, shipped_files: Vec::new(), options }
     }
 
     pub(super) fn submit(&mut self, wish: usize) -> Checked {
@@ -130,8 +130,8 @@ impl World {
     pub(super) fn kill_job(&mut self, wish: usize) -> Checked {
         let Some(job) = self.oracle.wishes[wish].job.filter(|_| self.masters.has_leader) else { return Ok(()) };
         self.oracle.wishes[wish].is_killed = true;
-        let ending = Ending::Killed { by: "user".into() };
-        self.apply(None, Command::Job(JobCommand::End { job, ending, attempts: None }));
+        let outcome = JobOutcome::Killed { by: "user".into() };
+        self.apply(None, ClusterCommand::Job(JobCommand::End { job, outcome, attempts: None }));
         // Several jobs may end before the coordinator looks again.
         if wish > 0 && self.rng.bool() {
             self.kill_job(wish - 1)?;
@@ -147,12 +147,13 @@ impl World {
         }
         let wish = self.oracle.wishes[self.rng.usize(..self.oracle.wishes.len())];
         let Some(job) = wish.job else { return Ok(()) };
-        let progress = |&attempt| Progress { attempt, counters: counters(0), log: Portable::new(Default::default()) };
+        let progress =
+            |&attempt| AttemptProgress { attempt, counters: counters(0), log: JsonEncoded::new(Default::default()) };
         let news = self.workers.iter().flat_map(|worker| worker.attempts.keys()).map(progress).collect();
         let (reply, mut answer) = oneshot::channel();
         self.coordinate(self.masters.term, |coordinator| {
-            coordinator.take(Input::Progress(news));
-            coordinator.take(Input::Ask { job, reply });
+            coordinator.take(CoordinatorInput::Progress(news));
+            coordinator.take(CoordinatorInput::Ask { job, reply });
         })?;
         let counted = answer.try_recv().map_or(0, |(report, _)| report.counter(COUNTER_GROUP, "tasks"));
         if counted > (wish.maps + wish.reducers).into() {

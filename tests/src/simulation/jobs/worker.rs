@@ -5,9 +5,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use chunkmill_dfs::NodeAddress;
-use chunkmill_mapreduce_protocol::link::{Brief, End, Hello, Made, Notice, Order, Step, Success};
-use chunkmill_mapreduce_protocol::places::OutputPlace;
+use chunkmill_mapreduce_protocol::link::{
+    AttemptOutcome, AttemptPhase, JobDescription, WorkerCommand, WorkerRegistration, WorkerUpdate,
+};
+use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, OutputName};
+use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 
 use super::attempt::Attempt;
 use super::{Checked, Event, World};
@@ -29,13 +32,13 @@ pub(super) struct Worker {
 }
 
 pub(super) struct OpenJob {
-    pub brief: Arc<Brief>,
-    pub finished: Vec<Success>,
-    pub places: Vec<OutputPlace>,
+    pub description: Arc<JobDescription>,
+    pub finished: Vec<AttemptSuccess>,
+    pub locations: Vec<MapOutputLocation>,
 }
 
 pub(super) struct Output {
-    pub success: Success,
+    pub success: AttemptSuccess,
     pub name: OutputName,
     /// Stands for its bytes, which its name ought to identify.
     pub version: u64,
@@ -78,38 +81,38 @@ impl World {
         self.after(0, Event::Dial { node, after: None });
     }
 
-    pub(super) fn hello(&self, node: usize) -> Hello {
+    pub(super) fn registration(&self, node: usize) -> WorkerRegistration {
         let worker = &self.workers[node];
         let running = worker.attempts.iter();
-        Hello {
+        WorkerRegistration {
             slots: worker.slots,
             memory_bytes: 1 << 30,
             refuses_users: false,
-            running: running.map(|(&id, attempt)| (id, attempt.step)).collect(),
+            running: running.map(|(&id, attempt)| (id, attempt.phase)).collect(),
         }
     }
 
-    pub(super) fn obey(&mut self, link: usize, order: Order) -> Checked {
+    pub(super) fn obey(&mut self, link: usize, command: WorkerCommand) -> Checked {
         let node = self.links[link].node;
         if self.workers[node].link != Some(link) {
             return Ok(());
         }
-        match order {
-            Order::KeepOnly(running) => self.close(node, |job| !running.contains(&job)),
-            Order::Close(ended) => self.close(node, |job| job == ended),
-            Order::Open(brief) => self.open(node, brief),
-            Order::Start { attempt, duty, .. } => return self.start(node, attempt, duty),
-            Order::Proceed(attempt) => return self.proceed(node, attempt),
-            Order::Kill(attempt) => {
+        match command {
+            WorkerCommand::KeepOnly(running) => self.close(node, |job| !running.contains(&job)),
+            WorkerCommand::Close(ended) => self.close(node, |job| job == ended),
+            WorkerCommand::Open(description) => self.open(node, description),
+            WorkerCommand::Start { attempt, task_input, .. } => return self.start(node, attempt, task_input),
+            WorkerCommand::GrantSlot(attempt) => return self.proceed(node, attempt),
+            WorkerCommand::Kill(attempt) => {
                 if self.workers[node].attempts.contains_key(&attempt) {
-                    self.end(node, attempt, End::Killed);
+                    self.end(node, attempt, AttemptOutcome::Killed);
                 }
             }
-            Order::Places { job, places } => {
+            WorkerCommand::OutputLocations { job, locations } => {
                 let open = self.workers[node].jobs.get_mut(&job).ok_or("places came for a job that is not open")?;
-                let places = Vec::from_iter(places.iter());
-                open.places.extend_from_slice(&places);
-                self.reducers_of(node, job).into_iter().for_each(|id| self.learn(node, id, &places));
+                let locations = Vec::from_iter(locations.iter());
+                open.locations.extend_from_slice(&locations);
+                self.reducers_of(node, job).into_iter().for_each(|id| self.learn(node, id, &locations));
             }
         }
         Ok(())
@@ -117,22 +120,32 @@ impl World {
 
     fn reducers_of(&self, node: usize, job: JobId) -> Vec<AttemptId> {
         let attempts = self.workers[node].attempts.iter();
-        attempts.filter(|(id, attempt)| id.job == job && attempt.step == Step::Shuffling).map(|(&id, _)| id).collect()
+        attempts
+            .filter(|(id, attempt)| id.job == job && attempt.phase == AttemptPhase::Shuffling)
+            .map(|(&id, _)| id)
+            .collect()
     }
 
-    fn open(&mut self, node: usize, brief: Arc<Brief>) {
-        let (job, serial) = (brief.job, brief.serial);
+    fn open(&mut self, node: usize, description: Arc<JobDescription>) {
+        let (job, serial) = (description.job, description.serial);
         let Worker { jobs, shelf, attempts, .. } = &mut self.workers[node];
         let on_disk = || shelf.iter().map(|output| &output.success).filter(|s| s.attempt.job == job).cloned().collect();
         let finished = jobs.remove(&job).map_or_else(on_disk, |open| open.finished);
-        jobs.insert(job, OpenJob { brief, finished: finished.clone(), places: Vec::new() });
+        jobs.insert(job, OpenJob { description, finished: finished.clone(), locations: Vec::new() });
         attempts.iter_mut().filter(|(id, _)| id.job == job).for_each(|(_, attempt)| attempt.wants.forget_places());
-        self.notify(node, Notice::Offers { job, brief: serial, offers: finished.into_iter().rev().collect() });
+        self.notify(
+            node,
+            WorkerUpdate::FinishedAttempts {
+                job,
+                description_serial: serial,
+                successes: finished.into_iter().rev().collect(),
+            },
+        );
     }
 
     fn close(&mut self, node: usize, has_ended: impl Fn(JobId) -> bool) {
         let doomed: Vec<_> = self.workers[node].attempts.keys().copied().filter(|id| has_ended(id.job)).collect();
-        doomed.into_iter().for_each(|attempt| self.end(node, attempt, End::Killed));
+        doomed.into_iter().for_each(|attempt| self.end(node, attempt, AttemptOutcome::Killed));
         self.workers[node].jobs.retain(|&job, _| !has_ended(job));
         self.workers[node].shelf.retain(|output| !has_ended(output.success.attempt.job));
     }
@@ -141,8 +154,8 @@ impl World {
         self.count("damaged output");
         let Worker { jobs, shelf, .. } = &mut self.workers[node];
         shelf.retain(|output| !output.is(job, name));
-        let is_it = |success: &Success| matches!(success.made, Made::MapOutput { name: other, .. } if other == name);
+        let is_it = |success: &AttemptSuccess| matches!(success.output, TaskOutput::MapOutput { name: other, .. } if other == name);
         jobs.entry(job).and_modify(|open| open.finished.retain(|success| !is_it(success)));
-        self.notify(node, Notice::OutputLost { job, name });
+        self.notify(node, WorkerUpdate::OutputLost { job, name });
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use chunkmill_mapreduce_master::history::timeline::{Bar, Fate, Lane, Timeline};
+use chunkmill_mapreduce_master::history::timeline::{AttemptChart, AttemptState, Bar, NodeLane};
 use maud::{Markup, html};
 
 use super::axes;
@@ -34,7 +34,7 @@ struct Strip<'a> {
     rows: u64,
 }
 
-pub fn timeline(job: &str, timeline: &Timeline, length_ms: u64) -> Markup {
+pub fn timeline(job: &str, timeline: &AttemptChart, length_ms: u64) -> Markup {
     let mut strips: Vec<_> = timeline.lanes.iter().map(|(node, lane)| lay_out(timeline, node, lane)).collect();
     strips.sort_by_key(|strip| (strip.node.len(), strip.node));
     let pitch = (WANTED_HEIGHT / strips.iter().map(|strip| strip.rows).sum::<u64>().max(1)).clamp(4, 13);
@@ -70,7 +70,7 @@ pub fn timeline(job: &str, timeline: &Timeline, length_ms: u64) -> Markup {
     }
 }
 
-fn lay_out<'a>(timeline: &Timeline, node: &'a str, lane: &'a Lane) -> Strip<'a> {
+fn lay_out<'a>(timeline: &AttemptChart, node: &'a str, lane: &'a NodeLane) -> Strip<'a> {
     let mut bars: Vec<_> = lane.bars.iter().filter(|bar| !timeline.thinned || timeline.stands_out(bar)).collect();
     // Maps choose first, so that they lie together above the reducers.
     bars.sort_by_key(|bar| (bar.task.kind, bar.start_ms));
@@ -104,21 +104,21 @@ impl Scale {
         html! { rect class=(class) x=(x) width=(percent(width_ms, self.length_ms)) y=(y) height=(self.pitch - 1) {} }
     }
 
-    fn bar(&self, job: &str, timeline: &Timeline, bar: &Bar, y: u64) -> Markup {
+    fn bar(&self, job: &str, timeline: &AttemptChart, bar: &Bar, y: u64) -> Markup {
         let straggles = timeline.is_straggler(bar);
-        let class = match bar.fate {
-            Fate::Failed(_) | Fate::Lost => bar.fate.word(),
+        let class = match bar.state {
+            AttemptState::Failed(_) | AttemptState::Lost => bar.state.word(),
             _ if bar.backup => "backup",
             _ if straggles => "straggler",
-            Fate::Killed => "killed",
-            Fate::Running | Fate::Succeeded if bar.slot_ms.is_none() => "fetch",
-            Fate::Running | Fate::Succeeded => bar.task.kind.word(),
+            AttemptState::Killed => "killed",
+            AttemptState::Running | AttemptState::Succeeded if bar.slot_ms.is_none() => "fetch",
+            AttemptState::Running | AttemptState::Succeeded => bar.task.kind.word(),
         };
         let slot_ms = bar.slot_ms.unwrap_or(bar.start_ms);
         html! {
             a href=(task_address(job, bar.task)) {
                 title {
-                    (bar.task) ": " (bar.fate.word()) " after " (span(bar.end_ms - bar.start_ms))
+                    (bar.task) ": " (bar.state.word()) " after " (span(bar.end_ms - bar.start_ms))
                     @if straggles { ", straggler" } @if bar.backup { ", backup" }
                 }
                 @if slot_ms > bar.start_ms { (self.rect("fetch", bar.start_ms..slot_ms, y)) }

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, NodeState, NodeStatus};
 use chunkmill_mapreduce::JobReport;
-use chunkmill_mapreduce_server::overview::Census;
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_server::overview::JobCounts;
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use maud::{Markup, html};
 
 use super::parts::{badge, card, empty, meter, table, tile};
 use super::words::{count, number, size};
 use super::{Page, jobs};
 
-pub fn cluster(status: &ClusterStatus, census: Census, latest: &[Portable<JobReport>]) -> Page {
+pub fn cluster(status: &ClusterStatus, census: JobCounts, latest: &[JsonEncoded<JobReport>]) -> Page {
     let mut racks = BTreeMap::<_, Vec<_>>::new();
     for node in &status.nodes {
         racks.entry((node.node.rack.len(), &node.node.rack)).or_default().push(node);

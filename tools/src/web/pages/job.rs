@@ -1,7 +1,7 @@
 //! One job: how far it is, how it went, and where the time and the bytes went.
 
 use chunkmill_mapreduce::{JobReport, JobState};
-use chunkmill_mapreduce_master::history::timeline::{Chronicle, Flow};
+use chunkmill_mapreduce_master::history::timeline::{Flow, JobTimeline};
 use chunkmill_mapreduce_server::overview::JobView;
 use chunkmill_streaming::Script;
 use maud::{Markup, html};
@@ -31,8 +31,8 @@ pub fn job(job: &JobView) -> Page {
         }
         @for warning in &report.warnings { p.alert.warn { (warning) } }
         (tiles(report))
-        @match &job.chronicle {
-            Some(chronicle) => (course(report, chronicle)),
+        @match &job.timeline {
+            Some(timeline) => (course(report, timeline)),
             None => (card("Timeline", all_tasks(report), empty("No master that is up has a record of this job's attempts."))),
         }
         div.columns { (partitions(job)) (locality(report)) }
@@ -68,37 +68,37 @@ fn all_tasks(report: &JobReport) -> Markup {
     html! { a href={ "/jobs/" (report.job) "/tasks" } { "All tasks and their output" } }
 }
 
-fn course(report: &JobReport, chronicle: &Chronicle) -> Markup {
-    let ends = chronicle.timeline.lanes.values().flat_map(|lane| &lane.bars).map(|bar| bar.end_ms);
+fn course(report: &JobReport, timeline: &JobTimeline) -> Markup {
+    let ends = timeline.chart.lanes.values().flat_map(|lane| &lane.bars).map(|bar| bar.end_ms);
     let length_ms = ends.fold(ms(report.seconds), u64::max).max(1);
     html! {
-        @if let Some(resumed_ms) = chronicle.resumed_ms {
+        @if let Some(resumed_ms) = timeline.resumed_ms {
             p.alert.warn { "A new leader took this job over after " (span(resumed_ms)) ", so the charts may lack earlier attempts." }
         }
-        div.columns.thirds { @for flow in Flow::ALL { (rate(chronicle, flow, length_ms)) } }
+        div.columns.thirds { @for flow in Flow::ALL { (rate(timeline, flow, length_ms)) } }
         (card("Timeline", all_tasks(report), html! {
-            @if chronicle.timeline.lanes.is_empty() { (empty("No attempt has started.")) }
-            @else { (charts::timeline(&report.job, &chronicle.timeline, length_ms)) }
+            @if timeline.chart.lanes.is_empty() { (empty("No attempt has started.")) }
+            @else { (charts::timeline(&report.job, &timeline.chart, length_ms)) }
         }))
-        (trouble::attempts(&report.job, &chronicle.timeline))
-        (trouble::workers(&report.job, &chronicle.losses))
+        (trouble::attempts(&report.job, &timeline.chart))
+        (trouble::workers(&report.job, &timeline.losses))
     }
 }
 
-fn rate(chronicle: &Chronicle, flow: Flow, length_ms: u64) -> Markup {
+fn rate(timeline: &JobTimeline, flow: Flow, length_ms: u64) -> Markup {
     let (title, class) = match flow {
         Flow::Input => ("Input rate", "map"),
         Flow::Shuffle => ("Shuffle rate", "shuffle"),
         Flow::Output => ("Output rate", "reduce"),
     };
-    let step_ms = chronicle.rates.step_ms();
-    let rates: Vec<_> = chronicle.rates.of(flow).map(|bytes| bytes.saturating_mul(1000) / step_ms).collect();
+    let step_ms = timeline.rates.step_ms();
+    let rates: Vec<_> = timeline.rates.of(flow).map(|bytes| bytes.saturating_mul(1000) / step_ms).collect();
     let peak = rates.iter().copied().max().unwrap_or(0);
     card(title, format!("peak {}/s", size(peak)), charts::rate(class, &rates, step_ms, length_ms))
 }
 
-fn partitions(JobView { report, chronicle, .. }: &JobView) -> Markup {
-    let sizes = chronicle.as_ref().map_or(&[][..], |chronicle| &chronicle.partitions);
+fn partitions(JobView { report, timeline, .. }: &JobView) -> Markup {
+    let sizes = timeline.as_ref().map_or(&[][..], |timeline| &timeline.partitions);
     let known = || sizes.iter().flatten().copied();
     let Some(largest) = known().max() else {
         let why =

@@ -2,15 +2,15 @@
 
 use chunkmill_mapreduce::{JobReport, JobState};
 use chunkmill_mapreduce_master::history::timeline::Flow;
-use chunkmill_mapreduce_server::overview::Census;
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_server::overview::JobCounts;
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use maud::{Markup, html};
 
 use super::Page;
 use super::parts::{badge, card, empty, meter, pager, table};
 use super::words::{clipped, moment, ms, number, size, span};
 
-pub fn jobs(census: Census, from: usize, reports: &[Portable<JobReport>]) -> Page {
+pub fn jobs(census: JobCounts, from: usize, reports: &[JsonEncoded<JobReport>]) -> Page {
     let total = census.running + census.succeeded + census.failed + census.killed;
     let pages = pager(from, total as usize, |from| format!("/jobs?from={from}"));
     let content = html! {
@@ -21,7 +21,7 @@ pub fn jobs(census: Census, from: usize, reports: &[Portable<JobReport>]) -> Pag
     Page::new("Jobs", "Jobs", content)
 }
 
-pub fn tally(Census { running, succeeded, failed, killed, .. }: Census) -> Markup {
+pub fn tally(JobCounts { running, succeeded, failed, killed, .. }: JobCounts) -> Markup {
     html! { span { (running) " running · " (succeeded) " succeeded · " (failed) " failed · " (killed) " killed" } }
 }
 
@@ -35,7 +35,7 @@ pub fn state(state: JobState) -> Markup {
     badge(tone, state.to_string())
 }
 
-pub fn list(reports: &[Portable<JobReport>]) -> Markup {
+pub fn list(reports: &[JsonEncoded<JobReport>]) -> Markup {
     if reports.is_empty() {
         return empty(html! { "No jobs. Try " code { "mapreduce run wordcount --input /books --output /counts" } "." });
     }

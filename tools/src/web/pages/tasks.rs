@@ -1,9 +1,9 @@
 //! A job's attempts, a page of tasks at a time, and what one task printed.
 
 use chunkmill_mapreduce::AttemptLog;
-use chunkmill_mapreduce_master::history::timeline::Fate;
+use chunkmill_mapreduce_master::history::timeline::AttemptState;
 use chunkmill_mapreduce_server::overview::JobView;
-use chunkmill_mapreduce_state::ids::{Kind, TaskId};
+use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 use maud::{Markup, html};
 
 use super::Page;
@@ -13,10 +13,12 @@ use super::words::{clipped, ms, span, task_address};
 pub fn tasks(JobView { report, .. }: &JobView, first: TaskId, attempts: &[AttemptLog]) -> Page {
     let address = |task: TaskId| format!("/jobs/{}/tasks?from={task}", report.job);
     let total = match first.kind {
-        Kind::Map => report.maps as usize,
-        Kind::Reduce => report.reduces as usize,
+        TaskKind::Map => report.maps as usize,
+        TaskKind::Reduce => report.reduces as usize,
         // Their number is not in the report, so a page that reaches its end is taken to have a next.
-        Kind::Plan => attempts.last().and_then(|log| log.task.parse().ok()).map_or(0, |last: TaskId| last.index() + 2),
+        TaskKind::Plan => {
+            attempts.last().and_then(|log| log.task.parse().ok()).map_or(0, |last: TaskId| last.index() + 2)
+        }
     };
     let rows = html! {
         @for log in attempts {
@@ -39,7 +41,7 @@ pub fn tasks(JobView { report, .. }: &JobView, first: TaskId, attempts: &[Attemp
     let content = html! {
         div.title { h1 { a href={ "/jobs/" (report.job) } { (report.name) } span.faint { " / " } "tasks" } }
         nav.tabs {
-            @for of in [Kind::Map, Kind::Reduce, Kind::Plan] {
+            @for of in [TaskKind::Map, TaskKind::Reduce, TaskKind::Plan] {
                 a href=(address(TaskId { kind: of, number: 0 })) aria-current=[(of == first.kind).then_some("page")] { (of.word()) }
             }
         }
@@ -48,9 +50,10 @@ pub fn tasks(JobView { report, .. }: &JobView, first: TaskId, attempts: &[Attemp
     Page::new("Jobs", &format!("Tasks of {}", report.name), content)
 }
 
-pub fn task(JobView { report, chronicle, .. }: &JobView, task: TaskId, attempts: &[AttemptLog]) -> Page {
-    let lanes = chronicle.iter().flat_map(|chronicle| &chronicle.timeline.lanes);
-    let lost = lanes.filter(|(_, lane)| lane.bars.iter().any(|bar| bar.task == task && bar.fate == Fate::Lost));
+pub fn task(JobView { report, timeline, .. }: &JobView, task: TaskId, attempts: &[AttemptLog]) -> Page {
+    let lanes = timeline.iter().flat_map(|timeline| &timeline.chart.lanes);
+    let lost =
+        lanes.filter(|(_, lane)| lane.bars.iter().any(|bar| bar.task == task && bar.state == AttemptState::Lost));
     let content = html! {
         div.title { h1 { a href={ "/jobs/" (report.job) } { (report.name) } span.faint { " / " } (task) } }
         p.subtitle { "The end of each attempt's standard error" }

@@ -1,11 +1,13 @@
 use chunkmill_job::protocol::{Description, Splitting};
 use chunkmill_mapreduce::JobReport;
-use chunkmill_mapreduce_master::history::timeline::{Chronicle, Happening};
-use chunkmill_mapreduce_protocol::link::{Blame, End, Failure, Made, Success};
+use chunkmill_mapreduce_master::history::timeline::{JobTimeline, TimelineEvent};
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_server::overview::JobView;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 
 use super::words::{number, span};
 
@@ -14,24 +16,30 @@ const STRAGGLER: u32 = 4321;
 
 /// On 100 nodes, with one straggler early on, and one attempt in a hundred failing.
 fn large_job(maps: u32, reduces: u32) -> JobView {
-    let mut chronicle = Chronicle::default();
+    let mut timeline = JobTimeline::default();
     let nodes: Vec<_> = (0..100).map(|node| format!("node-{node}")).collect();
     let attempt = |task| AttemptId { job: JOB, task, serial: 0 };
     let counters = [("task".to_owned(), [("map_input_bytes".to_owned(), 64 << 20)].into())].into();
-    let (skipped, files) = (Portable::new(Vec::new()), Vec::new());
-    let success = Success { attempt: attempt(TaskId::map(0)), made: Made::Part, counters, skipped, files };
-    let (succeeded, failed) =
-        (End::Succeeded(success.into()), End::Failed(Failure::new(Blame::Task, "x".repeat(9000))));
+    let (skipped, files) = (JsonEncoded::new(Vec::new()), Vec::new());
+    let success =
+        AttemptSuccess { attempt: attempt(TaskId::map(0)), output: TaskOutput::PartFile, counters, skipped, files };
+    let (succeeded, failed) = (
+        AttemptOutcome::Succeeded(success.into()),
+        AttemptOutcome::Failed(Failure::new(FailureCause::Task, "x".repeat(9000))),
+    );
     let mut now_ms = 0;
     for (index, task) in (0..maps).map(TaskId::map).chain((0..reduces).map(TaskId::reduce)).enumerate() {
         let attempt = attempt(task);
-        chronicle.note(now_ms, Happening::Started { attempt, node: &nodes[index % nodes.len()] });
+        timeline.note(now_ms, TimelineEvent::Started { attempt, node: &nodes[index % nodes.len()] });
         if index >= maps as usize {
-            chronicle.note(now_ms, Happening::Shuffled { attempt, bytes: index as u64 });
-            chronicle.note(now_ms, Happening::Proceeded(attempt));
+            timeline.note(now_ms, TimelineEvent::Shuffled { attempt, bytes: index as u64 });
+            timeline.note(now_ms, TimelineEvent::SlotGranted(attempt));
         }
         now_ms += if task == TaskId::map(STRAGGLER) { 60_000 } else { 50 };
-        chronicle.note(now_ms, Happening::Ended { attempt, end: if index % 101 == 0 { &failed } else { &succeeded } });
+        timeline.note(
+            now_ms,
+            TimelineEvent::Ended { attempt, outcome: if index % 101 == 0 { &failed } else { &succeeded } },
+        );
     }
     let mut report = JobReport::default();
     (report.job, report.maps, report.reduces, report.seconds) =
@@ -44,15 +52,15 @@ fn large_job(maps: u32, reduces: u32) -> JobView {
         gather: true,
         positional: false,
     };
-    let spec = Portable::new(JobSpec { description, shipments: Vec::new(), options: Default::default() });
-    let chronicle = Some(chronicle.as_of(now_ms));
-    JobView { id: JOB, report, spec, running: Vec::new(), chronicle }
+    let spec = JsonEncoded::new(JobSpec { description, shipped_files: Vec::new(), options: Default::default() });
+    let timeline = Some(timeline.as_of(now_ms));
+    JobView { id: JOB, report, spec, running: Vec::new(), timeline }
 }
 
 #[test]
 fn a_job_of_200_000_tasks_has_a_small_record_and_a_small_page_that_still_shows_its_straggler() {
     let job = large_job(180_000, 20_000);
-    let record_bytes = chunkmill_common::codec::encode(&job.chronicle).len();
+    let record_bytes = chunkmill_common::codec::encode(&job.timeline).len();
     assert!(record_bytes < 256 << 10, "{record_bytes}");
     let page = super::job(&job).html;
     assert!(page.len() < 256 << 10, "{}", page.len());

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use chunkmill_mapreduce::JobReport;
-use chunkmill_mapreduce_master::history::timeline::{Bar, Fate, Loss, Timeline};
+use chunkmill_mapreduce_master::history::timeline::{AttemptChart, AttemptState, Bar, Loss};
 use maud::{Markup, html};
 
 use super::parts::{badge, card, table};
@@ -12,10 +12,11 @@ use super::words::{count, number, span, task_address};
 const MOST_ROWS: usize = 20;
 
 /// Failures come first, and among equals the latest.
-pub fn attempts(job: &str, timeline: &Timeline) -> Markup {
+pub fn attempts(job: &str, timeline: &AttemptChart) -> Markup {
     let bars = timeline.lanes.iter().flat_map(|(node, lane)| lane.bars.iter().map(move |bar| (node, bar)));
-    let mut bars: Vec<_> = bars.filter(|(_, bar)| bar.fate != Fate::Lost && timeline.stands_out(bar)).collect();
-    bars.sort_by_key(|(_, bar)| (!matches!(bar.fate, Fate::Failed(_)), Reverse(bar.end_ms)));
+    let mut bars: Vec<_> =
+        bars.filter(|(_, bar)| bar.state != AttemptState::Lost && timeline.stands_out(bar)).collect();
+    bars.sort_by_key(|(_, bar)| (!matches!(bar.state, AttemptState::Failed(_)), Reverse(bar.end_ms)));
     let rows = html! {
         @for (node, bar) in bars.iter().take(MOST_ROWS) {
             tr {
@@ -24,7 +25,7 @@ pub fn attempts(job: &str, timeline: &Timeline) -> Markup {
                 td { (label(bar)) }
                 td.n { (span(bar.start_ms)) }
                 td.n { (span(bar.end_ms - bar.start_ms)) }
-                td.text.wide { @if let Fate::Failed(cause) = &bar.fate { (cause) } @else { (bar.fate.word()) } }
+                td.text.wide { @if let AttemptState::Failed(cause) = &bar.state { (cause) } @else { (bar.state.word()) } }
             }
         }
     };
@@ -34,8 +35,8 @@ pub fn attempts(job: &str, timeline: &Timeline) -> Markup {
 }
 
 fn label(bar: &Bar) -> Markup {
-    match bar.fate {
-        Fate::Failed(_) => badge("bad", "failed"),
+    match bar.state {
+        AttemptState::Failed(_) => badge("bad", "failed"),
         _ if bar.backup => badge("backup", "backup"),
         _ => badge("warn", "straggler"),
     }

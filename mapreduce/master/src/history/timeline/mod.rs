@@ -2,20 +2,20 @@
 //!
 //! Its size depends on the nodes, the slots and R, and not on how many maps the job has or how long it runs.
 
+mod attempt_chart;
 mod rates;
 #[cfg(test)]
 mod tests;
-mod timeline;
 
 use std::collections::BTreeMap;
 
 use chunkmill_job::protocol::Counters;
-use chunkmill_mapreduce_protocol::link::End;
-use chunkmill_mapreduce_state::ids::{AttemptId, Kind, TaskId};
+use chunkmill_mapreduce_protocol::link::AttemptOutcome;
+use chunkmill_mapreduce_state::ids::{AttemptId, TaskId, TaskKind};
 use serde::{Deserialize, Serialize};
 
+pub use attempt_chart::{AttemptChart, AttemptState, Bar, NodeLane};
 pub use rates::{Flow, Rates};
-pub use timeline::{Bar, Fate, Lane, Timeline};
 
 const MOST_LOSSES: usize = 50;
 const MOST_TASKS_PER_LOSS: usize = 24;
@@ -23,7 +23,7 @@ const CAUSE_BYTES: usize = 240;
 
 /// What a coordinator sees of a job.
 #[derive(Clone, Copy, Debug)]
-pub enum Happening<'a> {
+pub enum TimelineEvent<'a> {
     Began {
         submitted_ms: u64,
         resumed: bool,
@@ -38,7 +38,7 @@ pub enum Happening<'a> {
         node: &'a str,
     },
     /// A reducer has its segments and a slot.
-    Proceeded(AttemptId),
+    SlotGranted(AttemptId),
     Counted {
         attempt: AttemptId,
         counters: &'a Counters,
@@ -49,7 +49,7 @@ pub enum Happening<'a> {
     },
     Ended {
         attempt: AttemptId,
-        end: &'a End,
+        outcome: &'a AttemptOutcome,
     },
     WorkerLost {
         node: &'a str,
@@ -61,12 +61,12 @@ pub enum Happening<'a> {
 
 /// All its times count from the job's submission.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Chronicle {
+pub struct JobTimeline {
     submitted_ms: u64,
     /// When this master last took the job over, having missed some of it.
     pub resumed_ms: Option<u64>,
     pub rates: Rates,
-    pub timeline: Timeline,
+    pub chart: AttemptChart,
     /// What each reducer fetched, as far as is known.
     pub partitions: Vec<Option<u64>>,
     /// The latest ones.
@@ -96,29 +96,31 @@ struct Open {
     counted_ms: [u64; Flow::ALL.len()],
 }
 
-impl Chronicle {
-    pub fn note(&mut self, now_ms: u64, happening: Happening) {
+impl JobTimeline {
+    pub fn note(&mut self, now_ms: u64, event: TimelineEvent) {
         let at_ms = now_ms.saturating_sub(self.submitted_ms);
-        match happening {
-            Happening::Began { submitted_ms, resumed } => {
+        match event {
+            TimelineEvent::Began { submitted_ms, resumed } => {
                 self.submitted_ms = submitted_ms;
                 self.resumed_ms = resumed.then(|| now_ms.saturating_sub(submitted_ms));
             }
-            Happening::Started { attempt, node } => self.start(at_ms, attempt, node, Some(0)),
-            Happening::Adopted { attempt, node } => self.start(at_ms, attempt, node, None),
-            Happening::Proceeded(attempt) => {
+            TimelineEvent::Started { attempt, node } => self.start(at_ms, attempt, node, Some(0)),
+            TimelineEvent::Adopted { attempt, node } => self.start(at_ms, attempt, node, None),
+            TimelineEvent::SlotGranted(attempt) => {
                 if let Some(open) = self.running.get_mut(&attempt) {
                     (open.bar.slot_ms, open.counted_ms) = (Some(at_ms), [at_ms; _]);
                 }
             }
-            Happening::Counted { attempt, counters } => self.count(at_ms, attempt, |flow| flow.read(counters)),
-            Happening::Shuffled { attempt, bytes } if self.running.contains_key(&attempt) => {
+            TimelineEvent::Counted { attempt, counters } => self.count(at_ms, attempt, |flow| flow.read(counters)),
+            TimelineEvent::Shuffled { attempt, bytes } if self.running.contains_key(&attempt) => {
                 self.count(at_ms, attempt, |flow| if flow == Flow::Shuffle { bytes } else { 0 });
                 self.size_partition(attempt.task, bytes);
             }
-            Happening::Ended { attempt, end } if self.running.contains_key(&attempt) => self.end(at_ms, attempt, end),
-            Happening::WorkerLost { node, attempts, outputs } => self.lose(at_ms, node, attempts, outputs),
-            Happening::Shuffled { .. } | Happening::Ended { .. } | Happening::Closed => {}
+            TimelineEvent::Ended { attempt, outcome } if self.running.contains_key(&attempt) => {
+                self.end(at_ms, attempt, outcome)
+            }
+            TimelineEvent::WorkerLost { node, attempts, outputs } => self.lose(at_ms, node, attempts, outputs),
+            TimelineEvent::Shuffled { .. } | TimelineEvent::Ended { .. } | TimelineEvent::Closed => {}
         }
     }
 
@@ -126,9 +128,9 @@ impl Chronicle {
     pub fn as_of(&self, now_ms: u64) -> Self {
         let mut copy = self.clone();
         while let Some(&attempt) = copy.running.keys().next() {
-            copy.finish(now_ms.saturating_sub(self.submitted_ms), attempt, Fate::Running);
+            copy.finish(now_ms.saturating_sub(self.submitted_ms), attempt, AttemptState::Running);
         }
-        copy.timeline.settle();
+        copy.chart.settle();
         copy
     }
 
@@ -159,26 +161,26 @@ impl Chronicle {
         self.partitions[task.index()] = Some(bytes);
     }
 
-    fn end(&mut self, at_ms: u64, attempt: AttemptId, end: &End) {
-        let fate = match end {
-            End::Succeeded(success) => {
+    fn end(&mut self, at_ms: u64, attempt: AttemptId, outcome: &AttemptOutcome) {
+        let state = match outcome {
+            AttemptOutcome::Succeeded(success) => {
                 self.count(at_ms, attempt, |flow| flow.read(&success.counters));
-                if attempt.task.kind == Kind::Reduce {
+                if attempt.task.kind == TaskKind::Reduce {
                     self.size_partition(attempt.task, Flow::Shuffle.read(&success.counters));
                 }
-                Fate::Succeeded
+                AttemptState::Succeeded
             }
-            End::Failed(failure) => {
+            AttemptOutcome::Failed(failure) => {
                 let line = failure.message.lines().next().unwrap_or_default();
-                Fate::Failed(line[..line.floor_char_boundary(CAUSE_BYTES)].to_owned())
+                AttemptState::Failed(line[..line.floor_char_boundary(CAUSE_BYTES)].to_owned())
             }
-            End::Killed => Fate::Killed,
+            AttemptOutcome::Killed => AttemptState::Killed,
         };
-        self.finish(at_ms, attempt, fate);
+        self.finish(at_ms, attempt, state);
     }
 
     fn lose(&mut self, at_ms: u64, node: &str, attempts: &[AttemptId], map_outputs: u32) {
-        attempts.iter().for_each(|&attempt| self.finish(at_ms, attempt, Fate::Lost));
+        attempts.iter().for_each(|&attempt| self.finish(at_ms, attempt, AttemptState::Lost));
         if self.losses.len() == MOST_LOSSES {
             self.losses.remove(0);
         }
@@ -186,9 +188,9 @@ impl Chronicle {
         self.losses.push(Loss { node: node.to_owned(), at_ms, running: attempts.len(), tasks, map_outputs });
     }
 
-    fn finish(&mut self, at_ms: u64, attempt: AttemptId, fate: Fate) {
+    fn finish(&mut self, at_ms: u64, attempt: AttemptId, state: AttemptState) {
         if let Some(Open { node, bar, .. }) = self.running.remove(&attempt) {
-            self.timeline.add(node, Bar { end_ms: at_ms.max(bar.start_ms), fate, ..bar });
+            self.chart.add(node, Bar { end_ms: at_ms.max(bar.start_ms), state, ..bar });
         }
     }
 }

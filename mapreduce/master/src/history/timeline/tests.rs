@@ -1,4 +1,4 @@
-use chunkmill_mapreduce_protocol::link::{Blame, Failure};
+use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_state::ids::JobId;
 
 use super::*;
@@ -13,38 +13,45 @@ fn read(bytes: i64) -> Counters {
 
 #[test]
 fn bytes_lie_where_they_moved_and_none_is_lost_as_the_steps_grow() {
-    let (mut chronicle, attempt) = (Chronicle::default(), attempt(TaskId::map(0), 0));
-    chronicle.note(0, Happening::Started { attempt, node: "a" });
+    let (mut timeline, attempt) = (JobTimeline::default(), attempt(TaskId::map(0), 0));
+    timeline.note(0, TimelineEvent::Started { attempt, node: "a" });
     for (at_ms, total) in [(7, 1000), (600_000, 1000), (599_000, 900), (1_200_000, 5_000_003)] {
-        chronicle.note(at_ms, Happening::Counted { attempt, counters: &read(total) });
+        timeline.note(at_ms, TimelineEvent::Counted { attempt, counters: &read(total) });
     }
-    let steps: Vec<_> = chronicle.rates.of(Flow::Input).collect();
+    let steps: Vec<_> = timeline.rates.of(Flow::Input).collect();
     assert!(steps.len() <= 160);
     assert_eq!((steps[0], steps.iter().sum::<u64>()), (1000, 5_000_003));
-    assert!(steps[1..(599_000 / chronicle.rates.step_ms()) as usize].iter().all(|&bytes| bytes == 0));
+    assert!(steps[1..(599_000 / timeline.rates.step_ms()) as usize].iter().all(|&bytes| bytes == 0));
 }
 
 #[test]
 fn a_rival_is_a_backup_and_a_retry_is_not() {
-    let mut chronicle = Chronicle::default();
+    let mut timeline = JobTimeline::default();
     let [first, retry, rival] = [0, 1, 2].map(|serial| attempt(TaskId::map(0), serial));
-    chronicle.note(0, Happening::Started { attempt: first, node: "a" });
-    let end = End::Failed(Failure::new(Blame::Task, "broken\nin detail"));
-    chronicle.note(1, Happening::Ended { attempt: first, end: &end });
-    chronicle.note(2, Happening::Started { attempt: retry, node: "b" });
-    chronicle.note(3, Happening::Started { attempt: rival, node: "c" });
-    chronicle.note(4, Happening::WorkerLost { node: "b", attempts: &[retry], outputs: 0 });
-    chronicle.note(5, Happening::Ended { attempt: retry, end: &End::Killed });
-    let lanes = chronicle.as_of(9).timeline.lanes.into_values();
-    let bars: Vec<_> = lanes.flat_map(|lane| lane.bars).map(|bar| (bar.fate, bar.backup, bar.end_ms)).collect();
-    assert_eq!(bars, [(Fate::Failed("broken".into()), false, 1), (Fate::Lost, false, 4), (Fate::Running, true, 9)]);
+    timeline.note(0, TimelineEvent::Started { attempt: first, node: "a" });
+    let outcome = AttemptOutcome::Failed(Failure::new(FailureCause::Task, "broken\nin detail"));
+    timeline.note(1, TimelineEvent::Ended { attempt: first, outcome: &outcome });
+    timeline.note(2, TimelineEvent::Started { attempt: retry, node: "b" });
+    timeline.note(3, TimelineEvent::Started { attempt: rival, node: "c" });
+    timeline.note(4, TimelineEvent::WorkerLost { node: "b", attempts: &[retry], outputs: 0 });
+    timeline.note(5, TimelineEvent::Ended { attempt: retry, outcome: &AttemptOutcome::Killed });
+    let lanes = timeline.as_of(9).chart.lanes.into_values();
+    let bars: Vec<_> = lanes.flat_map(|lane| lane.bars).map(|bar| (bar.state, bar.backup, bar.end_ms)).collect();
+    assert_eq!(
+        bars,
+        [
+            (AttemptState::Failed("broken".into()), false, 1),
+            (AttemptState::Lost, false, 4),
+            (AttemptState::Running, true, 9)
+        ]
+    );
 }
 
 #[test]
 fn what_an_adopted_attempt_moved_earlier_makes_no_spike() {
-    let (mut chronicle, attempt) = (Chronicle::default(), attempt(TaskId::map(0), 0));
-    chronicle.note(0, Happening::Adopted { attempt, node: "a" });
-    chronicle.note(10, Happening::Counted { attempt, counters: &read(1 << 30) });
-    chronicle.note(20, Happening::Counted { attempt, counters: &read((1 << 30) + 50) });
-    assert_eq!(chronicle.rates.of(Flow::Input).sum::<u64>(), 50);
+    let (mut timeline, attempt) = (JobTimeline::default(), attempt(TaskId::map(0), 0));
+    timeline.note(0, TimelineEvent::Adopted { attempt, node: "a" });
+    timeline.note(10, TimelineEvent::Counted { attempt, counters: &read(1 << 30) });
+    timeline.note(20, TimelineEvent::Counted { attempt, counters: &read((1 << 30) + 50) });
+    assert_eq!(timeline.rates.of(Flow::Input).sum::<u64>(), 50);
 }

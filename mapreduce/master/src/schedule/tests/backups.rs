@@ -1,6 +1,6 @@
 //! Backup tasks: what they save, and what they cost.
 
-use chunkmill_mapreduce_state::ids::{AttemptId, Kind};
+use chunkmill_mapreduce_state::ids::{AttemptId, TaskKind};
 
 use super::scenario::*;
 use crate::schedule::Phase;
@@ -11,15 +11,15 @@ fn without_backups(mut phase: Phase) -> Phase {
 }
 
 /// Nine workers of one slot run 450 maps of 0.2 s and 9 reduces, but A takes a minute over a task of the slow kind.
-fn job_ms(phase: Phase, slow: Option<Kind>) -> u64 {
+fn job_ms(phase: Phase, slow: Option<TaskKind>) -> u64 {
     let task_ms = |id: AttemptId, worker| if worker == A && slow == Some(id.task.kind) { 60_000 } else { 200 };
-    Scenario::with_workers(9).submit(phase).run(|id, worker| Fate::Succeeds(task_ms(id, worker)))
+    Scenario::with_workers(9).submit(phase).run(|id, worker| Behaviour::Succeeds(task_ms(id, worker)))
 }
 
 #[test]
 fn a_slow_worker_holds_a_job_up_only_without_backup_tasks() {
     let normal_ms = job_ms(job(450, 9), None);
-    for slow in [Kind::Map, Kind::Reduce] {
+    for slow in [TaskKind::Map, TaskKind::Reduce] {
         assert!(job_ms(job(450, 9), Some(slow)) <= normal_ms * 5 / 4);
         assert!(job_ms(without_backups(job(450, 9)), Some(slow)) >= 60_000);
     }
@@ -69,7 +69,7 @@ fn a_task_with_more_input_is_allowed_more_time() {
     let mut phase = job(4, 0);
     phase.maps[0].bytes *= 20;
     let mut cluster = Scenario::with_workers(4).submit(phase);
-    cluster.run(|id, _| Fate::Succeeds(if id.task == map(0) { 20_000 } else { 1000 }));
+    cluster.run(|id, _| Behaviour::Succeeds(if id.task == map(0) { 20_000 } else { 1000 }));
     assert_eq!(cluster.tally().backup, 0);
 }
 
@@ -81,7 +81,7 @@ fn a_healthy_job_spends_under_five_percent_on_backups() {
             |id: AttemptId| fastrand::Rng::with_seed(id.task.number.into()).u64(typical_ms / 2..typical_ms * 2);
         let [with, without] = [job(maps, 9), without_backups(job(maps, 9))].map(|phase| {
             let mut cluster = Scenario::with_workers(9).submit(phase);
-            cluster.run(|id, _| Fate::Succeeds(task_ms(id)));
+            cluster.run(|id, _| Behaviour::Succeeds(task_ms(id)));
             cluster.work_ms
         });
         assert!(with * 100 < without * 105, "{maps} maps of {typical_ms} ms: {with} ms against {without} ms");
@@ -92,7 +92,9 @@ fn a_healthy_job_spends_under_five_percent_on_backups() {
 fn failing_backups_neither_fail_a_slow_task_nor_go_on_for_ever() {
     let mut cluster = Scenario::with_workers(8).submit(job(2, 0));
     cluster.finish(map(1));
-    cluster.run(|_, worker| if worker == A { Fate::Succeeds(200_000) } else { Fate::Fails(50, Blame::Task) });
+    cluster.run(
+        |_, worker| if worker == A { Behaviour::Succeeds(200_000) } else { Behaviour::Fails(50, FailureCause::Task) },
+    );
     assert_eq!((cluster.is_complete(), cluster.tally().backup), (true, 4));
 }
 

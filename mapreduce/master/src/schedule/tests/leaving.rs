@@ -16,7 +16,7 @@ fn a_draining_worker_gets_nothing_new_and_gives_up_the_rest_after_the_grace() {
 
     cluster.wait(200);
     assert_eq!((cluster.running_on(A), cluster.released()), (vec![], vec![A]));
-    cluster.run(|_, _| Fate::Succeeds(100));
+    cluster.run(|_, _| Behaviour::Succeeds(100));
     assert!(cluster.is_complete() && cluster.starts().skip(before).all(|(_, worker)| worker == B));
     assert_eq!(cluster.place_known_to(B, on_a[0].task), Some(B), "its map output was made again");
     assert_eq!(cluster.tally().failed, 0);
@@ -44,7 +44,7 @@ fn a_drained_worker_runs_nothing_until_its_drain_is_cancelled() {
     assert_eq!(cluster.running_on(A).len(), 1);
     cluster.depart(&[(A, Departure::Drained), (B, Departure::Drained)]);
     cluster.wait(DEAD_AFTER_MS);
-    assert_eq!(cluster.doom(), Some(&Doom::NoFit { closest: None }));
+    assert_eq!(cluster.fatal_error(), Some(&JobFailureCause::NoFit { closest: None }));
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn any_number_of_restarts_moves_a_task_at_once_and_never_fails_it() {
         assert!(matches!(cluster.workers_of(map(0))[..], [other] if other != worker));
         cluster.join(worker, &[]);
     }
-    assert_eq!((cluster.doom(), cluster.tally().lost), (None, 200));
+    assert_eq!((cluster.fatal_error(), cluster.tally().lost), (None, 200));
 }
 
 #[test]
@@ -66,8 +66,8 @@ fn a_restarted_worker_keeps_its_map_outputs() {
     cluster.stop(A);
     cluster.wait(DEAD_AFTER_MS / 2);
     cluster.join(A, &[]);
-    cluster.offers(A, &[output]);
-    cluster.run(|_, _| Fate::Succeeds(100));
+    cluster.successes(A, &[output]);
+    cluster.run(|_, _| Behaviour::Succeeds(100));
     assert!(cluster.is_complete() && cluster.starts_of(map(0)) == [A]);
 }
 
@@ -75,8 +75,8 @@ fn a_restarted_worker_keeps_its_map_outputs() {
 fn a_restart_excuses_the_file_systems_failures_for_a_while() {
     let mut cluster = Scenario::with_workers(2).submit(job(1, 0));
     cluster.stop(B);
-    let took_ms = cluster.run(|_, _| Fate::Fails(0, Blame::Storage));
+    let took_ms = cluster.run(|_, _| Behaviour::Fails(0, FailureCause::Storage));
     assert!((6 * DEAD_AFTER_MS..7 * DEAD_AFTER_MS).contains(&took_ms), "{took_ms}");
-    assert!(matches!(cluster.doom(), Some(Doom::Task { failures: 4, .. })));
+    assert!(matches!(cluster.fatal_error(), Some(JobFailureCause::Task { failures: 4, .. })));
     assert!(cluster.starts().count() < 70, "it does not spin");
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use chunkmill_mapreduce_protocol::link::Success;
+use chunkmill_mapreduce_state::AttemptSuccess;
 
 use super::scenario::*;
 use crate::schedule::NO_WORKERS_FOR;
 
 /// Maps 0, 1 and 2 have finished on A, B and C, and map 3 on A too. The reducers still fetch.
-fn all_mapped(reducers: u32) -> (Scenario, [Success; 4]) {
+fn all_mapped(reducers: u32) -> (Scenario, [AttemptSuccess; 4]) {
     let mut phase = job(4, reducers);
     phase.policy.backup_tasks = false;
     let mut cluster = Scenario::with_workers(3).submit(phase);
@@ -41,7 +41,7 @@ fn outputs_that_no_reducer_needs_are_made_again_only_once_one_does() {
     cluster.lose(B);
     cluster.wait(1000);
     assert_eq!(cluster.starts_of(map(1)), [B]);
-    cluster.fail(cluster.attempt(reduce(0)), Blame::Task);
+    cluster.fail(cluster.attempt(reduce(0)), FailureCause::Task);
     assert_eq!(cluster.workers_of(map(1)).len(), 1);
 }
 
@@ -58,7 +58,7 @@ fn a_returning_workers_outputs_are_taken() {
     let (mut cluster, [first, .., last]) = all_mapped(3);
     cluster.lose(A);
     cluster.join(A, &[]);
-    cluster.offers(A, &[first, last]);
+    cluster.successes(A, &[first, last]);
     assert_eq!([0, 3].map(|number| cluster.state_of(map(number))), [State::Done(A); 2]);
     assert_eq!((cluster.running_on(B), cluster.running_on(C)), (vec![], vec![]));
 }
@@ -70,7 +70,7 @@ fn an_offer_of_another_version_than_reducers_read_is_refused() {
     cluster.finish_as(map(0), 8);
     cluster.lose(B);
     cluster.join(A, &[]);
-    cluster.offers(A, &[first]);
+    cluster.successes(A, &[first]);
     assert!(!matches!(cluster.state_of(map(0)), State::Done(_)));
 }
 
@@ -78,7 +78,7 @@ fn an_offer_of_another_version_than_reducers_read_is_refused() {
 fn what_a_restarted_worker_does_not_offer_is_lost() {
     let (mut cluster, [first, ..]) = all_mapped(3);
     cluster.join(A, &[]);
-    cluster.offers(A, &[first]);
+    cluster.successes(A, &[first]);
     assert_eq!([0, 3].map(|number| cluster.state_of(map(number))), [State::Done(A), State::Active]);
     assert_eq!(cluster.starts_of(reduce(0)).len(), 2);
 }
@@ -118,9 +118,9 @@ fn a_job_with_no_workers_left_fails_in_time() {
     let mut cluster = Scenario::with_workers(1).submit(job(1, 0));
     cluster.lose(A);
     cluster.wait(NO_WORKERS_FOR.as_millis() as u64 - 1000);
-    assert_eq!(cluster.doom(), None);
+    assert_eq!(cluster.fatal_error(), None);
     cluster.wait(1000);
-    assert_eq!(cluster.doom(), Some(&Doom::NoWorkers));
+    assert_eq!(cluster.fatal_error(), Some(&JobFailureCause::NoWorkers));
 }
 
 #[test]
@@ -128,8 +128,8 @@ fn a_job_ends_at_its_deadline() {
     let (cluster, mut phase) = (Scenario::with_workers(1), job(1, 0));
     phase.policy.deadline = Some(cluster.now + Duration::from_secs(5));
     let mut cluster = cluster.submit(phase);
-    assert_eq!(cluster.run(|_, _| Fate::Succeeds(60_000)), 5000);
-    assert_eq!((cluster.doom(), cluster.running_on(A)), (Some(&Doom::TimedOut), vec![]));
+    assert_eq!(cluster.run(|_, _| Behaviour::Succeeds(60_000)), 5000);
+    assert_eq!((cluster.fatal_error(), cluster.running_on(A)), (Some(&JobFailureCause::TimedOut), vec![]));
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn a_task_that_takes_every_worker_with_it_fails_the_job() {
         cluster.lose(A);
         cluster.join(A, &[]);
     }
-    assert_eq!(cluster.doom(), Some(&Doom::LostTooOften(map(0))));
+    assert_eq!(cluster.fatal_error(), Some(&JobFailureCause::LostTooOften(map(0))));
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn a_lone_reducer_moves_for_a_second_opinion_and_only_the_cut_off_worker_loses_i
 fn a_reducer_leaves_a_cut_off_worker_even_for_one_where_it_has_failed() {
     let (mut cluster, _) = all_mapped(1);
     for _ in 0..2 {
-        cluster.fail(cluster.attempt(reduce(0)), Blame::Task);
+        cluster.fail(cluster.attempt(reduce(0)), FailureCause::Task);
     }
     assert_eq!(cluster.starts_of(reduce(0)), [A, B, C]);
     cut_off_for_a_while(&mut cluster, C);

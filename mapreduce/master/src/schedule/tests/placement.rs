@@ -95,7 +95,7 @@ fn a_ready_reducer_moves_though_an_output_that_it_has_is_lost() {
     cluster.finish(map(0));
     let mut cluster = cluster.submit(Phase { job: SECOND_JOB, ..maps_with_input_on(&[A]) });
     cluster.shuffle(reduce(0));
-    cluster.says(A, Notice::OutputLost { job: JOB, name: output_name(map(0), 0) });
+    cluster.says(A, WorkerUpdate::OutputLost { job: JOB, name: output_name(map(0), 0) });
     cluster.wait(3000);
     assert_eq!(cluster.workers_of(reduce(0)), [B]);
 }

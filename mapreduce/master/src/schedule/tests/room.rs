@@ -35,7 +35,7 @@ fn a_worker_runs_what_its_slots_and_its_memory_both_hold() {
     for (cores, memory, at_once) in [(1, GIB, 8), (3, GIB, 2), (1, 5 * GIB, 3), (8, 16 * GIB, 1)] {
         let mut cluster = Scenario::with_slots(1, 8).submit(asking(cores, memory, job(20, 20)));
         assert_eq!(cluster.running_on(A).len(), at_once);
-        cluster.run(|_, _| Fate::Succeeds(100));
+        cluster.run(|_, _| Behaviour::Succeeds(100));
         assert!(cluster.is_complete() && cluster.work_ms <= 40 * 150, "{cores} cores");
         assert!(cluster.most_at_once <= at_once, "reducers and backups take the same room");
     }
@@ -54,8 +54,8 @@ fn large_tasks_go_only_where_they_fit_even_after_failing_there() {
     let mut cluster = Scenario::with_workers(2);
     cluster.join_with_slots(C, 4, &[]);
     let mut cluster = cluster.submit(asking(2, GIB, job(4, 2)));
-    cluster.fail(cluster.attempt(map(0)), Blame::Task);
-    cluster.run(|_, _| Fate::Succeeds(100));
+    cluster.fail(cluster.attempt(map(0)), FailureCause::Task);
+    cluster.run(|_, _| Behaviour::Succeeds(100));
     assert!(cluster.is_complete() && cluster.starts().all(|(_, worker)| worker == C));
 }
 
@@ -94,16 +94,16 @@ fn a_job_that_fits_nowhere_fails_at_once_unless_a_worker_that_fits_may_return() 
     let mut cluster = cluster.submit(asking(1, 5 * GIB, job(1, 0)));
     cluster.wait(50);
     let closest = Some((B, Resources { cores: 2, memory_bytes: 4 * GIB }));
-    assert_eq!(cluster.doom(), Some(&Doom::NoFit { closest }));
+    assert_eq!(cluster.fatal_error(), Some(&JobFailureCause::NoFit { closest }));
 
     let mut cluster = Scenario::with_slots(2, 2).submit(asking(4, GIB, job(1, 0)));
     cluster.wait(1000);
     cluster.join_with_slots(C, 4, &[]);
     cluster.lose(C);
     cluster.wait(NO_WORKERS_FOR.as_millis() as u64 - 1000);
-    assert_eq!((cluster.starts_of(map(0)), cluster.doom()), (vec![C], None));
+    assert_eq!((cluster.starts_of(map(0)), cluster.fatal_error()), (vec![C], None));
     cluster.wait(2000);
-    assert_eq!(cluster.doom(), Some(&Doom::NoFit { closest }));
+    assert_eq!(cluster.fatal_error(), Some(&JobFailureCause::NoFit { closest }));
 }
 
 #[test]
@@ -122,5 +122,5 @@ fn a_worker_that_cannot_confine_gets_only_the_tasks_of_administrators() {
     let tasks = |cluster: &Scenario| [A, B].map(|worker| cluster.running_on(worker).len());
     assert_eq!(tasks(&with_refusing(&[A], false)), [0, 1]);
     assert_eq!(tasks(&with_refusing(&[A, B], true)), [1, 1]);
-    assert_eq!(with_refusing(&[A, B], false).doom(), Some(&Doom::Unconfined(A)));
+    assert_eq!(with_refusing(&[A, B], false).fatal_error(), Some(&JobFailureCause::Unconfined(A)));
 }

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub use chunkmill_dfs_state::Departure;
-pub use chunkmill_mapreduce_protocol::link::{Blame, Notice, Step};
-use chunkmill_mapreduce_protocol::link::{End, Failure, Hello, Made, Success};
-use chunkmill_mapreduce_protocol::report::Attempts;
+use chunkmill_mapreduce_protocol::failure::Failure;
+pub use chunkmill_mapreduce_protocol::failure::FailureCause;
+use chunkmill_mapreduce_protocol::link::{AttemptOutcome, WorkerRegistration};
+pub use chunkmill_mapreduce_protocol::link::{AttemptPhase, WorkerUpdate};
 use chunkmill_mapreduce_protocol::resources::Resources;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, Kind, MapsHash, OutputName, TaskId};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapsHash, OutputName, TaskId, TaskKind};
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_mapreduce_state::{AttemptSuccess, Attempts, TaskOutput};
 
 pub(super) use crate::schedule::records::State;
-pub use crate::schedule::{Action, Doom, Event, WorkerId};
+pub use crate::schedule::{Action, Event, JobFailureCause, WorkerId};
 use crate::schedule::{Circumstances, Host, LinkId, MapShape, Phase, Policy, RackId, Scheduler};
 
 /// Three workers share a rack.
@@ -55,8 +57,8 @@ pub fn job(maps: u32, reducers: u32) -> Phase {
     let (maps, attempts) = ((0..maps).map(shape).collect(), Attempts::default());
     Phase {
         job: JOB,
-        brief: 0,
-        kind: Kind::Map,
+        description_serial: 0,
+        kind: TaskKind::Map,
         maps,
         maps_to_come: 0,
         reducers,
@@ -67,15 +69,15 @@ pub fn job(maps: u32, reducers: u32) -> Phase {
 }
 
 /// What becomes of an attempt, and after how many milliseconds in its slot.
-pub enum Fate {
+pub enum Behaviour {
     Succeeds(u64),
-    Fails(u64, Blame),
+    Fails(u64, FailureCause),
 }
 
 #[derive(Clone, Copy)]
 struct Live {
     worker: WorkerId,
-    step: Step,
+    phase: AttemptPhase,
     since: Instant,
     read: MapsHash,
 }
@@ -129,28 +131,36 @@ impl Scenario {
         for action in self.scheduler.handle(self.now, event) {
             match action {
                 Action::Start { worker, attempt, .. } => {
-                    let step = if attempt.task.kind == Kind::Reduce { Step::Shuffling } else { Step::Running };
-                    self.live.insert(attempt, Live { worker, step, since: self.now, read: MapsHash::default() });
+                    let phase = if attempt.task.kind == TaskKind::Reduce {
+                        AttemptPhase::Shuffling
+                    } else {
+                        AttemptPhase::Running
+                    };
+                    self.live.insert(attempt, Live { worker, phase, since: self.now, read: MapsHash::default() });
                 }
-                Action::Proceed { attempt, .. } => {
-                    self.live.entry(attempt).and_modify(|live| (live.step, live.since) = (Step::Running, self.now));
+                Action::GrantSlot { attempt, .. } => {
+                    self.live
+                        .entry(attempt)
+                        .and_modify(|live| (live.phase, live.since) = (AttemptPhase::Running, self.now));
                 }
                 Action::Kill { attempt, .. } => drop(self.live.remove(&attempt)),
                 _ => {}
             }
             self.actions.push(action);
         }
-        self.most_at_once = self.most_at_once.max(self.live.values().filter(|live| live.step == Step::Running).count());
+        self.most_at_once =
+            self.most_at_once.max(self.live.values().filter(|live| live.phase == AttemptPhase::Running).count());
     }
 
-    pub fn says(&mut self, worker: WorkerId, notice: Notice) {
-        self.tell(Event::Notice { worker, link: self.links[&worker], notice });
+    pub fn says(&mut self, worker: WorkerId, update: WorkerUpdate) {
+        self.tell(Event::WorkerUpdate { worker, link: self.links[&worker], update });
     }
 
     pub fn wait(&mut self, ms: u64) {
         for _ in 0..ms / TICK_MS {
             self.now += Duration::from_millis(TICK_MS);
-            self.work_ms += TICK_MS * self.live.values().filter(|live| live.step == Step::Running).count() as u64;
+            self.work_ms +=
+                TICK_MS * self.live.values().filter(|live| live.phase == AttemptPhase::Running).count() as u64;
             self.tell(Event::Tick);
         }
     }
@@ -165,19 +175,22 @@ impl Scenario {
         let link = LinkId(self.links_made);
         self.links.insert(worker, link);
         self.live.retain(|_, live| live.worker != worker);
-        let live = Live { worker, step: Step::Running, since: self.now, read: MapsHash::default() };
+        let live = Live { worker, phase: AttemptPhase::Running, since: self.now, read: MapsHash::default() };
         self.live.extend(running.iter().map(|&id| (id, live)));
-        let hello = Hello {
+        let registration = WorkerRegistration {
             slots,
             memory_bytes: u64::from(slots) * WORKER_MEMORY,
             refuses_users: self.refusing_users.contains(&worker),
-            running: running.iter().map(|&id| (id, Step::Running)).collect(),
+            running: running.iter().map(|&id| (id, AttemptPhase::Running)).collect(),
         };
-        self.tell(Event::Joined { host: host(worker), link, address: None, hello });
+        self.tell(Event::Joined { host: host(worker), link, address: None, registration });
     }
 
-    pub fn offers(&mut self, worker: WorkerId, offers: &[Success]) {
-        self.says(worker, Notice::Offers { job: JOB, brief: 0, offers: offers.to_vec() });
+    pub fn successes(&mut self, worker: WorkerId, successes: &[AttemptSuccess]) {
+        self.says(
+            worker,
+            WorkerUpdate::FinishedAttempts { job: JOB, description_serial: 0, successes: successes.to_vec() },
+        );
     }
 
     pub fn detach(&mut self, worker: WorkerId) {
@@ -203,7 +216,7 @@ impl Scenario {
     /// The worker stops as it does on SIGTERM.
     pub fn stop(&mut self, worker: WorkerId) {
         self.live.retain(|_, live| live.worker != worker);
-        self.says(worker, Notice::Stopping);
+        self.says(worker, WorkerUpdate::Stopping);
     }
 
     /// The task's oldest attempt.
@@ -218,7 +231,7 @@ impl Scenario {
 
     /// The attempts that have one of the worker's slots.
     pub fn running_on(&self, worker: WorkerId) -> Vec<AttemptId> {
-        let here = self.live.iter().filter(|(_, live)| live.worker == worker && live.step == Step::Running);
+        let here = self.live.iter().filter(|(_, live)| live.worker == worker && live.phase == AttemptPhase::Running);
         here.map(|(&id, _)| id).collect()
     }
 
@@ -237,55 +250,55 @@ impl Scenario {
 
     fn shuffled(&mut self, attempt: AttemptId) {
         let live = self.live.get_mut(&attempt).expect("it runs");
-        (live.step, live.read) = (Step::Ready, self.scheduler.jobs[&attempt.job].maps_hash);
+        (live.phase, live.read) = (AttemptPhase::Ready, self.scheduler.jobs[&attempt.job].maps_hash);
         let worker = live.worker;
-        self.says(worker, Notice::Shuffled { attempt, bytes: 1 << 20 });
+        self.says(worker, WorkerUpdate::Shuffled { attempt, bytes: 1 << 20 });
     }
 
-    pub fn finish(&mut self, task: TaskId) -> Success {
+    pub fn finish(&mut self, task: TaskId) -> AttemptSuccess {
         self.succeed(self.attempt(task), 0)
     }
 
-    pub fn finish_as(&mut self, task: TaskId, digest: u64) -> Success {
+    pub fn finish_as(&mut self, task: TaskId, digest: u64) -> AttemptSuccess {
         self.succeed(self.attempt(task), digest)
     }
 
-    pub fn succeed(&mut self, attempt: AttemptId, digest: u64) -> Success {
+    pub fn succeed(&mut self, attempt: AttemptId, digest: u64) -> AttemptSuccess {
         let success = match attempt.task.kind {
-            Kind::Reduce => reduced(attempt, self.live[&attempt].read),
+            TaskKind::Reduce => reduced(attempt, self.live[&attempt].read),
             _ => mapped(attempt, digest),
         };
-        self.end(attempt, End::Succeeded(Box::new(success.clone())));
+        self.end(attempt, AttemptOutcome::Succeeded(Box::new(success.clone())));
         success
     }
 
-    pub fn fail(&mut self, attempt: AttemptId, blame: Blame) {
-        self.end(attempt, End::Failed(Failure::new(blame, "it broke")));
+    pub fn fail(&mut self, attempt: AttemptId, cause: FailureCause) {
+        self.end(attempt, AttemptOutcome::Failed(Failure::new(cause, "it broke")));
     }
 
-    pub fn end(&mut self, attempt: AttemptId, end: End) {
+    pub fn end(&mut self, attempt: AttemptId, outcome: AttemptOutcome) {
         let worker = self.live.remove(&attempt).expect("it runs").worker;
-        self.says(worker, ended(attempt, end));
+        self.says(worker, ended(attempt, outcome));
     }
 
     pub fn complain(&mut self, task: TaskId, holder: WorkerId) {
         let attempt = self.attempt(task);
-        self.says(self.live[&attempt].worker, Notice::Unreachable { attempt, holder: holder.0 });
+        self.says(self.live[&attempt].worker, WorkerUpdate::FetchFailure { attempt, holder: holder.0 });
     }
 
     /// Lets every attempt meet its fate until the job has ended, and returns how many milliseconds that took.
-    pub fn run(&mut self, fate: impl Fn(AttemptId, WorkerId) -> Fate) -> u64 {
+    pub fn run(&mut self, behaviour: impl Fn(AttemptId, WorkerId) -> Behaviour) -> u64 {
         let began = self.now;
         while self.scheduler.jobs.get(&JOB).is_some_and(|job| !job.is_complete()) {
             assert!(self.now < began + Duration::from_secs(3600), "the job hangs");
             self.wait(TICK_MS);
             for id in self.live.keys().copied().collect::<Vec<_>>() {
-                let Some(&Live { worker, step, since, .. }) = self.live.get(&id) else { continue };
+                let Some(&Live { worker, phase, since, .. }) = self.live.get(&id) else { continue };
                 let (job, age_ms) = (&self.scheduler.jobs[&id.job], (self.now - since).as_millis() as u64);
-                match (step, fate(id, worker)) {
-                    (Step::Shuffling, _) if job.maps_done as usize == job.maps.len() => self.shuffled(id),
-                    (Step::Running, Fate::Succeeds(ms)) if age_ms >= ms => drop(self.succeed(id, 0)),
-                    (Step::Running, Fate::Fails(ms, blame)) if age_ms >= ms => self.fail(id, blame),
+                match (phase, behaviour(id, worker)) {
+                    (AttemptPhase::Shuffling, _) if job.maps_done as usize == job.maps.len() => self.shuffled(id),
+                    (AttemptPhase::Running, Behaviour::Succeeds(ms)) if age_ms >= ms => drop(self.succeed(id, 0)),
+                    (AttemptPhase::Running, Behaviour::Fails(ms, cause)) if age_ms >= ms => self.fail(id, cause),
                     _ => {}
                 }
             }
@@ -317,10 +330,10 @@ impl Scenario {
     /// Where a worker was last told that a map's output lies.
     pub fn place_known_to(&self, reader: WorkerId, task: TaskId) -> Option<WorkerId> {
         self.actions.iter().rev().find_map(|action| match action {
-            Action::Places { worker, places, .. } if *worker == reader => Vec::from_iter(places.iter())
+            Action::OutputLocations { worker, locations, .. } if *worker == reader => Vec::from_iter(locations.iter())
                 .into_iter()
-                .rfind(|place| place.map == task.number)
-                .map(|place| WorkerId(place.holder)),
+                .rfind(|location| location.map == task.number)
+                .map(|location| WorkerId(location.holder)),
             _ => None,
         })
     }
@@ -329,27 +342,35 @@ impl Scenario {
         self.actions.iter().any(|action| matches!(action, Action::Complete(JOB)))
     }
 
-    pub fn doom(&self) -> Option<&Doom> {
-        self.actions.iter().find_map(|action| if let Action::Fail { doom, .. } = action { Some(doom) } else { None })
+    pub fn fatal_error(&self) -> Option<&JobFailureCause> {
+        self.actions
+            .iter()
+            .find_map(|action| if let Action::Fail { fatal_error, .. } = action { Some(fatal_error) } else { None })
     }
 }
 
-pub fn ended(attempt: AttemptId, end: End) -> Notice {
-    Notice::Ended { attempt, end, log: Portable::new(Default::default()) }
+pub fn ended(attempt: AttemptId, outcome: AttemptOutcome) -> WorkerUpdate {
+    WorkerUpdate::Ended { attempt, outcome, log: JsonEncoded::new(Default::default()) }
 }
 
 pub fn output_name(task: TaskId, digest: u64) -> OutputName {
     OutputName { split_key: task.number.into(), digest }
 }
 
-pub fn mapped(attempt: AttemptId, digest: u64) -> Success {
-    success(attempt, Made::MapOutput { name: output_name(attempt.task, digest), bytes: 1 })
+pub fn mapped(attempt: AttemptId, digest: u64) -> AttemptSuccess {
+    success(attempt, TaskOutput::MapOutput { name: output_name(attempt.task, digest), bytes: 1 })
 }
 
-pub fn reduced(attempt: AttemptId, read: MapsHash) -> Success {
-    success(attempt, Made::Reduced { read, bytes: 1, heavy_keys: Vec::new() })
+pub fn reduced(attempt: AttemptId, read: MapsHash) -> AttemptSuccess {
+    success(attempt, TaskOutput::Reduced { read, bytes: 1, heavy_keys: Vec::new() })
 }
 
-fn success(attempt: AttemptId, made: Made) -> Success {
-    Success { attempt, made, counters: BTreeMap::new(), skipped: Portable::new(Vec::new()), files: Vec::new() }
+fn success(attempt: AttemptId, output: TaskOutput) -> AttemptSuccess {
+    AttemptSuccess {
+        attempt,
+        output,
+        counters: BTreeMap::new(),
+        skipped: JsonEncoded::new(Vec::new()),
+        files: Vec::new(),
+    }
 }

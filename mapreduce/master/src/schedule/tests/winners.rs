@@ -1,9 +1,9 @@
 //! Which attempt's work stands, and what is made of late news.
 
-use chunkmill_mapreduce_protocol::link::End;
+use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use chunkmill_mapreduce_state::ids::{AttemptId, MapsHash};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 
 use super::scenario::*;
 
@@ -14,7 +14,7 @@ fn map_lost_among_reduces() -> Scenario {
     cluster.shuffle(reduce(0));
     cluster.finish(reduce(0));
     cluster.shuffle(reduce(1));
-    cluster.says(A, Notice::OutputLost { job: JOB, name: output_name(map(0), 7) });
+    cluster.says(A, WorkerUpdate::OutputLost { job: JOB, name: output_name(map(0), 7) });
     cluster
 }
 
@@ -22,7 +22,7 @@ fn map_lost_among_reduces() -> Scenario {
 fn reduces_stand_when_a_map_comes_out_the_same() {
     let mut cluster = map_lost_among_reduces();
     cluster.finish_as(map(0), 7);
-    cluster.run(|_, _| Fate::Succeeds(100));
+    cluster.run(|_, _| Behaviour::Succeeds(100));
     assert_eq!([0, 1, 2].map(|number| cluster.starts_of(reduce(number)).len()), [1, 1, 1]);
 }
 
@@ -31,7 +31,7 @@ fn reduces_that_read_a_map_run_again_when_it_comes_out_differently() {
     let mut cluster = map_lost_among_reduces();
     cluster.finish_as(map(0), 8);
     assert_eq!([0, 1, 2].map(|number| cluster.starts_of(reduce(number)).len()), [2, 2, 1]);
-    cluster.run(|_, _| Fate::Succeeds(100));
+    cluster.run(|_, _| Behaviour::Succeeds(100));
     assert!(cluster.is_complete());
 }
 
@@ -41,7 +41,7 @@ fn a_reduce_that_read_an_earlier_version_does_not_win() {
     cluster.finish_as(map(0), 8);
     let (attempt, mut read) = (cluster.attempt(reduce(2)), MapsHash::default());
     read.add(0, 7);
-    cluster.end(attempt, End::Succeeded(Box::new(reduced(attempt, read))));
+    cluster.end(attempt, AttemptOutcome::Succeeded(Box::new(reduced(attempt, read))));
     assert_eq!((cluster.winners_of(reduce(2)), cluster.starts_of(reduce(2))), (vec![], vec![A, A]));
 }
 
@@ -50,13 +50,13 @@ fn a_map_that_keeps_changing_fails_the_job() {
     let mut cluster = Scenario::with_slots(1, 2).submit(job(1, 2));
     for digest in 0..20 {
         cluster.finish_as(map(0), digest);
-        if cluster.doom().is_some() {
+        if cluster.fatal_error().is_some() {
             break;
         }
         cluster.shuffle(reduce(0));
-        cluster.says(A, Notice::OutputLost { job: JOB, name: output_name(map(0), digest) });
+        cluster.says(A, WorkerUpdate::OutputLost { job: JOB, name: output_name(map(0), digest) });
     }
-    assert_eq!(cluster.doom(), Some(&Doom::Unsteady(map(0))));
+    assert_eq!(cluster.fatal_error(), Some(&JobFailureCause::Unsteady(map(0))));
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn of_two_attempts_that_both_finish_only_the_first_wins() {
     let (backup, _) = cluster.starts().last().unwrap();
     assert_eq!(cluster.workers_of(map(0)), [A, B]);
     cluster.finish(map(0));
-    cluster.says(B, ended(backup, End::Succeeded(Box::new(mapped(backup, 9)))));
+    cluster.says(B, ended(backup, AttemptOutcome::Succeeded(Box::new(mapped(backup, 9)))));
     assert_eq!(cluster.winners_of(map(0)), [A]);
 }
 
@@ -77,10 +77,10 @@ fn news_from_a_workers_earlier_life_changes_nothing() {
     let earlier_link = cluster.links[&A];
     let output = cluster.finish(map(0));
     cluster.join(A, &[]);
-    cluster.offers(A, &[output]);
+    cluster.successes(A, &[output]);
 
-    let notice = Notice::Offers { job: JOB, brief: 0, offers: Vec::new() };
-    cluster.tell(Event::Notice { worker: A, link: earlier_link, notice });
+    let update = WorkerUpdate::FinishedAttempts { job: JOB, description_serial: 0, successes: Vec::new() };
+    cluster.tell(Event::WorkerUpdate { worker: A, link: earlier_link, update });
     cluster.tell(Event::Detached { worker: A, link: earlier_link });
     cluster.wait(2 * DEAD_AFTER_MS);
     assert_eq!(cluster.state_of(map(0)), State::Done(A));
@@ -90,8 +90,8 @@ fn news_from_a_workers_earlier_life_changes_nothing() {
 fn news_of_an_attempt_that_was_given_up_changes_nothing() {
     let mut cluster = Scenario::with_workers(1).submit(job(1, 0));
     let first = cluster.attempt(map(0));
-    cluster.fail(first, Blame::Task);
-    cluster.says(A, ended(first, End::Succeeded(Box::new(mapped(first, 0)))));
+    cluster.fail(first, FailureCause::Task);
+    cluster.says(A, ended(first, AttemptOutcome::Succeeded(Box::new(mapped(first, 0)))));
     assert_eq!((cluster.state_of(map(0)), cluster.winners_of(map(0))), (State::Active, vec![]));
 }
 
@@ -99,7 +99,7 @@ fn news_of_an_attempt_that_was_given_up_changes_nothing() {
 fn offers_for_an_earlier_phase_change_nothing() {
     let mut cluster = Scenario::with_workers(1).submit(job(2, 1));
     cluster.finish(map(0));
-    cluster.says(A, Notice::Offers { job: JOB, brief: 1, offers: Vec::new() });
+    cluster.says(A, WorkerUpdate::FinishedAttempts { job: JOB, description_serial: 1, successes: Vec::new() });
     assert_eq!(cluster.state_of(map(0)), State::Done(A));
 }
 
@@ -128,12 +128,12 @@ fn earlier_attempt(number: u32) -> AttemptId {
 fn a_new_leader_keeps_logged_unlogged_and_running_work() {
     let mut cluster = under_a_new_leader();
     cluster.join(A, &[]);
-    cluster.offers(A, &[mapped(earlier_attempt(0), 0)]);
+    cluster.successes(A, &[mapped(earlier_attempt(0), 0)]);
     cluster.wait(100);
     cluster.join(B, &[earlier_attempt(1)]);
     cluster.wait(500);
-    cluster.offers(B, &[mapped(earlier_attempt(2), 0)]);
-    cluster.run(|_, _| Fate::Succeeds(100));
+    cluster.successes(B, &[mapped(earlier_attempt(2), 0)]);
+    cluster.run(|_, _| Behaviour::Succeeds(100));
     assert_eq!(cluster.starts().map(|(attempt, _)| attempt.task).collect::<Vec<_>>(), [reduce(0)]);
     assert_eq!([0, 1, 2].map(|number| cluster.winners_of(map(number)).len()), [0, 1, 1]);
 }
@@ -142,7 +142,7 @@ fn a_new_leader_keeps_logged_unlogged_and_running_work() {
 fn a_new_leader_takes_a_copy_of_an_output_whose_logged_holder_is_away() {
     let mut cluster = under_a_new_leader();
     cluster.join(B, &[]);
-    cluster.offers(B, &[mapped(earlier_attempt(0), 0)]);
+    cluster.successes(B, &[mapped(earlier_attempt(0), 0)]);
     assert_eq!(cluster.state_of(map(0)), State::Done(B));
 }
 
@@ -158,13 +158,13 @@ fn a_new_leader_gives_up_on_a_logged_holder_that_never_comes() {
 fn the_last_moments_of_an_adopted_attempt_make_no_other_look_slow() {
     let mut cluster = under_a_new_leader();
     cluster.join(A, &[earlier_attempt(1)]);
-    cluster.offers(A, &[mapped(earlier_attempt(0), 0)]);
+    cluster.successes(A, &[mapped(earlier_attempt(0), 0)]);
     cluster.join(B, &[earlier_attempt(2)]);
-    let end = End::Succeeded(Box::new(mapped(earlier_attempt(1), 0)));
+    let outcome = AttemptOutcome::Succeeded(Box::new(mapped(earlier_attempt(1), 0)));
     let mut log = AttemptLog::default();
     log.seconds = 60.0;
-    let log = Portable::new(log);
-    cluster.says(A, Notice::Ended { attempt: earlier_attempt(1), end, log });
+    let log = JsonEncoded::new(log);
+    cluster.says(A, WorkerUpdate::Ended { attempt: earlier_attempt(1), outcome, log });
     cluster.wait(60_000);
     assert_eq!(cluster.tally().backup, 0);
 }

@@ -7,10 +7,10 @@ use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::NodeAddress;
 use chunkmill_job::protocol::{Description, Splitting};
 use chunkmill_mapreduce::JobReport;
-use chunkmill_mapreduce_master::coordinator::backend::Site;
-use chunkmill_mapreduce_master::coordinator::{Coordinator, Input, LinkId};
-use chunkmill_mapreduce_protocol::link::{Hello, Order};
-use chunkmill_mapreduce_protocol::spec::{JobSpec, Options};
+use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
+use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput, LinkId};
+use chunkmill_mapreduce_protocol::link::{WorkerCommand, WorkerRegistration};
+use chunkmill_mapreduce_protocol::spec::{JobSpec, SubmitOptions};
 use chunkmill_mapreduce_state::JobCommand;
 use chunkmill_mapreduce_state::hold::place;
 use futures_util::stream::{self, BoxStream, SelectAll};
@@ -36,21 +36,25 @@ pub(super) struct Leader {
     pub costs: BTreeMap<&'static str, Cost>,
     coordinator: Coordinator<Desk>,
     /// Each with the index of its worker.
-    orders: SelectAll<BoxStream<'static, (usize, Order)>>,
+    commands: SelectAll<BoxStream<'static, (usize, WorkerCommand)>>,
 }
 
 impl Leader {
     pub fn new(rng: &mut fastrand::Rng, placement: Placement) -> Self {
         let desk = Desk::new(rng, Instant::now(), &[], placement);
-        Self { coordinator: Coordinator::new(desk.clone()), desk, costs: BTreeMap::new(), orders: SelectAll::new() }
+        Self { coordinator: Coordinator::new(desk.clone()), desk, costs: BTreeMap::new(), commands: SelectAll::new() }
     }
 
-    pub fn link(&mut self, index: usize, node: NodeAddress, hello: Hello) {
-        let (orders, mut queued) = mpsc::unbounded_channel();
-        self.orders
-            .push(stream::poll_fn(move |context| queued.poll_recv(context)).map(move |order| (index, order)).boxed());
+    pub fn link(&mut self, index: usize, node: NodeAddress, registration: WorkerRegistration) {
+        let (commands, mut queued) = mpsc::unbounded_channel();
+        self.commands.push(
+            stream::poll_fn(move |context| queued.poll_recv(context)).map(move |command| (index, command)).boxed(),
+        );
         let (link, address) = (LinkId(index as u64), Some(node.address));
-        self.take("notice", Input::Linked { link, node: node.name, rack: node.rack, address, hello, orders });
+        self.take(
+            "notice",
+            CoordinatorInput::Linked { link, node: node.name, rack: node.rack, address, registration, commands },
+        );
     }
 
     pub fn submit(&mut self, shape: Shape) {
@@ -67,15 +71,16 @@ impl Leader {
             positional: false,
         };
         let (inputs, output) = (vec!["/in".to_owned()], "/out".to_owned());
-        let options = Options { inputs, output, split_bytes: Some(CHUNK_BYTES.into()), ..Options::default() };
-        let spec = JobSpec { description, shipments: Vec::new(), options };
+        let options =
+            SubmitOptions { inputs, output, split_bytes: Some(CHUNK_BYTES.into()), ..SubmitOptions::default() };
+        let spec = JobSpec { description, shipped_files: Vec::new(), options };
         self.timed("start", |leader| leader.desk.submit(RequestId::new(1, 0), &spec, usize::MAX));
         self.timed("start", |leader| leader.coordinator.follow_table(false));
         self.commit();
         while self.timed("start", |leader| leader.coordinator.prepare()) {}
     }
 
-    pub fn take(&mut self, kind: &'static str, input: Input) {
+    pub fn take(&mut self, kind: &'static str, input: CoordinatorInput) {
         self.timed(kind, |leader| leader.coordinator.take(input));
         self.commit();
     }
@@ -88,18 +93,18 @@ impl Leader {
     pub fn report(&mut self) -> JobReport {
         let job = self.desk.peek(|table| table.all().next().expect("the job was admitted").id);
         let (reply, mut answer) = oneshot::channel();
-        self.take("report", Input::Ask { job, reply });
+        self.take("report", CoordinatorInput::Ask { job, reply });
         answer.try_recv().expect("the job is known").0
     }
 
-    pub fn next_order(&mut self) -> Option<(usize, Order)> {
-        self.orders.next().now_or_never()?
+    pub fn next_order(&mut self) -> Option<(usize, WorkerCommand)> {
+        self.commands.next().now_or_never()?
     }
 
     fn commit(&mut self) {
         let kind_of = |command: &JobCommand| match command {
             JobCommand::Tasks { .. } => "start",
-            JobCommand::Win { .. } => "entry",
+            JobCommand::CommitAttempt { .. } => "entry",
             _ => "end",
         };
         let next = |desk: &Desk| desk.view().proposed.front().map(|(command, _)| kind_of(command));

@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use chunkmill_dfs::NodeAddress;
 use chunkmill_mapreduce::{JobReport, JobState};
-use chunkmill_mapreduce_master::coordinator::Input;
-use chunkmill_mapreduce_master::coordinator::backend::Site;
+use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
+use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
 use chunkmill_mapreduce_state::ids::{AttemptId, TaskId};
 use serde::Serialize;
 
@@ -95,8 +95,8 @@ pub fn run(shape: Shape, seed: u64) -> Figures {
         world.now_ms = time_ms;
         world.leader.desk.set_clock(time_ms);
         world.handle(event);
-        while let Some((node, order)) = world.leader.next_order() {
-            world.obey(node, order);
+        while let Some((node, command)) = world.leader.next_order() {
+            world.obey(node, command);
         }
         if world.leader.desk.peek(|table| table.running().next().is_none()) {
             break world.leader.report();
@@ -177,7 +177,9 @@ impl World {
             Event::Fetched { node, attempt } => self.end_shuffle(node, attempt),
             Event::TaskEnds { node, attempt } => self.end_task(node, attempt),
             Event::Complaints { holder } => (0..self.workers.len()).for_each(|node| self.complain(node, holder)),
-            Event::Missed { node } => self.leader.take("death", Input::Dead(self.shape.address_of(node).name)),
+            Event::Missed { node } => {
+                self.leader.take("death", CoordinatorInput::Dead(self.shape.address_of(node).name))
+            }
         }
         while let Some((_, node)) = self.doomed.pop_if(|(tasks, _)| *tasks as usize <= self.succeeded.len()) {
             self.kill(node);

@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use chunkmill_mapreduce_master::coordinator::{Input, LinkId};
-use chunkmill_mapreduce_protocol::link::{Brief, Duty, End, Hello, Made, Notice, Order, Progress, Success};
+use chunkmill_mapreduce_master::coordinator::{CoordinatorInput, LinkId};
+use chunkmill_mapreduce_protocol::link::{
+    AttemptOutcome, AttemptProgress, JobDescription, TaskInput, WorkerCommand, WorkerRegistration, WorkerUpdate,
+};
 use chunkmill_mapreduce_state::hold::attempt_place;
 use chunkmill_mapreduce_state::ids::{AttemptId, MapsHash, OutputName};
-use chunkmill_mapreduce_state::portable::Portable;
+use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 
 use super::{Event, World};
 use crate::simulation::jobs::attempt::{counters, part_name};
@@ -25,7 +28,7 @@ pub(super) struct Worker {
     pub is_up: bool,
     /// One in a hundred takes five times as long.
     slowness: u64,
-    brief: Option<Arc<Brief>>,
+    description: Option<Arc<JobDescription>>,
     attempts: BTreeMap<AttemptId, Work>,
     heard_bytes: usize,
 }
@@ -40,7 +43,7 @@ enum Work {
 impl Worker {
     pub fn new(rng: &mut fastrand::Rng) -> Self {
         let slowness = if rng.u8(..100) == 0 { 5 } else { 1 };
-        Self { is_up: true, slowness, brief: None, attempts: BTreeMap::new(), heard_bytes: 0 }
+        Self { is_up: true, slowness, description: None, attempts: BTreeMap::new(), heard_bytes: 0 }
     }
 
     pub fn die(&mut self) {
@@ -55,36 +58,41 @@ impl Worker {
 
 impl World {
     pub(super) fn join(&mut self, node: usize) {
-        let hello = Hello { slots: SLOTS, memory_bytes: 4 << 30, refuses_users: false, running: Vec::new() };
-        self.leader.link(node, self.shape.address_of(node), hello);
+        let registration =
+            WorkerRegistration { slots: SLOTS, memory_bytes: 4 << 30, refuses_users: false, running: Vec::new() };
+        self.leader.link(node, self.shape.address_of(node), registration);
         let delay_ms = self.rng.u64(..PROGRESS_EVERY_MS);
         self.after(delay_ms, Event::Heartbeat { node });
     }
 
-    pub(super) fn obey(&mut self, node: usize, order: Order) {
+    pub(super) fn obey(&mut self, node: usize, command: WorkerCommand) {
         let worker = &mut self.workers[node];
-        match order {
+        match command {
             _ if !worker.is_up => {}
-            Order::KeepOnly(_) | Order::Close(_) => worker.attempts.clear(),
-            Order::Open(brief) => {
-                let offers = Notice::Offers { job: brief.job, brief: brief.serial, offers: Vec::new() };
-                worker.brief = Some(brief);
-                self.notify(node, offers);
+            WorkerCommand::KeepOnly(_) | WorkerCommand::Close(_) => worker.attempts.clear(),
+            WorkerCommand::Open(description) => {
+                let update = WorkerUpdate::FinishedAttempts {
+                    job: description.job,
+                    description_serial: description.serial,
+                    successes: Vec::new(),
+                };
+                worker.description = Some(description);
+                self.notify(node, update);
             }
-            Order::Start { attempt, duty: Duty::Map { split_key, .. }, .. } => {
+            WorkerCommand::Start { attempt, task_input: TaskInput::Map { split_key, .. }, .. } => {
                 worker.attempts.insert(attempt, Work::Map { split_key });
                 self.take_time(node, MAP_MS, Event::TaskEnds { node, attempt });
             }
-            Order::Start { attempt, .. } => drop(worker.attempts.insert(attempt, Work::Shuffle)),
-            Order::Proceed(attempt) => self.take_time(node, REDUCE_MS, Event::TaskEnds { node, attempt }),
-            Order::Kill(attempt) => {
+            WorkerCommand::Start { attempt, .. } => drop(worker.attempts.insert(attempt, Work::Shuffle)),
+            WorkerCommand::GrantSlot(attempt) => self.take_time(node, REDUCE_MS, Event::TaskEnds { node, attempt }),
+            WorkerCommand::Kill(attempt) => {
                 if worker.attempts.remove(&attempt).is_some() {
-                    self.end(node, attempt, End::Killed);
+                    self.end(node, attempt, AttemptOutcome::Killed);
                 }
             }
-            Order::Places { places, .. } => {
-                worker.heard_bytes += places.encoded_bytes();
-                self.places.hear(&places, self.workers[node].heard_bytes, |holder| self.workers[holder].is_up);
+            WorkerCommand::OutputLocations { locations, .. } => {
+                worker.heard_bytes += locations.encoded_bytes();
+                self.places.hear(&locations, self.workers[node].heard_bytes, |holder| self.workers[holder].is_up);
             }
         }
     }
@@ -94,8 +102,10 @@ impl World {
             return;
         }
         self.after(PROGRESS_EVERY_MS, Event::Heartbeat { node });
-        let progress = |&attempt| Progress { attempt, counters: counters(0), log: Portable::new(Default::default()) };
-        self.leader.take("progress", Input::Progress(self.workers[node].attempts.keys().map(progress).collect()));
+        let progress =
+            |&attempt| AttemptProgress { attempt, counters: counters(0), log: JsonEncoded::new(Default::default()) };
+        self.leader
+            .take("progress", CoordinatorInput::Progress(self.workers[node].attempts.keys().map(progress).collect()));
         let Some(read) = self.places.whole_for(self.workers[node].heard_bytes) else { return };
         for attempt in self.workers[node].shuffling() {
             self.workers[node].attempts.insert(attempt, Work::Reduce { read });
@@ -105,33 +115,34 @@ impl World {
 
     pub(super) fn complain(&mut self, node: usize, holder: u32) {
         for attempt in self.workers[node].shuffling() {
-            self.notify(node, Notice::Unreachable { attempt, holder });
+            self.notify(node, WorkerUpdate::FetchFailure { attempt, holder });
         }
     }
 
     pub(super) fn end_shuffle(&mut self, node: usize, attempt: AttemptId) {
         if self.workers[node].attempts.contains_key(&attempt) {
-            self.notify(node, Notice::Shuffled { attempt, bytes: 1 });
+            self.notify(node, WorkerUpdate::Shuffled { attempt, bytes: 1 });
         }
     }
 
     pub(super) fn end_task(&mut self, node: usize, attempt: AttemptId) {
-        let (made, files) = match self.workers[node].attempts.remove(&attempt) {
+        let (output, files) = match self.workers[node].attempts.remove(&attempt) {
             None | Some(Work::Shuffle) => return,
             Some(Work::Map { split_key }) => {
                 let digest = fastrand::Rng::with_seed(split_key as u64).u64(..);
-                (Made::MapOutput { name: OutputName { split_key, digest }, bytes: 1 }, Vec::new())
+                (TaskOutput::MapOutput { name: OutputName { split_key, digest }, bytes: 1 }, Vec::new())
             }
             Some(Work::Reduce { read }) => {
-                let (name, brief) = (part_name(attempt.task.number), self.workers[node].brief.as_ref());
-                let part = attempt_place(brief.expect("the job is open").hold, &attempt.folder(), &name);
+                let (name, description) = (part_name(attempt.task.number), self.workers[node].description.as_ref());
+                let part = attempt_place(description.expect("the job is open").hold, &attempt.folder(), &name);
                 assert!(self.leader.desk.write_file(self.now_ms, part.expect("the path is sound"), 1, 0));
-                (Made::Reduced { read, bytes: 1, heavy_keys: Vec::new() }, vec![name])
+                (TaskOutput::Reduced { read, bytes: 1, heavy_keys: Vec::new() }, vec![name])
             }
         };
         self.succeeded.insert(attempt.task);
-        let success = Success { attempt, made, counters: counters(0), skipped: Portable::new(Vec::new()), files };
-        self.end(node, attempt, End::Succeeded(Box::new(success)));
+        let success =
+            AttemptSuccess { attempt, output, counters: counters(0), skipped: JsonEncoded::new(Vec::new()), files };
+        self.end(node, attempt, AttemptOutcome::Succeeded(Box::new(success)));
     }
 
     fn take_time(&mut self, node: usize, usual_ms: Range<u64>, then: Event) {
@@ -139,11 +150,11 @@ impl World {
         self.after(delay_ms, then);
     }
 
-    fn end(&mut self, node: usize, attempt: AttemptId, end: End) {
-        self.notify(node, Notice::Ended { attempt, end, log: Portable::new(Default::default()) });
+    fn end(&mut self, node: usize, attempt: AttemptId, outcome: AttemptOutcome) {
+        self.notify(node, WorkerUpdate::Ended { attempt, outcome, log: JsonEncoded::new(Default::default()) });
     }
 
-    fn notify(&mut self, node: usize, notice: Notice) {
-        self.leader.take("notice", Input::Notice { link: LinkId(node as u64), notice });
+    fn notify(&mut self, node: usize, update: WorkerUpdate) {
+        self.leader.take("notice", CoordinatorInput::WorkerUpdate { link: LinkId(node as u64), update });
     }
 }

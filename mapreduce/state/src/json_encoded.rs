@@ -9,9 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A shared value whose later fields need only `#[serde(default)]`.
 #[derive(Debug)]
-pub struct Portable<T>(Arc<T>);
+pub struct JsonEncoded<T>(Arc<T>);
 
-impl<T> Portable<T> {
+impl<T> JsonEncoded<T> {
     pub fn new(value: T) -> Self {
         Self(Arc::new(value))
     }
@@ -24,13 +24,13 @@ impl<T> Portable<T> {
     }
 }
 
-impl<T> Clone for Portable<T> {
+impl<T> Clone for JsonEncoded<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T> Deref for Portable<T> {
+impl<T> Deref for JsonEncoded<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -38,13 +38,13 @@ impl<T> Deref for Portable<T> {
     }
 }
 
-impl<T: Serialize> Serialize for Portable<T> {
+impl<T: Serialize> Serialize for JsonEncoded<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&serde_json::to_string(&*self.0).map_err(serde::ser::Error::custom)?)
     }
 }
 
-impl<'de, T: DeserializeOwned> Deserialize<'de> for Portable<T> {
+impl<'de, T: DeserializeOwned> Deserialize<'de> for JsonEncoded<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         serde_json::from_str(&String::deserialize(deserializer)?).map(Self::new).map_err(serde::de::Error::custom)
     }

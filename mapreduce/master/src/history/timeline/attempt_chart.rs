@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use chunkmill_mapreduce_state::ids::{Kind, TaskId};
+use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 use serde::{Deserialize, Serialize};
 
 const MOST_BARS: usize = 1200;
@@ -24,11 +24,11 @@ pub struct Bar {
     pub slot_ms: Option<u64>,
     pub end_ms: u64,
     pub backup: bool,
-    pub fate: Fate,
+    pub state: AttemptState,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fate {
+pub enum AttemptState {
     Running,
     Succeeded,
     /// With the start of the message.
@@ -39,7 +39,7 @@ pub enum Fate {
 
 /// One node's part in a job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Lane {
+pub struct NodeLane {
     pub attempts: u64,
     pub bars: Vec<Bar>,
     /// When it had maps, and reduces, in order. The shortest pauses are passed over.
@@ -48,8 +48,8 @@ pub struct Lane {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Timeline {
-    pub lanes: BTreeMap<String, Lane>,
+pub struct AttemptChart {
+    pub lanes: BTreeMap<String, NodeLane>,
     /// Whether bars have been dropped.
     pub thinned: bool,
     bars: usize,
@@ -57,7 +57,7 @@ pub struct Timeline {
     paces: [(u64, u64); 3],
 }
 
-impl Fate {
+impl AttemptState {
     pub fn word(&self) -> &'static str {
         match self {
             Self::Running => "running",
@@ -71,8 +71,8 @@ impl Fate {
 
 impl Bar {
     pub(super) fn new(task: TaskId, start_ms: u64, backup: bool) -> Self {
-        let slot_ms = (task.kind != Kind::Reduce).then_some(start_ms);
-        Self { task, start_ms, slot_ms, end_ms: start_ms, backup, fate: Fate::Running }
+        let slot_ms = (task.kind != TaskKind::Reduce).then_some(start_ms);
+        Self { task, start_ms, slot_ms, end_ms: start_ms, backup, state: AttemptState::Running }
     }
 
     pub fn work_ms(&self) -> u64 {
@@ -80,10 +80,10 @@ impl Bar {
     }
 
     /// Bars compete only within their class, so that a flood of one sort hides no other. The lowest ranks stay.
-    fn class_and_rank(&self) -> ((u8, Kind), Reverse<u64>) {
-        let (class, rank) = match self.fate {
-            Fate::Failed(_) => (0, self.end_ms),
-            Fate::Lost => (1, self.end_ms),
+    fn class_and_rank(&self) -> ((u8, TaskKind), Reverse<u64>) {
+        let (class, rank) = match self.state {
+            AttemptState::Failed(_) => (0, self.end_ms),
+            AttemptState::Lost => (1, self.end_ms),
             _ if self.backup => (2, self.end_ms),
             _ => (3, self.work_ms()),
         };
@@ -91,24 +91,24 @@ impl Bar {
     }
 }
 
-impl Timeline {
+impl AttemptChart {
     pub fn is_straggler(&self, bar: &Bar) -> bool {
         let (count, total_ms) = self.paces[bar.task.kind as usize];
         let is_slow = |mean_ms| bar.work_ms() > mean_ms * STRAGGLER_FACTOR + STRAGGLER_MARGIN_MS;
-        bar.fate != Fate::Lost && total_ms.checked_div(count).is_some_and(is_slow)
+        bar.state != AttemptState::Lost && total_ms.checked_div(count).is_some_and(is_slow)
     }
 
     pub fn stands_out(&self, bar: &Bar) -> bool {
-        bar.backup || matches!(bar.fate, Fate::Failed(_) | Fate::Lost) || self.is_straggler(bar)
+        bar.backup || matches!(bar.state, AttemptState::Failed(_) | AttemptState::Lost) || self.is_straggler(bar)
     }
 
     pub(super) fn add(&mut self, node: String, bar: Bar) {
-        if bar.fate == Fate::Succeeded {
+        if bar.state == AttemptState::Succeeded {
             let (count, total_ms) = &mut self.paces[bar.task.kind as usize];
             (*count, *total_ms) = (*count + 1, *total_ms + bar.work_ms());
         }
         let lane = self.lanes.entry(node).or_default();
-        let spells = if bar.task.kind == Kind::Reduce { &mut lane.reducing } else { &mut lane.mapping };
+        let spells = if bar.task.kind == TaskKind::Reduce { &mut lane.reducing } else { &mut lane.mapping };
         if let Some(slot_ms) = bar.slot_ms {
             cover(spells, slot_ms..bar.end_ms.max(slot_ms));
         }

@@ -7,17 +7,17 @@ use alloc::vec::Vec;
 use chunkmill_state::{Digest, Hasher};
 use serde::{Deserialize, Serialize};
 
-use super::winners::Winners;
-use crate::ids::{Kind, MapsHash, TaskId};
-use crate::portable::Portable;
-use crate::{Attempts, Counters, Locality, Made, Skew, Skipped, Success, Totals};
+use crate::committed_attempts::CommittedAttempts;
+use crate::ids::{MapsHash, TaskId, TaskKind};
+use crate::json_encoded::JsonEncoded;
+use crate::{AttemptSuccess, Attempts, Counters, Locality, Skew, Skipped, TaskOutput, Totals};
 
 /// The most skipped records that a report lists. All are saved in the output.
 const MOST_LISTED: usize = 10_000;
 
 /// How far a map ran from its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Distance {
+pub enum LocalityLevel {
     Node,
     Rack,
     Remote,
@@ -25,30 +25,30 @@ pub enum Distance {
 
 /// Names the attempt whose work stands for a task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Win {
+pub struct AttemptCommit {
     pub task: TaskId,
     pub node: String,
-    pub distance: Distance,
-    pub success: Success,
+    pub distance: LocalityLevel,
+    pub success: AttemptSuccess,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Winner {
+pub struct CommittedAttempt {
     pub serial: u64,
     pub node: String,
-    pub made: Made,
+    pub output: TaskOutput,
     /// What it put into the folder that will be published.
     pub files: Vec<String>,
-    distance: Distance,
+    distance: LocalityLevel,
     reused: bool,
     /// By index into the ledger's totals: names would outweigh all else here.
     counters: Vec<(u32, i64)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Ledger {
-    winners: Winners,
-    skipped: BTreeMap<TaskId, Portable<Vec<Skipped>>>,
+pub struct TaskResults {
+    winners: CommittedAttempts,
+    skipped: BTreeMap<TaskId, JsonEncoded<Vec<Skipped>>>,
     counter_indexes: BTreeMap<(String, String), u32>,
     counter_totals: Vec<i64>,
     maps_hash: MapsHash,
@@ -65,28 +65,28 @@ struct Tally {
     skipped_files: u64,
 }
 
-impl Digest for Ledger {
+impl Digest for TaskResults {
     fn feed(&self, hasher: &mut Hasher) {
         hasher.add(&(&self.tally, self.maps_hash, &self.counter_totals, self.attempts));
     }
 }
 
-impl Ledger {
-    pub fn winner(&self, task: TaskId) -> Option<&Winner> {
+impl TaskResults {
+    pub fn committed_attempt(&self, task: TaskId) -> Option<&CommittedAttempt> {
         self.winners.get(task)
     }
 
-    pub fn winners(&self, kind: Kind) -> impl Iterator<Item = (u32, &Winner)> {
+    pub fn committed_attempts(&self, kind: TaskKind) -> impl Iterator<Item = (u32, &CommittedAttempt)> {
         self.winners.of_kind(kind)
     }
 
     /// Records a winner in place of any earlier one.
-    pub fn record(&mut self, win: Win, reused: bool) {
-        let Win { task, node, distance, success } = win;
+    pub fn record(&mut self, commit: AttemptCommit, reused: bool) {
+        let AttemptCommit { task, node, distance, success } = commit;
         self.strike(task);
         let counters = self.intern(success.counters);
-        let (serial, made, files) = (success.attempt.serial, success.made, success.files);
-        let winner = Winner { serial, node, made, files, distance, reused, counters };
+        let (serial, output, files) = (success.attempt.serial, success.output, success.files);
+        let winner = CommittedAttempt { serial, node, output, files, distance, reused, counters };
         self.count(task, &winner, &success.skipped, 1);
         if !success.skipped.is_empty() {
             self.skipped.insert(task, success.skipped);
@@ -95,7 +95,7 @@ impl Ledger {
     }
 
     /// Takes a task's winner out.
-    pub fn strike(&mut self, task: TaskId) -> Option<Winner> {
+    pub fn strike(&mut self, task: TaskId) -> Option<CommittedAttempt> {
         let winner = self.winners.remove(task)?;
         let skipped = self.skipped.remove(&task);
         self.count(task, &winner, skipped.as_deref().map_or(&[], Vec::as_slice), -1);
@@ -117,9 +117,9 @@ impl Ledger {
     }
 
     /// Adds a winner to every sum, or with a sign of -1 takes it away.
-    fn count(&mut self, task: TaskId, winner: &Winner, skipped: &[Skipped], sign: i32) {
+    fn count(&mut self, task: TaskId, winner: &CommittedAttempt, skipped: &[Skipped], sign: i32) {
         let step = |count: &mut u32| *count = count.wrapping_add_signed(sign);
-        if task.kind == Kind::Plan {
+        if task.kind == TaskKind::Plan {
             return step(&mut self.tally.plans);
         }
         for &(index, value) in &winner.counters {
@@ -131,19 +131,19 @@ impl Ledger {
             let count = if item.bad_file.is_some() { skipped_files } else { skipped_records };
             *count = count.wrapping_add_signed(sign.into());
         }
-        if task.kind == Kind::Map {
+        if task.kind == TaskKind::Map {
             step(match winner.distance {
-                Distance::Node => &mut self.tally.locality.node,
-                Distance::Rack => &mut self.tally.locality.rack,
-                Distance::Remote => &mut self.tally.locality.remote,
+                LocalityLevel::Node => &mut self.tally.locality.node,
+                LocalityLevel::Rack => &mut self.tally.locality.rack,
+                LocalityLevel::Remote => &mut self.tally.locality.remote,
             });
         }
         if winner.reused {
             step(&mut self.tally.reused);
         }
-        match winner.made {
-            Made::MapOutput { name, .. } if sign > 0 => self.maps_hash.add(task.number, name.digest),
-            Made::MapOutput { name, .. } => self.maps_hash.remove(task.number, name.digest),
+        match winner.output {
+            TaskOutput::MapOutput { name, .. } if sign > 0 => self.maps_hash.add(task.number, name.digest),
+            TaskOutput::MapOutput { name, .. } => self.maps_hash.remove(task.number, name.digest),
             _ => {}
         }
     }
@@ -158,9 +158,9 @@ impl Ledger {
     }
 
     /// The reduces that read exactly the current winners of the maps, with their bytes and heavy keys.
-    pub fn sound_reduces(&self) -> impl Iterator<Item = (u32, u64, &[(String, u64)])> {
-        self.winners(Kind::Reduce).filter_map(|(number, winner)| match &winner.made {
-            Made::Reduced { read, bytes, heavy_keys } if *read == self.maps_hash => {
+    pub fn valid_reduces(&self) -> impl Iterator<Item = (u32, u64, &[(String, u64)])> {
+        self.committed_attempts(TaskKind::Reduce).filter_map(|(number, winner)| match &winner.output {
+            TaskOutput::Reduced { read, bytes, heavy_keys } if *read == self.maps_hash => {
                 Some((number, *bytes, &heavy_keys[..]))
             }
             _ => None,
@@ -168,7 +168,7 @@ impl Ledger {
     }
 
     pub fn is_complete(&self, maps: u32, reducers: u32) -> bool {
-        self.maps_done() == maps && self.sound_reduces().count() == reducers as usize
+        self.maps_done() == maps && self.valid_reduces().count() == reducers as usize
     }
 
     pub fn skipped_records(&self) -> u64 {
@@ -186,7 +186,7 @@ impl Ledger {
     /// The group and name of a counter whose sum over the winners does not fit. The kept totals wrap around.
     pub fn overflowed_counter(&self) -> Option<&(String, String)> {
         let mut sums = alloc::vec![0_i128; self.counter_totals.len()];
-        for (_, winner) in self.winners(Kind::Map).chain(self.winners(Kind::Reduce)) {
+        for (_, winner) in self.committed_attempts(TaskKind::Map).chain(self.committed_attempts(TaskKind::Reduce)) {
             winner.counters.iter().for_each(|&(index, value)| sums[index as usize] += i128::from(value));
         }
         let overflows = |index: u32| i64::try_from(sums[index as usize]).is_err();
@@ -202,20 +202,20 @@ impl Ledger {
         Totals {
             maps_done: self.maps_done(),
             maps_reused: self.tally.reused,
-            reduces_done: self.sound_reduces().count() as u32,
+            reduces_done: self.valid_reduces().count() as u32,
             attempts: self.attempts,
             locality: self.tally.locality,
             counters,
-            skipped: Portable::new(skipped.collect()),
+            skipped: JsonEncoded::new(skipped.collect()),
         }
     }
 
     pub fn skew(&self) -> Option<Skew> {
-        let (partition, bytes, keys) = self.sound_reduces().min_by_key(|&(_, bytes, _)| core::cmp::Reverse(bytes))?;
-        let total: u64 = self.sound_reduces().map(|(_, bytes, _)| bytes).sum();
+        let (partition, bytes, keys) = self.valid_reduces().min_by_key(|&(_, bytes, _)| core::cmp::Reverse(bytes))?;
+        let total: u64 = self.valid_reduces().map(|(_, bytes, _)| bytes).sum();
         // A combiner leaves every common key one record for each map, and keys that all tie say nothing.
         let all_tie = matches!(keys, [first, _, _, .., last] if first.1 == last.1);
         let keys = keys.iter().filter(|_| !all_tie).cloned().collect();
-        Some(Skew { partition, bytes, mean_bytes: total / self.sound_reduces().count() as u64, keys })
+        Some(Skew { partition, bytes, mean_bytes: total / self.valid_reduces().count() as u64, keys })
     }
 }

@@ -8,7 +8,7 @@ use chunkmill_mapreduce_state::ids::OutputName;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OutputPlace {
+pub struct MapOutputLocation {
     pub map: u32,
     pub name: OutputName,
     /// The leader's number for the worker.
@@ -20,15 +20,15 @@ pub struct OutputPlace {
 /// Places, encoded back to back. Every worker with a reducer is told every place, so each is encoded only once.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(try_from = "Bytes")]
-pub struct PlaceList(Bytes);
+pub struct MapOutputLocations(Bytes);
 
-impl PlaceList {
+impl MapOutputLocations {
     pub fn encoded_bytes(&self) -> usize {
         self.0.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = OutputPlace> {
-        decode(&self.0).map(|place| place.expect("a list is checked when it is made"))
+    pub fn iter(&self) -> impl Iterator<Item = MapOutputLocation> {
+        decode(&self.0).map(|location| location.expect("a list is checked when it is made"))
     }
 
     pub fn followed_by(&self, later: &Self) -> Self {
@@ -36,26 +36,26 @@ impl PlaceList {
     }
 }
 
-fn decode(mut bytes: &[u8]) -> impl Iterator<Item = Result<OutputPlace, CodecError>> {
+fn decode(mut bytes: &[u8]) -> impl Iterator<Item = Result<MapOutputLocation, CodecError>> {
     std::iter::from_fn(move || (!bytes.is_empty()).then(|| codec::decode_from(&mut bytes)))
 }
 
-impl From<&[OutputPlace]> for PlaceList {
-    fn from(places: &[OutputPlace]) -> Self {
-        Self(places.iter().flat_map(codec::encode).collect())
+impl From<&[MapOutputLocation]> for MapOutputLocations {
+    fn from(locations: &[MapOutputLocation]) -> Self {
+        Self(locations.iter().flat_map(codec::encode).collect())
     }
 }
 
-impl TryFrom<Bytes> for PlaceList {
+impl TryFrom<Bytes> for MapOutputLocations {
     type Error = CodecError;
 
     fn try_from(bytes: Bytes) -> Result<Self, CodecError> {
-        decode(&bytes).try_for_each(|place| place.map(drop))?;
+        decode(&bytes).try_for_each(|location| location.map(drop))?;
         Ok(Self(bytes))
     }
 }
 
-impl std::fmt::Debug for PlaceList {
+impl std::fmt::Debug for MapOutputLocations {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_list().entries(self.iter()).finish()
     }
@@ -68,13 +68,13 @@ mod tests {
     #[test]
     fn joined_lists_arrive_in_order_and_a_cut_one_is_refused() {
         let address = Some(SocketAddr::from(([10, 0, 0, 1], 7000)));
-        let places = [0, 1, 70_000].map(|map| {
+        let locations = [0, 1, 70_000].map(|map| {
             let name = OutputName { split_key: map.into(), digest: u64::MAX };
-            OutputPlace { map, name, holder: map, address }
+            MapOutputLocation { map, name, holder: map, address }
         });
-        let joined = PlaceList::from(&places[..1]).followed_by(&places[1..].into());
-        let received: PlaceList = codec::decode(&codec::encode(&joined)).unwrap();
-        assert_eq!(Vec::from_iter(received.iter()), places);
-        assert!(codec::decode::<PlaceList>(&codec::encode(&joined.0.slice(..joined.0.len() - 1))).is_err());
+        let joined = MapOutputLocations::from(&locations[..1]).followed_by(&locations[1..].into());
+        let received: MapOutputLocations = codec::decode(&codec::encode(&joined)).unwrap();
+        assert_eq!(Vec::from_iter(received.iter()), locations);
+        assert!(codec::decode::<MapOutputLocations>(&codec::encode(&joined.0.slice(..joined.0.len() - 1))).is_err());
     }
 }
