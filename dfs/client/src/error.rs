@@ -23,7 +23,7 @@ pub enum Error {
     Unreadable { path: String, start: u64, end: u64, reason: String },
     #[error("cannot write {place}: {reason}")]
     Unwritable { place: Place, reason: String },
-    /// Too few nodes have room for the next chunk.
+    /// Too few nodes have free space for the next chunk.
     #[error("cannot write {place}: {reason}")]
     NoSpace { place: Place, reason: String },
 }

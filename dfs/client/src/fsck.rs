@@ -1,20 +1,21 @@
 //! Where a file's replicas are, and whether a tree is whole.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use chunkmill_common::rpc::RpcError;
 use chunkmill_dfs_protocol::MetadataRequest;
 use chunkmill_dfs_protocol::status::{ChunkLocation, FsckReport, LocatedExtent};
 use chunkmill_dfs_protocol::ticket::TICKET_LIFE;
-use chunkmill_dfs_protocol::transfer::VerifyResult;
+use chunkmill_dfs_protocol::transfer::{ChunkProtocol, ChunkRequest, VerifyResult};
 use chunkmill_dfs_state::{ChunkId, FileDescription, Hidden, NodeAddress, Place};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
-use crate::ChunkExt;
-use crate::{Client, Error};
+use crate::{ChunkExt, Client, Error};
 
 const CHUNKS_VERIFIED_AT_ONCE: usize = 8;
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(120);
 const LOCATE_TRIES: u32 = 4;
 
 impl Client {
@@ -102,6 +103,19 @@ impl Client {
     async fn locate_anew(&self, chunk: ChunkId) -> Result<ChunkLocation, Error> {
         self.locate_chunks(&[chunk]).await?.pop().ok_or(Error::UnexpectedAnswer)
     }
+
+    /// Has a node re-read its replica. One that is out of reach is bad.
+    async fn verify_replica(&self, node: &NodeAddress, chunk: ChunkId, location: &ChunkLocation) -> VerifyResult {
+        let Some(ticket) = location.ticket.clone() else { return VerifyResult::Bad };
+        let request = ChunkRequest::Verify { chunk, ticket };
+        let verify = || self.masters.endpoint().call::<ChunkProtocol>(node.address, &request, VERIFY_TIMEOUT);
+        let answer = match verify().await {
+            // The connection may have been to the node's previous run.
+            Err(RpcError::Lost { .. }) => verify().await,
+            other => other,
+        };
+        answer.unwrap_or(VerifyResult::Bad)
+    }
 }
 
 /// The replicas of one chunk.
@@ -118,7 +132,8 @@ impl ReplicaCounts {
         Self { good: location.nodes.len() - bad, bad, target: location.target }
     }
 
-    /// Allows for what the leader has done since the survey: it may have moved replicas, or let the chunk go.
+    /// Allows for what the leader has done since the chunk was located: it may have moved replicas, or deleted the
+    /// chunk.
     fn in_view_of(self, now: &ChunkLocation, results: &[(&NodeAddress, VerifyResult)]) -> Self {
         if now.target == 0 {
             return Self::default();

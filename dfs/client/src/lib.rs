@@ -6,52 +6,39 @@
 #![allow(async_fn_in_trait)]
 
 mod admin;
-mod admission;
-mod changes;
-mod chunks;
-mod data;
+mod chunk_requests;
+mod data_path;
 mod error;
-mod fetch;
-mod fingerprint;
 mod fsck;
-mod gather;
-mod listing;
-mod members;
-mod objects;
-mod pack;
-mod reader;
-mod suspects;
-mod upkeep;
-mod upload;
-mod verify;
-mod writer;
+mod namespace;
+mod read;
+mod s3_objects;
+mod suspect_nodes;
+mod write;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use chunkmill_common::identity::ClusterFolder;
 use chunkmill_common::rpc::Masters;
+use chunkmill_dfs_protocol::short_circuit::LocalStore;
 use chunkmill_dfs_protocol::{ClientCall, MetadataProtocol, MetadataRequest, MetadataResponse};
 use chunkmill_dfs_state::NodeAddress;
 
-pub use admission::InvitationExt;
-pub use changes::PublishExt;
-pub use chunks::ChunkExt;
-pub use data::LocalStoreExt;
+use crate::data_path::DataPath;
+
+pub use admin::maintenance::MaintenanceExt;
+pub use admin::members::MembersExt;
+pub use chunk_requests::ChunkExt;
 pub use error::Error;
-pub use fetch::ChunkFetch;
-pub use fingerprint::Fingerprint;
-pub use fingerprint::FingerprintExt;
-pub use listing::BatchExt;
-pub use members::MembersExt;
-pub use objects::Objects;
-pub use pack::Pack;
-pub use pack::PackExt;
-pub use reader::ReadExt;
-pub use reader::Reader;
-pub use reader::ReaderExt;
-pub use upkeep::MaintenanceExt;
-pub use writer::{WriteOptions, Writer};
+pub use namespace::batches::BatchExt;
+pub use read::chunk_fetch::ChunkFetch;
+pub use read::fingerprint::Fingerprint;
+pub use read::reader::{ReadExt, Reader, ReaderExt};
+pub use s3_objects::Objects;
+pub use write::chunk_upload::{UploadError, upload_chunk};
+pub use write::pack::Pack;
+pub use write::writer::{WriteOptions, Writer};
 
 /// Sends a request and takes the content of the one kind of response that fits it.
 macro_rules! ask {
@@ -81,7 +68,7 @@ pub struct Client {
     masters: Masters,
     near: Option<NodeAddress>,
     acting_for: Option<Arc<str>>,
-    data: Arc<data::DataPath>,
+    data: Arc<DataPath>,
 }
 
 impl Client {
@@ -113,12 +100,17 @@ pub impl Client {
         Self { acting_for: Some(member.into()), ..self.clone() }
     }
 
-    /// Says for whom a request is made.
+    /// Wraps a request with the member that this client acts for, if any.
     fn call_of<R>(&self, request: R) -> ClientCall<R> {
         ClientCall { acting_for: self.acting_for.as_deref().map(str::to_owned), request }
     }
 
     fn masters(&self) -> &Masters {
         &self.masters
+    }
+
+    /// Says that the node that this client is near is in this process, so that its replicas need no network.
+    fn with_store(self, store: Arc<dyn LocalStore>) -> Self {
+        Self { data: Arc::new(DataPath { store: Some(store), ..DataPath::default() }), ..self }
     }
 }

@@ -1,15 +1,13 @@
-//! The master: the leader's decisions about the namespace and its replicas, and the server that acts on them.
+//! The file system's master, in two halves. `decisions` is plain code that does no I/O and is told the time. `server`
+//! is the edge: it receives requests, reads the clock, writes to the log, and acts on those decisions.
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
-mod access;
-mod compaction;
-mod leader;
-mod reads;
+mod decisions;
 mod server;
 
-pub use access::Rights;
-pub use compaction::{CompactionPlan, LiveCopies, RestoreSearch, Rewrite, plan_compaction};
-pub use leader::{Leader, NodeEvent};
-pub use reads::glob;
+pub use decisions::access_control::Rights;
+pub use decisions::compaction::{CompactionPlan, LiveCopies, RestoreSearch, Rewrite, plan_compaction};
+pub use decisions::namespace_queries::glob;
+pub use decisions::{Leader, NodeEvent};
 pub use server::{ActiveLeader, Host, Master, MembershipService};

@@ -1,4 +1,5 @@
-//! The loop that tells the leader of this node and takes its orders. What to say and obey is [`Reporter`]'s to decide.
+//! The loop that sends heartbeats and replica reports, and receives the leader's commands. [`ReplicaReporter`] decides
+//! what to report and which replies to accept.
 //!
 //! [`Reporter`]: chunkmill_dfs_protocol::ReplicaReporter
 
@@ -13,7 +14,7 @@ use chunkmill_dfs_protocol::{
 use tokio::time::sleep;
 
 use crate::NodeContext;
-use crate::orders::CommandExecutor;
+use crate::commands::CommandExecutor;
 
 /// News waits this long, so that a burst of changes shares a heartbeat.
 const GATHER_NEWS_FOR: Duration = Duration::from_millis(10);
@@ -22,7 +23,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 const DELETION_INTERVALS: u32 = 2;
 const SAVE_MARK_EVERY: Duration = Duration::from_secs(5);
 
-pub(super) async fn run(node: Arc<NodeContext>, payload: impl Fn() -> Vec<u8> + Send) {
+pub(crate) async fn run(node: Arc<NodeContext>, payload: impl Fn() -> Vec<u8> + Send) {
     let mut executor = CommandExecutor::new(node.clone());
     let mut record =
         LastLeaderRecord { saved: lock(&node.store.reporter).last_leader(), at: Instant::now(), saving: None };
@@ -77,7 +78,7 @@ fn next_heartbeat(node: &NodeContext, payload: Vec<u8>) -> Heartbeat {
     lock(&node.store.reporter).heartbeat(node_info, payload)
 }
 
-pub(super) fn node_info(node: &NodeContext) -> NodeInfo {
+pub(crate) fn node_info(node: &NodeContext) -> NodeInfo {
     NodeInfo {
         rack: node.address.rack.clone(),
         address: node.address.address,
@@ -102,8 +103,8 @@ struct LastLeaderRecord {
 }
 
 impl LastLeaderRecord {
-    /// A new leader goes on record before it is obeyed. If the disk is full or hangs, its orders are carried out
-    /// all the same, since they may be the deletions that make room. A mere later mark holds up no heartbeat.
+    /// A new leader is saved to disk before its commands are executed. If the disk is full or hangs, they are executed
+    /// anyway, since they may be the deletions that free space. Saving only a later log position delays no heartbeat.
     async fn update(&mut self, node: &NodeContext) {
         let last_leader = lock(&node.store.reporter).last_leader();
         let is_new_leader = last_leader.fence != self.saved.fence;

@@ -1,29 +1,20 @@
-//! A storage node: it keeps replicas, serves and forwards them, reports them to the leader, and repairs on its orders.
+//! A storage node. It stores replicas, serves and forwards them, reports them to the leader, and executes the leader's
+//! commands to copy, verify and delete them.
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
-mod catalogue;
-mod chain;
-mod changes;
+mod commands;
 mod compaction;
-mod data_disk;
-mod disks;
-mod draft;
-mod folder;
-mod gate;
+mod disk;
+mod disk_monitor;
 mod heartbeat;
-mod local_store;
 pub mod metadata_copy;
-mod orders;
-mod origins;
-mod replica;
-mod scrub;
-mod server;
-mod stock;
+mod re_replication;
+mod scrubber;
 mod store;
 #[cfg(test)]
 mod tests;
-mod watchdog;
+mod transfer;
 
 use std::io;
 use std::net::SocketAddr;
@@ -37,7 +28,7 @@ use chunkmill_common::lock::LockError;
 use chunkmill_common::rpc::{Endpoint, Masters};
 use chunkmill_common::task::{Task, lock};
 use chunkmill_common::vital;
-use chunkmill_dfs_client::{Client, ConnectionExt, LocalStoreExt};
+use chunkmill_dfs_client::{Client, ConnectionExt};
 use chunkmill_dfs_protocol::short_circuit::{LocalReplica, LocalReplicas};
 use chunkmill_dfs_protocol::status::DiskUsage;
 use chunkmill_dfs_protocol::{NodeAdmission, NodeInfo, OriginTableProtocol, RewriteProtocol};
@@ -61,7 +52,7 @@ pub struct StorageNodeConfig {
     pub advertised: Option<SocketAddr>,
     /// A folder on each data disk.
     pub disks: Vec<PathBuf>,
-    /// The most that its replicas may take, if less than the disks have room for.
+    /// The most that its replicas may take, if that is less than the disks hold.
     pub capacity: Option<u64>,
     /// What its worker offers to tasks, for the status.
     pub slots: u32,
@@ -136,7 +127,7 @@ struct NodeContext {
     /// Until when the leader counts this node as live, going by its last answer.
     heard_until: Mutex<Option<Instant>>,
     checking: Semaphore,
-    ticket_key: gate::NodeTicketKey,
+    ticket_key: transfer::ticket_key::NodeTicketKey,
 }
 
 impl NodeContext {
@@ -148,7 +139,7 @@ impl NodeContext {
 }
 
 impl Node {
-    /// Takes stock of the folder and serves its replicas on the endpoint of `masters`, which must be a server's.
+    /// Scans the disks, and serves their replicas on the endpoint of `masters`, which must be a server's.
     pub async fn open(config: StorageNodeConfig, masters: Masters) -> Result<Self, NodeError> {
         let endpoint = masters.endpoint().clone();
         let StorageNodeConfig { folder, rack, advertised, disks, capacity, slots, memory_bytes, disk } = config;
@@ -156,13 +147,13 @@ impl Node {
         let own_folder = folder.clone();
         let store = Arc::new(
             Task::blocking(move || {
-                ReplicaStore::open(folder::NodeFolder::claim(&folder, disk, cluster, name)?, disks, capacity)
+                ReplicaStore::open(disk::node_folder::NodeFolder::claim(&folder, disk, cluster, name)?, disks, capacity)
             })
             .await?,
         );
-        let ticket_key = gate::NodeTicketKey::default();
-        server::serve(&endpoint, store.clone(), ticket_key.clone());
-        disks::serve(&endpoint, store.clone());
+        let ticket_key = transfer::ticket_key::NodeTicketKey::default();
+        transfer::server::serve(&endpoint, store.clone(), ticket_key.clone());
+        disk_monitor::serve(&endpoint, store.clone());
         metadata_copy::serve(&masters, &own_folder);
         let address = NodeAddress::new(&endpoint.identity().name, rack, advertised.unwrap_or(endpoint.local_address()));
         let shared = NodeContext {
@@ -182,10 +173,12 @@ impl Node {
         let client = shared.client.clone();
         endpoint.serve::<RewriteProtocol, _>(move |_, command| {
             let client = client.clone();
-            async move { compaction::rewrite(&client, command).await }
+            async move { compaction::rewrite::rewrite(&client, command).await }
         });
         let store = shared.store.clone();
-        endpoint.serve::<OriginTableProtocol, _>(move |_, request| origins::read_table(store.clone(), request));
+        endpoint.serve::<OriginTableProtocol, _>(move |_, request| {
+            compaction::origin_tables::read_table(store.clone(), request)
+        });
         Ok(Self { shared: Arc::new(shared), tasks: Arc::default() })
     }
 
@@ -193,8 +186,8 @@ impl Node {
     pub fn start(&self, payload: impl Fn() -> Vec<u8> + Send + 'static) {
         let mut tasks = lock(&self.tasks);
         tasks.spawn(vital("the heartbeat", heartbeat::run(self.shared.clone(), payload)));
-        tasks.spawn(vital("the scrubber", scrub::run(self.shared.clone())));
-        tasks.spawn(vital("the watch over the disks", disks::watch(self.shared.clone())));
+        tasks.spawn(vital("the scrubber", scrubber::run(self.shared.clone())));
+        tasks.spawn(vital("the watch over the disks", disk_monitor::watch(self.shared.clone())));
     }
 
     /// Waits a moment for a leader to accept or refuse this process. A node starts without a leader too.

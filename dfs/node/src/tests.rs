@@ -14,10 +14,10 @@ use chunkmill_common::identity::{Authority, ClusterId, IdentityError};
 use chunkmill_dfs_protocol::transfer::{BLOCK_BYTES, ChunkPiece, PIECE_BYTES, ReadFault};
 use chunkmill_dfs_state::{ChunkId, Timestamp};
 
-use crate::folder::NodeFolder;
+use crate::disk::node_folder::NodeFolder;
 use crate::{NodeError, ReplicaStore};
 
-pub(super) struct Fixture {
+pub(crate) struct Fixture {
     root: tempfile::TempDir,
     disk: SimDisk,
     cluster: ClusterId,

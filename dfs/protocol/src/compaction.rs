@@ -9,16 +9,18 @@ use chunkmill_common::rpc::{Lane, Protocol};
 use chunkmill_dfs_state::{ChunkId, Extent};
 use serde::{Deserialize, Serialize};
 
-use crate::ticket::Claim;
+use crate::ErrorText;
+use crate::transfer::ReadFault;
 
-/// It needs no fence: it only adds a chunk, which is collected unless the log comes to refer to it.
+/// The leader has a node write a compacted chunk. The command needs no fence, because it only adds a chunk, which is
+/// garbage collected unless the log comes to refer to it.
 pub struct RewriteProtocol;
 
 impl Protocol for RewriteProtocol {
     const FORMAT: Format = Format::protocol("rewrite protocol", *b"CMrw");
     const CALLERS: &'static [Role] = &[Role::Master];
     type Request = RewriteCommand;
-    type Response = Result<Rewritten, String>;
+    type Response = Result<Rewritten, RewriteError>;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,9 +35,28 @@ pub struct RewriteCommand {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rewritten {
-    /// Those that have synced the chunk.
+    /// The nodes that have synced the chunk.
     pub nodes: Vec<String>,
     pub table_length: u32,
+}
+
+/// Why a node could not write a compacted chunk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum RewriteError {
+    #[error("a chunk cannot have {0} bytes")]
+    BadLength(u64),
+    /// The client's error from reading the source extents or their origin tables.
+    #[error(transparent)]
+    Read(ErrorText),
+    #[error("cannot read the origin table of {chunk}: {cause}")]
+    MalformedOriginTable { chunk: ChunkId, cause: ErrorText },
+    #[error("the extents ended early")]
+    EndedEarly,
+    #[error("the bytes do not match their checksums")]
+    ChecksumMismatch,
+    /// The client's error from storing the new chunk.
+    #[error(transparent)]
+    Upload(ErrorText),
 }
 
 /// After a restore, the leader reads the origin tables of compacted chunks from the nodes that have them.
@@ -47,7 +68,7 @@ impl Protocol for OriginTableProtocol {
     const LANE: Lane = Lane::Bulk;
     type Request = TableRequest;
     /// The table from `start` on, or the first part of that.
-    type Response = Result<Bytes, String>;
+    type Response = Result<Bytes, OriginTableError>;
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -58,9 +79,13 @@ pub struct TableRequest {
     pub verify: bool,
 }
 
-/// An extent, with the claim to it that a user needs.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ClaimedExtent {
-    pub extent: Extent,
-    pub claim: Option<Claim>,
+/// Why a node could not serve an origin table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum OriginTableError {
+    #[error("its replica is damaged")]
+    Damaged,
+    #[error("it {0}")]
+    Unreadable(#[from] ReadFault),
+    #[error(transparent)]
+    Malformed(ErrorText),
 }

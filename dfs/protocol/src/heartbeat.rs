@@ -1,7 +1,7 @@
-//! Heartbeats from nodes to the leader, and the orders that come back.
+//! Heartbeats, which carry a node's replica reports to the leader, and the commands that come back.
 //!
-//! A node has one heartbeat in flight, and acts on a reply before it sends the next. Orders therefore never overtake
-//! reports, and the next heartbeat tells the leader for certain whether its orders arrived.
+//! A node has one heartbeat in flight, and acts on a reply before it sends the next. Commands therefore never overtake
+//! reports, and the next heartbeat tells the leader for certain whether its commands arrived.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -24,21 +24,21 @@ impl Protocol for HeartbeatProtocol {
     type Response = HeartbeatReply;
 }
 
-/// Ranks leaders. A node obeys none that ranks below one that it has obeyed.
+/// A fencing token. A node ignores any leader whose fence is lower than one that it has accepted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Fence {
     pub generation: u64,
     pub term: u64,
 }
 
-/// The latest leader that a node has obeyed and how far its log had come. The node keeps this on disk.
+/// The latest leader that a node has accepted, and how far its log had come. The node keeps this on disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LastLeader {
     pub fence: Fence,
     pub mark: Option<Mark>,
 }
 
-/// One unbroken account of a node's replicas to one leader: a full report, then changes.
+/// One unbroken series of replica reports from a node to one leader: a full report, and then the changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReportSession {
     /// Drawn at random by each leader.
@@ -46,7 +46,7 @@ pub struct ReportSession {
     pub number: u64,
 }
 
-/// What a node says of itself in every heartbeat.
+/// A node's identity and capacity, which it sends in every heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeInfo {
     pub rack: String,
@@ -61,7 +61,7 @@ pub struct NodeInfo {
     pub resources: NodeResources,
 }
 
-/// What the leader only passes on to those who ask for the status.
+/// Figures that the leader does not decide by, and only shows in the status.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeResources {
     pub disks: Vec<DiskStatus>,
@@ -70,12 +70,12 @@ pub struct NodeResources {
     pub memory_bytes: u64,
 }
 
-/// A node's latest word on one replica. Saying it twice is harmless.
+/// The state of one replica, as its node reports it. A repeated report is harmless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ReplicaState {
     /// Sealed and synced.
     Good,
-    /// Found damaged, and kept until the master orders it deleted or a copy replaces it.
+    /// Found corrupt, and kept until the leader has it deleted or a copy replaces it.
     Quarantined,
     Gone,
 }
@@ -90,28 +90,28 @@ pub struct Heartbeat {
     /// The sequence of the last heartbeat whose reply the node acted on.
     pub heard: u64,
     pub replicas: Vec<(ChunkId, ReplicaState)>,
-    /// With this heartbeat, the session has told of every replica that the node had when it began.
+    /// With this heartbeat, the session has reported every replica that the node had when the session began.
     pub complete: bool,
-    /// Ordered copies that are neither finished nor given up.
+    /// The chunks of the copy commands that the node is still executing.
     pub copying: Vec<ChunkId>,
-    /// Ordered checks that have not ended.
+    /// The chunks of the verify commands that the node is still executing.
     pub verifying: Vec<ChunkId>,
-    /// The replicas that ordered checks have found whole since the last heartbeat.
+    /// The replicas that verify commands have found whole since the last heartbeat.
     pub verified: Vec<ChunkId>,
-    /// The node has heard that it is leaving, seals no more replicas, and has told of all that it has.
+    /// The node knows that it is being drained, seals no more replicas, and has reported all that it has.
     pub closed: bool,
-    /// For the worker's master; the file system does not look inside.
+    /// The worker's message to the job scheduler. The file system does not look inside.
     #[serde(with = "serde_bytes")]
     pub payload: Vec<u8>,
 }
 
-/// Whether the leader takes a process for the node that its certificate names.
+/// Whether the leader accepts a process as the node that its certificate names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NodeAdmission {
     Admitted,
     /// A process in another folder was this node a moment ago, and may still run.
     Pending,
-    /// It does still run.
+    /// That other process does still run, so this one must stop.
     Duplicate {
         running_at: SocketAddr,
     },
@@ -123,7 +123,8 @@ pub struct HeartbeatReply {
     pub sequence: u64,
     /// A process that is not admitted acts on nothing else in the reply.
     pub admission: NodeAdmission,
-    /// The node's own session if the heartbeat was taken in; else a new one, to be opened with a full report.
+    /// The node's own session if the leader accepted the heartbeat. Otherwise a new session, which the node must open
+    /// with a full report.
     pub session: ReportSession,
     pub fence: Fence,
     pub mark: Mark,
@@ -133,7 +134,7 @@ pub struct HeartbeatReply {
     pub commands: Vec<NodeCommand>,
     /// The node is being drained, or has been.
     pub leaving: bool,
-    /// The server adds it, having a clock.
+    /// What the node checks tickets with. The server fills it in, because it needs a clock.
     pub checker: Option<TicketChecker>,
 }
 

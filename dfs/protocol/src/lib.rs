@@ -1,10 +1,13 @@
-//! What clients and nodes say to the master. The encoding does not describe itself: change these types only by
-//! adding variants at the end, or by raising a protocol's version.
+//! The messages that the file system's clients, masters and nodes exchange, and the code that both ends of an exchange
+//! must share. Members speak only to their own release, so a message may change with any release unless its
+//! documentation says that it is stored.
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
+mod backup;
 mod compaction;
 pub mod disk_space;
+mod error_text;
 mod heartbeat;
 mod limits;
 mod maintenance;
@@ -13,6 +16,7 @@ mod metadata;
 mod metadata_copy;
 pub mod origin_table;
 pub mod pattern;
+mod ping;
 mod replica_reporter;
 pub mod scheme;
 pub mod short_circuit;
@@ -20,11 +24,15 @@ pub mod status;
 pub mod ticket;
 pub mod transfer;
 
+pub use backup::*;
 pub use compaction::*;
+pub use error_text::ErrorText;
 pub use heartbeat::*;
 pub use limits::TooLong;
 pub use maintenance::*;
 pub use membership::*;
 pub use metadata::*;
 pub use metadata_copy::*;
+pub use ping::PingProtocol;
 pub use replica_reporter::ReplicaReporter;
+pub use ticket::ClaimedExtent;

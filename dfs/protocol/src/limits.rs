@@ -6,7 +6,7 @@ use chunkmill_dfs_state::{Change, DfsPath, Member, Operation, Refusal};
 use crate::pattern::MAX_PATTERN_BYTES;
 use crate::{MaintenanceRequest, MetadataRequest, NamespaceQuery};
 
-/// The namespace holds the sum of a file's attributes to the same.
+/// The namespace applies the same limit to the sum of a file's attributes.
 const MAX_ATTRIBUTE_BYTES: usize = 8 << 10;
 const MAX_ACCESS_KEY_BYTES: usize = 128;
 const MAX_SETTINGS_BYTES: usize = 8 << 10;

@@ -1,10 +1,13 @@
-//! What administrators ask of the leader: settings, drains, balancing and disks.
+//! Maintenance requests from administrators to the leader: settings, drains, balancing and disks.
 
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
+use chunkmill_common::io_error::IoError;
 use chunkmill_common::rpc::Protocol;
 use chunkmill_dfs_state::{Departure, Operation, Refusal};
 use serde::{Deserialize, Serialize};
+
+use crate::ErrorText;
 
 pub struct MaintenanceProtocol;
 
@@ -22,7 +25,22 @@ impl Protocol for UseDiskProtocol {
     const FORMAT: Format = Format::protocol("disk protocol", *b"CMdi");
     const CALLERS: &'static [Role] = &[Role::Master];
     type Request = String;
-    type Response = Result<(), String>;
+    type Response = Result<(), UseDiskError>;
+}
+
+/// Why a node does not use a disk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum UseDiskError {
+    #[error("its disks are {}; to add another, list it in daemon.toml and restart the node", listed.join(", "))]
+    NotListed { listed: Vec<String> },
+    #[error("the disk that was there still hangs; restart the node to let go of it")]
+    StillHangs,
+    /// The disk could not be labelled or scanned.
+    #[error(transparent)]
+    Attach(IoError),
+    /// The disk is attached, and its status shows this problem.
+    #[error(transparent)]
+    Unhealthy(ErrorText),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,7 +65,7 @@ pub struct DrainProgress {
     pub bytes: u64,
     /// Replicas that are on their way, or wait only for their turn.
     pub moving: u64,
-    /// What holds up the others, and how many of them each holds up.
+    /// What blocks the other replicas, each with the number of replicas that it blocks.
     pub blockers: Vec<(DrainBlocker, u64)>,
 }
 

@@ -1,4 +1,4 @@
-//! Inviting members, letting them in, and taking masters out.
+//! The messages that invite members, admit them, and remove masters.
 
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::{ClusterId, MasterAddress, Role, Secret, SecretDigest};
@@ -19,7 +19,7 @@ impl Protocol for MembershipProtocol {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum MembershipRequest {
     Invite(SecretDigest, Terms),
-    /// Takes a master's vote away. It must then be revoked, or it may come back.
+    /// Removes a master from the voters. It must then be revoked, or it may rejoin.
     Dismiss(String),
 }
 
@@ -41,7 +41,7 @@ pub enum JoinRequest {
     Returning(Vec<u8>),
 }
 
-/// Certificates are PEM.
+/// What a member receives when it joins. The certificates are in PEM.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Welcome {
     pub authority: String,

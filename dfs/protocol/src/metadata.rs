@@ -1,4 +1,4 @@
-//! Requests from clients to the master.
+//! The requests that clients send to the leader about files, folders, chunks and the state of the cluster.
 
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
@@ -17,19 +17,17 @@ use crate::ticket::{Chain, ChunkQuery};
 /// The most chunks in one [`MetadataRequest::Locate`], and the most extents located by [`MetadataRequest::OpenFile`].
 pub const LOCATE_LIMIT: usize = 2048;
 
-const EVERYONE: &[Role] = &[Role::Master, Role::Node, Role::Admin, Role::User];
-
 /// Files, folders and the state of the cluster, served by the leader.
 pub struct MetadataProtocol;
 
 impl Protocol for MetadataProtocol {
     const FORMAT: Format = Format::protocol("metadata protocol", *b"CMmd");
-    const CALLERS: &'static [Role] = EVERYONE;
+    const CALLERS: &'static [Role] = &[Role::Master, Role::Node, Role::Admin, Role::User];
     type Request = ClientCall<MetadataRequest>;
     type Response = Result<MetadataResponse, Refusal>;
 }
 
-/// A request, and whose rights it is to have.
+/// A request, and the member whose rights apply to it if that is not the caller.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClientCall<R> {
     /// Only an administrator may name another member.
@@ -41,27 +39,6 @@ impl<R> From<R> for ClientCall<R> {
     fn from(request: R) -> Self {
         Self { acting_for: None, request }
     }
-}
-
-/// Answered by every master, leading or not.
-pub struct PingProtocol;
-
-impl Protocol for PingProtocol {
-    const FORMAT: Format = Format::protocol("master ping", *b"CMmp");
-    const CALLERS: &'static [Role] = EVERYONE;
-    type Request = ();
-    /// Whether it has a vote, and space. One that lost its disk has no vote until it has fetched the metadata again.
-    type Response = (bool, chunkmill_common::durable::DiskSpace);
-}
-
-/// A stream from the leader: `Result<u64, String>`, the backup's length or why there is none, and then its bytes.
-pub struct BackupProtocol;
-
-impl Protocol for BackupProtocol {
-    const FORMAT: Format = Format::protocol("backup protocol", *b"CMmb");
-    const CALLERS: &'static [Role] = &[Role::Master, Role::Admin];
-    type Request = ();
-    type Response = ();
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,7 +59,7 @@ pub enum MetadataRequest {
     Locate(Vec<ChunkQuery>),
     /// As `Locate`, but waits until the leader knows of every replica.
     LocateAfterReports(Vec<ChunkQuery>),
-    /// The node is told to check the replica; the reader's word alone condemns nothing.
+    /// Has the node verify the replica. A reader's report alone never marks a replica as corrupt.
     ReportBadReplica {
         chunk: ChunkId,
         node: String,
@@ -92,7 +69,7 @@ pub enum MetadataRequest {
         after: Option<ChunkId>,
     },
     CommitPack(PackCommit),
-    /// Where compaction has taken these bytes.
+    /// Asks where compaction has moved these extents.
     Follow(Vec<ClaimedExtent>),
     CommitObject(Commit, Terms),
     ScratchHolders,
@@ -131,9 +108,9 @@ pub enum NamespaceQuery {
     },
     Settings,
     Members,
-    /// Answered with those that exist.
+    /// Answered with the entries of the paths that exist.
     StatEach(Vec<DfsPath>),
-    /// Answered with the first of them, and perhaps more.
+    /// Answered with the first of the files, and perhaps more. The client asks again for the rest.
     DescribeEach(Vec<DfsPath>),
     Object(ObjectRead),
 }
@@ -168,7 +145,7 @@ pub struct OpenedWrite {
     pub replicas: u8,
     /// The fewest copies with which a chunk counts as written.
     pub required: u8,
-    /// A chain for the first chunk; absent when there is none to be had, which `Allocate` will explain.
+    /// A chain for the first chunk. It is absent if too few nodes are available, and `Allocate` then says why.
     pub chain: Option<Chain>,
 }
 
@@ -186,7 +163,7 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    /// A chain anywhere.
+    /// Asks for a chain with no preference for or against any node.
     pub fn new(replicas: u8, length: u32) -> Self {
         Self { replicas, length, near: None, avoid: Vec::new(), full: Vec::new() }
     }
@@ -206,7 +183,7 @@ pub struct KeptPage {
 }
 
 impl MetadataRequest {
-    /// Whether its answer may change when files are pointed at other chunks.
+    /// Whether the answer may change when compaction, or the search after a restore, points files at other chunks.
     pub fn depends_on_extents(&self) -> bool {
         match self {
             Self::Read(read) => {

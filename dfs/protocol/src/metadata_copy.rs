@@ -1,10 +1,12 @@
 //! The copy of the metadata that a few nodes keep: how the leader feeds it, and how it is fetched for a recovery.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::{MasterAddress, Role};
+use chunkmill_common::io_error::IoError;
 use chunkmill_common::rpc::{Endpoint, Lane, Protocol, RpcError};
 use chunkmill_dfs_state::{Mark, Namespace, NodeAddress, Timestamp};
 use chunkmill_state::Reign;
@@ -15,7 +17,7 @@ use crate::PingProtocol;
 
 const PING_WAIT: Duration = Duration::from_secs(3);
 
-/// From the leader to a node.
+/// The leader's commands to a node about that node's copy.
 pub struct CopyCommandProtocol;
 
 impl Protocol for CopyCommandProtocol {
@@ -23,29 +25,30 @@ impl Protocol for CopyCommandProtocol {
     const CALLERS: &'static [Role] = &[Role::Master];
     const LANE: Lane = Lane::Bulk;
     type Request = CopyCommand;
-    /// Whether the order has taken effect. In a feed, one follows each [`CopyRecord::Reached`], and says whether that
-    /// feed's copy has taken the place of the former one yet.
-    type Response = Result<bool, String>;
+    /// Whether the command has taken effect. During a feed, the node answers each [`CopyRecord::Reached`], and says
+    /// whether the feed's copy has replaced the former one yet.
+    type Response = Result<bool, MetadataCopyError>;
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum CopyCommand {
-    /// Records follow. They may replace the copy that the leader has seen and judged, and no other.
+    /// A stream of records follows. They may replace only the copy at `replaces`, which the leader has found to be
+    /// superseded.
     Feed { replaces: Option<CopyPosition> },
     /// Removes the copy, if it is still this one.
     Discard(CopyPosition),
-    /// Every node notes which ones have a copy, so that a recovery can begin on any.
+    /// Tells a node which nodes have a copy. Every node stores the list, so that a recovery can begin on any.
     NoteHolders(Vec<NodeAddress>),
 }
 
-/// Asks a node what it has.
+/// Asks a node how recent its copy is, and which other nodes have one.
 pub struct CopyInquiryProtocol;
 
 impl Protocol for CopyInquiryProtocol {
     const FORMAT: Format = Format::protocol("metadata inquiry protocol", *b"CMci");
     const CALLERS: &'static [Role] = &[Role::Master, Role::Node];
     type Request = ();
-    type Response = Result<CopyInventory, String>;
+    type Response = Result<CopyInventory, MetadataCopyError>;
 }
 
 /// Asks a node for its copy's file, which it gives only while no master runs.
@@ -57,9 +60,23 @@ impl Protocol for CopyFetchProtocol {
     const LANE: Lane = Lane::Bulk;
     type Request = ();
     /// The pieces of the file. An empty one ends it.
-    type Response = Result<Bytes, String>;
+    type Response = Result<Bytes, MetadataCopyError>;
 }
 
+/// Why a node cannot update, describe or send its copy. `path` is the copy's file on that node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum MetadataCopyError {
+    #[error("cannot use {path}: {cause}")]
+    Unusable { path: String, cause: IoError },
+    #[error("cannot use {path}: its disk does not answer")]
+    DiskHangs { path: String },
+    #[error("cannot read {path}: {cause}")]
+    Unreadable { path: String, cause: IoError },
+    #[error("it still reaches the master {name} at {address}")]
+    MasterRunning { name: String, address: SocketAddr },
+}
+
+/// The position of a node's own copy, if it has one, and the nodes that are known to have one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CopyInventory {
     pub copy: Option<CopyPosition>,
@@ -80,7 +97,7 @@ pub enum CopyRecord {
 pub struct CopyPosition {
     pub reign: Reign,
     pub mark: Mark,
-    /// Of the last change, and only for showing.
+    /// The time of the last change. It is only displayed.
     pub time: Timestamp,
 }
 
@@ -100,7 +117,7 @@ impl CopyPosition {
     }
 }
 
-/// One of these masters at whose address something answers, be it with a refusal.
+/// Returns one of these masters that is running. A refusal counts as an answer.
 pub async fn running_master(endpoint: &Endpoint, masters: Vec<MasterAddress>) -> Option<MasterAddress> {
     let pings = masters.into_iter().map(async |master| {
         let answer = endpoint.call::<PingProtocol>(master.address, &(), PING_WAIT).await;

@@ -1,4 +1,4 @@
-//! The node's half of the heartbeat protocol, with no I/O: what to tell the leader, and which replies to obey.
+//! The node's half of the heartbeat protocol, with no I/O: which replicas to report, and which replies to accept.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -50,7 +50,8 @@ impl ReplicaReporter {
         }
     }
 
-    /// To be synced before carrying out orders whenever its fence has changed, and saved now and then otherwise.
+    /// The node must sync this before it executes commands whenever the fence has changed. Otherwise it saves it now
+    /// and then.
     pub fn last_leader(&self) -> LastLeader {
         self.last_leader
     }
@@ -68,12 +69,12 @@ impl ReplicaReporter {
         self.replicas.get(&chunk).copied()
     }
 
-    /// Records the end of an ordered copy, whether it failed or not. Note the new replica first.
+    /// Records the end of a copy command, whether it failed or not. Note the new replica first.
     pub fn copy_ended(&mut self, chunk: ChunkId) {
         self.copying.remove(&chunk);
     }
 
-    /// Records the end of an ordered check.
+    /// Records the end of a verify command.
     pub fn check_ended(&mut self, chunk: ChunkId, is_whole: bool) {
         if self.verifying.remove(&chunk) && is_whole {
             self.verified.push(chunk);
@@ -115,8 +116,8 @@ impl ReplicaReporter {
         }
     }
 
-    /// Returns the orders to carry out, or `None` for a reply that is late, is from a deposed leader, or does not
-    /// admit this process.
+    /// Returns the commands to execute, or `None` for a reply that is late, is from a deposed leader, or does not admit
+    /// this process.
     ///
     /// Replicas to be deleted are noted as gone here, and must have left the store before the next heartbeat.
     pub fn receive(&mut self, reply: HeartbeatReply) -> Option<Vec<NodeCommand>> {

@@ -24,7 +24,7 @@ pub struct LocalReplica {
     pub crcs: Vec<u32>,
 }
 
-/// A node's store, as a client in the same process reads and writes it.
+/// A node's replica store, as a client in the same process reads and writes it.
 pub trait LocalStore: Send + Sync {
     /// The verified pieces, from the block that holds the range's start. Reading past the range's end is a fault.
     fn read_pieces(

@@ -59,15 +59,15 @@ impl NodeStatus {
         Self {
             node,
             state,
-            live: Default::default(),
-            incarnation: Default::default(),
-            reported: Default::default(),
-            used_bytes: Default::default(),
-            free_bytes: Default::default(),
-            disks: Default::default(),
-            disk_usage: Default::default(),
-            slots: Default::default(),
-            memory_bytes: Default::default(),
+            live: false,
+            incarnation: 0,
+            reported: false,
+            used_bytes: 0,
+            free_bytes: 0,
+            disks: Vec::new(),
+            disk_usage: DiskUsage::default(),
+            slots: 0,
+            memory_bytes: 0,
         }
     }
 }
@@ -117,6 +117,7 @@ pub struct ScratchHolder {
 }
 
 impl ScratchHolder {
+    /// The scratch space that `owner` holds for one purpose.
     pub fn new(purpose: ScratchPurpose, owner: String, usage: Usage) -> Self {
         Self { purpose, owner, usage }
     }
@@ -153,14 +154,7 @@ pub struct DiskStatus {
 impl DiskStatus {
     /// A disk whose sizes are not known yet.
     pub fn new(path: String, state: DiskState, problem: Option<String>) -> Self {
-        Self {
-            path,
-            state,
-            problem,
-            used_bytes: Default::default(),
-            free_bytes: Default::default(),
-            total_bytes: Default::default(),
-        }
+        Self { path, state, problem, used_bytes: 0, free_bytes: 0, total_bytes: 0 }
     }
 }
 
@@ -170,11 +164,12 @@ pub struct MasterStatus {
     pub name: String,
     pub address: SocketAddr,
     pub up: bool,
-    /// What hampers it, such as a full disk.
+    /// A problem that the master has, such as a full disk.
     pub problem: Option<String>,
 }
 
 impl MasterStatus {
+    /// What the leader has found by pinging the master.
     pub fn new(name: String, address: SocketAddr, up: bool, problem: Option<String>) -> Self {
         Self { name, address, up, problem }
     }
@@ -189,6 +184,7 @@ pub struct OtherRelease {
 }
 
 impl OtherRelease {
+    /// The daemon `name`, which runs `release`.
     pub fn new(name: String, release: String) -> Self {
         Self { name, release }
     }
@@ -227,12 +223,12 @@ impl ClusterStatus {
         Self {
             leader,
             settings,
-            masters: Default::default(),
-            nodes: Default::default(),
-            other_releases: Default::default(),
-            space: Default::default(),
-            health: Default::default(),
-            metadata_copies: Default::default(),
+            masters: Vec::new(),
+            nodes: Vec::new(),
+            other_releases: Vec::new(),
+            space: Space::default(),
+            health: Health::default(),
+            metadata_copies: Vec::new(),
         }
     }
 }
@@ -251,6 +247,7 @@ pub struct MetadataCopy {
 }
 
 impl MetadataCopy {
+    /// What the leader knows of the copy on `node`.
     pub fn new(node: String, lag: Option<Duration>, is_newer: bool, problem: Option<String>) -> Self {
         Self { node, lag, is_newer, problem }
     }
@@ -266,7 +263,7 @@ pub struct ChunkLocation {
     pub quarantined: Vec<NodeAddress>,
     /// The copies that it should have; zero once no file refers to it.
     pub target: u8,
-    /// What those nodes ask of a reader.
+    /// The ticket that a reader must show to those nodes.
     pub ticket: Option<Ticket>,
 }
 
@@ -282,6 +279,7 @@ pub struct LocatedExtent {
 }
 
 impl LocatedExtent {
+    /// The `length` bytes at `offset` in a file, which lie in `chunk`.
     pub fn new(chunk: ChunkId, offset: u64, length: u64, nodes: Vec<NodeAddress>) -> Self {
         Self { chunk, offset, length, nodes }
     }
@@ -296,6 +294,7 @@ pub struct KeptChunk {
 }
 
 impl KeptChunk {
+    /// A kept chunk, with the names of the nodes that have a replica.
     pub fn new(chunk: ChunkId, nodes: Vec<String>) -> Self {
         Self { chunk, nodes }
     }

@@ -1,7 +1,7 @@
-//! The master's word, in a form that others can check: tickets for nodes, and vouchers for its own later use.
+//! Tickets, which let a member use a chunk on a node, and vouchers, which let a user ask the master for a ticket later.
 //!
-//! All of it is keyed BLAKE3 from one secret in the masters' log, so it outlives a leader and costs less than a
-//! microsecond. Each node learns only a key of its own, with which it can check tickets but make none for another.
+//! Both are keyed BLAKE3 hashes from one secret in the masters' log, so they outlive a leader and cost less than a
+//! microsecond. Each node learns only a key of its own, with which it can check tickets but make none for another node.
 
 use std::fmt;
 use std::ops::Range;
@@ -117,7 +117,7 @@ pub struct Chain {
     pub ticket: Ticket,
 }
 
-/// What a node judges tickets by. The time is the master's, so a node's own clock may be wrong.
+/// What a node checks tickets with. The time is the master's, so a node's own clock may be wrong.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct TicketChecker {
     pub key: TicketKey,
@@ -185,7 +185,7 @@ impl TicketChecker {
     }
 }
 
-/// A user's title to one extent.
+/// Evidence that the master has shown a user this extent as part of the file at `place`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claim {
     pub place: Place,
@@ -213,4 +213,11 @@ impl Claim {
         let place = Place::new(*hold, file.path.clone());
         Some(Self { place, extent: *file.extents.get(extent_index)?, voucher: *seals.get(extent_index)? })
     }
+}
+
+/// An extent, with the claim to it that a user needs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClaimedExtent {
+    pub extent: Extent,
+    pub claim: Option<Claim>,
 }

@@ -41,7 +41,7 @@ impl Node {
         self.reporter.heartbeat(node_info, Vec::new())
     }
 
-    /// Returns the orders that it has carried out.
+    /// Returns the commands that it has executed.
     pub fn execute(&mut self, reply: HeartbeatReply) -> Vec<NodeCommand> {
         let commands = self.reporter.receive(reply).unwrap_or_default();
         for command in &commands {

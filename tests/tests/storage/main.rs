@@ -1,12 +1,12 @@
 //! Whole clusters in one process: real masters, nodes and clients over QUIC on the loopback interface.
 
+mod commands;
 mod data;
 mod faults;
 mod grants;
 mod harness;
 mod masters;
 mod metadata_copies;
-mod orders;
 mod packs;
 mod process;
 mod repair;

@@ -109,7 +109,7 @@ async fn a_copy_is_given_to_no_user_and_to_a_node_only_while_no_master_runs() {
     let fetch = async |client: &chunkmill_dfs::Client| {
         client.masters().endpoint().call::<CopyFetchProtocol>(holder, &(), chunkmill_common::testing::DEADLINE).await
     };
-    assert!(fetch(&node).await.unwrap().unwrap_err().contains("still reaches the master"));
+    assert!(fetch(&node).await.unwrap().unwrap_err().to_string().contains("still reaches the master"));
     cluster.kill_master(0).await;
     eventually("the node gets it", async || fetch(&node).await.unwrap().is_ok_and(|it| it.starts_with(b"CMmc"))).await;
     assert!(fetch(&user).await.unwrap_err().to_string().contains("does not allow"));

@@ -1,9 +1,7 @@
 //! Files that share chunks, appended records, and compaction under those who read them.
 
 use chunkmill_dfs::{Client, Error, FileDescription, Hidden, IfExists, Reader, Removal, WriteOptions};
-use chunkmill_dfs_client::Pack;
-use chunkmill_dfs_client::PackExt;
-use chunkmill_dfs_client::ReadExt;
+use chunkmill_dfs_client::{Pack, ReadExt};
 use futures_util::future::join_all;
 
 use crate::harness::{Cluster, KIB, content, eventually, path};
@@ -24,7 +22,7 @@ async fn pack(client: &Client, lengths: impl Iterator<Item = usize>) -> Vec<File
     for (number, length) in lengths.enumerate() {
         pack.add(path(&format!("/ada/{number:03}")), &content(length)[..]).unwrap();
     }
-    client.write_pack(None, WriteOptions::default(), pack).await.unwrap();
+    pack.write(client, None, WriteOptions::default()).await.unwrap();
     client.walk_files(path("/ada"), Hidden::Include).await.unwrap()
 }
 

@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 use anyhow::Context;
 use chunkmill_common::identity::Role;
 use chunkmill_dfs::{Client, DfsPath, NodeState, Refusal};
-use chunkmill_dfs_client::InvitationExt;
 use chunkmill_dfs_client::MembersExt;
 use chunkmill_dfs_state::{Grants, Member, Terms};
 use clap::builder::{PossibleValuesParser, TypedValueParser};

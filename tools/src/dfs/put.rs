@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use chunkmill_dfs::{Client, DfsPath, EntryKind, HoldId, WriteOptions};
-use chunkmill_dfs_client::PublishExt;
+use chunkmill_dfs_client::BatchExt;
 
 use super::local_tree::{self, STANDARD_INPUT};
 use super::merge::{self, Item};

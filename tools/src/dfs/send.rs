@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use chunkmill_dfs::{Client, DfsPath, EntryKind, HoldId, Place, WriteOptions};
 use chunkmill_dfs_client::Pack;
-use chunkmill_dfs_client::PackExt;
 
 use super::batch::{self, Batch};
 use super::local_tree::{self, PIPE_SIZE, STANDARD_INPUT};
@@ -96,7 +95,7 @@ impl Sender<'_> {
         };
         let pack = tokio::task::spawn_blocking(read).await??;
         self.progress.set_message(files[0].target.display().to_string());
-        self.client.write_pack(self.hold, self.options, pack).await?;
+        pack.write(&self.client, self.hold, self.options).await?;
         self.progress.inc(bytes);
         Ok(())
     }

@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Hidden, IfExists, WriteOptions};
-use chunkmill_dfs_client::BatchExt;
-use chunkmill_dfs_client::Fingerprint;
-use chunkmill_dfs_client::FingerprintExt;
+use chunkmill_dfs_client::{BatchExt, Fingerprint};
 use serde_json::json;
 
 use super::send::{self, Local, Sender};
@@ -121,7 +119,7 @@ async fn sort_out<'a>(
 
     let unknown = items.iter().zip(&comparisons).filter(|(_, comparison)| matches!(comparison, Comparison::Unknown(_)));
     let paths = unknown.map(|(item, _)| remote::dfs_path(&item.target)).collect::<Result<Vec<_>, _>>()?;
-    let read_back = async { client.fingerprint_each(&client.describe_each(&paths).await?).await };
+    let read_back = async { Fingerprint::read_each(client, &client.describe_each(&paths).await?).await };
     // What cannot be read back is sent, which also mends a file that has lost its replicas.
     let mut read_back = read_back.await.unwrap_or_default().into_iter();
 

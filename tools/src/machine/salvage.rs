@@ -6,12 +6,12 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use chunkmill_common::identity::{Authority, ClusterId};
 use chunkmill_common::rpc::{Endpoint, within};
 use chunkmill_dfs::NodeAddress;
 use chunkmill_dfs_node::metadata_copy::{self, Rebuilt};
-use chunkmill_dfs_protocol::{CopyFetchProtocol, CopyInquiryProtocol, CopyPosition};
+use chunkmill_dfs_protocol::{CopyFetchProtocol, CopyInquiryProtocol, CopyPosition, MetadataCopyError};
 use chunkmill_dfs_state::Secrets;
 use chunkmill_mapreduce_state::Cluster;
 use chunkmill_raft::{Backup, LogError};
@@ -122,7 +122,7 @@ impl Salvage {
                 (endpoint.call::<CopyInquiryProtocol>(node.address, &(), NODE_WAIT).await, node)
             };
             for (answer, node) in join_all(std::mem::take(&mut nodes).into_iter().map(ask)).await {
-                match answer.map_err(|error| error.to_string()).flatten() {
+                match answer.map_err(anyhow::Error::from).and_then(|answer| Ok(answer?)) {
                     Ok(holding) => {
                         let place = Place::Node(endpoint.clone(), node.address);
                         self.copies.extend(holding.copy.map(|position| (node.name, (position, place))));
@@ -241,8 +241,8 @@ async fn fetch(endpoint: &Endpoint, node: SocketAddr, scratch: &Path) -> anyhow:
     let mut file = tempfile::NamedTempFile::with_prefix_in("copy-", scratch)?;
     let mut receiver = within(NODE_WAIT, endpoint.open::<CopyFetchProtocol>(node, &())).await?.receiver;
     loop {
-        let piece: Result<bytes::Bytes, String> = within(NODE_WAIT, receiver.receive()).await?;
-        match piece.map_err(|reason| anyhow!(reason))? {
+        let piece: Result<bytes::Bytes, MetadataCopyError> = within(NODE_WAIT, receiver.receive()).await?;
+        match piece? {
             piece if piece.is_empty() => return Ok(file),
             piece => file.write_all(&piece)?,
         }

@@ -1,19 +1,12 @@
-//! The master as a process: it keeps its member of the log, and while that member leads it serves clients and nodes.
+//! The master's edge, where all of its I/O happens. It runs its member of the log, and while that member leads it
+//! serves clients and nodes.
 
-mod admission;
-mod backup;
-mod callers;
-mod compactor;
-mod full_disk;
-mod leading;
-mod matches;
-mod metadata_copies;
-mod releases;
+mod active_leader;
+mod background;
+mod glob_cache;
+mod metadata_copy_status;
+mod request_error;
 mod requests;
-mod scratch;
-mod searcher;
-mod tickets;
-mod upkeep;
 
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
@@ -23,7 +16,6 @@ use chunkmill_common::identity::{Identity, MasterAddress, Role};
 use chunkmill_common::rpc::{Endpoint, NotLeader};
 use chunkmill_dfs_protocol::ticket::TicketKey;
 use chunkmill_dfs_protocol::{BackupProtocol, HeartbeatProtocol, MaintenanceProtocol, MetadataProtocol, PingProtocol};
-pub use chunkmill_dfs_state::Host;
 use chunkmill_dfs_state::{Change, Command, Settings};
 use chunkmill_raft::{LogError, Options, Replicated};
 use chunkmill_state::Observer;
@@ -31,8 +23,9 @@ use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-pub use self::admission::MembershipService;
-pub use self::leading::ActiveLeader;
+pub use self::active_leader::ActiveLeader;
+pub use self::requests::membership::MembershipService;
+pub use chunkmill_dfs_state::Host;
 
 /// A running master. Clones share it.
 #[derive(Clone)]
@@ -55,7 +48,7 @@ impl<M: Host> Master<M> {
         let (publish, leading) = watch::channel(None);
         let (work, member) = (lead_when_elected(log.clone(), endpoint.clone(), settings, publish), log.clone());
         let task = tokio::spawn(async move {
-            // A master that can no longer keep house must not go on leading.
+            // A master whose background tasks have panicked must not go on leading.
             if AssertUnwindSafe(work).catch_unwind().await.is_err() {
                 member.shutdown().await;
             }
@@ -69,7 +62,7 @@ impl<M: Host> Master<M> {
         &self.log
     }
 
-    /// Holds a new value for each spell in which this master leads.
+    /// Holds a new value for each term in which this master leads.
     pub fn leading(&self) -> watch::Receiver<Option<ActiveLeader<M>>> {
         self.leading.clone()
     }
@@ -104,7 +97,7 @@ impl<M: Host> Master<M> {
         });
         let (log, dir) = (self.log.clone(), dir.to_owned());
         endpoint.serve_leader_streams::<BackupProtocol, _>(move |caller, (), offer| {
-            backup::send(log.clone(), dir.clone(), caller, offer)
+            requests::backup::send(log.clone(), dir.clone(), caller, offer)
         });
     }
 }
@@ -124,7 +117,7 @@ async fn lead_when_elected<M: Host>(
                 settings.filter(|wanted| log.peek(|machine| machine.namespace().settings() != wanted))
             {
                 let command = Command::Change { caller: String::new(), change: Change::SetSettings(settings) };
-                // This fails only when the spell is over, and the next one tries again.
+                // This fails only when the term is over, and the next one tries again.
                 let _ = log.propose(None, M::wrap(command)).await;
             }
             let leading = ActiveLeader::new(log.clone(), endpoint.clone(), reign, initialise_cluster(&log).await);
@@ -150,7 +143,7 @@ async fn lead_when_elected<M: Host>(
 async fn initialise_cluster<M: Host>(log: &Replicated<M>) -> TicketKey {
     for MasterAddress { name, .. } in log.members() {
         if log.peek(|machine| machine.namespace().member(&name).is_none()) {
-            // If this spell ends first, the next one tries again.
+            // If this term ends first, the next one tries again.
             drop(log.submit(None, M::wrap(Command::Acquaint(Identity { name, role: Role::Master }))));
         }
     }
@@ -159,7 +152,7 @@ async fn initialise_cluster<M: Host>(log: &Replicated<M>) -> TicketKey {
             return TicketKey(secret);
         }
         if log.propose(None, M::wrap(Command::Secret(TicketKey::random().0))).await.is_err() {
-            tokio::time::sleep(leading::TICK).await;
+            tokio::time::sleep(active_leader::TICK).await;
         }
     }
 }

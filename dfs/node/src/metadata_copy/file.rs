@@ -11,9 +11,9 @@ use chunkmill_dfs_protocol::{CopyPosition, CopyRecord};
 use chunkmill_raft::{Backup, Replay};
 use chunkmill_state::Machine;
 
-pub(super) const FORMAT: Format = Format::new("copy of the metadata", *b"CMmc", 1);
+pub(crate) const FORMAT: Format = Format::new("copy of the metadata", *b"CMmc", 1);
 
-pub(super) fn encode(record: &CopyRecord) -> Vec<u8> {
+pub(crate) fn encode(record: &CopyRecord) -> Vec<u8> {
     let body = codec::encode(record);
     let length = (body.len() as u32).to_le_bytes();
     [&length[..], &checksum(length, &body), &body].concat()
@@ -56,7 +56,7 @@ fn read_up_to(file: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
 }
 
 /// Checks the whole file, and returns the last position up to which it is sound.
-pub(super) fn position(path: &Path) -> io::Result<Option<CopyPosition>> {
+pub(crate) fn position(path: &Path) -> io::Result<Option<CopyPosition>> {
     let Some(mut records) = CopyRecords::open(path)? else { return Ok(None) };
     let mut last = None;
     while let Some(record) = records.next()? {

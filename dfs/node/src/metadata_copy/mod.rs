@@ -5,24 +5,25 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use chunkmill_common::durable::RealDisk;
 use chunkmill_common::rpc::{Masters, RpcError, Sender, Stream, within};
 use chunkmill_common::task::Task;
 use chunkmill_dfs_protocol::{
-    CopyCommand, CopyCommandProtocol, CopyFetchProtocol, CopyInquiryProtocol, CopyRecord, running_master,
+    CopyCommand, CopyCommandProtocol, CopyFetchProtocol, CopyInquiryProtocol, CopyRecord, MetadataCopyError,
+    running_master,
 };
 use tokio::io::AsyncReadExt;
 use tokio::sync::Mutex;
 
-pub use self::file::{Rebuilt, rebuild};
 use self::store::{CopyStore, FeedId};
+
+pub use self::file::{Rebuilt, rebuild};
 pub use self::store::{copy_path, holding};
 
 const PIECE_BYTES: usize = 1 << 20;
@@ -36,7 +37,7 @@ struct CopyService {
     store: Arc<Mutex<Option<CopyStore>>>,
 }
 
-pub(super) fn serve(masters: &Masters, node: &Path) {
+pub(crate) fn serve(masters: &Masters, node: &Path) {
     let (endpoint, service) = (masters.endpoint(), CopyService { node: node.to_owned(), store: Arc::default() });
     let this = service.clone();
     endpoint.serve::<CopyInquiryProtocol, _>(move |_, ()| this.clone().with_store(|store| Ok(store.holding())));
@@ -51,16 +52,16 @@ impl CopyService {
     async fn with_store<R: Send + 'static>(
         self,
         act: impl FnOnce(&mut CopyStore) -> io::Result<R> + Send + 'static,
-    ) -> Result<R, String> {
-        let problem = |cause: &dyn Display| format!("cannot use {}: {cause}", copy_path(&self.node).display());
+    ) -> Result<R, MetadataCopyError> {
+        let path = || copy_path(&self.node).display().to_string();
         // A disk that hangs takes one thread, however often the leader tries.
         let slot = tokio::time::timeout(DISK_WAIT, self.store.clone().lock_owned()).await;
-        let (mut slot, node) = (slot.map_err(|_| problem(&"its disk does not answer"))?, self.node.clone());
+        let (mut slot, node) = (slot.map_err(|_| MetadataCopyError::DiskHangs { path: path() })?, self.node.clone());
         let acting = Task::blocking(move || match &mut *slot {
             Some(store) => act(store),
             none => act(none.insert(CopyStore::open(Arc::new(RealDisk), &node)?)),
         });
-        acting.await.map_err(|error| problem(&error))
+        acting.await.map_err(|error| MetadataCopyError::Unusable { path: path(), cause: error.into() })
     }
 
     async fn execute(self, command: CopyCommand, mut stream: Stream) -> Result<(), RpcError> {
@@ -97,16 +98,18 @@ impl CopyService {
     }
 }
 
-/// While a master runs, nothing is to be recovered, and a node that has no copy has no business with the names.
+/// Sends the copy's file, but only while no master runs. Otherwise there is nothing to recover, and a node that holds
+/// no copy must not learn the names of files.
 async fn send(masters: Masters, path: PathBuf, mut sender: Sender) -> Result<(), RpcError> {
     if let Some(master) = running_master(masters.endpoint(), masters.addresses()).await {
-        let refusal = format!("it still reaches the master {} at {}", master.name, master.address);
-        return sender.send(&Err::<(), _>(refusal)).await;
+        let refusal = MetadataCopyError::MasterRunning { name: master.name, address: master.address };
+        return sender.send(&Err::<Bytes, _>(refusal)).await;
     }
-    let unreadable = |error: io::Error| format!("cannot read {}: {error}", path.display());
+    let unreadable =
+        |error: io::Error| MetadataCopyError::Unreadable { path: path.display().to_string(), cause: error.into() };
     let mut file = match tokio::fs::File::open(&path).await {
         Ok(file) => file,
-        Err(error) => return sender.send(&Err::<(), _>(unreadable(error))).await,
+        Err(error) => return sender.send(&Err::<Bytes, _>(unreadable(error))).await,
     };
     loop {
         let mut piece = BytesMut::with_capacity(PIECE_BYTES);

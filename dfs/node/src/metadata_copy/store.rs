@@ -33,9 +33,9 @@ pub fn holding(node: &Path) -> io::Result<CopyInventory> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct FeedId(u64);
+pub(crate) struct FeedId(u64);
 
-pub(super) struct CopyStore {
+pub(crate) struct CopyStore {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
     path: PathBuf,
@@ -43,7 +43,7 @@ pub(super) struct CopyStore {
     feeds: u64,
     /// The feed that appends to the copy. A file is never appended to again once its feed has ended.
     current: Option<FeedWriter>,
-    /// The feed that fills the draft, and the copy that its leader has judged.
+    /// The feed that fills the draft, and the copy that its leader expects it to replace.
     draft: Option<(FeedWriter, Option<CopyPosition>)>,
 }
 

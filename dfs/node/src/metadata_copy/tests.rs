@@ -1,4 +1,4 @@
-//! A node's copy under power cuts, damage and rival feeds.
+//! A node's copy under power cuts, damage and competing feeds.
 
 use std::fs;
 use std::sync::Arc;

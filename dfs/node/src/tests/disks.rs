@@ -29,18 +29,18 @@ impl Fixture {
     }
 }
 
-pub(super) fn write_on(store: &Arc<ReplicaStore>, disk: usize, number: u64) {
-    let draft = crate::draft::ReplicaBeingWritten::new(store, disk, id(number)).unwrap();
+pub(crate) fn write_on(store: &Arc<ReplicaStore>, disk: usize, number: u64) {
+    let draft = crate::store::replica_being_written::ReplicaBeingWritten::new(store, disk, id(number)).unwrap();
     draft.append(&ChunkPiece::written(content(100))).unwrap().seal().unwrap();
 }
 
-pub(super) fn inspect(store: &ReplicaStore) -> Vec<DiskState> {
+pub(crate) fn inspect(store: &ReplicaStore) -> Vec<DiskState> {
     (0..store.disks.len()).for_each(|index| store.inspect(index, false));
     while store.resolve_duplicate() {}
     store.disk_statuses().iter().map(|disk| disk.state).collect()
 }
 
-pub(super) fn listed(store: &ReplicaStore) -> BTreeSet<u128> {
+pub(crate) fn listed(store: &ReplicaStore) -> BTreeSet<u128> {
     lock(&store.listing).held.keys().map(|chunk| chunk.to_u128()).collect()
 }
 
@@ -83,7 +83,7 @@ fn a_replaced_disk_or_another_nodes_is_used_on_request_and_another_clusters_neve
     let store = fixture.open_disks(&["a"]);
     fixture.unmount("a");
     assert!(inspect(&store) == [Failed] && write(&store, id(1), &content(100)).is_err());
-    assert!(store.use_disk(&fixture.at("b")).unwrap_err().contains("daemon.toml"));
+    assert!(store.use_disk(&fixture.at("b")).unwrap_err().to_string().contains("daemon.toml"));
     store.use_disk(&fixture.at("a")).unwrap();
     write(&store, id(1), &content(100)).unwrap();
 
@@ -93,7 +93,7 @@ fn a_replaced_disk_or_another_nodes_is_used_on_request_and_another_clusters_neve
         ReplicaStore::open(folder, vec![fixture.at("a")], None).unwrap()
     };
     let foreign = open_as("foreign", stranger.cluster, "node-1");
-    assert!(foreign.use_disk(&fixture.at("a")).unwrap_err().contains("another cluster"));
+    assert!(foreign.use_disk(&fixture.at("a")).unwrap_err().to_string().contains("another cluster"));
     let successor = open_as("heir", fixture.cluster, "node-2");
     assert_eq!(inspect(&successor), [Failed]);
     successor.use_disk(&fixture.at("a")).unwrap();

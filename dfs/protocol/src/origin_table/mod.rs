@@ -36,7 +36,7 @@ impl ExtentOrigin {
         self.offset + self.length
     }
 
-    /// Equal for origins that were moved together.
+    /// The old chunk and the distance that the bytes moved. It is equal for origins that were moved together.
     fn shift(&self) -> (ChunkId, i64) {
         (self.chunk, i64::from(self.position) - i64::from(self.offset))
     }
@@ -74,8 +74,8 @@ impl OriginTable {
     /// The format's header, the table's length and the data's.
     pub const HEADER_BYTES: u32 = Format::HEADER_BYTES as u32 + 8;
 
-    /// For a chunk that is `sources` end to end, which fit into one. `inherited` has the table, and its length, of each
-    /// compacted chunk among them.
+    /// Builds the table of a chunk whose data is `sources` end to end, which must fit into one chunk. `inherited` has
+    /// the table, and its length, of each compacted chunk among the sources.
     pub fn new(sources: &[Extent], inherited: &BTreeMap<ChunkId, (u32, Self)>) -> Self {
         let (mut origins, mut data_length) = (Vec::new(), 0);
         for &Extent { chunk, offset, length, .. } in sources {
@@ -132,7 +132,7 @@ impl OriginTable {
         self.origins.shrink_to_fit();
     }
 
-    /// Of a table that has been narrowed.
+    /// The origins, grouped by their old chunk. The table must have been narrowed.
     pub fn by_chunk(&self) -> impl Iterator<Item = &[ExtentOrigin]> {
         self.origins.chunk_by(|a, b| a.chunk == b.chunk)
     }

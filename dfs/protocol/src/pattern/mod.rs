@@ -7,13 +7,15 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-pub use braces::alternatives;
 use chunkmill_dfs_state::{Refusal, opening};
+
 use name::{Descent, NamePattern};
+
+pub use braces::alternatives;
 
 pub const MAX_PATTERN_BYTES: usize = 64 << 10;
 const MAX_MATCHES: usize = 1 << 20;
-/// Each may double the work.
+/// Each `**` may double the work of expanding a pattern.
 const MAX_DOUBLE_STARS: usize = 8;
 
 /// Whether `text` has any character with a meaning in patterns.

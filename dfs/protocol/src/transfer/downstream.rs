@@ -5,7 +5,8 @@ use std::time::Duration;
 use chunkmill_common::rpc::{self, Endpoint, RpcError, Stream};
 use chunkmill_dfs_state::{ChunkId, NodeAddress};
 
-use super::{ChainFault, ChunkFrame, ChunkPiece, ChunkProtocol, ChunkRequest};
+use super::{ChainFault, ChunkFrame, ChunkPiece, ChunkProtocol, ChunkRequest, LinkError};
+use crate::ErrorText;
 use crate::ticket::Ticket;
 
 /// The end of a chunk waits for a sync, which may take this many times as long as a piece.
@@ -25,14 +26,17 @@ struct Ends {
 
 impl Ends {
     fn fault(&self, error: RpcError) -> ChainFault {
-        let was_reset = matches!(error, RpcError::Lost { .. });
-        ChainFault::Link { from: self.from.clone(), to: self.to.clone(), reason: error.to_string(), was_reset }
+        let cause = match error {
+            RpcError::Lost { .. } => LinkError::Reset(ErrorText::of(error)),
+            _ => LinkError::Network(ErrorText::of(error)),
+        };
+        ChainFault::Link { from: self.from.clone(), to: self.to.clone(), cause }
     }
 }
 
 impl Downstream {
     /// Starts a write at `next`, which passes it on to `rest`. The last link may take `timeout` over a piece. Each link
-    /// before it waits longer, so that a stall is reported by the node next to it and not blamed on the first.
+    /// before it waits longer, so that a stall is reported by the node next to it and not attributed to the first node.
     pub async fn open(
         endpoint: &Endpoint,
         from: Option<&str>,
@@ -61,19 +65,19 @@ impl Downstream {
     pub async fn finish(mut self) -> Result<(), ChainFault> {
         let sent = rpc::within(self.timeout, self.stream.sender.send(&ChunkFrame::End)).await;
         self.explain(sent).await?;
-        self.result(self.timeout.saturating_mul(SYNC_TIMEOUT_FACTOR)).await
+        self.await_result(self.timeout.saturating_mul(SYNC_TIMEOUT_FACTOR)).await
     }
 
-    /// A node that gives up stops listening, and says why.
+    /// If sending failed, finds out why: a node that fails stops reading, and sends its fault.
     async fn explain(&mut self, sent: Result<(), RpcError>) -> Result<(), ChainFault> {
         match sent {
             Ok(()) => Ok(()),
             Err(RpcError::TimedOut) => Err(self.ends.fault(RpcError::TimedOut)),
-            Err(error) => self.result(self.timeout).await.and_then(|()| Err(self.ends.fault(error))),
+            Err(error) => self.await_result(self.timeout).await.and_then(|()| Err(self.ends.fault(error))),
         }
     }
 
-    async fn result(&mut self, timeout: Duration) -> Result<(), ChainFault> {
+    async fn await_result(&mut self, timeout: Duration) -> Result<(), ChainFault> {
         rpc::within(timeout, self.stream.receiver.receive()).await.map_err(|error| self.ends.fault(error))?
     }
 }

@@ -1,4 +1,4 @@
-//! How chunks travel between clients and nodes: in pieces of whole blocks, each block with the writer's checksum.
+//! The data transfer protocol. Chunks travel in pieces of whole blocks, and each block has its writer's checksum.
 //!
 //! A write is a [`ChunkRequest::Write`], then a [`ChunkFrame::Piece`] and its bytes for each piece, then [`ChunkFrame::End`]. Its one
 //! answer is a `Result<(), ChainFault>`, which is `Ok` only once every node of the chain has synced the chunk.
@@ -6,6 +6,7 @@
 
 mod buffer;
 mod downstream;
+mod faults;
 mod piece;
 
 use std::time::Duration;
@@ -16,9 +17,11 @@ use chunkmill_common::rpc::{Lane, Protocol};
 use chunkmill_dfs_state::{ChunkId, NodeAddress};
 use serde::{Deserialize, Serialize};
 
-use crate::ticket::{BadTicket, Ticket};
+use crate::ticket::Ticket;
+
 pub use buffer::PieceBuffer;
 pub use downstream::{Downstream, SYNC_TIMEOUT_FACTOR};
+pub use faults::{ChainFault, LinkError, ReadFault, StoreError, UnavailableCause};
 pub use piece::ChunkPiece;
 
 /// The bytes that one checksum covers.
@@ -27,7 +30,7 @@ pub const BLOCK_BYTES: usize = 64 << 10;
 pub const PIECE_BYTES: usize = 16 * BLOCK_BYTES;
 pub const MAX_CHUNK_BYTES: u32 = 64 << 20;
 
-/// What every node serves.
+/// Reads, writes and verifies chunks. Every node serves it.
 pub struct ChunkProtocol;
 
 impl Protocol for ChunkProtocol {
@@ -44,7 +47,7 @@ pub enum VerifyResult {
     Whole,
     /// Damaged, vanished, or not to be checked with this ticket.
     Bad,
-    /// The node knew already that it has none, as it does once the replica has been moved.
+    /// The node already knew that it has no replica, as it does once the replica has been moved.
     NotHeld,
 }
 
@@ -80,44 +83,4 @@ pub enum ChunkFrame {
     /// The chunk is complete. A stream that merely stops seals nothing.
     End,
     Unreadable(ReadFault),
-}
-
-/// Why a replica yields no more bytes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum ReadFault {
-    #[error("has no replica")]
-    Missing,
-    #[error("has a damaged replica")]
-    Damaged,
-    /// Nothing is known against the replica itself.
-    #[error("could not be read ({0})")]
-    Unavailable(String),
-    #[error("refused the ticket ({0})")]
-    Refused(BadTicket),
-}
-
-/// Where a chain broke.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum ChainFault {
-    #[error("{node} could not store it: {reason}")]
-    Node { node: String, reason: String },
-    #[error("{node} could not store it: {reason}")]
-    Full { node: String, reason: String },
-    #[error("{node} refused the ticket: {why}")]
-    Refused { node: String, why: BadTicket },
-    /// Either end may be the cause. With no `from`, the sender was the client.
-    #[error("{} could not send it to {to}: {reason}", from.as_deref().unwrap_or("this client"))]
-    Link {
-        from: Option<String>,
-        to: String,
-        reason: String,
-        /// The receiver ended it rather than fell silent: most likely the connection was to its previous run.
-        was_reset: bool,
-    },
-}
-
-impl ChainFault {
-    pub fn full_node(&self) -> Option<&String> {
-        if let Self::Full { node, .. } = self { Some(node) } else { None }
-    }
 }

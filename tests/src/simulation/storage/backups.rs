@@ -12,7 +12,7 @@ use super::{Checked, Event, World};
 struct TakenBackup {
     snapshot: Vec<u8>,
     files: Files,
-    /// The files that were whole or owed then, and have since been appended to at most.
+    /// The files that were whole or expected back then, and have since been appended to at most.
     unchanged: BTreeSet<DfsPath>,
 }
 

@@ -1,4 +1,4 @@
-//! What goes wrong during the storm, and its end.
+//! The faults that are injected during the first part of a run, and the recovery after it.
 
 use chunkmill_dfs::ChunkId;
 use chunkmill_dfs_protocol::LastLeader;
@@ -73,7 +73,8 @@ impl World {
         self.after(delay_ms, Event::Scrub { node: index, chunk });
     }
 
-    /// Runs from the storm's end on: lets every lease and the trash run out, undoes the drains, and releases a master in safe mode.
+    /// Runs once the faults have ended: lets every lease and the trash expire, undoes the drains, and releases a master
+    /// in safe mode.
     pub(super) fn recover(&mut self) {
         if self.now_ms <= FAULT_PHASE_MS + 1000 {
             self.clock_skew_ms += WRITE_LEASE.as_millis() as u64;

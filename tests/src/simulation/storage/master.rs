@@ -5,9 +5,9 @@ use chunkmill_dfs_master::Leader;
 use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply};
 use chunkmill_dfs_state::{Change, Command, Namespace, Uptime};
 
+use super::commands::HeardNodes;
 use super::compaction::Compactor;
 use super::log::Log;
-use super::orders::HeardNodes;
 use super::{Checked, Event, TICK_MS, World};
 
 /// How long a deposed leader goes on answering.
@@ -62,7 +62,7 @@ impl World {
         self.oracle.leader_changed();
     }
 
-    /// Ends the leader's spell, and has another begin after a while.
+    /// Ends the leader's term, and has another begin after a while.
     pub(super) fn depose(&mut self, lingers: bool) {
         let Some(leader) = self.masters.leader.take() else { return };
         self.masters.compactor = Compactor::default();

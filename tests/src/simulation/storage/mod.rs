@@ -6,6 +6,7 @@
 
 mod backups;
 mod clients;
+mod commands;
 mod compaction;
 mod faults;
 mod files;
@@ -13,7 +14,6 @@ mod log;
 mod master;
 mod node;
 mod oracle;
-mod orders;
 #[cfg(test)]
 mod tests;
 

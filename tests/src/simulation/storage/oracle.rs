@@ -1,4 +1,4 @@
-//! The invariants, judged from the simulated disks and from an independent record of what clients were told.
+//! The invariants, checked against the simulated disks and an independent record of what clients were told.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ use super::master::LINGER_MS;
 use super::node::{Node, Stored, index_at};
 use super::{Checked, LONGEST_DELAY_MS, World};
 
-/// A replica that a fault destroyed. The master cannot be blamed for counting on it until it has been told.
+/// A replica that a fault destroyed. The master may count on it until it has been told.
 struct Loss {
     node: usize,
     chunk: ChunkId,
@@ -165,7 +165,7 @@ impl World {
         }
     }
 
-    /// Judges a deletion by what its leader could know at `informed_ms`.
+    /// Checks a deletion against what its leader could know at `informed_ms`.
     pub(super) fn check_deletion(&mut self, node: usize, chunk: ChunkId, informed_ms: u64) -> Checked {
         let stored = self.nodes[node].disk.get(&chunk).copied();
         self.oracle.node_noticed(node, chunk, self.now_ms);

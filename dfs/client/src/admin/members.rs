@@ -1,0 +1,44 @@
+//! Inviting, listing and revoking members, and setting their grants. All of this is for administrators.
+
+use chunkmill_common::identity::{Secret, Token};
+use chunkmill_dfs_protocol::{MembershipProtocol, MembershipRequest, MetadataRequest, NamespaceQuery};
+use chunkmill_dfs_state::{Change, Grants, Member, Terms};
+
+use crate::{Client, Error, ask};
+
+/// Members and their grants.
+#[easy_ext::ext(MembersExt)]
+pub impl Client {
+    /// All members by name, the revoked ones too.
+    async fn members(&self) -> Result<Vec<Member>, Error> {
+        ask!(self, MetadataRequest::Read(NamespaceQuery::Members), Members)
+    }
+
+    /// Lists a member whose certificate the caller makes itself.
+    async fn enroll(&self, member: Member) -> Result<(), Error> {
+        self.change(Change::Enroll(member)).await.map(drop)
+    }
+
+    /// Replaces all of a user's grants.
+    async fn set_grants(&self, name: &str, grants: Grants) -> Result<(), Error> {
+        self.change(Change::SetGrants { name: name.to_owned(), grants }).await.map(drop)
+    }
+
+    async fn revoke(&self, name: &str) -> Result<(), Error> {
+        self.change(Change::Revoke(name.to_owned())).await.map(drop)
+    }
+
+    /// The token's secret does not leave this process.
+    async fn invite(&self, terms: Terms) -> Result<Token, Error> {
+        let (secret, role) = (Secret::generate(), terms.role);
+        let masters =
+            self.masters.call::<MembershipProtocol>(&MembershipRequest::Invite(secret.digest(), terms)).await??;
+        let masters = masters.into_iter().map(|master| master.address).collect();
+        Ok(Token { cluster: self.masters.endpoint().credentials().authority_id(), secret, role, masters })
+    }
+
+    /// Removes a master from the voters, and returns how many masters are left.
+    async fn dismiss_master(&self, name: &str) -> Result<usize, Error> {
+        Ok(self.masters.call::<MembershipProtocol>(&MembershipRequest::Dismiss(name.to_owned())).await??.len())
+    }
+}

@@ -1,0 +1,41 @@
+//! The limits that the nodes' replicas and free space put on compaction. It never trades a chunk for one with fewer
+//! replicas.
+
+use std::cmp::Reverse;
+
+use chunkmill_dfs_state::{ChunkId, Fate, Namespace};
+
+use crate::decisions::Leader;
+
+/// New chunks are not made smaller than this for lack of space.
+const MIN_REWRITE_BYTES: u64 = 1 << 20;
+
+impl Leader {
+    /// The number of nodes that could take a new chunk of this length.
+    pub fn nodes_with_space_for(&self, length: u32) -> usize {
+        self.nodes.up().filter(|(_, node)| node.takes_replicas() && node.has_space_for(length)).count()
+    }
+
+    /// The copies that would be given up with a chunk, counting those on nodes that may yet return.
+    pub fn copies_at_stake(&self, namespace: &Namespace, chunk: ChunkId) -> usize {
+        let Fate::Live { target, .. } = namespace.fate(chunk) else { return 0 };
+        let summary = self.replica_summary(chunk);
+        (summary.readable().count() + summary.awaited.len()).min(target.into())
+    }
+
+    /// Whether a chunk can be read, and `writable_nodes` nodes are enough to give its bytes as many replicas as they
+    /// have now.
+    pub fn can_rewrite(&self, namespace: &Namespace, chunk: ChunkId, writable_nodes: usize) -> bool {
+        self.replica_summary(chunk).readable().next().is_some()
+            && self.copies_at_stake(namespace, chunk) <= writable_nodes
+    }
+
+    /// How long a new chunk should be at most. A cluster that is nearly full wins its space back in small steps.
+    pub fn max_rewrite_bytes(&self, namespace: &Namespace) -> u32 {
+        let writable_nodes = self.nodes.up().filter(|(_, node)| node.takes_replicas());
+        let mut free_spaces: Vec<u64> = writable_nodes.map(|(_, node)| node.free_bytes).collect();
+        free_spaces.sort_by_key(|free| Reverse(*free));
+        let free = free_spaces.into_iter().take(namespace.settings().replicas.into()).min().unwrap_or(0);
+        (free / 2).max(MIN_REWRITE_BYTES).min(namespace.settings().chunk_size.into()) as u32
+    }
+}

@@ -1,0 +1,300 @@
+//! Chooses what to compact. A plan looks at every file, so the server makes it on another thread, from a snapshot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use chunkmill_dfs_protocol::RewriteCommand;
+use chunkmill_dfs_protocol::transfer::MAX_CHUNK_BYTES;
+use chunkmill_dfs_state::{ChunkId, Edit, Extent, Fate, FileKey, Namespace, Relocation, Step, Usage, WriteId};
+
+use super::{STEP_BUDGET, into_batches};
+
+/// A chunk is rewritten once less than this much of it lives, which keeps disk use well within twice the live bytes.
+const LIVE_PERCENT: u64 = 60;
+/// An extent is tiny below this length, or below a quarter of `chunk-size`.
+const TINY_BYTES: u32 = 4 << 20;
+const FEWEST_MERGED: usize = 4;
+/// Rewriting this much costs no more than rewriting a byte.
+const CHEAP_BYTES: u64 = 64 << 10;
+/// A plan stops taking on work of either kind at these sizes, so that neither waits long for the other.
+const PLAN_BYTES: u64 = 1 << 30;
+const PLAN_EXTENTS: usize = 1 << 18;
+/// Keeps the command for one chunk small, and quick to execute.
+const SOURCES_PER_CHUNK: usize = 1 << 16;
+/// Extents share a new chunk up to so much data, and so much of their own chunks' origin tables. That leaves ample
+/// space for the new table, whose length only the copier learns.
+const DATA_BYTES: u32 = MAX_CHUNK_BYTES / 2;
+const INHERITED_BYTES: u64 = MAX_CHUNK_BYTES as u64 / 8;
+
+#[derive(Default)]
+pub struct CompactionPlan {
+    pub rewrites: Vec<Rewrite>,
+    /// Some work was left out, because a chunk cannot be moved now.
+    pub is_blocked: bool,
+}
+
+/// One new chunk.
+pub struct Rewrite {
+    pub replicas: u8,
+    /// The length of the data, without the origin table.
+    pub length: u32,
+    groups: Vec<(Vec<Extent>, ReferringFiles)>,
+    /// The lengths of the sources' origin tables.
+    tables: BTreeMap<ChunkId, u32>,
+}
+
+/// The files that have some extents in a row, which are to become one.
+#[derive(Default)]
+struct ReferringFiles {
+    /// The most replicas that any of the files asks for.
+    replicas: u8,
+    /// Each file with its number of extents, which is the cost of editing it. The first asks for the most replicas, so
+    /// that the new chunk never seems over-replicated between two log entries.
+    files: Vec<(FileKey, usize)>,
+}
+
+/// Runs of extents, each with the files that refer to it. So files that share extents go on sharing them, and
+/// neighbours in a chunk stay neighbours.
+type ExtentGroups = BTreeMap<Vec<Extent>, ReferringFiles>;
+
+#[derive(Default)]
+struct PlanSize {
+    bytes: u64,
+    extents: usize,
+}
+
+impl PlanSize {
+    /// Takes on the work, unless there is enough already.
+    fn admit(&mut self, bytes: u64, extents: usize) -> bool {
+        let has_space = self.bytes < PLAN_BYTES && self.extents < PLAN_EXTENTS;
+        (self.bytes, self.extents) = (self.bytes + bytes, self.extents + extents);
+        has_space
+    }
+}
+
+/// The origin tables that a row of extents brings along. Neighbours in one chunk share theirs.
+#[derive(Clone, Copy, Default)]
+struct Inherited {
+    bytes: u64,
+    last: Option<ChunkId>,
+}
+
+impl Inherited {
+    fn add(&mut self, extent: &Extent, table_length: impl Fn(ChunkId) -> u32) {
+        if self.last.replace(extent.chunk) != Some(extent.chunk) {
+            self.bytes += u64::from(table_length(extent.chunk));
+        }
+    }
+}
+
+/// Plans the rewrites that are most worth doing. Once they are done, another plan may find more.
+///
+/// Files share a new chunk only up to `max_bytes` bytes.
+pub fn plan_compaction(namespace: &Namespace, max_bytes: u32, can_move: impl Fn(ChunkId) -> bool) -> CompactionPlan {
+    let mut plan = CompactionPlan::default();
+    if namespace.in_safe_mode() {
+        return plan;
+    }
+    let mut can_move = |chunk| {
+        let can_move = can_move(chunk) && !namespace.is_in_v1_backup(chunk);
+        plan.is_blocked |= !can_move;
+        can_move
+    };
+    let table_length = |chunk| namespace.chunks().table_length(chunk);
+    let (max_bytes, longest_run) = (max_bytes.min(DATA_BYTES), namespace.settings().chunk_size);
+    let sparse = chunks_to_empty(namespace, &mut can_move);
+
+    let (mut merged, mut moved, mut load) = (ExtentGroups::new(), ExtentGroups::new(), PlanSize::default());
+    for file @ (.., extents) in namespace.movable_files() {
+        let mut runs = mergeable(extents, longest_run, table_length, &mut can_move);
+        runs.retain(|run| load.admit(Extent::length_of(&extents[run.clone()]), run.len()));
+        runs.iter().for_each(|run| enter(&mut merged, &extents[run.clone()], file));
+        for (index, extent) in extents.iter().enumerate().filter(|(_, extent)| sparse.contains(&extent.chunk)) {
+            if namespace.chunks().is_part(extent) && !runs.iter().any(|run| run.contains(&index)) {
+                enter(&mut moved, &[*extent], file);
+            }
+        }
+    }
+    // What has been merged will be merged again, and would leave holes among files that stay as they are.
+    plan.rewrites =
+        [merged, moved].into_iter().flat_map(|groups| fill_chunks(groups, max_bytes, table_length)).collect();
+    plan
+}
+
+/// A mostly dead chunk. The deadest sorts first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Sparse {
+    live_percent: u64,
+    chunk: ChunkId,
+    live_bytes: u64,
+    dead_bytes: u64,
+    references: usize,
+}
+
+/// Bytes that files share count once.
+fn sparse_chunks(namespace: &Namespace) -> impl Iterator<Item = Sparse> {
+    let mut parts = BTreeMap::<ChunkId, Vec<(u32, u32)>>::new();
+    let extents = namespace.movable_files().flat_map(|(.., extents)| extents);
+    for extent in extents.filter(|extent| namespace.chunks().is_part(extent)) {
+        parts.entry(extent.chunk).or_default().push((extent.offset, extent.length));
+    }
+    parts.into_iter().filter_map(|(chunk, mut parts)| {
+        let Fate::Live { length, .. } = namespace.fate(chunk) else { return None };
+        let (references, data_bytes) = (parts.len(), u64::from(length - namespace.chunks().table_length(chunk)));
+        parts.sort_unstable();
+        parts.dedup();
+        let live_bytes: u64 = parts.iter().map(|&(_, length)| u64::from(length)).sum();
+        let (live_percent, dead_bytes) = (live_bytes * 100 / data_bytes, data_bytes.saturating_sub(live_bytes));
+        (live_percent < LIVE_PERCENT).then_some(Sparse { live_percent, chunk, live_bytes, dead_bytes, references })
+    })
+}
+
+/// All the mostly dead chunks that can be moved, or the deadest of them if they are many.
+fn chunks_to_empty(namespace: &Namespace, mut can_move: impl FnMut(ChunkId) -> bool) -> BTreeSet<ChunkId> {
+    let mut sparse = Vec::from_iter(sparse_chunks(namespace).filter(|sparse| can_move(sparse.chunk)));
+    sparse.sort_unstable();
+    let mut load = PlanSize::default();
+    let chosen = sparse.into_iter().take_while(|sparse| load.admit(sparse.live_bytes, sparse.references));
+    chosen.map(|sparse| sparse.chunk).collect()
+}
+
+/// The bytes that compaction would free if the backup from before an upgrade did not have to stay restorable. Each
+/// chunk counts as a file.
+pub fn held_for_downgrade(namespace: &Namespace) -> Usage {
+    let mut held = Usage::default();
+    if namespace.has_v1_backup() {
+        for sparse in sparse_chunks(namespace).filter(|sparse| namespace.is_in_v1_backup(sparse.chunk)) {
+            held.files += 1;
+            held.bytes += sparse.dead_bytes;
+        }
+    }
+    held
+}
+
+fn enter(groups: &mut ExtentGroups, extents: &[Extent], (key, replicas, all): (&FileKey, u8, &[Extent])) {
+    let users = groups.entry(extents.to_vec()).or_default();
+    let place = if replicas > users.replicas { 0 } else { users.files.len() };
+    users.files.insert(place, (key.clone(), all.len()));
+    users.replicas = users.replicas.max(replicas);
+}
+
+/// The runs of a file's extents that are worth merging. An extent joins one only if that at least doubles it, so
+/// however a file grows, each of its bytes is rewritten only a few times.
+fn mergeable(
+    extents: &[Extent],
+    chunk_size: u32,
+    table_length: impl Fn(ChunkId) -> u32,
+    mut can_move: impl FnMut(ChunkId) -> bool,
+) -> Vec<Range<usize>> {
+    let (mut runs, mut start) = (Vec::new(), 0);
+    while start + FEWEST_MERGED <= extents.len() {
+        let (mut bytes, mut inherited) = (0, Inherited::default());
+        let fits = |extent: &&Extent| {
+            bytes += extent.length;
+            inherited.add(extent, &table_length);
+            let has_space = bytes <= chunk_size.min(DATA_BYTES) && inherited.bytes <= INHERITED_BYTES;
+            extent.length < TINY_BYTES.min(chunk_size / 4) && has_space && can_move(extent.chunk)
+        };
+        let end = start + extents[start..].iter().take(STEP_BUDGET).take_while(fits).count();
+        let mut bytes = Extent::length_of(&extents[start..end]);
+        while start < end && bytes > CHEAP_BYTES && u64::from(extents[start].length) * 2 > bytes {
+            bytes -= u64::from(extents[start].length);
+            start += 1;
+        }
+        if end - start >= FEWEST_MERGED {
+            runs.push(start..end);
+        }
+        start = end.max(start + 1);
+    }
+    runs
+}
+
+/// A chunk gets the replicas of its most demanding file, so only groups that ask for the same number share a chunk.
+fn fill_chunks(groups: ExtentGroups, max_bytes: u32, table_length: impl Fn(ChunkId) -> u32) -> Vec<Rewrite> {
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_key(|(_, users)| users.replicas);
+    let (mut rewrites, mut sources, mut inherited) = (Vec::<Rewrite>::new(), 0, Inherited::default());
+    for (extents, users) in groups {
+        let (replicas, length) = (users.replicas, Extent::length_of(&extents) as u32);
+        sources += extents.len();
+        extents.iter().for_each(|extent| inherited.add(extent, &table_length));
+        let is_small = sources <= SOURCES_PER_CHUNK && inherited.bytes <= INHERITED_BYTES;
+        match rewrites.last_mut() {
+            Some(last) if last.replicas == replicas && last.length + length <= max_bytes && is_small => {
+                last.length += length;
+                last.groups.push((extents, users));
+            }
+            _ => {
+                (sources, inherited) = (extents.len(), Inherited::default());
+                extents.iter().for_each(|extent| inherited.add(extent, &table_length));
+                rewrites.push(Rewrite { replicas, length, groups: vec![(extents, users)], tables: BTreeMap::new() });
+            }
+        }
+    }
+    for rewrite in &mut rewrites {
+        let tables = rewrite.sources().into_iter().map(|source| (source.chunk, table_length(source.chunk)));
+        rewrite.tables = tables.filter(|&(_, length)| length > 0).collect();
+    }
+    rewrites
+}
+
+impl Rewrite {
+    /// What the new chunk is made of, in order.
+    pub fn sources(&self) -> Vec<Extent> {
+        self.groups.iter().flat_map(|(extents, _)| extents).copied().collect()
+    }
+
+    /// The command for the node that writes the chunk, once `write` has been opened for it.
+    pub fn command(&self, write: WriteId) -> RewriteCommand {
+        let (sources, tables) = (self.sources(), self.tables.clone());
+        RewriteCommand { chunk: write.compacted_chunk(), replicas: self.replicas, sources, tables }
+    }
+
+    /// The entries to log once the sources have been copied into `chunk`, after an origin table of this length.
+    pub fn into_steps(self, chunk: ChunkId, table_length: u32) -> Vec<Step> {
+        let (mut edits, mut offset) = (Vec::new(), table_length);
+        for (old, users) in self.groups {
+            let crc = Extent::checksum_of(&old);
+            let edit = |(file, weight)| (Edit { file, old: old.clone(), offset, crc }, weight);
+            edits.extend(users.files.into_iter().map(edit));
+            offset += Extent::length_of(&old) as u32;
+        }
+        let step = |edits| Step::Relocate(Relocation { chunk, length: offset, table_length, edits });
+        into_batches(edits).into_iter().map(step).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn runs(lengths: &[u32], unreadable: u128) -> Vec<(usize, usize)> {
+        let extent = |(id, &length)| Extent::new(ChunkId::from_u128(id), 0, length, 0);
+        let extents: Vec<_> = (1..).zip(lengths).map(extent).collect();
+        let runs = mergeable(&extents, 1 << 20, |_| 0, |chunk| chunk.to_u128() != unreadable);
+        runs.into_iter().map(|run| (run.start, run.end)).collect()
+    }
+
+    #[test]
+    fn only_readable_runs_of_tiny_extents_are_merged_and_a_large_one_waits_until_it_can_double() {
+        const K: u32 = 1024;
+        assert_eq!(runs(&[9, 9, 9], 0), []);
+        assert_eq!(runs(&[9, 9, 9, 9, 256 * K, 9, 9, 9, 9, 9], 0), [(0, 4), (5, 10)]);
+        assert_eq!(runs(&[9, 9, 9, 9, 9, 9, 9], 3), [(3, 7)]);
+        assert_eq!(runs(&[60 * K, 9, 9, 9], 0), [(0, 4)]);
+        assert_eq!(runs(&[200 * K, 9, 9, 9], 0), []);
+        assert_eq!(runs(&[200 * K, 9, 9, 9, 9], 0), [(1, 5)]);
+        assert_eq!(runs(&[200 * K, 100 * K, 60 * K, 40 * K], 0), [(0, 4)]);
+        assert_eq!(runs(&[250 * K; 9], 0), [(0, 4), (4, 8)]);
+    }
+
+    #[test]
+    fn a_new_chunk_leaves_space_for_its_origin_table() {
+        let extents = |length| Vec::from_iter((0..40).map(|id| Extent::new(ChunkId::from_u128(id), 0, length, 0)));
+        assert_eq!(mergeable(&extents(9), MAX_CHUNK_BYTES, |_| 2 << 20, |_| true)[0], 0..4);
+        for (length, table_length, per_chunk) in [(2 << 20, 0, 16), (9, 1 << 20, 8)] {
+            let groups = extents(length).into_iter().map(|extent| (vec![extent], ReferringFiles::default())).collect();
+            assert_eq!(fill_chunks(groups, DATA_BYTES, |_| table_length)[1].sources().len(), per_chunk);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Tells the search after a restore which origin tables to read, from which nodes, and when it is done.
+
+use chunkmill_dfs_protocol::TableRequest;
+use chunkmill_dfs_state::{ChunkId, Fate, Namespace, NodeAddress, Step};
+
+use crate::LiveCopies;
+use crate::decisions::Leader;
+
+const SCANNED_PER_PAGE: usize = 16 << 10;
+
+/// The session of each node that is up and has reported. It changes whenever a node comes or goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReportSessions(Vec<Option<u64>>);
+
+impl Leader {
+    /// Returns `None` while some nodes have yet to report.
+    pub fn reports(&self) -> Option<ReportSessions> {
+        let sessions = self.nodes.iter().map(|(_, node)| node.is_up().then_some(node.session));
+        self.locations_complete().then(|| ReportSessions(sessions.collect()))
+    }
+
+    /// Records that a pass of the search, which began with these reports, has been logged.
+    pub fn note_searched(&mut self, reports: ReportSessions) {
+        self.searched = Some(reports);
+    }
+
+    /// Whether the search has yet to act on the latest reports, so that files which seem damaged may be about to be
+    /// repaired.
+    pub fn is_search_behind(&self, namespace: &Namespace) -> bool {
+        namespace.in_safe_mode() && self.reports().is_none_or(|reports| self.searched != Some(reports))
+    }
+
+    /// A page of the chunks whose origin tables are to be read, and the cursor if there may be more.
+    pub fn sought_after(&self, namespace: &Namespace, cursor: Option<ChunkId>) -> (Vec<ChunkId>, Option<ChunkId>) {
+        // Of the chunks that the backup names, one matters only if files were still being pointed at it, and so its
+        // write is open. Once safe mode has ended that write may have expired, and all are read while any is missing.
+        let reads_all = !namespace.in_safe_mode() && self.repairs.missing > 0;
+        let matters = |chunk: ChunkId| match namespace.fate(chunk) {
+            Fate::Live { .. } if namespace.chunks().table_length(chunk) == 0 => false,
+            Fate::Live { .. } => reads_all || namespace.is_open(chunk.write()) || !namespace.has_issued(chunk),
+            _ => true,
+        };
+        let page = self.locations.after(cursor.as_ref()).take(SCANNED_PER_PAGE);
+        let mut page: Vec<ChunkId> = page.map(|(chunk, _)| chunk).collect();
+        let cursor = page.get(SCANNED_PER_PAGE - 1).copied();
+        page.retain(|&chunk| namespace.is_sought(chunk) && matters(chunk));
+        (page, cursor)
+    }
+
+    /// The nodes to ask in turn for a chunk's origin table, and what to ask them.
+    pub fn table_sources(&self, chunk: ChunkId) -> (Vec<NodeAddress>, TableRequest) {
+        let summary = self.replica_summary(chunk);
+        // Replicas on nodes that are down are not given up for a single one that may have rotted.
+        let is_doubtful = summary.readable().count() < 2 && !self.are_all_up();
+        let nodes = summary.readable().chain(summary.quarantined.iter().copied().filter(|_| !is_doubtful));
+        let nodes = nodes.map(|node| NodeAddress::clone(&self.nodes[node].address)).collect();
+        (nodes, TableRequest { chunk, start: 0, verify: is_doubtful })
+    }
+
+    /// Damaged replicas count only if no node is down that might have a good one of some other chunk.
+    pub fn copies(&self, chunk: ChunkId) -> LiveCopies {
+        let summary = self.replica_summary(chunk);
+        let damaged = if summary.quarantined.is_empty() || !self.are_all_up() { 0 } else { summary.quarantined.len() };
+        LiveCopies { good: summary.readable().count(), damaged }
+    }
+
+    /// The entry that ends the search, once every chunk has all its replicas.
+    pub fn end_of_search(&self, namespace: &Namespace) -> Option<Step> {
+        let health = self.health(namespace);
+        let is_whole = health.complete && health.missing == 0 && health.under_replicated == 0;
+        namespace.released_search().filter(|_| is_whole && self.has_caught_up(namespace)).map(Step::EndSearch)
+    }
+
+    fn are_all_up(&self) -> bool {
+        self.nodes.iter().all(|(_, node)| node.is_up())
+    }
+}

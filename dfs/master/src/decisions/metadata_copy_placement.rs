@@ -1,0 +1,125 @@
+//! Chooses the nodes that are to keep a copy of the metadata.
+
+use chunkmill_dfs_state::NodeAddress;
+
+/// How many nodes keep one.
+const COPIES: usize = 3;
+
+/// What the leader knows of a node's copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum CopyState {
+    #[default]
+    Unknown,
+    Nothing,
+    /// The leader has all that is in it.
+    Superseded,
+    /// It has changes that the leader lacks.
+    Newer,
+    /// The leader feeds it.
+    Current,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum CopyAssignment {
+    /// The node keeps whatever it has.
+    #[default]
+    None,
+    Hold,
+    Discard,
+}
+
+/// A live node.
+pub(crate) struct Candidate<'a> {
+    pub node: &'a NodeAddress,
+    pub state: CopyState,
+    pub assignment: CopyAssignment,
+    pub is_failing: bool,
+    pub is_leaving: bool,
+    /// One failure could take this node and a master.
+    pub is_beside_master: bool,
+}
+
+/// Returns each node's assignment, in the same order.
+pub(crate) fn assign(nodes: &[Candidate]) -> Vec<CopyAssignment> {
+    // A leader that may be an old copy starts no copies, which a recovery could take for the latest.
+    let may_recruit =
+        nodes.iter().all(|it| it.state != CopyState::Newer && (it.state != CopyState::Unknown || it.is_failing));
+    let is_eligible = |it: &Candidate| match it.state {
+        CopyState::Superseded | CopyState::Current => true,
+        CopyState::Nothing => may_recruit || it.assignment == CopyAssignment::Hold,
+        CopyState::Unknown | CopyState::Newer => false,
+    };
+    let mut chosen: Vec<usize> = Vec::new();
+    while chosen.len() < COPIES {
+        let drawbacks = |&index: &usize| {
+            let it = &nodes[index];
+            let shares_rack = chosen.iter().any(|&other| nodes[other].node.rack == it.node.rack);
+            let is_new = (it.assignment != CopyAssignment::Hold, it.state == CopyState::Nothing);
+            (it.is_failing, it.is_leaving, it.is_beside_master, shares_rack, is_new)
+        };
+        let others = (0..nodes.len()).filter(|index| is_eligible(&nodes[*index]) && !chosen.contains(index));
+        let Some(best) = others.min_by_key(drawbacks) else { break };
+        chosen.push(best);
+    }
+    let is_replaced = chosen.len() == COPIES && chosen.iter().all(|&index| nodes[index].state == CopyState::Current);
+    let assignment = |(index, it): (usize, &Candidate)| match it.state {
+        _ if chosen.contains(&index) => CopyAssignment::Hold,
+        CopyState::Superseded if is_replaced => CopyAssignment::Discard,
+        _ => CopyAssignment::None,
+    };
+    nodes.iter().enumerate().map(assignment).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A node is its rack's letter, a letter for its copy, and any of `h`older, `f`ailing, `l`eaving, beside a `m`aster.
+    fn assignments(nodes: &str) -> String {
+        let words = Vec::from_iter(nodes.split(' '));
+        let addresses = Vec::from_iter(words.iter().map(|it| NodeAddress::new("", &it[..1], ([0; 4], 0).into())));
+        let candidates = words.iter().zip(&addresses).map(|(word, node)| Candidate {
+            node,
+            state: match &word[1..2] {
+                "?" => CopyState::Unknown,
+                "-" => CopyState::Nothing,
+                "<" => CopyState::Superseded,
+                ">" => CopyState::Newer,
+                _ => CopyState::Current,
+            },
+            assignment: if word.contains('h') { CopyAssignment::Hold } else { CopyAssignment::None },
+            is_failing: word.contains('f'),
+            is_leaving: word.contains('l'),
+            is_beside_master: word.contains('m'),
+        });
+        let letter = |assignment| match assignment {
+            CopyAssignment::None => '.',
+            CopyAssignment::Hold => 'H',
+            CopyAssignment::Discard => 'D',
+        };
+        assign(&Vec::from_iter(candidates)).into_iter().map(letter).collect()
+    }
+
+    #[test]
+    fn three_nodes_are_chosen_away_from_the_masters_and_across_racks() {
+        assert_eq!(assignments("A-m"), "H");
+        assert_eq!(assignments("A-m A- A- A-"), ".HHH");
+        assert_eq!(assignments("A- A- A- B- C-"), "H..HH");
+        assert_eq!(assignments("A- A< A=h A- A=h"), ".HH.H");
+    }
+
+    #[test]
+    fn a_copy_is_discarded_only_once_three_others_are_current() {
+        assert_eq!(assignments("A=hl A=h A=h A-"), ".HHH");
+        assert_eq!(assignments("A<f A=h A=h A-h"), ".HHH");
+        assert_eq!(assignments("A<f A=h A=h A=h"), "DHHH");
+    }
+
+    #[test]
+    fn no_copy_is_started_while_a_node_has_or_may_have_a_newer_one() {
+        assert_eq!(assignments("A> A- A- A-"), "....");
+        assert_eq!(assignments("A? A- A< A-"), "..H.");
+        assert_eq!(assignments("A?f A- A- A-"), ".HHH");
+        assert_eq!(assignments("A> A=h A=h A=h"), ".HHH");
+    }
+}

@@ -1,0 +1,152 @@
+//! Everything that the leading master decides outside the log: who may do what, which nodes are up, where replicas lie,
+//! and which to place, copy, compact and delete.
+//!
+//! Nothing here is stored: each [`Leader`] starts empty and learns from the nodes. Nothing here does I/O or reads a
+//! clock, so the server and the simulator drive the same code.
+
+pub(crate) mod access_control;
+mod client_queries;
+pub(crate) mod compaction;
+pub(crate) mod metadata_copy_placement;
+pub(crate) mod namespace_queries;
+mod nodes;
+mod replicas;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use chunkmill_dfs_protocol::Fence;
+use chunkmill_dfs_state::{ChunkId, Departure, Mark, Namespace, NodeAddress, Settings};
+
+use self::compaction::restore_sources::ReportSessions;
+use self::nodes::mixed_releases::Releases;
+use self::replicas::balancer::Balancer;
+use self::replicas::re_replication::Repairs;
+use self::replicas::rescan::Rescan;
+use self::tables::node_index::NodeIndex;
+use self::tables::nodes::NodeTable;
+use self::tables::replica_locations::Locations;
+
+pub use self::nodes::drain::DrainScan;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NodeEvent {
+    Up {
+        node: Arc<NodeAddress>,
+        incarnation: u64,
+    },
+    /// It fell silent or restarted. The incarnation is zero if this leader never heard from it.
+    Dead {
+        name: String,
+        incarnation: u64,
+    },
+    Payload {
+        name: String,
+        incarnation: u64,
+        payload: Bytes,
+    },
+}
+
+pub struct Leader {
+    term: u64,
+    /// Tells this leader's sessions from all others.
+    nonce: u64,
+    last_session: u64,
+    rng: fastrand::Rng,
+    started: Instant,
+    last_tick: Instant,
+    /// Every known node has sent its full report or has been declared dead. Until then, nothing is re-replicated,
+    /// deleted or expired.
+    has_initial_reports: bool,
+    /// Log positions that nodes have shown and this log does not contain, by era, until an entry has recorded them.
+    unknown_marks: BTreeMap<u64, Mark>,
+    nodes: NodeTable,
+    locations: Locations,
+    rescan: Rescan,
+    repairs: Repairs,
+    releases: Releases,
+    /// For each over-replicated chunk, the node whose replica has been verified.
+    verified_on: BTreeMap<ChunkId, NodeIndex>,
+    balance: Balancer,
+    /// The leaving nodes that no running job uses.
+    released: BTreeSet<String>,
+    /// What the search after a restore has acted on.
+    searched: Option<ReportSessions>,
+    /// How many nodes the log knew, and which were leaving, when the node table was last brought up to date.
+    followed: (usize, BTreeMap<String, Departure>),
+    events: Vec<NodeEvent>,
+}
+
+/// Short enough for a new leader to hear from everyone within a second.
+fn heartbeat_interval(settings: &Settings) -> Duration {
+    (settings.dead_after / 5).min(Duration::from_millis(400))
+}
+
+impl Leader {
+    /// `seed` must be random: no two leaders may share one.
+    pub fn new(now: Instant, namespace: &Namespace, term: u64, seed: u64) -> Self {
+        let mut nodes = NodeTable::default();
+        for node in namespace.known_nodes().values() {
+            nodes.enter(node, now);
+        }
+        let mut leader = Self {
+            term,
+            nonce: seed,
+            last_session: 0,
+            rng: fastrand::Rng::with_seed(seed),
+            started: now,
+            last_tick: now,
+            has_initial_reports: false,
+            unknown_marks: BTreeMap::new(),
+            nodes,
+            locations: Locations::default(),
+            rescan: Rescan::new(now, namespace),
+            repairs: Repairs::default(),
+            releases: Releases::default(),
+            verified_on: BTreeMap::new(),
+            balance: Balancer::default(),
+            released: BTreeSet::new(),
+            searched: None,
+            followed: Default::default(),
+            events: Vec::new(),
+        };
+        leader.follow_departures(namespace);
+        leader
+    }
+
+    /// Lets time pass and catches up with the namespace. Returns whether more work is ready at once.
+    pub fn tick(&mut self, now: Instant, namespace: &Namespace) -> bool {
+        self.detect_dead_nodes(now, namespace.settings());
+        self.follow_departures(namespace);
+        self.forget_releases(now, namespace);
+        self.unknown_marks.retain(|_, mark| namespace.is_surprised_by(*mark));
+        self.has_initial_reports =
+            self.has_initial_reports || self.nodes.iter().all(|(_, node)| node.reported || node.is_dead());
+        let reviewing = self.rescan_step(now, namespace);
+        let repairing = self.plan_repairs(now, namespace);
+        self.balance_step(now, namespace) || repairing || reviewing
+    }
+
+    pub fn take_events(&mut self) -> Vec<NodeEvent> {
+        std::mem::take(&mut self.events)
+    }
+
+    /// Whether holds may be swept: the nodes have had their chance to show that this log is an old copy, and
+    /// all daemons run one release.
+    pub fn may_sweep(&self) -> bool {
+        self.has_initial_reports && self.unknown_marks.is_empty() && !self.releases.may_be_mixed()
+    }
+
+    fn may_delete(&self, namespace: &Namespace) -> bool {
+        self.may_sweep() && !namespace.in_safe_mode()
+    }
+
+    fn fence(&self, namespace: &Namespace) -> Fence {
+        Fence { generation: namespace.generation(), term: self.term }
+    }
+}

@@ -1,0 +1,57 @@
+//! Records the replicas that a node reports, which is how the leader notices one that is missing or corrupt.
+//!
+//! A node opens each session with a full report, and then reports changes. A replica is lost when it is reported as
+//! gone or quarantined, or when a full report ends without it. In the last case its record keeps the epoch of an earlier
+//! session, and the rescan that follows the report drops it.
+
+use std::sync::Arc;
+
+use chunkmill_dfs_protocol::{Heartbeat, NodeInfo, ReplicaState};
+use chunkmill_dfs_state::{ChunkId, NodeAddress};
+use chunkmill_state::WARMED_KEYS;
+
+use crate::decisions::Leader;
+use crate::decisions::tables::node_index::NodeIndex;
+use crate::decisions::tables::nodes::LastReply;
+use crate::decisions::tables::replica_locations::{Replica, ReplicaCondition};
+
+impl Leader {
+    pub(crate) fn begin_session(&mut self, index: NodeIndex, number: u64, address: NodeAddress, node_info: &NodeInfo) {
+        if self.nodes[index].is_up() && self.nodes[index].incarnation != node_info.incarnation {
+            self.declare_dead(index);
+        }
+        let node = &mut self.nodes[index];
+        node.address = Arc::new(address);
+        (node.incarnation, node.folder) = (node_info.incarnation, node_info.folder);
+        node.session = number;
+        node.reported = false;
+        node.last_reply = LastReply::default();
+        node.epoch = node.epoch.wrapping_add(1);
+        if node.epoch == 0 {
+            // From here on an old record could pass for a new one.
+            let held = self.locations.after(None).filter(|(_, replicas)| replicas.iter().any(|of| of.node == index));
+            let chunks: Vec<ChunkId> = held.map(|(chunk, _)| chunk).collect();
+            chunks.into_iter().for_each(|chunk| self.locations.forget(chunk, index));
+            self.rescan.rescan_all();
+        }
+    }
+
+    pub(crate) fn process_replica_report(&mut self, index: NodeIndex, heartbeat: &Heartbeat) {
+        heartbeat.replicas.chunks(WARMED_KEYS).for_each(|replicas| self.record_reported_replicas(index, replicas));
+        if heartbeat.complete && !std::mem::replace(&mut self.nodes[index].reported, true) {
+            self.rescan.rescan_node(index);
+        }
+    }
+
+    fn record_reported_replicas(&mut self, index: NodeIndex, replicas: &[(ChunkId, ReplicaState)]) {
+        let replica = |condition| Replica { node: index, epoch: self.nodes[index].epoch, condition };
+        self.locations.warm(replicas.iter().map(|(chunk, _)| chunk));
+        for &(chunk, state) in replicas {
+            match state {
+                ReplicaState::Good => self.locations.record(chunk, replica(ReplicaCondition::Good)),
+                ReplicaState::Quarantined => self.locations.record(chunk, replica(ReplicaCondition::Quarantined)),
+                ReplicaState::Gone => self.locations.forget(chunk, index),
+            }
+        }
+    }
+}

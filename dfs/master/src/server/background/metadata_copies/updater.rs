@@ -1,0 +1,175 @@
+//! Keeps one node's copy of the metadata up to date, or has it discarded, for as long as that node's process lives.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+use chunkmill_common::task::lock;
+use chunkmill_dfs_protocol::{CopyCommand, CopyCommandProtocol, CopyInquiryProtocol, CopyPosition};
+use chunkmill_dfs_state::{Command, NodeAddress};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::stream::{CopyStream, CopyUpdateError};
+use crate::decisions::metadata_copy_placement::{CopyAssignment, CopyState};
+use crate::server::metadata_copy_status::CopyUpdateProgress;
+use crate::server::{ActiveLeader, Host};
+
+/// Changes are gathered for this long, so that a busy master costs a node four syncs a second.
+const SEND_EVERY: Duration = Duration::from_millis(250);
+/// A node that has just started reads all of its copy before it answers.
+const ANSWER_WAIT: Duration = Duration::from_secs(120);
+/// Each try may cost a snapshot, so the pause doubles between these.
+const RETRY_AFTER: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(300));
+const TELL_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
+pub(crate) struct CopyUpdater<M: Host> {
+    pub leading: ActiveLeader<M>,
+    pub node: NodeAddress,
+    pub assignment: watch::Receiver<CopyAssignment>,
+    pub holders: watch::Receiver<Vec<NodeAddress>>,
+    pub progress: Arc<Mutex<CopyUpdateProgress>>,
+}
+
+impl<M: Host> CopyUpdater<M> {
+    pub async fn run(self) {
+        let mut pause = RETRY_AFTER.0;
+        loop {
+            let began = Instant::now();
+            let Err(error) = tokio::try_join!(self.tell_holders(), self.follow_assignment());
+            let problem = error.to_string();
+            self.note(|progress| {
+                if progress.problem.replace(problem.clone()).is_none()
+                    && *self.assignment.borrow() == CopyAssignment::Hold
+                {
+                    tracing::warn!(node = self.node.name, problem, "cannot update a copy of the metadata");
+                }
+                progress.stop_feeding();
+            });
+            pause = if began.elapsed() > RETRY_AFTER.1 { RETRY_AFTER.0 } else { RETRY_AFTER.1.min(2 * pause) };
+            sleep(pause).await;
+        }
+    }
+
+    async fn tell_holders(&self) -> Result<Infallible, CopyUpdateError> {
+        let mut holders = self.holders.clone();
+        loop {
+            let nodes = holders.borrow_and_update().clone();
+            // A node whose disk is too full for the list may still have a copy to discard.
+            if nodes.is_empty() || self.command(CopyCommand::NoteHolders(nodes)).await.is_ok() {
+                holders.changed().await?;
+            } else {
+                sleep(TELL_AGAIN_AFTER).await;
+            }
+        }
+    }
+
+    async fn follow_assignment(&self) -> Result<Infallible, CopyUpdateError> {
+        let mut assignments = self.assignment.clone();
+        loop {
+            let copy = self.inquire().await?;
+            if let Some(copy) = copy.filter(|copy| !self.supersedes(copy)) {
+                self.await_release(copy).await?;
+                continue;
+            }
+            let assignment = *assignments.borrow_and_update();
+            self.note(|progress| {
+                progress.state = if copy.is_some() { CopyState::Superseded } else { CopyState::Nothing };
+                progress.problem.take_if(|_| assignment != CopyAssignment::Hold);
+            });
+            match (assignment, copy) {
+                (CopyAssignment::Hold, _) => tokio::select! {
+                    failed = self.feed(copy) => return failed,
+                    changed = assignments.changed() => changed?,
+                },
+                (CopyAssignment::Discard, Some(copy)) => drop(self.command(CopyCommand::Discard(copy)).await?),
+                _ => assignments.changed().await?,
+            }
+        }
+    }
+
+    async fn inquire(&self) -> Result<Option<CopyPosition>, CopyUpdateError> {
+        let answer = self.leading.endpoint().call::<CopyInquiryProtocol>(self.node.address, &(), ANSWER_WAIT).await;
+        let copy = answer??.copy;
+        self.note(|progress| progress.copy = copy.map(|copy| (copy, copy.time.into())));
+        Ok(copy)
+    }
+
+    async fn command(&self, command: CopyCommand) -> Result<bool, CopyUpdateError> {
+        Ok(self.leading.endpoint().call::<CopyCommandProtocol>(self.node.address, &command, ANSWER_WAIT).await??)
+    }
+
+    fn supersedes(&self, copy: &CopyPosition) -> bool {
+        self.leading.log().peek(|machine| copy.is_superseded_by(self.leading.reign(), machine.namespace()))
+    }
+
+    /// A copy that this log cannot account for shows it to be an old one, just as a node's replicas can.
+    async fn await_release(&self, copy: CopyPosition) -> Result<(), CopyUpdateError> {
+        self.note(|progress| (progress.state, progress.problem) = (CopyState::Newer, None));
+        tracing::warn!(node = self.node.name, "the node's copy of the metadata is newer, and is kept until a release");
+        loop {
+            let (is_superseded, is_news) = self.leading.log().peek(|machine| {
+                let namespace = machine.namespace();
+                (copy.is_superseded_by(self.leading.reign(), namespace), namespace.is_surprised_by(copy.mark))
+            });
+            if is_superseded {
+                return Ok(());
+            } else if is_news {
+                drop(self.leading.propose(None, Command::Doubt(copy.mark)).await?);
+            }
+            sleep(SEND_EVERY).await;
+        }
+    }
+
+    async fn feed(&self, replaces: Option<CopyPosition>) -> Result<Infallible, CopyUpdateError> {
+        let mut stream = self.start(replaces).await?;
+        loop {
+            while !stream.wants_snapshot() {
+                self.keep_up(&mut stream).await?;
+            }
+            let replaces = lock(&self.progress).copy.map(|(copy, _)| copy);
+            // The former stream goes on until the node takes the next in its place, which ends it with an error.
+            let meanwhile = async {
+                while self.keep_up(&mut stream).await.is_ok() {}
+                std::future::pending().await
+            };
+            stream = tokio::select! {
+                next = self.start(replaces) => next?,
+                never = meanwhile => never,
+            };
+        }
+    }
+
+    /// Returns a stream whose copy has replaced the node's former one.
+    async fn start(&self, replaces: Option<CopyPosition>) -> Result<CopyStream<M>, CopyUpdateError> {
+        let mut stream = CopyStream::open(&self.leading, self.node.address, replaces).await?;
+        while !self.send_changes(&mut stream).await? {}
+        Ok(stream)
+    }
+
+    async fn keep_up(&self, stream: &mut CopyStream<M>) -> Result<(), CopyUpdateError> {
+        if let Ok(reason) = tokio::time::timeout(SEND_EVERY, stream.ended()).await {
+            return Err(reason);
+        }
+        let now = SystemTime::now();
+        if stream.has_changes() {
+            self.send_changes(stream).await?;
+        } else {
+            self.note(|progress| progress.copy.iter_mut().for_each(|(_, as_of)| *as_of = now));
+        }
+        Ok(())
+    }
+
+    async fn send_changes(&self, stream: &mut CopyStream<M>) -> Result<bool, CopyUpdateError> {
+        let as_of = SystemTime::now();
+        let Some(position) = stream.send_changes().await? else { return Ok(false) };
+        self.note(|progress| {
+            *progress = CopyUpdateProgress { state: CopyState::Current, copy: Some((position, as_of)), problem: None }
+        });
+        Ok(true)
+    }
+
+    fn note(&self, change: impl FnOnce(&mut CopyUpdateProgress)) {
+        change(&mut lock(&self.progress));
+    }
+}

@@ -1,0 +1,318 @@
+//! Serves clients' requests about files, chunks and the status.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chunkmill_common::identity::Identity;
+use chunkmill_common::rpc::{NotLeader, RequestId};
+use chunkmill_dfs_protocol::pattern::is_pattern;
+use chunkmill_dfs_protocol::status::{ChunkLocation, ClusterStatus, MasterStatus};
+use chunkmill_dfs_protocol::ticket::{Chain, ChunkQuery};
+use chunkmill_dfs_protocol::{
+    Allocation, ClaimedExtent, ClientCall, LOCATE_LIMIT, LocatedFile, MetadataRequest, MetadataResponse,
+    NamespaceQuery, OpenedWrite, PingProtocol,
+};
+use chunkmill_dfs_state::object::ObjectAnswer;
+use chunkmill_dfs_state::{
+    Change, Command, Commit, Member, Namespace, Outcome, PackCommit, Place, Refusal, WriteId, WriteTarget,
+};
+use futures_util::future::join_all;
+
+use super::authorisation::Requester;
+use super::full_disk;
+use crate::decisions::namespace_queries;
+use crate::server::request_error::RequestError;
+use crate::server::{ActiveLeader, Host};
+use crate::{Leader, Rights};
+
+/// Shorter than a client's timeout, so that the client hears why it waited.
+const REPORT_WAIT: Duration = Duration::from_secs(20);
+const PING_WAIT: Duration = Duration::from_secs(1);
+
+impl<M: Host> ActiveLeader<M> {
+    pub(crate) async fn serve_client(
+        &self,
+        caller: &Identity,
+        id: RequestId,
+        call: ClientCall<MetadataRequest>,
+    ) -> Result<Result<MetadataResponse, Refusal>, NotLeader> {
+        RequestError::into_reply(self.respond(caller, id, call).await)
+    }
+
+    async fn respond(
+        &self,
+        caller: &Identity,
+        id: RequestId,
+        call: ClientCall<MetadataRequest>,
+    ) -> Result<MetadataResponse, RequestError> {
+        let ClientCall { acting_for, request } = call;
+        let requester = &Requester { caller, member: self.identify(caller, acting_for.as_deref()).await?? };
+        self.authorise(&requester.member, |rights| rights.check(&request)).await??;
+        request.check_lengths()?;
+        self.check_disk(id, &request)?;
+        if request.depends_on_extents() {
+            self.await_search().await?;
+        }
+        Ok(match request {
+            MetadataRequest::Change(change) => {
+                if let Change::Enroll(member) = &change {
+                    Member::check_name(&member.name)?;
+                }
+                if matches!(change, Change::Release) {
+                    // The release covers the histories that nodes have shown, so let them all show theirs.
+                    self.await_reports().await?;
+                }
+                MetadataResponse::Changed(
+                    self.propose(Some(id), Command::Change { caller: requester.member.name.clone(), change }).await??,
+                )
+            }
+            MetadataRequest::Read(read) => self.read(requester, read).await?,
+            MetadataRequest::OpenWrite { target, near } => {
+                MetadataResponse::Opened(self.open_write(requester, id, target, near).await?)
+            }
+            MetadataRequest::Allocate { write, wanted } => {
+                MetadataResponse::Chain(self.allocate(requester, write, &wanted).await?)
+            }
+            MetadataRequest::Commit(commit) => {
+                MetadataResponse::Changed(self.commit(id, commit, Command::Commit).await?)
+            }
+            MetadataRequest::CommitObject(commit, terms) => {
+                MetadataResponse::Changed(self.commit(id, commit, |commit| Command::CommitObject(commit, terms)).await?)
+            }
+            MetadataRequest::CommitPack(PackCommit { commit, files }) => MetadataResponse::Changed(
+                self.commit(id, commit, |commit| Command::CommitPack(PackCommit { commit, files })).await?,
+            ),
+            MetadataRequest::Follow(claimed) => MetadataResponse::Followed(self.follow(requester, claimed).await?),
+            MetadataRequest::OpenFile(place) => MetadataResponse::Located(self.open_file(requester, &place).await?),
+            MetadataRequest::Locate(chunks) => MetadataResponse::Locations(self.locate(requester, &chunks).await?),
+            MetadataRequest::LocateAfterReports(chunks) => {
+                self.await_reports().await?;
+                MetadataResponse::Locations(self.locate(requester, &chunks).await?)
+            }
+            MetadataRequest::ReportBadReplica { chunk, node } => {
+                self.with_leader(|leader| leader.suspect(chunk, &node));
+                MetadataResponse::Changed(Outcome::Done)
+            }
+            MetadataRequest::Status => MetadataResponse::Status(Box::new(self.status().await?)),
+            MetadataRequest::ScratchHolders => {
+                MetadataResponse::ScratchHolders(self.scratch_holders(requester.member.clone()).await?)
+            }
+            MetadataRequest::KeptChunks { after } => {
+                self.await_reports().await?;
+                self.confirm().await?;
+                MetadataResponse::Kept(self.with_both(|leader, namespace| leader.kept(namespace, after)))
+            }
+        })
+    }
+
+    pub(crate) async fn wait_or_refuse<R>(
+        &self,
+        ask: impl FnMut(&mut Leader, &Namespace) -> Option<R>,
+    ) -> Result<R, RequestError> {
+        Ok(tokio::time::timeout(REPORT_WAIT, self.wait_for(ask)).await.map_err(|_| Refusal::AwaitingReports)??)
+    }
+
+    /// Whether any node is up. A new leader first gives them time to find it.
+    pub async fn has_live_node(&self) -> Result<bool, NotLeader> {
+        tokio::time::timeout(REPORT_WAIT, self.wait_for(|leader, _| leader.has_live_node())).await.unwrap_or(Ok(false))
+    }
+
+    pub(crate) async fn await_reports(&self) -> Result<(), RequestError> {
+        self.wait_or_refuse(|leader, _| leader.locations_complete().then_some(())).await
+    }
+
+    async fn read(&self, requester: &Requester<'_>, read: NamespaceQuery) -> Result<MetadataResponse, RequestError> {
+        let hold = match &read {
+            NamespaceQuery::Describe(place) | NamespaceQuery::WalkFiles { place, .. } => place.hold,
+            _ => None,
+        };
+        let mut response = self.answer(requester.member.clone(), read).await?;
+        match &mut response {
+            MetadataResponse::File(file) | MetadataResponse::Object(ObjectAnswer::Content((_, file))) => {
+                self.add_vouchers(requester, hold, file)
+            }
+            MetadataResponse::Files(page) => {
+                page.items.iter_mut().for_each(|file| self.add_vouchers(requester, hold, file))
+            }
+            _ => {}
+        }
+        Ok(response)
+    }
+
+    async fn answer(&self, member: Arc<Member>, read: NamespaceQuery) -> Result<MetadataResponse, RequestError> {
+        self.log().confirm().await?;
+        // A pattern's work has no small bound, so it runs on another thread, from a snapshot. So does a query of a
+        // user's view.
+        let is_slow = matches!(&read, NamespaceQuery::Glob { pattern, .. } if is_pattern(pattern));
+        let answered = self.log().peek(|machine| match machine.namespace() {
+            namespace if (Rights { member: &member, namespace }).needs_view(&read) => {
+                Continue(namespace.seen_by(&member.grants))
+            }
+            namespace if is_slow => Continue(namespace.clone()),
+            namespace => Break(namespace_queries::answer(namespace, &member, &read)),
+        });
+        let snapshot = match answered {
+            Break(answer) => return Ok(answer?),
+            Continue(snapshot) => snapshot,
+        };
+        let this = self.clone();
+        let answer = tokio::task::spawn_blocking(move || match read {
+            NamespaceQuery::Glob { pattern, after } => {
+                this.matches().page(&snapshot, (member, pattern), after.as_ref()).map(MetadataResponse::Entries)
+            }
+            read => namespace_queries::answer(&snapshot, &member, &read),
+        });
+        let answer = answer.await;
+        Ok(answer.map_err(|error| Refusal::Invalid(error.to_string()))??)
+    }
+
+    async fn allocate(
+        &self,
+        requester: &Requester<'_>,
+        write: WriteId,
+        wanted: &Allocation,
+    ) -> Result<Chain, RequestError> {
+        self.confirm().await?;
+        // A ticket for a write that has been closed would be one to alter a file.
+        let nodes = self.wait_or_refuse(|leader, namespace| match namespace.is_open(write) {
+            true => leader.allocate(Instant::now(), namespace, wanted),
+            false => Some(Err(Refusal::WriteExpired)),
+        });
+        let nodes = nodes.await??;
+        Ok(self.issuer(requester).writing(write, nodes))
+    }
+
+    async fn open_write(
+        &self,
+        requester: &Requester<'_>,
+        id: RequestId,
+        target: WriteTarget,
+        near: Option<String>,
+    ) -> Result<OpenedWrite, RequestError> {
+        let replicas = self.log().peek(|machine| machine.namespace().copies_for(&target));
+        let Outcome::Write(write) =
+            self.propose(Some(id), Command::OpenWrite { caller: requester.member.name.clone(), target }).await??
+        else {
+            return Err(Refusal::Invalid("its id was used for another request".to_owned()).into());
+        };
+        Ok(self.with_both(|leader, namespace| {
+            let settings = namespace.settings();
+            let nodes = leader.place(&Allocation { near, ..Allocation::new(replicas, settings.chunk_size) });
+            // Asked with the chunk's true length, and after waiting for nodes, there may be a longer one.
+            // And a repeated request may find its write closed.
+            let is_usable = nodes.len() >= replicas.into() && namespace.is_open(write);
+            let chain = is_usable.then(|| self.issuer(requester).writing(write, nodes));
+            OpenedWrite {
+                write,
+                chunk_size: settings.chunk_size,
+                replicas,
+                required: settings.required_copies(replicas),
+                chain,
+            }
+        }))
+    }
+
+    async fn commit(
+        &self,
+        id: RequestId,
+        mut commit: Commit,
+        command: impl FnOnce(Commit) -> Command,
+    ) -> Result<Outcome, RequestError> {
+        self.wait_or_refuse(|leader, namespace| leader.check_copies(namespace, &commit)).await??;
+        self.with_both(|leader, namespace| {
+            // A closed write has no owner, so nobody's claim about its chunks counts.
+            if namespace.is_open(commit.write) {
+                leader.note_written(Instant::now(), &commit);
+            }
+        });
+        // Locations are never logged.
+        commit.chunks.iter_mut().for_each(|chunk| chunk.nodes = Vec::new());
+        Ok(self.propose(Some(id), command(commit)).await??)
+    }
+
+    async fn follow(
+        &self,
+        requester: &Requester<'_>,
+        claimed: Vec<ClaimedExtent>,
+    ) -> Result<Vec<ClaimedExtent>, RequestError> {
+        if claimed.len() > LOCATE_LIMIT {
+            return Err(Refusal::Invalid(format!("it asks for more than {LOCATE_LIMIT} extents")).into());
+        }
+        let extents: Vec<_> = claimed.iter().map(|claimed| claimed.extent).collect();
+        let followed = self.log().read(|machine| machine.namespace().follow(&extents)).await?;
+        Ok(claimed
+            .into_iter()
+            .zip(followed)
+            .map(|(old, new)| self.transfer_claim(requester, old, new))
+            .collect::<Result<_, _>>()?)
+    }
+
+    async fn open_file(&self, requester: &Requester<'_>, place: &Place) -> Result<LocatedFile, RequestError> {
+        self.confirm().await?;
+        let located = self.wait_or_refuse(|leader, namespace| match namespace.describe(place) {
+            Ok(file) => {
+                let locations =
+                    file.extents.iter().take(LOCATE_LIMIT).map(|extent| leader.locate(namespace, extent.chunk));
+                Some(Ok(LocatedFile { locations: locations.collect::<Option<_>>()?, file }))
+            }
+            Err(refusal) => Some(Err(refusal)),
+        });
+        let mut located = located.await??;
+        self.add_vouchers(requester, place.hold, &mut located.file);
+        for (extent, location) in located.file.extents.iter().zip(&mut located.locations) {
+            self.add_ticket(requester, extent.chunk, vec![extent.in_chunk()], location);
+        }
+        Ok(located)
+    }
+
+    async fn locate(
+        &self,
+        requester: &Requester<'_>,
+        chunks: &[ChunkQuery],
+    ) -> Result<Vec<ChunkLocation>, RequestError> {
+        if chunks.len() > LOCATE_LIMIT {
+            return Err(Refusal::Invalid(format!("it asks for more than {LOCATE_LIMIT} chunks")).into());
+        }
+        self.confirm().await?;
+        let locate = |leader: &mut Leader, namespace: &Namespace| {
+            chunks.iter().map(|query| leader.locate(namespace, query.chunk)).collect()
+        };
+        let mut locations: Vec<ChunkLocation> = self.wait_or_refuse(locate).await?;
+        for (query, location) in chunks.iter().zip(&mut locations) {
+            self.add_ticket(requester, query.chunk, self.claimed_ranges(requester, query)?, location);
+        }
+        Ok(locations)
+    }
+
+    async fn status(&self) -> Result<ClusterStatus, RequestError> {
+        let own_name = &self.endpoint().identity().name;
+        let masters = self.masters().await;
+        self.wait_or_refuse(|leader, _| leader.nodes_had_time_to_connect(Instant::now()).then_some(())).await?;
+        self.confirm().await?;
+        Ok(self.with_both(|leader, namespace| {
+            let mut status = ClusterStatus::new(own_name.clone(), *namespace.settings());
+            status.masters = masters;
+            status.nodes = leader.nodes();
+            status.space = namespace.space();
+            status.health = leader.health(namespace);
+            status.other_releases = leader.other_releases();
+            status.metadata_copies = self.metadata_copies().status(namespace.mark());
+            status
+        }))
+    }
+
+    pub(crate) async fn masters(&self) -> Vec<MasterStatus> {
+        let own_name = &self.endpoint().identity().name;
+        join_all(self.log().members().into_iter().map(|master| async move {
+            let (up, space) = if master.name == *own_name {
+                (true, self.log().disk_space())
+            } else {
+                self.endpoint().call::<PingProtocol>(master.address, &(), PING_WAIT).await.unwrap_or_default()
+            };
+            let problem = full_disk::problem(space).map(str::to_owned);
+            MasterStatus::new(master.name, master.address, up, problem)
+        }))
+        .await
+    }
+}
