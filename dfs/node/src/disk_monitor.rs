@@ -39,8 +39,8 @@ pub(crate) async fn watch(node: Arc<NodeContext>) {
     }
     watches.spawn(async move {
         loop {
-            let settling = store.clone();
-            if store.unless_hung(None, Task::blocking(move || settling.resolve_duplicate())).await != Some(true) {
+            let own = store.clone();
+            if store.unless_hung(None, Task::blocking(move || own.resolve_duplicate())).await != Some(true) {
                 tokio::time::sleep(INSPECT_EVERY).await;
             }
         }

@@ -1,7 +1,7 @@
 //! The loop that sends heartbeats and replica reports, and receives the leader's commands. [`ReplicaReporter`] decides
 //! what to report and which replies to accept.
 //!
-//! [`Reporter`]: chunkmill_dfs_protocol::ReplicaReporter
+//! [`ReplicaReporter`]: chunkmill_dfs_protocol::ReplicaReporter
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

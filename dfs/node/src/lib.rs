@@ -5,26 +5,20 @@
 
 mod commands;
 mod compaction;
+mod config;
 mod disk;
 mod disk_monitor;
+mod error;
 mod heartbeat;
 pub mod metadata_copy;
 mod re_replication;
 mod scrubber;
 mod store;
-#[cfg(test)]
-mod tests;
 mod transfer;
 
-use std::io;
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use chunkmill_common::durable::{Disk, RealDisk};
-use chunkmill_common::identity::IdentityError;
-use chunkmill_common::lock::LockError;
 use chunkmill_common::rpc::{Endpoint, Masters};
 use chunkmill_common::task::{Task, lock};
 use chunkmill_common::vital;
@@ -37,72 +31,15 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
-use store::ReplicaStore;
+use self::store::ReplicaStore;
+
+pub use self::config::StorageNodeConfig;
+pub use self::error::{DuplicateNode, NodeError};
 
 /// A leader answers a node's first heartbeat within this time, if there is one.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_millis(500);
 /// It then knows within this time whether the node is running elsewhere, unless it is deposed meanwhile.
 const ADMISSION_WAIT: Duration = Duration::from_secs(5);
-
-/// How to run a node. Its name is the one in its certificate.
-pub struct StorageNodeConfig {
-    pub folder: PathBuf,
-    pub rack: String,
-    /// Where the others reach it, if not at its endpoint's own address.
-    pub advertised: Option<SocketAddr>,
-    /// A folder on each data disk.
-    pub disks: Vec<PathBuf>,
-    /// The most that its replicas may take, if that is less than the disks hold.
-    pub capacity: Option<u64>,
-    /// What its worker offers to tasks, for the status.
-    pub slots: u32,
-    pub memory_bytes: u64,
-    pub disk: Arc<dyn Disk>,
-}
-
-impl StorageNodeConfig {
-    pub fn new(folder: impl Into<PathBuf>, rack: impl Into<String>) -> Self {
-        let (folder, rack, disk) = (folder.into(), rack.into(), Arc::new(RealDisk));
-        Self {
-            disks: vec![folder.clone()],
-            folder,
-            rack,
-            advertised: None,
-            capacity: None,
-            slots: 0,
-            memory_bytes: 0,
-            disk,
-        }
-    }
-}
-
-/// Why a node cannot start.
-#[derive(Debug, thiserror::Error)]
-pub enum NodeError {
-    #[error(transparent)]
-    Label(#[from] IdentityError),
-    #[error("cannot use {}: {cause}", path.display())]
-    Io { path: PathBuf, cause: io::Error },
-    #[error(transparent)]
-    Lock(#[from] LockError),
-}
-
-impl NodeError {
-    fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io { path: path.to_owned(), cause }
-    }
-}
-
-/// Why the leader has refused a node's process.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{name} is already running at {running_at}, from another copy of this folder. To move the node, stop that one \
-     first; to add a node, have it join with an empty folder (see \"chunkmill invite\")"
-)]
-pub struct DuplicateNode {
-    name: String,
-    running_at: SocketAddr,
-}
 
 /// A running node. Clones share it.
 #[derive(Clone)]

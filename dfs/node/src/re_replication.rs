@@ -17,6 +17,8 @@ use crate::transfer::write_chain::BackgroundWriter;
 /// The limit for each copy. Together, a node's copies take under two thirds of a gigabit link.
 const COPY_BYTES_PER_SECOND: u32 = 36 << 20;
 
+/// Executes one copy command, once one of the `slots` is free.
+///
 /// A failure does not trigger an early heartbeat, which spaces out the leader's retries.
 pub(crate) async fn copy(
     node: Arc<NodeContext>,

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::status::{DiskStatus, DiskUsage};
 use crate::ticket::TicketChecker;
 
+/// From each node to the leader, several times a second.
 pub struct HeartbeatProtocol;
 
 impl Protocol for HeartbeatProtocol {
@@ -138,6 +139,7 @@ pub struct HeartbeatReply {
     pub checker: Option<TicketChecker>,
 }
 
+/// What the leader tells a node to do with one replica, in the reply to a heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NodeCommand {
     /// Fetch and verify the chunk, going on at the next source after a fault. Success replaces a quarantined replica.

@@ -12,7 +12,7 @@ use crate::ErrorText;
 pub struct MaintenanceProtocol;
 
 impl Protocol for MaintenanceProtocol {
-    const FORMAT: Format = Format::protocol("upkeep protocol", *b"CMup");
+    const FORMAT: Format = Format::protocol("maintenance protocol", *b"CMup");
     const CALLERS: &'static [Role] = &[Role::Master, Role::Admin];
     type Request = MaintenanceRequest;
     type Response = Result<MaintenanceResponse, Refusal>;

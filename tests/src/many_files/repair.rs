@@ -17,9 +17,9 @@ const ROUND: Duration = Duration::from_millis(400);
 #[derive(Debug, Serialize)]
 pub struct RepairFigures {
     pub lost_replicas: usize,
-    /// From when it gives the node up until all of its chunks are queued, and the first copies are ordered.
+    /// From when it gives the node up until all of its chunks are queued, and the first copy commands are sent.
     pub planning_seconds: f64,
-    /// Until all copies have been ordered and reported, with every heartbeat meanwhile.
+    /// Until all copies have been started and reported, with every heartbeat meanwhile.
     pub total_seconds: f64,
     /// While the node was away but not yet given up, as a share of that time.
     pub waiting_share: f64,
@@ -70,7 +70,7 @@ pub fn measure(Population { namespace, replicas, .. }: &Population) -> RepairFig
     let leader = Leader::new(now, namespace, 1, 1);
     let mut trial = Trial { namespace, leader, nodes, now, spent: Duration::ZERO, copies: Vec::new() };
     trial.until(|trial| trial.leader.health(namespace).complete);
-    assert!(trial.copies.is_empty(), "a healthy cluster got orders");
+    assert!(trial.copies.is_empty(), "a healthy cluster got commands");
 
     trial.nodes.pop();
     let lost = replicas.last().unwrap();
@@ -84,8 +84,8 @@ pub fn measure(Population { namespace, replicas, .. }: &Population) -> RepairFig
     let (planning_seconds, waiting_share) = (trial.spent.as_secs_f64(), waiting.div_duration_f64(trial.now - lost_at));
     trial.until(|trial| trial.leader.health(namespace).under_replicated == 0);
 
-    let copies = trial.copies.iter().map(|(taker, command)| match command {
-        NodeCommand::Copy { chunk, sources, .. } => (*chunk, [taker, &sources[0].name]),
+    let copies = trial.copies.iter().map(|(destination, command)| match command {
+        NodeCommand::Copy { chunk, sources, .. } => (*chunk, [destination, &sources[0].name]),
         other => panic!("{other:?} is no repair"),
     });
     let (chunks, ends): (BTreeSet<_>, Vec<_>) = copies.unzip();

@@ -1,4 +1,4 @@
-//! What a node does with orders, given by a master that the test plays.
+//! What a node does with commands, sent by a master that the test plays.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use crate::harness::{Cluster, eventually};
 
 #[tokio::test]
-async fn a_node_refuses_an_older_leaders_orders_even_after_a_restart() {
+async fn a_node_refuses_an_older_leaders_commands_even_after_a_restart() {
     let mut cluster = Cluster::start(1, &["replicas=1"]).await;
     let chunk: ChunkId = cluster.put("/file", 10).await[0];
     cluster.kill_master(0).await;
@@ -49,5 +49,5 @@ async fn a_node_refuses_an_older_leaders_orders_even_after_a_restart() {
     assert_eq!(cluster.holders(chunk), [0]);
 
     script.send_replace((7, vec![NodeCommand::Delete { chunk }]));
-    eventually("the rightful leader is obeyed", async || cluster.holders(chunk).is_empty()).await;
+    eventually("the rightful leader's command is executed", async || cluster.holders(chunk).is_empty()).await;
 }

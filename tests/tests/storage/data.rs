@@ -119,9 +119,9 @@ async fn a_reader_keeps_to_the_version_that_it_opened_or_says_that_it_is_gone() 
 #[tokio::test]
 async fn a_node_writes_and_reads_its_own_replicas_without_the_network() {
     let mut cluster = Cluster::plan(1, 3, &[]);
-    let gate = Relay::to(cluster.nodes[1].address).await;
-    gate.block(cluster.nodes[1].address);
-    cluster.nodes[1].gate = Some(gate);
+    let relay = Relay::to(cluster.nodes[1].address).await;
+    relay.block(cluster.nodes[1].address);
+    cluster.nodes[1].relay = Some(relay);
     let mut cluster = cluster.launch().await;
     let (own, bytes) = (cluster.node(1).client(), content(150 * KIB));
     // A node writes only in a hold, as it does for a job.

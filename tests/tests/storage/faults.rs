@@ -36,7 +36,7 @@ async fn a_write_goes_round_a_node_that_dies_in_the_middle_of_a_chunk() {
 }
 
 #[tokio::test]
-async fn a_node_that_has_restarted_is_not_held_against_itself() {
+async fn a_node_that_has_restarted_is_not_excluded_for_its_reset_connections() {
     let mut cluster = Cluster::start(3, &["min-replicas=3", NEVER_DEAD]).await;
     let client = cluster.client();
     client.write(path("/before"), WriteOptions::default(), &content(1000 * KIB)).await.unwrap();
@@ -60,12 +60,12 @@ async fn a_write_fails_below_the_minimum_of_copies_and_leaves_no_file() {
 }
 
 #[tokio::test]
-async fn a_node_that_can_receive_but_not_send_does_not_get_its_receivers_blamed() {
+async fn a_node_that_can_receive_but_not_send_does_not_get_its_receivers_excluded() {
     let mut cluster = Cluster::plan(1, 3, &[]);
     for node in 1..3 {
-        let gate = Relay::to(cluster.nodes[node].address).await;
-        gate.block(cluster.nodes[0].address);
-        cluster.nodes[node].gate = Some(gate);
+        let relay = Relay::to(cluster.nodes[node].address).await;
+        relay.block(cluster.nodes[0].address);
+        cluster.nodes[node].relay = Some(relay);
     }
     let cluster = cluster.launch().await;
     // Being near the first node makes it the head of each chain, until it is left out.
@@ -236,7 +236,7 @@ async fn with_every_replica_of_a_chunk_gone_a_read_names_the_range_and_the_rest_
 async fn files_cross_paths_that_drop_large_packets() {
     let mut cluster = Cluster::plan(1, 3, &["chunk-size=1MiB", "min-replicas=3"]);
     for node in &mut cluster.nodes {
-        node.gate.insert(Relay::to(node.address).await).drop_packets_over(1400);
+        node.relay.insert(Relay::to(node.address).await).drop_packets_over(1400);
     }
     let cluster = cluster.launch().await;
     cluster.put("/file", 1100 * KIB).await;

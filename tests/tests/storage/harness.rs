@@ -49,7 +49,7 @@ pub struct NodeSlot {
     pub rack: String,
     pub disk: Arc<dyn Disk>,
     pub capacity: Option<u64>,
-    pub gate: Option<Relay>,
+    pub relay: Option<Relay>,
     credentials: Credentials,
     pub process: Option<Process<Node>>,
 }
@@ -85,7 +85,7 @@ impl Cluster {
             rack: "rack-0".to_owned(),
             disk: Arc::new(RealDisk),
             capacity: None,
-            gate: None,
+            relay: None,
             credentials: authority.issue(&format!("node-{index}"), Role::Node).unwrap(),
             process: None,
         };
@@ -154,8 +154,8 @@ impl Cluster {
     }
 
     pub async fn start_node(&mut self, index: usize) {
-        let NodeSlot { address, rack, disk, capacity, gate, credentials, .. } = &self.nodes[index];
-        let advertised = gate.as_ref().map(|gate| gate.address);
+        let NodeSlot { address, rack, disk, capacity, relay, credentials, .. } = &self.nodes[index];
+        let advertised = relay.as_ref().map(|relay| relay.address);
         let config = StorageNodeConfig {
             advertised,
             capacity: *capacity,

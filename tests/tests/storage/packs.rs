@@ -31,7 +31,7 @@ fn contents<'a>(files: impl IntoIterator<Item = &'a FileDescription>) -> Vec<u8>
 }
 
 #[tokio::test]
-async fn packed_files_are_like_any_others_and_damage_is_laid_to_the_one_that_has_it() {
+async fn packed_files_are_like_any_others_and_damage_is_reported_for_the_one_that_has_it() {
     let cluster = Cluster::start(1, &["replicas=1", "chunk-size=200000"]).await;
     let ada = cluster.user("ada-2", &[], &["/ada"]).await;
     let files = pack(&ada, (0..60).map(|number| number % 7 * 2001)).await;

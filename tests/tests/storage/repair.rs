@@ -94,7 +94,7 @@ async fn a_replica_that_a_task_suspects_is_checked_and_replaced() {
 }
 
 #[tokio::test]
-async fn a_dead_nodes_replicas_are_made_again_and_the_surplus_goes_when_it_returns() {
+async fn a_dead_nodes_chunks_are_re_replicated_and_the_excess_goes_when_it_returns() {
     let mut cluster = Cluster::start(4, &["dead-after=1s", "repair-after=0s"]).await;
     let chunks = cluster.put("/file", 1000 * KIB).await;
     cluster.kill_node(0);

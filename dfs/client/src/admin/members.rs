@@ -6,7 +6,7 @@ use chunkmill_dfs_state::{Change, Grants, Member, Terms};
 
 use crate::{Client, Error, ask};
 
-/// Members and their grants.
+/// Members, their invitations and their grants.
 #[easy_ext::ext(MembersExt)]
 pub impl Client {
     /// All members by name, the revoked ones too.

@@ -8,7 +8,7 @@ use crate::{Client, Error, ask};
 /// Looking up or publishing many paths in few requests.
 #[easy_ext::ext(BatchExt)]
 pub impl Client {
-    /// As [`Self::describe`], for many files in few requests.
+    /// As [`Client::describe`], for many files in few requests.
     async fn describe_each(&self, paths: &[DfsPath]) -> Result<Vec<FileDescription>, Error> {
         let mut files = Vec::with_capacity(paths.len());
         while files.len() < paths.len() {
@@ -22,7 +22,7 @@ pub impl Client {
         Ok(files)
     }
 
-    /// As [`Self::try_stat`], for many paths in few requests.
+    /// As [`Client::try_stat`], for many paths in few requests.
     async fn try_stat_each(&self, paths: &[DfsPath]) -> Result<Vec<Option<Entry>>, Error> {
         let mut entries = Vec::with_capacity(paths.len());
         for batch in paths.chunks(BATCH_PATHS) {

@@ -27,8 +27,8 @@ impl Client {
 
     /// Copies a file or a tree to exactly `to`, making its parents. No data moves, and the copy appears whole.
     ///
-    /// It shows the tree as it was at one moment. If a folder of thousands of files is moved or removed in it meanwhile,
-    /// the copy starts over, a few times at most.
+    /// It shows the tree as it was at one moment. If a folder of thousands of files is moved or removed in it
+    /// meanwhile, the copy starts over, a few times at most.
     pub async fn copy(&self, from: impl Into<Place>, to: impl Into<Place>, if_exists: IfExists) -> Result<(), Error> {
         let (from, to, mut restarts) = (from.into(), to.into(), 0..COPY_RESTARTS);
         loop {

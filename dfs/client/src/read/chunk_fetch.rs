@@ -79,7 +79,7 @@ impl ChunkFetch {
     }
 
     /// What a user needs for a new ticket. Bytes that no claim covers come as zeros.
-    pub fn claiming(self, claims: impl IntoIterator<Item = Claim>) -> Self {
+    pub(crate) fn claiming(self, claims: impl IntoIterator<Item = Claim>) -> Self {
         Self { claims: claims.into_iter().collect(), ..self }
     }
 

@@ -21,7 +21,7 @@ impl Leader {
     }
 
     /// Whether the nodes that this leader has not heard from are probably not running.
-    pub fn nodes_had_time_to_connect(&self, now: Instant) -> bool {
+    pub(crate) fn nodes_had_time_to_connect(&self, now: Instant) -> bool {
         self.has_initial_reports || now >= self.started + DISCOVERY_TIME
     }
 
@@ -64,7 +64,7 @@ impl Leader {
 
     /// Checks that the early chunks of a long write, for which the commit names no nodes, still have enough replicas.
     /// Returns `None` while reports that may show them are still to come.
-    pub fn check_copies(&self, namespace: &Namespace, commit: &Commit) -> Option<Result<(), Refusal>> {
+    pub(crate) fn check_copies(&self, namespace: &Namespace, commit: &Commit) -> Option<Result<(), Refusal>> {
         let required = namespace.settings().required_copies(namespace.copies_for(&commit.target));
         let is_short = |chunk: ChunkId| {
             let summary = self.replica_summary(chunk);

@@ -74,7 +74,8 @@ pub(crate) fn assign(nodes: &[Candidate]) -> Vec<CopyAssignment> {
 mod tests {
     use super::*;
 
-    /// A node is its rack's letter, a letter for its copy, and any of `h`older, `f`ailing, `l`eaving, beside a `m`aster.
+    /// A node is its rack's letter, a letter for its copy, and any of `h`older, `f`ailing, `l`eaving, beside a
+    /// `m`aster.
     fn assignments(nodes: &str) -> String {
         let words = Vec::from_iter(nodes.split(' '));
         let addresses = Vec::from_iter(words.iter().map(|it| NodeAddress::new("", &it[..1], ([0; 4], 0).into())));

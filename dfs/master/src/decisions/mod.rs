@@ -34,6 +34,7 @@ use self::tables::replica_locations::Locations;
 
 pub use self::nodes::drain::DrainScan;
 
+/// What the job scheduler is told about the nodes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeEvent {
     Up {
@@ -45,6 +46,7 @@ pub enum NodeEvent {
         name: String,
         incarnation: u64,
     },
+    /// Its worker's message, which came with a heartbeat.
     Payload {
         name: String,
         incarnation: u64,
@@ -52,6 +54,7 @@ pub enum NodeEvent {
     },
 }
 
+/// The decisions of one master during one term as leader, and the tables that it makes them from.
 pub struct Leader {
     term: u64,
     /// Tells this leader's sessions from all others.
@@ -127,9 +130,9 @@ impl Leader {
         self.unknown_marks.retain(|_, mark| namespace.is_surprised_by(*mark));
         self.has_initial_reports =
             self.has_initial_reports || self.nodes.iter().all(|(_, node)| node.reported || node.is_dead());
-        let reviewing = self.rescan_step(now, namespace);
+        let rescanning = self.rescan_step(now, namespace);
         let repairing = self.plan_repairs(now, namespace);
-        self.balance_step(now, namespace) || repairing || reviewing
+        self.balance_step(now, namespace) || repairing || rescanning
     }
 
     pub fn take_events(&mut self) -> Vec<NodeEvent> {

@@ -13,8 +13,8 @@ use crate::transfer::replica_reader::ReplicaReader;
 
 pub(crate) async fn read_table(store: Arc<ReplicaStore>, request: TableRequest) -> Result<Bytes, OriginTableError> {
     let TableRequest { chunk, start, verify } = request;
-    let examined = store.clone();
-    if verify && Task::blocking(move || examined.verify_for_client(chunk)).await != VerifyResult::Whole {
+    let own = store.clone();
+    if verify && Task::blocking(move || own.verify_for_client(chunk)).await != VerifyResult::Whole {
         return Err(OriginTableError::Damaged);
     }
     let read = async |start, end| {

@@ -116,8 +116,8 @@ impl DataDisk {
         Ok(NamesGuard { _operation: self.watchdog.begin_anyway(), _lock: lock(&self.names) })
     }
 
-    /// What the leader is told of the replicas in `chunks/`. Until their names are durable they are treated like damaged
-    /// ones, which count as no copy and are still read as a last resort.
+    /// What the leader is told of the replicas in `chunks/`. Until their names are durable they are treated like
+    /// damaged ones, which count as no copy and are still read as a last resort.
     pub fn sealed_state(&self) -> ReplicaState {
         if self.has_unsynced_names() { ReplicaState::Quarantined } else { ReplicaState::Good }
     }

@@ -94,13 +94,13 @@ fn a_new_snapshot_replaces_the_copy_only_when_it_has_caught_up() {
 }
 
 #[test]
-fn a_leader_replaces_or_discards_only_the_copy_that_it_has_judged() {
+fn a_leader_replaces_or_discards_only_the_copy_that_it_has_seen() {
     let mut fixture = Fixture::new();
     let first = fixture.begin(None).unwrap();
     fixture.reach(first, at(1, 5)).unwrap();
     for expected in [None, Some(at(1, 4))] {
-        let rival = fixture.begin(expected).unwrap();
-        assert!(fixture.reach(rival, at(2, 9)).is_err());
+        let competing = fixture.begin(expected).unwrap();
+        assert!(fixture.reach(competing, at(2, 9)).is_err());
     }
     assert!(!fixture.store.discard(at(1, 4)).unwrap());
     assert_eq!(fixture.on_disk(), Some(at(1, 5)));

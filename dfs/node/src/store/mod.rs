@@ -9,6 +9,8 @@ mod corrupt_replicas;
 mod disk_failures;
 mod disk_space;
 pub(crate) mod replica_being_written;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
@@ -40,7 +42,7 @@ pub(crate) struct ReplicaStore {
     /// Notified when the leader has something to be told.
     pub(crate) news: Notify,
     pub(crate) disks: Vec<Arc<DataDisk>>,
-    /// One for each disk, held while it is looked at or taken back.
+    /// One for each disk, held while it is inspected or reattached.
     pub(crate) inspections: Vec<Mutex<()>>,
     /// Locked across each note to the reporter, and never across I/O.
     pub(crate) listing: Mutex<ReplicaListing>,
@@ -201,7 +203,8 @@ impl ReplicaStore {
             && listing.held.get(&chunk).is_none_or(|held| held.disk == index)
     }
 
-    /// Records that a replica has just been written, found whole or lost. What is left out only makes for an early scrub.
+    /// Records that a replica has just been written, found whole or lost. What is left out only makes for an early
+    /// scrub.
     pub(crate) fn update_catalogue(&self, chunk: ChunkId) {
         let held = lock(&self.listing).held.get(&chunk).copied();
         let record =

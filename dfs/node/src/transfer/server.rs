@@ -51,9 +51,9 @@ pub(crate) fn serve(endpoint: &Endpoint, store: Arc<ReplicaStore>, ticket_key: N
 }
 
 async fn verify_for_client(store: Arc<ReplicaStore>, chunk: ChunkId) -> VerifyResult {
-    let examining = store.clone();
+    let own = store.clone();
     store
-        .unless_hung(Some(chunk), Task::blocking(move || examining.verify_for_client(chunk)))
+        .unless_hung(Some(chunk), Task::blocking(move || own.verify_for_client(chunk)))
         .await
         .unwrap_or(VerifyResult::Bad)
 }

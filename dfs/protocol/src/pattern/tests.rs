@@ -1,3 +1,5 @@
+//! What patterns match, and the limits on them.
+
 use super::*;
 
 /// Files, separated by spaces. The folders are those that lead to them.

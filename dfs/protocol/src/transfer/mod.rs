@@ -1,7 +1,9 @@
 //! The data transfer protocol. Chunks travel in pieces of whole blocks, and each block has its writer's checksum.
 //!
-//! A write is a [`ChunkRequest::Write`], then a [`ChunkFrame::Piece`] and its bytes for each piece, then [`ChunkFrame::End`]. Its one
-//! answer is a `Result<(), ChainFault>`, which is `Ok` only once every node of the chain has synced the chunk.
+//! A write is a [`ChunkRequest::Write`], then a [`ChunkFrame::Piece`] and its bytes for each piece, then
+//! [`ChunkFrame::End`]. Its one answer is a `Result<(), ChainFault>`, which is `Ok` only once every node of the chain
+//! has synced the chunk.
+//!
 //! A read is answered by pieces, until the range is covered or a frame says why it cannot be.
 
 mod buffer;
@@ -60,7 +62,8 @@ pub enum ChunkRequest {
         timeout: Duration,
         ticket: Ticket,
     },
-    /// Sends the blocks that hold the bytes from `start` up to `end`, with zeros for those that the ticket does not cover.
+    /// Sends the blocks that hold the bytes from `start` up to `end`, with zeros for those that the ticket does not
+    /// cover.
     Read {
         chunk: ChunkId,
         start: u32,

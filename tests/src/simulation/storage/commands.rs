@@ -37,10 +37,10 @@ impl World {
         for command in &reply.commands {
             match *command {
                 NodeCommand::Verify { .. } => {}
-                _ if is_early => return Err(format!("{command:?} was ordered before {:?} reported", heard.awaited)),
+                _ if is_early => return Err(format!("{command:?} was sent before {:?} reported", heard.awaited)),
                 NodeCommand::Copy { .. } => {}
                 NodeCommand::Delete { .. } if self.oracle.is_restored => {
-                    return Err("a deletion was ordered between a restore and its release".to_owned());
+                    return Err("a deletion was sent between a restore and its release".to_owned());
                 }
                 NodeCommand::Delete { chunk } => {
                     let Fate::Live { target, .. } = namespace.fate(chunk) else { continue };
@@ -50,7 +50,7 @@ impl World {
                             && (self.nodes[other].holds(chunk) || self.oracle.has_lost(other, chunk))
                     };
                     if heard.heard_ms.iter().filter(confirms).count() < target.into() {
-                        return Err(format!("{chunk} is trimmed on the word of a node that has fallen silent"));
+                        return Err(format!("{chunk} is trimmed on the report of a node that has fallen silent"));
                     }
                 }
             }

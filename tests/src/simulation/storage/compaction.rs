@@ -123,7 +123,7 @@ impl World {
             self.masters.compactor.search = RestoreSearch::default();
             return Ok(());
         }
-        for chunk in leader.sought_after(namespace, None).0 {
+        for chunk in leader.origin_table_chunks_after(namespace, None).0 {
             let is_served =
                 leader.table_sources(chunk).0.iter().any(|node| self.can_read(index_at(node.address), chunk));
             if is_served && !self.masters.compactor.search.has_read(chunk) {

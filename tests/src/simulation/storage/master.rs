@@ -123,10 +123,10 @@ impl World {
             self.oracle.leader_told(node, sent_ms, self.now_ms);
         }
         if self.namespace().in_safe_mode() && !self.oracle.was_rolled_back {
-            return Err("the master doubts a log that is the latest".to_owned());
+            return Err("the master is in safe mode though its log is the latest".to_owned());
         }
         self.check_commands(node, heartbeat, &reply)?;
-        // A doubled heartbeat is answered with orders that were decided when its twin arrived.
+        // A doubled heartbeat is answered with commands that were decided when the first copy arrived.
         self.reply(node, heartbeat, reply, sent_ms);
         Ok(())
     }

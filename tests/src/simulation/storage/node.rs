@@ -114,7 +114,7 @@ impl World {
         let (interval_ms, fence) = (reply.interval.as_millis() as u64, reply.fence);
         let Some(commands) = reporter.receive(reply) else { return Ok(()) };
         if fence < node.saved.fence {
-            return Err(format!("{} obeys {fence:?} after {:?}", node.name, node.saved.fence));
+            return Err(format!("{} accepts {fence:?} after {:?}", node.name, node.saved.fence));
         }
         if reporter.last_leader().fence != node.saved.fence {
             node.saved = reporter.last_leader();
@@ -153,7 +153,7 @@ impl World {
         }
     }
 
-    /// Seals a replica on a node, if the node can be reached, is open and has room.
+    /// Seals a replica on a node, if the node can be reached, is open and has free space.
     pub(super) fn store(&mut self, index: usize, chunk: ChunkId) -> bool {
         let node = &mut self.nodes[index];
         let is_closed = node.reporter.as_ref().is_some_and(ReplicaReporter::is_closed);

@@ -170,7 +170,7 @@ impl World {
         let stored = self.nodes[node].disk.get(&chunk).copied();
         self.oracle.node_noticed(node, chunk, self.now_ms);
         match self.namespace().fate(chunk) {
-            // It was dead when this was ordered, and the leader has not counted on the replica since.
+            // It was dead when this command was sent, and the leader has not counted on the replica since.
             _ if chunk.is_compacted() && self.oracle.safe_mode_entered_ms >= Some(informed_ms) => {}
             Fate::Dead => self.count(if self.oracle.targets[&chunk].iter().any(|(_, target)| target.is_some()) {
                 "removed chunk deleted"

@@ -31,7 +31,7 @@ impl Leader {
     }
 
     /// How long a new chunk should be at most. A cluster that is nearly full wins its space back in small steps.
-    pub fn max_rewrite_bytes(&self, namespace: &Namespace) -> u32 {
+    pub(crate) fn max_rewrite_bytes(&self, namespace: &Namespace) -> u32 {
         let writable_nodes = self.nodes.up().filter(|(_, node)| node.takes_replicas());
         let mut free_spaces: Vec<u64> = writable_nodes.map(|(_, node)| node.free_bytes).collect();
         free_spaces.sort_by_key(|free| Reverse(*free));

@@ -26,6 +26,7 @@ const SOURCES_PER_CHUNK: usize = 1 << 16;
 const DATA_BYTES: u32 = MAX_CHUNK_BYTES / 2;
 const INHERITED_BYTES: u64 = MAX_CHUNK_BYTES as u64 / 8;
 
+/// The new chunks that one round of compaction is to write.
 #[derive(Default)]
 pub struct CompactionPlan {
     pub rewrites: Vec<Rewrite>,

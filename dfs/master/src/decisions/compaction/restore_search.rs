@@ -104,7 +104,7 @@ impl RestoreSearch {
     fn adopt(&self, chunk: ChunkId, mut edits: Edits) -> impl Iterator<Item = Step> {
         let (table_length, table) = &self.tables[&chunk];
         let (table_length, length) = (*table_length, table_length + table.data_length());
-        // The file that asks for the most copies comes first, so that none seems a surplus between two entries.
+        // The file that asks for the most copies comes first, so that none seems excess between two entries.
         edits.sort_by_key(|(replicas, ..)| Reverse(*replicas));
         let batches = into_batches(edits.into_iter().map(|(_, edit, weight)| (edit, weight)));
         batches.into_iter().map(move |edits| Step::Adopt(Relocation { chunk, length, table_length, edits }))

@@ -20,18 +20,22 @@ impl Leader {
     }
 
     /// Records that a pass of the search, which began with these reports, has been logged.
-    pub fn note_searched(&mut self, reports: ReportSessions) {
+    pub(crate) fn note_searched(&mut self, reports: ReportSessions) {
         self.searched = Some(reports);
     }
 
     /// Whether the search has yet to act on the latest reports, so that files which seem damaged may be about to be
     /// repaired.
-    pub fn is_search_behind(&self, namespace: &Namespace) -> bool {
+    pub(crate) fn is_search_behind(&self, namespace: &Namespace) -> bool {
         namespace.in_safe_mode() && self.reports().is_none_or(|reports| self.searched != Some(reports))
     }
 
     /// A page of the chunks whose origin tables are to be read, and the cursor if there may be more.
-    pub fn sought_after(&self, namespace: &Namespace, cursor: Option<ChunkId>) -> (Vec<ChunkId>, Option<ChunkId>) {
+    pub fn origin_table_chunks_after(
+        &self,
+        namespace: &Namespace,
+        cursor: Option<ChunkId>,
+    ) -> (Vec<ChunkId>, Option<ChunkId>) {
         // Of the chunks that the backup names, one matters only if files were still being pointed at it, and so its
         // write is open. Once safe mode has ended that write may have expired, and all are read while any is missing.
         let reads_all = !namespace.in_safe_mode() && self.repairs.missing > 0;
@@ -51,10 +55,10 @@ impl Leader {
     pub fn table_sources(&self, chunk: ChunkId) -> (Vec<NodeAddress>, TableRequest) {
         let summary = self.replica_summary(chunk);
         // Replicas on nodes that are down are not given up for a single one that may have rotted.
-        let is_doubtful = summary.readable().count() < 2 && !self.are_all_up();
-        let nodes = summary.readable().chain(summary.quarantined.iter().copied().filter(|_| !is_doubtful));
+        let must_verify = summary.readable().count() < 2 && !self.are_all_up();
+        let nodes = summary.readable().chain(summary.quarantined.iter().copied().filter(|_| !must_verify));
         let nodes = nodes.map(|node| NodeAddress::clone(&self.nodes[node].address)).collect();
-        (nodes, TableRequest { chunk, start: 0, verify: is_doubtful })
+        (nodes, TableRequest { chunk, start: 0, verify: must_verify })
     }
 
     /// Damaged replicas count only if no node is down that might have a good one of some other chunk.

@@ -331,7 +331,7 @@ fn a_new_chunk_asks_for_all_its_copies_from_the_first_entry_on() {
 }
 
 #[test]
-fn new_chunks_keep_to_the_room_that_there_is() {
+fn new_chunks_keep_to_the_size_limit_of_the_plan() {
     let rewrites = plan_compaction(&mostly_removed().namespace, 13, |_| true).rewrites;
     assert_eq!(Vec::from_iter(rewrites.iter().map(|rewrite| rewrite.length)), [12, 12, 12]);
 }
@@ -363,7 +363,7 @@ impl World {
 
 #[test]
 fn every_file_that_has_kept_its_bytes_since_a_backup_comes_back_after_any_number_of_compactions() {
-    let mut mended = 0;
+    let mut recovered = 0;
     for seed in 0..30 {
         let (mut world, mut model) = (World::new(seed), Contents::new());
         (0..40).for_each(|_| world.mutate(&mut model));
@@ -379,14 +379,14 @@ fn every_file_that_has_kept_its_bytes_since_a_backup_comes_back_after_any_number
         }
         world.restore(&backup);
         let read = |world: &World, name| world.read(&world.files(&at(&format!("/t{name}")))[0].extents);
-        mended += unchanged.keys().filter(|name| read(&world, *name).is_none()).count();
+        recovered += unchanged.keys().filter(|name| read(&world, *name).is_none()).count();
         world.search(|_| true).into_iter().for_each(|step| world.take(step));
         world.change(Change::Release).unwrap();
         world.search(|_| true).into_iter().for_each(|step| world.take(step));
         assert!(world.disk.keys().all(|chunk| world.namespace.fate(*chunk) != Fate::Foreign));
         unchanged.iter().for_each(|(name, bytes)| assert_eq!(read(&world, name).as_ref(), Some(bytes), "{name}"));
     }
-    assert!(mended > 30, "only {mended} files had been moved");
+    assert!(recovered > 30, "only {recovered} files had been moved");
 }
 
 #[test]

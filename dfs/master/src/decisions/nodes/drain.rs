@@ -45,7 +45,7 @@ impl Leader {
 
     /// To be called before any use between two ticks, so that no answer is older than an entry that has been applied.
     /// It is quick if no node has joined or left, and no drain has begun or ended.
-    pub fn catch_up(&mut self, namespace: &Namespace) {
+    pub(crate) fn catch_up(&mut self, namespace: &Namespace) {
         if self.followed.0 != namespace.known_nodes().len() || self.followed.1 != *namespace.departures() {
             self.follow_departures(namespace);
         }
@@ -57,7 +57,7 @@ impl Leader {
     }
 
     /// Whether a node whose drain was cancelled has yet to hear of that.
-    pub fn is_reopening(&self, name: &str) -> bool {
+    pub(crate) fn is_reopening(&self, name: &str) -> bool {
         self.nodes
             .find(name)
             .map(|index| &self.nodes[index])
@@ -106,7 +106,7 @@ impl Leader {
     }
 
     /// Takes one step of a scan, and returns its result after the last.
-    pub fn scan_drain(
+    pub(crate) fn scan_drain(
         &self,
         namespace: &Namespace,
         name: &str,

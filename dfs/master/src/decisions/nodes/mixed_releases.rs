@@ -28,19 +28,19 @@ impl Releases {
 
 impl Leader {
     /// Says whether every daemon has been asked once. Until it has, the releases count as mixed.
-    pub fn set_releases_known(&mut self, are_known: bool) {
+    pub(crate) fn set_releases_known(&mut self, are_known: bool) {
         self.releases.is_unknown = !are_known;
     }
 
     /// The nodes that have missed a heartbeat, or have never sent one.
-    pub fn silent_nodes(&self, now: Instant, namespace: &Namespace) -> Vec<Arc<NodeAddress>> {
+    pub(crate) fn silent_nodes(&self, now: Instant, namespace: &Namespace) -> Vec<Arc<NodeAddress>> {
         let late = 2 * heartbeat_interval(namespace.settings());
         let silent = self.nodes.iter().filter(|(_, node)| !node.is_up() || now >= node.heard + late);
         silent.map(|(_, node)| node.address.clone()).collect()
     }
 
     /// Records a daemon's answer: another release, or `None` for the leader's own. Returns whether that is a change.
-    pub fn note_release(&mut self, now: Instant, name: &str, other: Option<String>) -> bool {
+    pub(crate) fn note_release(&mut self, now: Instant, name: &str, other: Option<String>) -> bool {
         match other {
             Some(release) => self.releases.others.insert(name.to_owned(), (release, now)).is_none(),
             // An upgraded node's replicas are unknown until it has reported them.

@@ -19,7 +19,7 @@ use crate::decisions::{Leader, heartbeat_interval};
 /// A node within this share of the mean fill is left alone, unless another needs it.
 const TOLERANCE: f64 = 0.05;
 const SCANNED_PER_STEP: usize = 1024;
-/// Copies may be made faster than their surplus is checked and deleted.
+/// Copies may be made faster than the excess replicas are checked and deleted.
 const OPEN_MOVES: usize = 1024;
 const MOVE_DEADLINE: Duration = Duration::from_secs(600);
 
@@ -64,7 +64,8 @@ impl NodeFill {
     }
 }
 
-/// What a replica adds to its node's figure. Weighed by their bytes alone, tiny chunks would be moved to and fro for ever.
+/// What a replica adds to its node's figure. Weighed by their bytes alone, tiny chunks would be moved to and fro for
+/// ever.
 fn footprint(length: u32) -> f64 {
     file_bytes(length) as f64
 }
@@ -227,7 +228,7 @@ impl Leader {
         }
     }
 
-    /// Closes each move whose copy has ended and whose surplus is gone or can no longer go.
+    /// Closes each move whose copy has ended and whose excess replica is gone or can no longer go.
     fn settle_moves(&mut self, now: Instant, namespace: &Namespace) {
         for (chunk, ReplicaMove { from, to, length, deadline }) in self.balance.moves.clone() {
             let summary = self.replica_summary(chunk);

@@ -1,7 +1,7 @@
 //! What the leader does when a reader reports a failed checksum.
 //!
-//! The fault may be the reader's or the network's, so the leader only has the node verify the replica. If it is corrupt,
-//! the node quarantines it and says so in its next replica report.
+//! The fault may be the reader's or the network's, so the leader only has the node verify the replica. If it is
+//! corrupt, the node quarantines it and says so in its next replica report.
 
 use chunkmill_dfs_state::ChunkId;
 

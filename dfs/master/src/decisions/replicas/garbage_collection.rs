@@ -33,12 +33,12 @@ impl Leader {
             let moved_from = self.balance.source_of(chunk);
             let keep_priority =
                 |node: &NodeIndex| (stays(node), moved_from != Some(*node), self.nodes[*node].free_bytes);
-            let surplus = good.filter(|node| Some(*node) != verified).min_by_key(keep_priority);
-            deletable.extend(surplus);
+            let to_delete = good.filter(|node| Some(*node) != verified).min_by_key(keep_priority);
+            deletable.extend(to_delete);
             match verified {
                 _ if deletable.is_empty() => {}
                 Some(holder) => drop(self.verified_on.insert(chunk, holder)),
-                None => return self.request_verification(chunk, summary, surplus),
+                None => return self.request_verification(chunk, summary, to_delete),
             }
         } else {
             deletable.extend(good);

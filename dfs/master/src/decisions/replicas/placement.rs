@@ -76,14 +76,14 @@ impl Leader {
     fn shortage(&self, namespace: &Namespace, wanted: &Allocation, required: u8) -> Refusal {
         let known = self.nodes.iter().filter(|(_, node)| node.stays()).count() as u32;
         let up = self.nodes.up().filter(|(_, node)| node.takes_replicas()).count() as u32;
-        let with_room = self.with_space(wanted).count() as u32;
+        let not_full = self.with_space(wanted).count() as u32;
         if up < required.into() {
             Refusal::TooFewNodes { up, known, required }
-        } else if with_room < required.into() {
+        } else if not_full < required.into() {
             let with_space = Vec::from_iter(self.with_space(wanted));
             let full = self.nodes.up().filter(|(index, node)| node.takes_replicas() && !with_space.contains(index));
             let full = full.take(NAMED_NODES).map(|(_, node)| node.name_with_disks()).collect();
-            Refusal::DisksFull { full, with_room, up, required, trash_bytes: namespace.space().trash.bytes }
+            Refusal::DisksFull { full, with_room: not_full, up, required, trash_bytes: namespace.space().trash.bytes }
         } else {
             Refusal::TooFewReachable { reachable: self.able(wanted).count() as u32, known, required }
         }

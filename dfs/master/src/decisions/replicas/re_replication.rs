@@ -36,6 +36,7 @@ pub(crate) enum RepairReason {
     Leaving,
 }
 
+/// The chunks that need another replica, and the copies that are under way for them.
 #[derive(Default)]
 pub(crate) struct Repairs {
     needed: PagedMap<ChunkId, RepairReason>,

@@ -1,8 +1,8 @@
 //! Records the replicas that a node reports, which is how the leader notices one that is missing or corrupt.
 //!
 //! A node opens each session with a full report, and then reports changes. A replica is lost when it is reported as
-//! gone or quarantined, or when a full report ends without it. In the last case its record keeps the epoch of an earlier
-//! session, and the rescan that follows the report drops it.
+//! gone or quarantined, or when a full report ends without it. In the last case its record keeps the epoch of an
+//! earlier session, and the rescan that follows the report drops it.
 
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use crate::decisions::tables::nodes::LastReply;
 use crate::decisions::tables::replica_locations::{Replica, ReplicaCondition};
 
 impl Leader {
+    /// Starts a new series of reports. What the node reported before is dropped unless its full report has it too.
     pub(crate) fn begin_session(&mut self, index: NodeIndex, number: u64, address: NodeAddress, node_info: &NodeInfo) {
         if self.nodes[index].is_up() && self.nodes[index].incarnation != node_info.incarnation {
             self.declare_dead(index);

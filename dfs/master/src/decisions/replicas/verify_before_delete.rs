@@ -9,7 +9,7 @@ use crate::decisions::Leader;
 use crate::decisions::tables::node_index::NodeIndex;
 
 impl Leader {
-    /// The node whose replica has been re-read since the chunk came to have a surplus. That replica stays.
+    /// The node whose replica has been re-read since the chunk became over-replicated. That replica stays.
     pub(crate) fn verified_holder(&self, chunk: ChunkId, summary: &ReplicaSummary) -> Option<NodeIndex> {
         self.verified_on.get(&chunk).copied().filter(|node| summary.staying().any(|other| other == *node))
     }

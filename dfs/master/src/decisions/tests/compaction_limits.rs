@@ -19,11 +19,11 @@ fn a_chunk_is_not_rewritten_with_fewer_copies_while_its_node_may_return() {
 }
 
 #[test]
-fn new_chunks_shrink_once_too_few_nodes_have_room_for_whole_ones() {
+fn new_chunks_shrink_once_too_few_nodes_have_space_for_whole_ones() {
     let mut cluster = Scenario::with_racks("aaaa");
-    for (node, free_mib, room_mib) in [(0, 0, 64), (1, 10, 5), (2, 0, 1)] {
+    for (node, free_mib, max_mib) in [(0, 0, 64), (1, 10, 5), (2, 0, 1)] {
         cluster.nodes[node].node_info.free_bytes = free_mib << 20;
         cluster.pass(SECOND);
-        assert_eq!(cluster.leader.max_rewrite_bytes(cluster.log.machine()), room_mib << 20);
+        assert_eq!(cluster.leader.max_rewrite_bytes(cluster.log.machine()), max_mib << 20);
     }
 }

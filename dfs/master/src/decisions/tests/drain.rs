@@ -128,7 +128,7 @@ fn a_revoked_node_is_replaced_at_once_and_no_later_leader_waits_for_it() {
 }
 
 #[test]
-fn settings_change_all_or_none_and_a_lower_dead_after_condemns_no_node() {
+fn settings_change_all_or_none_and_a_lower_dead_after_declares_no_node_dead() {
     let mut cluster = Scenario::with_racks("aa");
     let set = |pairs: &[(&str, &str)]| {
         Command::Operate(Operation::Set(pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()))

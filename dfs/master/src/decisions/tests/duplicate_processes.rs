@@ -62,7 +62,7 @@ fn a_new_leader_keeps_the_original_even_if_it_hears_the_copy_first() {
 }
 
 #[test]
-fn a_leader_that_stood_still_keeps_the_original() {
+fn a_leader_that_was_paused_keeps_the_original() {
     let mut cluster = Scenario::with_racks("a");
     cluster.now += 4 * SECOND;
     let (mut copy, running_at) = (Copied::start(&cluster), cluster.nodes[0].node_info.address);

@@ -47,7 +47,7 @@ fn a_master_started_from_an_old_copy_deletes_nothing_until_released() {
     cluster.note(0, short, ReplicaState::Gone);
     cluster.pass(100 * SECOND);
     assert_eq!(cluster.deletions(), []);
-    assert_eq!(cluster.holders(short), [0, 1, 2], "it outranks the leaders that the nodes have seen, and repairs");
+    assert_eq!(cluster.holders(short), [0, 1, 2], "its fence is above any that the nodes have seen, and repairs");
     let kept = cluster.leader.kept(cluster.log.machine(), None).chunks;
     assert_eq!(Vec::from_iter(kept.iter().map(|kept| kept.chunk)), [removed, open, later]);
 
@@ -62,7 +62,7 @@ fn a_release_that_comes_before_the_leaders_next_tick_still_frees_the_chunks() {
     let foreign = ChunkId::from_u128(u128::MAX - 1);
     cluster.note(0, foreign, ReplicaState::Gone);
     cluster.beat(0);
-    assert!(!cluster.log.machine().in_safe_mode(), "an id that the node lacks raises no doubt");
+    assert!(!cluster.log.machine().in_safe_mode(), "an id that the node lacks does not cause safe mode");
     cluster.note(0, foreign, ReplicaState::Good);
     cluster.beat(0);
     assert!(cluster.log.machine().in_safe_mode());
@@ -159,7 +159,7 @@ fn about_to_trim_node_0() -> (Scenario, ChunkId) {
 }
 
 #[test]
-fn an_unconfirmed_deletion_is_not_ordered_twice_over_and_a_lost_one_is_taken_back() {
+fn an_unconfirmed_deletion_is_not_sent_twice_and_a_lost_one_is_undone() {
     let (mut cluster, chunk) = about_to_trim_node_0();
     assert_eq!(cluster.ask(0).commands, [NodeCommand::Delete { chunk }], "the fullest node gives way");
     cluster.nodes[0].is_running = false;
@@ -175,7 +175,7 @@ fn an_unconfirmed_deletion_is_not_ordered_twice_over_and_a_lost_one_is_taken_bac
 }
 
 #[test]
-fn a_trim_is_judged_again_when_its_order_is_sent() {
+fn a_trim_is_checked_again_when_its_command_is_sent() {
     let (mut cluster, chunk) = about_to_trim_node_0();
     cluster.note(1, chunk, ReplicaState::Gone);
     cluster.beat(1);
@@ -197,7 +197,7 @@ fn a_trim_never_leaves_only_rotten_replicas() {
 }
 
 #[test]
-fn a_check_whose_order_or_outcome_is_lost_proves_nothing() {
+fn a_verification_whose_command_or_result_is_lost_does_not_count() {
     let mut cluster = Scenario::with_racks("aa");
     let chunk = cluster.put("/file", &[0, 1]);
     cluster.nodes[0].node_info.free_bytes /= 2;
@@ -255,7 +255,7 @@ fn a_damaged_replica_is_kept_until_enough_good_ones_exist() {
 }
 
 #[test]
-fn a_readers_complaint_brings_a_check_and_no_more() {
+fn a_readers_report_of_a_bad_replica_only_has_it_verified() {
     let mut cluster = Scenario::with_racks("aaa");
     let chunk = cluster.put("/file", &[0, 1, 2]);
     cluster.leader.suspect(chunk, &name(1));

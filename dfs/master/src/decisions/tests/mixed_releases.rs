@@ -9,7 +9,7 @@ fn with_work_to_do() -> (Scenario, impl Fn(&Scenario) -> [usize; 3]) {
     let mut cluster = Scenario::with_racks("aaaaa");
     cluster.leader.note_release(cluster.now, &name(0), Some("0.1.0".to_owned()));
     cluster.nodes[0].is_running = false;
-    let chunks = [("/short", &[0, 1, 2][..]), ("/surplus", &[1, 2, 3, 4]), ("/removed", &[1, 2, 3])]
+    let chunks = [("/short", &[0, 1, 2][..]), ("/excess", &[1, 2, 3, 4]), ("/removed", &[1, 2, 3])]
         .map(|(path, nodes)| cluster.put(path, nodes));
     cluster.change(Change::Remove { place: at("/removed"), removal: Removal::default().skip_trash(true) });
     (cluster, move |cluster: &Scenario| chunks.map(|chunk| cluster.holders(chunk).len()))

@@ -37,7 +37,7 @@ struct TestNode {
     /// Those of `good` whose check fails without showing damage.
     unreadable: BTreeSet<ChunkId>,
     is_running: bool,
-    /// Copies that were ordered and are not yet made.
+    /// Copy commands that have not been executed yet.
     copying: Vec<ChunkId>,
 }
 
@@ -48,7 +48,7 @@ struct Scenario {
     wall: Timestamp,
     eras: u64,
     nodes: Vec<TestNode>,
-    /// Every order that a node accepted.
+    /// Every command that a node accepted.
     commands: Vec<(usize, NodeCommand)>,
     copies_hang: bool,
     jobs_run: bool,
@@ -200,7 +200,7 @@ impl Scenario {
 
     fn beat(&mut self, index: usize) {
         let reply = self.ask(index);
-        for command in self.nodes[index].reporter.receive(reply).expect("the node obeys its leader") {
+        for command in self.nodes[index].reporter.receive(reply).expect("the node accepts its leader") {
             match command {
                 NodeCommand::Copy { chunk, .. } => self.nodes[index].copying.push(chunk),
                 NodeCommand::Delete { chunk } => drop(self.nodes[index].good.remove(&chunk)),
@@ -297,7 +297,7 @@ fn a_restart_is_announced_as_a_death_and_a_late_heartbeat_changes_nothing() {
 }
 
 #[test]
-fn a_leader_that_stood_still_does_not_blame_the_nodes() {
+fn a_leader_that_was_paused_declares_no_node_dead() {
     let mut cluster = Scenario::with_racks("aaa");
     cluster.leader.take_events();
     cluster.now += 60 * SECOND;

@@ -89,7 +89,7 @@ fn a_short_dead_after_does_not_fail_writes_while_the_nodes_look_for_a_new_leader
 }
 
 #[test]
-fn an_old_chunk_of_a_write_needs_the_minimum_of_copies_by_its_nodes_own_word() {
+fn an_old_chunk_of_a_write_needs_the_minimum_of_copies_in_its_nodes_reports() {
     let mut cluster = Scenario::with_racks("aaa");
     let (chunk, mut commit) = cluster.write("/file", &[0, 1]);
     commit.chunks[0].nodes.clear();
@@ -104,7 +104,7 @@ fn an_old_chunk_of_a_write_needs_the_minimum_of_copies_by_its_nodes_own_word() {
 }
 
 #[test]
-fn a_node_that_a_writer_found_full_has_no_room_whatever_it_last_reported() {
+fn a_node_that_a_writer_found_full_counts_as_full_whatever_it_last_reported() {
     let mut cluster = Scenario::with_racks("aaa");
     let wanted = Allocation { full: vec![name(0), name(1)], ..Allocation::new(3, CHUNK_BYTES) };
     let refusal = cluster.leader.allocate(cluster.now, cluster.log.machine(), &wanted).unwrap().unwrap_err();

@@ -110,7 +110,7 @@ fn chunks_spread_to_a_rack_that_appears_later() {
 }
 
 #[test]
-fn a_copy_to_the_second_rack_is_ordered_again_if_its_node_dies() {
+fn a_copy_to_the_second_rack_is_started_again_if_its_node_dies() {
     let mut cluster = Scenario::with_racks("aaabb");
     cluster.copies_hang = true;
     let chunk = cluster.put("/file", &[0, 1, 2]);
@@ -124,7 +124,7 @@ fn a_copy_to_the_second_rack_is_ordered_again_if_its_node_dies() {
 }
 
 /// More chunks than the leader looks at again in five seconds.
-fn put_crowd(cluster: &mut Scenario, nodes: &[usize]) {
+fn put_many_chunks(cluster: &mut Scenario, nodes: &[usize]) {
     for number in 0..24_000 {
         cluster.put(&format!("/crowd/{number}"), nodes);
         if number % 2000 == 0 {
@@ -137,7 +137,7 @@ fn put_crowd(cluster: &mut Scenario, nodes: &[usize]) {
 #[test]
 fn a_failed_copy_is_tried_again_without_waiting_behind_the_chunks_of_an_absent_node() {
     let mut cluster = Scenario::with_racks("aaaa");
-    put_crowd(&mut cluster, &[0, 1, 3]);
+    put_many_chunks(&mut cluster, &[0, 1, 3]);
     let chunk = cluster.put("/file", &[0, 1, 2]);
     cluster.nodes[3].is_running = false;
     cluster.pass(11 * SECOND);
@@ -152,7 +152,7 @@ fn a_node_that_arrives_takes_the_scarcest_chunk_soon_however_many_are_short() {
     cluster.nodes[2].is_running = false;
     cluster.nodes[1].node_info.free_bytes = 0;
     cluster.pass(11 * SECOND);
-    put_crowd(&mut cluster, &[0, 1]);
+    put_many_chunks(&mut cluster, &[0, 1]);
     let scarcest = cluster.put("/file", &[0]);
     cluster.pass(SECOND);
     cluster.restart(2);

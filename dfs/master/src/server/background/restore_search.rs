@@ -68,7 +68,8 @@ impl<M: Host> ActiveLeader<M> {
     async fn read_tables(&self, search: &mut RestoreSearch) {
         let mut cursor = None;
         loop {
-            let (mut chunks, next) = self.with_both(|leader, namespace| leader.sought_after(namespace, cursor));
+            let (mut chunks, next) =
+                self.with_both(|leader, namespace| leader.origin_table_chunks_after(namespace, cursor));
             chunks.retain(|chunk| !search.has_read(*chunk));
             let snapshot = (!chunks.is_empty()).then(|| self.log().peek(|machine| machine.namespace().clone()));
             let tables = stream::iter(chunks).map(|chunk| async move { (chunk, self.read_table(chunk).await) });

@@ -31,7 +31,7 @@ impl<M: Host> ActiveLeader<M> {
         self.unless_deposed(self.log().peek(|machine| machine.namespace().identify(caller, acting_for))).await
     }
 
-    pub async fn authorise(
+    pub(crate) async fn authorise(
         &self,
         member: &Member,
         check: impl FnOnce(Rights<'_>) -> Result<(), Refusal>,

@@ -59,7 +59,8 @@ impl<M: Host> ActiveLeader<M> {
         }
         self.propose(Some(id), Command::Operate(operation.clone())).await??;
         if let Operation::Undrain(name) = &operation {
-            // Until then writes would pass it over. If it never hears, it is dead, and the drain is undone all the same.
+            // Until then writes would pass it over. If it never hears, it is dead, and the drain is undone all the
+            // same.
             let _ = self.wait_or_refuse(|leader, _| (!leader.is_reopening(name)).then_some(())).await;
         }
         Ok(())

@@ -18,7 +18,7 @@ const LOOK_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from
 const OTHER_CLUSTERS_DATA: &str =
     "the folder holds a node's data, and only a node of the same cluster can take it over; choose another --dir";
 
-/// Clones share it.
+/// Serves invitations, joins and the renewal of certificates. Clones share it.
 #[derive(Clone)]
 pub struct MembershipService<M: Host> {
     master: Master<M>,

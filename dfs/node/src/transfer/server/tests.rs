@@ -6,7 +6,7 @@ use chunkmill_dfs_protocol::ticket::{TICKET_LIFE, TicketIssuer, TicketKey};
 use chunkmill_dfs_state::Uptime;
 
 use super::*;
-use crate::tests::Fixture;
+use crate::store::tests::Fixture;
 
 const CHUNK: u128 = 1;
 

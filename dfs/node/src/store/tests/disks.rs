@@ -45,7 +45,7 @@ pub(crate) fn listed(store: &ReplicaStore) -> BTreeSet<u128> {
 }
 
 #[test]
-fn replicas_spread_over_disks_that_share_their_file_systems_room() {
+fn replicas_spread_over_disks_that_share_their_file_systems_free_space() {
     let fixture = Fixture::new();
     fixture.disk.set_space(Space { total_bytes: 100 << 30, free_bytes: 11 << 30 });
     let store = fixture.open_disks(&["a", "b"]);
@@ -131,7 +131,7 @@ fn two_paths_to_one_folder_count_once_and_other_peoples_files_stay() {
 }
 
 #[test]
-fn a_disk_that_cannot_be_written_still_serves_and_one_error_condemns_none() {
+fn a_disk_that_cannot_be_written_still_serves_and_one_error_fails_no_disk() {
     let fixture = Fixture::new();
     let store = fixture.open_disks(&["a"]);
     write_on(&store, 0, 1);

@@ -14,8 +14,9 @@ use chunkmill_common::identity::{Authority, ClusterId, IdentityError};
 use chunkmill_dfs_protocol::transfer::{BLOCK_BYTES, ChunkPiece, PIECE_BYTES, ReadFault};
 use chunkmill_dfs_state::{ChunkId, Timestamp};
 
+use crate::NodeError;
 use crate::disk::node_folder::NodeFolder;
-use crate::{NodeError, ReplicaStore};
+use crate::store::ReplicaStore;
 
 pub(crate) struct Fixture {
     root: tempfile::TempDir,
