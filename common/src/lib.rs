@@ -7,8 +7,10 @@ pub mod identity;
 pub mod io_error;
 pub mod lock;
 pub mod rpc;
+pub mod shell;
 pub mod task;
 pub mod testing;
+pub mod units;
 mod vital;
 
 pub use chunkmill_state::codec;

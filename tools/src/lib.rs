@@ -1,28 +1,16 @@
-//! The programs `chunkmill`, `dfs` and `mapreduce`.
+//! The programs `chunkmill`, `dfs` and `mapreduce`. They parse arguments, call the libraries and print.
 //!
 //! This library exists for those programs and makes no promise of stability. Jobs are written against
 //! `chunkmill-job`, and other programs reach a cluster through `chunkmill-dfs` and `chunkmill-mapreduce`.
 
-#[doc(hidden)]
-pub mod admin;
-#[doc(hidden)]
-pub mod cli;
-#[doc(hidden)]
-pub mod dfs;
+mod admin;
+mod cli;
+mod dfs;
 #[cfg(feature = "fuzz")]
-#[doc(hidden)]
 pub mod fuzz;
-#[doc(hidden)]
-pub mod jobs;
-#[doc(hidden)]
-pub mod mapreduce;
-#[doc(hidden)]
-pub mod s3;
-
-mod daemon;
-mod doctor;
 mod hadoop;
-mod local;
-mod machine;
-mod toml_file;
-mod web;
+mod mapreduce;
+
+pub use admin::main as chunkmill_main;
+pub use dfs::main as dfs_main;
+pub use mapreduce::main as mapreduce_main;

@@ -1,7 +1,7 @@
 //! The methods of [`Job`] and [`Client`] that only Chunkmill's own programs use. They are in traits so that they are no
 //! part of the promised API.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chunkmill_job::Program;
@@ -24,6 +24,16 @@ pub impl Job {
         Self { base: base.into(), ..self }
     }
 
+    /// What its relative local paths start from. It is empty for the working folder.
+    fn base(&self) -> &Path {
+        &self.base
+    }
+
+    /// The sources of the files and archives that it ships.
+    fn shipped_files(&self) -> Vec<&Path> {
+        self.attachments.iter().map(|attachment| attachment.source.as_path()).collect()
+    }
+
     fn options(&self) -> &SubmitOptions {
         &self.options
     }
@@ -44,6 +54,11 @@ pub impl Client {
     /// As [`Client::local`], in an executable that itself serves the built-in jobs.
     fn local_with(built_ins: fn() -> Program) -> Self {
         Self(Backend::Local(Arc::new(LocalRunner::new(Some(built_ins)))))
+    }
+
+    /// Whether its jobs run on this machine, over local paths.
+    fn is_local(&self) -> bool {
+        matches!(self.0, Backend::Local(_))
     }
 
     /// As [`Client::submit`], with `None` for a pipeline stage that need not run.

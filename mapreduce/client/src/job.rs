@@ -8,7 +8,7 @@ use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 
 /// Marks a file to ship as one that is in the DFS already.
-pub(crate) const DFS_PREFIX: &str = "dfs:";
+pub const DFS_PREFIX: &str = "dfs:";
 
 /// What to run, on what, and where the result goes. Nothing is checked until it is submitted.
 #[derive(Clone, Debug)]

@@ -26,7 +26,7 @@ use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobService
 
 pub use ext::{ClientExt, JobExt};
 pub use handle::JobHandle;
-pub use job::{CommandInvocation, Job};
+pub use job::{CommandInvocation, DFS_PREFIX, Job};
 pub use replay::{ReplayExt, ReplayOptions, Replayed};
 
 /// Runs jobs. It needs a tokio runtime. Clones share it, and any number of calls may run at once.

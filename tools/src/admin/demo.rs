@@ -6,11 +6,13 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Context;
+use chunkmill_cluster_admin::local::{self, LocalCluster};
+use chunkmill_common::shell::quote;
+use chunkmill_daemon::process::Lifetime;
 use clap::Parser;
 
-use crate::cli::{Interrupts, Stdout, quote};
-use crate::daemon::Lifetime;
-use crate::local::{self, LocalCluster};
+use super::notices;
+use crate::cli::{Interrupts, Stdout};
 use crate::{dfs, mapreduce};
 
 const SAMPLE: &str = include_str!("demo.txt");
@@ -33,7 +35,7 @@ pub async fn run(files: Vec<String>) -> anyhow::Result<()> {
         let folder = quote(&cluster.to_string_lossy());
         Stdout::line(format_args!("$ export CHUNKMILL_CLUSTER={folder}\n$ chunkmill local up"))?;
         // A start is not interrupted, since a daemon that has yet to take its folder could not be stopped.
-        local::up(&cluster, local::Options::default(), Lifetime::Attached).await?;
+        local::up(&cluster, local::LocalOptions::default(), Lifetime::Attached, &notices::print).await?;
         Stdout::line("1 master and 3 nodes are up")?;
         interrupts.guard("the demo has removed its cluster", count_words(&cluster, &files)).await
     };

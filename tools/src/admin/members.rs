@@ -4,13 +4,15 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use chunkmill_common::identity::Role;
+use chunkmill_common::shell::quote;
+use chunkmill_common::units;
 use chunkmill_dfs::{Client, DfsPath, NodeState, Refusal};
 use chunkmill_dfs_client::MembersExt;
 use chunkmill_dfs_state::{Grants, Member, Terms};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 
-use crate::cli::{ClusterChoice, Stdout, Stop, note, print_json, quote, table, units};
+use crate::cli::{ClusterChoice, Stdout, Stop, note, print_json, table};
 
 #[derive(clap::Args)]
 pub struct Invite {
@@ -128,7 +130,7 @@ pub async fn revoke(cluster: &ClusterChoice, name: &str, unlisted: bool) -> anyh
     let masters = if role == Role::Master { Some(client.dismiss_master(name).await?) } else { None };
     client.revoke(name).await.with_context(|| format!("cannot revoke {name}"))?;
     if role == Role::Master {
-        crate::local::leave_out(&cluster.folder, name)?;
+        chunkmill_cluster_admin::local::leave_out(&cluster.folder, name)?;
     }
     if has_data {
         note(

@@ -1,10 +1,18 @@
 //! The `chunkmill` command: clusters and their care.
 
+pub mod daemon;
 mod demo;
+mod doctor;
+mod init;
+mod join;
+mod local;
 mod manuals;
 mod members;
+mod network;
 mod nodes;
+mod notices;
 mod recovery;
+mod s3;
 mod settings;
 mod status;
 
@@ -13,11 +21,9 @@ use std::process::ExitCode;
 
 use chunkmill_common::identity::Role;
 
-use crate::cli::{self, ClusterOption, Stdout, note, units};
-use crate::daemon::{self, Lifetime};
+use self::recovery::{recover, rejoin, restore};
+use crate::cli::{self, ClusterOption};
 use crate::hadoop;
-use crate::local::{self, LocalCluster};
-use crate::{doctor, machine, s3};
 
 /// Starts, inspects and looks after a Chunkmill cluster
 #[derive(clap::Parser)]
@@ -47,13 +53,13 @@ enum Command {
     },
     /// Start or stop a cluster on this machine
     #[command(subcommand)]
-    Local(Local),
+    Local(local::LocalCommand),
     /// Form a new cluster, with a master, a node and you as its administrator on this machine
-    Init(machine::init::Arguments),
+    Init(init::InitArgs),
     /// Print a token with which a machine or a person can join
     Invite(members::Invite),
     /// Become a node, a master, a user or an administrator of a cluster, as the token says
-    Join(machine::join::Arguments),
+    Join(join::JoinArgs),
     /// List everyone who has joined, with their roles and grants
     Members {
         /// Print one JSON document
@@ -113,17 +119,17 @@ enum Command {
         #[arg(value_parser = crate::cli::local_path())]
         file: PathBuf,
         #[command(flatten)]
-        refound: machine::refound::Arguments,
+        options: restore::RestoreArgs,
     },
     /// After losing the only master or a majority, go on from the latest metadata that a master or a node has
     ///
     /// Run it on the machine of a stopped master that is left, or of any node, which becomes the only master. A stopped
     /// local cluster gets all its masters back. The cluster then deletes nothing until "chunkmill release".
-    Recover(machine::recover::Arguments),
+    Recover(recover::RecoverArgs),
     /// Turn this machine's node and your credentials to the master that "chunkmill recover" has made
     ///
     /// They keep their names, replicas and grants.
-    Rejoin(machine::rejoin::Arguments),
+    Rejoin(rejoin::RejoinArgs),
     /// List the chunks that no file refers to and that are kept since a restore
     Kept {
         /// Print one JSON document
@@ -133,7 +139,7 @@ enum Command {
     /// Let the cluster delete the kept chunks and go back to normal
     Release,
     /// Serve the file system to S3 clients, or manage their access keys
-    S3(s3::Arguments),
+    S3(s3::S3Args),
     Hadoop(hadoop::Hadoop),
     /// Write the manual pages and shell completions of all three programs into a folder
     #[command(hide = true)]
@@ -141,39 +147,12 @@ enum Command {
         folder: PathBuf,
     },
     /// Run a master in the foreground, until SIGTERM or Ctrl-C
-    Master(daemon::Arguments),
+    Master(daemon::DaemonArgs),
     /// Run a node in the foreground, until SIGTERM or Ctrl-C
-    Node(daemon::Arguments),
+    Node(daemon::DaemonArgs),
 }
 
-#[derive(clap::Subcommand)]
-enum Local {
-    /// Start whatever is not running, and wait until all have joined
-    ///
-    /// The cluster remembers its options, so a plain "chunkmill local up" brings it back as it was.
-    Up {
-        #[command(flatten)]
-        folder: LocalFolder,
-        #[command(flatten)]
-        options: local::Options,
-    },
-    /// Stop the cluster and keep its data
-    Down(LocalFolder),
-}
-
-#[derive(clap::Args)]
-struct LocalFolder {
-    /// The folder for all the cluster's data [default: --cluster, $CHUNKMILL_CLUSTER, ~/.local/share/chunkmill/local]
-    #[arg(long, value_name = "DIR", value_parser = crate::cli::local_path())]
-    dir: Option<PathBuf>,
-}
-
-impl LocalFolder {
-    fn or(self, cluster: &ClusterOption) -> anyhow::Result<PathBuf> {
-        self.dir.map_or_else(|| Ok(cluster.choose_local()?.folder), Ok)
-    }
-}
-
+/// Runs the program `chunkmill`.
 pub fn main() -> ExitCode {
     if hadoop::Linked::is_this_process() { cli::main(hadoop::Linked::run) } else { cli::main(run) }
 }
@@ -181,11 +160,10 @@ pub fn main() -> ExitCode {
 async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
     match command {
         Command::Demo { files } => demo::run(files).await,
-        Command::Local(Local::Up { folder, options }) => up(folder.or(&cluster)?, options, &cluster).await,
-        Command::Local(Local::Down(folder)) => down(folder.or(&cluster)?).await,
-        Command::Init(arguments) => machine::init::run(arguments, &cluster).await,
+        Command::Local(local) => local.run(&cluster).await,
+        Command::Init(arguments) => init::run(arguments, &cluster).await,
         Command::Invite(arguments) => members::invite(&cluster.choose()?.connect()?, arguments).await,
-        Command::Join(arguments) => machine::join::run(arguments, &cluster).await,
+        Command::Join(arguments) => join::run(arguments, &cluster).await,
         Command::Members { json } => members::list(&cluster.choose()?.connect()?, json).await,
         Command::Grant { name, grants, none: _ } => members::grant(&cluster.choose()?.connect()?, &name, grants).await,
         Command::Revoke { name, unlisted } => members::revoke(&cluster.choose()?, &name, unlisted).await,
@@ -196,10 +174,9 @@ async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
         Command::Balance(balance) => balance.run(&cluster.choose()?.connect()?).await,
         Command::UseDisk(disk) => disk.run(&cluster.choose()?.connect()?).await,
         Command::Backup { file, force } => recovery::backup(&cluster.choose()?.connect()?, &file, force).await,
-        Command::Restore { file, refound } if refound.as_master => machine::refound::run(refound, &file, &cluster),
-        Command::Restore { file, .. } => recovery::restore(&cluster.choose()?, &file),
-        Command::Recover(arguments) => machine::recover::run(arguments, &cluster).await,
-        Command::Rejoin(arguments) => machine::rejoin::run(arguments, &cluster).await,
+        Command::Restore { file, options } => restore::run(options, &file, &cluster),
+        Command::Recover(arguments) => recover::run(arguments, &cluster).await,
+        Command::Rejoin(arguments) => rejoin::run(arguments, &cluster).await,
         Command::Kept { json } => recovery::kept(&cluster.choose()?.connect()?, json).await,
         Command::Release => recovery::release(&cluster.choose()?.connect()?).await,
         Command::S3(arguments) => s3::run(arguments, cluster.choose()?).await,
@@ -208,30 +185,4 @@ async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
         Command::Master(arguments) => daemon::run(arguments, Role::Master).await,
         Command::Node(arguments) => daemon::run(arguments, Role::Node).await,
     }
-}
-
-async fn up(folder: PathBuf, options: local::Options, cluster: &ClusterOption) -> anyhow::Result<()> {
-    let status = local::up(&folder, options, Lifetime::Detached).await?;
-    let folder = std::path::absolute(folder)?;
-    let masters = units::count(status.masters.len() as u64, "master");
-    let nodes = units::count(status.nodes.len() as u64, "node");
-    Stdout::line(format_args!("{masters} and {nodes} are up in {}", folder.display()))?;
-    let (replicas, nodes) = (status.settings.replicas, status.nodes.len());
-    if nodes < replicas.into() {
-        let can_write = nodes >= status.settings.required_copies(replicas).into();
-        let effect = if can_write { "files will lack copies" } else { "no file can be written" };
-        note(format_args!("Each of {replicas} copies needs a node, so {effect}; add nodes, or --set replicas={nodes}"));
-    }
-    if !cluster.choose().is_ok_and(|usual| std::path::absolute(usual.folder).is_ok_and(|usual| usual == folder)) {
-        note(format_args!("To use it: export CHUNKMILL_CLUSTER={}", cli::quote(&folder.to_string_lossy())));
-    }
-    Ok(())
-}
-
-async fn down(folder: PathBuf) -> anyhow::Result<()> {
-    let verb = match LocalCluster::open(&folder)?.down().await? {
-        0 => "was not running",
-        _ => "has stopped",
-    };
-    Ok(Stdout::line(format_args!("The cluster {verb}; its data stays in {}", folder.display()))?)
 }

@@ -3,13 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use chunkmill_common::shell::quote;
+use chunkmill_common::units::{count, size};
 use chunkmill_dfs::Client;
 use chunkmill_dfs_client::MaintenanceExt;
 use chunkmill_dfs_protocol::{BalanceProgress, DrainBlocker, DrainProgress};
 use chunkmill_dfs_state::{Departure, Operation};
 
-use crate::cli::units::{count, size};
-use crate::cli::{Progress, Stdout, note, quote};
+use crate::cli::{Progress, Stdout, note};
 
 /// The pause between looks grows to this, since a look at a drain goes through all that the node holds.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);

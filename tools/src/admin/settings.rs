@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use chunkmill_common::units::count;
 use chunkmill_dfs::{Client, NodeState, Settings};
 use chunkmill_dfs_client::MaintenanceExt;
 use chunkmill_dfs_state::Operation;
 
-use crate::cli::units::{count, parse_setting};
+use crate::cli::setting;
 use crate::cli::{Stdout, note, print_json, table};
 
 #[derive(clap::Args)]
 pub struct Set {
     /// Settings to change, all or none, such as repair-after=10m
-    #[arg(value_name = "KEY=VALUE", value_parser = parse_setting)]
+    #[arg(value_name = "KEY=VALUE", value_parser = setting)]
     changes: Vec<(String, String)>,
     /// Print all settings as one JSON document
     #[arg(long)]

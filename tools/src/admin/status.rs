@@ -1,19 +1,19 @@
 //! `chunkmill status`.
 
 use chunkmill_common::rpc::Release;
-use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, Health};
+use chunkmill_common::shell::quote;
+use chunkmill_common::units::{count, size};
+use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, Health, MetadataCopy};
 use chunkmill_dfs_client::ConnectionExt;
+use chunkmill_web::PagesLink;
 use serde_json::json;
 
-use super::recovery;
-use crate::cli::units::{count, size};
-use crate::cli::{ClusterChoice, Stdout, print_json, quote, table};
-use crate::web::Link;
+use crate::cli::{ClusterChoice, Stdout, print_json, table};
 
 pub async fn show(cluster: &ClusterChoice, json: bool) -> anyhow::Result<()> {
     let client = cluster.connect()?;
     let status = client.status().await?;
-    let pages = Link::of_leader(client.masters()).await;
+    let pages = PagesLink::of_leader(client.masters()).await;
     if json {
         return print_json(&document(cluster, &status, pages));
     }
@@ -21,7 +21,7 @@ pub async fn show(cluster: &ClusterChoice, json: bool) -> anyhow::Result<()> {
     Ok(Stdout::line(sections.join("\n\n"))?)
 }
 
-fn document(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>) -> serde_json::Value {
+fn document(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<PagesLink>) -> serde_json::Value {
     let nodes = status.nodes.iter().map(|node| {
         json!({
             "name": node.node.name, "rack": node.node.rack, "address": node.node.address,
@@ -39,7 +39,7 @@ fn document(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>
         "other_releases": status.other_releases,
         "space": status.space,
         "health": status.health,
-        "metadata_copies": Vec::from_iter(status.metadata_copies.iter().map(recovery::copy_document)),
+        "metadata_copies": Vec::from_iter(status.metadata_copies.iter().map(copy_document)),
         "settings": status.settings.pairs().into_iter().collect::<std::collections::BTreeMap<_, _>>(),
     })
 }
@@ -51,7 +51,7 @@ fn disk(disk: &DiskStatus) -> serde_json::Value {
     })
 }
 
-fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>) -> String {
+fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<PagesLink>) -> String {
     let space = &status.space;
     let settings: Vec<_> = status.settings.pairs().iter().map(|(key, value)| format!("{key}={value}")).collect();
     let stored = format!(
@@ -65,7 +65,7 @@ fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Link>)
         ("Cluster", format!("{} ({})", cluster.folder.display(), cluster.reason)),
         ("Health", mixed_releases(status).unwrap_or_else(|| health(&status.health))),
         ("Stored", stored),
-        ("Metadata", recovery::describe_copies(&status.metadata_copies)),
+        ("Metadata", describe_copies(&status.metadata_copies)),
         ("Settings", settings.join(" ")),
     ];
     let pages = pages.map(|pages| match pages.tunnel("/") {
@@ -138,12 +138,14 @@ fn nodes(status: &ClusterStatus) -> String {
         [node.name, node.address.to_string(), node.rack, state, used, free, disks, slots, memory]
     });
     let heads = ["NODE", "ADDRESS", "RACK", "STATE", "USED", "FREE", "DISKS", "SLOTS", "MEMORY"].map(String::from);
-    let troubles =
-        status.nodes.iter().flat_map(|node| node.disks.iter().filter_map(|disk| trouble(&node.node.name, disk)));
-    troubles.fold(table(b"<<<<>>>>>", [heads].into_iter().chain(rows)), |text, trouble| format!("{text}\n\n{trouble}"))
+    let problems =
+        status.nodes.iter().flat_map(|node| node.disks.iter().filter_map(|disk| disk_problem(&node.node.name, disk)));
+    problems.fold(table(b"<<<<>>>>>", [heads].into_iter().chain(rows)), |text, disk_problem| {
+        format!("{text}\n\n{disk_problem}")
+    })
 }
 
-fn trouble(node: &str, disk: &DiskStatus) -> Option<String> {
+fn disk_problem(node: &str, disk: &DiskStatus) -> Option<String> {
     let (path, problem) = (&disk.path, disk.problem.as_ref()?);
     let state = if disk.state == DiskState::Failed { "has FAILED" } else { "takes no replicas" };
     Some(format!(
@@ -152,4 +154,31 @@ fn trouble(node: &str, disk: &DiskStatus) -> Option<String> {
         quote(node),
         quote(path)
     ))
+}
+
+fn copy_document(copy: &MetadataCopy) -> serde_json::Value {
+    let lag_seconds = copy.lag.map(|lag| lag.as_secs_f64());
+    json!({ "node": copy.node, "lag_seconds": lag_seconds, "newer": copy.is_newer, "problem": copy.problem })
+}
+
+fn describe_copies(copies: &[MetadataCopy]) -> String {
+    let describe = |MetadataCopy { node, lag, is_newer, problem, .. }: &MetadataCopy| {
+        let state = match lag {
+            _ if *is_newer => "NEWER than the masters'".to_owned(),
+            None if problem.is_some() => "none".to_owned(),
+            None => "on its way".to_owned(),
+            Some(lag) if lag.is_zero() => "up to date".to_owned(),
+            Some(lag) => format!("{:.1} s behind", lag.as_secs_f64().max(0.1)),
+        };
+        format!("{node} ({state}{})", problem.iter().map(|problem| format!(": {problem}")).collect::<String>())
+    };
+    if copies.is_empty() {
+        return "no node that is up has a copy".to_owned();
+    }
+    let mut text = format!("copied to {}", Vec::from_iter(copies.iter().map(describe)).join(", "));
+    if copies.iter().any(|copy| copy.is_newer) {
+        text += "; \"chunkmill release\" gives the newer up. To go on from it instead, stop the masters and run \
+                 \"chunkmill recover --from NODE\"";
+    }
+    text
 }

@@ -1,5 +1,5 @@
 //! The `chunkmill` program.
 
 fn main() -> std::process::ExitCode {
-    chunkmill::admin::main()
+    chunkmill::chunkmill_main()
 }

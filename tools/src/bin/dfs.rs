@@ -1,5 +1,5 @@
 //! The `dfs` program.
 
 fn main() -> std::process::ExitCode {
-    chunkmill::dfs::main()
+    chunkmill::dfs_main()
 }

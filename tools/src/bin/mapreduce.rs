@@ -1,5 +1,5 @@
 //! The `mapreduce` program.
 
 fn main() -> std::process::ExitCode {
-    chunkmill::mapreduce::main()
+    chunkmill::mapreduce_main()
 }

@@ -3,12 +3,13 @@
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
+use chunkmill_cluster_admin::home::Home;
 use chunkmill_common::identity::{ClusterFolder, Role};
 use chunkmill_common::lock::FolderLock;
+use chunkmill_common::shell::quote;
+use chunkmill_daemon::folders::data_folder;
 use chunkmill_dfs::Client;
-
-use crate::machine::home::Home;
 
 const VARIABLE: &str = "CHUNKMILL_CLUSTER";
 
@@ -31,9 +32,9 @@ impl ClusterChoice {
     pub fn connect(&self) -> anyhow::Result<Client> {
         let folder = self.folder.to_string_lossy();
         ensure!(
-            !crate::local::is_down(&self.folder),
+            !chunkmill_cluster_admin::local::is_down(&self.folder),
             "the cluster in {folder} is not running; start it with \"chunkmill local up --dir {}\"",
-            super::quote(&folder)
+            quote(&folder)
         );
         Ok(Client::connect(&self.folder)?)
     }
@@ -77,12 +78,12 @@ impl ClusterOption {
 
     /// The option as it was given, after a space, for a command that a message suggests.
     pub fn as_typed(&self) -> String {
-        self.cluster.iter().map(|folder| format!(" --cluster {}", super::quote(&folder.to_string_lossy()))).collect()
+        self.cluster.iter().map(|folder| format!(" --cluster {}", quote(&folder.to_string_lossy()))).collect()
     }
 
     fn named(&self) -> Option<ClusterChoice> {
         let from_option = self.cluster.clone().map(|folder| ClusterChoice { folder, reason: "from --cluster" });
-        from_option.or_else(|| Some(ClusterChoice { folder: variable(VARIABLE)?, reason: "from CHUNKMILL_CLUSTER" }))
+        from_option.or_else(|| Some(ClusterChoice { folder: from_environment()?, reason: "from CHUNKMILL_CLUSTER" }))
     }
 }
 
@@ -90,11 +91,6 @@ fn default_local() -> anyhow::Result<ClusterChoice> {
     Ok(ClusterChoice { folder: data_folder()?.join("local"), reason: "your default local cluster" })
 }
 
-pub fn data_folder() -> anyhow::Result<PathBuf> {
-    let shared = variable("XDG_DATA_HOME").or_else(|| Some(env::home_dir()?.join(".local/share")));
-    Ok(shared.context("there is no home folder to hold a cluster; name one with --cluster DIR")?.join("chunkmill"))
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+fn from_environment() -> Option<PathBuf> {
+    env::var_os(VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

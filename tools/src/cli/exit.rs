@@ -2,24 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::note;
-
-/// The ends of a command that are not an ordinary failure with a message. They may be wrapped in context.
-#[derive(Debug, thiserror::Error)]
-pub enum Stop {
-    /// The command line makes no sense: status 2.
-    #[error("{0}")]
-    Usage(String),
-    /// A daemon has been revoked or runs elsewhere, so starting it again is of no use: status 3.
-    #[error("{0}")]
-    Refused(String),
-    /// The answer is no, or the output has already said what failed: status 1 and no message.
-    #[error("the command failed")]
-    Quietly,
-    /// Nobody reads standard output any more: status 0 and no message.
-    #[error("standard output is closed")]
-    ClosedPipe,
-}
+use super::{Stop, note};
 
 pub(super) fn report(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };

@@ -2,27 +2,27 @@
 
 mod cluster;
 mod exit;
-mod local_path;
 mod output;
 mod progress;
 mod signals;
-pub mod units;
+mod stop;
+mod values;
 
 use std::process::ExitCode;
 
 use anyhow::Context;
-pub use cluster::{ClusterChoice, ClusterOption, data_folder};
-pub use exit::Stop;
-pub use local_path::local_path;
-pub use output::{Stdout, note, print_json, printable, quote, table};
+pub use cluster::{ClusterChoice, ClusterOption};
+pub use output::{Stdout, note, print_json, printable, table};
 pub use progress::Progress;
 pub use signals::Interrupts;
+pub use stop::Stop;
+pub use values::{local_path, setting};
 
 /// Parses the command line, runs the command, and turns its result into a message and an exit status.
 ///
 /// A worker runs the current executable for each built-in task, so any of the programs may find that it is one.
 pub fn main<A: clap::Parser>(command: impl AsyncFnOnce(A) -> anyhow::Result<()>) -> ExitCode {
-    crate::jobs::program().serve_if_task();
+    chunkmill_builtin::program().serve_if_task();
     let arguments = A::parse();
     // One thread starts soonest, and serves small requests faster than several that hand them to each other.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

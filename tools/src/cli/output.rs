@@ -52,12 +52,6 @@ pub fn note(message: impl Display) {
     let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
 }
 
-/// The word as one would type it in a shell.
-pub fn quote(word: &str) -> String {
-    let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "/._-=:,+@".contains(c));
-    if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-}
-
 /// Somebody's own text as one harmless line: control characters are escaped, and what is past `most_chars` is cut.
 pub fn printable(text: &str, most_chars: usize) -> String {
     let mut line = String::new();

@@ -9,11 +9,11 @@ use anyhow::{Context, ensure};
 use chunkmill_dfs::{Client, Entry, EntryKind, Hidden};
 use chunkmill_dfs_client::ReadExt;
 
+use super::file_version::Version;
 use super::local_target::{Stage, cannot_write, check_parent, is_stream, kind_at, make_file};
 use super::merge::{self, Item};
-use super::transfer::Pieces;
-use super::version::Version;
-use super::{batch, naming, remote, show, transfer};
+use super::transfer::{self, Pieces};
+use super::{batch, naming, remote, show};
 use crate::cli::{Interrupts, Progress};
 
 const LEAVES: &str = "nothing was written";

@@ -3,11 +3,12 @@
 use std::io::Write;
 
 use anyhow::{bail, ensure};
+use chunkmill_common::units;
 use chunkmill_dfs::{Client, DfsPath, FsckReport, LocatedExtent, NodeState};
 use serde_json::json;
 
 use super::{list, remote};
-use crate::cli::{Progress, Stdout, note, print_json, table, units};
+use crate::cli::{Progress, Stdout, note, print_json, table};
 
 /// Set how many copies are kept of a file, or of the files under a folder
 ///

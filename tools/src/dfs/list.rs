@@ -2,11 +2,12 @@
 
 use std::io::{IsTerminal, Write};
 
+use chunkmill_common::units;
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Hidden};
 use serde::Serialize;
 
 use super::remote;
-use crate::cli::{Stdout, Stop, print_json, table, units};
+use crate::cli::{Stdout, Stop, print_json, table};
 
 /// List files, and the contents of folders
 #[derive(clap::Args)]

@@ -2,6 +2,7 @@
 
 mod append;
 mod batch;
+mod file_version;
 mod get;
 mod health;
 mod list;
@@ -18,7 +19,6 @@ mod show;
 mod space;
 mod sync;
 mod transfer;
-mod version;
 
 use std::process::ExitCode;
 
@@ -78,6 +78,7 @@ enum Command {
     Fsck(health::Fsck),
 }
 
+/// Runs the program `dfs`.
 pub fn main() -> ExitCode {
     cli::main(run)
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use chunkmill_common::shell::quote;
 use chunkmill_dfs::{Client, DfsPath, EntryKind, HoldId, WriteOptions};
 use chunkmill_dfs_client::BatchExt;
 
@@ -13,7 +14,7 @@ use super::naming::{self, Source};
 use super::remote::{self, dfs_path};
 use super::send::{self, CLEANUP_LIMIT, Sender};
 use super::transfer;
-use crate::cli::{Interrupts, Stop, quote};
+use crate::cli::{Interrupts, Stop};
 
 /// How long the files of a put that was killed take up space.
 const HOLD_LIFETIME: Duration = Duration::from_secs(600);

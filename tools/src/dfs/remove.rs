@@ -5,14 +5,15 @@ use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
+use chunkmill_common::units;
 use chunkmill_dfs::{Client, DfsPath, Entry, Error, Hidden, Refusal, Removal, Timestamp};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use super::remote::folders_above;
+use super::list;
+use super::remote::{self, folders_above};
 use super::transfer::REQUESTS_AT_ONCE;
-use super::{list, remote};
-use crate::cli::{Stdout, note, print_json, table, units};
+use crate::cli::{Stdout, note, print_json, table};
 
 /// Move files or folders to the trash
 ///

@@ -3,14 +3,15 @@
 use std::io::{self, BufRead, Read, Write};
 
 use anyhow::{Context, bail};
+use chunkmill_common::units;
 use chunkmill_dfs::{Client, Reader};
 use chunkmill_job::protocol::Codec;
 use chunkmill_job::raw;
 
+use super::file_version::Version;
 use super::remote;
 use super::transfer::{Pieces, pump};
-use super::version::Version;
-use crate::cli::{Stdout, Stop, units};
+use crate::cli::{Stdout, Stop};
 
 /// How much of a file is fetched at a time in the search for a line's start.
 const WINDOW_BYTES: u64 = 256 << 10;

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use chunkmill_common::units;
 use chunkmill_dfs::{
     Client, DfsPath, DiskUsage, Entry, Hidden, NodeState, NodeStatus, ScratchHolder, ScratchPurpose, Usage,
 };
@@ -10,7 +11,7 @@ use serde_json::json;
 
 use super::transfer::REQUESTS_AT_ONCE;
 use super::{list, remote};
-use crate::cli::{Stdout, print_json, table, units};
+use crate::cli::{Stdout, print_json, table};
 
 /// Show the bytes in each folder, counting one copy of each file
 #[derive(clap::Args)]

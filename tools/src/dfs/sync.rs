@@ -7,13 +7,13 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use chunkmill_common::units::{count, size};
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Hidden, IfExists, WriteOptions};
 use chunkmill_dfs_client::{BatchExt, Fingerprint};
 use serde_json::json;
 
 use super::send::{self, Local, Sender};
 use super::{local_tree, merge, remote, transfer};
-use crate::cli::units::{count, size};
 use crate::cli::{Stdout, print_json};
 
 /// Upload a local folder's new and changed files, and skip the rest

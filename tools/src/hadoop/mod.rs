@@ -1,6 +1,6 @@
 //! `chunkmill hadoop`: answers to Hadoop's command line, by translating it for `dfs` and `mapreduce streaming`.
 
-mod answers;
+mod fs_commands;
 mod shell;
 
 use std::path::Path;
@@ -100,10 +100,10 @@ async fn act(action: Action, cluster: &ClusterOption) -> anyhow::Result<()> {
     let client = &cluster.choose()?.connect()?;
     match action {
         Action::Dfs(words) => dfs::run_words(client, words).await,
-        Action::List(listing) => answers::list(client, listing).await,
-        Action::Usage { paths, summarize, human } => answers::usage(client, &paths, summarize, human).await,
-        Action::TestSize { path, empty } => answers::test_size(client, &path, empty).await,
-        Action::Touch(paths) => answers::touch(client, &paths).await,
+        Action::List(listing) => fs_commands::list(client, listing).await,
+        Action::Usage { paths, summarize, human } => fs_commands::usage(client, &paths, summarize, human).await,
+        Action::TestSize { path, empty } => fs_commands::test_size(client, &path, empty).await,
+        Action::Touch(paths) => fs_commands::touch(client, &paths).await,
     }
 }
 

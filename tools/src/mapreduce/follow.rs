@@ -1,20 +1,14 @@
 //! Runs a job in the foreground: shows its progress, kills it on Ctrl-C, and prints how it ended.
 
 use std::fmt::Display;
-use std::pin::pin;
-use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use chunkmill_mapreduce::{Client, Job, JobHandle, JobReport, JobState};
 use chunkmill_mapreduce_client::ClientExt;
+use chunkmill_pipeline::follow::{self, SubmitError};
 
 use super::{hadoop_log, summary};
 use crate::cli::{ClusterOption, Interrupts, Progress, Stdout, note, print_json};
-
-/// A job's end is heard of at once; this only paces the progress shown.
-const REPORT_EVERY: Duration = Duration::from_millis(250);
-/// How long an interrupted submission is given to name its job, so that the job can be killed.
-const SUBMISSION_GRACE: Duration = Duration::from_secs(2);
 
 /// What is printed on standard output when a job has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +37,7 @@ pub struct Runner {
 impl Runner {
     pub fn new(cluster: &ClusterOption, local: bool) -> anyhow::Result<Self> {
         Ok(if local {
-            Self { client: Client::local_with(crate::jobs::program), cluster_flag: String::new() }
+            Self { client: Client::local_with(chunkmill_builtin::program), cluster_flag: String::new() }
         } else {
             Self { client: cluster.choose()?.connect()?.into(), cluster_flag: cluster.as_typed() }
         })
@@ -64,7 +58,11 @@ impl Runner {
     /// Fails unless the job succeeds.
     pub async fn run(&self, job: Job, style: impl Into<Style>) -> anyhow::Result<()> {
         let (style, mut interrupts) = (style.into(), Interrupts::catch()?);
-        let (job, interrupted) = submit(self.client.submit(job), interrupts.next()).await?;
+        let (job, interrupted) = match follow::submit(self.client.submit(job), interrupts.next()).await {
+            // Callers look for this error's own type, to tell wrong usage from a failure.
+            Err(SubmitError::Failed(error)) => return Err(error.into()),
+            submitted => submitted?,
+        };
         match style {
             Style::Quiet => {}
             Style::Hadoop => hadoop_log::started(job.id()),
@@ -109,34 +107,26 @@ impl Runner {
     }
 
     /// Passes on each report, and each warning once, until the job ends.
-    pub async fn watch(
+    async fn watch(
         &self,
         job: &JobHandle,
-        mut on_report: impl FnMut(&JobReport),
-        mut on_warning: impl FnMut(&str),
+        on_report: impl FnMut(&JobReport),
+        on_warning: impl FnMut(&str),
     ) -> anyhow::Result<JobReport> {
-        let mut warned = Vec::new();
-        loop {
-            let report = job.report_after(REPORT_EVERY).await.map_err(|error| self.lost(job, error))?;
-            report.warnings.iter().filter(|&warning| !warned.contains(warning)).for_each(|warning| on_warning(warning));
-            if report.state != JobState::Running {
-                return Ok(report);
-            }
-            on_report(&report);
-            warned = report.warnings;
-        }
+        follow::watch(job, on_report, on_warning).await.map_err(|error| self.lost(job.id(), error))
     }
 
     /// Returns once the job has ended, whether by this or by itself.
     pub async fn kill(&self, job: &JobHandle) -> anyhow::Result<JobReport> {
-        let report = job.kill().await.map_err(|error| self.lost(job, error))?;
+        let report = job.kill().await.map_err(|error| self.lost(job.id(), error))?;
         if report.state == JobState::Running { Ok(job.wait().await?) } else { Ok(report) }
     }
 
-    fn lost(&self, job: &JobHandle, error: chunkmill_mapreduce::Error) -> anyhow::Error {
+    /// The error of a request about a job that has started.
+    pub fn lost(&self, job: &str, error: chunkmill_mapreduce::Error) -> anyhow::Error {
         match error {
             chunkmill_mapreduce::Error::Cluster(_) => {
-                anyhow!("{error}\nThe job may still be running; see {}.", self.command("status", job.id()))
+                anyhow!("{error}\nThe job may still be running; see {}.", self.command("status", job))
             }
             other => other.into(),
         }
@@ -175,20 +165,6 @@ impl Runner {
             ),
         }
     }
-}
-
-/// Also says whether `stop` came meanwhile. The request may be on its way by then, so it is not dropped at once.
-pub async fn submit<T>(
-    submission: impl Future<Output = Result<T, chunkmill_mapreduce::Error>>,
-    stop: impl Future,
-) -> anyhow::Result<(T, bool)> {
-    let mut submission = pin!(submission);
-    tokio::select! {
-        submitted = &mut submission => return Ok((submitted?, false)),
-        _ = stop => {}
-    }
-    let submitted = tokio::time::timeout(SUBMISSION_GRACE, submission).await.ok();
-    Ok((submitted.context("interrupted before the job was known to have started; see \"mapreduce list\"")??, true))
 }
 
 pub fn warn(warning: impl Display) {

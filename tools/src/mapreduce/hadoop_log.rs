@@ -3,10 +3,11 @@
 use std::fmt::{Display, Write};
 use std::time::SystemTime;
 
+use chunkmill_common::units;
 use chunkmill_mapreduce::{JobReport, JobState};
 use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 
-use crate::cli::{note, units};
+use crate::cli::note;
 
 fn log(level: &str, message: impl Display) {
     note(format_args!("{:.19} {level} mapreduce.Job: {message}", units::time(SystemTime::now()).replace('T', " ")));

@@ -38,7 +38,7 @@ Examples:
 enum Command {
     Run(Box<run::Run>),
     Streaming(streaming::Streaming),
-    Pipeline(pipeline::Pipeline),
+    Pipeline(pipeline::PipelineArgs),
     List(jobs::List),
     /// Show a job's state, progress and counters
     Status(jobs::OneJob),
@@ -50,6 +50,7 @@ enum Command {
     Replay(tasks::Replay),
 }
 
+/// Runs the program `mapreduce`.
 pub fn main() -> ExitCode {
     cli::main(run)
 }

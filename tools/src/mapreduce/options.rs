@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use chunkmill_common::units::{parse_size, size};
 use chunkmill_job::protocol::{CsvOptions, Input, Output};
 use chunkmill_mapreduce::{Codec, Format, Job};
-use chunkmill_mapreduce_client::CommandInvocation;
-use chunkmill_mapreduce_client::JobExt;
+use chunkmill_mapreduce_client::{CommandInvocation, JobExt};
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_streaming::{Script, SimpleCommand, simple_commands};
 use clap::value_parser;
 
 use super::values;
-use crate::cli::units::{parse_size, size};
 
 const FORMATS: &[(&str, Format)] = &[
     ("text", Format::Text),
@@ -34,10 +33,10 @@ pub struct JobOptions {
     program: Option<PathBuf>,
     /// Files, folders (at any depth) or patterns to read
     #[arg(long, value_name = "PATH", required = true, num_args = 1..)]
-    pub input: Vec<String>,
+    input: Vec<String>,
     /// The folder to write; it appears whole or not at all
     #[arg(long, value_name = "DIR")]
-    pub output: String,
+    output: String,
     /// A parameter of the job, such as n=20 for top or pattern=REGEX for grep
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::assignment)]
     param: Vec<(String, String)>,
@@ -47,7 +46,7 @@ pub struct JobOptions {
     #[command(flatten)]
     script: ScriptOptions,
     #[command(flatten)]
-    pub shipping: Shipping,
+    shipping: Shipping,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -83,13 +82,13 @@ struct ScriptOptions {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Shipping")]
-pub struct Shipping {
+struct Shipping {
     /// A file or folder to put into each task's working folder
     #[arg(long, value_name = "LOCAL|dfs:/PATH")]
-    pub file: Vec<String>,
+    file: Vec<String>,
     /// A tar or zip archive to unpack there, as DIR
     #[arg(long, value_name = "FILE#DIR", value_parser = values::archive)]
-    pub archive: Vec<(String, String)>,
+    archive: Vec<(String, String)>,
     /// A variable for the tasks' environment
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::assignment)]
     env: Vec<(String, String)>,

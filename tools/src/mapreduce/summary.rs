@@ -1,9 +1,9 @@
 //! A job's report in words.
 
+use chunkmill_common::units::{count, size};
 use chunkmill_mapreduce::{Attempts, JobReport, JobState, Locality, Skew, Skipped};
 use indicatif::HumanCount;
 
-use crate::cli::units::{count, size};
 use crate::cli::{printable, table};
 
 const MOST_SKIPPED_SHOWN: usize = 10;

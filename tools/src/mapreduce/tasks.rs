@@ -74,8 +74,12 @@ impl Replay {
         let (mut interrupts, debugged) = (Interrupts::catch()?, !under.is_empty());
         // Ctrl-C belongs to a debugger, which it reaches through the terminal.
         let stop = async move { if debugged { interrupts.terminated().await } else { interrupts.next().await } };
-        let secrets =
-            cluster.choose().map(|chosen| chosen.folder).into_iter().chain(crate::cli::data_folder()).collect();
+        let secrets = cluster
+            .choose()
+            .map(|chosen| chosen.folder)
+            .into_iter()
+            .chain(chunkmill_daemon::folders::data_folder())
+            .collect();
         let replayed = job
             .replay(chunkmill_mapreduce_client::ReplayOptions { task, under, output, unconfined, secrets }, stop)
             .await?;

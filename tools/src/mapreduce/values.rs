@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use chunkmill_common::units;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-
-use crate::cli::units;
 
 /// One of `choices`, by its name. The option should ignore letter case.
 pub fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {

@@ -23,7 +23,7 @@ struct Document {
 
 #[derive(Parser)]
 #[command(no_binary_name = true, disable_help_flag = true)]
-struct Flags {
+struct StageFlags {
     #[command(flatten)]
     options: JobOptions,
 }
@@ -31,11 +31,11 @@ struct Flags {
 #[derive(Debug)]
 pub struct PipelineFile {
     pub name: Option<String>,
-    pub stages: Vec<Stage>,
+    pub stages: Vec<StageEntry>,
 }
 
 #[derive(Debug)]
-pub struct Stage {
+pub struct StageEntry {
     pub name: String,
     pub options: JobOptions,
 }
@@ -102,8 +102,8 @@ pub fn parse(text: &str, params: &mut Params) -> Result<PipelineFile, String> {
 }
 
 /// An error comes with its offset in the file.
-fn read_stage(keys: &Spanned<Keys>, params: &mut Params) -> Result<Stage, (usize, String)> {
-    let command = Flags::command();
+fn read_stage(keys: &Spanned<Keys>, params: &mut Params) -> Result<StageEntry, (usize, String)> {
+    let command = StageFlags::command();
     let (mut flags, mut positional) = (Vec::new(), vec!["--".to_owned()]);
     for (key, value) in keys.get_ref() {
         let here = |problem| (key.span().start, problem);
@@ -124,16 +124,17 @@ fn read_stage(keys: &Spanned<Keys>, params: &mut Params) -> Result<Stage, (usize
     if let Some(key) = ["name", "input", "output"].into_iter().find(|key| !keys.get_ref().contains_key(*key)) {
         return Err(here(format!("the stage has no {key}; add {key} = \"...\"")));
     }
-    let Flags { options } = Flags::try_parse_from([flags, positional].concat()).map_err(|error| here(gist(&error)))?;
+    let StageFlags { options } =
+        StageFlags::try_parse_from([flags, positional].concat()).map_err(|error| here(clap_message(&error)))?;
     options.to_job().map(drop).map_err(here)?;
     let name = options.name.clone().filter(|name| !name.trim().is_empty());
-    Ok(Stage { name: name.ok_or_else(|| here("the stage's name is empty".to_owned()))?, options })
+    Ok(StageEntry { name: name.ok_or_else(|| here("the stage's name is empty".to_owned()))?, options })
 }
 
 fn find_option<'a>(command: &'a clap::Command, key: &str) -> Result<&'a Arg, String> {
     let id = if key == "params" { "param".to_owned() } else { key.replace('-', "_") };
     command.get_arguments().find(|option| *option.get_id() == *id).ok_or_else(|| {
-        let attempt = Flags::try_parse_from([format!("--{}", key.to_lowercase().replace('_', "-"))]).err();
+        let attempt = StageFlags::try_parse_from([format!("--{}", key.to_lowercase().replace('_', "-"))]).err();
         let similar = attempt.and_then(|error| Some(error.get(ContextKind::SuggestedArg)?.to_string()));
         let lower_case = command.get_arguments().any(|option| *option.get_id() == *id.to_lowercase());
         let remedy = match similar {
@@ -174,7 +175,7 @@ fn values_of(option: &Arg, value: &Value) -> Result<Vec<String>, &'static str> {
 }
 
 /// The message, without the advice that only fits a command line.
-fn gist(error: &clap::Error) -> String {
+fn clap_message(error: &clap::Error) -> String {
     let text = error.to_string();
     let lines: Vec<_> = text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
     lines.join(" ").trim_start_matches("error: ").to_owned()
@@ -196,7 +197,7 @@ mod tests {
                     incremental = true\nparams = { n = 5, on = 2026-01-31, s = '-${day}' }\nfile = ['x', 'y']\n";
         let flags = "top --name a --input /in --output /out --reducers 3 --split-size 1000 --task-timeout 5s \
                      --incremental --param n=5 --param on=2026-01-31 --param s=-01 --file x --file y";
-        let expected = format!("{:?}", Flags::parse_from(flags.split(' ')).options);
+        let expected = format!("{:?}", StageFlags::parse_from(flags.split(' ')).options);
         let text = format!("{STAGE}{keys}");
         for text in [format!("\u{feff}\r\n{}", text.replace('\n', "\r\n")), text] {
             let mut params = params();

@@ -1,23 +1,21 @@
-//! A pipeline file, whatever it holds.
+//! The fuzzer's entry for pipeline files.
 
-use std::path::Path;
+use chunkmill_pipeline::{Pipeline, Storage};
 
 use super::file::{self, Params};
-use super::plan::{Footprint, Plan};
 
-/// A plan has every stage, after all that it needs.
+/// Returns whether the file is accepted. Its plan must then have every stage, after all that the stage needs.
 pub fn pipeline(text: &str) -> bool {
     let Ok(file) = file::parse(text, &mut Params::new([("day".into(), "01".into())].into())) else { return false };
-    let footprints = Vec::from_iter(file.stages.iter().map(|stage| Footprint {
-        named: &[],
-        name: &stage.name,
-        reads: stage.options.input.iter().map(String::as_str).collect(),
-        writes: &stage.options.output,
-    }));
-    let Ok(Plan { needs, order }) = Plan::new(&footprints, &|path| Path::new("/").join(path)) else { return false };
-    assert_eq!(order.len(), file.stages.len());
-    for (position, &stage) in order.iter().enumerate() {
-        assert!(needs[stage].iter().all(|need| order[..position].contains(need)));
+    let pipeline = file.stages.iter().fold(Pipeline::new("fuzz"), |pipeline, stage| {
+        pipeline.stage(&stage.name, stage.options.to_job().expect("the parser has checked the options"))
+    });
+    let Ok(plan) = pipeline.plan(Storage::Cluster) else { return false };
+    let mut earlier = Vec::new();
+    for (name, needs) in plan.stages() {
+        assert!(needs.iter().all(|need| earlier.contains(need)));
+        earlier.push(name);
     }
+    assert_eq!(earlier.len(), file.stages.len());
     true
 }

@@ -1,0 +1,46 @@
+//! Points a member at a master that has another address or authority than the ones it knows.
+
+use anyhow::ensure;
+use chunkmill_common::identity::{ClusterFolder, Identity, Role, Token};
+use chunkmill_common::rpc;
+use chunkmill_daemon::process;
+use chunkmill_dfs::Client;
+use chunkmill_dfs_protocol::{JoinProtocol, JoinRequest};
+
+use crate::home::Home;
+use crate::notice::Notify;
+use crate::readiness::await_service;
+
+/// A member that has rejoined.
+pub struct Rejoined {
+    pub identity: Identity,
+    /// Whether it is a node that was not running, and so has not been started.
+    pub is_stopped_node: bool,
+}
+
+/// Gets the member a new certificate, and restarts it if it is a running node.
+///
+/// It can be repeated from any point, since the key stays and the former certificate stays recognised.
+pub async fn rejoin(home: &Home, token: &Token, notify: Notify<'_>) -> anyhow::Result<Rejoined> {
+    let former = ClusterFolder::load(&home.folder)?;
+    let Identity { name, role } = former.credentials.identity();
+    ensure!(*role != Role::Master, "a former master does not; move its folder away, and have it join as a new one");
+    let welcome =
+        rpc::enrol::<JoinProtocol>(token, &JoinRequest::Returning(former.credentials.certificate())).await??;
+    let credentials = former.credentials.recertified(welcome.authority, welcome.certificate)?;
+    ensure!(credentials.cluster_id() == former.credentials.cluster_id(), "the token is of another cluster");
+    let mut folder = ClusterFolder::new(welcome.masters, credentials);
+    // An address that somebody has chosen stays.
+    folder.bind = former.bind.filter(|address| !address.is_loopback()).or(folder.bind);
+    folder.save(&home.folder)?;
+    home.hand_over()?;
+    let was_running = *role == Role::Node && process::stop(&home.folder).await?;
+    if was_running {
+        home.start(Role::Node, notify).await?;
+        await_service(&Client::connect(&home.folder)?, name).await?;
+    }
+    Ok(Rejoined {
+        identity: former.credentials.identity().clone(),
+        is_stopped_node: *role == Role::Node && !was_running,
+    })
+}

@@ -1,0 +1,91 @@
+//! Makes this machine the only master of a cluster, from a backup or from recovered metadata.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use chunkmill_common::identity::{Authority, ClusterFolder, MasterAddress, Role, Secret, Token};
+use chunkmill_common::lock::FolderLock;
+use chunkmill_daemon::DaemonConfig;
+use chunkmill_mapreduce_state::Cluster;
+use chunkmill_raft::Backup;
+
+use super::restored_log::RestoredLog;
+use crate::home::Home;
+use crate::naming::{ADMIN, usual_name};
+use crate::network::Network;
+use crate::notice::{Notice, Notify};
+
+/// Where the new master lives.
+pub struct SoleMasterOptions {
+    /// The master's folder. By default it is the usual one.
+    pub dir: Option<PathBuf>,
+    pub network: Network,
+    /// The caller's own credentials, if not in the usual folder. An administrator is enrolled there if it is empty.
+    pub admin_folder: Option<PathBuf>,
+}
+
+/// The only master of a cluster that has been formed anew.
+pub struct SoleMaster {
+    pub master: MasterAddress,
+    /// Tells members where the master is and which authority it has, so that they can rejoin. It lets nobody new in.
+    pub token: Token,
+}
+
+/// Restores a backup with this machine as the only master, and revokes the others. The master is not started.
+pub fn restore_as_master(
+    file: &Path,
+    options: &SoleMasterOptions,
+    notify: Notify<'_>,
+) -> anyhow::Result<(Home, SoleMaster)> {
+    let backup = Backup::<Cluster>::read(file)?;
+    let home = Home::choose(options.dir.as_deref(), Role::Master)?;
+    home.create()?;
+    let _lock = FolderLock::acquire(&home.folder).context("stop the master before you restore it")?;
+    let restored = install(backup, &home, options, notify)?;
+    Ok((home, restored))
+}
+
+/// Writes the only master of `state` into `home`, which the caller has locked. It can be repeated if interrupted.
+pub(super) fn install(
+    mut state: Backup<Cluster>,
+    home: &Home,
+    SoleMasterOptions { network, admin_folder, .. }: &SoleMasterOptions,
+    notify: Notify<'_>,
+) -> anyhow::Result<SoleMaster> {
+    let namespace = &mut state.machine().namespace;
+    let authority = namespace.authority().map(Authority::from).context("the backup holds no authority")?;
+    let former = home.is_taken().then(|| ClusterFolder::load(&home.folder)).transpose()?.map(|it| it.credentials);
+    ensure!(
+        former.iter().all(|it| it.cluster_id() == authority.cluster_id() && it.identity().role == Role::Master),
+        "{} is not a master's folder of the backup's cluster; choose another --dir",
+        home.folder.display()
+    );
+    let config = if DaemonConfig::exists(&home.folder) && !network.is_given() {
+        DaemonConfig::load(&home.folder)?
+    } else {
+        network.configure(Role::Master, None)?.0
+    };
+    let former = former.map(|former| former.identity().name.clone());
+    let name = former.filter(|name| namespace.masters().any(|master| master == name));
+    let name = name.unwrap_or_else(|| namespace.free_name(&usual_name(Role::Master)));
+    namespace.refound(&name)?;
+    let admin_home = Home::choose(admin_folder.as_deref(), Role::Admin)?;
+    let admin = (!admin_home.is_taken()).then(|| namespace.enroll_like(ADMIN, Role::Admin)).transpose()?;
+
+    let master = MasterAddress { name, address: config.advertised(None)? };
+    let (masters, credentials) = (vec![master.clone()], authority.issue(&master.name, Role::Master)?);
+    let log = RestoredLog::build(&home.folder, &state, &masters)?;
+    log.set_old_aside(notify)?;
+    log.install()?;
+    config.save(&home.folder)?;
+    let (pinned, secret) = (credentials.authority_id(), Secret::generate());
+    ClusterFolder::new(masters.clone(), credentials).save(&home.folder)?;
+    home.hand_over()?;
+    if let Some(admin) = admin {
+        admin_home.create()?;
+        ClusterFolder::new(masters, authority.issue(&admin, Role::Admin)?).save(&admin_home.folder)?;
+        admin_home.hand_over()?;
+        notify(Notice::AdminEnrolled { name: admin, folder: admin_home.folder });
+    }
+    Ok(SoleMaster { token: Token { cluster: pinned, secret, role: Role::User, masters: vec![master.address] }, master })
+}

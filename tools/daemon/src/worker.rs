@@ -1,0 +1,144 @@
+//! Runs a worker on a storage node, linked to whichever master leads.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use chunkmill_common::rpc::{RpcError, Stream};
+use chunkmill_common::task::Task;
+use chunkmill_common::vital;
+use chunkmill_dfs_node::Node;
+use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::resources::Resources;
+use chunkmill_mapreduce_protocol::services::{PROGRESS, WorkerService};
+use chunkmill_mapreduce_worker::confinement::{ConfinementPolicy, Confiner, Protection};
+use chunkmill_mapreduce_worker::load::WorkerLoad;
+use chunkmill_mapreduce_worker::process::available_protection;
+use chunkmill_mapreduce_worker::scratch::remove_tree;
+use chunkmill_mapreduce_worker::storage::dfs::DfsStorage;
+use chunkmill_mapreduce_worker::{Worker, WorkerConfig};
+
+const RELINK_AFTER_REFUSAL: Duration = Duration::from_millis(500);
+const RELINK_AFTER: Duration = Duration::from_millis(20);
+const LEAVE_WAIT: Duration = Duration::from_secs(1);
+
+/// A node's worker.
+pub struct NodeWorker {
+    worker: Arc<Worker>,
+    link: Task<()>,
+}
+
+/// Adds a worker to a node and joins the cluster with both. `folder` is the node's own, and is among those
+/// that the policy hides.
+pub fn start(
+    node: &Node,
+    folder: &Path,
+    resources: Resources,
+    built_ins: PathBuf,
+    policy: ConfinementPolicy,
+) -> Result<NodeWorker, Error> {
+    let folder = folder.canonicalize().map_err(Error::local("find", folder))?;
+    let protection = available_protection();
+    if let Some(shortfall) = protection.shortfall() {
+        let outcome =
+            if policy.allow_unconfined { "users' tasks run all the same" } else { "only administrators' run" };
+        tracing::warn!("{shortfall}, and {outcome}; {}", Protection::REMEDY);
+    }
+    let work = folder.join("work");
+    remove_tree(&work).map_err(Error::local("clear", &work))?;
+    let config = WorkerConfig {
+        name: node.address().name.clone(),
+        slots: resources.cores,
+        memory_bytes: resources.memory_bytes,
+        kept: folder.join("kept"),
+        folder: folder.clone(),
+        built_ins,
+        confiner: Some(Arc::new(Confiner::new(policy, protection))),
+        watched: None,
+    };
+    let store = Arc::new(DfsStorage { client: node.client(), node: Some(Arc::new(node.clone())) });
+    let worker = Worker::new(config, store, Some((node.endpoint().clone(), node.address().address)));
+
+    watch_disk(&worker, node).map_err(Error::local("watch", &folder))?;
+    worker.serve_shuffle(node.endpoint());
+    let reporting = worker.clone();
+    node.start(move || {
+        let progress = reporting.progress();
+        if progress.is_empty() { Vec::new() } else { PROGRESS.encode(&progress) }
+    });
+    let link = vital("the link to the scheduler", keep_linked(worker.clone(), node.clone()));
+    Ok(NodeWorker { link: Task::spawn(link), worker })
+}
+
+fn watch_disk(worker: &Arc<Worker>, node: &Node) -> std::io::Result<()> {
+    worker.guard_reserve()?;
+    let node = node.clone();
+    worker.report_disk_usage(move |job_bytes, kept_bytes| node.set_job_space(job_bytes, kept_bytes))
+}
+
+impl NodeWorker {
+    /// Tells the worker's load whenever it is called.
+    pub fn gauge(&self) -> impl Fn() -> WorkerLoad + Send + Sync + use<> {
+        let worker = self.worker.clone();
+        move || worker.load()
+    }
+
+    /// Ends the running attempts. Finished map outputs stay, to be offered when the node is back.
+    pub async fn stop(self) {
+        // A leader that does not hear this takes the stop for a broken link.
+        let _unheard = tokio::time::timeout(LEAVE_WAIT, self.worker.announce_shutdown()).await;
+        drop(self.link);
+        self.worker.stop_attempts().await;
+        // Dropping the worker would remove them.
+        std::mem::forget(self.worker);
+    }
+}
+
+async fn keep_linked(worker: Arc<Worker>, node: Node) {
+    let (masters, mut logged) = (node.masters(), None);
+    // The settings come once a leader has admitted the node. A copy of a running node must not take over its link.
+    let _admitted = node.settings().wait_for(Option::is_some).await.is_ok();
+    loop {
+        // Tasks would hang with the folder's disk. Without a link, the scheduler runs them elsewhere.
+        node.folder_works().await;
+        let ended = match masters.open::<WorkerService>(node.address()).await {
+            Ok(stream) => {
+                let leader = stream.peer();
+                tokio::select! {
+                    ended = carry(&worker, stream) => ended,
+                    _ = masters.deposed(leader) => Ok(()),
+                    () = node.folder_hangs() => Ok(()),
+                }
+            }
+            Err(error) => Err(error),
+        };
+        if let Some(error) = ended.as_ref().err().filter(|&error| logged.as_ref() != Some(error)) {
+            tracing::info!(%error, "the worker has no link to a leader");
+        }
+        // A refusal, as from another release, comes at once and lasts.
+        logged = ended.err().filter(|error| !error.is_transient());
+        tokio::time::sleep(if logged.is_some() { RELINK_AFTER_REFUSAL } else { RELINK_AFTER }).await;
+    }
+}
+
+async fn carry(worker: &Arc<Worker>, stream: Stream) -> Result<(), RpcError> {
+    let Stream { mut sender, mut receiver, .. } = stream;
+    let (hello, mut notices) = worker.attach();
+    let send = async {
+        sender.send(&hello).await?;
+        while let Some(notice) = notices.recv().await {
+            sender.send(&notice).await?;
+        }
+        Ok(())
+    };
+    let receive = async {
+        while let Some(order) = receiver.next().await? {
+            worker.handle_command(order).await;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = send => ended,
+        ended = receive => ended,
+    }
+}

@@ -1,0 +1,52 @@
+//! What a handler is given: the state that all requests share, and that of its own request.
+
+use std::sync::{Arc, OnceLock};
+
+use chunkmill_dfs_client::Objects;
+use hyper::HeaderMap;
+use hyper::header::HeaderValue;
+use s3s::config::{S3Config, StaticConfigProvider};
+use s3s::{S3Result, s3_error};
+
+use crate::memory_budget::MemoryBudget;
+use crate::upload_body::UploadBody;
+
+/// Holds a list of 10,000 parts, or of 1,000 of the longest keys.
+pub const MAX_XML_BYTES: usize = 8 << 20;
+
+/// What all requests share.
+pub struct Gateway {
+    pub objects: Objects,
+    pub config: Arc<StaticConfigProvider>,
+    pub uploads: MemoryBudget,
+    pub downloads: MemoryBudget,
+}
+
+/// One request.
+#[derive(Clone)]
+pub struct RequestContext {
+    pub gateway: Arc<Gateway>,
+    pub upload_body: UploadBody,
+    /// The header `x-amz-copy-source`, as it was signed.
+    pub copy_source: Option<HeaderValue>,
+    /// What the request says of checksums, in its headers or its URL.
+    pub checksums: Arc<HeaderMap>,
+    /// Acts for the owner of the key that the request names. No operation starts before the signature has been checked.
+    pub owner: Arc<OnceLock<Objects>>,
+}
+
+impl Gateway {
+    pub fn new(objects: Objects) -> Self {
+        let mut config = S3Config::default();
+        config.xml_max_body_size = MAX_XML_BYTES;
+        let config = Arc::new(StaticConfigProvider::new(Arc::new(config)));
+        Self { objects, config, uploads: MemoryBudget::new(512 << 20), downloads: MemoryBudget::new(1 << 30) }
+    }
+}
+
+impl RequestContext {
+    /// The client that acts for the owner of the request's key.
+    pub fn objects(&self) -> S3Result<&Objects> {
+        self.owner.get().ok_or_else(|| s3_error!(AccessDenied))
+    }
+}

@@ -1,0 +1,142 @@
+//! CompleteMultipartUpload, which checks all that its request says of the parts and of the whole before it joins them.
+
+use std::collections::BTreeMap;
+
+use chunkmill_dfs::{Place, Refusal};
+use chunkmill_dfs_client::Objects;
+use chunkmill_dfs_state::object::{Key, MAX_PARTS, Object, ObjectChange, ObjectRefusal, PAGE_LIMIT, Tag, Upload};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use hyper::header::{HeaderMap, HeaderName};
+use s3s::crypto::{Checksum, Md5};
+use s3s::dto::{CompleteMultipartUploadInput, CompleteMultipartUploadOutput, CompletedPart};
+use s3s::{S3ErrorCode, S3Request, S3Result, s3_error};
+
+use super::{multipart, read};
+use crate::checksums::{self, ChecksumType};
+use crate::conditions::{Preconditions, etag};
+use crate::context::RequestContext;
+use crate::error::ToS3Result;
+use crate::headers;
+
+/// Of the parts that must be read for their checksums.
+const PARTS_AT_ONCE: usize = 4;
+
+pub async fn complete(
+    context: &RequestContext,
+    request: S3Request<CompleteMultipartUploadInput>,
+) -> S3Result<CompleteMultipartUploadOutput> {
+    let (input, objects) = (request.input, context.objects()?);
+    let upload = multipart::upload(&input.bucket, &input.key, &input.upload_id)?;
+    let key = Key::file(&upload.path);
+    let condition = Preconditions::new(&request.headers, "")?.for_change(objects, &key).await?;
+    let listed = input.multipart_upload.and_then(|upload| upload.parts).unwrap_or_default();
+    let parts = listed.iter().map(numbered).collect::<S3Result<Vec<_>>>()?;
+    if !(1..=MAX_PARTS.into()).contains(&parts.len()) {
+        return Err(s3_error!(MalformedXML, "list from 1 to {MAX_PARTS} parts"));
+    }
+    if !parts.is_sorted_by(|(one, _), (next, _)| one < next) {
+        return Err(Refusal::from(ObjectRefusal::PartsOutOfOrder)).to_s3();
+    }
+    let digests = Vec::from_iter(parts.iter().flat_map(|(_, tag)| tag.digest));
+    let tag = Tag { digest: Md5::checksum(&digests), parts: parts.len() as u16 };
+    let completing = async {
+        check_claims(context, &upload, &parts, listed, input.mpu_object_size).await?;
+        objects.change(ObjectChange::CompleteUpload { upload, parts, tag, condition }).await.to_s3()
+    };
+    match completing.await {
+        // A repeat of a request whose answer was lost finds the upload gone, and its object in place.
+        Err(gone) if *gone.code() == S3ErrorCode::NoSuchUpload => match objects.head(key).await.to_s3() {
+            Ok(object) if object.tag == tag => {}
+            Err(error) if *error.code() != S3ErrorCode::NoSuchKey => return Err(error),
+            _ => return Err(gone),
+        },
+        result => result?,
+    }
+    Ok(CompleteMultipartUploadOutput {
+        location: Some(request.uri.path().to_owned()),
+        bucket: Some(input.bucket),
+        key: Some(input.key),
+        e_tag: Some(etag(tag)),
+        ..Default::default()
+    })
+}
+
+fn numbered(part: &CompletedPart) -> S3Result<(u16, Tag)> {
+    let number = multipart::part_number(part.part_number.unwrap_or(0))?;
+    let tag = part.e_tag.as_ref().and_then(|tag| Tag::parse(tag.value()));
+    Ok((
+        number,
+        tag.ok_or_else(|| s3_error!(InvalidPart, "part {number} is listed without the ETag that it was given"))?,
+    ))
+}
+
+/// Checks each part's checksums, and the size and the checksums of the whole object, as far as the request states them.
+async fn check_claims(
+    context: &RequestContext,
+    upload: &Upload,
+    parts: &[(u16, Tag)],
+    listed: Vec<CompletedPart>,
+    size: Option<i64>,
+) -> S3Result<()> {
+    let kind = ChecksumType::of(&context.checksums)?;
+    let claims = Vec::from_iter(listed.into_iter().map(claimed_checksums));
+    let of_whole = Vec::from_iter(checksums::stated(&context.checksums).map(|(name, _)| name.clone()));
+    if size.is_none() && of_whole.is_empty() && claims.iter().all(Vec::is_empty) {
+        return Ok(());
+    }
+    let mut stored = stored_parts(context.objects()?, upload).await?;
+    let mut checks = Vec::new();
+    for (&(number, tag), claimed) in parts.iter().zip(claims) {
+        let part = stored.remove(&number).filter(|part| part.tag == tag);
+        let part = part.ok_or(Refusal::from(ObjectRefusal::NoSuchPart(number))).to_s3()?;
+        checks.push(check_part(context, (number, upload.part(number)), part, claimed, of_whole.clone()));
+    }
+    let parts: Vec<(u64, HeaderMap)> = stream::iter(checks).buffered(PARTS_AT_ONCE).try_collect().await?;
+    let total: u64 = parts.iter().map(|(size, _)| size).sum();
+    if size.is_some_and(|size| u64::try_from(size) != Ok(total)) {
+        return Err(s3_error!(InvalidRequest, "the parts hold {total} bytes, which is not the size that was stated"));
+    }
+    checksums::stated(&context.checksums)
+        .try_for_each(|(name, value)| checksums::check_whole(name, value, kind, &parts))
+}
+
+fn claimed_checksums(part: CompletedPart) -> Vec<(HeaderName, String)> {
+    let CompletedPart { checksum_crc32, checksum_crc32c, checksum_crc64nvme, checksum_sha1, checksum_sha256, .. } =
+        part;
+    checksums::from_fields([checksum_crc32, checksum_crc32c, checksum_crc64nvme, checksum_sha1, checksum_sha256])
+}
+
+async fn stored_parts(objects: &Objects, upload: &Upload) -> S3Result<BTreeMap<u16, Object>> {
+    let mut stored = BTreeMap::new();
+    loop {
+        let after = stored.last_key_value().map_or(0, |(number, _)| *number);
+        let page = objects.parts(upload.clone(), after, PAGE_LIMIT).await.to_s3()?;
+        stored.extend(page.items);
+        if !page.has_more {
+            return Ok(stored);
+        }
+    }
+}
+
+/// Returns the part's size and its checksums, with all that are `needed`. It is read if it did not come with them.
+async fn check_part(
+    context: &RequestContext,
+    (number, place): (u16, Place),
+    part: Object,
+    claimed: Vec<(HeaderName, String)>,
+    mut needed: Vec<HeaderName>,
+) -> S3Result<(u64, HeaderMap)> {
+    let mut known = headers::stored_checksums(&part.headers);
+    needed.extend(claimed.iter().map(|(name, _)| name.clone()));
+    needed.retain(|name| !known.contains_key(name));
+    if !needed.is_empty() {
+        let reader = context.objects()?.0.open(place).await.to_s3()?;
+        known.extend(read::compute_checksums(context, reader, needed).await?);
+    }
+    match claimed.iter().find(|(name, sum)| known[name] != *sum) {
+        Some((name, _)) => {
+            Err(s3_error!(InvalidPart, "part {number} does not have the {name} that is listed; upload it again"))
+        }
+        None => Ok((part.size, known)),
+    }
+}

@@ -1,0 +1,195 @@
+//! Both versions of ListObjects, and ListMultipartUploads. The master decides what a page holds.
+
+use chunkmill_dfs_state::object::{Listed, Listing, PAGE_LIMIT, Query, Upload};
+use data_encoding::HEXLOWER;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use s3s::dto::{
+    CommonPrefix, EncodingType, ListMultipartUploadsInput, ListMultipartUploadsOutput, ListObjectsInput,
+    ListObjectsOutput, ListObjectsV2Input, ListObjectsV2Output, MultipartUpload, Object, ObjectStorageClass,
+};
+use s3s::{S3Result, s3_error};
+
+use crate::conditions::{etag, time};
+use crate::context::RequestContext;
+use crate::error::ToS3Result;
+use crate::naming;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+/// A continuation token is the last name that was shown, in digits that no client needs to escape.
+pub struct ContinuationToken;
+
+impl ContinuationToken {
+    pub fn encode(last: &str) -> String {
+        HEXLOWER.encode(last.as_bytes())
+    }
+
+    pub fn decode(token: &str) -> S3Result<String> {
+        let last = HEXLOWER.decode(token.as_bytes()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        last.ok_or_else(|| s3_error!(InvalidArgument, "the continuation token is not one that the gateway gave"))
+    }
+}
+
+/// Whether the request asked for keys to be percent-encoded.
+#[derive(Clone, Copy)]
+struct KeyEncoding {
+    is_encoded: bool,
+}
+
+impl KeyEncoding {
+    fn new(encoding: Option<&EncodingType>) -> S3Result<Self> {
+        match encoding.map(EncodingType::as_str) {
+            None | Some(EncodingType::URL) => Ok(Self { is_encoded: encoding.is_some() }),
+            Some(_) => Err(s3_error!(InvalidArgument, "encoding-type must be url, or be left out")),
+        }
+    }
+
+    fn of(self, key: &str) -> String {
+        if self.is_encoded { utf8_percent_encode(key, ESCAPED).to_string() } else { key.to_owned() }
+    }
+}
+
+pub fn page_size(wanted: Option<i32>) -> S3Result<usize> {
+    let wanted = wanted.map_or(Ok(PAGE_LIMIT), usize::try_from);
+    Ok(wanted.map_err(|_| s3_error!(InvalidArgument, "the size of a page cannot be negative"))?.min(PAGE_LIMIT))
+}
+
+fn query(
+    bucket: &str,
+    prefix: Option<String>,
+    delimiter: Option<&str>,
+    after: Option<String>,
+    limit: Option<i32>,
+) -> S3Result<Query> {
+    let delimited = match delimiter {
+        None | Some("") => false,
+        Some("/") => true,
+        Some(_) => return Err(s3_error!(NotImplemented, "the only delimiter is /")),
+    };
+    let (prefix, after) = (prefix.unwrap_or_default(), after.unwrap_or_default());
+    Ok(Query { bucket: naming::bucket(bucket)?, prefix, after, delimited, limit: page_size(limit)? })
+}
+
+/// What the two versions of a listing have in common.
+struct ObjectPage {
+    contents: Vec<Object>,
+    prefixes: Vec<CommonPrefix>,
+    /// The last key or prefix, if more follow.
+    next: Option<String>,
+}
+
+impl ObjectPage {
+    fn new(listing: Listing<Listed>, encoding: KeyEncoding) -> Self {
+        let next = listing.items.last().filter(|_| listing.has_more).map(|(key, _)| key.clone());
+        let mut page = Self { contents: Vec::new(), prefixes: Vec::new(), next };
+        for (key, object) in listing.items {
+            let key = Some(encoding.of(&key));
+            match object {
+                None => page.prefixes.push(CommonPrefix { prefix: key }),
+                Some(object) => page.contents.push(Object {
+                    key,
+                    size: Some(object.size as i64),
+                    e_tag: Some(etag(object.tag)),
+                    last_modified: Some(time(object.modified)),
+                    storage_class: Some(ObjectStorageClass::from_static(ObjectStorageClass::STANDARD)),
+                    ..Default::default()
+                }),
+            }
+        }
+        page
+    }
+}
+
+pub async fn version_1(context: &RequestContext, input: ListObjectsInput) -> S3Result<ListObjectsOutput> {
+    let encoding = KeyEncoding::new(input.encoding_type.as_ref())?;
+    let query = query(&input.bucket, input.prefix, input.delimiter.as_deref(), input.marker, input.max_keys)?;
+    let page = ObjectPage::new(context.objects()?.list(query.clone()).await.to_s3()?, encoding);
+    Ok(ListObjectsOutput {
+        name: Some(input.bucket),
+        prefix: Some(encoding.of(&query.prefix)),
+        marker: Some(encoding.of(&query.after)),
+        delimiter: input.delimiter.filter(|_| query.delimited),
+        encoding_type: input.encoding_type,
+        max_keys: Some(query.limit as i32),
+        is_truncated: Some(page.next.is_some()),
+        next_marker: page.next.map(|last| encoding.of(&last)),
+        contents: Some(page.contents),
+        common_prefixes: Some(page.prefixes),
+        ..Default::default()
+    })
+}
+
+pub async fn version_2(context: &RequestContext, input: ListObjectsV2Input) -> S3Result<ListObjectsV2Output> {
+    let encoding = KeyEncoding::new(input.encoding_type.as_ref())?;
+    let resumed = input.continuation_token.as_deref().map(ContinuationToken::decode).transpose()?;
+    let after = resumed.max(input.start_after.clone());
+    let query = query(&input.bucket, input.prefix, input.delimiter.as_deref(), after, input.max_keys)?;
+    let page = ObjectPage::new(context.objects()?.list(query.clone()).await.to_s3()?, encoding);
+    Ok(ListObjectsV2Output {
+        name: Some(input.bucket),
+        prefix: Some(encoding.of(&query.prefix)),
+        start_after: input.start_after.map(|key| encoding.of(&key)),
+        continuation_token: input.continuation_token,
+        delimiter: input.delimiter.filter(|_| query.delimited),
+        encoding_type: input.encoding_type,
+        max_keys: Some(query.limit as i32),
+        key_count: Some((page.contents.len() + page.prefixes.len()) as i32),
+        is_truncated: Some(page.next.is_some()),
+        next_continuation_token: page.next.map(|last| ContinuationToken::encode(&last)),
+        contents: Some(page.contents),
+        common_prefixes: Some(page.prefixes),
+        ..Default::default()
+    })
+}
+
+pub async fn uploads(
+    context: &RequestContext,
+    input: ListMultipartUploadsInput,
+) -> S3Result<ListMultipartUploadsOutput> {
+    let encoding = KeyEncoding::new(input.encoding_type.as_ref())?;
+    let query = query(&input.bucket, input.prefix, input.delimiter.as_deref(), input.key_marker, input.max_uploads)?;
+    let unknown = || s3_error!(InvalidArgument, "upload-id-marker is not the id of an upload");
+    let marker = input.upload_id_marker.as_deref().filter(|id| !id.is_empty());
+    let marker = marker.map(|id| Upload::with_id(query.bucket.clone(), id).ok_or_else(unknown)).transpose()?;
+    let page = context.objects()?.uploads(query.clone(), marker.map(|upload| upload.hold)).await.to_s3()?;
+    let key_of = |upload: &Upload| upload.path.relative_to(&query.bucket).unwrap_or("").to_owned();
+    let rolled_up = |key: &str| {
+        let slash = key.strip_prefix(&query.prefix)?.find('/').filter(|_| query.delimited)?;
+        Some(key[..=query.prefix.len() + slash].to_owned())
+    };
+    // A prefix that an earlier page has shown is not shown again.
+    let mut last_prefix = rolled_up(&query.after);
+    let (mut uploads, mut prefixes) = (Vec::new(), Vec::new());
+    for (upload, begun) in &page.items {
+        let key = key_of(upload);
+        match rolled_up(&key) {
+            None => uploads.push(MultipartUpload {
+                key: Some(encoding.of(&key)),
+                upload_id: Some(upload.id()),
+                initiated: Some(time(*begun)),
+                ..Default::default()
+            }),
+            prefix if prefix == last_prefix => {}
+            prefix => {
+                prefixes.push(CommonPrefix { prefix: prefix.as_deref().map(|prefix| encoding.of(prefix)) });
+                last_prefix = prefix;
+            }
+        }
+    }
+    let next = page.items.last().filter(|_| page.has_more).map(|(upload, _)| upload);
+    Ok(ListMultipartUploadsOutput {
+        bucket: Some(input.bucket),
+        prefix: Some(encoding.of(&query.prefix)),
+        key_marker: Some(encoding.of(&query.after)),
+        upload_id_marker: input.upload_id_marker,
+        delimiter: input.delimiter.filter(|_| query.delimited),
+        encoding_type: input.encoding_type,
+        max_uploads: Some(query.limit as i32),
+        is_truncated: Some(next.is_some()),
+        next_key_marker: next.map(|upload| encoding.of(&key_of(upload))),
+        next_upload_id_marker: next.map(Upload::id),
+        uploads: Some(uploads),
+        common_prefixes: Some(prefixes),
+        ..Default::default()
+    })
+}

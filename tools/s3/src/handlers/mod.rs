@@ -1,0 +1,122 @@
+//! Hands each S3 operation to its handler. `validation::operations` lists the headers and parameters that each takes.
+
+mod buckets;
+mod completion;
+mod copy;
+mod list;
+mod multipart;
+mod read;
+mod write;
+
+use s3s::dto::*;
+use s3s::{S3, S3Request, S3Response, S3Result};
+
+use crate::context::RequestContext;
+use crate::error::ToS3Result;
+use crate::naming;
+
+type Reply<T> = S3Result<S3Response<T>>;
+
+/// An answer that says nothing but that all went well.
+fn plain<T: Default>(_: impl Sized) -> S3Response<T> {
+    S3Response::new(T::default())
+}
+
+#[async_trait::async_trait]
+impl S3 for RequestContext {
+    async fn list_buckets(&self, request: S3Request<ListBucketsInput>) -> Reply<ListBucketsOutput> {
+        buckets::list(self, request.input).await.map(S3Response::new)
+    }
+
+    async fn head_bucket(&self, request: S3Request<HeadBucketInput>) -> Reply<HeadBucketOutput> {
+        buckets::check(self, &request.input.bucket).await.map(plain)
+    }
+
+    async fn get_bucket_location(&self, request: S3Request<GetBucketLocationInput>) -> Reply<GetBucketLocationOutput> {
+        buckets::check(self, &request.input.bucket).await.map(plain)
+    }
+
+    async fn create_bucket(&self, request: S3Request<CreateBucketInput>) -> Reply<CreateBucketOutput> {
+        buckets::create(self, request.input).await.map(plain)
+    }
+
+    async fn delete_bucket(&self, request: S3Request<DeleteBucketInput>) -> Reply<DeleteBucketOutput> {
+        buckets::delete(self, &request.input.bucket).await.map(plain)
+    }
+
+    async fn list_objects(&self, request: S3Request<ListObjectsInput>) -> Reply<ListObjectsOutput> {
+        list::version_1(self, request.input).await.map(S3Response::new)
+    }
+
+    async fn list_objects_v2(&self, request: S3Request<ListObjectsV2Input>) -> Reply<ListObjectsV2Output> {
+        list::version_2(self, request.input).await.map(S3Response::new)
+    }
+
+    async fn head_object(&self, request: S3Request<HeadObjectInput>) -> Reply<HeadObjectOutput> {
+        read::head(self, request).await
+    }
+
+    async fn get_object(&self, request: S3Request<GetObjectInput>) -> Reply<GetObjectOutput> {
+        read::get(self, request).await
+    }
+
+    async fn get_object_tagging(&self, request: S3Request<GetObjectTaggingInput>) -> Reply<GetObjectTaggingOutput> {
+        self.objects()?.head(naming::key(&request.input.bucket, &request.input.key)?).await.to_s3().map(plain)
+    }
+
+    async fn put_object(&self, request: S3Request<PutObjectInput>) -> Reply<PutObjectOutput> {
+        write::put(self, request).await
+    }
+
+    async fn copy_object(&self, request: S3Request<CopyObjectInput>) -> Reply<CopyObjectOutput> {
+        copy::object(self, request).await.map(S3Response::new)
+    }
+
+    async fn delete_object(&self, request: S3Request<DeleteObjectInput>) -> Reply<DeleteObjectOutput> {
+        write::delete(self, request).await.map(plain)
+    }
+
+    async fn delete_objects(&self, request: S3Request<DeleteObjectsInput>) -> Reply<DeleteObjectsOutput> {
+        write::delete_many(self, request).await.map(S3Response::new)
+    }
+
+    async fn create_multipart_upload(
+        &self,
+        request: S3Request<CreateMultipartUploadInput>,
+    ) -> Reply<CreateMultipartUploadOutput> {
+        multipart::create(self, request).await.map(S3Response::new)
+    }
+
+    async fn upload_part(&self, request: S3Request<UploadPartInput>) -> Reply<UploadPartOutput> {
+        multipart::put_part(self, request).await
+    }
+
+    async fn upload_part_copy(&self, request: S3Request<UploadPartCopyInput>) -> Reply<UploadPartCopyOutput> {
+        copy::part(self, request).await.map(S3Response::new)
+    }
+
+    async fn complete_multipart_upload(
+        &self,
+        request: S3Request<CompleteMultipartUploadInput>,
+    ) -> Reply<CompleteMultipartUploadOutput> {
+        completion::complete(self, request).await.map(S3Response::new)
+    }
+
+    async fn abort_multipart_upload(
+        &self,
+        request: S3Request<AbortMultipartUploadInput>,
+    ) -> Reply<AbortMultipartUploadOutput> {
+        multipart::abort(self, request.input).await.map(plain)
+    }
+
+    async fn list_parts(&self, request: S3Request<ListPartsInput>) -> Reply<ListPartsOutput> {
+        multipart::list_parts(self, request.input).await.map(S3Response::new)
+    }
+
+    async fn list_multipart_uploads(
+        &self,
+        request: S3Request<ListMultipartUploadsInput>,
+    ) -> Reply<ListMultipartUploadsOutput> {
+        list::uploads(self, request.input).await.map(S3Response::new)
+    }
+}

@@ -1,0 +1,55 @@
+//! `chunkmill rejoin`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use chunkmill_cluster_admin::home::Home;
+use chunkmill_cluster_admin::recovery::{self, Rejoined};
+use chunkmill_common::identity::{ClusterFolder, Identity, Role, Token};
+
+use crate::admin::notices;
+use crate::cli::{ClusterOption, Stdout, note};
+
+#[derive(clap::Args)]
+pub struct RejoinArgs {
+    /// What "chunkmill recover" printed, or any token from "chunkmill invite" since, even an expired one
+    token: String,
+    /// One member's folder [default: this machine's node, and your own credentials]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+}
+
+pub async fn run(arguments: RejoinArgs, cluster: &ClusterOption) -> anyhow::Result<()> {
+    let mut homes = match &arguments.dir {
+        Some(folder) => vec![Home::choose(Some(folder), ClusterFolder::load(folder)?.credentials.identity().role)?],
+        None => vec![Home::usual(Role::Node)?, Home::choose(cluster.folder().as_deref(), Role::User)?],
+    };
+    homes.retain(Home::is_taken);
+    ensure!(
+        !homes.is_empty(),
+        "no node or person has joined here; name the folder with --dir, or for the package's node use sudo"
+    );
+    all(homes, &arguments.token.parse()?).await
+}
+
+/// One that fails does not keep the others out.
+pub(super) async fn all(homes: impl IntoIterator<Item = Home>, token: &Token) -> anyhow::Result<()> {
+    let mut outcome = Ok(());
+    for home in homes {
+        let rejoined = rejoin(&home, token).await;
+        if let Err(error) = rejoined.with_context(|| format!("the member in {} cannot rejoin", home.folder.display())) {
+            std::mem::replace(&mut outcome, Err(error))
+                .unwrap_or_else(|earlier| note(format_args!("error: {earlier:#}")));
+        }
+    }
+    outcome
+}
+
+async fn rejoin(home: &Home, token: &Token) -> anyhow::Result<()> {
+    let Rejoined { identity: Identity { name, role }, is_stopped_node } =
+        recovery::rejoin(home, token, &notices::print).await?;
+    if is_stopped_node {
+        note(format_args!("To start {name}: {}", home.start_command(Role::Node)));
+    }
+    Ok(Stdout::line(format_args!("The {role} {name} has rejoined"))?)
+}
