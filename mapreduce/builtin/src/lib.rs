@@ -11,11 +11,11 @@ mod tests;
 mod top;
 mod wordcount;
 
-use chunkmill_job::Program;
+use chunkmill_task::job_registry::JobRegistry;
 
 /// The jobs that run without `--program`.
-pub fn program() -> Program {
-    chunkmill_streaming::register(Program::new())
+pub fn program() -> JobRegistry {
+    chunkmill_streaming::register(JobRegistry::new())
         .job::<wordcount::WordCount>("wordcount")
         .job::<top::Top>("top")
         .job::<sort::Sort>("sort")

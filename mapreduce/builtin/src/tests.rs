@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chunkmill_job::{Trial, protocol};
+use chunkmill_task::in_memory::InMemoryJob;
+use chunkmill_task::protocol;
 
-fn trial(job: &str) -> Trial {
-    Trial::new(crate::program(), protocol::Setup { job: Some(job.into()), ..Default::default() }).split_bytes(300)
+fn trial(job: &str) -> InMemoryJob {
+    InMemoryJob::new(crate::program(), protocol::JobConfig { job: Some(job.into()), ..Default::default() })
+        .split_bytes(300)
 }
 
 /// Lines of few different words, some of them empty.
@@ -90,7 +92,7 @@ fn a_kv_file_is_read_as_the_text_that_it_shows() {
 
 #[test]
 fn mistakes_are_refused_before_any_task() {
-    let refusal = |trial: Trial| trial.run().unwrap_err().to_string();
+    let refusal = |trial: InMemoryJob| trial.run().unwrap_err().to_string();
     assert!(refusal(trial("wc")).starts_with("unknown job \"wc\"; the jobs are: wordcount, top"));
     assert_eq!(refusal(trial("top").param("N", 3)), "unknown parameter \"N\"; the job takes n");
     assert!(refusal(trial("top").param("n", "ten")).starts_with("bad parameter n=ten"));

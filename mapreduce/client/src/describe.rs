@@ -4,17 +4,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chunkmill_job::protocol::{Assignment, ChannelError, Description, Fault, Input, Outcome, Product, Request};
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_mapreduce_worker::process::{self, Console, OutputTail, ProcessEvent, TaskLaunch, TaskProcess};
+use chunkmill_task::protocol::{
+    Assignment, ChannelError, Description, Fault, InputOptions, Outcome, Product, TaskRequest,
+};
 
 const ANSWER_WAIT: Duration = Duration::from_secs(15);
 const STDERR_BYTES: usize = 1000;
 
 /// Blocks. `program` is an absolute path. Also returns how the job reads, if that is CSV, and adds its code's choices
 /// to `options`.
-pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<(Description, Option<Input>), Error> {
+pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<(Description, Option<InputOptions>), Error> {
     let refuse = |why: String| Error::Refused(format!("cannot run {}: {why}", program.display()));
     let folder = tempfile::tempdir().map_err(Error::local("make a folder in", &std::env::temp_dir()))?;
     let path = std::env::var_os("PATH").map(|path| ("PATH".into(), path));
@@ -36,11 +38,11 @@ pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<(Descript
     }
     let asked = process.channel.send(&Assignment::Describe(options.setup.clone()), None);
     match asked.and_then(|()| await_word(&mut process)).and_then(|()| process.channel.receive()) {
-        Ok((Request::Finish(Ok(Outcome { product: Product::Description(description), .. })), _)) => {
+        Ok((TaskRequest::Finish(Ok(Outcome { product: Product::Description(description), .. })), _)) => {
             Ok((description, None))
         }
         Ok((
-            Request::Finish(Ok(Outcome {
+            TaskRequest::Finish(Ok(Outcome {
                 product: Product::CsvDescription { description, input, separate_tables },
                 ..
             })),
@@ -49,7 +51,7 @@ pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<(Descript
             options.csv.separate_tables |= separate_tables;
             Ok((description, Some(input)))
         }
-        Ok((Request::Finish(Err(Fault::Usage(message))), _)) => Err(Error::Usage(message)),
+        Ok((TaskRequest::Finish(Err(Fault::Usage(message))), _)) => Err(Error::Usage(message)),
         _ => Err(with_stderr("its job died or hung in Job::new".to_owned(), &mut process)),
     }
 }

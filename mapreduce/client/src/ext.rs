@@ -4,10 +4,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use chunkmill_job::Program;
 use chunkmill_mapreduce_local::LocalRunner;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
+use chunkmill_task::job_registry::JobRegistry;
 
 use crate::{Backend, Client, CommandInvocation, Job, JobHandle, unshipped};
 
@@ -52,7 +52,7 @@ pub impl Job {
 #[easy_ext::ext(ClientExt)]
 pub impl Client {
     /// As [`Client::local`], in an executable that itself serves the built-in jobs.
-    fn local_with(built_ins: fn() -> Program) -> Self {
+    fn local_with(built_ins: fn() -> JobRegistry) -> Self {
         Self(Backend::Local(Arc::new(LocalRunner::new(Some(built_ins)))))
     }
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use chunkmill_dfs_protocol::scheme;
-use chunkmill_job::protocol::{Codec, Format};
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
+use chunkmill_task::protocol::{Codec, Format};
 
 /// Marks a file to ship as one that is in the DFS already.
 pub const DFS_PREFIX: &str = "dfs:";

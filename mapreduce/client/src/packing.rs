@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::Path;
 
-use chunkmill_job::protocol::Codec;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile, ShippedFileOrigin};
 use chunkmill_mapreduce_worker::job_files::walk_folder;
+use chunkmill_task::protocol::Codec;
 
 use crate::job::{Attachment, DFS_PREFIX, Job};
 

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use chunkmill_dfs::{DfsPath, HoldId, Place, WriteOptions};
-use chunkmill_job::protocol::TASK_FLAG;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobSubmission};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_task::protocol::TASK_FLAG;
 
 use crate::packing::{self, Bound, Upload};
 use crate::{Backend, Client, Job, JobHandle, describe, unexpected, unshipped};

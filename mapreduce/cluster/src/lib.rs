@@ -14,8 +14,6 @@
 //! Everything that these pages show is promised to keep working in later releases.
 
 #[doc(inline)]
-pub use chunkmill_job::protocol::{Codec, Format};
-#[doc(inline)]
 pub use chunkmill_mapreduce_client::{Client, Job, JobHandle};
 #[doc(inline)]
 pub use chunkmill_mapreduce_protocol::Error;
@@ -23,3 +21,5 @@ pub use chunkmill_mapreduce_protocol::Error;
 pub use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobState};
 #[doc(inline)]
 pub use chunkmill_mapreduce_state::{Attempts, Locality, Skew, Skipped};
+#[doc(inline)]
+pub use chunkmill_task::protocol::{Codec, Format};

@@ -32,45 +32,23 @@
 //! # Ok::<(), chunkmill_job::Error>(())
 //! ```
 //!
-//! What these pages show is promised. Hidden items serve Chunkmill's own programs and tests, and may change.
+//! What these pages show is promised. The crate `chunkmill-task`, which holds the engine, is internal and may change.
 
 #![warn(missing_docs)]
 
-mod codec;
-mod cpu;
-mod error;
-#[cfg(feature = "fuzz")]
-#[doc(hidden)]
-pub mod fuzz;
-mod input;
-mod key;
-mod kv;
-mod limits;
-mod output;
 mod program;
-#[doc(hidden)]
-pub mod protocol;
-#[doc(hidden)]
-pub mod raw;
-mod shuffle;
-mod task;
 mod trial;
-mod typed;
-mod value;
-mod words;
 
-pub use error::{Error, Result};
-pub use input::{Block, Frame, Reader, Record};
-pub use key::{Grouped, Key};
-pub use limits::MAX_RECORD_BYTES;
-pub use output::{Output, Writer};
+pub use chunkmill_task::error::{Error, Result};
+pub use chunkmill_task::formats::{Format, Frame, Reader, Writer};
+pub use chunkmill_task::limits::MAX_RECORD_BYTES;
+pub use chunkmill_task::output::Output;
+pub use chunkmill_task::record::{Block, Record};
+pub use chunkmill_task::task::{Counter, Task};
+pub use chunkmill_task::typed::{Combiner, Emitter, Job, Setup, Values};
+pub use chunkmill_task::{Grouped, IntoValue, Key, Value, words};
 pub use program::Program;
-pub use protocol::Format;
-pub use task::{Counter, Task};
 pub use trial::{Results, Trial};
-pub use typed::{Combiner, Emitter, Job, Setup, Values};
-pub use value::{IntoValue, Value};
-pub use words::words;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/jobs.md")]

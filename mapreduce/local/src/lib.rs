@@ -16,7 +16,6 @@ use std::time::Duration;
 
 use chunkmill_common::task::blocking;
 use chunkmill_dfs::Settings;
-use chunkmill_job::Program;
 use chunkmill_mapreduce_master::history::replay_inputs::{check_local_files, replay_tasks};
 use chunkmill_mapreduce_master::plan::{FileTree, plan_submission};
 use chunkmill_mapreduce_protocol::Error;
@@ -27,6 +26,7 @@ use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::JobTable;
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_worker::WorkerConfig;
+use chunkmill_task::job_registry::JobRegistry;
 
 use self::backend::LocalBackend;
 use self::cache::{Cache, FinishedJob};
@@ -42,13 +42,13 @@ const MOST_FINISHED_RUNS: usize = 100;
 /// Stands in for a cluster's master.
 pub struct LocalRunner {
     /// Present if this executable serves the built-in jobs.
-    built_ins: Option<fn() -> Program>,
+    built_ins: Option<fn() -> JobRegistry>,
     cache: Cache,
     runs: Mutex<Vec<Run>>,
 }
 
 impl LocalRunner {
-    pub fn new(built_ins: Option<fn() -> Program>) -> Self {
+    pub fn new(built_ins: Option<fn() -> JobRegistry>) -> Self {
         Self { built_ins, cache: Cache::of_user(), runs: Mutex::default() }
     }
 
@@ -66,7 +66,7 @@ impl LocalRunner {
     }
 
     fn complete(&self, base: PathBuf, submission: JobSubmission) -> Result<(JobSpec, LocalTree), Error> {
-        let mut spec = submission.complete(self.built_ins.unwrap_or(Program::new))?;
+        let mut spec = submission.complete(self.built_ins.unwrap_or(JobRegistry::new))?;
         let tree = LocalTree::new(base, &spec.options.output, self.cache.clone()).map_err(Error::Refused)?;
         spec.options.output = tree.output().to_owned();
         Ok((spec, tree))

@@ -5,12 +5,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use chunkmill_job::protocol::Reply;
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription};
 use chunkmill_mapreduce_state::ids::AttemptId;
 use chunkmill_mapreduce_worker::scratch::remove_tree;
 use chunkmill_mapreduce_worker::storage::{Access, InputBytes, JobStorage, OutputSink, ReadRequest};
+use chunkmill_task::protocol::WorkerReply;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 
@@ -58,7 +58,10 @@ fn open(versions: &Versions, input: &InputPiece, want: ReadRequest) -> io::Resul
         return Err(io::Error::other("it gave an error or fewer bytes than its length; check its disk"));
     }
     let ReadRequest { offset, length, .. } = want;
-    Ok(InputBytes::Range(file, Reply::Range { start: offset, span: length, lead: 0, length, checksums: Vec::new() }))
+    Ok(InputBytes::Range(
+        file,
+        WorkerReply::Range { start: offset, span: length, lead: 0, length, checksums: Vec::new() },
+    ))
 }
 
 impl JobStorage for LocalStorage {

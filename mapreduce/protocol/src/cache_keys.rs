@@ -1,7 +1,7 @@
 //! Hashes that say whether earlier work can stand: a pipeline stage's output, or a kept map output.
 
-use chunkmill_job::protocol::{CsvOptions, CsvTable};
 use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, OutputState};
+use chunkmill_task::protocol::{CsvOptions, CsvTable};
 use serde::{Deserialize, Serialize};
 
 use crate::RELEASE;

@@ -4,7 +4,7 @@
 use chunkmill_dfs::DfsPath;
 use chunkmill_dfs_protocol::TooLong;
 use chunkmill_dfs_protocol::pattern::MAX_PATTERN_BYTES;
-use chunkmill_job::protocol::{Counters, Description};
+use chunkmill_task::protocol::{Counters, Description};
 
 use crate::spec::{MAX_COUNTERS, ShippedFile, ShippedFileOrigin, SubmitOptions};
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use chunkmill_dfs::{Extent, HoldId};
 use chunkmill_dfs_state::Seal;
-use chunkmill_job::protocol::{Counters, Piece};
 use chunkmill_mapreduce_state::AttemptSuccess;
 use chunkmill_mapreduce_state::hold::Pin;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, OutputName};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_task::protocol::{Counters, FileSplit};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
@@ -140,7 +140,7 @@ impl TaskInput {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InputPiece {
-    pub piece: Piece,
+    pub piece: FileSplit,
     /// Absent for a local file.
     pub pinned: Option<PinnedFile>,
 }

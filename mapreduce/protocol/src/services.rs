@@ -9,11 +9,11 @@ use chunkmill_common::rpc::{Lane, Protocol};
 use chunkmill_dfs::{HoldId, NodeAddress};
 use chunkmill_dfs_protocol::{ClaimedExtent, ClientCall};
 use chunkmill_dfs_state::Seal;
-use chunkmill_job::Program;
-use chunkmill_job::protocol::{Description, Fault};
 use chunkmill_mapreduce_state::hold::Pin;
 use chunkmill_mapreduce_state::ids::{JobId, OutputName, TaskId};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_task::job_registry::JobRegistry;
+use chunkmill_task::protocol::{Description, Fault};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -85,7 +85,7 @@ pub struct JobSubmission {
 
 impl JobSubmission {
     /// Makes the checks that need no files, and describes a built-in job.
-    pub fn complete(self, built_ins: fn() -> Program) -> Result<JobSpec, Error> {
+    pub fn complete(self, built_ins: fn() -> JobRegistry) -> Result<JobSpec, Error> {
         let Self { options, shipped_files, description } = self;
         options.check_limits()?;
         let describe = || {
@@ -175,7 +175,7 @@ pub const PROGRESS: Format = Format::protocol("task progress", *b"CMpg");
 mod tests {
     use chunkmill_common::codec;
     use chunkmill_common::rpc::MAX_FRAME_BYTES;
-    use chunkmill_job::protocol::Splitting;
+    use chunkmill_task::protocol::Splitting;
 
     use super::*;
 
@@ -197,7 +197,7 @@ mod tests {
                 gather: true,
                 positional: false,
             });
-            JobSubmission { options, shipped_files: Vec::new(), description }.complete(Program::new).err()
+            JobSubmission { options, shipped_files: Vec::new(), description }.complete(JobRegistry::new).err()
         };
         assert!(refusal(1024, 1024).is_none());
         assert!(matches!([refusal(1025, 1), refusal(1, 1025)], [Some(Error::Usage(_)), Some(Error::Usage(_))]));

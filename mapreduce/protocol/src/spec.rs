@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chunkmill_dfs::MAX_REPLICAS;
-use chunkmill_job::protocol::{Codec, CsvOptions, Description, Setup};
+use chunkmill_task::protocol::{Codec, CsvOptions, Description, JobConfig};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -30,7 +30,7 @@ pub struct JobSpec {
 #[serde(default, deny_unknown_fields)]
 pub struct SubmitOptions {
     pub name: Option<String>,
-    pub setup: Setup,
+    pub setup: JobConfig,
     pub csv: CsvOptions,
     pub env: BTreeMap<String, String>,
     /// Paths or patterns.

@@ -10,7 +10,6 @@ use chunkmill_dfs::HoldId;
 use chunkmill_dfs_master::{ActiveLeader, Master, Rights};
 use chunkmill_dfs_protocol::ClientCall;
 use chunkmill_dfs_state::Member;
-use chunkmill_job::Program;
 use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
 use chunkmill_mapreduce_master::history::replay_inputs;
 use chunkmill_mapreduce_master::plan::plan_submission;
@@ -24,6 +23,7 @@ use chunkmill_mapreduce_state::{
 };
 use chunkmill_raft::ProposeError;
 use chunkmill_state::Reign;
+use chunkmill_task::job_registry::JobRegistry;
 use futures_util::TryFutureExt;
 use tokio::sync::{oneshot, watch};
 
@@ -36,7 +36,7 @@ use crate::{DfsTree, access};
 const REUSED_ID: &str = "the request's id was used before, for another request";
 
 /// Adds MapReduce to a master. `folder` is the master's own, and `built_ins` the jobs that its nodes can run unaided.
-pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built_ins: fn() -> Program) -> Overview {
+pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built_ins: fn() -> JobRegistry) -> Overview {
     let history = Arc::new(History::open(&folder.join("history")));
     let (sender, inbox) = watch::channel(None);
     tokio::spawn(vital("the scheduler", leader::lead(master.clone(), history.clone(), sender)));
@@ -72,7 +72,7 @@ struct Server {
     master: Master<Cluster>,
     history: Arc<History>,
     inbox: Inbox,
-    built_ins: fn() -> Program,
+    built_ins: fn() -> JobRegistry,
 }
 
 enum Setback {

@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Removal, Settings};
 use chunkmill_dfs_state as dfs;
 use chunkmill_dfs_state::{Change, Commit, Fate, Outcome, WriteTarget, WrittenChunk};
-use chunkmill_job::protocol::{Description, Splitting};
 use chunkmill_mapreduce_master::commit::plan_publication;
 use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
 use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
@@ -24,6 +23,7 @@ use chunkmill_mapreduce_state::{
     JobOutcome, JobRecord, JobTable, LocalityLevel, SubmissionCommand, TaskOutput, TaskResults,
 };
 use chunkmill_state::{Context, Machine};
+use chunkmill_task::protocol::{Description, Splitting};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 

@@ -1,6 +1,6 @@
 //! The stored form of a job's settings: a magic, a version and JSON.
 
-use chunkmill_job::Result;
+use chunkmill_task::error::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

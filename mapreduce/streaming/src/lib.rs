@@ -1,29 +1,24 @@
 //! Scripts as ordinary Chunkmill jobs: [`Script`] for `mapreduce run --mapper`, and [`hadoop`] for Hadoop Streaming.
 //!
 //! This crate serves the `mapreduce` command. None of it is promised to other programs.
-#![doc(hidden)]
 
 mod config;
 pub mod hadoop;
+mod job_names;
 mod lines;
 mod process;
 mod script;
 mod shell;
 
-use chunkmill_job::Program;
+use chunkmill_task::job_registry::JobRegistry;
 
+pub use job_names::{SCRIPT_JOB, STREAMING_JOB};
 #[cfg(feature = "fuzz")]
 pub use process::fuzz;
 pub use script::Script;
 pub use shell::{SimpleCommand, simple_commands};
 
-/// The name of the job that [`Script`] configures.
-pub const SCRIPT_JOB: &str = "script";
-
-/// The name of the job that [`hadoop::Submission`] configures.
-pub const STREAMING_JOB: &str = "streaming";
-
 /// Adds both jobs to a program.
-pub fn register(program: Program) -> Program {
+pub fn register(program: JobRegistry) -> JobRegistry {
     program.unlisted_job(SCRIPT_JOB, script::new_job).unlisted_job(STREAMING_JOB, hadoop::new_job)
 }

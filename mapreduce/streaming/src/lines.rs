@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use chunkmill_job::Result;
+use chunkmill_task::error::Result;
 use memchr::{memchr, memchr_iter, memmem, memrchr};
 
 const READ_BYTES: usize = 256 << 10;

@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
-use chunkmill_job::protocol::Counters;
 use chunkmill_mapreduce_protocol::clock::now_ms;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase};
 use chunkmill_mapreduce_protocol::report::AttemptLog;
+use chunkmill_task::protocol::Counters;
 use tokio::sync::watch;
 
 use crate::process::OutputTail;

@@ -14,10 +14,10 @@ use std::time::SystemTime;
 
 use bytes::{Buf, BufMut, Bytes};
 use chunkmill_common::codec::{self, Format};
-use chunkmill_job::protocol::Segment;
 use chunkmill_mapreduce_protocol::link::JobDescription;
 use chunkmill_mapreduce_state::ids::OutputName;
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
+use chunkmill_task::protocol::Segment;
 
 const FORMAT: Format = Format::new("map output", *b"CMmo", 1);
 /// How much of a segment is read, sent or written at once.

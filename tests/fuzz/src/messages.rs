@@ -10,9 +10,9 @@ use chunkmill_dfs::{ChunkId, Extent};
 use chunkmill_dfs_protocol as dfs;
 use chunkmill_dfs_protocol::origin_table::OriginTable;
 use chunkmill_fuzz::{Fuzz, discover};
-use chunkmill_job::protocol as task;
-use chunkmill_job::protocol::Channel;
 use chunkmill_mapreduce_protocol::{link, services as jobs};
+use chunkmill_task::protocol as task;
+use chunkmill_task::protocol::Channel;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -34,8 +34,8 @@ pub fn parsers() -> Vec<Parser> {
         message::<link::WorkerCommand>(),
         message::<link::WorkerUpdate>(),
         message::<chunkmill_mapreduce_state::ClusterCommand>(),
-        from_socket::<task::Request>(),
-        from_socket::<task::Reply>(),
+        from_socket::<task::TaskRequest>(),
+        from_socket::<task::WorkerReply>(),
         from_socket::<task::Assignment>(),
         origin_table(),
     ]

@@ -4,14 +4,17 @@ use std::cmp::Reverse;
 use std::io::{Cursor, Write};
 
 use chunkmill_fuzz::Fuzz;
-use chunkmill_job::protocol::Input;
-use chunkmill_job::raw::{KV_MAGIC, kv_to_text};
-use chunkmill_job::{Emitter, Format, Grouped, Job, Key, Record, Result, Setup, Trial, fuzz};
+use chunkmill_job::{Emitter, Format, Grouped, Job, Key, Record, Result, Setup};
+use chunkmill_task::file::KV_MAGIC;
+use chunkmill_task::formats::kv;
+use chunkmill_task::fuzz;
+use chunkmill_task::in_memory::InMemoryJob;
+use chunkmill_task::protocol::InputOptions;
 
 use crate::Parser;
 
 pub fn parsers() -> Vec<Parser> {
-    let shows = |file: &[u8]| kv_to_text(file, std::io::sink()).is_ok();
+    let shows = |file: &[u8]| kv::to_text(file, std::io::sink()).is_ok();
     vec![
         Parser::bytes(Fuzz::cases(1000), &[kv_file(&PAIRS), [kv_file(&PAIRS[..1]), kv_file(&[])].concat()], shows),
         Parser::bytes(Fuzz::cases(2000), &PAIRS, move |pair| shows(&kv_file(&[pair]))),
@@ -84,9 +87,9 @@ fn input(format: Format, sample: &[u8]) -> Parser {
 }
 
 /// A file has the same records, or is refused alike, whether it is read whole or in splits.
-fn input_with(choose: impl Fn(&mut Input) + Send + Sync + 'static, sample: &[u8]) -> Parser {
+fn input_with(choose: impl Fn(&mut InputOptions) + Send + Sync + 'static, sample: &[u8]) -> Parser {
     Parser::bytes(Fuzz::cases(30), &[sample], move |bytes| {
-        let trial = Trial::of::<Offsets>().options(|setup| choose(&mut setup.input)).file("in", bytes);
+        let trial = InMemoryJob::of::<Offsets>().options(|setup| choose(&mut setup.input)).file("in", bytes);
         let whole = trial.run().ok().map(|results| results.text());
         assert_eq!(trial.split_bytes(bytes.len() as u64 / 2 + 1).run().ok().map(|results| results.text()), whole);
         whole.is_some()

@@ -6,7 +6,7 @@ use chunkmill_common::identity::{Authority, Role, Token};
 use chunkmill_common::rpc::{Endpoint, Protocol, RpcError};
 use chunkmill_common::testing::ANY_PORT;
 use chunkmill_fuzz::Fuzz;
-use chunkmill_job::raw::kv_to_text;
+use chunkmill_task::formats::kv;
 
 use crate::records::kv_file;
 use crate::{Parser, messages, records, streaming, texts};
@@ -87,7 +87,7 @@ fn fuzz_stored_records() {
 #[test]
 fn keys_nested_in_keys_do_not_double_their_escapes_without_end() {
     let pair = [&b"\x92\xc0"[..], &[0x81; 24], &[0xc0; 25]].concat();
-    assert!(kv_to_text(&kv_file(&[&pair])[..], std::io::sink()).unwrap_err().to_string().contains("key"));
+    assert!(kv::to_text(&kv_file(&[&pair])[..], std::io::sink()).unwrap_err().to_string().contains("key"));
 }
 
 #[test]

@@ -10,13 +10,13 @@ use chunkmill_common::testing::DEADLINE;
 use chunkmill_dfs::{Client, NodeAddress};
 use chunkmill_dfs_client::{ConnectionExt, MembersExt};
 use chunkmill_dfs_state::{Grants, Member, Seal};
-use chunkmill_job::protocol::Segment;
 use chunkmill_mapreduce_protocol::link::{WorkerCommand, WorkerRegistration};
 use chunkmill_mapreduce_protocol::services::{
     FetchRequest, JobRequest, JobService, JobSubmission, ShuffleService, WorkerService,
 };
 use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_task::protocol::Segment;
 use chunkmill_tests::{Cluster, Run};
 use serde_json::json;
 

@@ -22,7 +22,7 @@ pub use values::{local_path, setting};
 ///
 /// A worker runs the current executable for each built-in task, so any of the programs may find that it is one.
 pub fn main<A: clap::Parser>(command: impl AsyncFnOnce(A) -> anyhow::Result<()>) -> ExitCode {
-    chunkmill_builtin::program().serve_if_task();
+    chunkmill_task::runtime::serve_if_task(&chunkmill_builtin::program());
     let arguments = A::parse();
     // One thread starts soonest, and serves small requests faster than several that hand them to each other.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

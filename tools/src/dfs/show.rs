@@ -5,8 +5,9 @@ use std::io::{self, BufRead, Read, Write};
 use anyhow::{Context, bail};
 use chunkmill_common::units;
 use chunkmill_dfs::{Client, Reader};
-use chunkmill_job::protocol::Codec;
-use chunkmill_job::raw;
+use chunkmill_task::file::{KV_MAGIC, Unpacked};
+use chunkmill_task::formats::kv;
+use chunkmill_task::protocol::Codec;
 
 use super::file_version::Version;
 use super::remote;
@@ -48,9 +49,9 @@ impl Cat {
 }
 
 fn write_text(pieces: impl Read, codec: Option<Codec>) -> io::Result<()> {
-    let (content, mut out) = (raw::Unpacked::new(pieces, codec)?, Stdout::default());
-    if content.head.starts_with(&raw::KV_MAGIC) {
-        raw::kv_to_text(content.into_stream(), &mut out)?;
+    let (content, mut out) = (Unpacked::new(pieces, codec)?, Stdout::default());
+    if content.head.starts_with(&KV_MAGIC) {
+        kv::to_text(content.into_stream(), &mut out)?;
     } else {
         io::copy(&mut content.into_stream(), &mut out)?;
     }

@@ -4,22 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use chunkmill_common::units::{parse_size, size};
-use chunkmill_job::protocol::{CsvOptions, Input, Output};
 use chunkmill_mapreduce::{Codec, Format, Job};
 use chunkmill_mapreduce_client::{CommandInvocation, JobExt};
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_streaming::{Script, SimpleCommand, simple_commands};
+use chunkmill_task::protocol::{CsvOptions, InputOptions, OutputOptions};
 use clap::value_parser;
 
 use super::values;
-
-const FORMATS: &[(&str, Format)] = &[
-    ("text", Format::Text),
-    ("kv", Format::Kv),
-    ("csv", Format::Csv),
-    ("jsonl", Format::Jsonl),
-    ("whole-file", Format::WholeFile),
-];
 
 const CODECS: &[(&str, Codec)] =
     &[("gzip", Codec::Gzip), ("zstd", Codec::Zstd), ("bzip2", Codec::Bzip2), ("xz", Codec::Xz), ("lz4", Codec::Lz4)];
@@ -98,7 +90,7 @@ struct Shipping {
 #[command(next_help_heading = "Reading")]
 struct Reading {
     /// How files become records [default: the job's choice, most often text]
-    #[arg(long, ignore_case = true, value_parser = values::one_of(FORMATS))]
+    #[arg(long, ignore_case = true, value_parser = values::format())]
     format: Option<Format>,
     /// What ends a record, with escapes such as \n, \0 and \x1e [default: LF, CRLF or CR]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = values::escaped)]
@@ -281,7 +273,7 @@ impl JobOptions {
         setup.job = self.job.clone();
         setup.params = values::assignments("--param", &self.param)?;
         setup.input = reading.input();
-        setup.output = Output { compress: writing.compress, folders_by_key: writing.folders_by_key };
+        setup.output = OutputOptions { compress: writing.compress, folders_by_key: writing.folders_by_key };
         if let Some(script) = self.script.script() {
             script.configure(setup);
         }
@@ -315,8 +307,8 @@ impl ScriptOptions {
 }
 
 impl Reading {
-    fn input(&self) -> Input {
-        Input {
+    fn input(&self) -> InputOptions {
+        InputOptions {
             format: self.format,
             delimiter: self.delimiter.as_deref().map(Vec::from),
             encoding: self.encoding.clone(),

@@ -1,9 +1,11 @@
 //! Parsers for the values of a job's options.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use chunkmill_common::units;
+use chunkmill_task::formats::{FORMATS, Format};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 /// One of `choices`, by its name. The option should ignore letter case.
@@ -12,6 +14,13 @@ pub fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> i
         let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&typed));
         choice.map(|&(_, value)| value).ok_or("it is none of the choices")
     })
+}
+
+/// A format by its name. The names come from the formats' own table.
+pub fn format() -> impl TypedValueParser<Value = Format> {
+    static NAMES: LazyLock<Vec<(&str, Format)>> =
+        LazyLock::new(|| FORMATS.iter().map(|entry| (entry.name, entry.format)).collect());
+    one_of(&NAMES)
 }
 
 pub fn assignment(text: &str) -> Result<(String, String), &'static str> {

@@ -2,7 +2,8 @@
 
 use std::io::{Cursor, Write};
 
-use chunkmill_job::{Emitter, Format, Job, Record, Result, Setup, Trial};
+use chunkmill_job::{Emitter, Format, Job, Record, Result, Setup};
+use chunkmill_task::in_memory::InMemoryJob;
 
 use crate::failure;
 
@@ -54,8 +55,8 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     packer.write_all(bytes).and_then(|()| packer.finish()).unwrap()
 }
 
-fn read(file: &[u8]) -> Trial {
-    Trial::of::<Paths>().file("in", file)
+fn read(file: &[u8]) -> InMemoryJob {
+    InMemoryJob::of::<Paths>().file("in", file)
 }
 
 #[test]
@@ -71,7 +72,7 @@ fn each_member_has_its_own_path_and_its_own_last_line() {
             assert_eq!(results.text(), "in/a.log\ta\nin/a.log\tb\nin/d/_c\tc\n");
         }
     }
-    assert_eq!(Trial::of::<Paths>().file("empty.tar", tar(&[])).run().unwrap().text(), "");
+    assert_eq!(InMemoryJob::of::<Paths>().file("empty.tar", tar(&[])).run().unwrap().text(), "");
     let nested = tar(&[("x.zip", &zip(&[("y.tgz", &gzip(&tar(&[(".d/z", b"deep")])))]))]);
     assert_eq!(read(&nested).run().unwrap().text(), "in/x.zip/y.tgz/.d/z\tdeep\n");
 }

@@ -1,7 +1,8 @@
 //! CSV as people save it gives the rows of a clean file, wherever it is split, or a refusal.
 
-use chunkmill_job::protocol::CsvOptions;
-use chunkmill_job::{Emitter, Format, Job, Record, Result, Setup, Trial};
+use chunkmill_job::{Emitter, Format, Job, Record, Result, Setup};
+use chunkmill_task::in_memory::InMemoryJob;
+use chunkmill_task::protocol::CsvOptions;
 use fastrand::Rng;
 
 use crate::failure;
@@ -32,8 +33,8 @@ fn shown<'a>(fields: impl Iterator<Item = &'a str>) -> String {
     Vec::from_iter(fields).join("|").replace('\n', "~")
 }
 
-fn with_header() -> Trial {
-    Trial::of::<Rows>().options(|setup| setup.input.csv_header = true)
+fn with_header() -> InMemoryJob {
+    InMemoryJob::of::<Rows>().options(|setup| setup.input.csv_header = true)
 }
 
 #[test]
@@ -46,7 +47,7 @@ fn rows_are_those_of_the_csv_crate() {
         let mut builder = csv::ReaderBuilder::new();
         let reader = builder.delimiter(b';').flexible(true).has_headers(header).from_reader(file.as_slice());
         let rows = reader.into_records().map(|row| shown(row.unwrap().iter()) + "\n");
-        let trial = Trial::of::<Rows>()
+        let trial = InMemoryJob::of::<Rows>()
             .options(|setup| (setup.input.csv_separator, setup.input.csv_header) = (Some(b';'), header))
             .csv_options(CsvOptions { skip_lines: Some(0), ..CsvOptions::NONE });
         holds_at_every_split(trial, &file, &rows.collect::<String>());
@@ -63,19 +64,19 @@ fn other_separators_titles_and_blank_rows_change_nothing() {
     ] {
         holds_at_every_split(with_header(), file.as_bytes(), "1|a~b\n2|c,d\n");
     }
-    holds_at_every_split(Trial::of::<Rows>(), b"1;\"a\nb\"\n2;c,d\n", "1|a~b\n2|c,d\n");
+    holds_at_every_split(InMemoryJob::of::<Rows>(), b"1;\"a\nb\"\n2;c,d\n", "1|a~b\n2|c,d\n");
     let titled = with_header().file("in", "Notes\n# new\nid,n\n1,2\n").split_bytes(3).run().unwrap();
     assert_eq!(titled.counter("task", "lines_above_csv_header"), 2);
 }
 
 #[test]
 fn a_blank_row_in_one_column_is_an_empty_cell() {
-    let count = |trial: Trial| trial.run().unwrap().counter("task", "map_input_records");
+    let count = |trial: InMemoryJob| trial.run().unwrap().counter("task", "map_input_records");
     for split_bytes in [1, 1 << 20] {
         let file = "\nqty\n1\n\r\n\n2\n\n\n";
         assert_eq!(count(with_header().file("in", file).split_bytes(split_bytes)), 4);
     }
-    assert_eq!(count(Trial::of::<Rows>().file("in", format!("1{}2\n\n", "\n".repeat(500_000)))), 500_001);
+    assert_eq!(count(InMemoryJob::of::<Rows>().file("in", format!("1{}2\n\n", "\n".repeat(500_000)))), 500_001);
     assert_eq!(with_header().file("in", "qty\n1\n\n2\n").run().unwrap().text(), "1\n\n2\n");
 }
 
@@ -113,4 +114,12 @@ fn a_quote_never_swallows_rows() {
         );
     }
     assert_eq!(with_header().file("in", "id,path\n1,\"c:\\\"\n2,d\n").run().unwrap().text(), "1|c:\\\n2|d\n");
+}
+
+#[test]
+fn the_columns_are_those_of_the_earliest_file_as_people_date_them() {
+    for (earlier, later) in [("jan.csv", "feb.csv"), ("day-9.csv", "day-10.csv")] {
+        let job = with_header().file(earlier, "id,name\n1,al\n").file(later, "name,id\nbo,2\n");
+        assert_eq!(job.run().unwrap().text(), "2|bo\n1|al\n", "{earlier}");
+    }
 }

@@ -3,9 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use chunkmill_job::protocol::{self, HeavyKey};
-use chunkmill_job::raw::{MapSink, Merged, RawJob, Source, hash_partition};
-use chunkmill_job::{Combiner, Emitter, Grouped, Job, Output, Program, Record, Result, Setup, Task, Trial, Values};
+use chunkmill_job::{Combiner, Emitter, Grouped, Job, Output, Record, Result, Setup, Task, Values};
+use chunkmill_task::in_memory::InMemoryJob;
+use chunkmill_task::input::MapInput;
+use chunkmill_task::job_registry::JobRegistry;
+use chunkmill_task::protocol::{self, HeavyKey};
+use chunkmill_task::raw::{self, MapSink, RawJob};
+use chunkmill_task::shuffle::{ReduceInput, hash_partition};
 use fastrand::Rng;
 
 /// Lists the offsets of each different line. Concatenation shows any change in the order of values.
@@ -49,7 +53,7 @@ fn offsets_by_line(text: &str) -> BTreeMap<&str, Vec<usize>> {
     offsets
 }
 
-fn with_random_buffers(trial: Trial, rng: &mut Rng, text: &str) -> Trial {
+fn with_random_buffers(trial: InMemoryJob, rng: &mut Rng, text: &str) -> InMemoryJob {
     let split_bytes = text.len() as u64 / rng.u64(1..20) + 1;
     trial.file("in", text).split_bytes(split_bytes).engine([0, 500, 4000, 100_000][rng.usize(..4)], rng.bool())
 }
@@ -59,7 +63,7 @@ fn every_part_holds_its_keys_in_order_with_their_values_in_order() {
     for seed in 0..120 {
         let mut rng = Rng::with_seed(seed);
         let (text, reducers, ranged) = (random_lines(&mut rng), rng.u32(1..5), rng.u8(..3) == 0);
-        let trial = if rng.bool() { Trial::of::<Offsets<true>>() } else { Trial::of::<Offsets<false>>() };
+        let trial = if rng.bool() { InMemoryJob::of::<Offsets<true>>() } else { InMemoryJob::of::<Offsets<false>>() };
         let trial = with_random_buffers(trial, &mut rng, &text).param("ranged", ranged).reducers(reducers);
         let results = trial.run().unwrap();
 
@@ -98,14 +102,14 @@ impl Job for Sealed {
 
 #[test]
 fn map_outputs_with_equal_checksums_have_different_digests() {
-    let digests = |text| Trial::of::<Sealed>().file("in", text).reducers(1).run().unwrap().map_digests;
+    let digests = |text| InMemoryJob::of::<Sealed>().file("in", text).reducers(1).run().unwrap().map_digests;
     assert_ne!(digests("pay 100\n"), digests("pay 999\n"));
 }
 
 #[test]
 fn a_key_with_more_values_than_memory_is_streamed_and_named() {
     let text = "heavy\nheavy\nlight\nheavy\n".repeat(1000) + "rare\nrare\nonce\n";
-    let results = Trial::of::<Offsets<false>>().file("in", &text).engine(2000, false).run().unwrap();
+    let results = InMemoryJob::of::<Offsets<false>>().file("in", &text).engine(2000, false).run().unwrap();
     assert!(results.text().starts_with(&format!("heavy\t{:?}\n", offsets_by_line(&text)["heavy"])));
     assert!(results.counter("task", "spilled_bytes") > 20_000);
     let heavy = [("heavy", 3000), ("light", 1000), ("rare", 2)];
@@ -117,7 +121,7 @@ fn combining_is_given_up_only_if_it_gains_nothing() {
     let distinct: String = (0..5000).map(|number| format!("{number}\n")).collect();
     let repeated: String = (0..5000).map(|number| format!("{}\n", number / 2)).collect();
     for (text, combined) in [(distinct + "7\n7\n", 1..1000), (repeated, 2500..2600)] {
-        let results = Trial::of::<Offsets<true>>().file("in", &text).engine(200_000, false).run().unwrap();
+        let results = InMemoryJob::of::<Offsets<true>>().file("in", &text).engine(200_000, false).run().unwrap();
         let expected = offsets_by_line(&text).into_iter().map(|(line, offsets)| format!("{line}\t{offsets:?}\n"));
         assert_eq!(results.text(), expected.collect::<String>());
         assert_eq!(results.counter("task", "map_output_records"), text.lines().count() as i64);
@@ -162,7 +166,7 @@ fn a_secondary_sort_orders_values_and_unread_ones_are_dropped() {
         let expected = expected
             .iter_mut()
             .map(|(line, offsets)| format!("{line}\t{} {:?}\n", offsets.pop().unwrap(), offsets.pop()));
-        let results = with_random_buffers(Trial::of::<Latest>(), &mut rng, &text).reducers(3).run().unwrap();
+        let results = with_random_buffers(InMemoryJob::of::<Latest>(), &mut rng, &text).reducers(3).run().unwrap();
         assert_eq!(results.text(), expected.collect::<String>(), "seed {seed}");
     }
 }
@@ -171,7 +175,7 @@ fn a_secondary_sort_orders_values_and_unread_ones_are_dropped() {
 struct Tallies;
 
 impl RawJob for Tallies {
-    fn map(&mut self, _: &Task, input: &mut Source, output: &mut MapSink) -> Result {
+    fn map(&mut self, _: &Task, input: &mut MapInput, output: &mut MapSink) -> Result {
         output.set_combiner(Box::new(|run, output| {
             let mut marks = BTreeMap::<_, Vec<u8>>::new();
             while let Some((partition, record)) = run.next_record() {
@@ -188,9 +192,9 @@ impl RawJob for Tallies {
         Ok(())
     }
 
-    fn reduce(&mut self, _: &Task, input: &mut Merged, output: &mut Output) -> Result {
+    fn reduce(&mut self, _: &Task, input: &mut ReduceInput, output: &mut Output) -> Result {
         while let Some(record) = input.next_record()? {
-            output.lines(&[record.sort, b"\n"].concat().repeat(record.payload.len()))?;
+            raw::write_lines(output, &[record.sort, b"\n"].concat().repeat(record.payload.len()))?;
         }
         Ok(())
     }
@@ -201,9 +205,10 @@ fn a_combiner_of_whole_runs_may_emit_in_any_order() {
     for seed in 0..20 {
         let mut rng = Rng::with_seed(seed);
         let text = random_lines(&mut rng);
-        let program = Program::new().raw_job("tallies", |_, _| Ok(Box::new(Tallies)));
-        let results =
-            with_random_buffers(Trial::new(program, protocol::Setup::default()), &mut rng, &text).run().unwrap();
+        let program = JobRegistry::new().raw_job("tallies", |_, _| Ok(Box::new(Tallies)));
+        let results = with_random_buffers(InMemoryJob::new(program, protocol::JobConfig::default()), &mut rng, &text)
+            .run()
+            .unwrap();
         let mut lines = Vec::from_iter(text.lines());
         lines.sort_unstable();
         assert_eq!(Vec::from_iter(results.text().lines()), lines, "seed {seed}");

@@ -1,7 +1,8 @@
 //! Code that fails: who is blamed, and how bad records are narrowed down and skipped.
 
-use chunkmill_job::protocol::{Selection, Skipped};
-use chunkmill_job::{Combiner, Emitter, Job, Output, Record, Result, Setup, Task, Trial, Values};
+use chunkmill_job::{Combiner, Emitter, Job, Output, Record, Result, Setup, Task, Values};
+use chunkmill_task::in_memory::InMemoryJob;
+use chunkmill_task::protocol::{Selection, Skipped};
 
 use crate::failure;
 
@@ -38,12 +39,12 @@ impl Job for Fussy {
     }
 }
 
-fn fussy(text: impl AsRef<[u8]>) -> Trial {
-    Trial::of::<Fussy>().file("/in", text)
+fn fussy(text: impl AsRef<[u8]>) -> InMemoryJob {
+    InMemoryJob::of::<Fussy>().file("/in", text)
 }
 
 fn careful(trial: Option<std::ops::Range<u64>>, skip: &[u64]) -> Selection {
-    Selection { careful: true, trial, skip: skip.into(), skip_pieces: Vec::new() }
+    Selection { careful: true, trial, skip: skip.into(), skip_file_splits: Vec::new() }
 }
 
 #[test]
@@ -76,16 +77,18 @@ fn skipped_records_and_keys_are_reported_and_saved() {
     let trial = fussy("a\r\npanic\r\nlate\r\nlate\r\nz\r\n").selections(careful(None, &[1]), careful(None, &[1]));
     let results = trial.run().unwrap();
     assert_eq!(results.text(), "a\t1\nz\t1\n");
-    assert_eq!(results.skipped, [Skipped::Record { piece: 0, offset: 3 }, Skipped::Key("late\t-1".into())]);
+    assert_eq!(results.skipped, [Skipped::Record { file_split: 0, offset: 3 }, Skipped::Key("late\t-1".into())]);
     assert_eq!(results.file("_skipped/map-00000").unwrap(), b"panic\n");
     assert_eq!(results.file("_skipped/reduce-00000").unwrap(), b"late\t-1\t2\n");
 }
 
 #[test]
 fn a_piece_that_is_left_out_is_not_opened() {
-    let selection = Selection { skip_pieces: vec![0], ..Selection::default() };
-    let results =
-        Trial::of::<Fussy>().file("bad.gz", b"\x1f\x8b\x08 cut").selections(selection, Selection::default()).run();
+    let selection = Selection { skip_file_splits: vec![0], ..Selection::default() };
+    let results = InMemoryJob::of::<Fussy>()
+        .file("bad.gz", b"\x1f\x8b\x08 cut")
+        .selections(selection, Selection::default())
+        .run();
     assert_eq!(results.unwrap().file("part-00000"), Some(&b""[..]));
 }
 

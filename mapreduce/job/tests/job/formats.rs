@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use chunkmill_job::protocol::Codec;
-use chunkmill_job::{Emitter, Format, Frame, Job, MAX_RECORD_BYTES, Reader, Record, Result, Setup, Trial};
+use chunkmill_job::{Emitter, Format, Frame, Job, MAX_RECORD_BYTES, Reader, Record, Result, Setup};
+use chunkmill_task::in_memory::InMemoryJob;
+use chunkmill_task::protocol::Codec;
 
 use crate::{failure, records};
 
@@ -141,8 +142,8 @@ impl Job for Cities {
 
 const CITIES: &str = "\t0\t{\"half\":0.0}\nOslo\t7\t{\"half\":3.5}\n";
 
-fn cities(format: Format) -> Trial {
-    Trial::of::<Cities>().options(|setup| setup.input.format = Some(format))
+fn cities(format: Format) -> InMemoryJob {
+    InMemoryJob::of::<Cities>().options(|setup| setup.input.format = Some(format))
 }
 
 #[test]
@@ -172,7 +173,7 @@ fn version_1_of_kv_stays_readable_and_damage_is_an_error() {
     let file = b"CMILLKV\x01\x14\0\0\0\x92\x92\xc4\x04Oslo\x07\x81\xa4half\xca\x40\x60\0\0";
     let text = |bytes: &[u8]| {
         let mut text = Vec::new();
-        chunkmill_job::raw::kv_to_text(bytes, &mut text).map(|()| String::from_utf8_lossy(&text).into_owned())
+        chunkmill_task::formats::kv::to_text(bytes, &mut text).map(|()| String::from_utf8_lossy(&text).into_owned())
     };
     assert_eq!(text(file).unwrap(), "Oslo\t7\t{\"half\":3.5}\n");
     assert_eq!(cities(Format::Kv).file("in", file).run().unwrap().file("part-00000").unwrap(), file);
@@ -207,9 +208,10 @@ impl Job for Greedy {
 
 #[test]
 fn a_reader_that_makes_no_progress_or_an_endless_record_is_stopped() {
-    assert!(failure(Trial::of::<Greedy>().param("bytes", 0).file("in", "x")).contains("the reader answered"));
+    assert!(failure(InMemoryJob::of::<Greedy>().param("bytes", 0).file("in", "x")).contains("the reader answered"));
     let member = zstd::encode_all(&vec![0; 1 << 20][..], 1).unwrap();
-    let endless =
-        Trial::of::<Greedy>().param("bytes", usize::MAX).file("in.zst", member.repeat((MAX_RECORD_BYTES >> 20) + 9));
+    let endless = InMemoryJob::of::<Greedy>()
+        .param("bytes", usize::MAX)
+        .file("in.zst", member.repeat((MAX_RECORD_BYTES >> 20) + 9));
     assert!(failure(endless).contains("longer than the limit of 256 MiB"));
 }

@@ -8,7 +8,9 @@ mod formats;
 mod output;
 mod splits;
 
-use chunkmill_job::{Emitter, Job, Record, Result, Setup, Trial, protocol};
+use chunkmill_job::{Emitter, Job, Record, Result, Setup};
+use chunkmill_task::in_memory::InMemoryJob;
+use chunkmill_task::protocol;
 
 /// Writes each record's offset and its escaped bytes.
 struct Records;
@@ -28,10 +30,10 @@ impl Job for Records {
     }
 }
 
-fn records(change: impl FnOnce(&mut protocol::Input)) -> Trial {
-    Trial::of::<Records>().options(|setup| change(&mut setup.input))
+fn records(change: impl FnOnce(&mut protocol::InputOptions)) -> InMemoryJob {
+    InMemoryJob::of::<Records>().options(|setup| change(&mut setup.input))
 }
 
-fn failure(trial: Trial) -> String {
+fn failure(trial: InMemoryJob) -> String {
     trial.run().unwrap_err().to_string()
 }

@@ -1,6 +1,7 @@
 //! Output formats, writers and folders by key.
 
-use chunkmill_job::{Emitter, Format, Job, Output, Record, Result, Setup, Trial, Writer};
+use chunkmill_job::{Emitter, Format, Job, Output, Record, Result, Setup, Writer};
+use chunkmill_task::in_memory::InMemoryJob;
 
 #[derive(serde::Serialize)]
 struct Point {
@@ -43,7 +44,7 @@ fn any_value_is_written_in_any_format() {
 ""
 "#;
     for (format, expected) in [text, text, csv, json].into_iter().enumerate() {
-        assert_eq!(Trial::of::<Shapes>().param("format", format).run().unwrap().text(), expected);
+        assert_eq!(InMemoryJob::of::<Shapes>().param("format", format).run().unwrap().text(), expected);
     }
 }
 
@@ -71,8 +72,10 @@ fn numbers_pass_through_json_exactly_or_not_at_all() {
     let mut random = fastrand::Rng::with_seed(1);
     let line = |_| format!("{}\n", serde_json::to_string(&(random.f64() * 1e3, 1.0, random.u128(..))).unwrap());
     let lines: String = (0..1000).map(line).collect();
-    assert!(Trial::of::<Quotients>().file("in", &lines).run().unwrap().text() == lines);
-    assert!(crate::failure(Trial::of::<Quotients>().file("in", "[1,0,0]")).contains("no way to write the number inf"));
+    assert!(InMemoryJob::of::<Quotients>().file("in", &lines).run().unwrap().text() == lines);
+    assert!(
+        crate::failure(InMemoryJob::of::<Quotients>().file("in", "[1,0,0]")).contains("no way to write the number inf")
+    );
 }
 
 /// Writes numbers as a list.
@@ -116,8 +119,9 @@ impl Job for List {
 #[test]
 fn each_key_gets_a_folder_with_a_whole_file_in_any_order_of_keys() {
     for (reducers, memory_bytes) in [(0, 0), (0, 1 << 20), (1, 0)] {
-        let trial =
-            Trial::of::<List>().file("in", "b\n..\nb\na\n..\n").options(|setup| setup.output.folders_by_key = true);
+        let trial = InMemoryJob::of::<List>()
+            .file("in", "b\n..\nb\na\n..\n")
+            .options(|setup| setup.output.folders_by_key = true);
         let results = trial.reducers(reducers).engine(memory_bytes, false).run().unwrap();
         let files = results.files().map(|(name, bytes)| format!("{name} {}", bytes.escape_ascii()));
         assert_eq!(Vec::from_iter(files), ["%2E./part-00000 ( 2 9)", "a/part-00000 ( 7)", "b/part-00000 ( 0 5)"]);

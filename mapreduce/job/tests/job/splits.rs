@@ -1,6 +1,7 @@
 //! Wherever a file is split, and however little is read at once, each record is read exactly once.
 
-use chunkmill_job::{Format, Trial};
+use chunkmill_job::Format;
+use chunkmill_task::in_memory::InMemoryJob;
 use fastrand::Rng;
 
 use crate::records;
@@ -35,7 +36,7 @@ fn shown(records: &[(usize, &[u8])]) -> String {
 }
 
 /// Puts a boundary at every offset, and also reads the file whole.
-pub fn holds_at_every_split(trial: Trial, file: &[u8], expected: &str) {
+pub fn holds_at_every_split(trial: InMemoryJob, file: &[u8], expected: &str) {
     let trial = trial.file("in", file);
     for split_bytes in
         (1..=file.len() as u64 + 1).filter(|&bytes| bytes < 6 || bytes % 7 == 0 || bytes > file.len() as u64)

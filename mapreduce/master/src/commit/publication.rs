@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use chunkmill_job::protocol::counter_overflow;
 use chunkmill_mapreduce_protocol::cache_keys::{self, StageMark};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::TaskKind;
 use chunkmill_mapreduce_state::{JobRecord, Publication, PublishMode, SUCCESS_FILE, is_within};
+use chunkmill_task::protocol::counter_overflow;
 
 use crate::plan::{FileTree, output};
 

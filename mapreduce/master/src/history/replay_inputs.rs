@@ -2,13 +2,13 @@
 
 use chunkmill_dfs::{Extent, Settings};
 use chunkmill_dfs_state::Namespace;
-use chunkmill_job::protocol::Piece;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::services::ReplayTasks;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::hold::{Pin, place};
 use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 use chunkmill_mapreduce_state::{JobFile, JobOutcome, JobRecord};
+use chunkmill_task::protocol::FileSplit;
 
 use crate::plan::task_inputs::TaskInputs;
 
@@ -42,7 +42,7 @@ pub fn check_files(namespace: &Namespace, record: &JobRecord, replay_tasks: &Rep
 
 /// The same for local files.
 pub fn check_local_files(record: &JobRecord, replay_tasks: &ReplayTasks) -> Result<(), Error> {
-    let is_gone = |piece: &&Piece| !std::fs::metadata(&piece.path).is_ok_and(|file| file.len() >= piece.file_bytes);
+    let is_gone = |piece: &&FileSplit| !std::fs::metadata(&piece.path).is_ok_and(|file| file.len() >= piece.file_bytes);
     replay_tasks.files().map(|input| &input.piece).find(is_gone).map_or(Ok(()), |piece| {
         Err(refusal(record, format_args!("its input {} has been removed or cut short; run the job again", piece.path)))
     })

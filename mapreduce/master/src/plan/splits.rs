@@ -1,8 +1,8 @@
 //! Cuts a job's files into splits. The result depends on the files and the options alone, never on where they lie.
 
-use chunkmill_job::protocol::{Codec, Description, Splitting};
 use chunkmill_mapreduce_state::{FileRange, JobFile, Split};
 use chunkmill_state::List;
+use chunkmill_task::protocol::{Codec, Description, Splitting};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// Assumed of every compressed file.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use chunkmill_dfs::{Extent, Settings};
 use chunkmill_dfs_state::Seal;
-use chunkmill_job::protocol::Piece;
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription, MapOutputCache, PinnedFile, TaskInput};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
@@ -14,6 +13,7 @@ use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, JobRecord, Split};
 use chunkmill_state::List;
+use chunkmill_task::protocol::FileSplit;
 
 /// A duty lists no more extents than this, of one file and in all. The worker asks the master for the rest.
 const MOST_EXTENTS_PER_PIECE: usize = 256;
@@ -55,7 +55,7 @@ impl TaskInputs {
             MapOutputCache { cache_key, budget_bytes: settings.incremental_space }
         });
         let shipped = (0..).map(Pin::Shipped).zip(inputs.shipped.iter()).map(|(pin, file)| InputPiece {
-            piece: Piece { path: file.path.clone(), file_bytes: file.bytes, start: 0, end: file.bytes },
+            piece: FileSplit { path: file.path.clone(), file_bytes: file.bytes, start: 0, end: file.bytes },
             pinned: hold.map(|_| pinned(pin, file, 0, &file.extents)),
         });
         let description = JobDescription {
@@ -128,7 +128,7 @@ impl TaskInputs {
             ..slice
         });
         InputPiece {
-            piece: Piece { path: file.path.clone(), file_bytes: file.bytes, start: slice.start, end: slice.end },
+            piece: FileSplit { path: file.path.clone(), file_bytes: file.bytes, start: slice.start, end: slice.end },
             pinned: self
                 .description
                 .hold

@@ -1,9 +1,9 @@
 //! Lists the tasks of a job's next stage, as log entries of bounded size.
 
-use chunkmill_job::protocol::Splitting;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_MAPS};
 use chunkmill_mapreduce_state::ids::TaskKind;
 use chunkmill_mapreduce_state::{FileRange, JobCommand, JobPhase, JobRecord, Split, TaskOutput};
+use chunkmill_task::protocol::Splitting;
 
 use super::splits;
 

@@ -1,9 +1,9 @@
 //! What a user may want to change about a job that runs all the same.
 
 use bytesize::ByteSize;
-use chunkmill_job::protocol::Splitting;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::Inputs;
+use chunkmill_task::protocol::Splitting;
 
 use super::splits::{is_compressed, splitting, unpacked_bytes};
 

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use chunkmill_job::Result;
+use chunkmill_task::error::Result;
 
 const FUNCTIONS: [(&str, State); 8] = [
     ("LongValueSum", State::Long(0, i128::saturating_add)),

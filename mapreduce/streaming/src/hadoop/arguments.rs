@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Parsed, invalid};
+use super::error::{Parsed, invalid};
 
 /// Flags that take one value, of which the first counts.
 const SINGLE: [&str; 13] = [

@@ -4,7 +4,9 @@ use std::path::absolute;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ArgumentError, Parsed, Shipped, Store, find_class, invalid};
+use super::error::{ArgumentError, Parsed, invalid};
+use super::java_class::find_class;
+use super::location::{Shipped, Store};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use chunkmill_job::protocol::{Task, Work};
+use chunkmill_task::protocol::{TaskSpec, Work};
 
-use super::rules::Config;
+use super::rules::StreamingConfig;
 
-pub fn variables(config: &Config, task: &Task) -> BTreeMap<String, String> {
+pub fn variables(config: &StreamingConfig, task: &TaskSpec) -> BTreeMap<String, String> {
     let uri = |path: &str| format!("{}:{path}", if task.local { "file" } else { "dfs" });
     let map = match &task.work {
         Work::Map(map) => Some(map),
@@ -26,10 +26,10 @@ pub fn variables(config: &Config, task: &Task) -> BTreeMap<String, String> {
         ("mapreduce.task.partition", "mapred.task.partition", task.number.to_string()),
         ("mapreduce.task.ismap", "mapred.task.is.map", map.is_some().to_string()),
     ];
-    if let Some(piece) = map.and_then(|map| map.pieces.first()) {
-        facts.push(("mapreduce.map.input.file", "map.input.file", uri(&piece.path)));
-        facts.push(("mapreduce.map.input.start", "map.input.start", piece.start.to_string()));
-        facts.push(("mapreduce.map.input.length", "map.input.length", (piece.end - piece.start).to_string()));
+    if let Some(split) = map.and_then(|map| map.file_splits.first()) {
+        facts.push(("mapreduce.map.input.file", "map.input.file", uri(&split.path)));
+        facts.push(("mapreduce.map.input.start", "map.input.start", split.start.to_string()));
+        facts.push(("mapreduce.map.input.length", "map.input.length", (split.end - split.start).to_string()));
     }
 
     let mut settings = config.settings.clone();

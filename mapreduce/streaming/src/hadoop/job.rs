@@ -2,31 +2,37 @@
 
 use std::sync::Arc;
 
-use chunkmill_job::protocol::{Fault, MapWork, Setup, Work};
-use chunkmill_job::raw::{MapSink, Merged, Plan, RawJob, Shuffled, SortedRun, Source};
-use chunkmill_job::{Block, Output, Result, Task};
+use chunkmill_task::error::Result;
+use chunkmill_task::input::MapInput;
+use chunkmill_task::output::Output;
+use chunkmill_task::protocol::{Fault, JobConfig, MapWork, Work};
+use chunkmill_task::raw;
+use chunkmill_task::raw::{JobPlan, MapSink, RawJob};
+use chunkmill_task::record::Block;
+use chunkmill_task::shuffle::{ReduceInput, ShuffleRecord, SortedRun};
+use chunkmill_task::task::Task;
 
 use super::aggregate::Aggregate;
 use super::command::Step;
 use super::environment;
-use super::pairs::{Packer, Part, partition_of, show_keys, unpack};
-use super::rules::{Config, Join, OutputFormat, Rules};
+use super::pairs::{PairEmitter, PartFile, partition_of, show_keys, unpack};
+use super::rules::{HadoopOutputFormat, Join, Rules, StreamingConfig};
 use crate::config;
 use crate::process::{self, Invocation, Launch, Pipes, Role};
 
-pub fn new_job(setup: &Setup, plan: &mut Plan) -> Result<Box<dyn RawJob>> {
-    let config: Config = config::decode(&setup.config)?;
+pub fn new_job(setup: &JobConfig, plan: &mut JobPlan) -> Result<Box<dyn RawJob>> {
+    let config: StreamingConfig = config::decode(&setup.config)?;
     let steps = [&config.mapper, &config.combiner, &config.reducer];
     if config.mapper == Step::Aggregate || steps.contains(&&Step::Program(Vec::new())) {
         return Err("the job's settings name a command that cannot be run".into());
     }
     plan.gather = false;
-    plan.lazy_output = config.output_format != OutputFormat::Text;
+    plan.lazy_output = config.output_format != HadoopOutputFormat::Text;
     Ok(Box::new(StreamingJob { rules: Arc::new(Rules::new(&config, &mut Vec::new())?), config }))
 }
 
 struct StreamingJob {
-    config: Config,
+    config: StreamingConfig,
     rules: Arc<Rules>,
 }
 
@@ -35,7 +41,7 @@ impl StreamingJob {
         Launch {
             role,
             invocation: Invocation::Words(words.into()),
-            env: environment::variables(&self.config, task.spec()),
+            env: environment::variables(&self.config, raw::task_spec(task)),
             reporter_prefix: Some(self.rules.reporter_prefix.clone()),
             ignore_exit_status: self.rules.ignore_exit_status,
         }
@@ -54,7 +60,7 @@ impl StreamingJob {
     }
 
     /// Gives `emit` every key and value that the mapper makes.
-    fn map_into(&self, task: &Task, input: &mut Source, mut emit: impl FnMut(&[u8], &[u8]) -> Result) -> Result {
+    fn map_into(&self, task: &Task, input: &mut MapInput, mut emit: impl FnMut(&[u8], &[u8]) -> Result) -> Result {
         let rules = &*self.rules;
         let Step::Program(words) = &self.config.mapper else {
             while let Some(block) = input.next_block()? {
@@ -87,7 +93,7 @@ impl StreamingJob {
         Ok(())
     }
 
-    fn reduce_by(&self, words: &[String], task: &Task, input: &mut Merged, part: &mut Part) -> Result {
+    fn reduce_by(&self, words: &[String], task: &Task, input: &mut ReduceInput, part: &mut PartFile) -> Result {
         let rules = &*self.rules;
         let mut reducer = self.launch(Role::Reducer, words, task);
         if input.is_empty() {
@@ -106,13 +112,13 @@ impl StreamingJob {
         })
     }
 
-    fn part<'a>(&'a self, output: &'a mut Output) -> Part<'a> {
-        Part::new(&self.rules.part, (self.config.output_format != OutputFormat::Null).then_some(output))
+    fn part<'a>(&'a self, output: &'a mut Output) -> PartFile<'a> {
+        PartFile::new(&self.rules.part, (self.config.output_format != HadoopOutputFormat::Null).then_some(output))
     }
 }
 
 impl RawJob for StreamingJob {
-    fn map(&mut self, task: &Task, input: &mut Source, output: &mut MapSink) -> Result {
+    fn map(&mut self, task: &Task, input: &mut MapInput, output: &mut MapSink) -> Result {
         refuse_unknown_codecs(task)?;
         if let Some(output) = output.direct() {
             let mut part = self.part(output);
@@ -120,14 +126,14 @@ impl RawJob for StreamingJob {
             return refuse_side_files(task).and_then(|()| part.flush());
         }
         self.set_combiner(task, output);
-        let mut packer = Packer::new(&self.rules);
+        let mut emitter = PairEmitter::new(&self.rules);
         self.map_into(task, input, |key, value| {
-            packer.emit(partition_of(&self.rules, key, output.partitions()), key, value, output)
+            emitter.emit(partition_of(&self.rules, key, output.partitions()), key, value, output)
         })?;
         refuse_side_files(task)
     }
 
-    fn reduce(&mut self, task: &Task, input: &mut Merged, output: &mut Output) -> Result {
+    fn reduce(&mut self, task: &Task, input: &mut ReduceInput, output: &mut Output) -> Result {
         show_keys(&self.rules, input);
         let mut part = self.part(output);
         match &self.config.reducer {
@@ -163,9 +169,9 @@ fn refuse_side_files(task: &Task) -> Result {
 /// Hadoop would unpack such a file, so reading it as text would give a wrong answer without a word.
 fn refuse_unknown_codecs(task: &Task) -> Result {
     const EXTENSIONS: [&str; 3] = [".snappy", ".lzo", ".lzo_deflate"];
-    let Work::Map(MapWork { pieces, .. }) = &task.spec().work else { return Ok(()) };
+    let Work::Map(MapWork { file_splits, .. }) = &raw::task_spec(task).work else { return Ok(()) };
     let packed = |path: &&String| EXTENSIONS.iter().any(|extension| path.to_ascii_lowercase().ends_with(extension));
-    pieces.iter().map(|piece| &piece.path).find(packed).map_or(Ok(()), |path| {
+    file_splits.iter().map(|split| &split.path).find(packed).map_or(Ok(()), |path| {
         Err(Fault::Usage(format!("cannot read {path}: Chunkmill lacks its codec; convert it to gzip, zstd or bzip2"))
             .into())
     })
@@ -184,8 +190,8 @@ fn each_input_pair(rules: &Rules, block: &Block, mut visit: impl FnMut(&[u8], &[
 
 /// Runs one process for each partition. What it prints stays in that partition whatever its key, as in Hadoop.
 fn combine_by(combiner: &Launch, task: &Task, rules: &Rules, run: &mut SortedRun, sink: &mut MapSink) -> Result {
-    let mut packer = Packer::new(rules);
-    let first_line = |(partition, record): (u32, Shuffled)| {
+    let mut emitter = PairEmitter::new(rules);
+    let first_line = |(partition, record): (u32, ShuffleRecord)| {
         let ((key, value), mut line) = (unpack(rules, record), Vec::new());
         rules.reduce_input.push_line(key, value, &mut line);
         (partition, line)
@@ -205,17 +211,17 @@ fn combine_by(combiner: &Launch, task: &Task, rules: &Rules, run: &mut SortedRun
             Ok(())
         };
         process::run(combiner, task, feed, |lines| {
-            rules.reduce_output.each_pair(lines, |key, value| packer.emit(partition, key, value, sink))
+            rules.reduce_output.each_pair(lines, |key, value| emitter.emit(partition, key, value, sink))
         })?;
     }
     Ok(())
 }
 
 fn combine_aggregates(rules: &Rules, run: &mut SortedRun, sink: &mut MapSink) -> Result {
-    let (mut packer, mut open) = (Packer::new(rules), None);
+    let (mut emitter, mut open) = (PairEmitter::new(rules), None);
     let mut emit = |done: Aggregate| {
         let partition = partition_of(rules, done.key(), sink.partitions());
-        done.combine(|key, value| packer.emit(partition, key, value, sink))
+        done.combine(|key, value| emitter.emit(partition, key, value, sink))
     };
     while let Some((_, record)) = run.next_record() {
         accumulate(&mut open, unpack(rules, record))?.map_or(Ok(()), &mut emit)?;

@@ -1,6 +1,6 @@
 //! The `-k` options of KeyFieldBasedComparator and KeyFieldBasedPartitioner, and the parts of a key that they choose.
 
-use super::{Parsed, invalid};
+use super::error::{Parsed, invalid};
 use crate::lines::nth_separator;
 
 /// A field of a key and a byte of that field, both from 1. In an end, byte 0 is the field's last.

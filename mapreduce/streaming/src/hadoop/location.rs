@@ -1,6 +1,6 @@
 //! Hadoop's paths and URIs: lists of inputs, and files to ship.
 
-use super::{Parsed, invalid};
+use super::error::{Parsed, invalid};
 
 /// Where a path leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,18 +3,21 @@
 //! In byte order the key is the sort bytes and the value the payload. In any other, the sort bytes are an encoding,
 //! and the payload is the key's length, the key and the value.
 
-use chunkmill_job::raw::{MapSink, Merged, Shuffled};
-use chunkmill_job::{Output, Result};
+use chunkmill_task::error::Result;
+use chunkmill_task::output::Output;
+use chunkmill_task::raw;
+use chunkmill_task::raw::MapSink;
+use chunkmill_task::shuffle::{ReduceInput, ShuffleRecord};
 
 use super::order;
-use super::partition::{self, Partitioner};
+use super::partition::{self, HadoopPartitioner};
 use super::rules::{Join, Rules};
 
 const PART_BATCH_BYTES: usize = 64 << 10;
 
 #[inline]
 pub fn partition_of(rules: &Rules, key: &[u8], partitions: u32) -> u32 {
-    if rules.offset_keys && rules.partitioner == Partitioner::Bytes {
+    if rules.offset_keys && rules.partitioner == HadoopPartitioner::Bytes {
         // The hash of a LongWritable is its low half.
         return partition::of_hash(offset(key) as i32, partitions);
     }
@@ -30,13 +33,13 @@ fn in_byte_order(rules: &Rules) -> bool {
     rules.order.is_none() && !rules.offset_keys
 }
 
-pub struct Packer<'a> {
+pub struct PairEmitter<'a> {
     rules: &'a Rules,
     sort: Vec<u8>,
     payload: Vec<u8>,
 }
 
-impl<'a> Packer<'a> {
+impl<'a> PairEmitter<'a> {
     pub fn new(rules: &'a Rules) -> Self {
         Self { rules, sort: Vec::new(), payload: Vec::new() }
     }
@@ -60,7 +63,7 @@ impl<'a> Packer<'a> {
 }
 
 #[inline]
-pub fn unpack<'a>(rules: &Rules, record: Shuffled<'a>) -> (&'a [u8], &'a [u8]) {
+pub fn unpack<'a>(rules: &Rules, record: ShuffleRecord<'a>) -> (&'a [u8], &'a [u8]) {
     if in_byte_order(rules) { (record.sort, record.payload) } else { split_payload(record.payload) }
 }
 
@@ -71,20 +74,20 @@ fn split_payload(payload: &[u8]) -> (&[u8], &[u8]) {
 }
 
 /// Lets the report of skew show keys as the mapper printed them.
-pub fn show_keys(rules: &Rules, input: &mut Merged) {
+pub fn show_keys(rules: &Rules, input: &mut ReduceInput) {
     if !in_byte_order(rules) {
         input.show_keys_with(|record| String::from_utf8_lossy(split_payload(record.payload).0).into_owned());
     }
 }
 
 /// A part file. With no output, what is written is thrown away.
-pub struct Part<'a> {
+pub struct PartFile<'a> {
     join: &'a Join,
     lines: Vec<u8>,
     output: Option<&'a mut Output>,
 }
 
-impl<'a> Part<'a> {
+impl<'a> PartFile<'a> {
     pub fn new(join: &'a Join, output: Option<&'a mut Output>) -> Self {
         Self { join, lines: Vec::new(), output }
     }
@@ -99,7 +102,7 @@ impl<'a> Part<'a> {
         if let Some(output) = &mut self.output
             && !self.lines.is_empty()
         {
-            output.lines(&self.lines)?;
+            raw::write_lines(output, &self.lines)?;
         }
         self.lines.clear();
         Ok(())

@@ -3,7 +3,7 @@
 use super::key_fields::KeyFields;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Partitioner {
+pub enum HadoopPartitioner {
     /// HashPartitioner.
     Bytes,
     /// KeyFieldBasedPartitioner with no options.
@@ -12,7 +12,7 @@ pub enum Partitioner {
     Fields(KeyFields),
 }
 
-impl Partitioner {
+impl HadoopPartitioner {
     #[inline]
     pub fn partition(&self, key: &[u8], partitions: u32) -> u32 {
         if partitions == 1 {
@@ -59,17 +59,17 @@ mod tests {
         #[test]
         fn the_hash_is_javas(key: Vec<u8>) {
             let hash = key.iter().fold(1_i64, |hash, &byte| (31 * hash + i64::from(byte as i8)) % (1 << 32));
-            prop_assert_eq!(i64::from(Partitioner::Bytes.partition(&key, 1009)), (hash & 0x7fff_ffff) % 1009);
+            prop_assert_eq!(i64::from(HadoopPartitioner::Bytes.partition(&key, 1009)), (hash & 0x7fff_ffff) % 1009);
         }
     }
 
     #[test]
     fn ranges_are_hashed_in_turn_as_valid_text() {
-        let hash = |options, key: &[u8]| Partitioner::Fields(KeyFields::of(options)).partition(key, u32::MAX);
+        let hash = |options, key: &[u8]| HadoopPartitioner::Fields(KeyFields::of(options)).partition(key, u32::MAX);
         assert_eq!(hash("-k1,2", b"a.b.c"), (97 * 31 + 46) * 31 + 98);
         assert_eq!(hash("-k3,3 -k9 -k1,1", b"a.b.c"), 99 * 31 + 97);
         assert_eq!(hash("-k1,1", b""), 0);
         assert_eq!(hash("-k1,1", b"a\xff.b"), hash("-k1,1", "a\u{fffd}.c".as_bytes()));
-        assert_eq!(Partitioner::Utf16.partition("\u{1f600}".as_bytes(), u32::MAX), 0xd83d * 31 + 0xde00);
+        assert_eq!(HadoopPartitioner::Utf16.partition("\u{1f600}".as_bytes(), u32::MAX), 0xd83d * 31 + 0xde00);
     }
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use chunkmill_job::Result;
+use chunkmill_task::error::Result;
 use serde::{Deserialize, Serialize};
 
 use super::command::Step;
+use super::error::{Parsed, invalid};
+use super::java_class::{choose_class, find_class};
 use super::key_fields::KeyFields;
-use super::partition::Partitioner;
+use super::partition::HadoopPartitioner;
 use super::settings::Settings;
-use super::{Parsed, choose_class, find_class, invalid};
 use crate::lines::{each_line_of_any_ending, nth_separator};
 use crate::process::REPORTER_PREFIX;
 
@@ -19,19 +20,19 @@ const COMPARATOR: &str = "mapreduce.job.output.key.comparator.class";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Config {
+pub struct StreamingConfig {
     pub mapper: Step,
     pub combiner: Step,
     pub reducer: Step,
-    pub input_format: InputFormat,
-    pub output_format: OutputFormat,
+    pub input_format: HadoopInputFormat,
+    pub output_format: HadoopOutputFormat,
     pub settings: Settings,
     /// From `-cmdenv`.
     pub env: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum InputFormat {
+pub enum HadoopInputFormat {
     #[default]
     Text,
     KeyValue,
@@ -39,7 +40,7 @@ pub enum InputFormat {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum OutputFormat {
+pub enum HadoopOutputFormat {
     #[default]
     Text,
     /// Leaves out empty parts.
@@ -113,7 +114,7 @@ pub struct Rules {
     pub map_output: Cut,
     /// Whether offsets stay the keys, sorted as numbers, when there is no mapper. If not, lines are cut as if printed.
     pub offset_keys: bool,
-    pub partitioner: Partitioner,
+    pub partitioner: HadoopPartitioner,
     /// Absent means byte order.
     pub order: Option<KeyFields>,
     pub reduce_input: Join,
@@ -125,12 +126,12 @@ pub struct Rules {
 
 impl Rules {
     /// Adds to `ignored` the options that it passes over.
-    pub fn new(config: &Config, ignored: &mut Vec<String>) -> Parsed<Self> {
+    pub fn new(config: &StreamingConfig, ignored: &mut Vec<String>) -> Parsed<Self> {
         let settings = &config.settings;
         let (map_output, reduce_output) = (cut(settings, "map")?, cut(settings, "reduce")?);
         let shuffles = settings.number::<u32>(REDUCERS)? != Some(0);
         let order = order(settings, ignored)?;
-        let input_cut = (config.input_format == InputFormat::KeyValue).then(|| key_value_cut(settings));
+        let input_cut = (config.input_format == HadoopInputFormat::KeyValue).then(|| key_value_cut(settings));
         let offset_keys = config.mapper == Step::Identity
             && input_cut.is_none()
             && (!shuffles || (order.is_none() && expects_offsets(config)));
@@ -150,7 +151,7 @@ impl Rules {
         };
         let ignore_key = settings.flag("stream.map.input.ignoreKey")?;
         let map_input = match join(!is_key_only(settings, "map.input")?, "stream.map.input.field.separator") {
-            Join::With(_) if ignore_key.unwrap_or(config.input_format == InputFormat::Text) => Join::ValueOnly,
+            Join::With(_) if ignore_key.unwrap_or(config.input_format == HadoopInputFormat::Text) => Join::ValueOnly,
             other => other,
         };
         let reduce_takes_values = !is_key_only(settings, "reduce.input")? && map_gives_values;
@@ -171,7 +172,7 @@ impl Rules {
 }
 
 /// Whether Hadoop would shuffle offsets. Where it would stop at a mismatch of key types, the user meant `cat`.
-fn expects_offsets(config: &Config) -> bool {
+fn expects_offsets(config: &StreamingConfig) -> bool {
     let settings = &config.settings;
     let declared = settings.text("mapreduce.map.output.key.class").or(settings.text("mapreduce.job.output.key.class"));
     match declared {
@@ -209,17 +210,17 @@ fn key_value_cut(settings: &Settings) -> Cut {
     Cut::At { separator: vec![byte], fields: 1 }
 }
 
-fn partitioner(settings: &Settings, ignored: &mut Vec<String>) -> Parsed<Partitioner> {
+fn partitioner(settings: &Settings, ignored: &mut Vec<String>) -> Parsed<HadoopPartitioner> {
     const OPTIONS: &str = "mapreduce.partition.keypartitioner.options";
-    let Some(class) = settings.text(PARTITIONER) else { return Ok(Partitioner::Bytes) };
+    let Some(class) = settings.text(PARTITIONER) else { return Ok(HadoopPartitioner::Bytes) };
     if !choose_class("-partitioner", &class, &[("KeyFieldBasedPartitioner", true), ("HashPartitioner", false)])? {
-        return Ok(Partitioner::Bytes);
+        return Ok(HadoopPartitioner::Bytes);
     }
     let options = match settings.number::<u32>("num.key.fields.for.partition")? {
         Some(fields) => (fields > 0).then(|| format!("-k1,{fields}")),
         None => settings.text(OPTIONS),
     };
-    Ok(key_fields(settings, OPTIONS, options, ignored)?.map_or(Partitioner::Utf16, Partitioner::Fields))
+    Ok(key_fields(settings, OPTIONS, options, ignored)?.map_or(HadoopPartitioner::Utf16, HadoopPartitioner::Fields))
 }
 
 fn order(settings: &Settings, ignored: &mut Vec<String>) -> Parsed<Option<KeyFields>> {

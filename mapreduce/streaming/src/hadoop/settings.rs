@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Parsed, invalid};
+use super::error::{Parsed, invalid};
 
 const RENAMED: &[(&str, &str)] = &[
     ("key.value.separator.in.input.line", "mapreduce.input.keyvaluelinerecordreader.key.value.separator"),

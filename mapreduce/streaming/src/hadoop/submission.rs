@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use chunkmill_job::protocol::{Codec, Format, Setup};
+use chunkmill_task::protocol::{Codec, Format, JobConfig};
 
 use super::arguments::Arguments;
 use super::command::Step;
+use super::error::{ArgumentError, Parsed, invalid};
+use super::java_class::choose_class;
 use super::location::{Shipped, Store, locate, split_list};
-use super::rules::{Config, InputFormat, OutputFormat, PARTITIONER, REDUCERS, Rules};
+use super::rules::{HadoopInputFormat, HadoopOutputFormat, PARTITIONER, REDUCERS, Rules, StreamingConfig};
 use super::settings::Settings;
-use super::{ArgumentError, Parsed, choose_class, invalid, unsupported};
-use crate::{STREAMING_JOB, config};
+use super::unsupported;
+use crate::config;
+use crate::job_names::STREAMING_JOB;
 
 const TIMEOUT: &str = "mapreduce.task.timeout";
 const DEFAULT_TIMEOUT_MS: u64 = 600_000;
@@ -28,7 +31,7 @@ pub enum Request {
 /// A job, ready to be submitted. It reads a file as often as its inputs name it.
 #[derive(Debug)]
 pub struct Submission {
-    pub setup: Setup,
+    pub setup: JobConfig,
     pub name: Option<String>,
     /// Holds the inputs and the output.
     pub store: Store,
@@ -186,7 +189,7 @@ fn configure(
     settings: Settings,
     files: &[Shipped],
     ignored: &mut Vec<String>,
-) -> Parsed<Config> {
+) -> Parsed<StreamingConfig> {
     if let Some(reader) = arguments.first("inputreader") {
         return Err(ArgumentError::JavaClass {
             setting: "-inputreader".into(),
@@ -197,7 +200,7 @@ fn configure(
     let step = |flag: &str| {
         arguments.first(&flag[1..]).map_or(Ok(Step::Identity), |command| Step::parse(flag, command, files))
     };
-    let mut config = Config { mapper: step("-mapper")?, ..Config::default() };
+    let mut config = StreamingConfig { mapper: step("-mapper")?, ..StreamingConfig::default() };
     if settings.number::<u32>(REDUCERS)? != Some(0) {
         (config.combiner, config.reducer) = (step("-combiner")?, step("-reducer")?);
     }
@@ -208,30 +211,33 @@ fn configure(
     }
     if let Some(class) = arguments.first("inputformat") {
         let formats = [
-            ("TextInputFormat", InputFormat::Text),
-            ("KeyValueTextInputFormat", InputFormat::KeyValue),
-            ("NLineInputFormat", InputFormat::NLine),
+            ("TextInputFormat", HadoopInputFormat::Text),
+            ("KeyValueTextInputFormat", HadoopInputFormat::KeyValue),
+            ("NLineInputFormat", HadoopInputFormat::NLine),
         ];
         config.input_format = choose_class("-inputformat", class, &formats)?;
     }
-    let text = if arguments.has("lazyOutput") { OutputFormat::Lazy } else { OutputFormat::Text };
-    let formats = [("TextOutputFormat", text), ("NullOutputFormat", OutputFormat::Null)];
+    let text = if arguments.has("lazyOutput") { HadoopOutputFormat::Lazy } else { HadoopOutputFormat::Text };
+    let formats = [("TextOutputFormat", text), ("NullOutputFormat", HadoopOutputFormat::Null)];
     config.output_format =
         arguments.first("outputformat").map_or(Ok(text), |class| choose_class("-outputformat", class, &formats))?;
     config.env = arguments.pairs("cmdenv")?.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-    Ok(Config { settings, ..config })
+    Ok(StreamingConfig { settings, ..config })
 }
 
-fn setup(config: &Config) -> Parsed<Setup> {
+fn setup(config: &StreamingConfig) -> Parsed<JobConfig> {
     const CODEC: &str = "mapreduce.output.fileoutputformat.compress.codec";
     const LINES_PER_MAP: &str = "mapreduce.input.lineinputformat.linespermap";
     let settings = &config.settings;
-    let mut setup = Setup { job: Some(STREAMING_JOB.into()), config: config::encode(config), ..Setup::default() };
+    let mut setup =
+        JobConfig { job: Some(STREAMING_JOB.into()), config: config::encode(config), ..JobConfig::default() };
     setup.input.format = Some(Format::Text);
     match config.input_format {
-        InputFormat::Text => setup.input.delimiter = settings.text("textinputformat.record.delimiter").map(Into::into),
-        InputFormat::KeyValue => {}
-        InputFormat::NLine => {
+        HadoopInputFormat::Text => {
+            setup.input.delimiter = settings.text("textinputformat.record.delimiter").map(Into::into)
+        }
+        HadoopInputFormat::KeyValue => {}
+        HadoopInputFormat::NLine => {
             let lines = settings.number::<std::num::NonZeroU64>(LINES_PER_MAP)?;
             setup.input.lines_per_task = Some(lines.map_or(1, u64::from));
         }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use chunkmill_job::{Program, Results, Trial};
+use chunkmill_task::in_memory::{InMemoryJob, InMemoryResults};
+use chunkmill_task::job_registry::JobRegistry;
 
 use super::{Request, Shipped, Store, Submission};
 
@@ -22,16 +23,16 @@ fn submission(flags: &str, more: &[&str]) -> Submission {
     parse(&format!("-input /in -output /out {flags}"), more).unwrap()
 }
 
-fn trial(flags: &str, more: &[&str]) -> Trial {
+fn trial(flags: &str, more: &[&str]) -> InMemoryJob {
     let Submission { setup, reducers, .. } = submission(flags, more);
-    Trial::new(crate::register(Program::new()), setup).reducers(reducers)
+    InMemoryJob::new(crate::register(JobRegistry::new()), setup).reducers(reducers)
 }
 
 fn output(flags: &str, more: &[&str], input: &str) -> String {
     trial(flags, more).file("/in/a", input).run().unwrap().text()
 }
 
-fn parts(results: &Results) -> Vec<&str> {
+fn parts(results: &InMemoryResults) -> Vec<&str> {
     results.files().map(|(name, _)| name).collect()
 }
 

@@ -1,7 +1,7 @@
 //! Hadoop's settings that would change a job's output and that Chunkmill does not have.
 
+use super::error::{Parsed, invalid};
 use super::settings::Settings;
-use super::{Parsed, invalid};
 
 /// Names, old and new, with the value that changes nothing and a remedy.
 const SETTINGS: &[(&[&str], &str, &str)] = &[

@@ -8,18 +8,11 @@ use std::process::ExitStatus;
 
 use rustix::process::Signal;
 
-use super::{Invocation, Launch};
+use super::launch::{Invocation, Launch};
 
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
 /// Words of the shell that are followed by a command.
 const PREAMBLES: [&str; 10] = ["if", "then", "else", "elif", "while", "until", "do", "exec", "env", "time"];
-
-/// A command as a message quotes it.
-pub fn shown(command: &str) -> String {
-    const SHOWN_BYTES: usize = 200;
-    let start = &command[..command.floor_char_boundary(SHOWN_BYTES)];
-    format!("`{start}{}`", if start.len() < command.len() { "..." } else { "" })
-}
 
 /// How a process ended, as the end of a sentence about it.
 pub fn ending(status: ExitStatus) -> String {
@@ -58,7 +51,7 @@ fn signal_name(number: i32) -> Option<&'static str> {
     })
 }
 
-/// Why no process came to be.
+/// Why the process could not be started.
 pub fn could_not_start(launch: &Launch, error: &io::Error) -> String {
     let Invocation::Words(words) = &launch.invocation else { return error.to_string() };
     match launch.locate(&words[0]) {
@@ -68,10 +61,10 @@ pub fn could_not_start(launch: &Launch, error: &io::Error) -> String {
 }
 
 /// A reason for a failure that would hold for any input.
-pub fn could_not_run(launch: &Launch, last_words: &str) -> Option<String> {
+pub fn could_not_run(launch: &Launch, stderr_tail: &str) -> Option<String> {
     // A word is called missing only if the script said so too, since `commands` does not know all that a shell does.
     let complains_of = |word: &str, complaints: &[&str]| {
-        let mut lines = last_words.lines().filter(|line| complaints.iter().any(|complaint| line.contains(complaint)));
+        let mut lines = stderr_tail.lines().filter(|line| complaints.iter().any(|complaint| line.contains(complaint)));
         lines.any(|line| {
             let mut names = line.split([' ', ':', '\'', '"', '`', '(', ')', '‘', '’']);
             names.any(|name| name.strip_suffix(word).is_some_and(|lead| lead.is_empty() || lead.ends_with('/')))
@@ -98,14 +91,14 @@ pub fn could_not_run(launch: &Launch, last_words: &str) -> Option<String> {
 }
 
 /// A likely reason for a failure that may depend on the input.
-pub fn hint(launch: &Launch, status: ExitStatus, last_words: &str) -> Option<String> {
+pub fn hint(launch: &Launch, status: ExitStatus, stderr_tail: &str) -> Option<String> {
     let last_program = commands(&launch.invocation).last().and_then(|words| words.first()).map(|word| base_name(word));
     let is_hadoops = matches!(launch.invocation, Invocation::Words(_));
     if is_hadoops && status.code() == Some(1) && matches!(last_program, Some("grep" | "egrep" | "fgrep")) {
         return Some("grep does so when no line matches; set -D stream.non.zero.exit.is.failure=false".to_owned());
     }
     let flag = shipping_flag(launch);
-    last_words.contains("No such file").then(|| format!("a task's folder holds only what is shipped with {flag}"))
+    stderr_tail.contains("No such file").then(|| format!("a task's folder holds only what is shipped with {flag}"))
 }
 
 /// The program and arguments of each simple command, roughly.

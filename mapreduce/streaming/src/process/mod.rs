@@ -6,13 +6,16 @@ pub mod fuzz;
 mod launch;
 mod pipes;
 mod reporter;
+mod spawn;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::{fs, io};
 
-use chunkmill_job::protocol::{Fault, Stage};
-use chunkmill_job::{Result, Task};
+use chunkmill_task::error::Result;
+use chunkmill_task::protocol::{Fault, Phase};
+use chunkmill_task::raw;
+use chunkmill_task::task::Task;
 
 pub use launch::{Invocation, Launch, Role};
 pub use pipes::Pipes;
@@ -25,36 +28,36 @@ pub fn run(
     feed: impl FnOnce(&mut Pipes) -> Result,
     mut take: impl FnMut(&[u8]) -> Result,
 ) -> Result {
-    // A record or a key can be blamed only for the death of a mapper or a reducer that had started.
-    let set_stage = |stage| {
+    // A record or a key can be the cause of a failure only in a mapper or a reducer that had started.
+    let set_phase = |phase| {
         if launch.role != Role::Combiner {
-            task.vitals().set_stage(stage);
+            raw::shared_progress(task).set_phase(phase);
         }
     };
     // A combiner runs while its mapper does, so each has a file of its own.
-    let notes_path = format!("{}/{:?}-failures", task.spec().scratch.display(), launch.role);
+    let notes_path = format!("{}/{:?}-failures", raw::task_spec(task).scratch.display(), launch.role);
     let (child, checked) = launch.spawn(&notes_path)?;
     let mut pipes = Pipes::new(child, launch, task, &mut take)?;
-    set_stage(Stage::Script);
-    let (status, last_words) =
-        feed(&mut pipes).and_then(|()| pipes.finish()).inspect_err(|_| set_stage(Stage::Engine))?;
-    let notes = take_notes(&notes_path).inspect_err(|_| set_stage(Stage::Engine))?;
+    set_phase(Phase::Script);
+    let (status, stderr_tail) =
+        feed(&mut pipes).and_then(|()| pipes.finish()).inspect_err(|_| set_phase(Phase::Engine))?;
+    let notes = take_notes(&notes_path).inspect_err(|_| set_phase(Phase::Engine))?;
     let (ending, status) = match checked.as_ref().and_then(|checked| checked.failure(&notes)) {
         Some((part, code)) => {
             let status = ExitStatus::from_raw(code << 8);
-            (format!("failed because {} {}", diagnosis::shown(part), diagnosis::ending(status)), status)
+            (format!("failed because {} {}", launch::shown(part), diagnosis::ending(status)), status)
         }
         None if launch.accepts(status) => {
-            set_stage(Stage::Engine);
+            set_phase(Phase::Engine);
             return Ok(());
         }
         None => (diagnosis::ending(status), status),
     };
-    if let Some(cause) = diagnosis::could_not_run(launch, &last_words) {
-        set_stage(Stage::Engine);
+    if let Some(cause) = diagnosis::could_not_run(launch, &stderr_tail) {
+        set_phase(Phase::Engine);
         return Err(format!("{launch} {ending}: {cause}").into());
     }
-    Err(match diagnosis::hint(launch, status, &last_words) {
+    Err(match diagnosis::hint(launch, status, &stderr_tail) {
         Some(hint) => format!("{launch} {ending} ({hint})").into(),
         None => format!("{launch} {ending}").into(),
     })

@@ -7,13 +7,17 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, ExitStatus};
 use std::time::{Duration, Instant};
 
-use chunkmill_job::protocol::{Fault, family};
-use chunkmill_job::{MAX_RECORD_BYTES, Result, Task};
+use chunkmill_task::error::Result;
+use chunkmill_task::limits::MAX_RECORD_BYTES;
+use chunkmill_task::process_tree;
+use chunkmill_task::protocol::Fault;
+use chunkmill_task::raw;
+use chunkmill_task::task::Task;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{ioctl_fionbio, ioctl_fionread, retry_on_intr};
 use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
 
-use super::Launch;
+use super::launch::Launch;
 use super::reporter::{Report, Reporter};
 use crate::lines::LineBuffer;
 
@@ -170,8 +174,8 @@ impl<'a> Pipes<'a> {
         if self.launch.accepts(status) {
             self.printed.finish().map_or(Ok(()), &mut self.take)?;
         }
-        let last_words = self.reporter.finish(|report| deliver(self.task, report));
-        Ok((status, last_words))
+        let stderr_tail = self.reporter.finish(|report| deliver(self.task, report));
+        Ok((status, stderr_tail))
     }
 
     /// Reads once from each of the script's outputs, and returns how many bytes came.
@@ -260,13 +264,13 @@ impl Drop for Pipes<'_> {
 
 /// Whether anything that the task started is at work, as a `sort` in the background is.
 fn others_are_working() -> bool {
-    family::members(rustix::process::getpid()).iter().skip(1).any(|member| member.is_working)
+    process_tree::processes(rustix::process::getpid()).iter().skip(1).any(|process| process.is_working)
 }
 
 fn deliver(task: &Task, report: Report) {
     match report {
         Report::Counter { group, name, amount } => task.count(group, name, amount),
-        Report::Overflow { group, name } => task.counter(group, name).overflow(),
+        Report::Overflow { group, name } => raw::mark_overflowed(&task.counter(group, name)),
         Report::Status(text) => task.set_status(text),
         Report::Text(bytes) => log(bytes),
     }

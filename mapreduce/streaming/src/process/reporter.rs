@@ -122,8 +122,8 @@ mod tests {
             Report::Text(bytes) => log.extend_from_slice(bytes),
         };
         stderr.as_bytes().chunks(read_bytes).for_each(|read| reporter.accept(read, &mut deliver));
-        let last_words = reporter.finish(&mut deliver);
-        assert!(log.ends_with(last_words.as_bytes()));
+        let stderr_tail = reporter.finish(&mut deliver);
+        assert!(log.ends_with(stderr_tail.as_bytes()));
         (reports, String::from_utf8(log).unwrap())
     }
 

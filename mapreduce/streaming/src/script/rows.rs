@@ -7,8 +7,11 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hasher};
 
-use chunkmill_job::raw::Dialect;
-use chunkmill_job::{MAX_RECORD_BYTES, Result};
+use chunkmill_task::error::Result;
+use chunkmill_task::limits::MAX_RECORD_BYTES;
+use chunkmill_task::raw;
+use chunkmill_task::record::Block;
+use chunkmill_task::record::Dialect;
 use memchr::{memchr, memchr_iter, memchr2};
 
 /// What a script printed.
@@ -23,16 +26,23 @@ pub enum Printed<'a> {
 const MOST_LINE_ENDS: usize = 1 << 20;
 
 /// What is known of the rows that a script is given.
-pub struct Fed {
+pub struct FedRows {
     /// Absent unless the input is CSV.
     separator: Option<u8>,
     /// A hash of what stood before each line end within a row.
     line_ends: RefCell<HashSet<u64>>,
 }
 
-impl Fed {
+impl FedRows {
     pub fn new(separator: Option<u8>) -> Self {
         Self { separator, line_ends: RefCell::default() }
+    }
+
+    /// Takes note of a block's records. Few hold a line end, so the block is searched as a whole first.
+    pub fn note_block(&self, block: &Block) {
+        if self.separator.is_some() && memchr_iter(b'\n', block).count() > raw::record_count(block) {
+            block.records().for_each(|row| self.note(&row));
+        }
     }
 
     /// Takes note of a record, or of a part of one.
@@ -63,7 +73,7 @@ fn hash_of_end(line: &[u8]) -> u64 {
 }
 
 pub struct RowJoiner<'a> {
-    fed: &'a Fed,
+    fed: &'a FedRows,
     /// Lines from one with a quote that has not closed yet.
     held: Vec<u8>,
     /// The held lines are searched again when they have grown to this, which keeps the time linear.
@@ -71,7 +81,7 @@ pub struct RowJoiner<'a> {
 }
 
 impl<'a> RowJoiner<'a> {
-    pub fn new(fed: &'a Fed) -> Self {
+    pub fn new(fed: &'a FedRows) -> Self {
         Self { fed, held: Vec::new(), next_search: 0 }
     }
 
@@ -95,7 +105,7 @@ impl<'a> RowJoiner<'a> {
 }
 
 /// Returns how many bytes were taken: all of them if `at_end`.
-fn cut(lines: &[u8], fed: &Fed, at_end: bool, mut take: impl FnMut(Printed) -> Result) -> Result<usize> {
+fn cut(lines: &[u8], fed: &FedRows, at_end: bool, mut take: impl FnMut(Printed) -> Result) -> Result<usize> {
     let mut take = |printed: Printed| if matches!(printed, Printed::Lines([])) { Ok(()) } else { take(printed) };
     let (mut taken, mut start) = (0, 0);
     while start < lines.len() {
@@ -123,7 +133,7 @@ enum Found {
     OpenQuote(usize),
 }
 
-fn examine(lines: &[u8], fed: &Fed) -> Found {
+fn examine(lines: &[u8], fed: &FedRows) -> Found {
     let separator = fed.separator.unwrap_or(b',');
     let is_boundary = |byte: u8| byte == separator || matches!(byte, b',' | b'\t');
     let through_line_of = |at: usize| memchr(b'\n', &lines[at..]).map_or(lines.len(), |end| at + end + 1);
@@ -163,7 +173,7 @@ mod tests {
     /// The records of a script that was fed `row`, whether its lines come together or one by one.
     fn records(row: &str, printed: &str) -> Vec<String> {
         let [together, apart] = [vec![printed], printed.split_inclusive('\n').collect()].map(|pushes| {
-            let (fed, mut records) = (Fed::new(Some(b';')), Vec::new());
+            let (fed, mut records) = (FedRows::new(Some(b';')), Vec::new());
             let mut keep = |printed: Printed| {
                 match printed {
                     Printed::Lines(lines) => records.extend(str::from_utf8(lines)?.lines().map(str::to_owned)),

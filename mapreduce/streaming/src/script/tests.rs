@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use chunkmill_job::protocol::{Selection, Setup, Skipped};
-use chunkmill_job::{Format, Program, Trial};
+use chunkmill_task::formats::Format;
+use chunkmill_task::in_memory::InMemoryJob;
+use chunkmill_task::job_registry::JobRegistry;
+use chunkmill_task::protocol::{JobConfig, Selection, Skipped};
 
 use super::Script;
 
@@ -13,10 +15,10 @@ fn mapper(command: &str) -> Script {
     Script { mapper: Some(command.into()), ..Script::default() }
 }
 
-fn trial(script: Script) -> Trial {
-    let mut setup = Setup::default();
+fn trial(script: Script) -> InMemoryJob {
+    let mut setup = JobConfig::default();
     script.configure(&mut setup);
-    Trial::new(crate::register(Program::new()), setup)
+    InMemoryJob::new(crate::register(JobRegistry::new()), setup)
 }
 
 fn failure(script: Script) -> String {
@@ -102,7 +104,7 @@ fn a_selection_keeps_a_bad_record_from_the_mapper() {
     assert!(select(Some(1..2), vec![]).run().is_err());
     let results = select(None, vec![1]).run().unwrap();
     assert_eq!(results.text(), "a\nc\n");
-    assert_eq!(results.skipped, [Skipped::Record { piece: 0, offset: 2 }]);
+    assert_eq!(results.skipped, [Skipped::Record { file_split: 0, offset: 2 }]);
 }
 
 #[test]

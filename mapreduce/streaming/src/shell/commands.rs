@@ -1,8 +1,10 @@
 //! What a simple command runs: its program, and the commands that it hands to another shell.
 
-use super::SHELL;
 use super::parser::parse;
 use super::syntax::{Command, Part, Word, walk};
+
+/// The shell that runs scripts.
+pub const SHELL: &str = "/bin/sh";
 
 /// They run the command that follows their options, and pass on its status.
 const LAUNCHERS: [&str; 10] =

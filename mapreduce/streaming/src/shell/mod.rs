@@ -6,9 +6,6 @@ mod parser;
 mod syntax;
 #[cfg(test)]
 mod tests;
-mod words;
 
 pub use checks::{Checked, FinalStatus};
-pub use commands::{ShellCall, SimpleCommand, simple_commands};
-
-pub const SHELL: &str = "/bin/sh";
+pub use commands::{SHELL, ShellCall, SimpleCommand, simple_commands};

@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use chunkmill_job::protocol::{Position, Selection, Stage};
+use chunkmill_task::protocol::{Phase, Position, Selection};
 
 /// How many deaths may fail to repeat before the attempt is given up as unlucky.
 const MOST_FLUKES: u32 = 3;
@@ -76,7 +76,7 @@ impl Hunt {
             Search::Confirming { record, .. } if self.only_names() => Some(0..record + 1),
             Search::Confirming { record, .. } => Some(*record..record + 1),
         };
-        Selection { careful: true, trial, skip: self.skip.clone(), skip_pieces: Vec::new() }
+        Selection { careful: true, trial, skip: self.skip.clone(), skip_file_splits: Vec::new() }
     }
 
     pub fn survived(&mut self) -> Verdict {
@@ -98,17 +98,17 @@ impl Hunt {
 
     pub fn died(&mut self, position: &Position) -> Verdict {
         let record = position.record;
-        match (self.search.clone(), position.stage) {
-            (Search::Baseline(_), Stage::Script) if self.only_names() => self.search = Search::FirstRecord,
-            (_, Stage::Engine | Stage::Block) | (Search::Baseline(_) | Search::FirstRecord, _) => {
+        match (self.search.clone(), position.phase) {
+            (Search::Baseline(_), Phase::Script) if self.only_names() => self.search = Search::FirstRecord,
+            (_, Phase::Engine | Phase::Block) | (Search::Baseline(_) | Search::FirstRecord, _) => {
                 return Verdict::Blameless;
             }
-            (Search::Sweeping { suspect: None }, Stage::Record) => {
+            (Search::Sweeping { suspect: None }, Phase::Record) => {
                 self.search = Search::Sweeping { suspect: Some(record) }
             }
-            (Search::Sweeping { suspect }, Stage::Record) if suspect == Some(record) => return self.convict(record),
-            (Search::Sweeping { .. }, Stage::Record) => return self.fluke(Some(record)),
-            (Search::Sweeping { .. }, Stage::Script) => {
+            (Search::Sweeping { suspect }, Phase::Record) if suspect == Some(record) => return self.convict(record),
+            (Search::Sweeping { .. }, Phase::Record) => return self.fluke(Some(record)),
+            (Search::Sweeping { .. }, Phase::Script) => {
                 let start = self.sweep.unwrap_or(0);
                 self.fed = record.max(start).saturating_add(1);
                 self.search = Search::Baseline(start..self.fed);
@@ -164,7 +164,7 @@ mod tests {
     const RECORDS: u64 = 1000;
 
     /// Hunts through code that dies on the first of `bad` that it is given, having been fed `ahead` more.
-    fn hunt(budget: u64, stage: Stage, ahead: u64, mut bad: impl FnMut(u64) -> bool) -> (Verdict, Vec<u64>, u32) {
+    fn hunt(budget: u64, phase: Phase, ahead: u64, mut bad: impl FnMut(u64) -> bool) -> (Verdict, Vec<u64>, u32) {
         let mut hunt = Hunt::new(budget);
         for runs in 1.. {
             let Selection { trial, skip, .. } = hunt.selection();
@@ -172,7 +172,7 @@ mod tests {
             let verdict = match window.clone().find(|record| !skip.contains(record) && bad(*record)) {
                 Some(record) => {
                     let record = (record + ahead).min(window.end - 1);
-                    hunt.died(&Position { stage, record, piece: 0, offset: 0, key: Vec::new() })
+                    hunt.died(&Position { phase, record, file_split: 0, offset: 0, key: Vec::new() })
                 }
                 None => hunt.survived(),
             };
@@ -186,11 +186,11 @@ mod tests {
     #[test]
     fn exactly_the_bad_records_are_skipped() {
         let bad = [0, 1, 500, 998, 999];
-        for (stage, ahead, most_runs) in [(Stage::Record, 0, 12), (Stage::Script, 300, 70)] {
-            let (verdict, skipped, runs) = hunt(5, stage, ahead, |record| bad.contains(&record));
+        for (phase, ahead, most_runs) in [(Phase::Record, 0, 12), (Phase::Script, 300, 70)] {
+            let (verdict, skipped, runs) = hunt(5, phase, ahead, |record| bad.contains(&record));
             assert_eq!((verdict, &skipped[..]), (Verdict::Done, &bad[..]));
             assert!(runs <= most_runs, "{runs} runs");
-            assert_eq!(hunt(4, stage, ahead, |record| bad.contains(&record)).0, Verdict::OverBudget);
+            assert_eq!(hunt(4, phase, ahead, |record| bad.contains(&record)).0, Verdict::OverBudget);
         }
     }
 
@@ -205,7 +205,8 @@ mod tests {
                 // One without a header dies on a record that repeats the first.
                 let dies_on_input = if fed.start > 0 { needs_header } else { fed.contains(&bad) };
                 let dies = if fed.is_empty() { !survives_no_input } else { dies_on_input };
-                let position = Position { stage: Stage::Script, record: fed.end, piece: 0, offset: 0, key: Vec::new() };
+                let position =
+                    Position { phase: Phase::Script, record: fed.end, file_split: 0, offset: 0, key: Vec::new() };
                 match if dies { hunt.died(&position) } else { hunt.survived() } {
                     Verdict::Again => {}
                     verdict => break (verdict, fed.end - 1),
@@ -217,18 +218,18 @@ mod tests {
 
     #[test]
     fn a_record_that_fails_once_is_not_skipped() {
-        for stage in [Stage::Record, Stage::Script] {
+        for phase in [Phase::Record, Phase::Script] {
             let mut first = true;
-            let (verdict, skipped, _) = hunt(5, stage, 0, |record| record == 7 && std::mem::take(&mut first));
+            let (verdict, skipped, _) = hunt(5, phase, 0, |record| record == 7 && std::mem::take(&mut first));
             assert_eq!((verdict, skipped), (Verdict::Done, vec![]));
         }
     }
 
     #[test]
     fn a_death_in_the_engine_or_on_no_input_skips_nothing() {
-        assert_eq!(hunt(5, Stage::Engine, 0, |record| record == 7), (Verdict::Blameless, vec![], 1));
+        assert_eq!(hunt(5, Phase::Engine, 0, |record| record == 7), (Verdict::Blameless, vec![], 1));
         let mut hunt = Hunt::new(5);
-        let always = Position { stage: Stage::Script, record: 40, piece: 0, offset: 0, key: Vec::new() };
+        let always = Position { phase: Phase::Script, record: 40, file_split: 0, offset: 0, key: Vec::new() };
         assert_eq!([hunt.died(&always), hunt.died(&always)], [Verdict::Again, Verdict::Blameless]);
     }
 }

@@ -1,9 +1,9 @@
 //! Says why an attempt failed, where in its input, and whether another attempt could do better.
 
 use bytesize::ByteSize;
-use chunkmill_job::protocol::{Excerpt, Fault, Position, Stage};
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{InputPiece, TaskInput};
+use chunkmill_task::protocol::{Fault, Phase, Position, RecordPreview};
 
 use super::Attempt;
 use super::task_server::Mishap;
@@ -25,7 +25,7 @@ pub fn explain(
     mishap: Mishap,
     position: &Position,
     proven: bool,
-    excerpt: Option<Excerpt>,
+    excerpt: Option<RecordPreview>,
 ) -> Failure {
     let most_records = attempt.description.spec.options.skip_bad_records;
     let cause = match mishap {
@@ -50,8 +50,10 @@ pub fn explain(
             )
         }
         Mishap::Fault(Fault::Usage(message)) => return Failure::new(FailureCause::Job, message),
-        Mishap::Fault(Fault::BadFile { piece, message }) => return bad_file(attempt, piece, &message, false),
-        Mishap::Fault(Fault::BadUnsplitFile { piece, message }) => return bad_file(attempt, piece, &message, true),
+        Mishap::Fault(Fault::BadFile { file_split, message }) => return bad_file(attempt, file_split, &message, false),
+        Mishap::Fault(Fault::BadUnsplitFile { file_split, message }) => {
+            return bad_file(attempt, file_split, &message, true);
+        }
         Mishap::Fault(Fault::BadSegment { map }) => {
             return shuffled
                 .map_or_else(|| Failure::misbehaved("a map read a segment"), |shuffled| shuffled.disown(attempt, map));
@@ -65,15 +67,15 @@ pub fn explain(
     if proven && attempt.may_skip(position) {
         failure.cause = FailureCause::Job;
         failure.message += &format!("\nMore than {most_records} records are bad; raise --skip-bad-records.");
-    } else if most_records > 0 && position.stage == Stage::Script && matches!(attempt.task_input, TaskInput::Map { .. })
+    } else if most_records > 0 && position.phase == Phase::Script && matches!(attempt.task_input, TaskInput::Map { .. })
     {
         failure.message += "\nA mapper must succeed on no input and fail on a bad record alone. This one does not, so none is skipped.";
     }
     with_stderr(attempt, failure)
 }
 
-fn bad_file(attempt: &Attempt, piece: u32, message: &str, is_unsplit: bool) -> Failure {
-    let Some(input) = attempt.inputs().get(piece as usize).map(|input| &input.piece) else {
+fn bad_file(attempt: &Attempt, file_split: u32, message: &str, is_unsplit: bool) -> Failure {
+    let Some(input) = attempt.inputs().get(file_split as usize).map(|input| &input.piece) else {
         return Failure::misbehaved("it blames a file that it does not have");
     };
     let remedy = match attempt.description.spec.options.skip_bad_files {
@@ -84,7 +86,7 @@ fn bad_file(attempt: &Attempt, piece: u32, message: &str, is_unsplit: bool) -> F
     Failure::new(FailureCause::Job, format!("cannot read {}: {message}{remedy}", input.path))
 }
 
-fn quote(Excerpt { path, offset, line, text }: Excerpt) -> String {
+fn quote(RecordPreview { path, offset, line, text }: RecordPreview) -> String {
     let line = line.map(|line| format!(", on line {line}")).unwrap_or_default();
     format!("Input: {path}, the record at byte {offset}{line}: {text:?}")
 }
@@ -98,29 +100,29 @@ fn list(inputs: &[InputPiece]) -> String {
 }
 
 fn locate(attempt: &Attempt, position: &Position, proven: bool) -> String {
-    let exact = proven || position.stage == Stage::Record;
-    let Some(input) = attempt.inputs().get(position.piece as usize).map(|input| &input.piece) else {
+    let exact = proven || position.phase == Phase::Record;
+    let Some(input) = attempt.inputs().get(position.file_split as usize).map(|input| &input.piece) else {
         return match (&attempt.task_input, proven || exact && !position.key.is_empty()) {
             (TaskInput::Reduce, true) => format!("Input: the key {:?}", String::from_utf8_lossy(&position.key)),
             _ => format!("Input: partition {} of the maps' output", attempt.id.task.number),
         };
     };
     let (path, offset) = (&input.path, position.offset);
-    match position.stage {
+    match position.phase {
         _ if exact => format!("Input: {path}, the record at byte {offset}"),
-        Stage::Block => format!("Input: {path}, at or after byte {offset}"),
+        Phase::Block => format!("Input: {path}, at or after byte {offset}"),
         // A script reads ahead, so any of the files that it was fed may be the one.
-        Stage::Script if position.piece > 0 => {
-            let fed = &attempt.inputs()[..=position.piece as usize];
+        Phase::Script if position.file_split > 0 => {
+            let fed = &attempt.inputs()[..=position.file_split as usize];
             format!("Input: one of {} files, which it was fed together: {}", fed.len(), list(fed))
         }
-        Stage::Engine if attempt.inputs().len() > 1 => {
+        Phase::Engine if attempt.inputs().len() > 1 => {
             format!("Input: {}; no one record is to blame", list(attempt.inputs()))
         }
-        Stage::Script => {
+        Phase::Script => {
             format!("Input: {path}, fed from byte {} to about byte {}", input.start, offset.max(input.start))
         }
-        Stage::Engine | Stage::Record => {
+        Phase::Engine | Phase::Record => {
             format!("Input: {path}, bytes {} to {}; no one record is to blame", input.start, input.end)
         }
     }

@@ -9,13 +9,13 @@ pub(crate) mod task_server;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chunkmill_job::protocol::{Excerpt, Fault, Outcome, Position, Product, Selection, Stage, Task, Work};
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{
     AttemptOutcome, AttemptPhase, InputPiece, JobDescription, TaskInput, WorkerUpdate,
 };
 use chunkmill_mapreduce_state::Skipped;
 use chunkmill_mapreduce_state::ids::AttemptId;
+use chunkmill_task::protocol::{Fault, Outcome, Phase, Position, Product, RecordPreview, Selection, TaskSpec, Work};
 use tokio::runtime::Handle;
 
 use self::bad_record_search::{Hunt, Verdict};
@@ -102,10 +102,10 @@ impl Attempt {
     fn execute(&self, shuffled: Option<&Shuffled>) -> Result<AttemptOutcome, Failure> {
         let mut bad_files: Vec<(u32, Skipped)> = Vec::new();
         loop {
-            let mut skip_pieces: Vec<_> = bad_files.iter().map(|(piece, _)| *piece).collect();
-            skip_pieces.sort_unstable();
+            let mut skip_file_splits: Vec<_> = bad_files.iter().map(|(file_split, _)| *file_split).collect();
+            skip_file_splits.sort_unstable();
             let (run, over_budget) =
-                self.job.guarding_shipments(&self.description, || self.hunt(shuffled, skip_pieces.clone()))?;
+                self.job.guarding_shipments(&self.description, || self.hunt(shuffled, skip_file_splits.clone()))?;
             let mishap = match run.outcome {
                 Ok(outcome) => {
                     let left_out = bad_files.into_iter().map(|(_, file)| file).collect();
@@ -128,7 +128,7 @@ impl Attempt {
                 (None, _) => {
                     let is_final = over_budget || self.is_last();
                     let excerpt = (is_final && diagnosis::is_death(&mishap))
-                        .then(|| self.excerpt(&run.position, over_budget, skip_pieces))
+                        .then(|| self.excerpt(&run.position, over_budget, skip_file_splits))
                         .flatten();
                     return Err(diagnosis::explain(self, shuffled, mishap, &run.position, over_budget, excerpt));
                 }
@@ -142,49 +142,53 @@ impl Attempt {
 
     /// A script's reducer is searched only to name its key.
     pub fn may_skip(&self, position: &Position) -> bool {
-        let is_scripts_reduce = matches!(self.task_input, TaskInput::Reduce) && position.stage == Stage::Script;
+        let is_scripts_reduce = matches!(self.task_input, TaskInput::Reduce) && position.phase == Phase::Script;
         self.description.spec.options.skip_bad_records > 0 && !is_scripts_reduce
     }
 
     /// Has the job's program, which alone knows how its files are read, fetch the record on which a map died.
-    fn excerpt(&self, position: &Position, proven: bool, skip_pieces: Vec<u32>) -> Option<Excerpt> {
-        let record = match position.stage {
-            Stage::Record => position.record,
-            Stage::Script if proven => position.record.checked_sub(1)?,
+    fn excerpt(&self, position: &Position, proven: bool, skip_file_splits: Vec<u32>) -> Option<RecordPreview> {
+        let record = match position.phase {
+            Phase::Record => position.record,
+            Phase::Script if proven => position.record.checked_sub(1)?,
             _ => return None,
         };
-        let selection = Selection { careful: true, trial: Some(record..record + 1), skip: Vec::new(), skip_pieces };
+        let selection =
+            Selection { careful: true, trial: Some(record..record + 1), skip: Vec::new(), skip_file_splits };
         let mut task = setup::task(self, self.control.number, None, selection);
         task.work = match task.work {
-            Work::Map(map) => Work::Excerpt { pieces: map.pieces, is_sample: false },
-            Work::Sample { pieces } => Work::Excerpt { pieces, is_sample: true },
+            Work::Map(map) => Work::RecordPreview { file_splits: map.file_splits, is_sample: false },
+            Work::Sample { file_splits } => Work::RecordPreview { file_splits, is_sample: true },
             _ => return None,
         };
-        let Product::Excerpt(excerpt) = self.run_task(None, task).ok()?.outcome.ok()?.product else { return None };
+        let Product::RecordPreview(excerpt) = self.run_task(None, task).ok()?.outcome.ok()?.product else {
+            return None;
+        };
         Some(excerpt)
     }
 
     fn skippable_file(&self, mishap: &Mishap, skipped: usize) -> Option<(u32, Skipped)> {
-        let Mishap::Fault(fault @ (Fault::BadFile { piece, message } | Fault::BadUnsplitFile { piece, message })) =
-            mishap
+        let Mishap::Fault(
+            fault @ (Fault::BadFile { file_split, message } | Fault::BadUnsplitFile { file_split, message }),
+        ) = mishap
         else {
             return None;
         };
-        let input = &self.inputs().get(*piece as usize)?.piece;
+        let input = &self.inputs().get(*file_split as usize)?.piece;
         let whole = (input.start, input.end) == (0, input.file_bytes)
             || matches!(fault, Fault::BadUnsplitFile { .. })
             || matches!(self.task_input, TaskInput::Sample { .. });
         let file = Skipped::new(input.path.clone(), 0, None, Some(message.clone()));
         let allowed = (skipped as u64) < self.description.spec.options.skip_bad_files && skipped < self.inputs().len();
-        (whole && allowed).then_some((*piece, file))
+        (whole && allowed).then_some((*file_split, file))
     }
 
     /// Runs until the real run goes through or cannot. Also returns whether it ended on a record proven bad.
-    fn hunt(&self, shuffled: Option<&Shuffled>, skip_pieces: Vec<u32>) -> Result<(Run, bool), Failure> {
+    fn hunt(&self, shuffled: Option<&Shuffled>, skip_file_splits: Vec<u32>) -> Result<(Run, bool), Failure> {
         let options = &self.description.spec.options;
         let started = Instant::now();
         let careful = options.skip_bad_records > 0 || self.control.number > 0 || options.effective_max_attempts() == 1;
-        let selection = Selection { careful, skip_pieces: skip_pieces.clone(), ..Selection::default() };
+        let selection = Selection { careful, skip_file_splits: skip_file_splits.clone(), ..Selection::default() };
         let mut run = self.run_once(self.control.number, shuffled, selection)?;
 
         let skipping = self.may_skip(&run.position);
@@ -193,9 +197,9 @@ impl Attempt {
             Err(Mishap::Silent(limit)) if *limit <= NAMING_TIME => Some(*limit * NAMING_TIMEOUTS),
             _ => None,
         };
-        let naming = self.is_last() && run.position.stage == Stage::Script && naming_time.is_some();
+        let naming = self.is_last() && run.position.phase == Phase::Script && naming_time.is_some();
         let searchable = matches!(self.task_input, TaskInput::Map { .. } | TaskInput::Sample { .. })
-            || matches!(run.position.stage, Stage::Record | Stage::Script);
+            || matches!(run.position.phase, Phase::Record | Phase::Script);
         if !(searchable && (skipping || naming)) {
             return Ok((run, false));
         }
@@ -209,7 +213,7 @@ impl Attempt {
                 Err(mishap) if diagnosis::is_death(mishap) => hunt.died(&run.position),
                 Err(_) => return Ok((run, false)),
             };
-            let selection = Selection { skip_pieces: skip_pieces.clone(), ..hunt.selection() };
+            let selection = Selection { skip_file_splits: skip_file_splits.clone(), ..hunt.selection() };
             // A search that only names a record never becomes a second chance.
             let spent = deadline.is_some_and(|deadline| Instant::now() > deadline || selection.trial.is_none());
             match verdict {
@@ -226,7 +230,7 @@ impl Attempt {
         self.run_task(shuffled, setup::task(self, number, shuffled, selection))
     }
 
-    fn run_task(&self, shuffled: Option<&Shuffled>, task: Task) -> Result<Run, Failure> {
+    fn run_task(&self, shuffled: Option<&Shuffled>, task: TaskSpec) -> Result<Run, Failure> {
         let log = if task.selection.trial.is_some() { Arc::default() } else { self.control.log.clone() };
         let reserve = &self.worker.reserve;
         let launch = reserve

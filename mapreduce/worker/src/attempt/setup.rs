@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use chunkmill_job::protocol::{MapWork, Selection, Task, Work};
 use chunkmill_mapreduce_protocol::link::TaskInput;
 use chunkmill_mapreduce_protocol::spec::Packing;
+use chunkmill_task::protocol::{MapWork, Selection, TaskSpec, Work};
 
 use super::Attempt;
 use crate::confinement::{Confinement, Scope};
@@ -92,18 +92,22 @@ pub fn confinement(attempt: &Attempt) -> Option<Confinement> {
     Some(Confinement { confiner, scope, own, tmp, program: attempt.worker.config.built_ins.clone() })
 }
 
-pub fn task(attempt: &Attempt, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> Task {
+pub fn task(attempt: &Attempt, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> TaskSpec {
     let description = &attempt.description;
-    let pieces = attempt.inputs().iter().map(|input| input.piece.clone()).collect();
+    let file_splits = attempt.inputs().iter().map(|input| input.piece.clone()).collect();
     let work = match &attempt.task_input {
-        TaskInput::Scan { input, split_bytes } => Work::Scan { piece: input.piece.clone(), split_bytes: *split_bytes },
-        TaskInput::Sample { .. } => Work::Sample { pieces },
-        TaskInput::Map { .. } => {
-            Work::Map(MapWork { pieces, boundaries: description.boundaries.clone(), output: map_output_path(attempt) })
+        TaskInput::Scan { input, split_bytes } => {
+            Work::Scan { file_split: input.piece.clone(), split_bytes: *split_bytes }
         }
+        TaskInput::Sample { .. } => Work::Sample { file_splits },
+        TaskInput::Map { .. } => Work::Map(MapWork {
+            file_splits,
+            boundaries: description.boundaries.clone(),
+            output: map_output_path(attempt),
+        }),
         TaskInput::Reduce => Work::Reduce(shuffled.map(Shuffled::work).unwrap_or_default()),
     };
-    Task {
+    TaskSpec {
         setup: description.spec.options.setup.clone(),
         job_id: description.job.to_string(),
         output_path: description.spec.options.output.clone(),

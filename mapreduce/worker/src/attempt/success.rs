@@ -1,12 +1,12 @@
 //! Turns what a task process says it made into what the leader is told.
 
-use chunkmill_job::protocol::{self, Outcome, Product};
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, TaskInput};
 use chunkmill_mapreduce_state::ids::{OutputName, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, Skipped, TaskOutput};
+use chunkmill_task::protocol::{self, Outcome, Product};
 
 use super::{Attempt, setup};
 use crate::shuffle::Shuffled;
@@ -67,8 +67,9 @@ fn are_cuts(cuts: &[u64], file_bytes: u64) -> bool {
 
 fn describe(attempt: &Attempt, record: protocol::Skipped) -> Skipped {
     match record {
-        protocol::Skipped::Record { piece, offset } => {
-            let file = attempt.inputs().get(piece as usize).map(|input| input.piece.path.clone()).unwrap_or_default();
+        protocol::Skipped::Record { file_split, offset } => {
+            let file =
+                attempt.inputs().get(file_split as usize).map(|input| input.piece.path.clone()).unwrap_or_default();
             Skipped::new(file, offset, None, None)
         }
         protocol::Skipped::InMember { path, offset } => Skipped::new(path, offset, None, None),

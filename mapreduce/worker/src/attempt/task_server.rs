@@ -5,12 +5,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use chunkmill_job::protocol::{
-    Assignment, ChannelError, Counters, Fault, MAX_OPEN_OUTPUTS, Outcome, Position, Reply, Request, Task, Vitals,
-};
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::InputPiece;
 use chunkmill_mapreduce_state::hold::is_output_name;
+use chunkmill_task::protocol::{
+    Assignment, ChannelError, Counters, Fault, MAX_OPEN_OUTPUTS, Outcome, Position, SharedProgress, TaskRequest,
+    TaskSpec, WorkerReply,
+};
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
@@ -89,8 +90,8 @@ impl<'a> Session<'a> {
     }
 
     /// Blocks until the process has gone.
-    pub fn run(mut self, launch: &TaskLaunch, task: Task, log: Arc<OutputTail>) -> Result<Run, Failure> {
-        let vitals = Vitals::create()
+    pub fn run(mut self, launch: &TaskLaunch, task: TaskSpec, log: Arc<OutputTail>) -> Result<Run, Failure> {
+        let shared_progress = SharedProgress::create()
             .map_err(|error| Failure::machine(format!("cannot share memory with the task: {error}")))?;
         let unusable = |why| Failure::machine(format!("cannot run the job's program: {why}"));
         let oom_kills = memory::oom_kills();
@@ -101,11 +102,12 @@ impl<'a> Session<'a> {
         process.share(self.attempt.control.family.clone());
         let patient = matches!(launch.console, Console::Under(_));
         let outcome = self.greet(&mut process, patient).and_then(|()| {
-            let _closed_shows_next = process.channel.send(&Assignment::Run(Box::new(task)), Some(vitals.as_fd()));
-            self.serve(&mut process, &vitals, patient)
+            let _closed_shows_next =
+                process.channel.send(&Assignment::Run(Box::new(task)), Some(shared_progress.as_fd()));
+            self.serve(&mut process, &shared_progress, patient)
         });
         // The position is read before the kill, which makes a script's feeder move on.
-        let position = vitals.position();
+        let position = shared_progress.position();
         let exit = if matches!(outcome, Ok(_) | Err(Mishap::Fault(_))) { process.finish() } else { process.kill() };
         let outcome = outcome.map_err(|mishap| {
             let trouble = self.trouble.get().or_else(|| self.sinks.values().find_map(|sink| sink.trouble.get()));
@@ -149,18 +151,24 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn serve(&mut self, process: &mut TaskProcess, vitals: &Vitals, patient: bool) -> Result<Outcome, Mishap> {
+    fn serve(
+        &mut self,
+        process: &mut TaskProcess,
+        shared_progress: &SharedProgress,
+        patient: bool,
+    ) -> Result<Outcome, Mishap> {
         let options = &self.attempt.description.spec.options;
         let timeout = options.effective_task_timeout().filter(|_| !patient);
-        let (mut signs, mut last_sign, mut last_weighed) = (vitals.signs_of_life(), Instant::now(), Instant::now());
+        let (mut signs, mut last_sign, mut last_weighed) =
+            (shared_progress.signs_of_life(), Instant::now(), Instant::now());
         loop {
             match self.listen(process)? {
                 ProcessEvent::Socket => match process.channel.receive() {
-                    Ok((Request::Finish(outcome), _)) => {
+                    Ok((TaskRequest::Finish(outcome), _)) => {
                         let outcome = outcome.map_err(Mishap::Fault)?;
                         return check_counters(&outcome.counters).map(|()| outcome);
                     }
-                    Ok((Request::Progress { counters, status }, _)) => {
+                    Ok((TaskRequest::Progress { counters, status }, _)) => {
                         check_counters(&counters)?;
                         self.attempt.control.report(counters, status);
                     }
@@ -175,7 +183,9 @@ impl<'a> Session<'a> {
                 ProcessEvent::Exited => return Err(Mishap::Died(process.finish())),
                 ProcessEvent::Nothing => {}
             }
-            if std::mem::replace(&mut signs, vitals.signs_of_life()) != signs || self.attempt.control.is_paused() {
+            if std::mem::replace(&mut signs, shared_progress.signs_of_life()) != signs
+                || self.attempt.control.is_paused()
+            {
                 last_sign = Instant::now();
             }
             if let Some(timeout) = timeout.filter(|&timeout| last_sign.elapsed() > timeout) {
@@ -191,61 +201,61 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn answer(&mut self, request: Request) -> Result<(Reply, Option<OwnedFd>), Mishap> {
+    fn answer(&mut self, request: TaskRequest) -> Result<(WorkerReply, Option<OwnedFd>), Mishap> {
         let (runtime, control) = (self.runtime.clone(), &self.attempt.control);
         let answer = async {
             match request {
-                Request::Read { piece, offset, length, suspect } => {
+                TaskRequest::Read { file_split, offset, length, suspect } => {
                     self.read(
-                        piece,
+                        file_split,
                         ReadRequest { offset, length, access: if suspect { Access::Suspect } else { Access::Direct } },
                     )
                     .await
                 }
-                Request::ReadFiles { pieces } => {
-                    let inputs = self.attempt.inputs().get(pieces.start as usize..pieces.end as usize);
+                TaskRequest::ReadFiles { file_splits } => {
+                    let inputs = self.attempt.inputs().get(file_splits.start as usize..file_splits.end as usize);
                     let inputs = inputs.ok_or_else(|| Failure::misbehaved("it read outside its input"))?;
                     self.hand_over(self.attempt.worker.store.read_files(&self.attempt.description, inputs).await?)
                 }
-                Request::Segment { map } => {
+                TaskRequest::Segment { map } => {
                     let shuffled = self.shuffled.ok_or_else(|| Failure::misbehaved("a map asked for a segment"))?;
                     shuffled.open(self.attempt, map).map(|(reply, file)| (reply, Some(file.into())))
                 }
-                Request::CsvOptions => {
+                TaskRequest::CsvOptions => {
                     let json = serde_json::to_string(&self.attempt.description.spec.options.csv);
-                    Ok((Reply::Json(json.expect("options are made of plain fields")), None))
+                    Ok((WorkerReply::Json(json.expect("options are made of plain fields")), None))
                 }
-                Request::Create { name } => self.create(name).await,
-                Request::Close { sink, length } => {
+                TaskRequest::Create { name } => self.create(name).await,
+                TaskRequest::Close { sink, length } => {
                     let sink = self
                         .sinks
                         .remove(&sink)
                         .ok_or_else(|| Failure::misbehaved("it closed a file that is not open"))?;
-                    (sink.close)(length).await.map(|()| (Reply::Stored, None))
+                    (sink.close)(length).await.map(|()| (WorkerReply::Stored, None))
                 }
-                Request::NumberUsed => {
+                TaskRequest::NumberUsed => {
                     self.used_number = true;
-                    Ok((Reply::Noted, None))
+                    Ok((WorkerReply::Noted, None))
                 }
-                Request::Progress { .. } | Request::Finish(_) => unreachable!("these have no reply"),
+                TaskRequest::Progress { .. } | TaskRequest::Finish(_) => unreachable!("these have no reply"),
             }
         };
         Ok(runtime.block_on(control.unless_killed(answer)).ok_or(Mishap::Killed)??)
     }
 
-    async fn read(&mut self, piece: u32, want: ReadRequest) -> Result<(Reply, Option<OwnedFd>), Failure> {
+    async fn read(&mut self, file_split: u32, want: ReadRequest) -> Result<(WorkerReply, Option<OwnedFd>), Failure> {
         let inside =
             |input: &&InputPiece| want.length > 0 && want.offset.saturating_add(want.length) <= input.piece.file_bytes;
         let input = self
             .attempt
             .inputs()
-            .get(piece as usize)
+            .get(file_split as usize)
             .filter(inside)
             .ok_or_else(|| Failure::misbehaved("it read outside its input"))?;
         self.hand_over(self.attempt.worker.store.read(&self.attempt.description, input, want).await?)
     }
 
-    fn hand_over(&mut self, grant: InputBytes) -> Result<(Reply, Option<OwnedFd>), Failure> {
+    fn hand_over(&mut self, grant: InputBytes) -> Result<(WorkerReply, Option<OwnedFd>), Failure> {
         let (length, mut bytes) = match grant {
             InputBytes::Range(file, reply) => return Ok((reply, Some(file.into()))),
             InputBytes::Stream { length, bytes } => (length, bytes),
@@ -264,10 +274,10 @@ impl<'a> Session<'a> {
                 }
             }
         })));
-        Ok((Reply::Stream { length }, Some(reader)))
+        Ok((WorkerReply::Stream { length }, Some(reader)))
     }
 
-    async fn create(&mut self, name: String) -> Result<(Reply, Option<OwnedFd>), Failure> {
+    async fn create(&mut self, name: String) -> Result<(WorkerReply, Option<OwnedFd>), Failure> {
         if !is_output_name(&name) || self.sinks.len() >= MAX_OPEN_OUTPUTS {
             return Err(Failure::misbehaved(format_args!("it may not create {name:?}")));
         }
@@ -281,7 +291,7 @@ impl<'a> Session<'a> {
         let (descriptor, sink) =
             self.attempt.worker.store.create(&self.attempt.description, self.attempt.id, &name).await?;
         self.sinks.insert(number, sink);
-        Ok((Reply::Sink { sink: number }, Some(descriptor)))
+        Ok((WorkerReply::Sink { sink: number }, Some(descriptor)))
     }
 }
 

@@ -7,10 +7,11 @@ use std::io::{self, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use chunkmill_job::raw::{Unending, Unpacked};
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription};
 use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile};
+use chunkmill_task::codec::EofIsError;
+use chunkmill_task::file::Unpacked;
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 
@@ -93,7 +94,7 @@ fn place(source: &Path, ours: bool, packing: Packing, target: &Path, reserve: &R
         Packing::Tar(codec) => {
             let mut bytes =
                 Bounded::new(Unpacked::new(BufReader::new(File::open(source)?), codec)?.into_stream(), reserve);
-            tar::Archive::new(Unending(&mut bytes)).unpack(target).map_err(with_causes)?;
+            tar::Archive::new(EofIsError(&mut bytes)).unpack(target).map_err(with_causes)?;
             // The codec checks its checksum only at the end of its stream.
             io::copy(&mut bytes, &mut io::sink())?;
         }

@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use chunkmill_job::protocol::family;
+use chunkmill_task::process_tree;
 use rustix::process::Pid;
 
 /// The resident bytes of a task and of all that it has started.
 pub fn family_bytes(task: Pid) -> u64 {
-    family::members(task).iter().map(|member| member.resident_bytes).sum()
+    process_tree::processes(task).iter().map(|member| member.resident_bytes).sum()
 }
 
 /// How many processes the kernel has killed for memory since it started.

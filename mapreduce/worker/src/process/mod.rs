@@ -16,7 +16,8 @@ use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use chunkmill_job::protocol::{Channel, ChannelError, TASK_FLAG, family};
+use chunkmill_task::process_tree;
+use chunkmill_task::protocol::{Channel, ChannelError, TASK_FLAG};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
@@ -179,7 +180,7 @@ impl TaskProcess {
     pub fn kill(&mut self) -> Exit {
         self.leave_family();
         if self.exit.is_none() && rustix::process::kill_process(self.pid, Signal::STOP).is_ok() {
-            family::kill_descendants(self.pid);
+            process_tree::kill_descendants(self.pid);
         }
         self.end(true)
     }

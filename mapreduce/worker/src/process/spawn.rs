@@ -17,7 +17,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 
-use chunkmill_job::protocol::TASK_FLAG;
+use chunkmill_task::protocol::TASK_FLAG;
 use rustix::io::FdFlags;
 use rustix::process::{Pid, Signal};
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard};
 
-use chunkmill_job::protocol::family::members;
+use chunkmill_task::process_tree::processes;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 /// An attempt's task process, if it has one now, and all that descend from it.
@@ -55,7 +55,7 @@ impl State {
     }
 
     fn signal_each(&self, signal: Signal) -> Vec<Pid> {
-        let pids = self.head.into_iter().flat_map(members).map(|member| member.pid);
+        let pids = self.head.into_iter().flat_map(processes).map(|member| member.pid);
         pids.filter(|pid| kill_process(*pid, signal).is_ok()).collect()
     }
 }

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use chunkmill_common::rpc::{Endpoint, Receiver, RpcError, within};
-use chunkmill_job::protocol::Segment;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::services::{FetchRequest, ShuffleService};
+use chunkmill_task::protocol::Segment;
 use tokio::task::spawn_blocking;
 
 use super::pending_fetches::{FetchBatch, FetchedSegment};

@@ -8,10 +8,10 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Instant;
 
-use chunkmill_job::protocol::{ReduceWork, Reply};
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::WorkerUpdate;
 use chunkmill_mapreduce_state::ids::{MapsHash, OutputName};
+use chunkmill_task::protocol::{ReduceWork, WorkerReply};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
@@ -83,7 +83,7 @@ impl Shuffled {
         hash
     }
 
-    pub fn open(&self, attempt: &Attempt, map: u32) -> Result<(Reply, File), Failure> {
+    pub fn open(&self, attempt: &Attempt, map: u32) -> Result<(WorkerReply, File), Failure> {
         let held = self
             .segments
             .get(map as usize)
@@ -96,7 +96,7 @@ impl Shuffled {
                 Err(error) => return Err(Failure::machine(format!("cannot open the output of map {map}: {error}"))),
             },
         };
-        Ok((Reply::Range { start, span: held.bytes, lead: 0, length: held.bytes, checksums: Vec::new() }, file))
+        Ok((WorkerReply::Range { start, span: held.bytes, lead: 0, length: held.bytes, checksums: Vec::new() }, file))
     }
 
     /// A copy was sound when it came, so its damage is this node's. A segment read in place takes its output with it.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chunkmill_common::rpc::{RpcError, Sender, within};
-use chunkmill_job::protocol::Segment;
 use chunkmill_mapreduce_protocol::services::FetchRequest;
 use chunkmill_mapreduce_state::ids::OutputName;
+use chunkmill_task::protocol::Segment;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 

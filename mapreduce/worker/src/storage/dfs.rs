@@ -9,12 +9,12 @@ use chunkmill_dfs::{Client, Extent, FileDescription, Reader, Refusal, Removal, W
 use chunkmill_dfs_client::{ConnectionExt, ReadExt, ReaderExt};
 use chunkmill_dfs_protocol::ClaimedExtent;
 use chunkmill_dfs_protocol::short_circuit::{LocalReplica, LocalReplicas};
-use chunkmill_job::protocol::{CHECKSUM_BLOCK_BYTES, Reply};
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription, PinnedFile};
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobService};
 use chunkmill_mapreduce_state::hold::attempt_place;
 use chunkmill_mapreduce_state::ids::AttemptId;
+use chunkmill_task::protocol::{CHECKSUM_BLOCK_BYTES, WorkerReply};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
@@ -228,8 +228,13 @@ fn range(replica: LocalReplica, offset: u64, length: u64) -> Option<InputBytes> 
     let (first, last) = (offset / CHECKSUM_BLOCK_BYTES, (offset + length).div_ceil(CHECKSUM_BLOCK_BYTES));
     let (start, end) = (first * CHECKSUM_BLOCK_BYTES, (last * CHECKSUM_BLOCK_BYTES).min(replica.length.into()));
     let checksums = replica.crcs.get(first as usize..last as usize).filter(|_| offset + length <= end)?.to_vec();
-    let reply =
-        Reply::Range { start: replica.data_offset + start, span: end - start, lead: offset - start, length, checksums };
+    let reply = WorkerReply::Range {
+        start: replica.data_offset + start,
+        span: end - start,
+        lead: offset - start,
+        length,
+        checksums,
+    };
     Some(InputBytes::Range(replica.file, reply))
 }
 

@@ -6,10 +6,10 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 
 use bytes::Bytes;
-use chunkmill_job::protocol::Reply;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription};
 use chunkmill_mapreduce_state::ids::AttemptId;
+use chunkmill_task::protocol::WorkerReply;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
@@ -32,8 +32,8 @@ pub enum Access {
 
 /// A prefix of what was wanted.
 pub enum InputBytes {
-    /// The reply is a [`Reply::Range`] within the file.
-    Range(File, Reply),
+    /// The reply is a [`WorkerReply::Range`] within the file.
+    Range(File, WorkerReply),
     Stream {
         length: u64,
         bytes: BoxStream<'static, Result<Bytes, Failure>>,

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use chunkmill_job::protocol::Counters;
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase, TaskInput, WorkerUpdate};
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
@@ -12,6 +11,7 @@ use chunkmill_mapreduce_state::ids::{AttemptId, MapsHash, OutputName, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 use chunkmill_mapreduce_worker::shuffle::pending_fetches::{FetchBatch, FetchedSegment, PendingFetches};
+use chunkmill_task::protocol::Counters;
 
 use super::desk::CHUNK_BYTES;
 use super::worker::{Output, address_of};

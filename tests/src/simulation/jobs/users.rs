@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use chunkmill_common::rpc::RequestId;
-use chunkmill_job::protocol::{Description, Splitting};
 use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
 use chunkmill_mapreduce_protocol::link::AttemptProgress;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, PipelineStage, SubmitOptions};
@@ -11,6 +10,7 @@ use chunkmill_mapreduce_state::hold::place;
 use chunkmill_mapreduce_state::ids::{JobId, TaskId};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{ClusterCommand, JobAnswer, JobCommand, JobOutcome};
+use chunkmill_task::protocol::{Description, Splitting};
 use tokio::sync::oneshot;
 
 use super::attempt::{COUNTER_GROUP, counters};

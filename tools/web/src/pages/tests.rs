@@ -1,4 +1,3 @@
-use chunkmill_job::protocol::{Description, Splitting};
 use chunkmill_mapreduce::JobReport;
 use chunkmill_mapreduce_master::history::timeline::{JobTimeline, TimelineEvent};
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
@@ -8,6 +7,7 @@ use chunkmill_mapreduce_server::overview::JobView;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
+use chunkmill_task::protocol::{Description, Splitting};
 
 use crate::text::{number, span};
 

@@ -9,9 +9,9 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use chunkmill_job::protocol::Counters;
 use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 use chunkmill_mapreduce_state::ids::{AttemptId, TaskId, TaskKind};
+use chunkmill_task::protocol::Counters;
 use serde::{Deserialize, Serialize};
 
 pub use attempt_chart::{AttemptChart, AttemptState, Bar, NodeLane};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use chunkmill_job::protocol::Counters;
+use chunkmill_task::protocol::Counters;
 use serde::{Deserialize, Serialize};
 
 const MOST_STEPS: u64 = 160;

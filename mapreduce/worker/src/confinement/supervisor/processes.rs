@@ -2,7 +2,7 @@
 
 use std::ffi::c_long;
 
-use chunkmill_job::protocol::family;
+use chunkmill_task::process_tree;
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, getpgid};
 
@@ -76,6 +76,7 @@ fn check_process(id: i32, task: Pid) -> Result<()> {
 
 /// The task's processes are in no group with others.
 fn check_group(id: i32, task: Pid) -> Result<()> {
-    let is_in_it = |member: &family::Member| getpgid(Some(member.pid)).is_ok_and(|group| group.as_raw_pid() == id);
-    if family::members(task).iter().any(is_in_it) { Ok(()) } else { Err(Errno::SRCH) }
+    let is_in_it =
+        |member: &process_tree::ProcessInfo| getpgid(Some(member.pid)).is_ok_and(|group| group.as_raw_pid() == id);
+    if process_tree::processes(task).iter().any(is_in_it) { Ok(()) } else { Err(Errno::SRCH) }
 }

@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::NodeAddress;
-use chunkmill_job::protocol::{Description, Splitting};
 use chunkmill_mapreduce::JobReport;
 use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
 use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput, LinkId};
@@ -13,6 +12,7 @@ use chunkmill_mapreduce_protocol::link::{WorkerCommand, WorkerRegistration};
 use chunkmill_mapreduce_protocol::spec::{JobSpec, SubmitOptions};
 use chunkmill_mapreduce_state::JobCommand;
 use chunkmill_mapreduce_state::hold::place;
+use chunkmill_task::protocol::{Description, Splitting};
 use futures_util::stream::{self, BoxStream, SelectAll};
 use futures_util::{FutureExt, StreamExt};
 use serde::Serialize;

@@ -1,0 +1,111 @@
+//! Writes one part file after another: buffers what the job's format encodes, and commits each file at its end.
+
+use serde::Serialize;
+use serde_bytes::Bytes;
+
+use crate::codec::Codec;
+use crate::error::Result;
+use crate::formats::{OutputFormat, OutputLayout};
+use crate::protocol::Fault;
+use crate::task::{OutputFile, Task};
+use crate::value::{self, scalar};
+
+pub(super) struct PartWriter {
+    task: Task,
+    format: Box<dyn OutputFormat>,
+    layout: OutputLayout,
+    codec: Option<Codec>,
+    name: String,
+    /// Created at the first write, so that an empty part can be left out.
+    file: Option<OutputFile>,
+    pending: Vec<u8>,
+    flush_bytes: usize,
+}
+
+impl PartWriter {
+    pub fn new(task: &Task, format: Box<dyn OutputFormat>, codec: Option<Codec>) -> Self {
+        let flush_bytes = task.budget().io_bytes;
+        Self {
+            task: task.clone(),
+            layout: format.layout(),
+            format,
+            codec,
+            name: String::new(),
+            file: None,
+            pending: Vec::new(),
+            flush_bytes,
+        }
+    }
+
+    /// `folder` is empty or ends with a slash.
+    pub fn begin(&mut self, folder: &str) -> Result {
+        self.name = format!("{folder}part-{:05}", self.task.spec().number);
+        self.format.begin_file(&mut self.pending)
+    }
+
+    /// Adds a record without flushing, and returns true, if that can be done without packing it.
+    #[inline]
+    pub fn scalars(&mut self, key: &impl Serialize, value: &impl Serialize) -> bool {
+        self.layout == OutputLayout::TabSeparated && scalar::line(key, value, &mut self.pending)
+    }
+
+    pub fn pair(&mut self, pair: &[u8]) -> Result {
+        let length = self.pending.len();
+        self.format.write_pair(pair, &mut self.pending).inspect_err(|_| self.pending.truncate(length))?;
+        self.flush_if_full()
+    }
+
+    #[inline]
+    pub fn line(&mut self, line: &[u8]) -> Result {
+        if self.layout == OutputLayout::Binary {
+            let mut pair = Vec::new();
+            value::pack(&(Bytes::new(line), ()), &mut pair)?;
+            return self.pair(&pair);
+        }
+        self.pending.extend_from_slice(line);
+        self.pending.push(b'\n');
+        self.flush_if_full()
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) -> Result {
+        if self.pending.is_empty() && bytes.len() >= self.flush_bytes / 4 {
+            return Ok(self.write(bytes)?);
+        }
+        self.pending.extend_from_slice(bytes);
+        self.flush_if_full()
+    }
+
+    #[inline]
+    pub fn flush_if_full(&mut self) -> Result {
+        if self.pending.len() >= self.flush_bytes {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), Fault> {
+        let mut pending = std::mem::take(&mut self.pending);
+        self.write(&pending)?;
+        pending.clear();
+        self.pending = pending;
+        Ok(())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        match &mut self.file {
+            Some(file) => file.write(bytes),
+            None if self.task.is_trial() => Ok(()),
+            None => self.file.insert(OutputFile::create(&self.task, self.name.clone(), self.codec)?).write(bytes),
+        }
+    }
+
+    /// Ends the file, and waits until the worker has stored it.
+    pub fn commit(&mut self) -> Result {
+        self.format.end_file(&mut self.pending)?;
+        self.flush()?;
+        if let Some(file) = self.file.take() {
+            self.task.count("task", "output_bytes", file.commit()? as i64);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! The processes that descend from a task. A process group would miss those that `timeout` or `setsid` starts, so a
+//! task adopts its orphans, and both it and its worker find them by their parents.
+
+use std::collections::HashMap;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
+
+/// How long killing is tried. A process that hangs on a disk does not die when it is killed.
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What `/proc` says about one process.
+pub struct ProcessInfo {
+    pub pid: Pid,
+    pub parent: Option<Pid>,
+    /// It is a zombie with no threads left.
+    pub has_ended: bool,
+    /// It runs, or waits for a disk.
+    pub is_working: bool,
+    pub resident_bytes: u64,
+}
+
+impl ProcessInfo {
+    fn parse(pid: Pid, stat: &[u8]) -> Option<Self> {
+        // The command's name comes before these, and may hold anything.
+        let fields: Vec<_> =
+            str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().collect();
+        let number = |index: usize| fields.get(index)?.parse::<u32>().ok();
+        Some(Self {
+            pid,
+            parent: Pid::from_raw(number(1)?.try_into().ok()?),
+            has_ended: *fields.first()? == "Z" && number(17)? == 1,
+            is_working: matches!(*fields.first()?, "R" | "D"),
+            resident_bytes: u64::from(number(21)?) * rustix::param::page_size() as u64,
+        })
+    }
+}
+
+/// The process `root`, if it exists, and then its descendants.
+pub fn processes(root: Pid) -> Vec<ProcessInfo> {
+    let read = |entry: fs::DirEntry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        ProcessInfo::parse(pid, &fs::read(entry.path().join("stat")).ok()?)
+    };
+    let (mut tree, mut children) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+    for process in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read) {
+        if process.pid == root { tree.push(process) } else { children.entry(process.parent).or_default().push(process) }
+    }
+    let mut next = 0;
+    while let Some(pid) = tree.get(next).map(|process| process.pid) {
+        tree.extend(children.remove(&Some(pid)).into_iter().flatten());
+        next += 1;
+    }
+    tree
+}
+
+/// Kills the descendants of `root`, and any that they start meanwhile.
+pub fn kill_descendants(root: Pid) {
+    let started = Instant::now();
+    while started.elapsed() < KILL_TIMEOUT {
+        let living = processes(root).into_iter().skip(1).filter(|process| !process.has_ended);
+        if living.filter(|process| rustix::process::kill_process(process.pid, Signal::KILL).is_ok()).count() == 0 {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

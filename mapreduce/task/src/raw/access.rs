@@ -1,0 +1,57 @@
+//! What a raw job may do with the types that `chunkmill-job` exports. These are functions, because methods would
+//! become a part of the promised API.
+
+use crate::error::Result;
+use crate::formats::CsvOptions;
+use crate::output::Output;
+use crate::protocol::{Fault, SharedProgress, TaskSpec};
+use crate::record::{Block, Record, RecordKind};
+use crate::task::{Counter, Task};
+
+/// What the worker has assigned to the task.
+#[inline]
+pub fn task_spec(task: &Task) -> &TaskSpec {
+    task.spec()
+}
+
+/// Where the task leaves its position for its worker.
+#[inline]
+pub fn shared_progress(task: &Task) -> &SharedProgress {
+    task.shared_progress()
+}
+
+/// The job's CSV options. The first call asks the worker.
+pub fn csv_options(task: &Task) -> Result<&CsvOptions, Fault> {
+    task.csv_options()
+}
+
+/// Fails the job as if the counter had overflowed, for an amount that itself does not fit in 64 bits.
+pub fn mark_overflowed(counter: &Counter) {
+    counter.overflow();
+}
+
+/// The number of records in the block.
+pub fn record_count(block: &Block) -> usize {
+    match block.batch.spans {
+        [] => memchr::memchr_iter(b'\n', block).count(),
+        spans => spans.len(),
+    }
+}
+
+/// Whether the block's records are typed pairs, and not text.
+#[inline]
+pub fn holds_kv_pairs(block: &Block) -> bool {
+    matches!(block.batch.origin.kind, RecordKind::KvPair)
+}
+
+/// Appends a record as it is, or a typed pair as `key TAB value`.
+#[inline]
+pub fn write_record_as_text(record: &Record, out: &mut Vec<u8>) -> Result {
+    record.write_text(out)
+}
+
+/// Writes whole lines of text as they are.
+#[inline]
+pub fn write_lines(output: &mut Output, lines: &[u8]) -> Result {
+    output.lines(lines)
+}

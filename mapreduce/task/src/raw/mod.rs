@@ -1,0 +1,12 @@
+//! The untyped layer under [`Job`](crate::typed::Job), for jobs that drive their own loops over bytes.
+
+mod access;
+mod job;
+mod map_sink;
+
+pub use access::{
+    csv_options, holds_kv_pairs, mark_overflowed, record_count, shared_progress, task_spec, write_lines,
+    write_record_as_text,
+};
+pub use job::{JobPlan, NewJob, RawJob};
+pub use map_sink::{MapSink, RunCombiner};
