@@ -14,7 +14,7 @@ pub mod units;
 mod vital;
 
 pub use chunkmill_state::codec;
-pub use vital::vital;
+pub use vital::exit_on_panic;
 
 /// A number from the system's secure generator, for ids that no two processes may share.
 pub fn random() -> u64 {

@@ -11,9 +11,9 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A task that ends when its handle is dropped.
 #[derive(Debug)]
-pub struct Task<T>(tokio::task::JoinHandle<T>);
+pub struct OwnedTask<T>(tokio::task::JoinHandle<T>);
 
-impl<T: Send + 'static> Task<T> {
+impl<T: Send + 'static> OwnedTask<T> {
     pub fn spawn(work: impl Future<Output = T> + Send + 'static) -> Self {
         Self(tokio::spawn(work))
     }
@@ -28,7 +28,7 @@ impl<T: Send + 'static> Task<T> {
     }
 }
 
-impl<T> Future for Task<T> {
+impl<T> Future for OwnedTask<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
@@ -41,7 +41,7 @@ impl<T> Future for Task<T> {
     }
 }
 
-impl<T> Drop for Task<T> {
+impl<T> Drop for OwnedTask<T> {
     fn drop(&mut self) {
         self.0.abort();
     }
@@ -49,5 +49,5 @@ impl<T> Drop for Task<T> {
 
 /// Does work that blocks on a thread of its own, and waits for it.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    Task::blocking(work).await
+    OwnedTask::blocking(work).await
 }

@@ -33,7 +33,7 @@ pub async fn rebind(credentials: &Credentials, address: SocketAddr) -> Endpoint 
 }
 
 /// Passes datagrams to and from one server, up to a size and after a delay that a test can change.
-pub struct Relay {
+pub struct UdpRelay {
     pub address: SocketAddr,
     path: Arc<Mutex<Path>>,
 }
@@ -44,7 +44,7 @@ struct Path {
     blocked: HashSet<SocketAddr>,
 }
 
-impl Relay {
+impl UdpRelay {
     pub async fn to(server: SocketAddr) -> Self {
         let front = Arc::new(UdpSocket::bind(ANY_PORT).await.unwrap());
         let path = Arc::new(Mutex::new(Path { largest: usize::MAX, delay: Duration::ZERO, blocked: HashSet::new() }));

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 
 /// Runs `work`, and ends the process if it panics. The others route around a process that is gone, and its supervisor
 /// starts it again; neither happens for one that still holds its port.
-pub async fn vital<T>(name: &str, work: impl Future<Output = T>) -> T {
+pub async fn exit_on_panic<T>(name: &str, work: impl Future<Output = T>) -> T {
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
         tracing::error!("{name} has panicked, so this process ends; start it again, and please report the bug");
         std::process::exit(1)
@@ -23,7 +23,7 @@ mod tests {
     #[tokio::test]
     async fn a_panic_in_vital_work_ends_the_process() {
         if std::env::var_os(IS_CHILD).is_some() {
-            return drop(tokio::spawn(vital("the work", async { panic!("a bug") })).await);
+            return drop(tokio::spawn(exit_on_panic("the work", async { panic!("a bug") })).await);
         }
         let mut daemon = std::process::Command::new(std::env::current_exe().unwrap());
         daemon.arg("a_panic_in_vital_work_ends_the_process").env(IS_CHILD, "1");

@@ -16,7 +16,7 @@ const FILE_NAME: &str = "applied";
 /// The machine's format, the entry's index, the digest, and a CRC-32 of these.
 const RECORD_BYTES: usize = Format::HEADER_BYTES + 8 + 8 + 4;
 
-pub(super) struct Applied {
+pub(super) struct AppliedRecord {
     /// Absent if the disk was too full to make it.
     file: Option<File>,
     machine: Format,
@@ -24,7 +24,7 @@ pub(super) struct Applied {
     expected: Option<(u64, u64)>,
 }
 
-impl Applied {
+impl AppliedRecord {
     pub fn open(folder: &Path, machine: Format) -> Self {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(folder.join(FILE_NAME));
         let mut applied = Self { file: file.ok(), machine, expected: None };

@@ -5,17 +5,17 @@ use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use chunkmill_common::codec::{self, CodecError, Format};
 use chunkmill_common::task::lock;
-use chunkmill_state::{Machine, Observer, Source, State, Time};
+use chunkmill_state::{Machine, Observer, ReplicatedState, Time, ValueSource};
 use tokio::sync::watch;
 
 use crate::feed::Feeds;
 use crate::invalid_data;
-use crate::raft::{Outcome, Proposal};
+use crate::raft::{ApplyOutcome, Proposal};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// Writes out the state as it was when this was made.
-pub(super) type Frozen = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send>;
+pub(super) type StateWriter = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send>;
 
 /// Why a master cannot go past an entry.
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +34,7 @@ pub(super) enum ApplyError {
 pub(super) trait Applier: Send + Sync {
     fn format(&self) -> Format;
 
-    fn apply(&self, proposal: Proposal) -> Result<Outcome, ApplyError>;
+    fn apply(&self, proposal: Proposal) -> Result<ApplyOutcome, ApplyError>;
 
     /// There is none until the entries of earlier releases have been replayed.
     fn digest(&self) -> Option<u64>;
@@ -43,32 +43,32 @@ pub(super) trait Applier: Send + Sync {
 
     fn admits_master(&self, name: &str) -> bool;
 
-    fn freeze(&self) -> Frozen;
+    fn freeze(&self) -> StateWriter;
 
-    /// Replaces the state by what a [`Frozen`] wrote.
+    /// Replaces the state by what a [`StateWriter`] wrote.
     fn thaw(&self, reader: &mut dyn Read) -> io::Result<()>;
 }
 
 /// The state of a running member, shared between the log and its readers.
-pub(super) struct Live<M: Machine> {
-    state: RwLock<State<M>>,
+pub(super) struct LiveState<M: Machine> {
+    state: RwLock<ReplicatedState<M>>,
     observer: Mutex<Box<dyn Observer<M>>>,
     pub feeds: Mutex<Feeds<M>>,
     pub applied: watch::Sender<u64>,
 }
 
-impl<M: Machine> Live<M> {
+impl<M: Machine> LiveState<M> {
     pub fn new(observer: impl Observer<M>) -> Self {
         let (state, feeds) = Default::default();
         Self { state, feeds, observer: Mutex::new(Box::new(observer)), applied: watch::Sender::new(0) }
     }
 
     /// A panic while applying stops the log, after which nothing that is read here is served.
-    pub fn state(&self) -> RwLockReadGuard<'_, State<M>> {
+    pub fn state(&self) -> RwLockReadGuard<'_, ReplicatedState<M>> {
         self.state.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn change<R>(&self, change: impl FnOnce(&mut State<M>, &mut dyn Observer<M>) -> R) -> R {
+    fn change<R>(&self, change: impl FnOnce(&mut ReplicatedState<M>, &mut dyn Observer<M>) -> R) -> R {
         let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
         let result = change(&mut state, lock(&self.observer).as_mut());
         let index = state.index();
@@ -78,19 +78,19 @@ impl<M: Machine> Live<M> {
     }
 }
 
-impl<M: Machine> Applier for Live<M> {
+impl<M: Machine> Applier for LiveState<M> {
     fn format(&self) -> Format {
         M::FORMAT
     }
 
-    fn apply(&self, proposal: Proposal) -> Result<Outcome, ApplyError> {
+    fn apply(&self, proposal: Proposal) -> Result<ApplyOutcome, ApplyError> {
         self.change(|state, observer| {
             let (time, commands) = match proposal {
                 Proposal::Era { machine, time_ms, era } => {
-                    return Ok(Outcome::Era(state.begin_era_of(M::FORMAT.check(&machine)?, time_ms, era)));
+                    return Ok(ApplyOutcome::Era(state.begin_era_of(M::FORMAT.check(&machine)?, time_ms, era)));
                 }
-                Proposal::Batch { reign, .. } | Proposal::BatchV1 { reign, .. } if reign != state.reign() => {
-                    return Ok(Outcome::Nothing);
+                Proposal::Batch { epoch, .. } | Proposal::BatchV1 { epoch, .. } if epoch != state.epoch() => {
+                    return Ok(ApplyOutcome::Nothing);
                 }
                 Proposal::BatchV1 { time_ms, commands, .. } => (Time::at(time_ms), commands),
                 Proposal::Batch { digest, .. } if !state.is_migrating() && digest != state.digest() => {
@@ -106,7 +106,7 @@ impl<M: Machine> Applier for Live<M> {
                 lock(&self.feeds).note(state, time, &logged);
                 Ok(answer.map(|answer| codec::encode(&answer).into()))
             });
-            answers.collect::<Result<_, _>>().map(Outcome::Answers)
+            answers.collect::<Result<_, _>>().map(ApplyOutcome::Answers)
         })
     }
 
@@ -123,7 +123,7 @@ impl<M: Machine> Applier for Live<M> {
         self.state().machine().admits_master(name)
     }
 
-    fn freeze(&self) -> Frozen {
+    fn freeze(&self) -> StateWriter {
         freeze(self.state().clone())
     }
 
@@ -138,7 +138,7 @@ impl<M: Machine> Applier for Live<M> {
     }
 }
 
-pub(super) fn freeze<M: Machine>(state: State<M>) -> Frozen {
+pub(super) fn freeze<M: Machine>(state: ReplicatedState<M>) -> StateWriter {
     Box::new(move |writer| {
         let mut writer = BufWriter::with_capacity(BUFFER_BYTES, writer);
         writer.write_all(&M::FORMAT.header())?;
@@ -147,12 +147,12 @@ pub(super) fn freeze<M: Machine>(state: State<M>) -> Frozen {
     })
 }
 
-pub(super) fn thaw<M: Machine>(reader: &mut dyn Read) -> io::Result<State<M>> {
+pub(super) fn thaw<M: Machine>(reader: &mut dyn Read) -> io::Result<ReplicatedState<M>> {
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
     let mut header = [0; Format::HEADER_BYTES];
     reader.read_exact(&mut header)?;
-    let (version, mut source) = (M::FORMAT.check(&header)?, codec::Reader(reader));
-    let state = State::load(version, &mut source)?;
+    let (version, mut source) = (M::FORMAT.check(&header)?, codec::Decoder(reader));
+    let state = ReplicatedState::load(version, &mut source)?;
     if version == M::FORMAT.version && source.next::<u64>()? != state.digest() {
         return Err(invalid_data("this build reads the snapshot as another state than the one that was saved"));
     }

@@ -22,7 +22,7 @@ const STALLED_AFTER: Duration = Duration::from_secs(8);
 
 /// What a member's latest vote makes it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Office {
+pub(super) enum RaftRole {
     Leader,
     /// It has voted for itself, and nobody has refused it yet.
     Candidate,
@@ -32,7 +32,7 @@ pub(super) enum Office {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Action {
+pub(super) enum ElectionAction {
     Wait,
     SendHeartbeats,
     AskForPreVotes,
@@ -56,15 +56,15 @@ impl ElectionTimer {
         timer
     }
 
-    pub fn tick(&mut self, now: Instant, office: Office) -> Action {
+    pub fn tick(&mut self, now: Instant, office: RaftRole) -> ElectionAction {
         if self.is_in_office(now, office) {
             self.postpone(now, RETRY_MS);
-            Action::SendHeartbeats
-        } else if now < self.due || office == Office::Ineligible || self.is_stalled(now) {
-            Action::Wait
+            ElectionAction::SendHeartbeats
+        } else if now < self.due || office == RaftRole::Ineligible || self.is_stalled(now) {
+            ElectionAction::Wait
         } else {
             self.postpone(now, RETRY_MS);
-            Action::AskForPreVotes
+            ElectionAction::AskForPreVotes
         }
     }
 
@@ -86,7 +86,7 @@ impl ElectionTimer {
 
     /// A majority has granted its pre-vote. Returns whether to call the election, which it does unless a leader has
     /// turned up meanwhile.
-    pub fn stand(&mut self, now: Instant, office: Office) -> bool {
+    pub fn stand(&mut self, now: Instant, office: RaftRole) -> bool {
         let is_vacant = self.is_vacant(now, office) && !self.is_in_office(now, office);
         if is_vacant {
             (self.stood, self.heard_majority) = (Some(now), Some(now));
@@ -96,7 +96,7 @@ impl ElectionTimer {
     }
 
     /// Whether this member knows of nobody who leads or is about to, and so would have another stand.
-    pub fn is_vacant(&self, now: Instant, office: Office) -> bool {
+    pub fn is_vacant(&self, now: Instant, office: RaftRole) -> bool {
         !(is_within(self.heard_leader, LEADER_LEASE, now) || (self.is_in_office(now, office) && self.has_majority(now)))
     }
 
@@ -110,9 +110,9 @@ impl ElectionTimer {
     }
 
     /// A candidate sends heartbeats too, so that nobody stands against it while the votes are being synced.
-    fn is_in_office(&self, now: Instant, office: Office) -> bool {
-        let is_standing = office == Office::Candidate && is_within(self.stood, REQUEST_TIMEOUT, now);
-        (office == Office::Leader || is_standing) && !self.is_stalled(now)
+    fn is_in_office(&self, now: Instant, office: RaftRole) -> bool {
+        let is_standing = office == RaftRole::Candidate && is_within(self.stood, REQUEST_TIMEOUT, now);
+        (office == RaftRole::Leader || is_standing) && !self.is_stalled(now)
     }
 
     fn is_stalled(&self, now: Instant) -> bool {
@@ -130,8 +130,8 @@ fn is_within(event: Option<Instant>, limit: Duration, now: Instant) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::Action::*;
-    use super::Office::*;
+    use super::ElectionAction::*;
+    use super::RaftRole::*;
     use super::*;
 
     fn timer() -> (ElectionTimer, impl Fn(u64) -> Instant) {

@@ -1,6 +1,6 @@
 //! The state and then each change to it, without secrets, for a copy that is kept outside the group.
 //!
-//! A [`Feed`] makes the bytes, and a [`Replay`] turns them into a state again. They are stored.
+//! A [`ChangeFeed`] makes the bytes, and a [`FeedReplay`] turns them into a state again. They are stored.
 
 use std::io::{self, Read, Write};
 use std::sync::{Arc, Mutex, Weak};
@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex, Weak};
 use bytes::Bytes;
 use chunkmill_common::codec;
 use chunkmill_common::task::lock;
-use chunkmill_state::{Machine, Reign, State, Time};
+use chunkmill_state::{LeaderEpoch, Machine, ReplicatedState, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::applier::{self, Live};
-use crate::raft::Logged;
-use crate::{Backup, invalid_data};
+use crate::applier::{self, LiveState};
+use crate::raft::LoggedCommand;
+use crate::{StateBackup, invalid_data};
 
 /// A piece has commands up to this size, or else a single one.
 const PIECE_BYTES: usize = 1 << 20;
@@ -28,8 +28,8 @@ pub struct Redaction<M: Machine> {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Piece {
-    Commands(Vec<Applied>),
+enum FeedPiece {
+    Commands(Vec<FeedCommand>),
     /// What the commands so far lead to.
     Check {
         uptime_ms: u64,
@@ -39,28 +39,28 @@ enum Piece {
 
 /// It has no request id, since a repeated request is not applied and so is not fed.
 #[derive(Clone, Serialize, Deserialize)]
-struct Applied {
+struct FeedCommand {
     time: Time,
     random: u64,
     command: Bytes,
 }
 
-impl Applied {
+impl FeedCommand {
     fn size(&self) -> usize {
         self.command.len() + size_of::<Self>()
     }
 }
 
 #[derive(Default)]
-struct Queue {
-    commands: Vec<Applied>,
+struct FeedQueue {
+    commands: Vec<FeedCommand>,
     /// Stays over the limit once it has passed it.
     bytes: usize,
 }
 
 /// The open feeds of one member.
 pub(super) struct Feeds<M: Machine> {
-    queues: Vec<Weak<Mutex<Queue>>>,
+    queues: Vec<Weak<Mutex<FeedQueue>>>,
     redaction: Option<Redaction<M>>,
     /// That of the state as last seen.
     index: u64,
@@ -74,7 +74,7 @@ impl<M: Machine> Default for Feeds<M> {
 
 impl<M: Machine> Feeds<M> {
     /// To be called with the state locked, after each command of an entry.
-    pub fn note(&mut self, state: &State<M>, time: Time, logged: &Logged) {
+    pub fn note(&mut self, state: &ReplicatedState<M>, time: Time, logged: &LoggedCommand) {
         self.queues.retain(|queue| queue.strong_count() > 0);
         let was_applied = std::mem::replace(&mut self.index, state.index()) != state.index();
         let Some(redaction) = self.redaction.as_ref().filter(|_| was_applied && !self.queues.is_empty()) else {
@@ -84,7 +84,7 @@ impl<M: Machine> Feeds<M> {
         let Ok(command) = codec::decode(&logged.command) else { return };
         let stand_in = (redaction.command)(state.machine(), command);
         let command = stand_in.map_or_else(|| logged.command.clone(), |command| codec::encode(&command).into());
-        let applied = Applied { time, random: logged.random, command };
+        let applied = FeedCommand { time, random: logged.random, command };
         for queue in self.queues.iter().filter_map(Weak::upgrade) {
             let mut queue = lock(&queue);
             queue.bytes += applied.size();
@@ -97,11 +97,11 @@ impl<M: Machine> Feeds<M> {
     }
 }
 
-/// The changes to a member's state since its [`FeedSnapshot`], for as long as one reign lasts.
-pub struct Feed<M: Machine> {
-    live: Arc<Live<M>>,
-    reign: Reign,
-    queue: Arc<Mutex<Queue>>,
+/// The changes to a member's state since its [`FeedSnapshot`], for as long as one epoch lasts.
+pub struct ChangeFeed<M: Machine> {
+    live: Arc<LiveState<M>>,
+    epoch: LeaderEpoch,
+    queue: Arc<Mutex<FeedQueue>>,
 }
 
 /// Why a feed has no more changes to give.
@@ -115,7 +115,7 @@ pub enum FeedEnded {
 
 /// The state from which a feed goes on.
 pub struct FeedSnapshot<M: Machine> {
-    state: State<M>,
+    state: ReplicatedState<M>,
     redact: fn(&mut M),
 }
 
@@ -128,14 +128,14 @@ impl<M: Machine> FeedSnapshot<M> {
     }
 }
 
-impl<M: Machine> Feed<M> {
+impl<M: Machine> ChangeFeed<M> {
     pub(super) fn open(
-        live: Arc<Live<M>>,
-        reign: Reign,
+        live: Arc<LiveState<M>>,
+        epoch: LeaderEpoch,
         redaction: Redaction<M>,
     ) -> Result<(FeedSnapshot<M>, Self), FeedEnded> {
         let (state, queue) = (live.state(), Arc::default());
-        if state.reign() != reign {
+        if state.epoch() != epoch {
             return Err(FeedEnded::Deposed);
         }
         let snapshot = FeedSnapshot { state: state.clone(), redact: redaction.machine };
@@ -143,7 +143,7 @@ impl<M: Machine> Feed<M> {
         feeds.queues.push(Arc::downgrade(&queue));
         (feeds.redaction, feeds.index) = (Some(redaction), state.index());
         drop((feeds, state));
-        Ok((snapshot, Self { live, reign, queue }))
+        Ok((snapshot, Self { live, epoch, queue }))
     }
 
     /// Whether no command has been applied since the last [`Self::take`].
@@ -155,13 +155,13 @@ impl<M: Machine> Feed<M> {
     pub fn take<R>(&mut self, look: impl FnOnce(&M) -> R) -> Result<(Vec<Bytes>, R), FeedEnded> {
         let state = self.live.state();
         let mut queue = lock(&self.queue);
-        if state.reign() != self.reign {
+        if state.epoch() != self.epoch {
             return Err(FeedEnded::Deposed);
         } else if queue.bytes > MAX_QUEUED_BYTES {
             return Err(FeedEnded::Behind);
         }
         let mut commands = std::mem::take(&mut *queue).commands.into_iter().peekable();
-        let check = Piece::Check { uptime_ms: state.uptime_ms(), digest: state.digest() };
+        let check = FeedPiece::Check { uptime_ms: state.uptime_ms(), digest: state.digest() };
         let seen = look(state.machine());
         drop((queue, state));
         let pieces = std::iter::from_fn(|| {
@@ -171,28 +171,28 @@ impl<M: Machine> Feed<M> {
                 bytes += next.size();
                 piece.push(next);
             }
-            Some(Piece::Commands(piece))
+            Some(FeedPiece::Commands(piece))
         });
         Ok((pieces.chain([check]).map(|piece| codec::encode(&piece).into()).collect(), seen))
     }
 }
 
 /// A state that is being rebuilt from what a feed gave. After an error it is of no use.
-pub struct Replay<M: Machine>(State<M>);
+pub struct FeedReplay<M: Machine>(ReplicatedState<M>);
 
-impl<M: Machine> Replay<M> {
+impl<M: Machine> FeedReplay<M> {
     pub fn from_snapshot(mut snapshot: impl Read) -> io::Result<Self> {
         applier::thaw(&mut snapshot).map(Self)
     }
 
     pub fn apply(&mut self, piece: &[u8]) -> io::Result<()> {
         match codec::decode(piece)? {
-            Piece::Commands(commands) => {
-                for Applied { time, random, command } in commands {
+            FeedPiece::Commands(commands) => {
+                for FeedCommand { time, random, command } in commands {
                     drop(self.0.apply_logged(time, random, None, &command, &mut ())?);
                 }
             }
-            Piece::Check { uptime_ms, digest } => {
+            FeedPiece::Check { uptime_ms, digest } => {
                 self.0.pass_time(uptime_ms);
                 if !self.0.is_migrating() && self.0.digest() != digest {
                     return Err(invalid_data("its changes lead to another state here than they did on the master"));
@@ -202,7 +202,7 @@ impl<M: Machine> Replay<M> {
         Ok(())
     }
 
-    pub fn finish(self) -> Backup<M> {
+    pub fn finish(self) -> StateBackup<M> {
         self.0.into()
     }
 }

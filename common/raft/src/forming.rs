@@ -8,25 +8,25 @@ use std::path::{Path, PathBuf};
 
 use chunkmill_common::durable::{Disk, RealDisk};
 use chunkmill_common::identity::{ClusterId, MasterAddress};
-use chunkmill_state::{Machine, Reign, State};
+use chunkmill_state::{LeaderEpoch, Machine, ReplicatedState};
 use serde::{Deserialize, Serialize};
 
-use crate::applier::{self, Frozen};
+use crate::applier::{self, StateWriter};
 use crate::log_store::LogStore;
 use crate::machine_store::SNAPSHOT_FILE;
-use crate::raft::{LogId, Member, MemberId, SnapshotMeta, StoredMembership};
+use crate::raft::{LogId, MemberId, RaftMember, SnapshotMeta, StoredMembership};
 use crate::{LogError, snapshot};
 
 pub(super) const LOG_FOLDER: &str = "log";
 
 /// How a member came by its id.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) enum Origin {
+pub(super) enum MemberOrigin {
     Founder { salt: u32 },
     Joiner(MemberId),
 }
 
-impl Origin {
+impl MemberOrigin {
     pub fn id(self, name: &str) -> MemberId {
         match self {
             Self::Founder { salt } => u64::from(salt) << 32 | u64::from(crc32fast::hash(name.as_bytes())),
@@ -57,7 +57,7 @@ pub fn form_with<M: Machine>(folder: impl AsRef<Path>, masters: &[MasterAddress]
     if !matches!(masters.len(), 1 | 3 | 5) {
         return Err(LogError::Membership("a new cluster has 1, 3 or 5 masters".to_owned()));
     }
-    let mut state = State::default();
+    let mut state = ReplicatedState::default();
     *state.machine_mut() = machine;
     found(folder.as_ref(), masters, 0, applier::freeze(state))
 }
@@ -84,23 +84,23 @@ pub fn restore<M: Machine>(
     masters: &[MasterAddress],
     backup: impl AsRef<Path>,
 ) -> Result<(), LogError> {
-    Backup::<M>::read(backup)?.restore(folder, masters)
+    StateBackup::<M>::read(backup)?.restore(folder, masters)
 }
 
 /// A state from a backup, a stopped master or a node's copy, to be looked at or amended before it is restored.
-pub struct Backup<M: Machine> {
+pub struct StateBackup<M: Machine> {
     /// Alike for all who read the same file.
     salt: u32,
-    state: State<M>,
+    state: ReplicatedState<M>,
 }
 
-impl<M: Machine> From<State<M>> for Backup<M> {
-    fn from(state: State<M>) -> Self {
+impl<M: Machine> From<ReplicatedState<M>> for StateBackup<M> {
+    fn from(state: ReplicatedState<M>) -> Self {
         Self { salt: chunkmill_common::random() as u32, state }
     }
 }
 
-impl<M: Machine> Backup<M> {
+impl<M: Machine> StateBackup<M> {
     pub fn read(path: impl AsRef<Path>) -> Result<Self, LogError> {
         let path = path.as_ref();
         let read = || {
@@ -116,8 +116,8 @@ impl<M: Machine> Backup<M> {
         self.state.machine_mut()
     }
 
-    pub fn reign(&self) -> Reign {
-        self.state.reign()
+    pub fn epoch(&self) -> LeaderEpoch {
+        self.state.epoch()
     }
 
     /// Makes a founder of a new group, in a higher generation.
@@ -130,9 +130,11 @@ impl<M: Machine> Backup<M> {
 
 /// Founders start from equal snapshots, so they agree on the membership without a word. `salt` keeps the ids of a
 /// restored group apart from those of any member of the old one that is still running.
-fn found(folder: &Path, masters: &[MasterAddress], salt: u32, state: Frozen) -> Result<(), LogError> {
-    let members: BTreeMap<_, _> =
-        masters.iter().map(|master| (Origin::Founder { salt }.id(&master.name), Member(master.clone()))).collect();
+fn found(folder: &Path, masters: &[MasterAddress], salt: u32, state: StateWriter) -> Result<(), LogError> {
+    let members: BTreeMap<_, _> = masters
+        .iter()
+        .map(|master| (MemberOrigin::Founder { salt }.id(&master.name), RaftMember(master.clone())))
+        .collect();
     if members.is_empty() || members.len() != masters.len() {
         return Err(LogError::Membership("a cluster needs a master, and each master a name of its own".to_owned()));
     }
@@ -140,15 +142,15 @@ fn found(folder: &Path, masters: &[MasterAddress], salt: u32, state: Frozen) -> 
     let start = Some(LogId::default());
     let last_membership = StoredMembership::new(start, openraft::Membership::new(vec![voters], members));
     let meta = SnapshotMeta { last_log_id: start, last_membership, snapshot_id: "founding".to_owned() };
-    create(folder, Origin::Founder { salt }, Some((meta, state)))
+    create(folder, MemberOrigin::Founder { salt }, Some((meta, state)))
 }
 
 /// Makes the folder of a master that is to join a running group.
 pub(super) fn prepare_to_join(folder: &Path) -> Result<(), LogError> {
-    create(folder, Origin::Joiner(chunkmill_common::random()), None)
+    create(folder, MemberOrigin::Joiner(chunkmill_common::random()), None)
 }
 
-fn create(folder: &Path, origin: Origin, start: Option<(SnapshotMeta, Frozen)>) -> Result<(), LogError> {
+fn create(folder: &Path, origin: MemberOrigin, start: Option<(SnapshotMeta, StateWriter)>) -> Result<(), LogError> {
     let target = raft_folder(folder);
     if target.exists() {
         return Err(LogError::AlreadyFormed(target));

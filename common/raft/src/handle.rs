@@ -9,26 +9,26 @@ use chunkmill_common::durable::RealDisk;
 use chunkmill_common::identity::{ClusterId, MasterAddress};
 use chunkmill_common::rpc::{Endpoint, NotLeader, RequestId};
 use chunkmill_state::MAX_COMMAND_BYTES;
-use chunkmill_state::{Machine, Observer, Reign};
+use chunkmill_state::{LeaderEpoch, Machine, Observer};
 use tokio::sync::watch;
 
-use crate::applier::{Applier, Live};
-use crate::feed::{Feed, FeedEnded, FeedSnapshot, Redaction};
+use crate::applier::{Applier, LiveState};
+use crate::feed::{ChangeFeed, FeedEnded, FeedSnapshot, Redaction};
 use crate::leading::Leadership;
-use crate::member::{self, Running, Setup};
+use crate::member::{self, MemberSetup, RunningMember};
 use crate::raft::SnapshotMeta;
-use crate::{LogError, Options, ProposeError, blocking, snapshot};
+use crate::{LogError, LogOptions, ProposeError, blocking, snapshot};
 
 /// One running member of a group. Clones share it, and it stops when the last is dropped.
 #[derive(Clone)]
-pub struct Replicated<M: Machine>(Arc<Inner<M>>);
+pub struct Replicated<M: Machine>(Arc<ReplicatedInner<M>>);
 
-struct Inner<M: Machine> {
+struct ReplicatedInner<M: Machine> {
     cluster: ClusterId,
-    live: Arc<Live<M>>,
+    live: Arc<LiveState<M>>,
     leadership: Leadership,
     configured: Arc<[MasterAddress]>,
-    running: Running,
+    running: RunningMember,
 }
 
 impl<M: Machine> Replicated<M> {
@@ -40,12 +40,12 @@ impl<M: Machine> Replicated<M> {
         folder: impl AsRef<Path>,
         endpoint: &Endpoint,
         masters: &[MasterAddress],
-        options: Options,
+        options: LogOptions,
         observer: impl Observer<M>,
     ) -> Result<Self, LogError> {
-        let (live, leadership) = (Arc::new(Live::new(observer)), Leadership::default());
+        let (live, leadership) = (Arc::new(LiveState::new(observer)), Leadership::default());
         let configured: Arc<[MasterAddress]> = masters.into();
-        let setup = Setup {
+        let setup = MemberSetup {
             folder: folder.as_ref().to_owned(),
             endpoint: endpoint.clone(),
             configured: configured.clone(),
@@ -53,7 +53,7 @@ impl<M: Machine> Replicated<M> {
             applier: live.clone(),
             leadership: leadership.clone(),
         };
-        Ok(Self(Arc::new(Inner {
+        Ok(Self(Arc::new(ReplicatedInner {
             cluster: endpoint.cluster_id(),
             live,
             leadership,
@@ -68,7 +68,7 @@ impl<M: Machine> Replicated<M> {
     }
 
     /// Like [`Replicated::propose`], but queues the command at once, behind those submitted earlier. The future may be
-    /// dropped. Within one reign, a command is applied only if all before it were.
+    /// dropped. Within one epoch, a command is applied only if all before it were.
     pub fn submit(
         &self,
         id: Option<RequestId>,
@@ -90,7 +90,7 @@ impl<M: Machine> Replicated<M> {
     }
 
     /// Has a majority confirm that this member still leads.
-    pub async fn confirm(&self) -> Result<Reign, NotLeader> {
+    pub async fn confirm(&self) -> Result<LeaderEpoch, NotLeader> {
         self.0.leadership.confirm(&self.0.running.raft).await.ok_or_else(|| self.not_leader())
     }
 
@@ -99,9 +99,9 @@ impl<M: Machine> Replicated<M> {
         look(self.0.live.state().machine())
     }
 
-    /// This member's reign, from when its era has been applied until it is deposed or cut off.
-    pub fn leadership(&self) -> watch::Receiver<Option<Reign>> {
-        self.0.leadership.reign.subscribe()
+    /// This member's epoch, from when its era has been applied until it is deposed or cut off.
+    pub fn leadership(&self) -> watch::Receiver<Option<LeaderEpoch>> {
+        self.0.leadership.epoch.subscribe()
     }
 
     /// The [`chunkmill_state::Context::index`] of the latest command applied here.
@@ -178,9 +178,13 @@ impl<M: Machine> Replicated<M> {
         blocking(write).await.map_err(LogError::write(path.as_ref()))
     }
 
-    /// This member's state, and from then on its changes while `reign` lasts. All feeds must have the same redaction.
-    pub fn feed(&self, reign: Reign, redaction: Redaction<M>) -> Result<(FeedSnapshot<M>, Feed<M>), FeedEnded> {
-        Feed::open(self.0.live.clone(), reign, redaction)
+    /// This member's state, and from then on its changes while `epoch` lasts. All feeds must have the same redaction.
+    pub fn feed(
+        &self,
+        epoch: LeaderEpoch,
+        redaction: Redaction<M>,
+    ) -> Result<(FeedSnapshot<M>, ChangeFeed<M>), FeedEnded> {
+        ChangeFeed::open(self.0.live.clone(), epoch, redaction)
     }
 
     /// Resolves when the log has stopped for good, as after a failed sync.

@@ -20,7 +20,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::MissedTickBehavior;
 
 use crate::LogError;
-use crate::election::{Action, ElectionTimer, Office, TICK};
+use crate::election::{ElectionAction, ElectionTimer, RaftRole, TICK};
 use crate::raft::{LogId, MemberId, Raft, StoredMembership, Vote};
 
 const ANSWER_TIMEOUT: Duration = CONNECT_TIMEOUT;
@@ -30,12 +30,12 @@ struct Liveness;
 impl Protocol for Liveness {
     const FORMAT: Format = Format::protocol("election protocol", *b"CMRH");
     const CALLERS: &'static [Role] = &[Role::Master];
-    type Request = (MemberId, Request);
+    type Request = (MemberId, ElectionRequest);
     type Response = bool;
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-enum Request {
+enum ElectionRequest {
     /// The answer is yes from a member that has cast no later vote.
     Heartbeat { vote: Vote, has_majority: bool },
     /// The answer is yes from a member that hears no leader, and would vote for a candidate with this log.
@@ -43,7 +43,7 @@ enum Request {
 }
 
 /// What the heartbeats know of their member.
-pub(super) struct Sources {
+pub(super) struct HeartbeatInputs {
     pub id: MemberId,
     pub raft: Raft,
     pub configured: Arc<[MasterAddress]>,
@@ -56,15 +56,15 @@ pub(super) struct Sources {
 
 /// Clones share all but the socket.
 #[derive(Clone)]
-pub(super) struct Heartbeats {
-    member: Arc<Sources>,
+pub(super) struct MasterHeartbeats {
+    member: Arc<HeartbeatInputs>,
     endpoint: Endpoint,
     timer: Arc<Mutex<ElectionTimer>>,
     cut_off: Arc<Notify>,
 }
 
-impl Heartbeats {
-    pub fn new(member: Sources, outgoing: Endpoint) -> Self {
+impl MasterHeartbeats {
+    pub fn new(member: HeartbeatInputs, outgoing: Endpoint) -> Self {
         let timer = Arc::new(Mutex::new(ElectionTimer::new(Instant::now(), chunkmill_common::random())));
         Self { member: Arc::new(member), endpoint: outgoing, timer, cut_off: Arc::default() }
     }
@@ -94,7 +94,7 @@ impl Heartbeats {
 
     /// Whether no leader with a later vote had been elected when this was called.
     pub async fn confirm(&self, vote: Vote) -> bool {
-        let request = Request::Heartbeat { vote, has_majority: self.has_majority() };
+        let request = ElectionRequest::Heartbeat { vote, has_majority: self.has_majority() };
         self.ask_majority(request).await.is_some() && *self.member.vote.borrow() == Some(vote)
     }
 
@@ -142,16 +142,16 @@ impl Heartbeats {
             }
             // Rounds overlap, so that a long round trip leaves no gaps between them.
             match timer.tick(now, office) {
-                Action::Wait => {}
-                Action::AskForPreVotes if is_alone && office == Office::Candidate => {}
-                Action::AskForPreVotes => drop(tokio::spawn(self.clone().stand())),
-                Action::SendHeartbeats => drop(tokio::spawn(self.clone().beat(vote, has_majority))),
+                ElectionAction::Wait => {}
+                ElectionAction::AskForPreVotes if is_alone && office == RaftRole::Candidate => {}
+                ElectionAction::AskForPreVotes => drop(tokio::spawn(self.clone().stand())),
+                ElectionAction::SendHeartbeats => drop(tokio::spawn(self.clone().beat(vote, has_majority))),
             }
         }
     }
 
     async fn beat(self, vote: Vote, has_majority: bool) {
-        if let Some(others) = self.ask_majority(Request::Heartbeat { vote, has_majority }).await {
+        if let Some(others) = self.ask_majority(ElectionRequest::Heartbeat { vote, has_majority }).await {
             lock(&self.timer).heard_majority(Instant::now());
             others.count().await;
         }
@@ -159,7 +159,7 @@ impl Heartbeats {
 
     /// Asking first keeps a member that cannot win from deposing a leader that the others still hear.
     async fn stand(self) {
-        let is_granted = self.ask_majority(Request::PreVote { last: self.last_entry() }).await.is_some();
+        let is_granted = self.ask_majority(ElectionRequest::PreVote { last: self.last_entry() }).await.is_some();
         let office = self.office().0;
         if is_granted && lock(&self.timer).stand(Instant::now(), office) {
             // It fails only once Raft has stopped, which ends this thread too.
@@ -168,7 +168,7 @@ impl Heartbeats {
     }
 
     /// Asks all other members. Once a majority, with this one, has said yes, returns the calls that are still open.
-    async fn ask_majority(&self, request: Request) -> Option<FuturesUnordered<impl Future + use<'_>>> {
+    async fn ask_majority(&self, request: ElectionRequest) -> Option<FuturesUnordered<impl Future + use<'_>>> {
         let membership = self.membership();
         let ask = |id, address| async move {
             (self.endpoint.call::<Liveness>(address, &(id, request), ANSWER_TIMEOUT).await == Ok(true)).then_some(id)
@@ -183,30 +183,30 @@ impl Heartbeats {
         Some(calls)
     }
 
-    fn answer(&self, request: Request) -> bool {
+    fn answer(&self, request: ElectionRequest) -> bool {
         let (now, (office, own_vote)) = (Instant::now(), self.office());
         match request {
-            Request::Heartbeat { vote, has_majority } => {
+            ElectionRequest::Heartbeat { vote, has_majority } => {
                 if has_majority && vote >= own_vote {
                     lock(&self.timer).heard_leader(now);
                 }
                 vote >= own_vote
             }
-            Request::PreVote { last } => last >= self.last_entry() && lock(&self.timer).is_vacant(now, office),
+            ElectionRequest::PreVote { last } => last >= self.last_entry() && lock(&self.timer).is_vacant(now, office),
         }
     }
 
-    fn office(&self) -> (Office, Vote) {
-        let Sources { id, vote, refused, space, .. } = &*self.member;
+    fn office(&self) -> (RaftRole, Vote) {
+        let HeartbeatInputs { id, vote, refused, space, .. } = &*self.member;
         let vote = vote.borrow().unwrap_or_default();
         let office = if *space.borrow() == DiskSpace::None || self.membership().voter_ids().all(|voter| voter != *id) {
-            Office::Ineligible
+            RaftRole::Ineligible
         } else if vote.leader_id().voted_for() != Some(*id) || *refused.borrow() == Some(vote) {
-            Office::Follower
+            RaftRole::Follower
         } else if vote.is_committed() {
-            Office::Leader
+            RaftRole::Leader
         } else {
-            Office::Candidate
+            RaftRole::Candidate
         };
         (office, vote)
     }

@@ -1,6 +1,6 @@
 //! What a member does while it leads: it logs an era, then batches commands into entries and reads into barriers.
 //!
-//! Each reign has its own queues. When it ends they are dropped, which tells everyone waiting to find the new leader.
+//! Each epoch has its own queues. When it ends they are dropped, which tells everyone waiting to find the new leader.
 //! They need no bound of their own, since all that waits in them is a request, and each connection has few of those.
 
 use std::sync::Arc;
@@ -8,13 +8,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use chunkmill_common::rpc::RequestId;
-use chunkmill_state::{Reign, Time, TooOld};
+use chunkmill_state::{LeaderEpoch, Time, TooOld};
 use openraft::ServerState;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::applier::Applier;
-use crate::heartbeats::Heartbeats;
-use crate::raft::{Logged, Metrics, Outcome, Proposal, Raft, Vote};
+use crate::heartbeats::MasterHeartbeats;
+use crate::raft::{ApplyOutcome, LoggedCommand, Metrics, Proposal, Raft, Vote};
 
 const BATCH_BYTES: usize = 256 << 10;
 const RETRY_BARRIER_AFTER: Duration = Duration::from_millis(20);
@@ -23,12 +23,12 @@ const CHECK_AFTER: Duration = Duration::from_millis(250);
 /// And then again at this interval, which is the most uptime that goes uncounted when it falls.
 const NOTE_UPTIME_EVERY: Duration = Duration::from_secs(60);
 
-type Answer = Result<Bytes, TooOld>;
+type EncodedAnswer = Result<Bytes, TooOld>;
 
 /// This member's side of whether it leads. Clones share it.
 #[derive(Clone, Default)]
 pub(super) struct Leadership {
-    pub reign: watch::Sender<Option<Reign>>,
+    pub epoch: watch::Sender<Option<LeaderEpoch>>,
     queues: watch::Sender<Option<Arc<Queues>>>,
 }
 
@@ -46,31 +46,31 @@ impl UptimeClock {
 }
 
 struct Queues {
-    reign: Reign,
+    epoch: LeaderEpoch,
     clock: UptimeClock,
-    commands: mpsc::UnboundedSender<(Logged, oneshot::Sender<Answer>)>,
+    commands: mpsc::UnboundedSender<(LoggedCommand, oneshot::Sender<EncodedAnswer>)>,
     reads: mpsc::UnboundedSender<oneshot::Sender<()>>,
 }
 
 impl Leadership {
     /// Queues a command. The answer's sender is dropped if this member does not lead, or stops leading first.
-    pub fn submit(&self, id: Option<RequestId>, command: Bytes) -> oneshot::Receiver<Answer> {
+    pub fn submit(&self, id: Option<RequestId>, command: Bytes) -> oneshot::Receiver<EncodedAnswer> {
         let (reply, answer) = oneshot::channel();
         if let Some(queues) = &*self.queues.borrow() {
-            let _ = queues.commands.send((Logged { id, random: fastrand::u64(..), command }, reply));
+            let _ = queues.commands.send((LoggedCommand { id, random: fastrand::u64(..), command }, reply));
         }
         answer
     }
 
-    /// Returns the reign once a majority has confirmed it since this call, and all that was answered has been applied.
-    pub async fn confirm(&self, raft: &Raft) -> Option<Reign> {
+    /// Returns the epoch once a majority has confirmed it since this call, and all that was answered has been applied.
+    pub async fn confirm(&self, raft: &Raft) -> Option<LeaderEpoch> {
         let queues = self.queues.borrow().clone()?;
         if !is_alone(raft) {
             let (reply, confirmed) = oneshot::channel();
             queues.reads.send(reply).ok()?;
             confirmed.await.ok()?;
         }
-        Some(queues.reign)
+        Some(queues.epoch)
     }
 
     /// The group's uptime, while this member leads.
@@ -79,7 +79,7 @@ impl Leadership {
     }
 
     /// Takes up each spell of leading in turn, until Raft stops.
-    pub async fn follow(&self, raft: &Raft, heartbeats: &Heartbeats, machine: &dyn Applier) {
+    pub async fn follow(&self, raft: &Raft, heartbeats: &MasterHeartbeats, machine: &dyn Applier) {
         let leads = |metrics: &Metrics| leads(metrics, heartbeats.has_majority());
         let mut metrics = raft.metrics();
         while let Ok(vote) = metrics.wait_for(leads).await.map(|metrics| metrics.vote) {
@@ -90,7 +90,7 @@ impl Leadership {
                 () = heartbeats.cut_off() => {}
                 () = &mut leading => {}
             }
-            // In this order, so that whoever is turned away finds the reign over.
+            // In this order, so that whoever is turned away finds the epoch over.
             self.end();
             drop(leading);
             if metrics.changed().await.is_err() {
@@ -100,24 +100,24 @@ impl Leadership {
     }
 
     pub fn end(&self) {
-        if self.reign.send_if_modified(|reign| reign.take().is_some()) {
+        if self.epoch.send_if_modified(|epoch| epoch.take().is_some()) {
             tracing::info!("this master no longer leads");
         }
         self.queues.send_replace(None);
     }
 
-    async fn lead(&self, raft: &Raft, heartbeats: &Heartbeats, vote: Vote, machine: &dyn Applier) {
+    async fn lead(&self, raft: &Raft, heartbeats: &MasterHeartbeats, vote: Vote, machine: &dyn Applier) {
         let era =
             Proposal::Era { machine: machine.format().header(), time_ms: now_ms(), era: chunkmill_common::random() };
-        let Ok(Outcome::Era(reign)) = raft.client_write(era).await.map(|written| written.data) else { return };
+        let Ok(ApplyOutcome::Era(epoch)) = raft.client_write(era).await.map(|written| written.data) else { return };
         let ((commands, queued_commands), (reads, queued_reads)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let clock = UptimeClock { logged_ms: machine.uptime_ms(), since: Instant::now() };
-        self.queues.send_replace(Some(Arc::new(Queues { reign, clock, commands, reads })));
-        self.reign.send_replace(Some(reign));
-        tracing::info!(term = reign.term, "this master leads");
+        self.queues.send_replace(Some(Arc::new(Queues { epoch, clock, commands, reads })));
+        self.epoch.send_replace(Some(epoch));
+        tracing::info!(term = epoch.term, "this master leads");
         tokio::select! {
-            () = log_commands(self, raft, machine, (reign, clock), queued_commands) => {}
+            () = log_commands(self, raft, machine, (epoch, clock), queued_commands) => {}
             () = confirm_reads(heartbeats, vote, queued_reads) => {}
         }
     }
@@ -142,8 +142,8 @@ async fn log_commands(
     leadership: &Leadership,
     raft: &Raft,
     machine: &dyn Applier,
-    (reign, clock): (Reign, UptimeClock),
-    mut queue: mpsc::UnboundedReceiver<(Logged, oneshot::Sender<Answer>)>,
+    (epoch, clock): (LeaderEpoch, UptimeClock),
+    mut queue: mpsc::UnboundedReceiver<(LoggedCommand, oneshot::Sender<EncodedAnswer>)>,
 ) {
     let mut idle_for = CHECK_AFTER;
     while let Some(first) = tokio::time::timeout(idle_for, queue.recv()).await.map_or(Some(None), |next| next.map(Some))
@@ -161,8 +161,8 @@ async fn log_commands(
         let (commands, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
         let time = Time { unix_ms: now_ms(), uptime_ms: clock.now_ms() };
         let digest = machine.digest().expect("this leader's era has ended any migration");
-        let written = raft.client_write(Proposal::Batch { reign, time, digest, commands }).await;
-        let Ok(Outcome::Answers(answers)) = written.map(|written| written.data) else { return leadership.end() };
+        let written = raft.client_write(Proposal::Batch { epoch, time, digest, commands }).await;
+        let Ok(ApplyOutcome::Answers(answers)) = written.map(|written| written.data) else { return leadership.end() };
         for (reply, answer) in replies.into_iter().zip(answers) {
             // A proposer need not wait for its answer.
             let _ = reply.send(answer);
@@ -171,11 +171,15 @@ async fn log_commands(
 }
 
 /// One round of heartbeats serves all the reads that arrived before it began. They need not wait for the log: earlier
-/// reigns' entries were applied ahead of this one's era, and its own are applied before they are answered.
-async fn confirm_reads(heartbeats: &Heartbeats, vote: Vote, mut queue: mpsc::UnboundedReceiver<oneshot::Sender<()>>) {
+/// epochs' entries were applied ahead of this one's era, and its own are applied before they are answered.
+async fn confirm_reads(
+    heartbeats: &MasterHeartbeats,
+    vote: Vote,
+    mut queue: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
+) {
     let mut waiting = Vec::new();
     while queue.recv_many(&mut waiting, usize::MAX).await > 0 {
-        // If no majority answers, the reign ends and takes this loop with it.
+        // If no majority answers, the epoch ends and takes this loop with it.
         while !heartbeats.confirm(vote).await {
             tokio::time::sleep(RETRY_BARRIER_AFTER).await;
         }

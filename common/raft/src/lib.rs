@@ -1,6 +1,6 @@
 //! A deterministic state machine kept alike on a group of masters by a Raft log.
 //!
-//! [`Replicated`] is the running member. [`chunkmill_state::State`] is the same machine without Raft or I/O, for
+//! [`Replicated`] is the running member. [`chunkmill_state::ReplicatedState`] is the same machine without Raft or I/O, for
 //! simulators.
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
@@ -33,18 +33,18 @@ use std::path::{Path, PathBuf};
 use chunkmill_common::rpc::NotLeader;
 use chunkmill_state::{TooLarge, TooOld};
 
-pub use feed::{Feed, FeedEnded, FeedSnapshot, Redaction, Replay};
-pub use forming::{Backup, check_backup, form, form_with, is_formed, restore};
+pub use feed::{ChangeFeed, FeedEnded, FeedReplay, FeedSnapshot, Redaction};
+pub use forming::{StateBackup, check_backup, form, form_with, is_formed, restore};
 pub use handle::Replicated;
 
 /// How a member keeps its log.
 #[derive(Debug, Clone, Copy)]
-pub struct Options {
+pub struct LogOptions {
     /// A snapshot is taken once the log has grown by this much, or by more if the last snapshot was larger than this.
     pub snapshot_after_bytes: u64,
 }
 
-impl Default for Options {
+impl Default for LogOptions {
     fn default() -> Self {
         Self { snapshot_after_bytes: 4 << 20 }
     }

@@ -16,10 +16,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, oneshot, watch};
 
-use crate::forming::Origin;
+use crate::forming::MemberOrigin;
 use crate::invalid_data;
-use crate::raft::{Entry, LogId, StorageError, Types, Vote, size_of_entry};
-use crate::reserve::{Reserve, is_full};
+use crate::raft::{LogId, RaftEntry, StorageError, Types, Vote, size_of_entry};
+use crate::reserve::{DiskReserve, is_full};
 use crate::torn::{open_despite_zeros, rewrite_end};
 
 const FORMAT: Format = Format::new("metadata log", *b"CMLG", 1);
@@ -65,14 +65,14 @@ impl<T: DeserializeOwned> Decode for Framed<T> {
 type Payload = openraft::EntryPayload<Types>;
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
-struct Records;
+struct WalTypes;
 
-impl raft_log::Types for Records {
+impl raft_log::Types for WalTypes {
     type LogId = Framed<LogId>;
     type LogPayload = Framed<Payload>;
     type Vote = Framed<Vote>;
     type Callback = Synced;
-    /// [`FORMAT`]'s header and this member's [`Origin`], which raft-log repeats at the start of each file.
+    /// [`FORMAT`]'s header and this member's [`MemberOrigin`], which raft-log repeats at the start of each file.
     type UserData = Framed<Vec<u8>>;
 
     fn log_index(log_id: &Self::LogId) -> u64 {
@@ -92,22 +92,22 @@ impl raft_log::Callback for Synced {
     }
 }
 
-type Log = raft_log::RaftLog<Records>;
+type Wal = raft_log::RaftLog<WalTypes>;
 
 #[derive(Clone)]
 pub(super) struct LogStore {
     folder: PathBuf,
     /// Locked for as long as it is being opened again, and empty if that has failed.
-    log: Arc<Mutex<Option<Log>>>,
+    log: Arc<Mutex<Option<Wal>>>,
     /// The last entry that a durable snapshot covers.
     covered: watch::Receiver<Option<LogId>>,
     vote: watch::Sender<Option<Vote>>,
-    reserve: Option<Reserve>,
+    reserve: Option<DiskReserve>,
 }
 
 impl LogStore {
     /// Makes the log of a new member, which goes on from the entry `after`.
-    pub fn create(folder: &Path, origin: Origin, after: Option<LogId>) -> io::Result<()> {
+    pub fn create(folder: &Path, origin: MemberOrigin, after: Option<LogId>) -> io::Result<()> {
         chunkmill_common::durable::create_folder(folder)?;
         let mut log = open_folder(folder)?;
         log.save_user_data(Some(Framed(FORMAT.encode(&origin))))?;
@@ -118,7 +118,7 @@ impl LogStore {
     }
 
     /// Opens a log, cutting off a torn end, and returns it with its member's origin.
-    pub fn open(folder: &Path, covered: watch::Receiver<Option<LogId>>) -> io::Result<(Self, Origin)> {
+    pub fn open(folder: &Path, covered: watch::Receiver<Option<LogId>>) -> io::Result<(Self, MemberOrigin)> {
         let log = open_durably(folder)?;
         let state = log.log_state();
         let origin = FORMAT.decode(&state.user_data.as_ref().ok_or_else(|| invalid_data("the log is missing"))?.0)?;
@@ -131,7 +131,7 @@ impl LogStore {
     }
 
     /// From now on a full disk is no error: a change draws on the reserve, and failing that waits for space.
-    pub fn drawing_on(self, reserve: Reserve) -> Self {
+    pub fn drawing_on(self, reserve: DiskReserve) -> Self {
         Self { reserve: Some(reserve), ..self }
     }
 
@@ -145,13 +145,13 @@ impl LogStore {
         self.log.try_lock().unwrap().as_ref().unwrap().stat().flush_metrics.sync_batch_count
     }
 
-    async fn log(&self) -> io::Result<MappedMutexGuard<'_, Log>> {
+    async fn log(&self) -> io::Result<MappedMutexGuard<'_, Wal>> {
         MutexGuard::try_map(self.log.lock().await, Option::as_mut).map_err(|_| io::Error::other("the log is closed"))
     }
 
     /// Makes a change and waits until it is durable. After a full disk the change is made again, to a log that may
     /// hold any part of it.
-    async fn change(&self, change: impl Fn(&mut Log) -> io::Result<()>) -> io::Result<()> {
+    async fn change(&self, change: impl Fn(&mut Wal) -> io::Result<()>) -> io::Result<()> {
         let begun = begin(&mut *self.log().await?, &change);
         let Err(error) = finish(begun).await else { return Ok(()) };
         let mut slot = self.log.lock().await;
@@ -170,7 +170,7 @@ impl LogStore {
         Err(error)
     }
 
-    async fn read(&self, start: u64, end: u64, budget_bytes: usize) -> io::Result<Vec<Entry>> {
+    async fn read(&self, start: u64, end: u64, budget_bytes: usize) -> io::Result<Vec<RaftEntry>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
         for record in self.log().await?.read(start, end.max(start)) {
             let (Framed(log_id), Framed(payload)) = record?;
@@ -178,14 +178,14 @@ impl LogStore {
             if bytes > budget_bytes && !entries.is_empty() {
                 break;
             }
-            entries.push(Entry { log_id, payload });
+            entries.push(RaftEntry { log_id, payload });
         }
         Ok(entries)
     }
 }
 
 /// Makes a change and has it synced.
-fn begin(log: &mut Log, change: impl Fn(&mut Log) -> io::Result<()>) -> io::Result<oneshot::Receiver<io::Result<()>>> {
+fn begin(log: &mut Wal, change: impl Fn(&mut Wal) -> io::Result<()>) -> io::Result<oneshot::Receiver<io::Result<()>>> {
     let (done, synced) = oneshot::channel();
     change(log)?;
     log.flush(true, Some(Synced(Box::new(move |outcome| drop(done.send(outcome))))))?;
@@ -198,23 +198,23 @@ async fn finish(begun: io::Result<oneshot::Receiver<io::Result<()>>>) -> io::Res
 
 /// Gives up a log after an error, and returns the first cause. Once raft-log's writer has failed, later changes only
 /// learn that it is gone.
-fn close(slot: &mut Option<Log>, error: io::Error) -> io::Error {
+fn close(slot: &mut Option<Wal>, error: io::Error) -> io::Error {
     slot.take().and_then(|log| log.wait_worker_idle().err()).unwrap_or(error)
 }
 
-fn sync(log: &mut Log) -> io::Result<()> {
+fn sync(log: &mut Wal) -> io::Result<()> {
     let queued = log.flush(true, None);
     log.wait_worker_idle().and(queued)
 }
 
 /// The last run may have left entries in the page cache alone, and from here on they count as durable.
-fn open_durably(folder: &Path) -> io::Result<Log> {
+fn open_durably(folder: &Path) -> io::Result<Wal> {
     rewrite_end(folder)?;
     let mut log = open_despite_zeros(folder, || open_folder(folder))?;
     sync(&mut log).map(|()| log)
 }
 
-fn open_folder(folder: &Path) -> io::Result<Log> {
+fn open_folder(folder: &Path) -> io::Result<Wal> {
     let mut config = raft_log::Config::new(folder.to_str().ok_or_else(|| invalid_data("its path is not UTF-8"))?);
     config.log_cache_capacity = Some(CACHE_BYTES);
     config.wal.chunk_max_size = Some(FILE_BYTES);
@@ -236,7 +236,7 @@ impl RaftLogReader<Types> for LogStore {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: R,
-    ) -> Result<Vec<Entry>, StorageError> {
+    ) -> Result<Vec<RaftEntry>, StorageError> {
         let start = match range.start_bound() {
             Bound::Included(&index) => index,
             Bound::Excluded(&index) => index + 1,
@@ -250,7 +250,7 @@ impl RaftLogReader<Types> for LogStore {
         self.read(start, end, usize::MAX).await.map_err(unreadable)
     }
 
-    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Result<Vec<Entry>, StorageError> {
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Result<Vec<RaftEntry>, StorageError> {
         self.read(start, end, SENT_AT_ONCE_BYTES).await.map_err(unreadable)
     }
 }
@@ -279,10 +279,10 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn append<I>(&mut self, entries: I, callback: LogFlushed<Types>) -> Result<(), StorageError>
     where
-        I: IntoIterator<Item = Entry> + Send,
+        I: IntoIterator<Item = RaftEntry> + Send,
     {
         let entries = Vec::from_iter(entries);
-        let append = |log: &mut Log| {
+        let append = |log: &mut Wal| {
             let state = log.log_state();
             let (purged, last) = (state.purged().map(|id| id.0.index), state.last().map(|id| id.0));
             // An earlier try may have got some way.
@@ -296,7 +296,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn truncate(&mut self, log_id: LogId) -> Result<(), StorageError> {
-        let is_past_end = |log: &Log| log.log_state().last().is_none_or(|last| last.0.index < log_id.index);
+        let is_past_end = |log: &Wal| log.log_state().last().is_none_or(|last| last.0.index < log_id.index);
         self.change(|log| if is_past_end(log) { Ok(()) } else { log.truncate(log_id.index).map(drop) })
             .await
             .map_err(unwritable)

@@ -12,13 +12,13 @@ use openraft::storage::RaftStateMachine;
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StorageIOError};
 use tokio::sync::{Notify, watch};
 
-use crate::applied::Applied;
-use crate::applier::{Applier, ApplyError, Frozen};
+use crate::applied::AppliedRecord;
+use crate::applier::{Applier, ApplyError, StateWriter};
 use crate::raft::{
-    Entry, LogId, Outcome, Proposal, SnapshotMeta, StorageError, StoredMembership, Types, size_of_entry,
+    ApplyOutcome, LogId, Proposal, RaftEntry, SnapshotMeta, StorageError, StoredMembership, Types, size_of_entry,
 };
 use crate::reserve::is_full;
-use crate::{Options, blocking, snapshot};
+use crate::{LogOptions, blocking, snapshot};
 
 pub(super) const SNAPSHOT_FILE: &str = "snapshot";
 
@@ -26,14 +26,14 @@ pub(super) struct MachineStore {
     applier: Arc<dyn Applier>,
     file: Arc<SnapshotFile>,
     applied: Option<LogId>,
-    record: Applied,
+    record: AppliedRecord,
     membership: StoredMembership,
-    options: Options,
+    options: LogOptions,
     bytes_since_snapshot: u64,
     /// Set until the migrated state is saved, by which an earlier release knows to keep off the folder.
     has_migrated: bool,
     /// A state for the next snapshot, whose digest an entry has confirmed. The last entry's result is not confirmed yet.
-    confirmed: Mutex<Option<(SnapshotMeta, Frozen)>>,
+    confirmed: Mutex<Option<(SnapshotMeta, StateWriter)>>,
     /// The last entry in the latest such state that was handed to a builder.
     last_confirmed: Option<LogId>,
     /// Notified when the log has grown enough to be worth a snapshot.
@@ -50,7 +50,7 @@ struct SnapshotFile {
 }
 
 impl SnapshotFile {
-    fn save(&self, meta: &SnapshotMeta, state: Frozen) -> io::Result<()> {
+    fn save(&self, meta: &SnapshotMeta, state: StateWriter) -> io::Result<()> {
         let _alone = lock(&self.writing);
         if meta.last_log_id >= *self.covered.borrow() {
             let path = self.folder.join(SNAPSHOT_FILE);
@@ -97,7 +97,12 @@ fn load(mut file: &File, applier: &dyn Applier) -> io::Result<SnapshotMeta> {
 
 impl MachineStore {
     /// Loads the folder's snapshot, if it has one, into the machine.
-    pub fn open(disk: Arc<dyn Disk>, folder: &Path, applier: Arc<dyn Applier>, options: Options) -> io::Result<Self> {
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        folder: &Path,
+        applier: Arc<dyn Applier>,
+        options: LogOptions,
+    ) -> io::Result<Self> {
         let (writing, covered, bytes) = Default::default();
         let file = SnapshotFile { disk, folder: folder.to_owned(), writing, covered, bytes };
         let mut meta = SnapshotMeta::default();
@@ -107,7 +112,7 @@ impl MachineStore {
             file.covered.send_replace(meta.last_log_id);
         }
         Ok(Self {
-            record: Applied::open(folder, applier.format()),
+            record: AppliedRecord::open(folder, applier.format()),
             applier,
             file: Arc::new(file),
             applied: meta.last_log_id,
@@ -133,7 +138,7 @@ impl MachineStore {
         self.bytes_since_snapshot >= due_at || self.has_migrated
     }
 
-    fn freeze(&self) -> (SnapshotMeta, Frozen) {
+    fn freeze(&self) -> (SnapshotMeta, StateWriter) {
         let meta = SnapshotMeta {
             last_log_id: self.applied,
             last_membership: self.membership.clone(),
@@ -142,13 +147,13 @@ impl MachineStore {
         (meta, self.applier.freeze())
     }
 
-    fn apply_checked(&mut self, log_id: LogId, proposal: Proposal) -> Result<Outcome, ApplyError> {
+    fn apply_checked(&mut self, log_id: LogId, proposal: Proposal) -> Result<ApplyOutcome, ApplyError> {
         let was_migrating = matches!(proposal, Proposal::Era { .. }) && self.applier.digest().is_none();
         let confirms = matches!(proposal, Proposal::Batch { .. }) && self.is_snapshot_due();
         let before = confirms.then(|| self.freeze());
         let outcome = self.applier.apply(proposal)?;
-        // An entry of a reign that is over has no answers, and is not compared.
-        if before.is_some() && matches!(outcome, Outcome::Answers(_)) {
+        // An entry of an epoch that is over has no answers, and is not compared.
+        if before.is_some() && matches!(outcome, ApplyOutcome::Answers(_)) {
             *lock(&self.confirmed) = before;
             self.snapshot_due.notify_one();
         }
@@ -173,26 +178,26 @@ impl RaftStateMachine<Types> for MachineStore {
         Ok((self.applied, self.membership.clone()))
     }
 
-    async fn apply<I>(&mut self, entries: I) -> Result<Vec<Outcome>, StorageError>
+    async fn apply<I>(&mut self, entries: I) -> Result<Vec<ApplyOutcome>, StorageError>
     where
-        I: IntoIterator<Item = Entry> + Send,
+        I: IntoIterator<Item = RaftEntry> + Send,
         I::IntoIter: Send,
     {
         let mut outcomes = Vec::new();
-        for Entry { log_id, payload } in entries {
+        for RaftEntry { log_id, payload } in entries {
             if !outcomes.is_empty() {
                 // A long replay must not hold up the heartbeats on this thread.
                 tokio::task::yield_now().await;
             }
             self.bytes_since_snapshot += size_of_entry(&payload) as u64;
             outcomes.push(match payload {
-                EntryPayload::Blank => Outcome::Nothing,
+                EntryPayload::Blank => ApplyOutcome::Nothing,
                 EntryPayload::Normal(proposal) => {
                     self.apply_checked(log_id, proposal).map_err(|error| StorageIOError::apply(log_id, &error))?
                 }
                 EntryPayload::Membership(membership) => {
                     self.membership = StoredMembership::new(Some(log_id), membership);
-                    Outcome::Nothing
+                    ApplyOutcome::Nothing
                 }
             });
             self.applied = Some(log_id);
@@ -246,7 +251,7 @@ impl RaftStateMachine<Types> for MachineStore {
 /// Writes one snapshot from a clone of the state, on a thread of its own.
 pub(super) struct Builder {
     file: Arc<SnapshotFile>,
-    work: Mutex<Option<(SnapshotMeta, Frozen)>>,
+    work: Mutex<Option<(SnapshotMeta, StateWriter)>>,
 }
 
 impl RaftSnapshotBuilder<Types> for Builder {

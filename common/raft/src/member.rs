@@ -11,39 +11,39 @@ use tokio::sync::{Notify, oneshot, watch};
 
 use crate::applier::Applier;
 use crate::election::LEADER_LEASE;
-use crate::forming::{self, LOG_FOLDER, Origin};
-use crate::heartbeats::{Heartbeats, Sources};
+use crate::forming::{self, LOG_FOLDER, MemberOrigin};
+use crate::heartbeats::{HeartbeatInputs, MasterHeartbeats};
 use crate::leading::Leadership;
 use crate::log_store::LogStore;
 use crate::machine_store::MachineStore;
-use crate::membership::{self, Registrar};
-use crate::network::{self, Network};
+use crate::membership::{self, MembershipChanger};
+use crate::network::{self, RaftTransport};
 use crate::raft::{MemberId, Raft};
-use crate::reserve::Reserve;
-use crate::{LogError, Options};
+use crate::reserve::DiskReserve;
+use crate::{LogError, LogOptions};
 
 /// What the thread is started with.
-pub(super) struct Setup {
+pub(super) struct MemberSetup {
     pub folder: PathBuf,
     pub endpoint: Endpoint,
     pub configured: Arc<[MasterAddress]>,
-    pub options: Options,
+    pub options: LogOptions,
     pub applier: Arc<dyn Applier>,
     pub leadership: Leadership,
 }
 
 /// A started thread. It stops when this is dropped.
-pub(super) struct Running {
+pub(super) struct RunningMember {
     pub raft: Raft,
-    pub registrar: Registrar,
-    pub heartbeats: Heartbeats,
+    pub registrar: MembershipChanger,
+    pub heartbeats: MasterHeartbeats,
     pub space: watch::Receiver<DiskSpace>,
     pub stop: watch::Sender<bool>,
     /// Why it failed, if it has. The channel closes once the thread has let go of the folder.
     pub failure: watch::Receiver<Option<LogError>>,
 }
 
-/// [`Heartbeats`] calls the elections. openraft's timeouts only set its own lease, during which a follower grants no
+/// [`MasterHeartbeats`] calls the elections. openraft's timeouts only set its own lease, during which a follower grants no
 /// vote, and that must have ended by the time it has granted a pre-vote.
 fn raft_config() -> openraft::Config {
     let lease_ms = LEADER_LEASE.as_millis() as u64 / 2;
@@ -61,12 +61,12 @@ fn raft_config() -> openraft::Config {
     }
 }
 
-impl Setup {
-    pub async fn start(self) -> Result<Running, LogError> {
+impl MemberSetup {
+    pub async fn start(self) -> Result<RunningMember, LogError> {
         let (started, raft) = oneshot::channel();
         let (stop, stopped) = watch::channel(false);
         let (failed, failure) = watch::channel(None);
-        let reserve = Reserve::new(&self.folder);
+        let reserve = DiskReserve::new(&self.folder);
         let space = reserve.space();
         let body = move || {
             let leadership = self.leadership.clone();
@@ -79,15 +79,17 @@ impl Setup {
         };
         std::thread::Builder::new().name("raft".to_owned()).spawn(body).map_err(LogError::stopped)?;
         match raft.await {
-            Ok((raft, registrar, heartbeats)) => Ok(Running { raft, registrar, heartbeats, space, stop, failure }),
+            Ok((raft, registrar, heartbeats)) => {
+                Ok(RunningMember { raft, registrar, heartbeats, space, stop, failure })
+            }
             Err(_) => Err(await_failure(failure).await),
         }
     }
 
     async fn run(
         self,
-        reserve: Reserve,
-        started: oneshot::Sender<(Raft, Registrar, Heartbeats)>,
+        reserve: DiskReserve,
+        started: oneshot::Sender<(Raft, MembershipChanger, MasterHeartbeats)>,
         mut stop: watch::Receiver<bool>,
     ) -> Result<(), LogError> {
         let (log, machine, origin) = tokio::select! {
@@ -99,25 +101,26 @@ impl Setup {
         let snapshot_due = machine.snapshot_due.clone();
         let outgoing = self.endpoint.sibling().map_err(LogError::stopped)?;
         let (vote, (refusals, refused)) = (log.vote(), watch::channel(None));
-        let network = Network { endpoint: outgoing.clone(), configured: self.configured.clone(), refused: refusals };
+        let network =
+            RaftTransport { endpoint: outgoing.clone(), configured: self.configured.clone(), refused: refusals };
         let raft = Raft::new(id, Arc::new(raft_config()), network, log, machine).await.map_err(LogError::stopped)?;
-        if let Origin::Founder { .. } = origin {
+        if let MemberOrigin::Founder { .. } = origin {
             self.take_place(&raft, id).await?;
         }
         let reverted = Arc::new(Notify::new());
         self.serve(&raft, id, reserve.clone(), reverted.clone());
         let configured = self.configured.clone();
-        let sources = Sources { id, raft: raft.clone(), configured, vote, refused, space: reserve.space() };
-        let heartbeats = Heartbeats::new(sources, outgoing.clone());
+        let sources = HeartbeatInputs { id, raft: raft.clone(), configured, vote, refused, space: reserve.space() };
+        let heartbeats = MasterHeartbeats::new(sources, outgoing.clone());
         heartbeats.serve(&self.endpoint);
-        let registrar = Registrar::new(raft.clone(), self.applier.clone());
+        let registrar = MembershipChanger::new(raft.clone(), self.applier.clone());
         registrar.serve(&self.endpoint);
         let _ = started.send((raft.clone(), registrar, heartbeats.clone()));
 
         let joining = async {
             match origin {
-                Origin::Founder { .. } => Ok(()),
-                Origin::Joiner(_) => membership::join(&raft, id, outgoing.clone(), &self.configured).await,
+                MemberOrigin::Founder { .. } => Ok(()),
+                MemberOrigin::Joiner(_) => membership::join(&raft, id, outgoing.clone(), &self.configured).await,
             }
         };
         let outcome = tokio::select! {
@@ -138,7 +141,7 @@ impl Setup {
         outcome
     }
 
-    async fn open(&self, reserve: &Reserve) -> Result<(LogStore, MachineStore, Origin), LogError> {
+    async fn open(&self, reserve: &DiskReserve) -> Result<(LogStore, MachineStore, MemberOrigin), LogError> {
         if !forming::is_formed(&self.folder) {
             if self.configured.len() < 2 {
                 return Err(LogError::NotFormed(self.folder.clone()));
@@ -175,16 +178,16 @@ impl Setup {
         }
     }
 
-    fn serve(&self, raft: &Raft, id: MemberId, reserve: Reserve, reverted: Arc<Notify>) {
+    fn serve(&self, raft: &Raft, id: MemberId, reserve: DiskReserve, reverted: Arc<Notify>) {
         network::serve(&self.endpoint, id, raft.clone(), reserve, reverted);
         let (raft, leadership) = (raft.clone(), self.leadership.clone());
         self.endpoint.serve_streams::<AwaitLeading, _>(move |_, (), mut stream| {
             let (raft, leadership) = (raft.clone(), leadership.clone());
             async move {
-                let mut reign = leadership.reign.subscribe();
+                let mut epoch = leadership.epoch.subscribe();
                 while leadership.confirm(&raft).await.is_none() {
                     tokio::select! {
-                        _ = reign.changed() => {}
+                        _ = epoch.changed() => {}
                         () = stream.sender.closed() => return Ok(()),
                     }
                 }

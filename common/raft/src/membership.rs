@@ -14,9 +14,9 @@ use openraft::ChangeMembers;
 use serde::{Deserialize, Serialize};
 
 use crate::applier::Applier;
-use crate::raft::{Member, MemberId, Metrics, Raft};
+use crate::raft::{MemberId, Metrics, Raft, RaftMember};
 
-type Membership = openraft::Membership<MemberId, Member>;
+type RaftMembership = openraft::Membership<MemberId, RaftMember>;
 
 const ASK_EVERY: Duration = Duration::from_millis(200);
 const CATCH_UP_WAIT: Duration = Duration::from_secs(5);
@@ -28,11 +28,11 @@ impl Protocol for Admit {
     const FORMAT: Format = Format::protocol("admission protocol", *b"CMRJ");
     const CALLERS: &'static [Role] = &[Role::Master];
     type Request = (MemberId, SocketAddr);
-    type Response = Verdict;
+    type Response = VoterDecision;
 }
 
 #[derive(Serialize, Deserialize)]
-enum Verdict {
+enum VoterDecision {
     Admitted,
     Unknown,
     /// The log that is sent to this address has not arrived yet.
@@ -41,14 +41,14 @@ enum Verdict {
 
 /// Makes the changes, while this member leads. Clones share it.
 #[derive(Clone)]
-pub(super) struct Registrar {
+pub(super) struct MembershipChanger {
     raft: Raft,
     machine: Arc<dyn Applier>,
     /// Each change is worked out from the membership that the last one left.
     turn: Arc<tokio::sync::Mutex<()>>,
 }
 
-impl Registrar {
+impl MembershipChanger {
     pub fn new(raft: Raft, machine: Arc<dyn Applier>) -> Self {
         Self { raft, machine, turn: Arc::default() }
     }
@@ -62,14 +62,14 @@ impl Registrar {
     }
 
     /// A master gets its vote only once it has the log. One that cannot be reached would else stop a group of one.
-    async fn admit(&self, id: MemberId, master: MasterAddress) -> Option<Verdict> {
+    async fn admit(&self, id: MemberId, master: MasterAddress) -> Option<VoterDecision> {
         let name = master.name.clone();
         let turn = self.turn.lock().await;
         let current = self.current().await?;
         let member = match current.voter_ids().filter_map(|id| current.get_node(&id)).find(|it| it.0.name == name) {
             Some(former) => former.clone(),
-            None if self.machine.admits_master(&name) => Member(master),
-            None => return Some(Verdict::Unknown),
+            None if self.machine.admits_master(&name) => RaftMember(master),
+            None => return Some(VoterDecision::Unknown),
         };
         if current.get_node(&id).is_some_and(|known| *known != member) {
             self.change(ChangeMembers::RemoveNodes([id].into())).await?;
@@ -81,7 +81,7 @@ impl Registrar {
             metrics.replication.as_ref().is_none_or(|sent| sent.get(&id).is_some_and(|&last| last >= Some(added)))
         };
         if self.raft.wait(Some(CATCH_UP_WAIT)).metrics(has_log, "a new master has the log").await.is_err() {
-            return Some(Verdict::Behind(address));
+            return Some(VoterDecision::Behind(address));
         }
 
         let _turn = self.turn.lock().await;
@@ -93,7 +93,7 @@ impl Registrar {
         // An earlier attempt may have left a learner behind.
         self.change(ChangeMembers::RemoveNodes(earlier)).await?;
         tracing::info!(master = name, "a master has got its vote");
-        Some(Verdict::Admitted)
+        Some(VoterDecision::Admitted)
     }
 
     /// Returns false, and changes nothing, for the last voter; and nothing if this member does not lead to the end.
@@ -112,21 +112,21 @@ impl Registrar {
         Some(true)
     }
 
-    async fn current(&self) -> Option<Membership> {
+    async fn current(&self) -> Option<RaftMembership> {
         self.raft.ensure_linearizable().await.ok()?;
         effective(&self.raft).await
     }
 
-    async fn change(&self, change: ChangeMembers<MemberId, Member>) -> Option<()> {
+    async fn change(&self, change: ChangeMembers<MemberId, RaftMember>) -> Option<()> {
         self.raft.change_membership(change, false).await.ok().map(drop)
     }
 }
 
-fn namesakes<'a>(membership: &'a Membership, name: &'a str) -> impl Iterator<Item = MemberId> + 'a {
+fn namesakes<'a>(membership: &'a RaftMembership, name: &'a str) -> impl Iterator<Item = MemberId> + 'a {
     membership.nodes().filter(move |(_, member)| member.0.name == name).map(|(&id, _)| id)
 }
 
-async fn effective(raft: &Raft) -> Option<Membership> {
+async fn effective(raft: &Raft) -> Option<RaftMembership> {
     raft.with_raft_state(|state| state.membership_state.effective().membership().clone()).await.ok()
 }
 
@@ -143,9 +143,9 @@ pub(super) async fn join(
     let others = Masters::new(endpoint, masters.iter().filter(|master| master.name != name).cloned().collect());
     while effective(raft).await.is_some_and(|membership| !is_settled_voter(&membership, id)) {
         match others.call::<Admit>(&(id, own)).await {
-            Ok(Verdict::Admitted) => tracing::debug!("this master has been admitted, and waits for the log"),
-            Ok(Verdict::Unknown) => return Err(unknown()),
-            Ok(Verdict::Behind(address)) => tracing::warn!(
+            Ok(VoterDecision::Admitted) => tracing::debug!("this master has been admitted, and waits for the log"),
+            Ok(VoterDecision::Unknown) => return Err(unknown()),
+            Ok(VoterDecision::Behind(address)) => tracing::warn!(
                 "this master has no vote until the metadata has arrived; if that lasts, check that the leader can \
                  reach {address} over UDP"
             ),
@@ -158,7 +158,7 @@ pub(super) async fn join(
 
 /// While the voters change, this holds for those that vote both before and after. If they counted as down, a removal
 /// that a leader left half done would be refused for want of a majority.
-pub(super) fn is_settled_voter(membership: &Membership, id: MemberId) -> bool {
+pub(super) fn is_settled_voter(membership: &RaftMembership, id: MemberId) -> bool {
     let groups = membership.get_joint_config();
     !groups.is_empty() && groups.iter().all(|voters| voters.contains(&id))
 }
@@ -171,9 +171,9 @@ mod tests {
 
     #[test]
     fn a_change_that_is_under_way_unsettles_only_those_who_come_or_go() {
-        let members = BTreeMap::from_iter((1..=4).map(|id| (id, Member::default())));
-        let changing = Membership::new(vec![[1, 2, 3].into(), [2, 3, 4].into()], members);
+        let members = BTreeMap::from_iter((1..=4).map(|id| (id, RaftMember::default())));
+        let changing = RaftMembership::new(vec![[1, 2, 3].into(), [2, 3, 4].into()], members);
         assert_eq!([1, 2, 3, 4].map(|id| is_settled_voter(&changing, id)), [false, true, true, false]);
-        assert!(!is_settled_voter(&Membership::default(), 1));
+        assert!(!is_settled_voter(&RaftMembership::default(), 1));
     }
 }

@@ -17,8 +17,8 @@ use openraft::{AnyError, RaftNetwork, RaftNetworkFactory};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use crate::raft::{LogId, Member, MemberId, Raft, Types, Vote};
-use crate::reserve::Reserve;
+use crate::raft::{LogId, MemberId, Raft, RaftMember, Types, Vote};
+use crate::reserve::DiskReserve;
 use crate::runtime::REQUEST_TIMEOUT;
 
 const RETRY_EVERY: Duration = Duration::from_millis(50);
@@ -29,12 +29,12 @@ impl Protocol for Consensus {
     const FORMAT: Format = Format::protocol("consensus protocol", *b"CMRF");
     const CALLERS: &'static [Role] = &[Role::Master];
     /// The id keeps a master that has lost its log from answering for the member that it once was.
-    type Request = (MemberId, Request);
-    type Response = Result<Response, String>;
+    type Request = (MemberId, RaftRequest);
+    type Response = Result<RaftResponse, String>;
 }
 
 #[derive(Serialize, Deserialize)]
-enum Request {
+enum RaftRequest {
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<MemberId>),
     Snapshot(InstallSnapshotRequest<Types>),
@@ -43,13 +43,13 @@ enum Request {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Response {
+enum RaftResponse {
     Append(AppendEntriesResponse<MemberId>),
     Vote(VoteResponse<MemberId>),
     Snapshot(Result<InstallSnapshotResponse<MemberId>, RaftError<MemberId, InstallSnapshotError>>),
 }
 
-pub(super) fn serve(endpoint: &Endpoint, own_id: MemberId, raft: Raft, reserve: Reserve, reverted: Arc<Notify>) {
+pub(super) fn serve(endpoint: &Endpoint, own_id: MemberId, raft: Raft, reserve: DiskReserve, reverted: Arc<Notify>) {
     endpoint.serve::<Consensus, _>(move |_, (addressee, request)| {
         let (raft, reserve, reverted) = (raft.clone(), reserve.clone(), reverted.clone());
         async move {
@@ -61,39 +61,39 @@ pub(super) fn serve(endpoint: &Endpoint, own_id: MemberId, raft: Raft, reserve: 
             }
             let response = match request {
                 // A snapshot is received into one file and then saved as another.
-                Request::Snapshot(part) if reserve.lacks(part.offset + 2 * part.data.len() as u64) => {
+                RaftRequest::Snapshot(part) if reserve.lacks(part.offset + 2 * part.data.len() as u64) => {
                     return Err("its disk has no space for the snapshot".to_owned());
                 }
-                Request::Append(request) => raft.append_entries(request).await.map(Response::Append),
-                Request::Reverted => {
+                RaftRequest::Append(request) => raft.append_entries(request).await.map(RaftResponse::Append),
+                RaftRequest::Reverted => {
                     reverted.notify_one();
                     return Err("it stops, since its log is an old copy".to_owned());
                 }
-                Request::Vote(request) => raft.vote(request).await.map(Response::Vote),
-                Request::Snapshot(request) => Ok(Response::Snapshot(raft.install_snapshot(request).await)),
+                RaftRequest::Vote(request) => raft.vote(request).await.map(RaftResponse::Vote),
+                RaftRequest::Snapshot(request) => Ok(RaftResponse::Snapshot(raft.install_snapshot(request).await)),
             };
             response.map_err(|error| error.to_string())
         }
     });
 }
 
-pub(super) struct Network {
+pub(super) struct RaftTransport {
     pub endpoint: Endpoint,
     pub configured: Arc<[MasterAddress]>,
     /// The latest vote for this member that another has refused.
     pub refused: watch::Sender<Option<Vote>>,
 }
 
-impl RaftNetworkFactory<Types> for Network {
-    type Network = Peer;
+impl RaftNetworkFactory<Types> for RaftTransport {
+    type Network = RaftPeer;
 
-    async fn new_client(&mut self, id: MemberId, member: &Member) -> Peer {
+    async fn new_client(&mut self, id: MemberId, member: &RaftMember) -> RaftPeer {
         let address = member.resolve(&self.configured).address;
-        Peer { endpoint: self.endpoint.clone(), id, address, refused: self.refused.clone(), acknowledged: None }
+        RaftPeer { endpoint: self.endpoint.clone(), id, address, refused: self.refused.clone(), acknowledged: None }
     }
 }
 
-pub(super) struct Peer {
+pub(super) struct RaftPeer {
     endpoint: Endpoint,
     id: MemberId,
     address: std::net::SocketAddr,
@@ -102,34 +102,34 @@ pub(super) struct Peer {
     acknowledged: Option<LogId>,
 }
 
-type Failure<E = openraft::error::Infallible> = RPCError<MemberId, Member, RaftError<MemberId, E>>;
+type RaftRpcError<E = openraft::error::Infallible> = RPCError<MemberId, RaftMember, RaftError<MemberId, E>>;
 
-impl Peer {
-    async fn call(&self, request: Request, timeout: Duration) -> Result<Response, Unreachable> {
+impl RaftPeer {
+    async fn call(&self, request: RaftRequest, timeout: Duration) -> Result<RaftResponse, Unreachable> {
         let response = self.endpoint.call::<Consensus>(self.address, &(self.id, request), timeout).await;
         response.map_err(|error| Unreachable::new(&error))?.map_err(|text| Unreachable::new(&AnyError::error(text)))
     }
 }
 
-fn mismatched<E: std::error::Error>() -> Failure<E> {
+fn mismatched<E: std::error::Error>() -> RaftRpcError<E> {
     NetworkError::new(&AnyError::error("the answer does not fit the request")).into()
 }
 
-impl RaftNetwork<Types> for Peer {
+impl RaftNetwork<Types> for RaftPeer {
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<MemberId>, Failure> {
+    ) -> Result<AppendEntriesResponse<MemberId>, RaftRpcError> {
         let (before, last) = (request.prev_log_id, request.entries.last().map(|entry| entry.log_id));
-        let Response::Append(response) = self.call(Request::Append(request), REQUEST_TIMEOUT).await? else {
+        let RaftResponse::Append(response) = self.call(RaftRequest::Append(request), REQUEST_TIMEOUT).await? else {
             return Err(mismatched());
         };
         match response {
             AppendEntriesResponse::Success => self.acknowledged = self.acknowledged.max(last.or(before)),
             // openraft cannot take an acknowledgement back, and would never bring such a follower up to date.
             AppendEntriesResponse::Conflict if before <= self.acknowledged => {
-                self.call(Request::Reverted, REQUEST_TIMEOUT).await?;
+                self.call(RaftRequest::Reverted, REQUEST_TIMEOUT).await?;
                 return Err(mismatched());
             }
             _ => {}
@@ -141,16 +141,20 @@ impl RaftNetwork<Types> for Peer {
         &mut self,
         request: InstallSnapshotRequest<Types>,
         option: RPCOption,
-    ) -> Result<InstallSnapshotResponse<MemberId>, Failure<InstallSnapshotError>> {
-        match self.call(Request::Snapshot(request), option.hard_ttl()).await? {
-            Response::Snapshot(outcome) => outcome.map_err(|error| RemoteError::new(self.id, error).into()),
+    ) -> Result<InstallSnapshotResponse<MemberId>, RaftRpcError<InstallSnapshotError>> {
+        match self.call(RaftRequest::Snapshot(request), option.hard_ttl()).await? {
+            RaftResponse::Snapshot(outcome) => outcome.map_err(|error| RemoteError::new(self.id, error).into()),
             _ => Err(mismatched()),
         }
     }
 
-    async fn vote(&mut self, request: VoteRequest<MemberId>, _: RPCOption) -> Result<VoteResponse<MemberId>, Failure> {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<MemberId>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<MemberId>, RaftRpcError> {
         let vote = Some(request.vote);
-        let Response::Vote(response) = self.call(Request::Vote(request), REQUEST_TIMEOUT).await? else {
+        let RaftResponse::Vote(response) = self.call(RaftRequest::Vote(request), REQUEST_TIMEOUT).await? else {
             return Err(mismatched());
         };
         if !response.vote_granted {

@@ -6,15 +6,15 @@ use bytes::Bytes;
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::MasterAddress;
 use chunkmill_common::rpc::RequestId;
-use chunkmill_state::{Reign, Time, TooOld};
+use chunkmill_state::{LeaderEpoch, Time, TooOld};
 use serde::{Deserialize, Serialize};
 
 openraft::declare_raft_types!(
     pub(super) Types:
         D = Proposal,
-        R = Outcome,
+        R = ApplyOutcome,
         NodeId = MemberId,
-        Node = Member,
+        Node = RaftMember,
         SnapshotData = tokio::fs::File,
         AsyncRuntime = crate::runtime::Runtime,
 );
@@ -23,26 +23,26 @@ openraft::declare_raft_types!(
 /// promised under the old one.
 pub(super) type MemberId = u64;
 pub(super) type Raft = openraft::Raft<Types>;
-pub(super) type Entry = openraft::Entry<Types>;
+pub(super) type RaftEntry = openraft::Entry<Types>;
 pub(super) type LogId = openraft::LogId<MemberId>;
 pub(super) type Vote = openraft::Vote<MemberId>;
-pub(super) type Metrics = openraft::RaftMetrics<MemberId, Member>;
-pub(super) type StoredMembership = openraft::StoredMembership<MemberId, Member>;
-pub(super) type SnapshotMeta = openraft::SnapshotMeta<MemberId, Member>;
+pub(super) type Metrics = openraft::RaftMetrics<MemberId, RaftMember>;
+pub(super) type StoredMembership = openraft::StoredMembership<MemberId, RaftMember>;
+pub(super) type SnapshotMeta = openraft::SnapshotMeta<MemberId, RaftMember>;
 pub(super) type StorageError = openraft::StorageError<MemberId>;
 
 /// A master as the log knows it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Member(pub MasterAddress);
+pub(super) struct RaftMember(pub MasterAddress);
 
-impl Member {
+impl RaftMember {
     /// The address in this master's own configuration wins over the logged one, so that a master can be moved.
     pub fn resolve<'a>(&'a self, configured: &'a [MasterAddress]) -> &'a MasterAddress {
         configured.iter().find(|master| master.name == self.0.name).unwrap_or(&self.0)
     }
 }
 
-impl Default for Member {
+impl Default for RaftMember {
     fn default() -> Self {
         Self(MasterAddress { name: String::new(), address: SocketAddr::new(Ipv4Addr::LOCALHOST.into(), 0) })
     }
@@ -54,20 +54,20 @@ pub(super) enum Proposal {
     /// A leader's first entry, with the magic and version of the commands that it will log.
     Era { machine: [u8; Format::HEADER_BYTES], time_ms: u64, era: u64 },
     /// A batch as version 1 logged it.
-    BatchV1 { reign: Reign, time_ms: u64, commands: Vec<Logged> },
+    BatchV1 { epoch: LeaderEpoch, time_ms: u64, commands: Vec<LoggedCommand> },
     /// Commands that share one sync. They are passed over if another era has begun since they were accepted.
     /// `digest` is that of the leader's state before them.
-    Batch { reign: Reign, time: Time, digest: u64, commands: Vec<Logged> },
+    Batch { epoch: LeaderEpoch, time: Time, digest: u64, commands: Vec<LoggedCommand> },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Logged {
+pub(super) struct LoggedCommand {
     pub id: Option<RequestId>,
     pub random: u64,
     pub command: Bytes,
 }
 
-impl Logged {
+impl LoggedCommand {
     /// About how much of the log it takes.
     pub fn size(&self) -> usize {
         self.command.len() + 32
@@ -78,7 +78,7 @@ impl Logged {
 pub(super) fn size_of_entry(payload: &openraft::EntryPayload<Types>) -> usize {
     match payload {
         openraft::EntryPayload::Normal(Proposal::Batch { commands, .. } | Proposal::BatchV1 { commands, .. }) => {
-            64 + commands.iter().map(Logged::size).sum::<usize>()
+            64 + commands.iter().map(LoggedCommand::size).sum::<usize>()
         }
         _ => 64,
     }
@@ -86,8 +86,8 @@ pub(super) fn size_of_entry(payload: &openraft::EntryPayload<Types>) -> usize {
 
 /// What applying an entry gives its proposer.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Outcome {
+pub(super) enum ApplyOutcome {
     Nothing,
-    Era(Reign),
+    Era(LeaderEpoch),
     Answers(Vec<Result<Bytes, TooOld>>),
 }

@@ -25,7 +25,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// Clones share it.
 #[derive(Clone)]
-pub(super) struct Reserve {
+pub(super) struct DiskReserve {
     folder: PathBuf,
     resizing: Arc<Mutex<()>>,
     space: watch::Sender<DiskSpace>,
@@ -35,7 +35,7 @@ pub(super) fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
-impl Reserve {
+impl DiskReserve {
     pub fn new(folder: &Path) -> Self {
         Self { folder: folder.to_owned(), resizing: Arc::default(), space: watch::Sender::default() }
     }
@@ -52,7 +52,7 @@ impl Reserve {
     /// On a full disk, gives up a part for the small files that a master writes as it starts.
     pub fn make_room_to_start(&self) {
         let is_short =
-            |space: chunkmill_common::durable::Space| space.free_bytes < whole_bytes(space.total_bytes) / PARTS;
+            |space: chunkmill_common::durable::DiskCapacity| space.free_bytes < whole_bytes(space.total_bytes) / PARTS;
         if RealDisk.space(&self.folder).is_ok_and(is_short) && self.release().unwrap_or(false) {
             self.publish(DiskSpace::Reserve);
         }

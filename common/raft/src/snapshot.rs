@@ -9,7 +9,7 @@ use chunkmill_common::codec::Format;
 use chunkmill_common::durable::{self, Disk};
 use raft_log::codeq::{Decode, Encode};
 
-use crate::applier::Frozen;
+use crate::applier::StateWriter;
 use crate::invalid_data;
 use crate::log_store::Framed;
 use crate::raft::SnapshotMeta;
@@ -18,7 +18,7 @@ const FORMAT: Format = Format::new("metadata snapshot", *b"CMSN", 1);
 const CRC_BYTES: u64 = 4;
 
 /// Replaces the file at `path`, whole and durably.
-pub(super) fn write(disk: &dyn Disk, path: &Path, meta: &SnapshotMeta, state: Frozen) -> io::Result<()> {
+pub(super) fn write(disk: &dyn Disk, path: &Path, meta: &SnapshotMeta, state: StateWriter) -> io::Result<()> {
     durable::stream_atomically(disk, path, |file| {
         let mut summed = Summed { inner: file, crc: crc32fast::Hasher::new() };
         summed.write_all(&FORMAT.header())?;

@@ -9,21 +9,21 @@ use openraft::storage::RaftLogStorage;
 use openraft::{EntryPayload, RaftLogReader};
 use tokio::sync::watch;
 
-use crate::applied::Applied;
-use crate::applier::{Applier, Live};
+use crate::applied::AppliedRecord;
+use crate::applier::{Applier, LiveState};
 use crate::forming::{LOG_FOLDER, raft_folder};
 use crate::log_store::LogStore;
 use crate::machine_store::SNAPSHOT_FILE;
-use crate::raft::Entry;
-use crate::{Backup, LogError, snapshot};
+use crate::raft::RaftEntry;
+use crate::{LogError, StateBackup, snapshot};
 
-impl<M: Machine> Backup<M> {
+impl<M: Machine> StateBackup<M> {
     /// The snapshot in a stopped master's folder, with its whole log applied.
     ///
     /// A master cannot tell by itself which of its last entries were committed. Any of them may have been answered, and
     /// one that was not may take effect all the same, as after any failure of a leader.
     pub async fn of_master(folder: &Path) -> Result<Self, LogError> {
-        let (folder, live) = (raft_folder(folder), Live::<M>::new(()));
+        let (folder, live) = (raft_folder(folder), LiveState::<M>::new(()));
         replay(&folder, &live).await.map_err(LogError::damaged(&folder))?;
         Ok(live.state().clone().into())
     }
@@ -40,7 +40,7 @@ async fn replay(folder: &Path, machine: &dyn Applier) -> io::Result<()> {
     let mut last = snapshot::read_meta(&file)?.last_log_id;
     machine.thaw(&mut file)?;
     let (mut log, _) = LogStore::open(&folder.join(LOG_FOLDER), watch::channel(last).1)?;
-    let mut record = Applied::open(folder, machine.format());
+    let mut record = AppliedRecord::open(folder, machine.format());
     let end = log.get_log_state().await.map_err(io::Error::other)?.last_log_id;
     // A log that ends before the snapshot is what a snapshot from the leader was about to replace.
     while last < end {
@@ -49,7 +49,7 @@ async fn replay(folder: &Path, machine: &dyn Applier) -> io::Result<()> {
         if entries.first().is_none_or(|first| first.log_id.index != next) {
             return Err(crate::invalid_data("the log does not go on from the snapshot"));
         }
-        for Entry { log_id, payload } in entries {
+        for RaftEntry { log_id, payload } in entries {
             if let EntryPayload::Normal(proposal) = payload {
                 machine.apply(proposal).map_err(io::Error::other)?;
                 // Later entries may not be committed, so they must not go on the folder's record.

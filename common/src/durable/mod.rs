@@ -11,7 +11,7 @@ use std::path::Path;
 
 pub use real::{DIRECT_ALIGNMENT, RealDisk};
 pub use record::{load_record, save_record};
-pub use simulated::{Fault, SimDisk};
+pub use simulated::{DiskFault, SimDisk};
 
 const SYNC_EVERY_BYTES: usize = 4 << 20;
 
@@ -39,12 +39,12 @@ pub trait Disk: Send + Sync + 'static {
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
 
     /// The room on the file system that holds `folder`.
-    fn space(&self, folder: &Path) -> io::Result<Space>;
+    fn space(&self, folder: &Path) -> io::Result<DiskCapacity>;
 }
 
 /// The size of a file system, and how much of it this user can still fill.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Space {
+pub struct DiskCapacity {
     pub total_bytes: u64,
     pub free_bytes: u64,
 }
@@ -130,7 +130,7 @@ mod tests {
             let dir = tempfile::tempdir().unwrap();
             let (disk, path) = (SimDisk::default(), dir.path().join("file"));
             write_atomically(&disk, &path, b"old").unwrap();
-            disk.fail_after(step, Fault::PowerCut);
+            disk.fail_after(step, DiskFault::PowerCut);
             let acknowledged = write_atomically(&disk, &path, b"newer").is_ok();
             assert_eq!(acknowledged, step == 5);
             disk.lose_power(seed).unwrap();

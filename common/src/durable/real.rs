@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
-use super::{Disk, DurableFile, Space};
+use super::{Disk, DiskCapacity, DurableFile};
 
 /// What `O_DIRECT` asks of addresses, lengths and offsets on every common disk.
 pub const DIRECT_ALIGNMENT: usize = 4096;
@@ -34,9 +34,9 @@ impl Disk for RealDisk {
         File::open(folder)?.sync_all()
     }
 
-    fn space(&self, folder: &Path) -> io::Result<Space> {
+    fn space(&self, folder: &Path) -> io::Result<DiskCapacity> {
         let stat = rustix::fs::statvfs(folder)?;
-        Ok(Space { total_bytes: stat.f_blocks * stat.f_frsize, free_bytes: stat.f_bavail * stat.f_frsize })
+        Ok(DiskCapacity { total_bytes: stat.f_blocks * stat.f_frsize, free_bytes: stat.f_bavail * stat.f_frsize })
     }
 }
 

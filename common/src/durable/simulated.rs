@@ -8,11 +8,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Disk, DurableFile, RealDisk, Space, parent};
+use super::{Disk, DiskCapacity, DurableFile, RealDisk, parent};
 
 /// What goes wrong at the chosen step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fault {
+pub enum DiskFault {
     /// This step and all later ones fail, until [`SimDisk::lose_power`].
     PowerCut,
     /// This step alone fails. If it is a sync, the unsynced bytes are gone and a second sync succeeds, as on Linux.
@@ -23,15 +23,15 @@ pub enum Fault {
 
 /// A [`Disk`] whose clones share one history.
 #[derive(Clone, Default)]
-pub struct SimDisk(Arc<Mutex<History>>);
+pub struct SimDisk(Arc<Mutex<SimDiskState>>);
 
 #[derive(Default)]
-struct History {
+struct SimDiskState {
     contents: Vec<Contents>,
-    names: BTreeMap<PathBuf, Name>,
+    names: BTreeMap<PathBuf, SimName>,
     /// The steps that will still succeed, and what happens then.
-    planned: Option<(u64, Fault)>,
-    space: Option<Space>,
+    planned: Option<(u64, DiskFault)>,
+    space: Option<DiskCapacity>,
 }
 
 #[derive(Default)]
@@ -42,18 +42,18 @@ struct Contents {
 
 /// The contents to which a path leads now, and those to which it led when its folder was last synced.
 #[derive(Clone, Copy, Default)]
-struct Name {
+struct SimName {
     current: Option<usize>,
     durable: Option<usize>,
 }
 
-impl History {
+impl SimDiskState {
     fn step(&mut self) -> io::Result<()> {
         match &mut self.planned {
             None => Ok(()),
-            Some((0, Fault::PowerCut)) => Err(io::Error::other("the power is off")),
+            Some((0, DiskFault::PowerCut)) => Err(io::Error::other("the power is off")),
             Some((0, fault)) => {
-                let errno = if *fault == Fault::Full { rustix::io::Errno::NOSPC } else { rustix::io::Errno::IO };
+                let errno = if *fault == DiskFault::Full { rustix::io::Errno::NOSPC } else { rustix::io::Errno::IO };
                 self.planned = None;
                 Err(errno.into())
             }
@@ -70,27 +70,27 @@ impl History {
     }
 
     /// A file that was there before this disk first touched it counts as durable.
-    fn name(&mut self, path: &Path) -> &mut Name {
+    fn name(&mut self, path: &Path) -> &mut SimName {
         if !self.names.contains_key(path) {
             let found = fs::read(path).ok().map(|bytes| self.add(Contents { synced: bytes.len(), bytes }));
-            self.names.insert(path.to_owned(), Name { current: found, durable: found });
+            self.names.insert(path.to_owned(), SimName { current: found, durable: found });
         }
         self.names.entry(path.to_owned()).or_default()
     }
 }
 
 impl SimDisk {
-    fn history(&self) -> MutexGuard<'_, History> {
+    fn history(&self) -> MutexGuard<'_, SimDiskState> {
         self.0.lock().expect("no step panics")
     }
 
     /// Lets `steps` more creations, writes, syncs, renames and removals succeed, and then brings on the fault.
-    pub fn fail_after(&self, steps: u64, fault: Fault) {
+    pub fn fail_after(&self, steps: u64, fault: DiskFault) {
         self.history().planned = Some((steps, fault));
     }
 
     /// Sets what [`Disk::space`] reports.
-    pub fn set_space(&self, space: Space) {
+    pub fn set_space(&self, space: DiskCapacity) {
         self.history().space = Some(space);
     }
 
@@ -156,7 +156,7 @@ impl Disk for SimDisk {
         Ok(())
     }
 
-    fn space(&self, folder: &Path) -> io::Result<Space> {
+    fn space(&self, folder: &Path) -> io::Result<DiskCapacity> {
         self.history().space.map_or_else(|| RealDisk.space(folder), Ok)
     }
 }

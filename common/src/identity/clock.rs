@@ -56,9 +56,9 @@ impl Now {
 
 /// A date that is carried on by the monotonic clock.
 #[derive(Clone, Copy)]
-struct Reading(Date, Instant);
+struct ClockReading(Date, Instant);
 
-impl Reading {
+impl ClockReading {
     fn age(self, now: Now) -> Duration {
         now.monotonic.saturating_duration_since(self.1)
     }
@@ -73,22 +73,23 @@ impl Reading {
 pub(super) struct Clock {
     is_master: bool,
     /// The system's clock as it would be without its latest jump, and when that was noticed.
-    steady: Reading,
+    steady: ClockReading,
     jumped: Option<Instant>,
     /// The date that follows from this member's own certificate.
-    certified: Reading,
+    certified: ClockReading,
     /// On a master, by name.
-    daemons: HashMap<String, Reading>,
+    daemons: HashMap<String, ClockReading>,
     /// On any other member.
-    leader: Option<Reading>,
+    leader: Option<ClockReading>,
 }
 
 impl Clock {
     /// A running member renews its certificate when that is `due`, so a start at any time outside `issued..=due` shows
     /// either a long stop or a wrong clock. The certificate then speaks for the date on which it was issued.
     pub fn new(now: Now, is_master: bool, issued: SystemTime, due: SystemTime) -> Self {
-        let steady = Reading(Date::at(now.system), now.monotonic);
-        let certified = if (issued..=due).contains(&now.system) { steady } else { Reading(Date::at(issued), steady.1) };
+        let steady = ClockReading(Date::at(now.system), now.monotonic);
+        let certified =
+            if (issued..=due).contains(&now.system) { steady } else { ClockReading(Date::at(issued), steady.1) };
         Self { is_master, steady, jumped: None, certified, daemons: HashMap::new(), leader: None }
     }
 
@@ -99,7 +100,7 @@ impl Clock {
         if has_jumped && now.monotonic < *self.jumped.get_or_insert(now.monotonic) + DOUBT_FOR {
             return Date { earliest_ms: shown.earliest_ms.min(steady), latest_ms: shown.latest_ms.max(steady) };
         }
-        (self.steady, self.jumped) = (Reading(shown, now.monotonic), None);
+        (self.steady, self.jumped) = (ClockReading(shown, now.monotonic), None);
         shown
     }
 
@@ -123,11 +124,11 @@ impl Clock {
     }
 
     pub fn renewed(&mut self, now: Now, issued: SystemTime) {
-        self.certified = Reading(Date::at(issued), now.monotonic);
+        self.certified = ClockReading(Date::at(issued), now.monotonic);
     }
 
     pub fn hear_daemon(&mut self, now: Now, name: &str, date: Date) {
-        let reading = Reading(date, now.monotonic);
+        let reading = ClockReading(date, now.monotonic);
         match self.daemons.get_mut(name) {
             Some(known) => *known = reading,
             None if self.is_master => drop(self.daemons.insert(name.to_owned(), reading)),
@@ -136,7 +137,7 @@ impl Clock {
     }
 
     pub fn hear_leader(&mut self, now: Now, date: Date) {
-        self.leader = Some(Reading(date, now.monotonic));
+        self.leader = Some(ClockReading(date, now.monotonic));
     }
 }
 

@@ -37,18 +37,18 @@ struct Versioned {
 struct ClusterFile {
     version: u16,
     bind: Option<IpAddr>,
-    masters: Vec<Listed>,
+    masters: Vec<MasterEntry>,
 }
 
 /// A master as the file has it. An administrator may write a host name for its address.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Listed {
+struct MasterEntry {
     name: String,
     address: String,
 }
 
-impl Listed {
+impl MasterEntry {
     fn new(master: &MasterAddress) -> Self {
         Self { name: master.name.clone(), address: master.address.to_string() }
     }
@@ -91,7 +91,7 @@ impl ClusterFolder {
     pub fn load(folder: impl AsRef<Path>) -> Result<Self, IdentityError> {
         let folder = folder.as_ref();
         let file = ClusterFile::load(folder)?;
-        let masters: Vec<_> = file.masters.iter().filter_map(Listed::resolve).collect();
+        let masters: Vec<_> = file.masters.iter().filter_map(MasterEntry::resolve).collect();
         if masters.is_empty() {
             let first = &file.masters[0].address;
             let reason = format!("the address {first:?} cannot be resolved; write a known host and a port");
@@ -106,7 +106,7 @@ impl ClusterFolder {
         let mut written = std::mem::take(&mut file.masters);
         for master in masters {
             let same = written.iter().position(|listed| listed.name == master.name);
-            file.masters.push(same.map_or_else(|| Listed::new(master), |index| written.swap_remove(index)));
+            file.masters.push(same.map_or_else(|| MasterEntry::new(master), |index| written.swap_remove(index)));
         }
         replace(folder, FILE_NAME, &file.text())
     }
@@ -115,8 +115,11 @@ impl ClusterFolder {
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<(), IdentityError> {
         let folder = folder.as_ref();
         self.credentials.save(folder)?;
-        let file =
-            ClusterFile { version: VERSION, bind: self.bind, masters: self.masters.iter().map(Listed::new).collect() };
+        let file = ClusterFile {
+            version: VERSION,
+            bind: self.bind,
+            masters: self.masters.iter().map(MasterEntry::new).collect(),
+        };
         write(folder, FILE_NAME, &file.text())
     }
 }

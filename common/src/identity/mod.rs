@@ -25,7 +25,7 @@ pub use credentials::Credentials;
 pub use folder::{ClusterFolder, MasterAddress};
 pub use key::NewKey;
 pub use succession::NotRecognised;
-pub use token::{Secret, Token, TokenError};
+pub use token::{InvitationSecret, JoinToken, TokenError};
 
 /// The host name in every daemon's certificate. Peers are told apart by [`Identity`], so addresses may change freely.
 pub(crate) const SERVER_NAME: &str = "member.chunkmill.invalid";

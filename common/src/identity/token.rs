@@ -16,9 +16,9 @@ const PREFIX: &str = "cm1_";
 
 /// What proves an invitation. The masters keep only its digest.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Secret([u8; 16]);
+pub struct InvitationSecret([u8; 16]);
 
-impl Secret {
+impl InvitationSecret {
     pub fn generate() -> Self {
         Self((u128::from(crate::random()) << 64 | u128::from(crate::random())).to_le_bytes())
     }
@@ -30,10 +30,10 @@ impl Secret {
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Token {
+pub struct JoinToken {
     /// Pins the authority: the secret is shown only to a master that it has signed.
     pub cluster: ClusterId,
-    pub secret: Secret,
+    pub secret: InvitationSecret,
     /// Tells the joining side what to prepare. The masters go by their own record.
     pub role: Role,
     pub masters: Vec<SocketAddr>,
@@ -47,7 +47,7 @@ pub enum TokenError {
     Damaged,
 }
 
-impl fmt::Display for Token {
+impl fmt::Display for JoinToken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut bytes = codec::encode(self);
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
@@ -55,7 +55,7 @@ impl fmt::Display for Token {
     }
 }
 
-impl FromStr for Token {
+impl FromStr for JoinToken {
     type Err = TokenError;
 
     /// White space anywhere is passed over, since mail and terminals fold long words.
@@ -76,13 +76,18 @@ mod tests {
     #[test]
     fn a_token_survives_folding_and_no_cut_or_changed_letter_passes() {
         let masters = vec!["10.0.0.1:7070".parse().unwrap(), "[fd00::2]:7070".parse().unwrap()];
-        let token = Token { cluster: ClusterId::of_key(b"key"), secret: Secret::generate(), role: Role::Node, masters };
+        let token = JoinToken {
+            cluster: ClusterId::of_key(b"key"),
+            secret: InvitationSecret::generate(),
+            role: Role::Node,
+            masters,
+        };
         let text = token.to_string();
         assert!(format!("\u{feff} {}\r\n  {}\r\n", &text[..40], &text[40..]).parse() == Ok(token));
         for at in 0..text.len() {
             let other = if &text[at..=at] == "a" { "b" } else { "a" };
-            assert!(text[..at].parse::<Token>().is_err());
-            assert!([&text[..at], other, &text[at + 1..]].concat().parse::<Token>().is_err());
+            assert!(text[..at].parse::<JoinToken>().is_err());
+            assert!([&text[..at], other, &text[at + 1..]].concat().parse::<JoinToken>().is_err());
         }
     }
 }

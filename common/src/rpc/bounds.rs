@@ -17,7 +17,7 @@ pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const LARGE_REQUEST_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Limits {
+pub(super) struct QuotaLimits {
     /// With this many handshakes under way, a caller must first show that it receives at its address.
     pub unproven_handshakes: usize,
     pub handshakes: usize,
@@ -33,7 +33,7 @@ pub(super) struct Limits {
     pub request_timeout: Duration,
 }
 
-impl Default for Limits {
+impl Default for QuotaLimits {
     fn default() -> Self {
         Self {
             unproven_handshakes: 64,
@@ -51,7 +51,7 @@ impl Default for Limits {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Account {
+pub(super) enum QuotaKey {
     Handshakes,
     HandshakesFrom(IpAddr),
     Enrolments,
@@ -63,84 +63,88 @@ pub(super) enum Account {
 
 /// What all peers of one endpoint are using. Clones share it.
 #[derive(Clone, Default)]
-pub(super) struct Bounds(Arc<Mutex<Ledger>>);
+pub(super) struct Quotas(Arc<Mutex<QuotaUsage>>);
 
 #[derive(Default)]
-struct Ledger {
-    limits: Limits,
+struct QuotaUsage {
+    limits: QuotaLimits,
     /// An account that falls to nothing is removed.
-    used: HashMap<Account, usize>,
+    used: HashMap<QuotaKey, usize>,
 }
 
 /// Part of a share, which is given back when this is dropped.
-pub(super) struct Taken(Option<(Bounds, Account, usize)>);
+pub(super) struct QuotaPermit(Option<(Quotas, QuotaKey, usize)>);
 
-impl Bounds {
-    pub fn limits(&self) -> Limits {
+impl Quotas {
+    pub fn limits(&self) -> QuotaLimits {
         lock(&self.0).limits
     }
 
-    pub fn used(&self, account: &Account) -> usize {
+    pub fn used(&self, account: &QuotaKey) -> usize {
         lock(&self.0).used.get(account).copied().unwrap_or(0)
     }
 
     /// Whether handshakes are so many that their addresses may be forged.
     pub fn wants_proof_of_address(&self) -> bool {
-        self.used(&Account::Handshakes) >= self.limits().unproven_handshakes
+        self.used(&QuotaKey::Handshakes) >= self.limits().unproven_handshakes
     }
 
-    pub fn handshake(&self, from: IpAddr) -> Option<[Taken; 2]> {
-        Some([self.take(Account::HandshakesFrom(from), 1)?, self.take(Account::Handshakes, 1)?])
+    pub fn handshake(&self, from: IpAddr) -> Option<[QuotaPermit; 2]> {
+        Some([self.take(QuotaKey::HandshakesFrom(from), 1)?, self.take(QuotaKey::Handshakes, 1)?])
     }
 
-    pub fn enrolment(&self, from: IpAddr) -> Option<[Taken; 2]> {
-        Some([self.take(Account::EnrolmentsFrom(from), 1)?, self.take(Account::Enrolments, 1)?])
+    pub fn enrolment(&self, from: IpAddr) -> Option<[QuotaPermit; 2]> {
+        Some([self.take(QuotaKey::EnrolmentsFrom(from), 1)?, self.take(QuotaKey::Enrolments, 1)?])
     }
 
-    pub fn connection(&self, caller: &Identity) -> Option<Taken> {
-        self.take_for(caller, Account::Connections, 1)
+    pub fn connection(&self, caller: &Identity) -> Option<QuotaPermit> {
+        self.take_for(caller, QuotaKey::Connections, 1)
     }
 
-    pub fn request(&self, caller: &Identity) -> Option<Taken> {
-        self.take_for(caller, Account::Requests, 1)
+    pub fn request(&self, caller: &Identity) -> Option<QuotaPermit> {
+        self.take_for(caller, QuotaKey::Requests, 1)
     }
 
-    pub fn request_bytes(&self, caller: &Identity, bytes: usize) -> Option<Taken> {
+    pub fn request_bytes(&self, caller: &Identity, bytes: usize) -> Option<QuotaPermit> {
         if bytes < LARGE_REQUEST_BYTES {
-            Some(Taken(None))
+            Some(QuotaPermit(None))
         } else {
-            self.take_for(caller, Account::RequestBytes, bytes)
+            self.take_for(caller, QuotaKey::RequestBytes, bytes)
         }
     }
 
     /// The log must never wait for room, so masters have no share.
-    fn take_for(&self, caller: &Identity, account: fn(String) -> Account, amount: usize) -> Option<Taken> {
-        if caller.role == Role::Master { Some(Taken(None)) } else { self.take(account(caller.name.clone()), amount) }
+    fn take_for(&self, caller: &Identity, account: fn(String) -> QuotaKey, amount: usize) -> Option<QuotaPermit> {
+        if caller.role == Role::Master {
+            Some(QuotaPermit(None))
+        } else {
+            self.take(account(caller.name.clone()), amount)
+        }
     }
 
-    fn take(&self, account: Account, amount: usize) -> Option<Taken> {
+    fn take(&self, account: QuotaKey, amount: usize) -> Option<QuotaPermit> {
         let mut ledger = lock(&self.0);
         let limit = match account {
-            Account::Handshakes => ledger.limits.handshakes,
-            Account::HandshakesFrom(_) => ledger.limits.handshakes_per_address,
-            Account::Enrolments => ledger.limits.enrolments,
-            Account::EnrolmentsFrom(_) => ledger.limits.enrolments_per_address,
-            Account::Connections(_) => ledger.limits.connections_per_member,
-            Account::Requests(_) => ledger.limits.requests_per_member,
-            Account::RequestBytes(_) => ledger.limits.large_request_bytes_per_member,
+            QuotaKey::Handshakes => ledger.limits.handshakes,
+            QuotaKey::HandshakesFrom(_) => ledger.limits.handshakes_per_address,
+            QuotaKey::Enrolments => ledger.limits.enrolments,
+            QuotaKey::EnrolmentsFrom(_) => ledger.limits.enrolments_per_address,
+            QuotaKey::Connections(_) => ledger.limits.connections_per_member,
+            QuotaKey::Requests(_) => ledger.limits.requests_per_member,
+            QuotaKey::RequestBytes(_) => ledger.limits.large_request_bytes_per_member,
         };
         let total = Some(ledger.used.get(&account).unwrap_or(&0) + amount).filter(|&total| total <= limit)?;
         ledger.used.insert(account.clone(), total);
-        Some(Taken(Some((self.clone(), account, amount))))
+        Some(QuotaPermit(Some((self.clone(), account, amount))))
     }
 
     #[cfg(test)]
-    pub fn set_limits(&self, limits: Limits) {
+    pub fn set_limits(&self, limits: QuotaLimits) {
         lock(&self.0).limits = limits;
     }
 }
 
-impl Drop for Taken {
+impl Drop for QuotaPermit {
     fn drop(&mut self) {
         let Some((bounds, account, amount)) = &self.0 else { return };
         let used = &mut lock(&bounds.0).used;

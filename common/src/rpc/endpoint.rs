@@ -9,23 +9,23 @@ use bytes::Bytes;
 
 use super::bounds::ANSWER_TIMEOUT;
 use super::opening::opening;
-use super::pool::{Link, Pool};
-use super::server::Server;
+use super::pool::{PeerConnection, Pool};
+use super::server::RpcServer;
 use super::stream::frame;
-use super::{CONNECT_TIMEOUT, Caller, Lane, Protocol, Release, RpcError, Stream, transport, within};
+use super::{CONNECT_TIMEOUT, Caller, Lane, Protocol, Release, RpcError, RpcStream, transport, within};
 use crate::codec::Format;
 use crate::identity::{ClusterId, Credentials, Identity};
 
 /// A member's place on the network. Clones share it. It runs on the Tokio runtime in which it was made.
 #[derive(Clone)]
-pub struct Endpoint(Arc<Inner>);
+pub struct Endpoint(Arc<EndpointInner>);
 
-struct Inner {
+struct EndpointInner {
     quic: quinn::Endpoint,
     address: SocketAddr,
     credentials: Credentials,
     pool: Pool,
-    server: Arc<Server>,
+    server: Arc<RpcServer>,
 }
 
 impl Endpoint {
@@ -49,8 +49,8 @@ impl Endpoint {
     fn new(credentials: &Credentials, address: SocketAddr, serves: bool) -> Result<Self, RpcError> {
         let quic = transport::open(credentials, address, serves)?;
         let address = quic.local_addr().map_err(|error| RpcError::Bind { address, reason: error.to_string() })?;
-        let (pool, server) = (Pool::new(quic.clone()), Arc::new(Server::new(credentials.clone())));
-        Ok(Self(Arc::new(Inner { quic, address, credentials: credentials.clone(), pool, server })))
+        let (pool, server) = (Pool::new(quic.clone()), Arc::new(RpcServer::new(credentials.clone())));
+        Ok(Self(Arc::new(EndpointInner { quic, address, credentials: credentials.clone(), pool, server })))
     }
 
     /// A second socket of the same member, for calls made on the current runtime.
@@ -75,7 +75,7 @@ impl Endpoint {
     }
 
     /// Closes the connections of these members, and of no others, now and whenever they call again.
-    pub fn turn_away(&self, revoked: BTreeSet<String>) {
+    pub fn set_revoked(&self, revoked: BTreeSet<String>) {
         self.0.server.revoked.send_if_modified(|known| std::mem::replace(known, revoked) != *known);
     }
 
@@ -93,7 +93,7 @@ impl Endpoint {
     /// Hands each request of `P` over with its stream, on which the exchange goes on as the protocol likes.
     pub fn serve_streams<P: Protocol, Done: Future<Output = Result<(), RpcError>> + Send + 'static>(
         &self,
-        handler: impl Fn(Caller, P::Request, Stream) -> Done + Send + Sync + 'static,
+        handler: impl Fn(Caller, P::Request, RpcStream) -> Done + Send + Sync + 'static,
     ) {
         self.0.server.add::<P, _, _>(handler);
     }
@@ -114,7 +114,7 @@ impl Endpoint {
     }
 
     /// Sends a request and keeps its stream open. A refusal shows at the first use of the stream.
-    pub async fn open<P: Protocol>(&self, peer: SocketAddr, request: &P::Request) -> Result<Stream, RpcError> {
+    pub async fn open<P: Protocol>(&self, peer: SocketAddr, request: &P::Request) -> Result<RpcStream, RpcError> {
         let opening = frame(&self.opening(P::FORMAT), request)?;
         begin(&self.link(peer, P::LANE).await?, peer, P::FORMAT, opening).await
     }
@@ -135,7 +135,7 @@ impl Endpoint {
     }
 
     /// For tests: from now on this endpoint calls and answers as a program of that release would.
-    pub fn pose_as(&self, release: Release) {
+    pub fn simulate_release(&self, release: Release) {
         *crate::task::lock(&self.0.server.release) = release;
     }
 
@@ -156,7 +156,7 @@ impl Endpoint {
         opening(protocol, self.0.server.release(), self.0.credentials.own_clock())
     }
 
-    pub(super) async fn link(&self, peer: SocketAddr, lane: Lane) -> Result<Link, RpcError> {
+    pub(super) async fn link(&self, peer: SocketAddr, lane: Lane) -> Result<PeerConnection, RpcError> {
         self.0.pool.link(peer, lane).await
     }
 
@@ -164,15 +164,20 @@ impl Endpoint {
         self.0.pool.is_connected(peer, lane)
     }
 
-    pub(super) fn services(&self) -> &Server {
+    pub(super) fn services(&self) -> &RpcServer {
         &self.0.server
     }
 }
 
 /// Opens a stream and sends its header and first frame.
-pub(super) async fn begin(link: &Link, peer: SocketAddr, format: Format, opening: Bytes) -> Result<Stream, RpcError> {
+pub(super) async fn begin(
+    link: &PeerConnection,
+    peer: SocketAddr,
+    format: Format,
+    opening: Bytes,
+) -> Result<RpcStream, RpcError> {
     let halves = link.connection.open_bi().await.map_err(|error| RpcError::of_connection(peer, error))?;
-    let mut stream = Stream::new(halves, peer, format);
+    let mut stream = RpcStream::new(halves, peer, format);
     stream.sender.send_bytes(opening).await?;
     Ok(stream)
 }

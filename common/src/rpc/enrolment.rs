@@ -14,14 +14,14 @@ use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{ConnectionError, ConnectionId};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::bounds::Bounds;
-use super::error::Refusal;
+use super::bounds::Quotas;
+use super::error::ResetCode;
 use super::opening::{Greeting, greeting, names_release, release_in};
 use super::pinning::{PinnedMaster, WithAuthority};
 use super::transport::{crypto, setup};
 use super::{CONNECT_TIMEOUT, Endpoint, NotLeader, Protocol, RETRY_FOR, Release, RpcError};
 use crate::codec;
-use crate::identity::{ClusterId, SERVER_NAME, Token};
+use crate::identity::{ClusterId, JoinToken, SERVER_NAME};
 use crate::task::lock;
 
 /// How the first connection id starts. Other callers choose all of theirs at random.
@@ -35,20 +35,20 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const UNREADABLE: u32 = 1;
 
 /// From the request's bytes to the answer's, if the request can be read.
-type Handler = dyn Fn(&[u8]) -> Option<BoxFuture<'static, Vec<u8>>> + Send + Sync;
+type EnrolmentHandler = dyn Fn(&[u8]) -> Option<BoxFuture<'static, Vec<u8>>> + Send + Sync;
 
 /// Where an endpoint takes callers without a certificate. It turns them away until it is given a handler.
 #[derive(Default)]
-pub(super) struct Desk(Mutex<Option<Open>>);
+pub(super) struct EnrolmentListener(Mutex<Option<EnrolmentService>>);
 
-struct Open {
+struct EnrolmentService {
     config: Arc<quinn::ServerConfig>,
-    handle: Arc<Handler>,
+    handle: Arc<EnrolmentHandler>,
 }
 
-impl Desk {
+impl EnrolmentListener {
     /// Takes a connection that is marked as an enrolment, and gives any other back.
-    pub fn divert(&self, incoming: quinn::Incoming, bounds: &Bounds) -> Option<quinn::Incoming> {
+    pub fn divert(&self, incoming: quinn::Incoming, bounds: &Quotas) -> Option<quinn::Incoming> {
         if !incoming.orig_dst_cid().starts_with(MARK) {
             return Some(incoming);
         }
@@ -71,13 +71,13 @@ impl Desk {
     }
 }
 
-async fn answer(connecting: quinn::Connecting, handle: Arc<Handler>) -> Option<()> {
+async fn answer(connecting: quinn::Connecting, handle: Arc<EnrolmentHandler>) -> Option<()> {
     let connection = connecting.await.ok()?;
     let (mut send, mut receive) = connection.accept_bi().await.ok()?;
     let request = receive.read_to_end(MAX_REQUEST_BYTES as usize).await.unwrap_or_default();
     let greeted = request.split_first_chunk().filter(|(greeting, _): &(&Greeting, _)| names_release(*greeting));
     if greeted.is_some_and(|(greeting, _)| release_in(greeting) != Release::OWN) {
-        connection.close(Refusal::OtherRelease(Release::OWN).code(), b"");
+        connection.close(ResetCode::OtherRelease(Release::OWN).code(), b"");
         return None;
     }
     let Some(answer) = greeted.and_then(|(_, body)| handle(body)) else {
@@ -114,14 +114,14 @@ impl Endpoint {
             let answer = handler(codec::decode(request).ok()?);
             Some(answer.map(|answer| P::FORMAT.encode(&answer)).boxed())
         });
-        let open = Open { config: Arc::new(config), handle };
+        let open = EnrolmentService { config: Arc::new(config), handle };
         *lock(&self.services().desk.0) = Some(open);
         Ok(())
     }
 }
 
 /// Has the leader of the token's cluster answer a request, which may reach it more than once.
-pub async fn enrol<P: Protocol>(token: &Token, request: &P::Request) -> Result<P::Response, RpcError> {
+pub async fn enrol<P: Protocol>(token: &JoinToken, request: &P::Request) -> Result<P::Response, RpcError> {
     let (config, request) =
         (client_config(token.cluster)?, [greeting(P::FORMAT, Release::OWN), codec::encode(request)].concat());
     let listed = || token.masters.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
@@ -197,7 +197,7 @@ async fn ask<P: Protocol>(
             Err(RpcError::Refused(format!("{peer} cannot read the request; run the same release of Chunkmill on both")))
         }
         (None, Some(ConnectionError::ApplicationClosed(close))) => {
-            Err(Refusal::explain(close.error_code, peer, P::FORMAT))
+            Err(ResetCode::explain(close.error_code, peer, P::FORMAT))
         }
         (None, _) => Err(RpcError::lost(peer, "it gave up the request")),
     }

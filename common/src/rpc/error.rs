@@ -91,7 +91,7 @@ pub(super) const CROWDED: VarInt = VarInt::from_u32(2);
 
 /// Why a server did not take up a request.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Refusal {
+pub(super) enum ResetCode {
     /// Which is also the case while a daemon starts.
     NoSuchService,
     Forbidden,
@@ -108,7 +108,7 @@ pub(super) enum Refusal {
 const FIRST_RELEASE_CODE: u64 = 0x1_0001;
 const RELEASE_CODES: u64 = 1 << Release::BITS;
 
-impl Refusal {
+impl ResetCode {
     pub(super) fn code(self) -> VarInt {
         let code = match self {
             Self::NoSuchService => 1,

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use super::bounds::ANSWER_TIMEOUT;
-use super::{Caller, Endpoint, Protocol, RequestId, RpcError, Stream, within};
+use super::{Caller, Endpoint, Protocol, RequestId, RpcError, RpcStream, within};
 use crate::codec::Format;
 use crate::identity::Role;
 
@@ -31,10 +31,10 @@ impl Protocol for AwaitLeading {
 
 /// A stream that a client wants to hold with the leader.
 #[derive(Debug)]
-pub struct Offer(Stream);
+pub struct PendingStream(RpcStream);
 
-impl Offer {
-    pub async fn accept(mut self) -> Result<Stream, RpcError> {
+impl PendingStream {
+    pub async fn accept(mut self) -> Result<RpcStream, RpcError> {
         self.0.sender.send(&Ok::<(), NotLeader>(())).await?;
         Ok(self.0)
     }
@@ -50,7 +50,7 @@ impl Endpoint {
         &self,
         handler: impl Fn(Caller, RequestId, P::Request) -> Answer + Send + Sync + 'static,
     ) {
-        self.services().add::<P, _, _>(move |caller, (id, request), mut stream: Stream| {
+        self.services().add::<P, _, _>(move |caller, (id, request), mut stream: RpcStream| {
             let response = handler(caller, id, request);
             async move { within(ANSWER_TIMEOUT, stream.sender.send(&response.await)).await }
         });
@@ -59,10 +59,10 @@ impl Endpoint {
     /// Takes or turns away the streams that [`super::Masters::open`] asks for.
     pub fn serve_leader_streams<P: Protocol, Done: Future<Output = Result<(), RpcError>> + Send + 'static>(
         &self,
-        handler: impl Fn(Caller, P::Request, Offer) -> Done + Send + Sync + 'static,
+        handler: impl Fn(Caller, P::Request, PendingStream) -> Done + Send + Sync + 'static,
     ) {
         self.services().add::<P, _, _>(move |caller, (_, request): (RequestId, P::Request), stream| {
-            handler(caller, request, Offer(stream))
+            handler(caller, request, PendingStream(stream))
         });
     }
 }

@@ -13,12 +13,12 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::endpoint::begin;
-use super::refresh::Kept;
-use super::request_id::Session;
+use super::refresh::RefreshedFolder;
+use super::request_id::ClientSession;
 use super::stream::frame;
 use super::{
     AwaitLeading, CONNECT_TIMEOUT, Endpoint, LONGEST_REQUEST, Lane, Message, NotLeader, Protocol, RETRY_FOR, RequestId,
-    RpcError, Stream,
+    RpcError, RpcStream,
 };
 use crate::identity::{ClusterFolder, MasterAddress, Role};
 use crate::task::lock;
@@ -30,13 +30,13 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// A client of the group of masters. Clones share what is known of the leader.
 #[derive(Clone)]
-pub struct Masters(Arc<Inner>);
+pub struct Masters(Arc<MastersInner>);
 
-struct Inner {
+struct MastersInner {
     endpoint: Endpoint,
     addresses: watch::Sender<Vec<MasterAddress>>,
-    kept: OnceLock<Kept>,
-    session: Session,
+    kept: OnceLock<RefreshedFolder>,
+    session: ClientSession,
     leader: Mutex<Option<SocketAddr>>,
     /// Whether any master has ever been reached, which tells a failover from a cluster that is not running.
     reached: AtomicBool,
@@ -44,8 +44,15 @@ struct Inner {
 
 impl Masters {
     pub fn new(endpoint: Endpoint, addresses: Vec<MasterAddress>) -> Self {
-        let (addresses, kept, session) = (watch::Sender::new(addresses), OnceLock::new(), Session::new());
-        Self(Arc::new(Inner { endpoint, addresses, kept, session, leader: Mutex::default(), reached: false.into() }))
+        let (addresses, kept, session) = (watch::Sender::new(addresses), OnceLock::new(), ClientSession::new());
+        Self(Arc::new(MastersInner {
+            endpoint,
+            addresses,
+            kept,
+            session,
+            leader: Mutex::default(),
+            reached: false.into(),
+        }))
     }
 
     /// Opens a socket for calls to the cluster that a folder describes. Nothing is sent yet.
@@ -66,7 +73,7 @@ impl Masters {
         self.0.addresses.send_replace(masters);
     }
 
-    pub(super) fn kept(&self) -> &OnceLock<Kept> {
+    pub(super) fn kept(&self) -> &OnceLock<RefreshedFolder> {
         &self.0.kept
     }
 
@@ -81,17 +88,17 @@ impl Masters {
     }
 
     /// As [`Masters::call`], for a request that may take the leader up to [`LONGEST_REQUEST`].
-    pub async fn call_patiently<P: Protocol>(&self, request: &P::Request) -> Result<P::Response, RpcError> {
+    pub async fn call_slow<P: Protocol>(&self, request: &P::Request) -> Result<P::Response, RpcError> {
         Ok(self.reach_leader::<P, _>(request, true, LONGEST_REQUEST + RETRY_FOR).await?.0)
     }
 
     /// Opens a stream that the leader has accepted, trying for up to [`RETRY_FOR`].
-    pub async fn open<P: Protocol>(&self, request: &P::Request) -> Result<Stream, RpcError> {
+    pub async fn open<P: Protocol>(&self, request: &P::Request) -> Result<RpcStream, RpcError> {
         Ok(self.reach_leader::<P, ()>(request, false, RETRY_FOR).await?.1)
     }
 
     /// Resolves when a master other than `current` leads, and returns its address. It waits without polling.
-    pub async fn deposed(&self, current: SocketAddr) -> SocketAddr {
+    pub async fn await_new_leader(&self, current: SocketAddr) -> SocketAddr {
         let mut addresses = self.0.addresses.subscribe();
         loop {
             let listed = addresses.borrow_and_update().clone();
@@ -119,7 +126,7 @@ impl Masters {
         request: &P::Request,
         is_last_frame: bool,
         limit: Duration,
-    ) -> Result<(Reply, Stream), RpcError> {
+    ) -> Result<(Reply, RpcStream), RpcError> {
         let (open, began) = (self.0.session.begin(), tokio::time::Instant::now());
         let refusals = Mutex::new(BTreeMap::new());
         let tries = async {
@@ -130,7 +137,7 @@ impl Masters {
                 let outcome = tokio::select! {
                     biased;
                     (outcome, ()) = join(asked, self.refresh_from(target, open.id())) => outcome,
-                    leader = async { sleep(PATIENCE).await; self.deposed(target).await } => {
+                    leader = async { sleep(PATIENCE).await; self.await_new_leader(target).await } => {
                         Ok(Err(NotLeader { leader: Some(leader) }))
                     }
                 };
@@ -175,7 +182,7 @@ impl Masters {
         id: RequestId,
         request: &P::Request,
         is_last_frame: bool,
-    ) -> Result<Result<(Reply, Stream), NotLeader>, RpcError> {
+    ) -> Result<Result<(Reply, RpcStream), NotLeader>, RpcError> {
         let opening = frame(&self.0.endpoint.opening(P::FORMAT), &(id, request))?;
         let link = self.0.endpoint.link(master, P::LANE).await?;
         if link.role != Role::Master {

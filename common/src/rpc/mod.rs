@@ -32,12 +32,12 @@ pub use endpoint::Endpoint;
 pub use enrolment::enrol;
 pub use error::RpcError;
 pub use leader::AwaitLeading;
-pub use leader::{NotLeader, Offer};
+pub use leader::{NotLeader, PendingStream};
 pub use masters::Masters;
-pub use refresh::{Inquiry, Refresh, Update};
+pub use refresh::{Refresh, RefreshRequest, RefreshResponse};
 pub use release::Release;
 pub use request_id::RequestId;
-pub use stream::{MAX_FRAME_BYTES, Receiver, Sender, Stream};
+pub use stream::{MAX_FRAME_BYTES, RpcReceiver, RpcSender, RpcStream};
 pub use transport::{CONNECT_TIMEOUT, SILENCE_TIMEOUT, SOCKET_BUFFER_BYTES, socket_buffer_limit};
 
 use crate::codec::Format;

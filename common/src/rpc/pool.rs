@@ -20,23 +20,23 @@ const SWEEP_EVERY: Duration = Duration::from_secs(15);
 /// just come back before, say, a restarted master tires of waiting for its leader.
 const REDIAL_EVERY: Duration = Duration::from_millis(400);
 
-type Key = (SocketAddr, Lane);
-type Dial = Shared<BoxFuture<'static, Result<Link, RpcError>>>;
-type Slots = Mutex<HashMap<Key, Slot>>;
+type PoolKey = (SocketAddr, Lane);
+type Dial = Shared<BoxFuture<'static, Result<PeerConnection, RpcError>>>;
+type Slots = Mutex<HashMap<PoolKey, PoolSlot>>;
 
 /// A connection, and the role that the far end proved.
 #[derive(Clone)]
-pub(super) struct Link {
+pub(super) struct PeerConnection {
     pub connection: quinn::Connection,
     pub role: Role,
 }
 
-struct Slot {
+struct PoolSlot {
     dial: Dial,
     used: bool,
 }
 
-impl Slot {
+impl PoolSlot {
     /// Nothing while the handshake is under way.
     fn is_open(&self) -> Option<bool> {
         let outcome = self.dial.clone().now_or_never()?;
@@ -58,7 +58,7 @@ impl Pool {
         Self { quic, runtime: tokio::runtime::Handle::current(), slots }
     }
 
-    pub async fn link(&self, peer: SocketAddr, lane: Lane) -> Result<Link, RpcError> {
+    pub async fn link(&self, peer: SocketAddr, lane: Lane) -> Result<PeerConnection, RpcError> {
         let dial = {
             let mut slots = lock(&self.slots);
             let slot = slots.entry((peer, lane)).or_insert_with(|| self.dial(peer));
@@ -72,19 +72,19 @@ impl Pool {
     }
 
     pub fn is_connected(&self, peer: SocketAddr, lane: Lane) -> bool {
-        lock(&self.slots).get(&(peer, lane)).and_then(Slot::is_open) == Some(true)
+        lock(&self.slots).get(&(peer, lane)).and_then(PoolSlot::is_open) == Some(true)
     }
 
     /// The handshake goes on when the request that began it is dropped, since the next one will want it.
-    fn dial(&self, peer: SocketAddr) -> Slot {
+    fn dial(&self, peer: SocketAddr) -> PoolSlot {
         let task = self.runtime.spawn(connect(self.quic.clone(), peer));
         let dial =
             task.map(move |ended| ended.unwrap_or_else(|error| Err(RpcError::lost(peer, error)))).boxed().shared();
-        Slot { dial, used: true }
+        PoolSlot { dial, used: true }
     }
 }
 
-async fn connect(quic: quinn::Endpoint, peer: SocketAddr) -> Result<Link, RpcError> {
+async fn connect(quic: quinn::Endpoint, peer: SocketAddr) -> Result<PeerConnection, RpcError> {
     let mut handshakes = FuturesUnordered::new();
     let deadline = Instant::now() + CONNECT_TIMEOUT;
     let outcome = loop {
@@ -100,7 +100,7 @@ async fn connect(quic: quinn::Endpoint, peer: SocketAddr) -> Result<Link, RpcErr
     let identity = peer_certificate(&connection)
         .and_then(|der| identity_in(&der))
         .ok_or_else(|| RpcError::Refused(format!("{peer} has no name and role")))?;
-    Ok(Link { connection, role: identity.role })
+    Ok(PeerConnection { connection, role: identity.role })
 }
 
 pub(super) fn peer_certificate(connection: &quinn::Connection) -> Option<CertificateDer<'static>> {

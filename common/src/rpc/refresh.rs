@@ -27,13 +27,13 @@ impl Refresh {
 impl Protocol for Refresh {
     const FORMAT: Format = Format::protocol("refresh protocol", *b"CMRE");
     const CALLERS: &'static [Role] = Role::ALL;
-    type Request = Inquiry;
-    type Response = Update;
+    type Request = RefreshRequest;
+    type Response = RefreshResponse;
 }
 
 /// The leader answers as soon as it knows other masters or revoked members than the caller does, or after `wait`.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Inquiry {
+pub struct RefreshRequest {
     pub masters: BTreeSet<String>,
     /// Only nodes ask for these.
     pub revoked: Option<BTreeSet<String>>,
@@ -43,7 +43,7 @@ pub struct Inquiry {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Update {
+pub struct RefreshResponse {
     pub masters: Vec<MasterAddress>,
     pub revoked: Option<BTreeSet<String>>,
     pub certificate: Option<String>,
@@ -51,7 +51,7 @@ pub struct Update {
 }
 
 /// The folder that a client of the masters keeps current.
-pub(super) struct Kept {
+pub(super) struct RefreshedFolder {
     folder: PathBuf,
     /// When to ask next. Whoever is asking holds the lock.
     due: tokio::sync::Mutex<Instant>,
@@ -59,13 +59,13 @@ pub(super) struct Kept {
 
 impl Masters {
     /// From now on, changes to the masters and renewed certificates are taken up, and saved in this folder.
-    pub fn keeping(self, folder: impl AsRef<Path>) -> Self {
-        self.kept().get_or_init(|| Kept { folder: folder.as_ref().to_owned(), due: Instant::now().into() });
+    pub fn with_refresh(self, folder: impl AsRef<Path>) -> Self {
+        self.kept().get_or_init(|| RefreshedFolder { folder: folder.as_ref().to_owned(), due: Instant::now().into() });
         self
     }
 
     /// Takes up each change at once. It ends only if this member has been revoked.
-    pub async fn keep_up(&self) -> RpcError {
+    pub async fn refresh_forever(&self) -> RpcError {
         let Some(kept) = self.kept().get() else { return std::future::pending().await };
         let _asking = kept.due.lock().await;
         let mut knows_date = false;
@@ -96,7 +96,8 @@ impl Masters {
         // A member whose clock is behind learns only from the first answer that its certificate is due.
         for _ in 0..2 {
             let inquiry = self.inquiry(Duration::ZERO);
-            let asked = Box::pin(within(CONNECT_TIMEOUT, self.ask::<Refresh, Update>(master, id, &inquiry, true)));
+            let asked =
+                Box::pin(within(CONNECT_TIMEOUT, self.ask::<Refresh, RefreshResponse>(master, id, &inquiry, true)));
             let Ok(Ok((update, _))) = asked.await else { return };
             self.take_up(kept, update).await;
             *due = Instant::now() + ASK_EVERY;
@@ -112,10 +113,10 @@ impl Masters {
         credentials.identity().role != Role::Master && credentials.renewal_due_in().is_zero()
     }
 
-    fn inquiry(&self, wait: Duration) -> Inquiry {
+    fn inquiry(&self, wait: Duration) -> RefreshRequest {
         let credentials = self.endpoint().credentials();
         let role = credentials.identity().role;
-        Inquiry {
+        RefreshRequest {
             masters: self.addresses().into_iter().map(|master| master.name).collect(),
             revoked: (role == Role::Node).then(|| self.endpoint().services().revoked.borrow().clone()),
             wait,
@@ -124,12 +125,16 @@ impl Masters {
     }
 
     /// What cannot be saved, as in a folder that is read-only, still serves this process.
-    async fn take_up(&self, kept: &Kept, Update { masters, revoked, certificate, date }: Update) {
+    async fn take_up(
+        &self,
+        kept: &RefreshedFolder,
+        RefreshResponse { masters, revoked, certificate, date }: RefreshResponse,
+    ) {
         self.endpoint().credentials().hear_leaders_date(date);
         // If it was due only by this machine's clock, the new one may well end sooner.
         let certificate = certificate.filter(|_| self.needs_renewal());
         if let Some(revoked) = revoked {
-            self.endpoint().turn_away(revoked);
+            self.endpoint().set_revoked(revoked);
         }
         let changed = revised(&self.addresses(), masters).inspect(|masters| self.set_addresses(masters.clone()));
         if changed.is_none() && certificate.is_none() {

@@ -9,7 +9,7 @@ pub use chunkmill_state::RequestId;
 use crate::task::lock;
 
 /// One client's series of requests.
-pub(super) struct Session {
+pub(super) struct ClientSession {
     id: u64,
     requests: Mutex<Requests>,
 }
@@ -20,7 +20,7 @@ struct Requests {
     open: BTreeSet<u64>,
 }
 
-impl Session {
+impl ClientSession {
     pub fn new() -> Self {
         Self { id: crate::random(), requests: Mutex::default() }
     }
@@ -36,7 +36,7 @@ impl Session {
 
 /// A request that may still be tried again.
 pub(super) struct OpenRequest<'a> {
-    session: &'a Session,
+    session: &'a ClientSession,
     sequence: u64,
     began: Instant,
 }

@@ -10,27 +10,27 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::bounds::{Bounds, Taken};
-use super::enrolment::Desk;
-use super::error::{CROWDED, REVOKED, Refusal};
+use super::bounds::{QuotaPermit, Quotas};
+use super::enrolment::EnrolmentListener;
+use super::error::{CROWDED, REVOKED, ResetCode};
 use super::opening::{ClockBytes, Greeting, clock_in, names_release, release_in};
 use super::pool::peer_certificate;
-use super::{Caller, Message, Protocol, Release, RpcError, Stream, within};
+use super::{Caller, Message, Protocol, Release, RpcError, RpcStream, within};
 use crate::codec::Format;
 use crate::identity::{Credentials, Date, Role, identity_in, validity_of};
 use crate::task::lock;
 
 type Halves = (quinn::SendStream, quinn::RecvStream);
-type Handler = dyn Fn(Caller, Stream) -> BoxFuture<'static, Result<(), RpcError>> + Send + Sync;
+type StreamHandler = dyn Fn(Caller, RpcStream) -> BoxFuture<'static, Result<(), RpcError>> + Send + Sync;
 
-struct Service {
+struct RpcService {
     format: Format,
     callers: &'static [Role],
-    handle: Box<Handler>,
+    handle: Box<StreamHandler>,
 }
 
 /// The far end of one connection.
-struct Peer {
+struct ConnectedCaller {
     caller: Caller,
     expires: SystemTime,
     /// Its certificate has been found current. That holds for the connection, which outlasts renewals.
@@ -38,19 +38,19 @@ struct Peer {
 }
 
 /// The services of one endpoint.
-pub(super) struct Server {
+pub(super) struct RpcServer {
     credentials: Credentials,
     pub release: Mutex<Release>,
     /// The other release with which each member was last refused, so that the log says it once.
     refused: Mutex<HashMap<String, Release>>,
-    services: Mutex<HashMap<[u8; 4], Arc<Service>>>,
+    services: Mutex<HashMap<[u8; 4], Arc<RpcService>>>,
     stopped: watch::Sender<bool>,
     pub revoked: watch::Sender<BTreeSet<String>>,
-    pub desk: Desk,
-    pub bounds: Bounds,
+    pub desk: EnrolmentListener,
+    pub bounds: Quotas,
 }
 
-impl Server {
+impl RpcServer {
     pub fn new(credentials: Credentials) -> Self {
         let (refused, services, stopped, revoked, desk, bounds) = Default::default();
         Self { credentials, release: Mutex::new(Release::OWN), refused, services, stopped, revoked, desk, bounds }
@@ -63,10 +63,10 @@ impl Server {
     /// Offers `P`, whose streams open with a `First`.
     pub fn add<P: Protocol, First: Message, Done: Future<Output = Result<(), RpcError>> + Send + 'static>(
         &self,
-        handler: impl Fn(Caller, First, Stream) -> Done + Send + Sync + 'static,
+        handler: impl Fn(Caller, First, RpcStream) -> Done + Send + Sync + 'static,
     ) {
         let (handler, bounds) = (Arc::new(handler), self.bounds.clone());
-        let handle = Box::new(move |caller: Caller, mut stream: Stream| {
+        let handle = Box::new(move |caller: Caller, mut stream: RpcStream| {
             let (handler, bounds) = (handler.clone(), bounds.clone());
             async move {
                 let opening = async {
@@ -76,16 +76,16 @@ impl Server {
                 };
                 let (refusal, outcome) = match within(bounds.limits().request_timeout, opening).await {
                     Ok(Some((first, _room))) => return handler(caller, first, stream).await,
-                    Ok(None) => (Refusal::Busy, Ok(())),
+                    Ok(None) => (ResetCode::Busy, Ok(())),
                     Err(error) if error.is_transient() => return Err(error),
-                    Err(error) => (Refusal::Malformed, Err(error)),
+                    Err(error) => (ResetCode::Malformed, Err(error)),
                 };
                 refuse((stream.sender.quic, stream.receiver.quic), refusal);
                 outcome
             }
             .boxed()
         });
-        let service = Arc::new(Service { format: P::FORMAT, callers: P::CALLERS, handle });
+        let service = Arc::new(RpcService { format: P::FORMAT, callers: P::CALLERS, handle });
         let earlier = lock(&self.services).insert(P::FORMAT.magic, service);
         assert!(earlier.is_none(), "the {} shares its magic with another service", P::FORMAT.name);
     }
@@ -112,7 +112,7 @@ impl Server {
         }
     }
 
-    async fn accept_streams(self: Arc<Self>, incoming: quinn::Incoming, places: [Taken; 2]) {
+    async fn accept_streams(self: Arc<Self>, incoming: quinn::Incoming, places: [QuotaPermit; 2]) {
         let peer = incoming.remote_address();
         let handshake = async { incoming.await.map_err(|error| RpcError::lost(peer, error)) };
         let connection = match within(self.bounds.limits().handshake_timeout, handshake).await {
@@ -130,7 +130,7 @@ impl Server {
             // A refusal is repeated until it arrives.
             let refuse_all = async {
                 while let Ok(halves) = connection.accept_bi().await {
-                    refuse(halves, Refusal::Revoked);
+                    refuse(halves, ResetCode::Revoked);
                 }
             };
             let _ = tokio::time::timeout(self.bounds.limits().handshake_timeout, refuse_all).await;
@@ -142,11 +142,11 @@ impl Server {
         tokio::select! {
             biased;
             () = is_revoked => connection.close(REVOKED, b"revoked"),
-            () = self.take_requests(&connection, Peer { caller: caller.clone(), expires, is_admitted: false.into() }) => {}
+            () = self.take_requests(&connection, ConnectedCaller { caller: caller.clone(), expires, is_admitted: false.into() }) => {}
         }
     }
 
-    async fn take_requests(self: &Arc<Self>, connection: &quinn::Connection, peer: Peer) {
+    async fn take_requests(self: &Arc<Self>, connection: &quinn::Connection, peer: ConnectedCaller) {
         let (peer, address) = (Arc::new(peer), connection.remote_address());
         while let Ok(halves) = connection.accept_bi().await {
             let mut stopped = self.stopped.subscribe();
@@ -161,12 +161,12 @@ impl Server {
         }
     }
 
-    async fn dispatch(self: Arc<Self>, peer: Arc<Peer>, address: SocketAddr, mut halves: Halves) {
-        let Some(_place) = self.bounds.request(&peer.caller) else { return refuse(halves, Refusal::Busy) };
+    async fn dispatch(self: Arc<Self>, peer: Arc<ConnectedCaller>, address: SocketAddr, mut halves: Halves) {
+        let Some(_place) = self.bounds.request(&peer.caller) else { return refuse(halves, ResetCode::Busy) };
         let limit = self.bounds.limits().request_timeout;
         match tokio::time::timeout(limit, self.choose(&peer, &mut halves.1)).await {
             Ok(Some(Ok(service))) => {
-                let stream = Stream::new(halves, address, service.format);
+                let stream = RpcStream::new(halves, address, service.format);
                 if let Err(error) = (service.handle)(peer.caller.clone(), stream).await {
                     tracing::debug!(peer = %address, %error, "a request of the {} ended early", service.format.name);
                 }
@@ -177,36 +177,40 @@ impl Server {
     }
 
     /// Reads a request's opening. Returns nothing if it is cut short.
-    async fn choose(&self, peer: &Peer, request: &mut quinn::RecvStream) -> Option<Result<Arc<Service>, Refusal>> {
+    async fn choose(
+        &self,
+        peer: &ConnectedCaller,
+        request: &mut quinn::RecvStream,
+    ) -> Option<Result<Arc<RpcService>, ResetCode>> {
         let (mut greeting, mut clock) = (Greeting::default(), ClockBytes::default());
         request.read_exact(&mut greeting[..Format::HEADER_BYTES]).await.ok()?;
         if !names_release(&greeting) {
             self.log_refusal(&peer.caller, Release::FIRST);
             // Of the codes that it knows, this has it say "run the same release of Chunkmill on both". The one for a
             // wrong version would have it ask for an upgrade of this side.
-            return Some(Err(Refusal::Malformed));
+            return Some(Err(ResetCode::Malformed));
         }
         request.read_exact(&mut greeting[Format::HEADER_BYTES..]).await.ok()?;
         if release_in(&greeting) != self.release() {
             self.log_refusal(&peer.caller, release_in(&greeting));
-            return Some(Err(Refusal::OtherRelease(self.release())));
+            return Some(Err(ResetCode::OtherRelease(self.release())));
         }
         request.read_exact(&mut clock).await.ok()?;
         Some(self.admit(peer, clock_in(&clock)).and_then(|()| {
-            let service = lock(&self.services).get(&greeting[..4]).cloned().ok_or(Refusal::NoSuchService)?;
-            if service.callers.contains(&peer.caller.role) { Ok(service) } else { Err(Refusal::Forbidden) }
+            let service = lock(&self.services).get(&greeting[..4]).cloned().ok_or(ResetCode::NoSuchService)?;
+            if service.callers.contains(&peer.caller.role) { Ok(service) } else { Err(ResetCode::Forbidden) }
         }))
     }
 
     /// A caller's clock counts before its certificate is judged, if that was current when this member last renewed its
     /// own. Otherwise wrong clocks that were heard first would shut out the right ones.
-    fn admit(&self, peer: &Peer, clock: Date) -> Result<(), Refusal> {
+    fn admit(&self, peer: &ConnectedCaller, clock: Date) -> Result<(), ResetCode> {
         let is_admitted = peer.is_admitted.load(Ordering::Relaxed);
         if is_admitted || peer.expires >= self.credentials.certified_date() {
             self.credentials.hear_clock(&peer.caller, clock);
         }
         if !is_admitted && peer.expires < self.credentials.date().earliest() {
-            return Err(Refusal::Expired);
+            return Err(ResetCode::Expired);
         }
         peer.is_admitted.store(true, Ordering::Relaxed);
         Ok(())
@@ -222,7 +226,7 @@ impl Server {
     }
 }
 
-fn refuse((mut send, mut receive): Halves, refusal: Refusal) {
+fn refuse((mut send, mut receive): Halves, refusal: ResetCode) {
     // Either fails only if its direction has ended already.
     let _ = send.reset(refusal.code());
     let _ = receive.stop(refusal.code());

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::RpcError;
-use super::error::Refusal;
+use super::error::ResetCode;
 use crate::codec::{self, Format};
 
 /// The largest encoded value that may be sent.
@@ -17,20 +17,20 @@ const LENGTH_BYTES: usize = 4;
 
 /// An open request. Nothing here has a deadline of its own beyond the connection's: see [`super::within`].
 #[derive(Debug)]
-pub struct Stream {
-    pub sender: Sender,
-    pub receiver: Receiver,
+pub struct RpcStream {
+    pub sender: RpcSender,
+    pub receiver: RpcReceiver,
 }
 
-impl Stream {
+impl RpcStream {
     pub(super) fn new(
         (send, receive): (quinn::SendStream, quinn::RecvStream),
         peer: SocketAddr,
         format: Format,
     ) -> Self {
         Self {
-            sender: Sender { quic: send, peer, format },
-            receiver: Receiver { quic: receive, peer, format, partial: BytesMut::new() },
+            sender: RpcSender { quic: send, peer, format },
+            receiver: RpcReceiver { quic: receive, peer, format, partial: BytesMut::new() },
         }
     }
 
@@ -41,13 +41,13 @@ impl Stream {
 
 /// The outgoing direction. Dropping it ends the direction cleanly, after what has been sent.
 #[derive(Debug)]
-pub struct Sender {
+pub struct RpcSender {
     pub(super) quic: quinn::SendStream,
     peer: SocketAddr,
     format: Format,
 }
 
-impl Sender {
+impl RpcSender {
     /// Sends one frame. If this future is dropped before it ends, the stream is of no further use.
     pub async fn send<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), RpcError> {
         self.send_bytes(frame(&[], value)?).await
@@ -56,7 +56,7 @@ impl Sender {
     /// Sends bytes as they are, without copying them. The peer must know how many to expect.
     pub async fn send_bytes(&mut self, bytes: Bytes) -> Result<(), RpcError> {
         self.quic.write_chunk(bytes).await.map_err(|error| match error {
-            WriteError::Stopped(code) => Refusal::explain(code, self.peer, self.format),
+            WriteError::Stopped(code) => ResetCode::explain(code, self.peer, self.format),
             WriteError::ConnectionLost(error) => RpcError::of_connection(self.peer, error),
             other => RpcError::lost(self.peer, other),
         })
@@ -91,7 +91,7 @@ pub(super) fn frame<T: Serialize + ?Sized>(prefix: &[u8], value: &T) -> Result<B
 
 /// The incoming direction. Dropping it tells the peer to stop sending.
 #[derive(Debug)]
-pub struct Receiver {
+pub struct RpcReceiver {
     pub(super) quic: quinn::RecvStream,
     peer: SocketAddr,
     format: Format,
@@ -99,7 +99,7 @@ pub struct Receiver {
     partial: BytesMut,
 }
 
-impl Receiver {
+impl RpcReceiver {
     /// Receives one frame. It is safe to cancel.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, RpcError> {
         self.next().await?.ok_or_else(|| self.ended_early())
@@ -153,7 +153,7 @@ impl Receiver {
 
     fn explain(&self, error: ReadError) -> RpcError {
         match error {
-            ReadError::Reset(code) => Refusal::explain(code, self.peer, self.format),
+            ReadError::Reset(code) => ResetCode::explain(code, self.peer, self.format),
             ReadError::ConnectionLost(error) => RpcError::of_connection(self.peer, error),
             other => RpcError::lost(self.peer, other),
         }

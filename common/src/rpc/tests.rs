@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::*;
 use crate::identity::{Authority, Credentials, MasterAddress, NewKey};
 use crate::task::lock;
-use crate::testing::{ANY_PORT, DEADLINE, Relay, eventually, rebind};
+use crate::testing::{ANY_PORT, DEADLINE, UdpRelay, eventually, rebind};
 
 /// Answers with the caller's name and role, and the request.
 struct Echo;
@@ -107,14 +107,14 @@ async fn another_release_is_refused_by_name_in_both_directions() {
     let Pair { address: peer, client, server, .. } = echoing_pair();
     assert_eq!(client.compare_release::<Echo>(peer).await, Ok(None));
     let release = Release::of("7.0.1");
-    server.pose_as(release);
+    server.simulate_release(release);
     assert_eq!(client.compare_release::<Flood>(peer).await, Ok(Some(release)));
     let error = echo(&client, peer, 1).await.unwrap_err().to_string();
     assert!(error.contains("runs Chunkmill 7.0.1") && error.contains(&Release::OWN.to_string()), "{error}");
 
-    client.pose_as(Release::of("7.0.2"));
+    client.simulate_release(Release::of("7.0.2"));
     assert_eq!(echo(&client, peer, 1).await, Err(RpcError::OtherRelease { peer, release }));
-    client.pose_as(release);
+    client.simulate_release(release);
     echo(&client, peer, 1).await.unwrap();
 }
 
@@ -124,7 +124,7 @@ async fn the_first_release_is_refused_in_words_that_it_knows_and_is_known_by_its
     let (link, request) = (client.link(peer, Lane::Control).await.unwrap(), b"ECHO\x01\x00\x01\x00\x00\x00\x00");
     let mut stream = endpoint::begin(&link, peer, Echo::FORMAT, request[..].into()).await.unwrap();
     assert_eq!(stream.receiver.quic.received_reset().await, Ok(Some(3u32.into())));
-    let refusal = error::Refusal::explain(0x1_0001u32.into(), peer, Echo::FORMAT);
+    let refusal = error::ResetCode::explain(0x1_0001u32.into(), peer, Echo::FORMAT);
     assert_eq!(refusal, RpcError::OtherRelease { peer, release: Release::of("0.1.0") });
 }
 
@@ -137,9 +137,9 @@ async fn a_request_passes_a_minority_of_masters_of_another_release_and_fails_at_
     let call = async || {
         masters(pair.client.clone(), &servers.each_ref().map(Endpoint::local_address)).call::<Flood>(&()).await
     };
-    servers[0].pose_as(Release::of("7.0.1"));
+    servers[0].simulate_release(Release::of("7.0.1"));
     assert_eq!(call().await, Ok(()));
-    servers[1].pose_as(Release::of("7.0.1"));
+    servers[1].simulate_release(Release::of("7.0.1"));
     assert!(matches!(call().await, Err(RpcError::OtherRelease { .. })));
 }
 
@@ -212,11 +212,11 @@ async fn control_requests_pass_bulk_transfers_that_fill_every_window_and_stream(
 #[tokio::test]
 async fn a_path_that_drops_large_packets_still_works() {
     let pair = echoing_pair();
-    let narrow = Relay::to(pair.address).await;
+    let narrow = UdpRelay::to(pair.address).await;
     narrow.drop_packets_over(1400);
     echo(&pair.client, narrow.address, 1 << 20).await.unwrap();
 
-    let narrowing = Relay::to(pair.address).await;
+    let narrowing = UdpRelay::to(pair.address).await;
     let connection = pair.client.link(narrowing.address, Lane::Control).await.unwrap().connection;
     eventually(async || (connection.stats().path.current_mtu > 6000).then_some(())).await;
     narrowing.drop_packets_over(1400);
@@ -226,7 +226,7 @@ async fn a_path_that_drops_large_packets_still_works() {
 #[tokio::test]
 async fn a_restarted_peer_resets_its_old_connections() {
     let Pair { credentials, server, address, client, .. } = echoing_pair();
-    let relay = Relay::to(address).await;
+    let relay = UdpRelay::to(address).await;
     echo(&client, relay.address, 10).await.unwrap();
     let old = client.link(relay.address, Lane::Control).await.unwrap().connection;
 

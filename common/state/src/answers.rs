@@ -43,12 +43,12 @@ pub struct TooOld;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Answers<A> {
-    sessions: BTreeMap<u64, Arc<Session<A>>>,
+    sessions: BTreeMap<u64, Arc<SessionAnswers<A>>>,
     swept_ms: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Session<A> {
+struct SessionAnswers<A> {
     heard_ms: u64,
     oldest_open: u64,
     /// By ascending sequence number. Each run of a command is a session with one answer or a few, and a map would set
@@ -56,7 +56,7 @@ struct Session<A> {
     answers: VecDeque<(u64, A)>,
 }
 
-impl<A> Session<A> {
+impl<A> SessionAnswers<A> {
     fn find(&self, sequence: u64) -> Result<usize, usize> {
         self.answers.binary_search_by_key(&sequence, |&(sequence, _)| sequence)
     }
@@ -82,7 +82,7 @@ impl<A: Clone> Answers<A> {
             self.sessions.retain(|_, session| now_ms.saturating_sub(session.heard_ms) < FORGET_AFTER_MS);
             self.swept_ms = now_ms;
         }
-        let new = || Arc::new(Session { heard_ms: now_ms, oldest_open: 0, answers: VecDeque::with_capacity(1) });
+        let new = || Arc::new(SessionAnswers { heard_ms: now_ms, oldest_open: 0, answers: VecDeque::with_capacity(1) });
         let session = Arc::make_mut(self.sessions.entry(id.session).or_insert_with(new));
         session.heard_ms = now_ms;
         if id.oldest_open > session.oldest_open {

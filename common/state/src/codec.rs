@@ -13,7 +13,7 @@ use bincode::error::DecodeError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::io::{Reader, decode_from, encode_into};
+pub use self::io::{Decoder, decode_from, encode_into};
 
 /// The most that [`decode`] reads or allocates for one value.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;

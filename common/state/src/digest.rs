@@ -16,12 +16,12 @@ use crate::codec;
 
 /// A part of the state. It is fed to a hasher at each change, so a large one feeds only a summary of itself.
 pub trait Digest: Serialize {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         hasher.add(self);
     }
 
     fn digest(&self) -> u64 {
-        let mut hasher = Hasher::default();
+        let mut hasher = DigestHasher::default();
         self.feed(&mut hasher);
         hasher.finish()
     }
@@ -36,25 +36,25 @@ impl Digest for String {}
 impl<T: Serialize> Digest for Vec<T> {}
 
 impl<T: Digest> Digest for Arc<T> {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         T::feed(self, hasher);
     }
 }
 
 /// Hashes the stored encoding of values, which no compiler or machine changes. Most fit into one block.
-pub struct Hasher {
+pub struct DigestHasher {
     earlier_blocks: u64,
     block: [u8; 128],
     filled: usize,
 }
 
-impl Default for Hasher {
+impl Default for DigestHasher {
     fn default() -> Self {
         Self { earlier_blocks: 0, block: [0; _], filled: 0 }
     }
 }
 
-impl Hasher {
+impl DigestHasher {
     pub fn of(value: &(impl Serialize + ?Sized)) -> u64 {
         Self::default().add(value).finish()
     }
@@ -69,7 +69,7 @@ impl Hasher {
     }
 }
 
-impl Writer for Hasher {
+impl Writer for DigestHasher {
     fn write(&mut self, mut bytes: &[u8]) -> Result<(), EncodeError> {
         while let Some((fitting, rest)) = bytes.split_at_checked(self.block.len() - self.filled) {
             self.block[self.filled..].copy_from_slice(fitting);
@@ -92,14 +92,14 @@ pub struct Digested<T> {
 impl<T: Serialize + Clone> Digested<T> {
     pub fn change<R>(&mut self, change: impl FnOnce(&mut T) -> R) -> R {
         let result = change(Arc::make_mut(&mut self.value));
-        self.digest = Hasher::of(&self.value);
+        self.digest = DigestHasher::of(&self.value);
         result
     }
 }
 
 impl<T: Serialize> From<T> for Digested<T> {
     fn from(value: T) -> Self {
-        Self { digest: Hasher::of(&value), value: Arc::new(value) }
+        Self { digest: DigestHasher::of(&value), value: Arc::new(value) }
     }
 }
 
@@ -118,7 +118,7 @@ impl<T> Deref for Digested<T> {
 }
 
 impl<T: Serialize> Digest for Digested<T> {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         hasher.add(&self.digest);
     }
 }
@@ -146,7 +146,7 @@ mod tests {
             let bytes = codec::encode(&value);
             let (blocks, rest) = bytes.as_chunks::<128>();
             let seed = blocks.iter().fold(0, |seed, block| xxh3_64_with_seed(block, seed));
-            assert_eq!(Hasher::of(&value), xxh3_64_with_seed(rest, seed));
+            assert_eq!(DigestHasher::of(&value), xxh3_64_with_seed(rest, seed));
         }
     }
 }

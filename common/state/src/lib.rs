@@ -19,10 +19,10 @@ mod table;
 mod v1;
 
 pub use answers::{LONGEST_REQUEST, RETRY_FOR, RequestId, TooOld};
-pub use digest::{Digest, Digested, Hasher};
-pub use list::List;
-pub use machine::{Context, MAX_COMMAND_BYTES, Machine, Message, Observer, Reign, Time, TooLarge};
-pub use migrate::{Migrate, NoPrevious, Source};
+pub use digest::{Digest, DigestHasher, Digested};
+pub use list::PagedList;
+pub use machine::{Context, LeaderEpoch, MAX_COMMAND_BYTES, Machine, Message, Observer, Time, TooLarge};
+pub use migrate::{Migrate, NoPrevious, ValueSource};
 pub use paged::{PagedMap, WARMED_KEYS};
-pub use state::State;
-pub use table::Table;
+pub use state::ReplicatedState;
+pub use table::DigestedMap;

@@ -5,12 +5,12 @@ use core::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Hasher, Table};
+use crate::{Digest, DigestHasher, DigestedMap};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct List<T: Clone + Digest>(Table<u32, T>);
+pub struct PagedList<T: Clone + Digest>(DigestedMap<u32, T>);
 
-impl<T: Clone + Digest> List<T> {
+impl<T: Clone + Digest> PagedList<T> {
     pub fn len(&self) -> usize {
         self.0.len()
     }
@@ -32,13 +32,13 @@ impl<T: Clone + Digest> List<T> {
     }
 }
 
-impl<T: Clone + Digest> Default for List<T> {
+impl<T: Clone + Digest> Default for PagedList<T> {
     fn default() -> Self {
-        Self(Table::default())
+        Self(DigestedMap::default())
     }
 }
 
-impl<T: Clone + Digest> Index<usize> for List<T> {
+impl<T: Clone + Digest> Index<usize> for PagedList<T> {
     type Output = T;
 
     fn index(&self, index: usize) -> &T {
@@ -46,13 +46,13 @@ impl<T: Clone + Digest> Index<usize> for List<T> {
     }
 }
 
-impl<T: Clone + Digest> Extend<T> for List<T> {
+impl<T: Clone + Digest> Extend<T> for PagedList<T> {
     fn extend<I: IntoIterator<Item = T>>(&mut self, items: I) {
         items.into_iter().for_each(|item| self.push(item));
     }
 }
 
-impl<T: Clone + Digest> FromIterator<T> for List<T> {
+impl<T: Clone + Digest> FromIterator<T> for PagedList<T> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         let mut list = Self::default();
         list.extend(items);
@@ -60,13 +60,13 @@ impl<T: Clone + Digest> FromIterator<T> for List<T> {
     }
 }
 
-impl<T: Clone + Digest> Digest for List<T> {
-    fn feed(&self, hasher: &mut Hasher) {
+impl<T: Clone + Digest> Digest for PagedList<T> {
+    fn feed(&self, hasher: &mut DigestHasher) {
         self.0.feed(hasher);
     }
 }
 
-impl<T: Clone + Digest + fmt::Debug> fmt::Debug for List<T> {
+impl<T: Clone + Digest + fmt::Debug> fmt::Debug for PagedList<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.iter()).finish()
     }

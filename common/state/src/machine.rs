@@ -15,7 +15,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Message for T {}
 
 /// What the log replicates. Its clone must be cheap, since a snapshot is written from one while commands go on.
 pub trait Machine: Default + Clone + Message + Migrate + Digest {
-    /// The version of the encoding of the whole [`crate::State`], of its commands, and of what they do.
+    /// The version of the encoding of the whole [`crate::ReplicatedState`], of its commands, and of what they do.
     const FORMAT: Format;
     type Command: Message;
     /// Answers are stored for retries, so this type changes only by new last variants.
@@ -74,7 +74,7 @@ pub struct Context {
 
 /// One leader's unbroken spell of leading. A later one compares greater.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Reign {
+pub struct LeaderEpoch {
     pub generation: u64,
     /// Counts the eras in the log. Raft's own term would not do: openraft may elect two leaders in turn in one term,
     /// and lets a restarted leader keep its term.

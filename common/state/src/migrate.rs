@@ -14,7 +14,7 @@ pub trait Migrate: DeserializeOwned {
     fn migrate(previous: Self::Previous) -> Self;
 
     /// Reads a value that was stored in `version`, and takes it up the chain.
-    fn load(version: u16, source: &mut impl Source) -> Result<Self, CodecError> {
+    fn load(version: u16, source: &mut impl ValueSource) -> Result<Self, CodecError> {
         if version >= Self::SINCE { source.next() } else { Self::Previous::load(version, source).map(Self::migrate) }
     }
 }
@@ -48,14 +48,14 @@ macro_rules! first_version {
 }
 
 /// Encoded values, one after another.
-pub trait Source {
+pub trait ValueSource {
     fn next<T: DeserializeOwned>(&mut self) -> Result<T, CodecError>;
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::codec::{Reader, encode};
+    use crate::codec::{Decoder, encode};
 
     #[derive(Deserialize)]
     struct Seconds(u8);
@@ -86,7 +86,7 @@ mod tests {
 
     #[test]
     fn each_version_is_read_as_its_own_type_and_taken_up_the_chain() {
-        let load = |version, bytes: Vec<u8>| Text::load(version, &mut Reader(&bytes[..]));
+        let load = |version, bytes: Vec<u8>| Text::load(version, &mut Decoder(&bytes[..]));
         for (version, bytes) in [(1, encode(&7u8)), (2, encode(&7000u32)), (3, encode(&7000u32)), (4, encode("7000ms"))]
         {
             assert_eq!(load(version, bytes), Ok(Text("7000ms".into())));

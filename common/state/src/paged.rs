@@ -21,23 +21,23 @@ pub const WARMED_KEYS: usize = 32;
 
 #[derive(Clone)]
 pub struct PagedMap<K, V> {
-    root: Arc<Page<K, V>>,
+    root: Arc<MapPage<K, V>>,
     len: usize,
 }
 
 /// Only the root is ever empty, and then it is a leaf. Pages are not merged.
 #[derive(Clone)]
-enum Page<K, V> {
+enum MapPage<K, V> {
     Leaf(Vec<(K, V)>),
     Branch(Vec<Child<K, V>>),
 }
 
 /// A page and the lowest key that belongs in it. A branch's first child also takes all lower keys.
-type Child<K, V> = (K, Arc<Page<K, V>>);
+type Child<K, V> = (K, Arc<MapPage<K, V>>);
 
 impl<K, V> Default for PagedMap<K, V> {
     fn default() -> Self {
-        Self { root: Arc::new(Page::Leaf(Vec::new())), len: 0 }
+        Self { root: Arc::new(MapPage::Leaf(Vec::new())), len: 0 }
     }
 }
 
@@ -63,14 +63,14 @@ impl<K: Ord + Clone, V: Clone> PagedMap<K, V> {
     {
         let mut pages = [&*self.root; WARMED_KEYS];
         let mut keys = keys.peekable();
-        while keys.peek().is_some() && matches!(pages[0], Page::Branch(_)) {
+        while keys.peek().is_some() && matches!(pages[0], MapPage::Branch(_)) {
             for (page, key) in pages.iter_mut().zip(keys.clone()) {
-                if let Page::Branch(children) = page {
+                if let MapPage::Branch(children) = page {
                     *page = &children[child_for(children, key)].1;
                 }
             }
         }
-        let mut ranges = pages.map(|page| if let Page::Leaf(entries) = page { &entries[..] } else { &[] });
+        let mut ranges = pages.map(|page| if let MapPage::Leaf(entries) = page { &entries[..] } else { &[] });
         for _ in 0..=PAGE_ENTRIES.ilog2() {
             for (range, key) in ranges.iter_mut().zip(keys.clone()) {
                 let (lower, upper) = range.split_at(range.len() / 2);
@@ -86,8 +86,8 @@ impl<K: Ord + Clone, V: Clone> PagedMap<K, V> {
         let mut page = &mut self.root;
         loop {
             match Arc::make_mut(page) {
-                Page::Leaf(entries) => return slot_of(entries, key).ok().map(|slot| &mut entries[slot].1),
-                Page::Branch(children) => {
+                MapPage::Leaf(entries) => return slot_of(entries, key).ok().map(|slot| &mut entries[slot].1),
+                MapPage::Branch(children) => {
                     let index = child_for(children, key);
                     page = &mut children[index].1;
                 }
@@ -107,7 +107,7 @@ impl<K: Ord + Clone, V: Clone> PagedMap<K, V> {
         };
         if let Some(upper) = Arc::make_mut(&mut self.root).update(key, counted) {
             let lower = (upper.0.clone(), self.root.clone());
-            self.root = Arc::new(Page::Branch(vec![lower, upper]));
+            self.root = Arc::new(MapPage::Branch(vec![lower, upper]));
         }
     }
 
@@ -141,8 +141,8 @@ impl<K: Ord + Clone, V: Clone> PagedMap<K, V> {
         let (mut page, mut next) = (&*self.root, None);
         loop {
             match page {
-                Page::Leaf(entries) => return (entries, next),
-                Page::Branch(children) => {
+                MapPage::Leaf(entries) => return (entries, next),
+                MapPage::Branch(children) => {
                     let index = key.map_or(0, |key| child_for(children, key));
                     next = children.get(index + 1).map(|(floor, _)| floor).or(next);
                     page = &children[index].1;
@@ -161,7 +161,7 @@ impl<K: Ord + Clone, V: Clone> PagedMap<K, V> {
     }
 }
 
-impl<K: Ord + Clone, V: Clone> Page<K, V> {
+impl<K: Ord + Clone, V: Clone> MapPage<K, V> {
     /// Returns the upper part of this page if it had to be split.
     fn update(&mut self, key: K, make: impl FnOnce(Option<&V>) -> V) -> Option<Child<K, V>> {
         match self {
@@ -210,7 +210,7 @@ fn child_for<K: Ord, V>(children: &[Child<K, V>], key: &K) -> usize {
     children[1..].partition_point(|(floor, _)| floor <= key)
 }
 
-fn child<K: Clone, V, T>(items: Vec<(K, T)>, page: impl Fn(Vec<(K, T)>) -> Page<K, V>) -> Child<K, V> {
+fn child<K: Clone, V, T>(items: Vec<(K, T)>, page: impl Fn(Vec<(K, T)>) -> MapPage<K, V>) -> Child<K, V> {
     (items[0].0.clone(), Arc::new(page(items)))
 }
 
@@ -273,10 +273,10 @@ impl<'de, K: Ord + Clone + Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> f
             }
             let Some((highest, _)) = entries.last() else { break };
             (last, len) = (Some(highest.clone()), len + entries.len());
-            level.push(child(entries, Page::Leaf));
+            level.push(child(entries, MapPage::Leaf));
         }
         while level.len() > 1 {
-            level = level.chunks(PAGE_ENTRIES).map(|children| child(children.to_vec(), Page::Branch)).collect();
+            level = level.chunks(PAGE_ENTRIES).map(|children| child(children.to_vec(), MapPage::Branch)).collect();
         }
         Ok(level.pop().map_or_else(PagedMap::default, |(_, root)| PagedMap { root, len }))
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::answers::Answers;
 use crate::codec::{self, CodecError};
-use crate::{Context, Hasher, Machine, Migrate, Observer, Reign, RequestId, Source, Time, TooOld};
+use crate::{Context, DigestHasher, LeaderEpoch, Machine, Migrate, Observer, RequestId, Time, TooOld, ValueSource};
 
 /// A clock that is further behind the log than this shows that an earlier one was wrong.
 const MENDED_CLOCK_MS: u64 = 3_600_000;
@@ -14,38 +14,38 @@ const MENDED_CLOCK_MS: u64 = 3_600_000;
 /// A [`Machine`] and what the log keeps beside it.
 #[derive(Clone, Serialize)]
 #[serde(bound = "")]
-pub struct State<M: Machine> {
-    position: Position<M::Answer>,
+pub struct ReplicatedState<M: Machine> {
+    position: LogProgress<M::Answer>,
     machine: M,
 }
 
 /// How far the log has come.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Position<A> {
+pub(crate) struct LogProgress<A> {
     /// That of the present era's commands.
     pub version: u16,
     pub index: u64,
     pub time_ms: u64,
     pub uptime_ms: u64,
     pub era: u64,
-    pub reign: Reign,
+    pub epoch: LeaderEpoch,
     /// Set between a restore and the first era after it.
     pub restored: bool,
     pub answers: Answers<A>,
 }
 
-impl<M: Machine> Default for State<M> {
+impl<M: Machine> Default for ReplicatedState<M> {
     fn default() -> Self {
-        let (index, time_ms, uptime_ms, era, reign, restored, answers, machine) = Default::default();
+        let (index, time_ms, uptime_ms, era, epoch, restored, answers, machine) = Default::default();
         let version = M::FORMAT.version;
-        Self { position: Position { version, index, time_ms, uptime_ms, era, reign, restored, answers }, machine }
+        Self { position: LogProgress { version, index, time_ms, uptime_ms, era, epoch, restored, answers }, machine }
     }
 }
 
-impl<M: Machine> State<M> {
+impl<M: Machine> ReplicatedState<M> {
     /// Reads a state that was stored in this version or an earlier one.
-    pub fn load(version: u16, source: &mut impl Source) -> Result<Self, CodecError> {
-        Ok(Self { position: Position::load(version, source)?, machine: M::load(version, source)? })
+    pub fn load(version: u16, source: &mut impl ValueSource) -> Result<Self, CodecError> {
+        Ok(Self { position: LogProgress::load(version, source)?, machine: M::load(version, source)? })
     }
 
     pub fn machine(&self) -> &M {
@@ -57,9 +57,9 @@ impl<M: Machine> State<M> {
         &mut self.machine
     }
 
-    /// The reign that the latest era began.
-    pub fn reign(&self) -> Reign {
-        self.position.reign
+    /// The epoch that the latest era began.
+    pub fn epoch(&self) -> LeaderEpoch {
+        self.position.epoch
     }
 
     pub fn index(&self) -> u64 {
@@ -77,9 +77,9 @@ impl<M: Machine> State<M> {
 
     /// Equal on all masters that have applied the same entries. It covers no secret, answer or message.
     pub fn digest(&self) -> u64 {
-        let Position { index, time_ms, uptime_ms, era, reign, .. } = self.position;
-        let mut hasher = Hasher::default();
-        self.machine.feed(hasher.add(&(index, time_ms, uptime_ms, era, reign)));
+        let LogProgress { index, time_ms, uptime_ms, era, epoch, .. } = self.position;
+        let mut hasher = DigestHasher::default();
+        self.machine.feed(hasher.add(&(index, time_ms, uptime_ms, era, epoch)));
         hasher.finish()
     }
 
@@ -94,25 +94,25 @@ impl<M: Machine> State<M> {
     }
 
     /// Applies a new leader's first entry.
-    pub fn begin_era(&mut self, time_ms: u64, era: u64) -> Reign {
+    pub fn begin_era(&mut self, time_ms: u64, era: u64) -> LeaderEpoch {
         self.begin_era_of(M::FORMAT.version, time_ms, era)
     }
 
-    /// As [`State::begin_era`], for a leader whose commands are of `version`.
-    pub fn begin_era_of(&mut self, version: u16, time_ms: u64, era: u64) -> Reign {
+    /// As [`ReplicatedState::begin_era`], for a leader whose commands are of `version`.
+    pub fn begin_era_of(&mut self, version: u16, time_ms: u64, era: u64) -> LeaderEpoch {
         if self.is_migrating() && version == M::FORMAT.version {
             self.machine.finish_migration();
         }
         let position = &mut self.position;
         if core::mem::take(&mut position.restored) {
             // Counting alone would give one generation twice if the same backup were restored twice.
-            position.reign.generation = time_ms.max(position.reign.generation + 1);
+            position.epoch.generation = time_ms.max(position.epoch.generation + 1);
         }
         (position.version, position.era) = (version, era);
-        position.reign.term += 1;
+        position.epoch.term += 1;
         let context = self.advance(Time { unix_ms: time_ms, uptime_ms: 0 }, era);
         self.machine.begin_era(context);
-        self.reign()
+        self.epoch()
     }
 
     /// Notes the uptime, so that the next leader goes on from it even if no command has come.
@@ -133,7 +133,7 @@ impl<M: Machine> State<M> {
         answer
     }
 
-    /// [`State::apply`] for a command as the log holds it, with an observer told of it if it is applied.
+    /// [`ReplicatedState::apply`] for a command as the log holds it, with an observer told of it if it is applied.
     pub fn apply_logged(
         &mut self,
         time: Time,
@@ -181,7 +181,7 @@ impl<M: Machine> State<M> {
         if position.version == 1 {
             position.uptime_ms = position.time_ms;
         }
-        let Position { index, time_ms, uptime_ms, era, reign: Reign { generation, .. }, .. } = *position;
+        let LogProgress { index, time_ms, uptime_ms, era, epoch: LeaderEpoch { generation, .. }, .. } = *position;
         Context { index, time_ms, uptime_ms, era, generation, random }
     }
 }

@@ -4,22 +4,22 @@ use core::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Digest, Hasher, PagedMap};
+use crate::{Digest, DigestHasher, PagedMap};
 
 /// It is stored as its entries alone.
 #[derive(Clone)]
-pub struct Table<K, V> {
+pub struct DigestedMap<K, V> {
     entries: PagedMap<K, V>,
     sum: u64,
 }
 
 fn digest_of(key: &impl Serialize, value: &impl Digest) -> u64 {
-    let mut hasher = Hasher::default();
+    let mut hasher = DigestHasher::default();
     value.feed(hasher.add(key));
     hasher.finish()
 }
 
-impl<K: Ord + Clone + Serialize, V: Clone + Digest> Table<K, V> {
+impl<K: Ord + Clone + Serialize, V: Clone + Digest> DigestedMap<K, V> {
     pub fn insert(&mut self, key: K, value: V) {
         let sum = &mut self.sum;
         self.entries.update(key.clone(), |present| {
@@ -43,13 +43,13 @@ impl<K: Ord + Clone + Serialize, V: Clone + Digest> Table<K, V> {
     }
 }
 
-impl<K, V> Default for Table<K, V> {
+impl<K, V> Default for DigestedMap<K, V> {
     fn default() -> Self {
         Self { entries: PagedMap::default(), sum: 0 }
     }
 }
 
-impl<K, V> Deref for Table<K, V> {
+impl<K, V> Deref for DigestedMap<K, V> {
     type Target = PagedMap<K, V>;
 
     fn deref(&self) -> &PagedMap<K, V> {
@@ -57,19 +57,19 @@ impl<K, V> Deref for Table<K, V> {
     }
 }
 
-impl<K: Ord + Clone + Serialize, V: Clone + Serialize> Digest for Table<K, V> {
-    fn feed(&self, hasher: &mut Hasher) {
+impl<K: Ord + Clone + Serialize, V: Clone + Serialize> Digest for DigestedMap<K, V> {
+    fn feed(&self, hasher: &mut DigestHasher) {
         hasher.add(&self.sum);
     }
 }
 
-impl<K: Ord + Clone + Serialize, V: Clone + Serialize> Serialize for Table<K, V> {
+impl<K: Ord + Clone + Serialize, V: Clone + Serialize> Serialize for DigestedMap<K, V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.entries.serialize(serializer)
     }
 }
 
-impl<'de, K, V> Deserialize<'de> for Table<K, V>
+impl<'de, K, V> Deserialize<'de> for DigestedMap<K, V>
 where
     K: Ord + Clone + Serialize + Deserialize<'de>,
     V: Clone + Digest + Deserialize<'de>,
@@ -91,7 +91,7 @@ mod tests {
     #[test]
     fn the_digest_tells_the_entries_and_not_how_they_came_there() {
         let (mut rng, mut table, mut seen) =
-            (fastrand::Rng::with_seed(1), Table::<u8, u32>::default(), BTreeMap::new());
+            (fastrand::Rng::with_seed(1), DigestedMap::<u8, u32>::default(), BTreeMap::new());
         for _ in 0..2000 {
             let (key, value) = (rng.u8(..4), rng.u32(..3));
             match rng.u8(..3) {
@@ -100,7 +100,7 @@ mod tests {
                 _ => drop(table.edit(&key, |present| *present = value)),
             }
             let bytes = codec::encode(&table);
-            assert_eq!(codec::decode::<Table<u8, u32>>(&bytes).unwrap().digest(), table.digest());
+            assert_eq!(codec::decode::<DigestedMap<u8, u32>>(&bytes).unwrap().digest(), table.digest());
             assert_eq!(*seen.entry(table.digest()).or_insert(bytes.clone()), bytes);
         }
         assert!(seen.len() > 100);

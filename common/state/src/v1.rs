@@ -4,14 +4,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::answers::Answers;
-use crate::{Migrate, NoPrevious, Reign, state};
+use crate::{LeaderEpoch, Migrate, NoPrevious, state};
 
 #[derive(Deserialize)]
 pub(crate) struct Position<A> {
     index: u64,
     time_ms: u64,
     era: u64,
-    reign: Reign,
+    epoch: LeaderEpoch,
     restored: bool,
     answers: Answers<A>,
 }
@@ -25,11 +25,11 @@ impl<A: DeserializeOwned> Migrate for Position<A> {
     }
 }
 
-impl<A: DeserializeOwned> Migrate for state::Position<A> {
+impl<A: DeserializeOwned> Migrate for state::LogProgress<A> {
     const SINCE: u16 = 2;
     type Previous = Position<A>;
 
-    fn migrate(Position { index, time_ms, era, reign, restored, answers }: Position<A>) -> Self {
-        Self { version: 1, index, time_ms, uptime_ms: time_ms, era, reign, restored, answers }
+    fn migrate(Position { index, time_ms, era, epoch, restored, answers }: Position<A>) -> Self {
+        Self { version: 1, index, time_ms, uptime_ms: time_ms, era, epoch, restored, answers }
     }
 }

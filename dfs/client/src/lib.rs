@@ -75,7 +75,7 @@ impl Client {
     /// Uses the addresses and credentials in a cluster's folder. It needs a tokio runtime, and sends nothing yet.
     pub fn connect(cluster_folder: impl AsRef<Path>) -> Result<Self, Error> {
         let folder = ClusterFolder::load(cluster_folder.as_ref()).map_err(|error| Error::Cluster(error.to_string()))?;
-        Ok(Self::new(Masters::connect(&folder)?.keeping(cluster_folder)))
+        Ok(Self::new(Masters::connect(&folder)?.with_refresh(cluster_folder)))
     }
 
     async fn call(&self, request: MetadataRequest) -> Result<MetadataResponse, Error> {

@@ -1,11 +1,11 @@
 //! What the S3 gateway asks of the master.
 
 use chunkmill_dfs_protocol::{MetadataRequest, NamespaceQuery};
-use chunkmill_dfs_state::object::{
-    AccessKey, Condition, Key, Listed, Listing, Object, ObjectAnswer, ObjectChange, ObjectRead, Query, Secret, Terms,
-    Upload,
+use chunkmill_dfs_state::s3::{
+    AccessKey, ListPage, ListQuery, ListedKey, MultipartUpload, Object, ObjectAnswer, ObjectChange, ObjectKey,
+    ObjectRead, Precondition, PutOptions, SecretAccessKey,
 };
-use chunkmill_dfs_state::{Change, DfsPath, HoldId, Outcome, Timestamp};
+use chunkmill_dfs_state::{Change, ChangeOutcome, DfsPath, HoldId, Timestamp};
 
 use crate::{Client, Error, ReadExt, Reader, Writer, ask};
 
@@ -34,19 +34,19 @@ impl Objects {
     }
 
     /// As [`Writer::finish`], for an object or a part.
-    pub async fn commit(&self, writer: Writer, terms: Terms) -> Result<(), Error> {
+    pub async fn commit(&self, writer: Writer, terms: PutOptions) -> Result<(), Error> {
         let commit = |commit| async { ask!(self.0, MetadataRequest::CommitObject(commit, terms), Changed).map(drop) };
         writer.finish_with(commit).await.map(drop)
     }
 
-    pub async fn begin_upload(&self, path: DfsPath, headers: Vec<u8>) -> Result<Upload, Error> {
+    pub async fn begin_upload(&self, path: DfsPath, headers: Vec<u8>) -> Result<MultipartUpload, Error> {
         match self.0.change(Change::Object(ObjectChange::BeginUpload { path: path.clone(), headers })).await? {
-            Outcome::Hold(hold) => Ok(Upload { path, hold }),
+            ChangeOutcome::Hold(hold) => Ok(MultipartUpload { path, hold }),
             _ => Err(Error::UnexpectedAnswer),
         }
     }
 
-    pub async fn buckets(&self, after: String) -> Result<Listing<(String, Timestamp)>, Error> {
+    pub async fn buckets(&self, after: String) -> Result<ListPage<(String, Timestamp)>, Error> {
         look!(self.0, ObjectRead::Buckets { after }, Buckets)
     }
 
@@ -54,11 +54,11 @@ impl Objects {
         look!(self.0, ObjectRead::Bucket(path), Yes)
     }
 
-    pub async fn check_put(&self, path: DfsPath, condition: Condition) -> Result<(), Error> {
+    pub async fn check_put(&self, path: DfsPath, condition: Precondition) -> Result<(), Error> {
         look!(self.0, ObjectRead::MayPut { path, condition }, Yes)
     }
 
-    pub async fn head(&self, key: Key) -> Result<Object, Error> {
+    pub async fn head(&self, key: ObjectKey) -> Result<Object, Error> {
         look!(self.0, ObjectRead::Object(key), Object)
     }
 
@@ -68,19 +68,24 @@ impl Objects {
         Ok((object, self.0.read_described(&file)))
     }
 
-    pub async fn list(&self, query: Query) -> Result<Listing<Listed>, Error> {
+    pub async fn list(&self, query: ListQuery) -> Result<ListPage<ListedKey>, Error> {
         look!(self.0, ObjectRead::Objects(query), Objects)
     }
 
     pub async fn uploads(
         &self,
-        query: Query,
+        query: ListQuery,
         after_hold: Option<HoldId>,
-    ) -> Result<Listing<(Upload, Timestamp)>, Error> {
+    ) -> Result<ListPage<(MultipartUpload, Timestamp)>, Error> {
         look!(self.0, ObjectRead::Uploads { query, after_hold }, Uploads)
     }
 
-    pub async fn parts(&self, upload: Upload, after: u16, limit: usize) -> Result<Listing<(u16, Object)>, Error> {
+    pub async fn parts(
+        &self,
+        upload: MultipartUpload,
+        after: u16,
+        limit: usize,
+    ) -> Result<ListPage<(u16, Object)>, Error> {
         look!(self.0, ObjectRead::Parts { upload, after, limit }, Parts)
     }
 
@@ -95,7 +100,7 @@ impl Objects {
         }
     }
 
-    pub async fn secret(&self, id: &str) -> Result<(AccessKey, Secret), Error> {
+    pub async fn secret(&self, id: &str) -> Result<(AccessKey, SecretAccessKey), Error> {
         look!(self.0, ObjectRead::Secret(id.to_owned()), Secret)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chunkmill_common::rpc::Endpoint;
-use chunkmill_common::task::Task;
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_protocol::UseDiskProtocol;
 use tokio::task::JoinSet;
 
@@ -33,14 +33,14 @@ pub(crate) async fn watch(node: Arc<NodeContext>) {
             for round in 1.. {
                 tokio::time::sleep(INSPECT_EVERY).await;
                 let store = store.clone();
-                Task::blocking(move || store.inspect(index, round % PROBE_EVERY == 0)).await;
+                OwnedTask::blocking(move || store.inspect(index, round % PROBE_EVERY == 0)).await;
             }
         });
     }
     watches.spawn(async move {
         loop {
             let own = store.clone();
-            if store.unless_hung(None, Task::blocking(move || own.resolve_duplicate())).await != Some(true) {
+            if store.unless_hung(None, OwnedTask::blocking(move || own.resolve_duplicate())).await != Some(true) {
                 tokio::time::sleep(INSPECT_EVERY).await;
             }
         }
@@ -51,6 +51,6 @@ pub(crate) async fn watch(node: Arc<NodeContext>) {
 pub(crate) fn serve(endpoint: &Endpoint, store: Arc<ReplicaStore>) {
     endpoint.serve::<UseDiskProtocol, _>(move |_, path| {
         let store = store.clone();
-        Task::blocking(move || store.use_disk(Path::new(&path)))
+        OwnedTask::blocking(move || store.use_disk(Path::new(&path)))
     });
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chunkmill_common::task::{Task, lock};
+use chunkmill_common::task::{OwnedTask, lock};
 use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_dfs_protocol::{
     Heartbeat, HeartbeatProtocol, HeartbeatReply, LastLeader, NodeAdmission, NodeInfo, NodeResources,
@@ -99,7 +99,7 @@ pub(crate) fn node_info(node: &NodeContext) -> NodeInfo {
 struct LastLeaderRecord {
     saved: LastLeader,
     at: Instant,
-    saving: Option<Task<Option<LastLeader>>>,
+    saving: Option<OwnedTask<Option<LastLeader>>>,
 }
 
 impl LastLeaderRecord {
@@ -113,7 +113,7 @@ impl LastLeaderRecord {
         if self.saving.is_none() && (is_new_leader || is_due) && !node.store.folder.watchdog.is_hung() {
             let store = node.store.clone();
             self.at = Instant::now();
-            self.saving = Some(Task::blocking(move || {
+            self.saving = Some(OwnedTask::blocking(move || {
                 let outcome = store.folder.save_last_leader(&last_leader);
                 outcome
                     .inspect_err(|error| tracing::warn!(%error, "cannot record the leader"))

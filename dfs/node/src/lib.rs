@@ -19,9 +19,9 @@ mod transfer;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use chunkmill_common::exit_on_panic;
 use chunkmill_common::rpc::{Endpoint, Masters};
-use chunkmill_common::task::{Task, lock};
-use chunkmill_common::vital;
+use chunkmill_common::task::{OwnedTask, lock};
 use chunkmill_dfs_client::{Client, ConnectionExt};
 use chunkmill_dfs_protocol::short_circuit::{LocalReplica, LocalReplicas};
 use chunkmill_dfs_protocol::status::DiskUsage;
@@ -71,7 +71,7 @@ impl NodeContext {
     /// Re-reads a replica, one at a time whoever asks, and says whether it is whole.
     async fn check(&self, chunk: ChunkId) -> bool {
         let (_turn, store) = (self.checking.acquire().await, self.store.clone());
-        self.store.unless_hung(Some(chunk), Task::blocking(move || store.verify(chunk))).await == Some(true)
+        self.store.unless_hung(Some(chunk), OwnedTask::blocking(move || store.verify(chunk))).await == Some(true)
     }
 }
 
@@ -83,7 +83,7 @@ impl Node {
         let (cluster, name) = (endpoint.cluster_id(), endpoint.identity().name.clone());
         let own_folder = folder.clone();
         let store = Arc::new(
-            Task::blocking(move || {
+            OwnedTask::blocking(move || {
                 ReplicaStore::open(disk::node_folder::NodeFolder::claim(&folder, disk, cluster, name)?, disks, capacity)
             })
             .await?,
@@ -122,9 +122,9 @@ impl Node {
     /// Joins the cluster. Each heartbeat carries what `payload` returns then.
     pub fn start(&self, payload: impl Fn() -> Vec<u8> + Send + 'static) {
         let mut tasks = lock(&self.tasks);
-        tasks.spawn(vital("the heartbeat", heartbeat::run(self.shared.clone(), payload)));
-        tasks.spawn(vital("the scrubber", scrubber::run(self.shared.clone())));
-        tasks.spawn(vital("the watch over the disks", disk_monitor::watch(self.shared.clone())));
+        tasks.spawn(exit_on_panic("the heartbeat", heartbeat::run(self.shared.clone(), payload)));
+        tasks.spawn(exit_on_panic("the scrubber", scrubber::run(self.shared.clone())));
+        tasks.spawn(exit_on_panic("the watch over the disks", disk_monitor::watch(self.shared.clone())));
     }
 
     /// Waits a moment for a leader to accept or refuse this process. A node starts without a leader too.
@@ -222,7 +222,7 @@ impl LocalReplicas for Node {
     fn open_local(&self, chunk: ChunkId) -> BoxFuture<'_, Option<LocalReplica>> {
         Box::pin(async move {
             let store = self.shared.store.clone();
-            let opening = Task::blocking(move || store.open_good(chunk).ok());
+            let opening = OwnedTask::blocking(move || store.open_good(chunk).ok());
             Some(self.shared.store.unless_hung(Some(chunk), opening).await??.replica)
         })
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use chunkmill_common::task::Task;
+use chunkmill_common::task::OwnedTask;
 use tokio::time::Instant;
 
 use crate::NodeContext;
@@ -31,7 +31,7 @@ async fn round(node: &Arc<NodeContext>, period: Duration) {
     let (start, length) = (Instant::now(), period / 8);
     let cutoff = SystemTime::now().checked_sub(period / 4 * 3).unwrap_or(SystemTime::UNIX_EPOCH);
     let store = node.store.clone();
-    let listing = Task::blocking(move || store.unchecked_since(cutoff.into()));
+    let listing = OwnedTask::blocking(move || store.unchecked_since(cutoff.into()));
     let due = node.store.unless_hung(None, listing).await.unwrap_or_default();
     for (done, &chunk) in due.iter().enumerate() {
         tokio::time::sleep_until(start + length.mul_f64(done as f64 / due.len() as f64)).await;

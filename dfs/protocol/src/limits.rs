@@ -1,7 +1,7 @@
 //! The limits on the length of the texts in a request, checked before it reaches the log. Paths check their own.
 
-use chunkmill_dfs_state::object::{MAX_HEADER_BYTES, ObjectChange};
-use chunkmill_dfs_state::{Change, DfsPath, Member, Operation, Refusal};
+use chunkmill_dfs_state::s3::{MAX_HEADER_BYTES, ObjectChange};
+use chunkmill_dfs_state::{AdminOperation, Change, DfsPath, Member, Refusal};
 
 use crate::pattern::MAX_PATTERN_BYTES;
 use crate::{MaintenanceRequest, MetadataRequest, NamespaceQuery};
@@ -83,11 +83,11 @@ fn check_object_change(change: &ObjectChange) -> Result<(), TooLong> {
 impl MaintenanceRequest {
     pub fn check_lengths(&self) -> Result<(), Refusal> {
         Ok(match self {
-            Self::Operate(Operation::Set(pairs)) => {
+            Self::Operate(AdminOperation::Set(pairs)) => {
                 let bytes = pairs.iter().map(|(key, value)| key.len() + "=".len() + value.len()).sum();
                 TooLong::check("the list of settings", bytes, MAX_SETTINGS_BYTES)
             }
-            Self::Operate(Operation::Drain(node) | Operation::Undrain(node)) => member(node),
+            Self::Operate(AdminOperation::Drain(node) | AdminOperation::Undrain(node)) => member(node),
             Self::UseDisk { path, .. } => TooLong::check("the disk's path", path.len(), DfsPath::MAX_BYTES),
             _ => Ok(()),
         }?)

@@ -4,7 +4,7 @@ use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::io_error::IoError;
 use chunkmill_common::rpc::Protocol;
-use chunkmill_dfs_state::{Departure, Operation, Refusal};
+use chunkmill_dfs_state::{AdminOperation, DrainState, Refusal};
 use serde::{Deserialize, Serialize};
 
 use crate::ErrorText;
@@ -45,7 +45,7 @@ pub enum UseDiskError {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum MaintenanceRequest {
-    Operate(Operation),
+    Operate(AdminOperation),
     DrainProgress(String),
     BalanceProgress,
     UseDisk { node: String, path: String },
@@ -61,7 +61,7 @@ pub enum MaintenanceResponse {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DrainProgress {
     /// Absent if the node is not being drained.
-    pub departure: Option<Departure>,
+    pub departure: Option<DrainState>,
     pub bytes: u64,
     /// Replicas that are on their way, or wait only for their turn.
     pub moving: u64,

@@ -1,9 +1,9 @@
 //! The messages that invite members, admit them, and remove masters.
 
 use chunkmill_common::codec::Format;
-use chunkmill_common::identity::{ClusterId, MasterAddress, Role, Secret, SecretDigest};
+use chunkmill_common::identity::{ClusterId, InvitationSecret, MasterAddress, Role, SecretDigest};
 use chunkmill_common::rpc::Protocol;
-use chunkmill_dfs_state::{Applicant, Refusal, Terms};
+use chunkmill_dfs_state::{Applicant, InvitationTerms, Refusal};
 use serde::{Deserialize, Serialize};
 
 /// What an administrator asks of the leader. It answers with the masters that there are afterwards.
@@ -18,7 +18,7 @@ impl Protocol for MembershipProtocol {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum MembershipRequest {
-    Invite(SecretDigest, Terms),
+    Invite(SecretDigest, InvitationTerms),
     /// Removes a master from the voters. It must then be revoked, or it may rejoin.
     Dismiss(String),
 }
@@ -36,7 +36,7 @@ impl Protocol for JoinProtocol {
 #[derive(Serialize, Deserialize)]
 pub enum JoinRequest {
     /// `data_of` is the cluster whose replicas the applicant has, if any.
-    Invited { secret: Secret, applicant: Applicant, data_of: Option<ClusterId> },
+    Invited { secret: InvitationSecret, applicant: Applicant, data_of: Option<ClusterId> },
     /// A member's certificate in DER, which a former authority of the cluster may have signed.
     Returning(Vec<u8>),
 }

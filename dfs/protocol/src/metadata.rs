@@ -3,10 +3,10 @@
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::Protocol;
-use chunkmill_dfs_state::object::{ObjectAnswer, ObjectRead, Terms};
+use chunkmill_dfs_state::s3::{ObjectAnswer, ObjectRead, PutOptions};
 use chunkmill_dfs_state::{
-    Change, ChunkId, Commit, DfsPath, Entry, FileDescription, Hidden, HoldId, Member, Outcome, PackCommit, Page, Place,
-    Refusal, Settings, TrashEntry, Usage, WriteId, WriteTarget,
+    Change, ChangeOutcome, ChunkId, Commit, DfsPath, Entry, FileDescription, Hidden, HoldId, Member, PackCommit, Page,
+    Place, Refusal, Settings, TrashEntry, Usage, WriteId, WriteTarget,
 };
 use serde::{Deserialize, Serialize};
 
@@ -71,7 +71,7 @@ pub enum MetadataRequest {
     CommitPack(PackCommit),
     /// Asks where compaction has moved these extents.
     Follow(Vec<ClaimedExtent>),
-    CommitObject(Commit, Terms),
+    CommitObject(Commit, PutOptions),
     ScratchHolders,
 }
 
@@ -117,7 +117,7 @@ pub enum NamespaceQuery {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum MetadataResponse {
-    Changed(Outcome),
+    Changed(ChangeOutcome),
     Entry(Entry),
     File(FileDescription),
     Usage(Usage),

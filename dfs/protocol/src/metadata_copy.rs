@@ -8,8 +8,8 @@ use chunkmill_common::codec::Format;
 use chunkmill_common::identity::{MasterAddress, Role};
 use chunkmill_common::io_error::IoError;
 use chunkmill_common::rpc::{Endpoint, Lane, Protocol, RpcError};
-use chunkmill_dfs_state::{Mark, Namespace, NodeAddress, Timestamp};
-use chunkmill_state::Reign;
+use chunkmill_dfs_state::{LogMark, Namespace, NodeAddress, Timestamp};
+use chunkmill_state::LeaderEpoch;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
@@ -95,25 +95,25 @@ pub enum CopyRecord {
 /// How far in which log a copy has come. It is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CopyPosition {
-    pub reign: Reign,
-    pub mark: Mark,
+    pub epoch: LeaderEpoch,
+    pub mark: LogMark,
     /// The time of the last change. It is only displayed.
     pub time: Timestamp,
 }
 
 impl CopyPosition {
-    pub fn of(reign: Reign, namespace: &Namespace) -> Self {
-        Self { reign, mark: namespace.mark(), time: namespace.now() }
+    pub fn of(epoch: LeaderEpoch, namespace: &Namespace) -> Self {
+        Self { epoch, mark: namespace.mark(), time: namespace.now() }
     }
 
     /// Higher for a later position of one log, and for any of a log that was restored since.
-    pub fn rank(&self) -> (Reign, u64) {
-        (self.reign, self.mark.serial)
+    pub fn rank(&self) -> (LeaderEpoch, u64) {
+        (self.epoch, self.mark.serial)
     }
 
     /// Whether a state has all that the copy has, or an administrator has given up the rest by releasing it.
-    pub fn is_superseded_by(&self, reign: Reign, namespace: &Namespace) -> bool {
-        namespace.accounts_for(self.mark) || (reign.generation > self.reign.generation && !namespace.in_safe_mode())
+    pub fn is_superseded_by(&self, epoch: LeaderEpoch, namespace: &Namespace) -> bool {
+        namespace.accounts_for(self.mark) || (epoch.generation > self.epoch.generation && !namespace.in_safe_mode())
     }
 }
 

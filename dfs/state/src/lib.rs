@@ -1,36 +1,34 @@
 //! The replicated state of Chunkmill's file system, and every type that it stores.
 //!
+//! [`DfsState`] composes five parts, each in its own folder: the [`Namespace`] of files, the [`MemberTable`], the [`NodeTable`],
+//! [`s3`] and the [`Settings`].
+//!
 //! Nothing here plans: patterns and compaction are worked out by the leader, and the log holds the results. What a
 //! command does is part of the stored format. `chunkmill-dfs` shows what is promised to programs.
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
 
-mod change;
-mod cluster;
-mod file;
-mod host;
-mod id;
-mod invitation;
-mod member;
+mod command;
+mod machine;
+mod members;
 mod namespace;
-pub mod object;
-mod packs;
-mod path;
-mod refusal;
+mod nodes;
+mod redaction;
+pub mod s3;
 mod settings;
-mod time;
+mod state;
+#[cfg(test)]
+mod tests;
+mod types;
+pub mod v1;
 
-pub use change::*;
-pub use cluster::*;
-pub use file::*;
-pub use host::*;
-pub use id::*;
-pub use invitation::*;
-pub use member::*;
+pub use command::*;
+pub use machine::*;
+pub use members::*;
 pub use namespace::*;
-pub use packs::*;
-pub use path::*;
-pub use refusal::*;
+pub use nodes::*;
+pub use redaction::*;
 pub use settings::*;
-pub use time::*;
+pub use state::*;
+pub use types::*;

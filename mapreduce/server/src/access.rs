@@ -2,7 +2,7 @@
 
 use chunkmill_dfs::{DfsPath, Entry, Place, Refusal};
 use chunkmill_dfs_master::{Rights, glob};
-use chunkmill_dfs_state::{Member, Namespace};
+use chunkmill_dfs_state::{DfsState, Member};
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::report::JobReport;
 use chunkmill_mapreduce_protocol::services::JobRequest;
@@ -92,10 +92,12 @@ fn check_paths(rights: Rights, options: &SubmitOptions, shipped_files: &[Shipped
 
 /// What a pattern matches among the paths that the owner can see. A folder of which the owner may read only a part is
 /// refused, since a job that silently left out the rest would give a wrong result.
-pub fn matches(namespace: &Namespace, owner: &str, pattern: &str) -> Result<Vec<Entry>, Refusal> {
-    let rights = namespace.member(owner).map(|member| Rights { member, namespace });
-    let Some(rights) = rights.filter(|rights| rights.glob_needs_view(pattern)) else { return glob(namespace, pattern) };
-    let entries = glob(&namespace.seen_by(&rights.member.grants), pattern)?;
+pub fn matches(dfs: &DfsState, owner: &str, pattern: &str) -> Result<Vec<Entry>, Refusal> {
+    let rights = dfs.members().get(owner).map(|member| Rights { member, namespace: dfs.namespace() });
+    let Some(rights) = rights.filter(|rights| rights.glob_needs_view(pattern)) else {
+        return glob(dfs.namespace(), pattern);
+    };
+    let entries = glob(&dfs.namespace().seen_by(&rights.member.grants), pattern)?;
     entries.iter().try_for_each(|entry| rights.read(&(&entry.path).into()))?;
     Ok(entries)
 }

@@ -1,7 +1,7 @@
 //! The DFS's namespace as the tree in which a cluster's jobs are planned.
 
 use chunkmill_dfs::{EntryKind, Hidden, HoldId, Place, Refusal};
-use chunkmill_dfs_state::{Namespace, is_hidden};
+use chunkmill_dfs_state::{DfsState, Namespace, is_hidden};
 use chunkmill_mapreduce_master::plan::{FileTree, FoundFile, FoundFiles};
 use chunkmill_mapreduce_state::hold::{collected, place};
 use chunkmill_mapreduce_state::{JobFile, OutputState, Workspace};
@@ -17,24 +17,24 @@ fn files_under(namespace: &Namespace, top: &Place) -> Result<Vec<JobFile>, Strin
     Ok(files.into_iter().map(JobFile::from).collect())
 }
 
-/// A namespace as planning sees it.
-pub struct DfsTree<'a>(pub &'a Namespace);
+/// The file system as planning sees it.
+pub struct DfsTree<'a>(pub &'a DfsState);
 
 impl FileTree for DfsTree<'_> {
     fn output_state(&self, output: &str) -> OutputState {
-        self.0.inspect_output(output)
+        self.0.namespace().inspect_output(output)
     }
 
     fn check_ancestors(&self, path: &str) -> Result<(), String> {
-        self.0.check_parents(path)
+        self.0.namespace().check_parents(path)
     }
 
     fn kind(&self, path: &str) -> Option<EntryKind> {
-        self.0.stat(&place(None, path).ok()?).ok().map(|entry| entry.kind)
+        self.0.namespace().stat(&place(None, path).ok()?).ok().map(|entry| entry.kind)
     }
 
     fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, String> {
-        let entries = self.0.list(&place(None, folder)?, None, usize::MAX).map_err(say)?.items;
+        let entries = self.0.namespace().list(&place(None, folder)?, None, usize::MAX).map_err(say)?.items;
         Ok(entries.iter().map(|entry| (entry.path.name().unwrap_or_default().to_owned(), entry.kind)).collect())
     }
 
@@ -46,7 +46,7 @@ impl FileTree for DfsTree<'_> {
     fn find(&self, path: &str, _stamped: bool) -> Result<FoundFiles, String> {
         let (top, mut found) = (place(None, path)?, FoundFiles::default());
         let depth = top.path.names().count();
-        for file in self.0.walk_files(&top, Hidden::Include, None, usize::MAX).map_err(say)?.items {
+        for file in self.0.namespace().walk_files(&top, Hidden::Include, None, usize::MAX).map_err(say)?.items {
             let first_hidden = file.path.names().skip(depth).position(is_hidden);
             match first_hidden {
                 None => found.files.push(FoundFile { file: file.into(), real_path: None }),
@@ -62,13 +62,14 @@ impl FileTree for DfsTree<'_> {
 
     fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<JobFile>, String> {
         let (top, output) = (collected(hold, "")?, place(None, output)?.path);
-        let files = if self.0.stat(&top).is_ok() { files_under(self.0, &top)? } else { Vec::new() };
+        let files =
+            if self.0.namespace().stat(&top).is_ok() { files_under(self.0.namespace(), &top)? } else { Vec::new() };
         let moved = |file: JobFile| JobFile { path: file.path.replacen(top.path.as_str(), output.as_str(), 1), ..file };
         Ok(files.into_iter().map(moved).collect())
     }
 
     fn upload(&self, hold: HoldId, name: &str) -> Result<JobFile, String> {
-        self.0.describe(&place(Some(hold), name)?).map(JobFile::from).map_err(say)
+        self.0.namespace().describe(&place(Some(hold), name)?).map(JobFile::from).map_err(say)
     }
 
     fn resolve(&self, path: &str) -> String {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use chunkmill_common::rpc::{RpcError, Stream, within};
+use chunkmill_common::rpc::{RpcError, RpcStream, within};
 use chunkmill_common::task::blocking;
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
 use chunkmill_dfs_master::{ActiveLeader, Master, NodeEvent};
-use chunkmill_dfs_state::{Departure, Seal};
+use chunkmill_dfs_state::{DrainState, Seal};
 use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
 use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
 use chunkmill_mapreduce_master::history::timeline::TimelineEvent;
@@ -67,7 +67,7 @@ impl CoordinatorBackend for ClusterBackend {
         work: impl FnOnce(&JobTable, &dyn FileTree) -> R + Send + 'static,
     ) -> BoxFuture<'static, R> {
         let snapshot = self.master.log().peek(Cluster::clone);
-        blocking(move || work(&snapshot.jobs, &DfsTree(&snapshot.namespace))).boxed()
+        blocking(move || work(&snapshot.jobs, &DfsTree(&snapshot.dfs))).boxed()
     }
 
     fn discard(&self, value: impl Send + 'static) {
@@ -79,7 +79,7 @@ impl CoordinatorBackend for ClusterBackend {
     }
 
     fn is_admin(&self, member: &str) -> bool {
-        self.master.log().peek(|cluster| cluster.namespace.member(member).is_some_and(|member| member.is_admin()))
+        self.master.log().peek(|cluster| cluster.dfs.members().get(member).is_some_and(|member| member.is_admin()))
     }
 
     fn uptime_ms(&self) -> u64 {
@@ -91,11 +91,11 @@ impl CoordinatorBackend for ClusterBackend {
     }
 
     fn settings(&self) -> Settings {
-        self.master.log().peek(|cluster| *cluster.namespace.settings())
+        self.master.log().peek(|cluster| *cluster.dfs.settings())
     }
 
-    fn departures(&self) -> BTreeMap<String, Departure> {
-        self.master.log().peek(|cluster| cluster.namespace.departures().clone())
+    fn departures(&self) -> BTreeMap<String, DrainState> {
+        self.master.log().peek(|cluster| cluster.dfs.nodes().drain_states().clone())
     }
 
     fn release(&self, nodes: BTreeSet<String>) {
@@ -103,7 +103,7 @@ impl CoordinatorBackend for ClusterBackend {
     }
 
     fn trash_bytes(&self) -> Option<u64> {
-        Some(self.master.log().peek(|cluster| cluster.namespace.space().trash.bytes))
+        Some(self.master.log().peek(|cluster| cluster.dfs.namespace().space().trash.bytes))
     }
 
     fn remember(&self, attempt: AttemptId, log: &AttemptLog) {
@@ -187,10 +187,10 @@ async fn prune(master: &Master<Cluster>, history: &Arc<History>) {
 pub async fn serve_link(
     coordinator: mpsc::Sender<CoordinatorInput>,
     node: NodeAddress,
-    stream: Stream,
+    stream: RpcStream,
 ) -> Result<(), RpcError> {
     static LINKS: AtomicU64 = AtomicU64::new(0);
-    let Stream { mut sender, mut receiver, .. } = stream;
+    let RpcStream { mut sender, mut receiver, .. } = stream;
     let registration = within(HELLO_WAIT, receiver.receive()).await?;
     let link = LinkId(LINKS.fetch_add(1, Ordering::Relaxed));
     let (commands, mut queued) = mpsc::unbounded_channel();

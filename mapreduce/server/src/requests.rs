@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use chunkmill_common::exit_on_panic;
 use chunkmill_common::rpc::{Caller, Endpoint, LONGEST_REQUEST, NotLeader, RequestId};
 use chunkmill_common::task::blocking;
-use chunkmill_common::vital;
 use chunkmill_dfs::HoldId;
 use chunkmill_dfs_master::{ActiveLeader, Master, Rights};
 use chunkmill_dfs_protocol::ClientCall;
@@ -22,8 +22,8 @@ use chunkmill_mapreduce_state::{
     Cluster, ClusterAnswer, ClusterCommand, DraftId, JobAnswer, JobCommand, JobOutcome, SubmissionCommand,
 };
 use chunkmill_raft::ProposeError;
-use chunkmill_state::Reign;
-use chunkmill_task::job_registry::JobRegistry;
+use chunkmill_task::job_registry::{JobRegistry};
+use chunkmill_state::{LeaderEpoch};
 use futures_util::TryFutureExt;
 use tokio::sync::{oneshot, watch};
 
@@ -39,7 +39,7 @@ const REUSED_ID: &str = "the request's id was used before, for another request";
 pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built_ins: fn() -> JobRegistry) -> Overview {
     let history = Arc::new(History::open(&folder.join("history")));
     let (sender, inbox) = watch::channel(None);
-    tokio::spawn(vital("the scheduler", leader::lead(master.clone(), history.clone(), sender)));
+    tokio::spawn(exit_on_panic("the scheduler", leader::lead(master.clone(), history.clone(), sender)));
 
     let overview = Overview::new(master.clone(), endpoint.clone(), history.clone(), inbox.clone());
     let server = Arc::new(Server { master: master.clone(), history, inbox, built_ins });
@@ -47,7 +47,7 @@ pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built
     endpoint.serve_leader_streams::<WorkerService, _>(move |caller: Caller, mut node, offer| {
         let (coordinator, elsewhere) = (for_links.inbox.borrow().clone(), for_links.master.log().not_leader());
         node.name = caller.name.clone();
-        let is_member = for_links.master.log().peek(|cluster| cluster.namespace.identify(&caller, None).is_ok());
+        let is_member = for_links.master.log().peek(|cluster| cluster.dfs.members().identify(&caller, None).is_ok());
         async move {
             match coordinator.filter(|_| is_member) {
                 Some(coordinator) => leader::serve_link(coordinator, node, offer.accept().await?).await,
@@ -102,7 +102,7 @@ impl Server {
         let (log, ClientCall { acting_for, request }) = (self.master.log(), call);
         let member = self.leading()?.identify(caller, acting_for.as_deref()).await?.map_err(access::refused)?;
         let check = |cluster: &Cluster| {
-            access::check(Rights { member: &member, namespace: &cluster.namespace }, &cluster.jobs, &request)
+            access::check(Rights { member: &member, namespace: cluster.dfs.namespace() }, &cluster.jobs, &request)
         };
         log.read(check).await??;
         let shown = |report| access::shown_to(&member, report);
@@ -128,9 +128,8 @@ impl Server {
             JobRequest::Check(submission) => {
                 let spec = submission.complete(self.built_ins)?;
                 let owner = member.name.clone();
-                let would_run = move |Cluster { jobs, namespace, .. }: &Cluster| {
-                    plan_submission((jobs, &DfsTree(namespace), namespace.settings()), &owner, &spec, None)
-                        .map(|job| job.is_some())
+                let would_run = move |Cluster { jobs, dfs, .. }: &Cluster| {
+                    plan_submission((jobs, &DfsTree(dfs), dfs.settings()), &owner, &spec, None).map(|job| job.is_some())
                 };
                 let would_run = self.on_snapshot(would_run).await?.map_err(Error::from)?;
                 Ok(if would_run { JobResponse::WouldRun } else { JobResponse::Unchanged })
@@ -157,18 +156,18 @@ impl Server {
             }
             JobRequest::Logs { job, task, after } => self.logs(self.find(&job).await?, task, after).await,
             JobRequest::ReplayTasks { job, from, most } => {
-                let replay_tasks = move |Cluster { jobs, namespace, .. }: &Cluster| {
+                let replay_tasks = move |Cluster { jobs, dfs, .. }: &Cluster| {
                     let record = access::find(jobs, &job)?;
-                    let is_held = record.hold.is_some_and(|hold| namespace.has_hold(hold));
-                    let replay_tasks = replay_inputs::replay_tasks(record, is_held, namespace.settings(), from, most)?;
-                    replay_inputs::check_files(namespace, record, &replay_tasks).map(|()| replay_tasks)
+                    let is_held = record.hold.is_some_and(|hold| dfs.namespace().has_hold(hold));
+                    let replay_tasks = replay_inputs::replay_tasks(record, is_held, dfs.settings(), from, most)?;
+                    replay_inputs::check_files(dfs.namespace(), record, &replay_tasks).map(|()| replay_tasks)
                 };
                 Ok(JobResponse::ReplayTasks(self.on_snapshot(replay_tasks).await??))
             }
             JobRequest::Extents { job, pin } => {
                 let found = log.read(|cluster| {
                     let record = access::find(&cluster.jobs, &job)?;
-                    replay_inputs::extents(&cluster.namespace, record, pin)
+                    replay_inputs::extents(cluster.dfs.namespace(), record, pin)
                         .map(|extents| (pin.place(record.hold), extents))
                 });
                 let (place, extents) = found.await??;
@@ -202,7 +201,7 @@ impl Server {
             return Err(Error::Refused("cannot run a job: no node is up; see \"chunkmill status\"".into()).into());
         }
         let (log, draft) =
-            (RequestLog { server: self, reign: leading.reign(), id }, DraftId(chunkmill_common::random()));
+            (RequestLog { server: self, epoch: leading.epoch(), id }, DraftId(chunkmill_common::random()));
         let submitted = tokio::time::timeout(LONGEST_REQUEST, submission::submit(&log, draft, owner, &spec, uploads));
         let too_slow =
             |_| Error::Cluster("the masters are too slow to take so many files at once; run several jobs".into());
@@ -261,10 +260,10 @@ impl Server {
     }
 }
 
-/// The log, for one request and one reign.
+/// The log, for one request and one epoch.
 struct RequestLog<'a> {
     server: &'a Server,
-    reign: Reign,
+    epoch: LeaderEpoch,
     id: RequestId,
 }
 
@@ -281,7 +280,7 @@ impl SubmissionLog for RequestLog<'_> {
 
     async fn propose(&self, command: SubmissionCommand, is_last: bool) -> Result<JobAnswer, Setback> {
         // A new era has ended the draft, even if this master leads in it too.
-        if *self.server.master.log().leadership().borrow() != Some(self.reign) {
+        if *self.server.master.log().leadership().borrow() != Some(self.epoch) {
             return Err(self.server.master.log().not_leader().into());
         }
         self.server.propose(is_last.then_some(self.id), ClusterCommand::Submission(command)).await

@@ -65,7 +65,7 @@ pub async fn submit<L: SubmissionLog>(
         };
         let mut draft = Draft { id: draft, log, is_admitted: false };
         for mut batch in batches {
-            log.peek(|cluster| follow_compaction(&cluster.namespace, &mut batch));
+            log.peek(|cluster| follow_compaction(cluster.dfs.namespace(), &mut batch));
             let pin = SubmissionCommand::Pin { draft: draft.id, owner: owner.to_owned(), batch };
             if !matches!(log.propose(pin, false).await?, JobAnswer::Done) {
                 continue 'plans;
@@ -84,16 +84,16 @@ pub async fn submit<L: SubmissionLog>(
 type Planned = (PlannedJob, Option<Member>, Vec<PinBatch>);
 
 fn plan(
-    Cluster { namespace, jobs, .. }: &Cluster,
+    Cluster { dfs, jobs, .. }: &Cluster,
     owner: &str,
     spec: &JobSpec,
     uploads: Option<HoldId>,
 ) -> Result<Option<Planned>, JobRefusal> {
-    let member = namespace.member(owner);
+    let member = dfs.members().get(owner);
     if let Some(member) = member {
-        access::check_again(Rights { member, namespace }, spec).map_err(JobRefusal::Denied)?;
+        access::check_again(Rights { member, namespace: dfs.namespace() }, spec).map_err(JobRefusal::Denied)?;
     }
-    let planned = plan_submission((jobs, &DfsTree(namespace), namespace.settings()), owner, spec, uploads)?;
+    let planned = plan_submission((jobs, &DfsTree(dfs), dfs.settings()), owner, spec, uploads)?;
     Ok(planned.map(|(job, inputs)| (job, member.cloned(), pin_batches(&inputs))))
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Removal, Settings};
 use chunkmill_dfs_state as dfs;
-use chunkmill_dfs_state::{Change, Commit, Fate, Outcome, WriteTarget, WrittenChunk};
+use chunkmill_dfs_state::{Change, Commit, WriteTarget, WrittenChunk, ChangeOutcome, ChunkState};
 use chunkmill_mapreduce_master::commit::plan_publication;
 use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
 use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
@@ -43,7 +43,7 @@ impl Bench {
         let mut cluster = Cluster::default();
         cluster.begin_era(context(1));
         for path in ["/in/a", "/in/b"] {
-            cluster.namespace.create_empty_file(&place(None, path).unwrap(), IfExists::Refuse).unwrap();
+            cluster.dfs.namespace_mut().create_empty_file(&place(None, path).unwrap(), IfExists::Refuse).unwrap();
         }
         Self(Arc::new(Mutex::new((cluster, 1))))
     }
@@ -63,7 +63,7 @@ impl Bench {
         cluster.apply(context(*index), command)
     }
 
-    fn apply_to_files(&self, command: dfs::Command) -> Outcome {
+    fn apply_to_files(&self, command: dfs::DfsCommand) -> ChangeOutcome {
         let ClusterAnswer::Dfs(answer) = self.apply_any(ClusterCommand::Dfs(command)) else { unreachable!() };
         answer.unwrap()
     }
@@ -71,10 +71,10 @@ impl Bench {
     fn put(&self, path: &str) -> ChunkId {
         let target =
             WriteTarget { place: place(None, path).unwrap(), if_exists: IfExists::ReplaceFile, replicas: None };
-        let open = dfs::Command::OpenWrite { caller: "me".into(), target: target.clone() };
-        let Outcome::Write(write) = self.apply_to_files(open) else { unreachable!() };
+        let open = dfs::DfsCommand::OpenWrite { caller: "me".into(), target: target.clone() };
+        let ChangeOutcome::Write(write) = self.apply_to_files(open) else { unreachable!() };
         let chunks = vec![WrittenChunk { number: 0, length: 10, crc: 0, nodes: Vec::new() }];
-        self.apply_to_files(dfs::Command::Commit(Commit { write, target, stamp: 1.into(), chunks }));
+        self.apply_to_files(dfs::DfsCommand::Commit(Commit { write, target, stamp: 1.into(), chunks }));
         write.first_chunk()
     }
 
@@ -84,9 +84,9 @@ impl Bench {
     }
 
     fn change(&self, change: Change) {
-        self.apply_to_files(dfs::Command::Change { caller: "me".into(), change });
-        while self.with(|cluster| cluster.namespace.needs_sweep(cluster.namespace.uptime())) {
-            self.apply_to_files(dfs::Command::Sweep);
+        self.apply_to_files(dfs::DfsCommand::Change { caller: "me".into(), change });
+        while self.with(|cluster| cluster.dfs.namespace().needs_sweep(cluster.dfs.namespace().uptime())) {
+            self.apply_to_files(dfs::DfsCommand::Sweep);
         }
     }
 
@@ -97,7 +97,7 @@ impl Bench {
 
     fn publication(&self, job: JobId) -> JobCommand {
         let (record, spec) = self.record(job);
-        match self.with(|cluster| plan_publication(&DfsTree(&cluster.namespace), &record, &spec)) {
+        match self.with(|cluster| plan_publication(&DfsTree(&cluster.dfs), &record, &spec)) {
             Ok(publication) => {
                 JobCommand::Publish { job, attempts: Attempts::default(), publication: publication.into() }
             }
@@ -145,7 +145,7 @@ impl Bench {
                 (AttemptId { job, task: TaskId::map(number), serial: 1 }, format!("{folder}/part-{number}"));
             self.with(|cluster| {
                 let file = attempt_place(cluster.jobs.get(job).unwrap().hold, &attempt.folder(), &name).unwrap();
-                cluster.namespace.create_empty_file(&file, IfExists::Refuse).unwrap();
+                cluster.dfs.namespace_mut().create_empty_file(&file, IfExists::Refuse).unwrap();
             });
             let success = success(job, attempt.task, TaskOutput::PartFile, vec![name]);
             let commit = Box::new(AttemptCommit {
@@ -159,7 +159,7 @@ impl Bench {
     }
 
     fn has(&self, path: &str) -> bool {
-        self.with(|cluster| DfsTree(&cluster.namespace).kind(path).is_some())
+        self.with(|cluster| DfsTree(&cluster.dfs).kind(path).is_some())
     }
 }
 
@@ -173,7 +173,7 @@ impl CoordinatorBackend for Bench {
     }
 
     fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn FileTree) -> R) -> BoxFuture<'static, R> {
-        ready(self.with(|cluster| work(&cluster.jobs, &DfsTree(&cluster.namespace)))).boxed()
+        ready(self.with(|cluster| work(&cluster.jobs, &DfsTree(&cluster.dfs)))).boxed()
     }
 
     fn holders(&self, _: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {
@@ -320,7 +320,9 @@ fn an_output_that_appears_meanwhile_is_not_replaced() {
     let bench = Bench::new();
     let job = bench.submit("/out", |_| {}).unwrap();
     bench
-        .with(|cluster| cluster.namespace.create_empty_file(&place(None, "/out/mine").unwrap(), IfExists::Refuse))
+        .with(|cluster| {
+            cluster.dfs.namespace_mut().create_empty_file(&place(None, "/out/mine").unwrap(), IfExists::Refuse)
+        })
         .unwrap();
     bench.finish(job, "parts");
     assert!(bench.has("/out/mine") && !bench.has("/out/parts"));
@@ -349,7 +351,7 @@ fn a_job_reads_its_files_as_they_were_planned_or_is_planned_again() {
         let remove = |_: &SubmissionCommand| _ = is_first.replace(false).then(|| bench.remove("/in/c", skip_trash));
         let job = bench.submit_amid("/out", |_| {}, remove).unwrap();
         assert!(bench.record(job).0.inputs.files.iter().map(|file| &file.path).eq(expected));
-        assert_eq!(bench.with(|cluster| cluster.namespace.space().scratch.files), expected.len() as u64);
+        assert_eq!(bench.with(|cluster| cluster.dfs.namespace().space().scratch.files), expected.len() as u64);
     }
 }
 
@@ -363,7 +365,10 @@ fn a_plan_whose_output_or_draft_has_changed_admits_nothing() {
         let bench = Bench::new();
         let at_the_end = |entry: &_| _ = matches!(entry, SubmissionCommand::Admit { .. }).then(|| meddle(&bench));
         assert!(bench.submit_amid("/out", |_| {}, at_the_end).is_err());
-        assert_eq!(bench.with(|cluster| (cluster.jobs.all().count(), cluster.namespace.space().scratch.files)), (0, 0));
+        assert_eq!(
+            bench.with(|cluster| (cluster.jobs.all().count(), cluster.dfs.namespace().space().scratch.files)),
+            (0, 0)
+        );
     }
 }
 
@@ -391,7 +396,7 @@ fn a_failed_job_can_be_replayed_from_the_trash_and_keeps_no_bytes_alive() {
     let extents = || {
         bench.with(|it| {
             chunkmill_mapreduce_master::history::replay_inputs::extents(
-                &it.namespace,
+                it.dfs.namespace(),
                 it.jobs.get(job).unwrap(),
                 Pin::Input(0),
             )
@@ -403,7 +408,7 @@ fn a_failed_job_can_be_replayed_from_the_trash_and_keeps_no_bytes_alive() {
     assert_eq!(extents().unwrap()[0].chunk, same_content);
     bench.remove("/in/a", true);
     bench.change(Change::EmptyTrash);
-    assert_eq!(bench.with(|cluster| cluster.namespace.fate(chunk)), Fate::Dead);
+    assert_eq!(bench.with(|cluster| cluster.dfs.namespace().chunk_state(chunk)), ChunkState::Dead);
     assert!(extents().unwrap_err().to_string().contains("its input /in/a has been removed"));
 
     bench.0.lock().unwrap().1 += Settings::default().trash_for.as_millis() as u64;

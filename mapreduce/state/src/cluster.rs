@@ -1,13 +1,13 @@
-//! The whole state of a master: the namespace and the job table, so that one entry can change both.
+//! The whole state of a master: the file system's state and the job table, so that one entry can change both.
 
 use alloc::collections::BTreeMap;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 use chunkmill_dfs_state as dfs;
-use chunkmill_dfs_state::{Change, DfsPath, Host, Namespace, Place};
+use chunkmill_dfs_state::{Change, DfsMachine, DfsPath, DfsState, Place};
 use chunkmill_state::codec::{CodecError, Format};
-use chunkmill_state::{Context, Digest, Hasher, Machine};
+use chunkmill_state::{Context, Digest, DigestHasher, Machine};
 use serde::{Deserialize, Serialize};
 
 use crate::submission::{Draft, check_rights};
@@ -15,33 +15,33 @@ use crate::{DraftId, JobAnswer, JobCommand, JobOutcome, JobTable, SubmissionComm
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Cluster {
-    pub namespace: Namespace,
+    pub dfs: DfsState,
     pub jobs: JobTable,
     pub(crate) drafts: BTreeMap<DraftId, Draft>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ClusterCommand {
-    Dfs(dfs::Command),
+    Dfs(dfs::DfsCommand),
     Job(JobCommand),
     Submission(SubmissionCommand),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ClusterAnswer {
-    Dfs(dfs::Answer),
+    Dfs(dfs::DfsAnswer),
     Job(JobAnswer),
 }
 
-impl From<Namespace> for Cluster {
-    fn from(namespace: Namespace) -> Self {
-        Self { namespace, ..Self::default() }
+impl From<DfsState> for Cluster {
+    fn from(dfs: DfsState) -> Self {
+        Self { dfs, ..Self::default() }
     }
 }
 
 impl Digest for Cluster {
-    fn feed(&self, hasher: &mut Hasher) {
-        self.namespace.feed(hasher);
+    fn feed(&self, hasher: &mut DigestHasher) {
+        self.dfs.feed(hasher);
         self.jobs.feed(hasher);
         self.drafts.iter().for_each(|(id, draft)| draft.feed(hasher.add(id)));
     }
@@ -56,11 +56,11 @@ impl Machine for Cluster {
         match command {
             ClusterCommand::Dfs(command) => ClusterAnswer::Dfs(self.apply_to_files(context, command)),
             ClusterCommand::Job(command) => {
-                self.namespace.advance(context);
-                ClusterAnswer::Job(self.jobs.apply(&mut self.namespace, context, command))
+                self.dfs.advance(context);
+                ClusterAnswer::Job(self.jobs.apply(&mut *self.dfs.namespace_mut(), context, command))
             }
             ClusterCommand::Submission(command) => {
-                self.namespace.advance(context);
+                self.dfs.advance(context);
                 ClusterAnswer::Job(self.submit(context, command))
             }
         }
@@ -75,11 +75,11 @@ impl Machine for Cluster {
     }
 
     fn admits_master(&self, name: &str) -> bool {
-        self.namespace.admits_master(name)
+        self.dfs.admits_master(name)
     }
 
     fn begin_era(&mut self, context: Context) {
-        self.namespace.begin_era(context);
+        self.dfs.begin_era(context);
         while let Some(&draft) = self.drafts.keys().next() {
             self.discard(draft);
         }
@@ -87,66 +87,66 @@ impl Machine for Cluster {
 }
 
 impl Cluster {
-    fn apply_to_files(&mut self, context: Context, command: dfs::Command) -> dfs::Answer {
-        let is_sweep = matches!(command, dfs::Command::Sweep);
+    fn apply_to_files(&mut self, context: Context, command: dfs::DfsCommand) -> dfs::DfsAnswer {
+        let is_sweep = matches!(command, dfs::DfsCommand::Sweep);
         let narrowed = match &command {
-            dfs::Command::Change { caller, change: Change::Revoke(name) | Change::SetGrants { name, .. } } => {
+            dfs::DfsCommand::Change { caller, change: Change::Revoke(name) | Change::SetGrants { name, .. } } => {
                 Some((caller.clone(), name.clone()))
             }
             _ => None,
         };
         let empties_trash = match &command {
-            dfs::Command::Change { caller, change: Change::EmptyTrash } => Some(caller.clone()),
+            dfs::DfsCommand::Change { caller, change: Change::EmptyTrash } => Some(caller.clone()),
             _ => None,
         };
-        let answer = self.namespace.apply(context, command);
+        let answer = self.dfs.apply(context, command);
         if let Some(caller) = empties_trash.filter(|_| answer.is_ok()) {
             self.free_ended_jobs_uploads(&caller);
         }
         // A job runs no longer than its owner may read its input and write its output.
         if let Some((admin, member)) = narrowed {
             let own = self.jobs.running().filter(|job| job.plan.owner == member);
-            let disallowed = own.filter(|job| check_rights(&self.namespace, &job.plan, &job.inputs).is_err());
+            let disallowed = own.filter(|job| check_rights(self.dfs.members(), &job.plan, &job.inputs).is_err());
             for job in Vec::from_iter(disallowed.map(|job| job.id)) {
-                self.jobs.end(&mut self.namespace, context, job, JobOutcome::disallowed_by(&admin));
+                self.jobs.end(&mut *self.dfs.namespace_mut(), context, job, JobOutcome::disallowed_by(&admin));
             }
         }
         if is_sweep {
-            self.jobs.forget_unheld(|hold| self.namespace.has_hold(hold));
+            self.jobs.forget_unheld(|hold| self.dfs.namespace().has_hold(hold));
         }
         answer
     }
 
     /// They are kept like trash, for `replay`, so they go with it. A user frees only those of that user's own jobs.
     fn free_ended_jobs_uploads(&mut self, caller: &str) {
-        let is_user = self.namespace.member(caller).is_some_and(|member| !member.is_admin());
+        let is_user = self.dfs.members().get(caller).is_some_and(|member| !member.is_admin());
         let ended = self.jobs.replayable.iter().filter_map(|job| self.jobs.get(*job));
         for hold in ended.filter(|job| !is_user || job.plan.owner == caller).filter_map(|job| job.hold) {
-            if self.namespace.usage(&Place::in_hold(hold, DfsPath::root())).is_ok_and(|usage| usage.bytes > 0) {
-                self.namespace.drop_hold(hold);
+            if self.dfs.namespace().usage(&Place::in_hold(hold, DfsPath::root())).is_ok_and(|usage| usage.bytes > 0) {
+                self.dfs.namespace_mut().drop_hold(hold);
             }
         }
     }
 }
 
-impl Host for Cluster {
-    fn namespace(&self) -> &Namespace {
-        &self.namespace
+impl DfsMachine for Cluster {
+    fn dfs(&self) -> &DfsState {
+        &self.dfs
     }
 
-    fn namespace_mut(&mut self) -> &mut Namespace {
-        &mut self.namespace
+    fn dfs_mut(&mut self) -> &mut DfsState {
+        &mut self.dfs
     }
 
-    fn wrap(command: dfs::Command) -> ClusterCommand {
+    fn wrap(command: dfs::DfsCommand) -> ClusterCommand {
         ClusterCommand::Dfs(command)
     }
 
-    fn unwrap_command(command: ClusterCommand) -> Option<dfs::Command> {
+    fn unwrap_command(command: ClusterCommand) -> Option<dfs::DfsCommand> {
         if let ClusterCommand::Dfs(command) = command { Some(command) } else { None }
     }
 
-    fn unwrap(answer: ClusterAnswer) -> Option<dfs::Answer> {
+    fn unwrap(answer: ClusterAnswer) -> Option<dfs::DfsAnswer> {
         if let ClusterAnswer::Dfs(answer) = answer { Some(answer) } else { None }
     }
 

@@ -85,6 +85,6 @@ impl Workspace for Namespace {
         let Some(inputs) = replayable else { return self.drop_hold(id) };
         self.clear(hold);
         unpin_stored_files(self, hold, inputs);
-        let _gone_already = self.set_hold_expiry(id, Some(self.uptime() + self.settings().trash_for));
+        let _gone_already = self.set_hold_expiry(id, Some(self.uptime() + self.policy().trash_for));
     }
 }

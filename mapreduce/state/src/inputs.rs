@@ -4,18 +4,18 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 use chunkmill_dfs_state::{Extent, FileDescription};
-use chunkmill_state::{Digest, Hasher, List};
+use chunkmill_state::{Digest, DigestHasher, PagedList};
 use serde::{Deserialize, Serialize};
 
 use crate::hold::Pin;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inputs {
-    pub files: List<JobFile>,
+    pub files: PagedList<JobFile>,
     /// One for each shipment. An upload's path is its name alone.
-    pub shipped: List<JobFile>,
+    pub shipped: PagedList<JobFile>,
     /// What the patterns matched.
-    pub roots: List<String>,
+    pub roots: PagedList<String>,
 }
 
 impl Inputs {
@@ -37,7 +37,7 @@ impl Inputs {
 }
 
 impl Digest for Inputs {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         self.files.feed(hasher);
         self.shipped.feed(hasher);
         self.roots.feed(hasher);

@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use chunkmill_dfs_state::HoldId;
-use chunkmill_state::{Digest, Hasher, List};
+use chunkmill_state::{Digest, DigestHasher, PagedList};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{JobId, TaskKind};
@@ -68,7 +68,7 @@ pub struct JobRun {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TaskList {
-    pub splits: List<Split>,
+    pub splits: PagedList<Split>,
     pub is_complete: bool,
 }
 
@@ -110,7 +110,7 @@ impl JobRecord {
 }
 
 impl Digest for JobRecord {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         let JobPlan { owner, output, split_bytes, memory_bytes, reducers, .. } = &*self.plan;
         hasher.add(&(self.submitted_uptime_ms, self.hold, owner, output, split_bytes, memory_bytes, reducers));
         self.inputs.feed(hasher);

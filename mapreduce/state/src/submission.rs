@@ -4,8 +4,8 @@ use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use chunkmill_dfs_state::{DfsPath, HoldId, Member, Namespace, Refusal};
-use chunkmill_state::{Context, Digest, Hasher};
+use chunkmill_dfs_state::{DfsPath, HoldId, Member, MemberTable, Namespace, Refusal};
+use chunkmill_state::{Context, Digest, DigestHasher};
 use serde::{Deserialize, Serialize};
 
 use crate::hold::Pin;
@@ -52,7 +52,7 @@ pub(crate) struct Draft {
 }
 
 impl Digest for Draft {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         self.inputs.feed(hasher.add(&self.hold));
     }
 }
@@ -84,8 +84,9 @@ impl Cluster {
     pub(crate) fn submit(&mut self, context: Context, command: SubmissionCommand) -> JobAnswer {
         let (answer, uploads) = match command {
             SubmissionCommand::Pin { draft: id, owner, batch } => {
-                let new = || Draft { hold: self.namespace.create_hold(&owner, None), inputs: Inputs::default() };
-                if self.drafts.entry(id).or_insert_with(new).pin(&mut self.namespace, batch) {
+                let new =
+                    || Draft { hold: self.dfs.namespace_mut().create_hold(&owner, None), inputs: Inputs::default() };
+                if self.drafts.entry(id).or_insert_with(new).pin(&mut self.dfs.namespace_mut(), batch) {
                     return JobAnswer::Done;
                 }
                 self.discard(id);
@@ -104,7 +105,7 @@ impl Cluster {
                 return JobAnswer::Done;
             }
         };
-        uploads.into_iter().for_each(|hold| self.namespace.drop_hold(hold));
+        uploads.into_iter().for_each(|hold| self.dfs.namespace_mut().drop_hold(hold));
         answer
     }
 
@@ -120,11 +121,11 @@ impl Cluster {
             return Ok(JobAnswer::Rejected);
         };
         let JobPlan { owner, output, .. } = &job.plan;
-        if self.namespace.member(owner) != member.as_ref() {
-            check_rights(&self.namespace, &job.plan, inputs).map_err(JobRefusal::Denied)?;
+        if self.dfs.members().get(owner) != member.as_ref() {
+            check_rights(self.dfs.members(), &job.plan, inputs).map_err(JobRefusal::Denied)?;
         }
         self.jobs.check_room(output)?;
-        if self.namespace.inspect_output(output) != job.seen {
+        if self.dfs.namespace().inspect_output(output) != job.seen {
             return Err(JobRefusal::OutputChanged(output.clone()));
         }
         let (id, Draft { hold, inputs }) =
@@ -135,14 +136,14 @@ impl Cluster {
 
     pub(crate) fn discard(&mut self, draft: DraftId) {
         if let Some(Draft { hold, .. }) = self.drafts.remove(&draft) {
-            self.namespace.drop_hold(hold);
+            self.dfs.namespace_mut().drop_hold(hold);
         }
     }
 }
 
 /// Whether the owner may read a job's files and write its output. Only a listed member can have lost that right.
-pub(crate) fn check_rights(namespace: &Namespace, plan: &JobPlan, inputs: &Inputs) -> Result<(), Refusal> {
-    let Some(member @ Member { name, grants, revoked, .. }) = namespace.member(&plan.owner) else { return Ok(()) };
+pub(crate) fn check_rights(members: &MemberTable, plan: &JobPlan, inputs: &Inputs) -> Result<(), Refusal> {
+    let Some(member @ Member { name, grants, revoked, .. }) = members.get(&plan.owner) else { return Ok(()) };
     if *revoked {
         return Err(Refusal::Revoked(name.clone()));
     } else if member.is_admin() {

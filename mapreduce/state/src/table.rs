@@ -8,7 +8,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use chunkmill_dfs_state::HoldId;
-use chunkmill_state::{Context, Digest, Digested, Hasher, Table};
+use chunkmill_state::{Context, Digest, DigestHasher, Digested, DigestedMap};
 use serde::{Deserialize, Serialize};
 
 use crate::hold::is_output_name;
@@ -28,7 +28,7 @@ const MOST_KEPT_SHIPPED_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct JobTable {
-    pub(crate) jobs: Table<JobId, Arc<JobRecord>>,
+    pub(crate) jobs: DigestedMap<JobId, Arc<JobRecord>>,
     pub(crate) running: BTreeSet<JobId>,
     /// The ended jobs whose inputs are still known.
     pub(crate) replayable: BTreeSet<JobId>,
@@ -50,7 +50,7 @@ pub struct PlannedJob {
 }
 
 impl Digest for JobTable {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         self.jobs.feed(hasher.add(&self.last_number));
         self.lineages.feed(hasher);
     }

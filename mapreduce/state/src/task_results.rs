@@ -4,7 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use chunkmill_state::{Digest, Hasher};
+use chunkmill_state::{Digest, DigestHasher};
 use serde::{Deserialize, Serialize};
 
 use crate::committed_attempts::CommittedAttempts;
@@ -66,7 +66,7 @@ struct Tally {
 }
 
 impl Digest for TaskResults {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         hasher.add(&(&self.tally, self.maps_hash, &self.counter_totals, self.attempts));
     }
 }

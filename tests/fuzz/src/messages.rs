@@ -4,7 +4,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 
 use chunkmill_common::codec::{self, MAX_MESSAGE_BYTES};
-use chunkmill_common::identity::Token;
+use chunkmill_common::identity::JoinToken;
 use chunkmill_common::rpc;
 use chunkmill_dfs::{ChunkId, Extent};
 use chunkmill_dfs_protocol as dfs;
@@ -20,14 +20,14 @@ use crate::Parser;
 
 pub fn parsers() -> Vec<Parser> {
     vec![
-        message::<Token>(),
-        message::<rpc::Inquiry>(),
-        message::<rpc::Update>(),
+        message::<JoinToken>(),
+        message::<rpc::RefreshRequest>(),
+        message::<rpc::RefreshResponse>(),
         message::<dfs::MetadataRequest>(),
         message::<Result<dfs::MetadataResponse, chunkmill_dfs::Refusal>>(),
         message::<dfs::Heartbeat>(),
         message::<dfs::HeartbeatReply>(),
-        message::<chunkmill_dfs_state::Command>(),
+        message::<chunkmill_dfs_state::DfsCommand>(),
         message::<jobs::JobRequest>(),
         message::<Result<jobs::JobResponse, chunkmill_mapreduce::Error>>(),
         message::<jobs::FetchRequest>(),

@@ -2,7 +2,7 @@
 
 use chunkmill_common::codec::{Format, MAX_MESSAGE_BYTES};
 use chunkmill_common::durable::{RealDisk, load_record, save_record};
-use chunkmill_common::identity::{Authority, Role, Token};
+use chunkmill_common::identity::{Authority, JoinToken, Role};
 use chunkmill_common::rpc::{Endpoint, Protocol, RpcError};
 use chunkmill_common::testing::ANY_PORT;
 use chunkmill_fuzz::Fuzz;
@@ -94,6 +94,6 @@ fn keys_nested_in_keys_do_not_double_their_escapes_without_end() {
 fn fuzz_a_token_and_never_get_another() {
     let token = texts::sample_token();
     Fuzz::cases(1000).bytes(&[token.to_string()], |text| {
-        String::from_utf8_lossy(text).parse::<Token>().inspect(|parsed| assert!(*parsed == token)).is_ok()
+        String::from_utf8_lossy(text).parse::<JoinToken>().inspect(|parsed| assert!(*parsed == token)).is_ok()
     });
 }

@@ -1,7 +1,7 @@
 //! What people type, and what S3 clients send.
 
 use chunkmill::fuzz::{hadoop_shell, pipeline, s3_request};
-use chunkmill_common::identity::{Authority, Role, Secret, Token};
+use chunkmill_common::identity::{Authority, InvitationSecret, JoinToken, Role};
 use chunkmill_dfs::{ChunkId, DfsPath, Settings};
 use chunkmill_dfs_protocol::pattern;
 use chunkmill_fuzz::Fuzz;
@@ -45,7 +45,7 @@ pub fn parsers() -> Vec<Parser> {
         Parser::text(Fuzz::cases(2000), &settings, setting),
         Parser::text(Fuzz::cases(500), &[chunk], |text| text.parse::<ChunkId>().is_ok()),
         Parser::text(Fuzz::cases(500), &["map-3", "REDUCE-00001"], |text| text.parse::<TaskId>().is_ok()),
-        Parser::text(Fuzz::cases(500), &[sample_token().to_string()], |text| text.parse::<Token>().is_ok()),
+        Parser::text(Fuzz::cases(500), &[sample_token().to_string()], |text| text.parse::<JoinToken>().is_ok()),
         Parser::text(Fuzz::cases(300), &[PIPELINE], pipeline),
         Parser::text(Fuzz::cases(1000), &shell, hadoop_shell),
         Parser::bytes(Fuzz::cases(1000), &S3_REQUESTS, s3_request),
@@ -89,7 +89,7 @@ fn setting(text: &str) -> bool {
     true
 }
 
-pub(crate) fn sample_token() -> Token {
+pub(crate) fn sample_token() -> JoinToken {
     let (cluster, masters) = (Authority::generate().unwrap().cluster_id(), vec!["[fd00::2]:7070".parse().unwrap()]);
-    Token { cluster, secret: Secret::generate(), role: Role::Node, masters }
+    JoinToken { cluster, secret: InvitationSecret::generate(), role: Role::Node, masters }
 }

@@ -35,10 +35,10 @@ pub struct DaemonFigures {
     pub wait_during_removal_ms: f64,
 }
 
-pub fn measure(cluster: &Cluster, Population { shape, namespace, replicas }: Population) -> DaemonFigures {
+pub fn measure(cluster: &Cluster, Population { shape, dfs, replicas }: Population) -> DaemonFigures {
     let (folder, masters) = (cluster.folder(), ClusterFolder::load(cluster.folder()).unwrap().masters);
     fs::remove_dir_all(cluster.member_folder(MASTER).join("raft")).unwrap();
-    let state = chunkmill_mapreduce_state::Cluster::from(namespace);
+    let state = chunkmill_mapreduce_state::Cluster::from(dfs);
     chunkmill_raft::form_with(cluster.member_folder(MASTER), &masters, state).unwrap();
     let fleet = Fleet::start(&Authority::load(folder).unwrap(), &masters, replicas);
     cluster.restart(MASTER);

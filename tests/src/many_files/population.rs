@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use chunkmill_common::identity::{Authority, Identity, Role};
 use chunkmill_dfs::{ChunkId, DfsPath, IfExists};
-use chunkmill_dfs_state::{Command, Commit, Namespace, Outcome, WriteTarget, WrittenChunk};
+use chunkmill_dfs_state::{ChangeOutcome, Commit, DfsCommand, DfsState, WriteTarget, WrittenChunk};
 use chunkmill_state::{Context, Machine};
 
 use super::node::{self, RACKS};
@@ -42,7 +42,7 @@ impl Shape {
 
 pub struct Population {
     pub shape: Shape,
-    pub namespace: Namespace,
+    pub dfs: DfsState,
     /// By node.
     pub replicas: Vec<Vec<ChunkId>>,
 }
@@ -52,24 +52,25 @@ impl Population {
     pub fn new(shape: Shape, cluster: &Path) -> Self {
         let founders = [("master-1", Role::Master), ("admin", Role::Admin)];
         let founders = founders.map(|(name, role)| Identity { name: name.into(), role });
-        let mut namespace = Namespace::founded(Authority::load(cluster).unwrap().into(), founders);
+        let mut dfs = DfsState::bootstrap(Authority::load(cluster).unwrap().into(), founders);
         let time_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
         let context = Context { index: 0, uptime_ms: 0, time_ms, era: 0x9e37_79b9_7f4a_7c15, generation: 0, random: 0 };
-        let mut apply = |command| namespace.apply(context, command).unwrap();
+        let mut apply = |command| dfs.apply(context, command).unwrap();
         for number in 0..shape.nodes {
-            apply(Command::RegisterNode(node::address_of(number)));
+            apply(DfsCommand::RegisterNode(node::address_of(number)));
         }
         let (mut rng, mut replicas) = (fastrand::Rng::with_seed(1), vec![Vec::new(); shape.nodes]);
         for file in 0..shape.files {
             let target = WriteTarget { place: shape.path_of(file).into(), if_exists: IfExists::Refuse, replicas: None };
-            let Outcome::Write(write) = apply(Command::OpenWrite { caller: "admin".into(), target: target.clone() })
+            let ChangeOutcome::Write(write) =
+                apply(DfsCommand::OpenWrite { caller: "admin".into(), target: target.clone() })
             else {
                 panic!("opening a write gives its id")
             };
             let chunks = vec![WrittenChunk { number: 0, length: CHUNK_BYTES, crc: rng.u32(..), nodes: Vec::new() }];
-            apply(Command::Commit(Commit { write, target, stamp: rng.u128(..).into(), chunks }));
+            apply(DfsCommand::Commit(Commit { write, target, stamp: rng.u128(..).into(), chunks }));
             shape.draw_holders(&mut rng).into_iter().for_each(|node| replicas[node].extend(write.chunk(0)));
         }
-        Self { shape, namespace, replicas }
+        Self { shape, dfs, replicas }
     }
 }

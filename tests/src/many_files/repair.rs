@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use chunkmill_dfs_master::Leader;
 use chunkmill_dfs_protocol::NodeCommand;
-use chunkmill_dfs_state::Namespace;
+use chunkmill_dfs_state::DfsState;
 use serde::Serialize;
 
 use super::node::Node;
@@ -29,7 +29,7 @@ pub struct RepairFigures {
 }
 
 struct Trial<'a> {
-    namespace: &'a Namespace,
+    dfs: &'a DfsState,
     leader: Leader,
     nodes: Vec<Node>,
     now: Instant,
@@ -43,11 +43,11 @@ impl Trial<'_> {
     fn round(&mut self) {
         self.now += ROUND;
         let began = Instant::now();
-        while self.leader.tick(self.now, self.namespace) {}
+        while self.leader.tick(self.now, self.dfs) {}
         self.spent += began.elapsed();
         for node in &mut self.nodes {
             let (heartbeat, began) = (node.heartbeat(), Instant::now());
-            let reply = self.leader.heartbeat(self.now, self.namespace, &node.address.name, &heartbeat).unwrap();
+            let reply = self.leader.heartbeat(self.now, self.dfs, &node.address.name, &heartbeat).unwrap();
             self.spent += began.elapsed();
             let commands = node.execute(reply);
             self.copies.extend(commands.into_iter().map(|command| (node.address.name.clone(), command)));
@@ -58,18 +58,18 @@ impl Trial<'_> {
     fn until(&mut self, is_over: impl Fn(&Self) -> bool) {
         let deadline = self.now + Duration::from_secs(3600);
         while !is_over(self) {
-            assert!(self.now < deadline, "the leader is stuck at {:?}", self.leader.health(self.namespace));
+            assert!(self.now < deadline, "the leader is stuck at {:?}", self.leader.health(self.dfs));
             self.round();
         }
     }
 }
 
-pub fn measure(Population { namespace, replicas, .. }: &Population) -> RepairFigures {
+pub fn measure(Population { dfs, replicas, .. }: &Population) -> RepairFigures {
     let now = Instant::now();
     let nodes = replicas.iter().enumerate().map(|(number, replicas)| Node::start(number, replicas)).collect();
-    let leader = Leader::new(now, namespace, 1, 1);
-    let mut trial = Trial { namespace, leader, nodes, now, spent: Duration::ZERO, copies: Vec::new() };
-    trial.until(|trial| trial.leader.health(namespace).complete);
+    let leader = Leader::new(now, dfs, 1, 1);
+    let mut trial = Trial { dfs, leader, nodes, now, spent: Duration::ZERO, copies: Vec::new() };
+    trial.until(|trial| trial.leader.health(dfs).complete);
     assert!(trial.copies.is_empty(), "a healthy cluster got commands");
 
     trial.nodes.pop();
@@ -79,10 +79,10 @@ pub fn measure(Population { namespace, replicas, .. }: &Population) -> RepairFig
     while trial.copies.is_empty() {
         waiting += std::mem::take(&mut trial.spent);
         trial.until(|trial| !trial.spent.is_zero());
-        assert!(trial.now < now + 2 * namespace.settings().repair_after, "no repair began");
+        assert!(trial.now < now + 2 * dfs.settings().repair_after, "no repair began");
     }
     let (planning_seconds, waiting_share) = (trial.spent.as_secs_f64(), waiting.div_duration_f64(trial.now - lost_at));
-    trial.until(|trial| trial.leader.health(namespace).under_replicated == 0);
+    trial.until(|trial| trial.leader.health(dfs).under_replicated == 0);
 
     let copies = trial.copies.iter().map(|(destination, command)| match command {
         NodeCommand::Copy { chunk, sources, .. } => (*chunk, [destination, &sources[0].name]),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use chunkmill_common::identity::{ClusterFolder, Token};
+use chunkmill_common::identity::{ClusterFolder, JoinToken};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_tests::{Cluster, Run, Sandbox, wait_until};
 
@@ -30,7 +30,7 @@ fn a_token_lets_in_whom_it_says_and_nobody_else() {
     join(&cluster, &token, "eve").fails("has been used");
     join(&cluster, &invite(&cluster, "--role admin --valid-for 0s"), "eve").fails("has expired");
 
-    let mut changed: Token = invite(&cluster, "--role user").parse().unwrap();
+    let mut changed: JoinToken = invite(&cluster, "--role user").parse().unwrap();
     changed.role = chunkmill_common::identity::Role::Admin;
     assert!(join(&cluster, &changed.to_string(), "eve").succeeds().text().contains("in the role user"));
     changed.cluster = chunkmill_common::identity::Authority::generate().unwrap().cluster_id();

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use chunkmill_common::identity::Token;
+use chunkmill_common::identity::JoinToken;
 use chunkmill_mapreduce_state::Cluster as Metadata;
-use chunkmill_raft::Backup;
+use chunkmill_raft::StateBackup;
 use chunkmill_tests::{Cluster, Run, Sandbox, wait_for, wait_until};
 use serde_json::Value;
 
@@ -84,14 +84,15 @@ fn a_lost_master_is_rebuilt_from_the_nodes_which_never_had_its_secrets() {
     site.on("oak", "chunkmill revoke eve; chunkmill backup saved; echo last | dfs put - /last").succeeds();
     assert_eq!(await_copies(|| site.status("oak"), 3), nodes[1..]);
 
-    let mut backup = Backup::<Metadata>::read(site.0.path("saved")).unwrap();
-    let namespace = &backup.machine().namespace;
+    let mut backup = StateBackup::<Metadata>::read(site.0.path("saved")).unwrap();
+    let dfs = &backup.machine().dfs;
     let mut secrets = vec![
-        namespace.authority().unwrap().key_pem.lines().nth(1).unwrap().into(),
-        namespace.secret().unwrap().to_vec(),
+        dfs.members().authority().unwrap().key_pem.lines().nth(1).unwrap().into(),
+        dfs.members().ticket_secret().unwrap().to_vec(),
         key["secret_key"].as_str().unwrap().into(),
     ];
-    secrets.extend(tokens.iter().chain([&unused]).map(|it| it.parse::<Token>().unwrap().secret.digest().0.to_vec()));
+    secrets
+        .extend(tokens.iter().chain([&unused]).map(|it| it.parse::<JoinToken>().unwrap().secret.digest().0.to_vec()));
     let is_in = |folder: &Path, secret: &[u8]| {
         files_under(folder)
             .iter()

@@ -15,7 +15,8 @@ fn replace_by_another_release(cluster: &Cluster, name: &str) -> Runtime {
     cluster.kill(name);
     let runtime = Runtime::new().unwrap();
     runtime.block_on(async {
-        wait_for("the port is free", || Endpoint::server(&credentials, address).ok()).pose_as(Release::of("9.0.1"));
+        wait_for("the port is free", || Endpoint::server(&credentials, address).ok())
+            .simulate_release(Release::of("9.0.1"));
     });
     runtime
 }

@@ -5,12 +5,12 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use chunkmill_common::codec::{Reader, decode_from};
+use chunkmill_common::codec::{Decoder, decode_from};
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::{DfsPath, Hidden};
 use chunkmill_mapreduce::JobReport;
 use chunkmill_mapreduce_state::Cluster;
-use chunkmill_state::{State, Time};
+use chunkmill_state::{ReplicatedState, Time};
 use flate2::read::GzDecoder;
 use serde::Deserialize;
 
@@ -23,15 +23,16 @@ enum Item {
 }
 
 /// What a leader of today would begin with.
-fn upgraded(state: &State<Cluster>) -> State<Cluster> {
+fn upgraded(state: &ReplicatedState<Cluster>) -> ReplicatedState<Cluster> {
     let mut state = state.clone();
     state.begin_era(0, 1);
     state
 }
 
 /// What the digest leaves out, or would not explain.
-fn describe(state: &State<Cluster>) -> Vec<String> {
-    let Cluster { namespace, jobs, .. } = state.machine();
+fn describe(state: &ReplicatedState<Cluster>) -> Vec<String> {
+    let Cluster { dfs, jobs, .. } = state.machine();
+    let namespace = dfs.namespace();
     let files = namespace.walk_files(&DfsPath::root().into(), Hidden::Include, None, usize::MAX).unwrap().items;
     let reports = jobs.all().map(|record| {
         let mut report = JobReport::of(record, 0);
@@ -48,10 +49,10 @@ fn a_log_of_version_1_replays_from_every_snapshot_to_every_later_one() {
     let logs: Vec<Vec<Item>> = decode_from(&mut std::io::BufReader::new(GzDecoder::new(file))).unwrap();
     let mut compared = 0;
     for (seed, log) in logs.into_iter().enumerate() {
-        let mut masters: Vec<State<Cluster>> = Vec::new();
+        let mut masters: Vec<ReplicatedState<Cluster>> = Vec::new();
         for item in log {
             if let Item::Snapshot(bytes) = &item {
-                let loaded = State::load(1, &mut Reader(&bytes[..])).unwrap();
+                let loaded = ReplicatedState::load(1, &mut Decoder(&bytes[..])).unwrap();
                 let wanted = upgraded(&loaded);
                 for replayed in masters.iter().map(upgraded) {
                     describe(&replayed)

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use chunkmill_common::identity::ClusterFolder;
-use chunkmill_common::testing::Relay;
+use chunkmill_common::testing::UdpRelay;
 use chunkmill_tests::{Cluster, skip, wait_until};
 
 #[test]
@@ -18,7 +18,7 @@ fn a_leader_is_elected_and_holds_with_round_trips_of_200_ms_and_syncs_of_a_secon
     let masters = ClusterFolder::load(cluster.folder()).unwrap().masters;
     masters.iter().for_each(|master| cluster.kill(&master.name));
     for to in &masters {
-        let relay = runtime.block_on(Relay::to(to.address));
+        let relay = runtime.block_on(UdpRelay::to(to.address));
         relay.set_round_trip(Duration::from_millis(200));
         for file in masters.iter().map(|from| cluster.member_folder(&from.name).join("cluster.toml")) {
             let text = fs::read_to_string(&file).unwrap();
@@ -28,15 +28,15 @@ fn a_leader_is_elected_and_holds_with_round_trips_of_200_ms_and_syncs_of_a_secon
     let slowly =
         "strace --seccomp-bpf -f -o /dev/null -e trace=fsync,fdatasync -e inject=fsync,fdatasync:delay_enter=1s";
     let start = |name: &str| cluster.restart_under(&Vec::from_iter(slowly.split(' ')), name);
-    let reigns =
+    let epochs =
         || masters.iter().map(|master| cluster.log(&master.name).matches("master leads").count()).sum::<usize>();
-    let before = reigns();
+    let before = epochs();
     std::thread::scope(|scope| {
         for master in masters.iter().filter(|master| master.name != former) {
             scope.spawn(|| start(&master.name));
         }
     });
-    wait_until("a master leads", || reigns() > before);
+    wait_until("a master leads", || epochs() > before);
 
     std::thread::scope(|scope| {
         scope.spawn(|| start(&former));
@@ -46,5 +46,5 @@ fn a_leader_is_elected_and_holds_with_round_trips_of_200_ms_and_syncs_of_a_secon
     });
     cluster.dfs(["mv", "/b", "/c"]).succeeds();
     assert_eq!(cluster.cat("/*"), b"/a/b");
-    assert_eq!(reigns(), before + 1);
+    assert_eq!(epochs(), before + 1);
 }

@@ -3,12 +3,12 @@
 use std::io::{self, Cursor, Read};
 use std::os::unix::fs::FileExt;
 
-use chunkmill_common::testing::{DEADLINE, Relay};
+use chunkmill_common::testing::{DEADLINE, UdpRelay};
 use chunkmill_dfs::{Error, Hidden, IfExists, Place, Reader, Refusal, Removal, WriteOptions};
 use chunkmill_dfs_client::{MaintenanceExt, MembersExt, ReadExt};
 use chunkmill_dfs_protocol::short_circuit::LocalReplicas;
 use chunkmill_dfs_protocol::transfer::BLOCK_BYTES;
-use chunkmill_dfs_state::{Change, Command, Operation, Outcome};
+use chunkmill_dfs_state::{AdminOperation, Change, ChangeOutcome, DfsCommand};
 
 use crate::harness::{Cluster, KIB, content, eventually, path};
 
@@ -119,14 +119,16 @@ async fn a_reader_keeps_to_the_version_that_it_opened_or_says_that_it_is_gone() 
 #[tokio::test]
 async fn a_node_writes_and_reads_its_own_replicas_without_the_network() {
     let mut cluster = Cluster::plan(1, 3, &[]);
-    let relay = Relay::to(cluster.nodes[1].address).await;
+    let relay = UdpRelay::to(cluster.nodes[1].address).await;
     relay.block(cluster.nodes[1].address);
     cluster.nodes[1].relay = Some(relay);
     let mut cluster = cluster.launch().await;
     let (own, bytes) = (cluster.node(1).client(), content(150 * KIB));
     // A node writes only in a hold, as it does for a job.
-    let command = Command::Change { caller: "node-1".into(), change: Change::CreateHold { lifetime: DEADLINE } };
-    let Ok(Ok(Outcome::Hold(hold))) = cluster.master(0).unwrap().log().propose(None, command).await else { panic!() };
+    let command = DfsCommand::Change { caller: "node-1".into(), change: Change::CreateHold { lifetime: DEADLINE } };
+    let Ok(Ok(ChangeOutcome::Hold(hold))) = cluster.master(0).unwrap().log().propose(None, command).await else {
+        panic!()
+    };
     let file = Place::in_hold(hold, path("/file"));
     own.write(&file, WriteOptions::default().replicas(2), &bytes).await.unwrap();
     let extents = own.describe(&file).await.unwrap().extents;
@@ -178,7 +180,7 @@ async fn texts_over_their_limits_are_refused_by_the_master() {
         (client.set_attribute(path("/"), &long, None).await, "would exceed 8 KiB"),
         (client.glob(&format!("/*{long}")).await.map(drop), "70002 bytes, and the limit is 65536"),
         (client.revoke(&long).await, "70000 bytes, and the limit is 64"),
-        (client.operate(Operation::Drain(long.clone())).await, "70000 bytes, and the limit is 64"),
+        (client.operate(AdminOperation::Drain(long.clone())).await, "70000 bytes, and the limit is 64"),
     ] {
         let message = outcome.unwrap_err().to_string();
         assert!(message.contains(reason) && message.len() < 200, "{message}");

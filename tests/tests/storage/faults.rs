@@ -4,8 +4,8 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, RwLock};
 
-use chunkmill_common::durable::{Disk, DurableFile, Fault, RealDisk, SimDisk, Space};
-use chunkmill_common::testing::{DEADLINE, Relay};
+use chunkmill_common::durable::{Disk, DiskCapacity, DiskFault, DurableFile, RealDisk, SimDisk};
+use chunkmill_common::testing::{DEADLINE, UdpRelay};
 use chunkmill_dfs::{Error, Refusal, Removal, WriteOptions};
 use chunkmill_dfs_client::ChunkExt;
 use chunkmill_dfs_client::ConnectionExt;
@@ -63,7 +63,7 @@ async fn a_write_fails_below_the_minimum_of_copies_and_leaves_no_file() {
 async fn a_node_that_can_receive_but_not_send_does_not_get_its_receivers_excluded() {
     let mut cluster = Cluster::plan(1, 3, &[]);
     for node in 1..3 {
-        let relay = Relay::to(cluster.nodes[node].address).await;
+        let relay = UdpRelay::to(cluster.nodes[node].address).await;
         relay.block(cluster.nodes[0].address);
         cluster.nodes[node].relay = Some(relay);
     }
@@ -82,7 +82,7 @@ async fn a_node_whose_sync_fails_does_not_count_as_a_copy() {
     cluster.nodes[2].disk = Arc::new(disk.clone());
     let cluster = cluster.launch().await;
     // The node creates the file, and writes its header, data and trailer.
-    disk.fail_after(4, Fault::IoError);
+    disk.fail_after(4, DiskFault::IoError);
     let error = cluster.client().write(path("/file"), WriteOptions::default(), b"data").await.unwrap_err().to_string();
     assert!(error.contains("node-2 could not store it"), "{error}");
 }
@@ -94,7 +94,7 @@ async fn all_that_was_acknowledged_survives_a_power_cut_of_every_node_and_the_de
     cluster.nodes.iter_mut().zip(&disks).for_each(|(node, disk)| node.disk = Arc::new(disk.clone()));
     let mut cluster = cluster.launch().await;
     let chunks = cluster.put("/file", 300 * KIB).await;
-    disks.iter().for_each(|disk| disk.fail_after(0, Fault::PowerCut));
+    disks.iter().for_each(|disk| disk.fail_after(0, DiskFault::PowerCut));
     cluster.kill_master(0).await;
     for (node, disk) in disks.iter().enumerate() {
         cluster.kill_node(node);
@@ -152,7 +152,7 @@ impl Disk for StallingDisk {
         RealDisk.sync_folder(folder)
     }
 
-    fn space(&self, folder: &Path) -> io::Result<Space> {
+    fn space(&self, folder: &Path) -> io::Result<DiskCapacity> {
         RealDisk.space(folder)
     }
 }
@@ -209,7 +209,7 @@ async fn a_node_whose_every_write_fails_is_passed_over_and_still_serves_what_it_
     cluster.nodes[0].disk = Arc::new(disk.clone());
     let cluster = cluster.launch().await;
     let old = cluster.put("/old", 1000).await[0];
-    disk.fail_after(0, Fault::PowerCut);
+    disk.fail_after(0, DiskFault::PowerCut);
 
     assert!(cluster.put("/new", 200 * KIB).await.iter().all(|&chunk| cluster.holders(chunk) == [1, 2]));
     (1..3).for_each(|node| std::fs::remove_file(cluster.replica(node, old)).unwrap());
@@ -236,7 +236,7 @@ async fn with_every_replica_of_a_chunk_gone_a_read_names_the_range_and_the_rest_
 async fn files_cross_paths_that_drop_large_packets() {
     let mut cluster = Cluster::plan(1, 3, &["chunk-size=1MiB", "min-replicas=3"]);
     for node in &mut cluster.nodes {
-        node.relay.insert(Relay::to(node.address).await).drop_packets_over(1400);
+        node.relay.insert(UdpRelay::to(node.address).await).drop_packets_over(1400);
     }
     let cluster = cluster.launch().await;
     cluster.put("/file", 1100 * KIB).await;

@@ -10,13 +10,13 @@ use std::time::Duration;
 use chunkmill_common::durable::{Disk, RealDisk};
 use chunkmill_common::identity::{Authority, Credentials, MasterAddress, Role};
 use chunkmill_common::rpc::{Endpoint, Masters};
-use chunkmill_common::testing::{ANY_PORT, DEADLINE, Relay};
+use chunkmill_common::testing::{ANY_PORT, DEADLINE, UdpRelay};
 use chunkmill_dfs::{ChunkId, Client, DfsPath, NodeState, Settings, WriteOptions};
 use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_dfs_client::MembersExt;
 use chunkmill_dfs_master::Master;
 use chunkmill_dfs_node::{Node, StorageNodeConfig};
-use chunkmill_dfs_state::{Grants, Member, Namespace};
+use chunkmill_dfs_state::{DfsState, Grants, Member};
 
 use crate::process::Process;
 
@@ -49,14 +49,14 @@ pub struct NodeSlot {
     pub rack: String,
     pub disk: Arc<dyn Disk>,
     pub capacity: Option<u64>,
-    pub relay: Option<Relay>,
+    pub relay: Option<UdpRelay>,
     credentials: Credentials,
     pub process: Option<Process<Node>>,
 }
 
 pub struct Cluster {
     pub nodes: Vec<NodeSlot>,
-    masters: Vec<(Credentials, Option<Process<Master<Namespace>>>)>,
+    masters: Vec<(Credentials, Option<Process<Master<DfsState>>>)>,
     pub addresses: Vec<MasterAddress>,
     authority: Authority,
     settings: Settings,
@@ -104,7 +104,7 @@ impl Cluster {
 
     pub async fn launch(mut self) -> Self {
         for index in 0..self.masters.len() {
-            chunkmill_raft::form::<Namespace>(self.master_folder(index), &self.addresses).unwrap();
+            chunkmill_raft::form::<DfsState>(self.master_folder(index), &self.addresses).unwrap();
             self.start_master(index).await;
         }
         for index in 0..self.nodes.len() {
@@ -181,7 +181,7 @@ impl Cluster {
         &self.nodes[index].process.as_ref().unwrap().daemon
     }
 
-    pub fn master(&self, index: usize) -> Option<&Master<Namespace>> {
+    pub fn master(&self, index: usize) -> Option<&Master<DfsState>> {
         self.masters[index].1.as_ref().map(|process| &process.daemon)
     }
 

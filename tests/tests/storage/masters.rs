@@ -12,7 +12,7 @@ use chunkmill_dfs_master::NodeEvent;
 use chunkmill_dfs_protocol::{
     HeartbeatProtocol, MetadataProtocol, MetadataRequest, NamespaceQuery, NodeInfo, ReplicaReporter,
 };
-use chunkmill_dfs_state::{Change, Namespace};
+use chunkmill_dfs_state::{Change, DfsState};
 
 use crate::harness::{Cluster, KIB, content, eventually, path};
 
@@ -99,7 +99,7 @@ async fn a_restore_keeps_newer_chunks_until_an_administrator_releases_them() {
     cluster.kill_master(0).await;
 
     std::fs::remove_dir_all(cluster.master_folder(0)).unwrap();
-    chunkmill_raft::restore::<Namespace>(cluster.master_folder(0), &cluster.addresses, &backup).unwrap();
+    chunkmill_raft::restore::<DfsState>(cluster.master_folder(0), &cluster.addresses, &backup).unwrap();
     cluster.start_master(0).await;
     let client = cluster.client();
     cluster.expect("/old", 10).await;

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_dfs_node::metadata_copy::{copy_path, rebuild};
 use chunkmill_dfs_protocol::CopyFetchProtocol;
-use chunkmill_dfs_state::Namespace;
+use chunkmill_dfs_state::DfsState;
 use futures_util::future::try_join_all;
 
 use crate::harness::{Cluster, KIB, eventually, path};
@@ -23,9 +23,9 @@ async fn await_copies(cluster: &Cluster, count: usize) -> Vec<usize> {
 }
 
 fn files_in_copy(cluster: &Cluster, node: usize) -> u64 {
-    let mut rebuilt = rebuild::<Namespace>(&copy_path(&cluster.node_folder(node))).unwrap();
+    let mut rebuilt = rebuild::<DfsState>(&copy_path(&cluster.node_folder(node))).unwrap();
     assert!(rebuilt.fault.is_none(), "{:?}", rebuilt.fault);
-    rebuilt.state.machine().space().files.files
+    rebuilt.state.machine().namespace().space().files.files
 }
 
 #[tokio::test]
@@ -82,8 +82,8 @@ async fn an_old_or_empty_master_overwrites_no_copy_until_it_is_released() {
         cluster.kill_master(0).await;
         fs::remove_dir_all(&folder).unwrap();
         match is_empty {
-            true => chunkmill_raft::form::<Namespace>(&folder, &cluster.addresses).unwrap(),
-            false => chunkmill_raft::restore::<Namespace>(&folder, &cluster.addresses, &backup).unwrap(),
+            true => chunkmill_raft::form::<DfsState>(&folder, &cluster.addresses).unwrap(),
+            false => chunkmill_raft::restore::<DfsState>(&folder, &cluster.addresses, &backup).unwrap(),
         }
         cluster.start_master(0).await;
 
@@ -127,7 +127,7 @@ async fn a_copy_that_leads_to_another_state_is_used_up_to_its_last_matching_dige
     let (mut bytes, spliced) = (fs::read(&file).unwrap(), file.with_extension("spliced"));
     bytes.drain(ends[0]..ends[1]);
     fs::write(&spliced, bytes).unwrap();
-    let mut rebuilt = rebuild::<Namespace>(&spliced).unwrap();
+    let mut rebuilt = rebuild::<DfsState>(&spliced).unwrap();
     assert!(rebuilt.fault.unwrap().to_string().contains("another state"));
-    assert_eq!(rebuilt.state.machine().space().files.files, 1);
+    assert_eq!(rebuilt.state.machine().namespace().space().files.files, 1);
 }

@@ -12,7 +12,7 @@ use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_dfs_client::MembersExt;
 use chunkmill_dfs_protocol::ticket::ChunkQuery;
 use chunkmill_dfs_protocol::{Allocation, ClaimedExtent, MetadataProtocol, MetadataRequest, NamespaceQuery};
-use chunkmill_dfs_state::object::{Condition, Key, ObjectChange, ObjectRead, Tag, Terms};
+use chunkmill_dfs_state::s3::{EntityTag, ObjectChange, ObjectKey, ObjectRead, Precondition, PutOptions};
 use chunkmill_dfs_state::{Change, Commit, CopyProgress, Grants, Member, PackCommit, PackedFile, WriteTarget};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -55,8 +55,8 @@ async fn requests(owner: &Client) -> Vec<(Rank, MetadataRequest)> {
         let file = PackedFile { path: path(name), stamp: Default::default(), parts: vec![(1, 0)] };
         PackCommit { commit: commit(place()), files: vec![file] }
     };
-    let condition = Condition::Absent;
-    let terms = Terms { condition, tag: Tag::EMPTY, headers: Vec::new() };
+    let condition = Precondition::Absent;
+    let terms = PutOptions { condition, tag: EntityTag::EMPTY, headers: Vec::new() };
     let changes = [
         (Writer, Change::MakeFolder { place: place(), parents: true }),
         (Writer, Change::Rename { from: absent(), to: place(), if_exists }),
@@ -83,8 +83,8 @@ async fn requests(owner: &Client) -> Vec<(Rank, MetadataRequest)> {
         (Admin, Change::Enroll(Member::new("owner", Role::Admin, Grants::default()))),
         (Admin, Change::SetGrants { name: "ada".into(), grants: Grants::default() }),
         (Admin, Change::Revoke("gone".into())),
-        (Writer, Change::Object(ObjectChange::Remove { key: Key::file(&path("/data/absent")), condition })),
-        (Admin, Change::Object(ObjectChange::Remove { key: Key::file(&path("/other/absent")), condition })),
+        (Writer, Change::Object(ObjectChange::Remove { key: ObjectKey::file(&path("/data/absent")), condition })),
+        (Admin, Change::Object(ObjectChange::Remove { key: ObjectKey::file(&path("/other/absent")), condition })),
     ];
     let reads = [
         (Reader, NamespaceQuery::Stat(place())),

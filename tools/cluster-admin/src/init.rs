@@ -6,7 +6,7 @@ use anyhow::ensure;
 use chunkmill_common::identity::{Authority, ClusterFolder, Identity, MasterAddress, Role};
 use chunkmill_daemon::DaemonConfig;
 use chunkmill_dfs::{Client, Settings};
-use chunkmill_dfs_state::Namespace;
+use chunkmill_dfs_state::DfsState;
 use chunkmill_mapreduce_state::Cluster;
 
 use crate::home::{Home, check_vacant};
@@ -50,11 +50,11 @@ struct Founder {
 pub async fn init(options: InitOptions, notify: Notify<'_>) -> anyhow::Result<FormedCluster> {
     let (master, mut founders) = plan(&options)?;
     let authority = Authority::generate()?;
-    let mut namespace = Namespace::founded(authority.clone().into(), founders.iter().map(|it| it.identity.clone()));
-    namespace.preset(Settings::parse(options.settings.iter().map(String::as_str))?);
+    let mut dfs = DfsState::bootstrap(authority.clone().into(), founders.iter().map(|it| it.identity.clone()));
+    dfs.set_settings(Settings::parse(options.settings.iter().map(String::as_str))?);
     let masters = vec![master.clone()];
     founders.iter().try_for_each(|founder| founder.home.create())?;
-    chunkmill_raft::form_with(&founders[0].home.folder, &masters, Cluster::from(namespace))?;
+    chunkmill_raft::form_with(&founders[0].home.folder, &masters, Cluster::from(dfs))?;
     for Founder { identity, home, config } in &founders {
         config.iter().try_for_each(|config| config.save(&home.folder))?;
         ClusterFolder::new(masters.clone(), authority.issue(&identity.name, identity.role)?).save(&home.folder)?;

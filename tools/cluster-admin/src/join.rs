@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use chunkmill_common::identity::{ClusterFolder, ClusterId, Identity, NewKey, Role, Token};
+use chunkmill_common::identity::{ClusterFolder, ClusterId, Identity, JoinToken, NewKey, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::rpc;
 use chunkmill_daemon::DaemonConfig;
 use chunkmill_daemon::folders::is_local_cluster;
 use chunkmill_dfs::Client;
 use chunkmill_dfs_protocol::{JoinProtocol, JoinRequest};
-use chunkmill_dfs_state::{Applicant, NameWish};
+use chunkmill_dfs_state::{Applicant, RequestedName};
 
 use crate::doctor;
 use crate::home::{Home, check_vacant};
@@ -44,7 +44,7 @@ pub struct NewMember {
 }
 
 /// Joins in the token's role. A daemon is then started, and this returns when the leader shows it as up.
-pub async fn join(token: &Token, options: JoinOptions, notify: Notify<'_>) -> anyhow::Result<NewMember> {
+pub async fn join(token: &JoinToken, options: JoinOptions, notify: Notify<'_>) -> anyhow::Result<NewMember> {
     let (role, is_daemon) = (token.role, matches!(token.role, Role::Master | Role::Node));
     let home = Home::choose(options.dir.as_deref(), role)?;
     let data_of = check_folder(&home, token, options.force)?;
@@ -52,7 +52,7 @@ pub async fn join(token: &Token, options: JoinOptions, notify: Notify<'_>) -> an
 
     home.create()?;
     let key = NewKey::pending_in(&home.folder)?;
-    let name = options.name.clone().map_or_else(|| NameWish::Like(usual_name(role)), NameWish::Exactly);
+    let name = options.name.clone().map_or_else(|| RequestedName::Like(usual_name(role)), RequestedName::Exactly);
     let request = JoinRequest::Invited {
         secret: token.secret.clone(),
         applicant: Applicant { key: key.public(), name },
@@ -75,7 +75,7 @@ pub async fn join(token: &Token, options: JoinOptions, notify: Notify<'_>) -> an
 }
 
 /// Returns the cluster whose replicas the folder holds. Only the masters can tell whether that is the token's.
-fn check_folder(home: &Home, token: &Token, force: bool) -> anyhow::Result<Option<ClusterId>> {
+fn check_folder(home: &Home, token: &JoinToken, force: bool) -> anyhow::Result<Option<ClusterId>> {
     let (folder, shown) = (&home.folder, home.folder.display());
     ensure!(!is_local_cluster(folder), "{shown} is a local cluster; give the new member a --dir of its own");
     ensure!(
@@ -97,7 +97,7 @@ fn check_folder(home: &Home, token: &Token, force: bool) -> anyhow::Result<Optio
 }
 
 /// A daemon.toml that is there already stays, but for what the options say.
-fn configure(options: &JoinOptions, home: &Home, token: &Token) -> anyhow::Result<(DaemonConfig, SocketAddr)> {
+fn configure(options: &JoinOptions, home: &Home, token: &JoinToken) -> anyhow::Result<(DaemonConfig, SocketAddr)> {
     let master = token.masters.first().copied();
     let written = DaemonConfig::exists(&home.folder).then(|| DaemonConfig::load(&home.folder)).transpose()?;
     let config = match written {

@@ -71,7 +71,7 @@ impl Daemon {
 
     /// A client of the masters that keeps this daemon's folder current.
     pub fn masters(&self) -> Masters {
-        Masters::new(self.endpoint.clone(), self.cluster.masters.clone()).keeping(&self.folder)
+        Masters::new(self.endpoint.clone(), self.cluster.masters.clone()).with_refresh(&self.folder)
     }
 
     /// Calls `on_serving` and waits for `shutdown`. Fails once the daemon is revoked.
@@ -88,7 +88,7 @@ impl Daemon {
         on_serving(self.config.listen);
         tokio::select! {
             () = shutdown => tracing::info!("stopping"),
-            revoked = masters.keep_up() => return Err(refused(revoked)),
+            revoked = masters.refresh_forever() => return Err(refused(revoked)),
         }
         Ok(())
     }

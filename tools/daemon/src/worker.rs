@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chunkmill_common::rpc::{RpcError, Stream};
-use chunkmill_common::task::Task;
-use chunkmill_common::vital;
+use chunkmill_common::exit_on_panic;
+use chunkmill_common::rpc::{RpcError, RpcStream};
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_node::Node;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::resources::Resources;
@@ -25,7 +25,7 @@ const LEAVE_WAIT: Duration = Duration::from_secs(1);
 /// A node's worker.
 pub struct NodeWorker {
     worker: Arc<Worker>,
-    link: Task<()>,
+    link: OwnedTask<()>,
 }
 
 /// Adds a worker to a node and joins the cluster with both. `folder` is the node's own, and is among those
@@ -66,8 +66,8 @@ pub fn start(
         let progress = reporting.progress();
         if progress.is_empty() { Vec::new() } else { PROGRESS.encode(&progress) }
     });
-    let link = vital("the link to the scheduler", keep_linked(worker.clone(), node.clone()));
-    Ok(NodeWorker { link: Task::spawn(link), worker })
+    let link = exit_on_panic("the link to the scheduler", keep_linked(worker.clone(), node.clone()));
+    Ok(NodeWorker { link: OwnedTask::spawn(link), worker })
 }
 
 fn watch_disk(worker: &Arc<Worker>, node: &Node) -> std::io::Result<()> {
@@ -106,7 +106,7 @@ async fn keep_linked(worker: Arc<Worker>, node: Node) {
                 let leader = stream.peer();
                 tokio::select! {
                     ended = carry(&worker, stream) => ended,
-                    _ = masters.deposed(leader) => Ok(()),
+                    _ = masters.await_new_leader(leader) => Ok(()),
                     () = node.folder_hangs() => Ok(()),
                 }
             }
@@ -121,8 +121,8 @@ async fn keep_linked(worker: Arc<Worker>, node: Node) {
     }
 }
 
-async fn carry(worker: &Arc<Worker>, stream: Stream) -> Result<(), RpcError> {
-    let Stream { mut sender, mut receiver, .. } = stream;
+async fn carry(worker: &Arc<Worker>, stream: RpcStream) -> Result<(), RpcError> {
+    let RpcStream { mut sender, mut receiver, .. } = stream;
     let (hello, mut notices) = worker.attach();
     let send = async {
         sender.send(&hello).await?;

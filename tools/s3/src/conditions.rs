@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use chunkmill_dfs_client::Objects;
-use chunkmill_dfs_state::object::{Condition, Key, Object, Tag};
+use chunkmill_dfs_state::s3::{EntityTag, Object, ObjectKey, Precondition};
 use hyper::header::{self, HeaderMap, HeaderValue};
 use s3s::dto::{self, ETag, Timestamp, TimestampFormat};
 use s3s::{S3Error, S3Result, s3_error};
@@ -14,7 +14,7 @@ use crate::error::ToS3Result;
 /// Starts the headers with the conditions on the source of a copy.
 pub const OF_SOURCE: &str = "x-amz-copy-source-";
 
-pub fn etag(tag: Tag) -> ETag {
+pub fn etag(tag: EntityTag) -> ETag {
     ETag::Strong(tag.to_string())
 }
 
@@ -40,7 +40,7 @@ pub fn join_lists(headers: &mut HeaderMap) {
 pub enum Tags {
     Any,
     /// Without the listed ETags that no object can have.
-    OneOf(Vec<Tag>),
+    OneOf(Vec<EntityTag>),
 }
 
 impl Tags {
@@ -54,8 +54,9 @@ impl Tags {
             is_quoted ^= next == '"';
             next == ',' && !is_quoted
         });
-        let tag =
-            |item: &str| Tag::parse(item.strip_prefix("W/").filter(|_| weak_too).unwrap_or(item).trim_matches('"'));
+        let tag = |item: &str| {
+            EntityTag::parse(item.strip_prefix("W/").filter(|_| weak_too).unwrap_or(item).trim_matches('"'))
+        };
         Self::OneOf(items.map(str::trim).filter_map(tag).collect())
     }
 
@@ -64,7 +65,7 @@ impl Tags {
         Self::parse(etag.as_strong().unwrap_or(""), false)
     }
 
-    fn has(&self, tag: Tag) -> bool {
+    fn has(&self, tag: EntityTag) -> bool {
         match self {
             Self::Any => true,
             Self::OneOf(tags) => tags.contains(&tag),
@@ -111,11 +112,11 @@ impl Preconditions {
     }
 
     /// What a change asks of its target, for the master to judge when it applies the change.
-    pub async fn for_change(self, objects: &Objects, key: &Key) -> S3Result<Condition> {
+    pub async fn for_change(self, objects: &Objects, key: &ObjectKey) -> S3Result<Precondition> {
         match (self.if_match, self.if_none_match) {
-            (None, None) => Ok(Condition::None),
-            (None, Some(Tags::Any)) => Ok(Condition::Absent),
-            (Some(Tags::Any), None) => Ok(Condition::Present),
+            (None, None) => Ok(Precondition::None),
+            (None, Some(Tags::Any)) => Ok(Precondition::Absent),
+            (Some(Tags::Any), None) => Ok(Precondition::Present),
             (Some(Tags::OneOf(tags)), None) => {
                 let first = *tags.first().ok_or_else(failed)?;
                 // The master judges one tag, so of several it is given the one that the object has now.
@@ -126,7 +127,7 @@ impl Preconditions {
                         object => Some(object?.tag),
                     },
                 };
-                Ok(Condition::Tagged(present.filter(|tag| tags.contains(tag)).unwrap_or(first)))
+                Ok(Precondition::Tagged(present.filter(|tag| tags.contains(tag)).unwrap_or(first)))
             }
             _ => Err(s3_error!(NotImplemented, "a write takes If-Match, or If-None-Match: *")),
         }
@@ -189,8 +190,8 @@ mod tests {
     /// In the headers, `TAG` is the object's tag, and `OTHER` another. It was written at 5.9 s.
     fn evaluated(headers: &str) -> ConditionResult {
         let modified = chunkmill_dfs::Timestamp::from_unix_ms(5_900);
-        let object = Object { size: 0, modified, tag: Tag::EMPTY, headers: Vec::new() };
-        let headers = headers.replace("OTHER", "TAG-1").replace("TAG", &Tag::EMPTY.to_string());
+        let object = Object { size: 0, modified, tag: EntityTag::EMPTY, headers: Vec::new() };
+        let headers = headers.replace("OTHER", "TAG-1").replace("TAG", &EntityTag::EMPTY.to_string());
         let headers = headers.replace("AT ", "Thu, 01 Jan 1970 00:00:0");
         let mut headers = crate::headers::decode(headers.as_bytes()).collect();
         join_lists(&mut headers);

@@ -1,7 +1,7 @@
 //! The file system's errors as S3 reports them.
 
 use chunkmill_dfs::{Error, PathError, Refusal};
-use chunkmill_dfs_state::object::ObjectRefusal;
+use chunkmill_dfs_state::ObjectRefusal;
 use hyper::StatusCode;
 use s3s::{S3Error, S3ErrorCode as Code, S3Result};
 
@@ -72,7 +72,7 @@ fn code_of(refusal: &Refusal) -> Code {
         Refusal::Path(PathError::NameTooLong(_) | PathError::TooLong(_) | PathError::TooDeep(_)) => {
             Code::KeyTooLongError
         }
-        Refusal::Path(_) | Refusal::Invalid(_) => Code::InvalidArgument,
+        Refusal::Path(_) | Refusal::Invalid(_) | Refusal::BadRequest(_) => Code::InvalidArgument,
         Refusal::Occupied(_) => Code::BucketAlreadyExists,
         Refusal::FileTooLarge(_) => Code::EntityTooLarge,
         Refusal::AttributesTooLarge(_) => Code::MetadataTooLarge,

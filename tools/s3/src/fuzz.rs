@@ -1,6 +1,6 @@
 //! A request's head, whatever it holds, put to all that the gateway reads of it by itself.
 
-use chunkmill_dfs_state::object::{Tag, Upload};
+use chunkmill_dfs_state::s3::{EntityTag, MultipartUpload};
 use hyper::header::{ETAG, RANGE};
 use hyper::{HeaderMap, Method, Uri};
 use s3s::dto::Range;
@@ -23,9 +23,9 @@ pub fn request(head: &[u8]) -> bool {
         && let Ok(parsed) = naming::key(bucket, key)
     {
         assert_eq!(format!("{}{}", parsed.path, if parsed.is_folder { "/" } else { "" }), uri.path());
-        Upload::with_id(parsed.path, text(ETAG));
+        MultipartUpload::with_id(parsed.path, text(ETAG));
     }
-    Tag::parse(text(ETAG)).inspect(|tag| assert_eq!(Tag::parse(&tag.to_string()), Some(*tag)));
+    EntityTag::parse(text(ETAG)).inspect(|tag| assert_eq!(EntityTag::parse(&tag.to_string()), Some(*tag)));
     if let Ok((range, _)) = conditions::select(Range::parse(text(RANGE)).ok(), BODY.len() as u64) {
         assert!(range.start < range.end && range.end <= BODY.len() as u64);
     }

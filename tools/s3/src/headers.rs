@@ -1,6 +1,6 @@
 //! The headers that are stored with an object or a part, as lines of `name:value`.
 
-use chunkmill_dfs_state::object::MAX_HEADER_BYTES;
+use chunkmill_dfs_state::s3::MAX_HEADER_BYTES;
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderName, HeaderValue};
 use s3s::{S3Result, s3_error};

@@ -3,7 +3,7 @@
 use chunkmill_dfs::Error;
 use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_dfs_client::Objects;
-use chunkmill_dfs_state::object::{ObjectChange, Secret};
+use chunkmill_dfs_state::s3::{ObjectChange, SecretAccessKey};
 use data_encoding::BASE32_NOPAD;
 use serde::Serialize;
 
@@ -32,7 +32,9 @@ pub async fn issue(objects: &Objects, owner: Option<String>) -> Result<KeyPair, 
     source.fill(&mut random).map_err(|_| IssueError::NoRandomness)?;
     let letters = BASE32_NOPAD.encode(&random);
     let (id, secret) = (format!("CM{}", &letters[..18]), letters[18..58].to_ascii_lowercase());
-    objects.change(ObjectChange::AddAccessKey { id: id.clone(), secret: Secret(secret.clone()), owner }).await?;
+    objects
+        .change(ObjectChange::AddAccessKey { id: id.clone(), secret: SecretAccessKey(secret.clone()), owner })
+        .await?;
     Ok(KeyPair { access_key: id, secret_key: secret })
 }
 

@@ -1,7 +1,7 @@
 //! Buckets and keys as paths. A key that is not a path as it stands is refused, never tidied.
 
 use chunkmill_dfs::DfsPath;
-use chunkmill_dfs_state::object::Key;
+use chunkmill_dfs_state::s3::ObjectKey;
 use s3s::validation::NameValidation;
 use s3s::{S3Result, s3_error};
 
@@ -25,20 +25,20 @@ pub fn bucket(name: &str) -> S3Result<DfsPath> {
     path.ok_or_else(|| s3_error!(InvalidBucketName, "{name:?} cannot name a folder"))
 }
 
-pub fn key(bucket_name: &str, key: &str) -> S3Result<Key> {
+pub fn key(bucket_name: &str, key: &str) -> S3Result<ObjectKey> {
     let names = key.strip_suffix('/').unwrap_or(key);
     if !names.split('/').all(is_name) {
         let rule = "a key is a path, so no part between its slashes may be empty, \".\" or \"..\"";
         return Err(s3_error!(InvalidArgument, "{key:?} cannot be stored: {rule}"));
     }
-    Ok(Key { path: bucket(bucket_name)?.join(names).to_s3()?, is_folder: names != key })
+    Ok(ObjectKey { path: bucket(bucket_name)?.join(names).to_s3()?, is_folder: names != key })
 }
 
 /// For operations that need content, which a folder cannot have.
-pub fn file(key: Key) -> S3Result<DfsPath> {
+pub fn file(key: ObjectKey) -> S3Result<DfsPath> {
     match key {
-        Key { path, is_folder: false } => Ok(path),
-        Key { path, .. } => {
+        ObjectKey { path, is_folder: false } => Ok(path),
+        ObjectKey { path, .. } => {
             Err(s3_error!(InvalidArgument, "\"{path}/\" ends in a slash, so it is a folder and has no content"))
         }
     }

@@ -8,7 +8,7 @@ use chunkmill_common::shell::quote;
 use chunkmill_common::units;
 use chunkmill_dfs::{Client, DfsPath, NodeState, Refusal};
 use chunkmill_dfs_client::MembersExt;
-use chunkmill_dfs_state::{Grants, Member, Terms};
+use chunkmill_dfs_state::{Grants, InvitationTerms, Member};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 
@@ -62,7 +62,7 @@ pub async fn invite(client: &Client, arguments: Invite) -> anyhow::Result<()> {
     let grants = Grants::from(grants);
     grants.check(role).map_err(|refusal| Stop::Usage(refusal.to_string()))?;
     let is_powerless = role == Role::User && grants.prefixes().next().is_none();
-    let token = client.invite(Terms { role, name, grants, uses: count, lifetime: valid_for }).await?;
+    let token = client.invite(InvitationTerms { role, name, grants, uses: count, lifetime: valid_for }).await?;
     let expires = units::time(SystemTime::now() + valid_for);
     if json {
         return print_json(

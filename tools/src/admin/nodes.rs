@@ -8,7 +8,7 @@ use chunkmill_common::units::{count, size};
 use chunkmill_dfs::Client;
 use chunkmill_dfs_client::MaintenanceExt;
 use chunkmill_dfs_protocol::{BalanceProgress, DrainBlocker, DrainProgress};
-use chunkmill_dfs_state::{Departure, Operation};
+use chunkmill_dfs_state::{AdminOperation, DrainState};
 
 use crate::cli::{Progress, Stdout, note};
 
@@ -32,21 +32,21 @@ impl Drain {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let Self { node, wait, cancel } = self;
         if cancel {
-            client.operate(Operation::Undrain(node.clone())).await?;
+            client.operate(AdminOperation::Undrain(node.clone())).await?;
             return Ok(Stdout::line(format_args!(
                 "{node} takes replicas and tasks again; \"chunkmill balance\" gives it its share of the data"
             ))?);
         }
-        client.operate(Operation::Drain(node.clone())).await?;
+        client.operate(AdminOperation::Drain(node.clone())).await?;
         let progress = if wait { await_drain(client, &node).await? } else { client.drain_progress(&node).await? };
         Ok(Stdout::line(match progress.departure {
-            Some(Departure::Drained) => {
+            Some(DrainState::Drained) => {
                 format!(
                     "{node} is drained and can be stopped; \"chunkmill revoke {}\" removes it for good",
                     quote(&node)
                 )
             }
-            Some(Departure::Draining) => format!("{node} is draining: {}", describe(&progress)),
+            Some(DrainState::Draining) => format!("{node} is draining: {}", describe(&progress)),
             None => bail!("the drain of {node} has been cancelled meanwhile"),
         })?)
     }
@@ -57,7 +57,7 @@ async fn await_drain(client: &Client, node: &str) -> anyhow::Result<DrainProgres
     let (began, mut last_hope, mut told) = (Instant::now(), Instant::now(), Vec::new());
     loop {
         let progress = client.drain_progress(node).await?;
-        if progress.departure != Some(Departure::Draining) {
+        if progress.departure != Some(DrainState::Draining) {
             return Ok(progress);
         }
         let is_lasting = |(blocker, _): &(DrainBlocker, u64)| blocker.is_lasting();
@@ -138,11 +138,11 @@ pub struct Balance {
 impl Balance {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         if self.cancel {
-            client.operate(Operation::StopBalancing).await?;
+            client.operate(AdminOperation::StopBalancing).await?;
             return Ok(Stdout::line("Balancing has stopped; the moves under way are finished")?);
         }
         if !client.balance_progress().await?.running {
-            client.operate(Operation::Balance).await?;
+            client.operate(AdminOperation::Balance).await?;
         }
         let (began, bar) = (Instant::now(), Progress::new(None, "{spinner} {wide_msg}"));
         let mut progress = client.balance_progress().await?;

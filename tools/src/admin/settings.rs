@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chunkmill_common::units::count;
 use chunkmill_dfs::{Client, NodeState, Settings};
 use chunkmill_dfs_client::MaintenanceExt;
-use chunkmill_dfs_state::Operation;
+use chunkmill_dfs_state::AdminOperation;
 
 use crate::cli::setting;
 use crate::cli::{Stdout, note, print_json, table};
@@ -24,7 +24,7 @@ impl Set {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let changes = |name: &str| self.changes.iter().any(|(key, _)| key == name);
         if !self.changes.is_empty() {
-            client.operate(Operation::Set(self.changes.clone())).await?;
+            client.operate(AdminOperation::Set(self.changes.clone())).await?;
         }
         let settings = client.settings().await?;
         if changes("replicas") || changes("min-replicas") {

@@ -41,7 +41,7 @@ impl MasterContext {
     /// A token ends when its holder is revoked, or its name is no administrator's.
     fn visitor(&self, token: &str) -> Option<String> {
         let holder = Identity { name: self.key.holder(token)?, role: Role::Admin };
-        self.master.log().peek(|cluster| cluster.namespace.identify(&holder, None).is_ok()).then_some(holder.name)
+        self.master.log().peek(|cluster| cluster.dfs.members().identify(&holder, None).is_ok()).then_some(holder.name)
     }
 }
 

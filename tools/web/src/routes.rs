@@ -7,7 +7,6 @@ use axum::http::{StatusCode, header};
 use axum::routing::{MethodRouter, get};
 use axum::{Router, middleware};
 use chunkmill_dfs::{DfsPath, Place, Refusal};
-use chunkmill_dfs_master::Host;
 use chunkmill_mapreduce_server::AttemptRange;
 use chunkmill_mapreduce_server::overview::JobView;
 use chunkmill_mapreduce_state::ids::TaskId;
@@ -115,9 +114,9 @@ async fn files(
     let path = DfsPath::parse(path.as_deref().unwrap_or("/")).map_err(not_found)?;
     let after = after.map(|name| path.join(&name)).transpose().map_err(not_found)?;
     let (place, log) = (Place::from(path.clone()), context.master.log());
-    if log.peek(|cluster| cluster.namespace().stat(&place)).map_err(not_found)?.is_folder() {
+    if log.peek(|cluster| cluster.dfs.namespace().stat(&place)).map_err(not_found)?.is_folder() {
         let listed = log.peek(|cluster| {
-            let namespace = cluster.namespace();
+            let namespace = cluster.dfs.namespace();
             let page = namespace.list(&place, after.as_ref(), ROWS)?;
             let usages = page.items.iter().map(|entry| namespace.usage(&entry.path.clone().into()));
             Ok::<_, Refusal>((namespace.usage(&place)?, usages.collect::<Result<Vec<_>, _>>()?, page))
@@ -125,7 +124,7 @@ async fn files(
         let (total, usages, page) = listed.map_err(not_found)?;
         return Ok(pages::folder(&path, total, &page, &usages));
     }
-    let file = log.peek(|cluster| cluster.namespace().describe(&place)).map_err(not_found)?;
+    let file = log.peek(|cluster| cluster.dfs.namespace().describe(&place)).map_err(not_found)?;
     let leading = context.master.leading().borrow().clone().ok_or_else(authorization::no_leader)?;
     let chunks: Vec<_> = file.extents.iter().skip(from).take(ROWS).map(|extent| extent.chunk).collect();
     let holders = leading.holders(&chunks);

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use chunkmill_common::codec::{self, Format};
 use chunkmill_common::durable::RealDisk;
-use chunkmill_state::{Context, Digest, Machine, Reign, State, Time};
+use chunkmill_state::{Context, Digest, LeaderEpoch, Machine, ReplicatedState, Time};
 use openraft::storage::RaftStateMachine;
 use openraft::testing::log_id;
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use serde::{Deserialize, Serialize};
 
-use crate::Options;
-use crate::applier::{self, Applier, Live};
+use crate::LogOptions;
+use crate::applier::{self, Applier, LiveState};
 use crate::machine_store::MachineStore;
-use crate::raft::{Entry, Logged, Proposal};
+use crate::raft::{LoggedCommand, Proposal, RaftEntry};
 
 /// A sum, in a build that counts `MISCOUNTED` twice and whose digest is off by `SKEW`.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ impl<const MISCOUNTED: u64, const SKEW: u64> chunkmill_state::Migrate for Sum<MI
 }
 
 impl<const MISCOUNTED: u64, const SKEW: u64> Digest for Sum<MISCOUNTED, SKEW> {
-    fn feed(&self, hasher: &mut chunkmill_state::Hasher) {
+    fn feed(&self, hasher: &mut chunkmill_state::DigestHasher) {
         hasher.add(&(self.0 + SKEW));
     }
 }
@@ -48,26 +48,26 @@ impl<const MISCOUNTED: u64, const SKEW: u64> Machine for Sum<MISCOUNTED, SKEW> {
 type Sound = Sum<0>;
 
 /// The entries that a sound leader logs for the numbers 1, 2 and 3.
-fn log() -> Vec<Entry> {
-    let leader = Live::<Sound>::new(());
+fn log() -> Vec<RaftEntry> {
+    let leader = LiveState::<Sound>::new(());
     let entry = |number| {
-        let commands = vec![Logged { id: None, random: 0, command: codec::encode(&number).into() }];
+        let commands = vec![LoggedCommand { id: None, random: 0, command: codec::encode(&number).into() }];
         let batch = Proposal::Batch {
-            reign: Reign::default(),
+            epoch: LeaderEpoch::default(),
             time: Time::default(),
             digest: leader.digest().unwrap(),
             commands,
         };
         leader.apply(batch.clone()).unwrap();
-        Entry { log_id: log_id(1, 1, number), payload: EntryPayload::Normal(batch) }
+        RaftEntry { log_id: log_id(1, 1, number), payload: EntryPayload::Normal(batch) }
     };
     (1..=3).map(entry).collect()
 }
 
 /// The number of the entry at which the master stops, if it does.
 async fn replay<M: Machine>(folder: &Path) -> Option<u64> {
-    let live = Arc::new(Live::<M>::new(()));
-    let mut store = MachineStore::open(Arc::new(RealDisk), folder, live, Options::default()).unwrap();
+    let live = Arc::new(LiveState::<M>::new(()));
+    let mut store = MachineStore::open(Arc::new(RealDisk), folder, live, LogOptions::default()).unwrap();
     for entry in log() {
         let index = entry.log_id.index;
         if let Err(error) = store.apply([entry]).await {
@@ -95,9 +95,9 @@ async fn a_replay_that_diverges_in_the_very_last_entry_stops_and_leaves_the_fold
 
 #[tokio::test]
 async fn a_snapshot_holds_no_entry_whose_result_is_unconfirmed() {
-    let (folder, options) = (tempfile::tempdir().unwrap(), Options { snapshot_after_bytes: 1 });
+    let (folder, options) = (tempfile::tempdir().unwrap(), LogOptions { snapshot_after_bytes: 1 });
     let mut store =
-        MachineStore::open(Arc::new(RealDisk), folder.path(), Arc::new(Live::<Sum<3>>::new(())), options).unwrap();
+        MachineStore::open(Arc::new(RealDisk), folder.path(), Arc::new(LiveState::<Sum<3>>::new(())), options).unwrap();
     store.apply(log()).await.unwrap();
     for _ in 0..2 {
         let snapshot = store.get_snapshot_builder().await.build_snapshot().await.unwrap();
@@ -108,7 +108,7 @@ async fn a_snapshot_holds_no_entry_whose_result_is_unconfirmed() {
 #[test]
 fn a_snapshot_that_reads_as_another_state_is_refused() {
     let mut snapshot = Vec::new();
-    applier::freeze(State::<Sound>::default())(&mut snapshot).unwrap();
+    applier::freeze(ReplicatedState::<Sound>::default())(&mut snapshot).unwrap();
     assert!(applier::thaw::<Sound>(&mut &snapshot[..]).is_ok());
     assert!(applier::thaw::<Sum<0, 1>>(&mut &snapshot[..]).is_err());
 }

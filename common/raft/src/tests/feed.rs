@@ -8,17 +8,17 @@ use chunkmill_common::rpc::RequestId;
 use chunkmill_state::{Machine, Time};
 
 use super::List;
-use crate::applier::{Applier, Live};
-use crate::raft::{Logged, Proposal};
-use crate::{Feed, FeedEnded, Redaction, Replay};
+use crate::applier::{Applier, LiveState};
+use crate::raft::{LoggedCommand, Proposal};
+use crate::{ChangeFeed, FeedEnded, FeedReplay, Redaction};
 
 type Command = <List as Machine>::Command;
 
-struct Leader(Arc<Live<List>>);
+struct Leader(Arc<LiveState<List>>);
 
 impl Leader {
     fn new() -> Self {
-        let leader = Self(Arc::new(Live::new(())));
+        let leader = Self(Arc::new(LiveState::new(())));
         leader.begin_era();
         leader
     }
@@ -33,19 +33,19 @@ impl Leader {
     fn log(&self, numbers: &[u64], padding: &[u8]) {
         let logged = |&number: &u64| {
             let command = codec::encode(&(number, Bytes::copy_from_slice(padding))).into();
-            Logged { id: Some(RequestId::new(1, number)), random: number, command }
+            LoggedCommand { id: Some(RequestId::new(1, number)), random: number, command }
         };
-        let (reign, digest) = (self.0.state().reign(), self.0.digest().unwrap());
+        let (epoch, digest) = (self.0.state().epoch(), self.0.digest().unwrap());
         let time = Time::at(self.0.uptime_ms() + 7);
-        self.0.apply(Proposal::Batch { reign, time, digest, commands: numbers.iter().map(logged).collect() }).unwrap();
+        self.0.apply(Proposal::Batch { epoch, time, digest, commands: numbers.iter().map(logged).collect() }).unwrap();
     }
 
-    fn feed(&self, command: fn(&List, Command) -> Option<Command>) -> (Replay<List>, Feed<List>) {
-        let reign = self.0.state().reign();
-        let (snapshot, feed) = Feed::open(self.0.clone(), reign, Redaction { machine: |_| {}, command }).unwrap();
+    fn feed(&self, command: fn(&List, Command) -> Option<Command>) -> (FeedReplay<List>, ChangeFeed<List>) {
+        let epoch = self.0.state().epoch();
+        let (snapshot, feed) = ChangeFeed::open(self.0.clone(), epoch, Redaction { machine: |_| {}, command }).unwrap();
         let mut bytes = Vec::new();
         snapshot.write(&mut bytes).unwrap();
-        (Replay::from_snapshot(&bytes[..]).unwrap(), feed)
+        (FeedReplay::from_snapshot(&bytes[..]).unwrap(), feed)
     }
 }
 
@@ -76,7 +76,7 @@ fn a_replay_that_comes_to_another_state_says_so() {
 }
 
 #[test]
-fn a_feed_comes_in_bounded_pieces_and_ends_when_it_falls_behind_or_its_reign_does() {
+fn a_feed_comes_in_bounded_pieces_and_ends_when_it_falls_behind_or_its_epoch_does() {
     let (leader, large) = (Leader::new(), vec![0; 600 << 10]);
     let ((_, mut slow), (_, mut quick)) = (leader.feed(|_, _| None), leader.feed(|_, _| None));
     for numbers in [[1, 2, 3, 4], [5, 6, 7, 8]] {

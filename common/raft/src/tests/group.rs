@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::{Authority, MasterAddress, Role};
 use chunkmill_common::rpc::{Endpoint, Masters, NotLeader, Protocol, RequestId};
-use chunkmill_common::testing::{ANY_PORT, DEADLINE, Relay, eventually, rebind};
+use chunkmill_common::testing::{ANY_PORT, DEADLINE, UdpRelay, eventually, rebind};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::{List, push};
-use crate::{LogError, Options, ProposeError, Replicated};
+use crate::{LogError, LogOptions, ProposeError, Replicated};
 use chunkmill_state::MAX_COMMAND_BYTES;
 
 struct Push;
@@ -29,7 +29,7 @@ struct Group {
     authority: Authority,
     masters: Vec<MasterAddress>,
     /// By sender, then receiver. The last sender is the client.
-    links: Vec<Vec<Relay>>,
+    links: Vec<Vec<UdpRelay>>,
     endpoints: Vec<Option<Endpoint>>,
     members: Vec<Option<Replicated<List>>>,
 }
@@ -44,7 +44,7 @@ impl Group {
             endpoints.push(Some(endpoint));
         }
         for _ in 0..=size {
-            links.push(join_all(masters.iter().map(|master| Relay::to(master.address))).await);
+            links.push(join_all(masters.iter().map(|master| UdpRelay::to(master.address))).await);
         }
         Self { root: tempfile::tempdir().unwrap(), authority, masters, links, endpoints, members: vec![None; size] }
     }
@@ -64,7 +64,7 @@ impl Group {
 
     fn seen_from(&self, index: usize) -> Vec<MasterAddress> {
         let via =
-            |(master, relay): (&MasterAddress, &Relay)| MasterAddress { address: relay.address, ..master.clone() };
+            |(master, relay): (&MasterAddress, &UdpRelay)| MasterAddress { address: relay.address, ..master.clone() };
         self.masters.iter().zip(&self.links[index]).map(via).collect()
     }
 
@@ -75,7 +75,7 @@ impl Group {
             None => rebind(&self.authority.issue(name, Role::Master).unwrap(), *address).await,
         };
         self.endpoints[index] = Some(endpoint.clone());
-        let options = Options { snapshot_after_bytes: 4096 };
+        let options = LogOptions { snapshot_after_bytes: 4096 };
         let member = Replicated::start(self.folder(index), &endpoint, &self.seen_from(index), options, ()).await?;
         self.members[index] = Some(member.clone());
         endpoint.serve_leader::<Push, _>(move |_, id, number| {
@@ -127,14 +127,14 @@ impl Group {
 #[tokio::test]
 async fn a_lone_master_applies_in_order_and_once_across_a_restart() {
     let mut group = Group::of(1).await;
-    let first_reign = group.on_leader(async |leader| leader.confirm().await.ok()).await;
+    let first_epoch = group.on_leader(async |leader| leader.confirm().await.ok()).await;
     let id = |number| Some(RequestId::new(1, number));
     let answers = join_all((0..1000).map(|number| group.member(0).submit(id(number), push(number)))).await;
     assert_eq!(answers, Vec::from_iter((1..=1000).map(Ok)));
 
     group.stop(0).await;
     group.start(0).await.unwrap();
-    assert!(group.on_leader(async |leader| leader.confirm().await.ok()).await > first_reign);
+    assert!(group.on_leader(async |leader| leader.confirm().await.ok()).await > first_epoch);
     assert_eq!(group.member(0).propose(id(41), push(41)).await, Ok(42));
     assert_eq!(group.list().await, Vec::from_iter(0..1000));
     let huge = (0, vec![0; MAX_COMMAND_BYTES].into());
@@ -207,7 +207,7 @@ async fn clients_carry_on_when_the_leader_goes_silent_and_nothing_is_applied_twi
 }
 
 #[tokio::test]
-async fn a_leader_that_is_cut_off_serves_no_read_and_gives_up_its_reign() {
+async fn a_leader_that_is_cut_off_serves_no_read_and_gives_up_its_epoch() {
     let group = Group::of(3).await;
     let client = group.client();
     client.call::<Push>(&0).await.unwrap();
@@ -230,7 +230,7 @@ async fn a_follower_that_was_cut_off_returns_without_deposing_the_leader() {
     let client = group.client();
     client.call::<Push>(&0).await.unwrap();
     let leader = group.index_of(client.leader());
-    let (follower, reign) = ((leader + 1) % 3, group.member(leader).confirm().await.unwrap());
+    let (follower, epoch) = ((leader + 1) % 3, group.member(leader).confirm().await.unwrap());
     group.set_reachable(follower, false);
     // Its calls fail only after several election timeouts.
     let lonely = group.endpoints[follower].as_ref().unwrap();
@@ -238,7 +238,7 @@ async fn a_follower_that_was_cut_off_returns_without_deposing_the_leader() {
     group.set_reachable(follower, true);
     client.call::<Push>(&1).await.unwrap();
     group.await_list(follower, &[0, 1]).await;
-    assert_eq!(group.member(leader).confirm().await, Ok(reign));
+    assert_eq!(group.member(leader).confirm().await, Ok(epoch));
 }
 
 #[tokio::test]
@@ -302,15 +302,15 @@ async fn a_survivor_starts_a_new_group_from_its_snapshot_and_its_whole_log() {
         .await;
     }
     old.await_list(0, &[0, 1, 2]).await;
-    let reign = old.on_leader(async |leader| leader.confirm().await.ok()).await;
+    let epoch = old.on_leader(async |leader| leader.confirm().await.ok()).await;
     for index in 0..3 {
         old.stop(index).await;
     }
     let mut new = Group::unformed(1).await;
-    crate::Backup::<List>::of_master(&old.folder(0)).await.unwrap().restore(new.folder(0), &new.masters).unwrap();
+    crate::StateBackup::<List>::of_master(&old.folder(0)).await.unwrap().restore(new.folder(0), &new.masters).unwrap();
     new.start(0).await.unwrap();
     assert_eq!(new.list().await, [0, 1, 2]);
-    assert!(new.member(0).confirm().await.unwrap().generation > reign.generation);
+    assert!(new.member(0).confirm().await.unwrap().generation > epoch.generation);
 }
 
 #[tokio::test]
@@ -333,6 +333,6 @@ async fn a_backup_starts_a_new_group_in_a_higher_generation() {
         new.start(index).await.unwrap();
     }
     assert_eq!(new.list().await, [1]);
-    let reign = new.on_leader(async |leader| leader.confirm().await.ok()).await;
-    assert!(reign.generation > old.member(0).confirm().await.unwrap().generation);
+    let epoch = new.on_leader(async |leader| leader.confirm().await.ok()).await;
+    assert!(epoch.generation > old.member(0).confirm().await.unwrap().generation);
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use chunkmill_common::codec;
-use chunkmill_common::durable::{Disk, Fault, RealDisk, SimDisk};
-use chunkmill_state::Reign;
+use chunkmill_common::durable::{Disk, DiskFault, RealDisk, SimDisk};
+use chunkmill_state::LeaderEpoch;
 use futures_util::FutureExt;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::testing::{StoreBuilder, Suite, log_id};
@@ -15,12 +15,12 @@ use tempfile::TempDir;
 use tokio::sync::watch;
 
 use super::{List, push};
-use crate::Options;
-use crate::applier::Live;
-use crate::forming::Origin;
+use crate::LogOptions;
+use crate::applier::LiveState;
+use crate::forming::MemberOrigin;
 use crate::log_store::LogStore;
 use crate::machine_store::{MachineStore, SNAPSHOT_FILE};
-use crate::raft::{Entry, Logged, Proposal, StorageError, Types};
+use crate::raft::{LoggedCommand, Proposal, RaftEntry, StorageError, Types};
 
 fn open_log(folder: &Path) -> io::Result<LogStore> {
     let everything = watch::channel(Some(log_id(u64::MAX, 0, u64::MAX))).1;
@@ -29,20 +29,20 @@ fn open_log(folder: &Path) -> io::Result<LogStore> {
 
 fn new_log() -> (TempDir, LogStore) {
     let folder = tempfile::tempdir().unwrap();
-    LogStore::create(folder.path(), Origin::Joiner(1), None).unwrap();
+    LogStore::create(folder.path(), MemberOrigin::Joiner(1), None).unwrap();
     let log = open_log(folder.path()).unwrap();
     (folder, log)
 }
 
-fn open_machine(disk: impl Disk, folder: &Path) -> io::Result<(MachineStore, Arc<Live<List>>)> {
-    let live = Arc::new(Live::new(()));
-    Ok((MachineStore::open(Arc::new(disk), folder, live.clone(), Options::default())?, live))
+fn open_machine(disk: impl Disk, folder: &Path) -> io::Result<(MachineStore, Arc<LiveState<List>>)> {
+    let live = Arc::new(LiveState::new(()));
+    Ok((MachineStore::open(Arc::new(disk), folder, live.clone(), LogOptions::default())?, live))
 }
 
-fn entry(index: u64) -> Entry {
-    let commands = vec![Logged { id: None, random: 0, command: codec::encode(&push(index)).into() }];
-    let payload = EntryPayload::Normal(Proposal::BatchV1 { reign: Reign::default(), time_ms: 0, commands });
-    Entry { log_id: log_id(1, 1, index), payload }
+fn entry(index: u64) -> RaftEntry {
+    let commands = vec![LoggedCommand { id: None, random: 0, command: codec::encode(&push(index)).into() }];
+    let payload = EntryPayload::Normal(Proposal::BatchV1 { epoch: LeaderEpoch::default(), time_ms: 0, commands });
+    RaftEntry { log_id: log_id(1, 1, index), payload }
 }
 
 /// A log of three entries: its one file, that file's bytes, and where the last entry starts.
@@ -99,9 +99,9 @@ async fn a_log_torn_at_any_byte_of_its_last_entry_loses_that_entry_alone() {
 #[tokio::test]
 async fn a_last_entry_whose_later_sectors_were_never_written_is_cut_off() {
     let (folder, path, ..) = written_log().await;
-    let commands = vec![Logged { id: None, random: 0, command: vec![7; 2000].into() }];
-    let payload = EntryPayload::Normal(Proposal::BatchV1 { reign: Reign::default(), time_ms: 0, commands });
-    open_log(folder.path()).unwrap().blocking_append([Entry { payload, ..entry(3) }]).await.unwrap();
+    let commands = vec![LoggedCommand { id: None, random: 0, command: vec![7; 2000].into() }];
+    let payload = EntryPayload::Normal(Proposal::BatchV1 { epoch: LeaderEpoch::default(), time_ms: 0, commands });
+    open_log(folder.path()).unwrap().blocking_append([RaftEntry { payload, ..entry(3) }]).await.unwrap();
     let mut bytes = fs::read(&path).unwrap();
     bytes[1024..].fill(0);
 
@@ -154,7 +154,7 @@ async fn a_power_cut_at_any_step_of_a_snapshot_leaves_all_that_the_log_may_have_
             machine.apply([entry(0)]).await.unwrap();
             machine.get_snapshot_builder().await.build_snapshot().await.unwrap();
             machine.apply([entry(1)]).await.unwrap();
-            disk.fail_after(step, Fault::PowerCut);
+            disk.fail_after(step, DiskFault::PowerCut);
             let finished = machine.get_snapshot_builder().await.build_snapshot().await.is_ok();
             let may_purge = *machine.covered().borrow();
             disk.lose_power(seed).unwrap();
@@ -183,7 +183,7 @@ async fn a_snapshot_that_does_not_fit_leaves_the_last_one_and_the_log() {
         machine.apply([entry(0)]).await.unwrap();
         machine.get_snapshot_builder().await.build_snapshot().await.unwrap();
         machine.apply([entry(1)]).await.unwrap();
-        disk.fail_after(step, Fault::Full);
+        disk.fail_after(step, DiskFault::Full);
         for covered in [0, 1].map(|index| Some(entry(index).log_id)) {
             let built = machine.get_snapshot_builder().await.build_snapshot().await.unwrap();
             assert_eq!((built.meta.last_log_id, *machine.covered().borrow()), (covered, covered), "step {step}");

@@ -7,9 +7,9 @@ use tokio::net::UdpSocket;
 
 use super::*;
 use crate::codec::Format;
-use crate::identity::{Authority, Secret, Token};
+use crate::identity::{Authority, InvitationSecret, JoinToken};
 use crate::rpc::endpoint::begin;
-use crate::rpc::{Endpoint, Lane, MAX_FRAME_BYTES, Protocol, RpcError, Stream, enrol};
+use crate::rpc::{Endpoint, Lane, MAX_FRAME_BYTES, Protocol, RpcError, RpcStream, enrol};
 use crate::testing::{ANY_PORT, DEADLINE, eventually};
 
 /// Answers at once, and then holds the request until the caller lets go.
@@ -29,7 +29,7 @@ struct Stand {
 }
 
 impl Stand {
-    fn new(limits: Limits) -> Self {
+    fn new(limits: QuotaLimits) -> Self {
         let authority = Authority::generate().unwrap();
         let server = Endpoint::server(&authority.issue("master-1", Role::Master).unwrap(), ANY_PORT).unwrap();
         server.services().bounds.set_limits(limits);
@@ -46,18 +46,18 @@ impl Stand {
         Endpoint::client(&self.authority.issue(name, role).unwrap(), Some(ANY_PORT.ip())).unwrap()
     }
 
-    async fn hold(&self, from: &Endpoint, bytes: usize) -> Result<Stream, RpcError> {
+    async fn hold(&self, from: &Endpoint, bytes: usize) -> Result<RpcStream, RpcError> {
         let mut stream = from.open::<Hold>(self.address, &vec![0; bytes].into()).await?;
         stream.receiver.receive().await.map(|()| stream)
     }
 
     /// Opens a stream with these bytes in the place of a request.
-    async fn open_raw(&self, from: &Endpoint, bytes: &[u8]) -> Stream {
+    async fn open_raw(&self, from: &Endpoint, bytes: &[u8]) -> RpcStream {
         let link = from.link(self.address, Lane::Control).await.unwrap();
         begin(&link, self.address, Hold::FORMAT, bytes.to_vec().into()).await.unwrap()
     }
 
-    async fn await_used(&self, account: Account, amount: usize) {
+    async fn await_used(&self, account: QuotaKey, amount: usize) {
         eventually(async || (self.server.services().bounds.used(&account) == amount).then_some(())).await;
     }
 }
@@ -77,7 +77,7 @@ fn announcing(length: usize) -> Vec<u8> {
 
 #[tokio::test]
 async fn a_flood_of_streams_shuts_out_only_its_sender_and_only_while_it_lasts() {
-    let stand = Stand::new(Limits { requests_per_member: 3, ..Limits::default() });
+    let stand = Stand::new(QuotaLimits { requests_per_member: 3, ..QuotaLimits::default() });
     let (ada, master) = ([(); 2].map(|()| stand.member("ada", Role::User)), stand.member("master-2", Role::Master));
     let mut held = Vec::new();
     for from in [&ada[0], &ada[1], &ada[0], &master, &master, &master, &master] {
@@ -86,13 +86,13 @@ async fn a_flood_of_streams_shuts_out_only_its_sender_and_only_while_it_lasts() 
     assert!(is_busy(stand.hold(&ada[1], 0).await));
     stand.hold(&stand.member("bob", Role::User), 0).await.unwrap();
     drop(held);
-    stand.await_used(Account::Requests("ada".into()), 0).await;
+    stand.await_used(QuotaKey::Requests("ada".into()), 0).await;
     stand.hold(&ada[1], 0).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_flood_of_connections_shuts_out_only_its_sender() {
-    let stand = Stand::new(Limits { connections_per_member: 2, ..Limits::default() });
+    let stand = Stand::new(QuotaLimits { connections_per_member: 2, ..QuotaLimits::default() });
     let ada = [(); 3].map(|()| stand.member("ada", Role::User));
     for from in &ada[..2] {
         stand.hold(from, 0).await.unwrap();
@@ -100,13 +100,13 @@ async fn a_flood_of_connections_shuts_out_only_its_sender() {
     assert!(is_busy(stand.hold(&ada[2], 0).await));
     stand.hold(&stand.member("bob", Role::User), 0).await.unwrap();
     ada[0].close();
-    stand.await_used(Account::Connections("ada".into()), 1).await;
+    stand.await_used(QuotaKey::Connections("ada".into()), 1).await;
     stand.hold(&ada[2], 0).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_request_is_refused_by_its_announced_length_before_it_is_read() {
-    let stand = Stand::new(Limits { large_request_bytes_per_member: 100_000, ..Limits::default() });
+    let stand = Stand::new(QuotaLimits { large_request_bytes_per_member: 100_000, ..QuotaLimits::default() });
     let ada = stand.member("ada", Role::User);
     let oversized = stand.open_raw(&ada, &announcing(MAX_FRAME_BYTES + 1)).await.receiver.receive::<()>().await;
     assert!(matches!(oversized, Err(RpcError::Refused(_))), "{oversized:?}");
@@ -116,13 +116,13 @@ async fn a_request_is_refused_by_its_announced_length_before_it_is_read() {
     stand.hold(&ada, 100).await.unwrap();
     stand.hold(&stand.member("bob", Role::User), 60_000).await.unwrap();
     drop(first);
-    stand.await_used(Account::RequestBytes("ada".into()), 0).await;
+    stand.await_used(QuotaKey::RequestBytes("ada".into()), 0).await;
     stand.hold(&ada, 60_000).await.unwrap();
 }
 
 #[tokio::test]
 async fn only_a_user_is_held_to_a_window_of_unread_bytes() {
-    let (stand, piece) = (Stand::new(Limits::default()), Bytes::from(vec![0; 3 << 20]));
+    let (stand, piece) = (Stand::new(QuotaLimits::default()), Bytes::from(vec![0; 3 << 20]));
     let send_unread = async |name, role, bytes: u32| {
         let (from, mut held) = (stand.member(name, role), Vec::new());
         for _ in 0..=bytes as usize / piece.len() {
@@ -140,20 +140,20 @@ async fn only_a_user_is_held_to_a_window_of_unread_bytes() {
 
 #[tokio::test]
 async fn a_request_that_stops_short_is_given_up() {
-    let stand = Stand::new(Limits { request_timeout: Duration::from_millis(50), ..Limits::default() });
+    let stand = Stand::new(QuotaLimits { request_timeout: Duration::from_millis(50), ..QuotaLimits::default() });
     let (ada, opening) = (stand.member("ada", Role::User), announcing(60_000));
     for sent in [1, Format::HEADER_BYTES, opening.len()] {
         let mut stream = stand.open_raw(&ada, &opening[..sent]).await;
         let ended = tokio::time::timeout(DEADLINE, stream.receiver.receive::<()>()).await.unwrap();
         assert!(matches!(ended, Err(RpcError::Lost { .. })), "{ended:?}");
-        stand.await_used(Account::Requests("ada".into()), 0).await;
+        stand.await_used(QuotaKey::Requests("ada".into()), 0).await;
     }
-    stand.await_used(Account::RequestBytes("ada".into()), 0).await;
+    stand.await_used(QuotaKey::RequestBytes("ada".into()), 0).await;
 }
 
 #[tokio::test]
 async fn callers_that_never_finish_a_handshake_take_a_bounded_share() {
-    let limits = Limits { unproven_handshakes: 2, handshake_timeout: DEADLINE, ..Limits::default() };
+    let limits = QuotaLimits { unproven_handshakes: 2, handshake_timeout: DEADLINE, ..QuotaLimits::default() };
     let stand = Stand::new(limits);
     // This socket passes first packets on to the server, and nothing back.
     let (mute, mut packet) = (UdpSocket::bind(ANY_PORT).await.unwrap(), vec![0; 1 << 16]);
@@ -173,14 +173,14 @@ async fn callers_that_never_finish_a_handshake_take_a_bounded_share() {
         }
     }
     dialling.abort();
-    assert!(stand.server.services().bounds.used(&Account::Handshakes) <= 2);
+    assert!(stand.server.services().bounds.used(&QuotaKey::Handshakes) <= 2);
     stand.hold(&stand.member("bob", Role::User), 0).await.unwrap();
 }
 
 #[test]
 fn one_address_cannot_take_all_handshakes() {
-    let (bounds, [one, other, third]) = (Bounds::default(), [1, 2, 3].map(|last| IpAddr::from([127, 0, 0, last])));
-    bounds.set_limits(Limits { handshakes: 3, handshakes_per_address: 2, ..Limits::default() });
+    let (bounds, [one, other, third]) = (Quotas::default(), [1, 2, 3].map(|last| IpAddr::from([127, 0, 0, last])));
+    bounds.set_limits(QuotaLimits { handshakes: 3, handshakes_per_address: 2, ..QuotaLimits::default() });
     let taken = [one, one, one, other, third].map(|from| bounds.handshake(from));
     assert_eq!(taken.each_ref().map(Option::is_some), [true, true, false, true, false]);
     drop(taken);
@@ -189,10 +189,10 @@ fn one_address_cannot_take_all_handshakes() {
 
 #[tokio::test]
 async fn an_address_that_has_had_its_share_cannot_enrol() {
-    let stand = Stand::new(Limits { enrolments_per_address: 1, ..Limits::default() });
+    let stand = Stand::new(QuotaLimits { enrolments_per_address: 1, ..QuotaLimits::default() });
     stand.server.serve_enrolment::<Hold, _>(|_| std::future::ready(Ok(()))).unwrap();
-    let (cluster, secret) = (stand.authority.cluster_id(), Secret::generate());
-    let token = Token { cluster, secret, role: Role::Node, masters: vec![stand.address] };
+    let (cluster, secret) = (stand.authority.cluster_id(), InvitationSecret::generate());
+    let token = JoinToken { cluster, secret, role: Role::Node, masters: vec![stand.address] };
     let bounds = &stand.server.services().bounds;
     let [own, _other] = [ANY_PORT.ip(), [127, 0, 0, 2].into()].map(|from| bounds.enrolment(from).unwrap());
     assert!(enrol::<Hold>(&token, &Bytes::new()).await.is_err());

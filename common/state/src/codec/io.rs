@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{CodecError, layout};
-use crate::Source;
+use crate::ValueSource;
 
 /// Streams a value of any size into a writer.
 pub fn encode_into<T: Serialize + ?Sized>(value: &T, writer: &mut impl Write) -> io::Result<()> {
@@ -26,9 +26,9 @@ pub fn decode_from<T: DeserializeOwned>(reader: &mut impl Read) -> Result<T, Cod
 }
 
 /// Calls [`decode_from`] for each value.
-pub struct Reader<R>(pub R);
+pub struct Decoder<R>(pub R);
 
-impl<R: Read> Source for Reader<R> {
+impl<R: Read> ValueSource for Decoder<R> {
     fn next<T: DeserializeOwned>(&mut self) -> Result<T, CodecError> {
         decode_from(&mut self.0)
     }

@@ -3,7 +3,7 @@
 use chunkmill_dfs_protocol::{
     BalanceProgress, DrainProgress, MaintenanceProtocol, MaintenanceRequest, MaintenanceResponse,
 };
-use chunkmill_dfs_state::Operation;
+use chunkmill_dfs_state::AdminOperation;
 
 use crate::{Client, Error};
 
@@ -16,7 +16,7 @@ impl Client {
 /// Draining and balancing nodes, and other maintenance.
 #[easy_ext::ext(MaintenanceExt)]
 pub impl Client {
-    async fn operate(&self, operation: Operation) -> Result<(), Error> {
+    async fn operate(&self, operation: AdminOperation) -> Result<(), Error> {
         self.call_maintenance(MaintenanceRequest::Operate(operation)).await.map(drop)
     }
 

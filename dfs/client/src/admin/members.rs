@@ -1,8 +1,8 @@
 //! Inviting, listing and revoking members, and setting their grants. All of this is for administrators.
 
-use chunkmill_common::identity::{Secret, Token};
+use chunkmill_common::identity::{InvitationSecret, JoinToken};
 use chunkmill_dfs_protocol::{MembershipProtocol, MembershipRequest, MetadataRequest, NamespaceQuery};
-use chunkmill_dfs_state::{Change, Grants, Member, Terms};
+use chunkmill_dfs_state::{Change, Grants, InvitationTerms, Member};
 
 use crate::{Client, Error, ask};
 
@@ -29,12 +29,12 @@ pub impl Client {
     }
 
     /// The token's secret does not leave this process.
-    async fn invite(&self, terms: Terms) -> Result<Token, Error> {
-        let (secret, role) = (Secret::generate(), terms.role);
+    async fn invite(&self, terms: InvitationTerms) -> Result<JoinToken, Error> {
+        let (secret, role) = (InvitationSecret::generate(), terms.role);
         let masters =
             self.masters.call::<MembershipProtocol>(&MembershipRequest::Invite(secret.digest(), terms)).await??;
         let masters = masters.into_iter().map(|master| master.address).collect();
-        Ok(Token { cluster: self.masters.endpoint().credentials().authority_id(), secret, role, masters })
+        Ok(JoinToken { cluster: self.masters.endpoint().credentials().authority_id(), secret, role, masters })
     }
 
     /// Removes a master from the voters, and returns how many masters are left.

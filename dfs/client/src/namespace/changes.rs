@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chunkmill_dfs_protocol::MetadataRequest;
-use chunkmill_dfs_state::{Change, DfsPath, HoldId, IfExists, Outcome, Place, Refusal, Removal};
+use chunkmill_dfs_state::{Change, ChangeOutcome, DfsPath, HoldId, IfExists, Place, Refusal, Removal};
 
 use crate::{Client, Error, ask};
 
@@ -41,7 +41,7 @@ impl Client {
 
     async fn copy_once(&self, from: &Place, to: &Place, if_exists: IfExists) -> Result<(), Error> {
         let mut outcome = self.change(Change::Copy { from: from.clone(), to: to.clone(), if_exists }).await?;
-        while let Outcome::Copying(progress) = outcome {
+        while let ChangeOutcome::Copying(progress) = outcome {
             outcome = self.change(Change::CopyMore { from: from.clone(), to: to.clone(), if_exists, progress }).await?;
         }
         Ok(())
@@ -57,14 +57,14 @@ impl Client {
     }
 
     pub async fn empty_trash(&self) -> Result<(), Error> {
-        while self.change(Change::EmptyTrash).await? == Outcome::More {}
+        while self.change(Change::EmptyTrash).await? == ChangeOutcome::More {}
         Ok(())
     }
 
     /// Sets the copies of a file, or of all files in a tree. The cluster makes or trims them afterwards.
     pub async fn set_replicas(&self, place: impl Into<Place>, replicas: u8) -> Result<(), Error> {
         let (place, mut after) = (place.into(), None);
-        while let Outcome::MoreAfter(cursor) =
+        while let ChangeOutcome::MoreAfter(cursor) =
             self.change(Change::SetReplicas { place: place.clone(), replicas, after }).await?
         {
             after = Some(cursor);
@@ -82,7 +82,7 @@ impl Client {
     /// [`rename`](Self::rename) it out, and it appears whole or not at all.
     pub async fn create_hold(&self, lifetime: Duration) -> Result<HoldId, Error> {
         match self.change(Change::CreateHold { lifetime }).await? {
-            Outcome::Hold(hold) => Ok(hold),
+            ChangeOutcome::Hold(hold) => Ok(hold),
             _ => Err(Error::UnexpectedAnswer),
         }
     }
@@ -96,7 +96,7 @@ impl Client {
         self.change(Change::DropHold(hold)).await.map(drop)
     }
 
-    pub(crate) async fn change(&self, change: Change) -> Result<Outcome, Error> {
+    pub(crate) async fn change(&self, change: Change) -> Result<ChangeOutcome, Error> {
         ask!(self, MetadataRequest::Change(change), Changed)
     }
 }

@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use chunkmill_common::rpc::{self, Receiver};
+use chunkmill_common::rpc::{self, RpcReceiver};
 use chunkmill_dfs_protocol::status::ChunkLocation;
 use chunkmill_dfs_protocol::ticket::{ChunkQuery, Claim, Ticket};
 use chunkmill_dfs_protocol::transfer::{
@@ -49,7 +49,7 @@ impl fmt::Display for ReplicaFaults {
 
 enum ReplicaSource {
     Local(BoxStream<'static, Result<ChunkPiece, ReadFault>>),
-    Remote(Receiver),
+    Remote(RpcReceiver),
 }
 
 /// Yields verified pieces, from the block that holds the range's start to the one that holds its last byte.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use bytes::Bytes;
-use chunkmill_common::task::Task;
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_protocol::status::ChunkLocation;
 use chunkmill_dfs_protocol::ticket::{Claim, TICKET_LIFE};
 use chunkmill_dfs_protocol::transfer::PIECE_BYTES;
@@ -54,7 +54,7 @@ struct RunningFetch {
     /// What it has yet to deliver.
     range: Range<u64>,
     pieces: mpsc::Receiver<Result<Bytes, FetchError>>,
-    _task: Task<()>,
+    _task: OwnedTask<()>,
 }
 
 impl Client {
@@ -189,9 +189,9 @@ impl Reader {
             let task = match <[ExtentPart; 1]>::try_from(parts) {
                 Ok([ExtentPart { chunk, wanted, claim, location }]) => {
                     let fetch = ChunkFetch::new(self.client.clone(), chunk, wanted.clone(), location).claiming(claim);
-                    Task::spawn(deliver(fetch, wanted, sender))
+                    OwnedTask::spawn(deliver(fetch, wanted, sender))
                 }
-                Err(parts) => Task::spawn(gather(self.client.clone(), parts, sender)),
+                Err(parts) => OwnedTask::spawn(gather(self.client.clone(), parts, sender)),
             };
             self.running.push_back(RunningFetch { range, pieces, _task: task });
         }

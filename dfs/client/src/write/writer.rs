@@ -5,7 +5,7 @@ use std::fmt;
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
-use chunkmill_common::task::Task;
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_protocol::OpenedWrite;
 use chunkmill_dfs_protocol::transfer::{ChunkPiece, MAX_CHUNK_BYTES, PIECE_BYTES, PieceBuffer};
 use chunkmill_dfs_state::{Commit, Extent, IfExists, Place, Refusal, WRITE_LEASE, WriteId, WriteTarget, WrittenChunk};
@@ -66,20 +66,20 @@ pub struct Writer {
 struct InFlight {
     length: u32,
     crc: crc32fast::Hasher,
-    upload: Task<Result<(Vec<String>, Instant), UploadError>>,
+    upload: OwnedTask<Result<(Vec<String>, Instant), UploadError>>,
 }
 
 /// Keeps the write open at the master, and gives it up when dropped.
 struct Lease {
     client: Client,
     write: WriteId,
-    renewing: Option<Task<()>>,
+    renewing: Option<OwnedTask<()>>,
 }
 
 impl Lease {
     fn new(client: Client, write: WriteId) -> Self {
         let renewer = client.clone();
-        let renewing = Task::spawn(async move {
+        let renewing = OwnedTask::spawn(async move {
             loop {
                 tokio::time::sleep(WRITE_LEASE / 4).await;
                 // If the write has expired, its commit says so.
@@ -162,7 +162,7 @@ impl Writer {
             let (mut buffer, filled) = self.take_buffer();
             let read;
             (read, source, buffer) =
-                Task::blocking(move || (fill(&mut source, &mut buffer[filled..]), source, buffer)).await;
+                OwnedTask::blocking(move || (fill(&mut source, &mut buffer[filled..]), source, buffer)).await;
             let read = match read {
                 Ok(read) => read,
                 Err(error) => return Ok(Err(error)),
@@ -289,7 +289,7 @@ impl Writer {
             pieces: Vec::new(),
         };
         let running = upload.run(self.opened.chain.take());
-        let upload = Task::spawn(async { Ok((running.await?, Instant::now())) });
+        let upload = OwnedTask::spawn(async { Ok((running.await?, Instant::now())) });
         self.in_flight.push_back(InFlight { length: 0, crc: crc32fast::Hasher::new(), upload });
         Ok(feed)
     }

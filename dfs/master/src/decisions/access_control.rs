@@ -5,7 +5,7 @@
 
 use chunkmill_common::identity::Role;
 use chunkmill_dfs_protocol::{MetadataRequest, NamespaceQuery, pattern};
-use chunkmill_dfs_state::{Change, DfsPath, HoldId, Keeper, Member, Namespace, PackCommit, Place, Refusal};
+use chunkmill_dfs_state::{Change, DfsPath, HoldId, HoldOwner, Member, Namespace, PackCommit, Place, Refusal};
 
 /// What one member may do.
 #[derive(Clone, Copy)]
@@ -146,9 +146,9 @@ impl Rights<'_> {
         if self.member.is_admin() {
             return Ok(());
         }
-        match self.namespace.keeper(hold)? {
-            Keeper::Member(owner) | Keeper::JobOf(owner) if owner == self.member.name => Ok(()),
-            Keeper::Nobody => Ok(()),
+        match self.namespace.hold_owner(hold)? {
+            HoldOwner::Member(owner) | HoldOwner::JobOf(owner) if owner == self.member.name => Ok(()),
+            HoldOwner::Nobody => Ok(()),
             _ => Err(Refusal::MayNotWrite { member: self.member.name.clone(), place: hold.into() }),
         }
     }
@@ -180,11 +180,11 @@ impl Rights<'_> {
         let Some(hold) = place.hold else {
             return Ok(if wanted == Use::Read { grants.may_read(&place.path) } else { grants.may_write(&place.path) });
         };
-        Ok(match self.namespace.keeper(hold)? {
-            Keeper::Nobody => true,
-            Keeper::Member(owner) => owner == name,
-            Keeper::JobOf(owner) => *role == Role::Node || (owner == name && wanted == Use::Read),
-            Keeper::Trash(from) => {
+        Ok(match self.namespace.hold_owner(hold)? {
+            HoldOwner::Nobody => true,
+            HoldOwner::Member(owner) => owner == name,
+            HoldOwner::JobOf(owner) => *role == Role::Node || (owner == name && wanted == Use::Read),
+            HoldOwner::Trash(from) => {
                 let was_at = from.parent().and_then(|folder| folder.join(place.path.as_str()).ok());
                 wanted == Use::Read && was_at.is_some_and(|path| grants.may_read(&path))
             }

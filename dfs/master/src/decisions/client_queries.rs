@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use chunkmill_dfs_protocol::KeptPage;
 use chunkmill_dfs_protocol::status::{ChunkLocation, Health, KeptChunk, NodeStatus};
-use chunkmill_dfs_state::{ChunkId, Commit, Fate, Namespace, NodeAddress, Refusal};
+use chunkmill_dfs_state::{ChunkId, ChunkState, Commit, DfsState, NodeAddress, Refusal};
 
 use super::Leader;
 use super::tables::node_index::NodeIndex;
@@ -37,8 +37,10 @@ impl Leader {
     }
 
     /// `None` while a live chunk has no location and reports are still to come.
-    pub fn locate(&self, namespace: &Namespace, chunk: ChunkId) -> Option<ChunkLocation> {
-        let Fate::Live { target, .. } = namespace.fate(chunk) else { return Some(ChunkLocation::default()) };
+    pub fn locate(&self, dfs: &DfsState, chunk: ChunkId) -> Option<ChunkLocation> {
+        let ChunkState::Live { target, .. } = dfs.namespace().chunk_state(chunk) else {
+            return Some(ChunkLocation::default());
+        };
         let address = |node: NodeIndex| NodeAddress::clone(&self.nodes[node].address);
         let summary = self.replica_summary(chunk);
         let mut location = ChunkLocation::default();
@@ -64,13 +66,14 @@ impl Leader {
 
     /// Checks that the early chunks of a long write, for which the commit names no nodes, still have enough replicas.
     /// Returns `None` while reports that may show them are still to come.
-    pub(crate) fn check_copies(&self, namespace: &Namespace, commit: &Commit) -> Option<Result<(), Refusal>> {
-        let required = namespace.settings().required_copies(namespace.copies_for(&commit.target));
+    pub(crate) fn check_copies(&self, dfs: &DfsState, commit: &Commit) -> Option<Result<(), Refusal>> {
+        let required = dfs.settings().required_copies(dfs.namespace().copies_for(&commit.target));
         let is_short = |chunk: ChunkId| {
             let summary = self.replica_summary(chunk);
             let copies = summary.readable().count();
             // Once the write is closed, the log has the answer.
-            namespace.fate(chunk) == Fate::Writing && (copies == 0 || copies + summary.awaited.len() < required.into())
+            dfs.namespace().chunk_state(chunk) == ChunkState::Writing
+                && (copies == 0 || copies + summary.awaited.len() < required.into())
         };
         let older = commit.chunks.iter().filter(|written| written.nodes.is_empty());
         if older.filter_map(|written| commit.write.chunk(written.number)).any(is_short) {
@@ -88,29 +91,29 @@ impl Leader {
         nodes
     }
 
-    pub fn health(&self, namespace: &Namespace) -> Health {
+    pub fn health(&self, dfs: &DfsState) -> Health {
         let mut health = Health::default();
-        health.chunks = namespace.chunks().len() as u64;
+        health.chunks = dfs.namespace().chunks().len() as u64;
         health.under_replicated = self.repairs.under_replicated;
         health.missing = self.repairs.missing;
         health.complete = self.locations_complete() && !self.rescan.is_scanning();
-        health.safe_mode = namespace.in_safe_mode();
+        health.safe_mode = dfs.namespace().in_safe_mode();
         health
     }
 
     /// The chunks that leaving safe mode would delete.
-    pub fn kept(&self, namespace: &Namespace, after: Option<ChunkId>) -> KeptPage {
+    pub fn kept(&self, dfs: &DfsState, after: Option<ChunkId>) -> KeptPage {
         let mut page = KeptPage { chunks: Vec::new(), next: None };
-        if !namespace.in_safe_mode() {
+        if !dfs.namespace().in_safe_mode() {
             return page;
         }
         for (chunk, replicas) in self.locations.after(after.as_ref()).take(KEPT_PER_PAGE) {
             page.next = Some(chunk);
-            let is_kept = match namespace.fate(chunk) {
-                Fate::Dead | Fate::Foreign => true,
+            let is_kept = match dfs.namespace().chunk_state(chunk) {
+                ChunkState::Dead | ChunkState::Foreign => true,
                 // A write that was open in the backup may have been committed since, and here it can only expire.
-                Fate::Writing => chunk.write().0.era != namespace.mark().era,
-                Fate::Live { .. } => false,
+                ChunkState::Writing => chunk.write().0.era != dfs.namespace().mark().era,
+                ChunkState::Live { .. } => false,
             };
             if is_kept {
                 let nodes = replicas.iter().map(|replica| self.nodes[replica.node].address.name.clone()).collect();

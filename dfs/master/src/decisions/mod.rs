@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use chunkmill_dfs_protocol::Fence;
-use chunkmill_dfs_state::{ChunkId, Departure, Mark, Namespace, NodeAddress, Settings};
+use chunkmill_dfs_state::{ChunkId, DfsState, DrainState, LogMark, Namespace, NodeAddress, Settings};
 
 use self::compaction::restore_sources::ReportSessions;
 use self::nodes::mixed_releases::Releases;
@@ -67,7 +67,7 @@ pub struct Leader {
     /// deleted or expired.
     has_initial_reports: bool,
     /// Log positions that nodes have shown and this log does not contain, by era, until an entry has recorded them.
-    unknown_marks: BTreeMap<u64, Mark>,
+    unknown_marks: BTreeMap<u64, LogMark>,
     nodes: NodeTable,
     locations: Locations,
     rescan: Rescan,
@@ -81,7 +81,7 @@ pub struct Leader {
     /// What the search after a restore has acted on.
     searched: Option<ReportSessions>,
     /// How many nodes the log knew, and which were leaving, when the node table was last brought up to date.
-    followed: (usize, BTreeMap<String, Departure>),
+    followed: (usize, BTreeMap<String, DrainState>),
     events: Vec<NodeEvent>,
 }
 
@@ -92,9 +92,9 @@ fn heartbeat_interval(settings: &Settings) -> Duration {
 
 impl Leader {
     /// `seed` must be random: no two leaders may share one.
-    pub fn new(now: Instant, namespace: &Namespace, term: u64, seed: u64) -> Self {
+    pub fn new(now: Instant, dfs: &DfsState, term: u64, seed: u64) -> Self {
         let mut nodes = NodeTable::default();
-        for node in namespace.known_nodes().values() {
+        for node in dfs.nodes().known().values() {
             nodes.enter(node, now);
         }
         let mut leader = Self {
@@ -108,7 +108,7 @@ impl Leader {
             unknown_marks: BTreeMap::new(),
             nodes,
             locations: Locations::default(),
-            rescan: Rescan::new(now, namespace),
+            rescan: Rescan::new(now, dfs.namespace()),
             repairs: Repairs::default(),
             releases: Releases::default(),
             verified_on: BTreeMap::new(),
@@ -118,21 +118,21 @@ impl Leader {
             followed: Default::default(),
             events: Vec::new(),
         };
-        leader.follow_departures(namespace);
+        leader.follow_departures(dfs);
         leader
     }
 
     /// Lets time pass and catches up with the namespace. Returns whether more work is ready at once.
-    pub fn tick(&mut self, now: Instant, namespace: &Namespace) -> bool {
-        self.detect_dead_nodes(now, namespace.settings());
-        self.follow_departures(namespace);
-        self.forget_releases(now, namespace);
-        self.unknown_marks.retain(|_, mark| namespace.is_surprised_by(*mark));
+    pub fn tick(&mut self, now: Instant, dfs: &DfsState) -> bool {
+        self.detect_dead_nodes(now, dfs.settings());
+        self.follow_departures(dfs);
+        self.forget_releases(now, dfs);
+        self.unknown_marks.retain(|_, mark| dfs.namespace().is_unknown_mark(*mark));
         self.has_initial_reports =
             self.has_initial_reports || self.nodes.iter().all(|(_, node)| node.reported || node.is_dead());
-        let rescanning = self.rescan_step(now, namespace);
-        let repairing = self.plan_repairs(now, namespace);
-        self.balance_step(now, namespace) || repairing || rescanning
+        let rescanning = self.rescan_step(now, dfs.namespace());
+        let repairing = self.plan_repairs(now, dfs.namespace());
+        self.balance_step(now, dfs) || repairing || rescanning
     }
 
     pub fn take_events(&mut self) -> Vec<NodeEvent> {

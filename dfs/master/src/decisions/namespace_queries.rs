@@ -1,17 +1,14 @@
-//! Answers the queries that need only the namespace, and matches patterns in it.
+//! Answers the queries that need only the replicated state, and matches patterns in the namespace.
 
 use chunkmill_dfs_protocol::{MetadataResponse, NamespaceQuery, pattern};
-use chunkmill_dfs_state::{DfsPath, Entry, Member, Namespace, Page, PathError, Place, Refusal, opening};
+use chunkmill_dfs_state::{DfsPath, DfsState, Entry, Member, Namespace, Page, PathError, Place, Refusal, abbreviate};
 
 /// Bounds both the time for which a listing holds up changes and, even with the longest paths, its size.
 const PAGE_WEIGHT: usize = 2048;
 const GLOB_PAGE_BYTES: usize = 2 << 20;
 
-pub(crate) fn answer(
-    namespace: &Namespace,
-    requester: &Member,
-    read: &NamespaceQuery,
-) -> Result<MetadataResponse, Refusal> {
+pub(crate) fn answer(dfs: &DfsState, requester: &Member, read: &NamespaceQuery) -> Result<MetadataResponse, Refusal> {
+    let namespace = dfs.namespace();
     Ok(match read {
         NamespaceQuery::Stat(place) => MetadataResponse::Entry(namespace.stat(place)?),
         NamespaceQuery::Describe(place) => MetadataResponse::File(namespace.describe(place)?),
@@ -34,9 +31,9 @@ pub(crate) fn answer(
         NamespaceQuery::Trash { after } => {
             MetadataResponse::Trash(namespace.trash_for(requester, after.as_ref()).take(PAGE_WEIGHT).collect())
         }
-        NamespaceQuery::Object(read) => MetadataResponse::Object(namespace.read_object(&requester.name, read)?),
-        NamespaceQuery::Settings => MetadataResponse::Settings(*namespace.settings()),
-        NamespaceQuery::Members => MetadataResponse::Members(namespace.members().cloned().collect()),
+        NamespaceQuery::Object(read) => MetadataResponse::Object(dfs.read_object(&requester.name, read)?),
+        NamespaceQuery::Settings => MetadataResponse::Settings(*dfs.settings()),
+        NamespaceQuery::Members => MetadataResponse::Members(dfs.members().iter().cloned().collect()),
     })
 }
 
@@ -50,7 +47,7 @@ pub fn glob(namespace: &Namespace, pattern: &str) -> Result<Vec<Entry>, Refusal>
         return Ok(vec![entry]);
     }
     if !pattern.starts_with('/') {
-        return Err(PathError::Relative(opening(pattern)).into());
+        return Err(PathError::Relative(abbreviate(pattern)).into());
     }
     let mut tree = MainTree(namespace);
     let paths = pattern::expand(pattern, &mut tree).map_err(|failure| failure.into_refusal(pattern))?;

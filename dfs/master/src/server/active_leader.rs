@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use chunkmill_common::rpc::{Endpoint, NotLeader, RequestId};
 use chunkmill_dfs_protocol::status::NodeStatus;
 use chunkmill_dfs_protocol::ticket::TicketKey;
-use chunkmill_dfs_state::{Answer, ChunkId, Command, Namespace, NodeAddress, Refusal, Uptime};
+use chunkmill_dfs_state::{ChunkId, DfsAnswer, DfsCommand, DfsState, NodeAddress, Refusal, Uptime};
 use chunkmill_raft::{ProposeError, Replicated};
-use chunkmill_state::Reign;
+use chunkmill_state::LeaderEpoch;
 use futures_util::FutureExt;
 use tokio::sync::{broadcast, watch};
 
-use super::Host;
+use super::DfsMachine;
 use super::glob_cache::GlobCache;
 use super::metadata_copy_status::MetadataCopies;
 use crate::{Leader, NodeEvent};
@@ -22,12 +22,12 @@ const EVENT_BACKLOG: usize = 16 << 10;
 
 /// This master during one term as leader. It goes stale when the term ends; see [`Self::deposed`].
 #[derive(Clone)]
-pub struct ActiveLeader<M: Host>(Arc<ActiveLeaderInner<M>>);
+pub struct ActiveLeader<M: DfsMachine>(Arc<ActiveLeaderInner<M>>);
 
-struct ActiveLeaderInner<M: Host> {
+struct ActiveLeaderInner<M: DfsMachine> {
     log: Replicated<M>,
     endpoint: Endpoint,
-    reign: Reign,
+    epoch: LeaderEpoch,
     secret: TicketKey,
     /// Taken only while the log's state is held, or alone.
     leader: Mutex<Leader>,
@@ -40,15 +40,15 @@ struct ActiveLeaderInner<M: Host> {
     copies: MetadataCopies,
 }
 
-impl<M: Host> ActiveLeader<M> {
-    pub(crate) fn new(log: Replicated<M>, endpoint: Endpoint, reign: Reign, secret: TicketKey) -> Self {
+impl<M: DfsMachine> ActiveLeader<M> {
+    pub(crate) fn new(log: Replicated<M>, endpoint: Endpoint, epoch: LeaderEpoch, secret: TicketKey) -> Self {
         let seed = chunkmill_common::random();
-        let leader = Mutex::new(log.peek(|machine| Leader::new(Instant::now(), machine.namespace(), reign.term, seed)));
+        let leader = Mutex::new(log.peek(|machine| Leader::new(Instant::now(), machine.dfs(), epoch.term, seed)));
         let (events, learned) = (broadcast::Sender::new(EVENT_BACKLOG), watch::Sender::new(()));
         Self(Arc::new(ActiveLeaderInner {
             log,
             endpoint,
-            reign,
+            epoch,
             secret,
             leader,
             turn: Default::default(),
@@ -59,8 +59,8 @@ impl<M: Host> ActiveLeader<M> {
         }))
     }
 
-    pub fn reign(&self) -> Reign {
-        self.0.reign
+    pub fn epoch(&self) -> LeaderEpoch {
+        self.0.epoch
     }
 
     pub fn uptime(&self) -> Uptime {
@@ -89,7 +89,7 @@ impl<M: Host> ActiveLeader<M> {
     /// Resolves when this term has ended.
     pub async fn deposed(&self) {
         // An error means that the log has stopped, which ends the term too.
-        let _ = self.0.log.leadership().wait_for(|reign| *reign != Some(self.0.reign)).await;
+        let _ = self.0.log.leadership().wait_for(|epoch| *epoch != Some(self.0.epoch)).await;
     }
 
     pub(crate) fn log(&self) -> &Replicated<M> {
@@ -127,11 +127,11 @@ impl<M: Host> ActiveLeader<M> {
         result
     }
 
-    pub(crate) fn with_both<R>(&self, act: impl FnOnce(&mut Leader, &Namespace) -> R) -> R {
+    pub(crate) fn with_both<R>(&self, act: impl FnOnce(&mut Leader, &DfsState) -> R) -> R {
         self.0.log.peek(|machine| {
             self.with_leader(|leader| {
-                leader.catch_up(machine.namespace());
-                act(leader, machine.namespace())
+                leader.catch_up(machine.dfs());
+                act(leader, machine.dfs())
             })
         })
     }
@@ -152,7 +152,7 @@ impl<M: Host> ActiveLeader<M> {
     /// Asks again each time that the leader has learned something, until there is an answer.
     pub(crate) async fn wait_for<R>(
         &self,
-        mut ask: impl FnMut(&mut Leader, &Namespace) -> Option<R>,
+        mut ask: impl FnMut(&mut Leader, &DfsState) -> Option<R>,
     ) -> Result<R, NotLeader> {
         let mut learned = self.0.learned.subscribe();
         loop {
@@ -168,10 +168,10 @@ impl<M: Host> ActiveLeader<M> {
 
     /// Makes sure that a majority still follows this very term, and that all that it has committed is applied here.
     pub(crate) async fn confirm(&self) -> Result<(), NotLeader> {
-        if self.0.log.confirm().await? == self.0.reign { Ok(()) } else { Err(self.0.log.not_leader()) }
+        if self.0.log.confirm().await? == self.0.epoch { Ok(()) } else { Err(self.0.log.not_leader()) }
     }
 
-    pub(crate) async fn propose(&self, id: Option<RequestId>, command: Command) -> Result<Answer, NotLeader> {
+    pub(crate) async fn propose(&self, id: Option<RequestId>, command: DfsCommand) -> Result<DfsAnswer, NotLeader> {
         let invalid = |reason: &str| Err(Refusal::Invalid(reason.to_owned()));
         Ok(match self.0.log.propose(id, M::wrap(command)).await {
             Ok(answer) => M::unwrap(answer).unwrap_or_else(|| invalid("its id was used for another request")),
@@ -187,10 +187,10 @@ impl<M: Host> ActiveLeader<M> {
         loop {
             let turn = self.turn().await;
             let (jobs_run, uptime) = (self.0.log.peek(M::runs_jobs), self.uptime());
-            let (busy, due) = self.with_both(|leader, namespace| {
-                let busy = leader.tick(Instant::now(), namespace);
-                let sweep = leader.may_sweep() && namespace.needs_sweep(uptime);
-                (busy, leader.proposal(namespace, jobs_run).or(sweep.then_some(Command::Sweep)))
+            let (busy, due) = self.with_both(|leader, dfs| {
+                let busy = leader.tick(Instant::now(), dfs);
+                let sweep = leader.may_sweep() && dfs.namespace().needs_sweep(uptime);
+                (busy, leader.proposal(dfs, jobs_run).or(sweep.then_some(DfsCommand::Sweep)))
             });
             drop(turn);
             self.wake_waiters();

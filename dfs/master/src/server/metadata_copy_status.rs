@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use chunkmill_common::task::lock;
 use chunkmill_dfs_protocol::CopyPosition;
 use chunkmill_dfs_protocol::status::MetadataCopy;
-use chunkmill_dfs_state::Mark;
+use chunkmill_dfs_state::LogMark;
 use tokio::sync::watch;
 
 use crate::decisions::metadata_copy_placement::{CopyAssignment, CopyState};
@@ -39,7 +39,7 @@ impl CopyUpdateProgress {
 
 impl MetadataCopies {
     /// The status of the nodes that have a copy or are to have one. `latest` is how far the leader's log has come.
-    pub fn status(&self, latest: Mark) -> Vec<MetadataCopy> {
+    pub fn status(&self, latest: LogMark) -> Vec<MetadataCopy> {
         let of_node = |(node, tracked): (&String, &TrackedNode)| {
             let CopyUpdateProgress { state, copy, problem } = lock(&tracked.progress).clone();
             let lag = |(copy, as_of): (CopyPosition, SystemTime)| match copy.mark == latest {

@@ -16,8 +16,8 @@ use chunkmill_common::identity::{Identity, MasterAddress, Role};
 use chunkmill_common::rpc::{Endpoint, NotLeader};
 use chunkmill_dfs_protocol::ticket::TicketKey;
 use chunkmill_dfs_protocol::{BackupProtocol, HeartbeatProtocol, MaintenanceProtocol, MetadataProtocol, PingProtocol};
-use chunkmill_dfs_state::{Change, Command, Settings};
-use chunkmill_raft::{LogError, Options, Replicated};
+use chunkmill_dfs_state::{Change, DfsCommand, Settings};
+use chunkmill_raft::{LogError, LogOptions, Replicated};
 use chunkmill_state::Observer;
 use futures_util::FutureExt;
 use tokio::sync::watch;
@@ -25,17 +25,17 @@ use tokio::task::AbortHandle;
 
 pub use self::active_leader::ActiveLeader;
 pub use self::requests::membership::MembershipService;
-pub use chunkmill_dfs_state::Host;
+pub use chunkmill_dfs_state::DfsMachine;
 
 /// A running master. Clones share it.
 #[derive(Clone)]
-pub struct Master<M: Host> {
+pub struct Master<M: DfsMachine> {
     log: Replicated<M>,
     leading: watch::Receiver<Option<ActiveLeader<M>>>,
     task: Arc<AbortHandle>,
 }
 
-impl<M: Host> Master<M> {
+impl<M: DfsMachine> Master<M> {
     /// Opens the log in `dir` and serves on `endpoint`. `settings` are logged whenever this master takes the lead.
     pub async fn start(
         dir: impl AsRef<Path>,
@@ -44,7 +44,7 @@ impl<M: Host> Master<M> {
         settings: Option<Settings>,
         observer: impl Observer<M>,
     ) -> Result<Self, LogError> {
-        let log = Replicated::start(dir.as_ref(), endpoint, masters, Options::default(), observer).await?;
+        let log = Replicated::start(dir.as_ref(), endpoint, masters, LogOptions::default(), observer).await?;
         let (publish, leading) = watch::channel(None);
         let (work, member) = (lead_when_elected(log.clone(), endpoint.clone(), settings, publish), log.clone());
         let task = tokio::spawn(async move {
@@ -102,7 +102,7 @@ impl<M: Host> Master<M> {
     }
 }
 
-async fn lead_when_elected<M: Host>(
+async fn lead_when_elected<M: DfsMachine>(
     log: Replicated<M>,
     endpoint: Endpoint,
     settings: Option<Settings>,
@@ -110,17 +110,15 @@ async fn lead_when_elected<M: Host>(
 ) {
     let mut leadership = log.leadership();
     loop {
-        let reign = *leadership.borrow_and_update();
+        let epoch = *leadership.borrow_and_update();
         let lead = async {
-            let Some(reign) = reign else { return std::future::pending().await };
-            if let Some(settings) =
-                settings.filter(|wanted| log.peek(|machine| machine.namespace().settings() != wanted))
-            {
-                let command = Command::Change { caller: String::new(), change: Change::SetSettings(settings) };
+            let Some(epoch) = epoch else { return std::future::pending().await };
+            if let Some(settings) = settings.filter(|wanted| log.peek(|machine| machine.dfs().settings() != wanted)) {
+                let command = DfsCommand::Change { caller: String::new(), change: Change::SetSettings(settings) };
                 // This fails only when the term is over, and the next one tries again.
                 let _ = log.propose(None, M::wrap(command)).await;
             }
-            let leading = ActiveLeader::new(log.clone(), endpoint.clone(), reign, initialise_cluster(&log).await);
+            let leading = ActiveLeader::new(log.clone(), endpoint.clone(), epoch, initialise_cluster(&log).await);
             leading.with_leader(|leader| leader.set_releases_known(false));
             publish.send_replace(Some(leading.clone()));
             tokio::join!(
@@ -140,18 +138,18 @@ async fn lead_when_elected<M: Host>(
 }
 
 /// Logs what a new cluster lacks: its masters as members, and the secret for tickets, which is returned.
-async fn initialise_cluster<M: Host>(log: &Replicated<M>) -> TicketKey {
+async fn initialise_cluster<M: DfsMachine>(log: &Replicated<M>) -> TicketKey {
     for MasterAddress { name, .. } in log.members() {
-        if log.peek(|machine| machine.namespace().member(&name).is_none()) {
+        if log.peek(|machine| machine.dfs().members().get(&name).is_none()) {
             // If this term ends first, the next one tries again.
-            drop(log.submit(None, M::wrap(Command::Acquaint(Identity { name, role: Role::Master }))));
+            drop(log.submit(None, M::wrap(DfsCommand::RegisterMember(Identity { name, role: Role::Master }))));
         }
     }
     loop {
-        if let Some(secret) = log.peek(|machine| machine.namespace().secret()) {
+        if let Some(secret) = log.peek(|machine| machine.dfs().members().ticket_secret()) {
             return TicketKey(secret);
         }
-        if log.propose(None, M::wrap(Command::Secret(TicketKey::random().0))).await.is_err() {
+        if log.propose(None, M::wrap(DfsCommand::SetTicketSecret(TicketKey::random().0))).await.is_err() {
             tokio::time::sleep(active_leader::TICK).await;
         }
     }

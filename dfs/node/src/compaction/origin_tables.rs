@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chunkmill_common::task::Task;
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_protocol::origin_table::OriginTable;
 use chunkmill_dfs_protocol::transfer::VerifyResult;
 use chunkmill_dfs_protocol::{ErrorText, OriginTableError, TableRequest};
@@ -14,7 +14,7 @@ use crate::transfer::replica_reader::ReplicaReader;
 pub(crate) async fn read_table(store: Arc<ReplicaStore>, request: TableRequest) -> Result<Bytes, OriginTableError> {
     let TableRequest { chunk, start, verify } = request;
     let own = store.clone();
-    if verify && Task::blocking(move || own.verify_for_client(chunk)).await != VerifyResult::Whole {
+    if verify && OwnedTask::blocking(move || own.verify_for_client(chunk)).await != VerifyResult::Whole {
         return Err(OriginTableError::Damaged);
     }
     let read = async |start, end| {

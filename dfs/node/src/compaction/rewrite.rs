@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use chunkmill_common::task::Task;
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_client::{Client, ReadExt, upload_chunk};
 use chunkmill_dfs_protocol::origin_table::OriginTable;
 use chunkmill_dfs_protocol::transfer::{ChunkPiece, MAX_CHUNK_BYTES, PIECE_BYTES, PieceBuffer};
@@ -14,7 +14,7 @@ pub async fn rewrite(client: &Client, command: RewriteCommand) -> Result<Rewritt
     let RewriteCommand { chunk, replicas, sources, tables } = command;
     check_length(Extent::length_of(&sources))?;
     let (inherited, listed) = (read_tables(client, tables).await?, sources.clone());
-    let table = Task::blocking(move || OriginTable::new(&listed, &inherited).encode()).await;
+    let table = OwnedTask::blocking(move || OriginTable::new(&listed, &inherited).encode()).await;
     let table_length = table.len() as u32;
     let pieces = copy_out(client, table.into(), sources).await?;
     let nodes = upload_chunk(client, chunk, replicas, pieces)

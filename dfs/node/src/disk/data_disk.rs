@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use chunkmill_common::codec::Format;
-use chunkmill_common::durable::{self, Disk, Space};
+use chunkmill_common::durable::{self, Disk, DiskCapacity};
 use chunkmill_common::identity::ClusterId;
 use chunkmill_common::task::lock;
 use chunkmill_dfs_protocol::ReplicaState;
@@ -69,7 +69,7 @@ pub(crate) struct DataDisk {
     pub watchdog: Arc<Watchdog>,
     condition: Mutex<DiskCondition>,
     /// As last measured, so that a heartbeat waits for no disk.
-    space: Mutex<Space>,
+    space: Mutex<DiskCapacity>,
     names: Mutex<()>,
 }
 
@@ -84,7 +84,7 @@ impl DataDisk {
         let [chunks, quarantine, incoming] = ["chunks", "quarantine", "incoming"].map(|name| root.join(name));
         let condition = Mutex::new(DiskCondition::Failed(String::new()));
         let (used_bytes, needs_probe, has_unsynced_names, names) = Default::default();
-        let space = Mutex::new(Space { total_bytes: 0, free_bytes: 0 });
+        let space = Mutex::new(DiskCapacity { total_bytes: 0, free_bytes: 0 });
         Self {
             io,
             root,
@@ -170,17 +170,17 @@ impl DataDisk {
 
     /// Asks the file system for its size and free space.
     pub fn measure(&self) {
-        let space = self.io.space(&self.chunks).unwrap_or(Space { total_bytes: 0, free_bytes: 0 });
+        let space = self.io.space(&self.chunks).unwrap_or(DiskCapacity { total_bytes: 0, free_bytes: 0 });
         *lock(&self.space) = space;
     }
 
-    pub fn space(&self) -> Space {
+    pub fn space(&self) -> DiskCapacity {
         *lock(&self.space)
     }
 
     /// What replicas may still take on its file system.
     pub fn free_bytes(&self) -> u64 {
-        let Space { total_bytes, free_bytes } = self.space();
+        let DiskCapacity { total_bytes, free_bytes } = self.space();
         if self.is_writable() { free_bytes.saturating_sub(reserve_bytes(total_bytes)) } else { 0 }
     }
 

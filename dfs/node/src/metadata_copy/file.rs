@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use chunkmill_common::codec::{self, CodecError, Format};
 use chunkmill_common::rpc::MAX_FRAME_BYTES;
 use chunkmill_dfs_protocol::{CopyPosition, CopyRecord};
-use chunkmill_raft::{Backup, Replay};
+use chunkmill_raft::{FeedReplay, StateBackup};
 use chunkmill_state::Machine;
 
 pub(crate) const FORMAT: Format = Format::new("copy of the metadata", *b"CMmc", 1);
@@ -69,7 +69,7 @@ pub(crate) fn position(path: &Path) -> io::Result<Option<CopyPosition>> {
 
 /// The state in a copy's file.
 pub struct Rebuilt<M: Machine> {
-    pub state: Backup<M>,
+    pub state: StateBackup<M>,
     pub position: CopyPosition,
     /// Why later records that pass their checksums have been left out.
     pub fault: Option<io::Error>,
@@ -82,7 +82,7 @@ pub fn rebuild<M: Machine>(path: &Path) -> io::Result<Rebuilt<M>> {
     let replay_to = |end: CopyPosition, sound: &mut Option<CopyPosition>| {
         let records = CopyRecords::open(path)?.ok_or_else(damaged)?;
         let mut snapshot = Snapshot { records, piece: Bytes::new(), after: None };
-        let mut replay = Replay::from_snapshot(&mut snapshot)?;
+        let mut replay = FeedReplay::from_snapshot(&mut snapshot)?;
         while *sound != Some(end) {
             match snapshot.after.take().map_or_else(|| snapshot.records.next(), |record| Ok(Some(record)))? {
                 Some(CopyRecord::Changes(piece)) => replay.apply(&piece)?,

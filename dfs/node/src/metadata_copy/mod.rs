@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use chunkmill_common::durable::RealDisk;
-use chunkmill_common::rpc::{Masters, RpcError, Sender, Stream, within};
-use chunkmill_common::task::Task;
+use chunkmill_common::rpc::{Masters, RpcError, RpcSender, RpcStream, within};
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_protocol::{
     CopyCommand, CopyCommandProtocol, CopyFetchProtocol, CopyInquiryProtocol, CopyRecord, MetadataCopyError,
     running_master,
@@ -57,14 +57,14 @@ impl CopyService {
         // A disk that hangs takes one thread, however often the leader tries.
         let slot = tokio::time::timeout(DISK_WAIT, self.store.clone().lock_owned()).await;
         let (mut slot, node) = (slot.map_err(|_| MetadataCopyError::DiskHangs { path: path() })?, self.node.clone());
-        let acting = Task::blocking(move || match &mut *slot {
+        let acting = OwnedTask::blocking(move || match &mut *slot {
             Some(store) => act(store),
             none => act(none.insert(CopyStore::open(Arc::new(RealDisk), &node)?)),
         });
         acting.await.map_err(|error| MetadataCopyError::Unusable { path: path(), cause: error.into() })
     }
 
-    async fn execute(self, command: CopyCommand, mut stream: Stream) -> Result<(), RpcError> {
+    async fn execute(self, command: CopyCommand, mut stream: RpcStream) -> Result<(), RpcError> {
         let outcome = match command {
             CopyCommand::Discard(expected) => self.with_store(move |store| store.discard(expected)).await,
             CopyCommand::NoteHolders(nodes) => self.with_store(|store| store.note_holders(nodes).map(|()| true)).await,
@@ -85,7 +85,7 @@ impl CopyService {
         stream.sender.send(&outcome).await
     }
 
-    async fn take_feed(&self, feed: FeedId, stream: &mut Stream) -> Result<(), RpcError> {
+    async fn take_feed(&self, feed: FeedId, stream: &mut RpcStream) -> Result<(), RpcError> {
         while let Some(record) = stream.receiver.next().await? {
             let wants_answer = matches!(record, CopyRecord::Reached(_));
             match self.clone().with_store(move |store| store.append(feed, &record)).await {
@@ -100,7 +100,7 @@ impl CopyService {
 
 /// Sends the copy's file, but only while no master runs. Otherwise there is nothing to recover, and a node that holds
 /// no copy must not learn the names of files.
-async fn send(masters: Masters, path: PathBuf, mut sender: Sender) -> Result<(), RpcError> {
+async fn send(masters: Masters, path: PathBuf, mut sender: RpcSender) -> Result<(), RpcError> {
     if let Some(master) = running_master(masters.endpoint(), masters.addresses()).await {
         let refusal = MetadataCopyError::MasterRunning { name: master.name, address: master.address };
         return sender.send(&Err::<Bytes, _>(refusal)).await;

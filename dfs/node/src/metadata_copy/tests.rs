@@ -3,16 +3,16 @@
 use std::fs;
 use std::sync::Arc;
 
-use chunkmill_common::durable::{Fault, SimDisk, Space};
+use chunkmill_common::durable::{DiskCapacity, DiskFault, SimDisk};
 use chunkmill_dfs_protocol::{CopyPosition, CopyRecord};
-use chunkmill_dfs_state::{Mark, Timestamp};
-use chunkmill_state::Reign;
+use chunkmill_dfs_state::{LogMark, Timestamp};
+use chunkmill_state::LeaderEpoch;
 
 use super::store::{CopyStore, FeedId};
 use super::{copy_path, holding};
 
 fn at(era: u64, serial: u64) -> CopyPosition {
-    CopyPosition { reign: Reign::default(), mark: Mark { serial, era }, time: Timestamp::default() }
+    CopyPosition { epoch: LeaderEpoch::default(), mark: LogMark { serial, era }, time: Timestamp::default() }
 }
 
 struct Fixture {
@@ -44,7 +44,7 @@ impl Fixture {
 
 #[test]
 fn after_a_failure_at_any_step_the_copy_is_no_older_than_was_acknowledged() {
-    for fault in [Fault::PowerCut, Fault::IoError] {
+    for fault in [DiskFault::PowerCut, DiskFault::IoError] {
         for (step, seed) in (0..24).flat_map(|step| (0..4).map(move |seed| (step, seed))) {
             let (mut fixture, mut acknowledged) = (Fixture::new(), None);
             fixture.disk.fail_after(step, fault);
@@ -114,7 +114,7 @@ fn a_copy_leaves_the_last_of_a_disk_to_others() {
     let mut fixture = Fixture::new();
     let feed = fixture.begin(None).unwrap();
     fixture.reach(feed, at(1, 1)).unwrap();
-    fixture.disk.set_space(Space { total_bytes: 1 << 40, free_bytes: 64 << 20 });
+    fixture.disk.set_space(DiskCapacity { total_bytes: 1 << 40, free_bytes: 64 << 20 });
     assert_eq!(fixture.reach(feed, at(1, 2)).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
     assert_eq!(fixture.on_disk(), Some(at(1, 1)));
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chunkmill_common::task::Task;
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_protocol::transfer::{BLOCK_BYTES, ChunkPiece, ReadFault, UnavailableCause};
 use chunkmill_dfs_state::ChunkId;
 
@@ -38,7 +38,7 @@ impl ReplicaReader {
             }
             Ok((store.read(chunk, &replica, next, end)?, replica))
         };
-        let read = self.store.unless_hung(Some(chunk), Task::blocking(read)).await;
+        let read = self.store.unless_hung(Some(chunk), OwnedTask::blocking(read)).await;
         let (piece, replica) = read.ok_or_else(|| ReadFault::disk(hanging()))??;
         self.replica = Some(replica);
         self.next += piece.length();

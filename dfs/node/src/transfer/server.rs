@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chunkmill_common::identity::Role;
-use chunkmill_common::rpc::{Caller, Endpoint, Receiver, RpcError, Sender, Stream};
-use chunkmill_common::task::Task;
+use chunkmill_common::rpc::{Caller, Endpoint, RpcError, RpcReceiver, RpcSender, RpcStream};
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_protocol::ErrorText;
 use chunkmill_dfs_protocol::ticket::{BadTicket, Ticket, TicketChecker};
 use chunkmill_dfs_protocol::transfer::{
@@ -22,7 +22,7 @@ use crate::store::ReplicaStore;
 
 pub(crate) fn serve(endpoint: &Endpoint, store: Arc<ReplicaStore>, ticket_key: NodeTicketKey) {
     let own = endpoint.clone();
-    endpoint.serve_streams::<ChunkProtocol, _>(move |caller, request, Stream { mut sender, mut receiver }| {
+    endpoint.serve_streams::<ChunkProtocol, _>(move |caller, request, RpcStream { mut sender, mut receiver }| {
         let (endpoint, store, ticket_key) = (own.clone(), store.clone(), ticket_key.clone());
         async move {
             let checker = ticket_key.checker().await;
@@ -53,7 +53,7 @@ pub(crate) fn serve(endpoint: &Endpoint, store: Arc<ReplicaStore>, ticket_key: N
 async fn verify_for_client(store: Arc<ReplicaStore>, chunk: ChunkId) -> VerifyResult {
     let own = store.clone();
     store
-        .unless_hung(Some(chunk), Task::blocking(move || own.verify_for_client(chunk)))
+        .unless_hung(Some(chunk), OwnedTask::blocking(move || own.verify_for_client(chunk)))
         .await
         .unwrap_or(VerifyResult::Bad)
 }
@@ -70,7 +70,7 @@ struct WriteRequest {
 
 impl WriteRequest {
     /// The next piece may be long in coming, as from a pipe. The wait ends with the sender's connection.
-    async fn run(self, checker: Option<TicketChecker>, receiver: &mut Receiver) -> Result<(), ChainFault> {
+    async fn run(self, checker: Option<TicketChecker>, receiver: &mut RpcReceiver) -> Result<(), ChainFault> {
         let name = &self.endpoint.identity().name;
         let rest = match self.chain.split_first() {
             Some((first, rest)) if first.name == *name && rest.len() < MAX_REPLICAS.into() => rest,
@@ -105,7 +105,7 @@ impl WriteRequest {
     }
 }
 
-async fn read(mut pieces: ReplicaReader, shown: &[Range<u32>], sender: &mut Sender) -> Result<(), RpcError> {
+async fn read(mut pieces: ReplicaReader, shown: &[Range<u32>], sender: &mut RpcSender) -> Result<(), RpcError> {
     // A reader that has forgotten its claims must not take zeros for its data.
     if !shown.iter().any(|range| range.contains(&pieces.end.saturating_sub(1))) {
         return sender.send(&ChunkFrame::Unreadable(ReadFault::Refused(BadTicket::OutOfScope))).await;

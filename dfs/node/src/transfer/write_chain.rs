@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chunkmill_common::rpc::Endpoint;
-use chunkmill_common::task::Task;
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_protocol::ticket::Ticket;
 use chunkmill_dfs_protocol::transfer::{ChainFault, ChunkPiece, Downstream, SYNC_TIMEOUT_FACTOR, StoreError};
 use chunkmill_dfs_state::{ChunkId, NodeAddress};
@@ -15,21 +15,21 @@ use crate::store::ReplicaStore;
 use crate::store::replica_being_written::ReplicaBeingWritten;
 
 /// Writes one replica, one piece behind its caller.
-pub(crate) struct BackgroundWriter(Task<io::Result<ReplicaBeingWritten>>);
+pub(crate) struct BackgroundWriter(OwnedTask<io::Result<ReplicaBeingWritten>>);
 
 impl BackgroundWriter {
     pub fn new(store: Arc<ReplicaStore>, chunk: ChunkId) -> Self {
-        Self(Task::blocking(move || store.begin(chunk)))
+        Self(OwnedTask::blocking(move || store.begin(chunk)))
     }
 
     pub async fn push(self, piece: ChunkPiece) -> io::Result<Self> {
         let draft = self.0.await?;
-        Ok(Self(Task::blocking(move || draft.append(&piece))))
+        Ok(Self(OwnedTask::blocking(move || draft.append(&piece))))
     }
 
     pub async fn seal(self) -> io::Result<()> {
         let draft = self.0.await?;
-        Task::blocking(move || draft.seal()).await
+        OwnedTask::blocking(move || draft.seal()).await
     }
 }
 

@@ -7,7 +7,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use chunkmill_dfs_state::{Refusal, opening};
+use chunkmill_dfs_state::{Refusal, abbreviate};
 
 use name::{Descent, NamePattern};
 
@@ -58,7 +58,7 @@ impl PatternError {
     pub fn into_refusal(self, pattern: &str) -> Refusal {
         match self {
             Self::NoMatch(alternative) => Refusal::NoMatch(alternative),
-            Self::TooWide => Refusal::PatternTooWide(opening(pattern)),
+            Self::TooWide => Refusal::PatternTooWide(abbreviate(pattern)),
             Self::Unreadable(message) => Refusal::Invalid(message),
         }
     }

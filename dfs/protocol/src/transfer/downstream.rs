@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chunkmill_common::rpc::{self, Endpoint, RpcError, Stream};
+use chunkmill_common::rpc::{self, Endpoint, RpcError, RpcStream};
 use chunkmill_dfs_state::{ChunkId, NodeAddress};
 
 use super::{ChainFault, ChunkFrame, ChunkPiece, ChunkProtocol, ChunkRequest, LinkError};
@@ -14,7 +14,7 @@ pub const SYNC_TIMEOUT_FACTOR: u32 = 3;
 
 /// The rest of a chain, as its sender sees it.
 pub struct Downstream {
-    stream: Stream,
+    stream: RpcStream,
     ends: Ends,
     timeout: Duration,
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use chunkmill_common::rpc::{Receiver, RpcError, Sender};
+use chunkmill_common::rpc::{RpcError, RpcReceiver, RpcSender};
 
 use super::{BLOCK_BYTES, ChunkFrame, PIECE_BYTES, PieceBuffer};
 
@@ -56,13 +56,13 @@ impl ChunkPiece {
         self.bytes.len() as u32
     }
 
-    pub async fn send(&self, sender: &mut Sender) -> Result<(), RpcError> {
+    pub async fn send(&self, sender: &mut RpcSender) -> Result<(), RpcError> {
         sender.send(&ChunkFrame::Piece { length: self.length(), crcs: self.crcs.clone() }).await?;
         sender.send_bytes(self.bytes.clone()).await
     }
 
     /// Receives the bytes that a [`ChunkFrame::Piece`] announced. Returns nothing unless they all match it.
-    pub async fn receive(receiver: &mut Receiver, length: u32, crcs: &[u32]) -> Result<Option<Self>, RpcError> {
+    pub async fn receive(receiver: &mut RpcReceiver, length: u32, crcs: &[u32]) -> Result<Option<Self>, RpcError> {
         let length = length as usize;
         if length > PIECE_BYTES {
             return Ok(None);

@@ -2,19 +2,19 @@
 //! thus puts records in order, and a record is there once or not at all.
 
 use super::Namespace;
-use super::inode::File;
+use super::inode::FileInode;
 use crate::{Extent, IfExists, Place, Refusal, Stamp, WriteTarget};
 
 impl Namespace {
     /// The file that a write is to lengthen, unless it is to make one.
-    pub(super) fn appended_file(&self, target: &WriteTarget) -> Option<File> {
+    pub(super) fn appended_file(&self, target: &WriteTarget) -> Option<FileInode> {
         (target.if_exists == IfExists::Append).then(|| self.find_file(&target.place).ok()).flatten()
     }
 
     /// The copies that a write's chunks are to have.
     pub fn copies_for(&self, target: &WriteTarget) -> u8 {
         let existing = self.appended_file(target).map(|file| file.replicas());
-        existing.or(target.replicas).unwrap_or(self.settings.replicas)
+        existing.or(target.replicas).unwrap_or(self.policy.replicas)
     }
 
     /// Adds whole new chunks to the end of a file.
@@ -35,7 +35,7 @@ impl Namespace {
         if let Some(total) = place.hold.and_then(|hold| self.holds.total_for(hold)) {
             *total += added;
         }
-        self.compaction.stir();
+        self.compaction.trigger();
         Ok(())
     }
 }

@@ -2,14 +2,13 @@
 
 use alloc::borrow::ToOwned;
 use alloc::collections::BTreeSet;
-use alloc::format;
 use alloc::vec::Vec;
 
 use super::Namespace;
-use super::inode::{Attributes, File};
+use super::inode::{Attributes, FileInode};
 use crate::{
-    BATCH_PATHS, DfsPath, Entry, EntryKind, Extent, FileDescription, HoldId, IfExists, PACK_FILES, PackCommit,
-    PackedFile, Page, Place, Refusal, WriteTarget,
+    BATCH_PATHS, BadRequest, DfsPath, Entry, EntryKind, Extent, FileDescription, HoldId, IfExists, PACK_FILES,
+    PackCommit, PackedFile, Page, Place, Refusal, WriteTarget,
 };
 
 impl Namespace {
@@ -18,19 +17,18 @@ impl Namespace {
         let (replicas, chunks) = self.check_commit(commit)?;
         let WriteTarget { place, if_exists, .. } = &commit.target;
         if files.len() > PACK_FILES {
-            return Err(Refusal::Invalid(format!("a pack has more than {PACK_FILES} files")));
+            return Err(BadRequest::PackTooLarge.into());
         }
         check_apart(files.iter().map(|file| &file.path))?;
         for file in files {
             self.check_target(&place.with_path(file.path.clone()), EntryKind::File, *if_exists)?;
         }
-        let shares = share_out(&chunks, files)
-            .ok_or_else(|| Refusal::Invalid("the files of a pack do not add up to its chunks".to_owned()))?;
+        let shares = share_out(&chunks, files).ok_or(BadRequest::PackLengths)?;
         for whole in &chunks {
             self.chunks.seal(whole.chunk, whole.length, replicas);
         }
         for (file, extents) in files.iter().zip(shares) {
-            let made = File::new(self.now, file.stamp, replicas, extents, Attributes::new());
+            let made = FileInode::new(self.now, file.stamp, replicas, extents, Attributes::new());
             self.add_file(&place.with_path(file.path.clone()), made);
         }
         self.drop_hold(commit.write.hold());
@@ -38,7 +36,7 @@ impl Namespace {
     }
 
     /// Moves each of these out of a hold, to the same path in the main tree.
-    pub(super) fn publish_each(&mut self, hold: HoldId, paths: &[DfsPath], if_exists: IfExists) -> Result<(), Refusal> {
+    pub(crate) fn publish_each(&mut self, hold: HoldId, paths: &[DfsPath], if_exists: IfExists) -> Result<(), Refusal> {
         check_batch(paths)?;
         check_apart(paths)?;
         let moves = || paths.iter().map(|path| (Place::in_hold(hold, path.clone()), Place::from(path)));
@@ -68,13 +66,12 @@ impl Namespace {
 }
 
 fn check_batch(paths: &[DfsPath]) -> Result<(), Refusal> {
-    let too_many = || Refusal::Invalid(format!("it names more than {BATCH_PATHS} paths"));
-    (paths.len() <= BATCH_PATHS).then_some(()).ok_or_else(too_many)
+    if paths.len() <= BATCH_PATHS { Ok(()) } else { Err(BadRequest::TooManyPaths.into()) }
 }
 
 /// No path may be the same as another, or lie under it.
 fn check_apart<'a>(all: impl IntoIterator<Item = &'a DfsPath>) -> Result<(), Refusal> {
-    let clash = |path: &str| Refusal::Invalid(format!("it uses the name {path} twice"));
+    let clash = |path: &str| Refusal::from(BadRequest::RepeatedName(path.to_owned()));
     let mut paths = BTreeSet::new();
     if let Some(path) = all.into_iter().find(|path| !paths.insert(path.as_str())) {
         return Err(clash(path.as_str()));

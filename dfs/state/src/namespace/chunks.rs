@@ -2,7 +2,7 @@
 
 use alloc::collections::VecDeque;
 
-use chunkmill_state::{Digest, Hasher, Table};
+use chunkmill_state::{Digest, DigestHasher, DigestedMap};
 use serde::{Deserialize, Serialize};
 
 use super::Namespace;
@@ -12,7 +12,7 @@ const JOURNAL_ENTRIES: usize = 16 << 10;
 
 /// What the log says of a chunk. Dead is final, until safe mode begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum ChunkState {
     Live {
         length: u32,
         target: u8,
@@ -26,7 +26,7 @@ pub enum Fate {
 }
 
 #[derive(Clone, Copy)]
-pub enum Touched {
+pub enum ChunkEvent {
     /// It died, or its target changed.
     Chunk(ChunkId),
     /// It closed, so each of its chunks is now live or dead.
@@ -44,13 +44,13 @@ pub(super) struct Chunk {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ChunkTable {
-    chunks: Table<ChunkId, Chunk>,
+    chunks: DigestedMap<ChunkId, Chunk>,
     /// References from files that ask for fewer copies than the target, which is rare.
-    lesser: Table<(ChunkId, u8), u32>,
+    lesser: DigestedMap<(ChunkId, u8), u32>,
     /// The length of the origin table of each compacted chunk, after which its data starts.
-    table_lengths: Table<ChunkId, u32>,
+    table_lengths: DigestedMap<ChunkId, u32>,
     #[serde(skip)]
-    journal: VecDeque<Touched>,
+    journal: VecDeque<ChunkEvent>,
     #[serde(skip)]
     journal_end: u64,
 }
@@ -58,7 +58,7 @@ pub struct ChunkTable {
 impl Digest for Chunk {}
 
 impl Digest for ChunkTable {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         self.chunks.feed(hasher);
         self.lesser.feed(hasher);
         self.table_lengths.feed(hasher);
@@ -66,7 +66,10 @@ impl Digest for ChunkTable {
 }
 
 impl ChunkTable {
-    pub(super) fn without_origins(chunks: Table<ChunkId, Chunk>, lesser: Table<(ChunkId, u8), u32>) -> Self {
+    pub(super) fn without_origins(
+        chunks: DigestedMap<ChunkId, Chunk>,
+        lesser: DigestedMap<(ChunkId, u8), u32>,
+    ) -> Self {
         Self { chunks, lesser, ..Self::default() }
     }
 
@@ -107,12 +110,12 @@ impl ChunkTable {
     }
 
     /// What changed after `position`, or `None` if the journal no longer reaches back to it.
-    pub fn touched_since(&self, position: u64) -> Option<impl Iterator<Item = Touched>> {
+    pub fn touched_since(&self, position: u64) -> Option<impl Iterator<Item = ChunkEvent>> {
         let count = usize::try_from(self.journal_end.checked_sub(position)?).ok()?;
         Some(self.journal.range(self.journal.len().checked_sub(count)?..).copied())
     }
 
-    pub(super) fn touch(&mut self, touched: Touched) {
+    pub(super) fn touch(&mut self, touched: ChunkEvent) {
         if self.journal.len() == JOURNAL_ENTRIES {
             self.journal.pop_front();
         }
@@ -154,7 +157,7 @@ impl ChunkTable {
             self.lesser.insert((id, replicas), references);
         } else if replicas > before.target {
             self.lesser.insert((id, before.target), before.references);
-            self.touch(Touched::Chunk(id));
+            self.touch(ChunkEvent::Chunk(id));
         }
     }
 
@@ -184,7 +187,7 @@ impl ChunkTable {
                 self.table_lengths.remove(&id);
             }
         }
-        self.touch(Touched::Chunk(id));
+        self.touch(ChunkEvent::Chunk(id));
     }
 }
 
@@ -193,12 +196,12 @@ impl Namespace {
         self.history.issued(id.write().0)
     }
 
-    pub fn fate(&self, id: ChunkId) -> Fate {
+    pub fn chunk_state(&self, id: ChunkId) -> ChunkState {
         match self.chunks.chunks.get(&id) {
-            Some(chunk) => Fate::Live { length: chunk.length, target: chunk.target },
-            None if self.is_open(id.write()) => Fate::Writing,
-            None if self.history.accounts_for(id.write().0) && !self.is_sought(id) => Fate::Dead,
-            None => Fate::Foreign,
+            Some(chunk) => ChunkState::Live { length: chunk.length, target: chunk.target },
+            None if self.is_open(id.write()) => ChunkState::Writing,
+            None if self.history.accounts_for(id.write().0) && !self.is_search_candidate(id) => ChunkState::Dead,
+            None => ChunkState::Foreign,
         }
     }
 }

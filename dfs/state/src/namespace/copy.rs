@@ -2,39 +2,38 @@
 //!
 //! It is the tree as it was at the first step: whatever is about to change before its turn is copied first.
 
-use alloc::borrow::ToOwned;
 use core::time::Duration;
 
-use chunkmill_state::{Digest, Hasher, Table};
+use chunkmill_state::{Digest, DigestHasher, DigestedMap};
 use serde::{Deserialize, Serialize};
 
 use super::edit::check_reach;
-use super::inode::{File, Inode};
+use super::inode::{FileInode, Inode};
 use super::{Namespace, STEP_BUDGET};
-use crate::{CopyProgress, DfsPath, EntryKind, Hidden, HoldId, IfExists, Place, Refusal};
+use crate::{BadRequest, CopyProgress, DfsPath, EntryKind, Hidden, HoldId, IfExists, Place, Refusal};
 
 /// How long a half-made copy waits for its next step.
 const STEP_LEASE: Duration = Duration::from_secs(120);
 
 /// A copy between two of its steps.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Copying {
+pub(super) struct TreeCopy {
     from: Place,
     /// All up to here has been copied.
     cursor: Option<DfsPath>,
     /// The hold has what was at and under each of these, if anything was.
-    settled: Table<DfsPath, ()>,
+    settled: DigestedMap<DfsPath, ()>,
     /// More was about to change than one step can copy.
     is_spoiled: bool,
 }
 
-impl Digest for Copying {
-    fn feed(&self, hasher: &mut Hasher) {
+impl Digest for TreeCopy {
+    fn feed(&self, hasher: &mut DigestHasher) {
         self.settled.feed(hasher.add(&(&self.from, &self.cursor, self.is_spoiled)));
     }
 }
 
-impl Copying {
+impl TreeCopy {
     fn is_settled(&self, path: &DfsPath) -> bool {
         !self.settled.is_empty()
             && core::iter::successors(Some(path.clone()), DfsPath::parent).any(|path| self.settled.get(&path).is_some())
@@ -62,14 +61,14 @@ impl Namespace {
         let (hold, mut copying) = match progress {
             None if matches!(source, Inode::File(_)) => return self.copy_file(from, to, if_exists).map(|()| None),
             None => {
-                let settled = Table::default();
+                let settled = DigestedMap::default();
                 (
                     self.create_hold(owner, None),
-                    Copying { from: from.clone(), cursor: None, settled, is_spoiled: false },
+                    TreeCopy { from: from.clone(), cursor: None, settled, is_spoiled: false },
                 )
             }
             Some(CopyProgress { hold, .. }) if to.hold == Some(hold) => {
-                return Err(Refusal::Invalid("a copy cannot end in its own hold".to_owned()));
+                return Err(BadRequest::CopyIntoOwnHold.into());
             }
             Some(CopyProgress { hold, .. }) => {
                 let copying = self.copies.get(&hold).filter(|copying| copying.from == *from);
@@ -97,7 +96,7 @@ impl Namespace {
     fn copy_step(
         &mut self,
         hold: HoldId,
-        copying: &Copying,
+        copying: &TreeCopy,
         top: &Place,
         after: Option<&DfsPath>,
     ) -> Result<Option<DfsPath>, Refusal> {
@@ -136,7 +135,7 @@ impl Namespace {
         self.copies = copies;
     }
 
-    fn settle(&mut self, hold: HoldId, copying: &mut Copying, place: &Place) {
+    fn settle(&mut self, hold: HoldId, copying: &mut TreeCopy, place: &Place) {
         let way = core::iter::successors(Some(place.path.clone()), DfsPath::parent);
         let first_missing = way.take_while(|path| self.find(&place.with_path(path.clone())).is_err()).last();
         let cursor = copying.cursor.as_ref();
@@ -149,7 +148,7 @@ impl Namespace {
         copying.settled.insert(first_missing.unwrap_or_else(|| place.path.clone()), ());
     }
 
-    fn add_copy(&mut self, to: &Place, mut file: File) {
+    fn add_copy(&mut self, to: &Place, mut file: FileInode) {
         file.modified = self.now;
         self.add_file(to, file);
     }

@@ -3,11 +3,11 @@
 use alloc::borrow::ToOwned;
 use alloc::vec::Vec;
 
-use super::inode::{Attributes, File, FolderId, Inode, Reach};
+use super::inode::{Attributes, FileInode, FolderId, FolderOrigin, Inode, PathBounds};
 use super::{Namespace, STEP_BUDGET};
-use crate::path::opening;
 use crate::{
-    DfsPath, EntryKind, Extent, Fate, Hidden, IfExists, MAX_REPLICAS, PathError, Place, Refusal, Removal, Stamp,
+    ChunkState, DfsPath, EntryKind, Extent, Hidden, IfExists, MAX_REPLICAS, PathError, Place, Refusal, Removal, Stamp,
+    abbreviate,
 };
 
 const MAX_ATTRIBUTE_BYTES: usize = 8 << 10;
@@ -34,11 +34,33 @@ impl Namespace {
         Ok(())
     }
 
+    /// Makes a folder that a client has asked for by name. Unlike one that S3 keys imply, it outlives its last key.
+    pub(crate) fn make_named_folder(&mut self, place: &Place, with_parents: bool) -> Result<(), Refusal> {
+        if with_parents { self.make_folders(place) } else { self.make_folder(place) }?;
+        if self.origin(place) == Some(FolderOrigin::Implied) && place.hold.is_none() {
+            self.set_origin(place, FolderOrigin::Made);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn origin(&self, place: &Place) -> Option<FolderOrigin> {
+        match self.find(place).ok()? {
+            Inode::Folder(id) => Some(self.tree.folder(id).origin),
+            Inode::File(_) => None,
+        }
+    }
+
+    pub(crate) fn set_origin(&mut self, place: &Place, origin: FolderOrigin) {
+        if let Ok(Inode::Folder(id)) = self.find(place) {
+            self.tree.edit_folder(id, |folder| folder.origin = origin);
+        }
+    }
+
     pub fn create_empty_file(&mut self, place: &Place, if_exists: IfExists) -> Result<(), Refusal> {
         self.check_target(place, EntryKind::File, if_exists)?;
         self.add_file(
             place,
-            File::new(self.now, Stamp::default(), self.settings.replicas, Vec::new(), Attributes::new()),
+            FileInode::new(self.now, Stamp::default(), self.policy.replicas, Vec::new(), Attributes::new()),
         );
         Ok(())
     }
@@ -55,14 +77,14 @@ impl Namespace {
         self.check_target(place, EntryKind::File, IfExists::Refuse)?;
         let is_whole = self.keeps(extents);
         if is_whole {
-            self.add_file(place, File::new(self.now, stamp, replicas, extents.to_vec(), Attributes::new()));
+            self.add_file(place, FileInode::new(self.now, stamp, replicas, extents.to_vec(), Attributes::new()));
         }
         Ok(is_whole)
     }
 
     /// Whether some file still refers to the chunk of each.
     pub fn keeps(&self, extents: &[Extent]) -> bool {
-        extents.iter().all(|extent| matches!(self.fate(extent.chunk), Fate::Live { .. }))
+        extents.iter().all(|extent| matches!(self.chunk_state(extent.chunk), ChunkState::Live { .. }))
     }
 
     /// Whether a folder could now be moved to `place`.
@@ -169,7 +191,7 @@ impl Namespace {
     }
 
     /// Whether [`Self::attach`] may put something of `kind` at `place`.
-    pub(super) fn check_target(&self, place: &Place, kind: EntryKind, if_exists: IfExists) -> Result<(), Refusal> {
+    pub(crate) fn check_target(&self, place: &Place, kind: EntryKind, if_exists: IfExists) -> Result<(), Refusal> {
         use EntryKind::{File, Folder};
         let refusal = match (self.occupant(place)?, kind, if_exists) {
             (_, _, IfExists::ReplaceAnything) if place.path.is_root() => return Err(Refusal::Root),
@@ -236,7 +258,7 @@ impl Namespace {
         self.unlink(place, &trail)
     }
 
-    pub(super) fn rewrite(&mut self, place: &Place, file: File) {
+    pub(crate) fn rewrite(&mut self, place: &Place, file: FileInode) {
         let (parent, name) = self.trail(place).pop().expect("a file has a name");
         self.tree.rewrite(parent, name, file);
     }
@@ -251,7 +273,7 @@ impl Namespace {
     }
 
     /// Puts a new file at a checked target.
-    pub(super) fn add_file(&mut self, place: &Place, file: File) {
+    pub(crate) fn add_file(&mut self, place: &Place, file: FileInode) {
         for extent in file.extents() {
             self.chunks.refer(extent.chunk, file.replicas());
         }
@@ -263,7 +285,7 @@ impl Namespace {
         match inode {
             Inode::File(file) => {
                 if file.extents().iter().any(|extent| self.chunks.is_part(extent)) {
-                    self.compaction.stir();
+                    self.compaction.trigger();
                 }
                 file.extents().iter().for_each(|extent| self.chunks.release(extent.chunk, file.replicas()))
             }
@@ -276,11 +298,11 @@ pub(super) fn check_replicas(replicas: u8) -> Result<(), Refusal> {
     if (1..=MAX_REPLICAS).contains(&replicas) { Ok(()) } else { Err(Refusal::BadReplicas(replicas)) }
 }
 
-pub(super) fn check_reach(path: &DfsPath, reach: Reach) -> Result<(), PathError> {
+pub(super) fn check_reach(path: &DfsPath, reach: PathBounds) -> Result<(), PathError> {
     if path.names().count() + reach.depth > DfsPath::MAX_DEPTH {
-        Err(PathError::TooDeep(opening(path.as_str())))
+        Err(PathError::TooDeep(abbreviate(path.as_str())))
     } else if path.as_str().len() + reach.bytes > DfsPath::MAX_BYTES {
-        Err(PathError::TooLong(opening(path.as_str())))
+        Err(PathError::TooLong(abbreviate(path.as_str())))
     } else {
         Ok(())
     }

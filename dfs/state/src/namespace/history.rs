@@ -3,17 +3,17 @@
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
-use chunkmill_state::{Digest, Hasher};
+use chunkmill_state::{Digest, DigestHasher};
 use serde::{Deserialize, Serialize};
 
 use super::Namespace;
-use crate::Mark;
+use crate::LogMark;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct History {
-    latest: Mark,
+pub(super) struct LogHistory {
+    latest: LogMark,
     /// The first mark of each era, in order.
-    eras: Vec<Mark>,
+    eras: Vec<LogMark>,
     /// The log's own count of restores, as last seen.
     restores: u64,
     generation: u64,
@@ -24,14 +24,14 @@ pub(super) struct History {
     released: BTreeSet<u64>,
 }
 
-impl Digest for History {
-    fn feed(&self, hasher: &mut Hasher) {
+impl Digest for LogHistory {
+    fn feed(&self, hasher: &mut DigestHasher) {
         let Self { latest, eras, restores, generation, safe_mode, foreign, released } = self;
         hasher.add(&(latest, eras.len(), restores, generation, safe_mode, foreign, released));
     }
 }
 
-impl History {
+impl LogHistory {
     pub fn advance(&mut self, era: u64, restores: u64) {
         let new_era = self.eras.is_empty() || era != self.latest.era;
         // A log that has issued nothing has not been restored, whatever number its generations start from.
@@ -40,35 +40,35 @@ impl History {
             self.generation += 1;
         }
         self.restores = restores;
-        self.latest = Mark { serial: self.latest.serial + 1, era };
+        self.latest = LogMark { serial: self.latest.serial + 1, era };
         if new_era {
             self.eras.push(self.latest);
         }
     }
 
-    pub fn issue(&mut self) -> Mark {
+    pub fn issue(&mut self) -> LogMark {
         self.latest.serial += 1;
         self.latest
     }
 
-    pub fn issued(&self, mark: Mark) -> bool {
+    pub fn issued(&self, mark: LogMark) -> bool {
         let started = self.eras.partition_point(|first| first.serial <= mark.serial);
         mark.serial <= self.latest.serial && self.eras[..started].last().is_some_and(|first| first.era == mark.era)
     }
 
     /// Whether this log has the last word on ids made at `mark`.
-    pub fn accounts_for(&self, mark: Mark) -> bool {
+    pub fn accounts_for(&self, mark: LogMark) -> bool {
         self.issued(mark) || self.released.contains(&mark.era)
     }
 
-    pub fn doubt(&mut self, mark: Mark) {
+    pub fn note_foreign_mark(&mut self, mark: LogMark) {
         if !self.accounts_for(mark) {
             self.foreign.insert(mark.era);
             self.safe_mode = true;
         }
     }
 
-    pub fn outrank(&mut self, generation: u64) {
+    pub fn raise_generation(&mut self, generation: u64) {
         self.generation = self.generation.max(generation.saturating_add(1));
     }
 
@@ -79,12 +79,22 @@ impl History {
 }
 
 impl Namespace {
+    /// Enters safe mode if a node has seen a mark that this log never issued.
+    pub(crate) fn note_foreign_mark(&mut self, mark: LogMark) {
+        self.history.note_foreign_mark(mark);
+    }
+
+    /// Raises the generation above one that a node has seen.
+    pub(crate) fn raise_generation(&mut self, above: u64) {
+        self.history.raise_generation(above);
+    }
+
     /// Whether the master must delete and expire nothing.
     pub fn in_safe_mode(&self) -> bool {
         self.history.safe_mode
     }
 
-    pub fn mark(&self) -> Mark {
+    pub fn mark(&self) -> LogMark {
         self.history.latest
     }
 
@@ -93,12 +103,12 @@ impl Namespace {
     }
 
     /// Whether this log has come by `mark`, or an administrator has given up the history that did.
-    pub fn accounts_for(&self, mark: Mark) -> bool {
+    pub fn accounts_for(&self, mark: LogMark) -> bool {
         self.history.accounts_for(mark)
     }
 
     /// Whether `mark` shows a history that this log neither shares nor has taken note of.
-    pub fn is_surprised_by(&self, mark: Mark) -> bool {
+    pub fn is_unknown_mark(&self, mark: LogMark) -> bool {
         !self.history.accounts_for(mark) && !self.history.foreign.contains(&mark.era)
     }
 }

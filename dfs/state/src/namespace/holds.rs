@@ -2,22 +2,23 @@
 
 use alloc::borrow::ToOwned;
 use alloc::string::String;
+use core::time::Duration;
 
-use chunkmill_state::{Digest, Hasher, PagedMap, Table};
+use chunkmill_state::{Digest, DigestHasher, DigestedMap, PagedMap};
 use serde::{Deserialize, Serialize};
 
 use super::inode::FolderId;
-use super::{Namespace, STEP_BUDGET, Touched};
+use super::{ChunkEvent, Namespace, STEP_BUDGET};
 use crate::{DfsPath, HoldId, Refusal, Timestamp, Uptime, Usage, WriteId};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Hold {
     pub expires: Option<Uptime>,
-    pub purpose: Purpose,
+    pub purpose: HoldKind,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Purpose {
+pub(super) enum HoldKind {
     Scratch {
         owner: String,
         root: FolderId,
@@ -34,7 +35,7 @@ pub(super) enum Purpose {
 }
 
 /// Whose a hold is.
-pub enum Keeper<'a> {
+pub enum HoldOwner<'a> {
     /// A scratch folder or an open write.
     Member(&'a str),
     /// The place of a running job of this member's.
@@ -47,7 +48,7 @@ pub enum Keeper<'a> {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Holds {
-    by_id: Table<HoldId, Hold>,
+    by_id: DigestedMap<HoldId, Hold>,
     by_expiry: PagedMap<(Uptime, HoldId), ()>,
     /// The versions of one path sort from the oldest to the latest.
     pub trash_by_path: PagedMap<(DfsPath, HoldId), ()>,
@@ -58,7 +59,7 @@ pub(super) struct Holds {
 impl Digest for Hold {}
 
 impl Digest for Holds {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         self.by_id.feed(hasher.add(&(self.trash, self.scratch)));
     }
 }
@@ -70,8 +71,8 @@ impl Holds {
 
     pub fn root(&self, id: HoldId) -> Option<FolderId> {
         match self.get(id)?.purpose {
-            Purpose::Scratch { root, .. } | Purpose::Trash { root, .. } => Some(root),
-            Purpose::Write { .. } => None,
+            HoldKind::Scratch { root, .. } | HoldKind::Trash { root, .. } => Some(root),
+            HoldKind::Write { .. } => None,
         }
     }
 
@@ -83,9 +84,9 @@ impl Holds {
     /// The running total that this hold's contents count towards.
     pub fn total_for(&mut self, id: HoldId) -> Option<&mut Usage> {
         match self.get(id)?.purpose {
-            Purpose::Scratch { .. } => Some(&mut self.scratch),
-            Purpose::Trash { .. } => Some(&mut self.trash),
-            Purpose::Write { .. } => None,
+            HoldKind::Scratch { .. } => Some(&mut self.scratch),
+            HoldKind::Trash { .. } => Some(&mut self.trash),
+            HoldKind::Write { .. } => None,
         }
     }
 
@@ -93,7 +94,7 @@ impl Holds {
         if let Some(expires) = hold.expires {
             self.by_expiry.insert((expires, id), ());
         }
-        if let Purpose::Trash { from, .. } = &hold.purpose {
+        if let HoldKind::Trash { from, .. } = &hold.purpose {
             self.trash_by_path.insert((from.clone(), id), ());
         }
         self.by_id.insert(id, hold);
@@ -104,7 +105,7 @@ impl Holds {
         if let Some(expires) = hold.expires {
             self.by_expiry.remove(&(expires, id));
         }
-        if let Purpose::Trash { from, .. } = &hold.purpose {
+        if let HoldKind::Trash { from, .. } = &hold.purpose {
             self.trash_by_path.remove(&(from.clone(), id));
         }
         Some(hold)
@@ -115,32 +116,49 @@ impl Namespace {
     /// Makes an empty hidden folder, which counts as scratch space.
     pub fn create_hold(&mut self, owner: &str, expires: Option<Uptime>) -> HoldId {
         let root = self.tree.new_folder(self.now);
-        self.add_hold(expires, Purpose::Scratch { owner: owner.to_owned(), root })
+        self.add_hold(expires, HoldKind::Scratch { owner: owner.to_owned(), root })
     }
 
     /// Each scratch folder, with its owner and what it holds. This takes a look at every hold.
     pub fn scratch_folders(&self) -> impl Iterator<Item = (HoldId, &str, Usage)> {
         self.holds.by_id.iter().filter_map(|(id, hold)| match &hold.purpose {
-            Purpose::Scratch { owner, root } => Some((*id, owner.as_str(), self.tree.folder(*root).contents)),
-            Purpose::Trash { .. } | Purpose::Write { .. } => None,
+            HoldKind::Scratch { owner, root } => Some((*id, owner.as_str(), self.tree.folder(*root).contents)),
+            HoldKind::Trash { .. } | HoldKind::Write { .. } => None,
         })
     }
 
     /// An id that is yet to be issued is refused, since it may be anybody's a moment later.
-    pub fn keeper(&self, id: HoldId) -> Result<Keeper<'_>, Refusal> {
+    pub fn hold_owner(&self, id: HoldId) -> Result<HoldOwner<'_>, Refusal> {
         Ok(match self.holds.get(id) {
-            Some(Hold { expires: None, purpose: Purpose::Scratch { owner, .. } }) => Keeper::JobOf(owner),
-            Some(Hold { purpose: Purpose::Scratch { owner, .. } | Purpose::Write { owner }, .. }) => {
-                Keeper::Member(owner)
+            Some(Hold { expires: None, purpose: HoldKind::Scratch { owner, .. } }) => HoldOwner::JobOf(owner),
+            Some(Hold { purpose: HoldKind::Scratch { owner, .. } | HoldKind::Write { owner }, .. }) => {
+                HoldOwner::Member(owner)
             }
-            Some(Hold { purpose: Purpose::Trash { from, .. }, .. }) => Keeper::Trash(from),
-            None if self.history.issued(id.0) => Keeper::Nobody,
+            Some(Hold { purpose: HoldKind::Trash { from, .. }, .. }) => HoldOwner::Trash(from),
+            None if self.history.issued(id.0) => HoldOwner::Nobody,
             None => return Err(Refusal::HoldGone(id)),
         })
     }
 
     pub fn has_hold(&self, id: HoldId) -> bool {
         self.holds.get(id).is_some()
+    }
+
+    /// Whether the hold has passed to a job. It then has no expiry, and only the job may end it.
+    pub(crate) fn is_job_hold(&self, id: HoldId) -> bool {
+        self.holds.get(id).is_some_and(|hold| hold.expires.is_none())
+    }
+
+    /// Makes a client's hold last for `lifetime` from now. A late renewal must not put an end to a job's hold.
+    pub(crate) fn renew_lease(&mut self, id: HoldId, lifetime: Duration) -> Result<(), Refusal> {
+        if self.is_job_hold(id) { Ok(()) } else { self.set_hold_expiry(id, Some(self.uptime + lifetime)) }
+    }
+
+    /// Ends a client's hold. A late clean-up must not end a job's hold.
+    pub(crate) fn end_lease(&mut self, id: HoldId) {
+        if !self.is_job_hold(id) {
+            self.drop_hold(id);
+        }
     }
 
     pub fn set_hold_expiry(&mut self, id: HoldId, expires: Option<Uptime>) -> Result<(), Refusal> {
@@ -156,7 +174,7 @@ impl Namespace {
         }
     }
 
-    pub(super) fn add_hold(&mut self, expires: Option<Uptime>, purpose: Purpose) -> HoldId {
+    pub(super) fn add_hold(&mut self, expires: Option<Uptime>, purpose: HoldKind) -> HoldId {
         let id = HoldId(self.history.issue());
         self.holds.insert(id, Hold { expires, purpose });
         id
@@ -165,15 +183,21 @@ impl Namespace {
     /// Ends a hold and hands over its folder, if it has one.
     pub(super) fn take_hold(&mut self, id: HoldId) -> Option<FolderId> {
         self.copies.remove(&id);
-        self.uploads.forget(id);
         let root = self.holds.root(id);
         if let Some((root, total)) = root.zip(self.holds.total_for(id)) {
             *total -= self.tree.folder(root).contents;
         }
-        if let Purpose::Write { .. } = self.holds.remove(id)?.purpose {
-            self.chunks.touch(Touched::Write(WriteId(id.0)));
+        match self.holds.remove(id)?.purpose {
+            HoldKind::Write { .. } => self.chunks.touch(ChunkEvent::Write(WriteId(id.0))),
+            HoldKind::Scratch { .. } => self.ended_holds.push(id),
+            HoldKind::Trash { .. } => {}
         }
         root
+    }
+
+    /// The scratch holds that have ended since the last call, so that other parts can drop what they keep about them.
+    pub(crate) fn take_ended_holds(&mut self) -> impl Iterator<Item = HoldId> {
+        self.ended_holds.drain(..)
     }
 
     fn next_expired(&self, now: Uptime) -> Option<HoldId> {
@@ -187,7 +211,7 @@ impl Namespace {
     }
 
     /// One step of freeing removed trees and ending expired holds.
-    pub(super) fn sweep(&mut self) {
+    pub(crate) fn sweep(&mut self) {
         self.compaction.sweep(self.uptime);
         let mut work = 0;
         while work < STEP_BUDGET {

@@ -6,36 +6,36 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use chunkmill_state::{Digest, Hasher};
+use chunkmill_state::{Digest, DigestHasher};
 use serde::{Deserialize, Serialize};
 
 use crate::{DfsPath, Extent, FileDescription, Stamp, Timestamp, Usage};
 
-pub(super) type Attributes = BTreeMap<String, Vec<u8>>;
+pub(crate) type Attributes = BTreeMap<String, Vec<u8>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FolderId(pub(super) u64);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Inode {
-    File(File),
+pub(crate) enum Inode {
+    File(FileInode),
     Folder(FolderId),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Folder {
+pub(crate) struct FolderInode {
     pub modified: Timestamp,
     /// When a name last came or a file last grew, at any depth.
     pub last_arrival: Timestamp,
     pub contents: Usage,
-    pub reach: Reach,
+    pub reach: PathBounds,
     pub attributes: Attributes,
-    pub origin: Origin,
+    pub origin: FolderOrigin,
 }
 
 /// Why a folder exists, which decides how S3 clients see it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Origin {
+pub(crate) enum FolderOrigin {
     /// It came with what lies in it, and goes when the last of that is deleted as an object.
     #[default]
     Implied,
@@ -48,13 +48,13 @@ pub(super) enum Origin {
 /// Bounds on what any path under a folder adds to the folder's own, so that a move can keep to the limits on paths
 /// without walking the tree. They do not shrink until the folder is empty.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Reach {
+pub(crate) struct PathBounds {
     pub depth: usize,
     pub bytes: usize,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct File {
+pub(crate) struct FileInode {
     pub modified: Timestamp,
     pub stamp: Stamp,
     body: Body,
@@ -62,13 +62,13 @@ pub(super) struct File {
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Body {
-    Inline { traits: Traits, extent: Extent },
-    Boxed { traits: Traits, boxed: Arc<Boxed> },
+    Inline { traits: FileFlags, extent: Extent },
+    Boxed { traits: FileFlags, boxed: Arc<Boxed> },
 }
 
 /// They fit beside the tag of a [`Body`].
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Traits {
+struct FileFlags {
     replicas: u8,
     appended: bool,
 }
@@ -81,7 +81,7 @@ struct Boxed {
 }
 
 impl Body {
-    fn new(traits: Traits, extents: Vec<Extent>, attributes: Attributes) -> Self {
+    fn new(traits: FileFlags, extents: Vec<Extent>, attributes: Attributes) -> Self {
         match extents[..] {
             [extent] if attributes.is_empty() => Self::Inline { traits, extent },
             _ => {
@@ -92,17 +92,17 @@ impl Body {
     }
 }
 
-impl File {
+impl FileInode {
     pub fn new(modified: Timestamp, stamp: Stamp, replicas: u8, extents: Vec<Extent>, attributes: Attributes) -> Self {
-        Self { modified, stamp, body: Body::new(Traits { replicas, appended: false }, extents, attributes) }
+        Self { modified, stamp, body: Body::new(FileFlags { replicas, appended: false }, extents, attributes) }
     }
 
-    fn traits(&self) -> Traits {
+    fn traits(&self) -> FileFlags {
         let (Body::Inline { traits, .. } | Body::Boxed { traits, .. }) = self.body;
         traits
     }
 
-    fn traits_mut(&mut self) -> &mut Traits {
+    fn traits_mut(&mut self) -> &mut FileFlags {
         let (Body::Inline { traits, .. } | Body::Boxed { traits, .. }) = &mut self.body;
         traits
     }
@@ -179,13 +179,13 @@ impl File {
     }
 }
 
-impl Digest for Folder {}
+impl Digest for FolderInode {}
 
 impl Digest for Inode {
     /// An append must not cost a look at all of a file's extents. The table of chunks answers for those in between.
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         match self {
-            Self::File(file @ File { body: Body::Boxed { traits, boxed }, .. }) => {
+            Self::File(file @ FileInode { body: Body::Boxed { traits, boxed }, .. }) => {
                 let Boxed { length, extents, attributes } = &**boxed;
                 let ends = (extents.len(), extents.first(), extents.last());
                 hasher.add(&(file.modified, file.stamp, traits, length, ends, attributes))

@@ -1,22 +1,21 @@
 //! Questions about files and folders.
 
-use alloc::format;
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
 use super::Namespace;
-use super::inode::{File, FolderId, Inode};
-use super::tree::Tree;
-use crate::{DfsPath, Entry, FileDescription, Hidden, Page, Place, Refusal, Usage};
+use super::inode::{FileInode, FolderId, Inode};
+use super::tree::InodeTree;
+use crate::{BadRequest, DfsPath, Entry, FileDescription, Hidden, Page, Place, Refusal, Usage};
 
 impl Namespace {
-    pub(super) fn root_of(&self, place: &Place) -> Result<FolderId, Refusal> {
-        place
-            .hold
-            .map_or(Ok(self.top.unwrap_or(Tree::ROOT)), |hold| self.holds.root(hold).ok_or(Refusal::HoldGone(hold)))
+    pub(crate) fn root_of(&self, place: &Place) -> Result<FolderId, Refusal> {
+        place.hold.map_or(Ok(self.top.unwrap_or(InodeTree::ROOT)), |hold| {
+            self.holds.root(hold).ok_or(Refusal::HoldGone(hold))
+        })
     }
 
-    pub(super) fn find(&self, place: &Place) -> Result<Inode, Refusal> {
+    pub(crate) fn find(&self, place: &Place) -> Result<Inode, Refusal> {
         let root = Inode::Folder(self.root_of(place)?);
         let found = place.path.names().try_fold(&root, |inode, name| match inode {
             Inode::Folder(folder) => self.tree.get(*folder, name),
@@ -25,7 +24,7 @@ impl Namespace {
         found.cloned().ok_or_else(|| Refusal::NotFound(place.clone()))
     }
 
-    pub(super) fn find_file(&self, place: &Place) -> Result<File, Refusal> {
+    pub(crate) fn find_file(&self, place: &Place) -> Result<FileInode, Refusal> {
         match self.find(place)? {
             Inode::File(file) => Ok(file),
             Inode::Folder(_) => Err(Refusal::IsAFolder(place.clone())),
@@ -126,5 +125,7 @@ impl Namespace {
 
 fn cursor_within<'a>(place: &Place, after: Option<&'a DfsPath>) -> Result<&'a str, Refusal> {
     let Some(after) = after else { return Ok("") };
-    after.relative_to(&place.path).ok_or_else(|| Refusal::Invalid(format!("the cursor {after} is not under {place}")))
+    after
+        .relative_to(&place.path)
+        .ok_or_else(|| BadRequest::CursorOutside { cursor: after.clone(), place: place.clone() }.into())
 }

@@ -3,10 +3,10 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use super::holds::Purpose;
+use super::holds::HoldKind;
 use super::inode::Inode;
 use super::{Namespace, STEP_BUDGET};
-use crate::{DfsPath, HoldId, IfExists, Mark, Member, Place, Refusal, TrashEntry};
+use crate::{DfsPath, HoldId, IfExists, LogMark, Member, Place, Refusal, TrashEntry};
 
 /// The key of one thing in the trash.
 type Removed = (DfsPath, HoldId);
@@ -19,12 +19,12 @@ fn place_in_trash(hold: HoldId, removed: &DfsPath, path: &DfsPath) -> Option<Pla
 impl Namespace {
     /// Disposes of what was detached from `place`: to the trash if that is in the main tree.
     pub(super) fn retire(&mut self, place: &Place, inode: Inode) {
-        if place.hold.is_some() || self.settings.trash_for.is_zero() {
+        if place.hold.is_some() || self.policy.trash_for.is_zero() {
             return self.discard(inode);
         }
         let root = self.tree.new_folder(self.now);
-        let purpose = Purpose::Trash { from: place.path.clone(), removed: self.now, root };
-        let hold = self.add_hold(Some(self.uptime + self.settings.trash_for), purpose);
+        let purpose = HoldKind::Trash { from: place.path.clone(), removed: self.now, root };
+        let hold = self.add_hold(Some(self.uptime + self.policy.trash_for), purpose);
         self.attach(&place_in_trash(hold, &place.path, &place.path).expect("the root is never removed"), inode);
     }
 
@@ -47,7 +47,7 @@ impl Namespace {
         let mut runs = tops.clone();
         runs.dedup_by(|later, earlier| later.as_str().starts_with(earlier.as_str()));
         let removals = runs.into_iter().flat_map(move |top| {
-            let before_all = (top.clone(), HoldId(Mark::default()));
+            let before_all = (top.clone(), HoldId(LogMark::default()));
             let from = after.cloned().max(Some(before_all));
             let removals = self.holds.trash_by_path.iter_after(from.as_ref()).map(|(removed, ())| removed);
             removals.take_while(move |(path, _)| path.as_str().starts_with(top.as_str()))
@@ -57,7 +57,7 @@ impl Namespace {
 
     fn trash_entry(&self, (path, id): &Removed) -> Option<TrashEntry> {
         let hold = self.holds.get(*id)?;
-        let Purpose::Trash { removed, .. } = hold.purpose else { return None };
+        let HoldKind::Trash { removed, .. } = hold.purpose else { return None };
         let place = place_in_trash(*id, path, path)?;
         let (kind, usage) = (self.stat(&place).ok()?.kind, self.usage(&place).ok()?);
         let expires = self.now + hold.expires?.since(self.uptime);
@@ -67,7 +67,7 @@ impl Namespace {
     /// Brings back the latest version of `path`, whether it was removed alone or within a folder.
     pub fn undelete(&mut self, path: &DfsPath) -> Result<(), Refusal> {
         let removals = core::iter::successors(Some(path.clone()), DfsPath::parent).flat_map(|removed| {
-            let versions = self.holds.trash_by_path.iter_from(&(removed.clone(), HoldId(Mark::default())));
+            let versions = self.holds.trash_by_path.iter_from(&(removed.clone(), HoldId(LogMark::default())));
             versions.map(|(key, ())| key).take_while(move |(from, _)| *from == removed)
         });
         let places = removals.filter_map(|(removed, hold)| Some((*hold, place_in_trash(*hold, removed, path)?)));
@@ -84,11 +84,11 @@ impl Namespace {
     }
 
     /// Drops a step's worth of the trash, and says whether more remains. A user drops only what that user may write.
-    pub fn empty_trash(&mut self, caller: &str) -> Result<bool, Refusal> {
+    pub fn empty_trash(&mut self, caller: Option<&Member>) -> Result<bool, Refusal> {
         if self.in_safe_mode() {
             return Err(Refusal::SafeMode);
         }
-        let user = self.member(caller).filter(|member| !member.is_admin());
+        let user = caller.filter(|member| !member.is_admin());
         let tops = user.map_or_else(|| vec![DfsPath::root()], |user| user.grants.write.clone());
         let step: Vec<HoldId> = self.removals_under(tops.clone(), None).take(STEP_BUDGET).map(|(_, id)| *id).collect();
         step.into_iter().for_each(|id| self.drop_hold(id));

@@ -4,55 +4,55 @@
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
-use chunkmill_state::{Digest, Hasher, Table};
+use chunkmill_state::{Digest, DigestHasher, DigestedMap};
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
-use super::inode::{File, Folder, FolderId, Inode, Reach};
+use super::inode::{FileInode, FolderId, FolderInode, Inode, PathBounds};
 use crate::{DfsPath, Entry, EntryKind, Hidden, Timestamp, Usage, is_hidden};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Tree {
-    names: Table<(FolderId, CompactString), Inode>,
-    folders: Table<FolderId, Folder>,
+pub(crate) struct InodeTree {
+    names: DigestedMap<(FolderId, CompactString), Inode>,
+    folders: DigestedMap<FolderId, FolderInode>,
     /// Folders that have left the tree, and are freed in steps.
-    condemned: Table<FolderId, ()>,
+    condemned: DigestedMap<FolderId, ()>,
     last_folder: FolderId,
 }
 
 /// Is shown each entry of a walk, and may end it.
-pub(super) type Visit<'a> = dyn FnMut(DfsPath, &Inode) -> ControlFlow<()> + 'a;
+pub(crate) type WalkVisitor<'a> = dyn FnMut(DfsPath, &Inode) -> ControlFlow<()> + 'a;
 
-impl Default for Tree {
+impl Default for InodeTree {
     fn default() -> Self {
-        let mut folders = Table::default();
-        folders.insert(Self::ROOT, Folder::default());
-        Self { names: Table::default(), folders, condemned: Table::default(), last_folder: Self::ROOT }
+        let mut folders = DigestedMap::default();
+        folders.insert(Self::ROOT, FolderInode::default());
+        Self { names: DigestedMap::default(), folders, condemned: DigestedMap::default(), last_folder: Self::ROOT }
     }
 }
 
-impl Digest for Tree {
-    fn feed(&self, hasher: &mut Hasher) {
+impl Digest for InodeTree {
+    fn feed(&self, hasher: &mut DigestHasher) {
         self.names.feed(hasher.add(&self.last_folder));
         self.folders.feed(hasher);
         self.condemned.feed(hasher);
     }
 }
 
-impl Tree {
+impl InodeTree {
     pub const ROOT: FolderId = FolderId(0);
 
-    pub fn folder(&self, id: FolderId) -> &Folder {
+    pub fn folder(&self, id: FolderId) -> &FolderInode {
         self.folders.get(&id).expect("a folder's record outlives its name")
     }
 
-    pub fn edit_folder(&mut self, id: FolderId, edit: impl FnOnce(&mut Folder)) {
+    pub fn edit_folder(&mut self, id: FolderId, edit: impl FnOnce(&mut FolderInode)) {
         self.folders.edit(&id, edit).expect("a folder's record outlives its name");
     }
 
     pub fn new_folder(&mut self, modified: Timestamp) -> FolderId {
         self.last_folder.0 += 1;
-        self.folders.insert(self.last_folder, Folder { modified, ..Folder::default() });
+        self.folders.insert(self.last_folder, FolderInode { modified, ..FolderInode::default() });
         self.last_folder
     }
 
@@ -61,12 +61,12 @@ impl Tree {
     }
 
     /// Swaps a file's record for one of the same length.
-    pub fn rewrite(&mut self, folder: FolderId, name: &str, file: File) {
+    pub fn rewrite(&mut self, folder: FolderId, name: &str, file: FileInode) {
         self.names.insert((folder, name.into()), Inode::File(file));
     }
 
     /// For changes that keep the file's length.
-    pub fn edit_file<R>(&mut self, folder: FolderId, name: &str, edit: impl FnOnce(&mut File) -> R) -> Option<R> {
+    pub fn edit_file<R>(&mut self, folder: FolderId, name: &str, edit: impl FnOnce(&mut FileInode) -> R) -> Option<R> {
         self.names.edit(&(folder, name.into()), |inode| match inode {
             Inode::File(file) => Some(edit(file)),
             Inode::Folder(_) => None,
@@ -74,8 +74,8 @@ impl Tree {
     }
 
     /// Lets the file at the end of `trail` grow, and returns by how much.
-    pub fn lengthen(&mut self, trail: &[(FolderId, &str)], now: Timestamp, grow: impl FnOnce(&mut File)) -> Usage {
-        let grow = |file: &mut File| {
+    pub fn lengthen(&mut self, trail: &[(FolderId, &str)], now: Timestamp, grow: impl FnOnce(&mut FileInode)) -> Usage {
+        let grow = |file: &mut FileInode| {
             let before = file.length();
             grow(file);
             file.length() - before
@@ -92,7 +92,7 @@ impl Tree {
     }
 
     /// Every file, in the main tree or not.
-    pub fn files(&self) -> impl Iterator<Item = (&(FolderId, CompactString), &File)> {
+    pub fn files(&self) -> impl Iterator<Item = (&(FolderId, CompactString), &FileInode)> {
         self.names.iter().filter_map(|(key, inode)| match inode {
             Inode::File(file) => Some((key, file)),
             Inode::Folder(_) => None,
@@ -115,9 +115,9 @@ impl Tree {
         }
     }
 
-    pub fn reach(&self, inode: &Inode) -> Reach {
+    pub fn reach(&self, inode: &Inode) -> PathBounds {
         match inode {
-            Inode::File(_) => Reach::default(),
+            Inode::File(_) => PathBounds::default(),
             Inode::Folder(id) => self.folder(*id).reach,
         }
     }
@@ -135,12 +135,14 @@ impl Tree {
         let (usage, mut reach) = (self.usage(&inode), self.reach(&inode));
         let &(parent, name) = trail.last().expect("the root has no name");
         for &(id, name) in trail.iter().rev() {
-            reach = Reach { depth: reach.depth + 1, bytes: reach.bytes + 1 + name.len() };
+            reach = PathBounds { depth: reach.depth + 1, bytes: reach.bytes + 1 + name.len() };
             self.edit_folder(id, |folder| {
                 folder.contents += usage;
                 folder.last_arrival = now;
-                folder.reach =
-                    Reach { depth: folder.reach.depth.max(reach.depth), bytes: folder.reach.bytes.max(reach.bytes) };
+                folder.reach = PathBounds {
+                    depth: folder.reach.depth.max(reach.depth),
+                    bytes: folder.reach.bytes.max(reach.bytes),
+                };
                 if id == parent {
                     folder.modified = now;
                 }
@@ -158,7 +160,7 @@ impl Tree {
             self.edit_folder(id, |folder| {
                 folder.contents -= usage;
                 if folder.contents == Usage::default() {
-                    folder.reach = Reach::default();
+                    folder.reach = PathBounds::default();
                 }
                 if id == parent {
                     folder.modified = now;
@@ -200,7 +202,7 @@ impl Tree {
         path: &DfsPath,
         hidden: Hidden,
         after: &str,
-        visit: &mut Visit,
+        visit: &mut WalkVisitor,
     ) -> ControlFlow<()> {
         let shown = |name: &str| hidden == Hidden::Include || !is_hidden(name);
         let (first, deeper) = after.split_once('/').unwrap_or((after, ""));

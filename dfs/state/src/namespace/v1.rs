@@ -1,160 +1,109 @@
-//! Version 1, frozen: the types that it stored, and the rules in which its commands differ from today's.
-//!
-//! Its commands are encoded as today's are. A change to one of those, or to what it does, must leave the old here.
+//! Version 1 of the namespace, frozen: the types that it stored, and how its compaction kept chunks for a backup.
 
-use alloc::borrow::ToOwned;
 use alloc::collections::BTreeMap;
-use alloc::string::{String, ToString};
-use alloc::sync::Arc;
+use alloc::string::ToString;
 use alloc::vec;
 use alloc::vec::Vec;
 
-use chunkmill_state::codec::{self, CodecError};
-use chunkmill_state::identity::{PublicKey, SecretDigest, StoredAuthority};
-use chunkmill_state::{Context, Digested, Machine, Migrate, Table};
+use chunkmill_state::DigestedMap;
 use serde::{Deserialize, Serialize};
 
 use super::chunks::{Chunk, ChunkTable};
 use super::compaction::{Compaction, Forwarding};
-use super::copy::Copying;
-use super::history::History;
+use super::copy::TreeCopy;
+use super::history::LogHistory;
 use super::holds::Holds;
-use super::inode::{Attributes, File};
-use super::objects::{AccessKeys, Uploads};
-use super::tree::Tree;
-use super::upkeep::Errands;
-use super::{Answer, Command, Edit, Fate, Step, admission};
-use crate::{
-    Change, ChunkId, DfsPath, Extent, HoldId, Mark, Member, NodeAddress, Operation, Outcome, Place, Refusal, Settings,
-    Stamp, Terms, Timestamp, Uptime,
-};
+use super::inode::{Attributes, FileInode};
+use super::tree::InodeTree;
+use super::{ChunkState, CompactionStep, ExtentEdit, FilePolicy, Namespace};
+use crate::{ChangeOutcome, ChunkId, DfsPath, Extent, HoldId, LogMark, Place, Refusal, Stamp, Timestamp, Uptime};
 
-/// The command that told compaction of a backup.
-const NOTE_BACKUP: &[u8] = &[10, 4];
-/// What opens the command that pointed files at a compacted chunk.
-const RELOCATE: &[u8] = &[10, 2];
-const SETTINGS: &str = "chunk-size replicas min-replicas dead-after repair-after scrub-every trash-for task-memory \
-     incremental-space compress-shuffle drain-grace";
+// Version 1 stored the namespace's fields in three runs, between those of other parts. A struct is encoded as its fields
+// alone, so each run can be read as one.
 
 #[derive(Deserialize)]
-pub struct Namespace {
+pub(crate) struct StoredHistory {
     now: Timestamp,
-    history: History,
-    settings: Settings,
-    nodes: Digested<BTreeMap<String, NodeAddress>>,
-    members: Digested<BTreeMap<String, Arc<Member>>>,
-    secret: Option<[u8; 32]>,
-    authority: Option<StoredAuthority>,
-    invitations: BTreeMap<SecretDigest, Invitation>,
-    tree: Tree,
+    history: LogHistory,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct StoredFiles {
+    tree: InodeTree,
     holds: Holds,
-    chunks: Table<ChunkId, Chunk>,
-    lesser_references: Table<(ChunkId, u8), u32>,
-    errands: Errands,
-    copies: BTreeMap<HoldId, Copying>,
+    chunks: DigestedMap<ChunkId, Chunk>,
+    lesser_references: DigestedMap<(ChunkId, u8), u32>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct StoredWork {
+    copies: BTreeMap<HoldId, TreeCopy>,
     forwarding: Forwarding,
-    backup: Option<Backup>,
-    uploads: Uploads,
-    access_keys: AccessKeys,
+    backup: Option<V1Backup>,
 }
 
+/// A relocation to a chunk that has no origin table.
 #[derive(Deserialize)]
-struct Invitation {
-    by: String,
-    terms: Terms,
-    expires: Timestamp,
-    joined: BTreeMap<PublicKey, String>,
-}
-
-/// Its chunk has no origin table.
-#[derive(Deserialize)]
-struct Relocation {
+pub(crate) struct V1Relocation {
     chunk: ChunkId,
     length: u32,
-    edits: Vec<Edit>,
+    edits: Vec<ExtentEdit>,
 }
 
 /// The latest backup. Compaction kept the chunks that it names in a hold, with a file for each.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Backup {
-    mark: Mark,
+pub(super) struct V1Backup {
+    mark: LogMark,
     until: Uptime,
     hold: Option<HoldId>,
 }
 
-chunkmill_state::first_version!(Namespace);
-
-impl Migrate for super::Namespace {
-    const SINCE: u16 = 2;
-    type Previous = Namespace;
-
+impl Namespace {
     /// The uptime starts at the date, so all that is to expire keeps its time.
-    fn migrate(old: Namespace) -> Self {
-        let invitations = old.invitations.into_iter().map(|(secret, Invitation { by, terms, expires, joined })| {
-            (secret, admission::Invitation { by, terms, expires: (expires, Uptime(expires.unix_ms())), joined })
-        });
+    pub(crate) fn from_v1(
+        StoredHistory { now, history }: StoredHistory,
+        StoredFiles { tree, holds, chunks, lesser_references }: StoredFiles,
+        StoredWork { copies, forwarding, backup }: StoredWork,
+        policy: FilePolicy,
+    ) -> Self {
         Self {
-            now: old.now,
-            uptime: Uptime(old.now.unix_ms()),
-            history: old.history,
-            settings: old.settings,
-            nodes: old.nodes,
-            members: old.members,
-            secret: old.secret,
-            admission: Arc::new(admission::Admission { authority: old.authority, invitations: invitations.collect() }),
-            tree: old.tree,
+            now,
+            uptime: Uptime(now.unix_ms()),
+            history,
+            policy,
+            tree,
             top: None,
-            holds: old.holds,
-            chunks: ChunkTable::without_origins(old.chunks, old.lesser_references),
-            errands: old.errands,
-            copies: old.copies,
-            compaction: Compaction { forwarding: old.forwarding, ..Compaction::default() },
-            uploads: old.uploads,
-            access_keys: old.access_keys,
-            v1_backup: old.backup,
+            holds,
+            ended_holds: Vec::new(),
+            chunks: ChunkTable::without_origins(chunks, lesser_references),
+            copies,
+            compaction: Compaction { forwarding, ..Compaction::default() },
+            v1_backup: backup,
         }
     }
-}
 
-impl super::Namespace {
-    pub(super) fn replay_v1(&mut self, context: Context, command: &[u8]) -> Result<Answer, CodecError> {
-        if command == NOTE_BACKUP {
-            self.advance(context);
-            self.v1_backup =
-                Some(Backup { mark: self.mark(), until: self.uptime + self.settings.trash_for, hold: None });
-            return Ok(Ok(Outcome::Done));
-        }
-        if let Some(relocation) = command.strip_prefix(RELOCATE) {
-            let relocation = codec::decode(relocation)?;
-            self.advance(context);
-            return Ok(self.relocate_v1(relocation));
-        }
-        let is_known = |(key, _): &(String, String)| SETTINGS.split_whitespace().any(|known| known == key);
-        Ok(match codec::decode(command)? {
-            Command::Operate(Operation::Set(pairs)) if !pairs.iter().all(is_known) => {
-                self.advance(context);
-                Err(Refusal::Invalid("it names a setting that there is not".to_owned()))
-            }
-            // It began no search.
-            Command::Change { change: Change::Release, .. } => {
-                self.advance(context);
-                self.history.release();
-                Ok(Outcome::Done)
-            }
-            unchanged => self.apply(context, unchanged),
-        })
+    pub(crate) fn note_backup_v1(&mut self) {
+        self.v1_backup = Some(V1Backup { mark: self.mark(), until: self.uptime + self.policy.trash_for, hold: None });
     }
 
-    fn relocate_v1(&mut self, Relocation { chunk, length, edits }: Relocation) -> Answer {
+    /// Leaves safe mode. Version 1 began no search for compacted chunks when it did.
+    pub(crate) fn release_v1(&mut self) {
+        self.history.release();
+    }
+
+    pub(crate) fn relocate_v1(
+        &mut self,
+        V1Relocation { chunk, length, edits }: V1Relocation,
+    ) -> Result<ChangeOutcome, Refusal> {
         let target = super::Relocation { chunk, length, table_length: 0, edits: Vec::new() };
-        self.compact(Step::Relocate(target.clone()))?;
+        self.compact(CompactionStep::Relocate(target.clone()))?;
         for edit in &edits {
-            if self.find_run(edit).is_some() {
+            if self.find_extents(edit).is_some() {
                 edit.old.iter().for_each(|extent| self.keep_for_backup(extent.chunk));
                 self.relocate(&target, edit);
             }
         }
-        Ok(Outcome::Done)
+        Ok(ChangeOutcome::Done)
     }
 
     /// Whether there is a backup of version 1 that is recent enough to go back to.
@@ -169,18 +118,18 @@ impl super::Namespace {
     }
 
     fn keep_for_backup(&mut self, chunk: ChunkId) {
-        let (Some(backup), Fate::Live { length, target }) =
-            (self.v1_backup.filter(|_| self.is_in_v1_backup(chunk)), self.fate(chunk))
+        let (Some(backup), ChunkState::Live { length, target }) =
+            (self.v1_backup.filter(|_| self.is_in_v1_backup(chunk)), self.chunk_state(chunk))
         else {
             return;
         };
         let hold = backup.hold.filter(|hold| self.holds.get(*hold).is_some());
         let hold = hold.unwrap_or_else(|| self.create_hold("", Some(backup.until)));
-        self.v1_backup = Some(Backup { hold: Some(hold), ..backup });
+        self.v1_backup = Some(V1Backup { hold: Some(hold), ..backup });
         let place = Place::in_hold(hold, DfsPath::root().child(&chunk.to_string()));
         if self.find(&place).is_err() {
             let whole = vec![Extent { chunk, offset: 0, length, crc: 0 }];
-            self.add_file(&place, File::new(self.now, Stamp::default(), target, whole, Attributes::new()));
+            self.add_file(&place, FileInode::new(self.now, Stamp::default(), target, whole, Attributes::new()));
         }
     }
 }

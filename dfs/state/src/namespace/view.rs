@@ -4,7 +4,7 @@ use alloc::vec;
 
 use super::Namespace;
 use super::inode::Inode;
-use super::tree::Tree;
+use super::tree::InodeTree;
 use crate::{DfsPath, Grants, Place};
 
 impl Namespace {
@@ -17,7 +17,7 @@ impl Namespace {
         for prefix in grants.outermost() {
             let place = Place::from(prefix);
             match self.find(&place) {
-                _ if prefix.is_root() => return Self { top: Some(Tree::ROOT), ..view },
+                _ if prefix.is_root() => return Self { top: Some(InodeTree::ROOT), ..view },
                 Ok(inode) => view.attach(&place, inode),
                 Err(_) => {}
             }

@@ -2,20 +2,19 @@
 
 use alloc::borrow::ToOwned;
 use alloc::collections::BTreeSet;
-use alloc::format;
 use alloc::vec::Vec;
 
 use super::Namespace;
 use super::edit::check_replicas;
-use super::holds::Purpose;
-use super::inode::{Attributes, File};
-use crate::{Commit, EntryKind, Extent, Refusal, WRITE_LEASE, WriteId, WriteTarget, WrittenChunk};
+use super::holds::HoldKind;
+use super::inode::{Attributes, FileInode};
+use crate::{BadRequest, Commit, EntryKind, Extent, Refusal, WRITE_LEASE, WriteId, WriteTarget, WrittenChunk};
 
 impl Namespace {
     /// The target is checked now so that a doomed write sends no data, but is not reserved: a dead writer blocks nobody.
     pub fn open_write(&mut self, owner: &str, target: &WriteTarget) -> Result<WriteId, Refusal> {
         self.check_write(target)?;
-        Ok(WriteId(self.add_hold(Some(self.uptime + WRITE_LEASE), Purpose::Write { owner: owner.to_owned() }).0))
+        Ok(WriteId(self.add_hold(Some(self.uptime + WRITE_LEASE), HoldKind::Write { owner: owner.to_owned() }).0))
     }
 
     /// Makes or lengthens the file, and closes the write.
@@ -27,7 +26,7 @@ impl Namespace {
             for extent in &extents {
                 self.chunks.seal(extent.chunk, extent.length, replicas);
             }
-            let file = File::new(self.now, commit.stamp, replicas, extents, Attributes::new());
+            let file = FileInode::new(self.now, commit.stamp, replicas, extents, Attributes::new());
             self.add_file(&commit.target.place, file);
         }
         self.drop_hold(commit.write.hold());
@@ -35,7 +34,7 @@ impl Namespace {
     }
 
     /// A refused commit is final, so its chunks can be collected without waiting for the lease.
-    pub(super) fn abandon(&mut self, write: WriteId) {
+    pub(crate) fn abandon(&mut self, write: WriteId) {
         if self.is_open(write) {
             self.drop_hold(write.hold());
         }
@@ -54,16 +53,14 @@ impl Namespace {
         let extent = |written: &WrittenChunk| {
             let chunk =
                 commit.write.chunk(written.number).filter(|_| written.length > 0 && numbers.insert(written.number));
-            let chunk = chunk.ok_or_else(|| {
-                Refusal::Invalid(format!("chunk {} is empty, repeated or out of range", written.number))
-            })?;
+            let chunk = chunk.ok_or(BadRequest::Chunk(written.number))?;
             Ok(Extent { chunk, offset: 0, length: written.length, crc: written.crc })
         };
         Ok((replicas, commit.chunks.iter().map(extent).collect::<Result<_, Refusal>>()?))
     }
 
     pub fn is_open(&self, write: WriteId) -> bool {
-        self.holds.get(write.hold()).is_some_and(|hold| matches!(hold.purpose, Purpose::Write { .. }))
+        self.holds.get(write.hold()).is_some_and(|hold| matches!(hold.purpose, HoldKind::Write { .. }))
     }
 
     /// Returns the copies that the file is to have.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
-use chunkmill_dfs_state::{Departure, Seal};
+use chunkmill_dfs_state::{DrainState, Seal};
 use chunkmill_mapreduce_protocol::clock::now_ms;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
@@ -53,7 +53,7 @@ pub trait CoordinatorBackend: Send + Sync + 'static {
     }
 
     /// The nodes that are being drained, or have been.
-    fn departures(&self) -> BTreeMap<String, Departure> {
+    fn departures(&self) -> BTreeMap<String, DrainState> {
         BTreeMap::new()
     }
 

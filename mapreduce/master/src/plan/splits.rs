@@ -1,8 +1,8 @@
 //! Cuts a job's files into splits. The result depends on the files and the options alone, never on where they lie.
 
 use chunkmill_mapreduce_state::{FileRange, JobFile, Split};
-use chunkmill_state::List;
 use chunkmill_task::protocol::{Codec, Description, Splitting};
+use chunkmill_state::{PagedList};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// Assumed of every compressed file.
@@ -28,14 +28,14 @@ pub fn splitting(file: &JobFile, description: &Description) -> Splitting {
 }
 
 /// An upper bound on the number of splits that sizes alone make, cheap enough to check before cutting any.
-pub fn count_cuts(files: &List<JobFile>, description: &Description, split_bytes: u64) -> u64 {
+pub fn count_cuts(files: &PagedList<JobFile>, description: &Description, split_bytes: u64) -> u64 {
     let splittable = files.iter().filter(|file| splitting(file, description) != Splitting::Never);
     splittable.map(|file| file.bytes / split_bytes).sum()
 }
 
 /// `scanned` gives the cuts that a plan task found in the file with that index.
 pub fn cut<'a>(
-    files: &List<JobFile>,
+    files: &PagedList<JobFile>,
     description: &Description,
     split_bytes: u64,
     scanned: impl Fn(u32) -> Option<&'a [u64]>,
@@ -89,13 +89,13 @@ impl Gatherer {
 }
 
 /// A power of two, so that an input that grows slowly seldom changes it.
-pub fn default_reducers(files: &List<JobFile>) -> u32 {
+pub fn default_reducers(files: &PagedList<JobFile>) -> u32 {
     let bytes: u64 = files.iter().map(unpacked_bytes).sum();
     bytes.div_ceil(BYTES_PER_REDUCER).next_power_of_two().min(MOST_DEFAULT_REDUCERS) as u32
 }
 
 /// Pieces at even distances through the input, from which range boundaries are chosen.
-pub fn sample(files: &List<JobFile>, description: &Description, reducers: u32) -> Vec<FileRange> {
+pub fn sample(files: &PagedList<JobFile>, description: &Description, reducers: u32) -> Vec<FileRange> {
     let total: u64 = files.iter().map(|file| file.bytes).sum();
     let count = (u64::from(reducers) * 8).clamp(128, 8192);
     let stride = total.div_ceil(count).max(1);
@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn large_files_are_cut_at_multiples_unless_compressed() {
-        let files = List::from_iter([file("/a", 250), file("/b.GZ", 250), file("/c", 200)]);
+        let files = PagedList::from_iter([file("/a", 250), file("/b.GZ", 250), file("/c", 200)]);
         let expected =
             [(0, 0, 100), (0, 100, 200), (0, 200, 250), (1, 0, 250), (2, 0, 100), (2, 100, 200)].map(|s| vec![s]);
         assert_eq!(ranges(&cut(&files, &text(), 100, |_| None)), expected);
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn scanned_cuts_are_kept_and_an_empty_file_is_still_read() {
         let description = Description { splitting: Splitting::ByScan, ..text() };
-        let splits = cut(&List::from_iter([file("/a", 250), file("/b", 0)]), &description, 100, |f| {
+        let splits = cut(&PagedList::from_iter([file("/a", 250), file("/b", 0)]), &description, 100, |f| {
             (f == 0).then_some(&[117][..])
         });
         assert_eq!(ranges(&splits), [(0, 0, 117), (0, 117, 250), (1, 0, 0)].map(|s| vec![s]));
@@ -168,7 +168,7 @@ mod tests {
     #[test]
     fn a_sample_is_spread_over_all_files() {
         let files = [file("/a", 32 << 20), file("/empty", 0), file("/b.gz", 16 << 20), file("/c", 16 << 20)];
-        let slices = sample(&List::from_iter(files), &text(), 4);
+        let slices = sample(&PagedList::from_iter(files), &text(), 4);
         let count = |index| slices.iter().filter(|slice| slice.file == index).count();
         assert_eq!([count(0), count(1), count(2), count(3)], [64, 0, 1, 32]);
     }

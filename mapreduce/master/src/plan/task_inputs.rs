@@ -12,8 +12,8 @@ use chunkmill_mapreduce_state::hold::Pin;
 use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, JobRecord, Split};
-use chunkmill_state::List;
-use chunkmill_task::protocol::FileSplit;
+use chunkmill_task::protocol::{FileSplit};
+use chunkmill_state::{PagedList};
 
 /// A duty lists no more extents than this, of one file and in all. The worker asks the master for the rest.
 const MOST_EXTENTS_PER_PIECE: usize = 256;
@@ -27,7 +27,7 @@ pub struct TaskInputs {
     pub description: Arc<JobDescription>,
     /// `Plan` or `Map`.
     pub kind: TaskKind,
-    pub tasks: List<Split>,
+    pub tasks: PagedList<Split>,
     inputs: Inputs,
     /// By file.
     extent_starts: BTreeMap<u32, Vec<u64>>,

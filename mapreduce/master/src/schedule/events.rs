@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use chunkmill_dfs_state::Departure;
+use chunkmill_dfs_state::DrainState;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{WorkerRegistration, WorkerUpdate};
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocations;
@@ -73,7 +73,7 @@ pub enum Event {
 pub struct Circumstances {
     pub dead_after: Duration,
     pub drain_grace: Duration,
-    pub departures: BTreeMap<WorkerId, Departure>,
+    pub departures: BTreeMap<WorkerId, DrainState>,
 }
 
 /// Either a job's plan tasks, or its maps and reduces.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use chunkmill_dfs_state::Departure;
+use chunkmill_dfs_state::DrainState;
 use chunkmill_mapreduce_protocol::link::WorkerRegistration;
 use chunkmill_mapreduce_protocol::resources::Resources;
 
@@ -91,14 +91,14 @@ impl Roster {
         self.last_departure = now;
     }
 
-    pub fn set_departures(&mut self, departures: &BTreeMap<WorkerId, Departure>, now: Instant) {
+    pub fn set_departures(&mut self, departures: &BTreeMap<WorkerId, DrainState>, now: Instant) {
         for id in Vec::from_iter(self.leaving().chain(departures.keys().copied())) {
             self.update(id, |worker| {
                 worker.service = match (departures.get(&id), worker.service) {
                     (None, _) => Service::Staying,
-                    (Some(Departure::Draining), leaving @ Service::Leaving { .. }) => leaving,
-                    (Some(Departure::Draining), _) => Service::Leaving { since: now },
-                    (Some(Departure::Drained), _) => Service::Left,
+                    (Some(DrainState::Draining), leaving @ Service::Leaving { .. }) => leaving,
+                    (Some(DrainState::Draining), _) => Service::Leaving { since: now },
+                    (Some(DrainState::Drained), _) => Service::Left,
                 }
             });
         }

@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use chunkmill_dfs_state::{Hidden, Namespace};
-use chunkmill_state::{List, codec};
+use chunkmill_state::{PagedList, codec};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -89,7 +89,7 @@ pub fn lineage<'a>(all: &'a Lineages, owner: &str, spec: &Spec, inputs: &Inputs)
     (earlier, LineagePlan { key, path_hashes, replaces })
 }
 
-fn path_hashes(files: &List<JobFile>) -> Vec<u64> {
+fn path_hashes(files: &PagedList<JobFile>) -> Vec<u64> {
     let mut hashes = Vec::from_iter(files.iter().map(|file| xxh3_64(file.path.as_bytes())));
     hashes.sort_unstable();
     hashes

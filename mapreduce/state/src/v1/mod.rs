@@ -60,23 +60,22 @@ fn retrace(jobs: &mut JobTable) {
 pub(crate) fn replay(cluster: &mut Cluster, context: Context, command: &[u8]) -> Result<ClusterAnswer, CodecError> {
     match command {
         [0, command @ ..] => {
-            let answer = cluster.namespace.replay(1, context, command)?;
-            if let Ok(dfs::Command::Change { caller, change: Change::Revoke(_) | Change::SetGrants { .. } }) =
+            let answer = cluster.dfs.replay(1, context, command)?;
+            if let Ok(dfs::DfsCommand::Change { caller, change: Change::Revoke(_) | Change::SetGrants { .. } }) =
                 codec::decode(command)
             {
-                let Cluster { namespace, jobs, .. } = cluster;
-                let may_run = |job: &JobRecord| {
-                    submission::may_run(namespace, &job.plan.owner, &Spec::of(job), &job.inputs.roots)
-                };
+                let Cluster { dfs, jobs, .. } = cluster;
+                let may_run =
+                    |job: &JobRecord| submission::may_run(dfs, &job.plan.owner, &Spec::of(job), &job.inputs.roots);
                 for job in Vec::from_iter(jobs.running().filter(|job| !may_run(job)).map(|job| job.id)) {
-                    jobs.end(namespace, context, job, JobOutcome::disallowed_by(&caller));
+                    jobs.end(&mut *dfs.namespace_mut(), context, job, JobOutcome::disallowed_by(&caller));
                     retrace(jobs);
                 }
             }
             Ok(ClusterAnswer::Dfs(answer))
         }
         [1, command @ ..] => {
-            cluster.namespace.advance(context);
+            cluster.dfs.advance(context);
             let lineages = cluster.jobs.lineages.digest();
             let answer = replay_job(cluster, context, codec::decode(command)?)?;
             if cluster.jobs.lineages.digest() != lineages {
@@ -89,11 +88,11 @@ pub(crate) fn replay(cluster: &mut Cluster, context: Context, command: &[u8]) ->
 }
 
 fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Result<JobAnswer, CodecError> {
-    let Cluster { namespace, jobs, .. } = cluster;
+    let Cluster { dfs, jobs, .. } = cluster;
     let (job, outcome, attempts) = match command {
         Command::Submit { owner, spec, uploads } => {
             let job = submission::submit(cluster, context, owner, &Spec::parse(&spec)?, spec, uploads);
-            uploads.into_iter().for_each(|hold| cluster.namespace.drop_hold(hold));
+            uploads.into_iter().for_each(|hold| cluster.dfs.namespace_mut().drop_hold(hold));
             let refused = || JobAnswer::Refused(JobRefusal::Unplanned("the job was not started".to_owned()));
             return Ok(job.map_or_else(refused, JobAnswer::Submitted));
         }
@@ -101,7 +100,8 @@ fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Resu
             return Ok(JobAnswer::Done);
         }
         Command::CommitAttempt { job, commit, attempts } => {
-            let answer = jobs.apply(namespace, context, JobCommand::CommitAttempt { job, commit, attempts });
+            let answer =
+                jobs.apply(&mut *dfs.namespace_mut(), context, JobCommand::CommitAttempt { job, commit, attempts });
             let may_conclude = matches!(answer, JobAnswer::Done) && jobs.running.contains(&job);
             if !may_conclude || jobs.edit(job, splits::conclude_plan) {
                 return Ok(answer);
@@ -113,11 +113,15 @@ fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Resu
             let Some(record) = jobs.get(job).filter(|record| record.is_complete()) else {
                 return Ok(JobAnswer::Rejected);
             };
-            (job, publish(namespace, record).map_or_else(JobOutcome::failure, |()| JobOutcome::Succeeded), None)
+            (
+                job,
+                publish(&mut dfs.namespace_mut(), record).map_or_else(JobOutcome::failure, |()| JobOutcome::Succeeded),
+                None,
+            )
         }
         Command::End { job, outcome, attempts } => (job, outcome, attempts),
     };
-    Ok(jobs.apply(namespace, context, JobCommand::End { job, outcome, attempts }))
+    Ok(jobs.apply(&mut *dfs.namespace_mut(), context, JobCommand::End { job, outcome, attempts }))
 }
 
 fn publish(namespace: &mut Namespace, record: &JobRecord) -> Result<(), String> {
@@ -158,7 +162,8 @@ fn old_place(pin: Pin, hold: Option<HoldId>) -> Place {
 }
 
 /// Moves each job's pins to today's places, and tells its record their extents. The leader starts running jobs over.
-pub(crate) fn finish_migration(Cluster { namespace, jobs, .. }: &mut Cluster) {
+pub(crate) fn finish_migration(Cluster { dfs, jobs, .. }: &mut Cluster) {
+    let namespace = &mut *dfs.namespace_mut();
     jobs.forget_unheld(|hold| namespace.has_hold(hold));
     for job in Vec::from_iter(jobs.running.union(&jobs.replayable).copied()) {
         jobs.edit(job, |record| {

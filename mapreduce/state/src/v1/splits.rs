@@ -3,7 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use chunkmill_state::List;
+use chunkmill_state::PagedList;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::spec::{Spec, Splitting};
@@ -25,11 +25,11 @@ fn splitting(file: &JobFile, spec: &Spec) -> Splitting {
     if is_packed(file) { Splitting::Never } else { spec.description.splitting }
 }
 
-pub fn default_reducers(files: &List<JobFile>) -> u32 {
+pub fn default_reducers(files: &PagedList<JobFile>) -> u32 {
     files.iter().map(unpacked_bytes).sum::<u64>().div_ceil(128 << 20).next_power_of_two().min(4096) as u32
 }
 
-pub fn are_few_enough(files: &List<JobFile>, spec: &Spec, split_bytes: u64) -> bool {
+pub fn are_few_enough(files: &PagedList<JobFile>, spec: &Spec, split_bytes: u64) -> bool {
     let splittable = files.iter().filter(|file| splitting(file, spec) != Splitting::Never);
     splittable.map(|file| file.bytes / split_bytes).sum::<u64>() <= MAX_MAPS
 }
@@ -69,7 +69,7 @@ pub fn conclude_plan(record: &mut JobRecord) -> bool {
     is_complete
 }
 
-fn cut(files: &List<JobFile>, spec: &Spec, split_bytes: u64, scanned: Vec<Option<Vec<u64>>>) -> Vec<Split> {
+fn cut(files: &PagedList<JobFile>, spec: &Spec, split_bytes: u64, scanned: Vec<Option<Vec<u64>>>) -> Vec<Split> {
     // The weight is that of the last split, while it may take more files.
     let (mut splits, mut open_weight) = (Vec::<Split>::new(), None::<u64>);
     for ((index, file), scanned) in files.iter().enumerate().zip(scanned) {

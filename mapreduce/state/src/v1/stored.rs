@@ -6,8 +6,8 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use chunkmill_dfs_state::{HoldId, Namespace};
-use chunkmill_state::{Migrate, Table};
+use chunkmill_dfs_state::{DfsState, HoldId};
+use chunkmill_state::{DigestedMap, Migrate};
 use serde::Deserialize;
 
 use super::spec::Spec;
@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(Deserialize)]
 pub struct Cluster {
-    namespace: chunkmill_dfs_state::v1::Namespace,
+    dfs: chunkmill_dfs_state::v1::StoredDfsState,
     jobs: BTreeMap<JobId, Record>,
     running: BTreeSet<JobId>,
     last_number: u64,
@@ -87,15 +87,15 @@ impl Migrate for crate::Cluster {
     const SINCE: u16 = 2;
     type Previous = Cluster;
 
-    fn migrate(Cluster { namespace, jobs, running, last_number, lineages }: Cluster) -> Self {
-        let (mut records, mut replayable) = (Table::default(), BTreeSet::new());
+    fn migrate(Cluster { dfs, jobs, running, last_number, lineages }: Cluster) -> Self {
+        let (mut records, mut replayable) = (DigestedMap::default(), BTreeSet::new());
         for (id, record) in jobs {
             let record = record.migrate(&lineages);
             replayable.extend(matches!(record.outcome(), Some(JobOutcome::Failed { .. })).then_some(id));
             records.insert(id, Arc::new(record));
         }
         let jobs = JobTable { jobs: records, running, replayable, last_number, lineages: lineages.into() };
-        Self { namespace: Namespace::migrate(namespace), jobs, drafts: BTreeMap::new() }
+        Self { dfs: DfsState::migrate(dfs), jobs, drafts: BTreeMap::new() }
     }
 }
 

@@ -6,9 +6,9 @@ use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use chunkmill_dfs_state::{DfsPath, EntryKind, HoldId, IfExists, Member, Namespace};
+use chunkmill_dfs_state::{DfsPath, DfsState, EntryKind, HoldId, IfExists, Member, Namespace};
 use chunkmill_state::identity::Role;
-use chunkmill_state::{Context, List};
+use chunkmill_state::{Context, PagedList};
 
 use super::keys::{self, Mark, files_under};
 use super::spec::{Origin, Spec};
@@ -18,16 +18,17 @@ use crate::ids::JobId;
 use crate::{Cluster, Inputs, JobFile, JobLimits, JobPlan, JobTable, PlannedJob, PublishMode, Workspace, is_within};
 
 pub fn submit(
-    Cluster { namespace, jobs, .. }: &mut Cluster,
+    Cluster { dfs, jobs, .. }: &mut Cluster,
     context: Context,
     owner: String,
     spec: &Spec,
     json: String,
     uploads: Option<HoldId>,
 ) -> Option<JobId> {
-    let (options, settings) = (&spec.options, *namespace.settings());
-    jobs.check_room(&options.output).ok().filter(|()| may_run(namespace, &owner, spec, &List::default()))?;
-    let inputs = find_inputs(namespace, &owner, spec).filter(|inputs| !is_unchanged(namespace, spec, inputs))?;
+    let namespace = dfs.namespace();
+    let (options, settings) = (&spec.options, *dfs.settings());
+    jobs.check_room(&options.output).ok().filter(|()| may_run(dfs, &owner, spec, &PagedList::default()))?;
+    let inputs = find_inputs(dfs, &owner, spec).filter(|inputs| !is_unchanged(namespace, spec, inputs))?;
     let split_bytes = options.split_bytes.unwrap_or(settings.chunk_size.into()).max(1);
     check_output(namespace, spec, &inputs).filter(|_| splits::are_few_enough(&inputs.files, spec, split_bytes))?;
 
@@ -58,7 +59,7 @@ pub fn submit(
     trial.admit(context, id, job, None, inputs);
     let mut record = Arc::unwrap_or_clone(trial.jobs.remove(&id)?);
     splits::conclude_plan(&mut record).then_some(())?;
-    record.hold = Some(pin(namespace, &record.plan.owner, &record.inputs, uploads)?);
+    record.hold = Some(pin(&mut dfs.namespace_mut(), &record.plan.owner, &record.inputs, uploads)?);
     jobs.last_number = id.number;
     jobs.running.insert(id);
     jobs.jobs.insert(id, Arc::new(record));
@@ -101,8 +102,8 @@ fn may_read(member: &Member, path: &DfsPath) -> bool {
     member.is_admin() || member.grants.may_read(path)
 }
 
-pub fn may_run(namespace: &Namespace, owner: &str, spec: &Spec, roots: &List<String>) -> bool {
-    let Some(member) = namespace.member(owner) else { return true };
+pub fn may_run(dfs: &DfsState, owner: &str, spec: &Spec, roots: &PagedList<String>) -> bool {
+    let Some(member) = dfs.members().get(owner) else { return true };
     let is_in_sight = |pattern: &String| {
         let outright: String = pattern.split_inclusive('/').take_while(|name| !patterns::is_pattern(name)).collect();
         DfsPath::parse(&outright).ok().is_none_or(|top| {
@@ -118,8 +119,9 @@ pub fn may_run(namespace: &Namespace, owner: &str, spec: &Spec, roots: &List<Str
         && stored.chain(roots.iter()).all(|path| DfsPath::parse(path).is_ok_and(|path| may_read(member, &path)))
 }
 
-fn find_inputs(namespace: &Namespace, owner: &str, spec: &Spec) -> Option<Inputs> {
-    let (member, mut inputs, mut files) = (namespace.member(owner), Inputs::default(), Vec::new());
+fn find_inputs(dfs: &DfsState, owner: &str, spec: &Spec) -> Option<Inputs> {
+    let namespace = dfs.namespace();
+    let (member, mut inputs, mut files) = (dfs.members().get(owner), Inputs::default(), Vec::new());
     for pattern in &spec.options.inputs {
         let top = if patterns::is_pattern(pattern) { DfsPath::root() } else { DfsPath::parse(pattern).ok()? };
         let limited = member.filter(|member| !may_read(member, &top));

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use chunkmill_common::rpc::{Endpoint, Receiver, RpcError, within};
+use chunkmill_common::rpc::{Endpoint, RpcError, within, RpcReceiver};
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::services::{FetchRequest, ShuffleService};
 use chunkmill_task::protocol::Segment;
@@ -114,7 +114,7 @@ async fn download(
 /// A stream of segments on its way to disk. A block is written before any of it is counted.
 struct Blocks<'a> {
     control: &'a Control,
-    receiver: Receiver,
+    receiver: RpcReceiver,
     file: Arc<File>,
     block: Vec<u8>,
     used: usize,

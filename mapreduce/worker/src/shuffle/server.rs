@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chunkmill_common::rpc::{RpcError, Sender, within};
+use chunkmill_common::rpc::{RpcError, within, RpcSender};
 use chunkmill_mapreduce_protocol::services::FetchRequest;
 use chunkmill_mapreduce_state::ids::OutputName;
 use chunkmill_task::protocol::Segment;
@@ -35,7 +35,7 @@ pub fn look_up(worker: &Worker, shelf: &Shelf, request: &FetchRequest) -> Vec<Op
 }
 
 /// A request that cannot be served yet gets no answer, and the reducer asks again.
-pub async fn serve(worker: Arc<Worker>, request: FetchRequest, mut sender: Sender) -> Result<(), RpcError> {
+pub async fn serve(worker: Arc<Worker>, request: FetchRequest, mut sender: RpcSender) -> Result<(), RpcError> {
     let Some(shelf) =
         worker.shelf(request.job, request.ticket).filter(|_| request.names.len() <= MOST_SEGMENTS_PER_FETCH)
     else {

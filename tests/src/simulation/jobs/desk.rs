@@ -10,7 +10,7 @@ use chunkmill_common::codec;
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Place, Settings};
 use chunkmill_dfs_state as dfs;
-use chunkmill_dfs_state::{Change, Commit, Departure, Outcome, WriteTarget, WrittenChunk};
+use chunkmill_dfs_state::{Change, ChangeOutcome, Commit, DrainState, WriteTarget, WrittenChunk};
 use chunkmill_mapreduce::AttemptLog;
 use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
 use chunkmill_mapreduce_master::history::timeline::{JobTimeline, TimelineEvent};
@@ -18,7 +18,7 @@ use chunkmill_mapreduce_master::plan::FileTree;
 use chunkmill_mapreduce_server::DfsTree;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
 use chunkmill_mapreduce_state::{Cluster, ClusterAnswer, ClusterCommand, JobAnswer, JobCommand, JobPhase, JobTable};
-use chunkmill_state::{Machine, State, Time};
+use chunkmill_state::{Machine, ReplicatedState, Time};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use tokio::sync::oneshot;
@@ -32,9 +32,9 @@ pub(super) type Placement = Arc<dyn Fn(&mut fastrand::Rng) -> Vec<Arc<NodeAddres
 pub(super) struct Desk(Arc<Mutex<View>>);
 
 pub(super) struct View {
-    pub log: State<Cluster>,
+    pub log: ReplicatedState<Cluster>,
     /// Masters that each started from a snapshot, and get the entries as the log holds them.
-    followers: Vec<State<Cluster>>,
+    followers: Vec<ReplicatedState<Cluster>>,
     pub proposed: VecDeque<(JobCommand, oneshot::Sender<JobAnswer>)>,
     timelines: BTreeMap<JobId, JobTimeline>,
     /// Each phase of a job that this leader has given to its scheduler.
@@ -48,13 +48,14 @@ pub(super) struct View {
 
 impl Desk {
     pub fn new(rng: &mut fastrand::Rng, origin: Instant, settings: &[&str], placement: Placement) -> Self {
-        let (mut log, (proposed, timelines, begun, now_ms)) = (State::<Cluster>::default(), Default::default());
+        let (mut log, (proposed, timelines, begun, now_ms)) =
+            (ReplicatedState::<Cluster>::default(), Default::default());
         log.begin_era(0, rng.u64(..));
         let view =
             View { log, followers: Vec::new(), proposed, timelines, begun, origin, now_ms, rng: rng.fork(), placement };
         let desk = Self(Arc::new(Mutex::new(view)));
         let change = Change::SetSettings(Settings::parse(settings).expect("the settings are sound"));
-        desk.apply_to_files(0, dfs::Command::Change { caller: "admin".into(), change }).expect("an admin may");
+        desk.apply_to_files(0, dfs::DfsCommand::Change { caller: "admin".into(), change }).expect("an admin may");
         desk
     }
 
@@ -92,18 +93,18 @@ impl Desk {
     pub fn take_snapshot(&self) {
         let mut view = self.view();
         let snapshot = codec::encode(&view.log);
-        let loaded = State::load(Cluster::FORMAT.version, &mut codec::Reader(&snapshot[..]));
+        let loaded = ReplicatedState::load(Cluster::FORMAT.version, &mut codec::Decoder(&snapshot[..]));
         view.followers.push(loaded.expect("a snapshot can be read"));
     }
 
     pub fn followers_agree(&self) -> bool {
         let view = self.view();
-        let whole = |state: &State<Cluster>| (state.digest(), codec::encode(state));
+        let whole = |state: &ReplicatedState<Cluster>| (state.digest(), codec::encode(state));
         let live = whole(&view.log);
         view.followers.iter().all(|follower| whole(follower) == live)
     }
 
-    pub fn apply_to_files(&self, now_ms: u64, command: dfs::Command) -> dfs::Answer {
+    pub fn apply_to_files(&self, now_ms: u64, command: dfs::DfsCommand) -> dfs::DfsAnswer {
         let ClusterAnswer::Dfs(answer) = self.apply(now_ms, None, ClusterCommand::Dfs(command)) else {
             panic!("the answer is a job's")
         };
@@ -124,11 +125,11 @@ impl Desk {
     pub fn write_file(&self, now_ms: u64, place: Place, chunks: u32, stamp: u128) -> bool {
         let if_exists = if place.hold.is_some() { IfExists::Refuse } else { IfExists::ReplaceFile };
         let target = WriteTarget { place, if_exists, replicas: None };
-        let open = dfs::Command::OpenWrite { caller: "user".into(), target: target.clone() };
-        let Ok(Outcome::Write(write)) = self.apply_to_files(now_ms, open) else { return false };
+        let open = dfs::DfsCommand::OpenWrite { caller: "user".into(), target: target.clone() };
+        let Ok(ChangeOutcome::Write(write)) = self.apply_to_files(now_ms, open) else { return false };
         let chunk = |number| WrittenChunk { number, length: CHUNK_BYTES, crc: 0, nodes: Vec::new() };
         let commit = Commit { write, target, stamp: stamp.into(), chunks: (0..chunks).map(chunk).collect() };
-        self.apply_to_files(now_ms, dfs::Command::Commit(commit)).is_ok()
+        self.apply_to_files(now_ms, dfs::DfsCommand::Commit(commit)).is_ok()
     }
 }
 
@@ -145,7 +146,7 @@ impl CoordinatorBackend for Desk {
 
     fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn FileTree) -> R) -> BoxFuture<'static, R> {
         let view = self.view();
-        ready(work(&view.log.machine().jobs, &DfsTree(&view.log.machine().namespace))).boxed()
+        ready(work(&view.log.machine().jobs, &DfsTree(&view.log.machine().dfs))).boxed()
     }
 
     fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {
@@ -155,11 +156,11 @@ impl CoordinatorBackend for Desk {
     }
 
     fn settings(&self) -> Settings {
-        *self.view().log.machine().namespace.settings()
+        *self.view().log.machine().dfs.settings()
     }
 
-    fn departures(&self) -> BTreeMap<String, Departure> {
-        self.view().log.machine().namespace.departures().clone()
+    fn departures(&self) -> BTreeMap<String, DrainState> {
+        self.view().log.machine().dfs.nodes().drain_states().clone()
     }
 
     fn trash_bytes(&self) -> Option<u64> {

@@ -1,7 +1,7 @@
 //! What goes wrong: much during the storm, and perhaps one thing for good.
 
 use chunkmill_dfs::Removal;
-use chunkmill_dfs_state::{Change, Command, Operation};
+use chunkmill_dfs_state::{AdminOperation, Change, DfsCommand};
 use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
 use chunkmill_mapreduce_protocol::link::WorkerUpdate;
 use chunkmill_mapreduce_state::hold::attempt_place;
@@ -92,7 +92,7 @@ impl World {
     fn drain(&mut self, node: usize) {
         self.count("drain");
         let node = address_of(node);
-        for command in [Command::RegisterNode(node.clone()), Command::Operate(Operation::Drain(node.name))] {
+        for command in [DfsCommand::RegisterNode(node.clone()), DfsCommand::Operate(AdminOperation::Drain(node.name))] {
             self.apply_to_files(command).expect("the node is known");
         }
     }
@@ -101,7 +101,7 @@ impl World {
     pub(super) fn undo_drains(&mut self) {
         let departures = self.masters.desk.departures();
         for node in departures.into_keys() {
-            self.apply_to_files(Command::Operate(Operation::Undrain(node))).expect("the node is known");
+            self.apply_to_files(DfsCommand::Operate(AdminOperation::Undrain(node))).expect("the node is known");
         }
     }
 
@@ -134,6 +134,6 @@ impl World {
         self.oracle.tampered.insert(job);
         let place = attempt_place(hold, "", "").expect("the path is sound");
         let change = Change::Remove { place, removal: Removal::default().recursive(true).skip_trash(true) };
-        let _none_there = self.apply_to_files(Command::Change { caller: "admin".into(), change });
+        let _none_there = self.apply_to_files(DfsCommand::Change { caller: "admin".into(), change });
     }
 }

@@ -47,7 +47,7 @@ impl World {
         self.masters.desk.apply(self.now_ms, id, command)
     }
 
-    pub(super) fn apply_to_files(&mut self, command: dfs::Command) -> dfs::Answer {
+    pub(super) fn apply_to_files(&mut self, command: dfs::DfsCommand) -> dfs::DfsAnswer {
         self.oracle.log_changed = true;
         self.masters.desk.apply_to_files(self.now_ms, command)
     }

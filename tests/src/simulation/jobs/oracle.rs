@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chunkmill_dfs::Hidden;
-use chunkmill_dfs_state::{Command, Namespace, Uptime};
+use chunkmill_dfs_state::{DfsCommand, Namespace, Uptime};
 use chunkmill_mapreduce::{Attempts, JobReport, JobState};
 use chunkmill_mapreduce_protocol::failure::FailureCause;
 use chunkmill_mapreduce_protocol::link::{AttemptPhase, WorkerCommand};
@@ -144,7 +144,7 @@ impl World {
         let final_report = record.summary.is_some().then(|| JobReport::of(record, 0));
         let (state, wished) =
             (final_report.as_ref().map_or(JobState::Running, |report| report.state), self.oracle.wishes[wish]);
-        let has_output = cluster.namespace.stat(&place(None, &output_of(wished))?).is_ok();
+        let has_output = cluster.dfs.namespace().stat(&place(None, &output_of(wished))?).is_ok();
         require(has_output == (state == JobState::Succeeded || wished.is_repeated), || {
             format!("{state}, but has output: {has_output}")
         })?;
@@ -155,7 +155,9 @@ impl World {
         self.oracle.endings.insert(job, state);
         let Attempts { lost, backup, failed, .. } = report.attempts;
         let outcome = match state {
-            JobState::Succeeded => self.oracle.check_output(&cluster.namespace, wish, report).map(|()| "job succeeded"),
+            JobState::Succeeded => {
+                self.oracle.check_output(cluster.dfs.namespace(), wish, report).map(|()| "job succeeded")
+            }
             JobState::Failed => self.oracle.check_failure(job, report).map(|()| "job failed"),
             _ => require(self.oracle.wishes[wish].is_killed, || "nobody killed it".into()).map(|()| "job killed"),
         };
@@ -179,11 +181,11 @@ impl World {
     /// Once failed jobs' input has had its time, the namespace holds nothing for any job.
     pub(super) fn check_nothing_is_left(&mut self) -> Checked {
         let desk = self.masters.desk.clone();
-        self.now_ms += desk.view().log.machine().namespace.settings().trash_for.as_millis() as u64;
-        while desk.view().log.machine().namespace.needs_sweep(Uptime(self.now_ms)) {
-            self.apply_to_files(Command::Sweep).map_err(|refusal| refusal.to_string())?;
+        self.now_ms += desk.view().log.machine().dfs.settings().trash_for.as_millis() as u64;
+        while desk.view().log.machine().dfs.namespace().needs_sweep(Uptime(self.now_ms)) {
+            self.apply_to_files(DfsCommand::Sweep).map_err(|refusal| refusal.to_string())?;
         }
-        let scratch = desk.view().log.machine().namespace.space().scratch;
+        let scratch = desk.view().log.machine().dfs.namespace().space().scratch;
         require(scratch.files == 0, || format!("ended jobs still hold {scratch:?}"))?;
         let known: usize = desk.view().log.machine().jobs.all().map(|record| record.inputs.count()).sum();
         require(known == 0, || "the table still knows the input of ended jobs".to_owned())?;

@@ -1,7 +1,7 @@
 //! Pipeline stages that have succeeded are asked for again. One must run exactly if its input or output has changed.
 
 use chunkmill_dfs::Removal;
-use chunkmill_dfs_state::{Change, Command};
+use chunkmill_dfs_state::{Change, DfsCommand};
 use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
 use chunkmill_mapreduce_state::hold::place;
 use chunkmill_mapreduce_state::{JobAnswer, JobOutcome};
@@ -43,7 +43,7 @@ impl World {
             1 => drop(self.write_file(place(None, &format!("{}/stray", output_of(wish)))?, 1, 0)),
             _ => {
                 let (place, removal) = (place(None, &format!("{}/part-00000", output_of(wish)))?, Removal::default());
-                let change = Command::Change { caller: "user".into(), change: Change::Remove { place, removal } };
+                let change = DfsCommand::Change { caller: "user".into(), change: Change::Remove { place, removal } };
                 self.apply_to_files(change).map_err(|refusal| refusal.to_string())?;
             }
         }

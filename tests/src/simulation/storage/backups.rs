@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use chunkmill_dfs::{DfsPath, FileDescription};
-use chunkmill_dfs_state::{Change, Command};
+use chunkmill_dfs_state::{Change, DfsCommand};
 
 use super::files::Files;
 use super::log::Log;
@@ -94,7 +94,7 @@ impl World {
         if self.namespace().in_safe_mode() && self.masters.leader.is_some() && self.now_ms >= self.backups.release_ms {
             self.count(if self.check_expected_files().is_ok() { "release" } else { "release with files to find" });
             self.oracle.is_restored = false;
-            self.propose(Command::Change { caller: "admin".into(), change: Change::Release });
+            self.propose(DfsCommand::Change { caller: "admin".into(), change: Change::Release });
         }
     }
 

@@ -3,7 +3,9 @@
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::{DfsPath, IfExists, Place, Removal};
 use chunkmill_dfs_protocol::Allocation;
-use chunkmill_dfs_state::{Change, Command, Commit, Outcome, PackCommit, PackedFile, WriteTarget, WrittenChunk};
+use chunkmill_dfs_state::{
+    Change, ChangeOutcome, Commit, DfsCommand, PackCommit, PackedFile, WriteTarget, WrittenChunk,
+};
 
 use super::node::index_at;
 use super::{Checked, Event, World};
@@ -18,7 +20,7 @@ const TRIES: u32 = 5;
 #[derive(Clone)]
 pub(super) struct ClientRequest {
     pub number: u64,
-    pub command: Command,
+    pub command: DfsCommand,
 }
 
 #[derive(Clone)]
@@ -55,7 +57,7 @@ impl World {
         let (caller, replicas) = ("user".to_owned(), self.rng.u8(2..=3));
         let open = |place, if_exists| {
             let target = WriteTarget { place, if_exists, replicas: Some(replicas) };
-            Command::OpenWrite { caller: caller.clone(), target }
+            DfsCommand::OpenWrite { caller: caller.clone(), target }
         };
         let change = match self.rng.u8(..14) {
             0 => Change::Rename { from: place, to, if_exists },
@@ -68,10 +70,10 @@ impl World {
             }
             _ => return self.ask(open(place, if_exists)),
         };
-        self.ask(Command::Change { caller, change });
+        self.ask(DfsCommand::Change { caller, change });
     }
 
-    fn ask(&mut self, command: Command) {
+    fn ask(&mut self, command: DfsCommand) {
         let request = Box::new(ClientRequest { number: self.agenda.added, command });
         self.after(1, Event::Request { request, tries: 0 });
     }
@@ -81,7 +83,7 @@ impl World {
         let id = Some(RequestId::new(1, request.number));
         let mut answer = None;
         if let Some(leader) = &mut self.masters.leader {
-            if let Command::Commit(commit) | Command::CommitPack(PackCommit { commit, .. }) = &request.command {
+            if let DfsCommand::Commit(commit) | DfsCommand::CommitPack(PackCommit { commit, .. }) = &request.command {
                 leader.note_written(now, commit);
             }
             let given = self.masters.log.apply(wall_ms, id, request.command.clone());
@@ -100,7 +102,7 @@ impl World {
                     Event::Request { request: Box::new(ClientRequest { command, ..request }), tries: tries + 1 },
                 );
             }
-            (Some(Ok(Outcome::Write(write))), Command::OpenWrite { target, .. }) => {
+            (Some(Ok(ChangeOutcome::Write(write))), DfsCommand::OpenWrite { target, .. }) => {
                 let commit = Commit { write, target, stamp: 0.into(), chunks: Vec::new() };
                 let write = self.make_up_write(commit);
                 self.after(1, Event::WriteStep(Box::new(write)));
@@ -145,9 +147,9 @@ impl World {
             let Write { commit, files, .. } = write;
             let is_pack = !files.is_empty();
             return self.ask(if is_pack {
-                Command::CommitPack(PackCommit { commit, files })
+                DfsCommand::CommitPack(PackCommit { commit, files })
             } else {
-                Command::Commit(commit)
+                DfsCommand::Commit(commit)
             });
         }
         let (now, replicas) = (self.now(), write.commit.target.replicas.unwrap_or_default());

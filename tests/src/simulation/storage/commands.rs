@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply, NodeCommand};
-use chunkmill_dfs_state::Fate;
+use chunkmill_dfs_state::ChunkState;
 
 use super::{Checked, TICK_MS, World};
 
@@ -31,8 +31,8 @@ impl World {
             return Ok(());
         }
         *answered = heartbeat.sequence;
-        let (heard, namespace) = (&self.masters.heard, self.masters.log.machine());
-        let dead_after_ms = namespace.settings().dead_after.as_millis() as u64;
+        let (heard, dfs) = (&self.masters.heard, self.masters.log.machine());
+        let dead_after_ms = dfs.settings().dead_after.as_millis() as u64;
         let is_early = !heard.awaited.is_empty() && self.now_ms < heard.elected_ms + dead_after_ms;
         for command in &reply.commands {
             match *command {
@@ -43,7 +43,7 @@ impl World {
                     return Err("a deletion was sent between a restore and its release".to_owned());
                 }
                 NodeCommand::Delete { chunk } => {
-                    let Fate::Live { target, .. } = namespace.fate(chunk) else { continue };
+                    let ChunkState::Live { target, .. } = dfs.namespace().chunk_state(chunk) else { continue };
                     let confirms = |&(&other, &heard_ms): &(&usize, &u64)| {
                         other != node
                             && self.now_ms <= heard_ms + dead_after_ms + TICK_MS

@@ -6,7 +6,7 @@ use chunkmill_dfs::ChunkId;
 use chunkmill_dfs_master::{RestoreSearch, Rewrite, plan_compaction};
 use chunkmill_dfs_protocol::origin_table::OriginTable;
 use chunkmill_dfs_protocol::{Allocation, RewriteCommand};
-use chunkmill_dfs_state::{Command, Outcome, Step, WriteId};
+use chunkmill_dfs_state::{ChangeOutcome, CompactionStep, DfsCommand, WriteId};
 
 use super::node::index_at;
 use super::{Checked, Event, World};
@@ -16,9 +16,9 @@ use super::{Checked, Event, World};
 pub(super) struct Compactor {
     planned: Vec<Rewrite>,
     copying: Option<(WriteId, Rewrite)>,
-    steps: VecDeque<Step>,
+    steps: VecDeque<CompactionStep>,
     search: RestoreSearch,
-    search_steps: VecDeque<Step>,
+    search_steps: VecDeque<CompactionStep>,
 }
 
 impl Compactor {
@@ -31,7 +31,7 @@ impl World {
     pub(super) fn compact(&mut self) -> Checked {
         let pause_ms = self.rng.u64(1..if self.masters.compactor.is_idle() { 800 } else { 100 });
         self.after(pause_ms, Event::Compact);
-        let (namespace, compactor) = (self.masters.log.machine(), &mut self.masters.compactor);
+        let (dfs, compactor) = (self.masters.log.machine(), &mut self.masters.compactor);
         let Some(leader) = &self.masters.leader else { return Ok(()) };
         if let Some(step) = compactor.steps.pop_front() {
             self.take_step(step);
@@ -39,27 +39,29 @@ impl World {
             let command = rewrite.command(write);
             let steps = self.copy(&command)?.map(|table_length| rewrite.into_steps(command.chunk, table_length));
             self.count(if steps.is_some() { "compacted chunk" } else { "failed compaction" });
-            self.masters.compactor.steps.extend(steps.into_iter().flatten().chain([Step::End(write)]));
+            self.masters.compactor.steps.extend(steps.into_iter().flatten().chain([CompactionStep::End(write)]));
             if self.is_fault_phase() && self.rng.u8(..10) == 0 {
                 self.back_up();
             }
         } else if let Some(rewrite) = compactor.planned.pop() {
-            if let Some(Outcome::Write(write)) = self.take_step(Step::Begin { copier: "node".to_owned() }) {
+            if let Some(ChangeOutcome::Write(write)) =
+                self.take_step(CompactionStep::Begin { copier: "node".to_owned() })
+            {
                 self.masters.compactor.copying = Some((write, rewrite));
             }
         } else if leader.may_sweep() {
             let (writable_nodes, max_bytes) =
                 (leader.nodes_with_space_for(1), self.rng.choice([30, 1 << 16]).unwrap_or_default());
-            let can_move = |chunk| leader.can_rewrite(namespace, chunk, writable_nodes);
-            compactor.planned = plan_compaction(namespace, max_bytes, can_move).rewrites;
+            let can_move = |chunk| leader.can_rewrite(dfs, chunk, writable_nodes);
+            compactor.planned = plan_compaction(dfs, max_bytes, can_move).rewrites;
         }
         Ok(())
     }
 
     /// Safe mode or the end of a lease may have made it void.
-    fn take_step(&mut self, step: Step) -> Option<Outcome> {
+    fn take_step(&mut self, step: CompactionStep) -> Option<ChangeOutcome> {
         self.oracle.namespace_changed();
-        self.masters.log.apply(self.wall_ms(), None, Command::Compact(step)).ok()
+        self.masters.log.apply(self.wall_ms(), None, DfsCommand::Compact(step)).ok()
     }
 
     fn can_read(&self, node: usize, chunk: ChunkId) -> bool {
@@ -107,32 +109,32 @@ impl World {
         self.after(pause_ms, Event::Search);
         if let Some(step) = self.masters.compactor.search_steps.pop_front() {
             self.count(match &step {
-                Step::Adopt(_) if self.namespace().in_safe_mode() => "adopted in safe mode",
-                Step::Adopt(_) => "adopted after release",
-                Step::Discard { .. } => "discarded",
+                CompactionStep::Adopt(_) if self.namespace().in_safe_mode() => "adopted in safe mode",
+                CompactionStep::Adopt(_) => "adopted after release",
+                CompactionStep::Discard { .. } => "discarded",
                 _ => "search ended",
             });
             self.take_step(step);
             return Ok(());
         }
-        let namespace = self.masters.log.machine();
+        let dfs = self.masters.log.machine();
         let Some(leader) = self.masters.leader.as_ref().filter(|leader| leader.reports().is_some()) else {
             return Ok(());
         };
-        if !namespace.is_searching() {
+        if !dfs.namespace().is_searching() {
             self.masters.compactor.search = RestoreSearch::default();
             return Ok(());
         }
-        for chunk in leader.origin_table_chunks_after(namespace, None).0 {
+        for chunk in leader.origin_table_chunks_after(dfs, None).0 {
             let is_served =
                 leader.table_sources(chunk).0.iter().any(|node| self.can_read(index_at(node.address), chunk));
             if is_served && !self.masters.compactor.search.has_read(chunk) {
                 let table = self.origin_table(chunk, usize::MAX)?;
-                self.masters.compactor.search.learn(namespace, chunk, table);
+                self.masters.compactor.search.learn(dfs, chunk, table);
             }
         }
-        let steps = self.masters.compactor.search.plan(namespace, |chunk| leader.copies(chunk));
-        let end = leader.end_of_search(namespace).filter(|_| steps.is_empty());
+        let steps = self.masters.compactor.search.plan(dfs, |chunk| leader.copies(chunk));
+        let end = leader.end_of_search(dfs).filter(|_| steps.is_empty());
         self.masters.compactor.search_steps.extend(steps.into_iter().chain(end));
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use chunkmill_dfs::ChunkId;
 use chunkmill_dfs_protocol::LastLeader;
-use chunkmill_dfs_state::{Command, Operation, WRITE_LEASE};
+use chunkmill_dfs_state::{AdminOperation, DfsCommand, WRITE_LEASE};
 
 use super::node::Stored;
 use super::{Event, FAULT_PHASE_MS, World};
@@ -28,16 +28,16 @@ impl World {
             21..24 => self.back_up(),
             24 => self.after(0, Event::RollBack),
             25..28 => self.drain_or_undo(self.nodes[node].name.clone()),
-            28 if !self.namespace().in_safe_mode() => self.propose(Command::Operate(Operation::Balance)),
+            28 if !self.namespace().in_safe_mode() => self.propose(DfsCommand::Operate(AdminOperation::Balance)),
             _ => self.clock_skew_ms += self.rng.u64(..WRITE_LEASE.as_millis() as u64),
         }
     }
 
     fn drain_or_undo(&mut self, name: String) {
-        if self.namespace().departures().contains_key(&name) {
-            self.propose(Command::Operate(Operation::Undrain(name)));
-        } else if self.namespace().known_nodes().contains_key(&name) {
-            self.propose(Command::Operate(Operation::Drain(name)));
+        if self.masters.log.machine().nodes().drain_states().contains_key(&name) {
+            self.propose(DfsCommand::Operate(AdminOperation::Undrain(name)));
+        } else if self.masters.log.machine().nodes().known().contains_key(&name) {
+            self.propose(DfsCommand::Operate(AdminOperation::Drain(name)));
         }
     }
 
@@ -80,7 +80,7 @@ impl World {
             self.clock_skew_ms += WRITE_LEASE.as_millis() as u64;
         }
         self.release();
-        for name in Vec::from_iter(self.namespace().departures().keys().cloned()) {
+        for name in Vec::from_iter(self.masters.log.machine().nodes().drain_states().keys().cloned()) {
             self.drain_or_undo(name);
         }
         self.after(1000, Event::Recover);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use chunkmill_dfs::{ChunkId, DfsPath, Extent, FileDescription, Hidden, IfExists};
-use chunkmill_dfs_state::{Change, Command, Commit, Fate};
+use chunkmill_dfs_state::{Change, ChunkState, Commit, DfsCommand};
 
 use super::{Checked, World};
 
@@ -40,23 +40,25 @@ impl Contents {
 
 impl Files {
     /// Takes in a command that succeeded. Returns the paths at which it has removed or replaced any bytes.
-    pub fn apply(&mut self, command: &Command, contents: &Contents) -> Vec<DfsPath> {
+    pub fn apply(&mut self, command: &DfsCommand, contents: &Contents) -> Vec<DfsPath> {
         let files = &mut self.0;
         let new = |commit: &Commit, bytes| File { replicas: commit.target.replicas.unwrap_or_default(), bytes };
         let changes = match command {
-            Command::Commit(commit) if commit.target.if_exists == IfExists::Append => {
+            DfsCommand::Commit(commit) if commit.target.if_exists == IfExists::Append => {
                 let file = files.entry(commit.target.place.path.clone()).or_insert(new(commit, Vec::new()));
                 file.bytes.extend(contents.written(commit));
                 Vec::new()
             }
-            Command::Commit(commit) => vec![(&commit.target.place.path, Some(new(commit, contents.written(commit))))],
-            Command::CommitPack(pack) => {
+            DfsCommand::Commit(commit) => {
+                vec![(&commit.target.place.path, Some(new(commit, contents.written(commit))))]
+            }
+            DfsCommand::CommitPack(pack) => {
                 let mut rest = contents.written(&pack.commit);
                 let mut take = |length: u32| new(&pack.commit, rest.drain(..length as usize).collect());
                 let lengths = pack.files.iter().map(|file| (&file.path, file.parts.iter().map(|part| part.0).sum()));
                 lengths.map(|(path, length)| (path, Some(take(length)))).collect()
             }
-            Command::Change { change, .. } => match change {
+            DfsCommand::Change { change, .. } => match change {
                 Change::Rename { from, to, .. } => vec![(&to.path, files.get(&from.path).cloned()), (&from.path, None)],
                 Change::Copy { from, to, .. } => vec![(&to.path, files.get(&from.path).cloned())],
                 Change::Remove { place, .. } => vec![(&place.path, None)],
@@ -92,8 +94,8 @@ impl World {
                 return Err(format!("{path} has other bytes or copies than clients were told"));
             }
             for chunk in extents.iter().map(|extent| extent.chunk) {
-                match self.namespace().fate(chunk) {
-                    Fate::Live { target, .. } if target >= *replicas => {}
+                match self.namespace().chunk_state(chunk) {
+                    ChunkState::Live { target, .. } if target >= *replicas => {}
                     fate => return Err(format!("{path} asks for {replicas} copies of {chunk}, which is {fate:?}")),
                 }
             }

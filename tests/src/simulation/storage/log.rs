@@ -1,9 +1,9 @@
 //! The committed log, with snapshots taken along the way. Replaying it from any of them must give the live state.
 
-use chunkmill_common::codec::{self, Reader};
+use chunkmill_common::codec::{self, Decoder};
 use chunkmill_common::rpc::RequestId;
-use chunkmill_dfs_state::{Answer, Command, Namespace};
-use chunkmill_state::{Machine, Reign, State, Time};
+use chunkmill_dfs_state::{DfsAnswer, DfsCommand, DfsState};
+use chunkmill_state::{LeaderEpoch, Machine, ReplicatedState, Time};
 
 use super::Checked;
 
@@ -14,15 +14,16 @@ enum Entry {
 
 #[derive(Default)]
 pub(super) struct Log {
-    state: State<Namespace>,
+    state: ReplicatedState<DfsState>,
     /// Each with its time, and the digest of the state after it.
     entries: Vec<(u64, Entry, u64)>,
     /// Each after so many entries.
     snapshots: Vec<(usize, Vec<u8>)>,
 }
 
-fn load(snapshot: &[u8]) -> Result<State<Namespace>, String> {
-    State::load(Namespace::FORMAT.version, &mut Reader(snapshot)).map_err(|error| format!("of a snapshot: {error}"))
+fn load(snapshot: &[u8]) -> Result<ReplicatedState<DfsState>, String> {
+    ReplicatedState::load(DfsState::FORMAT.version, &mut Decoder(snapshot))
+        .map_err(|error| format!("of a snapshot: {error}"))
 }
 
 impl Log {
@@ -35,17 +36,17 @@ impl Log {
         Ok(Self { state, ..Self::default() })
     }
 
-    pub fn machine(&self) -> &Namespace {
+    pub fn machine(&self) -> &DfsState {
         self.state.machine()
     }
 
-    pub fn begin_era(&mut self, time_ms: u64, era: u64) -> Reign {
-        let reign = self.state.begin_era(time_ms, era);
+    pub fn begin_era(&mut self, time_ms: u64, era: u64) -> LeaderEpoch {
+        let epoch = self.state.begin_era(time_ms, era);
         self.entries.push((time_ms, Entry::Era(era), self.state.digest()));
-        reign
+        epoch
     }
 
-    pub fn apply(&mut self, time_ms: u64, id: Option<RequestId>, command: Command) -> Answer {
+    pub fn apply(&mut self, time_ms: u64, id: Option<RequestId>, command: DfsCommand) -> DfsAnswer {
         let entry = Entry::Command(id, codec::encode(&command));
         let answer = self.state.apply(Time::at(time_ms), 0, id, command).expect("no request is retried for that long");
         self.entries.push((time_ms, entry, self.state.digest()));

@@ -3,7 +3,7 @@
 use chunkmill_dfs::Settings;
 use chunkmill_dfs_master::Leader;
 use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply};
-use chunkmill_dfs_state::{Change, Command, Namespace, Uptime};
+use chunkmill_dfs_state::{Change, DfsCommand, DfsState, Namespace, Uptime};
 
 use super::commands::HeardNodes;
 use super::compaction::Compactor;
@@ -24,7 +24,7 @@ pub(super) struct Masters {
 /// A real one would fail to confirm its lead and say nothing. This one answers, to try the fences behind that check.
 pub(super) struct Deposed {
     leader: Leader,
-    namespace: Namespace,
+    dfs: DfsState,
     since_ms: u64,
 }
 
@@ -35,7 +35,7 @@ impl Masters {
         let settings = Settings::parse(["dead-after=2s", &repair_after, &trash_for]).expect("the settings are sound");
         let mut log = Log::default();
         log.begin_era(0, rng.u64(..));
-        let command = Command::Change { caller: "admin".into(), change: Change::SetSettings(settings) };
+        let command = DfsCommand::Change { caller: "admin".into(), change: Change::SetSettings(settings) };
         log.apply(0, None, command).expect("any settings are taken");
         Self { log, leader: None, heard: HeardNodes::default(), compactor: Compactor::default(), deposed: None }
     }
@@ -43,21 +43,21 @@ impl Masters {
 
 impl World {
     pub(super) fn namespace(&self) -> &Namespace {
-        self.masters.log.machine()
+        self.masters.log.machine().namespace()
     }
 
     /// Applies a command that needs no request id.
-    pub(super) fn propose(&mut self, command: Command) {
+    pub(super) fn propose(&mut self, command: DfsCommand) {
         let answer = self.masters.log.apply(self.wall_ms(), None, command);
         assert!(answer.is_ok(), "a leader's own command was refused: {answer:?}");
         self.oracle.namespace_changed();
     }
 
     pub(super) fn elect(&mut self) {
-        let reign = self.masters.log.begin_era(self.wall_ms(), self.rng.u64(..));
+        let epoch = self.masters.log.begin_era(self.wall_ms(), self.rng.u64(..));
         let seed = self.rng.u64(..);
-        self.masters.leader = Some(Leader::new(self.now(), self.namespace(), reign.term, seed));
-        let awaited = self.namespace().known_nodes().keys().cloned().collect();
+        self.masters.leader = Some(Leader::new(self.now(), self.masters.log.machine(), epoch.term, seed));
+        let awaited = self.masters.log.machine().nodes().known().keys().cloned().collect();
         self.masters.heard = HeardNodes { elected_ms: self.now_ms, awaited, ..HeardNodes::default() };
         self.oracle.leader_changed();
     }
@@ -67,7 +67,7 @@ impl World {
         let Some(leader) = self.masters.leader.take() else { return };
         self.masters.compactor = Compactor::default();
         self.masters.deposed =
-            lingers.then(|| Deposed { leader, namespace: self.namespace().clone(), since_ms: self.now_ms });
+            lingers.then(|| Deposed { leader, dfs: self.masters.log.machine().clone(), since_ms: self.now_ms });
         let election_ms = self.rng.u64(..1000);
         self.after(election_ms, Event::Elect);
     }
@@ -80,20 +80,20 @@ impl World {
         let (now, wall) = (self.now(), Uptime(self.wall_ms()));
         self.masters.deposed.take_if(|deposed| self.now_ms > deposed.since_ms + LINGER_MS);
         if let Some(deposed) = &mut self.masters.deposed {
-            deposed.leader.tick(now, &deposed.namespace);
+            deposed.leader.tick(now, &deposed.dfs);
         }
         let Some(leader) = &mut self.masters.leader else { return };
         leader.tick(now, self.masters.log.machine());
         if let Some(command) = leader.proposal(self.masters.log.machine(), false) {
             let has_moved = leader.balance_progress(self.masters.log.machine()).moved_replicas > 0;
             self.count(match command {
-                Command::Drained(_) => "drained",
+                DfsCommand::Drained(_) => "drained",
                 _ if has_moved => "balanced",
                 _ => "nothing to balance",
             });
             self.propose(command);
         } else if leader.may_sweep() && self.namespace().needs_sweep(wall) {
-            self.propose(Command::Sweep);
+            self.propose(DfsCommand::Sweep);
         }
     }
 
@@ -101,7 +101,7 @@ impl World {
         let (now, name) = (self.now(), self.nodes[node].name.clone());
         if let Some(deposed) = self.masters.deposed.as_mut().filter(|_| self.rng.bool()) {
             let informed_ms = deposed.since_ms;
-            if let Ok(reply) = deposed.leader.heartbeat(now, &deposed.namespace, &name, heartbeat) {
+            if let Ok(reply) = deposed.leader.heartbeat(now, &deposed.dfs, &name, heartbeat) {
                 self.count("deposed reply");
                 self.reply(node, heartbeat, reply, informed_ms);
             }
@@ -112,7 +112,7 @@ impl World {
             match leader.heartbeat(now, self.masters.log.machine(), &name, heartbeat) {
                 Ok(reply) => break reply,
                 Err(command) => {
-                    if !self.namespace().in_safe_mode() && matches!(*command, Command::Doubt(_)) {
+                    if !self.namespace().in_safe_mode() && matches!(*command, DfsCommand::NoteForeignMark(_)) {
                         self.oracle.safe_mode_entered_ms = Some(self.now_ms);
                     }
                     self.propose(*command);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chunkmill_dfs::ChunkId;
 use chunkmill_dfs_master::NodeEvent;
-use chunkmill_dfs_state::{Answer, Fate, Uptime, WRITE_LEASE};
+use chunkmill_dfs_state::{ChunkState, DfsAnswer, Uptime, WRITE_LEASE};
 
 use super::clients::ClientRequest;
 use super::files::Files;
@@ -23,7 +23,7 @@ struct Loss {
 #[derive(Default)]
 pub(super) struct Oracle {
     pub files: Files,
-    answers: BTreeMap<u64, Answer>,
+    answers: BTreeMap<u64, DfsAnswer>,
     /// For each chunk, each target that it has had, and from when.
     targets: BTreeMap<ChunkId, Vec<(u64, Option<u8>)>>,
     losses: Vec<Loss>,
@@ -105,7 +105,7 @@ impl Oracle {
     }
 
     /// Returns whether this was a repeat.
-    pub fn answered(&mut self, request: &ClientRequest, answer: &Answer) -> Result<bool, String> {
+    pub fn answered(&mut self, request: &ClientRequest, answer: &DfsAnswer) -> Result<bool, String> {
         self.namespace_changed = true;
         match self.answers.insert(request.number, answer.clone()) {
             Some(first) if first != *answer => Err(format!("a repeat got {answer:?} after {first:?}")),
@@ -123,8 +123,8 @@ impl Oracle {
     }
 }
 
-fn target(fate: Fate) -> Option<u8> {
-    if let Fate::Live { target, .. } = fate { Some(target) } else { None }
+fn target(fate: ChunkState) -> Option<u8> {
+    if let ChunkState::Live { target, .. } = fate { Some(target) } else { None }
 }
 
 impl World {
@@ -136,7 +136,7 @@ impl World {
     pub(super) fn can_spare(&self, chunk: ChunkId) -> bool {
         let oldest_order_ms = self.now_ms.saturating_sub(LINGER_MS + 3 * LONGEST_DELAY_MS);
         let is_fragile = self.holders(chunk).count() < 2 || self.oracle.losses_untold_at(chunk, oldest_order_ms) > 0;
-        !is_fragile || (self.namespace().fate(chunk) == Fate::Dead && self.backups.is_empty())
+        !is_fragile || (self.namespace().chunk_state(chunk) == ChunkState::Dead && self.backups.is_empty())
     }
 
     /// Runs after every event, over whatever that event changed.
@@ -151,7 +151,7 @@ impl World {
         if std::mem::take(&mut self.oracle.namespace_changed) {
             self.check_files()?;
             for (chunk, history) in &mut self.oracle.targets {
-                let target = target(self.masters.log.machine().fate(*chunk));
+                let target = target(self.masters.log.machine().namespace().chunk_state(*chunk));
                 if history.last().is_none_or(|(_, last)| *last != target) {
                     history.push((self.now_ms, target));
                     chunks.push(*chunk);
@@ -159,7 +159,7 @@ impl World {
             }
         }
         chunks.retain(|chunk| self.holders(*chunk).next().is_none() && !self.oracle.written_off.contains(chunk));
-        match chunks.into_iter().find(|chunk| target(self.namespace().fate(*chunk)).is_some()) {
+        match chunks.into_iter().find(|chunk| target(self.namespace().chunk_state(*chunk)).is_some()) {
             Some(chunk) => Err(format!("the acknowledged chunk {chunk} has no sound replica")),
             None => Ok(()),
         }
@@ -169,15 +169,15 @@ impl World {
     pub(super) fn check_deletion(&mut self, node: usize, chunk: ChunkId, informed_ms: u64) -> Checked {
         let stored = self.nodes[node].disk.get(&chunk).copied();
         self.oracle.node_noticed(node, chunk, self.now_ms);
-        match self.namespace().fate(chunk) {
+        match self.namespace().chunk_state(chunk) {
             // It was dead when this command was sent, and the leader has not counted on the replica since.
             _ if chunk.is_compacted() && self.oracle.safe_mode_entered_ms >= Some(informed_ms) => {}
-            Fate::Dead => self.count(if self.oracle.targets[&chunk].iter().any(|(_, target)| target.is_some()) {
+            ChunkState::Dead => self.count(if self.oracle.targets[&chunk].iter().any(|(_, target)| target.is_some()) {
                 "removed chunk deleted"
             } else {
                 "orphan deleted"
             }),
-            Fate::Live { target, .. } => {
+            ChunkState::Live { target, .. } => {
                 self.count(if stored == Some(Stored::Quarantined) { "quarantined deleted" } else { "trim" });
                 let least = self.oracle.targets_since(chunk, informed_ms).min().unwrap_or(target);
                 let others = self.holders(chunk).filter(|holder| *holder != node).count();
@@ -186,7 +186,8 @@ impl World {
                 }
             }
             // It was trimmed while it lived, and now only the search keeps it.
-            Fate::Foreign if self.namespace().is_sought(chunk) && self.oracle.has_lived_since(chunk, informed_ms) => {}
+            ChunkState::Foreign
+                if self.namespace().is_search_candidate(chunk) && self.oracle.has_lived_since(chunk, informed_ms) => {}
             fate => return Err(format!("node-{node} deletes {chunk}, which is {fate:?}")),
         }
         Ok(())
@@ -194,22 +195,22 @@ impl World {
 
     /// Every chunk has exactly its copies, over two racks; the disks hold nothing else; and the leader knows it all.
     pub(super) fn check_settled(&self) -> Checked {
-        let (namespace, leader) = (self.namespace(), self.masters.leader.as_ref().ok_or("there is no leader")?);
+        let (dfs, leader) = (self.masters.log.machine(), self.masters.leader.as_ref().ok_or("there is no leader")?);
         // Every hold has expired by then, and compaction's memory of its moves has not.
         let soon = Uptime(self.wall_ms()) + 10 * WRITE_LEASE;
-        if namespace.in_safe_mode() || namespace.needs_sweep(soon) {
+        if dfs.namespace().in_safe_mode() || dfs.namespace().needs_sweep(soon) {
             return Err("the master is in safe mode or has holds left".to_owned());
         }
-        if !self.masters.compactor.is_idle() || (namespace.is_searching() && leader.health(namespace).missing == 0) {
+        if !self.masters.compactor.is_idle() || (dfs.namespace().is_searching() && leader.health(dfs).missing == 0) {
             return Err("compaction or the search goes on".to_owned());
         }
         let spans_racks =
             |nodes: &[usize]| nodes.iter().any(|node| self.nodes[*node].rack != self.nodes[nodes[0]].rack);
         let on_disk = self.nodes.iter().flat_map(|node| node.disk.iter().map(move |replica| (node, replica)));
         for (node, (chunk, stored)) in on_disk.filter(|(_, (chunk, _))| !self.oracle.written_off.contains(chunk)) {
-            let (fate, holders) = (namespace.fate(*chunk), Vec::from_iter(self.holders(*chunk)));
+            let (fate, holders) = (dfs.namespace().chunk_state(*chunk), Vec::from_iter(self.holders(*chunk)));
             // A chunk that cannot be read is kept for as long as any is missing.
-            if holders.is_empty() && fate == Fate::Foreign && namespace.is_sought(*chunk) {
+            if holders.is_empty() && fate == ChunkState::Foreign && dfs.namespace().is_search_candidate(*chunk) {
                 continue;
             }
             let mut located: Vec<usize> = leader.holders(*chunk).iter().map(|node| index_at(node.address)).collect();
@@ -223,9 +224,10 @@ impl World {
                 ));
             }
         }
-        let is_missing =
-            |chunk: &&ChunkId| target(namespace.fate(**chunk)).is_some() && self.holders(**chunk).next().is_none();
-        let (health, missing) = (leader.health(namespace), self.oracle.targets.keys().filter(is_missing).count());
+        let is_missing = |chunk: &&ChunkId| {
+            target(dfs.namespace().chunk_state(**chunk)).is_some() && self.holders(**chunk).next().is_none()
+        };
+        let (health, missing) = (leader.health(dfs), self.oracle.targets.keys().filter(is_missing).count());
         if health.complete && health.under_replicated == 0 && health.missing == missing as u64 {
             Ok(())
         } else {

@@ -7,7 +7,7 @@ use chunkmill_common::identity::{Authority, ClusterFolder, ClusterId};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::shell::quote;
 use chunkmill_mapreduce_state::Cluster;
-use chunkmill_raft::Backup;
+use chunkmill_raft::StateBackup;
 
 use super::LocalCluster;
 use crate::notice::Notify;
@@ -19,7 +19,7 @@ impl LocalCluster {
     pub fn restore(&self, backup: &Path, notify: Notify<'_>) -> anyhow::Result<()> {
         let _locks = self.lock_masters("restore")?;
         chunkmill_raft::check_backup(backup, self.id()?)?;
-        self.replace_logs(&Backup::read(backup)?, notify)
+        self.replace_logs(&StateBackup::read(backup)?, notify)
     }
 
     /// Gives every master of the stopped cluster the latest metadata that any master or node has.
@@ -52,7 +52,7 @@ impl LocalCluster {
     }
 
     /// Every new log is built before any is put in place, so that a full disk changes nothing.
-    fn replace_logs(&self, state: &Backup<Cluster>, notify: Notify<'_>) -> anyhow::Result<()> {
+    fn replace_logs(&self, state: &StateBackup<Cluster>, notify: Notify<'_>) -> anyhow::Result<()> {
         let build = |master| RestoredLog::build(&self.folder_of(master), state, &self.master_addresses());
         let masters = self.in_service().0;
         let logs = masters.iter().map(build).collect::<anyhow::Result<Vec<_>>>()?;

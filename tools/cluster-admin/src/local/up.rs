@@ -12,7 +12,7 @@ use chunkmill_daemon::process::{Lifetime, Started};
 use chunkmill_daemon::{DaemonConfig, NodeConfig};
 use chunkmill_dfs::{Client, ClusterStatus, NodeStatus};
 use chunkmill_dfs_client::MembersExt;
-use chunkmill_dfs_state::Namespace;
+use chunkmill_dfs_state::DfsState;
 use chunkmill_mapreduce_state::Cluster;
 use futures_util::future::join_all;
 use tokio::time::Instant;
@@ -124,14 +124,14 @@ impl LocalCluster {
         let masters = self.master_addresses();
         let founders =
             masters.iter().map(|master| (master.name.as_str(), Role::Master)).chain([("admin", Role::Admin)]);
-        let namespace =
-            Namespace::founded(authority.into(), founders.map(|(name, role)| Identity { name: name.into(), role }));
+        let dfs =
+            DfsState::bootstrap(authority.into(), founders.map(|(name, role)| Identity { name: name.into(), role }));
         for folder in masters.iter().map(|master| self.folder.join(&master.name)) {
             // One that is left holds another authority, and nothing else.
             if folder.exists() {
                 std::fs::remove_dir_all(&folder)?;
             }
-            chunkmill_raft::form_with(&folder, &masters, Cluster::from(namespace.clone()))?;
+            chunkmill_raft::form_with(&folder, &masters, Cluster::from(dfs.clone()))?;
         }
         self.layout.formed = true;
         self.save()

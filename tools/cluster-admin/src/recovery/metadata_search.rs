@@ -14,7 +14,7 @@ use chunkmill_dfs_node::metadata_copy::{self, Rebuilt};
 use chunkmill_dfs_protocol::{CopyFetchProtocol, CopyInquiryProtocol, CopyPosition, MetadataCopyError};
 use chunkmill_dfs_state::Secrets;
 use chunkmill_mapreduce_state::Cluster;
-use chunkmill_raft::{Backup, LogError};
+use chunkmill_raft::{LogError, StateBackup};
 use futures_util::future::join_all;
 
 use super::restored_log::RestoredLog;
@@ -36,7 +36,7 @@ pub struct MetadataSources {
 struct FoundMetadata {
     member: String,
     position: CopyPosition,
-    state: Backup<Cluster>,
+    state: StateBackup<Cluster>,
 }
 
 enum CopyLocation {
@@ -66,7 +66,7 @@ impl<'a> MetadataSearch<'a> {
 
     /// The nodes that the masters' own metadata lists.
     pub fn known_nodes(&mut self) -> Vec<NodeAddress> {
-        self.own.iter_mut().flat_map(|own| own.state.machine().namespace.known_nodes().values().cloned()).collect()
+        self.own.iter_mut().flat_map(|own| own.state.machine().dfs.nodes().known().values().cloned()).collect()
     }
 
     /// Reads the folder of a master, which the caller has locked. `cluster` is the one that it must be of.
@@ -75,18 +75,18 @@ impl<'a> MetadataSearch<'a> {
         if !chunkmill_raft::is_formed(folder) {
             return Ok(());
         }
-        let (mut state, is_whole) = match Backup::<Cluster>::of_master(folder).await {
+        let (mut state, is_whole) = match StateBackup::<Cluster>::of_master(folder).await {
             Ok(state) => (state, true),
             Err(LogError::Damaged { folder: damaged, reason }) => {
                 (self.notify)(Notice::LogDamaged { folder: damaged, reason });
-                let Ok(state) = Backup::of_masters_snapshot(folder) else { return Ok(()) };
+                let Ok(state) = StateBackup::of_masters_snapshot(folder) else { return Ok(()) };
                 (state, false)
             }
             Err(other) => return Err(other.into()),
         };
-        let secrets = state.machine().namespace.take_secrets();
+        let secrets = state.machine().dfs.take_secrets();
         check_cluster(&secrets, cluster, folder)?;
-        let position = CopyPosition::of(state.reign(), &state.machine().namespace);
+        let position = CopyPosition::of(state.epoch(), state.machine().dfs.namespace());
         let is_latest = self.own.as_ref().is_none_or(|own| own.position.rank() < position.rank());
         if is_whole && is_latest && self.is_wanted(name) {
             (self.own, self.secrets) = (Some(FoundMetadata { member: name.to_owned(), position, state }), secrets);
@@ -143,16 +143,16 @@ impl<'a> MetadataSearch<'a> {
         cluster: ClusterId,
         scratch: &Path,
         authority: impl FnOnce(Option<Authority>) -> anyhow::Result<Authority>,
-    ) -> anyhow::Result<Backup<Cluster>> {
+    ) -> anyhow::Result<StateBackup<Cluster>> {
         if let Some(file) = &self.options.keys_from {
-            let secrets = Backup::<Cluster>::read(file)?.machine().namespace.take_secrets();
+            let secrets = StateBackup::<Cluster>::read(file)?.machine().dfs.take_secrets();
             check_cluster(&secrets, Some(cluster), file)?;
             self.secrets.fill_from(secrets);
         }
         let FoundMetadata { member, position, mut state } = self.latest(scratch).await?;
         (self.notify)(Notice::MetadataChosen { member, changed: position.time.into() });
         self.secrets.authority = Some(authority(self.authority())?.into());
-        let lost = state.machine().namespace.put_secrets(self.secrets);
+        let lost = state.machine().dfs.put_secrets(self.secrets);
         if !lost.is_empty() {
             let owners = BTreeSet::from_iter(lost.iter().map(|key| key.owner.to_string()));
             (self.notify)(Notice::S3SecretsLost { keys: lost.len() as u64, owners: owners.into_iter().collect() });
@@ -170,7 +170,7 @@ impl<'a> MetadataSearch<'a> {
         copies.retain(|(node, _)| self.is_wanted(node));
         let claims = Vec::from_iter(copies.iter().rev().map(|(node, (position, _))| (node.clone(), *position)));
         for (member, (claimed, location)) in copies.into_iter().rev() {
-            let is_later = |best: &mut FoundMetadata| best.position.reign.generation > claimed.reign.generation;
+            let is_later = |best: &mut FoundMetadata| best.position.epoch.generation > claimed.epoch.generation;
             if best.as_mut().is_some_and(|best| best.covers(claimed) || is_later(best)) {
                 break;
             }
@@ -190,7 +190,7 @@ impl<'a> MetadataSearch<'a> {
             }
         }
         for (member, claimed) in claims {
-            if let Some(best) = best.as_mut().filter(|best| best.position.reign.generation > claimed.reign.generation)
+            if let Some(best) = best.as_mut().filter(|best| best.position.epoch.generation > claimed.epoch.generation)
                 && !best.covers(claimed)
             {
                 bail!(
@@ -217,7 +217,7 @@ impl<'a> MetadataSearch<'a> {
 
 impl FoundMetadata {
     fn covers(&mut self, copy: CopyPosition) -> bool {
-        copy.is_superseded_by(self.position.reign, &self.state.machine().namespace)
+        copy.is_superseded_by(self.position.epoch, self.state.machine().dfs.namespace())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Points a member at a master that has another address or authority than the ones it knows.
 
 use anyhow::ensure;
-use chunkmill_common::identity::{ClusterFolder, Identity, Role, Token};
+use chunkmill_common::identity::{ClusterFolder, Identity, JoinToken, Role};
 use chunkmill_common::rpc;
 use chunkmill_daemon::process;
 use chunkmill_dfs::Client;
@@ -21,7 +21,7 @@ pub struct Rejoined {
 /// Gets the member a new certificate, and restarts it if it is a running node.
 ///
 /// It can be repeated from any point, since the key stays and the former certificate stays recognised.
-pub async fn rejoin(home: &Home, token: &Token, notify: Notify<'_>) -> anyhow::Result<Rejoined> {
+pub async fn rejoin(home: &Home, token: &JoinToken, notify: Notify<'_>) -> anyhow::Result<Rejoined> {
     let former = ClusterFolder::load(&home.folder)?;
     let Identity { name, role } = former.credentials.identity();
     ensure!(*role != Role::Master, "a former master does not; move its folder away, and have it join as a new one");

@@ -9,7 +9,7 @@ use anyhow::Context;
 use chunkmill_common::durable::{Disk, RealDisk};
 use chunkmill_common::identity::MasterAddress;
 use chunkmill_mapreduce_state::Cluster;
-use chunkmill_raft::Backup;
+use chunkmill_raft::StateBackup;
 
 const LOG: &str = "raft";
 /// Stands in for the master's folder. A log appears in it only when it is whole.
@@ -21,7 +21,7 @@ pub struct RestoredLog {
 }
 
 impl RestoredLog {
-    pub fn build(folder: &Path, state: &Backup<Cluster>, masters: &[MasterAddress]) -> anyhow::Result<Self> {
+    pub fn build(folder: &Path, state: &StateBackup<Cluster>, masters: &[MasterAddress]) -> anyhow::Result<Self> {
         Self::finish_interrupted(folder)?;
         let log = Self { folder: folder.to_owned() };
         state.restore(folder.join(DRAFT), masters)?;

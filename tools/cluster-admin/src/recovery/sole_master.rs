@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use chunkmill_common::identity::{Authority, ClusterFolder, MasterAddress, Role, Secret, Token};
+use chunkmill_common::identity::{Authority, ClusterFolder, InvitationSecret, JoinToken, MasterAddress, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_daemon::DaemonConfig;
 use chunkmill_mapreduce_state::Cluster;
-use chunkmill_raft::Backup;
+use chunkmill_raft::StateBackup;
 
 use super::restored_log::RestoredLog;
 use crate::home::Home;
@@ -28,7 +28,7 @@ pub struct SoleMasterOptions {
 pub struct SoleMaster {
     pub master: MasterAddress,
     /// Tells members where the master is and which authority it has, so that they can rejoin. It lets nobody new in.
-    pub token: Token,
+    pub token: JoinToken,
 }
 
 /// Restores a backup with this machine as the only master, and revokes the others. The master is not started.
@@ -37,7 +37,7 @@ pub fn restore_as_master(
     options: &SoleMasterOptions,
     notify: Notify<'_>,
 ) -> anyhow::Result<(Home, SoleMaster)> {
-    let backup = Backup::<Cluster>::read(file)?;
+    let backup = StateBackup::<Cluster>::read(file)?;
     let home = Home::choose(options.dir.as_deref(), Role::Master)?;
     home.create()?;
     let _lock = FolderLock::acquire(&home.folder).context("stop the master before you restore it")?;
@@ -47,13 +47,13 @@ pub fn restore_as_master(
 
 /// Writes the only master of `state` into `home`, which the caller has locked. It can be repeated if interrupted.
 pub(super) fn install(
-    mut state: Backup<Cluster>,
+    mut state: StateBackup<Cluster>,
     home: &Home,
     SoleMasterOptions { network, admin_folder, .. }: &SoleMasterOptions,
     notify: Notify<'_>,
 ) -> anyhow::Result<SoleMaster> {
-    let namespace = &mut state.machine().namespace;
-    let authority = namespace.authority().map(Authority::from).context("the backup holds no authority")?;
+    let dfs = &mut state.machine().dfs;
+    let authority = dfs.members().authority().map(Authority::from).context("the backup holds no authority")?;
     let former = home.is_taken().then(|| ClusterFolder::load(&home.folder)).transpose()?.map(|it| it.credentials);
     ensure!(
         former.iter().all(|it| it.cluster_id() == authority.cluster_id() && it.identity().role == Role::Master),
@@ -66,11 +66,11 @@ pub(super) fn install(
         network.configure(Role::Master, None)?.0
     };
     let former = former.map(|former| former.identity().name.clone());
-    let name = former.filter(|name| namespace.masters().any(|master| master == name));
-    let name = name.unwrap_or_else(|| namespace.free_name(&usual_name(Role::Master)));
-    namespace.refound(&name)?;
+    let name = former.filter(|name| dfs.members().masters().any(|master| master == name));
+    let name = name.unwrap_or_else(|| dfs.members().free_name(&usual_name(Role::Master)));
+    dfs.rebuild_master_group(&name)?;
     let admin_home = Home::choose(admin_folder.as_deref(), Role::Admin)?;
-    let admin = (!admin_home.is_taken()).then(|| namespace.enroll_like(ADMIN, Role::Admin)).transpose()?;
+    let admin = (!admin_home.is_taken()).then(|| dfs.members_mut().enroll_like(ADMIN, Role::Admin)).transpose()?;
 
     let master = MasterAddress { name, address: config.advertised(None)? };
     let (masters, credentials) = (vec![master.clone()], authority.issue(&master.name, Role::Master)?);
@@ -78,7 +78,7 @@ pub(super) fn install(
     log.set_old_aside(notify)?;
     log.install()?;
     config.save(&home.folder)?;
-    let (pinned, secret) = (credentials.authority_id(), Secret::generate());
+    let (pinned, secret) = (credentials.authority_id(), InvitationSecret::generate());
     ClusterFolder::new(masters.clone(), credentials).save(&home.folder)?;
     home.hand_over()?;
     if let Some(admin) = admin {
@@ -87,5 +87,8 @@ pub(super) fn install(
         admin_home.hand_over()?;
         notify(Notice::AdminEnrolled { name: admin, folder: admin_home.folder });
     }
-    Ok(SoleMaster { token: Token { cluster: pinned, secret, role: Role::User, masters: vec![master.address] }, master })
+    Ok(SoleMaster {
+        token: JoinToken { cluster: pinned, secret, role: Role::User, masters: vec![master.address] },
+        master,
+    })
 }

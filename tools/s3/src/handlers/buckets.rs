@@ -1,6 +1,6 @@
 //! Buckets, which are the top-level folders.
 
-use chunkmill_dfs_state::object::ObjectChange;
+use chunkmill_dfs_state::s3::ObjectChange;
 use s3s::dto::{Bucket, CreateBucketInput, ListBucketsInput, ListBucketsOutput};
 use s3s::{S3ErrorCode, S3Result, s3_error};
 

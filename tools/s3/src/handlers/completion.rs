@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use chunkmill_dfs::{Place, Refusal};
 use chunkmill_dfs_client::Objects;
-use chunkmill_dfs_state::object::{Key, MAX_PARTS, Object, ObjectChange, ObjectRefusal, PAGE_LIMIT, Tag, Upload};
+use chunkmill_dfs_state::ObjectRefusal;
+use chunkmill_dfs_state::s3::{EntityTag, MAX_PARTS, MultipartUpload, Object, ObjectChange, ObjectKey, PAGE_LIMIT};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::header::{HeaderMap, HeaderName};
 use s3s::crypto::{Checksum, Md5};
@@ -27,7 +28,7 @@ pub async fn complete(
 ) -> S3Result<CompleteMultipartUploadOutput> {
     let (input, objects) = (request.input, context.objects()?);
     let upload = multipart::upload(&input.bucket, &input.key, &input.upload_id)?;
-    let key = Key::file(&upload.path);
+    let key = ObjectKey::file(&upload.path);
     let condition = Preconditions::new(&request.headers, "")?.for_change(objects, &key).await?;
     let listed = input.multipart_upload.and_then(|upload| upload.parts).unwrap_or_default();
     let parts = listed.iter().map(numbered).collect::<S3Result<Vec<_>>>()?;
@@ -38,7 +39,7 @@ pub async fn complete(
         return Err(Refusal::from(ObjectRefusal::PartsOutOfOrder)).to_s3();
     }
     let digests = Vec::from_iter(parts.iter().flat_map(|(_, tag)| tag.digest));
-    let tag = Tag { digest: Md5::checksum(&digests), parts: parts.len() as u16 };
+    let tag = EntityTag { digest: Md5::checksum(&digests), parts: parts.len() as u16 };
     let completing = async {
         check_claims(context, &upload, &parts, listed, input.mpu_object_size).await?;
         objects.change(ObjectChange::CompleteUpload { upload, parts, tag, condition }).await.to_s3()
@@ -61,9 +62,9 @@ pub async fn complete(
     })
 }
 
-fn numbered(part: &CompletedPart) -> S3Result<(u16, Tag)> {
+fn numbered(part: &CompletedPart) -> S3Result<(u16, EntityTag)> {
     let number = multipart::part_number(part.part_number.unwrap_or(0))?;
-    let tag = part.e_tag.as_ref().and_then(|tag| Tag::parse(tag.value()));
+    let tag = part.e_tag.as_ref().and_then(|tag| EntityTag::parse(tag.value()));
     Ok((
         number,
         tag.ok_or_else(|| s3_error!(InvalidPart, "part {number} is listed without the ETag that it was given"))?,
@@ -73,8 +74,8 @@ fn numbered(part: &CompletedPart) -> S3Result<(u16, Tag)> {
 /// Checks each part's checksums, and the size and the checksums of the whole object, as far as the request states them.
 async fn check_claims(
     context: &RequestContext,
-    upload: &Upload,
-    parts: &[(u16, Tag)],
+    upload: &MultipartUpload,
+    parts: &[(u16, EntityTag)],
     listed: Vec<CompletedPart>,
     size: Option<i64>,
 ) -> S3Result<()> {
@@ -106,7 +107,7 @@ fn claimed_checksums(part: CompletedPart) -> Vec<(HeaderName, String)> {
     checksums::from_fields([checksum_crc32, checksum_crc32c, checksum_crc64nvme, checksum_sha1, checksum_sha256])
 }
 
-async fn stored_parts(objects: &Objects, upload: &Upload) -> S3Result<BTreeMap<u16, Object>> {
+async fn stored_parts(objects: &Objects, upload: &MultipartUpload) -> S3Result<BTreeMap<u16, Object>> {
     let mut stored = BTreeMap::new();
     loop {
         let after = stored.last_key_value().map_or(0, |(number, _)| *number);

@@ -3,7 +3,8 @@
 use std::time::SystemTime;
 
 use chunkmill_dfs::{Error, Refusal};
-use chunkmill_dfs_state::object::{Condition, Key, Object, ObjectChange, ObjectRefusal, Tag, Terms};
+use chunkmill_dfs_state::ObjectRefusal;
+use chunkmill_dfs_state::s3::{EntityTag, Object, ObjectChange, ObjectKey, Precondition, PutOptions};
 use hyper::HeaderMap;
 use s3s::crypto::{Checksum, Md5};
 use s3s::dto::{
@@ -23,7 +24,7 @@ use crate::{checksums, headers, naming};
 /// How often a copy starts again because its source has just been replaced.
 const RESTARTS: usize = 3;
 
-fn parse_source(header: &str) -> S3Result<Key> {
+fn parse_source(header: &str) -> S3Result<ObjectKey> {
     let path = header.strip_suffix("?versionId=null").unwrap_or(header);
     if path.contains("?versionId=") {
         return Err(s3_error!(NotImplemented, "objects have no versions"));
@@ -35,7 +36,7 @@ fn parse_source(header: &str) -> S3Result<Key> {
     naming::key(bucket, key)
 }
 
-fn source(context: &RequestContext) -> S3Result<Key> {
+fn source(context: &RequestContext) -> S3Result<ObjectKey> {
     parse_source(context.copy_source.as_ref().and_then(|source| source.to_str().ok()).unwrap_or(""))
 }
 
@@ -61,7 +62,7 @@ pub async fn object(context: &RequestContext, request: S3Request<CopyObjectInput
         let (source, sums) = with_checksums(context, &from).await?;
         check_source(&preconditions, &source)?;
         let (tag, change) = if to.is_folder && source.size == 0 {
-            (Tag::EMPTY, ObjectChange::Mark { path: to.path.clone(), condition })
+            (EntityTag::EMPTY, ObjectChange::Mark { path: to.path.clone(), condition })
         } else {
             let (from, to) = (naming::file(from.clone())?, naming::file(to.clone())?);
             let described =
@@ -90,7 +91,7 @@ pub async fn object(context: &RequestContext, request: S3Request<CopyObjectInput
 }
 
 /// The source, and the checksums for its copy: its own, or the one that the request asks for.
-async fn with_checksums(context: &RequestContext, key: &Key) -> S3Result<(Object, HeaderMap)> {
+async fn with_checksums(context: &RequestContext, key: &ObjectKey) -> S3Result<(Object, HeaderMap)> {
     let Some(name) = checksums::asked_for(&context.checksums)?.filter(|_| !key.is_folder) else {
         let source = context.objects()?.head(key.clone()).await.to_s3()?;
         let stored = headers::stored_checksums(&source.headers);
@@ -123,8 +124,12 @@ pub async fn part(context: &RequestContext, request: S3Request<UploadPartCopyInp
         md5.update(&bytes);
         writer.write(&bytes).await.to_s3()?;
     }
-    let tag = Tag { digest: md5.finalize(), parts: 0 };
-    context.objects()?.commit(writer, Terms { condition: Condition::None, tag, headers: Vec::new() }).await.to_s3()?;
+    let tag = EntityTag { digest: md5.finalize(), parts: 0 };
+    context
+        .objects()?
+        .commit(writer, PutOptions { condition: Precondition::None, tag, headers: Vec::new() })
+        .await
+        .to_s3()?;
     let result = CopyPartResult { e_tag: Some(etag(tag)), last_modified: Some(now()), ..Default::default() };
     Ok(UploadPartCopyOutput { copy_part_result: Some(result), ..Default::default() })
 }

@@ -1,11 +1,11 @@
 //! Both versions of ListObjects, and ListMultipartUploads. The master decides what a page holds.
 
-use chunkmill_dfs_state::object::{Listed, Listing, PAGE_LIMIT, Query, Upload};
+use chunkmill_dfs_state::s3::{ListPage, ListQuery, ListedKey, MultipartUpload, PAGE_LIMIT};
 use data_encoding::HEXLOWER;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use s3s::dto::{
-    CommonPrefix, EncodingType, ListMultipartUploadsInput, ListMultipartUploadsOutput, ListObjectsInput,
-    ListObjectsOutput, ListObjectsV2Input, ListObjectsV2Output, MultipartUpload, Object, ObjectStorageClass,
+    self, CommonPrefix, EncodingType, ListMultipartUploadsInput, ListMultipartUploadsOutput, ListObjectsInput,
+    ListObjectsOutput, ListObjectsV2Input, ListObjectsV2Output, Object, ObjectStorageClass,
 };
 use s3s::{S3Result, s3_error};
 
@@ -60,14 +60,14 @@ fn query(
     delimiter: Option<&str>,
     after: Option<String>,
     limit: Option<i32>,
-) -> S3Result<Query> {
+) -> S3Result<ListQuery> {
     let delimited = match delimiter {
         None | Some("") => false,
         Some("/") => true,
         Some(_) => return Err(s3_error!(NotImplemented, "the only delimiter is /")),
     };
     let (prefix, after) = (prefix.unwrap_or_default(), after.unwrap_or_default());
-    Ok(Query { bucket: naming::bucket(bucket)?, prefix, after, delimited, limit: page_size(limit)? })
+    Ok(ListQuery { bucket: naming::bucket(bucket)?, prefix, after, delimited, limit: page_size(limit)? })
 }
 
 /// What the two versions of a listing have in common.
@@ -79,7 +79,7 @@ struct ObjectPage {
 }
 
 impl ObjectPage {
-    fn new(listing: Listing<Listed>, encoding: KeyEncoding) -> Self {
+    fn new(listing: ListPage<ListedKey>, encoding: KeyEncoding) -> Self {
         let next = listing.items.last().filter(|_| listing.has_more).map(|(key, _)| key.clone());
         let mut page = Self { contents: Vec::new(), prefixes: Vec::new(), next };
         for (key, object) in listing.items {
@@ -150,9 +150,9 @@ pub async fn uploads(
     let query = query(&input.bucket, input.prefix, input.delimiter.as_deref(), input.key_marker, input.max_uploads)?;
     let unknown = || s3_error!(InvalidArgument, "upload-id-marker is not the id of an upload");
     let marker = input.upload_id_marker.as_deref().filter(|id| !id.is_empty());
-    let marker = marker.map(|id| Upload::with_id(query.bucket.clone(), id).ok_or_else(unknown)).transpose()?;
+    let marker = marker.map(|id| MultipartUpload::with_id(query.bucket.clone(), id).ok_or_else(unknown)).transpose()?;
     let page = context.objects()?.uploads(query.clone(), marker.map(|upload| upload.hold)).await.to_s3()?;
-    let key_of = |upload: &Upload| upload.path.relative_to(&query.bucket).unwrap_or("").to_owned();
+    let key_of = |upload: &MultipartUpload| upload.path.relative_to(&query.bucket).unwrap_or("").to_owned();
     let rolled_up = |key: &str| {
         let slash = key.strip_prefix(&query.prefix)?.find('/').filter(|_| query.delimited)?;
         Some(key[..=query.prefix.len() + slash].to_owned())
@@ -163,7 +163,7 @@ pub async fn uploads(
     for (upload, begun) in &page.items {
         let key = key_of(upload);
         match rolled_up(&key) {
-            None => uploads.push(MultipartUpload {
+            None => uploads.push(dto::MultipartUpload {
                 key: Some(encoding.of(&key)),
                 upload_id: Some(upload.id()),
                 initiated: Some(time(*begun)),
@@ -187,7 +187,7 @@ pub async fn uploads(
         max_uploads: Some(query.limit as i32),
         is_truncated: Some(next.is_some()),
         next_key_marker: next.map(|upload| encoding.of(&key_of(upload))),
-        next_upload_id_marker: next.map(Upload::id),
+        next_upload_id_marker: next.map(MultipartUpload::id),
         uploads: Some(uploads),
         common_prefixes: Some(prefixes),
         ..Default::default()

@@ -1,7 +1,7 @@
 //! Multipart uploads. All their state is the master's, so each request may come to another gateway.
 
 use chunkmill_dfs::Place;
-use chunkmill_dfs_state::object::{Condition, MAX_PARTS, Object, ObjectChange, Upload};
+use chunkmill_dfs_state::s3::{MAX_PARTS, MultipartUpload, Object, ObjectChange, Precondition};
 use s3s::dto::{
     AbortMultipartUploadInput, CreateMultipartUploadInput, CreateMultipartUploadOutput, ListPartsInput,
     ListPartsOutput, Part, UploadPartInput, UploadPartOutput,
@@ -16,9 +16,9 @@ use crate::context::RequestContext;
 use crate::error::ToS3Result;
 use crate::{headers, naming};
 
-pub fn upload(bucket: &str, key: &str, id: &str) -> S3Result<Upload> {
+pub fn upload(bucket: &str, key: &str, id: &str) -> S3Result<MultipartUpload> {
     let path = naming::file(naming::key(bucket, key)?)?;
-    Upload::with_id(path, id).ok_or_else(|| s3_error!(NoSuchUpload, "{id:?} is not the id of an upload"))
+    MultipartUpload::with_id(path, id).ok_or_else(|| s3_error!(NoSuchUpload, "{id:?} is not the id of an upload"))
 }
 
 pub fn part_number(number: i32) -> S3Result<u16> {
@@ -57,7 +57,7 @@ pub async fn put_part(
     let UploadPartInput { bucket, key, upload_id, part_number, content_length, .. } = &request.input;
     let incoming = Incoming::new(context, &request, body, *content_length)?;
     let received = incoming.receive(context, part_place(context, bucket, key, upload_id, *part_number).await?).await?;
-    let (tag, checksums) = received.commit(context, Condition::None, Vec::new()).await?;
+    let (tag, checksums) = received.commit(context, Precondition::None, Vec::new()).await?;
     Ok(S3Response::with_headers(UploadPartOutput { e_tag: Some(etag(tag)), ..Default::default() }, checksums))
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use chunkmill_dfs::Reader;
-use chunkmill_dfs_state::object::Object;
+use chunkmill_dfs_state::s3::Object;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http_body_util::StreamBody;
 use hyper::Uri;

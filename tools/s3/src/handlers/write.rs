@@ -2,7 +2,7 @@
 
 use chunkmill_dfs::{IfExists, Place, WriteOptions, Writer};
 use chunkmill_dfs_client::Objects;
-use chunkmill_dfs_state::object::{Condition, ObjectChange, Tag, Terms};
+use chunkmill_dfs_state::s3::{EntityTag, ObjectChange, Precondition, PutOptions};
 use futures_util::{StreamExt, stream};
 use hyper::HeaderMap;
 use s3s::dto::{
@@ -36,7 +36,7 @@ pub struct Incoming {
 pub struct Received {
     writer: Writer,
     _memory: Option<OwnedSemaphorePermit>,
-    pub tag: Tag,
+    pub tag: EntityTag,
     checksums: HeaderMap,
 }
 
@@ -75,7 +75,7 @@ impl Incoming {
         let held_by_s3s = if self.trailer.is_some() { self.length.min(MAX_AWS_CHUNK_BYTES) } else { 0 };
         let (mut writer, memory) = begin(context, place, self.length, held_by_s3s).await?;
         let (digest, checksums) = self.read_body(context, Some(&mut writer)).await?;
-        Ok(Received { writer, _memory: memory, tag: Tag { digest, parts: 0 }, checksums })
+        Ok(Received { writer, _memory: memory, tag: EntityTag { digest, parts: 0 }, checksums })
     }
 
     async fn read_body(
@@ -110,11 +110,11 @@ impl Received {
     pub async fn commit(
         self,
         context: &RequestContext,
-        condition: Condition,
+        condition: Precondition,
         headers: Vec<u8>,
-    ) -> S3Result<(Tag, HeaderMap)> {
+    ) -> S3Result<(EntityTag, HeaderMap)> {
         let headers = headers::with_checksums(headers, &self.checksums);
-        context.objects()?.commit(self.writer, Terms { condition, tag: self.tag, headers }).await.to_s3()?;
+        context.objects()?.commit(self.writer, PutOptions { condition, tag: self.tag, headers }).await.to_s3()?;
         Ok((self.tag, self.checksums))
     }
 }
@@ -131,7 +131,7 @@ pub async fn put(
     let (tag, checksums) = if key.is_folder && incoming.length == 0 {
         let (_, checksums) = incoming.read_body(context, None).await?;
         objects.change(ObjectChange::Mark { path: key.path, condition }).await.to_s3()?;
-        (Tag::EMPTY, checksums)
+        (EntityTag::EMPTY, checksums)
     } else {
         let (path, headers) = (naming::file(key)?, headers::to_store(&request.headers)?);
         objects.check_put(path.clone(), condition).await.to_s3()?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use chunkmill_cluster_admin::home::Home;
 use chunkmill_cluster_admin::recovery::{self, Rejoined};
-use chunkmill_common::identity::{ClusterFolder, Identity, Role, Token};
+use chunkmill_common::identity::{ClusterFolder, Identity, JoinToken, Role};
 
 use crate::admin::notices;
 use crate::cli::{ClusterOption, Stdout, note};
@@ -33,7 +33,7 @@ pub async fn run(arguments: RejoinArgs, cluster: &ClusterOption) -> anyhow::Resu
 }
 
 /// One that fails does not keep the others out.
-pub(super) async fn all(homes: impl IntoIterator<Item = Home>, token: &Token) -> anyhow::Result<()> {
+pub(super) async fn all(homes: impl IntoIterator<Item = Home>, token: &JoinToken) -> anyhow::Result<()> {
     let mut outcome = Ok(());
     for home in homes {
         let rejoined = rejoin(&home, token).await;
@@ -45,7 +45,7 @@ pub(super) async fn all(homes: impl IntoIterator<Item = Home>, token: &Token) ->
     outcome
 }
 
-async fn rejoin(home: &Home, token: &Token) -> anyhow::Result<()> {
+async fn rejoin(home: &Home, token: &JoinToken) -> anyhow::Result<()> {
     let Rejoined { identity: Identity { name, role }, is_stopped_node } =
         recovery::rejoin(home, token, &notices::print).await?;
     if is_stopped_node {

@@ -2,7 +2,7 @@
 
 use chunkmill_common::units;
 use chunkmill_dfs_client::Objects;
-use chunkmill_dfs_state::object::ObjectChange;
+use chunkmill_dfs_state::s3::ObjectChange;
 use chunkmill_s3::keys::issue;
 
 use crate::cli::{Stdout, note, print_json, table};

@@ -7,7 +7,7 @@ pub(crate) mod restore_sources;
 #[cfg(test)]
 mod tests;
 
-use chunkmill_dfs_state::Edit;
+use chunkmill_dfs_state::ExtentEdit;
 
 pub use plan::{CompactionPlan, Rewrite, held_for_downgrade, plan_compaction};
 pub use restore_search::{LiveCopies, RestoreSearch};
@@ -16,8 +16,8 @@ pub use restore_search::{LiveCopies, RestoreSearch};
 const STEP_BUDGET: usize = if cfg!(test) { 8 } else { chunkmill_dfs_state::STEP_BUDGET };
 
 /// Divides edits into batches, one for each log entry. Each edit comes with its file's number of extents.
-fn into_batches(edits: impl IntoIterator<Item = (Edit, usize)>) -> Vec<Vec<Edit>> {
-    let (mut batches, mut work) = (Vec::<Vec<Edit>>::new(), 0);
+fn into_batches(edits: impl IntoIterator<Item = (ExtentEdit, usize)>) -> Vec<Vec<ExtentEdit>> {
+    let (mut batches, mut work) = (Vec::<Vec<ExtentEdit>>::new(), 0);
     for (edit, weight) in edits {
         work += weight;
         match batches.last_mut() {

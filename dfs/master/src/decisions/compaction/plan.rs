@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use chunkmill_dfs_protocol::RewriteCommand;
 use chunkmill_dfs_protocol::transfer::MAX_CHUNK_BYTES;
-use chunkmill_dfs_state::{ChunkId, Edit, Extent, Fate, FileKey, Namespace, Relocation, Step, Usage, WriteId};
+use chunkmill_dfs_state::{
+    ChunkId, ChunkState, CompactionStep, DfsState, Extent, ExtentEdit, FileKey, Namespace, Relocation, Usage, WriteId,
+};
 
 use super::{STEP_BUDGET, into_batches};
 
@@ -91,27 +93,27 @@ impl Inherited {
 /// Plans the rewrites that are most worth doing. Once they are done, another plan may find more.
 ///
 /// Files share a new chunk only up to `max_bytes` bytes.
-pub fn plan_compaction(namespace: &Namespace, max_bytes: u32, can_move: impl Fn(ChunkId) -> bool) -> CompactionPlan {
+pub fn plan_compaction(dfs: &DfsState, max_bytes: u32, can_move: impl Fn(ChunkId) -> bool) -> CompactionPlan {
     let mut plan = CompactionPlan::default();
-    if namespace.in_safe_mode() {
+    if dfs.namespace().in_safe_mode() {
         return plan;
     }
     let mut can_move = |chunk| {
-        let can_move = can_move(chunk) && !namespace.is_in_v1_backup(chunk);
+        let can_move = can_move(chunk) && !dfs.namespace().is_in_v1_backup(chunk);
         plan.is_blocked |= !can_move;
         can_move
     };
-    let table_length = |chunk| namespace.chunks().table_length(chunk);
-    let (max_bytes, longest_run) = (max_bytes.min(DATA_BYTES), namespace.settings().chunk_size);
-    let sparse = chunks_to_empty(namespace, &mut can_move);
+    let table_length = |chunk| dfs.namespace().chunks().table_length(chunk);
+    let (max_bytes, longest_run) = (max_bytes.min(DATA_BYTES), dfs.settings().chunk_size);
+    let sparse = chunks_to_empty(dfs.namespace(), &mut can_move);
 
     let (mut merged, mut moved, mut load) = (ExtentGroups::new(), ExtentGroups::new(), PlanSize::default());
-    for file @ (.., extents) in namespace.movable_files() {
+    for file @ (.., extents) in dfs.namespace().movable_files() {
         let mut runs = mergeable(extents, longest_run, table_length, &mut can_move);
         runs.retain(|run| load.admit(Extent::length_of(&extents[run.clone()]), run.len()));
         runs.iter().for_each(|run| enter(&mut merged, &extents[run.clone()], file));
         for (index, extent) in extents.iter().enumerate().filter(|(_, extent)| sparse.contains(&extent.chunk)) {
-            if namespace.chunks().is_part(extent) && !runs.iter().any(|run| run.contains(&index)) {
+            if dfs.namespace().chunks().is_part(extent) && !runs.iter().any(|run| run.contains(&index)) {
                 enter(&mut moved, &[*extent], file);
             }
         }
@@ -140,7 +142,7 @@ fn sparse_chunks(namespace: &Namespace) -> impl Iterator<Item = Sparse> {
         parts.entry(extent.chunk).or_default().push((extent.offset, extent.length));
     }
     parts.into_iter().filter_map(|(chunk, mut parts)| {
-        let Fate::Live { length, .. } = namespace.fate(chunk) else { return None };
+        let ChunkState::Live { length, .. } = namespace.chunk_state(chunk) else { return None };
         let (references, data_bytes) = (parts.len(), u64::from(length - namespace.chunks().table_length(chunk)));
         parts.sort_unstable();
         parts.dedup();
@@ -252,15 +254,15 @@ impl Rewrite {
     }
 
     /// The entries to log once the sources have been copied into `chunk`, after an origin table of this length.
-    pub fn into_steps(self, chunk: ChunkId, table_length: u32) -> Vec<Step> {
+    pub fn into_steps(self, chunk: ChunkId, table_length: u32) -> Vec<CompactionStep> {
         let (mut edits, mut offset) = (Vec::new(), table_length);
         for (old, users) in self.groups {
             let crc = Extent::checksum_of(&old);
-            let edit = |(file, weight)| (Edit { file, old: old.clone(), offset, crc }, weight);
+            let edit = |(file, weight)| (ExtentEdit { file, old: old.clone(), offset, crc }, weight);
             edits.extend(users.files.into_iter().map(edit));
             offset += Extent::length_of(&old) as u32;
         }
-        let step = |edits| Step::Relocate(Relocation { chunk, length: offset, table_length, edits });
+        let step = |edits| CompactionStep::Relocate(Relocation { chunk, length: offset, table_length, edits });
         into_batches(edits).into_iter().map(step).collect()
     }
 }

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use chunkmill_dfs_protocol::origin_table::{ExtentOrigin, OriginTable};
-use chunkmill_dfs_state::{ChunkId, Edit, Fate, Namespace, Relocation, Step};
+use chunkmill_dfs_state::{ChunkId, ChunkState, CompactionStep, DfsState, ExtentEdit, Relocation};
 
 use super::{STEP_BUDGET, into_batches};
 
@@ -33,27 +33,30 @@ struct Successor<'a> {
 }
 
 /// Each edit has its file's number of copies, and its number of extents, which is the work of making it.
-type Edits = Vec<(u8, Edit, usize)>;
+type Edits = Vec<(u8, ExtentEdit, usize)>;
 
 impl RestoreSearch {
     pub fn has_read(&self, chunk: ChunkId) -> bool {
         self.tables.contains_key(&chunk)
     }
 
-    pub fn learn(&mut self, namespace: &Namespace, chunk: ChunkId, (length, mut table): (u32, OriginTable)) {
+    pub fn learn(&mut self, dfs: &DfsState, chunk: ChunkId, (length, mut table): (u32, OriginTable)) {
         // No other chunk is named by a file, or can come to be.
-        table.narrow(|origin| namespace.is_sought(origin) || matches!(namespace.fate(origin), Fate::Live { .. }));
+        table.narrow(|origin| {
+            dfs.namespace().is_search_candidate(origin)
+                || matches!(dfs.namespace().chunk_state(origin), ChunkState::Live { .. })
+        });
         self.tables.insert(chunk, (length, table));
     }
 
     /// Returns the entries to log. It may look at every file, so the server calls it on another thread, with a
     /// snapshot.
-    pub fn plan(&mut self, namespace: &Namespace, copies: impl Fn(ChunkId) -> LiveCopies) -> Vec<Step> {
-        self.tables.retain(|chunk, _| namespace.is_sought(*chunk));
-        let successors = self.successors_of_short_chunks(namespace, copies);
+    pub fn plan(&mut self, dfs: &DfsState, copies: impl Fn(ChunkId) -> LiveCopies) -> Vec<CompactionStep> {
+        self.tables.retain(|chunk, _| dfs.namespace().is_search_candidate(*chunk));
+        let successors = self.successors_of_short_chunks(dfs, copies);
         // It has a key for every chunk that a file may need, even if another serves better for now.
         let mut needed = BTreeMap::<ChunkId, Edits>::new();
-        for (key, replicas, extents) in namespace.all_files().take_while(|_| !successors.is_empty()) {
+        for (key, replicas, extents) in dfs.namespace().all_files().take_while(|_| !successors.is_empty()) {
             for extent in extents {
                 let Some((own, successors)) = successors.get(&extent.chunk) else { continue };
                 let found = successors.iter().filter_map(|one| Some((one, ExtentOrigin::find(one.origins, extent)?)));
@@ -61,17 +64,21 @@ impl RestoreSearch {
                     let edits = needed.entry(successor.chunk).or_default();
                     if rank == 0 && successor.copies > *own {
                         let offset = self.tables[&successor.chunk].0 + position;
-                        let edit = Edit { file: key.clone(), old: vec![*extent], offset, crc: extent.crc };
+                        let edit = ExtentEdit { file: key.clone(), old: vec![*extent], offset, crc: extent.crc };
                         edits.push((replicas, edit, extents.len()));
                     }
                 }
             }
         }
-        let is_useless = |chunk: &ChunkId| !needed.contains_key(chunk) && namespace.fate(*chunk) == Fate::Foreign;
+        let is_useless =
+            |chunk: &ChunkId| !needed.contains_key(chunk) && dfs.namespace().chunk_state(*chunk) == ChunkState::Foreign;
         let useless: Vec<ChunkId> = self.tables.keys().copied().filter(is_useless).collect();
-        let mut steps: Vec<Step> = needed.into_iter().flat_map(|(chunk, edits)| self.adopt(chunk, edits)).collect();
-        if let Some(search) = namespace.released_search() {
-            steps.extend(useless.chunks(STEP_BUDGET).map(|chunks| Step::Discard { search, chunks: chunks.to_vec() }));
+        let mut steps: Vec<CompactionStep> =
+            needed.into_iter().flat_map(|(chunk, edits)| self.adopt(chunk, edits)).collect();
+        if let Some(search) = dfs.namespace().released_search() {
+            steps.extend(
+                useless.chunks(STEP_BUDGET).map(|chunks| CompactionStep::Discard { search, chunks: chunks.to_vec() }),
+            );
         }
         steps
     }
@@ -79,7 +86,7 @@ impl RestoreSearch {
     /// For each live chunk that is short of replicas and has successors: its copies, and those, from the best on.
     fn successors_of_short_chunks(
         &self,
-        namespace: &Namespace,
+        dfs: &DfsState,
         copies: impl Fn(ChunkId) -> LiveCopies,
     ) -> BTreeMap<ChunkId, (LiveCopies, Vec<Successor<'_>>)> {
         let mut short = BTreeMap::<ChunkId, (LiveCopies, Vec<Successor>)>::new();
@@ -87,9 +94,9 @@ impl RestoreSearch {
             let its_copies = copies(chunk);
             for origins in table.by_chunk() {
                 let old = origins[0].chunk;
-                let Fate::Live { target, .. } = namespace.fate(old) else { continue };
+                let ChunkState::Live { target, .. } = dfs.namespace().chunk_state(old) else { continue };
                 let own = copies(old);
-                if own.good < namespace.known_nodes().len().min(target.into()) {
+                if own.good < dfs.nodes().known().len().min(target.into()) {
                     let (_, successors) = short.entry(old).or_insert((own, Vec::new()));
                     successors.push(Successor { chunk, copies: its_copies, origins });
                 }
@@ -101,12 +108,12 @@ impl RestoreSearch {
         short
     }
 
-    fn adopt(&self, chunk: ChunkId, mut edits: Edits) -> impl Iterator<Item = Step> {
+    fn adopt(&self, chunk: ChunkId, mut edits: Edits) -> impl Iterator<Item = CompactionStep> {
         let (table_length, table) = &self.tables[&chunk];
         let (table_length, length) = (*table_length, table_length + table.data_length());
         // The file that asks for the most copies comes first, so that none seems excess between two entries.
         edits.sort_by_key(|(replicas, ..)| Reverse(*replicas));
         let batches = into_batches(edits.into_iter().map(|(_, edit, weight)| (edit, weight)));
-        batches.into_iter().map(move |edits| Step::Adopt(Relocation { chunk, length, table_length, edits }))
+        batches.into_iter().map(move |edits| CompactionStep::Adopt(Relocation { chunk, length, table_length, edits }))
     }
 }

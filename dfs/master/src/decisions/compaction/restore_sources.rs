@@ -1,7 +1,7 @@
 //! Tells the search after a restore which origin tables to read, from which nodes, and when it is done.
 
 use chunkmill_dfs_protocol::TableRequest;
-use chunkmill_dfs_state::{ChunkId, Fate, Namespace, NodeAddress, Step};
+use chunkmill_dfs_state::{ChunkId, ChunkState, CompactionStep, DfsState, Namespace, NodeAddress};
 
 use crate::LiveCopies;
 use crate::decisions::Leader;
@@ -33,21 +33,23 @@ impl Leader {
     /// A page of the chunks whose origin tables are to be read, and the cursor if there may be more.
     pub fn origin_table_chunks_after(
         &self,
-        namespace: &Namespace,
+        dfs: &DfsState,
         cursor: Option<ChunkId>,
     ) -> (Vec<ChunkId>, Option<ChunkId>) {
         // Of the chunks that the backup names, one matters only if files were still being pointed at it, and so its
         // write is open. Once safe mode has ended that write may have expired, and all are read while any is missing.
-        let reads_all = !namespace.in_safe_mode() && self.repairs.missing > 0;
-        let matters = |chunk: ChunkId| match namespace.fate(chunk) {
-            Fate::Live { .. } if namespace.chunks().table_length(chunk) == 0 => false,
-            Fate::Live { .. } => reads_all || namespace.is_open(chunk.write()) || !namespace.has_issued(chunk),
+        let reads_all = !dfs.namespace().in_safe_mode() && self.repairs.missing > 0;
+        let matters = |chunk: ChunkId| match dfs.namespace().chunk_state(chunk) {
+            ChunkState::Live { .. } if dfs.namespace().chunks().table_length(chunk) == 0 => false,
+            ChunkState::Live { .. } => {
+                reads_all || dfs.namespace().is_open(chunk.write()) || !dfs.namespace().has_issued(chunk)
+            }
             _ => true,
         };
         let page = self.locations.after(cursor.as_ref()).take(SCANNED_PER_PAGE);
         let mut page: Vec<ChunkId> = page.map(|(chunk, _)| chunk).collect();
         let cursor = page.get(SCANNED_PER_PAGE - 1).copied();
-        page.retain(|&chunk| namespace.is_sought(chunk) && matters(chunk));
+        page.retain(|&chunk| dfs.namespace().is_search_candidate(chunk) && matters(chunk));
         (page, cursor)
     }
 
@@ -69,10 +71,13 @@ impl Leader {
     }
 
     /// The entry that ends the search, once every chunk has all its replicas.
-    pub fn end_of_search(&self, namespace: &Namespace) -> Option<Step> {
-        let health = self.health(namespace);
+    pub fn end_of_search(&self, dfs: &DfsState) -> Option<CompactionStep> {
+        let health = self.health(dfs);
         let is_whole = health.complete && health.missing == 0 && health.under_replicated == 0;
-        namespace.released_search().filter(|_| is_whole && self.has_caught_up(namespace)).map(Step::EndSearch)
+        dfs.namespace()
+            .released_search()
+            .filter(|_| is_whole && self.has_caught_up(dfs.namespace()))
+            .map(CompactionStep::EndSearch)
     }
 
     fn are_all_up(&self) -> bool {

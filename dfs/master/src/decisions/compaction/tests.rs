@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use chunkmill_common::codec;
 use chunkmill_dfs_protocol::origin_table::OriginTable;
 use chunkmill_dfs_state::{
-    Answer, Change, ChunkId, Command, Commit, DfsPath, Extent, Fate, FileDescription, Hidden, HoldId, IfExists,
-    Namespace, NodeAddress, Outcome, PackCommit, PackedFile, Place, Refusal, Removal, Settings, Step, Uptime,
-    WriteTarget, WrittenChunk,
+    Change, ChangeOutcome, ChunkId, ChunkState, Commit, CompactionStep, DfsAnswer, DfsCommand, DfsPath, DfsState,
+    Extent, FileDescription, Hidden, HoldId, IfExists, NodeAddress, PackCommit, PackedFile, Place, Refusal, Removal,
+    Settings, Uptime, WriteTarget, WrittenChunk,
 };
 use chunkmill_state::{Context, Machine};
 use fastrand::Rng;
@@ -21,7 +21,7 @@ const HOUR_MS: u64 = 3_600_000;
 type Contents = BTreeMap<String, Vec<u8>>;
 
 struct World {
-    namespace: Namespace,
+    dfs: DfsState,
     context: Context,
     rng: Rng,
     disk: BTreeMap<ChunkId, Vec<u8>>,
@@ -40,23 +40,23 @@ fn tiny_chunks() -> Settings {
 impl World {
     fn new(seed: u64) -> Self {
         println!("seed {seed}");
-        let (mut namespace, context) = (Namespace::default(), Context { era: 1, ..Context::default() });
-        namespace.preset(tiny_chunks());
-        namespace.begin_era(context);
-        Self { namespace, context, rng: Rng::with_seed(seed), disk: BTreeMap::new() }
+        let (mut dfs, context) = (DfsState::default(), Context { era: 1, ..Context::default() });
+        dfs.set_settings(tiny_chunks());
+        dfs.begin_era(context);
+        Self { dfs, context, rng: Rng::with_seed(seed), disk: BTreeMap::new() }
     }
 
-    fn apply(&mut self, command: Command) -> Answer {
-        self.namespace.apply(Context { uptime_ms: self.context.time_ms, ..self.context }, command)
+    fn apply(&mut self, command: DfsCommand) -> DfsAnswer {
+        self.dfs.apply(Context { uptime_ms: self.context.time_ms, ..self.context }, command)
     }
 
-    fn change(&mut self, change: Change) -> Answer {
-        self.apply(Command::Change { caller: "user".into(), change })
+    fn change(&mut self, change: Change) -> DfsAnswer {
+        self.apply(DfsCommand::Change { caller: "user".into(), change })
     }
 
     fn sweep(&mut self) {
-        while self.namespace.needs_sweep(Uptime(self.context.time_ms)) {
-            self.apply(Command::Sweep).unwrap();
+        while self.dfs.namespace().needs_sweep(Uptime(self.context.time_ms)) {
+            self.apply(DfsCommand::Sweep).unwrap();
         }
     }
 
@@ -71,7 +71,8 @@ impl World {
 
     fn write(&mut self, path: &str, if_exists: IfExists, bytes: &[u8]) -> Result<Commit, Refusal> {
         let target = WriteTarget { place: at(path), if_exists, replicas: None };
-        let Outcome::Write(write) = self.apply(Command::OpenWrite { caller: "user".into(), target: target.clone() })?
+        let ChangeOutcome::Write(write) =
+            self.apply(DfsCommand::OpenWrite { caller: "user".into(), target: target.clone() })?
         else {
             panic!("the write was not opened");
         };
@@ -83,9 +84,9 @@ impl World {
         Ok(Commit { write, target, stamp: self.rng.u128(..).into(), chunks })
     }
 
-    fn append(&mut self, path: &str, record: &[u8]) -> Result<Outcome, Refusal> {
+    fn append(&mut self, path: &str, record: &[u8]) -> Result<ChangeOutcome, Refusal> {
         let commit = self.write(path, IfExists::Append, record)?;
-        self.apply(Command::Commit(commit))
+        self.apply(DfsCommand::Commit(commit))
     }
 
     fn pack_of(&mut self, files: &[(String, Vec<u8>)]) -> PackCommit {
@@ -102,9 +103,9 @@ impl World {
         PackCommit { files: files.iter().map(describe).collect(), commit }
     }
 
-    fn pack(&mut self, files: &[(String, Vec<u8>)]) -> Result<Outcome, Refusal> {
+    fn pack(&mut self, files: &[(String, Vec<u8>)]) -> Result<ChangeOutcome, Refusal> {
         let pack = self.pack_of(files);
-        self.apply(Command::CommitPack(pack))
+        self.apply(DfsCommand::CommitPack(pack))
     }
 
     fn remove(&mut self, path: &str, skip_trash: bool) -> bool {
@@ -116,7 +117,10 @@ impl World {
     fn read(&self, extents: &[Extent]) -> Option<Vec<u8>> {
         let mut all = Vec::new();
         for extent in extents {
-            let chunk = self.disk.get(&extent.chunk).filter(|_| self.namespace.fate(extent.chunk) != Fate::Dead)?;
+            let chunk = self
+                .disk
+                .get(&extent.chunk)
+                .filter(|_| self.dfs.namespace().chunk_state(extent.chunk) != ChunkState::Dead)?;
             let bytes = &chunk[extent.offset as usize..extent.end() as usize];
             assert_eq!(crc32fast::hash(bytes), extent.crc);
             all.extend_from_slice(bytes);
@@ -125,7 +129,7 @@ impl World {
     }
 
     fn files(&self, top: &Place) -> Vec<FileDescription> {
-        self.namespace.walk_files(top, Hidden::Include, None, usize::MAX).map_or(Vec::new(), |page| page.items)
+        self.dfs.namespace().walk_files(top, Hidden::Include, None, usize::MAX).map_or(Vec::new(), |page| page.items)
     }
 
     /// By what follows `top`.
@@ -136,12 +140,14 @@ impl World {
     }
 
     fn plan(&self) -> Vec<Rewrite> {
-        plan_compaction(&self.namespace, CHUNK_BYTES as u32, |_| true).rewrites
+        plan_compaction(&self.dfs, CHUNK_BYTES as u32, |_| true).rewrites
     }
 
     /// Returns the entries that remain to be logged.
-    fn copy_bytes(&mut self, rewrite: Rewrite) -> Vec<Step> {
-        let Ok(Outcome::Write(write)) = self.apply(Command::Compact(Step::Begin { copier: "n".into() })) else {
+    fn copy_bytes(&mut self, rewrite: Rewrite) -> Vec<CompactionStep> {
+        let Ok(ChangeOutcome::Write(write)) =
+            self.apply(DfsCommand::Compact(CompactionStep::Begin { copier: "n".into() }))
+        else {
             panic!("the write was not opened");
         };
         let mut steps = Vec::new();
@@ -153,18 +159,18 @@ impl World {
             steps = rewrite.into_steps(command.chunk, table.len() as u32);
             self.disk.insert(command.chunk, [table, bytes].concat());
         }
-        steps.push(Step::End(write));
+        steps.push(CompactionStep::End(write));
         steps
     }
 
     /// Nothing that a user can see may change.
-    fn take(&mut self, step: Step) {
+    fn take(&mut self, step: CompactionStep) {
         let shown = |world: &Self| {
             let files = world.files(&at("/")).into_iter();
             Vec::from_iter(files.map(|file| (file.checksum(), file.path, file.stamp, file.modified, file.replicas)))
         };
         let before = shown(self);
-        self.apply(Command::Compact(step)).unwrap();
+        self.apply(DfsCommand::Compact(step)).unwrap();
         assert_eq!(shown(self), before);
     }
 
@@ -184,14 +190,16 @@ impl World {
 
     /// Without origin tables.
     fn stored_bytes(&self) -> usize {
-        let live = self.disk.iter().filter(|(chunk, _)| self.namespace.fate(**chunk) != Fate::Dead);
-        live.map(|(chunk, bytes)| bytes.len() - self.namespace.chunks().table_length(*chunk) as usize).sum()
+        let live = self.disk.iter().filter(|(chunk, _)| self.dfs.namespace().chunk_state(**chunk) != ChunkState::Dead);
+        live.map(|(chunk, bytes)| bytes.len() - self.dfs.namespace().chunks().table_length(*chunk) as usize).sum()
     }
 
     /// The length of a live chunk's data, and its target.
     fn shape(&self, chunk: ChunkId) -> (u32, u8) {
-        let Fate::Live { length, target } = self.namespace.fate(chunk) else { panic!("{chunk} does not live") };
-        (length - self.namespace.chunks().table_length(chunk), target)
+        let ChunkState::Live { length, target } = self.dfs.namespace().chunk_state(chunk) else {
+            panic!("{chunk} does not live")
+        };
+        (length - self.dfs.namespace().chunks().table_length(chunk), target)
     }
 
     /// Does one thing that a user might to the tree `/t`, and the same to `model`.
@@ -240,7 +248,7 @@ fn compaction_changes_nothing_for_files_readers_and_jobs_whenever_its_steps_come
         for _ in 0..250 {
             world.context.time_ms += 1;
             let path = world.path();
-            let file = world.namespace.describe(&at(&path)).ok();
+            let file = world.dfs.namespace().describe(&at(&path)).ok();
             match (world.rng.u8(..32), file) {
                 (0..12, _) => world.mutate(&mut model),
                 (12..26, _) => match (steps.next(), planned.is_empty()) {
@@ -251,15 +259,15 @@ fn compaction_changes_nothing_for_files_readers_and_jobs_whenever_its_steps_come
                 // A new leader starts from a snapshot, and knows of no plan.
                 (26, _) => {
                     // Chunks as small as ours cannot be stored as a setting.
-                    world.namespace.preset(Settings::default());
-                    world.namespace = codec::decode(&codec::encode(&world.namespace)).unwrap();
-                    world.namespace.preset(tiny_chunks());
+                    world.dfs.set_settings(Settings::default());
+                    world.dfs = codec::decode(&codec::encode(&world.dfs)).unwrap();
+                    world.dfs.set_settings(tiny_chunks());
                     (planned, steps) = Default::default();
                 }
                 (27, Some(file)) => {
-                    let hold = world.namespace.create_hold("job", None);
+                    let hold = world.dfs.namespace_mut().create_hold("job", None);
                     let pin = Place::in_hold(hold, file.path);
-                    world.namespace.copy_file(&at(&path), &pin, IfExists::Refuse).unwrap();
+                    world.dfs.namespace_mut().copy_file(&at(&path), &pin, IfExists::Refuse).unwrap();
                     pins.push((hold, file.extents));
                 }
                 (_, Some(file)) => readers.push((world.read(&file.extents).unwrap(), file.extents)),
@@ -267,8 +275,8 @@ fn compaction_changes_nothing_for_files_readers_and_jobs_whenever_its_steps_come
             }
             assert_eq!(world.contents("/t"), model);
             for file in world.files(&at("/")) {
-                let has_copies = |extent: &Extent| match world.namespace.fate(extent.chunk) {
-                    Fate::Live { target, .. } => target >= file.replicas,
+                let has_copies = |extent: &Extent| match world.dfs.namespace().chunk_state(extent.chunk) {
+                    ChunkState::Live { target, .. } => target >= file.replicas,
                     _ => false,
                 };
                 assert!(file.extents.iter().all(has_copies));
@@ -277,11 +285,11 @@ fn compaction_changes_nothing_for_files_readers_and_jobs_whenever_its_steps_come
         world.compact_fully();
         for (hold, extents) in pins {
             assert_eq!(world.files(&hold.into())[0].extents, extents);
-            world.namespace.drop_hold(hold);
+            world.dfs.namespace_mut().drop_hold(hold);
         }
         world.compact_fully();
         for (bytes, extents) in readers {
-            assert_eq!(world.read(&world.namespace.follow(&extents)), Some(bytes));
+            assert_eq!(world.read(&world.dfs.namespace().follow(&extents)), Some(bytes));
         }
 
         world.context.time_ms += 26 * HOUR_MS;
@@ -290,7 +298,7 @@ fn compaction_changes_nothing_for_files_readers_and_jobs_whenever_its_steps_come
         assert!(world.stored_bytes() <= 2 * model.values().map(Vec::len).sum::<usize>());
         world.remove("/t", true);
         world.sweep();
-        assert_eq!((world.stored_bytes(), world.namespace.chunks().len()), (0, 0));
+        assert_eq!((world.stored_bytes(), world.dfs.namespace().chunks().len()), (0, 0));
     }
 }
 
@@ -332,32 +340,33 @@ fn a_new_chunk_asks_for_all_its_copies_from_the_first_entry_on() {
 
 #[test]
 fn new_chunks_keep_to_the_size_limit_of_the_plan() {
-    let rewrites = plan_compaction(&mostly_removed().namespace, 13, |_| true).rewrites;
+    let rewrites = plan_compaction(&mostly_removed().dfs, 13, |_| true).rewrites;
     assert_eq!(Vec::from_iter(rewrites.iter().map(|rewrite| rewrite.length)), [12, 12, 12]);
 }
 
 impl World {
     /// Deletes the dead chunks, and goes back to a backup.
-    fn restore(&mut self, backup: &Namespace) {
-        self.disk.retain(|chunk, _| self.namespace.fate(*chunk) != Fate::Dead);
-        self.namespace = backup.clone();
+    fn restore(&mut self, backup: &DfsState) {
+        self.disk.retain(|chunk, _| self.dfs.namespace().chunk_state(*chunk) != ChunkState::Dead);
+        self.dfs = backup.clone();
         (self.context.era, self.context.generation) = (self.context.era + 1, self.context.generation + 1);
         let node = NodeAddress::new("node", "rack", ([127, 0, 0, 1], 1).into());
-        self.apply(Command::RegisterNode(node)).unwrap();
+        self.apply(DfsCommand::RegisterNode(node)).unwrap();
         for chunk in Vec::from_iter(self.disk.keys().copied()) {
-            self.apply(Command::Doubt(chunk.write().0)).unwrap();
+            self.apply(DfsCommand::NoteForeignMark(chunk.write().0)).unwrap();
         }
     }
 
     /// One pass of a new leader's search, over the chunks on nodes that are up.
-    fn search(&self, is_up: impl Fn(ChunkId) -> bool) -> Vec<Step> {
+    fn search(&self, is_up: impl Fn(ChunkId) -> bool) -> Vec<CompactionStep> {
         let mut search = RestoreSearch::default();
-        for (&chunk, bytes) in self.disk.iter().filter(|(chunk, _)| self.namespace.is_sought(**chunk) && is_up(**chunk))
+        for (&chunk, bytes) in
+            self.disk.iter().filter(|(chunk, _)| self.dfs.namespace().is_search_candidate(**chunk) && is_up(**chunk))
         {
-            search.learn(&self.namespace, chunk, OriginTable::decode(bytes).unwrap());
+            search.learn(&self.dfs, chunk, OriginTable::decode(bytes).unwrap());
         }
         let copies = |chunk| LiveCopies { good: (self.disk.contains_key(&chunk) && is_up(chunk)).into(), damaged: 0 };
-        search.plan(&self.namespace, copies)
+        search.plan(&self.dfs, copies)
     }
 }
 
@@ -370,7 +379,7 @@ fn every_file_that_has_kept_its_bytes_since_a_backup_comes_back_after_any_number
         if seed % 2 == 0 {
             world.compact_fully();
         }
-        let (backup, mut unchanged) = (world.namespace.clone(), model.clone());
+        let (backup, mut unchanged) = (world.dfs.clone(), model.clone());
         for _ in 0..8 {
             world.mutate(&mut model);
             unchanged.retain(|name, old| model.get(name).is_some_and(|bytes| bytes.starts_with(old)));
@@ -383,7 +392,7 @@ fn every_file_that_has_kept_its_bytes_since_a_backup_comes_back_after_any_number
         world.search(|_| true).into_iter().for_each(|step| world.take(step));
         world.change(Change::Release).unwrap();
         world.search(|_| true).into_iter().for_each(|step| world.take(step));
-        assert!(world.disk.keys().all(|chunk| world.namespace.fate(*chunk) != Fate::Foreign));
+        assert!(world.disk.keys().all(|chunk| world.dfs.namespace().chunk_state(*chunk) != ChunkState::Foreign));
         unchanged.iter().for_each(|(name, bytes)| assert_eq!(read(&world, name).as_ref(), Some(bytes), "{name}"));
     }
     assert!(recovered > 30, "only {recovered} files had been moved");
@@ -392,7 +401,7 @@ fn every_file_that_has_kept_its_bytes_since_a_backup_comes_back_after_any_number
 #[test]
 fn a_release_keeps_a_compacted_chunk_until_its_table_shows_that_no_file_needs_it() {
     let mut world = mostly_removed();
-    let (backup, contents) = (world.namespace.clone(), world.contents("/t"));
+    let (backup, contents) = (world.dfs.clone(), world.contents("/t"));
     world.compact_fully();
     (0..5).for_each(|_| drop(world.append("/later", b"record")));
     world.compact_fully();
@@ -403,13 +412,16 @@ fn a_release_keeps_a_compacted_chunk_until_its_table_shows_that_no_file_needs_it
 
     let discard = world.search(|chunk| chunk != needed).remove(0);
     world.take(discard.clone());
-    assert_eq!([needed, useless].map(|chunk| world.namespace.fate(chunk)), [Fate::Foreign, Fate::Dead]);
+    assert_eq!(
+        [needed, useless].map(|chunk| world.dfs.namespace().chunk_state(chunk)),
+        [ChunkState::Foreign, ChunkState::Dead]
+    );
     world.search(|_| true).into_iter().for_each(|step| world.take(step));
     assert_eq!((world.contents("/t"), world.stored_bytes()), (contents, 36));
 
-    world.restore(&world.namespace.clone());
+    world.restore(&world.dfs.clone());
     world.change(Change::Release).unwrap();
-    assert_eq!(world.apply(Command::Compact(discard)), Err(Refusal::SafeMode), "it was planned for another search");
+    assert_eq!(world.apply(DfsCommand::Compact(discard)), Err(Refusal::SafeMode), "it was planned for another search");
 }
 
 #[test]
@@ -420,19 +432,19 @@ fn an_origin_table_is_not_taken_for_dead_space() {
     (0..30).for_each(|number| assert!(world.remove(&format!("/t/{}", 2 * number), true)));
     world.compact_fully();
     let chunk = world.files(&at("/t"))[0].extents[0].chunk;
-    assert!(world.namespace.chunks().table_length(chunk) > 2 * world.shape(chunk).0);
+    assert!(world.dfs.namespace().chunks().table_length(chunk) > 2 * world.shape(chunk).0);
     assert!(world.plan().is_empty());
 }
 
 #[test]
 fn nothing_is_compacted_in_safe_mode_or_out_of_a_chunk_that_cannot_be_read() {
     let mut world = mostly_removed();
-    let blocked = plan_compaction(&world.namespace, CHUNK_BYTES as u32, |_| false);
+    let blocked = plan_compaction(&world.dfs, CHUNK_BYTES as u32, |_| false);
     assert!(blocked.is_blocked && blocked.rewrites.is_empty());
     let rewrite = world.plan().remove(0);
     let step = world.copy_bytes(rewrite).remove(0);
     world.context.generation += 1;
-    assert_eq!(world.apply(Command::Compact(step)), Err(Refusal::SafeMode));
+    assert_eq!(world.apply(DfsCommand::Compact(step)), Err(Refusal::SafeMode));
     assert!(world.plan().is_empty());
 }
 
@@ -448,8 +460,8 @@ fn an_append_changes_the_stamp_and_the_totals_and_keeps_the_copies() {
     world.append("/t/log", b"two").unwrap();
     let after = world.files(&at("/t")).remove(0);
     assert!(after.stamp != before[0].stamp && after.modified > before[0].modified);
-    assert_eq!(world.namespace.fate(after.extents[1].chunk), Fate::Live { length: 3, target: 5 });
-    assert_eq!(world.namespace.space().files.bytes, 6);
+    assert_eq!(world.dfs.namespace().chunk_state(after.extents[1].chunk), ChunkState::Live { length: 3, target: 5 });
+    assert_eq!(world.dfs.namespace().space().files.bytes, 6);
     let removal = Removal::default().recursive(true).unchanged_since(after.modified);
     assert_eq!(world.change(Change::Remove { place: at("/t"), removal }), Err(Refusal::Changed(at("/t"))));
     assert_eq!(world.append("/t", b"three"), Err(Refusal::IsAFolder(at("/t"))));
@@ -466,7 +478,7 @@ fn a_pack_that_is_refused_leaves_nothing() {
     for parts in [vec![], vec![(4, 0)], vec![(6, 0)], vec![(5, 0), (0, 0)], vec![(5, 0), (1, 0)], vec![(u32::MAX, 0)]] {
         let mut pack = world.pack_of(&files(["/a", "/b"]));
         pack.files[1].parts = parts;
-        assert!(matches!(world.apply(Command::CommitPack(pack)), Err(Refusal::Invalid(_))));
+        assert!(matches!(world.apply(DfsCommand::CommitPack(pack)), Err(Refusal::BadRequest(_))));
     }
     assert_eq!((world.files(&at("/")).len(), world.stored_bytes()), (1, 4));
 }
@@ -475,12 +487,12 @@ fn a_pack_that_is_refused_leaves_nothing() {
 fn what_the_backup_before_an_upgrade_names_is_left_alone_while_one_may_go_back_to_it() {
     let mut world = mostly_removed();
     let note_backup = [10, 4];
-    world.namespace.replay(1, world.context, &note_backup).unwrap().unwrap();
+    world.dfs.replay(1, world.context, &note_backup).unwrap().unwrap();
     assert!(world.plan().is_empty());
-    let dead_bytes = world.stored_bytes() as u64 - world.namespace.space().files.bytes;
-    assert!(dead_bytes > 0 && super::held_for_downgrade(&world.namespace).bytes == dead_bytes);
+    let dead_bytes = world.stored_bytes() as u64 - world.dfs.namespace().space().files.bytes;
+    assert!(dead_bytes > 0 && super::held_for_downgrade(world.dfs.namespace()).bytes == dead_bytes);
     world.context.time_ms += 24 * HOUR_MS;
-    world.apply(Command::Sweep).unwrap();
-    assert_eq!(super::held_for_downgrade(&world.namespace).bytes, 0);
+    world.apply(DfsCommand::Sweep).unwrap();
+    assert_eq!(super::held_for_downgrade(world.dfs.namespace()).bytes, 0);
     assert!(!world.plan().is_empty());
 }

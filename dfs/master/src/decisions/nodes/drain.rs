@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chunkmill_dfs_protocol::{DrainBlocker, DrainProgress};
-use chunkmill_dfs_state::{ChunkId, Command, Departure, Fate, Namespace};
+use chunkmill_dfs_state::{ChunkId, ChunkState, DfsCommand, DfsState, DrainState, Namespace};
 
 use crate::decisions::Leader;
 use crate::decisions::tables::node_index::NodeIndex;
@@ -25,15 +25,15 @@ pub struct DrainScan {
 
 impl Leader {
     /// Brings the node table up to date with the drains and the forgotten nodes in the log.
-    pub(crate) fn follow_departures(&mut self, namespace: &Namespace) {
-        self.followed = (namespace.known_nodes().len(), namespace.departures().clone());
+    pub(crate) fn follow_departures(&mut self, dfs: &DfsState) {
+        self.followed = (dfs.nodes().known().len(), dfs.nodes().drain_states().clone());
         for index in self.nodes.indices() {
             let node = &mut self.nodes[index];
-            let departure = namespace.departures().get(&node.address.name).copied();
+            let departure = dfs.nodes().drain_states().get(&node.address.name).copied();
             if std::mem::replace(&mut node.departure, departure).is_some() != departure.is_some() {
                 self.rescan.rescan_node(index);
             }
-            node.forgotten = !namespace.known_nodes().contains_key(&node.address.name);
+            node.forgotten = !dfs.nodes().known().contains_key(&node.address.name);
             if node.forgotten && node.liveness != NodeLiveness::Lost {
                 if !node.is_dead() {
                     self.declare_dead(index);
@@ -45,9 +45,9 @@ impl Leader {
 
     /// To be called before any use between two ticks, so that no answer is older than an entry that has been applied.
     /// It is quick if no node has joined or left, and no drain has begun or ended.
-    pub(crate) fn catch_up(&mut self, namespace: &Namespace) {
-        if self.followed.0 != namespace.known_nodes().len() || self.followed.1 != *namespace.departures() {
-            self.follow_departures(namespace);
+    pub(crate) fn catch_up(&mut self, dfs: &DfsState) {
+        if self.followed.0 != dfs.nodes().known().len() || self.followed.1 != *dfs.nodes().drain_states() {
+            self.follow_departures(dfs);
         }
     }
 
@@ -65,14 +65,15 @@ impl Leader {
     }
 
     /// An entry that records the end of a drain or of balancing. To be asked just after a tick.
-    pub fn proposal(&self, namespace: &Namespace, jobs_run: bool) -> Option<Command> {
-        let mut draining = namespace.departures().iter().filter(|(_, departure)| **departure == Departure::Draining);
+    pub fn proposal(&self, dfs: &DfsState, jobs_run: bool) -> Option<DfsCommand> {
+        let mut draining =
+            dfs.nodes().drain_states().iter().filter(|(_, departure)| **departure == DrainState::Draining);
         let drained = draining.find(|(name, _)| {
             self.nodes
                 .find(name)
                 .is_some_and(|index| self.holds_nothing_needed(index) && !self.is_used_by_jobs(index, jobs_run))
         });
-        drained.map(|(name, _)| Command::Drained(name.clone())).or(self.balance.finished().map(Command::Balanced))
+        drained.map(|(name, _)| DfsCommand::Drained(name.clone())).or(self.balance.finished().map(DfsCommand::Balanced))
     }
 
     fn is_used_by_jobs(&self, index: NodeIndex, jobs_run: bool) -> bool {
@@ -97,10 +98,10 @@ impl Leader {
     }
 
     /// The node's departure as it stands now: one that was drained while it was down may be back with replicas.
-    pub(crate) fn departure_of(&self, index: NodeIndex) -> Option<Departure> {
+    pub(crate) fn departure_of(&self, index: NodeIndex) -> Option<DrainState> {
         let node = &self.nodes[index];
         match node.departure {
-            Some(_) if node.is_up() && self.locations.count_on(index) > 0 => Some(Departure::Draining),
+            Some(_) if node.is_up() && self.locations.count_on(index) > 0 => Some(DrainState::Draining),
             departure => departure,
         }
     }
@@ -115,7 +116,7 @@ impl Leader {
     ) -> Option<DrainProgress> {
         let Some(index) = self.nodes.find(name) else { return Some(DrainProgress::default()) };
         let departure = self.departure_of(index);
-        if departure != Some(Departure::Draining) {
+        if departure != Some(DrainState::Draining) {
             return Some(DrainProgress { departure, ..DrainProgress::default() });
         }
         let mut checked = 0;
@@ -144,8 +145,8 @@ impl Leader {
     }
 
     fn count_replica(&self, namespace: &Namespace, chunk: ChunkId, holder: NodeIndex, scan: &mut DrainScan) {
-        let fate = namespace.fate(chunk);
-        if let Fate::Live { length, .. } = fate {
+        let fate = namespace.chunk_state(chunk);
+        if let ChunkState::Live { length, .. } = fate {
             scan.bytes += u64::from(length);
         }
         match self.blocker(namespace, chunk, fate, holder) {
@@ -154,12 +155,18 @@ impl Leader {
         }
     }
 
-    fn blocker(&self, namespace: &Namespace, chunk: ChunkId, fate: Fate, holder: NodeIndex) -> Option<DrainBlocker> {
+    fn blocker(
+        &self,
+        namespace: &Namespace,
+        chunk: ChunkId,
+        fate: ChunkState,
+        holder: NodeIndex,
+    ) -> Option<DrainBlocker> {
         let undeletable = namespace.in_safe_mode().then_some(DrainBlocker::SafeMode);
         let (length, target) = match fate {
-            Fate::Live { length, target } => (length, target),
-            Fate::Writing => return undeletable.or(Some(DrainBlocker::OpenWrite)),
-            Fate::Dead | Fate::Foreign => return undeletable,
+            ChunkState::Live { length, target } => (length, target),
+            ChunkState::Writing => return undeletable.or(Some(DrainBlocker::OpenWrite)),
+            ChunkState::Dead | ChunkState::Foreign => return undeletable,
         };
         let summary = self.replica_summary(chunk);
         if !summary.copying.is_empty() {

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply, NodeAdmission, NodeCommand, ReplicaState, ReportSession};
-use chunkmill_dfs_state::{ChunkId, Command, Namespace, NodeAddress};
+use chunkmill_dfs_state::{ChunkId, DfsCommand, DfsState, Namespace, NodeAddress};
 
 use crate::decisions::tables::node_index::NodeIndex;
 use crate::decisions::tables::nodes::{LastReply, NodeLiveness};
@@ -20,16 +20,16 @@ impl Leader {
     pub fn heartbeat(
         &mut self,
         now: Instant,
-        namespace: &Namespace,
+        dfs: &DfsState,
         name: &str,
         heartbeat: &Heartbeat,
-    ) -> Result<HeartbeatReply, Box<Command>> {
-        let admission = self.admit(now, namespace.settings(), name, &heartbeat.node_info);
+    ) -> Result<HeartbeatReply, Box<DfsCommand>> {
+        let admission = self.admit(now, dfs.settings(), name, &heartbeat.node_info);
         let (session, commands) = match admission {
-            NodeAdmission::Admitted => self.continue_session(now, namespace, name, heartbeat)?,
+            NodeAdmission::Admitted => self.continue_session(now, dfs, name, heartbeat)?,
             _ => (ReportSession { leader: self.nonce, number: 0 }, Vec::new()),
         };
-        let leaving = namespace.departures().contains_key(name);
+        let leaving = dfs.nodes().drain_states().contains_key(name);
         if let Some(index) = self.nodes.find(name).filter(|_| leaving) {
             (self.nodes[index].told_to_close, self.nodes[index].last_reply.leaving) = (true, true);
         }
@@ -37,10 +37,10 @@ impl Leader {
             sequence: heartbeat.sequence,
             admission,
             session,
-            fence: self.fence(namespace),
-            mark: namespace.mark(),
-            settings: *namespace.settings(),
-            interval: heartbeat_interval(namespace.settings()),
+            fence: self.fence(dfs.namespace()),
+            mark: dfs.namespace().mark(),
+            settings: *dfs.settings(),
+            interval: heartbeat_interval(dfs.settings()),
             commands,
             leaving,
             checker: None,
@@ -51,12 +51,12 @@ impl Leader {
     fn continue_session(
         &mut self,
         now: Instant,
-        namespace: &Namespace,
+        dfs: &DfsState,
         name: &str,
         heartbeat: &Heartbeat,
-    ) -> Result<(ReportSession, Vec<NodeCommand>), Box<Command>> {
+    ) -> Result<(ReportSession, Vec<NodeCommand>), Box<DfsCommand>> {
         let address = NodeAddress::new(name, &heartbeat.node_info.rack, heartbeat.node_info.address);
-        if let Some(command) = self.prerequisite(namespace, &address, heartbeat) {
+        if let Some(command) = self.prerequisite(dfs, &address, heartbeat) {
             return Err(Box::new(command));
         }
         let in_session =
@@ -71,32 +71,31 @@ impl Leader {
         if session.number > self.nodes[index].session {
             self.begin_session(index, session.number, address, &heartbeat.node_info);
         }
-        Ok((session, self.process_heartbeat(now, namespace, index, heartbeat)))
+        Ok((session, self.process_heartbeat(now, dfs, index, heartbeat)))
     }
 
     /// The entry that must be logged before this heartbeat is answered. A reply overwrites the node's record of its
     /// last leader, so whatever that record shows goes into the log first.
-    fn prerequisite(&mut self, namespace: &Namespace, address: &NodeAddress, heartbeat: &Heartbeat) -> Option<Command> {
+    fn prerequisite(&mut self, dfs: &DfsState, address: &NodeAddress, heartbeat: &Heartbeat) -> Option<DfsCommand> {
         // Anyone can ask a node for any id, so one that it lacks proves nothing.
         let held = heartbeat.replicas.iter().filter(|(_, state)| *state != ReplicaState::Gone);
         let reported = held.map(|(chunk, _)| chunk.write().0);
         if let Some(mark) =
-            heartbeat.last_leader.mark.into_iter().chain(reported).find(|mark| namespace.is_surprised_by(*mark))
+            heartbeat.last_leader.mark.into_iter().chain(reported).find(|mark| dfs.namespace().is_unknown_mark(*mark))
         {
             self.unknown_marks.insert(mark.era, mark);
-            Some(Command::Doubt(mark))
-        } else if heartbeat.last_leader.fence > self.fence(namespace) {
-            Some(Command::Outrank(heartbeat.last_leader.fence.generation))
+            Some(DfsCommand::NoteForeignMark(mark))
+        } else if heartbeat.last_leader.fence > self.fence(dfs.namespace()) {
+            Some(DfsCommand::RaiseGeneration(heartbeat.last_leader.fence.generation))
         } else {
-            (namespace.known_nodes().get(&address.name) != Some(address))
-                .then(|| Command::RegisterNode(address.clone()))
+            (dfs.nodes().known().get(&address.name) != Some(address)).then(|| DfsCommand::RegisterNode(address.clone()))
         }
     }
 
     fn process_heartbeat(
         &mut self,
         now: Instant,
-        namespace: &Namespace,
+        dfs: &DfsState,
         index: NodeIndex,
         heartbeat: &Heartbeat,
     ) -> Vec<NodeCommand> {
@@ -107,18 +106,18 @@ impl Leader {
             return last_reply.commands.clone();
         }
         self.record_node_info(now, index, heartbeat);
-        self.nodes[index].interval = heartbeat_interval(namespace.settings());
+        self.nodes[index].interval = heartbeat_interval(dfs.settings());
         let mut changed = self.settle_last_reply(index, heartbeat.heard);
         self.process_replica_report(index, heartbeat);
         changed.extend(heartbeat.replicas.iter().map(|(chunk, _)| chunk));
-        changed.extend(self.end_verifications(namespace, index, heartbeat));
+        changed.extend(self.end_verifications(dfs.namespace(), index, heartbeat));
         let ended = self.end_copies(now, index, &heartbeat.copying);
         changed.extend(&ended);
-        self.check_replication_of(namespace, &changed);
+        self.check_replication_of(dfs.namespace(), &changed);
         if !ended.is_empty() {
-            self.plan_repairs(now, namespace);
+            self.plan_repairs(now, dfs.namespace());
         }
-        self.issue_commands(namespace, index, heartbeat.sequence)
+        self.issue_commands(dfs.namespace(), index, heartbeat.sequence)
     }
 
     fn record_node_info(&mut self, now: Instant, index: NodeIndex, heartbeat: &Heartbeat) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chunkmill_dfs_protocol::status::OtherRelease;
-use chunkmill_dfs_state::{Namespace, NodeAddress};
+use chunkmill_dfs_state::{DfsState, NodeAddress};
 
 use crate::decisions::{Leader, heartbeat_interval};
 
@@ -33,8 +33,8 @@ impl Leader {
     }
 
     /// The nodes that have missed a heartbeat, or have never sent one.
-    pub(crate) fn silent_nodes(&self, now: Instant, namespace: &Namespace) -> Vec<Arc<NodeAddress>> {
-        let late = 2 * heartbeat_interval(namespace.settings());
+    pub(crate) fn silent_nodes(&self, now: Instant, dfs: &DfsState) -> Vec<Arc<NodeAddress>> {
+        let late = 2 * heartbeat_interval(dfs.settings());
         let silent = self.nodes.iter().filter(|(_, node)| !node.is_up() || now >= node.heard + late);
         silent.map(|(_, node)| node.address.clone()).collect()
     }
@@ -55,11 +55,11 @@ impl Leader {
 
     /// Forgets the daemons that are back or revoked. One that has been stopped, as for its upgrade, is waited for like
     /// any dead node.
-    pub(crate) fn forget_releases(&mut self, now: Instant, namespace: &Namespace) {
-        let (nodes, wait) = (&self.nodes, namespace.settings().repair_after.max(REMEMBERED_FOR));
+    pub(crate) fn forget_releases(&mut self, now: Instant, dfs: &DfsState) {
+        let (nodes, wait) = (&self.nodes, dfs.settings().repair_after.max(REMEMBERED_FOR));
         self.releases.others.retain(|name, (_, seen)| {
             let is_back = nodes.find(name).is_some_and(|node| nodes[node].reported && nodes[node].heard > *seen);
-            let is_revoked = namespace.member(name).is_some_and(|member| member.revoked);
+            let is_revoked = dfs.members().get(name).is_some_and(|member| member.revoked);
             !is_back && !is_revoked && now.saturating_duration_since(*seen) < wait
         });
     }

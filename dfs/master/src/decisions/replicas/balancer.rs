@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use chunkmill_dfs_protocol::BalanceProgress;
 use chunkmill_dfs_protocol::disk_space::file_bytes;
-use chunkmill_dfs_state::{ChunkId, Fate, Namespace};
+use chunkmill_dfs_state::{ChunkId, ChunkState, DfsState, Namespace};
 
 use super::re_replication::Traffic;
 use crate::decisions::tables::node_index::NodeIndex;
@@ -97,21 +97,20 @@ impl Balancer {
 }
 
 impl Leader {
-    pub fn balance_progress(&self, namespace: &Namespace) -> BalanceProgress {
-        BalanceProgress { running: namespace.balancing().is_some(), ..self.balance.progress }
+    pub fn balance_progress(&self, dfs: &DfsState) -> BalanceProgress {
+        BalanceProgress { running: dfs.nodes().balancing().is_some(), ..self.balance.progress }
     }
 
     /// Returns whether more work is ready at once.
-    pub(crate) fn balance_step(&mut self, now: Instant, namespace: &Namespace) -> bool {
-        self.settle_moves(now, namespace);
-        let (balance, rest) =
-            (&mut self.balance, BalancerStage::Resting(now + 2 * heartbeat_interval(namespace.settings())));
-        if balance.serial != namespace.balancing() && namespace.balancing().is_some() {
+    pub(crate) fn balance_step(&mut self, now: Instant, dfs: &DfsState) -> bool {
+        self.settle_moves(now, dfs.namespace());
+        let (balance, rest) = (&mut self.balance, BalancerStage::Resting(now + 2 * heartbeat_interval(dfs.settings())));
+        if balance.serial != dfs.nodes().balancing() && dfs.nodes().balancing().is_some() {
             // The nodes' figures must first show whatever was written just before the request.
             balance.stage = rest;
             balance.progress = BalanceProgress::default();
         }
-        balance.serial = namespace.balancing();
+        balance.serial = dfs.nodes().balancing();
         // Repair goes first.
         if balance.serial.is_none()
             || !self.locations_complete()
@@ -123,9 +122,9 @@ impl Leader {
         let (balance, mut more) = (&self.balance, false);
         let has_moved = balance.progress.moved_replicas > balance.moved_before_pass;
         self.balance.stage = match std::mem::take(&mut self.balance.stage) {
-            _ if namespace.in_safe_mode() => BalancerStage::Finished,
+            _ if dfs.namespace().in_safe_mode() => BalancerStage::Finished,
             BalancerStage::Due if self.balance.moves.is_empty() => BalancerStage::Planning(self.begin_pass()),
-            BalancerStage::Planning(mut pass) => match self.plan_moves(now, namespace, &mut pass) {
+            BalancerStage::Planning(mut pass) => match self.plan_moves(now, dfs.namespace(), &mut pass) {
                 Some(ready) => {
                     more = ready;
                     BalancerStage::Planning(pass)
@@ -133,7 +132,7 @@ impl Leader {
                 None => BalancerStage::Moving,
             },
             BalancerStage::Moving if self.balance.moves.is_empty() && has_moved => {
-                BalancerStage::Resting(now + 2 * heartbeat_interval(namespace.settings()))
+                BalancerStage::Resting(now + 2 * heartbeat_interval(dfs.settings()))
             }
             BalancerStage::Moving if self.balance.moves.is_empty() => BalancerStage::Finished,
             BalancerStage::Resting(until) if now >= until => BalancerStage::Due,
@@ -188,7 +187,7 @@ impl Leader {
         chunk: ChunkId,
         traffic: &Traffic,
     ) -> MoveDecision {
-        let Fate::Live { length, target } = namespace.fate(chunk) else { return MoveDecision::Stay };
+        let ChunkState::Live { length, target } = namespace.chunk_state(chunk) else { return MoveDecision::Stay };
         let summary = self.replica_summary(chunk);
         let holders = &summary.good;
         let is_at_rest = holders.len() == target.into()
@@ -236,7 +235,7 @@ impl Leader {
                 self.locations.on(chunk, from).is_some_and(|replica| replica.condition == ReplicaCondition::Deleting);
             let is_going = self.nodes[from].is_up()
                 && self.may_delete(namespace)
-                && (is_deleting || self.is_excess(namespace.fate(chunk), &summary, from));
+                && (is_deleting || self.is_excess(namespace.chunk_state(chunk), &summary, from));
             if now < deadline && (summary.copying.contains(&to) || is_going) {
                 continue;
             }
@@ -245,7 +244,7 @@ impl Leader {
             if summary.good.contains(&to) && !summary.good.contains(&from) {
                 progress.moved_replicas += 1;
                 progress.moved_bytes += u64::from(length);
-            } else if namespace.fate(chunk) != Fate::Dead {
+            } else if namespace.chunk_state(chunk) != ChunkState::Dead {
                 progress.failed += 1;
             }
         }

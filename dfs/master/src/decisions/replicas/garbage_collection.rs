@@ -1,7 +1,7 @@
 //! Which replicas can be deleted: all those of a chunk that no file refers to, and the excess ones of a chunk that is
 //! over-replicated.
 
-use chunkmill_dfs_state::{ChunkId, Fate, Namespace};
+use chunkmill_dfs_state::{ChunkId, ChunkState, Namespace};
 
 use super::summary::ReplicaSummary;
 use crate::decisions::Leader;
@@ -13,7 +13,7 @@ impl Leader {
         &mut self,
         namespace: &Namespace,
         chunk: ChunkId,
-        fate: Fate,
+        fate: ChunkState,
         summary: &ReplicaSummary,
     ) {
         let stays = |node: &NodeIndex| !summary.leaving.contains(node);
@@ -27,7 +27,7 @@ impl Leader {
         let excess = |node: &NodeIndex| self.is_excess(fate, summary, *node);
         let mut deletable: Vec<NodeIndex> = summary.quarantined.iter().copied().filter(excess).collect();
         let good = summary.good.iter().copied().filter(excess);
-        if let Fate::Live { .. } = fate {
+        if let ChunkState::Live { .. } = fate {
             // One at a time, since each deletion changes which others are excess. Other things being equal, the fullest
             // node's goes.
             let moved_from = self.balance.source_of(chunk);
@@ -49,20 +49,21 @@ impl Leader {
     }
 
     pub(crate) fn is_deletable(&self, namespace: &Namespace, chunk: ChunkId, node: NodeIndex) -> bool {
-        let (fate, summary) = (namespace.fate(chunk), self.replica_summary(chunk));
-        let is_safe = fate == Fate::Dead || self.verified_holder(chunk, &summary).is_some_and(|holder| holder != node);
+        let (fate, summary) = (namespace.chunk_state(chunk), self.replica_summary(chunk));
+        let is_safe =
+            fate == ChunkState::Dead || self.verified_holder(chunk, &summary).is_some_and(|holder| holder != node);
         self.may_delete(namespace) && is_safe && self.is_excess(fate, &summary, node)
     }
 
-    pub(crate) fn is_excess(&self, fate: Fate, summary: &ReplicaSummary, node: NodeIndex) -> bool {
+    pub(crate) fn is_excess(&self, fate: ChunkState, summary: &ReplicaSummary, node: NodeIndex) -> bool {
         let quarantined = summary.quarantined.contains(&node);
         if !(quarantined || summary.good.contains(&node)) || summary.copying.contains(&node) {
             return false;
         }
         match fate {
-            Fate::Dead => true,
-            Fate::Writing | Fate::Foreign => false,
-            Fate::Live { target, .. } => {
+            ChunkState::Dead => true,
+            ChunkState::Writing | ChunkState::Foreign => false,
+            ChunkState::Live { target, .. } => {
                 let others = || summary.staying().filter(|other| *other != node);
                 let needs_spread = if summary.leaving.contains(&node) {
                     self.rescan.several_racks

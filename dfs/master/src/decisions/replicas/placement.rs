@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use chunkmill_dfs_protocol::Allocation;
-use chunkmill_dfs_state::{Namespace, NodeAddress, Refusal};
+use chunkmill_dfs_state::{DfsState, Namespace, NodeAddress, Refusal};
 
 use crate::decisions::Leader;
 use crate::decisions::tables::node_index::NodeIndex;
@@ -16,15 +16,15 @@ impl Leader {
     pub fn allocate(
         &mut self,
         now: Instant,
-        namespace: &Namespace,
+        dfs: &DfsState,
         wanted: &Allocation,
     ) -> Option<Result<Vec<NodeAddress>, Refusal>> {
         let chain = self.place(wanted);
-        let required = namespace.settings().required_copies(wanted.replicas);
+        let required = dfs.settings().required_copies(wanted.replicas);
         if chain.len() >= required.into() {
             (chain.len() == wanted.replicas.into() || self.nodes_had_time_to_connect(now)).then_some(Ok(chain))
         } else {
-            self.has_initial_reports.then(|| Err(self.shortage(namespace, wanted, required)))
+            self.has_initial_reports.then(|| Err(self.shortage(dfs.namespace(), wanted, required)))
         }
     }
 

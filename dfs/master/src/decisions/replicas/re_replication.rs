@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use chunkmill_dfs_protocol::NodeCommand;
-use chunkmill_dfs_state::{ChunkId, Fate, Namespace, NodeAddress};
+use chunkmill_dfs_state::{ChunkId, ChunkState, Namespace, NodeAddress};
 use chunkmill_state::PagedMap;
 
 use crate::decisions::Leader;
@@ -218,7 +218,7 @@ impl Leader {
         traffic: &Traffic,
         idle: &[NodeIndex],
     ) -> CopyDecision {
-        let Fate::Live { length, target } = namespace.fate(chunk) else { return CopyDecision::Nothing };
+        let ChunkState::Live { length, target } = namespace.chunk_state(chunk) else { return CopyDecision::Nothing };
         let summary = self.replica_summary(chunk);
         let counted = summary.counted();
         let is_short = counted.len() < target.into();

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use chunkmill_dfs_state::{ChunkId, Namespace, Touched};
+use chunkmill_dfs_state::{ChunkEvent, ChunkId, Namespace};
 
 use crate::decisions::Leader;
 use crate::decisions::tables::node_index::NodeIndex;
@@ -122,8 +122,8 @@ impl Leader {
         let chunks = &mut self.rescan.touched;
         for touched in journal {
             match touched {
-                Touched::Chunk(chunk) => chunks.push_back(chunk),
-                Touched::Write(write) => {
+                ChunkEvent::Chunk(chunk) => chunks.push_back(chunk),
+                ChunkEvent::Write(write) => {
                     let first = write.first_chunk();
                     chunks.extend(write.chunks_among(self.locations.chunks_from(first)));
                     let sealed = write.chunks_among(namespace.chunks().ids_from(first));

@@ -1,6 +1,6 @@
 //! Where a chunk is found to be under-replicated or missing, and is queued for re-replication.
 
-use chunkmill_dfs_state::{ChunkId, Fate, Namespace};
+use chunkmill_dfs_state::{ChunkId, ChunkState, Namespace};
 use chunkmill_state::WARMED_KEYS;
 
 use super::re_replication::RepairReason;
@@ -34,17 +34,17 @@ impl Leader {
         {
             self.locations.forget(chunk, stale.node);
         }
-        let (fate, summary) = (namespace.fate(chunk), self.replica_summary(chunk));
+        let (fate, summary) = (namespace.chunk_state(chunk), self.replica_summary(chunk));
         let stays = |node: &NodeIndex| !summary.leaving.contains(node);
         // A copy under way does not count here, since its node may die and leave no trace of it.
         let made = || Vec::from_iter(summary.readable().chain(summary.awaited.iter().copied()).filter(stays));
         let reason = match (fate, summary.readable().count()) {
-            (Fate::Live { .. }, 0) => Some(RepairReason::Missing),
-            (Fate::Live { target, .. }, copies) if copies < target.into() => {
+            (ChunkState::Live { .. }, 0) => Some(RepairReason::Missing),
+            (ChunkState::Live { target, .. }, copies) if copies < target.into() => {
                 Some(RepairReason::UnderReplicated(copies as u8))
             }
-            (Fate::Live { target, .. }, _) if self.lacks_spread(&made(), target) => Some(RepairReason::OneRack),
-            (Fate::Live { target, .. }, _) if summary.readable().filter(stays).count() < target.into() => {
+            (ChunkState::Live { target, .. }, _) if self.lacks_spread(&made(), target) => Some(RepairReason::OneRack),
+            (ChunkState::Live { target, .. }, _) if summary.readable().filter(stays).count() < target.into() => {
                 Some(RepairReason::Leaving)
             }
             _ => None,

@@ -2,7 +2,7 @@
 //! become corrupt unnoticed.
 
 use chunkmill_dfs_protocol::Heartbeat;
-use chunkmill_dfs_state::{ChunkId, Fate, Namespace};
+use chunkmill_dfs_state::{ChunkId, ChunkState, Namespace};
 
 use super::summary::ReplicaSummary;
 use crate::decisions::Leader;
@@ -37,7 +37,7 @@ impl Leader {
         for &chunk in &ended {
             if heartbeat.verified.contains(&chunk) {
                 self.verified_on.insert(chunk, index);
-            } else if let Fate::Live { target, .. } = namespace.fate(chunk)
+            } else if let ChunkState::Live { target, .. } = namespace.chunk_state(chunk)
                 && let summary = self.replica_summary(chunk)
                 && summary.good.len() + summary.quarantined.len() > target.into()
             {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use chunkmill_dfs_protocol::status::{NodeState, NodeStatus};
 use chunkmill_dfs_protocol::{NodeCommand, NodeResources};
-use chunkmill_dfs_state::{ChunkId, Departure, NodeAddress};
+use chunkmill_dfs_state::{ChunkId, DrainState, NodeAddress};
 
 use super::node_index::NodeIndex;
 use super::replica_locations::{Replica, ReplicaCondition};
@@ -27,7 +27,7 @@ pub(crate) enum NodeLiveness {
 pub(crate) struct NodeEntry {
     pub address: Arc<NodeAddress>,
     pub liveness: NodeLiveness,
-    pub departure: Option<Departure>,
+    pub departure: Option<DrainState>,
     /// It has said that it seals no more replicas.
     pub closed: bool,
     /// It has been told that it is leaving, and has confirmed no later reply that says otherwise.
@@ -129,12 +129,12 @@ impl NodeEntry {
         }
     }
 
-    pub fn status(&self, departure: Option<Departure>) -> NodeStatus {
+    pub fn status(&self, departure: Option<DrainState>) -> NodeStatus {
         let NodeResources { disks, disk_usage, slots, memory_bytes } = self.resources.clone();
         let state = match (departure, self.is_up()) {
-            (Some(Departure::Drained), _) => NodeState::Drained,
+            (Some(DrainState::Drained), _) => NodeState::Drained,
             (_, false) => NodeState::Dead,
-            (Some(Departure::Draining), true) => NodeState::Draining,
+            (Some(DrainState::Draining), true) => NodeState::Draining,
             (None, true) => NodeState::Up,
         };
         let mut status = NodeStatus::new(NodeAddress::clone(&self.address), state);

@@ -1,6 +1,6 @@
 //! Evening out the nodes.
 
-use chunkmill_dfs_state::Operation;
+use chunkmill_dfs_state::AdminOperation;
 
 use super::*;
 
@@ -8,7 +8,7 @@ fn filled(racks: &str, holders: &[usize]) -> (Scenario, Vec<ChunkId>) {
     let mut cluster = Scenario::with_racks(racks);
     let chunks = (0..60).map(|file| cluster.put(&format!("/{file}"), holders)).collect();
     cluster.pass(SECOND);
-    cluster.apply(Command::Operate(Operation::Balance));
+    cluster.apply(DfsCommand::Operate(AdminOperation::Balance));
     (cluster, chunks)
 }
 
@@ -23,12 +23,16 @@ fn new_nodes_get_their_share_through_a_change_of_leader() {
     cluster.elect();
     cluster.pass_guarding(40 * SECOND, &chunks);
     assert!(counts(&cluster).iter().all(|count| (34..=38).contains(count)), "{:?}", counts(&cluster));
-    assert_eq!((counts(&cluster).iter().sum(), cluster.log.machine().balancing()), (180usize, None));
+    assert_eq!((counts(&cluster).iter().sum(), cluster.log.machine().nodes().balancing()), (180usize, None));
 
     let commands = cluster.commands.len();
-    cluster.apply(Command::Operate(Operation::Balance));
+    cluster.apply(DfsCommand::Operate(AdminOperation::Balance));
     cluster.pass(5 * SECOND);
-    assert_eq!((cluster.commands.len(), cluster.log.machine().balancing()), (commands, None), "it is even already");
+    assert_eq!(
+        (cluster.commands.len(), cluster.log.machine().nodes().balancing()),
+        (commands, None),
+        "it is even already"
+    );
 }
 
 #[test]
@@ -48,7 +52,7 @@ fn a_racks_only_node_keeps_a_copy_of_everything() {
 fn a_small_disk_gets_a_small_share_and_a_leaving_node_none() {
     let (mut cluster, chunks) = filled("aaaaa", &[0, 1, 2]);
     cluster.nodes[3].node_info.free_bytes /= 3;
-    cluster.apply(Command::Operate(Operation::Drain(name(4))));
+    cluster.apply(DfsCommand::Operate(AdminOperation::Drain(name(4))));
     cluster.pass_guarding(40 * SECOND, &chunks);
     assert!(matches!(counts(&cluster)[3..], [16..=19, 0]), "{:?}", counts(&cluster));
 }
@@ -58,8 +62,8 @@ fn chunks_that_are_smaller_than_their_files_headers_come_to_rest_too() {
     let mut cluster = Scenario::with_racks("aaaa");
     cluster.chunk_bytes = 3;
     let chunks: Vec<_> = (0..60).map(|file| cluster.put(&format!("/{file}"), &[0, 1, 2])).collect();
-    cluster.apply(Command::Operate(Operation::Balance));
+    cluster.apply(DfsCommand::Operate(AdminOperation::Balance));
     cluster.pass_guarding(40 * SECOND, &chunks);
     assert!(counts(&cluster).iter().all(|count| (43..=47).contains(count)), "{:?}", counts(&cluster));
-    assert_eq!(cluster.log.machine().balancing(), None);
+    assert_eq!(cluster.log.machine().nodes().balancing(), None);
 }

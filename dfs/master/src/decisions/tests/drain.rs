@@ -3,7 +3,7 @@
 use chunkmill_common::identity::{Identity, Role};
 use chunkmill_dfs_protocol::DrainBlocker;
 use chunkmill_dfs_protocol::status::NodeState::{self, Dead, Drained, Draining, Up};
-use chunkmill_dfs_state::Operation;
+use chunkmill_dfs_state::AdminOperation;
 use chunkmill_state::Time;
 
 use super::*;
@@ -11,7 +11,7 @@ use crate::decisions::DrainScan;
 
 impl Scenario {
     fn drain(&mut self, node: usize) {
-        self.apply(Command::Operate(Operation::Drain(name(node))));
+        self.apply(DfsCommand::Operate(AdminOperation::Drain(name(node))));
     }
 
     fn state_of(&self, node: usize) -> Option<NodeState> {
@@ -71,13 +71,13 @@ fn a_drain_names_what_blocks_it_and_can_be_cancelled() {
     );
     assert!(cluster.nodes[0].reporter.is_closed());
 
-    cluster.apply(Command::Commit(commit));
+    cluster.apply(DfsCommand::Commit(commit));
     cluster.jobs_run = false;
     cluster.drain(3);
     cluster.pass(2 * SECOND);
     assert_eq!(cluster.blockers(0), [(DrainBlocker::TooFewNodes { copies: 3, nodes: 2 }, 2)]);
 
-    cluster.apply(Command::Operate(Operation::Undrain(name(0))));
+    cluster.apply(DfsCommand::Operate(AdminOperation::Undrain(name(0))));
     cluster.pass(2 * SECOND);
     assert_eq!((cluster.state_of(0), cluster.deletions()), (Some(Up), vec![]));
     assert!(cluster.allocate(Some(0), &[]).unwrap().unwrap().contains(&0));
@@ -117,7 +117,7 @@ fn a_revoked_node_is_replaced_at_once_and_no_later_leader_waits_for_it() {
     let mut cluster = Scenario::with_racks("aaaa");
     let chunk = cluster.put("/file", &[0, 1, 2]);
     cluster.pass(SECOND);
-    cluster.apply(Command::Acquaint(Identity { name: name(0), role: Role::Node }));
+    cluster.apply(DfsCommand::RegisterMember(Identity { name: name(0), role: Role::Node }));
     cluster.change(Change::Revoke(name(0)));
     cluster.nodes[0].is_running = false;
     cluster.pass(2 * SECOND);
@@ -131,7 +131,7 @@ fn a_revoked_node_is_replaced_at_once_and_no_later_leader_waits_for_it() {
 fn settings_change_all_or_none_and_a_lower_dead_after_declares_no_node_dead() {
     let mut cluster = Scenario::with_racks("aa");
     let set = |pairs: &[(&str, &str)]| {
-        Command::Operate(Operation::Set(pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()))
+        DfsCommand::Operate(AdminOperation::Set(pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()))
     };
     let before = *cluster.log.machine().settings();
     assert!(cluster.log.apply(Time::at(0), 0, None, set(&[("replicas", "1"), ("chunk-size", "1")])).unwrap().is_err());
@@ -160,7 +160,7 @@ fn a_node_whose_drain_is_cancelled_gets_replicas_only_once_it_is_known_to_take_t
     cluster.drain(0);
     // The node closes, and its next heartbeat would be the first to say so.
     cluster.beat(0);
-    cluster.apply(Command::Operate(Operation::Undrain(name(0))));
+    cluster.apply(DfsCommand::Operate(AdminOperation::Undrain(name(0))));
     cluster.tick();
     for _ in 0..2 {
         assert!(cluster.leader.is_reopening(&name(0)));
@@ -173,7 +173,7 @@ fn a_node_whose_drain_is_cancelled_gets_replicas_only_once_it_is_known_to_take_t
 #[test]
 fn a_revoked_node_is_neither_listed_nor_written_to_even_before_the_next_tick() {
     let mut cluster = Scenario::with_racks("aaaa");
-    cluster.apply(Command::Acquaint(Identity { name: name(0), role: Role::Node }));
+    cluster.apply(DfsCommand::RegisterMember(Identity { name: name(0), role: Role::Node }));
     cluster.change(Change::Revoke(name(0)));
     cluster.leader.catch_up(cluster.log.machine());
     assert_eq!(cluster.state_of(0), None);

@@ -49,7 +49,7 @@ fn a_copy_of_a_running_node_is_refused_and_changes_nothing() {
         }
         assert_eq!(copy.run(&mut cluster, 3), [Pending, Pending, Duplicate { running_at }]);
         assert_eq!((cluster.leader.take_events(), cluster.leader.holders(chunk).len()), (vec![], 3));
-        assert_eq!(cluster.log.machine().known_nodes()[&name(0)].address, running_at);
+        assert_eq!(cluster.log.machine().nodes().known()[&name(0)].address, running_at);
     }
 }
 

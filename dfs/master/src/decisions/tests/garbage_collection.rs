@@ -1,7 +1,7 @@
 //! When a replica is deleted, and above all when it is not.
 
 use chunkmill_dfs_protocol::{NodeCommand, ReplicaState};
-use chunkmill_dfs_state::{Change, ChunkId, Command, Removal, WRITE_LEASE};
+use chunkmill_dfs_state::{Change, ChunkId, DfsCommand, Removal, WRITE_LEASE};
 
 use super::{SECOND, Scenario, at, name};
 
@@ -62,10 +62,10 @@ fn a_release_that_comes_before_the_leaders_next_tick_still_frees_the_chunks() {
     let foreign = ChunkId::from_u128(u128::MAX - 1);
     cluster.note(0, foreign, ReplicaState::Gone);
     cluster.beat(0);
-    assert!(!cluster.log.machine().in_safe_mode(), "an id that the node lacks does not cause safe mode");
+    assert!(!cluster.log.machine().namespace().in_safe_mode(), "an id that the node lacks does not cause safe mode");
     cluster.note(0, foreign, ReplicaState::Good);
     cluster.beat(0);
-    assert!(cluster.log.machine().in_safe_mode());
+    assert!(cluster.log.machine().namespace().in_safe_mode());
     cluster.change(Change::Release);
     cluster.pass(2 * SECOND);
     assert_eq!(cluster.deletions(), [(0, foreign)]);
@@ -99,7 +99,7 @@ fn a_master_started_empty_deletes_nothing() {
     cluster.elect();
     cluster.pass(100 * SECOND);
     assert_eq!(cluster.deletions(), []);
-    assert!(cluster.log.machine().in_safe_mode());
+    assert!(cluster.log.machine().namespace().in_safe_mode());
 }
 
 #[test]
@@ -107,12 +107,12 @@ fn an_old_copy_does_not_expire_a_write_before_the_nodes_can_object() {
     let mut cluster = Scenario::with_racks("aaa");
     let (chunk, commit) = cluster.write("/file", &[0, 1, 2]);
     let old_copy = cluster.log.clone();
-    cluster.apply(Command::Commit(commit));
+    cluster.apply(DfsCommand::Commit(commit));
     cluster.pass(2 * WRITE_LEASE);
     cluster.log = old_copy;
     cluster.elect();
     cluster.tick();
-    assert_eq!(cluster.log.machine().fate(chunk), chunkmill_dfs_state::Fate::Writing);
+    assert_eq!(cluster.log.machine().namespace().chunk_state(chunk), chunkmill_dfs_state::ChunkState::Writing);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_trim_rests_only_on_what_live_nodes_have_told_this_leader() {
     commit.chunks[0].nodes.push(name(3));
     cluster.pass(SECOND);
     cluster.leader.note_written(cluster.now, &commit);
-    cluster.apply(Command::Commit(commit));
+    cluster.apply(DfsCommand::Commit(commit));
     cluster.pass(10 * SECOND);
     assert_eq!(cluster.deletions(), [], "a writer's word is not enough");
 

@@ -17,10 +17,10 @@ use chunkmill_dfs_protocol::{
     Allocation, Heartbeat, HeartbeatReply, LastLeader, NodeCommand, NodeInfo, ReplicaReporter, ReplicaState,
 };
 use chunkmill_dfs_state::{
-    Change, ChunkId, Command, Commit, DfsPath, IfExists, Namespace, Outcome, Place, Refusal, Settings, Timestamp,
-    WriteTarget, WrittenChunk,
+    Change, ChangeOutcome, ChunkId, Commit, DfsCommand, DfsPath, DfsState, IfExists, Place, Refusal, Settings,
+    Timestamp, WriteTarget, WrittenChunk,
 };
-use chunkmill_state::{State, Time};
+use chunkmill_state::{ReplicatedState, Time};
 
 use super::{Leader, NodeEvent};
 
@@ -42,7 +42,7 @@ struct TestNode {
 }
 
 struct Scenario {
-    log: State<Namespace>,
+    log: ReplicatedState<DfsState>,
     leader: Leader,
     now: Instant,
     wall: Timestamp,
@@ -83,7 +83,7 @@ impl Scenario {
             is_running: true,
             copying: Vec::new(),
         };
-        let (log, now) = (State::<Namespace>::default(), Instant::now());
+        let (log, now) = (ReplicatedState::<DfsState>::default(), Instant::now());
         let leader = Leader::new(now, log.machine(), 0, 0);
         let nodes = (0..).zip(racks.chars()).map(node).collect();
         let mut scenario = Self {
@@ -107,23 +107,24 @@ impl Scenario {
     /// Starts a new leader, and returns the old one.
     fn elect(&mut self) -> Leader {
         self.eras += 1;
-        let reign = self.log.begin_era(self.wall.unix_ms(), self.eras);
-        std::mem::replace(&mut self.leader, Leader::new(self.now, self.log.machine(), reign.term, self.eras))
+        let epoch = self.log.begin_era(self.wall.unix_ms(), self.eras);
+        std::mem::replace(&mut self.leader, Leader::new(self.now, self.log.machine(), epoch.term, self.eras))
     }
 
-    fn apply(&mut self, command: Command) -> Outcome {
+    fn apply(&mut self, command: DfsCommand) -> ChangeOutcome {
         self.log.apply(Time::at(self.wall.unix_ms()), 0, None, command).unwrap().unwrap()
     }
 
     fn change(&mut self, change: Change) {
-        self.apply(Command::Change { caller: "admin".into(), change });
+        self.apply(DfsCommand::Change { caller: "admin".into(), change });
     }
 
     fn set_replicas(&mut self, replicas: u8) {
         let mut after = None;
         loop {
             let change = Change::SetReplicas { place: at("/"), replicas, after };
-            let Outcome::MoreAfter(path) = self.apply(Command::Change { caller: "admin".into(), change }) else {
+            let ChangeOutcome::MoreAfter(path) = self.apply(DfsCommand::Change { caller: "admin".into(), change })
+            else {
                 return;
             };
             after = Some(path);
@@ -133,7 +134,8 @@ impl Scenario {
     /// Writes a chunk to these nodes, and returns the commit that would make it a file of three copies.
     fn write(&mut self, path: &str, nodes: &[usize]) -> (ChunkId, Commit) {
         let target = WriteTarget { place: at(path), if_exists: IfExists::Refuse, replicas: None };
-        let Outcome::Write(write) = self.apply(Command::OpenWrite { caller: "user".into(), target: target.clone() })
+        let ChangeOutcome::Write(write) =
+            self.apply(DfsCommand::OpenWrite { caller: "user".into(), target: target.clone() })
         else {
             panic!("no write was opened")
         };
@@ -151,7 +153,7 @@ impl Scenario {
     fn put(&mut self, path: &str, nodes: &[usize]) -> ChunkId {
         let (chunk, commit) = self.write(path, nodes);
         self.leader.note_written(self.now, &commit);
-        self.apply(Command::Commit(commit));
+        self.apply(DfsCommand::Commit(commit));
         chunk
     }
 
@@ -226,8 +228,10 @@ impl Scenario {
 
     fn tick(&mut self) {
         while self.leader.tick(self.now, self.log.machine()) {}
-        if self.leader.may_sweep() && self.log.machine().needs_sweep(chunkmill_dfs_state::Uptime(self.wall.unix_ms())) {
-            self.apply(Command::Sweep);
+        if self.leader.may_sweep()
+            && self.log.machine().namespace().needs_sweep(chunkmill_dfs_state::Uptime(self.wall.unix_ms()))
+        {
+            self.apply(DfsCommand::Sweep);
         }
         if let Some(command) = self.leader.proposal(self.log.machine(), self.jobs_run) {
             self.apply(command);

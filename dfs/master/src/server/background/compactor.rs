@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 
 use chunkmill_common::rpc::{NotLeader, RpcError};
 use chunkmill_dfs_protocol::{RewriteCommand, RewriteError, RewriteProtocol, Rewritten};
-use chunkmill_dfs_state::{Command, Extent, NodeAddress, Outcome, Refusal, Step, WRITE_LEASE, WriteId};
+use chunkmill_dfs_state::{
+    ChangeOutcome, CompactionStep, DfsCommand, Extent, NodeAddress, Refusal, WRITE_LEASE, WriteId,
+};
 
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 use crate::{CompactionPlan, Rewrite, plan_compaction};
 
 /// The wait between looks, in which appends and removals gather. It is shorter where `dead-after` is.
@@ -44,20 +46,20 @@ impl From<NotLeader> for CompactionError {
     }
 }
 
-impl<M: Host> ActiveLeader<M> {
+impl<M: DfsMachine> ActiveLeader<M> {
     /// Runs until it is dropped.
     pub(crate) async fn compact(&self) {
         let (mut planned_at, mut due, mut retry) = (None, Instant::now(), Duration::ZERO);
         loop {
-            let pause = self.log().peek(|machine| PAUSE.min(machine.namespace().settings().dead_after / 2));
+            let pause = self.log().peek(|machine| PAUSE.min(machine.dfs().settings().dead_after / 2));
             tokio::time::sleep(pause).await;
-            let (may, stirrings) = self.with_both(|leader, namespace| {
-                (leader.may_sweep() && !namespace.in_safe_mode(), Some(namespace.stirrings()))
+            let (may, trigger_count) = self.with_both(|leader, dfs| {
+                (leader.may_sweep() && !dfs.namespace().in_safe_mode(), Some(dfs.namespace().trigger_count()))
             });
-            if !may || (stirrings == planned_at && Instant::now() < due) {
+            if !may || (trigger_count == planned_at && Instant::now() < due) {
                 continue;
             }
-            planned_at = stirrings;
+            planned_at = trigger_count;
             let started = Instant::now();
             let CompactionPlan { rewrites, is_blocked } = self.plan().await;
             let resume_at = started + started.elapsed() * PLANNING_SHARE;
@@ -76,7 +78,7 @@ impl<M: Host> ActiveLeader<M> {
     }
 
     async fn plan(&self) -> CompactionPlan {
-        let (snapshot, this) = (self.log().peek(|machine| machine.namespace().clone()), self.clone());
+        let (snapshot, this) = (self.log().peek(|machine| machine.dfs().clone()), self.clone());
         let (writable_nodes, max_bytes) =
             self.with_leader(|leader| (leader.nodes_with_space_for(1), leader.max_rewrite_bytes(&snapshot)));
         let plan = move || {
@@ -94,7 +96,7 @@ impl<M: Host> ActiveLeader<M> {
             return Err(CompactionError::NoSpace { able: writable_nodes, wanted });
         }
         let node = self.copier(&sources).ok_or(CompactionError::NoSource)?;
-        let Outcome::Write(write) = self.take(Step::Begin { copier: node.name.clone() }).await? else {
+        let ChangeOutcome::Write(write) = self.take(CompactionStep::Begin { copier: node.name.clone() }).await? else {
             return Err(CompactionError::Deposed);
         };
         let command = rewrite.command(write);
@@ -102,7 +104,7 @@ impl<M: Host> ActiveLeader<M> {
             outcome = self.copy_and_relocate(&node, command, rewrite) => outcome,
             outcome = self.keep_open(write) => outcome,
         };
-        self.take(Step::End(write)).await?;
+        self.take(CompactionStep::End(write)).await?;
         outcome
     }
 
@@ -129,7 +131,7 @@ impl<M: Host> ActiveLeader<M> {
     /// The new chunk needs as many replicas as the best replicated of the old chunks has.
     fn copies_wanted(&self, rewrite: &Rewrite) -> usize {
         let chunks = BTreeSet::from_iter(rewrite.sources().into_iter().map(|source| source.chunk));
-        let at_stake = |chunk| self.with_both(|leader, namespace| leader.copies_at_stake(namespace, chunk));
+        let at_stake = |chunk| self.with_both(|leader, dfs| leader.copies_at_stake(dfs, chunk));
         chunks.into_iter().map(at_stake).max().unwrap_or(0).min(rewrite.replicas.into())
     }
 
@@ -142,11 +144,11 @@ impl<M: Host> ActiveLeader<M> {
     async fn keep_open(&self, write: WriteId) -> Result<(), CompactionError> {
         loop {
             tokio::time::sleep(WRITE_LEASE / 4).await;
-            self.take(Step::Renew(write)).await?;
+            self.take(CompactionStep::Renew(write)).await?;
         }
     }
 
-    async fn take(&self, step: Step) -> Result<Outcome, CompactionError> {
-        Ok(self.propose(None, Command::Compact(step)).await??)
+    async fn take(&self, step: CompactionStep) -> Result<ChangeOutcome, CompactionError> {
+        Ok(self.propose(None, DfsCommand::Compact(step)).await??)
     }
 }

@@ -8,12 +8,12 @@ use chunkmill_dfs_protocol::{PingProtocol, RewriteProtocol};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 
 const PAUSE: Duration = Duration::from_secs(1);
 const ASKED_AT_ONCE: usize = 256;
 
-impl<M: Host> ActiveLeader<M> {
+impl<M: DfsMachine> ActiveLeader<M> {
     /// Runs until it is dropped.
     pub(crate) async fn watch_releases(&self) {
         loop {
@@ -23,7 +23,7 @@ impl<M: Host> ActiveLeader<M> {
                     questions.push(self.ask_release::<PingProtocol>(master.name, master.address).boxed());
                 }
             }
-            for node in self.with_both(|leader, namespace| leader.silent_nodes(Instant::now(), namespace)) {
+            for node in self.with_both(|leader, dfs| leader.silent_nodes(Instant::now(), dfs)) {
                 questions.push(self.ask_release::<RewriteProtocol>(node.name.clone(), node.address).boxed());
             }
             let mut asked = FuturesUnordered::new();

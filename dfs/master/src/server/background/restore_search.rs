@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use chunkmill_common::rpc::NotLeader;
 use chunkmill_dfs_protocol::origin_table::OriginTable;
 use chunkmill_dfs_protocol::{OriginTableProtocol, TableRequest};
-use chunkmill_dfs_state::{ChunkId, Command, NodeAddress, Step};
+use chunkmill_dfs_state::{ChunkId, CompactionStep, DfsCommand, NodeAddress};
 use futures_util::{StreamExt, stream};
 
 use super::compactor::PLANNING_SHARE;
 use crate::RestoreSearch;
 use crate::server::request_error::RequestError;
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 
 /// The wait between passes while no node comes or goes. It is shorter where `dead-after` is.
 const PAUSE: Duration = Duration::from_secs(5);
@@ -19,19 +19,19 @@ const TABLES_AT_ONCE: usize = 16;
 /// Long enough for a node to check a whole replica.
 const TABLE_WAIT: Duration = Duration::from_secs(15);
 
-impl<M: Host> ActiveLeader<M> {
+impl<M: DfsMachine> ActiveLeader<M> {
     /// Runs until this master no longer leads.
     pub(crate) async fn search(&self) -> Result<(), NotLeader> {
         let (mut search, mut due, mut searched) = (RestoreSearch::default(), Instant::now(), None);
         loop {
-            let next = self.wait_for(|leader, namespace| {
-                if !namespace.is_searching() {
+            let next = self.wait_for(|leader, dfs| {
+                if !dfs.namespace().is_searching() {
                     (search, searched) = Default::default();
                     return None;
                 }
-                let occasion = (leader.reports()?, namespace.released_search());
-                let pause = PAUSE.min(namespace.settings().dead_after / 2);
-                let is_news = searched.as_ref() != Some(&occasion) || leader.is_search_behind(namespace);
+                let occasion = (leader.reports()?, dfs.namespace().released_search());
+                let pause = PAUSE.min(dfs.settings().dead_after / 2);
+                let is_news = searched.as_ref() != Some(&occasion) || leader.is_search_behind(dfs.namespace());
                 (is_news || Instant::now() >= due).then_some((occasion, pause))
             });
             let ((reports, released), pause) = next.await?;
@@ -43,9 +43,9 @@ impl<M: Host> ActiveLeader<M> {
                 self.log_search(step).await?;
             }
             searched = Some((reports.clone(), released));
-            let end = self.with_both(|leader, namespace| {
+            let end = self.with_both(|leader, dfs| {
                 leader.note_searched(reports);
-                leader.end_of_search(namespace)
+                leader.end_of_search(dfs)
             });
             if let Some(step) = end {
                 self.log_search(step).await?;
@@ -55,10 +55,10 @@ impl<M: Host> ActiveLeader<M> {
 
     /// In safe mode, holds a request back while the search has yet to act on what the nodes have reported.
     pub(crate) async fn await_search(&self) -> Result<(), RequestError> {
-        if !self.log().peek(|machine| machine.namespace().in_safe_mode()) {
+        if !self.log().peek(|machine| machine.dfs().namespace().in_safe_mode()) {
             return Ok(());
         }
-        match self.wait_or_refuse(|leader, namespace| (!leader.is_search_behind(namespace)).then_some(())).await {
+        match self.wait_or_refuse(|leader, dfs| (!leader.is_search_behind(dfs.namespace())).then_some(())).await {
             // Files that need no repair are served even while a long search goes on.
             Ok(()) | Err(RequestError::Refuse(_)) => Ok(()),
             Err(redirect) => Err(redirect),
@@ -68,10 +68,9 @@ impl<M: Host> ActiveLeader<M> {
     async fn read_tables(&self, search: &mut RestoreSearch) {
         let mut cursor = None;
         loop {
-            let (mut chunks, next) =
-                self.with_both(|leader, namespace| leader.origin_table_chunks_after(namespace, cursor));
+            let (mut chunks, next) = self.with_both(|leader, dfs| leader.origin_table_chunks_after(dfs, cursor));
             chunks.retain(|chunk| !search.has_read(*chunk));
-            let snapshot = (!chunks.is_empty()).then(|| self.log().peek(|machine| machine.namespace().clone()));
+            let snapshot = (!chunks.is_empty()).then(|| self.log().peek(|machine| machine.dfs().clone()));
             let tables = stream::iter(chunks).map(|chunk| async move { (chunk, self.read_table(chunk).await) });
             let mut tables = tables.buffer_unordered(TABLES_AT_ONCE);
             while let Some((chunk, table)) = tables.next().await {
@@ -114,8 +113,8 @@ impl<M: Host> ActiveLeader<M> {
         }
     }
 
-    async fn plan_search(&self, search: &mut RestoreSearch) -> Vec<Step> {
-        let (snapshot, this) = (self.log().peek(|machine| machine.namespace().clone()), self.clone());
+    async fn plan_search(&self, search: &mut RestoreSearch) -> Vec<CompactionStep> {
+        let (snapshot, this) = (self.log().peek(|machine| machine.dfs().clone()), self.clone());
         let mut lent = std::mem::take(search);
         let plan = move || (lent.plan(&snapshot, |chunk| this.with_leader(|leader| leader.copies(chunk))), lent);
         let steps;
@@ -124,10 +123,10 @@ impl<M: Host> ActiveLeader<M> {
     }
 
     /// A step that is refused was stale, and the next pass plans anew.
-    async fn log_search(&self, step: Step) -> Result<(), NotLeader> {
-        if let Step::Adopt(adoption) = &step {
+    async fn log_search(&self, step: CompactionStep) -> Result<(), NotLeader> {
+        if let CompactionStep::Adopt(adoption) = &step {
             tracing::info!(chunk = %adoption.chunk, extents = adoption.edits.len(), "found bytes that compaction moved");
         }
-        self.propose(None, Command::Compact(step)).await.map(drop)
+        self.propose(None, DfsCommand::Compact(step)).await.map(drop)
     }
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use chunkmill_common::identity::{Identity, Role};
 use chunkmill_common::rpc::NotLeader;
-use chunkmill_dfs_state::{Command, Member, Refusal};
+use chunkmill_dfs_state::{DfsCommand, Member, Refusal};
 
 use crate::Rights;
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 
 /// Who has sent a request that has been allowed.
 pub(crate) struct Requester<'a> {
@@ -17,18 +17,18 @@ pub(crate) struct Requester<'a> {
     pub member: Arc<Member>,
 }
 
-impl<M: Host> ActiveLeader<M> {
+impl<M: DfsMachine> ActiveLeader<M> {
     /// The member whose rights apply. One that got its certificate with no invitation is listed first.
     pub async fn identify(
         &self,
         caller: &Identity,
         acting_for: Option<&str>,
     ) -> Result<Result<Arc<Member>, Refusal>, NotLeader> {
-        let is_listed = self.log().peek(|machine| machine.namespace().member(&caller.name).is_some());
+        let is_listed = self.log().peek(|machine| machine.dfs().members().get(&caller.name).is_some());
         if !is_listed && caller.role != Role::User {
-            drop(self.propose(None, Command::Acquaint(caller.clone())).await?);
+            drop(self.propose(None, DfsCommand::RegisterMember(caller.clone())).await?);
         }
-        self.unless_deposed(self.log().peek(|machine| machine.namespace().identify(caller, acting_for))).await
+        self.unless_deposed(self.log().peek(|machine| machine.dfs().members().identify(caller, acting_for))).await
     }
 
     pub(crate) async fn authorise(
@@ -36,7 +36,8 @@ impl<M: Host> ActiveLeader<M> {
         member: &Member,
         check: impl FnOnce(Rights<'_>) -> Result<(), Refusal>,
     ) -> Result<Result<(), Refusal>, NotLeader> {
-        self.unless_deposed(self.log().peek(|machine| check(Rights { member, namespace: machine.namespace() }))).await
+        self.unless_deposed(self.log().peek(|machine| check(Rights { member, namespace: machine.dfs().namespace() })))
+            .await
     }
 
     /// Confirms the lead before a refusal is returned, because a refusal is final and must not be stale. An approval

@@ -5,28 +5,28 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use chunkmill_common::rpc::{Caller, Offer, RpcError, within};
+use chunkmill_common::rpc::{Caller, PendingStream, RpcError, within};
 use chunkmill_dfs_protocol::{BackupError, BackupHeader, ErrorText};
 use chunkmill_raft::{LogError, Replicated};
 use tokio::fs::File;
 use tokio::io::AsyncReadExt;
 
-use crate::server::Host;
+use crate::server::DfsMachine;
 
 const PIECE_BYTES: usize = 1 << 20;
 const PIECE_WAIT: Duration = Duration::from_secs(60);
 
-pub(crate) async fn send<M: Host>(
+pub(crate) async fn send<M: DfsMachine>(
     log: Replicated<M>,
     dir: PathBuf,
     caller: Caller,
-    offer: Offer,
+    offer: PendingStream,
 ) -> Result<(), RpcError> {
     if let Err(redirect) = log.confirm().await {
         return offer.redirect(redirect).await;
     }
     let mut sender = offer.accept().await?.sender;
-    if let Err(refusal) = log.peek(|machine| machine.namespace().identify(&caller, None)) {
+    if let Err(refusal) = log.peek(|machine| machine.dfs().members().identify(&caller, None)) {
         return sender.send(&BackupHeader::Err(BackupError::Refused(refusal))).await;
     }
     let (mut file, length) = match export(&log, dir).await {
@@ -45,7 +45,7 @@ pub(crate) async fn send<M: Host>(
 }
 
 /// Returns an open snapshot that has no name any more, and its length.
-async fn export<M: Host>(log: &Replicated<M>, dir: PathBuf) -> Result<(File, u64), LogError> {
+async fn export<M: DfsMachine>(log: &Replicated<M>, dir: PathBuf) -> Result<(File, u64), LogError> {
     let failed = |error: io::Error| LogError::Write { path: dir.clone(), reason: error.to_string() };
     let folder = tempfile::Builder::new().prefix("backup-").tempdir_in(&dir).map_err(failed)?;
     let path = folder.path().join("snapshot");

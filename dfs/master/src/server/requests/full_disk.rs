@@ -5,7 +5,7 @@ use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs_protocol::MetadataRequest;
 use chunkmill_dfs_state::Refusal;
 
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 
 /// An older request may be a repeat of one that waits in the log, and so cannot be told that it was refused.
 const FIRST_TRY_MS: u64 = 50;
@@ -18,7 +18,7 @@ pub(crate) fn problem(space: DiskSpace) -> Option<&'static str> {
     }
 }
 
-impl<M: Host> ActiveLeader<M> {
+impl<M: DfsMachine> ActiveLeader<M> {
     /// A single master keeps its reserve for removals. One of several spends it, and then leaves the lead to another.
     pub(crate) fn check_disk(&self, id: RequestId, request: &MetadataRequest) -> Result<(), Refusal> {
         let space = self.log().disk_space();

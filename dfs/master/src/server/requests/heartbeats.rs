@@ -5,11 +5,11 @@ use std::time::Instant;
 use chunkmill_common::identity::Identity;
 use chunkmill_common::rpc::NotLeader;
 use chunkmill_dfs_protocol::{Heartbeat, HeartbeatReply, NodeAdmission};
-use chunkmill_dfs_state::Command;
+use chunkmill_dfs_state::DfsCommand;
 
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 
-impl<M: Host> ActiveLeader<M> {
+impl<M: DfsMachine> ActiveLeader<M> {
     pub(crate) async fn serve_node(&self, node: &Identity, heartbeat: &Heartbeat) -> Result<HeartbeatReply, NotLeader> {
         // For a revoked node there is no leader.
         self.identify(node, None).await?.map_err(|_| NotLeader { leader: None })?;
@@ -18,8 +18,7 @@ impl<M: Host> ActiveLeader<M> {
         for _ in 0..8 {
             self.confirm().await?;
             let turn = self.turn().await;
-            let reply =
-                self.with_both(|leader, namespace| leader.heartbeat(Instant::now(), namespace, name, heartbeat));
+            let reply = self.with_both(|leader, dfs| leader.heartbeat(Instant::now(), dfs, name, heartbeat));
             drop(turn);
             match reply {
                 Ok(reply) => {
@@ -31,7 +30,7 @@ impl<M: Host> ActiveLeader<M> {
                     return Ok(HeartbeatReply { checker: Some(self.checker_for(name)), ..reply });
                 }
                 Err(command) => {
-                    if matches!(*command, Command::Doubt(_)) {
+                    if matches!(*command, DfsCommand::NoteForeignMark(_)) {
                         tracing::warn!(node = name, "the node has seen a later log; deleting nothing until released");
                     }
                     drop(self.propose(None, *command).await?);

@@ -6,16 +6,16 @@ use std::time::Duration;
 use chunkmill_common::identity::Identity;
 use chunkmill_common::rpc::{NotLeader, RequestId};
 use chunkmill_dfs_protocol::{DrainProgress, MaintenanceRequest, MaintenanceResponse, UseDiskProtocol};
-use chunkmill_dfs_state::{Command, Operation, Refusal, Settings};
+use chunkmill_dfs_state::{AdminOperation, DfsCommand, Refusal, Settings};
 
 use crate::decisions::DrainScan;
 use crate::server::request_error::RequestError;
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 
 /// Shorter than a client's timeout. The node goes on scanning a large disk after that.
 const USE_DISK_WAIT: Duration = Duration::from_secs(20);
 
-impl<M: Host> ActiveLeader<M> {
+impl<M: DfsMachine> ActiveLeader<M> {
     /// Names the leaving nodes that no running job uses. While jobs run, no other counts as drained.
     pub fn set_released(&self, nodes: BTreeSet<String>) {
         self.with_leader(|leader| leader.set_released(nodes));
@@ -48,17 +48,17 @@ impl<M: Host> ActiveLeader<M> {
             MaintenanceRequest::DrainProgress(node) => self.drain_progress(&node).await.map(MaintenanceResponse::Drain),
             MaintenanceRequest::BalanceProgress => {
                 self.confirm().await?;
-                Ok(MaintenanceResponse::Balance(self.with_both(|leader, namespace| leader.balance_progress(namespace))))
+                Ok(MaintenanceResponse::Balance(self.with_both(|leader, dfs| leader.balance_progress(dfs))))
             }
         }
     }
 
-    async fn operate(&self, id: RequestId, mut operation: Operation) -> Result<(), RequestError> {
-        if let Operation::Set(pairs) = &mut operation {
+    async fn operate(&self, id: RequestId, mut operation: AdminOperation) -> Result<(), RequestError> {
+        if let AdminOperation::Set(pairs) = &mut operation {
             *pairs = Settings::normalise(pairs).map_err(|error| Refusal::Invalid(error.to_string()))?;
         }
-        self.propose(Some(id), Command::Operate(operation.clone())).await??;
-        if let Operation::Undrain(name) = &operation {
+        self.propose(Some(id), DfsCommand::Operate(operation.clone())).await??;
+        if let AdminOperation::Undrain(name) = &operation {
             // Until then writes would pass it over. If it never hears, it is dead, and the drain is undone all the
             // same.
             let _ = self.wait_or_refuse(|leader, _| (!leader.is_reopening(name)).then_some(())).await;
@@ -67,8 +67,7 @@ impl<M: Host> ActiveLeader<M> {
     }
 
     async fn use_disk(&self, node: String, path: String) -> Result<(), RequestError> {
-        let address =
-            self.log().read(|machine| machine.namespace().known_node(&node).map(|node| node.address)).await??;
+        let address = self.log().read(|machine| machine.dfs().nodes().get(&node).map(|node| node.address)).await??;
         let answer = self.endpoint().call::<UseDiskProtocol>(address, &path, USE_DISK_WAIT).await;
         let reason = match answer {
             Ok(Ok(())) => return Ok(()),
@@ -79,12 +78,12 @@ impl<M: Host> ActiveLeader<M> {
     }
 
     async fn drain_progress(&self, node: &str) -> Result<DrainProgress, RequestError> {
-        self.log().read(|machine| machine.namespace().known_node(node).map(drop)).await??;
+        self.log().read(|machine| machine.dfs().nodes().get(node).map(drop)).await??;
         self.await_reports().await?;
         let mut scan = DrainScan::default();
         loop {
             let jobs_run = self.log().peek(M::runs_jobs);
-            let step = self.with_both(|leader, namespace| leader.scan_drain(namespace, node, jobs_run, &mut scan));
+            let step = self.with_both(|leader, dfs| leader.scan_drain(dfs.namespace(), node, jobs_run, &mut scan));
             if let Some(progress) = step {
                 return Ok(progress);
             }

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use chunkmill_common::identity::{Authority, Identity, MasterAddress, PublicKey, Role, Secret};
-use chunkmill_common::rpc::{Endpoint, Inquiry, NotLeader, Refresh, RequestId, RpcError, Update};
+use chunkmill_common::identity::{Authority, Identity, InvitationSecret, MasterAddress, PublicKey, Role};
+use chunkmill_common::rpc::{Endpoint, NotLeader, Refresh, RefreshRequest, RefreshResponse, RequestId, RpcError};
 use chunkmill_dfs_protocol::{JoinProtocol, JoinRequest, MembershipProtocol, MembershipRequest, Welcome};
-use chunkmill_dfs_state::{AdmissionCommand, Applicant, Command, Member, NotAdmitted, Refusal, Terms};
+use chunkmill_dfs_state::{Applicant, DfsCommand, InvitationCommand, InvitationTerms, JoinRefusal, Member, Refusal};
 use tokio::sync::watch;
 
-use crate::server::{ActiveLeader, Host, Master};
+use crate::server::{ActiveLeader, DfsMachine, Master};
 
 /// The least time between two renewals of a master's own certificate, and the most between two looks at the clock.
 const LOOK_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
@@ -20,14 +20,14 @@ const OTHER_CLUSTERS_DATA: &str =
 
 /// Serves invitations, joins and the renewal of certificates. Clones share it.
 #[derive(Clone)]
-pub struct MembershipService<M: Host> {
+pub struct MembershipService<M: DfsMachine> {
     master: Master<M>,
     endpoint: Endpoint,
     certificate_lifetime: Duration,
     revoked: watch::Sender<BTreeSet<String>>,
 }
 
-impl<M: Host> MembershipService<M> {
+impl<M: DfsMachine> MembershipService<M> {
     pub fn serve(master: &Master<M>, endpoint: &Endpoint, certificate_lifetime: Duration) -> Result<Self, RpcError> {
         let revoked = watch::Sender::default();
         let service = Self { master: master.clone(), endpoint: endpoint.clone(), certificate_lifetime, revoked };
@@ -69,12 +69,12 @@ impl<M: Host> MembershipService<M> {
         let (mut applied, mut seen) = (self.master.log.applied(), Arc::default());
         loop {
             let changed = self.master.log.peek(|machine| {
-                let namespace = machine.namespace();
-                let former = std::mem::replace(&mut seen, namespace.roster().clone());
-                (!Arc::ptr_eq(&former, &seen)).then(|| namespace.revoked())
+                let dfs = machine.dfs();
+                let former = std::mem::replace(&mut seen, dfs.members().table().clone());
+                (!Arc::ptr_eq(&former, &seen)).then(|| dfs.members().revoked())
             });
             if let Some(revoked) = changed {
-                self.endpoint.turn_away(revoked.clone());
+                self.endpoint.set_revoked(revoked.clone());
                 self.revoked.send_replace(revoked);
             }
             if applied.changed().await.is_err() {
@@ -89,7 +89,7 @@ impl<M: Host> MembershipService<M> {
         loop {
             if let Some(authority) = self.authority().filter(|_| credentials.renewal_due_in().is_zero()) {
                 let (credentials, folder, lifetime) = (credentials.clone(), folder.clone(), self.certificate_lifetime);
-                let renewed = chunkmill_common::task::Task::blocking(move || {
+                let renewed = chunkmill_common::task::OwnedTask::blocking(move || {
                     authority.renew_own(&credentials, &folder, lifetime)
                 });
                 if let Err(error) = renewed.await {
@@ -101,7 +101,7 @@ impl<M: Host> MembershipService<M> {
     }
 
     fn authority(&self) -> Option<Authority> {
-        self.master.log.peek(|machine| machine.namespace().authority().map(Authority::from))
+        self.master.log.peek(|machine| machine.dfs().members().authority().map(Authority::from))
     }
 
     fn required_authority(&self) -> Result<Authority, Refusal> {
@@ -127,31 +127,38 @@ impl<M: Host> MembershipService<M> {
             return Ok(Err(refusal));
         }
         let outcome = match request {
-            MembershipRequest::Invite(_, Terms { name: Some(name), .. })
+            MembershipRequest::Invite(_, InvitationTerms { name: Some(name), .. })
                 if let Err(bad) = Member::check_name(&name) =>
             {
                 Err(bad)
             }
             MembershipRequest::Invite(secret, terms) => {
-                let command = AdmissionCommand::Invite { by: caller.name.clone(), secret, terms };
-                leading.propose(Some(id), Command::Admission(command)).await?.map(drop)
+                let command = InvitationCommand::Invite { by: caller.name.clone(), secret, terms };
+                leading.propose(Some(id), DfsCommand::Invitation(command)).await?.map(drop)
             }
             MembershipRequest::Dismiss(name) => dismiss(&leading, name).await?.map_err(Refusal::from),
         };
         Ok(outcome.map(|()| self.master.log.members()))
     }
 
-    async fn admit_invited(&self, secret: Secret, applicant: Applicant) -> Result<Result<Welcome, Refusal>, NotLeader> {
+    async fn admit_invited(
+        &self,
+        secret: InvitationSecret,
+        applicant: Applicant,
+    ) -> Result<Result<Welcome, Refusal>, NotLeader> {
         let (leading, secret) = (self.master.current()?, secret.digest());
         let now = (SystemTime::now().into(), leading.uptime());
         // Anyone may ask, so only what holds a valid secret gets into the log.
-        if let Err(refusal) = self.master.log.read(|it| it.namespace().applicant_as(now, secret, &applicant)).await? {
+        if let Err(refusal) =
+            self.master.log.read(|it| it.dfs().members().applicant_as(now, secret, &applicant)).await?
+        {
             return Ok(Err(refusal));
         }
-        let command = AdmissionCommand::Redeem { secret, applicant: applicant.clone() };
-        let redeemed = leading.propose(None, Command::Admission(command)).await?;
+        let command = InvitationCommand::Redeem { secret, applicant: applicant.clone() };
+        let redeemed = leading.propose(None, DfsCommand::Invitation(command)).await?;
         Ok(redeemed.and_then(|_| {
-            let member = self.master.log.peek(|machine| machine.namespace().applicant_as(now, secret, &applicant))?;
+            let member =
+                self.master.log.peek(|machine| machine.dfs().members().applicant_as(now, secret, &applicant))?;
             tracing::info!(name = member.name, role = %member.role, "a member has joined");
             let (authority, certificate) =
                 self.sign(&Identity { name: member.name, role: member.role }, applicant.key)?;
@@ -167,9 +174,9 @@ impl<M: Host> MembershipService<M> {
                 self.required_authority()?.recognise(certificate, self.endpoint.credentials().date().earliest());
             let (identity, key) = recognised.map_err(|error| Refusal::Invalid(error.to_string()))?;
             self.master.log.peek(|machine| {
-                let namespace = machine.namespace();
-                match namespace.member(&identity.name) {
-                    Some(_) if identity.role != Role::Master => namespace.identify(&identity, None),
+                let dfs = machine.dfs();
+                match dfs.members().get(&identity.name) {
+                    Some(_) if identity.role != Role::Master => dfs.members().identify(&identity, None),
                     _ => Err(Refusal::NoSuchMember(identity.name.clone())),
                 }
             })?;
@@ -180,7 +187,7 @@ impl<M: Host> MembershipService<M> {
         Ok(welcome())
     }
 
-    async fn update(&self, caller: &Identity, inquiry: Inquiry) -> Result<Update, NotLeader> {
+    async fn update(&self, caller: &Identity, inquiry: RefreshRequest) -> Result<RefreshResponse, NotLeader> {
         let leading = self.master.current()?;
         let mut revoked = self.revoked.subscribe();
         let is_news = |names: &BTreeSet<String>| inquiry.revoked.as_ref().is_some_and(|known| known != names);
@@ -195,7 +202,7 @@ impl<M: Host> MembershipService<M> {
         leading.confirm().await?;
         let certificate = inquiry.renew.and_then(|key| self.sign(caller, key).ok()).map(|(_, certificate)| certificate);
         let revoked = inquiry.revoked.map(|_| revoked.borrow().clone());
-        Ok(Update {
+        Ok(RefreshResponse {
             masters: self.master.log.members(),
             revoked,
             certificate,
@@ -204,14 +211,14 @@ impl<M: Host> MembershipService<M> {
     }
 }
 
-async fn dismiss<M: Host>(leading: &ActiveLeader<M>, name: String) -> Result<Result<(), NotAdmitted>, NotLeader> {
+async fn dismiss<M: DfsMachine>(leading: &ActiveLeader<M>, name: String) -> Result<Result<(), JoinRefusal>, NotLeader> {
     let mut others = leading.masters().await;
     let has_vote = others.iter().any(|master| master.name == name);
     others.retain(|master| master.name != name);
     let down = Vec::from_iter(others.iter().filter(|master| !master.up).map(|master| master.name.as_str()));
     if has_vote && !down.is_empty() && 2 * down.len() >= others.len() {
-        return Ok(Err(NotAdmitted::NoMajority { leaving: name, down: down.join(" and ") }));
+        return Ok(Err(JoinRefusal::NoMajority { leaving: name, down: down.join(" and ") }));
     }
     let is_out = leading.log().remove_member(&name).await?;
-    Ok(if is_out { Ok(()) } else { Err(NotAdmitted::LastMaster(name)) })
+    Ok(if is_out { Ok(()) } else { Err(JoinRefusal::LastMaster(name)) })
 }

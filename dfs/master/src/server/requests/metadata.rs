@@ -13,9 +13,9 @@ use chunkmill_dfs_protocol::{
     Allocation, ClaimedExtent, ClientCall, LOCATE_LIMIT, LocatedFile, MetadataRequest, MetadataResponse,
     NamespaceQuery, OpenedWrite, PingProtocol,
 };
-use chunkmill_dfs_state::object::ObjectAnswer;
+use chunkmill_dfs_state::s3::ObjectAnswer;
 use chunkmill_dfs_state::{
-    Change, Command, Commit, Member, Namespace, Outcome, PackCommit, Place, Refusal, WriteId, WriteTarget,
+    Change, ChangeOutcome, Commit, DfsCommand, DfsState, Member, PackCommit, Place, Refusal, WriteId, WriteTarget,
 };
 use futures_util::future::join_all;
 
@@ -23,14 +23,14 @@ use super::authorisation::Requester;
 use super::full_disk;
 use crate::decisions::namespace_queries;
 use crate::server::request_error::RequestError;
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 use crate::{Leader, Rights};
 
 /// Shorter than a client's timeout, so that the client hears why it waited.
 const REPORT_WAIT: Duration = Duration::from_secs(20);
 const PING_WAIT: Duration = Duration::from_secs(1);
 
-impl<M: Host> ActiveLeader<M> {
+impl<M: DfsMachine> ActiveLeader<M> {
     pub(crate) async fn serve_client(
         &self,
         caller: &Identity,
@@ -64,7 +64,8 @@ impl<M: Host> ActiveLeader<M> {
                     self.await_reports().await?;
                 }
                 MetadataResponse::Changed(
-                    self.propose(Some(id), Command::Change { caller: requester.member.name.clone(), change }).await??,
+                    self.propose(Some(id), DfsCommand::Change { caller: requester.member.name.clone(), change })
+                        .await??,
                 )
             }
             MetadataRequest::Read(read) => self.read(requester, read).await?,
@@ -75,13 +76,13 @@ impl<M: Host> ActiveLeader<M> {
                 MetadataResponse::Chain(self.allocate(requester, write, &wanted).await?)
             }
             MetadataRequest::Commit(commit) => {
-                MetadataResponse::Changed(self.commit(id, commit, Command::Commit).await?)
+                MetadataResponse::Changed(self.commit(id, commit, DfsCommand::Commit).await?)
             }
-            MetadataRequest::CommitObject(commit, terms) => {
-                MetadataResponse::Changed(self.commit(id, commit, |commit| Command::CommitObject(commit, terms)).await?)
-            }
+            MetadataRequest::CommitObject(commit, terms) => MetadataResponse::Changed(
+                self.commit(id, commit, |commit| DfsCommand::CommitObject(commit, terms)).await?,
+            ),
             MetadataRequest::CommitPack(PackCommit { commit, files }) => MetadataResponse::Changed(
-                self.commit(id, commit, |commit| Command::CommitPack(PackCommit { commit, files })).await?,
+                self.commit(id, commit, |commit| DfsCommand::CommitPack(PackCommit { commit, files })).await?,
             ),
             MetadataRequest::Follow(claimed) => MetadataResponse::Followed(self.follow(requester, claimed).await?),
             MetadataRequest::OpenFile(place) => MetadataResponse::Located(self.open_file(requester, &place).await?),
@@ -92,7 +93,7 @@ impl<M: Host> ActiveLeader<M> {
             }
             MetadataRequest::ReportBadReplica { chunk, node } => {
                 self.with_leader(|leader| leader.suspect(chunk, &node));
-                MetadataResponse::Changed(Outcome::Done)
+                MetadataResponse::Changed(ChangeOutcome::Done)
             }
             MetadataRequest::Status => MetadataResponse::Status(Box::new(self.status().await?)),
             MetadataRequest::ScratchHolders => {
@@ -101,14 +102,14 @@ impl<M: Host> ActiveLeader<M> {
             MetadataRequest::KeptChunks { after } => {
                 self.await_reports().await?;
                 self.confirm().await?;
-                MetadataResponse::Kept(self.with_both(|leader, namespace| leader.kept(namespace, after)))
+                MetadataResponse::Kept(self.with_both(|leader, dfs| leader.kept(dfs, after)))
             }
         })
     }
 
     pub(crate) async fn wait_or_refuse<R>(
         &self,
-        ask: impl FnMut(&mut Leader, &Namespace) -> Option<R>,
+        ask: impl FnMut(&mut Leader, &DfsState) -> Option<R>,
     ) -> Result<R, RequestError> {
         Ok(tokio::time::timeout(REPORT_WAIT, self.wait_for(ask)).await.map_err(|_| Refusal::AwaitingReports)??)
     }
@@ -145,12 +146,12 @@ impl<M: Host> ActiveLeader<M> {
         // A pattern's work has no small bound, so it runs on another thread, from a snapshot. So does a query of a
         // user's view.
         let is_slow = matches!(&read, NamespaceQuery::Glob { pattern, .. } if is_pattern(pattern));
-        let answered = self.log().peek(|machine| match machine.namespace() {
-            namespace if (Rights { member: &member, namespace }).needs_view(&read) => {
-                Continue(namespace.seen_by(&member.grants))
+        let answered = self.log().peek(|machine| match machine.dfs() {
+            dfs if (Rights { member: &member, namespace: dfs.namespace() }).needs_view(&read) => {
+                Continue(dfs.seen_by(&member.grants))
             }
-            namespace if is_slow => Continue(namespace.clone()),
-            namespace => Break(namespace_queries::answer(namespace, &member, &read)),
+            dfs if is_slow => Continue(dfs.clone()),
+            dfs => Break(namespace_queries::answer(dfs, &member, &read)),
         });
         let snapshot = match answered {
             Break(answer) => return Ok(answer?),
@@ -158,9 +159,10 @@ impl<M: Host> ActiveLeader<M> {
         };
         let this = self.clone();
         let answer = tokio::task::spawn_blocking(move || match read {
-            NamespaceQuery::Glob { pattern, after } => {
-                this.matches().page(&snapshot, (member, pattern), after.as_ref()).map(MetadataResponse::Entries)
-            }
+            NamespaceQuery::Glob { pattern, after } => this
+                .matches()
+                .page(snapshot.namespace(), (member, pattern), after.as_ref())
+                .map(MetadataResponse::Entries),
             read => namespace_queries::answer(&snapshot, &member, &read),
         });
         let answer = answer.await;
@@ -175,8 +177,8 @@ impl<M: Host> ActiveLeader<M> {
     ) -> Result<Chain, RequestError> {
         self.confirm().await?;
         // A ticket for a write that has been closed would be one to alter a file.
-        let nodes = self.wait_or_refuse(|leader, namespace| match namespace.is_open(write) {
-            true => leader.allocate(Instant::now(), namespace, wanted),
+        let nodes = self.wait_or_refuse(|leader, dfs| match dfs.namespace().is_open(write) {
+            true => leader.allocate(Instant::now(), dfs, wanted),
             false => Some(Err(Refusal::WriteExpired)),
         });
         let nodes = nodes.await??;
@@ -190,18 +192,18 @@ impl<M: Host> ActiveLeader<M> {
         target: WriteTarget,
         near: Option<String>,
     ) -> Result<OpenedWrite, RequestError> {
-        let replicas = self.log().peek(|machine| machine.namespace().copies_for(&target));
-        let Outcome::Write(write) =
-            self.propose(Some(id), Command::OpenWrite { caller: requester.member.name.clone(), target }).await??
+        let replicas = self.log().peek(|machine| machine.dfs().namespace().copies_for(&target));
+        let ChangeOutcome::Write(write) =
+            self.propose(Some(id), DfsCommand::OpenWrite { caller: requester.member.name.clone(), target }).await??
         else {
             return Err(Refusal::Invalid("its id was used for another request".to_owned()).into());
         };
-        Ok(self.with_both(|leader, namespace| {
-            let settings = namespace.settings();
+        Ok(self.with_both(|leader, dfs| {
+            let settings = dfs.settings();
             let nodes = leader.place(&Allocation { near, ..Allocation::new(replicas, settings.chunk_size) });
             // Asked with the chunk's true length, and after waiting for nodes, there may be a longer one.
             // And a repeated request may find its write closed.
-            let is_usable = nodes.len() >= replicas.into() && namespace.is_open(write);
+            let is_usable = nodes.len() >= replicas.into() && dfs.namespace().is_open(write);
             let chain = is_usable.then(|| self.issuer(requester).writing(write, nodes));
             OpenedWrite {
                 write,
@@ -217,12 +219,12 @@ impl<M: Host> ActiveLeader<M> {
         &self,
         id: RequestId,
         mut commit: Commit,
-        command: impl FnOnce(Commit) -> Command,
-    ) -> Result<Outcome, RequestError> {
-        self.wait_or_refuse(|leader, namespace| leader.check_copies(namespace, &commit)).await??;
-        self.with_both(|leader, namespace| {
+        command: impl FnOnce(Commit) -> DfsCommand,
+    ) -> Result<ChangeOutcome, RequestError> {
+        self.wait_or_refuse(|leader, dfs| leader.check_copies(dfs, &commit)).await??;
+        self.with_both(|leader, dfs| {
             // A closed write has no owner, so nobody's claim about its chunks counts.
-            if namespace.is_open(commit.write) {
+            if dfs.namespace().is_open(commit.write) {
                 leader.note_written(Instant::now(), &commit);
             }
         });
@@ -240,7 +242,7 @@ impl<M: Host> ActiveLeader<M> {
             return Err(Refusal::Invalid(format!("it asks for more than {LOCATE_LIMIT} extents")).into());
         }
         let extents: Vec<_> = claimed.iter().map(|claimed| claimed.extent).collect();
-        let followed = self.log().read(|machine| machine.namespace().follow(&extents)).await?;
+        let followed = self.log().read(|machine| machine.dfs().namespace().follow(&extents)).await?;
         Ok(claimed
             .into_iter()
             .zip(followed)
@@ -250,10 +252,9 @@ impl<M: Host> ActiveLeader<M> {
 
     async fn open_file(&self, requester: &Requester<'_>, place: &Place) -> Result<LocatedFile, RequestError> {
         self.confirm().await?;
-        let located = self.wait_or_refuse(|leader, namespace| match namespace.describe(place) {
+        let located = self.wait_or_refuse(|leader, dfs| match dfs.namespace().describe(place) {
             Ok(file) => {
-                let locations =
-                    file.extents.iter().take(LOCATE_LIMIT).map(|extent| leader.locate(namespace, extent.chunk));
+                let locations = file.extents.iter().take(LOCATE_LIMIT).map(|extent| leader.locate(dfs, extent.chunk));
                 Some(Ok(LocatedFile { locations: locations.collect::<Option<_>>()?, file }))
             }
             Err(refusal) => Some(Err(refusal)),
@@ -275,9 +276,8 @@ impl<M: Host> ActiveLeader<M> {
             return Err(Refusal::Invalid(format!("it asks for more than {LOCATE_LIMIT} chunks")).into());
         }
         self.confirm().await?;
-        let locate = |leader: &mut Leader, namespace: &Namespace| {
-            chunks.iter().map(|query| leader.locate(namespace, query.chunk)).collect()
-        };
+        let locate =
+            |leader: &mut Leader, dfs: &DfsState| chunks.iter().map(|query| leader.locate(dfs, query.chunk)).collect();
         let mut locations: Vec<ChunkLocation> = self.wait_or_refuse(locate).await?;
         for (query, location) in chunks.iter().zip(&mut locations) {
             self.add_ticket(requester, query.chunk, self.claimed_ranges(requester, query)?, location);
@@ -290,14 +290,14 @@ impl<M: Host> ActiveLeader<M> {
         let masters = self.masters().await;
         self.wait_or_refuse(|leader, _| leader.nodes_had_time_to_connect(Instant::now()).then_some(())).await?;
         self.confirm().await?;
-        Ok(self.with_both(|leader, namespace| {
-            let mut status = ClusterStatus::new(own_name.clone(), *namespace.settings());
+        Ok(self.with_both(|leader, dfs| {
+            let mut status = ClusterStatus::new(own_name.clone(), *dfs.settings());
             status.masters = masters;
             status.nodes = leader.nodes();
-            status.space = namespace.space();
-            status.health = leader.health(namespace);
+            status.space = dfs.namespace().space();
+            status.health = leader.health(dfs);
             status.other_releases = leader.other_releases();
-            status.metadata_copies = self.metadata_copies().status(namespace.mark());
+            status.metadata_copies = self.metadata_copies().status(dfs.namespace().mark());
             status
         }))
     }

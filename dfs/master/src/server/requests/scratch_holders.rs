@@ -9,14 +9,15 @@ use chunkmill_dfs_state::{HoldId, Member, Namespace, Refusal, Usage};
 
 use crate::decisions::compaction::held_for_downgrade;
 use crate::server::request_error::RequestError;
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 
 /// The most holders in an answer.
 const LISTED: usize = 100;
 
-impl<M: Host> ActiveLeader<M> {
+impl<M: DfsMachine> ActiveLeader<M> {
     pub(crate) async fn scratch_holders(&self, requester: Arc<Member>) -> Result<Vec<ScratchHolder>, RequestError> {
-        let (namespace, jobs) = self.log().read(|machine| (machine.namespace().clone(), machine.job_holds())).await?;
+        let (namespace, jobs) =
+            self.log().read(|machine| (machine.dfs().namespace().clone(), machine.job_holds())).await?;
         // The trash may have millions of holds.
         let listed = tokio::task::spawn_blocking(move || holders(&namespace, jobs, &requester)).await;
         Ok(listed.map_err(|error| Refusal::Invalid(error.to_string()))?)

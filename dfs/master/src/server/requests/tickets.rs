@@ -9,9 +9,9 @@ use chunkmill_dfs_protocol::ticket::{ChunkQuery, Claim, TicketChecker, TicketIss
 use chunkmill_dfs_state::{ChunkId, Extent, FileDescription, HoldId, Place, Refusal, Vouchers};
 
 use super::authorisation::Requester;
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 
-impl<M: Host> ActiveLeader<M> {
+impl<M: DfsMachine> ActiveLeader<M> {
     pub(crate) fn issuer<'a>(&self, requester: &Requester<'a>) -> TicketIssuer<'a> {
         TicketIssuer { secret: self.secret(), bearer: &requester.caller.name, now: self.uptime() }
     }

@@ -47,7 +47,7 @@ pub(crate) fn listed(store: &ReplicaStore) -> BTreeSet<u128> {
 #[test]
 fn replicas_spread_over_disks_that_share_their_file_systems_free_space() {
     let fixture = Fixture::new();
-    fixture.disk.set_space(Space { total_bytes: 100 << 30, free_bytes: 11 << 30 });
+    fixture.disk.set_space(DiskCapacity { total_bytes: 100 << 30, free_bytes: 11 << 30 });
     let store = fixture.open_disks(&["a", "b"]);
     (0..40).for_each(|number| write(&store, id(number), &content(100)).unwrap());
     assert!(fixture.count("a/chunks") > 0 && fixture.count("a/chunks") + fixture.count("b/chunks") == 40);
@@ -135,7 +135,7 @@ fn a_disk_that_cannot_be_written_still_serves_and_one_error_fails_no_disk() {
     let fixture = Fixture::new();
     let store = fixture.open_disks(&["a"]);
     write_on(&store, 0, 1);
-    for (fault, state) in [(Fault::IoError, Good), (Fault::PowerCut, ReadOnly)] {
+    for (fault, state) in [(DiskFault::IoError, Good), (DiskFault::PowerCut, ReadOnly)] {
         fixture.disk.fail_after(0, fault);
         assert!(write(&store, id(2), &content(100)).is_err());
         assert_eq!(inspect(&store), [state]);
@@ -150,13 +150,13 @@ fn replicas_that_are_found_at_a_start_are_read_but_count_only_once_their_names_a
     let fixture = Fixture::new();
     write_on(&fixture.open_disks(&["a"]), 0, 1);
     let folder = fixture.claim(fixture.cluster).unwrap();
-    fixture.disk.fail_after(0, Fault::PowerCut);
+    fixture.disk.fail_after(0, DiskFault::PowerCut);
     let store = ReplicaStore::open(folder, vec![fixture.at("a")], None).unwrap();
     let reported = || lock(&store.reporter).state_of(id(1));
     assert_eq!(reported(), Some(ReplicaState::Quarantined));
     assert_eq!((inspect(&store), reported()), (vec![ReadOnly], Some(ReplicaState::Quarantined)));
     assert_eq!(read(&store, id(1)).unwrap(), content(100));
 
-    fixture.disk.fail_after(u64::MAX, Fault::PowerCut);
+    fixture.disk.fail_after(u64::MAX, DiskFault::PowerCut);
     assert_eq!((inspect(&store), reported()), (vec![Good], Some(ReplicaState::Good)));
 }

@@ -69,7 +69,7 @@ impl Disk for HangingDisk {
         self.pass(folder).sync_folder(folder)
     }
 
-    fn space(&self, folder: &Path) -> io::Result<Space> {
+    fn space(&self, folder: &Path) -> io::Result<DiskCapacity> {
         self.pass(folder).space(folder)
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use chunkmill_common::durable::{Fault, SimDisk, Space};
+use chunkmill_common::durable::{DiskCapacity, DiskFault, SimDisk};
 use chunkmill_common::identity::{Authority, ClusterId, IdentityError};
 use chunkmill_dfs_protocol::transfer::{BLOCK_BYTES, ChunkPiece, PIECE_BYTES, ReadFault};
 use chunkmill_dfs_state::{ChunkId, Timestamp};
@@ -111,7 +111,7 @@ fn after_a_power_cut_at_any_step_a_chunk_is_whole_or_absent_and_whole_if_it_was_
     for seed in 0..3 {
         let mut store = fixture.open();
         for (step, chunk) in (0..).zip(&mut chunks) {
-            fixture.disk.fail_after(step, Fault::PowerCut);
+            fixture.disk.fail_after(step, DiskFault::PowerCut);
             let acknowledged = write(&store, chunk, &bytes).is_ok();
             drop(store);
             fixture.disk.lose_power(seed * (step + 1)).unwrap();
@@ -135,7 +135,7 @@ fn a_step_that_fails_once_is_the_end_of_that_replica() {
     let (fixture, bytes) = (Fixture::new(), content(1000));
     let store = fixture.open();
     // Create, three writes, sync, rename, and the folder's sync.
-    for (step, fault) in (0..7).flat_map(|step| [(step, Fault::IoError), (step, Fault::Full)]) {
+    for (step, fault) in (0..7).flat_map(|step| [(step, DiskFault::IoError), (step, DiskFault::Full)]) {
         fixture.disk.fail_after(step, fault);
         assert!(write(&store, id(1), &bytes).is_err(), "step {step}");
         assert_eq!((fixture.count("chunks"), fixture.count("incoming"), store.used_bytes()), (0, 0, 0), "step {step}");
@@ -217,12 +217,12 @@ fn a_full_disk_keeps_its_reserve_and_still_reads_and_deletes() {
     let fixture = Fixture::new();
     let store = fixture.open();
     write(&store, id(1), &content(1000)).unwrap();
-    fixture.disk.set_space(Space { total_bytes: 100 << 20, free_bytes: 5 << 20 });
+    fixture.disk.set_space(DiskCapacity { total_bytes: 100 << 20, free_bytes: 5 << 20 });
     store.inspect(0, false);
     assert_eq!(store.free_bytes(), 0);
     assert_eq!(write(&store, id(2), &content(10)).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
     assert_eq!(read(&store, id(1)).unwrap(), content(1000));
-    fixture.disk.fail_after(0, Fault::Full);
+    fixture.disk.fail_after(0, DiskFault::Full);
     delete(&store, id(1));
     assert_eq!((fixture.count("chunks"), fixture.count("incoming"), store.used_bytes()), (0, 0, 0));
 }
@@ -291,10 +291,10 @@ fn a_replica_found_after_a_kill_is_made_durable_before_it_is_reported() {
     let fixture = Fixture::new();
     let store = fixture.open();
     // The process gets as far as the rename.
-    fixture.disk.fail_after(6, Fault::PowerCut);
+    fixture.disk.fail_after(6, DiskFault::PowerCut);
     assert!(write(&store, id(1), &content(100)).is_err());
     drop(store);
-    fixture.disk.fail_after(u64::MAX, Fault::PowerCut);
+    fixture.disk.fail_after(u64::MAX, DiskFault::PowerCut);
     assert!(fixture.open().verify(id(1)));
     fixture.disk.lose_power(0).unwrap();
     assert_eq!(read(&fixture.open(), id(1)).unwrap(), content(100));

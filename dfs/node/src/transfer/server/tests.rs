@@ -19,7 +19,7 @@ struct ServerFixture {
 
 const NOW: Uptime = Uptime(2 * TICKET_LIFE.as_millis() as u64);
 
-async fn finish(mut stream: Stream, bytes: &[u8]) -> Result<(), ChainFault> {
+async fn finish(mut stream: RpcStream, bytes: &[u8]) -> Result<(), ChainFault> {
     // The node may have refused already.
     let _ = ChunkPiece::written(bytes.to_vec().into()).send(&mut stream.sender).await;
     let _ = stream.sender.send(&ChunkFrame::End).await;
@@ -52,7 +52,7 @@ impl ServerFixture {
         issuer.reading(ChunkId::from_u128(CHUNK), ranges.iter().map(|&(start, end)| start..end).collect(), [&self.node])
     }
 
-    async fn begin(&self, from: &Endpoint, chain: Vec<NodeAddress>, ticket: Ticket) -> Stream {
+    async fn begin(&self, from: &Endpoint, chain: Vec<NodeAddress>, ticket: Ticket) -> RpcStream {
         let request = ChunkRequest::Write { chunk: ChunkId::from_u128(CHUNK), chain, timeout: DEADLINE, ticket };
         from.open::<ChunkProtocol>(self.node.address, &request).await.unwrap()
     }

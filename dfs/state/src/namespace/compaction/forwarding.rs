@@ -7,10 +7,10 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use chunkmill_state::{Digest, Hasher, Table};
+use chunkmill_state::{Digest, DigestHasher, DigestedMap};
 use serde::{Deserialize, Serialize};
 
-use crate::{ChunkId, Extent, Fate, Namespace, Uptime};
+use crate::{ChunkId, ChunkState, Extent, Namespace, Uptime};
 
 /// Moves are forgotten a generation at a time, each of which takes those of this long.
 const GENERATION: Duration = Duration::from_secs(3600);
@@ -30,19 +30,19 @@ pub(in super::super) struct Forwarding {
 struct Generation {
     ends: Uptime,
     /// By the old chunk, the end of the run in it, and the new chunk: copies of a file may have gone different ways.
-    moves: Table<(ChunkId, u32, ChunkId), Move>,
+    moves: DigestedMap<(ChunkId, u32, ChunkId), ExtentMove>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Move {
+struct ExtentMove {
     old_offset: u32,
     new_offset: u32,
 }
 
-impl Digest for Move {}
+impl Digest for ExtentMove {}
 
 impl Digest for Forwarding {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         self.generations.iter().for_each(|generation| generation.moves.feed(hasher.add(&generation.ends)));
     }
 }
@@ -50,10 +50,10 @@ impl Digest for Forwarding {
 impl Forwarding {
     pub fn record(&mut self, now: Uptime, old: &[Extent], new: Extent) {
         let current = self.generations.pop_back_if(|latest| now < latest.ends);
-        let mut current = current.unwrap_or(Generation { ends: now + GENERATION, moves: Table::default() });
+        let mut current = current.unwrap_or(Generation { ends: now + GENERATION, moves: DigestedMap::default() });
         let mut new_offset = new.offset;
         for extent in old {
-            let moved = Move { old_offset: extent.offset, new_offset };
+            let moved = ExtentMove { old_offset: extent.offset, new_offset };
             current.moves.insert((extent.chunk, extent.end(), new.chunk), moved);
             new_offset += extent.length;
         }
@@ -77,7 +77,7 @@ impl Forwarding {
     fn destinations(&self, extent: Extent) -> impl Iterator<Item = Extent> {
         self.generations.iter().flat_map(move |generation| {
             let moves = generation.moves.iter_from(&(extent.chunk, extent.end(), ChunkId::from_u128(0)));
-            moves.map_while(move |&((old, _, chunk), Move { old_offset, new_offset })| {
+            moves.map_while(move |&((old, _, chunk), ExtentMove { old_offset, new_offset })| {
                 let lead = extent.offset.checked_sub(old_offset).filter(|_| old == extent.chunk)?;
                 Some(Extent { chunk, offset: new_offset.checked_add(lead)?, ..extent })
             })
@@ -92,7 +92,7 @@ impl Namespace {
         let mut find = |extent: Extent| {
             let mut candidates = vec![extent];
             while let Some(candidate) = candidates.pop() {
-                if matches!(self.fate(candidate.chunk), Fate::Live { .. }) {
+                if matches!(self.chunk_state(candidate.chunk), ChunkState::Live { .. }) {
                     return Some(candidate);
                 }
                 hops.next()?;

@@ -11,20 +11,20 @@ use alloc::collections::BTreeSet;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use chunkmill_state::{Digest, Hasher};
+use chunkmill_state::{Digest, DigestHasher};
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::forwarding::Forwarding;
-use self::search::Search;
-use super::holds::Purpose;
+use self::search::RestoreSearch;
+use super::Namespace;
+use super::holds::HoldKind;
 use super::inode::{FolderId, Inode};
-use super::{Answer, Namespace};
-use crate::{ChunkId, Extent, Fate, Outcome, Refusal, Touched, Uptime, WRITE_LEASE, WriteId};
+use crate::{ChangeOutcome, ChunkEvent, ChunkId, ChunkState, Extent, Refusal, Uptime, WRITE_LEASE, WriteId};
 
 /// The log entries of compaction.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Step {
+pub enum CompactionStep {
     /// Opens a write, which keeps the new chunk until files refer to it, for the node that is to make the chunk.
     Begin {
         copier: String,
@@ -50,12 +50,12 @@ pub struct Relocation {
     /// With that of its origin table.
     pub length: u32,
     pub table_length: u32,
-    pub edits: Vec<Edit>,
+    pub edits: Vec<ExtentEdit>,
 }
 
 /// Points one file at the new chunk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Edit {
+pub struct ExtentEdit {
     pub file: FileKey,
     /// Consecutive extents of the file.
     pub old: Vec<Extent>,
@@ -70,13 +70,13 @@ pub type FileKey = (FolderId, CompactString);
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Compaction {
     pub forwarding: Forwarding,
-    pub search: Option<Search>,
+    pub search: Option<RestoreSearch>,
     #[serde(skip)]
-    pub stirrings: u64,
+    pub trigger_count: u64,
 }
 
 impl Digest for Compaction {
-    fn feed(&self, hasher: &mut Hasher) {
+    fn feed(&self, hasher: &mut DigestHasher) {
         self.forwarding.feed(hasher);
         self.search.iter().for_each(|search| search.feed(hasher));
     }
@@ -84,8 +84,8 @@ impl Digest for Compaction {
 
 impl Compaction {
     /// Notes a change that may have made work.
-    pub fn stir(&mut self) {
-        self.stirrings += 1;
+    pub fn trigger(&mut self) {
+        self.trigger_count += 1;
     }
 
     pub fn needs_sweep(&self, now: Uptime) -> bool {
@@ -99,8 +99,8 @@ impl Compaction {
 
 impl Namespace {
     /// Changes whenever a new plan may find more to do than the last.
-    pub fn stirrings(&self) -> u64 {
-        self.compaction.stirrings
+    pub fn trigger_count(&self) -> u64 {
+        self.compaction.trigger_count
     }
 
     /// The files that may be compacted, with their copies and extents. That is all but those of running jobs, whose
@@ -129,39 +129,45 @@ impl Namespace {
         files.map(|(key, file)| (key, file.replicas(), file.extents()))
     }
 
-    pub(super) fn compact(&mut self, step: Step) -> Answer {
+    pub(crate) fn compact(&mut self, step: CompactionStep) -> Result<ChangeOutcome, Refusal> {
         match step {
-            Step::Begin { .. } | Step::Relocate(_) if self.in_safe_mode() => return Err(Refusal::SafeMode),
-            Step::Begin { copier } => {
-                let hold = self.add_hold(Some(self.uptime + WRITE_LEASE), Purpose::Write { owner: copier });
-                return Ok(Outcome::Write(WriteId(hold.0)));
+            CompactionStep::Begin { .. } | CompactionStep::Relocate(_) if self.in_safe_mode() => {
+                return Err(Refusal::SafeMode);
             }
-            Step::Renew(write) => self.set_hold_expiry(write.hold(), Some(self.uptime + WRITE_LEASE))?,
-            Step::Relocate(Relocation { chunk, .. }) if !self.is_open(chunk.write()) => {
+            CompactionStep::Begin { copier } => {
+                let hold = self.add_hold(Some(self.uptime + WRITE_LEASE), HoldKind::Write { owner: copier });
+                return Ok(ChangeOutcome::Write(WriteId(hold.0)));
+            }
+            CompactionStep::Renew(write) => self.set_hold_expiry(write.hold(), Some(self.uptime + WRITE_LEASE))?,
+            CompactionStep::Relocate(Relocation { chunk, .. }) if !self.is_open(chunk.write()) => {
                 return Err(Refusal::WriteExpired);
             }
-            Step::Relocate(relocation) => relocation.edits.iter().for_each(|edit| self.relocate(&relocation, edit)),
-            Step::End(write) => self.drop_hold(write.hold()),
-            Step::Adopt(Relocation { chunk, .. }) if !self.is_sought(chunk) => return Err(Refusal::WriteExpired),
-            Step::Adopt(adoption) => {
-                adoption.edits.iter().for_each(|edit| self.relocate(&adoption, edit));
-                self.chunks.touch(Touched::Chunk(adoption.chunk));
-                self.compaction.stir();
+            CompactionStep::Relocate(relocation) => {
+                relocation.edits.iter().for_each(|edit| self.relocate(&relocation, edit))
             }
-            Step::Discard { search, chunks } => self.discard_sought(search, &chunks)?,
-            Step::EndSearch(search) => self.end_search(search)?,
+            CompactionStep::End(write) => self.drop_hold(write.hold()),
+            CompactionStep::Adopt(Relocation { chunk, .. }) if !self.is_search_candidate(chunk) => {
+                return Err(Refusal::WriteExpired);
+            }
+            CompactionStep::Adopt(adoption) => {
+                adoption.edits.iter().for_each(|edit| self.relocate(&adoption, edit));
+                self.chunks.touch(ChunkEvent::Chunk(adoption.chunk));
+                self.compaction.trigger();
+            }
+            CompactionStep::Discard { search, chunks } => self.discard_sought(search, &chunks)?,
+            CompactionStep::EndSearch(search) => self.end_search(search)?,
         }
-        Ok(Outcome::Done)
+        Ok(ChangeOutcome::Done)
     }
 
     /// Leaves the file's time, stamp and attributes as they are, and a file that has changed alone.
-    pub(super) fn relocate(&mut self, to: &Relocation, edit: &Edit) {
+    pub(super) fn relocate(&mut self, to: &Relocation, edit: &ExtentEdit) {
         let chunk = to.chunk;
-        let Edit { file: (folder, name), old, offset, crc } = edit;
-        let Some((first, replicas)) = self.find_run(edit) else { return };
+        let ExtentEdit { file: (folder, name), old, offset, crc } = edit;
+        let Some((first, replicas)) = self.find_extents(edit) else { return };
         let new = Extent { chunk, offset: *offset, length: old.iter().map(|extent| extent.length).sum(), crc: *crc };
         self.tree.edit_file(*folder, name, |file| file.splice(first..first + old.len(), &[new]));
-        if !matches!(self.fate(chunk), Fate::Live { .. }) {
+        if !matches!(self.chunk_state(chunk), ChunkState::Live { .. }) {
             self.chunks.seal_compacted(chunk, to.length, to.table_length, replicas);
         }
         self.chunks.refer(chunk, replicas);
@@ -172,7 +178,10 @@ impl Namespace {
     }
 
     /// Where the file still has the extents that were copied, and its number of copies.
-    pub(super) fn find_run(&self, Edit { file: (folder, name), old, .. }: &Edit) -> Option<(usize, u8)> {
+    pub(super) fn find_extents(
+        &self,
+        ExtentEdit { file: (folder, name), old, .. }: &ExtentEdit,
+    ) -> Option<(usize, u8)> {
         let Inode::File(file) = self.tree.get(*folder, name)? else { return None };
         Some((file.extents().windows(old.len()).position(|run| run == old)?, file.replicas()))
     }

@@ -3,22 +3,22 @@
 //! It begins with safe mode. A release does not end it, since a compacted chunk that a file needs may lie on nodes that
 //! are down: such chunks stay until the leader has read their origin tables, or no file is short of replicas.
 
-use chunkmill_state::{Digest, Hasher, Table};
+use chunkmill_state::{Digest, DigestHasher, DigestedMap};
 use serde::{Deserialize, Serialize};
 
 use super::Namespace;
-use crate::{ChunkId, Refusal, Touched};
+use crate::{ChunkEvent, ChunkId, Refusal};
 
 /// What goes on after a release.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Search {
+pub struct RestoreSearch {
     /// The serial of the release. What this log has compacted since is none of the search's business.
     since: u64,
-    discarded: Table<ChunkId, ()>,
+    discarded: DigestedMap<ChunkId, ()>,
 }
 
-impl Digest for Search {
-    fn feed(&self, hasher: &mut Hasher) {
+impl Digest for RestoreSearch {
+    fn feed(&self, hasher: &mut DigestHasher) {
         self.discarded.feed(hasher.add(&self.since));
     }
 }
@@ -34,17 +34,18 @@ impl Namespace {
     }
 
     /// Whether this chunk may hold bytes that files have lost. If so it is not dead, and can be adopted.
-    pub fn is_sought(&self, chunk: ChunkId) -> bool {
+    pub fn is_search_candidate(&self, chunk: ChunkId) -> bool {
         let mark = chunk.write().0;
-        let covers = |search: &Search| {
+        let covers = |search: &RestoreSearch| {
             !(mark.serial > search.since && self.history.issued(mark)) && search.discarded.get(&chunk).is_none()
         };
         chunk.is_compacted() && (self.in_safe_mode() || self.compaction.search.as_ref().is_some_and(covers))
     }
 
-    pub(in crate::namespace) fn release(&mut self) {
+    pub(crate) fn release(&mut self) {
         if self.in_safe_mode() {
-            self.compaction.search = Some(Search { since: self.mark().serial, discarded: Table::default() });
+            self.compaction.search =
+                Some(RestoreSearch { since: self.mark().serial, discarded: DigestedMap::default() });
         }
         self.history.release();
     }
@@ -52,7 +53,7 @@ impl Namespace {
     pub(super) fn discard_sought(&mut self, search: u64, chunks: &[ChunkId]) -> Result<(), Refusal> {
         let discarded = &mut self.search_mut(search)?.discarded;
         chunks.iter().for_each(|chunk| discarded.insert(*chunk, ()));
-        chunks.iter().for_each(|chunk| self.chunks.touch(Touched::Chunk(*chunk)));
+        chunks.iter().for_each(|chunk| self.chunks.touch(ChunkEvent::Chunk(*chunk)));
         Ok(())
     }
 
@@ -64,7 +65,7 @@ impl Namespace {
     }
 
     /// A step is void if safe mode has begun again since it was planned.
-    fn search_mut(&mut self, since: u64) -> Result<&mut Search, Refusal> {
+    fn search_mut(&mut self, since: u64) -> Result<&mut RestoreSearch, Refusal> {
         let is_current = self.released_search() == Some(since);
         self.compaction.search.as_mut().filter(|_| is_current).ok_or(Refusal::SafeMode)
     }

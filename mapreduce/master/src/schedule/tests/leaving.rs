@@ -8,7 +8,7 @@ fn a_draining_worker_gets_nothing_new_and_gives_up_the_rest_after_the_grace() {
     phase.policy.backup_tasks = false;
     let mut cluster = Scenario::with_slots(2, 2).submit(phase);
     let on_a = cluster.running_on(A);
-    cluster.depart(&[(A, Departure::Draining)]);
+    cluster.depart(&[(A, DrainState::Draining)]);
     let before = cluster.starts().count();
     cluster.succeed(on_a[0], 0);
     cluster.wait(GRACE_MS - 100);
@@ -25,7 +25,7 @@ fn a_draining_worker_gets_nothing_new_and_gives_up_the_rest_after_the_grace() {
 #[test]
 fn a_job_that_no_other_worker_can_run_holds_up_the_drain() {
     let mut cluster = Scenario::with_workers(1).submit(job(2, 0));
-    cluster.depart(&[(A, Departure::Draining)]);
+    cluster.depart(&[(A, DrainState::Draining)]);
     cluster.wait(2 * GRACE_MS);
     cluster.finish(map(0));
     assert_eq!((cluster.workers_of(map(1)), cluster.released()), (vec![A], vec![]));
@@ -37,12 +37,12 @@ fn a_job_that_no_other_worker_can_run_holds_up_the_drain() {
 #[test]
 fn a_drained_worker_runs_nothing_until_its_drain_is_cancelled() {
     let mut cluster = Scenario::with_workers(2);
-    cluster.depart(&[(A, Departure::Drained)]);
+    cluster.depart(&[(A, DrainState::Drained)]);
     let mut cluster = cluster.submit(job(3, 0));
     assert_eq!(cluster.running_on(A), []);
     cluster.depart(&[]);
     assert_eq!(cluster.running_on(A).len(), 1);
-    cluster.depart(&[(A, Departure::Drained), (B, Departure::Drained)]);
+    cluster.depart(&[(A, DrainState::Drained), (B, DrainState::Drained)]);
     cluster.wait(DEAD_AFTER_MS);
     assert_eq!(cluster.fatal_error(), Some(&JobFailureCause::NoFit { closest: None }));
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-pub use chunkmill_dfs_state::Departure;
+pub use chunkmill_dfs_state::DrainState;
 use chunkmill_mapreduce_protocol::failure::Failure;
 pub use chunkmill_mapreduce_protocol::failure::FailureCause;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, WorkerRegistration};
@@ -203,7 +203,7 @@ impl Scenario {
         self.tell(Event::Dead(worker));
     }
 
-    pub fn depart(&mut self, departures: &[(WorkerId, Departure)]) {
+    pub fn depart(&mut self, departures: &[(WorkerId, DrainState)]) {
         let [dead_after, drain_grace] = [DEAD_AFTER_MS, GRACE_MS].map(Duration::from_millis);
         let departures = departures.iter().copied().collect();
         self.tell(Event::Circumstances(Circumstances { dead_after, drain_grace, departures }));

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chunkmill_common::task::{Task, lock};
+use chunkmill_common::task::{OwnedTask, lock};
 use chunkmill_dfs_protocol::status::{NodeState, NodeStatus};
 use chunkmill_dfs_state::NodeAddress;
 use tokio::sync::watch;
@@ -15,11 +15,11 @@ use tokio::sync::watch;
 use self::updater::CopyUpdater;
 use crate::decisions::metadata_copy_placement::{Candidate, CopyAssignment, CopyState};
 use crate::server::metadata_copy_status::TrackedNode;
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 
 const ASSIGN_EVERY: Duration = Duration::from_millis(250);
 
-impl<M: Host> ActiveLeader<M> {
+impl<M: DfsMachine> ActiveLeader<M> {
     /// Runs until it is dropped.
     pub(crate) async fn keep_metadata_copies(&self) {
         // The nodes that have a copy get their chance to show it.
@@ -44,11 +44,11 @@ impl<M: Host> ActiveLeader<M> {
         }
     }
 
-    fn start_updater(&self, node: &NodeAddress, holders: watch::Receiver<Vec<NodeAddress>>) -> Task<()> {
+    fn start_updater(&self, node: &NodeAddress, holders: watch::Receiver<Vec<NodeAddress>>) -> OwnedTask<()> {
         let tracked = TrackedNode { assignment: watch::Sender::default(), progress: Arc::default() };
         let (assignment, progress) = (tracked.assignment.subscribe(), tracked.progress.clone());
         lock(&self.metadata_copies().0).insert(node.name.clone(), tracked);
-        Task::spawn(CopyUpdater { leading: self.clone(), node: node.clone(), assignment, holders, progress }.run())
+        OwnedTask::spawn(CopyUpdater { leading: self.clone(), node: node.clone(), assignment, holders, progress }.run())
     }
 
     /// Returns the nodes that have a copy, or soon will.

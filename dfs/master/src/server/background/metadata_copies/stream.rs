@@ -5,14 +5,14 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use chunkmill_common::rpc::{NotLeader, RpcError, Stream, within};
-use chunkmill_common::task::Task;
+use chunkmill_common::rpc::{NotLeader, RpcError, RpcStream, within};
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_protocol::{CopyCommand, CopyCommandProtocol, CopyPosition, CopyRecord, MetadataCopyError};
-use chunkmill_raft::{Feed, FeedEnded, FeedSnapshot, Redaction};
-use chunkmill_state::Reign;
+use chunkmill_raft::{ChangeFeed, FeedEnded, FeedSnapshot, Redaction};
+use chunkmill_state::LeaderEpoch;
 use tokio::sync::{mpsc, watch};
 
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 
 const PIECE_BYTES: usize = 1 << 20;
 const NODE_WAIT: Duration = Duration::from_secs(30);
@@ -42,16 +42,16 @@ pub(crate) enum CopyUpdateError {
     Stopped(#[from] watch::error::RecvError),
 }
 
-pub(crate) struct CopyStream<M: Host> {
-    stream: Stream,
-    feed: Feed<M>,
-    reign: Reign,
+pub(crate) struct CopyStream<M: DfsMachine> {
+    stream: RpcStream,
+    feed: ChangeFeed<M>,
+    epoch: LeaderEpoch,
     opened: Instant,
     snapshot_bytes: usize,
     change_bytes: usize,
 }
 
-impl<M: Host> CopyStream<M> {
+impl<M: DfsMachine> CopyStream<M> {
     /// Returns once the snapshot has been sent. `replaces` is what the node has, which this leader supersedes.
     pub async fn open(
         leading: &ActiveLeader<M>,
@@ -61,18 +61,18 @@ impl<M: Host> CopyStream<M> {
         let command = CopyCommand::Feed { replaces };
         let stream = within(NODE_WAIT, leading.endpoint().open::<CopyCommandProtocol>(node, &command)).await?;
         let redaction = Redaction::<M> {
-            machine: |machine| drop(machine.namespace_mut().take_secrets()),
-            command: |machine, command| machine.namespace().redact(M::unwrap_command(command)?).map(M::wrap),
+            machine: |machine| drop(machine.dfs_mut().take_secrets()),
+            command: |machine, command| machine.dfs().redact(M::unwrap_command(command)?).map(M::wrap),
         };
-        let reign = leading.reign();
-        let (snapshot, feed) = leading.log().feed(reign, redaction)?;
-        let mut this = Self { stream, feed, reign, opened: Instant::now(), snapshot_bytes: 0, change_bytes: 0 };
+        let epoch = leading.epoch();
+        let (snapshot, feed) = leading.log().feed(epoch, redaction)?;
+        let mut this = Self { stream, feed, epoch, opened: Instant::now(), snapshot_bytes: 0, change_bytes: 0 };
         this.send_snapshot(snapshot).await.map(|()| this)
     }
 
     async fn send_snapshot(&mut self, snapshot: FeedSnapshot<M>) -> Result<(), CopyUpdateError> {
         let (sender, mut pieces) = mpsc::channel(4);
-        let writing = Task::blocking(move || snapshot.write(&mut PieceSender(sender)));
+        let writing = OwnedTask::blocking(move || snapshot.write(&mut PieceSender(sender)));
         while let Some(piece) = pieces.recv().await {
             self.snapshot_bytes += piece.len();
             self.send(CopyRecord::Snapshot(piece)).await?;
@@ -90,8 +90,8 @@ impl<M: Host> CopyStream<M> {
 
     /// Returns where the node's copy then is on its disk, unless an earlier stream's copy is still ahead of this one's.
     pub async fn send_changes(&mut self) -> Result<Option<CopyPosition>, CopyUpdateError> {
-        let reign = self.reign;
-        let (pieces, position) = self.feed.take(|machine| CopyPosition::of(reign, machine.namespace()))?;
+        let epoch = self.epoch;
+        let (pieces, position) = self.feed.take(|machine| CopyPosition::of(epoch, machine.dfs().namespace()))?;
         for piece in pieces {
             // The 32 bytes are about what the node's file adds to each record.
             self.change_bytes += piece.len() + 32;

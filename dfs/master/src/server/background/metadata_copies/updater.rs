@@ -6,14 +6,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use chunkmill_common::task::lock;
 use chunkmill_dfs_protocol::{CopyCommand, CopyCommandProtocol, CopyInquiryProtocol, CopyPosition};
-use chunkmill_dfs_state::{Command, NodeAddress};
+use chunkmill_dfs_state::{DfsCommand, NodeAddress};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::stream::{CopyStream, CopyUpdateError};
 use crate::decisions::metadata_copy_placement::{CopyAssignment, CopyState};
 use crate::server::metadata_copy_status::CopyUpdateProgress;
-use crate::server::{ActiveLeader, Host};
+use crate::server::{ActiveLeader, DfsMachine};
 
 /// Changes are gathered for this long, so that a busy master costs a node four syncs a second.
 const SEND_EVERY: Duration = Duration::from_millis(250);
@@ -23,7 +23,7 @@ const ANSWER_WAIT: Duration = Duration::from_secs(120);
 const RETRY_AFTER: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(300));
 const TELL_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
-pub(crate) struct CopyUpdater<M: Host> {
+pub(crate) struct CopyUpdater<M: DfsMachine> {
     pub leading: ActiveLeader<M>,
     pub node: NodeAddress,
     pub assignment: watch::Receiver<CopyAssignment>,
@@ -31,7 +31,7 @@ pub(crate) struct CopyUpdater<M: Host> {
     pub progress: Arc<Mutex<CopyUpdateProgress>>,
 }
 
-impl<M: Host> CopyUpdater<M> {
+impl<M: DfsMachine> CopyUpdater<M> {
     pub async fn run(self) {
         let mut pause = RETRY_AFTER.0;
         loop {
@@ -100,7 +100,7 @@ impl<M: Host> CopyUpdater<M> {
     }
 
     fn supersedes(&self, copy: &CopyPosition) -> bool {
-        self.leading.log().peek(|machine| copy.is_superseded_by(self.leading.reign(), machine.namespace()))
+        self.leading.log().peek(|machine| copy.is_superseded_by(self.leading.epoch(), machine.dfs().namespace()))
     }
 
     /// A copy that this log cannot account for shows it to be an old one, just as a node's replicas can.
@@ -109,13 +109,16 @@ impl<M: Host> CopyUpdater<M> {
         tracing::warn!(node = self.node.name, "the node's copy of the metadata is newer, and is kept until a release");
         loop {
             let (is_superseded, is_news) = self.leading.log().peek(|machine| {
-                let namespace = machine.namespace();
-                (copy.is_superseded_by(self.leading.reign(), namespace), namespace.is_surprised_by(copy.mark))
+                let dfs = machine.dfs();
+                (
+                    copy.is_superseded_by(self.leading.epoch(), dfs.namespace()),
+                    dfs.namespace().is_unknown_mark(copy.mark),
+                )
             });
             if is_superseded {
                 return Ok(());
             } else if is_news {
-                drop(self.leading.propose(None, Command::Doubt(copy.mark)).await?);
+                drop(self.leading.propose(None, DfsCommand::NoteForeignMark(copy.mark)).await?);
             }
             sleep(SEND_EVERY).await;
         }

@@ -1,0 +1,103 @@
+//! The S3 gateway's requests. Changes are logged, so new variants go at the end.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::types::{
+    AccessKey, EntityTag, ListPage, ListQuery, ListedKey, MultipartUpload, Object, ObjectKey, Precondition,
+    SecretAccessKey,
+};
+use crate::{DfsPath, FileDescription, HoldId, Timestamp};
+
+/// A change that the gateway asks for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ObjectChange {
+    MakeBucket(DfsPath),
+    RemoveBucket(DfsPath),
+    /// Makes a folder that is a key of its own.
+    Mark {
+        path: DfsPath,
+        condition: Precondition,
+    },
+    /// Shares the chunks of `from`, which must still have the tag. With `headers` it replaces the source's.
+    Copy {
+        from: DfsPath,
+        tag: EntityTag,
+        to: DfsPath,
+        condition: Precondition,
+        headers: Option<Vec<u8>>,
+    },
+    /// A key that does not exist is removed already.
+    Remove {
+        key: ObjectKey,
+        condition: Precondition,
+    },
+    /// Answers with the upload's hold.
+    BeginUpload {
+        path: DfsPath,
+        headers: Vec<u8>,
+    },
+    /// Joins the parts, which ascend, into an object with this tag.
+    CompleteUpload {
+        upload: MultipartUpload,
+        parts: Vec<(u16, EntityTag)>,
+        tag: EntityTag,
+        condition: Precondition,
+    },
+    AbortUpload(MultipartUpload),
+    /// The owner is the caller, unless an administrator names another.
+    AddAccessKey {
+        id: String,
+        secret: SecretAccessKey,
+        owner: Option<String>,
+    },
+    RemoveAccessKey(String),
+}
+
+/// A question that the gateway asks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ObjectRead {
+    Buckets {
+        after: String,
+    },
+    Bucket(DfsPath),
+    Object(ObjectKey),
+    /// A file's object, and the extents of the same version.
+    Content(DfsPath),
+    /// Whether a file could be written there now, so that a doomed upload sends no data.
+    MayPut {
+        path: DfsPath,
+        condition: Precondition,
+    },
+    Objects(ListQuery),
+    /// Never rolled up. Those at `after` itself count too if their hold comes after `after_hold`.
+    Uploads {
+        query: ListQuery,
+        after_hold: Option<HoldId>,
+    },
+    Parts {
+        upload: MultipartUpload,
+        after: u16,
+        limit: usize,
+    },
+    AccessKeys {
+        after: Option<AccessKey>,
+    },
+    Secret(String),
+}
+
+/// The answer to an [`ObjectRead`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ObjectAnswer {
+    Yes(()),
+    Buckets(ListPage<(String, Timestamp)>),
+    Object(Object),
+    Content((Object, FileDescription)),
+    Objects(ListPage<ListedKey>),
+    Uploads(ListPage<(MultipartUpload, Timestamp)>),
+    Parts(ListPage<(u16, Object)>),
+    AccessKeys(ListPage<AccessKey>),
+    Secret((AccessKey, SecretAccessKey)),
+}

@@ -1,0 +1,149 @@
+//! Buckets and their keys, in the byte order of whole keys. A page costs what it shows, whatever lies around it.
+
+use alloc::borrow::ToOwned;
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::ops::ControlFlow;
+
+use super::metadata;
+use super::objects::{bucket_of, folder_object};
+use super::principal::Principal;
+use super::types::{ListPage, ListQuery, ListedKey, Object, PAGE_LIMIT};
+use crate::namespace::{FolderId, FolderOrigin, Inode, InodeTree};
+use crate::{BadRequest, DfsPath, Namespace, Refusal, Timestamp, Usage};
+
+/// An entry of a folder under its key there: its name, and after a folder's a slash.
+type Keyed<'a> = (String, &'a Inode);
+
+pub(super) fn list_buckets(namespace: &Namespace, who: &Principal, after: &str) -> ListPage<(String, Timestamp)> {
+    let buckets = namespace.tree().children(InodeTree::ROOT, after).filter_map(|(name, inode)| match inode {
+        Inode::Folder(id) if name != after && who.may_see(&DfsPath::root().child(name)) => {
+            Some((name.to_owned(), namespace.tree().folder(*id).modified))
+        }
+        _ => None,
+    });
+    ListPage::first(PAGE_LIMIT, buckets)
+}
+
+pub(super) fn list_objects(
+    namespace: &Namespace,
+    who: &Principal,
+    query: &ListQuery,
+) -> Result<ListPage<ListedKey>, Refusal> {
+    if query.bucket.names().count() > 1 {
+        return Err(BadRequest::NotABucket(query.bucket.clone()).into());
+    }
+    let wanted = format!("{}/{}", query.bucket, query.prefix);
+    let meets = |granted: &DfsPath| {
+        let below = format!("{}/", granted.as_str().trim_end_matches('/'));
+        below.starts_with(&wanted) || wanted.starts_with(&below)
+    };
+    if !who.is_admin() && !who.0.grants.prefixes().any(meets) {
+        return Err(who.denied_reading(&query.bucket.join(&query.prefix).unwrap_or_else(|_| query.bucket.clone())));
+    }
+    let mut walk = KeyWalk { namespace, who, query, found: Vec::new() };
+    let from = query.prefix.as_str().max(&query.after);
+    let _ = walk.folder(bucket_of(namespace, &query.bucket)?, &query.bucket, "", from);
+    Ok(ListPage::first(query.limit, walk.found.into_iter()))
+}
+
+struct KeyWalk<'a> {
+    namespace: &'a Namespace,
+    who: &'a Principal,
+    query: &'a ListQuery,
+    /// Up to one more than the page holds.
+    found: Vec<ListedKey>,
+}
+
+impl KeyWalk<'_> {
+    /// Visits the folder whose key is `base`, from the key `from` on, which is relative to it.
+    fn folder(&mut self, id: FolderId, path: &DfsPath, base: &str, from: &str) -> ControlFlow<()> {
+        let Self { namespace, who, query, .. } = *self;
+        let prefix = query.prefix.as_str();
+        let entries: Box<dyn Iterator<Item = Keyed>> = if who.may_read(path) {
+            Box::new(in_key_order(namespace.tree(), id, from))
+        } else {
+            Box::new(on_the_way_to_grants(namespace.tree(), id, path, who, from))
+        };
+        for (name, inode) in entries {
+            let key = [base, &name].concat();
+            let is_wanted = key.starts_with(prefix);
+            match inode {
+                _ if !is_wanted && key.as_str() > prefix => return ControlFlow::Break(()),
+                Inode::File(file) => {
+                    self.show(key, Some(Object { headers: Vec::new(), ..metadata::object_of(file) }))?
+                }
+                Inode::Folder(_) if is_wanted && query.delimited && key != prefix => self.show(key, None)?,
+                &Inode::Folder(id) => {
+                    let folder = namespace.tree().folder(id);
+                    let is_key = folder.origin == FolderOrigin::Marked || folder.contents == Usage::default();
+                    let path = path.child(name.trim_end_matches('/'));
+                    if is_wanted && is_key && who.may_read(&path) {
+                        self.show(key.clone(), Some(folder_object(namespace, id)))?;
+                    }
+                    self.folder(id, &path, &key, from.strip_prefix(&name).unwrap_or(""))?;
+                }
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn show(&mut self, key: String, object: Option<Object>) -> ControlFlow<()> {
+        if key > self.query.after {
+            self.found.push((key, object));
+        }
+        if self.found.len() > self.query.limit.min(PAGE_LIMIT) {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+}
+
+fn keyed<'a>(name: &str, inode: &'a Inode) -> Keyed<'a> {
+    (if matches!(inode, Inode::Folder(_)) { [name, "/"].concat() } else { name.to_owned() }, inode)
+}
+
+/// The entries of a folder that have, or may hold, keys from `from` on.
+///
+/// Names are stored as `a`, `a-b`, `a0`, but a folder `a` has the key `a/`, so it waits until the names pass that.
+fn in_key_order<'a>(tree: &'a InodeTree, folder: FolderId, from: &str) -> impl Iterator<Item = Keyed<'a>> + use<'a> {
+    let first_name = from.split_inclusive('/').next().unwrap_or("");
+    let passed_names = first_name.match_indices(|next| next <= '/').map(|(end, _)| &from[..end]);
+    let mut waiting: Vec<Keyed> = passed_names
+        .filter_map(|name| {
+            tree.get(folder, name).filter(|inode| matches!(inode, Inode::Folder(_))).map(|inode| keyed(name, inode))
+        })
+        .collect();
+    let mut stored = tree.children(folder, from).peekable();
+    core::iter::from_fn(move || {
+        loop {
+            let comes_first = |(name, _): &(&str, _)| waiting.last().is_none_or(|(key, _)| *name < key.as_str());
+            match stored.next_if(comes_first) {
+                Some((name, inode @ Inode::Folder(_))) => waiting.push(keyed(name, inode)),
+                Some((name, inode)) => return Some(keyed(name, inode)),
+                None => return waiting.pop(),
+            }
+        }
+    })
+}
+
+/// As [`in_key_order`], for a folder that `who` may not read.
+fn on_the_way_to_grants<'a>(
+    tree: &'a InodeTree,
+    folder: FolderId,
+    path: &DfsPath,
+    who: &Principal,
+    from: &str,
+) -> impl Iterator<Item = Keyed<'a>> + use<'a> {
+    let step = |granted: &DfsPath| {
+        let rest = granted.relative_to(path)?;
+        let name = rest.split('/').next()?;
+        let inode = tree.get(folder, name).filter(|inode| name == rest || matches!(inode, Inode::Folder(_)))?;
+        Some(keyed(name, inode)).filter(|(key, _)| key.as_str() >= from || key.ends_with('/') && from.starts_with(key))
+    };
+    who.0.grants.prefixes().filter_map(step).collect::<BTreeMap<_, _>>().into_iter()
+}

@@ -1,0 +1,104 @@
+//! Version 1, frozen: the layout of its state, and the rules in which its commands differ from today's.
+//!
+//! Its commands are encoded as today's are. A change to one of those, or to what it does, must leave the old here.
+
+use alloc::borrow::ToOwned;
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::sync::Arc;
+
+use chunkmill_state::codec::{self, CodecError};
+use chunkmill_state::identity::{PublicKey, SecretDigest, StoredAuthority};
+use chunkmill_state::{Context, Digested, Machine, Migrate};
+use serde::Deserialize;
+
+use crate::members::{Invitation, Issuance};
+use crate::namespace::v1::{StoredFiles, StoredHistory, StoredWork};
+use crate::nodes::Maintenance;
+use crate::s3::S3State;
+use crate::{
+    AdminOperation, Change, ChangeOutcome, DfsAnswer, DfsCommand, DfsState, InvitationTerms, Member, MemberTable,
+    Namespace, NodeAddress, NodeTable, Refusal, Settings, Timestamp, Uptime,
+};
+
+/// The command that told compaction of a backup.
+const NOTE_BACKUP: &[u8] = &[10, 4];
+/// What opens the command that pointed files at a compacted chunk.
+const RELOCATE: &[u8] = &[10, 2];
+const SETTINGS: &str = "chunk-size replicas min-replicas dead-after repair-after scrub-every trash-for task-memory \
+     incremental-space compress-shuffle drain-grace";
+
+/// The file system's state, with its fields in the order in which version 1 stored them.
+#[derive(Deserialize)]
+pub struct StoredDfsState {
+    history: StoredHistory,
+    settings: Settings,
+    nodes: Digested<BTreeMap<String, NodeAddress>>,
+    members: Digested<BTreeMap<String, Arc<Member>>>,
+    ticket_secret: Option<[u8; 32]>,
+    authority: Option<StoredAuthority>,
+    invitations: BTreeMap<SecretDigest, StoredInvitation>,
+    files: StoredFiles,
+    maintenance: Maintenance,
+    work: StoredWork,
+    s3: S3State,
+}
+
+#[derive(Deserialize)]
+struct StoredInvitation {
+    by: String,
+    terms: InvitationTerms,
+    expires: Timestamp,
+    joined: BTreeMap<PublicKey, String>,
+}
+
+chunkmill_state::first_version!(StoredDfsState);
+
+impl Migrate for DfsState {
+    const SINCE: u16 = 2;
+    type Previous = StoredDfsState;
+
+    /// The uptime starts at the date, so all that is to expire keeps its time.
+    fn migrate(old: StoredDfsState) -> Self {
+        let invitations =
+            old.invitations.into_iter().map(|(secret, StoredInvitation { by, terms, expires, joined })| {
+                (secret, Invitation { by, terms, expires: (expires, Uptime(expires.unix_ms())), joined })
+            });
+        let issuance = Issuance { authority: old.authority, invitations: invitations.collect() };
+        Self {
+            namespace: Namespace::from_v1(old.history, old.files, old.work, (&old.settings).into()),
+            members: MemberTable::from_parts(old.members, issuance, old.ticket_secret),
+            nodes: NodeTable::from_parts(old.nodes, old.maintenance),
+            s3: old.s3,
+            settings: old.settings,
+        }
+    }
+}
+
+impl DfsState {
+    pub(crate) fn replay_v1(&mut self, context: Context, command: &[u8]) -> Result<DfsAnswer, CodecError> {
+        if command == NOTE_BACKUP {
+            self.advance(context);
+            self.namespace_mut().note_backup_v1();
+            return Ok(Ok(ChangeOutcome::Done));
+        }
+        if let Some(relocation) = command.strip_prefix(RELOCATE) {
+            let relocation = codec::decode(relocation)?;
+            self.advance(context);
+            return Ok(self.namespace_mut().relocate_v1(relocation));
+        }
+        let is_known = |(key, _): &(String, String)| SETTINGS.split_whitespace().any(|known| known == key);
+        Ok(match codec::decode(command)? {
+            DfsCommand::Operate(AdminOperation::Set(pairs)) if !pairs.iter().all(is_known) => {
+                self.advance(context);
+                Err(Refusal::Invalid("it names a setting that there is not".to_owned()))
+            }
+            DfsCommand::Change { change: Change::Release, .. } => {
+                self.advance(context);
+                self.namespace_mut().release_v1();
+                Ok(ChangeOutcome::Done)
+            }
+            unchanged => self.apply(context, unchanged),
+        })
+    }
+}
