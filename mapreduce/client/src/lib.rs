@@ -81,9 +81,9 @@ impl Client {
     async fn call(&self, request: JobRequest) -> Result<JobResponse, Error> {
         match &self.0 {
             Backend::Cluster(dfs) if matches!(request, JobRequest::Submit { .. }) => {
-                dfs.masters().call_slow::<JobService>(&dfs.call_of(request)).await?
+                Ok(dfs.masters().call_slow::<JobService>(&dfs.call_of(request)).await??)
             }
-            Backend::Cluster(dfs) => dfs.masters().call::<JobService>(&dfs.call_of(request)).await?,
+            Backend::Cluster(dfs) => Ok(dfs.masters().call::<JobService>(&dfs.call_of(request)).await??),
             Backend::Local(local) => local.answer(request).await,
         }
     }

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::path::Path;
 
 use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::error::JobErrorExt;
 use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile, ShippedFileOrigin};
 use chunkmill_mapreduce_worker::job_files::walk_folder;
 use chunkmill_task::protocol::Codec;

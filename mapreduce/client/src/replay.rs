@@ -8,6 +8,7 @@ use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_mapreduce_local as local;
 use chunkmill_mapreduce_local::LocalStorage;
 use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::error::JobErrorExt;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{
     AttemptOutcome, InputPiece, JobDescription, TaskInput, WorkerCommand, WorkerUpdate,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use chunkmill_dfs::{DfsPath, HoldId, Place, WriteOptions};
 use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::error::JobErrorExt;
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobSubmission};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_task::protocol::TASK_FLAG;

@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
 use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
+use chunkmill_mapreduce_master::file_tree::FileTree;
 use chunkmill_mapreduce_master::history::log_budget::within_budget;
-use chunkmill_mapreduce_master::plan::{FileTree, plan_submission};
+use chunkmill_mapreduce_master::plan::plan_submission;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::clock::now_ms;
+use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
@@ -105,9 +107,9 @@ impl CoordinatorBackend for LocalBackend {
         None
     }
 
-    fn remember(&self, _: AttemptId, log: &AttemptLog) {
+    fn record_attempt(&self, _: AttemptId, outcome: &AttemptOutcome, log: &AttemptLog) {
         let mut state = self.state();
-        let log = within_budget(&mut state.log_bytes, log);
+        let log = within_budget(&mut state.log_bytes, outcome, log);
         state.logs.push(log);
     }
 }

@@ -16,11 +16,12 @@ use std::time::Duration;
 
 use chunkmill_common::task::blocking;
 use chunkmill_dfs::Settings;
+use chunkmill_mapreduce_master::file_tree::{FileTree};
 use chunkmill_mapreduce_master::history::replay_inputs::{check_local_files, replay_tasks};
-use chunkmill_mapreduce_master::plan::{FileTree, plan_submission};
+use chunkmill_mapreduce_master::plan::plan_submission;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::clock::now_ms;
-use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport};
+use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobReportExt};
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobSubmission};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::JobTable;
@@ -76,13 +77,13 @@ impl LocalRunner {
     pub async fn files_with_bytes(&self, base: &Path, output: &str, pattern: &str) -> Result<Vec<String>, Error> {
         let (tree, pattern) = (LocalTree::new(base.into(), output, self.cache.clone()), pattern.to_owned());
         let list = move || {
-            let (tree, mut paths) = (tree?, Vec::new());
+            let (tree, mut paths) = (tree.map_err(Error::Refused)?, Vec::new());
             for (root, _) in tree.glob("", &pattern)? {
                 paths.extend(tree.files(&root, false)?.into_iter().filter(|file| file.bytes > 0).map(|file| file.path));
             }
             Ok(paths)
         };
-        blocking(list).await.map_err(Error::Refused)
+        blocking(list).await
     }
 
     pub async fn would_run(&self, base: PathBuf, submission: JobSubmission) -> Result<bool, Error> {
@@ -133,7 +134,7 @@ impl LocalRunner {
                 for run in runs {
                     reports.extend(run.live().await.map(|(report, _)| report));
                 }
-                let reports = JsonEncoded::new(reports.into_iter().map(JobReport::in_brief).collect());
+                let reports = JsonEncoded::new(reports.into_iter().map(JobReport::abridged).collect());
                 Ok(JobResponse::Reports { reports, next: None })
             }
             JobRequest::Logs { job, task, .. } => {
@@ -147,7 +148,8 @@ impl LocalRunner {
             JobRequest::ReplayTasks { job, from, most } => {
                 let (record, _) = self.finished(&job).await?;
                 let replay_tasks = replay_tasks(&record, true, &Settings::default(), from, most)?;
-                check_local_files(&record, &replay_tasks).map(|()| JobResponse::ReplayTasks(replay_tasks))
+                check_local_files(&record, &replay_tasks)?;
+                Ok(JobResponse::ReplayTasks(replay_tasks))
             }
         }
     }

@@ -6,7 +6,8 @@ use std::{fs, io};
 use chunkmill_common::lock::{FolderLock, LockError};
 use chunkmill_dfs::{DfsPath, EntryKind, HoldId};
 use chunkmill_dfs_protocol::pattern::{self, PatternError};
-use chunkmill_mapreduce_master::plan::{FileTree, FoundFile, FoundFiles};
+use chunkmill_mapreduce_master::file_tree::{FileTree, FoundFile, FoundFiles};
+use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_state::{Inputs, JobFile, OutputState, SUCCESS_FILE, Workspace};
 use chunkmill_mapreduce_worker::scratch::{PLACE_PREFIX, remove_tree};
 use rustix::fs::{CWD, RenameFlags};
@@ -135,39 +136,49 @@ impl FileTree for LocalTree {
         self.inspect_output(output)
     }
 
-    fn check_ancestors(&self, path: &str) -> Result<(), String> {
-        self.check_parents(path)
+    fn check_ancestors(&self, path: &str) -> Result<(), PlanError> {
+        self.check_parents(path).map_err(PlanError::LocalFiles)
     }
 
     fn kind(&self, path: &str) -> Option<EntryKind> {
         kind_of(&self.base.join(path))
     }
 
-    fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, String> {
+    fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, PlanError> {
         let entries = fs::read_dir(self.base.join(".").join(folder)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let child =
             |entry: fs::DirEntry| Some((entry.file_name().to_string_lossy().into_owned(), kind_of(&entry.path())?));
-        Ok(entries.map_err(cannot("list", folder))?.into_iter().filter_map(child).collect())
+        Ok(entries
+            .map_err(cannot("list", folder))
+            .map_err(PlanError::LocalFiles)?
+            .into_iter()
+            .filter_map(child)
+            .collect())
     }
 
-    fn glob(&self, _owner: &str, typed: &str) -> Result<Vec<(String, EntryKind)>, String> {
-        let paths = pattern::expand(typed, &mut LocalFolders::new(&self.base)).map_err(|failure| match failure {
-            PatternError::NoMatch(missing) => {
-                let problem = if pattern::is_pattern(typed) { " matches no" } else { ": no such" };
-                format!("{}{problem} file or folder on this machine; check --input", self.base.join(missing).display())
-            }
-            PatternError::Unreadable(message) => message,
-            PatternError::TooWide => failure.into_refusal(typed).to_string(),
-        })?;
+    fn glob(&self, _owner: &str, typed: &str) -> Result<Vec<(String, EntryKind)>, PlanError> {
+        let paths = pattern::expand(typed, &mut LocalFolders::new(&self.base))
+            .map_err(|failure| match failure {
+                PatternError::NoMatch(missing) => {
+                    let problem = if pattern::is_pattern(typed) { " matches no" } else { ": no such" };
+                    format!(
+                        "{}{problem} file or folder on this machine; check --input",
+                        self.base.join(missing).display()
+                    )
+                }
+                PatternError::Unreadable(message) => message,
+                PatternError::TooWide => failure.into_refusal(typed).to_string(),
+            })
+            .map_err(PlanError::LocalFiles)?;
         let entry = |path: String| {
             let absolute: PathBuf =
                 std::path::absolute(self.base.join(&path)).map_err(cannot("find", &path))?.components().collect();
             Ok((text(&absolute)?, self.kind(&path).unwrap_or(EntryKind::File)))
         };
-        paths.into_iter().map(entry).collect()
+        paths.into_iter().map(entry).collect::<Result<_, String>>().map_err(PlanError::LocalFiles)
     }
 
-    fn find(&self, path: &str, stamped: bool) -> Result<FoundFiles, String> {
+    fn find(&self, path: &str, stamped: bool) -> Result<FoundFiles, PlanError> {
         let mut found = FoundFiles::default();
         listing::walk(path.as_ref(), |visit| {
             match visit {
@@ -184,7 +195,8 @@ impl FileTree for LocalTree {
                 }
             }
             Ok(())
-        })?;
+        })
+        .map_err(PlanError::LocalFiles)?;
         found.files.sort_unstable_by(|a, b| a.file.path.cmp(&b.file.path));
         Ok(found)
     }
@@ -193,14 +205,14 @@ impl FileTree for LocalTree {
         resolve(Path::new(path)).to_string_lossy().into_owned()
     }
 
-    fn collected(&self, _: Option<HoldId>, output: &str) -> Result<Vec<JobFile>, String> {
-        let top = text(&self.collection())?;
+    fn collected(&self, _: Option<HoldId>, output: &str) -> Result<Vec<JobFile>, PlanError> {
+        let top = text(&self.collection()).map_err(PlanError::LocalFiles)?;
         let moved = |file: JobFile| JobFile { path: file.path.replacen(&top, output, 1), ..file };
         Ok(self.files(&top, true)?.into_iter().map(moved).collect())
     }
 
-    fn upload(&self, _: HoldId, name: &str) -> Result<JobFile, String> {
-        Err(cannot("ship", name)("a local job has no uploads"))
+    fn upload(&self, _: HoldId, name: &str) -> Result<JobFile, PlanError> {
+        Err(PlanError::LocalFiles(cannot("ship", name)("a local job has no uploads")))
     }
 }
 

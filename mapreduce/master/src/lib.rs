@@ -7,6 +7,7 @@
 
 pub mod commit;
 pub mod coordinator;
+pub mod file_tree;
 pub mod history;
 pub mod plan;
 pub mod schedule;

@@ -1,4 +1,4 @@
-//! Hashes that say whether earlier work can stand: a pipeline stage's output, or a kept map output.
+//! Hashes that decide whether earlier work can be reused: a pipeline stage's output, or a kept map output.
 
 use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, OutputState};
 use chunkmill_task::protocol::{CsvOptions, CsvTable};
@@ -45,7 +45,7 @@ pub fn stage_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
     hash(&(code_key(spec, inputs), files, options.reducers, options.split_bytes, options.replicas))
 }
 
-/// What counts of a file. Where its bytes lie does not.
+/// What identifies a file's version. The locations of its bytes are left out.
 fn version(file: &JobFile) -> (&str, u64, u128) {
     (&file.path, file.bytes, file.stamp)
 }

@@ -1,4 +1,4 @@
-//! The time of day, for what people read. Whatever decides is told the time instead.
+//! The time of day, for reports and logs. Code that makes decisions is given the time as an argument instead.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

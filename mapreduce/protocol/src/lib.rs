@@ -4,7 +4,7 @@
 
 pub mod cache_keys;
 pub mod clock;
-mod error;
+pub mod error;
 pub mod failure;
 pub mod limits;
 pub mod link;

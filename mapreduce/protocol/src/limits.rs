@@ -1,23 +1,75 @@
-//! The limits on the length of what a user gives a job. They are checked before anything is logged, and never while
+//! The limits on what a user gives a job. They are checked before anything is logged, and never while
 //! an entry is applied: what an earlier release stored may be longer.
 
-use chunkmill_dfs::DfsPath;
+use std::collections::HashSet;
+
+use chunkmill_dfs::{DfsPath, MAX_REPLICAS};
 use chunkmill_dfs_protocol::TooLong;
 use chunkmill_dfs_protocol::pattern::MAX_PATTERN_BYTES;
 use chunkmill_task::protocol::{Counters, Description};
 
-use crate::spec::{MAX_COUNTERS, ShippedFile, ShippedFileOrigin, SubmitOptions};
+use crate::error::SpecError;
+use crate::spec::{JobSpec, MAX_COUNTERS, MIN_TASK_MEMORY, Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
 
 /// Of a job, a stage, a parameter, a counter or a counter's group.
 pub const MAX_NAME_BYTES: usize = 1 << 10;
 const MAX_DELIMITER_BYTES: usize = 1 << 10;
 /// Linux starts no program with a longer `KEY=VALUE`.
 const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
-/// For each of the parameters, the environment, a script's commands and settings, and the shipments' names and paths.
+/// The limit for each of these as a whole: the parameters, the environment, a script's commands and settings, and the
+/// shipped files' names and paths.
 const MAX_GROUP_BYTES: usize = 1 << 20;
 const MAX_INPUTS_BYTES: usize = 8 << 20;
+const MAX_REDUCERS: u32 = 20_000;
 
-pub fn check_options(options: &SubmitOptions) -> Result<(), TooLong> {
+impl SubmitOptions {
+    /// Checks the options by themselves, without a look at any file.
+    pub fn check_limits(&self) -> Result<(), SpecError> {
+        check_option_lengths(self)?;
+        Err(if self.inputs.is_empty() {
+            SpecError::NoInput
+        } else if self.output.is_empty() {
+            SpecError::NoOutput
+        } else if let Some(reducers) = self.reducers.filter(|&reducers| reducers > MAX_REDUCERS) {
+            SpecError::TooManyReducers { reducers, limit: MAX_REDUCERS }
+        } else if let Some(replicas) = self.replicas.filter(|replicas| !(1..=MAX_REPLICAS).contains(replicas)) {
+            SpecError::BadReplicas(replicas)
+        } else if self.split_bytes == Some(0) {
+            SpecError::EmptySplit
+        } else if self.task_memory_bytes.is_some_and(|bytes| bytes < MIN_TASK_MEMORY) {
+            SpecError::TaskMemoryTooSmall
+        } else if self.memory_limit_bytes.is_some_and(|bytes| bytes < MIN_TASK_MEMORY) {
+            SpecError::MemoryLimitTooSmall
+        } else if self.cores == Some(0) {
+            SpecError::NoCores
+        } else if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains(['=', '\0'])) {
+            SpecError::BadVariableName(key.clone())
+        } else if let Some((key, _)) = self.env.iter().find(|(_, value)| value.contains('\0')) {
+            SpecError::NulInVariable(key.clone())
+        } else {
+            return Ok(());
+        })
+    }
+}
+
+impl JobSpec {
+    /// Each shipped file needs a name of its own in the task's folder.
+    pub fn check_shipped_files(&self) -> Result<(), SpecError> {
+        check_shipped_lengths(&self.shipped_files)?;
+        let mut taken = HashSet::new();
+        for ShippedFile { name, packing, .. } in &self.shipped_files {
+            if matches!(&name[..], "" | "." | "..") || name.contains(['/', '\0']) {
+                return Err(SpecError::BadShippedName(name.clone()));
+            }
+            if !taken.insert((name, *packing == Packing::Program)) {
+                return Err(SpecError::DuplicateShippedName(name.clone()));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_option_lengths(options: &SubmitOptions) -> Result<(), TooLong> {
     let SubmitOptions { name, setup, env, inputs, output, stage, .. } = options;
     let optional = |text: &Option<String>| text.as_ref().map_or(0, String::len);
     TooLong::check("the job's name", optional(name), MAX_NAME_BYTES)?;
@@ -42,7 +94,7 @@ fn assignment_bytes((key, value): (&String, &String)) -> usize {
     key.len() + "=".len() + value.len()
 }
 
-pub fn check_shipped_files(shipped_files: &[ShippedFile]) -> Result<(), TooLong> {
+fn check_shipped_lengths(shipped_files: &[ShippedFile]) -> Result<(), TooLong> {
     let mut total = 0;
     for ShippedFile { name, origin, .. } in shipped_files {
         let (ShippedFileOrigin::Upload { file_name: path }
@@ -55,7 +107,7 @@ pub fn check_shipped_files(shipped_files: &[ShippedFile]) -> Result<(), TooLong>
     TooLong::check("the list of shipped files", total, MAX_GROUP_BYTES)
 }
 
-pub fn check_description(description: &Description) -> Result<(), TooLong> {
+pub(crate) fn check_description(description: &Description) -> Result<(), TooLong> {
     TooLong::check("the name that the program gives its job", description.name.len(), MAX_NAME_BYTES)
 }
 
@@ -72,7 +124,7 @@ pub fn check_counters(counters: &Counters) -> Result<(), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::{Packing, PipelineStage};
+    use crate::spec::PipelineStage;
 
     /// Texts whose lengths add up to `bytes`, each within any limit on one of them.
     fn pieces(bytes: usize) -> impl Iterator<Item = String> {
@@ -110,21 +162,21 @@ mod tests {
             let is_taken = |bytes| {
                 let mut options = SubmitOptions::default();
                 fill(&mut options, bytes);
-                check_options(&options).is_ok()
+                check_option_lengths(&options).is_ok()
             };
             assert_eq!((is_taken(limit), is_taken(limit + 1)), (true, false), "case {case}");
         }
     }
 
     #[test]
-    fn shipments_are_limited_each_and_in_all() {
+    fn shipped_files_are_limited_each_and_in_all() {
         let stored = |bytes| ShippedFile {
             name: "f".into(),
             packing: Packing::File,
             origin: ShippedFileOrigin::Stored { path: "/".repeat(bytes) },
         };
-        assert!(check_shipped_files(&[stored(4096)]).is_ok() && check_shipped_files(&[stored(4097)]).is_err());
-        assert!(check_shipped_files(&vec![stored(1023); 1024]).is_ok());
-        assert!(check_shipped_files(&vec![stored(1023); 1025]).is_err());
+        assert!(check_shipped_lengths(&[stored(4096)]).is_ok() && check_shipped_lengths(&[stored(4097)]).is_err());
+        assert!(check_shipped_lengths(&vec![stored(1023); 1024]).is_ok());
+        assert!(check_shipped_lengths(&vec![stored(1023); 1025]).is_err());
     }
 }

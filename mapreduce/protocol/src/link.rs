@@ -1,4 +1,4 @@
-//! What the leader and a worker say to each other, in order, over the worker's link.
+//! The messages between the leader and a worker. They travel in order over one stream, the worker's link.
 
 use std::sync::Arc;
 
@@ -16,7 +16,8 @@ use crate::output_locations::MapOutputLocations;
 use crate::report::AttemptLog;
 use crate::spec::JobSpec;
 
-/// Opens a link. Attempts that it does not list are lost, whether the link broke or the worker restarted.
+/// A worker's first message on a link. The leader takes every attempt that it does not list for lost, whether the link
+/// broke or the worker restarted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkerRegistration {
     pub slots: u32,
@@ -38,9 +39,10 @@ pub enum AttemptPhase {
 /// From the leader to a worker.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum WorkerCommand {
-    /// The first order on a link: every other job has ended.
+    /// The first command on a link. It lists the running jobs, and the worker drops all others.
     KeepOnly(Vec<JobId>),
-    /// Precedes a job's attempts, on each link and for each phase. The worker answers with [`WorkerUpdate::FinishedAttempts`].
+    /// Describes a job before any of its attempts start. It is sent on each link and for each phase, and the worker
+    /// answers with [`WorkerUpdate::FinishedAttempts`].
     Open(Arc<JobDescription>),
     Start {
         attempt: AttemptId,
@@ -50,7 +52,7 @@ pub enum WorkerCommand {
     /// Gives a slot to a reducer that is ready.
     GrantSlot(AttemptId),
     Kill(AttemptId),
-    /// Where map outputs lie. A later place for a map takes over from an earlier one.
+    /// Tells the worker's reducers where map outputs are. A later location for a map replaces an earlier one.
     OutputLocations {
         job: JobId,
         locations: MapOutputLocations,
@@ -61,7 +63,7 @@ pub enum WorkerCommand {
 /// From a worker to the leader.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum WorkerUpdate {
-    /// Everything that this worker has finished for a job and still has.
+    /// Every successful attempt of a job whose output this worker still has. The leader need not run those tasks again.
     FinishedAttempts {
         job: JobId,
         description_serial: u64,
@@ -76,7 +78,7 @@ pub enum WorkerUpdate {
         outcome: AttemptOutcome,
         log: JsonEncoded<AttemptLog>,
     },
-    /// This worker's own copy is gone or corrupt.
+    /// A map output on this worker is gone or corrupt.
     OutputLost {
         job: JobId,
         name: OutputName,
@@ -94,11 +96,11 @@ pub enum WorkerUpdate {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobDescription {
     pub job: JobId,
-    /// Tells the answer to this brief from one to an earlier.
+    /// The worker's answer repeats it, so that the leader can ignore an answer to an earlier description.
     pub serial: u64,
     pub spec: JsonEncoded<JobSpec>,
     pub owner_is_admin: bool,
-    /// The files behind the spec's shipments, in their order.
+    /// Where to read each of the spec's shipped files, in the same order.
     pub shipped: Vec<InputPiece>,
     pub hold: Option<HoldId>,
     pub maps: u32,
@@ -107,19 +109,20 @@ pub struct JobDescription {
     pub memory_bytes: u64,
     pub compress_shuffle: bool,
     pub output_cache: Option<MapOutputCache>,
-    /// A worker serves the job's map outputs only to one that the master has told this too.
+    /// A worker serves the job's map outputs only to a peer that presents this ticket.
     pub shuffle_ticket: Seal,
 }
 
-/// Says that map outputs outlast the job.
+/// Present for an incremental job, whose map outputs the workers keep for later runs.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct MapOutputCache {
-    /// Stands for all that shapes a map's output but its split.
+    /// A hash of everything that affects a map's output, except its split.
     pub cache_key: u128,
-    /// For all that a node keeps.
+    /// The most disk space that a node may use for the kept map outputs of all jobs.
     pub budget_bytes: u64,
 }
 
+/// What a task reads. `Scan` and `Sample` are the two kinds of plan task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TaskInput {
     Scan { input: InputPiece, split_bytes: u64 },
@@ -138,6 +141,7 @@ impl TaskInput {
     }
 }
 
+/// A range of a file, and where its bytes are.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InputPiece {
     pub piece: FileSplit,
@@ -156,6 +160,7 @@ pub struct PinnedFile {
     pub head: Vec<Extent>,
 }
 
+/// How an attempt ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AttemptOutcome {
     Succeeded(Box<AttemptSuccess>),
@@ -163,7 +168,7 @@ pub enum AttemptOutcome {
     Killed,
 }
 
-/// Rides on a node's heartbeats, for each running attempt.
+/// The counters and the latest log of a running attempt. It travels on its node's heartbeats.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttemptProgress {
     pub attempt: AttemptId,

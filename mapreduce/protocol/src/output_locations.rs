@@ -1,4 +1,4 @@
-//! Where map outputs lie, in the form in which the leader tells it.
+//! The locations of map outputs, as the leader sends them to workers.
 
 use std::net::SocketAddr;
 
@@ -7,6 +7,7 @@ use chunkmill_common::codec::{self, CodecError};
 use chunkmill_mapreduce_state::ids::OutputName;
 use serde::{Deserialize, Serialize};
 
+/// Which worker holds the output of one map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MapOutputLocation {
     pub map: u32,
@@ -17,7 +18,7 @@ pub struct MapOutputLocation {
     pub address: Option<SocketAddr>,
 }
 
-/// Places, encoded back to back. Every worker with a reducer is told every place, so each is encoded only once.
+/// Locations, encoded back to back. Every worker with a reducer gets every location, so each is encoded only once.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(try_from = "Bytes")]
 pub struct MapOutputLocations(Bytes);

@@ -32,17 +32,17 @@ pub struct JobReport {
     pub seconds: f64,
     /// Zero until the splits are known.
     pub maps: u32,
-    /// Maps that have a winning attempt.
+    /// Maps that have a committed attempt.
     pub maps_done: u32,
     /// Maps whose output was kept from an earlier run.
     pub maps_reused: u32,
     /// R.
     pub reduces: u32,
-    /// Reduces that have a winning attempt.
+    /// Reduces that have a committed attempt.
     pub reduces_done: u32,
     /// Attempts beyond one for each task.
     pub attempts: Attempts,
-    /// Where each map's winning attempt ran.
+    /// Where each map's committed attempt ran.
     pub locality: Locality,
     /// Values by group and name, with each task counted once. They include running tasks.
     pub counters: BTreeMap<String, BTreeMap<String, i64>>,
@@ -55,8 +55,17 @@ pub struct JobReport {
 }
 
 impl JobReport {
+    /// The value of a counter; zero if nothing counted it.
+    pub fn counter(&self, group: &str, name: &str) -> i64 {
+        self.counters.get(group).and_then(|group| group.get(name)).copied().unwrap_or(0)
+    }
+}
+
+/// What only Chunkmill's own crates use of [`JobReport`].
+#[easy_ext::ext(JobReportExt)]
+pub impl JobReport {
     /// What the log says of a job. `uptime_ms` is the present one.
-    pub fn of(record: &JobRecord, uptime_ms: u64) -> Self {
+    fn of(record: &JobRecord, uptime_ms: u64) -> Self {
         let (plan, summary) = (&record.plan, record.summary.as_deref());
         let Totals { maps_done, maps_reused, reduces_done, attempts, locality, mut counters, skipped } =
             summary.map_or_else(|| record.results.totals(), |summary| summary.totals.clone());
@@ -96,13 +105,8 @@ impl JobReport {
         }
     }
 
-    /// The value of a counter; zero if nothing counted it.
-    pub fn counter(&self, group: &str, name: &str) -> i64 {
-        self.counters.get(group).and_then(|group| group.get(name)).copied().unwrap_or(0)
-    }
-
-    /// Without what can be long, for a list of jobs.
-    pub fn in_brief(self) -> Self {
+    /// The report without its long fields, for a list of jobs.
+    fn abridged(self) -> Self {
         // Release 0.1 stored names of any length.
         let name = self.name[..self.name.floor_char_boundary(crate::limits::MAX_NAME_BYTES)].to_owned();
         Self { name, counters: BTreeMap::new(), skipped: Vec::new(), skew: None, ..self }

@@ -16,9 +16,9 @@ use chunkmill_task::job_registry::JobRegistry;
 use chunkmill_task::protocol::{Description, Fault};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::error::{JobServiceError, SpecError};
 use crate::link::{InputPiece, JobDescription, TaskInput};
-use crate::report::{AttemptLog, JobReport};
+use crate::report::{AttemptLog, JobReport, JobReportExt};
 use crate::spec::{JobSpec, ShippedFile, SubmitOptions};
 
 const REPORTS_PER_PAGE: usize = 100;
@@ -30,9 +30,10 @@ impl Protocol for JobService {
     const FORMAT: Format = Format::protocol("job protocol", *b"CMjb");
     const CALLERS: &'static [Role] = &[Role::Admin, Role::User];
     type Request = ClientCall<JobRequest>;
-    type Response = Result<JobResponse, Error>;
+    type Response = Result<JobResponse, JobServiceError>;
 }
 
+/// What a client asks of the leader.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum JobRequest {
     /// Answers as `Submit` would, but starts nothing and needs no uploads.
@@ -58,13 +59,13 @@ pub enum JobRequest {
         task: Option<TaskId>,
         after: Option<Vec<u8>>,
     },
-    /// Asks for the duties of a job's tasks, from this one on. By default it is the failed task.
+    /// Asks for the inputs of a job's tasks, starting at `from`. The default is the task that failed.
     ReplayTasks {
         job: String,
         from: Option<TaskId>,
         most: u32,
     },
-    /// Asks where the bytes of one of such a job's files lie now.
+    /// Asks where the bytes of one of a job's files are now, for a replay.
     Extents {
         job: String,
         pin: Pin,
@@ -75,6 +76,7 @@ impl JobRequest {
     pub const LONGEST_WAIT: Duration = Duration::from_secs(10);
 }
 
+/// A job as a client sends it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobSubmission {
     pub options: JsonEncoded<SubmitOptions>,
@@ -85,7 +87,7 @@ pub struct JobSubmission {
 
 impl JobSubmission {
     /// Makes the checks that need no files, and describes a built-in job.
-    pub fn complete(self, built_ins: fn() -> JobRegistry) -> Result<JobSpec, Error> {
+    pub fn complete(self, built_ins: fn() -> JobRegistry) -> Result<JobSpec, SpecError> {
         let Self { options, shipped_files, description } = self;
         options.check_limits()?;
         let describe = || {
@@ -94,8 +96,8 @@ impl JobSubmission {
             program.describe(&options.setup)
         };
         let description = description.map_or_else(describe, Ok).map_err(|fault| match fault {
-            Fault::Usage(message) => Error::Usage(message),
-            fault => Error::Refused(format!("cannot set the job up: {fault:?}")),
+            Fault::Usage(message) => SpecError::RejectedByJob(message),
+            fault => SpecError::SetupFailed(format!("{fault:?}")),
         })?;
         crate::limits::check_description(&description)?;
         let spec = JobSpec { description, shipped_files, options: options.into_inner() };
@@ -103,6 +105,7 @@ impl JobSubmission {
     }
 }
 
+/// The leader's answer to a [`JobRequest`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum JobResponse {
     WouldRun,
@@ -115,10 +118,10 @@ pub enum JobResponse {
 }
 
 impl JobResponse {
-    /// The first of these, in brief. However long their names and errors are, so many fit into a message.
+    /// One page of abridged reports. A page fits into a message however long the jobs' names and errors are.
     pub fn page_of_reports(mut jobs: impl Iterator<Item = (JobId, JobReport)>) -> Self {
         let (ids, reports): (Vec<_>, _) =
-            jobs.by_ref().take(REPORTS_PER_PAGE).map(|(id, report)| (id, report.in_brief())).unzip();
+            jobs.by_ref().take(REPORTS_PER_PAGE).map(|(id, report)| (id, report.abridged())).unzip();
         Self::Reports { reports: JsonEncoded::new(reports), next: jobs.next().and(ids.last().copied()) }
     }
 }
@@ -138,7 +141,8 @@ impl ReplayTasks {
     }
 }
 
-/// From a worker to the leader. The worker then sends a `Hello` and `Notice`s, and the leader `Order`s.
+/// Opens a worker's link to the leader. The worker then sends a `WorkerRegistration` and `WorkerUpdate`s, and the
+/// leader sends `WorkerCommand`s.
 pub struct WorkerService;
 
 impl Protocol for WorkerService {
@@ -159,12 +163,13 @@ impl Protocol for ShuffleService {
     type Response = ();
 }
 
+/// Asks a worker for one partition of some of its map outputs.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FetchRequest {
     pub job: JobId,
     pub partition: u32,
     pub names: Vec<OutputName>,
-    /// From the job's brief.
+    /// The job's [`JobDescription::shuffle_ticket`].
     pub ticket: Seal,
 }
 
@@ -200,7 +205,10 @@ mod tests {
             JobSubmission { options, shipped_files: Vec::new(), description }.complete(JobRegistry::new).err()
         };
         assert!(refusal(1024, 1024).is_none());
-        assert!(matches!([refusal(1025, 1), refusal(1, 1025)], [Some(Error::Usage(_)), Some(Error::Usage(_))]));
+        assert!(matches!(
+            [refusal(1025, 1), refusal(1, 1025)],
+            [Some(SpecError::TooLong(_)), Some(SpecError::TooLong(_))]
+        ));
     }
 
     /// JSON takes six bytes for each of these characters.

@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use chunkmill_dfs::MAX_REPLICAS;
 use chunkmill_task::protocol::{Codec, CsvOptions, Description, JobConfig};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::error::UnreadableSpec;
 use crate::resources::Resources;
 
-const MAX_REDUCERS: u32 = 20_000;
 pub const MAX_MAPS: u64 = 1_000_000;
 pub const MAX_COUNTERS: usize = 1_000;
 pub const MAX_INPUT_FILES: usize = 1_000_000;
-const MIN_TASK_MEMORY: u64 = 1 << 20;
+pub(crate) const MIN_TASK_MEMORY: u64 = 1 << 20;
 
+/// A job whose options have been checked. The log stores it as JSON, so its field names are a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct JobSpec {
@@ -26,6 +25,7 @@ pub struct JobSpec {
     pub options: SubmitOptions,
 }
 
+/// Everything that the user chose for a job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SubmitOptions {
@@ -64,48 +64,20 @@ pub struct SubmitOptions {
 }
 
 impl SubmitOptions {
-    pub fn check_limits(&self) -> Result<(), Error> {
-        crate::limits::check_options(self)?;
-        let breach = if self.inputs.is_empty() {
-            "the job has no input; give --input".to_owned()
-        } else if self.output.is_empty() {
-            "the job has no output folder; give --output".to_owned()
-        } else if let Some(reducers) = self.reducers.filter(|&reducers| reducers > MAX_REDUCERS) {
-            format!("{reducers} reducers are too many; the limit is {MAX_REDUCERS}")
-        } else if let Some(replicas) = self.replicas.filter(|replicas| !(1..=MAX_REPLICAS).contains(replicas)) {
-            format!("a file cannot have {replicas} copies; ask for 1 to {MAX_REPLICAS}")
-        } else if self.split_bytes == Some(0) {
-            "a split cannot be empty; raise --split-size".to_owned()
-        } else if self.task_memory_bytes.is_some_and(|bytes| bytes < MIN_TASK_MEMORY) {
-            "a task needs at least 1MiB; raise --task-memory".to_owned()
-        } else if self.memory_limit_bytes.is_some_and(|bytes| bytes < MIN_TASK_MEMORY) {
-            "a task needs at least 1MiB; raise --memory".to_owned()
-        } else if self.cores == Some(0) {
-            "a task needs at least one core; raise --cores".to_owned()
-        } else if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains(['=', '\0'])) {
-            format!("{key:?} cannot name an environment variable; write --env KEY=VALUE")
-        } else if let Some((key, _)) = self.env.iter().find(|(_, value)| value.contains('\0')) {
-            format!("the value of {key} holds a NUL character, which no environment variable can; leave it out")
-        } else {
-            return Ok(());
-        };
-        Err(Error::Usage(breach))
-    }
-
-    /// Whether the job must know its files' content, to tell whether earlier work can stand.
+    /// Whether the job needs a hash of each file's content, to decide whether earlier work can be reused.
     pub fn needs_stamps(&self) -> bool {
         self.incremental || self.stage.is_some()
     }
 
-    /// Why no earlier work can stand for this job, if that is so.
+    /// The reason why this job may reuse no earlier work, if there is one.
     pub fn unseen_changes(&self) -> Option<&str> {
         if let Some(UnshippedFiles::Unseen(reason)) = &self.unshipped { Some(reason) } else { None }
     }
 
     /// Under a memory limit, the engine's buffers leave half of it to the job's own code.
     pub fn effective_task_memory(&self, setting: u64) -> u64 {
-        let room = self.memory_limit_bytes.map_or(u64::MAX, |limit| (limit / 2).max(MIN_TASK_MEMORY));
-        self.task_memory_bytes.unwrap_or(setting.min(room))
+        let most = self.memory_limit_bytes.map_or(u64::MAX, |limit| (limit / 2).max(MIN_TASK_MEMORY));
+        self.task_memory_bytes.unwrap_or(setting.min(most))
     }
 
     /// What one task takes of its node. Without a limit, that is what the engine's buffers may come to.
@@ -120,7 +92,7 @@ impl SubmitOptions {
         self.max_attempts.unwrap_or(4).clamp(1, 100)
     }
 
-    /// A hang can only be blamed on a record if something ends it.
+    /// Skipping bad records needs a timeout, because a record that hangs a task can be found only if the task is ended.
     pub fn effective_task_timeout(&self) -> Option<Duration> {
         self.task_timeout.or((self.skip_bad_records > 0).then_some(Duration::from_secs(600)))
     }
@@ -144,7 +116,7 @@ pub enum UnshippedFiles {
     Unseen(String),
 }
 
-/// Something that every task finds in its folder.
+/// A file or an archive that is copied into the folder of every task, as with Hadoop's distributed cache.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ShippedFile {
     pub name: String,
@@ -152,6 +124,7 @@ pub struct ShippedFile {
     pub origin: ShippedFileOrigin,
 }
 
+/// What a shipped file is, and so how a worker unpacks it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Packing {
     /// The job's own executable.
@@ -163,6 +136,7 @@ pub enum Packing {
     Folder,
 }
 
+/// Where a shipped file comes from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ShippedFileOrigin {
     /// From the submitter's machine, uploaded with its digest for a name.
@@ -174,10 +148,10 @@ pub enum ShippedFileOrigin {
 }
 
 impl JobSpec {
-    /// Later releases read what this one has logged, so a new field needs a default.
-    pub fn of(record: &chunkmill_mapreduce_state::JobRecord) -> Result<Self, Error> {
+    /// Parses the JSON that the log holds. Later releases read it too, so a new field needs a default.
+    pub fn of(record: &chunkmill_mapreduce_state::JobRecord) -> Result<Self, UnreadableSpec> {
         serde_json::from_str(&record.plan.spec)
-            .map_err(|error| Error::Refused(format!("the options of {} cannot be read: {error}", record.id)))
+            .map_err(|error| UnreadableSpec { job: record.id, reason: error.to_string() })
     }
 
     pub fn name(&self) -> &str {
@@ -186,20 +160,5 @@ impl JobSpec {
 
     pub fn keeps_map_outputs(&self, reducers: u32) -> bool {
         self.options.incremental && reducers > 0 && self.options.unseen_changes().is_none()
-    }
-
-    /// Each shipment needs a name of its own in the task's folder.
-    pub fn check_shipped_files(&self) -> Result<(), Error> {
-        crate::limits::check_shipped_files(&self.shipped_files)?;
-        let mut taken = std::collections::HashSet::new();
-        for ShippedFile { name, packing, .. } in &self.shipped_files {
-            if matches!(&name[..], "" | "." | "..") || name.contains(['/', '\0']) {
-                return Err(Error::Usage(format!("cannot ship anything as {name:?}; choose a plain file name")));
-            }
-            if !taken.insert((name, *packing == Packing::Program)) {
-                return Err(Error::Usage(format!("two shipped files are named {name}; rename one")));
-            }
-        }
-        Ok(())
     }
 }

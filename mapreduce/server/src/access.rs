@@ -3,67 +3,62 @@
 use chunkmill_dfs::{DfsPath, Entry, Place, Refusal};
 use chunkmill_dfs_master::{Rights, glob};
 use chunkmill_dfs_state::{DfsState, Member};
-use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::error::{JobServiceError, OwnerAction};
 use chunkmill_mapreduce_protocol::report::JobReport;
 use chunkmill_mapreduce_protocol::services::JobRequest;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, ShippedFile, ShippedFileOrigin, SubmitOptions};
 use chunkmill_mapreduce_state::{JobRecord, JobTable};
 
-pub fn check(rights: Rights, jobs: &JobTable, request: &JobRequest) -> Result<(), Error> {
-    rights.person().map_err(refused)?;
-    let own = |job: &str, deed: &str| match find(jobs, job)? {
-        record if is_privy(rights.member, &record.plan.owner) => Ok(()),
-        JobRecord { id, plan, .. } => {
-            let owner = &plan.owner;
-            Err(Error::Refused(format!("cannot {deed} {id}: only its owner, {owner}, or an administrator may")))
-        }
+pub fn check(rights: Rights, jobs: &JobTable, request: &JobRequest) -> Result<(), JobServiceError> {
+    rights.person()?;
+    let own = |job: &str, action| match find(jobs, job)? {
+        record if is_owner_or_admin(rights.member, &record.plan.owner) => Ok(()),
+        JobRecord { id, plan, .. } => Err(JobServiceError::NotOwner { action, job: *id, owner: plan.owner.clone() }),
     };
     match request {
         JobRequest::Check(submission) => {
-            check_paths(rights, &submission.options, &submission.shipped_files).map_err(refused)
+            check_paths(rights, &submission.options, &submission.shipped_files).map_err(JobServiceError::Denied)
         }
         JobRequest::Submit { submission, uploads } => {
             let is_upload =
                 |shipped_file: &ShippedFile| matches!(shipped_file.origin, ShippedFileOrigin::Upload { .. });
             match uploads {
                 // Submission uses the hold up.
-                Some(hold) => rights.write(&(*hold).into()).map_err(refused)?,
+                Some(hold) => rights.write(&(*hold).into())?,
                 None if submission.shipped_files.iter().any(is_upload) => {
-                    return Err(refused(Refusal::Invalid("it ships files that it has not uploaded".into())));
+                    return Err(JobServiceError::Denied(Refusal::Invalid(
+                        "it ships files that it has not uploaded".into(),
+                    )));
                 }
                 None => {}
             }
-            check_paths(rights, &submission.options, &submission.shipped_files).map_err(refused)
+            check_paths(rights, &submission.options, &submission.shipped_files).map_err(JobServiceError::Denied)
         }
         // The answers go through `shown_to`.
         JobRequest::Report { .. } | JobRequest::List { .. } => Ok(()),
-        JobRequest::Kill { job } => own(job, "kill"),
-        JobRequest::Logs { job, .. } => own(job, "read the logs of"),
-        JobRequest::ReplayTasks { job, .. } => own(job, "replay"),
+        JobRequest::Kill { job } => own(job, OwnerAction::Kill),
+        JobRequest::Logs { job, .. } => own(job, OwnerAction::ReadLogs),
+        JobRequest::ReplayTasks { job, .. } => own(job, OwnerAction::Replay),
         JobRequest::Extents { job, pin } => {
-            own(job, "replay")?;
+            own(job, OwnerAction::Replay)?;
             // The grant may have been withdrawn since the job failed. An upload has no path, and needs none.
             let path = find(jobs, job)?.inputs.get(*pin).and_then(|file| DfsPath::parse(&file.path).ok());
-            path.map_or(Ok(()), |path| rights.read(&path.into()).map_err(refused))
+            path.map_or(Ok(()), |path| rights.read(&path.into()).map_err(JobServiceError::Denied))
         }
     }
 }
 
-pub fn find<'a>(jobs: &'a JobTable, name: &str) -> Result<&'a JobRecord, Error> {
-    jobs.find(name).ok_or_else(|| Error::NoSuchJob(name.to_owned()))
+pub fn find<'a>(jobs: &'a JobTable, name: &str) -> Result<&'a JobRecord, JobServiceError> {
+    jobs.find(name).ok_or_else(|| JobServiceError::NoSuchJob(name.to_owned()))
 }
 
-pub fn refused(refusal: Refusal) -> Error {
-    Error::Refused(refusal.to_string())
-}
-
-fn is_privy(member: &Member, owner: &str) -> bool {
+fn is_owner_or_admin(member: &Member, owner: &str) -> bool {
     member.is_admin() || member.name == owner
 }
 
 /// Everybody sees who is using the cluster and how far they are. Paths, keys, counters and errors may tell of the data.
 pub fn shown_to(member: &Member, report: JobReport) -> JobReport {
-    if is_privy(member, &report.owner) {
+    if is_owner_or_admin(member, &report.owner) {
         return report;
     }
     let mut shown = JobReport::default();

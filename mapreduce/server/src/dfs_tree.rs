@@ -1,19 +1,20 @@
 //! The DFS's namespace as the tree in which a cluster's jobs are planned.
 
-use chunkmill_dfs::{EntryKind, Hidden, HoldId, Place, Refusal};
+use chunkmill_dfs::{EntryKind, Hidden, HoldId, Place, DfsPath, IfExists};
 use chunkmill_dfs_state::{DfsState, Namespace, is_hidden};
-use chunkmill_mapreduce_master::plan::{FileTree, FoundFile, FoundFiles};
-use chunkmill_mapreduce_state::hold::{collected, place};
+use chunkmill_mapreduce_state::hold::{collected};
+use chunkmill_mapreduce_master::file_tree::{FileTree, FoundFile, FoundFiles};
+use chunkmill_mapreduce_protocol::error::{PlanError};
 use chunkmill_mapreduce_state::{JobFile, OutputState, Workspace};
 
 use crate::access;
 
-fn say(refusal: Refusal) -> String {
-    refusal.to_string()
+fn place(path: &str) -> Result<Place, PlanError> {
+    Ok(DfsPath::parse(path)?.into())
 }
 
-fn files_under(namespace: &Namespace, top: &Place) -> Result<Vec<JobFile>, String> {
-    let files = namespace.walk_files(top, Hidden::Skip, None, usize::MAX).map_err(say)?.items;
+fn files_under(namespace: &Namespace, top: &Place) -> Result<Vec<JobFile>, PlanError> {
+    let files = namespace.walk_files(top, Hidden::Skip, None, usize::MAX)?.items;
     Ok(files.into_iter().map(JobFile::from).collect())
 }
 
@@ -25,28 +26,28 @@ impl FileTree for DfsTree<'_> {
         self.0.namespace().inspect_output(output)
     }
 
-    fn check_ancestors(&self, path: &str) -> Result<(), String> {
-        self.0.namespace().check_parents(path)
+    fn check_ancestors(&self, path: &str) -> Result<(), PlanError> {
+        Ok(self.0.namespace().can_create_folder(&place(path)?, IfExists::ReplaceAnything)?)
     }
 
     fn kind(&self, path: &str) -> Option<EntryKind> {
-        self.0.namespace().stat(&place(None, path).ok()?).ok().map(|entry| entry.kind)
+        self.0.namespace().stat(&place(path).ok()?).ok().map(|entry| entry.kind)
     }
 
-    fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, String> {
-        let entries = self.0.namespace().list(&place(None, folder)?, None, usize::MAX).map_err(say)?.items;
+    fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, PlanError> {
+        let entries = self.0.namespace().list(&place(folder)?, None, usize::MAX)?.items;
         Ok(entries.iter().map(|entry| (entry.path.name().unwrap_or_default().to_owned(), entry.kind)).collect())
     }
 
-    fn glob(&self, owner: &str, pattern: &str) -> Result<Vec<(String, EntryKind)>, String> {
-        let entries = access::matches(self.0, owner, pattern).map_err(say)?;
+    fn glob(&self, owner: &str, pattern: &str) -> Result<Vec<(String, EntryKind)>, PlanError> {
+        let entries = access::matches(self.0, owner, pattern)?;
         Ok(entries.iter().map(|entry| (entry.path.to_string(), entry.kind)).collect())
     }
 
-    fn find(&self, path: &str, _stamped: bool) -> Result<FoundFiles, String> {
-        let (top, mut found) = (place(None, path)?, FoundFiles::default());
+    fn find(&self, path: &str, _stamped: bool) -> Result<FoundFiles, PlanError> {
+        let (top, mut found) = (place(path)?, FoundFiles::default());
         let depth = top.path.names().count();
-        for file in self.0.namespace().walk_files(&top, Hidden::Include, None, usize::MAX).map_err(say)?.items {
+        for file in self.0.namespace().walk_files(&top, Hidden::Include, None, usize::MAX)?.items {
             let first_hidden = file.path.names().skip(depth).position(is_hidden);
             match first_hidden {
                 None => found.files.push(FoundFile { file: file.into(), real_path: None }),
@@ -60,16 +61,17 @@ impl FileTree for DfsTree<'_> {
         Ok(found)
     }
 
-    fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<JobFile>, String> {
-        let (top, output) = (collected(hold, "")?, place(None, output)?.path);
+    fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<JobFile>, PlanError> {
+        let (top, output) = (collected(hold, "").expect("the path is short and plain"), place(output)?.path);
         let files =
             if self.0.namespace().stat(&top).is_ok() { files_under(self.0.namespace(), &top)? } else { Vec::new() };
         let moved = |file: JobFile| JobFile { path: file.path.replacen(top.path.as_str(), output.as_str(), 1), ..file };
         Ok(files.into_iter().map(moved).collect())
     }
 
-    fn upload(&self, hold: HoldId, name: &str) -> Result<JobFile, String> {
-        self.0.namespace().describe(&place(Some(hold), name)?).map(JobFile::from).map_err(say)
+    fn upload(&self, hold: HoldId, name: &str) -> Result<JobFile, PlanError> {
+        let path = DfsPath::root().join(name.trim_start_matches('/'))?;
+        Ok(self.0.namespace().describe(&Place::in_hold(hold, path))?.into())
     }
 
     fn resolve(&self, path: &str) -> String {

@@ -12,9 +12,10 @@ use chunkmill_dfs_master::{ActiveLeader, Master, NodeEvent};
 use chunkmill_dfs_state::{DrainState, Seal};
 use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
 use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
+use chunkmill_mapreduce_master::file_tree::FileTree;
 use chunkmill_mapreduce_master::history::timeline::TimelineEvent;
-use chunkmill_mapreduce_master::plan::FileTree;
 use chunkmill_mapreduce_master::schedule::LinkId;
+use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use chunkmill_mapreduce_protocol::services::PROGRESS;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
@@ -26,9 +27,9 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{mpsc, watch};
 
 use crate::DfsTree;
-use crate::history::History;
+use crate::history::JobHistory;
 
-/// Replicas' places only guide the scheduler, so resumed jobs wait no longer than this for the nodes' reports.
+/// Replica locations only guide the scheduler, so resumed jobs wait no longer than this for the nodes' reports.
 const LOCATIONS_WAIT: Duration = Duration::from_millis(500);
 const HELLO_WAIT: Duration = Duration::from_secs(10);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
@@ -39,7 +40,7 @@ pub type Inbox = watch::Receiver<Option<mpsc::Sender<CoordinatorInput>>>;
 struct ClusterBackend {
     master: Master<Cluster>,
     leading: ActiveLeader<Cluster>,
-    history: Arc<History>,
+    history: Arc<JobHistory>,
 }
 
 impl CoordinatorBackend for ClusterBackend {
@@ -106,11 +107,11 @@ impl CoordinatorBackend for ClusterBackend {
         Some(self.master.log().peek(|cluster| cluster.dfs.namespace().space().trash.bytes))
     }
 
-    fn remember(&self, attempt: AttemptId, log: &AttemptLog) {
-        self.history.record(attempt, log);
+    fn record_attempt(&self, attempt: AttemptId, outcome: &AttemptOutcome, log: &AttemptLog) {
+        self.history.record(attempt, outcome, log);
     }
 
-    fn note(&self, job: JobId, event: TimelineEvent) {
+    fn record_event(&self, job: JobId, event: TimelineEvent) {
         self.history.timelines.note(job, self.now_ms(), event);
     }
 }
@@ -118,7 +119,7 @@ impl CoordinatorBackend for ClusterBackend {
 /// Runs a coordinator whenever this master leads.
 pub async fn lead(
     master: Master<Cluster>,
-    history: Arc<History>,
+    history: Arc<JobHistory>,
     inbox: watch::Sender<Option<mpsc::Sender<CoordinatorInput>>>,
 ) {
     let mut terms = master.leading();
@@ -142,7 +143,7 @@ pub async fn lead(
             changed = terms.changed() => changed,
         };
         inbox.send_replace(None);
-        history.timelines.set_aside();
+        history.timelines.store_running();
         if changed.is_err() {
             return;
         }
@@ -153,7 +154,7 @@ async fn relay_node_events(leading: &ActiveLeader<Cluster>, coordinator: mpsc::S
     let (_, mut events) = leading.subscribe();
     loop {
         let input = match events.recv().await {
-            // A node that restarted is up again at once, and its worker's hello tells what is left of its work.
+            // A node that restarted is up again at once, and its worker's registration tells what is left of its work.
             Ok(NodeEvent::Dead { name, .. }) if is_dead(leading, &name) => CoordinatorInput::Dead(name.to_string()),
             Ok(NodeEvent::Payload { payload, .. }) => match PROGRESS.decode(&payload) {
                 Ok(progress) => CoordinatorInput::Progress(progress),
@@ -173,7 +174,7 @@ fn is_dead(leading: &ActiveLeader<Cluster>, name: &str) -> bool {
     !leading.nodes().iter().any(|status| status.node.name == name && status.live)
 }
 
-async fn prune(master: &Master<Cluster>, history: &Arc<History>) {
+async fn prune(master: &Master<Cluster>, history: &Arc<JobHistory>) {
     loop {
         tokio::time::sleep(PRUNE_EVERY).await;
         let (master, history) = (master.clone(), history.clone());

@@ -10,7 +10,7 @@ use chunkmill_dfs_master::Master;
 use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
 use chunkmill_mapreduce_master::history::timeline::JobTimeline;
 use chunkmill_mapreduce_protocol::clock::now_ms;
-use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport};
+use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobReportExt};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::{JobId, TaskId, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
@@ -19,34 +19,34 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use crate::history::{AttemptRange, History};
+use crate::history::{AttemptRange, JobHistory};
 use crate::leader::Inbox;
 
-const RECALL_WAIT: Duration = Duration::from_secs(1);
+const HISTORY_WAIT: Duration = Duration::from_secs(1);
 
 /// From the leader to another master, for what that one saw of a job while it led.
-pub struct Recall;
+pub struct HistoryService;
 
-impl Protocol for Recall {
+impl Protocol for HistoryService {
     const FORMAT: Format = Format::protocol("history protocol", *b"CMhi");
     const CALLERS: &'static [Role] = &[Role::Master];
     type Request = (JobId, Option<AttemptRange>);
-    type Response = Recalled;
+    type Response = HistoryResponse;
 }
 
-/// The attempts if some were asked for, else the chronicle.
+/// The attempts if some were asked for, else the timeline.
 #[derive(Serialize, Deserialize)]
-pub struct Recalled(Option<JobTimeline>, JsonEncoded<Vec<AttemptLog>>);
+pub struct HistoryResponse(Option<JobTimeline>, JsonEncoded<Vec<AttemptLog>>);
 
 #[derive(Clone)]
 pub struct Overview {
     master: Master<Cluster>,
     endpoint: Endpoint,
-    history: Arc<History>,
+    history: Arc<JobHistory>,
     inbox: Inbox,
 }
 
-/// One job, as it stands.
+/// The present state of one job.
 pub struct JobView {
     pub id: JobId,
     pub report: JobReport,
@@ -69,9 +69,9 @@ pub struct JobCounts {
 }
 
 impl Overview {
-    pub(super) fn new(master: Master<Cluster>, endpoint: Endpoint, history: Arc<History>, inbox: Inbox) -> Self {
+    pub(super) fn new(master: Master<Cluster>, endpoint: Endpoint, history: Arc<JobHistory>, inbox: Inbox) -> Self {
         let own = history.clone();
-        endpoint.serve::<Recall, _>(move |_, (job, excerpt)| recall(own.clone(), job, excerpt));
+        endpoint.serve::<HistoryService, _>(move |_, (job, range)| read_history(own.clone(), job, range));
         Self { master, endpoint, history, inbox }
     }
 
@@ -121,7 +121,7 @@ impl Overview {
         let coordinator = self.inbox.borrow().clone()?;
         coordinator.send(CoordinatorInput::Ask { job: id, reply }).await.ok()?;
         let (report, running) = answer.await.ok()?;
-        let timeline = match recall(self.history.clone(), id, None).await.0 {
+        let timeline = match read_history(self.history.clone(), id, None).await.0 {
             Some(own) => Some(own),
             None => self.ask_others(id, None).await.filter_map(|other| other.0).max_by_key(|seen| seen.resumed_ms),
         };
@@ -129,13 +129,13 @@ impl Overview {
     }
 
     /// By task, and then by time.
-    pub async fn attempts(&self, job: &JobView, excerpt: AttemptRange) -> Vec<AttemptLog> {
-        let mut logs = recall(self.history.clone(), job.id, Some(excerpt)).await.1.into_inner();
+    pub async fn attempts(&self, job: &JobView, range: AttemptRange) -> Vec<AttemptLog> {
+        let mut logs = read_history(self.history.clone(), job.id, Some(range)).await.1.into_inner();
         if logs.is_empty() || job.timeline.as_ref().is_none_or(|timeline| timeline.resumed_ms.is_some()) {
-            logs.extend(self.ask_others(job.id, Some(excerpt)).await.flat_map(|other| other.1.into_inner()));
+            logs.extend(self.ask_others(job.id, Some(range)).await.flat_map(|other| other.1.into_inner()));
         }
         let task = |log: &AttemptLog| log.task.parse::<TaskId>().ok();
-        let running = job.running.iter().filter(|log| task(log).is_some_and(|task| excerpt.covers(task)));
+        let running = job.running.iter().filter(|log| task(log).is_some_and(|task| range.covers(task)));
         logs.extend(running.map(|log| AttemptLog::clone(log)));
         let key = |log: &AttemptLog| (task(log), log.started_ms, log.node.clone());
         // An attempt may have ended since it was seen to run.
@@ -149,19 +149,20 @@ impl Overview {
         self.history.close();
     }
 
-    async fn ask_others(&self, job: JobId, excerpt: Option<AttemptRange>) -> impl Iterator<Item = Recalled> {
-        let (request, mut others) = ((job, excerpt), self.master.log().members());
+    async fn ask_others(&self, job: JobId, range: Option<AttemptRange>) -> impl Iterator<Item = HistoryResponse> {
+        let (request, mut others) = ((job, range), self.master.log().members());
         others.retain(|master| master.name != self.endpoint.identity().name);
-        let calls = others.iter().map(|master| self.endpoint.call::<Recall>(master.address, &request, RECALL_WAIT));
+        let calls =
+            others.iter().map(|master| self.endpoint.call::<HistoryService>(master.address, &request, HISTORY_WAIT));
         join_all(calls).await.into_iter().flatten()
     }
 }
 
-async fn recall(history: Arc<History>, job: JobId, excerpt: Option<AttemptRange>) -> Recalled {
-    let read = move || match excerpt {
-        Some(excerpt) => (None, history.excerpt(job, excerpt)),
+async fn read_history(history: Arc<JobHistory>, job: JobId, range: Option<AttemptRange>) -> HistoryResponse {
+    let read = move || match range {
+        Some(range) => (None, history.attempts_in(job, range)),
         None => (history.timelines.as_of(job, now_ms()), Vec::new()),
     };
     let (timeline, logs) = tokio::task::spawn_blocking(read).await.unwrap_or_default();
-    Recalled(timeline, JsonEncoded::new(logs))
+    HistoryResponse(timeline, JsonEncoded::new(logs))
 }

@@ -13,8 +13,8 @@ use chunkmill_dfs_state::Member;
 use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
 use chunkmill_mapreduce_master::history::replay_inputs;
 use chunkmill_mapreduce_master::plan::plan_submission;
-use chunkmill_mapreduce_protocol::Error;
-use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport};
+use chunkmill_mapreduce_protocol::error::JobServiceError;
+use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobReportExt};
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobService, JobSubmission, WorkerService};
 use chunkmill_mapreduce_state::ids::{JobId, TaskId};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
@@ -27,22 +27,20 @@ use chunkmill_state::{LeaderEpoch};
 use futures_util::TryFutureExt;
 use tokio::sync::{oneshot, watch};
 
-use crate::history::History;
+use crate::history::JobHistory;
 use crate::leader::{self, Inbox};
 use crate::overview::Overview;
 use crate::submission::{self, SubmissionLog};
 use crate::{DfsTree, access};
 
-const REUSED_ID: &str = "the request's id was used before, for another request";
-
 /// Adds MapReduce to a master. `folder` is the master's own, and `built_ins` the jobs that its nodes can run unaided.
 pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built_ins: fn() -> JobRegistry) -> Overview {
-    let history = Arc::new(History::open(&folder.join("history")));
+    let history = Arc::new(JobHistory::open(&folder.join("history")));
     let (sender, inbox) = watch::channel(None);
     tokio::spawn(exit_on_panic("the scheduler", leader::lead(master.clone(), history.clone(), sender)));
 
     let overview = Overview::new(master.clone(), endpoint.clone(), history.clone(), inbox.clone());
-    let server = Arc::new(Server { master: master.clone(), history, inbox, built_ins });
+    let server = Arc::new(JobServer { master: master.clone(), history, inbox, built_ins });
     let for_links = server.clone();
     endpoint.serve_leader_streams::<WorkerService, _>(move |caller: Caller, mut node, offer| {
         let (coordinator, elsewhere) = (for_links.inbox.borrow().clone(), for_links.master.log().not_leader());
@@ -58,49 +56,50 @@ pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built
     endpoint.serve_leader::<JobService, _>(move |caller: Caller, id, call| {
         let server = server.clone();
         async move {
-            match server.admit(&caller, id, call).await {
+            match server.authorise_and_answer(&caller, id, call).await {
                 Ok(response) => Ok(Ok(response)),
-                Err(Setback::Error(error)) => Ok(Err(error)),
-                Err(Setback::NotLeader(elsewhere)) => Err(elsewhere),
+                Err(Unanswered::Error(error)) => Ok(Err(error)),
+                Err(Unanswered::NotLeader(elsewhere)) => Err(elsewhere),
             }
         }
     });
     overview
 }
 
-struct Server {
+struct JobServer {
     master: Master<Cluster>,
-    history: Arc<History>,
+    history: Arc<JobHistory>,
     inbox: Inbox,
     built_ins: fn() -> JobRegistry,
 }
 
-enum Setback {
-    Error(Error),
+/// Why a request got no response: the client either gets an error, or is sent to the leader.
+enum Unanswered {
+    Error(JobServiceError),
     NotLeader(NotLeader),
 }
 
-impl From<Error> for Setback {
-    fn from(error: Error) -> Self {
+impl From<JobServiceError> for Unanswered {
+    fn from(error: JobServiceError) -> Self {
         Self::Error(error)
     }
 }
 
-impl From<NotLeader> for Setback {
+impl From<NotLeader> for Unanswered {
     fn from(elsewhere: NotLeader) -> Self {
         Self::NotLeader(elsewhere)
     }
 }
 
-impl Server {
-    async fn admit(
+impl JobServer {
+    async fn authorise_and_answer(
         &self,
         caller: &Caller,
         id: RequestId,
         call: ClientCall<JobRequest>,
-    ) -> Result<JobResponse, Setback> {
+    ) -> Result<JobResponse, Unanswered> {
         let (log, ClientCall { acting_for, request }) = (self.master.log(), call);
-        let member = self.leading()?.identify(caller, acting_for.as_deref()).await?.map_err(access::refused)?;
+        let member = self.leading()?.identify(caller, acting_for.as_deref()).await?.map_err(JobServiceError::Denied)?;
         let check = |cluster: &Cluster| {
             access::check(Rights { member: &member, namespace: cluster.dfs.namespace() }, &cluster.jobs, &request)
         };
@@ -122,16 +121,16 @@ impl Server {
         member: &Member,
         id: RequestId,
         request: JobRequest,
-    ) -> Result<JobResponse, Setback> {
+    ) -> Result<JobResponse, Unanswered> {
         let (log, caller) = (self.master.log(), member.name.as_str());
         match request {
             JobRequest::Check(submission) => {
-                let spec = submission.complete(self.built_ins)?;
+                let spec = submission.complete(self.built_ins).map_err(JobServiceError::Spec)?;
                 let owner = member.name.clone();
                 let would_run = move |Cluster { jobs, dfs, .. }: &Cluster| {
                     plan_submission((jobs, &DfsTree(dfs), dfs.settings()), &owner, &spec, None).map(|job| job.is_some())
                 };
-                let would_run = self.on_snapshot(would_run).await?.map_err(Error::from)?;
+                let would_run = self.on_snapshot(would_run).await?.map_err(JobServiceError::Plan)?;
                 Ok(if would_run { JobResponse::WouldRun } else { JobResponse::Unchanged })
             }
             JobRequest::Submit { submission, uploads } => self.submit(caller, id, submission, uploads).await,
@@ -149,7 +148,7 @@ impl Server {
             }
             JobRequest::Kill { job } => {
                 let job = self.find(&job).await?;
-                let attempts = Some(self.ask(job).await?.0.attempts);
+                let attempts = Some(self.live_report(job).await?.0.attempts);
                 let outcome = JobOutcome::Killed { by: caller.to_owned() };
                 self.propose(Some(id), ClusterCommand::Job(JobCommand::End { job, outcome, attempts })).await?;
                 self.report(job).await
@@ -195,35 +194,35 @@ impl Server {
         id: RequestId,
         submission: JobSubmission,
         uploads: Option<HoldId>,
-    ) -> Result<JobResponse, Setback> {
-        let (spec, leading) = (submission.complete(self.built_ins)?, self.leading()?);
+    ) -> Result<JobResponse, Unanswered> {
+        let (spec, leading) = (submission.complete(self.built_ins).map_err(JobServiceError::Spec)?, self.leading()?);
         if !leading.has_live_node().await? {
-            return Err(Error::Refused("cannot run a job: no node is up; see \"chunkmill status\"".into()).into());
+            return Err(JobServiceError::NoNodeUp.into());
         }
         let (log, draft) =
             (RequestLog { server: self, epoch: leading.epoch(), id }, DraftId(chunkmill_common::random()));
         let submitted = tokio::time::timeout(LONGEST_REQUEST, submission::submit(&log, draft, owner, &spec, uploads));
-        let too_slow =
-            |_| Error::Cluster("the masters are too slow to take so many files at once; run several jobs".into());
+        let too_slow = |_| JobServiceError::SubmissionTimedOut;
         match submitted.await.map_err(too_slow)?? {
             JobAnswer::Submitted(job) => self.report(job).await,
             JobAnswer::Unchanged => Ok(JobResponse::Unchanged),
-            JobAnswer::Refused(refusal) => Err(Error::from(refusal).into()),
-            JobAnswer::Rejected => Err(Error::Cluster("the leader changed meanwhile; run the job again".into()).into()),
-            JobAnswer::Done => Err(Error::Cluster(REUSED_ID.into()).into()),
+            JobAnswer::Refused(refusal) => Err(JobServiceError::NotAdmitted(refusal).into()),
+            JobAnswer::Rejected => Err(JobServiceError::LeaderChanged.into()),
+            JobAnswer::Done => Err(JobServiceError::RequestIdReused.into()),
         }
     }
 
-    async fn propose(&self, id: Option<RequestId>, command: ClusterCommand) -> Result<JobAnswer, Setback> {
+    async fn propose(&self, id: Option<RequestId>, command: ClusterCommand) -> Result<JobAnswer, Unanswered> {
         match self.master.log().propose(id, command).await {
             Ok(ClusterAnswer::Job(answer)) => Ok(answer),
-            Ok(ClusterAnswer::Dfs(_)) => Err(Error::Cluster(REUSED_ID.into()).into()),
+            Ok(ClusterAnswer::Dfs(_)) => Err(JobServiceError::RequestIdReused.into()),
             Err(ProposeError::NotLeader(elsewhere)) => Err(elsewhere.into()),
-            Err(error) => Err(Error::Cluster(error.to_string()).into()),
+            Err(ProposeError::TooOld) => Err(JobServiceError::RequestTooOld.into()),
+            Err(ProposeError::TooLarge) => Err(JobServiceError::RequestTooLarge.into()),
         }
     }
 
-    async fn find(&self, name: &str) -> Result<JobId, Setback> {
+    async fn find(&self, name: &str) -> Result<JobId, Unanswered> {
         Ok(self.master.log().read(|cluster| access::find(&cluster.jobs, name).map(|record| record.id)).await??)
     }
 
@@ -237,19 +236,19 @@ impl Server {
         }
     }
 
-    async fn ask(&self, job: JobId) -> Result<(JobReport, Vec<JsonEncoded<AttemptLog>>), Setback> {
+    async fn live_report(&self, job: JobId) -> Result<(JobReport, Vec<JsonEncoded<AttemptLog>>), Unanswered> {
         let (reply, answer) = oneshot::channel();
         let coordinator = self.inbox.borrow().clone().ok_or_else(|| self.master.log().not_leader())?;
         let _deposed = coordinator.send(CoordinatorInput::Ask { job, reply }).await;
         Ok(answer.await.map_err(|_| self.master.log().not_leader())?)
     }
 
-    async fn report(&self, job: JobId) -> Result<JobResponse, Setback> {
-        Ok(JobResponse::Report(JsonEncoded::new(self.ask(job).await?.0)))
+    async fn report(&self, job: JobId) -> Result<JobResponse, Unanswered> {
+        Ok(JobResponse::Report(JsonEncoded::new(self.live_report(job).await?.0)))
     }
 
-    async fn logs(&self, job: JobId, task: Option<TaskId>, after: Option<Vec<u8>>) -> Result<JobResponse, Setback> {
-        let (_, running) = self.ask(job).await?;
+    async fn logs(&self, job: JobId, task: Option<TaskId>, after: Option<Vec<u8>>) -> Result<JobResponse, Unanswered> {
+        let (_, running) = self.live_report(job).await?;
         let (mut logs, next) = self.history.page(job, task, after);
         if next.is_none() {
             let name = task.map(|task| task.to_string());
@@ -262,15 +261,18 @@ impl Server {
 
 /// The log, for one request and one epoch.
 struct RequestLog<'a> {
-    server: &'a Server,
+    server: &'a JobServer,
     epoch: LeaderEpoch,
     id: RequestId,
 }
 
 impl SubmissionLog for RequestLog<'_> {
-    type Error = Setback;
+    type Error = Unanswered;
 
-    async fn plan<R: Send + 'static>(&self, work: impl FnOnce(&Cluster) -> R + Send + 'static) -> Result<R, Setback> {
+    async fn plan<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Cluster) -> R + Send + 'static,
+    ) -> Result<R, Unanswered> {
         Ok(self.server.on_snapshot(work).await?)
     }
 
@@ -278,7 +280,7 @@ impl SubmissionLog for RequestLog<'_> {
         self.server.master.log().peek(look)
     }
 
-    async fn propose(&self, command: SubmissionCommand, is_last: bool) -> Result<JobAnswer, Setback> {
+    async fn propose(&self, command: SubmissionCommand, is_last: bool) -> Result<JobAnswer, Unanswered> {
         // A new era has ended the draft, even if this master leads in it too.
         if *self.server.master.log().leadership().borrow() != Some(self.epoch) {
             return Err(self.server.master.log().not_leader().into());

@@ -4,6 +4,7 @@ use chunkmill_dfs::HoldId;
 use chunkmill_dfs_master::Rights;
 use chunkmill_dfs_state::{Member, Namespace};
 use chunkmill_mapreduce_master::plan::{pin_batches, plan_submission};
+use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::{Cluster, DraftId, JobAnswer, JobRefusal, PinBatch, PlannedJob, SubmissionCommand};
 
@@ -11,7 +12,7 @@ use crate::DfsTree;
 use crate::access;
 
 /// How often a submission is planned, if some of its input is removed for good each time before it is pinned.
-const MOST_PLANS: usize = 8;
+const MAX_PLANS: usize = 8;
 
 /// The leader's log, as a submission uses it. An error ends the submission, which its client may repeat.
 pub trait SubmissionLog {
@@ -34,13 +35,13 @@ pub trait SubmissionLog {
 }
 
 /// Discards a draft that has not become a job, however the submission ends.
-struct Draft<'a, L: SubmissionLog> {
+struct DraftGuard<'a, L: SubmissionLog> {
     id: DraftId,
     log: &'a L,
     is_admitted: bool,
 }
 
-impl<L: SubmissionLog> Drop for Draft<'_, L> {
+impl<L: SubmissionLog> Drop for DraftGuard<'_, L> {
     fn drop(&mut self) {
         if !self.is_admitted {
             self.log.send(SubmissionCommand::Discard(self.id));
@@ -57,13 +58,13 @@ pub async fn submit<L: SubmissionLog>(
     uploads: Option<HoldId>,
 ) -> Result<JobAnswer, L::Error> {
     let decline = |refusal| log.propose(SubmissionCommand::Decline { refusal, uploads }, true);
-    'plans: for _ in 0..MOST_PLANS {
+    'plans: for _ in 0..MAX_PLANS {
         let (name, spec) = (owner.to_owned(), spec.clone());
         let (job, member, batches) = match log.plan(move |cluster| plan(cluster, &name, &spec, uploads)).await? {
             Ok(Some(planned)) => planned,
             declined => return decline(declined.err()).await,
         };
-        let mut draft = Draft { id: draft, log, is_admitted: false };
+        let mut draft = DraftGuard { id: draft, log, is_admitted: false };
         for mut batch in batches {
             log.peek(|cluster| follow_compaction(cluster.dfs.namespace(), &mut batch));
             let pin = SubmissionCommand::Pin { draft: draft.id, owner: owner.to_owned(), batch };
@@ -77,8 +78,7 @@ pub async fn submit<L: SubmissionLog>(
         draft.is_admitted = !log.peek(|cluster| cluster.has_draft(draft.id));
         return Ok(answer);
     }
-    let reason = "the job's input keeps being removed while it is being submitted; run the job again";
-    decline(Some(JobRefusal::Unplanned(reason.to_owned()))).await
+    decline(Some(PlanError::InputKeepsChanging.into())).await
 }
 
 type Planned = (PlannedJob, Option<Member>, Vec<PinBatch>);

@@ -10,10 +10,11 @@ use chunkmill_dfs_state::{Change, Commit, WriteTarget, WrittenChunk, ChangeOutco
 use chunkmill_mapreduce_master::commit::plan_publication;
 use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
 use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
-use chunkmill_mapreduce_master::plan::{FileTree, plan_tasks};
+use chunkmill_mapreduce_master::file_tree::FileTree;
+use chunkmill_mapreduce_master::plan::plan_tasks;
 use chunkmill_mapreduce_master::schedule::LinkId;
-use chunkmill_mapreduce_protocol::link::{WorkerCommand, WorkerRegistration, WorkerUpdate};
-use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport};
+use chunkmill_mapreduce_protocol::link::{AttemptOutcome, WorkerCommand, WorkerRegistration, WorkerUpdate};
+use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobReportExt};
 use chunkmill_mapreduce_protocol::spec::{JobSpec, PipelineStage, SubmitOptions};
 use chunkmill_mapreduce_state::hold::{Pin, attempt_place, place};
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapsHash, OutputName, TaskId};
@@ -32,13 +33,13 @@ use crate::submission::{SubmissionLog, submit};
 
 /// A master whose log is applied at once. Its input is two files, so every job has two maps and no reduces.
 #[derive(Clone)]
-struct Bench(Arc<Mutex<(Cluster, u64)>>);
+struct TestMaster(Arc<Mutex<(Cluster, u64)>>);
 
 fn context(index: u64) -> Context {
     Context { index, time_ms: index, uptime_ms: index, era: 1, generation: 0, random: index }
 }
 
-impl Bench {
+impl TestMaster {
     fn new() -> Self {
         let mut cluster = Cluster::default();
         cluster.begin_era(context(1));
@@ -101,7 +102,7 @@ impl Bench {
             Ok(publication) => {
                 JobCommand::Publish { job, attempts: Attempts::default(), publication: publication.into() }
             }
-            Err(error) => JobCommand::End { job, outcome: JobOutcome::failure(error), attempts: None },
+            Err(error) => JobCommand::End { job, outcome: JobOutcome::failure(error.to_string()), attempts: None },
         }
     }
 
@@ -109,12 +110,12 @@ impl Bench {
         self.submit_amid(output, change, |_| {})
     }
 
-    /// `meddle` is called before each entry of the submission. The job's tasks are listed too.
+    /// `interfere` is called before each entry of the submission. The job's tasks are listed too.
     fn submit_amid(
         &self,
         output: &str,
         change: impl FnOnce(&mut SubmitOptions),
-        meddle: impl Fn(&SubmissionCommand),
+        interfere: impl Fn(&SubmissionCommand),
     ) -> Result<JobId, String> {
         let mut options =
             SubmitOptions { inputs: vec!["/in".into()], output: output.into(), ..SubmitOptions::default() };
@@ -123,11 +124,12 @@ impl Bench {
         let description =
             Description { name, default_reducers: Some(0), ranged: false, splitting, gather: false, positional: false };
         let spec = JobSpec { description, shipped_files: Vec::new(), options };
-        let Some(Ok(answer)) = submit(&Meddled(self, meddle), DraftId(0), "me", &spec, None).now_or_never() else {
+        let Some(Ok(answer)) = submit(&InterferingLog(self, interfere), DraftId(0), "me", &spec, None).now_or_never()
+        else {
             unreachable!()
         };
         let JobAnswer::Submitted(job) = answer else { return Err(format!("{answer:?}")) };
-        for entry in plan_tasks(&self.record(job).0, &spec)? {
+        for entry in plan_tasks(&self.record(job).0, &spec).unwrap() {
             self.apply(entry);
         }
         Ok(job)
@@ -151,7 +153,7 @@ impl Bench {
             let commit = Box::new(AttemptCommit {
                 task: attempt.task,
                 node: "node".into(),
-                distance: LocalityLevel::Node,
+                locality: LocalityLevel::Node,
                 success,
             });
             self.apply(JobCommand::CommitAttempt { job, commit, attempts: Attempts::default() });
@@ -163,7 +165,7 @@ impl Bench {
     }
 }
 
-impl CoordinatorBackend for Bench {
+impl CoordinatorBackend for TestMaster {
     fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R {
         self.with(|cluster| look(&cluster.jobs))
     }
@@ -188,12 +190,12 @@ impl CoordinatorBackend for Bench {
         None
     }
 
-    fn remember(&self, _: AttemptId, _: &AttemptLog) {}
+    fn record_attempt(&self, _: AttemptId, _: &AttemptOutcome, _: &AttemptLog) {}
 }
 
-struct Meddled<'a, F>(&'a Bench, F);
+struct InterferingLog<'a, F>(&'a TestMaster, F);
 
-impl<F: Fn(&SubmissionCommand)> SubmissionLog for Meddled<'_, F> {
+impl<F: Fn(&SubmissionCommand)> SubmissionLog for InterferingLog<'_, F> {
     type Error = Infallible;
 
     async fn plan<R: Send + 'static>(&self, work: impl FnOnce(&Cluster) -> R) -> Result<R, Infallible> {
@@ -215,13 +217,15 @@ impl<F: Fn(&SubmissionCommand)> SubmissionLog for Meddled<'_, F> {
     }
 }
 
-fn lead_one_worker(bench: &Bench) -> (Coordinator<Bench>, tokio::sync::mpsc::UnboundedReceiver<WorkerCommand>) {
-    let mut coordinator = Coordinator::new(bench.clone());
+fn lead_one_worker(
+    master: &TestMaster,
+) -> (Coordinator<TestMaster>, tokio::sync::mpsc::UnboundedReceiver<WorkerCommand>) {
+    let mut coordinator = Coordinator::new(master.clone());
     coordinator.follow_table(false);
-    let (commands, ordered) = tokio::sync::mpsc::unbounded_channel();
+    let (commands, queued) = tokio::sync::mpsc::unbounded_channel();
     let registration =
         WorkerRegistration { slots: 1, memory_bytes: 1 << 30, refuses_users: false, running: Vec::new() };
-    coordinator.take(CoordinatorInput::Linked {
+    coordinator.handle(CoordinatorInput::Linked {
         link: LinkId(0),
         node: "node".into(),
         rack: "rack".into(),
@@ -229,7 +233,7 @@ fn lead_one_worker(bench: &Bench) -> (Coordinator<Bench>, tokio::sync::mpsc::Unb
         registration,
         commands,
     });
-    (coordinator, ordered)
+    (coordinator, queued)
 }
 
 fn success(job: JobId, task: TaskId, output: TaskOutput, files: Vec<String>) -> AttemptSuccess {
@@ -238,11 +242,11 @@ fn success(job: JobId, task: TaskId, output: TaskOutput, files: Vec<String>) -> 
 }
 
 #[test]
-fn offers_whose_files_are_gone_are_turned_down_once_and_their_tasks_run() {
-    let bench = Bench::new();
-    let job = bench.submit("/out", |_| {}).unwrap();
-    let (mut coordinator, mut ordered) = lead_one_worker(&bench);
-    let mut commands = std::iter::from_fn(|| ordered.try_recv().ok());
+fn recovered_attempts_whose_files_are_gone_are_turned_down_once_and_their_tasks_run() {
+    let master = TestMaster::new();
+    let job = master.submit("/out", |_| {}).unwrap();
+    let (mut coordinator, mut queued) = lead_one_worker(&master);
+    let mut commands = std::iter::from_fn(|| queued.try_recv().ok());
     let description_serial = commands
         .find_map(
             |command| if let WorkerCommand::Open(description) = command { Some(description.serial) } else { None },
@@ -250,11 +254,11 @@ fn offers_whose_files_are_gone_are_turned_down_once_and_their_tasks_run() {
         .unwrap();
     let successes =
         (0..2).map(|number| success(job, TaskId::map(number), TaskOutput::PartFile, vec!["gone".into()])).collect();
-    coordinator.take(CoordinatorInput::WorkerUpdate {
+    coordinator.handle(CoordinatorInput::WorkerUpdate {
         link: LinkId(0),
         update: WorkerUpdate::FinishedAttempts { job, description_serial, successes },
     });
-    while coordinator.hear_log().now_or_never() == Some(true) {}
+    while coordinator.process_log_answer().now_or_never() == Some(true) {}
     let commands: Vec<_> = commands.collect();
     assert!(
         matches!(commands[..], [WorkerCommand::Start { .. }, WorkerCommand::Kill(_), WorkerCommand::Start { .. }]),
@@ -263,11 +267,11 @@ fn offers_whose_files_are_gone_are_turned_down_once_and_their_tasks_run() {
 }
 
 #[test]
-fn a_logged_reduce_counts_only_while_the_maps_that_it_read_are_the_winners() {
+fn a_logged_reduce_counts_only_while_the_maps_that_it_read_are_the_committed_ones() {
     let (mut results, job, mut read) = (TaskResults::default(), JobId { number: 1, era: 1 }, MapsHash::default());
     let mut log = |task, output| {
         let success = success(job, task, output, Vec::new());
-        results.record(AttemptCommit { task, node: "node".into(), distance: LocalityLevel::Node, success }, false);
+        results.record(AttemptCommit { task, node: "node".into(), locality: LocalityLevel::Node, success }, false);
         results.is_complete(1, 1)
     };
     let map_output = |digest| TaskOutput::MapOutput { name: OutputName { split_key: 0, digest }, bytes: 1 };
@@ -279,14 +283,14 @@ fn a_logged_reduce_counts_only_while_the_maps_that_it_read_are_the_winners() {
 
 #[test]
 fn two_jobs_may_end_between_two_looks_at_the_table() {
-    let bench = Bench::new();
-    let jobs = ["/one", "/two"].map(|output| bench.submit(output, |_| {}).unwrap());
-    let (mut coordinator, mut ordered) = lead_one_worker(&bench);
+    let master = TestMaster::new();
+    let jobs = ["/one", "/two"].map(|output| master.submit(output, |_| {}).unwrap());
+    let (mut coordinator, mut queued) = lead_one_worker(&master);
     for job in jobs {
-        bench.apply(JobCommand::End { job, outcome: JobOutcome::Killed { by: "me".into() }, attempts: None });
+        master.apply(JobCommand::End { job, outcome: JobOutcome::Killed { by: "me".into() }, attempts: None });
     }
     coordinator.follow_table(false);
-    let commands = std::iter::from_fn(|| ordered.try_recv().ok());
+    let commands = std::iter::from_fn(|| queued.try_recv().ok());
     let closed: Vec<_> =
         commands.filter_map(|command| if let WorkerCommand::Close(job) = command { Some(job) } else { None }).collect();
     assert_eq!(closed, jobs);
@@ -294,48 +298,48 @@ fn two_jobs_may_end_between_two_looks_at_the_table() {
 
 #[test]
 fn a_stage_that_added_to_a_folder_does_not_own_it() {
-    let bench = Bench::new();
-    bench.finish(bench.submit("/days", |_| {}).unwrap(), "monday");
+    let master = TestMaster::new();
+    master.finish(master.submit("/days", |_| {}).unwrap(), "monday");
     let stage = |options: &mut SubmitOptions, overwrite| {
         options.stage = Some(PipelineStage { pipeline: "daily".into(), name: "add".into(), force: true });
         (options.overwrite, options.setup.output.folders_by_key) = (overwrite, true);
     };
-    bench.finish(bench.submit("/days", |options| stage(options, true)).unwrap(), "tuesday");
-    assert!(bench.has("/days/monday/part-0") && bench.has("/days/tuesday/part-1"));
-    let refusal = bench.submit("/days", |options| stage(options, false)).unwrap_err();
+    master.finish(master.submit("/days", |options| stage(options, true)).unwrap(), "tuesday");
+    assert!(master.has("/days/monday/part-0") && master.has("/days/tuesday/part-1"));
+    let refusal = master.submit("/days", |options| stage(options, false)).unwrap_err();
     assert!(refusal.contains("this stage did not write"), "{refusal}");
 }
 
 #[test]
-fn a_winner_cannot_name_a_file_outside_the_output() {
-    let bench = Bench::new();
-    bench.finish(bench.submit("/days", |_| {}).unwrap(), "monday");
+fn a_committed_attempt_cannot_name_a_file_outside_the_output() {
+    let master = TestMaster::new();
+    master.finish(master.submit("/days", |_| {}).unwrap(), "monday");
     let merge = |options: &mut SubmitOptions| (options.overwrite, options.setup.output.folders_by_key) = (true, true);
-    bench.finish(bench.submit("/days", merge).unwrap(), "../in");
-    assert!(bench.has("/in/a") && !bench.has("/in/part-0"));
+    master.finish(master.submit("/days", merge).unwrap(), "../in");
+    assert!(master.has("/in/a") && !master.has("/in/part-0"));
 }
 
 #[test]
 fn an_output_that_appears_meanwhile_is_not_replaced() {
-    let bench = Bench::new();
-    let job = bench.submit("/out", |_| {}).unwrap();
-    bench
+    let master = TestMaster::new();
+    let job = master.submit("/out", |_| {}).unwrap();
+    master
         .with(|cluster| {
             cluster.dfs.namespace_mut().create_empty_file(&place(None, "/out/mine").unwrap(), IfExists::Refuse)
         })
         .unwrap();
-    bench.finish(job, "parts");
-    assert!(bench.has("/out/mine") && !bench.has("/out/parts"));
-    let error = JobReport::of(&bench.record(job).0, 0).error.unwrap();
+    master.finish(job, "parts");
+    assert!(master.has("/out/mine") && !master.has("/out/parts"));
+    let error = JobReport::of(&master.record(job).0, 0).error.unwrap();
     assert!(error.contains("already exists"), "{error}");
 }
 
 #[test]
-fn the_engines_buffers_leave_room_under_a_memory_limit() {
-    let bench = Bench::new();
+fn the_engines_buffers_leave_memory_free_under_a_memory_limit() {
+    let master = TestMaster::new();
     let buffers = |output, limit| {
-        let job = bench.submit(output, |options| options.memory_limit_bytes = limit).unwrap();
-        bench.peek(|table| table.get(job).unwrap().plan.memory_bytes)
+        let job = master.submit(output, |options| options.memory_limit_bytes = limit).unwrap();
+        master.peek(|table| table.get(job).unwrap().plan.memory_bytes)
     };
     assert_eq!(
         [buffers("/a", None), buffers("/b", Some(200 << 20)), buffers("/c", Some(8 << 30))],
@@ -346,55 +350,55 @@ fn the_engines_buffers_leave_room_under_a_memory_limit() {
 #[test]
 fn a_job_reads_its_files_as_they_were_planned_or_is_planned_again() {
     for (skip_trash, expected) in [(false, &["/in/a", "/in/b", "/in/c"][..]), (true, &["/in/a", "/in/b"])] {
-        let (bench, is_first) = (Bench::new(), Cell::new(true));
-        bench.put("/in/c");
-        let remove = |_: &SubmissionCommand| _ = is_first.replace(false).then(|| bench.remove("/in/c", skip_trash));
-        let job = bench.submit_amid("/out", |_| {}, remove).unwrap();
-        assert!(bench.record(job).0.inputs.files.iter().map(|file| &file.path).eq(expected));
-        assert_eq!(bench.with(|cluster| cluster.dfs.namespace().space().scratch.files), expected.len() as u64);
+        let (master, is_first) = (TestMaster::new(), Cell::new(true));
+        master.put("/in/c");
+        let remove = |_: &SubmissionCommand| _ = is_first.replace(false).then(|| master.remove("/in/c", skip_trash));
+        let job = master.submit_amid("/out", |_| {}, remove).unwrap();
+        assert!(master.record(job).0.inputs.files.iter().map(|file| &file.path).eq(expected));
+        assert_eq!(master.with(|cluster| cluster.dfs.namespace().space().scratch.files), expected.len() as u64);
     }
 }
 
 #[test]
 fn a_plan_whose_output_or_draft_has_changed_admits_nothing() {
-    let meddlings: [fn(&Bench); 2] = [
-        |bench| _ = bench.put("/out/mine"),
-        |bench| bench.with(|cluster| cluster.begin_era(Context { era: 2, ..context(9) })),
+    let interferences: [fn(&TestMaster); 2] = [
+        |master| _ = master.put("/out/mine"),
+        |master| master.with(|cluster| cluster.begin_era(Context { era: 2, ..context(9) })),
     ];
-    for meddle in meddlings {
-        let bench = Bench::new();
-        let at_the_end = |entry: &_| _ = matches!(entry, SubmissionCommand::Admit { .. }).then(|| meddle(&bench));
-        assert!(bench.submit_amid("/out", |_| {}, at_the_end).is_err());
+    for interfere in interferences {
+        let master = TestMaster::new();
+        let at_the_end = |entry: &_| _ = matches!(entry, SubmissionCommand::Admit { .. }).then(|| interfere(&master));
+        assert!(master.submit_amid("/out", |_| {}, at_the_end).is_err());
         assert_eq!(
-            bench.with(|cluster| (cluster.jobs.all().count(), cluster.dfs.namespace().space().scratch.files)),
+            master.with(|cluster| (cluster.jobs.all().count(), cluster.dfs.namespace().space().scratch.files)),
             (0, 0)
         );
     }
 }
 
 #[test]
-fn a_publication_is_rejected_once_the_output_or_a_winner_has_changed() {
-    let meddlings: [fn(&Bench, JobId); 2] =
-        [|bench, _| _ = bench.put("/out/mine"), |bench, job| bench.run_maps(job, "other")];
-    for meddle in meddlings {
-        let bench = Bench::new();
-        let job = bench.submit("/out", |_| {}).unwrap();
-        bench.run_maps(job, "parts");
-        let publication = bench.publication(job);
-        meddle(&bench, job);
-        assert!(matches!(bench.apply(publication), JobAnswer::Rejected));
-        assert!(!bench.has("/out/_SUCCESS"));
+fn a_publication_is_rejected_once_the_output_or_a_committed_attempt_has_changed() {
+    let interferences: [fn(&TestMaster, JobId); 2] =
+        [|master, _| _ = master.put("/out/mine"), |master, job| master.run_maps(job, "other")];
+    for interfere in interferences {
+        let master = TestMaster::new();
+        let job = master.submit("/out", |_| {}).unwrap();
+        master.run_maps(job, "parts");
+        let publication = master.publication(job);
+        interfere(&master, job);
+        assert!(matches!(master.apply(publication), JobAnswer::Rejected));
+        assert!(!master.has("/out/_SUCCESS"));
     }
 }
 
 #[test]
 fn a_failed_job_can_be_replayed_from_the_trash_and_keeps_no_bytes_alive() {
-    let bench = Bench::new();
-    let chunk = bench.put("/in/a");
-    let job = bench.submit("/out", |_| {}).unwrap();
-    bench.apply(JobCommand::End { job, outcome: JobOutcome::failure("no room".into()), attempts: None });
+    let master = TestMaster::new();
+    let chunk = master.put("/in/a");
+    let job = master.submit("/out", |_| {}).unwrap();
+    master.apply(JobCommand::End { job, outcome: JobOutcome::failure("no room".into()), attempts: None });
     let extents = || {
-        bench.with(|it| {
+        master.with(|it| {
             chunkmill_mapreduce_master::history::replay_inputs::extents(
                 it.dfs.namespace(),
                 it.jobs.get(job).unwrap(),
@@ -402,32 +406,32 @@ fn a_failed_job_can_be_replayed_from_the_trash_and_keeps_no_bytes_alive() {
             )
         })
     };
-    bench.remove("/in/a", false);
+    master.remove("/in/a", false);
     assert_eq!(extents().unwrap()[0].chunk, chunk);
-    let same_content = bench.put("/in/a");
+    let same_content = master.put("/in/a");
     assert_eq!(extents().unwrap()[0].chunk, same_content);
-    bench.remove("/in/a", true);
-    bench.change(Change::EmptyTrash);
-    assert_eq!(bench.with(|cluster| cluster.dfs.namespace().chunk_state(chunk)), ChunkState::Dead);
+    master.remove("/in/a", true);
+    master.change(Change::EmptyTrash);
+    assert_eq!(master.with(|cluster| cluster.dfs.namespace().chunk_state(chunk)), ChunkState::Dead);
     assert!(extents().unwrap_err().to_string().contains("its input /in/a has been removed"));
 
-    bench.0.lock().unwrap().1 += Settings::default().trash_for.as_millis() as u64;
-    bench.change(Change::EmptyTrash);
-    assert_eq!(bench.record(job).0.inputs.count(), 0);
+    master.0.lock().unwrap().1 += Settings::default().trash_for.as_millis() as u64;
+    master.change(Change::EmptyTrash);
+    assert_eq!(master.record(job).0.inputs.count(), 0);
 }
 
 #[test]
 fn a_job_of_another_release_starts_over_and_takes_none_of_its_earlier_work() {
-    let bench = Bench::new();
-    let job = bench.submit("/out", |_| {}).unwrap();
-    bench.apply(JobCommand::StartOver { job, release: "0.0.1".into() });
-    let (record, spec) = bench.record(job);
-    plan_tasks(&record, &spec).unwrap().into_iter().for_each(|entry| drop(bench.apply(entry)));
-    bench.run_maps(job, "old");
+    let master = TestMaster::new();
+    let job = master.submit("/out", |_| {}).unwrap();
+    master.apply(JobCommand::StartOver { job, release: "0.0.1".into() });
+    let (record, spec) = master.record(job);
+    plan_tasks(&record, &spec).unwrap().into_iter().for_each(|entry| drop(master.apply(entry)));
+    master.run_maps(job, "old");
 
-    let (mut coordinator, mut ordered) = lead_one_worker(&bench);
-    while coordinator.hear_log().now_or_never() == Some(true) {}
-    let first_key = std::iter::from_fn(|| ordered.try_recv().ok()).find_map(|command| match command {
+    let (mut coordinator, mut queued) = lead_one_worker(&master);
+    while coordinator.process_log_answer().now_or_never() == Some(true) {}
+    let first_key = std::iter::from_fn(|| queued.try_recv().ok()).find_map(|command| match command {
         WorkerCommand::Start {
             task_input: chunkmill_mapreduce_protocol::link::TaskInput::Map { split_key, .. },
             ..
@@ -435,6 +439,6 @@ fn a_job_of_another_release_starts_over_and_takes_none_of_its_earlier_work() {
         _ => None,
     });
     assert_eq!(first_key.map(|key| key >> 64), Some(2));
-    bench.finish(job, "new");
-    assert!(bench.has("/out/new/part-1") && !bench.has("/out/old"));
+    master.finish(job, "new");
+    assert!(master.has("/out/new/part-1") && !master.has("/out/old"));
 }

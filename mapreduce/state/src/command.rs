@@ -8,8 +8,9 @@ use chunkmill_dfs_state::Refusal;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{JobId, TaskKind};
-use crate::{AttemptCommit, Attempts, JobOutcome, OutputState, Split};
+use crate::{AttemptCommit, Attempts, JobOutcome, OutputState, PublishMode, Split};
 
+/// A log entry about a running job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum JobCommand {
     /// Some of the tasks of one kind, from number `first` on. Maps that come with no plan tasks listed need none.
@@ -35,7 +36,7 @@ pub enum JobCommand {
         outcome: JobOutcome,
         attempts: Option<Attempts>,
     },
-    /// Forgets the tasks and winners of another release.
+    /// Forgets the tasks and the committed attempts of another release.
     StartOver {
         job: JobId,
         release: String,
@@ -45,7 +46,8 @@ pub enum JobCommand {
 /// How to turn a job's collected files into its output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Publication {
-    /// What the decision rests on: the winners, by [`crate::JobRun::commit_count`], and what is at the output's path.
+    /// With `seen`, the state on which the decision was made: the job's [`crate::JobRun::commit_count`], and what was
+    /// at the output's path.
     pub commit_count: u64,
     pub seen: OutputState,
     pub mode: PublishMode,
@@ -53,17 +55,7 @@ pub struct Publication {
     pub mark: Option<Vec<u8>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum PublishMode {
-    Create,
-    Replace,
-    /// Removes some names from the output, and replaces others by the job's.
-    Merge {
-        removed: Vec<String>,
-        replaced: Vec<String>,
-    },
-}
-
+/// The result of applying an entry about jobs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum JobAnswer {
     Submitted(JobId),
@@ -71,7 +63,7 @@ pub enum JobAnswer {
     Unchanged,
     Refused(JobRefusal),
     Done,
-    /// What the entry rested on does not stand, so it must be worked out again.
+    /// The state on which the entry was planned has changed, so the leader must plan it again.
     Rejected,
 }
 
@@ -80,13 +72,13 @@ pub enum JobAnswer {
 pub enum JobRefusal {
     #[error(transparent)]
     Denied(Refusal),
-    /// The leader's own reason.
+    /// The leader could not plan the job. The log stores the reason as text.
     #[error("{0}")]
-    Unplanned(String),
+    PlanningFailed(String),
     #[error(
-        "cannot write {output}: the running job {rival} claims {claimed}; wait for it, kill it, or choose another output"
+        "cannot write {output}: the running job {other_job} claims {claimed}; wait for it, kill it, or choose another output"
     )]
-    Claimed { output: String, rival: JobId, claimed: String },
+    Claimed { output: String, other_job: JobId, claimed: String },
     #[error("{0} jobs are running, which is the limit; try later")]
     TooManyJobs(usize),
     #[error("the output {0} changed while the job was being submitted; look at it, and run the job again")]

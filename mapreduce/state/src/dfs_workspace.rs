@@ -11,7 +11,7 @@ use crate::{Inputs, OutputState, SUCCESS_FILE, Workspace};
 
 const STAGE_ATTRIBUTE: &str = "pipeline-stage";
 
-fn say(refusal: Refusal) -> String {
+fn to_message(refusal: Refusal) -> String {
     refusal.to_string()
 }
 
@@ -38,11 +38,12 @@ impl Workspace for Namespace {
     }
 
     fn check_parents(&self, path: &str) -> Result<(), String> {
-        self.can_create_folder(&place(None, path)?, IfExists::ReplaceAnything).map_err(say)
+        self.can_create_folder(&place(None, path)?, IfExists::ReplaceAnything).map_err(to_message)
     }
 
     fn collect(&mut self, hold: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String> {
-        self.rename(&attempt_place(hold, attempt_folder, name)?, &collected(hold, name)?, IfExists::Refuse).map_err(say)
+        self.rename(&attempt_place(hold, attempt_folder, name)?, &collected(hold, name)?, IfExists::Refuse)
+            .map_err(to_message)
     }
 
     fn withdraw(&mut self, hold: Option<HoldId>, name: &str) {
@@ -57,13 +58,13 @@ impl Workspace for Namespace {
     }
 
     fn seal(&mut self, hold: Option<HoldId>, mark: Option<Vec<u8>>) -> Result<(), String> {
-        self.create_empty_file(&collected(hold, SUCCESS_FILE)?, IfExists::ReplaceFile).map_err(say)?;
-        self.set_attribute(&place(hold, COLLECTION)?, STAGE_ATTRIBUTE, mark).map_err(say)
+        self.create_empty_file(&collected(hold, SUCCESS_FILE)?, IfExists::ReplaceFile).map_err(to_message)?;
+        self.set_attribute(&place(hold, COLLECTION)?, STAGE_ATTRIBUTE, mark).map_err(to_message)
     }
 
     fn publish(&mut self, hold: Option<HoldId>, name: Option<&str>, to: &str, replace: bool) -> Result<(), String> {
         let if_exists = if replace { IfExists::ReplaceAnything } else { IfExists::Refuse };
-        self.rename(&collected(hold, name.unwrap_or_default())?, &place(None, to)?, if_exists).map_err(say)
+        self.rename(&collected(hold, name.unwrap_or_default())?, &place(None, to)?, if_exists).map_err(to_message)
     }
 
     fn remove(&mut self, path: &str) {
@@ -71,7 +72,7 @@ impl Workspace for Namespace {
     }
 
     fn set_mark(&mut self, folder: &str, mark: Vec<u8>) -> Result<(), String> {
-        self.set_attribute(&place(None, folder)?, STAGE_ATTRIBUTE, Some(mark)).map_err(say)
+        self.set_attribute(&place(None, folder)?, STAGE_ATTRIBUTE, Some(mark)).map_err(to_message)
     }
 
     fn clear(&mut self, hold: Option<HoldId>) {

@@ -1,4 +1,5 @@
-//! Where things lie in a job's hold: its pinned files, each attempt's folder, and the collection of winners' files.
+//! The layout of a job's hold: its pinned files, each attempt's folder, and the collection, which is the folder that
+//! gathers the committed attempts' files and becomes the output.
 
 use alloc::format;
 use alloc::string::{String, ToString};
@@ -28,7 +29,7 @@ pub fn collected(hold: Option<HoldId>, name: &str) -> Result<Place, String> {
     place(hold, &format!("{COLLECTION}/{name}"))
 }
 
-/// One of the files that a job reads, by its place among the job's inputs or shipments.
+/// One of the files that a job reads, by its index among the job's inputs or its shipped files.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Pin {
     Input(u32),
@@ -45,7 +46,7 @@ impl Pin {
     }
 }
 
-/// Whether a file of this name lies within the job's output. The leader takes no worker's word for that.
+/// Whether a file of this name stays within the job's output. Names come from workers, so the leader checks them.
 pub fn is_output_name(name: &str) -> bool {
     !name.split('/').any(|part| matches!(part, "" | "." | ".."))
 }

@@ -6,32 +6,23 @@
 
 extern crate alloc;
 
-mod cluster;
+mod cluster_state;
 mod command;
-mod committed_attempts;
 mod dfs_workspace;
+mod draft;
 pub mod hold;
 pub mod ids;
-mod inputs;
 pub mod json_encoded;
-mod lineage;
 mod record;
+mod state_machine;
 mod submission;
-mod success;
-mod summary;
 mod table;
-mod task_results;
 mod v1;
 mod workspace;
 
-pub use cluster::*;
+pub use cluster_state::*;
 pub use command::*;
-pub use inputs::*;
-pub use lineage::*;
+pub use draft::*;
 pub use record::*;
-pub use submission::*;
-pub use success::*;
-pub use summary::*;
 pub use table::*;
-pub use task_results::*;
 pub use workspace::*;

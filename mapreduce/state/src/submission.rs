@@ -1,80 +1,15 @@
-//! A job's way into the table. Its files are pinned in a draft, in entries of bounded size, and one more admits it.
+//! Applies the entries of a submission. They pin the job's files in a draft, a bounded number at a time, and a last one
+//! admits the job.
 
-use alloc::boxed::Box;
 use alloc::string::String;
-use alloc::vec::Vec;
 
-use chunkmill_dfs_state::{DfsPath, HoldId, Member, MemberTable, Namespace, Refusal};
-use chunkmill_state::{Context, Digest, DigestHasher};
-use serde::{Deserialize, Serialize};
+use chunkmill_dfs_state::{DfsPath, Member, MemberTable, Namespace, Refusal};
+use chunkmill_state::{Context, DigestHasher};
 
-use crate::hold::Pin;
-use crate::{Cluster, Inputs, JobAnswer, JobFile, JobPlan, JobRefusal, PlannedJob, Workspace, is_within};
-
-/// Drawn at random by the leader. Drafts end with its era.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct DraftId(pub u64);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum SubmissionCommand {
-    /// Adds to a draft, which the first one makes. If some of the bytes are gone, it is rejected and ends the draft.
-    Pin {
-        draft: DraftId,
-        owner: String,
-        batch: PinBatch,
-    },
-    /// `member` is the owner, as it was when its rights were checked.
-    Admit {
-        draft: DraftId,
-        job: Box<PlannedJob>,
-        member: Option<Member>,
-        uploads: Option<HoldId>,
-    },
-    /// Records that a submission starts no job, so that a repeat of the request gets the same answer.
-    Decline {
-        refusal: Option<JobRefusal>,
-        uploads: Option<HoldId>,
-    },
-    Discard(DraftId),
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct PinBatch {
-    pub files: Vec<JobFile>,
-    pub shipped: Vec<JobFile>,
-    pub roots: Vec<String>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Draft {
-    hold: HoldId,
-    inputs: Inputs,
-}
-
-impl Digest for Draft {
-    fn feed(&self, hasher: &mut DigestHasher) {
-        self.inputs.feed(hasher.add(&self.hold));
-    }
-}
-
-impl Draft {
-    fn pin(&mut self, namespace: &mut Namespace, PinBatch { files, shipped, roots }: PinBatch) -> bool {
-        let Self { hold, inputs } = self;
-        inputs.roots.extend(roots);
-        let kinds =
-            [(Pin::Input as fn(u32) -> Pin, &mut inputs.files, files), (Pin::Shipped, &mut inputs.shipped, shipped)];
-        for (pin, list, files) in kinds {
-            for file in files {
-                let place = pin(list.len() as u32).place(Some(*hold));
-                if namespace.create_file_from(&place, file.stamp.into(), file.replicas, &file.extents) != Ok(true) {
-                    return false;
-                }
-                list.push(file);
-            }
-        }
-        true
-    }
-}
+use crate::draft::DraftJob;
+use crate::{
+    Cluster, DraftId, Inputs, JobAnswer, JobPlan, JobRefusal, PlannedJob, SubmissionCommand, Workspace, is_within,
+};
 
 impl Cluster {
     pub fn has_draft(&self, draft: DraftId) -> bool {
@@ -85,7 +20,7 @@ impl Cluster {
         let (answer, uploads) = match command {
             SubmissionCommand::Pin { draft: id, owner, batch } => {
                 let new =
-                    || Draft { hold: self.dfs.namespace_mut().create_hold(&owner, None), inputs: Inputs::default() };
+                    || DraftJob { hold: self.dfs.namespace_mut().create_hold(&owner, None), inputs: Inputs::default() };
                 if self.drafts.entry(id).or_insert_with(new).pin(&mut self.dfs.namespace_mut(), batch) {
                     return JobAnswer::Done;
                 }
@@ -116,7 +51,7 @@ impl Cluster {
         job: PlannedJob,
         member: Option<Member>,
     ) -> Result<JobAnswer, JobRefusal> {
-        let Some(Draft { inputs, .. }) = self.drafts.get(&draft).filter(|draft| draft.inputs.count() == job.inputs)
+        let Some(DraftJob { inputs, .. }) = self.drafts.get(&draft).filter(|draft| draft.inputs.count() == job.inputs)
         else {
             return Ok(JobAnswer::Rejected);
         };
@@ -124,18 +59,18 @@ impl Cluster {
         if self.dfs.members().get(owner) != member.as_ref() {
             check_rights(self.dfs.members(), &job.plan, inputs).map_err(JobRefusal::Denied)?;
         }
-        self.jobs.check_room(output)?;
+        self.jobs.check_can_start(output)?;
         if self.dfs.namespace().inspect_output(output) != job.seen {
             return Err(JobRefusal::OutputChanged(output.clone()));
         }
-        let (id, Draft { hold, inputs }) =
+        let (id, DraftJob { hold, inputs }) =
             (self.jobs.next_id(context), self.drafts.remove(&draft).expect("it was found"));
         self.jobs.admit(context, id, job, Some(hold), inputs);
         Ok(JobAnswer::Submitted(id))
     }
 
     pub(crate) fn discard(&mut self, draft: DraftId) {
-        if let Some(Draft { hold, .. }) = self.drafts.remove(&draft) {
+        if let Some(DraftJob { hold, .. }) = self.drafts.remove(&draft) {
             self.dfs.namespace_mut().drop_hold(hold);
         }
     }

@@ -1,4 +1,4 @@
-//! The job table: it admits planned jobs, logs their tasks and winners, and publishes their output.
+//! The job table: it admits planned jobs, records their tasks and committed attempts, and publishes their output.
 
 use alloc::borrow::ToOwned;
 use alloc::collections::BTreeSet;
@@ -13,18 +13,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::hold::is_output_name;
 use crate::ids::{JobId, TaskKind};
-use crate::workspace::land;
+use crate::workspace::publish_collection;
 use crate::{
     AttemptCommit, Inputs, JobAnswer, JobCommand, JobOutcome, JobPhase, JobPlan, JobRecord, JobRefusal, JobRun,
     JobSummary, Lineages, OutputState, Publication, Split, TaskList, TaskOutput, TaskResults, Workspace, is_within,
 };
 
-const MOST_FINISHED_JOBS: usize = 1000;
-const MOST_RUNNING_JOBS: usize = 1000;
+const MAX_FINISHED_JOBS: usize = 1000;
+const MAX_RUNNING_JOBS: usize = 1000;
 /// Of the jobs that succeeded, the latest can be replayed, and earlier ones as far as all together stay within these.
-const MOST_KEPT_SUCCESSES: usize = 100;
-const MOST_KEPT_FILES_AND_MAPS: usize = 100_000;
-const MOST_KEPT_SHIPPED_BYTES: u64 = 1 << 30;
+const MAX_KEPT_SUCCESSES: usize = 100;
+const MAX_KEPT_FILES_AND_MAPS: usize = 100_000;
+const MAX_KEPT_SHIPPED_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct JobTable {
@@ -43,7 +43,7 @@ pub struct PlannedJob {
     pub release: String,
     /// Absent if a sample must be taken.
     pub boundaries: Option<Vec<Vec<u8>>>,
-    /// How many files, shipments and roots it has, which must all have been pinned.
+    /// How many input files, shipped files and roots it has. All must have been pinned.
     pub inputs: usize,
     /// What was at the output's path.
     pub seen: OutputState,
@@ -81,16 +81,20 @@ impl JobTable {
         JobId { number: self.last_number + 1, era: context.era as u32 }
     }
 
-    /// Whether the running jobs leave room for one that writes `output`.
-    pub fn check_room(&self, output: &str) -> Result<(), JobRefusal> {
+    /// Refuses a job whose output overlaps that of a running job, or one job too many.
+    pub fn check_can_start(&self, output: &str) -> Result<(), JobRefusal> {
         let overlaps = |other: &str| is_within(output, other) || is_within(other, output);
         if let Some(JobRecord { id, plan, .. }) = self.running().find(|record| overlaps(&record.plan.output)) {
-            return Err(JobRefusal::Claimed { output: output.to_owned(), rival: *id, claimed: plan.output.clone() });
+            return Err(JobRefusal::Claimed {
+                output: output.to_owned(),
+                other_job: *id,
+                claimed: plan.output.clone(),
+            });
         }
-        if self.running.len() >= MOST_RUNNING_JOBS { Err(JobRefusal::TooManyJobs(MOST_RUNNING_JOBS)) } else { Ok(()) }
+        if self.running.len() >= MAX_RUNNING_JOBS { Err(JobRefusal::TooManyJobs(MAX_RUNNING_JOBS)) } else { Ok(()) }
     }
 
-    /// Enters a job for which there is room, and whose private place has been made.
+    /// Adds a job that has passed [`Self::check_can_start`], and whose workspace has been made.
     pub fn admit(&mut self, context: Context, id: JobId, job: PlannedJob, hold: Option<HoldId>, inputs: Inputs) {
         let PlannedJob { plan, release, boundaries, .. } = job;
         let record = JobRecord {
@@ -173,7 +177,7 @@ impl JobTable {
             self.edit(job, forget_inputs);
         }
         self.running.remove(&job);
-        if self.jobs.len() > self.running.len() + MOST_FINISHED_JOBS {
+        if self.jobs.len() > self.running.len() + MAX_FINISHED_JOBS {
             let oldest = self.all().map(|record| record.id).find(|id| !self.running.contains(id) && *id != job);
             let oldest = oldest.expect("more than one job has finished");
             self.jobs.remove(&oldest);
@@ -191,7 +195,7 @@ impl JobTable {
             items += record.inputs.files.len() + record.run.map_tasks.splits.len();
             bytes = record.inputs.shipped.iter().fold(bytes, |sum, file| sum.saturating_add(file.bytes));
             let fits =
-                count < MOST_KEPT_SUCCESSES && items <= MOST_KEPT_FILES_AND_MAPS && bytes <= MOST_KEPT_SHIPPED_BYTES;
+                count < MAX_KEPT_SUCCESSES && items <= MAX_KEPT_FILES_AND_MAPS && bytes <= MAX_KEPT_SHIPPED_BYTES;
             excess.extend((count > 0 && !fits).then_some((record.id, record.hold)));
         }
         for (job, hold) in excess {
@@ -224,7 +228,7 @@ fn advance(
         }
         JobCommand::CommitAttempt { commit, attempts, .. } => {
             record.results.attempts = attempts;
-            let is_taken = take_winner(tree, record, *commit);
+            let is_taken = commit_attempt(tree, record, *commit);
             if is_taken { Ok(check_limits(record).err().map(JobOutcome::failure)) } else { Err(Rejected) }
         }
         JobCommand::Publish { attempts, publication, .. } => {
@@ -233,9 +237,10 @@ fn advance(
             if commit_count != record.run.commit_count || !record.is_complete() || seen != tree.inspect_output(output) {
                 return Err(Rejected);
             }
-            let landed =
-                tree.seal(record.hold, mark.clone()).and_then(|()| land(tree, record.hold, output, &mode, mark));
-            Ok(Some(landed.map_or_else(JobOutcome::failure, |()| JobOutcome::Succeeded)))
+            let published = tree
+                .seal(record.hold, mark.clone())
+                .and_then(|()| publish_collection(tree, record.hold, output, &mode, mark));
+            Ok(Some(published.map_or_else(JobOutcome::failure, |()| JobOutcome::Succeeded)))
         }
         JobCommand::End { outcome, attempts, .. } => {
             record.results.attempts = attempts.unwrap_or(record.results.attempts);
@@ -276,13 +281,14 @@ fn list_tasks(
     Ok(())
 }
 
-/// Puts the winner's files in the place of any earlier winner's. If some are gone, the task is left with no winner.
-fn take_winner(tree: &mut impl Workspace, record: &mut JobRecord, commit: AttemptCommit) -> bool {
+/// Moves the attempt's files into the collection, replacing those of any earlier attempt. If some are gone, the task is
+/// left with no committed attempt.
+fn commit_attempt(tree: &mut impl Workspace, record: &mut JobRecord, commit: AttemptCommit) -> bool {
     if commit.task.kind == TaskKind::Plan && record.maps().is_some() {
         return true;
     }
     record.run.commit_count += 1;
-    for name in record.results.strike(commit.task).iter().flat_map(|earlier| &earlier.files) {
+    for name in record.results.remove(commit.task).iter().flat_map(|earlier| &earlier.files) {
         tree.withdraw(record.hold, name);
     }
     let (folder, files) = (commit.success.attempt.folder(), &commit.success.files);

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use chunkmill_dfs_state::{EntryKind, HoldId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Inputs, PublishMode};
+use crate::Inputs;
 
 pub const SUCCESS_FILE: &str = "_SUCCESS";
 
@@ -22,8 +22,22 @@ pub struct OutputState {
     pub mark: Option<Vec<u8>>,
 }
 
-/// A tree in which each job has a private place: attempts write into folders of their own there, and winners'
-/// files are collected in one folder, which becomes the output. Paths are absolute, and an error is a whole message.
+/// How a job's collected files become its output.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PublishMode {
+    Create,
+    Replace,
+    /// Removes some names from the output, and replaces others by the job's.
+    Merge {
+        removed: Vec<String>,
+        replaced: Vec<String>,
+    },
+}
+
+/// A file system in which each job has a private folder, like Hadoop's `OutputCommitter`. Attempts write into folders
+/// of their own there. The committed attempts' files move into one folder, the collection, which becomes the output.
+///
+/// Paths are absolute. An error is the whole message with which the job fails, as the log stores it.
 pub trait Workspace {
     fn inspect_output(&self, output: &str) -> OutputState;
     /// Whether a folder could be put here, were nothing in the way at the path itself.
@@ -38,14 +52,15 @@ pub trait Workspace {
     fn publish(&mut self, hold: Option<HoldId>, name: Option<&str>, to: &str, replace: bool) -> Result<(), String>;
     fn remove(&mut self, path: &str);
     fn set_mark(&mut self, folder: &str, mark: Vec<u8>) -> Result<(), String>;
-    /// Removes all that the job's attempts have written. A place that ends with its process need not.
+    /// Removes all that the job's attempts have written. Under `--local` the folder ends with the process, so this does
+    /// nothing.
     fn clear(&mut self, _hold: Option<HoldId>) {}
-    /// Gives the place up. Of a job that may be replayed, the uploads stay for a while.
+    /// Removes the job's private folder. If the job may be replayed, its uploads stay for a while.
     fn close(&mut self, _hold: Option<HoldId>, _replayable: Option<&Inputs>) {}
 }
 
 /// Makes a sealed collection the output. A folder that is merged into gets the mark.
-pub(crate) fn land(
+pub(crate) fn publish_collection(
     tree: &mut impl Workspace,
     hold: Option<HoldId>,
     output: &str,

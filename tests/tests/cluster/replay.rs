@@ -9,6 +9,7 @@ use chunkmill_common::codec::{Decoder, decode_from};
 use chunkmill_common::rpc::RequestId;
 use chunkmill_dfs::{DfsPath, Hidden};
 use chunkmill_mapreduce::JobReport;
+use chunkmill_mapreduce_protocol::report::JobReportExt;
 use chunkmill_mapreduce_state::Cluster;
 use chunkmill_state::{ReplicatedState, Time};
 use flate2::read::GzDecoder;

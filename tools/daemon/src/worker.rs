@@ -9,6 +9,7 @@ use chunkmill_common::rpc::{RpcError, RpcStream};
 use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_node::Node;
 use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::error::JobErrorExt;
 use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_protocol::services::{PROGRESS, WorkerService};
 use chunkmill_mapreduce_worker::confinement::{ConfinementPolicy, Confiner, Protection};

@@ -1,5 +1,8 @@
-//! Decides how the files of a job's committed attempts become its output folder.
+//! Turns the work of attempts into a job's output, in two steps. One attempt is committed for each task, and its files
+//! are collected in the job's hold. Once all tasks are committed, one log entry publishes that folder.
 
+pub(crate) mod acceptance;
+pub(crate) mod output_rules;
 mod publication;
 
 pub use publication::plan_publication;

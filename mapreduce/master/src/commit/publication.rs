@@ -3,22 +3,24 @@
 use std::collections::BTreeSet;
 
 use chunkmill_mapreduce_protocol::cache_keys::{self, StageMark};
+use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::TaskKind;
 use chunkmill_mapreduce_state::{JobRecord, Publication, PublishMode, SUCCESS_FILE, is_within};
 use chunkmill_task::protocol::counter_overflow;
 
-use crate::plan::{FileTree, output};
+use super::output_rules;
+use crate::file_tree::FileTree;
 
 const SKIPPED_FOLDER: &str = "_skipped";
 
-pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec) -> Result<Publication, String> {
+pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec) -> Result<Publication, PlanError> {
     if let Some((group, name)) = record.results.overflowed_counter() {
-        return Err(counter_overflow(group, name));
+        return Err(PlanError::CounterOverflow(counter_overflow(group, name)));
     }
     let options = &spec.options;
     let seen = tree.output_state(&options.output);
-    let mode = match output::check_output(tree, &seen, options, &record.inputs)? {
+    let mode = match output_rules::check_output(tree, &seen, options, &record.inputs)? {
         false => PublishMode::Create,
         true if options.overwrite && options.setup.output.folders_by_key => merge(record),
         true => PublishMode::Replace,
@@ -37,9 +39,9 @@ pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec)
 
 /// Replaces the folders that hold this run's files, and leaves all others.
 fn merge(record: &JobRecord) -> PublishMode {
-    let winners =
+    let committed =
         record.results.committed_attempts(TaskKind::Map).chain(record.results.committed_attempts(TaskKind::Reduce));
-    let names = winners.flat_map(|(_, winner)| &winner.files);
+    let names = committed.flat_map(|(_, committed)| &committed.files);
     let written: BTreeSet<_> =
         names.map(|name| name.rsplit_once('/').map_or(&name[..], |(folder, _)| folder)).collect();
     let mut tops: Vec<&str> = written.into_iter().collect();
@@ -50,7 +52,7 @@ fn merge(record: &JobRecord) -> PublishMode {
 }
 
 /// The key of what the output will hold. If that is wrong, as after a change meanwhile, the stage only runs again.
-fn content_after(tree: &dyn FileTree, record: &JobRecord, mode: &PublishMode) -> Result<u128, String> {
+fn content_after(tree: &dyn FileTree, record: &JobRecord, mode: &PublishMode) -> Result<u128, PlanError> {
     let output = &record.plan.output;
     let mut files = tree.collected(record.hold, output)?;
     if let PublishMode::Merge { replaced, .. } = mode {

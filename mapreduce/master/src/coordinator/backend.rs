@@ -7,27 +7,29 @@ use std::time::Instant;
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
 use chunkmill_dfs_state::{DrainState, Seal};
 use chunkmill_mapreduce_protocol::clock::now_ms;
+use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
 use chunkmill_mapreduce_state::{JobAnswer, JobCommand, JobTable};
 use futures_util::future::BoxFuture;
 
+use crate::file_tree::FileTree;
 use crate::history::timeline::TimelineEvent;
-use crate::plan::FileTree;
 
 /// Why a command got no answer.
 #[derive(Clone, Copy, Debug)]
 pub enum LogError {
-    /// This leader's time is over.
+    /// This master has lost the lead.
     NotLeader,
     TooLarge,
 }
 
+/// The log, the file system and the job history, as a coordinator uses them.
 pub trait CoordinatorBackend: Send + Sync + 'static {
     fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R;
     /// Queues the command at once, behind earlier ones.
     fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, LogError>>;
-    /// Does work of any length on one moment of the table and the tree, and holds no request up meanwhile.
+    /// Runs `work` on a snapshot of the job table and the file tree. It may take long, and blocks no request meanwhile.
     fn plan<R: Send + 'static>(
         &self,
         work: impl FnOnce(&JobTable, &dyn FileTree) -> R + Send + 'static,
@@ -36,11 +38,11 @@ pub trait CoordinatorBackend: Send + Sync + 'static {
     fn settings(&self) -> Settings;
     /// Absent where there is no trash.
     fn trash_bytes(&self) -> Option<u64>;
-    fn remember(&self, attempt: AttemptId, log: &AttemptLog);
-    /// Only a cluster keeps chronicles, for its status pages.
-    fn note(&self, _job: JobId, _happening: TimelineEvent) {}
+    fn record_attempt(&self, attempt: AttemptId, outcome: &AttemptOutcome, log: &AttemptLog);
+    /// Adds to a job's timeline. Only a cluster keeps timelines, for its status pages.
+    fn record_event(&self, _job: JobId, _happening: TimelineEvent) {}
 
-    /// Frees something that may be large.
+    /// Drops a value that may be large, off the coordinator's thread if possible.
     fn discard(&self, _value: impl Send + 'static) {}
 
     fn shuffle_ticket(&self, _job: JobId) -> Seal {
@@ -57,10 +59,10 @@ pub trait CoordinatorBackend: Send + Sync + 'static {
         BTreeMap::new()
     }
 
-    /// Names those of them that no job uses.
+    /// Reports the draining nodes that no job uses any more.
     fn release(&self, _nodes: BTreeSet<String>) {}
 
-    // A simulator has its own time and chance.
+    // A simulator overrides the clocks and the random numbers.
     fn now(&self) -> Instant {
         Instant::now()
     }

@@ -6,19 +6,19 @@ use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_mapreduce_state::JobOutcome;
 use humantime::format_duration;
 
-use super::worker_ids::Directory;
+use super::worker_ids::WorkerIds;
 use crate::schedule::{JobFailureCause, NO_WORKERS_FOR};
 
 pub fn explain(
     fatal_error: JobFailureCause,
     options: &SubmitOptions,
-    directory: &Directory,
+    worker_ids: &WorkerIds,
     trash_bytes: Option<u64>,
 ) -> JobOutcome {
     let (task, error) = match fatal_error {
         JobFailureCause::Task { task, worker, failures, failure } => {
             let times = if failures > 1 { format!(" {failures} times, last") } else { String::new() };
-            let mut error = format!("{task} failed{times} on {}: {}", directory.name(worker), failure.message);
+            let mut error = format!("{task} failed{times} on {}: {}", worker_ids.name(worker), failure.message);
             if let (FailureCause::Space, Some(bytes)) = (failure.cause, trash_bytes) {
                 error += &format!(
                     "\nNo node had room for it. The trash holds {}: free space with \"dfs trash empty\", or add nodes.",
@@ -31,7 +31,7 @@ pub fn explain(
             Some(task),
             format!("{task} or its output was lost again and again; see \"chunkmill status\" and the nodes' logs"),
         ),
-        JobFailureCause::Unsteady(task) => (
+        JobFailureCause::Nondeterministic(task) => (
             Some(task),
             format!(
                 "{task} gives different output each time, and its output keeps being lost; make the map deterministic"
@@ -49,25 +49,25 @@ pub fn explain(
                 "no node that is up will run it: {} cannot confine tasks, and so runs only administrators' jobs; \
                  \"chunkmill doctor\" says what it lacks, and an administrator can do without that by setting \
                  allow-unconfined = true under [node] in its daemon.toml",
-                directory.name(worker)
+                worker_ids.name(worker)
             );
             (None, error)
         }
         JobFailureCause::NoFit { closest: None } => {
             (None, "every node that is up has been drained; add one, or see \"chunkmill drain --cancel\"".to_owned())
         }
-        JobFailureCause::NoFit { closest: Some((worker, offer)) } => {
+        JobFailureCause::NoFit { closest: Some((worker, capacity)) } => {
             let cores = options.cores.map(|cores| format!("--cores {cores}"));
             let memory = options.memory_limit_bytes.map(|bytes| format!("--memory {}", ByteSize(bytes)));
             let asked = Vec::from_iter(cores.into_iter().chain(memory)).join(" and ");
-            let slots = if offer.cores == 1 { "1 slot".to_owned() } else { format!("{} slots", offer.cores) };
-            let offer = format!("{slots} and {} for tasks", ByteSize(offer.memory_bytes));
+            let slots = if capacity.cores == 1 { "1 slot".to_owned() } else { format!("{} slots", capacity.cores) };
+            let capacity = format!("{slots} and {} for tasks", ByteSize(capacity.memory_bytes));
             let error = match trash_bytes {
-                None => format!("a task with {asked} does not fit on this machine, which has {offer}; ask for less"),
+                None => format!("a task with {asked} does not fit on this machine, which has {capacity}; ask for less"),
                 Some(_) => format!(
-                    "a task with {asked} fits on no node that is up: the closest, {}, has {offer}; ask for less, or \
+                    "a task with {asked} fits on no node that is up: the closest, {}, has {capacity}; ask for less, or \
                      give a node more slots or memory (in its daemon.toml, or with \"chunkmill local up\")",
-                    directory.name(worker)
+                    worker_ids.name(worker)
                 ),
             };
             (None, error)

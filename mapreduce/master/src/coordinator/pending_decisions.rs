@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use chunkmill_mapreduce_protocol::RELEASE;
+use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::JobId;
 use chunkmill_mapreduce_state::{Attempts, JobCommand, JobOutcome, JobPhase, JobRecord, JobTable};
@@ -12,22 +13,24 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::backend::CoordinatorBackend;
 use crate::commit::plan_publication;
-use crate::plan::{FileTree, plan_tasks};
+use crate::file_tree::FileTree;
+use crate::plan::plan_tasks;
 
-/// A job has one at a time. Its entries are logged one by one, so that other requests get in between.
+/// A decision lists a job's tasks, publishes it, or starts it over. A job has one at a time. Its entries are logged one
+/// by one, so that other requests get in between.
 #[derive(Default)]
-pub struct Decisions {
+pub struct PendingDecisions {
     planning: FuturesUnordered<BoxFuture<'static, (JobId, Vec<JobCommand>)>>,
     /// The entries that are still to be logged, for each job that has a decision under way.
     entries: BTreeMap<JobId, VecDeque<JobCommand>>,
 }
 
-impl Decisions {
+impl PendingDecisions {
     pub fn is_under_way(&self, job: JobId) -> bool {
         self.entries.contains_key(&job)
     }
 
-    /// Has the job's next step worked out. Returns whether that is done already.
+    /// Starts to plan the job's next step. Returns whether the plan is ready already.
     pub fn begin(&mut self, backend: &impl CoordinatorBackend, job: JobId, attempts: Attempts) -> bool {
         let mut planned = backend.plan(move |table, tree| (job, decide(table, tree, job, attempts)));
         let at_once = (&mut planned).now_or_never();
@@ -46,7 +49,7 @@ impl Decisions {
         Some(job)
     }
 
-    /// With none left, the decision is over.
+    /// The next entry to log. When none is left, the decision is over.
     pub fn next_entry(&mut self, job: JobId) -> Option<JobCommand> {
         let entry = self.entries.get_mut(&job)?.pop_front();
         if entry.is_none() {
@@ -67,7 +70,7 @@ pub fn awaits_tasks(record: &JobRecord) -> bool {
 
 fn decide(table: &JobTable, tree: &dyn FileTree, job: JobId, attempts: Attempts) -> Vec<JobCommand> {
     let Some(record) = table.get(job).filter(|record| record.summary.is_none()) else { return Vec::new() };
-    let entries = JobSpec::of(record).map_err(|error| error.to_string()).and_then(|spec| {
+    let entries = JobSpec::of(record).map_err(PlanError::from).and_then(|spec| {
         if record.run.release != RELEASE {
             Ok(vec![JobCommand::StartOver { job, release: RELEASE.to_owned() }])
         } else if awaits_tasks(record) {
@@ -80,6 +83,6 @@ fn decide(table: &JobTable, tree: &dyn FileTree, job: JobId, attempts: Attempts)
         }
     });
     entries.unwrap_or_else(|error| {
-        vec![JobCommand::End { job, outcome: JobOutcome::failure(error), attempts: Some(attempts) }]
+        vec![JobCommand::End { job, outcome: JobOutcome::failure(error.to_string()), attempts: Some(attempts) }]
     })
 }

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use crate::schedule::{Host, RackId, WorkerId};
+use crate::schedule::{RackId, WorkerHost, WorkerId};
 
 #[derive(Default)]
-pub struct Directory {
+pub struct WorkerIds {
     workers: HashMap<String, WorkerId>,
     names: Vec<String>,
     racks: HashMap<String, RackId>,
 }
 
-impl Directory {
+impl WorkerIds {
     pub fn worker(&mut self, name: &str) -> WorkerId {
         self.workers.get(name).copied().unwrap_or_else(|| {
             let id = WorkerId(self.names.len() as u32);
@@ -21,10 +21,10 @@ impl Directory {
         })
     }
 
-    pub fn host(&mut self, name: &str, rack: &str) -> Host {
+    pub fn host(&mut self, name: &str, rack: &str) -> WorkerHost {
         let next = RackId(self.racks.len() as u32);
         let rack = self.racks.get(rack).copied().unwrap_or_else(|| *self.racks.entry(rack.to_owned()).or_insert(next));
-        Host { worker: self.worker(name), rack }
+        WorkerHost { worker: self.worker(name), rack }
     }
 
     pub fn name(&self, worker: WorkerId) -> &str {

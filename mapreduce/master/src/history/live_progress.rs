@@ -1,4 +1,4 @@
-//! What running attempts have said of themselves on heartbeats, and a job's report with that counted in.
+//! The progress that running attempts report on heartbeats, which is added to a running job's report.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +8,11 @@ use chunkmill_mapreduce_state::JobRecord;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 
-/// The latest word of each attempt that still runs.
+/// The latest progress report of each running attempt.
 #[derive(Default)]
-pub struct Live(BTreeMap<AttemptId, AttemptProgress>);
+pub struct LiveProgress(BTreeMap<AttemptId, AttemptProgress>);
 
-impl Live {
+impl LiveProgress {
     pub fn note(&mut self, progress: AttemptProgress) {
         self.0.insert(progress.attempt, progress);
     }
@@ -25,7 +25,8 @@ impl Live {
         self.of(job).map(|progress| progress.log.clone()).collect()
     }
 
-    /// A task counts once: by its winner if it has one, else by its oldest attempt.
+    /// Adds the running attempts' counters to a report. A task counts once: by its committed attempt if it has one,
+    /// else by its oldest running attempt.
     pub fn count_into(&self, report: &mut JobReport, record: &JobRecord) {
         let (mut totals, mut previous) = (BTreeMap::<&str, BTreeMap<&str, i64>>::new(), None);
         for AttemptProgress { attempt: AttemptId { task, .. }, counters, .. } in self.of(record.id) {

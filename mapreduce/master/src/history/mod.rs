@@ -1,4 +1,4 @@
-//! What can be learnt of a job's tasks: their progress, their timeline, and the input with which to replay one.
+//! Job history: the progress of a job's tasks, their timeline and logs, and the input with which to replay one.
 
 pub(crate) mod live_progress;
 pub mod log_budget;

@@ -6,10 +6,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use chunkmill_dfs::EntryKind;
 use chunkmill_dfs_protocol::pattern;
 use chunkmill_dfs_state::is_hidden;
+use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::{MAX_INPUT_FILES, SubmitOptions};
 use chunkmill_mapreduce_state::JobFile;
 
-use super::{FileTree, FoundFile};
+use crate::file_tree::{FileTree, FoundFile};
 
 /// The starts of the names under which Chunkmill, Hadoop, Spark and their like keep notes beside the data.
 const BOOKKEEPING: [&str; 11] = [
@@ -38,7 +39,7 @@ pub struct InputFiles {
 }
 
 impl InputFiles {
-    pub fn find(tree: &dyn FileTree, owner: &str, options: &SubmitOptions) -> Result<Self, String> {
+    pub fn find(tree: &dyn FileTree, owner: &str, options: &SubmitOptions) -> Result<Self, PlanError> {
         let mut input = Self::default();
         for pattern in &options.inputs {
             if options.repeat_inputs {
@@ -66,14 +67,12 @@ impl InputFiles {
         Ok(input)
     }
 
-    fn add_root(&mut self, tree: &dyn FileTree, path: String, stamped: bool) -> Result<(), String> {
+    fn add_root(&mut self, tree: &dyn FileTree, path: String, stamped: bool) -> Result<(), PlanError> {
         let found = tree.find(&path, stamped)?;
         found.files.into_iter().for_each(|file| self.add_file(file));
         self.passed_over.extend(found.hidden.into_iter().filter(|path| may_be_hidden_data(path)));
         if self.files.len() > MAX_INPUT_FILES {
-            return Err(format!(
-                "with {path} the input has more than {MAX_INPUT_FILES} files, which is the limit; run several jobs"
-            ));
+            return Err(PlanError::TooManyFiles { path, limit: MAX_INPUT_FILES });
         }
         self.roots.push(path);
         Ok(())
@@ -133,13 +132,11 @@ fn is_read_with(folders: &HashSet<String>, path: &str) -> bool {
     !folders.is_empty() && visible.filter_map(|path| path.rsplit_once('/')).any(|(parent, _)| folders.contains(parent))
 }
 
-fn refuse_subfolders(tree: &dyn FileTree, folder: &str) -> Result<(), String> {
+fn refuse_subfolders(tree: &dyn FileTree, folder: &str) -> Result<(), PlanError> {
     let visible_folders =
         tree.children(folder)?.into_iter().filter(|(name, kind)| *kind == EntryKind::Folder && !is_hidden(name));
-    visible_folders.map(|(name, _)| name).min().map_or(Ok(()), |name| {
-        Err(format!(
-            "the input {folder} holds the folder {name}; name it too, or add \
-             -D mapreduce.input.fileinputformat.input.dir.recursive=true"
-        ))
-    })
+    visible_folders
+        .map(|(name, _)| name)
+        .min()
+        .map_or(Ok(()), |name| Err(PlanError::NestedInputFolder { folder: folder.to_owned(), name }))
 }

@@ -1,13 +1,15 @@
-//! Finds the earlier run whose R and range boundaries an incremental job takes over, so that kept map outputs fit it.
+//! Finds the earlier run whose number of reducers and range boundaries an incremental job takes over, so that kept map
+//! outputs fit it.
 
 use std::collections::HashSet;
 
 use chunkmill_mapreduce_state::{Inputs, Lineage, LineagePlan, Lineages};
 use xxhash_rust::xxh3::xxh3_64;
 
-const WITNESSES: usize = 32;
-/// An R that has become this many times too small or too large is given up, at the cost of one full run.
-const MOST_DRIFT: u32 = 8;
+const PATH_HASHES: usize = 32;
+/// A number of reducers that has become this many times too small or too large is given up, at the cost of one full
+/// run.
+const MAX_DRIFT: u32 = 8;
 
 /// The latest run of the same code over some of the same files, and the lineage that this job is to leave in its place.
 pub fn trace<'a>(lineages: &'a Lineages, key: u128, inputs: &Inputs) -> (Option<&'a Lineage>, LineagePlan) {
@@ -16,14 +18,15 @@ pub fn trace<'a>(lineages: &'a Lineages, key: u128, inputs: &Inputs) -> (Option<
     let related = of_same_code.find_map(|old| Some((old, *old.path_hashes.iter().find(|path| paths.contains(path))?)));
     let ((earlier, replaces), mut path_hashes) = (related.unzip(), Vec::from_iter(paths));
     path_hashes.sort_unstable();
-    path_hashes.truncate(WITNESSES);
+    path_hashes.truncate(PATH_HASHES);
     (earlier, LineagePlan { key, path_hashes, replaces })
 }
 
-/// `chosen` is the R that the user or the job fixed, and `fresh` the one that the input's size would give.
+/// Whether an earlier run's number of reducers still suits. `chosen` is the number that the user or the job fixed, and
+/// `fresh` the one that the input's size would give.
 pub fn fits(earlier: &Lineage, chosen: Option<u32>, fresh: u32) -> bool {
     match chosen {
         Some(reducers) => earlier.reducers == reducers,
-        None => earlier.reducers < fresh * MOST_DRIFT && fresh < earlier.reducers * MOST_DRIFT,
+        None => earlier.reducers < fresh * MAX_DRIFT && fresh < earlier.reducers * MAX_DRIFT,
     }
 }

@@ -1,20 +1,17 @@
-//! The leader's decisions about a job: whether it starts, what its tasks are, and how it is published.
+//! Plans a job: whether it may start, which files it reads, and how they are cut into splits and tasks.
 //!
-//! They are made on a snapshot, ahead of the log, which holds only their results. So they may take their time, and a
-//! later release may make them differently.
+//! Planning runs on a snapshot, ahead of the log, which holds only the results. So it may take its time, and a later
+//! release may plan differently.
 
 mod input_files;
 mod lineage;
-pub(crate) mod output;
 mod pinning;
 mod splits;
 mod submission;
 pub mod task_inputs;
 mod tasks;
-mod tree;
 mod warnings;
 
 pub use pinning::pin_batches;
 pub use submission::plan_submission;
 pub use tasks::plan_tasks;
-pub use tree::{FileTree, FoundFile, FoundFiles};

@@ -8,10 +8,10 @@ use xxhash_rust::xxh3::xxh3_64;
 /// Assumed of every compressed file.
 const PACKING_RATIO: u64 = 4;
 /// Keeps a split of tiny files bounded too, by the message that describes it: each file takes its path and a little more.
-const MOST_DESCRIPTION_BYTES: u64 = 4 << 20;
+const MAX_DESCRIPTION_BYTES: u64 = 4 << 20;
 const DESCRIPTION_BYTES_PER_FILE: u64 = 128;
 const BYTES_PER_REDUCER: u64 = 128 << 20;
-const MOST_DEFAULT_REDUCERS: u64 = 4096;
+const MAX_DEFAULT_REDUCERS: u64 = 4096;
 const SAMPLE_PIECE_BYTES: u64 = 64 << 10;
 
 /// A guess from the name. Tasks go by the content, and read a packed file of any other name in its first split.
@@ -71,7 +71,7 @@ impl Gatherer {
     /// A split ends after a file with a chance in proportion to the file's weight, drawn from its path. A new file
     /// therefore moves no break but those that overflow forces, up to the next drawn one.
     fn gather(&mut self, slice: FileRange, file: &JobFile) {
-        let most_files = MOST_DESCRIPTION_BYTES / (file.path.len() as u64 + DESCRIPTION_BYTES_PER_FILE);
+        let most_files = MAX_DESCRIPTION_BYTES / (file.path.len() as u64 + DESCRIPTION_BYTES_PER_FILE);
         let weight = unpacked_bytes(file).max(self.split_bytes.div_ceil(most_files.max(1)));
         let total = match (self.open_weight, self.splits.last_mut()) {
             (Some(open), Some(split)) if open + weight <= self.split_bytes => {
@@ -91,7 +91,7 @@ impl Gatherer {
 /// A power of two, so that an input that grows slowly seldom changes it.
 pub fn default_reducers(files: &PagedList<JobFile>) -> u32 {
     let bytes: u64 = files.iter().map(unpacked_bytes).sum();
-    bytes.div_ceil(BYTES_PER_REDUCER).next_power_of_two().min(MOST_DEFAULT_REDUCERS) as u32
+    bytes.div_ceil(BYTES_PER_REDUCER).next_power_of_two().min(MAX_DEFAULT_REDUCERS) as u32
 }
 
 /// Pieces at even distances through the input, from which range boundaries are chosen.

@@ -1,13 +1,16 @@
 //! Decides whether a job starts: finds its input, checks its output, and chooses its split size and its reducers.
 
 use chunkmill_dfs::{EntryKind, HoldId, Settings};
+use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_COUNTERS, ShippedFileOrigin};
 use chunkmill_mapreduce_protocol::{RELEASE, cache_keys};
-use chunkmill_mapreduce_state::{Inputs, JobFile, JobLimits, JobPlan, JobRefusal, JobTable, PlannedJob};
+use chunkmill_mapreduce_state::{Inputs, JobFile, JobLimits, JobPlan, JobTable, PlannedJob};
 
 use super::input_files::InputFiles;
 use super::warnings::find_warnings;
-use super::{FileTree, lineage, output, splits, tasks};
+use super::{lineage, splits, tasks};
+use crate::commit::output_rules;
+use crate::file_tree::FileTree;
 
 /// `None` means a pipeline stage that need not run. Without `uploads`, the plan serves only to tell that.
 pub fn plan_submission(
@@ -15,20 +18,19 @@ pub fn plan_submission(
     owner: &str,
     spec: &JobSpec,
     uploads: Option<HoldId>,
-) -> Result<Option<(PlannedJob, Inputs)>, JobRefusal> {
+) -> Result<Option<(PlannedJob, Inputs)>, PlanError> {
     let options = &spec.options;
-    table.check_room(&options.output)?;
-    let found = InputFiles::find(tree, owner, options).map_err(JobRefusal::Unplanned)?;
+    table.check_can_start(&options.output)?;
+    let found = InputFiles::find(tree, owner, options)?;
     let passed_over = found.warning();
-    let inputs = with_shipped_files(tree, found, spec, uploads).map_err(JobRefusal::Unplanned)?;
+    let inputs = with_shipped_files(tree, found, spec, uploads)?;
     let seen = tree.output_state(&options.output);
-    if output::is_unchanged(tree, &seen, spec, &inputs) {
+    if output_rules::is_unchanged(tree, &seen, spec, &inputs) {
         return Ok(None);
     }
-    output::check_output(tree, &seen, options, &inputs).map_err(JobRefusal::Unplanned)?;
+    output_rules::check_output(tree, &seen, options, &inputs)?;
     let split_bytes = options.split_bytes.unwrap_or(settings.chunk_size.into()).max(1);
-    tasks::check_maps(splits::count_cuts(&inputs.files, &spec.description, split_bytes))
-        .map_err(JobRefusal::Unplanned)?;
+    tasks::check_maps(splits::count_cuts(&inputs.files, &spec.description, split_bytes))?;
 
     let (chosen, fresh) =
         (options.reducers.or(spec.description.default_reducers), splits::default_reducers(&inputs.files));
@@ -66,7 +68,7 @@ fn with_shipped_files(
     found: InputFiles,
     spec: &JobSpec,
     uploads: Option<HoldId>,
-) -> Result<Inputs, String> {
+) -> Result<Inputs, PlanError> {
     let (mut inputs, stamped) = (Inputs::default(), spec.options.needs_stamps());
     inputs.files.extend(found.files);
     inputs.roots.extend(found.roots);
@@ -84,12 +86,10 @@ fn with_shipped_files(
                 JobFile { path: path.clone(), stamp: cache_keys::hash(digest), ..JobFile::default() }
             }
             ShippedFileOrigin::Stored { path } if tree.kind(path) == Some(EntryKind::Folder) => {
-                return Err(format!(
-                    "cannot ship dfs:{path}: it is a folder; put an archive of it there and use --archive"
-                ));
+                return Err(PlanError::ShippedFolder(path.clone()));
             }
             ShippedFileOrigin::Stored { path } => {
-                tree.files(path, stamped)?.pop().ok_or_else(|| format!("{path} is gone"))?
+                tree.files(path, stamped)?.pop().ok_or_else(|| PlanError::ShippedFileGone(path.clone()))?
             }
         });
     }

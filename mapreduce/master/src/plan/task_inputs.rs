@@ -1,4 +1,4 @@
-//! The tasks of one stage of a job, and the duty that a worker is given for each.
+//! Builds what a worker is sent for one phase of a job: the job's description, and each task's input.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,14 +15,15 @@ use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, JobRecord, Split};
 use chunkmill_task::protocol::{FileSplit};
 use chunkmill_state::{PagedList};
 
-/// A duty lists no more extents than this, of one file and in all. The worker asks the master for the rest.
-const MOST_EXTENTS_PER_PIECE: usize = 256;
-const MOST_EXTENTS_PER_DUTY: usize = 1 << 17;
+/// A task's input lists no more extents than these, for one file and in all. The worker asks the master for the rest.
+const MAX_EXTENTS_PER_PIECE: usize = 256;
+const MAX_EXTENTS_PER_DUTY: usize = 1 << 17;
 /// How much of a file's start a task usually reads, to learn how it is packed and what its header is.
 const HEAD_BYTES: u64 = 64 << 10;
 /// A file with more extents than this gets an index of where each starts.
-const MOST_UNINDEXED_EXTENTS: usize = 16;
+const MAX_UNINDEXED_EXTENTS: usize = 16;
 
+/// The tasks of one phase of a job: its plan tasks, or its maps and reduces.
 pub struct TaskInputs {
     pub description: Arc<JobDescription>,
     /// `Plan` or `Map`.
@@ -38,7 +39,7 @@ pub struct TaskInputs {
 }
 
 impl TaskInputs {
-    /// The ticket is blank but for a cluster's workers.
+    /// The shuffle ticket is blank except on a cluster.
     pub fn new(
         record: &JobRecord,
         spec: JobSpec,
@@ -73,7 +74,7 @@ impl TaskInputs {
             output_cache,
             shuffle_ticket,
         };
-        let long = (0..).zip(inputs.files.iter()).filter(|(_, file)| file.extents.len() > MOST_UNINDEXED_EXTENTS);
+        let long = (0..).zip(inputs.files.iter()).filter(|(_, file)| file.extents.len() > MAX_UNINDEXED_EXTENTS);
         Self {
             description: description.into(),
             kind,
@@ -98,14 +99,14 @@ impl TaskInputs {
     pub fn task_input(&self, task: TaskId) -> TaskInput {
         let inputs = || {
             let slices = &self.tasks[task.index()];
-            slices.iter().map(|&slice| self.piece(slice, MOST_EXTENTS_PER_DUTY / slices.len())).collect()
+            slices.iter().map(|&slice| self.piece(slice, MAX_EXTENTS_PER_DUTY / slices.len())).collect()
         };
         match task.kind {
             TaskKind::Reduce => TaskInput::Reduce,
             TaskKind::Map => TaskInput::Map { inputs: inputs(), split_key: self.split_key(task.index()) },
             TaskKind::Plan if Some(task.index()) == self.sample => TaskInput::Sample { inputs: inputs() },
             TaskKind::Plan => {
-                let input = self.piece(self.tasks[task.index()][0], MOST_EXTENTS_PER_DUTY);
+                let input = self.piece(self.tasks[task.index()][0], MAX_EXTENTS_PER_DUTY);
                 TaskInput::Scan { input, split_bytes: self.split_bytes }
             }
         }
@@ -154,8 +155,8 @@ impl TaskInputs {
 fn pinned(pin: Pin, file: &JobFile, offset: u64, extents: &[Extent]) -> PinnedFile {
     let head =
         file.extents.iter().zip(starts(0, &file.extents)).take_while(|&(_, start)| offset > 0 && start < HEAD_BYTES);
-    let head = head.take(MOST_EXTENTS_PER_PIECE).map(|(&extent, _)| extent).collect();
-    PinnedFile { pin, offset, extents: extents.iter().take(MOST_EXTENTS_PER_PIECE).copied().collect(), head }
+    let head = head.take(MAX_EXTENTS_PER_PIECE).map(|(&extent, _)| extent).collect();
+    PinnedFile { pin, offset, extents: extents.iter().take(MAX_EXTENTS_PER_PIECE).copied().collect(), head }
 }
 
 fn starts(first: u64, extents: &[Extent]) -> impl Iterator<Item = u64> {

@@ -1,5 +1,6 @@
-//! Lists the tasks of a job's next stage, as log entries of bounded size.
+//! Lists the tasks of a job's next phase, as log entries of bounded size.
 
+use chunkmill_mapreduce_protocol::error::{PlanError};
 use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_MAPS};
 use chunkmill_mapreduce_state::ids::TaskKind;
 use chunkmill_mapreduce_state::{FileRange, JobCommand, JobPhase, JobRecord, Split, TaskOutput};
@@ -11,7 +12,7 @@ use super::splits;
 const SLICES_PER_ENTRY: usize = if cfg!(test) { 1 } else { 16 << 10 };
 
 /// The plan tasks if the job needs any and has had none, else the maps.
-pub fn plan_tasks(record: &JobRecord, spec: &JobSpec) -> Result<Vec<JobCommand>, String> {
+pub fn plan_tasks(record: &JobRecord, spec: &JobSpec) -> Result<Vec<JobCommand>, PlanError> {
     let mut planning = Vec::new();
     if record.phase() == JobPhase::Listing(TaskKind::Plan) {
         planning.extend(scans(record, spec));
@@ -46,11 +47,11 @@ fn scans(record: &JobRecord, spec: &JobSpec) -> impl Iterator<Item = Split> {
     large.map(|(index, file)| vec![FileRange::whole(index, file)])
 }
 
-fn maps(record: &JobRecord, spec: &JobSpec) -> Result<Vec<Split>, String> {
+fn maps(record: &JobRecord, spec: &JobSpec) -> Result<Vec<Split>, PlanError> {
     let mut cuts = vec![None; record.inputs.files.len()];
-    for (number, winner) in record.results.committed_attempts(TaskKind::Plan) {
+    for (number, committed) in record.results.committed_attempts(TaskKind::Plan) {
         let scanned = record.run.plan_tasks.splits.get(number as usize).and_then(|split| split.first());
-        if let (Some(slice), TaskOutput::SplitPoints(found)) = (scanned, &winner.output) {
+        if let (Some(slice), TaskOutput::SplitPoints(found)) = (scanned, &committed.output) {
             cuts[slice.file as usize] = Some(&found[..]);
         }
     }
@@ -59,9 +60,9 @@ fn maps(record: &JobRecord, spec: &JobSpec) -> Result<Vec<Split>, String> {
     check_maps(maps.len() as u64).map(|()| maps)
 }
 
-pub(super) fn check_maps(maps: u64) -> Result<(), String> {
+pub(super) fn check_maps(maps: u64) -> Result<(), PlanError> {
     if maps > MAX_MAPS {
-        return Err(format!("the job would have {maps} maps, and the limit is {MAX_MAPS}; raise --split-size"));
+        return Err(PlanError::TooManyMaps { maps, limit: MAX_MAPS });
     }
     Ok(())
 }

@@ -25,9 +25,9 @@ pub fn find_warnings(spec: &JobSpec, inputs: &Inputs, split_bytes: u64, reducers
             ByteSize(file.bytes)
         )
     }));
-    let mut hollow = files.iter().filter(|file| file.bytes == 0 && is_compressed(file));
-    warnings.extend(hollow.next().map(|file| {
-        let others = if hollow.next().is_some() { ", and so do others like it" } else { "" };
+    let mut empty = files.iter().filter(|file| file.bytes == 0 && is_compressed(file));
+    warnings.extend(empty.next().map(|file| {
+        let others = if empty.next().is_some() { ", and so do others like it" } else { "" };
         format!(
             "{} has no bytes{others}; it is read as empty, but a compressed file is that short only when cut",
             file.path

@@ -12,7 +12,7 @@ use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId, TaskKind};
 use chunkmill_mapreduce_state::{AttemptSuccess, Attempts, LocalityLevel};
 
-/// Small and dense: it indexes tables.
+/// The scheduler's number for a worker. The numbers are small and dense, so that they can index tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkerId(pub u32);
 
@@ -20,28 +20,29 @@ pub struct WorkerId(pub u32);
 pub struct RackId(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Host {
+pub struct WorkerHost {
     pub worker: WorkerId,
     pub rack: RackId,
 }
 
-/// Numbers the links of all workers. A restarted worker has a new one, so nothing from its past life is heeded.
+/// Numbers the links of all workers. A restarted worker has a new one, so late messages from before the restart are
+/// ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LinkId(pub u64);
 
 #[derive(Debug)]
-pub enum Event {
+pub enum SchedulerEvent {
     /// Starts a phase of a job, in place of any earlier one, once it has all its maps.
-    Begin(Box<Phase>),
+    Begin(Box<PhaseSpec>),
     /// The next of the maps that were still to come.
     Maps {
         job: JobId,
-        maps: Vec<MapShape>,
+        maps: Vec<MapSpec>,
     },
     /// The job has ended.
     Stop(JobId),
     Joined {
-        host: Host,
+        host: WorkerHost,
         link: LinkId,
         address: Option<SocketAddr>,
         registration: WorkerRegistration,
@@ -58,19 +59,19 @@ pub enum Event {
         link: LinkId,
         update: WorkerUpdate,
     },
-    /// The log did not take a winner, and now has none for this task.
+    /// The log rejected a commit, and now has no committed attempt for this task.
     Rejected {
         job: JobId,
         task: TaskId,
     },
-    Circumstances(Circumstances),
+    ClusterConditions(ClusterConditions),
     /// Time has passed.
     Tick,
 }
 
 /// What administrators can change while jobs run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Circumstances {
+pub struct ClusterConditions {
     pub dead_after: Duration,
     pub drain_grace: Duration,
     pub departures: BTreeMap<WorkerId, DrainState>,
@@ -78,50 +79,53 @@ pub struct Circumstances {
 
 /// Either a job's plan tasks, or its maps and reduces.
 #[derive(Debug)]
-pub struct Phase {
+pub struct PhaseSpec {
     pub job: JobId,
     pub description_serial: u64,
     /// `Plan` or `Map`. The scheduler treats plan tasks as the maps of a job with no reducers.
     pub kind: TaskKind,
-    pub maps: Vec<MapShape>,
+    pub maps: Vec<MapSpec>,
     pub maps_to_come: usize,
     pub reducers: u32,
-    /// Those whose logged winners read the logged maps.
+    /// The reduces that are committed already and read the committed maps.
     pub reduces_done: Vec<u32>,
     pub attempts: Attempts,
-    pub policy: Policy,
+    pub policy: SchedulingPolicy,
 }
 
+/// What the scheduler needs to know of one map.
 #[derive(Debug)]
-pub struct MapShape {
+pub struct MapSpec {
     pub bytes: u64,
     /// Where its input lies. With none, any worker is as good as another.
-    pub hosts: Vec<Host>,
+    pub hosts: Vec<WorkerHost>,
     pub split_key: u128,
-    /// The logged winner's worker, and its digest if it has an output for reducers.
-    pub winner: Option<(WorkerId, Option<u64>)>,
+    /// For a map that is committed already: its worker, and its digest if it has an output for reducers.
+    pub committed: Option<(WorkerId, Option<u64>)>,
 }
 
+/// The options of a job that affect scheduling.
 #[derive(Clone, Copy, Debug)]
-pub struct Policy {
+pub struct SchedulingPolicy {
     /// What each running attempt takes of its worker.
     pub demand: Resources,
     /// The job asked for that memory, so a worker with less will not do.
-    pub insists_on_memory: bool,
+    pub requires_memory: bool,
     /// Otherwise a worker that cannot confine its tasks may refuse them.
     pub owner_is_admin: bool,
     pub max_attempts: u32,
     pub backup_tasks: bool,
     pub deadline: Option<Instant>,
-    /// Workers may have results already, so their offers are awaited before anything starts.
-    pub expect_offers: bool,
+    /// Workers may have results already, so nothing starts until they have reported their finished attempts.
+    pub expect_finished_attempts: bool,
     /// The job ran under an earlier leader, so workers that have not yet found this one are awaited briefly too.
     pub resumed: bool,
 }
 
+/// What the scheduler asks its coordinator to do.
 #[derive(Debug)]
-pub enum Action {
-    /// Send the job's brief.
+pub enum SchedulerAction {
+    /// Send the job's description.
     Open {
         worker: WorkerId,
         job: JobId,
@@ -144,17 +148,17 @@ pub enum Action {
         job: JobId,
         locations: MapOutputLocations,
     },
-    /// Break the link, so that the worker says hello again if it lives.
-    Dismiss(WorkerId),
-    /// Log this winner. The log keeps order, so the scheduler goes on without waiting.
-    Won {
+    /// Break the link, so that the worker registers again if it is alive.
+    Disconnect(WorkerId),
+    /// Commit this attempt. The log keeps order, so the scheduler goes on without waiting.
+    Commit {
         job: JobId,
         task: TaskId,
         worker: WorkerId,
-        distance: LocalityLevel,
+        locality: LocalityLevel,
         success: Box<AttemptSuccess>,
     },
-    /// Every task of the phase has a winner, and all reduces read the same maps.
+    /// Every task of the phase has a committed attempt, and all reduces read the same maps.
     Complete(JobId),
     /// The scheduler has dropped the job.
     Fail {
@@ -188,7 +192,7 @@ pub enum JobFailureCause {
     /// Its workers keep dying, or cannot reach each other.
     LostTooOften(TaskId),
     /// Its output differs from run to run, and it keeps being run again.
-    Unsteady(TaskId),
+    Nondeterministic(TaskId),
     TimedOut,
     NoWorkers,
     /// The workers on which its tasks fit cannot confine them. This is one of those.

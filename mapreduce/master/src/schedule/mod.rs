@@ -3,22 +3,22 @@
 //! Its state is O(M + R) for each job, and a phase's maps come in batches. An event costs time for the tasks that it
 //! concerns, and at most a look at each worker and running attempt.
 
-mod complaints;
+mod backup_tasks;
 mod dispatch;
+mod drains_and_restarts;
 mod events;
-mod feed;
+mod excluded_workers;
+mod fetch_failures;
+mod finished_attempts;
 mod job;
-mod leaving;
-mod losses;
-mod outcomes;
-mod queue;
+mod locality_queue;
+mod lost_workers;
+mod output_announcer;
 mod records;
-mod room;
-mod roster;
-mod standing;
-mod stragglers;
+mod resource_fit;
 #[cfg(test)]
 mod tests;
+mod worker_registry;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -28,26 +28,27 @@ use chunkmill_mapreduce_state::Attempts;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
 
 pub use events::{
-    Action, Circumstances, Event, Host, JobFailureCause, LinkId, MapShape, Phase, Policy, RackId, WorkerId,
+    ClusterConditions, JobFailureCause, LinkId, MapSpec, PhaseSpec, RackId, SchedulerAction, SchedulerEvent,
+    SchedulingPolicy, WorkerHost, WorkerId,
 };
 use job::Job;
-use roster::Roster;
+use worker_registry::WorkerRegistry;
 
 /// How long jobs wait while no worker at all is there.
 pub const NO_WORKERS_FOR: Duration = Duration::from_secs(600);
 
 pub struct Scheduler {
-    jobs: BTreeMap<JobId, Job>,
+    jobs: BTreeMap<JobId, ScheduledJob>,
     /// Phases that have maps to come.
-    coming: BTreeMap<JobId, Job>,
-    shared: Shared,
+    coming: BTreeMap<JobId, ScheduledJob>,
+    context: SchedulerContext,
 }
 
-/// What every job acts on.
-struct Shared {
+/// The part of the scheduler's state that all jobs share.
+struct SchedulerContext {
     now: Instant,
     started: Instant,
-    roster: Roster,
+    registry: WorkerRegistry,
     dead_after: Duration,
     drain_grace: Duration,
     /// Until then, a worker that has stopped cleanly may be the cause of any loss.
@@ -57,19 +58,19 @@ struct Shared {
     next_serial: u64,
     /// How many slots have been given out.
     turns: u64,
-    actions: Vec<Action>,
+    actions: Vec<SchedulerAction>,
     /// Work has appeared that any worker might take, not only the one that was heard from.
-    stirred: bool,
+    has_new_work: bool,
 }
 
 impl Scheduler {
     /// `first_serial` must be random, so that attempts differ from those of earlier leaders.
     pub fn new(now: Instant, dead_after: Duration, first_serial: u64) -> Self {
-        let roster = Roster::new(now);
-        let shared = Shared {
+        let registry = WorkerRegistry::new(now);
+        let context = SchedulerContext {
             now,
             started: now,
-            roster,
+            registry,
             dead_after,
             drain_grace: Duration::ZERO,
             restart_until: now,
@@ -77,71 +78,71 @@ impl Scheduler {
             next_serial: first_serial,
             turns: 0,
             actions: Vec::new(),
-            stirred: false,
+            has_new_work: false,
         };
-        Self { jobs: BTreeMap::new(), coming: BTreeMap::new(), shared }
+        Self { jobs: BTreeMap::new(), coming: BTreeMap::new(), context }
     }
 
     /// Applies one event and returns what must happen because of it.
-    pub fn handle(&mut self, now: Instant, event: Event) -> Vec<Action> {
-        self.shared.now = now;
+    pub fn handle(&mut self, now: Instant, event: SchedulerEvent) -> Vec<SchedulerAction> {
+        self.context.now = now;
         let mut heard_from = None;
         match event {
-            Event::Begin(phase) => {
-                let job = Job::new(&mut self.shared, *phase);
-                self.begin_once_whole(job);
+            SchedulerEvent::Begin(phase) => {
+                let job = ScheduledJob::new(&mut self.context, *phase);
+                self.begin_once_loaded(job);
             }
-            Event::Maps { job, maps } => {
+            SchedulerEvent::Maps { job, maps } => {
                 let mut job = self.coming.remove(&job).expect("maps come only for a phase that awaits them");
-                job.add_maps(&mut self.shared, maps);
-                self.begin_once_whole(job);
+                job.add_maps(&mut self.context, maps);
+                self.begin_once_loaded(job);
             }
-            Event::Stop(job) => self.stop(job),
-            Event::Joined { host, link, address, registration } => {
-                self.shared.roster.attach(host, link, address, &registration);
+            SchedulerEvent::Stop(job) => self.stop(job),
+            SchedulerEvent::Joined { host, link, address, registration } => {
+                self.context.registry.attach(host, link, address, &registration);
                 self.join(host.worker, registration);
             }
-            Event::Detached { worker, link } => self.shared.roster.detach(worker, link, now),
-            Event::Dead(worker) => self.lose(worker),
-            Event::WorkerUpdate { worker, link, update } if self.shared.roster.is_current(worker, link) => {
+            SchedulerEvent::Detached { worker, link } => self.context.registry.detach(worker, link, now),
+            SchedulerEvent::Dead(worker) => self.lose(worker),
+            SchedulerEvent::WorkerUpdate { worker, link, update } if self.context.registry.is_current(worker, link) => {
                 self.update(worker, update);
                 heard_from = Some(worker);
             }
-            Event::WorkerUpdate { .. } => {}
-            Event::Rejected { job, task } => self.with_job(job, |job, shared| job.reject(shared, task)),
-            Event::Circumstances(circumstances) => self.follow(circumstances),
-            Event::Tick => self.tick(),
+            SchedulerEvent::WorkerUpdate { .. } => {}
+            SchedulerEvent::Rejected { job, task } => self.with_job(job, |job, context| job.reject(context, task)),
+            SchedulerEvent::ClusterConditions(conditions) => self.follow(conditions),
+            SchedulerEvent::Tick => self.tick(),
         }
-        self.settle();
+        self.report_ended_jobs();
         self.dispatch(heard_from);
-        std::mem::take(&mut self.shared.actions)
+        std::mem::take(&mut self.context.actions)
     }
 
     pub fn attempts(&self, job: JobId) -> Option<Attempts> {
-        self.jobs.get(&job).map(|job| job.tally)
+        self.jobs.get(&job).map(|job| job.attempt_counts)
     }
 
     pub fn is_complete(&self, job: JobId) -> bool {
-        self.jobs.get(&job).is_some_and(Job::is_complete)
+        self.jobs.get(&job).is_some_and(ScheduledJob::is_complete)
     }
 
     pub fn is_running(&self, attempt: AttemptId) -> bool {
         self.jobs.get(&attempt.job).is_some_and(|job| job.attempts.contains_key(&attempt))
     }
 
-    fn with_job(&mut self, id: JobId, act: impl FnOnce(&mut Job, &mut Shared)) {
+    fn with_job(&mut self, id: JobId, act: impl FnOnce(&mut ScheduledJob, &mut SchedulerContext)) {
         if let Some(job) = self.jobs.get_mut(&id) {
-            act(job, &mut self.shared);
+            act(job, &mut self.context);
         }
     }
 
-    fn begin_once_whole(&mut self, mut job: Job) {
+    fn begin_once_loaded(&mut self, mut job: ScheduledJob) {
         if job.maps_to_come > 0 {
             return drop(self.coming.insert(job.id, job));
         }
         self.stop(job.id);
-        for worker in Vec::from_iter(self.shared.roster.attached()) {
-            job.join(&mut self.shared, worker, &[]);
+        for worker in Vec::from_iter(self.context.registry.attached()) {
+            job.join(&mut self.context, worker, &[]);
         }
         self.jobs.insert(job.id, job);
     }
@@ -149,85 +150,87 @@ impl Scheduler {
     fn stop(&mut self, job: JobId) {
         self.coming.remove(&job);
         if let Some(mut job) = self.jobs.remove(&job) {
-            job.kill_all(&mut self.shared);
+            job.kill_all(&mut self.context);
         }
     }
 
     fn join(&mut self, worker: WorkerId, mut registration: WorkerRegistration) {
         for job in self.jobs.values_mut() {
             let own: Vec<_> = registration.running.extract_if(.., |(id, _)| id.job == job.id).collect();
-            job.join(&mut self.shared, worker, &own);
+            job.join(&mut self.context, worker, &own);
         }
-        self.shared
+        self.context
             .actions
-            .extend(registration.running.into_iter().map(|(attempt, _)| Action::Kill { worker, attempt }));
+            .extend(registration.running.into_iter().map(|(attempt, _)| SchedulerAction::Kill { worker, attempt }));
     }
 
-    /// The one path for a worker that has gone.
+    /// Every way in which a worker can be lost ends here.
     fn lose(&mut self, worker: WorkerId) {
-        if self.shared.roster.bury(worker) {
-            self.shared.actions.push(Action::Dismiss(worker));
+        if self.context.registry.mark_dead(worker) {
+            self.context.actions.push(SchedulerAction::Disconnect(worker));
         }
-        self.jobs.values_mut().for_each(|job| job.lose_worker(&mut self.shared, worker));
+        self.jobs.values_mut().for_each(|job| job.lose_worker(&mut self.context, worker));
     }
 
     fn update(&mut self, worker: WorkerId, update: WorkerUpdate) {
         match update {
             WorkerUpdate::FinishedAttempts { job, description_serial, successes } => {
-                self.with_job(job, |job, shared| job.take_offers(shared, worker, description_serial, successes));
+                self.with_job(job, |job, context| {
+                    job.recover_finished_attempts(context, worker, description_serial, successes)
+                });
             }
             WorkerUpdate::Shuffled { attempt, bytes } => {
-                self.with_job(attempt.job, |job, shared| job.shuffled(shared, worker, attempt, bytes));
+                self.with_job(attempt.job, |job, context| job.shuffled(context, worker, attempt, bytes));
             }
             WorkerUpdate::Ended { attempt, outcome, log } => {
                 let ran = Duration::try_from_secs_f64(log.seconds).unwrap_or_default();
-                self.with_job(attempt.job, |job, shared| job.ended(shared, worker, attempt, outcome, ran));
+                self.with_job(attempt.job, |job, context| job.ended(context, worker, attempt, outcome, ran));
             }
             WorkerUpdate::OutputLost { job, name } => {
-                self.with_job(job, |job, shared| job.lose_named(shared, worker, name))
+                self.with_job(job, |job, context| job.lose_named(context, worker, name))
             }
             WorkerUpdate::FetchFailure { attempt, holder } => {
-                self.with_job(attempt.job, |job, shared| job.complaint(shared, worker, attempt, WorkerId(holder)));
+                self.with_job(attempt.job, |job, context| job.fetch_failed(context, worker, attempt, WorkerId(holder)));
             }
-            WorkerUpdate::Stopping => self.let_stop(worker),
+            WorkerUpdate::Stopping => self.handle_clean_stop(worker),
         }
     }
 
     fn tick(&mut self) {
-        let now = self.shared.now;
-        for worker in self.shared.roster.overdue(now, self.shared.dead_after) {
+        let now = self.context.now;
+        for worker in self.context.registry.overdue(now, self.context.dead_after) {
             self.lose(worker);
         }
-        let deserted = self.shared.roster.deserted_since();
+        let no_workers_since = self.context.registry.empty_since();
         for job in self.jobs.values_mut() {
             if job.policy.deadline.is_some_and(|deadline| now >= deadline) {
                 job.fatal_error.get_or_insert(JobFailureCause::TimedOut);
-            } else if deserted.is_some_and(|since| now >= since.max(job.began) + NO_WORKERS_FOR) {
+            } else if no_workers_since.is_some_and(|since| now >= since.max(job.began) + NO_WORKERS_FOR) {
                 job.fatal_error.get_or_insert(JobFailureCause::NoWorkers);
             }
-            job.vacate(&mut self.shared);
-            job.check_fit(&self.shared);
+            job.vacate(&mut self.context);
+            job.check_fit(&self.context);
         }
         // Fresh work goes first: backup tasks get only the slots that nothing else wants.
-        self.shared.stirred = true;
-        self.shared.reserved.clear();
-        self.settle();
+        self.context.has_new_work = true;
+        self.context.reserved.clear();
+        self.report_ended_jobs();
         self.dispatch(None);
-        self.jobs.values_mut().for_each(|job| job.relieve_stragglers(&mut self.shared));
+        self.jobs.values_mut().for_each(|job| job.start_backup_tasks(&mut self.context));
     }
 
-    /// Drops doomed jobs and announces complete ones.
-    fn settle(&mut self) {
+    /// Drops the jobs that have a fatal error, and reports them and the complete ones.
+    fn report_ended_jobs(&mut self) {
         for (_, mut job) in self.jobs.extract_if(.., |_, job| job.fatal_error.is_some()) {
-            job.kill_all(&mut self.shared);
-            let fail = |fatal_error| Action::Fail { job: job.id, fatal_error, attempts: job.tally };
-            self.shared.actions.extend(job.fatal_error.take().map(fail));
+            job.kill_all(&mut self.context);
+            let fail = |fatal_error| SchedulerAction::Fail { job: job.id, fatal_error, attempts: job.attempt_counts };
+            self.context.actions.extend(job.fatal_error.take().map(fail));
         }
         for job in self.jobs.values_mut() {
             let complete = job.is_complete();
             if complete && !job.announced {
-                job.kill_all(&mut self.shared);
-                self.shared.actions.push(Action::Complete(job.id));
+                job.kill_all(&mut self.context);
+                self.context.actions.push(SchedulerAction::Complete(job.id));
             }
             job.announced = complete;
         }

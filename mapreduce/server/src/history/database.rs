@@ -19,19 +19,20 @@ pub struct Trees {
     pub timelines: sled::Tree,
 }
 
-enum State {
+enum DatabaseState {
     Open(Arc<Trees>),
     Closed { retry_at: Instant },
 }
 
 pub struct HistoryStore {
     folder: PathBuf,
-    state: Mutex<State>,
+    state: Mutex<DatabaseState>,
 }
 
 impl HistoryStore {
     pub fn open(folder: &Path) -> Self {
-        let store = Self { folder: folder.to_owned(), state: Mutex::new(State::Closed { retry_at: Instant::now() }) };
+        let store =
+            Self { folder: folder.to_owned(), state: Mutex::new(DatabaseState::Closed { retry_at: Instant::now() }) };
         store.trees();
         store
     }
@@ -56,15 +57,15 @@ impl HistoryStore {
 
     fn trees(&self) -> Option<Arc<Trees>> {
         let mut state = self.state();
-        if matches!(*state, State::Closed { retry_at } if Instant::now() >= retry_at) && self.has_space() {
-            *state = open_or_start_afresh(&self.folder).map_or_else(|error| closed(&error), State::Open);
+        if matches!(*state, DatabaseState::Closed { retry_at } if Instant::now() >= retry_at) && self.has_space() {
+            *state = open_or_start_afresh(&self.folder).map_or_else(|error| closed(&error), DatabaseState::Open);
         }
-        if let State::Open(trees) = &*state { Some(trees.clone()) } else { None }
+        if let DatabaseState::Open(trees) = &*state { Some(trees.clone()) } else { None }
     }
 
     fn give_up(&self, failed: &Arc<Trees>, error: &sled::Error) {
         let mut state = self.state();
-        if matches!(&*state, State::Open(trees) if Arc::ptr_eq(trees, failed)) {
+        if matches!(&*state, DatabaseState::Open(trees) if Arc::ptr_eq(trees, failed)) {
             *state = closed(error);
             let last = failed.clone();
             std::thread::spawn(move || {
@@ -75,14 +76,14 @@ impl HistoryStore {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, DatabaseState> {
         self.state.lock().expect("not poisoned")
     }
 }
 
-fn closed(error: &sled::Error) -> State {
+fn closed(error: &sled::Error) -> DatabaseState {
     tracing::warn!(%error, "cannot use the job history; jobs go on without it until that passes");
-    State::Closed { retry_at: Instant::now() + REOPEN_AFTER }
+    DatabaseState::Closed { retry_at: Instant::now() + REOPEN_AFTER }
 }
 
 fn open_or_start_afresh(folder: &Path) -> sled::Result<Arc<Trees>> {
@@ -124,9 +125,9 @@ mod tests {
         store.write(|trees| trees.attempts.insert("before", "kept").and_then(|_| trees.attempts.flush()));
         let _never_closed = store.trees();
         store.write(|_| sled::Result::<()>::Err(std::io::Error::from(ErrorKind::StorageFull).into()));
-        assert!(matches!(*store.state(), State::Closed { .. }));
+        assert!(matches!(*store.state(), DatabaseState::Closed { .. }));
 
-        *store.state() = State::Closed { retry_at: Instant::now() };
+        *store.state() = DatabaseState::Closed { retry_at: Instant::now() };
         store.write(|trees| trees.attempts.insert("after", "kept"));
         assert_eq!(store.read(|trees| Ok(trees.attempts.len())), Some(2));
     }

@@ -1,5 +1,5 @@
-//! The leader's history of attempts, with the end of what each printed. It is kept in sled and can be spared:
-//! it is neither replicated nor safe from a power cut, and trouble with it never stops a job.
+//! The job history: every attempt, with the end of what it printed. It is kept in sled and is disposable. It is neither
+//! replicated nor safe from a power cut, and a fault in it never stops a job.
 
 mod database;
 mod timelines;
@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use chunkmill_mapreduce_master::history::log_budget::within_budget;
+use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId};
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ use self::timelines::TimelineStore;
 
 const PAGE_BYTES: usize = 2 << 20;
 
-/// The attempts of some tasks in a row.
+/// Selects the attempts of some consecutive tasks.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct AttemptRange {
     pub first: TaskId,
@@ -34,21 +35,22 @@ impl AttemptRange {
     }
 }
 
-pub struct History {
+pub struct JobHistory {
     pub timelines: TimelineStore,
     store: Arc<HistoryStore>,
     text_bytes: Mutex<HashMap<JobId, usize>>,
 }
 
-impl History {
+impl JobHistory {
     /// One that does not open is started afresh.
     pub fn open(folder: &Path) -> Self {
         let store = Arc::new(HistoryStore::open(folder));
         Self { timelines: TimelineStore::new(store.clone()), store, text_bytes: Mutex::default() }
     }
 
-    pub fn record(&self, attempt: AttemptId, log: &AttemptLog) {
-        let log = within_budget(self.text_bytes.lock().expect("not poisoned").entry(attempt.job).or_default(), log);
+    pub fn record(&self, attempt: AttemptId, outcome: &AttemptOutcome, log: &AttemptLog) {
+        let log =
+            within_budget(self.text_bytes.lock().expect("not poisoned").entry(attempt.job).or_default(), outcome, log);
         let key = [
             &prefix(attempt.job, Some(attempt.task))[..],
             &log.started_ms.to_be_bytes(),
@@ -78,17 +80,17 @@ impl History {
     }
 
     /// It stops early rather than outgrow a page.
-    pub fn excerpt(&self, job: JobId, excerpt: AttemptRange) -> Vec<AttemptLog> {
-        let end = TaskId { number: excerpt.first.number.saturating_add(excerpt.tasks), ..excerpt.first };
-        let keys = prefix(job, Some(excerpt.first))..prefix(job, Some(end));
+    pub fn attempts_in(&self, job: JobId, range: AttemptRange) -> Vec<AttemptLog> {
+        let end = TaskId { number: range.first.number.saturating_add(range.tasks), ..range.first };
+        let keys = prefix(job, Some(range.first))..prefix(job, Some(end));
         let read = |trees: &Trees| {
             let (mut logs, mut bytes) = (Vec::new(), 0);
             for value in trees.attempts.range(keys).values().map_while(Result::ok) {
                 let Ok(mut log) = serde_json::from_slice::<AttemptLog>(&value) else { continue };
-                let cut = log.text.ceil_char_boundary(log.text.len().saturating_sub(excerpt.text_bytes));
+                let cut = log.text.ceil_char_boundary(log.text.len().saturating_sub(range.text_bytes));
                 log.text = log.text.split_off(cut);
                 logs.push(log);
-                bytes += value.len().saturating_sub(cut).min(excerpt.text_bytes.saturating_add(1 << 10));
+                bytes += value.len().saturating_sub(cut).min(range.text_bytes.saturating_add(1 << 10));
                 if bytes > PAGE_BYTES {
                     break;
                 }
@@ -99,7 +101,7 @@ impl History {
     }
 
     pub fn close(&self) {
-        self.timelines.set_aside();
+        self.timelines.store_running();
         self.store.write(|trees| trees.attempts.flush());
     }
 

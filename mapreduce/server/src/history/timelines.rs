@@ -1,4 +1,5 @@
-//! Keeps the chronicles: those of running jobs in memory, the rest in sled. Like all history, they can be spared.
+//! Stores the jobs' timelines: those of running jobs in memory, the rest in sled. Like all history, they are
+//! disposable.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -10,7 +11,7 @@ use chunkmill_mapreduce_state::ids::JobId;
 use super::database::{HistoryStore, Trees};
 use super::{job_of, prefix};
 
-const FORMAT: Format = Format::new("job chronicle", *b"CMjc", 1);
+const FORMAT: Format = Format::new("job timeline", *b"CMjc", 1);
 
 pub struct TimelineStore {
     open: Mutex<HashMap<JobId, JobTimeline>>,
@@ -41,7 +42,7 @@ impl TimelineStore {
     }
 
     /// Stores those of the running jobs, when this master stops leading.
-    pub fn set_aside(&self) {
+    pub fn store_running(&self) {
         self.open().drain().for_each(|(job, timeline)| self.store(job, &timeline));
     }
 

@@ -29,7 +29,7 @@ use self::spec::{Spec, Stage};
 use crate::dfs_workspace::unpin_stored_files;
 use crate::hold::{Pin, place};
 use crate::ids::{JobId, TaskKind};
-use crate::workspace::land;
+use crate::workspace::publish_collection;
 use crate::{
     AttemptCommit, Attempts, Cluster, ClusterAnswer, JobAnswer, JobCommand, JobFile, JobOutcome, JobRecord, JobRefusal,
     JobTable, PublishMode, SUCCESS_FILE, Workspace, is_within,
@@ -93,7 +93,7 @@ fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Resu
         Command::Submit { owner, spec, uploads } => {
             let job = submission::submit(cluster, context, owner, &Spec::parse(&spec)?, spec, uploads);
             uploads.into_iter().for_each(|hold| cluster.dfs.namespace_mut().drop_hold(hold));
-            let refused = || JobAnswer::Refused(JobRefusal::Unplanned("the job was not started".to_owned()));
+            let refused = || JobAnswer::Refused(JobRefusal::PlanningFailed("the job was not started".to_owned()));
             return Ok(job.map_or_else(refused, JobAnswer::Submitted));
         }
         Command::CommitAttempt { job, .. } | Command::Publish { job, .. } if !jobs.running.contains(&job) => {
@@ -130,9 +130,9 @@ fn publish(namespace: &mut Namespace, record: &JobRecord) -> Result<(), String> 
         .ok_or_else(|| format!("cannot write {output}: something was put in its way while the job ran"))?;
     let merged = mode == PublishMode::Replace && spec.options.overwrite && spec.options.setup.output.folders_by_key;
     if merged {
-        let winners =
+        let committed =
             record.results.committed_attempts(TaskKind::Map).chain(record.results.committed_attempts(TaskKind::Reduce));
-        let names = winners.flat_map(|(_, winner)| &winner.files);
+        let names = committed.flat_map(|(_, committed)| &committed.files);
         let mut tops = Vec::from_iter(BTreeSet::from_iter(
             names.map(|name| name.rsplit_once('/').map_or(&name[..], |(top, _)| top)),
         ));
@@ -147,7 +147,7 @@ fn publish(namespace: &mut Namespace, record: &JobRecord) -> Result<(), String> 
         Some(serde_json::to_vec(&mark).expect("plain fields make JSON"))
     };
     namespace.seal(record.hold, mark(0, 0))?;
-    land(namespace, record.hold, output, &mode, None)?;
+    publish_collection(namespace, record.hold, output, &mode, None)?;
     let content = spec.options.stage.as_ref().map(|_| keys::output_key(namespace, output).unwrap_or(0));
     let last = content.and_then(|content| mark(keys::stage_key(&spec, &record.inputs), content));
     last.map_or(Ok(()), |mark| namespace.set_mark(output, mark))

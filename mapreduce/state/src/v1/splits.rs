@@ -58,8 +58,8 @@ pub fn conclude_plan(record: &mut JobRecord) -> bool {
         return true;
     }
     let mut scanned = vec![None; files.len()];
-    for (number, winner) in record.results.committed_attempts(TaskKind::Plan) {
-        if let (Some(scan), TaskOutput::SplitPoints(cuts)) = (scans.get(number as usize), &winner.output) {
+    for (number, committed) in record.results.committed_attempts(TaskKind::Plan) {
+        if let (Some(scan), TaskOutput::SplitPoints(cuts)) = (scans.get(number as usize), &committed.output) {
             scanned[scan[0].file as usize] = Some(cuts.clone());
         }
     }

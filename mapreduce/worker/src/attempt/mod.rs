@@ -13,9 +13,9 @@ use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{
     AttemptOutcome, AttemptPhase, InputPiece, JobDescription, TaskInput, WorkerUpdate,
 };
-use chunkmill_mapreduce_state::Skipped;
 use chunkmill_mapreduce_state::ids::AttemptId;
 use chunkmill_task::protocol::{Fault, Outcome, Phase, Position, Product, RecordPreview, Selection, TaskSpec, Work};
+use chunkmill_mapreduce_state::{Skipped, SkippedExt};
 use tokio::runtime::Handle;
 
 use self::bad_record_search::{Hunt, Verdict};

@@ -5,7 +5,7 @@ use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, TaskInput};
 use chunkmill_mapreduce_state::ids::{OutputName, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
-use chunkmill_mapreduce_state::{AttemptSuccess, Skipped, TaskOutput};
+use chunkmill_mapreduce_state::{AttemptSuccess, Skipped, TaskOutput, SkippedExt};
 use chunkmill_task::protocol::{self, Outcome, Product};
 
 use super::{Attempt, setup};

@@ -7,15 +7,14 @@ use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase, TaskInput, WorkerUpdate};
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
 use chunkmill_mapreduce_state::hold::attempt_place;
-use chunkmill_mapreduce_state::ids::{AttemptId, MapsHash, OutputName, TaskKind};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapsHash, OutputName, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 use chunkmill_mapreduce_worker::shuffle::pending_fetches::{FetchBatch, FetchedSegment, PendingFetches};
 use chunkmill_task::protocol::Counters;
 
-use super::desk::CHUNK_BYTES;
-use super::worker::{Output, address_of};
-use super::{Checked, Event, World};
+use super::backend::CHUNK_BYTES;
+use super::{Checked, Event, World, address_of};
 
 pub(super) const COUNTER_GROUP: &str = "simulation";
 
@@ -27,6 +26,21 @@ pub(super) struct Attempt {
     task_input: TaskInput,
     /// The versions of the segments that it has copied. A segment's place in its file is an index here.
     copies: Vec<u64>,
+}
+
+/// A map output on a worker's disk.
+pub(super) struct Output {
+    pub success: AttemptSuccess,
+    pub name: OutputName,
+    /// Stands for its bytes, which its name ought to identify.
+    pub version: u64,
+    pub is_corrupt: bool,
+}
+
+impl Output {
+    pub fn is(&self, job: JobId, name: OutputName) -> bool {
+        self.success.attempt.job == job && self.name == name
+    }
 }
 
 /// Every map and reduce counts itself, and a map adds its version.
@@ -50,16 +64,16 @@ impl World {
             self.learn(node, id, &locations);
             return Ok(());
         }
-        self.proceed(node, id)
+        self.grant_slot(node, id)
     }
 
-    pub(super) fn proceed(&mut self, node: usize, id: AttemptId) -> Checked {
+    pub(super) fn grant_slot(&mut self, node: usize, id: AttemptId) -> Checked {
         let Some(attempt) = self.workers[node].attempts.get_mut(&id) else { return Ok(()) };
         if std::mem::replace(&mut attempt.phase, AttemptPhase::Running) != AttemptPhase::Ready {
             return Err(format!("{} was given a slot when it was not ready for one", id.task));
         }
         let slowness = if self.now_ms < self.workers[node].slow_until_ms { 10 } else { 1 };
-        let typical_ms = self.oracle.wish(id.job).task_ms;
+        let typical_ms = self.oracle.user_job(id.job).task_ms;
         let task_ms = self.rng.u64(typical_ms..typical_ms * 3 / 2) * slowness;
         self.after(task_ms, Event::TaskEnds { node, attempt: id });
         Ok(())
@@ -98,14 +112,14 @@ impl World {
         let remote = batch.holder.1.map(|address| usize::from(address.port()));
         let reached = remote.is_none_or(|holder| {
             let connected = [node, holder].iter().all(|&end| self.workers[end].reaches_peers(self.now_ms));
-            connected && self.workers[holder].jobs.contains_key(&id.job) && !self.mishap()
+            connected && self.workers[holder].jobs.contains_key(&id.job) && !self.draw_fault()
         });
         let served = if reached { batch.maps.len() } else { 0 };
         let got: Vec<_> = batch.maps[..served].iter().map(|&(_, name)| self.segment(node, id, remote, name)).collect();
         let now = self.now();
         let wants = &mut self.workers[node].attempts.get_mut(&id).expect("it still fetches").wants;
         if wants.finish(now, &batch, &got, reached) {
-            self.count("complaint");
+            self.count("fetch failure");
             self.notify(node, WorkerUpdate::FetchFailure { attempt: id, holder: batch.holder.0 });
         }
         self.fetch(node, id);
@@ -120,7 +134,7 @@ impl World {
         name: OutputName,
     ) -> Option<FetchedSegment> {
         let holder = remote.unwrap_or(node);
-        let output = self.workers[holder].output(id.job, name).filter(|output| remote.is_none() || !output.is_rotten);
+        let output = self.workers[holder].output(id.job, name).filter(|output| remote.is_none() || !output.is_corrupt);
         let Some(version) = output.map(|output| output.version) else {
             self.lose_output(holder, id.job, name);
             return None;
@@ -142,7 +156,7 @@ impl World {
             }
         };
         if id.task.kind == TaskKind::Reduce && matches!(outcome, AttemptOutcome::Succeeded(_)) {
-            self.rot_after_a_reduce(id.job);
+            self.corrupt_after_a_reduce(id.job);
         }
         self.end(node, id, outcome);
     }
@@ -154,17 +168,18 @@ impl World {
         id: AttemptId,
         task_input: TaskInput,
     ) -> Result<Option<AttemptSuccess>, FailureCause> {
-        let (wish, description) = (self.oracle.wish(id.job), self.workers[node].jobs[&id.job].description.clone());
+        let (user_job, description) =
+            (self.oracle.user_job(id.job), self.workers[node].jobs[&id.job].description.clone());
         let stores_part =
             id.task.kind == TaskKind::Reduce || (id.task.kind == TaskKind::Map && description.reducers == 0);
         if stores_part && !(self.masters.has_leader && self.workers[node].reaches_masters(self.now_ms)) {
             return Ok(None);
         } else if self.now_ms < self.workers[node].full_until_ms {
             return Err(FailureCause::Space);
-        } else if wish.poisoned == Some(id.task) || self.mishap() {
+        } else if user_job.poisoned == Some(id.task) || self.draw_fault() {
             return Err(FailureCause::Task);
         }
-        let version = if wish.is_steady { 1 } else { self.rng.u64(1..4) };
+        let version = if user_job.is_deterministic { 1 } else { self.rng.u64(1..4) };
         let (output, read) = match task_input {
             TaskInput::Scan { input, .. } => {
                 let cuts = (0..input.piece.file_bytes).step_by(CHUNK_BYTES as usize).skip(1);
@@ -189,8 +204,8 @@ impl World {
         let counters = counters(if id.task.kind == TaskKind::Map { version } else { 0 });
         let success = AttemptSuccess { attempt: id, output, counters, skipped: JsonEncoded::new(Vec::new()), files };
         if let TaskOutput::MapOutput { name, .. } = success.output {
-            self.workers[node].shelf.retain(|output| !output.is(id.job, name));
-            self.workers[node].shelf.push(Output { success: success.clone(), name, version, is_rotten: false });
+            self.workers[node].outputs.retain(|output| !output.is(id.job, name));
+            self.workers[node].outputs.push(Output { success: success.clone(), name, version, is_corrupt: false });
         }
         Ok(Some(success))
     }
@@ -200,7 +215,7 @@ impl World {
         let (worker, mut read, mut versions) = (&self.workers[node], MapsHash::default(), Vec::new());
         let attempt = &worker.attempts[&id];
         for (held, map) in attempt.wants.held.iter().flatten().zip(0..) {
-            let in_place = || worker.output(id.job, held.name).filter(|output| !output.is_rotten).map(|o| o.version);
+            let in_place = || worker.output(id.job, held.name).filter(|output| !output.is_corrupt).map(|o| o.version);
             let Some(version) = held.copy_at.map(|index| attempt.copies[index as usize]).or_else(in_place) else {
                 self.lose_output(node, id.job, held.name);
                 return Err(FailureCause::Shuffle);

@@ -1,4 +1,4 @@
-//! What goes wrong: much during the storm, and perhaps one thing for good.
+//! Injects faults: many during the fault period, and perhaps one that lasts for good.
 
 use chunkmill_dfs::Removal;
 use chunkmill_dfs_state::{AdminOperation, Change, DfsCommand};
@@ -7,55 +7,59 @@ use chunkmill_mapreduce_protocol::link::WorkerUpdate;
 use chunkmill_mapreduce_state::hold::attempt_place;
 use chunkmill_mapreduce_state::ids::JobId;
 
-use super::worker::address_of;
-use super::{DEAD_AFTER_MS, Event, LONGEST_DELAY_MS, STORM_MS, World};
+use super::{DEAD_AFTER_MS, Event, FAULT_PERIOD_MS, LONGEST_DELAY_MS, World, address_of};
 
-pub(super) struct Weather {
+pub(super) struct FaultProfile {
     /// Nothing goes wrong at all, so no task may run twice.
-    pub is_fair: bool,
+    pub is_fault_free: bool,
     /// The share, in percent, of messages that are late and of fetches and attempts that fail.
     unreliability: u32,
     longest_pause_ms: u64,
-    /// Whatever befalls this node lasts for ever.
-    cursed: Option<usize>,
+    /// Any fault of this node lasts for ever.
+    broken_for_good: Option<usize>,
 }
 
-impl Weather {
+impl FaultProfile {
     pub fn new(rng: &mut fastrand::Rng, nodes: usize) -> Self {
-        let is_fair = rng.u8(..16) == 0;
-        let unreliability = rng.choice([0, 3, 12]).filter(|_| !is_fair).unwrap_or_default();
+        let is_fault_free = rng.u8(..16) == 0;
+        let unreliability = rng.choice([0, 3, 12]).filter(|_| !is_fault_free).unwrap_or_default();
         let longest_pause_ms = rng.choice([400, 1200, 4000]).unwrap_or_default();
-        Self { is_fair, unreliability, longest_pause_ms, cursed: (nodes > 2 && rng.bool()).then(|| rng.usize(..nodes)) }
+        Self {
+            is_fault_free,
+            unreliability,
+            longest_pause_ms,
+            broken_for_good: (nodes > 2 && rng.bool()).then(|| rng.usize(..nodes)),
+        }
     }
 }
 
 impl World {
-    pub(super) fn mishap(&mut self) -> bool {
-        self.is_storm() && self.rng.u32(..100) < self.weather.unreliability
+    pub(super) fn draw_fault(&mut self) -> bool {
+        self.is_fault_period() && self.rng.u32(..100) < self.faults.unreliability
     }
 
     pub(super) fn message_is_lost(&mut self) -> bool {
-        self.mishap() && self.rng.u8(..4) == 0
+        self.draw_fault() && self.rng.u8(..4) == 0
     }
 
     pub(super) fn delay_ms(&mut self) -> u64 {
-        let most_ms = if self.mishap() { LONGEST_DELAY_MS } else { 10 };
+        let most_ms = if self.draw_fault() { LONGEST_DELAY_MS } else { 10 };
         self.rng.u64(1..most_ms)
     }
 
     pub(super) fn inject_fault(&mut self) {
-        if !self.is_storm() || self.weather.is_fair {
+        if !self.is_fault_period() || self.faults.is_fault_free {
             return;
         }
-        self.within(self.weather.longest_pause_ms, Event::Fault);
+        self.within(self.faults.longest_pause_ms, Event::Fault);
         let node = self.rng.usize(..self.workers.len());
-        let passing_ms = STORM_MS.min(self.now_ms + self.rng.u64(..6000));
-        let until_ms = if self.weather.cursed == Some(node) { u64::MAX } else { passing_ms };
+        let passing_ms = FAULT_PERIOD_MS.min(self.now_ms + self.rng.u64(..6000));
+        let until_ms = if self.faults.broken_for_good == Some(node) { u64::MAX } else { passing_ms };
         let worker = &mut self.workers[node];
         match self.rng.u8(..24) {
             0..3 => self.crash(node, until_ms),
             3 => {
-                worker.shelf.clear();
+                worker.outputs.clear();
                 self.crash(node, until_ms);
             }
             4 | 5 => {
@@ -65,7 +69,7 @@ impl World {
             6 | 7 => worker.isolated_until_ms = until_ms,
             8 | 9 => worker.slow_until_ms = until_ms,
             10 => worker.full_until_ms = until_ms,
-            11..14 => self.rng.choice(&mut worker.shelf).into_iter().for_each(|output| output.is_rotten = true),
+            11..14 => self.rng.choice(&mut worker.outputs).into_iter().for_each(|output| output.is_corrupt = true),
             14 => self.break_links(|link| link.node == node),
             15 => self.lose_attempts_files(),
             16 | 17 => self.depose(true),
@@ -81,11 +85,11 @@ impl World {
 
     /// Only between the ends of a job's reduces can a map run again under one that has finished. That time is short, so
     /// faults that come at random seldom hit it.
-    pub(super) fn rot_after_a_reduce(&mut self, job: JobId) {
-        if self.is_storm() && !self.weather.is_fair && self.rng.u8(..3) == 0 {
-            let outputs = self.workers.iter_mut().flat_map(|worker| &mut worker.shelf);
+    pub(super) fn corrupt_after_a_reduce(&mut self, job: JobId) {
+        if self.is_fault_period() && !self.faults.is_fault_free && self.rng.u8(..3) == 0 {
+            let outputs = self.workers.iter_mut().flat_map(|worker| &mut worker.outputs);
             let of_job = Vec::from_iter(outputs.filter(|output| output.success.attempt.job == job));
-            self.rng.choice(of_job).into_iter().for_each(|output| output.is_rotten = true);
+            self.rng.choice(of_job).into_iter().for_each(|output| output.is_corrupt = true);
         }
     }
 
@@ -97,9 +101,9 @@ impl World {
         }
     }
 
-    /// Drains last as long as the storm, since the nodes that stay may be cursed.
+    /// Drains end with the fault period, since the nodes that stay may be broken for good.
     pub(super) fn undo_drains(&mut self) {
-        let departures = self.masters.desk.departures();
+        let departures = self.masters.backend.departures();
         for node in departures.into_keys() {
             self.apply_to_files(DfsCommand::Operate(AdminOperation::Undrain(node))).expect("the node is known");
         }
@@ -129,7 +133,7 @@ impl World {
     /// Removes what a job's attempts have stored and the log has not yet collected.
     fn lose_attempts_files(&mut self) {
         let jobs: Vec<_> =
-            self.masters.desk.view().log.machine().jobs.running().map(|job| (job.id, job.hold)).collect();
+            self.masters.backend.view().log.machine().jobs.running().map(|job| (job.id, job.hold)).collect();
         let Some((job, hold)) = self.rng.choice(jobs).filter(|_| self.masters.has_leader) else { return };
         self.oracle.tampered.insert(job);
         let place = attempt_place(hold, "", "").expect("the path is sound");

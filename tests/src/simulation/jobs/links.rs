@@ -6,8 +6,7 @@ use chunkmill_mapreduce_protocol::link::{WorkerCommand, WorkerUpdate};
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::worker::address_of;
-use super::{Checked, Event, World};
+use super::{Checked, Event, World, address_of};
 
 const REDIAL_MS: u64 = 300;
 
@@ -60,7 +59,7 @@ impl World {
         self.agenda.add(arrival_ms, Event::ToLeader { link, input });
     }
 
-    pub(super) fn carry_orders(&mut self, term: u64) -> Checked {
+    pub(super) fn deliver_commands(&mut self, term: u64) -> Checked {
         for link in 0..self.links.len() {
             while let Link { commands: Some(commands), term: own, .. } = &mut self.links[link]
                 && *own == term
@@ -73,7 +72,7 @@ impl World {
                     self.break_link(link);
                     break;
                 };
-                self.check_order(term, &command)?;
+                self.check_command(term, &command)?;
                 let arrival_ms = (self.now_ms + self.delay_ms()).max(self.links[link].to_worker_ms);
                 self.links[link].to_worker_ms = arrival_ms;
                 self.agenda.add(arrival_ms, Event::ToWorker { link, command });
@@ -82,9 +81,9 @@ impl World {
         Ok(())
     }
 
-    pub(super) fn break_links(&mut self, is_doomed: impl Fn(&Link) -> bool) {
+    pub(super) fn break_links(&mut self, should_break: impl Fn(&Link) -> bool) {
         for link in 0..self.links.len() {
-            if self.links[link].is_whole() && is_doomed(&self.links[link]) {
+            if self.links[link].is_whole() && should_break(&self.links[link]) {
                 self.break_link(link);
             }
         }

@@ -11,18 +11,17 @@ use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
 use chunkmill_mapreduce_state::{ClusterAnswer, ClusterCommand, JobAnswer};
 use futures_util::FutureExt;
 
-use super::desk::Desk;
-use super::worker::address_of;
-use super::{Checked, DEAD_AFTER_MS, Event, TICK_MS, World};
+use super::backend::SimulatedBackend;
+use super::{Checked, DEAD_AFTER_MS, Event, TICK_MS, World, address_of};
 
 pub(super) struct Masters {
     /// The latest leader's, whose log is the committed one.
-    pub desk: Desk,
+    pub backend: SimulatedBackend,
     pub term: u64,
     /// False from a leader's fall until the next one's election.
     pub has_leader: bool,
     /// By term, with when a deposed one will notice.
-    coordinators: BTreeMap<u64, (Coordinator<Desk>, u64)>,
+    coordinators: BTreeMap<u64, (Coordinator<SimulatedBackend>, u64)>,
     commit_is_due: bool,
 }
 
@@ -31,8 +30,8 @@ impl Masters {
         let placement =
             move |rng: &mut fastrand::Rng| (0..2).map(|_| Arc::new(address_of(rng.usize(..nodes)))).collect();
         let settings = [&format!("dead-after={DEAD_AFTER_MS}ms"), "drain-grace=500ms"];
-        let desk = Desk::new(rng, origin, &settings, Arc::new(placement));
-        Self { desk, term: 0, has_leader: false, coordinators: BTreeMap::new(), commit_is_due: false }
+        let backend = SimulatedBackend::new(rng, origin, &settings, Arc::new(placement));
+        Self { backend, term: 0, has_leader: false, coordinators: BTreeMap::new(), commit_is_due: false }
     }
 
     /// The terms whose leaders still take links.
@@ -44,46 +43,46 @@ impl Masters {
 impl World {
     pub(super) fn apply(&mut self, id: Option<RequestId>, command: ClusterCommand) -> ClusterAnswer {
         self.oracle.log_changed = true;
-        self.masters.desk.apply(self.now_ms, id, command)
+        self.masters.backend.apply(self.now_ms, id, command)
     }
 
     pub(super) fn apply_to_files(&mut self, command: dfs::DfsCommand) -> dfs::DfsAnswer {
         self.oracle.log_changed = true;
-        self.masters.desk.apply_to_files(self.now_ms, command)
+        self.masters.backend.apply_to_files(self.now_ms, command)
     }
 
     /// The stamp stands for the file's content. Returns whether the file was taken.
     pub(super) fn write_file(&mut self, place: Place, chunks: u32, stamp: u128) -> bool {
         self.oracle.log_changed = true;
-        self.masters.desk.write_file(self.now_ms, place, chunks, stamp)
+        self.masters.backend.write_file(self.now_ms, place, chunks, stamp)
     }
 
     /// Lets the coordinator of a term act, if it is still there, and carries off what it sent.
-    pub(super) fn coordinate(&mut self, term: u64, act: impl FnOnce(&mut Coordinator<Desk>)) -> Checked {
+    pub(super) fn coordinate(&mut self, term: u64, act: impl FnOnce(&mut Coordinator<SimulatedBackend>)) -> Checked {
         let Some((coordinator, _)) = self.masters.coordinators.get_mut(&term) else { return Ok(()) };
-        self.masters.desk.set_clock(self.now_ms);
+        self.masters.backend.set_clock(self.now_ms);
         act(coordinator);
-        if !self.masters.commit_is_due && !self.masters.desk.view().proposed.is_empty() {
+        if !self.masters.commit_is_due && !self.masters.backend.view().proposed.is_empty() {
             self.masters.commit_is_due = true;
-            let delay_ms = self.delay_ms() + if self.is_storm() { self.rng.u64(..200) } else { 0 };
+            let delay_ms = self.delay_ms() + if self.is_fault_period() { self.rng.u64(..200) } else { 0 };
             self.after(delay_ms, Event::Commit);
         }
-        self.carry_orders(term)
+        self.deliver_commands(term)
     }
 
     pub(super) fn elect(&mut self) -> Checked {
-        let (desk, term) = self.masters.desk.successor(self.now_ms, &mut self.rng);
-        self.masters.coordinators.insert(term, (Coordinator::new(desk.clone()), u64::MAX));
-        (self.masters.desk, self.masters.term, self.masters.has_leader) = (desk, term, true);
+        let (backend, term) = self.masters.backend.successor(self.now_ms, &mut self.rng);
+        self.masters.coordinators.insert(term, (Coordinator::new(backend.clone()), u64::MAX));
+        (self.masters.backend, self.masters.term, self.masters.has_leader) = (backend, term, true);
         self.coordinate(term, |coordinator| coordinator.follow_table(true))
     }
 
-    /// Some of what the leader proposed is committed all the same. It may go on giving orders for a while.
+    /// Some of what the leader proposed is committed all the same. It may go on sending commands for a while.
     pub(super) fn depose(&mut self, lingers: bool) {
         if !std::mem::take(&mut self.masters.has_leader) {
             return;
         }
-        let proposed = self.masters.desk.view().proposed.len();
+        let proposed = self.masters.backend.view().proposed.len();
         let committed = self.rng.usize(..=proposed);
         (0..committed).for_each(|_| self.commit_one());
         self.count(if committed < proposed { "leader fell ahead of its log" } else { "leader fell" });
@@ -94,7 +93,7 @@ impl World {
 
     fn commit_one(&mut self) {
         self.oracle.log_changed = true;
-        if let Some(JobAnswer::Rejected) = self.masters.desk.commit_one(self.now_ms) {
+        if let Some(JobAnswer::Rejected) = self.masters.backend.commit_one(self.now_ms) {
             self.count("rejected entry");
         }
     }
@@ -104,7 +103,7 @@ impl World {
         if !self.masters.has_leader {
             return Ok(());
         }
-        let proposed = self.masters.desk.view().proposed.len();
+        let proposed = self.masters.backend.view().proposed.len();
         (0..self.rng.usize(proposed.min(1)..=proposed)).for_each(|_| self.commit_one());
         // The coordinator hears of answers and of the changed table in either order.
         let table_first = self.rng.bool();
@@ -112,7 +111,7 @@ impl World {
             if table_first {
                 coordinator.follow_table(false);
             }
-            while coordinator.hear_log().now_or_never() == Some(true) {}
+            while coordinator.process_log_answer().now_or_never() == Some(true) {}
             coordinator.follow_table(false);
         })
     }
@@ -122,10 +121,10 @@ impl World {
         self.masters.coordinators.retain(|_, (_, until_ms)| self.now_ms < *until_ms);
         let terms = self.masters.terms();
         self.break_links(|link| !terms.contains(&link.term));
-        if !self.is_storm() {
+        if !self.is_fault_period() {
             self.undo_drains();
         }
-        let tick = |coordinator: &mut Coordinator<Desk>| {
+        let tick = |coordinator: &mut Coordinator<SimulatedBackend>| {
             coordinator.follow_table(false);
             coordinator.tick();
         };
@@ -133,12 +132,12 @@ impl World {
     }
 
     pub(super) fn miss(&mut self, node: usize) -> Checked {
-        if self.workers[node].reaches_masters(self.now_ms) && !self.mishap() {
+        if self.workers[node].reaches_masters(self.now_ms) && !self.draw_fault() {
             return Ok(());
         }
         self.count("declared dead");
         self.coordinate(self.masters.term, |coordinator| {
-            coordinator.take(CoordinatorInput::Dead(address_of(node).name))
+            coordinator.handle(CoordinatorInput::Dead(address_of(node).name))
         })
     }
 }

@@ -5,7 +5,7 @@
 //! committed log, which leaders take over in turn.
 
 mod attempt;
-mod desk;
+mod backend;
 mod faults;
 pub mod large;
 mod links;
@@ -18,14 +18,16 @@ mod tests;
 mod users;
 mod worker;
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
+use chunkmill_dfs::NodeAddress;
 use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
 use chunkmill_mapreduce_protocol::link::WorkerCommand;
 use chunkmill_mapreduce_state::ids::AttemptId;
 use chunkmill_mapreduce_worker::shuffle::pending_fetches::FetchBatch;
 
-use self::faults::Weather;
+use self::faults::FaultProfile;
 use self::links::Link;
 use self::master::Masters;
 use self::oracle::Oracle;
@@ -34,7 +36,7 @@ use super::agenda::Agenda;
 use super::{Checked, Summary};
 
 /// Faults and submissions go on for this long. Every job must then end by the deadline.
-const STORM_MS: u64 = 8000;
+const FAULT_PERIOD_MS: u64 = 8000;
 const DEADLINE_MS: u64 = 300_000;
 const TICK_MS: u64 = 200;
 const DEAD_AFTER_MS: u64 = 3000;
@@ -47,6 +49,12 @@ pub fn run(seed: u64) -> Result<Summary, String> {
     Ok(Summary { fingerprint: world.rng.get_seed(), ..world.summary })
 }
 
+/// The port is the node's index.
+fn address_of(node: usize) -> NodeAddress {
+    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, node as u16));
+    NodeAddress::new(format!("node-{node}"), format!("rack-{}", node % 2), address)
+}
+
 #[derive(Debug)]
 enum Event {
     Tick,
@@ -54,10 +62,10 @@ enum Event {
     Elect,
     Commit,
     Submit {
-        wish: usize,
+        user_job: usize,
     },
     Kill {
-        wish: usize,
+        user_job: usize,
     },
     Status,
     Restart {
@@ -100,7 +108,7 @@ struct World {
     origin: Instant,
     now_ms: u64,
     agenda: Agenda<Event>,
-    weather: Weather,
+    faults: FaultProfile,
     masters: Masters,
     workers: Vec<Worker>,
     links: Vec<Link>,
@@ -116,7 +124,7 @@ impl World {
             origin,
             now_ms: 0,
             agenda: Agenda::default(),
-            weather: Weather::new(&mut rng, workers.len()),
+            faults: FaultProfile::new(&mut rng, workers.len()),
             masters: Masters::new(&mut rng, origin, workers.len()),
             workers,
             links: Vec::new(),
@@ -124,7 +132,7 @@ impl World {
             summary: Summary::default(),
             rng,
         };
-        world.make_wishes();
+        world.draw_user_jobs();
         for event in [Event::Elect, Event::Tick, Event::Status, Event::Fault] {
             world.after(0, event);
         }
@@ -143,7 +151,7 @@ impl World {
             let is_tick = matches!(event, Event::Tick);
             self.handle(event)?;
             self.check_invariants()?;
-            if is_tick && !self.is_storm() {
+            if is_tick && !self.is_fault_period() {
                 let settled = self.check_settled();
                 if settled.is_ok() || self.now_ms > DEADLINE_MS {
                     settled.map_err(|reason| format!("the cluster did not settle: {reason}"))?;
@@ -162,14 +170,14 @@ impl World {
             Event::Fault => self.inject_fault(),
             Event::Elect => return self.elect(),
             Event::Commit => return self.commit(),
-            Event::Submit { wish } => return self.submit(wish),
-            Event::Kill { wish } => return self.kill_job(wish),
+            Event::Submit { user_job } => return self.submit(user_job),
+            Event::Kill { user_job } => return self.kill_job(user_job),
             Event::Status => return self.ask_status(),
             Event::Restart { node } => self.restart(node),
             Event::Missed { node } => return self.miss(node),
             Event::Dial { node, after } => self.dial(node, after),
-            Event::ToLeader { link, input } => return self.coordinate(self.links[link].term, |c| c.take(input)),
-            Event::ToWorker { link, command } => return self.obey(link, command),
+            Event::ToLeader { link, input } => return self.coordinate(self.links[link].term, |c| c.handle(input)),
+            Event::ToWorker { link, command } => return self.handle_command(link, command),
             Event::Fetch { node, attempt } => self.fetch(node, attempt),
             Event::Fetched { node, attempt, batch } => self.fetched(node, attempt, batch),
             Event::TaskEnds { node, attempt } => self.end_task(node, attempt),
@@ -181,8 +189,8 @@ impl World {
         self.origin + Duration::from_millis(self.now_ms)
     }
 
-    fn is_storm(&self) -> bool {
-        self.now_ms < STORM_MS
+    fn is_fault_period(&self) -> bool {
+        self.now_ms < FAULT_PERIOD_MS
     }
 
     fn count(&mut self, what: &'static str) {

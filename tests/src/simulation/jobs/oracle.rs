@@ -7,18 +7,19 @@ use chunkmill_dfs_state::{DfsCommand, Namespace, Uptime};
 use chunkmill_mapreduce::{Attempts, JobReport, JobState};
 use chunkmill_mapreduce_protocol::failure::FailureCause;
 use chunkmill_mapreduce_protocol::link::{AttemptPhase, WorkerCommand};
+use chunkmill_mapreduce_protocol::report::JobReportExt;
 use chunkmill_mapreduce_state::hold::place;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId, TaskKind};
 
 use super::attempt::{COUNTER_GROUP, part_name};
-use super::users::{Wish, output_of};
+use super::users::{UserJob, output_of};
 use super::{Checked, World};
 
 const MAX_ATTEMPTS: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Oracle {
-    pub wishes: Vec<Wish>,
+    pub user_jobs: Vec<UserJob>,
     pub log_changed: bool,
     /// Jobs that lost files behind the leader's back.
     pub tampered: BTreeSet<JobId>,
@@ -26,7 +27,7 @@ pub(super) struct Oracle {
     failures: BTreeMap<(JobId, TaskId), usize>,
     /// By its stamp, the task that wrote each part file and the versions of the maps that went into it.
     parts: Vec<(TaskId, Vec<u64>)>,
-    endings: BTreeMap<JobId, JobState>,
+    final_states: BTreeMap<JobId, JobState>,
 }
 
 fn require(holds: bool, broken: impl FnOnce() -> String) -> Checked {
@@ -34,13 +35,13 @@ fn require(holds: bool, broken: impl FnOnce() -> String) -> Checked {
 }
 
 impl Oracle {
-    pub fn wish(&self, job: JobId) -> Wish {
-        *self.wishes.iter().find(|wish| wish.job == Some(job)).expect("somebody submitted it")
+    pub fn user_job(&self, job: JobId) -> UserJob {
+        *self.user_jobs.iter().find(|user_job| user_job.job == Some(job)).expect("somebody submitted it")
     }
 
-    pub fn submitted(&mut self, wish: usize, job: JobId) -> Checked {
-        let first = *self.wishes[wish].job.get_or_insert(job);
-        let owners = self.wishes.iter().filter(|wish| wish.job == Some(job)).count();
+    pub fn submitted(&mut self, user_job: usize, job: JobId) -> Checked {
+        let first = *self.user_jobs[user_job].job.get_or_insert(job);
+        let owners = self.user_jobs.iter().filter(|user_job| user_job.job == Some(job)).count();
         require(first == job && owners == 1, || format!("submissions and ids do not pair up at {job}"))
     }
 
@@ -55,11 +56,15 @@ impl Oracle {
     }
 
     /// The output has one part for each task, all made from one version of each map, and the counters say the same.
-    fn check_output(&self, namespace: &Namespace, wish: usize, report: &JobReport) -> Checked {
-        let Wish { maps, reducers, poisoned, .. } = self.wishes[wish];
+    fn check_output(&self, namespace: &Namespace, user_job: usize, report: &JobReport) -> Checked {
+        let UserJob { maps, reducers, poisoned, .. } = self.user_jobs[user_job];
         require(poisoned.is_none(), || "it succeeded with a task that cannot".to_owned())?;
-        let files =
-            namespace.walk_files(&place(None, &output_of(self.wishes[wish]))?, Hidden::Include, None, usize::MAX);
+        let files = namespace.walk_files(
+            &place(None, &output_of(self.user_jobs[user_job]))?,
+            Hidden::Include,
+            None,
+            usize::MAX,
+        );
         let files = files.map_err(|refusal| refusal.to_string())?.items;
         let names: Vec<_> = files.iter().map(|file| file.path.name().unwrap_or_default()).collect();
         let parts = (0..if reducers == 0 { maps } else { reducers }).map(part_name);
@@ -83,30 +88,33 @@ impl Oracle {
 
     /// A job may fail only through its own fault, its time limit, or as many failures as one task is allowed.
     fn check_failure(&self, job: JobId, report: &JobReport) -> Checked {
-        let (wish, error) = (self.wish(job), report.error.as_deref().unwrap_or_default());
+        let (user_job, error) = (self.user_job(job), report.error.as_deref().unwrap_or_default());
         let task = report.failed_task.as_ref().and_then(|task| task.parse().ok());
-        let is_fair = match task {
-            None => wish.timeout_ms.is_some_and(|limit_ms| (report.seconds * 1000.0).round() as u64 >= limit_ms),
+        let is_justified = match task {
+            None => user_job.timeout_ms.is_some_and(|limit_ms| (report.seconds * 1000.0).round() as u64 >= limit_ms),
             Some(task) => self.failures.get(&(job, task)).is_some_and(|&failures| failures >= MAX_ATTEMPTS),
         };
-        require(is_fair, || format!("it failed without cause: {error}"))
+        require(is_justified, || format!("it failed without cause: {error}"))
     }
 }
 
 impl World {
-    pub(super) fn check_order(&mut self, term: u64, command: &WorkerCommand) -> Checked {
+    pub(super) fn check_command(&mut self, term: u64, command: &WorkerCommand) -> Checked {
         let &WorkerCommand::Start { attempt, .. } = command else { return Ok(()) };
         let AttemptId { job, task, .. } = attempt;
         require(self.oracle.started.insert(attempt), || format!("two attempts of {task} share an id"))?;
-        // A leader keeps its own count, and does not hear of the failures whose notice is lost.
+        // A leader keeps its own count, and does not learn of a failure whose message is lost.
         let failures = self.oracle.failures.get(&(job, task)).copied().unwrap_or(0);
-        let is_bounded = failures < MAX_ATTEMPTS || !self.weather.is_fair;
+        let is_bounded = failures < MAX_ATTEMPTS || !self.faults.is_fault_free;
         require(is_bounded, || format!("{task} was started again after {failures} failures"))?;
 
-        let wish = self.oracle.wish(job);
-        let is_final =
-            if task.kind == TaskKind::Map { wish.reducers == 0 } else { task.kind == TaskKind::Plan || wish.is_steady };
-        let view = self.masters.desk.view();
+        let user_job = self.oracle.user_job(job);
+        let is_final = if task.kind == TaskKind::Map {
+            user_job.reducers == 0
+        } else {
+            task.kind == TaskKind::Plan || user_job.is_deterministic
+        };
+        let view = self.masters.backend.view();
         let is_logged =
             view.log.machine().jobs.get(job).is_some_and(|record| record.results.committed_attempt(task).is_some());
         let must_stand = is_final && is_logged && term == self.masters.term && !self.oracle.tampered.contains(&job);
@@ -120,9 +128,9 @@ impl World {
         }
         self.check_scheduler_agrees_with_log()?;
         if std::mem::take(&mut self.oracle.log_changed) {
-            for wish in 0..self.oracle.wishes.len() {
-                let Some(job) = self.oracle.wishes[wish].job else { continue };
-                self.check_job(wish, job).map_err(|broken| format!("{job}: {broken}"))?;
+            for user_job in 0..self.oracle.user_jobs.len() {
+                let Some(job) = self.oracle.user_jobs[user_job].job else { continue };
+                self.check_job(user_job, job).map_err(|broken| format!("{job}: {broken}"))?;
             }
         }
         Ok(())
@@ -131,64 +139,67 @@ impl World {
     /// A scheduler that takes a job for complete when the log does not is started over from the log. The output comes
     /// out right all the same, so nothing else would show that the scheduler was wrong.
     fn check_scheduler_agrees_with_log(&self) -> Checked {
-        let begun = &self.masters.desk.view().begun;
+        let begun = &self.masters.backend.view().begun;
         let repeated = begun.iter().enumerate().find(|(index, phase)| begun[..*index].contains(phase));
         repeated
             .map_or(Ok(()), |(_, (job, _))| Err(format!("the scheduler was wrong about {job}, and had to start over")))
     }
 
-    fn check_job(&mut self, wish: usize, job: JobId) -> Checked {
-        let view = self.masters.desk.view();
+    fn check_job(&mut self, user_job: usize, job: JobId) -> Checked {
+        let view = self.masters.backend.view();
         let cluster = view.log.machine();
         let record = cluster.jobs.get(job).ok_or("it is forgotten")?;
         let final_report = record.summary.is_some().then(|| JobReport::of(record, 0));
-        let (state, wished) =
-            (final_report.as_ref().map_or(JobState::Running, |report| report.state), self.oracle.wishes[wish]);
-        let has_output = cluster.dfs.namespace().stat(&place(None, &output_of(wished))?).is_ok();
-        require(has_output == (state == JobState::Succeeded || wished.is_repeated), || {
+        let (state, wanted) =
+            (final_report.as_ref().map_or(JobState::Running, |report| report.state), self.oracle.user_jobs[user_job]);
+        let has_output = cluster.dfs.namespace().stat(&place(None, &output_of(wanted))?).is_ok();
+        require(has_output == (state == JobState::Succeeded || wanted.is_repeated), || {
             format!("{state}, but has output: {has_output}")
         })?;
-        if let Some(&earlier) = self.oracle.endings.get(&job) {
+        if let Some(&earlier) = self.oracle.final_states.get(&job) {
             return require(state == earlier, || format!("it went from {earlier} to {state}"));
         }
         let Some(report) = &final_report else { return Ok(()) };
-        self.oracle.endings.insert(job, state);
+        self.oracle.final_states.insert(job, state);
         let Attempts { lost, backup, failed, .. } = report.attempts;
         let outcome = match state {
             JobState::Succeeded => {
-                self.oracle.check_output(cluster.dfs.namespace(), wish, report).map(|()| "job succeeded")
+                self.oracle.check_output(cluster.dfs.namespace(), user_job, report).map(|()| "job succeeded")
             }
             JobState::Failed => self.oracle.check_failure(job, report).map(|()| "job failed"),
-            _ => require(self.oracle.wishes[wish].is_killed, || "nobody killed it".into()).map(|()| "job killed"),
+            _ => {
+                require(self.oracle.user_jobs[user_job].is_killed, || "nobody killed it".into()).map(|()| "job killed")
+            }
         };
         self.summary.count(outcome?);
         let extras = [(lost, "job with losses"), (backup, "job with backups"), (failed, "job with retries")];
         extras.into_iter().filter(|&(count, _)| count > 0).for_each(|(_, what)| self.summary.count(what));
-        let is_wasteful = self.weather.is_fair && state == JobState::Succeeded && lost + backup + failed > 0;
+        let is_wasteful = self.faults.is_fault_free && state == JobState::Succeeded && lost + backup + failed > 0;
         require(!is_wasteful, || format!("nothing went wrong, yet it took {:?}", report.attempts))
     }
 
     /// Every job has ended, and every worker that can be told has let go of it.
     pub(super) fn check_settled(&self) -> Checked {
-        let has_ended = |wish: &Wish| wish.job.is_some_and(|job| self.oracle.endings.contains_key(&job));
-        let open = self.oracle.wishes.iter().find(|wish| !has_ended(wish));
-        open.map_or(Ok(()), |&wish| Err(format!("the job for {} has not ended", output_of(wish))))?;
+        let has_ended =
+            |user_job: &UserJob| user_job.job.is_some_and(|job| self.oracle.final_states.contains_key(&job));
+        let open = self.oracle.user_jobs.iter().find(|user_job| !has_ended(user_job));
+        open.map_or(Ok(()), |&user_job| Err(format!("the job for {} has not ended", output_of(user_job))))?;
         let mut reachable = self.workers.iter().filter(|worker| worker.reaches_masters(self.now_ms));
-        let are_bare = reachable.all(|w| w.attempts.is_empty() && w.jobs.is_empty() && w.shelf.is_empty());
+        let are_bare = reachable.all(|w| w.attempts.is_empty() && w.jobs.is_empty() && w.outputs.is_empty());
         require(are_bare, || "a worker keeps something of a job that has ended".to_owned())
     }
 
     /// Once failed jobs' input has had its time, the namespace holds nothing for any job.
     pub(super) fn check_nothing_is_left(&mut self) -> Checked {
-        let desk = self.masters.desk.clone();
-        self.now_ms += desk.view().log.machine().dfs.settings().trash_for.as_millis() as u64;
-        while desk.view().log.machine().dfs.namespace().needs_sweep(Uptime(self.now_ms)) {
+        let backend = self.masters.backend.clone();
+        self.now_ms += backend.view().log.machine().dfs.settings().trash_for.as_millis() as u64;
+        while backend.view().log.machine().dfs.namespace().needs_sweep(Uptime(self.now_ms)) {
             self.apply_to_files(DfsCommand::Sweep).map_err(|refusal| refusal.to_string())?;
         }
-        let scratch = desk.view().log.machine().dfs.namespace().space().scratch;
+        let scratch = backend.view().log.machine().dfs.namespace().space().scratch;
         require(scratch.files == 0, || format!("ended jobs still hold {scratch:?}"))?;
-        let known: usize = desk.view().log.machine().jobs.all().map(|record| record.inputs.count()).sum();
+        let known: usize = backend.view().log.machine().jobs.all().map(|record| record.inputs.count()).sum();
         require(known == 0, || "the table still knows the input of ended jobs".to_owned())?;
-        require(desk.followers_agree(), || "a replay from a snapshot has come to another state".to_owned())
+        require(backend.followers_agree(), || "a replay from a snapshot has come to another state".to_owned())
     }
 }

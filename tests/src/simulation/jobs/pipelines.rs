@@ -6,43 +6,50 @@ use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
 use chunkmill_mapreduce_state::hold::place;
 use chunkmill_mapreduce_state::{JobAnswer, JobOutcome};
 
-use super::users::{Wish, input_of, output_of};
+use super::users::{UserJob, input_of, output_of};
 use super::{Checked, World};
 
 impl World {
-    /// Returns whether a stage runs again, as a new wish that takes over the output.
+    /// Returns whether a stage runs again, as a new job that takes over the output.
     pub(super) fn repeat_a_stage(&mut self) -> Result<bool, String> {
-        let has_succeeded = |wish: &Wish| {
+        let has_succeeded = |user_job: &UserJob| {
             let is_success = |job| {
                 self.masters
-                    .desk
+                    .backend
                     .peek(|table| matches!(table.get(job)?.outcome()?, JobOutcome::Succeeded).then_some(()))
             };
-            wish.is_stage && !wish.is_repeated && wish.job.and_then(is_success).is_some()
+            user_job.is_stage && !user_job.is_repeated && user_job.job.and_then(is_success).is_some()
         };
-        let Some(index) = self.oracle.wishes.iter().position(has_succeeded) else { return Ok(false) };
-        let wish = self.oracle.wishes[index];
-        self.oracle.wishes[index].is_repeated = true;
+        let Some(index) = self.oracle.user_jobs.iter().position(has_succeeded) else { return Ok(false) };
+        let user_job = self.oracle.user_jobs[index];
+        self.oracle.user_jobs[index].is_repeated = true;
         // Writing the same content again is no change.
-        self.write_file(place(None, &input_of(wish))?, wish.maps, 0);
+        self.write_file(place(None, &input_of(user_job))?, user_job.maps, 0);
         let spec = self.spec(index);
         let id = self.new_request_id();
-        match self.masters.desk.submit(id, &spec, usize::MAX) {
+        match self.masters.backend.submit(id, &spec, usize::MAX) {
             Some(JobAnswer::Unchanged) => self.count("unchanged stage"),
             other => return Err(format!("a stage with nothing changed was answered with {other:?}")),
         }
-        self.change_stage(wish)?;
-        self.oracle.wishes.push(Wish { job: None, is_repeated: true, timeout_ms: None, is_killed: false, ..wish });
+        self.change_stage(user_job)?;
+        self.oracle.user_jobs.push(UserJob {
+            job: None,
+            is_repeated: true,
+            timeout_ms: None,
+            is_killed: false,
+            ..user_job
+        });
         self.count("changed stage");
-        self.submit(self.oracle.wishes.len() - 1).map(|()| true)
+        self.submit(self.oracle.user_jobs.len() - 1).map(|()| true)
     }
 
-    fn change_stage(&mut self, wish: Wish) -> Checked {
+    fn change_stage(&mut self, user_job: UserJob) -> Checked {
         match self.rng.u8(..3) {
-            0 => drop(self.write_file(place(None, &input_of(wish))?, wish.maps, 1)),
-            1 => drop(self.write_file(place(None, &format!("{}/stray", output_of(wish)))?, 1, 0)),
+            0 => drop(self.write_file(place(None, &input_of(user_job))?, user_job.maps, 1)),
+            1 => drop(self.write_file(place(None, &format!("{}/stray", output_of(user_job)))?, 1, 0)),
             _ => {
-                let (place, removal) = (place(None, &format!("{}/part-00000", output_of(wish)))?, Removal::default());
+                let (place, removal) =
+                    (place(None, &format!("{}/part-00000", output_of(user_job)))?, Removal::default());
                 let change = DfsCommand::Change { caller: "user".into(), change: Change::Remove { place, removal } };
                 self.apply_to_files(change).map_err(|refusal| refusal.to_string())?;
             }

@@ -9,19 +9,19 @@ use chunkmill_mapreduce_server::submission::{SubmissionLog, submit};
 use chunkmill_mapreduce_state::{Cluster, ClusterAnswer, ClusterCommand, DraftId, JobAnswer, SubmissionCommand};
 use futures_util::FutureExt;
 
-use super::desk::Desk;
+use super::backend::SimulatedBackend;
 
 struct Request<'a> {
-    desk: &'a Desk,
+    backend: &'a SimulatedBackend,
     id: RequestId,
     /// How many more entries the leader gets into the log.
     entries_left: Cell<usize>,
 }
 
-impl Desk {
+impl SimulatedBackend {
     /// There is no answer if it takes more than `most_entries`.
     pub fn submit(&self, id: RequestId, spec: &JobSpec, most_entries: usize) -> Option<JobAnswer> {
-        let request = Request { desk: self, id, entries_left: most_entries.into() };
+        let request = Request { backend: self, id, entries_left: most_entries.into() };
         let answer = submit(&request, DraftId(self.random()), "user", spec, None).now_or_never();
         answer.expect("the simulated log answers at once").ok()
     }
@@ -30,7 +30,7 @@ impl Desk {
 impl Request<'_> {
     fn apply(&self, id: Option<RequestId>, command: SubmissionCommand) -> Result<JobAnswer, ()> {
         self.entries_left.set(self.entries_left.get().checked_sub(1).ok_or(())?);
-        match self.desk.apply(self.desk.now_ms(), id, ClusterCommand::Submission(command)) {
+        match self.backend.apply(self.backend.now_ms(), id, ClusterCommand::Submission(command)) {
             ClusterAnswer::Job(answer) => Ok(answer),
             ClusterAnswer::Dfs(_) => panic!("the answer is a file's"),
         }
@@ -45,7 +45,7 @@ impl SubmissionLog for Request<'_> {
     }
 
     fn peek<R>(&self, look: impl FnOnce(&Cluster) -> R) -> R {
-        look(self.desk.view().log.machine())
+        look(self.backend.view().log.machine())
     }
 
     async fn propose(&self, command: SubmissionCommand, is_last: bool) -> Result<JobAnswer, ()> {

@@ -5,7 +5,8 @@ use crate::simulation::seeds;
 
 #[test]
 fn jobs_survive_their_seeds() {
-    let faults = ["leader fell ahead of its log", "node gone for good", "declared dead", "damaged output", "complaint"];
+    let faults =
+        ["leader fell ahead of its log", "node gone for good", "declared dead", "damaged output", "fetch failure"];
     let outcomes = ["rejected entry", "job failed", "job killed", "job with backups", "job with losses"];
     seeds::sweep(
         run,

@@ -14,14 +14,14 @@ use chunkmill_task::protocol::{Description, Splitting};
 use tokio::sync::oneshot;
 
 use super::attempt::{COUNTER_GROUP, counters};
-use super::desk::CHUNK_BYTES;
-use super::{Checked, Event, STORM_MS, World};
+use super::backend::CHUNK_BYTES;
+use super::{Checked, Event, FAULT_PERIOD_MS, World};
 
 const RETRY_MS: u64 = 300;
 
 /// A job that a user wants run.
 #[derive(Clone, Copy)]
-pub(super) struct Wish {
+pub(super) struct UserJob {
     pub job: Option<JobId>,
     /// Names its input and its output.
     pub number: usize,
@@ -31,48 +31,48 @@ pub(super) struct Wish {
     pub reducers: u32,
     pub task_ms: u64,
     /// Whether its maps give the same output each time.
-    pub is_steady: bool,
+    pub is_deterministic: bool,
     /// A task that fails wherever it runs.
     pub poisoned: Option<TaskId>,
     pub timeout_ms: Option<u64>,
     pub is_killed: bool,
 }
 
-pub(super) fn input_of(wish: Wish) -> String {
-    format!("/in-{}", wish.number)
+pub(super) fn input_of(user_job: UserJob) -> String {
+    format!("/in-{}", user_job.number)
 }
 
-pub(super) fn output_of(wish: Wish) -> String {
-    format!("/out-{}", wish.number)
+pub(super) fn output_of(user_job: UserJob) -> String {
+    format!("/out-{}", user_job.number)
 }
 
 impl World {
-    pub(super) fn make_wishes(&mut self) {
-        for wish in 0..self.rng.usize(1..=3) {
+    pub(super) fn draw_user_jobs(&mut self) {
+        for user_job in 0..self.rng.usize(1..=3) {
             let rng = &mut self.rng;
             let (maps, reducers) = (rng.u32(1..=10), rng.u32(..=4));
             let victim = if reducers > 0 && rng.bool() { TaskId::reduce(reducers - 1) } else { TaskId::map(maps / 2) };
-            self.oracle.wishes.push(Wish {
+            self.oracle.user_jobs.push(UserJob {
                 job: None,
-                number: wish,
+                number: user_job,
                 is_stage: rng.bool(),
                 is_repeated: false,
                 maps,
                 reducers,
                 task_ms: rng.choice([50, 400, 1200]).unwrap_or_default(),
-                is_steady: rng.bool(),
+                is_deterministic: rng.bool(),
                 poisoned: (rng.u8(..16) == 0).then_some(victim),
-                timeout_ms: (rng.u8(..16) == 0).then(|| rng.u64(..STORM_MS)),
+                timeout_ms: (rng.u8(..16) == 0).then(|| rng.u64(..FAULT_PERIOD_MS)),
                 is_killed: false,
             });
             assert!(self.write_file(
-                place(None, &input_of(self.oracle.wishes[wish])).expect("the path is sound"),
+                place(None, &input_of(self.oracle.user_jobs[user_job])).expect("the path is sound"),
                 maps,
                 0
             ));
-            self.within(STORM_MS / 2, Event::Submit { wish });
+            self.within(FAULT_PERIOD_MS / 2, Event::Submit { user_job });
             if self.rng.u8(..16) == 0 {
-                self.within(STORM_MS, Event::Kill { wish });
+                self.within(FAULT_PERIOD_MS, Event::Kill { user_job });
             }
         }
     }
@@ -81,8 +81,8 @@ impl World {
         RequestId::new(self.rng.u64(2..), 0)
     }
 
-    pub(super) fn spec(&mut self, wish: usize) -> JobSpec {
-        let wish @ Wish { reducers, timeout_ms, is_stage, number, .. } = self.oracle.wishes[wish];
+    pub(super) fn spec(&mut self, user_job: usize) -> JobSpec {
+        let user_job @ UserJob { reducers, timeout_ms, is_stage, number, .. } = self.oracle.user_jobs[user_job];
         let description = Description {
             name: "simulated".to_owned(),
             default_reducers: Some(reducers),
@@ -92,9 +92,9 @@ impl World {
             positional: false,
         };
         let options = SubmitOptions {
-            inputs: vec![input_of(wish)],
+            inputs: vec![input_of(user_job)],
             stage: is_stage.then(|| PipelineStage { pipeline: "daily".into(), name: number.to_string(), force: false }),
-            output: output_of(wish),
+            output: output_of(user_job),
             split_bytes: Some(CHUNK_BYTES.into()),
             timeout: timeout_ms.map(Duration::from_millis),
             no_backup_tasks: self.rng.u8(..4) == 0,
@@ -103,23 +103,26 @@ impl World {
         JobSpec { description, shipped_files: Vec::new(), options }
     }
 
-    pub(super) fn submit(&mut self, wish: usize) -> Checked {
-        if !self.masters.has_leader || self.mishap() {
-            self.after(RETRY_MS, Event::Submit { wish });
+    pub(super) fn submit(&mut self, user_job: usize) -> Checked {
+        if !self.masters.has_leader || self.draw_fault() {
+            self.after(RETRY_MS, Event::Submit { user_job });
         }
         if !self.masters.has_leader {
             return Ok(());
         }
-        let (spec, is_cut_short) = (self.spec(wish), self.mishap());
-        self.masters.desk.set_clock(self.now_ms);
+        let (spec, is_cut_short) = (self.spec(user_job), self.draw_fault());
+        self.masters.backend.set_clock(self.now_ms);
         self.oracle.log_changed = true;
-        match self.masters.desk.submit(RequestId::new(1, wish as u64), &spec, if is_cut_short { 1 } else { usize::MAX })
-        {
-            Some(JobAnswer::Submitted(job)) => self.oracle.submitted(wish, job)?,
+        match self.masters.backend.submit(
+            RequestId::new(1, user_job as u64),
+            &spec,
+            if is_cut_short { 1 } else { usize::MAX },
+        ) {
+            Some(JobAnswer::Submitted(job)) => self.oracle.submitted(user_job, job)?,
             None => {
                 self.count("leader fell amid a submission");
                 self.depose(false);
-                self.after(RETRY_MS, Event::Submit { wish });
+                self.after(RETRY_MS, Event::Submit { user_job });
                 return Ok(());
             }
             other => return Err(format!("a sound submission was answered with {other:?}")),
@@ -127,14 +130,14 @@ impl World {
         self.coordinate(self.masters.term, |coordinator| coordinator.follow_table(false))
     }
 
-    pub(super) fn kill_job(&mut self, wish: usize) -> Checked {
-        let Some(job) = self.oracle.wishes[wish].job.filter(|_| self.masters.has_leader) else { return Ok(()) };
-        self.oracle.wishes[wish].is_killed = true;
+    pub(super) fn kill_job(&mut self, user_job: usize) -> Checked {
+        let Some(job) = self.oracle.user_jobs[user_job].job.filter(|_| self.masters.has_leader) else { return Ok(()) };
+        self.oracle.user_jobs[user_job].is_killed = true;
         let outcome = JobOutcome::Killed { by: "user".into() };
         self.apply(None, ClusterCommand::Job(JobCommand::End { job, outcome, attempts: None }));
         // Several jobs may end before the coordinator looks again.
-        if wish > 0 && self.rng.bool() {
-            self.kill_job(wish - 1)?;
+        if user_job > 0 && self.rng.bool() {
+            self.kill_job(user_job - 1)?;
         }
         self.coordinate(self.masters.term, |coordinator| coordinator.follow_table(false))
     }
@@ -142,21 +145,21 @@ impl World {
     /// Every running attempt has counted itself already, and a live report must still count no task twice.
     pub(super) fn ask_status(&mut self) -> Checked {
         self.within(2000, Event::Status);
-        if self.is_storm() {
-            self.masters.desk.take_snapshot();
+        if self.is_fault_period() {
+            self.masters.backend.take_snapshot();
         }
-        let wish = self.oracle.wishes[self.rng.usize(..self.oracle.wishes.len())];
-        let Some(job) = wish.job else { return Ok(()) };
+        let user_job = self.oracle.user_jobs[self.rng.usize(..self.oracle.user_jobs.len())];
+        let Some(job) = user_job.job else { return Ok(()) };
         let progress =
             |&attempt| AttemptProgress { attempt, counters: counters(0), log: JsonEncoded::new(Default::default()) };
-        let news = self.workers.iter().flat_map(|worker| worker.attempts.keys()).map(progress).collect();
+        let reports = self.workers.iter().flat_map(|worker| worker.attempts.keys()).map(progress).collect();
         let (reply, mut answer) = oneshot::channel();
         self.coordinate(self.masters.term, |coordinator| {
-            coordinator.take(CoordinatorInput::Progress(news));
-            coordinator.take(CoordinatorInput::Ask { job, reply });
+            coordinator.handle(CoordinatorInput::Progress(reports));
+            coordinator.handle(CoordinatorInput::Ask { job, reply });
         })?;
         let counted = answer.try_recv().map_or(0, |(report, _)| report.counter(COUNTER_GROUP, "tasks"));
-        if counted > (wish.maps + wish.reducers).into() {
+        if counted > (user_job.maps + user_job.reducers).into() {
             return Err(format!("the live report of {job} counts {counted} tasks, which is more than it has"));
         }
         Ok(())

@@ -1,10 +1,8 @@
-//! A simulated worker: what it keeps for each job, and how it obeys orders.
+//! A simulated worker: what it keeps for each job, and how it carries out commands.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use chunkmill_dfs::NodeAddress;
 use chunkmill_mapreduce_protocol::link::{
     AttemptOutcome, AttemptPhase, JobDescription, WorkerCommand, WorkerRegistration, WorkerUpdate,
 };
@@ -12,7 +10,7 @@ use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, OutputName};
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Output};
 use super::{Checked, Event, World};
 
 #[derive(Default)]
@@ -23,7 +21,7 @@ pub(super) struct Worker {
     pub jobs: BTreeMap<JobId, OpenJob>,
     pub attempts: BTreeMap<AttemptId, Attempt>,
     /// On disk, so it outlasts a crash.
-    pub shelf: Vec<Output>,
+    pub outputs: Vec<Output>,
     pub cut_off_until_ms: u64,
     /// It reaches the masters, but no other worker.
     pub isolated_until_ms: u64,
@@ -35,20 +33,6 @@ pub(super) struct OpenJob {
     pub description: Arc<JobDescription>,
     pub finished: Vec<AttemptSuccess>,
     pub locations: Vec<MapOutputLocation>,
-}
-
-pub(super) struct Output {
-    pub success: AttemptSuccess,
-    pub name: OutputName,
-    /// Stands for its bytes, which its name ought to identify.
-    pub version: u64,
-    pub is_rotten: bool,
-}
-
-/// The port is the node's index.
-pub(super) fn address_of(node: usize) -> NodeAddress {
-    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, node as u16));
-    NodeAddress::new(format!("node-{node}"), format!("rack-{}", node % 2), address)
 }
 
 impl Worker {
@@ -65,13 +49,7 @@ impl Worker {
     }
 
     pub fn output(&self, job: JobId, name: OutputName) -> Option<&Output> {
-        self.shelf.iter().find(|output| output.is(job, name))
-    }
-}
-
-impl Output {
-    pub fn is(&self, job: JobId, name: OutputName) -> bool {
-        self.success.attempt.job == job && self.name == name
+        self.outputs.iter().find(|output| output.is(job, name))
     }
 }
 
@@ -92,7 +70,7 @@ impl World {
         }
     }
 
-    pub(super) fn obey(&mut self, link: usize, command: WorkerCommand) -> Checked {
+    pub(super) fn handle_command(&mut self, link: usize, command: WorkerCommand) -> Checked {
         let node = self.links[link].node;
         if self.workers[node].link != Some(link) {
             return Ok(());
@@ -102,7 +80,7 @@ impl World {
             WorkerCommand::Close(ended) => self.close(node, |job| job == ended),
             WorkerCommand::Open(description) => self.open(node, description),
             WorkerCommand::Start { attempt, task_input, .. } => return self.start(node, attempt, task_input),
-            WorkerCommand::GrantSlot(attempt) => return self.proceed(node, attempt),
+            WorkerCommand::GrantSlot(attempt) => return self.grant_slot(node, attempt),
             WorkerCommand::Kill(attempt) => {
                 if self.workers[node].attempts.contains_key(&attempt) {
                     self.end(node, attempt, AttemptOutcome::Killed);
@@ -128,8 +106,9 @@ impl World {
 
     fn open(&mut self, node: usize, description: Arc<JobDescription>) {
         let (job, serial) = (description.job, description.serial);
-        let Worker { jobs, shelf, attempts, .. } = &mut self.workers[node];
-        let on_disk = || shelf.iter().map(|output| &output.success).filter(|s| s.attempt.job == job).cloned().collect();
+        let Worker { jobs, outputs, attempts, .. } = &mut self.workers[node];
+        let on_disk =
+            || outputs.iter().map(|output| &output.success).filter(|s| s.attempt.job == job).cloned().collect();
         let finished = jobs.remove(&job).map_or_else(on_disk, |open| open.finished);
         jobs.insert(job, OpenJob { description, finished: finished.clone(), locations: Vec::new() });
         attempts.iter_mut().filter(|(id, _)| id.job == job).for_each(|(_, attempt)| attempt.wants.forget_places());
@@ -144,16 +123,16 @@ impl World {
     }
 
     fn close(&mut self, node: usize, has_ended: impl Fn(JobId) -> bool) {
-        let doomed: Vec<_> = self.workers[node].attempts.keys().copied().filter(|id| has_ended(id.job)).collect();
-        doomed.into_iter().for_each(|attempt| self.end(node, attempt, AttemptOutcome::Killed));
+        let to_kill: Vec<_> = self.workers[node].attempts.keys().copied().filter(|id| has_ended(id.job)).collect();
+        to_kill.into_iter().for_each(|attempt| self.end(node, attempt, AttemptOutcome::Killed));
         self.workers[node].jobs.retain(|&job, _| !has_ended(job));
-        self.workers[node].shelf.retain(|output| !has_ended(output.success.attempt.job));
+        self.workers[node].outputs.retain(|output| !has_ended(output.success.attempt.job));
     }
 
     pub(super) fn lose_output(&mut self, node: usize, job: JobId, name: OutputName) {
         self.count("damaged output");
-        let Worker { jobs, shelf, .. } = &mut self.workers[node];
-        shelf.retain(|output| !output.is(job, name));
+        let Worker { jobs, outputs, .. } = &mut self.workers[node];
+        outputs.retain(|output| !output.is(job, name));
         let is_it = |success: &AttemptSuccess| matches!(success.output, TaskOutput::MapOutput { name: other, .. } if other == name);
         jobs.entry(job).and_modify(|open| open.finished.retain(|success| !is_it(success)));
         self.notify(node, WorkerUpdate::OutputLost { job, name });

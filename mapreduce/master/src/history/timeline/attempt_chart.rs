@@ -7,10 +7,10 @@ use std::ops::Range;
 use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 use serde::{Deserialize, Serialize};
 
-const MOST_BARS: usize = 1200;
-/// How many bars of each class outlast a thinning.
+const MAX_BARS: usize = 1200;
+/// How many bars of each class are kept when the chart has too many.
 const KEPT_PER_CLASS: usize = 60;
-const MOST_SPELLS: usize = 6;
+const MAX_INTERVALS: usize = 6;
 /// A straggler works this many times as long as the mean of its kind, and the margin besides.
 const STRAGGLER_FACTOR: u64 = 2;
 const STRAGGLER_MARGIN_MS: u64 = 1000;
@@ -54,7 +54,7 @@ pub struct AttemptChart {
     pub thinned: bool,
     bars: usize,
     /// For each kind of task, how many attempts succeeded and how long they worked.
-    paces: [(u64, u64); 3],
+    durations: [(u64, u64); 3],
 }
 
 impl AttemptState {
@@ -93,7 +93,7 @@ impl Bar {
 
 impl AttemptChart {
     pub fn is_straggler(&self, bar: &Bar) -> bool {
-        let (count, total_ms) = self.paces[bar.task.kind as usize];
+        let (count, total_ms) = self.durations[bar.task.kind as usize];
         let is_slow = |mean_ms| bar.work_ms() > mean_ms * STRAGGLER_FACTOR + STRAGGLER_MARGIN_MS;
         bar.state != AttemptState::Lost && total_ms.checked_div(count).is_some_and(is_slow)
     }
@@ -104,23 +104,23 @@ impl AttemptChart {
 
     pub(super) fn add(&mut self, node: String, bar: Bar) {
         if bar.state == AttemptState::Succeeded {
-            let (count, total_ms) = &mut self.paces[bar.task.kind as usize];
+            let (count, total_ms) = &mut self.durations[bar.task.kind as usize];
             (*count, *total_ms) = (*count + 1, *total_ms + bar.work_ms());
         }
         let lane = self.lanes.entry(node).or_default();
-        let spells = if bar.task.kind == TaskKind::Reduce { &mut lane.reducing } else { &mut lane.mapping };
+        let intervals = if bar.task.kind == TaskKind::Reduce { &mut lane.reducing } else { &mut lane.mapping };
         if let Some(slot_ms) = bar.slot_ms {
-            cover(spells, slot_ms..bar.end_ms.max(slot_ms));
+            cover(intervals, slot_ms..bar.end_ms.max(slot_ms));
         }
         lane.attempts += 1;
         lane.bars.push(bar);
         self.bars += 1;
-        if self.bars > MOST_BARS {
+        if self.bars > MAX_BARS {
             self.thin();
         }
     }
 
-    /// Once any bars have been dropped, those that came since are held to the same standard.
+    /// If any bars have been dropped, drops those added since by the same rule.
     pub(super) fn settle(&mut self) {
         if self.thinned {
             self.thin();
@@ -144,14 +144,14 @@ impl AttemptChart {
     }
 }
 
-/// Adds a spell, and joins those that overlap or, if there are too many, lie closest.
-fn cover(spells: &mut Vec<Range<u64>>, spell: Range<u64>) {
-    spells.insert(spells.partition_point(|other| other.start < spell.start), spell);
+/// Adds an interval, and joins those that overlap or, if there are too many, are closest.
+fn cover(intervals: &mut Vec<Range<u64>>, interval: Range<u64>) {
+    intervals.insert(intervals.partition_point(|other| other.start < interval.start), interval);
     while let Some((pause_ms, next)) =
-        (1..spells.len()).map(|next| (spells[next].start.saturating_sub(spells[next - 1].end), next)).min()
-        && (pause_ms == 0 || spells.len() > MOST_SPELLS)
+        (1..intervals.len()).map(|next| (intervals[next].start.saturating_sub(intervals[next - 1].end), next)).min()
+        && (pause_ms == 0 || intervals.len() > MAX_INTERVALS)
     {
-        let joined = spells.remove(next);
-        spells[next - 1].end = spells[next - 1].end.max(joined.end);
+        let joined = intervals.remove(next);
+        intervals[next - 1].end = intervals[next - 1].end.max(joined.end);
     }
 }

@@ -1,6 +1,6 @@
-//! The course of one job, as the status pages draw it. It does no I/O and is told the time.
+//! The timeline of one job, as the status pages draw it. It does no I/O and is given the time.
 //!
-//! Its size depends on the nodes, the slots and R, and not on how many maps the job has or how long it runs.
+//! Its size depends on the nodes, the slots and the reducers, and not on how many maps the job has or how long it runs.
 
 mod attempt_chart;
 mod rates;
@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 pub use attempt_chart::{AttemptChart, AttemptState, Bar, NodeLane};
 pub use rates::{Flow, Rates};
 
-const MOST_LOSSES: usize = 50;
-const MOST_TASKS_PER_LOSS: usize = 24;
+const MAX_LOSSES: usize = 50;
+const MAX_TASKS_PER_LOSS: usize = 24;
 const CAUSE_BYTES: usize = 240;
 
 /// What a coordinator sees of a job.
@@ -72,7 +72,7 @@ pub struct JobTimeline {
     /// The latest ones.
     pub losses: Vec<Loss>,
     #[serde(skip)]
-    running: BTreeMap<AttemptId, Open>,
+    running: BTreeMap<AttemptId, RunningAttempt>,
 }
 
 /// A worker that died or restarted, and what went with it.
@@ -87,7 +87,7 @@ pub struct Loss {
 }
 
 #[derive(Clone, Debug)]
-struct Open {
+struct RunningAttempt {
     node: String,
     bar: Bar,
     /// For each flow, the bytes that are in the rates already. Unknown for an adopted attempt until it tells.
@@ -135,9 +135,9 @@ impl JobTimeline {
     }
 
     fn start(&mut self, at_ms: u64, attempt: AttemptId, node: &str, counted: Option<u64>) {
-        let rivals = AttemptId { serial: 0, ..attempt }..=AttemptId { serial: u64::MAX, ..attempt };
-        let bar = Bar::new(attempt.task, at_ms, self.running.range(rivals).next().is_some());
-        let open = Open { node: node.to_owned(), bar, counted: [counted; _], counted_ms: [at_ms; _] };
+        let others = AttemptId { serial: 0, ..attempt }..=AttemptId { serial: u64::MAX, ..attempt };
+        let bar = Bar::new(attempt.task, at_ms, self.running.range(others).next().is_some());
+        let open = RunningAttempt { node: node.to_owned(), bar, counted: [counted; _], counted_ms: [at_ms; _] };
         self.running.entry(attempt).or_insert(open);
     }
 
@@ -181,15 +181,15 @@ impl JobTimeline {
 
     fn lose(&mut self, at_ms: u64, node: &str, attempts: &[AttemptId], map_outputs: u32) {
         attempts.iter().for_each(|&attempt| self.finish(at_ms, attempt, AttemptState::Lost));
-        if self.losses.len() == MOST_LOSSES {
+        if self.losses.len() == MAX_LOSSES {
             self.losses.remove(0);
         }
-        let tasks = attempts.iter().take(MOST_TASKS_PER_LOSS).map(|attempt| attempt.task).collect();
+        let tasks = attempts.iter().take(MAX_TASKS_PER_LOSS).map(|attempt| attempt.task).collect();
         self.losses.push(Loss { node: node.to_owned(), at_ms, running: attempts.len(), tasks, map_outputs });
     }
 
     fn finish(&mut self, at_ms: u64, attempt: AttemptId, state: AttemptState) {
-        if let Some(Open { node, bar, .. }) = self.running.remove(&attempt) {
+        if let Some(RunningAttempt { node, bar, .. }) = self.running.remove(&attempt) {
             self.chart.add(node, Bar { end_ms: at_ms.max(bar.start_ms), state, ..bar });
         }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use chunkmill_task::protocol::Counters;
 use serde::{Deserialize, Serialize};
 
-const MOST_STEPS: u64 = 160;
+const MAX_STEPS: u64 = 160;
 const FIRST_STEP_MS: u64 = 4;
 
 /// The three rates of the MapReduce paper's figures.
@@ -53,7 +53,7 @@ impl Rates {
             return;
         }
         let (start, end) = (during_ms.start, during_ms.end.max(during_ms.start + 1));
-        while end.div_ceil(self.step_ms()) > MOST_STEPS {
+        while end.div_ceil(self.step_ms()) > MAX_STEPS {
             self.double();
         }
         let step_ms = self.step_ms();

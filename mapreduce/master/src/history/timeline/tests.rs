@@ -1,3 +1,5 @@
+//! Rates and bars, as a timeline builds them from events.
+
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_state::ids::JobId;
 
@@ -25,14 +27,14 @@ fn bytes_lie_where_they_moved_and_none_is_lost_as_the_steps_grow() {
 }
 
 #[test]
-fn a_rival_is_a_backup_and_a_retry_is_not() {
+fn a_concurrent_attempt_is_a_backup_and_a_retry_is_not() {
     let mut timeline = JobTimeline::default();
-    let [first, retry, rival] = [0, 1, 2].map(|serial| attempt(TaskId::map(0), serial));
+    let [first, retry, other] = [0, 1, 2].map(|serial| attempt(TaskId::map(0), serial));
     timeline.note(0, TimelineEvent::Started { attempt: first, node: "a" });
     let outcome = AttemptOutcome::Failed(Failure::new(FailureCause::Task, "broken\nin detail"));
     timeline.note(1, TimelineEvent::Ended { attempt: first, outcome: &outcome });
     timeline.note(2, TimelineEvent::Started { attempt: retry, node: "b" });
-    timeline.note(3, TimelineEvent::Started { attempt: rival, node: "c" });
+    timeline.note(3, TimelineEvent::Started { attempt: other, node: "c" });
     timeline.note(4, TimelineEvent::WorkerLost { node: "b", attempts: &[retry], outputs: 0 });
     timeline.note(5, TimelineEvent::Ended { attempt: retry, outcome: &AttemptOutcome::Killed });
     let lanes = timeline.as_of(9).chart.lanes.into_values();

@@ -38,16 +38,16 @@ fn a_job_whose_tasks_all_fail_alike_ends_without_trying_them_all() {
 }
 
 #[test]
-fn a_worker_that_fails_what_others_can_do_is_avoided_however_fast_it_fails() {
+fn a_worker_that_fails_what_others_can_do_is_excluded_however_fast_it_fails() {
     let mut cluster = Scenario::with_workers(3).submit(job(20, 2));
     cluster.run(
         |_, worker| if worker == A { Behaviour::Fails(50, FailureCause::Task) } else { Behaviour::Succeeds(3000) },
     );
-    assert_eq!((cluster.is_complete(), cluster.tally().failed), (true, 3));
+    assert_eq!((cluster.is_complete(), cluster.attempt_counts().failed), (true, 3));
 }
 
 #[test]
-fn an_avoided_worker_is_tried_again_later() {
+fn an_excluded_worker_is_tried_again_later() {
     let mut cluster = Scenario::with_workers(2).submit(job(10, 0));
     for _ in 0..3 {
         cluster.fail(cluster.running_on(A)[0], FailureCause::Space);
@@ -59,22 +59,22 @@ fn an_avoided_worker_is_tried_again_later() {
 }
 
 #[test]
-fn scattered_failures_cost_no_worker_its_place() {
+fn scattered_failures_exclude_no_worker() {
     let mut cluster = Scenario::with_workers(2).submit(job(100, 0));
     let flaky = |serial: u64, worker| worker == A && serial.is_multiple_of(5);
     cluster.run(|id, worker| {
         if flaky(id.serial, worker) { Behaviour::Fails(100, FailureCause::Task) } else { Behaviour::Succeeds(100) }
     });
-    assert!(cluster.tally().failed > 5);
+    assert!(cluster.attempt_counts().failed > 5);
     assert!(cluster.starts().filter(|&(_, worker)| worker == A).count() > 45);
 }
 
 #[test]
-fn a_worker_that_keeps_losing_its_outputs_is_avoided() {
+fn a_worker_that_keeps_losing_its_outputs_is_excluded() {
     let mut cluster = Scenario::with_workers(2).submit(job(1, 1));
     for _ in 0..2 {
         cluster.finish(map(0));
-        cluster.says(A, WorkerUpdate::OutputLost { job: JOB, name: output_name(map(0), 0) });
+        cluster.update_from(A, WorkerUpdate::OutputLost { job: JOB, name: output_name(map(0), 0) });
     }
     assert_eq!(cluster.starts_of(map(0)), [A, A, B]);
 }

@@ -1,10 +1,10 @@
 //! Stories of what the scheduler does.
 
-mod backups;
+mod backup_tasks;
+mod commits;
+mod drains_and_restarts;
 mod failures;
-mod leaving;
-mod losses;
+mod lost_workers;
 mod placement;
-mod room;
+mod resource_fit;
 mod scenario;
-mod winners;

@@ -3,11 +3,11 @@
 use chunkmill_mapreduce_state::ids::JobId;
 
 use super::scenario::*;
-use crate::schedule::Phase;
+use crate::schedule::PhaseSpec;
 
 const SECOND_JOB: JobId = JobId { number: 2, era: 0 };
 
-fn maps_with_input_on(workers: &[WorkerId]) -> Phase {
+fn maps_with_input_on(workers: &[WorkerId]) -> PhaseSpec {
     let mut phase = job(workers.len() as u32, 0);
     phase.maps.iter_mut().zip(workers).for_each(|(map, &worker)| map.hosts = vec![host(worker)]);
     phase
@@ -44,7 +44,8 @@ fn a_small_job_spreads_over_the_workers() {
 
 #[test]
 fn a_later_job_gets_freed_slots_until_it_has_its_share() {
-    let mut cluster = Scenario::with_slots(1, 4).submit(job(100, 0)).submit(Phase { job: SECOND_JOB, ..job(100, 0) });
+    let mut cluster =
+        Scenario::with_slots(1, 4).submit(job(100, 0)).submit(PhaseSpec { job: SECOND_JOB, ..job(100, 0) });
     for round in 1..10 {
         cluster.succeed(cluster.running_on(A)[0], 0);
         let share = cluster.running_on(A).iter().filter(|attempt| attempt.job == SECOND_JOB).count();
@@ -54,7 +55,8 @@ fn a_later_job_gets_freed_slots_until_it_has_its_share() {
 
 #[test]
 fn jobs_take_turns_at_a_single_slot() {
-    let mut cluster = Scenario::with_workers(1).submit(job(100, 0)).submit(Phase { job: SECOND_JOB, ..job(100, 0) });
+    let mut cluster =
+        Scenario::with_workers(1).submit(job(100, 0)).submit(PhaseSpec { job: SECOND_JOB, ..job(100, 0) });
     for _ in 0..3 {
         cluster.succeed(cluster.running_on(A)[0], 0);
     }
@@ -64,8 +66,8 @@ fn jobs_take_turns_at_a_single_slot() {
 
 #[test]
 fn a_stopped_job_gives_its_slots_up() {
-    let mut cluster = Scenario::with_workers(1).submit(job(1, 0)).submit(Phase { job: SECOND_JOB, ..job(1, 0) });
-    cluster.tell(Event::Stop(JOB));
+    let mut cluster = Scenario::with_workers(1).submit(job(1, 0)).submit(PhaseSpec { job: SECOND_JOB, ..job(1, 0) });
+    cluster.handle(SchedulerEvent::Stop(JOB));
     assert_eq!(cluster.running_on(A).iter().map(|attempt| attempt.job).collect::<Vec<_>>(), [SECOND_JOB]);
 }
 
@@ -83,7 +85,7 @@ fn waiting_reducers_never_keep_a_lost_map_from_a_slot() {
 fn a_ready_reducer_moves_when_its_worker_has_no_slot_for_it() {
     let mut cluster = Scenario::with_workers(2).submit(job(1, 1));
     cluster.finish(map(0));
-    let mut cluster = cluster.submit(Phase { job: SECOND_JOB, ..maps_with_input_on(&[A]) });
+    let mut cluster = cluster.submit(PhaseSpec { job: SECOND_JOB, ..maps_with_input_on(&[A]) });
     cluster.shuffle(reduce(0));
     cluster.wait(3000);
     assert_eq!((cluster.starts_of(reduce(0)), cluster.workers_of(reduce(0))), (vec![A, B], vec![B]));
@@ -93,9 +95,9 @@ fn a_ready_reducer_moves_when_its_worker_has_no_slot_for_it() {
 fn a_ready_reducer_moves_though_an_output_that_it_has_is_lost() {
     let mut cluster = Scenario::with_workers(2).submit(job(1, 1));
     cluster.finish(map(0));
-    let mut cluster = cluster.submit(Phase { job: SECOND_JOB, ..maps_with_input_on(&[A]) });
+    let mut cluster = cluster.submit(PhaseSpec { job: SECOND_JOB, ..maps_with_input_on(&[A]) });
     cluster.shuffle(reduce(0));
-    cluster.says(A, WorkerUpdate::OutputLost { job: JOB, name: output_name(map(0), 0) });
+    cluster.update_from(A, WorkerUpdate::OutputLost { job: JOB, name: output_name(map(0), 0) });
     cluster.wait(3000);
     assert_eq!(cluster.workers_of(reduce(0)), [B]);
 }

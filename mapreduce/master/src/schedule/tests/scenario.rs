@@ -1,4 +1,4 @@
-//! A scheduler among obedient workers, with words for what happens to them.
+//! A scheduler with scripted workers, and one method for each thing that can happen to them.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -13,9 +13,9 @@ use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapsHash, OutputName, Tas
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, Attempts, TaskOutput};
 
-pub(super) use crate::schedule::records::State;
-pub use crate::schedule::{Action, Event, JobFailureCause, WorkerId};
-use crate::schedule::{Circumstances, Host, LinkId, MapShape, Phase, Policy, RackId, Scheduler};
+pub(super) use crate::schedule::records::TaskState;
+use crate::schedule::{ClusterConditions, LinkId, MapSpec, PhaseSpec, RackId, Scheduler, SchedulingPolicy, WorkerHost};
+pub use crate::schedule::{JobFailureCause, SchedulerAction, SchedulerEvent, WorkerId};
 
 /// Three workers share a rack.
 pub const A: WorkerId = WorkerId(0);
@@ -38,24 +38,24 @@ pub fn reduce(number: u32) -> TaskId {
     TaskId::reduce(number)
 }
 
-pub fn host(worker: WorkerId) -> Host {
-    Host { worker, rack: RackId(worker.0 / 3) }
+pub fn host(worker: WorkerId) -> WorkerHost {
+    WorkerHost { worker, rack: RackId(worker.0 / 3) }
 }
 
-pub fn job(maps: u32, reducers: u32) -> Phase {
-    let shape = |number: u32| MapShape { bytes: 1 << 20, hosts: Vec::new(), split_key: number.into(), winner: None };
-    let policy = Policy {
+pub fn job(maps: u32, reducers: u32) -> PhaseSpec {
+    let shape = |number: u32| MapSpec { bytes: 1 << 20, hosts: Vec::new(), split_key: number.into(), committed: None };
+    let policy = SchedulingPolicy {
         demand: Resources { cores: 1, memory_bytes: GIB },
-        insists_on_memory: false,
+        requires_memory: false,
         owner_is_admin: false,
         max_attempts: 4,
         backup_tasks: true,
         deadline: None,
-        expect_offers: false,
+        expect_finished_attempts: false,
         resumed: false,
     };
     let (maps, attempts) = ((0..maps).map(shape).collect(), Attempts::default());
-    Phase {
+    PhaseSpec {
         job: JOB,
         description_serial: 0,
         kind: TaskKind::Map,
@@ -75,7 +75,7 @@ pub enum Behaviour {
 }
 
 #[derive(Clone, Copy)]
-struct Live {
+struct LiveAttempt {
     worker: WorkerId,
     phase: AttemptPhase,
     since: Instant,
@@ -84,7 +84,7 @@ struct Live {
 
 pub struct Scenario {
     pub now: Instant,
-    pub actions: Vec<Action>,
+    pub actions: Vec<SchedulerAction>,
     /// Time in slots, over all attempts.
     pub work_ms: u64,
     /// The most attempts that have been in slots together.
@@ -95,7 +95,7 @@ pub struct Scenario {
     slots: u32,
     pub links: BTreeMap<WorkerId, LinkId>,
     links_made: u64,
-    live: BTreeMap<AttemptId, Live>,
+    live: BTreeMap<AttemptId, LiveAttempt>,
 }
 
 impl Scenario {
@@ -122,28 +122,29 @@ impl Scenario {
         cluster
     }
 
-    pub fn submit(mut self, phase: Phase) -> Self {
-        self.tell(Event::Begin(Box::new(phase)));
+    pub fn submit(mut self, phase: PhaseSpec) -> Self {
+        self.handle(SchedulerEvent::Begin(Box::new(phase)));
         self
     }
 
-    pub fn tell(&mut self, event: Event) {
+    pub fn handle(&mut self, event: SchedulerEvent) {
         for action in self.scheduler.handle(self.now, event) {
             match action {
-                Action::Start { worker, attempt, .. } => {
+                SchedulerAction::Start { worker, attempt, .. } => {
                     let phase = if attempt.task.kind == TaskKind::Reduce {
                         AttemptPhase::Shuffling
                     } else {
                         AttemptPhase::Running
                     };
-                    self.live.insert(attempt, Live { worker, phase, since: self.now, read: MapsHash::default() });
+                    self.live
+                        .insert(attempt, LiveAttempt { worker, phase, since: self.now, read: MapsHash::default() });
                 }
-                Action::GrantSlot { attempt, .. } => {
+                SchedulerAction::GrantSlot { attempt, .. } => {
                     self.live
                         .entry(attempt)
                         .and_modify(|live| (live.phase, live.since) = (AttemptPhase::Running, self.now));
                 }
-                Action::Kill { attempt, .. } => drop(self.live.remove(&attempt)),
+                SchedulerAction::Kill { attempt, .. } => drop(self.live.remove(&attempt)),
                 _ => {}
             }
             self.actions.push(action);
@@ -152,8 +153,8 @@ impl Scenario {
             self.most_at_once.max(self.live.values().filter(|live| live.phase == AttemptPhase::Running).count());
     }
 
-    pub fn says(&mut self, worker: WorkerId, update: WorkerUpdate) {
-        self.tell(Event::WorkerUpdate { worker, link: self.links[&worker], update });
+    pub fn update_from(&mut self, worker: WorkerId, update: WorkerUpdate) {
+        self.handle(SchedulerEvent::WorkerUpdate { worker, link: self.links[&worker], update });
     }
 
     pub fn wait(&mut self, ms: u64) {
@@ -161,7 +162,7 @@ impl Scenario {
             self.now += Duration::from_millis(TICK_MS);
             self.work_ms +=
                 TICK_MS * self.live.values().filter(|live| live.phase == AttemptPhase::Running).count() as u64;
-            self.tell(Event::Tick);
+            self.handle(SchedulerEvent::Tick);
         }
     }
 
@@ -175,7 +176,7 @@ impl Scenario {
         let link = LinkId(self.links_made);
         self.links.insert(worker, link);
         self.live.retain(|_, live| live.worker != worker);
-        let live = Live { worker, phase: AttemptPhase::Running, since: self.now, read: MapsHash::default() };
+        let live = LiveAttempt { worker, phase: AttemptPhase::Running, since: self.now, read: MapsHash::default() };
         self.live.extend(running.iter().map(|&id| (id, live)));
         let registration = WorkerRegistration {
             slots,
@@ -183,11 +184,11 @@ impl Scenario {
             refuses_users: self.refusing_users.contains(&worker),
             running: running.iter().map(|&id| (id, AttemptPhase::Running)).collect(),
         };
-        self.tell(Event::Joined { host: host(worker), link, address: None, registration });
+        self.handle(SchedulerEvent::Joined { host: host(worker), link, address: None, registration });
     }
 
     pub fn successes(&mut self, worker: WorkerId, successes: &[AttemptSuccess]) {
-        self.says(
+        self.update_from(
             worker,
             WorkerUpdate::FinishedAttempts { job: JOB, description_serial: 0, successes: successes.to_vec() },
         );
@@ -195,18 +196,18 @@ impl Scenario {
 
     pub fn detach(&mut self, worker: WorkerId) {
         self.live.retain(|_, live| live.worker != worker);
-        self.tell(Event::Detached { worker, link: self.links[&worker] });
+        self.handle(SchedulerEvent::Detached { worker, link: self.links[&worker] });
     }
 
     pub fn lose(&mut self, worker: WorkerId) {
         self.live.retain(|_, live| live.worker != worker);
-        self.tell(Event::Dead(worker));
+        self.handle(SchedulerEvent::Dead(worker));
     }
 
     pub fn depart(&mut self, departures: &[(WorkerId, DrainState)]) {
         let [dead_after, drain_grace] = [DEAD_AFTER_MS, GRACE_MS].map(Duration::from_millis);
         let departures = departures.iter().copied().collect();
-        self.tell(Event::Circumstances(Circumstances { dead_after, drain_grace, departures }));
+        self.handle(SchedulerEvent::ClusterConditions(ClusterConditions { dead_after, drain_grace, departures }));
     }
 
     pub fn released(&self) -> Vec<WorkerId> {
@@ -216,7 +217,7 @@ impl Scenario {
     /// The worker stops as it does on SIGTERM.
     pub fn stop(&mut self, worker: WorkerId) {
         self.live.retain(|_, live| live.worker != worker);
-        self.says(worker, WorkerUpdate::Stopping);
+        self.update_from(worker, WorkerUpdate::Stopping);
     }
 
     /// The task's oldest attempt.
@@ -235,11 +236,11 @@ impl Scenario {
         here.map(|(&id, _)| id).collect()
     }
 
-    pub(super) fn state_of(&self, task: TaskId) -> State {
+    pub(super) fn state_of(&self, task: TaskId) -> TaskState {
         self.scheduler.jobs[&JOB].task(task).state
     }
 
-    pub fn tally(&self) -> Attempts {
+    pub fn attempt_counts(&self) -> Attempts {
         self.scheduler.attempts(JOB).expect("the job runs")
     }
 
@@ -250,9 +251,9 @@ impl Scenario {
 
     fn shuffled(&mut self, attempt: AttemptId) {
         let live = self.live.get_mut(&attempt).expect("it runs");
-        (live.phase, live.read) = (AttemptPhase::Ready, self.scheduler.jobs[&attempt.job].maps_hash);
+        (live.phase, live.read) = (AttemptPhase::Ready, self.scheduler.jobs[&attempt.job].committed.hash());
         let worker = live.worker;
-        self.says(worker, WorkerUpdate::Shuffled { attempt, bytes: 1 << 20 });
+        self.update_from(worker, WorkerUpdate::Shuffled { attempt, bytes: 1 << 20 });
     }
 
     pub fn finish(&mut self, task: TaskId) -> AttemptSuccess {
@@ -278,12 +279,12 @@ impl Scenario {
 
     pub fn end(&mut self, attempt: AttemptId, outcome: AttemptOutcome) {
         let worker = self.live.remove(&attempt).expect("it runs").worker;
-        self.says(worker, ended(attempt, outcome));
+        self.update_from(worker, ended(attempt, outcome));
     }
 
-    pub fn complain(&mut self, task: TaskId, holder: WorkerId) {
+    pub fn report_fetch_failure(&mut self, task: TaskId, holder: WorkerId) {
         let attempt = self.attempt(task);
-        self.says(self.live[&attempt].worker, WorkerUpdate::FetchFailure { attempt, holder: holder.0 });
+        self.update_from(self.live[&attempt].worker, WorkerUpdate::FetchFailure { attempt, holder: holder.0 });
     }
 
     /// Lets every attempt meet its fate until the job has ended, and returns how many milliseconds that took.
@@ -293,7 +294,7 @@ impl Scenario {
             assert!(self.now < began + Duration::from_secs(3600), "the job hangs");
             self.wait(TICK_MS);
             for id in self.live.keys().copied().collect::<Vec<_>>() {
-                let Some(&Live { worker, phase, since, .. }) = self.live.get(&id) else { continue };
+                let Some(&LiveAttempt { worker, phase, since, .. }) = self.live.get(&id) else { continue };
                 let (job, age_ms) = (&self.scheduler.jobs[&id.job], (self.now - since).as_millis() as u64);
                 match (phase, behaviour(id, worker)) {
                     (AttemptPhase::Shuffling, _) if job.maps_done as usize == job.maps.len() => self.shuffled(id),
@@ -313,39 +314,41 @@ impl Scenario {
 
     pub fn starts(&self) -> impl Iterator<Item = (AttemptId, WorkerId)> {
         self.actions.iter().filter_map(|action| match *action {
-            Action::Start { attempt, worker, .. } => Some((attempt, worker)),
+            SchedulerAction::Start { attempt, worker, .. } => Some((attempt, worker)),
             _ => None,
         })
     }
 
     /// The workers of the winners that were sent to the log, in order.
-    pub fn winners_of(&self, wanted: TaskId) -> Vec<WorkerId> {
-        let winners = self.actions.iter().filter_map(|action| match *action {
-            Action::Won { task, worker, .. } if task == wanted => Some(worker),
+    pub fn commits_of(&self, wanted: TaskId) -> Vec<WorkerId> {
+        let committed = self.actions.iter().filter_map(|action| match *action {
+            SchedulerAction::Commit { task, worker, .. } if task == wanted => Some(worker),
             _ => None,
         });
-        winners.collect()
+        committed.collect()
     }
 
     /// Where a worker was last told that a map's output lies.
-    pub fn place_known_to(&self, reader: WorkerId, task: TaskId) -> Option<WorkerId> {
+    pub fn location_known_to(&self, reader: WorkerId, task: TaskId) -> Option<WorkerId> {
         self.actions.iter().rev().find_map(|action| match action {
-            Action::OutputLocations { worker, locations, .. } if *worker == reader => Vec::from_iter(locations.iter())
-                .into_iter()
-                .rfind(|location| location.map == task.number)
-                .map(|location| WorkerId(location.holder)),
+            SchedulerAction::OutputLocations { worker, locations, .. } if *worker == reader => {
+                Vec::from_iter(locations.iter())
+                    .into_iter()
+                    .rfind(|location| location.map == task.number)
+                    .map(|location| WorkerId(location.holder))
+            }
             _ => None,
         })
     }
 
     pub fn is_complete(&self) -> bool {
-        self.actions.iter().any(|action| matches!(action, Action::Complete(JOB)))
+        self.actions.iter().any(|action| matches!(action, SchedulerAction::Complete(JOB)))
     }
 
     pub fn fatal_error(&self) -> Option<&JobFailureCause> {
-        self.actions
-            .iter()
-            .find_map(|action| if let Action::Fail { fatal_error, .. } = action { Some(fatal_error) } else { None })
+        self.actions.iter().find_map(|action| {
+            if let SchedulerAction::Fail { fatal_error, .. } = action { Some(fatal_error) } else { None }
+        })
     }
 }
 

@@ -19,7 +19,7 @@ use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Shape;
-use crate::simulation::jobs::desk::{CHUNK_BYTES, Desk, Placement};
+use crate::simulation::jobs::backend::{CHUNK_BYTES, Placement, SimulatedBackend};
 
 const CHUNKS_PER_FILE: u32 = 100;
 
@@ -32,17 +32,22 @@ pub struct Cost {
 }
 
 pub(super) struct Leader {
-    pub desk: Desk,
+    pub backend: SimulatedBackend,
     pub costs: BTreeMap<&'static str, Cost>,
-    coordinator: Coordinator<Desk>,
+    coordinator: Coordinator<SimulatedBackend>,
     /// Each with the index of its worker.
     commands: SelectAll<BoxStream<'static, (usize, WorkerCommand)>>,
 }
 
 impl Leader {
     pub fn new(rng: &mut fastrand::Rng, placement: Placement) -> Self {
-        let desk = Desk::new(rng, Instant::now(), &[], placement);
-        Self { coordinator: Coordinator::new(desk.clone()), desk, costs: BTreeMap::new(), commands: SelectAll::new() }
+        let backend = SimulatedBackend::new(rng, Instant::now(), &[], placement);
+        Self {
+            coordinator: Coordinator::new(backend.clone()),
+            backend,
+            costs: BTreeMap::new(),
+            commands: SelectAll::new(),
+        }
     }
 
     pub fn link(&mut self, index: usize, node: NodeAddress, registration: WorkerRegistration) {
@@ -60,7 +65,7 @@ impl Leader {
     pub fn submit(&mut self, shape: Shape) {
         for first in (0..shape.maps).step_by(CHUNKS_PER_FILE as usize) {
             let file = place(None, &format!("/in/{first}")).expect("the path is sound");
-            assert!(self.desk.write_file(0, file, CHUNKS_PER_FILE.min(shape.maps - first), 0));
+            assert!(self.backend.write_file(0, file, CHUNKS_PER_FILE.min(shape.maps - first), 0));
         }
         let description = Description {
             name: "simulated".to_owned(),
@@ -74,14 +79,14 @@ impl Leader {
         let options =
             SubmitOptions { inputs, output, split_bytes: Some(CHUNK_BYTES.into()), ..SubmitOptions::default() };
         let spec = JobSpec { description, shipped_files: Vec::new(), options };
-        self.timed("start", |leader| leader.desk.submit(RequestId::new(1, 0), &spec, usize::MAX));
+        self.timed("start", |leader| leader.backend.submit(RequestId::new(1, 0), &spec, usize::MAX));
         self.timed("start", |leader| leader.coordinator.follow_table(false));
         self.commit();
-        while self.timed("start", |leader| leader.coordinator.prepare()) {}
+        while self.timed("start", |leader| leader.coordinator.load_next_batch()) {}
     }
 
     pub fn take(&mut self, kind: &'static str, input: CoordinatorInput) {
-        self.timed(kind, |leader| leader.coordinator.take(input));
+        self.timed(kind, |leader| leader.coordinator.handle(input));
         self.commit();
     }
 
@@ -91,13 +96,13 @@ impl Leader {
     }
 
     pub fn report(&mut self) -> JobReport {
-        let job = self.desk.peek(|table| table.all().next().expect("the job was admitted").id);
+        let job = self.backend.peek(|table| table.all().next().expect("the job was admitted").id);
         let (reply, mut answer) = oneshot::channel();
         self.take("report", CoordinatorInput::Ask { job, reply });
         answer.try_recv().expect("the job is known").0
     }
 
-    pub fn next_order(&mut self) -> Option<(usize, WorkerCommand)> {
+    pub fn next_command(&mut self) -> Option<(usize, WorkerCommand)> {
         self.commands.next().now_or_never()?
     }
 
@@ -107,11 +112,11 @@ impl Leader {
             JobCommand::CommitAttempt { .. } => "entry",
             _ => "end",
         };
-        let next = |desk: &Desk| desk.view().proposed.front().map(|(command, _)| kind_of(command));
-        while let Some(kind) = next(&self.desk) {
-            self.timed(kind, |Self { desk, coordinator, .. }| {
-                desk.commit_one(desk.now_ms());
-                while coordinator.hear_log().now_or_never() == Some(true) {}
+        let next = |backend: &SimulatedBackend| backend.view().proposed.front().map(|(command, _)| kind_of(command));
+        while let Some(kind) = next(&self.backend) {
+            self.timed(kind, |Self { backend, coordinator, .. }| {
+                backend.commit_one(backend.now_ms());
+                while coordinator.process_log_answer().now_or_never() == Some(true) {}
                 coordinator.follow_table(false);
             });
         }

@@ -4,7 +4,7 @@
 //! simulated. Messages arrive at once and are not encoded, and an entry is committed as soon as it is proposed.
 
 mod leader;
-mod places;
+mod output_locations;
 mod worker;
 
 use std::collections::{BTreeMap, HashSet};
@@ -19,7 +19,7 @@ use chunkmill_mapreduce_state::ids::{AttemptId, TaskId};
 use serde::Serialize;
 
 use self::leader::Leader;
-use self::places::Places;
+use self::output_locations::KnownLocations;
 use self::worker::Worker;
 use super::attempt::COUNTER_GROUP;
 use crate::simulation::agenda::Agenda;
@@ -27,8 +27,8 @@ pub use leader::Cost;
 
 const TICK_MS: u64 = 50;
 const STATUS_EVERY_MS: u64 = 1000;
-/// From a worker's death until reducers complain of it.
-const COMPLAIN_AFTER_MS: u64 = 2000;
+/// From a worker's death until reducers report fetch failures.
+const FETCH_FAILURE_AFTER_MS: u64 = 2000;
 const DEADLINE_MS: u64 = 3_600_000;
 
 #[derive(Clone, Copy)]
@@ -65,7 +65,7 @@ enum Event {
         attempt: AttemptId,
     },
     /// `holder` is the leader's number for a worker that has died.
-    Complaints {
+    FetchFailures {
         holder: u32,
     },
     Missed {
@@ -80,9 +80,9 @@ struct World {
     agenda: Agenda<Event>,
     leader: Leader,
     workers: Vec<Worker>,
-    places: Places,
+    locations: KnownLocations,
     /// Each worker that is to die, after how many tasks have succeeded. The next is the last.
-    doomed: Vec<(u32, usize)>,
+    to_kill: Vec<(u32, usize)>,
     succeeded: HashSet<TaskId>,
 }
 
@@ -93,12 +93,12 @@ pub fn run(shape: Shape, seed: u64) -> Figures {
         let (time_ms, event) = world.agenda.pop().expect("every tick schedules the next");
         assert!(time_ms < DEADLINE_MS, "the job does not end: {:?}", world.leader.report());
         world.now_ms = time_ms;
-        world.leader.desk.set_clock(time_ms);
+        world.leader.backend.set_clock(time_ms);
         world.handle(event);
-        while let Some((node, command)) = world.leader.next_order() {
-            world.obey(node, command);
+        while let Some((node, command)) = world.leader.next_command() {
+            world.handle_command(node, command);
         }
-        if world.leader.desk.peek(|table| table.running().next().is_none()) {
+        if world.leader.backend.peek(|table| table.running().next().is_none()) {
             break world.leader.report();
         }
     };
@@ -108,8 +108,8 @@ pub fn run(shape: Shape, seed: u64) -> Figures {
     Figures {
         report,
         deaths: world.workers.iter().filter(|worker| !worker.is_up).count(),
-        place_messages: world.places.messages,
-        place_bytes: world.places.bytes,
+        place_messages: world.locations.messages,
+        place_bytes: world.locations.bytes,
         costs: world.leader.costs,
     }
 }
@@ -151,8 +151,8 @@ impl World {
             agenda: Agenda::default(),
             leader: Leader::new(&mut rng, Arc::new(placement)),
             workers: (0..shape.workers).map(|_| Worker::new(&mut rng)).collect(),
-            places: Places::new(shape.maps),
-            doomed: shape.draw_deaths(&mut rng),
+            locations: KnownLocations::new(shape.maps),
+            to_kill: shape.draw_deaths(&mut rng),
             succeeded: HashSet::new(),
             rng,
         };
@@ -176,22 +176,24 @@ impl World {
             Event::Heartbeat { node } => self.beat(node),
             Event::Fetched { node, attempt } => self.end_shuffle(node, attempt),
             Event::TaskEnds { node, attempt } => self.end_task(node, attempt),
-            Event::Complaints { holder } => (0..self.workers.len()).for_each(|node| self.complain(node, holder)),
+            Event::FetchFailures { holder } => {
+                (0..self.workers.len()).for_each(|node| self.report_fetch_failures(node, holder))
+            }
             Event::Missed { node } => {
                 self.leader.take("death", CoordinatorInput::Dead(self.shape.address_of(node).name))
             }
         }
-        while let Some((_, node)) = self.doomed.pop_if(|(tasks, _)| *tasks as usize <= self.succeeded.len()) {
+        while let Some((_, node)) = self.to_kill.pop_if(|(tasks, _)| *tasks as usize <= self.succeeded.len()) {
             self.kill(node);
         }
     }
 
     fn kill(&mut self, node: usize) {
         self.workers[node].die();
-        if let Some(holder) = self.places.lose(node) {
-            self.after(COMPLAIN_AFTER_MS, Event::Complaints { holder });
+        if let Some(holder) = self.locations.lose(node) {
+            self.after(FETCH_FAILURE_AFTER_MS, Event::FetchFailures { holder });
         }
-        self.after(self.leader.desk.settings().dead_after.as_millis() as u64, Event::Missed { node });
+        self.after(self.leader.backend.settings().dead_after.as_millis() as u64, Event::Missed { node });
     }
 
     fn after(&mut self, delay_ms: u64, event: Event) {

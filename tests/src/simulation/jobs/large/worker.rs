@@ -1,5 +1,5 @@
-//! A worker among thousands. Its tasks only take time, and its reducers end their shuffle some seconds after it knows
-//! a live place for every map.
+//! A worker among thousands. Its tasks only take time, and its reducers end their shuffle some seconds after it knows a
+//! live location for every map.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -65,7 +65,7 @@ impl World {
         self.after(delay_ms, Event::Heartbeat { node });
     }
 
-    pub(super) fn obey(&mut self, node: usize, command: WorkerCommand) {
+    pub(super) fn handle_command(&mut self, node: usize, command: WorkerCommand) {
         let worker = &mut self.workers[node];
         match command {
             _ if !worker.is_up => {}
@@ -92,7 +92,7 @@ impl World {
             }
             WorkerCommand::OutputLocations { locations, .. } => {
                 worker.heard_bytes += locations.encoded_bytes();
-                self.places.hear(&locations, self.workers[node].heard_bytes, |holder| self.workers[holder].is_up);
+                self.locations.hear(&locations, self.workers[node].heard_bytes, |holder| self.workers[holder].is_up);
             }
         }
     }
@@ -106,14 +106,14 @@ impl World {
             |&attempt| AttemptProgress { attempt, counters: counters(0), log: JsonEncoded::new(Default::default()) };
         self.leader
             .take("progress", CoordinatorInput::Progress(self.workers[node].attempts.keys().map(progress).collect()));
-        let Some(read) = self.places.whole_for(self.workers[node].heard_bytes) else { return };
+        let Some(read) = self.locations.whole_for(self.workers[node].heard_bytes) else { return };
         for attempt in self.workers[node].shuffling() {
             self.workers[node].attempts.insert(attempt, Work::Reduce { read });
             self.take_time(node, LAST_FETCH_MS, Event::Fetched { node, attempt });
         }
     }
 
-    pub(super) fn complain(&mut self, node: usize, holder: u32) {
+    pub(super) fn report_fetch_failures(&mut self, node: usize, holder: u32) {
         for attempt in self.workers[node].shuffling() {
             self.notify(node, WorkerUpdate::FetchFailure { attempt, holder });
         }
@@ -135,7 +135,7 @@ impl World {
             Some(Work::Reduce { read }) => {
                 let (name, description) = (part_name(attempt.task.number), self.workers[node].description.as_ref());
                 let part = attempt_place(description.expect("the job is open").hold, &attempt.folder(), &name);
-                assert!(self.leader.desk.write_file(self.now_ms, part.expect("the path is sound"), 1, 0));
+                assert!(self.leader.backend.write_file(self.now_ms, part.expect("the path is sound"), 1, 0));
                 (TaskOutput::Reduced { read, bytes: 1, heavy_keys: Vec::new() }, vec![name])
             }
         };

@@ -1,0 +1,119 @@
+//! Decides whether a job's tasks fit into a worker's cores and memory, and reserves workers so that small tasks cannot
+//! starve large ones.
+
+use std::time::Duration;
+
+use chunkmill_mapreduce_protocol::link::AttemptPhase;
+use chunkmill_mapreduce_state::ids::AttemptId;
+
+use super::job::Job;
+use super::records::Reservation;
+use super::worker_registry::DrainState;
+use super::{JobFailureCause, NO_WORKERS_FOR, SchedulerContext, WorkerId};
+
+/// A job whose task still cannot start reserves one more worker after each such wait, since those that it has reserved
+/// may be busy with long tasks.
+const WIDEN_EVERY: Duration = Duration::from_secs(5);
+
+impl ScheduledJob {
+    fn fits(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
+        self.is_large_enough(context, worker)
+            && (self.policy.owner_is_admin || !context.registry.get(worker).refuses_users)
+    }
+
+    fn is_large_enough(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
+        let (capacity, policy) = (context.registry.get(worker).capacity, &self.policy);
+        capacity.cores >= policy.demand.cores
+            && (capacity.memory_bytes >= policy.demand.memory_bytes || !policy.requires_memory)
+    }
+
+    /// A worker that is being drained serves only the jobs that no other can run.
+    pub(super) fn can_use(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
+        let would_do =
+            |other| context.registry.get(other).drain_state == DrainState::InService && self.fits(context, other);
+        let is_in_service = match context.registry.get(worker).drain_state {
+            DrainState::InService => true,
+            DrainState::Draining { .. } => !context.registry.attached().any(would_do),
+            DrainState::Drained => false,
+        };
+        context.registry.is_attached(worker) && is_in_service && self.fits(context, worker)
+    }
+
+    /// Whether one more task fits now. A task that is too large for the worker, but has set no memory limit, runs
+    /// alone.
+    pub(super) fn has_free_resources(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
+        let (worker, demand) = (context.registry.get(worker), self.policy.demand);
+        worker.busy.cores == 0 || worker.capacity.minus(worker.busy).holds(demand) > 0
+    }
+
+    /// How many of its tasks the worker can run at once.
+    pub(super) fn capacity_on(&self, context: &SchedulerContext, worker: WorkerId) -> u32 {
+        context.registry.get(worker).capacity.holds(self.policy.demand).max(1)
+    }
+
+    pub(super) fn ready_reducer(&self, worker: WorkerId) -> Option<AttemptId> {
+        let here = self.worker_uses.get(&worker).into_iter().flat_map(|worker_use| &worker_use.attempts);
+        here.copied().find(|id| self.attempts[id].phase == AttemptPhase::Ready)
+    }
+
+    /// Called when the job could start nothing on a worker with a free slot. Returns whether it reserves the worker.
+    pub(super) fn reserve(&mut self, context: &SchedulerContext, worker: WorkerId) -> bool {
+        // A reducer's input is on this very worker.
+        if self.ready_reducer(worker).is_some() {
+            return true;
+        }
+        if !self.has_map_for(context, worker) {
+            self.reservation.workers.remove(&worker);
+            if self.idle_maps == 0 {
+                self.reservation = Reservation::default();
+            }
+            return false;
+        }
+        if self.reservation.workers.contains(&worker) || self.has_free_resources(context, worker) {
+            return self.reservation.workers.contains(&worker);
+        }
+        let mut workers = std::mem::take(&mut self.reservation.workers);
+        workers.retain(|&other| self.has_map_for(context, other));
+        let waited = context.now - *self.reservation.since.get_or_insert(context.now);
+        let earned = 1 + waited.div_duration_f64(WIDEN_EVERY) as usize;
+        // One worker is left to the others, so that they never stop altogether.
+        let keeps = workers.len() < earned.min(context.registry.attached_count().saturating_sub(1).max(1));
+        workers.extend(keeps.then_some(worker));
+        self.reservation.workers = workers;
+        if keeps {
+            // The wait for free resources also counts as the locality wait.
+            self.worker_use(worker).locality_wait_since.get_or_insert(context.now);
+        }
+        keeps
+    }
+
+    pub(super) fn note_turn(&mut self, worker: WorkerId) {
+        self.reservation.workers.remove(&worker);
+        self.reservation.since = None;
+    }
+
+    /// Fails a job that none of the workers at hand can run. It waits only for one that could, and may come back.
+    pub(super) fn check_fit(&mut self, context: &SchedulerContext) {
+        let registry = &context.registry;
+        if registry.attached_count() == 0 || registry.attached().any(|worker| self.can_use(context, worker)) {
+            self.unfit_since = None;
+            return;
+        }
+        let in_service = |worker: &WorkerId| registry.get(*worker).drain_state != DrainState::Drained;
+        let may_come =
+            self.policy.resumed || registry.all().filter(in_service).any(|worker| self.fits(context, worker));
+        let since = *self.unfit_since.get_or_insert(context.now);
+        // A new leader gives all workers time to find it.
+        let deadline = if may_come { since + NO_WORKERS_FOR } else { context.started + context.dead_after / 2 };
+        if context.now >= deadline {
+            let demand = self.policy.demand;
+            let capacities =
+                registry.attached().filter(in_service).map(|worker| (worker, registry.get(worker).capacity));
+            let closest =
+                capacities.max_by_key(|(_, capacity)| (capacity.cores.min(demand.cores), capacity.memory_bytes));
+            let refusing = registry.attached().filter(in_service).find(|&worker| self.is_large_enough(context, worker));
+            self.fatal_error
+                .get_or_insert(refusing.map_or(JobFailureCause::NoFit { closest }, JobFailureCause::Unconfined));
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The whole state of a master: the namespace and the job table, so that one entry can change both.
+
+use alloc::collections::BTreeMap;
+
+use chunkmill_dfs_state as dfs;
+use chunkmill_dfs_state::DfsState;
+use serde::{Deserialize, Serialize};
+
+use crate::draft::DraftJob;
+use crate::{DraftId, JobAnswer, JobCommand, JobTable, SubmissionCommand};
+
+/// Everything that the masters replicate.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Cluster {
+    pub dfs: DfsState,
+    pub jobs: JobTable,
+    pub(crate) drafts: BTreeMap<DraftId, DraftJob>,
+}
+
+/// An entry of the log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ClusterCommand {
+    Dfs(dfs::DfsCommand),
+    Job(JobCommand),
+    Submission(SubmissionCommand),
+}
+
+/// What applying a [`ClusterCommand`] returns.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ClusterAnswer {
+    Dfs(dfs::DfsAnswer),
+    Job(JobAnswer),
+}

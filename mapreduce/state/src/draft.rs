@@ -1,0 +1,80 @@
+//! A job that is being submitted, and the log entries of a submission.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use chunkmill_dfs_state::{HoldId, Member, Namespace};
+use chunkmill_state::{Digest, DigestHasher};
+use serde::{Deserialize, Serialize};
+
+use crate::hold::Pin;
+use crate::{Inputs, JobFile, JobRefusal, PlannedJob};
+
+/// Drawn at random by the leader. Drafts end with its era.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DraftId(pub u64);
+
+/// A log entry of a submission.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum SubmissionCommand {
+    /// Adds to a draft, which the first one makes. If some of the bytes are gone, it is rejected and ends the draft.
+    Pin {
+        draft: DraftId,
+        owner: String,
+        batch: PinBatch,
+    },
+    /// `member` is the owner, as it was when its rights were checked.
+    Admit {
+        draft: DraftId,
+        job: Box<PlannedJob>,
+        member: Option<Member>,
+        uploads: Option<HoldId>,
+    },
+    /// Records that a submission starts no job, so that a repeat of the request gets the same answer.
+    Decline {
+        refusal: Option<JobRefusal>,
+        uploads: Option<HoldId>,
+    },
+    Discard(DraftId),
+}
+
+/// As many of a job's files as one entry pins.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PinBatch {
+    pub files: Vec<JobFile>,
+    pub shipped: Vec<JobFile>,
+    pub roots: Vec<String>,
+}
+
+/// The files that a submission has pinned so far, and the hold that they are pinned in.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct DraftJob {
+    pub hold: HoldId,
+    pub inputs: Inputs,
+}
+
+impl Digest for DraftJob {
+    fn feed(&self, hasher: &mut DigestHasher) {
+        self.inputs.feed(hasher.add(&self.hold));
+    }
+}
+
+impl DraftJob {
+    pub fn pin(&mut self, namespace: &mut Namespace, PinBatch { files, shipped, roots }: PinBatch) -> bool {
+        let Self { hold, inputs } = self;
+        inputs.roots.extend(roots);
+        let kinds =
+            [(Pin::Input as fn(u32) -> Pin, &mut inputs.files, files), (Pin::Shipped, &mut inputs.shipped, shipped)];
+        for (pin, list, files) in kinds {
+            for file in files {
+                let place = pin(list.len() as u32).place(Some(*hold));
+                if namespace.create_file_from(&place, file.stamp.into(), file.replicas, &file.extents) != Ok(true) {
+                    return false;
+                }
+                list.push(file);
+            }
+        }
+        true
+    }
+}
