@@ -19,7 +19,7 @@ use crate::{Backend, Client};
 
 impl Client {
     /// `input` is how the job reads, with the choices of its own code.
-    pub(super) async fn settle_csv(
+    pub(crate) async fn resolve_csv_columns(
         &self,
         base: &Path,
         options: &mut SubmitOptions,

@@ -12,7 +12,7 @@ use chunkmill_task::protocol::{
     Assignment, ChannelError, Description, Fault, InputOptions, Outcome, Product, TaskRequest,
 };
 
-const ANSWER_WAIT: Duration = Duration::from_secs(15);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 const STDERR_BYTES: usize = 1000;
 
 /// Blocks. `program` is an absolute path. Also returns how the job reads, if that is CSV, and adds its code's choices
@@ -34,11 +34,11 @@ pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<(Descript
             printed => refuse(format!("{why}\nIt printed: {printed}")),
         }
     };
-    if let Err(error) = await_word(&mut process).and_then(|()| process.channel.expect_greeting()) {
+    if let Err(error) = await_message(&mut process).and_then(|()| process.channel.expect_greeting()) {
         return Err(with_stderr(process::explain_greeting(&error), &mut process));
     }
     let asked = process.channel.send(&Assignment::Describe(options.setup.clone()), None);
-    match asked.and_then(|()| await_word(&mut process)).and_then(|()| process.channel.receive()) {
+    match asked.and_then(|()| await_message(&mut process)).and_then(|()| process.channel.receive()) {
         Ok((TaskRequest::Finish(Ok(Outcome { product: Product::Description(description), .. })), _)) => {
             Ok((description, None))
         }
@@ -57,12 +57,12 @@ pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<(Descript
     }
 }
 
-fn await_word(process: &mut TaskProcess) -> Result<(), ChannelError> {
+fn await_message(process: &mut TaskProcess) -> Result<(), ChannelError> {
     let started = Instant::now();
     loop {
         match process.listen(Duration::from_millis(20)) {
-            Ok(ProcessEvent::Socket) => return Ok(()),
-            Ok(ProcessEvent::Nothing) if started.elapsed() < ANSWER_WAIT => {}
+            Ok(ProcessEvent::Readable) => return Ok(()),
+            Ok(ProcessEvent::Idle) if started.elapsed() < ANSWER_TIMEOUT => {}
             _ => return Err(ChannelError::Closed),
         }
     }

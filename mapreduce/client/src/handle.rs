@@ -11,31 +11,31 @@ use crate::{Client, unexpected};
 /// A submitted job. Dropping the handle leaves it running.
 #[derive(Clone, Debug)]
 pub struct JobHandle {
-    pub(super) client: Client,
+    pub(crate) client: Client,
     id: String,
 }
 
 impl JobHandle {
-    pub(super) fn new(client: Client, id: String) -> Self {
+    pub(crate) fn new(client: Client, id: String) -> Self {
         Self { client, id }
     }
 
-    /// What [`Client::job`] and the `mapreduce` command know it by.
+    /// The id by which [`Client::job`] and the `mapreduce` command find the job.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// How it stands now.
+    /// The job's current status.
     pub async fn report(&self) -> Result<JobReport, Error> {
         self.report_after(Duration::ZERO).await
     }
 
-    /// How it stands once it has ended or `wait` has passed, whichever comes first. A wait is cut to 10 seconds.
+    /// The job's status once it has ended or `wait` has passed, whichever comes first. A wait is cut to 10 seconds.
     pub async fn report_after(&self, wait: Duration) -> Result<JobReport, Error> {
         self.ask(JobRequest::Report { job: self.id.clone(), wait }).await
     }
 
-    /// Waits for its end. Whether it succeeded is in the report.
+    /// Waits for the job to end. Whether it succeeded is in the report.
     pub async fn wait(&self) -> Result<JobReport, Error> {
         loop {
             let report = self.report_after(JobRequest::LONGEST_WAIT).await?;
@@ -45,7 +45,7 @@ impl JobHandle {
         }
     }
 
-    /// Ends it, unless it has ended. The report says which.
+    /// Kills the job, unless it has ended. The report says which.
     pub async fn kill(&self) -> Result<JobReport, Error> {
         self.ask(JobRequest::Kill { job: self.id.clone() }).await
     }

@@ -14,17 +14,17 @@ pub const DFS_PREFIX: &str = "dfs:";
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Job {
-    pub(super) options: SubmitOptions,
-    pub(super) program: Option<PathBuf>,
-    pub(super) attachments: Vec<Attachment>,
+    pub(crate) options: SubmitOptions,
+    pub(crate) program: Option<PathBuf>,
+    pub(crate) attachments: Vec<Attachment>,
     /// What its shell commands run, if it is a script.
-    pub(super) invocations: Vec<CommandInvocation>,
+    pub(crate) invocations: Vec<CommandInvocation>,
     /// What relative local paths start from; empty for the working folder.
-    pub(super) base: PathBuf,
+    pub(crate) base: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Attachment {
+pub(crate) struct Attachment {
     pub source: PathBuf,
     pub name: Option<String>,
     pub unpack: bool,
@@ -124,12 +124,12 @@ impl Job {
         self.with(|options| options.incremental = incremental)
     }
 
-    /// Sets so many bytes aside for each task on its node, and kills one whose processes hold more.
+    /// Reserves this many bytes for each task on its node, and kills a task whose processes use more.
     pub fn memory(self, bytes: u64) -> Self {
         self.with(|options| options.memory_limit_bytes = Some(bytes))
     }
 
-    /// Has each task take so many of its node's slots.
+    /// Makes each task take this many of its node's slots.
     pub fn cores(self, cores: u32) -> Self {
         self.with(|options| options.cores = Some(cores))
     }
@@ -158,7 +158,7 @@ impl Job {
     }
 
     /// No path may be a URI, but for `dfs:/PATH` as a file to ship.
-    pub(super) fn refuse_schemes(&self) -> Result<(), Error> {
+    pub(crate) fn refuse_schemes(&self) -> Result<(), Error> {
         let shipped = self.attachments.iter().filter_map(|attachment| attachment.source.to_str());
         let paths = self.options.inputs.iter().chain([&self.options.output]).map(String::as_str);
         paths

@@ -1,4 +1,4 @@
-//! Turns a job's program, files and archives into shipments.
+//! Prepares a job's program, files and archives for shipping: names, packs and hashes them.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
@@ -12,27 +12,28 @@ use chunkmill_task::protocol::Codec;
 
 use crate::job::{Attachment, DFS_PREFIX, Job};
 
-/// Where the shipments are going.
+/// Where the files are shipped to.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Bound {
+pub enum Destination {
     Cluster,
-    /// Digests cost a read of everything, and serve here only to tell whether earlier work can stand.
+    /// Digests cost a read of every file, so a local job has them only if they decide whether earlier results are
+    /// reused.
     Local {
         digests: bool,
     },
 }
 
 /// A file to upload, under its digest.
-pub struct Upload {
+pub struct PendingUpload {
     pub digest: String,
     pub name: String,
     pub file: File,
 }
 
 /// Blocks. The program, if there is one, comes first.
-pub fn pack(job: &Job, bound: Bound) -> Result<(Vec<ShippedFile>, Vec<Upload>), Error> {
+pub fn pack(job: &Job, destination: Destination) -> Result<(Vec<ShippedFile>, Vec<PendingUpload>), Error> {
     let program = job.program.clone().map(|source| (Attachment { source, name: None, unpack: false }, true));
-    let (mut shipped_files, mut uploads) = (Vec::new(), Vec::<Upload>::new());
+    let (mut shipped_files, mut uploads) = (Vec::new(), Vec::<PendingUpload>::new());
     for (attachment, is_program) in program.into_iter().chain(job.attachments.iter().map(|file| (file.clone(), false)))
     {
         let Attachment { source, name, unpack } = attachment;
@@ -50,9 +51,9 @@ pub fn pack(job: &Job, bound: Bound) -> Result<(Vec<ShippedFile>, Vec<Upload>), 
             .or_else(own_name)
             .unwrap_or_default();
         let stored = source.to_str().and_then(|source| source.strip_prefix(DFS_PREFIX)).filter(|_| !is_program);
-        let (packing, origin) = match (stored, bound) {
-            (Some(path), Bound::Cluster) => (packing, ShippedFileOrigin::Stored { path: path.to_owned() }),
-            (Some(path), Bound::Local { .. }) => {
+        let (packing, origin) = match (stored, destination) {
+            (Some(path), Destination::Cluster) => (packing, ShippedFileOrigin::Stored { path: path.to_owned() }),
+            (Some(path), Destination::Local { .. }) => {
                 return Err(Error::Usage(format!(
                     "cannot ship dfs:{path} under --local; fetch it with \"dfs get\" first"
                 )));
@@ -60,9 +61,9 @@ pub fn pack(job: &Job, bound: Bound) -> Result<(Vec<ShippedFile>, Vec<Upload>), 
             (None, _) => {
                 let path = job.base.join(&source);
                 let (packing, origin, upload) =
-                    pack_local(&path, packing, bound).map_err(Error::local("ship", &path))?;
+                    pack_local(&path, packing, destination).map_err(Error::local("ship", &path))?;
                 let upload = upload.filter(|(digest, _)| uploads.iter().all(|other| other.digest != *digest));
-                uploads.extend(upload.map(|(digest, file)| Upload { digest, name: name.clone(), file }));
+                uploads.extend(upload.map(|(digest, file)| PendingUpload { digest, name: name.clone(), file }));
                 (packing, origin)
             }
         };
@@ -88,14 +89,14 @@ fn archive_packing(source: &Path) -> Result<Packing, Error> {
 
 type Packed = (Packing, ShippedFileOrigin, Option<(String, File)>);
 
-fn pack_local(path: &Path, packing: Packing, bound: Bound) -> io::Result<Packed> {
+fn pack_local(path: &Path, packing: Packing, destination: Destination) -> io::Result<Packed> {
     let kind = fs::metadata(path)?.file_type();
     let is_folder = kind.is_dir() && packing == Packing::File;
     if !kind.is_file() && !is_folder {
         return Err(io::Error::other("it is not a regular file"));
     }
     let mut hasher = blake3::Hasher::new();
-    if let Bound::Local { digests } = bound {
+    if let Destination::Local { digests } = destination {
         match (digests, is_folder) {
             (true, true) => write_tar(path, &mut hasher)?,
             (true, false) => drop(hasher.update_reader(File::open(path)?)?),

@@ -30,10 +30,12 @@ use tokio::sync::mpsc;
 
 use crate::{Backend, JobHandle, unexpected};
 
-/// Neither the first attempt, which is hasty about positions, nor the last, which runs again to name a record.
+/// The replay runs as a middle attempt. A first attempt does not track its exact record, and a last one runs again to
+/// search for a bad record.
 const ATTEMPT_NUMBER: u32 = 1;
 const TO_TRUST: &str = "If you trust the job with your files and keys, add --unconfined.";
 
+/// Which task to replay, and how.
 #[derive(Clone, Debug, Default)]
 pub struct ReplayOptions {
     /// By default the one that made the job fail.
@@ -48,6 +50,7 @@ pub struct ReplayOptions {
     pub secrets: Vec<PathBuf>,
 }
 
+/// The task that was replayed, and why it failed if it did.
 #[derive(Clone, Debug)]
 pub struct Replayed {
     pub task: String,
@@ -94,7 +97,7 @@ impl JobHandle {
         let writes = LocalStorage::new(folder);
         let store: Arc<dyn JobStorage> = match &self.client.0 {
             Backend::Cluster(dfs) => {
-                Arc::new(ReadOnly { reads: DfsStorage { client: dfs.clone(), node: None }, writes })
+                Arc::new(ReplayStorage { reads: DfsStorage { client: dfs.clone(), node: None }, writes })
             }
             Backend::Local(_) => Arc::new(writes),
         };
@@ -106,8 +109,8 @@ impl JobHandle {
         Ok(Worker::new(config, store, None))
     }
 
-    async fn rerun_maps(&self, stage: &mut Stage) -> Result<(), Error> {
-        let (maps, mut running, mut next) = (stage.description.maps, 0, 0);
+    async fn rerun_maps(&self, driver: &mut ReplayDriver) -> Result<(), Error> {
+        let (maps, mut running, mut next) = (driver.description.maps, 0, 0);
         let mut waiting = std::collections::VecDeque::new();
         while next < maps || running > 0 {
             if next < maps && running < local::cores() {
@@ -115,11 +118,11 @@ impl JobHandle {
                     waiting.extend(self.replay_tasks(Some(TaskId::map(next)), maps - next).await?.tasks);
                 }
                 let (task, task_input) = waiting.pop_front().ok_or_else(unexpected)?;
-                stage.start(task, task_input).await;
+                driver.start(task, task_input).await;
                 (next, running) = (next + 1, running + 1);
                 continue;
             }
-            let (attempt, outcome) = stage.next_end().await;
+            let (attempt, outcome) = driver.next_end().await;
             let output = if let AttemptOutcome::Succeeded(success) = &outcome { Some(&success.output) } else { None };
             let Some(&TaskOutput::MapOutput { name, .. }) = output else {
                 self.check_input(attempt.task).await?;
@@ -127,7 +130,7 @@ impl JobHandle {
                 return Err(Error::Refused(format!("the reduce needs {}, which failed here: {why}", attempt.task)));
             };
             let location = MapOutputLocation { map: attempt.task.number, name, holder: 0, address: None };
-            stage
+            driver
                 .worker
                 .handle_command(WorkerCommand::OutputLocations { job: attempt.job, locations: [location][..].into() })
                 .await;
@@ -154,13 +157,13 @@ pub impl JobHandle {
         let is_confined = confiner.is_some();
         let console = if replay.under.is_empty() { Console::Echoed } else { Console::Under(replay.under) };
         let worker = self.worker(&folder, (task, console), confiner)?;
-        let mut stage = Stage::open(worker.clone(), &description).await;
+        let mut driver = ReplayDriver::open(worker.clone(), &description).await;
         let run = async {
             if task.kind == TaskKind::Reduce {
-                self.rerun_maps(&mut stage).await?;
+                self.rerun_maps(&mut driver).await?;
             }
-            stage.start(task, task_input).await;
-            Ok::<_, Error>(stage.next_end().await)
+            driver.start(task, task_input).await;
+            Ok::<_, Error>(driver.next_end().await)
         };
         let ended = tokio::select! {
             ended = run => ended,
@@ -182,14 +185,14 @@ pub impl JobHandle {
     }
 }
 
-/// A worker that takes its orders from the replay, in place of a scheduler.
-struct Stage {
+/// Sends a worker the commands that the scheduler would.
+struct ReplayDriver {
     worker: Arc<Worker>,
     description: Arc<JobDescription>,
     updates: mpsc::UnboundedReceiver<WorkerUpdate>,
 }
 
-impl Stage {
+impl ReplayDriver {
     async fn open(worker: Arc<Worker>, description: &JobDescription) -> Self {
         let mut spec = JobSpec::clone(&description.spec);
         spec.options.max_attempts = Some(ATTEMPT_NUMBER + 2);
@@ -233,12 +236,12 @@ fn keep(written: &Path, output: &Path) -> Result<(), Error> {
 }
 
 /// Reads the job's input in the DFS, and changes nothing there.
-struct ReadOnly {
+struct ReplayStorage {
     reads: DfsStorage,
     writes: LocalStorage,
 }
 
-impl JobStorage for ReadOnly {
+impl JobStorage for ReplayStorage {
     fn read_files<'a>(
         &'a self,
         description: &'a JobDescription,
@@ -251,9 +254,9 @@ impl JobStorage for ReadOnly {
         &'a self,
         description: &'a JobDescription,
         input: &'a InputPiece,
-        want: ReadRequest,
+        wanted: ReadRequest,
     ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
-        self.reads.read(description, input, want)
+        self.reads.read(description, input, wanted)
     }
 
     fn create<'a>(

@@ -10,7 +10,7 @@ use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobSubmiss
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_task::protocol::TASK_FLAG;
 
-use crate::packing::{self, Bound, Upload};
+use crate::packing::{self, Destination, PendingUpload};
 use crate::{Backend, Client, Job, JobHandle, describe, unexpected, unshipped};
 
 /// How long one upload may take, and so how long those of a client that died are kept.
@@ -22,7 +22,7 @@ impl Client {
         self.submit_unless_unchanged(job).await?.ok_or_else(unexpected)
     }
 
-    async fn prepare(&self, mut job: Job) -> Result<(JobSubmission, Vec<Upload>), Error> {
+    async fn prepare(&self, mut job: Job) -> Result<(JobSubmission, Vec<PendingUpload>), Error> {
         if std::env::args_os().nth(1).is_some_and(|flag| flag == TASK_FLAG) {
             return Err(Error::Usage(
                 "a task cannot submit jobs: call Program::serve_if_task first in main".to_owned(),
@@ -33,20 +33,20 @@ impl Client {
         if job.options.needs_stamps() {
             job = self.note_unshipped(job).await;
         }
-        let bound = match &self.0 {
+        let destination = match &self.0 {
             Backend::Cluster(_) => {
                 job.options.output = DfsPath::parse(&job.options.output).map_err(refused)?.to_string();
-                Bound::Cluster
+                Destination::Cluster
             }
             Backend::Local(local) => {
                 if job.program.is_none() && !local.has_built_ins() {
                     job.program = Some(find_built_ins()?);
                 }
-                Bound::Local { digests: job.options.needs_stamps() }
+                Destination::Local { digests: job.options.needs_stamps() }
             }
         };
         let prepared = chunkmill_common::task::blocking(move || {
-            let (shipped_files, uploads) = packing::pack(&job, bound)?;
+            let (shipped_files, uploads) = packing::pack(&job, destination)?;
             let program = job.program.as_ref().map(|program| job.base.join(program));
             let program =
                 program.map(|path| std::path::absolute(&path).map_err(Error::local("find", &path))).transpose()?;
@@ -56,7 +56,7 @@ impl Client {
         let (mut job, shipped_files, uploads, described) = prepared.await?;
         let (description, input) = described.unzip();
         let input = input.map_or_else(|| job.options.setup.input.clone(), Option::unwrap_or_default);
-        self.settle_csv(&job.base, &mut job.options, input).await?;
+        self.resolve_csv_columns(&job.base, &mut job.options, input).await?;
         Ok((JobSubmission { options: JsonEncoded::new(job.options), shipped_files, description }, uploads))
     }
 
@@ -119,8 +119,8 @@ fn refused(error: impl ToString) -> Error {
     Error::Refused(error.to_string())
 }
 
-async fn upload(dfs: &chunkmill_dfs::Client, hold: HoldId, files: Vec<Upload>) -> Result<(), Error> {
-    for (index, Upload { digest, name, file }) in files.into_iter().enumerate() {
+async fn upload(dfs: &chunkmill_dfs::Client, hold: HoldId, files: Vec<PendingUpload>) -> Result<(), Error> {
+    for (index, PendingUpload { digest, name, file }) in files.into_iter().enumerate() {
         let cannot = |cause: &dyn std::fmt::Display| Error::Cluster(format!("cannot ship {name}: {cause}"));
         if index > 0 {
             dfs.renew_hold(hold, UPLOAD_TIME).await?;

@@ -22,14 +22,14 @@ use tokio::sync::watch;
 use crate::tree::LocalTree;
 
 #[derive(Clone)]
-pub struct LocalBackend(Arc<Shared>);
+pub struct LocalBackend(Arc<BackendInner>);
 
-struct Shared {
-    state: Mutex<State>,
+struct BackendInner {
+    state: Mutex<LocalState>,
     applied: watch::Sender<u64>,
 }
 
-pub struct State {
+pub struct LocalState {
     pub table: JobTable,
     pub tree: LocalTree,
     pub logs: Vec<AttemptLog>,
@@ -38,11 +38,11 @@ pub struct State {
 
 impl LocalBackend {
     pub fn new(table: JobTable, tree: LocalTree) -> Self {
-        let state = Mutex::new(State { table, tree, logs: Vec::new(), log_bytes: 0 });
-        Self(Arc::new(Shared { state, applied: watch::Sender::new(0) }))
+        let state = Mutex::new(LocalState { table, tree, logs: Vec::new(), log_bytes: 0 });
+        Self(Arc::new(BackendInner { state, applied: watch::Sender::new(0) }))
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, LocalState> {
         self.0.state.lock().expect("not poisoned")
     }
 
@@ -52,7 +52,7 @@ impl LocalBackend {
 
     /// `None` means a pipeline stage that need not run.
     pub fn submit(&self, owner: &str, spec: &JobSpec) -> Result<Option<JobId>, Error> {
-        let State { table, tree, .. } = &mut *self.state();
+        let LocalState { table, tree, .. } = &mut *self.state();
         let Some((job, inputs)) = plan_submission((table, tree, &self.settings()), owner, spec, None)? else {
             return Ok(None);
         };
@@ -65,7 +65,7 @@ impl LocalBackend {
 
     pub fn apply(&self, command: JobCommand) -> JobAnswer {
         let answer = {
-            let State { table, tree, .. } = &mut *self.state();
+            let LocalState { table, tree, .. } = &mut *self.state();
             table.apply(tree, context(), command)
         };
         self.0.applied.send_modify(|count| *count += 1);

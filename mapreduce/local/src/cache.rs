@@ -1,4 +1,4 @@
-//! What `--local` keeps between runs, in the user's cache folder. All of it can be spared, so trouble in saving it
+//! What `--local` keeps between runs, in the user's cache folder. All of it is disposable, so a failure to save it
 //! stops no job.
 
 use std::fs::{self, File};
@@ -16,21 +16,28 @@ use chunkmill_mapreduce_state::{JobRecord, Lineages};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// A kind of entry: its folder, its format, and how many are kept.
-struct Drawer(&'static str, Format, usize);
+/// One kind of cache entry, with a folder of its own.
+struct CacheSection {
+    folder: &'static str,
+    format: Format,
+    max_entries: usize,
+}
 
-const JOBS: Drawer = Drawer("jobs", Format::new("local job", *b"CMlj", 2), 100);
-const LINEAGES: Drawer = Drawer("lineages", Format::new("local lineages", *b"CMll", 1), 1000);
-const STAMPS: Drawer = Drawer("stamps", Format::new("local stamp", *b"CMls", 1), 50_000);
+const JOBS: CacheSection =
+    CacheSection { folder: "jobs", format: Format::new("local job", *b"CMlj", 2), max_entries: 100 };
+const LINEAGES: CacheSection =
+    CacheSection { folder: "lineages", format: Format::new("local lineages", *b"CMll", 1), max_entries: 1000 };
+const STAMPS: CacheSection =
+    CacheSection { folder: "stamps", format: Format::new("local stamp", *b"CMls", 1), max_entries: 50_000 };
 
-/// A smaller file is hashed as quickly as its stamp is looked up.
+/// A smaller file is hashed as quickly as its cached hash, or stamp, is looked up.
 const STAMP_FROM_BYTES: u64 = 256 << 10;
 /// A file that changed more recently could change again within one tick of its file system's clock, unseen.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 pub type FinishedJob = (JobRecord, JsonEncoded<Vec<AttemptLog>>);
 
-/// Absent for a user who has no home.
+/// The cache folder, which a user without a home folder lacks.
 #[derive(Clone)]
 pub struct Cache(Option<PathBuf>);
 
@@ -47,30 +54,30 @@ impl Cache {
         Ok(folder)
     }
 
-    fn load<T: DeserializeOwned>(&self, drawer: &Drawer, name: &str) -> Option<T> {
-        let bytes = fs::read(self.0.as_ref()?.join(drawer.0).join(name)).ok()?;
-        codec::decode(bytes.strip_prefix(&drawer.1.header())?).ok()
+    fn load<T: DeserializeOwned>(&self, section: &CacheSection, name: &str) -> Option<T> {
+        let bytes = fs::read(self.0.as_ref()?.join(section.folder).join(name)).ok()?;
+        codec::decode(bytes.strip_prefix(&section.format.header())?).ok()
     }
 
-    fn save(&self, drawer: &Drawer, name: &str, value: &impl Serialize) {
-        let _can_be_spared = self.folder(drawer.0).and_then(|folder| {
-            let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
-            draft.write_all(&drawer.1.encode(value))?;
-            Ok(draft.persist(folder.join(name))?)
+    fn save(&self, section: &CacheSection, name: &str, value: &impl Serialize) {
+        let _can_be_spared = self.folder(section.folder).and_then(|folder| {
+            let mut temporary = tempfile::NamedTempFile::new_in(&folder)?;
+            temporary.write_all(&section.format.encode(value))?;
+            Ok(temporary.persist(folder.join(name))?)
         });
     }
 
     /// Oldest first.
-    fn entries(&self, drawer: &Drawer) -> Vec<PathBuf> {
-        let entries = self.0.iter().flat_map(|folder| fs::read_dir(folder.join(drawer.0))).flatten().flatten();
+    fn entries(&self, section: &CacheSection) -> Vec<PathBuf> {
+        let entries = self.0.iter().flat_map(|folder| fs::read_dir(folder.join(section.folder))).flatten().flatten();
         let mut dated: Vec<_> =
             entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).collect();
         dated.sort_unstable();
         dated.into_iter().map(|(_, path)| path).collect()
     }
 
-    fn trim(&self, drawer: &Drawer) {
-        self.entries(drawer).iter().rev().skip(drawer.2).for_each(|path| drop(fs::remove_file(path)));
+    fn trim(&self, section: &CacheSection) {
+        self.entries(section).iter().rev().skip(section.max_entries).for_each(|path| drop(fs::remove_file(path)));
     }
 
     pub fn job(&self, name: &str) -> Option<FinishedJob> {
@@ -113,7 +120,7 @@ impl Cache {
         if let Some((_, stamp)) = known.filter(|(then, _): &(_, u128)| state == *then) {
             return Ok(stamp);
         }
-        let mut hasher = Hasher(xxhash_rust::xxh3::Xxh3::new());
+        let mut hasher = StampHasher(xxhash_rust::xxh3::Xxh3::new());
         io::copy(&mut BufReader::with_capacity(128 << 10, file), &mut hasher)?;
         let stamp = hasher.0.digest128();
         let changed =
@@ -125,9 +132,9 @@ impl Cache {
     }
 }
 
-struct Hasher(xxhash_rust::xxh3::Xxh3);
+struct StampHasher(xxhash_rust::xxh3::Xxh3);
 
-impl Write for Hasher {
+impl Write for StampHasher {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.update(bytes);
         Ok(bytes.len())

@@ -31,21 +31,21 @@ use chunkmill_task::job_registry::JobRegistry;
 
 use self::backend::LocalBackend;
 use self::cache::{Cache, FinishedJob};
-use self::run::Run;
+use self::run::LocalJob;
 use self::tree::LocalTree;
 pub use storage::LocalStorage;
 pub use tree::resolve as resolve_links;
 
 const NODE_NAME: &str = "local";
 /// Older jobs of this process are looked up in the cache, like those of any other.
-const MOST_FINISHED_RUNS: usize = 100;
+const MAX_FINISHED_RUNS: usize = 100;
 
-/// Stands in for a cluster's master.
+/// Runs jobs in this process, and answers the requests that a cluster's master would.
 pub struct LocalRunner {
     /// Present if this executable serves the built-in jobs.
     built_ins: Option<fn() -> JobRegistry>,
     cache: Cache,
-    runs: Mutex<Vec<Run>>,
+    runs: Mutex<Vec<LocalJob>>,
 }
 
 impl LocalRunner {
@@ -62,7 +62,7 @@ impl LocalRunner {
         self.cache.stamp(path, metadata)
     }
 
-    fn runs(&self) -> MutexGuard<'_, Vec<Run>> {
+    fn runs(&self) -> MutexGuard<'_, Vec<LocalJob>> {
         self.runs.lock().expect("not poisoned")
     }
 
@@ -86,6 +86,7 @@ impl LocalRunner {
         blocking(list).await
     }
 
+    /// Makes all the checks of [`Self::submit`], and starts nothing.
     pub async fn would_run(&self, base: PathBuf, submission: JobSubmission) -> Result<bool, Error> {
         let (spec, tree) = self.complete(base, submission)?;
         blocking(move || {
@@ -94,6 +95,7 @@ impl LocalRunner {
         .await
     }
 
+    /// Starts a job whose relative paths start from `base`.
     pub async fn submit(&self, base: PathBuf, submission: JobSubmission) -> Result<JobResponse, Error> {
         let (spec, tree) = self.complete(base, submission)?;
         let mut table = JobTable::default();
@@ -102,15 +104,17 @@ impl LocalRunner {
         }
         let (backend, cache) = (LocalBackend::new(table, tree), self.cache.clone());
         let admit = move || {
-            let start =
-                |id| Run::start(id, spec.clone(), backend.clone(), cache).inspect_err(|_| backend.state().tree.leave());
+            let start = |id| {
+                LocalJob::start(id, spec.clone(), backend.clone(), cache)
+                    .inspect_err(|_| backend.state().tree.release())
+            };
             backend.submit(&user(), &spec)?.map(start).transpose()
         };
         let Some(run) = blocking(admit).await? else { return Ok(JobResponse::Unchanged) };
         let mut report = JobReport::default();
         report.job = run.id.to_string();
         let mut runs = self.runs();
-        let excess = runs.len().saturating_sub(MOST_FINISHED_RUNS);
+        let excess = runs.len().saturating_sub(MAX_FINISHED_RUNS);
         runs.extract_if(..excess, |run| run.has_finished()).for_each(drop);
         runs.push(run);
         Ok(JobResponse::Report(JsonEncoded::new(report)))
@@ -124,7 +128,7 @@ impl LocalRunner {
             JobRequest::Extents { .. } => unreachable!("a local file is read where it lies"),
             JobRequest::Report { job, wait } => self.report(&job, wait).await,
             JobRequest::Kill { job } => {
-                self.run(&job).iter().for_each(Run::kill);
+                self.run(&job).iter().for_each(LocalJob::kill);
                 self.report(&job, Duration::ZERO).await
             }
             JobRequest::List { .. } => {
@@ -154,7 +158,7 @@ impl LocalRunner {
         }
     }
 
-    fn run(&self, name: &str) -> Option<Run> {
+    fn run(&self, name: &str) -> Option<LocalJob> {
         self.runs().iter().rfind(|run| name.eq_ignore_ascii_case(&run.id.to_string())).cloned()
     }
 
@@ -192,10 +196,12 @@ impl LocalRunner {
     }
 }
 
+/// How many tasks run at once on this machine.
 pub fn cores() -> u32 {
     chunkmill_mapreduce_protocol::resources::Resources::of_this_machine().cores
 }
 
+/// The configuration of a worker that runs the user's own tasks, unconfined, on all of this machine.
 pub fn worker_config(folder: PathBuf, kept: PathBuf) -> Result<WorkerConfig, Error> {
     let built_ins =
         std::env::current_exe().map_err(|error| Error::Local(format!("cannot find this program: {error}")))?;

@@ -33,19 +33,20 @@ fn unless_absent<T>(outcome: io::Result<T>, path: &Path) -> Result<Option<T>, St
 /// This machine's folders, for a pattern.
 pub struct LocalFolders<'a> {
     base: &'a Path,
-    /// How the paths that are not UTF-8 have been listed. A pattern may pass them by, but cannot use them.
-    misspelt: Vec<PathBuf>,
+    /// The lossy spellings under which paths that are not UTF-8 were listed. A pattern that matches one fails, and any
+    /// other ignores them.
+    non_utf8: Vec<PathBuf>,
 }
 
 impl<'a> LocalFolders<'a> {
     /// Relative paths start from `base`.
     pub fn new(base: &'a Path) -> Self {
-        Self { base, misspelt: Vec::new() }
+        Self { base, non_utf8: Vec::new() }
     }
 
     fn locate(&self, path: &str) -> Result<PathBuf, String> {
         let path = self.base.join(".").join(path);
-        self.misspelt.iter().find(|name| path.starts_with(name)).map_or(Ok(()), |name| Err(not_utf8(name)))?;
+        self.non_utf8.iter().find(|name| path.starts_with(name)).map_or(Ok(()), |name| Err(not_utf8(name)))?;
         Ok(path)
     }
 }
@@ -62,7 +63,7 @@ impl pattern::Folders for LocalFolders<'_> {
             let name = entry.map_err(cannot("read", &folder))?.file_name();
             names.push(name.into_string().unwrap_or_else(|name| {
                 let shown = name.to_string_lossy().into_owned();
-                self.misspelt.push(folder.join(&shown));
+                self.non_utf8.push(folder.join(&shown));
                 shown
             }));
         }
@@ -72,10 +73,10 @@ impl pattern::Folders for LocalFolders<'_> {
     /// Links are followed, but not one that leads back to a folder on the way to it.
     fn enters(&mut self, path: &str) -> Result<bool, String> {
         let path = self.base.join(".").join(path);
-        if self.misspelt.contains(&path) {
+        if self.non_utf8.contains(&path) {
             let siblings = path.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
-            let mut misspelt = siblings.filter(|entry| entry.file_name().to_str().is_none());
-            return misspelt
+            let mut non_utf8 = siblings.filter(|entry| entry.file_name().to_str().is_none());
+            return non_utf8
                 .find(|entry| entry.path().is_dir())
                 .map_or(Ok(false), |entry| Err(not_utf8(&entry.path())));
         }
@@ -90,7 +91,7 @@ impl pattern::Folders for LocalFolders<'_> {
     }
 }
 
-pub enum Visit<'a> {
+pub enum WalkEntry<'a> {
     File {
         path: &'a Path,
         real_path: PathBuf,
@@ -101,16 +102,16 @@ pub enum Visit<'a> {
 }
 
 /// Visits a file, or the files under a folder. Links are followed.
-pub fn walk(top: &Path, mut visit: impl FnMut(Visit) -> Result<(), String>) -> Result<(), String> {
+pub fn walk(top: &Path, mut visit: impl FnMut(WalkEntry) -> Result<(), String>) -> Result<(), String> {
     let has_hidden_name = |path: &Path| path.file_name().is_some_and(|name| is_hidden(&name.to_string_lossy()));
     // The real paths of the folders on the way down, from which most others follow without a system call.
-    let mut way: Vec<PathBuf> = Vec::new();
+    let mut ancestors: Vec<PathBuf> = Vec::new();
     let mut entries = WalkDir::new(top).follow_links(true).into_iter();
     while let Some(entry) = entries.next() {
         let entry = match entry {
             // Editors leave hidden links to nowhere.
             Err(error) if error.depth() > 0 && error.path().is_some_and(has_hidden_name) => continue,
-            Err(error) if leads_back_inside(&error, &way) => continue,
+            Err(error) if leads_back_inside(&error, &ancestors) => continue,
             entry => entry.map_err(cannot("read", top))?,
         };
         let path = entry.path();
@@ -119,20 +120,20 @@ pub fn walk(top: &Path, mut visit: impl FnMut(Visit) -> Result<(), String>) -> R
                 entries.skip_current_dir();
             }
             if entry.metadata().is_ok_and(|found| found.is_dir() || found.len() > 0) {
-                visit(Visit::Hidden(path))?;
+                visit(WalkEntry::Hidden(path))?;
             }
             continue;
         }
-        way.truncate(entry.depth());
-        let real_path = match way.last().filter(|_| !entry.path_is_symlink()) {
+        ancestors.truncate(entry.depth());
+        let real_path = match ancestors.last().filter(|_| !entry.path_is_symlink()) {
             Some(parent) => Ok(parent.join(entry.file_name())),
             None => fs::canonicalize(path).map_err(cannot("read", path)),
         };
         let metadata = entry.metadata().map_err(cannot("read", path))?;
         if metadata.is_dir() {
-            way.push(real_path?);
+            ancestors.push(real_path?);
         } else if metadata.is_file() {
-            visit(Visit::File { path, real_path: real_path?, metadata })?;
+            visit(WalkEntry::File { path, real_path: real_path?, metadata })?;
         } else {
             return Err(cannot("read", path)("it is a pipe or a device, and a task may run twice; save it to a file"));
         }
@@ -141,7 +142,7 @@ pub fn walk(top: &Path, mut visit: impl FnMut(Visit) -> Result<(), String>) -> R
 }
 
 /// Whether the error is a link to a folder of the input that is being read already.
-fn leads_back_inside(error: &walkdir::Error, way: &[PathBuf]) -> bool {
+fn leads_back_inside(error: &walkdir::Error, ancestors: &[PathBuf]) -> bool {
     let target = error.loop_ancestor().and_then(|folder| fs::canonicalize(folder).ok());
-    target.zip(way.first()).is_some_and(|(target, top)| target.starts_with(top))
+    target.zip(ancestors.first()).is_some_and(|(target, top)| target.starts_with(top))
 }

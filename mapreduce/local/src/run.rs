@@ -27,7 +27,7 @@ const LINK: LinkId = LinkId(0);
 
 /// A job of this process.
 #[derive(Clone)]
-pub struct Run {
+pub struct LocalJob {
     pub id: JobId,
     backend: LocalBackend,
     worker: Arc<Worker>,
@@ -36,18 +36,18 @@ pub struct Run {
     finished: watch::Receiver<Option<FinishedJob>>,
 }
 
-impl Run {
+impl LocalJob {
     /// `backend` has admitted the job.
     pub fn start(id: JobId, spec: JobSpec, backend: LocalBackend, cache: Cache) -> Result<Self, Error> {
-        let place = backend.state().tree.place().to_owned();
+        let work_folder = backend.state().tree.work_folder().to_owned();
         let keeps =
             backend.peek(|table| table.get(id).is_some_and(|record| spec.keeps_map_outputs(record.plan.reducers)));
         // An output that is to be kept is written on the cache's file system, so that keeping it is a rename.
         let scratch = keeps.then(|| claim_scratch(&cache, id)).transpose()?;
-        let folder = scratch.as_ref().map_or(place.clone(), |(folder, _)| folder.clone());
-        let kept = if keeps { cache.folder("kept").map_err(no_cache)? } else { place.join("kept") };
+        let folder = scratch.as_ref().map_or(work_folder.clone(), |(folder, _)| folder.clone());
+        let kept = if keeps { cache.folder("kept").map_err(no_cache)? } else { work_folder.join("kept") };
         let worker = Worker::new(worker_config(folder, kept)?, Arc::new(backend.state().tree.store()), None);
-        worker.guard_reserve().map_err(Error::local("watch", &place))?;
+        worker.guard_reserve().map_err(Error::local("watch", &work_folder))?;
         let ((coordinator, inputs), (finish, finished)) = (mpsc::channel(256), watch::channel(None));
         let run = Self { id, backend, worker, coordinator, finished };
         let this = run.clone();
@@ -64,7 +64,7 @@ impl Run {
         Ok(run)
     }
 
-    /// Carries orders and notices until the job has ended.
+    /// Carries commands and updates between the coordinator and the worker until the job has ended.
     async fn serve(&self) {
         let ((registration, mut updates), (commands, mut ordered)) = (self.worker.attach(), mpsc::unbounded_channel());
         let (node, rack) = (crate::NODE_NAME.to_owned(), String::new());
@@ -88,7 +88,7 @@ impl Run {
 
     fn conclude(&self, spec: &JobSpec, cache: &Cache, scratch: Option<(PathBuf, FolderLock)>) -> FinishedJob {
         let mut state = self.backend.state();
-        state.tree.leave();
+        state.tree.release();
         let _the_next_run_clears_it = scratch.map(|(folder, _lock)| remove_tree(&folder));
         let record = state.table.get(self.id).expect("a table keeps its latest job").clone();
         if spec.keeps_map_outputs(record.plan.reducers) {

@@ -9,34 +9,36 @@ use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription};
 use chunkmill_mapreduce_state::ids::AttemptId;
 use chunkmill_mapreduce_worker::scratch::remove_tree;
-use chunkmill_mapreduce_worker::storage::{Access, InputBytes, JobStorage, OutputSink, ReadRequest};
+use chunkmill_mapreduce_worker::storage::{InputBytes, JobStorage, OutputSink, ReadMode, ReadRequest};
 use chunkmill_task::protocol::WorkerReply;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 
-use crate::input_versions::{CHANGED, Versions};
+use crate::input_versions::{CHANGED, InputVersions};
 
-/// Reads files where they lie, and writes into the job's private place.
+/// Reads input files in place, and writes output into the job's work folder.
 pub struct LocalStorage {
-    place: PathBuf,
-    versions: Versions,
+    work_folder: PathBuf,
+    versions: InputVersions,
 }
 
 impl LocalStorage {
-    pub fn new(place: &Path) -> Self {
-        Self { place: place.to_owned(), versions: Versions::default() }
+    pub fn new(work_folder: &Path) -> Self {
+        Self { work_folder: work_folder.to_owned(), versions: InputVersions::default() }
     }
 
-    pub fn holding_to(self, versions: Versions) -> Self {
+    /// Makes reads fail for a file that is no longer the version noted here.
+    pub(crate) fn with_versions(self, versions: InputVersions) -> Self {
         Self { versions, ..self }
     }
 
-    pub fn attempt_folder(place: &Path, name: &str) -> PathBuf {
-        place.join("attempts").join(name)
+    /// The folder into which an attempt writes its output files.
+    pub fn attempt_folder(work_folder: &Path, name: &str) -> PathBuf {
+        work_folder.join("attempts").join(name)
     }
 
     fn sink(&self, attempt: AttemptId, name: &str) -> io::Result<(OwnedFd, OutputSink)> {
-        let path = Self::attempt_folder(&self.place, &attempt.folder()).join(name);
+        let path = Self::attempt_folder(&self.work_folder, &attempt.folder()).join(name);
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let file = File::create_new(&path)?;
         let close = move |length| {
@@ -44,20 +46,20 @@ impl LocalStorage {
             let cut = || Failure::machine(format!("{} is not as the task wrote it", path.display()));
             ready(is_whole.then_some(()).ok_or_else(cut)).boxed()
         };
-        Ok((file.into(), OutputSink { close: Box::new(close), trouble: Default::default() }))
+        Ok((file.into(), OutputSink { close: Box::new(close), first_failure: Default::default() }))
     }
 }
 
-fn open(versions: &Versions, input: &InputPiece, want: ReadRequest) -> io::Result<InputBytes> {
+fn open(versions: &InputVersions, input: &InputPiece, wanted: ReadRequest) -> io::Result<InputBytes> {
     let file = File::open(&input.piece.path)?;
     let metadata = file.metadata()?;
     if metadata.len() < input.piece.file_bytes || !versions.is_current(&input.piece.path, &metadata) {
         return Err(io::Error::other(CHANGED));
     }
-    if want.access == Access::Suspect {
+    if wanted.mode == ReadMode::Suspect {
         return Err(io::Error::other("it gave an error or fewer bytes than its length; check its disk"));
     }
-    let ReadRequest { offset, length, .. } = want;
+    let ReadRequest { offset, length, .. } = wanted;
     Ok(InputBytes::Range(
         file,
         WorkerReply::Range { start: offset, span: length, lead: 0, length, checksums: Vec::new() },
@@ -69,10 +71,10 @@ impl JobStorage for LocalStorage {
         &'a self,
         _: &'a JobDescription,
         input: &'a InputPiece,
-        want: ReadRequest,
+        wanted: ReadRequest,
     ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
         let unreadable = |error| Failure::new(FailureCause::Job, format!("cannot read {}: {error}", input.piece.path));
-        ready(open(&self.versions, input, want).map_err(unreadable)).boxed()
+        ready(open(&self.versions, input, wanted).map_err(unreadable)).boxed()
     }
 
     fn create<'a>(
@@ -81,12 +83,12 @@ impl JobStorage for LocalStorage {
         attempt: AttemptId,
         name: &'a str,
     ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>> {
-        ready(self.sink(attempt, name).map_err(|error| Failure::machine(format!("cannot write {name}: {error}"))))
+        ready(self.sink(attempt, name).map_err(|error| Failure::io(format_args!("cannot write {name}"), &error)))
             .boxed()
     }
 
     fn discard<'a>(&'a self, _: &'a JobDescription, attempt: AttemptId) -> BoxFuture<'a, ()> {
-        let _goes_with_the_place = remove_tree(&Self::attempt_folder(&self.place, &attempt.folder()));
+        let _removed_with_the_work_folder = remove_tree(&Self::attempt_folder(&self.work_folder, &attempt.folder()));
         ready(()).boxed()
     }
 }

@@ -9,26 +9,27 @@ use chunkmill_dfs_protocol::pattern::{self, PatternError};
 use chunkmill_mapreduce_master::file_tree::{FileTree, FoundFile, FoundFiles};
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_state::{Inputs, JobFile, OutputState, SUCCESS_FILE, Workspace};
-use chunkmill_mapreduce_worker::scratch::{PLACE_PREFIX, remove_tree};
+use chunkmill_mapreduce_worker::scratch::{LOCAL_WORK_PREFIX, remove_tree};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 
 use crate::cache::Cache;
-use crate::input_versions::{CHANGED, Versions};
-use crate::listing::{self, LocalFolders, Visit, cannot, text};
+use crate::input_versions::{CHANGED, InputVersions};
+use crate::listing::{self, LocalFolders, WalkEntry, cannot, text};
 use crate::storage::LocalStorage;
 
 const MARK_FILE: &str = ".pipeline-stage";
 
-/// Serves one job. Its private place lies beside the output, so that publishing is a rename.
+/// The file system for one job. The job's work folder lies beside its output, so that publishing the output is a
+/// rename.
 pub struct LocalTree {
     base: PathBuf,
     cache: Cache,
     output: String,
-    place: PathBuf,
-    /// Held on the place while the job runs. It is the job's claim on its output.
+    work_folder: PathBuf,
+    /// Held on the work folder while the job runs. It is the job's claim on its output.
     claim: Option<FolderLock>,
-    versions: Versions,
+    versions: InputVersions,
     inputs: Vec<String>,
 }
 
@@ -37,15 +38,17 @@ impl LocalTree {
     pub fn new(base: PathBuf, output: &str, cache: Cache) -> Result<Self, String> {
         let output = resolve(&base.join(output));
         let parent = output.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(Path::new("/"));
-        let place = parent
-            .join(format!("{PLACE_PREFIX}{:016x}", xxhash_rust::xxh3::xxh3_64(output.as_os_str().as_encoded_bytes())));
+        let work_folder = parent.join(format!(
+            "{LOCAL_WORK_PREFIX}{:016x}",
+            xxhash_rust::xxh3::xxh3_64(output.as_os_str().as_encoded_bytes())
+        ));
         Ok(Self {
             base,
             cache,
             output: text(&output)?,
-            place,
+            work_folder,
             claim: None,
-            versions: Versions::default(),
+            versions: InputVersions::default(),
             inputs: Vec::new(),
         })
     }
@@ -55,62 +58,65 @@ impl LocalTree {
         &self.output
     }
 
-    pub fn place(&self) -> &Path {
-        &self.place
+    pub fn work_folder(&self) -> &Path {
+        &self.work_folder
     }
 
     pub fn store(&self) -> LocalStorage {
-        LocalStorage::new(&self.place).holding_to(self.versions.clone())
+        LocalStorage::new(&self.work_folder).with_versions(self.versions.clone())
     }
 
     pub fn rewritten_input(&self) -> Option<&str> {
         self.versions.rewritten(self.inputs.iter().map(String::as_str))
     }
 
-    /// Makes the place, which claims the output. It stays until [`Self::leave`], since killed tasks may still write there.
+    /// Makes the work folder, which claims the output. It stays until [`Self::release`], since killed tasks may still
+    /// write there.
     pub fn open(&mut self, inputs: &Inputs) -> Result<(), String> {
         self.inputs = inputs.files.iter().chain(inputs.shipped.iter()).map(|file| file.path.clone()).collect();
         let output = &self.output;
-        self.claim = Some(FolderLock::acquire(&self.place).map_err(|error| match error {
+        self.claim = Some(FolderLock::acquire(&self.work_folder).map_err(|error| match error {
             LockError::InUse { .. } => {
                 format!("cannot write {output}: a running job claims it; wait for it, or choose another output")
             }
             LockError::Io { cause, .. } => cannot("write", output)(cause),
         })?);
-        self.clear_place().map_err(cannot("clear", &self.place))
+        self.clear_work_folder().map_err(cannot("clear", &self.work_folder))
     }
 
-    /// Removes the place and ends the claim. No task may be running.
-    pub fn leave(&mut self) {
+    /// Removes the work folder and ends the claim. No task may be running.
+    pub fn release(&mut self) {
         if let Some(_claim) = self.claim.take()
-            && let Err(error) = remove_tree(&self.place)
+            && let Err(error) = remove_tree(&self.work_folder)
         {
-            tracing::warn!(%error, place = %self.place.display(), "cannot remove a job's scratch folder");
+            tracing::warn!(%error, work_folder = %self.work_folder.display(), "cannot remove a job's scratch folder");
         }
     }
 
-    fn collection(&self) -> PathBuf {
-        self.place.join("out")
+    /// Where the files of committed attempts are collected until the job publishes them.
+    fn staging_folder(&self) -> PathBuf {
+        self.work_folder.join("out")
     }
 
     /// A job that was killed may have left anything here.
-    fn clear_place(&self) -> io::Result<()> {
-        for entry in fs::read_dir(&self.place)? {
+    fn clear_work_folder(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.work_folder)? {
             let entry = entry?;
             if entry.file_type()?.is_dir() {
                 remove_tree(&entry.path())?;
             }
         }
-        fs::create_dir(self.collection())
+        fs::create_dir(self.staging_folder())
     }
 
-    /// What is replaced ends up in the place and goes with it, so what replaces it is synced first.
+    /// Exchanges the new output with the old. The old one is deleted with the work folder, so the new one is synced
+    /// first.
     fn swap(&self, from: &Path, to: &Path) -> io::Result<()> {
         walkdir::WalkDir::new(from).into_iter().try_for_each(|entry| fs::File::open(entry?.path())?.sync_all())?;
         match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE) {
             // Some file systems, such as NFS, cannot exchange two names. There the output is absent for an instant.
             Err(Errno::INVAL | Errno::NOSYS) => {
-                let old = tempfile::tempdir_in(&self.place)?.keep().join("old");
+                let old = tempfile::tempdir_in(&self.work_folder)?.keep().join("old");
                 fs::rename(to, &old)?;
                 fs::rename(from, to).inspect_err(|_| drop(fs::rename(&old, to)))
             }
@@ -182,8 +188,8 @@ impl FileTree for LocalTree {
         let mut found = FoundFiles::default();
         listing::walk(path.as_ref(), |visit| {
             match visit {
-                Visit::Hidden(path) => found.hidden.push(path.to_string_lossy().into_owned()),
-                Visit::File { path, real_path, metadata } => {
+                WalkEntry::Hidden(path) => found.hidden.push(path.to_string_lossy().into_owned()),
+                WalkEntry::File { path, real_path, metadata } => {
                     let stamp =
                         if stamped { self.cache.stamp(path, &metadata).map_err(cannot("read", path))? } else { 0 };
                     // A real path that is not UTF-8 is escaped, so that no other is taken for it.
@@ -206,7 +212,7 @@ impl FileTree for LocalTree {
     }
 
     fn collected(&self, _: Option<HoldId>, output: &str) -> Result<Vec<JobFile>, PlanError> {
-        let top = text(&self.collection()).map_err(PlanError::LocalFiles)?;
+        let top = text(&self.staging_folder()).map_err(PlanError::LocalFiles)?;
         let moved = |file: JobFile| JobFile { path: file.path.replacen(&top, output, 1), ..file };
         Ok(self.files(&top, true)?.into_iter().map(moved).collect())
     }
@@ -240,8 +246,10 @@ impl Workspace for LocalTree {
     }
 
     fn collect(&mut self, _: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String> {
-        let (from, to) =
-            (LocalStorage::attempt_folder(&self.place, attempt_folder).join(name), self.collection().join(name));
+        let (from, to) = (
+            LocalStorage::attempt_folder(&self.work_folder, attempt_folder).join(name),
+            self.staging_folder().join(name),
+        );
         to.parent()
             .map_or(Ok(()), fs::create_dir_all)
             .and_then(|()| fs::rename(from, &to))
@@ -249,9 +257,9 @@ impl Workspace for LocalTree {
     }
 
     fn withdraw(&mut self, _: Option<HoldId>, name: &str) {
-        let _not_there = fs::remove_file(self.collection().join(name));
+        let _not_there = fs::remove_file(self.staging_folder().join(name));
         let folders = Path::new(name).ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
-        let _not_empty = folders.map(|folder| self.collection().join(folder)).try_for_each(fs::remove_dir);
+        let _not_empty = folders.map(|folder| self.staging_folder().join(folder)).try_for_each(fs::remove_dir);
     }
 
     fn seal(&mut self, _: Option<HoldId>, mark: Option<Vec<u8>>) -> Result<(), String> {
@@ -261,12 +269,12 @@ impl Workspace for LocalTree {
         let files = mark.map(|mark| (MARK_FILE, mark)).into_iter().chain([(SUCCESS_FILE, Vec::new())]);
         files
             .into_iter()
-            .try_for_each(|(name, bytes)| fs::write(self.collection().join(name), bytes))
+            .try_for_each(|(name, bytes)| fs::write(self.staging_folder().join(name), bytes))
             .map_err(cannot("write", &self.output))
     }
 
     fn publish(&mut self, _: Option<HoldId>, name: Option<&str>, to: &str, replace: bool) -> Result<(), String> {
-        let (from, to) = (name.map_or(self.collection(), |name| self.collection().join(name)), Path::new(to));
+        let (from, to) = (name.map_or(self.staging_folder(), |name| self.staging_folder().join(name)), Path::new(to));
         to.parent().map_or(Ok(()), fs::create_dir_all).map_err(cannot("write", to))?;
         // A plain rename takes the place of nothing but an empty folder.
         if replace && kind_of(to).is_some() { self.swap(&from, to) } else { fs::rename(&from, to) }
@@ -278,7 +286,7 @@ impl Workspace for LocalTree {
     }
 
     fn set_mark(&mut self, folder: &str, mark: Vec<u8>) -> Result<(), String> {
-        let draft = self.place.join(MARK_FILE);
+        let draft = self.work_folder.join(MARK_FILE);
         fs::write(&draft, mark)
             .and_then(|()| fs::rename(&draft, Path::new(folder).join(MARK_FILE)))
             .map_err(cannot("write", folder))

@@ -1,5 +1,9 @@
 //! Why an attempt failed, as its worker reports it.
 
+use std::error::Error;
+use std::fmt::Display;
+use std::io;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +29,27 @@ pub enum FailureCause {
     Storage,
 }
 
+impl FailureCause {
+    /// The cause for an error of the node's own I/O: [`Self::Space`] for a full disk or quota, and otherwise [`Self::Node`].
+    pub fn of_io(error: &io::Error) -> Self {
+        let is_full =
+            |cause: &io::Error| matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        if io_causes(error).any(is_full) { Self::Space } else { Self::Node }
+    }
+}
+
+/// An I/O error, and those that it wraps at any depth.
+pub fn io_causes(error: &io::Error) -> impl Iterator<Item = &io::Error> {
+    let chain = std::iter::successors(Some(error as &(dyn Error + 'static)), |&error| {
+        match error.downcast_ref::<io::Error>() {
+            // The `source` of an I/O error skips the error that it wraps.
+            Some(error) => error.get_ref().map(|inner| inner as &(dyn Error + 'static)),
+            None => error.source(),
+        }
+    });
+    chain.filter_map(|error| error.downcast_ref())
+}
+
 impl Failure {
     pub fn new(cause: FailureCause, message: impl Into<String>) -> Self {
         Self { cause, message: message.into() }
@@ -44,21 +69,45 @@ impl Failure {
         }
     }
 
-    pub fn misbehaved(how: impl std::fmt::Display) -> Self {
+    pub fn misbehaved(how: impl Display) -> Self {
         Self::new(FailureCause::Task, format!("the job's program broke the task protocol: {how}"))
     }
 
-    /// Trouble with the node's own disk or resources.
+    /// A fault of the node that is no I/O error. For those there is [`Self::io`], which recognises a full disk.
     pub fn machine(message: impl Into<String>) -> Self {
-        let message = message.into();
-        let full = [libc::ENOSPC, libc::EDQUOT].iter().any(|code| message.contains(&format!("(os error {code})")));
-        Self { cause: if full { FailureCause::Space } else { FailureCause::Node }, message }
+        Self::new(FailureCause::Node, message)
+    }
+
+    /// An error of the node's own I/O. `context` says what could not be done, as in "cannot write part-00000".
+    pub fn io(context: impl Display, error: &io::Error) -> Self {
+        Self::new(FailureCause::of_io(error), format!("{context}: {error}"))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_full_disk_or_quota_is_known_by_the_kind_of_its_error() {
+        let cause = |code| Failure::io("cannot write a", &io::Error::from_raw_os_error(code)).cause;
+        assert_eq!([libc::ENOSPC, libc::EDQUOT].map(cause), [FailureCause::Space; 2]);
+        assert_eq!([libc::EIO, libc::EMFILE].map(cause), [FailureCause::Node; 2]);
+    }
+
+    #[test]
+    fn a_full_disk_is_found_inside_other_errors_and_keeps_its_message() {
+        let full = || io::Error::from_raw_os_error(libc::ENOSPC);
+        let failure = Failure::io("cannot write a", &io::Error::other(io::Error::other(full())));
+        assert_eq!(failure, Failure::new(FailureCause::Space, format!("cannot write a: {}", full())));
+    }
+
+    #[test]
+    fn the_text_of_an_error_decides_nothing() {
+        let text = io::Error::from_raw_os_error(libc::ENOSPC).to_string();
+        assert_eq!(Failure::io(&text, &io::Error::other(text.clone())).cause, FailureCause::Node);
+        assert_eq!(Failure::machine(text).cause, FailureCause::Node);
+    }
 
     #[test]
     fn a_long_message_keeps_its_start_and_its_end() {

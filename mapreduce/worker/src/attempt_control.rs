@@ -1,4 +1,4 @@
-//! What the worker and one of its running attempts share.
+//! The handle through which a worker kills, pauses and watches one running attempt.
 
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
@@ -7,33 +7,33 @@ use chunkmill_mapreduce_protocol::clock::now_ms;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase};
 use chunkmill_mapreduce_protocol::report::AttemptLog;
+use chunkmill_mapreduce_state::ids::TaskId;
 use chunkmill_task::protocol::Counters;
 use tokio::sync::watch;
 
-use crate::process::OutputTail;
-use crate::process::tree::Family;
+use crate::process::{OutputTail, ProcessTree};
 
-pub struct Control {
+pub struct AttemptControl {
     pub number: u32,
     pub log: Arc<OutputTail>,
     pub phase: watch::Sender<AttemptPhase>,
-    pub family: Arc<Family>,
+    pub tree: Arc<ProcessTree>,
     killed: watch::Sender<bool>,
-    /// Why the worker has killed it, if not on the leader's order.
+    /// Why the worker has killed the attempt, if not on the leader's command.
     failure: OnceLock<Failure>,
     paused: watch::Sender<bool>,
     reported: Mutex<(Counters, Option<String>)>,
     started: (Instant, u64),
 }
 
-impl Control {
+impl AttemptControl {
     pub fn new(number: u32, phase: AttemptPhase) -> Self {
         let (phase, killed) = (watch::Sender::new(phase), watch::Sender::new(false));
         Self {
             number,
             log: Arc::default(),
             phase,
-            family: Arc::default(),
+            tree: Arc::default(),
             killed,
             failure: OnceLock::new(),
             paused: watch::Sender::new(false),
@@ -53,19 +53,19 @@ impl Control {
     }
 
     /// How an attempt that was killed has ended.
-    pub fn killed_end(&self) -> AttemptOutcome {
+    pub fn killed_outcome(&self) -> AttemptOutcome {
         self.failure.get().cloned().map_or(AttemptOutcome::Killed, AttemptOutcome::Failed)
     }
 
     /// Stops the attempt's process group, and its fetches of map output.
     pub fn pause(&self) {
         self.paused.send_replace(true);
-        self.family.stop_group();
+        self.tree.stop_group();
     }
 
     pub fn resume(&self) {
         if self.paused.send_if_modified(std::mem::take) {
-            self.family.resume();
+            self.tree.resume();
         }
     }
 
@@ -98,13 +98,7 @@ impl Control {
         self.reported.lock().expect("not poisoned").clone()
     }
 
-    pub fn summary(
-        &self,
-        task: chunkmill_mapreduce_state::ids::TaskId,
-        node: &str,
-        outcome: String,
-        text_bytes: usize,
-    ) -> AttemptLog {
+    pub fn summary(&self, task: TaskId, node: &str, outcome: String, text_bytes: usize) -> AttemptLog {
         let mut log = AttemptLog::default();
         log.task = task.to_string();
         log.attempt = self.number;

@@ -7,19 +7,19 @@ pub struct WorkerLoad {
     pub running: usize,
     /// Reducers that fetch, or wait for a slot.
     pub waiting: usize,
-    pub ended: Ended,
+    pub ended: EndedAttempts,
 }
 
-/// Attempts since the process started.
+/// How many attempts have ended in each way since the process started.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Ended {
+pub struct EndedAttempts {
     pub succeeded: u64,
     pub failed: u64,
     pub killed: u64,
 }
 
-impl Ended {
-    pub(super) fn count(&mut self, outcome: &AttemptOutcome) {
+impl EndedAttempts {
+    pub(crate) fn count(&mut self, outcome: &AttemptOutcome) {
         match outcome {
             AttemptOutcome::Succeeded(_) => self.succeeded += 1,
             AttemptOutcome::Failed(_) => self.failed += 1,

@@ -25,9 +25,9 @@ pub const BLOCK_BYTES: usize = 512 << 10;
 const ENTRY_BYTES: usize = 24;
 const FOOTER_BYTES: usize = 20 + Format::HEADER_BYTES;
 
-/// The outputs of one job, or those kept under one recipe.
+/// A folder of map outputs: those of one job, or those that incremental jobs keep under one cache key.
 #[derive(Clone, Debug)]
-pub struct Shelf(pub PathBuf);
+pub struct MapOutputStore(pub PathBuf);
 
 /// One partition of a map's output.
 pub struct OpenSegment {
@@ -67,7 +67,7 @@ impl OpenSegment {
     }
 }
 
-impl Shelf {
+impl MapOutputStore {
     /// `outputs` is the job's own folder.
     pub fn of(description: &JobDescription, outputs: &Path, kept: &Path) -> Self {
         Self(
@@ -83,7 +83,7 @@ impl Shelf {
     }
 
     /// Completes the file that a task wrote, and moves it here.
-    pub fn store(
+    pub fn add(
         &self,
         written: &Path,
         name: OutputName,
@@ -125,7 +125,8 @@ impl Shelf {
             return Err(damaged());
         }
         if partition == 0 {
-            // The oldest go first when kept outputs exceed their budget.
+            // Marks the output as used, since the least recently used are removed first when kept outputs exceed their
+            // budget.
             let _stays_old = file.set_modified(SystemTime::now());
         }
         Ok(OpenSegment { file, start, segment: Segment { bytes, crc } })
@@ -135,22 +136,23 @@ impl Shelf {
         let _gone_already = fs::remove_file(self.path(name));
     }
 
-    /// What an earlier job, or this worker before a restart, left here. Files that make no sense are removed.
+    /// The outputs that an earlier job, or this worker before a restart, left here. Damaged files are removed.
     pub fn list(&self) -> Vec<AttemptSuccess> {
         let paths = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
-        let sound = |path: PathBuf| {
+        let read_intact = |path: PathBuf| {
             let named = |success: &AttemptSuccess| matches!(success.output, TaskOutput::MapOutput { name, .. } if self.path(name) == path);
             let success = read_success(&path).and_then(|success| Some(success).filter(named).ok_or_else(damaged));
-            if success.as_ref().is_err_and(is_spoilt) {
+            if success.as_ref().is_err_and(is_output_damaged) {
                 let _gone_already = fs::remove_file(&path);
             }
             success.ok()
         };
-        paths.filter_map(sound).collect()
+        paths.filter_map(read_intact).collect()
     }
 }
 
-/// Removes the least recently used kept outputs until the rest fit the budget. Shelves in use are spared.
+/// Removes the least recently used kept outputs until the rest fit the budget. The folders that are `in_use` are
+/// spared.
 pub fn trim_kept(kept: &Path, budget_bytes: u64, in_use: &[PathBuf]) {
     let entries = walkdir::WalkDir::new(kept).min_depth(2).max_depth(2).into_iter().flatten();
     let stat = |entry: walkdir::DirEntry| {
@@ -161,10 +163,10 @@ pub fn trim_kept(kept: &Path, budget_bytes: u64, in_use: &[PathBuf]) {
     files.sort_unstable();
     let mut total: u64 = files.iter().map(|(_, bytes, _)| bytes).sum();
     for (_, bytes, path) in files {
-        let Some(shelf) = path.parent().filter(|shelf| in_use.iter().all(|used| used != shelf)) else { continue };
+        let Some(store) = path.parent().filter(|store| in_use.iter().all(|used| used != store)) else { continue };
         if total > budget_bytes && fs::remove_file(&path).is_ok() {
             total -= bytes;
-            let _not_empty = fs::remove_dir(shelf);
+            let _not_empty = fs::remove_dir(store);
         }
     }
 }
@@ -199,8 +201,8 @@ fn read_success(path: &Path) -> io::Result<AttemptSuccess> {
     codec::decode(&bytes).map_err(io::Error::other)
 }
 
-/// Whether the fault is the output's, and not a passing shortage of descriptors or memory.
-pub fn is_spoilt(error: &io::Error) -> bool {
+/// Whether the error means that the output is lost, and is not a passing shortage of descriptors or memory.
+pub fn is_output_damaged(error: &io::Error) -> bool {
     !matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
@@ -226,12 +228,12 @@ mod fuzz {
         let segments = parts.map(|part| Segment { bytes: part.len() as u64, crc: crc32fast::hash(part) });
 
         let folder = tempfile::tempdir().unwrap();
-        let (shelf, written) = (Shelf(folder.path().join("shelf")), folder.path().join("written"));
+        let (store, written) = (MapOutputStore(folder.path().join("store")), folder.path().join("written"));
         fs::write(&written, parts.concat()).unwrap();
-        shelf.store(&written, name, &segments, &success).unwrap();
-        let path = fs::read_dir(&shelf.0).unwrap().next().unwrap().unwrap().path();
+        store.add(&written, name, &segments, &success).unwrap();
+        let path = fs::read_dir(&store.0).unwrap().next().unwrap().unwrap().path();
         Fuzz::cases(500).bytes(&[fs::read(&path).unwrap()], |bytes| {
-            shelf.remove(name);
+            store.remove(name);
             fs::write(&path, bytes).unwrap();
             for (part, partition) in parts.iter().zip(0..) {
                 let mut found = Vec::new();
@@ -239,10 +241,10 @@ mod fuzz {
                     found.extend(block);
                     true
                 };
-                let read = shelf.open(name, partition).and_then(|open| open.read(keep));
+                let read = store.open(name, partition).and_then(|open| open.read(keep));
                 assert!(read.is_err() || found == *part);
             }
-            shelf.list().iter().inspect(|listed| assert_eq!(listed.output, success.output)).count() == 1
+            store.list().iter().inspect(|listed| assert_eq!(listed.output, success.output)).count() == 1
         });
     }
 }

@@ -1,4 +1,4 @@
-//! Scratch folders that go when they are dropped.
+//! Scratch folders, which are removed when they are dropped.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -7,19 +7,19 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 /// Starts the name of the folder in which a `--local` job works, beside its output.
-pub const PLACE_PREFIX: &str = ".chunkmill-";
+pub const LOCAL_WORK_PREFIX: &str = ".chunkmill-";
 
 #[derive(Debug)]
-pub struct Scratch(PathBuf);
+pub(crate) struct ScratchFolder(PathBuf);
 
-impl Scratch {
+impl ScratchFolder {
     /// Takes charge of a folder, which need not exist yet.
-    pub fn new(path: PathBuf) -> Self {
+    pub(crate) fn new(path: PathBuf) -> Self {
         Self(path)
     }
 }
 
-impl Deref for Scratch {
+impl Deref for ScratchFolder {
     type Target = Path;
 
     fn deref(&self) -> &Path {
@@ -27,7 +27,7 @@ impl Deref for Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchFolder {
     fn drop(&mut self) {
         remove_in_background(std::mem::take(&mut self.0));
     }
@@ -51,17 +51,17 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            open_up(path)?;
+            make_writable(path)?;
             fs::remove_dir_all(path)
         }
         outcome => outcome,
     }
 }
 
-fn open_up(folder: &Path) -> io::Result<()> {
+fn make_writable(folder: &Path) -> io::Result<()> {
     fs::set_permissions(folder, fs::Permissions::from_mode(0o700))?;
     fs::read_dir(folder)?.try_for_each(|entry| {
         let entry = entry?;
-        if entry.file_type()?.is_dir() { open_up(&entry.path()) } else { Ok(()) }
+        if entry.file_type()?.is_dir() { make_writable(&entry.path()) } else { Ok(()) }
     })
 }

@@ -1,4 +1,4 @@
-//! Files that a job uses without shipping them. Earlier work can stand only while they are as they were.
+//! Finds the files that a job uses without shipping them. Earlier results can be reused only while those are unchanged.
 //!
 //! Under `--local` their content is hashed. On a cluster they are the nodes' own, which no client can see, so a job
 //! that names one reuses nothing.
@@ -14,16 +14,16 @@ use std::path::Path;
 
 use chunkmill_mapreduce_protocol::spec::UnshippedFiles;
 
-use self::names::{Name, names};
-use self::scan::Scan;
+use self::names::{PathCandidate, names};
+use self::scan::DependencyScan;
 use crate::job::Job;
 
 /// Hashes the content of a local file.
-pub(super) type Stamp<'a> = &'a dyn Fn(&Path, &Metadata) -> io::Result<u128>;
+pub(super) type FileHasher<'a> = &'a dyn Fn(&Path, &Metadata) -> io::Result<u128>;
 
 /// Blocks. `stamp` is absent if the tasks run on other machines.
-pub(super) fn find(job: &Job, stamp: Option<Stamp>) -> Option<UnshippedFiles> {
-    let mut scan = Scan::new(job, stamp);
+pub(super) fn find(job: &Job, stamp: Option<FileHasher>) -> Option<UnshippedFiles> {
+    let mut scan = DependencyScan::new(job, stamp);
     match names(job).iter().try_for_each(|name| scan.follow(name)) {
         Ok(()) => scan.digest().map(UnshippedFiles::Hashed),
         Err(reason) => Some(UnshippedFiles::Unseen(reason)),
@@ -33,8 +33,8 @@ pub(super) fn find(job: &Job, stamp: Option<Stamp>) -> Option<UnshippedFiles> {
 /// The absolute paths that a job's commands, parameters and environment name.
 pub(crate) fn named_paths(job: &Job) -> Vec<String> {
     let paths = names(job).into_iter().filter_map(|name| match name {
-        Name::Path(path) | Name::WithinText(path) => Some(path),
-        Name::Program(_) | Name::Shipped(_) => None,
+        PathCandidate::Path(path) | PathCandidate::WithinText(path) => Some(path),
+        PathCandidate::Program(_) | PathCandidate::Shipped(_) => None,
     });
     paths.filter(|path| path.starts_with('/')).collect()
 }

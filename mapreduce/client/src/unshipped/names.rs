@@ -47,7 +47,7 @@ const SHELL_BUILT_INS: [&str; 36] = [
 const EXPANSIONS: [char; 6] = ['$', '`', '*', '?', '[', '{'];
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Name {
+pub enum PathCandidate {
     /// A whole word that is a path outside the task's folder.
     Path(String),
     /// What looks like an absolute path inside a longer word. It may be a pattern or other text.
@@ -58,12 +58,12 @@ pub enum Name {
     Shipped(String),
 }
 
-pub fn names(job: &Job) -> Vec<Name> {
+pub fn names(job: &Job) -> Vec<PathCandidate> {
     let mut names = Vec::new();
     job.invocations.iter().for_each(|invocation| of_invocation(invocation, &mut names));
     // A script may import or run any other that is shipped.
     let shipped = job.attachments.iter().filter_map(|file| file.name.as_deref().or(file.source.file_name()?.to_str()));
-    names.extend(shipped.map(|name| Name::Shipped(name.to_owned())));
+    names.extend(shipped.map(|name| PathCandidate::Shipped(name.to_owned())));
     // A built-in job opens no file of its own.
     if job.program.is_some() || !job.invocations.is_empty() {
         let env = job.options.env.iter().filter(|(key, _)| *key != "PATH" && !is_only_written(job, key));
@@ -79,10 +79,13 @@ fn is_only_written(job: &Job, variable: &str) -> bool {
     job.invocations.iter().any(|it| it.written.iter().any(mentions)) && !job.invocations.iter().any(reads)
 }
 
-fn of_invocation(CommandInvocation { program, arguments, other_words, .. }: &CommandInvocation, names: &mut Vec<Name>) {
+fn of_invocation(
+    CommandInvocation { program, arguments, other_words, .. }: &CommandInvocation,
+    names: &mut Vec<PathCandidate>,
+) {
     let program = program.as_deref().unwrap_or(":");
     if !program.contains(['/', '$', '`']) && !SHELL_BUILT_INS.contains(&program) {
-        names.push(Name::Program(program.to_owned()));
+        names.push(PathCandidate::Program(program.to_owned()));
     }
     of_word(program, names);
     other_words.iter().for_each(|word| of_word(word, names));
@@ -93,24 +96,26 @@ fn of_invocation(CommandInvocation { program, arguments, other_words, .. }: &Com
         if PATTERN_TOOLS.contains(&tool) && !follows_file_option {
             // The word may also be one path with spaces in it.
             let paths = paths_within(argument).chain(argument.starts_with('/').then_some(&argument[..]));
-            names.extend(paths.map(|path| Name::WithinText(before_expansion(path).to_owned())));
+            names.extend(paths.map(|path| PathCandidate::WithinText(before_expansion(path).to_owned())));
         } else {
             of_word(argument, names);
         }
     }
 }
 
-fn of_word(word: &str, names: &mut Vec<Name>) {
+fn of_word(word: &str, names: &mut Vec<PathCandidate>) {
     let value = word.split_once('=').filter(|(key, _)| !key.contains([' ', '/'])).map_or(word, |(_, value)| value);
     // A bare `~` is the task's own empty home, unless HOME is set, which then counts as a whole.
     let is_others_home = value.strip_prefix('~').is_some_and(|rest| rest.starts_with(char::is_alphabetic));
     if value.starts_with('/') || value.starts_with("../") || is_others_home {
         let fixed = before_expansion(value);
-        names.extend(fixed.contains(|character| character != '/').then(|| Name::Path(fixed.to_owned())));
+        names.extend(fixed.contains(|character| character != '/').then(|| PathCandidate::Path(fixed.to_owned())));
     } else {
-        names.push(Name::Shipped(value.trim_start_matches("./").to_owned()));
+        names.push(PathCandidate::Shipped(value.trim_start_matches("./").to_owned()));
     }
-    names.extend(paths_within(word).filter(|path| *path != value).map(|path| Name::WithinText(path.to_owned())));
+    names.extend(
+        paths_within(word).filter(|path| *path != value).map(|path| PathCandidate::WithinText(path.to_owned())),
+    );
 }
 
 /// Whatever a wildcard or a variable stands for lies in the folder before it.

@@ -10,17 +10,17 @@ use std::path::{Path, PathBuf};
 use chunkmill_mapreduce_protocol::cache_keys;
 use walkdir::WalkDir;
 
-use super::Stamp;
-use super::names::{Name, paths_within};
+use super::FileHasher;
+use super::names::{PathCandidate, paths_within};
 use crate::job::Job;
 
-const MOST_FILES: usize = 10_000;
-const MOST_FOLDER_BYTES: u64 = 1 << 30;
+const MAX_FILES: usize = 10_000;
+const MAX_FOLDER_BYTES: u64 = 1 << 30;
 /// A file with another extension is taken for data.
 const SCRIPT_EXTENSIONS: [&str; 13] =
     ["py", "sh", "bash", "awk", "sed", "jq", "pl", "pm", "rb", "R", "js", "php", "lua"];
 /// A larger file is taken for data, and is not searched for names.
-const MOST_SCRIPT_BYTES: u64 = 1 << 20;
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 /// The operating system's programs, which are taken to be alike on all machines.
 const SYSTEM_PROGRAMS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
 /// The same goes for these, wherever they are installed.
@@ -31,18 +31,18 @@ const DEVICES: [&str; 3] = ["/dev", "/proc", "/sys"];
 const BYTECODE_FOLDER: &str = "__pycache__";
 
 /// The error says why a change could go unseen.
-type Seen = Result<(), String>;
+type ScanResult = Result<(), String>;
 
-pub struct Scan<'a> {
+pub struct DependencyScan<'a> {
     job: &'a Job,
-    stamp: Option<Stamp<'a>>,
+    stamp: Option<FileHasher<'a>>,
     stamps: BTreeMap<PathBuf, u128>,
     /// The scripts that have been searched for names.
     searched: BTreeSet<PathBuf>,
 }
 
-impl<'a> Scan<'a> {
-    pub fn new(job: &'a Job, stamp: Option<Stamp<'a>>) -> Self {
+impl<'a> DependencyScan<'a> {
+    pub fn new(job: &'a Job, stamp: Option<FileHasher<'a>>) -> Self {
         Self { job, stamp, stamps: BTreeMap::new(), searched: BTreeSet::new() }
     }
 
@@ -51,13 +51,13 @@ impl<'a> Scan<'a> {
         (!files.is_empty()).then(|| format!("{:032x}", cache_keys::hash(&files)))
     }
 
-    pub fn follow(&mut self, name: &Name) -> Seen {
+    pub fn follow(&mut self, name: &PathCandidate) -> ScanResult {
         match name {
-            Name::Path(path) => self.path(Path::new(path)),
-            Name::WithinText(path) if self.is_plausible(Path::new(path)) => self.path(Path::new(path)),
-            Name::WithinText(_) => Ok(()),
-            Name::Program(program) => self.program(program),
-            Name::Shipped(word) => {
+            PathCandidate::Path(path) => self.path(Path::new(path)),
+            PathCandidate::WithinText(path) if self.is_plausible(Path::new(path)) => self.path(Path::new(path)),
+            PathCandidate::WithinText(_) => Ok(()),
+            PathCandidate::Program(program) => self.program(program),
+            PathCandidate::Shipped(word) => {
                 let script = self.shipped(word).and_then(|file| text_of(&file));
                 script.map_or(Ok(()), |text| self.paths_in_script(&text))
             }
@@ -85,7 +85,7 @@ impl<'a> Scan<'a> {
     }
 
     /// The programs on `PATH` whose names are words of a script, but for the system's and the interpreters.
-    fn programs_in_script(&mut self, text: &str) -> Seen {
+    fn programs_in_script(&mut self, text: &str) -> ScanResult {
         let words =
             BTreeSet::from_iter(text.split(|letter: char| !letter.is_alphanumeric() && !"_-.".contains(letter)));
         let is_own = |folder: &PathBuf| folder.is_absolute() && !is_system_program(&folder.join("any"));
@@ -98,7 +98,7 @@ impl<'a> Scan<'a> {
             .try_for_each(|path| self.file(&path))
     }
 
-    fn program(&mut self, program: &str) -> Seen {
+    fn program(&mut self, program: &str) -> ScanResult {
         let folders = self.search_path();
         let is_executable = |path: &PathBuf| {
             fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
@@ -115,7 +115,7 @@ impl<'a> Scan<'a> {
         }
     }
 
-    fn path(&mut self, path: &Path) -> Seen {
+    fn path(&mut self, path: &Path) -> ScanResult {
         let is_device = DEVICES.iter().any(|folder| path.starts_with(folder)) && !path.starts_with("/dev/shm");
         if is_device || self.stamp.is_none() && is_system_program(path) {
             Ok(())
@@ -132,7 +132,7 @@ impl<'a> Scan<'a> {
         }
     }
 
-    fn file(&mut self, path: &Path) -> Seen {
+    fn file(&mut self, path: &Path) -> ScanResult {
         let Some(stamp) = self.stamp.filter(|_| !self.stamps.contains_key(path)) else { return Ok(()) };
         let unreadable = |error| format!("{} cannot be read ({error})", path.display());
         let metadata = fs::metadata(path).map_err(unreadable)?;
@@ -140,12 +140,12 @@ impl<'a> Scan<'a> {
             return Err(format!("{} is no regular file", path.display()));
         }
         self.stamps.insert(path.to_owned(), stamp(path, &metadata).map_err(unreadable)?);
-        if self.stamps.len() > MOST_FILES { Err(format!("it names over {MOST_FILES} files")) } else { Ok(()) }
+        if self.stamps.len() > MAX_FILES { Err(format!("it names over {MAX_FILES} files")) } else { Ok(()) }
     }
 
     /// A file, with those that it may import or open: any beside it whose name it mentions, and any that it names by
     /// an absolute path.
-    fn script(&mut self, path: &Path) -> Seen {
+    fn script(&mut self, path: &Path) -> ScanResult {
         self.file(path)?;
         let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         // An interpreter may be a script that starts the real one, and names its whole installation.
@@ -179,7 +179,7 @@ impl<'a> Scan<'a> {
     }
 
     /// A script has all kinds of text, so only what this machine has counts. Its `#!` line names an interpreter.
-    fn paths_in_script(&mut self, text: &str) -> Seen {
+    fn paths_in_script(&mut self, text: &str) -> ScanResult {
         if self.stamp.is_some() {
             self.programs_in_script(text)?;
         }
@@ -203,7 +203,7 @@ fn is_system_program(path: &Path) -> bool {
 /// `None` unless the file may be a script.
 fn text_of(path: &Path) -> Option<String> {
     path.extension().is_none_or(|kind| SCRIPT_EXTENSIONS.iter().any(|script| kind == *script)).then_some(())?;
-    fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MOST_SCRIPT_BYTES)?;
+    fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MAX_SCRIPT_BYTES)?;
     let mut bytes = Vec::new();
     File::open(path).ok()?.read_to_end(&mut bytes).ok()?;
     (!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
@@ -219,8 +219,8 @@ fn files_in(folder: &Path, extension: Option<&OsStr>) -> Result<Vec<PathBuf>, St
             bytes += entry.metadata().map_or(0, |file| file.len());
             files.push(entry.into_path());
         }
-        if count > MOST_FILES || bytes > MOST_FOLDER_BYTES {
-            return Err(format!("{} holds over {MOST_FILES} files or 1 GiB", folder.display()));
+        if count > MAX_FILES || bytes > MAX_FOLDER_BYTES {
+            return Err(format!("{} holds over {MAX_FILES} files or 1 GiB", folder.display()));
         }
     }
     Ok(files)

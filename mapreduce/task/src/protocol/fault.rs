@@ -1,6 +1,6 @@
 //! Why a task failed.
 
-use std::fmt;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,12 +18,25 @@ pub enum Fault {
     BadFile { file_split: u32, message: String },
     /// A segment failed its checksum or was cut.
     BadSegment { map: u32 },
-    /// This machine's trouble, such as a full disk.
+    /// A fault of this machine, such as a lack of descriptors. Programs of earlier releases also report a full disk so.
     Machine(String),
     /// The worker refused a request or cut a stream.
     Worker,
     /// As `BadFile`, when the file cannot be read from the middle, so that its first split was reading all of it.
     BadUnsplitFile { file_split: u32, message: String },
+    /// A write failed because the disk or the quota is full.
+    DiskFull(String),
+}
+
+impl Fault {
+    /// The fault for an error of this machine's I/O. `context` says what could not be done.
+    pub fn io(context: impl fmt::Display, cause: &io::Error) -> Self {
+        let message = format!("{context}: {cause}");
+        match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::DiskFull(message),
+            _ => Self::Machine(message),
+        }
+    }
 }
 
 impl fmt::Display for Fault {
@@ -32,6 +45,7 @@ impl fmt::Display for Fault {
             Self::Usage(message)
             | Self::Code(message)
             | Self::Machine(message)
+            | Self::DiskFull(message)
             | Self::BadFile { message, .. }
             | Self::BadUnsplitFile { message, .. } => f.write_str(message),
             Self::BadSegment { map } => write!(f, "the output of map {map} is damaged"),
@@ -55,4 +69,20 @@ pub(crate) fn into_fault(error: Error, kind: fn(String) -> Fault) -> Fault {
         }
     }
     kind(message)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Error, ErrorKind};
+
+    use super::*;
+
+    #[test]
+    fn a_full_disk_or_quota_is_a_fault_of_its_own() {
+        let fault = |kind| Fault::io("cannot write a", &Error::new(kind, "no"));
+        let message = || "cannot write a: no".to_owned();
+        assert_eq!(fault(ErrorKind::StorageFull), Fault::DiskFull(message()));
+        assert_eq!(fault(ErrorKind::QuotaExceeded), Fault::DiskFull(message()));
+        assert_eq!(fault(ErrorKind::Other), Fault::Machine(message()));
+    }
 }

@@ -194,7 +194,7 @@ impl Task {
     }
 
     pub(crate) fn scratch_failed(&self, cause: io::Error) -> Fault {
-        self.fail(Fault::Machine(format!("cannot use the scratch folder {}: {cause}", self.spec().scratch.display())))
+        self.fail(Fault::io(format_args!("cannot use the scratch folder {}", self.spec().scratch.display()), &cause))
     }
 
     pub(crate) fn ask(&self, request: TaskRequest) -> Result<(WorkerReply, Option<File>), Fault> {

@@ -51,7 +51,7 @@ impl OutputFile {
 fn failed(task: &Task, name: &str, cause: io::Error) -> Fault {
     task.fail(match cause.kind() {
         io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => Fault::Worker,
-        _ => Fault::Machine(format!("cannot write {name}: {cause}")),
+        _ => Fault::io(format_args!("cannot write {name}"), &cause),
     })
 }
 

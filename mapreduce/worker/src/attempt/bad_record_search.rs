@@ -1,155 +1,170 @@
-//! Finds the records on which a task's code dies, by choosing what each next run is given. It does no I/O.
+//! Finds the records on which a task's code fails, by choosing the input of each next run. It does no I/O.
 //!
-//! A Rust task says which record it was on, and one that it dies on twice is bad. A script reads ahead, so the range
-//! in which it died is halved until one record is left, on which it must die twice too. After each find a trial goes
-//! on from there, so a split is read about three times however many bad records it has.
+//! A Rust task reports which record it was on, and a record on which it fails twice is bad. A script reads ahead, so
+//! the range in which it failed is halved until one record is left, on which it must also fail twice. After each bad
+//! record a trial run, whose output is thrown away, goes on from there. So a split is read about three times however
+//! many bad records it has.
 //!
-//! When no record may be skipped, the search only names one. It then also serves a script that needs what came before,
-//! such as a header: the record is the one up to which the script must be fed to die.
+//! When no record may be skipped, the search only finds one for the error message. It then also serves a script that
+//! needs earlier records, such as a header: the bad record is the last one that the script must be fed for it to fail.
 
 use std::ops::Range;
 
 use chunkmill_task::protocol::{Phase, Position, Selection};
 
-/// How many deaths may fail to repeat before the attempt is given up as unlucky.
-const MOST_FLUKES: u32 = 3;
+/// The search gives up when this many failures have not repeated.
+const MAX_TRANSIENT_FAILURES: u32 = 3;
 
 #[derive(Debug)]
-pub struct Hunt {
+pub struct BadRecordSearch {
+    /// How many records may be skipped.
     budget: u64,
     skip: Vec<u64>,
-    /// Where the present sweep began. `None` is the real run, whose output counts.
-    sweep: Option<u64>,
-    search: Search,
-    flukes: u32,
-    /// The script died on the records before this one.
+    /// The record at which the present trial scan began. `None` is the real run, whose output counts.
+    scan_start: Option<u64>,
+    state: SearchState,
+    transient_failures: u32,
+    /// The script failed when it had been fed the records before this one.
     fed: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Search {
-    /// Running the sweep, perhaps for the second time after a death on this record.
-    Sweeping {
-        suspect: Option<u64>,
-    },
-    /// Running a script on no records: if it dies even so, none is to blame.
+enum SearchState {
+    /// Running to the end of the input. `suspect` is the record on which the run before failed.
+    Scanning { suspect: Option<u64> },
+    /// Running a script on no records. If it fails even so, no record is the cause.
     Baseline(Range<u64>),
     /// Running a script on the first half of this range.
     Halving(Range<u64>),
-    /// Running a script that dies on no records on the first alone.
+    /// Running a script that fails on empty input on the first record alone.
     FirstRecord,
     /// Running a script on all records up to the middle of this range.
     HalvingPrefixes(Range<u64>),
-    /// Running a script on all records before this one. If it dies even so, an earlier one is to blame.
+    /// Running a script on all records before this one. If it fails even so, an earlier one is the cause.
     Preceding(u64),
-    Confirming {
-        record: u64,
-        deaths: u32,
-    },
+    /// Running a script again on the one record that is left, on which it has failed this often.
+    Confirming { record: u64, failures: u32 },
 }
 
+/// What follows a run.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// Run again, as [`Hunt::selection`] says.
-    Again,
+pub enum SearchStep {
+    /// Run again, as [`BadRecordSearch::selection`] says.
+    RunAgain,
     /// The real run went through.
     Done,
-    /// No record is to blame.
-    Blameless,
-    /// The last run died on a bad record, and no more may be skipped.
+    /// No single record causes the failure.
+    NoBadRecord,
+    /// The last run failed on a bad record, and no more may be skipped.
     OverBudget,
 }
 
-impl Hunt {
+impl BadRecordSearch {
     pub fn new(budget: u64) -> Self {
-        Self { budget, skip: Vec::new(), sweep: None, search: Search::Sweeping { suspect: None }, flukes: 0, fed: 0 }
+        Self {
+            budget,
+            skip: Vec::new(),
+            scan_start: None,
+            state: SearchState::Scanning { suspect: None },
+            transient_failures: 0,
+            fed: 0,
+        }
     }
 
+    /// The records that the next run is given.
     pub fn selection(&self) -> Selection {
-        let trial = match &self.search {
-            Search::Sweeping { .. } => self.sweep.map(|start| start..u64::MAX),
-            Search::Baseline(_) => Some(0..0),
-            Search::Halving(range) => Some(range.start..middle(range)),
-            Search::FirstRecord => Some(0..1),
-            Search::HalvingPrefixes(range) => Some(0..middle(range)),
-            Search::Preceding(record) => Some(0..*record),
-            Search::Confirming { record, .. } if self.only_names() => Some(0..record + 1),
-            Search::Confirming { record, .. } => Some(*record..record + 1),
+        let trial = match &self.state {
+            SearchState::Scanning { .. } => self.scan_start.map(|start| start..u64::MAX),
+            SearchState::Baseline(_) => Some(0..0),
+            SearchState::Halving(range) => Some(range.start..middle(range)),
+            SearchState::FirstRecord => Some(0..1),
+            SearchState::HalvingPrefixes(range) => Some(0..middle(range)),
+            SearchState::Preceding(record) => Some(0..*record),
+            SearchState::Confirming { record, .. } if self.only_reports() => Some(0..record + 1),
+            SearchState::Confirming { record, .. } => Some(*record..record + 1),
         };
         Selection { careful: true, trial, skip: self.skip.clone(), skip_file_splits: Vec::new() }
     }
 
-    pub fn survived(&mut self) -> Verdict {
-        match self.search.clone() {
-            Search::Sweeping { .. } if self.sweep.is_none() => return Verdict::Done,
-            Search::Sweeping { .. } => (self.sweep, self.search) = (None, Search::Sweeping { suspect: None }),
-            Search::Baseline(range) => self.narrow(range, Search::Halving),
-            Search::Halving(range) => self.narrow(middle(&range)..range.end, Search::Halving),
-            Search::FirstRecord => self.narrow(1..self.fed, Search::HalvingPrefixes),
-            Search::HalvingPrefixes(range) => self.narrow(middle(&range)..range.end, Search::HalvingPrefixes),
-            Search::Preceding(record) => self.search = Search::Confirming { record, deaths: 1 },
-            Search::Confirming { record, deaths: 0 } if self.only_names() && record + 1 < self.fed => {
-                self.narrow(record + 1..self.fed, Search::HalvingPrefixes);
+    pub fn on_success(&mut self) -> SearchStep {
+        match self.state.clone() {
+            SearchState::Scanning { .. } if self.scan_start.is_none() => return SearchStep::Done,
+            SearchState::Scanning { .. } => {
+                (self.scan_start, self.state) = (None, SearchState::Scanning { suspect: None })
             }
-            Search::Confirming { .. } => return self.fluke(None),
+            SearchState::Baseline(range) => self.narrow(range, SearchState::Halving),
+            SearchState::Halving(range) => self.narrow(middle(&range)..range.end, SearchState::Halving),
+            SearchState::FirstRecord => self.narrow(1..self.fed, SearchState::HalvingPrefixes),
+            SearchState::HalvingPrefixes(range) => self.narrow(middle(&range)..range.end, SearchState::HalvingPrefixes),
+            SearchState::Preceding(record) => self.state = SearchState::Confirming { record, failures: 1 },
+            SearchState::Confirming { record, failures: 0 } if self.only_reports() && record + 1 < self.fed => {
+                self.narrow(record + 1..self.fed, SearchState::HalvingPrefixes);
+            }
+            SearchState::Confirming { .. } => return self.note_transient_failure(None),
         }
-        Verdict::Again
+        SearchStep::RunAgain
     }
 
-    pub fn died(&mut self, position: &Position) -> Verdict {
+    pub fn on_failure(&mut self, position: &Position) -> SearchStep {
         let record = position.record;
-        match (self.search.clone(), position.phase) {
-            (Search::Baseline(_), Phase::Script) if self.only_names() => self.search = Search::FirstRecord,
-            (_, Phase::Engine | Phase::Block) | (Search::Baseline(_) | Search::FirstRecord, _) => {
-                return Verdict::Blameless;
+        match (self.state.clone(), position.phase) {
+            (SearchState::Baseline(_), Phase::Script) if self.only_reports() => self.state = SearchState::FirstRecord,
+            (_, Phase::Engine | Phase::Block) | (SearchState::Baseline(_) | SearchState::FirstRecord, _) => {
+                return SearchStep::NoBadRecord;
             }
-            (Search::Sweeping { suspect: None }, Phase::Record) => {
-                self.search = Search::Sweeping { suspect: Some(record) }
+            (SearchState::Scanning { suspect: None }, Phase::Record) => {
+                self.state = SearchState::Scanning { suspect: Some(record) }
             }
-            (Search::Sweeping { suspect }, Phase::Record) if suspect == Some(record) => return self.convict(record),
-            (Search::Sweeping { .. }, Phase::Record) => return self.fluke(Some(record)),
-            (Search::Sweeping { .. }, Phase::Script) => {
-                let start = self.sweep.unwrap_or(0);
+            (SearchState::Scanning { suspect }, Phase::Record) if suspect == Some(record) => {
+                return self.mark_bad(record);
+            }
+            (SearchState::Scanning { .. }, Phase::Record) => return self.note_transient_failure(Some(record)),
+            (SearchState::Scanning { .. }, Phase::Script) => {
+                let start = self.scan_start.unwrap_or(0);
                 self.fed = record.max(start).saturating_add(1);
-                self.search = Search::Baseline(start..self.fed);
+                self.state = SearchState::Baseline(start..self.fed);
             }
-            (Search::Halving(range), _) => self.narrow(range.start..middle(&range), Search::Halving),
-            (Search::HalvingPrefixes(range), _) => self.narrow(range.start..middle(&range), Search::HalvingPrefixes),
-            (Search::Preceding(record), _) => self.narrow(0..record, Search::HalvingPrefixes),
-            (Search::Confirming { record: record @ 1.., deaths: 0 }, _) if self.only_names() => {
-                self.search = Search::Preceding(record)
+            (SearchState::Halving(range), _) => self.narrow(range.start..middle(&range), SearchState::Halving),
+            (SearchState::HalvingPrefixes(range), _) => {
+                self.narrow(range.start..middle(&range), SearchState::HalvingPrefixes)
             }
-            (Search::Confirming { record, deaths: 0 }, _) => self.search = Search::Confirming { record, deaths: 1 },
-            (Search::Confirming { record, .. }, _) => return self.convict(record),
+            (SearchState::Preceding(record), _) => self.narrow(0..record, SearchState::HalvingPrefixes),
+            (SearchState::Confirming { record: record @ 1.., failures: 0 }, _) if self.only_reports() => {
+                self.state = SearchState::Preceding(record)
+            }
+            (SearchState::Confirming { record, failures: 0 }, _) => {
+                self.state = SearchState::Confirming { record, failures: 1 }
+            }
+            (SearchState::Confirming { record, .. }, _) => return self.mark_bad(record),
         }
-        Verdict::Again
+        SearchStep::RunAgain
     }
 
-    fn only_names(&self) -> bool {
+    fn only_reports(&self) -> bool {
         self.budget == 0
     }
 
-    fn narrow(&mut self, range: Range<u64>, halving: fn(Range<u64>) -> Search) {
-        self.search = match range.end - range.start {
-            0 | 1 => Search::Confirming { record: range.start, deaths: 0 },
+    fn narrow(&mut self, range: Range<u64>, halving: fn(Range<u64>) -> SearchState) {
+        self.state = match range.end - range.start {
+            0 | 1 => SearchState::Confirming { record: range.start, failures: 0 },
             _ => halving(range),
         };
     }
 
-    fn fluke(&mut self, suspect: Option<u64>) -> Verdict {
-        self.flukes += 1;
-        self.search = Search::Sweeping { suspect };
-        if self.flukes < MOST_FLUKES { Verdict::Again } else { Verdict::Blameless }
+    fn note_transient_failure(&mut self, suspect: Option<u64>) -> SearchStep {
+        self.transient_failures += 1;
+        self.state = SearchState::Scanning { suspect };
+        if self.transient_failures < MAX_TRANSIENT_FAILURES { SearchStep::RunAgain } else { SearchStep::NoBadRecord }
     }
 
-    fn convict(&mut self, record: u64) -> Verdict {
-        let Err(index) = self.skip.binary_search(&record) else { return Verdict::Blameless };
+    fn mark_bad(&mut self, record: u64) -> SearchStep {
+        let Err(index) = self.skip.binary_search(&record) else { return SearchStep::NoBadRecord };
         if self.skip.len() as u64 >= self.budget {
-            return Verdict::OverBudget;
+            return SearchStep::OverBudget;
         }
         self.skip.insert(index, record);
-        (self.sweep, self.search) = (Some(record + 1), Search::Sweeping { suspect: None });
-        Verdict::Again
+        (self.scan_start, self.state) = (Some(record + 1), SearchState::Scanning { suspect: None });
+        SearchStep::RunAgain
     }
 }
 
@@ -163,21 +178,21 @@ mod tests {
 
     const RECORDS: u64 = 1000;
 
-    /// Hunts through code that dies on the first of `bad` that it is given, having been fed `ahead` more.
-    fn hunt(budget: u64, phase: Phase, ahead: u64, mut bad: impl FnMut(u64) -> bool) -> (Verdict, Vec<u64>, u32) {
-        let mut hunt = Hunt::new(budget);
+    /// Searches with code that fails on the first of `bad` that it is given, having been fed `ahead` more.
+    fn search(budget: u64, phase: Phase, ahead: u64, mut bad: impl FnMut(u64) -> bool) -> (SearchStep, Vec<u64>, u32) {
+        let mut search = BadRecordSearch::new(budget);
         for runs in 1.. {
-            let Selection { trial, skip, .. } = hunt.selection();
+            let Selection { trial, skip, .. } = search.selection();
             let window = trial.map_or(0..RECORDS, |trial| trial.start..trial.end.min(RECORDS));
-            let verdict = match window.clone().find(|record| !skip.contains(record) && bad(*record)) {
+            let next = match window.clone().find(|record| !skip.contains(record) && bad(*record)) {
                 Some(record) => {
                     let record = (record + ahead).min(window.end - 1);
-                    hunt.died(&Position { phase, record, file_split: 0, offset: 0, key: Vec::new() })
+                    search.on_failure(&Position { phase, record, file_split: 0, offset: 0, key: Vec::new() })
                 }
-                None => hunt.survived(),
+                None => search.on_success(),
             };
-            if verdict != Verdict::Again {
-                return (verdict, hunt.skip, runs);
+            if next != SearchStep::RunAgain {
+                return (next, search.skip, runs);
             }
         }
         unreachable!()
@@ -187,10 +202,10 @@ mod tests {
     fn exactly_the_bad_records_are_skipped() {
         let bad = [0, 1, 500, 998, 999];
         for (phase, ahead, most_runs) in [(Phase::Record, 0, 12), (Phase::Script, 300, 70)] {
-            let (verdict, skipped, runs) = hunt(5, phase, ahead, |record| bad.contains(&record));
-            assert_eq!((verdict, &skipped[..]), (Verdict::Done, &bad[..]));
+            let (next, skipped, runs) = search(5, phase, ahead, |record| bad.contains(&record));
+            assert_eq!((next, &skipped[..]), (SearchStep::Done, &bad[..]));
             assert!(runs <= most_runs, "{runs} runs");
-            assert_eq!(hunt(4, phase, ahead, |record| bad.contains(&record)).0, Verdict::OverBudget);
+            assert_eq!(search(4, phase, ahead, |record| bad.contains(&record)).0, SearchStep::OverBudget);
         }
     }
 
@@ -199,20 +214,20 @@ mod tests {
         let cases =
             [(1, true, true), (700, true, true), (700, false, true), (RECORDS - 1, false, true), (700, true, false)];
         for (bad, survives_no_input, needs_header) in cases {
-            let mut hunt = Hunt::new(0);
+            let mut search = BadRecordSearch::new(0);
             let last_fed = loop {
-                let fed = hunt.selection().trial.unwrap_or(0..RECORDS);
+                let fed = search.selection().trial.unwrap_or(0..RECORDS);
                 // One without a header dies on a record that repeats the first.
                 let dies_on_input = if fed.start > 0 { needs_header } else { fed.contains(&bad) };
                 let dies = if fed.is_empty() { !survives_no_input } else { dies_on_input };
                 let position =
                     Position { phase: Phase::Script, record: fed.end, file_split: 0, offset: 0, key: Vec::new() };
-                match if dies { hunt.died(&position) } else { hunt.survived() } {
-                    Verdict::Again => {}
-                    verdict => break (verdict, fed.end - 1),
+                match if dies { search.on_failure(&position) } else { search.on_success() } {
+                    SearchStep::RunAgain => {}
+                    next => break (next, fed.end - 1),
                 }
             };
-            assert_eq!(last_fed, (Verdict::OverBudget, bad));
+            assert_eq!(last_fed, (SearchStep::OverBudget, bad));
         }
     }
 
@@ -220,16 +235,19 @@ mod tests {
     fn a_record_that_fails_once_is_not_skipped() {
         for phase in [Phase::Record, Phase::Script] {
             let mut first = true;
-            let (verdict, skipped, _) = hunt(5, phase, 0, |record| record == 7 && std::mem::take(&mut first));
-            assert_eq!((verdict, skipped), (Verdict::Done, vec![]));
+            let (next, skipped, _) = search(5, phase, 0, |record| record == 7 && std::mem::take(&mut first));
+            assert_eq!((next, skipped), (SearchStep::Done, vec![]));
         }
     }
 
     #[test]
-    fn a_death_in_the_engine_or_on_no_input_skips_nothing() {
-        assert_eq!(hunt(5, Phase::Engine, 0, |record| record == 7), (Verdict::Blameless, vec![], 1));
-        let mut hunt = Hunt::new(5);
+    fn a_failure_in_the_engine_or_on_no_input_skips_nothing() {
+        assert_eq!(search(5, Phase::Engine, 0, |record| record == 7), (SearchStep::NoBadRecord, vec![], 1));
+        let mut search = BadRecordSearch::new(5);
         let always = Position { phase: Phase::Script, record: 40, file_split: 0, offset: 0, key: Vec::new() };
-        assert_eq!([hunt.died(&always), hunt.died(&always)], [Verdict::Again, Verdict::Blameless]);
+        assert_eq!(
+            [search.on_failure(&always), search.on_failure(&always)],
+            [SearchStep::RunAgain, SearchStep::NoBadRecord]
+        );
     }
 }

@@ -3,83 +3,96 @@
 use bytesize::ByteSize;
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{InputPiece, TaskInput};
-use chunkmill_task::protocol::{Fault, Phase, Position, RecordPreview};
+use chunkmill_task::protocol::{Fault, FileSplit, Phase, Position, RecordPreview};
 
-use super::Attempt;
-use super::task_server::Mishap;
-use crate::shuffle::Shuffled;
+use super::run_result::RunError;
+use crate::context::AttemptContext;
+use crate::shuffle::ShuffledInput;
 
 const STDERR_BYTES: usize = 4096;
 const STDERR_LINES: usize = 20;
 const LISTED_FILES: usize = 5;
 
-/// Whether the user's code may have brought this about.
-pub fn is_death(mishap: &Mishap) -> bool {
-    matches!(mishap, Mishap::Fault(Fault::Code(_)) | Mishap::Died(_) | Mishap::Silent(_) | Mishap::Memory(..))
-}
-
-/// `proven` says that the code dies on exactly the record at the position, again and again.
+/// `proven` says that the code fails on exactly the record at the position, every time.
 pub fn explain(
-    attempt: &Attempt,
-    shuffled: Option<&Shuffled>,
-    mishap: Mishap,
+    attempt: &AttemptContext,
+    reduce_input: Option<&ShuffledInput>,
+    error: RunError,
     position: &Position,
     proven: bool,
-    excerpt: Option<RecordPreview>,
+    preview: Option<RecordPreview>,
 ) -> Failure {
-    let most_records = attempt.description.spec.options.skip_bad_records;
-    let cause = match mishap {
-        Mishap::Fault(Fault::Code(message)) => message,
-        Mishap::Died(exit) => {
+    let max_records = attempt.description.spec.options.skip_bad_records;
+    let cause = match error {
+        RunError::Fault(Fault::Code(message)) => message,
+        RunError::Crashed(exit) => {
             format!("its process ended with {}, at a peak of {}", exit.status, ByteSize(exit.peak_bytes))
         }
-        Mishap::Silent(limit) => {
+        RunError::TimedOut(limit) => {
             format!(
                 "it timed out: it neither read, wrote nor reported for {}; see --task-timeout",
                 humantime::format_duration(limit)
             )
         }
-        Mishap::Memory(None, peak) => {
-            format!("the kernel killed it when memory ran out, at a peak of {}", ByteSize(peak))
+        RunError::OomKilled { peak_bytes } => {
+            format!("the kernel killed it when memory ran out, at a peak of {}", ByteSize(peak_bytes))
         }
-        Mishap::Memory(Some(limit), peak) => {
+        RunError::OverMemoryLimit { limit_bytes, peak_bytes } => {
             format!(
                 "it was killed for memory at a peak of {}, over its --memory of {}",
-                ByteSize(peak),
-                ByteSize(limit)
+                ByteSize(peak_bytes),
+                ByteSize(limit_bytes)
             )
         }
-        Mishap::Fault(Fault::Usage(message)) => return Failure::new(FailureCause::Job, message),
-        Mishap::Fault(Fault::BadFile { file_split, message }) => return bad_file(attempt, file_split, &message, false),
-        Mishap::Fault(Fault::BadUnsplitFile { file_split, message }) => {
+        RunError::Fault(Fault::Usage(message)) => return Failure::new(FailureCause::Job, message),
+        RunError::Fault(Fault::BadFile { file_split, message }) => {
+            return bad_file(attempt, file_split, &message, false);
+        }
+        RunError::Fault(Fault::BadUnsplitFile { file_split, message }) => {
             return bad_file(attempt, file_split, &message, true);
         }
-        Mishap::Fault(Fault::BadSegment { map }) => {
-            return shuffled
-                .map_or_else(|| Failure::misbehaved("a map read a segment"), |shuffled| shuffled.disown(attempt, map));
+        RunError::Fault(Fault::BadSegment { map }) => {
+            return reduce_input.map_or_else(
+                || Failure::misbehaved("a map read a segment"),
+                |reduce_input| reduce_input.report_damage(attempt, map),
+            );
         }
-        Mishap::Fault(Fault::Machine(message)) => return Failure::machine(message),
-        Mishap::Fault(Fault::Worker) | Mishap::Killed => return Failure::misbehaved("it gave up for no reason"),
-        Mishap::Worker(failure) => return with_stderr(attempt, failure),
+        RunError::Fault(Fault::DiskFull(message)) => return Failure::new(FailureCause::Space, message),
+        RunError::Fault(Fault::Machine(message)) => return Failure::new(cause_of_machine_fault(&message), message),
+        RunError::Fault(Fault::Worker) | RunError::Killed => return Failure::misbehaved("it gave up for no reason"),
+        RunError::Worker(failure) => return with_stderr(attempt, failure),
     };
-    let place = excerpt.map_or_else(|| locate(attempt, position, proven), quote);
-    let mut failure = Failure::new(FailureCause::Task, format!("{}\n{place}", cause.trim_end()));
+    let location = preview.map_or_else(|| locate(attempt, position, proven), quote);
+    let mut failure = Failure::new(FailureCause::Task, format!("{}\n{location}", cause.trim_end()));
     if proven && attempt.may_skip(position) {
         failure.cause = FailureCause::Job;
-        failure.message += &format!("\nMore than {most_records} records are bad; raise --skip-bad-records.");
-    } else if most_records > 0 && position.phase == Phase::Script && matches!(attempt.task_input, TaskInput::Map { .. })
+        failure.message += &format!("\nMore than {max_records} records are bad; raise --skip-bad-records.");
+    } else if max_records > 0 && position.phase == Phase::Script && matches!(attempt.task_input, TaskInput::Map { .. })
     {
         failure.message += "\nA mapper must succeed on no input and fail on a bad record alone. This one does not, so none is skipped.";
     }
     with_stderr(attempt, failure)
 }
 
-fn bad_file(attempt: &Attempt, file_split: u32, message: &str, is_unsplit: bool) -> Failure {
+/// A job that was built with an earlier release has no [`Fault::DiskFull`], and can report a full disk only as the
+/// text of a [`Fault::Machine`]. Such jobs must still run, so this one place recognises a full disk by its message.
+fn cause_of_machine_fault(message: &str) -> FailureCause {
+    let is_full = [libc::ENOSPC, libc::EDQUOT].iter().any(|code| message.contains(&format!("(os error {code})")));
+    if is_full { FailureCause::Space } else { FailureCause::Node }
+}
+
+/// Whether no other task reads any of this split's file, so that skipping the split skips the file. `is_unsplit` says
+/// that the file cannot be read from the middle, in which case its first split reads all of it.
+pub fn stands_for_whole_file(split: &FileSplit, is_unsplit: bool) -> bool {
+    is_unsplit || (split.start, split.end) == (0, split.file_bytes)
+}
+
+fn bad_file(attempt: &AttemptContext, file_split: u32, message: &str, is_unsplit: bool) -> Failure {
     let Some(input) = attempt.inputs().get(file_split as usize).map(|input| &input.piece) else {
-        return Failure::misbehaved("it blames a file that it does not have");
+        return Failure::misbehaved("it reports a bad file that is not among its inputs");
     };
     let remedy = match attempt.description.spec.options.skip_bad_files {
-        _ if !is_unsplit && (input.start, input.end) != (0, input.file_bytes) => String::new(),
+        _ if !stands_for_whole_file(input, is_unsplit) => String::new(),
         0 => "\nTo leave such files out, use --skip-bad-files.".to_owned(),
         most => format!("\nMore than {most} files are bad; raise --skip-bad-files."),
     };
@@ -99,7 +112,7 @@ fn list(inputs: &[InputPiece]) -> String {
     }
 }
 
-fn locate(attempt: &Attempt, position: &Position, proven: bool) -> String {
+fn locate(attempt: &AttemptContext, position: &Position, proven: bool) -> String {
     let exact = proven || position.phase == Phase::Record;
     let Some(input) = attempt.inputs().get(position.file_split as usize).map(|input| &input.piece) else {
         return match (&attempt.task_input, proven || exact && !position.key.is_empty()) {
@@ -128,7 +141,7 @@ fn locate(attempt: &Attempt, position: &Position, proven: bool) -> String {
     }
 }
 
-fn with_stderr(attempt: &Attempt, mut failure: Failure) -> Failure {
+fn with_stderr(attempt: &AttemptContext, mut failure: Failure) -> Failure {
     let tail = attempt.control.log.tail(STDERR_BYTES);
     let lines: Vec<_> = tail.trim_end().lines().collect();
     if !lines.is_empty() {
@@ -138,4 +151,18 @@ fn with_stderr(attempt: &Attempt, mut failure: Failure) -> Failure {
             .for_each(|line| failure.message += &format!("\n    {line}"));
     }
     failure
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn a_full_disk_is_recognised_in_the_message_of_a_job_from_an_earlier_release() {
+        let cause = |code| cause_of_machine_fault(&format!("cannot write a: {}", io::Error::from_raw_os_error(code)));
+        assert_eq!([libc::ENOSPC, libc::EDQUOT].map(cause), [FailureCause::Space; 2]);
+        assert_eq!([libc::EIO, libc::ENOENT].map(cause), [FailureCause::Node; 2]);
+    }
 }

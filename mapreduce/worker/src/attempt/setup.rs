@@ -8,31 +8,32 @@ use chunkmill_mapreduce_protocol::link::TaskInput;
 use chunkmill_mapreduce_protocol::spec::Packing;
 use chunkmill_task::protocol::{MapWork, Selection, TaskSpec, Work};
 
-use super::Attempt;
 use crate::confinement::{Confinement, Scope};
+use crate::context::AttemptContext;
 use crate::job_files;
 use crate::process::TaskLaunch;
 use crate::scratch::remove_tree;
-use crate::shuffle::Shuffled;
+use crate::shuffle::ShuffledInput;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// Made anew for each run, so that a run sees nothing of the one before.
-fn run_folder(attempt: &Attempt) -> PathBuf {
+fn run_folder(attempt: &AttemptContext) -> PathBuf {
     attempt.folder.join("run")
 }
 
-fn map_output_path(attempt: &Attempt) -> PathBuf {
+fn map_output_path(attempt: &AttemptContext) -> PathBuf {
     run_folder(attempt).join("output")
 }
 
 /// Moves a map's output out of the task's reach.
-pub fn take_map_output(attempt: &Attempt) -> io::Result<PathBuf> {
+pub fn take_map_output(attempt: &AttemptContext) -> io::Result<PathBuf> {
     let taken = attempt.folder.join("output");
     take_plain_file(&map_output_path(attempt), &taken).map(|()| taken)
 }
 
-/// A link would have us write to and serve a file that the task may not touch. A file that is missing counts as empty.
+/// Refuses a link, through which the worker would write to and serve a file that the task may not touch. A file that is
+/// missing counts as empty.
 fn take_plain_file(from: &Path, to: &Path) -> io::Result<()> {
     match fs::rename(from, to) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -41,18 +42,18 @@ fn take_plain_file(from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
-/// `number` is the attempt's as the task is told it.
-pub fn prepare_folder(attempt: &Attempt, number: u32) -> io::Result<TaskLaunch> {
+/// Makes the run's folders, and says how to start its process. `number` is the attempt number that the task is told.
+pub fn prepare_folder(attempt: &AttemptContext, number: u32) -> io::Result<TaskLaunch> {
     let run = run_folder(attempt);
     remove_tree(&run)?;
     let [folder, home, scratch] = ["task", "home", "scratch"].map(|name| run.join(name));
     [&folder, &home, &scratch].into_iter().try_for_each(fs::create_dir_all)?;
     let mut program = attempt.worker.config.built_ins.clone();
-    for shipment in &attempt.description.spec.shipped_files {
-        let path = job_files::path_of(&attempt.job.shipped_folder(), shipment);
-        match shipment.packing {
+    for shipped_file in &attempt.description.spec.shipped_files {
+        let path = job_files::path_of(&attempt.job.shipped_folder(), shipped_file);
+        match shipped_file.packing {
             Packing::Program => program = path,
-            _ => std::os::unix::fs::symlink(path, folder.join(&shipment.name))?,
+            _ => std::os::unix::fs::symlink(path, folder.join(&shipped_file.name))?,
         }
     }
     let options = &attempt.description.spec.options;
@@ -83,7 +84,7 @@ pub fn prepare_folder(attempt: &Attempt, number: u32) -> io::Result<TaskLaunch> 
     })
 }
 
-pub fn confinement(attempt: &Attempt) -> Option<Confinement> {
+pub fn confinement(attempt: &AttemptContext) -> Option<Confinement> {
     let (confiner, run) = (attempt.worker.config.confiner.clone()?, run_folder(attempt));
     let scope = confiner.scope(attempt.description.owner_is_admin);
     let tmp = (scope == Scope::AllowList).then(|| run.join("tmp"));
@@ -92,7 +93,12 @@ pub fn confinement(attempt: &Attempt) -> Option<Confinement> {
     Some(Confinement { confiner, scope, own, tmp, program: attempt.worker.config.built_ins.clone() })
 }
 
-pub fn task(attempt: &Attempt, number: u32, shuffled: Option<&Shuffled>, selection: Selection) -> TaskSpec {
+pub fn task(
+    attempt: &AttemptContext,
+    number: u32,
+    reduce_input: Option<&ShuffledInput>,
+    selection: Selection,
+) -> TaskSpec {
     let description = &attempt.description;
     let file_splits = attempt.inputs().iter().map(|input| input.piece.clone()).collect();
     let work = match &attempt.task_input {
@@ -105,7 +111,7 @@ pub fn task(attempt: &Attempt, number: u32, shuffled: Option<&Shuffled>, selecti
             boundaries: description.boundaries.clone(),
             output: map_output_path(attempt),
         }),
-        TaskInput::Reduce => Work::Reduce(shuffled.map(Shuffled::work).unwrap_or_default()),
+        TaskInput::Reduce => Work::Reduce(reduce_input.map(ShuffledInput::work).unwrap_or_default()),
     };
     TaskSpec {
         setup: description.spec.options.setup.clone(),

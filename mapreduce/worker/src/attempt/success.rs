@@ -1,4 +1,4 @@
-//! Turns what a task process says it made into what the leader is told.
+//! Checks the result that a task process reports, stores a map's output, and builds what the leader is told.
 
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::failure::Failure;
@@ -8,12 +8,13 @@ use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, Skipped, TaskOutput, SkippedExt};
 use chunkmill_task::protocol::{self, Outcome, Product};
 
-use super::{Attempt, setup};
-use crate::shuffle::Shuffled;
+use super::setup;
+use crate::context::AttemptContext;
+use crate::shuffle::ShuffledInput;
 
-pub fn conclude(
-    attempt: &Attempt,
-    shuffled: Option<&Shuffled>,
+pub fn finish(
+    attempt: &AttemptContext,
+    reduce_input: Option<&ShuffledInput>,
     outcome: Outcome,
     used_number: bool,
     mut files: Vec<String>,
@@ -21,7 +22,7 @@ pub fn conclude(
 ) -> Result<AttemptOutcome, Failure> {
     let reducers = attempt.description.reducers as usize;
     let mut partitions = None;
-    let output = match (outcome.product, &attempt.task_input, shuffled) {
+    let output = match (outcome.product, &attempt.task_input, reduce_input) {
         (Product::Cuts(cuts), TaskInput::Scan { input, .. }, _) if are_cuts(&cuts, input.piece.file_bytes) => {
             TaskOutput::SplitPoints(cuts)
         }
@@ -36,9 +37,9 @@ pub fn conclude(
             partitions = Some((name, segments));
             TaskOutput::MapOutput { name, bytes }
         }
-        (Product::Part { heavy_keys }, _, Some(shuffled)) => {
+        (Product::Part { heavy_keys }, _, Some(reduce_input)) => {
             let heavy_keys = heavy_keys.into_iter().map(|heavy| (heavy.key, heavy.records)).collect();
-            TaskOutput::Reduced { read: shuffled.maps_hash(), bytes: shuffled.bytes(), heavy_keys }
+            TaskOutput::Reduced { read: reduce_input.maps_hash(), bytes: reduce_input.bytes(), heavy_keys }
         }
         _ => return Err(Failure::misbehaved("its result does not fit its task")),
     };
@@ -54,9 +55,9 @@ pub fn conclude(
         files,
     };
     if let Some((name, segments)) = partitions {
-        let shelf = attempt.job.shelf(&attempt.description);
-        let stored = setup::take_map_output(attempt).and_then(|file| shelf.store(&file, name, &segments, &success));
-        stored.map_err(|error| Failure::machine(format!("cannot keep the map's output: {error}")))?;
+        let store = attempt.job.map_outputs(&attempt.description);
+        let stored = setup::take_map_output(attempt).and_then(|file| store.add(&file, name, &segments, &success));
+        stored.map_err(|error| Failure::io("cannot keep the map's output", &error))?;
     }
     Ok(AttemptOutcome::Succeeded(Box::new(success)))
 }
@@ -65,7 +66,7 @@ fn are_cuts(cuts: &[u64], file_bytes: u64) -> bool {
     cuts.is_sorted_by(|a, b| a < b) && cuts.iter().all(|cut| (1..file_bytes).contains(cut))
 }
 
-fn describe(attempt: &Attempt, record: protocol::Skipped) -> Skipped {
+fn describe(attempt: &AttemptContext, record: protocol::Skipped) -> Skipped {
     match record {
         protocol::Skipped::Record { file_split, offset } => {
             let file =

@@ -1,142 +1,120 @@
-//! One run of a task process, from its greeting to its last word: serves its requests and watches over it.
+//! Serves one task process from its greeting to its last message: answers its requests for input and output, and
+//! enforces its timeout and memory limit.
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use chunkmill_common::task::Task;
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::InputPiece;
 use chunkmill_mapreduce_state::hold::is_output_name;
 use chunkmill_task::protocol::{
-    Assignment, ChannelError, Counters, Fault, MAX_OPEN_OUTPUTS, Outcome, Position, SharedProgress, TaskRequest,
-    TaskSpec, WorkerReply,
+    Assignment, ChannelError, Counters, MAX_OPEN_OUTPUTS, Outcome, SharedProgress, TaskRequest, TaskSpec, WorkerReply,
 };
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 
-use super::Attempt;
-use crate::process::{self, Console, Exit, OutputTail, ProcessEvent, TaskLaunch, TaskProcess, memory};
-use crate::shuffle::Shuffled;
-use crate::storage::{Access, InputBytes, OutputSink, ReadRequest, Scoped, wide_pipe};
+use super::run_result::{RunError, RunResult};
+use crate::context::AttemptContext;
+use crate::process::{self, Console, OutputTail, ProcessEvent, TaskLaunch, TaskProcess, memory};
+use crate::shuffle::ShuffledInput;
+use crate::storage::{InputBytes, OutputSink, ReadMode, ReadRequest, wide_pipe};
 
-/// How often a silent task is looked at, and so how soon an order to kill it takes effect.
-const LOOK_EVERY: Duration = Duration::from_millis(20);
-const GREETING_WAIT: Duration = Duration::from_secs(60);
-const WEIGH_EVERY: Duration = Duration::from_millis(100);
-/// Keeps a winner's entry within the size limit of the log.
-const MOST_FILES: usize = 20_000;
+/// How often a silent task is checked, and so how soon a command to kill it takes effect.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// The most output files of one task. It keeps the log entry that commits an attempt within the log's size limit.
+const MAX_FILES: usize = 20_000;
 
-/// How a run ended, if not well.
-#[derive(Debug)]
-pub enum Mishap {
-    Killed,
-    /// Not the task's doing.
-    Worker(Failure),
-    Fault(Fault),
-    Died(Exit),
-    Silent(Duration),
-    /// With the limit if it was ours, and the peak.
-    Memory(Option<u64>, u64),
-}
-
-impl From<Failure> for Mishap {
-    fn from(failure: Failure) -> Self {
-        Self::Worker(failure)
-    }
-}
-
-/// No other attempt would do better.
-fn check_counters(counters: &Counters) -> Result<(), Mishap> {
+/// Too many counters fail the job, since no other attempt would do better.
+fn check_counters(counters: &Counters) -> Result<(), RunError> {
     chunkmill_mapreduce_protocol::limits::check_counters(counters)
         .map_err(|message| Failure::new(FailureCause::Job, message).into())
 }
 
-pub struct Run {
-    pub outcome: Result<Outcome, Mishap>,
-    pub position: Position,
-    /// The output files that it began.
-    pub files: Vec<String>,
-    /// Whether the job's code asked for the task's number.
-    pub used_number: bool,
-}
-
-pub struct Session<'a> {
-    attempt: &'a Attempt,
-    shuffled: Option<&'a Shuffled>,
+pub struct TaskServer<'a> {
+    attempt: &'a AttemptContext,
+    reduce_input: Option<&'a ShuffledInput>,
     runtime: Handle,
     sinks: HashMap<u32, OutputSink>,
     files: Vec<String>,
     used_number: bool,
-    pumps: Vec<Scoped<()>>,
+    /// The tasks that copy streamed input into the process's pipes.
+    pumps: Vec<Task<()>>,
     /// Why a request was refused or a stream cut.
-    trouble: Arc<OnceLock<Failure>>,
+    first_failure: Arc<OnceLock<Failure>>,
 }
 
-impl<'a> Session<'a> {
-    pub fn new(attempt: &'a Attempt, shuffled: Option<&'a Shuffled>) -> Self {
+impl<'a> TaskServer<'a> {
+    pub fn new(attempt: &'a AttemptContext, reduce_input: Option<&'a ShuffledInput>) -> Self {
         let (sinks, files, pumps) = (HashMap::new(), Vec::new(), Vec::new());
         Self {
             attempt,
-            shuffled,
+            reduce_input,
             runtime: Handle::current(),
             sinks,
             files,
             used_number: false,
             pumps,
-            trouble: Arc::default(),
+            first_failure: Arc::default(),
         }
     }
 
     /// Blocks until the process has gone.
-    pub fn run(mut self, launch: &TaskLaunch, task: TaskSpec, log: Arc<OutputTail>) -> Result<Run, Failure> {
-        let shared_progress = SharedProgress::create()
-            .map_err(|error| Failure::machine(format!("cannot share memory with the task: {error}")))?;
-        let unusable = |why| Failure::machine(format!("cannot run the job's program: {why}"));
+    pub fn run(mut self, launch: &TaskLaunch, task: TaskSpec, log: Arc<OutputTail>) -> Result<RunResult, Failure> {
+        let shared_progress =
+            SharedProgress::create().map_err(|error| Failure::io("cannot share memory with the task", &error))?;
         let oom_kills = memory::oom_kills();
         let mut process = TaskProcess::spawn(launch, log).map_err(|error| match &launch.console {
-            Console::Under(command) => Failure::machine(format!("cannot start {}: {error}", command.join(" "))),
-            _ => unusable(process::explain_spawn(&error, &launch.program)),
+            Console::Under(command) => Failure::io(format_args!("cannot start {}", command.join(" ")), &error),
+            _ => {
+                let why = process::explain_spawn(&error, &launch.program);
+                Failure::new(FailureCause::of_io(&error), format!("cannot run the job's program: {why}"))
+            }
         })?;
-        process.share(self.attempt.control.family.clone());
-        let patient = matches!(launch.console, Console::Under(_));
-        let outcome = self.greet(&mut process, patient).and_then(|()| {
+        process.share(self.attempt.control.tree.clone());
+        let is_debugged = matches!(launch.console, Console::Under(_));
+        let outcome = self.await_greeting(&mut process, is_debugged).and_then(|()| {
             let _closed_shows_next =
                 process.channel.send(&Assignment::Run(Box::new(task)), Some(shared_progress.as_fd()));
-            self.serve(&mut process, &shared_progress, patient)
+            self.serve(&mut process, &shared_progress, is_debugged)
         });
         // The position is read before the kill, which makes a script's feeder move on.
         let position = shared_progress.position();
-        let exit = if matches!(outcome, Ok(_) | Err(Mishap::Fault(_))) { process.finish() } else { process.kill() };
-        let outcome = outcome.map_err(|mishap| {
-            let trouble = self.trouble.get().or_else(|| self.sinks.values().find_map(|sink| sink.trouble.get()));
-            match (mishap, trouble) {
-                (Mishap::Killed, _) => Mishap::Killed,
-                (_, Some(trouble)) => Mishap::Worker(trouble.clone()),
-                (mishap, None) if was_sigkill(&mishap) && memory::oom_kills() > oom_kills => {
-                    Mishap::Memory(None, exit.peak_bytes)
+        let exit = if matches!(outcome, Ok(_) | Err(RunError::Fault(_))) { process.finish() } else { process.kill() };
+        let outcome = outcome.map_err(|error| {
+            let first_failure =
+                self.first_failure.get().or_else(|| self.sinks.values().find_map(|sink| sink.first_failure.get()));
+            match (error, first_failure) {
+                (RunError::Killed, _) => RunError::Killed,
+                (_, Some(first_failure)) => RunError::Worker(first_failure.clone()),
+                (error, None) if error.was_sigkill() && memory::oom_kills() > oom_kills => {
+                    RunError::OomKilled { peak_bytes: exit.peak_bytes }
                 }
-                (mishap, None) => mishap,
+                (error, None) => error,
             }
         });
-        Ok(Run { outcome, position, files: self.files, used_number: self.used_number })
+        Ok(RunResult { outcome, position, files: self.files, used_number: self.used_number })
     }
 
-    fn listen(&self, process: &mut TaskProcess) -> Result<ProcessEvent, Mishap> {
+    fn listen(&self, process: &mut TaskProcess) -> Result<ProcessEvent, RunError> {
         if self.attempt.control.is_killed() {
-            return Err(Mishap::Killed);
+            return Err(RunError::Killed);
         }
-        Ok(process.listen(LOOK_EVERY).map_err(|error| Failure::machine(format!("cannot watch the task: {error}")))?)
+        Ok(process.listen(POLL_INTERVAL).map_err(|error| Failure::io("cannot watch the task", &error))?)
     }
 
-    fn greet(&self, process: &mut TaskProcess, patient: bool) -> Result<(), Mishap> {
+    fn await_greeting(&self, process: &mut TaskProcess, is_debugged: bool) -> Result<(), RunError> {
         let started = Instant::now();
         let greeting = loop {
             match self.listen(process)? {
-                ProcessEvent::Socket => break process.channel.expect_greeting(),
-                ProcessEvent::Nothing if patient || started.elapsed() < GREETING_WAIT => {}
-                ProcessEvent::Nothing | ProcessEvent::Exited => break Err(ChannelError::Closed),
+                ProcessEvent::Readable => break process.channel.expect_greeting(),
+                ProcessEvent::Idle if is_debugged || started.elapsed() < GREETING_TIMEOUT => {}
+                ProcessEvent::Idle | ProcessEvent::Exited => break Err(ChannelError::Closed),
             }
         };
         greeting.map_err(|error| {
@@ -155,17 +133,17 @@ impl<'a> Session<'a> {
         &mut self,
         process: &mut TaskProcess,
         shared_progress: &SharedProgress,
-        patient: bool,
-    ) -> Result<Outcome, Mishap> {
+        is_debugged: bool,
+    ) -> Result<Outcome, RunError> {
         let options = &self.attempt.description.spec.options;
-        let timeout = options.effective_task_timeout().filter(|_| !patient);
-        let (mut signs, mut last_sign, mut last_weighed) =
+        let timeout = options.effective_task_timeout().filter(|_| !is_debugged);
+        let (mut activity, mut last_activity, mut last_memory_check) =
             (shared_progress.signs_of_life(), Instant::now(), Instant::now());
         loop {
             match self.listen(process)? {
-                ProcessEvent::Socket => match process.channel.receive() {
+                ProcessEvent::Readable => match process.channel.receive() {
                     Ok((TaskRequest::Finish(outcome), _)) => {
-                        let outcome = outcome.map_err(Mishap::Fault)?;
+                        let outcome = outcome.map_err(RunError::Fault)?;
                         return check_counters(&outcome.counters).map(|()| outcome);
                     }
                     Ok((TaskRequest::Progress { counters, status }, _)) => {
@@ -175,51 +153,58 @@ impl<'a> Session<'a> {
                     Ok((request, _)) => {
                         let (reply, descriptor) = self.answer(request)?;
                         let _closed_shows_next = process.channel.send(&reply, descriptor.as_ref().map(AsFd::as_fd));
-                        last_sign = Instant::now();
+                        last_activity = Instant::now();
                     }
-                    Err(ChannelError::Closed) => return Err(Mishap::Died(process.finish())),
+                    Err(ChannelError::Closed) => return Err(RunError::Crashed(process.finish())),
                     Err(error) => return Err(Failure::misbehaved(error).into()),
                 },
-                ProcessEvent::Exited => return Err(Mishap::Died(process.finish())),
-                ProcessEvent::Nothing => {}
+                ProcessEvent::Exited => return Err(RunError::Crashed(process.finish())),
+                ProcessEvent::Idle => {}
             }
-            if std::mem::replace(&mut signs, shared_progress.signs_of_life()) != signs
+            if std::mem::replace(&mut activity, shared_progress.signs_of_life()) != activity
                 || self.attempt.control.is_paused()
             {
-                last_sign = Instant::now();
+                last_activity = Instant::now();
             }
-            if let Some(timeout) = timeout.filter(|&timeout| last_sign.elapsed() > timeout) {
-                return Err(Mishap::Silent(timeout));
+            if let Some(timeout) = timeout.filter(|&timeout| last_activity.elapsed() > timeout) {
+                return Err(RunError::TimedOut(timeout));
             }
-            if let Some(limit) = options.memory_limit_bytes.filter(|_| last_weighed.elapsed() > WEIGH_EVERY) {
-                last_weighed = Instant::now();
-                let bytes = memory::family_bytes(process.pid());
+            if let Some(limit) =
+                options.memory_limit_bytes.filter(|_| last_memory_check.elapsed() > MEMORY_CHECK_INTERVAL)
+            {
+                last_memory_check = Instant::now();
+                let bytes = memory::tree_resident_bytes(process.pid());
                 if bytes > limit {
-                    return Err(Mishap::Memory(Some(limit), bytes));
+                    return Err(RunError::OverMemoryLimit { limit_bytes: limit, peak_bytes: bytes });
                 }
             }
         }
     }
 
-    fn answer(&mut self, request: TaskRequest) -> Result<(WorkerReply, Option<OwnedFd>), Mishap> {
+    fn answer(&mut self, request: TaskRequest) -> Result<(WorkerReply, Option<OwnedFd>), RunError> {
         let (runtime, control) = (self.runtime.clone(), &self.attempt.control);
         let answer = async {
             match request {
                 TaskRequest::Read { file_split, offset, length, suspect } => {
                     self.read(
                         file_split,
-                        ReadRequest { offset, length, access: if suspect { Access::Suspect } else { Access::Direct } },
+                        ReadRequest {
+                            offset,
+                            length,
+                            mode: if suspect { ReadMode::Suspect } else { ReadMode::Direct },
+                        },
                     )
                     .await
                 }
                 TaskRequest::ReadFiles { file_splits } => {
                     let inputs = self.attempt.inputs().get(file_splits.start as usize..file_splits.end as usize);
                     let inputs = inputs.ok_or_else(|| Failure::misbehaved("it read outside its input"))?;
-                    self.hand_over(self.attempt.worker.store.read_files(&self.attempt.description, inputs).await?)
+                    self.reply_with(self.attempt.worker.storage.read_files(&self.attempt.description, inputs).await?)
                 }
                 TaskRequest::Segment { map } => {
-                    let shuffled = self.shuffled.ok_or_else(|| Failure::misbehaved("a map asked for a segment"))?;
-                    shuffled.open(self.attempt, map).map(|(reply, file)| (reply, Some(file.into())))
+                    let reduce_input =
+                        self.reduce_input.ok_or_else(|| Failure::misbehaved("a map asked for a segment"))?;
+                    reduce_input.open(self.attempt, map).map(|(reply, file)| (reply, Some(file.into())))
                 }
                 TaskRequest::CsvOptions => {
                     let json = serde_json::to_string(&self.attempt.description.spec.options.csv);
@@ -240,40 +225,41 @@ impl<'a> Session<'a> {
                 TaskRequest::Progress { .. } | TaskRequest::Finish(_) => unreachable!("these have no reply"),
             }
         };
-        Ok(runtime.block_on(control.unless_killed(answer)).ok_or(Mishap::Killed)??)
+        Ok(runtime.block_on(control.unless_killed(answer)).ok_or(RunError::Killed)??)
     }
 
-    async fn read(&mut self, file_split: u32, want: ReadRequest) -> Result<(WorkerReply, Option<OwnedFd>), Failure> {
-        let inside =
-            |input: &&InputPiece| want.length > 0 && want.offset.saturating_add(want.length) <= input.piece.file_bytes;
+    async fn read(&mut self, file_split: u32, request: ReadRequest) -> Result<(WorkerReply, Option<OwnedFd>), Failure> {
+        let inside = |input: &&InputPiece| {
+            request.length > 0 && request.offset.saturating_add(request.length) <= input.piece.file_bytes
+        };
         let input = self
             .attempt
             .inputs()
             .get(file_split as usize)
             .filter(inside)
             .ok_or_else(|| Failure::misbehaved("it read outside its input"))?;
-        self.hand_over(self.attempt.worker.store.read(&self.attempt.description, input, want).await?)
+        self.reply_with(self.attempt.worker.storage.read(&self.attempt.description, input, request).await?)
     }
 
-    fn hand_over(&mut self, grant: InputBytes) -> Result<(WorkerReply, Option<OwnedFd>), Failure> {
-        let (length, mut bytes) = match grant {
+    fn reply_with(&mut self, input_bytes: InputBytes) -> Result<(WorkerReply, Option<OwnedFd>), Failure> {
+        let (length, mut bytes) = match input_bytes {
             InputBytes::Range(file, reply) => return Ok((reply, Some(file.into()))),
             InputBytes::Stream { length, bytes } => (length, bytes),
         };
         let (reader, writer) = wide_pipe()?;
         let mut writer = tokio::net::unix::pipe::Sender::from_owned_fd(writer)
-            .map_err(|error| Failure::machine(error.to_string()))?;
-        let trouble = self.trouble.clone();
-        self.pumps.retain(|pump| !pump.0.is_finished());
-        self.pumps.push(Scoped(tokio::spawn(async move {
+            .map_err(|error| Failure::new(FailureCause::of_io(&error), error.to_string()))?;
+        let first_failure = self.first_failure.clone();
+        self.pumps.retain(|pump| !pump.is_finished());
+        self.pumps.push(Task::spawn(async move {
             loop {
                 match bytes.try_next().await {
                     Ok(Some(block)) if writer.write_all(&block).await.is_ok() => {}
                     Ok(_) => return,
-                    Err(failure) => return drop(trouble.set(failure)),
+                    Err(failure) => return drop(first_failure.set(failure)),
                 }
             }
-        })));
+        }));
         Ok((WorkerReply::Stream { length }, Some(reader)))
     }
 
@@ -281,26 +267,16 @@ impl<'a> Session<'a> {
         if !is_output_name(&name) || self.sinks.len() >= MAX_OPEN_OUTPUTS {
             return Err(Failure::misbehaved(format_args!("it may not create {name:?}")));
         }
-        if self.files.len() >= MOST_FILES {
+        if self.files.len() >= MAX_FILES {
             let message =
-                format!("it writes more than {MOST_FILES} files, which is the limit; use more reducers or fewer keys");
+                format!("it writes more than {MAX_FILES} files, which is the limit; use more reducers or fewer keys");
             return Err(Failure::new(FailureCause::Job, message));
         }
         let number = self.files.len() as u32;
         self.files.push(name.clone());
         let (descriptor, sink) =
-            self.attempt.worker.store.create(&self.attempt.description, self.attempt.id, &name).await?;
+            self.attempt.worker.storage.create(&self.attempt.description, self.attempt.id, &name).await?;
         self.sinks.insert(number, sink);
         Ok((WorkerReply::Sink { sink: number }, Some(descriptor)))
-    }
-}
-
-/// A script's death comes to us in words, from the task that ran it or as a shell's status.
-fn was_sigkill(mishap: &Mishap) -> bool {
-    use std::os::unix::process::ExitStatusExt;
-    match mishap {
-        Mishap::Died(exit) => exit.status.signal() == Some(libc::SIGKILL),
-        Mishap::Fault(Fault::Code(message)) => message.contains("SIGKILL"),
-        _ => false,
     }
 }

@@ -1,24 +1,25 @@
-//! Tells the owner of a failed task which setting would have allowed the path that it complained of.
+//! Tells the owner of a failed task which setting would have allowed the path that its error names.
+//!
+//! The error is what the user's own program printed, so it can only be searched as text.
 
 use std::path::Path;
 
-use super::view::{Access, Content, View};
+use super::view::{Content, FileAccess, View};
 use super::{Confinement, Scope};
 
-const WRITE_COMPLAINTS: &[&str] = &["read-only file system", "permission denied", "operation not permitted"];
-const READ_COMPLAINTS: &[&str] =
-    &["no such file", "not found", "nonexistent", "not installed", "not exist", "cannot open"];
+const WRITE_ERRORS: &[&str] = &["read-only file system", "permission denied", "operation not permitted"];
+const READ_ERRORS: &[&str] = &["no such file", "not found", "nonexistent", "not installed", "not exist", "cannot open"];
 const WHERE: &str = "under [node] in the node's daemon.toml";
 
 /// A sentence to add to the error. It depends on the path alone, so it does not tell whether anything is there.
 pub fn hint(confinement: &Confinement, error: &str) -> Option<String> {
     let view = View::of(confinement);
-    let has = |line: &str, complaints: &[&str]| complaints.iter().any(|it| line.to_lowercase().contains(it));
+    let has = |line: &str, phrases: &[&str]| phrases.iter().any(|it| line.to_lowercase().contains(it));
     let of_path = error.lines().rev().find_map(|line| {
-        let may_be_a_write = has(line, WRITE_COMPLAINTS);
+        let may_be_a_write = has(line, WRITE_ERRORS);
         let words = line.split(|letter: char| letter.is_whitespace() || "'\"`‘’:;,()[]=".contains(letter));
-        let paths = words.filter(|word| word.starts_with('/') && (may_be_a_write || has(line, READ_COMPLAINTS)));
-        // A line often starts with the program that complains.
+        let paths = words.filter(|word| word.starts_with('/') && (may_be_a_write || has(line, READ_ERRORS)));
+        // A line often starts with the path of the program that printed it.
         let after_program =
             paths.filter(|word| !line.trim_start().starts_with(&format!("{word}:")) || !is_shown(&view, word));
         after_program.rev().find_map(|path| explain(&view, path, may_be_a_write))
@@ -51,7 +52,7 @@ fn explain(view: &View, path: &str, may_be_a_write: bool) -> Option<String> {
         Some(Content::Folder(_)) if !may_be_a_write => {
             Some(format!("A task has a /tmp of its own, and does not see the node's {path}. {to_allow}"))
         }
-        Some(Content::Machine(Access::Read)) if may_be_a_write && view.scope == Scope::AllowList => {
+        Some(Content::Machine(FileAccess::Read)) if may_be_a_write && view.scope == Scope::AllowList => {
             Some(format!("Tasks may only read {path}. An administrator can add it to task-write {WHERE}."))
         }
         _ => None,

@@ -1,7 +1,8 @@
-//! Turns a task's view into Landlock's rules.
+//! Turns a task's view into Landlock rules.
 //!
-//! Landlock can only allow. So where part of a folder is to be left out, the task is allowed whatever lies beside the way
-//! down to that part. Unlike mounts, the rules also hold for a file that the task reopens through `/proc/self/fd`.
+//! Landlock rules can only allow. So to leave out `/a/b/c`, the task is allowed everything in `/a` but `b`, and
+//! everything in `/a/b` but `c`. Unlike mounts, the rules also hold for a file that the task reopens through
+//! `/proc/self/fd`.
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
@@ -15,8 +16,8 @@ use landlock::{
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::view::{Access, Content, View};
-use crate::process::spawn::{c_string, check};
+use super::view::{Content, FileAccess, View};
+use crate::syscall::{c_string, check};
 
 /// The version of Landlock from which it governs the truncation of files.
 pub const GOVERNS_TRUNCATION: u32 = 3;
@@ -24,13 +25,13 @@ pub const GOVERNS_TRUNCATION: u32 = 3;
 pub const GOVERNS_SIGNALS: u32 = 6;
 const AS_PATH: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-pub struct Rules {
+pub struct LandlockRules {
     ruleset: OwnedFd,
     /// For the file systems that are not there until the task's process has mounted them.
     late: Vec<(CString, BitFlags<AccessFs>)>,
 }
 
-impl Rules {
+impl LandlockRules {
     pub fn plan(view: &View, version: u32) -> io::Result<Self> {
         let abi = ABI::from(version.min(GOVERNS_TRUNCATION) as i32);
         let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(abi));
@@ -42,23 +43,26 @@ impl Rules {
         let (read, write) =
             (AccessFs::from_read(abi), AccessFs::from_all(abi) & !(AccessFs::MakeBlock | AccessFs::MakeChar));
         let mut late = Vec::from_iter(view.is_mounted.then(|| (c"/".into(), AccessFs::ReadDir.into())));
-        for (path, content) in &view.places {
+        for (path, content) in &view.entries {
             match content {
                 Content::Hidden => {}
                 Content::Folder(source) => allow(&mut ruleset, source, write)?,
                 Content::Fresh(_, access) => {
-                    late.push((c_string(path)?, if *access > Access::Read { write } else { read }))
+                    late.push((c_string(path)?, if *access > FileAccess::Read { write } else { read }))
                 }
                 Content::Machine(access) => {
-                    let readable = beside(view, path, |inner, content| {
+                    let readable = paths_around(view, path, |inner, content| {
                         *content == Content::Hidden && !view.covered.contains(inner)
                     });
                     readable.iter().try_for_each(|path| allow(&mut ruleset, path, read))?;
-                    if *access > Access::Read {
+                    if *access > FileAccess::Read {
                         let is_left_out = |inner: &Path, content: &Content| {
-                            content.access() < Access::Write && !inner.ancestors().any(|up| view.is_only_covered(up))
+                            content.access() < FileAccess::Write
+                                && !inner.ancestors().any(|up| view.is_only_covered(up))
                         };
-                        beside(view, path, is_left_out).iter().try_for_each(|path| allow(&mut ruleset, path, write))?;
+                        paths_around(view, path, is_left_out)
+                            .iter()
+                            .try_for_each(|path| allow(&mut ruleset, path, write))?;
                     }
                 }
             }
@@ -85,21 +89,21 @@ impl Rules {
     }
 }
 
-/// The fewest paths that hold all of `top` but the places in it that are left out.
-fn beside(view: &View, top: &Path, is_left_out: impl Fn(&Path, &Content) -> bool) -> Vec<PathBuf> {
+/// The fewest paths that cover all of `top` except the view's entries within it that are left out.
+fn paths_around(view: &View, top: &Path, is_left_out: impl Fn(&Path, &Content) -> bool) -> Vec<PathBuf> {
     let left_out = view.inside(top).filter(|(path, content)| is_left_out(path, content));
     let mut left_out = Vec::from_iter(left_out.map(|(path, _)| path));
     left_out.dedup_by(|later, earlier| later.starts_with(earlier));
     if left_out.is_empty() {
         return vec![top.to_owned()];
     }
-    let way = left_out.iter().flat_map(|path| path.ancestors().skip(1).take_while(|up| up.starts_with(top)));
-    let way = BTreeSet::from_iter(way);
-    let entries = way.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
-    entries.filter(|path| !way.contains(path.as_path()) && !left_out.contains(&path)).collect()
+    let ancestors = left_out.iter().flat_map(|path| path.ancestors().skip(1).take_while(|up| up.starts_with(top)));
+    let ancestors = BTreeSet::from_iter(ancestors);
+    let entries = ancestors.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    entries.filter(|path| !ancestors.contains(path.as_path()) && !left_out.contains(&path)).collect()
 }
 
-/// A link gets no rule: what it leads to is judged where that lies. Nor does a path that has gone since it was listed.
+/// A symbolic link gets no rule, because Landlock checks its target. Nor does a path that has gone since it was listed.
 fn allow(ruleset: &mut RulesetCreated, path: &Path, access: BitFlags<AccessFs>) -> io::Result<()> {
     let opened = match rustix::fs::open(path, AS_PATH, Mode::empty()) {
         Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => return Err(error.into()),

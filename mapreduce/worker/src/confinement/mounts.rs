@@ -8,18 +8,19 @@ use std::path::Path;
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 
-use super::view::{Access, Content, FileSystem, View};
-use crate::process::spawn::{Doing, Setback, c_string, check};
+use super::setup_error::{SettingUp, SetupError};
+use super::view::{Content, FileAccess, FileSystem, View};
+use crate::syscall::{c_string, check};
 
 /// The new root is put together on top of this folder, which every machine has and no view takes anything from.
-const STAGE: &str = "/proc/fs";
+const STAGING_FOLDER: &str = "/proc/fs";
 
 pub struct Mounts {
-    /// Each with the path that it works on.
-    steps: Vec<(CString, Step)>,
+    /// Each step, with the path that it works on.
+    steps: Vec<(CString, MountStep)>,
 }
 
-enum Step {
+enum MountStep {
     /// Changes how mounts spread to and from other places.
     Propagation(c_ulong),
     Bind {
@@ -40,70 +41,70 @@ enum Step {
     BecomeRoot,
 }
 
-const EMPTY_FOLDER: Step = Step::New { kind: c"tmpfs", options: c"mode=755" };
+const EMPTY_FOLDER: MountStep = MountStep::New { kind: c"tmpfs", options: c"mode=755" };
 
 impl Mounts {
     pub fn plan(view: &View) -> io::Result<Self> {
-        let mut plan = Plan { view, steps: Vec::new(), made: BTreeSet::new(), to_seal: Vec::new() };
+        let mut plan = MountPlanner { view, steps: Vec::new(), made: BTreeSet::new(), to_seal: Vec::new() };
         let root = Path::new("/");
         // Our mounts must not show outside.
-        plan.steps.push((c"/".into(), Step::Propagation(libc::MS_SLAVE | libc::MS_REC)));
-        match view.places.get(root) {
-            Some(content) => plan.place(root, content)?,
+        plan.steps.push((c"/".into(), MountStep::Propagation(libc::MS_SLAVE | libc::MS_REC)));
+        match view.entries.get(root) {
+            Some(content) => plan.add_entry(root, content)?,
             None => plan.empty_folder(root)?,
         }
-        // Otherwise a copy of `/proc` would bring the whole stage along.
-        plan.add(root, Step::Propagation(libc::MS_UNBINDABLE))?;
-        plan.pin_ways_to_covers()?;
-        view.inside(root).try_for_each(|(path, content)| plan.place(path, content))?;
+        // Otherwise a recursive bind of `/proc` would include the staging folder.
+        plan.add(root, MountStep::Propagation(libc::MS_UNBINDABLE))?;
+        plan.pin_ancestors_of_hidden()?;
+        view.inside(root).try_for_each(|(path, content)| plan.add_entry(path, content))?;
         for (link, target) in &view.links {
-            plan.make(link, Step::MakeLink(c_string(target)?))?;
+            plan.make(link, MountStep::MakeLink(c_string(target)?))?;
         }
         for folder in std::mem::take(&mut plan.to_seal) {
-            plan.add(folder, Step::Restrict { attributes: libc::MOUNT_ATTR_RDONLY, flags: 0 })?;
+            plan.add(folder, MountStep::Restrict { attributes: libc::MOUNT_ATTR_RDONLY, flags: 0 })?;
         }
-        plan.add(root, Step::BecomeRoot)?;
+        plan.add(root, MountStep::BecomeRoot)?;
         Ok(Self { steps: plan.steps })
     }
 
     /// Makes system calls and nothing else.
-    pub fn make(&self) -> Result<(), Setback<'_>> {
+    pub fn make(&self) -> Result<(), SetupError<'_>> {
         self.steps.iter().try_for_each(|(path, step)| {
-            let in_view = path.to_bytes_with_nul().strip_prefix(STAGE.as_bytes());
-            step.take(path).doing(in_view.and_then(|path| CStr::from_bytes_with_nul(path).ok()).unwrap_or(path))
+            let in_view = path.to_bytes_with_nul().strip_prefix(STAGING_FOLDER.as_bytes());
+            step.apply(path).setting_up(in_view.and_then(|path| CStr::from_bytes_with_nul(path).ok()).unwrap_or(path))
         })
     }
 }
 
-struct Plan<'a> {
+struct MountPlanner<'a> {
     view: &'a View,
-    steps: Vec<(CString, Step)>,
-    /// The folders that lead to places, once each is taken care of.
+    steps: Vec<(CString, MountStep)>,
+    /// The parent folders of entries for which a step has been added already.
     made: BTreeSet<&'a Path>,
-    /// Empty folders, which become read-only once the ways to the places inside them are made.
+    /// Empty folders, which become read-only once the mount points inside them are made.
     to_seal: Vec<&'a Path>,
 }
 
-impl<'a> Plan<'a> {
-    fn add(&mut self, path: &Path, step: Step) -> io::Result<()> {
-        let mut staged = OsString::from(STAGE);
+impl<'a> MountPlanner<'a> {
+    fn add(&mut self, path: &Path, step: MountStep) -> io::Result<()> {
+        let mut staged = OsString::from(STAGING_FOLDER);
         staged.push(path);
         self.steps.push((c_string(staged)?, step));
         Ok(())
     }
 
-    fn place(&mut self, path: &'a Path, content: &Content) -> io::Result<()> {
+    fn add_entry(&mut self, path: &'a Path, content: &Content) -> io::Result<()> {
         match content {
             Content::Hidden if self.view.covered.contains(path) && self.shows_machine_at(path) => {
                 return self.cover(path);
             }
             Content::Hidden => return Ok(()),
             Content::Machine(access) => {
-                self.make(path, if path.is_dir() { Step::MakeFolder } else { Step::MakeFile })?;
-                self.bind(path, path, if *access == Access::Own { 0 } else { libc::MS_REC })?;
+                self.make(path, if path.is_dir() { MountStep::MakeFolder } else { MountStep::MakeFile })?;
+                self.bind(path, path, if *access == FileAccess::Own { 0 } else { libc::MS_REC })?;
             }
             Content::Folder(source) => {
-                self.make(path, Step::MakeFolder)?;
+                self.make(path, MountStep::MakeFolder)?;
                 self.bind(source, path, 0)?;
             }
             Content::Fresh(file_system, _) => {
@@ -113,12 +114,12 @@ impl<'a> Plan<'a> {
                     FileSystem::Processes => (c"proc", c"hidepid=ptraceable"),
                     FileSystem::Terminals => (c"devpts", c"newinstance,ptmxmode=666"),
                 };
-                self.make(path, Step::MakeFolder)?;
-                self.add(path, Step::New { kind, options })?;
+                self.make(path, MountStep::MakeFolder)?;
+                self.add(path, MountStep::New { kind, options })?;
             }
         }
-        if content.access() == Access::Read {
-            self.add(path, Step::Restrict { attributes: libc::MOUNT_ATTR_RDONLY, flags: libc::AT_RECURSIVE })?;
+        if content.access() == FileAccess::Read {
+            self.add(path, MountStep::Restrict { attributes: libc::MOUNT_ATTR_RDONLY, flags: libc::AT_RECURSIVE })?;
         }
         Ok(())
     }
@@ -128,22 +129,22 @@ impl<'a> Plan<'a> {
         path.parent().is_none_or(|parent| matches!(self.view.content(parent), Some(Content::Machine(_))))
     }
 
-    fn make(&mut self, path: &'a Path, step: Step) -> io::Result<()> {
+    fn make(&mut self, path: &'a Path, step: MountStep) -> io::Result<()> {
         if self.shows_machine_at(path) {
             return Ok(());
         }
-        let is_missing = |up: &&Path| self.view.places.get(*up).is_none_or(|content| *content == Content::Hidden);
-        let way = Vec::from_iter(path.ancestors().skip(1).take_while(is_missing));
-        for folder in way.into_iter().rev() {
+        let is_missing = |up: &&Path| self.view.entries.get(*up).is_none_or(|content| *content == Content::Hidden);
+        let missing = Vec::from_iter(path.ancestors().skip(1).take_while(is_missing));
+        for folder in missing.into_iter().rev() {
             if self.made.insert(folder) {
-                self.add(folder, Step::MakeFolder)?;
+                self.add(folder, MountStep::MakeFolder)?;
             }
         }
         self.add(path, step)
     }
 
     fn bind(&mut self, source: &Path, path: &Path, flags: c_ulong) -> io::Result<()> {
-        self.add(path, Step::Bind { source: c_string(source)?, flags })
+        self.add(path, MountStep::Bind { source: c_string(source)?, flags })
     }
 
     fn empty_folder(&mut self, path: &'a Path) -> io::Result<()> {
@@ -151,11 +152,12 @@ impl<'a> Plan<'a> {
         self.add(path, EMPTY_FOLDER)
     }
 
-    /// A mount point cannot be renamed, so no task can move a hidden folder away from the next task's cover.
-    fn pin_ways_to_covers(&mut self) -> io::Result<()> {
+    /// Makes the ancestors of hidden folders mount points. Those cannot be renamed, so no task can move a hidden folder
+    /// away from the path at which it is hidden from the next task.
+    fn pin_ancestors_of_hidden(&mut self) -> io::Result<()> {
         let covered = self.view.covered.iter().filter(|path| self.view.is_only_covered(path));
-        let ways = covered.flat_map(|path| path.ancestors().skip(1).take_while(|up| *up != Path::new("/tmp")));
-        BTreeSet::from_iter(ways).into_iter().try_for_each(|folder| self.bind(folder, folder, libc::MS_REC))
+        let ancestors = covered.flat_map(|path| path.ancestors().skip(1).take_while(|up| *up != Path::new("/tmp")));
+        BTreeSet::from_iter(ancestors).into_iter().try_for_each(|folder| self.bind(folder, folder, libc::MS_REC))
     }
 
     fn cover(&mut self, path: &'a Path) -> io::Result<()> {
@@ -164,12 +166,12 @@ impl<'a> Plan<'a> {
         }
         // Not even root can open a device on such a mount.
         self.bind("/dev/null".as_ref(), path, 0)?;
-        self.add(path, Step::Restrict { attributes: libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV, flags: 0 })
+        self.add(path, MountStep::Restrict { attributes: libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV, flags: 0 })
     }
 }
 
-impl Step {
-    fn take(&self, path: &CStr) -> io::Result<()> {
+impl MountStep {
+    fn apply(&self, path: &CStr) -> io::Result<()> {
         let or_there = |made| if made == Err(Errno::EXIST) { Ok(()) } else { Ok(made?) };
         match self {
             Self::Propagation(flags) => mount(c"none", path, *flags, c""),

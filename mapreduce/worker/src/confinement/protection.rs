@@ -1,4 +1,4 @@
-//! Finds out what this machine offers to confine tasks with.
+//! The confinement mechanisms that a machine offers: namespaces, Landlock and seccomp.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ pub struct Protection {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Namespaces {
     None,
-    /// As in a container that masks parts of `/proc`, where no other `/proc` may be mounted.
+    /// Mount namespaces only, as in a container that masks parts of `/proc`, where no other `/proc` may be mounted.
     Mount,
     /// Mount, PID and IPC.
     All,
@@ -26,7 +26,7 @@ pub(super) enum Namespaces {
 impl Protection {
     pub const NONE: Self = Self { namespaces: Namespaces::None, landlock: 0, seccomp: false };
 
-    /// For any shortfall.
+    /// What an administrator can do about any [`Self::shortfall`].
     pub const REMEDY: &str = "use Linux 5.13 or later, with landlock in the boot option lsm=, and let the node's account \
         make user namespaces; to run users' tasks without that, set allow-unconfined = true under [node] in daemon.toml";
 
@@ -59,7 +59,7 @@ impl Protection {
     }
 }
 
-/// The library keeps the number to itself.
+/// Asks the kernel directly, because the `landlock` crate does not expose the version.
 fn landlock_version() -> u32 {
     const ASK_FOR_VERSION: u32 = 1;
     // SAFETY: with this flag the call reads no memory and makes nothing.

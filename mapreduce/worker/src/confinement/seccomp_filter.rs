@@ -1,4 +1,4 @@
-//! The seccomp filter: which system calls a task is refused, and which the supervisor judges.
+//! The seccomp filter: which system calls a task is refused, and which are passed to the supervisor.
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_long};
@@ -14,7 +14,7 @@ use seccompiler::{
 
 use super::landlock_rules::{GOVERNS_SIGNALS, GOVERNS_TRUNCATION};
 use super::supervisor::{attributes, processes};
-use crate::process::spawn::check;
+use crate::syscall::check;
 
 /// This is `mseal`. Later calls look absent until someone has checked what they can do; `setxattrat` is the very next.
 const LAST_KNOWN_CALL: u32 = 462;
@@ -84,14 +84,14 @@ impl Cases {
             }
         }
 
-        let mut aimed = processes::LIMITING.to_vec();
+        let mut targeted = processes::LIMITING.to_vec();
         if landlock == 0 {
-            aimed.extend(processes::TRACING);
+            targeted.extend(processes::TRACING);
         }
         if landlock < GOVERNS_SIGNALS {
-            aimed.extend(processes::SIGNALLING);
+            targeted.extend(processes::SIGNALLING);
         }
-        for (call, argument) in aimed {
+        for (call, argument) in targeted {
             let mut tests = Vec::from_iter((call == libc::SYS_fcntl).then_some((1, Eq, libc::F_SETOWN as u64)));
             if has_pid_namespace {
                 // The only process there that is not the task's is the first.
@@ -112,10 +112,10 @@ impl Cases {
 }
 
 #[derive(Debug)]
-pub struct Filter(BpfProgram);
+pub struct SyscallFilter(BpfProgram);
 
-impl Filter {
-    /// `landlock` is its version, which says what need not be filtered.
+impl SyscallFilter {
+    /// `landlock` is the version of Landlock. What that version governs need not be filtered.
     pub fn new(landlock: u32, has_pid_namespace: bool) -> io::Result<Self> {
         let cases = Cases::new(landlock, has_pid_namespace);
         let error = |number: c_int| libc::SECCOMP_RET_ERRNO | number as u32;
@@ -136,7 +136,7 @@ impl Filter {
         Ok(Self(program))
     }
 
-    /// Makes system calls and nothing else. Returns the descriptor on which supervised calls are heard.
+    /// Makes system calls and nothing else. Returns the descriptor on which the supervisor is notified of calls.
     pub fn install(&self) -> io::Result<OwnedFd> {
         let program = libc::sock_fprog { len: self.0.len() as u16, filter: self.0.as_ptr().cast_mut().cast() };
         let install = |flags: libc::c_ulong| {

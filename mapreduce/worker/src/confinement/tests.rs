@@ -1,5 +1,5 @@
-//! Each test runs a task that tries many things on files and processes of the test's own, with every mix of the means
-//! that a machine may offer.
+//! Each test runs a task that tries many operations on files and processes that the test has set up, under every
+//! combination of the confinement mechanisms that a machine may offer.
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -9,9 +9,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::*;
-use crate::process::available_protection;
-use crate::process::spawn::spawn;
-use crate::process::{Console, TaskLaunch, TaskProcess, reap};
+use crate::process::{Console, TaskLaunch, TaskProcess, available_protection, reap, spawn};
 
 const PYTHON: &str = "/usr/bin/python3";
 /// Runs each line of the file `tries` in a process of its own. The descriptor that a task is given is a replica's.
@@ -53,12 +51,12 @@ fn machines() -> Vec<Protection> {
 }
 
 /// A node's folder among other things, and a process that is not the task's.
-struct Bench {
+struct Fixture {
     top: tempfile::TempDir,
     other: std::process::Child,
 }
 
-impl Bench {
+impl Fixture {
     fn under(parent: &str) -> Self {
         // The kernel itself guards a process that has more capabilities than the caller.
         let plain: &[_] = if rustix::process::geteuid().is_root() { &["--bounding-set=-all"] } else { &[] };
@@ -66,20 +64,20 @@ impl Bench {
         other.args(plain).args(["sh", "-c", "echo; exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut other = std::os::unix::process::CommandExt::process_group(&mut other, 0).spawn().unwrap();
         io::Read::read_exact(other.stdout.as_mut().unwrap(), &mut [0]).unwrap();
-        let bench = Self { top: tempfile::tempdir_in(parent).unwrap(), other };
+        let fixture = Self { top: tempfile::tempdir_in(parent).unwrap(), other };
         for folder in ["node/chunks", "node/work/other", "tools/disk", "shared"] {
-            fs::create_dir_all(bench.at(folder)).unwrap();
+            fs::create_dir_all(fixture.at(folder)).unwrap();
         }
         for file in ["node/key", "node/chunks/a", "tools/data", "tools/disk/b", "shared/old", "backup"] {
-            fs::write(bench.at(file), "text").unwrap();
+            fs::write(fixture.at(file), "text").unwrap();
         }
-        symlink(bench.at("node"), bench.at("link")).unwrap();
-        symlink("tools", bench.at("current")).unwrap();
+        symlink(fixture.at("node"), fixture.at("link")).unwrap();
+        symlink("tools", fixture.at("current")).unwrap();
         // Files are stamped by a coarse clock, and these must count as older than the task.
         let made = |path: &Path| path.metadata().unwrap().created().unwrap();
-        while made(tempfile::tempdir_in(parent).unwrap().path()) <= made(&bench.at("backup")) {}
-        fs::create_dir_all(bench.at("node/work/own/tmp")).unwrap();
-        bench
+        while made(tempfile::tempdir_in(parent).unwrap().path()) <= made(&fixture.at("backup")) {}
+        fs::create_dir_all(fixture.at("node/work/own/tmp")).unwrap();
+        fixture
     }
 
     fn at(&self, path: &str) -> PathBuf {
@@ -113,13 +111,14 @@ impl Bench {
     }
 
     #[track_caller]
-    fn check(&self, means: Option<(Protection, Scope)>, tries: &[Try]) {
+    fn check(&self, mechanisms: Option<(Protection, Scope)>, tries: &[Try]) {
         fs::write(self.at("node/work/own/tries"), String::from_iter(tries.iter().map(|it| format!("{}\n", it.0))))
             .unwrap();
-        let confinement = means.map(|(protection, scope)| self.confinement(protection, scope));
+        let confinement = mechanisms.map(|(protection, scope)| self.confinement(protection, scope));
         let launch = self.launch(&format!("#!{PYTHON} -IS{DRIVER}"), confinement);
         let (replica, (reader, writer)) = (File::open(self.at("node/chunks/a")).unwrap(), io::pipe().unwrap());
-        let spawned = crate::process::while_busy(|| spawn(&launch, replica.as_fd(), writer.as_fd())).unwrap();
+        let spawned =
+            crate::process::retry_while_text_busy(|| spawn(&launch, replica.as_fd(), writer.as_fd())).unwrap();
         drop(writer);
         let reading = std::thread::spawn(|| io::read_to_string(reader).unwrap());
         reap(spawned.pid);
@@ -128,11 +127,14 @@ impl Bench {
         let outcomes = Vec::from_iter(printed.split_inclusive("outcome ").skip(1).map(|rest| rest.starts_with("True")));
         let wrong =
             Vec::from_iter(tries.iter().zip(&outcomes).filter(|(it, outcome)| it.1 != **outcome).map(|it| it.0));
-        assert!(wrong.is_empty() && outcomes.len() == tries.len(), "{printed}\n{means:?} got these wrong: {wrong:#?}");
+        assert!(
+            wrong.is_empty() && outcomes.len() == tries.len(),
+            "{printed}\n{mechanisms:?} got these wrong: {wrong:#?}"
+        );
     }
 }
 
-impl Drop for Bench {
+impl Drop for Fixture {
     fn drop(&mut self) {
         self.other.kill().and_then(|()| self.other.wait()).unwrap();
     }
@@ -194,9 +196,9 @@ fn a_task_has_the_system_its_own_folders_and_what_is_listed() {
             shared.into(),
             all(is_private, &["os.openpty()", "assert sum(name.isdigit() for name in os.listdir('/proc')) <= 3"]),
         ];
-        let bench = Bench::under(if is_private { "/tmp" } else { "/var/tmp" });
-        bench.check(Some((protection, Scope::AllowList)), &tries.concat());
-        assert_eq!(fs::read_to_string(bench.at("node/chunks/a")).unwrap(), "text");
+        let fixture = Fixture::under(if is_private { "/tmp" } else { "/var/tmp" });
+        fixture.check(Some((protection, Scope::AllowList)), &tries.concat());
+        assert_eq!(fs::read_to_string(fixture.at("node/chunks/a")).unwrap(), "text");
     }
 }
 
@@ -211,12 +213,12 @@ fn on_a_local_cluster_an_administrator_has_the_account_but_for_the_hidden_folder
             in_shell(false, &["touch $TOP/node/new", "mv $TOP $TOP-moved", "echo 500 >/proc/$OTHER/oom_score_adj"]),
             never_the_node(),
         ];
-        Bench::under(parent).check(Some((protection, Scope::Account)), &tries.concat());
+        Fixture::under(parent).check(Some((protection, Scope::Account)), &tries.concat());
     }
 }
 
 /// Every tier and scope, and a machine that has seccomp alone.
-fn all_means() -> impl Iterator<Item = (Protection, Scope)> {
+fn all_mechanisms() -> impl Iterator<Item = (Protection, Scope)> {
     let mut machines = machines();
     machines.extend(machines.first().map(|_| Protection { seccomp: true, ..Protection::NONE }));
     machines.into_iter().flat_map(|it| [(it, Scope::AllowList), (it, Scope::Account)])
@@ -224,7 +226,7 @@ fn all_means() -> impl Iterator<Item = (Protection, Scope)> {
 
 #[test]
 fn a_task_signals_traces_and_limits_only_its_own_processes() {
-    let deeds = [
+    let actions = [
         "os.kill(pid, 0)".to_owned(),
         "os.killpg(pid, 0)".to_owned(),
         format!("call({}, pid, 0)", libc::SYS_tkill),
@@ -239,8 +241,9 @@ fn a_task_signals_traces_and_limits_only_its_own_processes() {
         // With Yama, the kernel refuses this for other processes anyway.
         format!("call({}, {}, pid, 0, 0)", libc::SYS_ptrace, libc::PTRACE_SEIZE),
     ];
-    let of_other = |succeed| Vec::from_iter(deeds.iter().map(|deed| (format!("pid = other; {deed}"), succeed)));
-    let of_own = Vec::from_iter(deeds.iter().map(|deed| (format!("pid = child(); {deed}; os.kill(pid, 9)"), true)));
+    let of_other = |succeed| Vec::from_iter(actions.iter().map(|action| (format!("pid = other; {action}"), succeed)));
+    let of_own =
+        Vec::from_iter(actions.iter().map(|action| (format!("pid = child(); {action}; os.kill(pid, 9)"), true)));
     let sigio = "r, w = os.pipe(); fcntl.fcntl(r, 10, 9); fcntl.fcntl(r, fcntl.F_SETFL, os.O_ASYNC)";
     let indirect = [
         "signal.pidfd_send_signal(os.pidfd_open(other), 0)",
@@ -252,18 +255,18 @@ fn a_task_signals_traces_and_limits_only_its_own_processes() {
         "fcntl.fcntl(r, fcntl.F_SETOWN, other); os.write(w, b'x')",
         "fcntl.fcntl(r, 15, struct.pack('ii', 1, other)); os.write(w, b'x')",
     ];
-    let quiet = quiet.map(|deed| (format!("{sigio}; exec('try: ' + {deed:?} + '\\nexcept OSError: pass')"), true));
+    let quiet = quiet.map(|action| (format!("{sigio}; exec('try: ' + {action:?} + '\\nexcept OSError: pass')"), true));
     let threads = "t = threading.Thread(target=time.sleep, args=[9]); t.start(); os.sched_setaffinity(t.native_id, os.sched_getaffinity(0))";
-    for means in all_means() {
-        let mut bench = Bench::under("/var/tmp");
+    for mechanisms in all_mechanisms() {
+        let mut fixture = Fixture::under("/var/tmp");
         let tries = [of_own.clone(), all(true, &[threads]), of_other(false), all(false, &indirect), quiet.to_vec()];
-        bench.check(Some(means), &tries.concat());
-        bench.other.stdin.take();
-        assert_eq!(bench.other.wait().unwrap().signal(), None, "{means:?}");
+        fixture.check(Some(mechanisms), &tries.concat());
+        fixture.other.stdin.take();
+        assert_eq!(fixture.other.wait().unwrap().signal(), None, "{mechanisms:?}");
     }
-    if all_means().next().is_some() {
-        let mut unconfined = Bench::under("/var/tmp");
-        unconfined.check(None, &[&of_other(true)[..deeds.len() - 1], &all(true, &indirect), &quiet[..1]].concat());
+    if all_mechanisms().next().is_some() {
+        let mut unconfined = Fixture::under("/var/tmp");
+        unconfined.check(None, &[&of_other(true)[..actions.len() - 1], &all(true, &indirect), &quiet[..1]].concat());
         assert_eq!(unconfined.other.wait().unwrap().signal(), Some(libc::SIGKILL));
     }
 }
@@ -286,7 +289,7 @@ fn a_task_changes_modes_owners_times_and_attributes_only_of_its_own_files() {
     let others = ["top + '/tools/data'", "top + '/shared/old'", "'out'", "replica", "f'/proc/self/fd/{replica}'"];
     let tools =
         "ln -s $TOP/shared/old out && touch -h out $TOP/shared/old && mkdir d && cp -p tries d && tar c d | tar x -C d";
-    for means in all_means() {
+    for mechanisms in all_mechanisms() {
         let flags = format!(
             "fcntl.ioctl(replica, {0}, fcntl.ioctl(replica, {1}, bytes(8)))",
             libc::FS_IOC_SETFLAGS,
@@ -299,16 +302,16 @@ fn a_task_changes_modes_owners_times_and_attributes_only_of_its_own_files() {
             tries(false, &others),
             vec![(flags, false)],
         ];
-        let bench = Bench::under("/var/tmp");
+        let fixture = Fixture::under("/var/tmp");
         let modes = || {
-            ["tools/data", "shared/old", "node/chunks/a"].map(|file| bench.at(file).metadata().unwrap().permissions())
+            ["tools/data", "shared/old", "node/chunks/a"].map(|file| fixture.at(file).metadata().unwrap().permissions())
         };
         let before = modes();
-        bench.check(Some(means), &all.concat());
+        fixture.check(Some(mechanisms), &all.concat());
         assert_eq!(modes(), before);
     }
-    if all_means().next().is_some() {
-        Bench::under("/var/tmp").check(None, &[in_shell(true, &[tools]), tries(true, &others)].concat());
+    if all_mechanisms().next().is_some() {
+        Fixture::under("/var/tmp").check(None, &[in_shell(true, &[tools]), tries(true, &others)].concat());
     }
 }
 
@@ -318,13 +321,13 @@ fn in_a_pid_namespace_a_task_keeps_its_status_and_leaves_no_process_behind() {
     for (end, code, signal) in
         [("exit 7", Some(7), None), ("kill -TERM $$", None, Some(15)), ("kill -9 $$", None, Some(9))]
     {
-        let bench = Bench::under("/var/tmp");
+        let fixture = Fixture::under("/var/tmp");
         let program = format!("#!/bin/sh\nexec 9>lock; flock 9; setsid sleep 1000 &\n{end}\n");
-        let launch = bench.launch(&program, Some(bench.confinement(protection, Scope::AllowList)));
+        let launch = fixture.launch(&program, Some(fixture.confinement(protection, Scope::AllowList)));
         let mut process = TaskProcess::spawn(&launch, Arc::default()).unwrap();
         let ended = rustix::process::WaitIdOptions::EXITED | rustix::process::WaitIdOptions::NOWAIT;
         rustix::process::waitid(rustix::process::WaitId::Pid(process.pid()), ended).unwrap();
-        let lock = File::open(bench.at("node/work/own/lock")).unwrap();
+        let lock = File::open(fixture.at("node/work/own/lock")).unwrap();
         assert!(lock.try_lock().is_err());
         let exit = process.kill();
         assert_eq!((exit.status.code(), exit.status.signal()), (code, signal));
@@ -334,10 +337,10 @@ fn in_a_pid_namespace_a_task_keeps_its_status_and_leaves_no_process_behind() {
 
 #[test]
 fn a_refusal_names_the_setting_that_allows_the_path() {
-    let bench = Bench::under("/var/tmp");
+    let fixture = Fixture::under("/var/tmp");
     let protection = Protection { namespaces: Namespaces::All, ..Protection::NONE };
-    let said = |error: &str| hint(&bench.confinement(protection, Scope::AllowList), error).unwrap_or_default();
-    let (data, key) = (bench.at("tools/data").display().to_string(), bench.at("node/key").display().to_string());
+    let said = |error: &str| hint(&fixture.confinement(protection, Scope::AllowList), error).unwrap_or_default();
+    let (data, key) = (fixture.at("tools/data").display().to_string(), fixture.at("node/key").display().to_string());
     for (error, expected) in [
         (
             "/bin/sh: 1: /home/ada/venv/bin/python: not found",
@@ -357,7 +360,7 @@ fn a_refusal_names_the_setting_that_allows_the_path() {
 }
 
 #[test]
-fn a_node_that_lacks_any_means_refuses_users_unless_it_is_told_otherwise() {
+fn a_node_that_lacks_any_mechanism_refuses_users_unless_it_is_told_otherwise() {
     let full = Protection { namespaces: Namespaces::All, landlock: 1, seccomp: true };
     let refuses = |protection, allow_unconfined| {
         Confiner::new(ConfinementPolicy { allow_unconfined, ..ConfinementPolicy::default() }, protection)

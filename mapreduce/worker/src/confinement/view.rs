@@ -1,4 +1,4 @@
-//! Which files a task has, and what it may do with each.
+//! A task's view of the file system: which paths it sees, and what it may do with each.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -33,10 +33,10 @@ const DEVICE_LINKS: &[(&str, &str)] = &[
     ("/dev/ptmx", "pts/ptmx"),
 ];
 /// As many as the kernel follows in one path.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Access {
+pub enum FileAccess {
     None,
     /// To read and to run.
     Read,
@@ -50,12 +50,12 @@ pub enum Access {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
     /// What the machine has there.
-    Machine(Access),
+    Machine(FileAccess),
     Hidden,
     /// This folder of the task's own.
     Folder(PathBuf),
     /// A new file system, which the task has to itself.
-    Fresh(FileSystem, Access),
+    Fresh(FileSystem, FileAccess),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,27 +66,27 @@ pub enum FileSystem {
 }
 
 impl Content {
-    pub fn access(&self) -> Access {
+    pub fn access(&self) -> FileAccess {
         match *self {
             Self::Machine(access) | Self::Fresh(_, access) => access,
-            Self::Hidden => Access::None,
-            Self::Folder(_) => Access::Own,
+            Self::Hidden => FileAccess::None,
+            Self::Folder(_) => FileAccess::Own,
         }
     }
 }
 
 #[derive(Debug)]
 pub struct View {
-    /// Each holds for all that lies under it, down to the next. The paths have no links in them.
-    pub places: BTreeMap<PathBuf, Content>,
-    /// The links on the way to those places, with what each says.
+    /// Each entry applies to everything under its path that has no entry of its own. The paths have no links in them.
+    pub entries: BTreeMap<PathBuf, Content>,
+    /// The symbolic links that lead to those paths, with their targets.
     pub links: BTreeMap<PathBuf, PathBuf>,
     pub scope: Scope,
     /// Whether a mount namespace shows the task this and no more.
     pub is_mounted: bool,
-    /// The hidden places that a mount can cover. One on a disk that is failing is not among them.
+    /// The hidden paths that a mount can cover. One on a disk that is failing is not among them.
     pub covered: BTreeSet<PathBuf>,
-    /// A file is new if it was made since, by the clock that stamps files.
+    /// When the run began, by the clock that stamps files. A file that was created since counts as new.
     pub began: Option<SystemTime>,
 }
 
@@ -95,7 +95,7 @@ impl View {
         let Confinement { confiner, scope, own, program, .. } = confinement;
         let run = own.first().and_then(|folder| folder.metadata().ok());
         let mut view = Self {
-            places: BTreeMap::new(),
+            entries: BTreeMap::new(),
             links: BTreeMap::new(),
             scope: *scope,
             is_mounted: confiner.protection.namespaces > Namespaces::None,
@@ -110,80 +110,80 @@ impl View {
             }
             Scope::Account => view.add_account(),
         }
-        confiner.policy.writable.iter().for_each(|path| view.allow(path, Access::Write));
+        confiner.policy.writable.iter().for_each(|path| view.allow(path, FileAccess::Write));
         if confinement.has_pid_namespace() {
-            let access = view.access("/proc".as_ref()).max(Access::Read);
+            let access = view.access("/proc".as_ref()).max(FileAccess::Read);
             view.put("/proc", Content::Fresh(FileSystem::Processes, access));
         } else {
-            view.allow("/proc", Access::Read);
+            view.allow("/proc", FileAccess::Read);
         }
-        // From the innermost, so that no hidden place is left inside another.
+        // From the innermost, so that no hidden entry is left inside another.
         hidden.sort_by(|a, b| b.cmp(a));
         for path in hidden {
             view.remove_inside(&path, |_| true);
             view.covered.extend((view.is_mounted && path.exists()).then(|| path.clone()));
-            view.places.insert(path, Content::Hidden);
+            view.entries.insert(path, Content::Hidden);
         }
-        own.iter().for_each(|folder| view.put(folder, Content::Machine(Access::Own)));
-        view.allow(program, Access::Read);
+        own.iter().for_each(|folder| view.put(folder, Content::Machine(FileAccess::Own)));
+        view.allow(program, FileAccess::Read);
         view
     }
 
     fn add_allow_list(&mut self, confinement: &Confinement) {
-        SYSTEM.iter().for_each(|path| self.allow(path, Access::Read));
-        DEVICES.iter().for_each(|path| self.allow(path, Access::Write));
+        SYSTEM.iter().for_each(|path| self.allow(path, FileAccess::Read));
+        DEVICES.iter().for_each(|path| self.allow(path, FileAccess::Write));
         if self.is_mounted {
             self.links.extend(DEVICE_LINKS.iter().map(|(link, target)| (link.into(), target.into())));
-            self.put("/dev/pts", Content::Fresh(FileSystem::Terminals, Access::Own));
-            self.put("/dev/shm", Content::Fresh(FileSystem::Memory, Access::Own));
+            self.put("/dev/pts", Content::Fresh(FileSystem::Terminals, FileAccess::Own));
+            self.put("/dev/shm", Content::Fresh(FileSystem::Memory, FileAccess::Own));
             if let Some(tmp) = &confinement.tmp {
                 ["/tmp", "/var/tmp"].iter().for_each(|path| self.put(path, Content::Folder(tmp.clone())));
             }
         } else {
             // Too many programs cannot do without them.
-            ["/tmp", "/dev/shm"].iter().for_each(|path| self.allow(path, Access::Write));
+            ["/tmp", "/dev/shm"].iter().for_each(|path| self.allow(path, FileAccess::Write));
         }
-        confinement.confiner.policy.readable.iter().for_each(|path| self.allow(path, Access::Read));
+        confinement.confiner.policy.readable.iter().for_each(|path| self.allow(path, FileAccess::Read));
     }
 
     fn add_account(&mut self) {
-        self.allow("/", Access::Write);
+        self.allow("/", FileAccess::Write);
         // Control groups and `oom_score_adj` limit other processes. But NVIDIA's driver names its threads in `/proc`,
         // and does not start if it cannot.
-        self.put("/sys", Content::Machine(Access::Read));
+        self.put("/sys", Content::Machine(FileAccess::Read));
         if !Path::new("/dev/nvidiactl").exists() {
-            self.put("/proc", Content::Machine(Access::Read));
+            self.put("/proc", Content::Machine(FileAccess::Read));
         }
         if self.is_mounted {
-            self.put("/dev/shm", Content::Fresh(FileSystem::Memory, Access::Own));
+            self.put("/dev/shm", Content::Fresh(FileSystem::Memory, FileAccess::Own));
         }
     }
 
     /// Shows what the machine has at the path, unless the task already has that much of it.
-    fn allow(&mut self, path: impl AsRef<Path>, access: Access) {
+    fn allow(&mut self, path: impl AsRef<Path>, access: FileAccess) {
         let Some(real) = self.follow(path.as_ref()) else { return };
         if !matches!(self.content(&real), Some(Content::Machine(given)) if *given >= access) {
             let is_less = |content: &Content| matches!(content, Content::Machine(given) if *given <= access);
             self.remove_inside(&real, is_less);
-            self.places.insert(real, Content::Machine(access));
+            self.entries.insert(real, Content::Machine(access));
         }
     }
 
     fn remove_inside(&mut self, folder: &Path, should_go: impl Fn(&Content) -> bool) {
         let going = self.inside(folder).filter(|(_, content)| should_go(content));
-        for place in Vec::from_iter(going.map(|(place, _)| place.clone())) {
-            self.places.remove(&place);
+        for entry in Vec::from_iter(going.map(|(entry, _)| entry.clone())) {
+            self.entries.remove(&entry);
         }
     }
 
     fn put(&mut self, path: impl AsRef<Path>, content: Content) {
         let real = self.follow(path.as_ref());
-        self.places.extend(real.map(|real| (real, content)));
+        self.entries.extend(real.map(|real| (real, content)));
     }
 
     /// Where a path leads, if anywhere. The links on its way are noted, so that it leads there for the task too.
     fn follow(&mut self, path: &Path) -> Option<PathBuf> {
-        self.follow_from(PathBuf::new(), path, MOST_LINKS)
+        self.follow_from(PathBuf::new(), path, MAX_LINKS)
     }
 
     fn follow_from(&mut self, mut real: PathBuf, path: &Path, links_left: usize) -> Option<PathBuf> {
@@ -211,22 +211,22 @@ impl View {
         Some(real)
     }
 
-    /// What the nearest place at or above the path holds.
+    /// The content of the nearest entry at or above the path.
     pub fn content(&self, path: &Path) -> Option<&Content> {
-        path.ancestors().find_map(|place| self.places.get(place))
+        path.ancestors().find_map(|entry| self.entries.get(entry))
     }
 
-    pub fn access(&self, path: &Path) -> Access {
-        self.content(path).map_or(Access::None, Content::access)
+    pub fn access(&self, path: &Path) -> FileAccess {
+        self.content(path).map_or(FileAccess::None, Content::access)
     }
 
-    /// The places that lie strictly inside a folder.
+    /// The entries that lie strictly inside a folder.
     pub fn inside<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Content)> {
-        let later = self.places.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
-        later.take_while(move |(place, _)| place.starts_with(folder))
+        let later = self.entries.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+        later.take_while(move |(entry, _)| entry.starts_with(folder))
     }
 
-    /// Whether only a mount hides this place. Landlock would keep tasks from adding to the folders above it, and many
+    /// Whether only a mount hides this path. Landlock would keep tasks from adding to the folders above it, and many
     /// programs, mrjob's wrapper among them, write right in `/tmp` whatever `TMPDIR` says.
     pub fn is_only_covered(&self, hidden: &Path) -> bool {
         self.covered.contains(hidden)

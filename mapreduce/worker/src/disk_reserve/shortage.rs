@@ -12,33 +12,33 @@ use chunkmill_dfs_protocol::disk_space::reserve_bytes;
 
 /// Faster than one machine's tasks write.
 const FILL_BYTES_PER_SECOND: f64 = 8e9;
-const SHORTEST_LOOK: Duration = Duration::from_millis(1);
-const LONGEST_LOOK: Duration = Duration::from_millis(100);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A paused attempt waits this long for each factor of two by which the disk is larger than what it holds.
 const WAIT_PER_HALVING: Duration = Duration::from_millis(250);
-/// For the files of a failed attempt to be removed, before another fails.
+/// The time for a failed attempt's files to be removed, before another attempt fails.
 const REMOVAL_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
-pub struct Space {
+pub struct DiskSpace {
     pub total_bytes: u64,
     pub free_bytes: u64,
-    /// What one file counts for at least.
+    /// The disk's size divided by its inodes. Each file counts for at least this much.
     pub inode_bytes: u64,
 }
 
-impl Space {
+impl DiskSpace {
     pub fn reserve_bytes(self) -> u64 {
         reserve_bytes(self.total_bytes)
     }
 
-    /// Where tasks that write much are stopped. It is short of the reserve, at which replicas stop, so that other jobs
-    /// can store their output meanwhile.
+    /// The free space at which tasks that write much are stopped. It is above the reserve, at which replicas stop, so
+    /// that other jobs can store their output meanwhile.
     fn floor_bytes(self) -> u64 {
         self.reserve_bytes() * 3 / 2
     }
 
-    /// What counts as little.
+    /// A writer of up to this much counts as writing little.
     fn step_bytes(self) -> u64 {
         self.reserve_bytes() / 64
     }
@@ -50,31 +50,31 @@ impl Space {
     }
 }
 
-pub struct Shortage<Id> {
-    /// The free space at the last survey, or the most that there has been since above the floor.
+pub struct ShortagePolicy<Id> {
+    /// The free space when usage was last measured, or the most that there has been since, if above the floor.
     mark_bytes: u64,
     /// What each attempt held shortly before the floor was reached.
     held_before: HashMap<Id, u64>,
-    /// Each with the time at which it fails.
+    /// The paused attempts, each with the time at which it fails.
     paused: HashMap<Id, Instant>,
 }
 
-impl<Id: Copy + Eq + Hash> Shortage<Id> {
+impl<Id: Copy + Eq + Hash> ShortagePolicy<Id> {
     pub fn new() -> Self {
         Self { mark_bytes: u64::MAX, held_before: HashMap::new(), paused: HashMap::new() }
     }
 
-    /// Takes in a look at the disk. Returns whether the attempts must be measured, for [`Self::survey`].
-    pub fn look(&mut self, space: Space) -> bool {
+    /// Takes a reading of the free space. Returns whether the attempts must be measured, for [`Self::record_usage`].
+    pub fn observe(&mut self, space: DiskSpace) -> bool {
         if space.free_bytes >= space.floor_bytes() {
             self.mark_bytes = self.mark_bytes.max(space.free_bytes);
             self.paused.clear();
         }
-        space.free_bytes < self.next_survey_bytes(space)
+        space.free_bytes < self.next_measurement_bytes(space)
     }
 
-    /// The free space below which the next survey is due.
-    fn next_survey_bytes(&self, space: Space) -> u64 {
+    /// The free space below which the next measurement is due.
+    fn next_measurement_bytes(&self, space: DiskSpace) -> u64 {
         let floor = space.floor_bytes();
         match self.mark_bytes {
             mark if mark >= floor => (mark - floor / 4).clamp(floor, 2 * floor),
@@ -82,14 +82,14 @@ impl<Id: Copy + Eq + Hash> Shortage<Id> {
         }
     }
 
-    /// How soon to look again.
-    pub fn pause(&self, space: Space) -> Duration {
-        let headroom = space.free_bytes.saturating_sub(self.next_survey_bytes(space));
-        Duration::from_secs_f64(headroom as f64 / FILL_BYTES_PER_SECOND).clamp(SHORTEST_LOOK, LONGEST_LOOK)
+    /// How soon to read the free space again.
+    pub fn poll_interval(&self, space: DiskSpace) -> Duration {
+        let headroom = space.free_bytes.saturating_sub(self.next_measurement_bytes(space));
+        Duration::from_secs_f64(headroom as f64 / FILL_BYTES_PER_SECOND).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)
     }
 
-    /// Takes in what each attempt holds.
-    pub fn survey(&mut self, now: Instant, space: Space, held: HashMap<Id, u64>) {
+    /// Takes the bytes that each attempt holds, and pauses those that have grown by more than the disk admits.
+    pub fn record_usage(&mut self, now: Instant, space: DiskSpace, held: HashMap<Id, u64>) {
         self.mark_bytes = space.free_bytes;
         if space.free_bytes >= space.floor_bytes() {
             self.held_before = held;
@@ -130,7 +130,7 @@ mod tests {
     struct Disk {
         other_bytes: u64,
         tasks: Vec<Task>,
-        workers: [Shortage<usize>; 2],
+        workers: [ShortagePolicy<usize>; 2],
         failed: Vec<usize>,
         least_free_bytes: u64,
     }
@@ -149,7 +149,7 @@ mod tests {
     impl Disk {
         fn run(free_mib: u64, tasks: Vec<Task>) -> Self {
             let other_bytes = (100 << 30) - free_mib * MIB - tasks.iter().map(|task| task.held).sum::<u64>();
-            let workers = [Shortage::new(), Shortage::new()];
+            let workers = [ShortagePolicy::new(), ShortagePolicy::new()];
             let mut disk = Self { other_bytes, tasks, workers, failed: Vec::new(), least_free_bytes: u64::MAX };
             let start = Instant::now();
             (0..6000).for_each(|tick| disk.step(start + tick * TICK));
@@ -158,12 +158,12 @@ mod tests {
 
         fn step(&mut self, now: Instant) {
             let free_bytes = (100 << 30) - self.other_bytes - self.tasks.iter().map(|task| task.held).sum::<u64>();
-            let space = Space { total_bytes: 100 << 30, free_bytes, inode_bytes: 0 };
+            let space = DiskSpace { total_bytes: 100 << 30, free_bytes, inode_bytes: 0 };
             self.least_free_bytes = self.least_free_bytes.min(free_bytes);
             for (worker, shortage) in self.workers.iter_mut().enumerate() {
-                if shortage.look(space) {
+                if shortage.observe(space) {
                     let own = self.tasks.iter().enumerate().filter(|(_, task)| task.worker == worker);
-                    shortage.survey(now, space, own.map(|(id, task)| (id, task.held)).collect());
+                    shortage.record_usage(now, space, own.map(|(id, task)| (id, task.held)).collect());
                 }
                 if let Some(id) = shortage.victim(now, |_| true) {
                     self.failed.push(id);

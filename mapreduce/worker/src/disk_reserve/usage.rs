@@ -4,27 +4,27 @@ use std::collections::HashSet;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
-use crate::Worker;
+use crate::load::EndedAttempts;
 
-/// Every task has a few, and one that has written nothing holds nothing.
+/// Every attempt starts with a few folders. They are not counted, so that one that has written nothing has no usage.
 const UNCOUNTED_FOLDERS: u64 = 8;
 const REPORT_EVERY: Duration = Duration::from_secs(1);
-/// Measuring for reports takes at most one part in so many of the time.
+/// Measuring for reports takes at most 1/`REPORT_SHARE` of the time.
 const REPORT_SHARE: u32 = 100;
 
 #[derive(Clone, Copy, Default)]
-pub struct Usage {
+pub struct FileUsage {
     pub bytes: u64,
     pub files: u64,
 }
 
-impl Usage {
-    /// What is in its folder, and what its processes are writing on that device: a temporary file often has no name.
+impl FileUsage {
+    /// Counts a task's folder, and the files on `device` that its processes have open for writing: a temporary file
+    /// often has no name.
     pub fn of_task(folder: &Path, processes: &[Pid], device: u64) -> Self {
         let descriptors = processes.iter().flat_map(|pid| fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())));
         let links = descriptors.flatten().flatten();
@@ -45,7 +45,8 @@ impl Usage {
     }
 }
 
-/// What these processes, and those that they have waited for, have written to disks and not removed unwritten.
+/// The bytes that these processes and their reaped children have written to any disk, less what was deleted before it
+/// reached the disk.
 pub fn written_bytes(processes: &[Pid]) -> u64 {
     let counts =
         Vec::from_iter(processes.iter().flat_map(|pid| fs::read_to_string(format!("/proc/{}/io", pid.as_raw_pid()))));
@@ -60,12 +61,15 @@ fn entries(folder: &Path) -> impl Iterator<Item = Metadata> {
     walkdir::WalkDir::new(folder).into_iter().flatten().flat_map(|entry| entry.metadata())
 }
 
-/// Tells how many bytes jobs and kept outputs take, for as long as the worker is there. An idle worker's figures are
-/// left alone once they have settled.
-pub fn report(worker: &Weak<Worker>, folder: &Path, tell: impl Fn(u64, u64)) {
-    let bytes_in = |name: &str| Usage::sum(entries(&folder.join(name))).bytes;
+/// Calls `tell` again and again with the bytes that jobs and kept map outputs take. An idle worker is not measured
+/// again once its figures have settled.
+///
+/// `activity` gives the count of ended attempts and whether any job is open, or `None` once the worker has been
+/// dropped.
+pub fn report_usage(folder: &Path, activity: impl Fn() -> Option<(EndedAttempts, bool)>, tell: impl Fn(u64, u64)) {
+    let bytes_in = |name: &str| FileUsage::sum(entries(&folder.join(name))).bytes;
     let (mut figures, mut settled_after) = (None, None);
-    while let Some((ended, has_jobs)) = worker.upgrade().map(|worker| worker.activity()) {
+    while let Some((ended, has_jobs)) = activity() {
         let started = Instant::now();
         if has_jobs || settled_after != Some(ended) {
             let (job_bytes, kept_bytes) = (bytes_in("work") + bytes_in("outputs"), bytes_in("kept"));

@@ -19,7 +19,7 @@ const PYTHON_CACHE: &str = "__pycache__";
 #[derive(PartialEq, Eq)]
 pub struct ShippedVersions(BTreeMap<PathBuf, Option<FileVersion>>);
 
-/// The mode is no part of it, since scripts often make what they ship executable.
+/// The mode is left out, since scripts often make a shipped file executable.
 #[derive(PartialEq, Eq)]
 struct FileVersion {
     inode: u64,
@@ -29,10 +29,12 @@ struct FileVersion {
 
 impl ShippedVersions {
     /// Blocks. What cannot be looked at counts as missing.
-    pub fn take(folder: &Path, shipments: &[ShippedFile]) -> Self {
-        let tops = shipments.iter().filter(|shipment| shipment.packing != Packing::Program);
-        let entries = tops.flat_map(|shipment| {
-            WalkDir::new(path_of(folder, shipment)).into_iter().filter_entry(|entry| entry.file_name() != PYTHON_CACHE)
+    pub fn take(folder: &Path, shipped_files: &[ShippedFile]) -> Self {
+        let tops = shipped_files.iter().filter(|shipped_file| shipped_file.packing != Packing::Program);
+        let entries = tops.flat_map(|shipped_file| {
+            WalkDir::new(path_of(folder, shipped_file))
+                .into_iter()
+                .filter_entry(|entry| entry.file_name() != PYTHON_CACHE)
         });
         let version = |entry: walkdir::DirEntry| {
             let file = entry.metadata().ok().filter(|metadata| !metadata.is_dir()).map(|metadata| FileVersion {
@@ -46,8 +48,8 @@ impl ShippedVersions {
     }
 
     /// Blocks. Fails the job if anything has been changed, removed or added since.
-    pub fn check(&self, folder: &Path, shipments: &[ShippedFile]) -> Result<(), Failure> {
-        let now = Self::take(folder, shipments);
+    pub fn check(&self, folder: &Path, shipped_files: &[ShippedFile]) -> Result<(), Failure> {
+        let now = Self::take(folder, shipped_files);
         if now == *self {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use chunkmill_task::process_tree;
 use rustix::process::Pid;
 
 /// The resident bytes of a task and of all that it has started.
-pub fn family_bytes(task: Pid) -> u64 {
+pub fn tree_resident_bytes(task: Pid) -> u64 {
     process_tree::processes(task).iter().map(|member| member.resident_bytes).sum()
 }
 

@@ -3,8 +3,9 @@
 use std::os::fd::AsFd;
 use std::sync::OnceLock;
 
+use super::exit::reap;
+use super::launch::{Console, TaskLaunch};
 use super::spawn::spawn;
-use super::{Console, TaskLaunch, reap};
 use crate::confinement::{Confinement, Protection};
 
 const TRIAL_PROGRAM: &str = "/bin/true";
@@ -19,6 +20,6 @@ fn runs_under(confinement: Confinement) -> bool {
     let (program, confinement) = (TRIAL_PROGRAM.into(), Some(confinement));
     let launch = TaskLaunch { program, folder: "/".into(), env: Vec::new(), console: Console::Captured, confinement };
     let tried = std::io::pipe().and_then(|(socket, output)| spawn(&launch, socket.as_fd(), output.as_fd()));
-    let tried = tried.inspect_err(|error| tracing::info!(%error, "a means of confining tasks does not work here"));
+    let tried = tried.inspect_err(|error| tracing::info!(%error, "a mechanism for confining tasks does not work here"));
     tried.is_ok_and(|spawned| reap(spawned.pid).status.success())
 }

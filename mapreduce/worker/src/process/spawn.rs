@@ -14,15 +14,16 @@ use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 
 use chunkmill_task::protocol::TASK_FLAG;
 use rustix::io::FdFlags;
 use rustix::process::{Pid, Signal};
 
-use super::{TaskLaunch, reap};
-use crate::confinement::{Confinement, Restraint, Supervisor};
+use super::exit::reap;
+use super::launch::TaskLaunch;
+use crate::confinement::{Confinement, PreparedConfinement, SettingUp, SetupError, Supervisor};
+use crate::syscall::{c_string, check};
 
 const STACK_BYTES: usize = 128 << 10;
 /// An init need only wait for its input to end: the kernel reaps for a process that ignores `SIGCHLD`.
@@ -31,12 +32,12 @@ const INIT_PROGRAM: &CStr = c"/bin/cat";
 pub struct Spawned {
     pub pid: Pid,
     /// To be dropped once the task has been reaped, and not before.
-    pub guards: Guards,
+    pub sidecars: Sidecars,
 }
 
-/// What runs beside a confined task.
+/// What runs beside a confined task: its namespace's init process, and its seccomp supervisor.
 #[derive(Default)]
-pub struct Guards {
+pub struct Sidecars {
     _init: Option<Init>,
     _supervisor: Option<Supervisor>,
 }
@@ -44,8 +45,8 @@ pub struct Guards {
 /// The first process of a task's PID namespace. When it ends, the kernel kills all the others.
 struct Init {
     pid: Pid,
-    /// It reads from this, and so ends with us even if we are killed.
-    _lifeline: PipeWriter,
+    /// The init process reads from this pipe, and so ends with the worker even if that is killed.
+    _input_writer: PipeWriter,
 }
 
 impl Drop for Init {
@@ -62,87 +63,88 @@ pub fn spawn(launch: &TaskLaunch, socket: BorrowedFd<'_>, output: BorrowedFd<'_>
     let env: BTreeMap<_, _> = launch.env.iter().map(|(key, value)| (key.as_os_str(), value.as_os_str())).collect();
     let env = env.into_iter().map(|(key, value)| c_string([key, value].join(OsStr::new("="))));
     let env = env.collect::<io::Result<Vec<_>>>()?;
-    let (folder, nothing) = (c_string(&launch.folder)?, File::open("/dev/null")?);
-    let restraint = launch.confinement.as_ref().map(Confinement::restraint).transpose()?.flatten();
-    let lifeline = restraint.as_ref().filter(|it| it.has_pid_namespace).map(|_| io::pipe()).transpose()?;
-    let (init_input, lifeline) = lifeline.unzip();
-    let plan = Plan {
+    let (folder, null) = (c_string(&launch.folder)?, File::open("/dev/null")?);
+    let prepared = launch.confinement.as_ref().map(Confinement::prepare).transpose()?.flatten();
+    let input_writer = prepared.as_ref().filter(|it| it.has_pid_namespace).map(|_| io::pipe()).transpose()?;
+    let (init_input, input_writer) = input_writer.unzip();
+    let plan = SpawnPlan {
         arguments: pointers(&arguments),
         env: pointers(&env),
         folder: &folder,
-        streams: [nothing.as_fd(), output, output],
+        streams: [null.as_fd(), output, output],
         socket,
-        restraint: restraint.as_ref(),
+        prepared: prepared.as_ref(),
         init_input,
     };
-    let Report { init, task, listener, setback } = plan.start();
-    let _init = init.zip(lifeline).map(|(pid, _lifeline)| Init { pid, _lifeline });
-    let supervised = setback.map(io::Error::from).map_or(Ok(()), Err).and_then(|()| {
+    let SpawnOutcome { init, task, listener, error } = plan.start();
+    let _init = init.zip(input_writer).map(|(pid, _input_writer)| Init { pid, _input_writer });
+    let supervised = error.map(io::Error::from).map_or(Ok(()), Err).and_then(|()| {
         let pid = task.ok_or_else(|| io::Error::other("the process that was starting it was killed"))?;
-        Ok((pid, restraint.zip(listener).map(|(restraint, listener)| restraint.supervise(listener, pid)).transpose()?))
+        Ok((pid, prepared.zip(listener).map(|(prepared, listener)| prepared.supervise(listener, pid)).transpose()?))
     });
     if let (Err(_), Some(task)) = (&supervised, task) {
         let _gone_already = rustix::process::kill_process(task, Signal::KILL);
         reap(task);
     }
-    supervised.map(|(pid, _supervisor)| Spawned { pid, guards: Guards { _init, _supervisor } })
+    supervised.map(|(pid, _supervisor)| Spawned { pid, sidecars: Sidecars { _init, _supervisor } })
 }
 
 /// What the new processes read. They run beside our other threads, so they must not allocate, lock or panic.
-struct Plan<'a> {
+struct SpawnPlan<'a> {
     arguments: Vec<*const c_char>,
     env: Vec<*const c_char>,
     folder: &'a CString,
     streams: [BorrowedFd<'a>; 3],
     socket: BorrowedFd<'a>,
-    restraint: Option<&'a Restraint>,
+    prepared: Option<&'a PreparedConfinement>,
     init_input: Option<PipeReader>,
 }
 
-/// What they leave for us.
+/// What the new processes leave in our memory.
 #[derive(Default)]
-struct Report<'a> {
+struct SpawnOutcome<'a> {
     init: Option<Pid>,
     task: Option<Pid>,
     listener: Option<OwnedFd>,
-    setback: Option<Setback<'a>>,
+    error: Option<SetupError<'a>>,
 }
 
 type Stack = Box<[MaybeUninit<u128>]>;
 
-impl<'a> Plan<'a> {
-    fn start(&self) -> Report<'a> {
+impl<'a> SpawnPlan<'a> {
+    fn start(&self) -> SpawnOutcome<'a> {
         let [mut stack, mut second_stack] = [(); 2].map(|()| Box::new_uninit_slice(STACK_BYTES / size_of::<u128>()));
-        let (first_flags, task_flags) = self.restraint.map_or((0, 0), |it| (it.first_flags(), it.task_flags()));
-        let map_ids = || self.restraint.map_or(Ok(()), Restraint::map_ids);
-        let mut report = Report::default();
+        let (first_flags, task_flags) = self.prepared.map_or((0, 0), |it| (it.first_flags(), it.task_flags()));
+        let map_ids = || self.prepared.map_or(Ok(()), PreparedConfinement::map_ids);
+        let mut started = SpawnOutcome::default();
         // None of our signal handlers may run in a child.
         let usual = block_signals(&signal_set(libc::sigfillset));
         let outcome = match &self.init_input {
-            None => vfork(&mut stack, first_flags | task_flags, &mut report.task, || {
+            None => vfork(&mut stack, first_flags | task_flags, &mut started.task, || {
                 map_ids()?;
-                self.become_task(&mut report.listener)
+                self.become_task(&mut started.listener)
             }),
             Some(init_input) => {
                 let mut starter = None;
                 let outcome = vfork(&mut stack, first_flags, &mut starter, || {
                     map_ids()?;
                     // SAFETY: the call takes flags, and affects only the children that this process will have.
-                    check(unsafe { libc::unshare(libc::CLONE_NEWPID) }).doing(c"a PID namespace")?;
-                    let init = || self.become_init(init_input).doing(INIT_PROGRAM);
-                    vfork(&mut second_stack, libc::CLONE_PARENT, &mut report.init, init)?;
-                    let task = || self.become_task(&mut report.listener);
-                    vfork(&mut second_stack, libc::CLONE_PARENT | task_flags, &mut report.task, task)
+                    check(unsafe { libc::unshare(libc::CLONE_NEWPID) })
+                        .map_err(|error| SetupError::in_namespaces(c"a PID namespace", error))?;
+                    let init = || self.become_init(init_input).setting_up(INIT_PROGRAM);
+                    vfork(&mut second_stack, libc::CLONE_PARENT, &mut started.init, init)?;
+                    let task = || self.become_task(&mut started.listener);
+                    vfork(&mut second_stack, libc::CLONE_PARENT | task_flags, &mut started.task, task)
                 });
                 starter.map(reap);
                 outcome
             }
         };
         block_signals(&usual);
-        Report { setback: outcome.err(), ..report }
+        SpawnOutcome { error: outcome.err(), ..started }
     }
 
-    /// Its signals stay blocked.
+    /// Runs the init program, whose signals stay blocked.
     fn become_init(&self, input: &PipeReader) -> io::Result<()> {
         set_streams([input.as_fd(), self.streams[0], self.streams[0]])?;
         close_the_rest_on_exec()?;
@@ -154,12 +156,12 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn become_task(&self, listener: &mut Option<OwnedFd>) -> Result<(), Setback<'a>> {
-        if let Some(restraint) = self.restraint {
-            *listener = restraint.impose()?;
-            close_the_rest_on_exec().doing(c"descriptors")?;
+    fn become_task(&self, listener: &mut Option<OwnedFd>) -> Result<(), SetupError<'a>> {
+        if let Some(prepared) = self.prepared {
+            *listener = prepared.apply()?;
+            close_the_rest_on_exec().setting_up(c"descriptors")?;
         }
-        self.run_program().map_err(|error| Setback { confining: None, error })
+        self.run_program().map_err(SetupError::in_launch)
     }
 
     fn run_program(&self) -> io::Result<()> {
@@ -178,59 +180,30 @@ impl<'a> Plan<'a> {
 }
 
 /// Runs `body` in a new process that borrows our memory, until that runs a program or ends. `pid` is set if there was one.
-fn vfork<'a, Body: FnMut() -> Result<(), Setback<'a>>>(
+fn vfork<'a, Body: FnMut() -> Result<(), SetupError<'a>>>(
     stack: &mut Stack,
     flags: c_int,
     pid: &mut Option<Pid>,
     body: Body,
-) -> Result<(), Setback<'a>> {
-    extern "C" fn enter<'a, Body: FnMut() -> Result<(), Setback<'a>>>(call: *mut c_void) -> c_int {
+) -> Result<(), SetupError<'a>> {
+    extern "C" fn enter<'a, Body: FnMut() -> Result<(), SetupError<'a>>>(call: *mut c_void) -> c_int {
         // SAFETY: `vfork` passes a value of this type, and does not touch it while we run.
-        let (body, outcome) = unsafe { &mut *call.cast::<(Body, Result<(), Setback<'a>>)>() };
+        let (body, outcome) = unsafe { &mut *call.cast::<(Body, Result<(), SetupError<'a>>)>() };
         *outcome = body();
         1
     }
-    let mut call: (Body, Result<(), Setback<'a>>) = (body, Ok(()));
+    let mut call: (Body, Result<(), SetupError<'a>>) = (body, Ok(()));
     let all_flags = flags | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: the stack is aligned and ours alone. This thread sleeps until the child has run its program or ended, so
     // `call`, the stack and this thread's `errno` outlive the child's use of them, and have no other user.
     let made =
         unsafe { libc::clone(enter::<Body>, stack.as_mut_ptr_range().end.cast(), all_flags, (&raw mut call).cast()) };
     let has_namespaces = flags & (libc::CLONE_NEWUSER | libc::CLONE_NEWNS) != 0;
-    check(made).map_err(|error| Setback { confining: has_namespaces.then_some(c"namespaces"), error })?;
+    check(made).map_err(|error| {
+        if has_namespaces { SetupError::in_namespaces(c"namespaces", error) } else { SetupError::in_launch(error) }
+    })?;
     *pid = Pid::from_raw(made);
     call.1
-}
-
-/// Why a new process did not get as far as its program.
-pub struct Setback<'a> {
-    /// The part of its confinement that it was working on.
-    confining: Option<&'a CStr>,
-    error: io::Error,
-}
-
-impl From<Setback<'_>> for io::Error {
-    fn from(Setback { confining, error }: Setback<'_>) -> Self {
-        let Some(part) = confining.map(CStr::to_string_lossy) else { return error };
-        io::Error::other(match error.raw_os_error() {
-            // This would be taken for a full disk.
-            Some(libc::ENOSPC) if part.contains("namespace") => {
-                format!("cannot set up {part} for it: the limit is reached; see \"sysctl user\"")
-            }
-            _ => format!("cannot set up {part} for it: {error}"),
-        })
-    }
-}
-
-/// Says which part of a task's confinement an error is about.
-pub trait Doing<T> {
-    fn doing(self, part: &CStr) -> Result<T, Setback<'_>>;
-}
-
-impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
-    fn doing(self, part: &CStr) -> Result<T, Setback<'_>> {
-        self.map_err(|error| Setback { confining: Some(part), error: error.into() })
-    }
 }
 
 fn set_streams(streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {
@@ -265,14 +238,4 @@ fn block_signals(set: &libc::sigset_t) -> libc::sigset_t {
 
 fn pointers(strings: &[CString]) -> Vec<*const c_char> {
     strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
-}
-
-pub fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
-    CString::new(text.as_ref().as_bytes())
-        .map_err(|_| io::Error::new(io::ErrorKind::InvalidInput, "a path or an environment variable holds a NUL byte"))
-}
-
-/// The outcome of a C function that returns -1 and sets `errno`.
-pub fn check(returned: impl Into<i64>) -> io::Result<()> {
-    if returned.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

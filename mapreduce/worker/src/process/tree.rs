@@ -1,4 +1,4 @@
-//! Stopping and resuming a task's processes, from another thread than the one that serves the task.
+//! Pauses and resumes a task's process tree, from another thread than the one that serves the task.
 
 use std::sync::{Mutex, MutexGuard};
 
@@ -7,36 +7,37 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 /// An attempt's task process, if it has one now, and all that descend from it.
 #[derive(Default)]
-pub struct Family(Mutex<State>);
+pub struct ProcessTree(Mutex<TreeState>);
 
 #[derive(Default)]
-struct State {
-    /// It leads its process group. It is taken out before it is reaped, so the id is never anyone else's.
-    head: Option<Pid>,
+struct TreeState {
+    /// The task process, which leads its process group. It is cleared before that is reaped, so the id is never another
+    /// process's.
+    root: Option<Pid>,
     is_stopped: bool,
 }
 
-impl Family {
-    fn state(&self) -> MutexGuard<'_, State> {
+impl ProcessTree {
+    fn state(&self) -> MutexGuard<'_, TreeState> {
         self.0.lock().expect("not poisoned")
     }
 
-    pub fn set_head(&self, head: Option<Pid>) {
+    pub fn set_root(&self, root: Option<Pid>) {
         let mut state = self.state();
-        state.head = head;
+        state.root = root;
         if state.is_stopped {
             state.signal_group(Signal::STOP);
         }
     }
 
-    /// Quick, and misses only those that have left the group.
+    /// Stops the process group. That is quick, and misses only processes that have left the group.
     pub fn stop_group(&self) {
         let mut state = self.state();
         state.is_stopped = true;
         state.signal_group(Signal::STOP);
     }
 
-    /// Stops those too, and returns all.
+    /// Stops every process in the tree, whatever its group, and returns their ids.
     pub fn stop_all(&self) -> Vec<Pid> {
         self.state().signal_each(Signal::STOP)
     }
@@ -49,13 +50,13 @@ impl Family {
     }
 }
 
-impl State {
+impl TreeState {
     fn signal_group(&self, signal: Signal) {
-        let _gone_already = self.head.map(|head| kill_process_group(head, signal));
+        let _gone_already = self.root.map(|root| kill_process_group(root, signal));
     }
 
     fn signal_each(&self, signal: Signal) -> Vec<Pid> {
-        let pids = self.head.into_iter().flat_map(processes).map(|member| member.pid);
+        let pids = self.root.into_iter().flat_map(processes).map(|member| member.pid);
         pids.filter(|pid| kill_process(*pid, signal).is_ok()).collect()
     }
 }

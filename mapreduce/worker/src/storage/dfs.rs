@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use chunkmill_common::task::Task;
 use chunkmill_dfs::{Client, Extent, FileDescription, Reader, Refusal, Removal, WriteOptions};
 use chunkmill_dfs_client::{ConnectionExt, ReadExt, ReaderExt};
 use chunkmill_dfs_protocol::ClaimedExtent;
@@ -19,10 +20,11 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 
-use super::{Access, InputBytes, JobStorage, OutputSink, ReadRequest, Scoped, wide_pipe};
+use super::{InputBytes, JobStorage, OutputSink, ReadMode, ReadRequest, wide_pipe};
 
 const _: () = assert!(CHECKSUM_BLOCK_BYTES == chunkmill_dfs_protocol::transfer::BLOCK_BYTES as u64);
 
+/// Reads a job's pinned input, and writes its output into its hold.
 pub struct DfsStorage {
     pub client: Client,
     /// Absent on a machine that stores nothing.
@@ -46,48 +48,48 @@ impl DfsStorage {
         from_offset(0, &file.extents, offset).ok_or_else(|| Failure::misbehaved("it read past the end of a file"))
     }
 
-    async fn grant(
+    async fn open_range(
         &self,
         description: &JobDescription,
         input: &InputPiece,
-        want: ReadRequest,
+        wanted: ReadRequest,
     ) -> Result<InputBytes, Failure> {
         let Some(node) = &self.node else {
             let reader = self.as_owner(description, std::slice::from_ref(input)).await?;
             return Ok(InputBytes::Stream {
-                length: want.length,
-                bytes: blocks(reader.range(want.offset..want.offset + want.length), 0),
+                length: wanted.length,
+                bytes: blocks(reader.range(wanted.offset..wanted.offset + wanted.length), 0),
             });
         };
-        let (start, extents) = self.extents_at(description, pinned(input)?, want.offset).await?;
-        let (first, skip) = (extents[0], want.offset - start);
-        let in_first = want.length.min(u64::from(first.length) - skip);
-        // Such as appended records, which are quicker to read together than one by one.
+        let (start, extents) = self.extents_at(description, pinned(input)?, wanted.offset).await?;
+        let (first, skip) = (extents[0], wanted.offset - start);
+        let in_first = wanted.length.min(u64::from(first.length) - skip);
+        // Tiny extents, such as appended records, are quicker to read together than one by one.
         let is_tiny = |extent: &&Extent| u64::from(extent.length) < CHECKSUM_BLOCK_BYTES;
         let in_tiny = extents.iter().take_while(is_tiny).map(|extent| u64::from(extent.length)).sum::<u64>();
-        let in_run = want.length.min(in_tiny.saturating_sub(skip)).max(in_first);
-        match want.access {
-            Access::Direct if in_run == in_first => {
+        let in_run = wanted.length.min(in_tiny.saturating_sub(skip)).max(in_first);
+        match wanted.mode {
+            ReadMode::Direct if in_run == in_first => {
                 // A descriptor opens the whole chunk, and the rest of one may belong to files that are not the job's.
                 let is_whole = |replica: &LocalReplica| first.offset == 0 && first.length == replica.length;
                 let replica = node.open_local(first.chunk).await.filter(is_whole);
-                if let Some(grant) =
+                if let Some(bytes) =
                     replica.and_then(|replica| range(replica, u64::from(first.offset) + skip, in_first))
                 {
-                    return Ok(grant);
+                    return Ok(bytes);
                 }
             }
-            Access::Suspect => node.suspect(first.chunk),
+            ReadMode::Suspect => node.suspect(first.chunk),
             _ => {}
         }
         // A task may find the next extent on this node, so only a caller that wants no descriptors gets them all.
         let at_hand = extents.iter().map(|extent| u64::from(extent.length)).sum::<u64>() - skip;
-        let length = if want.access == Access::Stream { want.length.min(at_hand) } else { in_run };
+        let length = if wanted.mode == ReadMode::Stream { wanted.length.min(at_hand) } else { in_run };
         let reader = self.client.read_extents(&input.piece.path, extents).range(skip..skip + length);
         Ok(InputBytes::Stream { length, bytes: blocks(reader, start) })
     }
 
-    async fn grant_files(&self, description: &JobDescription, inputs: &[InputPiece]) -> Result<InputBytes, Failure> {
+    async fn open_files(&self, description: &JobDescription, inputs: &[InputPiece]) -> Result<InputBytes, Failure> {
         if self.node.is_none() {
             let reader = self.as_owner(description, inputs).await?;
             return Ok(InputBytes::Stream { length: reader.length(), bytes: blocks(reader, 0) });
@@ -136,20 +138,20 @@ impl DfsStorage {
         let (client, options) =
             (self.client.clone(), WriteOptions::default().replicas(description.spec.options.replicas));
         let (reader, descriptor) = wide_pipe()?;
-        let (reader, trouble) = (Arc::new(File::from(reader)), Arc::new(OnceLock::new()));
-        let noted = trouble.clone();
-        let mut pump = Scoped(tokio::spawn(async move {
+        let (reader, first_failure) = (Arc::new(File::from(reader)), Arc::new(OnceLock::new()));
+        let noted = first_failure.clone();
+        let pump = Task::spawn(async move {
             let fill = async {
                 let mut writer = client.create(target, options).await.map_err(failure)?;
                 let read = writer.write_from(reader.clone(), drop).await.map_err(failure)?;
-                Ok((writer, read.map_err(|error| Failure::machine(format!("cannot take the task's output: {error}")))?))
+                Ok((writer, read.map_err(|error| Failure::io("cannot take the task's output", &error))?))
             };
             // The pipe closes only after this, so the cause is known before the task can notice.
             fill.await.inspect_err(|failure: &Failure| drop(noted.set(failure.clone())))
-        }));
+        });
         let close = move |length| {
             async move {
-                let (writer, read) = (&mut pump.0).await.map_err(|panic| Failure::machine(panic.to_string()))??;
+                let (writer, read) = pump.await?;
                 if read != length {
                     return Err(Failure::misbehaved(format_args!("it wrote {read} bytes and claims {length}")));
                 }
@@ -157,7 +159,7 @@ impl DfsStorage {
             }
             .boxed()
         };
-        Ok((descriptor, OutputSink { close: Box::new(close), trouble }))
+        Ok((descriptor, OutputSink { close: Box::new(close), first_failure }))
     }
 }
 
@@ -166,9 +168,9 @@ impl JobStorage for DfsStorage {
         &'a self,
         description: &'a JobDescription,
         input: &'a InputPiece,
-        want: ReadRequest,
+        wanted: ReadRequest,
     ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
-        self.grant(description, input, want).boxed()
+        self.open_range(description, input, wanted).boxed()
     }
 
     fn read_files<'a>(
@@ -176,7 +178,7 @@ impl JobStorage for DfsStorage {
         description: &'a JobDescription,
         inputs: &'a [InputPiece],
     ) -> BoxFuture<'a, Result<InputBytes, Failure>> {
-        self.grant_files(description, inputs).boxed()
+        self.open_files(description, inputs).boxed()
     }
 
     fn create<'a>(
@@ -249,7 +251,7 @@ fn shifted(mut error: chunkmill_dfs::Error, by: u64) -> chunkmill_dfs::Error {
 fn failure(error: chunkmill_dfs::Error) -> Failure {
     use chunkmill_dfs::Error::{Network, NoSpace, Refused, Unreadable, Unwritable};
     let cause = match error {
-        // The master looked at every node, and its message tells of the trash.
+        // The master found every node full, so no retry would help. Its message mentions the trash.
         Refused(Refusal::DisksFull { .. }) => FailureCause::Job,
         Network(_) | Unreadable { .. } | Unwritable { .. } | NoSpace { .. } => FailureCause::Storage,
         Refused(Refusal::TooFewNodes { .. } | Refusal::AwaitingReports | Refusal::CopiesLost(_)) => {

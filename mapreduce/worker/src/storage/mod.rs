@@ -1,9 +1,10 @@
-//! How a worker reaches a job's data: in the DFS, or in local folders.
+//! How a worker reads a job's input and writes its output: in the DFS, or in local folders.
 
 pub mod dfs;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use chunkmill_mapreduce_protocol::failure::Failure;
@@ -18,19 +19,20 @@ use futures_util::stream::BoxStream;
 pub struct ReadRequest {
     pub offset: u64,
     pub length: u64,
-    pub access: Access,
+    pub mode: ReadMode,
 }
 
+/// How the bytes may be handed over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum ReadMode {
     /// By descriptor if the bytes are on this machine.
     Direct,
     Stream,
-    /// As a stream, because the bytes behind a descriptor were wrong.
+    /// As a stream, because the bytes that were read through a descriptor failed their checksum or were cut short.
     Suspect,
 }
 
-/// A prefix of what was wanted.
+/// A prefix of the bytes that were requested.
 pub enum InputBytes {
     /// The reply is a [`WorkerReply::Range`] within the file.
     Range(File, WorkerReply),
@@ -45,15 +47,16 @@ pub struct OutputSink {
     /// Given the length that the task wrote, waits until the file is stored.
     pub close: Box<dyn FnOnce(u64) -> BoxFuture<'static, Result<(), Failure>> + Send>,
     /// Why the descriptor stopped taking bytes, if it has.
-    pub trouble: std::sync::Arc<std::sync::OnceLock<Failure>>,
+    pub first_failure: Arc<OnceLock<Failure>>,
 }
 
+/// Where a job's input and output are.
 pub trait JobStorage: Send + Sync + 'static {
     fn read<'a>(
         &'a self,
         description: &'a JobDescription,
         input: &'a InputPiece,
-        want: ReadRequest,
+        wanted: ReadRequest,
     ) -> BoxFuture<'a, Result<InputBytes, Failure>>;
 
     /// One stream of these whole files, end to end. Only tasks that read from the DFS ask for it.
@@ -77,18 +80,9 @@ pub trait JobStorage: Send + Sync + 'static {
     fn discard<'a>(&'a self, description: &'a JobDescription, attempt: AttemptId) -> BoxFuture<'a, ()>;
 }
 
-/// A task that is dropped with its handle, so that nothing it holds outlives an attempt.
-pub struct Scoped<T>(pub tokio::task::JoinHandle<T>);
-
-impl<T> Drop for Scoped<T> {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
 /// A pipe that is as large as the system allows, up to what helps.
-pub fn wide_pipe() -> Result<(OwnedFd, OwnedFd), Failure> {
-    let (reader, writer) = std::io::pipe().map_err(|error| Failure::machine(format!("cannot make a pipe: {error}")))?;
+pub(crate) fn wide_pipe() -> Result<(OwnedFd, OwnedFd), Failure> {
+    let (reader, writer) = std::io::pipe().map_err(|error| Failure::io("cannot make a pipe", &error))?;
     let _stays_narrow = rustix::pipe::fcntl_setpipe_size(&reader, 1 << 20);
     Ok((reader.into(), writer.into()))
 }

@@ -111,7 +111,7 @@ impl World {
             || outputs.iter().map(|output| &output.success).filter(|s| s.attempt.job == job).cloned().collect();
         let finished = jobs.remove(&job).map_or_else(on_disk, |open| open.finished);
         jobs.insert(job, OpenJob { description, finished: finished.clone(), locations: Vec::new() });
-        attempts.iter_mut().filter(|(id, _)| id.job == job).for_each(|(_, attempt)| attempt.wants.forget_places());
+        attempts.iter_mut().filter(|(id, _)| id.job == job).for_each(|(_, attempt)| attempt.wants.forget_locations());
         self.notify(
             node,
             WorkerUpdate::FinishedAttempts {

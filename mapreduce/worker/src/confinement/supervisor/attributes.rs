@@ -10,9 +10,9 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps, XattrFlags};
 use rustix::io::{Errno, Result};
 
-use super::caller::Caller;
-use crate::confinement::view::{Access, View};
-use crate::process::spawn::{c_string, check};
+use super::caller::CallingThread;
+use crate::confinement::view::{FileAccess, View};
+use crate::syscall::{c_string, check};
 
 pub const CALLS: &[c_long] = &[
     libc::SYS_fchmod,
@@ -42,10 +42,10 @@ pub const CALLS: &[c_long] = &[
 ];
 
 /// The kernel's limit on the value of an extended attribute.
-const MOST_VALUE_BYTES: u64 = 64 << 10;
+const MAX_VALUE_BYTES: u64 = 64 << 10;
 const NOW: Timespec = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
 
-enum Change {
+enum AttributeChange {
     Mode(u64),
     Owner(u64, u64),
     /// Of the last access and of the last modification.
@@ -59,7 +59,7 @@ enum Change {
     Length(u64),
 }
 
-pub fn carry_out(call: c_long, arguments: [u64; 6], caller: &Caller<'_>, view: &View) -> Result<()> {
+pub fn emulate(call: c_long, arguments: [u64; 6], caller: &CallingThread<'_>, view: &View) -> Result<()> {
     let (file, change) = decode(call, arguments, caller)?;
     // The link leads to the very file that is open, and reads as that file's path in the namespace that it came from.
     let link = format!("/proc/self/fd/{}", file.as_raw_fd());
@@ -69,9 +69,9 @@ pub fn carry_out(call: c_long, arguments: [u64; 6], caller: &Caller<'_>, view: &
         made.zip(view.began).is_some_and(|(made, began)| made >= began)
     };
     let allowed = match view.access(&path) {
-        Access::Own => true,
-        Access::Write => change.is_like_a_write() || is_new(),
-        Access::Read | Access::None => is_anonymous(&path),
+        FileAccess::Own => true,
+        FileAccess::Write => change.is_like_a_write() || is_new(),
+        FileAccess::Read | FileAccess::None => is_anonymous(&path),
     };
     if allowed && caller.still_waits() { change.make(&link) } else { Err(Errno::PERM) }
 }
@@ -80,7 +80,11 @@ fn is_anonymous(path: &Path) -> bool {
     path.to_str().is_some_and(|path| ["pipe:", "socket:", "/memfd:"].iter().any(|kind| path.starts_with(kind)))
 }
 
-fn decode(call: c_long, [a, b, c, d, e, _]: [u64; 6], caller: &Caller<'_>) -> Result<(OwnedFd, Change)> {
+fn decode(
+    call: c_long,
+    [a, b, c, d, e, _]: [u64; 6],
+    caller: &CallingThread<'_>,
+) -> Result<(OwnedFd, AttributeChange)> {
     let open = |descriptor: u64| caller.open_descriptor(descriptor as c_int);
     let at = |folder: u64, path: u64, flags: u64| {
         let (path, flags) = (caller.read_string(path)?, flags as c_int);
@@ -95,18 +99,20 @@ fn decode(call: c_long, [a, b, c, d, e, _]: [u64; 6], caller: &Caller<'_>) -> Re
     let named = |path| at(libc::AT_FDCWD as u64, path, 0);
     let link = |path| at(libc::AT_FDCWD as u64, path, libc::AT_SYMLINK_NOFOLLOW as u64);
     let set = || match d {
-        ..=MOST_VALUE_BYTES => {
-            Ok(Change::SetAttribute { name: caller.read_string(b)?, value: caller.read(c, d as usize)?, flags: e })
-        }
+        ..=MAX_VALUE_BYTES => Ok(AttributeChange::SetAttribute {
+            name: caller.read_string(b)?,
+            value: caller.read(c, d as usize)?,
+            flags: e,
+        }),
         _ => Err(Errno::TOOBIG),
     };
-    let remove = || caller.read_string(b).map(Change::RemoveAttribute);
+    let remove = || caller.read_string(b).map(AttributeChange::RemoveAttribute);
     Ok(match call {
-        libc::SYS_fchmod => (open(a)?, Change::Mode(b)),
-        libc::SYS_fchmodat => (at(a, b, 0)?, Change::Mode(c)),
-        libc::SYS_fchmodat2 => (at(a, b, d)?, Change::Mode(c)),
-        libc::SYS_fchown => (open(a)?, Change::Owner(b, c)),
-        libc::SYS_fchownat => (at(a, b, e)?, Change::Owner(c, d)),
+        libc::SYS_fchmod => (open(a)?, AttributeChange::Mode(b)),
+        libc::SYS_fchmodat => (at(a, b, 0)?, AttributeChange::Mode(c)),
+        libc::SYS_fchmodat2 => (at(a, b, d)?, AttributeChange::Mode(c)),
+        libc::SYS_fchown => (open(a)?, AttributeChange::Owner(b, c)),
+        libc::SYS_fchownat => (at(a, b, e)?, AttributeChange::Owner(c, d)),
         libc::SYS_utimensat => (at_or_open(a, b, d)?, read_times(caller, c, Some(1))?),
         libc::SYS_setxattr => (named(a)?, set()?),
         libc::SYS_lsetxattr => (link(a)?, set()?),
@@ -114,13 +120,13 @@ fn decode(call: c_long, [a, b, c, d, e, _]: [u64; 6], caller: &Caller<'_>) -> Re
         libc::SYS_removexattr => (named(a)?, remove()?),
         libc::SYS_lremovexattr => (link(a)?, remove()?),
         libc::SYS_fremovexattr => (open(a)?, remove()?),
-        libc::SYS_truncate => (named(a)?, Change::Length(b)),
+        libc::SYS_truncate => (named(a)?, AttributeChange::Length(b)),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_chmod => (named(a)?, Change::Mode(b)),
+        libc::SYS_chmod => (named(a)?, AttributeChange::Mode(b)),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_chown => (named(a)?, Change::Owner(b, c)),
+        libc::SYS_chown => (named(a)?, AttributeChange::Owner(b, c)),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_lchown => (link(a)?, Change::Owner(b, c)),
+        libc::SYS_lchown => (link(a)?, AttributeChange::Owner(b, c)),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_utime => (named(a)?, read_times(caller, b, None)?),
         #[cfg(target_arch = "x86_64")]
@@ -132,20 +138,20 @@ fn decode(call: c_long, [a, b, c, d, e, _]: [u64; 6], caller: &Caller<'_>) -> Re
 }
 
 /// Each of the two times is a number of seconds, which in most calls is followed by a fraction in units of `unit_ns`.
-fn read_times(caller: &Caller<'_>, address: u64, unit_ns: Option<i64>) -> Result<Change> {
+fn read_times(caller: &CallingThread<'_>, address: u64, unit_ns: Option<i64>) -> Result<AttributeChange> {
     if address == 0 {
-        return Ok(Change::Times([NOW; 2]));
+        return Ok(AttributeChange::Times([NOW; 2]));
     }
     let numbers_each = if unit_ns.is_some() { 2 } else { 1 };
     let bytes = caller.read(address, 2 * numbers_each * size_of::<i64>())?;
     let number = |index: usize| i64::from_ne_bytes(bytes.as_chunks().0[index]);
-    Ok(Change::Times([0, numbers_each].map(|first| Timespec {
+    Ok(AttributeChange::Times([0, numbers_each].map(|first| Timespec {
         tv_sec: number(first),
         tv_nsec: unit_ns.map_or(0, |unit_ns| number(first + 1).saturating_mul(unit_ns)),
     })))
 }
 
-impl Change {
+impl AttributeChange {
     /// Whether writing to the file could have the same effect.
     fn is_like_a_write(&self) -> bool {
         match self {

@@ -15,19 +15,20 @@ const AS_PATH: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 /// The kernel gives up on a path with `..` if anything on the machine is renamed meanwhile.
 const LOOKUP_TRIES: usize = 100;
 
-pub struct Caller<'a> {
+pub struct CallingThread<'a> {
     listener: &'a OwnedFd,
     id: u64,
     /// Its folder in `/proc`.
     folder: PathBuf,
 }
 
-impl<'a> Caller<'a> {
-    pub fn new(listener: &'a OwnedFd, heard: &libc::seccomp_notif) -> Self {
-        Self { listener, id: heard.id, folder: format!("/proc/{}", heard.pid).into() }
+impl<'a> CallingThread<'a> {
+    pub fn new(listener: &'a OwnedFd, notification: &libc::seccomp_notif) -> Self {
+        Self { listener, id: notification.id, folder: format!("/proc/{}", notification.pid).into() }
     }
 
-    /// While it does, its id is its own, and so all that has been read under that id was the caller's.
+    /// Whether the thread is still blocked in the call. If so, its id has not been reused, and all that was read under
+    /// that id came from this thread.
     pub fn still_waits(&self) -> bool {
         // SAFETY: this request reads one number.
         unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const self.id) == 0 }

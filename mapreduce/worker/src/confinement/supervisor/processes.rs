@@ -1,4 +1,4 @@
-//! Lets a task that has no PID namespace aim system calls at its own processes, and at no others.
+//! Limits the system calls of a task that has no PID namespace to its own processes.
 
 use std::ffi::c_long;
 
@@ -7,10 +7,10 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, getpgid};
 
 /// A system call, and which of its arguments names a process or a thread.
-type Aimed = (c_long, u8);
+type TargetedCall = (c_long, u8);
 
 /// Landlock governs none of these.
-pub const LIMITING: &[Aimed] = &[
+pub const LIMITING: &[TargetedCall] = &[
     (libc::SYS_prlimit64, 0),
     (libc::SYS_setpriority, 1),
     (libc::SYS_ioprio_set, 1),
@@ -20,7 +20,7 @@ pub const LIMITING: &[Aimed] = &[
     (libc::SYS_sched_setscheduler, 0),
 ];
 
-pub const TRACING: &[Aimed] = &[
+pub const TRACING: &[TargetedCall] = &[
     (libc::SYS_ptrace, 1),
     (libc::SYS_process_vm_readv, 0),
     (libc::SYS_process_vm_writev, 0),
@@ -30,7 +30,7 @@ pub const TRACING: &[Aimed] = &[
 ];
 
 /// Of `fcntl` this means `F_SETOWN`. A process that joined another's group could signal it as its own group.
-pub const SIGNALLING: &[Aimed] = &[
+pub const SIGNALLING: &[TargetedCall] = &[
     (libc::SYS_kill, 0),
     (libc::SYS_tkill, 0),
     (libc::SYS_tgkill, 0),
@@ -41,11 +41,11 @@ pub const SIGNALLING: &[Aimed] = &[
 ];
 
 /// Bounds the walk up from a process, since ids can be reused while it goes on.
-const MOST_GENERATIONS: usize = 4096;
+const MAX_GENERATIONS: usize = 4096;
 
 /// Returns `None` for a call that names no process.
-pub fn may_go_on(call: c_long, arguments: [u64; 6], task: Pid) -> Option<Result<()>> {
-    let (_, argument) = [LIMITING, TRACING, SIGNALLING].into_iter().flatten().find(|aimed| aimed.0 == call)?;
+pub fn check_target(call: c_long, arguments: [u64; 6], task: Pid) -> Option<Result<()>> {
+    let (_, argument) = [LIMITING, TRACING, SIGNALLING].into_iter().flatten().find(|targeted| targeted.0 == call)?;
     Some(match (call, arguments[usize::from(*argument)] as i32) {
         (libc::SYS_setpgid, id @ 1..) => check_process(id, task).or_else(|_| check_group(id, task)),
         (_, id @ 1..) => check_process(id, task),
@@ -54,7 +54,7 @@ pub fn may_go_on(call: c_long, arguments: [u64; 6], task: Pid) -> Option<Result<
     })
 }
 
-/// A task adopts its orphans, so all that it has started descend from it.
+/// A task is a subreaper, so every process that it has started descends from it.
 fn check_process(id: i32, task: Pid) -> Result<()> {
     let field = |status: &str, name: &str| -> Option<i32> {
         status.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
@@ -63,7 +63,7 @@ fn check_process(id: i32, task: Pid) -> Result<()> {
         |id: i32| std::fs::read(format!("/proc/{id}/status")).map(|it| String::from_utf8_lossy(&it).into_owned());
     // An ancestor may end during the walk, which then starts again from the process itself.
     let mut next = id;
-    for _ in 0..MOST_GENERATIONS {
+    for _ in 0..MAX_GENERATIONS {
         next = match status(next) {
             Ok(status) if field(&status, "Tgid:") == Some(task.as_raw_pid()) => return Ok(()),
             Ok(status) => field(&status, "PPid:").filter(|&parent| parent > 0).ok_or(Errno::PERM)?,
@@ -74,7 +74,7 @@ fn check_process(id: i32, task: Pid) -> Result<()> {
     Err(Errno::PERM)
 }
 
-/// The task's processes are in no group with others.
+/// A process group that holds one of the task's processes holds no one else's.
 fn check_group(id: i32, task: Pid) -> Result<()> {
     let is_in_it =
         |member: &process_tree::ProcessInfo| getpgid(Some(member.pid)).is_ok_and(|group| group.as_raw_pid() == id);

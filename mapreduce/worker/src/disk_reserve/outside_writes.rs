@@ -8,7 +8,7 @@ use std::hash::Hash;
 
 /// What is measured of one task.
 #[derive(Clone, Copy, Default)]
-pub struct Reading {
+pub struct WriteMeasurement {
     /// In its folder and its open files.
     pub held_bytes: u64,
     /// To any disk, since it started.
@@ -16,10 +16,10 @@ pub struct Reading {
 }
 
 pub struct OutsideWrites<Id> {
-    /// At the last survey, or the most that has been seen since.
+    /// The free space at the last measurement, or the most that has been seen since.
     free_bytes: u64,
-    /// Each task's last reading, and its charge so far.
-    tasks: HashMap<Id, (Reading, u64)>,
+    /// Each task's last measurement, and its charge so far.
+    tasks: HashMap<Id, (WriteMeasurement, u64)>,
 }
 
 impl<Id: Copy + Eq + Hash> OutsideWrites<Id> {
@@ -27,22 +27,22 @@ impl<Id: Copy + Eq + Hash> OutsideWrites<Id> {
         Self { free_bytes: 0, tasks: HashMap::new() }
     }
 
-    pub fn look(&mut self, free_bytes: u64) {
+    pub fn observe(&mut self, free_bytes: u64) {
         self.free_bytes = self.free_bytes.max(free_bytes);
     }
 
-    /// Takes in the readings of all tasks.
-    pub fn survey(&mut self, free_bytes: u64, readings: &HashMap<Id, Reading>) {
+    /// Updates the charges from a measurement of all tasks.
+    pub fn record_usage(&mut self, free_bytes: u64, measurements: &HashMap<Id, WriteMeasurement>) {
         let before = |id: &Id| self.tasks.get(id).copied().unwrap_or_default();
-        let growth = |id: &Id, now: &Reading| now.held_bytes.saturating_sub(before(id).0.held_bytes);
-        let explained_bytes: u64 = readings.iter().map(|(id, now)| growth(id, now)).sum();
+        let growth = |id: &Id, now: &WriteMeasurement| now.held_bytes.saturating_sub(before(id).0.held_bytes);
+        let explained_bytes: u64 = measurements.iter().map(|(id, now)| growth(id, now)).sum();
         let unexplained_bytes = self.free_bytes.saturating_sub(free_bytes).saturating_sub(explained_bytes);
-        let charge = |(id, now): (&Id, &Reading)| {
+        let charge = |(id, now): (&Id, &WriteMeasurement)| {
             let (earlier, charged_bytes) = before(id);
             let unseen_bytes = now.written_bytes.saturating_sub(earlier.written_bytes).saturating_sub(growth(id, now));
             (*id, (*now, charged_bytes + unseen_bytes.min(unexplained_bytes)))
         };
-        (self.tasks, self.free_bytes) = (readings.iter().map(charge).collect(), free_bytes);
+        (self.tasks, self.free_bytes) = (measurements.iter().map(charge).collect(), free_bytes);
     }
 
     pub fn charge_bytes(&self, id: Id) -> u64 {
@@ -54,13 +54,13 @@ impl<Id: Copy + Eq + Hash> OutsideWrites<Id> {
 mod tests {
     use super::*;
 
-    /// Each survey has the free space, and what each task holds and has written.
-    fn charges<const TASKS: usize>(surveys: &[(u64, [(u64, u64); TASKS])]) -> [u64; TASKS] {
+    /// Each round has the free space, and what each task holds and has written.
+    fn charges<const TASKS: usize>(rounds: &[(u64, [(u64, u64); TASKS])]) -> [u64; TASKS] {
         let mut outside = OutsideWrites::new();
-        outside.look(1000);
-        for (free_bytes, tasks) in surveys {
-            let readings = tasks.map(|(held_bytes, written_bytes)| Reading { held_bytes, written_bytes });
-            outside.survey(*free_bytes, &readings.into_iter().enumerate().collect());
+        outside.observe(1000);
+        for (free_bytes, tasks) in rounds {
+            let measurements = tasks.map(|(held_bytes, written_bytes)| WriteMeasurement { held_bytes, written_bytes });
+            outside.record_usage(*free_bytes, &measurements.into_iter().enumerate().collect());
         }
         std::array::from_fn(|id| outside.charge_bytes(id))
     }

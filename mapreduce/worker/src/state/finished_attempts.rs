@@ -1,19 +1,20 @@
-//! Which finished attempts a worker offers to a leader. They go in one message, and the tasks behind any more run again.
+//! Chooses which finished attempts a worker reports when a job is opened. They must fit into one message, and the tasks
+//! of those that are left out run again.
 
 use chunkmill_common::codec;
 use chunkmill_mapreduce_state::AttemptSuccess;
 
-const MOST_OFFERS: usize = 20_000;
+const MAX_ATTEMPTS: usize = 20_000;
 /// Half of what a message may hold.
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 
 pub fn latest(finished: &[AttemptSuccess]) -> Vec<AttemptSuccess> {
     let mut bytes = 0;
     let fits = |success: &&AttemptSuccess| {
         bytes += codec::encode(success).len();
-        bytes <= MOST_BYTES
+        bytes <= MAX_BYTES
     };
-    finished.iter().rev().take(MOST_OFFERS).take_while(fits).cloned().collect()
+    finished.iter().rev().take(MAX_ATTEMPTS).take_while(fits).cloned().collect()
 }
 
 #[cfg(test)]
@@ -23,11 +24,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn large_results_are_offered_only_as_far_as_they_fit_a_message() {
+    fn large_results_are_reported_only_as_far_as_they_fit_a_message() {
         let samples = discover(|mut guesses| codec::decode_from::<AttemptSuccess>(&mut guesses).is_ok());
         let success =
             |digit: &str| AttemptSuccess { files: vec![digit.repeat(3 << 20)], ..codec::decode(&samples[0]).unwrap() };
-        let offers = latest(&["1", "2", "3", "4"].map(success));
-        assert_eq!(Vec::from_iter(offers.iter().map(|offer| &offer.files[0][..1])), ["4", "3"]);
+        let reported = latest(&["1", "2", "3", "4"].map(success));
+        assert_eq!(Vec::from_iter(reported.iter().map(|success| &success.files[0][..1])), ["4", "3"]);
     }
 }

@@ -1,13 +1,13 @@
 //! Measures what confinement adds to a task. `docs/performance.md` has the command.
 
-use std::fs;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use super::*;
-use crate::process::available_protection;
-use crate::process::spawn::spawn;
-use crate::process::{Console, TaskLaunch, reap};
+use crate::confinement::{Confinement, ConfinementPolicy, Confiner, Scope};
 
 const ROUNDS: usize = 500;
 

@@ -1,0 +1,106 @@
+//! What a worker keeps for a job between its attempts.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use chunkmill_mapreduce_protocol::failure::Failure;
+use chunkmill_mapreduce_protocol::link::JobDescription;
+use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use tokio::sync::watch;
+
+use crate::disk_reserve::DiskReserve;
+use crate::job_files::{self, ShippedVersions};
+use crate::map_outputs::MapOutputStore;
+use crate::scratch::ScratchFolder;
+use crate::storage::JobStorage;
+
+pub struct OpenJob {
+    /// Holds the shipped files and the attempts' folders.
+    pub work: ScratchFolder,
+    /// Map outputs that end with the job.
+    outputs: ScratchFolder,
+    kept: PathBuf,
+    pub locations: watch::Sender<KnownLocations>,
+    /// The download of the shipped files. It goes on when the attempt that began it is killed, so that no two downloads
+    /// ever write the same files.
+    localization: Mutex<Option<Localization>>,
+    /// The shipped files as they were before any task ran.
+    shipped: OnceLock<ShippedVersions>,
+}
+
+type Localization = Shared<BoxFuture<'static, Result<(), Failure>>>;
+
+/// The locations of map outputs that the leader has announced, in order.
+#[derive(Default)]
+pub struct KnownLocations {
+    /// Rises when the list starts over, on a new link.
+    pub round: u64,
+    pub list: Vec<MapOutputLocation>,
+}
+
+impl OpenJob {
+    pub fn new(work: PathBuf, outputs: PathBuf, kept: &Path) -> Self {
+        let (work, outputs) = (ScratchFolder::new(work), ScratchFolder::new(outputs));
+        Self {
+            work,
+            outputs,
+            kept: kept.to_owned(),
+            locations: watch::Sender::default(),
+            localization: Mutex::default(),
+            shipped: OnceLock::new(),
+        }
+    }
+
+    pub fn map_outputs(&self, description: &JobDescription) -> MapOutputStore {
+        MapOutputStore::of(description, &self.outputs, &self.kept)
+    }
+
+    pub fn shipped_folder(&self) -> PathBuf {
+        self.work.join("shipped")
+    }
+
+    /// Blocks. Fails if the shipped files have changed by the time that `run` ends, since it may have read the changed
+    /// ones.
+    pub fn checking_shipped_files<T>(
+        &self,
+        description: &JobDescription,
+        run: impl FnOnce() -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let (folder, shipped_files) = (self.shipped_folder(), &description.spec.shipped_files);
+        let before = self.shipped.get_or_init(|| ShippedVersions::take(&folder, shipped_files));
+        let outcome = run()?;
+        before.check(&folder, shipped_files).map(|()| outcome)
+    }
+
+    /// Waits until the job's shipped files are on this worker. A download that failed is tried again by the next
+    /// attempt.
+    pub async fn localize_files(
+        self: &Arc<Self>,
+        storage: &Arc<dyn JobStorage>,
+        reserve: &DiskReserve,
+        description: &Arc<JobDescription>,
+    ) -> Result<(), Failure> {
+        if description.shipped.is_empty() {
+            return Ok(());
+        }
+        let localization = {
+            let mut localization = self.localization.lock().expect("not poisoned");
+            localization.take_if(|fetch| matches!(fetch.peek(), Some(Err(_))));
+            let start = || {
+                let (job, storage, reserve, description) =
+                    (self.clone(), storage.clone(), reserve.clone(), description.clone());
+                let fetch = tokio::spawn(async move {
+                    job_files::localize_all(&*storage, &reserve, &description, &job.shipped_folder()).await
+                });
+                fetch
+                    .map(|outcome| outcome.unwrap_or_else(|panic| Err(Failure::machine(panic.to_string()))))
+                    .boxed()
+                    .shared()
+            };
+            localization.get_or_insert_with(start).clone()
+        };
+        localization.await
+    }
+}
