@@ -5,7 +5,7 @@ use memchr::{memchr, memrchr};
 use regex::bytes::{Regex, RegexBuilder};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
-const STAND_IN: char = char::REPLACEMENT_CHARACTER;
+const REPLACEMENT: char = char::REPLACEMENT_CHARACTER;
 
 pub struct Grep {
     regex: Regex,
@@ -35,7 +35,7 @@ impl Job for Grep {
     }
 
     fn map_block(&mut self, lines: Block, out: &mut Emitter<Self>) -> Result {
-        if !self.searches_blocks || self.needs_mending(&lines) {
+        if !self.searches_blocks || self.needs_replacement(&lines) {
             return lines.records().try_for_each(|line| self.map(line, out));
         }
         let text = lines.strip_suffix(b"\n").unwrap_or(&lines);
@@ -59,12 +59,12 @@ impl Job for Grep {
 
 impl Grep {
     fn filter(&self, line: &[u8], out: &mut Emitter<Self>) {
-        if self.regex.is_match(line) || (self.needs_mending(line) && self.regex.is_match(&mended(line))) {
+        if self.regex.is_match(line) || (self.needs_replacement(line) && self.regex.is_match(&with_replacement(line))) {
             out.emit((), line);
         }
     }
 
-    fn needs_mending(&self, text: &[u8]) -> bool {
+    fn needs_replacement(&self, text: &[u8]) -> bool {
         self.has_wildcard && str::from_utf8(text).is_err()
     }
 }
@@ -72,18 +72,18 @@ impl Grep {
 fn has_wildcard(pattern: &Hir) -> bool {
     match pattern.kind() {
         HirKind::Class(Class::Unicode(class)) => {
-            class.iter().any(|range| (range.start()..=range.end()).contains(&STAND_IN))
+            class.iter().any(|range| (range.start()..=range.end()).contains(&REPLACEMENT))
         }
         other => other.subs().iter().any(has_wildcard),
     }
 }
 
 /// The line with one character in place of each byte that is not UTF-8.
-fn mended(line: &[u8]) -> Vec<u8> {
+fn with_replacement(line: &[u8]) -> Vec<u8> {
     let mut text = String::with_capacity(2 * line.len());
     for chunk in line.utf8_chunks() {
         text.push_str(chunk.valid());
-        text.extend(chunk.invalid().iter().map(|_| STAND_IN));
+        text.extend(chunk.invalid().iter().map(|_| REPLACEMENT));
     }
     text.into_bytes()
 }

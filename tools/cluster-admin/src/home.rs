@@ -1,4 +1,4 @@
-//! Where this machine keeps its daemons and a person's credentials, whose they are, and what starts the daemons.
+//! The folder of each member on this machine: where it lies, which account owns it, and how its daemon is started.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
@@ -10,7 +10,7 @@ use chunkmill_common::durable::create_folder;
 use chunkmill_common::identity::{ClusterFolder, Role};
 use chunkmill_common::shell::quote;
 use chunkmill_daemon::folders::{SYSTEM_FOLDER, data_folder};
-use chunkmill_daemon::process::{Lifetime, Started};
+use chunkmill_daemon::process::{Lifetime, StartedDaemon};
 use uzers::User;
 use uzers::os::unix::UserExt;
 
@@ -32,7 +32,8 @@ impl Home {
         Ok(Self { folder: std::path::absolute(folder)?, owner: None, is_service: false })
     }
 
-    /// For root on a machine with the package, a daemon is a service. Under sudo, a person is who typed it.
+    /// The default folder for a role. For root on a machine with the Debian package, a daemon is a systemd service.
+    /// Under sudo, a person's folder is that of the user who ran sudo.
     pub fn usual(role: Role) -> anyhow::Result<Self> {
         if let Role::Master | Role::Node = role {
             let accounts: &[_] = if role == Role::Master { &[MASTER_USER, SYSTEM_USER] } else { &[SYSTEM_USER] };
@@ -70,7 +71,7 @@ impl Home {
         make().with_context(|| format!("cannot make {}; choose another --dir", self.folder.display()))
     }
 
-    /// Gives the owner what this command has written.
+    /// Changes the owner of all that this command has written to the folder's account.
     pub fn hand_over(&self) -> anyhow::Result<()> {
         if self.owner.is_some() {
             for entry in walkdir::WalkDir::new(&self.folder) {
@@ -98,7 +99,7 @@ impl Home {
         if role == Role::Node && owner.is_none() && rustix::process::geteuid().is_root() {
             notify(Notice::NodeRunsAsRoot);
         }
-        let mut daemon = Started::spawn_as(role.as_str(), &self.folder, Lifetime::Detached, owner)?;
+        let mut daemon = StartedDaemon::spawn_as(role.as_str(), &self.folder, Lifetime::Detached, owner)?;
         let again = self.start_command(role);
         daemon.ready().await.with_context(|| format!("the {role} does not start (once mended, run: {again})"))?;
         notify(Notice::DaemonStarted { role, folder: self.folder.clone(), start_command: again });
@@ -144,7 +145,7 @@ pub(crate) fn person() -> Option<String> {
     behind_sudo().map(|user| user.name().to_owned()).or_else(uzers::get_current_username)?.into_string().ok()
 }
 
-/// With a home other than root's, the caller has said where its data goes.
+/// Root with another `HOME` does not count, since it has chosen where its data goes.
 fn is_root() -> bool {
     let is_at_home = |root: User| std::env::home_dir().as_deref() == Some(root.home_dir());
     rustix::process::geteuid().is_root() && uzers::get_user_by_uid(0).is_some_and(is_at_home)

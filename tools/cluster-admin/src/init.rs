@@ -11,17 +11,18 @@ use chunkmill_mapreduce_state::Cluster;
 
 use crate::home::{Home, check_vacant};
 use crate::naming::{ADMIN, usual_name};
-use crate::network::Network;
+use crate::network::DaemonAddresses;
 use crate::notice::Notify;
 use crate::readiness::await_service;
 
+/// Where and how the first machine of a cluster is set up.
 pub struct InitOptions {
     /// One folder for the master, the node and the administrator's credentials. By default each has its usual place.
     pub dir: Option<PathBuf>,
     /// Where the administrator's credentials go if there is no `dir`.
     pub admin_folder: Option<PathBuf>,
     /// The master's addresses. The node's follow from them.
-    pub network: Network,
+    pub network: DaemonAddresses,
     pub rack: Option<String>,
     /// Keep no data and run no tasks on this machine.
     pub no_node: bool,
@@ -97,7 +98,7 @@ fn plan(options: &InitOptions) -> anyhow::Result<(MasterAddress, Vec<Founder>)> 
 
     let (config, address) = options.network.configure(Role::Master, None)?;
     if !options.no_node {
-        let (node, _) = Network::beside(&config, address).configure(Role::Node, Some(address))?;
+        let (node, _) = DaemonAddresses::beside(&config, address).configure(Role::Node, Some(address))?;
         founders[1].config = Some(node.in_rack(options.rack.clone())?);
     }
     founders[0].config = Some(config);

@@ -16,17 +16,18 @@ use chunkmill_dfs_state::{Applicant, RequestedName};
 use crate::doctor;
 use crate::home::{Home, check_vacant};
 use crate::naming::usual_name;
-use crate::network::Network;
+use crate::network::DaemonAddresses;
 use crate::notice::Notify;
 use crate::readiness::await_service;
 
+/// Where and how a new member is set up.
 pub struct JoinOptions {
     /// The folder for the credentials, and for a daemon's data. By default it is the usual one for the role.
     pub dir: Option<PathBuf>,
     /// By default a daemon takes the machine's name, and a person their login.
     pub name: Option<String>,
     /// A daemon's addresses.
-    pub network: Network,
+    pub network: DaemonAddresses,
     /// A node's rack.
     pub rack: Option<String>,
     /// Write a daemon's folder, and do not start it.
@@ -53,11 +54,8 @@ pub async fn join(token: &JoinToken, options: JoinOptions, notify: Notify<'_>) -
     home.create()?;
     let key = NewKey::pending_in(&home.folder)?;
     let name = options.name.clone().map_or_else(|| RequestedName::Like(usual_name(role)), RequestedName::Exactly);
-    let request = JoinRequest::Invited {
-        secret: token.secret.clone(),
-        applicant: Applicant { key: key.public(), name },
-        data_of,
-    };
+    let request =
+        JoinRequest::Invited { secret: token.secret, applicant: Applicant { key: key.public(), name }, data_of };
     let asked = rpc::enrol::<JoinProtocol>(token, &request).await;
     let welcome = asked.context("cannot join")?.context("cannot join")?;
     let credentials = key.certified(welcome.authority, welcome.certificate)?;

@@ -16,5 +16,5 @@ mod notice;
 mod readiness;
 pub mod recovery;
 
-pub use network::Network;
+pub use network::DaemonAddresses;
 pub use notice::{Notice, Notify};

@@ -17,7 +17,7 @@ pub fn usual_name(role: Role) -> String {
     }
 }
 
-/// Leaves room for suffixes within the longest name of a member.
+/// Keeps the characters that a member's name may have, and few enough of them that suffixes still fit.
 fn plain(name: &str, otherwise: &str) -> String {
     let letters = name.chars().filter(|letter| letter.is_ascii_alphanumeric() || ".-_".contains(*letter));
     let name: String = letters.skip_while(|letter| !letter.is_alphanumeric()).take(48).collect();

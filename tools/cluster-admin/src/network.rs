@@ -11,14 +11,14 @@ const NODE_PORT: u16 = 7071;
 
 /// A new daemon's addresses, each written `HOST[:PORT]`.
 #[derive(Clone, Debug, Default)]
-pub struct Network {
+pub struct DaemonAddresses {
     /// By default all addresses, and the usual port for the role.
     pub listen: Option<String>,
     /// Where the other machines reach this one. By default it is found from the machine's network.
     pub advertise: Option<String>,
 }
 
-impl Network {
+impl DaemonAddresses {
     pub fn is_given(&self) -> bool {
         self.listen.is_some() || self.advertise.is_some()
     }

@@ -70,7 +70,8 @@ fn own_addresses() -> Vec<(String, IpAddr)> {
     interfaces.filter(|it| !it.is_loopback() && !it.is_link_local()).map(|it| (it.name.clone(), it.ip())).collect()
 }
 
-/// `routes` is the kernel's table, in which a default route has a destination of zero.
+/// Prefers IPv4, and then the interface with the default route. `routes` is the kernel's table, in which a default
+/// route has a destination of zero.
 fn choose(addresses: &[(String, IpAddr)], routes: &str) -> anyhow::Result<IpAddr> {
     let is_default = |name: &str| routes.lines().any(|route| route.split_whitespace().take(2).eq([name, "00000000"]));
     let rank = |(name, ip): &(String, IpAddr)| (ip.is_ipv6(), !is_default(name));

@@ -54,7 +54,8 @@ impl DaemonConfig {
         Ok(Self { node: Some(node), ..self })
     }
 
-    /// Where the others reach the daemon. `master` is one that it calls, if there is any.
+    /// Where the others reach the daemon. With no address configured, the route to `master` decides, if a master is
+    /// known.
     pub fn advertised(&self, master: Option<SocketAddr>) -> anyhow::Result<SocketAddr> {
         let port = self.listen.port();
         match &self.advertise {

@@ -94,7 +94,8 @@ impl Daemon {
     }
 }
 
-/// The first other master that answers decides. A daemon must also start while none is up.
+/// Pings the other masters, and the first answer decides. No answer counts as not revoked, since a daemon must be able
+/// to start while no master is up.
 async fn ask_whether_revoked(masters: &Masters) -> Result<(), RpcError> {
     let endpoint = masters.endpoint();
     let others = masters.addresses().into_iter().filter(|master| master.name != endpoint.identity().name);

@@ -1,4 +1,4 @@
-//! A daemon's log. It goes to standard error, and neither fills a disk nor waits long for one.
+//! A daemon's log. It goes to standard error, is rotated before it can fill a disk, and drops lines if the disk hangs.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
@@ -19,19 +19,21 @@ use tracing_subscriber::prelude::*;
 const FILE_BYTES: u64 = 16 << 20;
 /// Further lines are dropped while the log cannot be written.
 const QUEUED_LINES: usize = 1024;
-/// A line is waited for, so that the last words before an exit are written, but only this long.
+/// Whoever logs a line waits this long for it to be written, so that the last lines before an exit are not lost.
 const LINE_WAIT: Duration = Duration::from_millis(200);
 
-/// Libraries are heard only on request: openraft reports each try to reach a master that is down, many times a second,
+/// Starts the log, filtered by `CHUNKMILL_LOG`. By default two libraries are silenced: openraft reports each try to
+/// reach a master that is down, many times a second,
 /// and s3s each key that is not found. `folder` is the daemon's own, if it has one.
 pub fn start_log(folder: Option<&Path>) -> anyhow::Result<()> {
+    // A filter matches the start of a target, so `chunkmill` covers every crate whose name starts with it.
     let wanted = std::env::var("CHUNKMILL_LOG").ok().filter(|wanted| !wanted.is_empty());
     let filter: Targets = wanted.as_deref().unwrap_or("warn,chunkmill=info,openraft=off,s3s=off").parse().context(
         "CHUNKMILL_LOG cannot be understood; give a level such as debug, or a list such as warn,chunkmill=debug",
     )?;
     let output = File::from(io::stderr().as_fd().try_clone_to_owned().context("cannot use standard error")?);
     let rotation = folder.and_then(|folder| Rotation::of(&output, folder.join("log")));
-    let queue = Queue::start(output, rotation).context("cannot start the log")?;
+    let queue = LogQueue::start(output, rotation).context("cannot start the log")?;
     let lines = tracing_subscriber::fmt::layer().with_writer(move || queue.clone());
     tracing_subscriber::registry().with(lines).with(filter).init();
     Ok(())
@@ -39,19 +41,19 @@ pub fn start_log(folder: Option<&Path>) -> anyhow::Result<()> {
 
 /// Hands lines to the thread that writes them, each with a channel that closes once it is written.
 #[derive(Clone)]
-struct Queue {
+struct LogQueue {
     lines: SyncSender<(Vec<u8>, mpsc::Sender<()>)>,
     is_stuck: Arc<AtomicBool>,
 }
 
-impl Queue {
+impl LogQueue {
     fn start(mut output: File, rotation: Option<Rotation>) -> io::Result<Self> {
         let (lines, queued) = mpsc::sync_channel::<(Vec<u8>, _)>(QUEUED_LINES);
         let queue = Self { lines, is_stuck: Arc::default() };
         let is_stuck = queue.is_stuck.clone();
         std::thread::Builder::new().name("log".to_owned()).spawn(move || {
             for (line, _written) in queued {
-                // A daemon must go on when its disk has no room for the log.
+                // A daemon must go on when its disk has no space for the log.
                 let _ = rotation.as_ref().map(|rotation| rotation.rotate_if_due(&mut output));
                 let _ = output.write_all(&line);
                 is_stuck.store(false, Ordering::Relaxed);
@@ -61,7 +63,7 @@ impl Queue {
     }
 }
 
-impl Write for Queue {
+impl Write for LogQueue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let (written, wait) = mpsc::channel();
         if self.lines.try_send((line.to_vec(), written)).is_ok()
@@ -127,7 +129,7 @@ mod tests {
     #[test]
     fn a_log_that_cannot_be_written_drops_lines_and_holds_up_nobody() {
         let (mut reader, writer) = io::pipe().unwrap();
-        let mut queue = Queue::start(std::os::fd::OwnedFd::from(writer).into(), None).unwrap();
+        let mut queue = LogQueue::start(std::os::fd::OwnedFd::from(writer).into(), None).unwrap();
         (0..4 * QUEUED_LINES).for_each(|_| queue.write_all(&[b'x'; 4096]).unwrap());
         drop(queue);
         let lines = reader.read_to_end(&mut Vec::new()).unwrap() / 4096;

@@ -9,7 +9,7 @@ use chunkmill_mapreduce_state::Cluster;
 
 use crate::daemon::{Daemon, DaemonError};
 
-/// The masters in the folder's list and this one, which is not listed before it has got its vote.
+/// The masters that the folder lists, and this one. A new master is not listed until it has become a voter.
 fn group(daemon: &Daemon) -> anyhow::Result<Vec<MasterAddress>> {
     let (name, mut masters) = (&daemon.endpoint.identity().name, daemon.cluster.masters.clone());
     if daemon.config.advertise.is_some() || masters.iter().all(|master| master.name != *name) {

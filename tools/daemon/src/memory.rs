@@ -1,9 +1,9 @@
-//! What glibc does with a daemon's freed memory.
+//! Tunes what glibc does with a daemon's freed memory.
 
 use std::time::Duration;
 
-const LOOK_EVERY: Duration = Duration::from_secs(5);
-/// A process that used less CPU time than this between two looks has no use for that memory now.
+const CHECK_EVERY: Duration = Duration::from_secs(5);
+/// A process that used less CPU time than this between two checks is idle, and does not need its freed memory.
 const IDLE_BELOW: Duration = Duration::from_millis(100);
 
 /// glibc sets small freed blocks aside, and merges them all during some later allocation. After another thread has
@@ -21,7 +21,7 @@ pub(super) fn merge_freed_blocks_at_once() {
 pub(super) async fn give_back_when_idle() {
     loop {
         let before = cpu_time();
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(CHECK_EVERY).await;
         if cpu_time() - before < IDLE_BELOW {
             // SAFETY: it takes the allocator's own locks, and touches only memory that is free.
             #[cfg(target_env = "gnu")]

@@ -33,7 +33,7 @@ pub(super) async fn run(
     let masters = daemon.masters();
     let (node, worker) = start(&daemon, &masters).await?;
     if let Some(http) = daemon.listen_for_http().await {
-        http.serve_node(&node, worker.gauge());
+        http.serve_node(&node, worker.load_reader());
     }
     let served = match node.await_admission().await {
         Ok(()) => tokio::select! {

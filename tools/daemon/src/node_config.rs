@@ -34,7 +34,7 @@ pub struct NodeConfig {
     pub memory: Option<Size>,
     /// What tasks may read and run, besides the system's folders.
     pub task_read: Option<Vec<PathBuf>>,
-    /// What they may write too.
+    /// What tasks may write as well as read.
     pub task_write: Option<Vec<PathBuf>>,
     /// Users' tasks run even if this machine cannot confine them.
     pub allow_unconfined: Option<bool>,
@@ -45,7 +45,7 @@ impl NodeConfig {
         self.rack.as_deref().unwrap_or(DEFAULT_RACK)
     }
 
-    /// Where the replicas lie, for a node whose own folder this is.
+    /// Where the replicas lie, for the node whose own folder is `folder`.
     pub fn disk_folders(&self, folder: &Path) -> Vec<PathBuf> {
         let resolve = |disk: &PathBuf| PathBuf::from_iter(folder.join(disk).components());
         self.disks.as_ref().map_or_else(|| vec![folder.to_owned()], |disks| disks.iter().map(resolve).collect())
@@ -102,7 +102,7 @@ impl NodeConfig {
         Ok(())
     }
 
-    /// What the tasks of a node whose own folder this is may use.
+    /// What tasks may use, on the node whose own folder is `folder`.
     pub fn task_policy(&self, folder: &Path) -> ConfinementPolicy {
         ConfinementPolicy {
             readable: self.task_read.clone().unwrap_or_default(),

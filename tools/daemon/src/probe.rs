@@ -1,4 +1,4 @@
-//! What every daemon tells of its machine, and the calls that it makes on a doctor's behalf.
+//! Serves `chunkmill doctor`: a daemon reports on its machine, and tries to reach other daemons on request.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -34,6 +34,7 @@ impl Protocol for ReachProtocol {
     type Response = Vec<Result<String, String>>;
 }
 
+/// What a daemon reports about its machine.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MachineFacts {
     pub name: String,
@@ -97,7 +98,7 @@ fn unix_ms(time: SystemTime) -> i64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }
 
-/// Asks twice, since a handshake would blur the reading of the clock.
+/// Fetches a daemon's facts. It asks twice, since a handshake would blur the reading of the clock.
 pub async fn query(endpoint: &Endpoint, peer: SocketAddr) -> Result<ProbeResult, RpcError> {
     ask(endpoint, peer).await?;
     ask(endpoint, peer).await
@@ -110,11 +111,13 @@ async fn ask(endpoint: &Endpoint, peer: SocketAddr) -> Result<ProbeResult, RpcEr
     Ok(ProbeResult { ahead_ms: facts.time_ms.saturating_sub(sent_ms + uncertainty_ms), uncertainty_ms, facts })
 }
 
+/// Why a daemon could not be probed, in words for a finding.
 pub fn reason(error: RpcError) -> String {
     if error.is_transient() { "no answer".to_owned() } else { error.to_string() }
 }
 
-/// Whom `from` finds at each of the addresses; nothing if it cannot be asked.
+/// Has the daemon at `from` call each peer, and returns the name that answered there or why none did. The list is empty
+/// if `from` itself cannot be asked.
 pub async fn reach(endpoint: &Endpoint, from: SocketAddr, peers: Vec<SocketAddr>) -> Vec<Result<String, String>> {
     endpoint.call::<ReachProtocol>(from, &peers, 2 * CALL_WAIT).await.unwrap_or_default()
 }

@@ -50,19 +50,19 @@ pub(crate) fn record_pid(folder: &Path) -> anyhow::Result<()> {
 }
 
 /// A daemon that this process has started.
-pub struct Started {
+pub struct StartedDaemon {
     child: Child,
     log: PathBuf,
     log_start: u64,
 }
 
-impl Started {
+impl StartedDaemon {
     /// Runs this program again as `command`, which is `master` or `node`.
     pub fn spawn(command: &str, folder: &Path, lifetime: Lifetime) -> anyhow::Result<Self> {
         Self::spawn_as(command, folder, lifetime, None)
     }
 
-    /// The same, with the ids of another user and group if they are given.
+    /// As [`Self::spawn`], with the ids of another user and group if they are given.
     pub fn spawn_as(command: &str, folder: &Path, lifetime: Lifetime, ids: Option<(u32, u32)>) -> anyhow::Result<Self> {
         let log = folder.join("log");
         let file = File::options().create(true).append(true).open(&log);
@@ -97,7 +97,7 @@ impl Started {
         self.check_alive()
     }
 
-    /// Fails with the daemon's own last words if it has ended.
+    /// Fails if the daemon has ended, with the error that it logged.
     pub fn check_alive(&mut self) -> anyhow::Result<()> {
         let Some(status) = self.child.try_wait()? else { return Ok(()) };
         let mut log = File::open(&self.log)?;
@@ -134,7 +134,8 @@ pub async fn stop(folder: &Path) -> anyhow::Result<bool> {
     bail!("process {} in {} does not end even when killed; check its disk", pid.as_raw_pid(), folder.display())
 }
 
-/// The process that the pid file names, if it has the folder's lock open. After a crash the number may be anyone's.
+/// The process that the pid file names, if it has the folder's lock open. After a crash, another process may have that
+/// id.
 fn holder(folder: &Path) -> Option<Pid> {
     let pid = fs::read_to_string(folder.join("pid")).ok()?.trim().parse().ok().filter(|&pid| pid > 0)?;
     let identity = |path: PathBuf| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));

@@ -78,8 +78,8 @@ fn watch_disk(worker: &Arc<Worker>, node: &Node) -> std::io::Result<()> {
 }
 
 impl NodeWorker {
-    /// Tells the worker's load whenever it is called.
-    pub fn gauge(&self) -> impl Fn() -> WorkerLoad + Send + Sync + use<> {
+    /// Returns a function that reads the worker's current load.
+    pub fn load_reader(&self) -> impl Fn() -> WorkerLoad + Send + Sync + use<> {
         let worker = self.worker.clone();
         move || worker.load()
     }
@@ -90,7 +90,7 @@ impl NodeWorker {
         let _unheard = tokio::time::timeout(LEAVE_WAIT, self.worker.announce_shutdown()).await;
         drop(self.link);
         self.worker.stop_attempts().await;
-        // Dropping the worker would remove them.
+        // Dropping the worker would remove those map outputs.
         std::mem::forget(self.worker);
     }
 }
@@ -106,7 +106,7 @@ async fn keep_linked(worker: Arc<Worker>, node: Node) {
             Ok(stream) => {
                 let leader = stream.peer();
                 tokio::select! {
-                    ended = carry(&worker, stream) => ended,
+                    ended = relay(&worker, stream) => ended,
                     _ = masters.await_new_leader(leader) => Ok(()),
                     () = node.folder_hangs() => Ok(()),
                 }
@@ -116,13 +116,14 @@ async fn keep_linked(worker: Arc<Worker>, node: Node) {
         if let Some(error) = ended.as_ref().err().filter(|&error| logged.as_ref() != Some(error)) {
             tracing::info!(%error, "the worker has no link to a leader");
         }
-        // A refusal, as from another release, comes at once and lasts.
+        // A refusal, such as from a leader of another release, will be repeated. So it is logged once and retried
+        // slowly.
         logged = ended.err().filter(|error| !error.is_transient());
         tokio::time::sleep(if logged.is_some() { RELINK_AFTER_REFUSAL } else { RELINK_AFTER }).await;
     }
 }
 
-async fn carry(worker: &Arc<Worker>, stream: RpcStream) -> Result<(), RpcError> {
+async fn relay(worker: &Arc<Worker>, stream: RpcStream) -> Result<(), RpcError> {
     let RpcStream { mut sender, mut receiver, .. } = stream;
     let (hello, mut notices) = worker.attach();
     let send = async {
@@ -133,8 +134,8 @@ async fn carry(worker: &Arc<Worker>, stream: RpcStream) -> Result<(), RpcError> 
         Ok(())
     };
     let receive = async {
-        while let Some(order) = receiver.next().await? {
-            worker.handle_command(order).await;
+        while let Some(command) = receiver.next().await? {
+            worker.handle_command(command).await;
         }
         Ok(())
     };

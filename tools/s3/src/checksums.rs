@@ -199,7 +199,7 @@ impl Verifier {
         Ok(Self { content_md5: content_md5.transpose()?, ..Self::with(named)? })
     }
 
-    /// One that only works these checksums out.
+    /// A verifier that only computes these checksums, and compares them with nothing.
     pub fn computing(names: impl IntoIterator<Item = HeaderName>) -> S3Result<Self> {
         Self::with(names.into_iter().map(|name| (name, ExpectedChecksum::Nothing)).collect())
     }
@@ -215,7 +215,7 @@ impl Verifier {
         self.checksums.iter_mut().for_each(|(.., hasher)| hasher.add(bytes));
     }
 
-    /// The MD5, and the checksums that held.
+    /// Returns the MD5 and the verified checksums.
     pub fn finish(self, trailer: &HeaderMap) -> S3Result<([u8; 16], HeaderMap)> {
         let (md5, mut held) = (self.md5.finalize(), HeaderMap::new());
         if self.content_md5.is_some_and(|sent| sent != md5) {

@@ -111,7 +111,7 @@ impl Preconditions {
         Self { if_match, ..Self::default() }
     }
 
-    /// What a change asks of its target, for the master to judge when it applies the change.
+    /// What a change asks of its target, for the master to check when it applies the change.
     pub async fn for_change(self, objects: &Objects, key: &ObjectKey) -> S3Result<Precondition> {
         match (self.if_match, self.if_none_match) {
             (None, None) => Ok(Precondition::None),
@@ -119,7 +119,7 @@ impl Preconditions {
             (Some(Tags::Any), None) => Ok(Precondition::Present),
             (Some(Tags::OneOf(tags)), None) => {
                 let first = *tags.first().ok_or_else(failed)?;
-                // The master judges one tag, so of several it is given the one that the object has now.
+                // The master checks only one tag, so of several it is given the one that the object has now.
                 let present = match tags.len() {
                     1 => None,
                     _ => match objects.head(key.clone()).await.to_s3() {
@@ -133,7 +133,7 @@ impl Preconditions {
         }
     }
 
-    /// A condition on the tag overrides the like one on the time.
+    /// A condition on the tag overrides the matching one on the time.
     pub fn evaluate(&self, object: &Object) -> ConditionResult {
         let is_as_old = |limit: &Timestamp| time(object.modified) <= *limit;
         let is_same = |tags: &Option<Tags>, time: &Option<Timestamp>| {

@@ -22,7 +22,7 @@ pub struct Gateway {
     pub downloads: MemoryBudget,
 }
 
-/// One request.
+/// The state of one request.
 #[derive(Clone)]
 pub struct RequestContext {
     pub gateway: Arc<Gateway>,

@@ -1,4 +1,4 @@
-//! A request's head, whatever it holds, put to all that the gateway reads of it by itself.
+//! The fuzzer's entry: passes a request's head to every parser that is the gateway's own.
 
 use chunkmill_dfs_state::s3::{EntityTag, MultipartUpload};
 use hyper::header::{ETAG, RANGE};

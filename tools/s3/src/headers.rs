@@ -48,7 +48,7 @@ pub fn to_store(request: &HeaderMap) -> S3Result<Vec<u8>> {
     Ok(stored)
 }
 
-/// Adds checksums of the content to what is stored. They give way to the headers where there is no room for both.
+/// Adds checksums of the content to what is stored. They are left out if the headers and they together are too large.
 pub fn with_checksums(stored: Vec<u8>, checksums: &HeaderMap) -> Vec<u8> {
     let both = [stored.clone(), encode(checksums)].concat();
     if both.len() > MAX_HEADER_BYTES { stored } else { both }
@@ -58,7 +58,7 @@ pub fn stored_checksums(stored: &[u8]) -> HeaderMap {
     checksums::stated(&decode(stored).collect()).map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-/// That coding is the request's, and not the object's.
+/// `aws-chunked` describes how the request was sent, and not the object.
 fn without_aws_chunked(codings: &HeaderValue) -> Option<HeaderValue> {
     let codings =
         codings.to_str().ok()?.split(',').map(str::trim).filter(|coding| !coding.eq_ignore_ascii_case("aws-chunked"));

@@ -24,7 +24,7 @@ mod tls;
 mod upload_body;
 mod validation;
 
-pub use server::{BindError, Server};
+pub use server::{BindError, GatewayServer};
 pub use tls::{Tls, TlsError};
 
 /// The target of the gateway's log lines. The manual names it as a filter for `CHUNKMILL_LOG`.

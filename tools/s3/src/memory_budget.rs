@@ -1,4 +1,4 @@
-//! Memory that transfers share. One that finds too little waits its turn.
+//! Memory that transfers share. A transfer waits in line while too little is free.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -26,9 +26,9 @@ use crate::upload_body::STALL_TIMEOUT;
 
 /// Further clients wait in the kernel's queue. With the process's other files, this fits the usual limit of 1,024.
 const MAX_CONNECTIONS: usize = 900;
-/// For a handshake, for a request's headers, and between requests.
+/// The timeout for a handshake, for a request's headers, and between requests.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-/// For what a refused client is still sending, and at shutdown for the requests under way.
+/// How long to wait for what a refused client is still sending, and at shutdown for the requests under way.
 const GRACE: Duration = Duration::from_secs(5);
 /// Left to itself, rustls makes a system call for each 4 KiB that it reads.
 const TLS_READ_BYTES: usize = 128 << 10;
@@ -44,14 +44,14 @@ pub enum BindError {
 }
 
 /// A gateway that has its port, and has yet to accept connections.
-pub struct Server {
+pub struct GatewayServer {
     listener: TcpListener,
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
     gateway: Arc<Gateway>,
 }
 
-impl Server {
+impl GatewayServer {
     /// Takes the port, and checks that `client` may list buckets. Without `tls` the gateway speaks plain HTTP.
     pub async fn bind(client: Client, address: SocketAddr, tls: Option<Tls>) -> Result<Self, BindError> {
         let cannot_listen = |source| BindError::Listen { address, source };
@@ -74,7 +74,10 @@ impl Server {
     }
 }
 
-async fn accept(Server { listener, tls, gateway, .. }: Server, mut shutdown: impl Future<Output = ()> + Unpin) {
+async fn accept(
+    GatewayServer { listener, tls, gateway, .. }: GatewayServer,
+    mut shutdown: impl Future<Output = ()> + Unpin,
+) {
     let (stop, stopping) = watch::channel(());
     let mut connections = JoinSet::new();
     loop {
@@ -100,7 +103,7 @@ async fn serve_connection(
     gateway: Arc<Gateway>,
     stopping: watch::Receiver<()>,
 ) {
-    // The second ends a connection whose client has stopped reading, which frees the memory of its download.
+    // The user timeout ends a connection whose client has stopped reading, which frees the memory of its download.
     let _ = socket.set_nodelay(true);
     let _ = rustix::net::sockopt::set_tcp_user_timeout(&socket, STALL_TIMEOUT.as_millis() as u32);
     match tls {

@@ -21,7 +21,7 @@ const OVERSHOOT_BYTES: u64 = 1 << 20;
 #[derive(Clone, Default)]
 pub struct UploadBody {
     state: Arc<Mutex<BodyState>>,
-    /// Until it has ended or failed.
+    /// The connection's body, until it has ended or failed.
     body: Arc<tokio::sync::Mutex<Option<Incoming>>>,
 }
 

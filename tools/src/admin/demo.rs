@@ -34,7 +34,7 @@ pub async fn run(files: Vec<String>) -> anyhow::Result<()> {
     let shown = async {
         let folder = quote(&cluster.to_string_lossy());
         Stdout::line(format_args!("$ export CHUNKMILL_CLUSTER={folder}\n$ chunkmill local up"))?;
-        // A start is not interrupted, since a daemon that has yet to take its folder could not be stopped.
+        // Interrupts wait until the cluster is up, since a daemon that has not locked its folder yet cannot be stopped.
         local::up(&cluster, local::LocalOptions::default(), Lifetime::Attached, &notices::print).await?;
         Stdout::line("1 master and 3 nodes are up")?;
         interrupts.guard("the demo has removed its cluster", count_words(&cluster, &files)).await

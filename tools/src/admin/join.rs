@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use chunkmill_cluster_admin::Network;
+use chunkmill_cluster_admin::DaemonAddresses;
 use chunkmill_cluster_admin::join::{JoinOptions, NewMember, join};
 use chunkmill_common::identity::{JoinToken, Role};
 
@@ -37,7 +37,7 @@ pub struct JoinArgs {
 pub async fn run(arguments: JoinArgs, cluster: &ClusterOption) -> anyhow::Result<()> {
     let JoinArgs { token, dir, name, network, rack, no_start, force } = arguments;
     let text = if token == "-" { std::io::read_to_string(std::io::stdin())? } else { token };
-    let (token, network) = (text.parse::<JoinToken>()?, Network::from(network));
+    let (token, network) = (text.parse::<JoinToken>()?, DaemonAddresses::from(network));
     let (role, is_daemon) = (token.role, matches!(token.role, Role::Master | Role::Node));
     if (rack.is_some() && role != Role::Node) || (network.is_given() && !is_daemon) {
         let unused = if is_daemon { "--rack" } else { "--listen, --advertise and --rack" };

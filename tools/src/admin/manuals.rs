@@ -10,7 +10,7 @@ use clap_complete::Shell;
 /// Lays the files out as `/usr/share` has them.
 pub fn write(share: &Path) -> anyhow::Result<()> {
     let programs =
-        [super::Arguments::command(), crate::dfs::Arguments::command(), crate::mapreduce::Arguments::command()];
+        [super::ChunkmillCli::command(), crate::dfs::DfsCli::command(), crate::mapreduce::MapreduceCli::command()];
     let written = programs.into_iter().try_for_each(|program| write_for(program, share));
     written.with_context(|| format!("cannot write into {}", share.display()))
 }

@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::cli::{ClusterChoice, Stdout, Stop, note, print_json, table};
 
 #[derive(clap::Args)]
-pub struct Invite {
+pub struct InviteArgs {
     /// What the new member is to the cluster
     #[arg(long, value_parser = role_parser(), ignore_case = true)]
     role: Role,
@@ -57,8 +57,8 @@ fn role_parser() -> impl TypedValueParser<Value = Role> {
     })
 }
 
-pub async fn invite(client: &Client, arguments: Invite) -> anyhow::Result<()> {
-    let Invite { role, grants, count, name, valid_for, json } = arguments;
+pub async fn invite(client: &Client, arguments: InviteArgs) -> anyhow::Result<()> {
+    let InviteArgs { role, grants, count, name, valid_for, json } = arguments;
     let grants = Grants::from(grants);
     grants.check(role).map_err(|refusal| Stop::Usage(refusal.to_string()))?;
     let is_powerless = role == Role::User && grants.prefixes().next().is_none();
@@ -126,7 +126,7 @@ pub async fn revoke(cluster: &ClusterChoice, name: &str, unlisted: bool) -> anyh
     let role = member.ok_or_else(|| Refusal::NoSuchMember(quote(name)))?.role;
     let nodes = if role == Role::Node { client.status().await?.nodes } else { Vec::new() };
     let has_data = nodes.iter().any(|it| it.node.name == name && it.state != NodeState::Drained && it.used_bytes > 0);
-    // A master leaves the vote first, while the others still talk to it.
+    // A master is removed from the Raft group first, while the others still talk to it.
     let masters = if role == Role::Master { Some(client.dismiss_master(name).await?) } else { None };
     client.revoke(name).await.with_context(|| format!("cannot revoke {name}"))?;
     if role == Role::Master {

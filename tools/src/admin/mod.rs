@@ -28,11 +28,11 @@ use crate::hadoop;
 /// Starts, inspects and looks after a Chunkmill cluster
 #[derive(clap::Parser)]
 #[command(name = "chunkmill", version, after_help = FIRST_STEPS)]
-struct Arguments {
+struct ChunkmillCli {
     #[command(flatten)]
     cluster: ClusterOption,
     #[command(subcommand)]
-    command: Command,
+    command: ChunkmillCommand,
 }
 
 const FIRST_STEPS: &str = "\
@@ -44,7 +44,7 @@ First steps:
   mapreduce --help      run jobs over them";
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum ChunkmillCommand {
     /// Count words on a temporary cluster, showing each command, and remove it again
     Demo {
         /// Text files, or folders of them [default: a short built-in text]
@@ -57,7 +57,7 @@ enum Command {
     /// Form a new cluster, with a master, a node and you as its administrator on this machine
     Init(init::InitArgs),
     /// Print a token with which a machine or a person can join
-    Invite(members::Invite),
+    Invite(members::InviteArgs),
     /// Become a node, a master, a user or an administrator of a cluster, as the token says
     Join(join::JoinArgs),
     /// List everyone who has joined, with their roles and grants
@@ -95,13 +95,13 @@ enum Command {
         json: bool,
     },
     /// Show the cluster's settings, or change some while it runs
-    Set(settings::Set),
+    Set(settings::SetArgs),
     /// Move a node's data and tasks to the others, and say what holds that up
-    Drain(nodes::Drain),
+    Drain(nodes::DrainArgs),
     /// Move replicas from fuller nodes to emptier ones, as after adding nodes
-    Balance(nodes::Balance),
+    Balance(nodes::BalanceArgs),
     /// Have a node use a disk that has been replaced
-    UseDisk(nodes::UseDisk),
+    UseDisk(nodes::UseDiskArgs),
     /// Save the names and layout of all files, but not their bytes, in a local file
     ///
     /// It holds the key of the cluster's authority, so keep it secret.
@@ -140,7 +140,7 @@ enum Command {
     Release,
     /// Serve the file system to S3 clients, or manage their access keys
     S3(s3::S3Args),
-    Hadoop(hadoop::Hadoop),
+    Hadoop(hadoop::HadoopArgs),
     /// Write the manual pages and shell completions of all three programs into a folder
     #[command(hide = true)]
     Manuals {
@@ -154,35 +154,37 @@ enum Command {
 
 /// Runs the program `chunkmill`.
 pub fn main() -> ExitCode {
-    if hadoop::Linked::is_this_process() { cli::main(hadoop::Linked::run) } else { cli::main(run) }
+    if hadoop::HadoopCli::is_this_process() { cli::main(hadoop::HadoopCli::run) } else { cli::main(run) }
 }
 
-async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
+async fn run(ChunkmillCli { cluster, command }: ChunkmillCli) -> anyhow::Result<()> {
     match command {
-        Command::Demo { files } => demo::run(files).await,
-        Command::Local(local) => local.run(&cluster).await,
-        Command::Init(arguments) => init::run(arguments, &cluster).await,
-        Command::Invite(arguments) => members::invite(&cluster.choose()?.connect()?, arguments).await,
-        Command::Join(arguments) => join::run(arguments, &cluster).await,
-        Command::Members { json } => members::list(&cluster.choose()?.connect()?, json).await,
-        Command::Grant { name, grants, none: _ } => members::grant(&cluster.choose()?.connect()?, &name, grants).await,
-        Command::Revoke { name, unlisted } => members::revoke(&cluster.choose()?, &name, unlisted).await,
-        Command::Doctor { json } => doctor::run(&cluster, json).await,
-        Command::Status { json } => status::show(&cluster.choose_or_daemon()?, json).await,
-        Command::Set(set) => set.run(&cluster.choose()?.connect()?).await,
-        Command::Drain(drain) => drain.run(&cluster.choose()?.connect()?).await,
-        Command::Balance(balance) => balance.run(&cluster.choose()?.connect()?).await,
-        Command::UseDisk(disk) => disk.run(&cluster.choose()?.connect()?).await,
-        Command::Backup { file, force } => recovery::backup(&cluster.choose()?.connect()?, &file, force).await,
-        Command::Restore { file, options } => restore::run(options, &file, &cluster),
-        Command::Recover(arguments) => recover::run(arguments, &cluster).await,
-        Command::Rejoin(arguments) => rejoin::run(arguments, &cluster).await,
-        Command::Kept { json } => recovery::kept(&cluster.choose()?.connect()?, json).await,
-        Command::Release => recovery::release(&cluster.choose()?.connect()?).await,
-        Command::S3(arguments) => s3::run(arguments, cluster.choose()?).await,
-        Command::Hadoop(hadoop) => hadoop.run(&cluster).await,
-        Command::Manuals { folder } => manuals::write(&folder),
-        Command::Master(arguments) => daemon::run(arguments, Role::Master).await,
-        Command::Node(arguments) => daemon::run(arguments, Role::Node).await,
+        ChunkmillCommand::Demo { files } => demo::run(files).await,
+        ChunkmillCommand::Local(local) => local.run(&cluster).await,
+        ChunkmillCommand::Init(arguments) => init::run(arguments, &cluster).await,
+        ChunkmillCommand::Invite(arguments) => members::invite(&cluster.choose()?.connect()?, arguments).await,
+        ChunkmillCommand::Join(arguments) => join::run(arguments, &cluster).await,
+        ChunkmillCommand::Members { json } => members::list(&cluster.choose()?.connect()?, json).await,
+        ChunkmillCommand::Grant { name, grants, none: _ } => {
+            members::grant(&cluster.choose()?.connect()?, &name, grants).await
+        }
+        ChunkmillCommand::Revoke { name, unlisted } => members::revoke(&cluster.choose()?, &name, unlisted).await,
+        ChunkmillCommand::Doctor { json } => doctor::run(&cluster, json).await,
+        ChunkmillCommand::Status { json } => status::show(&cluster.choose_or_daemon()?, json).await,
+        ChunkmillCommand::Set(set) => set.run(&cluster.choose()?.connect()?).await,
+        ChunkmillCommand::Drain(drain) => drain.run(&cluster.choose()?.connect()?).await,
+        ChunkmillCommand::Balance(balance) => balance.run(&cluster.choose()?.connect()?).await,
+        ChunkmillCommand::UseDisk(disk) => disk.run(&cluster.choose()?.connect()?).await,
+        ChunkmillCommand::Backup { file, force } => recovery::backup(&cluster.choose()?.connect()?, &file, force).await,
+        ChunkmillCommand::Restore { file, options } => restore::run(options, &file, &cluster),
+        ChunkmillCommand::Recover(arguments) => recover::run(arguments, &cluster).await,
+        ChunkmillCommand::Rejoin(arguments) => rejoin::run(arguments, &cluster).await,
+        ChunkmillCommand::Kept { json } => recovery::kept(&cluster.choose()?.connect()?, json).await,
+        ChunkmillCommand::Release => recovery::release(&cluster.choose()?.connect()?).await,
+        ChunkmillCommand::S3(arguments) => s3::run(arguments, cluster.choose()?).await,
+        ChunkmillCommand::Hadoop(hadoop) => hadoop.run(&cluster).await,
+        ChunkmillCommand::Manuals { folder } => manuals::write(&folder),
+        ChunkmillCommand::Master(arguments) => daemon::run(arguments, Role::Master).await,
+        ChunkmillCommand::Node(arguments) => daemon::run(arguments, Role::Node).await,
     }
 }

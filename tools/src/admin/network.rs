@@ -1,6 +1,6 @@
 //! `--listen` and `--advertise`, for the commands that set up a daemon.
 
-use chunkmill_cluster_admin::Network;
+use chunkmill_cluster_admin::DaemonAddresses;
 
 #[derive(clap::Args)]
 pub struct NetworkArgs {
@@ -13,7 +13,7 @@ pub struct NetworkArgs {
     advertise: Option<String>,
 }
 
-impl From<NetworkArgs> for Network {
+impl From<NetworkArgs> for DaemonAddresses {
     fn from(NetworkArgs { listen, advertise }: NetworkArgs) -> Self {
         Self { listen, advertise }
     }

@@ -12,13 +12,13 @@ use chunkmill_dfs_state::{AdminOperation, DrainState};
 
 use crate::cli::{Progress, Stdout, note};
 
-/// The pause between looks grows to this, since a look at a drain goes through all that the node holds.
+/// The pause between polls grows to this, since each poll of a drain has the leader go through all the node's replicas.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long nothing moves before `--wait` gives up. A node that restarts blocks a drain for about this long.
 const STUCK_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
-pub struct Drain {
+pub struct DrainArgs {
     node: String,
     /// Return when the node is drained, or fail when that needs your help
     #[arg(long)]
@@ -28,7 +28,7 @@ pub struct Drain {
     cancel: bool,
 }
 
-impl Drain {
+impl DrainArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let Self { node, wait, cancel } = self;
         if cancel {
@@ -54,7 +54,7 @@ impl Drain {
 
 async fn await_drain(client: &Client, node: &str) -> anyhow::Result<DrainProgress> {
     let bar = Progress::new(None, "{spinner} {wide_msg}");
-    let (began, mut last_hope, mut told) = (Instant::now(), Instant::now(), Vec::new());
+    let (began, mut last_progress, mut reported) = (Instant::now(), Instant::now(), Vec::new());
     loop {
         let progress = client.drain_progress(node).await?;
         if progress.departure != Some(DrainState::Draining) {
@@ -62,18 +62,18 @@ async fn await_drain(client: &Client, node: &str) -> anyhow::Result<DrainProgres
         }
         let is_lasting = |(blocker, _): &(DrainBlocker, u64)| blocker.is_lasting();
         if progress.moving > 0 || !progress.blockers.iter().any(is_lasting) {
-            last_hope = Instant::now();
+            last_progress = Instant::now();
         }
         ensure!(
-            last_hope.elapsed() < STUCK_AFTER,
+            last_progress.elapsed() < STUCK_AFTER,
             "{node} cannot be drained yet: {}\nThe drain goes on when it can; \"chunkmill drain {} --cancel\" ends it.",
             describe(&progress),
             quote(node)
         );
         for (blocker, replicas) in &progress.blockers {
-            if !blocker.is_lasting() && !told.contains(blocker) && began.elapsed() > LONGEST_PAUSE {
+            if !blocker.is_lasting() && !reported.contains(blocker) && began.elapsed() > LONGEST_PAUSE {
                 bar.suspend(|| note(format_args!("Waiting: {}", explain(blocker, *replicas))));
-                told.push(blocker.clone());
+                reported.push(blocker.clone());
             }
         }
         bar.set_message(format!("{} left on {node}", size(progress.bytes)));
@@ -126,7 +126,7 @@ fn explain(blocker: &DrainBlocker, chunks: u64) -> String {
 }
 
 #[derive(clap::Args)]
-pub struct Balance {
+pub struct BalanceArgs {
     /// Return when the nodes are even
     #[arg(long)]
     wait: bool,
@@ -135,7 +135,7 @@ pub struct Balance {
     cancel: bool,
 }
 
-impl Balance {
+impl BalanceArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         if self.cancel {
             client.operate(AdminOperation::StopBalancing).await?;
@@ -170,13 +170,13 @@ fn moved(progress: &BalanceProgress) -> String {
 }
 
 #[derive(clap::Args)]
-pub struct UseDisk {
+pub struct UseDiskArgs {
     node: String,
     /// The disk's folder on that node, as "chunkmill status" shows it
     path: String,
 }
 
-impl UseDisk {
+impl UseDiskArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let Self { node, path } = self;
         client.use_disk(&node, &path).await.with_context(|| format!("cannot use {path} on {node}"))?;

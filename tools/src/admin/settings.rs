@@ -11,7 +11,7 @@ use crate::cli::setting;
 use crate::cli::{Stdout, note, print_json, table};
 
 #[derive(clap::Args)]
-pub struct Set {
+pub struct SetArgs {
     /// Settings to change, all or none, such as repair-after=10m
     #[arg(value_name = "KEY=VALUE", value_parser = setting)]
     changes: Vec<(String, String)>,
@@ -20,7 +20,7 @@ pub struct Set {
     json: bool,
 }
 
-impl Set {
+impl SetArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let changes = |name: &str| self.changes.iter().any(|(key, _)| key == name);
         if !self.changes.is_empty() {

@@ -54,8 +54,8 @@ impl ClusterOption {
         }
     }
 
-    /// The same, but on a machine where nobody has joined as a person, a daemon's credentials will do. One that runs
-    /// comes first, since the folder of a former master may list masters that are gone.
+    /// As `choose`, but falls back on a daemon's credentials where nobody has joined as a person. A running daemon is
+    /// preferred, since the folder of a former master may list masters that are gone.
     pub fn choose_or_daemon(&self) -> anyhow::Result<ClusterChoice> {
         let usual = self.choose()?;
         if self.named().is_some() || usual.folder.exists() {

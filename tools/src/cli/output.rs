@@ -52,7 +52,7 @@ pub fn note(message: impl Display) {
     let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
 }
 
-/// Somebody's own text as one harmless line: control characters are escaped, and what is past `most_chars` is cut.
+/// Makes a user's text safe to print on one line: control characters are escaped, and what is past `most_chars` is cut.
 pub fn printable(text: &str, most_chars: usize) -> String {
     let mut line = String::new();
     for (index, letter) in text.chars().enumerate() {

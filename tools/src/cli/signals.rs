@@ -5,7 +5,7 @@ use std::io;
 use anyhow::bail;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Once one of these has been made, neither signal ends the process by itself.
+/// Catches both signals. From then on, neither ends the process by itself.
 pub struct Interrupts {
     interrupt: Signal,
     terminate: Signal,
@@ -24,16 +24,21 @@ impl Interrupts {
         }
     }
 
-    /// Waits for SIGTERM, and lets Ctrl-C pass unheeded.
+    /// Waits for SIGTERM, and ignores Ctrl-C.
     pub async fn terminated(&mut self) {
         self.terminate.recv().await;
     }
 
-    /// Does the work, unless a signal comes first: then it drops the work and fails, saying what that leaves.
-    pub async fn guard<T>(&mut self, leaves: &str, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    /// Does the work, unless a signal comes first: then it drops the work, and fails with `if_interrupted` in its
+    /// message.
+    pub async fn guard<T>(
+        &mut self,
+        if_interrupted: &str,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
         tokio::select! {
             biased;
-            () = self.next() => bail!("interrupted; {leaves}"),
+            () = self.next() => bail!("interrupted; {if_interrupted}"),
             result = work => result,
         }
     }

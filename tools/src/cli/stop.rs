@@ -1,6 +1,6 @@
 //! The errors that end a command with a special exit status, or without a message.
 
-/// The ends of a command that are not an ordinary failure with a message. They may be wrapped in context.
+/// An error that does not end in the usual message and status 1. It is also recognised under added context.
 #[derive(Debug, thiserror::Error)]
 pub enum Stop {
     /// The command line makes no sense: status 2.

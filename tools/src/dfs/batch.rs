@@ -6,18 +6,18 @@ use chunkmill_dfs_client::Pack;
 const BATCH_BYTES: u64 = 16 << 20;
 
 /// One large file, or some small ones in their order.
-pub struct Batch<T> {
+pub struct FileBatch<T> {
     pub files: Vec<T>,
     pub bytes: u64,
 }
 
 /// `measure` gives a file's size and the length of its path. Large files come first, so that none is left to end alone.
-pub fn group<T>(files: impl IntoIterator<Item = T>, measure: impl Fn(&T) -> (u64, usize)) -> Vec<Batch<T>> {
-    let (mut large, mut small, mut path_bytes) = (Vec::new(), Vec::<Batch<T>>::new(), 0);
+pub fn group<T>(files: impl IntoIterator<CopyItem = T>, measure: impl Fn(&T) -> (u64, usize)) -> Vec<FileBatch<T>> {
+    let (mut large, mut small, mut path_bytes) = (Vec::new(), Vec::<FileBatch<T>>::new(), 0);
     for file in files {
         let (bytes, path) = measure(&file);
         match small.last_mut() {
-            _ if bytes >= Pack::SMALL_FILE_BYTES => large.push(Batch { files: vec![file], bytes }),
+            _ if bytes >= Pack::SMALL_FILE_BYTES => large.push(FileBatch { files: vec![file], bytes }),
             Some(batch)
                 if batch.files.len() < Pack::MAX_FILES
                     && batch.bytes + bytes <= BATCH_BYTES
@@ -27,7 +27,7 @@ pub fn group<T>(files: impl IntoIterator<Item = T>, measure: impl Fn(&T) -> (u64
                 (batch.bytes, path_bytes) = (batch.bytes + bytes, path_bytes + path);
             }
             _ => {
-                small.push(Batch { files: vec![file], bytes });
+                small.push(FileBatch { files: vec![file], bytes });
                 path_bytes = path;
             }
         }

@@ -10,13 +10,13 @@ use chunkmill_dfs_client::ReadExt;
 use super::remote;
 
 /// One version of a file, which can be read whatever happens to its name, for as long as the trash keeps it.
-pub struct Version<'a> {
+pub struct FileVersion<'a> {
     client: &'a Client,
     pub file: FileDescription,
 }
 
-impl<'a> Version<'a> {
-    /// Of the files that the patterns match.
+impl<'a> FileVersion<'a> {
+    /// The current versions of the files that the patterns match.
     pub async fn of_matches(client: &'a Client, patterns: &[String]) -> anyhow::Result<Vec<Self>> {
         Self::of_all(client, &remote::expand_to_files(client, patterns).await?).await
     }

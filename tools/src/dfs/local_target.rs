@@ -14,8 +14,9 @@ use super::local_tree;
 /// These lead to a descriptor of this process, which may well be a regular file.
 const DESCRIPTORS: [&str; 5] = ["-", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
 
-const STAGE_PREFIX: &str = ".dfs-get-";
-/// Is made in a stage once that is locked. It holds the machine's name, since on a shared disk a lock may bind no other.
+const STAGING_PREFIX: &str = ".dfs-get-";
+/// This file is made in a staging folder once the folder is locked. It holds the machine's name, since on a shared disk
+/// other machines may not see the lock.
 const OWNER_FILE: &str = "machine";
 
 /// Whether it is a descriptor, a pipe or a device: something to write into, and never to replace.
@@ -52,21 +53,22 @@ fn parent_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// It is removed when dropped, with whatever has not been published.
-pub struct Stage {
+/// The hidden folder in which fetched files wait. It is removed when dropped, with whatever has not been published.
+pub struct StagingFolder {
     root: TempDir,
     /// A sync reports the failures of writes since its descriptor was opened.
     opened: File,
     folders: Vec<PathBuf>,
 }
 
-impl Stage {
-    /// In the nearest folder that exists, which is on the file system that the target will be on.
+impl StagingFolder {
+    /// Makes it in the nearest folder above the target that exists, which is on the file system that the target will be
+    /// on.
     pub fn beside(target: &Path) -> anyhow::Result<Self> {
         let folder = target.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
         let machine = fs::read("/proc/sys/kernel/hostname").ok();
-        machine.iter().for_each(|machine| remove_abandoned_stages(folder, machine));
-        let root = tempfile::Builder::new().prefix(STAGE_PREFIX).tempdir_in(folder);
+        machine.iter().for_each(|machine| remove_abandoned(folder, machine));
+        let root = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(folder);
         let root = root.map_err(|error| anyhow!("cannot write in {}: {}", folder.display(), error.kind()))?;
         let opened = File::open(root.path())?;
         if let Some(machine) = machine.filter(|_| opened.try_lock().is_ok()) {
@@ -94,7 +96,7 @@ impl Stage {
     }
 
     /// Moves each name to its target, durably. A file takes the mode of one that it replaces.
-    pub fn publish<'a>(self, moves: impl IntoIterator<Item = (&'a Path, &'a Path)>) -> anyhow::Result<()> {
+    pub fn publish<'a>(self, moves: impl IntoIterator<CopyItem = (&'a Path, &'a Path)>) -> anyhow::Result<()> {
         self.folders.iter().try_for_each(|folder| sync_folder(folder))?;
         let mut changed = BTreeSet::new();
         for (name, target) in moves {
@@ -115,24 +117,24 @@ impl Stage {
 }
 
 /// Frees the space of the commands that were killed in this folder. What cannot be removed stays.
-fn remove_abandoned_stages(folder: &Path, machine: &[u8]) {
+fn remove_abandoned(folder: &Path, machine: &[u8]) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let stages = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(STAGE_PREFIX.as_bytes()));
-    for stage in stages.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()) {
-        let owner = stage.join(OWNER_FILE);
+    let stages = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(STAGING_PREFIX.as_bytes()));
+    for staging in stages.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()) {
+        let owner = staging.join(OWNER_FILE);
         let is_ours = owner.is_file() && fs::read(owner).is_ok_and(|owner| owner == machine);
-        if is_ours && File::open(&stage).is_ok_and(|opened| opened.try_lock().is_ok()) {
-            let _stays = fs::remove_dir_all(stage);
+        if is_ours && File::open(&staging).is_ok_and(|opened| opened.try_lock().is_ok()) {
+            let _stays = fs::remove_dir_all(staging);
         }
     }
 }
 
-/// `path` is one in a stage.
+/// `path` lies in a staging folder.
 pub fn make_file(path: &Path) -> io::Result<File> {
     File::create_new(path).map_err(explain_clash)
 }
 
-/// The stage starts empty, so a name can be taken only by another spelling of itself.
+/// A staging folder starts empty, so a name can be taken only by another spelling of itself.
 fn explain_clash(error: io::Error) -> io::Error {
     match error.kind() {
         ErrorKind::AlreadyExists => io::Error::other(
@@ -155,10 +157,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stage_that_was_left_behind_goes_with_the_next_and_one_in_use_stays() {
+    fn an_abandoned_staging_folder_is_removed_and_one_in_use_stays() {
         let folder = tempfile::tempdir().unwrap();
-        let new_stage = || Stage::beside(&folder.path().join("target")).unwrap();
-        let (in_use, Stage { root, opened, .. }) = (new_stage(), new_stage());
+        let new_stage = || StagingFolder::beside(&folder.path().join("target")).unwrap();
+        let (in_use, StagingFolder { root, opened, .. }) = (new_stage(), new_stage());
         let left_behind = root.keep();
         opened.unlock().unwrap();
         new_stage();

@@ -7,13 +7,13 @@ use anyhow::{anyhow, ensure};
 use chunkmill_dfs::EntryKind;
 use walkdir::WalkDir;
 
-use super::merge::Item;
+use super::merge_plan::CopyItem;
 use super::remote::dfs_path;
 
 /// The source that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";
 
-/// Its size is not known, so it counts as the largest.
+/// A pipe's size is not known, so it counts as the largest.
 pub const PIPE_SIZE: u64 = u64::MAX;
 
 pub fn kind_of(metadata: &Metadata) -> EntryKind {
@@ -38,13 +38,20 @@ pub fn unreadable(path: &Path, error: &std::io::Error) -> anyhow::Error {
     }
 }
 
-/// The source and all that is under it, bound for `target`. The DFS has no links, so links are followed.
-pub fn scan(source: &Path, target: &Path) -> anyhow::Result<Vec<Item<PathBuf>>> {
+/// Lists the source and all that is under it, each with its path under `target`. The DFS has no links, so links are
+/// followed.
+pub fn scan(source: &Path, target: &Path) -> anyhow::Result<Vec<CopyItem<PathBuf>>> {
     if kind_at(source)? == EntryKind::File {
         dfs_path(target)?;
         let regular = fs::metadata(source).ok().filter(|file| file.is_file() && source.as_os_str() != STANDARD_INPUT);
         let size = regular.map_or(PIPE_SIZE, |file| file.len());
-        return Ok(vec![Item { source: source.into(), target: target.into(), kind: EntryKind::File, size, depth: 0 }]);
+        return Ok(vec![CopyItem {
+            source: source.into(),
+            target: target.into(),
+            kind: EntryKind::File,
+            size,
+            depth: 0,
+        }]);
     }
     let mut items = Vec::new();
     for entry in WalkDir::new(source).follow_links(true).sort_by_file_name() {
@@ -61,7 +68,7 @@ pub fn scan(source: &Path, target: &Path) -> anyhow::Result<Vec<Item<PathBuf>>> 
         let target: PathBuf = target.components().chain(relative.components()).collect();
         dfs_path(&target)?;
         let size = if metadata.is_file() { metadata.len() } else { 0 };
-        items.push(Item { source: path.into(), target, kind: kind_of(&metadata), size, depth: entry.depth() });
+        items.push(CopyItem { source: path.into(), target, kind: kind_of(&metadata), size, depth: entry.depth() });
     }
     Ok(items)
 }

@@ -1,41 +1,33 @@
 //! The `dfs` command: the files of a cluster.
 
-mod append;
 mod batch;
+mod commands;
 mod file_version;
-mod get;
-mod health;
-mod list;
 mod local_target;
 mod local_tree;
-mod merge;
+mod merge_plan;
 mod naming;
-mod put;
-mod rearrange;
 mod remote;
-mod remove;
-mod send;
-mod show;
-mod space;
-mod sync;
 mod transfer;
+mod upload;
 
 use std::process::ExitCode;
 
-pub(crate) use list::shown;
+pub(crate) use commands::list::shown;
+
+use self::commands::{append, get, health, list, put, rearrange, remove, show, space, sync};
+use crate::cli::{self, ClusterOption, Stop};
 pub(crate) use local_target::check_parent;
 pub(crate) use remote::{any_matches, expand};
-
-use crate::cli::{self, ClusterOption, Stop};
 
 /// Works with the files of a Chunkmill cluster
 #[derive(clap::Parser)]
 #[command(name = "dfs", version, after_help = PATHS)]
-pub(crate) struct Arguments {
+pub(crate) struct DfsCli {
     #[command(flatten)]
     cluster: ClusterOption,
     #[command(subcommand)]
-    command: Command,
+    command: DfsCommand,
 }
 
 const PATHS: &str = "\
@@ -49,33 +41,33 @@ Examples:
   dfs undelete /books           take back a removal";
 
 #[derive(clap::Subcommand)]
-enum Command {
-    Put(put::Put),
-    Append(append::Append),
-    Get(get::Get),
-    Getmerge(get::GetMerge),
-    Sync(sync::SyncFolder),
-    Cat(show::Cat),
+enum DfsCommand {
+    Put(put::PutArgs),
+    Append(append::AppendArgs),
+    Get(get::GetArgs),
+    Getmerge(get::GetMergeArgs),
+    Sync(sync::SyncArgs),
+    Cat(show::CatArgs),
     /// Print the start of files
-    Head(show::Part),
+    Head(show::HeadOrTailArgs),
     /// Print the end of files
-    Tail(show::Part),
-    Ls(list::Ls),
-    Stat(list::Stat),
-    Test(list::Test),
-    Du(space::Du),
-    Df(space::Df),
-    Mkdir(rearrange::Mkdir),
-    Mv(rearrange::Mv),
-    Cp(rearrange::Cp),
-    Rm(remove::Rm),
-    Undelete(remove::Undelete),
+    Tail(show::HeadOrTailArgs),
+    Ls(list::LsArgs),
+    Stat(list::StatArgs),
+    Test(list::TestArgs),
+    Du(space::DuArgs),
+    Df(space::DfArgs),
+    Mkdir(rearrange::MkdirArgs),
+    Mv(rearrange::MvArgs),
+    Cp(rearrange::CpArgs),
+    Rm(remove::RmArgs),
+    Undelete(remove::UndeleteArgs),
     #[command(subcommand)]
     Trash(remove::Trash),
-    Setrep(health::Setrep),
-    Checksum(health::Checksum),
-    Locate(health::Locate),
-    Fsck(health::Fsck),
+    Setrep(health::SetrepArgs),
+    Checksum(health::ChecksumArgs),
+    Locate(health::LocateArgs),
+    Fsck(health::FsckArgs),
 }
 
 /// Runs the program `dfs`.
@@ -83,43 +75,43 @@ pub fn main() -> ExitCode {
     cli::main(run)
 }
 
-pub(crate) async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
+pub(crate) async fn run(DfsCli { cluster, command }: DfsCli) -> anyhow::Result<()> {
     dispatch(&cluster.choose()?.connect()?, command).await
 }
 
 /// Runs the words that would follow `dfs` on a command line.
 pub(crate) async fn run_words(client: &chunkmill_dfs::Client, words: Vec<String>) -> anyhow::Result<()> {
-    let arguments = <Arguments as clap::Parser>::try_parse_from(["dfs".to_owned()].into_iter().chain(words));
+    let arguments = <DfsCli as clap::Parser>::try_parse_from(["dfs".to_owned()].into_iter().chain(words));
     let misuse =
         |error: clap::Error| Stop::Usage(error.to_string().trim_start_matches("error: ").trim_end().to_owned());
     dispatch(client, arguments.map_err(misuse)?.command).await
 }
 
-async fn dispatch(client: &chunkmill_dfs::Client, command: Command) -> anyhow::Result<()> {
+async fn dispatch(client: &chunkmill_dfs::Client, command: DfsCommand) -> anyhow::Result<()> {
     match command {
-        Command::Put(put) => put.run(client).await,
-        Command::Append(append) => append.run(client).await,
-        Command::Get(get) => get.run(client).await,
-        Command::Getmerge(getmerge) => getmerge.run(client).await,
-        Command::Sync(sync) => sync.run(client).await,
-        Command::Cat(cat) => cat.run(client).await,
-        Command::Head(part) => part.head(client).await,
-        Command::Tail(part) => part.tail(client).await,
-        Command::Ls(ls) => ls.run(client).await,
-        Command::Stat(stat) => stat.run(client).await,
-        Command::Test(test) => test.run(client).await,
-        Command::Du(du) => du.run(client).await,
-        Command::Df(df) => df.run(client).await,
-        Command::Mkdir(mkdir) => mkdir.run(client).await,
-        Command::Mv(mv) => mv.run(client).await,
-        Command::Cp(cp) => cp.run(client).await,
-        Command::Rm(rm) => rm.run(client).await,
-        Command::Undelete(undelete) => undelete.run(client).await,
-        Command::Trash(trash) => trash.run(client).await,
-        Command::Setrep(setrep) => setrep.run(client).await,
-        Command::Checksum(checksum) => checksum.run(client).await,
-        Command::Locate(locate) => locate.run(client).await,
-        Command::Fsck(fsck) => fsck.run(client).await,
+        DfsCommand::Put(put) => put.run(client).await,
+        DfsCommand::Append(append) => append.run(client).await,
+        DfsCommand::Get(get) => get.run(client).await,
+        DfsCommand::Getmerge(getmerge) => getmerge.run(client).await,
+        DfsCommand::Sync(sync) => sync.run(client).await,
+        DfsCommand::Cat(cat) => cat.run(client).await,
+        DfsCommand::Head(part) => part.head(client).await,
+        DfsCommand::Tail(part) => part.tail(client).await,
+        DfsCommand::Ls(ls) => ls.run(client).await,
+        DfsCommand::Stat(stat) => stat.run(client).await,
+        DfsCommand::Test(test) => test.run(client).await,
+        DfsCommand::Du(du) => du.run(client).await,
+        DfsCommand::Df(df) => df.run(client).await,
+        DfsCommand::Mkdir(mkdir) => mkdir.run(client).await,
+        DfsCommand::Mv(mv) => mv.run(client).await,
+        DfsCommand::Cp(cp) => cp.run(client).await,
+        DfsCommand::Rm(rm) => rm.run(client).await,
+        DfsCommand::Undelete(undelete) => undelete.run(client).await,
+        DfsCommand::Trash(trash) => trash.run(client).await,
+        DfsCommand::Setrep(setrep) => setrep.run(client).await,
+        DfsCommand::Checksum(checksum) => checksum.run(client).await,
+        DfsCommand::Locate(locate) => locate.run(client).await,
+        DfsCommand::Fsck(fsck) => fsck.run(client).await,
     }
 }
 
@@ -127,6 +119,6 @@ async fn dispatch(client: &chunkmill_dfs::Client, command: Command) -> anyhow::R
 mod tests {
     #[test]
     fn the_options_are_consistent() {
-        <super::Arguments as clap::CommandFactory>::command().debug_assert();
+        <super::DfsCli as clap::CommandFactory>::command().debug_assert();
     }
 }

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 use chunkmill_dfs::EntryKind;
 
-pub struct Source {
+pub struct CopySource {
     /// As typed, or as a pattern gave it.
     pub path: PathBuf,
     pub kind: EntryKind,
 }
 
-impl Source {
-    /// A source that ends in `.` or `..`, or is the root, has none: it stands for its contents.
+impl CopySource {
+    /// A source that ends in `.` or `..`, or is the root, has no name: it stands for its contents.
     pub fn name(&self) -> Option<&OsStr> {
         let last = self.path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').find(|name| !name.is_empty());
         last.filter(|&name| name != b"." && name != b"..").map(OsStr::from_bytes)
@@ -33,7 +33,7 @@ pub fn names_a_folder(path: &Path) -> bool {
 }
 
 /// The path that each source gets. `existing` is what is at `target` now.
-pub fn targets(sources: &[Source], target: &Path, existing: Option<EntryKind>) -> anyhow::Result<Vec<PathBuf>> {
+pub fn targets(sources: &[CopySource], target: &Path, existing: Option<EntryKind>) -> anyhow::Result<Vec<PathBuf>> {
     let shown = target.display();
     let plain: PathBuf = target.components().collect();
     match existing {
@@ -55,7 +55,7 @@ pub fn targets(sources: &[Source], target: &Path, existing: Option<EntryKind>) -
     Ok(targets)
 }
 
-pub fn refuse_folders(sources: &[Source], recursive: bool) -> anyhow::Result<()> {
+pub fn refuse_folders(sources: &[CopySource], recursive: bool) -> anyhow::Result<()> {
     for source in sources {
         let shown = source.path.display();
         ensure!(recursive || !source.is_folder(), "{shown} is a folder; use -r to take it with all that it holds");
@@ -70,7 +70,7 @@ mod tests {
     use super::*;
 
     fn name(sources: &[&str], target: &str, existing: Option<EntryKind>) -> String {
-        let sources: Vec<_> = sources.iter().map(|path| Source { path: path.into(), kind: Folder }).collect();
+        let sources: Vec<_> = sources.iter().map(|path| CopySource { path: path.into(), kind: Folder }).collect();
         match targets(&sources, Path::new(target), existing) {
             Ok(targets) => targets.iter().map(|path| path.to_str().unwrap()).collect::<Vec<_>>().join(" "),
             Err(error) => error.to_string(),

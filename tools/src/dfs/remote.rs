@@ -1,4 +1,4 @@
-//! From what the user typed to the files and folders of the DFS.
+//! Resolves the paths and patterns that the user typed to files and folders of the DFS.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -8,8 +8,8 @@ use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Error, Hidden, IfExists, 
 use chunkmill_dfs_client::BatchExt;
 use chunkmill_dfs_protocol::{pattern, scheme};
 
-use super::merge::Item;
-use super::naming::{self, Source};
+use super::merge_plan::CopyItem;
+use super::naming::{self, CopySource};
 
 /// The value parser of DFS paths and patterns. It keeps them as typed, since a final `/` or `/.` has a meaning.
 pub fn absolute(text: &str) -> Result<String, String> {
@@ -74,7 +74,8 @@ pub async fn expand_to_files(client: &Client, patterns: &[String]) -> anyhow::Re
     Ok(files)
 }
 
-/// What a pattern matches, for a command to which a missing path is no error. Nor is a missing alternative, then.
+/// What a pattern matches, for a command to which a missing path is no error. A missing alternative in `{a,b}` is no
+/// error either.
 pub async fn any_matches(client: &Client, pattern: &str) -> Result<Vec<Entry>, Error> {
     let is_missing = |error: &Error| error.is_not_found() || matches!(error, Error::Refused(Refusal::NotAFolder(_)));
     let alternatives = match client.glob(pattern).await {
@@ -98,12 +99,12 @@ pub fn outermost(mut entries: Vec<Entry>) -> Vec<Entry> {
     entries
 }
 
-pub fn folders_above(path: &DfsPath) -> impl Iterator<Item = DfsPath> {
+pub fn folders_above(path: &DfsPath) -> impl Iterator<CopyItem = DfsPath> {
     std::iter::successors(path.parent(), DfsPath::parent)
 }
 
 /// What the patterns match, each once, and the same as sources to be named.
-pub async fn sources(client: &Client, patterns: &[String]) -> anyhow::Result<(Vec<Entry>, Vec<Source>)> {
+pub async fn sources(client: &Client, patterns: &[String]) -> anyhow::Result<(Vec<Entry>, Vec<CopySource>)> {
     let (mut entries, mut sources, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     for pattern in patterns {
         let contents = if pattern.ends_with("/.") { "/." } else { "" };
@@ -111,7 +112,7 @@ pub async fn sources(client: &Client, patterns: &[String]) -> anyhow::Result<(Ve
         for entry in if pattern::is_recursive(pattern) { outermost(found) } else { found } {
             let path = format!("{}{contents}", entry.path);
             if seen.insert(path.clone()) {
-                sources.push(Source { path: path.into(), kind: entry.kind });
+                sources.push(CopySource { path: path.into(), kind: entry.kind });
                 entries.push(entry);
             }
         }
@@ -120,7 +121,7 @@ pub async fn sources(client: &Client, patterns: &[String]) -> anyhow::Result<(Ve
 }
 
 /// The path that each source gets in the DFS.
-pub async fn targets(client: &Client, sources: &[Source], target: &str) -> anyhow::Result<Vec<PathBuf>> {
+pub async fn targets(client: &Client, sources: &[CopySource], target: &str) -> anyhow::Result<Vec<PathBuf>> {
     let existing = kind_at(client, target.as_ref()).await?;
     naming::targets(sources, &normal_spelling(target)?, existing)
 }
@@ -130,12 +131,12 @@ fn normal_spelling(target: &str) -> Result<PathBuf, PathError> {
     Ok(format!("{}{slash}", DfsPath::parse(target)?).into())
 }
 
-pub fn item(entry: Entry, target: PathBuf, depth: usize) -> Item<Entry> {
-    Item { target, kind: entry.kind, size: entry.size, depth, source: entry }
+pub fn item(entry: Entry, target: PathBuf, depth: usize) -> CopyItem<Entry> {
+    CopyItem { target, kind: entry.kind, size: entry.size, depth, source: entry }
 }
 
-/// The entry and all that is under it, bound for `target`. Folders come before what they hold.
-pub async fn tree(client: &Client, top: Entry, target: PathBuf) -> anyhow::Result<Vec<Item<Entry>>> {
+/// Lists the entry and all that is under it, each with its path under `target`. Folders come before what they hold.
+pub async fn tree(client: &Client, top: Entry, target: PathBuf) -> anyhow::Result<Vec<CopyItem<Entry>>> {
     let below = if top.is_folder() { client.walk(&top.path, Hidden::Include).await? } else { Vec::new() };
     let mut items = vec![item(top.clone(), target.clone(), 0)];
     for entry in below {

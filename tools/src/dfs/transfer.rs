@@ -7,7 +7,7 @@ use chunkmill_dfs::Reader;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
 
-use super::batch::Batch;
+use super::batch::FileBatch;
 
 /// How many requests to the master, or batches of files, are under way at once.
 pub const REQUESTS_AT_ONCE: usize = 32;
@@ -18,11 +18,11 @@ const MOST_IN_ALL: usize = 128 << 20;
 
 /// Does the work for each batch's files, and stops at the first failure.
 pub async fn for_each<T>(
-    batches: Vec<Batch<T>>,
+    batches: Vec<FileBatch<T>>,
     work: impl AsyncFn(Vec<T>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let memory = Semaphore::new(MOST_IN_ALL);
-    let bounded = async |batch: Batch<T>| {
+    let bounded = async |batch: FileBatch<T>| {
         let _share = memory.acquire_many(batch.bytes.min(MOST_PER_FILE) as u32).await?;
         work(batch.files).await
     };
@@ -33,14 +33,14 @@ pub async fn for_each<T>(
 pub async fn pump<E: Send + 'static>(
     mut reader: Reader,
     progress: impl Fn(u64),
-    consume: impl FnOnce(Pieces) -> Result<(), E> + Send + 'static,
+    consume: impl FnOnce(StreamedBytes) -> Result<(), E> + Send + 'static,
 ) -> anyhow::Result<Result<(), E>> {
-    let (sender, receiver) = mpsc::channel(2);
-    let consumer = tokio::task::spawn_blocking(|| consume(Pieces { receiver, current: Bytes::new() }));
+    let (uploader, receiver) = mpsc::channel(2);
+    let consumer = tokio::task::spawn_blocking(|| consume(StreamedBytes { receiver, current: Bytes::new() }));
     let fetch = async {
         while let Some(piece) = reader.next().await? {
             progress(piece.len() as u64);
-            if sender.send(piece).await.is_err() {
+            if uploader.send(piece).await.is_err() {
                 break;
             }
         }
@@ -48,21 +48,21 @@ pub async fn pump<E: Send + 'static>(
     };
     let fetched = tokio::select! {
         fetched = fetch => fetched,
-        () = sender.closed() => Ok(()),
+        () = uploader.closed() => Ok(()),
     };
-    drop(sender);
+    drop(uploader);
     // What was read before a fault is good, so it is written out before the fault is reported.
     let consumed = consumer.await?;
     fetched.map(|()| consumed)
 }
 
 /// The consumer's end of [`pump`].
-pub struct Pieces {
+pub struct StreamedBytes {
     receiver: mpsc::Receiver<Bytes>,
     current: Bytes,
 }
 
-impl Pieces {
+impl StreamedBytes {
     /// Unlike [`io::copy`], this passes through no buffer of its own.
     pub fn write_to(mut self, out: impl Write) -> io::Result<()> {
         self.write_some_to(u64::MAX, out)
@@ -79,7 +79,7 @@ impl Pieces {
     }
 }
 
-impl Read for Pieces {
+impl Read for StreamedBytes {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.fill_buf()?.read(buffer)?;
         self.consume(length);
@@ -87,7 +87,7 @@ impl Read for Pieces {
     }
 }
 
-impl BufRead for Pieces {
+impl BufRead for StreamedBytes {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while self.current.is_empty()
             && let Some(piece) = self.receiver.blocking_recv()

@@ -6,11 +6,11 @@ use anyhow::ensure;
 use chunkmill_common::units;
 use chunkmill_dfs::{Client, DfsPath, Entry, Hidden, WriteOptions};
 
-use super::shell::Listing;
+use super::fs_arguments::LsOptions;
 use crate::cli::{Stdout, Stop};
 use crate::dfs::{any_matches, expand, shown};
 
-pub async fn list(client: &Client, listing: Listing) -> anyhow::Result<()> {
+pub async fn list(client: &Client, listing: LsOptions) -> anyhow::Result<()> {
     let mut out = Stdout::default();
     for top in expand(client, &listing.paths).await? {
         let entries = if listing.folders_themselves || !top.is_folder() {

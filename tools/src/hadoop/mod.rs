@@ -1,14 +1,14 @@
 //! `chunkmill hadoop`: answers to Hadoop's command line, by translating it for `dfs` and `mapreduce streaming`.
 
+mod fs_arguments;
 mod fs_commands;
-mod shell;
 
 use std::path::Path;
 
 use anyhow::bail;
 use chunkmill_dfs::{Error, Refusal};
 
-use self::shell::Action;
+use self::fs_arguments::FsAction;
 use crate::cli::{ClusterOption, Stdout, Stop, note};
 use crate::{dfs, mapreduce};
 
@@ -38,7 +38,7 @@ Paths may be hdfs:// URIs, and relative ones start at /user/NAME. A link named \
 /// Answer to Hadoop's command line, for mrjob and for shell scripts
 #[derive(clap::Args)]
 #[command(after_help = COMMANDS)]
-pub struct Hadoop {
+pub struct HadoopArgs {
     /// What follows "hadoop"
     #[arg(value_name = "ARGS", required = true, trailing_var_arg = true, allow_hyphen_values = true)]
     words: Vec<String>,
@@ -47,14 +47,14 @@ pub struct Hadoop {
 /// The command line of a link named `hadoop`.
 #[derive(clap::Parser)]
 #[command(name = "hadoop")]
-pub struct Linked {
+pub struct HadoopCli {
     #[command(flatten)]
     cluster: ClusterOption,
     #[command(flatten)]
-    hadoop: Hadoop,
+    hadoop: HadoopArgs,
 }
 
-impl Linked {
+impl HadoopCli {
     pub fn is_this_process() -> bool {
         std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("hadoop"))
     }
@@ -64,7 +64,7 @@ impl Linked {
     }
 }
 
-impl Hadoop {
+impl HadoopArgs {
     pub async fn run(self, cluster: &ClusterOption) -> anyhow::Result<()> {
         match &self.words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["version"] => {
@@ -73,8 +73,8 @@ impl Hadoop {
             }
             ["fs" | "dfs", "-help" | "-usage", ..] => Ok(Stdout::line(COMMANDS)?),
             ["fs" | "dfs", words @ ..] => {
-                let (name, action) = shell::translate(words, mapreduce::in_dfs).map_err(Stop::Usage)?;
-                act(action, cluster).await.map_err(|error| as_hadoop_says(name, error))
+                let (name, action) = fs_arguments::translate(words, mapreduce::in_dfs).map_err(Stop::Usage)?;
+                perform(action, cluster).await.map_err(|error| in_hadoop_words(name, error))
             }
             ["jar", jar, words @ ..] if is_streaming(jar, words) => mapreduce::stream_as_hadoop(words, cluster).await,
             ["jar", jar, ..] => bail!(Stop::Usage(format!(
@@ -85,30 +85,31 @@ impl Hadoop {
     }
 }
 
-/// The jar is never opened, so one of any name will do if the arguments are Streaming's.
+/// Returns whether `hadoop fs` accepts the words of this line.
 #[cfg(feature = "fuzz")]
 pub fn fuzz_shell(line: &str) -> bool {
-    shell::translate(&Vec::from_iter(line.split(' ')), str::to_owned).is_ok()
+    fs_arguments::translate(&Vec::from_iter(line.split(' ')), str::to_owned).is_ok()
 }
 
+/// The jar is never opened, so one of any name will do if the arguments are Streaming's.
 fn is_streaming(jar: &str, words: &[&str]) -> bool {
     jar.rsplit('/').next().is_some_and(|name| name.contains("streaming"))
         || words.first().is_some_and(|word| word.starts_with('-')) && words.contains(&"-mapper")
 }
 
-async fn act(action: Action, cluster: &ClusterOption) -> anyhow::Result<()> {
+async fn perform(action: FsAction, cluster: &ClusterOption) -> anyhow::Result<()> {
     let client = &cluster.choose()?.connect()?;
     match action {
-        Action::Dfs(words) => dfs::run_words(client, words).await,
-        Action::List(listing) => fs_commands::list(client, listing).await,
-        Action::Usage { paths, summarize, human } => fs_commands::usage(client, &paths, summarize, human).await,
-        Action::TestSize { path, empty } => fs_commands::test_size(client, &path, empty).await,
-        Action::Touch(paths) => fs_commands::touch(client, &paths).await,
+        FsAction::Dfs(words) => dfs::run_words(client, words).await,
+        FsAction::List(listing) => fs_commands::list(client, listing).await,
+        FsAction::Usage { paths, summarize, human } => fs_commands::usage(client, &paths, summarize, human).await,
+        FsAction::TestSize { path, empty } => fs_commands::test_size(client, &path, empty).await,
+        FsAction::Touch(paths) => fs_commands::touch(client, &paths).await,
     }
 }
 
 /// Callers tell a missing or an existing path from other failures by these words, at the start of standard error.
-fn as_hadoop_says(command: &str, error: anyhow::Error) -> anyhow::Error {
+fn in_hadoop_words(command: &str, error: anyhow::Error) -> anyhow::Error {
     let refusal = match error.downcast_ref() {
         Some(Error::Refused(refusal)) => Some(refusal),
         _ => error.downcast_ref(),

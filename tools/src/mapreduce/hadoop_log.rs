@@ -1,4 +1,4 @@
-//! A job's course in the lines that Hadoop's client logs, which mrjob and other drivers read.
+//! Logs a job's progress in the lines that Hadoop's client logs, which mrjob and other drivers read.
 
 use std::fmt::{Display, Write};
 use std::time::SystemTime;

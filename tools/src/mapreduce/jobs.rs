@@ -3,13 +3,13 @@
 use anyhow::ensure;
 use chunkmill_mapreduce::{JobReport, JobState};
 
-use super::follow::{self, Runner};
+use super::runner::{self, Runner};
 use super::summary;
 use crate::cli::{ClusterOption, Stdout, note, print_json, printable, table};
 
 /// List the running jobs and the latest finished ones
 #[derive(clap::Args)]
-pub struct List {
+pub struct ListArgs {
     /// List the jobs that you ran with --local
     #[arg(long)]
     local: bool,
@@ -18,7 +18,7 @@ pub struct List {
     json: bool,
 }
 
-impl List {
+impl ListArgs {
     pub async fn run(self, cluster: &ClusterOption) -> anyhow::Result<()> {
         let reports = Runner::new(cluster, self.local)?.client.list().await?;
         if self.json {
@@ -41,7 +41,7 @@ impl List {
 }
 
 #[derive(clap::Args)]
-pub struct OneJob {
+pub struct OneJobArgs {
     /// The job's id, or its number alone
     job: String,
     /// Print the job's report as JSON
@@ -49,14 +49,14 @@ pub struct OneJob {
     json: bool,
 }
 
-impl OneJob {
+impl OneJobArgs {
     pub async fn status(self, cluster: &ClusterOption) -> anyhow::Result<()> {
         let (runner, job) = Runner::of_job(cluster, &self.job)?;
         let report = job.report().await?;
         if self.json {
             return print_json(&report);
         }
-        report.warnings.iter().for_each(follow::warn);
+        report.warnings.iter().for_each(runner::warn);
         Stdout::line(summary::summary(&report))?;
         if report.error.is_some() {
             Stdout::line(runner.failure(&report))?;
@@ -66,7 +66,7 @@ impl OneJob {
 
     pub async fn wait(self, cluster: &ClusterOption) -> anyhow::Result<()> {
         let (runner, job) = Runner::of_job(cluster, &self.job)?;
-        runner.conclude(&runner.follow(&job).await?, self.json.into())
+        runner.print_end(&runner.follow(&job).await?, self.json.into())
     }
 
     pub async fn kill(self, cluster: &ClusterOption) -> anyhow::Result<()> {

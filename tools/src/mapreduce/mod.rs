@@ -1,11 +1,11 @@
 //! The `mapreduce` command: runs jobs and pipelines, and looks after them.
 
-mod follow;
 mod hadoop_log;
 mod jobs;
 mod options;
 pub(crate) mod pipeline;
 mod run;
+mod runner;
 mod streaming;
 mod summary;
 mod tasks;
@@ -21,11 +21,11 @@ use crate::cli::{self, ClusterOption, Stop};
 /// Runs jobs on a Chunkmill cluster, or on this machine
 #[derive(clap::Parser)]
 #[command(name = "mapreduce", version, after_help = EXAMPLES)]
-pub(crate) struct Arguments {
+pub(crate) struct MapreduceCli {
     #[command(flatten)]
     cluster: ClusterOption,
     #[command(subcommand)]
-    command: Command,
+    command: MapreduceCommand,
 }
 
 const EXAMPLES: &str = "\
@@ -35,19 +35,19 @@ Examples:
   mapreduce run --local --mapper 'cut -f3' --reducer 'uniq -c' --input logs --output tally";
 
 #[derive(clap::Subcommand)]
-enum Command {
-    Run(Box<run::Run>),
-    Streaming(streaming::Streaming),
+enum MapreduceCommand {
+    Run(Box<run::RunArgs>),
+    Streaming(streaming::StreamingArgs),
     Pipeline(pipeline::PipelineArgs),
-    List(jobs::List),
+    List(jobs::ListArgs),
     /// Show a job's state, progress and counters
-    Status(jobs::OneJob),
+    Status(jobs::OneJobArgs),
     /// Wait for a job's end, and fail unless it succeeded
-    Wait(jobs::OneJob),
+    Wait(jobs::OneJobArgs),
     /// End a running job; it publishes nothing
-    Kill(jobs::OneJob),
-    Logs(tasks::Logs),
-    Replay(tasks::Replay),
+    Kill(jobs::OneJobArgs),
+    Logs(tasks::LogsArgs),
+    Replay(tasks::ReplayArgs),
 }
 
 /// Runs the program `mapreduce`.
@@ -55,17 +55,17 @@ pub fn main() -> ExitCode {
     cli::main(run)
 }
 
-pub(crate) async fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
+pub(crate) async fn run(MapreduceCli { cluster, command }: MapreduceCli) -> anyhow::Result<()> {
     let result = match command {
-        Command::Run(run) => run.run(&cluster).await,
-        Command::Streaming(streaming) => streaming.run(&cluster).await,
-        Command::Pipeline(pipeline) => pipeline.run(&cluster).await,
-        Command::List(list) => list.run(&cluster).await,
-        Command::Status(job) => job.status(&cluster).await,
-        Command::Wait(job) => job.wait(&cluster).await,
-        Command::Kill(job) => job.kill(&cluster).await,
-        Command::Logs(logs) => logs.run(&cluster).await,
-        Command::Replay(replay) => replay.run(&cluster).await,
+        MapreduceCommand::Run(run) => run.run(&cluster).await,
+        MapreduceCommand::Streaming(streaming) => streaming.run(&cluster).await,
+        MapreduceCommand::Pipeline(pipeline) => pipeline.run(&cluster).await,
+        MapreduceCommand::List(list) => list.run(&cluster).await,
+        MapreduceCommand::Status(job) => job.status(&cluster).await,
+        MapreduceCommand::Wait(job) => job.wait(&cluster).await,
+        MapreduceCommand::Kill(job) => job.kill(&cluster).await,
+        MapreduceCommand::Logs(logs) => logs.run(&cluster).await,
+        MapreduceCommand::Replay(replay) => replay.run(&cluster).await,
     };
     result.map_err(mark_usage)
 }
@@ -86,6 +86,6 @@ fn mark_usage(error: anyhow::Error) -> anyhow::Error {
 mod tests {
     #[test]
     fn the_options_are_consistent() {
-        <super::Arguments as clap::CommandFactory>::command().debug_assert();
+        <super::MapreduceCli as clap::CommandFactory>::command().debug_assert();
     }
 }

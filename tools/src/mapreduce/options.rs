@@ -38,15 +38,15 @@ pub struct JobOptions {
     #[command(flatten)]
     script: ScriptOptions,
     #[command(flatten)]
-    shipping: Shipping,
+    shipping: ShipOptions,
     #[command(flatten)]
-    reading: Reading,
+    reading: InputOptions,
     #[command(flatten)]
-    writing: Writing,
+    writing: OutputOptions,
     #[command(flatten)]
-    faults: Faults,
+    faults: FaultOptions,
     #[command(flatten)]
-    resources: Resources,
+    resources: ResourceOptions,
 }
 
 #[derive(clap::Args, Debug)]
@@ -74,7 +74,7 @@ struct ScriptOptions {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Shipping")]
-struct Shipping {
+struct ShipOptions {
     /// A file or folder to put into each task's working folder
     #[arg(long, value_name = "LOCAL|dfs:/PATH")]
     file: Vec<String>,
@@ -88,7 +88,7 @@ struct Shipping {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Reading")]
-struct Reading {
+struct InputOptions {
     /// How files become records [default: the job's choice, most often text]
     #[arg(long, ignore_case = true, value_parser = values::format())]
     format: Option<Format>,
@@ -126,7 +126,7 @@ struct Reading {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Writing")]
-struct Writing {
+struct OutputOptions {
     /// The number of part files; 0 runs maps only [default: by the input's size]
     #[arg(long, value_name = "N")]
     reducers: Option<u32>,
@@ -146,7 +146,7 @@ struct Writing {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Faults")]
-struct Faults {
+struct FaultOptions {
     /// Leave out up to MAX records on which the code crashes or hangs
     #[arg(long, value_name = "MAX")]
     skip_bad_records: Option<u64>,
@@ -169,7 +169,7 @@ struct Faults {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Running")]
-struct Resources {
+struct ResourceOptions {
     /// Keep the maps' output, and map only what earlier runs did not
     #[arg(long)]
     incremental: bool,
@@ -306,7 +306,7 @@ impl ScriptOptions {
     }
 }
 
-impl Reading {
+impl InputOptions {
     fn input(&self) -> InputOptions {
         InputOptions {
             format: self.format,

@@ -1,13 +1,13 @@
 //! `mapreduce run`.
 
-use super::follow::{Runner, Style};
 use super::options::JobOptions;
+use super::runner::{OutputStyle, Runner};
 use crate::cli::{ClusterOption, Stop};
 
 /// Run a built-in job, a Rust program's job, or shell commands as a job
 #[derive(clap::Args)]
 #[command(override_usage = USAGE)]
-pub struct Run {
+pub struct RunArgs {
     #[command(flatten)]
     options: JobOptions,
     /// Run over local paths on all cores of this machine, with no cluster
@@ -29,12 +29,12 @@ mapreduce run JOB --input PATH... --output DIR [OPTIONS]
        mapreduce run --program EXECUTABLE [JOB] --input PATH... --output DIR [OPTIONS]
        mapreduce run --mapper CMD [--reducer CMD] --input PATH... --output DIR [OPTIONS]";
 
-impl Run {
+impl RunArgs {
     pub async fn run(self, cluster: &ClusterOption) -> anyhow::Result<()> {
         let job = self.options.to_job().map_err(Stop::Usage)?;
         let runner = Runner::new(cluster, self.local)?;
         if self.quiet {
-            return runner.run(job, Style::Quiet).await;
+            return runner.run(job, OutputStyle::Quiet).await;
         }
         if !self.detach {
             return runner.run(job, self.json).await;

@@ -8,13 +8,13 @@ use chunkmill_mapreduce_client::JobExt;
 use chunkmill_streaming::STREAMING_JOB;
 use chunkmill_streaming::hadoop::{Request, Shipped, Store, Submission};
 
-use super::follow::{Runner, Style};
+use super::runner::{OutputStyle, Runner};
 use crate::cli::{ClusterOption, Stdout, Stop, note};
 
 /// Run a job with Hadoop Streaming's own arguments
 #[derive(clap::Args)]
 #[command(after_help = FLAGS)]
-pub struct Streaming {
+pub struct StreamingArgs {
     /// Run over local paths on all cores of this machine, with no cluster
     #[arg(long)]
     local: bool,
@@ -51,7 +51,7 @@ Hadoop Streaming's arguments:
 Example:
   mapreduce streaming -files map.py -input /logs -output /tally -mapper 'python3 map.py' -reducer aggregate";
 
-impl Streaming {
+impl StreamingArgs {
     pub fn as_hadoop(words: &[&str]) -> Self {
         let words = words.iter().map(ToString::to_string).collect();
         Self { local: false, json: false, quiet: false, words, hadoop_log: true }
@@ -78,15 +78,15 @@ impl Streaming {
             return runner.detach(to_job(submission), json).await;
         }
         let style = match self {
-            Self { quiet: true, .. } => Style::Quiet,
-            Self { hadoop_log: true, .. } if !json => Style::Hadoop,
+            Self { quiet: true, .. } => OutputStyle::Quiet,
+            Self { hadoop_log: true, .. } if !json => OutputStyle::Hadoop,
             _ => json.into(),
         };
         runner.run(to_job(submission), style).await
     }
 }
 
-/// Neither wrong usage nor trouble with our own output, which have their own ends.
+/// Wrong usage and a failure to print are not failures of the job. They have exit statuses of their own.
 fn is_job_failure(error: &anyhow::Error) -> bool {
     !matches!(error.downcast_ref(), Some(Error::Usage(_))) && !error.is::<Stop>() && !error.is::<io::Error>()
 }

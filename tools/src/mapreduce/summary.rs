@@ -9,7 +9,7 @@ use crate::cli::{printable, table};
 const MOST_SKIPPED_SHOWN: usize = 10;
 const MOST_NAME_CHARS: usize = 120;
 
-/// Every member sees it, whoever chose it. `--json` has all of it.
+/// The job's name, made safe to print, since any member may have chosen it. `--json` has it in full.
 pub fn name(report: &JobReport) -> String {
     printable(&report.name, MOST_NAME_CHARS)
 }

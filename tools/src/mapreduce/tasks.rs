@@ -7,13 +7,13 @@ use anyhow::bail;
 use chunkmill_mapreduce::AttemptLog;
 use chunkmill_mapreduce_client::ReplayExt;
 
-use super::follow::Runner;
+use super::runner::Runner;
 use super::summary;
 use crate::cli::{ClusterOption, Interrupts, Stdout, note, print_json};
 
 /// Show how a job's tasks ended and what they printed
 #[derive(clap::Args)]
-pub struct Logs {
+pub struct LogsArgs {
     /// The job's id, or its number alone
     job: String,
     /// One task, such as map-3 [default: all that printed something or did not succeed]
@@ -23,7 +23,7 @@ pub struct Logs {
     json: bool,
 }
 
-impl Logs {
+impl LogsArgs {
     pub async fn run(self, cluster: &ClusterOption) -> anyhow::Result<()> {
         let (_, job) = Runner::of_job(cluster, &self.job)?;
         let mut logs = job.logs(self.task.as_deref()).await?;
@@ -51,7 +51,7 @@ impl Logs {
 
 /// Run a task again on this machine, on the same input; nothing is published
 #[derive(clap::Args)]
-pub struct Replay {
+pub struct ReplayArgs {
     /// The id or number of a job that has failed, has succeeded or is running
     job: String,
     /// The task, such as map-3 [default: the one that made the job fail]
@@ -67,7 +67,7 @@ pub struct Replay {
     under: Vec<String>,
 }
 
-impl Replay {
+impl ReplayArgs {
     pub async fn run(self, cluster: &ClusterOption) -> anyhow::Result<()> {
         let Self { job, task, output, unconfined, under } = self;
         let (_, job) = Runner::of_job(cluster, &job)?;

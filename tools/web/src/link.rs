@@ -25,7 +25,7 @@ impl Protocol for PagesLinkProtocol {
     type Response = PagesLink;
 }
 
-/// The way into the leader's pages.
+/// The address of the leader's pages, with a token for them.
 #[derive(Serialize, Deserialize)]
 pub struct PagesLink {
     pub(super) leader: String,
@@ -36,7 +36,7 @@ pub struct PagesLink {
 }
 
 impl PagesLink {
-    /// Only administrators get one.
+    /// Asks the leader for a link. Only administrators get one.
     pub async fn of_leader(masters: &Masters) -> Option<Self> {
         let caller = masters.endpoint().identity();
         if caller.role == Role::Admin { Self::ask(masters, &caller.name).await } else { None }

@@ -38,7 +38,7 @@ pub struct Listener {
 
 impl Listener {
     /// By default it takes the number of the daemon's UDP port, on loopback. Files and jobs matter more than pages, so
-    /// an address that cannot be had gives way to any port on loopback.
+    /// if that address is taken the daemon uses any port on loopback.
     pub async fn bind(config: Option<&WebConfig>, udp: SocketAddr) -> Option<Self> {
         let WebConfig { listen, metrics_token } = config.cloned().unwrap_or_default();
         let loopback = if udp.ip().is_loopback() { udp.ip() } else { Ipv4Addr::LOCALHOST.into() };

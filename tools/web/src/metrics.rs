@@ -14,7 +14,7 @@ pub const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; chars
 type Labels = Vec<(&'static str, String)>;
 
 pub fn of_master(name: &str, leads: bool, applied: u64, cluster: Option<(ClusterStatus, JobCounts)>) -> String {
-    let mut metrics = Metrics::new(name, "master");
+    let mut metrics = MetricsRegistry::new(name, "master");
     metrics.gauge("master_is_leader", "Whether this master leads", leads.into());
     metrics.gauge("master_applied_index", "How far this master has applied the log", applied);
     if let Some((status, jobs)) = cluster {
@@ -29,7 +29,7 @@ pub fn of_master(name: &str, leads: bool, applied: u64, cluster: Option<(Cluster
     metrics.text()
 }
 
-fn members(metrics: &mut Metrics, status: &ClusterStatus) {
+fn members(metrics: &mut MetricsRegistry, status: &ClusterStatus) {
     let masters = status.masters.iter().map(|master| (master.name.as_str(), master.up.into()));
     metrics.gauges("cluster_master_up", "Whether a master answers the leader", by("master", masters));
     let nodes = |value: fn(&NodeStatus) -> u64| {
@@ -46,7 +46,7 @@ fn members(metrics: &mut Metrics, status: &ClusterStatus) {
     metrics.gauges("cluster_nodes", "How many nodes are in each state", states);
 }
 
-fn storage(metrics: &mut Metrics, ClusterStatus { space, health, metadata_copies, .. }: &ClusterStatus) {
+fn storage(metrics: &mut MetricsRegistry, ClusterStatus { space, health, metadata_copies, .. }: &ClusterStatus) {
     let stored = [("files", space.files.bytes), ("trash", space.trash.bytes), ("scratch", space.scratch.bytes)];
     metrics.gauges("stored_bytes", "What is stored, counting one copy", by("use", stored));
     metrics.gauge("files", "Files outside the trash", space.files.files);
@@ -59,7 +59,7 @@ fn storage(metrics: &mut Metrics, ClusterStatus { space, health, metadata_copies
 }
 
 pub fn of_node(node: &Node, load: &WorkerLoad) -> String {
-    let (mut metrics, info) = (Metrics::new(&node.address().name, "node"), node.node_info());
+    let (mut metrics, info) = (MetricsRegistry::new(&node.address().name, "node"), node.node_info());
     metrics.gauge("node_has_leader", "Whether a leader has answered within dead-after", node.is_heard().into());
     metrics.gauge("node_used_bytes", "What the replicas take", info.used_bytes);
     metrics.gauge("node_free_bytes", "What replicas may still take", info.free_bytes);
@@ -85,9 +85,9 @@ pub fn of_node(node: &Node, load: &WorkerLoad) -> String {
     metrics.text()
 }
 
-struct Metrics(Registry);
+struct MetricsRegistry(Registry);
 
-impl Metrics {
+impl MetricsRegistry {
     fn new(name: &str, role: &str) -> Self {
         let mut metrics = Self(Registry::with_prefix("chunkmill"));
         let build = labels([("name", name), ("role", role), ("version", env!("CARGO_PKG_VERSION"))]);

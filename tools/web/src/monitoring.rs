@@ -14,7 +14,7 @@ use chunkmill_mapreduce_worker::load::WorkerLoad;
 use crate::listener::RemoteAddress;
 use crate::{MasterContext, metrics, tokens};
 
-/// Well within a scraper's usual patience of ten seconds.
+/// Well within a scraper's usual timeout of ten seconds.
 const STATUS_WAIT: Duration = Duration::from_secs(3);
 
 pub fn of_master(context: Arc<MasterContext>, token: Option<String>) -> Router {

@@ -1,4 +1,4 @@
-//! From what was observed of a cluster to what is wrong with it, and what to do. No I/O.
+//! Turns what was observed of the daemons into findings, each with a remedy. It does no I/O.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -26,7 +26,7 @@ pub struct DaemonObservation {
     /// Whether the leader hears from it, if there is a leader to say.
     pub is_heard: Option<bool>,
     pub probed: Result<ProbeResult, String>,
-    /// Its release, if it has refused to be examined for that reason.
+    /// Its release, if it has refused to be probed for that reason.
     pub other_release: Option<Release>,
     /// The daemons that have tried to call it, each with why it failed, if it did.
     pub calls: Vec<(String, Result<(), String>)>,
@@ -192,7 +192,7 @@ pub fn diagnose(daemons: &[DaemonObservation], own: Release) -> Vec<DoctorFindin
     found
 }
 
-/// Each clock is held against the one in the middle, this machine's among them.
+/// Compares each clock with the median of all, this machine's included.
 fn clocks(probed: &[(&DaemonObservation, &ProbeResult)]) -> Vec<DoctorFinding> {
     const REMEDY: &str = "have that machine follow a time server, as with \"timedatectl set-ntp true\"";
     let mut readings = Vec::from_iter(probed.iter().map(|(_, it)| (it.ahead_ms, it.uncertainty_ms)).chain([(0, 0)]));

@@ -1,6 +1,6 @@
 //! Checks a cluster: asks every daemon about its machine, has the daemons call one another, and lists what is wrong.
 
-mod data;
+mod data_checks;
 mod diagnosis;
 
 use std::net::SocketAddr;
@@ -135,9 +135,9 @@ fn cluster_wide(status: &ClusterStatus) -> Vec<DoctorFinding> {
         });
     }
     let has_dead_node = status.nodes.iter().any(|node| node.state == NodeState::Dead);
-    found.extend(data::missing_chunks(&status.health, has_dead_node));
-    found.extend(data::safe_mode(&status.health, &status.metadata_copies));
-    found.extend(status.metadata_copies.iter().filter_map(data::stale_copy));
+    found.extend(data_checks::missing_chunks(&status.health, has_dead_node));
+    found.extend(data_checks::safe_mode(&status.health, &status.metadata_copies));
+    found.extend(status.metadata_copies.iter().filter_map(data_checks::stale_copy));
     found
 }
 

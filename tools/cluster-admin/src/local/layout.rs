@@ -29,7 +29,8 @@ pub struct LocalOptions {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct LocalLayout {
-    /// Set once the masters have their first log. It is never made again: an empty one would hide every file.
+    /// Set once the masters have their first log. That log is never made again, since an empty one would hide every
+    /// file.
     pub formed: bool,
     pub master_ports: Vec<u16>,
     pub node_ports: Vec<u16>,
@@ -39,7 +40,7 @@ pub struct LocalLayout {
     slots: Option<NonZeroU32>,
     memory: Option<u64>,
     capacity: Option<u64>,
-    /// Those that have yet to reach the masters, who then keep them.
+    /// The settings that have not been sent to the masters yet. The masters keep them from then on.
     pub settings: BTreeMap<String, String>,
 }
 

@@ -80,8 +80,8 @@ impl LocalCluster {
     }
 }
 
-/// If the folder is a local cluster's, has "local up" pass over this master from now on. Of revoked nodes it hears from
-/// the masters.
+/// Records that a master of a local cluster is revoked, so that `up` no longer starts it. Revoked nodes need no record,
+/// since `up` asks the masters for them. In any other folder this does nothing.
 pub fn leave_out(folder: &Path, name: &str) -> anyhow::Result<()> {
     if is_local_cluster(folder) {
         let mut cluster = LocalCluster::open(folder)?;

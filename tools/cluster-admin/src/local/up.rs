@@ -8,7 +8,7 @@ use chunkmill_common::identity::{Authority, CERTIFICATE_LIFETIME, ClusterFolder,
 use chunkmill_common::lock::FolderLock;
 use chunkmill_daemon;
 use chunkmill_daemon::folders::is_local_cluster;
-use chunkmill_daemon::process::{Lifetime, Started};
+use chunkmill_daemon::process::{Lifetime, StartedDaemon};
 use chunkmill_daemon::{DaemonConfig, NodeConfig};
 use chunkmill_dfs::{Client, ClusterStatus, NodeStatus};
 use chunkmill_dfs_client::MembersExt;
@@ -80,7 +80,8 @@ impl LocalCluster {
             }
         };
         let client = Client::connect(&self.folder)?;
-        // Masters that have all just started remember no process, and would only wait for the nodes if asked.
+        // If all masters have just started, they know of no earlier node process, and asking them would only wait for
+        // the nodes.
         let before = if started.len() == masters.len() { Vec::new() } else { client.status().await?.nodes };
         self.apply_settings(&client).await?;
         let revoked = Vec::from_iter(client.members().await?.into_iter().filter(|member| member.revoked));
@@ -89,7 +90,7 @@ impl LocalCluster {
         self.wait_for_all(&client, &Vec::from_iter(masters.into_iter().chain(nodes)), &before, started).await
     }
 
-    /// Once only, so that a later start does not undo "chunkmill set".
+    /// Each setting is sent only once, so that a later start does not undo "chunkmill set".
     async fn apply_settings(&mut self, client: &Client) -> anyhow::Result<()> {
         if self.layout.settings.is_empty() {
             return Ok(());
@@ -127,7 +128,7 @@ impl LocalCluster {
         let dfs =
             DfsState::bootstrap(authority.into(), founders.map(|(name, role)| Identity { name: name.into(), role }));
         for folder in masters.iter().map(|master| self.folder.join(&master.name)) {
-            // One that is left holds another authority, and nothing else.
+            // A folder from an interrupted attempt holds only an authority that is no longer used.
             if folder.exists() {
                 std::fs::remove_dir_all(&folder)?;
             }
@@ -151,13 +152,13 @@ impl LocalCluster {
         Ok(())
     }
 
-    /// One that fails does not keep the others from starting.
+    /// A daemon that fails to start does not keep the others from starting.
     async fn start_stopped(
         &self,
         members: &[LocalDaemon],
         lifetime: Lifetime,
         notify: Notify<'_>,
-    ) -> anyhow::Result<Vec<(String, Started)>> {
+    ) -> anyhow::Result<Vec<(String, StartedDaemon)>> {
         let start = async |member: &LocalDaemon| {
             let name = member.name.clone();
             let Some(mut daemon) = self.start_one(member, lifetime, notify).context(name.clone())? else {
@@ -175,7 +176,7 @@ impl LocalCluster {
         member: &LocalDaemon,
         lifetime: Lifetime,
         notify: Notify<'_>,
-    ) -> anyhow::Result<Option<Started>> {
+    ) -> anyhow::Result<Option<StartedDaemon>> {
         let folder = self.folder_of(member);
         let (command, role) = if member.node.is_some() { ("node", Role::Node) } else { ("master", Role::Master) };
         if !ClusterFolder::exists(&folder) {
@@ -195,7 +196,7 @@ impl LocalCluster {
                 config.save(&folder)?;
             }
             self.renew(&folder)?;
-            return Started::spawn(command, &folder, lifetime).map(Some);
+            return StartedDaemon::spawn(command, &folder, lifetime).map(Some);
         }
         if !unchanged {
             notify(Notice::RestartNeeded { member: member.name.clone() });
@@ -208,7 +209,7 @@ impl LocalCluster {
         client: &Client,
         members: &[LocalDaemon],
         before: &[NodeStatus],
-        mut started: Vec<(String, Started)>,
+        mut started: Vec<(String, StartedDaemon)>,
     ) -> anyhow::Result<ClusterStatus> {
         let deadline = Instant::now() + JOIN_LIMIT;
         loop {
@@ -233,7 +234,8 @@ impl LocalCluster {
     }
 }
 
-/// The leader counts a killed node as up for a while, so one that was started after `before` must look different.
+/// The leader counts a killed node as up for a while, so a node that was started after `before` must show a new
+/// incarnation.
 fn has_joined(name: &str, now: &ClusterStatus, before: Option<&[NodeStatus]>) -> bool {
     let earlier = before.and_then(|before| before.iter().find(|node| node.node.name == name));
     now.masters.iter().any(|master| master.name == name && master.up)

@@ -48,7 +48,7 @@ enum CopyLocation {
 pub struct MetadataSearch<'a> {
     options: MetadataSources,
     notify: Notify<'a>,
-    /// The latest of the masters' own.
+    /// The latest metadata among the masters' own logs.
     own: Option<FoundMetadata>,
     secrets: Secrets,
     copies: BTreeMap<String, (CopyPosition, CopyLocation)>,
@@ -59,7 +59,7 @@ impl<'a> MetadataSearch<'a> {
         Self { options, notify, own: None, secrets: Secrets::default(), copies: BTreeMap::new() }
     }
 
-    /// That of the masters' own metadata, if any could be read.
+    /// The authority in the masters' own metadata, if any could be read.
     pub fn authority(&self) -> Option<Authority> {
         self.secrets.authority.as_ref().map(Authority::from)
     }
@@ -136,7 +136,8 @@ impl<'a> MetadataSearch<'a> {
         }
     }
 
-    /// The latest state that can be read, with the secrets that are left. `authority` is given the one among them.
+    /// The latest state that can be read, with the secrets that are left. `authority` is given the authority among
+    /// those secrets, if there is one, and returns the one to use.
     /// A copy that must be fetched is put in `scratch` meanwhile.
     pub async fn finish(
         mut self,

@@ -17,6 +17,7 @@ use crate::home::Home;
 use crate::notice::Notify;
 use crate::readiness::await_service;
 
+/// Where the new master lives, and where its metadata is looked for.
 pub struct RecoverOptions {
     pub master: SoleMasterOptions,
     /// The folder of a node on this machine. By default it is the usual one.

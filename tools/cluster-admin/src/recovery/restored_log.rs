@@ -12,7 +12,7 @@ use chunkmill_mapreduce_state::Cluster;
 use chunkmill_raft::StateBackup;
 
 const LOG: &str = "raft";
-/// Stands in for the master's folder. A log appears in it only when it is whole.
+/// The folder in which the new log is built. The log appears there only when it is whole.
 const DRAFT: &str = "restoring";
 
 /// A log that has been built in a master's folder, which the caller has locked, and is not in use yet.
@@ -62,7 +62,7 @@ impl RestoredLog {
 impl Drop for RestoredLog {
     fn drop(&mut self) {
         if !self.is_due() {
-            // One that stays is in the way of the next, whose error names it.
+            // If the draft cannot be removed, the next restore fails and names it.
             let _ = fs::remove_dir_all(self.folder.join(DRAFT));
         }
     }

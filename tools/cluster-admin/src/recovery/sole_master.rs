@@ -12,14 +12,14 @@ use chunkmill_raft::StateBackup;
 use super::restored_log::RestoredLog;
 use crate::home::Home;
 use crate::naming::{ADMIN, usual_name};
-use crate::network::Network;
+use crate::network::DaemonAddresses;
 use crate::notice::{Notice, Notify};
 
 /// Where the new master lives.
 pub struct SoleMasterOptions {
     /// The master's folder. By default it is the usual one.
     pub dir: Option<PathBuf>,
-    pub network: Network,
+    pub network: DaemonAddresses,
     /// The caller's own credentials, if not in the usual folder. An administrator is enrolled there if it is empty.
     pub admin_folder: Option<PathBuf>,
 }

@@ -19,7 +19,7 @@ use crate::context::RequestContext;
 use crate::error::ToS3Result;
 use crate::headers;
 
-/// Of the parts that must be read for their checksums.
+/// How many parts are read at once, of those that must be read for their checksums.
 const PARTS_AT_ONCE: usize = 4;
 
 pub async fn complete(

@@ -15,7 +15,7 @@ use crate::context::RequestContext;
 use crate::error::ToS3Result;
 use crate::naming;
 
-type Reply<T> = S3Result<S3Response<T>>;
+type S3Reply<T> = S3Result<S3Response<T>>;
 
 /// An answer that says nothing but that all went well.
 fn plain<T: Default>(_: impl Sized) -> S3Response<T> {
@@ -24,99 +24,102 @@ fn plain<T: Default>(_: impl Sized) -> S3Response<T> {
 
 #[async_trait::async_trait]
 impl S3 for RequestContext {
-    async fn list_buckets(&self, request: S3Request<ListBucketsInput>) -> Reply<ListBucketsOutput> {
+    async fn list_buckets(&self, request: S3Request<ListBucketsInput>) -> S3Reply<ListBucketsOutput> {
         buckets::list(self, request.input).await.map(S3Response::new)
     }
 
-    async fn head_bucket(&self, request: S3Request<HeadBucketInput>) -> Reply<HeadBucketOutput> {
+    async fn head_bucket(&self, request: S3Request<HeadBucketInput>) -> S3Reply<HeadBucketOutput> {
         buckets::check(self, &request.input.bucket).await.map(plain)
     }
 
-    async fn get_bucket_location(&self, request: S3Request<GetBucketLocationInput>) -> Reply<GetBucketLocationOutput> {
+    async fn get_bucket_location(
+        &self,
+        request: S3Request<GetBucketLocationInput>,
+    ) -> S3Reply<GetBucketLocationOutput> {
         buckets::check(self, &request.input.bucket).await.map(plain)
     }
 
-    async fn create_bucket(&self, request: S3Request<CreateBucketInput>) -> Reply<CreateBucketOutput> {
+    async fn create_bucket(&self, request: S3Request<CreateBucketInput>) -> S3Reply<CreateBucketOutput> {
         buckets::create(self, request.input).await.map(plain)
     }
 
-    async fn delete_bucket(&self, request: S3Request<DeleteBucketInput>) -> Reply<DeleteBucketOutput> {
+    async fn delete_bucket(&self, request: S3Request<DeleteBucketInput>) -> S3Reply<DeleteBucketOutput> {
         buckets::delete(self, &request.input.bucket).await.map(plain)
     }
 
-    async fn list_objects(&self, request: S3Request<ListObjectsInput>) -> Reply<ListObjectsOutput> {
+    async fn list_objects(&self, request: S3Request<ListObjectsInput>) -> S3Reply<ListObjectsOutput> {
         list::version_1(self, request.input).await.map(S3Response::new)
     }
 
-    async fn list_objects_v2(&self, request: S3Request<ListObjectsV2Input>) -> Reply<ListObjectsV2Output> {
+    async fn list_objects_v2(&self, request: S3Request<ListObjectsV2Input>) -> S3Reply<ListObjectsV2Output> {
         list::version_2(self, request.input).await.map(S3Response::new)
     }
 
-    async fn head_object(&self, request: S3Request<HeadObjectInput>) -> Reply<HeadObjectOutput> {
+    async fn head_object(&self, request: S3Request<HeadObjectInput>) -> S3Reply<HeadObjectOutput> {
         read::head(self, request).await
     }
 
-    async fn get_object(&self, request: S3Request<GetObjectInput>) -> Reply<GetObjectOutput> {
+    async fn get_object(&self, request: S3Request<GetObjectInput>) -> S3Reply<GetObjectOutput> {
         read::get(self, request).await
     }
 
-    async fn get_object_tagging(&self, request: S3Request<GetObjectTaggingInput>) -> Reply<GetObjectTaggingOutput> {
+    async fn get_object_tagging(&self, request: S3Request<GetObjectTaggingInput>) -> S3Reply<GetObjectTaggingOutput> {
         self.objects()?.head(naming::key(&request.input.bucket, &request.input.key)?).await.to_s3().map(plain)
     }
 
-    async fn put_object(&self, request: S3Request<PutObjectInput>) -> Reply<PutObjectOutput> {
+    async fn put_object(&self, request: S3Request<PutObjectInput>) -> S3Reply<PutObjectOutput> {
         write::put(self, request).await
     }
 
-    async fn copy_object(&self, request: S3Request<CopyObjectInput>) -> Reply<CopyObjectOutput> {
+    async fn copy_object(&self, request: S3Request<CopyObjectInput>) -> S3Reply<CopyObjectOutput> {
         copy::object(self, request).await.map(S3Response::new)
     }
 
-    async fn delete_object(&self, request: S3Request<DeleteObjectInput>) -> Reply<DeleteObjectOutput> {
+    async fn delete_object(&self, request: S3Request<DeleteObjectInput>) -> S3Reply<DeleteObjectOutput> {
         write::delete(self, request).await.map(plain)
     }
 
-    async fn delete_objects(&self, request: S3Request<DeleteObjectsInput>) -> Reply<DeleteObjectsOutput> {
+    async fn delete_objects(&self, request: S3Request<DeleteObjectsInput>) -> S3Reply<DeleteObjectsOutput> {
         write::delete_many(self, request).await.map(S3Response::new)
     }
 
     async fn create_multipart_upload(
         &self,
         request: S3Request<CreateMultipartUploadInput>,
-    ) -> Reply<CreateMultipartUploadOutput> {
+    ) -> S3Reply<CreateMultipartUploadOutput> {
         multipart::create(self, request).await.map(S3Response::new)
     }
 
-    async fn upload_part(&self, request: S3Request<UploadPartInput>) -> Reply<UploadPartOutput> {
+    async fn upload_part(&self, request: S3Request<UploadPartInput>) -> S3Reply<UploadPartOutput> {
         multipart::put_part(self, request).await
     }
 
-    async fn upload_part_copy(&self, request: S3Request<UploadPartCopyInput>) -> Reply<UploadPartCopyOutput> {
+    async fn upload_part_copy(&self, request: S3Request<UploadPartCopyInput>) -> S3Reply<UploadPartCopyOutput> {
         copy::part(self, request).await.map(S3Response::new)
     }
 
     async fn complete_multipart_upload(
         &self,
         request: S3Request<CompleteMultipartUploadInput>,
-    ) -> Reply<CompleteMultipartUploadOutput> {
+    ) -> S3Reply<CompleteMultipartUploadOutput> {
         completion::complete(self, request).await.map(S3Response::new)
     }
 
     async fn abort_multipart_upload(
         &self,
         request: S3Request<AbortMultipartUploadInput>,
-    ) -> Reply<AbortMultipartUploadOutput> {
+    ) -> S3Reply<AbortMultipartUploadOutput> {
         multipart::abort(self, request.input).await.map(plain)
     }
 
-    async fn list_parts(&self, request: S3Request<ListPartsInput>) -> Reply<ListPartsOutput> {
+    async fn list_parts(&self, request: S3Request<ListPartsInput>) -> S3Reply<ListPartsOutput> {
         multipart::list_parts(self, request.input).await.map(S3Response::new)
     }
 
     async fn list_multipart_uploads(
         &self,
         request: S3Request<ListMultipartUploadsInput>,
-    ) -> Reply<ListMultipartUploadsOutput> {
+    ) -> S3Reply<ListMultipartUploadsOutput> {
         list::uploads(self, request.input).await.map(S3Response::new)
     }
 }

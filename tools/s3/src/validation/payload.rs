@@ -36,7 +36,7 @@ pub async fn check(
     let is_of_body = |name: &str| operation != "CompleteMultipartUpload" || name == checksums::CONTENT_MD5;
     let of_body = context.checksums.iter().filter(|(name, _)| is_of_body(name.as_str()));
     let mut verifier = Verifier::new(&of_body.map(|(name, value)| (name.clone(), value.clone())).collect())?;
-    // As it grew, as it is, and parsed.
+    // The body is held up to three times: in its growing buffer, whole, and parsed.
     let memory = context.gateway.uploads.take(3 * context.upload_body.most_bytes().min(MAX_XML_BYTES as u64)).await?;
     let body = context.upload_body.read_ahead(MAX_XML_BYTES).await?;
     if HEXLOWER_PERMISSIVE.decode(signed_hash).is_ok_and(|hash| !hash.is_empty() && hash != Sha256::checksum(&body)) {

@@ -7,7 +7,7 @@ use crate::query::QueryParams;
 
 /// Seven days, as in S3.
 const MAX_PRESIGNED_SECONDS: u32 = 7 * 24 * 3600;
-/// Of these, only the first would be read, or none.
+/// These may not be repeated, since only the first value would be read, or none.
 const SINGLE_HEADERS: [&str; 4] =
     ["if-range", "x-amz-content-sha256", "x-amz-copy-source", "x-amz-decoded-content-length"];
 /// How the scope of a signature for S3 ends.

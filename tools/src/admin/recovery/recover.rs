@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use chunkmill_cluster_admin::Network;
+use chunkmill_cluster_admin::DaemonAddresses;
 use chunkmill_cluster_admin::home::Home;
 use chunkmill_cluster_admin::local::LocalCluster;
 use chunkmill_cluster_admin::recovery::{self, MetadataSources, RecoverOptions, SoleMasterOptions};
@@ -37,7 +37,7 @@ const THEN_CHECK: &str = "check it with \"dfs fsck\". It deletes nothing until \
 pub async fn run(arguments: RecoverArgs, cluster: &ClusterOption) -> anyhow::Result<()> {
     let local = local_cluster(&arguments, cluster)?;
     let RecoverArgs { dir, node_dir, network, from, keys_from } = arguments;
-    let (network, sources) = (Network::from(network), MetadataSources { from, keys_from });
+    let (network, sources) = (DaemonAddresses::from(network), MetadataSources { from, keys_from });
     if let Some(local) = local {
         if network.is_given() {
             return Err(

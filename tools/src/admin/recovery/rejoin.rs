@@ -32,7 +32,7 @@ pub async fn run(arguments: RejoinArgs, cluster: &ClusterOption) -> anyhow::Resu
     all(homes, &arguments.token.parse()?).await
 }
 
-/// One that fails does not keep the others out.
+/// A member that fails to rejoin does not keep the others from trying.
 pub(super) async fn all(homes: impl IntoIterator<Item = Home>, token: &JoinToken) -> anyhow::Result<()> {
     let mut outcome = Ok(());
     for home in homes {

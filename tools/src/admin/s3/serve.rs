@@ -4,7 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use chunkmill_s3::{Server, Tls};
+use chunkmill_s3::{GatewayServer, Tls};
 
 use crate::cli::{ClusterChoice, Interrupts, Stdout, Stop};
 
@@ -44,7 +44,7 @@ pub async fn run(options: ServeArgs, cluster: ClusterChoice) -> anyhow::Result<(
 }
 
 async fn serve(address: SocketAddr, tls: Option<Tls>, cluster: ClusterChoice) -> anyhow::Result<()> {
-    let server = Server::bind(cluster.connect()?, address, tls).await?;
+    let server = GatewayServer::bind(cluster.connect()?, address, tls).await?;
     let mut interrupts = Interrupts::catch()?;
     Stdout::line(format_args!("Serving S3 at {}", server.url()))?;
     server.serve(interrupts.next()).await;

@@ -8,7 +8,7 @@ use chunkmill_pipeline::{PipelineEvent, PipelineReport, StageError, StageOutcome
 use serde_json::json;
 
 use crate::cli::{Progress, Stdout, note, print_json, table};
-use crate::mapreduce::follow::Runner;
+use crate::mapreduce::runner::Runner;
 use crate::mapreduce::summary;
 
 /// A progress bar, and the messages above it.

@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 
 use self::display::LiveDisplay;
 use self::file::{Params, PipelineFile, StageEntry};
-use super::follow::{self, Runner};
+use super::runner::{self, Runner};
 use super::values;
 use crate::cli::{ClusterOption, Interrupts, Stop};
 
@@ -73,7 +73,7 @@ impl PipelineArgs {
         // The whole path, since two projects that both have a `pipeline.toml` must not replace each other's output.
         let name = name.unwrap_or_else(|| folder.join(self.file.file_name().unwrap_or_default()).display().to_string());
         for key in params.unused() {
-            follow::warn(format_args!("--param {key} has no effect: {} has no ${{{key}}}", self.file.display()));
+            runner::warn(format_args!("--param {key} has no effect: {} has no ${{{key}}}", self.file.display()));
         }
         let mut pipeline = self.force.iter().fold(Pipeline::new(name), Pipeline::force);
         for StageEntry { name, options } in stages {

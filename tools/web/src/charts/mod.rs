@@ -35,7 +35,7 @@ pub fn partitions(job: &str, sizes: &[Option<u64>], reducers: usize) -> Markup {
     let reducers = reducers.max(sizes.len()).max(1);
     let top = axes::ceiling(sizes.iter().flatten().copied().max().unwrap_or(0));
     let share = reducers.div_ceil(MOST_COLUMNS);
-    // Each column is four fifths of its place, and a few do not grow into slabs.
+    // Each column is four fifths of its place, and there are at least eight places, so that a few columns stay narrow.
     let fifths = 5 * reducers.div_ceil(share).max(8) as u64;
     let largest = |(column, group): (usize, &[Option<u64>])| {
         let (bytes, number) = group.iter().copied().zip(column * share..).max()?;

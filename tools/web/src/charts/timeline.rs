@@ -72,7 +72,7 @@ pub fn timeline(job: &str, timeline: &AttemptChart, length_ms: u64) -> Markup {
 
 fn lay_out<'a>(timeline: &AttemptChart, node: &'a str, lane: &'a NodeLane) -> LaneLayout<'a> {
     let mut bars: Vec<_> = lane.bars.iter().filter(|bar| !timeline.thinned || timeline.stands_out(bar)).collect();
-    // Maps choose first, so that they lie together above the reducers.
+    // Maps are given their rows first, so that they lie together above the reducers.
     bars.sort_by_key(|bar| (bar.task.kind, bar.start_ms));
     let (mut busy_periods, mut free_from) = (Vec::new(), Vec::new());
     if timeline.thinned {

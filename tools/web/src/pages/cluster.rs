@@ -91,7 +91,7 @@ fn fullness(used: u64, free: u64) -> Markup {
     meter(if free < used / 9 { "straggler" } else { "map" }, used, used.saturating_add(free))
 }
 
-/// A bar for each.
+/// A bar for each disk.
 fn disks(node: &NodeStatus) -> Markup {
     html! {
         div.disks { @for disk in &node.disks {

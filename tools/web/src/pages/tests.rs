@@ -1,3 +1,5 @@
+//! Checks the size of a large job's page, and how numbers are written.
+
 use chunkmill_mapreduce::JobReport;
 use chunkmill_mapreduce_master::history::timeline::{JobTimeline, TimelineEvent};
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};

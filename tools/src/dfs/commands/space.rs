@@ -9,14 +9,15 @@ use chunkmill_dfs::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use super::transfer::REQUESTS_AT_ONCE;
-use super::{list, remote};
+use super::list;
 use crate::cli::{Stdout, print_json, table};
+use crate::dfs::remote;
+use crate::dfs::transfer::REQUESTS_AT_ONCE;
 
 /// Show the bytes in each folder, counting one copy of each file
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
-pub struct Du {
+pub struct DuArgs {
     /// Show only the total of each path, which takes no time however much it holds
     #[arg(short, long)]
     summarize: bool,
@@ -34,7 +35,7 @@ pub struct Du {
     path: Vec<String>,
 }
 
-impl Du {
+impl DuArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let mut paths = Vec::new();
         for top in remote::expand(client, &self.path).await? {
@@ -59,7 +60,7 @@ impl Du {
     }
 }
 
-/// Each comes after the folders in it.
+/// Each folder comes after the folders in it, as `du` lists them.
 async fn folders_under(client: &Client, top: &DfsPath) -> anyhow::Result<Vec<DfsPath>> {
     let entries = client.walk(top, Hidden::Include).await?;
     let mut folders: Vec<_> = entries.into_iter().filter(Entry::is_folder).map(|folder| folder.path).collect();
@@ -69,13 +70,13 @@ async fn folders_under(client: &Client, top: &DfsPath) -> anyhow::Result<Vec<Dfs
 
 /// Show what holds space: files, trash and scratch, and what else is on each node's disks
 #[derive(clap::Args)]
-pub struct Df {
+pub struct DfArgs {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
 }
 
-impl Df {
+impl DfArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let (status, holders) = tokio::try_join!(client.status(), client.scratch_holders())?;
         let (space, nodes) = (status.space, Vec::from_iter(status.nodes.iter().filter(|node| node.live)));

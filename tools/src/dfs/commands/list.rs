@@ -6,13 +6,13 @@ use chunkmill_common::units;
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Hidden};
 use serde::Serialize;
 
-use super::remote;
 use crate::cli::{Stdout, Stop, print_json, table};
+use crate::dfs::remote;
 
 /// List files, and the contents of folders
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
-pub struct Ls {
+pub struct LsArgs {
     /// Also show the type, copies, size and time of change
     #[arg(short, long)]
     long: bool,
@@ -37,7 +37,7 @@ pub struct Ls {
 }
 
 #[derive(Serialize)]
-struct Listed<'a> {
+struct EntryJson<'a> {
     path: &'a DfsPath,
     r#type: &'static str,
     size: u64,
@@ -45,7 +45,7 @@ struct Listed<'a> {
     replicas: u8,
 }
 
-impl<'a> From<&'a Entry> for Listed<'a> {
+impl<'a> From<&'a Entry> for EntryJson<'a> {
     fn from(entry: &'a Entry) -> Self {
         let Entry { path, kind, size, modified, replicas, .. } = entry;
         Self { path, r#type: kind_name(*kind), size: *size, modified: units::time(*modified), replicas: *replicas }
@@ -59,13 +59,13 @@ pub fn kind_name(kind: EntryKind) -> &'static str {
     }
 }
 
-/// Anyone may name a file, so on a terminal its control characters are shown, not obeyed.
+/// Anyone may name a file, so on a terminal its control characters are escaped.
 pub fn shown(path: &DfsPath) -> String {
     let hazardous = path.as_str().contains(char::is_control) && std::io::stdout().is_terminal();
     if hazardous { format!("{path:?}") } else { path.to_string() }
 }
 
-impl Ls {
+impl LsArgs {
     /// Prints page by page, so that a folder of millions starts at once and needs no memory.
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let tops = remote::expand(client, &self.path).await?;
@@ -98,7 +98,7 @@ impl Ls {
 
     fn print(&self, entries: &[Entry], printed: &mut u64, out: &mut Stdout) -> anyhow::Result<()> {
         for entry in entries {
-            let listed = Listed::from(entry);
+            let listed = EntryJson::from(entry);
             if self.json {
                 write!(out, "{}\n  {}", if *printed == 0 { '[' } else { ',' }, serde_json::to_string(&listed)?)?;
             } else if self.long {
@@ -125,7 +125,7 @@ impl Ls {
 
 /// Describe a file or a folder
 #[derive(clap::Args)]
-pub struct Stat {
+pub struct StatArgs {
     /// Print one JSON document: an object for one path, a list for a pattern or several paths
     #[arg(long)]
     json: bool,
@@ -134,10 +134,10 @@ pub struct Stat {
     path: Vec<String>,
 }
 
-impl Stat {
+impl StatArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let entries = remote::expand(client, &self.path).await?;
-        let listed: Vec<_> = entries.iter().map(Listed::from).collect();
+        let listed: Vec<_> = entries.iter().map(EntryJson::from).collect();
         match (&listed[..], &self.path[..]) {
             ([one], [typed]) if self.json && DfsPath::parse(typed).as_ref() == Ok(one.path) => return print_json(one),
             _ if self.json => return print_json(&listed),
@@ -163,7 +163,7 @@ impl Stat {
 /// Exit with 0 if the path exists, or is a folder or a file, and with 1 if not
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("question").required(true))]
-pub struct Test {
+pub struct TestArgs {
     /// Whether it exists
     #[arg(short, group = "question")]
     exists: bool,
@@ -178,7 +178,7 @@ pub struct Test {
     path: String,
 }
 
-impl Test {
+impl TestArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let entries = remote::any_matches(client, &self.path).await?;
         let fits = |entry: &Entry| self.exists || if entry.is_folder() { self.directory } else { self.file };

@@ -11,15 +11,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
 use super::list;
-use super::remote::{self, folders_above};
-use super::transfer::REQUESTS_AT_ONCE;
 use crate::cli::{Stdout, note, print_json, table};
+use crate::dfs::remote::{self, folders_above};
+use crate::dfs::transfer::REQUESTS_AT_ONCE;
 
 /// Move files or folders to the trash
 ///
 /// "dfs undelete" brings them back until the cluster's "trash-for" has passed.
 #[derive(clap::Args)]
-pub struct Rm {
+pub struct RmArgs {
     /// Take folders with all that they hold
     #[arg(short, long, short_alias = 'R')]
     recursive: bool,
@@ -40,22 +40,22 @@ pub struct Rm {
     path: Vec<String>,
 }
 
-impl Rm {
+impl RmArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let before = |age| SystemTime::now().checked_sub(age).map_or_else(Timestamp::default, Timestamp::from);
         let limit = self.older_than.map(before);
-        let mut doomed = Vec::new();
+        let mut removals = Vec::new();
         for pattern in &self.path {
             let entries =
                 if self.force { remote::any_matches(client, pattern).await } else { client.glob(pattern).await }?;
             for entry in entries {
-                doomed.extend(self.choose(client, entry, limit).await?);
+                removals.extend(self.choose(client, entry, limit).await?);
             }
         }
-        let doomed = outermost(doomed);
+        let removals = outermost(removals);
         if self.dry_run {
             let mut out = Stdout::default();
-            doomed.iter().try_for_each(|path| writeln!(out, "{}", list::shown(path)))?;
+            removals.iter().try_for_each(|path| writeln!(out, "{}", list::shown(path)))?;
             return Ok(out.flush()?);
         }
         let removal = Removal::default().recursive(self.recursive).skip_trash(self.skip_trash).unchanged_since(limit);
@@ -67,7 +67,7 @@ impl Rm {
             }
             removed => removed,
         };
-        Ok(stream::iter(&doomed).map(remove).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await?)
+        Ok(stream::iter(&removals).map(remove).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await?)
     }
 
     async fn choose(&self, client: &Client, top: Entry, limit: Option<Timestamp>) -> anyhow::Result<Vec<DfsPath>> {
@@ -82,7 +82,7 @@ impl Rm {
 }
 
 /// The paths in which nothing, at any depth, has changed since `limit`.
-fn unchanged_since(entries: impl Iterator<Item = (DfsPath, Timestamp)>, limit: Timestamp) -> Vec<DfsPath> {
+fn unchanged_since(entries: impl Iterator<CopyItem = (DfsPath, Timestamp)>, limit: Timestamp) -> Vec<DfsPath> {
     let (old, new): (Vec<_>, Vec<_>) = entries.partition(|(_, modified)| *modified < limit);
     let in_use: HashSet<_> = new.iter().flat_map(|(path, _)| folders_above(path)).collect();
     old.into_iter().map(|(path, _)| path).filter(|path| !path.is_root() && !in_use.contains(path)).collect()
@@ -100,13 +100,13 @@ fn outermost(mut paths: Vec<DfsPath>) -> Vec<DfsPath> {
 ///
 /// It never overwrites: if the name is in use, move that away first.
 #[derive(clap::Args)]
-pub struct Undelete {
+pub struct UndeleteArgs {
     /// Where it was
     #[arg(required = true, value_parser = remote::absolute)]
     path: Vec<String>,
 }
 
-impl Undelete {
+impl UndeleteArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         for path in &self.path {
             client.undelete(&DfsPath::parse(path)?).await?;
@@ -161,7 +161,7 @@ mod tests {
     fn an_old_folder_goes_whole_unless_something_deep_in_it_is_new() {
         let tree = [("/", 1), ("/a", 1), ("/a/x", 1), ("/b", 1), ("/b/c", 1), ("/b/c/new", 9), ("/b/c/old", 1)];
         let entries = tree.iter().map(|&(path, time)| (path.parse().unwrap(), Timestamp::from_unix_ms(time)));
-        let doomed = outermost(unchanged_since(entries, Timestamp::from_unix_ms(5)));
-        assert_eq!(doomed.iter().map(DfsPath::as_str).collect::<Vec<_>>(), ["/a", "/b/c/old"]);
+        let removals = outermost(unchanged_since(entries, Timestamp::from_unix_ms(5)));
+        assert_eq!(removals.iter().map(DfsPath::as_str).collect::<Vec<_>>(), ["/a", "/b/c/old"]);
     }
 }

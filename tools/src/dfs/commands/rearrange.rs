@@ -3,13 +3,13 @@
 use anyhow::ensure;
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Refusal};
 
-use super::merge::{self, Item};
-use super::naming;
-use super::remote::{self, dfs_path};
+use crate::dfs::merge_plan::{self, CopyItem};
+use crate::dfs::naming;
+use crate::dfs::remote::{self, dfs_path};
 
 /// Make folders
 #[derive(clap::Args)]
-pub struct Mkdir {
+pub struct MkdirArgs {
     /// Make missing parents too, and accept a folder that exists
     #[arg(short, long)]
     parents: bool,
@@ -17,7 +17,7 @@ pub struct Mkdir {
     path: Vec<String>,
 }
 
-impl Mkdir {
+impl MkdirArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         for path in self.path.iter().map(|path| DfsPath::parse(path)).collect::<Result<Vec<_>, _>>()? {
             let made = if self.parents { client.make_folders(&path).await } else { client.make_folder(&path).await };
@@ -31,7 +31,7 @@ impl Mkdir {
 
 /// Move or rename files and folders, each in one step
 #[derive(clap::Args)]
-pub struct Mv {
+pub struct MvArgs {
     /// Replace files that exist; they go to the trash
     #[arg(short, long)]
     force: bool,
@@ -43,7 +43,7 @@ pub struct Mv {
     target: String,
 }
 
-impl Mv {
+impl MvArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let (entries, sources) = remote::sources(client, &self.source).await?;
         let targets = remote::targets(client, &sources, &self.target).await?;
@@ -55,7 +55,12 @@ impl Mv {
             if let Some(folder) = folders.find(|folder| moved.contains(folder)) {
                 anyhow::bail!("{} lies in {folder}, which is moved too; name only one of them", item.source.path);
             }
-            merge::check_room(&item.target, item.kind, remote::kind_at(client, &item.target).await?, self.force)?;
+            merge_plan::check_target(
+                &item.target,
+                item.kind,
+                remote::kind_at(client, &item.target).await?,
+                self.force,
+            )?;
         }
         for item in &items {
             client.rename(&item.source.path, dfs_path(&item.target)?, remote::if_exists(self.force)).await?;
@@ -69,7 +74,7 @@ impl Mv {
 /// A copy shares its bytes with the original, so it is quick and takes no space. A folder that is copied to a new
 /// name is a snapshot: it shows the original as it was at one moment.
 #[derive(clap::Args)]
-pub struct Cp {
+pub struct CpArgs {
     /// Take folders with all that they hold
     #[arg(short, long, short_alias = 'R')]
     recursive: bool,
@@ -84,7 +89,7 @@ pub struct Cp {
     target: String,
 }
 
-impl Cp {
+impl CpArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let (entries, sources) = remote::sources(client, &self.source).await?;
         naming::refuse_folders(&sources, self.recursive)?;
@@ -100,14 +105,14 @@ impl Cp {
                 items.push(top);
             }
         }
-        for item in merge::plan(&items, self.force, async |paths| remote::kinds_at(client, paths).await).await? {
+        for item in merge_plan::plan(&items, self.force, async |paths| remote::kinds_at(client, paths).await).await? {
             client.copy(&item.source.path, dfs_path(&item.target)?, remote::if_exists(self.force)).await?;
         }
         Ok(())
     }
 }
 
-fn refuse_overlap(item: &Item<Entry>) -> anyhow::Result<()> {
+fn refuse_overlap(item: &CopyItem<Entry>) -> anyhow::Result<()> {
     let target = dfs_path(&item.target)?;
     ensure!(
         !target.starts_with(&item.source.path),

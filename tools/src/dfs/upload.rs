@@ -9,23 +9,23 @@ use std::time::Duration;
 use chunkmill_dfs::{Client, DfsPath, EntryKind, HoldId, Place, WriteOptions};
 use chunkmill_dfs_client::Pack;
 
-use super::batch::{self, Batch};
+use super::batch::{self, FileBatch};
 use super::local_tree::{self, PIPE_SIZE, STANDARD_INPUT};
-use super::merge::Item;
+use super::merge_plan::CopyItem;
 use super::remote::dfs_path;
 use crate::cli::{Interrupts, Progress};
 
-/// What a command that has failed waits for the master to hear of it. If it does not, holds and writes expire.
+/// How long a failed command tries to tell the master to drop its holds and writes. They expire in any case.
 pub const CLEANUP_LIMIT: Duration = Duration::from_secs(2);
 
-pub type Local = Item<PathBuf>;
+pub type LocalItem = CopyItem<PathBuf>;
 
-pub fn progress<'a>(items: impl IntoIterator<Item = &'a Local>) -> Progress {
+pub fn progress<'a>(items: impl IntoIterator<CopyItem = &'a LocalItem>) -> Progress {
     Progress::bytes(items.into_iter().map(|item| (item.size != PIPE_SIZE).then_some(item.size)).sum())
 }
 
 /// The files in the order in which they will be listed and read, and then each folder that nothing else would make.
-pub fn batches(items: &[Local]) -> Vec<Batch<&Local>> {
+pub fn batches(items: &[LocalItem]) -> Vec<FileBatch<&LocalItem>> {
     let (mut files, mut folders): (Vec<_>, Vec<_>) = items.iter().partition(|item| item.kind == EntryKind::File);
     files.sort_by_key(|file| file.target.as_os_str());
     let mut parents: Vec<_> = items.iter().filter_map(|item| item.target.parent()).collect();
@@ -33,21 +33,21 @@ pub fn batches(items: &[Local]) -> Vec<Batch<&Local>> {
     let parents = HashSet::<_>::from_iter(parents);
     folders.retain(|folder| !parents.contains(folder.target.as_path()));
     let mut batches = batch::group(files, |file| (file.size, file.target.as_os_str().len()));
-    batches.extend(folders.into_iter().map(|folder| Batch { files: vec![folder], bytes: 0 }));
+    batches.extend(folders.into_iter().map(|folder| FileBatch { files: vec![folder], bytes: 0 }));
     batches
 }
 
 /// Makes items at their targets' paths, in a hold or in the main tree.
-pub struct Sender<'a> {
+pub struct Uploader<'a> {
     pub client: &'a Client,
     pub hold: Option<HoldId>,
     pub options: WriteOptions,
     pub progress: &'a Progress,
 }
 
-impl Sender<'_> {
+impl Uploader<'_> {
     /// The items are all or some of a batch.
-    pub async fn send(&self, items: &[&Local]) -> anyhow::Result<()> {
+    pub async fn send(&self, items: &[&LocalItem]) -> anyhow::Result<()> {
         match items {
             [] => Ok(()),
             [item] => self.send_one(item).await,
@@ -55,9 +55,9 @@ impl Sender<'_> {
         }
     }
 
-    /// For a command that sends nothing else. If it is interrupted, it says that it `leaves` this.
-    pub async fn send_alone(&self, item: &Local, leaves: &'static str) -> anyhow::Result<()> {
-        let result = Interrupts::catch()?.guard(leaves, self.send_one(item)).await;
+    /// For a command that sends nothing else. If it is interrupted, its error says `if_interrupted`.
+    pub async fn send_alone(&self, item: &LocalItem, if_interrupted: &'static str) -> anyhow::Result<()> {
+        let result = Interrupts::catch()?.guard(if_interrupted, self.send_one(item)).await;
         if result.is_err() {
             // A dropped writer gives its write up in the background, and one round trip lets that go out.
             let _ = tokio::time::timeout(CLEANUP_LIMIT, self.client.stat(DfsPath::root())).await;
@@ -65,7 +65,7 @@ impl Sender<'_> {
         result
     }
 
-    async fn send_one(&self, item: &Local) -> anyhow::Result<()> {
+    async fn send_one(&self, item: &LocalItem) -> anyhow::Result<()> {
         let path = dfs_path(&item.target)?;
         let place = self.hold.map_or_else(|| Place::from(&path), |hold| Place::in_hold(hold, path.clone()));
         if item.kind == EntryKind::Folder {
@@ -80,7 +80,7 @@ impl Sender<'_> {
         Ok(())
     }
 
-    async fn send_pack(&self, files: &[&Local]) -> anyhow::Result<()> {
+    async fn send_pack(&self, files: &[&LocalItem]) -> anyhow::Result<()> {
         let bytes: u64 = files.iter().map(|file| file.size).sum();
         let paths: Vec<_> = files.iter().map(|file| (file.source.clone(), file.target.clone())).collect();
         let read = move || {
@@ -95,13 +95,13 @@ impl Sender<'_> {
         };
         let pack = tokio::task::spawn_blocking(read).await??;
         self.progress.set_message(files[0].target.display().to_string());
-        pack.write(&self.client, self.hold, self.options).await?;
+        pack.write(self.client, self.hold, self.options).await?;
         self.progress.inc(bytes);
         Ok(())
     }
 }
 
-async fn open(item: &Local) -> anyhow::Result<std::io::Result<Box<dyn Read + Send>>> {
+async fn open(item: &LocalItem) -> anyhow::Result<std::io::Result<Box<dyn Read + Send>>> {
     if item.source.as_os_str() == STANDARD_INPUT {
         return Ok(Ok(Box::new(std::io::stdin())));
     }

@@ -7,7 +7,7 @@ use anyhow::{bail, ensure};
 use chunkmill_dfs::EntryKind::{self, File, Folder};
 
 /// A file or a folder on its way from `source` to `target`.
-pub struct Item<S> {
+pub struct CopyItem<S> {
     pub source: S,
     pub target: PathBuf,
     pub kind: EntryKind,
@@ -19,10 +19,10 @@ pub struct Item<S> {
 /// The fewest items which, each moved whole to its target, bring everything in. Folders merge with folders; a file
 /// replaces a file only with `force`; anything else in the way is an error.
 pub async fn plan<S>(
-    items: &[Item<S>],
+    items: &[CopyItem<S>],
     force: bool,
     existing: impl AsyncFn(&[&Path]) -> anyhow::Result<Vec<Option<EntryKind>>>,
-) -> anyhow::Result<Vec<&Item<S>>> {
+) -> anyhow::Result<Vec<&CopyItem<S>>> {
     let mut targets = HashSet::new();
     if let Some(twice) = items.iter().find(|item| !targets.insert(&item.target)) {
         bail!("two sources would both become {}; give each its own target", twice.target.display());
@@ -36,7 +36,7 @@ pub async fn plan<S>(
             if (item.kind, found) == (Folder, Some(Folder)) {
                 merged.insert(Some(item.target.as_path()));
             } else {
-                check_room(&item.target, item.kind, found, force)?;
+                check_target(&item.target, item.kind, found, force)?;
                 steps.push(item);
             }
         }
@@ -53,7 +53,7 @@ pub async fn plan<S>(
 }
 
 /// Whether something of this kind may take the target's name.
-pub fn check_room(target: &Path, kind: EntryKind, found: Option<EntryKind>, force: bool) -> anyhow::Result<()> {
+pub fn check_target(target: &Path, kind: EntryKind, found: Option<EntryKind>, force: bool) -> anyhow::Result<()> {
     let target = target.display();
     match (kind, found) {
         (_, None) => {}
@@ -73,7 +73,7 @@ mod tests {
         let kind = |path: &str| if path.ends_with('/') { Folder } else { File };
         let item = |path: &&str| {
             let depth = Path::new(path).components().count() - 1;
-            Item { source: (), target: path.into(), kind: kind(path), size: 0, depth }
+            CopyItem { source: (), target: path.into(), kind: kind(path), size: 0, depth }
         };
         let items: Vec<_> = incoming.iter().map(item).collect();
         let kind_at = |path: &&Path| present.iter().find(|text| Path::new(text) == *path).map(|text| kind(text));

@@ -12,9 +12,9 @@ use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Hidden, IfExists, WriteOp
 use chunkmill_dfs_client::{BatchExt, Fingerprint};
 use serde_json::json;
 
-use super::send::{self, Local, Sender};
-use super::{local_tree, merge, remote, transfer};
 use crate::cli::{Stdout, print_json};
+use crate::dfs::upload::{self, LocalItem, Uploader};
+use crate::dfs::{local_tree, merge_plan, remote, transfer};
 
 /// Upload a local folder's new and changed files, and skip the rest
 ///
@@ -22,7 +22,7 @@ use crate::cli::{Stdout, print_json};
 /// sent, so running this again resumes an upload. Files that differ are replaced and go to the trash; nothing else is
 /// removed.
 #[derive(clap::Args)]
-pub struct SyncFolder {
+pub struct SyncArgs {
     /// How many copies to keep of what is sent [default: the cluster's "replicas"]
     #[arg(long, value_name = "N", value_parser = remote::copies())]
     replicas: Option<u8>,
@@ -35,7 +35,7 @@ pub struct SyncFolder {
     dir: String,
 }
 
-impl SyncFolder {
+impl SyncArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let is_folder = local_tree::kind_at(&self.local_dir)? == EntryKind::Folder;
         ensure!(is_folder, "{} is a file, and a folder is needed; use \"dfs put\"", self.local_dir.display());
@@ -43,19 +43,19 @@ impl SyncFolder {
         let items = local_tree::scan(&self.local_dir, folder.as_str().as_ref())?;
         let present = present(client, &folder).await?;
         let kinds =
-            async |paths: &[&Path]| Ok(paths.iter().map(|path| present.get(*path).map(Present::kind)).collect());
-        merge::plan(&items, true, kinds).await?;
+            async |paths: &[&Path]| Ok(paths.iter().map(|path| present.get(*path).map(RemoteEntry::kind)).collect());
+        merge_plan::plan(&items, true, kinds).await?;
 
         let options = WriteOptions::default().replicas(self.replicas).if_exists(IfExists::ReplaceFile);
-        let progress = send::progress(&items);
-        let sender = Sender { client, hold: None, options, progress: &progress };
+        let progress = upload::progress(&items);
+        let uploader = Uploader { client, hold: None, options, progress: &progress };
         let (sent, sent_bytes, unchanged) = (Cell::new(0), Cell::new(0), Cell::new(0));
-        let files = |items: &[&Local]| items.iter().filter(|item| item.kind == EntryKind::File).count() as u64;
-        let bytes = |items: &[&Local]| items.iter().map(|item| item.size).sum::<u64>();
-        transfer::for_each(send::batches(&items), async |batch| {
-            let (there, missing) = sort_out(client, batch, &present).await?;
+        let files = |items: &[&LocalItem]| items.iter().filter(|item| item.kind == EntryKind::File).count() as u64;
+        let bytes = |items: &[&LocalItem]| items.iter().map(|item| item.size).sum::<u64>();
+        transfer::for_each(upload::batches(&items), async |batch| {
+            let (there, missing) = split_unchanged(client, batch, &present).await?;
             progress.inc(bytes(&there));
-            sender.send(&missing).await?;
+            uploader.send(&missing).await?;
             unchanged.update(|count| count + files(&there));
             sent.update(|count| count + files(&missing));
             sent_bytes.update(|count| count + bytes(&missing));
@@ -74,25 +74,25 @@ impl SyncFolder {
 
 /// What the DFS has at a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Present {
+enum RemoteEntry {
     Folder,
     File(Fingerprint),
 }
 
-impl Present {
+impl RemoteEntry {
     fn kind(&self) -> EntryKind {
         if *self == Self::Folder { EntryKind::Folder } else { EntryKind::File }
     }
 }
 
-async fn present(client: &Client, top: &DfsPath) -> anyhow::Result<HashMap<PathBuf, Present>> {
+async fn present(client: &Client, top: &DfsPath) -> anyhow::Result<HashMap<PathBuf, RemoteEntry>> {
     let Some(entry) = client.try_stat(top).await? else { return Ok(HashMap::new()) };
     let (entries, files) =
         tokio::try_join!(client.walk(top, Hidden::Include), client.walk_files(top, Hidden::Include))?;
     let folders =
-        entries.into_iter().chain([entry]).filter(Entry::is_folder).map(|entry| (entry.path, Present::Folder));
+        entries.into_iter().chain([entry]).filter(Entry::is_folder).map(|entry| (entry.path, RemoteEntry::Folder));
     let files = files.into_iter().map(|file| {
-        let present = Present::File(Fingerprint::stored(&file));
+        let present = RemoteEntry::File(Fingerprint::stored(&file));
         (file.path, present)
     });
     Ok(folders.chain(files).map(|(path, present)| (path.as_str().into(), present)).collect())
@@ -105,12 +105,12 @@ enum Comparison {
     Unknown(Fingerprint),
 }
 
-/// Parts the items that are there already from those that must be sent.
-async fn sort_out<'a>(
+/// Separates the items that are there already from those that must be sent.
+async fn split_unchanged<'a>(
     client: &Client,
-    items: Vec<&'a Local>,
-    present: &HashMap<PathBuf, Present>,
-) -> anyhow::Result<(Vec<&'a Local>, Vec<&'a Local>)> {
+    items: Vec<&'a LocalItem>,
+    present: &HashMap<PathBuf, RemoteEntry>,
+) -> anyhow::Result<(Vec<&'a LocalItem>, Vec<&'a LocalItem>)> {
     let facts: Vec<_> =
         items.iter().map(|item| (item.source.clone(), item.size, present.get(&item.target).copied())).collect();
     let compare_all = move || facts.into_iter().map(|(path, size, present)| compare(&path, size, present)).collect();
@@ -131,10 +131,10 @@ async fn sort_out<'a>(
     Ok(items.into_iter().partition(|_| are_there.next() == Some(true)))
 }
 
-fn compare(path: &Path, size: u64, present: Option<Present>) -> anyhow::Result<Comparison> {
+fn compare(path: &Path, size: u64, present: Option<RemoteEntry>) -> anyhow::Result<Comparison> {
     let stored = match present {
-        Some(Present::Folder) => return Ok(Comparison::Same),
-        Some(Present::File(stored)) if stored.length() == size => stored,
+        Some(RemoteEntry::Folder) => return Ok(Comparison::Same),
+        Some(RemoteEntry::File(stored)) if stored.length() == size => stored,
         _ => return Ok(Comparison::Different),
     };
     let buffered = |file| BufReader::with_capacity(size.clamp(1, 256 << 10) as usize, file);

@@ -12,22 +12,22 @@ use crate::cli::{ClusterOption, Interrupts, Progress, Stdout, note, print_json};
 
 /// What is printed on standard output when a job has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Style {
+pub enum OutputStyle {
     Summary,
     Json,
     Quiet,
-    /// Nothing, but the job's course is logged on standard error as Hadoop logs it.
+    /// Nothing, but the job's progress is logged on standard error as Hadoop logs it.
     Hadoop,
 }
 
 /// From the flag `--json`.
-impl From<bool> for Style {
+impl From<bool> for OutputStyle {
     fn from(json: bool) -> Self {
         if json { Self::Json } else { Self::Summary }
     }
 }
 
-/// A cluster, or this machine.
+/// Runs and follows jobs, on a cluster or on this machine.
 pub struct Runner {
     pub client: Client,
     /// What a suggested command needs in order to reach the same place.
@@ -43,7 +43,7 @@ impl Runner {
         })
     }
 
-    /// Where the job with this id ran.
+    /// The runner for wherever the job with this id ran, and the job.
     pub fn of_job(cluster: &ClusterOption, id: &str) -> anyhow::Result<(Self, JobHandle)> {
         let runner = Self::new(cluster, id.to_ascii_lowercase().starts_with("local-"))?;
         let job = runner.client.job(id);
@@ -56,7 +56,7 @@ impl Runner {
     }
 
     /// Fails unless the job succeeds.
-    pub async fn run(&self, job: Job, style: impl Into<Style>) -> anyhow::Result<()> {
+    pub async fn run(&self, job: Job, style: impl Into<OutputStyle>) -> anyhow::Result<()> {
         let (style, mut interrupts) = (style.into(), Interrupts::catch()?);
         let (job, interrupted) = match follow::submit(self.client.submit(job), interrupts.next()).await {
             // Callers look for this error's own type, to tell wrong usage from a failure.
@@ -64,24 +64,24 @@ impl Runner {
             submitted => submitted?,
         };
         match style {
-            Style::Quiet => {}
-            Style::Hadoop => hadoop_log::started(job.id()),
+            OutputStyle::Quiet => {}
+            OutputStyle::Hadoop => hadoop_log::started(job.id()),
             _ => note(format_args!("{} started", job.id())),
         }
         let follow = async {
             match style {
-                Style::Hadoop => self.watch(&job, hadoop_log::progress(), hadoop_log::warn).await,
+                OutputStyle::Hadoop => self.watch(&job, hadoop_log::progress(), hadoop_log::warn).await,
                 _ => self.follow(&job).await,
             }
         };
         if !interrupted {
             tokio::select! {
-                report = follow => return self.conclude(&report?, style),
+                report = follow => return self.print_end(&report?, style),
                 () = interrupts.next() => {}
             }
         }
-        let leaves = format!("{} may still be running", job.id());
-        self.conclude(&interrupts.guard(&leaves, self.kill(&job)).await?, style)
+        let if_interrupted = format!("{} may still be running", job.id());
+        self.print_end(&interrupts.guard(&if_interrupted, self.kill(&job)).await?, style)
     }
 
     /// Submits a job, prints its id or its report, and leaves it running.
@@ -133,15 +133,15 @@ impl Runner {
     }
 
     /// Prints an ended job's report, and fails unless it succeeded.
-    pub fn conclude(&self, report: &JobReport, style: Style) -> anyhow::Result<()> {
+    pub fn print_end(&self, report: &JobReport, style: OutputStyle) -> anyhow::Result<()> {
         let succeeded = report.state == JobState::Succeeded;
-        if style == Style::Hadoop {
+        if style == OutputStyle::Hadoop {
             hadoop_log::ended(report);
         }
         let printed = match style {
-            Style::Json => print_json(report),
+            OutputStyle::Json => print_json(report),
             // A failure is best read with nothing around it, unless it points to what was skipped.
-            Style::Summary if succeeded || !report.skipped.is_empty() => {
+            OutputStyle::Summary if succeeded || !report.skipped.is_empty() => {
                 Stdout::line(summary::summary(report)).map_err(Into::into)
             }
             _ => Ok(()),

@@ -7,14 +7,15 @@ use chunkmill_common::units;
 use chunkmill_dfs::{Client, DfsPath, FsckReport, LocatedExtent, NodeState};
 use serde_json::json;
 
-use super::{list, remote};
+use super::list;
 use crate::cli::{Progress, Stdout, note, print_json, table};
+use crate::dfs::remote;
 
 /// Set how many copies are kept of a file, or of the files under a folder
 ///
 /// Copies are made or dropped in the background; "dfs fsck" says when there are enough.
 #[derive(clap::Args)]
-pub struct Setrep {
+pub struct SetrepArgs {
     #[arg(value_parser = remote::copies())]
     n: u8,
     /// Paths or patterns
@@ -22,7 +23,7 @@ pub struct Setrep {
     path: Vec<String>,
 }
 
-impl Setrep {
+impl SetrepArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         for entry in remote::expand(client, &self.path).await? {
             client.set_replicas(&entry.path, self.n).await?;
@@ -39,7 +40,7 @@ impl Setrep {
 ///
 /// Different checksums prove that two files differ. Equal ones do not prove that they are the same.
 #[derive(clap::Args)]
-pub struct Checksum {
+pub struct ChecksumArgs {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -48,7 +49,7 @@ pub struct Checksum {
     path: Vec<String>,
 }
 
-impl Checksum {
+impl ChecksumArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let mut sums = Vec::new();
         for file in remote::expand_to_files(client, &self.path).await? {
@@ -67,7 +68,7 @@ impl Checksum {
 
 /// Show a file's chunks and the live nodes that hold a good copy of each
 #[derive(clap::Args)]
-pub struct Locate {
+pub struct LocateArgs {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -75,7 +76,7 @@ pub struct Locate {
     path: String,
 }
 
-impl Locate {
+impl LocateArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let files = remote::expand_to_files(client, std::slice::from_ref(&self.path)).await?;
         ensure!(files.len() == 1, "{} matches {} files; name one", self.path, files.len());
@@ -98,7 +99,7 @@ impl Locate {
 
 /// Check that every file is whole and has all its copies; exit with 1 if not
 #[derive(clap::Args)]
-pub struct Fsck {
+pub struct FsckArgs {
     /// Have the nodes read every copy again and check it
     #[arg(long)]
     verify: bool,
@@ -110,7 +111,7 @@ pub struct Fsck {
     path: String,
 }
 
-impl Fsck {
+impl FsckArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let report = self.check(client).await?;
         let FsckReport { files, chunks, under_replicated, missing, damaged_files, bad_replicas, .. } = &report;
@@ -122,7 +123,7 @@ impl Fsck {
         } else {
             print_summary(&report)
         };
-        // The verdict decides the exit status even if nobody reads the output.
+        // The result decides the exit status even if nobody reads the output.
         if *missing > 0 {
             let files = units::count(damaged_files.len() as u64, "file");
             bail!(

@@ -1,4 +1,4 @@
-//! What is wrong with the data and the metadata, by the leader's account. No I/O.
+//! Turns the leader's status into findings about chunks and copies of the metadata. It does no I/O.
 
 use chunkmill_common::units::count;
 use chunkmill_dfs::{Health, MetadataCopy};

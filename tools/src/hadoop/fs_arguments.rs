@@ -1,12 +1,12 @@
-//! From the words of `hadoop fs` to what they ask for.
+//! Translates the arguments of `hadoop fs` into an action.
 
 use chunkmill_streaming::hadoop::{Store, locate};
 
 #[derive(Debug, PartialEq)]
-pub enum Action {
+pub enum FsAction {
     /// The same, in the words of `dfs`.
     Dfs(Vec<String>),
-    List(Listing),
+    List(LsOptions),
     Usage {
         paths: Vec<String>,
         summarize: bool,
@@ -20,7 +20,7 @@ pub enum Action {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Listing {
+pub struct LsOptions {
     pub paths: Vec<String>,
     pub recursive: bool,
     pub folders_themselves: bool,
@@ -43,10 +43,10 @@ enum Operands {
 }
 
 /// Hadoop's flags, each with that of `dfs`. Those that have none ask for what is done anyway, or has no meaning here.
-type Flags = &'static [(&'static str, Option<&'static str>)];
+type FlagTable = &'static [(&'static str, Option<&'static str>)];
 
 /// The start of the `dfs` command line, and how the rest is found.
-fn equivalent(name: &str) -> Option<(&'static str, Flags, Operands)> {
+fn equivalent(name: &str) -> Option<(&'static str, FlagTable, Operands)> {
     use Operands::{Download, Numbered, Remote, RemoteOrHome, Upload};
     const FORCE: (&str, Option<&str>) = ("-f", Some("-f"));
     const SKIP_TRASH: (&str, Option<&str>) = ("-skipTrash", Some("--skip-trash"));
@@ -80,7 +80,7 @@ fn equivalent(name: &str) -> Option<(&'static str, Flags, Operands)> {
 }
 
 /// Also returns the command's name. `in_dfs` makes a path absolute.
-pub fn translate<'a>(words: &[&'a str], in_dfs: impl Fn(&str) -> String) -> Result<(&'a str, Action), String> {
+pub fn translate<'a>(words: &[&'a str], in_dfs: impl Fn(&str) -> String) -> Result<(&'a str, FsAction), String> {
     let (replicas, words) = generic_options(words);
     let (first, words) = words.split_first().ok_or("\"hadoop fs\" needs a command; see \"hadoop fs -help\"")?;
     let name = first.strip_prefix('-').unwrap_or_default();
@@ -108,14 +108,14 @@ pub fn translate<'a>(words: &[&'a str], in_dfs: impl Fn(&str) -> String) -> Resu
     let action = match line[0] {
         "ls" => {
             let (recursive, folders_themselves, paths_only) = (has("-R"), has("-d"), has("-C"));
-            Action::List(Listing { paths, recursive, folders_themselves, paths_only, human })
+            FsAction::List(LsOptions { paths, recursive, folders_themselves, paths_only, human })
         }
-        "du" => Action::Usage { paths, summarize: has("-s"), human },
-        "touchz" => Action::Touch(paths),
+        "du" => FsAction::Usage { paths, summarize: has("-s"), human },
+        "touchz" => FsAction::Touch(paths),
         "test" if matches!(line[1..], ["-s" | "-z"]) && paths.len() == 1 => {
-            Action::TestSize { path: paths.remove(0), empty: has("-z") }
+            FsAction::TestSize { path: paths.remove(0), empty: has("-z") }
         }
-        _ => Action::Dfs(line.iter().chain(&["--"]).map(ToString::to_string).chain(paths).collect()),
+        _ => FsAction::Dfs(line.iter().chain(&["--"]).map(ToString::to_string).chain(paths).collect()),
     };
     Ok((name, action))
 }
@@ -166,7 +166,7 @@ impl Operands {
 mod tests {
     use super::*;
 
-    fn action(line: &str) -> Result<Action, String> {
+    fn action(line: &str) -> Result<FsAction, String> {
         let in_dfs = |path: &str| if path.starts_with('/') { path.to_owned() } else { format!("/user/u/{path}") };
         translate(&line.split(' ').collect::<Vec<_>>(), in_dfs).map(|(_, action)| action)
     }
@@ -181,7 +181,7 @@ mod tests {
             ("-get -- -a -b", "get -r -- /user/u/-a -b"),
             ("-setrep -R 2 a", "setrep -- 2 /user/u/a"),
         ] {
-            assert_eq!(action(theirs), Ok(Action::Dfs(ours.split(' ').map(String::from).collect())));
+            assert_eq!(action(theirs), Ok(FsAction::Dfs(ours.split(' ').map(String::from).collect())));
         }
     }
 

@@ -8,17 +8,17 @@ use chunkmill_common::shell::quote;
 use chunkmill_dfs::{Client, DfsPath, EntryKind, HoldId, WriteOptions};
 use chunkmill_dfs_client::BatchExt;
 
-use super::local_tree::{self, STANDARD_INPUT};
-use super::merge::{self, Item};
-use super::naming::{self, Source};
-use super::remote::{self, dfs_path};
-use super::send::{self, CLEANUP_LIMIT, Sender};
-use super::transfer;
 use crate::cli::{Interrupts, Stop};
+use crate::dfs::local_tree::{self, STANDARD_INPUT};
+use crate::dfs::merge_plan::{self, CopyItem};
+use crate::dfs::naming::{self, CopySource};
+use crate::dfs::remote::{self, dfs_path};
+use crate::dfs::transfer;
+use crate::dfs::upload::{self, CLEANUP_LIMIT, Uploader};
 
 /// How long the files of a put that was killed take up space.
 const HOLD_LIFETIME: Duration = Duration::from_secs(600);
-const LEAVES: &str = "no part of a file is left behind";
+const IF_INTERRUPTED: &str = "no part of a file is left behind";
 
 /// Copy local files, folders or standard input into the DFS
 ///
@@ -26,7 +26,7 @@ const LEAVES: &str = "no part of a file is left behind";
 /// for an upload that can be resumed, use "dfs sync". Symbolic links are followed. Small files are packed into
 /// shared chunks.
 #[derive(clap::Args)]
-pub struct Put {
+pub struct PutArgs {
     /// Take folders with all that they hold
     #[arg(short, long, short_alias = 'R')]
     recursive: bool,
@@ -44,21 +44,23 @@ pub struct Put {
     path: String,
 }
 
-impl Put {
+impl PutArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let items = self.items(client).await?;
         self.plan(client, &items).await?;
         let options = WriteOptions::default().replicas(self.replicas);
-        let progress = send::progress(&items);
-        if let [file @ Item { kind: EntryKind::File, .. }] = &items[..] {
+        let progress = upload::progress(&items);
+        if let [file @ CopyItem { kind: EntryKind::File, .. }] = &items[..] {
             let options = options.if_exists(remote::if_exists(self.force));
-            return Sender { client, hold: None, options, progress: &progress }.send_alone(file, LEAVES).await;
+            return Uploader { client, hold: None, options, progress: &progress }
+                .send_alone(file, IF_INTERRUPTED)
+                .await;
         }
         let mut interrupts = Interrupts::catch()?;
         let hold = client.create_hold(HOLD_LIFETIME).await?;
-        let sender = Sender { client, hold: Some(hold), options, progress: &progress };
-        let send_all = transfer::for_each(send::batches(&items), async |files| sender.send(&files).await);
-        let mut result = interrupts.guard(LEAVES, renewing(client, hold, send_all)).await;
+        let uploader = Uploader { client, hold: Some(hold), options, progress: &progress };
+        let send_all = transfer::for_each(upload::batches(&items), async |files| uploader.send(&files).await);
+        let mut result = interrupts.guard(IF_INTERRUPTED, renewing(client, hold, send_all)).await;
         if result.is_ok() {
             result = renewing(client, hold, self.publish(client, hold, &items)).await;
         }
@@ -66,8 +68,8 @@ impl Put {
         result
     }
 
-    async fn items(&self, client: &Client) -> anyhow::Result<Vec<Item<PathBuf>>> {
-        let source = |path: &PathBuf| Ok(Source { path: path.clone(), kind: local_tree::kind_at(path)? });
+    async fn items(&self, client: &Client) -> anyhow::Result<Vec<CopyItem<PathBuf>>> {
+        let source = |path: &PathBuf| Ok(CopySource { path: path.clone(), kind: local_tree::kind_at(path)? });
         let sources = self.local.iter().map(source).collect::<anyhow::Result<Vec<_>>>()?;
         naming::refuse_folders(&sources, self.recursive)?;
         let targets = remote::targets(client, &sources, &self.path).await?;
@@ -87,24 +89,28 @@ impl Put {
         Ok(items)
     }
 
-    async fn plan<'a>(&self, client: &Client, items: &'a [Item<PathBuf>]) -> anyhow::Result<Vec<&'a Item<PathBuf>>> {
-        merge::plan(items, self.force, async |paths| remote::kinds_at(client, paths).await).await
+    async fn plan<'a>(
+        &self,
+        client: &Client,
+        items: &'a [CopyItem<PathBuf>],
+    ) -> anyhow::Result<Vec<&'a CopyItem<PathBuf>>> {
+        merge_plan::plan(items, self.force, async |paths| remote::kinds_at(client, paths).await).await
     }
 
     /// Plans anew, since the targets may have changed while the files were sent.
-    async fn publish(&self, client: &Client, hold: HoldId, items: &[Item<PathBuf>]) -> anyhow::Result<()> {
+    async fn publish(&self, client: &Client, hold: HoldId, items: &[CopyItem<PathBuf>]) -> anyhow::Result<()> {
         let steps = self.plan(client, items).await?;
         let paths = steps.iter().map(|item| dfs_path(&item.target)).collect::<anyhow::Result<Vec<_>>>()?;
         Ok(client.publish(hold, &paths, remote::if_exists(self.force)).await?)
     }
 }
 
-/// Once `put -r corpus /corpus` has made the folder, the same words mean "into it", which is hardly ever meant. It shows
-/// in the folder having the source's name, or every name that the source holds.
+/// Once `put -r corpus /corpus` has made the folder, the same words mean "into it", which is hardly ever meant. Such a
+/// repeat is recognised by the folder having the source's name, or holding every name that the source holds.
 async fn refuse_repeat(
     client: &Client,
-    source: &Source,
-    tree: &[Item<PathBuf>],
+    source: &CopySource,
+    tree: &[CopyItem<PathBuf>],
     folder: &DfsPath,
 ) -> anyhow::Result<()> {
     let mut repeat = source.name().is_some_and(|name| name.to_str() == folder.name());

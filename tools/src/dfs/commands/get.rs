@@ -9,14 +9,15 @@ use anyhow::{Context, ensure};
 use chunkmill_dfs::{Client, Entry, EntryKind, Hidden};
 use chunkmill_dfs_client::ReadExt;
 
-use super::file_version::Version;
-use super::local_target::{Stage, cannot_write, check_parent, is_stream, kind_at, make_file};
-use super::merge::{self, Item};
-use super::transfer::{self, Pieces};
-use super::{batch, naming, remote, show};
+use super::show;
 use crate::cli::{Interrupts, Progress};
+use crate::dfs::file_version::FileVersion;
+use crate::dfs::local_target::{StagingFolder, cannot_write, check_parent, is_stream, kind_at, make_file};
+use crate::dfs::merge_plan::{self, CopyItem};
+use crate::dfs::transfer::{self, StreamedBytes};
+use crate::dfs::{batch, naming, remote};
 
-const LEAVES: &str = "nothing was written";
+const IF_INTERRUPTED: &str = "nothing was written";
 /// For more files than this, one sync of their whole file system costs less than one for each.
 const MOST_SYNCED_SINGLY: usize = 256;
 
@@ -24,7 +25,7 @@ const MOST_SYNCED_SINGLY: usize = 256;
 ///
 /// Targets are named as cp names them. LOCAL appears whole or not at all.
 #[derive(clap::Args)]
-pub struct Get {
+pub struct GetArgs {
     /// Take folders with all that they hold
     #[arg(short, long, short_alias = 'R')]
     recursive: bool,
@@ -44,7 +45,7 @@ pub struct Get {
 /// Files are taken in the byte order of their paths. Names that start with _ or a dot are passed over, but not
 /// partitions such as _day=1.
 #[derive(clap::Args)]
-pub struct GetMerge {
+pub struct GetMergeArgs {
     /// Replace LOCAL if it exists
     #[arg(short, long)]
     force: bool,
@@ -56,41 +57,41 @@ pub struct GetMerge {
     local: PathBuf,
 }
 
-impl Get {
+impl GetArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         if is_stream(&self.local) {
-            return pour(client, &Version::of_matches(client, &self.path).await?, &self.local).await;
+            return write_to_stream(client, &FileVersion::of_matches(client, &self.path).await?, &self.local).await;
         }
         let items = self.items(client).await?;
         self.plan(&items).await?;
         let (folders, files): (Vec<_>, Vec<_>) = items.iter().partition(|item| item.kind == EntryKind::Folder);
         let entries: Vec<_> = files.iter().map(|file| file.source.entry.clone()).collect();
-        let versions = Version::of_all(client, &entries).await?;
+        let versions = FileVersion::of_all(client, &entries).await?;
 
         let mut interrupts = Interrupts::catch()?;
-        let mut stage = Stage::beside(&self.local)?;
+        let mut staging = StagingFolder::beside(&self.local)?;
         for folder in folders {
-            stage.make_folder(&folder.source.staged).with_context(|| cannot_write(&folder.target))?;
+            staging.make_folder(&folder.source.staged).with_context(|| cannot_write(&folder.target))?;
         }
         let progress = Progress::bytes(Some(total_size(&versions)));
-        let is_crowd = files.len() > MOST_SYNCED_SINGLY;
+        let syncs_once = files.len() > MOST_SYNCED_SINGLY;
         let batches = batch::group(files.into_iter().zip(&versions), |(_, version)| (version.file.length, 0));
         let fetch_all = async {
-            transfer::for_each(batches, async |files| fetch(client, &files, &stage, !is_crowd, &progress).await)
+            transfer::for_each(batches, async |files| fetch(client, &files, &staging, !syncs_once, &progress).await)
                 .await?;
-            if is_crowd { stage.sync_all().await } else { Ok(()) }
+            if syncs_once { staging.sync_all().await } else { Ok(()) }
         };
-        interrupts.guard(LEAVES, fetch_all).await?;
+        interrupts.guard(IF_INTERRUPTED, fetch_all).await?;
         // The targets may have changed while the files were fetched.
         let steps = self.plan(&items).await?;
-        stage.publish(steps.iter().map(|item| (item.source.staged.as_path(), item.target.as_path())))
+        staging.publish(steps.iter().map(|item| (item.source.staged.as_path(), item.target.as_path())))
     }
 
-    async fn plan<'a>(&self, items: &'a [Item<Staged>]) -> anyhow::Result<Vec<&'a Item<Staged>>> {
-        merge::plan(items, self.force, async |paths| paths.iter().map(|path| kind_at(path)).collect()).await
+    async fn plan<'a>(&self, items: &'a [CopyItem<Staged>]) -> anyhow::Result<Vec<&'a CopyItem<Staged>>> {
+        merge_plan::plan(items, self.force, async |paths| paths.iter().map(|path| kind_at(path)).collect()).await
     }
 
-    async fn items(&self, client: &Client) -> anyhow::Result<Vec<Item<Staged>>> {
+    async fn items(&self, client: &Client) -> anyhow::Result<Vec<CopyItem<Staged>>> {
         let (entries, sources) = remote::sources(client, &self.path).await?;
         naming::refuse_folders(&sources, self.recursive)?;
         if !naming::names_a_folder(&self.local) {
@@ -100,12 +101,12 @@ impl Get {
         let targets = naming::targets(&sources, &self.local, kind_at(&plain)?)?;
         let mut items = Vec::new();
         for (number, (entry, top)) in entries.into_iter().zip(targets).enumerate() {
-            let stage = |Item { source, target, kind, size, depth }: Item<Entry>| {
+            let staging = |CopyItem { source, target, kind, size, depth }: CopyItem<Entry>| {
                 let below = target.iter().skip(top.iter().count());
                 let staged = [number.to_string().as_ref()].into_iter().chain(below).collect();
-                Item { source: Staged { entry: source, staged }, target, kind, size, depth }
+                CopyItem { source: Staged { entry: source, staged }, target, kind, size, depth }
             };
-            items.extend(remote::tree(client, entry, top.clone()).await?.into_iter().map(stage));
+            items.extend(remote::tree(client, entry, top.clone()).await?.into_iter().map(staging));
         }
         Ok(items)
     }
@@ -117,7 +118,7 @@ struct Staged {
     staged: PathBuf,
 }
 
-impl GetMerge {
+impl GetMergeArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let mut files = Vec::new();
         for top in client.glob(&self.dir).await? {
@@ -126,44 +127,44 @@ impl GetMerge {
         }
         let mut seen = HashSet::new();
         files.retain(|file| seen.insert(file.path.clone()));
-        let versions = Version::of_all(client, &files).await?;
+        let versions = FileVersion::of_all(client, &files).await?;
         if is_stream(&self.local) {
-            return pour(client, &versions, &self.local).await;
+            return write_to_stream(client, &versions, &self.local).await;
         }
         let is_folder = naming::names_a_folder(&self.local) || self.local.is_dir();
         ensure!(!is_folder, "{} is a folder, and a file is needed there; name a file in it", self.local.display());
         check_parent(&self.local)?;
-        let check_room = || merge::check_room(&self.local, EntryKind::File, kind_at(&self.local)?, self.force);
-        check_room()?;
+        let check_target = || merge_plan::check_target(&self.local, EntryKind::File, kind_at(&self.local)?, self.force);
+        check_target()?;
         let mut interrupts = Interrupts::catch()?;
-        let (stage, staged) = (Stage::beside(&self.local)?, Path::new("merged"));
-        let file = make_file(&stage.path_of(staged)).with_context(|| cannot_write(&self.local))?;
+        let (staging, staged) = (StagingFolder::beside(&self.local)?, Path::new("merged"));
+        let file = make_file(&staging.path_of(staged)).with_context(|| cannot_write(&self.local))?;
         let progress = Progress::bytes(Some(total_size(&versions)));
-        interrupts.guard(LEAVES, save(client, &versions, file, &self.local, &progress)).await?;
-        check_room()?;
-        stage.publish([(staged, self.local.as_path())])
+        interrupts.guard(IF_INTERRUPTED, save(client, &versions, file, &self.local, &progress)).await?;
+        check_target()?;
+        staging.publish([(staged, self.local.as_path())])
     }
 }
 
-fn total_size(versions: &[Version]) -> u64 {
+fn total_size(versions: &[FileVersion]) -> u64 {
     versions.iter().map(|version| version.file.length).sum()
 }
 
 /// Reads a batch as one stream, and cuts it into its files.
 async fn fetch(
     client: &Client,
-    files: &[(&Item<Staged>, &Version<'_>)],
-    stage: &Stage,
+    files: &[(&CopyItem<Staged>, &FileVersion<'_>)],
+    staging: &StagingFolder,
     syncs: bool,
     progress: &Progress,
 ) -> anyhow::Result<()> {
     let reader = client.read_files(files.iter().map(|(_, version)| &version.file));
     progress.set_message(files[0].1.file.path.to_string());
-    let plan = |(item, version): &(&Item<Staged>, &Version)| {
-        (stage.path_of(&item.source.staged), item.target.clone(), version.file.length)
+    let plan = |(item, version): &(&CopyItem<Staged>, &FileVersion)| {
+        (staging.path_of(&item.source.staged), item.target.clone(), version.file.length)
     };
     let files: Vec<_> = files.iter().map(plan).collect();
-    let write_all = move |mut pieces: Pieces| {
+    let write_all = move |mut pieces: StreamedBytes| {
         files.into_iter().try_for_each(|(staged, target, length)| {
             let written = make_file(&staged).and_then(|file| {
                 pieces.write_some_to(length, &file)?;
@@ -176,27 +177,28 @@ async fn fetch(
 }
 
 /// Writes the files one after another into a stream.
-async fn pour(client: &Client, versions: &[Version<'_>], stream: &Path) -> anyhow::Result<()> {
+async fn write_to_stream(client: &Client, versions: &[FileVersion<'_>], stream: &Path) -> anyhow::Result<()> {
     if stream.as_os_str() == "-" {
-        return show::print(Version::joined(client, versions)).await;
+        return show::print(FileVersion::joined(client, versions)).await;
     }
     let out = File::options().append(true).open(stream).with_context(|| cannot_write(stream))?;
     let progress = Progress::bytes(Some(total_size(versions)));
-    let write = |pieces: Pieces| pieces.write_to(BufWriter::with_capacity(64 << 10, out));
-    let written = transfer::pump(Version::joined(client, versions), |bytes| progress.inc(bytes), write).await?;
+    let write = |pieces: StreamedBytes| pieces.write_to(BufWriter::with_capacity(64 << 10, out));
+    let written = transfer::pump(FileVersion::joined(client, versions), |bytes| progress.inc(bytes), write).await?;
     written.with_context(|| cannot_write(stream))
 }
 
 /// Writes the files one after another into `out`, and syncs it.
 async fn save(
     client: &Client,
-    versions: &[Version<'_>],
+    versions: &[FileVersion<'_>],
     out: File,
     target: &Path,
     progress: &Progress,
 ) -> anyhow::Result<()> {
-    let write =
-        move |pieces: Pieces| pieces.write_to(BufWriter::with_capacity(64 << 10, &out)).and_then(|()| out.sync_all());
-    let written = transfer::pump(Version::joined(client, versions), |bytes| progress.inc(bytes), write).await?;
+    let write = move |pieces: StreamedBytes| {
+        pieces.write_to(BufWriter::with_capacity(64 << 10, &out)).and_then(|()| out.sync_all())
+    };
+    let written = transfer::pump(FileVersion::joined(client, versions), |bytes| progress.inc(bytes), write).await?;
     written.with_context(|| cannot_write(target))
 }

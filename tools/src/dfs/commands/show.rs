@@ -9,17 +9,17 @@ use chunkmill_task::file::{KV_MAGIC, Unpacked};
 use chunkmill_task::formats::kv;
 use chunkmill_task::protocol::Codec;
 
-use super::file_version::Version;
-use super::remote;
-use super::transfer::{Pieces, pump};
 use crate::cli::{Stdout, Stop};
+use crate::dfs::file_version::FileVersion;
+use crate::dfs::remote;
+use crate::dfs::transfer::{StreamedBytes, pump};
 
 /// How much of a file is fetched at a time in the search for a line's start.
 const WINDOW_BYTES: u64 = 256 << 10;
 
 /// Print files, one after another
 #[derive(clap::Args)]
-pub struct Cat {
+pub struct CatArgs {
     /// Unpack compressed files, and show kv files as KEY TAB VALUE lines
     #[arg(long)]
     text: bool,
@@ -28,15 +28,15 @@ pub struct Cat {
     path: Vec<String>,
 }
 
-impl Cat {
+impl CatArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        let versions = Version::of_matches(client, &self.path).await?;
-        let reader = Version::joined(client, &versions);
+        let versions = FileVersion::of_matches(client, &self.path).await?;
+        let reader = FileVersion::joined(client, &versions);
         if !self.text {
             return print(reader).await;
         }
         let files: Vec<_> = versions.into_iter().map(|version| version.file).collect();
-        let write_all = move |mut pieces: Pieces| {
+        let write_all = move |mut pieces: StreamedBytes| {
             files.iter().try_for_each(|file| {
                 let mut content = pieces.by_ref().take(file.length);
                 let codec = Codec::of_path(file.path.as_str());
@@ -63,7 +63,7 @@ pub async fn print(reader: Reader) -> anyhow::Result<()> {
 }
 
 #[derive(clap::Args)]
-pub struct Part {
+pub struct HeadOrTailArgs {
     /// How many lines; in tail, +N starts at line N
     #[arg(short = 'n', long, value_name = "N", default_value = "10", value_parser = parse_amount)]
     lines: Amount,
@@ -91,7 +91,7 @@ fn parse_amount(text: &str) -> Result<Amount, String> {
     }
 }
 
-impl Part {
+impl HeadOrTailArgs {
     pub async fn head(self, client: &Client) -> anyhow::Result<()> {
         let Amount::Count(count) = self.bytes.unwrap_or(self.lines) else {
             bail!(Stop::Usage("+N is for \"dfs tail\"; give head a plain number".to_owned()));
@@ -116,7 +116,7 @@ impl Part {
             };
             let write_rest = move |mut pieces| {
                 copy_lines(&mut pieces, skipped_lines, io::sink())?;
-                Pieces::write_to(pieces, Stdout::default())
+                StreamedBytes::write_to(pieces, Stdout::default())
             };
             Ok(pump(version.part(start..u64::MAX), drop, write_rest).await??)
         })
@@ -126,9 +126,9 @@ impl Part {
     async fn for_each_file(
         &self,
         client: &Client,
-        show: impl AsyncFn(&Version) -> anyhow::Result<()>,
+        show: impl AsyncFn(&FileVersion) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let versions = Version::of_matches(client, &self.path).await?;
+        let versions = FileVersion::of_matches(client, &self.path).await?;
         for (number, version) in versions.iter().enumerate() {
             if versions.len() > 1 && !self.quiet {
                 Stdout::line(format_args!("{}==> {} <==", if number == 0 { "" } else { "\n" }, version.file.path))?;
@@ -139,7 +139,7 @@ impl Part {
     }
 }
 
-async fn start_of_last(version: &Version<'_>, mut lines: u64) -> anyhow::Result<u64> {
+async fn start_of_last(version: &FileVersion<'_>, mut lines: u64) -> anyhow::Result<u64> {
     if lines == 0 {
         return Ok(version.file.length);
     }
