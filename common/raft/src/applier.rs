@@ -8,7 +8,7 @@ use chunkmill_common::task::lock;
 use chunkmill_state::{Machine, Observer, ReplicatedState, Time, ValueSource};
 use tokio::sync::watch;
 
-use crate::feed::Feeds;
+use crate::feed_queue::Feeds;
 use crate::invalid_data;
 use crate::raft::{ApplyOutcome, Proposal};
 
@@ -43,10 +43,10 @@ pub(super) trait Applier: Send + Sync {
 
     fn admits_master(&self, name: &str) -> bool;
 
-    fn freeze(&self) -> StateWriter;
+    fn state_writer(&self) -> StateWriter;
 
     /// Replaces the state by what a [`StateWriter`] wrote.
-    fn thaw(&self, reader: &mut dyn Read) -> io::Result<()>;
+    fn load_state(&self, reader: &mut dyn Read) -> io::Result<()>;
 }
 
 /// The state of a running member, shared between the log and its readers.
@@ -123,12 +123,12 @@ impl<M: Machine> Applier for LiveState<M> {
         self.state().machine().admits_master(name)
     }
 
-    fn freeze(&self) -> StateWriter {
-        freeze(self.state().clone())
+    fn state_writer(&self) -> StateWriter {
+        state_writer(self.state().clone())
     }
 
-    fn thaw(&self, reader: &mut dyn Read) -> io::Result<()> {
-        let loaded = thaw(reader)?;
+    fn load_state(&self, reader: &mut dyn Read) -> io::Result<()> {
+        let loaded = load_state(reader)?;
         // Freeing a large state takes a while, which is spent outside the lock.
         let _replaced = self.change(|state, observer| {
             observer.replaced(loaded.machine());
@@ -138,7 +138,7 @@ impl<M: Machine> Applier for LiveState<M> {
     }
 }
 
-pub(super) fn freeze<M: Machine>(state: ReplicatedState<M>) -> StateWriter {
+pub(super) fn state_writer<M: Machine>(state: ReplicatedState<M>) -> StateWriter {
     Box::new(move |writer| {
         let mut writer = BufWriter::with_capacity(BUFFER_BYTES, writer);
         writer.write_all(&M::FORMAT.header())?;
@@ -147,7 +147,7 @@ pub(super) fn freeze<M: Machine>(state: ReplicatedState<M>) -> StateWriter {
     })
 }
 
-pub(super) fn thaw<M: Machine>(reader: &mut dyn Read) -> io::Result<ReplicatedState<M>> {
+pub(super) fn load_state<M: Machine>(reader: &mut dyn Read) -> io::Result<ReplicatedState<M>> {
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
     let mut header = [0; Format::HEADER_BYTES];
     reader.read_exact(&mut header)?;

@@ -3,29 +3,20 @@
 //! A [`ChangeFeed`] makes the bytes, and a [`FeedReplay`] turns them into a state again. They are stored.
 
 use std::io::{self, Read, Write};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use chunkmill_common::codec;
 use chunkmill_common::task::lock;
-use chunkmill_state::{LeaderEpoch, Machine, ReplicatedState, Time};
+use chunkmill_state::{LeaderEpoch, Machine, ReplicatedState};
 use serde::{Deserialize, Serialize};
 
 use crate::applier::{self, LiveState};
-use crate::raft::LoggedCommand;
+use crate::feed_queue::{FeedCommand, FeedQueue, MAX_QUEUED_BYTES, Redaction};
 use crate::{StateBackup, invalid_data};
 
 /// A piece has commands up to this size, or else a single one.
 const PIECE_BYTES: usize = 1 << 20;
-/// A feed that is further behind is ended.
-const MAX_QUEUED_BYTES: usize = if cfg!(test) { 4 << 20 } else { 256 << 20 };
-
-/// How a machine's secrets are taken out. Neither function may affect a digest.
-pub struct Redaction<M: Machine> {
-    pub machine: fn(&mut M),
-    /// What stands in for a command that has just been applied to the machine, unless it can go as it is.
-    pub command: fn(&M, M::Command) -> Option<M::Command>,
-}
 
 #[derive(Serialize, Deserialize)]
 enum FeedPiece {
@@ -35,66 +26,6 @@ enum FeedPiece {
         uptime_ms: u64,
         digest: u64,
     },
-}
-
-/// It has no request id, since a repeated request is not applied and so is not fed.
-#[derive(Clone, Serialize, Deserialize)]
-struct FeedCommand {
-    time: Time,
-    random: u64,
-    command: Bytes,
-}
-
-impl FeedCommand {
-    fn size(&self) -> usize {
-        self.command.len() + size_of::<Self>()
-    }
-}
-
-#[derive(Default)]
-struct FeedQueue {
-    commands: Vec<FeedCommand>,
-    /// Stays over the limit once it has passed it.
-    bytes: usize,
-}
-
-/// The open feeds of one member.
-pub(super) struct Feeds<M: Machine> {
-    queues: Vec<Weak<Mutex<FeedQueue>>>,
-    redaction: Option<Redaction<M>>,
-    /// That of the state as last seen.
-    index: u64,
-}
-
-impl<M: Machine> Default for Feeds<M> {
-    fn default() -> Self {
-        Self { queues: Vec::new(), redaction: None, index: 0 }
-    }
-}
-
-impl<M: Machine> Feeds<M> {
-    /// To be called with the state locked, after each command of an entry.
-    pub fn note(&mut self, state: &ReplicatedState<M>, time: Time, logged: &LoggedCommand) {
-        self.queues.retain(|queue| queue.strong_count() > 0);
-        let was_applied = std::mem::replace(&mut self.index, state.index()) != state.index();
-        let Some(redaction) = self.redaction.as_ref().filter(|_| was_applied && !self.queues.is_empty()) else {
-            return;
-        };
-        // One that is left out ends the replay at the next check.
-        let Ok(command) = codec::decode(&logged.command) else { return };
-        let stand_in = (redaction.command)(state.machine(), command);
-        let command = stand_in.map_or_else(|| logged.command.clone(), |command| codec::encode(&command).into());
-        let applied = FeedCommand { time, random: logged.random, command };
-        for queue in self.queues.iter().filter_map(Weak::upgrade) {
-            let mut queue = lock(&queue);
-            queue.bytes += applied.size();
-            if queue.bytes > MAX_QUEUED_BYTES {
-                queue.commands = Vec::new();
-            } else {
-                queue.commands.push(applied.clone());
-            }
-        }
-    }
 }
 
 /// The changes to a member's state since its [`FeedSnapshot`], for as long as one epoch lasts.
@@ -124,7 +55,7 @@ impl<M: Machine> FeedSnapshot<M> {
     pub fn write(mut self, writer: &mut dyn Write) -> io::Result<()> {
         (self.redact)(self.state.machine_mut());
         self.state.forget_answers();
-        applier::freeze(self.state)(writer)
+        applier::state_writer(self.state)(writer)
     }
 }
 
@@ -134,15 +65,13 @@ impl<M: Machine> ChangeFeed<M> {
         epoch: LeaderEpoch,
         redaction: Redaction<M>,
     ) -> Result<(FeedSnapshot<M>, Self), FeedEnded> {
-        let (state, queue) = (live.state(), Arc::default());
+        let state = live.state();
         if state.epoch() != epoch {
             return Err(FeedEnded::Deposed);
         }
         let snapshot = FeedSnapshot { state: state.clone(), redact: redaction.machine };
-        let mut feeds = lock(&live.feeds);
-        feeds.queues.push(Arc::downgrade(&queue));
-        (feeds.redaction, feeds.index) = (Some(redaction), state.index());
-        drop((feeds, state));
+        let queue = lock(&live.feeds).open(redaction, state.index());
+        drop(state);
         Ok((snapshot, Self { live, epoch, queue }))
     }
 
@@ -182,7 +111,7 @@ pub struct FeedReplay<M: Machine>(ReplicatedState<M>);
 
 impl<M: Machine> FeedReplay<M> {
     pub fn from_snapshot(mut snapshot: impl Read) -> io::Result<Self> {
-        applier::thaw(&mut snapshot).map(Self)
+        applier::load_state(&mut snapshot).map(Self)
     }
 
     pub fn apply(&mut self, piece: &[u8]) -> io::Result<()> {

@@ -13,7 +13,8 @@ use chunkmill_state::{LeaderEpoch, Machine, Observer};
 use tokio::sync::watch;
 
 use crate::applier::{Applier, LiveState};
-use crate::feed::{ChangeFeed, FeedEnded, FeedSnapshot, Redaction};
+use crate::feed::{ChangeFeed, FeedEnded, FeedSnapshot};
+use crate::feed_queue::Redaction;
 use crate::leading::Leadership;
 use crate::member::{self, MemberSetup, RunningMember};
 use crate::raft::SnapshotMeta;
@@ -172,7 +173,7 @@ impl<M: Machine> Replicated<M> {
     /// Writes the leader's present state to a file from which [`crate::restore`] can start a group.
     pub async fn export(&self, path: impl AsRef<Path>) -> Result<(), LogError> {
         self.confirm().await?;
-        let (target, state) = (path.as_ref().to_owned(), self.0.live.freeze());
+        let (target, state) = (path.as_ref().to_owned(), self.0.live.state_writer());
         let meta = SnapshotMeta { snapshot_id: self.0.cluster.to_string(), ..SnapshotMeta::default() };
         let write = move || snapshot::write(&RealDisk, &target, &meta, state);
         blocking(write).await.map_err(LogError::write(path.as_ref()))

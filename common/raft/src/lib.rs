@@ -5,13 +5,15 @@
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
-mod applied;
 mod applier;
+mod bootstrap;
+mod disk_reserve;
 mod election;
 mod feed;
-mod forming;
+mod feed_queue;
 mod handle;
 mod heartbeats;
+mod last_digest;
 mod leading;
 mod log_store;
 mod machine_store;
@@ -19,13 +21,12 @@ mod member;
 mod membership;
 mod network;
 mod raft;
-mod reserve;
 mod runtime;
 mod snapshot;
-mod survivor;
+mod stopped_master;
 #[cfg(test)]
 mod tests;
-mod torn;
+mod torn_tail;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -33,8 +34,9 @@ use std::path::{Path, PathBuf};
 use chunkmill_common::rpc::NotLeader;
 use chunkmill_state::{TooLarge, TooOld};
 
-pub use feed::{ChangeFeed, FeedEnded, FeedReplay, FeedSnapshot, Redaction};
-pub use forming::{StateBackup, check_backup, form, form_with, is_formed, restore};
+pub use bootstrap::{StateBackup, check_backup, form, form_with, is_formed, restore};
+pub use feed::{ChangeFeed, FeedEnded, FeedReplay, FeedSnapshot};
+pub use feed_queue::Redaction;
 pub use handle::Replicated;
 
 /// How a member keeps its log.

@@ -16,11 +16,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, oneshot, watch};
 
-use crate::forming::MemberOrigin;
+use crate::disk_reserve::{LogReserve, is_full};
 use crate::invalid_data;
-use crate::raft::{LogId, RaftEntry, StorageError, Types, Vote, size_of_entry};
-use crate::reserve::{DiskReserve, is_full};
-use crate::torn::{open_despite_zeros, rewrite_end};
+use crate::raft::{LogId, MemberOrigin, RaftEntry, StorageError, Types, Vote, size_of_entry};
+use crate::torn_tail::{open_despite_zeros, rewrite_end};
 
 const FORMAT: Format = Format::new("metadata log", *b"CMLG", 1);
 /// The log is freed a file at a time, and the entries of its last file stay in memory.
@@ -102,7 +101,7 @@ pub(super) struct LogStore {
     /// The last entry that a durable snapshot covers.
     covered: watch::Receiver<Option<LogId>>,
     vote: watch::Sender<Option<Vote>>,
-    reserve: Option<DiskReserve>,
+    reserve: Option<LogReserve>,
 }
 
 impl LogStore {
@@ -131,7 +130,7 @@ impl LogStore {
     }
 
     /// From now on a full disk is no error: a change draws on the reserve, and failing that waits for space.
-    pub fn drawing_on(self, reserve: DiskReserve) -> Self {
+    pub fn drawing_on(self, reserve: LogReserve) -> Self {
         Self { reserve: Some(reserve), ..self }
     }
 

@@ -12,12 +12,12 @@ use openraft::storage::RaftStateMachine;
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StorageIOError};
 use tokio::sync::{Notify, watch};
 
-use crate::applied::AppliedRecord;
 use crate::applier::{Applier, ApplyError, StateWriter};
+use crate::disk_reserve::is_full;
+use crate::last_digest::AppliedRecord;
 use crate::raft::{
     ApplyOutcome, LogId, Proposal, RaftEntry, SnapshotMeta, StorageError, StoredMembership, Types, size_of_entry,
 };
-use crate::reserve::is_full;
 use crate::{LogOptions, blocking, snapshot};
 
 pub(super) const SNAPSHOT_FILE: &str = "snapshot";
@@ -64,7 +64,7 @@ impl SnapshotFile {
     /// A snapshot from the leader has replaced the log, so there is no going on without it.
     async fn save_when_it_fits(self: &Arc<Self>, meta: SnapshotMeta, applier: &dyn Applier) -> io::Result<()> {
         loop {
-            let (file, meta, state) = (self.clone(), meta.clone(), applier.freeze());
+            let (file, meta, state) = (self.clone(), meta.clone(), applier.state_writer());
             match blocking(move || file.save(&meta, state)).await {
                 Err(error) if is_full(&error) => tracing::error!(%error, "cannot save the leader's snapshot yet"),
                 other => return other,
@@ -91,7 +91,7 @@ impl SnapshotFile {
 fn load(mut file: &File, applier: &dyn Applier) -> io::Result<SnapshotMeta> {
     snapshot::verify(file)?;
     let meta = snapshot::read_meta(file)?;
-    applier.thaw(&mut file)?;
+    applier.load_state(&mut file)?;
     Ok(meta)
 }
 
@@ -138,19 +138,19 @@ impl MachineStore {
         self.bytes_since_snapshot >= due_at || self.has_migrated
     }
 
-    fn freeze(&self) -> (SnapshotMeta, StateWriter) {
+    fn state_writer(&self) -> (SnapshotMeta, StateWriter) {
         let meta = SnapshotMeta {
             last_log_id: self.applied,
             last_membership: self.membership.clone(),
             snapshot_id: format!("{:016x}", chunkmill_common::random()),
         };
-        (meta, self.applier.freeze())
+        (meta, self.applier.state_writer())
     }
 
     fn apply_checked(&mut self, log_id: LogId, proposal: Proposal) -> Result<ApplyOutcome, ApplyError> {
         let was_migrating = matches!(proposal, Proposal::Era { .. }) && self.applier.digest().is_none();
         let confirms = matches!(proposal, Proposal::Batch { .. }) && self.is_snapshot_due();
-        let before = confirms.then(|| self.freeze());
+        let before = confirms.then(|| self.state_writer());
         let outcome = self.applier.apply(proposal)?;
         // An entry of an epoch that is over has no answers, and is not compared.
         if before.is_some() && matches!(outcome, ApplyOutcome::Answers(_)) {
@@ -218,7 +218,7 @@ impl RaftStateMachine<Types> for MachineStore {
             }
             // It was asked for twice, and has been saved.
             None if self.last_confirmed.is_some() && *self.file.covered.borrow() >= self.last_confirmed => None,
-            None => Some(self.freeze()),
+            None => Some(self.state_writer()),
         };
         if work.is_some() {
             (self.bytes_since_snapshot, self.has_migrated) = (0, false);

@@ -10,16 +10,16 @@ use openraft::SnapshotPolicy;
 use tokio::sync::{Notify, oneshot, watch};
 
 use crate::applier::Applier;
+use crate::bootstrap::{self, LOG_FOLDER};
+use crate::disk_reserve::LogReserve;
 use crate::election::LEADER_LEASE;
-use crate::forming::{self, LOG_FOLDER, MemberOrigin};
 use crate::heartbeats::{HeartbeatInputs, MasterHeartbeats};
 use crate::leading::Leadership;
 use crate::log_store::LogStore;
 use crate::machine_store::MachineStore;
 use crate::membership::{self, MembershipChanger};
 use crate::network::{self, RaftTransport};
-use crate::raft::{MemberId, Raft};
-use crate::reserve::DiskReserve;
+use crate::raft::{MemberId, MemberOrigin, Raft};
 use crate::{LogError, LogOptions};
 
 /// What the thread is started with.
@@ -66,7 +66,7 @@ impl MemberSetup {
         let (started, raft) = oneshot::channel();
         let (stop, stopped) = watch::channel(false);
         let (failed, failure) = watch::channel(None);
-        let reserve = DiskReserve::new(&self.folder);
+        let reserve = LogReserve::new(&self.folder);
         let space = reserve.space();
         let body = move || {
             let leadership = self.leadership.clone();
@@ -88,7 +88,7 @@ impl MemberSetup {
 
     async fn run(
         self,
-        reserve: DiskReserve,
+        reserve: LogReserve,
         started: oneshot::Sender<(Raft, MembershipChanger, MasterHeartbeats)>,
         mut stop: watch::Receiver<bool>,
     ) -> Result<(), LogError> {
@@ -126,7 +126,7 @@ impl MemberSetup {
         let outcome = tokio::select! {
             _ = stop.wait_for(|&stop| stop) => Ok(()),
             () = reverted.notified() => Err(LogError::Damaged {
-                folder: forming::raft_folder(&self.folder),
+                folder: bootstrap::raft_folder(&self.folder),
                 reason: "it is an old copy, which lacks entries that this master has acknowledged".to_owned(),
             }),
             Err(reason) = joining => Err(LogError::Membership(reason)),
@@ -141,14 +141,14 @@ impl MemberSetup {
         outcome
     }
 
-    async fn open(&self, reserve: &DiskReserve) -> Result<(LogStore, MachineStore, MemberOrigin), LogError> {
-        if !forming::is_formed(&self.folder) {
+    async fn open(&self, reserve: &LogReserve) -> Result<(LogStore, MachineStore, MemberOrigin), LogError> {
+        if !bootstrap::is_formed(&self.folder) {
             if self.configured.len() < 2 {
                 return Err(LogError::NotFormed(self.folder.clone()));
             }
-            forming::prepare_to_join(&self.folder)?;
+            bootstrap::prepare_to_join(&self.folder)?;
         }
-        let folder = forming::raft_folder(&self.folder);
+        let folder = bootstrap::raft_folder(&self.folder);
         reserve.make_room_to_start();
         // The last run may have ended between a rename and its sync, and from here on the snapshot counts as durable.
         let sync_names = || [&folder, &self.folder].into_iter().try_for_each(|folder| RealDisk.sync_folder(folder));
@@ -172,13 +172,13 @@ impl MemberSetup {
             _ => Err(LogError::Membership(format!(
                 "the metadata in {} gives {} no vote; unless it has been removed from the cluster, move that folder \
                  away, and the master will fetch the metadata from the others",
-                forming::raft_folder(&self.folder).display(),
+                bootstrap::raft_folder(&self.folder).display(),
                 self.endpoint.identity().name
             ))),
         }
     }
 
-    fn serve(&self, raft: &Raft, id: MemberId, reserve: DiskReserve, reverted: Arc<Notify>) {
+    fn serve(&self, raft: &Raft, id: MemberId, reserve: LogReserve, reverted: Arc<Notify>) {
         network::serve(&self.endpoint, id, raft.clone(), reserve, reverted);
         let (raft, leadership) = (raft.clone(), self.leadership.clone());
         self.endpoint.serve_streams::<AwaitLeading, _>(move |_, (), mut stream| {

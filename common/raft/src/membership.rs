@@ -22,9 +22,9 @@ const ASK_EVERY: Duration = Duration::from_millis(200);
 const CATCH_UP_WAIT: Duration = Duration::from_secs(5);
 
 /// Asks the leader for a vote for the member with this id and address, in place of any with the caller's name.
-struct Admit;
+struct AdmitProtocol;
 
-impl Protocol for Admit {
+impl Protocol for AdmitProtocol {
     const FORMAT: Format = Format::protocol("admission protocol", *b"CMRJ");
     const CALLERS: &'static [Role] = &[Role::Master];
     type Request = (MemberId, SocketAddr);
@@ -55,7 +55,7 @@ impl MembershipChanger {
 
     pub fn serve(&self, endpoint: &Endpoint) {
         let this = self.clone();
-        endpoint.serve_leader::<Admit, _>(move |caller, _, (id, address)| {
+        endpoint.serve_leader::<AdmitProtocol, _>(move |caller, _, (id, address)| {
             let (this, master) = (this.clone(), MasterAddress { name: caller.name.clone(), address });
             async move { this.admit(id, master).await.ok_or(NotLeader { leader: None }) }
         });
@@ -142,7 +142,7 @@ pub(super) async fn join(
     let own = masters.iter().find(|master| master.name == name).ok_or_else(unknown)?.address;
     let others = Masters::new(endpoint, masters.iter().filter(|master| master.name != name).cloned().collect());
     while effective(raft).await.is_some_and(|membership| !is_settled_voter(&membership, id)) {
-        match others.call::<Admit>(&(id, own)).await {
+        match others.call::<AdmitProtocol>(&(id, own)).await {
             Ok(VoterDecision::Admitted) => tracing::debug!("this master has been admitted, and waits for the log"),
             Ok(VoterDecision::Unknown) => return Err(unknown()),
             Ok(VoterDecision::Behind(address)) => tracing::warn!(

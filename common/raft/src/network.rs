@@ -17,15 +17,15 @@ use openraft::{AnyError, RaftNetwork, RaftNetworkFactory};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
+use crate::disk_reserve::LogReserve;
 use crate::raft::{LogId, MemberId, Raft, RaftMember, Types, Vote};
-use crate::reserve::DiskReserve;
 use crate::runtime::REQUEST_TIMEOUT;
 
 const RETRY_EVERY: Duration = Duration::from_millis(50);
 
-struct Consensus;
+struct RaftProtocol;
 
-impl Protocol for Consensus {
+impl Protocol for RaftProtocol {
     const FORMAT: Format = Format::protocol("consensus protocol", *b"CMRF");
     const CALLERS: &'static [Role] = &[Role::Master];
     /// The id keeps a master that has lost its log from answering for the member that it once was.
@@ -49,8 +49,8 @@ enum RaftResponse {
     Snapshot(Result<InstallSnapshotResponse<MemberId>, RaftError<MemberId, InstallSnapshotError>>),
 }
 
-pub(super) fn serve(endpoint: &Endpoint, own_id: MemberId, raft: Raft, reserve: DiskReserve, reverted: Arc<Notify>) {
-    endpoint.serve::<Consensus, _>(move |_, (addressee, request)| {
+pub(super) fn serve(endpoint: &Endpoint, own_id: MemberId, raft: Raft, reserve: LogReserve, reverted: Arc<Notify>) {
+    endpoint.serve::<RaftProtocol, _>(move |_, (addressee, request)| {
         let (raft, reserve, reverted) = (raft.clone(), reserve.clone(), reverted.clone());
         async move {
             if addressee != own_id {
@@ -106,7 +106,7 @@ type RaftRpcError<E = openraft::error::Infallible> = RPCError<MemberId, RaftMemb
 
 impl RaftPeer {
     async fn call(&self, request: RaftRequest, timeout: Duration) -> Result<RaftResponse, Unreachable> {
-        let response = self.endpoint.call::<Consensus>(self.address, &(self.id, request), timeout).await;
+        let response = self.endpoint.call::<RaftProtocol>(self.address, &(self.id, request), timeout).await;
         response.map_err(|error| Unreachable::new(&error))?.map_err(|text| Unreachable::new(&AnyError::error(text)))
     }
 }

@@ -91,3 +91,19 @@ pub(super) enum ApplyOutcome {
     Era(LeaderEpoch),
     Answers(Vec<Result<Bytes, TooOld>>),
 }
+
+/// How a member came by its id.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) enum MemberOrigin {
+    Founder { salt: u32 },
+    Joiner(MemberId),
+}
+
+impl MemberOrigin {
+    pub fn id(self, name: &str) -> MemberId {
+        match self {
+            Self::Founder { salt } => u64::from(salt) << 32 | u64::from(crc32fast::hash(name.as_bytes())),
+            Self::Joiner(id) => id,
+        }
+    }
+}

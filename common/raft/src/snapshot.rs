@@ -20,7 +20,7 @@ const CRC_BYTES: u64 = 4;
 /// Replaces the file at `path`, whole and durably.
 pub(super) fn write(disk: &dyn Disk, path: &Path, meta: &SnapshotMeta, state: StateWriter) -> io::Result<()> {
     durable::stream_atomically(disk, path, |file| {
-        let mut summed = Summed { inner: file, crc: crc32fast::Hasher::new() };
+        let mut summed = ChecksumWriter { inner: file, crc: crc32fast::Hasher::new() };
         summed.write_all(&FORMAT.header())?;
         Framed(meta.clone()).encode(&mut summed)?;
         state(&mut summed)?;
@@ -41,7 +41,7 @@ pub(super) fn verify(mut file: &File) -> io::Result<u32> {
     let mut stored = [0; CRC_BYTES as usize];
     file.read_exact_at(&mut stored, length)?;
     file.rewind()?;
-    let mut summed = Summed { inner: io::sink(), crc: crc32fast::Hasher::new() };
+    let mut summed = ChecksumWriter { inner: io::sink(), crc: crc32fast::Hasher::new() };
     io::copy(&mut BufReader::with_capacity(1 << 20, file.take(length)), &mut summed)?;
     let crc = summed.crc.finalize();
     if crc.to_le_bytes() == stored {
@@ -59,12 +59,12 @@ fn check_header(mut file: &File) -> io::Result<()> {
     Ok(())
 }
 
-struct Summed<W> {
+struct ChecksumWriter<W> {
     inner: W,
     crc: crc32fast::Hasher,
 }
 
-impl<W: Write> Write for Summed<W> {
+impl<W: Write> Write for ChecksumWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.inner.write(bytes)?;
         self.crc.update(&bytes[..written]);

@@ -38,7 +38,7 @@ pub trait Disk: Send + Sync + 'static {
     /// Makes the names in a folder durable.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
 
-    /// The room on the file system that holds `folder`.
+    /// The size and free space of the file system that holds `folder`.
     fn space(&self, folder: &Path) -> io::Result<DiskCapacity>;
 }
 
@@ -61,7 +61,7 @@ pub fn stream_atomically(
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     let draft = path.with_added_extension("draft");
-    let mut file = BufWriter::new(Paced { file: disk.create(&draft)?, unsynced: 0 });
+    let mut file = BufWriter::new(PeriodicSync { file: disk.create(&draft)?, unsynced: 0 });
     let placed = fill(&mut file)
         .and_then(|()| file.flush())
         .and_then(|()| file.get_mut().file.sync())
@@ -74,12 +74,12 @@ pub fn stream_atomically(
 }
 
 /// Syncs as it goes. One sync of a large file at its end would hold up the log's syncs on the same disk.
-struct Paced {
+struct PeriodicSync {
     file: Box<dyn DurableFile>,
     unsynced: usize,
 }
 
-impl Write for Paced {
+impl Write for PeriodicSync {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.unsynced >= SYNC_EVERY_BYTES {
             self.file.sync()?;

@@ -8,18 +8,16 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
 
-use super::credentials::AUTHORITY_FILE;
+use super::credentials::{AUTHORITY_FILE, BACKDATED_BY};
 use super::key::SubjectKey;
 use super::{
-    ClusterId, Credentials, Identity, IdentityError, NewKey, PublicKey, Role, SERVER_NAME, StoredAuthority, read,
-    succession, write,
+    ClusterId, Credentials, Identity, IdentityError, NewKey, PublicKey, Role, SERVER_NAME, StoredAuthority,
+    authority_chain, read, write,
 };
 
 const KEY_FILE: &str = "authority.key";
 /// How long a certificate lasts, unless a master is configured otherwise.
 pub const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(365 * 86_400);
-/// A certificate starts this long before it was issued. Members read its date of issue from that.
-pub(super) const BACKDATED_BY: Duration = Duration::from_secs(86_400);
 
 /// The authority's certificate and private key. Whoever has it can become any member.
 #[derive(Clone)]
@@ -121,7 +119,7 @@ impl Authority {
         let key = KeyPair::from_pem(&key_pem)
             .map_err(|error| IdentityError::Invalid { path: folder.join(KEY_FILE), reason: error.to_string() })?;
         let certificate_pem = read(folder, AUTHORITY_FILE)?;
-        let cluster = succession::ids(&certificate_pem).last().unwrap_or(ClusterId::of_key(key.public_key_raw()));
+        let cluster = authority_chain::ids(&certificate_pem).last().unwrap_or(ClusterId::of_key(key.public_key_raw()));
         Ok(Self { cluster, certificate_pem, key_pem })
     }
 }

@@ -1,4 +1,4 @@
-//! One member's proof of who it is, with the authority by which it judges the others.
+//! One member's key and certificate, and the authority's certificate, by which it verifies the other members.
 
 use std::fmt;
 use std::path::Path;
@@ -12,11 +12,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::{CertifiedKey, SigningKey};
 
-use super::authority::BACKDATED_BY;
 use super::clock::{Clock, Date, Now};
-use super::{ClusterId, Identity, IdentityError, PublicKey, Role, read, replace, succession, validity_of, write};
+use super::{ClusterId, Identity, IdentityError, PublicKey, Role, authority_chain, read, replace, validity_of, write};
 use crate::task::lock;
 
+/// A certificate starts this long before it was issued. Members read its date of issue from that.
+pub(super) const BACKDATED_BY: Duration = Duration::from_secs(86_400);
 pub(super) const AUTHORITY_FILE: &str = "authority.crt";
 const CERTIFICATE_FILE: &str = "member.crt";
 const KEY_FILE: &str = "member.key";
@@ -75,7 +76,7 @@ impl Credentials {
         let authority =
             CertificateDer::from_pem_slice(authority_pem.as_bytes()).map_err(|_| damaged(AUTHORITY_FILE))?;
         let authority_id = ClusterId::of_authority(&authority).ok_or_else(|| damaged(AUTHORITY_FILE))?;
-        let cluster = succession::ids(&authority_pem).last().unwrap_or(authority_id);
+        let cluster = authority_chain::ids(&authority_pem).last().unwrap_or(authority_id);
         let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).map_err(|_| damaged(KEY_FILE))?;
         let signer = any_supported_type(&key).map_err(|_| damaged(KEY_FILE))?;
         let (identity, certificate) =

@@ -1,6 +1,7 @@
 //! Who is who: a cluster is its certificate authority, and each member's certificate carries a name and a role.
 
 mod authority;
+mod authority_chain;
 mod clock;
 mod credentials;
 mod folder;

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::pki_types::UnixTime;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{CertificateError, RootCertStore};
 
+use super::authority_chain::{certificates, ids};
 use super::{Authority, ClusterId, Identity, PublicKey, identity_in, validity_of};
 
 /// Why a certificate does not show its holder to be a member.
@@ -22,15 +22,6 @@ pub enum NotRecognised {
         "its certificate has expired; get a token of its own from an administrator, for \"chunkmill join --force\""
     )]
     Expired,
-}
-
-fn certificates(pem: &str) -> impl Iterator<Item = CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem.as_bytes()).map_while(Result::ok)
-}
-
-/// From the present authority to the cluster's first.
-pub(super) fn ids(pem: &str) -> impl Iterator<Item = ClusterId> {
-    certificates(pem).map_while(|certificate| ClusterId::of_authority(&certificate))
 }
 
 impl Authority {

@@ -113,7 +113,7 @@ impl Quotas {
         }
     }
 
-    /// The log must never wait for room, so masters have no share.
+    /// The log must never wait for a permit, so masters have no quota.
     fn take_for(&self, caller: &Identity, account: fn(String) -> QuotaKey, amount: usize) -> Option<QuotaPermit> {
         if caller.role == Role::Master {
             Some(QuotaPermit(None))

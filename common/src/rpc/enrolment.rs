@@ -4,90 +4,26 @@
 //! small request, one answer. It never meets the table of services, and every other connection needs a certificate.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{ConnectionError, ConnectionId};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::bounds::Quotas;
+use super::enrolment_listener::{ALPN, EXCHANGE_TIMEOUT, EnrolmentService, MARK, MAX_REQUEST_BYTES, UNREADABLE};
 use super::error::ResetCode;
-use super::opening::{Greeting, greeting, names_release, release_in};
+use super::opening::greeting;
 use super::pinning::{PinnedMaster, WithAuthority};
 use super::transport::{crypto, setup};
 use super::{CONNECT_TIMEOUT, Endpoint, NotLeader, Protocol, RETRY_FOR, Release, RpcError};
 use crate::codec;
 use crate::identity::{ClusterId, JoinToken, SERVER_NAME};
-use crate::task::lock;
 
-/// How the first connection id starts. Other callers choose all of theirs at random.
-const MARK: &[u8] = b"cm-enrol";
-const ALPN: &[u8] = b"chunkmill-enrol/1";
-const MAX_REQUEST_BYTES: u32 = 1024;
 const MAX_ANSWER_BYTES: usize = 16 << 10;
-const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
-/// The code with which a master closes a connection whose request it cannot read, or is of the first release.
-const UNREADABLE: u32 = 1;
-
-/// From the request's bytes to the answer's, if the request can be read.
-type EnrolmentHandler = dyn Fn(&[u8]) -> Option<BoxFuture<'static, Vec<u8>>> + Send + Sync;
-
-/// Where an endpoint takes callers without a certificate. It turns them away until it is given a handler.
-#[derive(Default)]
-pub(super) struct EnrolmentListener(Mutex<Option<EnrolmentService>>);
-
-struct EnrolmentService {
-    config: Arc<quinn::ServerConfig>,
-    handle: Arc<EnrolmentHandler>,
-}
-
-impl EnrolmentListener {
-    /// Takes a connection that is marked as an enrolment, and gives any other back.
-    pub fn divert(&self, incoming: quinn::Incoming, bounds: &Quotas) -> Option<quinn::Incoming> {
-        if !incoming.orig_dst_cid().starts_with(MARK) {
-            return Some(incoming);
-        }
-        // Dropping the connection refuses it.
-        let desk = lock(&self.0);
-        let open = desk.as_ref()?;
-        if !incoming.remote_address_validated() {
-            // A forged sender's address must not take a place.
-            let _ = incoming.retry();
-            return None;
-        }
-        let (place, handle) = (bounds.enrolment(incoming.remote_address().ip())?, open.handle.clone());
-        let connecting = incoming.accept_with(open.config.clone()).ok()?;
-        tokio::spawn(timeout(EXCHANGE_TIMEOUT, answer(connecting, handle)).map(move |_| drop(place)));
-        None
-    }
-
-    pub fn close(&self) {
-        lock(&self.0).take();
-    }
-}
-
-async fn answer(connecting: quinn::Connecting, handle: Arc<EnrolmentHandler>) -> Option<()> {
-    let connection = connecting.await.ok()?;
-    let (mut send, mut receive) = connection.accept_bi().await.ok()?;
-    let request = receive.read_to_end(MAX_REQUEST_BYTES as usize).await.unwrap_or_default();
-    let greeted = request.split_first_chunk().filter(|(greeting, _): &(&Greeting, _)| names_release(*greeting));
-    if greeted.is_some_and(|(greeting, _)| release_in(greeting) != Release::OWN) {
-        connection.close(ResetCode::OtherRelease(Release::OWN).code(), b"");
-        return None;
-    }
-    let Some(answer) = greeted.and_then(|(_, body)| handle(body)) else {
-        connection.close(UNREADABLE.into(), b"");
-        return None;
-    };
-    send.write_all(&answer.await).await.ok()?;
-    send.finish().ok()?;
-    send.stopped().await.ok().map(drop)
-}
 
 impl Endpoint {
     /// Answers the requests that [`enrol`] sends, from anyone at all.
@@ -114,8 +50,7 @@ impl Endpoint {
             let answer = handler(codec::decode(request).ok()?);
             Some(answer.map(|answer| P::FORMAT.encode(&answer)).boxed())
         });
-        let open = EnrolmentService { config: Arc::new(config), handle };
-        *lock(&self.services().desk.0) = Some(open);
+        self.services().enrolment.open(EnrolmentService { config: Arc::new(config), handle });
         Ok(())
     }
 }

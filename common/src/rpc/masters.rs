@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -13,7 +14,6 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::endpoint::begin;
-use super::refresh::RefreshedFolder;
 use super::request_id::ClientSession;
 use super::stream::frame;
 use super::{
@@ -35,20 +35,27 @@ pub struct Masters(Arc<MastersInner>);
 struct MastersInner {
     endpoint: Endpoint,
     addresses: watch::Sender<Vec<MasterAddress>>,
-    kept: OnceLock<RefreshedFolder>,
+    refreshed: OnceLock<RefreshedFolder>,
     session: ClientSession,
     leader: Mutex<Option<SocketAddr>>,
     /// Whether any master has ever been reached, which tells a failover from a cluster that is not running.
     reached: AtomicBool,
 }
 
+/// The folder that a client of the masters keeps current.
+pub(super) struct RefreshedFolder {
+    pub folder: PathBuf,
+    /// When to ask next. Whoever is asking holds the lock.
+    pub due: tokio::sync::Mutex<std::time::Instant>,
+}
+
 impl Masters {
     pub fn new(endpoint: Endpoint, addresses: Vec<MasterAddress>) -> Self {
-        let (addresses, kept, session) = (watch::Sender::new(addresses), OnceLock::new(), ClientSession::new());
+        let (addresses, refreshed, session) = (watch::Sender::new(addresses), OnceLock::new(), ClientSession::new());
         Self(Arc::new(MastersInner {
             endpoint,
             addresses,
-            kept,
+            refreshed,
             session,
             leader: Mutex::default(),
             reached: false.into(),
@@ -73,8 +80,8 @@ impl Masters {
         self.0.addresses.send_replace(masters);
     }
 
-    pub(super) fn kept(&self) -> &OnceLock<RefreshedFolder> {
-        &self.0.kept
+    pub(super) fn refreshed(&self) -> &OnceLock<RefreshedFolder> {
+        &self.0.refreshed
     }
 
     /// The master that last answered as the leader.

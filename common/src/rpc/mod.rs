@@ -7,6 +7,7 @@
 mod bounds;
 mod endpoint;
 mod enrolment;
+mod enrolment_listener;
 mod error;
 mod leader;
 mod masters;
@@ -37,11 +38,14 @@ pub use masters::Masters;
 pub use refresh::{Refresh, RefreshRequest, RefreshResponse};
 pub use release::Release;
 pub use request_id::RequestId;
-pub use stream::{MAX_FRAME_BYTES, RpcReceiver, RpcSender, RpcStream};
+pub use stream::{RpcReceiver, RpcSender, RpcStream};
 pub use transport::{CONNECT_TIMEOUT, SILENCE_TIMEOUT, SOCKET_BUFFER_BYTES, socket_buffer_limit};
 
 use crate::codec::Format;
 use crate::identity::{Identity, Role};
+
+/// The largest encoded value that may be sent.
+pub const MAX_FRAME_BYTES: usize = 16 << 20;
 
 /// Who sent a request, as proved by its certificate.
 pub type Caller = Arc<Identity>;

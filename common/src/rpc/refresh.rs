@@ -4,12 +4,13 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
+use super::masters::RefreshedFolder;
 use super::{CONNECT_TIMEOUT, Masters, Protocol, RequestId, RpcError, within};
 use crate::codec::Format;
 use crate::identity::{ClusterFolder, Date, MasterAddress, PublicKey, Role};
@@ -50,30 +51,24 @@ pub struct RefreshResponse {
     pub date: Date,
 }
 
-/// The folder that a client of the masters keeps current.
-pub(super) struct RefreshedFolder {
-    folder: PathBuf,
-    /// When to ask next. Whoever is asking holds the lock.
-    due: tokio::sync::Mutex<Instant>,
-}
-
 impl Masters {
     /// From now on, changes to the masters and renewed certificates are taken up, and saved in this folder.
     pub fn with_refresh(self, folder: impl AsRef<Path>) -> Self {
-        self.kept().get_or_init(|| RefreshedFolder { folder: folder.as_ref().to_owned(), due: Instant::now().into() });
+        self.refreshed()
+            .get_or_init(|| RefreshedFolder { folder: folder.as_ref().to_owned(), due: Instant::now().into() });
         self
     }
 
     /// Takes up each change at once. It ends only if this member has been revoked.
     pub async fn refresh_forever(&self) -> RpcError {
-        let Some(kept) = self.kept().get() else { return std::future::pending().await };
-        let _asking = kept.due.lock().await;
+        let Some(refreshed) = self.refreshed().get() else { return std::future::pending().await };
+        let _asking = refreshed.due.lock().await;
         let mut knows_date = false;
         loop {
             let wait = self.endpoint().credentials().renewal_due_in().min(Refresh::LONGEST_WAIT);
-            match self.call::<Refresh>(&self.inquiry(if knows_date { wait } else { Duration::ZERO })).await {
+            match self.call::<Refresh>(&self.refresh_request(if knows_date { wait } else { Duration::ZERO })).await {
                 Ok(update) => {
-                    self.take_up(kept, update).await;
+                    self.apply_refresh(refreshed, update).await;
                     knows_date = true;
                 }
                 Err(RpcError::Revoked) => return RpcError::Revoked,
@@ -91,17 +86,19 @@ impl Masters {
 
     /// Asks one master, if it is time to. A failure is left to the request that this one accompanies to report.
     pub(super) async fn refresh_from(&self, master: SocketAddr, id: RequestId) {
-        let Some(kept) = self.kept().get() else { return };
-        let Some(mut due) = kept.due.try_lock().ok().filter(|due| **due <= Instant::now()) else { return };
+        let Some(refreshed) = self.refreshed().get() else { return };
+        let Some(mut due) = refreshed.due.try_lock().ok().filter(|due| **due <= Instant::now()) else { return };
         // A member whose clock is behind learns only from the first answer that its certificate is due.
         for _ in 0..2 {
-            let inquiry = self.inquiry(Duration::ZERO);
-            let asked =
-                Box::pin(within(CONNECT_TIMEOUT, self.ask::<Refresh, RefreshResponse>(master, id, &inquiry, true)));
+            let refresh_request = self.refresh_request(Duration::ZERO);
+            let asked = Box::pin(within(
+                CONNECT_TIMEOUT,
+                self.ask::<Refresh, RefreshResponse>(master, id, &refresh_request, true),
+            ));
             let Ok(Ok((update, _))) = asked.await else { return };
-            self.take_up(kept, update).await;
+            self.apply_refresh(refreshed, update).await;
             *due = Instant::now() + ASK_EVERY;
-            if inquiry.renew.is_some() || !self.needs_renewal() {
+            if refresh_request.renew.is_some() || !self.needs_renewal() {
                 return;
             }
         }
@@ -113,7 +110,7 @@ impl Masters {
         credentials.identity().role != Role::Master && credentials.renewal_due_in().is_zero()
     }
 
-    fn inquiry(&self, wait: Duration) -> RefreshRequest {
+    fn refresh_request(&self, wait: Duration) -> RefreshRequest {
         let credentials = self.endpoint().credentials();
         let role = credentials.identity().role;
         RefreshRequest {
@@ -125,9 +122,9 @@ impl Masters {
     }
 
     /// What cannot be saved, as in a folder that is read-only, still serves this process.
-    async fn take_up(
+    async fn apply_refresh(
         &self,
-        kept: &RefreshedFolder,
+        refreshed: &RefreshedFolder,
         RefreshResponse { masters, revoked, certificate, date }: RefreshResponse,
     ) {
         self.endpoint().credentials().hear_leaders_date(date);
@@ -140,7 +137,7 @@ impl Masters {
         if changed.is_none() && certificate.is_none() {
             return;
         }
-        let (folder, credentials) = (kept.folder.clone(), self.endpoint().credentials().clone());
+        let (folder, credentials) = (refreshed.folder.clone(), self.endpoint().credentials().clone());
         let save = move || {
             let renewed = certificate.map(|certificate| credentials.renew(certificate, &folder));
             let listed = changed.map(|masters| ClusterFolder::save_masters(&folder, &masters));

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::bounds::{QuotaPermit, Quotas};
-use super::enrolment::EnrolmentListener;
+use super::enrolment_listener::EnrolmentListener;
 use super::error::{CROWDED, REVOKED, ResetCode};
 use super::opening::{ClockBytes, Greeting, clock_in, names_release, release_in};
 use super::pool::peer_certificate;
@@ -20,7 +20,7 @@ use crate::codec::Format;
 use crate::identity::{Credentials, Date, Role, identity_in, validity_of};
 use crate::task::lock;
 
-type Halves = (quinn::SendStream, quinn::RecvStream);
+type StreamPair = (quinn::SendStream, quinn::RecvStream);
 type StreamHandler = dyn Fn(Caller, RpcStream) -> BoxFuture<'static, Result<(), RpcError>> + Send + Sync;
 
 struct RpcService {
@@ -46,14 +46,14 @@ pub(super) struct RpcServer {
     services: Mutex<HashMap<[u8; 4], Arc<RpcService>>>,
     stopped: watch::Sender<bool>,
     pub revoked: watch::Sender<BTreeSet<String>>,
-    pub desk: EnrolmentListener,
+    pub enrolment: EnrolmentListener,
     pub bounds: Quotas,
 }
 
 impl RpcServer {
     pub fn new(credentials: Credentials) -> Self {
-        let (refused, services, stopped, revoked, desk, bounds) = Default::default();
-        Self { credentials, release: Mutex::new(Release::OWN), refused, services, stopped, revoked, desk, bounds }
+        let (refused, services, stopped, revoked, enrolment, bounds) = Default::default();
+        Self { credentials, release: Mutex::new(Release::OWN), refused, services, stopped, revoked, enrolment, bounds }
     }
 
     pub fn release(&self) -> Release {
@@ -71,8 +71,8 @@ impl RpcServer {
             async move {
                 let opening = async {
                     let length = stream.receiver.announced_length().await?.unwrap_or(0);
-                    let Some(room) = bounds.request_bytes(&caller, length) else { return Ok(None) };
-                    Ok(Some((stream.receiver.receive().await?, room)))
+                    let Some(permit) = bounds.request_bytes(&caller, length) else { return Ok(None) };
+                    Ok(Some((stream.receiver.receive().await?, permit)))
                 };
                 let (refusal, outcome) = match within(bounds.limits().request_timeout, opening).await {
                     Ok(Some((first, _room))) => return handler(caller, first, stream).await,
@@ -93,14 +93,14 @@ impl RpcServer {
     /// Drops the handlers and cancels the requests that they are working on.
     pub fn stop(&self) {
         self.stopped.send_replace(true);
-        self.desk.close();
+        self.enrolment.close();
         let services = std::mem::take(&mut *lock(&self.services));
         drop(services);
     }
 
     pub async fn accept_connections(self: Arc<Self>, quic: quinn::Endpoint) {
         while let Some(incoming) = quic.accept().await {
-            let Some(incoming) = self.desk.divert(incoming, &self.bounds) else { continue };
+            let Some(incoming) = self.enrolment.divert(incoming, &self.bounds) else { continue };
             if !incoming.remote_address_validated() && self.bounds.wants_proof_of_address() {
                 let _ = incoming.retry();
             } else if let Some(places) = self.bounds.handshake(incoming.remote_address().ip()) {
@@ -161,7 +161,7 @@ impl RpcServer {
         }
     }
 
-    async fn dispatch(self: Arc<Self>, peer: Arc<ConnectedCaller>, address: SocketAddr, mut halves: Halves) {
+    async fn dispatch(self: Arc<Self>, peer: Arc<ConnectedCaller>, address: SocketAddr, mut halves: StreamPair) {
         let Some(_place) = self.bounds.request(&peer.caller) else { return refuse(halves, ResetCode::Busy) };
         let limit = self.bounds.limits().request_timeout;
         match tokio::time::timeout(limit, self.choose(&peer, &mut halves.1)).await {
@@ -226,7 +226,7 @@ impl RpcServer {
     }
 }
 
-fn refuse((mut send, mut receive): Halves, refusal: ResetCode) {
+fn refuse((mut send, mut receive): StreamPair, refusal: ResetCode) {
     // Either fails only if its direction has ended already.
     let _ = send.reset(refusal.code());
     let _ = receive.stop(refusal.code());

@@ -7,12 +7,11 @@ use quinn::{ReadError, ReadExactError, WriteError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::MAX_FRAME_BYTES;
 use super::RpcError;
 use super::error::ResetCode;
 use crate::codec::{self, Format};
 
-/// The largest encoded value that may be sent.
-pub const MAX_FRAME_BYTES: usize = 16 << 20;
 const LENGTH_BYTES: usize = 4;
 
 /// An open request. Nothing here has a deadline of its own beyond the connection's: see [`super::within`].

@@ -70,6 +70,11 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
     }
 }
 
+/// Encoded values, one after another.
+pub trait ValueSource {
+    fn next<T: DeserializeOwned>(&mut self) -> Result<T, CodecError>;
+}
+
 /// A kind of stored file or protocol, and the newest version of it that this program knows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Format {

@@ -19,10 +19,11 @@ mod table;
 mod v1;
 
 pub use answers::{LONGEST_REQUEST, RETRY_FOR, RequestId, TooOld};
+pub use codec::ValueSource;
 pub use digest::{Digest, DigestHasher, Digested};
 pub use list::PagedList;
 pub use machine::{Context, LeaderEpoch, MAX_COMMAND_BYTES, Machine, Message, Observer, Time, TooLarge};
-pub use migrate::{Migrate, NoPrevious, ValueSource};
+pub use migrate::{Migrate, NoPrevious};
 pub use paged::{PagedMap, WARMED_KEYS};
 pub use state::ReplicatedState;
 pub use table::DigestedMap;

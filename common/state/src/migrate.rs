@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::codec::CodecError;
+use crate::codec::{CodecError, ValueSource};
 
 /// A stored type. To change one, freeze its definition in a module named for its last version, and name that here.
 pub trait Migrate: DeserializeOwned {
@@ -45,11 +45,6 @@ macro_rules! first_version {
             }
         }
     };
-}
-
-/// Encoded values, one after another.
-pub trait ValueSource {
-    fn next<T: DeserializeOwned>(&mut self) -> Result<T, CodecError>;
 }
 
 #[cfg(test)]

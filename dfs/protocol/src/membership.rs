@@ -30,7 +30,7 @@ impl Protocol for JoinProtocol {
     const FORMAT: Format = Format::protocol("joining protocol", *b"CMjn");
     const CALLERS: &'static [Role] = &[];
     type Request = JoinRequest;
-    type Response = Result<Welcome, Refusal>;
+    type Response = Result<JoinResponse, Refusal>;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub enum JoinRequest {
 
 /// What a member receives when it joins. The certificates are in PEM.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Welcome {
+pub struct JoinResponse {
     pub authority: String,
     pub certificate: String,
     pub masters: Vec<MasterAddress>,

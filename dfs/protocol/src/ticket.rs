@@ -1,4 +1,4 @@
-//! Tickets, which let a member use a chunk on a node, and vouchers, which let a user ask the master for a ticket later.
+//! Tickets, which let a member use a chunk on a node, and capabilities, which let a user ask the master for a ticket later.
 //!
 //! Both are keyed BLAKE3 hashes from one secret in the masters' log, so they outlive a leader and cost less than a
 //! microsecond. Each node learns only a key of its own, with which it can check tickets but make none for another node.
@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use chunkmill_common::codec;
 use chunkmill_common::identity::{Identity, Role};
-use chunkmill_dfs_state::{ChunkId, Extent, FileDescription, NodeAddress, Place, Seal, Uptime, Vouchers, WriteId};
+use chunkmill_dfs_state::{
+    ChunkId, Extent, FileDescription, Mac, NodeAddress, Place, ReadCapabilities, Uptime, WriteId,
+};
 use serde::{Deserialize, Serialize};
 
 /// How long a transfer may still be begun. One that has begun is not cut short.
@@ -25,10 +27,10 @@ impl TicketKey {
         Self(std::array::from_fn(|index| words[index / 8][index % 8]))
     }
 
-    /// `purpose` keeps what is sealed for one use from passing for another.
-    pub fn seal(&self, purpose: &str, statement: &impl Serialize) -> Seal {
+    /// `purpose` keeps a MAC made for one use from passing for another.
+    pub fn mac(&self, purpose: &str, statement: &impl Serialize) -> Mac {
         let Self(bytes) = self.derive(purpose, statement);
-        Seal(u128::from_le_bytes(std::array::from_fn(|index| bytes[index])))
+        Mac(u128::from_le_bytes(std::array::from_fn(|index| bytes[index])))
     }
 
     pub fn of_node(&self, name: &str) -> Self {
@@ -36,8 +38,8 @@ impl TicketKey {
     }
 
     /// States that `reader` was shown this extent as part of the file at `place`.
-    pub fn voucher(&self, reader: &str, place: &Place, extent: &Extent) -> Seal {
-        self.seal("voucher", &(reader, place, extent.chunk, extent.offset, extent.length))
+    pub fn capability(&self, reader: &str, place: &Place, extent: &Extent) -> Mac {
+        self.mac("capability", &(reader, place, extent.chunk, extent.offset, extent.length))
     }
 
     fn derive(&self, purpose: &str, statement: &impl Serialize) -> Self {
@@ -56,7 +58,7 @@ impl fmt::Debug for TicketKey {
 pub struct Ticket {
     terms: TicketTerms,
     /// One for each node that is to honour it.
-    seals: Vec<Seal>,
+    macs: Vec<Mac>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +72,7 @@ struct TicketTerms {
 enum Permit {
     /// The ranges ascend and do not touch. With none, the bearer may only have the replica checked.
     Read { chunk: ChunkId, ranges: Vec<Range<u32>> },
-    /// Any chunk of the write. The addresses are sealed too, so that a writer cannot have a node call where it likes.
+    /// Any chunk of the write. The MAC covers the addresses too, so that a writer cannot have a node call where it likes.
     Write { write: WriteId, chain: Vec<NodeAddress> },
 }
 
@@ -105,8 +107,8 @@ impl TicketIssuer<'_> {
 
     fn issue<'a>(&self, permit: Permit, nodes: impl IntoIterator<Item = &'a NodeAddress>) -> Ticket {
         let terms = TicketTerms { bearer: self.bearer.to_owned(), expires: self.now + TICKET_LIFE, permit };
-        let seals = nodes.into_iter().map(|node| self.secret.of_node(&node.name).seal("ticket", &terms)).collect();
-        Ticket { terms, seals }
+        let macs = nodes.into_iter().map(|node| self.secret.of_node(&node.name).mac("ticket", &terms)).collect();
+        Ticket { terms, macs }
     }
 }
 
@@ -173,8 +175,8 @@ impl TicketChecker {
         if is_sender { Ok(()) } else { Err(BadTicket::OtherBearer) }
     }
 
-    fn open<'a>(&self, Ticket { terms, seals }: &'a Ticket) -> Result<&'a Permit, BadTicket> {
-        if !seals.contains(&self.key.seal("ticket", terms)) {
+    fn open<'a>(&self, Ticket { terms, macs }: &'a Ticket) -> Result<&'a Permit, BadTicket> {
+        if !macs.contains(&self.key.mac("ticket", terms)) {
             Err(BadTicket::Unsealed)
         } else if !(self.now..=self.now + 2 * TICKET_LIFE).contains(&terms.expires) {
             // The upper end matters after a restore, which sets the uptime back.
@@ -190,7 +192,7 @@ impl TicketChecker {
 pub struct Claim {
     pub place: Place,
     pub extent: Extent,
-    pub voucher: Seal,
+    pub capability: Mac,
 }
 
 /// A chunk to be located, and for a user the extents in it that the ticket is to cover.
@@ -209,9 +211,9 @@ impl From<ChunkId> for ChunkQuery {
 impl Claim {
     /// `None` if the file was described to a member that needs no claims.
     pub fn of(file: &FileDescription, extent_index: usize) -> Option<Self> {
-        let Vouchers { hold, seals } = file.vouchers.as_ref()?;
+        let ReadCapabilities { hold, macs } = file.capabilities.as_ref()?;
         let place = Place::new(*hold, file.path.clone());
-        Some(Self { place, extent: *file.extents.get(extent_index)?, voucher: *seals.get(extent_index)? })
+        Some(Self { place, extent: *file.extents.get(extent_index)?, capability: *macs.get(extent_index)? })
     }
 }
 

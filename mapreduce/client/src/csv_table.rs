@@ -29,7 +29,7 @@ impl Client {
             let rebuild = "; a program must have been built with Chunkmill 0.2 or later to take these";
             return Err(Error::Usage(format!("CSV options need --format csv{rebuild}")));
         }
-        if let Some(search) = TableSearch::new(&input, &options.csv, options.skip_bad_files.into()) {
+        if let Some(search) = TableSearch::new(&input, &options.csv, options.skip_bad_files) {
             options.csv.table = self.find_table(base, options, search).await?;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
-use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
+use chunkmill_mapreduce_master::coordinator::backend::{CommandError, CoordinatorBackend};
 use chunkmill_mapreduce_master::file_tree::FileTree;
 use chunkmill_mapreduce_master::history::log_budget::within_budget;
 use chunkmill_mapreduce_master::plan::plan_submission;
@@ -83,7 +83,7 @@ impl CoordinatorBackend for LocalBackend {
         look(&self.state().table)
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, LogError>> {
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, CommandError>> {
         ready(Ok(self.apply(command))).boxed()
     }
 

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use chunkmill_common::task::blocking;
 use chunkmill_dfs::Settings;
-use chunkmill_mapreduce_master::file_tree::{FileTree};
+use chunkmill_mapreduce_master::file_tree::FileTree;
 use chunkmill_mapreduce_master::history::replay_inputs::{check_local_files, replay_tasks};
 use chunkmill_mapreduce_master::plan::plan_submission;
 use chunkmill_mapreduce_protocol::Error;

@@ -13,7 +13,7 @@ use chunkmill_streaming::Script;
 use tokio::sync::Notify;
 
 fn main() {
-    chunkmill_builtin::program().serve_if_task();
+    chunkmill_task::runtime::serve_if_task(&chunkmill_builtin::program());
     let root = tempfile::tempdir().unwrap();
     // SAFETY: no other thread has started.
     unsafe { std::env::set_var("XDG_CACHE_HOME", root.path().join("cache")) };

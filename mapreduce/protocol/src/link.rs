@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chunkmill_dfs::{Extent, HoldId};
-use chunkmill_dfs_state::Seal;
+use chunkmill_dfs_state::Mac;
 use chunkmill_mapreduce_state::AttemptSuccess;
 use chunkmill_mapreduce_state::hold::Pin;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, OutputName};
@@ -110,7 +110,7 @@ pub struct JobDescription {
     pub compress_shuffle: bool,
     pub output_cache: Option<MapOutputCache>,
     /// A worker serves the job's map outputs only to a peer that presents this ticket.
-    pub shuffle_ticket: Seal,
+    pub shuffle_ticket: Mac,
 }
 
 /// Present for an incremental job, whose map outputs the workers keep for later runs.

@@ -8,7 +8,7 @@ use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Lane, Protocol};
 use chunkmill_dfs::{HoldId, NodeAddress};
 use chunkmill_dfs_protocol::{ClaimedExtent, ClientCall};
-use chunkmill_dfs_state::Seal;
+use chunkmill_dfs_state::Mac;
 use chunkmill_mapreduce_state::hold::Pin;
 use chunkmill_mapreduce_state::ids::{JobId, OutputName, TaskId};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
@@ -170,7 +170,7 @@ pub struct FetchRequest {
     pub partition: u32,
     pub names: Vec<OutputName>,
     /// The job's [`JobDescription::shuffle_ticket`].
-    pub ticket: Seal,
+    pub ticket: Mac,
 }
 
 /// The format of the payload that a worker puts on its node's heartbeats: a `Vec<Progress>`.

@@ -1,10 +1,10 @@
 //! The DFS's namespace as the tree in which a cluster's jobs are planned.
 
-use chunkmill_dfs::{EntryKind, Hidden, HoldId, Place, DfsPath, IfExists};
+use chunkmill_dfs::{DfsPath, EntryKind, Hidden, HoldId, IfExists, Place};
 use chunkmill_dfs_state::{DfsState, Namespace, is_hidden};
-use chunkmill_mapreduce_state::hold::{collected};
 use chunkmill_mapreduce_master::file_tree::{FileTree, FoundFile, FoundFiles};
-use chunkmill_mapreduce_protocol::error::{PlanError};
+use chunkmill_mapreduce_protocol::error::PlanError;
+use chunkmill_mapreduce_state::hold::collected;
 use chunkmill_mapreduce_state::{JobFile, OutputState, Workspace};
 
 use crate::access;

@@ -9,8 +9,8 @@ use chunkmill_common::rpc::{RpcError, RpcStream, within};
 use chunkmill_common::task::blocking;
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
 use chunkmill_dfs_master::{ActiveLeader, Master, NodeEvent};
-use chunkmill_dfs_state::{DrainState, Seal};
-use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
+use chunkmill_dfs_state::{DrainState, Mac};
+use chunkmill_mapreduce_master::coordinator::backend::{CommandError, CoordinatorBackend};
 use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
 use chunkmill_mapreduce_master::file_tree::FileTree;
 use chunkmill_mapreduce_master::history::timeline::TimelineEvent;
@@ -48,17 +48,17 @@ impl CoordinatorBackend for ClusterBackend {
         self.master.log().peek(|cluster| look(&cluster.jobs))
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, LogError>> {
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, CommandError>> {
         let (answer, leading) = (self.master.log().submit(None, ClusterCommand::Job(command)), self.leading.clone());
         async move {
             match answer.await {
                 Ok(ClusterAnswer::Job(answer)) => return Ok(answer),
-                Err(ProposeError::TooLarge) => return Err(LogError::TooLarge),
+                Err(ProposeError::TooLarge) => return Err(CommandError::TooLarge),
                 _ => {}
             }
             // Most likely the term is over. If it is not, the caller starts again from the log, but not at once.
             let _still_leading = tokio::time::timeout(Duration::from_secs(1), leading.deposed()).await;
-            Err(LogError::NotLeader)
+            Err(CommandError::NotLeader)
         }
         .boxed()
     }
@@ -75,8 +75,8 @@ impl CoordinatorBackend for ClusterBackend {
         tokio::task::spawn_blocking(move || drop(value));
     }
 
-    fn shuffle_ticket(&self, job: JobId) -> Seal {
-        self.leading.secret().seal("shuffle", &job)
+    fn shuffle_ticket(&self, job: JobId) -> Mac {
+        self.leading.secret().mac("shuffle", &job)
     }
 
     fn is_admin(&self, member: &str) -> bool {

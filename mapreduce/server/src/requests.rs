@@ -22,8 +22,8 @@ use chunkmill_mapreduce_state::{
     Cluster, ClusterAnswer, ClusterCommand, DraftId, JobAnswer, JobCommand, JobOutcome, SubmissionCommand,
 };
 use chunkmill_raft::ProposeError;
-use chunkmill_task::job_registry::{JobRegistry};
-use chunkmill_state::{LeaderEpoch};
+use chunkmill_state::LeaderEpoch;
+use chunkmill_task::job_registry::JobRegistry;
 use futures_util::TryFutureExt;
 use tokio::sync::{oneshot, watch};
 

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Removal, Settings};
 use chunkmill_dfs_state as dfs;
-use chunkmill_dfs_state::{Change, Commit, WriteTarget, WrittenChunk, ChangeOutcome, ChunkState};
+use chunkmill_dfs_state::{Change, ChangeOutcome, ChunkState, Commit, WriteTarget, WrittenChunk};
 use chunkmill_mapreduce_master::commit::plan_publication;
-use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
+use chunkmill_mapreduce_master::coordinator::backend::{CommandError, CoordinatorBackend};
 use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
 use chunkmill_mapreduce_master::file_tree::FileTree;
 use chunkmill_mapreduce_master::plan::plan_tasks;
@@ -170,7 +170,7 @@ impl CoordinatorBackend for TestMaster {
         self.with(|cluster| look(&cluster.jobs))
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, LogError>> {
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, CommandError>> {
         ready(Ok(self.apply(command))).boxed()
     }
 

@@ -3,8 +3,8 @@
 
 use alloc::string::String;
 
-use chunkmill_dfs_state::{DfsPath, Member, MemberTable, Namespace, Refusal};
-use chunkmill_state::{Context, DigestHasher};
+use chunkmill_dfs_state::{DfsPath, Member, MemberTable, Refusal};
+use chunkmill_state::Context;
 
 use crate::draft::DraftJob;
 use crate::{

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::catch_panic;
 use crate::formats::{self, Format, InputFormat};
 use crate::protocol::{Description, Fault, JobConfig, Product, into_fault};
-use crate::raw::{JobPlan, NewJob, RawJob};
+use crate::raw::{JobSetup, NewJob, RawJob};
 use crate::typed::{self, Job};
 
 /// The jobs of an executable, by name. `mapreduce run --program EXECUTABLE [JOB]` needs the name only if there are several.
@@ -20,7 +20,7 @@ pub struct JobRegistry {
 pub(crate) struct PreparedJob {
     pub name: String,
     pub job: Box<dyn RawJob>,
-    pub plan: JobPlan,
+    pub plan: JobSetup,
     pub input_format: Arc<dyn InputFormat>,
 }
 
@@ -65,7 +65,7 @@ impl JobRegistry {
     /// The answer to a client that asks for a description. For CSV it adds what the client needs to find the header.
     pub(crate) fn describe_fully(&self, setup: &JobConfig) -> Result<Product, Fault> {
         let prepared = self.prepare(setup)?;
-        let (description, JobPlan { input, separate_tables, .. }) = (prepared.description(), prepared.plan);
+        let (description, JobSetup { input, separate_tables, .. }) = (prepared.description(), prepared.plan);
         Ok(match input.format {
             Some(Format::Csv) => Product::CsvDescription { description, input, separate_tables },
             _ => Product::Description(description),
@@ -86,7 +86,7 @@ impl JobRegistry {
             }
         }
         .map_err(|problem| Fault::Usage(format!("{problem}: {}", self.names())))?;
-        let mut plan = JobPlan::new(setup);
+        let mut plan = JobSetup::new(setup);
         let job = catch_panic(|| new(setup, &mut plan)).map_err(|error| into_fault(error, Fault::Usage))?;
         let input_format =
             formats::input_format(&plan.input, &plan.input_choices).map_err(|error| Fault::Usage(error.0))?;

@@ -10,7 +10,7 @@ use crate::cpu;
 /// ```
 #[inline]
 pub fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut edges = Edges { text, scanned: 0, bits: 0, after_space: 1 };
+    let mut edges = WordBoundaries { text, scanned: 0, bits: 0, after_space: 1 };
     std::iter::from_fn(move || {
         let start = edges.next()?;
         Some(&text[start..edges.next().unwrap_or(text.len())])
@@ -18,7 +18,7 @@ pub fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// The offsets at which white space turns into a word or back.
-struct Edges<'a> {
+struct WordBoundaries<'a> {
     text: &'a [u8],
     scanned: usize,
     /// The edges not yet given, among the last 64 bytes scanned.
@@ -26,7 +26,7 @@ struct Edges<'a> {
     after_space: u64,
 }
 
-impl Edges<'_> {
+impl WordBoundaries<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
         while self.bits == 0 {

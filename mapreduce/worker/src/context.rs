@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use chunkmill_common::rpc::Endpoint;
-use chunkmill_dfs_state::Seal;
+use chunkmill_dfs_state::Mac;
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription, TaskInput, WorkerUpdate};
 use chunkmill_mapreduce_state::TaskOutput;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, OutputName};
@@ -53,7 +53,7 @@ impl WorkerContext {
     }
 
     /// A job's map outputs, for a worker that shows the job's ticket.
-    pub fn map_outputs(&self, job: JobId, ticket: Seal) -> Option<MapOutputStore> {
+    pub fn map_outputs(&self, job: JobId, ticket: Mac) -> Option<MapOutputStore> {
         let state = self.state();
         let entry = state.jobs.get(&job).filter(|entry| entry.description.shuffle_ticket == ticket)?;
         Some(entry.job.map_outputs(&entry.description))

@@ -9,7 +9,7 @@ use chunkmill_common::identity::{Authority, CERTIFICATE_LIFETIME, ClusterFolder}
 use chunkmill_tests::{Run, Sandbox, seed, wait_until};
 use serde_json::Value;
 
-use crate::site::files_under;
+use crate::target::files_under;
 
 fn kept(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)

@@ -9,7 +9,7 @@ use chunkmill_common::rpc::{Endpoint, Masters, Protocol, RpcError};
 use chunkmill_common::testing::DEADLINE;
 use chunkmill_dfs::{Client, NodeAddress};
 use chunkmill_dfs_client::{ConnectionExt, MembersExt};
-use chunkmill_dfs_state::{Grants, Member, Seal};
+use chunkmill_dfs_state::{Grants, Mac, Member};
 use chunkmill_mapreduce_protocol::link::{WorkerCommand, WorkerRegistration};
 use chunkmill_mapreduce_protocol::services::{
     FetchRequest, JobRequest, JobService, JobSubmission, ShuffleService, WorkerService,
@@ -20,11 +20,11 @@ use chunkmill_task::protocol::Segment;
 use chunkmill_tests::{Cluster, Run};
 use serde_json::json;
 
-use crate::site::Site;
+use crate::target::Target;
 
 /// A cluster in which bea has her home and may read `/data/open`, and bob has only his home.
 struct Household {
-    site: Site,
+    target: Target,
     runtime: tokio::runtime::Runtime,
 }
 
@@ -35,13 +35,13 @@ fn grants(read: &[&str], write: &[&str]) -> Grants {
 
 impl Household {
     fn new() -> Self {
-        let site = Site::cluster("--nodes 1 --slots 2 --set replicas=1");
-        site.write("data/open/a.txt", "b\na\n");
-        site.write("data/closed/a.txt", "secret\n");
-        site.write("data/open/b.txt", "c\n");
+        let target = Target::cluster("--nodes 1 --slots 2 --set replicas=1");
+        target.write("data/open/a.txt", "b\na\n");
+        target.write("data/closed/a.txt", "secret\n");
+        target.write("data/open/b.txt", "c\n");
         // Small files that are put together share a chunk.
-        site.dfs(["put", "-r", "data", "/data"]).succeeds();
-        let household = Self { site, runtime: tokio::runtime::Runtime::new().unwrap() };
+        target.dfs(["put", "-r", "data", "/data"]).succeeds();
+        let household = Self { target, runtime: tokio::runtime::Runtime::new().unwrap() };
         for (name, grants) in [("bea", grants(&["/data/open"], &["/home/bea"])), ("bob", grants(&[], &["/home/bob"]))] {
             household.credentials(name, Role::User).save(household.folder_of(name)).unwrap();
             household.as_admin(async |admin| admin.enroll(Member::new(name, Role::User, grants)).await.unwrap());
@@ -50,11 +50,11 @@ impl Household {
     }
 
     fn cluster(&self) -> &Cluster {
-        self.site.nodes().unwrap()
+        self.target.nodes().unwrap()
     }
 
     fn folder_of(&self, name: &str) -> PathBuf {
-        self.site.path(name)
+        self.target.path(name)
     }
 
     fn credentials(&self, name: &str, role: Role) -> ClusterFolder {
@@ -67,7 +67,7 @@ impl Household {
     }
 
     fn sh(&self, name: &str, script: &str) -> Run {
-        self.site.sh(script).env("CHUNKMILL_CLUSTER", self.folder_of(name))
+        self.target.sh(script).env("CHUNKMILL_CLUSTER", self.folder_of(name))
     }
 }
 
@@ -92,7 +92,7 @@ fn users_work_within_their_grants_and_their_jobs_do_too() {
         [&json!("bea"), &json!("failed"), &json!(""), &json!({})]
     );
     assert!(!bob("mapreduce list --json").succeeds().text().contains("status 3"));
-    household.site.command(&format!("logs {job}")).succeeds();
+    household.target.command(&format!("logs {job}")).succeeds();
 
     // A job ends with the grant that it needs, and only then.
     let start = |output: &str| {
@@ -101,7 +101,7 @@ fn users_work_within_their_grants_and_their_jobs_do_too() {
     };
     let (reading, own) =
         (start("--input '/data/*/a.txt' --output /home/bea/1"), start("--input /home/bea/mine --output /home/bea/2"));
-    let state = |job: &str| household.site.command(&format!("status {job} --json")).outcome().json()["state"].clone();
+    let state = |job: &str| household.target.command(&format!("status {job} --json")).outcome().json()["state"].clone();
     household.as_admin(async |admin| admin.set_grants("bea", grants(&[], &["/home"])).await.unwrap());
     assert_eq!([state(&reading), state(&own)], ["killed", "running"]);
     bea(&format!("mapreduce replay {job}")).fails("may not read /data/open");
@@ -199,7 +199,7 @@ async fn is_heard<const MAGIC: u32>(from: &Endpoint, server: SocketAddr) -> bool
 fn each_protocol_is_open_to_its_roles_alone_and_map_outputs_need_the_masters_word() {
     use Role::{Admin, Master, Node, User};
     let household = Household::new();
-    household.site.command("run --mapper cat --reducer 'sleep 600' --input /data --output /out --detach").succeeds();
+    household.target.command("run --mapper cat --reducer 'sleep 600' --input /data --output /out --detach").succeeds();
     household.as_admin(async |admin| {
         let status = admin.status().await.unwrap();
         let (master, node) = (status.masters[0].address, status.nodes[0].node.address);
@@ -249,16 +249,16 @@ async fn shuffle_needs_the_ticket(worker: Masters, node: SocketAddr) {
         .send(&WorkerRegistration { slots: 0, memory_bytes: 0, refuses_users: false, running: Vec::new() })
         .await
         .unwrap();
-    let brief = loop {
-        if let WorkerCommand::Open(brief) = link.receiver.receive().await.unwrap() {
-            break brief;
+    let description = loop {
+        if let WorkerCommand::Open(description) = link.receiver.receive().await.unwrap() {
+            break description;
         }
     };
     let is_served = async |ticket| {
-        let fetch = FetchRequest { job: brief.job, partition: 0, names: Vec::new(), ticket };
+        let fetch = FetchRequest { job: description.job, partition: 0, names: Vec::new(), ticket };
         let mut stream = worker.endpoint().open::<ShuffleService>(node, &fetch).await.unwrap();
         stream.receiver.next::<Vec<Option<Segment>>>().await.unwrap().is_some()
     };
-    chunkmill_common::testing::eventually(async || is_served(brief.shuffle_ticket).await.then_some(())).await;
-    assert!(!is_served(Seal::default()).await);
+    chunkmill_common::testing::eventually(async || is_served(description.shuffle_ticket).await.then_some(())).await;
+    assert!(!is_served(Mac::default()).await);
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use chunkmill_tests::{Signal, skip, wait_until};
 use serde_json::{Value, json};
 
-use crate::site::{Gate, Site, on_both};
+use crate::target::{Gate, Target, on_both};
 
 on_both!(
     ctrl_c_kills_the_job_and_leaves_nothing,
@@ -17,16 +17,17 @@ fn id(report: &Value) -> &str {
     report["job"].as_str().unwrap()
 }
 
-fn what_a_task_starts_in_another_session_ends_with_it(site: &Site) {
-    site.put("@/in", "a\n");
+fn what_a_task_starts_in_another_session_ends_with_it(target: &Target) {
+    target.put("@/in", "a\n");
     for ending in ["success", "kill", "lost worker"] {
         let (stray, gate) =
-            (site.gate(&format!("stray-{}", ending.len())), site.gate(&format!("gate-{}", ending.len())));
-        site.write("map.sh", format!("(setsid sh -c {} >/dev/null 2>&1 &); sh -c {}", stray.command(), gate.command()));
+            (target.gate(&format!("stray-{}", ending.len())), target.gate(&format!("gate-{}", ending.len())));
+        target
+            .write("map.sh", format!("(setsid sh -c {} >/dev/null 2>&1 &); sh -c {}", stray.command(), gate.command()));
         let line = "run --mapper 'timeout 1000 sh map.sh' --file map.sh --input @/in --output @/out --overwrite";
-        let run = site.command(line).spawn();
+        let run = target.command(line).spawn();
         [&stray, &gate].into_iter().for_each(|gate| gate.wait_for(1));
-        match (ending, site.nodes()) {
+        match (ending, target.nodes()) {
             ("success", _) => gate.open(),
             ("kill", _) => run.signal(Signal::INT),
             (_, Some(cluster)) => (1..=2).for_each(|node| cluster.kill(&format!("node-{node}"))),
@@ -39,87 +40,87 @@ fn what_a_task_starts_in_another_session_ends_with_it(site: &Site) {
     }
 }
 
-fn ctrl_c_kills_the_job_and_leaves_nothing(site: &Site) {
-    site.put("@/in", "a\n");
-    let gate = site.gate("gate");
-    let run = site.command(&format!("run --mapper {} --input @/in --output @/out --json", gate.command())).spawn();
+fn ctrl_c_kills_the_job_and_leaves_nothing(target: &Target) {
+    target.put("@/in", "a\n");
+    let gate = target.gate("gate");
+    let run = target.command(&format!("run --mapper {} --input @/in --output @/out --json", gate.command())).spawn();
     gate.wait_for(1);
-    site.command("run sort --input @/in --output @/out").fails("claims");
+    target.command("run sort --input @/in --output @/out").fails("claims");
     run.signal(Signal::INT);
     let report = run.wait().expect(1, "was killed").json();
     assert_eq!(report["state"], "killed");
     gate.wait_for(0);
-    site.wait_until_tidy();
-    assert!(!site.exists("@/out"));
-    assert_eq!(site.command(&format!("status {}", id(&report))).json()["state"], "killed");
-    site.command("run sort --input @/in --output @/out").succeeds();
+    target.wait_until_tidy();
+    assert!(!target.exists("@/out"));
+    assert_eq!(target.command(&format!("status {}", id(&report))).json()["state"], "killed");
+    target.command("run sort --input @/in --output @/out").succeeds();
 }
 
-fn a_task_keeps_within_its_memory_though_one_key_exceeds_it(site: &Site) {
-    site.put("@/in", "one line\n");
+fn a_task_keeps_within_its_memory_though_one_key_exceeds_it(target: &Target) {
+    target.put("@/in", "one line\n");
     let mapper = format!("'yes \"key\t{}\" | head -n 50000'", "v".repeat(995));
     let run = |memory| format!("run --mapper {mapper} --reducer 'wc -c' --input @/in --output @/out {memory}");
-    let report = site.command(&run("--task-memory 4MiB --memory 40MiB")).json();
-    assert_eq!(site.text("@/out").trim(), "50000000");
+    let report = target.command(&run("--task-memory 4MiB --memory 40MiB")).json();
+    assert_eq!(target.text("@/out").trim(), "50000000");
     assert!(report["counters"]["task"]["spilled_bytes"].as_u64() > Some(0), "{report}");
 
     let hoarder = "'x=$(head -c 60000000 /dev/zero | tr \"\\0\" x); sleep 600'";
     let line = format!("run --mapper {hoarder} --memory 40MiB --max-attempts 1 --input @/in --output @/hoard");
-    site.command(&line).fails("killed for memory");
+    target.command(&line).fails("killed for memory");
 }
 
 #[test]
 fn a_detached_job_is_listed_waited_for_and_killed() {
-    let site = Site::cluster("--nodes 3 --slots 1");
-    site.put("/in", "b\na\n");
-    let gate = site.gate("gate");
-    let run = |rest| site.command(&format!("run --mapper {} --input /in --detach {rest}", gate.command()));
+    let target = Target::cluster("--nodes 3 --slots 1");
+    target.put("/in", "b\na\n");
+    let gate = target.gate("gate");
+    let run = |rest| target.command(&format!("run --mapper {} --input /in --detach {rest}", gate.command()));
     let first = run("--output /first --name nightly --replicas 2").json();
     let second = run("--output /second").succeeds().text().trim().to_owned();
     gate.wait_for(2);
     assert_eq!(first["state"], "running");
-    assert!(!site.exists("/first"));
-    let listing = site.command("list").succeeds().text();
+    assert!(!target.exists("/first"));
+    let listing = target.command("list").succeeds().text();
     assert!(listing.lines().any(|line| [id(&first), "nightly", "running"].iter().all(|word| line.contains(word))));
-    assert!(site.command("status 1").succeeds().text().contains("0 of 1 map"));
+    assert!(target.command("status 1").succeeds().text().contains("0 of 1 map"));
 
-    let waiter = site.command(&format!("wait {second}")).spawn();
-    site.command(&format!("kill {second}")).succeeds();
+    let waiter = target.command(&format!("wait {second}")).spawn();
+    target.command(&format!("kill {second}")).succeeds();
     waiter.wait().expect(1, "was killed");
     gate.wait_for(1);
     gate.open();
-    assert_eq!(site.command(&format!("wait {}", id(&first))).json()["state"], "succeeded");
-    site.command("kill 1").fails("already succeeded");
-    assert_eq!((site.text("/first"), site.exists("/second")), ("a\nb\n".into(), false));
-    assert_eq!(site.nodes().unwrap().locate("/first/part-00000")[0].nodes.len(), 2);
-    let jobs = site.command("list").json();
+    assert_eq!(target.command(&format!("wait {}", id(&first))).json()["state"], "succeeded");
+    target.command("kill 1").fails("already succeeded");
+    assert_eq!((target.text("/first"), target.exists("/second")), ("a\nb\n".into(), false));
+    assert_eq!(target.nodes().unwrap().locate("/first/part-00000")[0].nodes.len(), 2);
+    let jobs = target.command("list").json();
     assert_eq!([&jobs[0]["state"], &jobs[1]["state"]], [&json!("succeeded"), &json!("killed")]);
-    site.wait_until_tidy();
+    target.wait_until_tidy();
 }
 
 #[test]
 fn a_job_outlives_a_lost_client_and_reads_its_input_as_it_was() {
-    let site = Site::cluster("--nodes 1 --set replicas=1 --slots 1");
-    site.put("/in", "a\nb\n");
-    let gate = site.gate("gate");
+    let target = Target::cluster("--nodes 1 --set replicas=1 --slots 1");
+    target.put("/in", "a\nb\n");
+    let gate = target.gate("gate");
     let run =
-        site.command(&format!("run --mapper {} --split-size 2 --input /in --output /out", gate.command())).spawn();
+        target.command(&format!("run --mapper {} --split-size 2 --input /in --output /out", gate.command())).spawn();
     gate.wait_for(1);
     drop(run);
-    site.put("/in", "changed\n");
+    target.put("/in", "changed\n");
     gate.open();
-    site.command("wait 1").succeeds();
-    assert_eq!(site.text("/out"), "a\nb\n");
+    target.command("wait 1").succeeds();
+    assert_eq!(target.text("/out"), "a\nb\n");
 }
 
 #[test]
 fn a_later_job_gets_its_share_of_the_slots() {
-    let site = Site::cluster("--nodes 1 --set replicas=1 --slots 4");
-    site.put("/in", "x\n".repeat(12));
-    let (early, late) = (site.gate("early"), site.gate("late"));
+    let target = Target::cluster("--nodes 1 --set replicas=1 --slots 4");
+    target.put("/in", "x\n".repeat(12));
+    let (early, late) = (target.gate("early"), target.gate("late"));
     let submit = |gate: &Gate, output| {
         let options = "--split-size 2 --reducers 0 --no-backup-tasks --detach --input /in";
-        site.command(&format!("run --mapper {} {options} --output {output}", gate.command())).succeeds();
+        target.command(&format!("run --mapper {} {options} --output {output}", gate.command())).succeeds();
     };
     submit(&early, "/early");
     early.wait_for(4);
@@ -131,93 +132,94 @@ fn a_later_job_gets_its_share_of_the_slots() {
 
 #[test]
 fn no_task_outlives_a_killed_node_and_its_scratch_goes_when_it_returns() {
-    let site = Site::cluster("--nodes 1 --set replicas=1");
-    let (cluster, gate) = (site.nodes().unwrap(), site.gate("gate"));
-    site.put("/in", "a\n");
-    site.command(&format!("run --mapper cat --reducer {} --input /in --output /out --detach", gate.command()))
+    let target = Target::cluster("--nodes 1 --set replicas=1");
+    let (cluster, gate) = (target.nodes().unwrap(), target.gate("gate"));
+    target.put("/in", "a\n");
+    target
+        .command(&format!("run --mapper cat --reducer {} --input /in --output /out --detach", gate.command()))
         .succeeds();
     gate.wait_for(1);
     cluster.kill("node-1");
     gate.wait_for(0);
-    assert!(!site.scratch().is_empty());
-    site.command("kill 1").succeeds();
+    assert!(!target.scratch().is_empty());
+    target.command("kill 1").succeeds();
     cluster.up();
-    site.wait_until_tidy();
+    target.wait_until_tidy();
 }
 
 #[test]
 fn no_task_outlives_a_killed_local_run_and_the_next_clears_its_scratch() {
-    let site = Site::local();
-    let gate = site.gate("gate");
-    site.put("@/in", "a\n");
+    let target = Target::local();
+    let gate = target.gate("gate");
+    target.put("@/in", "a\n");
     let run =
-        site.command(&format!("run --mapper cat --reducer {} --input @/in --output @/out", gate.command())).spawn();
+        target.command(&format!("run --mapper cat --reducer {} --input @/in --output @/out", gate.command())).spawn();
     gate.wait_for(1);
     drop(run);
     gate.wait_for(0);
-    assert!(!site.scratch().is_empty());
-    site.command("run sort --input @/in --output @/out").succeeds();
-    site.wait_until_tidy();
+    assert!(!target.scratch().is_empty());
+    target.command("run sort --input @/in --output @/out").succeeds();
+    target.wait_until_tidy();
 }
 
 #[test]
 fn a_record_of_64_mib_is_read_and_one_past_the_limit_is_refused() {
-    let site = Site::local();
+    let target = Target::local();
     let record_of = |mebibytes: u64| {
-        let mut file = std::fs::File::options().create(true).append(true).open(site.at("@/in")).unwrap();
+        let mut file = std::fs::File::options().create(true).append(true).open(target.at("@/in")).unwrap();
         file.set_len(mebibytes << 20).and_then(|()| file.write_all(b"\n")).unwrap();
     };
     record_of(64);
-    site.command("run --mapper 'wc -c' --split-size 1GiB --input @/in --output @/out").succeeds();
-    assert_eq!(site.text("@/out").trim(), ((64 << 20) + 1).to_string());
-    site.remove("@/in");
+    target.command("run --mapper 'wc -c' --split-size 1GiB --input @/in --output @/out").succeeds();
+    assert_eq!(target.text("@/out").trim(), ((64 << 20) + 1).to_string());
+    target.remove("@/in");
     record_of(257);
-    site.command("run sort --split-size 1GiB --input @/in --output @/more").fails("256 MiB");
+    target.command("run sort --split-size 1GiB --input @/in --output @/more").fails("256 MiB");
 }
 
 #[test]
 fn progress_is_drawn_on_a_terminal_and_nowhere_else() {
-    let site = Site::local();
-    if site.sh("script -V").outcome().status != Some(0) {
+    let target = Target::local();
+    if target.sh("script -V").outcome().status != Some(0) {
         return skip("needs util-linux's script");
     }
-    let gate = site.gate("gate");
-    site.put("@/in", "a\n");
+    let gate = target.gate("gate");
+    target.put("@/in", "a\n");
     let line = format!("mapreduce run --local --mapper {} --input data/in --output out --overwrite", gate.command());
-    let screen = site.write("screen", "");
+    let screen = target.write("screen", "");
     let on_terminal = format!("stty cols 120 rows 24; {line}");
-    let run = site.run("script").args(["-qefc", &on_terminal]).args([screen]).env("TERM", "xterm").spawn();
-    wait_until("the bar is drawn", || String::from_utf8_lossy(&site.read("screen")).contains("maps 0/1"));
+    let run = target.run("script").args(["-qefc", &on_terminal]).args([screen]).env("TERM", "xterm").spawn();
+    wait_until("the bar is drawn", || String::from_utf8_lossy(&target.read("screen")).contains("maps 0/1"));
     gate.open();
     assert!(run.wait().expect(0, "").text().contains("succeeded"));
-    let piped = site.sh(&line).succeeds();
+    let piped = target.sh(&line).succeeds();
     assert!(piped.stderr.lines().count() == 1 && piped.text().contains("task.output_records"), "{piped:?}");
 }
 
 #[test]
 fn a_local_input_may_grow_during_the_job_but_not_be_rewritten() {
-    let site = Site::local();
+    let target = Target::local();
     // Enough maps that some open the file only after it has changed.
     let maps = std::thread::available_parallelism().unwrap().get() + 2;
     let run_while = |name: &str, change: &str| {
-        let gate = site.gate(name);
-        site.put("@/in", "a\n".repeat(maps));
+        let gate = target.gate(name);
+        target.put("@/in", "a\n".repeat(maps));
         let line = format!("run --mapper {} --split-size 2 --input @/in --output @/{name}", gate.command());
-        let run = site.command(&line).spawn();
+        let run = target.command(&line).spawn();
         wait_until("a map has started", || gate.waiting() > 0);
-        site.sh(change).succeeds();
+        target.sh(change).succeeds();
         gate.open();
         run.wait()
     };
     run_while("grown", "echo b >> data/in").expect(0, "");
-    assert_eq!(site.text("@/grown"), "a\n".repeat(maps));
+    assert_eq!(target.text("@/grown"), "a\n".repeat(maps));
     run_while("rewritten", "printf b 1<> data/in").expect(1, "has changed since the job was submitted");
 }
 
 #[test]
 fn a_local_job_may_ship_the_folder_that_its_output_goes_to() {
-    let site = Site::local();
-    site.write("in", "a\n");
-    site.command("run --mapper 'ls -A work/' --file . --input in --output out").succeeds();
-    assert_eq!(site.read("out/part-00000"), b"data\nin\n");
+    let target = Target::local();
+    target.write("in", "a\n");
+    target.command("run --mapper 'ls -A work/' --file . --input in --output out").succeeds();
+    assert_eq!(target.read("out/part-00000"), b"data\nin\n");
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use chunkmill_tests::{random_bytes, skip};
 
-use crate::site::{Site, on_both, prose, sorted_lines};
+use crate::target::{Target, on_both, prose, sorted_lines};
 
 on_both!(
     the_options_choose_the_records,
@@ -24,7 +24,7 @@ fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     packer.write_all(bytes.as_ref()).and_then(|()| packer.finish()).unwrap()
 }
 
-fn the_options_choose_the_records(site: &Site) {
+fn the_options_choose_the_records(target: &Target) {
     let csv = "id;note\r\n2;\"two\r\nlines\"\r\n1;\"a;\"\"b\"\"\"\r\n3;plain\r\n";
     for (options, input, records, expected) in [
         ("sort --delimiter '\\0' --split-size 3", "c\0b b\0a", 3, "a\nb b\nc\n"),
@@ -41,135 +41,136 @@ fn the_options_choose_the_records(site: &Site) {
         ),
         ("--mapper 'read -r f; wc -c < \"$f\"' --format whole-file --split-size 2", "a\nb\0c\n", 1, "6\n"),
     ] {
-        site.put("@/in", input);
-        let report = site.command(&format!("run {options} --input @/in --output @/out --overwrite")).json();
-        assert_eq!(site.text("@/out"), expected, "{options}");
+        target.put("@/in", input);
+        let report = target.command(&format!("run {options} --input @/in --output @/out --overwrite")).json();
+        assert_eq!(target.text("@/out"), expected, "{options}");
         assert_eq!(report["counters"]["task"]["map_input_records"], records, "{options}");
     }
-    site.command("run sort --format kv --input @/in --output @/typed").fails("kv");
+    target.command("run sort --format kv --input @/in --output @/typed").fails("kv");
 }
 
-fn compressed_files_are_read_and_written_as_the_usual_tools_do(site: &Site) {
+fn compressed_files_are_read_and_written_as_the_usual_tools_do(target: &Target) {
     for (codec, extension) in [("gzip", "gz"), ("zstd", "zst"), ("bzip2", "bz2"), ("xz", "xz"), ("lz4", "lz4")] {
-        if site.sh(&format!("command -v {codec}")).outcome().status != Some(0) {
+        if target.sh(&format!("command -v {codec}")).outcome().status != Some(0) {
             skip(&format!("needs {codec}"));
             continue;
         }
-        let two_members = site.sh(&format!("echo b | {codec}; echo a | {codec}")).succeeds().stdout;
-        site.put(&format!("@/{codec}/in.{}", extension.to_uppercase()), two_members);
-        site.command(&format!("run sort --compress {codec} --input @/{codec} --output @/out-{extension}")).succeeds();
-        let part = &site.files(&format!("@/out-{extension}"))[&format!("part-00000.{extension}")];
-        assert_eq!(site.run(codec).args(["-dc"]).stdin(part).succeeds().text(), "a\nb\n");
+        let two_members = target.sh(&format!("echo b | {codec}; echo a | {codec}")).succeeds().stdout;
+        target.put(&format!("@/{codec}/in.{}", extension.to_uppercase()), two_members);
+        target.command(&format!("run sort --compress {codec} --input @/{codec} --output @/out-{extension}")).succeeds();
+        let part = &target.files(&format!("@/out-{extension}"))[&format!("part-00000.{extension}")];
+        assert_eq!(target.run(codec).args(["-dc"]).stdin(part).succeeds().text(), "a\nb\n");
     }
 }
 
-fn a_damaged_file_fails_by_name_and_a_huge_one_earns_a_warning(site: &Site) {
+fn a_damaged_file_fails_by_name_and_a_huge_one_earns_a_warning(target: &Target) {
     let whole = gzip(prose(1, 100_000));
     let mut corrupt = whole.clone();
     corrupt[5000..5016].copy_from_slice(&random_bytes(1, 16));
     for (name, bytes) in [("@/cut.gz", &whole[..whole.len() - 1]), ("@/corrupt.gz", &corrupt)] {
-        site.put(name, bytes);
-        site.command(&format!("run wordcount --input {name} --output @/out"))
-            .fails(&site.at(&format!("cannot read {name}")));
+        target.put(name, bytes);
+        target
+            .command(&format!("run wordcount --input {name} --output @/out"))
+            .fails(&target.at(&format!("cannot read {name}")));
     }
-    site.put("@/huge.gz", whole);
-    let outcome = site.command("run wordcount --split-size 1KiB --input @/huge.gz --output @/out").succeeds();
+    target.put("@/huge.gz", whole);
+    let outcome = target.command("run wordcount --split-size 1KiB --input @/huge.gz --output @/out").succeeds();
     assert_eq!(outcome.stderr.matches("cannot be split").count(), 1, "{outcome:?}");
 }
 
-fn utf16_reads_like_its_twin(site: &Site) {
+fn utf16_reads_like_its_twin(target: &Target) {
     let units = || "\u{feff}zoë 𝄞\r\nanna\r\n".encode_utf16();
-    site.put("@/in/little", units().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
-    site.put("@/in/big", units().flat_map(u16::to_be_bytes).collect::<Vec<_>>());
-    let run = |options| site.command(&format!("run sort --input @/in --output @/out --overwrite {options}"));
+    target.put("@/in/little", units().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    target.put("@/in/big", units().flat_map(u16::to_be_bytes).collect::<Vec<_>>());
+    let run = |options| target.command(&format!("run sort --input @/in --output @/out --overwrite {options}"));
     for options in ["", "--split-size 8", "--split-size 8 --encoding utf-16"] {
         run(options).succeeds();
-        assert_eq!(site.text("@/out"), "anna\nanna\nzoë 𝄞\nzoë 𝄞\n");
+        assert_eq!(target.text("@/out"), "anna\nanna\nzoë 𝄞\nzoë 𝄞\n");
     }
-    site.put("@/latin", b"zo\xeb\n");
-    site.command("run sort --encoding latin-1 --input @/latin --output @/out --overwrite").succeeds();
-    assert_eq!(site.text("@/out"), "zoë\n");
-    let invalid = site.at("cannot read @/latin: byte 2 is not valid utf-8");
-    site.command("run sort --encoding utf-8 --input @/latin --output @/out --overwrite").fails(&invalid);
-    site.command("run grep --param pattern='^zo.$' --input @/latin --output @/out --overwrite").succeeds();
-    assert_eq!(site.bytes("@/out"), b"zo\xeb\n");
+    target.put("@/latin", b"zo\xeb\n");
+    target.command("run sort --encoding latin-1 --input @/latin --output @/out --overwrite").succeeds();
+    assert_eq!(target.text("@/out"), "zoë\n");
+    let invalid = target.at("cannot read @/latin: byte 2 is not valid utf-8");
+    target.command("run sort --encoding utf-8 --input @/latin --output @/out --overwrite").fails(&invalid);
+    target.command("run grep --param pattern='^zo.$' --input @/latin --output @/out --overwrite").succeeds();
+    assert_eq!(target.bytes("@/out"), b"zo\xeb\n");
 }
 
-fn packed_files_and_archives_are_known_by_their_content(site: &Site) {
+fn packed_files_and_archives_are_known_by_their_content(target: &Target) {
     let text = prose(2, 200_000);
-    site.write("a.log", &text);
-    site.write("b.log", "last");
-    site.put("@/in/stream", gzip(&text));
-    site.put("@/in/logs", site.sh("tar c a.log b.log").succeeds().stdout);
-    site.command("run sort --input @/in --output @/out --split-size 16KiB --reducers 3").succeeds();
-    assert!(site.bytes("@/out") == sorted_lines(format!("{text}{text}last\n").as_bytes()).concat());
+    target.write("a.log", &text);
+    target.write("b.log", "last");
+    target.put("@/in/stream", gzip(&text));
+    target.put("@/in/logs", target.sh("tar c a.log b.log").succeeds().stdout);
+    target.command("run sort --input @/in --output @/out --split-size 16KiB --reducers 3").succeeds();
+    assert!(target.bytes("@/out") == sorted_lines(format!("{text}{text}last\n").as_bytes()).concat());
 
     let skipping = "--mapper 'awk \"/last/ { exit 1 }\"' --skip-bad-records 1 --reducers 0";
-    let report = site.command(&format!("run {skipping} --input @/in/logs --output @/skipped")).json();
-    assert_eq!(report["skipped"][0]["file"], site.at("@/in/logs/b.log"));
+    let report = target.command(&format!("run {skipping} --input @/in/logs --output @/skipped")).json();
+    assert_eq!(report["skipped"][0]["file"], target.at("@/in/logs/b.log"));
 }
 
-fn what_is_not_text_is_refused_or_skipped_whole(site: &Site) {
-    site.put("@/in/good", "a\n");
-    site.put("@/in/table", [b"PAR1\x15\0", prose(3, 20_000).as_bytes()].concat());
+fn what_is_not_text_is_refused_or_skipped_whole(target: &Target) {
+    target.put("@/in/good", "a\n");
+    target.put("@/in/table", [b"PAR1\x15\0", prose(3, 20_000).as_bytes()].concat());
     let run = "run sort --input @/in --output @/out --split-size 4KiB --reducers 2";
-    site.command(run).fails(&site.at("cannot read @/in/table: it is not text but Parquet; --format whole-file"));
-    site.command(&format!("{run} --skip-bad-files 1")).succeeds();
-    assert_eq!(site.text("@/out"), "a\n");
+    target.command(run).fails(&target.at("cannot read @/in/table: it is not text but Parquet; --format whole-file"));
+    target.command(&format!("{run} --skip-bad-files 1")).succeeds();
+    assert_eq!(target.text("@/out"), "a\n");
 }
 
-fn a_damaged_archive_is_not_shipped(site: &Site) {
-    site.write("model", random_bytes(4, 50_000));
-    let tar = site.sh("tar c model").succeeds().stdout;
+fn a_damaged_archive_is_not_shipped(target: &Target) {
+    target.write("model", random_bytes(4, 50_000));
+    let tar = target.sh("tar c model").succeeds().stdout;
     let mut damaged = gzip(&tar);
     damaged[20_000] ^= 1;
-    site.put("@/in", "a\n");
+    target.put("@/in", "a\n");
     let run = |archive: &[u8]| {
-        site.write("model.tgz", archive);
-        site.command("run --mapper 'wc -c < m/model' --archive model.tgz#m --input @/in --output @/out")
+        target.write("model.tgz", archive);
+        target.command("run --mapper 'wc -c < m/model' --archive model.tgz#m --input @/in --output @/out")
     };
     run(&damaged).fails("cannot ship m");
     run(&tar[..1024]).fails("cannot ship m");
     run(&tar).succeeds();
-    assert_eq!(site.text("@/out"), "50000\n");
+    assert_eq!(target.text("@/out"), "50000\n");
 }
 
-fn scripts_get_csv_files_as_one_table(site: &Site) {
-    site.put("@/in/day-1.csv.gz", gzip(""));
-    site.put("@/in/day-9.csv.gz", gzip("Sales\nitem,qty,price\nbolt,2,50\n"));
-    site.put("@/in/day-10.csv", "price;item;qty\n1,5;nut;3\n");
+fn scripts_get_csv_files_as_one_table(target: &Target) {
+    target.put("@/in/day-1.csv.gz", gzip(""));
+    target.put("@/in/day-9.csv.gz", gzip("Sales\nitem,qty,price\nbolt,2,50\n"));
+    target.put("@/in/day-10.csv", "price;item;qty\n1,5;nut;3\n");
     let run =
-        |options: &str| site.command(&format!("run --format csv --csv-header --output @/out --overwrite {options}"));
+        |options: &str| target.command(&format!("run --format csv --csv-header --output @/out --overwrite {options}"));
     let job = "--input @/in --incremental --split-size 8 --mapper cat --reducer 'echo \"$CHUNKMILL_CSV_HEADER\"; cat'";
     run(job).succeeds();
-    assert_eq!(site.text("@/out"), "item,qty,price\nbolt,2,50\nnut,3,\"1,5\"\n");
+    assert_eq!(target.text("@/out"), "item,qty,price\nbolt,2,50\nnut,3,\"1,5\"\n");
 
-    site.put("@/in/day-8.csv", "qty,item,price\n");
+    target.put("@/in/day-8.csv", "qty,item,price\n");
     run(job).succeeds();
-    assert_eq!(site.text("@/out"), "qty,item,price\n2,bolt,50\n3,nut,\"1,5\"\n");
+    assert_eq!(target.text("@/out"), "qty,item,price\n2,bolt,50\n3,nut,\"1,5\"\n");
 
     run("--input @/in/day-10.csv --mapper cat").fails("--csv-separator ';'");
-    site.put("@/in/shops.csv", "shop,item\nOslo,nut\n");
+    target.put("@/in/shops.csv", "shop,item\nOslo,nut\n");
     run(job).fails("it lacks `qty`, `price` and adds `shop`");
     run("--input @/in/shops.csv @/in/day-9.csv.gz --mapper cat --csv-separate-tables").succeeds();
-    assert_eq!(site.text("@/out"), "Oslo,nut\nbolt,2,50\n");
-    site.command("run sort --csv-backslash --input @/in --output @/text").outcome().expect(2, "--format csv");
+    assert_eq!(target.text("@/out"), "Oslo,nut\nbolt,2,50\n");
+    target.command("run sort --csv-backslash --input @/in --output @/text").outcome().expect(2, "--format csv");
 }
 
-fn a_row_with_a_line_end_stays_whole(site: &Site) {
-    site.put("@/in", "id,note\n2,\"ring\nthen knock\"\n3,5\" disk\n1,\"at gate\nby the bins\"\n");
+fn a_row_with_a_line_end_stays_whole(target: &Target) {
+    target.put("@/in", "id,note\n2,\"ring\nthen knock\"\n3,5\" disk\n1,\"at gate\nby the bins\"\n");
     for job in ["--mapper cat", "--reducer cat", "--mapper cat --combiner cat --reducer cat"] {
         let line = format!("run {job} --format csv --csv-header --input @/in --output @/out --overwrite");
-        assert_eq!(site.command(&line).json()["counters"]["task"]["output_records"], 3, "{job}");
-        assert_eq!(site.text("@/out"), "1,\"at gate\nby the bins\"\n2,\"ring\nthen knock\"\n3,5\" disk\n", "{job}");
+        assert_eq!(target.command(&line).json()["counters"]["task"]["output_records"], 3, "{job}");
+        assert_eq!(target.text("@/out"), "1,\"at gate\nby the bins\"\n2,\"ring\nthen knock\"\n3,5\" disk\n", "{job}");
     }
 }
 
-fn output_is_divided_into_folders_by_key(site: &Site) {
+fn output_is_divided_into_folders_by_key(target: &Target) {
     let run = |input: &str| {
-        site.put("@/in", input);
-        site.command("run --reducer cat --folders-by-key --overwrite --input @/in --output @/w/out").succeeds();
-        let files = site.files("@/w").into_iter();
+        target.put("@/in", input);
+        target.command("run --reducer cat --folders-by-key --overwrite --input @/in --output @/w/out").succeeds();
+        let files = target.files("@/w").into_iter();
         files.map(|(name, bytes)| format!("{name} {}", String::from_utf8(bytes).unwrap())).collect::<Vec<_>>()
     };
     let (escaped, success) = ("out/%2E.%2Fup/part-00000 x\n", "out/_SUCCESS ");
@@ -181,7 +182,7 @@ fn output_is_divided_into_folders_by_key(site: &Site) {
 
 #[test]
 fn a_compressed_file_of_no_bytes_earns_a_warning() {
-    let site = Site::local();
-    site.put("@/in/a.gz", "");
-    site.command("run sort --input @/in --output @/out").outcome().expect(0, "a.gz has no bytes");
+    let target = Target::local();
+    target.put("@/in/a.gz", "");
+    target.command("run sort --input @/in --output @/out").outcome().expect(0, "a.gz has no bytes");
 }

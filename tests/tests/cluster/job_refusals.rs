@@ -3,7 +3,7 @@
 use chunkmill_tests::Sandbox;
 use serde_json::json;
 
-use crate::site::{Site, on_both};
+use crate::target::{Target, on_both};
 
 on_both!(
     a_bad_job_is_refused_before_any_work,
@@ -11,10 +11,10 @@ on_both!(
     long_names_are_refused_or_shown_safely
 );
 
-fn a_bad_job_is_refused_before_any_work(site: &Site) {
-    site.put("@/d/in/a", "a\n");
-    site.put("@/d/big", "x\n".repeat(600_000));
-    let before = site.files("@/d");
+fn a_bad_job_is_refused_before_any_work(target: &Target) {
+    target.put("@/d/in/a", "a\n");
+    target.put("@/d/big", "x\n".repeat(600_000));
+    let before = target.files("@/d");
     for (line, status, reason) in [
         ("wordcount --input @/d/missing --output @/d/out", 1, "/d/missing"),
         ("wordcount --input @/d/in '@/d/*.txt' --output @/d/out", 1, "/d/*.txt matches no"),
@@ -35,46 +35,46 @@ fn a_bad_job_is_refused_before_any_work(site: &Site) {
         ("sort --input @/d/big --split-size 1 --output @/d/out", 1, "the limit is 1000000"),
         (&format!("sort --input @/d/in --output @/d/{}", "n".repeat(256)), 1, "name"),
     ] {
-        let outcome = site.command(&format!("run {line}")).outcome().expect(status, reason);
+        let outcome = target.command(&format!("run {line}")).outcome().expect(status, reason);
         assert!(outcome.stdout.is_empty() && outcome.stderr.starts_with("error: "), "{outcome:?}");
     }
-    assert_eq!(site.files("@/d"), before);
-    assert_eq!(site.command("list").json(), json!([]));
-    site.wait_until_tidy();
+    assert_eq!(target.files("@/d"), before);
+    assert_eq!(target.command("list").json(), json!([]));
+    target.wait_until_tidy();
 }
 
-fn overwrite_replaces_only_a_jobs_output(site: &Site) {
-    site.put("@/in/a", "b\na\n");
-    site.put("@/mine/thesis", "the only copy\n");
-    site.command("run sort --reducers 2 --input @/in --output @/out").succeeds();
-    site.command("run sort --input @/in --output @/out").fails("--overwrite");
-    site.command("run sort --input @/in --output @/mine --overwrite").fails("_SUCCESS");
+fn overwrite_replaces_only_a_jobs_output(target: &Target) {
+    target.put("@/in/a", "b\na\n");
+    target.put("@/mine/thesis", "the only copy\n");
+    target.command("run sort --reducers 2 --input @/in --output @/out").succeeds();
+    target.command("run sort --input @/in --output @/out").fails("--overwrite");
+    target.command("run sort --input @/in --output @/mine --overwrite").fails("_SUCCESS");
     for input in ["@/out", "@/out/part-00000", "'@/o*'"] {
-        site.command(&format!("run sort --input @/in {input} --output @/out --overwrite")).fails("the job reads");
+        target.command(&format!("run sort --input @/in {input} --output @/out --overwrite")).fails("the job reads");
     }
-    site.command("run --mapper false --input @/in --output @/out --overwrite").fails("status 1");
-    assert_eq!((site.text("@/out"), site.files("@/mine").len()), ("a\nb\n".into(), 1));
+    target.command("run --mapper false --input @/in --output @/out --overwrite").fails("status 1");
+    assert_eq!((target.text("@/out"), target.files("@/mine").len()), ("a\nb\n".into(), 1));
 
-    site.command("run wordcount --input @/in --output @/out --overwrite").succeeds();
-    assert_eq!(Vec::from_iter(site.files("@/out").keys()), ["_SUCCESS", "part-00000"]);
-    assert_eq!(site.text("@/out"), "a\t1\nb\t1\n");
-    site.remove("@/mine/thesis");
-    site.command("run sort --input @/in --output @/mine --overwrite").succeeds();
+    target.command("run wordcount --input @/in --output @/out --overwrite").succeeds();
+    assert_eq!(Vec::from_iter(target.files("@/out").keys()), ["_SUCCESS", "part-00000"]);
+    assert_eq!(target.text("@/out"), "a\t1\nb\t1\n");
+    target.remove("@/mine/thesis");
+    target.command("run sort --input @/in --output @/mine --overwrite").succeeds();
 }
 
-fn long_names_are_refused_or_shown_safely(site: &Site) {
-    site.put("@/in", "a\n");
-    let named = |name: &str| site.command("run sort --input @/in --output @/out --name").args([name]);
+fn long_names_are_refused_or_shown_safely(target: &Target) {
+    target.put("@/in", "a\n");
+    let named = |name: &str| target.command("run sort --input @/in --output @/out --name").args([name]);
     named(&"n".repeat(70_000)).misused("the job's name has 70000 bytes, and the limit is 1024");
     let longest = format!("two\nlines{}", "n".repeat(1015));
     named(&longest).succeeds();
-    assert_eq!(site.command("list").json()[0]["name"], longest);
-    let listing = site.command("list").succeeds().text();
+    assert_eq!(target.command("list").json()[0]["name"], longest);
+    let listing = target.command("list").succeeds().text();
     assert!(listing.lines().count() == 2 && listing.len() < 1000, "{listing}");
 
     let counting = |bytes| {
         let mapper = format!("echo reporter:counter:group,{},1 >&2", "c".repeat(bytes));
-        site.command("run --input @/in --output @/counted --mapper").args([mapper])
+        target.command("run --input @/in --output @/counted --mapper").args([mapper])
     };
     counting(1025).fails("a counter's name has 1025 bytes, and the limit is 1024");
     counting(1024).succeeds();
@@ -108,14 +108,14 @@ fn options_that_contradict_each_other_or_pass_a_limit_need_no_cluster_to_be_refu
 
 #[test]
 fn a_cluster_refuses_relative_paths_unknown_jobs_and_work_while_it_is_down() {
-    let site = Site::cluster("--nodes 1 --set replicas=1");
-    site.put("/in", "a\n");
-    site.command("run sort --input in --output /out").fails("absolute");
-    site.command("run sort --input /in --output out").fails("absolute");
+    let target = Target::cluster("--nodes 1 --set replicas=1");
+    target.put("/in", "a\n");
+    target.command("run sort --input in --output /out").fails("absolute");
+    target.command("run sort --input /in --output out").fails("absolute");
     for verb in ["status", "wait", "kill", "logs", "replay"] {
-        site.command(&format!("{verb} 7")).fails("there is no job 7");
-        site.command(&format!("{verb} local-00000000")).fails("there is no job local-00000000");
+        target.command(&format!("{verb} 7")).fails("there is no job 7");
+        target.command(&format!("{verb} local-00000000")).fails("there is no job local-00000000");
     }
-    site.nodes().unwrap().down();
-    site.command("run sort --input /in --output /out").fails("is not running");
+    target.nodes().unwrap().down();
+    target.command("run sort --input /in --output /out").fails("is not running");
 }

@@ -6,25 +6,25 @@ use std::os::unix::fs::symlink;
 
 use chunkmill_tests::Cluster;
 
-use crate::site::{Site, on_both};
+use crate::target::{Target, on_both};
 
 on_both!(a_job_reads_each_file_that_is_meant_once, a_uri_is_refused, no_job_changes_its_input);
 
 /// Each file holds the first letter of its name.
-fn put_logs(site: &Site) {
+fn put_logs(target: &Target) {
     for name in ["a.log", "old/b.log", "2026/01/c.log", "_day=1/d.log", "old/e.txt", "_temporary/x.log", ".git/y.log"] {
-        site.put(&format!("@/logs/{name}"), format!("{}\n", &name.rsplit('/').next().unwrap()[..1]));
+        target.put(&format!("@/logs/{name}"), format!("{}\n", &name.rsplit('/').next().unwrap()[..1]));
     }
 }
 
 #[track_caller]
-fn letters_read(site: &Site, inputs: &str) -> String {
-    site.command(&format!("run sort --output @/out --overwrite --input {inputs}")).succeeds();
-    site.text("@/out").replace('\n', "")
+fn letters_read(target: &Target, inputs: &str) -> String {
+    target.command(&format!("run sort --output @/out --overwrite --input {inputs}")).succeeds();
+    target.text("@/out").replace('\n', "")
 }
 
-fn a_job_reads_each_file_that_is_meant_once(site: &Site) {
-    put_logs(site);
+fn a_job_reads_each_file_that_is_meant_once(target: &Target) {
+    put_logs(target);
     for (inputs, expected) in [
         ("'@/logs/**/*.log'", "abcd"),
         ("'@/logs/**'", "abcde"),
@@ -33,17 +33,17 @@ fn a_job_reads_each_file_that_is_meant_once(site: &Site) {
         ("'@/logs/*/*.log'", "bd"),
         ("@/logs/a.log @/logs/old/../a.log '@/logs/{a*,old}' @/logs//old/", "abe"),
     ] {
-        assert_eq!(letters_read(site, inputs), expected, "{inputs}");
+        assert_eq!(letters_read(target, inputs), expected, "{inputs}");
     }
-    site.command("run sort --input '@/logs/{old,odl}' --output @/none").fails("/logs/odl matches no");
+    target.command("run sort --input '@/logs/{old,odl}' --output @/none").fails("/logs/odl matches no");
 
-    let local = if site.nodes().is_none() { "--local" } else { "" };
-    site.command(&format!("streaming {local} -input '@/logs/**' -output @/streamed -mapper cat")).succeeds();
-    assert_eq!(site.text("@/streamed").replace(['\t', '\n'], ""), "abcde");
+    let local = if target.nodes().is_none() { "--local" } else { "" };
+    target.command(&format!("streaming {local} -input '@/logs/**' -output @/streamed -mapper cat")).succeeds();
+    assert_eq!(target.text("@/streamed").replace(['\t', '\n'], ""), "abcde");
 
-    let warnings = |inputs| site.command(&format!("run sort --output @/out --overwrite --input {inputs}")).json();
+    let warnings = |inputs| target.command(&format!("run sort --output @/out --overwrite --input {inputs}")).json();
     assert_eq!(warnings("@/logs")["warnings"], serde_json::json!([]));
-    site.put("@/logs/old/_z.log", "z\n");
+    target.put("@/logs/old/_z.log", "z\n");
     for inputs in ["@/logs", "'@/logs/old/*'", "'@/logs/**.log'"] {
         assert!(warnings(inputs)["warnings"].to_string().contains("/logs/old/_z.log is not read"), "{inputs}");
     }
@@ -52,33 +52,34 @@ fn a_job_reads_each_file_that_is_meant_once(site: &Site) {
 
 #[test]
 fn a_local_file_is_read_once_through_any_links_and_never_passed_over() {
-    let site = Site::local();
-    put_logs(&site);
-    site.put("@/elsewhere/f.log", "f\n");
-    for (target, link) in
+    let target = Target::local();
+    put_logs(&target);
+    target.put("@/elsewhere/f.log", "f\n");
+    for (original, link) in
         [("old/b.log", "0.log"), ("2026/01", "latest"), ("..", "old/up"), (".", "here"), ("../elsewhere", "more")]
     {
-        symlink(target, site.at(&format!("@/logs/{link}"))).unwrap();
+        symlink(original, target.at(&format!("@/logs/{link}"))).unwrap();
     }
     // Two hard links are two files, as they are once they have been put into the DFS.
-    std::fs::hard_link(site.at("@/logs/a.log"), site.at("@/logs/twin.log")).unwrap();
-    assert_eq!(letters_read(&site, "@/logs"), "aabcdef");
-    assert_eq!(letters_read(&site, "'@/logs/**/*.log' @/elsewhere"), "aabcdf");
-    site.command("run --mapper 'cut -f1' --with-path --input @/logs/0.log @/logs/old/b.log --output @/named")
+    std::fs::hard_link(target.at("@/logs/a.log"), target.at("@/logs/twin.log")).unwrap();
+    assert_eq!(letters_read(&target, "@/logs"), "aabcdef");
+    assert_eq!(letters_read(&target, "'@/logs/**/*.log' @/elsewhere"), "aabcdf");
+    target
+        .command("run --mapper 'cut -f1' --with-path --input @/logs/0.log @/logs/old/b.log --output @/named")
         .succeeds();
-    assert_eq!(site.text("@/named"), site.at("@/logs/old/b.log\n"));
+    assert_eq!(target.text("@/named"), target.at("@/logs/old/b.log\n"));
 
-    site.write(OsStr::from_bytes(b"data/logs/caf\xe9.txt"), "g\n");
-    assert_eq!(letters_read(&site, "'@/logs/**/c.log'"), "c");
-    site.command("run sort --input '@/logs/*.txt' --output @/none").fails("not UTF-8");
-    site.write(OsStr::from_bytes(b"data/logs/\xe9t\xe9/c.log"), "h\n");
+    target.write(OsStr::from_bytes(b"data/logs/caf\xe9.txt"), "g\n");
+    assert_eq!(letters_read(&target, "'@/logs/**/c.log'"), "c");
+    target.command("run sort --input '@/logs/*.txt' --output @/none").fails("not UTF-8");
+    target.write(OsStr::from_bytes(b"data/logs/\xe9t\xe9/c.log"), "h\n");
     for pattern in ["*/c.log", "**/c.log"] {
-        site.command(&format!("run sort --input '@/logs/{pattern}' --output @/none")).fails("not UTF-8");
+        target.command(&format!("run sort --input '@/logs/{pattern}' --output @/none")).fails("not UTF-8");
     }
 }
 
-fn a_uri_is_refused(site: &Site) {
-    site.put("@/in", "a\n");
+fn a_uri_is_refused(target: &Target) {
+    target.put("@/in", "a\n");
     for options in [
         "sort --input s3://b/k --output @/out",
         "sort --input @/in --output s3://b/k",
@@ -87,28 +88,28 @@ fn a_uri_is_refused(site: &Site) {
         "sort --input @/in --output @/out --archive 'gs://b/a.tgz#a'",
         "--program s3://b/job --input @/in --output @/out",
     ] {
-        site.command(&format!("run {options}")).misused("is not supported");
+        target.command(&format!("run {options}")).misused("is not supported");
     }
-    site.write("p.toml", site.at("[[stage]]\nname = 'a'\njob = 'sort'\ninput = '@/in'\noutput = 's3://b/k'\n"));
-    site.command("pipeline p.toml").outcome().expect(2, "the scheme s3:");
+    target.write("p.toml", target.at("[[stage]]\nname = 'a'\njob = 'sort'\ninput = '@/in'\noutput = 's3://b/k'\n"));
+    target.command("pipeline p.toml").outcome().expect(2, "the scheme s3:");
     for line in ["dfs get /in s3://b/", "dfs put s3://b/k /k", "dfs ls s3://b", "chunkmill local up --dir s3://b"] {
-        site.sh(line).misused("the scheme s3:");
+        target.sh(line).misused("the scheme s3:");
     }
-    assert!(!site.path("s3:").exists() && !site.path("dfs:").exists() && !site.exists("@/out"));
+    assert!(!target.path("s3:").exists() && !target.path("dfs:").exists() && !target.exists("@/out"));
 }
 
-fn no_job_changes_its_input(site: &Site) {
-    site.put("@/in/a", "a\n");
-    site.put("@/in/b", "b\n");
-    let before = site.files("@/in");
+fn no_job_changes_its_input(target: &Target) {
+    target.put("@/in/a", "a\n");
+    target.put("@/in/b", "b\n");
+    let before = target.files("@/in");
     let spoil = r#"while read -r f; do cat "$f"; echo more >>"$f"; gzip "$f"; done"#;
-    site.command("run --input @/in --output @/out --format whole-file --mapper").args([spoil]).succeeds();
-    assert_eq!((site.text("@/out").as_str(), site.files("@/in")), ("a\nb\n", before));
+    target.command("run --input @/in --output @/out --format whole-file --mapper").args([spoil]).succeeds();
+    assert_eq!((target.text("@/out").as_str(), target.files("@/in")), ("a\nb\n", before));
 
-    site.write("table", "1\n");
-    site.write("lib/helper.py", "");
+    target.write("table", "1\n");
+    target.write("lib/helper.py", "");
     let run = |mapper: &str| {
-        site.command("run --input @/in --output @/out --overwrite --file table --file lib --mapper").args([mapper])
+        target.command("run --input @/in --output @/out --overwrite --file table --file lib --mapper").args([mapper])
     };
     run("mkdir -p lib/__pycache__; chmod +x lib/helper.py; rm table; cat").succeeds();
     // Confinement may stop the change. Either way, the job must not succeed.
@@ -119,15 +120,15 @@ fn no_job_changes_its_input(site: &Site) {
     ] {
         run(change).fails(name);
     }
-    assert_eq!(site.read("table"), b"1\n");
-    assert_eq!(site.sh("ls lib").succeeds().text(), "helper.py\n");
+    assert_eq!(target.read("table"), b"1\n");
+    assert_eq!(target.sh("ls lib").succeeds().text(), "helper.py\n");
 }
 
 #[test]
 fn the_dfs_commands_follow_the_same_rules() {
-    let site = Site::Cluster(Cluster::start("--nodes 1 --set replicas=1"));
-    put_logs(&site);
-    let printed = |line: &str| site.sh(line).succeeds().text().replace('\n', "");
+    let target = Target::Cluster(Cluster::start("--nodes 1 --set replicas=1"));
+    put_logs(&target);
+    let printed = |line: &str| target.sh(line).succeeds().text().replace('\n', "");
     for (line, expected) in [
         ("dfs cat '/logs/**/*.log'", "cdab"),
         ("dfs cat '/logs/**'", "cdabe"),
@@ -141,7 +142,7 @@ fn the_dfs_commands_follow_the_same_rules() {
         assert_eq!(printed(line), expected, "{line}");
     }
     for command in ["cat", "ls", "rm"] {
-        site.dfs([command, "/logs/{a,z}.log"]).fails("/logs/z.log matches no");
+        target.dfs([command, "/logs/{a,z}.log"]).fails("/logs/z.log matches no");
     }
-    assert!(site.exists("/logs/a.log"));
+    assert!(target.exists("/logs/a.log"));
 }

@@ -9,7 +9,7 @@ use chunkmill_raft::StateBackup;
 use chunkmill_tests::{Cluster, Run, Sandbox, wait_for, wait_until};
 use serde_json::Value;
 
-use crate::site::files_under;
+use crate::target::files_under;
 
 /// Waits until so many nodes have a copy with every change, and returns their names.
 #[track_caller]
@@ -65,26 +65,27 @@ impl Machines {
 
 #[test]
 fn a_lost_master_is_rebuilt_from_the_nodes_which_never_had_its_secrets() {
-    let (site, nodes) = (Machines::new("--set replicas=4"), ["ash", "elm", "fir", "yew"]);
-    let mut tokens = Vec::from_iter(nodes[1..].iter().map(|name| site.join(name, "node", &format!("--name {name}"))));
-    await_copies(|| site.status("oak"), 3);
-    tokens.push(site.join("ash", "node", "--name ash --no-start"));
-    let disk = site.0.path("disk");
-    let config = site.folder("ash", "node").join("daemon.toml");
+    let (hosts, nodes) = (Machines::new("--set replicas=4"), ["ash", "elm", "fir", "yew"]);
+    let mut tokens = Vec::from_iter(nodes[1..].iter().map(|name| hosts.join(name, "node", &format!("--name {name}"))));
+    await_copies(|| hosts.status("oak"), 3);
+    tokens.push(hosts.join("ash", "node", "--name ash --no-start"));
+    let disk = hosts.0.path("disk");
+    let config = hosts.folder("ash", "node").join("daemon.toml");
     let listed = fs::read_to_string(&config).unwrap().replace("[node]", &format!("[node]\ndisks = [{disk:?}]"));
     fs::write(config, listed).unwrap();
-    site.on("ash", "chunkmill node --detach").succeeds();
-    wait_until("ash is up", || site.status("oak")["nodes"][0]["name"] == "ash");
-    tokens.push(site.join("laptop", "user --name ada --write /ada", ""));
-    tokens.push(site.join("desk", "user --name eve --read /", ""));
-    let unused = site.on("oak", "chunkmill invite --role admin").succeeds().text();
-    let key = site.on("laptop", "chunkmill s3 key --json").succeeds().json();
-    site.on("laptop", "echo a b a | dfs put - /ada/in; mapreduce run wordcount --input /ada/in --output /ada/out")
+    hosts.on("ash", "chunkmill node --detach").succeeds();
+    wait_until("ash is up", || hosts.status("oak")["nodes"][0]["name"] == "ash");
+    tokens.push(hosts.join("laptop", "user --name ada --write /ada", ""));
+    tokens.push(hosts.join("tablet", "user --name eve --read /", ""));
+    let unused = hosts.on("oak", "chunkmill invite --role admin").succeeds().text();
+    let key = hosts.on("laptop", "chunkmill s3 key --json").succeeds().json();
+    hosts
+        .on("laptop", "echo a b a | dfs put - /ada/in; mapreduce run wordcount --input /ada/in --output /ada/out")
         .succeeds();
-    site.on("oak", "chunkmill revoke eve; chunkmill backup saved; echo last | dfs put - /last").succeeds();
-    assert_eq!(await_copies(|| site.status("oak"), 3), nodes[1..]);
+    hosts.on("oak", "chunkmill revoke eve; chunkmill backup saved; echo last | dfs put - /last").succeeds();
+    assert_eq!(await_copies(|| hosts.status("oak"), 3), nodes[1..]);
 
-    let mut backup = StateBackup::<Metadata>::read(site.0.path("saved")).unwrap();
+    let mut backup = StateBackup::<Metadata>::read(hosts.0.path("saved")).unwrap();
     let dfs = &backup.machine().dfs;
     let mut secrets = vec![
         dfs.members().authority().unwrap().key_pem.lines().nth(1).unwrap().into(),
@@ -100,64 +101,66 @@ fn a_lost_master_is_rebuilt_from_the_nodes_which_never_had_its_secrets() {
     };
     let check_nodes = || {
         for (secret, node) in secrets.iter().flat_map(|secret| nodes.map(|node| (secret, node))) {
-            assert!(!is_in(&site.folder(node, "node"), secret), "{node} has {secret:?}");
+            assert!(!is_in(&hosts.folder(node, "node"), secret), "{node} has {secret:?}");
         }
     };
-    assert!(secrets.iter().all(|secret| is_in(&site.folder("oak", "master"), secret)));
-    assert!(is_in(&site.folder("elm", "node"), b"/ada/out"));
+    assert!(secrets.iter().all(|secret| is_in(&hosts.folder("oak", "master"), secret)));
+    assert!(is_in(&hosts.folder("elm", "node"), b"/ada/out"));
     check_nodes();
     // Now the secrets are in the state, of which the nodes get a new snapshot.
-    site.on("oak", "chunkmill master --stop; chunkmill master --detach").succeeds();
-    await_copies(|| site.status("oak"), 3);
+    hosts.on("oak", "chunkmill master --stop; chunkmill master --detach").succeeds();
+    await_copies(|| hosts.status("oak"), 3);
     check_nodes();
 
-    site.on("ash", "chunkmill recover").fails("a master answers at");
-    site.lose_master("oak");
-    let recovered = site.on("ash", "chunkmill recover --listen 127.0.0.1").outcome().expect(0, "S3 key");
+    hosts.on("ash", "chunkmill recover").fails("a master answers at");
+    hosts.lose_master("oak");
+    let recovered = hosts.on("ash", "chunkmill recover --listen 127.0.0.1").outcome().expect(0, "S3 key");
     let printed = recovered.text();
     let rejoin = printed.lines().find(|line| line.contains("chunkmill rejoin")).unwrap();
     for name in ["elm", "fir", "yew", "laptop", "laptop", "oak"] {
-        site.on(name, rejoin).succeeds();
+        hosts.on(name, rejoin).succeeds();
     }
-    site.on("desk", rejoin).fails("revoked");
-    site.on("oak", &format!("{rejoin} --dir lost-oak")).fails("former master");
-    site.on("desk", &format!("chunkmill join --force {}", rejoin.rsplit(' ').next().unwrap())).fails("expired");
+    hosts.on("tablet", rejoin).fails("revoked");
+    hosts.on("oak", &format!("{rejoin} --dir lost-oak")).fails("former master");
+    hosts.on("tablet", &format!("chunkmill join --force {}", rejoin.rsplit(' ').next().unwrap())).fails("expired");
     let other = Cluster::start("--nodes 1");
-    site.on("desk", &format!("{rejoin} --dir {:?}", other.member_folder("node-1"))).fails("not of the token's cluster");
+    hosts
+        .on("tablet", &format!("{rejoin} --dir {:?}", other.member_folder("node-1")))
+        .fails("not of the token's cluster");
 
-    wait_until("every replica is found", || site.on("ash", "dfs fsck").outcome().status == Some(0));
-    assert_eq!(site.on("oak", "dfs cat /last").succeeds().text(), "last\n");
-    assert_eq!(site.on("laptop", "dfs cat '/ada/out/*' | sort").succeeds().text(), "a\t2\nb\t1\n");
-    site.on("laptop", "dfs cat /last").fails("may not read");
-    site.on("laptop", "mapreduce run top --input /ada/out --output /ada/top").succeeds();
-    assert_eq!(site.on("ash", "chunkmill s3 keys --json").succeeds().json(), Value::Array(Vec::new()));
-    let status = site.status("ash");
+    wait_until("every replica is found", || hosts.on("ash", "dfs fsck").outcome().status == Some(0));
+    assert_eq!(hosts.on("oak", "dfs cat /last").succeeds().text(), "last\n");
+    assert_eq!(hosts.on("laptop", "dfs cat '/ada/out/*' | sort").succeeds().text(), "a\t2\nb\t1\n");
+    hosts.on("laptop", "dfs cat /last").fails("may not read");
+    hosts.on("laptop", "mapreduce run top --input /ada/out --output /ada/top").succeeds();
+    assert_eq!(hosts.on("ash", "chunkmill s3 keys --json").succeeds().json(), Value::Array(Vec::new()));
+    let status = hosts.status("ash");
     assert_eq!(
         (&status["health"]["safe_mode"], &status["nodes"][0]["disks"][0]["state"]),
         (&true.into(), &"good".into())
     );
-    await_copies(|| site.status("ash"), 3);
+    await_copies(|| hosts.status("ash"), 3);
 
     // Invitations work under the new authority, and a node's data goes to no other cluster.
     let foreign = other.chunkmill(["invite", "--role", "node"]).succeeds().text();
-    site.on("yew", &format!("chunkmill node --stop; chunkmill join --force {foreign}")).fails("holds a node's data");
-    site.join("yew", "node", "--force");
+    hosts.on("yew", &format!("chunkmill node --stop; chunkmill join --force {foreign}")).fails("holds a node's data");
+    hosts.join("yew", "node", "--force");
 }
 
 #[test]
 fn with_the_keys_of_an_old_backup_and_the_same_address_nobody_need_rejoin() {
-    let site = Machines::new("--set replicas=1");
-    site.join("elm", "node", "");
-    let key = site.on("oak", "chunkmill s3 key --json; chunkmill backup saved >&2").succeeds().json();
-    site.on("oak", "echo later | dfs put - /a").succeeds();
-    await_copies(|| site.status("oak"), 1);
-    let address = site.status("oak")["masters"][0]["address"].as_str().unwrap().to_owned();
-    site.lose_master("oak");
+    let hosts = Machines::new("--set replicas=1");
+    hosts.join("elm", "node", "");
+    let key = hosts.on("oak", "chunkmill s3 key --json; chunkmill backup saved >&2").succeeds().json();
+    hosts.on("oak", "echo later | dfs put - /a").succeeds();
+    await_copies(|| hosts.status("oak"), 1);
+    let address = hosts.status("oak")["masters"][0]["address"].as_str().unwrap().to_owned();
+    hosts.lose_master("oak");
 
     let is_whole_after = |recover: &str| {
-        assert!(!site.on("elm", recover).outcome().expect(0, "Using the metadata of").text().contains("rejoin"));
-        assert_eq!(site.on("oak", "dfs cat /a").succeeds().text(), "later\n");
-        let settings = site.on("oak", "chunkmill s3 settings aws").succeeds().text();
+        assert!(!hosts.on("elm", recover).outcome().expect(0, "Using the metadata of").text().contains("rejoin"));
+        assert_eq!(hosts.on("oak", "dfs cat /a").succeeds().text(), "later\n");
+        let settings = hosts.on("oak", "chunkmill s3 settings aws").succeeds().text();
         assert!(settings.contains(key["secret_key"].as_str().unwrap()));
     };
     is_whole_after(&format!("chunkmill recover --keys-from saved --listen {address}"));
@@ -167,22 +170,22 @@ fn with_the_keys_of_an_old_backup_and_the_same_address_nobody_need_rejoin() {
 
 #[test]
 fn a_damaged_copy_is_passed_over_for_the_latest_one_that_is_sound() {
-    let site = Machines::new("");
-    ["elm", "fir", "yew"].iter().for_each(|name| drop(site.join(name, "node", &format!("--name {name}"))));
-    let copy = |name| site.folder(name, "node").join("metadata/copy");
-    site.on("oak", "dfs mkdir /first").succeeds();
-    await_copies(|| site.status("oak"), 3);
+    let hosts = Machines::new("");
+    ["elm", "fir", "yew"].iter().for_each(|name| drop(hosts.join(name, "node", &format!("--name {name}"))));
+    let copy = |name| hosts.folder(name, "node").join("metadata/copy");
+    hosts.on("oak", "dfs mkdir /first").succeeds();
+    await_copies(|| hosts.status("oak"), 3);
     let with_first = fs::read(copy("elm")).unwrap().len();
-    site.on("oak", "dfs mkdir /second").succeeds();
-    await_copies(|| site.status("oak"), 3);
-    site.on("fir", "chunkmill node --stop").succeeds();
-    site.on("oak", "dfs mkdir /third").succeeds();
+    hosts.on("oak", "dfs mkdir /second").succeeds();
+    await_copies(|| hosts.status("oak"), 3);
+    hosts.on("fir", "chunkmill node --stop").succeeds();
+    hosts.on("oak", "dfs mkdir /third").succeeds();
     wait_until("yew has every change", || {
-        let status = site.status("oak");
+        let status = hosts.status("oak");
         status["metadata_copies"].as_array().unwrap().iter().any(|it| it["node"] == "yew" && it["lag_seconds"] == 0.0)
     });
-    site.lose_master("oak");
-    site.on("fir", "chunkmill node --detach").succeeds();
+    hosts.lose_master("oak");
+    hosts.on("fir", "chunkmill node --detach").succeeds();
 
     // The node yew runs on, and goes on saying that it has the latest. Its damage is in the snapshot.
     for (name, position) in [("elm", with_first + 4), ("yew", 20)] {
@@ -190,9 +193,9 @@ fn a_damaged_copy_is_passed_over_for_the_latest_one_that_is_sound() {
         bytes[position] ^= 1;
         fs::write(copy(name), bytes).unwrap();
     }
-    let recovered = site.on("elm", "chunkmill recover --listen 127.0.0.1").outcome();
+    let recovered = hosts.on("elm", "chunkmill recover --listen 127.0.0.1").outcome();
     recovered.expect(0, "The copy on yew cannot be used").expect(0, "Using the metadata of fir");
-    assert_eq!(site.on("elm", "dfs ls /").succeeds().text(), "/first\n/second\n");
+    assert_eq!(hosts.on("elm", "dfs ls /").succeeds().text(), "/first\n/second\n");
 }
 
 #[test]
@@ -216,27 +219,27 @@ fn a_copy_that_cannot_be_read_holds_up_no_recovery() {
 
 #[test]
 fn the_survivor_of_three_masters_becomes_a_group_of_its_own() {
-    let site = Machines::new("--set replicas=1");
-    site.join("elm", "master", "--name elm");
-    site.join("ash", "master", "--name ash");
-    site.join("fir", "node", "");
-    site.on("oak", "echo kept | dfs put - /witness").succeeds();
+    let hosts = Machines::new("--set replicas=1");
+    hosts.join("elm", "master", "--name elm");
+    hosts.join("ash", "master", "--name ash");
+    hosts.join("fir", "node", "");
+    hosts.on("oak", "echo kept | dfs put - /witness").succeeds();
     wait_until("elm has the file", || {
-        site.on("elm", "grep -rq /witness ~/.local/share/chunkmill/master/raft").outcome().status == Some(0)
+        hosts.on("elm", "grep -rq /witness ~/.local/share/chunkmill/master/raft").outcome().status == Some(0)
     });
-    await_copies(|| site.status("oak"), 1);
-    site.lose_master("oak");
-    site.on("elm", "chunkmill recover").fails("stop the master");
-    site.on("elm", "chunkmill master --stop; chunkmill recover").fails("the address of ash");
-    site.lose_master("ash");
+    await_copies(|| hosts.status("oak"), 1);
+    hosts.lose_master("oak");
+    hosts.on("elm", "chunkmill recover").fails("stop the master");
+    hosts.on("elm", "chunkmill master --stop; chunkmill recover").fails("the address of ash");
+    hosts.lose_master("ash");
 
-    assert!(!site.on("elm", "chunkmill recover --from elm").succeeds().text().contains("rejoin"));
-    assert_eq!(site.on("oak", "dfs cat /witness").succeeds().text(), "kept\n");
-    let status = site.status("oak");
+    assert!(!hosts.on("elm", "chunkmill recover --from elm").succeeds().text().contains("rejoin"));
+    assert_eq!(hosts.on("oak", "dfs cat /witness").succeeds().text(), "kept\n");
+    let status = hosts.status("oak");
     assert_eq!((status["masters"].as_array().unwrap().len(), &status["leader"]), (1, &"elm".into()));
-    assert_eq!((&status["health"]["safe_mode"], set_aside_in(&site.folder("elm", "master"))), (&true.into(), 1));
-    site.on("oak", "chunkmill release").succeeds();
-    site.join("ash", "master", "");
+    assert_eq!((&status["health"]["safe_mode"], set_aside_in(&hosts.folder("elm", "master"))), (&true.into(), 1));
+    hosts.on("oak", "chunkmill release").succeeds();
+    hosts.join("ash", "master", "");
 }
 
 #[test]

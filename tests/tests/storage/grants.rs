@@ -71,7 +71,7 @@ async fn a_user_gets_bytes_only_through_files_that_are_granted_and_keeps_them_th
     bea.write(path("/bea/file"), WriteOptions::default(), &bytes).await.unwrap();
     cluster.put("/secret", 10).await;
 
-    // Knowing where the bytes lie is not enough, nor is a voucher for other bytes or for another member.
+    // Knowing where the bytes lie is not enough, nor is a capability for other bytes or for another member.
     let (secret, file) =
         (admin.describe(path("/secret")).await.unwrap(), bea.describe(path("/bea/file")).await.unwrap());
     let error = bea.read_extents("/secret", secret.extents.clone()).next().await.unwrap_err();

@@ -8,7 +8,7 @@ use hyper::header::HeaderValue;
 use s3s::config::{S3Config, StaticConfigProvider};
 use s3s::{S3Result, s3_error};
 
-use crate::memory_budget::MemoryBudget;
+use crate::memory_budget::BufferBudget;
 use crate::upload_body::UploadBody;
 
 /// Holds a list of 10,000 parts, or of 1,000 of the longest keys.
@@ -18,8 +18,8 @@ pub const MAX_XML_BYTES: usize = 8 << 20;
 pub struct Gateway {
     pub objects: Objects,
     pub config: Arc<StaticConfigProvider>,
-    pub uploads: MemoryBudget,
-    pub downloads: MemoryBudget,
+    pub uploads: BufferBudget,
+    pub downloads: BufferBudget,
 }
 
 /// The state of one request.
@@ -40,7 +40,7 @@ impl Gateway {
         let mut config = S3Config::default();
         config.xml_max_body_size = MAX_XML_BYTES;
         let config = Arc::new(StaticConfigProvider::new(Arc::new(config)));
-        Self { objects, config, uploads: MemoryBudget::new(512 << 20), downloads: MemoryBudget::new(1 << 30) }
+        Self { objects, config, uploads: BufferBudget::new(512 << 20), downloads: BufferBudget::new(1 << 30) }
     }
 }
 

@@ -11,12 +11,12 @@ const WAIT_TIMEOUT: Duration = Duration::from_secs(45);
 /// A transfer this small never queues behind large ones. The limit on connections bounds how many there are.
 const FREE_BYTES: u64 = 256 << 10;
 
-pub struct MemoryBudget {
+pub struct BufferBudget {
     free: Arc<Semaphore>,
     total_bytes: u32,
 }
 
-impl MemoryBudget {
+impl BufferBudget {
     pub fn new(total_bytes: u32) -> Self {
         Self { free: Arc::new(Semaphore::new(total_bytes as usize)), total_bytes }
     }

@@ -12,7 +12,7 @@ pub struct FileBatch<T> {
 }
 
 /// `measure` gives a file's size and the length of its path. Large files come first, so that none is left to end alone.
-pub fn group<T>(files: impl IntoIterator<CopyItem = T>, measure: impl Fn(&T) -> (u64, usize)) -> Vec<FileBatch<T>> {
+pub fn group<T>(files: impl IntoIterator<Item = T>, measure: impl Fn(&T) -> (u64, usize)) -> Vec<FileBatch<T>> {
     let (mut large, mut small, mut path_bytes) = (Vec::new(), Vec::<FileBatch<T>>::new(), 0);
     for file in files {
         let (bytes, path) = measure(&file);

@@ -96,7 +96,7 @@ impl StagingFolder {
     }
 
     /// Moves each name to its target, durably. A file takes the mode of one that it replaces.
-    pub fn publish<'a>(self, moves: impl IntoIterator<CopyItem = (&'a Path, &'a Path)>) -> anyhow::Result<()> {
+    pub fn publish<'a>(self, moves: impl IntoIterator<Item = (&'a Path, &'a Path)>) -> anyhow::Result<()> {
         self.folders.iter().try_for_each(|folder| sync_folder(folder))?;
         let mut changed = BTreeSet::new();
         for (name, target) in moves {

@@ -27,7 +27,7 @@ pub(crate) struct DfsCli {
     #[command(flatten)]
     cluster: ClusterOption,
     #[command(subcommand)]
-    command: DfsCommand,
+    command: DfsSubcommand,
 }
 
 const PATHS: &str = "\
@@ -41,7 +41,7 @@ Examples:
   dfs undelete /books           take back a removal";
 
 #[derive(clap::Subcommand)]
-enum DfsCommand {
+enum DfsSubcommand {
     Put(put::PutArgs),
     Append(append::AppendArgs),
     Get(get::GetArgs),
@@ -87,31 +87,31 @@ pub(crate) async fn run_words(client: &chunkmill_dfs::Client, words: Vec<String>
     dispatch(client, arguments.map_err(misuse)?.command).await
 }
 
-async fn dispatch(client: &chunkmill_dfs::Client, command: DfsCommand) -> anyhow::Result<()> {
+async fn dispatch(client: &chunkmill_dfs::Client, command: DfsSubcommand) -> anyhow::Result<()> {
     match command {
-        DfsCommand::Put(put) => put.run(client).await,
-        DfsCommand::Append(append) => append.run(client).await,
-        DfsCommand::Get(get) => get.run(client).await,
-        DfsCommand::Getmerge(getmerge) => getmerge.run(client).await,
-        DfsCommand::Sync(sync) => sync.run(client).await,
-        DfsCommand::Cat(cat) => cat.run(client).await,
-        DfsCommand::Head(part) => part.head(client).await,
-        DfsCommand::Tail(part) => part.tail(client).await,
-        DfsCommand::Ls(ls) => ls.run(client).await,
-        DfsCommand::Stat(stat) => stat.run(client).await,
-        DfsCommand::Test(test) => test.run(client).await,
-        DfsCommand::Du(du) => du.run(client).await,
-        DfsCommand::Df(df) => df.run(client).await,
-        DfsCommand::Mkdir(mkdir) => mkdir.run(client).await,
-        DfsCommand::Mv(mv) => mv.run(client).await,
-        DfsCommand::Cp(cp) => cp.run(client).await,
-        DfsCommand::Rm(rm) => rm.run(client).await,
-        DfsCommand::Undelete(undelete) => undelete.run(client).await,
-        DfsCommand::Trash(trash) => trash.run(client).await,
-        DfsCommand::Setrep(setrep) => setrep.run(client).await,
-        DfsCommand::Checksum(checksum) => checksum.run(client).await,
-        DfsCommand::Locate(locate) => locate.run(client).await,
-        DfsCommand::Fsck(fsck) => fsck.run(client).await,
+        DfsSubcommand::Put(put) => put.run(client).await,
+        DfsSubcommand::Append(append) => append.run(client).await,
+        DfsSubcommand::Get(get) => get.run(client).await,
+        DfsSubcommand::Getmerge(getmerge) => getmerge.run(client).await,
+        DfsSubcommand::Sync(sync) => sync.run(client).await,
+        DfsSubcommand::Cat(cat) => cat.run(client).await,
+        DfsSubcommand::Head(part) => part.head(client).await,
+        DfsSubcommand::Tail(part) => part.tail(client).await,
+        DfsSubcommand::Ls(ls) => ls.run(client).await,
+        DfsSubcommand::Stat(stat) => stat.run(client).await,
+        DfsSubcommand::Test(test) => test.run(client).await,
+        DfsSubcommand::Du(du) => du.run(client).await,
+        DfsSubcommand::Df(df) => df.run(client).await,
+        DfsSubcommand::Mkdir(mkdir) => mkdir.run(client).await,
+        DfsSubcommand::Mv(mv) => mv.run(client).await,
+        DfsSubcommand::Cp(cp) => cp.run(client).await,
+        DfsSubcommand::Rm(rm) => rm.run(client).await,
+        DfsSubcommand::Undelete(undelete) => undelete.run(client).await,
+        DfsSubcommand::Trash(trash) => trash.run(client).await,
+        DfsSubcommand::Setrep(setrep) => setrep.run(client).await,
+        DfsSubcommand::Checksum(checksum) => checksum.run(client).await,
+        DfsSubcommand::Locate(locate) => locate.run(client).await,
+        DfsSubcommand::Fsck(fsck) => fsck.run(client).await,
     }
 }
 

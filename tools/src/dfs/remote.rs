@@ -99,7 +99,7 @@ pub fn outermost(mut entries: Vec<Entry>) -> Vec<Entry> {
     entries
 }
 
-pub fn folders_above(path: &DfsPath) -> impl Iterator<CopyItem = DfsPath> {
+pub fn folders_above(path: &DfsPath) -> impl Iterator<Item = DfsPath> {
     std::iter::successors(path.parent(), DfsPath::parent)
 }
 

@@ -20,7 +20,7 @@ pub const CLEANUP_LIMIT: Duration = Duration::from_secs(2);
 
 pub type LocalItem = CopyItem<PathBuf>;
 
-pub fn progress<'a>(items: impl IntoIterator<CopyItem = &'a LocalItem>) -> Progress {
+pub fn progress<'a>(items: impl IntoIterator<Item = &'a LocalItem>) -> Progress {
     Progress::bytes(items.into_iter().map(|item| (item.size != PIPE_SIZE).then_some(item.size)).sum())
 }
 

@@ -72,7 +72,7 @@ pub(crate) async fn run(MapreduceCli { cluster, command }: MapreduceCli) -> anyh
 
 /// `mapreduce streaming`, with the log lines of Hadoop's client for a summary.
 pub(crate) async fn stream_as_hadoop(words: &[&str], cluster: &ClusterOption) -> anyhow::Result<()> {
-    streaming::Streaming::as_hadoop(words).run(cluster).await.map_err(mark_usage)
+    streaming::StreamingArgs::as_hadoop(words).run(cluster).await.map_err(mark_usage)
 }
 
 fn mark_usage(error: anyhow::Error) -> anyhow::Error {

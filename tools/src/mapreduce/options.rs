@@ -36,22 +36,22 @@ pub struct JobOptions {
     #[arg(long, value_name = "TEXT")]
     pub name: Option<String>,
     #[command(flatten)]
-    script: ScriptOptions,
+    script: ScriptFlags,
     #[command(flatten)]
-    shipping: ShipOptions,
+    shipping: ShipFlags,
     #[command(flatten)]
-    reading: InputOptions,
+    reading: ReadFlags,
     #[command(flatten)]
-    writing: OutputOptions,
+    writing: WriteFlags,
     #[command(flatten)]
-    faults: FaultOptions,
+    faults: FaultFlags,
     #[command(flatten)]
-    resources: ResourceOptions,
+    resources: ResourceFlags,
 }
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Scripts")]
-struct ScriptOptions {
+struct ScriptFlags {
     /// A shell command that turns input lines into KEY TAB VALUE lines
     #[arg(long, value_name = "CMD")]
     mapper: Option<String>,
@@ -74,7 +74,7 @@ struct ScriptOptions {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Shipping")]
-struct ShipOptions {
+struct ShipFlags {
     /// A file or folder to put into each task's working folder
     #[arg(long, value_name = "LOCAL|dfs:/PATH")]
     file: Vec<String>,
@@ -88,7 +88,7 @@ struct ShipOptions {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Reading")]
-struct InputOptions {
+struct ReadFlags {
     /// How files become records [default: the job's choice, most often text]
     #[arg(long, ignore_case = true, value_parser = values::format())]
     format: Option<Format>,
@@ -126,7 +126,7 @@ struct InputOptions {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Writing")]
-struct OutputOptions {
+struct WriteFlags {
     /// The number of part files; 0 runs maps only [default: by the input's size]
     #[arg(long, value_name = "N")]
     reducers: Option<u32>,
@@ -146,7 +146,7 @@ struct OutputOptions {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Faults")]
-struct FaultOptions {
+struct FaultFlags {
     /// Leave out up to MAX records on which the code crashes or hangs
     #[arg(long, value_name = "MAX")]
     skip_bad_records: Option<u64>,
@@ -169,7 +169,7 @@ struct FaultOptions {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Running")]
-struct ResourceOptions {
+struct ResourceFlags {
     /// Keep the maps' output, and map only what earlier runs did not
     #[arg(long)]
     incremental: bool,
@@ -281,7 +281,7 @@ impl JobOptions {
     }
 }
 
-impl ScriptOptions {
+impl ScriptFlags {
     fn invocations(&self) -> Vec<CommandInvocation> {
         let commands = [&self.mapper, &self.combiner, &self.reducer].into_iter().flatten();
         let invocation = |SimpleCommand { program, arguments, other_words, written }| CommandInvocation {
@@ -306,7 +306,7 @@ impl ScriptOptions {
     }
 }
 
-impl InputOptions {
+impl ReadFlags {
     fn input(&self) -> InputOptions {
         InputOptions {
             format: self.format,

@@ -20,7 +20,7 @@ struct PagesLinkProtocol;
 impl Protocol for PagesLinkProtocol {
     const FORMAT: Format = Format::protocol("pages protocol", *b"CMpl");
     const CALLERS: &'static [Role] = &[Role::Admin, Role::Master];
-    /// The visitor whom a master vouches for. An administrator gets a token in their own name, whatever this says.
+    /// The visitor whom a master has authenticated. An administrator gets a token in their own name, whatever this says.
     type Request = String;
     type Response = PagesLink;
 }

@@ -98,7 +98,7 @@ async fn task(State(context): State<Arc<MasterContext>>, Path((name, task)): Pat
 }
 
 #[derive(Deserialize)]
-struct Browse {
+struct BrowseQuery {
     path: Option<String>,
     /// In a folder, the last name of the page before.
     after: Option<String>,
@@ -109,7 +109,7 @@ struct Browse {
 
 async fn files(
     State(context): State<Arc<MasterContext>>,
-    Query(Browse { path, after, from }): Query<Browse>,
+    Query(BrowseQuery { path, after, from }): Query<BrowseQuery>,
 ) -> PageResult {
     let path = DfsPath::parse(path.as_deref().unwrap_or("/")).map_err(not_found)?;
     let after = after.map(|name| path.join(&name)).transpose().map_err(not_found)?;

@@ -108,7 +108,7 @@ async fn a_snapshot_holds_no_entry_whose_result_is_unconfirmed() {
 #[test]
 fn a_snapshot_that_reads_as_another_state_is_refused() {
     let mut snapshot = Vec::new();
-    applier::freeze(ReplicatedState::<Sound>::default())(&mut snapshot).unwrap();
-    assert!(applier::thaw::<Sound>(&mut &snapshot[..]).is_ok());
-    assert!(applier::thaw::<Sum<0, 1>>(&mut &snapshot[..]).is_err());
+    applier::state_writer(ReplicatedState::<Sound>::default())(&mut snapshot).unwrap();
+    assert!(applier::load_state::<Sound>(&mut &snapshot[..]).is_ok());
+    assert!(applier::load_state::<Sum<0, 1>>(&mut &snapshot[..]).is_err());
 }

@@ -17,9 +17,9 @@ use tokio::sync::watch;
 use super::{List, push};
 use crate::LogOptions;
 use crate::applier::LiveState;
-use crate::forming::MemberOrigin;
 use crate::log_store::LogStore;
 use crate::machine_store::{MachineStore, SNAPSHOT_FILE};
+use crate::raft::MemberOrigin;
 use crate::raft::{LoggedCommand, Proposal, RaftEntry, StorageError, Types};
 
 fn open_log(folder: &Path) -> io::Result<LogStore> {

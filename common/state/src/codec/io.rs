@@ -8,8 +8,7 @@ use bincode::error::EncodeError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{CodecError, layout};
-use crate::ValueSource;
+use super::{CodecError, ValueSource, layout};
 
 /// Streams a value of any size into a writer.
 pub fn encode_into<T: Serialize + ?Sized>(value: &T, writer: &mut impl Write) -> io::Result<()> {

@@ -17,7 +17,7 @@ pub struct Rights<'a> {
 type Permission = Result<(), Refusal>;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Use {
+enum AccessKind {
     Read,
     Write,
 }
@@ -133,12 +133,12 @@ impl Rights<'_> {
 
     pub fn read(self, place: &Place) -> Permission {
         let refusal = || Refusal::MayNotRead { member: self.member.name.clone(), place: place.clone() };
-        self.may(Use::Read, place)?.then_some(()).ok_or_else(refusal)
+        self.may(AccessKind::Read, place)?.then_some(()).ok_or_else(refusal)
     }
 
     pub fn write(self, place: &Place) -> Permission {
         let refusal = || Refusal::MayNotWrite { member: self.member.name.clone(), place: place.clone() };
-        self.may(Use::Write, place)?.then_some(()).ok_or_else(refusal)
+        self.may(AccessKind::Write, place)?.then_some(()).ok_or_else(refusal)
     }
 
     /// Allows a hold or an open write that the member made.
@@ -172,21 +172,25 @@ impl Rights<'_> {
         place.hold.is_none() && prefixes.any(|prefix| prefix.starts_with(&place.path))
     }
 
-    fn may(self, wanted: Use, place: &Place) -> Result<bool, Refusal> {
+    fn may(self, wanted: AccessKind, place: &Place) -> Result<bool, Refusal> {
         let Member { name, role, grants, .. } = self.member;
         if self.member.is_admin() {
             return Ok(true);
         }
         let Some(hold) = place.hold else {
-            return Ok(if wanted == Use::Read { grants.may_read(&place.path) } else { grants.may_write(&place.path) });
+            return Ok(if wanted == AccessKind::Read {
+                grants.may_read(&place.path)
+            } else {
+                grants.may_write(&place.path)
+            });
         };
         Ok(match self.namespace.hold_owner(hold)? {
             HoldOwner::Nobody => true,
             HoldOwner::Member(owner) => owner == name,
-            HoldOwner::JobOf(owner) => *role == Role::Node || (owner == name && wanted == Use::Read),
+            HoldOwner::JobOf(owner) => *role == Role::Node || (owner == name && wanted == AccessKind::Read),
             HoldOwner::Trash(from) => {
                 let was_at = from.parent().and_then(|folder| folder.join(place.path.as_str()).ok());
-                wanted == Use::Read && was_at.is_some_and(|path| grants.may_read(&path))
+                wanted == AccessKind::Read && was_at.is_some_and(|path| grants.may_read(&path))
             }
         })
     }

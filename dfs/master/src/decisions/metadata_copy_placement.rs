@@ -29,7 +29,7 @@ pub(crate) enum CopyAssignment {
 }
 
 /// A live node.
-pub(crate) struct Candidate<'a> {
+pub(crate) struct CopyCandidate<'a> {
     pub node: &'a NodeAddress,
     pub state: CopyState,
     pub assignment: CopyAssignment,
@@ -40,11 +40,11 @@ pub(crate) struct Candidate<'a> {
 }
 
 /// Returns each node's assignment, in the same order.
-pub(crate) fn assign(nodes: &[Candidate]) -> Vec<CopyAssignment> {
+pub(crate) fn assign(nodes: &[CopyCandidate]) -> Vec<CopyAssignment> {
     // A leader that may be an old copy starts no copies, which a recovery could take for the latest.
     let may_recruit =
         nodes.iter().all(|it| it.state != CopyState::Newer && (it.state != CopyState::Unknown || it.is_failing));
-    let is_eligible = |it: &Candidate| match it.state {
+    let is_eligible = |it: &CopyCandidate| match it.state {
         CopyState::Superseded | CopyState::Current => true,
         CopyState::Nothing => may_recruit || it.assignment == CopyAssignment::Hold,
         CopyState::Unknown | CopyState::Newer => false,
@@ -62,7 +62,7 @@ pub(crate) fn assign(nodes: &[Candidate]) -> Vec<CopyAssignment> {
         chosen.push(best);
     }
     let is_replaced = chosen.len() == COPIES && chosen.iter().all(|&index| nodes[index].state == CopyState::Current);
-    let assignment = |(index, it): (usize, &Candidate)| match it.state {
+    let assignment = |(index, it): (usize, &CopyCandidate)| match it.state {
         _ if chosen.contains(&index) => CopyAssignment::Hold,
         CopyState::Superseded if is_replaced => CopyAssignment::Discard,
         _ => CopyAssignment::None,
@@ -79,7 +79,7 @@ mod tests {
     fn assignments(nodes: &str) -> String {
         let words = Vec::from_iter(nodes.split(' '));
         let addresses = Vec::from_iter(words.iter().map(|it| NodeAddress::new("", &it[..1], ([0; 4], 0).into())));
-        let candidates = words.iter().zip(&addresses).map(|(word, node)| Candidate {
+        let candidates = words.iter().zip(&addresses).map(|(word, node)| CopyCandidate {
             node,
             state: match &word[1..2] {
                 "?" => CopyState::Unknown,

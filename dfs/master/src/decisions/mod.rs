@@ -29,7 +29,7 @@ use self::replicas::balancer::Balancer;
 use self::replicas::re_replication::Repairs;
 use self::replicas::rescan::Rescan;
 use self::tables::node_index::NodeIndex;
-use self::tables::nodes::NodeTable;
+use self::tables::nodes::NodeRegistry;
 use self::tables::replica_locations::Locations;
 
 pub use self::nodes::drain::DrainScan;
@@ -68,7 +68,7 @@ pub struct Leader {
     has_initial_reports: bool,
     /// Log positions that nodes have shown and this log does not contain, by era, until an entry has recorded them.
     unknown_marks: BTreeMap<u64, LogMark>,
-    nodes: NodeTable,
+    nodes: NodeRegistry,
     locations: Locations,
     rescan: Rescan,
     repairs: Repairs,
@@ -93,7 +93,7 @@ fn heartbeat_interval(settings: &Settings) -> Duration {
 impl Leader {
     /// `seed` must be random: no two leaders may share one.
     pub fn new(now: Instant, dfs: &DfsState, term: u64, seed: u64) -> Self {
-        let mut nodes = NodeTable::default();
+        let mut nodes = NodeRegistry::default();
         for node in dfs.nodes().known().values() {
             nodes.enter(node, now);
         }

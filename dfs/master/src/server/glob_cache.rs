@@ -14,12 +14,12 @@ const MAX_CACHED: usize = 4;
 pub(crate) struct GlobCache(Mutex<VecDeque<CachedGlob>>);
 
 /// A member, with the grants that it had, and its pattern.
-type Asked = (Arc<Member>, String);
-type CachedGlob = (Asked, Arc<Vec<Entry>>);
+type GlobKey = (Arc<Member>, String);
+type CachedGlob = (GlobKey, Arc<Vec<Entry>>);
 
 impl GlobCache {
     /// A first page is always of the namespace as it is now.
-    pub fn page(&self, namespace: &Namespace, asked: Asked, after: Option<&DfsPath>) -> Result<Page<Entry>, Refusal> {
+    pub fn page(&self, namespace: &Namespace, asked: GlobKey, after: Option<&DfsPath>) -> Result<Page<Entry>, Refusal> {
         let cached =
             self.all().iter().find(|(other, _)| after.is_some() && *other == asked).map(|(_, all)| all.clone());
         let is_new = cached.is_none();

@@ -14,17 +14,17 @@ const POOLED_FROM_BYTES: usize = PIECE_BYTES / 4;
 /// A writer frees a chunk's pieces all at once, and wants as many again.
 const MOST_SPARES: usize = 80;
 
-type Spares = Mutex<Vec<Vec<u8>>>;
+type BufferPool = Mutex<Vec<Vec<u8>>>;
 
 /// Only buffers in use keep the spares alive, so an idle process holds none.
-static SPARES: Mutex<Weak<Spares>> = Mutex::new(Weak::new());
+static SPARES: Mutex<Weak<BufferPool>> = Mutex::new(Weak::new());
 
 /// Bytes to be overwritten, at most a piece long.
 pub struct PieceBuffer {
     memory: Vec<u8>,
     start: usize,
     length: usize,
-    spares: Option<Arc<Spares>>,
+    spares: Option<Arc<BufferPool>>,
 }
 
 impl PieceBuffer {

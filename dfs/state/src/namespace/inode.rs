@@ -174,7 +174,7 @@ impl FileInode {
             stamp: self.stamp,
             extents: self.extents().to_vec(),
             appended: self.traits().appended,
-            vouchers: None,
+            capabilities: None,
         }
     }
 }

@@ -11,7 +11,7 @@ use super::inode::{Attributes, FileInode};
 use crate::{BadRequest, Commit, EntryKind, Extent, Refusal, WRITE_LEASE, WriteId, WriteTarget, WrittenChunk};
 
 impl Namespace {
-    /// The target is checked now so that a doomed write sends no data, but is not reserved: a dead writer blocks nobody.
+    /// The target is checked now so that a write that must fail sends no data, but is not reserved: a dead writer blocks nobody.
     pub fn open_write(&mut self, owner: &str, target: &WriteTarget) -> Result<WriteId, Refusal> {
         self.check_write(target)?;
         Ok(WriteId(self.add_hold(Some(self.uptime + WRITE_LEASE), HoldKind::Write { owner: owner.to_owned() }).0))

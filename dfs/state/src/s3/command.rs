@@ -66,7 +66,7 @@ pub enum ObjectRead {
     Object(ObjectKey),
     /// A file's object, and the extents of the same version.
     Content(DfsPath),
-    /// Whether a file could be written there now, so that a doomed upload sends no data.
+    /// Whether a file could be written there now, so that an upload that must fail sends no data.
     MayPut {
         path: DfsPath,
         condition: Precondition,

@@ -16,7 +16,7 @@ use crate::namespace::{FolderId, FolderOrigin, Inode, InodeTree};
 use crate::{BadRequest, DfsPath, Namespace, Refusal, Timestamp, Usage};
 
 /// An entry of a folder under its key there: its name, and after a folder's a slash.
-type Keyed<'a> = (String, &'a Inode);
+type KeyedEntry<'a> = (String, &'a Inode);
 
 pub(super) fn list_buckets(namespace: &Namespace, who: &Principal, after: &str) -> ListPage<(String, Timestamp)> {
     let buckets = namespace.tree().children(InodeTree::ROOT, after).filter_map(|(name, inode)| match inode {
@@ -63,7 +63,7 @@ impl KeyWalk<'_> {
     fn folder(&mut self, id: FolderId, path: &DfsPath, base: &str, from: &str) -> ControlFlow<()> {
         let Self { namespace, who, query, .. } = *self;
         let prefix = query.prefix.as_str();
-        let entries: Box<dyn Iterator<Item = Keyed>> = if who.may_read(path) {
+        let entries: Box<dyn Iterator<Item = KeyedEntry>> = if who.may_read(path) {
             Box::new(in_key_order(namespace.tree(), id, from))
         } else {
             Box::new(on_the_way_to_grants(namespace.tree(), id, path, who, from))
@@ -103,17 +103,21 @@ impl KeyWalk<'_> {
     }
 }
 
-fn keyed<'a>(name: &str, inode: &'a Inode) -> Keyed<'a> {
+fn keyed<'a>(name: &str, inode: &'a Inode) -> KeyedEntry<'a> {
     (if matches!(inode, Inode::Folder(_)) { [name, "/"].concat() } else { name.to_owned() }, inode)
 }
 
 /// The entries of a folder that have, or may hold, keys from `from` on.
 ///
 /// Names are stored as `a`, `a-b`, `a0`, but a folder `a` has the key `a/`, so it waits until the names pass that.
-fn in_key_order<'a>(tree: &'a InodeTree, folder: FolderId, from: &str) -> impl Iterator<Item = Keyed<'a>> + use<'a> {
+fn in_key_order<'a>(
+    tree: &'a InodeTree,
+    folder: FolderId,
+    from: &str,
+) -> impl Iterator<Item = KeyedEntry<'a>> + use<'a> {
     let first_name = from.split_inclusive('/').next().unwrap_or("");
     let passed_names = first_name.match_indices(|next| next <= '/').map(|(end, _)| &from[..end]);
-    let mut waiting: Vec<Keyed> = passed_names
+    let mut waiting: Vec<KeyedEntry> = passed_names
         .filter_map(|name| {
             tree.get(folder, name).filter(|inode| matches!(inode, Inode::Folder(_))).map(|inode| keyed(name, inode))
         })
@@ -138,7 +142,7 @@ fn on_the_way_to_grants<'a>(
     path: &DfsPath,
     who: &Principal,
     from: &str,
-) -> impl Iterator<Item = Keyed<'a>> + use<'a> {
+) -> impl Iterator<Item = KeyedEntry<'a>> + use<'a> {
     let step = |granted: &DfsPath| {
         let rest = granted.relative_to(path)?;
         let name = rest.split('/').next()?;

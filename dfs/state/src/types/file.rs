@@ -110,7 +110,7 @@ pub struct FileDescription {
     pub extents: Vec<Extent>,
     /// Whether it has grown since it was first written.
     pub appended: bool,
-    pub vouchers: Option<Vouchers>,
+    pub capabilities: Option<ReadCapabilities>,
 }
 
 impl FileDescription {
@@ -230,15 +230,15 @@ pub struct TrashEntry {
     pub hold: HoldId,
 }
 
-/// Proof that the holder of a key has said something.
+/// A message authentication code: a keyed hash, which only a holder of the key can make.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seal(pub u128);
+pub struct Mac(pub u128);
 
 /// Comes with each file that is described to a user. It gets tickets for that very version, even after the file has
 /// been moved or replaced, for as long as the user may read the place where it was.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Vouchers {
+pub struct ReadCapabilities {
     pub hold: Option<HoldId>,
     /// One for each extent.
-    pub seals: Vec<Seal>,
+    pub macs: Vec<Mac>,
 }

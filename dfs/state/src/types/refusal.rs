@@ -54,11 +54,11 @@ pub enum Refusal {
     )]
     TooFewNodes { up: u32, known: u32, required: u8 },
     #[error(
-        "{with_room} of {up} live nodes have room and {required} copies are required; the trash holds {}: free space \
+        "{with_space} of {up} live nodes have room and {required} copies are required; the trash holds {}: free space \
          with \"dfs trash empty\" or \"dfs rm --skip-trash\", or add nodes",
         bytesize::ByteSize(*.trash_bytes)
     )]
-    NoSpace { with_room: u32, up: u32, required: u8, trash_bytes: u64 },
+    NoSpace { with_space: u32, up: u32, required: u8, trash_bytes: u64 },
     #[error(
         "only {reachable} of {known} nodes can be reached and {required} copies are required; see \"chunkmill status\""
     )]
@@ -118,13 +118,13 @@ pub enum Refusal {
     Object(#[from] ObjectRefusal),
     /// `full` names the first few of the full nodes, each with its disks.
     #[error(
-        "no space is left on {}{}: {with_room} of {up} live nodes have room and {required} copies are required; the \
+        "no space is left on {}{}: {with_space} of {up} live nodes have room and {required} copies are required; the \
          trash holds {}: see \"dfs df\", free space with \"dfs trash empty\" or \"dfs rm --skip-trash\", or add nodes",
         .full.join(", "),
-        if .full.len() < .up.saturating_sub(*.with_room) as usize { " and other nodes" } else { "" },
+        if .full.len() < .up.saturating_sub(*.with_space) as usize { " and other nodes" } else { "" },
         bytesize::ByteSize(*.trash_bytes)
     )]
-    DisksFull { full: alloc::vec::Vec<String>, with_room: u32, up: u32, required: u8, trash_bytes: u64 },
+    DisksFull { full: alloc::vec::Vec<String>, with_space: u32, up: u32, required: u8, trash_bytes: u64 },
     #[error("the master cannot use the request: {0}")]
     BadRequest(#[from] BadRequest),
 }

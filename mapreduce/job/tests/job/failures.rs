@@ -1,8 +1,8 @@
-//! Code that fails: who is blamed, and how bad records are narrowed down and skipped.
+//! Code that fails: which record the error names, and how bad records are narrowed down and skipped.
 
 use chunkmill_job::{Combiner, Emitter, Job, Output, Record, Result, Setup, Task, Values};
 use chunkmill_task::in_memory::InMemoryJob;
-use chunkmill_task::protocol::{Selection, Skipped};
+use chunkmill_task::protocol::{Selection, SkippedRecord};
 
 use crate::failure;
 
@@ -77,7 +77,10 @@ fn skipped_records_and_keys_are_reported_and_saved() {
     let trial = fussy("a\r\npanic\r\nlate\r\nlate\r\nz\r\n").selections(careful(None, &[1]), careful(None, &[1]));
     let results = trial.run().unwrap();
     assert_eq!(results.text(), "a\t1\nz\t1\n");
-    assert_eq!(results.skipped, [Skipped::Record { file_split: 0, offset: 3 }, Skipped::Key("late\t-1".into())]);
+    assert_eq!(
+        results.skipped,
+        [SkippedRecord::Record { file_split: 0, offset: 3 }, SkippedRecord::Key("late\t-1".into())]
+    );
     assert_eq!(results.file("_skipped/map-00000").unwrap(), b"panic\n");
     assert_eq!(results.file("_skipped/reduce-00000").unwrap(), b"late\t-1\t2\n");
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
-use chunkmill_dfs_state::{DrainState, Seal};
+use chunkmill_dfs_state::{DrainState, Mac};
 use chunkmill_mapreduce_protocol::clock::now_ms;
 use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
@@ -18,7 +18,7 @@ use crate::history::timeline::TimelineEvent;
 
 /// Why a command got no answer.
 #[derive(Clone, Copy, Debug)]
-pub enum LogError {
+pub enum CommandError {
     /// This master has lost the lead.
     NotLeader,
     TooLarge,
@@ -28,7 +28,7 @@ pub enum LogError {
 pub trait CoordinatorBackend: Send + Sync + 'static {
     fn peek<R>(&self, look: impl FnOnce(&JobTable) -> R) -> R;
     /// Queues the command at once, behind earlier ones.
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, LogError>>;
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, CommandError>>;
     /// Runs `work` on a snapshot of the job table and the file tree. It may take long, and blocks no request meanwhile.
     fn plan<R: Send + 'static>(
         &self,
@@ -45,8 +45,8 @@ pub trait CoordinatorBackend: Send + Sync + 'static {
     /// Drops a value that may be large, off the coordinator's thread if possible.
     fn discard(&self, _value: impl Send + 'static) {}
 
-    fn shuffle_ticket(&self, _job: JobId) -> Seal {
-        Seal::default()
+    fn shuffle_ticket(&self, _job: JobId) -> Mac {
+        Mac::default()
     }
 
     /// Only a cluster has other members.

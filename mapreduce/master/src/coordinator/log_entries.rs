@@ -7,7 +7,7 @@ use chunkmill_mapreduce_state::{JobAnswer, JobCommand, JobOutcome, JobRecord};
 use chunkmill_state::TooLarge;
 use futures_util::{FutureExt, StreamExt};
 
-use super::backend::{CoordinatorBackend, LogError};
+use super::backend::{CommandError, CoordinatorBackend};
 use super::{Awaited, Coordinator};
 use crate::schedule::SchedulerEvent;
 
@@ -27,16 +27,16 @@ impl<S: CoordinatorBackend> Coordinator<S> {
         true
     }
 
-    fn handle_answer(&mut self, job: JobId, awaited: Awaited, answer: Result<JobAnswer, LogError>) {
+    fn handle_answer(&mut self, job: JobId, awaited: Awaited, answer: Result<JobAnswer, CommandError>) {
         match (awaited, answer) {
             (Awaited::Commit(task), Ok(JobAnswer::Rejected)) => self.schedule(SchedulerEvent::Rejected { job, task }),
-            (Awaited::Commit(task), Err(LogError::TooLarge)) => {
+            (Awaited::Commit(task), Err(CommandError::TooLarge)) => {
                 let error = format!("cannot log the result of {task}: {}", TooLarge);
                 let outcome = JobOutcome::Failed { error, task: Some(task) };
                 self.log(job, Awaited::End, JobCommand::End { job, outcome, attempts: None });
             }
             (Awaited::Decision, Ok(JobAnswer::Done)) => self.log_decision(job),
-            (Awaited::Decision, Err(LogError::TooLarge)) => {
+            (Awaited::Decision, Err(CommandError::TooLarge)) => {
                 let outcome = JobOutcome::failure(format!("cannot log the job's next step: {}", TooLarge));
                 self.log(job, Awaited::Decision, JobCommand::End { job, outcome, attempts: None });
             }
@@ -44,7 +44,7 @@ impl<S: CoordinatorBackend> Coordinator<S> {
                 self.decisions.abandon(job);
                 self.log_decision(job);
             }
-            (_, Err(LogError::NotLeader)) => self.restart_from_log(job),
+            (_, Err(CommandError::NotLeader)) => self.restart_from_log(job),
             _ => {}
         }
         if let (Awaited::Commit(_), Occupied(mut count)) = (awaited, self.pending_commits.entry(job)) {

@@ -22,7 +22,7 @@ use futures_util::stream::FuturesOrdered;
 use tokio::sync::{mpsc, watch};
 use tokio::task::yield_now;
 
-use self::backend::{CoordinatorBackend, LogError};
+use self::backend::{CommandError, CoordinatorBackend};
 pub use self::inputs::{CommandSender, CoordinatorInput};
 use self::pending_decisions::PendingDecisions;
 use self::phase_loader::PhaseLoader;
@@ -55,7 +55,7 @@ pub struct Coordinator<S> {
 }
 
 /// An entry on its way into the log.
-type PendingEntry = BoxFuture<'static, (JobId, Awaited, Result<JobAnswer, LogError>)>;
+type PendingEntry = BoxFuture<'static, (JobId, Awaited, Result<JobAnswer, CommandError>)>;
 
 #[derive(Clone, Copy)]
 enum Awaited {

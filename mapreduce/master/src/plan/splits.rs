@@ -1,8 +1,8 @@
 //! Cuts a job's files into splits. The result depends on the files and the options alone, never on where they lie.
 
 use chunkmill_mapreduce_state::{FileRange, JobFile, Split};
+use chunkmill_state::PagedList;
 use chunkmill_task::protocol::{Codec, Description, Splitting};
-use chunkmill_state::{PagedList};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// Assumed of every compressed file.
@@ -40,7 +40,7 @@ pub fn cut<'a>(
     split_bytes: u64,
     scanned: impl Fn(u32) -> Option<&'a [u64]>,
 ) -> Vec<Split> {
-    let mut gatherer = Gatherer { split_bytes, splits: Vec::new(), open_weight: None };
+    let mut gatherer = SmallFileGrouper { split_bytes, splits: Vec::new(), open_weight: None };
     for (index, file) in files.iter().enumerate() {
         let whole = FileRange::whole(index, file);
         let cuts: Vec<u64> = match (scanned(whole.file), splitting(file, description)) {
@@ -60,14 +60,14 @@ pub fn cut<'a>(
     gatherer.splits
 }
 
-struct Gatherer {
+struct SmallFileGrouper {
     split_bytes: u64,
     splits: Vec<Split>,
     /// Of the last split, while it may take more files.
     open_weight: Option<u64>,
 }
 
-impl Gatherer {
+impl SmallFileGrouper {
     /// A split ends after a file with a chance in proportion to the file's weight, drawn from its path. A new file
     /// therefore moves no break but those that overflow forces, up to the next drawn one.
     fn gather(&mut self, slice: FileRange, file: &JobFile) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chunkmill_dfs::{Extent, Settings};
-use chunkmill_dfs_state::Seal;
+use chunkmill_dfs_state::Mac;
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription, MapOutputCache, PinnedFile, TaskInput};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
@@ -12,8 +12,8 @@ use chunkmill_mapreduce_state::hold::Pin;
 use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, JobRecord, Split};
-use chunkmill_task::protocol::{FileSplit};
-use chunkmill_state::{PagedList};
+use chunkmill_state::PagedList;
+use chunkmill_task::protocol::FileSplit;
 
 /// A task's input lists no more extents than these, for one file and in all. The worker asks the master for the rest.
 const MAX_EXTENTS_PER_PIECE: usize = 256;
@@ -45,7 +45,7 @@ impl TaskInputs {
         spec: JobSpec,
         kind: TaskKind,
         settings: &Settings,
-        (serial, shuffle_ticket, owner_is_admin): (u64, Seal, bool),
+        (serial, shuffle_ticket, owner_is_admin): (u64, Mac, bool),
     ) -> Self {
         let JobRecord { plan, inputs, run, hold, .. } = record;
         let tasks = if kind == TaskKind::Plan { &run.plan_tasks } else { &run.map_tasks }.splits.clone();

@@ -1,6 +1,6 @@
 //! Lists the tasks of a job's next phase, as log entries of bounded size.
 
-use chunkmill_mapreduce_protocol::error::{PlanError};
+use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_MAPS};
 use chunkmill_mapreduce_state::ids::TaskKind;
 use chunkmill_mapreduce_state::{FileRange, JobCommand, JobPhase, JobRecord, Split, TaskOutput};

@@ -6,7 +6,7 @@ use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::LocalityLevel;
 use chunkmill_mapreduce_state::ids::{AttemptId, TaskId, TaskKind};
 
-use super::job::Job;
+use super::job::ScheduledJob;
 use super::records::{AttemptRecord, TaskDurations};
 use super::{SchedulerContext, WorkerId};
 

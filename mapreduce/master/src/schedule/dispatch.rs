@@ -6,7 +6,7 @@ use std::time::Duration;
 use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::ids::TaskId;
 
-use super::job::Job;
+use super::job::ScheduledJob;
 use super::locality_queue::Preference;
 use super::{Scheduler, SchedulerAction, SchedulerContext, WorkerId};
 
@@ -99,7 +99,7 @@ impl ScheduledJob {
             return retry;
         }
         if let Some(map) =
-            self.queue.first(Preference::Worker(worker)).or_else(|| self.queue.first(Preference::NoPreference))
+            self.queue.first(Preference::Worker(worker)).or_else(|| self.queue.first(Preference::Indifferent))
         {
             self.worker_use(worker).locality_wait_since = None;
             return Some(map);

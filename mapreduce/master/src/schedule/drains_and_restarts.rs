@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use chunkmill_mapreduce_state::ids::TaskId;
 
-use super::job::Job;
-use super::worker_registry::DrainState;
+use super::job::ScheduledJob;
+use super::worker_registry::WorkerAvailability;
 use super::{ClusterConditions, Scheduler, SchedulerAction, SchedulerContext, WorkerId};
 
 /// For this many times `dead-after` after a worker's clean stop, lost attempts do not count towards a task's limit.
@@ -58,12 +58,12 @@ impl ScheduledJob {
 
     /// Whether the job's time on a worker that is being drained is over.
     pub(super) fn must_vacate(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
-        match context.registry.get(worker).drain_state {
-            DrainState::InService => false,
-            DrainState::Draining { since } => {
+        match context.registry.get(worker).availability {
+            WorkerAvailability::InService => false,
+            WorkerAvailability::Draining { since } => {
                 context.now >= since + context.drain_grace && !self.can_use(context, worker)
             }
-            DrainState::Drained => true,
+            WorkerAvailability::Drained => true,
         }
     }
 

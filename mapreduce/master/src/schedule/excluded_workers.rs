@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chunkmill_mapreduce_state::ids::TaskId;
 
-use super::job::Job;
+use super::job::ScheduledJob;
 use super::records::{AttemptRecord, ReducerMove, WorkerUse};
 use super::{SchedulerContext, WorkerId};
 

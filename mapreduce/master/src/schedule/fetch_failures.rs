@@ -4,7 +4,7 @@
 use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::ids::AttemptId;
 
-use super::job::Job;
+use super::job::ScheduledJob;
 use super::records::ReducerMove;
 use super::{SchedulerContext, WorkerId};
 

@@ -9,7 +9,7 @@ use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
 use chunkmill_mapreduce_state::ids::{AttemptId, OutputName, TaskId, TaskKind};
 use chunkmill_mapreduce_state::{AttemptSuccess, LocalityLevel, TaskOutput};
 
-use super::job::Job;
+use super::job::ScheduledJob;
 use super::records::TaskState;
 use super::{JobFailureCause, SchedulerAction, SchedulerContext, WorkerId};
 

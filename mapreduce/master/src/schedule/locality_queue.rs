@@ -15,7 +15,7 @@ pub(super) enum Preference {
     Worker(WorkerId),
     Rack(RackId),
     /// Maps that prefer no worker.
-    NoPreference,
+    Indifferent,
     /// All others.
     Anywhere,
 }
@@ -40,5 +40,5 @@ impl LocalityQueue {
 
 fn preferences_of(hosts: &[WorkerHost]) -> impl Iterator<Item = Preference> {
     let near = hosts.iter().flat_map(|host| [Preference::Worker(host.worker), Preference::Rack(host.rack)]);
-    near.chain([if hosts.is_empty() { Preference::NoPreference } else { Preference::Anywhere }])
+    near.chain([if hosts.is_empty() { Preference::Indifferent } else { Preference::Anywhere }])
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::ids::{AttemptId, OutputName, TaskId};
 
-use super::job::Job;
+use super::job::ScheduledJob;
 use super::records::{AttemptRecord, TaskState};
 use super::{JobFailureCause, SchedulerAction, SchedulerContext, WorkerId};
 

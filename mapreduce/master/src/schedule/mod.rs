@@ -31,7 +31,7 @@ pub use events::{
     ClusterConditions, JobFailureCause, LinkId, MapSpec, PhaseSpec, RackId, SchedulerAction, SchedulerEvent,
     SchedulingPolicy, WorkerHost, WorkerId,
 };
-use job::Job;
+use job::ScheduledJob;
 use worker_registry::WorkerRegistry;
 
 /// How long jobs wait while no worker at all is there.

@@ -6,9 +6,9 @@ use std::time::Duration;
 use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::ids::AttemptId;
 
-use super::job::Job;
+use super::job::ScheduledJob;
 use super::records::Reservation;
-use super::worker_registry::DrainState;
+use super::worker_registry::WorkerAvailability;
 use super::{JobFailureCause, NO_WORKERS_FOR, SchedulerContext, WorkerId};
 
 /// A job whose task still cannot start reserves one more worker after each such wait, since those that it has reserved
@@ -29,12 +29,13 @@ impl ScheduledJob {
 
     /// A worker that is being drained serves only the jobs that no other can run.
     pub(super) fn can_use(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
-        let would_do =
-            |other| context.registry.get(other).drain_state == DrainState::InService && self.fits(context, other);
-        let is_in_service = match context.registry.get(worker).drain_state {
-            DrainState::InService => true,
-            DrainState::Draining { .. } => !context.registry.attached().any(would_do),
-            DrainState::Drained => false,
+        let would_do = |other| {
+            context.registry.get(other).availability == WorkerAvailability::InService && self.fits(context, other)
+        };
+        let is_in_service = match context.registry.get(worker).availability {
+            WorkerAvailability::InService => true,
+            WorkerAvailability::Draining { .. } => !context.registry.attached().any(would_do),
+            WorkerAvailability::Drained => false,
         };
         context.registry.is_attached(worker) && is_in_service && self.fits(context, worker)
     }
@@ -99,7 +100,7 @@ impl ScheduledJob {
             self.unfit_since = None;
             return;
         }
-        let in_service = |worker: &WorkerId| registry.get(*worker).drain_state != DrainState::Drained;
+        let in_service = |worker: &WorkerId| registry.get(*worker).availability != WorkerAvailability::Drained;
         let may_come =
             self.policy.resumed || registry.all().filter(in_service).any(|worker| self.fits(context, worker));
         let since = *self.unfit_since.get_or_insert(context.now);

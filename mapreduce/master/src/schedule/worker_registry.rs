@@ -28,13 +28,13 @@ pub(super) struct WorkerRecord {
     pub address: Option<SocketAddr>,
     pub capacity: Resources,
     pub busy: Resources,
-    pub drain_state: DrainState,
+    pub availability: WorkerAvailability,
     pub refuses_users: bool,
     link: Option<LinkId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum DrainState {
+pub(super) enum WorkerAvailability {
     InService,
     Draining { since: Instant },
     Drained,
@@ -46,7 +46,7 @@ const UNKNOWN: WorkerRecord = WorkerRecord {
     address: None,
     capacity: NOTHING,
     busy: NOTHING,
-    drain_state: DrainState::InService,
+    availability: WorkerAvailability::InService,
     refuses_users: false,
     link: None,
 };
@@ -69,7 +69,7 @@ impl WorkerRegistry {
         let mark = |set: &mut BTreeSet<_>, member| if member { set.insert(id) } else { set.remove(&id) };
         mark(&mut self.attached, worker.link.is_some());
         mark(&mut self.free, worker.link.is_some() && worker.busy.cores < worker.capacity.cores);
-        mark(&mut self.leaving, worker.drain_state != DrainState::InService);
+        mark(&mut self.leaving, worker.availability != WorkerAvailability::InService);
     }
 
     pub fn attach(
@@ -102,11 +102,11 @@ impl WorkerRegistry {
     pub fn set_departures(&mut self, departures: &BTreeMap<WorkerId, DrainState>, now: Instant) {
         for id in Vec::from_iter(self.leaving().chain(departures.keys().copied())) {
             self.update(id, |worker| {
-                worker.drain_state = match (departures.get(&id), worker.drain_state) {
-                    (None, _) => DrainState::InService,
-                    (Some(DrainState::Draining), leaving @ DrainState::Draining { .. }) => leaving,
-                    (Some(DrainState::Draining), _) => DrainState::Draining { since: now },
-                    (Some(DrainState::Drained), _) => DrainState::Drained,
+                worker.availability = match (departures.get(&id), worker.availability) {
+                    (None, _) => WorkerAvailability::InService,
+                    (Some(DrainState::Draining), leaving @ WorkerAvailability::Draining { .. }) => leaving,
+                    (Some(DrainState::Draining), _) => WorkerAvailability::Draining { since: now },
+                    (Some(DrainState::Drained), _) => WorkerAvailability::Drained,
                 }
             });
         }

@@ -14,13 +14,13 @@ use chunkmill_common::durable::{Disk, RealDisk};
 const LEAST_FREE_BYTES: u64 = 8 << 20;
 const REOPEN_AFTER: Duration = Duration::from_secs(2);
 
-pub struct Trees {
+pub struct HistoryTrees {
     pub attempts: sled::Tree,
     pub timelines: sled::Tree,
 }
 
 enum DatabaseState {
-    Open(Arc<Trees>),
+    Open(Arc<HistoryTrees>),
     Closed { retry_at: Instant },
 }
 
@@ -38,13 +38,13 @@ impl HistoryStore {
     }
 
     /// Returns nothing if the database is closed, or `work` fails.
-    pub fn read<R>(&self, work: impl FnOnce(&Trees) -> sled::Result<R>) -> Option<R> {
+    pub fn read<R>(&self, work: impl FnOnce(&HistoryTrees) -> sled::Result<R>) -> Option<R> {
         let trees = self.trees()?;
         work(&trees).inspect_err(|error| self.give_up(&trees, error)).ok()
     }
 
     /// Does nothing while space is short.
-    pub fn write<R>(&self, work: impl FnOnce(&Trees) -> sled::Result<R>) {
+    pub fn write<R>(&self, work: impl FnOnce(&HistoryTrees) -> sled::Result<R>) {
         if self.has_space() {
             self.read(work);
         }
@@ -55,7 +55,7 @@ impl HistoryStore {
         !space.is_ok_and(|space| space.total_bytes > 0 && space.free_bytes < LEAST_FREE_BYTES)
     }
 
-    fn trees(&self) -> Option<Arc<Trees>> {
+    fn trees(&self) -> Option<Arc<HistoryTrees>> {
         let mut state = self.state();
         if matches!(*state, DatabaseState::Closed { retry_at } if Instant::now() >= retry_at) && self.has_space() {
             *state = open_or_start_afresh(&self.folder).map_or_else(|error| closed(&error), DatabaseState::Open);
@@ -63,7 +63,7 @@ impl HistoryStore {
         if let DatabaseState::Open(trees) = &*state { Some(trees.clone()) } else { None }
     }
 
-    fn give_up(&self, failed: &Arc<Trees>, error: &sled::Error) {
+    fn give_up(&self, failed: &Arc<HistoryTrees>, error: &sled::Error) {
         let mut state = self.state();
         if matches!(&*state, DatabaseState::Open(trees) if Arc::ptr_eq(trees, failed)) {
             *state = closed(error);
@@ -86,11 +86,11 @@ fn closed(error: &sled::Error) -> DatabaseState {
     DatabaseState::Closed { retry_at: Instant::now() + REOPEN_AFTER }
 }
 
-fn open_or_start_afresh(folder: &Path) -> sled::Result<Arc<Trees>> {
+fn open_or_start_afresh(folder: &Path) -> sled::Result<Arc<HistoryTrees>> {
     let open = || -> sled::Result<_> {
         let database = sled::Config::new().path(folder).cache_capacity(8 << 20).open()?;
         let (attempts, timelines) = (database.open_tree("attempts-1")?, database.open_tree("chronicles-1")?);
-        Ok(Arc::new(Trees { attempts, timelines }))
+        Ok(Arc::new(HistoryTrees { attempts, timelines }))
     };
     match leave_lock_behind(folder).and_then(|()| open()) {
         Err(sled::Error::Io(error)) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {

@@ -15,7 +15,7 @@ use chunkmill_mapreduce_protocol::report::AttemptLog;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId};
 use serde::{Deserialize, Serialize};
 
-use self::database::{HistoryStore, Trees};
+use self::database::{HistoryStore, HistoryTrees};
 use self::timelines::TimelineStore;
 
 const PAGE_BYTES: usize = 2 << 20;
@@ -64,7 +64,7 @@ impl JobHistory {
     pub fn page(&self, job: JobId, task: Option<TaskId>, after: Option<Vec<u8>>) -> (Vec<AttemptLog>, Option<Vec<u8>>) {
         let prefix = prefix(job, task);
         let start = after.map_or(Bound::Included(prefix.clone()), Bound::Excluded);
-        let read = |trees: &Trees| {
+        let read = |trees: &HistoryTrees| {
             let (mut logs, mut bytes) = (Vec::new(), 0);
             let entries = trees.attempts.range((start, Bound::Unbounded)).map_while(Result::ok);
             for (key, value) in entries.take_while(|(key, _)| key.starts_with(&prefix)) {
@@ -83,7 +83,7 @@ impl JobHistory {
     pub fn attempts_in(&self, job: JobId, range: AttemptRange) -> Vec<AttemptLog> {
         let end = TaskId { number: range.first.number.saturating_add(range.tasks), ..range.first };
         let keys = prefix(job, Some(range.first))..prefix(job, Some(end));
-        let read = |trees: &Trees| {
+        let read = |trees: &HistoryTrees| {
             let (mut logs, mut bytes) = (Vec::new(), 0);
             for value in trees.attempts.range(keys).values().map_while(Result::ok) {
                 let Ok(mut log) = serde_json::from_slice::<AttemptLog>(&value) else { continue };
@@ -109,7 +109,7 @@ impl JobHistory {
     pub fn prune(&self, is_known: impl Fn(JobId) -> bool) {
         self.text_bytes.lock().expect("not poisoned").retain(|&job, _| is_known(job));
         self.timelines.prune(&is_known);
-        self.store.write(|Trees { attempts, .. }| {
+        self.store.write(|HistoryTrees { attempts, .. }| {
             let mut from = Vec::new();
             while let Some((key, _)) = attempts.get_gt(&from)? {
                 let Some(job) = job_of(&key) else { break };

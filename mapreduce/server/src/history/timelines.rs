@@ -8,7 +8,7 @@ use chunkmill_common::codec::Format;
 use chunkmill_mapreduce_master::history::timeline::{JobTimeline, TimelineEvent};
 use chunkmill_mapreduce_state::ids::JobId;
 
-use super::database::{HistoryStore, Trees};
+use super::database::{HistoryStore, HistoryTrees};
 use super::{job_of, prefix};
 
 const FORMAT: Format = Format::new("job timeline", *b"CMjc", 1);
@@ -47,7 +47,7 @@ impl TimelineStore {
     }
 
     pub fn prune(&self, is_known: impl Fn(JobId) -> bool) {
-        self.stored.write(|Trees { timelines, .. }| {
+        self.stored.write(|HistoryTrees { timelines, .. }| {
             for key in timelines.iter().keys() {
                 let key = key?;
                 if !job_of(&key).is_some_and(&is_known) {

@@ -3,7 +3,7 @@
 use super::aggregate::Aggregate;
 use super::key_fields::KeyFields;
 use super::order;
-use super::settings::Settings;
+use super::settings::HadoopSettings;
 
 /// Takes `OPTIONS|SEPARATOR|KEY`.
 pub fn key_order(text: &str) -> bool {
@@ -22,6 +22,6 @@ pub fn aggregate(line: &[u8]) -> bool {
 }
 
 pub fn settings(xml: &str) -> bool {
-    let mut settings = Settings::default();
+    let mut settings = HadoopSettings::default();
     settings.load(xml).is_ok() && settings.expanded().count() > 0
 }

@@ -7,7 +7,7 @@ use chunkmill_task::input::MapInput;
 use chunkmill_task::output::Output;
 use chunkmill_task::protocol::{Fault, JobConfig, MapWork, Work};
 use chunkmill_task::raw;
-use chunkmill_task::raw::{JobPlan, MapSink, RawJob};
+use chunkmill_task::raw::{JobSetup, MapSink, RawJob};
 use chunkmill_task::record::Block;
 use chunkmill_task::shuffle::{ReduceInput, ShuffleRecord, SortedRun};
 use chunkmill_task::task::Task;
@@ -18,9 +18,9 @@ use super::environment;
 use super::pairs::{PairEmitter, PartFile, partition_of, show_keys, unpack};
 use super::rules::{HadoopOutputFormat, Join, Rules, StreamingConfig};
 use crate::config;
-use crate::process::{self, Invocation, Launch, Pipes, Role};
+use crate::process::{self, Invocation, Launch, Pipes, ScriptRole};
 
-pub fn new_job(setup: &JobConfig, plan: &mut JobPlan) -> Result<Box<dyn RawJob>> {
+pub fn new_job(setup: &JobConfig, plan: &mut JobSetup) -> Result<Box<dyn RawJob>> {
     let config: StreamingConfig = config::decode(&setup.config)?;
     let steps = [&config.mapper, &config.combiner, &config.reducer];
     if config.mapper == Step::Aggregate || steps.contains(&&Step::Program(Vec::new())) {
@@ -37,7 +37,7 @@ struct StreamingJob {
 }
 
 impl StreamingJob {
-    fn launch(&self, role: Role, words: &[String], task: &Task) -> Launch {
+    fn launch(&self, role: ScriptRole, words: &[String], task: &Task) -> Launch {
         Launch {
             role,
             invocation: Invocation::Words(words.into()),
@@ -53,7 +53,7 @@ impl StreamingJob {
             Step::Identity => {}
             Step::Aggregate => output.set_combiner(Box::new(move |run, sink| combine_aggregates(&rules, run, sink))),
             Step::Program(words) => {
-                let combiner = self.launch(Role::Combiner, words, &task);
+                let combiner = self.launch(ScriptRole::Combiner, words, &task);
                 output.set_combiner(Box::new(move |run, sink| combine_by(&combiner, &task, &rules, run, sink)));
             }
         }
@@ -86,7 +86,7 @@ impl StreamingJob {
             }
             Ok(())
         };
-        let mapper = self.launch(Role::Mapper, words, task);
+        let mapper = self.launch(ScriptRole::Mapper, words, task);
         process::run(&mapper, task, feed, |lines| rules.map_output.each_pair(lines, &mut emit))?;
         // Neither the counters nor the discovery of a damaged file may depend on when the mapper stopped reading.
         while input.next_block()?.is_some() {}
@@ -95,7 +95,7 @@ impl StreamingJob {
 
     fn reduce_by(&self, words: &[String], task: &Task, input: &mut ReduceInput, part: &mut PartFile) -> Result {
         let rules = &*self.rules;
-        let mut reducer = self.launch(Role::Reducer, words, task);
+        let mut reducer = self.launch(ScriptRole::Reducer, words, task);
         if input.is_empty() {
             // Hadoop runs such a reducer, and listens to nothing that it says.
             reducer.reporter_prefix = None;

@@ -5,7 +5,7 @@ use crate::lines::nth_separator;
 
 /// A field of a key and a byte of that field, both from 1. In an end, byte 0 is the field's last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Place {
+struct KeyPosition {
     field: usize,
     byte: usize,
 }
@@ -13,26 +13,26 @@ struct Place {
 /// One `-kF[.C][nr][,F[.C][nr]]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeyRange {
-    start: Place,
+    start: KeyPosition,
     /// Absent means the end of the key.
-    end: Option<Place>,
+    end: Option<KeyPosition>,
     pub numeric: bool,
     pub reverse: bool,
 }
 
 impl KeyRange {
-    const WHOLE: Self = Self { start: Place { field: 1, byte: 1 }, end: None, numeric: false, reverse: false };
+    const WHOLE: Self = Self { start: KeyPosition { field: 1, byte: 1 }, end: None, numeric: false, reverse: false };
 
     fn parse(text: &str) -> Option<Self> {
         let place = |text: &str| {
             let numbers = text.trim_end_matches(['n', 'r']);
             let (field, byte) = numbers.split_once('.').unwrap_or((numbers, "0"));
-            Some(Place { field: field.parse::<u32>().ok()? as usize, byte: byte.parse::<u32>().ok()? as usize })
+            Some(KeyPosition { field: field.parse::<u32>().ok()? as usize, byte: byte.parse::<u32>().ok()? as usize })
         };
         let (start, end) = text.split_once(',').unwrap_or((text, "0"));
         let (start, end) = (place(start)?, place(end)?);
         Some(Self {
-            start: Place { field: start.field.max(1), byte: start.byte.max(1) },
+            start: KeyPosition { field: start.field.max(1), byte: start.byte.max(1) },
             end: (end.field > 0).then_some(end),
             numeric: text.contains('n'),
             reverse: text.contains('r'),

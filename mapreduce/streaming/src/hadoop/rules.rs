@@ -10,7 +10,7 @@ use super::error::{Parsed, invalid};
 use super::java_class::{choose_class, find_class};
 use super::key_fields::KeyFields;
 use super::partition::HadoopPartitioner;
-use super::settings::Settings;
+use super::settings::HadoopSettings;
 use crate::lines::{each_line_of_any_ending, nth_separator};
 use crate::process::REPORTER_PREFIX;
 
@@ -26,7 +26,7 @@ pub struct StreamingConfig {
     pub reducer: Step,
     pub input_format: HadoopInputFormat,
     pub output_format: HadoopOutputFormat,
-    pub settings: Settings,
+    pub settings: HadoopSettings,
     /// From `-cmdenv`.
     pub env: BTreeMap<String, String>,
 }
@@ -50,14 +50,14 @@ pub enum HadoopOutputFormat {
 
 /// How a line becomes a key and a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Cut {
+pub enum KeyValueSplit {
     /// At this separator's `fields`th occurrence. A line with fewer is all key, with an empty value.
     At { separator: Vec<u8>, fields: usize },
     /// `keyonlytext`: there is no value, not even an empty one.
     Nowhere,
 }
 
-impl Cut {
+impl KeyValueSplit {
     #[inline]
     pub fn apply<'a>(&self, line: &'a [u8]) -> (&'a [u8], &'a [u8]) {
         if let Self::At { separator, fields } = self
@@ -109,16 +109,16 @@ impl Join {
 #[derive(Clone, Debug)]
 pub struct Rules {
     /// Absent means that a record's key is its offset.
-    pub input_cut: Option<Cut>,
+    pub input_cut: Option<KeyValueSplit>,
     pub map_input: Join,
-    pub map_output: Cut,
+    pub map_output: KeyValueSplit,
     /// Whether offsets stay the keys, sorted as numbers, when there is no mapper. If not, lines are cut as if printed.
     pub offset_keys: bool,
     pub partitioner: HadoopPartitioner,
     /// Absent means byte order.
     pub order: Option<KeyFields>,
     pub reduce_input: Join,
-    pub reduce_output: Cut,
+    pub reduce_output: KeyValueSplit,
     pub part: Join,
     pub reporter_prefix: String,
     pub ignore_exit_status: bool,
@@ -138,10 +138,10 @@ impl Rules {
 
         let map_gives_values = match config.mapper {
             Step::Identity if offset_keys || input_cut.is_some() => true,
-            _ => map_output != Cut::Nowhere,
+            _ => map_output != KeyValueSplit::Nowhere,
         };
         let part_has_values = match config.reducer {
-            Step::Program(_) => reduce_output != Cut::Nowhere,
+            Step::Program(_) => reduce_output != KeyValueSplit::Nowhere,
             Step::Aggregate => true,
             Step::Identity => map_gives_values,
         };
@@ -184,7 +184,7 @@ fn expects_offsets(config: &StreamingConfig) -> bool {
     }
 }
 
-fn is_key_only(settings: &Settings, pipe: &str) -> Parsed<bool> {
+fn is_key_only(settings: &HadoopSettings, pipe: &str) -> Parsed<bool> {
     match settings.text(&format!("stream.{pipe}")).map(|name| name.to_ascii_lowercase()).as_deref() {
         None | Some("text") => Ok(false),
         Some("keyonlytext") => Ok(true),
@@ -194,23 +194,23 @@ fn is_key_only(settings: &Settings, pipe: &str) -> Parsed<bool> {
     }
 }
 
-fn cut(settings: &Settings, phase: &str) -> Parsed<Cut> {
+fn cut(settings: &HadoopSettings, phase: &str) -> Parsed<KeyValueSplit> {
     if is_key_only(settings, &format!("{phase}.output"))? {
-        return Ok(Cut::Nowhere);
+        return Ok(KeyValueSplit::Nowhere);
     }
     let fields = settings.number::<i32>(&format!("stream.num.{phase}.output.key.fields"))?.unwrap_or(1).max(1);
     let separator = settings.separator(&format!("stream.{phase}.output.field.separator"));
-    Ok(Cut::At { separator, fields: fields as usize })
+    Ok(KeyValueSplit::At { separator, fields: fields as usize })
 }
 
 /// Hadoop takes only the first character of this separator, and only the low byte of that.
-fn key_value_cut(settings: &Settings) -> Cut {
+fn key_value_cut(settings: &HadoopSettings) -> KeyValueSplit {
     let text = settings.text("mapreduce.input.keyvaluelinerecordreader.key.value.separator");
     let byte = text.and_then(|text| text.encode_utf16().next()).map_or(b'\t', |unit| unit as u8);
-    Cut::At { separator: vec![byte], fields: 1 }
+    KeyValueSplit::At { separator: vec![byte], fields: 1 }
 }
 
-fn partitioner(settings: &Settings, ignored: &mut Vec<String>) -> Parsed<HadoopPartitioner> {
+fn partitioner(settings: &HadoopSettings, ignored: &mut Vec<String>) -> Parsed<HadoopPartitioner> {
     const OPTIONS: &str = "mapreduce.partition.keypartitioner.options";
     let Some(class) = settings.text(PARTITIONER) else { return Ok(HadoopPartitioner::Bytes) };
     if !choose_class("-partitioner", &class, &[("KeyFieldBasedPartitioner", true), ("HashPartitioner", false)])? {
@@ -223,7 +223,7 @@ fn partitioner(settings: &Settings, ignored: &mut Vec<String>) -> Parsed<HadoopP
     Ok(key_fields(settings, OPTIONS, options, ignored)?.map_or(HadoopPartitioner::Utf16, HadoopPartitioner::Fields))
 }
 
-fn order(settings: &Settings, ignored: &mut Vec<String>) -> Parsed<Option<KeyFields>> {
+fn order(settings: &HadoopSettings, ignored: &mut Vec<String>) -> Parsed<Option<KeyFields>> {
     const OPTIONS: &str = "mapreduce.partition.keycomparator.options";
     let Some(class) = settings.text(COMPARATOR) else { return Ok(None) };
     let by_fields = choose_class(COMPARATOR, &class, &[("KeyFieldBasedComparator", true), ("Text$Comparator", false)])?;
@@ -231,7 +231,7 @@ fn order(settings: &Settings, ignored: &mut Vec<String>) -> Parsed<Option<KeyFie
 }
 
 fn key_fields(
-    settings: &Settings,
+    settings: &HadoopSettings,
     setting: &str,
     options: Option<String>,
     ignored: &mut Vec<String>,

@@ -47,13 +47,13 @@ const MAX_SUBSTITUTIONS: usize = 20;
 /// Values by their settings' current names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Settings {
+pub struct HadoopSettings {
     values: BTreeMap<String, String>,
     #[serde(skip)]
     asked_for: RefCell<BTreeSet<String>>,
 }
 
-impl Settings {
+impl HadoopSettings {
     pub fn set(&mut self, name: &str, value: impl ToString) {
         self.values.insert(current_name(name.trim()).into(), value.to_string());
     }
@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn references_are_filled_in_and_circles_end() {
-        let mut settings = Settings::default();
+        let mut settings = HadoopSettings::default();
         let pairs = [("a", "<${b}|${none}|${mapred.job.name}>"), ("b", "${c${d}}"), ("c1", "deep"), ("d", "1")];
         pairs.into_iter().for_each(|(name, value)| settings.set(name, value));
         settings.set("mapreduce.job.name", "n");
@@ -150,7 +150,7 @@ mod tests {
 
     #[test]
     fn a_file_sets_old_and_new_names() {
-        let mut settings = Settings::default();
+        let mut settings = HadoopSettings::default();
         let xml = "\u{feff}<?xml version=\"1.0\"?>\r\n<configuration><!-- note -->\
                    <property><name> mapred.reduce.tasks </name><value> 3 </value></property>\
                    <property name=\"my.text\" value=\"a &amp; b\"/></configuration>";

@@ -10,7 +10,7 @@ use super::error::{ArgumentError, Parsed, invalid};
 use super::java_class::choose_class;
 use super::location::{Shipped, Store, locate, split_list};
 use super::rules::{HadoopInputFormat, HadoopOutputFormat, PARTITIONER, REDUCERS, Rules, StreamingConfig};
-use super::settings::Settings;
+use super::settings::HadoopSettings;
 use super::unsupported;
 use crate::config;
 use crate::job_names::STREAMING_JOB;
@@ -112,8 +112,8 @@ impl Submission {
 }
 
 /// Files of settings give way to `-D`, and that to the flags which stand for a setting.
-fn settings(arguments: &Arguments) -> Parsed<Settings> {
-    let mut settings = Settings::default();
+fn settings(arguments: &Arguments) -> Parsed<HadoopSettings> {
+    let mut settings = HadoopSettings::default();
     for path in arguments.all("conf") {
         let xml = std::fs::read_to_string(path).map_err(|error| error.to_string());
         let loaded = xml.and_then(|xml| settings.load(&xml));
@@ -140,7 +140,7 @@ fn settings(arguments: &Arguments) -> Parsed<Settings> {
     Ok(settings)
 }
 
-fn paths(arguments: &Arguments, settings: &Settings, local: bool) -> Parsed<(Store, Vec<String>, String)> {
+fn paths(arguments: &Arguments, settings: &HadoopSettings, local: bool) -> Parsed<(Store, Vec<String>, String)> {
     let inputs: Vec<_> = arguments.all("input").flat_map(split_list).collect();
     if inputs.is_empty() {
         return Err(invalid("-input is required; give it the files, folders or patterns to read"));
@@ -164,7 +164,7 @@ fn paths(arguments: &Arguments, settings: &Settings, local: bool) -> Parsed<(Sto
 /// The last flag and the setting name files of the job's own store; the other flags name local ones.
 fn shipped<const N: usize>(
     arguments: &Arguments,
-    settings: &Settings,
+    settings: &HadoopSettings,
     store: Store,
     flags: [&str; N],
     setting: &str,
@@ -186,7 +186,7 @@ fn shipped<const N: usize>(
 
 fn configure(
     arguments: &Arguments,
-    settings: Settings,
+    settings: HadoopSettings,
     files: &[Shipped],
     ignored: &mut Vec<String>,
 ) -> Parsed<StreamingConfig> {

@@ -1,7 +1,7 @@
 //! Hadoop's settings that would change a job's output and that Chunkmill does not have.
 
 use super::error::{Parsed, invalid};
-use super::settings::Settings;
+use super::settings::HadoopSettings;
 
 /// Names, old and new, with the value that changes nothing and a remedy.
 const SETTINGS: &[(&[&str], &str, &str)] = &[
@@ -76,7 +76,7 @@ const DEFAULT_CLASSES: [&str; 5] =
     [".TextInputFormat", ".TextOutputFormat", ".FileOutputCommitter", ".PipeMapper", ".PipeReducer"];
 
 /// It must be asked after all the settings that Chunkmill has were read.
-pub fn refuse(settings: &Settings) -> Parsed {
+pub fn refuse(settings: &HadoopSettings) -> Parsed {
     for (name, value) in settings.expanded().filter(|(name, _)| !settings.was_asked_for(name)) {
         if let Some(remedy) = remedy(name, value.trim()) {
             let problem = "would change the output under Hadoop, and Chunkmill does not have that setting";

@@ -13,7 +13,7 @@ use rustix::process::Signal;
 use super::reporter::DEFAULT_PREFIX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum ScriptRole {
     Mapper,
     Combiner,
     Reducer,
@@ -30,7 +30,7 @@ pub enum Invocation {
 /// A script and how to run it. Its working folder is the task's.
 #[derive(Clone, Debug)]
 pub struct Launch {
-    pub role: Role,
+    pub role: ScriptRole,
     pub invocation: Invocation,
     /// Added to the task's own environment.
     pub env: BTreeMap<String, String>,
@@ -40,7 +40,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn new(role: Role, invocation: Invocation) -> Self {
+    pub fn new(role: ScriptRole, invocation: Invocation) -> Self {
         let reporter_prefix = Some(DEFAULT_PREFIX.into());
         Self { role, invocation, env: BTreeMap::new(), reporter_prefix, ignore_exit_status: false }
     }
@@ -71,9 +71,9 @@ pub(super) fn is_executable(path: &Path) -> bool {
 impl fmt::Display for Launch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let role = match self.role {
-            Role::Mapper => "mapper",
-            Role::Combiner => "combiner",
-            Role::Reducer => "reducer",
+            ScriptRole::Mapper => "mapper",
+            ScriptRole::Combiner => "combiner",
+            ScriptRole::Reducer => "reducer",
         };
         let quoted = |word: &String| if word.contains(' ') { format!("'{word}'") } else { word.clone() };
         let command = match &self.invocation {

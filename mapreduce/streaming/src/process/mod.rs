@@ -17,7 +17,7 @@ use chunkmill_task::protocol::{Fault, Phase};
 use chunkmill_task::raw;
 use chunkmill_task::task::Task;
 
-pub use launch::{Invocation, Launch, Role};
+pub use launch::{Invocation, Launch, ScriptRole};
 pub use pipes::Pipes;
 pub use reporter::DEFAULT_PREFIX as REPORTER_PREFIX;
 
@@ -30,7 +30,7 @@ pub fn run(
 ) -> Result {
     // A record or a key can be the cause of a failure only in a mapper or a reducer that had started.
     let set_phase = |phase| {
-        if launch.role != Role::Combiner {
+        if launch.role != ScriptRole::Combiner {
             raw::shared_progress(task).set_phase(phase);
         }
     };

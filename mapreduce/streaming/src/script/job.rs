@@ -7,7 +7,7 @@ use chunkmill_task::input::MapInput;
 use chunkmill_task::output::Output;
 use chunkmill_task::protocol::{Fault, Format, JobConfig};
 use chunkmill_task::raw;
-use chunkmill_task::raw::{JobPlan, MapSink, RawJob};
+use chunkmill_task::raw::{JobSetup, MapSink, RawJob};
 use chunkmill_task::record::Block;
 use chunkmill_task::shuffle::{ReduceInput, ShuffleRecord, SortedRun, hash_partition};
 use chunkmill_task::task::Task;
@@ -16,12 +16,12 @@ use super::commands::Script;
 use super::rows::{FedRows, Printed, RowJoiner};
 use crate::config;
 use crate::lines::{each_line, nth_separator};
-use crate::process::{self, Invocation, Launch, Pipes, Role};
+use crate::process::{self, Invocation, Launch, Pipes, ScriptRole};
 
 /// The most that one variable of the environment may hold.
 const MAX_VARIABLE_BYTES: usize = (128 << 10) - 32;
 
-pub(crate) fn new_job(setup: &JobConfig, plan: &mut JobPlan) -> Result<Box<dyn RawJob>> {
+pub(crate) fn new_job(setup: &JobConfig, plan: &mut JobSetup) -> Result<Box<dyn RawJob>> {
     let script: Script = config::decode(&setup.config)?;
     plan.requires_reduce = script.reducer.is_some() || script.combiner.is_some();
     plan.input_choices.needs_csv_separator = true;
@@ -31,9 +31,9 @@ pub(crate) fn new_job(setup: &JobConfig, plan: &mut JobPlan) -> Result<Box<dyn R
     };
     Ok(Box::new(ScriptJob {
         key_layout: KeyLayout::new(script.key_fields, script.partition_fields)?,
-        mapper: launch(Role::Mapper, "--mapper", script.mapper)?,
-        combiner: launch(Role::Combiner, "--combiner", script.combiner)?,
-        reducer: launch(Role::Reducer, "--reducer", script.reducer)?,
+        mapper: launch(ScriptRole::Mapper, "--mapper", script.mapper)?,
+        combiner: launch(ScriptRole::Combiner, "--combiner", script.combiner)?,
+        reducer: launch(ScriptRole::Reducer, "--reducer", script.reducer)?,
         csv_separator: (plan.input.format == Some(Format::Csv)).then(|| plan.input.csv_separator.unwrap_or(b',')),
         mapper_feed: MapperFeed {
             with_path: script.with_path,

@@ -110,21 +110,21 @@ fn cut(lines: &[u8], fed: &FedRows, at_end: bool, mut take: impl FnMut(Printed) 
     let (mut taken, mut start) = (0, 0);
     while start < lines.len() {
         start += match examine(&lines[start..], fed) {
-            Found::Row(length) => {
+            LineMatch::Row(length) => {
                 take(Printed::Lines(&lines[taken..start]))?;
                 take(Printed::Row(&lines[start..start + length - 1]))?;
                 taken = start + length;
                 length
             }
-            Found::OpenQuote(_) if !at_end => break,
-            Found::Lines(length) | Found::OpenQuote(length) => length,
+            LineMatch::OpenQuote(_) if !at_end => break,
+            LineMatch::Lines(length) | LineMatch::OpenQuote(length) => length,
         };
     }
     take(Printed::Lines(&lines[taken..start])).map(|()| start)
 }
 
 /// What some lines start with, and how many bytes it takes.
-enum Found {
+enum LineMatch {
     /// One record of several lines.
     Row(usize),
     /// Lines that are a record each.
@@ -133,7 +133,7 @@ enum Found {
     OpenQuote(usize),
 }
 
-fn examine(lines: &[u8], fed: &FedRows) -> Found {
+fn examine(lines: &[u8], fed: &FedRows) -> LineMatch {
     let separator = fed.separator.unwrap_or(b',');
     let is_boundary = |byte: u8| byte == separator || matches!(byte, b',' | b'\t');
     let through_line_of = |at: usize| memchr(b'\n', &lines[at..]).map_or(lines.len(), |end| at + end + 1);
@@ -142,12 +142,12 @@ fn examine(lines: &[u8], fed: &FedRows) -> Found {
         from = at + 1;
         if at == 0 || is_boundary(lines[at - 1]) {
             let Some(length) = Dialect::standard(separator).closing_quote(&lines[from..]) else {
-                return Found::OpenQuote(through_line_of(at));
+                return LineMatch::OpenQuote(through_line_of(at));
             };
             quotes_a_tab |= lines[from..from + length].contains(&b'\t');
             (from, quoted_bytes) = (from + length + 1, quoted_bytes + length + 2);
             if !is_boundary(lines[from]) && !matches!(lines[from], b'\n' | b'\r') {
-                return Found::Lines(through_line_of(at));
+                return LineMatch::Lines(through_line_of(at));
             }
         }
     }
@@ -156,7 +156,7 @@ fn examine(lines: &[u8], fed: &FedRows) -> Found {
     // The script may have changed the text. Then only other fields beside the quoted one speak for a row.
     let is_row =
         || fed.went_on_after(&lines[..first]) || (row.len() > quoted_bytes && !(quotes_a_tab && are_pairs(row)));
-    if length > first && is_row() { Found::Row(length) } else { Found::Lines(length) }
+    if length > first && is_row() { LineMatch::Row(length) } else { LineMatch::Lines(length) }
 }
 
 /// Lines such as `"to TAB 1` and `be" TAB 1` are a word count's, whatever their quotes say.

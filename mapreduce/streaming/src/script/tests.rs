@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chunkmill_task::formats::Format;
 use chunkmill_task::in_memory::InMemoryJob;
 use chunkmill_task::job_registry::JobRegistry;
-use chunkmill_task::protocol::{JobConfig, Selection, Skipped};
+use chunkmill_task::protocol::{JobConfig, Selection, SkippedRecord};
 
 use super::Script;
 
@@ -104,7 +104,7 @@ fn a_selection_keeps_a_bad_record_from_the_mapper() {
     assert!(select(Some(1..2), vec![]).run().is_err());
     let results = select(None, vec![1]).run().unwrap();
     assert_eq!(results.text(), "a\nc\n");
-    assert_eq!(results.skipped, [Skipped::Record { file_split: 0, offset: 2 }]);
+    assert_eq!(results.skipped, [SkippedRecord::Record { file_split: 0, offset: 2 }]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use super::commands::ShellCall;
 use super::parser::parse;
-use super::syntax::{AndOr, Command, List, Part, Pipeline, Word, walk};
+use super::syntax::{AndOr, Command, List, Part, ShellPipeline, Word, walk};
 
 /// Status 1 from one of these means that nothing matched.
 const SEARCHES: [&str; 22] = [
@@ -133,7 +133,7 @@ fn rewrite(
     watched: &mut Vec<Watched>,
 ) -> Option<String> {
     let list = parse(text, call.is_bash).filter(|_| !OWN_CHECKS.iter().any(|word| text.contains(word)))?;
-    let mut habits = Habits { exits_on_error: call.exits_on_error, ..Habits::default() };
+    let mut habits = ScriptFeatures { exits_on_error: call.exits_on_error, ..ScriptFeatures::default() };
     walk(&list, &mut |command| habits.learn(command));
     let mut rewriter = Rewriter { text, habits, functions, watched, edits: Vec::new() };
     rewriter.list(&list, status);
@@ -156,7 +156,7 @@ fn quote(text: &str) -> String {
 
 /// What a script does anywhere in its text that bears on all of it.
 #[derive(Default)]
-struct Habits<'a> {
+struct ScriptFeatures<'a> {
     exits_on_error: bool,
     kills: bool,
     /// It has a `wait` without arguments, which succeeds whatever became of the processes.
@@ -170,7 +170,7 @@ struct Habits<'a> {
     pipelines: Vec<&'a str>,
 }
 
-impl<'a> Habits<'a> {
+impl<'a> ScriptFeatures<'a> {
     fn learn(&mut self, command: &'a Command) {
         let is_errexit = |word: &Word| word.text == "errexit" || word.text.starts_with('-') && word.text.contains('e');
         match command.program() {
@@ -223,7 +223,7 @@ fn starts_background(command: &Command) -> bool {
 
 struct Rewriter<'a> {
     text: &'a str,
-    habits: Habits<'a>,
+    habits: ScriptFeatures<'a>,
     functions: &'a str,
     watched: &'a mut Vec<Watched>,
     /// Those at one place are made in this order.
@@ -304,7 +304,7 @@ impl Rewriter<'_> {
     }
 
     /// Whether status 1 from it is no failure. A failed test at the end of the whole command has always been one.
-    fn may_say_no(&self, pipeline: &Pipeline, status: Status) -> bool {
+    fn may_say_no(&self, pipeline: &ShellPipeline, status: Status) -> bool {
         let is_search = !pipeline.is_negated && self.habits.is_search(pipeline.last());
         match status {
             Status::Tested | Status::Dropped => false,
@@ -314,7 +314,7 @@ impl Rewriter<'_> {
     }
 
     /// `always` has even a single command watched.
-    fn pipeline(&mut self, pipeline: &Pipeline, status: Status, always: bool) {
+    fn pipeline(&mut self, pipeline: &ShellPipeline, status: Status, always: bool) {
         let commands = &pipeline.commands;
         if commands.len() == 1 && !always {
             return self.lone_command(&commands[0], status);

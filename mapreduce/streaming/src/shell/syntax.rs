@@ -8,7 +8,7 @@ pub type List = Vec<AndOr>;
 /// Pipelines that `&&` and `||` join.
 pub struct AndOr {
     pub span: Range<usize>,
-    pub pipelines: Vec<Pipeline>,
+    pub pipelines: Vec<ShellPipeline>,
     /// The first stands between the first two pipelines.
     pub operators: Vec<Operator>,
     pub in_background: bool,
@@ -19,7 +19,7 @@ pub struct Operator {
     pub is_or: bool,
 }
 
-pub struct Pipeline {
+pub struct ShellPipeline {
     pub span: Range<usize>,
     pub is_negated: bool,
     /// Never empty.
@@ -70,7 +70,7 @@ impl Word {
     }
 }
 
-impl Pipeline {
+impl ShellPipeline {
     pub fn last(&self) -> &Command {
         self.commands.last().expect("a pipeline has a command")
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::codec::Codec;
 use crate::file::{Unpacked, content};
 use crate::formats::kv;
-use crate::protocol::{Counters, HeavyKey, Skipped};
+use crate::protocol::{Counters, HeavyKey, SkippedRecord};
 
 /// The files and the reports of all tasks.
 #[derive(Clone, Debug, Default)]
@@ -13,7 +13,7 @@ pub struct InMemoryResults {
     pub(super) files: BTreeMap<String, Vec<u8>>,
     pub(super) counters: Counters,
     /// The bad records that were left out.
-    pub skipped: Vec<Skipped>,
+    pub skipped: Vec<SkippedRecord>,
     /// The heaviest keys of each reduce in turn.
     pub heavy_keys: Vec<HeavyKey>,
     /// The digest of each map's output.

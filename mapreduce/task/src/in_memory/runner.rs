@@ -23,11 +23,11 @@ use crate::task::{Task, lock};
 impl InMemoryJob {
     /// Runs the job. The error of one that fails names the record or key.
     pub fn run(&self) -> Result<InMemoryResults> {
-        Runner::new(self)?.run()
+        InMemoryRunner::new(self)?.run()
     }
 }
 
-struct Runner<'a> {
+struct InMemoryRunner<'a> {
     job: &'a InMemoryJob,
     description: protocol::Description,
     csv: CsvOptions,
@@ -38,7 +38,7 @@ struct Runner<'a> {
     results: InMemoryResults,
 }
 
-impl<'a> Runner<'a> {
+impl<'a> InMemoryRunner<'a> {
     fn new(job: &'a InMemoryJob) -> Result<Self> {
         let description = job.program.describe(&job.setup)?;
         let folder = tempfile::tempdir()?;

@@ -13,7 +13,7 @@ use super::worker_file::WorkerFile;
 use crate::error::{Error, Result};
 use crate::file::{InputFile, RandomAccess};
 use crate::formats::{BatchLimit, InputFormat, RecordReader};
-use crate::protocol::{Fault, FileSplit, Skipped};
+use crate::protocol::{Fault, FileSplit, SkippedRecord};
 use crate::record::{Batch, Block, RecordKind};
 use crate::task::{Choice, EngineCounter, RecordSelector, Task};
 use crate::value::render;
@@ -186,8 +186,8 @@ impl MapInput {
     /// Reports a bad record and saves it. The batch holds that record alone, as it is stored.
     fn save_skipped(&mut self, file_split: u32, Batch { bytes, offset, origin, .. }: Batch) -> Result<(), Fault> {
         self.task.note_skipped(match origin.is_member {
-            true => Skipped::InMember { path: origin.path.clone(), offset },
-            false => Skipped::Record { file_split, offset },
+            true => SkippedRecord::InMember { path: origin.path.clone(), offset },
+            false => SkippedRecord::Record { file_split, offset },
         });
         let (record, mut text) = (&bytes[..bytes.len() - 1], Vec::new());
         let is_pair = matches!(origin.kind, RecordKind::KvPair | RecordKind::KvPairAsText);
@@ -204,7 +204,7 @@ impl MapInput {
                 Choice::Take => {}
                 Choice::Pass => continue,
                 Choice::Skip => {
-                    self.task.note_skipped(Skipped::Record { file_split: index, offset: 0 });
+                    self.task.note_skipped(SkippedRecord::Record { file_split: index, offset: 0 });
                     self.selector.save(file_split.path.as_bytes())?;
                     continue;
                 }

@@ -54,12 +54,12 @@ pub(super) struct WorkerReader {
     range: Range<u64>,
     offset: u64,
     /// What the worker gave for the last request.
-    supply: Option<Supply>,
+    supply: Option<ByteSource>,
     /// The offset at which `supply` is used up.
     supply_end: u64,
 }
 
-enum Supply {
+enum ByteSource {
     Stream(File),
     Local(LocalSpan),
 }
@@ -76,12 +76,12 @@ impl WorkerReader {
         let length = wanted.min(self.file.file_bytes - self.offset);
         let request = TaskRequest::Read { file_split: self.file.file_split, offset: self.offset, length, suspect };
         let (supply, supplied) = match self.file.task.ask(request)? {
-            (WorkerReply::Stream { length }, Some(file)) => (Supply::Stream(file), length),
+            (WorkerReply::Stream { length }, Some(file)) => (ByteSource::Stream(file), length),
             (WorkerReply::Range { start, span, lead, length, checksums }, Some(file))
                 if !suspect && lead + length <= span =>
             {
                 (
-                    Supply::Local(LocalSpan {
+                    ByteSource::Local(LocalSpan {
                         file,
                         start,
                         span,
@@ -102,10 +102,10 @@ impl WorkerReader {
     fn read_supply(&mut self, buffer: &mut [u8]) -> Result<usize, Fault> {
         let length = (self.supply_end - self.offset).min(buffer.len() as u64) as usize;
         let read = match &mut self.supply {
-            Some(Supply::Stream(file)) => {
+            Some(ByteSource::Stream(file)) => {
                 rustix::io::retry_on_intr(|| rustix::io::read(&*file, &mut buffer[..length])).ok()
             }
-            Some(Supply::Local(local)) => match local.read(&mut buffer[..length]) {
+            Some(ByteSource::Local(local)) => match local.read(&mut buffer[..length]) {
                 None => return self.ask(true).and_then(|()| self.read_supply(buffer)),
                 read => read,
             },

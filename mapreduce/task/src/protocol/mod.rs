@@ -20,7 +20,7 @@ pub use config::{JobConfig, OutputOptions};
 pub use fault::Fault;
 pub(crate) use fault::into_fault;
 pub use outcome::{
-    Counters, Description, HeavyKey, Outcome, Product, RecordPreview, Segment, Skipped, counter_overflow,
+    Counters, Description, HeavyKey, Outcome, Product, RecordPreview, Segment, SkippedRecord, counter_overflow,
 };
 pub use requests::{CHECKSUM_BLOCK_BYTES, MAX_OPEN_OUTPUTS, TaskRequest, WorkerReply};
 pub use shared_progress::{Phase, Position, SharedProgress};

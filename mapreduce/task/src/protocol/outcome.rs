@@ -20,7 +20,7 @@ pub fn counter_overflow(group: &str, name: &str) -> String {
 pub struct Outcome {
     pub product: Product,
     pub counters: Counters,
-    pub skipped: Vec<Skipped>,
+    pub skipped: Vec<SkippedRecord>,
 }
 
 /// What a task has made. Each kind of assignment has its own.
@@ -97,7 +97,7 @@ pub struct HeavyKey {
 
 /// A record that was left out because the user's code fails on it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Skipped {
+pub enum SkippedRecord {
     /// `offset` is where it starts, in unpacked bytes.
     Record { file_split: u32, offset: u64 },
     /// For people to read; at most 200 bytes.

@@ -12,7 +12,7 @@ use rustix::mm::{MapFlags, ProtFlags};
 const KEY_BYTES: usize = 200;
 
 #[repr(C)]
-struct Page {
+struct ProgressPage {
     phase: AtomicU64,
     record: AtomicU64,
     file_split: AtomicU64,
@@ -51,7 +51,7 @@ pub struct Position {
 /// A task's position and progress, in memory that it shares with its worker.
 #[derive(Debug)]
 pub struct SharedProgress {
-    page: NonNull<Page>,
+    page: NonNull<ProgressPage>,
     descriptor: OwnedFd,
 }
 
@@ -64,26 +64,27 @@ impl SharedProgress {
     /// Makes a zeroed page, sealed so that neither side can shrink it under the other.
     pub fn create() -> io::Result<Self> {
         let descriptor = rustix::fs::memfd_create("task-progress", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        rustix::fs::ftruncate(&descriptor, size_of::<Page>() as u64)?;
+        rustix::fs::ftruncate(&descriptor, size_of::<ProgressPage>() as u64)?;
         rustix::fs::fcntl_add_seals(&descriptor, SealFlags::SHRINK | SealFlags::SEAL)?;
         Self::open(descriptor)
     }
 
     /// Maps the page that [`SharedProgress::create`] made in another process.
     pub fn open(descriptor: OwnedFd) -> io::Result<Self> {
-        if rustix::fs::fstat(&descriptor)?.st_size < size_of::<Page>() as i64 {
+        if rustix::fs::fstat(&descriptor)?.st_size < size_of::<ProgressPage>() as i64 {
             return Err(io::Error::other("the shared page is too short"));
         }
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so the mapping overlaps nothing.
-        let address =
-            unsafe { rustix::mm::mmap(ptr::null_mut(), size_of::<Page>(), access, MapFlags::SHARED, &descriptor, 0)? };
+        let address = unsafe {
+            rustix::mm::mmap(ptr::null_mut(), size_of::<ProgressPage>(), access, MapFlags::SHARED, &descriptor, 0)?
+        };
         let page = NonNull::new(address.cast()).ok_or_else(|| io::Error::other("the shared page has no address"))?;
         Ok(Self { page, descriptor })
     }
 
     #[inline]
-    fn page(&self) -> &Page {
+    fn page(&self) -> &ProgressPage {
         // SAFETY: the mapping is aligned, long enough and alive, and any bytes are valid atomics.
         unsafe { self.page.as_ref() }
     }
@@ -163,6 +164,6 @@ impl AsFd for SharedProgress {
 impl Drop for SharedProgress {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `open` made, and no reference to it outlives `self`.
-        let _ = unsafe { rustix::mm::munmap(self.page.as_ptr().cast(), size_of::<Page>()) };
+        let _ = unsafe { rustix::mm::munmap(self.page.as_ptr().cast(), size_of::<ProgressPage>()) };
     }
 }

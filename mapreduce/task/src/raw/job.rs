@@ -19,10 +19,10 @@ pub trait RawJob {
 }
 
 /// Checks a job's options, amends its plan and makes the job.
-pub type NewJob = fn(&JobConfig, &mut JobPlan) -> Result<Box<dyn RawJob>>;
+pub type NewJob = fn(&JobConfig, &mut JobSetup) -> Result<Box<dyn RawJob>>;
 
 /// How a job is run. It starts from the user's options, and the job's code amends it.
-pub struct JobPlan {
+pub struct JobSetup {
     /// How the input is read.
     pub input: InputOptions,
     /// What the job's code adds to that.
@@ -47,7 +47,7 @@ pub struct JobPlan {
     pub(crate) positional: bool,
 }
 
-impl JobPlan {
+impl JobSetup {
     pub(crate) fn new(config: &JobConfig) -> Self {
         Self {
             input: config.input.clone(),

@@ -8,5 +8,5 @@ pub use access::{
     csv_options, holds_kv_pairs, mark_overflowed, record_count, shared_progress, task_spec, write_lines,
     write_record_as_text,
 };
-pub use job::{JobPlan, NewJob, RawJob};
+pub use job::{JobSetup, NewJob, RawJob};
 pub use map_sink::{MapSink, RunCombiner};

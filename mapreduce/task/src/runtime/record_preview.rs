@@ -7,7 +7,7 @@ use crate::formats::{self, InputChoices, InputOptions};
 use crate::input::MapInput;
 use crate::job_registry::PreparedJob;
 use crate::protocol::{FileSplit, RecordPreview, Selection};
-use crate::raw::JobPlan;
+use crate::raw::JobSetup;
 use crate::task::Task;
 
 const SHOWN_BYTES: usize = 200;
@@ -40,7 +40,7 @@ pub(super) fn find(
 /// Reads the file split's file from its start as plain lines, whatever the job's format. `None` if it has no lines.
 fn line_number(
     task: &Task,
-    plan: &JobPlan,
+    plan: &JobSetup,
     file_splits: &[FileSplit],
     index: u32,
     place: (&str, u64),

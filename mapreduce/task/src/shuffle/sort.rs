@@ -56,7 +56,7 @@ impl From<SortEntry> for u128 {
     }
 }
 
-/// RangePartitioner of entries that their prefixes cannot decide, each with the number of bytes known to tie.
+/// Ranges of entries that their prefixes cannot decide, each with the number of bytes known to tie.
 type Ties = Vec<(Range<usize>, usize)>;
 
 /// Orders entries by partition, key and offset.

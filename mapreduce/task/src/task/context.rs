@@ -10,7 +10,7 @@ use super::counters::{Counter, CounterRegistry, EngineCounter};
 use crate::formats::CsvOptions;
 use crate::limits::{MAX_COUNTERS, MemoryBudget};
 use crate::protocol::{
-    Counters, Fault, Phase, SharedProgress, Skipped, TaskRequest, TaskSpec, Work, WorkerReply, counter_overflow,
+    Counters, Fault, Phase, SharedProgress, SkippedRecord, TaskRequest, TaskSpec, Work, WorkerReply, counter_overflow,
 };
 
 /// Answers a task's requests: its worker, or the stand-in of a job that runs in memory.
@@ -21,9 +21,9 @@ pub(crate) trait WorkerConnection: Send + Sync {
 
 /// The task that the code runs in. It is cheap to clone, and can be used from any thread.
 #[derive(Clone)]
-pub struct Task(Arc<TaskState>);
+pub struct Task(Arc<TaskInner>);
 
-struct TaskState {
+struct TaskInner {
     spec: TaskSpec,
     budget: MemoryBudget,
     shared_progress: SharedProgress,
@@ -32,7 +32,7 @@ struct TaskState {
     folder: PathBuf,
     counters: Mutex<CounterRegistry>,
     status: Mutex<Option<String>>,
-    skipped: Mutex<Vec<Skipped>>,
+    skipped: Mutex<Vec<SkippedRecord>>,
     fault: OnceLock<Fault>,
     csv: OnceLock<Option<CsvOptions>>,
     number_used: Once,
@@ -113,7 +113,7 @@ impl Task {
         let (counters, status, skipped, fault, csv) = Default::default();
         let budget = MemoryBudget::new(spec.memory_bytes);
         let number_used = Once::new();
-        Self(Arc::new(TaskState {
+        Self(Arc::new(TaskInner {
             spec,
             budget,
             shared_progress,
@@ -146,7 +146,7 @@ impl Task {
         lock(&self.0.status).clone()
     }
 
-    pub(crate) fn take_skipped(&self) -> Vec<Skipped> {
+    pub(crate) fn take_skipped(&self) -> Vec<SkippedRecord> {
         std::mem::take(&mut lock(&self.0.skipped))
     }
 
@@ -169,7 +169,7 @@ impl Task {
         self.progress();
     }
 
-    pub(crate) fn note_skipped(&self, skipped: Skipped) {
+    pub(crate) fn note_skipped(&self, skipped: SkippedRecord) {
         lock(&self.0.skipped).push(skipped);
     }
 

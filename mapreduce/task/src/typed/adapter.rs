@@ -9,8 +9,8 @@ use super::values::Values;
 use crate::error::Result;
 use crate::input::MapInput;
 use crate::output::Output;
-use crate::protocol::{JobConfig, Phase, Skipped};
-use crate::raw::{JobPlan, MapSink, RawJob};
+use crate::protocol::{JobConfig, Phase, SkippedRecord};
+use crate::raw::{JobSetup, MapSink, RawJob};
 use crate::shuffle::{ReduceInput, ShuffleRecord};
 use crate::task::{Choice, RecordSelector, Task};
 use crate::value::{self, render};
@@ -20,7 +20,7 @@ struct TypedJob<J: Job> {
     partitioning: Partitioning<J>,
 }
 
-pub(crate) fn new_job<J: Job>(options: &JobConfig, plan: &mut JobPlan) -> Result<Box<dyn RawJob>> {
+pub(crate) fn new_job<J: Job>(options: &JobConfig, plan: &mut JobSetup) -> Result<Box<dyn RawJob>> {
     let mut setup = Setup::new(&options.params, plan);
     let job = J::new(&mut setup)?;
     Ok(Box::new(TypedJob { job, partitioning: setup.finish()? }))
@@ -94,7 +94,7 @@ fn show_key<J: Job>(record: ShuffleRecord) -> String {
 
 /// Saves a bad key with each of its values, as text.
 fn save_group<J: Job>(task: &Task, input: &mut ReduceInput, selector: &mut RecordSelector) -> Result {
-    task.note_skipped(Skipped::Key(input.shown_key()));
+    task.note_skipped(SkippedRecord::Key(input.shown_key()));
     let key = key_text::<J>(input.key())?;
     while let Some(payload) = input.next_payload()? {
         let mut line = key.clone();

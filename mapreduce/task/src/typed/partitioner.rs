@@ -8,13 +8,13 @@ use crate::error::Result;
 use crate::protocol::{TaskSpec, Work};
 use crate::shuffle::{RangePartitioner, hash_partition};
 
-type Choose<J> = dyn Fn(<J as Job>::Key<'_>, u32) -> u32;
+type PartitionFn<J> = dyn Fn(<J as Job>::Key<'_>, u32) -> u32;
 
 pub(super) enum Partitioning<J: Job> {
     Hash,
     Range,
     InputOrder,
-    Custom(Rc<Choose<J>>),
+    Custom(Rc<PartitionFn<J>>),
 }
 
 pub(super) enum Partitioner<J: Job> {
@@ -22,7 +22,7 @@ pub(super) enum Partitioner<J: Job> {
     Ranges(RangePartitioner),
     Fixed(u32),
     /// With a buffer for the key.
-    Custom(Rc<Choose<J>>, Vec<u8>),
+    Custom(Rc<PartitionFn<J>>, Vec<u8>),
 }
 
 impl<J: Job> Partitioner<J> {

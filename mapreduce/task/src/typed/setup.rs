@@ -10,13 +10,13 @@ use super::Job;
 use super::partitioner::Partitioning;
 use crate::error::Result;
 use crate::formats::{self, CustomInput, CustomOutput, Format, Reader, Writer};
-use crate::raw::JobPlan;
+use crate::raw::JobSetup;
 
 /// Gives a job its parameters and takes its choices, in [`Job::new`].
 pub struct Setup<'a, J: Job> {
     given: &'a BTreeMap<String, String>,
     declared: BTreeSet<String>,
-    plan: &'a mut JobPlan,
+    plan: &'a mut JobSetup,
     partitioning: Partitioning<J>,
     format: Option<Format>,
     output: Format,
@@ -119,7 +119,7 @@ impl<'a, J: Job> Setup<'a, J> {
         self
     }
 
-    pub(super) fn new(given: &'a BTreeMap<String, String>, plan: &'a mut JobPlan) -> Self {
+    pub(super) fn new(given: &'a BTreeMap<String, String>, plan: &'a mut JobSetup) -> Self {
         Self {
             given,
             declared: BTreeSet::new(),

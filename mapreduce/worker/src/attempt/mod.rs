@@ -12,7 +12,6 @@ mod task_server;
 
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase, TaskInput, WorkerUpdate};
-use chunkmill_mapreduce_state::{SkippedExt};
 
 use crate::confinement;
 use crate::context::AttemptContext;

@@ -1,5 +1,6 @@
 //! Runs an attempt's task, and runs it again without the bad files and bad records that the job may skip.
 
+use chunkmill_mapreduce_state::SkippedExt;
 use std::time::{Duration, Instant};
 
 use chunkmill_mapreduce_protocol::failure::Failure;

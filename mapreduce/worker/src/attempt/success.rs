@@ -5,7 +5,7 @@ use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, TaskInput};
 use chunkmill_mapreduce_state::ids::{OutputName, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
-use chunkmill_mapreduce_state::{AttemptSuccess, Skipped, TaskOutput, SkippedExt};
+use chunkmill_mapreduce_state::{AttemptSuccess, Skipped, SkippedExt, TaskOutput};
 use chunkmill_task::protocol::{self, Outcome, Product};
 
 use super::setup;
@@ -66,15 +66,15 @@ fn are_cuts(cuts: &[u64], file_bytes: u64) -> bool {
     cuts.is_sorted_by(|a, b| a < b) && cuts.iter().all(|cut| (1..file_bytes).contains(cut))
 }
 
-fn describe(attempt: &AttemptContext, record: protocol::Skipped) -> Skipped {
+fn describe(attempt: &AttemptContext, record: protocol::SkippedRecord) -> Skipped {
     match record {
-        protocol::Skipped::Record { file_split, offset } => {
+        protocol::SkippedRecord::Record { file_split, offset } => {
             let file =
                 attempt.inputs().get(file_split as usize).map(|input| input.piece.path.clone()).unwrap_or_default();
             Skipped::new(file, offset, None, None)
         }
-        protocol::Skipped::InMember { path, offset } => Skipped::new(path, offset, None, None),
-        protocol::Skipped::Key(key) => {
+        protocol::SkippedRecord::InMember { path, offset } => Skipped::new(path, offset, None, None),
+        protocol::SkippedRecord::Key(key) => {
             let file = format!("{}/part-{:05}", attempt.description.spec.options.output, attempt.id.task.number);
             Skipped::new(file, 0, Some(key), None)
         }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use chunkmill_common::task::Task;
+use chunkmill_common::task::OwnedTask;
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::InputPiece;
 use chunkmill_mapreduce_state::hold::is_output_name;
@@ -44,7 +44,7 @@ pub struct TaskServer<'a> {
     files: Vec<String>,
     used_number: bool,
     /// The tasks that copy streamed input into the process's pipes.
-    pumps: Vec<Task<()>>,
+    pumps: Vec<OwnedTask<()>>,
     /// Why a request was refused or a stream cut.
     first_failure: Arc<OnceLock<Failure>>,
 }
@@ -251,7 +251,7 @@ impl<'a> TaskServer<'a> {
             .map_err(|error| Failure::new(FailureCause::of_io(&error), error.to_string()))?;
         let first_failure = self.first_failure.clone();
         self.pumps.retain(|pump| !pump.is_finished());
-        self.pumps.push(Task::spawn(async move {
+        self.pumps.push(OwnedTask::spawn(async move {
             loop {
                 match bytes.try_next().await {
                     Ok(Some(block)) if writer.write_all(&block).await.is_ok() => {}

@@ -17,11 +17,11 @@ const PYTHON_CACHE: &str = "__pycache__";
 
 /// The shipped files and folders at one moment.
 #[derive(PartialEq, Eq)]
-pub struct ShippedVersions(BTreeMap<PathBuf, Option<FileVersion>>);
+pub struct ShippedVersions(BTreeMap<PathBuf, Option<ShippedVersion>>);
 
 /// The mode is left out, since scripts often make a shipped file executable.
 #[derive(PartialEq, Eq)]
-struct FileVersion {
+struct ShippedVersion {
     inode: u64,
     bytes: u64,
     modified: (i64, i64),
@@ -37,7 +37,7 @@ impl ShippedVersions {
                 .filter_entry(|entry| entry.file_name() != PYTHON_CACHE)
         });
         let version = |entry: walkdir::DirEntry| {
-            let file = entry.metadata().ok().filter(|metadata| !metadata.is_dir()).map(|metadata| FileVersion {
+            let file = entry.metadata().ok().filter(|metadata| !metadata.is_dir()).map(|metadata| ShippedVersion {
                 inode: metadata.ino(),
                 bytes: metadata.len(),
                 modified: (metadata.mtime(), metadata.mtime_nsec()),

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use chunkmill_common::rpc::{Endpoint, RpcError, within, RpcReceiver};
+use chunkmill_common::rpc::{Endpoint, RpcError, RpcReceiver, within};
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::services::{FetchRequest, ShuffleService};
 use chunkmill_task::protocol::Segment;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chunkmill_common::rpc::{RpcError, within, RpcSender};
+use chunkmill_common::rpc::{RpcError, RpcSender, within};
 use chunkmill_mapreduce_protocol::services::FetchRequest;
 use chunkmill_mapreduce_state::ids::OutputName;
 use chunkmill_task::protocol::Segment;

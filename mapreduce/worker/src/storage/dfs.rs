@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use chunkmill_common::task::Task;
+use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs::{Client, Extent, FileDescription, Reader, Refusal, Removal, WriteOptions};
 use chunkmill_dfs_client::{ConnectionExt, ReadExt, ReaderExt};
 use chunkmill_dfs_protocol::ClaimedExtent;
@@ -108,7 +108,7 @@ impl DfsStorage {
         Ok(InputBytes::Stream { length: reader.length(), bytes: blocks(reader, 0) })
     }
 
-    /// A replay reads as the job's owner, who gets tickets only for extents that the master has vouched for.
+    /// A replay reads as the job's owner, who gets tickets only for extents for which it has a capability.
     async fn as_owner(&self, description: &JobDescription, inputs: &[InputPiece]) -> Result<Reader, Failure> {
         let mut reader = self.client.read_files([]);
         for input in inputs {
@@ -140,7 +140,7 @@ impl DfsStorage {
         let (reader, descriptor) = wide_pipe()?;
         let (reader, first_failure) = (Arc::new(File::from(reader)), Arc::new(OnceLock::new()));
         let noted = first_failure.clone();
-        let pump = Task::spawn(async move {
+        let pump = OwnedTask::spawn(async move {
             let fill = async {
                 let mut writer = client.create(target, options).await.map_err(failure)?;
                 let read = writer.write_from(reader.clone(), drop).await.map_err(failure)?;

@@ -12,7 +12,7 @@ use chunkmill_dfs::{ChunkId, IfExists, NodeAddress, Place, Settings};
 use chunkmill_dfs_state as dfs;
 use chunkmill_dfs_state::{Change, ChangeOutcome, Commit, DrainState, WriteTarget, WrittenChunk};
 use chunkmill_mapreduce::AttemptLog;
-use chunkmill_mapreduce_master::coordinator::backend::{CoordinatorBackend, LogError};
+use chunkmill_mapreduce_master::coordinator::backend::{CommandError, CoordinatorBackend};
 use chunkmill_mapreduce_master::file_tree::FileTree;
 use chunkmill_mapreduce_master::history::timeline::{JobTimeline, TimelineEvent};
 use chunkmill_mapreduce_protocol::link::AttemptOutcome;
@@ -139,10 +139,10 @@ impl CoordinatorBackend for SimulatedBackend {
         look(&self.view().log.machine().jobs)
     }
 
-    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, LogError>> {
+    fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, CommandError>> {
         let (reply, answer) = oneshot::channel();
         self.view().proposed.push_back((command, reply));
-        answer.map(|answer| answer.map_err(|_| LogError::NotLeader)).boxed()
+        answer.map(|answer| answer.map_err(|_| CommandError::NotLeader)).boxed()
     }
 
     fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn FileTree) -> R) -> BoxFuture<'static, R> {

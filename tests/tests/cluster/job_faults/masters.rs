@@ -2,20 +2,20 @@
 
 use chunkmill_tests::Cluster;
 
-use super::puppet::{LAST_MAP, Puppet, early_maps};
+use super::pausing_job::{LAST_MAP, PausingJob, early_maps};
 
 /// Strikes once among the maps and once among the reduces, while the same client waits.
 fn job_keeps_its_finished_tasks(options: &str, strike: impl Fn(&Cluster)) {
-    let puppet = Puppet::on(options);
-    puppet.tell("hold-reduce");
-    let job = puppet.start_and_hold_last_map();
-    strike(&puppet.cluster);
-    puppet.release(LAST_MAP);
-    puppet.wait_for_report("one reduce is done", |report| report["reduces_done"] == 1);
-    strike(&puppet.cluster);
-    puppet.release("reduce");
-    puppet.expect_exact_result(job);
-    early_maps().for_each(|map| assert_eq!(puppet.runs(&map).len(), 1, "{map}"));
+    let pausing_job = PausingJob::on(options);
+    pausing_job.tell("hold-reduce");
+    let job = pausing_job.start_and_hold_last_map();
+    strike(&pausing_job.cluster);
+    pausing_job.release(LAST_MAP);
+    pausing_job.wait_for_report("one reduce is done", |report| report["reduces_done"] == 1);
+    strike(&pausing_job.cluster);
+    pausing_job.release("reduce");
+    pausing_job.expect_exact_result(job);
+    early_maps().for_each(|map| assert_eq!(pausing_job.runs(&map).len(), 1, "{map}"));
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod bad_records;
 mod limits;
 mod masters;
 mod nodes;
-mod puppet;
+mod pausing_job;
 mod restarts;
 mod shuffle;
 mod space;

@@ -2,7 +2,7 @@
 
 use chunkmill_tests::{Cluster, Signal, wait_until};
 
-use super::puppet::{LAST_MAP, Puppet};
+use super::pausing_job::{LAST_MAP, PausingJob};
 
 fn restart_cleanly(cluster: &Cluster, name: &str) {
     let stops = || cluster.log(name).matches("stopping").count();
@@ -15,21 +15,21 @@ fn restart_cleanly(cluster: &Cluster, name: &str) {
 
 /// Each task gets one attempt, so a single failure would end the job.
 fn job_outlasts_rolling_restarts(options: &str, chases: usize) {
-    let puppet = Puppet::on(options);
-    let cluster = &puppet.cluster;
-    puppet.tell(&format!("hold-{LAST_MAP}"));
-    puppet.tell("hold-reduce");
-    let job = puppet.start("--reducers 2 --no-backup-tasks --max-attempts 1");
+    let pausing_job = PausingJob::on(options);
+    let cluster = &pausing_job.cluster;
+    pausing_job.tell(&format!("hold-{LAST_MAP}"));
+    pausing_job.tell("hold-reduce");
+    let job = pausing_job.start("--reducers 2 --no-backup-tasks --max-attempts 1");
     for run in 1..=chases {
-        puppet.wait_for_runs(LAST_MAP, run);
-        restart_cleanly(cluster, &puppet.runs(LAST_MAP)[run - 1]);
+        pausing_job.wait_for_runs(LAST_MAP, run);
+        restart_cleanly(cluster, &pausing_job.runs(LAST_MAP)[run - 1]);
     }
-    puppet.release(LAST_MAP);
-    puppet.wait_for_runs("reduce", 1);
+    pausing_job.release(LAST_MAP);
+    pausing_job.wait_for_runs("reduce", 1);
     cluster.members().iter().for_each(|name| restart_cleanly(cluster, name));
-    puppet.release("reduce");
-    let report = puppet.expect_exact_result(job);
-    assert!(report["attempts"]["failed"] == 0 && puppet.runs(LAST_MAP).len() > chases, "{report}");
+    pausing_job.release("reduce");
+    let report = pausing_job.expect_exact_result(job);
+    assert!(report["attempts"]["failed"] == 0 && pausing_job.runs(LAST_MAP).len() > chases, "{report}");
 }
 
 #[test]
@@ -45,11 +45,11 @@ fn a_rolling_restart_with_three_masters_fails_no_job() {
 #[test]
 fn a_drained_node_can_go_while_a_job_that_used_it_runs() {
     // Were its loss left to be noticed, the job would not end in time.
-    let puppet = Puppet::on("--nodes 3 --set replicas=2 --set drain-grace=0s --set dead-after=10m");
-    let job = puppet.start_and_hold_last_map();
-    let leaver = &puppet.runs(LAST_MAP)[0];
-    puppet.cluster.chunkmill(["drain", leaver, "--wait"]).succeeds();
-    puppet.cluster.kill(leaver);
-    puppet.release(LAST_MAP);
-    assert_eq!(puppet.expect_exact_result(job)["attempts"]["failed"], 0);
+    let pausing_job = PausingJob::on("--nodes 3 --set replicas=2 --set drain-grace=0s --set dead-after=10m");
+    let job = pausing_job.start_and_hold_last_map();
+    let leaver = &pausing_job.runs(LAST_MAP)[0];
+    pausing_job.cluster.chunkmill(["drain", leaver, "--wait"]).succeeds();
+    pausing_job.cluster.kill(leaver);
+    pausing_job.release(LAST_MAP);
+    assert_eq!(pausing_job.expect_exact_result(job)["attempts"]["failed"], 0);
 }

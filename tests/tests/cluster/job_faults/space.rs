@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use chunkmill_tests::{Cluster, Running, Sandbox, skip, wait_for, wait_until};
 
-use super::puppet::Puppet;
-use crate::site::Gate;
+use super::pausing_job::PausingJob;
+use crate::target::Gate;
 
 /// Moves a node's folder to a file system of this size. Returns its process, and where that file system shows.
 fn move_to_small_disk(cluster: &Cluster, name: &str, mib: u64) -> Option<(Running, PathBuf)> {
@@ -37,15 +37,15 @@ fn move_to_small_disk(cluster: &Cluster, name: &str, mib: u64) -> Option<(Runnin
 
 #[test]
 fn a_full_disk_fails_a_job_only_if_it_fits_nowhere() {
-    let puppet = Puppet::on("--nodes 2 --set replicas=2 --set dead-after=2s");
-    let cluster = &puppet.cluster;
+    let pausing_job = PausingJob::on("--nodes 2 --set replicas=2 --set dead-after=2s");
+    let cluster = &pausing_job.cluster;
     let Some((mut node, disk)) = move_to_small_disk(cluster, "node-2", 16) else { return };
     assert!(fs::write(disk.join("filler"), vec![1; 16 << 20]).is_err());
 
-    let report = puppet.expect_exact_result(puppet.start("--reducers 2 --replicas 1 --no-backup-tasks"));
+    let report = pausing_job.expect_exact_result(pausing_job.start("--reducers 2 --replicas 1 --no-backup-tasks"));
     assert!(report["attempts"]["failed"].as_u64() > Some(0) && node.is_running(), "{report}");
     cluster.kill("node-1");
-    let failed = puppet.start("--overwrite --max-attempts 1").wait().expect(1, "No space left");
+    let failed = pausing_job.start("--overwrite --max-attempts 1").wait().expect(1, "No space left");
     let disk = cluster.path("small/node").display().to_string();
     failed.expect(1, "on node-2").expect(1, &format!("The disk of {disk} is full")).expect(1, "The trash holds");
     cluster

@@ -82,7 +82,7 @@ impl RmArgs {
 }
 
 /// The paths in which nothing, at any depth, has changed since `limit`.
-fn unchanged_since(entries: impl Iterator<CopyItem = (DfsPath, Timestamp)>, limit: Timestamp) -> Vec<DfsPath> {
+fn unchanged_since(entries: impl Iterator<Item = (DfsPath, Timestamp)>, limit: Timestamp) -> Vec<DfsPath> {
     let (old, new): (Vec<_>, Vec<_>) = entries.partition(|(_, modified)| *modified < limit);
     let in_use: HashSet<_> = new.iter().flat_map(|(path, _)| folders_above(path)).collect();
     old.into_iter().map(|(path, _)| path).filter(|path| !path.is_root() && !in_use.contains(path)).collect()

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use chunkmill_mapreduce::JobReport;
-use chunkmill_mapreduce_master::history::timeline::{AttemptChart, AttemptState, Bar, Loss};
+use chunkmill_mapreduce_master::history::timeline::{AttemptChart, AttemptState, Bar, WorkerLoss};
 use maud::{Markup, html};
 
 use super::components::{badge, card, table};
@@ -42,7 +42,7 @@ fn label(bar: &Bar) -> Markup {
     }
 }
 
-pub fn workers(job: &str, losses: &[Loss]) -> Markup {
+pub fn workers(job: &str, losses: &[WorkerLoss]) -> Markup {
     let rows = html! {
         @for loss in losses.iter().rev() {
             tr {

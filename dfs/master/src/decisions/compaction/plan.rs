@@ -77,12 +77,12 @@ impl PlanSize {
 
 /// The origin tables that a row of extents brings along. Neighbours in one chunk share theirs.
 #[derive(Clone, Copy, Default)]
-struct Inherited {
+struct InheritedOrigins {
     bytes: u64,
     last: Option<ChunkId>,
 }
 
-impl Inherited {
+impl InheritedOrigins {
     fn add(&mut self, extent: &Extent, table_length: impl Fn(ChunkId) -> u32) {
         if self.last.replace(extent.chunk) != Some(extent.chunk) {
             self.bytes += u64::from(table_length(extent.chunk));
@@ -126,7 +126,7 @@ pub fn plan_compaction(dfs: &DfsState, max_bytes: u32, can_move: impl Fn(ChunkId
 
 /// A mostly dead chunk. The deadest sorts first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Sparse {
+struct SparseChunk {
     live_percent: u64,
     chunk: ChunkId,
     live_bytes: u64,
@@ -135,7 +135,7 @@ struct Sparse {
 }
 
 /// Bytes that files share count once.
-fn sparse_chunks(namespace: &Namespace) -> impl Iterator<Item = Sparse> {
+fn sparse_chunks(namespace: &Namespace) -> impl Iterator<Item = SparseChunk> {
     let mut parts = BTreeMap::<ChunkId, Vec<(u32, u32)>>::new();
     let extents = namespace.movable_files().flat_map(|(.., extents)| extents);
     for extent in extents.filter(|extent| namespace.chunks().is_part(extent)) {
@@ -148,7 +148,7 @@ fn sparse_chunks(namespace: &Namespace) -> impl Iterator<Item = Sparse> {
         parts.dedup();
         let live_bytes: u64 = parts.iter().map(|&(_, length)| u64::from(length)).sum();
         let (live_percent, dead_bytes) = (live_bytes * 100 / data_bytes, data_bytes.saturating_sub(live_bytes));
-        (live_percent < LIVE_PERCENT).then_some(Sparse { live_percent, chunk, live_bytes, dead_bytes, references })
+        (live_percent < LIVE_PERCENT).then_some(SparseChunk { live_percent, chunk, live_bytes, dead_bytes, references })
     })
 }
 
@@ -191,7 +191,7 @@ fn mergeable(
 ) -> Vec<Range<usize>> {
     let (mut runs, mut start) = (Vec::new(), 0);
     while start + FEWEST_MERGED <= extents.len() {
-        let (mut bytes, mut inherited) = (0, Inherited::default());
+        let (mut bytes, mut inherited) = (0, InheritedOrigins::default());
         let fits = |extent: &&Extent| {
             bytes += extent.length;
             inherited.add(extent, &table_length);
@@ -216,7 +216,7 @@ fn mergeable(
 fn fill_chunks(groups: ExtentGroups, max_bytes: u32, table_length: impl Fn(ChunkId) -> u32) -> Vec<Rewrite> {
     let mut groups = Vec::from_iter(groups);
     groups.sort_by_key(|(_, users)| users.replicas);
-    let (mut rewrites, mut sources, mut inherited) = (Vec::<Rewrite>::new(), 0, Inherited::default());
+    let (mut rewrites, mut sources, mut inherited) = (Vec::<Rewrite>::new(), 0, InheritedOrigins::default());
     for (extents, users) in groups {
         let (replicas, length) = (users.replicas, Extent::length_of(&extents) as u32);
         sources += extents.len();
@@ -228,7 +228,7 @@ fn fill_chunks(groups: ExtentGroups, max_bytes: u32, table_length: impl Fn(Chunk
                 last.groups.push((extents, users));
             }
             _ => {
-                (sources, inherited) = (extents.len(), Inherited::default());
+                (sources, inherited) = (extents.len(), InheritedOrigins::default());
                 extents.iter().for_each(|extent| inherited.add(extent, &table_length));
                 rewrites.push(Rewrite { replicas, length, groups: vec![(extents, users)], tables: BTreeMap::new() });
             }

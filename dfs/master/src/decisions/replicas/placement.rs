@@ -83,7 +83,7 @@ impl Leader {
             let with_space = Vec::from_iter(self.with_space(wanted));
             let full = self.nodes.up().filter(|(index, node)| node.takes_replicas() && !with_space.contains(index));
             let full = full.take(NAMED_NODES).map(|(_, node)| node.name_with_disks()).collect();
-            Refusal::DisksFull { full, with_room: not_full, up, required, trash_bytes: namespace.space().trash.bytes }
+            Refusal::DisksFull { full, with_space: not_full, up, required, trash_bytes: namespace.space().trash.bytes }
         } else {
             Refusal::TooFewReachable { reachable: self.able(wanted).count() as u32, known, required }
         }

@@ -152,12 +152,12 @@ impl NodeEntry {
 }
 
 #[derive(Default)]
-pub(crate) struct NodeTable {
+pub(crate) struct NodeRegistry {
     nodes: Vec<NodeEntry>,
     by_name: BTreeMap<String, NodeIndex>,
 }
 
-impl NodeTable {
+impl NodeRegistry {
     /// Finds or adds the node, unless the table is full.
     pub fn enter(&mut self, address: &NodeAddress, now: Instant) -> Option<NodeIndex> {
         if let Some(index) = self.find(&address.name) {
@@ -228,7 +228,7 @@ impl NodeTable {
     }
 }
 
-impl Index<NodeIndex> for NodeTable {
+impl Index<NodeIndex> for NodeRegistry {
     type Output = NodeEntry;
 
     fn index(&self, index: NodeIndex) -> &NodeEntry {
@@ -236,7 +236,7 @@ impl Index<NodeIndex> for NodeTable {
     }
 }
 
-impl IndexMut<NodeIndex> for NodeTable {
+impl IndexMut<NodeIndex> for NodeRegistry {
     fn index_mut(&mut self, index: NodeIndex) -> &mut NodeEntry {
         &mut self.nodes[usize::from(index.0)]
     }

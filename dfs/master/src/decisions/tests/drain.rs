@@ -19,8 +19,12 @@ impl Scenario {
     }
 
     fn blockers(&self, node: usize) -> Vec<(DrainBlocker, u64)> {
-        let progress =
-            self.leader.scan_drain(self.log.machine(), &name(node), self.jobs_run, &mut DrainScan::default());
+        let progress = self.leader.scan_drain(
+            self.log.machine().namespace(),
+            &name(node),
+            self.jobs_run,
+            &mut DrainScan::default(),
+        );
         progress.expect("one step is enough").blockers
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use chunkmill_common::identity::{Authority, Identity, InvitationSecret, MasterAddress, PublicKey, Role};
 use chunkmill_common::rpc::{Endpoint, NotLeader, Refresh, RefreshRequest, RefreshResponse, RequestId, RpcError};
-use chunkmill_dfs_protocol::{JoinProtocol, JoinRequest, MembershipProtocol, MembershipRequest, Welcome};
+use chunkmill_dfs_protocol::{JoinProtocol, JoinRequest, JoinResponse, MembershipProtocol, MembershipRequest};
 use chunkmill_dfs_state::{Applicant, DfsCommand, InvitationCommand, InvitationTerms, JoinRefusal, Member, Refusal};
 use tokio::sync::watch;
 
@@ -145,7 +145,7 @@ impl<M: DfsMachine> MembershipService<M> {
         &self,
         secret: InvitationSecret,
         applicant: Applicant,
-    ) -> Result<Result<Welcome, Refusal>, NotLeader> {
+    ) -> Result<Result<JoinResponse, Refusal>, NotLeader> {
         let (leading, secret) = (self.master.current()?, secret.digest());
         let now = (SystemTime::now().into(), leading.uptime());
         // Anyone may ask, so only what holds a valid secret gets into the log.
@@ -162,12 +162,12 @@ impl<M: DfsMachine> MembershipService<M> {
             tracing::info!(name = member.name, role = %member.role, "a member has joined");
             let (authority, certificate) =
                 self.sign(&Identity { name: member.name, role: member.role }, applicant.key)?;
-            Ok(Welcome { authority, certificate, masters: self.master.log.members() })
+            Ok(JoinResponse { authority, certificate, masters: self.master.log.members() })
         }))
     }
 
     /// A member keeps its name, its grants and its key, so nobody but the holder of that key gains anything by asking.
-    async fn readmit(&self, certificate: &[u8]) -> Result<Result<Welcome, Refusal>, NotLeader> {
+    async fn readmit(&self, certificate: &[u8]) -> Result<Result<JoinResponse, Refusal>, NotLeader> {
         self.master.current()?.confirm().await?;
         let welcome = || {
             let recognised =
@@ -182,7 +182,7 @@ impl<M: DfsMachine> MembershipService<M> {
             })?;
             tracing::info!(name = identity.name, role = %identity.role, "a member has rejoined");
             let (authority, certificate) = self.sign(&identity, key)?;
-            Ok(Welcome { authority, certificate, masters: self.master.log.members() })
+            Ok(JoinResponse { authority, certificate, masters: self.master.log.members() })
         };
         Ok(welcome())
     }

@@ -1,4 +1,4 @@
-//! Adds credentials to the leader's answers: tickets to chains and locations, and vouchers to a user's files.
+//! Adds credentials to the leader's answers: tickets to chains and locations, and capabilities to a user's files.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use chunkmill_common::identity::{Identity, Role};
 use chunkmill_dfs_protocol::ClaimedExtent;
 use chunkmill_dfs_protocol::status::ChunkLocation;
 use chunkmill_dfs_protocol::ticket::{ChunkQuery, Claim, TicketChecker, TicketIssuer};
-use chunkmill_dfs_state::{ChunkId, Extent, FileDescription, HoldId, Place, Refusal, Vouchers};
+use chunkmill_dfs_state::{ChunkId, Extent, FileDescription, HoldId, Place, ReadCapabilities, Refusal};
 
 use super::authorisation::Requester;
 use crate::server::{ActiveLeader, DfsMachine};
@@ -24,8 +24,9 @@ impl<M: DfsMachine> ActiveLeader<M> {
     pub(crate) fn add_vouchers(&self, requester: &Requester, hold: Option<HoldId>, file: &mut FileDescription) {
         if requester.caller.role == Role::User {
             let place = Place::new(hold, file.path.clone());
-            let seals = file.extents.iter().map(|extent| self.secret().voucher(&requester.caller.name, &place, extent));
-            file.vouchers = Some(Vouchers { hold, seals: seals.collect() });
+            let macs =
+                file.extents.iter().map(|extent| self.secret().capability(&requester.caller.name, &place, extent));
+            file.capabilities = Some(ReadCapabilities { hold, macs: macs.collect() });
         }
     }
 
@@ -34,7 +35,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
         let claim = |extent| Claim {
             place: place.clone(),
             extent,
-            voucher: self.secret().voucher(&caller.name, place, &extent),
+            capability: self.secret().capability(&caller.name, place, &extent),
         };
         extents
             .into_iter()
@@ -48,8 +49,9 @@ impl<M: DfsMachine> ActiveLeader<M> {
         requester: &Requester,
         ChunkQuery { chunk, claims }: &ChunkQuery,
     ) -> Result<Vec<Range<u32>>, Refusal> {
-        let claimed_ranges = |Claim { place, extent, voucher }: &Claim| {
-            if extent.chunk == *chunk && *voucher == self.secret().voucher(&requester.caller.name, place, extent) {
+        let claimed_ranges = |Claim { place, extent, capability }: &Claim| {
+            if extent.chunk == *chunk && *capability == self.secret().capability(&requester.caller.name, place, extent)
+            {
                 Ok(extent.in_chunk())
             } else {
                 Err(Refusal::MayNotRead { member: requester.member.name.clone(), place: place.clone() })
@@ -66,12 +68,12 @@ impl<M: DfsMachine> ActiveLeader<M> {
         extent: Extent,
     ) -> Result<ClaimedExtent, Refusal> {
         let Some(claim) = old.claim else { return Ok(ClaimedExtent { extent, claim: None }) };
-        let Claim { place, voucher, .. } = claim;
-        if voucher != self.secret().voucher(&requester.caller.name, &place, &old.extent) {
+        let Claim { place, capability, .. } = claim;
+        if capability != self.secret().capability(&requester.caller.name, &place, &old.extent) {
             return Err(Refusal::MayNotRead { member: requester.member.name.clone(), place });
         }
-        let voucher = self.secret().voucher(&requester.caller.name, &place, &extent);
-        Ok(ClaimedExtent { extent, claim: Some(Claim { place, extent, voucher }) })
+        let capability = self.secret().capability(&requester.caller.name, &place, &extent);
+        Ok(ClaimedExtent { extent, claim: Some(Claim { place, extent, capability }) })
     }
 
     /// A user's ticket covers `ranges`. The others' covers the chunk: they repair it, or could ask for any file anyway.

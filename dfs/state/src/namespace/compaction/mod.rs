@@ -16,7 +16,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::forwarding::Forwarding;
-use self::search::RestoreSearch;
+use self::search::RestoreSearchState;
 use super::Namespace;
 use super::holds::HoldKind;
 use super::inode::{FolderId, Inode};
@@ -70,7 +70,7 @@ pub type FileKey = (FolderId, CompactString);
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Compaction {
     pub forwarding: Forwarding,
-    pub search: Option<RestoreSearch>,
+    pub search: Option<RestoreSearchState>,
     #[serde(skip)]
     pub trigger_count: u64,
 }

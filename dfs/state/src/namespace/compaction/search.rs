@@ -11,13 +11,13 @@ use crate::{ChunkEvent, ChunkId, Refusal};
 
 /// What goes on after a release.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct RestoreSearch {
+pub struct RestoreSearchState {
     /// The serial of the release. What this log has compacted since is none of the search's business.
     since: u64,
     discarded: DigestedMap<ChunkId, ()>,
 }
 
-impl Digest for RestoreSearch {
+impl Digest for RestoreSearchState {
     fn feed(&self, hasher: &mut DigestHasher) {
         self.discarded.feed(hasher.add(&self.since));
     }
@@ -36,7 +36,7 @@ impl Namespace {
     /// Whether this chunk may hold bytes that files have lost. If so it is not dead, and can be adopted.
     pub fn is_search_candidate(&self, chunk: ChunkId) -> bool {
         let mark = chunk.write().0;
-        let covers = |search: &RestoreSearch| {
+        let covers = |search: &RestoreSearchState| {
             !(mark.serial > search.since && self.history.issued(mark)) && search.discarded.get(&chunk).is_none()
         };
         chunk.is_compacted() && (self.in_safe_mode() || self.compaction.search.as_ref().is_some_and(covers))
@@ -45,7 +45,7 @@ impl Namespace {
     pub(crate) fn release(&mut self) {
         if self.in_safe_mode() {
             self.compaction.search =
-                Some(RestoreSearch { since: self.mark().serial, discarded: DigestedMap::default() });
+                Some(RestoreSearchState { since: self.mark().serial, discarded: DigestedMap::default() });
         }
         self.history.release();
     }
@@ -65,7 +65,7 @@ impl Namespace {
     }
 
     /// A step is void if safe mode has begun again since it was planned.
-    fn search_mut(&mut self, since: u64) -> Result<&mut RestoreSearch, Refusal> {
+    fn search_mut(&mut self, since: u64) -> Result<&mut RestoreSearchState, Refusal> {
         let is_current = self.released_search() == Some(since);
         self.compaction.search.as_mut().filter(|_| is_current).ok_or(Refusal::SafeMode)
     }

@@ -70,14 +70,14 @@ pub struct JobTimeline {
     /// What each reducer fetched, as far as is known.
     pub partitions: Vec<Option<u64>>,
     /// The latest ones.
-    pub losses: Vec<Loss>,
+    pub losses: Vec<WorkerLoss>,
     #[serde(skip)]
     running: BTreeMap<AttemptId, RunningAttempt>,
 }
 
 /// A worker that died or restarted, and what went with it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Loss {
+pub struct WorkerLoss {
     pub node: String,
     pub at_ms: u64,
     pub running: usize,
@@ -185,7 +185,7 @@ impl JobTimeline {
             self.losses.remove(0);
         }
         let tasks = attempts.iter().take(MAX_TASKS_PER_LOSS).map(|attempt| attempt.task).collect();
-        self.losses.push(Loss { node: node.to_owned(), at_ms, running: attempts.len(), tasks, map_outputs });
+        self.losses.push(WorkerLoss { node: node.to_owned(), at_ms, running: attempts.len(), tasks, map_outputs });
     }
 
     fn finish(&mut self, at_ms: u64, attempt: AttemptId, state: AttemptState) {

@@ -2,7 +2,7 @@
 
 mod words;
 
-use super::syntax::{AndOr, Command, List, Operator, Part, Pipeline, Redirection};
+use super::syntax::{AndOr, Command, List, Operator, Part, Redirection, ShellPipeline};
 
 const MAX_DEPTH: u32 = 64;
 const LIST_ENDS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
@@ -131,7 +131,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn pipeline(&mut self) -> Option<Pipeline> {
+    fn pipeline(&mut self) -> Option<ShellPipeline> {
         let (start, is_negated, mut commands) = (self.at, self.eat_keyword("!"), Vec::new());
         loop {
             self.skip_blanks();
@@ -139,7 +139,7 @@ impl<'a> Parser<'a> {
             let span = start..command.span.end;
             commands.push(command);
             if self.rest().starts_with("||") || !(self.eat("|&") || self.eat("|")) {
-                return Some(Pipeline { span, is_negated, commands });
+                return Some(ShellPipeline { span, is_negated, commands });
             }
             self.skip_lines();
         }
@@ -191,7 +191,7 @@ impl<'a> Parser<'a> {
         self.skip_lines();
         let body = self.nested(Self::command)?;
         let span = body.span.clone();
-        let pipelines = vec![Pipeline { span: span.clone(), is_negated: false, commands: vec![body] }];
+        let pipelines = vec![ShellPipeline { span: span.clone(), is_negated: false, commands: vec![body] }];
         let list = vec![AndOr { span: span.clone(), pipelines, operators: Vec::new(), in_background: false }];
         Some(Command { span: start..span.end, parts: vec![(Part::Function(name), list)], ..Command::default() })
     }

@@ -56,7 +56,13 @@ pub fn find(sample: &[u8], at_end: bool, options: &LayoutOptions) -> Result<Opti
     }
     let seeks_header = options.header && options.skip_lines.is_none();
     let read = |separator| {
-        Candidate::new(sample, start, at_end, Dialect { separator, backslash: options.backslash }, seeks_header)
+        SeparatorCandidate::new(
+            sample,
+            start,
+            at_end,
+            Dialect { separator, backslash: options.backslash },
+            seeks_header,
+        )
     };
     let candidate = match stated {
         Some(separator) => read(separator),
@@ -104,7 +110,10 @@ fn line_at(sample: &[u8], start: usize, at_end: bool) -> Option<(Range<usize>, u
 }
 
 /// Picks the separator that makes the best table. The first candidate is the comma.
-fn choose_separator(mut candidates: Vec<Candidate>, has_header: bool) -> Result<Candidate, FormatError> {
+fn choose_separator(
+    mut candidates: Vec<SeparatorCandidate>,
+    has_header: bool,
+) -> Result<SeparatorCandidate, FormatError> {
     if !has_header && candidates[0].rows.iter().all(|row| row.fields > 1) {
         return Ok(candidates.swap_remove(0));
     }
@@ -121,7 +130,7 @@ fn choose_separator(mut candidates: Vec<Candidate>, has_header: bool) -> Result<
 }
 
 /// The first rows of a file, if it had this separator.
-struct Candidate {
+struct SeparatorCandidate {
     separator: u8,
     rows: Vec<SampledRow>,
     /// How many of the first rows start with `#`.
@@ -130,7 +139,7 @@ struct Candidate {
     table: Option<(usize, usize)>,
 }
 
-impl Candidate {
+impl SeparatorCandidate {
     fn new(sample: &[u8], mut start: usize, at_end: bool, dialect: Dialect, seeks_header: bool) -> Self {
         let (mut parser, mut rows, mut comments) = (RowParser::new(dialect, false, None), Vec::new(), 0);
         while start < sample.len() && rows.len() - comments < SAMPLE_ROWS {

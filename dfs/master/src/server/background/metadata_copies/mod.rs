@@ -13,7 +13,7 @@ use chunkmill_dfs_state::NodeAddress;
 use tokio::sync::watch;
 
 use self::updater::CopyUpdater;
-use crate::decisions::metadata_copy_placement::{Candidate, CopyAssignment, CopyState};
+use crate::decisions::metadata_copy_placement::{CopyAssignment, CopyCandidate, CopyState};
 use crate::server::metadata_copy_status::TrackedNode;
 use crate::server::{ActiveLeader, DfsMachine};
 
@@ -58,7 +58,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
             let TrackedNode { assignment, progress } = &tracked[&node.name];
             let assignment = *assignment.borrow();
             let progress = lock(progress);
-            Candidate {
+            CopyCandidate {
                 node,
                 state: progress.state,
                 assignment,
@@ -68,7 +68,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
             }
         }));
         let mut having = Vec::new();
-        for (Candidate { node, state, .. }, assignment) in
+        for (CopyCandidate { node, state, .. }, assignment) in
             candidates.iter().zip(crate::decisions::metadata_copy_placement::assign(&candidates))
         {
             tracked[&node.name].assignment.send_if_modified(|known| std::mem::replace(known, assignment) != assignment);

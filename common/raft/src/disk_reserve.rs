@@ -25,7 +25,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// Clones share it.
 #[derive(Clone)]
-pub(super) struct DiskReserve {
+pub(super) struct LogReserve {
     folder: PathBuf,
     resizing: Arc<Mutex<()>>,
     space: watch::Sender<DiskSpace>,
@@ -35,7 +35,7 @@ pub(super) fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
-impl DiskReserve {
+impl LogReserve {
     pub fn new(folder: &Path) -> Self {
         Self { folder: folder.to_owned(), resizing: Arc::default(), space: watch::Sender::default() }
     }

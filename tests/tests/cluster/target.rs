@@ -7,31 +7,31 @@ use std::path::{Path, PathBuf};
 
 use chunkmill_tests::{Cluster, Run, Sandbox, wait_until};
 
-/// Turns each `fn name(site: &Site)` into the tests `name::local` and `name::cluster`.
+/// Turns each `fn name(target: &Target)` into the tests `name::local` and `name::cluster`.
 macro_rules! on_both {
     ($($name:ident),+ $(,)?) => {$(
         mod $name {
             #[test]
             fn local() {
-                super::$name(&$crate::site::Site::local());
+                super::$name(&$crate::target::Target::local());
             }
 
             #[test]
             fn cluster() {
-                super::$name(&$crate::site::Site::cluster("--nodes 2 --slots 2"));
+                super::$name(&$crate::target::Target::cluster("--nodes 2 --slots 2"));
             }
         }
     )+};
 }
 pub(crate) use on_both;
 
-/// In paths and command lines, `@` stands for the root of the site's data.
-pub enum Site {
+/// In paths and command lines, `@` stands for the root of the target's data.
+pub enum Target {
     Local(Sandbox),
     Cluster(Cluster),
 }
 
-impl Site {
+impl Target {
     pub fn local() -> Self {
         let sandbox = Sandbox::new();
         fs::create_dir(sandbox.path("data")).unwrap();
@@ -130,7 +130,7 @@ impl Site {
     }
 }
 
-impl Deref for Site {
+impl Deref for Target {
     type Target = Sandbox;
 
     fn deref(&self) -> &Sandbox {

@@ -9,9 +9,9 @@ use openraft::storage::RaftLogStorage;
 use openraft::{EntryPayload, RaftLogReader};
 use tokio::sync::watch;
 
-use crate::applied::AppliedRecord;
 use crate::applier::{Applier, LiveState};
-use crate::forming::{LOG_FOLDER, raft_folder};
+use crate::bootstrap::{LOG_FOLDER, raft_folder};
+use crate::last_digest::AppliedRecord;
 use crate::log_store::LogStore;
 use crate::machine_store::SNAPSHOT_FILE;
 use crate::raft::RaftEntry;
@@ -38,7 +38,7 @@ async fn replay(folder: &Path, machine: &dyn Applier) -> io::Result<()> {
     let mut file = File::open(folder.join(SNAPSHOT_FILE))?;
     snapshot::verify(&file)?;
     let mut last = snapshot::read_meta(&file)?.last_log_id;
-    machine.thaw(&mut file)?;
+    machine.load_state(&mut file)?;
     let (mut log, _) = LogStore::open(&folder.join(LOG_FOLDER), watch::channel(last).1)?;
     let mut record = AppliedRecord::open(folder, machine.format());
     let end = log.get_log_state().await.map_err(io::Error::other)?.last_log_id;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::reserve::is_full;
+use crate::disk_reserve::is_full;
 
 const SECTOR_BYTES: usize = 512;
 

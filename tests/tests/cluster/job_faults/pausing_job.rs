@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use chunkmill_tests::{Cluster, Running, wait_for, wait_until};
 use serde_json::Value;
 
-use crate::site::files_under;
+use crate::target::files_under;
 
 pub const MAPS: usize = 9;
 pub const LAST_MAP: &str = "map-8";
@@ -27,11 +27,11 @@ if [ -e "break-$CHUNKMILL_NODE" ] || rm "fail-$task" 2>/dev/null; then exit 1; f
 for key in a b c d e f g h i j k l m n o p; do printf '%s\t%s\n' $key "$number"; done
 "#;
 
-pub struct Puppet {
+pub struct PausingJob {
     pub cluster: Cluster,
 }
 
-impl Puppet {
+impl PausingJob {
     pub fn on(cluster_options: &str) -> Self {
         let cluster = Cluster::start(&format!("--slots 1 {cluster_options}"));
         cluster.put("/in", (0..MAPS).map(|map| format!("{map}\n")).collect::<String>());

@@ -1,5 +1,5 @@
-//! The digest of the state after the latest entry. Each entry vouches for the state before it; this vouches for the
-//! state after the last, so that a replay is checked to its end.
+//! The digest of the state after the latest entry. Each entry has the digest of the state before it; this is that of
+//! the state after the last, so that a replay is checked to its end.
 //!
 //! It is written before an entry is answered, and is never synced. An older one is just as true, and a torn one is none.
 

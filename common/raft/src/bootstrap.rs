@@ -9,31 +9,14 @@ use std::path::{Path, PathBuf};
 use chunkmill_common::durable::{Disk, RealDisk};
 use chunkmill_common::identity::{ClusterId, MasterAddress};
 use chunkmill_state::{LeaderEpoch, Machine, ReplicatedState};
-use serde::{Deserialize, Serialize};
 
 use crate::applier::{self, StateWriter};
 use crate::log_store::LogStore;
 use crate::machine_store::SNAPSHOT_FILE;
-use crate::raft::{LogId, MemberId, RaftMember, SnapshotMeta, StoredMembership};
+use crate::raft::{LogId, MemberOrigin, RaftMember, SnapshotMeta, StoredMembership};
 use crate::{LogError, snapshot};
 
 pub(super) const LOG_FOLDER: &str = "log";
-
-/// How a member came by its id.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) enum MemberOrigin {
-    Founder { salt: u32 },
-    Joiner(MemberId),
-}
-
-impl MemberOrigin {
-    pub fn id(self, name: &str) -> MemberId {
-        match self {
-            Self::Founder { salt } => u64::from(salt) << 32 | u64::from(crc32fast::hash(name.as_bytes())),
-            Self::Joiner(id) => id,
-        }
-    }
-}
 
 /// Where a master keeps its log and snapshot.
 pub(super) fn raft_folder(folder: &Path) -> PathBuf {
@@ -59,7 +42,7 @@ pub fn form_with<M: Machine>(folder: impl AsRef<Path>, masters: &[MasterAddress]
     }
     let mut state = ReplicatedState::default();
     *state.machine_mut() = machine;
-    found(folder.as_ref(), masters, 0, applier::freeze(state))
+    create_founder(folder.as_ref(), masters, 0, applier::state_writer(state))
 }
 
 /// Checks that a file is a whole backup of this cluster, as one would before moving anything out of its way.
@@ -107,7 +90,7 @@ impl<M: Machine> StateBackup<M> {
             let mut file = File::open(path)?;
             let salt = snapshot::verify(&file)?;
             snapshot::read_meta(&file)?;
-            io::Result::Ok(Self { salt, state: applier::thaw(&mut file)? })
+            io::Result::Ok(Self { salt, state: applier::load_state(&mut file)? })
         };
         read().map_err(|error| LogError::BadBackup { path: path.into(), reason: error.to_string() })
     }
@@ -124,13 +107,13 @@ impl<M: Machine> StateBackup<M> {
     pub fn restore(&self, folder: impl AsRef<Path>, masters: &[MasterAddress]) -> Result<(), LogError> {
         let mut state = self.state.clone();
         state.mark_restored();
-        found(folder.as_ref(), masters, self.salt, applier::freeze(state))
+        create_founder(folder.as_ref(), masters, self.salt, applier::state_writer(state))
     }
 }
 
 /// Founders start from equal snapshots, so they agree on the membership without a word. `salt` keeps the ids of a
 /// restored group apart from those of any member of the old one that is still running.
-fn found(folder: &Path, masters: &[MasterAddress], salt: u32, state: StateWriter) -> Result<(), LogError> {
+fn create_founder(folder: &Path, masters: &[MasterAddress], salt: u32, state: StateWriter) -> Result<(), LogError> {
     let members: BTreeMap<_, _> = masters
         .iter()
         .map(|master| (MemberOrigin::Founder { salt }.id(&master.name), RaftMember(master.clone())))
