@@ -1,6 +1,7 @@
 //! The client of Chunkmill's replicated file system. Start with [`Client::connect`].
 //!
-//! Everything that these pages show is promised to keep working in later releases.
+//! What these pages show keeps working in later releases. The exceptions are for Chunkmill's own servers: items that
+//! name an internal type, and the `new` functions of the master's answers, such as [`ClusterStatus`].
 
 #[doc(inline)]
 pub use chunkmill_dfs_client::{Client, Error, Reader, WriteOptions, Writer};

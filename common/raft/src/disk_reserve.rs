@@ -18,7 +18,7 @@ use crate::blocking;
 
 const FILE_NAME: &str = "reserve";
 /// It holds this much, or an eighth of the disk if that is less.
-const MOST_BYTES: u64 = 32 << 20;
+const MAX_BYTES: u64 = 32 << 20;
 /// Another writer may take what is given up, so it goes in this many parts.
 const PARTS: u64 = 16;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -157,5 +157,5 @@ impl LogReserve {
 }
 
 fn whole_bytes(total_bytes: u64) -> u64 {
-    MOST_BYTES.min(total_bytes / 8)
+    MAX_BYTES.min(total_bytes / 8)
 }

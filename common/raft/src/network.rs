@@ -30,7 +30,7 @@ impl Protocol for RaftProtocol {
     const CALLERS: &'static [Role] = &[Role::Master];
     /// The id keeps a master that has lost its log from answering for the member that it once was.
     type Request = (MemberId, RaftRequest);
-    type Response = Result<RaftResponse, String>;
+    type Response = Result<RaftResponse, RaftRefusal>;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,30 +49,45 @@ enum RaftResponse {
     Snapshot(Result<InstallSnapshotResponse<MemberId>, RaftError<MemberId, InstallSnapshotError>>),
 }
 
+/// Why a member does not act on a request.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+enum RaftRefusal {
+    #[error("member {addressee} has been replaced by member {own_id}")]
+    Replaced { addressee: MemberId, own_id: MemberId },
+    #[error("its disk is full")]
+    DiskFull,
+    #[error("its disk has no space for the snapshot")]
+    NoSpaceForSnapshot,
+    #[error("it stops, since its log is an old copy")]
+    Reverted,
+    #[error(transparent)]
+    Raft(Box<RaftError<MemberId>>),
+}
+
 pub(super) fn serve(endpoint: &Endpoint, own_id: MemberId, raft: Raft, reserve: LogReserve, reverted: Arc<Notify>) {
     endpoint.serve::<RaftProtocol, _>(move |_, (addressee, request)| {
         let (raft, reserve, reverted) = (raft.clone(), reserve.clone(), reverted.clone());
         async move {
             if addressee != own_id {
-                return Err(format!("member {addressee} has been replaced by member {own_id}"));
+                return Err(RaftRefusal::Replaced { addressee, own_id });
             }
             if *reserve.space().borrow() == DiskSpace::None {
-                return Err("its disk is full".to_owned());
+                return Err(RaftRefusal::DiskFull);
             }
             let response = match request {
                 // A snapshot is received into one file and then saved as another.
                 RaftRequest::Snapshot(part) if reserve.lacks(part.offset + 2 * part.data.len() as u64) => {
-                    return Err("its disk has no space for the snapshot".to_owned());
+                    return Err(RaftRefusal::NoSpaceForSnapshot);
                 }
                 RaftRequest::Append(request) => raft.append_entries(request).await.map(RaftResponse::Append),
                 RaftRequest::Reverted => {
                     reverted.notify_one();
-                    return Err("it stops, since its log is an old copy".to_owned());
+                    return Err(RaftRefusal::Reverted);
                 }
                 RaftRequest::Vote(request) => raft.vote(request).await.map(RaftResponse::Vote),
                 RaftRequest::Snapshot(request) => Ok(RaftResponse::Snapshot(raft.install_snapshot(request).await)),
             };
-            response.map_err(|error| error.to_string())
+            response.map_err(|error| RaftRefusal::Raft(Box::new(error)))
         }
     });
 }
@@ -107,7 +122,7 @@ type RaftRpcError<E = openraft::error::Infallible> = RPCError<MemberId, RaftMemb
 impl RaftPeer {
     async fn call(&self, request: RaftRequest, timeout: Duration) -> Result<RaftResponse, Unreachable> {
         let response = self.endpoint.call::<RaftProtocol>(self.address, &(self.id, request), timeout).await;
-        response.map_err(|error| Unreachable::new(&error))?.map_err(|text| Unreachable::new(&AnyError::error(text)))
+        response.map_err(|error| Unreachable::new(&error))?.map_err(|refusal| Unreachable::new(&refusal))
     }
 }
 

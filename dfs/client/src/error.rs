@@ -8,7 +8,7 @@ use chunkmill_dfs_state::{PathError, Place, Refusal};
 #[non_exhaustive]
 pub enum Error {
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(Refusal),
     /// No answer came. Only the text of what it holds is promised.
     #[error(transparent)]
     Network(#[from] RpcError),
@@ -43,6 +43,16 @@ impl Error {
                 NotAllowed | MayNotRead { .. } | MayNotWrite { .. } | NoSuchMember(_) | Revoked(_) | OtherMember(_)
             )
         )
+    }
+}
+
+impl From<Refusal> for Error {
+    /// The rules that a request can break are internal, so a program gets them as text.
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(match refusal {
+            Refusal::BadRequest(rule) => Refusal::Invalid(rule.to_string()),
+            refusal => refusal,
+        })
     }
 }
 

@@ -39,7 +39,7 @@ impl TicketKey {
 
     /// States that `reader` was shown this extent as part of the file at `place`.
     pub fn capability(&self, reader: &str, place: &Place, extent: &Extent) -> Mac {
-        self.mac("capability", &(reader, place, extent.chunk, extent.offset, extent.length))
+        self.mac("voucher", &(reader, place, extent.chunk, extent.offset, extent.length))
     }
 
     fn derive(&self, purpose: &str, statement: &impl Serialize) -> Self {
@@ -49,7 +49,7 @@ impl TicketKey {
 
 impl fmt::Debug for TicketKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Key(..)")
+        f.write_str("TicketKey(..)")
     }
 }
 

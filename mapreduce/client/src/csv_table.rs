@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::ops::ControlFlow;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -10,7 +11,7 @@ use chunkmill_dfs::{DfsPath, EntryKind, FileDescription, Hidden};
 use chunkmill_dfs_client::ReadExt;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
-use chunkmill_task::file::{InputFile, RandomAccess};
+use chunkmill_task::file::{InputFile, RandomAccess, SequentialReader};
 use chunkmill_task::formats::csv::TableSearch;
 use chunkmill_task::formats::{CsvOptions, CsvTable, Format, InputOptions};
 use tokio::runtime::Handle;
@@ -115,5 +116,10 @@ impl RandomAccess for BlockingDfsFile {
         let fetched = self.runtime.block_on(async { self.dfs.read_described(&self.file).range(range).next().await });
         let fetched = fetched.inspect_err(|error| _ = self.cluster_error.set(error.to_string()));
         (&fetched.map_err(io::Error::other)?.unwrap_or_default()[..]).read(buffer)
+    }
+
+    /// Reads ahead, since each read is a round trip.
+    fn stream(self: Arc<Self>, range: Range<u64>) -> Box<dyn Read + Send> {
+        Box::new(io::BufReader::with_capacity(256 << 10, SequentialReader { file: self, offset: range.start }))
     }
 }

@@ -11,7 +11,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Everything that these pages show is promised to keep working in later releases.
+//! What these pages show keeps working in later releases, except the conversions from internal types into [`Error`].
 
 #[doc(inline)]
 pub use chunkmill_mapreduce_client::{Client, Job, JobHandle};

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 const DAMPING: f64 = 0.85;
 /// The mean change of a rank at which the driver stops.
 const TOLERANCE: f64 = 1e-3;
-const MOST_ROUNDS: u32 = 100;
+const MAX_ROUNDS: u32 = 100;
 /// Counters are whole numbers, so ranks are counted in billionths.
 const UNIT: f64 = 1e9;
 
@@ -136,7 +136,7 @@ async fn drive(client: Client, links: &str, output: &str) -> Result {
     };
 
     let mut last = run(job("parse", links, "pages-0")).await?;
-    for round in 1..=MOST_ROUNDS {
+    for round in 1..=MAX_ROUNDS {
         // Two folders take turns, since a job cannot replace its own input.
         let next = job("round", &last.output, &format!("pages-{}", round % 2));
         last = run(next.param("stranded-share", mean(&last, "stranded"))).await?;
@@ -145,7 +145,7 @@ async fn drive(client: Client, links: &str, output: &str) -> Result {
             return run(job("show", &last.output, "ranks")).await.map(drop);
         }
     }
-    Err(format!("the ranks did not settle in {MOST_ROUNDS} rounds").into())
+    Err(format!("the ranks did not settle in {MAX_ROUNDS} rounds").into())
 }
 
 fn main() -> Result {

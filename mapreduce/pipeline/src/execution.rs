@@ -16,8 +16,8 @@ use crate::report::{PipelineEvent, PipelineReport, StageOutcome};
 use crate::schedule::StageSchedule;
 
 /// Each local job starts a task on every core, so more at once would only take more memory.
-const MOST_LOCAL_JOBS: usize = 4;
-const MOST_CLUSTER_JOBS: usize = 32;
+const MAX_LOCAL_JOBS: usize = 4;
+const MAX_CLUSTER_JOBS: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct NamedJob {
@@ -70,7 +70,7 @@ impl Execution {
         on_event: impl FnMut(PipelineEvent),
     ) -> PipelineReport {
         let Self { client, stages, graph } = self;
-        let most_at_once = if client.is_local() { MOST_LOCAL_JOBS } else { MOST_CLUSTER_JOBS };
+        let most_at_once = if client.is_local() { MAX_LOCAL_JOBS } else { MAX_CLUSTER_JOBS };
         let mut schedule = StageSchedule::new(graph, most_at_once);
         let runner = &StageRunner { client, mode, cancelled: SetOnce::new(), on_event: Mutex::new(on_event) };
         let mut cancel = pin!(cancel.map(|()| runner.cancelled.set(())).fuse());

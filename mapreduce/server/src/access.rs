@@ -2,7 +2,7 @@
 
 use chunkmill_dfs::{DfsPath, Entry, Place, Refusal};
 use chunkmill_dfs_master::{Rights, glob};
-use chunkmill_dfs_state::{DfsState, Member};
+use chunkmill_dfs_state::{BadRequest, DfsState, Member};
 use chunkmill_mapreduce_protocol::error::{JobServiceError, OwnerAction};
 use chunkmill_mapreduce_protocol::report::JobReport;
 use chunkmill_mapreduce_protocol::services::JobRequest;
@@ -26,9 +26,7 @@ pub fn check(rights: Rights, jobs: &JobTable, request: &JobRequest) -> Result<()
                 // Submission uses the hold up.
                 Some(hold) => rights.write(&(*hold).into())?,
                 None if submission.shipped_files.iter().any(is_upload) => {
-                    return Err(JobServiceError::Denied(Refusal::Invalid(
-                        "it ships files that it has not uploaded".into(),
-                    )));
+                    return Err(JobServiceError::Denied(BadRequest::NotUploaded.into()));
                 }
                 None => {}
             }
@@ -79,9 +77,7 @@ fn check_paths(rights: Rights, options: &SubmitOptions, shipped_files: &[Shipped
     shipped_files.iter().try_for_each(|shipped_file| match &shipped_file.origin {
         ShippedFileOrigin::Upload { .. } => Ok(()),
         ShippedFileOrigin::Stored { path } => rights.read(&place(path)?),
-        ShippedFileOrigin::Local { .. } => {
-            Err(Refusal::Invalid("it ships a local path, which only --local can".into()))
-        }
+        ShippedFileOrigin::Local { .. } => Err(BadRequest::LocalPathShipped.into()),
     })
 }
 

@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 /// The most peers that one request may have a daemon call.
-pub const MOST_PEERS: usize = 32;
+pub const MAX_PEERS: usize = 32;
 const CALL_WAIT: Duration = CONNECT_TIMEOUT.saturating_mul(2);
 
 struct ProbeProtocol;
@@ -73,7 +73,7 @@ pub(crate) fn serve(endpoint: &Endpoint, folder: PathBuf) {
         let own = own.clone();
         async move {
             let name_at = async |peer| ask(&own, peer).await.map(|probed| probed.facts.name).map_err(reason);
-            join_all(peers.into_iter().take(MOST_PEERS).map(name_at)).await
+            join_all(peers.into_iter().take(MAX_PEERS).map(name_at)).await
         }
     });
 }

@@ -28,4 +28,4 @@ pub use server::{BindError, GatewayServer};
 pub use tls::{Tls, TlsError};
 
 /// The target of the gateway's log lines. The manual names it as a filter for `CHUNKMILL_LOG`.
-const LOG_TARGET: &str = concat!("chunkmill", "::s3");
+const LOG_TARGET: &str = "chunkmill::s3";

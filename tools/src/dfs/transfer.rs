@@ -12,18 +12,18 @@ use super::batch::FileBatch;
 /// How many requests to the master, or batches of files, are under way at once.
 pub const REQUESTS_AT_ONCE: usize = 32;
 /// A reader or a writer holds no more than its file, nor than a chunk of the largest size.
-const MOST_PER_FILE: u64 = 64 << 20;
+const MAX_PER_FILE: u64 = 64 << 20;
 /// Two large files at once: the second fills the pause in which the first is synced and committed.
-const MOST_IN_ALL: usize = 128 << 20;
+const MAX_IN_ALL: usize = 128 << 20;
 
 /// Does the work for each batch's files, and stops at the first failure.
 pub async fn for_each<T>(
     batches: Vec<FileBatch<T>>,
     work: impl AsyncFn(Vec<T>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let memory = Semaphore::new(MOST_IN_ALL);
+    let memory = Semaphore::new(MAX_IN_ALL);
     let bounded = async |batch: FileBatch<T>| {
-        let _share = memory.acquire_many(batch.bytes.min(MOST_PER_FILE) as u32).await?;
+        let _share = memory.acquire_many(batch.bytes.min(MAX_PER_FILE) as u32).await?;
         work(batch.files).await
     };
     stream::iter(batches).map(bounded).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await

@@ -6,12 +6,12 @@ use indicatif::HumanCount;
 
 use crate::cli::{printable, table};
 
-const MOST_SKIPPED_SHOWN: usize = 10;
-const MOST_NAME_CHARS: usize = 120;
+const MAX_SKIPPED_SHOWN: usize = 10;
+const MAX_NAME_CHARS: usize = 120;
 
 /// The job's name, made safe to print, since any member may have chosen it. `--json` has it in full.
 pub fn name(report: &JobReport) -> String {
-    printable(&report.name, MOST_NAME_CHARS)
+    printable(&report.name, MAX_NAME_CHARS)
 }
 
 /// One line on how far a running job is.
@@ -108,7 +108,7 @@ fn skipped(report: &JobReport) -> Option<String> {
         (Some(key), _) => format!("the key {key:?} of {file}"),
         _ => format!("the record at byte {offset} of {file}"),
     };
-    let mut lines: Vec<_> = report.skipped.iter().take(MOST_SKIPPED_SHOWN).map(describe).collect();
+    let mut lines: Vec<_> = report.skipped.iter().take(MAX_SKIPPED_SHOWN).map(describe).collect();
     if report.skipped.len() > lines.len() {
         lines.push(format!("and {} more, which --json lists", report.skipped.len() - lines.len()));
     }

@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 
 use crate::WebConfig;
 
-const MOST_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
 const HEAD_BYTES: usize = 64 << 10;
 /// Also how long an idle connection is kept.
 const HEAD_WAIT: Duration = Duration::from_secs(10);
@@ -68,7 +68,7 @@ impl Listener {
 }
 
 async fn accept(socket: TcpListener, router: Router) {
-    let free_slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let free_slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = free_slots.clone().acquire_owned().await {
         let Ok((stream, peer)) = socket.accept().await else {
             tokio::time::sleep(ACCEPT_AGAIN_AFTER).await;

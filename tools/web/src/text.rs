@@ -2,7 +2,7 @@
 
 pub use chunkmill_common::units::size;
 
-const MOST_LETTERS: usize = 200;
+const MAX_LETTERS: usize = 200;
 
 /// `1,234,567`.
 pub fn number(value: impl Into<i128>) -> String {
@@ -49,7 +49,7 @@ pub fn percent(part: u64, whole: u64) -> String {
 
 /// The start of a user's text, where many stand on one page.
 pub fn clipped(text: &str) -> String {
-    match text.char_indices().nth(MOST_LETTERS) {
+    match text.char_indices().nth(MAX_LETTERS) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }

@@ -118,14 +118,14 @@ impl Leader {
             followed: Default::default(),
             events: Vec::new(),
         };
-        leader.follow_departures(dfs);
+        leader.follow_drains(dfs);
         leader
     }
 
     /// Lets time pass and catches up with the namespace. Returns whether more work is ready at once.
     pub fn tick(&mut self, now: Instant, dfs: &DfsState) -> bool {
         self.detect_dead_nodes(now, dfs.settings());
-        self.follow_departures(dfs);
+        self.follow_drains(dfs);
         self.forget_releases(now, dfs);
         self.unknown_marks.retain(|_, mark| dfs.namespace().is_unknown_mark(*mark));
         self.has_initial_reports =

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use chunkmill_common::rpc::{Endpoint, NotLeader, RequestId};
 use chunkmill_dfs_protocol::status::NodeStatus;
 use chunkmill_dfs_protocol::ticket::TicketKey;
-use chunkmill_dfs_state::{ChunkId, DfsAnswer, DfsCommand, DfsState, NodeAddress, Refusal, Uptime};
+use chunkmill_dfs_state::{BadRequest, ChunkId, DfsAnswer, DfsCommand, DfsState, NodeAddress, Refusal, Uptime};
 use chunkmill_raft::{ProposeError, Replicated};
 use chunkmill_state::LeaderEpoch;
 use futures_util::FutureExt;
@@ -172,12 +172,11 @@ impl<M: DfsMachine> ActiveLeader<M> {
     }
 
     pub(crate) async fn propose(&self, id: Option<RequestId>, command: DfsCommand) -> Result<DfsAnswer, NotLeader> {
-        let invalid = |reason: &str| Err(Refusal::Invalid(reason.to_owned()));
         Ok(match self.0.log.propose(id, M::wrap(command)).await {
-            Ok(answer) => M::unwrap(answer).unwrap_or_else(|| invalid("its id was used for another request")),
+            Ok(answer) => M::unwrap(answer).unwrap_or(Err(BadRequest::ReusedId.into())),
             Err(ProposeError::NotLeader(redirect)) => return Err(redirect),
             Err(ProposeError::TooOld) => Err(Refusal::TooOld),
-            Err(error @ ProposeError::TooLarge) => invalid(&error.to_string()),
+            Err(error @ ProposeError::TooLarge) => Err(Refusal::Invalid(error.to_string())),
         })
     }
 

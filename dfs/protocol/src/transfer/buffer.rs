@@ -12,7 +12,7 @@ use super::PIECE_BYTES;
 /// Anything shorter gets an allocation of its own size, so that a small file does not pin a whole piece's memory.
 const POOLED_FROM_BYTES: usize = PIECE_BYTES / 4;
 /// A writer frees a chunk's pieces all at once, and wants as many again.
-const MOST_SPARES: usize = 80;
+const MAX_SPARES: usize = 80;
 
 type BufferPool = Mutex<Vec<Vec<u8>>>;
 
@@ -73,7 +73,7 @@ impl AsRef<[u8]> for PieceBuffer {
 impl Drop for PieceBuffer {
     fn drop(&mut self) {
         if let Some(mut spares) = self.spares.as_deref().map(lock)
-            && spares.len() < MOST_SPARES
+            && spares.len() < MAX_SPARES
         {
             spares.push(std::mem::take(&mut self.memory));
         }

@@ -110,6 +110,7 @@ pub struct FileDescription {
     pub extents: Vec<Extent>,
     /// Whether it has grown since it was first written.
     pub appended: bool,
+    #[serde(rename = "vouchers")]
     pub capabilities: Option<ReadCapabilities>,
 }
 

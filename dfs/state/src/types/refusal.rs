@@ -54,11 +54,11 @@ pub enum Refusal {
     )]
     TooFewNodes { up: u32, known: u32, required: u8 },
     #[error(
-        "{with_space} of {up} live nodes have room and {required} copies are required; the trash holds {}: free space \
+        "{with_room} of {up} live nodes have room and {required} copies are required; the trash holds {}: free space \
          with \"dfs trash empty\" or \"dfs rm --skip-trash\", or add nodes",
         bytesize::ByteSize(*.trash_bytes)
     )]
-    NoSpace { with_space: u32, up: u32, required: u8, trash_bytes: u64 },
+    NoSpace { with_room: u32, up: u32, required: u8, trash_bytes: u64 },
     #[error(
         "only {reachable} of {known} nodes can be reached and {required} copies are required; see \"chunkmill status\""
     )]
@@ -72,7 +72,7 @@ pub enum Refusal {
     NotAllowed,
     #[error("the request is too old to tell whether it was carried out; look at the result before repeating it")]
     TooOld,
-    /// As [`Refusal::BadRequest`], for a cause that is known only as text.
+    /// The request is malformed, or cannot be served as it is. The text says why.
     #[error("the master cannot use the request: {0}")]
     Invalid(String),
     #[error(
@@ -118,13 +118,14 @@ pub enum Refusal {
     Object(#[from] ObjectRefusal),
     /// `full` names the first few of the full nodes, each with its disks.
     #[error(
-        "no space is left on {}{}: {with_space} of {up} live nodes have room and {required} copies are required; the \
+        "no space is left on {}{}: {with_room} of {up} live nodes have room and {required} copies are required; the \
          trash holds {}: see \"dfs df\", free space with \"dfs trash empty\" or \"dfs rm --skip-trash\", or add nodes",
         .full.join(", "),
-        if .full.len() < .up.saturating_sub(*.with_space) as usize { " and other nodes" } else { "" },
+        if .full.len() < .up.saturating_sub(*.with_room) as usize { " and other nodes" } else { "" },
         bytesize::ByteSize(*.trash_bytes)
     )]
-    DisksFull { full: alloc::vec::Vec<String>, with_space: u32, up: u32, required: u8, trash_bytes: u64 },
+    DisksFull { full: alloc::vec::Vec<String>, with_room: u32, up: u32, required: u8, trash_bytes: u64 },
+    /// The client turns this into [`Refusal::Invalid`].
     #[error("the master cannot use the request: {0}")]
     BadRequest(#[from] BadRequest),
 }
@@ -154,6 +155,18 @@ pub enum BadRequest {
     /// Holds the message of a [`SettingError`](crate::SettingError).
     #[error("{0}")]
     Setting(String),
+    #[error("its id was used for another request")]
+    ReusedId,
+    #[error("it asks for more than {0} extents")]
+    TooManyExtents(usize),
+    #[error("it asks for more than {0} chunks")]
+    TooManyChunks(usize),
+    #[error("the masters hold no authority")]
+    NoAuthority,
+    #[error("it ships files that it has not uploaded")]
+    NotUploaded,
+    #[error("it ships a local path, which only --local can")]
+    LocalPathShipped,
 }
 
 /// Why an invitation, a join or the removal of a master is refused.

@@ -40,7 +40,7 @@ pub trait CoordinatorBackend: Send + Sync + 'static {
     fn trash_bytes(&self) -> Option<u64>;
     fn record_attempt(&self, attempt: AttemptId, outcome: &AttemptOutcome, log: &AttemptLog);
     /// Adds to a job's timeline. Only a cluster keeps timelines, for its status pages.
-    fn record_event(&self, _job: JobId, _happening: TimelineEvent) {}
+    fn record_event(&self, _job: JobId, _event: TimelineEvent) {}
 
     /// Drops a value that may be large, off the coordinator's thread if possible.
     fn discard(&self, _value: impl Send + 'static) {}

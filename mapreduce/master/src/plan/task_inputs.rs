@@ -17,7 +17,7 @@ use chunkmill_task::protocol::FileSplit;
 
 /// A task's input lists no more extents than these, for one file and in all. The worker asks the master for the rest.
 const MAX_EXTENTS_PER_PIECE: usize = 256;
-const MAX_EXTENTS_PER_DUTY: usize = 1 << 17;
+const MAX_EXTENTS_PER_TASK_INPUT: usize = 1 << 17;
 /// How much of a file's start a task usually reads, to learn how it is packed and what its header is.
 const HEAD_BYTES: u64 = 64 << 10;
 /// A file with more extents than this gets an index of where each starts.
@@ -99,14 +99,14 @@ impl TaskInputs {
     pub fn task_input(&self, task: TaskId) -> TaskInput {
         let inputs = || {
             let slices = &self.tasks[task.index()];
-            slices.iter().map(|&slice| self.piece(slice, MAX_EXTENTS_PER_DUTY / slices.len())).collect()
+            slices.iter().map(|&slice| self.piece(slice, MAX_EXTENTS_PER_TASK_INPUT / slices.len())).collect()
         };
         match task.kind {
             TaskKind::Reduce => TaskInput::Reduce,
             TaskKind::Map => TaskInput::Map { inputs: inputs(), split_key: self.split_key(task.index()) },
             TaskKind::Plan if Some(task.index()) == self.sample => TaskInput::Sample { inputs: inputs() },
             TaskKind::Plan => {
-                let input = self.piece(self.tasks[task.index()][0], MAX_EXTENTS_PER_DUTY);
+                let input = self.piece(self.tasks[task.index()][0], MAX_EXTENTS_PER_TASK_INPUT);
                 TaskInput::Scan { input, split_bytes: self.split_bytes }
             }
         }

@@ -29,7 +29,7 @@ const STDERR_READ_BYTES: usize = 64 << 10;
 /// The longest wait between two looks at a silent script.
 const TICK: Duration = Duration::from_millis(100);
 /// How long processes that a script left behind may hold its output open and lie idle, before the task fails.
-const MOST_IDLE: Duration = Duration::from_secs(10);
+const MAX_IDLE: Duration = Duration::from_secs(10);
 
 /// A running script. Dropping it kills the script.
 pub struct Pipes<'a> {
@@ -242,14 +242,14 @@ impl<'a> Pipes<'a> {
         if has_just_exited || (self.last_active.elapsed() >= TICK && others_are_working()) {
             self.last_active = Instant::now();
         }
-        if self.last_active.elapsed() < MOST_IDLE {
+        if self.last_active.elapsed() < MAX_IDLE {
             return Ok(None);
         }
         Err(Fault::Usage(format!(
             "{} has exited, but a background process still holds its output open and has been idle for {} s; \
              end the command with `wait` if more is to come, or start that process with `>/dev/null`",
             self.launch,
-            MOST_IDLE.as_secs()
+            MAX_IDLE.as_secs()
         ))
         .into())
     }

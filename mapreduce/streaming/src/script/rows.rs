@@ -23,7 +23,7 @@ pub enum Printed<'a> {
 }
 
 /// How many different ends of lines are remembered. Beyond that, any is taken for one that was fed.
-const MOST_LINE_ENDS: usize = 1 << 20;
+const MAX_LINE_ENDS: usize = 1 << 20;
 
 /// What is known of the rows that a script is given.
 pub struct FedRows {
@@ -51,7 +51,7 @@ impl FedRows {
         if self.separator.is_some() {
             for end in memchr_iter(b'\n', record) {
                 let mut line_ends = self.line_ends.borrow_mut();
-                if line_ends.len() < MOST_LINE_ENDS {
+                if line_ends.len() < MAX_LINE_ENDS {
                     line_ends.insert(hash_of_end(&record[..end]));
                 }
             }
@@ -61,7 +61,7 @@ impl FedRows {
     /// Whether a row that was fed went on after a line that ended like this one.
     fn went_on_after(&self, line: &[u8]) -> bool {
         let line_ends = self.line_ends.borrow();
-        line_ends.len() == MOST_LINE_ENDS || line_ends.contains(&hash_of_end(line))
+        line_ends.len() == MAX_LINE_ENDS || line_ends.contains(&hash_of_end(line))
     }
 }
 

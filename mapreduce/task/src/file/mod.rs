@@ -8,5 +8,5 @@ mod random_access;
 mod unpack;
 
 pub use content::KV_MAGIC;
-pub use random_access::{InputFile, RandomAccess};
+pub use random_access::{InputFile, RandomAccess, SequentialReader};
 pub use unpack::{Stream, Unpacked};

@@ -24,9 +24,12 @@ pub trait RandomAccess: Send + Sync + 'static {
     }
 }
 
-struct SequentialReader<F: ?Sized> {
-    file: Arc<F>,
-    offset: u64,
+/// Reads a file in order, with one [`RandomAccess::read_at`] for each read.
+pub struct SequentialReader<F: ?Sized> {
+    /// The file that is read.
+    pub file: Arc<F>,
+    /// Where the next read starts.
+    pub offset: u64,
 }
 
 impl<F: RandomAccess + ?Sized> Read for SequentialReader<F> {

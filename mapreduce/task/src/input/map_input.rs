@@ -158,9 +158,11 @@ impl MapInput {
     fn advance(&mut self, open: &mut OpenSplit, choice: Choice) -> Result<usize, Fault> {
         let limit = match open.limit {
             BatchLimit { records: 0, .. } => return Ok(0),
-            limit if self.selector.is_careful() => {
-                BatchLimit { records: 1, as_stored: choice != Choice::Take, ..limit }
-            }
+            limit if self.selector.is_careful() => BatchLimit {
+                records: limit.records.min(self.selector.run_length(self.next_number)),
+                as_stored: choice != Choice::Take,
+                ..limit
+            },
             limit => limit,
         };
         let bytes_before = open.reader.input_bytes();

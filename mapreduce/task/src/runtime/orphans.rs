@@ -12,7 +12,7 @@ use crate::process_tree;
 use crate::task::lock;
 
 /// Unless a job declares its children, this many that have ended are left alone, since it may yet wait for them.
-const MOST_UNREAPED: usize = 1000;
+const MAX_UNREAPED: usize = 1000;
 const PEEK: WaitIdOptions = WaitIdOptions::EXITED.union(WaitIdOptions::NOHANG).union(WaitIdOptions::NOWAIT);
 
 static DECLARED: Mutex<Option<HashSet<Pid>>> = Mutex::new(None);
@@ -55,7 +55,7 @@ impl Reaper {
         let is_orphan = |pid: &&Pid| match &*declared {
             Some(own) => !own.contains(pid),
             // Those that have ended since the last sweep may be the job's own.
-            None => ended.len() > MOST_UNREAPED && self.ended_before.contains(pid),
+            None => ended.len() > MAX_UNREAPED && self.ended_before.contains(pid),
         };
         for &pid in ended.iter().filter(is_orphan) {
             let _reaped_meanwhile = waitpid(Some(pid), WaitOptions::NOHANG);

@@ -4,7 +4,7 @@
 const FEW: usize = 64;
 
 /// The numbers that are dealt through a spare buffer, which then stays in the cache. More are dealt in place.
-const MOST_SPARE: usize = 32 << 10;
+const MAX_SPARE: usize = 32 << 10;
 
 const BUCKETS: usize = 256;
 
@@ -48,7 +48,7 @@ fn deal<N: Number>(numbers: &mut [N], spare: &mut Vec<N>, digit: impl Fn(u128) -
         total += std::mem::replace(count, total);
         total
     });
-    if numbers.len() <= MOST_SPARE {
+    if numbers.len() <= MAX_SPARE {
         spare.clear();
         spare.extend_from_slice(numbers);
         for &number in &*spare {
@@ -81,7 +81,7 @@ mod tests {
         for seed in 0..60 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let varying = (rng.u128(..) & rng.u128(..)) >> rng.u32(..128);
-            let count = if seed % 15 == 0 { 2 * MOST_SPARE } else { rng.usize(..1000) };
+            let count = if seed % 15 == 0 { 2 * MAX_SPARE } else { rng.usize(..1000) };
             let mut numbers: Vec<_> = (0..count).map(|_| rng.u128(..) & varying).collect();
             let mut expected = numbers.clone();
             expected.sort_unstable();

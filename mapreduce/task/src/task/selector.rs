@@ -50,6 +50,11 @@ impl RecordSelector {
         }
     }
 
+    /// How many records from this one on a careful run may read at once. Only those before a trial's range go together.
+    pub fn run_length(&self, number: u64) -> u64 {
+        self.task.spec().selection.trial.as_ref().map_or(0, |trial| trial.start.saturating_sub(number)).max(1)
+    }
+
     pub fn save(&mut self, line: &[u8]) -> Result<(), Fault> {
         let file = match &mut self.saved {
             Some(file) => file,

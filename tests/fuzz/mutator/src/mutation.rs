@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-const MOST_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 256 << 10;
 
 /// The limits of numbers, in binary, as bincode's varints and in digits; and characters that parsers stumble on.
 const HAZARDS: &[&[u8]] = &[
@@ -58,7 +58,7 @@ pub fn mutate(pool: &[Vec<u8>], random: &mut Rng) -> Vec<u8> {
         };
         bytes.splice(place, new);
     }
-    bytes.truncate(MOST_BYTES);
+    bytes.truncate(MAX_BYTES);
     bytes
 }
 

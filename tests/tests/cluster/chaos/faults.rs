@@ -8,8 +8,8 @@ use std::time::Duration;
 use chunkmill_tests::{Cluster, Damage};
 use fastrand::Rng;
 
-const MOST_MASTERS_OUT: usize = 1;
-const MOST_NODES_OUT: usize = 2;
+const MAX_MASTERS_OUT: usize = 1;
+const MAX_NODES_OUT: usize = 2;
 /// With the pauses between faults, an outage ends before `dead-after` at times, and after it at others.
 const LONGEST_PAUSE_MS: u64 = 700;
 
@@ -67,7 +67,7 @@ impl<'a> Faults<'a> {
     fn take_out(&mut self, outage: Outage) {
         let name = self.rng.choice(&self.members).unwrap().clone();
         let role = role_of(&name);
-        let most = if role == "master" { MOST_MASTERS_OUT } else { MOST_NODES_OUT };
+        let most = if role == "master" { MAX_MASTERS_OUT } else { MAX_NODES_OUT };
         let peers: Vec<_> = (0..self.out.len()).filter(|&index| role_of(&self.out[index].0) == role).collect();
         if let Some(&itself) = peers.iter().find(|&&index| self.out[index].0 == name) {
             self.end_outage(itself);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use chunkmill_tests::{Cluster, Run, Signal, random_bytes};
 use fastrand::Rng;
 
-const MOST_FILES: usize = 40;
+const MAX_FILES: usize = 40;
 const LARGEST_FILE_BYTES: u64 = 300_000;
 /// What an outage cannot explain. A change that is applied twice, or undone, shows as one of these.
 const WRONG_ANSWERS: [&str; 4] = ["no such file", "already exists", "removed or replaced", "panicked"];
@@ -61,7 +61,7 @@ impl<'a> FileClient<'a> {
             (5, Some((name, old))) => {
                 (dfs(&["put", "-f", "-", &name]).stdin(new.bytes()), vec![(name, [Some(old), Some(new)])])
             }
-            (lot, Some((name, old))) if lot == 6 || self.files.len() >= MOST_FILES => {
+            (lot, Some((name, old))) if lot == 6 || self.files.len() >= MAX_FILES => {
                 (dfs(&["rm", &name]), vec![(name, [Some(old), None])])
             }
             _ => (dfs(&["put", "-", &new_name]).stdin(new.bytes()), vec![(new_name, [None, Some(new)])]),

@@ -11,7 +11,7 @@ use chunkmill_daemon::probe::{MachineFacts, ProbeResult};
 use chunkmill_mapreduce_worker::confinement::Protection;
 use serde::Serialize;
 
-const MOST_SKEW_MS: i64 = 2000;
+const MAX_SKEW_MS: i64 = 2000;
 const DAY_S: u64 = 86_400;
 /// A disk counts as full with less than this share of it free, unless that is still plenty.
 const LEAST_FREE_PERCENT: u64 = 5;
@@ -201,7 +201,7 @@ fn clocks(probed: &[(&DaemonObservation, &ProbeResult)]) -> Vec<DoctorFinding> {
     let skew = |ahead_ms: i64, uncertainty_ms: i64| {
         let off_ms = ahead_ms.saturating_sub(middle_ms);
         let side = if off_ms > 0 { "ahead of" } else { "behind" };
-        (off_ms.saturating_abs() > MOST_SKEW_MS + uncertainty_ms + middle_uncertainty_ms)
+        (off_ms.saturating_abs() > MAX_SKEW_MS + uncertainty_ms + middle_uncertainty_ms)
             .then(|| format!("has a clock {} s {side} the others", off_ms.unsigned_abs() / 1000))
     };
     let theirs = probed

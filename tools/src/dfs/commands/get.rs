@@ -19,7 +19,7 @@ use crate::dfs::{batch, naming, remote};
 
 const IF_INTERRUPTED: &str = "nothing was written";
 /// For more files than this, one sync of their whole file system costs less than one for each.
-const MOST_SYNCED_SINGLY: usize = 256;
+const MAX_SYNCED_SINGLY: usize = 256;
 
 /// Copy files or folders out of the DFS
 ///
@@ -74,7 +74,7 @@ impl GetArgs {
             staging.make_folder(&folder.source.staged).with_context(|| cannot_write(&folder.target))?;
         }
         let progress = Progress::bytes(Some(total_size(&versions)));
-        let syncs_once = files.len() > MOST_SYNCED_SINGLY;
+        let syncs_once = files.len() > MAX_SYNCED_SINGLY;
         let batches = batch::group(files.into_iter().zip(&versions), |(_, version)| (version.file.length, 0));
         let fetch_all = async {
             transfer::for_each(batches, async |files| fetch(client, &files, &staging, !syncs_once, &progress).await)

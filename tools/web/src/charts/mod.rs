@@ -11,7 +11,7 @@ pub use timeline::timeline;
 
 const HEIGHT: u64 = 104;
 /// Past this, a column stands for several partitions and shows the largest.
-const MOST_COLUMNS: usize = 128;
+const MAX_COLUMNS: usize = 128;
 
 /// `rates` has the bytes a second in each step of time.
 pub fn rate(class: &str, rates: &[u64], step_ms: u64, length_ms: u64) -> Markup {
@@ -34,7 +34,7 @@ pub fn rate(class: &str, rates: &[u64], step_ms: u64, length_ms: u64) -> Markup 
 pub fn partitions(job: &str, sizes: &[Option<u64>], reducers: usize) -> Markup {
     let reducers = reducers.max(sizes.len()).max(1);
     let top = axes::ceiling(sizes.iter().flatten().copied().max().unwrap_or(0));
-    let share = reducers.div_ceil(MOST_COLUMNS);
+    let share = reducers.div_ceil(MAX_COLUMNS);
     // Each column is four fifths of its place, and there are at least eight places, so that a few columns stay narrow.
     let fifths = 5 * reducers.div_ceil(share).max(8) as u64;
     let largest = |(column, group): (usize, &[Option<u64>])| {

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use super::axes;
 use crate::text::{count, percent, span, task_address};
 
-const MOST_ROWS_PER_LANE: usize = 64;
+const MAX_ROWS_PER_LANE: usize = 64;
 /// Rows get thinner rather than make the chart much taller than this.
 const WANTED_HEIGHT: u64 = 420;
 const LEAST_LANE_HEIGHT: u64 = 12;
@@ -82,7 +82,7 @@ fn lay_out<'a>(timeline: &AttemptChart, node: &'a str, lane: &'a NodeLane) -> La
     }
     let slot = |bar: &'a Bar| {
         let free = free_from.iter().position(|&free_ms| free_ms <= bar.start_ms);
-        let row = free.unwrap_or(free_from.len().min(MOST_ROWS_PER_LANE - 1));
+        let row = free.unwrap_or(free_from.len().min(MAX_ROWS_PER_LANE - 1));
         free_from.resize(free_from.len().max(row + 1), 0);
         free_from[row] = free_from[row].max(bar.end_ms);
         (row as u64, bar)

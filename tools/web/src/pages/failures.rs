@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use super::components::{badge, card, table};
 use crate::text::{count, number, span, task_address};
 
-const MOST_ROWS: usize = 20;
+const MAX_ROWS: usize = 20;
 
 /// Failures come first, and among equals the latest.
 pub fn attempts(job: &str, timeline: &AttemptChart) -> Markup {
@@ -18,7 +18,7 @@ pub fn attempts(job: &str, timeline: &AttemptChart) -> Markup {
         bars.filter(|(_, bar)| bar.state != AttemptState::Lost && timeline.stands_out(bar)).collect();
     bars.sort_by_key(|(_, bar)| (!matches!(bar.state, AttemptState::Failed(_)), Reverse(bar.end_ms)));
     let rows = html! {
-        @for (node, bar) in bars.iter().take(MOST_ROWS) {
+        @for (node, bar) in bars.iter().take(MAX_ROWS) {
             tr {
                 td { a href=(task_address(job, bar.task)) { (bar.task) } }
                 td { (node) }
@@ -30,7 +30,7 @@ pub fn attempts(job: &str, timeline: &AttemptChart) -> Markup {
         }
     };
     let headings = ["Task", "Node", "Why listed", ">Started at", ">Ran for", "Outcome"];
-    let aside = html! { @if bars.len() > MOST_ROWS { "the latest " (MOST_ROWS) } };
+    let aside = html! { @if bars.len() > MAX_ROWS { "the latest " (MAX_ROWS) } };
     html! { @if !bars.is_empty() { (card("Failures, stragglers and backups", aside, table(&headings, rows))) } }
 }
 
@@ -63,7 +63,7 @@ pub fn workers(job: &str, losses: &[WorkerLoss]) -> Markup {
 
 pub fn skipped(report: &JobReport) -> Markup {
     let rows = html! {
-        @for item in report.skipped.iter().take(MOST_ROWS) {
+        @for item in report.skipped.iter().take(MAX_ROWS) {
             tr {
                 td.text { (item.file) }
                 td.text {

@@ -11,7 +11,7 @@ use super::{HtmlPage, failures, jobs};
 use crate::charts;
 use crate::text::{clipped, count, file_address, moment, ms, number, size, span, task_address};
 
-const MOST_INPUTS: usize = 10;
+const MAX_INPUTS: usize = 10;
 
 pub fn job(job: &JobView) -> HtmlPage {
     let report = &job.report;
@@ -149,12 +149,12 @@ fn definition(JobView { report, spec, .. }: &JobView) -> Markup {
         @for (role, command) in [("mapper", mapper), ("combiner", combiner), ("reducer", reducer)] {
             @if let Some(command) = command { tr { td.faint { (role) } td.text { samp { (clipped(&command)) } } } }
         }
-        @for input in options.inputs.iter().take(MOST_INPUTS) {
+        @for input in options.inputs.iter().take(MAX_INPUTS) {
             tr { td.faint { "input" } td.text {
                 @if input.contains(['*', '?', '[', '{']) { (input) } @else { a href=(file_address(input)) { (input) } }
             } }
         }
-        @if options.inputs.len() > MOST_INPUTS { tr { td {} td.faint { "and " (options.inputs.len() - MOST_INPUTS) " more" } } }
+        @if options.inputs.len() > MAX_INPUTS { tr { td {} td.faint { "and " (options.inputs.len() - MAX_INPUTS) " more" } } }
         tr { td.faint { "output" } td.text {
             @if report.state == JobState::Succeeded { a href=(file_address(&report.output)) { (report.output) } }
             @else { (report.output) }

@@ -25,7 +25,7 @@ pub struct DrainScan {
 
 impl Leader {
     /// Brings the node table up to date with the drains and the forgotten nodes in the log.
-    pub(crate) fn follow_departures(&mut self, dfs: &DfsState) {
+    pub(crate) fn follow_drains(&mut self, dfs: &DfsState) {
         self.followed = (dfs.nodes().known().len(), dfs.nodes().drain_states().clone());
         for index in self.nodes.indices() {
             let node = &mut self.nodes[index];
@@ -47,7 +47,7 @@ impl Leader {
     /// It is quick if no node has joined or left, and no drain has begun or ended.
     pub(crate) fn catch_up(&mut self, dfs: &DfsState) {
         if self.followed.0 != dfs.nodes().known().len() || self.followed.1 != *dfs.nodes().drain_states() {
-            self.follow_departures(dfs);
+            self.follow_drains(dfs);
         }
     }
 

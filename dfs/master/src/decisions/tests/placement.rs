@@ -110,6 +110,6 @@ fn a_node_that_a_writer_found_full_counts_as_full_whatever_it_last_reported() {
     let refusal = cluster.leader.allocate(cluster.now, cluster.log.machine(), &wanted).unwrap().unwrap_err();
     assert_eq!(
         refusal,
-        Refusal::DisksFull { full: vec![name(0), name(1)], with_space: 1, up: 3, required: 2, trash_bytes: 0 }
+        Refusal::DisksFull { full: vec![name(0), name(1)], with_room: 1, up: 3, required: 2, trash_bytes: 0 }
     );
 }

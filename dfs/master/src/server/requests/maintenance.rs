@@ -6,7 +6,7 @@ use std::time::Duration;
 use chunkmill_common::identity::Identity;
 use chunkmill_common::rpc::{NotLeader, RequestId};
 use chunkmill_dfs_protocol::{DrainProgress, MaintenanceRequest, MaintenanceResponse, UseDiskProtocol};
-use chunkmill_dfs_state::{AdminOperation, DfsCommand, Refusal, Settings};
+use chunkmill_dfs_state::{AdminOperation, BadRequest, DfsCommand, Refusal, Settings};
 
 use crate::decisions::DrainScan;
 use crate::server::request_error::RequestError;
@@ -55,7 +55,8 @@ impl<M: DfsMachine> ActiveLeader<M> {
 
     async fn operate(&self, id: RequestId, mut operation: AdminOperation) -> Result<(), RequestError> {
         if let AdminOperation::Set(pairs) = &mut operation {
-            *pairs = Settings::normalise(pairs).map_err(|error| Refusal::Invalid(error.to_string()))?;
+            *pairs =
+                Settings::normalise(pairs).map_err(|error| Refusal::from(BadRequest::Setting(error.to_string())))?;
         }
         self.propose(Some(id), DfsCommand::Operate(operation.clone())).await??;
         if let AdminOperation::Undrain(name) = &operation {

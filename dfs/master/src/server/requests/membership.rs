@@ -8,7 +8,9 @@ use std::time::{Duration, SystemTime};
 use chunkmill_common::identity::{Authority, Identity, InvitationSecret, MasterAddress, PublicKey, Role};
 use chunkmill_common::rpc::{Endpoint, NotLeader, Refresh, RefreshRequest, RefreshResponse, RequestId, RpcError};
 use chunkmill_dfs_protocol::{JoinProtocol, JoinRequest, JoinResponse, MembershipProtocol, MembershipRequest};
-use chunkmill_dfs_state::{Applicant, DfsCommand, InvitationCommand, InvitationTerms, JoinRefusal, Member, Refusal};
+use chunkmill_dfs_state::{
+    Applicant, BadRequest, DfsCommand, InvitationCommand, InvitationTerms, JoinRefusal, Member, Refusal,
+};
 use tokio::sync::watch;
 
 use crate::server::{ActiveLeader, DfsMachine, Master};
@@ -105,7 +107,7 @@ impl<M: DfsMachine> MembershipService<M> {
     }
 
     fn required_authority(&self) -> Result<Authority, Refusal> {
-        self.authority().ok_or_else(|| Refusal::Invalid("the masters hold no authority".to_owned()))
+        self.authority().ok_or(BadRequest::NoAuthority.into())
     }
 
     /// The certificates of the authority and of the member.

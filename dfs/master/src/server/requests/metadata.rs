@@ -15,7 +15,8 @@ use chunkmill_dfs_protocol::{
 };
 use chunkmill_dfs_state::s3::ObjectAnswer;
 use chunkmill_dfs_state::{
-    Change, ChangeOutcome, Commit, DfsCommand, DfsState, Member, PackCommit, Place, Refusal, WriteId, WriteTarget,
+    BadRequest, Change, ChangeOutcome, Commit, DfsCommand, DfsState, Member, PackCommit, Place, Refusal, WriteId,
+    WriteTarget,
 };
 use futures_util::future::join_all;
 
@@ -131,10 +132,10 @@ impl<M: DfsMachine> ActiveLeader<M> {
         let mut response = self.answer(requester.member.clone(), read).await?;
         match &mut response {
             MetadataResponse::File(file) | MetadataResponse::Object(ObjectAnswer::Content((_, file))) => {
-                self.add_vouchers(requester, hold, file)
+                self.add_capabilities(requester, hold, file)
             }
             MetadataResponse::Files(page) => {
-                page.items.iter_mut().for_each(|file| self.add_vouchers(requester, hold, file))
+                page.items.iter_mut().for_each(|file| self.add_capabilities(requester, hold, file))
             }
             _ => {}
         }
@@ -196,7 +197,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
         let ChangeOutcome::Write(write) =
             self.propose(Some(id), DfsCommand::OpenWrite { caller: requester.member.name.clone(), target }).await??
         else {
-            return Err(Refusal::Invalid("its id was used for another request".to_owned()).into());
+            return Err(Refusal::from(BadRequest::ReusedId).into());
         };
         Ok(self.with_both(|leader, dfs| {
             let settings = dfs.settings();
@@ -239,7 +240,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
         claimed: Vec<ClaimedExtent>,
     ) -> Result<Vec<ClaimedExtent>, RequestError> {
         if claimed.len() > LOCATE_LIMIT {
-            return Err(Refusal::Invalid(format!("it asks for more than {LOCATE_LIMIT} extents")).into());
+            return Err(Refusal::from(BadRequest::TooManyExtents(LOCATE_LIMIT)).into());
         }
         let extents: Vec<_> = claimed.iter().map(|claimed| claimed.extent).collect();
         let followed = self.log().read(|machine| machine.dfs().namespace().follow(&extents)).await?;
@@ -260,7 +261,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
             Err(refusal) => Some(Err(refusal)),
         });
         let mut located = located.await??;
-        self.add_vouchers(requester, place.hold, &mut located.file);
+        self.add_capabilities(requester, place.hold, &mut located.file);
         for (extent, location) in located.file.extents.iter().zip(&mut located.locations) {
             self.add_ticket(requester, extent.chunk, vec![extent.in_chunk()], location);
         }
@@ -273,7 +274,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
         chunks: &[ChunkQuery],
     ) -> Result<Vec<ChunkLocation>, RequestError> {
         if chunks.len() > LOCATE_LIMIT {
-            return Err(Refusal::Invalid(format!("it asks for more than {LOCATE_LIMIT} chunks")).into());
+            return Err(Refusal::from(BadRequest::TooManyChunks(LOCATE_LIMIT)).into());
         }
         self.confirm().await?;
         let locate =

@@ -21,7 +21,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
     }
 
     /// `hold` is the one in which the file was looked up.
-    pub(crate) fn add_vouchers(&self, requester: &Requester, hold: Option<HoldId>, file: &mut FileDescription) {
+    pub(crate) fn add_capabilities(&self, requester: &Requester, hold: Option<HoldId>, file: &mut FileDescription) {
         if requester.caller.role == Role::User {
             let place = Place::new(hold, file.path.clone());
             let macs =

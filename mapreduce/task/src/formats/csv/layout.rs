@@ -13,7 +13,7 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many rows are examined, leading comments aside.
 const SAMPLE_ROWS: usize = 50;
 /// If more lines than this have only one field, they are not a title: the file has one column.
-const MOST_TITLE_LINES: usize = 20;
+const MAX_TITLE_LINES: usize = 20;
 
 /// What the user has said of the files.
 pub struct LayoutOptions {
@@ -166,7 +166,7 @@ impl SeparatorCandidate {
             ));
             start = end;
         }
-        let most_titles = if seeks_header { MOST_TITLE_LINES } else { 0 };
+        let most_titles = if seeks_header { MAX_TITLE_LINES } else { 0 };
         let first = (comments..rows.len()).take(most_titles + 1).find(|&index| rows[index].fields > 1);
         let table = first.map(|first| (first, usual_fields(&rows[first..]))).filter(|&(_, fields)| fields > 1);
         Self { separator: dialect.separator, rows, comments, table }
