@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const FILE_NAME: &str = "lock";
-/// [`FolderLock::is_held`] takes the lock for an instant, and a child holds its parent's until it calls `exec`.
+/// Locking is retried, since [`FolderLock::is_held`] takes the lock for an instant, and a child process holds its
+/// parent's until it calls `exec`.
 const TRIES: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(10);
 

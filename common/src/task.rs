@@ -1,4 +1,4 @@
-//! Tasks that belong to their owner, and the locks that they share.
+//! Tokio tasks that are cancelled with their handle, and a mutex lock that ignores poisoning.
 
 use std::pin::Pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -35,7 +35,7 @@ impl<T> Future for OwnedTask<T> {
         match ready!(Pin::new(&mut self.0).poll(context)).map_err(|error| error.try_into_panic()) {
             Ok(value) => Poll::Ready(value),
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // Only the runtime's end cancels a task whose handle lives, and that ends the waiter too.
+            // With its handle alive, a task is cancelled only when the runtime stops, which ends the waiter too.
             Err(Err(_)) => Poll::Pending,
         }
     }

@@ -1,4 +1,4 @@
-//! What tests of the network share: a relay that spoils a path, and waiting with a deadline.
+//! Helpers for network tests: a UDP relay that drops and delays packets, and waiting with a deadline.
 
 use std::collections::{HashMap, HashSet};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -27,7 +27,7 @@ pub async fn eventually<T>(mut check: impl AsyncFnMut() -> Option<T>) -> T {
     tokio::time::timeout(DEADLINE, polling).await.expect("the condition never came true")
 }
 
-/// A closed endpoint holds its port until its connections have drained.
+/// Binds an address again, retrying because a closed endpoint holds its port until its connections have drained.
 pub async fn rebind(credentials: &Credentials, address: SocketAddr) -> Endpoint {
     eventually(async || Endpoint::server(credentials, address).ok()).await
 }

@@ -19,7 +19,7 @@ pub fn size(bytes: u64) -> String {
     ByteSize(bytes).to_string()
 }
 
-/// In UTC, as RFC 3339 has it.
+/// Formats a time in UTC, as RFC 3339.
 pub fn time(time: impl Into<SystemTime>) -> String {
     humantime::format_rfc3339_seconds(time.into()).to_string()
 }

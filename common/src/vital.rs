@@ -1,11 +1,11 @@
-//! Background work without which a daemon is only half alive.
+//! Ends the process when a background task that a daemon cannot work without panics.
 
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
 
-/// Runs `work`, and ends the process if it panics. The others route around a process that is gone, and its supervisor
-/// starts it again; neither happens for one that still holds its port.
+/// Runs `work`, and ends the process if it panics. Peers route around a process that has exited, and its supervisor
+/// restarts it. Neither happens for a broken process that still holds its port.
 pub async fn exit_on_panic<T>(name: &str, work: impl Future<Output = T>) -> T {
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
         tracing::error!("{name} has panicked, so this process ends; start it again, and please report the bug");

@@ -17,7 +17,7 @@ pub use chunkmill_dfs_state::{
     Usage,
 };
 
-/// Has the manual's example compiled.
+/// Compiles the manual's example as a doc test.
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/storage.md")]
 struct Manual;

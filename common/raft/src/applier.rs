@@ -1,4 +1,4 @@
-//! The one place where encoded entries and snapshots meet the machine's own types.
+//! Decodes log entries and snapshots for the state machine. The rest of the crate handles them only as bytes.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
@@ -14,10 +14,10 @@ use crate::raft::{ApplyOutcome, Proposal};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
-/// Writes out the state as it was when this was made.
+/// Writes out the state as it was when this closure was made.
 pub(super) type StateWriter = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send>;
 
-/// Why a master cannot go past an entry.
+/// Why a master cannot apply an entry, and so must stop there.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ApplyError {
     #[error("an entry cannot be read: {0}")]
@@ -30,13 +30,13 @@ pub(super) enum ApplyError {
     Diverged,
 }
 
-/// A machine of any type, as the log sees it.
+/// A state machine with its type erased, so that the log need not be generic.
 pub(super) trait Applier: Send + Sync {
     fn format(&self) -> Format;
 
     fn apply(&self, proposal: Proposal) -> Result<ApplyOutcome, ApplyError>;
 
-    /// There is none until the entries of earlier releases have been replayed.
+    /// The state's digest. It is `None` until the entries of earlier releases have been replayed.
     fn digest(&self) -> Option<u64>;
 
     fn uptime_ms(&self) -> u64;
@@ -63,7 +63,7 @@ impl<M: Machine> LiveState<M> {
         Self { state, feeds, observer: Mutex::new(Box::new(observer)), applied: watch::Sender::new(0) }
     }
 
-    /// A panic while applying stops the log, after which nothing that is read here is served.
+    /// Ignores a poisoned lock: a panic while applying stops the log, and nothing read after that is served.
     pub fn state(&self) -> RwLockReadGuard<'_, ReplicatedState<M>> {
         self.state.read().unwrap_or_else(PoisonError::into_inner)
     }
@@ -129,7 +129,7 @@ impl<M: Machine> Applier for LiveState<M> {
 
     fn load_state(&self, reader: &mut dyn Read) -> io::Result<()> {
         let loaded = load_state(reader)?;
-        // Freeing a large state takes a while, which is spent outside the lock.
+        // Freeing a large state is slow, so the old one is dropped outside the lock.
         let _replaced = self.change(|state, observer| {
             observer.replaced(loaded.machine());
             std::mem::replace(state, loaded)

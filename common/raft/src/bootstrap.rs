@@ -1,4 +1,6 @@
-//! Making a member's folder. A group is only ever formed on request, so that a lost disk cannot look like a new cluster.
+//! Creates a master's Raft folder: for a new group, from a backup, or for joining a running group.
+//!
+//! A group is formed only on request, so that a lost disk cannot look like a new cluster.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -28,14 +30,14 @@ pub fn is_formed(folder: impl AsRef<Path>) -> bool {
     raft_folder(folder.as_ref()).exists()
 }
 
-/// Makes a master's folder a founder of a new, empty group. Every founder must be given the same list.
+/// Initialises a master's folder as a founding member of a new, empty group. All founders need the same `masters`.
 ///
 /// Never do this for a master that has lost its folder: started without one, it rejoins by itself.
 pub fn form<M: Machine>(folder: impl AsRef<Path>, masters: &[MasterAddress]) -> Result<(), LogError> {
     form_with(folder, masters, M::default())
 }
 
-/// Like [`form`], from a machine that every founder must be given alike.
+/// Like [`form`], but the group starts from `machine`, which must be the same for every founder.
 pub fn form_with<M: Machine>(folder: impl AsRef<Path>, masters: &[MasterAddress], machine: M) -> Result<(), LogError> {
     if !matches!(masters.len(), 1 | 3 | 5) {
         return Err(LogError::Membership("a new cluster has 1, 3 or 5 masters".to_owned()));
@@ -45,7 +47,7 @@ pub fn form_with<M: Machine>(folder: impl AsRef<Path>, masters: &[MasterAddress]
     create_founder(folder.as_ref(), masters, 0, applier::state_writer(state))
 }
 
-/// Checks that a file is a whole backup of this cluster, as one would before moving anything out of its way.
+/// Checks that a file is a complete backup of this cluster. Call it before moving an existing log aside.
 pub fn check_backup(backup: impl AsRef<Path>, cluster: ClusterId) -> Result<(), LogError> {
     let path = backup.as_ref();
     let read = || {
@@ -70,9 +72,9 @@ pub fn restore<M: Machine>(
     StateBackup::<M>::read(backup)?.restore(folder, masters)
 }
 
-/// A state from a backup, a stopped master or a node's copy, to be looked at or amended before it is restored.
+/// A state from a backup, a stopped master or a node's copy. It can be inspected or changed before it is restored.
 pub struct StateBackup<M: Machine> {
-    /// Alike for all who read the same file.
+    /// Goes into the members' ids. It is the same for all founders that read the same file.
     salt: u32,
     state: ReplicatedState<M>,
 }
@@ -103,7 +105,7 @@ impl<M: Machine> StateBackup<M> {
         self.state.epoch()
     }
 
-    /// Makes a founder of a new group, in a higher generation.
+    /// Initialises a master's folder as a founder of a new group that has this state, in a higher generation.
     pub fn restore(&self, folder: impl AsRef<Path>, masters: &[MasterAddress]) -> Result<(), LogError> {
         let mut state = self.state.clone();
         state.mark_restored();
@@ -111,8 +113,8 @@ impl<M: Machine> StateBackup<M> {
     }
 }
 
-/// Founders start from equal snapshots, so they agree on the membership without a word. `salt` keeps the ids of a
-/// restored group apart from those of any member of the old one that is still running.
+/// Founders start from identical snapshots, so they agree on the membership without exchanging messages. `salt` makes
+/// the member ids of a restored group differ from those of any member of the old group that still runs.
 fn create_founder(folder: &Path, masters: &[MasterAddress], salt: u32, state: StateWriter) -> Result<(), LogError> {
     let members: BTreeMap<_, _> = masters
         .iter()
@@ -144,7 +146,7 @@ fn create(folder: &Path, origin: MemberOrigin, start: Option<(SnapshotMeta, Stat
             fs::remove_dir_all(&draft)?;
         }
         LogStore::create(&draft.join(LOG_FOLDER), origin, start.as_ref().and_then(|(meta, _)| meta.last_log_id))?;
-        // The machine may hold secrets.
+        // The state may hold secrets.
         fs::set_permissions(&draft, fs::Permissions::from_mode(0o700))?;
         if let Some((meta, state)) = start {
             snapshot::write(&RealDisk, &draft.join(SNAPSHOT_FILE), &meta, state)?;

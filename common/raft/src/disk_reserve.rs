@@ -1,6 +1,6 @@
-//! Disk space that a master holds in a file, and gives to its log a little at a time once the disk is full.
+//! Disk space that a master reserves in a file, and releases to its log a little at a time once the disk is full.
 //!
-//! The log then still takes the changes that free space, such as removals.
+//! The log can then still record the changes that free space, such as removals.
 
 use std::fs::File;
 use std::io;
@@ -17,13 +17,13 @@ use tokio::sync::{Notify, watch};
 use crate::blocking;
 
 const FILE_NAME: &str = "reserve";
-/// It holds this much, or an eighth of the disk if that is less.
+/// The size of the reserve, unless an eighth of the disk is less.
 const MAX_BYTES: u64 = 32 << 20;
-/// Another writer may take what is given up, so it goes in this many parts.
+/// The reserve is released in this many parts, since another process may take the space that is freed.
 const PARTS: u64 = 16;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-/// Clones share it.
+/// A handle to the reserve. Clones share it.
 #[derive(Clone)]
 pub(super) struct LogReserve {
     folder: PathBuf,
@@ -44,12 +44,12 @@ impl LogReserve {
         self.space.subscribe()
     }
 
-    /// Whether less than this is free, the reserve apart.
+    /// Whether the disk has less than `bytes` free, not counting the reserve.
     pub fn lacks(&self, bytes: u64) -> bool {
         RealDisk.space(&self.folder).is_ok_and(|space| space.total_bytes > 0 && space.free_bytes < bytes)
     }
 
-    /// On a full disk, gives up a part for the small files that a master writes as it starts.
+    /// On a full disk, releases one part for the small files that a master writes as it starts.
     pub fn make_room_to_start(&self) {
         let is_short =
             |space: chunkmill_common::durable::DiskCapacity| space.free_bytes < whole_bytes(space.total_bytes) / PARTS;
@@ -58,7 +58,7 @@ impl LogReserve {
         }
     }
 
-    /// Follows a write that failed for want of space, and returns when it is worth trying again.
+    /// Call this after a write has failed for lack of space. It releases a part, or else waits before the retry.
     pub async fn make_room(&self) {
         let this = self.clone();
         if blocking(move || this.release()).await.unwrap_or(false) {
@@ -69,12 +69,12 @@ impl LogReserve {
         }
     }
 
-    /// Follows a write that succeeded after [`Self::make_room`].
+    /// Call this when a write has succeeded after [`Self::make_room`].
     pub fn has_written(&self) {
         self.publish(DiskSpace::Reserve);
     }
 
-    /// Repeats `write` for as long as it fails for want of space.
+    /// Repeats `write` for as long as it fails for lack of space.
     pub async fn retrying<T>(&self, mut write: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         let mut outcome = write();
         while outcome.as_ref().is_err_and(is_full) {
@@ -88,7 +88,7 @@ impl LogReserve {
     pub async fn keep_filled(&self, recovered: &Notify) -> std::convert::Infallible {
         loop {
             let this = self.clone();
-            // A log that waits has the first claim on new space.
+            // While the log is waiting for space, it gets any new space before the reserve does.
             if *self.space.borrow() != DiskSpace::None {
                 // Where no reserve can be made, the log's own writes show when the disk is full.
                 let is_whole = blocking(move || this.fill()).await.unwrap_or(true);
@@ -102,7 +102,7 @@ impl LogReserve {
         }
     }
 
-    /// Returns whether there was anything to give up.
+    /// Frees one part of the reserve. Returns false if none was left.
     fn release(&self) -> io::Result<bool> {
         let _alone = lock(&self.resizing);
         let file = File::options().write(true).open(self.folder.join(FILE_NAME))?;
@@ -113,7 +113,8 @@ impl LogReserve {
         Ok(held > 0)
     }
 
-    /// Returns whether the reserve is whole. It leaves a few parts free, so as not to take back what it has just given.
+    /// Refills the reserve, and returns whether it is full. It leaves a few parts' worth of the disk free, so as not to
+    /// take back what it has just released.
     fn fill(&self) -> io::Result<bool> {
         let _alone = lock(&self.resizing);
         let (space, path) = (RealDisk.space(&self.folder)?, self.folder.join(FILE_NAME));

@@ -1,6 +1,6 @@
-//! When a member sends heartbeats, and when it stands for election. It does no I/O and is told the time.
+//! Decides when a member sends heartbeats, and when it starts an election. It does no I/O and is told the time.
 //!
-//! Only progress rests on this. Who may lead and what is committed is Raft's business, whenever elections are called.
+//! Only liveness depends on this. Raft decides who may lead and what is committed, whenever elections are started.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -11,23 +11,23 @@ use crate::runtime::REQUEST_TIMEOUT;
 pub(super) const TICK: Duration = Duration::from_millis(80);
 /// The silence after which a follower asks for pre-votes.
 const ELECTION_TIMEOUT_MS: Range<u64> = 700..900;
-/// The pause before it asks again, and before a member that has just started asks.
+/// The pause before a follower asks for pre-votes again, and before one that has just started first asks.
 const RETRY_MS: Range<u64> = 200..400;
 /// A member grants no pre-vote for this long after it has heard a leader.
 pub(super) const LEADER_LEASE: Duration = Duration::from_millis(500);
 /// A leader that no majority has answered for this long stops acting as one. By then another may have been elected.
 const CUT_OFF_AFTER: Duration = Duration::from_millis(1500);
-/// A member whose Raft has waited this long for its disk or its machine leaves the lead to another.
+/// A member whose Raft has been blocked this long on its disk or its state machine lets another member lead.
 const STALLED_AFTER: Duration = Duration::from_secs(8);
 
-/// What a member's latest vote makes it.
+/// A member's role, according to its latest vote.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum RaftRole {
     Leader,
     /// It has voted for itself, and nobody has refused it yet.
     Candidate,
     Follower,
-    /// It has no vote, or cannot write its log.
+    /// It is not a voter, or cannot write its log.
     Ineligible,
 }
 
@@ -68,24 +68,24 @@ impl ElectionTimer {
         }
     }
 
-    /// Raft has shown that it still runs.
+    /// Records that Raft is not stalled.
     pub fn progressed(&mut self, now: Instant) {
         self.progressed = now;
     }
 
-    /// A heartbeat has come from a leader or a candidate that has a majority behind it.
+    /// Records a heartbeat from a leader, or from a candidate that has a majority behind it.
     pub fn heard_leader(&mut self, now: Instant) {
         self.heard_leader = Some(now);
         self.postpone(now, ELECTION_TIMEOUT_MS);
     }
 
-    /// A majority has answered this member's heartbeat.
+    /// Records that a majority has answered this member's heartbeat.
     pub fn heard_majority(&mut self, now: Instant) {
         self.heard_majority = Some(now);
     }
 
-    /// A majority has granted its pre-vote. Returns whether to call the election, which it does unless a leader has
-    /// turned up meanwhile.
+    /// Call this when a majority has granted this member's pre-vote. Returns whether to start the election, which is so
+    /// unless a leader has appeared meanwhile.
     pub fn stand(&mut self, now: Instant, office: RaftRole) -> bool {
         let is_vacant = self.is_vacant(now, office) && !self.is_in_office(now, office);
         if is_vacant {
@@ -95,12 +95,12 @@ impl ElectionTimer {
         is_vacant
     }
 
-    /// Whether this member knows of nobody who leads or is about to, and so would have another stand.
+    /// Whether this member knows of no leader and of no candidate about to win, and so may grant a pre-vote.
     pub fn is_vacant(&self, now: Instant, office: RaftRole) -> bool {
         !(is_within(self.heard_leader, LEADER_LEASE, now) || (self.is_in_office(now, office) && self.has_majority(now)))
     }
 
-    /// Whether a leader has been heard so lately that no other need have been elected.
+    /// Whether a leader has been heard so recently that there is no reason to think it has been replaced.
     pub fn hears_leader(&self, now: Instant) -> bool {
         is_within(self.heard_leader, CUT_OFF_AFTER, now)
     }
@@ -109,7 +109,8 @@ impl ElectionTimer {
         is_within(self.heard_majority, CUT_OFF_AFTER, now)
     }
 
-    /// A candidate sends heartbeats too, so that nobody stands against it while the votes are being synced.
+    /// Whether this member sends heartbeats. A candidate does too, so that nobody starts another election while the
+    /// votes are being synced.
     fn is_in_office(&self, now: Instant, office: RaftRole) -> bool {
         let is_standing = office == RaftRole::Candidate && is_within(self.stood, REQUEST_TIMEOUT, now);
         (office == RaftRole::Leader || is_standing) && !self.is_stalled(now)

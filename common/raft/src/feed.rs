@@ -1,6 +1,6 @@
-//! The state and then each change to it, without secrets, for a copy that is kept outside the group.
+//! A change feed: a snapshot of the state and then each change, without secrets, for a copy outside the Raft group.
 //!
-//! A [`ChangeFeed`] makes the bytes, and a [`FeedReplay`] turns them into a state again. They are stored.
+//! A [`ChangeFeed`] produces the bytes, and a [`FeedReplay`] rebuilds the state from them. They are a stored format.
 
 use std::io::{self, Read, Write};
 use std::sync::{Arc, Mutex};
@@ -15,13 +15,13 @@ use crate::applier::{self, LiveState};
 use crate::feed_queue::{FeedCommand, FeedQueue, MAX_QUEUED_BYTES, Redaction};
 use crate::{StateBackup, invalid_data};
 
-/// A piece has commands up to this size, or else a single one.
+/// A piece holds commands up to this size in total, or one larger command.
 const PIECE_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum FeedPiece {
     Commands(Vec<FeedCommand>),
-    /// What the commands so far lead to.
+    /// What the commands so far must lead to, which a replay checks.
     Check {
         uptime_ms: u64,
         digest: u64,
@@ -44,14 +44,14 @@ pub enum FeedEnded {
     Behind,
 }
 
-/// The state from which a feed goes on.
+/// The snapshot with which a feed starts.
 pub struct FeedSnapshot<M: Machine> {
     state: ReplicatedState<M>,
     redact: fn(&mut M),
 }
 
 impl<M: Machine> FeedSnapshot<M> {
-    /// Takes as long as a snapshot does.
+    /// Writes the state, which takes as long as writing any snapshot.
     pub fn write(mut self, writer: &mut dyn Write) -> io::Result<()> {
         (self.redact)(self.state.machine_mut());
         self.state.forget_answers();
@@ -80,7 +80,8 @@ impl<M: Machine> ChangeFeed<M> {
         lock(&self.queue).bytes == 0
     }
 
-    /// The changes since the last call, in pieces that each fit a message, and a look at the machine that they lead to.
+    /// Returns the changes since the last call, in pieces that each fit a message, and the result of `look` on the
+    /// state machine that they lead to.
     pub fn take<R>(&mut self, look: impl FnOnce(&M) -> R) -> Result<(Vec<Bytes>, R), FeedEnded> {
         let state = self.live.state();
         let mut queue = lock(&self.queue);
@@ -106,7 +107,7 @@ impl<M: Machine> ChangeFeed<M> {
     }
 }
 
-/// A state that is being rebuilt from what a feed gave. After an error it is of no use.
+/// A state that is being rebuilt from a feed. After an error it must be discarded.
 pub struct FeedReplay<M: Machine>(ReplicatedState<M>);
 
 impl<M: Machine> FeedReplay<M> {

@@ -10,17 +10,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::raft::LoggedCommand;
 
-/// A feed that is further behind is ended.
+/// A feed that falls behind by more than this is ended.
 pub(super) const MAX_QUEUED_BYTES: usize = if cfg!(test) { 4 << 20 } else { 256 << 20 };
 
-/// How a machine's secrets are taken out. Neither function may affect a digest.
+/// How a state machine's secrets are removed. Neither function may affect a digest.
 pub struct Redaction<M: Machine> {
     pub machine: fn(&mut M),
-    /// What stands in for a command that has just been applied to the machine, unless it can go as it is.
+    /// Returns a secret-free replacement for a command that has just been applied, or `None` if it needs none.
     pub command: fn(&M, M::Command) -> Option<M::Command>,
 }
 
-/// It has no request id, since a repeated request is not applied and so is not fed.
+/// A command in a feed. It has no request id, since a repeated request is not applied and so never enters a feed.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct FeedCommand {
     pub time: Time,
@@ -37,7 +37,7 @@ impl FeedCommand {
 #[derive(Default)]
 pub(super) struct FeedQueue {
     pub commands: Vec<FeedCommand>,
-    /// Stays over the limit once it has passed it.
+    /// The size of the queue. Once it has passed the limit, it stays above it.
     pub bytes: usize,
 }
 
@@ -45,7 +45,7 @@ pub(super) struct FeedQueue {
 pub(super) struct Feeds<M: Machine> {
     queues: Vec<Weak<Mutex<FeedQueue>>>,
     redaction: Option<Redaction<M>>,
-    /// That of the state as last seen.
+    /// The state's index when it was last seen.
     index: u64,
 }
 
@@ -64,14 +64,14 @@ impl<M: Machine> Feeds<M> {
         queue
     }
 
-    /// To be called with the state locked, after each command of an entry.
+    /// Queues a command if it was applied. Call this with the state locked, after each command of an entry.
     pub fn note(&mut self, state: &ReplicatedState<M>, time: Time, logged: &LoggedCommand) {
         self.queues.retain(|queue| queue.strong_count() > 0);
         let was_applied = std::mem::replace(&mut self.index, state.index()) != state.index();
         let Some(redaction) = self.redaction.as_ref().filter(|_| was_applied && !self.queues.is_empty()) else {
             return;
         };
-        // One that is left out ends the replay at the next check.
+        // If a command is skipped here, the replay fails at its next check.
         let Ok(command) = codec::decode(&logged.command) else { return };
         let stand_in = (redaction.command)(state.machine(), command);
         let command = stand_in.map_or_else(|| logged.command.clone(), |command| codec::encode(&command).into());

@@ -1,4 +1,4 @@
-//! What a master holds to change and read the replicated machine.
+//! The handle through which a master changes and reads the replicated state machine.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -20,7 +20,7 @@ use crate::member::{self, MemberSetup, RunningMember};
 use crate::raft::SnapshotMeta;
 use crate::{LogError, LogOptions, ProposeError, blocking, snapshot};
 
-/// One running member of a group. Clones share it, and it stops when the last is dropped.
+/// One running member of a Raft group. Clones share it, and it stops when the last is dropped.
 #[derive(Clone)]
 pub struct Replicated<M: Machine>(Arc<ReplicatedInner<M>>);
 
@@ -33,10 +33,10 @@ struct ReplicatedInner<M: Machine> {
 }
 
 impl<M: Machine> Replicated<M> {
-    /// Starts the member named by the endpoint's certificate from its folder.
+    /// Starts the member that the endpoint's certificate names, from its folder.
     ///
-    /// If the folder has not been formed and there are other masters, it gets the log from them and joins, in place of
-    /// any member that had its name.
+    /// If the folder has no log and there are other masters, the member fetches the log from them and joins the group.
+    /// It replaces any earlier member of the same name.
     pub async fn start(
         folder: impl AsRef<Path>,
         endpoint: &Endpoint,
@@ -84,7 +84,7 @@ impl<M: Machine> Replicated<M> {
         }
     }
 
-    /// Looks at a machine that reflects every command answered, by any leader, before this call.
+    /// A linearizable read: `look` sees every command that any leader answered before this call.
     pub async fn read<R>(&self, look: impl FnOnce(&M) -> R) -> Result<R, NotLeader> {
         self.confirm().await?;
         Ok(self.peek(look))
@@ -95,12 +95,12 @@ impl<M: Machine> Replicated<M> {
         self.0.leadership.confirm(&self.0.running.raft).await.ok_or_else(|| self.not_leader())
     }
 
-    /// Looks at this member's machine, which may lag. No command is applied meanwhile, so be brief.
+    /// A local read: `look` sees this member's state, which may be stale. It blocks all commands, so keep it short.
     pub fn peek<R>(&self, look: impl FnOnce(&M) -> R) -> R {
         look(self.0.live.state().machine())
     }
 
-    /// This member's epoch, from when its era has been applied until it is deposed or cut off.
+    /// This member's epoch while it leads: from when its first entry is applied until it is deposed or cut off.
     pub fn leadership(&self) -> watch::Receiver<Option<LeaderEpoch>> {
         self.0.leadership.epoch.subscribe()
     }
@@ -115,7 +115,7 @@ impl<M: Machine> Replicated<M> {
         self.0.leadership.uptime_ms().unwrap_or(0)
     }
 
-    /// Where to send a client.
+    /// The redirect that tells a client where the leader is.
     pub fn not_leader(&self) -> NotLeader {
         let metrics = self.0.running.raft.metrics();
         let metrics = metrics.borrow();
@@ -124,7 +124,7 @@ impl<M: Machine> Replicated<M> {
         NotLeader { leader: member.map(|member| member.resolve(&self.0.configured).address) }
     }
 
-    /// Whether another member leads, and has been heard lately. [`Replicated::not_leader`] names the last one known.
+    /// Whether another member leads, and has been heard recently. [`Replicated::not_leader`] names the last one known.
     pub fn hears_leader(&self) -> bool {
         self.0.running.heartbeats.hears_leader()
     }
@@ -139,7 +139,7 @@ impl<M: Machine> Replicated<M> {
         members
     }
 
-    /// Resolves once the names of [`Replicated::members`] are others than `known`, or the log has stopped.
+    /// Resolves once the names of [`Replicated::members`] differ from `known`, or the log has stopped.
     pub async fn members_differ_from(&self, known: &BTreeSet<String>) {
         let mut changes = self.0.running.raft.server_metrics();
         // The list is read from the full metrics, which may be published a moment later.
@@ -153,12 +153,12 @@ impl<M: Machine> Replicated<M> {
         }
     }
 
-    /// Takes a master out of the group, which may be this one. Returns false for the last, which stays.
+    /// Removes a master, which may be this one, from the group. Returns false for the last master, which stays.
     pub async fn remove_member(&self, name: &str) -> Result<bool, NotLeader> {
         self.0.running.registrar.remove(name).await.ok_or_else(|| self.not_leader())
     }
 
-    /// Whether this member has a vote. One that is rejoining does not count towards a majority until then.
+    /// Whether this member is a voter. One that is rejoining does not count towards a majority until it is.
     pub fn is_settled_voter(&self) -> bool {
         let metrics = self.0.running.raft.metrics();
         let metrics = metrics.borrow();
@@ -179,7 +179,8 @@ impl<M: Machine> Replicated<M> {
         blocking(write).await.map_err(LogError::write(path.as_ref()))
     }
 
-    /// This member's state, and from then on its changes while `epoch` lasts. All feeds must have the same redaction.
+    /// Returns a snapshot of this member's state, and a feed of its changes for as long as `epoch` lasts. All feeds
+    /// must have the same redaction.
     pub fn feed(
         &self,
         epoch: LeaderEpoch,

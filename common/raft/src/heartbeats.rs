@@ -1,7 +1,8 @@
 //! Heartbeats and pre-votes between masters, which never wait for a disk.
 //!
-//! openraft sends and answers nothing while it syncs, so its own timer cannot tell a slow member from a dead one. That
-//! timer is off. These messages go by a thread of their own, and [`ElectionTimer`] says when to call an election.
+//! openraft sends and answers nothing while it syncs, so its own election timer cannot tell a slow member from a dead
+//! one, and is turned off. These messages have their own thread, and [`ElectionTimer`] decides when to start an
+//! election.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -36,25 +37,25 @@ impl Protocol for Liveness {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum ElectionRequest {
-    /// The answer is yes from a member that has cast no later vote.
+    /// A member answers yes unless it has cast a later vote.
     Heartbeat { vote: Vote, has_majority: bool },
-    /// The answer is yes from a member that hears no leader, and would vote for a candidate with this log.
+    /// A member answers yes if it hears no leader, and would vote for a candidate whose log ends at `last`.
     PreVote { last: Option<LogId> },
 }
 
-/// What the heartbeats know of their member.
+/// What the heartbeat thread knows of its member.
 pub(super) struct HeartbeatInputs {
     pub id: MemberId,
     pub raft: Raft,
     pub configured: Arc<[MasterAddress]>,
-    /// Changes before a vote is synced, and so before anyone is told of it.
+    /// The member's latest vote. It changes before the vote is synced, and so before any peer is told of it.
     pub vote: watch::Receiver<Option<Vote>>,
-    /// The latest vote for itself that another member has refused.
+    /// This member's latest candidacy that another member has refused.
     pub refused: watch::Receiver<Option<Vote>>,
     pub space: watch::Receiver<DiskSpace>,
 }
 
-/// Clones share all but the socket.
+/// Sends and answers one member's heartbeats and pre-votes. Clones share all but the socket.
 #[derive(Clone)]
 pub(super) struct MasterHeartbeats {
     member: Arc<HeartbeatInputs>,
@@ -77,17 +78,17 @@ impl MasterHeartbeats {
         });
     }
 
-    /// Whether another member that has a majority behind it has been heard lately.
+    /// Whether another member that has a majority behind it has been heard recently.
     pub fn hears_leader(&self) -> bool {
         lock(&self.timer).hears_leader(Instant::now())
     }
 
-    /// Whether a majority has answered lately.
+    /// Whether a majority has answered recently.
     pub fn has_majority(&self) -> bool {
         lock(&self.timer).has_majority(Instant::now())
     }
 
-    /// Resolves when this member is one of several voters, and no majority has answered it lately.
+    /// Resolves when this member is one of several voters, and no majority has answered it recently.
     pub async fn cut_off(&self) {
         self.cut_off.notified().await;
     }
@@ -157,7 +158,8 @@ impl MasterHeartbeats {
         }
     }
 
-    /// Asking first keeps a member that cannot win from deposing a leader that the others still hear.
+    /// Runs a pre-vote, and then an election. The pre-vote keeps a member that cannot win from deposing a leader that
+    /// the others still hear.
     async fn stand(self) {
         let is_granted = self.ask_majority(ElectionRequest::PreVote { last: self.last_entry() }).await.is_some();
         let office = self.office().0;
@@ -167,7 +169,7 @@ impl MasterHeartbeats {
         }
     }
 
-    /// Asks all other members. Once a majority, with this one, has said yes, returns the calls that are still open.
+    /// Asks all other members. Once a majority, counting this member, has said yes, returns the unanswered calls.
     async fn ask_majority(&self, request: ElectionRequest) -> Option<FuturesUnordered<impl Future + use<'_>>> {
         let membership = self.membership();
         let ask = |id, address| async move {
@@ -211,7 +213,7 @@ impl MasterHeartbeats {
         (office, vote)
     }
 
-    /// It may be one change behind Raft's own, and any majorities of two such memberships overlap.
+    /// The membership, which may be one change behind Raft's own. That is safe: their majorities always overlap.
     fn membership(&self) -> Arc<StoredMembership> {
         self.member.raft.server_metrics().borrow().membership_config.clone()
     }
@@ -221,7 +223,7 @@ impl MasterHeartbeats {
     }
 }
 
-/// While the voters change, it takes a majority of the old ones and a majority of the new.
+/// While the voters change (joint consensus), both the old voters and the new ones must give a majority.
 fn is_majority(groups: &[BTreeSet<MemberId>], agreed: &BTreeSet<MemberId>) -> bool {
     !groups.is_empty() && groups.iter().all(|voters| 2 * voters.intersection(agreed).count() > voters.len())
 }

@@ -1,7 +1,8 @@
-//! The digest of the state after the latest entry. Each entry has the digest of the state before it; this is that of
-//! the state after the last, so that a replay is checked to its end.
+//! A file with the digest of the state after the latest entry. Each entry carries only the digest of the state before
+//! it, so without this file a replay could not check its last entry.
 //!
-//! It is written before an entry is answered, and is never synced. An older one is just as true, and a torn one is none.
+//! The file is written before an entry is answered, and is never synced: an older record is still true, and a torn one
+//! is ignored.
 
 use std::fs::File;
 use std::io;
@@ -13,14 +14,14 @@ use chunkmill_common::codec::Format;
 use crate::applier::ApplyError;
 
 const FILE_NAME: &str = "applied";
-/// The machine's format, the entry's index, the digest, and a CRC-32 of these.
+/// The state machine's format, the entry's index, the digest, and a CRC-32 of these.
 const RECORD_BYTES: usize = Format::HEADER_BYTES + 8 + 8 + 4;
 
 pub(super) struct AppliedRecord {
     /// Absent if the disk was too full to make it.
     file: Option<File>,
     machine: Format,
-    /// The index and the digest that were found at the start, until the replay has reached them.
+    /// The index and the digest that the file held at startup. They are kept until the replay reaches that index.
     expected: Option<(u64, u64)>,
 }
 
@@ -32,7 +33,7 @@ impl AppliedRecord {
         applied
     }
 
-    /// Whether entries that this master applied before it stopped are still to come.
+    /// Whether the replay has yet to reach the last entry that this master applied before it stopped.
     pub fn is_replaying(&self, index: u64) -> bool {
         self.expected.is_some_and(|(expected, _)| index < expected)
     }

@@ -1,7 +1,8 @@
-//! What a member does while it leads: it logs an era, then batches commands into entries and reads into barriers.
+//! What a member does while it leads: it logs a first entry that begins its era, batches commands into entries, and
+//! confirms its leadership for batches of reads.
 //!
-//! Each epoch has its own queues. When it ends they are dropped, which tells everyone waiting to find the new leader.
-//! They need no bound of their own, since all that waits in them is a request, and each connection has few of those.
+//! Each epoch has its own queues. They are dropped when it ends, which tells all waiting callers to find the new
+//! leader. They need no bound: each item is an open request, and a connection can have only a few of those.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -18,21 +19,21 @@ use crate::raft::{ApplyOutcome, LoggedCommand, Metrics, Proposal, Raft, Vote};
 
 const BATCH_BYTES: usize = 256 << 10;
 const RETRY_BARRIER_AFTER: Duration = Duration::from_millis(20);
-/// A leader with nothing to log logs an empty entry after this long, by whose digest the others check the last one.
+/// An idle leader logs an empty entry after this long. Its digest lets the followers check the entry before it.
 const CHECK_AFTER: Duration = Duration::from_millis(250);
-/// And then again at this interval, which is the most uptime that goes uncounted when it falls.
+/// An idle leader logs further empty entries at this interval, which bounds the uptime that is lost if it fails.
 const NOTE_UPTIME_EVERY: Duration = Duration::from_secs(60);
 
 type EncodedAnswer = Result<Bytes, TooOld>;
 
-/// This member's side of whether it leads. Clones share it.
+/// Whether this member leads, and its queues while it does. Clones share it.
 #[derive(Clone, Default)]
 pub(super) struct Leadership {
     pub epoch: watch::Sender<Option<LeaderEpoch>>,
     queues: watch::Sender<Option<Arc<Queues>>>,
 }
 
-/// Goes on from the uptime in the log.
+/// Measures the group's uptime, starting from the value in the log.
 #[derive(Clone, Copy)]
 struct UptimeClock {
     logged_ms: u64,
@@ -62,7 +63,7 @@ impl Leadership {
         answer
     }
 
-    /// Returns the epoch once a majority has confirmed it since this call, and all that was answered has been applied.
+    /// Returns the epoch once a majority has confirmed it since this call, and every answered command has been applied.
     pub async fn confirm(&self, raft: &Raft) -> Option<LeaderEpoch> {
         let queues = self.queues.borrow().clone()?;
         if !is_alone(raft) {
@@ -78,7 +79,7 @@ impl Leadership {
         self.queues.borrow().as_ref().map(|queues| queues.clock.now_ms())
     }
 
-    /// Takes up each spell of leading in turn, until Raft stops.
+    /// Acts as the leader each time that this member is elected, until Raft stops.
     pub async fn follow(&self, raft: &Raft, heartbeats: &MasterHeartbeats, machine: &dyn Applier) {
         let leads = |metrics: &Metrics| leads(metrics, heartbeats.has_majority());
         let mut metrics = raft.metrics();
@@ -90,7 +91,7 @@ impl Leadership {
                 () = heartbeats.cut_off() => {}
                 () = &mut leading => {}
             }
-            // In this order, so that whoever is turned away finds the epoch over.
+            // The epoch ends before the queues are dropped, so that a caller who is turned away sees that it is over.
             self.end();
             drop(leading);
             if metrics.changed().await.is_err() {
@@ -129,15 +130,16 @@ fn is_alone(raft: &Raft) -> bool {
     metrics.membership_config.nodes().all(|(&id, _)| id == metrics.id)
 }
 
-/// Raft's leader stays one until its own removal is committed, but the others may elect another before that.
+/// Whether this member acts as the leader. Raft keeps a leader until its own removal is committed, but the others may
+/// elect a new one before that, so a leader must also be a voter.
 fn leads(metrics: &Metrics, heard: bool) -> bool {
     let votes = metrics.membership_config.voter_ids().any(|id| id == metrics.id);
     let alone = metrics.membership_config.voter_ids().count() == 1;
     metrics.running_state.is_ok() && metrics.state == ServerState::Leader && votes && (alone || heard)
 }
 
-/// Whatever arrives while one entry is being synced goes into the next. So only one is on its way at a time, and the
-/// state that this member has is the one that the next entry will meet.
+/// Group commit: the commands that arrive while one entry is being synced go into the next. Only one entry is in flight
+/// at a time, so this member's state is always the one to which the next entry will be applied.
 async fn log_commands(
     leadership: &Leadership,
     raft: &Raft,
@@ -170,8 +172,8 @@ async fn log_commands(
     }
 }
 
-/// One round of heartbeats serves all the reads that arrived before it began. They need not wait for the log: earlier
-/// epochs' entries were applied ahead of this one's era, and its own are applied before they are answered.
+/// One round of heartbeats confirms all the reads that arrived before it began. They need not wait for the log: entries
+/// of earlier epochs were applied before this epoch's first, and its own are applied before they are answered.
 async fn confirm_reads(
     heartbeats: &MasterHeartbeats,
     vote: Vote,

@@ -1,7 +1,7 @@
-//! A deterministic state machine kept alike on a group of masters by a Raft log.
+//! A deterministic state machine, replicated over a group of masters by a Raft log.
 //!
-//! [`Replicated`] is the running member. [`chunkmill_state::ReplicatedState`] is the same machine without Raft or I/O, for
-//! simulators.
+//! In this crate a *member* is one master of the group, and a *machine* is the state machine. [`Replicated`] is a
+//! running member. [`chunkmill_state::ReplicatedState`] is the same state without Raft or I/O, for simulators.
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 

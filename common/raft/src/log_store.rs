@@ -26,11 +26,11 @@ const FORMAT: Format = Format::new("metadata log", *b"CMLG", 1);
 const FILE_BYTES: usize = 1 << 20;
 /// Small entries take about three times their size in memory.
 const CACHE_BYTES: usize = 1 << 20;
-/// Entries sent to a follower at once: this much, or else a single one.
+/// The most that is sent to a follower at once, unless a single entry is larger.
 const SENT_AT_ONCE_BYTES: usize = 1 << 20;
 
-/// A stored value behind its length, which has a checksum of its own. raft-log cuts off a record that runs past the
-/// end of the file, so a damaged length would otherwise pass for a torn write and take all later entries with it.
+/// A stored value, preceded by its length and a checksum of that length. raft-log truncates a record that runs past the
+/// end of the file, so a damaged length would otherwise look like a torn write and lose all later entries.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Framed<T>(pub T);
 
@@ -60,7 +60,7 @@ impl<T: DeserializeOwned> Decode for Framed<T> {
     }
 }
 
-/// An entry's id is stored beside it, and not again within.
+/// The payload alone, since raft-log stores an entry's id beside it.
 type Payload = openraft::EntryPayload<Types>;
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -96,7 +96,7 @@ type Wal = raft_log::RaftLog<WalTypes>;
 #[derive(Clone)]
 pub(super) struct LogStore {
     folder: PathBuf,
-    /// Locked for as long as it is being opened again, and empty if that has failed.
+    /// The lock is held while the log is being reopened. It holds `None` if that has failed.
     log: Arc<Mutex<Option<Wal>>>,
     /// The last entry that a durable snapshot covers.
     covered: watch::Receiver<Option<LogId>>,
@@ -105,7 +105,7 @@ pub(super) struct LogStore {
 }
 
 impl LogStore {
-    /// Makes the log of a new member, which goes on from the entry `after`.
+    /// Creates the log of a new member, which continues after the entry `after`.
     pub fn create(folder: &Path, origin: MemberOrigin, after: Option<LogId>) -> io::Result<()> {
         chunkmill_common::durable::create_folder(folder)?;
         let mut log = open_folder(folder)?;
@@ -129,12 +129,12 @@ impl LogStore {
         Ok((Self { folder: folder.to_owned(), log, covered, vote, reserve: None }, origin))
     }
 
-    /// From now on a full disk is no error: a change draws on the reserve, and failing that waits for space.
+    /// Makes a full disk no error from now on: a write uses the reserve, or waits for space if that is used up.
     pub fn drawing_on(self, reserve: LogReserve) -> Self {
         Self { reserve: Some(reserve), ..self }
     }
 
-    /// This member's latest vote, from before it is synced.
+    /// This member's latest vote, which is published before it is synced.
     pub fn vote(&self) -> watch::Receiver<Option<Vote>> {
         self.vote.subscribe()
     }
@@ -148,8 +148,8 @@ impl LogStore {
         MutexGuard::try_map(self.log.lock().await, Option::as_mut).map_err(|_| io::Error::other("the log is closed"))
     }
 
-    /// Makes a change and waits until it is durable. After a full disk the change is made again, to a log that may
-    /// hold any part of it.
+    /// Makes a change and waits until it is durable. If the disk is full, `change` is called again, on a log that may
+    /// already hold any part of it.
     async fn change(&self, change: impl Fn(&mut Wal) -> io::Result<()>) -> io::Result<()> {
         let begun = begin(&mut *self.log().await?, &change);
         let Err(error) = finish(begun).await else { return Ok(()) };
@@ -195,8 +195,8 @@ async fn finish(begun: io::Result<oneshot::Receiver<io::Result<()>>>) -> io::Res
     begun?.await.map_err(io::Error::other)?
 }
 
-/// Gives up a log after an error, and returns the first cause. Once raft-log's writer has failed, later changes only
-/// learn that it is gone.
+/// Closes the log after an error, and returns the original cause. Once raft-log's writer has failed, later changes
+/// report only that the writer is gone.
 fn close(slot: &mut Option<Wal>, error: io::Error) -> io::Error {
     slot.take().and_then(|log| log.wait_worker_idle().err()).unwrap_or(error)
 }
@@ -206,7 +206,8 @@ fn sync(log: &mut Wal) -> io::Result<()> {
     log.wait_worker_idle().and(queued)
 }
 
-/// The last run may have left entries in the page cache alone, and from here on they count as durable.
+/// Opens the log and syncs it. The last run may have left entries only in the page cache, and from here on they count
+/// as durable.
 fn open_durably(folder: &Path) -> io::Result<Wal> {
     rewrite_end(folder)?;
     let mut log = open_despite_zeros(folder, || open_folder(folder))?;
@@ -284,7 +285,7 @@ impl RaftLogStorage<Types> for LogStore {
         let append = |log: &mut Wal| {
             let state = log.log_state();
             let (purged, last) = (state.purged().map(|id| id.0.index), state.last().map(|id| id.0));
-            // An earlier try may have got some way.
+            // An earlier try may have written some of the entries.
             let written = entries.iter().position(|entry| Some(entry.log_id) == last).map_or(0, |last| last + 1);
             let lacking = entries[written..].iter().filter(|entry| Some(entry.log_id.index) > purged);
             log.append(lacking.map(|entry| (Framed(entry.log_id), Framed(entry.payload.clone())))).map(drop)

@@ -1,4 +1,4 @@
-//! openraft's view of the machine: applying entries, and keeping the one snapshot file.
+//! openraft's view of the state machine: applying entries, and keeping the one snapshot file.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -30,11 +30,12 @@ pub(super) struct MachineStore {
     membership: StoredMembership,
     options: LogOptions,
     bytes_since_snapshot: u64,
-    /// Set until the migrated state is saved, by which an earlier release knows to keep off the folder.
+    /// Set until the migrated state is saved. That snapshot keeps an earlier release from using the folder.
     has_migrated: bool,
-    /// A state for the next snapshot, whose digest an entry has confirmed. The last entry's result is not confirmed yet.
+    /// The state for the next snapshot, whose digest a later entry has confirmed. The state after the last entry is not
+    /// used, since nothing has confirmed it yet.
     confirmed: Mutex<Option<(SnapshotMeta, StateWriter)>>,
-    /// The last entry in the latest such state that was handed to a builder.
+    /// The last entry in the latest confirmed state that was handed to a snapshot builder.
     last_confirmed: Option<LogId>,
     /// Notified when the log has grown enough to be worth a snapshot.
     pub snapshot_due: Arc<Notify>,
@@ -61,7 +62,8 @@ impl SnapshotFile {
         Ok(())
     }
 
-    /// A snapshot from the leader has replaced the log, so there is no going on without it.
+    /// Saves a snapshot from the leader, waiting for disk space if need be. It has replaced the log, so it is
+    /// essential.
     async fn save_when_it_fits(self: &Arc<Self>, meta: SnapshotMeta, applier: &dyn Applier) -> io::Result<()> {
         loop {
             let (file, meta, state) = (self.clone(), meta.clone(), applier.state_writer());
@@ -96,7 +98,7 @@ fn load(mut file: &File, applier: &dyn Applier) -> io::Result<SnapshotMeta> {
 }
 
 impl MachineStore {
-    /// Loads the folder's snapshot, if it has one, into the machine.
+    /// Loads the folder's snapshot, if it has one, into the state machine.
     pub fn open(
         disk: Arc<dyn Disk>,
         folder: &Path,
@@ -132,7 +134,7 @@ impl MachineStore {
     }
 
     fn is_snapshot_due(&self) -> bool {
-        // The log's index is in memory, so a small state, which is quickly written, keeps a short log.
+        // The log's index is in memory, so the log is kept short when the state is small and quick to snapshot.
         let (least, state_bytes) = (self.options.snapshot_after_bytes, self.file.bytes.load(Ordering::Relaxed));
         let due_at = state_bytes.clamp(least, least.saturating_mul(4)).max(state_bytes / 8);
         self.bytes_since_snapshot >= due_at || self.has_migrated
@@ -152,7 +154,7 @@ impl MachineStore {
         let confirms = matches!(proposal, Proposal::Batch { .. }) && self.is_snapshot_due();
         let before = confirms.then(|| self.state_writer());
         let outcome = self.applier.apply(proposal)?;
-        // An entry of an epoch that is over has no answers, and is not compared.
+        // An entry of an epoch that is over has no answers, and its digest is not compared, so it confirms nothing.
         if before.is_some() && matches!(outcome, ApplyOutcome::Answers(_)) {
             *lock(&self.confirmed) = before;
             self.snapshot_due.notify_one();
@@ -206,7 +208,7 @@ impl RaftStateMachine<Types> for MachineStore {
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {
-        // A replay that has yet to prove right must not take the place of the log.
+        // Until the replay has been checked against the recorded digest, no snapshot may replace the log.
         if self.applied.is_some_and(|applied| self.record.is_replaying(applied.index)) {
             return Builder { file: self.file.clone(), work: Mutex::new(None) };
         }
@@ -216,7 +218,7 @@ impl RaftStateMachine<Types> for MachineStore {
                 self.last_confirmed = meta.last_log_id;
                 Some((meta, state))
             }
-            // It was asked for twice, and has been saved.
+            // The snapshot was requested twice, and has been saved already.
             None if self.last_confirmed.is_some() && *self.file.covered.borrow() >= self.last_confirmed => None,
             None => Some(self.state_writer()),
         };
@@ -259,7 +261,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
         let (file, work) = (self.file.clone(), lock(&self.work).take());
         let build = move || {
             match work.map_or(Ok(()), |(meta, state)| file.save(&meta, state)) {
-                // openraft then finds the old one, and keeps the log.
+                // openraft then finds the old snapshot, and keeps the log.
                 Err(error) if is_full(&error) => {
                     tracing::warn!(%error, "cannot write a snapshot; the log grows instead")
                 }

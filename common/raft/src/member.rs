@@ -39,12 +39,12 @@ pub(super) struct RunningMember {
     pub heartbeats: MasterHeartbeats,
     pub space: watch::Receiver<DiskSpace>,
     pub stop: watch::Sender<bool>,
-    /// Why it failed, if it has. The channel closes once the thread has let go of the folder.
+    /// Why the thread failed, if it has. The channel closes once the thread has released the folder.
     pub failure: watch::Receiver<Option<LogError>>,
 }
 
-/// [`MasterHeartbeats`] calls the elections. openraft's timeouts only set its own lease, during which a follower grants no
-/// vote, and that must have ended by the time it has granted a pre-vote.
+/// [`MasterHeartbeats`] starts the elections. openraft's timeouts only set its leader lease, during which a follower
+/// grants no vote. That lease must have ended by the time the follower grants a pre-vote.
 fn raft_config() -> openraft::Config {
     let lease_ms = LEADER_LEASE.as_millis() as u64 / 2;
     openraft::Config {
@@ -54,7 +54,7 @@ fn raft_config() -> openraft::Config {
         election_timeout_max: lease_ms,
         install_snapshot_timeout: 120_000,
         snapshot_max_chunk_size: 1 << 20,
-        // Snapshots go by the log's size in bytes, which openraft does not know.
+        // Snapshots are triggered by the log's size in bytes, which openraft does not know.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 64,
         ..Default::default()
@@ -131,7 +131,7 @@ impl MemberSetup {
             }),
             Err(reason) = joining => Err(LogError::Membership(reason)),
             error = heartbeats.run() => Err(error),
-            // A snapshot may have been left out for want of space.
+            // A snapshot may have been skipped for lack of space.
             never = reserve.keep_filled(&snapshot_due) => match never {},
             () = self.leadership.follow(&raft, &heartbeats, self.applier.as_ref()) => Err(cause_of_stop(&raft).await),
             () = take_snapshots(&raft, &snapshot_due) => Err(cause_of_stop(&raft).await),
@@ -163,7 +163,7 @@ impl MemberSetup {
         Ok((log.drawing_on(reserve.clone()), machine, origin))
     }
 
-    /// Checks that this founder belongs to the group, and spares a group of one the wait for an election.
+    /// Checks that this founder is a voter. If it is the only one, starts its election at once.
     async fn take_place(&self, raft: &Raft, id: MemberId) -> Result<(), LogError> {
         let voters = raft.with_raft_state(|state| state.membership_state.effective().voter_ids().collect::<Vec<_>>());
         match voters.await.map_err(LogError::stopped)? {

@@ -1,4 +1,4 @@
-//! Changes to who votes: a new master joins, one that has lost its log takes its own place again, or one is removed.
+//! Changes to the voters: a new master joins, one that has lost its log rejoins, or one is removed.
 //!
 //! Every step can be repeated, so a new leader finishes what an old one began.
 
@@ -21,7 +21,7 @@ type RaftMembership = openraft::Membership<MemberId, RaftMember>;
 const ASK_EVERY: Duration = Duration::from_millis(200);
 const CATCH_UP_WAIT: Duration = Duration::from_secs(5);
 
-/// Asks the leader for a vote for the member with this id and address, in place of any with the caller's name.
+/// Asks the leader to make the member with this id and address a voter, replacing any that has the caller's name.
 struct AdmitProtocol;
 
 impl Protocol for AdmitProtocol {
@@ -35,16 +35,16 @@ impl Protocol for AdmitProtocol {
 enum VoterDecision {
     Admitted,
     Unknown,
-    /// The log that is sent to this address has not arrived yet.
+    /// The leader is sending the log to this address, and it has not all arrived yet.
     Behind(SocketAddr),
 }
 
-/// Makes the changes, while this member leads. Clones share it.
+/// Changes the membership while this member leads. Clones share it.
 #[derive(Clone)]
 pub(super) struct MembershipChanger {
     raft: Raft,
     machine: Arc<dyn Applier>,
-    /// Each change is worked out from the membership that the last one left.
+    /// Allows one change at a time, since each starts from the membership that the last one left.
     turn: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -61,7 +61,7 @@ impl MembershipChanger {
         });
     }
 
-    /// A master gets its vote only once it has the log. One that cannot be reached would else stop a group of one.
+    /// A master becomes a voter only once it has the log. Otherwise an unreachable one would stop a group of one.
     async fn admit(&self, id: MemberId, master: MasterAddress) -> Option<VoterDecision> {
         let name = master.name.clone();
         let turn = self.turn.lock().await;
@@ -96,7 +96,8 @@ impl MembershipChanger {
         Some(VoterDecision::Admitted)
     }
 
-    /// Returns false, and changes nothing, for the last voter; and nothing if this member does not lead to the end.
+    /// Removes a master. Returns `Some(false)`, and changes nothing, if it is the last voter. Returns `None` if this
+    /// member stops leading first.
     pub async fn remove(&self, name: &str) -> Option<bool> {
         let _turn = self.turn.lock().await;
         let current = self.current().await?;
@@ -156,8 +157,8 @@ pub(super) async fn join(
     Ok(())
 }
 
-/// While the voters change, this holds for those that vote both before and after. If they counted as down, a removal
-/// that a leader left half done would be refused for want of a majority.
+/// Whether a member is a voter. While the voters change, it must be among both the old and the new ones. If such
+/// members counted as down, a removal that a leader left half done would be refused for lack of a majority.
 pub(super) fn is_settled_voter(membership: &RaftMembership, id: MemberId) -> bool {
     let groups = membership.get_joint_config();
     !groups.is_empty() && groups.iter().all(|voters| voters.contains(&id))

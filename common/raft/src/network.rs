@@ -28,7 +28,7 @@ struct RaftProtocol;
 impl Protocol for RaftProtocol {
     const FORMAT: Format = Format::protocol("consensus protocol", *b"CMRF");
     const CALLERS: &'static [Role] = &[Role::Master];
-    /// The id keeps a master that has lost its log from answering for the member that it once was.
+    /// The id names the recipient, so that a master that has lost its log cannot answer under its former id.
     type Request = (MemberId, RaftRequest);
     type Response = Result<RaftResponse, RaftRefusal>;
 }
@@ -95,7 +95,7 @@ pub(super) fn serve(endpoint: &Endpoint, own_id: MemberId, raft: Raft, reserve: 
 pub(super) struct RaftTransport {
     pub endpoint: Endpoint,
     pub configured: Arc<[MasterAddress]>,
-    /// The latest vote for this member that another has refused.
+    /// This member's latest candidacy that another member has refused.
     pub refused: watch::Sender<Option<Vote>>,
 }
 

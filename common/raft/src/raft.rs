@@ -1,4 +1,4 @@
-//! What openraft logs and sends for us. Commands travel encoded, so none of it depends on the machine's type.
+//! The types that openraft logs and sends. Commands are encoded, so none of them depends on the state machine's type.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -19,8 +19,8 @@ openraft::declare_raft_types!(
         AsyncRuntime = crate::runtime::Runtime,
 );
 
-/// Names one copy of the log. A master that loses its copy comes back under a new id, since it no longer knows what it
-/// promised under the old one.
+/// Identifies one copy of the log. A master that loses its copy comes back under a new id, since it no longer knows
+/// which votes and entries it acknowledged under the old one.
 pub(super) type MemberId = u64;
 pub(super) type Raft = openraft::Raft<Types>;
 pub(super) type RaftEntry = openraft::Entry<Types>;
@@ -55,8 +55,8 @@ pub(super) enum Proposal {
     Era { machine: [u8; Format::HEADER_BYTES], time_ms: u64, era: u64 },
     /// A batch as version 1 logged it.
     BatchV1 { epoch: LeaderEpoch, time_ms: u64, commands: Vec<LoggedCommand> },
-    /// Commands that share one sync. They are passed over if another era has begun since they were accepted.
-    /// `digest` is that of the leader's state before them.
+    /// Commands that share one sync. They are skipped if another era has begun since they were accepted. `digest` is
+    /// the digest of the leader's state before them.
     Batch { epoch: LeaderEpoch, time: Time, digest: u64, commands: Vec<LoggedCommand> },
 }
 
@@ -68,13 +68,13 @@ pub(super) struct LoggedCommand {
 }
 
 impl LoggedCommand {
-    /// About how much of the log it takes.
+    /// The approximate number of bytes that it takes in the log.
     pub fn size(&self) -> usize {
         self.command.len() + 32
     }
 }
 
-/// About how much of the log an entry takes.
+/// The approximate number of bytes that an entry takes in the log.
 pub(super) fn size_of_entry(payload: &openraft::EntryPayload<Types>) -> usize {
     match payload {
         openraft::EntryPayload::Normal(Proposal::Batch { commands, .. } | Proposal::BatchV1 { commands, .. }) => {
@@ -92,7 +92,7 @@ pub(super) enum ApplyOutcome {
     Answers(Vec<Result<Bytes, TooOld>>),
 }
 
-/// How a member came by its id.
+/// How a member got its id.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) enum MemberOrigin {
     Founder { salt: u32 },

@@ -1,7 +1,7 @@
-//! Tokio, as openraft sees it, with deadlines that a slow link or disk can meet.
+//! openraft's async runtime: Tokio, with longer deadlines that a slow link or disk can meet.
 //!
-//! openraft gives a peer one heartbeat interval to take entries and one election timeout to vote, syncs included. It has
-//! no setting for either, and those requests are all that it puts a deadline on.
+//! openraft gives a peer one heartbeat interval to append entries and one election timeout to vote, syncs included. It
+//! has no setting for either, and it puts deadlines on nothing else.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The snapshot file, which is also the backup file: a header, the place in the log, the state, and a CRC-32 of it all.
+//! The snapshot file, which is also the backup file: a header, the log position, the state, and a CRC-32 of it all.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
@@ -17,7 +17,7 @@ use crate::raft::SnapshotMeta;
 const FORMAT: Format = Format::new("metadata snapshot", *b"CMSN", 1);
 const CRC_BYTES: u64 = 4;
 
-/// Replaces the file at `path`, whole and durably.
+/// Replaces the file at `path`, atomically and durably.
 pub(super) fn write(disk: &dyn Disk, path: &Path, meta: &SnapshotMeta, state: StateWriter) -> io::Result<()> {
     durable::stream_atomically(disk, path, |file| {
         let mut summed = ChecksumWriter { inner: file, crc: crc32fast::Hasher::new() };
@@ -28,7 +28,7 @@ pub(super) fn write(disk: &dyn Disk, path: &Path, meta: &SnapshotMeta, state: St
     })
 }
 
-/// Reads the place in the log, and leaves the file at the start of the state.
+/// Reads the log position, and leaves the file at the start of the state.
 pub(super) fn read_meta(mut file: &File) -> io::Result<SnapshotMeta> {
     check_header(file)?;
     Ok(Framed::decode(&mut file)?.0)

@@ -42,7 +42,7 @@ async fn replay(folder: &Path, machine: &dyn Applier) -> io::Result<()> {
     let (mut log, _) = LogStore::open(&folder.join(LOG_FOLDER), watch::channel(last).1)?;
     let mut record = AppliedRecord::open(folder, machine.format());
     let end = log.get_log_state().await.map_err(io::Error::other)?.last_log_id;
-    // A log that ends before the snapshot is what a snapshot from the leader was about to replace.
+    // A log that ends before the snapshot is skipped: a snapshot from the leader was about to replace it.
     while last < end {
         let next = last.map_or(0, |last| last.index + 1);
         let entries = log.limited_get_log_entries(next, u64::MAX).await.map_err(io::Error::other)?;
@@ -52,7 +52,7 @@ async fn replay(folder: &Path, machine: &dyn Applier) -> io::Result<()> {
         for RaftEntry { log_id, payload } in entries {
             if let EntryPayload::Normal(proposal) = payload {
                 machine.apply(proposal).map_err(io::Error::other)?;
-                // Later entries may not be committed, so they must not go on the folder's record.
+                // Later entries may not be committed, so their digests must not be recorded in the folder.
                 if record.is_replaying(log_id.index - 1) {
                     record.note(log_id.index, machine.digest()).map_err(io::Error::other)?;
                 }

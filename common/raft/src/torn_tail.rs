@@ -1,4 +1,4 @@
-//! What a power cut or a failed sync may have left at the end of the log.
+//! Repairs what a power cut or a failed sync may have left at the end of the log.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,10 +9,10 @@ use crate::disk_reserve::is_full;
 
 const SECTOR_BYTES: usize = 512;
 
-/// Writes the end of the log over itself and syncs it, so that all that can be read there is on the disk.
+/// Rewrites the end of the log in place and syncs it, so that all that can be read there is on the disk.
 ///
-/// A sync alone would not do. When one fails, Linux keeps the pages in its cache and marks them clean, so the next
-/// succeeds without writing them. Only the newest file with contents can be affected: it is synced before another is
+/// A sync alone is not enough. When one fails, Linux keeps the pages in its cache and marks them clean, so the next
+/// succeeds without writing them. Only the newest non-empty file can be affected: it is synced before another is
 /// written to, and nothing is written after a failure.
 pub(super) fn rewrite_end(folder: &Path) -> io::Result<()> {
     for path in files_in_order(folder)?.into_iter().rev() {

@@ -1,4 +1,4 @@
-//! The steps by which a file comes to survive a power cut, behind a trait so that tests can fail or undo each one.
+//! Durable file writes, behind a trait so that tests can fail or undo each step.
 //!
 //! Reads need no such care, and use [`std::fs`].
 
@@ -15,18 +15,18 @@ pub use simulated::{DiskFault, SimDisk};
 
 const SYNC_EVERY_BYTES: usize = 4 << 20;
 
-/// A file being written from start to end. After any error it must be given up: a sync that is tried again can
-/// report success for data that the kernel has already dropped.
+/// A file being written from start to end. After any error it must be abandoned: a retried sync can report success for
+/// data that the kernel has already dropped.
 pub trait DurableFile: Write + Send {
-    /// Like `write_all`, but spares the page cache if the bytes' address, length and place in the file are multiples
-    /// of [`DIRECT_ALIGNMENT`].
+    /// Like `write_all`, but bypasses the page cache if the bytes' address, length and file offset are multiples of
+    /// [`DIRECT_ALIGNMENT`].
     fn write_uncached(&mut self, bytes: &[u8]) -> io::Result<()>;
 
     /// Makes the contents durable, though not yet the name.
     fn sync(&mut self) -> io::Result<()>;
 }
 
-/// Changes to files and their names.
+/// The file system calls that change files and their names.
 pub trait Disk: Send + Sync + 'static {
     /// Creates or empties a file that only this user may read.
     fn create(&self, path: &Path) -> io::Result<Box<dyn DurableFile>>;
@@ -54,7 +54,7 @@ pub fn write_atomically(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Resul
     stream_atomically(disk, path, |file| file.write_all(bytes))
 }
 
-/// [`write_atomically`] for contents too large to hold in memory. One path takes one writer at a time.
+/// [`write_atomically`] for contents too large to hold in memory. Only one writer at a time may use a path.
 pub fn stream_atomically(
     disk: &dyn Disk,
     path: &Path,
@@ -67,13 +67,13 @@ pub fn stream_atomically(
         .and_then(|()| file.get_mut().file.sync())
         .and_then(|()| disk.rename(&draft, path));
     if placed.is_err() {
-        // The first error is the one to report, and the next attempt overwrites a draft that stays.
+        // The first error is the one to report. If the temporary file stays, the next attempt overwrites it.
         let _ = disk.remove(&draft);
     }
     placed.and_then(|()| disk.sync_folder(parent(path)))
 }
 
-/// Syncs as it goes. One sync of a large file at its end would hold up the log's syncs on the same disk.
+/// A writer that syncs periodically. One sync of a large file at its end would delay the log's syncs on the same disk.
 struct PeriodicSync {
     file: Box<dyn DurableFile>,
     unsynced: usize,
@@ -157,8 +157,8 @@ mod tests {
 pub enum DiskSpace {
     #[default]
     Enough,
-    /// The disk is full, and the log lives on the reserve.
+    /// The disk is full, and the log is using its reserved space.
     Reserve,
-    /// The reserve is spent too, and the log waits.
+    /// The reserved space is used up too, and the log waits.
     None,
 }

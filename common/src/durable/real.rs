@@ -1,4 +1,4 @@
-//! The machine's own disks.
+//! The real disks, as opposed to the simulated one that tests use.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -89,7 +89,7 @@ impl DurableFile for RealFile {
         if aligned && self.mode != Mode::AlwaysCached {
             match self.write_direct(bytes) {
                 Ok(written) => bytes = &bytes[written..],
-                // The request was turned down whole, so nothing has been lost.
+                // The write was rejected as a whole, so nothing has been lost.
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
                     self.leave_direct_mode()?;
                     self.mode = Mode::AlwaysCached;

@@ -7,7 +7,7 @@ use super::{Disk, write_atomically};
 use crate::codec::Format;
 use crate::rpc::Message;
 
-/// Replaces the file, whole and durably.
+/// Replaces the file, atomically and durably.
 pub fn save_record(disk: &dyn Disk, path: &Path, format: Format, value: &impl Message) -> io::Result<()> {
     let mut bytes = format.encode(value);
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());

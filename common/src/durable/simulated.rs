@@ -1,6 +1,6 @@
 //! A disk for tests, which can fail at any step and forget what was not synced.
 //!
-//! It makes each change to real files, so that readers need not know of it, and remembers which were made durable.
+//! It applies each change to real files, so that readers need no simulation, and remembers which changes were synced.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -17,7 +17,7 @@ pub enum DiskFault {
     PowerCut,
     /// This step alone fails. If it is a sync, the unsynced bytes are gone and a second sync succeeds, as on Linux.
     IoError,
-    /// This step alone fails for want of space.
+    /// This step alone fails for lack of space.
     Full,
 }
 
@@ -29,7 +29,7 @@ pub struct SimDisk(Arc<Mutex<SimDiskState>>);
 struct SimDiskState {
     contents: Vec<Contents>,
     names: BTreeMap<PathBuf, SimName>,
-    /// The steps that will still succeed, and what happens then.
+    /// How many more steps will succeed, and the fault that follows them.
     planned: Option<(u64, DiskFault)>,
     space: Option<DiskCapacity>,
 }
@@ -40,7 +40,7 @@ struct Contents {
     synced: usize,
 }
 
-/// The contents to which a path leads now, and those to which it led when its folder was last synced.
+/// The file that a path names now, and the one that it named when its folder was last synced.
 #[derive(Clone, Copy, Default)]
 struct SimName {
     current: Option<usize>,
@@ -84,7 +84,7 @@ impl SimDisk {
         self.0.lock().expect("no step panics")
     }
 
-    /// Lets `steps` more creations, writes, syncs, renames and removals succeed, and then brings on the fault.
+    /// Lets `steps` more creations, writes, syncs, renames and removals succeed, and then injects the fault.
     pub fn fail_after(&self, steps: u64, fault: DiskFault) {
         self.history().planned = Some((steps, fault));
     }

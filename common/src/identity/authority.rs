@@ -19,7 +19,7 @@ const KEY_FILE: &str = "authority.key";
 /// How long a certificate lasts, unless a master is configured otherwise.
 pub const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(365 * 86_400);
 
-/// The authority's certificate and private key. Whoever has it can become any member.
+/// The certificate authority's certificate and private key. Whoever has them can impersonate any member.
 #[derive(Clone)]
 pub struct Authority {
     cluster: ClusterId,
@@ -39,7 +39,7 @@ impl Authority {
         Ok(Self { cluster, certificate_pem: params.self_signed(&key)?.pem(), key_pem: key.serialize_pem() })
     }
 
-    /// Makes the authority that takes the place of a member's, whose key is lost.
+    /// Makes a successor to the authority that this member trusts, for when that authority's key is lost.
     pub fn succeeding(member: &Credentials) -> Result<Self, IdentityError> {
         let Self { certificate_pem, key_pem, .. } = Self::generate()?;
         Ok(Self { cluster: member.cluster_id(), certificate_pem: certificate_pem + member.authority_pem(), key_pem })
@@ -49,7 +49,7 @@ impl Authority {
         self.cluster
     }
 
-    /// In PEM, followed by those of its predecessors.
+    /// The authority's certificate in PEM, followed by those of its predecessors.
     pub fn certificate(&self) -> &str {
         &self.certificate_pem
     }
@@ -62,7 +62,7 @@ impl Authority {
         key.certified(self.certificate_pem.clone(), certificate)
     }
 
-    /// [`Self::sign_for`], from now by this machine's clock.
+    /// [`Self::sign_for`], valid from now by this machine's clock until `expires`.
     pub fn sign(&self, identity: &Identity, key: PublicKey, expires: SystemTime) -> Result<String, IdentityError> {
         self.sign_for(identity, key, SystemTime::now()..expires)
     }
@@ -94,9 +94,10 @@ impl Authority {
         credentials.renew(self.sign(credentials.identity(), credentials.public_key(), expires)?, folder)
     }
 
-    /// Renews a running master's own certificate, if that is due and would change its end by more than a little.
+    /// Renews a running master's own certificate, if that is due and would move its expiry by more than a little.
     ///
-    /// Its next start will check the clock against the date of issue, so that is the earliest date in question.
+    /// The master's next start checks its clock against the date of issue, so that is set to the earliest plausible
+    /// date.
     pub fn renew_own(&self, master: &Credentials, folder: &Path, lifetime: Duration) -> Result<(), IdentityError> {
         let date = master.date();
         let life = date.earliest().max(master.certified_date()).min(date.latest())..date.latest() + lifetime;

@@ -9,7 +9,7 @@ pub(super) fn certificates(pem: &str) -> impl Iterator<Item = CertificateDer<'st
     CertificateDer::pem_slice_iter(pem.as_bytes()).map_while(Result::ok)
 }
 
-/// From the present authority to the cluster's first.
+/// The ids of the authorities, from the present one back to the cluster's first.
 pub(super) fn ids(pem: &str) -> impl Iterator<Item = ClusterId> {
     certificates(pem).map_while(|certificate| ClusterId::of_authority(&certificate))
 }

@@ -1,23 +1,23 @@
-//! The date by which certificates are signed and judged, which no single wrong clock decides. It does no I/O.
+//! Estimates the date for signing and checking certificates, so that no single wrong clock decides it. It does no I/O.
 //!
-//! Daemons send their clocks with each request. A master takes the median of those, its own, and the date that follows
-//! from its certificate. Other members are told the leader's. Where the evidence is split, the date is a range.
+//! Daemons send their clocks with each request. A master takes the median of those, its own, and the date that its
+//! certificate implies. Other members are told the leader's estimate. Where the clocks disagree, the date is a range.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-/// A smaller step of the system's clock is no jump.
+/// A smaller step of the system clock does not count as a jump.
 const JUMP_MS: u64 = 2000;
-/// A process goes on doubting a jump of its clock for this long.
+/// A process distrusts a jump of its clock for this long.
 const DOUBT_FOR: Duration = Duration::from_secs(86_400);
 /// The clock of a daemon that has been silent for this long no longer counts.
 const READING_LIFE: Duration = Duration::from_secs(3600);
-/// About the year 8300, to which a lifetime can still be added in a certificate.
+/// The latest date that is used: about the year 8300, which leaves room to add a certificate's lifetime.
 const LAST_MS: u64 = 200_000_000_000_000;
 
-/// The range in which the present lies, in Unix milliseconds.
+/// An estimate of the current time, as a range in Unix milliseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Date {
     pub(crate) earliest_ms: u64,
@@ -30,7 +30,7 @@ impl Date {
         SystemTime::UNIX_EPOCH + Duration::from_millis(self.earliest_ms.min(LAST_MS))
     }
 
-    /// Renewals fall due by this, and new certificates last from it.
+    /// Decides when a renewal is due. A new certificate's lifetime counts from it.
     pub fn latest(self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_millis(self.latest_ms.min(LAST_MS))
     }
@@ -54,7 +54,7 @@ impl Now {
     }
 }
 
-/// A date that is carried on by the monotonic clock.
+/// A date, and the monotonic time at which it was read, by which it is advanced.
 #[derive(Clone, Copy)]
 struct ClockReading(Date, Instant);
 
@@ -72,20 +72,20 @@ impl ClockReading {
 /// All that one member knows of the date.
 pub(super) struct Clock {
     is_master: bool,
-    /// The system's clock as it would be without its latest jump, and when that was noticed.
+    /// The system clock as it would be without its latest jump. `jumped` is when that jump was noticed.
     steady: ClockReading,
     jumped: Option<Instant>,
-    /// The date that follows from this member's own certificate.
+    /// The date that this member's own certificate implies.
     certified: ClockReading,
-    /// On a master, by name.
+    /// On a master: the other daemons' clocks, by name.
     daemons: HashMap<String, ClockReading>,
-    /// On any other member.
+    /// On any other member: the leader's estimate.
     leader: Option<ClockReading>,
 }
 
 impl Clock {
     /// A running member renews its certificate when that is `due`, so a start at any time outside `issued..=due` shows
-    /// either a long stop or a wrong clock. The certificate then speaks for the date on which it was issued.
+    /// either a long stop or a wrong clock. In that case the certificate implies the date on which it was issued.
     pub fn new(now: Now, is_master: bool, issued: SystemTime, due: SystemTime) -> Self {
         let steady = ClockReading(Date::at(now.system), now.monotonic);
         let certified =
@@ -93,7 +93,7 @@ impl Clock {
         Self { is_master, steady, jumped: None, certified, daemons: HashMap::new(), leader: None }
     }
 
-    /// This machine's own opinion: its clock with and without a recent jump.
+    /// This machine's own estimate: the range between its clock with and without a recent jump.
     pub fn own(&mut self, now: Now) -> Date {
         let (shown, steady) = (Date::at(now.system), self.steady.at(now).earliest_ms);
         let has_jumped = shown.earliest_ms.abs_diff(steady) > JUMP_MS;
@@ -118,7 +118,7 @@ impl Clock {
         Date { earliest_ms, latest_ms: latest_ms.max(earliest_ms) }
     }
 
-    /// The date that follows from this member's own certificate.
+    /// The date that this member's own certificate implies.
     pub fn certified(&self, now: Now) -> SystemTime {
         self.certified.at(now).earliest()
     }
@@ -151,7 +151,7 @@ mod tests {
         SystemTime::UNIX_EPOCH + number * DAY
     }
 
-    /// A member whose certificate is of day 1,000, and due on day 1,003.
+    /// A member whose certificate was issued on day 1,000, and is due for renewal on day 1,003.
     struct Member {
         clock: Clock,
         now: Now,

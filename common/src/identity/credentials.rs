@@ -16,16 +16,16 @@ use super::clock::{Clock, Date, Now};
 use super::{ClusterId, Identity, IdentityError, PublicKey, Role, authority_chain, read, replace, validity_of, write};
 use crate::task::lock;
 
-/// A certificate starts this long before it was issued. Members read its date of issue from that.
+/// A certificate's validity starts this long before it was issued. Members work out its date of issue from that.
 pub(super) const BACKDATED_BY: Duration = Duration::from_secs(86_400);
 pub(super) const AUTHORITY_FILE: &str = "authority.crt";
 const CERTIFICATE_FILE: &str = "member.crt";
 const KEY_FILE: &str = "member.key";
-/// A certificate is renewed early, so that its holder may be away for most of a lifetime.
+/// A certificate is renewed early, so that its holder can be offline for most of its lifetime.
 const RENEWALS_PER_LIFETIME: u32 = 10;
 
-/// A member's certificate and private key, and its cluster's certificate. Clones share a renewal, and so do the
-/// endpoints that were made from them.
+/// A member's certificate and private key, and the authority's certificate. A renewal takes effect in all clones, and
+/// in the endpoints that were made from them.
 #[derive(Clone)]
 pub struct Credentials(Arc<Parts>);
 
@@ -108,7 +108,7 @@ impl Credentials {
         write(folder, KEY_FILE, &self.0.key_pem)
     }
 
-    /// Takes a newer certificate for the same key into use, and then saves it. The key stays, so one file changes.
+    /// Starts using a newer certificate for the same key, and then saves it. The key stays, so only one file changes.
     pub fn renew(&self, pem: String, folder: &Path) -> Result<(), IdentityError> {
         let parsed = Certificate::parse(pem.clone(), self.certified().key.clone());
         let (_, certificate) = parsed
@@ -127,17 +127,17 @@ impl Credentials {
         self.0.cluster
     }
 
-    /// That of the authority which this member trusts. It is the cluster's, unless that authority has followed another.
+    /// The id of the authority that this member trusts. It equals the cluster's id, unless the authority was replaced.
     pub fn authority_id(&self) -> ClusterId {
         self.0.authority_id
     }
 
-    /// In DER.
+    /// The member's certificate, in DER.
     pub fn certificate(&self) -> Vec<u8> {
         self.certified().cert[0].to_vec()
     }
 
-    /// The same key, as another authority has certified it. Both certificates are PEM.
+    /// Credentials for the same key, with a certificate from another authority. Both certificates are PEM.
     pub fn recertified(&self, authority: String, certificate: String) -> Result<Self, IdentityError> {
         Self::from_pem(authority, certificate, self.0.key_pem.clone()).map_err(IdentityError::Certificate)
     }
@@ -154,29 +154,29 @@ impl Credentials {
         lock(&self.0.certificate).expires
     }
 
-    /// Zero once the certificate should be renewed.
+    /// The time until the certificate should be renewed, or zero if that is due.
     pub fn renewal_due_in(&self) -> Duration {
         let due = lock(&self.0.certificate).due();
         due.duration_since(self.date().latest()).unwrap_or_default()
     }
 
-    /// The date by which this member signs and judges certificates.
+    /// The date by which this member signs and checks certificates.
     pub fn date(&self) -> Date {
         lock(&self.0.clock).date(Now::read())
     }
 
-    /// What this machine's clock says, for the masters to weigh.
+    /// This machine's clock, which goes into the masters' estimate of the date.
     pub(crate) fn own_clock(&self) -> Date {
         lock(&self.0.clock).own(Now::read())
     }
 
-    /// The date that follows from this member's own certificate.
+    /// The date that this member's own certificate implies.
     pub(crate) fn certified_date(&self) -> SystemTime {
         lock(&self.0.clock).certified(Now::read())
     }
 
-    /// Has a master weigh a caller's clock, if that is another daemon. A master calls itself too, and its own clock
-    /// must not get a second vote that way.
+    /// On a master, counts a caller's clock towards the date if the caller is another daemon. A master calls itself
+    /// too, and its own clock must not count twice.
     pub(crate) fn hear_clock(&self, caller: &Identity, clock: Date) {
         if matches!(caller.role, Role::Master | Role::Node) && caller.name != self.identity().name {
             lock(&self.0.clock).hear_daemon(Now::read(), &caller.name, clock);

@@ -40,7 +40,7 @@ struct ClusterFile {
     masters: Vec<MasterEntry>,
 }
 
-/// A master as the file has it. An administrator may write a host name for its address.
+/// A master's entry in `cluster.toml`. An administrator may write a host name for its address.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct MasterEntry {
@@ -53,7 +53,7 @@ impl MasterEntry {
         Self { name: master.name.clone(), address: master.address.to_string() }
     }
 
-    /// IPv4 comes first, as it does when a daemon looks up its own name.
+    /// Looks the address up, preferring IPv4 as a daemon does when it looks up its own name.
     fn resolve(&self) -> Option<MasterAddress> {
         let address = self.address.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6)?;
         Some(MasterAddress { name: self.name.clone(), address })
@@ -77,7 +77,7 @@ impl ClusterFile {
 }
 
 impl ClusterFolder {
-    /// For a member that reaches these masters. A cluster on the loopback address opens no socket beyond it.
+    /// For a member that uses these masters. If they are on the loopback address, it binds only to that too.
     pub fn new(masters: Vec<MasterAddress>, credentials: Credentials) -> Self {
         let is_local = masters.iter().all(|master| master.address.ip().is_loopback());
         Self { bind: masters.first().filter(|_| is_local).map(|master| master.address.ip()), masters, credentials }
@@ -100,7 +100,7 @@ impl ClusterFolder {
         Ok(Self { masters, bind: file.bind, credentials: Credentials::load(folder)? })
     }
 
-    /// Replaces the list of masters in a saved folder. What is written for a master that stays is left as it is.
+    /// Replaces the list of masters in a saved folder. The entries of masters that remain are left as written.
     pub fn save_masters(folder: &Path, masters: &[MasterAddress]) -> Result<(), IdentityError> {
         let mut file = ClusterFile::load(folder)?;
         let mut written = std::mem::take(&mut file.masters);

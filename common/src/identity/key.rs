@@ -8,7 +8,7 @@ use super::{Credentials, IdentityError, PublicKey, read, write};
 
 const PENDING_FILE: &str = "pending.key";
 
-/// The key that a certificate is made out for.
+/// The public key that a certificate is issued for.
 pub(super) struct SubjectKey(pub PublicKey);
 
 impl PublicKeyData for SubjectKey {
@@ -37,8 +37,8 @@ impl NewKey {
         Some(Self { pem: pair.serialize_pem(), public: PublicKey(pair.public_key_raw().try_into().ok()?) })
     }
 
-    /// The key that waits in a folder, made if there is none. A join that is repeated thus shows the same key, and
-    /// takes no second use of its invitation.
+    /// Loads the folder's pending key, or makes one. A repeated join thus presents the same key, and does not count as
+    /// a second use of its invitation.
     pub fn pending_in(folder: &Path) -> Result<Self, IdentityError> {
         let saved = read(folder, PENDING_FILE).ok().and_then(|pem| Self::of(&KeyPair::from_pem(&pem).ok()?));
         saved.map_or_else(|| Self::generate().and_then(|key| write(folder, PENDING_FILE, &key.pem).map(|()| key)), Ok)

@@ -1,4 +1,4 @@
-//! The file by which a master's or a node's folder says whose data it holds.
+//! The label file, which says which cluster a master's or a node's folder belongs to.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ const FILE_NAME: &str = "disk";
 const FORMAT: Format = Format::new("disk label", *b"CMdk", 1);
 
 impl ClusterId {
-    /// Labels a folder as this cluster's, unless it is another's.
+    /// Labels a folder as this cluster's. Fails if it is labelled as another cluster's.
     pub fn claim(self, disk: &dyn Disk, folder: &Path) -> Result<(), IdentityError> {
         let path = folder.join(FILE_NAME);
         match load_record::<Self>(&path, FORMAT).map_err(IdentityError::io(&path))? {

@@ -1,4 +1,5 @@
-//! Who is who: a cluster is its certificate authority, and each member's certificate carries a name and a role.
+//! Members' identities. A cluster is defined by its certificate authority, and each member's certificate carries a name
+//! and a role.
 
 mod authority;
 mod authority_chain;
@@ -31,7 +32,7 @@ pub use token::{InvitationSecret, JoinToken, TokenError};
 /// The host name in every daemon's certificate. Peers are told apart by [`Identity`], so addresses may change freely.
 pub(crate) const SERVER_NAME: &str = "member.chunkmill.invalid";
 
-/// Names an authority by the start of the SHA-256 of its public key, and a cluster by its first authority.
+/// The start of the SHA-256 of an authority's public key. A cluster's id is that of its first authority.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClusterId([u8; 16]);
 

@@ -1,7 +1,7 @@
-//! An authority that takes the place of one whose key is lost.
+//! Replaces a certificate authority whose key is lost.
 //!
-//! Its certificate is followed by those of its predecessors, in `authority.crt` and on the masters. A connection trusts
-//! only the first. The last names the cluster, so disks and backups stay the same cluster's.
+//! The new authority's certificate is followed by those of its predecessors, in `authority.crt` and on the masters.
+//! Connections trust only the first. The last gives the cluster its id, so existing disks and backups stay valid.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -25,15 +25,15 @@ pub enum NotRecognised {
 }
 
 impl Authority {
-    /// Whether this is the authority of that id, or has followed it.
+    /// Whether this authority has that id, or is a successor of the one that has.
     pub fn stands_for(&self, authority: ClusterId) -> bool {
         ids(self.certificate()).any(|id| id == authority)
     }
 
-    /// Whom and which key a current certificate of this authority or a predecessor names. Anyone may have seen it, so
-    /// it is good for nothing but a new certificate for the same key.
+    /// Returns the identity and key in an unexpired certificate from this authority or a predecessor. Certificates are
+    /// public, so the result may be used only to issue a new certificate for the same key.
     pub fn recognise(&self, certificate_der: &[u8], date: SystemTime) -> Result<(Identity, PublicKey), NotRecognised> {
-        // Its start is not judged, since the clock that signed it may have been ahead.
+        // The certificate's start date is not checked, since the signer's clock may have been ahead.
         let date = date.max(validity_of(certificate_der).ok_or(NotRecognised::Foreign)?.start);
         let date = UnixTime::since_unix_epoch(date.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
         let mut roots = RootCertStore::empty();

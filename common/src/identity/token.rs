@@ -1,4 +1,5 @@
-//! The word that an administrator hands to whoever is to join: whom to trust, where to ask, and a secret to show.
+//! The join token that an administrator gives a new member: the authority to trust, the masters' addresses, and the
+//! invitation's secret.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -11,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use super::{ClusterId, Role, SecretDigest};
 use crate::codec;
 
-/// With the version of what follows.
+/// Starts every token, and gives the version of its format.
 const PREFIX: &str = "cm1_";
 
-/// What proves an invitation. The masters keep only its digest.
+/// The secret that proves an invitation. The masters keep only its digest.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InvitationSecret([u8; 16]);
 
@@ -34,7 +35,7 @@ pub struct JoinToken {
     /// Pins the authority: the secret is shown only to a master that it has signed.
     pub cluster: ClusterId,
     pub secret: InvitationSecret,
-    /// Tells the joining side what to prepare. The masters go by their own record.
+    /// Tells the joining side what to prepare. The masters use their own record of the role.
     pub role: Role,
     pub masters: Vec<SocketAddr>,
 }
@@ -58,7 +59,7 @@ impl fmt::Display for JoinToken {
 impl FromStr for JoinToken {
     type Err = TokenError;
 
-    /// White space anywhere is passed over, since mail and terminals fold long words.
+    /// Ignores white space anywhere, since mail programs and terminals wrap long words.
     fn from_str(text: &str) -> Result<Self, TokenError> {
         let word: String = text.trim_start_matches('\u{feff}').split_whitespace().collect();
         let body = word.strip_prefix(PREFIX).ok_or(TokenError::Foreign)?;

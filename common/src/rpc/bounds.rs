@@ -1,4 +1,4 @@
-//! How much of a server one peer may take. Each member and each address has a share, so a flood costs only its sender.
+//! Quotas on a server's resources. Each member and each address has its own, so a flood slows only its sender.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -8,17 +8,17 @@ use std::time::Duration;
 use crate::identity::{Identity, Role};
 use crate::task::lock;
 
-/// What a user may have sent on one connection that has not been read. It is not applied to daemons, whose chains
-/// wait for each other and so must not share a window.
+/// The receive window of a user's connection. Daemons have no such limit: their write chains wait for each other, and
+/// so must not share a window.
 pub(super) const USER_WINDOW_BYTES: u32 = 64 << 20;
-/// How long a caller has to take its answer.
+/// How long a caller has to read its answer.
 pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-/// Smaller requests are bounded by their number alone.
+/// Smaller requests are limited only in number, and not in bytes.
 const LARGE_REQUEST_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct QuotaLimits {
-    /// With this many handshakes under way, a caller must first show that it receives at its address.
+    /// With this many handshakes under way, a new caller must first validate its address (a QUIC retry).
     pub unproven_handshakes: usize,
     pub handshakes: usize,
     pub handshakes_per_address: usize,
@@ -61,18 +61,18 @@ pub(super) enum QuotaKey {
     RequestBytes(String),
 }
 
-/// What all peers of one endpoint are using. Clones share it.
+/// Tracks what each peer of one endpoint is using. Clones share it.
 #[derive(Clone, Default)]
 pub(super) struct Quotas(Arc<Mutex<QuotaUsage>>);
 
 #[derive(Default)]
 struct QuotaUsage {
     limits: QuotaLimits,
-    /// An account that falls to nothing is removed.
+    /// An entry is removed when it falls to zero.
     used: HashMap<QuotaKey, usize>,
 }
 
-/// Part of a share, which is given back when this is dropped.
+/// Part of a quota, which is given back when this is dropped.
 pub(super) struct QuotaPermit(Option<(Quotas, QuotaKey, usize)>);
 
 impl Quotas {
@@ -84,7 +84,7 @@ impl Quotas {
         lock(&self.0).used.get(account).copied().unwrap_or(0)
     }
 
-    /// Whether handshakes are so many that their addresses may be forged.
+    /// Whether so many handshakes are under way that their source addresses may be forged.
     pub fn wants_proof_of_address(&self) -> bool {
         self.used(&QuotaKey::Handshakes) >= self.limits().unproven_handshakes
     }
@@ -113,7 +113,7 @@ impl Quotas {
         }
     }
 
-    /// The log must never wait for a permit, so masters have no quota.
+    /// Masters have no quota, since the Raft log must never wait for a permit.
     fn take_for(&self, caller: &Identity, account: fn(String) -> QuotaKey, amount: usize) -> Option<QuotaPermit> {
         if caller.role == Role::Master {
             Some(QuotaPermit(None))

@@ -16,7 +16,7 @@ use super::{CONNECT_TIMEOUT, Caller, Lane, Protocol, Release, RpcError, RpcStrea
 use crate::codec::Format;
 use crate::identity::{ClusterId, Credentials, Identity};
 
-/// A member's place on the network. Clones share it. It runs on the Tokio runtime in which it was made.
+/// A member's QUIC socket and connections. Clones share it. It runs on the Tokio runtime in which it was made.
 #[derive(Clone)]
 pub struct Endpoint(Arc<EndpointInner>);
 
@@ -29,7 +29,7 @@ struct EndpointInner {
 }
 
 impl Endpoint {
-    /// An endpoint that only calls, from a free port of `bind` or else of any address, IPv4 or IPv6.
+    /// An endpoint that only makes calls. It takes a free port on `bind`, or else on all IPv4 and IPv6 addresses.
     pub fn client(credentials: &Credentials, bind: Option<IpAddr>) -> Result<Self, RpcError> {
         let from = |ip| Self::new(credentials, SocketAddr::new(ip, 0), false);
         match bind {
@@ -74,7 +74,7 @@ impl Endpoint {
         self.0.credentials.cluster_id()
     }
 
-    /// Closes the connections of these members, and of no others, now and whenever they call again.
+    /// Replaces the set of revoked members. Their connections are closed, now and whenever they call again.
     pub fn set_revoked(&self, revoked: BTreeSet<String>) {
         self.0.server.revoked.send_if_modified(|known| std::mem::replace(known, revoked) != *known);
     }
@@ -90,7 +90,7 @@ impl Endpoint {
         });
     }
 
-    /// Hands each request of `P` over with its stream, on which the exchange goes on as the protocol likes.
+    /// Passes each request of `P` to the handler together with its stream, for exchanges of more than one message.
     pub fn serve_streams<P: Protocol, Done: Future<Output = Result<(), RpcError>> + Send + 'static>(
         &self,
         handler: impl Fn(Caller, P::Request, RpcStream) -> Done + Send + Sync + 'static,
@@ -119,7 +119,7 @@ impl Endpoint {
         begin(&self.link(peer, P::LANE).await?, peer, P::FORMAT, opening).await
     }
 
-    /// The release of a peer that serves `P`, unless it is this one's. No request is made.
+    /// Returns the release of a peer that serves `P`, or `None` if it is the same as ours. No request is made.
     pub async fn compare_release<P: Protocol>(&self, peer: SocketAddr) -> Result<Option<Release>, RpcError> {
         let ask = async {
             let mut stream =
@@ -145,8 +145,8 @@ impl Endpoint {
         self.0.server.stop();
     }
 
-    /// Closes, and lets the runtime send the goodbyes. It does not wait for them to arrive: a peer that misses one
-    /// finds out from the silence.
+    /// Closes, and lets the runtime send the close packets. It does not wait for them to arrive: a peer that misses one
+    /// times out.
     pub async fn shutdown(&self) {
         self.close();
         tokio::task::yield_now().await;

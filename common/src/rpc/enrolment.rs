@@ -1,7 +1,7 @@
-//! The one exchange that a master has with a caller that has no certificate yet.
+//! Enrolment: the only exchange that a master has with a caller that has no certificate yet.
 //!
-//! Such a caller marks its first packet, and the connection is accepted under TLS and QUIC settings of its own: one
-//! small request, one answer. It never meets the table of services, and every other connection needs a certificate.
+//! Such a caller marks its first packet, and gets separate TLS and QUIC settings that allow one small request and one
+//! answer. It cannot reach any other service, and every other connection needs a certificate.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -138,7 +138,7 @@ async fn ask<P: Protocol>(
     }
 }
 
-/// A cluster on the loopback address opens no socket beyond it.
+/// The address to send from. A cluster on the loopback address binds only to that.
 fn source_for(peer: IpAddr) -> IpAddr {
     match peer {
         _ if peer.is_loopback() => peer,

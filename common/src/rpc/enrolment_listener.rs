@@ -13,18 +13,18 @@ use super::error::ResetCode;
 use super::opening::{Greeting, names_release, release_in};
 use crate::task::lock;
 
-/// How the first connection id starts. Other callers choose all of theirs at random.
+/// An enrolling caller's first connection id starts with this. Other callers' ids are wholly random.
 pub(super) const MARK: &[u8] = b"cm-enrol";
 pub(super) const ALPN: &[u8] = b"chunkmill-enrol/1";
 pub(super) const MAX_REQUEST_BYTES: u32 = 1024;
 pub(super) const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The code with which a master closes a connection whose request it cannot read, or is of the first release.
+/// The code with which a master closes a connection whose request is unreadable, or comes from the first release.
 pub(super) const UNREADABLE: u32 = 1;
 
-/// From the request's bytes to the answer's, if the request can be read.
+/// Turns an encoded request into an encoded answer, or returns `None` if the request cannot be read.
 type EnrolmentHandler = dyn Fn(&[u8]) -> Option<BoxFuture<'static, Vec<u8>>> + Send + Sync;
 
-/// Where an endpoint takes callers without a certificate. It turns them away until it is given a handler.
+/// Accepts an endpoint's callers that have no certificate. It refuses them until it is given a handler.
 #[derive(Default)]
 pub(super) struct EnrolmentListener(Mutex<Option<EnrolmentService>>);
 
@@ -43,7 +43,7 @@ impl EnrolmentListener {
         let service = lock(&self.0);
         let open = service.as_ref()?;
         if !incoming.remote_address_validated() {
-            // A forged sender's address must not take a place.
+            // Validate the address first, so that a forged one cannot use up the quota.
             let _ = incoming.retry();
             return None;
         }

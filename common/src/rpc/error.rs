@@ -16,7 +16,7 @@ pub enum RpcError {
     Setup(String),
     #[error("{peer} does not answer")]
     Unreachable { peer: SocketAddr },
-    /// The peer ended the exchange itself, as it does on a connection to its previous run.
+    /// The peer ended the exchange itself, as it does on a connection from before its restart.
     #[error("lost the connection to {peer}: {reason}")]
     Lost { peer: SocketAddr, reason: String },
     #[error("no answer came in time")]
@@ -86,21 +86,21 @@ impl RpcError {
 
 /// The code with which a server closes the connection of a revoked member.
 pub(super) const REVOKED: VarInt = VarInt::from_u32(1);
-/// And that of a member with more than its share of connections.
+/// The code with which a server closes a connection of a member that is over its quota of connections.
 pub(super) const CROWDED: VarInt = VarInt::from_u32(2);
 
-/// Why a server did not take up a request.
+/// Why a server refused a request.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum ResetCode {
-    /// Which is also the case while a daemon starts.
+    /// The server does not offer the service, or not yet because the daemon is still starting.
     NoSuchService,
     Forbidden,
     Malformed,
-    /// The caller has its share of requests open.
+    /// The caller has reached its quota of open requests.
     Busy,
     Revoked,
     Expired,
-    /// With the server's own.
+    /// The caller runs another release. This holds the server's.
     OtherRelease(Release),
 }
 
@@ -122,7 +122,7 @@ impl ResetCode {
         VarInt::from_u64(code).expect("a release leaves the top bits free")
     }
 
-    /// What a code means to the caller that got it.
+    /// Turns the code that a caller has received into an error.
     pub(super) fn explain(code: VarInt, peer: SocketAddr, format: Format) -> RpcError {
         let name = format.name;
         RpcError::Refused(match code.into_inner() {

@@ -15,7 +15,7 @@ use crate::identity::Role;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("this master does not lead the cluster")]
 pub struct NotLeader {
-    /// Where it last knew a leader to be.
+    /// The last leader that this master knew of.
     pub leader: Option<SocketAddr>,
 }
 
@@ -29,7 +29,7 @@ impl Protocol for AwaitLeading {
     type Response = ();
 }
 
-/// A stream that a client wants to hold with the leader.
+/// A client's request for a stream with the leader, which has yet to be accepted or refused.
 #[derive(Debug)]
 pub struct PendingStream(RpcStream);
 

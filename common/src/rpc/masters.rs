@@ -1,4 +1,4 @@
-//! Calls to whichever master leads, carried on through restarts and elections.
+//! Calls to whichever master leads, retried through restarts and elections.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -23,7 +23,7 @@ use super::{
 use crate::identity::{ClusterFolder, MasterAddress, Role};
 use crate::task::lock;
 
-/// How long one master may take before the others are asked to speak up if they lead.
+/// How long a call waits for one master before it also asks the others whether they lead.
 const PATIENCE: Duration = Duration::from_millis(150);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -42,10 +42,10 @@ struct MastersInner {
     reached: AtomicBool,
 }
 
-/// The folder that a client of the masters keeps current.
+/// The cluster folder that this client keeps up to date.
 pub(super) struct RefreshedFolder {
     pub folder: PathBuf,
-    /// When to ask next. Whoever is asking holds the lock.
+    /// When the next refresh is due. The lock is held during a refresh.
     pub due: tokio::sync::Mutex<std::time::Instant>,
 }
 
@@ -155,7 +155,7 @@ impl Masters {
                     }
                     Ok(Err(NotLeader { leader })) => leader,
                     Err(error) if error.is_transient() => None,
-                    // One master's release or date says nothing of the leader's, but those of a majority do.
+                    // One master's release or date may differ from the leader's, so fail only once a majority refuses.
                     Err(error @ (RpcError::OtherRelease { .. } | RpcError::Expired)) => {
                         let mut refusals = lock(&refusals);
                         refusals.insert(target, error.clone());

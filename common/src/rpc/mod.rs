@@ -1,8 +1,8 @@
-//! Typed requests over QUIC, under mutual TLS from the cluster's authority.
+//! Typed requests over QUIC, with mutual TLS under the cluster's certificate authority.
 //!
-//! Each request has a stream of its own. It opens with the protocol's magic and version, the caller's release and its
-//! clock, and goes on in frames: a 32-bit little-endian length and an encoded value. A server refuses a request by
-//! resetting its stream with a code.
+//! Each request has its own stream. It opens with the protocol's magic and version, the caller's release and its clock,
+//! and continues in frames: a 32-bit little-endian length and an encoded value. A server refuses a request by resetting
+//! its stream with a code.
 
 mod bounds;
 mod endpoint;
@@ -61,7 +61,7 @@ pub trait Protocol: 'static {
     type Response: Message;
 }
 
-/// Each lane to a peer is a connection with its own windows, so that a heartbeat never queues behind a chunk.
+/// A class of traffic. Each has its own connection to a peer, so that a heartbeat never queues behind a chunk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Lane {
     Control,

@@ -1,12 +1,12 @@
-//! The bytes with which every request opens: its protocol's magic and version, the caller's release, and its clock.
+//! The header of every request: its protocol's magic and version, the caller's release, and its clock.
 //!
-//! The first three keep their places in every release, so that any two can tell each other apart.
+//! The first three have the same layout in every release, so that any two releases can detect a mismatch.
 
 use super::Release;
 use crate::codec::Format;
 use crate::identity::Date;
 
-/// What any release can read of a request.
+/// The part of a request's header that every release can read.
 pub(super) type Greeting = [u8; Format::HEADER_BYTES + 8];
 pub(super) type ClockBytes = [u8; 16];
 

@@ -1,6 +1,6 @@
-//! How a caller that holds nothing but a token comes to trust a master.
+//! Certificate pinning: how a caller that has only a join token verifies a master.
 //!
-//! The master shows the authority's certificate behind its own, and the token holds a digest of the authority's key.
+//! The master sends the authority's certificate after its own, and the token holds a digest of the authority's key.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ impl ResolvesServerCert for WithAuthority {
     }
 }
 
-/// Trusts the masters of one cluster. Its nodes can serve too, and must not be shown an invitation's secret.
+/// Trusts only the masters of one cluster. Nodes have server certificates too, but must not see an invitation's secret.
 #[derive(Debug)]
 pub(super) struct PinnedMaster(pub ClusterId);
 
@@ -42,8 +42,8 @@ impl ServerCertVerifier for PinnedMaster {
         let authority = others.iter().find(|other| ClusterId::of_authority(other) == Some(self.0));
         let mut roots = RootCertStore::empty();
         roots.add(authority.ok_or(CertificateError::UnknownIssuer)?.clone())?;
-        // A newcomer has nothing to check its clock against. Nor would an end protect it: a master's key lies beside
-        // the authority's.
+        // Expiry is not checked: a new member has nothing to check its clock against. Nor would it add safety, since a
+        // master's key is stored beside the authority's.
         let now = time_to_check(own, std::time::UNIX_EPOCH)?;
         let algorithms = crypto().signature_verification_algorithms.all;
         verify_server_cert_signed_by_trust_anchor(&ParsedCertificate::try_from(own)?, &roots, &[], now, algorithms)?;

@@ -14,17 +14,17 @@ use super::{CONNECT_TIMEOUT, Lane, RpcError};
 use crate::identity::{Role, SERVER_NAME, identity_in};
 use crate::task::lock;
 
-/// An unused connection is let go after one or two of these, so that an idle cluster sends no keep-alives.
+/// An unused connection is dropped after one or two of these intervals, so that an idle cluster sends no keep-alives.
 const SWEEP_EVERY: Duration = Duration::from_secs(15);
-/// QUIC doubles its pause after each unanswered packet. A fresh handshake beside the old ones finds a peer that has
-/// just come back before, say, a restarted master tires of waiting for its leader.
+/// QUIC doubles its retransmission delay after each unanswered packet, so a further handshake is started this often. It
+/// finds a peer that has just come back before, say, a restarted master gives up waiting for its leader.
 const REDIAL_EVERY: Duration = Duration::from_millis(400);
 
 type PoolKey = (SocketAddr, Lane);
 type Dial = Shared<BoxFuture<'static, Result<PeerConnection, RpcError>>>;
 type Slots = Mutex<HashMap<PoolKey, PoolSlot>>;
 
-/// A connection, and the role that the far end proved.
+/// A connection, and the role in the peer's certificate.
 #[derive(Clone)]
 pub(super) struct PeerConnection {
     pub connection: quinn::Connection,
@@ -37,7 +37,7 @@ struct PoolSlot {
 }
 
 impl PoolSlot {
-    /// Nothing while the handshake is under way.
+    /// `None` while the handshake is under way.
     fn is_open(&self) -> Option<bool> {
         let outcome = self.dial.clone().now_or_never()?;
         Some(outcome.is_ok_and(|link| link.connection.close_reason().is_none()))
@@ -46,7 +46,7 @@ impl PoolSlot {
 
 pub(super) struct Pool {
     quic: quinn::Endpoint,
-    /// Connections run where the endpoint does, whichever runtime asks for them.
+    /// Connections run on the endpoint's runtime, whichever runtime asks for them.
     runtime: tokio::runtime::Handle,
     slots: Arc<Slots>,
 }
@@ -108,7 +108,7 @@ pub(super) fn peer_certificate(connection: &quinn::Connection) -> Option<Certifi
     chain.into_iter().next()
 }
 
-/// A connection that leaves the pool closes once its last stream has ended.
+/// Removes unused connections from the pool. Each closes once its last stream has ended.
 async fn sweep(slots: Weak<Slots>) {
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;

@@ -1,6 +1,6 @@
-//! How a member stays current: the leader gives it the masters, the date, a new certificate, and who is revoked.
+//! Keeps a member up to date. The leader sends the list of masters, the date, a new certificate and the revoked names.
 //!
-//! A command asks beside its first request, which costs it no round trip. A daemon keeps a question open.
+//! A command asks alongside its first request, which costs no extra round trip. A daemon uses a long poll.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -15,7 +15,7 @@ use super::{CONNECT_TIMEOUT, Masters, Protocol, RequestId, RpcError, within};
 use crate::codec::Format;
 use crate::identity::{ClusterFolder, Date, MasterAddress, PublicKey, Role};
 
-/// How often a client that lives long asks again.
+/// How often a long-lived client refreshes.
 const ASK_EVERY: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -32,11 +32,11 @@ impl Protocol for Refresh {
     type Response = RefreshResponse;
 }
 
-/// The leader answers as soon as it knows other masters or revoked members than the caller does, or after `wait`.
+/// A long poll. The leader answers once its masters or revoked members differ from the caller's, or after `wait`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RefreshRequest {
     pub masters: BTreeSet<String>,
-    /// Only nodes ask for these.
+    /// The revoked members that the caller knows of. Only nodes ask about them.
     pub revoked: Option<BTreeSet<String>>,
     pub wait: Duration,
     /// A key to certify under the caller's name and role.
@@ -52,14 +52,14 @@ pub struct RefreshResponse {
 }
 
 impl Masters {
-    /// From now on, changes to the masters and renewed certificates are taken up, and saved in this folder.
+    /// From now on, applies changes to the masters and renewed certificates, and saves them in this folder.
     pub fn with_refresh(self, folder: impl AsRef<Path>) -> Self {
         self.refreshed()
             .get_or_init(|| RefreshedFolder { folder: folder.as_ref().to_owned(), due: Instant::now().into() });
         self
     }
 
-    /// Takes up each change at once. It ends only if this member has been revoked.
+    /// Long-polls the leader, and applies each change at once. It returns only if this member has been revoked.
     pub async fn refresh_forever(&self) -> RpcError {
         let Some(refreshed) = self.refreshed().get() else { return std::future::pending().await };
         let _asking = refreshed.due.lock().await;
@@ -77,14 +77,14 @@ impl Masters {
                     sleep(PAUSE).await;
                 }
             }
-            // A renewal that is due may not come, and a master signs its own.
+            // Avoids a busy loop: a renewal that is due may be refused, and a master renews its own certificate.
             if wait.is_zero() {
                 sleep(PAUSE).await;
             }
         }
     }
 
-    /// Asks one master, if it is time to. A failure is left to the request that this one accompanies to report.
+    /// Refreshes from one master, if that is due. A failure is ignored: the request that this accompanies reports it.
     pub(super) async fn refresh_from(&self, master: SocketAddr, id: RequestId) {
         let Some(refreshed) = self.refreshed().get() else { return };
         let Some(mut due) = refreshed.due.try_lock().ok().filter(|due| **due <= Instant::now()) else { return };
@@ -104,7 +104,7 @@ impl Masters {
         }
     }
 
-    /// A master signs its own.
+    /// Whether to ask for a new certificate. A master never does, since it signs its own.
     fn needs_renewal(&self) -> bool {
         let credentials = self.endpoint().credentials();
         credentials.identity().role != Role::Master && credentials.renewal_due_in().is_zero()
@@ -121,14 +121,14 @@ impl Masters {
         }
     }
 
-    /// What cannot be saved, as in a folder that is read-only, still serves this process.
+    /// Applies the leader's answer. What cannot be saved, as in a read-only folder, is still used by this process.
     async fn apply_refresh(
         &self,
         refreshed: &RefreshedFolder,
         RefreshResponse { masters, revoked, certificate, date }: RefreshResponse,
     ) {
         self.endpoint().credentials().hear_leaders_date(date);
-        // If it was due only by this machine's clock, the new one may well end sooner.
+        // If renewal was due only by this machine's clock, the new certificate may expire sooner than the old.
         let certificate = certificate.filter(|_| self.needs_renewal());
         if let Some(revoked) = revoked {
             self.endpoint().set_revoked(revoked);
@@ -154,8 +154,8 @@ impl Masters {
     }
 }
 
-/// The list to use, if masters have come or gone. This member's own address for a master wins, as it may have been
-/// written by hand for a network that translates addresses.
+/// The new list of masters, if any have joined or left. This member's own address for a master wins, since it may have
+/// been written by hand for a network with NAT.
 fn revised(known: &[MasterAddress], current: Vec<MasterAddress>) -> Option<Vec<MasterAddress>> {
     let own = |master: &MasterAddress| known.iter().find(|own| own.name == master.name);
     let is_same = known.len() == current.len() && current.iter().all(|master| own(master).is_some());

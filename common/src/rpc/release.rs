@@ -1,4 +1,5 @@
-//! A release of Chunkmill. Members speak only to members of their own, since even its built-in jobs are its code.
+//! A release of Chunkmill. Members talk only to members of the same release, since even the built-in jobs are part of
+//! the program.
 
 use std::fmt;
 

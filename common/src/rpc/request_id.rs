@@ -1,4 +1,4 @@
-//! The ids by which a master knows a request that it has already carried out.
+//! Request ids, by which a master recognises a retry of a request that it has already carried out.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;

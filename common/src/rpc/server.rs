@@ -1,4 +1,4 @@
-//! Incoming connections, and the choice of a service for each of their streams.
+//! Accepts incoming connections, and routes each of their streams to a service.
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
@@ -33,7 +33,8 @@ struct RpcService {
 struct ConnectedCaller {
     caller: Caller,
     expires: SystemTime,
-    /// Its certificate has been found current. That holds for the connection, which outlasts renewals.
+    /// Its certificate has been found unexpired. That is checked once per connection, which may outlast the
+    /// certificate.
     is_admitted: AtomicBool,
 }
 
@@ -41,7 +42,7 @@ struct ConnectedCaller {
 pub(super) struct RpcServer {
     credentials: Credentials,
     pub release: Mutex<Release>,
-    /// The other release with which each member was last refused, so that the log says it once.
+    /// The release for which each member was last refused, so that the refusal is logged only once.
     refused: Mutex<HashMap<String, Release>>,
     services: Mutex<HashMap<[u8; 4], Arc<RpcService>>>,
     stopped: watch::Sender<bool>,
@@ -126,8 +127,8 @@ impl RpcServer {
             return connection.close(CROWDED, b"this member has too many connections");
         };
         if self.revoked.borrow().contains(&caller.name) {
-            // QUIC sends a close only once, and not at all while a packet that tests the path's size fills the window.
-            // A refusal is repeated until it arrives.
+            // QUIC sends a close only once, and not at all while a path MTU probe fills the congestion window. A
+            // stream's reset is retransmitted until it arrives.
             let refuse_all = async {
                 while let Ok(halves) = connection.accept_bi().await {
                     refuse(halves, ResetCode::Revoked);
@@ -176,7 +177,7 @@ impl RpcServer {
         }
     }
 
-    /// Reads a request's opening. Returns nothing if it is cut short.
+    /// Reads a request's header, and finds its service. Returns `None` if the header is cut short.
     async fn choose(
         &self,
         peer: &ConnectedCaller,
@@ -186,8 +187,8 @@ impl RpcServer {
         request.read_exact(&mut greeting[..Format::HEADER_BYTES]).await.ok()?;
         if !names_release(&greeting) {
             self.log_refusal(&peer.caller, Release::FIRST);
-            // Of the codes that it knows, this has it say "run the same release of Chunkmill on both". The one for a
-            // wrong version would have it ask for an upgrade of this side.
+            // This code makes the first release say "run the same release of Chunkmill on both". The code for a wrong
+            // version would make it ask for an upgrade of this side.
             return Some(Err(ResetCode::Malformed));
         }
         request.read_exact(&mut greeting[Format::HEADER_BYTES..]).await.ok()?;
@@ -202,8 +203,8 @@ impl RpcServer {
         }))
     }
 
-    /// A caller's clock counts before its certificate is judged, if that was current when this member last renewed its
-    /// own. Otherwise wrong clocks that were heard first would shut out the right ones.
+    /// Refuses a caller whose certificate has expired. Its clock is counted first, if the certificate was valid when
+    /// this member last renewed its own. Otherwise wrong clocks that were heard earlier would lock out correct ones.
     fn admit(&self, peer: &ConnectedCaller, clock: Date) -> Result<(), ResetCode> {
         let is_admitted = peer.is_admitted.load(Ordering::Relaxed);
         if is_admitted || peer.expires >= self.credentials.certified_date() {

@@ -12,8 +12,8 @@ use std::task::{Context, Poll};
 use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, UdpPoller};
 
-/// The most that one system call sends. With their headers, more would pass the 64 KiB up to which the kernel carries
-/// a batch through its stack in one piece.
+/// The most that one system call sends. With headers, more would exceed the 64 KiB that the kernel passes through its
+/// network stack in one piece.
 const DATAGRAM_BYTES: usize = 65_400;
 
 #[derive(Debug)]
@@ -30,12 +30,12 @@ impl AsyncUdpSocket for Socket {
             self.inner.try_send(&Transmit { contents, segment_size, ..*batch })
         });
         parts.next().transpose()?;
-        // After an error quinn would send the whole batch again. What does not fit is lost instead, as in any full queue.
+        // After an error quinn would resend the whole batch, so what does not fit is dropped, as by any full queue.
         let _lost = parts.find(Result::is_err);
         Ok(())
     }
 
-    /// quinn's buffers take this many of the largest packets, but the kernel joins no more than a datagram's worth.
+    /// quinn sizes its buffers for this many of the largest packets, but the kernel coalesces at most one datagram.
     fn max_receive_segments(&self) -> usize {
         self.inner.max_receive_segments().min(usize::from(u16::MAX.div_ceil(self.packet_limit)))
     }

@@ -14,7 +14,7 @@ use crate::codec::{self, Format};
 
 const LENGTH_BYTES: usize = 4;
 
-/// An open request. Nothing here has a deadline of its own beyond the connection's: see [`super::within`].
+/// An open request. Its methods have no timeout other than the connection's; use [`super::within`] to add one.
 #[derive(Debug)]
 pub struct RpcStream {
     pub sender: RpcSender,
@@ -114,7 +114,7 @@ impl RpcReceiver {
         codec::decode(&frame[LENGTH_BYTES..]).map(Some).map_err(|cause| RpcError::Malformed { peer: self.peer, cause })
     }
 
-    /// The length of the next frame, of which nothing more is read yet.
+    /// Returns the length of the next frame, without reading its contents.
     pub(super) async fn announced_length(&mut self) -> Result<Option<usize>, RpcError> {
         if !self.gather(LENGTH_BYTES).await? {
             return if self.partial.is_empty() { Ok(None) } else { Err(self.ended_early()) };

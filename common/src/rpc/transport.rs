@@ -25,12 +25,12 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(1);
 
-/// Packet size decides the CPU cost of a byte. Beyond this, which is two to a datagram, it gains nothing more.
+/// Larger packets cost less CPU per byte. At this size two fit in a datagram, and more gains nothing.
 const LARGEST_PACKET: u16 = 32_700;
 const SMALLEST_PACKET: u16 = 1200;
 const PACKET_LIMIT_VARIABLE: &str = "CHUNKMILL_MAX_PACKET";
 
-/// What a socket asks for, each way.
+/// The size requested for each of a socket's send and receive buffers.
 pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const SEND_WINDOW_BYTES: u64 = 16 << 20;
@@ -99,8 +99,8 @@ pub fn socket_buffer_limit() -> usize {
     bind((Ipv4Addr::LOCALHOST, 0).into(), false).and_then(|socket| granted(&socket)).unwrap_or(SOCKET_BUFFER_BYTES)
 }
 
-/// The reset key and the form of connection ids outlive the process. After a restart it can therefore answer a packet
-/// of an old connection with a reset that the peer believes, and the peer need not wait out the silence.
+/// Keeps the stateless reset key and the form of connection ids the same across restarts. A restarted process can then
+/// answer a packet of an old connection with a valid reset, and the peer need not wait for a timeout.
 fn endpoint_config(credentials: &Credentials, packet_limit: u16) -> Result<quinn::EndpointConfig, RpcError> {
     let secret = hmac::Key::new(hmac::HMAC_SHA256, credentials.key().secret_der());
     let reset_key = hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&secret, b"stateless reset").as_ref());
@@ -112,7 +112,7 @@ fn endpoint_config(credentials: &Credentials, packet_limit: u16) -> Result<quinn
 
 fn transport_config(packet_limit: u16) -> Result<quinn::TransportConfig, RpcError> {
     let mut discovery = quinn::MtuDiscoveryConfig::default();
-    // A burst of loss can look like a path that has shrunk, and small packets must not then last long.
+    // A burst of loss can look like a smaller path MTU, so try large packets again soon.
     discovery.upper_bound(packet_limit).black_hole_cooldown(Duration::from_secs(1));
     let mut config = quinn::TransportConfig::default();
     config
@@ -168,7 +168,7 @@ fn server_config(credentials: &Credentials, packet_limit: u16) -> Result<quinn::
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.send_tls13_tickets = 0;
     let mut transport = transport_config(packet_limit)?;
-    // The handshake grants this before the caller's role is known, and what has been granted cannot be taken back.
+    // The handshake grants this window before the caller's role is known, and QUIC cannot take it back.
     transport.receive_window(USER_WINDOW_BYTES.into());
     transport.max_concurrent_bidi_streams(STREAMS_PER_CONNECTION.into());
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls).map_err(setup)?));

@@ -1,6 +1,6 @@
-//! Checks of a peer's certificate that do not go by this machine's clock alone.
+//! Checks of a peer's certificate that do not rely on this machine's clock alone.
 //!
-//! A certificate's start is never held against it: it was signed by some clock, and that may have been ahead.
+//! A certificate's start date is never checked, since the signer's clock may have been ahead.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -18,7 +18,7 @@ pub(super) fn time_to_check(certificate: &[u8], earliest: SystemTime) -> Result<
     Ok(UnixTime::since_unix_epoch(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or(Duration::ZERO)))
 }
 
-/// The methods that both kinds of verifier leave to rustls's own.
+/// Implements the methods that both verifiers delegate to rustls.
 macro_rules! delegate_signatures {
     () => {
         fn verify_tls12_signature(
@@ -45,7 +45,7 @@ macro_rules! delegate_signatures {
     };
 }
 
-/// Judges a server by the caller's [`Credentials::date`].
+/// Verifies a server's certificate at the caller's [`Credentials::date`].
 #[derive(Debug)]
 pub(super) struct Servers(pub Arc<dyn ServerCertVerifier>, pub Credentials);
 
@@ -64,7 +64,8 @@ impl ServerCertVerifier for Servers {
     delegate_signatures!();
 }
 
-/// Leaves a caller's expiry to be judged with its first request, which brings its clock and can be told why it fails.
+/// Verifies a caller's certificate except for its expiry. That is checked with the first request, which carries the
+/// caller's clock and can be refused with a reason.
 #[derive(Debug)]
 pub(super) struct Callers(pub Arc<dyn ClientCertVerifier>);
 

@@ -1,4 +1,4 @@
-//! The answers that clients may still ask for again, so that a retried request is applied once.
+//! Remembers the answers to recent requests, so that a retried request is applied only once.
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
@@ -6,13 +6,13 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// How long a client tries a request again.
+/// How long a client keeps retrying a request.
 pub const RETRY_FOR: Duration = Duration::from_secs(30);
 /// How long a leader may work on a request before it logs it. An earlier try's answer must still be known then.
 pub const LONGEST_REQUEST: Duration = Duration::from_secs(7 * 60);
 /// A request is refused once this much time has passed since its first try.
 const OLDEST_REQUEST_MS: u64 = 4 * RETRY_FOR.as_millis() as u64;
-/// A silent client is forgotten after this long, when none of its requests can be taken any more.
+/// A silent client is forgotten after this long, by when all of its requests would be refused as too old.
 const FORGET_AFTER_MS: u64 = 5 * OLDEST_REQUEST_MS;
 const SWEEP_EVERY_MS: u64 = 60_000;
 const _: () = assert!(OLDEST_REQUEST_MS + (LONGEST_REQUEST.as_millis() as u64) < FORGET_AFTER_MS);
@@ -30,7 +30,7 @@ pub struct RequestId {
 }
 
 impl RequestId {
-    /// An id made by hand, which lets none of the session's answers be forgotten early.
+    /// An id with a given session and sequence. It lets none of the session's answers be forgotten early.
     pub fn new(session: u64, sequence: u64) -> Self {
         Self { session, sequence, oldest_open: 0, age_ms: 0 }
     }
@@ -51,8 +51,8 @@ pub(crate) struct Answers<A> {
 struct SessionAnswers<A> {
     heard_ms: u64,
     oldest_open: u64,
-    /// By ascending sequence number. Each run of a command is a session with one answer or a few, and a map would set
-    /// room for eleven aside. Both are encoded alike.
+    /// In order of sequence number. Each run of a program is a session with only a few answers, and a `BTreeMap` would
+    /// allocate space for eleven. Both types have the same encoding.
     answers: VecDeque<(u64, A)>,
 }
 

@@ -91,7 +91,7 @@ impl Format {
         Self { name, magic, version }
     }
 
-    /// All protocols share one version, since members speak only to their own release.
+    /// All protocols share one version, since members talk only to their own release.
     pub const fn protocol(name: &'static str, magic: [u8; 4]) -> Self {
         Self::new(name, magic, 2)
     }

@@ -1,6 +1,6 @@
-//! Digests of the state, by which a master notices that it has come to another state than the leader did.
+//! Digests of the state, by which a master notices that its state has diverged from the leader's.
 //!
-//! The log holds them, so what goes into one is part of the stored format.
+//! The log holds them, so what goes into a digest is part of the stored format.
 
 use alloc::string::String;
 use alloc::sync::Arc;
@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::codec;
 
-/// A part of the state. It is fed to a hasher at each change, so a large one feeds only a summary of itself.
+/// A part of the state. It is hashed after each change, so a large part feeds the hasher only a summary of itself.
 pub trait Digest: Serialize {
     fn feed(&self, hasher: &mut DigestHasher) {
         hasher.add(self);
@@ -41,7 +41,7 @@ impl<T: Digest> Digest for Arc<T> {
     }
 }
 
-/// Hashes the stored encoding of values, which no compiler or machine changes. Most fit into one block.
+/// Hashes the stored encoding of values, which is the same on every compiler and machine. Most fit into one block.
 pub struct DigestHasher {
     earlier_blocks: u64,
     block: [u8; 128],

@@ -1,11 +1,11 @@
-//! What the state records of who is who.
+//! The identity types that the replicated state stores: roles, names, keys and the certificate authority.
 
 use alloc::string::String;
 use core::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// What a member is to the cluster.
+/// A member's role in the cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Role {
     Master,

@@ -1,7 +1,7 @@
-//! What Chunkmill's replicated state is built from. It makes no promise of stability as a library.
+//! The building blocks of Chunkmill's replicated state. It makes no promise of stability as a library.
 //!
-//! Every master, in every later release, must come to the same state from the same log. So this crate and those that
-//! hold the state are built without `std`: they have no clock, environment, file or random hash order to depend on.
+//! Every master, in every later release, must reach the same state from the same log. So this crate and those that hold
+//! the state are built without `std`: they have no clock, environment, file or random hash order to depend on.
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;

@@ -1,4 +1,4 @@
-//! What a replicated state machine is, and all that it may know of the world.
+//! The trait of a replicated state machine, and the context that its commands are given.
 
 use alloc::format;
 
@@ -13,7 +13,8 @@ pub trait Message: Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Message for T {}
 
-/// What the log replicates. Its clone must be cheap, since a snapshot is written from one while commands go on.
+/// The state machine that the log replicates. Cloning must be cheap: snapshots are written from a clone, while commands
+/// continue.
 pub trait Machine: Default + Clone + Message + Migrate + Digest {
     /// The version of the encoding of the whole [`crate::ReplicatedState`], of its commands, and of what they do.
     const FORMAT: Format;
@@ -29,13 +30,13 @@ pub trait Machine: Default + Clone + Message + Migrate + Digest {
         Err(CodecError::Malformed(format!("no command has version {version}")))
     }
 
-    /// The last command of an earlier version has been replayed, so whatever only its rules needed can go.
+    /// Called after the last command of an earlier version is replayed. Drops what only that version's rules needed.
     fn finish_migration(&mut self) {}
 
-    /// Notes that a new leader has taken over, ahead of any command of its own.
+    /// Called when a new leader takes over, before any of its commands. An era is one leader's run of log entries.
     fn begin_era(&mut self, _context: Context) {}
 
-    /// Whether a master of this name, which the group does not have, may join it.
+    /// Whether a master of this name, which is not in the Raft group, may join it.
     fn admits_master(&self, _name: &str) -> bool {
         false
     }
@@ -50,40 +51,40 @@ pub struct Time {
 }
 
 impl Time {
-    /// Of a group that goes by a single clock.
+    /// A time at which the date and the uptime are both `ms`.
     pub fn at(ms: u64) -> Self {
         Self { unix_ms: ms, uptime_ms: ms }
     }
 }
 
-/// All that a command may know of the world. Every member sees the same.
+/// A command's only inputs besides itself and the state. They are the same on every master.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Context {
     /// Rises with every command and every era.
     pub index: u64,
-    /// The leader's Unix time, held from falling unless it is set back by over an hour. It is only for showing.
+    /// The leader's Unix time, for display only. It never falls, unless the clock is set back by over an hour.
     pub time_ms: u64,
-    /// What things expire by; see [`Time::uptime_ms`].
+    /// The clock by which things expire; see [`Time::uptime_ms`].
     pub uptime_ms: u64,
-    /// Chosen at random by each leader, so that a master started from an old copy repeats no id.
+    /// Identifies the leader's era. It is random, so that a master started from an old copy never repeats an id.
     pub era: u64,
     /// Raised by each restore from a backup.
     pub generation: u64,
     pub random: u64,
 }
 
-/// One leader's unbroken spell of leading. A later one compares greater.
+/// One leader's unbroken period of leadership. A later epoch compares greater.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LeaderEpoch {
     pub generation: u64,
-    /// Counts the eras in the log. Raft's own term would not do: openraft may elect two leaders in turn in one term,
+    /// Counts the eras in the log. It is not Raft's term, because openraft may elect two leaders in turn in one term,
     /// and lets a restarted leader keep its term.
     pub term: u64,
 }
 
-/// Follows the machine on every member, to keep state that is not logged.
+/// Watches the state machine on every master, to maintain state that is not logged.
 ///
-/// It is called in log order with the machine locked, so it must be brief and must not call back into the log.
+/// It is called in log order with the machine locked, so it must be quick and must not call back into the log.
 pub trait Observer<M: Machine>: Send + 'static {
     /// A command has been applied. A repeated request is not applied, and so is not seen here.
     fn applied(&mut self, machine: &M, context: Context, answer: &M::Answer);

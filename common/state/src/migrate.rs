@@ -13,7 +13,7 @@ pub trait Migrate: DeserializeOwned {
 
     fn migrate(previous: Self::Previous) -> Self;
 
-    /// Reads a value that was stored in `version`, and takes it up the chain.
+    /// Reads a value that was stored in `version`, and migrates it step by step to this type.
     fn load(version: u16, source: &mut impl ValueSource) -> Result<Self, CodecError> {
         if version >= Self::SINCE { source.next() } else { Self::Previous::load(version, source).map(Self::migrate) }
     }

@@ -1,7 +1,8 @@
 //! A sorted map, as a tree of copy-on-write pages.
 //!
-//! A clone shares every page and costs nothing, so a snapshot can be written while requests go on. Pages are allocated
-//! to fit: the B-trees of the standard library and of `imbl` stay half empty when keys arrive in order, as ours do.
+//! A clone shares every page and costs nothing, so a snapshot can be written while requests continue. Pages are
+//! allocated to fit, whereas the B-trees of the standard library and of the `imbl` crate stay half empty when keys
+//! arrive in order, as ours do.
 
 use alloc::sync::Arc;
 use alloc::vec;
@@ -55,8 +56,8 @@ impl<K: Ord + Clone, V: Clone> PagedMap<K, V> {
         slot_of(entries, key).ok().map(|slot| &entries[slot].1)
     }
 
-    /// Brings the entries of the first [`WARMED_KEYS`] keys into the processor's cache. In a large map a search waits
-    /// for memory at each step. These searches take their steps in turn, so that their waits overlap.
+    /// Prefetches the entries of the first [`WARMED_KEYS`] keys into the CPU cache. In a large map each step of a
+    /// search is a cache miss. These searches are interleaved, so that their misses overlap.
     pub fn warm<'a>(&self, keys: impl Iterator<Item = &'a K> + Clone)
     where
         K: 'a,
@@ -99,7 +100,7 @@ impl<K: Ord + Clone, V: Clone> PagedMap<K, V> {
         self.update(key, |_| value);
     }
 
-    /// Sets a key to what `make` makes of its present value.
+    /// Sets a key's value to what `make` returns, given the present value.
     pub fn update(&mut self, key: K, make: impl FnOnce(Option<&V>) -> V) {
         let counted = |present: Option<&V>| {
             self.len += usize::from(present.is_none());
@@ -214,7 +215,7 @@ fn child<K: Clone, V, T>(items: Vec<(K, T)>, page: impl Fn(Vec<(K, T)>) -> MapPa
     (items[0].0.clone(), Arc::new(page(items)))
 }
 
-/// Returns what has been split off a page that was full.
+/// Inserts an item. If the page was full, it is split and the upper part is returned.
 fn put<T>(items: &mut Vec<T>, slot: usize, item: T) -> Option<Vec<T>> {
     if items.len() == items.capacity() {
         items.reserve_exact(GROWTH_ENTRIES);

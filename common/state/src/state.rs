@@ -1,4 +1,4 @@
-//! Everything that is replicated: the machine, its clocks and era, and the answers kept for retries.
+//! Everything that is replicated: the state machine, its clocks and era, and the answers kept for retries.
 
 use core::convert::Infallible;
 
@@ -8,7 +8,7 @@ use crate::answers::Answers;
 use crate::codec::{self, CodecError};
 use crate::{Context, DigestHasher, LeaderEpoch, Machine, Migrate, Observer, RequestId, Time, TooOld, ValueSource};
 
-/// A clock that is further behind the log than this shows that an earlier one was wrong.
+/// If the leader's clock is further behind the log's time than this, an earlier clock was wrong, and the time falls.
 const MENDED_CLOCK_MS: u64 = 3_600_000;
 
 /// A [`Machine`] and what the log keeps beside it.
@@ -22,7 +22,7 @@ pub struct ReplicatedState<M: Machine> {
 /// How far the log has come.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct LogProgress<A> {
-    /// That of the present era's commands.
+    /// The format version of the present era's commands.
     pub version: u16,
     pub index: u64,
     pub time_ms: u64,
@@ -52,7 +52,7 @@ impl<M: Machine> ReplicatedState<M> {
         &self.machine
     }
 
-    /// For a state that no group runs yet.
+    /// Changes the machine directly, which is only for a state that no Raft group runs yet.
     pub fn machine_mut(&mut self) -> &mut M {
         &mut self.machine
     }
@@ -88,7 +88,7 @@ impl<M: Machine> ReplicatedState<M> {
         self.position.restored = true;
     }
 
-    /// For a copy to which no request will be sent again.
+    /// Drops the answers kept for retries, in a copy of the state that will get no retries.
     pub fn forget_answers(&mut self) {
         self.position.answers = Answers::default();
     }
@@ -105,7 +105,7 @@ impl<M: Machine> ReplicatedState<M> {
         }
         let position = &mut self.position;
         if core::mem::take(&mut position.restored) {
-            // Counting alone would give one generation twice if the same backup were restored twice.
+            // A counter alone would repeat a generation if the same backup were restored twice.
             position.epoch.generation = time_ms.max(position.epoch.generation + 1);
         }
         (position.version, position.era) = (version, era);
@@ -115,7 +115,7 @@ impl<M: Machine> ReplicatedState<M> {
         self.epoch()
     }
 
-    /// Notes the uptime, so that the next leader goes on from it even if no command has come.
+    /// Records the uptime, so that the next leader continues from it even if no command has come.
     pub fn pass_time(&mut self, uptime_ms: u64) {
         self.position.uptime_ms = self.position.uptime_ms.max(uptime_ms);
     }
@@ -133,7 +133,7 @@ impl<M: Machine> ReplicatedState<M> {
         answer
     }
 
-    /// [`ReplicatedState::apply`] for a command as the log holds it, with an observer told of it if it is applied.
+    /// [`ReplicatedState::apply`] for an encoded command from the log. The observer is told if it is applied.
     pub fn apply_logged(
         &mut self,
         time: Time,

@@ -1,4 +1,5 @@
-//! A sorted map that keeps a digest of its entries up to date: the sum of theirs, so no change looks at the others.
+//! A sorted map that keeps its digest up to date. The digest is the sum of the entries' own, so a change hashes only
+//! the entry that it touches.
 
 use core::ops::Deref;
 

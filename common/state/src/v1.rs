@@ -1,4 +1,4 @@
-//! What version 1 stored beside its machine. It had no uptime, and let things expire by the date.
+//! What version 1 stored beside its state machine. It had no uptime, and let things expire by the date.
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

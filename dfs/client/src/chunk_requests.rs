@@ -60,7 +60,7 @@ pub impl Client {
         self.locate_in_batches(chunks, MetadataRequest::Locate).await
     }
 
-    /// As [`Self::locate_chunks`], which gives a user no ticket for any bytes.
+    /// As [`Self::locate_chunks`], but with the claims that a user needs in order to get a ticket for any bytes.
     async fn locate_claimed(&self, query: Vec<ChunkQuery>) -> Result<Vec<ChunkLocation>, Error> {
         self.locate_in_batches(&query, MetadataRequest::Locate).await
     }

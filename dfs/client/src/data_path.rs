@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use crate::Client;
 use crate::suspect_nodes::SuspectNodes;
 
-/// What writers may hold together beyond one chunk each.
+/// The memory that a client's writers share, in addition to one chunk each.
 const SPARE_MEMORY_BYTES: usize = 128 << 20;
 
 pub(crate) struct DataPath {

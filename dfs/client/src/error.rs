@@ -9,7 +9,7 @@ use chunkmill_dfs_state::{PathError, Place, Refusal};
 pub enum Error {
     #[error(transparent)]
     Refused(Refusal),
-    /// No answer came. Only the text of what it holds is promised.
+    /// No answer came. Only the inner error's text is a stable API.
     #[error(transparent)]
     Network(#[from] RpcError),
     #[error("{0}")]

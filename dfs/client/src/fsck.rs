@@ -26,7 +26,7 @@ impl Client {
             let file = self.describe(&place).await?;
             let chunks: Vec<ChunkId> = file.extents.iter().map(|extent| extent.chunk).collect();
             let locations = self.locate_in_batches(&chunks, MetadataRequest::LocateAfterReports).await?;
-            // Compaction may have replaced a chunk between the two questions.
+            // Compaction may have replaced a chunk between the two requests.
             if locations.iter().all(|location| location.target > 0) || tries.next().is_none() {
                 break (file, locations);
             }
@@ -56,7 +56,7 @@ impl Client {
         }
     }
 
-    /// Adds the chunks not met before to the report, and notes whether each is missing.
+    /// Adds the chunks not seen before to the report, and records whether each is missing.
     async fn check_chunks(
         &self,
         files: &[FileDescription],
@@ -90,7 +90,7 @@ impl Client {
     }
 
     async fn verify_chunk(&self, chunk: ChunkId, location: &ChunkLocation) -> Result<ReplicaCounts, Error> {
-        // One that reads whole after all leaves quarantine, and counts from the next check on.
+        // A quarantined replica that passes after all leaves quarantine, and counts from the next check on.
         join_all(location.quarantined.iter().map(|node| self.verify_replica(node, chunk, location))).await;
         let results = join_all(location.nodes.iter().map(|node| self.verify_replica(node, chunk, location))).await;
         let results = Vec::from_iter(location.nodes.iter().zip(results));
@@ -104,13 +104,13 @@ impl Client {
         self.locate_chunks(&[chunk]).await?.pop().ok_or(Error::UnexpectedAnswer)
     }
 
-    /// Has a node re-read its replica. One that is out of reach is bad.
+    /// Has a node re-read its replica. A replica on an unreachable node counts as bad.
     async fn verify_replica(&self, node: &NodeAddress, chunk: ChunkId, location: &ChunkLocation) -> VerifyResult {
         let Some(ticket) = location.ticket.clone() else { return VerifyResult::Bad };
         let request = ChunkRequest::Verify { chunk, ticket };
         let verify = || self.masters.endpoint().call::<ChunkProtocol>(node.address, &request, VERIFY_TIMEOUT);
         let answer = match verify().await {
-            // The connection may have been to the node's previous run.
+            // The connection may date from before the node's restart.
             Err(RpcError::Lost { .. }) => verify().await,
             other => other,
         };

@@ -1,7 +1,7 @@
 //! The client of the file system.
 //!
-//! `chunkmill-dfs` shows the part of it that is promised to programs. The rest, which includes every trait here, is
-//! internal to Chunkmill and may change with any release.
+//! `chunkmill-dfs` re-exports the part that is a stable API. The rest, which includes every trait here, is internal to
+//! Chunkmill and may change with any release.
 // The traits have one implementation each, so their futures are as `Send` as those of inherent methods.
 #![allow(async_fn_in_trait)]
 
@@ -40,7 +40,7 @@ pub use write::chunk_upload::{UploadError, upload_chunk};
 pub use write::pack::Pack;
 pub use write::writer::{WriteOptions, Writer};
 
-/// Sends a request and takes the content of the one kind of response that fits it.
+/// Sends a request, and unwraps the one variant of the response that fits it.
 macro_rules! ask {
     ($client:expr, $request:expr, $variant:ident) => {
         $client.call($request).await.and_then(|response| match response {
@@ -95,7 +95,7 @@ pub impl Client {
         Self { near: Some(node), ..self }
     }
 
-    /// A client on the same connections to which the master gives that member's rights. For administrators.
+    /// A client on the same connections that has that member's rights (impersonation). For administrators.
     fn acting_for(&self, member: &str) -> Self {
         Self { acting_for: Some(member.into()), ..self.clone() }
     }
@@ -109,7 +109,7 @@ pub impl Client {
         &self.masters
     }
 
-    /// Says that the node that this client is near is in this process, so that its replicas need no network.
+    /// Gives the client the store of a node in this process, so that it uses that node's replicas without the network.
     fn with_store(self, store: Arc<dyn LocalStore>) -> Self {
         Self { data: Arc::new(DataPath { store: Some(store), ..DataPath::default() }), ..self }
     }

@@ -9,7 +9,7 @@ use chunkmill_dfs_state::{Change, ChangeOutcome, DfsPath, HoldId, Timestamp};
 
 use crate::{Client, Error, ReadExt, Reader, Writer, ask};
 
-/// Asks a question, and takes the content of the one kind of answer that fits it.
+/// Sends a query about objects, and unwraps the one variant of the answer that fits it.
 macro_rules! look {
     ($client:expr, $read:expr, $variant:ident) => {
         match ask!($client, MetadataRequest::Read(NamespaceQuery::Object($read)), Object)? {
@@ -62,7 +62,7 @@ impl Objects {
         look!(self.0, ObjectRead::Object(key), Object)
     }
 
-    /// The reader keeps to the version that the object describes.
+    /// Opens an object. The reader reads the version that the returned object describes.
     pub async fn open(&self, path: DfsPath) -> Result<(Object, Reader), Error> {
         let (object, file) = look!(self.0, ObjectRead::Content(path), Content)?;
         Ok((object, self.0.read_described(&file)))

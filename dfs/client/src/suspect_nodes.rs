@@ -8,10 +8,10 @@ use chunkmill_common::task::lock;
 use chunkmill_dfs_protocol::ticket::BadTicket;
 use chunkmill_dfs_protocol::transfer::ChainFault;
 
-/// By then the master has noticed a dead node itself.
+/// How long a node is avoided. After this, the master will have noticed a dead node itself.
 const SUSPECT_FOR: Duration = Duration::from_secs(10);
 
-/// Nodes that have just failed one chunk, so that the following chunks do not each find that out again.
+/// Nodes that have just failed for one chunk, so that the following chunks can avoid them.
 #[derive(Debug, Default)]
 pub(crate) struct SuspectNodes(Mutex<HashMap<String, Instant>>);
 

@@ -1,5 +1,5 @@
 //! The file system's master, in two halves. `decisions` is plain code that does no I/O and is told the time. `server`
-//! is the edge: it receives requests, reads the clock, writes to the log, and acts on those decisions.
+//! does the I/O: it receives requests, reads the clock, writes to the log, and acts on those decisions.
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 

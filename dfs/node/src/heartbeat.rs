@@ -16,10 +16,11 @@ use tokio::time::sleep;
 use crate::NodeContext;
 use crate::commands::CommandExecutor;
 
-/// News waits this long, so that a burst of changes shares a heartbeat.
+/// A change waits this long to be reported, so that a burst of changes shares a heartbeat.
 const GATHER_NEWS_FOR: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
-/// Deletions hold up the next heartbeat for at most so many of its intervals, so that a slow disk silences no node.
+/// Deletions delay the next heartbeat by at most this many intervals, so that a slow disk does not make a node look
+/// dead.
 const DELETION_INTERVALS: u32 = 2;
 const SAVE_MARK_EVERY: Duration = Duration::from_secs(5);
 
@@ -71,7 +72,7 @@ pub(crate) async fn run(node: Arc<NodeContext>, payload: impl Fn() -> Vec<u8> + 
     }
 }
 
-/// The figures are as new as the report beside them, since balancing plans its next moves from both.
+/// Reads the disk usage together with the replica report, since the balancer plans its next moves from both.
 fn next_heartbeat(node: &NodeContext, payload: Vec<u8>) -> Heartbeat {
     let _listing = lock(&node.store.listing);
     let node_info = node_info(node);

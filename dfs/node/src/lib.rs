@@ -169,7 +169,7 @@ impl Node {
         self.shared.client.masters()
     }
 
-    /// For whatever else the node's process can rebuild or spare. It may be empty at any start.
+    /// A database for other data of the node's process that can be rebuilt or lost. It may be empty at any start.
     pub fn database(&self) -> &sled::Db {
         &self.shared.store.catalogue.database
     }

@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-/// The innermost cause within a typed error, such as a failed RPC between two nodes. It is only ever shown: whatever a
-/// receiver decides by is a variant of the enum around it.
+/// The innermost cause within a typed error, such as a failed RPC between two nodes. It is only for display: a receiver
+/// matches on the enum around it, never on this text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{0}")]
 pub struct ErrorText(String);

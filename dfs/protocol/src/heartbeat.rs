@@ -32,7 +32,7 @@ pub struct Fence {
     pub term: u64,
 }
 
-/// The latest leader that a node has accepted, and how far its log had come. The node keeps this on disk.
+/// The latest leader that a node has accepted, and that leader's log position. The node keeps this on disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LastLeader {
     pub fence: Fence,
@@ -62,7 +62,7 @@ pub struct NodeInfo {
     pub resources: NodeResources,
 }
 
-/// Figures that the leader does not decide by, and only shows in the status.
+/// Figures that the leader only shows in the status, and uses for no decision.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeResources {
     pub disks: Vec<DiskStatus>,

@@ -1,5 +1,5 @@
 //! The messages that the file system's clients, masters and nodes exchange, and the code that both ends of an exchange
-//! must share. Members speak only to their own release, so a message may change with any release unless its
+//! must share. Members talk only to their own release, so a message may change with any release unless its
 //! documentation says that it is stored.
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.

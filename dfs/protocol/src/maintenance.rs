@@ -103,6 +103,6 @@ pub struct BalanceProgress {
     pub running: bool,
     pub moved_replicas: u64,
     pub moved_bytes: u64,
-    /// Moves of the last pass that came to nothing.
+    /// The moves of the last pass that failed.
     pub failed: u64,
 }

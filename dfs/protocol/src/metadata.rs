@@ -158,7 +158,7 @@ pub struct Allocation {
     /// The writer's own node, which then comes first.
     pub near: Option<String>,
     pub avoid: Vec<String>,
-    /// Nodes that turned the chunk down for want of space, which their heartbeats may not show.
+    /// Nodes that refused the chunk for lack of space, which their heartbeats may not show.
     pub full: Vec<String>,
 }
 

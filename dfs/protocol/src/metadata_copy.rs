@@ -92,7 +92,7 @@ pub enum CopyRecord {
     Reached(CopyPosition),
 }
 
-/// How far in which log a copy has come. It is stored.
+/// Which log a copy is of, and its position in that log. This type is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CopyPosition {
     pub epoch: LeaderEpoch,
@@ -106,12 +106,12 @@ impl CopyPosition {
         Self { epoch, mark: namespace.mark(), time: namespace.now() }
     }
 
-    /// Higher for a later position of one log, and for any of a log that was restored since.
+    /// Orders copies. It is higher for a later position in one log, and for any position in a log restored since.
     pub fn rank(&self) -> (LeaderEpoch, u64) {
         (self.epoch, self.mark.serial)
     }
 
-    /// Whether a state has all that the copy has, or an administrator has given up the rest by releasing it.
+    /// Whether a state includes everything in the copy, or an administrator has given up the rest by ending safe mode.
     pub fn is_superseded_by(&self, epoch: LeaderEpoch, namespace: &Namespace) -> bool {
         namespace.accounts_for(self.mark) || (epoch.generation > self.epoch.generation && !namespace.in_safe_mode())
     }

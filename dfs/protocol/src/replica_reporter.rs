@@ -81,7 +81,8 @@ impl ReplicaReporter {
         }
     }
 
-    /// A leaving node seals nothing, so that a chain chosen before its drain cannot fill it again.
+    /// Whether the node refuses new replicas. A draining node does, so that a chain chosen earlier cannot fill it
+    /// again.
     pub fn is_closed(&self) -> bool {
         self.closed
     }

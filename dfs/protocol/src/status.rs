@@ -175,7 +175,7 @@ impl MasterStatus {
     }
 }
 
-/// A daemon that runs another release than the leader. While there is one, nothing is repaired, trimmed or deleted.
+/// A daemon that runs a different release from the leader's. While there is one, nothing is repaired or deleted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct OtherRelease {
@@ -196,11 +196,11 @@ pub struct Health {
     pub chunks: u64,
     /// Chunks with some good replicas on live nodes, but too few.
     pub under_replicated: u64,
-    /// Chunks with none.
+    /// Chunks with no good replica on a live node.
     pub missing: u64,
     /// False while a new leader still gathers reports or goes through them, when the counts may be low.
     pub complete: bool,
-    /// The master started from a backup or an old copy, and deletes nothing until it is released.
+    /// The master started from a backup or an old copy, and deletes nothing until `chunkmill release`.
     pub safe_mode: bool,
 }
 
@@ -238,7 +238,7 @@ impl ClusterStatus {
 #[non_exhaustive]
 pub struct MetadataCopy {
     pub node: String,
-    /// It has every change that is older than this. Absent until its first snapshot has arrived, and if it is newer.
+    /// The copy has every change older than this. `None` until its first snapshot has arrived, and if `is_newer`.
     pub lag: Option<Duration>,
     /// It has changes that the masters lack, and is left as it is until they are released from safe mode.
     pub is_newer: bool,

@@ -72,7 +72,7 @@ struct TicketTerms {
 enum Permit {
     /// The ranges ascend and do not touch. With none, the bearer may only have the replica checked.
     Read { chunk: ChunkId, ranges: Vec<Range<u32>> },
-    /// Any chunk of the write. The MAC covers the addresses too, so that a writer cannot have a node call where it likes.
+    /// Any chunk of the write. The MAC covers the addresses too, so that a writer cannot make a node call other hosts.
     Write { write: WriteId, chain: Vec<NodeAddress> },
 }
 
@@ -154,7 +154,8 @@ impl TicketChecker {
         }
     }
 
-    /// `rest` is the chain from this node on. Only the node before it may pass the chunk on in the bearer's place.
+    /// Checks a ticket for a write. `rest` is the chain from this node on. Only the previous node of the chain may
+    /// forward the chunk on the bearer's behalf.
     pub fn writable(
         &self,
         ticket: &Ticket,
@@ -179,7 +180,7 @@ impl TicketChecker {
         if !macs.contains(&self.key.mac("ticket", terms)) {
             Err(BadTicket::Unsealed)
         } else if !(self.now..=self.now + 2 * TICKET_LIFE).contains(&terms.expires) {
-            // The upper end matters after a restore, which sets the uptime back.
+            // The upper limit matters after a restore, which sets the uptime back.
             Err(BadTicket::Expired)
         } else {
             Ok(&terms.permit)

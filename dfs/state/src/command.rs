@@ -28,8 +28,8 @@ pub enum DfsCommand {
     RegisterNode(NodeAddress),
     /// Ends expired holds and frees removed trees, one bounded step at a time.
     Sweep,
-    /// A node has seen this mark, which the leader did not know. Whether the log issued it is decided when the entry is
-    /// applied, since the proposer may have lagged.
+    /// A node has seen this log position, which the leader did not recognise. Whether this log issued it is decided
+    /// when the entry is applied, since the proposer's state may have been stale.
     NoteForeignMark(LogMark),
     /// A node has followed a leader of this generation, so the log's generation must rise above it.
     RaiseGeneration(u64),
@@ -41,9 +41,9 @@ pub enum DfsCommand {
     Compact(CompactionStep),
     Invitation(InvitationCommand),
     Operate(AdminOperation),
-    /// Nothing depends on this node any more.
+    /// This node's drain is complete: nothing depends on it any more.
     Drained(String),
-    /// The balancing with this serial is over.
+    /// The request to balance with this serial number is complete.
     Balanced(u64),
     CommitObject(Commit, s3::PutOptions),
 }
@@ -67,7 +67,8 @@ pub enum Change {
         place: Place,
         removal: Removal,
     },
-    /// Copies a file or a small tree at once. Of a large tree it copies a step into a new hold, and answers `Copying`.
+    /// Copies a file or a small tree at once. For a large tree, it copies one batch into a new hold and answers
+    /// `Copying`.
     Copy {
         from: Place,
         to: Place,
@@ -118,7 +119,7 @@ pub enum Change {
     Object(ObjectChange),
 }
 
-/// What an administrator asks of the cluster. Settings are logged in their normal spelling.
+/// An administrator's change to the cluster. Settings are logged in their canonical form.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AdminOperation {
     /// Changes these settings, all or none, and leaves the others as they are.

@@ -1,10 +1,10 @@
 //! The replicated state of Chunkmill's file system, and every type that it stores.
 //!
-//! [`DfsState`] composes five parts, each in its own folder: the [`Namespace`] of files, the [`MemberTable`], the [`NodeTable`],
-//! [`s3`] and the [`Settings`].
+//! [`DfsState`] composes five parts, each in its own folder: the [`Namespace`] of files, the [`MemberTable`], the
+//! [`NodeTable`], [`s3`] and the [`Settings`].
 //!
-//! Nothing here plans: patterns and compaction are worked out by the leader, and the log holds the results. What a
-//! command does is part of the stored format. `chunkmill-dfs` shows what is promised to programs.
+//! Nothing here makes plans: the leader expands patterns and plans compaction, and the log holds the results. What a
+//! command does is part of the stored format. `chunkmill-dfs` re-exports the types that are a stable API.
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;

@@ -7,7 +7,7 @@ use chunkmill_state::Machine;
 
 use crate::{DfsAnswer, DfsCommand, DfsState, HoldId};
 
-/// A replicated machine that contains a [`DfsState`], and passes the file system's commands on to it.
+/// A state machine that contains a [`DfsState`], and passes the file system's commands on to it.
 pub trait DfsMachine: Machine {
     fn dfs(&self) -> &DfsState;
     fn dfs_mut(&mut self) -> &mut DfsState;

@@ -1,6 +1,6 @@
-//! Taking the secrets out of the state and its commands, for the copy that nodes keep, and putting them back.
+//! Removes the secrets from the state and its commands, for the metadata copy that nodes keep, and puts them back.
 //!
-//! No digest covers a secret, so a copy without them comes to the same digests as the masters do.
+//! No digest covers a secret, so a copy without them has the same digests as the masters' state.
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
@@ -11,7 +11,8 @@ use chunkmill_state::identity::StoredAuthority;
 use crate::s3::{AccessKey, ObjectChange, SecretAccessKey};
 use crate::{Change, DfsCommand, DfsState, InvitationCommand};
 
-/// What a copy on a node lacks. Invitations are not among them, since nobody can tell which were used meanwhile.
+/// The secrets that a node's copy lacks. Invitations are never put back, since nobody can tell which were used
+/// meanwhile.
 #[derive(Default)]
 pub struct Secrets {
     pub authority: Option<StoredAuthority>,
@@ -20,7 +21,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// Fills in what is missing from those of another time.
+    /// Fills in missing secrets from `other`, which may be from another time.
     pub fn fill_from(&mut self, other: Self) {
         self.authority = self.authority.take().or(other.authority);
         self.tickets = self.tickets.or(other.tickets);
@@ -30,7 +31,7 @@ impl Secrets {
     }
 }
 
-/// Takes an id like any command, and changes nothing that a digest covers.
+/// A no-op command. It advances the serial number like any other, but changes nothing else that a digest covers.
 const BLANK: DfsCommand = DfsCommand::SetTicketSecret([0; 32]);
 
 impl DfsState {
@@ -40,14 +41,14 @@ impl DfsState {
         Secrets { authority, tickets, access_keys: self.s3.access_keys.take_secrets() }
     }
 
-    /// Replaces whatever stands in for the secrets. An access key whose secret is lost is removed, and returned.
+    /// Puts the secrets back. An access key whose secret is lost is removed, and returned.
     pub fn put_secrets(&mut self, Secrets { authority, tickets, access_keys }: Secrets) -> Vec<AccessKey> {
         self.members.put_secrets(authority, tickets);
         self.s3.access_keys.put_secrets(access_keys)
     }
 
-    /// For a command that has just been applied here, and that holds a secret or depends on one: another that has the
-    /// same effect on a state without secrets.
+    /// Returns a replacement for a command that has just been applied, if it holds a secret or depends on one. The
+    /// replacement has the same effect on a state without secrets.
     pub fn redact(&self, command: DfsCommand) -> Option<DfsCommand> {
         let change = |caller, change| DfsCommand::Change { caller, change };
         Some(match command {
@@ -58,7 +59,7 @@ impl DfsState {
                 member.map_or(BLANK, |member| change(String::new(), Change::Enroll(member.clone())))
             }
             DfsCommand::Change { caller, change: Change::Object(ObjectChange::AddAccessKey { id, secret, owner }) } => {
-                // One that is too long is refused.
+                // Keep the length, since a secret that is too long must be refused on replay too.
                 let secret = SecretAccessKey("-".repeat(secret.0.len()));
                 change(caller, Change::Object(ObjectChange::AddAccessKey { id, secret, owner }))
             }

@@ -1,6 +1,6 @@
 //! Version 1, frozen: the layout of its state, and the rules in which its commands differ from today's.
 //!
-//! Its commands are encoded as today's are. A change to one of those, or to what it does, must leave the old here.
+//! Its commands are encoded as today's are. If you change a command or what it does, keep the old form here.
 
 use alloc::borrow::ToOwned;
 use alloc::collections::BTreeMap;
@@ -23,7 +23,7 @@ use crate::{
 
 /// The command that told compaction of a backup.
 const NOTE_BACKUP: &[u8] = &[10, 4];
-/// What opens the command that pointed files at a compacted chunk.
+/// The first bytes of the command that pointed files at a compacted chunk.
 const RELOCATE: &[u8] = &[10, 2];
 const SETTINGS: &str = "chunk-size replicas min-replicas dead-after repair-after scrub-every trash-for task-memory \
      incremental-space compress-shuffle drain-grace";
@@ -58,7 +58,7 @@ impl Migrate for DfsState {
     const SINCE: u16 = 2;
     type Previous = StoredDfsState;
 
-    /// The uptime starts at the date, so all that is to expire keeps its time.
+    /// The uptime starts at the current date, so that stored expiry times stay valid.
     fn migrate(old: StoredDfsState) -> Self {
         let invitations =
             old.invitations.into_iter().map(|(secret, StoredInvitation { by, terms, expires, joined })| {

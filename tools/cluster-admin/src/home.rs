@@ -53,7 +53,7 @@ impl Home {
         Ok(Self::at(folder)?.or_same(Self::usual(role).ok()))
     }
 
-    /// A service's folder stays the service's when it is named, so that root does not run a daemon of its own there.
+    /// If the named folder is the systemd service's, it keeps that owner, so that root runs no daemon of its own there.
     fn or_same(self, usual: Option<Self>) -> Self {
         let real = |home: &Self| home.folder.canonicalize().unwrap_or_else(|_| home.folder.clone());
         usual.filter(|usual| usual.owner.is_some() && real(usual) == real(&self)).unwrap_or(self)
@@ -71,7 +71,7 @@ impl Home {
         make().with_context(|| format!("cannot make {}; choose another --dir", self.folder.display()))
     }
 
-    /// Changes the owner of all that this command has written to the folder's account.
+    /// Gives all that this command has written in the folder to the folder's account (`chown`).
     pub fn hand_over(&self) -> anyhow::Result<()> {
         if self.owner.is_some() {
             for entry in walkdir::WalkDir::new(&self.folder) {

@@ -47,7 +47,7 @@ impl DaemonAddresses {
         Ok((config, advertised))
     }
 
-    /// The options for a node beside a master that was given these.
+    /// The addresses for a node on the same machine as this master.
     pub(crate) fn beside(master: &DaemonConfig, advertised: SocketAddr) -> Self {
         let host = if master.listen.port() == MASTER_PORT { None } else { master.listen.port().checked_add(1) };
         let listen = SocketAddr::new(master.listen.ip(), host.unwrap_or(0));

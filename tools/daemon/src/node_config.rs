@@ -93,7 +93,7 @@ impl NodeConfig {
                 let shown = path.display();
                 TooLong::check("a path for tasks", path.as_os_str().len(), MAX_PATH_BYTES)?;
                 ensure!(path.is_absolute(), "{key} lists {shown}; write the whole path, from /");
-                // A task could put a link in its place, and so choose what the next task is shown.
+                // A task could replace this path with a link, and so choose what the next task can access.
                 if let Some(above) = self.task_write.iter().flatten().find(|it| *it != path && path.starts_with(it)) {
                     bail!("{key} lists {shown}, which tasks have already through {}; leave one out", above.display());
                 }

@@ -86,7 +86,7 @@ impl NodeWorker {
 
     /// Ends the running attempts. Finished map outputs stay, to be offered when the node is back.
     pub async fn stop(self) {
-        // A leader that does not hear this takes the stop for a broken link.
+        // If the leader does not hear this, it treats the shutdown as a broken connection.
         let _unheard = tokio::time::timeout(LEAVE_WAIT, self.worker.announce_shutdown()).await;
         drop(self.link);
         self.worker.stop_attempts().await;
@@ -97,7 +97,8 @@ impl NodeWorker {
 
 async fn keep_linked(worker: Arc<Worker>, node: Node) {
     let (masters, mut logged) = (node.masters(), None);
-    // The settings come once a leader has admitted the node. A copy of a running node must not take over its link.
+    // Wait for the settings, which come once a leader has admitted the node. A duplicate of a running node must not
+    // take over its connection to the scheduler.
     let _admitted = node.settings().wait_for(Option::is_some).await.is_ok();
     loop {
         // Tasks would hang with the folder's disk. Without a link, the scheduler runs them elsewhere.

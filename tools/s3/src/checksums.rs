@@ -35,7 +35,7 @@ impl<C: Checksum + Send + Sync> AnyHasher for C {
     }
 }
 
-/// The hasher for a header, and the algorithm if it is a CRC. One that cannot be checked is refused, not passed over.
+/// The hasher for a header, and the algorithm if it is a CRC. An unsupported checksum is refused, not ignored.
 fn algorithm(header: &HeaderName) -> S3Result<(Box<dyn AnyHasher>, Option<CrcAlgorithm>)> {
     Ok(match header.as_str().strip_prefix(PREFIX) {
         Some("crc32") => (Box::new(Crc32::new()), Some(CrcAlgorithm::Crc32IsoHdlc)),
@@ -153,7 +153,7 @@ fn mismatch(header: impl std::fmt::Display) -> S3Error {
     )
 }
 
-/// Hashes a body once with each algorithm that the request names, and with MD5, which is its tag.
+/// Hashes a body once with each algorithm that the request names, and with MD5 for its ETag.
 pub struct Verifier {
     md5: Md5,
     content_md5: Option<[u8; 16]>,

@@ -119,7 +119,8 @@ impl Preconditions {
             (Some(Tags::Any), None) => Ok(Precondition::Present),
             (Some(Tags::OneOf(tags)), None) => {
                 let first = *tags.first().ok_or_else(failed)?;
-                // The master checks only one tag, so of several it is given the one that the object has now.
+                // The master checks only one ETag, so if several are listed it is given the one that the object has
+                // now.
                 let present = match tags.len() {
                     1 => None,
                     _ => match objects.head(key.clone()).await.to_s3() {
@@ -133,7 +134,7 @@ impl Preconditions {
         }
     }
 
-    /// A condition on the tag overrides the matching one on the time.
+    /// A condition on the ETag overrides the matching one on the time.
     pub fn evaluate(&self, object: &Object) -> ConditionResult {
         let is_as_old = |limit: &Timestamp| time(object.modified) <= *limit;
         let is_same = |tags: &Option<Tags>, time: &Option<Timestamp>| {

@@ -108,8 +108,8 @@ impl S3Access for RequestContext {
     }
 }
 
-/// `s3s` holds the source of a copy to Amazon's rules for bucket names, which `/in` and `/My_Data` break. So once the
-/// signature has been checked, such a request goes through it again with a source that passes, and that nobody reads.
+/// `s3s` applies Amazon's rules for bucket names to the source of a copy, and `/in` and `/My_Data` break them. So once
+/// its signature has been checked, such a request goes through `s3s` again with a valid dummy source.
 struct OddlyNamedSource(RequestContext);
 
 #[async_trait::async_trait]

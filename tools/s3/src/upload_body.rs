@@ -27,7 +27,7 @@ pub struct UploadBody {
 
 #[derive(Default)]
 struct BodyState {
-    /// Taken by `s3s` since it last passed something on.
+    /// The bytes that `s3s` has read since it last passed any on.
     held_bytes: u64,
     most_bytes: u64,
     /// The whole body, which has been read ahead of `s3s`.

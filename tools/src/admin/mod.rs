@@ -1,4 +1,4 @@
-//! The `chunkmill` command: clusters and their care.
+//! The `chunkmill` command, which starts and administers clusters.
 
 pub mod daemon;
 mod demo;

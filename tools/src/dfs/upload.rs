@@ -24,7 +24,7 @@ pub fn progress<'a>(items: impl IntoIterator<Item = &'a LocalItem>) -> Progress 
     Progress::bytes(items.into_iter().map(|item| (item.size != PIPE_SIZE).then_some(item.size)).sum())
 }
 
-/// The files in the order in which they will be listed and read, and then each folder that nothing else would make.
+/// Batches the files in order of path, which is how they will be read. Each empty folder then gets a batch of its own.
 pub fn batches(items: &[LocalItem]) -> Vec<FileBatch<&LocalItem>> {
     let (mut files, mut folders): (Vec<_>, Vec<_>) = items.iter().partition(|item| item.kind == EntryKind::File);
     files.sort_by_key(|file| file.target.as_os_str());

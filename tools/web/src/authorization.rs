@@ -38,7 +38,7 @@ pub async fn authorize(State(context): State<Arc<MasterContext>>, request: Reque
 }
 
 impl MasterContext {
-    /// A token ends when its holder is revoked, or its name is no administrator's.
+    /// The administrator who holds a token. A token stops working once its holder is revoked or is no administrator.
     fn visitor(&self, token: &str) -> Option<String> {
         let holder = Identity { name: self.key.holder(token)?, role: Role::Admin };
         self.master.log().peek(|cluster| cluster.dfs.members().identify(&holder, None).is_ok()).then_some(holder.name)

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::MasterContext;
 
 const WAIT: Duration = Duration::from_secs(3);
-/// Not the pages' own port, which is taken if the visitor sits at another master.
+/// The local port of a suggested SSH tunnel. It differs from the pages' own, which is taken if the visitor is on
+/// another master.
 const TUNNEL_PORT: u16 = 7080;
 
 struct PagesLinkProtocol;

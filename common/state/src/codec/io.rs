@@ -1,4 +1,4 @@
-//! The encoding over streams. It takes from `std` only the traits by which the caller lends one.
+//! Encoding to a writer and decoding from a reader. From `std` it uses only the I/O traits, and does no I/O itself.
 
 extern crate std;
 

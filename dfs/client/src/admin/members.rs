@@ -14,7 +14,7 @@ pub impl Client {
         ask!(self, MetadataRequest::Read(NamespaceQuery::Members), Members)
     }
 
-    /// Lists a member whose certificate the caller makes itself.
+    /// Adds a member to the table. The caller issues that member's certificate itself.
     async fn enroll(&self, member: Member) -> Result<(), Error> {
         self.change(Change::Enroll(member)).await.map(drop)
     }
@@ -28,7 +28,7 @@ pub impl Client {
         self.change(Change::Revoke(name.to_owned())).await.map(drop)
     }
 
-    /// The token's secret does not leave this process.
+    /// Creates an invitation. Only the digest of the token's secret is sent to the master.
     async fn invite(&self, terms: InvitationTerms) -> Result<JoinToken, Error> {
         let (secret, role) = (InvitationSecret::generate(), terms.role);
         let masters =

@@ -61,7 +61,7 @@ impl Client {
         Ok(())
     }
 
-    /// Sets the copies of a file, or of all files in a tree. The cluster makes or trims them afterwards.
+    /// Sets the number of replicas of a file, or of all files in a tree. The cluster adds or deletes them afterwards.
     pub async fn set_replicas(&self, place: impl Into<Place>, replicas: u8) -> Result<(), Error> {
         let (place, mut after) = (place.into(), None);
         while let ChangeOutcome::MoreAfter(cursor) =

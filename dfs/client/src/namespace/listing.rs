@@ -1,4 +1,4 @@
-//! Looking at files and folders.
+//! Reads the namespace: stat, listings, walks, patterns and the trash.
 
 use chunkmill_dfs_protocol::{MetadataRequest, NamespaceQuery};
 use chunkmill_dfs_state::{DfsPath, Entry, FileDescription, Hidden, Page, Place, TrashEntry, Usage};

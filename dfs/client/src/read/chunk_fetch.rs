@@ -1,4 +1,4 @@
-//! Gets a range of one chunk from whichever replicas can give it, going on from the same offset after any fault.
+//! Reads a range of one chunk. After any fault it fails over to another replica, and continues from the same offset.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -17,7 +17,7 @@ use futures_util::stream::{BoxStream, StreamExt};
 
 use crate::{ChunkExt, Client, Error};
 
-/// How long a replica may take over a piece. It doubles whenever all have been tried, since then all may be slow.
+/// How long a replica may take to send a piece. It doubles whenever all have been tried, since all may be slow.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a node may take to connect while there are others to try.
 const QUICK_CONNECT: Duration = Duration::from_millis(300);
@@ -60,7 +60,7 @@ pub struct ChunkFetch {
     end: u32,
     source: Option<(NodeAddress, ReplicaSource)>,
     untried: VecDeque<NodeAddress>,
-    /// It is asked for when another node is first needed, and again after one has turned it down.
+    /// Fetched when a remote node is first needed, and again after a node has rejected it.
     ticket: Option<Ticket>,
     claims: Vec<Claim>,
     faults: ReplicaFaults,
@@ -78,7 +78,7 @@ impl ChunkFetch {
         Self { ticket, ..Self::from_nodes(client, chunk, range, untried) }
     }
 
-    /// What a user needs for a new ticket. Bytes that no claim covers come as zeros.
+    /// Adds the claims that a user needs in order to get a new ticket. Bytes that no claim covers are read as zeros.
     pub(crate) fn claiming(self, claims: impl IntoIterator<Item = Claim>) -> Self {
         Self { claims: claims.into_iter().collect(), ..self }
     }
@@ -166,7 +166,7 @@ impl ChunkFetch {
         }
     }
 
-    /// Renews the ticket too.
+    /// Asks the master where the chunk is, which renews the ticket too.
     async fn locate(&mut self) -> Result<ChunkLocation, Error> {
         let query = ChunkQuery { chunk: self.chunk, claims: self.claims.clone() };
         let mut location = self.client.locate_claimed(vec![query]).await?.pop().ok_or(Error::UnexpectedAnswer)?;
@@ -223,7 +223,7 @@ impl ChunkFetch {
             ReadFault::Missing => {}
         }
         self.faults.0.retain(|(name, _)| *name != node.name);
-        // This node's own store is tried unasked, and is not expected to have the chunk.
+        // The local store is tried without asking the master, so a chunk that is missing there is no fault.
         if fault != ReadFault::Missing || self.client.store_of(&node).is_none() || self.rounds > 0 {
             self.faults.0.push((node.name, fault));
         }
@@ -231,7 +231,8 @@ impl ChunkFetch {
 }
 
 impl Client {
-    /// Among equals the chunk decides, which spreads a file over the nodes and sends a repeated read to a warm cache.
+    /// Ties are broken by the chunk's id, which spreads a file over the nodes and sends a repeated read to a warm
+    /// cache.
     fn nearest_first(&self, chunk: ChunkId, location: ChunkLocation) -> VecDeque<NodeAddress> {
         let suspects = self.data.slow_to_read.current(Instant::now());
         let ChunkLocation { mut nodes, quarantined, .. } = location;

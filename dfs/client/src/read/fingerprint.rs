@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::{Client, Error, ReadExt};
 
-/// The length, CRC-32 and stamp of some content. Equal fingerprints mean equal content.
+/// The length, CRC-32 and stamp (content hash) of some content. Equal fingerprints mean equal content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint {
     length: u64,
@@ -52,8 +52,8 @@ impl Fingerprint {
 
     /// Whether the content is the same, or `None` if only [`Self::read_each`] can tell.
     ///
-    /// A CRC proves only a difference: all files of one length that end in their own CRC have the same. A stamp proves
-    /// only equality: that of an appended file or a multipart object is a hash of its parts' stamps.
+    /// A CRC proves only a difference: for example, all files of one length that end in their own CRC have equal CRCs.
+    /// A stamp proves only equality, since an appended file's or a multipart object's is a hash of its parts' stamps.
     pub fn matches(self, other: Self) -> Option<bool> {
         if (self.length, self.checksum) != (other.length, other.checksum) {
             return Some(false);

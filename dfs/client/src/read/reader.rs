@@ -30,17 +30,17 @@ const PARTS_PER_PIECE: usize = 512;
 /// A node that fails, stalls or holds a damaged replica is passed over, and the read goes on at another.
 pub struct Reader {
     client: Client,
-    /// Each file's name, after the offset at which it starts.
+    /// The offset at which each file starts, and its name.
     names: Vec<(u64, String)>,
-    /// Each extent, after the offset at which it starts.
+    /// The offset at which each extent starts, and the extent.
     extents: Vec<(u64, ClaimedExtent)>,
     /// The locations of the first extents, and when they were fetched.
     locations: (Vec<ChunkLocation>, Instant),
     length: u64,
-    /// What no fetch has been started for.
+    /// The bytes for which no fetch has been started.
     range: Range<u64>,
     running: VecDeque<RunningFetch>,
-    /// Why the byte at the start of `range` did not come.
+    /// Why the byte at the start of `range` could not be read.
     failure: Option<ReadFailure>,
 }
 
@@ -51,7 +51,7 @@ enum ReadFailure {
 }
 
 struct RunningFetch {
-    /// What it has yet to deliver.
+    /// The bytes that the fetch has yet to deliver.
     range: Range<u64>,
     pieces: mpsc::Receiver<Result<Bytes, FetchError>>,
     _task: OwnedTask<()>,
@@ -92,8 +92,8 @@ pub impl Client {
         reader
     }
 
-    /// Reads the file that has these extents, wherever it is now. Errors call it `name`. Not for users, whom nodes
-    /// serve only what they have claims to.
+    /// Reads the file that has these extents, wherever it is now. Errors call it `name`. It does not work for users,
+    /// since nodes serve them only the extents to which they have claims.
     fn read_extents(&self, name: impl fmt::Display, extents: Vec<Extent>) -> Reader {
         let mut reader = Reader::new(self.clone());
         reader.add(name.to_string(), extents.into_iter().map(|extent| ClaimedExtent { extent, claim: None }));
@@ -158,7 +158,7 @@ impl Reader {
         Error::Unreadable { path: name.clone(), start: self.range.start - origin, end: end - origin, reason }
     }
 
-    /// Learns where the next extents are now. It fails if the first is nowhere else.
+    /// Asks where compaction has moved the next extents. It fails if the first has not moved.
     async fn follow(&mut self) -> Result<(), FetchError> {
         let first = self.index();
         let asked: Vec<ClaimedExtent> =
@@ -197,7 +197,7 @@ impl Reader {
         }
     }
 
-    /// What is wanted of the next extent, and of as many more as fit in one piece with it.
+    /// The wanted part of the next extent, and of as many more as fit in one piece with it.
     fn next_parts(&self) -> Vec<ExtentPart> {
         // An old location's ticket may have expired.
         let locations = if self.locations.1.elapsed() < TICKET_LIFE / 2 { &self.locations.0[..] } else { &[] };

@@ -40,7 +40,7 @@ struct PieceSlot<'a> {
     buffer: &'a mut [u8],
 }
 
-/// Sends the parts as one piece. If some cannot be had, it sends what comes before the first of those, and then why.
+/// Sends the parts as one piece. If one cannot be read, it sends the bytes before that part, and then the error.
 pub(crate) async fn gather(client: Client, parts: Vec<ExtentPart>, sender: mpsc::Sender<Result<Bytes, FetchError>>) {
     let length = parts.iter().map(|part| part.wanted.len()).sum();
     let mut piece = PieceBuffer::new(length);
@@ -52,7 +52,7 @@ pub(crate) async fn gather(client: Client, parts: Vec<ExtentPart>, sender: mpsc:
     }
 }
 
-/// In the order in which the piece first needs them.
+/// Groups the parts into spans, in the order in which the piece first needs them.
 fn spans(parts: Vec<ExtentPart>, mut piece: &mut [u8]) -> Vec<ChunkSpan<'_>> {
     let length = piece.len();
     let with_slot = |part: ExtentPart| {
@@ -69,7 +69,7 @@ fn spans(parts: Vec<ExtentPart>, mut piece: &mut [u8]) -> Vec<ChunkSpan<'_>> {
                 span.range.end = span.range.end.max(wanted.end);
                 span.query.claims.extend(claim);
                 span.slots.push(slot);
-                // Its ticket is for one extent.
+                // The location's ticket covers only one extent, so the span needs a new one.
                 span.location = None;
             }
             _ => {
@@ -110,7 +110,7 @@ impl ChunkSpan<'_> {
         self.first_missing(0)
     }
 
-    /// In the piece, once the chunk has been read up to `reached`.
+    /// The offset in the piece of the first byte that is missing, once the chunk has been read up to `reached`.
     fn first_missing(&self, reached: usize) -> usize {
         let unfilled = self.slots.iter().filter(|slot| slot.offset_in_chunk + slot.buffer.len() > reached);
         unfilled.map(|slot| slot.offset_in_piece + reached.saturating_sub(slot.offset_in_chunk)).min().unwrap_or(0)

@@ -1,4 +1,4 @@
-//! Gets one chunk onto a chain of nodes. It keeps the pieces, so that a broken chain costs only a new one.
+//! Writes one chunk to a chain of nodes. It keeps the pieces, so that it can resend them if the chain breaks.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use crate::suspect_nodes::nodes_to_exclude;
 use crate::{ChunkExt, Client, Error};
 
-/// How long the last link may take over a piece. Each new chain gets more, since then all may be slow.
+/// The timeout for one piece on the last link. Each new chain gets longer, since all nodes may be slow.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(5);
 const CHAINS: usize = 8;
 
@@ -94,7 +94,7 @@ impl ChunkUpload {
         Err(UploadError::ChainsFailed { last_fault: faults.pop() })
     }
 
-    /// Leaves out the nodes that failed other chunks too, unless that leaves too few.
+    /// Asks for a chain. It also excludes the nodes that failed for other chunks, unless that leaves too few.
     async fn place(&self, faults: &[ChainFault]) -> Result<Chain, Error> {
         let allocate = |avoid: BTreeSet<String>| {
             let full = faults.iter().filter_map(ChainFault::full_node).cloned().collect();

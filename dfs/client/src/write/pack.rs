@@ -12,7 +12,7 @@ use crate::{Client, Error, WriteOptions, ask};
 #[derive(Debug, Default)]
 pub struct Pack {
     bytes: Vec<u8>,
-    /// Each with where it ends.
+    /// Each file's path, and the offset at which its bytes end.
     files: Vec<(DfsPath, usize)>,
 }
 

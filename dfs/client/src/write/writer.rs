@@ -15,9 +15,9 @@ use xxhash_rust::xxh3::Xxh3;
 use super::chunk_upload::{ChunkUpload, UploadError};
 use crate::{ChunkExt, Client, Error};
 
-/// The most chunks that one writer has on their way, however small they are.
+/// The most chunks that one writer has in flight, however small they are.
 const CHUNKS_IN_FLIGHT: usize = 8;
-/// After this long a chunk's nodes have reported it themselves, and may have lost it since.
+/// A commit names a chunk's nodes only for this long. By then they have reported it, and may have lost it since.
 const REPORT_NODES_FOR: Duration = Duration::from_secs(30);
 
 /// How to write a file. The default refuses an existing one, and makes as many copies as the cluster is set to.
@@ -50,16 +50,16 @@ pub struct Writer {
     opened: OpenedWrite,
     /// The piece being gathered, and how much of it is filled.
     gathering: Option<(PieceBuffer, usize)>,
-    /// Feeds the last of `in_flight`, while that is not full.
+    /// Sends pieces to the last chunk of `in_flight`, until that chunk is full.
     open_chunk: Option<mpsc::UnboundedSender<ChunkPiece>>,
     in_flight: VecDeque<InFlight>,
     /// A share of the client's spare memory for each chunk in flight but the first.
     borrowed: Vec<OwnedSemaphorePermit>,
-    /// Each with the time at which it was acknowledged.
+    /// The finished chunks, each with the time at which it was acknowledged.
     written: Vec<(WrittenChunk, Instant)>,
     length: u64,
     stamp: Box<Xxh3>,
-    /// Set for the length of each call, and left set by one that does not succeed.
+    /// Set during each call, and left set by a call that fails or is cancelled.
     is_broken: bool,
 }
 
@@ -188,7 +188,7 @@ impl Writer {
         self.opened.chunk_size
     }
 
-    /// `commit` is to close the write.
+    /// As [`Writer::finish`], but `commit` sends the request that closes the write.
     pub(crate) async fn finish_with<F: Future<Output = Result<(), Error>>>(
         mut self,
         commit: impl FnOnce(Commit) -> F,
@@ -255,7 +255,7 @@ impl Writer {
         let chunk = self.in_flight.back_mut().expect("an upload ends well only after its feed is closed");
         chunk.crc.update(piece.bytes());
         chunk.length += piece.length();
-        // If the upload has failed, the error comes out when it lands.
+        // If the upload has failed, its error is reported when its result is collected.
         let _ = feed.send(piece);
         self.open_chunk = (chunk.length < self.opened.chunk_size).then_some(feed);
         // On a single thread, the upload would otherwise not start until the caller pauses.

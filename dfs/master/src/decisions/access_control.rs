@@ -1,7 +1,7 @@
-//! Who may ask what of the file system. Every request is classified here, with no I/O and no default.
+//! Decides which member may make which request. Every request is classified here, with no I/O and no default.
 //!
-//! The answer depends on paths and on who owns a hold, never on what exists. So a refusal tells nothing of files, and
-//! a request that is allowed here is still allowed when the log gets to it, or when it is repeated.
+//! The answer depends on paths and on who owns a hold, never on what exists. So a refusal reveals nothing about files,
+//! and a request that is allowed here is still allowed when the log applies it, or when it is repeated.
 
 use chunkmill_common::identity::Role;
 use chunkmill_dfs_protocol::{MetadataRequest, NamespaceQuery, pattern};
@@ -42,12 +42,12 @@ impl Rights<'_> {
                 claimed.iter().flat_map(|claimed| &claimed.claim).try_for_each(|claim| self.read(&claim.place))
             }
             MetadataRequest::OpenFile(place) => self.read(place),
-            // Where a chunk lies is no secret. Its bytes are, and a user's ticket covers only what is claimed.
+            // A chunk's location is no secret. Its bytes are, and a user's ticket covers only the claimed extents.
             MetadataRequest::Locate(query) | MetadataRequest::LocateAfterReports(query) => {
                 query.iter().flat_map(|query| &query.claims).try_for_each(|claim| self.read(&claim.place))
             }
             MetadataRequest::ReportBadReplica { .. } | MetadataRequest::Status => Ok(()),
-            // A user is shown only that user's own.
+            // A user is shown only their own scratch space.
             MetadataRequest::ScratchHolders => self.person(),
             MetadataRequest::KeptChunks { .. } => self.admin(),
         }
@@ -158,7 +158,7 @@ impl Rights<'_> {
     pub fn glob(self, pattern: &str) -> Permission {
         self.person()?;
         let outright: String = pattern.split_inclusive('/').take_while(|name| !pattern::is_pattern(name)).collect();
-        // A pattern that is no path is refused when it is expanded, in better words.
+        // A pattern that is not a valid path is refused when it is expanded, with a better message.
         DfsPath::parse(&outright).map_or(Ok(()), |top| self.look(&top.into()))
     }
 

@@ -15,7 +15,7 @@ const DISCOVERY_TIME: Duration = Duration::from_secs(1);
 const KEPT_PER_PAGE: usize = 8192;
 
 impl Leader {
-    /// Whether a chunk with no known location has none.
+    /// Whether the leader knows of all replicas, so that a chunk with no known location really has none.
     pub fn locations_complete(&self) -> bool {
         self.has_initial_reports && self.nodes.up().all(|(_, node)| node.reported)
     }
@@ -71,7 +71,7 @@ impl Leader {
         let is_short = |chunk: ChunkId| {
             let summary = self.replica_summary(chunk);
             let copies = summary.readable().count();
-            // Once the write is closed, the log has the answer.
+            // If the write is closed, this is a retry, and the log has its answer.
             dfs.namespace().chunk_state(chunk) == ChunkState::Writing
                 && (copies == 0 || copies + summary.awaited.len() < required.into())
         };

@@ -2,7 +2,7 @@
 
 use chunkmill_dfs_state::NodeAddress;
 
-/// How many nodes keep one.
+/// How many nodes keep a copy.
 const COPIES: usize = 3;
 
 /// What the leader knows of a node's copy.
@@ -11,11 +11,11 @@ pub(crate) enum CopyState {
     #[default]
     Unknown,
     Nothing,
-    /// The leader has all that is in it.
+    /// The leader's state includes everything in the copy.
     Superseded,
     /// It has changes that the leader lacks.
     Newer,
-    /// The leader feeds it.
+    /// The leader is keeping it up to date.
     Current,
 }
 
@@ -35,13 +35,13 @@ pub(crate) struct CopyCandidate<'a> {
     pub assignment: CopyAssignment,
     pub is_failing: bool,
     pub is_leaving: bool,
-    /// One failure could take this node and a master.
+    /// The node is on the same machine as a master, so one failure could take both.
     pub is_beside_master: bool,
 }
 
 /// Returns each node's assignment, in the same order.
 pub(crate) fn assign(nodes: &[CopyCandidate]) -> Vec<CopyAssignment> {
-    // A leader that may be an old copy starts no copies, which a recovery could take for the latest.
+    // A leader whose own log may be stale starts no new copies, since a recovery could take them for the latest.
     let may_recruit =
         nodes.iter().all(|it| it.state != CopyState::Newer && (it.state != CopyState::Unknown || it.is_failing));
     let is_eligible = |it: &CopyCandidate| match it.state {
@@ -74,8 +74,8 @@ pub(crate) fn assign(nodes: &[CopyCandidate]) -> Vec<CopyAssignment> {
 mod tests {
     use super::*;
 
-    /// A node is its rack's letter, a letter for its copy, and any of `h`older, `f`ailing, `l`eaving, beside a
-    /// `m`aster.
+    /// Each node is written as a letter for its rack, a letter for its copy's state, and any of the flags `h` (holder),
+    /// `f` (failing), `l` (leaving) and `m` (beside a master).
     fn assignments(nodes: &str) -> String {
         let words = Vec::from_iter(nodes.split(' '));
         let addresses = Vec::from_iter(words.iter().map(|it| NodeAddress::new("", &it[..1], ([0; 4], 0).into())));

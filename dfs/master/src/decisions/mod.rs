@@ -57,7 +57,7 @@ pub enum NodeEvent {
 /// The decisions of one master during one term as leader, and the tables that it makes them from.
 pub struct Leader {
     term: u64,
-    /// Tells this leader's sessions from all others.
+    /// A random number that tells this leader's sessions from those of other leaders.
     nonce: u64,
     last_session: u64,
     rng: fastrand::Rng,
@@ -78,9 +78,9 @@ pub struct Leader {
     balance: Balancer,
     /// The leaving nodes that no running job uses.
     released: BTreeSet<String>,
-    /// What the search after a restore has acted on.
+    /// The node reports that the search after a restore has acted on.
     searched: Option<ReportSessions>,
-    /// How many nodes the log knew, and which were leaving, when the node table was last brought up to date.
+    /// The number of nodes in the log, and their drain states, when the node table was last brought up to date.
     followed: (usize, BTreeMap<String, DrainState>),
     events: Vec<NodeEvent>,
 }
@@ -139,8 +139,8 @@ impl Leader {
         std::mem::take(&mut self.events)
     }
 
-    /// Whether holds may be swept: the nodes have had their chance to show that this log is an old copy, and
-    /// all daemons run one release.
+    /// Whether expired holds may be swept. First the nodes must have had time to show that this log is stale, and all
+    /// daemons must run the same release.
     pub fn may_sweep(&self) -> bool {
         self.has_initial_reports && self.unknown_marks.is_empty() && !self.releases.may_be_mixed()
     }

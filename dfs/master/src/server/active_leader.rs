@@ -29,7 +29,7 @@ struct ActiveLeaderInner<M: DfsMachine> {
     endpoint: Endpoint,
     epoch: LeaderEpoch,
     secret: TicketKey,
-    /// Taken only while the log's state is held, or alone.
+    /// Lock order: the log's state first, if it is needed, and then this.
     leader: Mutex<Leader>,
     /// Heartbeats and ticks queue for this, so that a request waits for one of them and not for hundreds.
     turn: tokio::sync::Mutex<()>,

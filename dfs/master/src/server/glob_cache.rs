@@ -7,7 +7,7 @@ use chunkmill_dfs_state::{DfsPath, Entry, Member, Namespace, Page, Refusal};
 
 use crate::decisions::namespace_queries;
 
-/// A client that finds its matches forgotten only has them worked out again.
+/// A client whose matches have been evicted only has the pattern expanded again.
 const MAX_CACHED: usize = 4;
 
 #[derive(Default)]

@@ -24,7 +24,7 @@ pub(crate) struct TrackedNode {
 #[derive(Clone, Default)]
 pub(crate) struct CopyUpdateProgress {
     pub state: CopyState,
-    /// With the last time at which it is known to have had every change.
+    /// The copy's position, and the last time at which it is known to have had every change.
     pub copy: Option<(CopyPosition, SystemTime)>,
     pub problem: Option<String>,
 }

@@ -1,5 +1,5 @@
-//! The master's edge, where all of its I/O happens. It runs its member of the log, and while that member leads it
-//! serves clients and nodes.
+//! All of the master's I/O. It runs this master's member of the Raft group, and serves clients and nodes while that
+//! member leads.
 
 mod active_leader;
 mod background;

@@ -1,5 +1,5 @@
-//! The node's list of its replicas, in sled. It remembers when each was last checked, and is otherwise only a copy of
-//! what the folders say, so nothing here may stop the node.
+//! The node's catalogue of its replicas, in sled. It records when each was last verified. Otherwise it only mirrors the
+//! folders, so no failure here may stop the node.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,7 +16,7 @@ const FLUSH_EVERY_MS: u64 = 5000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct CatalogueRecord {
     pub file_bytes: u64,
-    /// When it was written or last found whole.
+    /// When the replica was written or last passed verification.
     pub checked: Timestamp,
 }
 
@@ -26,15 +26,15 @@ pub(crate) struct Catalogue {
 }
 
 impl Catalogue {
-    /// Opens the catalogue, or starts it anew if it does not open, and makes it list exactly `found`. A replica that it
-    /// knew keeps its time of checking.
+    /// Opens the catalogue, or recreates it if that fails, and makes it list exactly `found`. A replica that was listed
+    /// already keeps the time of its last verification.
     pub fn open(folder: &Path, found: &BTreeMap<ChunkId, CatalogueRecord>) -> sled::Result<Self> {
         let attempt = |config: sled::Config| {
             let database = config.cache_capacity(CACHE_BYTES).flush_every_ms(Some(FLUSH_EVERY_MS)).open()?;
             let catalogue = Self { replicas: database.open_tree("replicas")?, database };
             catalogue.correct(found).map(|()| catalogue)
         };
-        // sled meets some kinds of damage with a panic.
+        // sled panics on some kinds of damage.
         let on_disk = || catch_unwind(AssertUnwindSafe(|| attempt(sled::Config::new().path(folder)))).ok()?.ok();
         let anew = || {
             tracing::warn!("the catalogue in {} does not open, and is made again from the replicas", folder.display());

@@ -59,7 +59,7 @@ pub(crate) struct DataDisk {
     pub chunks: PathBuf,
     /// Replicas found damaged.
     pub quarantine: PathBuf,
-    /// Files on their way in or out, which a start throws away.
+    /// Files that are being written or deleted. They are removed when the node starts.
     pub incoming: PathBuf,
     pub used_bytes: AtomicU64,
     /// An operation on the disk has failed since it was last probed.
@@ -73,7 +73,7 @@ pub(crate) struct DataDisk {
     names: Mutex<()>,
 }
 
-/// The right to change the names of a disk's replicas, and to list what they are.
+/// A lock that must be held to rename or list a disk's replica files.
 pub(crate) struct NamesGuard<'a> {
     _lock: MutexGuard<'a, ()>,
     _operation: DiskOperation<'a>,
@@ -116,8 +116,8 @@ impl DataDisk {
         Ok(NamesGuard { _operation: self.watchdog.begin_anyway(), _lock: lock(&self.names) })
     }
 
-    /// What the leader is told of the replicas in `chunks/`. Until their names are durable they are treated like
-    /// damaged ones, which count as no copy and are still read as a last resort.
+    /// The state to report for the replicas in `chunks/`. Until their names are durable they are reported as
+    /// quarantined: they do not count as replicas, but are still read as a last resort.
     pub fn sealed_state(&self) -> ReplicaState {
         if self.has_unsynced_names() { ReplicaState::Quarantined } else { ReplicaState::Good }
     }
@@ -213,7 +213,7 @@ impl DataDisk {
         self.folder_id()
     }
 
-    /// Clears up after whatever ended the disk's last use. One that cannot be written is still worth reading.
+    /// Cleans up what the disk's last use left behind. An error is not fatal, since a read-only disk is still of use.
     pub fn tidy(&self, operation: &mut DiskOperation) {
         let synced = self.sync_names();
         let is_ours = |path: &Path| path.file_stem().and_then(|stem| stem.to_str()?.parse::<ChunkId>().ok()).is_some();
@@ -237,7 +237,7 @@ impl DataDisk {
         }
     }
 
-    /// Has the next check go to the device, since the cache outlives it.
+    /// Evicts the label from the page cache, so that the next check reads the device and notices if it has failed.
     pub fn uncache_label(&self) {
         if let Ok(label) = File::open(self.root.join(LABEL_FILE)) {
             let _ = rustix::fs::fadvise(&label, 0, None, rustix::fs::Advice::DontNeed);

@@ -30,7 +30,7 @@ impl DiskInventory {
         Ok(Self { id, replicas })
     }
 
-    /// Claims and lists all disks side by side. The thread of a disk that hangs is left behind.
+    /// Claims and scans all disks in parallel. The thread of a disk that hangs is abandoned.
     pub fn take_all(folder: &NodeFolder, disks: &[Arc<DataDisk>]) -> Vec<io::Result<Self>> {
         let (sender, finished) = mpsc::channel();
         for (index, disk) in disks.iter().cloned().enumerate() {

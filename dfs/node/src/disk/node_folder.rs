@@ -117,7 +117,8 @@ impl NodeFolder {
     }
 }
 
-/// A folder that cannot be told gets a number of its own, and the leader takes it for a node that has moved.
+/// Identifies the folder until the next reboot. If that fails, the number is random, and the leader assumes that the
+/// node has moved.
 fn fingerprint(folder: &Path) -> u64 {
     let (Ok(boot), Ok(found)) = (fs::read("/proc/sys/kernel/random/boot_id"), folder.metadata()) else {
         return chunkmill_common::random();

@@ -33,7 +33,7 @@ pub(crate) struct Watchdog {
 #[derive(Default)]
 struct Operations {
     now: u64,
-    /// How many of those under way began at each tick.
+    /// How many of the running operations began at each tick.
     begun: BTreeMap<u64, usize>,
 }
 
@@ -50,7 +50,7 @@ pub(crate) struct DiskOperation<'a> {
 }
 
 impl Watchdog {
-    /// Begins an operation, unless it would only join others that do not end.
+    /// Begins an operation, unless the disk is hung or has too many stalled operations.
     pub fn begin(&self) -> io::Result<DiskOperation<'_>> {
         let is_crowded = self.is_stalled() && self.under_way() >= STALLED_OPERATIONS;
         if is_crowded || self.is_hung() { Err(hanging()) } else { Ok(self.begin_anyway()) }
@@ -83,7 +83,7 @@ impl Watchdog {
         *self.is_hung.borrow()
     }
 
-    /// Takes a hung disk for a working one again, unless an operation is still stalled. Returns whether it works.
+    /// Clears the disk's hung state, unless an operation is still stalled. Returns whether the disk works.
     pub fn recover(&self) -> bool {
         let operations = lock(&self.operations);
         self.is_hung.send_if_modified(|is_hung| operations.oldest_age() < STALL_TICKS && std::mem::take(is_hung));
@@ -104,7 +104,7 @@ impl Watchdog {
 }
 
 impl DiskOperation<'_> {
-    /// Starts the count anew, for long work that has made a step.
+    /// Restarts the operation's timer, for long work that has made progress.
     pub fn advance(&mut self) {
         *self = self.watchdog.begin_anyway();
     }

@@ -1,4 +1,4 @@
-//! The file of a copy: a header, then records, each behind its length and a CRC-32 of both.
+//! The file format of a metadata copy: a header, then records, each preceded by its length and a CRC-32 of both.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};

@@ -1,4 +1,5 @@
-//! The folder of a node's copy. A new feed fills a draft, which replaces the copy only once it is whole and no older.
+//! The folder of a node's metadata copy. A new feed from the leader is written to a draft file, which replaces the copy
+//! only once it is complete and no older.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -17,7 +18,7 @@ const HOLDERS_FILE: &str = "holders";
 const HOLDERS: Format = Format::new("list of the nodes with a copy of the metadata", *b"CMmh", 1);
 /// One sync of a whole snapshot would hold up other syncs on the same disk.
 const SYNC_EVERY_BYTES: usize = 4 << 20;
-/// The copy may use the reserve that replicas leave, but for this much, or a hundredth of the disk if that is less.
+/// The copy may use the disk's reserve, but leaves this much free, or a hundredth of the disk if that is less.
 const KEEP_FREE_BYTES: u64 = 64 << 20;
 
 /// Where the node with this folder keeps its copy.
@@ -130,7 +131,7 @@ impl CopyStore {
         match self.draft.as_ref().filter(|(writer, _)| writer.feed == feed) {
             Some(&(_, expected)) if !may_replace(self.holding.copy, expected, position)? => return Ok(false),
             Some(_) => self.install_draft(position)?,
-            // What is written to a file that somebody has removed is no copy.
+            // Check that the file still exists, since writes to a removed file succeed too.
             None => self.holding.copy = Some(self.path.metadata().map(|_| position)?),
         }
         Ok(true)
@@ -144,7 +145,7 @@ impl CopyStore {
 
     fn drop_draft(&mut self) {
         if self.draft.take().is_some() {
-            // One that stays is overwritten by the next.
+            // If the draft stays, the next one overwrites it.
             let _ = self.disk.remove(&self.folder.join(DRAFT_FILE));
         }
     }
@@ -153,7 +154,7 @@ impl CopyStore {
 /// Whether a draft that has reached `draft` may replace the copy yet. It is an error if it never may.
 fn may_replace(copy: Option<CopyPosition>, expected: Option<CopyPosition>, draft: CopyPosition) -> io::Result<bool> {
     match copy {
-        // One leader goes on feeding the copy while it sends a new snapshot.
+        // A leader keeps updating the old copy while it sends a new snapshot, so the draft must catch up.
         Some(copy) if copy.mark.era == draft.mark.era => Ok(draft.mark.serial >= copy.mark.serial),
         Some(_) if copy != expected => Err(overtaken()),
         _ => Ok(true),

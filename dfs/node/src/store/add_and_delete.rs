@@ -1,6 +1,6 @@
 //! Adds sealed replicas to the store, and deletes replicas from it.
 //!
-//! A disk's names are locked first and the listing second, and no two disks' names are locked together.
+//! Lock order: a disk's names first, and then the listing. The names of two disks are never locked together.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -21,7 +21,7 @@ impl ReplicaStore {
         self.disks[index].incoming.join(format!("{chunk}.{}", self.drafts.fetch_add(1, Ordering::Relaxed)))
     }
 
-    /// Gives a synced file its lasting name, in place of any replica that the node had.
+    /// Renames a synced file to its final name, replacing any replica of the chunk that the node had.
     pub(crate) fn install(&self, chunk: ChunkId, index: usize, draft: &Path) -> io::Result<()> {
         let disk = &self.disks[index];
         let (path, id) = (disk.good_path(chunk), disk.id());
@@ -59,8 +59,8 @@ impl ReplicaStore {
         drop((listing, names));
         self.update_catalogue(chunk);
         earlier.into_iter().for_each(|other| self.remove_files(other, chunk));
-        // This check follows the report to the reporter. So either the leader hears of the replica before it hears that
-        // the node is closed, or the writer does not count on it.
+        // This check comes after the replica is reported. So either the leader hears of the replica before it hears
+        // that the node accepts no more, or the writer gets an error and does not count it.
         self.refuse_if_closed()
     }
 
@@ -142,7 +142,7 @@ impl ReplicaStore {
         self.discard(index, &self.move_aside(index, &[chunk]));
     }
 
-    /// Tells the leader again what the folders hold of a chunk.
+    /// Reports a chunk's replica to the leader again, as it is on disk.
     pub(crate) fn report_again(&self, chunk: ChunkId) {
         let Some(index) = self.find_disk(chunk) else {
             let mut listing = lock(&self.listing);
@@ -163,8 +163,8 @@ impl ReplicaStore {
         }
     }
 
-    /// A disk that comes back may bring a replica that has been made again on another. Of the two, one that reads
-    /// whole stays. Returns whether there was such a pair.
+    /// A disk that comes back may have a replica that has since been copied to another disk. This keeps one of the two
+    /// that passes verification. Returns whether there was such a pair.
     pub(crate) fn resolve_duplicate(&self) -> bool {
         let Some((chunk, index)) = lock(&self.listing).duplicates.pop() else { return false };
         let reads_whole = |disk: usize| self.disks[disk].reads_whole(&self.disks[disk].good_path(chunk), chunk);

@@ -118,7 +118,7 @@ impl ReplicaStore {
         let mut operation = disk.watchdog.begin_anyway();
         let claimed = disk.claim(&self.folder.owner, labelling).and_then(|id| self.refuse_same_folder(id).map(|()| id));
         if disk.watchdog.is_hung() && claimed.is_ok() {
-            // It has to show that it ends a write in time. If that is with an error, the next inspection says so.
+            // A disk that hung must finish a write in time. If the write fails, the next inspection reports that.
             let _ = disk.probe().inspect_err(|_| disk.request_probe());
         }
         if !disk.watchdog.recover() {

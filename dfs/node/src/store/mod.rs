@@ -44,7 +44,7 @@ pub(crate) struct ReplicaStore {
     pub(crate) disks: Vec<Arc<DataDisk>>,
     /// One for each disk, held while it is inspected or reattached.
     pub(crate) inspections: Vec<Mutex<()>>,
-    /// Locked across each note to the reporter, and never across I/O.
+    /// Held while the reporter is told of a change, and never during I/O.
     pub(crate) listing: Mutex<ReplicaListing>,
     pub(crate) capacity: u64,
     /// What replicas that are still being written take so far.
@@ -203,8 +203,7 @@ impl ReplicaStore {
             && listing.held.get(&chunk).is_none_or(|held| held.disk == index)
     }
 
-    /// Records that a replica has just been written, found whole or lost. What is left out only makes for an early
-    /// scrub.
+    /// Records that a replica has just been written, verified or lost. A missed update only causes an early scrub.
     pub(crate) fn update_catalogue(&self, chunk: ChunkId) {
         let held = lock(&self.listing).held.get(&chunk).copied();
         let record =
@@ -238,7 +237,7 @@ impl ReplicaStore {
     }
 }
 
-/// Tells a file from one that has taken its name.
+/// The device and inode, which tell a file from another that has replaced it.
 pub(crate) fn id_of(file: std::fs::Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }

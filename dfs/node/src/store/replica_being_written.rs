@@ -46,7 +46,7 @@ impl Drop for IncomingFile {
         }
         let (store, disk, path) = (self.store.clone(), self.disk, std::mem::take(&mut self.path));
         let discard = move || store.discard(disk, &[path]);
-        // A write that is given up ends on the runtime's own thread, which must never wait for a disk.
+        // An abandoned write is dropped on the runtime's own thread, which must never wait for a disk.
         match tokio::runtime::Handle::try_current() {
             Ok(runtime) => drop(runtime.spawn_blocking(discard)),
             Err(_) => discard(),

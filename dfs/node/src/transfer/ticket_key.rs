@@ -17,7 +17,7 @@ impl NodeTicketKey {
         self.0.send_replace(Some((checker, Instant::now())));
     }
 
-    /// Time goes on while no master answers, so tickets expire then too.
+    /// Tickets keep expiring while no master answers, since the master's time is advanced by the local clock.
     pub async fn checker(&self) -> Option<TicketChecker> {
         let mut known = self.0.subscribe();
         let (checker, learned) =

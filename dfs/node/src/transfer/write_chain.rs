@@ -80,7 +80,7 @@ impl ChunkReceiver {
     }
 }
 
-/// A disk gets less time than the link that leads to it, so that its node can still say what is slow.
+/// A disk's timeout is shorter than that of the link to its node, so that the node can report which is slow.
 async fn on_disk<T>(node: &str, timeout: Duration, step: impl Future<Output = io::Result<T>>) -> Result<T, ChainFault> {
     let outcome = tokio::time::timeout(timeout - timeout / 5, step).await;
     let cause = match outcome {

@@ -1,8 +1,8 @@
-//! The origin table, with which every compacted chunk opens. It says in which chunks its bytes have lain before, so
-//! that metadata of any age, which names those, can be pointed at this one.
+//! The origin table, at the start of every compacted chunk. It lists the chunks that held its bytes before, so that
+//! metadata of any age, which names those chunks, can be pointed at this one.
 //!
-//! After the header, each origin is six zigzag varints: how its fields differ from those that would carry on from the
-//! origin before it. An appended record or a packed file thus costs about six bytes.
+//! After the header, each origin is six zigzag varints: the differences between its fields and those predicted from the
+//! previous origin. An appended record or a packed file thus costs about six bytes.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use crate::transfer::MAX_CHUNK_BYTES;
 const FORMAT: Format = Format::new("origin table", *b"CMor", 1);
 const NUMBER_BITS: u32 = WriteId::CHUNK_IDS.ilog2();
 
-/// Bytes of the compacted chunk, and where they once lay.
+/// A range of the compacted chunk, and where its bytes were before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ExtentOrigin {
     pub chunk: ChunkId,
@@ -124,7 +124,7 @@ impl OriginTable {
         self.data_length
     }
 
-    /// Makes it ready for look-ups in the `wanted` chunks alone. Bytes that were copied twice are found once.
+    /// Keeps only the origins in the `wanted` chunks, and sorts them for look-ups. Bytes copied twice are kept once.
     pub fn narrow(&mut self, mut wanted: impl FnMut(ChunkId) -> bool) {
         self.origins.retain(|origin| wanted(origin.chunk));
         self.origins.sort_by_key(|origin| (origin.chunk, origin.offset, Reverse(origin.length)));

@@ -32,7 +32,7 @@ fn double_stars(pattern: &str) -> usize {
     pattern.split('/').map(|part| NamePattern::parse(part).double_stars()).sum()
 }
 
-/// What a pattern is expanded over. An error is a whole message, and means that the tree cannot tell.
+/// The tree that a pattern is expanded over. An error is a complete message, and means that the tree could not be read.
 pub trait Folders {
     /// As in a shell, a final `/` takes folders only, so a file whose path ends so does not exist.
     fn exists(&mut self, path: &str) -> Result<bool, String>;

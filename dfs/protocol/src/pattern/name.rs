@@ -7,7 +7,7 @@ use chunkmill_dfs_state::is_hidden;
 #[derive(Clone)]
 enum PatternToken {
     Literal(char),
-    /// One character; `?` is the negation of no ranges.
+    /// Matches one character. `?` is a negated class with no ranges.
     Class {
         negated: bool,
         ranges: Vec<(char, char)>,
@@ -123,7 +123,7 @@ impl NamePattern {
 /// Reads what follows a `[`, and returns the class and the text after it; `None` if it never closes.
 fn parse_class(text: &str) -> Option<(PatternToken, &str)> {
     let (negated, text) = text.strip_prefix(['!', '^']).map_or((false, text), |rest| (true, rest));
-    // A bracket in first place is a member.
+    // A `]` in first place is part of the class, and does not close it.
     let (end, _) = text.char_indices().skip(1).find(|&(_, found)| found == ']')?;
     let members: Vec<char> = text[..end].chars().collect();
     let (mut members, mut ranges) = (members.as_slice(), Vec::new());

@@ -16,7 +16,7 @@ const MAX_SPARES: usize = 80;
 
 type BufferPool = Mutex<Vec<Vec<u8>>>;
 
-/// Only buffers in use keep the spares alive, so an idle process holds none.
+/// The pool lives only as long as some buffer is in use, so an idle process holds no spare buffers.
 static SPARES: Mutex<Weak<BufferPool>> = Mutex::new(Weak::new());
 
 /// Bytes to be overwritten, at most a piece long.

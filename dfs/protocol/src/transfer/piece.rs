@@ -28,8 +28,8 @@ impl ChunkPiece {
             .then(|| Self { bytes: bytes.slice(..bytes.len().min(good * BLOCK_BYTES)), crcs: crcs[..good].to_vec() })
     }
 
-    /// Blanks what lies outside `shown`, whose ranges ascend and count from the chunk's start, as `start` does.
-    /// Only then are the checksums not the writer's, and such a piece goes to a reader alone.
+    /// Zeroes the bytes outside `shown`, whose ranges ascend and count from the chunk's start, as `start` does. This is
+    /// the only case in which the checksums are not the writer's, so such a piece is sent only to readers.
     pub fn showing(self, start: u32, shown: &[Range<u32>]) -> Self {
         let end = start + self.length();
         let shown = &shown[shown.partition_point(|range| range.end <= start)..];

@@ -24,9 +24,10 @@ pub(crate) struct Issuance {
 pub(crate) struct Invitation {
     pub by: String,
     pub terms: InvitationTerms,
-    /// It ends at the earlier of the two, so neither a wrong date nor a time without masters lengthens its life.
+    /// The invitation expires at the earlier of the two, so neither a wrong date nor an outage of the masters extends
+    /// it.
     pub expires: (Timestamp, Uptime),
-    /// A join that is repeated with the same key gets the same name, and takes no second use.
+    /// The names given out, by key. A repeated join with the same key gets the same name, and uses the invitation once.
     pub joined: BTreeMap<PublicKey, String>,
 }
 
@@ -51,7 +52,7 @@ impl MemberTable {
         self.get(self.issuance.invitations.get(secret)?.joined.get(key)?)
     }
 
-    /// Who the applicant is or would be, if the invitation lets it in at this time.
+    /// The identity that the applicant has or would get, if the invitation admits it at this time.
     pub fn applicant_as(
         &self,
         (now, uptime): (Timestamp, Uptime),

@@ -56,7 +56,7 @@ impl MemberTable {
         self.by_name.values().map(Arc::as_ref)
     }
 
-    /// The table of members. It stays the same allocation for as long as no member changes.
+    /// The table of members. The `Arc` is replaced only when a member changes.
     pub fn table(&self) -> &Arc<BTreeMap<String, Arc<Member>>> {
         &self.by_name
     }

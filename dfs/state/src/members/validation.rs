@@ -5,8 +5,8 @@ use chunkmill_state::identity::Role;
 use crate::{Grants, Member, Refusal, abbreviate};
 
 impl Member {
-    /// Whether a name is fit for certificates, commands and logs. Each version of Unicode adds letters, so the leader
-    /// must log no name that it refuses: a later build might take it.
+    /// Checks that a name is fit for certificates, commands and logs. Each version of Unicode adds letters, so the
+    /// leader must not log a name that it refuses: a later build might accept it on replay.
     pub fn check_name(name: &str) -> Result<(), Refusal> {
         let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || ".-_@".contains(letter));
         if is_plain && name.starts_with(char::is_alphanumeric) && name.len() <= Self::MAX_NAME_BYTES {

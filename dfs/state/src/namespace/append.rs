@@ -6,12 +6,12 @@ use super::inode::FileInode;
 use crate::{Extent, IfExists, Place, Refusal, Stamp, WriteTarget};
 
 impl Namespace {
-    /// The file that a write is to lengthen, unless it is to make one.
+    /// The existing file that a write appends to, or `None` if the write creates a file.
     pub(super) fn appended_file(&self, target: &WriteTarget) -> Option<FileInode> {
         (target.if_exists == IfExists::Append).then(|| self.find_file(&target.place).ok()).flatten()
     }
 
-    /// The copies that a write's chunks are to have.
+    /// The number of replicas that a write's chunks are to have.
     pub fn copies_for(&self, target: &WriteTarget) -> u8 {
         let existing = self.appended_file(target).map(|file| file.replicas());
         existing.or(target.replicas).unwrap_or(self.policy.replicas)

@@ -35,7 +35,7 @@ impl Namespace {
         Ok(())
     }
 
-    /// Moves each of these out of a hold, to the same path in the main tree.
+    /// Moves each path out of a hold, to the same path in the main tree.
     pub(crate) fn publish_each(&mut self, hold: HoldId, paths: &[DfsPath], if_exists: IfExists) -> Result<(), Refusal> {
         check_batch(paths)?;
         check_apart(paths)?;
@@ -44,13 +44,13 @@ impl Namespace {
         moves().try_for_each(|(from, to)| self.rename(&from, &to, if_exists))
     }
 
-    /// Those of the paths that exist.
+    /// The entries of the paths that exist.
     pub fn stat_each(&self, paths: &[DfsPath]) -> Result<Page<Entry>, Refusal> {
         check_batch(paths)?;
         Ok(Page { items: paths.iter().filter_map(|path| self.stat(&path.into()).ok()).collect(), next: None })
     }
 
-    /// The first of the files, and more until they have as many extents as a batch may have paths.
+    /// Describes the first file, and further ones until their extents number as many as a batch's limit on paths.
     pub fn describe_each(&self, paths: &[DfsPath]) -> Result<Page<FileDescription>, Refusal> {
         let (mut items, mut weight) = (Vec::new(), 0);
         for path in paths {

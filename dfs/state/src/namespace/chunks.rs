@@ -10,7 +10,7 @@ use crate::{ChunkId, Extent, WriteId};
 
 const JOURNAL_ENTRIES: usize = 16 << 10;
 
-/// What the log says of a chunk. Dead is final, until safe mode begins.
+/// A chunk's state according to the log. A dead chunk stays dead, unless safe mode begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChunkState {
     Live {
@@ -21,31 +21,31 @@ pub enum ChunkState {
     Writing,
     /// This log issued its id and nothing refers to it.
     Dead,
-    /// Another history issued its id, or it is a compacted chunk that may hold bytes of that history's.
+    /// Another history of the log issued its id, or it is a compacted chunk that may hold bytes from such a history.
     Foreign,
 }
 
 #[derive(Clone, Copy)]
 pub enum ChunkEvent {
-    /// It died, or its target changed.
+    /// The chunk died, or its target number of replicas changed.
     Chunk(ChunkId),
-    /// It closed, so each of its chunks is now live or dead.
+    /// The write closed, so each of its chunks is now live or dead.
     Write(WriteId),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Chunk {
     length: u32,
-    /// The most copies that any file asks for.
+    /// The most replicas that any file that refers to it asks for.
     target: u8,
-    /// How many extents ask for that many.
+    /// How many extents ask for `target` replicas.
     references: u32,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ChunkTable {
     chunks: DigestedMap<ChunkId, Chunk>,
-    /// References from files that ask for fewer copies than the target, which is rare.
+    /// Counts references by chunk and replicas, for the rare files that ask for fewer than the chunk's target.
     lesser: DigestedMap<(ChunkId, u8), u32>,
     /// The length of the origin table of each compacted chunk, after which its data starts.
     table_lengths: DigestedMap<ChunkId, u32>,
@@ -123,7 +123,7 @@ impl ChunkTable {
         self.journal_end += 1;
     }
 
-    /// Cuts the journal off, so that the leader looks at every chunk.
+    /// Clears the journal, so that the leader rechecks every chunk.
     pub(super) fn touch_all(&mut self) {
         self.journal.clear();
         self.journal_end += 1;
@@ -137,7 +137,7 @@ impl ChunkTable {
         }
     }
 
-    /// Enters a chunk that the caller goes on to refer to.
+    /// Adds a chunk with no references. The caller must then add one.
     pub(super) fn seal(&mut self, id: ChunkId, length: u32, target: u8) {
         self.chunks.insert(id, Chunk { length, target, references: 0 });
     }

@@ -1,6 +1,6 @@
-//! Copies, which share their chunks. A tree is built in a hold, a step at a time, and appears whole.
+//! Copies files and trees, sharing their chunks. A tree is built in a hold, in steps, and then appears atomically.
 //!
-//! It is the tree as it was at the first step: whatever is about to change before its turn is copied first.
+//! The copy shows the tree as of the first step: anything that is about to change before its turn is copied first.
 
 use core::time::Duration;
 
@@ -15,15 +15,15 @@ use crate::{BadRequest, CopyProgress, DfsPath, EntryKind, Hidden, HoldId, IfExis
 /// How long a half-made copy waits for its next step.
 const STEP_LEASE: Duration = Duration::from_secs(120);
 
-/// A copy between two of its steps.
+/// The progress of a tree's copy between two steps.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct TreeCopy {
     from: Place,
-    /// All up to here has been copied.
+    /// Everything up to this path has been copied.
     cursor: Option<DfsPath>,
-    /// The hold has what was at and under each of these, if anything was.
+    /// Paths that were copied ahead of the cursor because they were about to change. Later steps skip their subtrees.
     settled: DigestedMap<DfsPath, ()>,
-    /// More was about to change than one step can copy.
+    /// The copy has failed, because more was about to change than one step can copy.
     is_spoiled: bool,
 }
 
@@ -48,7 +48,7 @@ impl Namespace {
         Ok(())
     }
 
-    /// Takes the first or the next step of a copy, and says how far it came unless it is finished.
+    /// Takes the first or the next step of a copy. Returns its progress, or `None` once it is finished.
     pub fn copy(
         &mut self,
         owner: &str,
@@ -119,7 +119,7 @@ impl Namespace {
         Ok(step.next)
     }
 
-    /// Called before anything at `place` comes, goes or changes.
+    /// Call this before anything at `place` is added, removed or changed, so that unfinished copies save it first.
     pub(super) fn spare_copies(&mut self, place: &Place) {
         if !self.copies.values().any(|copying| place.starts_with(&copying.from) || copying.from.starts_with(place)) {
             return;

@@ -34,7 +34,7 @@ impl Namespace {
         Ok(())
     }
 
-    /// Makes a folder that a client has asked for by name. Unlike one that S3 keys imply, it outlives its last key.
+    /// Makes a folder that a client has asked for by name. Unlike one that S3 keys imply, it stays when it is emptied.
     pub(crate) fn make_named_folder(&mut self, place: &Place, with_parents: bool) -> Result<(), Refusal> {
         if with_parents { self.make_folders(place) } else { self.make_folder(place) }?;
         if self.origin(place) == Some(FolderOrigin::Implied) && place.hold.is_none() {
@@ -82,7 +82,7 @@ impl Namespace {
         Ok(is_whole)
     }
 
-    /// Whether some file still refers to the chunk of each.
+    /// Whether every extent's chunk is still live.
     pub fn keeps(&self, extents: &[Extent]) -> bool {
         extents.iter().all(|extent| matches!(self.chunk_state(extent.chunk), ChunkState::Live { .. }))
     }
@@ -172,7 +172,7 @@ impl Namespace {
         Ok(step.next)
     }
 
-    /// What is at `place`. A file on the way there is refused.
+    /// The kind of entry at `place`, if there is one. Fails if one of its ancestors is a file.
     fn occupant(&self, place: &Place) -> Result<Option<EntryKind>, Refusal> {
         let mut folder = self.root_of(place)?;
         let depth = place.path.names().count();
@@ -215,8 +215,8 @@ impl Namespace {
         Ok(inode)
     }
 
-    /// The folders from the root down to the parent of `place`, each with the name to follow. Makes those missing.
-    /// Every change to a file or a name begins here.
+    /// The folders from the root down to the parent of `place`, each with the next name on the path. Missing folders
+    /// are created. Every change to a file or a name begins here.
     pub(super) fn trail<'a>(&mut self, place: &'a Place) -> Vec<(FolderId, &'a str)> {
         self.spare_copies(place);
         let mut folder = self.root_of(place).expect("the hold was checked");
@@ -263,7 +263,7 @@ impl Namespace {
         self.tree.rewrite(parent, name, file);
     }
 
-    /// Puts `inode` at a checked target, retiring whatever was there.
+    /// Puts `inode` at a target that has been checked. What was there is removed, in the main tree to the trash.
     pub(super) fn attach(&mut self, place: &Place, inode: Inode) {
         let trail = self.trail(place);
         if let Some(replaced) = self.unlink(place, &trail) {
@@ -280,7 +280,7 @@ impl Namespace {
         self.attach(place, Inode::File(file));
     }
 
-    /// Gives up something detached for good.
+    /// Frees a detached file or folder permanently.
     pub(super) fn discard(&mut self, inode: Inode) {
         match inode {
             Inode::File(file) => {

@@ -1,4 +1,7 @@
-//! Which ids this log has issued, and the safe mode that begins when it proves not to be the latest log.
+//! Which ids this log has issued, and the safe mode that begins when the log turns out to be stale.
+//!
+//! A master that starts from a backup or an old disk lacks the entries that were logged later. Those form another
+//! *history*, and their chunks must not be deleted as garbage until an administrator runs `chunkmill release`.
 
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
@@ -20,7 +23,7 @@ pub(super) struct LogHistory {
     safe_mode: bool,
     /// Eras in which nodes have seen ids that this log never issued.
     foreign: BTreeSet<u64>,
-    /// Such eras whose chunks an administrator has given up.
+    /// Foreign eras whose chunks an administrator has given up with `chunkmill release`.
     released: BTreeSet<u64>,
 }
 
@@ -56,7 +59,7 @@ impl LogHistory {
         mark.serial <= self.latest.serial && self.eras[..started].last().is_some_and(|first| first.era == mark.era)
     }
 
-    /// Whether this log has the last word on ids made at `mark`.
+    /// Whether this log decides the fate of ids made at `mark`: it issued them, or their era has been given up.
     pub fn accounts_for(&self, mark: LogMark) -> bool {
         self.issued(mark) || self.released.contains(&mark.era)
     }
@@ -102,12 +105,12 @@ impl Namespace {
         self.history.generation
     }
 
-    /// Whether this log has come by `mark`, or an administrator has given up the history that did.
+    /// Whether this log issued `mark`, or an administrator has given up the history that did.
     pub fn accounts_for(&self, mark: LogMark) -> bool {
         self.history.accounts_for(mark)
     }
 
-    /// Whether `mark` shows a history that this log neither shares nor has taken note of.
+    /// Whether `mark` is from another history that this log has not recorded yet.
     pub fn is_unknown_mark(&self, mark: LogMark) -> bool {
         !self.history.accounts_for(mark) && !self.history.foreign.contains(&mark.era)
     }

@@ -1,4 +1,5 @@
-//! Holds: scratch folders, trash and open writes, their expiry, and the freeing of what they leave behind.
+//! Holds, which keep data alive outside the main tree: scratch folders, trash and open writes. This file expires them,
+//! and frees what they held.
 
 use alloc::borrow::ToOwned;
 use alloc::string::String;
@@ -34,15 +35,15 @@ pub(super) enum HoldKind {
     },
 }
 
-/// Whose a hold is.
+/// Who owns a hold.
 pub enum HoldOwner<'a> {
     /// A scratch folder or an open write.
     Member(&'a str),
-    /// The place of a running job of this member's.
+    /// The scratch folder of a job that this member is running.
     JobOf(&'a str),
     /// What was removed from this path.
     Trash(&'a DfsPath),
-    /// It has ended, for good.
+    /// The hold has ended.
     Nobody,
 }
 
@@ -76,7 +77,7 @@ impl Holds {
         }
     }
 
-    /// Those of running jobs.
+    /// The root folders of the holds that never expire, which belong to running jobs.
     pub fn roots_without_expiry(&self) -> impl Iterator<Item = FolderId> {
         self.by_id.iter().filter(|(_, hold)| hold.expires.is_none()).filter_map(|(id, _)| self.root(*id))
     }
@@ -119,7 +120,7 @@ impl Namespace {
         self.add_hold(expires, HoldKind::Scratch { owner: owner.to_owned(), root })
     }
 
-    /// Each scratch folder, with its owner and what it holds. This takes a look at every hold.
+    /// Each scratch folder, with its owner and its usage. This scans every hold.
     pub fn scratch_folders(&self) -> impl Iterator<Item = (HoldId, &str, Usage)> {
         self.holds.by_id.iter().filter_map(|(id, hold)| match &hold.purpose {
             HoldKind::Scratch { owner, root } => Some((*id, owner.as_str(), self.tree.folder(*root).contents)),
@@ -127,7 +128,7 @@ impl Namespace {
         })
     }
 
-    /// An id that is yet to be issued is refused, since it may be anybody's a moment later.
+    /// Refuses an id that has not been issued yet, since it may be anybody's a moment later.
     pub fn hold_owner(&self, id: HoldId) -> Result<HoldOwner<'_>, Refusal> {
         Ok(match self.holds.get(id) {
             Some(Hold { expires: None, purpose: HoldKind::Scratch { owner, .. } }) => HoldOwner::JobOf(owner),
@@ -180,7 +181,7 @@ impl Namespace {
         id
     }
 
-    /// Ends a hold and hands over its folder, if it has one.
+    /// Ends a hold without freeing its folder, and returns the folder if it has one.
     pub(super) fn take_hold(&mut self, id: HoldId) -> Option<FolderId> {
         self.copies.remove(&id);
         let root = self.holds.root(id);

@@ -25,7 +25,7 @@ pub(crate) enum Inode {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct FolderInode {
     pub modified: Timestamp,
-    /// When a name last came or a file last grew, at any depth.
+    /// When an entry was last added or a file last grew, at any depth.
     pub last_arrival: Timestamp,
     pub contents: Usage,
     pub reach: PathBounds,
@@ -36,17 +36,17 @@ pub(crate) struct FolderInode {
 /// Why a folder exists, which decides how S3 clients see it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum FolderOrigin {
-    /// It came with what lies in it, and goes when the last of that is deleted as an object.
+    /// It was created as a parent, and is removed when its last object is deleted through S3.
     #[default]
     Implied,
-    /// It was asked for by name, and stays.
+    /// It was created by name, and stays when it is empty.
     Made,
-    /// It was put as a key, and is listed as one even while it is not empty.
+    /// An S3 client put it as a key that ends in a slash. It is listed as a key even while it is not empty.
     Marked,
 }
 
-/// Bounds on what any path under a folder adds to the folder's own, so that a move can keep to the limits on paths
-/// without walking the tree. They do not shrink until the folder is empty.
+/// Upper bounds on the paths under a folder, relative to it, so that a move can check the limits on paths without
+/// walking the tree. They do not shrink until the folder is empty.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct PathBounds {
     pub depth: usize,
@@ -66,7 +66,7 @@ enum Body {
     Boxed { traits: FileFlags, boxed: Arc<Boxed> },
 }
 
-/// They fit beside the tag of a [`Body`].
+/// Small fields that fit beside the enum tag of a [`Body`].
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct FileFlags {
     replicas: u8,
@@ -182,7 +182,8 @@ impl FileInode {
 impl Digest for FolderInode {}
 
 impl Digest for Inode {
-    /// An append must not cost a look at all of a file's extents. The table of chunks answers for those in between.
+    /// Hashes only a file's first and last extents, so that an append stays cheap. The chunk table's digest covers
+    /// those in between.
     fn feed(&self, hasher: &mut DigestHasher) {
         match self {
             Self::File(file @ FileInode { body: Body::Boxed { traits, boxed }, .. }) => {
@@ -196,7 +197,7 @@ impl Digest for Inode {
 }
 
 impl Inode {
-    /// The work of copying or freeing this record alone.
+    /// The cost of copying or freeing this inode, without its children.
     pub fn weight(&self) -> usize {
         match self {
             Self::File(file) => file.extents().len().max(1),

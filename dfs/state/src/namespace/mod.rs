@@ -36,7 +36,8 @@ pub(crate) use self::inode::{Attributes, FileInode, FolderId, FolderOrigin, Inod
 pub(crate) use self::tree::InodeTree;
 use crate::{HoldId, Settings, Space, Timestamp, Uptime};
 
-/// The entries and extents that one command may copy, change or free. Unit tests take many small steps.
+/// The most entries and extents that one command may copy, change or free. It is tiny in unit tests, to force many
+/// steps.
 pub const STEP_BUDGET: usize = if cfg!(test) { 8 } else { 4096 };
 
 /// The files and folders of a cluster. It reads no clock: each log entry tells it the time.
@@ -47,7 +48,7 @@ pub struct Namespace {
     history: LogHistory,
     policy: FilePolicy,
     tree: InodeTree,
-    /// In a user's view, the folder that stands for the root.
+    /// In a user's view, the folder that replaces the root.
     #[serde(skip)]
     top: Option<FolderId>,
     holds: Holds,

@@ -1,4 +1,4 @@
-//! Questions about files and folders.
+//! Queries about files and folders: stat, listings and walks.
 
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
@@ -63,7 +63,7 @@ impl Namespace {
         Ok(Page { items, next })
     }
 
-    /// The names in a folder, in byte order from `first` on. Anything else has none.
+    /// The names in a folder, in byte order from `first` on. It is empty if `place` is not a folder.
     pub fn names(&self, place: &Place, first: &str) -> impl Iterator<Item = &str> + use<'_> {
         let folder = if let Ok(Inode::Folder(folder)) = self.find(place) { Some(folder) } else { None };
         folder.map(|folder| self.tree.children(folder, first)).into_iter().flatten().map(|(name, _)| name)
@@ -94,7 +94,7 @@ impl Namespace {
         })
     }
 
-    /// Walks until the entries weigh `limit`, and always takes the first.
+    /// Walks until the entries' weights add up to `limit`, but always takes at least one entry.
     pub(super) fn gather<T>(
         &self,
         place: &Place,

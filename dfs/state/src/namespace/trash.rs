@@ -17,7 +17,7 @@ fn place_in_trash(hold: HoldId, removed: &DfsPath, path: &DfsPath) -> Option<Pla
 }
 
 impl Namespace {
-    /// Disposes of what was detached from `place`: to the trash if that is in the main tree.
+    /// Disposes of what was detached from `place`. It goes to the trash if `place` is in the main tree.
     pub(super) fn retire(&mut self, place: &Place, inode: Inode) {
         if place.hold.is_some() || self.policy.trash_for.is_zero() {
             return self.discard(inode);
@@ -28,7 +28,7 @@ impl Namespace {
         self.attach(&place_in_trash(hold, &place.path, &place.path).expect("the root is never removed"), inode);
     }
 
-    /// The trash by path, and the versions of one path from the oldest on.
+    /// The trash in order of path, and the versions of one path oldest first.
     pub fn trash(&self, after: Option<&Removed>) -> impl Iterator<Item = TrashEntry> {
         self.removals_under(vec![DfsPath::root()], after).filter_map(|removed| self.trash_entry(removed))
     }
@@ -40,10 +40,10 @@ impl Namespace {
         self.removals_under(readable, after).filter_map(|removed| self.trash_entry(removed))
     }
 
-    /// In order. It passes over the rest of the trash without looking at it.
+    /// The trash entries at or under `tops`, in order. The rest of the trash is skipped without being scanned.
     fn removals_under(&self, mut tops: Vec<DfsPath>, after: Option<&Removed>) -> impl Iterator<Item = &Removed> {
         tops.sort();
-        // The paths that start with one text lie together, and those under `/a` lie on both sides of `/a.b`.
+        // Paths with one string prefix are contiguous, but a subtree is not: `/a.b` sorts between `/a` and `/a/b`.
         let mut runs = tops.clone();
         runs.dedup_by(|later, earlier| later.as_str().starts_with(earlier.as_str()));
         let removals = runs.into_iter().flat_map(move |top| {

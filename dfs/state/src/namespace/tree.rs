@@ -1,5 +1,5 @@
-//! Folders and their names. All folders share one map sorted by (folder, name), so a folder of one file and one of
-//! a million cost the same for each.
+//! Folders and their entries. All folders share one map sorted by (folder, name), so an entry costs the same in a
+//! folder of one file as in one of a million.
 
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
@@ -15,12 +15,12 @@ use crate::{DfsPath, Entry, EntryKind, Hidden, Timestamp, Usage, is_hidden};
 pub(crate) struct InodeTree {
     names: DigestedMap<(FolderId, CompactString), Inode>,
     folders: DigestedMap<FolderId, FolderInode>,
-    /// Folders that have left the tree, and are freed in steps.
+    /// Folders that have been removed from the tree, and are freed in steps.
     condemned: DigestedMap<FolderId, ()>,
     last_folder: FolderId,
 }
 
-/// Is shown each entry of a walk, and may end it.
+/// Called for each entry of a walk, and may end the walk.
 pub(crate) type WalkVisitor<'a> = dyn FnMut(DfsPath, &Inode) -> ControlFlow<()> + 'a;
 
 impl Default for InodeTree {
@@ -73,7 +73,7 @@ impl InodeTree {
         })?
     }
 
-    /// Lets the file at the end of `trail` grow, and returns by how much.
+    /// Calls `grow` on the file at the end of `trail`, updates the totals of the folders above, and returns the growth.
     pub fn lengthen(&mut self, trail: &[(FolderId, &str)], now: Timestamp, grow: impl FnOnce(&mut FileInode)) -> Usage {
         let grow = |file: &mut FileInode| {
             let before = file.length();
@@ -130,7 +130,7 @@ impl InodeTree {
         Entry { path, kind, size, modified, replicas }
     }
 
-    /// Gives `inode` a free name. `trail` pairs each folder from the root down with the name taken in it.
+    /// Adds `inode` under an unused name. `trail` pairs each folder from the root down with the next name on the path.
     pub fn link(&mut self, trail: &[(FolderId, &str)], inode: Inode, now: Timestamp) -> Usage {
         let (usage, mut reach) = (self.usage(&inode), self.reach(&inode));
         let &(parent, name) = trail.last().expect("the root has no name");
@@ -182,7 +182,7 @@ impl InodeTree {
         !self.condemned.is_empty()
     }
 
-    /// Takes one entry out of a condemned folder, or frees the folder if it is empty.
+    /// Takes one entry out of a removed folder, or frees the folder if it is empty.
     pub fn take_condemned(&mut self) -> Option<Inode> {
         let &(folder, ()) = self.condemned.iter().next()?;
         let first = self.children(folder, "").next().map(|(name, _)| (folder, name.into()));

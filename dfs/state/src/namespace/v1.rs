@@ -59,7 +59,7 @@ pub(super) struct V1Backup {
 }
 
 impl Namespace {
-    /// The uptime starts at the date, so all that is to expire keeps its time.
+    /// Migrates from version 1. The uptime starts at the current date, so that stored expiry times stay valid.
     pub(crate) fn from_v1(
         StoredHistory { now, history }: StoredHistory,
         StoredFiles { tree, holds, chunks, lesser_references }: StoredFiles,

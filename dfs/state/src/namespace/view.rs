@@ -8,8 +8,8 @@ use super::tree::InodeTree;
 use crate::{DfsPath, Grants, Place};
 
 impl Namespace {
-    /// A copy for questions about paths, which shares this one's pages. Since all else is absent from it, listings,
-    /// walks, totals and patterns need no rules of their own to keep it back.
+    /// A copy-on-write view that holds only what these grants allow. Everything else is absent from it, so listings,
+    /// walks, totals and patterns need no access checks of their own.
     pub fn seen_by(&self, grants: &Grants) -> Self {
         let mut view = Self { tree: self.tree.clone(), ..Self::default() };
         view.top = Some(view.tree.new_folder(self.now));

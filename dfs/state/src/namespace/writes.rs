@@ -33,14 +33,14 @@ impl Namespace {
         Ok(())
     }
 
-    /// A refused commit is final, so its chunks can be collected without waiting for the lease.
+    /// Closes a write whose commit was refused. That is final, so its chunks need not wait for the lease to expire.
     pub(crate) fn abandon(&mut self, write: WriteId) {
         if self.is_open(write) {
             self.drop_hold(write.hold());
         }
     }
 
-    /// Returns the copies that the chunks are to have, and an extent for the whole of each.
+    /// Checks a commit. Returns the chunks' number of replicas, and an extent for the whole of each chunk.
     pub(super) fn check_commit(&self, commit: &Commit) -> Result<(u8, Vec<Extent>), Refusal> {
         if !self.is_open(commit.write) {
             return Err(Refusal::WriteExpired);
@@ -63,7 +63,7 @@ impl Namespace {
         self.holds.get(write.hold()).is_some_and(|hold| matches!(hold.purpose, HoldKind::Write { .. }))
     }
 
-    /// Returns the copies that the file is to have.
+    /// Checks a write's target, and returns the file's number of replicas.
     fn check_write(&self, target: &WriteTarget) -> Result<u8, Refusal> {
         let replicas = self.copies_for(target);
         check_replicas(replicas)?;

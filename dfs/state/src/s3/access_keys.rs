@@ -42,7 +42,7 @@ impl AccessKeys {
         ids.into_iter().filter_map(take).collect()
     }
 
-    /// Removes and returns the keys that get none.
+    /// Puts the secrets back. The keys that get no secret are removed, and returned.
     pub fn put_secrets(&mut self, mut secrets: BTreeMap<String, SecretAccessKey>) -> Vec<AccessKey> {
         let mut lost = Vec::new();
         for key in Vec::from_iter(self.by_id.iter().map(|(_, (key, _))| key.clone())) {
@@ -105,7 +105,7 @@ impl AccessKeys {
         Ok(found.cloned().ok_or_else(|| ObjectRefusal::NoSuchAccessKey(abbreviate(id)))?)
     }
 
-    /// By owner: all for an administrator, and their own for others.
+    /// Lists keys in order of owner. An administrator sees all of them, and others only their own.
     pub(super) fn list(&self, who: &Principal, after: Option<&AccessKey>) -> ListPage<AccessKey> {
         let start = (if who.is_admin() { String::new() } else { who.0.name.clone() }, String::new());
         let cursor = after.map(|key| (key.owner.clone(), key.id.clone())).max(Some(start));

@@ -16,12 +16,12 @@ use crate::{DfsPath, FileDescription, HoldId, Timestamp};
 pub enum ObjectChange {
     MakeBucket(DfsPath),
     RemoveBucket(DfsPath),
-    /// Makes a folder that is a key of its own.
+    /// Makes a folder marker: a folder that is listed as a key of its own.
     Mark {
         path: DfsPath,
         condition: Precondition,
     },
-    /// Shares the chunks of `from`, which must still have the tag. With `headers` it replaces the source's.
+    /// Shares the chunks of `from`, which must still have this ETag. `headers`, if given, replace the source's.
     Copy {
         from: DfsPath,
         tag: EntityTag,
@@ -29,7 +29,7 @@ pub enum ObjectChange {
         condition: Precondition,
         headers: Option<Vec<u8>>,
     },
-    /// A key that does not exist is removed already.
+    /// Removing a key that does not exist succeeds.
     Remove {
         key: ObjectKey,
         condition: Precondition,
@@ -39,7 +39,7 @@ pub enum ObjectChange {
         path: DfsPath,
         headers: Vec<u8>,
     },
-    /// Joins the parts, which ascend, into an object with this tag.
+    /// Joins the parts, which are in ascending order, into an object with this ETag.
     CompleteUpload {
         upload: MultipartUpload,
         parts: Vec<(u16, EntityTag)>,
@@ -72,7 +72,8 @@ pub enum ObjectRead {
         condition: Precondition,
     },
     Objects(ListQuery),
-    /// Never rolled up. Those at `after` itself count too if their hold comes after `after_hold`.
+    /// Lists uploads, never grouped by a delimiter. Those at `after` itself are included if their hold is after
+    /// `after_hold`.
     Uploads {
         query: ListQuery,
         after_hold: Option<HoldId>,

@@ -1,4 +1,4 @@
-//! Buckets and their keys, in the byte order of whole keys. A page costs what it shows, whatever lies around it.
+//! Lists buckets and their keys, in the byte order of whole keys. A page's cost depends only on what it shows.
 
 use alloc::borrow::ToOwned;
 use alloc::boxed::Box;
@@ -15,7 +15,7 @@ use super::types::{ListPage, ListQuery, ListedKey, Object, PAGE_LIMIT};
 use crate::namespace::{FolderId, FolderOrigin, Inode, InodeTree};
 use crate::{BadRequest, DfsPath, Namespace, Refusal, Timestamp, Usage};
 
-/// An entry of a folder under its key there: its name, and after a folder's a slash.
+/// A folder's entry with its relative key: its name, followed by a slash if it is a folder.
 type KeyedEntry<'a> = (String, &'a Inode);
 
 pub(super) fn list_buckets(namespace: &Namespace, who: &Principal, after: &str) -> ListPage<(String, Timestamp)> {
@@ -54,7 +54,7 @@ struct KeyWalk<'a> {
     namespace: &'a Namespace,
     who: &'a Principal,
     query: &'a ListQuery,
-    /// Up to one more than the page holds.
+    /// The keys so far, up to one more than the page holds.
     found: Vec<ListedKey>,
 }
 

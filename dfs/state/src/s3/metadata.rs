@@ -1,6 +1,7 @@
-//! An object's tag and headers, kept in one attribute of its file beside the stamp of the content that they describe.
+//! An object's ETag and headers. They are kept in one attribute of its file, with the stamp of the content they
+//! describe.
 //!
-//! A file with no label, or whose content has changed since, as by an append, gets a tag made from its stamp.
+//! If a file lacks that attribute, or its content has changed since, as by an append, its ETag is made from its stamp.
 
 use alloc::borrow::ToOwned;
 
@@ -19,7 +20,7 @@ pub(super) fn attributes(stamp: Stamp, tag: EntityTag, headers: &[u8]) -> Attrib
     Attributes::from([(ATTRIBUTE.to_owned(), label)])
 }
 
-/// The file's tag and headers.
+/// The file's ETag and headers.
 pub(super) fn read(file: &FileInode) -> (EntityTag, &[u8]) {
     let stamp = file.stamp.to_bytes();
     let labelled = || {
@@ -27,7 +28,7 @@ pub(super) fn read(file: &FileInode) -> (EntityTag, &[u8]) {
         let (&parts, headers) = rest.split_first_chunk()?;
         Some((EntityTag { digest, parts: u16::from_le_bytes(parts) }, headers))
     };
-    // One part, since clients take a tag with none for an MD5.
+    // Give it one part, since clients take an ETag with no part count for an MD5.
     labelled().unwrap_or((EntityTag { digest: stamp, parts: 1 }, &[]))
 }
 

@@ -20,7 +20,7 @@ pub(crate) fn commit_object(namespace: &mut Namespace, commit: &Commit, terms: &
 }
 
 pub(super) fn make_bucket(namespace: &mut Namespace, who: &Principal, path: &DfsPath) -> Result<(), Refusal> {
-    // Whoever may write below a bucket makes it with a first file, and so may make it here.
+    // A user who may write below a bucket would create it with a first file, and so may create it here.
     if !who.0.grants.write.iter().any(|granted| granted.starts_with(path)) {
         who.check_write(path)?;
     }
@@ -56,7 +56,7 @@ pub(super) fn mark_folder(
 ) -> Result<(), Refusal> {
     let place = Place::from(&path);
     if !who.may_write(&path) && who.0.grants.write.iter().any(|granted| granted.starts_with(&path)) {
-        // Clients mark every folder on their way down. Those above a grant come with the first key below.
+        // Clients put a marker for every folder on a path. Those above a grant are created with the first key below.
         return check_key(namespace, &ObjectKey { path, is_folder: true }, condition);
     }
     who.check_write(&path)?;
@@ -105,7 +105,7 @@ pub(super) fn remove_object(
     } else {
         namespace.remove(&place, Removal::default())?;
     }
-    // S3 has no folders, so those that only led to this key go with it.
+    // S3 has no folders, so the folders that only led to this key are removed with it.
     let upwards = core::iter::successors(Some(place.path), DfsPath::parent).skip(usize::from(!key.is_folder));
     for folder in upwards.take_while(|folder| folder.names().count() > 1 && who.may_write(folder)) {
         let folder = Place::from(folder);
@@ -127,7 +127,7 @@ fn check_key(namespace: &Namespace, key: &ObjectKey, condition: Precondition) ->
     }
 }
 
-/// Gives a file this label, and the present time.
+/// Sets a file's ETag and headers, and sets its time to now.
 fn relabel(namespace: &mut Namespace, place: &Place, tag: EntityTag, headers: &[u8]) -> Result<(), Refusal> {
     let mut file = namespace.find_file(place)?;
     let mut attributes = file.attributes().clone();

@@ -34,7 +34,7 @@ impl Principal {
         self.is_admin() || self.0.grants.may_write(path)
     }
 
-    /// A folder on the way to a grant may be seen, with nothing in it but that way.
+    /// A folder above a grant is visible, but shows only the entries that lead to the grant.
     pub fn may_see(&self, folder: &DfsPath) -> bool {
         self.may_read(folder) || self.0.grants.prefixes().any(|granted| granted.starts_with(folder))
     }

@@ -15,7 +15,7 @@ use crate::{DfsPath, HoldId, LogMark, Place, Timestamp};
 /// The most entries in one page of objects, uploads or parts.
 pub const PAGE_LIMIT: usize = 1000;
 pub const MAX_PARTS: u16 = 10_000;
-/// The most that [`PutOptions::headers`] may take, which leaves room among a file's attributes for its tag.
+/// The most that [`PutOptions::headers`] may take, which leaves space among a file's attributes for its ETag.
 pub const MAX_HEADER_BYTES: usize = 7 << 10;
 /// An upload that is not completed in this time is dropped, with its parts.
 pub const UPLOAD_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -72,7 +72,7 @@ pub enum Precondition {
 pub struct PutOptions {
     pub condition: Precondition,
     pub tag: EntityTag,
-    /// The gateway's own record, which the master keeps and does not read.
+    /// The headers as the gateway has encoded them. The master stores them and does not read them.
     #[serde(with = "serde_bytes")]
     pub headers: Vec<u8>,
 }
@@ -116,7 +116,7 @@ pub struct ListQuery {
     pub bucket: DfsPath,
     pub prefix: String,
     pub after: String,
-    /// Whether keys with a slash past the prefix are rolled up to that slash.
+    /// Whether keys with a slash after the prefix are grouped into common prefixes, which end at that slash.
     pub delimited: bool,
     pub limit: usize,
 }
@@ -133,10 +133,10 @@ impl<T> ListPage<T> {
     }
 }
 
-/// A key within its bucket, and its object unless it stands for all the keys that start so.
+/// A key within its bucket and its object, or a common prefix and `None`.
 pub type ListedKey = (String, Option<Object>);
 
-/// What may be shown of an access key.
+/// An access key without its secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AccessKey {
     pub id: String,

@@ -134,7 +134,7 @@ impl Settings {
         pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
     }
 
-    /// These assignments, checked and spelled as [`Self::pairs`] does.
+    /// Checks these assignments, and returns them in the canonical form of [`Self::pairs`].
     pub fn normalise(assignments: &[(String, String)]) -> Result<Vec<(String, String)>, SettingError> {
         let mut settings = Self::default();
         assignments.iter().try_for_each(|(key, value)| settings.set(key, value))?;
@@ -149,7 +149,7 @@ impl Settings {
         Ok(self)
     }
 
-    /// The fewest copies with which a write that asks for `replicas` succeeds.
+    /// The fewest replicas with which a write that asks for `replicas` succeeds.
     pub fn required_copies(&self, replicas: u8) -> u8 {
         self.min_replicas.min(replicas)
     }

@@ -51,7 +51,7 @@ impl Extent {
     }
 }
 
-/// Says whether content changed: the writer computes it, and copying, moving or compacting a file keeps it.
+/// A hash of a file's content. The writer computes it, and copying, moving or compacting the file keeps it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp([u8; 16]);
 
@@ -60,7 +60,7 @@ impl Stamp {
         self.0
     }
 
-    /// Of this content with another appended to it.
+    /// The stamp of this content with the content of `next` appended.
     pub(crate) fn followed_by(self, next: Self) -> Self {
         xxhash_rust::xxh3::xxh3_128([self.0, next.0].as_flattened()).into()
     }
@@ -86,9 +86,9 @@ pub struct Entry {
     pub kind: EntryKind,
     /// Zero for a folder.
     pub size: u64,
-    /// For a folder, when a name last came or went.
+    /// For a folder, when an entry was last added or removed.
     pub modified: Timestamp,
-    /// The copies asked for; zero for a folder.
+    /// The number of replicas asked for; zero for a folder.
     pub replicas: u8,
 }
 
@@ -120,7 +120,7 @@ impl FileDescription {
         Extent::checksum_of(&self.extents)
     }
 
-    /// Each extent, after the offset in the file at which it starts.
+    /// Each extent, with the offset in the file at which it starts.
     pub fn extents_with_offsets(&self) -> impl Iterator<Item = (u64, &Extent)> {
         self.extents.iter().scan(0, |next, extent| {
             let start = *next;
@@ -189,7 +189,7 @@ impl Removal {
         Self { skip_trash, ..self }
     }
 
-    /// Refuses a file written at or after this time, and a folder in which any name has come since, at any depth.
+    /// Refuses a file written at or after this time, and a folder that has gained an entry since, at any depth.
     pub fn unchanged_since(self, time: impl Into<Option<Timestamp>>) -> Self {
         Self { unchanged_since: time.into(), ..self }
     }
@@ -235,8 +235,8 @@ pub struct TrashEntry {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mac(pub u128);
 
-/// Comes with each file that is described to a user. It gets tickets for that very version, even after the file has
-/// been moved or replaced, for as long as the user may read the place where it was.
+/// Comes with each file that is described to a user, who exchanges it for tickets to that version. It works even after
+/// the file has been moved or replaced, for as long as the user may read the place where it was.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReadCapabilities {
     pub hold: Option<HoldId>,

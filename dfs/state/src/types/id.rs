@@ -7,7 +7,7 @@ use core::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// A point in the history of a namespace: the raw material of every other id.
+/// A position in the log's history: an era and a serial number. Every other id is made from one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LogMark {
     pub serial: u64,
@@ -54,7 +54,8 @@ impl WriteId {
         ChunkId { serial_and_number: self.0.serial << NUMBER_BITS, era: self.0.era }
     }
 
-    /// The last number is kept for compaction. Only a node may write such a chunk, which opens with an origin table.
+    /// The id with the last number, which is reserved for compaction. Only a node may write such a chunk, which starts
+    /// with an origin table.
     pub fn compacted_chunk(self) -> ChunkId {
         ChunkId { serial_and_number: self.0.serial << NUMBER_BITS | u64::from(Self::CHUNK_IDS - 1), era: self.0.era }
     }

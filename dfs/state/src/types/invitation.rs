@@ -1,4 +1,4 @@
-//! Whom an invitation lets in, and who asks to be.
+//! The terms of an invitation, and the applicant who asks to join with it.
 
 use alloc::string::String;
 use core::time::Duration;
@@ -12,7 +12,7 @@ use crate::Grants;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InvitationTerms {
     pub role: Role,
-    /// If the administrator has chosen it.
+    /// The new member's name, if the administrator has chosen it.
     pub name: Option<String>,
     pub grants: Grants,
     pub uses: u32,
@@ -33,6 +33,6 @@ pub struct Applicant {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RequestedName {
     Exactly(String),
-    /// This, or the name in the invitation, or this with a number if it is taken.
+    /// The invitation's name if it has one. Otherwise this name, with a number added if it is taken.
     Like(String),
 }

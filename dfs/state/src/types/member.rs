@@ -13,7 +13,7 @@ use crate::DfsPath;
 pub struct Member {
     pub name: String,
     pub role: Role,
-    /// Empty for all but users.
+    /// Empty unless the member is a user.
     pub grants: Grants,
     /// Final: the name is never given out again, so no certificate that carries it comes back to life.
     pub revoked: bool,
@@ -51,7 +51,7 @@ impl Grants {
         self.write.iter().any(|prefix| path.starts_with(prefix))
     }
 
-    /// All that may be read.
+    /// All the granted paths, each of which may be read.
     pub fn prefixes(&self) -> impl Iterator<Item = &DfsPath> {
         self.read.iter().chain(&self.write)
     }

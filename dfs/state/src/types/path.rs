@@ -48,7 +48,7 @@ pub fn abbreviate(text: &str) -> String {
 
 impl DfsPath {
     pub const MAX_BYTES: usize = 4096;
-    /// What Linux allows, so that any tree can be fetched.
+    /// Linux's limit, so that any tree can be downloaded.
     pub const MAX_NAME_BYTES: usize = 255;
     pub const MAX_DEPTH: usize = 128;
 
@@ -88,7 +88,7 @@ impl DfsPath {
         }
     }
 
-    /// For a name found in the folder at this path, and so known to be within the limits.
+    /// Appends a name without checking the limits. Use it only for a name that was found in the folder at this path.
     pub fn child(&self, name: &str) -> Self {
         Self([self.0.trim_end_matches('/'), "/", name].concat())
     }

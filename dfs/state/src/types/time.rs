@@ -49,7 +49,7 @@ fn later_ms(ms: u64, span: Duration) -> u64 {
     ms.saturating_add(span.as_millis().try_into().unwrap_or(u64::MAX))
 }
 
-/// For users of the client. It is the crate's only sight of `std`, and reads no clock.
+/// Conversions for users of the client. This is the crate's only use of `std`, and it reads no clock.
 mod conversions {
     extern crate std;
 

@@ -19,13 +19,13 @@ pub struct CopyProgress {
     pub after: DfsPath,
 }
 
-/// What came of a mutation.
+/// The result of a change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ChangeOutcome {
     Done,
-    /// The same request will do more.
+    /// The change is unfinished. Repeat the request to continue.
     More,
-    /// The same request, from this cursor, will do more.
+    /// The change is unfinished. Repeat the request with this cursor to continue.
     MoreAfter(DfsPath),
     Copying(CopyProgress),
     Hold(HoldId),

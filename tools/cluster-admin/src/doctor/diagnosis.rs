@@ -13,7 +13,7 @@ use serde::Serialize;
 
 const MAX_SKEW_MS: i64 = 2000;
 const DAY_S: u64 = 86_400;
-/// A disk counts as full with less than this share of it free, unless that is still plenty.
+/// A disk counts as full with less than this share of it free, unless that is still many bytes.
 const LEAST_FREE_PERCENT: u64 = 5;
 const PLENTY_BYTES: u64 = 50 << 30;
 

@@ -121,7 +121,7 @@ fn cluster_wide(status: &ClusterStatus) -> Vec<DoctorFinding> {
             DoctorFinding::general("disk", format!("{name}: {problem}"), "free space there, and it goes on by itself");
         found.push(DoctorFinding { member: Some(name.clone()), ..finding });
     }
-    // Nodes of another release look dead to the leader, and are named elsewhere.
+    // Nodes of another release look dead to the leader, and have a finding of their own.
     if !status.other_releases.is_empty() {
         return found;
     }

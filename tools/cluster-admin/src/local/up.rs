@@ -117,7 +117,7 @@ impl LocalCluster {
         Ok(())
     }
 
-    /// No daemon has run before this ends, so what an interrupted attempt left can be made anew.
+    /// Forms the cluster. No daemon runs until this has finished, so the work of an interrupted attempt can be redone.
     fn form(&mut self) -> anyhow::Result<()> {
         let authority = Authority::generate()?;
         authority.save(&self.folder)?;

@@ -55,7 +55,7 @@ pub async fn recover(options: RecoverOptions, notify: Notify<'_>) -> anyhow::Res
     home.create()?;
     let lock = FolderLock::acquire(&home.folder).context("stop the master before you recover from it")?;
     let recovered = rebuild(&options, &home, &node, notify).await;
-    // Reading a log may have made files, even if nothing came of it.
+    // Reading a log may have created files, even if the recovery failed.
     home.hand_over()?;
     drop(lock);
     let (sole, needs_rejoin) = recovered?;

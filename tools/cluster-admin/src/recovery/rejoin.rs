@@ -30,7 +30,7 @@ pub async fn rejoin(home: &Home, token: &JoinToken, notify: Notify<'_>) -> anyho
     let credentials = former.credentials.recertified(welcome.authority, welcome.certificate)?;
     ensure!(credentials.cluster_id() == former.credentials.cluster_id(), "the token is of another cluster");
     let mut folder = ClusterFolder::new(welcome.masters, credentials);
-    // An address that somebody has chosen stays.
+    // Keep a bind address that was configured by hand.
     folder.bind = former.bind.filter(|address| !address.is_loopback()).or(folder.bind);
     folder.save(&home.folder)?;
     home.hand_over()?;

@@ -1,4 +1,4 @@
-//! PutObject, the taking of any body into a file, and deletion.
+//! PutObject and the deletion of objects, and the code that writes any request's body into a file.
 
 use chunkmill_dfs::{IfExists, Place, WriteOptions, Writer};
 use chunkmill_dfs_client::Objects;
@@ -106,7 +106,7 @@ impl Incoming {
 }
 
 impl Received {
-    /// Returns the tag and the checksums, which are also stored with the headers.
+    /// Returns the ETag and the checksums, which are also stored with the headers.
     pub async fn commit(
         self,
         context: &RequestContext,

@@ -55,7 +55,7 @@ const COMMON: NameLists = &[
 ];
 /// How a body is sent, which only a header can say.
 const FRAMING: NameLists = &["x-amz-content-sha256 x-amz-decoded-content-length x-amz-trailer"];
-/// The values with which a header or a parameter asks only for what is so anyway.
+/// The values with which a header or a parameter asks only for the gateway's normal behaviour.
 const NO_OP_VALUES: &[(&str, NameLists)] = &[
     ("versionId", &["null"]),
     ("x-amz-acl", &["private bucket-owner-full-control"]),

@@ -46,7 +46,8 @@ pub async fn check(
     verifier.finish(&HeaderMap::new()).map(|_| memory)
 }
 
-/// Unless the signature says so too, the chunks' headers would be stored as content.
+/// Whether Content-Encoding lists `aws-chunked`. Unless the signature says so too, the chunks' headers would be stored
+/// as content.
 fn claims_aws_chunks(headers: &HeaderMap) -> bool {
     let codings =
         headers.get_all(header::CONTENT_ENCODING).iter().flat_map(|list| list.as_bytes().split(|&b| b == b','));

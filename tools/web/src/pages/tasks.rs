@@ -15,7 +15,7 @@ pub fn tasks(JobView { report, .. }: &JobView, first: TaskId, attempts: &[Attemp
     let total = match first.kind {
         TaskKind::Map => report.maps as usize,
         TaskKind::Reduce => report.reduces as usize,
-        // Their number is not in the report, so a page that reaches its end is taken to have a next.
+        // The report does not count plan tasks, so a full page is assumed to have a next one.
         TaskKind::Plan => {
             attempts.last().and_then(|log| log.task.parse().ok()).map_or(0, |last: TaskId| last.index() + 2)
         }

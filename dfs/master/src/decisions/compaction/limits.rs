@@ -1,5 +1,5 @@
-//! The limits that the nodes' replicas and free space put on compaction. It never trades a chunk for one with fewer
-//! replicas.
+//! The limits that the nodes' replicas and free space put on compaction. It never replaces a chunk with one that has
+//! fewer replicas.
 
 use std::cmp::Reverse;
 
@@ -16,7 +16,7 @@ impl Leader {
         self.nodes.up().filter(|(_, node)| node.takes_replicas() && node.has_space_for(length)).count()
     }
 
-    /// The copies that would be given up with a chunk, counting those on nodes that may yet return.
+    /// The replicas that would be deleted with a chunk, counting those on nodes that may yet return.
     pub fn copies_at_stake(&self, dfs: &DfsState, chunk: ChunkId) -> usize {
         let ChunkState::Live { target, .. } = dfs.namespace().chunk_state(chunk) else { return 0 };
         let summary = self.replica_summary(chunk);

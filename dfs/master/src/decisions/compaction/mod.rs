@@ -12,7 +12,7 @@ use chunkmill_dfs_state::ExtentEdit;
 pub use plan::{CompactionPlan, Rewrite, held_for_downgrade, plan_compaction};
 pub use restore_search::{LiveCopies, RestoreSearch};
 
-/// The extents that one log entry may go through. Unit tests take many small steps.
+/// The most extents that one log entry may process. It is tiny in unit tests, so that they take many steps.
 const STEP_BUDGET: usize = if cfg!(test) { 8 } else { chunkmill_dfs_state::STEP_BUDGET };
 
 /// Divides edits into batches, one for each log entry. Each edit comes with its file's number of extents.

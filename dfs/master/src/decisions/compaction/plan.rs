@@ -11,20 +11,20 @@ use chunkmill_dfs_state::{
 
 use super::{STEP_BUDGET, into_batches};
 
-/// A chunk is rewritten once less than this much of it lives, which keeps disk use well within twice the live bytes.
+/// A chunk is rewritten once less than this share of it is live, which keeps disk use well under twice the live bytes.
 const LIVE_PERCENT: u64 = 60;
 /// An extent is tiny below this length, or below a quarter of `chunk-size`.
 const TINY_BYTES: u32 = 4 << 20;
 const FEWEST_MERGED: usize = 4;
 /// Rewriting this much costs no more than rewriting a byte.
 const CHEAP_BYTES: u64 = 64 << 10;
-/// A plan stops taking on work of either kind at these sizes, so that neither waits long for the other.
+/// A plan takes no more merges, or no more moves, past these sizes, so that neither kind waits long for the other.
 const PLAN_BYTES: u64 = 1 << 30;
 const PLAN_EXTENTS: usize = 1 << 18;
 /// Keeps the command for one chunk small, and quick to execute.
 const SOURCES_PER_CHUNK: usize = 1 << 16;
-/// Extents share a new chunk up to so much data, and so much of their own chunks' origin tables. That leaves ample
-/// space for the new table, whose length only the copier learns.
+/// Limits on the data that goes into one new chunk, and on the origin tables of the chunks that it comes from. They
+/// leave ample space for the new table, whose length only the copying node learns.
 const DATA_BYTES: u32 = MAX_CHUNK_BYTES / 2;
 const INHERITED_BYTES: u64 = MAX_CHUNK_BYTES as u64 / 8;
 
@@ -46,7 +46,7 @@ pub struct Rewrite {
     tables: BTreeMap<ChunkId, u32>,
 }
 
-/// The files that have some extents in a row, which are to become one.
+/// The files that share one run of consecutive extents, which is to become a single extent.
 #[derive(Default)]
 struct ReferringFiles {
     /// The most replicas that any of the files asks for.
@@ -56,8 +56,8 @@ struct ReferringFiles {
     files: Vec<(FileKey, usize)>,
 }
 
-/// Runs of extents, each with the files that refer to it. So files that share extents go on sharing them, and
-/// neighbours in a chunk stay neighbours.
+/// Runs of extents, each with the files that refer to it. Thus files that share extents still share them afterwards,
+/// and neighbours in a chunk stay neighbours.
 type ExtentGroups = BTreeMap<Vec<Extent>, ReferringFiles>;
 
 #[derive(Default)]
@@ -67,7 +67,7 @@ struct PlanSize {
 }
 
 impl PlanSize {
-    /// Takes on the work, unless there is enough already.
+    /// Counts the work towards the plan, and returns false if the plan was full already.
     fn admit(&mut self, bytes: u64, extents: usize) -> bool {
         let has_space = self.bytes < PLAN_BYTES && self.extents < PLAN_EXTENTS;
         (self.bytes, self.extents) = (self.bytes + bytes, self.extents + extents);
@@ -75,7 +75,7 @@ impl PlanSize {
     }
 }
 
-/// The origin tables that a row of extents brings along. Neighbours in one chunk share theirs.
+/// The origin tables that a run of extents inherits from its chunks. Neighbours in one chunk share theirs.
 #[derive(Clone, Copy, Default)]
 struct InheritedOrigins {
     bytes: u64,
@@ -118,13 +118,13 @@ pub fn plan_compaction(dfs: &DfsState, max_bytes: u32, can_move: impl Fn(ChunkId
             }
         }
     }
-    // What has been merged will be merged again, and would leave holes among files that stay as they are.
+    // Merged extents get chunks of their own: they will be merged again, which would leave holes among other files.
     plan.rewrites =
         [merged, moved].into_iter().flat_map(|groups| fill_chunks(groups, max_bytes, table_length)).collect();
     plan
 }
 
-/// A mostly dead chunk. The deadest sorts first.
+/// A chunk that is mostly dead bytes. The one with the smallest live share sorts first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SparseChunk {
     live_percent: u64,
@@ -152,7 +152,7 @@ fn sparse_chunks(namespace: &Namespace) -> impl Iterator<Item = SparseChunk> {
     })
 }
 
-/// All the mostly dead chunks that can be moved, or the deadest of them if they are many.
+/// All the mostly dead chunks that can be moved, or the emptiest of them if there are many.
 fn chunks_to_empty(namespace: &Namespace, mut can_move: impl FnMut(ChunkId) -> bool) -> BTreeSet<ChunkId> {
     let mut sparse = Vec::from_iter(sparse_chunks(namespace).filter(|sparse| can_move(sparse.chunk)));
     sparse.sort_unstable();
@@ -181,8 +181,8 @@ fn enter(groups: &mut ExtentGroups, extents: &[Extent], (key, replicas, all): (&
     users.replicas = users.replicas.max(replicas);
 }
 
-/// The runs of a file's extents that are worth merging. An extent joins one only if that at least doubles it, so
-/// however a file grows, each of its bytes is rewritten only a few times.
+/// The runs of a file's extents that are worth merging. An extent is merged only if the result is at least twice its
+/// size, so each byte is rewritten only a few times, however the file grows.
 fn mergeable(
     extents: &[Extent],
     chunk_size: u32,
@@ -212,7 +212,8 @@ fn mergeable(
     runs
 }
 
-/// A chunk gets the replicas of its most demanding file, so only groups that ask for the same number share a chunk.
+/// Packs the groups into new chunks. A chunk gets as many replicas as any of its files asks for, so only groups that
+/// ask for the same number share a chunk.
 fn fill_chunks(groups: ExtentGroups, max_bytes: u32, table_length: impl Fn(ChunkId) -> u32) -> Vec<Rewrite> {
     let mut groups = Vec::from_iter(groups);
     groups.sort_by_key(|(_, users)| users.replicas);

@@ -11,11 +11,11 @@ use chunkmill_dfs_state::{ChunkId, ChunkState, CompactionStep, DfsState, ExtentE
 
 use super::{STEP_BUDGET, into_batches};
 
-/// The replicas of a chunk that live nodes have. The greater, the safer.
+/// How many replicas of a chunk live nodes have. A greater value is safer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LiveCopies {
     pub good: usize,
-    /// Most of a damaged replica can still be read.
+    /// These count too, since most of a damaged replica can still be read.
     pub damaged: usize,
 }
 
@@ -32,7 +32,7 @@ struct Successor<'a> {
     origins: &'a [ExtentOrigin],
 }
 
-/// Each edit has its file's number of copies, and its number of extents, which is the work of making it.
+/// Each edit, with its file's number of replicas and of extents. The latter is the cost of applying the edit.
 type Edits = Vec<(u8, ExtentEdit, usize)>;
 
 impl RestoreSearch {
@@ -41,7 +41,7 @@ impl RestoreSearch {
     }
 
     pub fn learn(&mut self, dfs: &DfsState, chunk: ChunkId, (length, mut table): (u32, OriginTable)) {
-        // No other chunk is named by a file, or can come to be.
+        // Only these chunks are named by a file now, or can be later.
         table.narrow(|origin| {
             dfs.namespace().is_search_candidate(origin)
                 || matches!(dfs.namespace().chunk_state(origin), ChunkState::Live { .. })
@@ -54,7 +54,7 @@ impl RestoreSearch {
     pub fn plan(&mut self, dfs: &DfsState, copies: impl Fn(ChunkId) -> LiveCopies) -> Vec<CompactionStep> {
         self.tables.retain(|chunk, _| dfs.namespace().is_search_candidate(*chunk));
         let successors = self.successors_of_short_chunks(dfs, copies);
-        // It has a key for every chunk that a file may need, even if another serves better for now.
+        // This has a key for every chunk that a file may need, even if another chunk is better for now.
         let mut needed = BTreeMap::<ChunkId, Edits>::new();
         for (key, replicas, extents) in dfs.namespace().all_files().take_while(|_| !successors.is_empty()) {
             for extent in extents {
@@ -83,7 +83,7 @@ impl RestoreSearch {
         steps
     }
 
-    /// For each live chunk that is short of replicas and has successors: its copies, and those, from the best on.
+    /// For each under-replicated live chunk that has successors: its own replicas, and its successors, best first.
     fn successors_of_short_chunks(
         &self,
         dfs: &DfsState,
@@ -111,7 +111,7 @@ impl RestoreSearch {
     fn adopt(&self, chunk: ChunkId, mut edits: Edits) -> impl Iterator<Item = CompactionStep> {
         let (table_length, table) = &self.tables[&chunk];
         let (table_length, length) = (*table_length, table_length + table.data_length());
-        // The file that asks for the most copies comes first, so that none seems excess between two entries.
+        // The file that asks for the most replicas comes first, so that no replica seems excess between two entries.
         edits.sort_by_key(|(replicas, ..)| Reverse(*replicas));
         let batches = into_batches(edits.into_iter().map(|(_, edit, weight)| (edit, weight)));
         batches.into_iter().map(move |edits| CompactionStep::Adopt(Relocation { chunk, length, table_length, edits }))

@@ -36,8 +36,8 @@ impl Leader {
         dfs: &DfsState,
         cursor: Option<ChunkId>,
     ) -> (Vec<ChunkId>, Option<ChunkId>) {
-        // Of the chunks that the backup names, one matters only if files were still being pointed at it, and so its
-        // write is open. Once safe mode has ended that write may have expired, and all are read while any is missing.
+        // A chunk that the backup knows matters only if its write is open, since files were then still being pointed at
+        // it. After safe mode that write may have expired, so all tables are read while any chunk is missing.
         let reads_all = !dfs.namespace().in_safe_mode() && self.repairs.missing > 0;
         let matters = |chunk: ChunkId| match dfs.namespace().chunk_state(chunk) {
             ChunkState::Live { .. } if dfs.namespace().chunks().table_length(chunk) == 0 => false,
@@ -56,14 +56,15 @@ impl Leader {
     /// The nodes to ask in turn for a chunk's origin table, and what to ask them.
     pub fn table_sources(&self, chunk: ChunkId) -> (Vec<NodeAddress>, TableRequest) {
         let summary = self.replica_summary(chunk);
-        // Replicas on nodes that are down are not given up for a single one that may have rotted.
+        // A single replica may be corrupt, so it is verified before it replaces replicas on nodes that are down.
         let must_verify = summary.readable().count() < 2 && !self.are_all_up();
         let nodes = summary.readable().chain(summary.quarantined.iter().copied().filter(|_| !must_verify));
         let nodes = nodes.map(|node| NodeAddress::clone(&self.nodes[node].address)).collect();
         (nodes, TableRequest { chunk, start: 0, verify: must_verify })
     }
 
-    /// Damaged replicas count only if no node is down that might have a good one of some other chunk.
+    /// Counts a chunk's replicas. Damaged ones count only if all nodes are up, since a node that is down might have the
+    /// same bytes in a good replica of another chunk.
     pub fn copies(&self, chunk: ChunkId) -> LiveCopies {
         let summary = self.replica_summary(chunk);
         let damaged = if summary.quarantined.is_empty() || !self.are_all_up() { 0 } else { summary.quarantined.len() };

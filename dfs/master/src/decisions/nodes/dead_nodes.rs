@@ -25,7 +25,7 @@ impl Leader {
                 node.heard = now.min(node.heard + gap);
             }
             let silence = now.saturating_duration_since(node.heard);
-            // When the setting is lowered, the node keeps to its old pace until it has heard of that.
+            // When the setting is lowered, the node keeps its old heartbeat interval until it hears of the change.
             let dead_after = settings.dead_after.max(3 * node.interval);
             match node.liveness {
                 NodeLiveness::Awaited if silence >= dead_after.max(LEADER_SEARCH_TIME) => self.declare_dead(index),

@@ -43,15 +43,15 @@ impl Leader {
         }
     }
 
-    /// To be called before any use between two ticks, so that no answer is older than an entry that has been applied.
-    /// It is quick if no node has joined or left, and no drain has begun or ended.
+    /// Call this before using the leader between two ticks, so that its answers reflect every applied entry. It is
+    /// quick if no node has joined or left, and no drain has begun or ended.
     pub(crate) fn catch_up(&mut self, dfs: &DfsState) {
         if self.followed.0 != dfs.nodes().known().len() || self.followed.1 != *dfs.nodes().drain_states() {
             self.follow_drains(dfs);
         }
     }
 
-    /// Names the leaving nodes that no running job uses.
+    /// Records which draining nodes no running job uses.
     pub fn set_released(&mut self, nodes: BTreeSet<String>) {
         self.released = nodes;
     }
@@ -64,7 +64,7 @@ impl Leader {
             .is_some_and(|node| node.is_up() && node.stays() && !node.takes_replicas())
     }
 
-    /// An entry that records the end of a drain or of balancing. To be asked just after a tick.
+    /// The entry to log if a drain or balancing has ended. Call this just after a tick.
     pub fn proposal(&self, dfs: &DfsState, jobs_run: bool) -> Option<DfsCommand> {
         let mut draining =
             dfs.nodes().drain_states().iter().filter(|(_, departure)| **departure == DrainState::Draining);
@@ -97,7 +97,7 @@ impl Leader {
         self.repairs.missing + self.repairs.under_replicated
     }
 
-    /// The node's departure as it stands now: one that was drained while it was down may be back with replicas.
+    /// The node's drain state now. A node that was drained while it was down may be back with replicas.
     pub(crate) fn departure_of(&self, index: NodeIndex) -> Option<DrainState> {
         let node = &self.nodes[index];
         match node.departure {
@@ -134,7 +134,7 @@ impl Leader {
         self.locations.claimed_on(index).for_each(|chunk| self.count_replica(namespace, chunk, index, scan));
         let DrainScan { bytes, mut moving, mut blockers, .. } = std::mem::take(scan);
         if self.nodes[index].is_dead() {
-            // Its replicas cannot be taken from it, so all that is left to do is the repair of the cluster.
+            // Nothing can be copied from a dead node, so its drain waits only for re-replication from the others.
             moving = self.repairs.copies_under_way();
             blockers.retain(|blocker, _| matches!(blocker, DrainBlocker::TooFewNodes { .. } | DrainBlocker::NoSpace));
             blockers.extend(Some((DrainBlocker::Down, self.chunks_lacking_replicas())).filter(|(_, count)| *count > 0));

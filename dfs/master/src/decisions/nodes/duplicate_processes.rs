@@ -1,7 +1,7 @@
 //! Admits only one process for each node, in case a copy of its folder is started beside the original.
 //!
-//! The process that the cluster is using stays. A process from another folder is kept waiting, with no effect on
-//! anything, until the first one either shows that it still runs or has been silent long enough to have been moved.
+//! The process that the cluster is using stays. A process from another folder waits, with no effect on anything, until
+//! the first one either shows that it still runs, or is silent for so long that the node must have moved.
 
 use std::time::Instant;
 
@@ -15,7 +15,8 @@ use crate::decisions::{Leader, heartbeat_interval};
 const MISSED_HEARTBEATS: u32 = 5;
 /// How many of those it must have missed while the new process waited, in case it was the leader that was paused.
 const MISSED_WHILE_WAITING: u32 = 2;
-/// One heartbeat may come late from a process that has ended. A second is sent only after the reply to the first.
+/// The heartbeats that prove the first process alive. One may arrive late from a process that has ended, but a second
+/// is sent only after the reply to the first.
 const LIVENESS_HEARTBEATS: u64 = 2;
 /// The most processes that are remembered as waiting for one node's place.
 const WAITING_PER_NODE: usize = 8;
@@ -31,9 +32,9 @@ impl Leader {
         let Some(index) = self.nodes.find(name) else { return NodeAdmission::Admitted };
         let node = &mut self.nodes[index];
         let is_its_place = match node.liveness {
-            // A folder's lock has one holder, so whoever ran in this folder before has ended.
+            // Only one process can lock a folder, so the earlier process in this folder has ended.
             NodeLiveness::Up => node.folder == node_info.folder,
-            // A new leader knows only the address that the last one used.
+            // A new leader knows only the address that the previous leader logged.
             NodeLiveness::Awaited => node.address.address == node_info.address,
             NodeLiveness::Absent | NodeLiveness::Lost => true,
         };

@@ -14,7 +14,8 @@ use crate::decisions::{Leader, NodeEvent, heartbeat_interval};
 const DELETIONS_PER_REPLY: usize = 512;
 
 impl Leader {
-    /// Answers a heartbeat. An `Err` is an entry that the caller must log first, before it brings the heartbeat again.
+    /// Answers a heartbeat. An `Err` is an entry that the caller must log before it calls again with the same
+    /// heartbeat.
     ///
     /// The caller has made sure that it still leads, since the reply may have delete commands.
     pub fn heartbeat(
@@ -77,7 +78,7 @@ impl Leader {
     /// The entry that must be logged before this heartbeat is answered. A reply overwrites the node's record of its
     /// last leader, so whatever that record shows goes into the log first.
     fn prerequisite(&mut self, dfs: &DfsState, address: &NodeAddress, heartbeat: &Heartbeat) -> Option<DfsCommand> {
-        // Anyone can ask a node for any id, so one that it lacks proves nothing.
+        // Anyone can make a node report any id as gone, so only the replicas that it holds are evidence.
         let held = heartbeat.replicas.iter().filter(|(_, state)| *state != ReplicaState::Gone);
         let reported = held.map(|(chunk, _)| chunk.write().0);
         if let Some(mark) =

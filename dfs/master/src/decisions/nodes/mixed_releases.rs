@@ -1,5 +1,5 @@
-//! The daemons that run another release than the leader. They look dead, though all their replicas are there, so while
-//! there is one nothing is repaired, trimmed or deleted.
+//! Tracks the daemons that run a different release from the leader's. They look dead although their replicas are
+//! intact, so while there is one, nothing is re-replicated or deleted.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(crate) struct Releases {
     is_unknown: bool,
-    /// By name: the release, and when the daemon last named it.
+    /// By daemon name: its release, and when it last reported that.
     others: BTreeMap<String, (String, Instant)>,
 }
 

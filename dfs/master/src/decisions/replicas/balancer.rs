@@ -19,13 +19,13 @@ use crate::decisions::{Leader, heartbeat_interval};
 /// A node within this share of the mean fill is left alone, unless another needs it.
 const TOLERANCE: f64 = 0.05;
 const SCANNED_PER_STEP: usize = 1024;
-/// Copies may be made faster than the excess replicas are checked and deleted.
+/// Limits the unfinished moves, since copies may be made faster than excess replicas are verified and deleted.
 const OPEN_MOVES: usize = 1024;
 const MOVE_DEADLINE: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(crate) struct Balancer {
-    /// The request in the log that this serves.
+    /// The serial number of the logged request to balance.
     serial: Option<u64>,
     stage: BalancerStage,
     moves: BTreeMap<ChunkId, ReplicaMove>,
@@ -40,7 +40,7 @@ enum BalancerStage {
     Planning(Pass),
     /// The pass has planned its last move.
     Moving,
-    /// The nodes' figures are catching up with the moves.
+    /// Waiting for the nodes' reported disk usage to reflect the moves.
     Resting(Instant),
     Finished,
 }
@@ -64,7 +64,7 @@ impl NodeFill {
     }
 }
 
-/// What a replica adds to its node's figure. Weighed by their bytes alone, tiny chunks would be moved to and fro for
+/// What a replica adds to its node's disk usage. If only their data counted, tiny chunks would move to and fro for
 /// ever.
 fn footprint(length: u32) -> f64 {
     file_bytes(length) as f64
@@ -90,7 +90,7 @@ impl Balancer {
         self.serial.filter(|_| matches!(self.stage, BalancerStage::Finished))
     }
 
-    /// The node whose replica of a chunk is the one to go.
+    /// The node whose replica is to be deleted, if the chunk is being moved.
     pub fn source_of(&self, chunk: ChunkId) -> Option<NodeIndex> {
         self.moves.get(&chunk).map(|planned| planned.from)
     }
@@ -106,7 +106,7 @@ impl Leader {
         self.settle_moves(now, dfs.namespace());
         let (balance, rest) = (&mut self.balance, BalancerStage::Resting(now + 2 * heartbeat_interval(dfs.settings())));
         if balance.serial != dfs.nodes().balancing() && dfs.nodes().balancing().is_some() {
-            // The nodes' figures must first show whatever was written just before the request.
+            // The nodes' reported disk usage must first include what was written just before the request.
             balance.stage = rest;
             balance.progress = BalanceProgress::default();
         }
@@ -198,7 +198,8 @@ impl Leader {
             return MoveDecision::Stay;
         }
         let (mean, is_spread) = (pass.mean_fill, self.nodes.span_racks(holders.iter().copied()));
-        // A little less than the whole, so that a difference of exactly two chunks is evened out and one of one is not.
+        // Slightly less than the full size, so that a difference of two chunks is evened out, but not one of a single
+        // chunk.
         let weight = 0.75 * footprint(length);
         let sources = holders.iter().filter_map(|node| Some((*node, *pass.loads.get(node)?)));
         let sources = sources.filter(|(_, load)| load.fill_with(0.0) > mean);

@@ -20,7 +20,7 @@ impl Leader {
         let verified = self.verified_holder(chunk, summary);
         self.verified_on.remove(&chunk);
         if !self.may_delete(namespace) {
-            // Safe mode may begin and end between two ticks, and what it spared must still be looked at again.
+            // Safe mode may begin and end between two ticks, and the replicas that it kept must still be checked again.
             self.rescan.deleting = false;
             return;
         }

@@ -39,7 +39,7 @@ impl Leader {
             self.narrow_to_other_racks(&mut candidates, &chain);
             let Some(next) = near.take().or_else(|| self.draw(&candidates)) else { break };
             vacant.retain(|node| *node != next);
-            // The node goes beside its rack's other nodes, so that the bytes enter each rack once.
+            // The node goes next to the chain's other nodes in its rack, so that the bytes enter each rack once.
             let neighbour = chain.iter().rposition(|node| self.nodes.rack(*node) == self.nodes.rack(next));
             chain.insert(neighbour.map_or(chain.len(), |position| position + 1), next);
         }

@@ -16,15 +16,15 @@ use crate::decisions::tables::replica_locations::ReplicaCondition;
 /// A node takes no further copy while this many or this much is under way.
 const COPIES_PER_NODE: usize = 16;
 const COPY_BYTES_PER_NODE: u64 = 128 << 20;
-/// A node is the source of up to this many times as much. With equal limits, a node that can receive again would seldom
-/// find a chunk whose holders can send.
+/// A node may send this many times as much as it may receive. With equal limits, a node that can receive again would
+/// seldom find a chunk whose holders can send.
 const SEND_FACTOR: usize = 2;
 const COPY_DEADLINE: Duration = Duration::from_secs(120);
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
 const PLANNED_PER_STEP: usize = 1024;
 
-/// Why a chunk needs another replica, from the most urgent reason on.
+/// Why a chunk needs another replica, most urgent first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RepairReason {
     /// No good replica is live. Damaged ones may still add up to a whole.
@@ -32,7 +32,7 @@ pub(crate) enum RepairReason {
     /// It has only this many readable replicas.
     UnderReplicated(u8),
     OneRack,
-    /// It has enough, but not without the nodes that are leaving.
+    /// It has enough replicas only if those on draining nodes are counted.
     Leaving,
 }
 

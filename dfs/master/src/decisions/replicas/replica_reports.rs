@@ -29,7 +29,7 @@ impl Leader {
         node.last_reply = LastReply::default();
         node.epoch = node.epoch.wrapping_add(1);
         if node.epoch == 0 {
-            // From here on an old record could pass for a new one.
+            // The epoch has wrapped around, so an old record could pass for a new one.
             let held = self.locations.after(None).filter(|(_, replicas)| replicas.iter().any(|of| of.node == index));
             let chunks: Vec<ChunkId> = held.map(|(chunk, _)| chunk).collect();
             chunks.into_iter().for_each(|chunk| self.locations.forget(chunk, index));

@@ -29,7 +29,7 @@ pub(crate) struct Rescan {
     /// Deletion has been allowed for every chunk that was checked since the last full scan was requested.
     pub deleting: bool,
     journal_position: u64,
-    /// Chunks to be checked soon, most of them because the journal names them.
+    /// Chunks to be checked soon, most of them because the namespace's journal of changed chunks names them.
     pub touched: VecDeque<ChunkId>,
     running: Option<(ScanScope, Option<ChunkId>)>,
     /// Waits for the running scan to end, so that a flapping node cannot keep one from finishing.
@@ -37,7 +37,7 @@ pub(crate) struct Rescan {
     retry_at: Instant,
     retry_cursor: Option<ChunkId>,
     writable_nodes: usize,
-    /// One more node accepts replicas, so this pass over the chunks that lack some makes no pauses.
+    /// Another node has begun to accept replicas, so this pass over the under-replicated chunks makes no pauses.
     is_urgent: bool,
 }
 

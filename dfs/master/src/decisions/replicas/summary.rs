@@ -18,7 +18,7 @@ pub(crate) struct ReplicaSummary {
     /// Nodes that had a good replica and may yet return with it.
     pub awaited: Vec<NodeIndex>,
     pub copying: Vec<NodeIndex>,
-    /// Those of the above that are being drained. They are read from, and count for nothing.
+    /// Those of the nodes above that are being drained. They serve reads, but do not count towards the target.
     pub leaving: Vec<NodeIndex>,
 }
 

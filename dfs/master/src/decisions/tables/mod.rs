@@ -1,4 +1,4 @@
-//! The leader's in-memory tables of nodes and replicas. The folders beside this one decide by them.
+//! The leader's in-memory tables of nodes and replicas, which the other modules of `decisions` read and update.
 
 pub(crate) mod node_index;
 pub(crate) mod nodes;

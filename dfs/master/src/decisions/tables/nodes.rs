@@ -28,7 +28,7 @@ pub(crate) struct NodeEntry {
     pub address: Arc<NodeAddress>,
     pub liveness: NodeLiveness,
     pub departure: Option<DrainState>,
-    /// It has said that it seals no more replicas.
+    /// It has confirmed that it accepts no more replicas.
     pub closed: bool,
     /// It has been told that it is leaving, and has confirmed no later reply that says otherwise.
     pub told_to_close: bool,
@@ -46,9 +46,9 @@ pub(crate) struct NodeEntry {
     pub free_bytes: u64,
     pub resources: NodeResources,
     pub session: u64,
-    /// Counts the node's sessions, in one byte, to tell the replicas reported in this session from older records.
+    /// Counts the node's sessions, in one byte, to tell replicas reported in this session from older records.
     pub epoch: u8,
-    /// This session's full report is in.
+    /// This session's full replica report has arrived.
     pub reported: bool,
     pub last_reply: LastReply,
     /// Replicas that looked deletable. Each is checked again when its command is sent.
@@ -59,12 +59,12 @@ pub(crate) struct NodeEntry {
     pub copies: BTreeMap<ChunkId, PendingCopy>,
 }
 
-/// A process that has asked for the place of a node that may still run.
+/// A second process that claims to be this node, while the first may still run.
 #[derive(Clone, Copy)]
 pub(crate) struct WaitingProcess {
     pub incarnation: u64,
     pub since: Instant,
-    /// The node's count of heartbeats at that time.
+    /// The node's count of heartbeats when this process began to wait.
     pub heartbeats: u64,
 }
 
@@ -73,7 +73,7 @@ pub(crate) struct LastReply {
     pub sequence: u64,
     pub leaving: bool,
     pub commands: Vec<NodeCommand>,
-    /// What the replicas to be deleted go back to being, if the reply is lost.
+    /// The replicas that the reply deletes, each with the condition to restore if the reply is lost.
     pub deleting: Vec<(ChunkId, ReplicaCondition)>,
 }
 
@@ -88,9 +88,9 @@ pub(crate) struct PendingCopy {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ReplicaAvailability {
     Present,
-    /// Its node is away or is reporting afresh.
+    /// Its node is absent, or is sending a new full report.
     Awaited,
-    /// Its node is lost, or has reported afresh without it.
+    /// Its node is lost, or has sent a new full report without it.
     Stale,
 }
 
@@ -107,7 +107,7 @@ impl NodeEntry {
         self.departure.is_none()
     }
 
-    /// After a drain is undone, the node has yet to hear of it.
+    /// Whether new replicas may go to this node. After a cancelled drain, it must first have heard of that.
     pub fn takes_replicas(&self) -> bool {
         self.stays() && !self.closed && !self.told_to_close
     }

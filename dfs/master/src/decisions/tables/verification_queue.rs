@@ -8,7 +8,7 @@ use chunkmill_dfs_state::ChunkId;
 /// A node verifies one replica at a time, and one that a reader has reported must not wait behind thousands.
 const VERIFICATIONS_PER_NODE: usize = 32;
 
-/// The replicas that one node is to re-read, so that their chunks can be trimmed.
+/// The replicas that one node is to re-read, so that excess replicas of their chunks can be deleted.
 #[derive(Default)]
 pub(crate) struct VerificationQueue {
     pub wanted: BTreeSet<ChunkId>,

@@ -12,11 +12,11 @@ use chunkmill_dfs_state::{
 use crate::server::{ActiveLeader, DfsMachine};
 use crate::{CompactionPlan, Rewrite, plan_compaction};
 
-/// The wait between looks, in which appends and removals gather. It is shorter where `dead-after` is.
+/// The pause between rounds, in which appends and removals accumulate. A shorter `dead-after` shortens it.
 const PAUSE: Duration = Duration::from_secs(5);
 /// Planning takes at most one part in this many of a core.
 pub(crate) const PLANNING_SHARE: u32 = 20;
-/// After this long a plan is made, though nothing is known to call for one.
+/// After this long a plan is made even if no change has triggered one.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// Work that has failed is tried again after a pause that doubles up to this.
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -116,7 +116,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
     ) -> Result<(), CompactionError> {
         let Rewritten { nodes, table_length } =
             self.endpoint().call::<RewriteProtocol>(node.address, &command, COPY_WAIT).await??;
-        // A user's write makes do with fewer, but the old chunks are not given up for a chunk that is less safe.
+        // A user's write may succeed with fewer replicas, but old chunks are never replaced by one that is less safe.
         let wanted = self.copies_wanted(&rewrite);
         if nodes.len() < wanted {
             return Err(CompactionError::TooFewCopies { made: nodes.len(), wanted });
@@ -135,7 +135,8 @@ impl<M: DfsMachine> ActiveLeader<M> {
         chunks.into_iter().map(at_stake).max().unwrap_or(0).min(rewrite.replicas.into())
     }
 
-    /// A node that has some of the bytes. It is drawn at random, so that one that fails holds nothing up for long.
+    /// Picks the node that writes the new chunk, among those with some of the bytes. The choice is random, so that a
+    /// failing node does not block compaction for long.
     fn copier(&self, sources: &[Extent]) -> Option<NodeAddress> {
         let source = fastrand::choice(sources)?;
         fastrand::choice(self.with_leader(|leader| leader.holders(source.chunk))).map(|node| NodeAddress::clone(&node))

@@ -13,7 +13,7 @@ use crate::RestoreSearch;
 use crate::server::request_error::RequestError;
 use crate::server::{ActiveLeader, DfsMachine};
 
-/// The wait between passes while no node comes or goes. It is shorter where `dead-after` is.
+/// The pause between passes while no node comes or goes. A shorter `dead-after` shortens it.
 const PAUSE: Duration = Duration::from_secs(5);
 const TABLES_AT_ONCE: usize = 16;
 /// Long enough for a node to check a whole replica.

@@ -18,7 +18,7 @@ pub(crate) struct Requester<'a> {
 }
 
 impl<M: DfsMachine> ActiveLeader<M> {
-    /// The member whose rights apply. One that got its certificate with no invitation is listed first.
+    /// Returns the member whose rights apply. A caller that got its certificate with no invitation is first registered.
     pub async fn identify(
         &self,
         caller: &Identity,
@@ -40,8 +40,8 @@ impl<M: DfsMachine> ActiveLeader<M> {
             .await
     }
 
-    /// Confirms the lead before a refusal is returned, because a refusal is final and must not be stale. An approval
-    /// needs no majority here, since whatever follows it asks for one.
+    /// Confirms leadership before returning a refusal, because a refusal is final and must not be stale. An approval
+    /// needs no confirmation here, since the work that follows it asks a majority anyway.
     async fn unless_deposed<T>(&self, decision: Result<T, Refusal>) -> Result<Result<T, Refusal>, NotLeader> {
         if decision.is_err() {
             self.confirm().await?;

@@ -44,7 +44,7 @@ pub(crate) async fn send<M: DfsMachine>(
     }
 }
 
-/// Returns an open snapshot that has no name any more, and its length.
+/// Returns an open snapshot file that has been unlinked, and its length.
 async fn export<M: DfsMachine>(log: &Replicated<M>, dir: PathBuf) -> Result<(File, u64), LogError> {
     let failed = |error: io::Error| LogError::Write { path: dir.clone(), reason: error.to_string() };
     let folder = tempfile::Builder::new().prefix("backup-").tempdir_in(&dir).map_err(failed)?;

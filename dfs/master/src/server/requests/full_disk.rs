@@ -19,7 +19,8 @@ pub(crate) fn problem(space: DiskSpace) -> Option<&'static str> {
 }
 
 impl<M: DfsMachine> ActiveLeader<M> {
-    /// A single master keeps its reserve for removals. One of several spends it, and then leaves the lead to another.
+    /// Refuses writes while the only master's disk is full, which keeps its reserve for removals. One of several
+    /// masters instead uses up its reserve, and then lets another lead.
     pub(crate) fn check_disk(&self, id: RequestId, request: &MetadataRequest) -> Result<(), Refusal> {
         let space = self.log().disk_space();
         let remedy = match (space, request) {

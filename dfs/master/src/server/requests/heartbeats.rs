@@ -1,4 +1,4 @@
-//! Serves a node's heartbeat: confirms the lead, logs whatever must be logged first, and returns the leader's reply.
+//! Serves a node's heartbeat: confirms leadership, logs whatever must be logged first, and returns the leader's reply.
 
 use std::time::Instant;
 
@@ -11,7 +11,7 @@ use crate::server::{ActiveLeader, DfsMachine};
 
 impl<M: DfsMachine> ActiveLeader<M> {
     pub(crate) async fn serve_node(&self, node: &Identity, heartbeat: &Heartbeat) -> Result<HeartbeatReply, NotLeader> {
-        // For a revoked node there is no leader.
+        // A revoked node is told that there is no leader.
         self.identify(node, None).await?.map_err(|_| NotLeader { leader: None })?;
         let name = node.name.as_str();
         // Each round logs one thing that the heartbeat has shown. A node that needs more of them simply asks again.

@@ -16,7 +16,7 @@ use crate::server::{ActiveLeader, DfsMachine};
 const USE_DISK_WAIT: Duration = Duration::from_secs(20);
 
 impl<M: DfsMachine> ActiveLeader<M> {
-    /// Names the leaving nodes that no running job uses. While jobs run, no other counts as drained.
+    /// Records which draining nodes no running job uses. While jobs run, only these can count as drained.
     pub fn set_released(&self, nodes: BTreeSet<String>) {
         self.with_leader(|leader| leader.set_released(nodes));
     }
@@ -60,8 +60,8 @@ impl<M: DfsMachine> ActiveLeader<M> {
         }
         self.propose(Some(id), DfsCommand::Operate(operation.clone())).await??;
         if let AdminOperation::Undrain(name) = &operation {
-            // Until then writes would pass it over. If it never hears, it is dead, and the drain is undone all the
-            // same.
+            // Wait until the node has heard, since writes skip it until then. If it never hears, it is dead, and the
+            // drain is cancelled all the same.
             let _ = self.wait_or_refuse(|leader, _| (!leader.is_reopening(name)).then_some(())).await;
         }
         Ok(())

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use crate::server::{ActiveLeader, DfsMachine, Master};
 
-/// The least time between two renewals of a master's own certificate, and the most between two looks at the clock.
+/// The least time between two renewals of a master's own certificate, and the most between two checks of the date.
 const LOOK_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
 const OTHER_CLUSTERS_DATA: &str =
     "the folder holds a node's data, and only a node of the same cluster can take it over; choose another --dir";
@@ -85,7 +85,7 @@ impl<M: DfsMachine> MembershipService<M> {
         }
     }
 
-    /// A master needs nobody for this, so a cluster whose masters' certificates have all expired still starts.
+    /// A master signs its own certificate, so a cluster still starts after all its masters' certificates have expired.
     async fn renew_own(&self, folder: PathBuf) -> std::convert::Infallible {
         let credentials = self.endpoint.credentials();
         loop {
@@ -150,7 +150,7 @@ impl<M: DfsMachine> MembershipService<M> {
     ) -> Result<Result<JoinResponse, Refusal>, NotLeader> {
         let (leading, secret) = (self.master.current()?, secret.digest());
         let now = (SystemTime::now().into(), leading.uptime());
-        // Anyone may ask, so only what holds a valid secret gets into the log.
+        // Anyone may send this request, so only one with a valid secret is logged.
         if let Err(refusal) =
             self.master.log.read(|it| it.dfs().members().applicant_as(now, secret, &applicant)).await?
         {

@@ -61,7 +61,8 @@ impl<M: DfsMachine> ActiveLeader<M> {
                     Member::check_name(&member.name)?;
                 }
                 if matches!(change, Change::Release) {
-                    // The release covers the histories that nodes have shown, so let them all show theirs.
+                    // Leaving safe mode gives up the foreign histories that nodes have reported, so wait for all
+                    // reports.
                     self.await_reports().await?;
                 }
                 MetadataResponse::Changed(
@@ -202,8 +203,8 @@ impl<M: DfsMachine> ActiveLeader<M> {
         Ok(self.with_both(|leader, dfs| {
             let settings = dfs.settings();
             let nodes = leader.place(&Allocation { near, ..Allocation::new(replicas, settings.chunk_size) });
-            // Asked with the chunk's true length, and after waiting for nodes, there may be a longer one.
-            // And a repeated request may find its write closed.
+            // Offer only a full chain: a later `Allocate`, which knows the chunk's length and waits for nodes, may find
+            // a longer one. Also, a repeated request may find its write closed.
             let is_usable = nodes.len() >= replicas.into() && dfs.namespace().is_open(write);
             let chain = is_usable.then(|| self.issuer(requester).writing(write, nodes));
             OpenedWrite {

@@ -24,7 +24,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
     }
 }
 
-/// The largest first. A user is shown only that user's own.
+/// The holders, largest first. A user is shown only their own.
 fn holders(namespace: &Namespace, mut jobs: BTreeMap<HoldId, String>, requester: &Member) -> Vec<ScratchHolder> {
     let mut totals: BTreeMap<(ScratchPurpose, &str), Usage> = BTreeMap::new();
     for (hold, owner, usage) in namespace.scratch_folders() {

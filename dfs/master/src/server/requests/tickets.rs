@@ -20,7 +20,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
         TicketChecker { key: self.secret().of_node(node), now: self.uptime() }
     }
 
-    /// `hold` is the one in which the file was looked up.
+    /// Adds the capabilities that a user needs to read the file. `hold` is the hold in which the file was looked up.
     pub(crate) fn add_capabilities(&self, requester: &Requester, hold: Option<HoldId>, file: &mut FileDescription) {
         if requester.caller.role == Role::User {
             let place = Place::new(hold, file.path.clone());
@@ -60,7 +60,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
         claims.iter().map(claimed_ranges).collect()
     }
 
-    /// Trades a claim to an extent for one to the same bytes where they are now.
+    /// Exchanges a claim to an extent for a claim to the same bytes where compaction has moved them.
     pub(crate) fn transfer_claim(
         &self,
         requester: &Requester,
@@ -76,7 +76,8 @@ impl<M: DfsMachine> ActiveLeader<M> {
         Ok(ClaimedExtent { extent, claim: Some(Claim { place, extent, capability }) })
     }
 
-    /// A user's ticket covers `ranges`. The others' covers the chunk: they repair it, or could ask for any file anyway.
+    /// A user's ticket covers `ranges`. Other members' tickets cover the whole chunk, since they either repair it or
+    /// may read any file anyway.
     pub(crate) fn add_ticket(
         &self,
         requester: &Requester,

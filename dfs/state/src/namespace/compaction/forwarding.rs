@@ -1,6 +1,6 @@
-//! Where compaction has taken bytes, for readers that learned their extents before it did.
+//! Where compaction has moved bytes, for readers that learned their extents before the move.
 //!
-//! It speaks of bytes and not of files, so it serves a reader whose file has since been moved, lengthened or replaced.
+//! It maps byte ranges and not files, so it also serves a reader whose file was since moved, appended to or replaced.
 
 use alloc::collections::VecDeque;
 use alloc::vec;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ChunkId, ChunkState, Extent, Namespace, Uptime};
 
-/// Moves are forgotten a generation at a time, each of which takes those of this long.
+/// Moves are grouped into generations of this length, and are forgotten a generation at a time.
 const GENERATION: Duration = Duration::from_secs(3600);
 const KEEP_FOR: Duration = Duration::from_secs(24 * 3600);
 /// With more moves than this, which take 48 bytes each, they are kept only for the length of a generation.
@@ -22,14 +22,15 @@ const HOPS: usize = 1 << 14;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(in super::super) struct Forwarding {
-    /// From the oldest on.
+    /// Oldest first.
     generations: VecDeque<Generation>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Generation {
     ends: Uptime,
-    /// By the old chunk, the end of the run in it, and the new chunk: copies of a file may have gone different ways.
+    /// The key is the old chunk, the end of the range in it, and the new chunk. The last is needed because copies of a
+    /// file may have been moved to different chunks.
     moves: DigestedMap<(ChunkId, u32, ChunkId), ExtentMove>,
 }
 
@@ -73,7 +74,8 @@ impl Forwarding {
         }
     }
 
-    /// Runs of one chunk never overlap, so the one that holds the extent is the first to end at or after it.
+    /// Where an extent has moved. The ranges in one chunk never overlap, so the one that holds the extent is the first
+    /// to end at or after it.
     fn destinations(&self, extent: Extent) -> impl Iterator<Item = Extent> {
         self.generations.iter().flat_map(move |generation| {
             let moves = generation.moves.iter_from(&(extent.chunk, extent.end(), ChunkId::from_u128(0)));
@@ -86,7 +88,7 @@ impl Forwarding {
 }
 
 impl Namespace {
-    /// The same bytes in chunks that live. An extent for which none is found comes back as it is.
+    /// Maps each extent to the same bytes in a live chunk. If there is none, the extent is returned unchanged.
     pub fn follow(&self, extents: &[Extent]) -> Vec<Extent> {
         let mut hops = 0..HOPS;
         let mut find = |extent: Extent| {

@@ -1,4 +1,4 @@
-//! Compaction: runs of tiny extents are merged, and what still lives in mostly dead chunks is moved out of them.
+//! Compaction: runs of tiny extents are merged, and live bytes are moved out of mostly dead chunks.
 //!
 //! The leader plans on a snapshot and has a node copy the bytes into a new chunk. Log entries then point the files at
 //! it, each only if it still has the extents that were copied. Nothing is deleted here: an old chunk dies, like any
@@ -25,7 +25,7 @@ use crate::{ChangeOutcome, ChunkEvent, ChunkId, ChunkState, Extent, Refusal, Upt
 /// The log entries of compaction.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum CompactionStep {
-    /// Opens a write, which keeps the new chunk until files refer to it, for the node that is to make the chunk.
+    /// Opens a write for the node that is to make the new chunk. The write keeps the chunk until files refer to it.
     Begin {
         copier: String,
     },
@@ -34,12 +34,12 @@ pub enum CompactionStep {
     End(WriteId),
     /// Points files at a chunk that the search after a restore has found to hold their bytes.
     Adopt(Relocation),
-    /// No file needs these chunks, which a search has kept.
+    /// Gives up these chunks, which the search after a restore has kept and no file needs.
     Discard {
         search: u64,
         chunks: Vec<ChunkId>,
     },
-    /// No file needs any.
+    /// Ends the search after a restore: no file needs any chunk that it has kept.
     EndSearch(u64),
 }
 
@@ -47,7 +47,7 @@ pub enum CompactionStep {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Relocation {
     pub chunk: ChunkId,
-    /// With that of its origin table.
+    /// The chunk's length, including its origin table.
     pub length: u32,
     pub table_length: u32,
     pub edits: Vec<ExtentEdit>,
@@ -83,7 +83,7 @@ impl Digest for Compaction {
 }
 
 impl Compaction {
-    /// Notes a change that may have made work.
+    /// Records a change that may have created work for compaction.
     pub fn trigger(&mut self) {
         self.trigger_count += 1;
     }
@@ -103,18 +103,18 @@ impl Namespace {
         self.compaction.trigger_count
     }
 
-    /// The files that may be compacted, with their copies and extents. That is all but those of running jobs, whose
-    /// tasks have been told the extents.
+    /// The files that may be compacted, with their numbers of replicas and their extents. Files of running jobs are
+    /// left out, since their tasks already have the extents.
     pub fn movable_files(&self) -> impl Iterator<Item = (&FileKey, u8, &[Extent])> {
         self.files_outside(self.holds.roots_without_expiry().collect())
     }
 
-    /// As [`Self::movable_files`], with those of running jobs.
+    /// As [`Self::movable_files`], but including the files of running jobs.
     pub fn all_files(&self) -> impl Iterator<Item = (&FileKey, u8, &[Extent])> {
         self.files_outside(Vec::new())
     }
 
-    /// Those that are being freed are left out too.
+    /// All files except those under the folders in `waiting`, or under folders that are being freed.
     fn files_outside(&self, mut waiting: Vec<FolderId>) -> impl Iterator<Item = (&FileKey, u8, &[Extent])> {
         waiting.extend(self.tree.condemned());
         let mut left_alone = BTreeSet::new();
@@ -160,7 +160,7 @@ impl Namespace {
         Ok(ChangeOutcome::Done)
     }
 
-    /// Leaves the file's time, stamp and attributes as they are, and a file that has changed alone.
+    /// Points one file at the new chunk, unless the file has changed. Its time, stamp and attributes stay as they are.
     pub(super) fn relocate(&mut self, to: &Relocation, edit: &ExtentEdit) {
         let chunk = to.chunk;
         let ExtentEdit { file: (folder, name), old, offset, crc } = edit;
@@ -177,7 +177,7 @@ impl Namespace {
         }
     }
 
-    /// Where the file still has the extents that were copied, and its number of copies.
+    /// Finds the copied extents in the file, if it still has them, and returns its number of replicas too.
     pub(super) fn find_extents(
         &self,
         ExtentEdit { file: (folder, name), old, .. }: &ExtentEdit,

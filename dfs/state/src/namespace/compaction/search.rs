@@ -1,7 +1,7 @@
 //! The search that follows a restore, for bytes that compaction moved after the backup was taken.
 //!
-//! It begins with safe mode. A release does not end it, since a compacted chunk that a file needs may lie on nodes that
-//! are down: such chunks stay until the leader has read their origin tables, or no file is short of replicas.
+//! It begins with safe mode, but outlasts it, since a compacted chunk that a file needs may be on nodes that are down.
+//! Such chunks are kept until the leader has read their origin tables, or no file is short of replicas.
 
 use chunkmill_state::{Digest, DigestHasher, DigestedMap};
 use serde::{Deserialize, Serialize};
@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::Namespace;
 use crate::{ChunkEvent, ChunkId, Refusal};
 
-/// What goes on after a release.
+/// The state of a search that continues after safe mode has ended.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RestoreSearchState {
-    /// The serial of the release. What this log has compacted since is none of the search's business.
+    /// The log's serial number when safe mode ended. The search ignores chunks that this log has compacted since.
     since: u64,
     discarded: DigestedMap<ChunkId, ()>,
 }
@@ -28,12 +28,12 @@ impl Namespace {
         self.in_safe_mode() || self.compaction.search.is_some()
     }
 
-    /// Names the search that goes on since the last release, outside safe mode. Only such a one gives chunks up.
+    /// The id of the search that has continued since safe mode ended. Only such a search may discard chunks.
     pub fn released_search(&self) -> Option<u64> {
         self.compaction.search.as_ref().filter(|_| !self.in_safe_mode()).map(|search| search.since)
     }
 
-    /// Whether this chunk may hold bytes that files have lost. If so it is not dead, and can be adopted.
+    /// Whether this chunk may hold bytes that files have lost. If so it is not dead, and files can be pointed at it.
     pub fn is_search_candidate(&self, chunk: ChunkId) -> bool {
         let mark = chunk.write().0;
         let covers = |search: &RestoreSearchState| {
@@ -64,7 +64,7 @@ impl Namespace {
         Ok(())
     }
 
-    /// A step is void if safe mode has begun again since it was planned.
+    /// The search with this id. A step is refused if safe mode has begun again since it was planned.
     fn search_mut(&mut self, since: u64) -> Result<&mut RestoreSearchState, Refusal> {
         let is_current = self.released_search() == Some(since);
         self.compaction.search.as_mut().filter(|_| is_current).ok_or(Refusal::SafeMode)

@@ -22,7 +22,7 @@ const ASSIGN_EVERY: Duration = Duration::from_millis(250);
 impl<M: DfsMachine> ActiveLeader<M> {
     /// Runs until it is dropped.
     pub(crate) async fn keep_metadata_copies(&self) {
-        // The nodes that have a copy get their chance to show it.
+        // Give the nodes that already have a copy time to report it.
         if self.wait_for(|leader, _| leader.nodes_had_time_to_connect(Instant::now()).then_some(())).await.is_err() {
             return;
         }

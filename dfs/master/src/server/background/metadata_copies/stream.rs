@@ -19,7 +19,7 @@ const NODE_WAIT: Duration = Duration::from_secs(30);
 /// A new snapshot is sent once the changes take this much, and as much as the last snapshot did. So snapshots add no
 /// more than the changes themselves, however large the state is.
 const SNAPSHOT_AFTER_BYTES: usize = 16 << 20;
-/// And after this long, so that no copy rots unseen.
+/// A new snapshot is also sent after this long, so that corruption of a copy does not go unnoticed.
 const SNAPSHOT_EVERY: Duration = Duration::from_secs(86_400);
 
 /// Why the leader cannot update a node's copy. The status shows the text.
@@ -88,7 +88,8 @@ impl<M: DfsMachine> CopyStream<M> {
         self.change_bytes >= SNAPSHOT_AFTER_BYTES.max(self.snapshot_bytes) || self.opened.elapsed() >= SNAPSHOT_EVERY
     }
 
-    /// Returns where the node's copy then is on its disk, unless an earlier stream's copy is still ahead of this one's.
+    /// Sends the latest changes, and returns the position that the node has on disk. Returns `None` while this stream's
+    /// copy has not yet replaced that of an earlier stream.
     pub async fn send_changes(&mut self) -> Result<Option<CopyPosition>, CopyUpdateError> {
         let epoch = self.epoch;
         let (pieces, position) = self.feed.take(|machine| CopyPosition::of(epoch, machine.dfs().namespace()))?;

@@ -55,7 +55,7 @@ impl<M: DfsMachine> CopyUpdater<M> {
         let mut holders = self.holders.clone();
         loop {
             let nodes = holders.borrow_and_update().clone();
-            // A node whose disk is too full for the list may still have a copy to discard.
+            // A node whose disk is too full for the list of holders may still have a copy to discard.
             if nodes.is_empty() || self.command(CopyCommand::NoteHolders(nodes)).await.is_ok() {
                 holders.changed().await?;
             } else {
@@ -103,7 +103,8 @@ impl<M: DfsMachine> CopyUpdater<M> {
         self.leading.log().peek(|machine| copy.is_superseded_by(self.leading.epoch(), machine.dfs().namespace()))
     }
 
-    /// A copy that this log cannot account for shows it to be an old one, just as a node's replicas can.
+    /// Waits until the node's newer copy is superseded, as by `chunkmill release`. Such a copy shows that this log is
+    /// stale, just as a node's unknown replicas do.
     async fn await_release(&self, copy: CopyPosition) -> Result<(), CopyUpdateError> {
         self.note(|progress| (progress.state, progress.problem) = (CopyState::Newer, None));
         tracing::warn!(node = self.node.name, "the node's copy of the metadata is newer, and is kept until a release");
@@ -131,7 +132,7 @@ impl<M: DfsMachine> CopyUpdater<M> {
                 self.keep_up(&mut stream).await?;
             }
             let replaces = lock(&self.progress).copy.map(|(copy, _)| copy);
-            // The former stream goes on until the node takes the next in its place, which ends it with an error.
+            // The old stream continues until the node switches to the new one, which ends the old one with an error.
             let meanwhile = async {
                 while self.keep_up(&mut stream).await.is_ok() {}
                 std::future::pending().await
