@@ -1,4 +1,4 @@
-//! A local cluster of real processes, the faults that a test can inflict on it, and short ways to ask it things.
+//! A local cluster of real processes, with helpers that inject faults and query its state.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -67,7 +67,7 @@ impl Cluster {
         folders.map(|folder| folder.file_name().unwrap().to_str().unwrap().to_owned()).collect()
     }
 
-    /// Each is named after its chunk.
+    /// The paths of a node's replica files. Each is named after its chunk.
     pub fn replica_files(&self, node: &str) -> Vec<PathBuf> {
         files_in(&self.member_folder(node).join("chunks"))
     }
@@ -107,7 +107,7 @@ impl Cluster {
         wait_until("the killed process is gone", || !self.is_running(name));
     }
 
-    /// Kills all that run, at nearly the same instant.
+    /// Kills all running processes, at nearly the same instant.
     pub fn kill_all(&self) {
         let running: Vec<_> = self.members().into_iter().filter(|name| self.is_running(name)).collect();
         running.iter().for_each(|name| self.signal(name, Signal::KILL));
@@ -130,7 +130,7 @@ impl Cluster {
         self.restart_under(&[""; 0], name);
     }
 
-    /// The same, through a command such as `strace`.
+    /// As [`Self::restart`], through a command such as `strace`.
     #[track_caller]
     pub fn restart_under(&self, wrapper: &[impl AsRef<OsStr>], name: &str) {
         let folder = self.member_folder(name);

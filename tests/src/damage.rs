@@ -1,11 +1,11 @@
-//! What a failing disk does to a file.
+//! Damages a file as a failing disk would.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-/// Each strikes at so many hundredths of the file's length, from 0 to 99.
+/// A kind of damage. The number is its position, as a percentage of the file's length from 0 to 99.
 #[derive(Clone, Copy, Debug)]
 pub enum Damage {
     /// One bit flips.

@@ -21,7 +21,7 @@ pub use run::{Outcome, Run, Running};
 pub use rustix::process::Signal;
 pub use sandbox::Sandbox;
 
-/// Far longer than anything takes, even on a busy machine.
+/// The usual deadline: far longer than anything takes, even on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]
@@ -42,7 +42,8 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
 }
 
-/// Asks less often as time passes, so that short waits end promptly and long ones cost little.
+/// Calls `probe` until it gives a value or `limit` passes. It backs off, so short waits end promptly
+/// and long ones cost little.
 fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
@@ -73,7 +74,7 @@ pub fn number_from(variable: &str) -> Option<u64> {
     Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a number, not {text:?}")))
 }
 
-/// Says that a test cannot run for want of a program. CI must have them all, so there it fails.
+/// Reports that a test is skipped because a program is missing. CI must have every program, so there the test fails.
 pub fn skip(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "CI may not skip a test: {why}");
     announce(&format!("skipped: {why}"));

@@ -37,7 +37,7 @@ impl Run {
         Self { input: Some(bytes.as_ref().to_vec()), ..self }
     }
 
-    /// Unless it was given, standard input is a pipe that stays open until [`Running::wait`].
+    /// Starts the program. Unless input was given, standard input is a pipe that stays open until [`Running::wait`].
     pub fn spawn(mut self) -> Running {
         let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().unwrap());
         match self.input {

@@ -8,8 +8,8 @@ use std::process::{Child, Command, Stdio};
 
 use crate::{Run, program, programs};
 
-/// Waits for its standard input to end, which it does even if the test is killed. A `local up` may then still hold a
-/// cluster's lock, hence the retries.
+/// The clean-up script. It waits for its standard input to end, which happens even if the test is killed. A `local up`
+/// may then still hold a cluster's lock, hence the retries.
 const REAPER: &str = r#"
 read _
 find "$1" -name local.toml | while read -r file; do
@@ -39,7 +39,7 @@ impl Sandbox {
         let mut reaper = Command::new("sh");
         reaper.args(["-c", REAPER]).arg(program("chunkmill"));
         let root = tempfile::Builder::new().prefix("chunkmill-test-").tempdir().unwrap().keep().canonicalize().unwrap();
-        // In a group of its own, where Ctrl-C does not reach it.
+        // The clean-up script runs in a process group of its own, where Ctrl-C does not reach it.
         reaper.arg(&root).process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let sandbox = Self { reaper: reaper.spawn().unwrap(), root, cluster: None, wrapper: Vec::new() };
         for name in ["work", "home", "tmp"] {
@@ -58,7 +58,7 @@ impl Sandbox {
         self.root.join("tmp")
     }
 
-    /// Makes the parent folders too.
+    /// Writes a file, and makes its parent folders.
     pub fn write(&self, relative: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(relative);
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, bytes)).unwrap();

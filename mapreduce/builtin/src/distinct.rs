@@ -1,4 +1,4 @@
-//! Each different line once.
+//! The `distinct` job: writes each different line once.
 
 use chunkmill_job::{Combiner, Emitter, Job, Output, Record, Result, Setup, Values};
 

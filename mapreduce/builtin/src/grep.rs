@@ -1,4 +1,4 @@
-//! The lines that match `pattern`, in the order of the input.
+//! The `grep` job: writes the lines that match `pattern`, in the order of the input.
 
 use chunkmill_job::{Block, Emitter, Job, Record, Result, Setup};
 use memchr::{memchr, memrchr};

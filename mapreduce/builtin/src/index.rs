@@ -1,11 +1,11 @@
-//! `word TAB` the sorted, comma-separated files that hold it.
+//! The `index` job, an inverted index: writes each word, a TAB, and the sorted, comma-separated files that hold it.
 
 use std::collections::BTreeSet;
 
 use chunkmill_job::{Emitter, Job, Output, Record, Result, Setup, Values, words};
 use foldhash::HashSet;
 
-/// Forgetting words only costs emitting them again.
+/// The limit on the set of words already emitted. Forgetting words only costs emitting them again.
 const MAX_SEEN_BYTES: usize = 64 << 20;
 const BYTES_PER_SEEN_WORD: usize = 64;
 

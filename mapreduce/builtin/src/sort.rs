@@ -1,4 +1,4 @@
-//! Every line, in byte order across the parts.
+//! The `sort` job: writes every line, in byte order across the part files.
 
 use chunkmill_job::{Emitter, Job, Output, Record, Result, Setup, Values};
 

@@ -1,4 +1,4 @@
-//! From `key TAB count` lines, the `n` largest counts, descending, ties by key.
+//! The `top` job: from `key TAB count` lines, writes the `n` largest counts in descending order, with ties by key.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -1,4 +1,4 @@
-//! `word TAB count` for each word.
+//! The `wordcount` job: writes `word TAB count` for each word.
 
 use chunkmill_job::{Block, Combiner, Emitter, Job, Output, Record, Result, Setup, Values, words};
 

@@ -19,7 +19,7 @@ use tokio::runtime::Handle;
 use crate::{Backend, Client};
 
 impl Client {
-    /// `input` is how the job reads, with the choices of its own code.
+    /// `input` is the job's input options, including those that its own code has set.
     pub(crate) async fn resolve_csv_columns(
         &self,
         base: &Path,
@@ -36,7 +36,7 @@ impl Client {
         Ok(())
     }
 
-    /// Lists and opens files for the search. What is wrong with a file's content is left for the job to report.
+    /// Lists and opens the files for a [`TableSearch`]. A file with bad content is left for the job to report.
     async fn find_table(
         &self,
         base: &Path,
@@ -94,12 +94,12 @@ impl Client {
     }
 }
 
-/// A file of the DFS, for code that blocks.
+/// A DFS file with blocking reads.
 struct BlockingDfsFile {
     dfs: chunkmill_dfs::Client,
     runtime: Handle,
     file: FileDescription,
-    /// Tells a failure of the cluster from a bad file.
+    /// Set if the cluster caused a read to fail, so that this is not taken for a bad file.
     cluster_error: Arc<OnceLock<String>>,
 }
 

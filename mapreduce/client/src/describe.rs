@@ -15,8 +15,8 @@ use chunkmill_task::protocol::{
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 const STDERR_BYTES: usize = 1000;
 
-/// Blocks. `program` is an absolute path. Also returns how the job reads, if that is CSV, and adds its code's choices
-/// to `options`.
+/// Runs `program`, an absolute path, to get its description. It blocks. For a job that reads CSV, it also returns the
+/// input options, and adds those that the job's code has set to `options`.
 pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<(Description, Option<InputOptions>), Error> {
     let refuse = |why: String| Error::Refused(format!("cannot run {}: {why}", program.display()));
     let folder = tempfile::tempdir().map_err(Error::local("make a folder in", &std::env::temp_dir()))?;

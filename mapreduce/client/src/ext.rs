@@ -1,5 +1,5 @@
-//! The methods of [`Job`] and [`Client`] that only Chunkmill's own programs use. They are in traits so that they are no
-//! part of the promised API.
+//! The methods of [`Job`] and [`Client`] that only Chunkmill's own programs use. They are in extension traits to keep
+//! them out of the stable API.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -42,7 +42,8 @@ pub impl Job {
         &mut self.options
     }
 
-    /// The absolute paths that the job's commands, parameters and environment name. It may use them without shipping them.
+    /// The absolute paths that the job's commands, parameters and environment name. It may use them
+    /// without shipping them.
     fn named_paths(&self) -> Vec<String> {
         unshipped::named_paths(self)
     }

@@ -82,7 +82,7 @@ impl Job {
         self.with(|options| options.inputs.push(path.into()))
     }
 
-    /// The folder that appears, whole, when the job succeeds.
+    /// Sets the output folder, which appears atomically when the job succeeds.
     pub fn output(self, folder: impl Into<String>) -> Self {
         self.with(|options| options.output = folder.into())
     }
@@ -104,12 +104,12 @@ impl Job {
         self
     }
 
-    /// Zero runs maps only. By default the input's size decides.
+    /// Sets the number of reduce tasks. Zero runs maps only. By default the input's size decides.
     pub fn reducers(self, reducers: u32) -> Self {
         self.with(|options| options.reducers = Some(reducers))
     }
 
-    /// How the input's files become records, if not as the job itself chooses.
+    /// Sets the input format, in place of the job's own choice.
     pub fn format(self, format: Format) -> Self {
         self.with(|options| options.setup.input.format = Some(format))
     }
@@ -119,7 +119,7 @@ impl Job {
         self.with(|options| options.setup.output.compress = Some(codec))
     }
 
-    /// Keeps the maps' output for later runs, and maps only what earlier ones did not.
+    /// Keeps the maps' output for later runs, and runs only the maps whose output no earlier run has kept.
     pub fn incremental(self, incremental: bool) -> Self {
         self.with(|options| options.incremental = incremental)
     }
@@ -157,7 +157,7 @@ impl Job {
         self
     }
 
-    /// No path may be a URI, but for `dfs:/PATH` as a file to ship.
+    /// Refuses paths that are URIs, except `dfs:/PATH` for a file to ship.
     pub(crate) fn refuse_schemes(&self) -> Result<(), Error> {
         let shipped = self.attachments.iter().filter_map(|attachment| attachment.source.to_str());
         let paths = self.options.inputs.iter().chain([&self.options.output]).map(String::as_str);

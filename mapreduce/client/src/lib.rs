@@ -1,7 +1,7 @@
 //! Submits jobs and follows them, on a cluster or on this machine.
 //!
-//! `chunkmill-mapreduce` shows the part of it that is promised to programs. The rest, which includes every trait here,
-//! is internal to Chunkmill and may change with any release.
+//! `chunkmill-mapreduce` re-exports the stable part of this crate. The rest, which includes every trait here, is
+//! internal to Chunkmill and may change with any release.
 // The traits have one implementation each, so their futures are as `Send` as those of inherent methods.
 #![allow(async_fn_in_trait)]
 

@@ -30,7 +30,7 @@ pub struct PendingUpload {
     pub file: File,
 }
 
-/// Blocks. The program, if there is one, comes first.
+/// Prepares all the files to ship, with the program first if there is one. It blocks.
 pub fn pack(job: &Job, destination: Destination) -> Result<(Vec<ShippedFile>, Vec<PendingUpload>), Error> {
     let program = job.program.clone().map(|source| (Attachment { source, name: None, unpack: false }, true));
     let (mut shipped_files, mut uploads) = (Vec::new(), Vec::<PendingUpload>::new());

@@ -30,21 +30,21 @@ use tokio::sync::mpsc;
 
 use crate::{Backend, JobHandle, unexpected};
 
-/// The replay runs as a middle attempt. A first attempt does not track its exact record, and a last one runs again to
-/// search for a bad record.
+/// The replay runs as neither a first nor a last attempt. A first attempt does not track its exact record, and a last
+/// one runs again to search for a bad record.
 const ATTEMPT_NUMBER: u32 = 1;
 const TO_TRUST: &str = "If you trust the job with your files and keys, add --unconfined.";
 
 /// Which task to replay, and how.
 #[derive(Clone, Debug, Default)]
 pub struct ReplayOptions {
-    /// By default the one that made the job fail.
+    /// The task to replay. By default it is the one that made the job fail.
     pub task: Option<String>,
     /// A command that starts the task's program, such as a debugger.
     pub under: Vec<String>,
     /// A new folder for the files that the task writes.
     pub output: Option<PathBuf>,
-    /// Another member's task runs with all the caller's rights, as the caller's own does.
+    /// Run another member's task with all the caller's rights, as the caller's own tasks are run.
     pub unconfined: bool,
     /// Folders that a confined task must not see wherever they lie, such as the one with the caller's key.
     pub secrets: Vec<PathBuf>,
@@ -58,7 +58,8 @@ pub struct Replayed {
 }
 
 impl JobHandle {
-    /// An administrator may replay anyone's job, whose code could otherwise take the administrator's key.
+    /// Confines the task if it is another member's. An administrator may replay anyone's job, whose code could
+    /// otherwise steal the administrator's key.
     async fn confiner(&self, replay: &ReplayOptions, folder: &Path) -> Result<Option<Arc<Confiner>>, Error> {
         let Backend::Cluster(dfs) = &self.client.0 else { return Ok(None) };
         let owner = self.report().await?.owner;
@@ -143,7 +144,8 @@ impl JobHandle {
 /// Running one task of a job again.
 #[easy_ext::ext(ReplayExt)]
 pub impl JobHandle {
-    /// A reduce needs the output of every map, so those run first. It ends early, and tidily, once `stop` resolves.
+    /// Replays a task. A reduce needs the output of every map, so those run first. Once `stop` resolves, the replay
+    /// ends early and cleans up.
     async fn replay(&self, replay: ReplayOptions, stop: impl Future<Output = ()>) -> Result<Replayed, Error> {
         let ReplayTasks { description, tasks: mut replay_tasks } =
             self.replay_tasks(replay.task.as_deref().map(str::parse).transpose()?, 1).await?;

@@ -13,7 +13,7 @@ use chunkmill_task::protocol::TASK_FLAG;
 use crate::packing::{self, Destination, PendingUpload};
 use crate::{Backend, Client, Job, JobHandle, describe, unexpected, unshipped};
 
-/// How long one upload may take, and so how long those of a client that died are kept.
+/// How long one upload may take. It is also how long the uploads of a client that died are kept.
 const UPLOAD_TIME: Duration = Duration::from_secs(4 * 3600);
 
 impl Client {

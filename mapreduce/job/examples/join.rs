@@ -1,7 +1,8 @@
 //! Joins orders to their customers. A secondary sort puts each customer ahead of their orders, oldest first, so the
 //! reduce holds one name in memory however many orders there are.
 //!
-//! `mapreduce run --program join --input /shop/customers /shop/orders --param customers=/shop/customers --output /joined`
+//! `mapreduce run --program join --input /shop/customers /shop/orders --param customers=/shop/customers
+//! --output /joined`
 //!
 //! Both inputs are CSV without a header: `id,name` and `customer id,day,amount`. The output is `id,name,day,amount`.
 

@@ -32,7 +32,7 @@
 //! # Ok::<(), chunkmill_job::Error>(())
 //! ```
 //!
-//! What these pages show is promised. The crate `chunkmill-task`, which holds the engine, is internal and may change.
+//! The API on these pages is stable. The crate `chunkmill-task`, which holds the engine, is internal and may change.
 
 #![warn(missing_docs)]
 

@@ -4,7 +4,8 @@ use chunkmill_task::job_registry::JobRegistry;
 use chunkmill_task::runtime;
 use chunkmill_task::typed::Job;
 
-/// The jobs of an executable, by name. `mapreduce run --program EXECUTABLE [JOB]` needs the name only if there are several.
+/// The jobs of an executable, by name. `mapreduce run --program EXECUTABLE [JOB]` needs the name only
+/// if there are several.
 #[derive(Clone, Debug, Default)]
 pub struct Program(JobRegistry);
 

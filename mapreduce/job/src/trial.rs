@@ -68,7 +68,7 @@ impl Results {
     /// The part files in name order, as `dfs cat --text` shows them, with U+FFFD for what is not UTF-8.
     ///
     /// # Panics
-    /// If the job wrote a file that opens like a kv file and is none.
+    /// If the job wrote a file that starts like a kv file but is not a valid one.
     pub fn text(&self) -> String {
         self.0.text()
     }

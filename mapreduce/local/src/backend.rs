@@ -1,4 +1,5 @@
-//! The job table of one local job. With no other master to agree with, a command is applied as it is logged.
+//! The coordinator's backend for one local job. There is no Raft log, so each command is applied to the
+//! job table at once.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -57,7 +58,7 @@ impl LocalBackend {
             return Ok(None);
         };
         tree.open(&inputs).map_err(Error::Refused)?;
-        // A job is known as local by its number.
+        // The job number 0 marks a job as local.
         let id = JobId { number: 0, era: fastrand::u32(..) };
         table.admit(context(), id, job, None, inputs);
         Ok(Some(id))

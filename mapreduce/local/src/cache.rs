@@ -30,14 +30,14 @@ const LINEAGES: CacheSection =
 const STAMPS: CacheSection =
     CacheSection { folder: "stamps", format: Format::new("local stamp", *b"CMls", 1), max_entries: 50_000 };
 
-/// A smaller file is hashed as quickly as its cached hash, or stamp, is looked up.
+/// A smaller file's stamp (its content hash) is not cached, since hashing the file is as quick as looking it up.
 const STAMP_FROM_BYTES: u64 = 256 << 10;
-/// A file that changed more recently could change again within one tick of its file system's clock, unseen.
+/// A file that changed more recently could change again without its timestamps showing it, so its stamp is not cached.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 pub type FinishedJob = (JobRecord, JsonEncoded<Vec<AttemptLog>>);
 
-/// The cache folder, which a user without a home folder lacks.
+/// The cache folder. It is absent for a user with no home folder.
 #[derive(Clone)]
 pub struct Cache(Option<PathBuf>);
 
@@ -96,7 +96,7 @@ impl Cache {
         }
     }
 
-    /// Each job has a file of its own, so that jobs that run together keep out of each other's way.
+    /// Each job has a lineage file of its own, so that concurrent jobs do not overwrite each other's.
     fn lineage_name(options: &SubmitOptions) -> String {
         format!("{:032x}", cache_keys::hash(&(&options.setup, &options.env)))
     }
@@ -110,7 +110,7 @@ impl Cache {
         self.trim(&LINEAGES);
     }
 
-    /// A hash of a file's content. It is read again only if its inode has changed in any way.
+    /// A hash of a file's content. The file is read again only if its inode has changed in any way.
     pub fn stamp(&self, path: &Path, metadata: &fs::Metadata) -> io::Result<u128> {
         let (file, now) = (File::open(path)?.take(metadata.len()), SystemTime::now());
         let name = format!("{:x}-{:x}", metadata.dev(), metadata.ino());

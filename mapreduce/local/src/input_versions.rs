@@ -1,4 +1,5 @@
-//! Local files cannot be pinned, so a job notes which version of each it was given, and fails rather than mix two.
+//! Local files cannot be pinned, so a job records the version of each input file, and fails rather than
+//! mix two versions.
 
 use std::collections::HashMap;
 use std::fs::{self, Metadata};
@@ -7,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub const CHANGED: &str = "it has changed since the job was submitted; run the job again";
 
-/// Clones share what has been noted.
+/// The version of each input file, by path. Clones share the map.
 #[derive(Clone, Default)]
 pub struct InputVersions(Arc<Mutex<HashMap<String, InputVersion>>>);
 
@@ -23,7 +24,7 @@ impl InputVersion {
         Self { inode: metadata.ino(), bytes: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
     }
 
-    /// A file that has grown is taken for a log that was appended to, whose earlier bytes are unchanged.
+    /// Whether the bytes of this version are still there. A file that has grown is assumed to have been appended to.
     fn is_prefix_of(self, now: Self) -> bool {
         self == now || (self.inode == now.inode && self.bytes < now.bytes)
     }
@@ -42,7 +43,7 @@ impl InputVersions {
         self.noted().get(path).is_none_or(|then| then.is_prefix_of(InputVersion::of(metadata)))
     }
 
-    /// A file that was written to in place, and so perhaps under a task that had it open.
+    /// The first of `paths` that was overwritten in place, perhaps while a task had it open.
     pub fn rewritten<'a>(&self, mut paths: impl Iterator<Item = &'a str>) -> Option<&'a str> {
         let noted = self.noted();
         paths.find(|&path| match (noted.get(path), fs::metadata(path).map(|now| InputVersion::of(&now))) {

@@ -37,7 +37,7 @@ pub use storage::LocalStorage;
 pub use tree::resolve as resolve_links;
 
 const NODE_NAME: &str = "local";
-/// Older jobs of this process are looked up in the cache, like those of any other.
+/// How many finished jobs stay in memory. Older ones are looked up in the cache, like those of other processes.
 const MAX_FINISHED_RUNS: usize = 100;
 
 /// Runs jobs in this process, and answers the requests that a cluster's master would.
@@ -73,7 +73,7 @@ impl LocalRunner {
         Ok((spec, tree))
     }
 
-    /// The files that one input stands for, but for empty ones.
+    /// The files that one input path or pattern matches, except empty ones.
     pub async fn files_with_bytes(&self, base: &Path, output: &str, pattern: &str) -> Result<Vec<String>, Error> {
         let (tree, pattern) = (LocalTree::new(base.into(), output, self.cache.clone()), pattern.to_owned());
         let list = move || {

@@ -1,5 +1,5 @@
-//! Looks for input on this machine, where there are links, names that are not UTF-8 and folders that may not be read.
-//! Whatever cannot be looked at is an error, since it may hold data.
+//! Lists input files on this machine, where there are links, names that are not UTF-8 and unreadable folders. Whatever
+//! cannot be read is an error, since it may hold data.
 
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
@@ -30,7 +30,7 @@ fn unless_absent<T>(outcome: io::Result<T>, path: &Path) -> Result<Option<T>, St
     }
 }
 
-/// This machine's folders, for a pattern.
+/// This machine's folders, as pattern matching lists them.
 pub struct LocalFolders<'a> {
     base: &'a Path,
     /// The lossy spellings under which paths that are not UTF-8 were listed. A pattern that matches one fails, and any
@@ -70,7 +70,7 @@ impl pattern::Folders for LocalFolders<'_> {
         Ok(names)
     }
 
-    /// Links are followed, but not one that leads back to a folder on the way to it.
+    /// Whether to descend into a folder. Links are followed, except one that leads back to an ancestor.
     fn enters(&mut self, path: &str) -> Result<bool, String> {
         let path = self.base.join(".").join(path);
         if self.non_utf8.contains(&path) {
@@ -97,19 +97,19 @@ pub enum WalkEntry<'a> {
         real_path: PathBuf,
         metadata: Metadata,
     },
-    /// A folder, or a file that is not empty.
+    /// A hidden folder, or a hidden file that is not empty.
     Hidden(&'a Path),
 }
 
 /// Visits a file, or the files under a folder. Links are followed.
 pub fn walk(top: &Path, mut visit: impl FnMut(WalkEntry) -> Result<(), String>) -> Result<(), String> {
     let has_hidden_name = |path: &Path| path.file_name().is_some_and(|name| is_hidden(&name.to_string_lossy()));
-    // The real paths of the folders on the way down, from which most others follow without a system call.
+    // The real paths of the current entry's ancestors. Most entries' real paths follow from them without a system call.
     let mut ancestors: Vec<PathBuf> = Vec::new();
     let mut entries = WalkDir::new(top).follow_links(true).into_iter();
     while let Some(entry) = entries.next() {
         let entry = match entry {
-            // Editors leave hidden links to nowhere.
+            // Editors leave hidden dangling links.
             Err(error) if error.depth() > 0 && error.path().is_some_and(has_hidden_name) => continue,
             Err(error) if leads_back_inside(&error, &ancestors) => continue,
             entry => entry.map_err(cannot("read", top))?,

@@ -32,7 +32,7 @@ pub struct LocalJob {
     backend: LocalBackend,
     worker: Arc<Worker>,
     coordinator: mpsc::Sender<CoordinatorInput>,
-    /// Set once the tasks and their files have gone.
+    /// Set once the job's tasks have ended and their files have been removed.
     finished: watch::Receiver<Option<FinishedJob>>,
 }
 
@@ -42,7 +42,7 @@ impl LocalJob {
         let work_folder = backend.state().tree.work_folder().to_owned();
         let keeps =
             backend.peek(|table| table.get(id).is_some_and(|record| spec.keeps_map_outputs(record.plan.reducers)));
-        // An output that is to be kept is written on the cache's file system, so that keeping it is a rename.
+        // Map outputs that are to be kept are written on the cache's file system, so that keeping one is a rename.
         let scratch = keeps.then(|| claim_scratch(&cache, id)).transpose()?;
         let folder = scratch.as_ref().map_or(work_folder.clone(), |(folder, _)| folder.clone());
         let kept = if keeps { cache.folder("kept").map_err(no_cache)? } else { work_folder.join("kept") };
@@ -93,7 +93,7 @@ impl LocalJob {
         let record = state.table.get(self.id).expect("a table keeps its latest job").clone();
         if spec.keeps_map_outputs(record.plan.reducers) {
             if state.tree.rewritten_input().is_some() {
-                // A map may have kept new bytes under the old stamp.
+                // An input changed during the job, so a kept map output may hold new data under the file's old stamp.
                 let _tried = cache.folder("kept").and_then(|kept| remove_tree(&kept));
             }
             cache.remember_lineages(&spec.options, &state.table.lineages);
@@ -133,7 +133,7 @@ impl LocalJob {
     }
 }
 
-/// Also clears away the folders of runs that were killed.
+/// Makes and locks the job's scratch folder in the cache. Also removes the folders of runs that were killed.
 fn claim_scratch(cache: &Cache, id: JobId) -> Result<(PathBuf, FolderLock), Error> {
     let all = cache.folder("running").map_err(no_cache)?;
     let _one_at_a_time = FolderLock::acquire(&all).map_err(no_cache)?;

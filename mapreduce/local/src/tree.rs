@@ -27,7 +27,7 @@ pub struct LocalTree {
     cache: Cache,
     output: String,
     work_folder: PathBuf,
-    /// Held on the work folder while the job runs. It is the job's claim on its output.
+    /// A lock on the work folder, held while the job runs. It keeps other jobs from writing the same output.
     claim: Option<FolderLock>,
     versions: InputVersions,
     inputs: Vec<String>,
@@ -98,7 +98,7 @@ impl LocalTree {
         self.work_folder.join("out")
     }
 
-    /// A job that was killed may have left anything here.
+    /// Empties the work folder, in which a job that was killed may have left anything.
     fn clear_work_folder(&self) -> io::Result<()> {
         for entry in fs::read_dir(&self.work_folder)? {
             let entry = entry?;
@@ -192,7 +192,7 @@ impl FileTree for LocalTree {
                 WalkEntry::File { path, real_path, metadata } => {
                     let stamp =
                         if stamped { self.cache.stamp(path, &metadata).map_err(cannot("read", path))? } else { 0 };
-                    // A real path that is not UTF-8 is escaped, so that no other is taken for it.
+                    // A real path that is not UTF-8 is escaped, so that it cannot be confused with another.
                     let real_path =
                         (real_path != path).then(|| text(&real_path).unwrap_or_else(|_| format!("{real_path:?}")));
                     let file = JobFile { path: text(path)?, bytes: metadata.len(), stamp, ..JobFile::default() };
@@ -276,7 +276,7 @@ impl Workspace for LocalTree {
     fn publish(&mut self, _: Option<HoldId>, name: Option<&str>, to: &str, replace: bool) -> Result<(), String> {
         let (from, to) = (name.map_or(self.staging_folder(), |name| self.staging_folder().join(name)), Path::new(to));
         to.parent().map_or(Ok(()), fs::create_dir_all).map_err(cannot("write", to))?;
-        // A plain rename takes the place of nothing but an empty folder.
+        // A plain rename can replace only an empty folder.
         if replace && kind_of(to).is_some() { self.swap(&from, to) } else { fs::rename(&from, to) }
             .map_err(cannot("write", to))
     }

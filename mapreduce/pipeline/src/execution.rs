@@ -146,7 +146,7 @@ impl<F: FnMut(PipelineEvent)> StageRunner<F> {
     }
 }
 
-/// Returns once the job has ended, whether by this or by itself.
+/// Kills a job, and returns once it has ended, whether by the kill or by itself.
 async fn kill(job: &JobHandle) -> Result<JobReport, StageError> {
     let report = job.kill().await.map_err(|error| StageError::Lost { job: job.id().to_owned(), error })?;
     if report.state != JobState::Running {

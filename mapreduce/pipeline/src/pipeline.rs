@@ -86,7 +86,7 @@ impl PipelinePlan {
         }
         for NamedJob { name, job } in &self.stages {
             let mut job = job.clone();
-            // Neither bears on usage, and both would have the input's content hashed.
+            // Neither option affects this check, and both would make it hash the input's content.
             (job.options_mut().stage, job.options_mut().incremental) = (None, false);
             if let Err(source @ (Error::Usage(_) | Error::Cluster(_))) = client.would_run(job).await {
                 return Err(PipelineError::Stage { stage: name.clone(), source });

@@ -23,7 +23,7 @@ pub enum StageOutcome {
     Succeeded(Box<JobReport>),
     /// Its output from an earlier run is still valid, so no job ran.
     Unchanged,
-    /// In a dry run, it is not unchanged.
+    /// In a dry run: the stage is out of date, and would run.
     WouldRun,
     /// This includes a stage whose job was killed because the pipeline was cancelled.
     Failed(StageError),

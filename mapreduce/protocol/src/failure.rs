@@ -16,9 +16,9 @@ pub struct Failure {
 /// What must change for another attempt to do better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FailureCause {
-    /// Nothing can: the job fails.
+    /// Nothing would help, so the job fails.
     Job,
-    /// Luck, or perhaps the node.
+    /// The task may just have been unlucky, or the node may be the cause.
     Task,
     Node,
     /// The node, whose disk is full.
@@ -30,7 +30,8 @@ pub enum FailureCause {
 }
 
 impl FailureCause {
-    /// The cause for an error of the node's own I/O: [`Self::Space`] for a full disk or quota, and otherwise [`Self::Node`].
+    /// The cause for an error of the node's own I/O: [`Self::Space`] for a full disk or quota, and
+    /// otherwise [`Self::Node`].
     pub fn of_io(error: &io::Error) -> Self {
         let is_full =
             |cause: &io::Error| matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
@@ -73,7 +74,7 @@ impl Failure {
         Self::new(FailureCause::Task, format!("the job's program broke the task protocol: {how}"))
     }
 
-    /// A fault of the node that is no I/O error. For those there is [`Self::io`], which recognises a full disk.
+    /// A fault of the node that is not an I/O error. For I/O errors use [`Self::io`], which recognises a full disk.
     pub fn machine(message: impl Into<String>) -> Self {
         Self::new(FailureCause::Node, message)
     }

@@ -11,7 +11,7 @@ use chunkmill_task::protocol::{Counters, Description};
 use crate::error::SpecError;
 use crate::spec::{JobSpec, MAX_COUNTERS, MIN_TASK_MEMORY, Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
 
-/// Of a job, a stage, a parameter, a counter or a counter's group.
+/// The longest name of a job, a stage, a parameter, a counter or a counter's group.
 pub const MAX_NAME_BYTES: usize = 1 << 10;
 const MAX_DELIMITER_BYTES: usize = 1 << 10;
 /// Linux starts no program with a longer `KEY=VALUE`.
@@ -111,7 +111,7 @@ pub(crate) fn check_description(description: &Description) -> Result<(), TooLong
     TooLong::check("the name that the program gives its job", description.name.len(), MAX_NAME_BYTES)
 }
 
-/// For what one task reports. The job table limits the number of a whole job's.
+/// Checks the counters that one task reports. The job table limits how many a whole job has.
 pub fn check_counters(counters: &Counters) -> Result<(), String> {
     if counters.values().map(|names| names.len().max(1)).sum::<usize>() > MAX_COUNTERS {
         return Err(format!("it has more than {MAX_COUNTERS} counters, which is the limit; emit records instead"));

@@ -36,7 +36,7 @@ pub struct JobReport {
     pub maps_done: u32,
     /// Maps whose output was kept from an earlier run.
     pub maps_reused: u32,
-    /// R.
+    /// The number of reduce tasks.
     pub reduces: u32,
     /// Reduces that have a committed attempt.
     pub reduces_done: u32,

@@ -173,7 +173,7 @@ pub struct FetchRequest {
     pub ticket: Mac,
 }
 
-/// The format of the payload that a worker puts on its node's heartbeats: a `Vec<Progress>`.
+/// The format of the payload that a worker puts on its node's heartbeats: a `Vec<AttemptProgress>`.
 pub const PROGRESS: Format = Format::protocol("task progress", *b"CMpg");
 
 #[cfg(test)]

@@ -112,7 +112,7 @@ pub struct PipelineStage {
 pub enum UnshippedFiles {
     /// A hash of their paths and content.
     Hashed(String),
-    /// They may have changed unseen, for this reason.
+    /// They may have changed without being detected, for this reason.
     Unseen(String),
 }
 

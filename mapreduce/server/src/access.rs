@@ -23,7 +23,7 @@ pub fn check(rights: Rights, jobs: &JobTable, request: &JobRequest) -> Result<()
             let is_upload =
                 |shipped_file: &ShippedFile| matches!(shipped_file.origin, ShippedFileOrigin::Upload { .. });
             match uploads {
-                // Submission uses the hold up.
+                // Submitting consumes the hold of uploads, so it needs the right to write there.
                 Some(hold) => rights.write(&(*hold).into())?,
                 None if submission.shipped_files.iter().any(is_upload) => {
                     return Err(JobServiceError::Denied(BadRequest::NotUploaded.into()));
@@ -54,7 +54,8 @@ fn is_owner_or_admin(member: &Member, owner: &str) -> bool {
     member.is_admin() || member.name == owner
 }
 
-/// Everybody sees who is using the cluster and how far they are. Paths, keys, counters and errors may tell of the data.
+/// Filters a report for a member. Everybody may see who uses the cluster and their jobs' progress, but paths, keys,
+/// counters and errors may reveal data.
 pub fn shown_to(member: &Member, report: JobReport) -> JobReport {
     if is_owner_or_admin(member, &report.owner) {
         return report;
@@ -69,7 +70,7 @@ pub fn shown_to(member: &Member, report: JobReport) -> JobReport {
     shown
 }
 
-/// All but what the input's patterns match, which is for [`matches`].
+/// Checks a job's paths, except those that its input patterns match, which [`matches`] checks.
 fn check_paths(rights: Rights, options: &SubmitOptions, shipped_files: &[ShippedFile]) -> Result<(), Refusal> {
     let place = |path: &str| DfsPath::parse(path).map(Place::from);
     options.inputs.iter().try_for_each(|pattern| rights.glob(pattern))?;

@@ -1,4 +1,5 @@
-//! The coordinator's view of a cluster, and what keeps one running for each term in which this master leads.
+//! The coordinator's backend on a cluster, and the loop that runs a coordinator for each term in which
+//! this master leads.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -34,7 +35,7 @@ const LOCATIONS_WAIT: Duration = Duration::from_millis(500);
 const HELLO_WAIT: Duration = Duration::from_secs(10);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 
-/// The way to this term's coordinator, while this master leads.
+/// The channel to this term's coordinator, while this master leads.
 pub type Inbox = watch::Receiver<Option<mpsc::Sender<CoordinatorInput>>>;
 
 struct ClusterBackend {

@@ -281,7 +281,7 @@ impl SubmissionLog for RequestLog<'_> {
     }
 
     async fn propose(&self, command: SubmissionCommand, is_last: bool) -> Result<JobAnswer, Unanswered> {
-        // A new era has ended the draft, even if this master leads in it too.
+        // A change of epoch has dropped the draft, even if this master is the leader again.
         if *self.server.master.log().leadership().borrow() != Some(self.epoch) {
             return Err(self.server.master.log().not_leader().into());
         }

@@ -11,7 +11,7 @@ use chunkmill_mapreduce_state::{Cluster, DraftId, JobAnswer, JobRefusal, PinBatc
 use crate::DfsTree;
 use crate::access;
 
-/// How often a submission is planned, if some of its input is removed for good each time before it is pinned.
+/// The most times that a submission is planned. It is planned again if some input is deleted before it is pinned.
 const MAX_PLANS: usize = 8;
 
 /// The leader's log, as a submission uses it. An error ends the submission, which its client may repeat.

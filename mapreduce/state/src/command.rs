@@ -13,7 +13,8 @@ use crate::{AttemptCommit, Attempts, JobOutcome, OutputState, PublishMode, Split
 /// A log entry about a running job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum JobCommand {
-    /// Some of the tasks of one kind, from number `first` on. Maps that come with no plan tasks listed need none.
+    /// Lists some of the tasks of one kind, from number `first` on. If maps are listed and no plan tasks were, the job
+    /// needs no plan tasks.
     Tasks {
         job: JobId,
         kind: TaskKind,
@@ -36,7 +37,7 @@ pub enum JobCommand {
         outcome: JobOutcome,
         attempts: Option<Attempts>,
     },
-    /// Forgets the tasks and the committed attempts of another release.
+    /// Restarts the job under a new release of Chunkmill, dropping the tasks and committed attempts of the old one.
     StartOver {
         job: JobId,
         release: String,
@@ -51,7 +52,7 @@ pub struct Publication {
     pub commit_count: u64,
     pub seen: OutputState,
     pub mode: PublishMode,
-    /// What a pipeline stage notes on the folder.
+    /// The encoded `StageMark` that a pipeline stage stores on its output folder.
     pub mark: Option<Vec<u8>>,
 }
 

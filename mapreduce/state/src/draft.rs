@@ -11,20 +11,21 @@ use serde::{Deserialize, Serialize};
 use crate::hold::Pin;
 use crate::{Inputs, JobFile, JobRefusal, PlannedJob};
 
-/// Drawn at random by the leader. Drafts end with its era.
+/// Identifies a draft. The leader picks it at random, and all drafts are dropped when a new leader's era begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DraftId(pub u64);
 
 /// A log entry of a submission.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum SubmissionCommand {
-    /// Adds to a draft, which the first one makes. If some of the bytes are gone, it is rejected and ends the draft.
+    /// Pins a batch of files in a draft, which the first batch creates. If some of the files' bytes are gone, the entry
+    /// is rejected and the draft is dropped.
     Pin {
         draft: DraftId,
         owner: String,
         batch: PinBatch,
     },
-    /// `member` is the owner, as it was when its rights were checked.
+    /// Turns the draft into a job. `member` is the owner, as it was when its rights were checked.
     Admit {
         draft: DraftId,
         job: Box<PlannedJob>,
@@ -39,7 +40,7 @@ pub enum SubmissionCommand {
     Discard(DraftId),
 }
 
-/// As many of a job's files as one entry pins.
+/// The files that one log entry pins.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PinBatch {
     pub files: Vec<JobFile>,

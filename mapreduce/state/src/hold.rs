@@ -1,5 +1,5 @@
-//! The layout of a job's hold: its pinned files, each attempt's folder, and the collection, which is the folder that
-//! gathers the committed attempts' files and becomes the output.
+//! The layout of a job's hold, its hidden folder in the DFS: its pinned files, each attempt's folder, and the
+//! collection, which is the staging folder that gathers the committed attempts' files and becomes the output.
 
 use alloc::format;
 use alloc::string::{String, ToString};

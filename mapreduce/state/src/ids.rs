@@ -8,7 +8,8 @@ use core::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// Counts a cluster's jobs from 1. The era keeps a master that was started from an old copy from reissuing an id.
+/// A job's id. `number` counts a cluster's jobs from 1. The leader's `era` keeps a master that was started from an old
+/// copy of its state from issuing an id twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId {
     pub number: u64,
@@ -91,7 +92,7 @@ impl FromStr for TaskId {
     }
 }
 
-/// Serial numbers start at random under each leader, so no two attempts share one.
+/// An attempt's id. Serial numbers start at random under each leader, so no two attempts share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AttemptId {
     pub job: JobId,
@@ -106,14 +107,14 @@ impl AttemptId {
     }
 }
 
-/// Names a map's output by what went in and what came out, so that any copy of it is as good as another.
+/// Identifies a map's output by the key of its split and the digest of its bytes, so that copies are interchangeable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OutputName {
     pub split_key: u128,
     pub digest: u64,
 }
 
-/// One hash over the digests of all of a job's maps. It is a sum, so one map's part can be exchanged.
+/// One hash over the digests of all of a job's map outputs. It is a sum, so one map's term can be replaced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MapsHash(u64);
 

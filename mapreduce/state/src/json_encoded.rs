@@ -7,7 +7,7 @@ use core::ops::Deref;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A shared value whose later fields need only `#[serde(default)]`.
+/// A shared value that is stored as JSON. A field that is added later needs only `#[serde(default)]`.
 #[derive(Debug)]
 pub struct JsonEncoded<T>(Arc<T>);
 

@@ -1,7 +1,7 @@
 //! The replicated state of a master: the job table, joined with the file system's namespace, and all that it stores.
 //!
 //! Nothing here plans. The leader finds a job's files, cuts its splits and chooses how to publish it, and the log holds
-//! those decisions. Applying one checks that what it rested on still stands, and then does what it says.
+//! those decisions. Applying one checks that the state on which it was based is unchanged, and then carries it out.
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;

@@ -76,7 +76,7 @@ impl Cluster {
     }
 }
 
-/// Whether the owner may read a job's files and write its output. Only a listed member can have lost that right.
+/// Checks that the owner may read a job's files and write its output. An owner who is not in the member table passes.
 pub(crate) fn check_rights(members: &MemberTable, plan: &JobPlan, inputs: &Inputs) -> Result<(), Refusal> {
     let Some(member @ Member { name, grants, revoked, .. }) = members.get(&plan.owner) else { return Ok(()) };
     if *revoked {
@@ -90,7 +90,7 @@ pub(crate) fn check_rights(members: &MemberTable, plan: &JobPlan, inputs: &Input
     }
     let shipped = inputs.stored_shipped_files().map(|(_, file)| DfsPath::parse(&file.path));
     let is_granted = |path: &&String| grants.prefixes().any(|prefix| is_within(path, prefix.as_str()));
-    // Roots may be many, and are in their normal spelling already.
+    // There may be many roots, and they are normalised already, so only those that match no grant are parsed.
     let ungranted = inputs.roots.iter().filter(|root| !is_granted(root)).map(|root| DfsPath::parse(root));
     shipped.chain(ungranted).try_for_each(|path| match path? {
         path if grants.may_read(&path) => Ok(()),

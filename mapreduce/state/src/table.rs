@@ -21,7 +21,7 @@ use crate::{
 
 const MAX_FINISHED_JOBS: usize = 1000;
 const MAX_RUNNING_JOBS: usize = 1000;
-/// Of the jobs that succeeded, the latest can be replayed, and earlier ones as far as all together stay within these.
+/// The latest successful job can always be replayed. Earlier ones can while all together stay within these limits.
 const MAX_KEPT_SUCCESSES: usize = 100;
 const MAX_KEPT_FILES_AND_MAPS: usize = 100_000;
 const MAX_KEPT_SHIPPED_BYTES: u64 = 1 << 30;
@@ -41,7 +41,7 @@ pub struct JobTable {
 pub struct PlannedJob {
     pub plan: JobPlan,
     pub release: String,
-    /// Absent if a sample must be taken.
+    /// The keys that separate range partitions. Absent if a sample must be taken.
     pub boundaries: Option<Vec<Vec<u8>>>,
     /// How many input files, shipped files and roots it has. All must have been pinned.
     pub inputs: usize,
@@ -61,14 +61,14 @@ impl JobTable {
         self.jobs.get(&id).map(Arc::as_ref)
     }
 
-    /// By its id, or its number alone.
+    /// Finds a job by its id, or by its number alone.
     pub fn find(&self, name: &str) -> Option<&JobRecord> {
         let number = name.parse().ok().or_else(|| name.split('-').nth(1)?.parse().ok())?;
         let same_number = self.jobs.iter_from(&JobId { number, era: 0 }).take_while(|(id, _)| id.number == number);
         same_number.filter(|(id, _)| id.answers_to(name)).last().map(|(_, record)| &**record)
     }
 
-    /// From the oldest on.
+    /// All jobs, oldest first.
     pub fn all(&self) -> impl Iterator<Item = &JobRecord> {
         self.jobs.iter().map(|(_, record)| &**record)
     }
@@ -126,7 +126,7 @@ impl JobTable {
         }
         let publishes = matches!(command, Publish { .. });
         match self.edit(job, |record| advance(tree, record, command)) {
-            // A job of version 1 succeeds by `End`, and keeps nothing.
+            // In a version 1 log a job succeeds by `End`, not `Publish`, and keeps nothing for a replay.
             Ok(Some(JobOutcome::Succeeded)) if publishes => {
                 self.close(tree, context, job, JobOutcome::Succeeded, true);
                 self.forget_earlier_successes(tree, job);
@@ -205,7 +205,7 @@ impl JobTable {
         }
     }
 
-    /// Forgets the inputs of the ended jobs whose holds have ended.
+    /// Forgets the inputs of the ended jobs whose holds no longer exist.
     pub(crate) fn forget_unheld(&mut self, is_held: impl Fn(HoldId) -> bool) {
         let is_held = |job: &JobId| self.jobs.get(job).and_then(|record| record.hold).is_some_and(&is_held);
         for job in Vec::from_iter(self.replayable.extract_if(.., |job| !is_held(job))) {
@@ -216,7 +216,7 @@ impl JobTable {
 
 struct Rejected;
 
-/// Returns how the job ends, if it does.
+/// Applies a command to a running job's record. Returns the job's outcome if the command ends it.
 fn advance(
     tree: &mut impl Workspace,
     record: &mut JobRecord,
@@ -270,7 +270,7 @@ fn list_tasks(
         (JobPhase::Listing(_), TaskKind::Map) => &mut record.run.map_tasks,
         _ => return Err(Rejected),
     };
-    // A new leader begins again a list that an earlier one left unfinished.
+    // A new leader restarts a task list that an earlier leader left unfinished.
     if first == 0 {
         *tasks = TaskList::default();
     } else if first as usize != tasks.splits.len() {

@@ -11,14 +11,14 @@ use crate::Inputs;
 
 pub const SUCCESS_FILE: &str = "_SUCCESS";
 
-/// All about an output's path that decides whether, and how, a job may write there.
+/// Everything about an output path that decides whether, and how, a job may write there.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutputState {
     pub kind: Option<EntryKind>,
     pub is_empty: bool,
     /// It holds [`SUCCESS_FILE`].
     pub is_finished: bool,
-    /// What a pipeline stage noted on it.
+    /// The encoded `StageMark` that a pipeline stage stored on the folder.
     pub mark: Option<Vec<u8>>,
 }
 
@@ -40,7 +40,7 @@ pub enum PublishMode {
 /// Paths are absolute. An error is the whole message with which the job fails, as the log stores it.
 pub trait Workspace {
     fn inspect_output(&self, output: &str) -> OutputState;
-    /// Whether a folder could be put here, were nothing in the way at the path itself.
+    /// Checks that the path's parents allow a folder to be put there. What is at the path itself is ignored.
     fn check_parents(&self, path: &str) -> Result<(), String>;
     /// Moves a file from an attempt's folder into the collection.
     fn collect(&mut self, hold: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String>;
@@ -59,7 +59,7 @@ pub trait Workspace {
     fn close(&mut self, _hold: Option<HoldId>, _replayable: Option<&Inputs>) {}
 }
 
-/// Makes a sealed collection the output. A folder that is merged into gets the mark.
+/// Publishes a sealed collection as the job's output. When it is merged into an existing folder, that gets the mark.
 pub(crate) fn publish_collection(
     tree: &mut impl Workspace,
     hold: Option<HoldId>,
@@ -70,7 +70,7 @@ pub(crate) fn publish_collection(
     let PublishMode::Merge { removed, replaced } = mode else {
         return tree.publish(hold, None, output, *mode == PublishMode::Replace);
     };
-    // Nothing moves until all can.
+    // Check every destination before anything is moved.
     replaced.iter().try_for_each(|name| tree.check_parents(&format!("{output}/{name}")))?;
     removed.iter().for_each(|name| tree.remove(&format!("{output}/{name}")));
     replaced.iter().try_for_each(|name| tree.publish(hold, Some(name), &format!("{output}/{name}"), true))?;

@@ -1,4 +1,4 @@
-//! The stored form of a job's settings: a magic, a version and JSON.
+//! The stored form of a script or Streaming job's settings: a magic number, a version and JSON.
 
 use chunkmill_task::error::Result;
 use serde::Serialize;

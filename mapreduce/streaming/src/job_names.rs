@@ -1,4 +1,4 @@
-//! The names under which the built-in program holds the two jobs.
+//! The names under which the script job and the Streaming job are registered in the built-in program.
 
 /// The name of the job that [`Script`](crate::Script) configures.
 pub const SCRIPT_JOB: &str = "script";

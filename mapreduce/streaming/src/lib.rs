@@ -1,6 +1,6 @@
 //! Scripts as ordinary Chunkmill jobs: [`Script`] for `mapreduce run --mapper`, and [`hadoop`] for Hadoop Streaming.
 //!
-//! This crate serves the `mapreduce` command. None of it is promised to other programs.
+//! This crate serves the `mapreduce` command. It is internal to Chunkmill, and its API may change with any release.
 
 mod config;
 pub mod hadoop;

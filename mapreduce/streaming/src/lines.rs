@@ -10,7 +10,7 @@ const READ_BYTES: usize = 256 << 10;
 /// Holds the start of a line until its end arrives.
 pub struct LineBuffer {
     bytes: Vec<u8>,
-    /// The bytes before this index have been given out.
+    /// The bytes before this index have been returned already.
     given: usize,
     filled: usize,
 }

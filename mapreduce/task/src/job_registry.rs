@@ -8,7 +8,8 @@ use crate::protocol::{Description, Fault, JobConfig, Product, into_fault};
 use crate::raw::{JobSetup, NewJob, RawJob};
 use crate::typed::{self, Job};
 
-/// The jobs of an executable, by name. `mapreduce run --program EXECUTABLE [JOB]` needs the name only if there are several.
+/// The jobs of an executable, by name. `mapreduce run --program EXECUTABLE [JOB]` needs the name only
+/// if there are several.
 #[derive(Clone, Debug, Default)]
 pub struct JobRegistry {
     jobs: Vec<(String, NewJob)>,

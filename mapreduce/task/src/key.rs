@@ -47,7 +47,7 @@ pub trait Encoding<'a>: Sized {
     fn decode(bytes: &'a mut [u8]) -> Option<Self>;
 }
 
-/// A part of a key. The `last` needs no mark of its end; the encodings of others are never prefixes of each other.
+/// One field of a key. The `last` field needs no terminator. For any other, no encoding is a prefix of another.
 pub trait Field<'a>: Sized {
     fn as_last(&self) -> Option<&[u8]> {
         None

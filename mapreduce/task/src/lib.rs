@@ -2,7 +2,7 @@
 //! It uses no async runtime and no network, and reaches the cluster only through its worker.
 //!
 //! This crate is internal to Chunkmill and may change with any release. Users write jobs with `chunkmill-job`, which
-//! exports the promised part of it.
+//! exports the stable part of it.
 //!
 //! Each module uses only those that come before it in this table.
 //!

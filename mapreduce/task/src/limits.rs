@@ -15,7 +15,8 @@ pub(crate) struct MemoryBudget {
     /// Read or written at once: large enough to hide the system call, small enough to stay in the cache.
     pub io_bytes: usize,
     pub block_bytes: usize,
-    /// The most runs in one merge. Each may hold a descriptor, and its number must fit in a byte, where 255 is reserved.
+    /// The most runs in one merge. Each may hold a descriptor, and its number must fit in a byte, where
+    /// 255 is reserved.
     pub fan_in: usize,
 }
 

@@ -1,5 +1,5 @@
-//! The processes that descend from a task. A process group would miss those that `timeout` or `setsid` starts, so a
-//! task adopts its orphans, and both it and its worker find them by their parents.
+//! The processes that descend from a task. A process group would miss those that `timeout` or `setsid` starts, so the
+//! task is a subreaper, and both it and its worker find its descendants by their parent ids.
 
 use std::collections::HashMap;
 use std::fs;

@@ -2,8 +2,8 @@
 //! runs where.
 //!
 //! `worker` takes the leader's commands. Each attempt (`attempt`) localises the job's shipped files (`job_files`),
-//! fetches its input if it is a reduce (`shuffle`), and starts a task process (`process`, `confinement`), which reads and
-//! writes the job's data through the worker (`storage`). A map's output stays on this machine (`map_outputs`).
+//! fetches its input if it is a reduce (`shuffle`), and starts a task process (`process`, `confinement`), which reads
+//! and writes the job's data through the worker (`storage`). A map's output stays on this machine (`map_outputs`).
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 

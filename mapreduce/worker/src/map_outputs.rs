@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! segments | index: (start u64, length u64, CRC u32, CRC of these and the partition u32) for each partition
-//!          | the attempt's Success | footer: index start u64, Success start u64, CRC of Success u32, magic, version
+//!          | the AttemptSuccess | footer: index start u64, AttemptSuccess start u64 and CRC u32, magic, version
 //! ```
 //! The files are not synced. One that a power cut or rot has damaged fails a checksum, and its map runs again.
 

@@ -19,14 +19,15 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Serialize)]
 pub struct DaemonFigures {
-    /// Of the whole process, once it knows every location.
+    /// The memory of the whole process, once it knows every replica's location.
     pub memory_bytes_per_file: u64,
     pub snapshot_bytes_per_file: u64,
     pub stats_per_second: f64,
-    /// These also get the chunk's locations and a ticket.
+    /// Unlike a stat, an open also gets the chunk's locations and a ticket.
     pub opens_per_second: f64,
     pub creates_per_second: f64,
-    /// After `kill -9`, with the creates still in the log: until it answers, and until every node has reported.
+    /// The restart times after `kill -9`, with the creates still in the log: until the master answers, and until every
+    /// node has reported its replicas.
     pub restart_serving_seconds: f64,
     pub restart_located_seconds: f64,
     pub wait_during_snapshot_ms: f64,

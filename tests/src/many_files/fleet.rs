@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::node::Node;
 
-/// As a real node's.
+/// How long a node batches changes before it sends a heartbeat. A real node waits as long.
 const GATHER_NEWS_FOR: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
@@ -22,7 +22,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 pub struct Fleet {
     _runtime: Runtime,
     replicas: Vec<Vec<ChunkId>>,
-    /// Takes the place of the first node at its next heartbeat.
+    /// A restarted node, which replaces the first node at its next heartbeat.
     successor: Arc<Mutex<Option<Node>>>,
     deleted: Arc<AtomicU64>,
 }
@@ -41,7 +41,7 @@ impl Fleet {
         Self { _runtime: runtime, replicas, successor, deleted }
     }
 
-    /// Returns the new incarnation.
+    /// Restarts the first node, and returns its new incarnation.
     pub fn restart_one(&self) -> u64 {
         self.successor.lock().unwrap().insert(Node::start(0, &self.replicas[0])).incarnation
     }

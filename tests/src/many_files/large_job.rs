@@ -12,7 +12,7 @@ const FILES_PER_FOLDER: u64 = 1000;
 #[derive(Debug, Serialize)]
 pub struct JobFigures {
     pub job_seconds: f64,
-    /// From before the submission until the job's pins have been freed.
+    /// The longest wait of another request, from before the submission until the job's pins have been freed.
     pub wait_during_job_ms: f64,
     pub wait_during_pattern_ms: f64,
 }
@@ -30,7 +30,7 @@ pub fn measure_job(files: u64) -> JobFigures {
         let began = Instant::now();
         cluster.mapreduce(["run", "wordcount", "--input", "/in/*/*.log", "--output", "/out"]).succeeds();
         job_seconds = began.elapsed().as_secs_f64();
-        // Folders are freed in the order in which they were made.
+        // Removed folders are freed in order, so once a later one has been freed, the job's pins have been too.
         cluster.put("/last/file", "last");
         let replicas = cluster.replica_count();
         cluster.dfs(["rm", "-r", "--skip-trash", "/last"]).succeeds();

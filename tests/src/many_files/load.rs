@@ -16,7 +16,7 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
 }
 
-/// Makes `count` requests from clients that each have a connection of their own. Returns how many that was a second.
+/// Makes `count` requests from clients that each have a connection of their own. Returns the requests per second.
 pub fn rate(cluster: &Path, count: u64, request: impl AsyncFn(&Client, u64)) -> f64 {
     block_on(async {
         let clients = [(); CLIENTS].map(|()| Client::connect(cluster).unwrap());

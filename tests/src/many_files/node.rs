@@ -1,4 +1,4 @@
-//! A node that has the real half of the heartbeat protocol, and no disk. Each order succeeds at once.
+//! A node with the real node's side of the heartbeat protocol, and no disk. Each command succeeds at once.
 
 use std::net::Ipv4Addr;
 

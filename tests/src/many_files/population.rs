@@ -1,4 +1,4 @@
-//! The files, made through the real commands, and the nodes on which their chunks are said to lie.
+//! Creates the files through the real commands, and assigns their chunks to the simulated nodes.
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -16,7 +16,7 @@ const CHUNK_BYTES: u32 = 64 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
-    /// Each has one full chunk, with three replicas.
+    /// The number of files. Each has one full chunk, with three replicas.
     pub files: u64,
     pub nodes: usize,
 }
@@ -26,7 +26,7 @@ impl Shape {
         self.files / 10
     }
 
-    /// Names have 20 bytes, and come in no order.
+    /// The path of a file. Names are 20 bytes long, and random.
     pub fn path_of(self, file: u64) -> DfsPath {
         let name = fastrand::Rng::with_seed(file).u64(..);
         let folder =
@@ -43,7 +43,7 @@ impl Shape {
 pub struct Population {
     pub shape: Shape,
     pub dfs: DfsState,
-    /// By node.
+    /// The chunks that each node holds.
     pub replicas: Vec<Vec<ChunkId>>,
 }
 

@@ -1,4 +1,4 @@
-//! What the loss of a node costs the leader, in simulated time and with no network.
+//! Measures the leader's work to re-replicate a lost node's chunks, in simulated time and with no network.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -13,15 +13,16 @@ use super::population::Population;
 
 const ROUND: Duration = Duration::from_millis(400);
 
-/// The times are those spent in the leader.
+/// The results. Times count only what is spent in the leader.
 #[derive(Debug, Serialize)]
 pub struct RepairFigures {
     pub lost_replicas: usize,
-    /// From when it gives the node up until all of its chunks are queued, and the first copy commands are sent.
+    /// From when the leader gives up on the node until all of its chunks are queued, and the first copy
+    /// commands are sent.
     pub planning_seconds: f64,
     /// Until all copies have been started and reported, with every heartbeat meanwhile.
     pub total_seconds: f64,
-    /// While the node was away but not yet given up, as a share of that time.
+    /// The share of time that the leader was busy while the node was away but not yet given up.
     pub waiting_share: f64,
     /// Over all other nodes: the fewest and the most copies that one made, and that one was the source of.
     pub taken: [usize; 2],
@@ -34,7 +35,7 @@ struct Trial<'a> {
     nodes: Vec<Node>,
     now: Instant,
     spent: Duration,
-    /// Each with the node that made it.
+    /// The copy commands, each with the node that carried it out.
     copies: Vec<(String, NodeCommand)>,
 }
 

@@ -1,8 +1,8 @@
-//! What is yet to happen in a simulation.
+//! A simulation's event queue.
 
 use std::collections::BTreeMap;
 
-/// Events by their time and, within one millisecond, in the order of their adding.
+/// Events in order of time and, within one millisecond, in the order in which they were added.
 pub(super) struct Agenda<E> {
     events: BTreeMap<(u64, u64), E>,
     /// How many have ever been added.

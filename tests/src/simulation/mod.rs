@@ -24,5 +24,5 @@ impl Summary {
     }
 }
 
-/// A broken invariant.
+/// The result of a check. The error describes the broken invariant.
 type Checked = Result<(), String>;

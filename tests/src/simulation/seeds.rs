@@ -17,7 +17,7 @@ fn chosen_seeds() -> Range<u64> {
     text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(first, end)| number(first)..number(end))
 }
 
-/// Runs the chosen seeds. Between them, the usual ones must get as far as each of the `rare` things.
+/// Runs the chosen seeds. With the default seeds, each of the `rare` events must happen in at least one run.
 pub fn sweep(run: fn(u64) -> Outcome, rare: &[&str]) {
     let mut totals = BTreeMap::<&str, u64>::new();
     for (done, seed) in (1u64..).zip(chosen_seeds()) {

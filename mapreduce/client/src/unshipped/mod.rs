@@ -1,7 +1,7 @@
 //! Finds the files that a job uses without shipping them. Earlier results can be reused only while those are unchanged.
 //!
-//! Under `--local` their content is hashed. On a cluster they are the nodes' own, which no client can see, so a job
-//! that names one reuses nothing.
+//! Under `--local` their content is hashed. On a cluster they are on the nodes' own disks, which no client can see, so
+//! a job that names one reuses nothing.
 
 mod names;
 mod scan;
@@ -21,7 +21,7 @@ use crate::job::Job;
 /// Hashes the content of a local file.
 pub(super) type FileHasher<'a> = &'a dyn Fn(&Path, &Metadata) -> io::Result<u128>;
 
-/// Blocks. `stamp` is absent if the tasks run on other machines.
+/// Finds the job's unshipped files, and blocks meanwhile. `stamp` is absent if the tasks run on other machines.
 pub(super) fn find(job: &Job, stamp: Option<FileHasher>) -> Option<UnshippedFiles> {
     let mut scan = DependencyScan::new(job, stamp);
     match names(job).iter().try_for_each(|name| scan.follow(name)) {

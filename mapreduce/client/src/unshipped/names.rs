@@ -2,9 +2,10 @@
 
 use crate::job::{CommandInvocation, Job};
 
-/// Their arguments are patterns or programs, in which a `/` is common, but for the one after `-f`.
+/// Tools whose arguments are patterns or programs, in which a `/` is common. Only the argument after
+/// `-f` is taken for a plain path.
 const PATTERN_TOOLS: [&str; 9] = ["awk", "gawk", "mawk", "sed", "grep", "egrep", "fgrep", "tr", "cut"];
-/// They do not read the files that they are given.
+/// Tools that do not read the files that they are given.
 const WRITERS: [&str; 5] = ["tee", "touch", "mkdir", "mktemp", "rm"];
 const SHELL_BUILT_INS: [&str; 36] = [
     ".",
@@ -72,7 +73,7 @@ pub fn names(job: &Job) -> Vec<PathCandidate> {
     names
 }
 
-/// As `LOG` is in `echo started >>$LOG`.
+/// Whether the variable only names a file to write to, as `LOG` does in `echo started >>$LOG`.
 fn is_only_written(job: &Job, variable: &str) -> bool {
     let mentions = |word: &String| word.contains(variable);
     let reads = |it: &CommandInvocation| it.program.iter().chain(&it.arguments).chain(&it.other_words).any(mentions);
@@ -105,7 +106,7 @@ fn of_invocation(
 
 fn of_word(word: &str, names: &mut Vec<PathCandidate>) {
     let value = word.split_once('=').filter(|(key, _)| !key.contains([' ', '/'])).map_or(word, |(_, value)| value);
-    // A bare `~` is the task's own empty home, unless HOME is set, which then counts as a whole.
+    // A bare `~` is the task's own empty home. If the job sets HOME, that whole folder is counted instead.
     let is_others_home = value.strip_prefix('~').is_some_and(|rest| rest.starts_with(char::is_alphabetic));
     if value.starts_with('/') || value.starts_with("../") || is_others_home {
         let fixed = before_expansion(value);
@@ -118,7 +119,7 @@ fn of_word(word: &str, names: &mut Vec<PathCandidate>) {
     );
 }
 
-/// Whatever a wildcard or a variable stands for lies in the folder before it.
+/// Cuts a path back to the folder before its first wildcard or variable, which holds whatever that expands to.
 fn before_expansion(path: &str) -> &str {
     path.find(EXPANSIONS).and_then(|at| path[..at].rfind('/')).map_or(path, |end| &path[..end])
 }

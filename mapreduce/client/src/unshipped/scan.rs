@@ -1,4 +1,4 @@
-//! Follows a job's names to the files behind them, and those on to the files that they name.
+//! Finds the files behind the paths and programs that a job names, and then the files that those scripts name in turn.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -23,14 +23,14 @@ const SCRIPT_EXTENSIONS: [&str; 13] =
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 /// The operating system's programs, which are taken to be alike on all machines.
 const SYSTEM_PROGRAMS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
-/// The same goes for these, wherever they are installed.
+/// Interpreters are taken to be alike on all machines too, wherever they are installed.
 const INTERPRETERS: [&str; 8] = ["python", "pypy", "perl", "ruby", "node", "php", "java", "Rscript"];
-/// They hold no data of the user's.
+/// Folders that hold no data of the user's.
 const DEVICES: [&str; 3] = ["/dev", "/proc", "/sys"];
-/// Python writes it as it runs.
+/// Python writes this folder as it runs, so it is ignored.
 const BYTECODE_FOLDER: &str = "__pycache__";
 
-/// The error says why a change could go unseen.
+/// The error says why a change to the job's files might not be detected.
 type ScanResult = Result<(), String>;
 
 pub struct DependencyScan<'a> {
@@ -73,7 +73,7 @@ impl<'a> DependencyScan<'a> {
         })
     }
 
-    /// Tells `/data/stop.txt` from the `/error/` of an awk program.
+    /// Whether text that looks like a path probably is one: `/data/stop.txt`, but not the `/error/` of an awk program.
     fn is_plausible(&self, path: &Path) -> bool {
         let is_deep = path.iter().count() > 2;
         let may_be_a_nodes = || path.extension().is_some() || PathBuf::from_iter(path.iter().take(2)).is_dir();
@@ -84,7 +84,7 @@ impl<'a> DependencyScan<'a> {
         self.job.options.env.get("PATH").map(Into::into).or(std::env::var_os("PATH")).unwrap_or_default()
     }
 
-    /// The programs on `PATH` whose names are words of a script, but for the system's and the interpreters.
+    /// Adds the programs on `PATH` whose names are words of a script, except the system's and the interpreters.
     fn programs_in_script(&mut self, text: &str) -> ScanResult {
         let words =
             BTreeSet::from_iter(text.split(|letter: char| !letter.is_alphanumeric() && !"_-.".contains(letter)));
@@ -143,8 +143,8 @@ impl<'a> DependencyScan<'a> {
         if self.stamps.len() > MAX_FILES { Err(format!("it names over {MAX_FILES} files")) } else { Ok(()) }
     }
 
-    /// A file, with those that it may import or open: any beside it whose name it mentions, and any that it names by
-    /// an absolute path.
+    /// Adds a file, and those that it may import or open: any beside it whose name it mentions, and any that it names
+    /// by an absolute path.
     fn script(&mut self, path: &Path) -> ScanResult {
         self.file(path)?;
         let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
@@ -178,7 +178,8 @@ impl<'a> DependencyScan<'a> {
         self.paths_in_script(&text)
     }
 
-    /// A script has all kinds of text, so only what this machine has counts. Its `#!` line names an interpreter.
+    /// Adds the paths that a script names. A script has all kinds of text, so only paths that exist on this machine
+    /// count. The `#!` line is skipped, since it names an interpreter.
     fn paths_in_script(&mut self, text: &str) -> ScanResult {
         if self.stamp.is_some() {
             self.programs_in_script(text)?;

@@ -51,7 +51,8 @@ fn merge(record: &JobRecord) -> PublishMode {
     PublishMode::Merge { removed: vec![SKIPPED_FOLDER.to_owned()], replaced }
 }
 
-/// The key of what the output will hold. If that is wrong, as after a change meanwhile, the stage only runs again.
+/// The cache key of the output as it will be once published. If a concurrent change makes the key wrong, the only cost
+/// is that the stage runs again.
 fn content_after(tree: &dyn FileTree, record: &JobRecord, mode: &PublishMode) -> Result<u128, PlanError> {
     let output = &record.plan.output;
     let mut files = tree.collected(record.hold, output)?;

@@ -99,7 +99,7 @@ impl PhaseLoader {
         }
     }
 
-    /// The nodes that hold about as much of a split as any does.
+    /// The split's preferred nodes: those that hold at least three quarters as much of it as the best one.
     fn hosts(&self, backend: &impl CoordinatorBackend, worker_ids: &mut WorkerIds, split: &Split) -> Vec<WorkerHost> {
         let mut by_chunk = BTreeMap::<_, u64>::new();
         for (extent, bytes) in split.iter().flat_map(|&slice| self.task_inputs.extents_of(slice)) {

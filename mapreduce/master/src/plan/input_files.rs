@@ -12,7 +12,7 @@ use chunkmill_mapreduce_state::JobFile;
 
 use crate::file_tree::{FileTree, FoundFile};
 
-/// The starts of the names under which Chunkmill, Hadoop, Spark and their like keep notes beside the data.
+/// The name prefixes of the metadata files that Chunkmill, Hadoop, Spark and their like keep beside the data.
 const BOOKKEEPING: [&str; 11] = [
     ".",
     "_SUCCESS",
@@ -119,7 +119,7 @@ fn may_be_hidden_data(path: &str) -> bool {
     is_hidden(name_of(path)) && !BOOKKEEPING.iter().any(|start| name_of(path).starts_with(start))
 }
 
-/// For a pattern whose last part starts with a star, the pattern of the names with `_` that the star passes over.
+/// For a pattern whose last part starts with `*`, the pattern for the names starting with `_` that the `*` skips.
 fn for_underscores(pattern: &str) -> Option<String> {
     let name = Some(name_of(pattern)).filter(|name| name.starts_with('*'))?;
     let descent = if name.starts_with("**") { "**/" } else { "" };

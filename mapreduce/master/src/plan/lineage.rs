@@ -11,7 +11,7 @@ const PATH_HASHES: usize = 32;
 /// run.
 const MAX_DRIFT: u32 = 8;
 
-/// The latest run of the same code over some of the same files, and the lineage that this job is to leave in its place.
+/// The latest run of the same code over some of the same files, and the lineage that this job will record in its place.
 pub fn trace<'a>(lineages: &'a Lineages, key: u128, inputs: &Inputs) -> (Option<&'a Lineage>, LineagePlan) {
     let paths: HashSet<u64> = inputs.files.iter().map(|file| xxh3_64(file.path.as_bytes())).collect();
     let mut of_same_code = lineages.0.iter().filter(|old| old.key == key);

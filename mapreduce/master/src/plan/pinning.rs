@@ -4,10 +4,10 @@ use chunkmill_mapreduce_state::{Inputs, JobFile, PinBatch};
 
 /// A batch ends with the file or the root that brings it to this weight. Unit tests take many small steps.
 const BATCH_WEIGHT: usize = if cfg!(test) { 2 * EXTENT_WEIGHT } else { 1024 * EXTENT_WEIGHT };
-/// A path weighs its length. A file takes this much more for each extent, or for having none.
+/// A path weighs its length in bytes. A file weighs this much more for each extent, and counts as having at least one.
 const EXTENT_WEIGHT: usize = 256;
 
-/// There is at least one.
+/// Cuts a job's files into batches. There is always at least one batch.
 pub fn pin_batches(inputs: &Inputs) -> Vec<PinBatch> {
     let (mut batches, mut weight) = (vec![PinBatch::default()], 0);
     let mut add = |path: &str, extents: usize, put: &dyn Fn(&mut PinBatch)| {

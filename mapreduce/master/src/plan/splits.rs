@@ -5,16 +5,16 @@ use chunkmill_state::PagedList;
 use chunkmill_task::protocol::{Codec, Description, Splitting};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Assumed of every compressed file.
+/// The compression ratio that is assumed for every compressed file.
 const PACKING_RATIO: u64 = 4;
-/// Keeps a split of tiny files bounded too, by the message that describes it: each file takes its path and a little more.
+/// Bounds the message that describes a split of many tiny files. Each file takes its path and a little more.
 const MAX_DESCRIPTION_BYTES: u64 = 4 << 20;
 const DESCRIPTION_BYTES_PER_FILE: u64 = 128;
 const BYTES_PER_REDUCER: u64 = 128 << 20;
 const MAX_DEFAULT_REDUCERS: u64 = 4096;
 const SAMPLE_PIECE_BYTES: u64 = 64 << 10;
 
-/// A guess from the name. Tasks go by the content, and read a packed file of any other name in its first split.
+/// A guess from the name. Tasks go by the content, and read a compressed file of any other name in its first split.
 pub fn is_compressed(file: &JobFile) -> bool {
     Codec::of_path(&file.path).is_some() || file.path.ends_with(".zip")
 }
@@ -63,13 +63,14 @@ pub fn cut<'a>(
 struct SmallFileGrouper {
     split_bytes: u64,
     splits: Vec<Split>,
-    /// Of the last split, while it may take more files.
+    /// The weight of the last split, while it may take more files.
     open_weight: Option<u64>,
 }
 
 impl SmallFileGrouper {
-    /// A split ends after a file with a chance in proportion to the file's weight, drawn from its path. A new file
-    /// therefore moves no break but those that overflow forces, up to the next drawn one.
+    /// Adds a small file to the last split, or starts a new one. As in content-defined chunking, a hash of the file's
+    /// path decides whether the split ends after it, with a chance in proportion to the file's weight. So a new file
+    /// changes only the splits up to the next such boundary.
     fn gather(&mut self, slice: FileRange, file: &JobFile) {
         let most_files = MAX_DESCRIPTION_BYTES / (file.path.len() as u64 + DESCRIPTION_BYTES_PER_FILE);
         let weight = unpacked_bytes(file).max(self.split_bytes.div_ceil(most_files.max(1)));

@@ -18,7 +18,7 @@ use chunkmill_task::protocol::FileSplit;
 /// A task's input lists no more extents than these, for one file and in all. The worker asks the master for the rest.
 const MAX_EXTENTS_PER_PIECE: usize = 256;
 const MAX_EXTENTS_PER_TASK_INPUT: usize = 1 << 17;
-/// How much of a file's start a task usually reads, to learn how it is packed and what its header is.
+/// How much of a file's start a task usually reads, to learn its compression and its header.
 const HEAD_BYTES: u64 = 64 << 10;
 /// A file with more extents than this gets an index of where each starts.
 const MAX_UNINDEXED_EXTENTS: usize = 16;
@@ -30,7 +30,7 @@ pub struct TaskInputs {
     pub kind: TaskKind,
     pub tasks: PagedList<Split>,
     inputs: Inputs,
-    /// By file.
+    /// Where each extent starts, for the files that have such an index.
     extent_starts: BTreeMap<u32, Vec<u64>>,
     /// The number of the plan task that is a sample.
     sample: Option<usize>,
@@ -87,7 +87,7 @@ impl TaskInputs {
         }
     }
 
-    /// Names a map's input. What a node has left from before the job started over has other names.
+    /// The key that identifies a map's input. Outputs left on a node from before the job started over have other keys.
     pub fn split_key(&self, number: usize) -> u128 {
         if self.description.output_cache.is_none() {
             return u128::from(self.run) << 64 | number as u128;
@@ -112,7 +112,7 @@ impl TaskInputs {
         }
     }
 
-    /// The extents that hold a slice, each with how many of its bytes.
+    /// The extents that hold a file range, each with how many of the range's bytes it holds.
     pub fn extents_of(&self, slice: FileRange) -> impl Iterator<Item = (Extent, u64)> {
         let (_, offset, extents) = self.covering(slice);
         let share = move |(offset, &extent): (u64, &Extent)| {
@@ -137,7 +137,7 @@ impl TaskInputs {
         }
     }
 
-    /// A slice's file, and its extents that overlap the slice, after where the first of them starts.
+    /// Returns a range's file, the offset of the first extent that overlaps the range, and all the extents that do.
     fn covering(&self, slice: FileRange) -> (&JobFile, u64, &[Extent]) {
         let file = &self.inputs.files[slice.file as usize];
         let (skipped, offset) = self.extent_starts.get(&slice.file).map_or((0, 0), |starts| {

@@ -14,7 +14,7 @@ use super::records::{AttemptRecord, FetchFailures, Reservation, TaskDurations, T
 use super::{JobFailureCause, MapSpec, PhaseSpec, SchedulerAction, SchedulerContext, SchedulingPolicy, WorkerId};
 use crate::commit::acceptance::CommittedMaps;
 
-/// How long after a change of leader a job waits for workers to come with what they have.
+/// How long after a change of leader a job waits for workers to register and report their attempts.
 const REJOIN_GRACE: Duration = Duration::from_millis(300);
 
 pub(super) struct ScheduledJob {
@@ -43,7 +43,7 @@ pub(super) struct ScheduledJob {
     pub last_turn: u64,
     pub shuffling: u32,
     pub reservation: Reservation,
-    /// Since when no worker at hand has been able to run its tasks.
+    /// Since when no available worker has been able to run its tasks.
     pub unfit_since: Option<Instant>,
 
     pub committed: CommittedMaps,

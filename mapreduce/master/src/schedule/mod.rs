@@ -39,7 +39,7 @@ pub const NO_WORKERS_FOR: Duration = Duration::from_secs(600);
 
 pub struct Scheduler {
     jobs: BTreeMap<JobId, ScheduledJob>,
-    /// Phases that have maps to come.
+    /// Phases whose maps are still being loaded.
     coming: BTreeMap<JobId, ScheduledJob>,
     context: SchedulerContext,
 }

@@ -20,7 +20,7 @@ pub(super) struct TaskRecord {
     pub moved: Option<ReducerMove>,
 }
 
-/// A reducer was taken from a worker that could not reach this holder. Either may be at fault.
+/// A reducer was moved off the worker `from`, which could not fetch from `holder`. Either may be at fault.
 #[derive(Clone, Copy)]
 pub(super) struct ReducerMove {
     pub from: WorkerId,

@@ -93,7 +93,7 @@ impl ScheduledJob {
         self.reservation.since = None;
     }
 
-    /// Fails a job that none of the workers at hand can run. It waits only for one that could, and may come back.
+    /// Fails a job that no available worker can run. It waits only if a worker that could run it may come back.
     pub(super) fn check_fit(&mut self, context: &SchedulerContext) {
         let registry = &context.registry;
         if registry.attached_count() == 0 || registry.attached().any(|worker| self.can_use(context, worker)) {

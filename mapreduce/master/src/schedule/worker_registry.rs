@@ -15,7 +15,7 @@ pub(super) struct WorkerRegistry {
     attached: BTreeSet<WorkerId>,
     /// Attached workers with a free slot.
     free: BTreeSet<WorkerId>,
-    /// Workers that are trusted to be back, and since when.
+    /// Workers that have no link but are expected back, and since when.
     detached: BTreeMap<WorkerId, Instant>,
     /// Workers that are being drained, or have been.
     leaving: BTreeSet<WorkerId>,

@@ -105,7 +105,7 @@ fn open_or_start_afresh(folder: &Path) -> sled::Result<Arc<HistoryTrees>> {
     }
 }
 
-/// A database that has never finished closing keeps the lock on its file, so that is replaced by a copy.
+/// A database that never finished closing still holds the lock on its file, so this replaces the file by a copy.
 fn leave_lock_behind(folder: &Path) -> sled::Result<()> {
     let (file, copy) = (folder.join("db"), folder.join("db.copy"));
     if fs::File::open(&file).is_ok_and(|file| matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock))) {

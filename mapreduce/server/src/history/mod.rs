@@ -42,7 +42,7 @@ pub struct JobHistory {
 }
 
 impl JobHistory {
-    /// One that does not open is started afresh.
+    /// Opens the history. A database that does not open is started afresh.
     pub fn open(folder: &Path) -> Self {
         let store = Arc::new(HistoryStore::open(folder));
         Self { timelines: TimelineStore::new(store.clone()), store, text_bytes: Mutex::default() }

@@ -28,7 +28,7 @@ pub struct CommittedAttempt {
     pub serial: u64,
     pub node: String,
     pub output: TaskOutput,
-    /// What it put into the folder that will be published.
+    /// The files that it added to the job's staging folder.
     pub files: Vec<String>,
     pub(crate) locality: LocalityLevel,
     pub(crate) reused: bool,
@@ -38,7 +38,7 @@ pub struct CommittedAttempt {
 
 type AttemptPage = BTreeMap<TaskId, CommittedAttempt>;
 
-/// It is stored as one map, so the size of a page is no part of the format.
+/// The pages are serialized as one flat map, so the page size is not part of the stored format.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "AttemptPage")]
 pub(crate) struct CommittedAttempts(BTreeMap<(TaskKind, u32), Arc<AttemptPage>>);

@@ -15,7 +15,7 @@ pub struct Inputs {
     pub files: PagedList<JobFile>,
     /// One for each shipped file. An upload's path is its name alone.
     pub shipped: PagedList<JobFile>,
-    /// What the patterns matched.
+    /// The files and folders that the job's input paths and patterns matched.
     pub roots: PagedList<String>,
 }
 

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 const MAX_LINEAGES: usize = 256;
 
-/// The latest comes first.
+/// The remembered lineages, latest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Lineages(pub VecDeque<Lineage>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lineage {
     pub key: u128,
-    /// Hashes of some of its paths. The same code over unrelated files is another lineage.
+    /// Hashes of some of its input paths. The same code over unrelated files is another lineage.
     pub path_hashes: Vec<u64>,
     pub reducers: u32,
     pub boundaries: Vec<Vec<u8>>,

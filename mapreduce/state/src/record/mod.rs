@@ -29,7 +29,8 @@ pub struct JobPlan {
     pub owner: String,
     pub name: String,
     pub output: String,
-    /// The job's options, shipments and description as JSON, which only the leader and the workers read.
+    /// The `JobSpec` as JSON: the job's options, shipped files and description. Only the leader and the
+    /// workers read it.
     pub spec: String,
     pub split_bytes: u64,
     pub memory_bytes: u64,
@@ -39,7 +40,7 @@ pub struct JobPlan {
     pub warnings: Vec<String>,
 }
 
-/// A job that passes one of these fails.
+/// A job that exceeds one of these limits fails.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct JobLimits {
     pub bad_records: u64,
@@ -54,9 +55,11 @@ pub struct JobRecord {
     pub submitted_uptime_ms: u64,
     pub plan: Arc<JobPlan>,
     pub hold: Option<HoldId>,
-    /// They are kept after the job ends, for a replay, for as long as the hold exists. They then keep no chunks alive.
+    /// The job's files. After the job ends they stay listed for a replay, for as long as the hold
+    /// exists, but no longer keep chunks alive.
     pub inputs: Inputs,
-    /// Known at once if an earlier run's are kept or none are needed, else after the sample.
+    /// The keys that separate range partitions. They are known at once if an earlier run's are reused or none are
+    /// needed, and otherwise after the sample.
     pub boundaries: Option<Vec<Vec<u8>>>,
     pub run: JobRun,
     pub results: TaskResults,
@@ -64,7 +67,7 @@ pub struct JobRecord {
     pub summary: Option<Arc<JobSummary>>,
 }
 
-/// The tasks into which one release has cut a job. The work of two releases is never mixed.
+/// A job's tasks, as one release of Chunkmill has planned them. The work of two releases is never mixed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct JobRun {
     pub release: String,
@@ -106,7 +109,7 @@ impl JobRecord {
         }
     }
 
-    /// Known once the plan tasks are done.
+    /// The number of maps, which is known once the plan tasks are done.
     pub fn maps(&self) -> Option<u32> {
         self.run.map_tasks.is_complete.then(|| self.run.map_tasks.splits.len() as u32)
     }

@@ -11,12 +11,12 @@ use crate::{Counters, Skipped};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttemptSuccess {
-    /// A kept map output names the attempt of the earlier job that made it.
+    /// For a map output that was kept from an earlier job, this is that job's attempt.
     pub attempt: AttemptId,
     pub output: TaskOutput,
     pub counters: Counters,
     pub skipped: JsonEncoded<Vec<Skipped>>,
-    /// What it stored in its private folder, for the job's output.
+    /// The output files that the attempt stored in its private folder.
     pub files: Vec<String>,
 }
 
@@ -29,12 +29,12 @@ pub enum TaskOutput {
         name: OutputName,
         bytes: u64,
     },
-    /// The work of a map in a job with no reducers.
+    /// A map in a job with no reducers has written its part file.
     PartFile,
     Reduced {
         read: MapsHash,
         bytes: u64,
-        /// With their numbers of records, heaviest first.
+        /// The keys with the most records, each with its count, heaviest first.
         heavy_keys: Vec<(String, u64)>,
     },
 }

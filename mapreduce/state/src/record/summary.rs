@@ -57,7 +57,7 @@ pub struct Totals {
 pub struct Attempts {
     /// Ended in an error.
     pub failed: u32,
-    /// Went with their node, or finished but lost their output.
+    /// Were lost with their node, or finished but lost their output.
     pub lost: u32,
     /// Started beside a slow one.
     pub backup: u32,

@@ -13,7 +13,7 @@ use crate::ids::{MapsHash, TaskId, TaskKind};
 use crate::json_encoded::JsonEncoded;
 use crate::{AttemptSuccess, Attempts, Counters, Locality, Skew, Skipped, TaskOutput, Totals};
 
-/// The most skipped records that a report lists. All are saved in the output.
+/// The most skipped records that a report lists. The job's output holds all of them.
 const MAX_LISTED: usize = 10_000;
 
 /// Commits one attempt: its result is the one that counts for the task.
@@ -194,7 +194,8 @@ impl TaskResults {
     pub fn skew(&self) -> Option<Skew> {
         let (partition, bytes, keys) = self.valid_reduces().min_by_key(|&(_, bytes, _)| core::cmp::Reverse(bytes))?;
         let total: u64 = self.valid_reduces().map(|(_, bytes, _)| bytes).sum();
-        // A combiner leaves every common key one record for each map, and keys that all tie say nothing.
+        // After a combiner, every common key has one record for each map. Keys that all tie show no
+        // skew, so they are left out.
         let all_tie = matches!(keys, [first, _, _, .., last] if first.1 == last.1);
         let keys = keys.iter().filter(|_| !all_tie).cloned().collect();
         Some(Skew { partition, bytes, mean_bytes: total / self.valid_reduces().count() as u64, keys })

@@ -1,4 +1,4 @@
-//! The hashes by which version 1 told that earlier work could stand.
+//! The cache keys by which version 1 decided that earlier work could be reused.
 
 use alloc::collections::BTreeSet;
 use alloc::string::String;
@@ -70,7 +70,7 @@ pub fn output_key(namespace: &Namespace, folder: &str) -> Option<u128> {
     Some(hash(&versions(files.iter())))
 }
 
-/// Without their extents, which version 1 did not record.
+/// The files under a path, without their extents, which version 1 did not record.
 pub fn files_under(namespace: &Namespace, path: &str) -> Option<Vec<JobFile>> {
     let top = place(None, path).ok()?;
     let mut files = namespace.walk_files(&top, Hidden::Include, None, usize::MAX).ok()?.items;
@@ -78,7 +78,7 @@ pub fn files_under(namespace: &Namespace, path: &str) -> Option<Vec<JobFile>> {
     Some(files.into_iter().map(|file| JobFile { replicas: 0, extents: Vec::new(), ..file.into() }).collect())
 }
 
-/// The lineage that an incremental job continues, if any, and the one that it is to leave.
+/// The lineage that an incremental job continues, if any, and the one to record when it ends.
 pub fn lineage<'a>(all: &'a Lineages, owner: &str, spec: &Spec, inputs: &Inputs) -> (Option<&'a Lineage>, LineagePlan) {
     let key = hash(&(code_key(spec, inputs), owner));
     let mut path_hashes = path_hashes(&inputs.files);

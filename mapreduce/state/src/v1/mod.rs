@@ -1,5 +1,6 @@
-//! Version 1, frozen. Its log held requests, and each master planned while it applied them. So replaying that log takes
-//! that release's rules for patterns, splits and keys, whatever today's are. Nothing in this folder may be improved.
+//! Version 1 of the stored state, frozen. Its log held requests, and each master planned while it applied them. So
+//! replaying that log takes that release's rules for patterns, splits and keys, whatever today's are. Nothing in this
+//! folder may be improved.
 //!
 //! Only what the rules did to the state is kept: not the wording of their refusals, nor their warnings.
 
@@ -35,7 +36,7 @@ use crate::{
     JobTable, PublishMode, SUCCESS_FILE, Workspace, is_within,
 };
 
-/// It went into the keys of built-in jobs and scripts.
+/// The release that version 1 hashed into the cache keys of built-in jobs and scripts.
 const RELEASE: &str = "0.1.0";
 
 #[derive(Deserialize)]
@@ -46,7 +47,8 @@ enum Command {
     End { job: JobId, outcome: JobOutcome, attempts: Option<Attempts> },
 }
 
-/// A job chose the lineage to replace only when it ended, so the running jobs' choices follow each change.
+/// In version 1 a job chose which lineage to replace only when it ended. So whenever the lineages change, this chooses
+/// again for every running job.
 fn retrace(jobs: &mut JobTable) {
     let all = jobs.lineages.clone();
     for job in Vec::from_iter(jobs.running().filter(|job| job.plan.lineage.is_some()).map(|job| job.id)) {
@@ -161,7 +163,8 @@ fn old_place(pin: Pin, hold: Option<HoldId>) -> Place {
     place(hold, &path).expect("the path is short and plain")
 }
 
-/// Moves each job's pins to today's places, and tells its record their extents. The leader starts running jobs over.
+/// Moves each job's pins to their current paths, and adds their extents to its record. The leader then
+/// restarts the running jobs.
 pub(crate) fn finish_migration(Cluster { dfs, jobs, .. }: &mut Cluster) {
     let namespace = &mut *dfs.namespace_mut();
     jobs.forget_unheld(|hold| namespace.has_hold(hold));
@@ -183,7 +186,7 @@ pub(crate) fn finish_migration(Cluster { dfs, jobs, .. }: &mut Cluster) {
             if record.summary.is_some() {
                 unpin_stored_files(namespace, hold, &record.inputs);
             } else {
-                // Version 1 did not count them, so what a master has counted depends on its snapshot.
+                // Version 1 did not count commits, so each master's count depends on the snapshot that it started from.
                 record.run.commit_count = 0;
             }
         });

@@ -24,7 +24,7 @@ pub fn kind(namespace: &Namespace, path: &str) -> Option<EntryKind> {
     (kind == EntryKind::Folder || !(path.ends_with('/') || path.ends_with("/."))).then_some(kind)
 }
 
-/// Nothing where the pattern was refused.
+/// The paths that a pattern matches, or `None` if version 1 refused the pattern.
 pub fn glob(namespace: &Namespace, pattern: &str) -> Option<BTreeSet<DfsPath>> {
     if kind(namespace, pattern).is_some() {
         return Some([DfsPath::parse(pattern).ok()?].into());

@@ -70,7 +70,7 @@ pub fn conclude_plan(record: &mut JobRecord) -> bool {
 }
 
 fn cut(files: &PagedList<JobFile>, spec: &Spec, split_bytes: u64, scanned: Vec<Option<Vec<u64>>>) -> Vec<Split> {
-    // The weight is that of the last split, while it may take more files.
+    // `open_weight` is the weight of the last split, while it may take more files.
     let (mut splits, mut open_weight) = (Vec::<Split>::new(), None::<u64>);
     for ((index, file), scanned) in files.iter().enumerate().zip(scanned) {
         let (whole, may_gather) = (FileRange::whole(index, file), spec.description.gather && scanned.is_none());

@@ -1,4 +1,4 @@
-//! The state as version 1 stored it, and its migration. Ledgers and lineages are stored as they were.
+//! The state as version 1 stored it, and its migration. Task results and lineages have kept their format.
 
 use alloc::borrow::ToOwned;
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -48,7 +48,7 @@ struct Record {
     report: Option<JsonEncoded<Report>>,
 }
 
-/// Its path, length and stamp.
+/// A file's path, length and stamp.
 type File = (String, u64, u128);
 
 #[derive(Deserialize)]

@@ -47,7 +47,8 @@ pub fn submit(
         ..plan(owner, spec, json, split_bytes, memory_bytes, reducers)
     };
 
-    // Too many maps refused the job before anything was pinned.
+    // Version 1 refused a job with too many maps before it pinned anything, so the job is first planned
+    // in a scratch table.
     let (id, mut trial) = (jobs.next_id(context), JobTable::default());
     let job = PlannedJob {
         inputs: inputs.count(),

@@ -19,10 +19,10 @@ const FUNCTIONS: [(&str, State); 8] = [
 
 #[derive(Clone)]
 enum State {
-    /// Wider than the result, so that only the whole sum must fit, however the maps share its terms.
+    /// The sum is wider than the 64-bit result, so a partial sum may exceed 64 bits as long as the final one fits.
     Long(i128, fn(i128, i128) -> i128),
     Double(f64),
-    /// The best so far, and how a better one compares with it.
+    /// The minimum or maximum so far, and how a value that replaces it compares with it.
     Text(Option<String>, Ordering),
     Distinct(BTreeMap<String, i64>),
     Histogram(BTreeMap<String, i64>),
@@ -75,7 +75,7 @@ impl Aggregate {
         Ok(())
     }
 
-    /// Gives the key with values that stand for all that were added.
+    /// The combiner's output: emits the key with partial results that replace all the values added so far.
     pub fn combine(&self, mut emit: impl FnMut(&[u8], &[u8]) -> Result) -> Result {
         let mut emit = |value: &str| emit(&self.key, value.as_bytes());
         match &self.state {
@@ -85,7 +85,7 @@ impl Aggregate {
         }
     }
 
-    /// Gives the name with its result.
+    /// The reducer's output: emits the key's name, without its function, and the final result.
     pub fn report(&self, emit: impl FnOnce(&[u8], &[u8]) -> Result) -> Result {
         if matches!(self.state, State::Long(total, _) if i64::try_from(total).is_err()) {
             return Err(overflow(&self.key).into());

@@ -1,10 +1,10 @@
-//! Sorts Hadoop Streaming's command line into its flags, without yet asking what they mean.
+//! Splits Hadoop Streaming's command line into flags and their values, without interpreting them.
 
 use std::collections::BTreeMap;
 
 use super::error::{Parsed, invalid};
 
-/// Flags that take one value, of which the first counts.
+/// Flags that take one value. If such a flag is repeated, the first value counts.
 const SINGLE: [&str; 13] = [
     "output",
     "mapper",
@@ -68,13 +68,13 @@ impl Arguments {
         self.all(flag).map(|text| text.split_once('=').filter(named).ok_or_else(|| wrong(text))).collect()
     }
 
-    /// The flags that take one value and were given different ones.
+    /// The single-value flags that were repeated with different values.
     pub fn contradicted(&self) -> impl Iterator<Item = &'static str> {
         SINGLE.into_iter().filter(|flag| self.all(flag).any(|value| Some(value) != self.first(flag)))
     }
 }
 
-/// The flag that a word is, and the value joined to it.
+/// Parses one word as a flag. Also returns the value attached to it, as in `-Dname=value` or `--input=path`.
 fn recognise(word: &str) -> Parsed<(&'static str, Option<&str>)> {
     let Some(name) = word.strip_prefix("--").or(word.strip_prefix('-')) else {
         return Err(invalid(format!("{word:?} follows no flag; put quotes around a command that has several words")));

@@ -1,4 +1,4 @@
-//! What `-mapper`, `-combiner` and `-reducer` name: a program, cut into words without a shell, or a Java class.
+//! Parses `-mapper`, `-combiner` and `-reducer`. Each is a Java class, or a command split into words without a shell.
 
 use std::path::absolute;
 

@@ -12,7 +12,7 @@ pub fn variables(config: &StreamingConfig, task: &TaskSpec) -> BTreeMap<String, 
         Work::Map(map) => Some(map),
         _ => None,
     };
-    // Scripts take these apart at the underscores, so they have as many as Hadoop's.
+    // Scripts split these ids at the underscores, so the ids have as many parts as Hadoop's.
     let job = format!("{}_0001", task.job_id);
     let id = format!("{job}_{}_{:06}", if map.is_some() { 'm' } else { 'r' }, task.number);
     let attempt = format!("attempt_{id}_{}", task.attempt);

@@ -1,6 +1,6 @@
 //! The error for arguments that cannot be accepted.
 
-/// Why Hadoop Streaming's arguments make no job.
+/// Why Hadoop Streaming's arguments are rejected.
 #[derive(Debug, thiserror::Error)]
 pub enum ArgumentError {
     #[error("{0}")]

@@ -1,4 +1,4 @@
-//! Whatever a mapper may print, under any options, and any file of settings. Each entry says whether it accepts it.
+//! Fuzz targets for a mapper's output, key options and settings files. Each returns whether it accepts its input.
 
 use super::aggregate::Aggregate;
 use super::key_fields::KeyFields;

@@ -97,7 +97,7 @@ impl StreamingJob {
         let rules = &*self.rules;
         let mut reducer = self.launch(ScriptRole::Reducer, words, task);
         if input.is_empty() {
-            // Hadoop runs such a reducer, and listens to nothing that it says.
+            // Hadoop runs a reducer that has no input, but ignores its output and its counters.
             reducer.reporter_prefix = None;
             return process::run(&reducer, task, |_| Ok(()), |_| Ok(()));
         }
@@ -157,7 +157,8 @@ impl RawJob for StreamingJob {
     }
 }
 
-/// `mapreduce_task_output_dir` is a URI. A script that takes it for a path makes a folder that ends with the task.
+/// Fails a task whose script wrote to `mapreduce_task_output_dir`. That is a URI, so a script that uses it as a path
+/// creates a folder such as `file:`, which would be deleted with the task's folder.
 fn refuse_side_files(task: &Task) -> Result {
     if ["file:", "dfs:"].iter().any(|scheme| task.side_file(scheme).exists()) {
         let problem = "a command wrote to mapreduce_task_output_dir, and Chunkmill cannot add such files to the output";
@@ -166,7 +167,8 @@ fn refuse_side_files(task: &Task) -> Result {
     Ok(())
 }
 
-/// Hadoop would unpack such a file, so reading it as text would give a wrong answer without a word.
+/// Refuses a file that Hadoop would decompress and Chunkmill cannot. Reading it as text would silently
+/// give a wrong answer.
 fn refuse_unknown_codecs(task: &Task) -> Result {
     const EXTENSIONS: [&str; 3] = [".snappy", ".lzo", ".lzo_deflate"];
     let Work::Map(MapWork { file_splits, .. }) = &raw::task_spec(task).work else { return Ok(()) };
@@ -229,7 +231,7 @@ fn combine_aggregates(rules: &Rules, run: &mut SortedRun, sink: &mut MapSink) ->
     open.map_or(Ok(()), emit)
 }
 
-/// Adds a value to the open aggregate, and returns the one before if the key is new.
+/// Adds a value to the current key's aggregate. If the key is new, returns the previous key's finished aggregate.
 fn accumulate(open: &mut Option<Aggregate>, (key, value): (&[u8], &[u8])) -> Result<Option<Aggregate>> {
     let done = open.take_if(|open| open.key() != key);
     match open {

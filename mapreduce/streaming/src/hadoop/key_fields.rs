@@ -3,7 +3,8 @@
 use super::error::{Parsed, invalid};
 use crate::lines::nth_separator;
 
-/// A field of a key and a byte of that field, both from 1. In an end, byte 0 is the field's last.
+/// A field of a key and a byte of that field, both counted from 1. At the end of a range, byte 0 means
+/// the field's last byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct KeyPosition {
     field: usize,
@@ -39,7 +40,8 @@ impl KeyRange {
         })
     }
 
-    /// Absent if the range starts past the key. A count of bytes runs on into the next fields, as in Hadoop.
+    /// The part of `key` in this range, or `None` if the range starts past the key. As in Hadoop, a byte position may
+    /// reach beyond its field into the next ones.
     #[inline]
     pub fn select<'a>(&self, key: &'a [u8], separator: &[u8]) -> Option<&'a [u8]> {
         let field_start = |field| match field {
@@ -62,7 +64,7 @@ pub struct KeyFields {
 }
 
 impl KeyFields {
-    /// Options other than `-n`, `-r`, `-nr` and `-k` are passed over, as in Hadoop, and added to `ignored`.
+    /// As in Hadoop, options other than `-n`, `-r`, `-nr` and `-k` are ignored. They are added to `ignored`.
     pub fn parse(setting: &str, options: &str, separator: Vec<u8>, ignored: &mut Vec<String>) -> Parsed<Self> {
         let (mut ranges, mut free) = (Vec::new(), KeyRange::WHOLE);
         let mut words = options.split_ascii_whitespace();

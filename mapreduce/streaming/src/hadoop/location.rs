@@ -2,7 +2,7 @@
 
 use super::error::{Parsed, invalid};
 
-/// Where a path leads.
+/// The file system that a path is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Store {
     Local,
@@ -18,7 +18,7 @@ pub struct Shipped {
 }
 
 impl Shipped {
-    /// Reads `URI` or `URI#name`. `store` holds a path that has no scheme.
+    /// Parses `URI` or `URI#name`. A path with no scheme is taken to be in `store`.
     pub(super) fn parse(text: &str, store: Store) -> Parsed<Self> {
         let (uri, link) = text.rsplit_once('#').unwrap_or((text, ""));
         let (named_store, path) = locate(uri)?;
@@ -27,7 +27,7 @@ impl Shipped {
     }
 }
 
-/// The store that a URI's scheme names, if it has one, and its path. A host in it is passed over.
+/// Splits a URI into the store that its scheme names, if it has one, and its path. Any host is ignored.
 pub fn locate(uri: &str) -> Parsed<(Option<Store>, &str)> {
     let is_scheme = |text: &str| {
         !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))

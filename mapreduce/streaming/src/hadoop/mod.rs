@@ -1,4 +1,4 @@
-//! Hadoop Streaming: its arguments, and the job that gives Hadoop's bytes in Hadoop's part files.
+//! Hadoop Streaming: parses its arguments, and runs a job whose part files match Hadoop's byte for byte.
 
 mod aggregate;
 mod arguments;

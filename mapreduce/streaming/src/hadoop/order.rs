@@ -2,14 +2,15 @@
 
 use super::key_fields::KeyFields;
 
-// The first byte of a range's encoding. No encoding is a prefix of another, so they can be joined and inverted.
+// The first byte of a key range's encoding. No encoding is a prefix of another, so encodings can be concatenated, and
+// inverted for a reverse sort.
 const MISSING: u8 = 0;
 const NEGATIVE: u8 = 1;
 const ZERO: u8 = 2;
 const POSITIVE: u8 = 3;
 const TEXT: u8 = 4;
 
-/// Appends the sort bytes of `key`.
+/// Appends the encoding of `key` that the shuffle sorts by.
 pub fn encode(fields: &KeyFields, key: &[u8], sort: &mut Vec<u8>) {
     for range in &fields.ranges {
         let start = sort.len();

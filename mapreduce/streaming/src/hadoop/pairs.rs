@@ -1,7 +1,7 @@
-//! Keys and values on their way into the shuffle, out of it, and into a part file.
+//! Converts a Streaming job's keys and values to shuffle records and back, and writes them to part files.
 //!
-//! In byte order the key is the sort bytes and the value the payload. In any other, the sort bytes are an encoding,
-//! and the payload is the key's length, the key and the value.
+//! A shuffle record has sort bytes and a payload. With the default comparator, those are the key and the value. With
+//! any other, the sort bytes are an encoding of the key, and the payload is the key's length, the key and the value.
 
 use chunkmill_task::error::Result;
 use chunkmill_task::output::Output;
@@ -73,14 +73,14 @@ fn split_payload(payload: &[u8]) -> (&[u8], &[u8]) {
     parts.and_then(|(&length, rest)| rest.split_at_checked(u32::from_le_bytes(length) as usize)).unwrap_or_default()
 }
 
-/// Lets the report of skew show keys as the mapper printed them.
+/// Makes the job's skew report show keys as the mapper printed them.
 pub fn show_keys(rules: &Rules, input: &mut ReduceInput) {
     if !in_byte_order(rules) {
         input.show_keys_with(|record| String::from_utf8_lossy(split_payload(record.payload).0).into_owned());
     }
 }
 
-/// A part file. With no output, what is written is thrown away.
+/// A part file. If the job has no output, what is written is discarded.
 pub struct PartFile<'a> {
     join: &'a Join,
     lines: Vec<u8>,

@@ -40,7 +40,8 @@ fn step(hash: i32, unit: i32) -> i32 {
     hash.wrapping_mul(31).wrapping_add(unit)
 }
 
-/// Java's bytes are signed. Eight are taken at a time, so that each step need not wait for the one before.
+/// Java's hash of a byte array, in which bytes are signed. It takes eight bytes at a time, so that the multiplications
+/// do not wait for each other.
 #[inline]
 fn hash_bytes(hash: i32, bytes: &[u8]) -> i32 {
     let by_steps = |hash, bytes: &[u8]| bytes.iter().fold(hash, |hash, &byte| step(hash, (byte as i8).into()));

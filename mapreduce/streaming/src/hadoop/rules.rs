@@ -43,7 +43,7 @@ pub enum HadoopInputFormat {
 pub enum HadoopOutputFormat {
     #[default]
     Text,
-    /// Leaves out empty parts.
+    /// Creates no part file that would be empty.
     Lazy,
     Null,
 }
@@ -51,7 +51,7 @@ pub enum HadoopOutputFormat {
 /// How a line becomes a key and a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KeyValueSplit {
-    /// At this separator's `fields`th occurrence. A line with fewer is all key, with an empty value.
+    /// Split at the `fields`th separator. A line with fewer separators is all key, with an empty value.
     At { separator: Vec<u8>, fields: usize },
     /// `keyonlytext`: there is no value, not even an empty one.
     Nowhere,
@@ -68,7 +68,7 @@ impl KeyValueSplit {
         (line, &[])
     }
 
-    /// Cuts each of the lines that a program printed.
+    /// Splits each line that a program printed into a key and a value.
     #[inline]
     pub fn each_pair(&self, lines: &[u8], mut visit: impl FnMut(&[u8], &[u8]) -> Result) -> Result {
         each_line_of_any_ending(lines, |line| {
@@ -105,14 +105,15 @@ impl Join {
     }
 }
 
-/// The way of a record through the job, in the order of the fields.
+/// How a record is split, partitioned, sorted and joined. The fields are in the order in which they apply.
 #[derive(Clone, Debug)]
 pub struct Rules {
     /// Absent means that a record's key is its offset.
     pub input_cut: Option<KeyValueSplit>,
     pub map_input: Join,
     pub map_output: KeyValueSplit,
-    /// Whether offsets stay the keys, sorted as numbers, when there is no mapper. If not, lines are cut as if printed.
+    /// With no mapper, whether the keys are the lines' offsets, sorted as numbers. If not, each input line is split as
+    /// if a mapper had printed it.
     pub offset_keys: bool,
     pub partitioner: HadoopPartitioner,
     /// Absent means byte order.
@@ -125,7 +126,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// Adds to `ignored` the options that it passes over.
+    /// Options that have no effect are added to `ignored`.
     pub fn new(config: &StreamingConfig, ignored: &mut Vec<String>) -> Parsed<Self> {
         let settings = &config.settings;
         let (map_output, reduce_output) = (cut(settings, "map")?, cut(settings, "reduce")?);
@@ -171,7 +172,8 @@ impl Rules {
     }
 }
 
-/// Whether Hadoop would shuffle offsets. Where it would stop at a mismatch of key types, the user meant `cat`.
+/// Whether Hadoop would shuffle the lines' offsets as keys when there is no mapper. Where Hadoop would fail on a
+/// mismatch of key types, the mapper is taken to be `cat`.
 fn expects_offsets(config: &StreamingConfig) -> bool {
     let settings = &config.settings;
     let declared = settings.text("mapreduce.map.output.key.class").or(settings.text("mapreduce.job.output.key.class"));

@@ -37,7 +37,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("fs.default.name", "fs.defaultFS"),
 ];
 
-/// Names that start otherwise are the user's own, meant for the scripts.
+/// A setting with none of these prefixes is the user's own, meant for the scripts.
 const HADOOP_PREFIXES: [&str; 10] =
     ["mapreduce.", "mapred.", "stream.", "yarn.", "hadoop.", "dfs.", "fs.", "io.", "ipc.", "textinputformat."];
 
@@ -62,7 +62,7 @@ impl HadoopSettings {
         self.values.entry(name.into()).or_insert_with(|| value.to_string());
     }
 
-    /// Takes the `<property>` elements of one of Hadoop's XML files.
+    /// Loads the `<property>` elements of a Hadoop XML configuration file.
     pub fn load(&mut self, xml: &str) -> Result<(), String> {
         let document = roxmltree::Document::parse(xml).map_err(|error| error.to_string())?;
         for property in document.descendants().filter(|node| node.has_tag_name("property")) {
@@ -103,14 +103,14 @@ impl HadoopSettings {
         self.asked_for.borrow().contains(name)
     }
 
-    /// The settings meant for Hadoop that nothing has asked for.
+    /// The Hadoop settings that were given but never read.
     pub fn unused(&self) -> Vec<String> {
         let asked_for = self.asked_for.borrow();
         let for_hadoop = |name: &&String| HADOOP_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
         self.values.keys().filter(for_hadoop).filter(|name| !asked_for.contains(*name)).cloned().collect()
     }
 
-    /// Fills in `${other.setting}`. A reference to nothing stays as it is.
+    /// Expands `${other.setting}`. A reference to an unknown setting stays as it is.
     fn expand(&self, value: &str) -> String {
         let mut text = value.to_owned();
         for _ in 0..MAX_SUBSTITUTIONS {

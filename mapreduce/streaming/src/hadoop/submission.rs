@@ -17,7 +17,7 @@ use crate::job_names::STREAMING_JOB;
 
 const TIMEOUT: &str = "mapreduce.task.timeout";
 const DEFAULT_TIMEOUT_MS: u64 = 600_000;
-/// Hadoop's setting is only a minimum, so it never makes splits smaller than this.
+/// Hadoop's split size setting is only a minimum, so it never makes splits smaller than this.
 const USUAL_SPLIT_BYTES: u64 = 64 << 20;
 const IGNORED_FLAGS: [&str; 5] = ["libjars", "jt", "mapdebug", "reducedebug", "verbose"];
 
@@ -33,11 +33,11 @@ pub enum Request {
 pub struct Submission {
     pub setup: JobConfig,
     pub name: Option<String>,
-    /// Holds the inputs and the output.
+    /// The file system of the inputs and the output.
     pub store: Store,
     /// Paths or patterns. They and the output may be relative.
     pub inputs: Vec<String>,
-    /// If not, a folder inside an input folder is an error.
+    /// Whether to read subfolders. If false, a folder inside an input folder is an error.
     pub recursive: bool,
     pub output: String,
     pub files: Vec<Shipped>,
@@ -49,12 +49,13 @@ pub struct Submission {
     pub max_attempts: Option<u32>,
     pub backup_tasks: bool,
     pub background: bool,
-    /// Names all that was given and has no effect.
+    /// A message that lists the flags and settings that were given and have no effect.
     pub note: Option<String>,
 }
 
 impl Request {
-    /// `local` says that paths are local ones unless they say otherwise. Only the files named by `-conf` are read.
+    /// With `local`, a path that has no scheme is a local one. The only files that this reads are those
+    /// named by `-conf`.
     pub fn parse(words: &[String], local: bool) -> Parsed<Self> {
         let arguments = Arguments::parse(words)?;
         if arguments.has("help") || arguments.has("info") {
@@ -111,7 +112,7 @@ impl Submission {
     }
 }
 
-/// Files of settings give way to `-D`, and that to the flags which stand for a setting.
+/// Merges the settings. `-D` overrides `-conf` files, and a flag such as `-numReduceTasks` overrides `-D`.
 fn settings(arguments: &Arguments) -> Parsed<HadoopSettings> {
     let mut settings = HadoopSettings::default();
     for path in arguments.all("conf") {
@@ -161,7 +162,8 @@ fn paths(arguments: &Arguments, settings: &HadoopSettings, local: bool) -> Parse
     Ok((store, inputs.into_iter().map(path).collect::<Parsed<_>>()?, path(output)?))
 }
 
-/// The last flag and the setting name files of the job's own store; the other flags name local ones.
+/// Collects the files to ship. The last of `flags` and `setting` name files in `store`; the other flags
+/// name local files.
 fn shipped<const N: usize>(
     arguments: &Arguments,
     settings: &HadoopSettings,

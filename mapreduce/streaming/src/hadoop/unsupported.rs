@@ -3,7 +3,7 @@
 use super::error::{Parsed, invalid};
 use super::settings::HadoopSettings;
 
-/// Names, old and new, with the value that changes nothing and a remedy.
+/// Each entry has a setting's old and new names, the value that has no effect, and the advice for any other value.
 const SETTINGS: &[(&[&str], &str, &str)] = &[
     (
         &["mapreduce.input.pathFilter.class", "mapred.input.pathFilter.class"],
@@ -54,7 +54,7 @@ const SETTINGS: &[(&[&str], &str, &str)] = &[
     (&["aggregate.max.num.unique.values"], "9223372036854775807", "leave it out, and every value is counted"),
 ];
 
-/// Each holds `NAME=VALUE,...`, or is followed by `.NAME`.
+/// Settings for the tasks' environment. The value is `NAME=VALUE,...`, or the setting's name is followed by `.NAME`.
 const ENVIRONMENTS: [&str; 5] = [
     "mapreduce.map.env",
     "mapreduce.reduce.env",
@@ -63,7 +63,8 @@ const ENVIRONMENTS: [&str; 5] = [
     "mapred.reduce.child.env",
 ];
 
-/// Any other setting of a job that names a class is taken to put Java code in the way of the records.
+/// Class settings that do not affect the output. Any other job setting that names a class is assumed to
+/// run Java code on the records.
 const HARMLESS_CLASSES: [&str; 6] = [
     ".key.class",
     ".value.class",
@@ -75,7 +76,7 @@ const HARMLESS_CLASSES: [&str; 6] = [
 const DEFAULT_CLASSES: [&str; 5] =
     [".TextInputFormat", ".TextOutputFormat", ".FileOutputCommitter", ".PipeMapper", ".PipeReducer"];
 
-/// It must be asked after all the settings that Chunkmill has were read.
+/// Refuses the unsupported settings. Call it only after all supported settings have been read.
 pub fn refuse(settings: &HadoopSettings) -> Parsed {
     for (name, value) in settings.expanded().filter(|(name, _)| !settings.was_asked_for(name)) {
         if let Some(remedy) = remedy(name, value.trim()) {
@@ -86,7 +87,7 @@ pub fn refuse(settings: &HadoopSettings) -> Parsed {
     Ok(())
 }
 
-/// `None` if the output is the same without the setting.
+/// The advice for an unsupported setting, or `None` if the output is the same without the setting.
 fn remedy(name: &str, value: &str) -> Option<&'static str> {
     if value.is_empty() {
         return None;

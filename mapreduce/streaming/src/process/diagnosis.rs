@@ -11,10 +11,10 @@ use rustix::process::Signal;
 use super::launch::{Invocation, Launch};
 
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
-/// Words of the shell that are followed by a command.
+/// Shell keywords that are followed by a command.
 const PREAMBLES: [&str; 10] = ["if", "then", "else", "elif", "while", "until", "do", "exec", "env", "time"];
 
-/// How a process ended, as the end of a sentence about it.
+/// Describes how a process ended, as the second half of an error message.
 pub fn ending(status: ExitStatus) -> String {
     match (status.code(), status.signal()) {
         (Some(code), _) => match signal_name(code - 128) {
@@ -62,7 +62,7 @@ pub fn could_not_start(launch: &Launch, error: &io::Error) -> String {
 
 /// A reason for a failure that would hold for any input.
 pub fn could_not_run(launch: &Launch, stderr_tail: &str) -> Option<String> {
-    // A word is called missing only if the script said so too, since `commands` does not know all that a shell does.
+    // A program is reported missing only if standard error says so too, since `commands` only approximates the shell.
     let complains_of = |word: &str, complaints: &[&str]| {
         let mut lines = stderr_tail.lines().filter(|line| complaints.iter().any(|complaint| line.contains(complaint)));
         lines.any(|line| {
@@ -140,7 +140,7 @@ fn flaw_in_first_line(launch: &Launch, name: &str, program: &Path) -> Option<Str
     ))
 }
 
-/// With its line end. Empty if the file cannot be read.
+/// The file's first line, with its line end. Empty if the file cannot be read.
 fn first_line(path: &Path) -> String {
     let mut start = Vec::new();
     if path.is_file() {

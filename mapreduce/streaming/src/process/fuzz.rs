@@ -1,4 +1,4 @@
-//! A script's standard error, whatever it holds.
+//! The fuzz target for parsing a script's standard error.
 
 use super::reporter::{DEFAULT_PREFIX, Report, Reporter};
 
@@ -13,7 +13,7 @@ fn heard(printed: &[u8], piece_bytes: usize) -> (Vec<String>, Vec<u8>) {
     (reports, text)
 }
 
-/// Says whether it holds any reports. They do not depend on how the pipe cuts them.
+/// Returns whether `printed` holds any reports, and checks that they do not depend on the sizes of the pipe's reads.
 pub fn standard_error(printed: &[u8]) -> bool {
     let whole = heard(printed, usize::MAX);
     assert_eq!(heard(printed, 3), whole);

@@ -34,7 +34,8 @@ pub struct Launch {
     pub invocation: Invocation,
     /// Added to the task's own environment.
     pub env: BTreeMap<String, String>,
-    /// Starts the lines of standard error that hold counters and statuses. Without it, all are plain text.
+    /// The prefix of the lines of standard error that report counters and statuses. If absent, all
+    /// lines are plain text.
     pub reporter_prefix: Option<String>,
     pub ignore_exit_status: bool,
 }
@@ -45,7 +46,8 @@ impl Launch {
         Self { role, invocation, env: BTreeMap::new(), reporter_prefix, ignore_exit_status: false }
     }
 
-    /// Whether the script's output counts. SIGKILL is the machine's doing, so what it cuts short never does.
+    /// Whether the script counts as successful. SIGKILL comes from the machine, so it is a failure even if the job
+    /// ignores exit statuses.
     pub(super) fn accepts(&self, status: ExitStatus) -> bool {
         status.success() || (self.ignore_exit_status && status.signal() != Some(Signal::KILL.as_raw()))
     }

@@ -1,4 +1,4 @@
-//! Runs one script: feeds it, takes its lines, and says why it failed.
+//! Runs one script: writes its input, reads its output lines, and explains a failure.
 
 mod diagnosis;
 #[cfg(feature = "fuzz")]
@@ -63,7 +63,7 @@ pub fn run(
     })
 }
 
-/// What the checks of a command's pipelines have noted. The next command starts without the file.
+/// Reads and removes the file in which the shell recorded failures within pipelines, so the next command starts afresh.
 fn take_notes(path: &str) -> Result<String, Fault> {
     match fs::read_to_string(path).and_then(|notes| fs::remove_file(path).map(|()| notes)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),

@@ -26,9 +26,9 @@ const PIPE_BYTES: usize = 512 << 10;
 /// Short lines are gathered into writes of this size.
 const BATCH_BYTES: usize = 128 << 10;
 const STDERR_READ_BYTES: usize = 64 << 10;
-/// The longest wait between two looks at a silent script.
+/// The longest wait between two checks on a silent script.
 const TICK: Duration = Duration::from_millis(100);
-/// How long processes that a script left behind may hold its output open and lie idle, before the task fails.
+/// How long a script's leftover background processes may sit idle with its output open, before the task fails.
 const MAX_IDLE: Duration = Duration::from_secs(10);
 
 /// A running script. Dropping it kills the script.
@@ -45,7 +45,7 @@ pub struct Pipes<'a> {
     printed: LineBuffer,
     reporter: Reporter,
     stderr_buffer: Vec<u8>,
-    /// A reading end of the script's input, kept only to see how much of it is left once the writing end is closed.
+    /// A read end of the script's input pipe, kept only to measure the unread bytes once the write end is closed.
     gauge: Option<File>,
     unread_bytes: u64,
     exited: bool,
@@ -94,7 +94,7 @@ impl<'a> Pipes<'a> {
         self.stdin.is_some()
     }
 
-    /// Feeds whole lines, without copying them if they are many.
+    /// Feeds whole lines. A large batch is not copied.
     pub fn feed(&mut self, lines: &[u8]) -> Result {
         if lines.len() < BATCH_BYTES / 4 {
             return self.feed_with(|batch| batch.extend_from_slice(lines));
@@ -208,7 +208,8 @@ impl<'a> Pipes<'a> {
         Ok(moved)
     }
 
-    /// Sleeps until a pipe is ready. A script that only nibbles at its input makes none ready, and is alive all the same.
+    /// Sleeps until a pipe is ready. A script that reads its input very slowly makes no pipe ready, but
+    /// still counts as alive.
     fn wait(&mut self, timeout: Duration) -> Result {
         let mut pipes = Vec::with_capacity(3);
         pipes.extend(self.stdin.iter().map(|pipe| PollFd::new(pipe, PollFlags::OUT)));
@@ -231,7 +232,7 @@ impl<'a> Pipes<'a> {
         self.last_active = Instant::now();
     }
 
-    /// The script's status, once it has failed, or has exited and no process that it left behind can print any more.
+    /// The script's exit status, once it has failed, or has exited and left no process that can still print.
     fn final_status(&mut self) -> Result<Option<ExitStatus>> {
         let Some(status) = self.child.try_wait().map_err(broken)? else { return Ok(None) };
         if !self.launch.accepts(status) || self.stdout.is_none() {
@@ -262,7 +263,7 @@ impl Drop for Pipes<'_> {
     }
 }
 
-/// Whether anything that the task started is at work, as a `sort` in the background is.
+/// Whether any process that the task started is busy, such as a `sort` in the background.
 fn others_are_working() -> bool {
     process_tree::processes(rustix::process::getpid()).iter().skip(1).any(|process| process.is_working)
 }

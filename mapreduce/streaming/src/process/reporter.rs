@@ -30,9 +30,9 @@ pub struct Reporter {
     /// The start of a line that may yet be a report. Other text is passed on at once, in case the script then hangs.
     held: Vec<u8>,
     in_text: bool,
-    /// The LF of a CRLF goes where its line went.
+    /// A report has just ended with CR, so an LF that follows is part of it and is not plain text.
     after_report_and_cr: bool,
-    /// The last of the plain text, of which `shown` bytes have been passed on.
+    /// The tail of the plain text, of which `shown` bytes have been passed on.
     text: Vec<u8>,
     shown: usize,
 }
@@ -60,7 +60,7 @@ impl Reporter {
         self.show_text(deliver);
     }
 
-    /// Returns the end of the plain text.
+    /// Returns the tail of the plain text, for an error message.
     pub fn finish(&mut self, mut deliver: impl FnMut(Report)) -> String {
         self.end_line(&mut deliver);
         self.show_text(deliver);

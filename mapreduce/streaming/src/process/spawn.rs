@@ -57,7 +57,7 @@ impl Launch {
             fs::set_permissions(&program, fs::Permissions::from_mode(mode | 0o111))?;
         }
         match self.start(Command::new(&program).args(arguments)) {
-            // A file with no `#!` line is a shell script, to Java as to a shell.
+            // Java, like a shell, runs a file with no `#!` line as a shell script.
             Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => {
                 self.start(Command::new(SHELL).arg(&program).args(arguments))
             }

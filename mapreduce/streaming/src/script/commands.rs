@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::config;
 use crate::job_names::SCRIPT_JOB;
 
-/// The commands of a job, each run by `sh -c`. Lines pass unchanged through one that is absent.
+/// The commands of a job, each run by `sh -c`. An absent command passes its lines through unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Script {
@@ -15,7 +15,7 @@ pub struct Script {
     pub reducer: Option<String>,
     /// How many TAB-separated fields make a line's key. One by default.
     pub key_fields: Option<u32>,
-    /// How many of those choose its reducer. All by default.
+    /// How many of the key's fields choose its reducer. All by default.
     pub partition_fields: Option<u32>,
     /// Puts the file's path and a TAB before each input record.
     pub with_path: bool,

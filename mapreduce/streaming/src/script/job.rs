@@ -18,7 +18,7 @@ use crate::config;
 use crate::lines::{each_line, nth_separator};
 use crate::process::{self, Invocation, Launch, Pipes, ScriptRole};
 
-/// The most that one variable of the environment may hold.
+/// The longest value of an environment variable.
 const MAX_VARIABLE_BYTES: usize = (128 << 10) - 32;
 
 pub(crate) fn new_job(setup: &JobConfig, plan: &mut JobSetup) -> Result<Box<dyn RawJob>> {
@@ -53,7 +53,7 @@ struct ScriptJob {
 }
 
 impl ScriptJob {
-    /// Tells the commands the names of the columns.
+    /// Passes the CSV column names to the commands, in their environment.
     fn export_header(&mut self, task: &Task) -> Result {
         let table = self.csv_separator.map(|_| raw::csv_options(task)).transpose()?.and_then(|csv| csv.table.as_ref());
         let fits = |header: &&Vec<u8>| header.len() <= MAX_VARIABLE_BYTES && !header.contains(&0);
@@ -228,7 +228,8 @@ fn unfit_name(path: &str) -> chunkmill_task::error::Error {
         .into()
 }
 
-/// How a printed line is sorted and partitioned. Its key is the sort bytes and the rest, TAB and all, the payload.
+/// How a printed line is sorted and partitioned. Its key becomes the shuffle record's sort bytes, and the rest, with
+/// its leading TAB, the payload.
 #[derive(Clone, Copy)]
 struct KeyLayout {
     key_fields: usize,

@@ -1,4 +1,5 @@
-//! The job behind `mapreduce run --mapper`: shell commands whose lines pass as printed, keyed by their first fields.
+//! The job behind `mapreduce run --mapper`: shell commands whose output lines are shuffled unchanged,
+//! with their first fields as the key.
 
 mod commands;
 mod job;

@@ -1,4 +1,4 @@
-//! Keeps a CSV row whole that a script prints over several lines.
+//! Rejoins a CSV row that a script prints as several lines, because a quoted field holds a line break.
 //!
 //! A script may print anything, so lines are joined only if the script was given such a row itself, and only where
 //! they hold a well-formed quoted field.
@@ -18,18 +18,18 @@ use memchr::{memchr, memchr_iter, memchr2};
 pub enum Printed<'a> {
     /// Whole lines, each ended by LF.
     Lines(&'a [u8]),
-    /// One record that holds line ends, without the last.
+    /// One record that holds line breaks, without its final LF.
     Row(&'a [u8]),
 }
 
-/// How many different ends of lines are remembered. Beyond that, any is taken for one that was fed.
+/// The most hashes that [`FedRows`] keeps. Once it is full, every line counts as a match.
 const MAX_LINE_ENDS: usize = 1 << 20;
 
-/// What is known of the rows that a script is given.
+/// Remembers where the CSV rows that a script was fed had line breaks inside them.
 pub struct FedRows {
     /// Absent unless the input is CSV.
     separator: Option<u8>,
-    /// A hash of what stood before each line end within a row.
+    /// For each line break within a row, a hash of the text before it.
     line_ends: RefCell<HashSet<u64>>,
 }
 
@@ -38,14 +38,14 @@ impl FedRows {
         Self { separator, line_ends: RefCell::default() }
     }
 
-    /// Takes note of a block's records. Few hold a line end, so the block is searched as a whole first.
+    /// Records the line breaks within a block's rows. Few rows have one, so the block is searched as a whole first.
     pub fn note_block(&self, block: &Block) {
         if self.separator.is_some() && memchr_iter(b'\n', block).count() > raw::record_count(block) {
             block.records().for_each(|row| self.note(&row));
         }
     }
 
-    /// Takes note of a record, or of a part of one.
+    /// Records the line breaks within a row, or a part of one.
     #[inline]
     pub fn note(&self, record: &[u8]) {
         if self.separator.is_some() {
@@ -58,14 +58,14 @@ impl FedRows {
         }
     }
 
-    /// Whether a row that was fed went on after a line that ended like this one.
+    /// Whether some row that was fed had a line break after text that ends like `line`.
     fn went_on_after(&self, line: &[u8]) -> bool {
         let line_ends = self.line_ends.borrow();
         line_ends.len() == MAX_LINE_ENDS || line_ends.contains(&hash_of_end(line))
     }
 }
 
-/// It covers the line's last bytes within its field, in any letter case.
+/// Hashes the last bytes of the line's last field, ignoring letter case.
 fn hash_of_end(line: &[u8]) -> u64 {
     let (last, mut hasher) = (line.trim_ascii_end().iter().rev().take(32), DefaultHasher::new());
     last.take_while(|byte| !b"\"\t\n".contains(byte)).for_each(|byte| hasher.write_u8(byte.to_ascii_lowercase()));
@@ -74,7 +74,7 @@ fn hash_of_end(line: &[u8]) -> u64 {
 
 pub struct RowJoiner<'a> {
     fed: &'a FedRows,
-    /// Lines from one with a quote that has not closed yet.
+    /// The buffered lines, starting with one whose quote has not closed yet.
     held: Vec<u8>,
     /// The held lines are searched again when they have grown to this, which keeps the time linear.
     next_search: usize,
@@ -104,7 +104,7 @@ impl<'a> RowJoiner<'a> {
     }
 }
 
-/// Returns how many bytes were taken: all of them if `at_end`.
+/// Splits `lines` into records for `take`. Returns how many bytes were consumed: all of them if `at_end`.
 fn cut(lines: &[u8], fed: &FedRows, at_end: bool, mut take: impl FnMut(Printed) -> Result) -> Result<usize> {
     let mut take = |printed: Printed| if matches!(printed, Printed::Lines([])) { Ok(()) } else { take(printed) };
     let (mut taken, mut start) = (0, 0);
@@ -123,13 +123,13 @@ fn cut(lines: &[u8], fed: &FedRows, at_end: bool, mut take: impl FnMut(Printed) 
     take(Printed::Lines(&lines[taken..start])).map(|()| start)
 }
 
-/// What some lines start with, and how many bytes it takes.
+/// What a buffer of lines starts with, and its length in bytes.
 enum LineMatch {
     /// One record of several lines.
     Row(usize),
     /// Lines that are a record each.
     Lines(usize),
-    /// The same, unless a quote in them closes in lines that are yet to come.
+    /// As `Lines`, unless later lines close a quote that is open in these.
     OpenQuote(usize),
 }
 
@@ -153,13 +153,15 @@ fn examine(lines: &[u8], fed: &FedRows) -> LineMatch {
     }
     let (first, length) = (through_line_of(0), through_line_of(from));
     let row = lines[..length].trim_ascii_end();
-    // The script may have changed the text. Then only other fields beside the quoted one speak for a row.
+    // The script may have changed the text, so that no hash matches. Then the lines count as a row only if they have
+    // other fields beside the quoted one.
     let is_row =
         || fed.went_on_after(&lines[..first]) || (row.len() > quoted_bytes && !(quotes_a_tab && are_pairs(row)));
     if length > first && is_row() { LineMatch::Row(length) } else { LineMatch::Lines(length) }
 }
 
-/// Lines such as `"to TAB 1` and `be" TAB 1` are a word count's, whatever their quotes say.
+/// Whether all lines have equally many TABs. Lines such as `"to TAB 1` and `be" TAB 1` are separate key/value pairs
+/// from a word count, although their quotes match.
 fn are_pairs(lines: &[u8]) -> bool {
     let mut tabs = lines.split(|&byte| byte == b'\n').map(|line| memchr_iter(b'\t', line).count());
     let first = tabs.next();

@@ -2,10 +2,10 @@
 //!
 //! `pipefail` would not do: not every `sh` has it, it forgets the failure in `a | b; c`, and it takes both a `grep`
 //! without a match and the `yes` in `yes | head` for failures. So each command of a pipeline is put into a subshell
-//! that notes a bad status in a file, and the command still runs under the shell that it was written for.
+//! that records a bad status in a notes file, and the command still runs under the shell that it was written for.
 //!
-//! A command is excused if its reader stopped before the end of its output. The subshell can tell, because it still
-//! holds the pipe: the reader has seen no end of input, so if the pipe is broken the reader left by its own choice.
+//! A failure is ignored if the next command stopped reading early. The subshell can tell, because it still holds the
+//! pipe: the reader has seen no end of input, so if the pipe is broken the reader left by its own choice.
 
 use std::ops::Range;
 
@@ -40,18 +40,19 @@ const SEARCHES: [&str; 22] = [
 ];
 /// Status 1 from one of these is the answer "no".
 const QUESTIONS: [&str; 9] = ["test", "[", "[[", "((", "let", "expr", "read", "cmp", "diff"];
-/// A broken pipe always ends these by SIGPIPE, so no other status of theirs is excused.
+/// On a broken pipe these always die of SIGPIPE, so any other bad status of theirs is a real failure.
 const DYING_WRITERS: [&str; 5] = ["echo", "printf", "cat", "tail", "yes"];
 /// These may end without reading all their input.
 const HASTY_READERS: [&str; 10] = ["head", "grep", "sed", "awk", "read", "dd", "true", "false", ":", "echo"];
-/// A command with one of these looks after its own pipelines.
+/// A command that contains one of these checks its own pipelines, and is not rewritten.
 const OWN_CHECKS: [&str; 3] = ["o pipefail", "PIPESTATUS", "lastpipe"];
 const SIGPIPE_STATUS: i32 = 128 + 13;
 const KILLED_STATUSES: Range<i32> = 129..193;
 
-/// One line, so that the shell's messages keep their line numbers. `watch` takes the command's number, or `-` if its
-/// status is not to be noted; whether it may write to a pipe; and whether to keep its input open until a byte comes that
-/// it did not read. That last keeps the writer's pipe whole in `false | true`.
+/// The shell functions that the checks call. They are on one line, so that the shell's messages keep their line
+/// numbers. `_chunkmill_watch` takes the command's number, or `-` if its status is not to be recorded; whether it may
+/// write to a pipe; and whether to keep its input open until a byte comes that it did not read. The last keeps the
+/// writer's pipe from breaking in `false | true`.
 const FUNCTIONS: &str = concat!(
     r#"_chunkmill_watch() { trap '_chunkmill_note $? '"$1 $2 $3" EXIT; }; "#,
     r#"_chunkmill_note() { if [ "$1" != 0 ] && [ "$2" != - ] && [ -z "${_chunkmill_ignored-}" ]; then "#,
@@ -61,11 +62,12 @@ const FUNCTIONS: &str = concat!(
     r#"_chunkmill_return() { return "$1"; }; "#,
     r#"_chunkmill_unless_no() { set -- "$?"; [ "$1" = 1 ] || return "$1"; }; "#,
 );
-/// A function that bash exports needs ours too.
+/// A function that the script exports with `export -f` may call our functions, so those are exported too.
 const EXPORTS: &str = "export -f _chunkmill_watch _chunkmill_note _chunkmill_return _chunkmill_unless_no; ";
-/// `xargs` and `find` give one status for a search without a match and for one that failed.
+/// Turns status 1 into 0, since `xargs` and `find` report a search without a match just like one that failed.
 const UNLESS_NO_MATCH: &str = r#"sh -c '"$0" "$@" || [ $? = 1 ]' "#;
-/// What the checks are made of, beyond the functions.
+/// All the text that the checks insert, apart from the functions. An `xargs` or `find` placeholder must
+/// not occur in it.
 const CHECK_WORDS: &str = "( 0123456789 ); exit; if then : else fi { true || false && _chunkmill_status=$?; }";
 
 /// What becomes of a command's exit status.
@@ -73,15 +75,15 @@ const CHECK_WORDS: &str = "( 0123456789 ); exit; if then : else fi { true || fal
 enum Status {
     /// The script looks at it, as in `if`, before `&&` or through `$?`. It must stay as it is.
     Tested,
-    /// The next command takes its place, as before `;`.
+    /// The next command's status overwrites it, as before `;`.
     Dropped,
-    /// The shell would drop it, and a subshell of ours notes it.
+    /// The shell would drop it, so our subshell records it.
     Noted,
     /// It becomes the status of the whole command.
     Final,
 }
 
-/// What a search without a match at the end of the whole command comes to.
+/// How to treat a search, such as `grep`, that ends the whole command and matches nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FinalStatus {
     EmptyResult,
@@ -92,7 +94,7 @@ pub enum FinalStatus {
 /// A command with its checks.
 pub struct Checked {
     pub text: String,
-    /// By number.
+    /// The commands that are checked, indexed by their number in the notes file.
     watched: Vec<Watched>,
 }
 
@@ -102,7 +104,7 @@ struct Watched {
 }
 
 impl Checked {
-    /// `notes` is the file in which the shell is to note failures.
+    /// `notes` is the path of the file in which the shell records failures.
     pub fn new(command: &str, call: &ShellCall, final_status: FinalStatus, notes: &str) -> Self {
         let (functions, mut watched) = (FUNCTIONS.replace("NOTES", &quote(notes)), Vec::new());
         let status = if final_status == FinalStatus::EmptyResult { Status::Final } else { Status::Tested };
@@ -110,7 +112,7 @@ impl Checked {
         Self { text: text.unwrap_or_else(|| command.to_owned()), watched }
     }
 
-    /// Of the failures in the notes that are not excused, the command that is written first, and its status.
+    /// The real failure in `notes` that comes first in the command's text, and its status. Broken pipes are ignored.
     pub fn failure(&self, notes: &str) -> Option<(&str, i32)> {
         let failures = notes.lines().filter_map(|line| {
             let mut fields = line.split(' ');
@@ -124,7 +126,7 @@ impl Checked {
     }
 }
 
-/// `None` if nothing is to change.
+/// Returns `text` with the checks added, or `None` if it needs none.
 fn rewrite(
     text: &str,
     call: &ShellCall,
@@ -154,7 +156,7 @@ fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r#"'"'"'"#))
 }
 
-/// What a script does anywhere in its text that bears on all of it.
+/// Facts about a whole script that affect how each of its commands is rewritten.
 #[derive(Default)]
 struct ScriptFeatures<'a> {
     exits_on_error: bool,
@@ -162,11 +164,11 @@ struct ScriptFeatures<'a> {
     /// It has a `wait` without arguments, which succeeds whatever became of the processes.
     waits_for_all: bool,
     functions: Vec<&'a str>,
-    /// Those that end with a search.
+    /// The functions that end with a search.
     searches: Vec<&'a str>,
-    /// Those that end with a test, perhaps followed by `&&`.
+    /// The functions that end with a test, perhaps followed by `&&`.
     questions: Vec<&'a str>,
-    /// Those whose status is always that of the last command of a pipeline.
+    /// The functions whose status is always that of the last command of a pipeline.
     pipelines: Vec<&'a str>,
 }
 
@@ -215,7 +217,7 @@ fn last_item(list: &List) -> Option<&AndOr> {
     }
 }
 
-/// Such a process may hold the command's output long after its reader has had enough.
+/// Whether the command starts a background process, which may keep the pipe open long after the reader has finished.
 fn starts_background(command: &Command) -> bool {
     let mut items = command.parts.iter().flat_map(|(_, list)| list);
     items.any(|item| item.in_background || item.pipelines.iter().flat_map(|it| &it.commands).any(starts_background))
@@ -226,7 +228,7 @@ struct Rewriter<'a> {
     habits: ScriptFeatures<'a>,
     functions: &'a str,
     watched: &'a mut Vec<Watched>,
-    /// Those at one place are made in this order.
+    /// Replacements in `text`. Those at the same position are applied in this order.
     edits: Vec<(Range<usize>, String)>,
 }
 
@@ -275,14 +277,14 @@ impl Rewriter<'_> {
             let is_watched = *index == operators.len() && pipeline.commands.len() > 1 && !pipeline.is_negated;
             !is_watched && self.may_say_no(pipeline, status)
         };
-        // `a && b` becomes `if a; then b; else ...; fi`, which succeeds where `a` said no.
+        // `a && b` becomes `if a; then b; else ...; fi`, which succeeds if `a` exits with status 1.
         let conditions = Vec::from_iter((first_decisive..pipelines.len()).filter(is_condition));
         for &index in &conditions {
             self.insert(if index == first_decisive { item.span.start } else { pipelines[index].span.start }, "if ");
             let exec = pipelines[index].last().words.first().filter(|word| word.text == "exec");
             self.edits.extend(exec.map(|exec| (exec.span.clone(), String::new())));
         }
-        // In `f || true`, that goes for the pipelines within the function too.
+        // In `f || true`, failures of the pipelines within the function `f` are ignored too.
         if let ([call, _], 1) = (&pipelines[..], first_checked)
             && call.commands.iter().any(|command| self.habits.functions.contains(&command.program()))
             && !self.text[call.span.clone()].contains("$?")
@@ -303,7 +305,7 @@ impl Rewriter<'_> {
         conditions.iter().for_each(|_| self.insert(item.span.end, "; else _chunkmill_unless_no; fi "));
     }
 
-    /// Whether status 1 from it is no failure. A failed test at the end of the whole command has always been one.
+    /// Whether status 1 from the pipeline is not a failure. A failed test at the end of the whole command still is one.
     fn may_say_no(&self, pipeline: &ShellPipeline, status: Status) -> bool {
         let is_search = !pipeline.is_negated && self.habits.is_search(pipeline.last());
         match status {
@@ -313,7 +315,7 @@ impl Rewriter<'_> {
         }
     }
 
-    /// `always` has even a single command watched.
+    /// Adds checks to each command of a pipeline. With `always`, it does so even if there is only one command.
     fn pipeline(&mut self, pipeline: &ShellPipeline, status: Status, always: bool) {
         let commands = &pipeline.commands;
         if commands.len() == 1 && !always {
@@ -348,7 +350,7 @@ impl Rewriter<'_> {
         }
     }
 
-    /// A function cannot tell whether the status of its last pipeline will be looked at, so its caller notes that.
+    /// A function cannot tell whether the status of its last pipeline will be tested, so the check goes on the call.
     fn lone_command(&mut self, command: &Command, status: Status) {
         if status != Status::Dropped || !self.habits.pipelines.contains(&command.program()) {
             return self.command(command, status);

@@ -6,7 +6,7 @@ use super::syntax::{Command, Part, Word, walk};
 /// The shell that runs scripts.
 pub const SHELL: &str = "/bin/sh";
 
-/// They run the command that follows their options, and pass on its status.
+/// Programs that run the command that follows their options, and pass on its exit status.
 const LAUNCHERS: [&str; 10] =
     ["env", "command", "exec", "nice", "ionice", "nohup", "stdbuf", "time", "timeout", "busybox"];
 /// The options of `xargs` whose value may be the next word.
@@ -15,7 +15,7 @@ const READING_REDIRECTIONS: [&str; 2] = ["<", "<>"];
 
 /// A command line of the form `sh -c COMMAND`.
 pub struct ShellCall {
-    /// The place of the command among the words.
+    /// The index of COMMAND among the words.
     pub index: usize,
     pub is_bash: bool,
     /// Whether `-e` is among the options.
@@ -23,7 +23,7 @@ pub struct ShellCall {
 }
 
 impl ShellCall {
-    /// `None` also for a shell with `-o pipefail`, which judges its own pipelines.
+    /// Also returns `None` for a shell with `-o pipefail`, which checks its own pipelines.
     pub fn of(words: &[impl AsRef<str>]) -> Option<Self> {
         let is_bash = match words.first()?.as_ref().rsplit('/').next()? {
             "sh" => sh_is_bash(),
@@ -41,7 +41,7 @@ impl ShellCall {
         })
     }
 
-    /// The way in which a script's command is run.
+    /// The shell call that runs a script's own command.
     pub fn plain() -> Self {
         Self { index: 2, is_bash: sh_is_bash(), exits_on_error: false }
     }
@@ -111,7 +111,7 @@ impl Command {
 pub(super) struct Repeated<'a> {
     /// Never empty.
     pub words: &'a [Word],
-    /// What is replaced in them by a file's name, and so must not occur in anything that we add.
+    /// The text, such as `{}`, that is replaced by a file's name. It must not occur in anything that we insert.
     pub placeholder: &'a str,
 }
 
@@ -121,13 +121,13 @@ pub struct SimpleCommand {
     /// Absent where no program is run, as in an assignment or the call of a function.
     pub program: Option<String>,
     pub arguments: Vec<String>,
-    /// Assignments, the words of loops, and the files behind `<`.
+    /// Assignments, the words of loops, and the files after `<`.
     pub other_words: Vec<String>,
-    /// The files behind `>` and `>>`.
+    /// The files after `>` and `>>`.
     pub written: Vec<String>,
 }
 
-/// Text that cannot be taken apart comes as one word.
+/// Lists the simple commands in a shell command. Text that cannot be parsed is returned as one word.
 pub fn simple_commands(whole: &str) -> Vec<SimpleCommand> {
     let Some(list) = parse(whole, true).or_else(|| parse(whole, false)) else {
         return vec![SimpleCommand { other_words: vec![whole.to_owned()], ..SimpleCommand::default() }];

@@ -9,7 +9,7 @@ pub type List = Vec<AndOr>;
 pub struct AndOr {
     pub span: Range<usize>,
     pub pipelines: Vec<ShellPipeline>,
-    /// The first stands between the first two pipelines.
+    /// Operator `i` stands between pipelines `i` and `i + 1`.
     pub operators: Vec<Operator>,
     pub in_background: bool,
 }

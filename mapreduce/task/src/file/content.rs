@@ -126,7 +126,8 @@ fn binary_kind(head: &[u8]) -> Option<String> {
     table.or_else(|| other().map(|kind| format!("a {} file ({})", kind.extension(), kind.mime_type())))
 }
 
-/// Text holds a few kinds of control characters at most: Hive's separators, say, or the NULs that a crash left in a log.
+/// Text holds a few kinds of control characters at most: Hive's separators, say, or the NULs that a
+/// crash left in a log.
 fn is_binary(head: &[u8]) -> bool {
     let kinds = head.iter().fold(0_u32, |kinds, &byte| kinds | u32::from(is_control(byte)) << (byte & 31));
     if kinds & 1 == 0 {
@@ -140,7 +141,7 @@ fn is_binary(head: &[u8]) -> bool {
     kinds.count_ones() >= 5 || (!is_utf8 && !has_one_gap) || nul_runs > 2 * lines || utf16_line_end
 }
 
-/// Bell, backspace, white space and the escape that starts a colour are all at home in text.
+/// Whether a byte is a control character that text does not have. Bell, backspace, white space and ESC are allowed.
 fn is_control(byte: u8) -> bool {
     byte < 32 && !matches!(byte, 7..=13 | 27)
 }

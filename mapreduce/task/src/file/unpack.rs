@@ -1,4 +1,4 @@
-//! Takes the compression off a file, going by its content.
+//! Decompresses a file, choosing the codec by its content.
 
 use std::io::{self, BufReader, Cursor, Read};
 
@@ -37,7 +37,7 @@ impl<'a> Unpacked<'a> {
         Err(too_deep())
     }
 
-    /// Reads the first bytes, and takes no compression off.
+    /// Reads the first bytes, without decompressing.
     pub(crate) fn as_is(mut rest: Stream<'a>) -> io::Result<Self> {
         let mut head = Vec::with_capacity(HEAD_BYTES);
         rest.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut head)?;

@@ -60,7 +60,8 @@ impl InputOptions {
     }
 }
 
-/// How CSV files are read, beyond what [`InputOptions`] says. A task asks for these, and gets them as JSON, so they can grow.
+/// How CSV files are read, beyond what [`InputOptions`] says. A task asks for these, and gets them as
+/// JSON, so they can grow.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CsvOptions {

@@ -90,7 +90,7 @@ impl MapInput {
         self.format.records_are_lines() && !self.selector.is_careful()
     }
 
-    /// The next records, each ended by LF. A careful run gets them one at a time.
+    /// The next records, each ended by LF. A run with `Selection::careful` gets them one at a time.
     pub fn next_block(&mut self) -> Result<Option<Block<'_>>> {
         while !self.selector.is_past(self.next_number) {
             let mut open = match self.open.take() {

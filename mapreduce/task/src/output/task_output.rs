@@ -48,8 +48,9 @@ impl Output {
         &self.task
     }
 
-    /// Writes a record in the job's [output format](crate::typed::Setup::output). In text that is `key TAB value`: strings
-    /// and byte strings as they are, a field for each element of a tuple or list, none for `()`, and JSON for the rest.
+    /// Writes a record in the job's [output format](crate::typed::Setup::output). In text that is
+    /// `key TAB value`: strings and byte strings as they are, a field for each element of a tuple or
+    /// list, none for `()`, and JSON for the rest.
     ///
     /// Under `--folders-by-key` the key names the folder, and only the value is written.
     #[inline]

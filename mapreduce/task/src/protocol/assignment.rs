@@ -52,15 +52,17 @@ pub enum Work {
         file_split: FileSplit,
         split_bytes: u64,
     },
-    /// Map some records of these file splits and choose `reducers - 1` boundaries. The file splits are spread evenly over the
-    /// input. One that is compressed, or of a job that is not split [`Anywhere`](super::Splitting::Anywhere), is a whole file.
+    /// Map some records of these file splits and choose `reducers - 1` boundaries. The file splits are
+    /// spread evenly over the input. One that is compressed, or of a job that is not split
+    /// [`Anywhere`](super::Splitting::Anywhere), is a whole file.
     Sample {
         file_splits: Vec<FileSplit>,
     },
     Map(MapWork),
     Reduce(ReduceWork),
-    /// Describe the first record that the selection lets through, of a map's file splits or a sample's. No code of the
-    /// job's sees it. A program that was built before this variant exits, and its failures are told without it.
+    /// Describe the first record that the selection lets through, of a map's file splits or a sample's.
+    /// The job's code does not see it. A program that was built before this variant exits, and its
+    /// failures are reported without the record.
     RecordPreview {
         file_splits: Vec<FileSplit>,
         is_sample: bool,
@@ -81,8 +83,8 @@ pub struct MapWork {
 pub struct ReduceWork {
     /// The length of this partition's segment in each map's output, in the maps' order. Empty ones are not asked for.
     pub segment_bytes: Vec<u64>,
-    /// The worker copies remote segments into one file. For each of those, in the same order, this says where it starts
-    /// there, so the descriptor that comes with one serves for all. Any other segment is asked for by itself.
+    /// The worker copies remote segments into one file. This gives each copied segment's offset there, in the same
+    /// order as `segment_bytes`, so one descriptor serves for all of them. Any other segment is requested by itself.
     pub copy_starts: Vec<Option<u64>>,
 }
 
@@ -100,8 +102,8 @@ pub struct FileSplit {
 /// its file splits (those left out aside), a reduce's groups.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Selection {
-    /// A careful run: hand over records one at a time, never in blocks, and keep the exact [`Position`](super::Position) of each.
-    /// Always set when `trial` or `skip` is.
+    /// A careful run tracks its exact record: it hands over records one at a time, never in blocks, and keeps the
+    /// [`Position`](super::Position) of each. Always set when `trial` or `skip` is.
     pub careful: bool,
     /// A run that looks for a bad record: only these records are handed over, reading stops after them,
     /// and what the code emits is thrown away. No output is created and no combiner runs.

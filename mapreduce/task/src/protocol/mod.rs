@@ -2,9 +2,9 @@
 //!
 //! Users' programs outlive our releases, so a type here changes only by a new variant at its end, or with [`VERSION`].
 //!
-//! The worker starts `PROGRAM --chunkmill-task FD` as the leader of a new process group, in a private folder that
-//! holds the shipped files. FD is a Unix socket. The task greets, receives one [`Assignment`], makes [`TaskRequest`]s one
-//! at a time and ends with [`TaskRequest::Finish`]. If the socket closes first, the task kills its process group.
+//! The worker starts `PROGRAM --chunkmill-task FD` as the leader of a new process group, in a private folder that holds
+//! the shipped files. FD is a Unix socket. The task greets, receives one [`Assignment`], makes [`TaskRequest`]s one at
+//! a time and ends with [`TaskRequest::Finish`]. If the socket closes first, the task kills its process group.
 
 mod assignment;
 mod channel;

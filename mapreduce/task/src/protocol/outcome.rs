@@ -75,7 +75,8 @@ pub struct Description {
     pub splitting: Splitting,
     /// Whether one map may read several small files.
     pub gather: bool,
-    /// Whether a map's output depends on its number or on the number of maps, so that it cannot be reused once they change.
+    /// Whether a map's output depends on its number or on the number of maps, so that it cannot be
+    /// reused once they change.
     pub positional: bool,
 }
 

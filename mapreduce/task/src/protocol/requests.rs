@@ -14,8 +14,8 @@ pub const MAX_OPEN_OUTPUTS: usize = 4;
 /// From the task to its worker.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum TaskRequest {
-    /// Asks for bytes of the file behind one of the task's file splits. They may lie outside the file split, but not outside
-    /// the file, and `length` is not zero. The reply, a `Range` or a `Stream`, covers a prefix of them.
+    /// Asks for bytes of the file behind one of the task's file splits. They may lie outside the file split, but not
+    /// outside the file, and `length` is not zero. The reply, a `Range` or a `Stream`, covers a prefix of them.
     /// `suspect` says that a `Range` at this offset failed its checksum or was cut, so a `Stream` is needed.
     Read { file_split: u32, offset: u64, length: u64, suspect: bool },
     /// Asks for this reduce task's segment of one map's output. The reply is a `Range` without checksums.
@@ -41,9 +41,9 @@ pub enum TaskRequest {
 /// From the worker to its task.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum WorkerReply {
-    /// Comes with the descriptor of a regular file, whose position must not be relied on. The task reads `span`
-    /// bytes from `start` and checks them against `checksums`, one CRC-32 per [`CHECKSUM_BLOCK_BYTES`] (the last
-    /// block may be short), unless there are none. What it asked for begins `lead` bytes into them and is `length` long.
+    /// Comes with the descriptor of a regular file, whose position must not be relied on. The task reads `span` bytes
+    /// from `start` and checks them against `checksums`, one CRC-32 per [`CHECKSUM_BLOCK_BYTES`] (the last block may be
+    /// short), unless there are none. What it asked for begins `lead` bytes into them and is `length` long.
     Range { start: u64, span: u64, lead: u64, length: u64, checksums: Vec<u32> },
     /// Comes with a descriptor that yields `length` verified bytes. The task may close it early.
     /// If it ends early, the worker knows why, and the task finishes with [`Fault::Worker`].

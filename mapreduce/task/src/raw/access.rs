@@ -1,5 +1,5 @@
-//! What a raw job may do with the types that `chunkmill-job` exports. These are functions, because methods would
-//! become a part of the promised API.
+//! What a raw job may do with the types that `chunkmill-job` exports. These are functions, because methods would become
+//! a part of the stable API.
 
 use crate::error::Result;
 use crate::formats::CsvOptions;

@@ -45,8 +45,8 @@ impl<'a> Record<'a> {
         serde_json::from_slice(self.bytes).map_err(|cause| format!("cannot read the record as JSON: {cause}").into())
     }
 
-    /// A row of [`Format::Csv`](crate::formats::Format::Csv) as a tuple, a `Vec` or a struct. If the file has a header, structs and maps are filled
-    /// by the columns' names.
+    /// A row of [`Format::Csv`](crate::formats::Format::Csv) as a tuple, a `Vec` or a struct. If the file has a header,
+    /// structs and maps are filled by the columns' names.
     pub fn row<T: DeserializeOwned>(&self) -> Result<T> {
         match &self.origin.kind {
             RecordKind::CsvRow(schema) => schema.deserialize(self.bytes),
@@ -54,7 +54,8 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// The key and value of a record of [`Format::Kv`](crate::formats::Format::Kv). Strings and byte strings may be borrowed.
+    /// The key and value of a record of [`Format::Kv`](crate::formats::Format::Kv). Strings and byte
+    /// strings may be borrowed.
     pub fn pair<K: Deserialize<'a>, V: Deserialize<'a>>(&self) -> Result<(K, V)> {
         match self.origin.kind {
             RecordKind::KvPair => value::unpack(self.bytes),

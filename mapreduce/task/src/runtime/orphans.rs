@@ -11,7 +11,8 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, getpid, waitid, w
 use crate::process_tree;
 use crate::task::lock;
 
-/// Unless a job declares its children, this many that have ended are left alone, since it may yet wait for them.
+/// Unless a job starts its children with [`spawn_child`], up to this many zombies are left alone, since the job may
+/// still wait for them.
 const MAX_UNREAPED: usize = 1000;
 const PEEK: WaitIdOptions = WaitIdOptions::EXITED.union(WaitIdOptions::NOHANG).union(WaitIdOptions::NOWAIT);
 

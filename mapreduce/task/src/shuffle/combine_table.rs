@@ -128,7 +128,8 @@ impl<V> CombineTable<V> {
         self.heap_bytes > self.limit_bytes
     }
 
-    /// Combines the batch into the table, and returns its size. Then [`reserve_batch`](Self::reserve_batch) must be called.
+    /// Combines the batch into the table, and returns its size. Then
+    /// [`reserve_batch`](Self::reserve_batch) must be called.
     #[inline]
     pub fn combine_batch(&mut self, combine: impl Fn(&mut V, V)) -> usize {
         let (count, mask) = (self.batch.len(), self.slots.len() - 1);

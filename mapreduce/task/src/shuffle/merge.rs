@@ -10,7 +10,8 @@ use crate::task::Task;
 
 const PREFIX_BYTES: usize = 14;
 
-/// Stands for the current record of a run. From the top: 14 bytes of key, its length (15 for more), and the run.
+/// The sort key of a run's current record. From the high bits down: 14 bytes of key, the key's length (15 if longer),
+/// and the run's number.
 #[derive(Clone, Copy)]
 struct RunHead(u128);
 

@@ -1,14 +1,15 @@
-//! Sorting 128-bit numbers, a byte at a time from the highest bit in which they differ.
+//! An MSD radix sort of 128-bit numbers: a byte at a time, from the highest bit in which they differ.
 
-/// Comparison sorts fewer numbers faster than dealing them into buckets does.
+/// Up to this many numbers, a comparison sort is faster than a radix pass.
 const FEW: usize = 64;
 
-/// The numbers that are dealt through a spare buffer, which then stays in the cache. More are dealt in place.
+/// Up to this many numbers are distributed through a spare buffer, which stays in the cache. More are
+/// distributed in place.
 const MAX_SPARE: usize = 32 << 10;
 
 const BUCKETS: usize = 256;
 
-/// It is ordered as its bits are.
+/// A number whose order is that of its bits as a `u128`.
 pub(super) trait Number: Copy + Ord + Into<u128> {}
 
 impl<N: Copy + Ord + Into<u128>> Number for N {}

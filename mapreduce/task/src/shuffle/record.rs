@@ -5,11 +5,11 @@ use std::ops::Range;
 /// One record between a map and a reduce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ShuffleRecord<'a> {
-    /// Orders the records, as unsigned bytes.
+    /// The sort bytes: the encoded key, by which records are ordered as unsigned bytes.
     pub sort: &'a [u8],
     /// The length of the prefix of `sort` that makes a group.
     pub group_len: usize,
-    /// Is carried along and never looked at.
+    /// The value's bytes, which the shuffle carries along and never interprets.
     pub payload: &'a [u8],
 }
 

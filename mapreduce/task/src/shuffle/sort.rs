@@ -14,8 +14,8 @@ const PREFIX_BYTES: usize = 7;
 /// How many entries ahead a record is prefetched.
 pub(super) const LOOKAHEAD: usize = 32;
 
-/// From the top: the partition, seven bytes of key, how many bytes the key has from there on (8 for more), and the
-/// record's offset in the arena. The offset makes equal keys keep the order of emission.
+/// From the high bits down: the partition, seven bytes of key, how many bytes the key has from there on (8 if more),
+/// and the record's offset in the arena. The offset makes equal keys keep the order of emission.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SortEntry(u128);
 

@@ -15,8 +15,8 @@ pub trait Value: Serialize + DeserializeOwned + 'static {}
 
 impl<V: Serialize + DeserializeOwned + 'static> Value for V {}
 
-/// What [`emit`](crate::typed::Emitter::emit) takes for a value `V`: `V` or `&V`, `&str` for a `String`, and `&[T]` for a
-/// `Vec<T>`. A borrowed value is copied only if the job has a combiner.
+/// What [`emit`](crate::typed::Emitter::emit) takes for a value `V`: `V` or `&V`, `&str` for a `String`, and `&[T]` for
+/// a `Vec<T>`. A borrowed value is copied only if the job has a combiner.
 pub trait IntoValue<V>: Serialize {
     /// The value itself.
     fn into_value(self) -> V;

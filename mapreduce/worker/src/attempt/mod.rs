@@ -1,5 +1,5 @@
-//! One task attempt, from start to outcome: localises the job's files, shuffles if it is a reduce, and then runs the task
-//! process, more than once if bad input is to be skipped.
+//! One task attempt, from start to outcome: localises the job's files, shuffles if it is a reduce, and then runs the
+//! task process, more than once if bad input is to be skipped.
 
 mod bad_record_search;
 mod diagnosis;

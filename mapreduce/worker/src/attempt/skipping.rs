@@ -18,7 +18,8 @@ use crate::shuffle::ShuffledInput;
 /// How long to search for a script's bad record when none may be skipped, so that the search serves only the error
 /// message.
 const REPORT_SEARCH_TIME: Duration = Duration::from_secs(5);
-/// A script that hangs costs up to one timeout for each halving, so it is searched only if its timeout is as short.
+/// The search of a script that hangs may take this many task timeouts, since each halving can cost one. So it is made
+/// only if the timeout is at most [`REPORT_SEARCH_TIME`].
 const REPORT_SEARCH_TIMEOUTS: u32 = 24;
 /// Added to the attempt number that a rerun is told, so that it differs from the number of a backup attempt.
 const RERUN_NUMBER_OFFSET: u32 = 1000;

@@ -61,8 +61,8 @@ pub fn is_bad_content(error: &io::Error) -> bool {
     })
 }
 
-/// A damaged zip file also makes system calls fail, such as a seek to before its start. So only a full disk counts as the
-/// node's fault.
+/// A damaged zip file also makes system calls fail, such as a seek to before its start. So only a full
+/// disk counts as the node's fault.
 fn from_zip(error: ZipError) -> io::Error {
     let error = io::Error::from(error);
     match FailureCause::of_io(&error) {

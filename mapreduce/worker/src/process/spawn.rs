@@ -1,8 +1,9 @@
 //! Starts a task's process, confined before its first instruction.
 //!
-//! The standard library runs code in a child only after a `fork`, whose cost grows with the node's memory. So this does
-//! what `posix_spawn` does: the child borrows our memory while the calling thread waits, until it runs its program.
-//! Confining a thread of ours and starting the child from that would not do, since the task could then trace the thread.
+//! The standard library runs code in a child only after a `fork`, whose cost grows with the node's
+//! memory. So this does what `posix_spawn` does: the child borrows our memory while the calling thread
+//! waits, until it runs its program. Confining a thread of ours and starting the child from that would
+//! not do, since the task could then trace the thread.
 //!
 //! The first process of a PID namespace ignores most signals, so it cannot be the task. A short-lived child makes the
 //! namespace and starts two processes in it, both as children of ours: an [`Init`], and then the task. So the task is
@@ -179,7 +180,8 @@ impl<'a> SpawnPlan<'a> {
     }
 }
 
-/// Runs `body` in a new process that borrows our memory, until that runs a program or ends. `pid` is set if there was one.
+/// Runs `body` in a new process that borrows our memory, until that runs a program or ends. `pid` is
+/// set if there was one.
 fn vfork<'a, Body: FnMut() -> Result<(), SetupError<'a>>>(
     stack: &mut Stack,
     flags: c_int,

@@ -11,7 +11,7 @@ use chunkmill_mapreduce_state::ids::OutputName;
 const MAX_FETCHES: usize = 8;
 pub const MAX_SEGMENTS_PER_FETCH: usize = 512;
 /// While maps still run, a worker that has just been asked is not asked again for this long, times the number of
-/// workers that hold outputs. Asking for each segment as it is announced would come to M times R requests.
+/// workers that hold outputs. Asking for each segment as it is announced would take one request per map and reducer.
 const BACKOFF_PER_HOLDER: Duration = Duration::from_millis(100);
 /// This many segments are worth a request at any time.
 const SEGMENTS_TO_END_BACKOFF: usize = 32;

@@ -1,4 +1,4 @@
-//! A simulated attempt: it fetches, takes its time, and makes something that tells what it read.
+//! A simulated attempt: it fetches its input, takes some time, and produces output that records what it read.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -32,7 +32,7 @@ pub(super) struct Attempt {
 pub(super) struct Output {
     pub success: AttemptSuccess,
     pub name: OutputName,
-    /// Stands for its bytes, which its name ought to identify.
+    /// A stand-in for the output's bytes, which its name ought to identify.
     pub version: u64,
     pub is_corrupt: bool,
 }
@@ -43,7 +43,7 @@ impl Output {
     }
 }
 
-/// Every map and reduce counts itself, and a map adds its version.
+/// An attempt's counters. Every map and reduce adds 1 to `tasks`, and a map adds its version to `versions`.
 pub(super) fn counters(version: u64) -> Counters {
     let values = [("tasks".to_owned(), 1), ("versions".to_owned(), version as i64)];
     BTreeMap::from([(COUNTER_GROUP.to_owned(), values.into())])

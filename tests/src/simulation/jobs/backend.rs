@@ -26,7 +26,7 @@ use tokio::sync::oneshot;
 
 pub(super) const CHUNK_BYTES: u32 = 1000;
 
-/// Draws the holders of a chunk, from a generator that is seeded with its id.
+/// Chooses the nodes that hold a chunk, with a random generator that is seeded with the chunk's id.
 pub(super) type Placement = Arc<dyn Fn(&mut fastrand::Rng) -> Vec<Arc<NodeAddress>> + Send + Sync>;
 
 #[derive(Clone)]
@@ -122,7 +122,7 @@ impl SimulatedBackend {
         Some(answer)
     }
 
-    /// Returns whether the file was taken.
+    /// Writes a file to the namespace, and returns whether it was accepted.
     pub fn write_file(&self, now_ms: u64, place: Place, chunks: u32, stamp: u128) -> bool {
         let if_exists = if place.hold.is_some() { IfExists::Refuse } else { IfExists::ReplaceFile };
         let target = WriteTarget { place, if_exists, replicas: None };

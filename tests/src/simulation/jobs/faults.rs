@@ -83,8 +83,8 @@ impl World {
         }
     }
 
-    /// Only between the ends of a job's reduces can a map run again under one that has finished. That time is short, so
-    /// faults that come at random seldom hit it.
+    /// Perhaps corrupts a map output just after a reduce has finished. A map can run again after a reduce has read it
+    /// only between the end of a job's first reduce and its last. That time is short, so random faults seldom hit it.
     pub(super) fn corrupt_after_a_reduce(&mut self, job: JobId) {
         if self.is_fault_period() && !self.faults.is_fault_free && self.rng.u8(..3) == 0 {
             let outputs = self.workers.iter_mut().flat_map(|worker| &mut worker.outputs);
@@ -124,7 +124,7 @@ impl World {
 
     fn fall_silent(&mut self, node: usize) {
         self.break_links(|link| link.node == node);
-        // A leader may miss the death, and then has only the broken link to go by.
+        // A leader may miss the node's death, and then sees only the broken link.
         if self.rng.u8(..4) > 0 {
             self.after(DEAD_AFTER_MS, Event::Missed { node });
         }

@@ -15,12 +15,12 @@ use super::backend::SimulatedBackend;
 use super::{Checked, DEAD_AFTER_MS, Event, TICK_MS, World, address_of};
 
 pub(super) struct Masters {
-    /// The latest leader's, whose log is the committed one.
+    /// The latest leader's backend, whose log is the committed one.
     pub backend: SimulatedBackend,
     pub term: u64,
-    /// False from a leader's fall until the next one's election.
+    /// False from when a leader is deposed until the next one is elected.
     pub has_leader: bool,
-    /// By term, with when a deposed one will notice.
+    /// The coordinators by term, each with the time at which it notices that it has been deposed.
     coordinators: BTreeMap<u64, (Coordinator<SimulatedBackend>, u64)>,
     commit_is_due: bool,
 }
@@ -51,13 +51,13 @@ impl World {
         self.masters.backend.apply_to_files(self.now_ms, command)
     }
 
-    /// The stamp stands for the file's content. Returns whether the file was taken.
+    /// Writes a file whose content the stamp stands for. Returns whether it was accepted.
     pub(super) fn write_file(&mut self, place: Place, chunks: u32, stamp: u128) -> bool {
         self.oracle.log_changed = true;
         self.masters.backend.write_file(self.now_ms, place, chunks, stamp)
     }
 
-    /// Lets the coordinator of a term act, if it is still there, and carries off what it sent.
+    /// Lets the coordinator of a term act, if it still exists, and delivers what it sent.
     pub(super) fn coordinate(&mut self, term: u64, act: impl FnOnce(&mut Coordinator<SimulatedBackend>)) -> Checked {
         let Some((coordinator, _)) = self.masters.coordinators.get_mut(&term) else { return Ok(()) };
         self.masters.backend.set_clock(self.now_ms);
@@ -77,7 +77,8 @@ impl World {
         self.coordinate(term, |coordinator| coordinator.follow_table(true))
     }
 
-    /// Some of what the leader proposed is committed all the same. It may go on sending commands for a while.
+    /// Deposes the leader. Some of its proposals are committed all the same, and it may go on sending
+    /// commands for a while.
     pub(super) fn depose(&mut self, lingers: bool) {
         if !std::mem::take(&mut self.masters.has_leader) {
             return;

@@ -1,4 +1,4 @@
-//! Knows what really happened, and checks the invariants against that.
+//! The test oracle: records what really happened, and checks the invariants against that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +21,7 @@ const MAX_ATTEMPTS: usize = 4;
 pub(super) struct Oracle {
     pub user_jobs: Vec<UserJob>,
     pub log_changed: bool,
-    /// Jobs that lost files behind the leader's back.
+    /// Jobs that lost files without the leader's knowledge.
     pub tampered: BTreeSet<JobId>,
     started: BTreeSet<AttemptId>,
     failures: BTreeMap<(JobId, TaskId), usize>,
@@ -136,8 +136,8 @@ impl World {
         Ok(())
     }
 
-    /// A scheduler that takes a job for complete when the log does not is started over from the log. The output comes
-    /// out right all the same, so nothing else would show that the scheduler was wrong.
+    /// If the scheduler takes a job for complete and the log does not, the job is reloaded from the log. Its output
+    /// then comes out right all the same, so only this check shows that the scheduler was wrong.
     fn check_scheduler_agrees_with_log(&self) -> Checked {
         let begun = &self.masters.backend.view().begun;
         let repeated = begun.iter().enumerate().find(|(index, phase)| begun[..*index].contains(phase));
@@ -178,7 +178,7 @@ impl World {
         require(!is_wasteful, || format!("nothing went wrong, yet it took {:?}", report.attempts))
     }
 
-    /// Every job has ended, and every worker that can be told has let go of it.
+    /// Checks that every job has ended, and that every reachable worker has dropped it.
     pub(super) fn check_settled(&self) -> Checked {
         let has_ended =
             |user_job: &UserJob| user_job.job.is_some_and(|job| self.oracle.final_states.contains_key(&job));
@@ -189,7 +189,7 @@ impl World {
         require(are_bare, || "a worker keeps something of a job that has ended".to_owned())
     }
 
-    /// Once failed jobs' input has had its time, the namespace holds nothing for any job.
+    /// Checks that the namespace holds nothing for any job, once the holds of failed jobs have expired.
     pub(super) fn check_nothing_is_left(&mut self) -> Checked {
         let backend = self.masters.backend.clone();
         self.now_ms += backend.view().log.machine().dfs.settings().trash_for.as_millis() as u64;

@@ -1,4 +1,5 @@
-//! Pipeline stages that have succeeded are asked for again. One must run exactly if its input or output has changed.
+//! Resubmits pipeline stages that have succeeded. A stage must run again if and only if its input or
+//! output has changed.
 
 use chunkmill_dfs::Removal;
 use chunkmill_dfs_state::{Change, DfsCommand};

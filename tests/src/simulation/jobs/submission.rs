@@ -1,4 +1,4 @@
-//! A submission on a simulated leader: the real steps, of which the leader may fall before the last.
+//! A submission on a simulated leader. It takes the real steps, and the leader may be deposed before the last.
 
 use std::cell::Cell;
 
@@ -19,7 +19,7 @@ struct Request<'a> {
 }
 
 impl SimulatedBackend {
-    /// There is no answer if it takes more than `most_entries`.
+    /// Submits a job. Returns `None` if that takes more than `most_entries` log entries.
     pub fn submit(&self, id: RequestId, spec: &JobSpec, most_entries: usize) -> Option<JobAnswer> {
         let request = Request { backend: self, id, entries_left: most_entries.into() };
         let answer = submit(&request, DraftId(self.random()), "user", spec, None).now_or_never();

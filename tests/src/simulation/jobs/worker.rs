@@ -23,7 +23,7 @@ pub(super) struct Worker {
     /// On disk, so it outlasts a crash.
     pub outputs: Vec<Output>,
     pub cut_off_until_ms: u64,
-    /// It reaches the masters, but no other worker.
+    /// Until this time the worker reaches the masters, but no other worker.
     pub isolated_until_ms: u64,
     pub slow_until_ms: u64,
     pub full_until_ms: u64,

@@ -1,4 +1,4 @@
-//! Backups, going back to one, and what that must bring back: every file that has kept its bytes since.
+//! Takes and restores backups. A restore must bring back every file whose bytes have not changed since the backup.
 
 use std::collections::BTreeSet;
 
@@ -12,17 +12,17 @@ use super::{Checked, Event, World};
 struct TakenBackup {
     snapshot: Vec<u8>,
     files: Files,
-    /// The files that were whole or expected back then, and have since been appended to at most.
+    /// The files that were readable, or expected to come back, at the backup, and have at most been appended to since.
     unchanged: BTreeSet<DfsPath>,
 }
 
 #[derive(Default)]
 pub(super) struct Backups {
-    /// Those that the present log descends from, oldest first.
+    /// The backups that the present log descends from, oldest first.
     taken: Vec<TakenBackup>,
     /// The files that the last restore must bring back, unless they have been changed after it.
     expected: BTreeSet<DfsPath>,
-    /// The administrator releases nothing before this time.
+    /// The administrator does not end safe mode before this time.
     release_ms: u64,
 }
 
@@ -79,7 +79,8 @@ impl World {
         Ok(())
     }
 
-    /// Takes down every node that has one, for longer than a new leader waits.
+    /// Picks a compacted chunk that the restored state does not know, and takes down every node that holds it for
+    /// longer than a new leader waits.
     fn hide_a_compacted_chunk(&mut self) {
         let stored = self.nodes.iter().flat_map(|node| node.disk.keys().copied());
         let unknown = stored.filter(|chunk| chunk.is_compacted() && !self.namespace().has_issued(*chunk));

@@ -26,11 +26,11 @@ pub(super) struct ClientRequest {
 #[derive(Clone)]
 pub(super) struct Write {
     commit: Commit,
-    /// Empty unless it is a pack.
+    /// The files in the write. Empty unless it is a pack.
     files: Vec<PackedFile>,
     /// What has yet to be stored.
     unsent: Vec<u8>,
-    /// The nodes that failed the chunk in hand.
+    /// The nodes on which writing the current chunk has failed.
     avoid: Vec<String>,
 }
 
@@ -53,7 +53,7 @@ impl World {
         self.after(pause_ms, Event::NewRequest);
         let (place, to, if_exists) =
             (place_of(self.rng.u8(1..NAMES)), place_of(self.rng.u8(1..NAMES)), IfExists::ReplaceFile);
-        // With one copy, rot would lose data through no fault of the master's.
+        // With one replica, corruption would lose data through no fault of the master's.
         let (caller, replicas) = ("user".to_owned(), self.rng.u8(2..=3));
         let open = |place, if_exists| {
             let target = WriteTarget { place, if_exists, replicas: Some(replicas) };
@@ -112,7 +112,7 @@ impl World {
         Ok(())
     }
 
-    /// A record, a file of whole chunks, or a pack.
+    /// Makes a random write: an appended record, a file of whole chunks, or a pack.
     fn make_up_write(&mut self, commit: Commit) -> Write {
         let mut write = Write { commit, files: Vec::new(), unsent: Vec::new(), avoid: Vec::new() };
         if write.commit.target.if_exists == IfExists::Append {
@@ -138,7 +138,7 @@ impl World {
         write
     }
 
-    /// Sends one chunk down one chain, or commits.
+    /// Sends one chunk down one chain of replicas, or commits the write.
     pub(super) fn write_step(&mut self, mut write: Write) {
         if self.rng.u8(..20) == 0 || !self.is_fault_phase() {
             return self.count("abandoned write");

@@ -7,14 +7,15 @@ use chunkmill_dfs_state::ChunkState;
 
 use super::{Checked, TICK_MS, World};
 
-/// What has reached the present leader.
+/// What the present leader has heard from the nodes.
 #[derive(Default)]
 pub(super) struct HeardNodes {
     pub elected_ms: u64,
     /// The nodes known at its election whose full report it still lacks.
     pub awaited: BTreeSet<String>,
     pub heard_ms: BTreeMap<usize, u64>,
-    /// The last sequence answered, by node and incarnation. A repeat gets commands that were checked the first time.
+    /// The last heartbeat sequence number that was answered, by node and incarnation. A repeated heartbeat gets
+    /// commands that were checked the first time.
     pub answered: BTreeMap<(usize, u64), u64>,
 }
 

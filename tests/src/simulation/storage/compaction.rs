@@ -1,4 +1,5 @@
-//! The leader's compactor and its search after a restore, a step at a time, around the real plans and origin tables.
+//! Simulates the leader's compactor, and its search for moved bytes after a restore, one step at a time. The compaction
+//! plans and origin tables are the real ones.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -11,7 +12,7 @@ use chunkmill_dfs_state::{ChangeOutcome, CompactionStep, DfsCommand, WriteId};
 use super::node::index_at;
 use super::{Checked, Event, World};
 
-/// What the present leader has in hand.
+/// The present leader's unfinished compaction and search work.
 #[derive(Default)]
 pub(super) struct Compactor {
     planned: Vec<Rewrite>,
@@ -58,7 +59,7 @@ impl World {
         Ok(())
     }
 
-    /// Safe mode or the end of a lease may have made it void.
+    /// Applies a step. Returns `None` if it is refused, as it may be in safe mode or after a lease has ended.
     fn take_step(&mut self, step: CompactionStep) -> Option<ChangeOutcome> {
         self.oracle.namespace_changed();
         self.masters.log.apply(self.wall_ms(), None, DfsCommand::Compact(step)).ok()

@@ -39,7 +39,7 @@ impl Contents {
 }
 
 impl Files {
-    /// Takes in a command that succeeded. Returns the paths at which it has removed or replaced any bytes.
+    /// Records a command that succeeded. Returns the paths at which it has removed or replaced any bytes.
     pub fn apply(&mut self, command: &DfsCommand, contents: &Contents) -> Vec<DfsPath> {
         let files = &mut self.0;
         let new = |commit: &Commit, bytes| File { replicas: commit.target.replicas.unwrap_or_default(), bytes };

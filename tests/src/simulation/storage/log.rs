@@ -15,9 +15,9 @@ enum Entry {
 #[derive(Default)]
 pub(super) struct Log {
     state: ReplicatedState<DfsState>,
-    /// Each with its time, and the digest of the state after it.
+    /// The entries, each with its time and the digest of the state after it.
     entries: Vec<(u64, Entry, u64)>,
-    /// Each after so many entries.
+    /// The snapshots, each with the number of entries before it.
     snapshots: Vec<(usize, Vec<u8>)>,
 }
 
@@ -27,7 +27,7 @@ fn load(snapshot: &[u8]) -> Result<ReplicatedState<DfsState>, String> {
 }
 
 impl Log {
-    /// From a backup, or from an old copy of a master's folder, which nothing marks as such.
+    /// Starts a log from a backup, or from an old copy of a master's folder, which nothing marks as such.
     pub fn resume(snapshot: &[u8], is_restore: bool) -> Result<Self, String> {
         let mut state = load(snapshot)?;
         if is_restore {

@@ -21,7 +21,8 @@ pub(super) struct Masters {
     pub deposed: Option<Deposed>,
 }
 
-/// A real one would fail to confirm its lead and say nothing. This one answers, to try the fences behind that check.
+/// A deposed leader. A real one would fail to confirm its leadership and not answer. This one answers, to test the
+/// fencing behind that check.
 pub(super) struct Deposed {
     leader: Leader,
     dfs: DfsState,
@@ -126,7 +127,7 @@ impl World {
             return Err("the master is in safe mode though its log is the latest".to_owned());
         }
         self.check_commands(node, heartbeat, &reply)?;
-        // A doubled heartbeat is answered with commands that were decided when the first copy arrived.
+        // A duplicated heartbeat is answered with commands that were decided when the first copy arrived.
         self.reply(node, heartbeat, reply, sent_ms);
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! A seeded simulation of the file system.
 //!
-//! The namespace, the memory of answers, the leader, compaction's plans and origin tables, and the nodes' reporters are
-//! the real ones. The network, the disks and the clock are simulated, and so is consensus: there is one committed log,
-//! which leaders take over in turn.
+//! The namespace, the record of answered requests, the leader, compaction's plans and origin tables, and the nodes'
+//! replica reporters are the real ones. The network, the disks and the clock are simulated, and so is consensus: there
+//! is one committed log, which leaders take over in turn.
 
 mod backups;
 mod clients;
@@ -61,7 +61,7 @@ enum Event {
         tries: u32,
     },
     WriteStep(Box<Write>),
-    /// Void unless `timer` is the node's latest.
+    /// A node's heartbeat is due. It is ignored unless `timer` is the node's latest.
     Beat {
         node: usize,
         timer: u64,
@@ -96,10 +96,10 @@ struct World {
     rng: fastrand::Rng,
     origin: Instant,
     now_ms: u64,
-    /// What the wall clock has jumped.
+    /// How far the wall clock has jumped.
     clock_skew_ms: u64,
     agenda: Agenda<Event>,
-    /// The share of messages, in percent, that is lost, and again the shares that are late and that are doubled.
+    /// The percentage of messages that are lost. As many again are delayed, and as many are duplicated.
     unreliability: u32,
     masters: Masters,
     nodes: Vec<Node>,
@@ -133,7 +133,7 @@ impl World {
         }
         (0..world.nodes.len()).for_each(|node| world.after(0, Event::Restart { node }));
         world.after(FAULT_PHASE_MS, Event::Recover);
-        // So that many a backup has had time to age.
+        // Half the runs take an early backup and roll back late, so that many backups are old when they are restored.
         if world.rng.bool() {
             let (early_ms, late_ms) =
                 (world.rng.u64(..FAULT_PHASE_MS / 3), world.rng.u64(FAULT_PHASE_MS * 2 / 3..FAULT_PHASE_MS));
@@ -216,7 +216,7 @@ impl World {
         self.is_fault_phase() && self.rng.u32(..100) < self.unreliability
     }
 
-    /// Puts a message to or from `node` on the network, which may lose, delay or double it.
+    /// Puts a message to or from `node` on the network, which may lose, delay or duplicate it.
     fn send(&mut self, node: usize, message: Event) {
         if !self.nodes[node].is_reachable(self.now_ms) || self.network_fault() {
             return;

@@ -1,4 +1,4 @@
-//! A simulated node: a disk of replicas that are sound or not, and the real reporter.
+//! A simulated node: a disk of intact or corrupt replicas, and the real replica reporter.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -14,7 +14,7 @@ const NEWS_DELAY_MS: u64 = 5;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stored {
     Sound,
-    /// Damaged, and nobody knows.
+    /// Corrupt, and not yet detected.
     Rotten,
     Quarantined,
 }

@@ -24,7 +24,7 @@ struct Loss {
 pub(super) struct Oracle {
     pub files: Files,
     answers: BTreeMap<u64, DfsAnswer>,
-    /// For each chunk, each target that it has had, and from when.
+    /// For each chunk, every target replica count that it has had, and from when.
     targets: BTreeMap<ChunkId, Vec<(u64, Option<u8>)>>,
     losses: Vec<Loss>,
     /// The incarnation of each node that the leader has announced as up.
@@ -32,9 +32,9 @@ pub(super) struct Oracle {
     /// Chunks that a backup refers to but that had rightly been deleted before it was restored.
     written_off: BTreeSet<ChunkId>,
     pub was_rolled_back: bool,
-    /// Restored, and not yet released.
+    /// The cluster has been restored from a backup, and has not yet left safe mode.
     pub is_restored: bool,
-    /// When a node last sent a leader that was deleting into safe mode.
+    /// When a node last made a leader that was deleting chunks enter safe mode.
     pub safe_mode_entered_ms: Option<u64>,
     namespace_changed: bool,
     changed_on_disk: Vec<ChunkId>,
@@ -68,7 +68,7 @@ impl Oracle {
         }
     }
 
-    /// The leader has taken in all that `node` knew at `sent_ms`.
+    /// Records that the leader has learnt all that `node` knew at `sent_ms`.
     pub fn leader_told(&mut self, node: usize, sent_ms: u64, now_ms: u64) {
         let known =
             |loss: &&mut Loss| loss.node == node && loss.noticed_ms.is_some_and(|noticed_ms| noticed_ms < sent_ms);
@@ -132,7 +132,7 @@ impl World {
         (0..self.nodes.len()).filter(move |&node| self.nodes[node].holds(chunk))
     }
 
-    /// Whether a fault may take one replica and leave the master no excuse for losing the chunk.
+    /// Whether a fault may destroy one replica and the master must still be able to save the chunk.
     pub(super) fn can_spare(&self, chunk: ChunkId) -> bool {
         let oldest_order_ms = self.now_ms.saturating_sub(LINGER_MS + 3 * LONGEST_DELAY_MS);
         let is_fragile = self.holders(chunk).count() < 2 || self.oracle.losses_untold_at(chunk, oldest_order_ms) > 0;
@@ -185,7 +185,8 @@ impl World {
                     return Err(format!("node-{node} deletes {chunk}, leaving {others} of {least} copies"));
                 }
             }
-            // It was trimmed while it lived, and now only the search keeps it.
+            // This surplus replica was trimmed while the chunk was live. Now only the search after a
+            // restore keeps the chunk.
             ChunkState::Foreign
                 if self.namespace().is_search_candidate(chunk) && self.oracle.has_lived_since(chunk, informed_ms) => {}
             fate => return Err(format!("node-{node} deletes {chunk}, which is {fate:?}")),
@@ -193,10 +194,11 @@ impl World {
         Ok(())
     }
 
-    /// Every chunk has exactly its copies, over two racks; the disks hold nothing else; and the leader knows it all.
+    /// Checks that every chunk has exactly its replicas, on two racks, that the disks hold nothing else, and that the
+    /// leader knows every location.
     pub(super) fn check_settled(&self) -> Checked {
         let (dfs, leader) = (self.masters.log.machine(), self.masters.leader.as_ref().ok_or("there is no leader")?);
-        // Every hold has expired by then, and compaction's memory of its moves has not.
+        // By then every hold has expired, but compaction's record of moved bytes has not.
         let soon = Uptime(self.wall_ms()) + 10 * WRITE_LEASE;
         if dfs.namespace().in_safe_mode() || dfs.namespace().needs_sweep(soon) {
             return Err("the master is in safe mode or has holds left".to_owned());

@@ -42,7 +42,7 @@ pub enum AttemptState {
 pub struct NodeLane {
     pub attempts: u64,
     pub bars: Vec<Bar>,
-    /// When it had maps, and reduces, in order. The shortest pauses are passed over.
+    /// The periods in which the node ran maps, and reduces, in order. The shortest gaps are merged away.
     pub mapping: Vec<Range<u64>>,
     pub reducing: Vec<Range<u64>>,
 }

@@ -90,7 +90,8 @@ pub struct WorkerLoss {
 struct RunningAttempt {
     node: String,
     bar: Bar,
-    /// For each flow, the bytes that are in the rates already. Unknown for an adopted attempt until it tells.
+    /// For each flow, the bytes that are in the rates already. For an adopted attempt it is unknown
+    /// until its first report.
     counted: [Option<u64>; Flow::ALL.len()],
     /// For each flow, since when further bytes may have moved.
     counted_ms: [u64; Flow::ALL.len()],

@@ -244,7 +244,7 @@ impl Scenario {
         self.scheduler.attempts(JOB).expect("the job runs")
     }
 
-    /// The reducer has fetched the present winner of every map.
+    /// The reducer has fetched the committed output of every map.
     pub fn shuffle(&mut self, task: TaskId) {
         self.shuffled(self.attempt(task));
     }
@@ -287,7 +287,7 @@ impl Scenario {
         self.update_from(self.live[&attempt].worker, WorkerUpdate::FetchFailure { attempt, holder: holder.0 });
     }
 
-    /// Lets every attempt meet its fate until the job has ended, and returns how many milliseconds that took.
+    /// Runs every attempt to its scripted end until the job has ended, and returns how many milliseconds that took.
     pub fn run(&mut self, behaviour: impl Fn(AttemptId, WorkerId) -> Behaviour) -> u64 {
         let began = self.now;
         while self.scheduler.jobs.get(&JOB).is_some_and(|job| !job.is_complete()) {
@@ -319,7 +319,7 @@ impl Scenario {
         })
     }
 
-    /// The workers of the winners that were sent to the log, in order.
+    /// The workers of the committed attempts that were sent to the log, in order.
     pub fn commits_of(&self, wanted: TaskId) -> Vec<WorkerId> {
         let committed = self.actions.iter().filter_map(|action| match *action {
             SchedulerAction::Commit { task, worker, .. } if task == wanted => Some(worker),

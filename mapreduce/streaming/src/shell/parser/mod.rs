@@ -6,7 +6,7 @@ use super::syntax::{AndOr, Command, List, Operator, Part, Redirection, ShellPipe
 
 const MAX_DEPTH: u32 = 64;
 const LIST_ENDS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
-/// Each comes before those that it starts with.
+/// Each operator comes before its own prefixes, so the longest one matches.
 const REDIRECTIONS: [&str; 12] = ["<<<", "<<-", "<<", "<&", "<>", "<", ">>", ">&", ">|", ">", "&>>", "&>"];
 const CASE_ITEM_ENDS: [&str; 3] = [";;&", ";;", ";&"];
 
@@ -49,7 +49,7 @@ impl<'a> Parser<'a> {
         found
     }
 
-    /// Bounds the stack that nested text can take.
+    /// Limits the depth of nesting, so that the parser cannot overflow its stack.
     pub(super) fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.depth += 1;
         let parsed = if self.depth > MAX_DEPTH { None } else { parse(self) };
@@ -145,7 +145,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Also passes the blanks after it.
+    /// Parses one command, and skips the blanks after it.
     fn command(&mut self) -> Option<Command> {
         let mut command = Command { span: self.at..self.at, ..Command::default() };
         let is_simple = !self.compound(&mut command)?;

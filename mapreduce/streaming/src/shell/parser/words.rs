@@ -3,7 +3,7 @@
 use super::{Parser, ends_word};
 use crate::shell::syntax::Word;
 
-/// Within backquotes the shell takes these apart before it reads the command, so the text is not what runs.
+/// Within backquotes the shell removes these escapes before it parses the command, so the text is not what runs.
 const BACKQUOTE_ESCAPES: [&str; 4] = ["\\\\", "\\`", "\\$", "\\\""];
 
 impl Parser<'_> {
@@ -117,7 +117,7 @@ impl Parser<'_> {
         }
     }
 
-    /// Passes a `(` and all up to its `)`.
+    /// Skips a `(` and everything up to its matching `)`.
     pub(super) fn skip_parentheses(&mut self) -> Option<()> {
         let mut open = 0;
         loop {

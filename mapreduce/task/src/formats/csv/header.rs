@@ -92,7 +92,8 @@ impl SampledTable<'_> {
     /// Decides between a row that is not of the table's shape and the first that is.
     fn choose(&self, doubtful: usize, full: usize) -> Result<usize, Ambiguous> {
         let (row, is_adjacent) = (&self.rows[doubtful], doubtful + 1 == full);
-        // A title is made of words. Single words line after line are rather values, and with separators rather names.
+        // A title has spaces in it. Lines without spaces are more likely values or, if they have
+        // separators, column names.
         let terse: usize = self.rows[doubtful..full].iter().filter(|row| !row.has_space).map(|row| row.filled).sum();
         let is_nearly_as_wide = row.fields + 1 >= self.width && !row.is_lone;
         if self.heads_numbers(full) && (terse <= 1 || self.are_apart(doubtful, full)) {

@@ -171,7 +171,8 @@ impl SplitReader {
         }
     }
 
-    /// Parses the whole file to find where it can be cut. A compressed or encoded file or an archive has no such places.
+    /// Parses the whole file to find where it can be cut. A compressed or encoded file or an archive
+    /// has no such places.
     pub(super) fn find_cuts(mut self, size: SplitSize) -> Result<Vec<u64>> {
         match &mut self.open {
             Some(open) if self.is_plain => open.parser.find_cuts(&mut open.window, size),

@@ -29,7 +29,8 @@ pub const TRACING: &[TargetedCall] = &[
     (libc::SYS_move_pages, 0),
 ];
 
-/// Of `fcntl` this means `F_SETOWN`. A process that joined another's group could signal it as its own group.
+/// Calls that can signal a process. For `fcntl` that is `F_SETOWN`. `setpgid` is here because a process that joined
+/// another's group could signal it as its own group.
 pub const SIGNALLING: &[TargetedCall] = &[
     (libc::SYS_kill, 0),
     (libc::SYS_tkill, 0),

@@ -1,4 +1,4 @@
-//! The real coordinator and its log, with a stopwatch on all that they do.
+//! The real coordinator and its log, with everything that they do timed.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -23,7 +23,7 @@ use crate::simulation::jobs::backend::{CHUNK_BYTES, Placement, SimulatedBackend}
 
 const CHUNKS_PER_FILE: u32 = 100;
 
-/// What the events of one kind took of real time.
+/// The wall-clock time that the events of one kind took.
 #[derive(Debug, Default, Serialize)]
 pub struct Cost {
     pub count: u64,
@@ -35,7 +35,7 @@ pub(super) struct Leader {
     pub backend: SimulatedBackend,
     pub costs: BTreeMap<&'static str, Cost>,
     coordinator: Coordinator<SimulatedBackend>,
-    /// Each with the index of its worker.
+    /// The commands for all workers, each with the index of its worker.
     commands: SelectAll<BoxStream<'static, (usize, WorkerCommand)>>,
 }
 

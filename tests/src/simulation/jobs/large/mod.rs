@@ -43,7 +43,7 @@ pub struct Shape {
 pub struct Figures {
     pub report: JobReport,
     pub deaths: usize,
-    /// Those that tell workers where map outputs lie.
+    /// The number of messages that tell workers where map outputs are.
     pub place_messages: u64,
     pub place_bytes: u64,
     /// By the kind of event.
@@ -81,7 +81,7 @@ struct World {
     leader: Leader,
     workers: Vec<Worker>,
     locations: KnownLocations,
-    /// Each worker that is to die, after how many tasks have succeeded. The next is the last.
+    /// The workers to kill, each with the number of tasks that succeed before it dies. The next to die is at the end.
     to_kill: Vec<(u32, usize)>,
     succeeded: HashSet<TaskId>,
 }
@@ -121,7 +121,7 @@ impl Shape {
         NodeAddress::new(format!("node-{node}"), format!("rack-{}", node % self.racks), address)
     }
 
-    /// One node, and two in another rack.
+    /// Places a chunk's replicas: on one node, and on two in another rack.
     fn draw_holders(self, rng: &mut fastrand::Rng) -> [usize; 3] {
         let (first, per_rack) = (rng.usize(..self.workers), self.workers / self.racks);
         let (rack, row) = ((first + rng.usize(1..self.racks)) % self.racks, rng.usize(..per_rack));
@@ -212,7 +212,7 @@ mod tests {
         let JobReport { locality, attempts, seconds, .. } = figures.report;
         assert!(figures.deaths > 5 && attempts.lost > 250, "{figures:?}");
         assert!(locality.node >= shape.maps / 100 * 98, "{figures:?}");
-        // Their rate is bounded, whatever M and R are.
+        // The rate of location messages is bounded, whatever the numbers of maps and reduces are.
         assert!(figures.place_messages < 200 * seconds as u64, "{figures:?}");
     }
 }

@@ -1,5 +1,5 @@
-//! What the workers have been told of where map outputs lie. All are sent the same bytes in the same order, so these
-//! are read only once, and a worker need only count how many it has had.
+//! The map output locations that the workers have been sent. All get the same bytes in the same order, so those are
+//! decoded only once, and each worker only counts how many bytes it has received.
 
 use chunkmill_mapreduce_protocol::output_locations::{MapOutputLocation, MapOutputLocations};
 use chunkmill_mapreduce_state::ids::MapsHash;
@@ -8,7 +8,7 @@ pub(super) struct KnownLocations {
     pub messages: u64,
     pub bytes: u64,
     read_bytes: usize,
-    /// Absent until a map's output is on a worker that lives.
+    /// Each map's location. Absent unless its output is on a live worker.
     by_map: Vec<Option<MapOutputLocation>>,
     missing: usize,
     hash: MapsHash,
@@ -24,7 +24,7 @@ impl KnownLocations {
         Self { messages: 0, bytes: 0, read_bytes: 0, by_map: vec![None; missing], missing, hash }
     }
 
-    /// The list has brought some worker to `heard_bytes` in all.
+    /// Records that a worker has received `list`, which brings its total to `heard_bytes`.
     pub fn hear(&mut self, list: &MapOutputLocations, heard_bytes: usize, is_up: impl Fn(usize) -> bool) {
         self.messages += 1;
         self.bytes += list.encoded_bytes() as u64;
@@ -41,7 +41,7 @@ impl KnownLocations {
         lost.first().map(|location| location.holder)
     }
 
-    /// The hash of all outputs, if a worker that has heard so much can find them.
+    /// The hash of all map outputs, if a worker that has received `heard_bytes` knows a live location for each.
     pub fn whole_for(&self, heard_bytes: usize) -> Option<MapsHash> {
         (self.missing == 0 && heard_bytes == self.read_bytes).then_some(self.hash)
     }
