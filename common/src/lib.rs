@@ -3,6 +3,7 @@
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
 pub mod durable;
+mod exit_on_panic;
 pub mod identity;
 pub mod io_error;
 pub mod lock;
@@ -11,10 +12,9 @@ pub mod shell;
 pub mod task;
 pub mod testing;
 pub mod units;
-mod vital;
 
 pub use chunkmill_state::codec;
-pub use vital::exit_on_panic;
+pub use exit_on_panic::exit_on_panic;
 
 /// A number from the system's secure generator, for ids that no two processes may share.
 pub fn random() -> u64 {

@@ -22,11 +22,11 @@ pub use rustix::process::Signal;
 pub use sandbox::Sandbox;
 
 /// The usual deadline: far longer than anything takes, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    wait_up_to(PATIENCE, what, probe)
+    wait_up_to(DEFAULT_TIMEOUT, what, probe)
 }
 
 #[track_caller]

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
-use crate::{PATIENCE, poll};
+use crate::{DEFAULT_TIMEOUT, poll};
 
 /// A command that has not started yet.
 #[must_use]
@@ -121,7 +121,7 @@ impl Running {
     #[track_caller]
     pub fn wait(mut self) -> Outcome {
         drop(self.child.stdin.take());
-        let status = poll(2 * PATIENCE, || self.child.try_wait().unwrap());
+        let status = poll(2 * DEFAULT_TIMEOUT, || self.child.try_wait().unwrap());
         let outcome = Outcome {
             status: status.and_then(|status| status.code()),
             stdout: contents(&mut self.stdout),

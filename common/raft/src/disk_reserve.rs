@@ -50,7 +50,7 @@ impl LogReserve {
     }
 
     /// On a full disk, releases one part for the small files that a master writes as it starts.
-    pub fn make_room_to_start(&self) {
+    pub fn release_to_start(&self) {
         let is_short =
             |space: chunkmill_common::durable::DiskCapacity| space.free_bytes < whole_bytes(space.total_bytes) / PARTS;
         if RealDisk.space(&self.folder).is_ok_and(is_short) && self.release().unwrap_or(false) {
@@ -59,7 +59,7 @@ impl LogReserve {
     }
 
     /// Call this after a write has failed for lack of space. It releases a part, or else waits before the retry.
-    pub async fn make_room(&self) {
+    pub async fn release_or_wait(&self) {
         let this = self.clone();
         if blocking(move || this.release()).await.unwrap_or(false) {
             self.publish(DiskSpace::Reserve);
@@ -69,7 +69,7 @@ impl LogReserve {
         }
     }
 
-    /// Call this when a write has succeeded after [`Self::make_room`].
+    /// Call this when a write has succeeded after [`Self::release_or_wait`].
     pub fn has_written(&self) {
         self.publish(DiskSpace::Reserve);
     }
@@ -78,7 +78,7 @@ impl LogReserve {
     pub async fn retrying<T>(&self, mut write: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         let mut outcome = write();
         while outcome.as_ref().is_err_and(is_full) {
-            self.make_room().await;
+            self.release_or_wait().await;
             outcome = write().inspect(|_| self.has_written());
         }
         outcome

@@ -56,11 +56,11 @@ impl ElectionTimer {
         timer
     }
 
-    pub fn tick(&mut self, now: Instant, office: RaftRole) -> ElectionAction {
-        if self.is_in_office(now, office) {
+    pub fn tick(&mut self, now: Instant, raft_role: RaftRole) -> ElectionAction {
+        if self.sends_heartbeats(now, raft_role) {
             self.postpone(now, RETRY_MS);
             ElectionAction::SendHeartbeats
-        } else if now < self.due || office == RaftRole::Ineligible || self.is_stalled(now) {
+        } else if now < self.due || raft_role == RaftRole::Ineligible || self.is_stalled(now) {
             ElectionAction::Wait
         } else {
             self.postpone(now, RETRY_MS);
@@ -86,18 +86,19 @@ impl ElectionTimer {
 
     /// Call this when a majority has granted this member's pre-vote. Returns whether to start the election, which is so
     /// unless a leader has appeared meanwhile.
-    pub fn stand(&mut self, now: Instant, office: RaftRole) -> bool {
-        let is_vacant = self.is_vacant(now, office) && !self.is_in_office(now, office);
-        if is_vacant {
+    pub fn start_election(&mut self, now: Instant, raft_role: RaftRole) -> bool {
+        let is_leaderless = self.is_leaderless(now, raft_role) && !self.sends_heartbeats(now, raft_role);
+        if is_leaderless {
             (self.stood, self.heard_majority) = (Some(now), Some(now));
             self.postpone(now, ELECTION_TIMEOUT_MS);
         }
-        is_vacant
+        is_leaderless
     }
 
     /// Whether this member knows of no leader and of no candidate about to win, and so may grant a pre-vote.
-    pub fn is_vacant(&self, now: Instant, office: RaftRole) -> bool {
-        !(is_within(self.heard_leader, LEADER_LEASE, now) || (self.is_in_office(now, office) && self.has_majority(now)))
+    pub fn is_leaderless(&self, now: Instant, raft_role: RaftRole) -> bool {
+        !(is_within(self.heard_leader, LEADER_LEASE, now)
+            || (self.sends_heartbeats(now, raft_role) && self.has_majority(now)))
     }
 
     /// Whether a leader has been heard so recently that there is no reason to think it has been replaced.
@@ -111,9 +112,9 @@ impl ElectionTimer {
 
     /// Whether this member sends heartbeats. A candidate does too, so that nobody starts another election while the
     /// votes are being synced.
-    fn is_in_office(&self, now: Instant, office: RaftRole) -> bool {
-        let is_standing = office == RaftRole::Candidate && is_within(self.stood, REQUEST_TIMEOUT, now);
-        (office == RaftRole::Leader || is_standing) && !self.is_stalled(now)
+    fn sends_heartbeats(&self, now: Instant, raft_role: RaftRole) -> bool {
+        let is_standing = raft_role == RaftRole::Candidate && is_within(self.stood, REQUEST_TIMEOUT, now);
+        (raft_role == RaftRole::Leader || is_standing) && !self.is_stalled(now)
     }
 
     fn is_stalled(&self, now: Instant) -> bool {
@@ -144,18 +145,18 @@ mod tests {
     fn a_follower_stands_within_a_second_of_the_last_heartbeat_unless_another_comes() {
         let (mut timer, at) = timer();
         timer.heard_leader(at(0));
-        assert!(!timer.is_vacant(at(499), Follower) && timer.is_vacant(at(500), Follower));
+        assert!(!timer.is_leaderless(at(499), Follower) && timer.is_leaderless(at(500), Follower));
         assert_eq!([699, 900, 901].map(|ms| timer.tick(at(ms), Follower)), [Wait, AskForPreVotes, Wait]);
         timer.heard_leader(at(950));
-        assert!(!timer.stand(at(960), Follower));
+        assert!(!timer.start_election(at(960), Follower));
         assert_eq!(timer.tick(at(5000), Ineligible), Wait);
     }
 
     #[test]
     fn a_candidate_holds_the_others_off_through_slow_syncs_until_it_is_refused() {
         let (mut timer, at) = timer();
-        assert!(timer.stand(at(0), Follower));
-        assert!(!timer.is_vacant(at(100), Candidate) && !timer.stand(at(100), Candidate));
+        assert!(timer.start_election(at(0), Follower));
+        assert!(!timer.is_leaderless(at(100), Candidate) && !timer.start_election(at(100), Candidate));
         assert_eq!(timer.tick(at(4000), Candidate), SendHeartbeats);
         assert_eq!(timer.tick(at(4400), Follower), AskForPreVotes);
         timer.progressed(at(10_000));
@@ -166,10 +167,10 @@ mod tests {
     fn a_leader_gives_way_when_it_is_cut_off_or_its_disk_hangs() {
         let (mut timer, at) = timer();
         timer.heard_majority(at(0));
-        assert!(!timer.is_vacant(at(1499), Leader) && timer.is_vacant(at(1500), Leader));
+        assert!(!timer.is_leaderless(at(1499), Leader) && timer.is_leaderless(at(1500), Leader));
         timer.heard_majority(at(7999));
         assert_eq!([7999, 8000, 20_000].map(|ms| timer.tick(at(ms), Leader)), [SendHeartbeats, Wait, Wait]);
-        assert!(timer.is_vacant(at(8000), Leader));
+        assert!(timer.is_leaderless(at(8000), Leader));
         timer.progressed(at(20_001));
         assert_eq!(timer.tick(at(20_002), Leader), SendHeartbeats);
     }

@@ -131,7 +131,7 @@ impl MasterHeartbeats {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            let (now, (office, vote)) = (Instant::now(), self.office());
+            let (now, (raft_role, vote)) = (Instant::now(), self.raft_role());
             let is_alone = self.membership().voter_ids().eq([self.member.id]);
             let mut timer = lock(&self.timer);
             if metrics.borrow_and_update().has_changed() {
@@ -142,10 +142,10 @@ impl MasterHeartbeats {
                 self.cut_off.notify_waiters();
             }
             // Rounds overlap, so that a long round trip leaves no gaps between them.
-            match timer.tick(now, office) {
+            match timer.tick(now, raft_role) {
                 ElectionAction::Wait => {}
-                ElectionAction::AskForPreVotes if is_alone && office == RaftRole::Candidate => {}
-                ElectionAction::AskForPreVotes => drop(tokio::spawn(self.clone().stand())),
+                ElectionAction::AskForPreVotes if is_alone && raft_role == RaftRole::Candidate => {}
+                ElectionAction::AskForPreVotes => drop(tokio::spawn(self.clone().start_election())),
                 ElectionAction::SendHeartbeats => drop(tokio::spawn(self.clone().beat(vote, has_majority))),
             }
         }
@@ -160,10 +160,10 @@ impl MasterHeartbeats {
 
     /// Runs a pre-vote, and then an election. The pre-vote keeps a member that cannot win from deposing a leader that
     /// the others still hear.
-    async fn stand(self) {
+    async fn start_election(self) {
         let is_granted = self.ask_majority(ElectionRequest::PreVote { last: self.last_entry() }).await.is_some();
-        let office = self.office().0;
-        if is_granted && lock(&self.timer).stand(Instant::now(), office) {
+        let raft_role = self.raft_role().0;
+        if is_granted && lock(&self.timer).start_election(Instant::now(), raft_role) {
             // It fails only once Raft has stopped, which ends this thread too.
             let _ = self.member.raft.trigger().elect().await;
         }
@@ -186,7 +186,7 @@ impl MasterHeartbeats {
     }
 
     fn answer(&self, request: ElectionRequest) -> bool {
-        let (now, (office, own_vote)) = (Instant::now(), self.office());
+        let (now, (raft_role, own_vote)) = (Instant::now(), self.raft_role());
         match request {
             ElectionRequest::Heartbeat { vote, has_majority } => {
                 if has_majority && vote >= own_vote {
@@ -194,14 +194,17 @@ impl MasterHeartbeats {
                 }
                 vote >= own_vote
             }
-            ElectionRequest::PreVote { last } => last >= self.last_entry() && lock(&self.timer).is_vacant(now, office),
+            ElectionRequest::PreVote { last } => {
+                last >= self.last_entry() && lock(&self.timer).is_leaderless(now, raft_role)
+            }
         }
     }
 
-    fn office(&self) -> (RaftRole, Vote) {
+    fn raft_role(&self) -> (RaftRole, Vote) {
         let HeartbeatInputs { id, vote, refused, space, .. } = &*self.member;
         let vote = vote.borrow().unwrap_or_default();
-        let office = if *space.borrow() == DiskSpace::None || self.membership().voter_ids().all(|voter| voter != *id) {
+        let raft_role = if *space.borrow() == DiskSpace::None || self.membership().voter_ids().all(|voter| voter != *id)
+        {
             RaftRole::Ineligible
         } else if vote.leader_id().voted_for() != Some(*id) || *refused.borrow() == Some(vote) {
             RaftRole::Follower
@@ -210,7 +213,7 @@ impl MasterHeartbeats {
         } else {
             RaftRole::Candidate
         };
-        (office, vote)
+        (raft_role, vote)
     }
 
     /// The membership, which may be one change behind Raft's own. That is safe: their majorities always overlap.

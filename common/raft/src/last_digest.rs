@@ -17,7 +17,7 @@ const FILE_NAME: &str = "applied";
 /// The state machine's format, the entry's index, the digest, and a CRC-32 of these.
 const RECORD_BYTES: usize = Format::HEADER_BYTES + 8 + 8 + 4;
 
-pub(super) struct AppliedRecord {
+pub(super) struct LastDigest {
     /// Absent if the disk was too full to make it.
     file: Option<File>,
     machine: Format,
@@ -25,7 +25,7 @@ pub(super) struct AppliedRecord {
     expected: Option<(u64, u64)>,
 }
 
-impl AppliedRecord {
+impl LastDigest {
     pub fn open(folder: &Path, machine: Format) -> Self {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(folder.join(FILE_NAME));
         let mut applied = Self { file: file.ok(), machine, expected: None };

@@ -156,7 +156,7 @@ impl LogStore {
         let mut slot = self.log.lock().await;
         let mut error = close(&mut slot, error);
         while let Some(reserve) = self.reserve.as_ref().filter(|_| is_full(&error)) {
-            reserve.make_room().await;
+            reserve.release_or_wait().await;
             let begun = open_durably(&self.folder).and_then(|log| begin(slot.insert(log), &change));
             match finish(begun).await {
                 Ok(()) => {

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::applier::{Applier, ApplyError, StateWriter};
 use crate::disk_reserve::is_full;
-use crate::last_digest::AppliedRecord;
+use crate::last_digest::LastDigest;
 use crate::raft::{
     ApplyOutcome, LogId, Proposal, RaftEntry, SnapshotMeta, StorageError, StoredMembership, Types, size_of_entry,
 };
@@ -26,7 +26,7 @@ pub(super) struct MachineStore {
     applier: Arc<dyn Applier>,
     file: Arc<SnapshotFile>,
     applied: Option<LogId>,
-    record: AppliedRecord,
+    record: LastDigest,
     membership: StoredMembership,
     options: LogOptions,
     bytes_since_snapshot: u64,
@@ -114,7 +114,7 @@ impl MachineStore {
             file.covered.send_replace(meta.last_log_id);
         }
         Ok(Self {
-            record: AppliedRecord::open(folder, applier.format()),
+            record: LastDigest::open(folder, applier.format()),
             applier,
             file: Arc::new(file),
             applied: meta.last_log_id,

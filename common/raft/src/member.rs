@@ -105,7 +105,7 @@ impl MemberSetup {
             RaftTransport { endpoint: outgoing.clone(), configured: self.configured.clone(), refused: refusals };
         let raft = Raft::new(id, Arc::new(raft_config()), network, log, machine).await.map_err(LogError::stopped)?;
         if let MemberOrigin::Founder { .. } = origin {
-            self.take_place(&raft, id).await?;
+            self.check_is_voter(&raft, id).await?;
         }
         let reverted = Arc::new(Notify::new());
         self.serve(&raft, id, reserve.clone(), reverted.clone());
@@ -149,7 +149,7 @@ impl MemberSetup {
             bootstrap::prepare_to_join(&self.folder)?;
         }
         let folder = bootstrap::raft_folder(&self.folder);
-        reserve.make_room_to_start();
+        reserve.release_to_start();
         // The last run may have ended between a rename and its sync, and from here on the snapshot counts as durable.
         let sync_names = || [&folder, &self.folder].into_iter().try_for_each(|folder| RealDisk.sync_folder(folder));
         reserve.retrying(sync_names).await.map_err(LogError::write(&folder))?;
@@ -164,7 +164,7 @@ impl MemberSetup {
     }
 
     /// Checks that this founder is a voter. If it is the only one, starts its election at once.
-    async fn take_place(&self, raft: &Raft, id: MemberId) -> Result<(), LogError> {
+    async fn check_is_voter(&self, raft: &Raft, id: MemberId) -> Result<(), LogError> {
         let voters = raft.with_raft_state(|state| state.membership_state.effective().voter_ids().collect::<Vec<_>>());
         match voters.await.map_err(LogError::stopped)? {
             voters if voters == [id] => raft.trigger().elect().await.map_err(LogError::stopped),

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use crate::applier::{Applier, LiveState};
 use crate::bootstrap::{LOG_FOLDER, raft_folder};
-use crate::last_digest::AppliedRecord;
+use crate::last_digest::LastDigest;
 use crate::log_store::LogStore;
 use crate::machine_store::SNAPSHOT_FILE;
 use crate::raft::RaftEntry;
@@ -40,7 +40,7 @@ async fn replay(folder: &Path, machine: &dyn Applier) -> io::Result<()> {
     let mut last = snapshot::read_meta(&file)?.last_log_id;
     machine.load_state(&mut file)?;
     let (mut log, _) = LogStore::open(&folder.join(LOG_FOLDER), watch::channel(last).1)?;
-    let mut record = AppliedRecord::open(folder, machine.format());
+    let mut record = LastDigest::open(folder, machine.format());
     let end = log.get_log_state().await.map_err(io::Error::other)?.last_log_id;
     // A log that ends before the snapshot is skipped: a snapshot from the leader was about to replace it.
     while last < end {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 /// A smaller step of the system clock does not count as a jump.
 const JUMP_MS: u64 = 2000;
 /// A process distrusts a jump of its clock for this long.
-const DOUBT_FOR: Duration = Duration::from_secs(86_400);
+const DISTRUST_JUMP_FOR: Duration = Duration::from_secs(86_400);
 /// The clock of a daemon that has been silent for this long no longer counts.
 const READING_LIFE: Duration = Duration::from_secs(3600);
 /// The latest date that is used: about the year 8300, which leaves room to add a certificate's lifetime.
@@ -97,7 +97,7 @@ impl Clock {
     pub fn own(&mut self, now: Now) -> Date {
         let (shown, steady) = (Date::at(now.system), self.steady.at(now).earliest_ms);
         let has_jumped = shown.earliest_ms.abs_diff(steady) > JUMP_MS;
-        if has_jumped && now.monotonic < *self.jumped.get_or_insert(now.monotonic) + DOUBT_FOR {
+        if has_jumped && now.monotonic < *self.jumped.get_or_insert(now.monotonic) + DISTRUST_JUMP_FOR {
             return Date { earliest_ms: shown.earliest_ms.min(steady), latest_ms: shown.latest_ms.max(steady) };
         }
         (self.steady, self.jumped) = (ClockReading(shown, now.monotonic), None);
@@ -194,7 +194,7 @@ mod tests {
     }
 
     #[test]
-    fn a_jump_is_doubted_for_a_day_or_until_it_is_undone() {
+    fn a_jump_is_distrusted_for_a_day_or_until_it_is_undone() {
         let Member { mut clock, mut now } = Member::starts(true, 1000);
         now.system = day(1040);
         assert_eq!((clock.own(now).earliest(), clock.own(now).latest()), (day(1000), day(1040)));

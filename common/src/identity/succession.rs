@@ -26,7 +26,7 @@ pub enum NotRecognised {
 
 impl Authority {
     /// Whether this authority has that id, or is a successor of the one that has.
-    pub fn stands_for(&self, authority: ClusterId) -> bool {
+    pub fn is_or_succeeds(&self, authority: ClusterId) -> bool {
         ids(self.certificate()).any(|id| id == authority)
     }
 
@@ -71,7 +71,7 @@ mod tests {
         let elm = second.issue("elm", Role::Node).unwrap();
         let third = Authority::succeeding(&elm).unwrap();
         assert_eq!([elm.cluster_id(), third.cluster_id()], [first.cluster_id(); 2]);
-        assert!(third.stands_for(ada.authority_id()) && !first.stands_for(elm.authority_id()));
+        assert!(third.is_or_succeeds(ada.authority_id()) && !first.is_or_succeeds(elm.authority_id()));
         for member in [&ada, &elm] {
             assert_eq!(
                 third.recognise(&member.certificate(), SystemTime::now()),

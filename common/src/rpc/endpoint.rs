@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::bounds::ANSWER_TIMEOUT;
-use super::opening::opening;
 use super::pool::{PeerConnection, Pool};
+use super::quotas::ANSWER_TIMEOUT;
+use super::request_header::request_header;
 use super::server::RpcServer;
 use super::stream::frame;
 use super::{CONNECT_TIMEOUT, Caller, Lane, Protocol, Release, RpcError, RpcStream, transport, within};

@@ -15,8 +15,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::enrolment_listener::{ALPN, EXCHANGE_TIMEOUT, EnrolmentService, MARK, MAX_REQUEST_BYTES, UNREADABLE};
 use super::error::ResetCode;
-use super::opening::greeting;
 use super::pinning::{PinnedMaster, WithAuthority};
+use super::request_header::greeting;
 use super::transport::{crypto, setup};
 use super::{CONNECT_TIMEOUT, Endpoint, NotLeader, Protocol, RETRY_FOR, Release, RpcError};
 use crate::codec;

@@ -8,9 +8,9 @@ use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 
 use super::Release;
-use super::bounds::Quotas;
 use super::error::ResetCode;
-use super::opening::{Greeting, names_release, release_in};
+use super::quotas::Quotas;
+use super::request_header::{Greeting, names_release, release_in};
 use crate::task::lock;
 
 /// An enrolling caller's first connection id starts with this. Other callers' ids are wholly random.

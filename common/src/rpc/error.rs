@@ -87,7 +87,7 @@ impl RpcError {
 /// The code with which a server closes the connection of a revoked member.
 pub(super) const REVOKED: VarInt = VarInt::from_u32(1);
 /// The code with which a server closes a connection of a member that is over its quota of connections.
-pub(super) const CROWDED: VarInt = VarInt::from_u32(2);
+pub(super) const TOO_MANY_CONNECTIONS: VarInt = VarInt::from_u32(2);
 
 /// Why a server refused a request.
 #[derive(Debug, Clone, Copy)]

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::bounds::ANSWER_TIMEOUT;
+use super::quotas::ANSWER_TIMEOUT;
 use super::{Caller, Endpoint, Protocol, RequestId, RpcError, RpcStream, within};
 use crate::codec::Format;
 use crate::identity::Role;

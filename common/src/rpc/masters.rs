@@ -24,7 +24,7 @@ use crate::identity::{ClusterFolder, MasterAddress, Role};
 use crate::task::lock;
 
 /// How long a call waits for one master before it also asks the others whether they lead.
-const PATIENCE: Duration = Duration::from_millis(150);
+const ASK_OTHERS_AFTER: Duration = Duration::from_millis(150);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -144,7 +144,7 @@ impl Masters {
                 let outcome = tokio::select! {
                     biased;
                     (outcome, ()) = join(asked, self.refresh_from(target, open.id())) => outcome,
-                    leader = async { sleep(PATIENCE).await; self.await_new_leader(target).await } => {
+                    leader = async { sleep(ASK_OTHERS_AFTER).await; self.await_new_leader(target).await } => {
                         Ok(Err(NotLeader { leader: Some(leader) }))
                     }
                 };

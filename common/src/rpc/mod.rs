@@ -4,18 +4,18 @@
 //! and continues in frames: a 32-bit little-endian length and an encoded value. A server refuses a request by resetting
 //! its stream with a code.
 
-mod bounds;
 mod endpoint;
 mod enrolment;
 mod enrolment_listener;
 mod error;
 mod leader;
 mod masters;
-mod opening;
 mod pinning;
 mod pool;
+mod quotas;
 mod refresh;
 mod release;
+mod request_header;
 mod request_id;
 mod server;
 mod socket;

@@ -10,11 +10,11 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::bounds::{QuotaPermit, Quotas};
 use super::enrolment_listener::EnrolmentListener;
-use super::error::{CROWDED, REVOKED, ResetCode};
-use super::opening::{ClockBytes, Greeting, clock_in, names_release, release_in};
+use super::error::{REVOKED, ResetCode, TOO_MANY_CONNECTIONS};
 use super::pool::peer_certificate;
+use super::quotas::{QuotaPermit, Quotas};
+use super::request_header::{ClockBytes, Greeting, clock_in, names_release, release_in};
 use super::{Caller, Message, Protocol, Release, RpcError, RpcStream, within};
 use crate::codec::Format;
 use crate::identity::{Credentials, Date, Role, identity_in, validity_of};
@@ -102,7 +102,7 @@ impl RpcServer {
     pub async fn accept_connections(self: Arc<Self>, quic: quinn::Endpoint) {
         while let Some(incoming) = quic.accept().await {
             let Some(incoming) = self.enrolment.divert(incoming, &self.bounds) else { continue };
-            if !incoming.remote_address_validated() && self.bounds.wants_proof_of_address() {
+            if !incoming.remote_address_validated() && self.bounds.needs_address_validation() {
                 let _ = incoming.retry();
             } else if let Some(places) = self.bounds.handshake(incoming.remote_address().ip()) {
                 tokio::spawn(self.clone().accept_streams(incoming, places));
@@ -124,7 +124,7 @@ impl RpcServer {
         let certified = peer_certificate(&connection).and_then(|der| identity_in(&der).zip(validity_of(&der)));
         let Some((caller, expires)) = certified.map(|(identity, life)| (Arc::new(identity), life.end)) else { return };
         let Some(_place) = self.bounds.connection(&caller) else {
-            return connection.close(CROWDED, b"this member has too many connections");
+            return connection.close(TOO_MANY_CONNECTIONS, b"this member has too many connections");
         };
         if self.revoked.borrow().contains(&caller.name) {
             // QUIC sends a close only once, and not at all while a path MTU probe fills the congestion window. A

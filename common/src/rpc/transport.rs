@@ -14,7 +14,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs as provider};
 use rustls::server::WebPkiClientVerifier;
 
 use super::RpcError;
-use super::bounds::USER_WINDOW_BYTES;
+use super::quotas::USER_WINDOW_BYTES;
 use super::socket::Socket;
 use super::verifiers::{Callers, Servers};
 use crate::identity::Credentials;

@@ -124,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn a_client_that_waits_for_each_answer_takes_room_for_one() {
+    fn a_client_that_waits_for_each_answer_has_only_one_kept() {
         let mut answers = Answers::default();
         for sequence in 0..20 {
             answers.remember(0, RequestId { oldest_open: sequence, ..RequestId::new(7, sequence) }, sequence);

@@ -9,7 +9,7 @@ use crate::codec::{self, CodecError};
 use crate::{Context, DigestHasher, LeaderEpoch, Machine, Migrate, Observer, RequestId, Time, TooOld, ValueSource};
 
 /// If the leader's clock is further behind the log's time than this, an earlier clock was wrong, and the time falls.
-const MENDED_CLOCK_MS: u64 = 3_600_000;
+const CLOCK_RESET_THRESHOLD_MS: u64 = 3_600_000;
 
 /// A [`Machine`] and what the log keeps beside it.
 #[derive(Clone, Serialize)]
@@ -175,7 +175,7 @@ impl<M: Machine> ReplicatedState<M> {
         self.pass_time(time.uptime_ms);
         let position = &mut self.position;
         position.index += 1;
-        if time.unix_ms > position.time_ms || position.time_ms - time.unix_ms > MENDED_CLOCK_MS {
+        if time.unix_ms > position.time_ms || position.time_ms - time.unix_ms > CLOCK_RESET_THRESHOLD_MS {
             position.time_ms = time.unix_ms;
         }
         if position.version == 1 {

@@ -17,7 +17,7 @@ use crate::NodeContext;
 use crate::commands::CommandExecutor;
 
 /// A change waits this long to be reported, so that a burst of changes shares a heartbeat.
-const GATHER_NEWS_FOR: Duration = Duration::from_millis(10);
+const HEARTBEAT_BATCH_DELAY: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// Deletions delay the next heartbeat by at most this many intervals, so that a slow disk does not make a node look
 /// dead.
@@ -67,7 +67,7 @@ pub(crate) async fn run(node: Arc<NodeContext>, payload: impl Fn() -> Vec<u8> + 
             if !lock(&node.store.reporter).has_news() {
                 let _ = tokio::time::timeout(interval, node.store.news.notified()).await;
             }
-            sleep(GATHER_NEWS_FOR.min(interval)).await;
+            sleep(HEARTBEAT_BATCH_DELAY.min(interval)).await;
         }
     }
 }

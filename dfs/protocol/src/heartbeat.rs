@@ -9,7 +9,7 @@ use std::time::Duration;
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::Protocol;
-use chunkmill_dfs_state::{ChunkId, LogMark, NodeAddress, Settings};
+use chunkmill_dfs_state::{ChunkId, LogPosition, NodeAddress, Settings};
 use serde::{Deserialize, Serialize};
 
 use crate::status::{DiskStatus, DiskUsage};
@@ -36,7 +36,7 @@ pub struct Fence {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LastLeader {
     pub fence: Fence,
-    pub mark: Option<LogMark>,
+    pub mark: Option<LogPosition>,
 }
 
 /// One unbroken series of replica reports from a node to one leader: a full report, and then the changes.
@@ -128,7 +128,7 @@ pub struct HeartbeatReply {
     /// with a full report.
     pub session: ReportSession,
     pub fence: Fence,
-    pub mark: LogMark,
+    pub mark: LogPosition,
     pub settings: Settings,
     /// How long the node may wait before its next heartbeat, if it has no news.
     pub interval: Duration,

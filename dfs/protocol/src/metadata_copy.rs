@@ -8,7 +8,7 @@ use chunkmill_common::codec::Format;
 use chunkmill_common::identity::{MasterAddress, Role};
 use chunkmill_common::io_error::IoError;
 use chunkmill_common::rpc::{Endpoint, Lane, Protocol, RpcError};
-use chunkmill_dfs_state::{LogMark, Namespace, NodeAddress, Timestamp};
+use chunkmill_dfs_state::{LogPosition, Namespace, NodeAddress, Timestamp};
 use chunkmill_state::LeaderEpoch;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -24,19 +24,19 @@ impl Protocol for CopyCommandProtocol {
     const FORMAT: Format = Format::protocol("metadata copy protocol", *b"CMco");
     const CALLERS: &'static [Role] = &[Role::Master];
     const LANE: Lane = Lane::Bulk;
-    type Request = CopyCommand;
-    /// Whether the command has taken effect. During a feed, the node answers each [`CopyRecord::Reached`], and says
+    type Request = MetadataCopyCommand;
+    /// Whether the command has taken effect. During a feed, the node answers each [`MetadataCopyRecord::Reached`], and says
     /// whether the feed's copy has replaced the former one yet.
     type Response = Result<bool, MetadataCopyError>;
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum CopyCommand {
+pub enum MetadataCopyCommand {
     /// A stream of records follows. They may replace only the copy at `replaces`, which the leader has found to be
     /// superseded.
-    Feed { replaces: Option<CopyPosition> },
+    Feed { replaces: Option<MetadataCopyPosition> },
     /// Removes the copy, if it is still this one.
-    Discard(CopyPosition),
+    Discard(MetadataCopyPosition),
     /// Tells a node which nodes have a copy. Every node stores the list, so that a recovery can begin on any.
     NoteHolders(Vec<NodeAddress>),
 }
@@ -48,7 +48,7 @@ impl Protocol for CopyInquiryProtocol {
     const FORMAT: Format = Format::protocol("metadata inquiry protocol", *b"CMci");
     const CALLERS: &'static [Role] = &[Role::Master, Role::Node];
     type Request = ();
-    type Response = Result<CopyInventory, MetadataCopyError>;
+    type Response = Result<MetadataCopyInventory, MetadataCopyError>;
 }
 
 /// Asks a node for its copy's file, which it gives only while no master runs.
@@ -78,30 +78,30 @@ pub enum MetadataCopyError {
 
 /// The position of a node's own copy, if it has one, and the nodes that are known to have one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CopyInventory {
-    pub copy: Option<CopyPosition>,
+pub struct MetadataCopyInventory {
+    pub copy: Option<MetadataCopyPosition>,
     pub holders: Vec<NodeAddress>,
 }
 
 /// A copy is the pieces of a snapshot, and then changes. It is stored as it is sent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CopyRecord {
+pub enum MetadataCopyRecord {
     Snapshot(Bytes),
     Changes(Bytes),
     /// The records so far make a whole state.
-    Reached(CopyPosition),
+    Reached(MetadataCopyPosition),
 }
 
 /// Which log a copy is of, and its position in that log. This type is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CopyPosition {
+pub struct MetadataCopyPosition {
     pub epoch: LeaderEpoch,
-    pub mark: LogMark,
+    pub mark: LogPosition,
     /// The time of the last change. It is only displayed.
     pub time: Timestamp,
 }
 
-impl CopyPosition {
+impl MetadataCopyPosition {
     pub fn of(epoch: LeaderEpoch, namespace: &Namespace) -> Self {
         Self { epoch, mark: namespace.mark(), time: namespace.now() }
     }
@@ -113,7 +113,8 @@ impl CopyPosition {
 
     /// Whether a state includes everything in the copy, or an administrator has given up the rest by ending safe mode.
     pub fn is_superseded_by(&self, epoch: LeaderEpoch, namespace: &Namespace) -> bool {
-        namespace.accounts_for(self.mark) || (epoch.generation > self.epoch.generation && !namespace.in_safe_mode())
+        namespace.issued_or_abandoned(self.mark)
+            || (epoch.generation > self.epoch.generation && !namespace.in_safe_mode())
     }
 }
 

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::s3::{self, ObjectChange};
 use crate::{
-    ChangeOutcome, Commit, CompactionStep, CopyProgress, DfsPath, Grants, HoldId, IfExists, InvitationCommand, LogMark,
-    Member, NodeAddress, PackCommit, Place, Refusal, Removal, Settings, WriteTarget,
+    ChangeOutcome, Commit, CompactionStep, CopyProgress, DfsPath, Grants, HoldId, IfExists, InvitationCommand,
+    LogPosition, Member, NodeAddress, PackCommit, Place, Refusal, Removal, Settings, WriteTarget,
 };
 
 /// One entry of the file system's log.
@@ -30,7 +30,7 @@ pub enum DfsCommand {
     Sweep,
     /// A node has seen this log position, which the leader did not recognise. Whether this log issued it is decided
     /// when the entry is applied, since the proposer's state may have been stale.
-    NoteForeignMark(LogMark),
+    NoteForeignMark(LogPosition),
     /// A node has followed a leader of this generation, so the log's generation must rise above it.
     RaiseGeneration(u64),
     /// Adds the holder of a valid certificate to the table of members, unless it is there already.

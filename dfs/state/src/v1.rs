@@ -12,7 +12,7 @@ use chunkmill_state::identity::{PublicKey, SecretDigest, StoredAuthority};
 use chunkmill_state::{Context, Digested, Machine, Migrate};
 use serde::Deserialize;
 
-use crate::members::{Invitation, Issuance};
+use crate::members::{Invitation, IssuerSecrets};
 use crate::namespace::v1::{StoredFiles, StoredHistory, StoredWork};
 use crate::nodes::Maintenance;
 use crate::s3::S3State;
@@ -64,7 +64,7 @@ impl Migrate for DfsState {
             old.invitations.into_iter().map(|(secret, StoredInvitation { by, terms, expires, joined })| {
                 (secret, Invitation { by, terms, expires: (expires, Uptime(expires.unix_ms())), joined })
             });
-        let issuance = Issuance { authority: old.authority, invitations: invitations.collect() };
+        let issuance = IssuerSecrets { authority: old.authority, invitations: invitations.collect() };
         Self {
             namespace: Namespace::from_v1(old.history, old.files, old.work, (&old.settings).into()),
             members: MemberTable::from_parts(old.members, issuance, old.ticket_secret),

@@ -45,7 +45,7 @@ impl Client {
     ) -> Result<Option<CsvTable>, Error> {
         let cluster_error = Arc::<OnceLock<String>>::default();
         for pattern in &options.inputs {
-            let mut paths = self.files_with_bytes(base, options, pattern).await?;
+            let mut paths = self.non_empty_files(base, options, pattern).await?;
             TableSearch::order(&mut paths);
             for path in paths {
                 let in_dfs = self.open_in_dfs(&path, &cluster_error).await?;
@@ -64,14 +64,9 @@ impl Client {
         Ok(None)
     }
 
-    async fn files_with_bytes(
-        &self,
-        base: &Path,
-        options: &SubmitOptions,
-        pattern: &str,
-    ) -> Result<Vec<String>, Error> {
+    async fn non_empty_files(&self, base: &Path, options: &SubmitOptions, pattern: &str) -> Result<Vec<String>, Error> {
         let dfs = match &self.0 {
-            Backend::Local(local) => return local.files_with_bytes(base, &options.output, pattern).await,
+            Backend::Local(local) => return local.non_empty_files(base, &options.output, pattern).await,
             Backend::Cluster(dfs) => dfs,
         };
         let mut entries = Vec::new();

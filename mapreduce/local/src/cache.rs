@@ -33,7 +33,7 @@ const STAMPS: CacheSection =
 /// A smaller file's stamp (its content hash) is not cached, since hashing the file is as quick as looking it up.
 const STAMP_FROM_BYTES: u64 = 256 << 10;
 /// A file that changed more recently could change again without its timestamps showing it, so its stamp is not cached.
-const SETTLING_TIME: Duration = Duration::from_secs(2);
+const MIN_AGE_TO_CACHE: Duration = Duration::from_secs(2);
 
 pub type FinishedJob = (JobRecord, JsonEncoded<Vec<AttemptLog>>);
 
@@ -125,7 +125,7 @@ impl Cache {
         let stamp = hasher.0.digest128();
         let changed =
             SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
-        if is_large && changed + SETTLING_TIME < now {
+        if is_large && changed + MIN_AGE_TO_CACHE < now {
             self.save(&STAMPS, &name, &(state, stamp));
         }
         Ok(stamp)

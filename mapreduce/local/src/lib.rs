@@ -74,7 +74,7 @@ impl LocalRunner {
     }
 
     /// The files that one input path or pattern matches, except empty ones.
-    pub async fn files_with_bytes(&self, base: &Path, output: &str, pattern: &str) -> Result<Vec<String>, Error> {
+    pub async fn non_empty_files(&self, base: &Path, output: &str, pattern: &str) -> Result<Vec<String>, Error> {
         let (tree, pattern) = (LocalTree::new(base.into(), output, self.cache.clone()), pattern.to_owned());
         let list = move || {
             let (tree, mut paths) = (tree.map_err(Error::Refused)?, Vec::new());

@@ -8,7 +8,7 @@ use chunkmill_dfs::{DfsPath, EntryKind, HoldId};
 use chunkmill_dfs_protocol::pattern::{self, PatternError};
 use chunkmill_mapreduce_master::file_tree::{FileTree, FoundFile, FoundFiles};
 use chunkmill_mapreduce_protocol::error::PlanError;
-use chunkmill_mapreduce_state::{Inputs, JobFile, OutputState, SUCCESS_FILE, Workspace};
+use chunkmill_mapreduce_state::{Inputs, JobFile, OutputCommitter, OutputState, SUCCESS_FILE};
 use chunkmill_mapreduce_worker::scratch::{LOCAL_WORK_PREFIX, remove_tree};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
@@ -222,7 +222,7 @@ impl FileTree for LocalTree {
     }
 }
 
-impl Workspace for LocalTree {
+impl OutputCommitter for LocalTree {
     fn inspect_output(&self, output: &str) -> OutputState {
         let output = self.base.join(output);
         OutputState {

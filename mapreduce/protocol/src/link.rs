@@ -6,7 +6,7 @@ use chunkmill_dfs::{Extent, HoldId};
 use chunkmill_dfs_state::Mac;
 use chunkmill_mapreduce_state::AttemptSuccess;
 use chunkmill_mapreduce_state::hold::Pin;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, OutputName};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_task::protocol::{Counters, FileSplit};
 use serde::{Deserialize, Serialize};
@@ -81,7 +81,7 @@ pub enum WorkerUpdate {
     /// A map output on this worker is gone or corrupt.
     OutputLost {
         job: JobId,
-        name: OutputName,
+        name: MapOutputId,
     },
     /// A reducer has been failing to fetch from a worker. It goes on trying.
     FetchFailure {

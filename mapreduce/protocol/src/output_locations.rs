@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use chunkmill_common::codec::{self, CodecError};
-use chunkmill_mapreduce_state::ids::OutputName;
+use chunkmill_mapreduce_state::ids::MapOutputId;
 use serde::{Deserialize, Serialize};
 
 /// Which worker holds the output of one map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MapOutputLocation {
     pub map: u32,
-    pub name: OutputName,
+    pub name: MapOutputId,
     /// The leader's number for the worker.
     pub holder: u32,
     /// Absent under `--local`, where there is one worker.
@@ -70,7 +70,7 @@ mod tests {
     fn joined_lists_arrive_in_order_and_a_cut_one_is_refused() {
         let address = Some(SocketAddr::from(([10, 0, 0, 1], 7000)));
         let locations = [0, 1, 70_000].map(|map| {
-            let name = OutputName { split_key: map.into(), digest: u64::MAX };
+            let name = MapOutputId { split_key: map.into(), digest: u64::MAX };
             MapOutputLocation { map, name, holder: map, address }
         });
         let joined = MapOutputLocations::from(&locations[..1]).followed_by(&locations[1..].into());

@@ -10,7 +10,7 @@ use chunkmill_dfs::{HoldId, NodeAddress};
 use chunkmill_dfs_protocol::{ClaimedExtent, ClientCall};
 use chunkmill_dfs_state::Mac;
 use chunkmill_mapreduce_state::hold::Pin;
-use chunkmill_mapreduce_state::ids::{JobId, OutputName, TaskId};
+use chunkmill_mapreduce_state::ids::{JobId, MapOutputId, TaskId};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_task::job_registry::JobRegistry;
 use chunkmill_task::protocol::{Description, Fault};
@@ -168,7 +168,7 @@ impl Protocol for ShuffleService {
 pub struct FetchRequest {
     pub job: JobId,
     pub partition: u32,
-    pub names: Vec<OutputName>,
+    pub names: Vec<MapOutputId>,
     /// The job's [`JobDescription::shuffle_ticket`].
     pub ticket: Mac,
 }

@@ -5,7 +5,7 @@ use chunkmill_dfs_state::{DfsState, Namespace, is_hidden};
 use chunkmill_mapreduce_master::file_tree::{FileTree, FoundFile, FoundFiles};
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_state::hold::collected;
-use chunkmill_mapreduce_state::{JobFile, OutputState, Workspace};
+use chunkmill_mapreduce_state::{JobFile, OutputCommitter, OutputState};
 
 use crate::access;
 

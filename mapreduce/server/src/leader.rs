@@ -96,12 +96,12 @@ impl CoordinatorBackend for ClusterBackend {
         self.master.log().peek(|cluster| *cluster.dfs.settings())
     }
 
-    fn departures(&self) -> BTreeMap<String, DrainState> {
+    fn drain_states(&self) -> BTreeMap<String, DrainState> {
         self.master.log().peek(|cluster| cluster.dfs.nodes().drain_states().clone())
     }
 
     fn release(&self, nodes: BTreeSet<String>) {
-        self.leading.set_released(nodes);
+        self.leading.set_unused_by_jobs(nodes);
     }
 
     fn trash_bytes(&self) -> Option<u64> {

@@ -17,7 +17,7 @@ use chunkmill_mapreduce_protocol::link::{AttemptOutcome, WorkerCommand, WorkerRe
 use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobReportExt};
 use chunkmill_mapreduce_protocol::spec::{JobSpec, PipelineStage, SubmitOptions};
 use chunkmill_mapreduce_state::hold::{Pin, attempt_place, place};
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapsHash, OutputName, TaskId};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId, MapOutputsDigest, TaskId};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{
     AttemptCommit, AttemptSuccess, Attempts, Cluster, ClusterAnswer, ClusterCommand, DraftId, JobAnswer, JobCommand,
@@ -268,13 +268,14 @@ fn recovered_attempts_whose_files_are_gone_are_turned_down_once_and_their_tasks_
 
 #[test]
 fn a_logged_reduce_counts_only_while_the_maps_that_it_read_are_the_committed_ones() {
-    let (mut results, job, mut read) = (TaskResults::default(), JobId { number: 1, era: 1 }, MapsHash::default());
+    let (mut results, job, mut read) =
+        (TaskResults::default(), JobId { number: 1, era: 1 }, MapOutputsDigest::default());
     let mut log = |task, output| {
         let success = success(job, task, output, Vec::new());
         results.record(AttemptCommit { task, node: "node".into(), locality: LocalityLevel::Node, success }, false);
         results.is_complete(1, 1)
     };
-    let map_output = |digest| TaskOutput::MapOutput { name: OutputName { split_key: 0, digest }, bytes: 1 };
+    let map_output = |digest| TaskOutput::MapOutput { name: MapOutputId { split_key: 0, digest }, bytes: 1 };
     read.add(0, 7);
     assert!(!log(TaskId::map(0), map_output(7)));
     assert!(log(TaskId::reduce(0), TaskOutput::Reduced { read, bytes: 1, heavy_keys: Vec::new() }));

@@ -18,7 +18,7 @@ pub struct JobId {
 
 impl JobId {
     /// Whether `text` is this id, or its number alone.
-    pub fn answers_to(self, text: &str) -> bool {
+    pub fn matches_name(self, text: &str) -> bool {
         text.parse() == Ok(self.number) || text.eq_ignore_ascii_case(&self.to_string())
     }
 }
@@ -109,16 +109,16 @@ impl AttemptId {
 
 /// Identifies a map's output by the key of its split and the digest of its bytes, so that copies are interchangeable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct OutputName {
+pub struct MapOutputId {
     pub split_key: u128,
     pub digest: u64,
 }
 
 /// One hash over the digests of all of a job's map outputs. It is a sum, so one map's term can be replaced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MapsHash(u64);
+pub struct MapOutputsDigest(u64);
 
-impl MapsHash {
+impl MapOutputsDigest {
     pub fn add(&mut self, map: u32, digest: u64) {
         self.0 = self.0.wrapping_add(Self::term(map, digest));
     }

@@ -8,21 +8,21 @@ extern crate alloc;
 
 mod cluster_state;
 mod command;
-mod dfs_workspace;
+mod dfs_committer;
 mod draft;
 pub mod hold;
 pub mod ids;
 pub mod json_encoded;
+mod output_committer;
 mod record;
 mod state_machine;
 mod submission;
 mod table;
 mod v1;
-mod workspace;
 
 pub use cluster_state::*;
 pub use command::*;
 pub use draft::*;
+pub use output_committer::*;
 pub use record::*;
 pub use table::*;
-pub use workspace::*;

@@ -8,7 +8,7 @@ use chunkmill_state::Context;
 
 use crate::draft::DraftJob;
 use crate::{
-    Cluster, DraftId, Inputs, JobAnswer, JobPlan, JobRefusal, PlannedJob, SubmissionCommand, Workspace, is_within,
+    Cluster, DraftId, Inputs, JobAnswer, JobPlan, JobRefusal, OutputCommitter, PlannedJob, SubmissionCommand, is_within,
 };
 
 impl Cluster {

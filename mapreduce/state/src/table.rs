@@ -13,10 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::hold::is_output_name;
 use crate::ids::{JobId, TaskKind};
-use crate::workspace::publish_collection;
+use crate::output_committer::publish_staged;
 use crate::{
     AttemptCommit, Inputs, JobAnswer, JobCommand, JobOutcome, JobPhase, JobPlan, JobRecord, JobRefusal, JobRun,
-    JobSummary, Lineages, OutputState, Publication, Split, TaskList, TaskOutput, TaskResults, Workspace, is_within,
+    JobSummary, Lineages, OutputCommitter, OutputState, Publication, Split, TaskList, TaskOutput, TaskResults,
+    is_within,
 };
 
 const MAX_FINISHED_JOBS: usize = 1000;
@@ -65,7 +66,7 @@ impl JobTable {
     pub fn find(&self, name: &str) -> Option<&JobRecord> {
         let number = name.parse().ok().or_else(|| name.split('-').nth(1)?.parse().ok())?;
         let same_number = self.jobs.iter_from(&JobId { number, era: 0 }).take_while(|(id, _)| id.number == number);
-        same_number.filter(|(id, _)| id.answers_to(name)).last().map(|(_, record)| &**record)
+        same_number.filter(|(id, _)| id.matches_name(name)).last().map(|(_, record)| &**record)
     }
 
     /// All jobs, oldest first.
@@ -114,7 +115,7 @@ impl JobTable {
         self.jobs.insert(id, Arc::new(record));
     }
 
-    pub fn apply(&mut self, tree: &mut impl Workspace, context: Context, command: JobCommand) -> JobAnswer {
+    pub fn apply(&mut self, tree: &mut impl OutputCommitter, context: Context, command: JobCommand) -> JobAnswer {
         use JobCommand::{CommitAttempt, End, Publish, StartOver, Tasks};
         let (Tasks { job, .. }
         | CommitAttempt { job, .. }
@@ -142,14 +143,14 @@ impl JobTable {
         self.jobs.edit(&job, |record| edit(Arc::make_mut(record))).expect("the job is in the table")
     }
 
-    pub(crate) fn end(&mut self, tree: &mut impl Workspace, context: Context, job: JobId, outcome: JobOutcome) {
+    pub(crate) fn end(&mut self, tree: &mut impl OutputCommitter, context: Context, job: JobId, outcome: JobOutcome) {
         let is_replayable = matches!(outcome, JobOutcome::Failed { .. });
         self.close(tree, context, job, outcome, is_replayable);
     }
 
     fn close(
         &mut self,
-        tree: &mut impl Workspace,
+        tree: &mut impl OutputCommitter,
         context: Context,
         job: JobId,
         outcome: JobOutcome,
@@ -185,7 +186,7 @@ impl JobTable {
         }
     }
 
-    fn forget_earlier_successes(&mut self, tree: &mut impl Workspace, latest: JobId) {
+    fn forget_earlier_successes(&mut self, tree: &mut impl OutputCommitter, latest: JobId) {
         let earlier = self.replayable.iter().rev().filter(|&&job| job != latest);
         let records = [&latest].into_iter().chain(earlier).filter_map(|&job| self.get(job));
         let (mut items, mut bytes, mut excess) = (0, 0_u64, Vec::new());
@@ -218,7 +219,7 @@ struct Rejected;
 
 /// Applies a command to a running job's record. Returns the job's outcome if the command ends it.
 fn advance(
-    tree: &mut impl Workspace,
+    tree: &mut impl OutputCommitter,
     record: &mut JobRecord,
     command: JobCommand,
 ) -> Result<Option<JobOutcome>, Rejected> {
@@ -239,7 +240,7 @@ fn advance(
             }
             let published = tree
                 .seal(record.hold, mark.clone())
-                .and_then(|()| publish_collection(tree, record.hold, output, &mode, mark));
+                .and_then(|()| publish_staged(tree, record.hold, output, &mode, mark));
             Ok(Some(published.map_or_else(JobOutcome::failure, |()| JobOutcome::Succeeded)))
         }
         JobCommand::End { outcome, attempts, .. } => {
@@ -283,7 +284,7 @@ fn list_tasks(
 
 /// Moves the attempt's files into the collection, replacing those of any earlier attempt. If some are gone, the task is
 /// left with no committed attempt.
-fn commit_attempt(tree: &mut impl Workspace, record: &mut JobRecord, commit: AttemptCommit) -> bool {
+fn commit_attempt(tree: &mut impl OutputCommitter, record: &mut JobRecord, commit: AttemptCommit) -> bool {
     if commit.task.kind == TaskKind::Plan && record.maps().is_some() {
         return true;
     }

@@ -7,7 +7,7 @@ use chunkmill_common::rpc::Endpoint;
 use chunkmill_dfs_state::Mac;
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription, TaskInput, WorkerUpdate};
 use chunkmill_mapreduce_state::TaskOutput;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, OutputName};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId};
 use chunkmill_task::protocol::{Phase, Position};
 
 use crate::attempt_control::AttemptControl;
@@ -60,7 +60,7 @@ impl WorkerContext {
     }
 
     /// Deletes a map output that has turned out to be missing or damaged, and tells the leader.
-    pub fn lose_output(&self, job: JobId, name: OutputName) {
+    pub fn lose_output(&self, job: JobId, name: MapOutputId) {
         let mut state = self.state();
         let Some(entry) = state.jobs.get_mut(&job) else { return };
         entry

@@ -15,7 +15,7 @@ use std::time::SystemTime;
 use bytes::{Buf, BufMut, Bytes};
 use chunkmill_common::codec::{self, Format};
 use chunkmill_mapreduce_protocol::link::JobDescription;
-use chunkmill_mapreduce_state::ids::OutputName;
+use chunkmill_mapreduce_state::ids::MapOutputId;
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 use chunkmill_task::protocol::Segment;
 
@@ -78,7 +78,7 @@ impl MapOutputStore {
         )
     }
 
-    fn path(&self, name: OutputName) -> PathBuf {
+    fn path(&self, name: MapOutputId) -> PathBuf {
         self.0.join(format!("{:032x}-{:016x}", name.split_key, name.digest))
     }
 
@@ -86,7 +86,7 @@ impl MapOutputStore {
     pub fn add(
         &self,
         written: &Path,
-        name: OutputName,
+        name: MapOutputId,
         segments: &[Segment],
         success: &AttemptSuccess,
     ) -> io::Result<()> {
@@ -114,7 +114,7 @@ impl MapOutputStore {
         fs::rename(written, self.path(name))
     }
 
-    pub fn open(&self, name: OutputName, partition: u32) -> io::Result<OpenSegment> {
+    pub fn open(&self, name: MapOutputId, partition: u32) -> io::Result<OpenSegment> {
         let file = File::open(self.path(name))?;
         let footer = read_footer(&file)?;
         let mut entry = [0; ENTRY_BYTES];
@@ -132,7 +132,7 @@ impl MapOutputStore {
         Ok(OpenSegment { file, start, segment: Segment { bytes, crc } })
     }
 
-    pub fn remove(&self, name: OutputName) {
+    pub fn remove(&self, name: MapOutputId) {
         let _gone_already = fs::remove_file(self.path(name));
     }
 
@@ -219,7 +219,7 @@ mod fuzz {
     #[test]
     fn a_map_output_gives_its_own_segments_or_none() {
         let successes = discover(|mut guesses| codec::decode_from::<AttemptSuccess>(&mut guesses).is_ok());
-        let name = OutputName { split_key: 1, digest: 2 };
+        let name = MapOutputId { split_key: 1, digest: 2 };
         let success = AttemptSuccess {
             output: TaskOutput::MapOutput { name, bytes: 11 },
             ..codec::decode(&successes[0]).unwrap()

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use super::node::Node;
 
 /// How long a node batches changes before it sends a heartbeat. A real node waits as long.
-const GATHER_NEWS_FOR: Duration = Duration::from_millis(10);
+const HEARTBEAT_BATCH_DELAY: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 /// The nodes run on a thread of their own until this is dropped.
@@ -64,7 +64,7 @@ async fn run(mut node: Node, masters: Masters, successor: Arc<Mutex<Option<Node>
             node.execute(reply).iter().filter(|command| matches!(command, NodeCommand::Delete { .. })).count();
         deleted.fetch_add(deletions as u64, Ordering::Relaxed);
         if heartbeat.complete && is_in_session {
-            sleep(if node.has_news() { GATHER_NEWS_FOR } else { interval }).await;
+            sleep(if node.has_news() { HEARTBEAT_BATCH_DELAY } else { interval }).await;
         }
     }
 }

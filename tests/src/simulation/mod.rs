@@ -1,6 +1,6 @@
 //! Seeded simulations that drive the real decision-making code through faults.
 
-mod agenda;
+mod event_queue;
 pub mod jobs;
 #[cfg(test)]
 mod seeds;

@@ -80,7 +80,7 @@ fn a_disk_fails_alone_and_is_replaced() {
 }
 
 #[test]
-fn settings_change_while_it_runs_and_tasks_get_the_room_they_ask_for() {
+fn settings_change_while_it_runs_and_tasks_get_the_resources_they_ask_for() {
     let cluster = Cluster::start("--nodes 1 --slots 4 --memory 1GiB --set replicas=1");
     cluster.chunkmill(["set", "chunk-size=128KiB", "replicas=0"]).misused("from 1 to 16");
     cluster.chunkmill(["set", "chunk-size=128KiB", "dead-after=3s"]).succeeds();

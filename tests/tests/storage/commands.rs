@@ -5,7 +5,7 @@ use std::time::Duration;
 use chunkmill_common::rpc::Endpoint;
 use chunkmill_dfs::{ChunkId, Settings};
 use chunkmill_dfs_protocol::{Fence, HeartbeatProtocol, HeartbeatReply, NodeAdmission, NodeCommand, ReportSession};
-use chunkmill_dfs_state::LogMark;
+use chunkmill_dfs_state::LogPosition;
 use tokio::sync::watch;
 
 use crate::harness::{Cluster, eventually};
@@ -29,7 +29,7 @@ async fn a_node_refuses_an_older_leaders_commands_even_after_a_restart() {
             sequence: heartbeat.sequence,
             session: ReportSession { leader: term, number: 0 },
             fence: Fence { generation: 0, term },
-            mark: LogMark::default(),
+            mark: LogPosition::default(),
             settings: Settings::default(),
             interval: Duration::from_millis(5),
             commands,

@@ -9,7 +9,7 @@ use chunkmill_dfs::{Client, Settings};
 use chunkmill_dfs_state::DfsState;
 use chunkmill_mapreduce_state::Cluster;
 
-use crate::home::{Home, check_vacant};
+use crate::member_folder::{MemberFolder, check_vacant};
 use crate::naming::{ADMIN, usual_name};
 use crate::network::DaemonAddresses;
 use crate::notice::Notify;
@@ -36,14 +36,14 @@ pub struct InitOptions {
 pub struct FormedCluster {
     pub master: MasterAddress,
     /// This machine's master, and then its node if it has one.
-    pub daemons: Vec<(Role, Home)>,
+    pub daemons: Vec<(Role, MemberFolder)>,
     /// The administrator's credentials.
-    pub admin: Home,
+    pub admin: MemberFolder,
 }
 
 struct Founder {
     identity: Identity,
-    home: Home,
+    home: MemberFolder,
     config: Option<DaemonConfig>,
 }
 
@@ -59,7 +59,7 @@ pub async fn init(options: InitOptions, notify: Notify<'_>) -> anyhow::Result<Fo
     for Founder { identity, home, config } in &founders {
         config.iter().try_for_each(|config| config.save(&home.folder))?;
         ClusterFolder::new(masters.clone(), authority.issue(&identity.name, identity.role)?).save(&home.folder)?;
-        home.hand_over()?;
+        home.chown_to_owner()?;
     }
 
     let admin = founders.pop().expect("there is an administrator").home;
@@ -76,7 +76,7 @@ pub async fn init(options: InitOptions, notify: Notify<'_>) -> anyhow::Result<Fo
 /// The master comes first and the administrator last. Nothing is written yet.
 fn plan(options: &InitOptions) -> anyhow::Result<(MasterAddress, Vec<Founder>)> {
     let daemon = |role: Role, config| {
-        let home = Home::choose(options.dir.as_ref().map(|dir| dir.join(role.as_str())).as_deref(), role)?;
+        let home = MemberFolder::choose(options.dir.as_ref().map(|dir| dir.join(role.as_str())).as_deref(), role)?;
         anyhow::Ok(Founder { identity: Identity { name: usual_name(role), role }, home, config })
     };
     let mut founders = vec![daemon(Role::Master, None)?];
@@ -85,7 +85,8 @@ fn plan(options: &InitOptions) -> anyhow::Result<(MasterAddress, Vec<Founder>)> 
     }
     let taken = founders.iter().any(|founder| founder.identity.name == ADMIN);
     let identity = Identity { name: if taken { format!("{ADMIN}-2") } else { ADMIN.to_owned() }, role: Role::Admin };
-    let home = Home::choose(options.dir.clone().or_else(|| options.admin_folder.clone()).as_deref(), Role::Admin)?;
+    let home =
+        MemberFolder::choose(options.dir.clone().or_else(|| options.admin_folder.clone()).as_deref(), Role::Admin)?;
     founders.push(Founder { identity, home, config: None });
     for Founder { home, .. } in &founders {
         check_vacant(&home.folder, "see \"chunkmill status\", or choose another --dir")?;

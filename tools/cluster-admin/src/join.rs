@@ -14,7 +14,7 @@ use chunkmill_dfs_protocol::{JoinProtocol, JoinRequest};
 use chunkmill_dfs_state::{Applicant, RequestedName};
 
 use crate::doctor;
-use crate::home::{Home, check_vacant};
+use crate::member_folder::{MemberFolder, check_vacant};
 use crate::naming::usual_name;
 use crate::network::DaemonAddresses;
 use crate::notice::Notify;
@@ -39,7 +39,7 @@ pub struct JoinOptions {
 /// A member that has just joined.
 pub struct NewMember {
     pub identity: Identity,
-    pub home: Home,
+    pub home: MemberFolder,
     /// How many masters the cluster has, if the member is a daemon and has been started.
     pub masters: Option<usize>,
 }
@@ -47,7 +47,7 @@ pub struct NewMember {
 /// Joins in the token's role. A daemon is then started, and this returns when the leader shows it as up.
 pub async fn join(token: &JoinToken, options: JoinOptions, notify: Notify<'_>) -> anyhow::Result<NewMember> {
     let (role, is_daemon) = (token.role, matches!(token.role, Role::Master | Role::Node));
-    let home = Home::choose(options.dir.as_deref(), role)?;
+    let home = MemberFolder::choose(options.dir.as_deref(), role)?;
     let data_of = check_folder(&home, token, options.force)?;
     let config = is_daemon.then(|| configure(&options, &home, token)).transpose()?;
 
@@ -63,7 +63,7 @@ pub async fn join(token: &JoinToken, options: JoinOptions, notify: Notify<'_>) -
     config.iter().try_for_each(|(config, _)| config.save(&home.folder))?;
     ClusterFolder::new(welcome.masters, credentials).save(&home.folder)?;
     NewKey::clear_pending_in(&home.folder)?;
-    home.hand_over()?;
+    home.chown_to_owner()?;
 
     let masters = match config {
         Some((_, address)) if !options.no_start => Some(start(&home, role, &identity.name, address, notify).await?),
@@ -73,7 +73,7 @@ pub async fn join(token: &JoinToken, options: JoinOptions, notify: Notify<'_>) -
 }
 
 /// Returns the cluster whose replicas the folder holds. Only the masters can tell whether that is the token's.
-fn check_folder(home: &Home, token: &JoinToken, force: bool) -> anyhow::Result<Option<ClusterId>> {
+fn check_folder(home: &MemberFolder, token: &JoinToken, force: bool) -> anyhow::Result<Option<ClusterId>> {
     let (folder, shown) = (&home.folder, home.folder.display());
     ensure!(!is_local_cluster(folder), "{shown} is a local cluster; give the new member a --dir of its own");
     ensure!(
@@ -95,7 +95,11 @@ fn check_folder(home: &Home, token: &JoinToken, force: bool) -> anyhow::Result<O
 }
 
 /// A daemon.toml that is there already stays, but for what the options say.
-fn configure(options: &JoinOptions, home: &Home, token: &JoinToken) -> anyhow::Result<(DaemonConfig, SocketAddr)> {
+fn configure(
+    options: &JoinOptions,
+    home: &MemberFolder,
+    token: &JoinToken,
+) -> anyhow::Result<(DaemonConfig, SocketAddr)> {
     let master = token.masters.first().copied();
     let written = DaemonConfig::exists(&home.folder).then(|| DaemonConfig::load(&home.folder)).transpose()?;
     let config = match written {
@@ -110,7 +114,13 @@ fn configure(options: &JoinOptions, home: &Home, token: &JoinToken) -> anyhow::R
 }
 
 /// Returns how many masters the cluster has.
-async fn start(home: &Home, role: Role, name: &str, address: SocketAddr, notify: Notify<'_>) -> anyhow::Result<usize> {
+async fn start(
+    home: &MemberFolder,
+    role: Role,
+    name: &str,
+    address: SocketAddr,
+    notify: Notify<'_>,
+) -> anyhow::Result<usize> {
     home.start(role, notify).await.with_context(|| format!("{name} has joined"))?;
     let client = Client::connect(&home.folder)?;
     let reached = doctor::check_reach(&client, name, address).await;

@@ -6,10 +6,10 @@
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
 pub mod doctor;
-pub mod home;
 pub mod init;
 pub mod join;
 pub mod local;
+pub mod member_folder;
 mod naming;
 mod network;
 mod notice;

@@ -2,7 +2,7 @@
 
 use chunkmill_common::identity::Role;
 
-use crate::home;
+use crate::member_folder;
 
 /// The name of a cluster's first administrator.
 pub const ADMIN: &str = "admin";
@@ -13,7 +13,7 @@ pub fn usual_name(role: Role) -> String {
     match role {
         Role::Node => plain(&host, "node"),
         Role::Master => format!("{}-master", plain(&host, "host")),
-        Role::Admin | Role::User => plain(&home::person().unwrap_or_default(), role.as_str()),
+        Role::Admin | Role::User => plain(&member_folder::person().unwrap_or_default(), role.as_str()),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use chunkmill_cluster_admin::home::Home;
+use chunkmill_cluster_admin::member_folder::MemberFolder;
 use chunkmill_common::identity::{ClusterFolder, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_daemon::DaemonError;
@@ -37,7 +37,7 @@ enum LifetimeArg {
 }
 
 pub async fn run(arguments: DaemonArgs, role: Role) -> anyhow::Result<()> {
-    let home = Home::choose(arguments.dir.as_deref(), role)?;
+    let home = MemberFolder::choose(arguments.dir.as_deref(), role)?;
     let folder = home.folder.display();
     ensure!(
         home.is_taken(),

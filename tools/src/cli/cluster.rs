@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use chunkmill_cluster_admin::home::Home;
+use chunkmill_cluster_admin::member_folder::MemberFolder;
 use chunkmill_common::identity::{ClusterFolder, Role};
 use chunkmill_common::lock::FolderLock;
 use chunkmill_common::shell::quote;
@@ -45,7 +45,7 @@ impl ClusterOption {
         if let Some(named) = self.named() {
             return Ok(named);
         }
-        let joined = Home::usual(Role::User)?.folder;
+        let joined = MemberFolder::usual(Role::User)?.folder;
         // A join that has failed leaves a folder with only a key.
         if ClusterFolder::exists(&joined) {
             Ok(ClusterChoice { folder: joined, reason: "the one you joined" })
@@ -61,8 +61,8 @@ impl ClusterOption {
         if self.named().is_some() || usual.folder.exists() {
             return Ok(usual);
         }
-        let daemons = [Role::Master, Role::Node].into_iter().filter_map(|role| Home::usual(role).ok());
-        let daemon = daemons.filter(Home::is_taken).min_by_key(|home| !FolderLock::is_held(&home.folder));
+        let daemons = [Role::Master, Role::Node].into_iter().filter_map(|role| MemberFolder::usual(role).ok());
+        let daemon = daemons.filter(MemberFolder::is_taken).min_by_key(|home| !FolderLock::is_held(&home.folder));
         Ok(daemon.map_or(usual, |home| ClusterChoice { folder: home.folder, reason: "this machine's daemon" }))
     }
 

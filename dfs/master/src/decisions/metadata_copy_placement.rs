@@ -7,7 +7,7 @@ const COPIES: usize = 3;
 
 /// What the leader knows of a node's copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum CopyState {
+pub(crate) enum MetadataCopyState {
     #[default]
     Unknown,
     Nothing,
@@ -31,7 +31,7 @@ pub(crate) enum CopyAssignment {
 /// A live node.
 pub(crate) struct CopyCandidate<'a> {
     pub node: &'a NodeAddress,
-    pub state: CopyState,
+    pub state: MetadataCopyState,
     pub assignment: CopyAssignment,
     pub is_failing: bool,
     pub is_leaving: bool,
@@ -42,29 +42,31 @@ pub(crate) struct CopyCandidate<'a> {
 /// Returns each node's assignment, in the same order.
 pub(crate) fn assign(nodes: &[CopyCandidate]) -> Vec<CopyAssignment> {
     // A leader whose own log may be stale starts no new copies, since a recovery could take them for the latest.
-    let may_recruit =
-        nodes.iter().all(|it| it.state != CopyState::Newer && (it.state != CopyState::Unknown || it.is_failing));
+    let may_recruit = nodes
+        .iter()
+        .all(|it| it.state != MetadataCopyState::Newer && (it.state != MetadataCopyState::Unknown || it.is_failing));
     let is_eligible = |it: &CopyCandidate| match it.state {
-        CopyState::Superseded | CopyState::Current => true,
-        CopyState::Nothing => may_recruit || it.assignment == CopyAssignment::Hold,
-        CopyState::Unknown | CopyState::Newer => false,
+        MetadataCopyState::Superseded | MetadataCopyState::Current => true,
+        MetadataCopyState::Nothing => may_recruit || it.assignment == CopyAssignment::Hold,
+        MetadataCopyState::Unknown | MetadataCopyState::Newer => false,
     };
     let mut chosen: Vec<usize> = Vec::new();
     while chosen.len() < COPIES {
         let drawbacks = |&index: &usize| {
             let it = &nodes[index];
             let shares_rack = chosen.iter().any(|&other| nodes[other].node.rack == it.node.rack);
-            let is_new = (it.assignment != CopyAssignment::Hold, it.state == CopyState::Nothing);
+            let is_new = (it.assignment != CopyAssignment::Hold, it.state == MetadataCopyState::Nothing);
             (it.is_failing, it.is_leaving, it.is_beside_master, shares_rack, is_new)
         };
         let others = (0..nodes.len()).filter(|index| is_eligible(&nodes[*index]) && !chosen.contains(index));
         let Some(best) = others.min_by_key(drawbacks) else { break };
         chosen.push(best);
     }
-    let is_replaced = chosen.len() == COPIES && chosen.iter().all(|&index| nodes[index].state == CopyState::Current);
+    let is_replaced =
+        chosen.len() == COPIES && chosen.iter().all(|&index| nodes[index].state == MetadataCopyState::Current);
     let assignment = |(index, it): (usize, &CopyCandidate)| match it.state {
         _ if chosen.contains(&index) => CopyAssignment::Hold,
-        CopyState::Superseded if is_replaced => CopyAssignment::Discard,
+        MetadataCopyState::Superseded if is_replaced => CopyAssignment::Discard,
         _ => CopyAssignment::None,
     };
     nodes.iter().enumerate().map(assignment).collect()
@@ -82,11 +84,11 @@ mod tests {
         let candidates = words.iter().zip(&addresses).map(|(word, node)| CopyCandidate {
             node,
             state: match &word[1..2] {
-                "?" => CopyState::Unknown,
-                "-" => CopyState::Nothing,
-                "<" => CopyState::Superseded,
-                ">" => CopyState::Newer,
-                _ => CopyState::Current,
+                "?" => MetadataCopyState::Unknown,
+                "-" => MetadataCopyState::Nothing,
+                "<" => MetadataCopyState::Superseded,
+                ">" => MetadataCopyState::Newer,
+                _ => MetadataCopyState::Current,
             },
             assignment: if word.contains('h') { CopyAssignment::Hold } else { CopyAssignment::None },
             is_failing: word.contains('f'),

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use chunkmill_dfs_protocol::Fence;
-use chunkmill_dfs_state::{ChunkId, DfsState, DrainState, LogMark, Namespace, NodeAddress, Settings};
+use chunkmill_dfs_state::{ChunkId, DfsState, DrainState, LogPosition, Namespace, NodeAddress, Settings};
 
 use self::compaction::restore_sources::ReportSessions;
 use self::nodes::mixed_releases::Releases;
@@ -67,7 +67,7 @@ pub struct Leader {
     /// deleted or expired.
     has_initial_reports: bool,
     /// Log positions that nodes have shown and this log does not contain, by era, until an entry has recorded them.
-    unknown_marks: BTreeMap<u64, LogMark>,
+    unknown_marks: BTreeMap<u64, LogPosition>,
     nodes: NodeRegistry,
     locations: Locations,
     rescan: Rescan,

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use chunkmill_common::task::lock;
-use chunkmill_dfs_protocol::CopyPosition;
+use chunkmill_dfs_protocol::MetadataCopyPosition;
 use chunkmill_dfs_protocol::status::MetadataCopy;
-use chunkmill_dfs_state::LogMark;
+use chunkmill_dfs_state::LogPosition;
 use tokio::sync::watch;
 
-use crate::decisions::metadata_copy_placement::{CopyAssignment, CopyState};
+use crate::decisions::metadata_copy_placement::{CopyAssignment, MetadataCopyState};
 
 /// What the leader knows of the live nodes' copies, by their names.
 #[derive(Default)]
@@ -23,30 +23,30 @@ pub(crate) struct TrackedNode {
 
 #[derive(Clone, Default)]
 pub(crate) struct CopyUpdateProgress {
-    pub state: CopyState,
+    pub state: MetadataCopyState,
     /// The copy's position, and the last time at which it is known to have had every change.
-    pub copy: Option<(CopyPosition, SystemTime)>,
+    pub copy: Option<(MetadataCopyPosition, SystemTime)>,
     pub problem: Option<String>,
 }
 
 impl CopyUpdateProgress {
     pub fn stop_feeding(&mut self) {
-        if self.state == CopyState::Current {
-            self.state = CopyState::Superseded;
+        if self.state == MetadataCopyState::Current {
+            self.state = MetadataCopyState::Superseded;
         }
     }
 }
 
 impl MetadataCopies {
     /// The status of the nodes that have a copy or are to have one. `latest` is how far the leader's log has come.
-    pub fn status(&self, latest: LogMark) -> Vec<MetadataCopy> {
+    pub fn status(&self, latest: LogPosition) -> Vec<MetadataCopy> {
         let of_node = |(node, tracked): (&String, &TrackedNode)| {
             let CopyUpdateProgress { state, copy, problem } = lock(&tracked.progress).clone();
-            let lag = |(copy, as_of): (CopyPosition, SystemTime)| match copy.mark == latest {
+            let lag = |(copy, as_of): (MetadataCopyPosition, SystemTime)| match copy.mark == latest {
                 true => Duration::ZERO,
                 false => as_of.elapsed().unwrap_or_default().max(Duration::from_millis(1)),
             };
-            let is_newer = state == CopyState::Newer;
+            let is_newer = state == MetadataCopyState::Newer;
             let is_shown = copy.is_some() || problem.is_some() || *tracked.assignment.borrow() == CopyAssignment::Hold;
             let lag = copy.filter(|_| !is_newer).map(lag);
             is_shown.then(|| MetadataCopy::new(node.clone(), lag, is_newer, problem))

@@ -7,13 +7,13 @@ use std::path::Path;
 use bytes::{Buf, Bytes};
 use chunkmill_common::codec::{self, CodecError, Format};
 use chunkmill_common::rpc::MAX_FRAME_BYTES;
-use chunkmill_dfs_protocol::{CopyPosition, CopyRecord};
+use chunkmill_dfs_protocol::{MetadataCopyPosition, MetadataCopyRecord};
 use chunkmill_raft::{FeedReplay, StateBackup};
 use chunkmill_state::Machine;
 
 pub(crate) const FORMAT: Format = Format::new("copy of the metadata", *b"CMmc", 1);
 
-pub(crate) fn encode(record: &CopyRecord) -> Vec<u8> {
+pub(crate) fn encode(record: &MetadataCopyRecord) -> Vec<u8> {
     let body = codec::encode(record);
     let length = (body.len() as u32).to_le_bytes();
     [&length[..], &checksum(length, &body), &body].concat()
@@ -42,7 +42,7 @@ impl CopyRecords {
         }
     }
 
-    fn next(&mut self) -> io::Result<Option<CopyRecord>> {
+    fn next(&mut self) -> io::Result<Option<MetadataCopyRecord>> {
         let head = read_up_to(&mut self.0, 8)?;
         let (&[length, crc], _) = head.as_chunks() else { return Ok(None) };
         let body = read_up_to(&mut self.0, MAX_FRAME_BYTES.min(u32::from_le_bytes(length) as usize))?;
@@ -56,11 +56,11 @@ fn read_up_to(file: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
 }
 
 /// Checks the whole file, and returns the last position up to which it is sound.
-pub(crate) fn position(path: &Path) -> io::Result<Option<CopyPosition>> {
+pub(crate) fn position(path: &Path) -> io::Result<Option<MetadataCopyPosition>> {
     let Some(mut records) = CopyRecords::open(path)? else { return Ok(None) };
     let mut last = None;
     while let Some(record) = records.next()? {
-        if let CopyRecord::Reached(position) = record {
+        if let MetadataCopyRecord::Reached(position) = record {
             last = Some(position);
         }
     }
@@ -70,7 +70,7 @@ pub(crate) fn position(path: &Path) -> io::Result<Option<CopyPosition>> {
 /// The state in a copy's file.
 pub struct Rebuilt<M: Machine> {
     pub state: StateBackup<M>,
-    pub position: CopyPosition,
+    pub position: MetadataCopyPosition,
     /// Why later records that pass their checksums have been left out.
     pub fault: Option<io::Error>,
 }
@@ -79,15 +79,15 @@ pub struct Rebuilt<M: Machine> {
 pub fn rebuild<M: Machine>(path: &Path) -> io::Result<Rebuilt<M>> {
     let damaged = || io::Error::new(io::ErrorKind::InvalidData, "it is cut short or fails its checksums");
     let (last, mut sound) = (position(path)?.ok_or_else(damaged)?, None);
-    let replay_to = |end: CopyPosition, sound: &mut Option<CopyPosition>| {
+    let replay_to = |end: MetadataCopyPosition, sound: &mut Option<MetadataCopyPosition>| {
         let records = CopyRecords::open(path)?.ok_or_else(damaged)?;
         let mut snapshot = Snapshot { records, piece: Bytes::new(), after: None };
         let mut replay = FeedReplay::from_snapshot(&mut snapshot)?;
         while *sound != Some(end) {
             match snapshot.after.take().map_or_else(|| snapshot.records.next(), |record| Ok(Some(record)))? {
-                Some(CopyRecord::Changes(piece)) => replay.apply(&piece)?,
-                Some(CopyRecord::Reached(position)) => *sound = Some(position),
-                Some(CopyRecord::Snapshot(_)) | None => return Err(damaged()),
+                Some(MetadataCopyRecord::Changes(piece)) => replay.apply(&piece)?,
+                Some(MetadataCopyRecord::Reached(position)) => *sound = Some(position),
+                Some(MetadataCopyRecord::Snapshot(_)) | None => return Err(damaged()),
             }
         }
         Ok(replay.finish())
@@ -106,14 +106,14 @@ struct Snapshot {
     records: CopyRecords,
     piece: Bytes,
     /// The record that has ended it.
-    after: Option<CopyRecord>,
+    after: Option<MetadataCopyRecord>,
 }
 
 impl Read for Snapshot {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.piece.is_empty() && self.after.is_none() {
             match self.records.next()? {
-                Some(CopyRecord::Snapshot(piece)) => self.piece = piece,
+                Some(MetadataCopyRecord::Snapshot(piece)) => self.piece = piece,
                 None => break,
                 other => self.after = other,
             }

@@ -15,8 +15,8 @@ use chunkmill_common::durable::RealDisk;
 use chunkmill_common::rpc::{Masters, RpcError, RpcSender, RpcStream, within};
 use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_protocol::{
-    CopyCommand, CopyCommandProtocol, CopyFetchProtocol, CopyInquiryProtocol, CopyRecord, MetadataCopyError,
-    running_master,
+    CopyCommandProtocol, CopyFetchProtocol, CopyInquiryProtocol, MetadataCopyCommand, MetadataCopyError,
+    MetadataCopyRecord, running_master,
 };
 use tokio::io::AsyncReadExt;
 use tokio::sync::Mutex;
@@ -64,30 +64,34 @@ impl CopyService {
         acting.await.map_err(|error| MetadataCopyError::Unusable { path: path(), cause: error.into() })
     }
 
-    async fn execute(self, command: CopyCommand, mut stream: RpcStream) -> Result<(), RpcError> {
+    async fn execute(self, command: MetadataCopyCommand, mut stream: RpcStream) -> Result<(), RpcError> {
         let outcome = match command {
-            CopyCommand::Discard(expected) => self.with_store(move |store| store.discard(expected)).await,
-            CopyCommand::NoteHolders(nodes) => self.with_store(|store| store.note_holders(nodes).map(|()| true)).await,
-            CopyCommand::Feed { replaces } => match self.clone().with_store(move |store| store.begin(replaces)).await {
-                Ok(feed) => {
-                    let fed = self.take_feed(feed, &mut stream).await;
-                    let end = move |store: &mut CopyStore| {
-                        store.end(feed);
-                        Ok(())
-                    };
-                    // Failing that, the next feed removes the draft.
-                    let _ = self.with_store(end).await;
-                    return fed;
+            MetadataCopyCommand::Discard(expected) => self.with_store(move |store| store.discard(expected)).await,
+            MetadataCopyCommand::NoteHolders(nodes) => {
+                self.with_store(|store| store.note_holders(nodes).map(|()| true)).await
+            }
+            MetadataCopyCommand::Feed { replaces } => {
+                match self.clone().with_store(move |store| store.begin(replaces)).await {
+                    Ok(feed) => {
+                        let fed = self.take_feed(feed, &mut stream).await;
+                        let end = move |store: &mut CopyStore| {
+                            store.end(feed);
+                            Ok(())
+                        };
+                        // Failing that, the next feed removes the draft.
+                        let _ = self.with_store(end).await;
+                        return fed;
+                    }
+                    Err(problem) => Err(problem),
                 }
-                Err(problem) => Err(problem),
-            },
+            }
         };
         stream.sender.send(&outcome).await
     }
 
     async fn take_feed(&self, feed: FeedId, stream: &mut RpcStream) -> Result<(), RpcError> {
         while let Some(record) = stream.receiver.next().await? {
-            let wants_answer = matches!(record, CopyRecord::Reached(_));
+            let wants_answer = matches!(record, MetadataCopyRecord::Reached(_));
             match self.clone().with_store(move |store| store.append(feed, &record)).await {
                 Ok(_) if !wants_answer => {}
                 answer @ Ok(_) => stream.sender.send(&answer).await?,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use chunkmill_common::codec::Format;
 use chunkmill_common::durable::{self, Disk, DurableFile};
-use chunkmill_dfs_protocol::{CopyInventory, CopyPosition, CopyRecord};
+use chunkmill_dfs_protocol::{MetadataCopyInventory, MetadataCopyPosition, MetadataCopyRecord};
 use chunkmill_dfs_state::NodeAddress;
 
 use super::file;
@@ -27,10 +27,10 @@ pub fn copy_path(node: &Path) -> PathBuf {
 }
 
 /// What a node's folder holds, whether or not the node runs.
-pub fn holding(node: &Path) -> io::Result<CopyInventory> {
+pub fn holding(node: &Path) -> io::Result<MetadataCopyInventory> {
     // The leader sends the list again.
     let holders = durable::load_record(&node.join(FOLDER).join(HOLDERS_FILE), HOLDERS).ok().flatten();
-    Ok(CopyInventory { copy: file::position(&copy_path(node))?, holders: holders.unwrap_or_default() })
+    Ok(MetadataCopyInventory { copy: file::position(&copy_path(node))?, holders: holders.unwrap_or_default() })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,12 +40,12 @@ pub(crate) struct CopyStore {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
     path: PathBuf,
-    holding: CopyInventory,
+    holding: MetadataCopyInventory,
     feeds: u64,
     /// The feed that appends to the copy. A file is never appended to again once its feed has ended.
     current: Option<FeedWriter>,
     /// The feed that fills the draft, and the copy that its leader expects it to replace.
-    draft: Option<(FeedWriter, Option<CopyPosition>)>,
+    draft: Option<(FeedWriter, Option<MetadataCopyPosition>)>,
 }
 
 struct FeedWriter {
@@ -69,7 +69,7 @@ impl CopyStore {
         Ok(Self { disk, folder, path, holding: holding(node)?, feeds: 0, current: None, draft: None })
     }
 
-    pub fn holding(&self) -> CopyInventory {
+    pub fn holding(&self) -> MetadataCopyInventory {
         self.holding.clone()
     }
 
@@ -81,7 +81,7 @@ impl CopyStore {
         Ok(())
     }
 
-    pub fn discard(&mut self, expected: CopyPosition) -> io::Result<bool> {
+    pub fn discard(&mut self, expected: MetadataCopyPosition) -> io::Result<bool> {
         let is_same = self.holding.copy == Some(expected);
         if is_same {
             if self.path.exists() {
@@ -93,7 +93,7 @@ impl CopyStore {
     }
 
     /// Ends any feed that is still filling a draft.
-    pub fn begin(&mut self, replaces: Option<CopyPosition>) -> io::Result<FeedId> {
+    pub fn begin(&mut self, replaces: Option<MetadataCopyPosition>) -> io::Result<FeedId> {
         self.drop_draft();
         durable::create_folder(&self.folder)?;
         let mut file = self.disk.create(&self.folder.join(DRAFT_FILE))?;
@@ -111,11 +111,11 @@ impl CopyStore {
     }
 
     /// Returns whether the node's copy is now durable up to this record. An error ends the feed.
-    pub fn append(&mut self, feed: FeedId, record: &CopyRecord) -> io::Result<bool> {
+    pub fn append(&mut self, feed: FeedId, record: &MetadataCopyRecord) -> io::Result<bool> {
         self.try_append(feed, record).inspect_err(|_| self.end(feed))
     }
 
-    fn try_append(&mut self, feed: FeedId, record: &CopyRecord) -> io::Result<bool> {
+    fn try_append(&mut self, feed: FeedId, record: &MetadataCopyRecord) -> io::Result<bool> {
         let mut writers = self.current.iter_mut().chain(self.draft.iter_mut().map(|(writer, _)| writer));
         let writer = writers.find(|writer| writer.feed == feed).ok_or_else(overtaken)?;
         let (bytes, space) = (file::encode(record), self.disk.space(&self.folder)?);
@@ -124,10 +124,10 @@ impl CopyStore {
         }
         writer.file.write_all(&bytes)?;
         writer.unsynced_bytes += bytes.len();
-        if matches!(record, CopyRecord::Reached(_)) || writer.unsynced_bytes >= SYNC_EVERY_BYTES {
+        if matches!(record, MetadataCopyRecord::Reached(_)) || writer.unsynced_bytes >= SYNC_EVERY_BYTES {
             writer.sync()?;
         }
-        let &CopyRecord::Reached(position) = record else { return Ok(false) };
+        let &MetadataCopyRecord::Reached(position) = record else { return Ok(false) };
         match self.draft.as_ref().filter(|(writer, _)| writer.feed == feed) {
             Some(&(_, expected)) if !may_replace(self.holding.copy, expected, position)? => return Ok(false),
             Some(_) => self.install_draft(position)?,
@@ -137,7 +137,7 @@ impl CopyStore {
         Ok(true)
     }
 
-    fn install_draft(&mut self, position: CopyPosition) -> io::Result<()> {
+    fn install_draft(&mut self, position: MetadataCopyPosition) -> io::Result<()> {
         self.disk.rename(&self.folder.join(DRAFT_FILE), &self.path)?;
         (self.holding.copy, self.current) = (Some(position), self.draft.take().map(|(writer, _)| writer));
         self.disk.sync_folder(&self.folder)
@@ -152,7 +152,11 @@ impl CopyStore {
 }
 
 /// Whether a draft that has reached `draft` may replace the copy yet. It is an error if it never may.
-fn may_replace(copy: Option<CopyPosition>, expected: Option<CopyPosition>, draft: CopyPosition) -> io::Result<bool> {
+fn may_replace(
+    copy: Option<MetadataCopyPosition>,
+    expected: Option<MetadataCopyPosition>,
+    draft: MetadataCopyPosition,
+) -> io::Result<bool> {
     match copy {
         // A leader keeps updating the old copy while it sends a new snapshot, so the draft must catch up.
         Some(copy) if copy.mark.era == draft.mark.era => Ok(draft.mark.serial >= copy.mark.serial),

@@ -4,15 +4,19 @@ use std::fs;
 use std::sync::Arc;
 
 use chunkmill_common::durable::{DiskCapacity, DiskFault, SimDisk};
-use chunkmill_dfs_protocol::{CopyPosition, CopyRecord};
-use chunkmill_dfs_state::{LogMark, Timestamp};
+use chunkmill_dfs_protocol::{MetadataCopyPosition, MetadataCopyRecord};
+use chunkmill_dfs_state::{LogPosition, Timestamp};
 use chunkmill_state::LeaderEpoch;
 
 use super::store::{CopyStore, FeedId};
 use super::{copy_path, holding};
 
-fn at(era: u64, serial: u64) -> CopyPosition {
-    CopyPosition { epoch: LeaderEpoch::default(), mark: LogMark { serial, era }, time: Timestamp::default() }
+fn at(era: u64, serial: u64) -> MetadataCopyPosition {
+    MetadataCopyPosition {
+        epoch: LeaderEpoch::default(),
+        mark: LogPosition { serial, era },
+        time: Timestamp::default(),
+    }
 }
 
 struct Fixture {
@@ -27,17 +31,17 @@ impl Fixture {
         Self { store: CopyStore::open(Arc::new(disk.clone()), folder.path()).unwrap(), disk, folder }
     }
 
-    fn begin(&mut self, replaces: Option<CopyPosition>) -> std::io::Result<FeedId> {
+    fn begin(&mut self, replaces: Option<MetadataCopyPosition>) -> std::io::Result<FeedId> {
         let feed = self.store.begin(replaces)?;
-        self.store.append(feed, &CopyRecord::Snapshot("snapshot".into())).map(|_| feed)
+        self.store.append(feed, &MetadataCopyRecord::Snapshot("snapshot".into())).map(|_| feed)
     }
 
-    fn reach(&mut self, feed: FeedId, position: CopyPosition) -> std::io::Result<bool> {
-        self.store.append(feed, &CopyRecord::Changes("changes".into()))?;
-        self.store.append(feed, &CopyRecord::Reached(position))
+    fn reach(&mut self, feed: FeedId, position: MetadataCopyPosition) -> std::io::Result<bool> {
+        self.store.append(feed, &MetadataCopyRecord::Changes("changes".into()))?;
+        self.store.append(feed, &MetadataCopyRecord::Reached(position))
     }
 
-    fn on_disk(&self) -> Option<CopyPosition> {
+    fn on_disk(&self) -> Option<MetadataCopyPosition> {
         holding(self.folder.path()).unwrap().copy
     }
 }

@@ -15,7 +15,7 @@ const MAX_MASTERS: usize = 6;
 
 /// What the masters need to issue certificates. It is secret, so no digest covers it.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Issuance {
+pub(crate) struct IssuerSecrets {
     pub authority: Option<StoredAuthority>,
     pub invitations: BTreeMap<SecretDigest, Invitation>,
 }

@@ -14,14 +14,14 @@ use chunkmill_state::{Digest, DigestHasher, Digested};
 use serde::{Deserialize, Serialize};
 
 pub use self::invitations::InvitationCommand;
-pub(crate) use self::invitations::{Invitation, Issuance};
+pub(crate) use self::invitations::{Invitation, IssuerSecrets};
 use crate::{Grants, Member, Refusal, abbreviate};
 
 /// Every member that has ever joined, and the secrets by which members prove who they are and what they may do.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct MemberTable {
     by_name: Digested<BTreeMap<String, Arc<Member>>>,
-    issuance: Arc<Issuance>,
+    issuance: Arc<IssuerSecrets>,
     ticket_secret: Option<[u8; 32]>,
 }
 
@@ -41,7 +41,7 @@ impl MemberTable {
 
     pub(crate) fn from_parts(
         by_name: Digested<BTreeMap<String, Arc<Member>>>,
-        issuance: Issuance,
+        issuance: IssuerSecrets,
         ticket_secret: Option<[u8; 32]>,
     ) -> Self {
         Self { by_name, issuance: Arc::new(issuance), ticket_secret }
@@ -102,7 +102,7 @@ impl MemberTable {
 
     /// Replaces the authority and the ticket secret. The invitations are dropped.
     pub(crate) fn put_secrets(&mut self, authority: Option<StoredAuthority>, ticket_secret: Option<[u8; 32]>) {
-        self.issuance = Arc::new(Issuance { authority, ..Issuance::default() });
+        self.issuance = Arc::new(IssuerSecrets { authority, ..IssuerSecrets::default() });
         self.ticket_secret = ticket_secret;
     }
 

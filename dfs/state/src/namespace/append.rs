@@ -30,8 +30,8 @@ impl Namespace {
             self.chunks.seal(whole.chunk, whole.length, replicas);
             self.chunks.refer(whole.chunk, replicas);
         }
-        let (trail, now) = (self.trail(place), self.now);
-        let added = self.tree.lengthen(&trail, now, |file| file.append(chunks, stamp, now));
+        let (make_ancestors, now) = (self.make_ancestors(place), self.now);
+        let added = self.tree.lengthen(&make_ancestors, now, |file| file.append(chunks, stamp, now));
         if let Some(total) = place.hold.and_then(|hold| self.holds.total_for(hold)) {
             *total += added;
         }

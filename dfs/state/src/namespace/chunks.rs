@@ -46,7 +46,7 @@ pub(super) struct Chunk {
 pub struct ChunkTable {
     chunks: DigestedMap<ChunkId, Chunk>,
     /// Counts references by chunk and replicas, for the rare files that ask for fewer than the chunk's target.
-    lesser: DigestedMap<(ChunkId, u8), u32>,
+    references_below_target: DigestedMap<(ChunkId, u8), u32>,
     /// The length of the origin table of each compacted chunk, after which its data starts.
     table_lengths: DigestedMap<ChunkId, u32>,
     #[serde(skip)]
@@ -60,7 +60,7 @@ impl Digest for Chunk {}
 impl Digest for ChunkTable {
     fn feed(&self, hasher: &mut DigestHasher) {
         self.chunks.feed(hasher);
-        self.lesser.feed(hasher);
+        self.references_below_target.feed(hasher);
         self.table_lengths.feed(hasher);
     }
 }
@@ -68,9 +68,9 @@ impl Digest for ChunkTable {
 impl ChunkTable {
     pub(super) fn without_origins(
         chunks: DigestedMap<ChunkId, Chunk>,
-        lesser: DigestedMap<(ChunkId, u8), u32>,
+        references_below_target: DigestedMap<(ChunkId, u8), u32>,
     ) -> Self {
-        Self { chunks, lesser, ..Self::default() }
+        Self { chunks, references_below_target, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -153,10 +153,10 @@ impl ChunkTable {
         };
         let before = self.chunks.edit(&id, refer).expect("an extent's chunk is in the table");
         if replicas < before.target {
-            let references = self.lesser.get(&(id, replicas)).map_or(1, |references| references + 1);
-            self.lesser.insert((id, replicas), references);
+            let references = self.references_below_target.get(&(id, replicas)).map_or(1, |references| references + 1);
+            self.references_below_target.insert((id, replicas), references);
         } else if replicas > before.target {
-            self.lesser.insert((id, before.target), before.references);
+            self.references_below_target.insert((id, before.target), before.references);
             self.touch(ChunkEvent::Chunk(id));
         }
     }
@@ -168,19 +168,25 @@ impl ChunkTable {
         };
         let chunk = self.chunks.edit(&id, release).expect("an extent's chunk is in the table");
         if replicas < chunk.target {
-            let references = self.lesser.remove(&(id, replicas)).expect("every reference was counted");
+            let references = self.references_below_target.remove(&(id, replicas)).expect("every reference was counted");
             if references > 1 {
-                self.lesser.insert((id, replicas), references - 1);
+                self.references_below_target.insert((id, replicas), references - 1);
             }
             return;
         }
         if chunk.references > 0 {
             return;
         }
-        match self.lesser.iter_from(&(id, 0)).take_while(|((other, _), _)| *other == id).last().copied() {
+        match self
+            .references_below_target
+            .iter_from(&(id, 0))
+            .take_while(|((other, _), _)| *other == id)
+            .last()
+            .copied()
+        {
             Some((key @ (_, target), references)) => {
                 self.chunks.insert(id, Chunk { target, references, ..chunk });
-                self.lesser.remove(&key);
+                self.references_below_target.remove(&key);
             }
             None => {
                 self.chunks.remove(&id);
@@ -200,7 +206,7 @@ impl Namespace {
         match self.chunks.chunks.get(&id) {
             Some(chunk) => ChunkState::Live { length: chunk.length, target: chunk.target },
             None if self.is_open(id.write()) => ChunkState::Writing,
-            None if self.history.accounts_for(id.write().0) && !self.is_search_candidate(id) => ChunkState::Dead,
+            None if self.history.issued_or_abandoned(id.write().0) && !self.is_search_candidate(id) => ChunkState::Dead,
             None => ChunkState::Foreign,
         }
     }

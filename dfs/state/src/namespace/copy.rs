@@ -24,12 +24,12 @@ pub(super) struct TreeCopy {
     /// Paths that were copied ahead of the cursor because they were about to change. Later steps skip their subtrees.
     settled: DigestedMap<DfsPath, ()>,
     /// The copy has failed, because more was about to change than one step can copy.
-    is_spoiled: bool,
+    must_restart: bool,
 }
 
 impl Digest for TreeCopy {
     fn feed(&self, hasher: &mut DigestHasher) {
-        self.settled.feed(hasher.add(&(&self.from, &self.cursor, self.is_spoiled)));
+        self.settled.feed(hasher.add(&(&self.from, &self.cursor, self.must_restart)));
     }
 }
 
@@ -64,7 +64,7 @@ impl Namespace {
                 let settled = DigestedMap::default();
                 (
                     self.create_hold(owner, None),
-                    TreeCopy { from: from.clone(), cursor: None, settled, is_spoiled: false },
+                    TreeCopy { from: from.clone(), cursor: None, settled, must_restart: false },
                 )
             }
             Some(CopyProgress { hold, .. }) if to.hold == Some(hold) => {
@@ -75,7 +75,7 @@ impl Namespace {
                 (hold, copying.ok_or(Refusal::HoldGone(hold))?.clone())
             }
         };
-        if copying.is_spoiled {
+        if copying.must_restart {
             self.drop_hold(hold);
             return Err(Refusal::Rearranged(from.clone()));
         }
@@ -120,14 +120,14 @@ impl Namespace {
     }
 
     /// Call this before anything at `place` is added, removed or changed, so that unfinished copies save it first.
-    pub(super) fn spare_copies(&mut self, place: &Place) {
+    pub(super) fn copy_before_change(&mut self, place: &Place) {
         if !self.copies.values().any(|copying| place.starts_with(&copying.from) || copying.from.starts_with(place)) {
             return;
         }
         let mut copies = core::mem::take(&mut self.copies);
-        for (hold, copying) in copies.iter_mut().filter(|(_, copying)| !copying.is_spoiled) {
+        for (hold, copying) in copies.iter_mut().filter(|(_, copying)| !copying.must_restart) {
             if copying.from.starts_with(place) {
-                copying.is_spoiled = true;
+                copying.must_restart = true;
             } else if place.starts_with(&copying.from) && !copying.is_settled(&place.path) {
                 self.settle(*hold, copying, place);
             }
@@ -143,7 +143,7 @@ impl Namespace {
         let is_passed =
             within.is_none() && cursor.is_some_and(|cursor| cursor.as_str() > place.path.child("").as_str());
         if first_missing.is_none() && !is_passed {
-            copying.is_spoiled = self.copy_step(hold, copying, place, within) != Ok(None);
+            copying.must_restart = self.copy_step(hold, copying, place, within) != Ok(None);
         }
         copying.settled.insert(first_missing.unwrap_or_else(|| place.path.clone()), ());
     }

@@ -120,7 +120,7 @@ impl Namespace {
         if removal.skip_trash {
             self.discard(inode)
         } else {
-            self.retire(place, inode)
+            self.trash_or_free(place, inode)
         }
         Ok(())
     }
@@ -217,36 +217,36 @@ impl Namespace {
 
     /// The folders from the root down to the parent of `place`, each with the next name on the path. Missing folders
     /// are created. Every change to a file or a name begins here.
-    pub(super) fn trail<'a>(&mut self, place: &'a Place) -> Vec<(FolderId, &'a str)> {
-        self.spare_copies(place);
+    pub(super) fn make_ancestors<'a>(&mut self, place: &'a Place) -> Vec<(FolderId, &'a str)> {
+        self.copy_before_change(place);
         let mut folder = self.root_of(place).expect("the hold was checked");
-        let mut trail = Vec::new();
+        let mut make_ancestors = Vec::new();
         for name in place.path.names() {
-            if let Some(&(parent, parent_name)) = trail.last() {
+            if let Some(&(parent, parent_name)) = make_ancestors.last() {
                 folder = match self.tree.get(parent, parent_name) {
                     Some(Inode::Folder(id)) => *id,
                     Some(Inode::File(_)) => unreachable!("the way was checked"),
                     None => {
                         let made = self.tree.new_folder(self.now);
-                        self.link(place, &trail, Inode::Folder(made));
+                        self.link(place, &make_ancestors, Inode::Folder(made));
                         made
                     }
                 };
             }
-            trail.push((folder, name));
+            make_ancestors.push((folder, name));
         }
-        trail
+        make_ancestors
     }
 
-    fn link(&mut self, place: &Place, trail: &[(FolderId, &str)], inode: Inode) {
-        let usage = self.tree.link(trail, inode, self.now);
+    fn link(&mut self, place: &Place, make_ancestors: &[(FolderId, &str)], inode: Inode) {
+        let usage = self.tree.link(make_ancestors, inode, self.now);
         if let Some(total) = place.hold.and_then(|hold| self.holds.total_for(hold)) {
             *total += usage;
         }
     }
 
-    fn unlink(&mut self, place: &Place, trail: &[(FolderId, &str)]) -> Option<Inode> {
-        let (inode, usage) = self.tree.unlink(trail, self.now)?;
+    fn unlink(&mut self, place: &Place, make_ancestors: &[(FolderId, &str)]) -> Option<Inode> {
+        let (inode, usage) = self.tree.unlink(make_ancestors, self.now)?;
         if let Some(total) = place.hold.and_then(|hold| self.holds.total_for(hold)) {
             *total -= usage;
         }
@@ -254,22 +254,22 @@ impl Namespace {
     }
 
     fn detach(&mut self, place: &Place) -> Option<Inode> {
-        let trail = self.trail(place);
-        self.unlink(place, &trail)
+        let make_ancestors = self.make_ancestors(place);
+        self.unlink(place, &make_ancestors)
     }
 
     pub(crate) fn rewrite(&mut self, place: &Place, file: FileInode) {
-        let (parent, name) = self.trail(place).pop().expect("a file has a name");
+        let (parent, name) = self.make_ancestors(place).pop().expect("a file has a name");
         self.tree.rewrite(parent, name, file);
     }
 
     /// Puts `inode` at a target that has been checked. What was there is removed, in the main tree to the trash.
     pub(super) fn attach(&mut self, place: &Place, inode: Inode) {
-        let trail = self.trail(place);
-        if let Some(replaced) = self.unlink(place, &trail) {
-            self.retire(place, replaced);
+        let make_ancestors = self.make_ancestors(place);
+        if let Some(replaced) = self.unlink(place, &make_ancestors) {
+            self.trash_or_free(place, replaced);
         }
-        self.link(place, &trail, inode);
+        self.link(place, &make_ancestors, inode);
     }
 
     /// Puts a new file at a checked target.
@@ -289,7 +289,7 @@ impl Namespace {
                 }
                 file.extents().iter().for_each(|extent| self.chunks.release(extent.chunk, file.replicas()))
             }
-            Inode::Folder(id) => self.tree.condemn(id),
+            Inode::Folder(id) => self.tree.delete_later(id),
         }
     }
 }

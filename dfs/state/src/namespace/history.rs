@@ -10,13 +10,13 @@ use chunkmill_state::{Digest, DigestHasher};
 use serde::{Deserialize, Serialize};
 
 use super::Namespace;
-use crate::LogMark;
+use crate::LogPosition;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct LogHistory {
-    latest: LogMark,
+    latest: LogPosition,
     /// The first mark of each era, in order.
-    eras: Vec<LogMark>,
+    eras: Vec<LogPosition>,
     /// The log's own count of restores, as last seen.
     restores: u64,
     generation: u64,
@@ -43,29 +43,29 @@ impl LogHistory {
             self.generation += 1;
         }
         self.restores = restores;
-        self.latest = LogMark { serial: self.latest.serial + 1, era };
+        self.latest = LogPosition { serial: self.latest.serial + 1, era };
         if new_era {
             self.eras.push(self.latest);
         }
     }
 
-    pub fn issue(&mut self) -> LogMark {
+    pub fn issue(&mut self) -> LogPosition {
         self.latest.serial += 1;
         self.latest
     }
 
-    pub fn issued(&self, mark: LogMark) -> bool {
+    pub fn issued(&self, mark: LogPosition) -> bool {
         let started = self.eras.partition_point(|first| first.serial <= mark.serial);
         mark.serial <= self.latest.serial && self.eras[..started].last().is_some_and(|first| first.era == mark.era)
     }
 
     /// Whether this log decides the fate of ids made at `mark`: it issued them, or their era has been given up.
-    pub fn accounts_for(&self, mark: LogMark) -> bool {
+    pub fn issued_or_abandoned(&self, mark: LogPosition) -> bool {
         self.issued(mark) || self.released.contains(&mark.era)
     }
 
-    pub fn note_foreign_mark(&mut self, mark: LogMark) {
-        if !self.accounts_for(mark) {
+    pub fn note_foreign_mark(&mut self, mark: LogPosition) {
+        if !self.issued_or_abandoned(mark) {
             self.foreign.insert(mark.era);
             self.safe_mode = true;
         }
@@ -83,7 +83,7 @@ impl LogHistory {
 
 impl Namespace {
     /// Enters safe mode if a node has seen a mark that this log never issued.
-    pub(crate) fn note_foreign_mark(&mut self, mark: LogMark) {
+    pub(crate) fn note_foreign_mark(&mut self, mark: LogPosition) {
         self.history.note_foreign_mark(mark);
     }
 
@@ -97,7 +97,7 @@ impl Namespace {
         self.history.safe_mode
     }
 
-    pub fn mark(&self) -> LogMark {
+    pub fn mark(&self) -> LogPosition {
         self.history.latest
     }
 
@@ -106,12 +106,12 @@ impl Namespace {
     }
 
     /// Whether this log issued `mark`, or an administrator has given up the history that did.
-    pub fn accounts_for(&self, mark: LogMark) -> bool {
-        self.history.accounts_for(mark)
+    pub fn issued_or_abandoned(&self, mark: LogPosition) -> bool {
+        self.history.issued_or_abandoned(mark)
     }
 
     /// Whether `mark` is from another history that this log has not recorded yet.
-    pub fn is_unknown_mark(&self, mark: LogMark) -> bool {
-        !self.history.accounts_for(mark) && !self.history.foreign.contains(&mark.era)
+    pub fn is_unknown_mark(&self, mark: LogPosition) -> bool {
+        !self.history.issued_or_abandoned(mark) && !self.history.foreign.contains(&mark.era)
     }
 }

@@ -171,7 +171,7 @@ impl Namespace {
     /// Ends a hold at once, if it has not ended. What it held is freed in later steps.
     pub fn drop_hold(&mut self, id: HoldId) {
         if let Some(root) = self.take_hold(id) {
-            self.tree.condemn(root);
+            self.tree.delete_later(root);
         }
     }
 
@@ -208,7 +208,7 @@ impl Namespace {
 
     /// Whether a sweep at `now` would find work.
     pub fn needs_sweep(&self, now: Uptime) -> bool {
-        self.tree.has_condemned() || self.next_expired(now).is_some() || self.compaction.needs_sweep(now)
+        self.tree.has_pending_deletion() || self.next_expired(now).is_some() || self.compaction.needs_sweep(now)
     }
 
     /// One step of freeing removed trees and ending expired holds.
@@ -217,8 +217,8 @@ impl Namespace {
         let mut work = 0;
         while work < STEP_BUDGET {
             work += 1;
-            if self.tree.has_condemned() {
-                if let Some(inode) = self.tree.take_condemned() {
+            if self.tree.has_pending_deletion() {
+                if let Some(inode) = self.tree.take_pending_deletion() {
                     work += inode.weight() - 1;
                     self.discard(inode);
                 }

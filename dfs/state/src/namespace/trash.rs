@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use super::holds::HoldKind;
 use super::inode::Inode;
 use super::{Namespace, STEP_BUDGET};
-use crate::{DfsPath, HoldId, IfExists, LogMark, Member, Place, Refusal, TrashEntry};
+use crate::{DfsPath, HoldId, IfExists, LogPosition, Member, Place, Refusal, TrashEntry};
 
 /// The key of one thing in the trash.
 type Removed = (DfsPath, HoldId);
@@ -18,7 +18,7 @@ fn place_in_trash(hold: HoldId, removed: &DfsPath, path: &DfsPath) -> Option<Pla
 
 impl Namespace {
     /// Disposes of what was detached from `place`. It goes to the trash if `place` is in the main tree.
-    pub(super) fn retire(&mut self, place: &Place, inode: Inode) {
+    pub(super) fn trash_or_free(&mut self, place: &Place, inode: Inode) {
         if place.hold.is_some() || self.policy.trash_for.is_zero() {
             return self.discard(inode);
         }
@@ -47,7 +47,7 @@ impl Namespace {
         let mut runs = tops.clone();
         runs.dedup_by(|later, earlier| later.as_str().starts_with(earlier.as_str()));
         let removals = runs.into_iter().flat_map(move |top| {
-            let before_all = (top.clone(), HoldId(LogMark::default()));
+            let before_all = (top.clone(), HoldId(LogPosition::default()));
             let from = after.cloned().max(Some(before_all));
             let removals = self.holds.trash_by_path.iter_after(from.as_ref()).map(|(removed, ())| removed);
             removals.take_while(move |(path, _)| path.as_str().starts_with(top.as_str()))
@@ -67,7 +67,7 @@ impl Namespace {
     /// Brings back the latest version of `path`, whether it was removed alone or within a folder.
     pub fn undelete(&mut self, path: &DfsPath) -> Result<(), Refusal> {
         let removals = core::iter::successors(Some(path.clone()), DfsPath::parent).flat_map(|removed| {
-            let versions = self.holds.trash_by_path.iter_from(&(removed.clone(), HoldId(LogMark::default())));
+            let versions = self.holds.trash_by_path.iter_from(&(removed.clone(), HoldId(LogPosition::default())));
             versions.map(|(key, ())| key).take_while(move |(from, _)| *from == removed)
         });
         let places = removals.filter_map(|(removed, hold)| Some((*hold, place_in_trash(*hold, removed, path)?)));

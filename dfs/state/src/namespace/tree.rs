@@ -16,7 +16,7 @@ pub(crate) struct InodeTree {
     names: DigestedMap<(FolderId, CompactString), Inode>,
     folders: DigestedMap<FolderId, FolderInode>,
     /// Folders that have been removed from the tree, and are freed in steps.
-    condemned: DigestedMap<FolderId, ()>,
+    pending_deletion: DigestedMap<FolderId, ()>,
     last_folder: FolderId,
 }
 
@@ -27,7 +27,12 @@ impl Default for InodeTree {
     fn default() -> Self {
         let mut folders = DigestedMap::default();
         folders.insert(Self::ROOT, FolderInode::default());
-        Self { names: DigestedMap::default(), folders, condemned: DigestedMap::default(), last_folder: Self::ROOT }
+        Self {
+            names: DigestedMap::default(),
+            folders,
+            pending_deletion: DigestedMap::default(),
+            last_folder: Self::ROOT,
+        }
     }
 }
 
@@ -35,7 +40,7 @@ impl Digest for InodeTree {
     fn feed(&self, hasher: &mut DigestHasher) {
         self.names.feed(hasher.add(&self.last_folder));
         self.folders.feed(hasher);
-        self.condemned.feed(hasher);
+        self.pending_deletion.feed(hasher);
     }
 }
 
@@ -73,16 +78,21 @@ impl InodeTree {
         })?
     }
 
-    /// Calls `grow` on the file at the end of `trail`, updates the totals of the folders above, and returns the growth.
-    pub fn lengthen(&mut self, trail: &[(FolderId, &str)], now: Timestamp, grow: impl FnOnce(&mut FileInode)) -> Usage {
+    /// Calls `grow` on the file at the end of `make_ancestors`, updates the totals of the folders above, and returns the growth.
+    pub fn lengthen(
+        &mut self,
+        make_ancestors: &[(FolderId, &str)],
+        now: Timestamp,
+        grow: impl FnOnce(&mut FileInode),
+    ) -> Usage {
         let grow = |file: &mut FileInode| {
             let before = file.length();
             grow(file);
             file.length() - before
         };
-        let bytes = trail.last().and_then(|&(parent, name)| self.edit_file(parent, name, grow));
+        let bytes = make_ancestors.last().and_then(|&(parent, name)| self.edit_file(parent, name, grow));
         let added = Usage { bytes: bytes.expect("the file was found"), ..Usage::default() };
-        for &(id, _) in trail {
+        for &(id, _) in make_ancestors {
             self.edit_folder(id, |folder| {
                 folder.contents += added;
                 folder.last_arrival = now;
@@ -130,11 +140,11 @@ impl InodeTree {
         Entry { path, kind, size, modified, replicas }
     }
 
-    /// Adds `inode` under an unused name. `trail` pairs each folder from the root down with the next name on the path.
-    pub fn link(&mut self, trail: &[(FolderId, &str)], inode: Inode, now: Timestamp) -> Usage {
+    /// Adds `inode` under an unused name. `make_ancestors` pairs each folder from the root down with the next name on the path.
+    pub fn link(&mut self, make_ancestors: &[(FolderId, &str)], inode: Inode, now: Timestamp) -> Usage {
         let (usage, mut reach) = (self.usage(&inode), self.reach(&inode));
-        let &(parent, name) = trail.last().expect("the root has no name");
-        for &(id, name) in trail.iter().rev() {
+        let &(parent, name) = make_ancestors.last().expect("the root has no name");
+        for &(id, name) in make_ancestors.iter().rev() {
             reach = PathBounds { depth: reach.depth + 1, bytes: reach.bytes + 1 + name.len() };
             self.edit_folder(id, |folder| {
                 folder.contents += usage;
@@ -152,11 +162,11 @@ impl InodeTree {
         usage
     }
 
-    pub fn unlink(&mut self, trail: &[(FolderId, &str)], now: Timestamp) -> Option<(Inode, Usage)> {
-        let &(parent, name) = trail.last()?;
+    pub fn unlink(&mut self, make_ancestors: &[(FolderId, &str)], now: Timestamp) -> Option<(Inode, Usage)> {
+        let &(parent, name) = make_ancestors.last()?;
         let inode = self.names.remove(&(parent, name.into()))?;
         let usage = self.usage(&inode);
-        for &(id, _) in trail {
+        for &(id, _) in make_ancestors {
             self.edit_folder(id, |folder| {
                 folder.contents -= usage;
                 if folder.contents == Usage::default() {
@@ -170,24 +180,24 @@ impl InodeTree {
         Some((inode, usage))
     }
 
-    pub fn condemn(&mut self, folder: FolderId) {
-        self.condemned.insert(folder, ());
+    pub fn delete_later(&mut self, folder: FolderId) {
+        self.pending_deletion.insert(folder, ());
     }
 
-    pub fn condemned(&self) -> impl Iterator<Item = FolderId> {
-        self.condemned.iter().map(|(folder, ())| *folder)
+    pub fn pending_deletion(&self) -> impl Iterator<Item = FolderId> {
+        self.pending_deletion.iter().map(|(folder, ())| *folder)
     }
 
-    pub fn has_condemned(&self) -> bool {
-        !self.condemned.is_empty()
+    pub fn has_pending_deletion(&self) -> bool {
+        !self.pending_deletion.is_empty()
     }
 
     /// Takes one entry out of a removed folder, or frees the folder if it is empty.
-    pub fn take_condemned(&mut self) -> Option<Inode> {
-        let &(folder, ()) = self.condemned.iter().next()?;
+    pub fn take_pending_deletion(&mut self) -> Option<Inode> {
+        let &(folder, ()) = self.pending_deletion.iter().next()?;
         let first = self.children(folder, "").next().map(|(name, _)| (folder, name.into()));
         if first.is_none() {
-            self.condemned.remove(&folder);
+            self.pending_deletion.remove(&folder);
             self.folders.remove(&folder);
         }
         self.names.remove(&first?)

@@ -16,7 +16,7 @@ use super::holds::Holds;
 use super::inode::{Attributes, FileInode};
 use super::tree::InodeTree;
 use super::{ChunkState, CompactionStep, ExtentEdit, FilePolicy, Namespace};
-use crate::{ChangeOutcome, ChunkId, DfsPath, Extent, HoldId, LogMark, Place, Refusal, Stamp, Timestamp, Uptime};
+use crate::{ChangeOutcome, ChunkId, DfsPath, Extent, HoldId, LogPosition, Place, Refusal, Stamp, Timestamp, Uptime};
 
 // Version 1 stored the namespace's fields in three runs, between those of other parts. A struct is encoded as its fields
 // alone, so each run can be read as one.
@@ -53,7 +53,7 @@ pub(crate) struct V1Relocation {
 /// The latest backup. Compaction kept the chunks that it names in a hold, with a file for each.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct V1Backup {
-    mark: LogMark,
+    mark: LogPosition,
     until: Uptime,
     hold: Option<HoldId>,
 }

@@ -10,7 +10,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DfsPath, HoldId, LogMark, Place, Timestamp};
+use crate::{DfsPath, HoldId, LogPosition, Place, Timestamp};
 
 /// The most entries in one page of objects, uploads or parts.
 pub const PAGE_LIMIT: usize = 1000;
@@ -102,7 +102,7 @@ impl MultipartUpload {
 
     pub fn with_id(path: DfsPath, id: &str) -> Option<Self> {
         let bits = u128::from_str_radix(id, 16).ok()?;
-        Some(Self { path, hold: HoldId(LogMark { serial: (bits >> 64) as u64, era: bits as u64 }) })
+        Some(Self { path, hold: HoldId(LogPosition { serial: (bits >> 64) as u64, era: bits as u64 }) })
     }
 
     pub fn part(&self, number: u16) -> Place {

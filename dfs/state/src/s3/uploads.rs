@@ -13,7 +13,7 @@ use super::objects::{bucket_of, check_put};
 use super::principal::Principal;
 use super::types::{EntityTag, ListPage, ListQuery, MAX_PARTS, MultipartUpload, Object, Precondition, UPLOAD_LIFETIME};
 use crate::namespace::{FileInode, Inode};
-use crate::{DfsPath, Extent, HoldId, LogMark, Namespace, ObjectRefusal, Place, Refusal, Timestamp};
+use crate::{DfsPath, Extent, HoldId, LogPosition, Namespace, ObjectRefusal, Place, Refusal, Timestamp};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Uploads {
@@ -116,8 +116,8 @@ impl Uploads {
         who.check_see(&query.bucket)?;
         bucket_of(namespace, &query.bucket)?;
         let [prefix, after] = [&query.prefix, &query.after].map(|key| format!("{}/{key}", query.bucket));
-        let last_hold = HoldId(LogMark { serial: u64::MAX, era: u64::MAX });
-        let cursor = (prefix.clone(), HoldId(LogMark::default())).max((after, after_hold.unwrap_or(last_hold)));
+        let last_hold = HoldId(LogPosition { serial: u64::MAX, era: u64::MAX });
+        let cursor = (prefix.clone(), HoldId(LogPosition::default())).max((after, after_hold.unwrap_or(last_hold)));
         let wanted = self.by_path.iter_after(Some(&cursor)).take_while(|((path, _), ())| path.starts_with(&prefix));
         let uploads = wanted.filter_map(|&((_, hold), ())| {
             let open = self.by_hold.get(&hold).filter(|open| who.speaks_for(&open.owner))?;

@@ -96,7 +96,7 @@ fn a_move_cannot_push_paths_past_the_limits() {
 }
 
 #[test]
-fn an_old_copy_neither_reissues_nor_condemns_later_ids() {
+fn an_old_copy_neither_reissues_nor_deletes_later_ids() {
     let mut original = Driver::new();
     original.put(at("/trashed"));
     original.state.namespace.remove(&at("/trashed"), Removal::default()).unwrap();

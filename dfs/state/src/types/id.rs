@@ -9,18 +9,18 @@ use serde::{Deserialize, Serialize};
 
 /// A position in the log's history: an era and a serial number. Every other id is made from one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct LogMark {
+pub struct LogPosition {
     pub serial: u64,
     pub era: u64,
 }
 
 /// Names a hidden folder; see [`Place`](crate::Place).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct HoldId(pub(crate) LogMark);
+pub struct HoldId(pub(crate) LogPosition);
 
 /// Names an open write, which is a hold that keeps chunks instead of files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct WriteId(pub LogMark);
+pub struct WriteId(pub LogPosition);
 
 /// Names a chunk by the write that made it and its number there, so that starting a chunk needs no log entry.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ impl WriteId {
 
 impl ChunkId {
     pub fn write(self) -> WriteId {
-        WriteId(LogMark { serial: self.serial_and_number >> NUMBER_BITS, era: self.era })
+        WriteId(LogPosition { serial: self.serial_and_number >> NUMBER_BITS, era: self.era })
     }
 
     pub fn is_compacted(self) -> bool {
@@ -125,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_chunk_id_names_its_write_and_has_one_spelling() {
-        let write = WriteId(LogMark { serial: 77, era: 0xabc });
+        let write = WriteId(LogPosition { serial: 77, era: 0xabc });
         let chunk = write.chunk(WriteId::CHUNK_IDS - 1).unwrap();
         assert_eq!(chunk.write(), write);
         assert_eq!(write.chunk(WriteId::CHUNK_IDS), None);

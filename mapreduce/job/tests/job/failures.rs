@@ -55,7 +55,7 @@ fn a_failure_names_its_record_or_key() {
 }
 
 #[test]
-fn no_record_is_blamed_for_a_combiner_or_a_partitioner() {
+fn no_record_is_named_when_a_combiner_or_a_partitioner_fails() {
     assert_eq!(failure(fussy("a\n".repeat(1000))), "panicked: too many");
     assert!(failure(fussy("astray\n")).starts_with("the partitioner chose partition 1 of 1"));
 }

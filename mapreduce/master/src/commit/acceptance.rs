@@ -5,13 +5,13 @@
 //! a reduce only if it read exactly those. The job table checks this again before it publishes.
 
 use chunkmill_mapreduce_state::TaskOutput;
-use chunkmill_mapreduce_state::ids::MapsHash;
+use chunkmill_mapreduce_state::ids::MapOutputsDigest;
 
 /// The versions of one job's maps that are committed. The scheduler updates it without waiting for the log.
 pub struct CommittedMaps {
     maps: Vec<MapCommit>,
     count: u32,
-    hash: MapsHash,
+    hash: MapOutputsDigest,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -23,7 +23,7 @@ struct MapCommit {
 
 impl CommittedMaps {
     pub fn new(maps: usize) -> Self {
-        Self { maps: vec![MapCommit::default(); maps], count: 0, hash: MapsHash::default() }
+        Self { maps: vec![MapCommit::default(); maps], count: 0, hash: MapOutputsDigest::default() }
     }
 
     /// Whether a successful attempt may be committed. Only a reduce that read an outdated map output may not.
@@ -42,7 +42,7 @@ impl CommittedMaps {
     }
 
     /// What a reduce reports if it has read the committed version of every map.
-    pub fn hash(&self) -> MapsHash {
+    pub fn hash(&self) -> MapOutputsDigest {
         self.hash
     }
 

@@ -55,7 +55,7 @@ pub trait CoordinatorBackend: Send + Sync + 'static {
     }
 
     /// The nodes that are being drained, or have been.
-    fn departures(&self) -> BTreeMap<String, DrainState> {
+    fn drain_states(&self) -> BTreeMap<String, DrainState> {
         BTreeMap::new()
     }
 

@@ -65,7 +65,7 @@ impl PhaseLoader {
             job: record.id,
             description_serial: task_inputs.description.serial,
             kind: task_inputs.kind,
-            maps_to_come: task_inputs.tasks.len() - maps.len(),
+            maps_to_load: task_inputs.tasks.len() - maps.len(),
             maps,
             reducers: if task_inputs.kind == TaskKind::Plan { 0 } else { record.plan.reducers },
             reduces_done: record.results.valid_reduces().map(|(number, ..)| number).collect(),

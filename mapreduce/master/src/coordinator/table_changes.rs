@@ -43,9 +43,9 @@ impl<S: CoordinatorBackend> Coordinator<S> {
 
     fn follow_conditions(&mut self) {
         let Settings { dead_after, drain_grace, .. } = self.backend.settings();
-        let departures = self.backend.departures().into_iter();
-        let departures = departures.map(|(node, departure)| (self.worker_ids.worker(&node), departure)).collect();
-        let conditions = ClusterConditions { dead_after, drain_grace, departures };
+        let drain_states = self.backend.drain_states().into_iter();
+        let drain_states = drain_states.map(|(node, departure)| (self.worker_ids.worker(&node), departure)).collect();
+        let conditions = ClusterConditions { dead_after, drain_grace, drain_states };
         if self.conditions != conditions {
             self.conditions = conditions.clone();
             self.schedule(SchedulerEvent::ClusterConditions(conditions));

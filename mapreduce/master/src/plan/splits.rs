@@ -6,7 +6,7 @@ use chunkmill_task::protocol::{Codec, Description, Splitting};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// The compression ratio that is assumed for every compressed file.
-const PACKING_RATIO: u64 = 4;
+const COMPRESSION_RATIO: u64 = 4;
 /// Bounds the message that describes a split of many tiny files. Each file takes its path and a little more.
 const MAX_DESCRIPTION_BYTES: u64 = 4 << 20;
 const DESCRIPTION_BYTES_PER_FILE: u64 = 128;
@@ -20,7 +20,7 @@ pub fn is_compressed(file: &JobFile) -> bool {
 }
 
 pub fn unpacked_bytes(file: &JobFile) -> u64 {
-    file.bytes.saturating_mul(if is_compressed(file) { PACKING_RATIO } else { 1 })
+    file.bytes.saturating_mul(if is_compressed(file) { COMPRESSION_RATIO } else { 1 })
 }
 
 pub fn splitting(file: &JobFile, description: &Description) -> Splitting {

@@ -9,7 +9,7 @@ use chunkmill_task::protocol::Splitting;
 use super::splits;
 
 /// An entry ends with the task that brings it to so many pieces of files. Unit tests take many small steps.
-const SLICES_PER_ENTRY: usize = if cfg!(test) { 1 } else { 16 << 10 };
+const RANGES_PER_ENTRY: usize = if cfg!(test) { 1 } else { 16 << 10 };
 
 /// The plan tasks if the job needs any and has had none, else the maps.
 pub fn plan_tasks(record: &JobRecord, spec: &JobSpec) -> Result<Vec<JobCommand>, PlanError> {
@@ -25,7 +25,7 @@ pub fn plan_tasks(record: &JobRecord, spec: &JobSpec) -> Result<Vec<JobCommand>,
     let (mut entries, mut first, mut tasks) = (Vec::new(), 0, tasks.into_iter().peekable());
     loop {
         let (mut splits, mut slices) = (Vec::new(), 0);
-        while let Some(split) = tasks.next_if(|_| slices < SLICES_PER_ENTRY) {
+        while let Some(split) = tasks.next_if(|_| slices < RANGES_PER_ENTRY) {
             slices += split.len();
             splits.push(split);
         }

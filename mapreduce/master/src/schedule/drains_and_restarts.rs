@@ -24,7 +24,7 @@ impl Scheduler {
     pub(super) fn follow(&mut self, conditions: ClusterConditions) {
         let context = &mut self.context;
         (context.dead_after, context.drain_grace) = (conditions.dead_after, conditions.drain_grace);
-        context.registry.set_departures(&conditions.departures, context.now);
+        context.registry.set_drain_states(&conditions.drain_states, context.now);
         context.has_new_work = true;
     }
 

@@ -74,7 +74,7 @@ pub enum SchedulerEvent {
 pub struct ClusterConditions {
     pub dead_after: Duration,
     pub drain_grace: Duration,
-    pub departures: BTreeMap<WorkerId, DrainState>,
+    pub drain_states: BTreeMap<WorkerId, DrainState>,
 }
 
 /// Either a job's plan tasks, or its maps and reduces.
@@ -85,7 +85,7 @@ pub struct PhaseSpec {
     /// `Plan` or `Map`. The scheduler treats plan tasks as the maps of a job with no reducers.
     pub kind: TaskKind,
     pub maps: Vec<MapSpec>,
-    pub maps_to_come: usize,
+    pub maps_to_load: usize,
     pub reducers: u32,
     /// The reduces that are committed already and read the committed maps.
     pub reduces_done: Vec<u32>,

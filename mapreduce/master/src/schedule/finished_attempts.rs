@@ -6,7 +6,7 @@ use std::time::Duration;
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase};
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
-use chunkmill_mapreduce_state::ids::{AttemptId, OutputName, TaskId, TaskKind};
+use chunkmill_mapreduce_state::ids::{AttemptId, MapOutputId, TaskId, TaskKind};
 use chunkmill_mapreduce_state::{AttemptSuccess, LocalityLevel, TaskOutput};
 
 use super::job::ScheduledJob;
@@ -112,7 +112,7 @@ impl ScheduledJob {
         }
     }
 
-    fn gain_output(&mut self, context: &mut SchedulerContext, id: TaskId, worker: WorkerId, name: OutputName) {
+    fn gain_output(&mut self, context: &mut SchedulerContext, id: TaskId, worker: WorkerId, name: MapOutputId) {
         let differs = self.committed.conflicts_with(id.number, name.digest);
         self.committed.set_digest(id.number, Some(name.digest));
         self.announce(context, id.number, worker, name);
@@ -126,7 +126,7 @@ impl ScheduledJob {
         }
     }
 
-    fn announce(&mut self, context: &SchedulerContext, map: u32, holder: WorkerId, name: OutputName) {
+    fn announce(&mut self, context: &SchedulerContext, map: u32, holder: WorkerId, name: MapOutputId) {
         self.announcer.push(MapOutputLocation {
             map,
             name,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::Attempts;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, OutputName, TaskId, TaskKind};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId, TaskId, TaskKind};
 
 use super::locality_queue::LocalityQueue;
 use super::output_announcer::OutputAnnouncer;
@@ -25,7 +25,7 @@ pub(super) struct ScheduledJob {
     pub began: Instant,
     pub maps: Vec<TaskRecord>,
     /// Maps that are still to be loaded. The phase begins when there are none.
-    pub maps_to_come: usize,
+    pub maps_to_load: usize,
     pub reduces: Vec<TaskRecord>,
     pub maps_by_key: BTreeMap<u128, u32>,
     pub attempts: BTreeMap<AttemptId, AttemptRecord>,
@@ -65,7 +65,7 @@ pub(super) struct ScheduledJob {
 
 impl ScheduledJob {
     pub fn new(context: &mut SchedulerContext, phase: PhaseSpec) -> Self {
-        let (now, maps) = (context.now, phase.maps.len() + phase.maps_to_come);
+        let (now, maps) = (context.now, phase.maps.len() + phase.maps_to_load);
         let mut job = Self {
             id: phase.job,
             description_serial: phase.description_serial,
@@ -73,7 +73,7 @@ impl ScheduledJob {
             policy: phase.policy,
             began: now,
             maps: Vec::with_capacity(maps),
-            maps_to_come: maps,
+            maps_to_load: maps,
             reduces: (0..phase.reducers).map(|_| TaskRecord::default()).collect(),
             maps_by_key: BTreeMap::new(),
             attempts: BTreeMap::new(),
@@ -110,7 +110,7 @@ impl ScheduledJob {
     }
 
     pub fn add_maps(&mut self, context: &mut SchedulerContext, maps: Vec<MapSpec>) {
-        self.maps_to_come -= maps.len();
+        self.maps_to_load -= maps.len();
         for (shape, number) in maps.into_iter().zip(self.maps.len() as u32..) {
             self.maps_by_key.insert(shape.split_key, number);
             self.maps.push(TaskRecord { bytes: shape.bytes, hosts: shape.hosts.into(), ..TaskRecord::default() });
@@ -129,7 +129,7 @@ impl ScheduledJob {
     }
 
     /// The map for which an output of this name can stand.
-    pub fn map_of(&self, name: OutputName) -> Option<u32> {
+    pub fn map_of(&self, name: MapOutputId) -> Option<u32> {
         let (split_key, bound_to) = cache_keys::unbind(name.split_key);
         self.maps_by_key.get(&split_key).copied().filter(|&map| bound_to.is_none_or(|only| only == map))
     }

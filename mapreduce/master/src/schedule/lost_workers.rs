@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chunkmill_mapreduce_protocol::link::AttemptPhase;
-use chunkmill_mapreduce_state::ids::{AttemptId, OutputName, TaskId};
+use chunkmill_mapreduce_state::ids::{AttemptId, MapOutputId, TaskId};
 
 use super::job::ScheduledJob;
 use super::records::{AttemptRecord, TaskState};
@@ -91,7 +91,7 @@ impl ScheduledJob {
         self.requeue(context, TaskId::map(map));
     }
 
-    pub(super) fn lose_named(&mut self, context: &mut SchedulerContext, holder: WorkerId, name: OutputName) {
+    pub(super) fn lose_named(&mut self, context: &mut SchedulerContext, holder: WorkerId, name: MapOutputId) {
         let Some(map) = self.map_of(name) else { return };
         if self.worker_use(holder).held.contains(&map) && self.committed.digest(map) == Some(name.digest) {
             self.lose_output(context, map);

@@ -137,7 +137,7 @@ impl Scheduler {
     }
 
     fn begin_once_loaded(&mut self, mut job: ScheduledJob) {
-        if job.maps_to_come > 0 {
+        if job.maps_to_load > 0 {
             return drop(self.coming.insert(job.id, job));
         }
         self.stop(job.id);

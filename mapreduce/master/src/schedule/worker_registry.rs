@@ -99,10 +99,10 @@ impl WorkerRegistry {
         self.last_departure = now;
     }
 
-    pub fn set_departures(&mut self, departures: &BTreeMap<WorkerId, DrainState>, now: Instant) {
-        for id in Vec::from_iter(self.leaving().chain(departures.keys().copied())) {
+    pub fn set_drain_states(&mut self, drain_states: &BTreeMap<WorkerId, DrainState>, now: Instant) {
+        for id in Vec::from_iter(self.leaving().chain(drain_states.keys().copied())) {
             self.update(id, |worker| {
-                worker.availability = match (departures.get(&id), worker.availability) {
+                worker.availability = match (drain_states.get(&id), worker.availability) {
                     (None, _) => WorkerAvailability::InService,
                     (Some(DrainState::Draining), leaving @ WorkerAvailability::Draining { .. }) => leaving,
                     (Some(DrainState::Draining), _) => WorkerAvailability::Draining { since: now },

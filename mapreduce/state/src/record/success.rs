@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{AttemptId, MapsHash, OutputName};
+use crate::ids::{AttemptId, MapOutputId, MapOutputsDigest};
 use crate::json_encoded::JsonEncoded;
 use crate::{Counters, Skipped};
 
@@ -26,13 +26,13 @@ pub enum TaskOutput {
     SplitPoints(Vec<u64>),
     Boundaries(Vec<Vec<u8>>),
     MapOutput {
-        name: OutputName,
+        name: MapOutputId,
         bytes: u64,
     },
     /// A map in a job with no reducers has written its part file.
     PartFile,
     Reduced {
-        read: MapsHash,
+        read: MapOutputsDigest,
         bytes: u64,
         /// The keys with the most records, each with its count, heaviest first.
         heavy_keys: Vec<(String, u64)>,

@@ -9,7 +9,7 @@ use chunkmill_state::{Digest, DigestHasher};
 use serde::{Deserialize, Serialize};
 
 use super::committed_attempts::{CommittedAttempt, CommittedAttempts, LocalityLevel};
-use crate::ids::{MapsHash, TaskId, TaskKind};
+use crate::ids::{MapOutputsDigest, TaskId, TaskKind};
 use crate::json_encoded::JsonEncoded;
 use crate::{AttemptSuccess, Attempts, Counters, Locality, Skew, Skipped, TaskOutput, Totals};
 
@@ -32,7 +32,7 @@ pub struct TaskResults {
     skipped: BTreeMap<TaskId, JsonEncoded<Vec<Skipped>>>,
     counter_indexes: BTreeMap<(String, String), u32>,
     counter_totals: Vec<i64>,
-    maps_hash: MapsHash,
+    maps_hash: MapOutputsDigest,
     counts: ResultCounts,
     pub attempts: Attempts,
 }

@@ -13,7 +13,7 @@ use super::RELEASE;
 use super::patterns::is_hidden;
 use super::spec::{Packing, Spec};
 use crate::hold::place;
-use crate::{Inputs, JobFile, Lineage, LineagePlan, Lineages, Workspace};
+use crate::{Inputs, JobFile, Lineage, LineagePlan, Lineages, OutputCommitter};
 
 #[derive(Serialize, Deserialize)]
 pub struct Mark {

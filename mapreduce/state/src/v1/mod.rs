@@ -27,13 +27,13 @@ use chunkmill_state::{Context, Digest, Machine};
 use serde::Deserialize;
 
 use self::spec::{Spec, Stage};
-use crate::dfs_workspace::unpin_stored_files;
+use crate::dfs_committer::unpin_stored_files;
 use crate::hold::{Pin, place};
 use crate::ids::{JobId, TaskKind};
-use crate::workspace::publish_collection;
+use crate::output_committer::publish_staged;
 use crate::{
     AttemptCommit, Attempts, Cluster, ClusterAnswer, JobAnswer, JobCommand, JobFile, JobOutcome, JobRecord, JobRefusal,
-    JobTable, PublishMode, SUCCESS_FILE, Workspace, is_within,
+    JobTable, OutputCommitter, PublishMode, SUCCESS_FILE, is_within,
 };
 
 /// The release that version 1 hashed into the cache keys of built-in jobs and scripts.
@@ -149,7 +149,7 @@ fn publish(namespace: &mut Namespace, record: &JobRecord) -> Result<(), String> 
         Some(serde_json::to_vec(&mark).expect("plain fields make JSON"))
     };
     namespace.seal(record.hold, mark(0, 0))?;
-    publish_collection(namespace, record.hold, output, &mode, None)?;
+    publish_staged(namespace, record.hold, output, &mode, None)?;
     let content = spec.options.stage.as_ref().map(|_| keys::output_key(namespace, output).unwrap_or(0));
     let last = content.and_then(|content| mark(keys::stage_key(&spec, &record.inputs), content));
     last.map_or(Ok(()), |mark| namespace.set_mark(output, mark))

@@ -15,7 +15,9 @@ use super::spec::{Origin, Spec};
 use super::{RELEASE, old_place, patterns, splits};
 use crate::hold::{Pin, place};
 use crate::ids::JobId;
-use crate::{Cluster, Inputs, JobFile, JobLimits, JobPlan, JobTable, PlannedJob, PublishMode, Workspace, is_within};
+use crate::{
+    Cluster, Inputs, JobFile, JobLimits, JobPlan, JobTable, OutputCommitter, PlannedJob, PublishMode, is_within,
+};
 
 pub fn submit(
     Cluster { dfs, jobs, .. }: &mut Cluster,

@@ -18,7 +18,7 @@ use super::environment;
 use super::pairs::{PairEmitter, PartFile, partition_of, show_keys, unpack};
 use super::rules::{HadoopOutputFormat, Join, Rules, StreamingConfig};
 use crate::config;
-use crate::process::{self, Invocation, Launch, Pipes, ScriptRole};
+use crate::process::{self, Invocation, Pipes, ScriptCommand, ScriptRole};
 
 pub fn new_job(setup: &JobConfig, plan: &mut JobSetup) -> Result<Box<dyn RawJob>> {
     let config: StreamingConfig = config::decode(&setup.config)?;
@@ -37,8 +37,8 @@ struct StreamingJob {
 }
 
 impl StreamingJob {
-    fn launch(&self, role: ScriptRole, words: &[String], task: &Task) -> Launch {
-        Launch {
+    fn launch(&self, role: ScriptRole, words: &[String], task: &Task) -> ScriptCommand {
+        ScriptCommand {
             role,
             invocation: Invocation::Words(words.into()),
             env: environment::variables(&self.config, raw::task_spec(task)),
@@ -191,7 +191,7 @@ fn each_input_pair(rules: &Rules, block: &Block, mut visit: impl FnMut(&[u8], &[
 }
 
 /// Runs one process for each partition. What it prints stays in that partition whatever its key, as in Hadoop.
-fn combine_by(combiner: &Launch, task: &Task, rules: &Rules, run: &mut SortedRun, sink: &mut MapSink) -> Result {
+fn combine_by(combiner: &ScriptCommand, task: &Task, rules: &Rules, run: &mut SortedRun, sink: &mut MapSink) -> Result {
     let mut emitter = PairEmitter::new(rules);
     let first_line = |(partition, record): (u32, ShuffleRecord)| {
         let ((key, value), mut line) = (unpack(rules, record), Vec::new());

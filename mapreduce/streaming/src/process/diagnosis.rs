@@ -8,11 +8,11 @@ use std::process::ExitStatus;
 
 use rustix::process::Signal;
 
-use super::launch::{Invocation, Launch};
+use super::launch::{Invocation, ScriptCommand};
 
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
 /// Shell keywords that are followed by a command.
-const PREAMBLES: [&str; 10] = ["if", "then", "else", "elif", "while", "until", "do", "exec", "env", "time"];
+const COMMAND_KEYWORDS: [&str; 10] = ["if", "then", "else", "elif", "while", "until", "do", "exec", "env", "time"];
 
 /// Describes how a process ended, as the second half of an error message.
 pub fn ending(status: ExitStatus) -> String {
@@ -52,7 +52,7 @@ fn signal_name(number: i32) -> Option<&'static str> {
 }
 
 /// Why the process could not be started.
-pub fn could_not_start(launch: &Launch, error: &io::Error) -> String {
+pub fn could_not_start(launch: &ScriptCommand, error: &io::Error) -> String {
     let Invocation::Words(words) = &launch.invocation else { return error.to_string() };
     match launch.locate(&words[0]) {
         Some(program) => flaw_in_first_line(launch, &words[0], &program).unwrap_or_else(|| error.to_string()),
@@ -61,7 +61,7 @@ pub fn could_not_start(launch: &Launch, error: &io::Error) -> String {
 }
 
 /// A reason for a failure that would hold for any input.
-pub fn could_not_run(launch: &Launch, stderr_tail: &str) -> Option<String> {
+pub fn could_not_run(launch: &ScriptCommand, stderr_tail: &str) -> Option<String> {
     // A program is reported missing only if standard error says so too, since `commands` only approximates the shell.
     let complains_of = |word: &str, complaints: &[&str]| {
         let mut lines = stderr_tail.lines().filter(|line| complaints.iter().any(|complaint| line.contains(complaint)));
@@ -91,7 +91,7 @@ pub fn could_not_run(launch: &Launch, stderr_tail: &str) -> Option<String> {
 }
 
 /// A likely reason for a failure that may depend on the input.
-pub fn hint(launch: &Launch, status: ExitStatus, stderr_tail: &str) -> Option<String> {
+pub fn hint(launch: &ScriptCommand, status: ExitStatus, stderr_tail: &str) -> Option<String> {
     let last_program = commands(&launch.invocation).last().and_then(|words| words.first()).map(|word| base_name(word));
     let is_hadoops = matches!(launch.invocation, Invocation::Words(_));
     if is_hadoops && status.code() == Some(1) && matches!(last_program, Some("grep" | "egrep" | "fgrep")) {
@@ -109,14 +109,14 @@ fn commands(invocation: &Invocation) -> Vec<Vec<&str>> {
             let commands = text.split(['|', '&', ';', '(', ')', '\n']).map(|command| {
                 let words = command.split_whitespace().map(|word| word.trim_matches(['\'', '"']));
                 let words = words.filter(|word| !word.is_empty());
-                words.skip_while(|word| word.contains('=') || PREAMBLES.contains(word)).collect::<Vec<_>>()
+                words.skip_while(|word| word.contains('=') || COMMAND_KEYWORDS.contains(word)).collect::<Vec<_>>()
             });
             commands.filter(|words| !words.is_empty()).collect()
         }
     }
 }
 
-fn flaw_in_first_line(launch: &Launch, name: &str, program: &Path) -> Option<String> {
+fn flaw_in_first_line(launch: &ScriptCommand, name: &str, program: &Path) -> Option<String> {
     let line = first_line(program);
     if line.starts_with("\u{feff}#!") {
         return Some(format!("{name} has a byte-order mark before its #! line; save it without one"));
@@ -153,7 +153,7 @@ fn crlf(name: &str) -> String {
     format!("{name} has Windows (CRLF) line ends, which break its #! line or its shell; convert it with dos2unix")
 }
 
-fn missing_command(launch: &Launch, word: &str) -> String {
+fn missing_command(launch: &ScriptCommand, word: &str) -> String {
     if word.contains('/') {
         return missing_file(launch, word);
     }
@@ -161,7 +161,7 @@ fn missing_command(launch: &Launch, word: &str) -> String {
     format!("the command {word} was not found on this node's PATH; install it there, or ship it with {flag}")
 }
 
-fn missing_file(launch: &Launch, word: &str) -> String {
+fn missing_file(launch: &ScriptCommand, word: &str) -> String {
     let (name, flag) = (base_name(word), shipping_flag(launch));
     if Path::new(name).is_file() {
         format!("{word} was not found; a shipped file is in the task's folder under its own name, so write ./{name}")
@@ -172,7 +172,7 @@ fn missing_file(launch: &Launch, word: &str) -> String {
     }
 }
 
-fn shipping_flag(launch: &Launch) -> &'static str {
+fn shipping_flag(launch: &ScriptCommand) -> &'static str {
     match launch.invocation {
         Invocation::Shell(_) => "--file",
         Invocation::Words(_) => "-files",

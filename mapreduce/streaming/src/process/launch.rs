@@ -29,7 +29,7 @@ pub enum Invocation {
 
 /// A script and how to run it. Its working folder is the task's.
 #[derive(Clone, Debug)]
-pub struct Launch {
+pub struct ScriptCommand {
     pub role: ScriptRole,
     pub invocation: Invocation,
     /// Added to the task's own environment.
@@ -40,7 +40,7 @@ pub struct Launch {
     pub ignore_exit_status: bool,
 }
 
-impl Launch {
+impl ScriptCommand {
     pub fn new(role: ScriptRole, invocation: Invocation) -> Self {
         let reporter_prefix = Some(DEFAULT_PREFIX.into());
         Self { role, invocation, env: BTreeMap::new(), reporter_prefix, ignore_exit_status: false }
@@ -70,7 +70,7 @@ pub(super) fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
-impl fmt::Display for Launch {
+impl fmt::Display for ScriptCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let role = match self.role {
             ScriptRole::Mapper => "mapper",

@@ -17,13 +17,13 @@ use chunkmill_task::protocol::{Fault, Phase};
 use chunkmill_task::raw;
 use chunkmill_task::task::Task;
 
-pub use launch::{Invocation, Launch, ScriptRole};
+pub use launch::{Invocation, ScriptCommand, ScriptRole};
 pub use pipes::Pipes;
 pub use reporter::DEFAULT_PREFIX as REPORTER_PREFIX;
 
 /// Runs a script to its end. `feed` gives it its input; `take` gets what it prints, in whole lines ended by LF.
 pub fn run(
-    launch: &Launch,
+    launch: &ScriptCommand,
     task: &Task,
     feed: impl FnOnce(&mut Pipes) -> Result,
     mut take: impl FnMut(&[u8]) -> Result,

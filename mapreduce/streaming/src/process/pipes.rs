@@ -17,7 +17,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{ioctl_fionbio, ioctl_fionread, retry_on_intr};
 use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
 
-use super::launch::Launch;
+use super::launch::ScriptCommand;
 use super::reporter::{Report, Reporter};
 use crate::lines::LineBuffer;
 
@@ -34,7 +34,7 @@ const MAX_IDLE: Duration = Duration::from_secs(10);
 /// A running script. Dropping it kills the script.
 pub struct Pipes<'a> {
     child: Child,
-    launch: &'a Launch,
+    launch: &'a ScriptCommand,
     task: &'a Task,
     take: &'a mut dyn FnMut(&[u8]) -> Result,
     stdin: Option<ChildStdin>,
@@ -55,7 +55,7 @@ pub struct Pipes<'a> {
 impl<'a> Pipes<'a> {
     pub(super) fn new(
         mut child: Child,
-        launch: &'a Launch,
+        launch: &'a ScriptCommand,
         task: &'a Task,
         take: &'a mut dyn FnMut(&[u8]) -> Result,
     ) -> Result<Self> {

@@ -11,23 +11,27 @@ use chunkmill_task::runtime::spawn_child;
 use rustix::io::Errno;
 
 use super::diagnosis;
-use super::launch::{Invocation, Launch, is_executable};
-use crate::shell::{Checked, FinalStatus, SHELL, ShellCall};
+use super::launch::{Invocation, ScriptCommand, is_executable};
+use crate::shell::{FinalStatus, InstrumentedCommand, SHELL, ShellCall};
 
-impl Launch {
+impl ScriptCommand {
     /// Starts the script. If it is a shell command, this also returns the checks that were added to its pipelines.
     /// Those write their failures to the file `notes`.
-    pub(super) fn spawn(&self, notes: &str) -> Result<(Child, Option<Checked>)> {
+    pub(super) fn spawn(&self, notes: &str) -> Result<(Child, Option<InstrumentedCommand>)> {
         let (spawned, checked) = match &self.invocation {
             Invocation::Shell(command) => {
-                let checked =
-                    Checked::new(&self.for_shell(command), &ShellCall::plain(), FinalStatus::EmptyResult, notes);
+                let checked = InstrumentedCommand::new(
+                    &self.for_shell(command),
+                    &ShellCall::plain(),
+                    FinalStatus::EmptyResult,
+                    notes,
+                );
                 (self.start(Command::new(SHELL).arg("-c").arg(&checked.text)), Some(checked))
             }
             Invocation::Words(words) => {
                 let mut words = words.clone();
                 let checked = ShellCall::of(&words).filter(|_| !self.ignore_exit_status).map(|call| {
-                    let checked = Checked::new(&words[call.index], &call, FinalStatus::Unchanged, notes);
+                    let checked = InstrumentedCommand::new(&words[call.index], &call, FinalStatus::Unchanged, notes);
                     words[call.index].clone_from(&checked.text);
                     checked
                 });

@@ -13,10 +13,10 @@ use chunkmill_task::shuffle::{ReduceInput, ShuffleRecord, SortedRun, hash_partit
 use chunkmill_task::task::Task;
 
 use super::commands::Script;
-use super::rows::{FedRows, Printed, RowJoiner};
+use super::rows::{InputLineBreaks, Printed, RowJoiner};
 use crate::config;
 use crate::lines::{each_line, nth_separator};
-use crate::process::{self, Invocation, Launch, Pipes, ScriptRole};
+use crate::process::{self, Invocation, Pipes, ScriptCommand, ScriptRole};
 
 /// The longest value of an environment variable.
 const MAX_VARIABLE_BYTES: usize = (128 << 10) - 32;
@@ -27,7 +27,7 @@ pub(crate) fn new_job(setup: &JobConfig, plan: &mut JobSetup) -> Result<Box<dyn 
     plan.input_choices.needs_csv_separator = true;
     let launch = |role, flag, command: Option<String>| match command {
         Some(command) if command.trim().is_empty() => Err(format!("{flag} is empty; give it a command, such as cat")),
-        command => Ok(command.map(|command| Launch::new(role, Invocation::Shell(command)))),
+        command => Ok(command.map(|command| ScriptCommand::new(role, Invocation::Shell(command)))),
     };
     Ok(Box::new(ScriptJob {
         key_layout: KeyLayout::new(script.key_fields, script.partition_fields)?,
@@ -43,9 +43,9 @@ pub(crate) fn new_job(setup: &JobConfig, plan: &mut JobSetup) -> Result<Box<dyn 
 }
 
 struct ScriptJob {
-    mapper: Option<Launch>,
-    combiner: Option<Launch>,
-    reducer: Option<Launch>,
+    mapper: Option<ScriptCommand>,
+    combiner: Option<ScriptCommand>,
+    reducer: Option<ScriptCommand>,
     key_layout: KeyLayout,
     /// Absent unless the input is CSV.
     csv_separator: Option<u8>,
@@ -73,7 +73,7 @@ impl RawJob for ScriptJob {
         if let Some(combiner) = self.combiner.clone() {
             let task = task.clone();
             output.set_combiner(Box::new(move |run, combined| {
-                let fed = FedRows::new(separator);
+                let fed = InputLineBreaks::new(separator);
                 run_script(
                     &combiner,
                     &task,
@@ -87,7 +87,7 @@ impl RawJob for ScriptJob {
             Some(part) => write(printed, part),
             None => key_layout.emit(printed, output),
         };
-        let (mut buffer, fed) = (Vec::new(), FedRows::new(separator));
+        let (mut buffer, fed) = (Vec::new(), InputLineBreaks::new(separator));
         let Some(mapper) = &self.mapper else {
             let mut joiner = RowJoiner::new(&fed);
             while mapper_feed.next(input, &fed, &mut buffer, |lines| joiner.push(lines, &mut take))? {}
@@ -118,16 +118,16 @@ impl RawJob for ScriptJob {
             }
             return Ok(());
         };
-        let fed = FedRows::new(self.csv_separator);
+        let fed = InputLineBreaks::new(self.csv_separator);
         let feed = |pipes: &mut Pipes| input.feed(task, |record| feed_record(record, &fed, pipes));
         run_script(reducer, task, &fed, feed, |printed| write(printed, output))
     }
 }
 
 fn run_script(
-    launch: &Launch,
+    launch: &ScriptCommand,
     task: &Task,
-    fed: &FedRows,
+    fed: &InputLineBreaks,
     feed: impl FnOnce(&mut Pipes) -> Result,
     mut take: impl FnMut(Printed) -> Result,
 ) -> Result {
@@ -143,7 +143,7 @@ fn write(printed: Printed, output: &mut Output) -> Result {
     }
 }
 
-fn feed_run(run: &mut SortedRun, fed: &FedRows, pipes: &mut Pipes) -> Result {
+fn feed_run(run: &mut SortedRun, fed: &InputLineBreaks, pipes: &mut Pipes) -> Result {
     while let Some((_, record)) = run.next_record() {
         feed_record(record, fed, pipes)?;
     }
@@ -151,7 +151,7 @@ fn feed_run(run: &mut SortedRun, fed: &FedRows, pipes: &mut Pipes) -> Result {
 }
 
 #[inline]
-fn feed_record(record: ShuffleRecord, fed: &FedRows, pipes: &mut Pipes) -> Result {
+fn feed_record(record: ShuffleRecord, fed: &InputLineBreaks, pipes: &mut Pipes) -> Result {
     fed.note(record.sort);
     fed.note(record.payload);
     pipes.feed_with(|batch| push_line(record, batch))
@@ -176,7 +176,7 @@ impl MapperFeed {
     fn next(
         self,
         input: &mut MapInput,
-        fed: &FedRows,
+        fed: &InputLineBreaks,
         buffer: &mut Vec<u8>,
         give: impl FnOnce(&[u8]) -> Result,
     ) -> Result<bool> {

@@ -22,18 +22,18 @@ pub enum Printed<'a> {
     Row(&'a [u8]),
 }
 
-/// The most hashes that [`FedRows`] keeps. Once it is full, every line counts as a match.
+/// The most hashes that [`InputLineBreaks`] keeps. Once it is full, every line counts as a match.
 const MAX_LINE_ENDS: usize = 1 << 20;
 
 /// Remembers where the CSV rows that a script was fed had line breaks inside them.
-pub struct FedRows {
+pub struct InputLineBreaks {
     /// Absent unless the input is CSV.
     separator: Option<u8>,
     /// For each line break within a row, a hash of the text before it.
     line_ends: RefCell<HashSet<u64>>,
 }
 
-impl FedRows {
+impl InputLineBreaks {
     pub fn new(separator: Option<u8>) -> Self {
         Self { separator, line_ends: RefCell::default() }
     }
@@ -59,7 +59,7 @@ impl FedRows {
     }
 
     /// Whether some row that was fed had a line break after text that ends like `line`.
-    fn went_on_after(&self, line: &[u8]) -> bool {
+    fn had_break_after(&self, line: &[u8]) -> bool {
         let line_ends = self.line_ends.borrow();
         line_ends.len() == MAX_LINE_ENDS || line_ends.contains(&hash_of_end(line))
     }
@@ -73,7 +73,7 @@ fn hash_of_end(line: &[u8]) -> u64 {
 }
 
 pub struct RowJoiner<'a> {
-    fed: &'a FedRows,
+    fed: &'a InputLineBreaks,
     /// The buffered lines, starting with one whose quote has not closed yet.
     held: Vec<u8>,
     /// The held lines are searched again when they have grown to this, which keeps the time linear.
@@ -81,7 +81,7 @@ pub struct RowJoiner<'a> {
 }
 
 impl<'a> RowJoiner<'a> {
-    pub fn new(fed: &'a FedRows) -> Self {
+    pub fn new(fed: &'a InputLineBreaks) -> Self {
         Self { fed, held: Vec::new(), next_search: 0 }
     }
 
@@ -105,7 +105,7 @@ impl<'a> RowJoiner<'a> {
 }
 
 /// Splits `lines` into records for `take`. Returns how many bytes were consumed: all of them if `at_end`.
-fn cut(lines: &[u8], fed: &FedRows, at_end: bool, mut take: impl FnMut(Printed) -> Result) -> Result<usize> {
+fn cut(lines: &[u8], fed: &InputLineBreaks, at_end: bool, mut take: impl FnMut(Printed) -> Result) -> Result<usize> {
     let mut take = |printed: Printed| if matches!(printed, Printed::Lines([])) { Ok(()) } else { take(printed) };
     let (mut taken, mut start) = (0, 0);
     while start < lines.len() {
@@ -133,7 +133,7 @@ enum LineMatch {
     OpenQuote(usize),
 }
 
-fn examine(lines: &[u8], fed: &FedRows) -> LineMatch {
+fn examine(lines: &[u8], fed: &InputLineBreaks) -> LineMatch {
     let separator = fed.separator.unwrap_or(b',');
     let is_boundary = |byte: u8| byte == separator || matches!(byte, b',' | b'\t');
     let through_line_of = |at: usize| memchr(b'\n', &lines[at..]).map_or(lines.len(), |end| at + end + 1);
@@ -156,7 +156,7 @@ fn examine(lines: &[u8], fed: &FedRows) -> LineMatch {
     // The script may have changed the text, so that no hash matches. Then the lines count as a row only if they have
     // other fields beside the quoted one.
     let is_row =
-        || fed.went_on_after(&lines[..first]) || (row.len() > quoted_bytes && !(quotes_a_tab && are_pairs(row)));
+        || fed.had_break_after(&lines[..first]) || (row.len() > quoted_bytes && !(quotes_a_tab && are_pairs(row)));
     if length > first && is_row() { LineMatch::Row(length) } else { LineMatch::Lines(length) }
 }
 
@@ -175,7 +175,7 @@ mod tests {
     /// The records of a script that was fed `row`, whether its lines come together or one by one.
     fn records(row: &str, printed: &str) -> Vec<String> {
         let [together, apart] = [vec![printed], printed.split_inclusive('\n').collect()].map(|pushes| {
-            let (fed, mut records) = (FedRows::new(Some(b';')), Vec::new());
+            let (fed, mut records) = (InputLineBreaks::new(Some(b';')), Vec::new());
             let mut keep = |printed: Printed| {
                 match printed {
                     Printed::Lines(lines) => records.extend(str::from_utf8(lines)?.lines().map(str::to_owned)),

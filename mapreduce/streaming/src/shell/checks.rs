@@ -39,11 +39,11 @@ const SEARCHES: [&str; 22] = [
     "look",
 ];
 /// Status 1 from one of these is the answer "no".
-const QUESTIONS: [&str; 9] = ["test", "[", "[[", "((", "let", "expr", "read", "cmp", "diff"];
+const TEST_COMMANDS: [&str; 9] = ["test", "[", "[[", "((", "let", "expr", "read", "cmp", "diff"];
 /// On a broken pipe these always die of SIGPIPE, so any other bad status of theirs is a real failure.
-const DYING_WRITERS: [&str; 5] = ["echo", "printf", "cat", "tail", "yes"];
+const DIE_ON_SIGPIPE: [&str; 5] = ["echo", "printf", "cat", "tail", "yes"];
 /// These may end without reading all their input.
-const HASTY_READERS: [&str; 10] = ["head", "grep", "sed", "awk", "read", "dd", "true", "false", ":", "echo"];
+const MAY_STOP_READING: [&str; 10] = ["head", "grep", "sed", "awk", "read", "dd", "true", "false", ":", "echo"];
 /// A command that contains one of these checks its own pipelines, and is not rewritten.
 const OWN_CHECKS: [&str; 3] = ["o pipefail", "PIPESTATUS", "lastpipe"];
 const SIGPIPE_STATUS: i32 = 128 + 13;
@@ -92,7 +92,7 @@ pub enum FinalStatus {
 }
 
 /// A command with its checks.
-pub struct Checked {
+pub struct InstrumentedCommand {
     pub text: String,
     /// The commands that are checked, indexed by their number in the notes file.
     watched: Vec<Watched>,
@@ -103,7 +103,7 @@ struct Watched {
     dies_of_broken_pipe: bool,
 }
 
-impl Checked {
+impl InstrumentedCommand {
     /// `notes` is the path of the file in which the shell records failures.
     pub fn new(command: &str, call: &ShellCall, final_status: FinalStatus, notes: &str) -> Self {
         let (functions, mut watched) = (FUNCTIONS.replace("NOTES", &quote(notes)), Vec::new());
@@ -135,9 +135,9 @@ fn rewrite(
     watched: &mut Vec<Watched>,
 ) -> Option<String> {
     let list = parse(text, call.is_bash).filter(|_| !OWN_CHECKS.iter().any(|word| text.contains(word)))?;
-    let mut habits = ScriptFeatures { exits_on_error: call.exits_on_error, ..ScriptFeatures::default() };
-    walk(&list, &mut |command| habits.learn(command));
-    let mut rewriter = Rewriter { text, habits, functions, watched, edits: Vec::new() };
+    let mut features = ScriptFeatures { exits_on_error: call.exits_on_error, ..ScriptFeatures::default() };
+    walk(&list, &mut |command| features.learn(command));
+    let mut rewriter = Rewriter { text, features, functions, watched, edits: Vec::new() };
     rewriter.list(&list, status);
 
     let (mut edits, mut rewritten, mut copied) = (rewriter.edits, functions.to_owned(), 0);
@@ -197,7 +197,7 @@ impl<'a> ScriptFeatures<'a> {
     }
 
     fn is_question(&self, command: &Command) -> bool {
-        QUESTIONS.contains(&command.program()) || self.questions.contains(&command.program())
+        TEST_COMMANDS.contains(&command.program()) || self.questions.contains(&command.program())
     }
 
     fn is_search(&self, command: &Command) -> bool {
@@ -225,7 +225,7 @@ fn starts_background(command: &Command) -> bool {
 
 struct Rewriter<'a> {
     text: &'a str,
-    habits: ScriptFeatures<'a>,
+    features: ScriptFeatures<'a>,
     functions: &'a str,
     watched: &'a mut Vec<Watched>,
     /// Replacements in `text`. Those at the same position are applied in this order.
@@ -244,7 +244,7 @@ impl Rewriter<'_> {
                 Some(next) if next.contains("$?") || matches!(next, "exit" | "return") => {
                     self.and_or(item, Status::Tested);
                 }
-                Some(_) if self.habits.exits_on_error => self.and_or(item, Status::Tested),
+                Some(_) if self.features.exits_on_error => self.and_or(item, Status::Tested),
                 Some(_) => self.and_or(item, Status::Dropped),
                 None => self.and_or(item, last_status),
             }
@@ -254,9 +254,9 @@ impl Rewriter<'_> {
     /// A subshell around a background command would take its place in `$!`, and hold the output that it redirects.
     fn background(&mut self, item: &AndOr) {
         let text = &self.text[item.span.clone()];
-        let is_awaited = self.habits.waits_for_all || !text.contains('>');
+        let is_awaited = self.features.waits_for_all || !text.contains('>');
         match &item.pipelines[..] {
-            _ if self.habits.kills => {}
+            _ if self.features.kills => {}
             [only] if is_awaited && !self.text.contains("$!") && !text.contains("<&") => {
                 self.pipeline(only, Status::Noted, true);
             }
@@ -275,7 +275,7 @@ impl Rewriter<'_> {
         let is_condition = |index: &usize| {
             let pipeline = &pipelines[*index];
             let is_watched = *index == operators.len() && pipeline.commands.len() > 1 && !pipeline.is_negated;
-            !is_watched && self.may_say_no(pipeline, status)
+            !is_watched && self.may_exit_1(pipeline, status)
         };
         // `a && b` becomes `if a; then b; else ...; fi`, which succeeds if `a` exits with status 1.
         let conditions = Vec::from_iter((first_decisive..pipelines.len()).filter(is_condition));
@@ -286,7 +286,7 @@ impl Rewriter<'_> {
         }
         // In `f || true`, failures of the pipelines within the function `f` are ignored too.
         if let ([call, _], 1) = (&pipelines[..], first_checked)
-            && call.commands.iter().any(|command| self.habits.functions.contains(&command.program()))
+            && call.commands.iter().any(|command| self.features.functions.contains(&command.program()))
             && !self.text[call.span.clone()].contains("$?")
         {
             self.insert(item.span.start, "{ _chunkmill_ignored=1; ");
@@ -306,12 +306,12 @@ impl Rewriter<'_> {
     }
 
     /// Whether status 1 from the pipeline is not a failure. A failed test at the end of the whole command still is one.
-    fn may_say_no(&self, pipeline: &ShellPipeline, status: Status) -> bool {
-        let is_search = !pipeline.is_negated && self.habits.is_search(pipeline.last());
+    fn may_exit_1(&self, pipeline: &ShellPipeline, status: Status) -> bool {
+        let is_search = !pipeline.is_negated && self.features.is_search(pipeline.last());
         match status {
             Status::Tested | Status::Dropped => false,
             Status::Final => is_search,
-            Status::Noted => is_search || pipeline.is_negated || self.habits.is_question(pipeline.last()),
+            Status::Noted => is_search || pipeline.is_negated || self.features.is_question(pipeline.last()),
         }
     }
 
@@ -325,8 +325,8 @@ impl Rewriter<'_> {
             let (writes, program) = (index + 1 < commands.len(), command.program());
             let status = if writes || status == Status::Dropped { Status::Noted } else { status };
             let lingers = index > 0
-                && HASTY_READERS.contains(&program)
-                && !DYING_WRITERS.contains(&commands[index - 1].program())
+                && MAY_STOP_READING.contains(&program)
+                && !DIE_ON_SIGPIPE.contains(&commands[index - 1].program())
                 && !commands[..index].iter().any(starts_background);
             // `echo` cannot fail, and is often piped once for each line.
             let is_noted = status != Status::Tested && program != "echo";
@@ -343,7 +343,7 @@ impl Rewriter<'_> {
                 true => format!(r#"_chunkmill_status=$?; {watch}; _chunkmill_return "$_chunkmill_status" && :"#),
                 false => watch,
             };
-            self.watched.push(Watched { text, dies_of_broken_pipe: DYING_WRITERS.contains(&program) });
+            self.watched.push(Watched { text, dies_of_broken_pipe: DIE_ON_SIGPIPE.contains(&program) });
             self.insert(command.span.start, format!(" ( {watch}; ( "));
             self.watched_command(command, status);
             self.insert(command.span.end, " ); exit ) ");
@@ -352,7 +352,7 @@ impl Rewriter<'_> {
 
     /// A function cannot tell whether the status of its last pipeline will be tested, so the check goes on the call.
     fn lone_command(&mut self, command: &Command, status: Status) {
-        if status != Status::Dropped || !self.habits.pipelines.contains(&command.program()) {
+        if status != Status::Dropped || !self.features.pipelines.contains(&command.program()) {
             return self.command(command, status);
         }
         let (number, text) = (self.watched.len(), self.text[command.span.clone()].to_owned());
@@ -363,8 +363,8 @@ impl Rewriter<'_> {
     }
 
     fn watched_command(&mut self, command: &Command, status: Status) {
-        let is_question = status == Status::Noted && self.habits.is_question(command);
-        if status == Status::Tested || !(is_question || self.habits.is_search(command)) {
+        let is_question = status == Status::Noted && self.features.is_question(command);
+        if status == Status::Tested || !(is_question || self.features.is_search(command)) {
             return self.command(command, status);
         }
         self.insert(command.span.start, "( ");

@@ -7,5 +7,5 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-pub use checks::{Checked, FinalStatus};
+pub use checks::{FinalStatus, InstrumentedCommand};
 pub use commands::{SHELL, ShellCall, SimpleCommand, simple_commands};

@@ -20,7 +20,7 @@ fn run(shell: &str, command: &str) -> Result<String, (String, i32)> {
     let folder = tempfile::tempdir().unwrap();
     let notes = folder.path().join("it's notes");
     let call = ShellCall::of(&[shell, "-c", command]).unwrap();
-    let checked = Checked::new(command, &call, FinalStatus::EmptyResult, notes.to_str().unwrap());
+    let checked = InstrumentedCommand::new(command, &call, FinalStatus::EmptyResult, notes.to_str().unwrap());
     let mut child = Command::new(shell);
     child.args(["-c", &checked.text]).current_dir(&folder);
     let mut child = child.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -152,7 +152,10 @@ fn the_syntax_of_bash_is_understood() {
 #[test]
 fn a_command_with_nothing_to_check_is_left_alone() {
     for command in ["python3 map.py", "a; b && c", "a | b || true", "a | (", "a | b & kill $!"] {
-        assert_eq!(Checked::new(command, &ShellCall::plain(), FinalStatus::EmptyResult, "notes").text, command);
+        assert_eq!(
+            InstrumentedCommand::new(command, &ShellCall::plain(), FinalStatus::EmptyResult, "notes").text,
+            command
+        );
     }
 }
 
@@ -172,7 +175,7 @@ proptest! {
     fn no_text_makes_the_rewriting_panic(
         text in r#"(grep|exec|xargs|sh -c|if|then|fi|case|in|esac|\[\[|[ é'"`$(){}|&;<>!#=\\\n ]| | ){0,24}"#,
     ) {
-        Checked::new(&text, &ShellCall::plain(), FinalStatus::EmptyResult, "notes");
+        InstrumentedCommand::new(&text, &ShellCall::plain(), FinalStatus::EmptyResult, "notes");
         simple_commands(&text);
     }
 }

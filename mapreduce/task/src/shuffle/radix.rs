@@ -27,8 +27,8 @@ pub(super) fn sort<N: Number>(numbers: &mut [N], spare: &mut Vec<N>) {
     let shift = (128 - differing.leading_zeros()).saturating_sub(8);
     // A shift of 64 bits is cheaper than one of 128.
     let ends = match shift {
-        64.. => deal(numbers, spare, |number| ((number >> 64) as u64 >> (shift - 64)) as u8),
-        _ => deal(numbers, spare, |number| (number >> shift) as u8),
+        64.. => distribute(numbers, spare, |number| ((number >> 64) as u64 >> (shift - 64)) as u8),
+        _ => distribute(numbers, spare, |number| (number >> shift) as u8),
     };
     let mut start = 0;
     for end in ends {
@@ -41,7 +41,7 @@ pub(super) fn sort<N: Number>(numbers: &mut [N], spare: &mut Vec<N>) {
 
 /// Orders the numbers by their digit, and returns where each digit's bucket ends.
 #[inline(always)]
-fn deal<N: Number>(numbers: &mut [N], spare: &mut Vec<N>, digit: impl Fn(u128) -> u8) -> [usize; BUCKETS] {
+fn distribute<N: Number>(numbers: &mut [N], spare: &mut Vec<N>, digit: impl Fn(u128) -> u8) -> [usize; BUCKETS] {
     let mut next = [0; BUCKETS];
     numbers.iter().for_each(|&number| next[usize::from(digit(number.into()))] += 1);
     let mut total = 0;

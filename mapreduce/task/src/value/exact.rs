@@ -6,19 +6,19 @@ use serde::ser::{self, Serialize, Serializer};
 use super::extension::Extension;
 
 /// Wraps a value, a serializer or one of its compounds. The number counts the `Some`s right around the value.
-pub(crate) struct Exact<T>(T, u8);
+pub(crate) struct LosslessSerializer<T>(T, u8);
 
-impl<T> Exact<T> {
+impl<T> LosslessSerializer<T> {
     #[inline]
     pub fn new(wrapped: T) -> Self {
         Self(wrapped, 0)
     }
 }
 
-impl<T: Serialize + ?Sized> Serialize for Exact<&T> {
+impl<T: Serialize + ?Sized> Serialize for LosslessSerializer<&T> {
     #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(Exact(serializer, self.1))
+        self.0.serialize(LosslessSerializer(serializer, self.1))
     }
 }
 
@@ -49,16 +49,16 @@ macro_rules! forward {
 
 macro_rules! forward_compounds {
     ($($method:ident($($name:ident: $type:ty),*) -> $compound:ident;)*) => {$(
-        type $compound = Exact<S::$compound>;
+        type $compound = LosslessSerializer<S::$compound>;
 
         #[inline]
         fn $method(self, $($name: $type),*) -> Result<Self::$compound, S::Error> {
-            self.0.$method($($name),*).map(Exact::new)
+            self.0.$method($($name),*).map(LosslessSerializer::new)
         }
     )*};
 }
 
-impl<S: Serializer> Serializer for Exact<S> {
+impl<S: Serializer> Serializer for LosslessSerializer<S> {
     type Ok = S::Ok;
     type Error = S::Error;
 
@@ -110,12 +110,12 @@ impl<S: Serializer> Serializer for Exact<S> {
     #[inline]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
         let somes = self.1.checked_add(1).ok_or_else(|| ser::Error::custom("it has over 255 `Some`s in a row"))?;
-        self.0.serialize_some(&Exact(value, somes))
+        self.0.serialize_some(&LosslessSerializer(value, somes))
     }
 
     #[inline]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Result<S::Ok, S::Error> {
-        self.0.serialize_newtype_struct(name, &Exact(value, self.1))
+        self.0.serialize_newtype_struct(name, &LosslessSerializer(value, self.1))
     }
 
     #[inline]
@@ -126,7 +126,7 @@ impl<S: Serializer> Serializer for Exact<S> {
         variant: &'static str,
         value: &T,
     ) -> Result<S::Ok, S::Error> {
-        self.0.serialize_newtype_variant(name, index, variant, &Exact::new(value))
+        self.0.serialize_newtype_variant(name, index, variant, &LosslessSerializer::new(value))
     }
 
     forward_compounds! {
@@ -142,14 +142,14 @@ impl<S: Serializer> Serializer for Exact<S> {
 
 macro_rules! compounds {
     ($($compound:ident: $($method:ident($($name:ident)?)),*;)*) => {$(
-        impl<C: ser::$compound> ser::$compound for Exact<C> {
+        impl<C: ser::$compound> ser::$compound for LosslessSerializer<C> {
             type Ok = C::Ok;
             type Error = C::Error;
 
             $(
                 #[inline]
                 fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Result<(), C::Error> {
-                    self.0.$method($($name,)? &Exact::new(value))
+                    self.0.$method($($name,)? &LosslessSerializer::new(value))
                 }
             )*
 

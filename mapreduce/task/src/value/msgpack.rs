@@ -4,7 +4,7 @@ use rmpv::ValueRef;
 use rmpv::decode::read_value_ref_with_max_depth;
 use serde::{Deserialize, Serialize};
 
-use super::exact::Exact;
+use super::exact::LosslessSerializer;
 use super::extension::{self, Extension};
 use crate::error::Result;
 
@@ -22,7 +22,9 @@ pub(super) fn take<'a>(bytes: &mut &'a [u8]) -> Result<ValueRef<'a>> {
 #[inline]
 pub(crate) fn pack(value: &impl Serialize, out: &mut Vec<u8>) -> Result {
     let mut serializer = rmp_serde::Serializer::new(out).with_struct_map().with_human_readable();
-    Exact::new(value).serialize(&mut serializer).map_err(|cause| format!("cannot encode a value: {cause}").into())
+    LosslessSerializer::new(value)
+        .serialize(&mut serializer)
+        .map_err(|cause| format!("cannot encode a value: {cause}").into())
 }
 
 #[inline]

@@ -6,15 +6,15 @@ use std::fmt;
 
 use serde::ser::{self, Impossible, Serialize, Serializer};
 
-use super::exact::Exact;
+use super::exact::LosslessSerializer;
 
 /// Appends a line of text. If either part is not a scalar, it appends nothing and returns false.
 #[inline]
 pub(crate) fn line(key: &impl Serialize, value: &impl Serialize, out: &mut Vec<u8>) -> bool {
     let start = out.len();
-    let written = Exact::new(key)
+    let written = LosslessSerializer::new(key)
         .serialize(FieldWriter { out, follows: false })
-        .and_then(|follows| Exact::new(value).serialize(FieldWriter { out, follows }));
+        .and_then(|follows| LosslessSerializer::new(value).serialize(FieldWriter { out, follows }));
     match written {
         Ok(_) => out.push(b'\n'),
         Err(NotScalar) => out.truncate(start),

@@ -3,7 +3,7 @@
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, TaskInput};
-use chunkmill_mapreduce_state::ids::{OutputName, TaskKind};
+use chunkmill_mapreduce_state::ids::{MapOutputId, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, Skipped, SkippedExt, TaskOutput};
 use chunkmill_task::protocol::{self, Outcome, Product};
@@ -33,7 +33,7 @@ pub fn finish(
         {
             let split_key =
                 if used_number { cache_keys::bind_to_map(split_key, attempt.id.task.number) } else { split_key };
-            let (name, bytes) = (OutputName { split_key, digest }, segments.iter().map(|segment| segment.bytes).sum());
+            let (name, bytes) = (MapOutputId { split_key, digest }, segments.iter().map(|segment| segment.bytes).sum());
             partitions = Some((name, segments));
             TaskOutput::MapOutput { name, bytes }
         }

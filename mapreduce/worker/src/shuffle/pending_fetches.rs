@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
-use chunkmill_mapreduce_state::ids::OutputName;
+use chunkmill_mapreduce_state::ids::MapOutputId;
 
 const MAX_FETCHES: usize = 8;
 pub const MAX_SEGMENTS_PER_FETCH: usize = 512;
@@ -25,7 +25,7 @@ pub type Holder = (u32, Option<SocketAddr>);
 /// A segment that a reducer has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FetchedSegment {
-    pub name: OutputName,
+    pub name: MapOutputId,
     pub bytes: u64,
     /// Where its copy starts in the reducer's file. A segment on this worker is not copied.
     pub copy_at: Option<u64>,
@@ -37,7 +37,7 @@ pub struct PendingFetches {
     pub held: Vec<Option<FetchedSegment>>,
     missing: usize,
     /// The latest location of each map's output.
-    locations: Vec<Option<(Holder, OutputName)>>,
+    locations: Vec<Option<(Holder, MapOutputId)>>,
     /// How many maps have no location yet.
     unlocated: usize,
     queues: BTreeMap<Holder, HolderQueue>,
@@ -69,7 +69,7 @@ impl HolderQueue {
 #[derive(Debug)]
 pub struct FetchBatch {
     pub holder: Holder,
-    pub maps: Vec<(u32, OutputName)>,
+    pub maps: Vec<(u32, MapOutputId)>,
     pub started: Instant,
 }
 
@@ -191,7 +191,7 @@ mod tests {
 
     fn location(map: u32, digest: u64, holder: u16) -> MapOutputLocation {
         let address = Some(SocketAddr::from(([127, 0, 0, 1], holder)));
-        MapOutputLocation { map, name: OutputName { split_key: map.into(), digest }, holder: holder.into(), address }
+        MapOutputLocation { map, name: MapOutputId { split_key: map.into(), digest }, holder: holder.into(), address }
     }
 
     fn all_of(batch: &FetchBatch) -> Vec<Option<FetchedSegment>> {

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::WorkerUpdate;
-use chunkmill_mapreduce_state::ids::{MapsHash, OutputName};
+use chunkmill_mapreduce_state::ids::{MapOutputId, MapOutputsDigest};
 use chunkmill_task::protocol::{ReduceWork, WorkerReply};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -79,8 +79,8 @@ impl ShuffledInput {
         self.segments.iter().map(|held| held.bytes).sum()
     }
 
-    pub fn maps_hash(&self) -> MapsHash {
-        let mut hash = MapsHash::default();
+    pub fn maps_hash(&self) -> MapOutputsDigest {
+        let mut hash = MapOutputsDigest::default();
         self.segments.iter().zip(0..).for_each(|(held, map)| hash.add(map, held.name.digest));
         hash
     }
@@ -117,7 +117,7 @@ impl ShuffledInput {
 
     /// Checks the other outputs that are read in place. A disk that has damaged one may have damaged many, and each
     /// would otherwise cost an attempt to find.
-    fn check_local_outputs(&self, attempt: &AttemptContext, except: OutputName) {
+    fn check_local_outputs(&self, attempt: &AttemptContext, except: MapOutputId) {
         let store = attempt.job.map_outputs(&attempt.description);
         for held in self.segments.iter().filter(|held| held.copy_at.is_none() && held.name != except) {
             let open = store.open(held.name, attempt.id.task.number);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use chunkmill_common::rpc::{RpcError, RpcSender, within};
 use chunkmill_mapreduce_protocol::services::FetchRequest;
-use chunkmill_mapreduce_state::ids::OutputName;
+use chunkmill_mapreduce_state::ids::MapOutputId;
 use chunkmill_task::protocol::Segment;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
@@ -25,7 +25,7 @@ static SERVING: Semaphore = Semaphore::const_new(32);
 /// Finds the requested segments. An output that is missing or damaged is reported lost at once, since no retry would
 /// find it.
 pub fn look_up(worker: &WorkerContext, store: &MapOutputStore, request: &FetchRequest) -> Vec<Option<Segment>> {
-    let segment = |&name: &OutputName| {
+    let segment = |&name: &MapOutputId| {
         let open = store.open(name, request.partition);
         if open.as_ref().is_err_and(is_output_damaged) {
             worker.lose_output(request.job, name);

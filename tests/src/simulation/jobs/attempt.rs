@@ -7,7 +7,7 @@ use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase, TaskInput, WorkerUpdate};
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
 use chunkmill_mapreduce_state::hold::attempt_place;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapsHash, OutputName, TaskKind};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId, MapOutputsDigest, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 use chunkmill_mapreduce_worker::shuffle::pending_fetches::{FetchBatch, FetchedSegment, PendingFetches};
@@ -20,7 +20,7 @@ pub(super) const COUNTER_GROUP: &str = "simulation";
 
 pub(super) struct Attempt {
     pub phase: AttemptPhase,
-    pub wants: PendingFetches,
+    pub pending_fetches: PendingFetches,
     /// When it will next look for something to fetch.
     alarm: Option<Instant>,
     task_input: TaskInput,
@@ -31,14 +31,14 @@ pub(super) struct Attempt {
 /// A map output on a worker's disk.
 pub(super) struct Output {
     pub success: AttemptSuccess,
-    pub name: OutputName,
+    pub name: MapOutputId,
     /// A stand-in for the output's bytes, which its name ought to identify.
     pub version: u64,
     pub is_corrupt: bool,
 }
 
 impl Output {
-    pub fn is(&self, job: JobId, name: OutputName) -> bool {
+    pub fn is(&self, job: JobId, name: MapOutputId) -> bool {
         self.success.attempt.job == job && self.name == name
     }
 }
@@ -57,9 +57,11 @@ impl World {
     pub(super) fn start(&mut self, node: usize, id: AttemptId, task_input: TaskInput) -> Checked {
         let open = self.workers[node].jobs.get(&id.job).ok_or("an attempt came for a job that is not open")?;
         let (is_reduce, locations) = (matches!(task_input, TaskInput::Reduce), open.locations.clone());
-        let wants = PendingFetches::new(if is_reduce { open.description.maps } else { 0 }, id.task.number);
+        let pending_fetches = PendingFetches::new(if is_reduce { open.description.maps } else { 0 }, id.task.number);
         let phase = if is_reduce { AttemptPhase::Shuffling } else { AttemptPhase::Ready };
-        self.workers[node].attempts.insert(id, Attempt { phase, wants, alarm: None, task_input, copies: Vec::new() });
+        self.workers[node]
+            .attempts
+            .insert(id, Attempt { phase, pending_fetches, alarm: None, task_input, copies: Vec::new() });
         if is_reduce {
             self.learn(node, id, &locations);
             return Ok(());
@@ -81,8 +83,9 @@ impl World {
 
     pub(super) fn learn(&mut self, node: usize, id: AttemptId, locations: &[MapOutputLocation]) {
         let own_address = Some(address_of(node).address);
-        let learn =
-            |attempt: &mut Attempt| locations.iter().for_each(|&location| attempt.wants.learn(location, own_address));
+        let learn = |attempt: &mut Attempt| {
+            locations.iter().for_each(|&location| attempt.pending_fetches.learn(location, own_address))
+        };
         self.workers[node].attempts.entry(id).and_modify(learn);
         self.fetch(node, id);
     }
@@ -91,12 +94,14 @@ impl World {
         let now = self.now();
         let attempt = self.workers[node].attempts.get_mut(&id);
         let Some(attempt) = attempt.filter(|attempt| attempt.phase == AttemptPhase::Shuffling) else { return };
-        if attempt.wants.is_complete() {
+        if attempt.pending_fetches.is_complete() {
             attempt.phase = AttemptPhase::Ready;
             return self.notify(node, WorkerUpdate::Shuffled { attempt: id, bytes: 1 });
         }
-        let batches: Vec<_> = std::iter::from_fn(|| attempt.wants.next_batch(now)).collect();
-        if let Some(time) = attempt.wants.next_retry(now).filter(|&time| attempt.alarm.replace(time) != Some(time)) {
+        let batches: Vec<_> = std::iter::from_fn(|| attempt.pending_fetches.next_batch(now)).collect();
+        if let Some(time) =
+            attempt.pending_fetches.next_retry(now).filter(|&time| attempt.alarm.replace(time) != Some(time))
+        {
             self.after((time - now).as_millis() as u64, Event::Fetch { node, attempt: id });
         }
         for batch in batches {
@@ -117,8 +122,8 @@ impl World {
         let served = if reached { batch.maps.len() } else { 0 };
         let got: Vec<_> = batch.maps[..served].iter().map(|&(_, name)| self.segment(node, id, remote, name)).collect();
         let now = self.now();
-        let wants = &mut self.workers[node].attempts.get_mut(&id).expect("it still fetches").wants;
-        if wants.finish(now, &batch, &got, reached) {
+        let pending_fetches = &mut self.workers[node].attempts.get_mut(&id).expect("it still fetches").pending_fetches;
+        if pending_fetches.finish(now, &batch, &got, reached) {
             self.count("fetch failure");
             self.notify(node, WorkerUpdate::FetchFailure { attempt: id, holder: batch.holder.0 });
         }
@@ -131,7 +136,7 @@ impl World {
         node: usize,
         id: AttemptId,
         remote: Option<usize>,
-        name: OutputName,
+        name: MapOutputId,
     ) -> Option<FetchedSegment> {
         let holder = remote.unwrap_or(node);
         let output = self.workers[holder].output(id.job, name).filter(|output| remote.is_none() || !output.is_corrupt);
@@ -189,7 +194,7 @@ impl World {
             TaskInput::Map { .. } if stores_part => (TaskOutput::PartFile, vec![version]),
             TaskInput::Map { split_key, .. } => {
                 let digest = version;
-                (TaskOutput::MapOutput { name: OutputName { split_key, digest }, bytes: 1 }, Vec::new())
+                (TaskOutput::MapOutput { name: MapOutputId { split_key, digest }, bytes: 1 }, Vec::new())
             }
             TaskInput::Reduce => self.reduce(node, id)?,
         };
@@ -212,9 +217,9 @@ impl World {
 
     /// Also returns the version of each map that it read.
     fn reduce(&mut self, node: usize, id: AttemptId) -> Result<(TaskOutput, Vec<u64>), FailureCause> {
-        let (worker, mut read, mut versions) = (&self.workers[node], MapsHash::default(), Vec::new());
+        let (worker, mut read, mut versions) = (&self.workers[node], MapOutputsDigest::default(), Vec::new());
         let attempt = &worker.attempts[&id];
-        for (held, map) in attempt.wants.held.iter().flatten().zip(0..) {
+        for (held, map) in attempt.pending_fetches.held.iter().flatten().zip(0..) {
             let in_place = || worker.output(id.job, held.name).filter(|output| !output.is_corrupt).map(|o| o.version);
             let Some(version) = held.copy_at.map(|index| attempt.copies[index as usize]).or_else(in_place) else {
                 self.lose_output(node, id.job, held.name);

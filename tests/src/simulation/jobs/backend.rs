@@ -160,7 +160,7 @@ impl CoordinatorBackend for SimulatedBackend {
         *self.view().log.machine().dfs.settings()
     }
 
-    fn departures(&self) -> BTreeMap<String, DrainState> {
+    fn drain_states(&self) -> BTreeMap<String, DrainState> {
         self.view().log.machine().dfs.nodes().drain_states().clone()
     }
 

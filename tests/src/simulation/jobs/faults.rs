@@ -103,8 +103,8 @@ impl World {
 
     /// Drains end with the fault period, since the nodes that stay may be broken for good.
     pub(super) fn undo_drains(&mut self) {
-        let departures = self.masters.backend.departures();
-        for node in departures.into_keys() {
+        let drain_states = self.masters.backend.drain_states();
+        for node in drain_states.into_keys() {
             self.apply_to_files(DfsCommand::Operate(AdminOperation::Undrain(node))).expect("the node is known");
         }
     }
@@ -119,7 +119,7 @@ impl World {
         worker.attempts.clear();
         self.count(if until_ms == u64::MAX { "node gone for good" } else { "crash" });
         self.fall_silent(node);
-        self.agenda.add(until_ms, Event::Restart { node });
+        self.event_queue.add(until_ms, Event::Restart { node });
     }
 
     fn fall_silent(&mut self, node: usize) {

@@ -56,7 +56,7 @@ impl World {
     fn send_to_leader(&mut self, link: usize, input: CoordinatorInput) {
         let arrival_ms = (self.now_ms + self.delay_ms()).max(self.links[link].to_leader_ms);
         self.links[link].to_leader_ms = arrival_ms;
-        self.agenda.add(arrival_ms, Event::ToLeader { link, input });
+        self.event_queue.add(arrival_ms, Event::ToLeader { link, input });
     }
 
     pub(super) fn deliver_commands(&mut self, term: u64) -> Checked {
@@ -75,7 +75,7 @@ impl World {
                 self.check_command(term, &command)?;
                 let arrival_ms = (self.now_ms + self.delay_ms()).max(self.links[link].to_worker_ms);
                 self.links[link].to_worker_ms = arrival_ms;
-                self.agenda.add(arrival_ms, Event::ToWorker { link, command });
+                self.event_queue.add(arrival_ms, Event::ToWorker { link, command });
             }
         }
         Ok(())

@@ -32,7 +32,7 @@ use self::links::Link;
 use self::master::Masters;
 use self::oracle::Oracle;
 use self::worker::Worker;
-use super::agenda::Agenda;
+use super::event_queue::EventQueue;
 use super::{Checked, Summary};
 
 /// Faults and submissions go on for this long. Every job must then end by the deadline.
@@ -107,7 +107,7 @@ struct World {
     rng: fastrand::Rng,
     origin: Instant,
     now_ms: u64,
-    agenda: Agenda<Event>,
+    event_queue: EventQueue<Event>,
     faults: FaultProfile,
     masters: Masters,
     workers: Vec<Worker>,
@@ -123,7 +123,7 @@ impl World {
         let mut world = Self {
             origin,
             now_ms: 0,
-            agenda: Agenda::default(),
+            event_queue: EventQueue::default(),
             faults: FaultProfile::new(&mut rng, workers.len()),
             masters: Masters::new(&mut rng, origin, workers.len()),
             workers,
@@ -142,7 +142,7 @@ impl World {
 
     fn run(&mut self) -> Checked {
         let traces = std::env::var_os("CHUNKMILL_TRACE").is_some();
-        while let Some((time_ms, event)) = self.agenda.pop() {
+        while let Some((time_ms, event)) = self.event_queue.pop() {
             self.now_ms = time_ms;
             self.summary.events += 1;
             if traces {
@@ -198,7 +198,7 @@ impl World {
     }
 
     fn after(&mut self, delay_ms: u64, event: Event) {
-        self.agenda.add(self.now_ms + delay_ms, event);
+        self.event_queue.add(self.now_ms + delay_ms, event);
     }
 
     fn within(&mut self, most_ms: u64, event: Event) {

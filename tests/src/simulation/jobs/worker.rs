@@ -7,7 +7,7 @@ use chunkmill_mapreduce_protocol::link::{
     AttemptOutcome, AttemptPhase, JobDescription, WorkerCommand, WorkerRegistration, WorkerUpdate,
 };
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, OutputName};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId};
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 
 use super::attempt::{Attempt, Output};
@@ -48,7 +48,7 @@ impl Worker {
         self.reaches_masters(now_ms) && now_ms >= self.isolated_until_ms
     }
 
-    pub fn output(&self, job: JobId, name: OutputName) -> Option<&Output> {
+    pub fn output(&self, job: JobId, name: MapOutputId) -> Option<&Output> {
         self.outputs.iter().find(|output| output.is(job, name))
     }
 }
@@ -111,7 +111,10 @@ impl World {
             || outputs.iter().map(|output| &output.success).filter(|s| s.attempt.job == job).cloned().collect();
         let finished = jobs.remove(&job).map_or_else(on_disk, |open| open.finished);
         jobs.insert(job, OpenJob { description, finished: finished.clone(), locations: Vec::new() });
-        attempts.iter_mut().filter(|(id, _)| id.job == job).for_each(|(_, attempt)| attempt.wants.forget_locations());
+        attempts
+            .iter_mut()
+            .filter(|(id, _)| id.job == job)
+            .for_each(|(_, attempt)| attempt.pending_fetches.forget_locations());
         self.notify(
             node,
             WorkerUpdate::FinishedAttempts {
@@ -129,7 +132,7 @@ impl World {
         self.workers[node].outputs.retain(|output| !has_ended(output.success.attempt.job));
     }
 
-    pub(super) fn lose_output(&mut self, node: usize, job: JobId, name: OutputName) {
+    pub(super) fn lose_output(&mut self, node: usize, job: JobId, name: MapOutputId) {
         self.count("damaged output");
         let Worker { jobs, outputs, .. } = &mut self.workers[node];
         outputs.retain(|output| !output.is(job, name));

@@ -68,7 +68,8 @@ impl World {
         if self.check_expected_files().is_err() {
             self.count("backup older than a compaction");
         }
-        self.agenda.retain(|event| !matches!(event, Event::Request { .. } | Event::WriteStep(_) | Event::Reply { .. }));
+        self.event_queue
+            .retain(|event| !matches!(event, Event::Request { .. } | Event::WriteStep(_) | Event::Reply { .. }));
         if self.rng.bool() {
             self.hide_a_compacted_chunk();
         }

@@ -74,7 +74,7 @@ impl World {
     }
 
     fn ask(&mut self, command: DfsCommand) {
-        let request = Box::new(ClientRequest { number: self.agenda.added, command });
+        let request = Box::new(ClientRequest { number: self.event_queue.added, command });
         self.after(1, Event::Request { request, tries: 0 });
     }
 

@@ -28,7 +28,7 @@ use self::files::Contents;
 use self::master::Masters;
 use self::node::Node;
 use self::oracle::Oracle;
-use super::agenda::Agenda;
+use super::event_queue::EventQueue;
 use super::{Checked, Summary};
 
 /// Faults and requests go on for this long. The cluster must then settle by the deadline.
@@ -98,7 +98,7 @@ struct World {
     now_ms: u64,
     /// How far the wall clock has jumped.
     clock_skew_ms: u64,
-    agenda: Agenda<Event>,
+    event_queue: EventQueue<Event>,
     /// The percentage of messages that are lost. As many again are delayed, and as many are duplicated.
     unreliability: u32,
     masters: Masters,
@@ -118,7 +118,7 @@ impl World {
             origin: Instant::now(),
             now_ms: 0,
             clock_skew_ms: 0,
-            agenda: Agenda::default(),
+            event_queue: EventQueue::default(),
             unreliability: rng.choice([0, 3, 15]).unwrap_or_default(),
             masters: Masters::new(&mut rng),
             nodes,
@@ -144,7 +144,7 @@ impl World {
     }
 
     fn run(&mut self) -> Checked {
-        while let Some((time_ms, event)) = self.agenda.pop() {
+        while let Some((time_ms, event)) = self.event_queue.pop() {
             self.now_ms = time_ms;
             self.summary.events += 1;
             let is_tick = matches!(event, Event::Tick);
@@ -204,7 +204,7 @@ impl World {
     }
 
     fn after(&mut self, delay_ms: u64, event: Event) {
-        self.agenda.add(self.now_ms + delay_ms, event);
+        self.event_queue.add(self.now_ms + delay_ms, event);
     }
 
     fn add_chunk(&mut self, chunk: ChunkId, bytes: Vec<u8>) {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
                      --disable-component-update --disable-sync --disable-dev-shm-usage --remote-debugging-pipe";
-const PATIENCE: Duration = Duration::from_secs(120);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A browser with one tab.
 pub struct Chromium {
@@ -57,7 +57,7 @@ impl Chromium {
         }
         self.child.stdin.as_mut().unwrap().write_all(format!("{request}\0").as_bytes()).unwrap();
         loop {
-            let mut message = self.messages.recv_timeout(PATIENCE).expect("Chromium answers");
+            let mut message = self.messages.recv_timeout(DEFAULT_TIMEOUT).expect("Chromium answers");
             if message["id"] == self.calls {
                 return message["result"].take();
             }

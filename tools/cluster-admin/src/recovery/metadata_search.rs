@@ -11,7 +11,7 @@ use chunkmill_common::identity::{Authority, ClusterId};
 use chunkmill_common::rpc::{Endpoint, within};
 use chunkmill_dfs::NodeAddress;
 use chunkmill_dfs_node::metadata_copy::{self, Rebuilt};
-use chunkmill_dfs_protocol::{CopyFetchProtocol, CopyInquiryProtocol, CopyPosition, MetadataCopyError};
+use chunkmill_dfs_protocol::{CopyFetchProtocol, CopyInquiryProtocol, MetadataCopyError, MetadataCopyPosition};
 use chunkmill_dfs_state::Secrets;
 use chunkmill_mapreduce_state::Cluster;
 use chunkmill_raft::{LogError, StateBackup};
@@ -35,7 +35,7 @@ pub struct MetadataSources {
 /// Metadata, and the member that had it.
 struct FoundMetadata {
     member: String,
-    position: CopyPosition,
+    position: MetadataCopyPosition,
     state: StateBackup<Cluster>,
 }
 
@@ -51,7 +51,7 @@ pub struct MetadataSearch<'a> {
     /// The latest metadata among the masters' own logs.
     own: Option<FoundMetadata>,
     secrets: Secrets,
-    copies: BTreeMap<String, (CopyPosition, CopyLocation)>,
+    copies: BTreeMap<String, (MetadataCopyPosition, CopyLocation)>,
 }
 
 impl<'a> MetadataSearch<'a> {
@@ -86,7 +86,7 @@ impl<'a> MetadataSearch<'a> {
         };
         let secrets = state.machine().dfs.take_secrets();
         check_cluster(&secrets, cluster, folder)?;
-        let position = CopyPosition::of(state.epoch(), state.machine().dfs.namespace());
+        let position = MetadataCopyPosition::of(state.epoch(), state.machine().dfs.namespace());
         let is_latest = self.own.as_ref().is_none_or(|own| own.position.rank() < position.rank());
         if is_whole && is_latest && self.is_wanted(name) {
             (self.own, self.secrets) = (Some(FoundMetadata { member: name.to_owned(), position, state }), secrets);
@@ -217,7 +217,7 @@ impl<'a> MetadataSearch<'a> {
 }
 
 impl FoundMetadata {
-    fn covers(&mut self, copy: CopyPosition) -> bool {
+    fn covers(&mut self, copy: MetadataCopyPosition) -> bool {
         copy.is_superseded_by(self.position.epoch, self.state.machine().dfs.namespace())
     }
 }

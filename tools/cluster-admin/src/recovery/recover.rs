@@ -13,7 +13,7 @@ use chunkmill_dfs_protocol::running_master;
 
 use super::metadata_search::{MetadataSearch, MetadataSources};
 use super::sole_master::{self, SoleMaster, SoleMasterOptions};
-use crate::home::Home;
+use crate::member_folder::MemberFolder;
 use crate::notice::Notify;
 use crate::readiness::await_service;
 
@@ -30,15 +30,15 @@ pub struct RecoveredMaster {
     pub sole: SoleMaster,
     /// Whether the members must rejoin, because they do not know the master's address or do not trust its authority.
     pub needs_rejoin: bool,
-    home: Home,
-    node: Home,
+    home: MemberFolder,
+    node: MemberFolder,
     admin_folder: Option<PathBuf>,
 }
 
 /// Gathers what is left of the metadata, and writes the master's folder. It refuses while another master answers.
 pub async fn recover(options: RecoverOptions, notify: Notify<'_>) -> anyhow::Result<RecoveredMaster> {
-    let home = Home::choose(options.master.dir.as_deref(), Role::Master)?;
-    let node = Home::choose(options.node_dir.as_deref(), Role::Node)?;
+    let home = MemberFolder::choose(options.master.dir.as_deref(), Role::Master)?;
+    let node = MemberFolder::choose(options.node_dir.as_deref(), Role::Node)?;
     for folder in [&home.folder, &node.folder].into_iter().filter_map(|folder| folder.parent()) {
         ensure!(
             !is_local_cluster(folder),
@@ -56,7 +56,7 @@ pub async fn recover(options: RecoverOptions, notify: Notify<'_>) -> anyhow::Res
     let lock = FolderLock::acquire(&home.folder).context("stop the master before you recover from it")?;
     let recovered = rebuild(&options, &home, &node, notify).await;
     // Reading a log may have created files, even if the recovery failed.
-    home.hand_over()?;
+    home.chown_to_owner()?;
     drop(lock);
     let (sole, needs_rejoin) = recovered?;
     Ok(RecoveredMaster { sole, needs_rejoin, home, node, admin_folder: options.master.admin_folder })
@@ -65,8 +65,8 @@ pub async fn recover(options: RecoverOptions, notify: Notify<'_>) -> anyhow::Res
 /// Also returns whether the members must rejoin.
 async fn rebuild(
     options: &RecoverOptions,
-    home: &Home,
-    node: &Home,
+    home: &MemberFolder,
+    node: &MemberFolder,
     notify: Notify<'_>,
 ) -> anyhow::Result<(SoleMaster, bool)> {
     let own = home.is_taken().then(|| member_in(home, Role::Master)).transpose()?;
@@ -99,7 +99,7 @@ async fn rebuild(
     }
     search.ask_nodes(masters.endpoint(), nodes).await;
     let trusted = member.credentials.authority_id();
-    let state = search.finish(id, &home.folder, |found| match found.filter(|it| it.stands_for(trusted)) {
+    let state = search.finish(id, &home.folder, |found| match found.filter(|it| it.is_or_succeeds(trusted)) {
         Some(authority) => Ok(authority),
         None => Ok(Authority::succeeding(&member.credentials)?),
     });
@@ -109,7 +109,7 @@ async fn rebuild(
     Ok((sole, needs_rejoin))
 }
 
-fn member_in(home: &Home, role: Role) -> anyhow::Result<ClusterFolder> {
+fn member_in(home: &MemberFolder, role: Role) -> anyhow::Result<ClusterFolder> {
     let folder = ClusterFolder::load(&home.folder)?;
     ensure!(folder.credentials.identity().role == role, "{} is not a {role}'s folder", home.folder.display());
     Ok(folder)
@@ -117,7 +117,7 @@ fn member_in(home: &Home, role: Role) -> anyhow::Result<ClusterFolder> {
 
 impl RecoveredMaster {
     /// Starts the master and waits until it is up. Returns the members on this machine that must rejoin.
-    pub async fn start(self, notify: Notify<'_>) -> anyhow::Result<Vec<Home>> {
+    pub async fn start(self, notify: Notify<'_>) -> anyhow::Result<Vec<MemberFolder>> {
         let SoleMaster { master, token } = self.sole;
         self.home.start(Role::Master, notify).await?;
         let client = Client::connect(&self.home.folder)?;
@@ -130,7 +130,7 @@ impl RecoveredMaster {
             let is_current = it.credentials.authority_id() == token.cluster && it.masters.contains(&master);
             it.credentials.cluster_id() == id && !is_current
         };
-        let homes = [self.node, Home::choose(self.admin_folder.as_deref(), Role::Admin)?];
+        let homes = [self.node, MemberFolder::choose(self.admin_folder.as_deref(), Role::Admin)?];
         Ok(homes.into_iter().filter(|home| ClusterFolder::load(&home.folder).is_ok_and(is_behind)).collect())
     }
 }

@@ -7,7 +7,7 @@ use chunkmill_daemon::process;
 use chunkmill_dfs::Client;
 use chunkmill_dfs_protocol::{JoinProtocol, JoinRequest};
 
-use crate::home::Home;
+use crate::member_folder::MemberFolder;
 use crate::notice::Notify;
 use crate::readiness::await_service;
 
@@ -21,7 +21,7 @@ pub struct Rejoined {
 /// Gets the member a new certificate, and restarts it if it is a running node.
 ///
 /// It can be repeated from any point, since the key stays and the former certificate stays recognised.
-pub async fn rejoin(home: &Home, token: &JoinToken, notify: Notify<'_>) -> anyhow::Result<Rejoined> {
+pub async fn rejoin(home: &MemberFolder, token: &JoinToken, notify: Notify<'_>) -> anyhow::Result<Rejoined> {
     let former = ClusterFolder::load(&home.folder)?;
     let Identity { name, role } = former.credentials.identity();
     ensure!(*role != Role::Master, "a former master does not; move its folder away, and have it join as a new one");
@@ -33,7 +33,7 @@ pub async fn rejoin(home: &Home, token: &JoinToken, notify: Notify<'_>) -> anyho
     // Keep a bind address that was configured by hand.
     folder.bind = former.bind.filter(|address| !address.is_loopback()).or(folder.bind);
     folder.save(&home.folder)?;
-    home.hand_over()?;
+    home.chown_to_owner()?;
     let was_running = *role == Role::Node && process::stop(&home.folder).await?;
     if was_running {
         home.start(Role::Node, notify).await?;

@@ -10,7 +10,7 @@ use chunkmill_mapreduce_state::Cluster;
 use chunkmill_raft::StateBackup;
 
 use super::restored_log::RestoredLog;
-use crate::home::Home;
+use crate::member_folder::MemberFolder;
 use crate::naming::{ADMIN, usual_name};
 use crate::network::DaemonAddresses;
 use crate::notice::{Notice, Notify};
@@ -36,9 +36,9 @@ pub fn restore_as_master(
     file: &Path,
     options: &SoleMasterOptions,
     notify: Notify<'_>,
-) -> anyhow::Result<(Home, SoleMaster)> {
+) -> anyhow::Result<(MemberFolder, SoleMaster)> {
     let backup = StateBackup::<Cluster>::read(file)?;
-    let home = Home::choose(options.dir.as_deref(), Role::Master)?;
+    let home = MemberFolder::choose(options.dir.as_deref(), Role::Master)?;
     home.create()?;
     let _lock = FolderLock::acquire(&home.folder).context("stop the master before you restore it")?;
     let restored = install(backup, &home, options, notify)?;
@@ -48,7 +48,7 @@ pub fn restore_as_master(
 /// Writes the only master of `state` into `home`, which the caller has locked. It can be repeated if interrupted.
 pub(super) fn install(
     mut state: StateBackup<Cluster>,
-    home: &Home,
+    home: &MemberFolder,
     SoleMasterOptions { network, admin_folder, .. }: &SoleMasterOptions,
     notify: Notify<'_>,
 ) -> anyhow::Result<SoleMaster> {
@@ -69,7 +69,7 @@ pub(super) fn install(
     let name = former.filter(|name| dfs.members().masters().any(|master| master == name));
     let name = name.unwrap_or_else(|| dfs.members().free_name(&usual_name(Role::Master)));
     dfs.rebuild_master_group(&name)?;
-    let admin_home = Home::choose(admin_folder.as_deref(), Role::Admin)?;
+    let admin_home = MemberFolder::choose(admin_folder.as_deref(), Role::Admin)?;
     let admin = (!admin_home.is_taken()).then(|| dfs.members_mut().enroll_like(ADMIN, Role::Admin)).transpose()?;
 
     let master = MasterAddress { name, address: config.advertised(None)? };
@@ -80,11 +80,11 @@ pub(super) fn install(
     config.save(&home.folder)?;
     let (pinned, secret) = (credentials.authority_id(), InvitationSecret::generate());
     ClusterFolder::new(masters.clone(), credentials).save(&home.folder)?;
-    home.hand_over()?;
+    home.chown_to_owner()?;
     if let Some(admin) = admin {
         admin_home.create()?;
         ClusterFolder::new(masters, authority.issue(&admin, Role::Admin)?).save(&admin_home.folder)?;
-        admin_home.hand_over()?;
+        admin_home.chown_to_owner()?;
         notify(Notice::AdminEnrolled { name: admin, folder: admin_home.folder });
     }
     Ok(SoleMaster {

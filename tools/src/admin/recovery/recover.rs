@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use chunkmill_cluster_admin::DaemonAddresses;
-use chunkmill_cluster_admin::home::Home;
 use chunkmill_cluster_admin::local::LocalCluster;
+use chunkmill_cluster_admin::member_folder::MemberFolder;
 use chunkmill_cluster_admin::recovery::{self, MetadataSources, RecoverOptions, SoleMasterOptions};
 use chunkmill_common::identity::Role;
 use chunkmill_daemon::folders::is_local_cluster;
@@ -68,7 +68,7 @@ fn local_cluster(arguments: &RecoverArgs, cluster: &ClusterOption) -> anyhow::Re
     if arguments.dir.is_some() || arguments.node_dir.is_some() {
         return Ok(None);
     }
-    let daemons = [Home::usual(Role::Master)?, Home::usual(Role::Node)?];
-    let has_daemon = cluster.folder().is_none() && daemons.iter().any(Home::is_taken);
+    let daemons = [MemberFolder::usual(Role::Master)?, MemberFolder::usual(Role::Node)?];
+    let has_daemon = cluster.folder().is_none() && daemons.iter().any(MemberFolder::is_taken);
     Ok(cluster.choose_local().ok().map(|it| it.folder).filter(|folder| !has_daemon && is_local_cluster(folder)))
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use chunkmill_cluster_admin::home::Home;
+use chunkmill_cluster_admin::member_folder::MemberFolder;
 use chunkmill_cluster_admin::recovery::{self, Rejoined};
 use chunkmill_common::identity::{ClusterFolder, Identity, JoinToken, Role};
 
@@ -21,10 +21,12 @@ pub struct RejoinArgs {
 
 pub async fn run(arguments: RejoinArgs, cluster: &ClusterOption) -> anyhow::Result<()> {
     let mut homes = match &arguments.dir {
-        Some(folder) => vec![Home::choose(Some(folder), ClusterFolder::load(folder)?.credentials.identity().role)?],
-        None => vec![Home::usual(Role::Node)?, Home::choose(cluster.folder().as_deref(), Role::User)?],
+        Some(folder) => {
+            vec![MemberFolder::choose(Some(folder), ClusterFolder::load(folder)?.credentials.identity().role)?]
+        }
+        None => vec![MemberFolder::usual(Role::Node)?, MemberFolder::choose(cluster.folder().as_deref(), Role::User)?],
     };
-    homes.retain(Home::is_taken);
+    homes.retain(MemberFolder::is_taken);
     ensure!(
         !homes.is_empty(),
         "no node or person has joined here; name the folder with --dir, or for the package's node use sudo"
@@ -33,7 +35,7 @@ pub async fn run(arguments: RejoinArgs, cluster: &ClusterOption) -> anyhow::Resu
 }
 
 /// A member that fails to rejoin does not keep the others from trying.
-pub(super) async fn all(homes: impl IntoIterator<Item = Home>, token: &JoinToken) -> anyhow::Result<()> {
+pub(super) async fn all(homes: impl IntoIterator<Item = MemberFolder>, token: &JoinToken) -> anyhow::Result<()> {
     let mut outcome = Ok(());
     for home in homes {
         let rejoined = rejoin(&home, token).await;
@@ -45,7 +47,7 @@ pub(super) async fn all(homes: impl IntoIterator<Item = Home>, token: &JoinToken
     outcome
 }
 
-async fn rejoin(home: &Home, token: &JoinToken) -> anyhow::Result<()> {
+async fn rejoin(home: &MemberFolder, token: &JoinToken) -> anyhow::Result<()> {
     let Rejoined { identity: Identity { name, role }, is_stopped_node } =
         recovery::rejoin(home, token, &notices::print).await?;
     if is_stopped_node {

@@ -75,7 +75,7 @@ impl RestoreSearch {
         let useless: Vec<ChunkId> = self.tables.keys().copied().filter(is_useless).collect();
         let mut steps: Vec<CompactionStep> =
             needed.into_iter().flat_map(|(chunk, edits)| self.adopt(chunk, edits)).collect();
-        if let Some(search) = dfs.namespace().released_search() {
+        if let Some(search) = dfs.namespace().search_after_safe_mode() {
             steps.extend(
                 useless.chunks(STEP_BUDGET).map(|chunks| CompactionStep::Discard { search, chunks: chunks.to_vec() }),
             );

@@ -76,7 +76,7 @@ impl Leader {
         let health = self.health(dfs);
         let is_whole = health.complete && health.missing == 0 && health.under_replicated == 0;
         dfs.namespace()
-            .released_search()
+            .search_after_safe_mode()
             .filter(|_| is_whole && self.has_caught_up(dfs.namespace()))
             .map(CompactionStep::EndSearch)
     }

@@ -52,7 +52,7 @@ impl Leader {
     }
 
     /// Records which draining nodes no running job uses.
-    pub fn set_released(&mut self, nodes: BTreeSet<String>) {
+    pub fn set_unused_by_jobs(&mut self, nodes: BTreeSet<String>) {
         self.released = nodes;
     }
 

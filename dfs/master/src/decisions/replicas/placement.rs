@@ -46,13 +46,13 @@ impl Leader {
         chain.into_iter().map(|node| NodeAddress::clone(&self.nodes[node].address)).collect()
     }
 
-    fn with_room(&self, wanted: &Allocation) -> impl Iterator<Item = NodeIndex> {
-        let with_room = self.nodes.up().filter(|(_, node)| node.takes_replicas() && node.has_space_for(wanted.length));
-        with_room.filter(|(_, node)| !wanted.full.contains(&node.address.name)).map(|(index, _)| index)
+    fn with_space(&self, wanted: &Allocation) -> impl Iterator<Item = NodeIndex> {
+        let with_space = self.nodes.up().filter(|(_, node)| node.takes_replicas() && node.has_space_for(wanted.length));
+        with_space.filter(|(_, node)| !wanted.full.contains(&node.address.name)).map(|(index, _)| index)
     }
 
     fn able(&self, wanted: &Allocation) -> impl Iterator<Item = NodeIndex> {
-        self.with_room(wanted).filter(|node| !wanted.avoid.contains(&self.nodes[*node].address.name))
+        self.with_space(wanted).filter(|node| !wanted.avoid.contains(&self.nodes[*node].address.name))
     }
 
     /// If `holders` share one rack and some candidates lie outside it, keeps only those and returns true.
@@ -76,12 +76,12 @@ impl Leader {
     fn shortage(&self, namespace: &Namespace, wanted: &Allocation, required: u8) -> Refusal {
         let known = self.nodes.iter().filter(|(_, node)| node.stays()).count() as u32;
         let up = self.nodes.up().filter(|(_, node)| node.takes_replicas()).count() as u32;
-        let not_full = self.with_room(wanted).count() as u32;
+        let not_full = self.with_space(wanted).count() as u32;
         if up < required.into() {
             Refusal::TooFewNodes { up, known, required }
         } else if not_full < required.into() {
-            let with_room = Vec::from_iter(self.with_room(wanted));
-            let full = self.nodes.up().filter(|(index, node)| node.takes_replicas() && !with_room.contains(index));
+            let with_space = Vec::from_iter(self.with_space(wanted));
+            let full = self.nodes.up().filter(|(index, node)| node.takes_replicas() && !with_space.contains(index));
             let full = full.take(NAMED_NODES).map(|(_, node)| node.name_with_disks()).collect();
             Refusal::DisksFull { full, with_room: not_full, up, required, trash_bytes: namespace.space().trash.bytes }
         } else {

@@ -94,7 +94,7 @@ fn an_empty_node_is_drained_only_once_jobs_let_go_of_it() {
     cluster.drain(0);
     cluster.pass(5 * SECOND);
     assert_eq!(cluster.state_of(0), Some(Draining));
-    cluster.leader.set_released([name(0)].into());
+    cluster.leader.set_unused_by_jobs([name(0)].into());
     cluster.pass(SECOND);
     assert_eq!(cluster.state_of(0), Some(Drained));
 }

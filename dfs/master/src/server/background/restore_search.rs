@@ -29,7 +29,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
                     (search, searched) = Default::default();
                     return None;
                 }
-                let occasion = (leader.reports()?, dfs.namespace().released_search());
+                let occasion = (leader.reports()?, dfs.namespace().search_after_safe_mode());
                 let pause = PAUSE.min(dfs.settings().dead_after / 2);
                 let is_news = searched.as_ref() != Some(&occasion) || leader.is_search_behind(dfs.namespace());
                 (is_news || Instant::now() >= due).then_some((occasion, pause))

@@ -17,8 +17,8 @@ const USE_DISK_WAIT: Duration = Duration::from_secs(20);
 
 impl<M: DfsMachine> ActiveLeader<M> {
     /// Records which draining nodes no running job uses. While jobs run, only these can count as drained.
-    pub fn set_released(&self, nodes: BTreeSet<String>) {
-        self.with_leader(|leader| leader.set_released(nodes));
+    pub fn set_unused_by_jobs(&self, nodes: BTreeSet<String>) {
+        self.with_leader(|leader| leader.set_unused_by_jobs(nodes));
     }
 
     pub(crate) async fn serve_maintenance(

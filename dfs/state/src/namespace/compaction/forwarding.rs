@@ -16,9 +16,9 @@ use crate::{ChunkId, ChunkState, Extent, Namespace, Uptime};
 const GENERATION: Duration = Duration::from_secs(3600);
 const KEEP_FOR: Duration = Duration::from_secs(24 * 3600);
 /// With more moves than this, which take 48 bytes each, they are kept only for the length of a generation.
-const CROWD: usize = 1 << 20;
+const MAX_MOVES: usize = 1 << 20;
 /// The most moves that one request follows.
-const HOPS: usize = 1 << 14;
+const MAX_HOPS: usize = 1 << 14;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(in super::super) struct Forwarding {
@@ -62,7 +62,7 @@ impl Forwarding {
     }
 
     pub fn has_expired(&self, now: Uptime) -> bool {
-        let is_crowded = self.generations.iter().map(|generation| generation.moves.len()).sum::<usize>() > CROWD;
+        let is_crowded = self.generations.iter().map(|generation| generation.moves.len()).sum::<usize>() > MAX_MOVES;
         self.generations
             .front()
             .is_some_and(|oldest| oldest.ends + if is_crowded { GENERATION } else { KEEP_FOR } <= now)
@@ -90,7 +90,7 @@ impl Forwarding {
 impl Namespace {
     /// Maps each extent to the same bytes in a live chunk. If there is none, the extent is returned unchanged.
     pub fn follow(&self, extents: &[Extent]) -> Vec<Extent> {
-        let mut hops = 0..HOPS;
+        let mut hops = 0..MAX_HOPS;
         let mut find = |extent: Extent| {
             let mut candidates = vec![extent];
             while let Some(candidate) = candidates.pop() {

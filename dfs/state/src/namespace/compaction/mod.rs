@@ -116,7 +116,7 @@ impl Namespace {
 
     /// All files except those under the folders in `waiting`, or under folders that are being freed.
     fn files_outside(&self, mut waiting: Vec<FolderId>) -> impl Iterator<Item = (&FileKey, u8, &[Extent])> {
-        waiting.extend(self.tree.condemned());
+        waiting.extend(self.tree.pending_deletion());
         let mut left_alone = BTreeSet::new();
         while let Some(folder) = waiting.pop() {
             left_alone.insert(folder);
@@ -154,7 +154,7 @@ impl Namespace {
                 self.chunks.touch(ChunkEvent::Chunk(adoption.chunk));
                 self.compaction.trigger();
             }
-            CompactionStep::Discard { search, chunks } => self.discard_sought(search, &chunks)?,
+            CompactionStep::Discard { search, chunks } => self.discard_search_candidates(search, &chunks)?,
             CompactionStep::EndSearch(search) => self.end_search(search)?,
         }
         Ok(ChangeOutcome::Done)

@@ -29,7 +29,7 @@ impl Namespace {
     }
 
     /// The id of the search that has continued since safe mode ended. Only such a search may discard chunks.
-    pub fn released_search(&self) -> Option<u64> {
+    pub fn search_after_safe_mode(&self) -> Option<u64> {
         self.compaction.search.as_ref().filter(|_| !self.in_safe_mode()).map(|search| search.since)
     }
 
@@ -50,7 +50,7 @@ impl Namespace {
         self.history.release();
     }
 
-    pub(super) fn discard_sought(&mut self, search: u64, chunks: &[ChunkId]) -> Result<(), Refusal> {
+    pub(super) fn discard_search_candidates(&mut self, search: u64, chunks: &[ChunkId]) -> Result<(), Refusal> {
         let discarded = &mut self.search_mut(search)?.discarded;
         chunks.iter().for_each(|chunk| discarded.insert(*chunk, ()));
         chunks.iter().for_each(|chunk| self.chunks.touch(ChunkEvent::Chunk(*chunk)));
@@ -66,7 +66,7 @@ impl Namespace {
 
     /// The search with this id. A step is refused if safe mode has begun again since it was planned.
     fn search_mut(&mut self, since: u64) -> Result<&mut RestoreSearchState, Refusal> {
-        let is_current = self.released_search() == Some(since);
+        let is_current = self.search_after_safe_mode() == Some(since);
         self.compaction.search.as_mut().filter(|_| is_current).ok_or(Refusal::SafeMode)
     }
 }

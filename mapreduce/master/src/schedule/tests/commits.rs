@@ -2,7 +2,7 @@
 
 use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
-use chunkmill_mapreduce_state::ids::{AttemptId, MapsHash};
+use chunkmill_mapreduce_state::ids::{AttemptId, MapOutputsDigest};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 
 use super::scenario::*;
@@ -39,7 +39,7 @@ fn reduces_that_read_a_map_run_again_when_it_comes_out_differently() {
 fn a_reduce_that_read_an_earlier_version_is_not_committed() {
     let mut cluster = map_lost_among_reduces();
     cluster.finish_as(map(0), 8);
-    let (attempt, mut read) = (cluster.attempt(reduce(2)), MapsHash::default());
+    let (attempt, mut read) = (cluster.attempt(reduce(2)), MapOutputsDigest::default());
     read.add(0, 7);
     cluster.end(attempt, AttemptOutcome::Succeeded(Box::new(reduced(attempt, read))));
     assert_eq!((cluster.commits_of(reduce(2)), cluster.starts_of(reduce(2))), (vec![], vec![A, A]));

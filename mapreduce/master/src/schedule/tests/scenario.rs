@@ -9,7 +9,7 @@ pub use chunkmill_mapreduce_protocol::failure::FailureCause;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, WorkerRegistration};
 pub use chunkmill_mapreduce_protocol::link::{AttemptPhase, WorkerUpdate};
 use chunkmill_mapreduce_protocol::resources::Resources;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapsHash, OutputName, TaskId, TaskKind};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId, MapOutputsDigest, TaskId, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, Attempts, TaskOutput};
 
@@ -60,7 +60,7 @@ pub fn job(maps: u32, reducers: u32) -> PhaseSpec {
         description_serial: 0,
         kind: TaskKind::Map,
         maps,
-        maps_to_come: 0,
+        maps_to_load: 0,
         reducers,
         reduces_done: Vec::new(),
         attempts,
@@ -79,7 +79,7 @@ struct LiveAttempt {
     worker: WorkerId,
     phase: AttemptPhase,
     since: Instant,
-    read: MapsHash,
+    read: MapOutputsDigest,
 }
 
 pub struct Scenario {
@@ -136,8 +136,10 @@ impl Scenario {
                     } else {
                         AttemptPhase::Running
                     };
-                    self.live
-                        .insert(attempt, LiveAttempt { worker, phase, since: self.now, read: MapsHash::default() });
+                    self.live.insert(
+                        attempt,
+                        LiveAttempt { worker, phase, since: self.now, read: MapOutputsDigest::default() },
+                    );
                 }
                 SchedulerAction::GrantSlot { attempt, .. } => {
                     self.live
@@ -176,7 +178,8 @@ impl Scenario {
         let link = LinkId(self.links_made);
         self.links.insert(worker, link);
         self.live.retain(|_, live| live.worker != worker);
-        let live = LiveAttempt { worker, phase: AttemptPhase::Running, since: self.now, read: MapsHash::default() };
+        let live =
+            LiveAttempt { worker, phase: AttemptPhase::Running, since: self.now, read: MapOutputsDigest::default() };
         self.live.extend(running.iter().map(|&id| (id, live)));
         let registration = WorkerRegistration {
             slots,
@@ -204,10 +207,10 @@ impl Scenario {
         self.handle(SchedulerEvent::Dead(worker));
     }
 
-    pub fn depart(&mut self, departures: &[(WorkerId, DrainState)]) {
+    pub fn depart(&mut self, drain_states: &[(WorkerId, DrainState)]) {
         let [dead_after, drain_grace] = [DEAD_AFTER_MS, GRACE_MS].map(Duration::from_millis);
-        let departures = departures.iter().copied().collect();
-        self.handle(SchedulerEvent::ClusterConditions(ClusterConditions { dead_after, drain_grace, departures }));
+        let drain_states = drain_states.iter().copied().collect();
+        self.handle(SchedulerEvent::ClusterConditions(ClusterConditions { dead_after, drain_grace, drain_states }));
     }
 
     pub fn released(&self) -> Vec<WorkerId> {
@@ -356,15 +359,15 @@ pub fn ended(attempt: AttemptId, outcome: AttemptOutcome) -> WorkerUpdate {
     WorkerUpdate::Ended { attempt, outcome, log: JsonEncoded::new(Default::default()) }
 }
 
-pub fn output_name(task: TaskId, digest: u64) -> OutputName {
-    OutputName { split_key: task.number.into(), digest }
+pub fn output_name(task: TaskId, digest: u64) -> MapOutputId {
+    MapOutputId { split_key: task.number.into(), digest }
 }
 
 pub fn mapped(attempt: AttemptId, digest: u64) -> AttemptSuccess {
     success(attempt, TaskOutput::MapOutput { name: output_name(attempt.task, digest), bytes: 1 })
 }
 
-pub fn reduced(attempt: AttemptId, read: MapsHash) -> AttemptSuccess {
+pub fn reduced(attempt: AttemptId, read: MapOutputsDigest) -> AttemptSuccess {
     success(attempt, TaskOutput::Reduced { read, bytes: 1, heavy_keys: Vec::new() })
 }
 

@@ -22,7 +22,7 @@ use self::leader::Leader;
 use self::output_locations::KnownLocations;
 use self::worker::Worker;
 use super::attempt::COUNTER_GROUP;
-use crate::simulation::agenda::Agenda;
+use crate::simulation::event_queue::EventQueue;
 pub use leader::Cost;
 
 const TICK_MS: u64 = 50;
@@ -77,7 +77,7 @@ struct World {
     shape: Shape,
     rng: fastrand::Rng,
     now_ms: u64,
-    agenda: Agenda<Event>,
+    event_queue: EventQueue<Event>,
     leader: Leader,
     workers: Vec<Worker>,
     locations: KnownLocations,
@@ -90,7 +90,7 @@ struct World {
 pub fn run(shape: Shape, seed: u64) -> Figures {
     let mut world = World::new(shape, seed);
     let report = loop {
-        let (time_ms, event) = world.agenda.pop().expect("every tick schedules the next");
+        let (time_ms, event) = world.event_queue.pop().expect("every tick schedules the next");
         assert!(time_ms < DEADLINE_MS, "the job does not end: {:?}", world.leader.report());
         world.now_ms = time_ms;
         world.leader.backend.set_clock(time_ms);
@@ -148,7 +148,7 @@ impl World {
         let mut world = Self {
             shape,
             now_ms: 0,
-            agenda: Agenda::default(),
+            event_queue: EventQueue::default(),
             leader: Leader::new(&mut rng, Arc::new(placement)),
             workers: (0..shape.workers).map(|_| Worker::new(&mut rng)).collect(),
             locations: KnownLocations::new(shape.maps),
@@ -197,7 +197,7 @@ impl World {
     }
 
     fn after(&mut self, delay_ms: u64, event: Event) {
-        self.agenda.add(self.now_ms + delay_ms, event);
+        self.event_queue.add(self.now_ms + delay_ms, event);
     }
 }
 

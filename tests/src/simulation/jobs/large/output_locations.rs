@@ -2,7 +2,7 @@
 //! decoded only once, and each worker only counts how many bytes it has received.
 
 use chunkmill_mapreduce_protocol::output_locations::{MapOutputLocation, MapOutputLocations};
-use chunkmill_mapreduce_state::ids::MapsHash;
+use chunkmill_mapreduce_state::ids::MapOutputsDigest;
 
 pub(super) struct KnownLocations {
     pub messages: u64,
@@ -11,7 +11,7 @@ pub(super) struct KnownLocations {
     /// Each map's location. Absent unless its output is on a live worker.
     by_map: Vec<Option<MapOutputLocation>>,
     missing: usize,
-    hash: MapsHash,
+    hash: MapOutputsDigest,
 }
 
 fn node_of(location: &MapOutputLocation) -> usize {
@@ -20,7 +20,7 @@ fn node_of(location: &MapOutputLocation) -> usize {
 
 impl KnownLocations {
     pub fn new(maps: u32) -> Self {
-        let (missing, hash) = (maps as usize, MapsHash::default());
+        let (missing, hash) = (maps as usize, MapOutputsDigest::default());
         Self { messages: 0, bytes: 0, read_bytes: 0, by_map: vec![None; missing], missing, hash }
     }
 
@@ -42,7 +42,7 @@ impl KnownLocations {
     }
 
     /// The hash of all map outputs, if a worker that has received `heard_bytes` knows a live location for each.
-    pub fn whole_for(&self, heard_bytes: usize) -> Option<MapsHash> {
+    pub fn whole_for(&self, heard_bytes: usize) -> Option<MapOutputsDigest> {
         (self.missing == 0 && heard_bytes == self.read_bytes).then_some(self.hash)
     }
 

@@ -10,7 +10,7 @@ use chunkmill_mapreduce_protocol::link::{
     AttemptOutcome, AttemptProgress, JobDescription, TaskInput, WorkerCommand, WorkerRegistration, WorkerUpdate,
 };
 use chunkmill_mapreduce_state::hold::attempt_place;
-use chunkmill_mapreduce_state::ids::{AttemptId, MapsHash, OutputName};
+use chunkmill_mapreduce_state::ids::{AttemptId, MapOutputId, MapOutputsDigest};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 
@@ -37,7 +37,7 @@ pub(super) struct Worker {
 enum Work {
     Map { split_key: u128 },
     Shuffle,
-    Reduce { read: MapsHash },
+    Reduce { read: MapOutputsDigest },
 }
 
 impl Worker {
@@ -130,7 +130,7 @@ impl World {
             None | Some(Work::Shuffle) => return,
             Some(Work::Map { split_key }) => {
                 let digest = fastrand::Rng::with_seed(split_key as u64).u64(..);
-                (TaskOutput::MapOutput { name: OutputName { split_key, digest }, bytes: 1 }, Vec::new())
+                (TaskOutput::MapOutput { name: MapOutputId { split_key, digest }, bytes: 1 }, Vec::new())
             }
             Some(Work::Reduce { read }) => {
                 let (name, description) = (part_name(attempt.task.number), self.workers[node].description.as_ref());

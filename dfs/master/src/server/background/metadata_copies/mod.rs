@@ -13,7 +13,7 @@ use chunkmill_dfs_state::NodeAddress;
 use tokio::sync::watch;
 
 use self::updater::CopyUpdater;
-use crate::decisions::metadata_copy_placement::{CopyAssignment, CopyCandidate, CopyState};
+use crate::decisions::metadata_copy_placement::{CopyAssignment, CopyCandidate, MetadataCopyState};
 use crate::server::metadata_copy_status::TrackedNode;
 use crate::server::{ActiveLeader, DfsMachine};
 
@@ -72,7 +72,9 @@ impl<M: DfsMachine> ActiveLeader<M> {
             candidates.iter().zip(crate::decisions::metadata_copy_placement::assign(&candidates))
         {
             tracked[&node.name].assignment.send_if_modified(|known| std::mem::replace(known, assignment) != assignment);
-            if assignment == CopyAssignment::Hold || !matches!(state, CopyState::Unknown | CopyState::Nothing) {
+            if assignment == CopyAssignment::Hold
+                || !matches!(state, MetadataCopyState::Unknown | MetadataCopyState::Nothing)
+            {
                 having.push(NodeAddress::clone(node));
             }
         }

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use chunkmill_common::rpc::{NotLeader, RpcError, RpcStream, within};
 use chunkmill_common::task::OwnedTask;
-use chunkmill_dfs_protocol::{CopyCommand, CopyCommandProtocol, CopyPosition, CopyRecord, MetadataCopyError};
+use chunkmill_dfs_protocol::{
+    CopyCommandProtocol, MetadataCopyCommand, MetadataCopyError, MetadataCopyPosition, MetadataCopyRecord,
+};
 use chunkmill_raft::{ChangeFeed, FeedEnded, FeedSnapshot, Redaction};
 use chunkmill_state::LeaderEpoch;
 use tokio::sync::{mpsc, watch};
@@ -56,9 +58,9 @@ impl<M: DfsMachine> CopyStream<M> {
     pub async fn open(
         leading: &ActiveLeader<M>,
         node: SocketAddr,
-        replaces: Option<CopyPosition>,
+        replaces: Option<MetadataCopyPosition>,
     ) -> Result<Self, CopyUpdateError> {
-        let command = CopyCommand::Feed { replaces };
+        let command = MetadataCopyCommand::Feed { replaces };
         let stream = within(NODE_WAIT, leading.endpoint().open::<CopyCommandProtocol>(node, &command)).await?;
         let redaction = Redaction::<M> {
             machine: |machine| drop(machine.dfs_mut().take_secrets()),
@@ -75,7 +77,7 @@ impl<M: DfsMachine> CopyStream<M> {
         let writing = OwnedTask::blocking(move || snapshot.write(&mut PieceSender(sender)));
         while let Some(piece) = pieces.recv().await {
             self.snapshot_bytes += piece.len();
-            self.send(CopyRecord::Snapshot(piece)).await?;
+            self.send(MetadataCopyRecord::Snapshot(piece)).await?;
         }
         Ok(writing.await?)
     }
@@ -90,15 +92,16 @@ impl<M: DfsMachine> CopyStream<M> {
 
     /// Sends the latest changes, and returns the position that the node has on disk. Returns `None` while this stream's
     /// copy has not yet replaced that of an earlier stream.
-    pub async fn send_changes(&mut self) -> Result<Option<CopyPosition>, CopyUpdateError> {
+    pub async fn send_changes(&mut self) -> Result<Option<MetadataCopyPosition>, CopyUpdateError> {
         let epoch = self.epoch;
-        let (pieces, position) = self.feed.take(|machine| CopyPosition::of(epoch, machine.dfs().namespace()))?;
+        let (pieces, position) =
+            self.feed.take(|machine| MetadataCopyPosition::of(epoch, machine.dfs().namespace()))?;
         for piece in pieces {
             // The 32 bytes are about what the node's file adds to each record.
             self.change_bytes += piece.len() + 32;
-            self.send(CopyRecord::Changes(piece)).await?;
+            self.send(MetadataCopyRecord::Changes(piece)).await?;
         }
-        self.send(CopyRecord::Reached(position)).await?;
+        self.send(MetadataCopyRecord::Reached(position)).await?;
         Ok(self.answer().await??.then_some(position))
     }
 
@@ -111,7 +114,7 @@ impl<M: DfsMachine> CopyStream<M> {
         }
     }
 
-    async fn send(&mut self, record: CopyRecord) -> Result<(), CopyUpdateError> {
+    async fn send(&mut self, record: MetadataCopyRecord) -> Result<(), CopyUpdateError> {
         match within(NODE_WAIT, self.stream.sender.send(&record)).await {
             // A node that gives up says why.
             Err(error @ RpcError::Lost { .. }) => {

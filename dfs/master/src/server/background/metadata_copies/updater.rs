@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use chunkmill_common::task::lock;
-use chunkmill_dfs_protocol::{CopyCommand, CopyCommandProtocol, CopyInquiryProtocol, CopyPosition};
+use chunkmill_dfs_protocol::{CopyCommandProtocol, CopyInquiryProtocol, MetadataCopyCommand, MetadataCopyPosition};
 use chunkmill_dfs_state::{DfsCommand, NodeAddress};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::stream::{CopyStream, CopyUpdateError};
-use crate::decisions::metadata_copy_placement::{CopyAssignment, CopyState};
+use crate::decisions::metadata_copy_placement::{CopyAssignment, MetadataCopyState};
 use crate::server::metadata_copy_status::CopyUpdateProgress;
 use crate::server::{ActiveLeader, DfsMachine};
 
@@ -56,7 +56,7 @@ impl<M: DfsMachine> CopyUpdater<M> {
         loop {
             let nodes = holders.borrow_and_update().clone();
             // A node whose disk is too full for the list of holders may still have a copy to discard.
-            if nodes.is_empty() || self.command(CopyCommand::NoteHolders(nodes)).await.is_ok() {
+            if nodes.is_empty() || self.command(MetadataCopyCommand::NoteHolders(nodes)).await.is_ok() {
                 holders.changed().await?;
             } else {
                 sleep(TELL_AGAIN_AFTER).await;
@@ -69,12 +69,13 @@ impl<M: DfsMachine> CopyUpdater<M> {
         loop {
             let copy = self.inquire().await?;
             if let Some(copy) = copy.filter(|copy| !self.supersedes(copy)) {
-                self.await_release(copy).await?;
+                self.await_superseded(copy).await?;
                 continue;
             }
             let assignment = *assignments.borrow_and_update();
             self.note(|progress| {
-                progress.state = if copy.is_some() { CopyState::Superseded } else { CopyState::Nothing };
+                progress.state =
+                    if copy.is_some() { MetadataCopyState::Superseded } else { MetadataCopyState::Nothing };
                 progress.problem.take_if(|_| assignment != CopyAssignment::Hold);
             });
             match (assignment, copy) {
@@ -82,31 +83,31 @@ impl<M: DfsMachine> CopyUpdater<M> {
                     failed = self.feed(copy) => return failed,
                     changed = assignments.changed() => changed?,
                 },
-                (CopyAssignment::Discard, Some(copy)) => drop(self.command(CopyCommand::Discard(copy)).await?),
+                (CopyAssignment::Discard, Some(copy)) => drop(self.command(MetadataCopyCommand::Discard(copy)).await?),
                 _ => assignments.changed().await?,
             }
         }
     }
 
-    async fn inquire(&self) -> Result<Option<CopyPosition>, CopyUpdateError> {
+    async fn inquire(&self) -> Result<Option<MetadataCopyPosition>, CopyUpdateError> {
         let answer = self.leading.endpoint().call::<CopyInquiryProtocol>(self.node.address, &(), ANSWER_WAIT).await;
         let copy = answer??.copy;
         self.note(|progress| progress.copy = copy.map(|copy| (copy, copy.time.into())));
         Ok(copy)
     }
 
-    async fn command(&self, command: CopyCommand) -> Result<bool, CopyUpdateError> {
+    async fn command(&self, command: MetadataCopyCommand) -> Result<bool, CopyUpdateError> {
         Ok(self.leading.endpoint().call::<CopyCommandProtocol>(self.node.address, &command, ANSWER_WAIT).await??)
     }
 
-    fn supersedes(&self, copy: &CopyPosition) -> bool {
+    fn supersedes(&self, copy: &MetadataCopyPosition) -> bool {
         self.leading.log().peek(|machine| copy.is_superseded_by(self.leading.epoch(), machine.dfs().namespace()))
     }
 
     /// Waits until the node's newer copy is superseded, as by `chunkmill release`. Such a copy shows that this log is
     /// stale, just as a node's unknown replicas do.
-    async fn await_release(&self, copy: CopyPosition) -> Result<(), CopyUpdateError> {
-        self.note(|progress| (progress.state, progress.problem) = (CopyState::Newer, None));
+    async fn await_superseded(&self, copy: MetadataCopyPosition) -> Result<(), CopyUpdateError> {
+        self.note(|progress| (progress.state, progress.problem) = (MetadataCopyState::Newer, None));
         tracing::warn!(node = self.node.name, "the node's copy of the metadata is newer, and is kept until a release");
         loop {
             let (is_superseded, is_news) = self.leading.log().peek(|machine| {
@@ -125,7 +126,7 @@ impl<M: DfsMachine> CopyUpdater<M> {
         }
     }
 
-    async fn feed(&self, replaces: Option<CopyPosition>) -> Result<Infallible, CopyUpdateError> {
+    async fn feed(&self, replaces: Option<MetadataCopyPosition>) -> Result<Infallible, CopyUpdateError> {
         let mut stream = self.start(replaces).await?;
         loop {
             while !stream.wants_snapshot() {
@@ -145,7 +146,7 @@ impl<M: DfsMachine> CopyUpdater<M> {
     }
 
     /// Returns a stream whose copy has replaced the node's former one.
-    async fn start(&self, replaces: Option<CopyPosition>) -> Result<CopyStream<M>, CopyUpdateError> {
+    async fn start(&self, replaces: Option<MetadataCopyPosition>) -> Result<CopyStream<M>, CopyUpdateError> {
         let mut stream = CopyStream::open(&self.leading, self.node.address, replaces).await?;
         while !self.send_changes(&mut stream).await? {}
         Ok(stream)
@@ -168,7 +169,8 @@ impl<M: DfsMachine> CopyUpdater<M> {
         let as_of = SystemTime::now();
         let Some(position) = stream.send_changes().await? else { return Ok(false) };
         self.note(|progress| {
-            *progress = CopyUpdateProgress { state: CopyState::Current, copy: Some((position, as_of)), problem: None }
+            *progress =
+                CopyUpdateProgress { state: MetadataCopyState::Current, copy: Some((position, as_of)), problem: None }
         });
         Ok(true)
     }

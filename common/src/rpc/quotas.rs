@@ -85,7 +85,7 @@ impl Quotas {
     }
 
     /// Whether so many handshakes are under way that their source addresses may be forged.
-    pub fn wants_proof_of_address(&self) -> bool {
+    pub fn needs_address_validation(&self) -> bool {
         self.used(&QuotaKey::Handshakes) >= self.limits().unproven_handshakes
     }
 

@@ -21,12 +21,12 @@ mod tests {
 
     /// The test runs itself again as the daemon, which would carry on and pass if only its task ended.
     #[tokio::test]
-    async fn a_panic_in_vital_work_ends_the_process() {
+    async fn a_panic_ends_the_process() {
         if std::env::var_os(IS_CHILD).is_some() {
             return drop(tokio::spawn(exit_on_panic("the work", async { panic!("a bug") })).await);
         }
         let mut daemon = std::process::Command::new(std::env::current_exe().unwrap());
-        daemon.arg("a_panic_in_vital_work_ends_the_process").env(IS_CHILD, "1");
+        daemon.arg("a_panic_ends_the_process").env(IS_CHILD, "1");
         assert_eq!(daemon.output().unwrap().status.code(), Some(1));
     }
 }

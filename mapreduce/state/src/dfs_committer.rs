@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use chunkmill_dfs_state::{HoldId, IfExists, Namespace, Place, Refusal, Removal};
 
 use crate::hold::{ATTEMPTS, COLLECTION, INPUTS, attempt_place, collected, place};
-use crate::{Inputs, OutputState, SUCCESS_FILE, Workspace};
+use crate::{Inputs, OutputCommitter, OutputState, SUCCESS_FILE};
 
 const STAGE_ATTRIBUTE: &str = "pipeline-stage";
 
@@ -25,7 +25,7 @@ pub(crate) fn unpin_stored_files(namespace: &mut Namespace, hold: Option<HoldId>
     inputs.stored_shipped_files().for_each(|(pin, _)| remove_if_there(namespace, Ok(pin.place(hold))));
 }
 
-impl Workspace for Namespace {
+impl OutputCommitter for Namespace {
     fn inspect_output(&self, output: &str) -> OutputState {
         let kind = |path: &str| Some(self.stat(&place(None, path).ok()?).ok()?.kind);
         let folder = place(None, output).ok();

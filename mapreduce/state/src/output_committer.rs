@@ -38,7 +38,7 @@ pub enum PublishMode {
 /// of their own there. The committed attempts' files move into one folder, the collection, which becomes the output.
 ///
 /// Paths are absolute. An error is the whole message with which the job fails, as the log stores it.
-pub trait Workspace {
+pub trait OutputCommitter {
     fn inspect_output(&self, output: &str) -> OutputState;
     /// Checks that the path's parents allow a folder to be put there. What is at the path itself is ignored.
     fn check_parents(&self, path: &str) -> Result<(), String>;
@@ -60,8 +60,8 @@ pub trait Workspace {
 }
 
 /// Publishes a sealed collection as the job's output. When it is merged into an existing folder, that gets the mark.
-pub(crate) fn publish_collection(
-    tree: &mut impl Workspace,
+pub(crate) fn publish_staged(
+    tree: &mut impl OutputCommitter,
     hold: Option<HoldId>,
     output: &str,
     mode: &PublishMode,

@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 
 /// Events in order of time and, within one millisecond, in the order in which they were added.
-pub(super) struct Agenda<E> {
+pub(super) struct EventQueue<E> {
     events: BTreeMap<(u64, u64), E>,
     /// How many have ever been added.
     pub added: u64,
 }
 
-impl<E> Default for Agenda<E> {
+impl<E> Default for EventQueue<E> {
     fn default() -> Self {
         Self { events: BTreeMap::new(), added: 0 }
     }
 }
 
-impl<E> Agenda<E> {
+impl<E> EventQueue<E> {
     pub fn add(&mut self, time_ms: u64, event: E) {
         self.added += 1;
         self.events.insert((time_ms, self.added), event);

@@ -21,13 +21,13 @@ const SYSTEM_USER: &str = "chunkmill";
 const MASTER_USER: &str = "chunkmill-master";
 
 /// A member's folder, and who is to own it if not whoever runs this command.
-pub struct Home {
+pub struct MemberFolder {
     pub folder: PathBuf,
     owner: Option<User>,
     is_service: bool,
 }
 
-impl Home {
+impl MemberFolder {
     pub fn at(folder: &Path) -> anyhow::Result<Self> {
         Ok(Self { folder: std::path::absolute(folder)?, owner: None, is_service: false })
     }
@@ -72,7 +72,7 @@ impl Home {
     }
 
     /// Gives all that this command has written in the folder to the folder's account (`chown`).
-    pub fn hand_over(&self) -> anyhow::Result<()> {
+    pub fn chown_to_owner(&self) -> anyhow::Result<()> {
         if self.owner.is_some() {
             for entry in walkdir::WalkDir::new(&self.folder) {
                 let path = entry?.into_path();
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn a_new_folder_is_closed_to_other_accounts() {
         let root = tempfile::tempdir().unwrap();
-        let home = Home::at(&root.path().join("mill/node")).unwrap();
+        let home = MemberFolder::at(&root.path().join("mill/node")).unwrap();
         home.create().unwrap();
         assert_eq!(home.folder.metadata().unwrap().mode() & 0o777, 0o700);
     }
@@ -172,8 +172,9 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let [node, link, other] = ["node", "link", "other"].map(|name| root.path().join(name));
         let is_service = |named: &Path| {
-            let usual = Home { folder: node.clone(), owner: Some(User::new(999, SYSTEM_USER, 999)), is_service: true };
-            Home::at(named).unwrap().or_same(Some(usual)).is_service
+            let usual =
+                MemberFolder { folder: node.clone(), owner: Some(User::new(999, SYSTEM_USER, 999)), is_service: true };
+            MemberFolder::at(named).unwrap().or_same(Some(usual)).is_service
         };
         assert!(is_service(&node) && !is_service(&other));
         fs::create_dir(&node).unwrap();
