@@ -115,7 +115,7 @@ impl Endpoint {
 
     /// Sends a request and keeps its stream open. A refusal shows at the first use of the stream.
     pub async fn open<P: Protocol>(&self, peer: SocketAddr, request: &P::Request) -> Result<RpcStream, RpcError> {
-        let opening = frame(&self.opening(P::FORMAT), request)?;
+        let opening = frame(&self.request_header(P::FORMAT), request)?;
         begin(&self.link(peer, P::LANE).await?, peer, P::FORMAT, opening).await
     }
 
@@ -123,7 +123,7 @@ impl Endpoint {
     pub async fn compare_release<P: Protocol>(&self, peer: SocketAddr) -> Result<Option<Release>, RpcError> {
         let ask = async {
             let mut stream =
-                begin(&self.link(peer, P::LANE).await?, peer, P::FORMAT, self.opening(P::FORMAT).into()).await?;
+                begin(&self.link(peer, P::LANE).await?, peer, P::FORMAT, self.request_header(P::FORMAT).into()).await?;
             stream.sender.finish();
             stream.receiver.next::<()>().await
         };
@@ -152,8 +152,8 @@ impl Endpoint {
         tokio::task::yield_now().await;
     }
 
-    pub(super) fn opening(&self, protocol: Format) -> Vec<u8> {
-        opening(protocol, self.0.server.release(), self.0.credentials.own_clock())
+    pub(super) fn request_header(&self, protocol: Format) -> Vec<u8> {
+        request_header(protocol, self.0.server.release(), self.0.credentials.own_clock())
     }
 
     pub(super) async fn link(&self, peer: SocketAddr, lane: Lane) -> Result<PeerConnection, RpcError> {

@@ -190,7 +190,7 @@ impl Masters {
         request: &P::Request,
         is_last_frame: bool,
     ) -> Result<Result<(Reply, RpcStream), NotLeader>, RpcError> {
-        let opening = frame(&self.0.endpoint.opening(P::FORMAT), &(id, request))?;
+        let opening = frame(&self.0.endpoint.request_header(P::FORMAT), &(id, request))?;
         let link = self.0.endpoint.link(master, P::LANE).await?;
         if link.role != Role::Master {
             return Err(RpcError::Refused(format!("{master} is a {}, not a master; check cluster.toml", link.role)));

@@ -14,7 +14,7 @@ pub(super) fn greeting(protocol: Format, release: Release) -> Vec<u8> {
     [&Format::protocol(protocol.name, protocol.magic).header()[..], &release.bits().to_le_bytes()].concat()
 }
 
-pub(super) fn opening(protocol: Format, release: Release, clock: Date) -> Vec<u8> {
+pub(super) fn request_header(protocol: Format, release: Release, clock: Date) -> Vec<u8> {
     [&greeting(protocol, release)[..], &clock.earliest_ms.to_le_bytes(), &clock.latest_ms.to_le_bytes()].concat()
 }
 

@@ -182,7 +182,7 @@ async fn oversized_and_malformed_requests_are_refused() {
 
     let link = pair.client.link(pair.address, Lane::Control).await.unwrap();
     for body in [&b"\xff\xff\xff\xff"[..], b"\x01\x00\x00\x00\x09"] {
-        let opening = [&pair.client.opening(Echo::FORMAT), body].concat().into();
+        let opening = [&pair.client.request_header(Echo::FORMAT), body].concat().into();
         let mut stream = endpoint::begin(&link, pair.address, Echo::FORMAT, opening).await.unwrap();
         assert!(matches!(stream.receiver.receive::<()>().await, Err(RpcError::Refused(_))));
     }

@@ -56,6 +56,7 @@ use ask;
 /// While the masters restart or elect a leader, a call keeps trying for 30 seconds; a change is applied only once.
 ///
 /// ```no_run
+/// # use chunkmill_dfs_client as chunkmill_dfs;
 /// # async fn example() -> Result<(), chunkmill_dfs::Error> {
 /// let client = chunkmill_dfs::Client::connect("my-cluster")?;
 /// for entry in client.glob("/logs/*.txt").await? {

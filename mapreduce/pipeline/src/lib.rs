@@ -11,7 +11,7 @@
 //!
 //! fn main() -> Result<(), Box<dyn std::error::Error>> {
 //!     // The tasks of local jobs run this same executable.
-//!     chunkmill_builtin::program().serve_if_task();
+//!     chunkmill_task::runtime::serve_if_task(&chunkmill_builtin::program());
 //!     let folder = tempfile::tempdir()?;
 //! #   // SAFETY: no other thread has started.
 //! #   unsafe { std::env::set_var("XDG_CACHE_HOME", folder.path().join("cache")) };

@@ -67,7 +67,7 @@ fn is_busy<T>(outcome: Result<T, RpcError>) -> bool {
 }
 
 fn announcing(length: usize) -> Vec<u8> {
-    let opening = crate::rpc::request_header::opening(
+    let opening = crate::rpc::request_header::request_header(
         Hold::FORMAT,
         crate::rpc::Release::OWN,
         crate::identity::Date { earliest_ms: 0, latest_ms: 0 },
