@@ -13,7 +13,7 @@ use chunkmill_state::{LeaderEpoch, Machine, Observer};
 use tokio::sync::watch;
 
 use crate::applier::{Applier, LiveState};
-use crate::feed::{ChangeFeed, FeedEnded, FeedSnapshot};
+use crate::change_feed::{ChangeFeed, FeedEnded, FeedSnapshot};
 use crate::feed_queue::Redaction;
 use crate::leading::Leadership;
 use crate::member::{self, MemberSetup, RunningMember};

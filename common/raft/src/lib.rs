@@ -7,9 +7,9 @@
 
 mod applier;
 mod bootstrap;
+mod change_feed;
 mod disk_reserve;
 mod election;
-mod feed;
 mod feed_queue;
 mod handle;
 mod heartbeats;
@@ -35,7 +35,7 @@ use chunkmill_common::rpc::NotLeader;
 use chunkmill_state::{TooLarge, TooOld};
 
 pub use bootstrap::{StateBackup, check_backup, form, form_with, is_formed, restore};
-pub use feed::{ChangeFeed, FeedEnded, FeedReplay, FeedSnapshot};
+pub use change_feed::{ChangeFeed, FeedEnded, FeedReplay, FeedSnapshot};
 pub use feed_queue::Redaction;
 pub use handle::Replicated;
 

@@ -18,11 +18,11 @@ pub mod origin_table;
 pub mod pattern;
 mod ping;
 mod replica_reporter;
-pub mod scheme;
 pub mod short_circuit;
 pub mod status;
 pub mod ticket;
 pub mod transfer;
+pub mod uri;
 
 pub use backup::*;
 pub use compaction::*;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use chunkmill_dfs_protocol::scheme;
+use chunkmill_dfs_protocol::uri;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_task::protocol::{Codec, Format};
@@ -164,6 +164,6 @@ impl Job {
         paths
             .chain(shipped.filter(|source| !source.starts_with(DFS_PREFIX)))
             .chain(self.program.as_ref().and_then(|program| program.to_str()))
-            .try_for_each(|path| scheme::refuse(path).map_err(|why| Error::Usage(format!("cannot use {path}: {why}"))))
+            .try_for_each(|path| uri::refuse(path).map_err(|why| Error::Usage(format!("cannot use {path}: {why}"))))
     }
 }

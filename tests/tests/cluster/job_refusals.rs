@@ -86,6 +86,7 @@ fn options_that_contradict_each_other_or_pass_a_limit_need_no_cluster_to_be_refu
     for (options, reason) in [
         ("", "nothing says what to run"),
         ("sort --mapper cat", "--mapper makes a job of its own"),
+        ("--file a.py b.py --mapper cat", "to ship b.py, give it a --file of its own"),
         ("--program p --reducer cat", "--reducer makes a job of its own"),
         ("sort --key-fields 2", "only for scripts"),
         ("--mapper cat --reducer cat --reducers 0", "maps only"),

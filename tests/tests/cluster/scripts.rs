@@ -167,6 +167,10 @@ fn a_script_that_cannot_run_is_told_why() {
         local(&sandbox, command).args(["--file", "job", "--skip-bad-records", "5"]).fails(reason);
         assert!(!sandbox.path("out").exists());
     }
+    sandbox.write("job.py", "from sys import stdin\nprint(stdin.read())\n");
+    for command in ["job.py", "./job.py"] {
+        local(&sandbox, command).args(["--file", "job.py"]).fails(&format!("write \"python3 {command}\""));
+    }
 }
 
 #[test]

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use chunkmill_dfs::Settings;
-use chunkmill_dfs_protocol::scheme;
+use chunkmill_dfs_protocol::uri;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
 /// Takes any path, UTF-8 or not, but no URI.
 pub fn local_path() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(|path| scheme::refuse(&path.to_string_lossy()).map(|()| path))
+    PathBufValueParser::new().try_map(|path| uri::refuse(&path.to_string_lossy()).map(|()| path))
 }
 
 /// Takes a cluster setting written `KEY=VALUE`.

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Error, Hidden, IfExists, MAX_REPLICAS, PathError, Refusal};
 use chunkmill_dfs_client::BatchExt;
-use chunkmill_dfs_protocol::{pattern, scheme};
+use chunkmill_dfs_protocol::{pattern, uri};
 
 use super::merge_plan::CopyItem;
 use super::naming::{self, CopySource};
 
 /// The value parser of DFS paths and patterns. It keeps them as typed, since a final `/` or `/.` has a meaning.
 pub fn absolute(text: &str) -> Result<String, String> {
-    scheme::refuse(text)?;
+    uri::refuse(text)?;
     if text.starts_with('/') { Ok(text.to_owned()) } else { Err("DFS paths are absolute; start it with /".into()) }
 }
 

@@ -202,8 +202,11 @@ impl JobOptions {
         let commands = [("--mapper", &script.mapper), ("--combiner", &script.combiner), ("--reducer", &script.reducer)];
         match commands.iter().find(|(_, command)| command.is_some()) {
             Some((flag, _)) if compiled => {
+                let stray = self.job.as_ref().filter(|_| !self.shipping.file.is_empty());
+                let hint =
+                    stray.map(|word| format!("; to ship {word}, give it a --file of its own")).unwrap_or_default();
                 return Err(format!(
-                    "{flag} makes a job of its own, so it goes with neither a job's name nor --program"
+                    "{flag} makes a job of its own, so it goes with neither a job's name nor --program{hint}"
                 ));
             }
             None if !compiled && self.input.len() > 1 => {

@@ -6,11 +6,11 @@ mod authorization;
 mod charts;
 mod config;
 mod context;
-mod link;
 mod listener;
 mod metrics;
 mod monitoring;
 mod pages;
+mod pages_link;
 mod routes;
 mod text;
 mod tokens;
@@ -28,8 +28,8 @@ use chunkmill_mapreduce_worker::load::WorkerLoad;
 use self::context::MasterContext;
 use self::tokens::TokenKey;
 pub use config::WebConfig;
-pub use link::PagesLink;
 pub use listener::Listener;
+pub use pages_link::PagesLink;
 
 impl Listener {
     /// Serves a master's pages, metrics and health check in the background. `folder` is the master's own.
@@ -37,7 +37,7 @@ impl Listener {
         let key = TokenKey::load_or_make(folder);
         let context =
             Arc::new(MasterContext { master: master.clone(), endpoint: endpoint.clone(), jobs: jobs.clone(), key });
-        link::serve(context.clone(), self.address());
+        pages_link::serve(context.clone(), self.address());
         let probes = monitoring::of_master(context.clone(), self.metrics_token());
         self.serve(routes::router(context).merge(probes));
     }

@@ -1,7 +1,7 @@
 //! Tests of the log under a machine that keeps a list of numbers.
 
+mod change_feed;
 mod divergence;
-mod feed;
 mod fuzz;
 mod group;
 mod storage;

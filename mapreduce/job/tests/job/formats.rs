@@ -109,6 +109,8 @@ fn options_without_meaning_are_refused() {
     assert!(failure(records(|input| input.delimiter = Some(Vec::new()))).contains("empty"));
     assert!(failure(records(|input| input.lines_per_task = Some(0))).contains("at least 1"));
     assert!(failure(records(|input| input.encoding = Some("klingon".into()))).contains("unknown encoding"));
+    let binary = records(|input| (input.format, input.encoding) = (Some(Format::Kv), Some("latin1".into())));
+    assert!(failure(binary).contains("kv files are not text"));
 }
 
 #[derive(serde::Deserialize)]

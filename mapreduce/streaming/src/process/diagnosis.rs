@@ -11,6 +11,8 @@ use rustix::process::Signal;
 use super::launch::{Invocation, ScriptCommand};
 
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
+const INTERPRETERS: [(&str, &str); 5] =
+    [(".py", "python3"), (".pl", "perl"), (".rb", "ruby"), (".js", "node"), (".awk", "awk -f")];
 /// Shell keywords that are followed by a command.
 const COMMAND_KEYWORDS: [&str; 10] = ["if", "then", "else", "elif", "while", "until", "do", "exec", "env", "time"];
 
@@ -75,6 +77,11 @@ pub fn could_not_run(launch: &ScriptCommand, stderr_tail: &str) -> Option<String
         let Some(program) = launch.locate(first) else {
             return complains_of(first, &["not found", "No such file"]).then(|| missing_command(launch, first));
         };
+        if complains_of(first, &["not found", "yntax error"])
+            && let Some(why) = missing_shebang(first, &program)
+        {
+            return Some(why);
+        }
         if launch.on_path(first).is_none() && complains_of(first, &["not found"]) && !first.contains('/') {
             let flaw = flaw_in_first_line(launch, first, &program);
             return flaw.or(Some(format!("{first} is in the task's folder, which is not on PATH; write ./{first}")));
@@ -114,6 +121,13 @@ fn commands(invocation: &Invocation) -> Vec<Vec<&str>> {
             commands.filter(|words| !words.is_empty()).collect()
         }
     }
+}
+
+/// The shell reads any script without a `#!` line as its own, whatever the extension says.
+fn missing_shebang(name: &str, program: &Path) -> Option<String> {
+    let (_, interpreter) = INTERPRETERS.iter().find(|(extension, _)| name.ends_with(extension))?;
+    let has_shebang = first_line(program).trim_start_matches('\u{feff}').starts_with("#!");
+    (!has_shebang).then(|| format!("{name} has no #! line, so the shell read it; write \"{interpreter} {name}\""))
 }
 
 fn flaw_in_first_line(launch: &ScriptCommand, name: &str, program: &Path) -> Option<String> {

@@ -54,7 +54,6 @@ impl InputOptions {
                 matches!(self.csv_separator, Some(b'"' | b'\n' | b'\r')),
                 "a quote or a line end cannot separate CSV fields",
             ),
-            (format == Format::Kv && self.encoding.is_some(), "kv files are not text, so --encoding does not apply"),
         ];
         refusals.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, message)| Err(message))
     }

@@ -9,7 +9,7 @@ use super::jsonl::{JsonlInput, JsonlOutput};
 use super::kv::{KvInput, KvOutput};
 use super::options::InputOptions;
 use super::output_format::OutputFormat;
-use super::stream::{StreamFormat, StreamInput};
+use super::stream::{FileContent, StreamFormat, StreamInput};
 use super::text::{TextInput, TextOutput};
 use super::whole_file::WholeFileInput;
 use crate::error::OptionsError;
@@ -80,6 +80,10 @@ struct InputSettings<'a> {
 }
 
 fn stream(format: impl StreamFormat, settings: &InputSettings) -> Result<Arc<dyn InputFormat>, OptionsError> {
+    if format.content() == FileContent::Binary && settings.options.encoding.is_some() {
+        let name = FORMATS[settings.options.format() as usize].name;
+        return Err(OptionsError(format!("{name} files are not text, so --encoding does not apply")));
+    }
     Ok(Arc::new(StreamInput::new(Arc::new(format), settings.options)?))
 }
 

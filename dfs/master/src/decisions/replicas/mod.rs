@@ -8,12 +8,12 @@
 //! 4. `re_replication` picks a source and a destination, and the destination's next heartbeat takes the command.
 
 pub(crate) mod balancer;
+mod chunk_health;
 mod corrupt_replicas;
 mod garbage_collection;
 mod placement;
 pub(crate) mod re_replication;
 mod replica_reports;
 pub(crate) mod rescan;
-mod summary;
 mod under_replicated;
 mod verify_before_delete;

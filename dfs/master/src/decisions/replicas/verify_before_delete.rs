@@ -4,7 +4,7 @@
 use chunkmill_dfs_protocol::Heartbeat;
 use chunkmill_dfs_state::{ChunkId, ChunkState, Namespace};
 
-use super::summary::ReplicaSummary;
+use super::chunk_health::ReplicaSummary;
 use crate::decisions::Leader;
 use crate::decisions::tables::node_index::NodeIndex;
 
