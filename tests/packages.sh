@@ -67,13 +67,26 @@ use_package() {
     [[ ! -e /usr/bin/chunkmill && -s /var/lib/chunkmill/data ]]
 }
 
+# Cargo would verify each crate in a build of its own, and compile the libraries again for each set of features. So the
+# packed crates are unpacked into one workspace. It is checked whole, and then each crate that programs depend on alone.
 check_crates() {
-    # A packaged crate loses the workspace's profile. Given it again, it finds most of its libraries built.
-    sed -n '/^\[profile/,$p' Cargo.toml >"$work/profile.toml"
-    # Cargo keeps the crates under the target folder's path, and would take an earlier run's for the same version.
-    ln -s "$repository/target" "$work/target"
-    cargo package --quiet --workspace --exclude chunkmill-fuzz-targets --locked --allow-dirty --config "$work/profile.toml" \
-        --target-dir "$work/target"
+    cargo package --quiet --workspace --exclude chunkmill-fuzz-targets --exclude chunkmill-fuzz --exclude chunkmill-tests \
+        --locked --allow-dirty --no-verify --target-dir "$work/packed"
+    local crates=$work/crates crate name
+    mkdir "$crates"
+    printf '[workspace]\nresolver = "3"\nmembers = ["chunkmill*"]\n[patch.crates-io]\n' >"$crates/Cargo.toml"
+    for crate in "$work"/packed/package/*.crate; do
+        # The files get today's date, so that no earlier build is taken for theirs.
+        tar --extract --touch --file "$crate" --directory "$crates"
+        name=$(basename "$crate" .crate)
+        echo "${name%-*} = { path = \"$name\" }" >>"$crates/Cargo.toml"
+    done
+    # With the same profile, versions and variables, it finds most of its libraries built.
+    sed -n '/^\[profile/,$p' Cargo.toml | grep -v '^chunkmill-fuzz' >>"$crates/Cargo.toml"
+    cp -r Cargo.lock .cargo "$crates"
+    for selection in --workspace --package=chunkmill-{job,dfs,mapreduce}; do
+        (cd "$crates" && cargo check --quiet --offline --target-dir "$repository/target" "$selection")
+    done
 }
 
 (($#)) || set -- debian install crates

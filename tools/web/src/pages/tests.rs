@@ -3,7 +3,7 @@
 use chunkmill_mapreduce::JobReport;
 use chunkmill_mapreduce_master::history::timeline::{JobTimeline, TimelineEvent};
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
-use chunkmill_mapreduce_protocol::pages_link::AttemptOutcome;
+use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_server::overview::JobView;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId};
