@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import random
 import shlex
 import ssl
@@ -46,6 +47,9 @@ class Aws(Case):
 
     def test_aws_syncs_once_and_a_job_reads_the_upload(self) -> None:
         source, top = self.tree(AWKWARD), f"s3://{self.bucket}/in"
+        # S3 gives times in whole seconds, so a file that was written in the second of its upload would look newer.
+        for name in AWKWARD:
+            os.utime(source / name, (1e9, 1e9))
         run("dfs", "put", "-", f"/{self.bucket}/in/old/stale")
         self.assertIn("delete:", self.aws(self.http, "sync", "--delete", source, top))
         self.assertEqual(self.aws(self.http, "sync", "--delete", source, top), "")
