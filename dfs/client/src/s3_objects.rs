@@ -3,7 +3,7 @@
 use chunkmill_dfs_protocol::{MetadataRequest, NamespaceQuery};
 use chunkmill_dfs_state::s3::{
     AccessKey, ListPage, ListQuery, ListedKey, MultipartUpload, Object, ObjectAnswer, ObjectChange, ObjectKey,
-    ObjectRead, Precondition, PutOptions, SecretAccessKey,
+    ObjectParts, ObjectRead, Precondition, PutOptions, SecretAccessKey,
 };
 use chunkmill_dfs_state::{Change, ChangeOutcome, DfsPath, HoldId, Timestamp};
 
@@ -66,6 +66,20 @@ impl Objects {
     pub async fn open(&self, path: DfsPath) -> Result<(Object, Reader), Error> {
         let (object, file) = look!(self.0, ObjectRead::Content(path), Content)?;
         Ok((object, self.0.read_described(&file)))
+    }
+
+    /// As [`Self::head`], with a page of the object's parts if it has a table of them.
+    pub async fn head_with_parts(
+        &self,
+        key: ObjectKey,
+        after: u16,
+        limit: usize,
+    ) -> Result<(Object, Option<ObjectParts>), Error> {
+        look!(self.0, ObjectRead::ObjectParts { key, after, limit }, ObjectParts)
+    }
+
+    pub async fn upload_headers(&self, upload: MultipartUpload) -> Result<Vec<u8>, Error> {
+        look!(self.0, ObjectRead::UploadHeaders(upload), Headers)
     }
 
     pub async fn list(&self, query: ListQuery) -> Result<ListPage<ListedKey>, Error> {

@@ -1,6 +1,6 @@
 //! The limits on the length of the texts in a request, checked before it reaches the log. Paths check their own.
 
-use chunkmill_dfs_state::s3::{MAX_HEADER_BYTES, ObjectChange};
+use chunkmill_dfs_state::s3::{MAX_CHECKSUM_BYTES, MAX_HEADER_BYTES, MAX_PARTS, ObjectChange};
 use chunkmill_dfs_state::{AdminOperation, Change, DfsPath, Member, Refusal};
 
 use crate::pattern::MAX_PATTERN_BYTES;
@@ -70,6 +70,13 @@ fn check_object_change(change: &ObjectChange) -> Result<(), TooLong> {
     match change {
         ObjectChange::Copy { headers: Some(stored), .. } | ObjectChange::BeginUpload { headers: stored, .. } => {
             headers(stored)
+        }
+        ObjectChange::SetHeaders { old, new, .. } => headers(old).and(headers(new)),
+        ObjectChange::JoinParts { metadata, .. } => {
+            TooLong::check("the name of the checksum", metadata.algorithm.len(), MAX_CHECKSUM_BYTES)?;
+            let limit = MAX_CHECKSUM_BYTES * usize::from(MAX_PARTS);
+            TooLong::check("the list of the parts' checksums", metadata.part_checksums.len(), limit)?;
+            headers(&metadata.headers)
         }
         ObjectChange::AddAccessKey { id, secret, owner } => {
             TooLong::check_each("an access key", [id, &secret.0], MAX_ACCESS_KEY_BYTES)?;

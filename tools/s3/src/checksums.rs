@@ -5,7 +5,7 @@ use data_encoding::BASE64;
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::{HeaderMap, StatusCode, Uri};
 use s3s::crypto::{Checksum, Crc32, Crc32c, Crc64Nvme, Md5, Sha1, Sha256};
-use s3s::{S3Error, S3ErrorCode, S3Result, s3_error};
+use s3s::{S3Error, S3ErrorCode, S3Result, dto, s3_error};
 
 use crate::query::QueryParams;
 
@@ -16,7 +16,7 @@ const ALGORITHM: &str = "x-amz-checksum-algorithm";
 /// Says which checksum comes with the body.
 const SDK_ALGORITHM: &str = "x-amz-sdk-checksum-algorithm";
 const TRAILER: &str = "x-amz-trailer";
-const TYPE: &str = "x-amz-checksum-type";
+pub const TYPE: &str = "x-amz-checksum-type";
 const KINDS: [&str; 5] = ["crc32", "crc32c", "crc64nvme", "sha1", "sha256"];
 
 /// A [`Checksum`] of any kind.
@@ -65,6 +65,33 @@ pub fn to_fields(checksums: &HeaderMap) -> Fields {
     KINDS.map(|kind| Some(checksums.get([PREFIX, kind].concat())?.to_str().ok()?.to_owned()))
 }
 
+/// Evaluates to the XML element, with its five checksum fields set from a map of headers.
+macro_rules! with_checksum_fields {
+    ($element:expr, $checksums:expr) => {{
+        let mut element = $element;
+        [
+            element.checksum_crc32,
+            element.checksum_crc32c,
+            element.checksum_crc64nvme,
+            element.checksum_sha1,
+            element.checksum_sha256,
+        ] = $crate::checksums::to_fields($checksums);
+        element
+    }};
+}
+pub(crate) use with_checksum_fields;
+
+/// The algorithm of a checksum's header, in lower case.
+pub fn algorithm_name(header: &HeaderName) -> &str {
+    header.as_str().strip_prefix(PREFIX).unwrap_or_default()
+}
+
+/// A digest as a header. There is none for an algorithm that is not supported.
+pub fn from_digest(algorithm: &str, digest: &[u8]) -> HeaderMap {
+    let fields = KINDS.map(|kind| (kind == algorithm).then(|| BASE64.encode(digest)));
+    from_fields(fields).into_iter().filter_map(|(name, sum)| Some((name, sum.try_into().ok()?))).collect()
+}
+
 pub fn from_fields(fields: Fields) -> Vec<(HeaderName, String)> {
     let name = |kind| HeaderName::try_from([PREFIX, kind].concat()).expect("it is made of letters and digits");
     KINDS
@@ -85,6 +112,12 @@ fn named_by(request: &HeaderMap, header: &str) -> S3Result<Option<HeaderName>> {
 /// The checksum that the request asks to have worked out.
 pub fn asked_for(request: &HeaderMap) -> S3Result<Option<HeaderName>> {
     named_by(request, ALGORITHM)
+}
+
+/// The headers with which the start of an upload chooses its checksum.
+pub fn choice(request: &HeaderMap) -> HeaderMap {
+    let chosen = request.iter().filter(|(name, _)| [ALGORITHM, TYPE].contains(&name.as_str()));
+    chosen.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
 /// All that a request says of checksums. A presigned URL may say it in parameters.
@@ -129,6 +162,28 @@ impl ChecksumType {
             b"FULL_OBJECT" => Ok(Some(Self::FullObject)),
             _ => Err(s3_error!(InvalidRequest, "{TYPE} must be COMPOSITE or FULL_OBJECT")),
         }
+    }
+
+    /// The type of an object's stored checksums. A composite one ends in a dash and the number of parts.
+    pub fn of_stored(checksums: &HeaderMap) -> Option<Self> {
+        let is_composite = checksums.values().next()?.as_bytes().contains(&b'-');
+        Some(if is_composite { Self::Composite } else { Self::FullObject })
+    }
+
+    /// The type of an upload that names only its algorithm.
+    pub fn default_for(name: &HeaderName) -> Self {
+        if algorithm_name(name) == "crc64nvme" { Self::FullObject } else { Self::Composite }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Composite => "COMPOSITE",
+            Self::FullObject => "FULL_OBJECT",
+        }
+    }
+
+    pub fn to_xml(self) -> dto::ChecksumType {
+        dto::ChecksumType::from_static(self.name())
     }
 
     pub fn check_fits(self, name: &HeaderName) -> S3Result<()> {
@@ -210,6 +265,15 @@ impl Verifier {
         Ok(Self { md5: Md5::new(), content_md5: None, checksums: checksums.collect::<S3Result<_>>()? })
     }
 
+    /// Also computes this checksum, unless the request has named it.
+    pub fn include(&mut self, name: HeaderName) -> S3Result<()> {
+        if self.checksums.iter().all(|(named, ..)| *named != name) {
+            let (hasher, _) = algorithm(&name)?;
+            self.checksums.push((name, ExpectedChecksum::Nothing, hasher));
+        }
+        Ok(())
+    }
+
     pub fn add(&mut self, bytes: &[u8]) {
         self.md5.update(bytes);
         self.checksums.iter_mut().for_each(|(.., hasher)| hasher.add(bytes));
@@ -247,36 +311,57 @@ impl Verifier {
     }
 }
 
-/// Checks a checksum of a whole upload against the sizes and checksums of its parts. Without a type, either will do.
+/// A part's checksum as bytes.
+pub fn digest_of(name: &HeaderName, checksums: &HeaderMap) -> S3Result<Vec<u8>> {
+    let digest = checksums.get(name).and_then(|sum| BASE64.decode(sum.as_bytes()).ok());
+    digest.ok_or_else(|| s3_error!(InvalidRequest, "a part has no usable {name}; upload it again"))
+}
+
+/// Works out the checksum of a whole upload from the sizes and checksums of its parts.
+pub fn of_whole(name: &HeaderName, kind: ChecksumType, parts: &[(u64, HeaderMap)]) -> S3Result<HeaderValue> {
+    kind.check_fits(name)?;
+    let (mut composite, crc) = algorithm(name)?;
+    let digests = parts.iter().map(|(_, checksums)| digest_of(name, checksums)).collect::<S3Result<Vec<_>>>()?;
+    let text = match crc.filter(|_| kind == ChecksumType::FullObject) {
+        Some(crc) => {
+            let filled = parts.iter().zip(&digests).filter(|((size, _), _)| *size > 0);
+            let whole = filled.fold(0, |whole, ((size, _), digest)| {
+                let part = digest.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
+                crc_fast::checksum_combine(crc, whole, part, *size)
+            });
+            let width = digests.last().map_or(0, |digest| digest.len().min(8));
+            BASE64.encode(&whole.to_be_bytes()[8 - width..])
+        }
+        None => {
+            digests.iter().for_each(|digest| composite.add(digest));
+            format!("{}-{}", BASE64.encode(&composite.finish()), parts.len())
+        }
+    };
+    Ok(text.try_into().expect("base64 is printable"))
+}
+
+/// A checksum without the number of parts that ends a composite one.
+pub fn without_count(checksum: &HeaderValue) -> HeaderValue {
+    let digest = checksum.as_bytes().split(|&byte| byte == b'-').next().unwrap_or_default();
+    HeaderValue::from_bytes(digest).expect("it is the start of a header's value")
+}
+
+/// Checks a stated checksum of a whole upload, and returns it as [`of_whole`] would. Without a type, either will do.
 pub fn check_whole(
     name: &HeaderName,
     value: &HeaderValue,
     kind: Option<ChecksumType>,
     parts: &[(u64, HeaderMap)],
-) -> S3Result<()> {
-    kind.map_or(Ok(()), |kind| kind.check_fits(name))?;
-    let (mut composite, crc) = algorithm(name)?;
-    let (mut whole, mut width) = (0, 0);
-    for (size, checksums) in parts {
-        let sum = checksums.get(name).and_then(|sum| BASE64.decode(sum.as_bytes()).ok());
-        let sum = sum.ok_or_else(|| s3_error!(InvalidRequest, "a part has no usable {name}; upload it again"))?;
-        composite.add(&sum);
-        if let Some(crc) = crc.filter(|_| *size > 0) {
-            whole = crc_fast::checksum_combine(
-                crc,
-                whole,
-                sum.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)),
-                *size,
-            );
+) -> S3Result<HeaderValue> {
+    let possible = [ChecksumType::FullObject, ChecksumType::Composite].into_iter();
+    let kinds = possible.filter(|other| kind.map_or(other.check_fits(name).is_ok(), |kind| kind == *other));
+    for kind in kinds {
+        let found = of_whole(name, kind, parts)?;
+        if *value == found || *value == without_count(&found) {
+            return Ok(found);
         }
-        width = sum.len().min(8);
     }
-    let composite = BASE64.encode(&composite.finish());
-    let is_whole = crc.is_some() && *value == BASE64.encode(&whole.to_be_bytes()[8 - width..]);
-    let is_composite = *value == composite || *value == format!("{composite}-{}", parts.len());
-    let holds =
-        (is_whole && kind != Some(ChecksumType::Composite)) || (is_composite && kind != Some(ChecksumType::FullObject));
-    if holds { Ok(()) } else { Err(mismatch(name)) }
+    Err(mismatch(name))
 }
 
 #[cfg(test)]

@@ -155,12 +155,15 @@ pub fn failed() -> S3Error {
     s3_error!(PreconditionFailed, "the object does not meet the request's condition")
 }
 
+/// An empty range cannot be written as a Content-Range.
+pub fn content_range(range: &Range<u64>, size: u64) -> Option<String> {
+    (!range.is_empty()).then(|| format!("bytes {}-{}/{size}", range.start, range.end - 1))
+}
+
 /// The bytes to send, and the Content-Range if they are not simply all.
 pub fn select(range: Option<dto::Range>, size: u64) -> S3Result<(Range<u64>, Option<String>)> {
     match range.map(|range| range.check(size)) {
-        Some(Ok(range)) if !range.is_empty() => {
-            Ok((range.clone(), Some(format!("bytes {}-{}/{size}", range.start, range.end - 1))))
-        }
+        Some(Ok(range)) if !range.is_empty() => Ok((range.clone(), content_range(&range, size))),
         Some(Err(_)) => {
             let mut error = s3_error!(InvalidRange, "the range lies outside the object's {size} bytes");
             let lines = format!("{}:bytes */{size}\n{}:application/xml", header::CONTENT_RANGE, header::CONTENT_TYPE);

@@ -5,6 +5,7 @@ use hyper::header::{ETAG, RANGE};
 use hyper::{HeaderMap, Method, Uri};
 use s3s::dto::Range;
 
+use crate::tags::{TAGGING, Tags};
 use crate::validation::{operations, signing};
 use crate::{checksums, conditions, headers, naming};
 
@@ -30,7 +31,10 @@ pub fn request(head: &[u8]) -> bool {
         assert!(range.start < range.end && range.end <= BODY.len() as u64);
     }
     if let Ok(stored) = headers::to_store(&headers) {
-        assert!(headers::decode(&stored).all(|(name, _)| headers::to_send(&stored).contains_key(name)));
+        assert!(
+            headers::decode(&stored).all(|(name, _)| name == TAGGING || headers::to_send(&stored).contains_key(name))
+        );
+        assert_eq!(Tags::of_object(&headers).ok(), Some(headers::stored_tags(&stored)));
     }
     if let Ok(mut verifier) = checksums::Verifier::new(&checksums::of_request(&uri, &headers).unwrap_or_default()) {
         verifier.add(BODY);

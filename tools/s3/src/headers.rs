@@ -6,6 +6,7 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use s3s::{S3Result, s3_error};
 
 use crate::checksums;
+use crate::tags::{TAGGING, Tags};
 
 /// Names the object that a copy reads.
 pub const COPY_SOURCE: &str = "x-amz-copy-source";
@@ -38,11 +39,18 @@ pub fn to_store(request: &HeaderMap) -> S3Result<Vec<u8>> {
         let value = if name == header::CONTENT_ENCODING { without_aws_chunked(value)? } else { value.clone() };
         Some((name.clone(), value))
     });
-    let stored = encode(&kept.collect());
+    with_tags(kept.collect(), &Tags::of_object(request)?)
+}
+
+/// What is stored of these headers once their tags have been replaced.
+pub fn with_tags(mut headers: HeaderMap, tags: &Tags) -> S3Result<Vec<u8>> {
+    headers.remove(TAGGING);
+    headers.extend(tags.encode().map(|tags| (TAGGING, tags)));
+    let stored = encode(&headers);
     if stored.len() > MAX_HEADER_BYTES {
         return Err(s3_error!(
             MetadataTooLarge,
-            "an object's headers may take {MAX_HEADER_BYTES} bytes; store less in them"
+            "an object's headers and tags may take {MAX_HEADER_BYTES} bytes; store less in them"
         ));
     }
     Ok(stored)
@@ -52,6 +60,10 @@ pub fn to_store(request: &HeaderMap) -> S3Result<Vec<u8>> {
 pub fn with_checksums(stored: Vec<u8>, checksums: &HeaderMap) -> Vec<u8> {
     let both = [stored.clone(), encode(checksums)].concat();
     if both.len() > MAX_HEADER_BYTES { stored } else { both }
+}
+
+pub fn stored_tags(stored: &[u8]) -> Tags {
+    Tags::of_object(&decode(stored).collect()).unwrap_or_default()
 }
 
 pub fn stored_checksums(stored: &[u8]) -> HeaderMap {
@@ -70,6 +82,9 @@ pub fn to_send(stored: &[u8]) -> HeaderMap {
     let mut headers: HeaderMap = decode(stored).filter(|(name, _)| describes_content(name)).collect();
     headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/octet-stream"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    if let count @ 1.. = stored_tags(stored).len() {
+        headers.insert("x-amz-tagging-count", count.into());
+    }
     headers
 }
 

@@ -20,6 +20,7 @@ mod naming;
 mod query;
 mod server;
 mod service;
+mod tags;
 mod tls;
 mod upload_body;
 mod validation;

@@ -37,6 +37,7 @@ impl Gateway {
             *response.status_mut() = StatusCode::PARTIAL_CONTENT;
         }
         escape_carriage_returns(response.body_mut());
+        unquote_attributes_etag(response.body_mut());
         // After an answer that no "100 Continue" came before, botocore misreads the next one on the same connection.
         if awaits_continue && (is_empty || !response.status().is_success()) {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -66,6 +67,14 @@ impl Gateway {
 fn escape_carriage_returns(body: &mut Body) {
     if let Some(xml) = body.bytes().filter(|xml| xml.contains(&b'\r')) {
         *body = Vec::from_iter(xml.split(|&byte| byte == b'\r')).join(&b"&#13;"[..]).into();
+    }
+}
+
+/// S3 writes an ETag without its quotes in the answer to GetObjectAttributes alone, and `s3s` always writes them.
+fn unquote_attributes_etag(body: &mut Body) {
+    let Some(xml) = body.bytes() else { return };
+    if let Some(xml) = str::from_utf8(&xml).ok().filter(|xml| xml.ends_with("</GetObjectAttributesResponse>")) {
+        *body = xml.replace("<ETag>\"", "<ETag>").replace("\"</ETag>", "</ETag>").into();
     }
 }
 

@@ -3,7 +3,7 @@
 use alloc::borrow::ToOwned;
 use alloc::vec::Vec;
 
-use super::inode::{Attributes, FileInode, FolderId, FolderOrigin, Inode, PathBounds};
+use super::inode::{Attributes, FileInode, FolderId, FolderOrigin, Inode, PART_TABLE_ATTRIBUTE, PathBounds};
 use super::{Namespace, STEP_BUDGET};
 use crate::{
     ChunkState, DfsPath, EntryKind, Extent, Hidden, IfExists, MAX_REPLICAS, PathError, Place, Refusal, Removal, Stamp,
@@ -135,7 +135,8 @@ impl Namespace {
             Some(value) => attributes.insert(key.to_owned(), value),
             None => attributes.remove(key),
         };
-        if attributes.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_ATTRIBUTE_BYTES {
+        let counted = attributes.iter().filter(|(key, _)| *key != PART_TABLE_ATTRIBUTE);
+        if counted.map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_ATTRIBUTE_BYTES {
             return Err(Refusal::AttributesTooLarge(place.clone()));
         }
         match inode {

@@ -13,6 +13,10 @@ use crate::{DfsPath, Extent, FileDescription, Stamp, Timestamp, Usage};
 
 pub(crate) type Attributes = BTreeMap<String, Vec<u8>>;
 
+/// Lists the parts of a file that a multipart upload has made. It grows with the file, as the list of extents does, so
+/// it does not count towards the limit on attributes.
+pub(crate) const PART_TABLE_ATTRIBUTE: &str = "s3.part-table";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FolderId(pub(super) u64);
 

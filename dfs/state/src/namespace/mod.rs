@@ -31,8 +31,8 @@ pub use self::compaction::{CompactionStep, ExtentEdit, FileKey, Relocation};
 use self::copy::TreeCopy;
 pub use self::holds::HoldOwner;
 use self::holds::Holds;
-pub(crate) use self::inode::{Attributes, FileInode, FolderId, FolderOrigin, Inode};
-use self::log_history::LogHistory;
+pub(crate) use self::inode::{Attributes, FileInode, FolderId, FolderOrigin, Inode, PART_TABLE_ATTRIBUTE};
+use self::log_history::{LogHistory};
 pub(crate) use self::tree::InodeTree;
 use crate::{HoldId, Settings, Space, Timestamp, Uptime};
 

@@ -6,8 +6,8 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::types::{
-    AccessKey, EntityTag, ListPage, ListQuery, ListedKey, MultipartUpload, Object, ObjectKey, Precondition,
-    SecretAccessKey,
+    AccessKey, EntityTag, ListPage, ListQuery, ListedKey, MultipartUpload, Object, ObjectKey, ObjectParts,
+    Precondition, SecretAccessKey, UploadMetadata,
 };
 use crate::{DfsPath, FileDescription, HoldId, Timestamp};
 
@@ -39,7 +39,7 @@ pub enum ObjectChange {
         path: DfsPath,
         headers: Vec<u8>,
     },
-    /// Joins the parts, which are in ascending order, into an object with this ETag.
+    /// Joins the parts, which are in ascending order, into an object with this ETag. Only version 1 logged it.
     CompleteUpload {
         upload: MultipartUpload,
         parts: Vec<(u16, EntityTag)>,
@@ -54,6 +54,21 @@ pub enum ObjectChange {
         owner: Option<String>,
     },
     RemoveAccessKey(String),
+    /// As `CompleteUpload`, but the object also keeps a table of its parts.
+    JoinParts {
+        upload: MultipartUpload,
+        parts: Vec<(u16, EntityTag)>,
+        tag: EntityTag,
+        condition: Precondition,
+        metadata: UploadMetadata,
+    },
+    /// Replaces the headers of a file that still has this ETag and the `old` ones. Its time stays.
+    SetHeaders {
+        path: DfsPath,
+        tag: EntityTag,
+        old: Vec<u8>,
+        new: Vec<u8>,
+    },
 }
 
 /// A question that the gateway asks.
@@ -87,6 +102,14 @@ pub enum ObjectRead {
         after: Option<AccessKey>,
     },
     Secret(String),
+    /// The headers with which an upload began.
+    UploadHeaders(MultipartUpload),
+    /// An object, and its parts if it has a table of them.
+    ObjectParts {
+        key: ObjectKey,
+        after: u16,
+        limit: usize,
+    },
 }
 
 /// The answer to an [`ObjectRead`].
@@ -101,4 +124,6 @@ pub enum ObjectAnswer {
     Parts(ListPage<(u16, Object)>),
     AccessKeys(ListPage<AccessKey>),
     Secret((AccessKey, SecretAccessKey)),
+    Headers(Vec<u8>),
+    ObjectParts((Object, Option<ObjectParts>)),
 }

@@ -44,9 +44,12 @@ pub(super) fn list_objects(
     if !who.is_admin() && !who.0.grants.prefixes().any(meets) {
         return Err(who.denied_reading(&query.bucket.join(&query.prefix).unwrap_or_else(|_| query.bucket.clone())));
     }
+    let bucket = bucket_of(namespace, &query.bucket)?;
     let mut walk = KeyWalk { namespace, who, query, found: Vec::new() };
-    let from = query.prefix.as_str().max(&query.after);
-    let _ = walk.folder(bucket_of(namespace, &query.bucket)?, &query.bucket, "", from);
+    let mut from = query.prefix.as_str().max(&query.after).to_owned();
+    while let ControlFlow::Break(Some(next)) = walk.folder(bucket, &query.bucket, "", &from) {
+        from = next;
+    }
     Ok(ListPage::first(query.limit, walk.found.into_iter()))
 }
 
@@ -58,9 +61,12 @@ struct KeyWalk<'a> {
     found: Vec<ListedKey>,
 }
 
+/// A walk breaks off with the key from which it is to start again, or with nothing once the page is done.
+type WalkStep = ControlFlow<Option<String>>;
+
 impl KeyWalk<'_> {
     /// Visits the folder whose key is `base`, from the key `from` on, which is relative to it.
-    fn folder(&mut self, id: FolderId, path: &DfsPath, base: &str, from: &str) -> ControlFlow<()> {
+    fn folder(&mut self, id: FolderId, path: &DfsPath, base: &str, from: &str) -> WalkStep {
         let Self { namespace, who, query, .. } = *self;
         let prefix = query.prefix.as_str();
         let entries: Box<dyn Iterator<Item = KeyedEntry>> = if who.may_read(path) {
@@ -71,13 +77,18 @@ impl KeyWalk<'_> {
         for (name, inode) in entries {
             let key = [base, &name].concat();
             let is_wanted = key.starts_with(prefix);
-            match inode {
-                _ if !is_wanted && key.as_str() > prefix => return ControlFlow::Break(()),
-                Inode::File(file) => {
+            match (inode, query.common_prefix(&key)) {
+                _ if !is_wanted && key.as_str() > prefix => return ControlFlow::Break(None),
+                (Inode::Folder(_), Some(common)) if common == key => self.show(key, None)?,
+                (_, Some(common)) => {
+                    // Any number of this entry's neighbours may have the same common prefix.
+                    self.show(common.to_owned(), None)?;
+                    return ControlFlow::Break(first_key_past(common));
+                }
+                (Inode::File(file), None) => {
                     self.show(key, Some(Object { headers: Vec::new(), ..metadata::object_of(file) }))?
                 }
-                Inode::Folder(_) if is_wanted && query.delimited && key != prefix => self.show(key, None)?,
-                &Inode::Folder(id) => {
+                (&Inode::Folder(id), None) => {
                     let folder = namespace.tree().folder(id);
                     let is_key = folder.origin == FolderOrigin::Marked || folder.contents == Usage::default();
                     let path = path.child(name.trim_end_matches('/'));
@@ -91,16 +102,25 @@ impl KeyWalk<'_> {
         ControlFlow::Continue(())
     }
 
-    fn show(&mut self, key: String, object: Option<Object>) -> ControlFlow<()> {
-        if key > self.query.after {
+    /// A walk that starts again passes the folders above its first key once more, so only later keys count.
+    fn show(&mut self, key: String, object: Option<Object>) -> WalkStep {
+        if key > *self.found.last().map_or(&self.query.after, |(last, _)| last) {
             self.found.push((key, object));
         }
         if self.found.len() > self.query.limit.min(PAGE_LIMIT) {
-            ControlFlow::Break(())
+            ControlFlow::Break(None)
         } else {
             ControlFlow::Continue(())
         }
     }
+}
+
+/// The least text that sorts after all that start with `prefix`.
+fn first_key_past(prefix: &str) -> Option<String> {
+    let mut key = prefix.trim_end_matches(char::MAX).to_owned();
+    let next = (key.pop()?..=char::MAX).nth(1)?;
+    key.push(next);
+    Some(key)
 }
 
 fn keyed<'a>(name: &str, inode: &'a Inode) -> KeyedEntry<'a> {

@@ -8,6 +8,7 @@ mod command;
 mod listing;
 mod metadata;
 mod objects;
+mod part_table;
 mod principal;
 mod types;
 mod uploads;
@@ -58,7 +59,13 @@ impl S3State {
                 return self.uploads.begin(namespace, who, path, headers).map(ChangeOutcome::Hold);
             }
             ObjectChange::CompleteUpload { upload, parts, tag, condition } => {
-                self.uploads.complete(namespace, who, &upload, &parts, tag, condition)
+                self.uploads.complete(namespace, who, &upload, &parts, (tag, None), condition)
+            }
+            ObjectChange::JoinParts { upload, parts, tag, condition, metadata } => {
+                self.uploads.complete(namespace, who, &upload, &parts, (tag, Some(&metadata)), condition)
+            }
+            ObjectChange::SetHeaders { path, tag, old, new } => {
+                objects::set_headers(namespace, who, path, (tag, &old), &new)
             }
             ObjectChange::AbortUpload(upload) => self.uploads.abort(namespace, who, &upload),
             ObjectChange::AddAccessKey { id, secret, owner } => {
@@ -100,6 +107,12 @@ impl S3State {
             }
             ObjectRead::AccessKeys { after } => ObjectAnswer::AccessKeys(self.access_keys.list(who, after.as_ref())),
             ObjectRead::Secret(id) => ObjectAnswer::Secret(self.access_keys.get(who, id)?),
+            ObjectRead::UploadHeaders(upload) => ObjectAnswer::Headers(self.uploads.headers(namespace, who, upload)?),
+            ObjectRead::ObjectParts { key, after, limit } => {
+                let object = objects::head(namespace, who, key)?;
+                let file = namespace.find_file(&(&key.path).into()).ok();
+                ObjectAnswer::ObjectParts((object, file.and_then(|file| part_table::read(&file, *after, *limit))))
+            }
         })
     }
 }

@@ -6,7 +6,9 @@ use super::metadata;
 use super::principal::Principal;
 use super::types::{EntityTag, Object, ObjectKey, Precondition, PutOptions};
 use crate::namespace::{FolderId, FolderOrigin, Inode, InodeTree};
-use crate::{Commit, DfsPath, EntryKind, IfExists, Namespace, ObjectRefusal, Place, Refusal, Removal, Usage};
+use crate::{
+    Commit, DfsPath, EntryKind, IfExists, Namespace, ObjectRefusal, Place, Refusal, Removal, Timestamp, Usage,
+};
 
 /// Commits a write as an object, or in an upload's hold as a part.
 pub(crate) fn commit_object(namespace: &mut Namespace, commit: &Commit, terms: &PutOptions) -> Result<(), Refusal> {
@@ -16,7 +18,7 @@ pub(crate) fn commit_object(namespace: &mut Namespace, commit: &Commit, terms: &
         check_key(namespace, &ObjectKey::file(&place.path), terms.condition)?;
     }
     namespace.commit(commit)?;
-    relabel(namespace, place, terms.tag, &terms.headers)
+    relabel(namespace, place, terms.tag, &terms.headers, namespace.now())
 }
 
 pub(super) fn make_bucket(namespace: &mut Namespace, who: &Principal, path: &DfsPath) -> Result<(), Refusal> {
@@ -84,7 +86,24 @@ pub(super) fn copy_object(
     if from != to {
         namespace.copy_file(&from, &to, IfExists::ReplaceFile)?;
     }
-    relabel(namespace, &to, tag, &headers)
+    relabel(namespace, &to, tag, &headers, namespace.now())
+}
+
+pub(super) fn set_headers(
+    namespace: &mut Namespace,
+    who: &Principal,
+    path: DfsPath,
+    (tag, old): (EntityTag, &[u8]),
+    new: &[u8],
+) -> Result<(), Refusal> {
+    who.check_write(&path)?;
+    let object = head(namespace, who, &ObjectKey::file(&path))?;
+    if object.tag != tag || object.headers != old {
+        return Err(ObjectRefusal::SourceChanged(path).into());
+    }
+    let place = Place::from(path);
+    metadata::check_headers(new, &place)?;
+    relabel(namespace, &place, tag, new, object.modified)
 }
 
 pub(super) fn remove_object(
@@ -127,13 +146,19 @@ fn check_key(namespace: &Namespace, key: &ObjectKey, condition: Precondition) ->
     }
 }
 
-/// Sets a file's ETag and headers, and sets its time to now.
-fn relabel(namespace: &mut Namespace, place: &Place, tag: EntityTag, headers: &[u8]) -> Result<(), Refusal> {
+/// Sets a file's ETag, headers and time.
+fn relabel(
+    namespace: &mut Namespace,
+    place: &Place,
+    tag: EntityTag,
+    headers: &[u8],
+    modified: Timestamp,
+) -> Result<(), Refusal> {
     let mut file = namespace.find_file(place)?;
     let mut attributes = file.attributes().clone();
     attributes.extend(metadata::attributes(file.stamp, tag, headers));
     file.set_attributes(attributes);
-    file.modified = namespace.now();
+    file.modified = modified;
     namespace.rewrite(place, file);
     Ok(())
 }

@@ -6,6 +6,7 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt;
+use core::ops::Range;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,8 @@ pub const PAGE_LIMIT: usize = 1000;
 pub const MAX_PARTS: u16 = 10_000;
 /// The most that [`PutOptions::headers`] may take, which leaves space among a file's attributes for its ETag.
 pub const MAX_HEADER_BYTES: usize = 7 << 10;
+/// The most that a part's checksum may take, and so may the name of its algorithm.
+pub const MAX_CHECKSUM_BYTES: usize = 32;
 /// An upload that is not completed in this time is dropped, with its parts.
 pub const UPLOAD_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -110,15 +113,53 @@ impl MultipartUpload {
     }
 }
 
+/// What a completed upload's object gets besides its content and its ETag.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UploadMetadata {
+    /// They replace the headers with which the upload began.
+    #[serde(with = "serde_bytes")]
+    pub headers: Vec<u8>,
+    /// Names the algorithm of `part_checksums`. The master does not read it.
+    pub algorithm: String,
+    /// One checksum for each part, all of one length, end to end. Empty if the upload has none.
+    #[serde(with = "serde_bytes")]
+    pub part_checksums: Vec<u8>,
+}
+
+/// Some of the parts that an object was joined from. They are numbered from 1, whatever their numbers in the upload.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ObjectParts {
+    pub total: u16,
+    pub algorithm: String,
+    pub page: ListPage<ObjectPart>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ObjectPart {
+    pub number: u16,
+    /// Where it lies in the object.
+    pub range: Range<u64>,
+    #[serde(with = "serde_bytes")]
+    pub checksum: Vec<u8>,
+}
+
 /// Asks for the keys in a bucket that start with `prefix` and sort after `after`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListQuery {
     pub bucket: DfsPath,
     pub prefix: String,
     pub after: String,
-    /// Whether keys with a slash after the prefix are grouped into common prefixes, which end at that slash.
-    pub delimited: bool,
+    /// Unless it is empty, keys that have it after the prefix are grouped into common prefixes, which end with it.
+    pub delimiter: String,
     pub limit: usize,
+}
+
+impl ListQuery {
+    /// The common prefix that is listed in place of this key, if there is one.
+    pub fn common_prefix<'a>(&self, key: &'a str) -> Option<&'a str> {
+        let rest = key.strip_prefix(&self.prefix).filter(|_| !self.delimiter.is_empty())?;
+        Some(&key[..self.prefix.len() + rest.find(&self.delimiter)? + self.delimiter.len()])
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

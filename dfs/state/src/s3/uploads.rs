@@ -1,5 +1,6 @@
 //! Multipart uploads. Each is a hold whose files are its parts, and completing it joins their extents.
 
+use alloc::borrow::ToOwned;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
@@ -8,11 +9,13 @@ use chunkmill_state::{Digest, DigestHasher, DigestedMap, PagedMap};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::metadata;
 use super::objects::{bucket_of, check_put};
 use super::principal::Principal;
-use super::types::{EntityTag, ListPage, ListQuery, MAX_PARTS, MultipartUpload, Object, Precondition, UPLOAD_LIFETIME};
-use crate::namespace::{FileInode, Inode};
+use super::types::{
+    EntityTag, ListPage, ListQuery, MAX_PARTS, MultipartUpload, Object, Precondition, UPLOAD_LIFETIME, UploadMetadata,
+};
+use super::{metadata, part_table};
+use crate::namespace::{FileInode, Inode, PART_TABLE_ATTRIBUTE};
 use crate::{DfsPath, Extent, HoldId, LogPosition, Namespace, ObjectRefusal, Place, Refusal, Timestamp};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -66,7 +69,7 @@ impl Uploads {
         who: &Principal,
         upload: &MultipartUpload,
         parts: &[(u16, EntityTag)],
-        tag: EntityTag,
+        (tag, described): (EntityTag, Option<&UploadMetadata>),
         condition: Precondition,
     ) -> Result<(), Refusal> {
         let open = self.find(namespace, who, upload)?;
@@ -74,7 +77,7 @@ impl Uploads {
             return Err(ObjectRefusal::PartsOutOfOrder.into());
         }
         let target = Place::from(&upload.path);
-        let (mut extents, mut stamps) = (Vec::new(), Xxh3::new());
+        let (mut extents, mut stamps, mut ends) = (Vec::new(), Xxh3::new(), Vec::new());
         for &(number, tag) in parts {
             let part = namespace.find_file(&upload.part(number)).ok().filter(|part| metadata::read(part).0 == tag);
             let part = part.ok_or(ObjectRefusal::NoSuchPart(number))?;
@@ -83,10 +86,17 @@ impl Uploads {
             }
             extents.extend_from_slice(part.extents());
             stamps.update(&part.stamp.to_bytes());
+            ends.push(ends.last().unwrap_or(&0) + part.length());
         }
         check_put(namespace, who, &upload.path, condition)?;
         let stamp = stamps.digest128().into();
-        let attributes = metadata::attributes(stamp, tag, &open.headers);
+        let headers = described.map_or(&open.headers, |described| &described.headers);
+        metadata::check_headers(headers, &target)?;
+        let mut attributes = metadata::attributes(stamp, tag, headers);
+        if let Some(described) = described {
+            attributes.insert(PART_TABLE_ATTRIBUTE.to_owned(), part_table::encode(stamp, &ends, described)?);
+            namespace.trigger_compaction();
+        }
         namespace.add_file(
             &target,
             FileInode::new(namespace.now(), stamp, namespace.policy().replicas, extents, attributes),
@@ -104,6 +114,15 @@ impl Uploads {
         self.find(namespace, who, upload)?;
         namespace.drop_hold(upload.hold);
         Ok(())
+    }
+
+    pub(super) fn headers(
+        &self,
+        namespace: &Namespace,
+        who: &Principal,
+        upload: &MultipartUpload,
+    ) -> Result<Vec<u8>, Refusal> {
+        self.find(namespace, who, upload).map(|open| open.headers.clone())
     }
 
     pub(super) fn list(

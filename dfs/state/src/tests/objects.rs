@@ -7,7 +7,7 @@ use chunkmill_state::identity::Role;
 use super::{Driver, at};
 use crate::s3::{
     EntityTag, ListPage, ListQuery, MultipartUpload, Object, ObjectAnswer, ObjectChange, ObjectKey, ObjectRead,
-    Precondition, PutOptions, SecretAccessKey, UPLOAD_LIFETIME,
+    Precondition, PutOptions, SecretAccessKey, UPLOAD_LIFETIME, UploadMetadata,
 };
 use crate::{
     Change, ChangeOutcome, ChunkId, ChunkState, Commit, DfsAnswer, DfsCommand, DfsPath, Grants, IfExists, Member,
@@ -39,8 +39,8 @@ fn tag(byte: u8) -> EntityTag {
     EntityTag { digest: [byte; 16], parts: 0 }
 }
 
-fn query(prefix: &str, after: &str, delimited: bool, limit: usize) -> ListQuery {
-    ListQuery { bucket: path("/b"), prefix: prefix.into(), after: after.into(), delimited, limit }
+fn query(prefix: &str, after: &str, delimiter: &str, limit: usize) -> ListQuery {
+    ListQuery { bucket: path("/b"), prefix: prefix.into(), after: after.into(), delimiter: delimiter.into(), limit }
 }
 
 impl Driver {
@@ -85,7 +85,7 @@ impl Driver {
     }
 
     fn keys(&self) -> Vec<String> {
-        self.page(ADMIN, &query("", "", false, 1000)).unwrap().items
+        self.page(ADMIN, &query("", "", "", 1000)).unwrap().items
     }
 
     fn begin(&mut self, caller: &str, target: &str) -> MultipartUpload {
@@ -104,7 +104,8 @@ impl Driver {
 
 #[test]
 fn listings_agree_with_a_sorted_set_of_keys() {
-    let names = ["a", "a-", "a-.", "a.t", "a0", "a b", "é"];
+    let names = ["a", "a-", "a-.", "a.t", "a0", "a b", "é", "a\u{10ffff}", "\u{d7ff}a"];
+    let delimiters = ["", "/", "/", "-", ".", "a", "a/", "/a", "-.", "é", "\u{10ffff}", "\u{d7ff}"];
     for seed in 0..30 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let random_key = |rng: &mut fastrand::Rng| {
@@ -129,22 +130,29 @@ fn listings_agree_with_a_sorted_set_of_keys() {
         for _ in 0..200 {
             let [prefix, after] =
                 [(); 2].map(|()| String::from_iter(random_key(&mut rng).chars().take(rng.usize(..7))));
-            let query = query(&prefix, &after, rng.bool(), rng.usize(..12));
-            let rolled_up = |key: &String| match key.strip_prefix(&prefix)?.find('/').filter(|_| query.delimited) {
-                Some(slash) => Some(key[..=prefix.len() + slash].to_owned()),
-                None => Some(key.clone()),
+            let delimiter = rng.choice(delimiters).unwrap();
+            let query = query(&prefix, &after, delimiter, rng.usize(..12));
+            let common_prefix = |key: &str| {
+                let (head, _) = key.strip_prefix(&prefix)?.split_once(delimiter).filter(|_| !delimiter.is_empty())?;
+                Some(format!("{prefix}{head}{delimiter}"))
             };
-            let all: BTreeSet<_> = keys.iter().filter_map(rolled_up).filter(|key| *key > after).collect();
-            let expected = ListPage::first(query.limit, all.iter().cloned());
+            let page_of = |keys: Vec<&str>| {
+                let wanted = keys.into_iter().filter(|key| key.starts_with(&prefix));
+                let all = BTreeSet::from_iter(wanted.map(|key| common_prefix(key).unwrap_or(key.to_owned())));
+                ListPage::first(query.limit, all.into_iter().filter(|key| *key > after))
+            };
+            let expected = page_of(keys.iter().map(String::as_str).collect());
             assert_eq!(driver.page(ADMIN, &query).unwrap(), expected, "seed {seed}, {query:?}");
 
-            let is_shown = |key: &&String| {
-                let (is_rolled_up, path) =
-                    (query.delimited && key.ends_with('/') && **key != prefix, path(&format!("/b/{key}")));
-                grants.may_read(&path) || is_rolled_up && grants.prefixes().any(|granted| granted.starts_with(&path))
-            };
+            // She sees what she may read, and the common prefixes of the folders that lead to her grants.
+            let place = |key: &str| path(&format!("/b/{key}"));
+            let readable = keys.iter().map(String::as_str).filter(|key| grants.may_read(&place(key)));
+            let folders = keys.iter().flat_map(|key| key.match_indices('/').map(|(slash, _)| &key[..=slash]));
+            let ways = folders.filter(|key| {
+                common_prefix(key).is_some() && grants.prefixes().any(|granted| granted.starts_with(&place(key)))
+            });
             if let Ok(page) = driver.page("ada", &query) {
-                let expected = ListPage::first(query.limit, all.iter().filter(is_shown).cloned());
+                let expected = page_of(readable.chain(ways).collect());
                 assert_eq!(page, expected, "seed {seed}, {query:?}");
             }
         }
@@ -245,22 +253,76 @@ fn an_upload_joins_the_listed_parts_and_frees_the_rest() {
 }
 
 #[test]
+fn an_object_knows_its_parts_until_its_content_changes() {
+    let mut driver = Driver::with_bucket();
+    let upload = driver.begin(ADMIN, "/b/x");
+    let parts = Vec::from_iter((1..=300).map(|index| (2 * index, tag(5))));
+    parts.iter().for_each(|(number, _)| drop(driver.put_object(upload.part(*number), 5, Precondition::None)));
+    let join = |part_checksums| ObjectChange::JoinParts {
+        upload: upload.clone(),
+        parts: parts.clone(),
+        tag: tag(9),
+        condition: Precondition::None,
+        metadata: UploadMetadata { headers: vec![7], algorithm: "sum".into(), part_checksums },
+    };
+    assert!(matches!(driver.ask(ADMIN, join(vec![0; 301])), Err(Refusal::Invalid(_))));
+    let triggers = driver.state.namespace.trigger_count();
+    driver.ask(ADMIN, join((0..300).flat_map(|index| [index as u8; 32]).collect())).unwrap();
+    assert!(driver.state.namespace.trigger_count() > triggers);
+
+    let read = |driver: &Driver, text, after| {
+        look!(driver, ADMIN, ObjectRead::ObjectParts { key: key(text), after, limit: 1 }, ObjectParts).unwrap()
+    };
+    let (object, Some(found)) = read(&driver, "/b/x", 2) else { panic!("there is no table") };
+    assert_eq!((object.headers, found.total, &*found.algorithm, found.page.has_more), (vec![7], 300, "sum", true));
+    assert_eq!(found.page.items, [crate::s3::ObjectPart { number: 3, range: 10..15, checksum: vec![2; 32] }]);
+    assert_eq!([300, u16::MAX].map(|after| read(&driver, "/b/x", after).1.unwrap().page.items), [[], []]);
+
+    // The table is larger than the limit on attributes, and leaves all of that to others.
+    driver.state.namespace.set_attribute(&at("/b/x"), "note", Some(vec![0; 8000])).unwrap();
+    let name = crate::namespace::PART_TABLE_ATTRIBUTE;
+    let table = driver.state.namespace.attribute(&at("/b/x"), name).unwrap().unwrap();
+    driver.put(at("/b/other"));
+    driver.state.namespace.set_attribute(&at("/b/other"), name, Some(table.clone())).unwrap();
+    assert_eq!(read(&driver, "/b/other", 0).1, None);
+    let garbled = [&table[..21], &[0xff; 90]].concat();
+    driver.state.namespace.set_attribute(&at("/b/x"), name, Some(garbled)).unwrap();
+    assert_eq!(read(&driver, "/b/x", 1).1.unwrap().page.items[0].range, 1500..1500);
+}
+
+#[test]
+fn headers_are_replaced_only_as_they_were_read_and_the_time_stays() {
+    let mut driver = Driver::with_bucket();
+    driver.put_object(at("/b/a0"), 1, Precondition::None).unwrap();
+    let before = driver.head(ADMIN, "/b/a0").unwrap();
+    driver.context.time_ms += 5000;
+    let set =
+        |byte, old| ObjectChange::SetHeaders { path: path("/b/a0"), tag: tag(byte), old: vec![old], new: vec![8] };
+    for stale in [set(2, 1), set(1, 2)] {
+        assert_eq!(driver.ask(ADMIN, stale), Err(ObjectRefusal::SourceChanged(path("/b/a0")).into()));
+    }
+    assert!(matches!(driver.ask("ada", set(1, 1)), Err(Refusal::MayNotWrite { .. })));
+    driver.ask(ADMIN, set(1, 1)).unwrap();
+    assert_eq!(driver.head(ADMIN, "/b/a0").unwrap(), Object { headers: vec![8], ..before });
+}
+
+#[test]
 fn uploads_are_their_owners_and_expire() {
     let mut driver = Driver::with_bucket();
     let all =
         [(ADMIN, "/b/a/a/x"), ("ada", "/b/a/a/x"), (ADMIN, "/b/z")].map(|(who, target)| driver.begin(who, target));
     let chunk = driver.put_object(all[0].part(1), 1, Precondition::None).unwrap();
-    assert_eq!(driver.uploads(ADMIN, query("", "", false, 9), None), all);
-    assert_eq!(driver.uploads(ADMIN, query("a/a/x", "", false, 9), None), all[..2]);
-    assert_eq!(driver.uploads(ADMIN, query("", "a/a/x", false, 9), Some(&all[0])), all[1..]);
-    assert_eq!(driver.uploads(ADMIN, query("", "a/a/x", false, 9), None), all[2..]);
-    assert_eq!(driver.uploads("ada", query("", "", false, 9), None), all[1..2]);
+    assert_eq!(driver.uploads(ADMIN, query("", "", "", 9), None), all);
+    assert_eq!(driver.uploads(ADMIN, query("a/a/x", "", "", 9), None), all[..2]);
+    assert_eq!(driver.uploads(ADMIN, query("", "a/a/x", "", 9), Some(&all[0])), all[1..]);
+    assert_eq!(driver.uploads(ADMIN, query("", "a/a/x", "", 9), None), all[2..]);
+    assert_eq!(driver.uploads("ada", query("", "", "", 9), None), all[1..2]);
     assert!(driver.ask("ada", ObjectChange::AbortUpload(all[0].clone())).is_err());
     driver.ask("ada", ObjectChange::AbortUpload(all[1].clone())).unwrap();
 
     driver.context.time_ms += UPLOAD_LIFETIME.as_millis() as u64;
     driver.sweep();
-    assert_eq!(driver.uploads(ADMIN, query("", "", false, 9), None), []);
+    assert_eq!(driver.uploads(ADMIN, query("", "", "", 9), None), []);
     assert_eq!(driver.state.namespace.chunk_state(chunk), ChunkState::Dead);
 }
 
@@ -294,8 +356,9 @@ fn a_user_changes_and_sees_only_what_is_granted() {
         ObjectRead::Object(key("/b/secret")),
         ObjectRead::Object(key("/b/missing")),
         ObjectRead::Content(path("/b/secret")),
+        ObjectRead::ObjectParts { key: key("/b/secret"), after: 0, limit: 1 },
         ObjectRead::Bucket(path("/other")),
-        ObjectRead::Objects(query("sec", "", false, 9)),
+        ObjectRead::Objects(query("sec", "", "", 9)),
         ObjectRead::MayPut { path: path("/b/a0/y"), condition: Precondition::None },
     ] {
         assert!(driver.state.read_object("ada", &read).is_err_and(denied), "{read:?}");

@@ -24,8 +24,8 @@ fn grow(rng: &mut Rng, base: &str, depth: u8, keys: &mut BTreeSet<String>) {
 }
 
 fn expected(keys: &BTreeSet<String>, prefix: &str, after: &str, delimiter: &str) -> Vec<String> {
-    let shown = keys.iter().filter_map(|key| key.strip_prefix(prefix)).map(|rest| match rest.split_once('/') {
-        Some((name, _)) if delimiter == "/" => format!("{prefix}{name}/"),
+    let shown = keys.iter().filter_map(|key| key.strip_prefix(prefix)).map(|rest| match rest.split_once(delimiter) {
+        Some((name, _)) if !delimiter.is_empty() => format!("{prefix}{name}{delimiter}"),
         _ => format!("{prefix}{rest}"),
     });
     BTreeSet::from_iter(shown).into_iter().filter(|key| key.as_str() > after).collect()
@@ -43,7 +43,7 @@ pub fn pages_are_those_of_a_sorted_set(s3: &Signer) {
         let other = *rng.choice(&starts).unwrap();
         let shorter = &start[..rng.usize(..=start.len())];
         for (prefix, after) in [(start, ""), (shorter, start), (other, start)] {
-            let (delimiter, limit) = (rng.choice(["", "/"]).unwrap(), rng.usize(1..9));
+            let (delimiter, limit) = (rng.choice(["", "/", "/", "-", ".", "/a"]).unwrap(), rng.usize(1..9));
             let query = format!("delimiter={delimiter}&marker={after}&max-keys={limit}&prefix={prefix}");
             let page = s3.bare(&format!("GET /tree?{}", query.replace('/', "%2F"))).is(200);
             let mut shown = [page.all("Key"), page.all("CommonPrefixes><Prefix")].concat();

@@ -2,6 +2,7 @@
 
 mod checksums;
 mod listing;
+mod parts;
 mod refusals;
 mod wire;
 
@@ -11,7 +12,12 @@ use wire::{Gateway, Sending, Signer, sha256};
 const REPLACE: (&str, &str) = ("x-amz-metadata-directive", "REPLACE");
 
 fn start() -> (Cluster, Gateway, Signer) {
-    let cluster = Cluster::start("--nodes 1 --set replicas=1");
+    start_with("")
+}
+
+/// A cluster of one node with these further options, a gateway, and the bucket `b`.
+fn start_with(options: &str) -> (Cluster, Gateway, Signer) {
+    let cluster = Cluster::start(&format!("--nodes 1 --set replicas=1 {options}"));
     let gateway = Gateway::start(cluster.chunkmill([""; 0]));
     let s3 = gateway.with(&cluster.chunkmill(["s3", "key"]).json());
     s3.bare("PUT /b").is(200);
@@ -215,9 +221,18 @@ fn a_key_carries_its_owners_grants() {
         assert_eq!(ada.bare("GET /").all("Name"), ["b"]);
         assert_eq!(ada.bare("GET /b?list-type=2").all("Key"), ["ada/x", "shared/x"]);
         ada.bare("PUT /b").refused_with(409, "BucketAlreadyOwnedByYou");
-        for line in
-            ["GET /b/secret", "GET /b/missing", "GET /other", "PUT /b/shared/x", "DELETE /b/shared/x", "PUT /new"]
-        {
+        for line in [
+            "GET /b/secret?tagging=",
+            "DELETE /b/shared/x?tagging=",
+            "DELETE /b?tagging=",
+            "GET /b?tagging=",
+            "GET /b/secret",
+            "GET /b/missing",
+            "GET /other",
+            "PUT /b/shared/x",
+            "DELETE /b/shared/x",
+            "PUT /new",
+        ] {
             ada.bare(line).refused_with(403, "AccessDenied");
         }
         ada.ask("PUT /b/ada/y", &[("x-amz-copy-source", "b/secret")], b"").refused_with(403, "AccessDenied");

@@ -1,9 +1,8 @@
 //! A request that cannot be carried out as it stands gets its own code, and changes nothing.
 
-use chunkmill_tests::{Cluster, random_bytes};
+use chunkmill_tests::random_bytes;
 
-use super::start;
-use super::wire::Gateway;
+use super::{start, start_with};
 
 #[test]
 fn what_is_not_done_is_refused_with_its_code() {
@@ -22,7 +21,14 @@ fn what_is_not_done_is_refused_with_its_code() {
         ("PUT /b/x", &[("x-amz-copy-source", "bucket/y")], "n", 400, "InvalidRequest"),
         ("PUT /b/x", &[("x-amz-copy-source", "bucket/y"), range], "", 501, "NotImplemented"),
         ("PUT /bucket/y", &[("x-amz-copy-source", "b/x"), range], "", 501, "NotImplemented"),
-        ("PUT /b/x?tagging=", &[none], "<Tagging/>", 501, "NotImplemented"),
+        ("PUT /b/x?acl=", &[none], "", 501, "NotImplemented"),
+        ("PUT /b/x", &[("x-amz-tagging", "a=1&a=2")], "n", 400, "InvalidTag"),
+        ("PUT /b/d/", &[("x-amz-tagging", "a=1")], "", 501, "NotImplemented"),
+        ("PUT /b/x", &[("x-amz-copy-source", "bucket/y"), ("x-amz-tagging", "a=1")], "", 400, "InvalidRequest"),
+        ("GET /b/x?partNumber=1", &[("range", "bytes=0-1")], "", 400, "InvalidRequest"),
+        ("GET /b/x?partNumber=0", &[none], "", 400, "InvalidArgument"),
+        ("GET /b/x?attributes=", &[("x-amz-object-attributes", "Colour")], "", 400, "InvalidArgument"),
+        ("GET /b?key-marker=a&version-id-marker=7&versions=", &[none], "", 400, "InvalidArgument"),
         ("PUT /new", &[("x-amz-copy-source", "b/x")], "", 400, "InvalidRequest"),
         ("PUT /new", &[none], directory_bucket, 501, "NotImplemented"),
         ("DELETE /b/x", &[("if-none-match", "*")], "", 501, "NotImplemented"),
@@ -45,10 +51,7 @@ fn what_is_not_done_is_refused_with_its_code() {
 
 #[test]
 fn a_full_cluster_answers_507() {
-    let cluster = Cluster::start("--nodes 1 --capacity 1MiB --set replicas=1");
-    let gateway = Gateway::start(cluster.chunkmill([""; 0]));
-    let s3 = gateway.with(&cluster.chunkmill(["s3", "key"]).json());
-    s3.bare("PUT /b").is(200);
+    let (cluster, _gateway, s3) = start_with("--capacity 1MiB");
     s3.ask("PUT /b/x", &[], &random_bytes(1, 2 << 20)).refused_with(507, "InsufficientStorage");
     assert!(!cluster.exists("/b/x"));
 }

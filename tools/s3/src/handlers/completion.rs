@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use chunkmill_dfs::{Place, Refusal};
 use chunkmill_dfs_client::Objects;
 use chunkmill_dfs_state::ObjectRefusal;
-use chunkmill_dfs_state::s3::{EntityTag, MAX_PARTS, MultipartUpload, Object, ObjectChange, ObjectKey, PAGE_LIMIT};
+use chunkmill_dfs_state::s3::{
+    EntityTag, MAX_PARTS, MultipartUpload, Object, ObjectChange, ObjectKey, PAGE_LIMIT, UploadMetadata,
+};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use hyper::header::{HeaderMap, HeaderName};
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use s3s::crypto::{Checksum, Md5};
 use s3s::dto::{CompleteMultipartUploadInput, CompleteMultipartUploadOutput, CompletedPart};
 use s3s::{S3ErrorCode, S3Request, S3Result, s3_error};
 
 use super::{multipart, read};
-use crate::checksums::{self, ChecksumType};
+use crate::checksums::{self, ChecksumType, with_checksum_fields};
 use crate::conditions::{Preconditions, etag};
 use crate::context::RequestContext;
 use crate::error::ToS3Result;
@@ -41,25 +43,30 @@ pub async fn complete(
     let digests = Vec::from_iter(parts.iter().flat_map(|(_, tag)| tag.digest));
     let tag = EntityTag { digest: Md5::checksum(&digests), parts: parts.len() as u16 };
     let completing = async {
-        check_claims(context, &upload, &parts, listed, input.mpu_object_size).await?;
-        objects.change(ObjectChange::CompleteUpload { upload, parts, tag, condition }).await.to_s3()
+        let metadata = describe(context, &upload, &parts, listed, input.mpu_object_size).await?;
+        let stored = metadata.headers.clone();
+        objects.change(ObjectChange::JoinParts { upload, parts, tag, condition, metadata }).await.to_s3()?;
+        S3Result::<_>::Ok(stored)
     };
-    match completing.await {
+    let stored = match completing.await {
         // A repeat of a request whose answer was lost finds the upload gone, and its object in place.
         Err(gone) if *gone.code() == S3ErrorCode::NoSuchUpload => match objects.head(key).await.to_s3() {
-            Ok(object) if object.tag == tag => {}
+            Ok(object) if object.tag == tag => object.headers,
             Err(error) if *error.code() != S3ErrorCode::NoSuchKey => return Err(error),
             _ => return Err(gone),
         },
         result => result?,
-    }
-    Ok(CompleteMultipartUploadOutput {
+    };
+    let sums = headers::stored_checksums(&stored);
+    let output = CompleteMultipartUploadOutput {
         location: Some(request.uri.path().to_owned()),
         bucket: Some(input.bucket),
         key: Some(input.key),
         e_tag: Some(etag(tag)),
+        checksum_type: ChecksumType::of_stored(&sums).map(ChecksumType::to_xml),
         ..Default::default()
-    })
+    };
+    Ok(with_checksum_fields!(output, &sums))
 }
 
 fn numbered(part: &CompletedPart) -> S3Result<(u16, EntityTag)> {
@@ -71,34 +78,86 @@ fn numbered(part: &CompletedPart) -> S3Result<(u16, EntityTag)> {
     ))
 }
 
-/// Checks each part's checksums, and the size and the checksums of the whole object, as far as the request states them.
-async fn check_claims(
+/// Checks all that the request states, and works out the headers and the checksums that the object is to keep.
+async fn describe(
     context: &RequestContext,
     upload: &MultipartUpload,
     parts: &[(u16, EntityTag)],
     listed: Vec<CompletedPart>,
     size: Option<i64>,
-) -> S3Result<()> {
-    let kind = ChecksumType::of(&context.checksums)?;
-    let claims = Vec::from_iter(listed.into_iter().map(claimed_checksums));
-    let of_whole = Vec::from_iter(checksums::stated(&context.checksums).map(|(name, _)| name.clone()));
-    if size.is_none() && of_whole.is_empty() && claims.iter().all(Vec::is_empty) {
-        return Ok(());
-    }
-    let mut stored = stored_parts(context.objects()?, upload).await?;
-    let mut checks = Vec::new();
-    for (&(number, tag), claimed) in parts.iter().zip(claims) {
-        let part = stored.remove(&number).filter(|part| part.tag == tag);
-        let part = part.ok_or(Refusal::from(ObjectRefusal::NoSuchPart(number))).to_s3()?;
-        checks.push(check_part(context, (number, upload.part(number)), part, claimed, of_whole.clone()));
-    }
-    let parts: Vec<(u64, HeaderMap)> = stream::iter(checks).buffered(PARTS_AT_ONCE).try_collect().await?;
+) -> S3Result<UploadMetadata> {
+    let begun_with = multipart::begun_with(context, upload).await?;
+    let kind = match (ChecksumType::of(&begun_with)?, ChecksumType::of(&context.checksums)?) {
+        (Some(chosen), Some(stated)) if chosen != stated => {
+            return Err(s3_error!(BadDigest, "the upload began with the checksum type {}; state that", chosen.name()));
+        }
+        (chosen, stated) => chosen.or(stated),
+    };
+    let chosen = checksums::asked_for(&begun_with)?;
+    let needed = chosen.iter().chain(checksums::stated(&context.checksums).map(|(name, _)| name));
+    let parts = check_parts(context, upload, parts, listed, needed.cloned().collect()).await?;
     let total: u64 = parts.iter().map(|(size, _)| size).sum();
     if size.is_some_and(|size| u64::try_from(size) != Ok(total)) {
         return Err(s3_error!(InvalidRequest, "the parts hold {total} bytes, which is not the size that was stated"));
     }
-    checksums::stated(&context.checksums)
-        .try_for_each(|(name, value)| checksums::check_whole(name, value, kind, &parts))
+    let mut metadata = UploadMetadata {
+        headers: headers::to_store(&begun_with)?,
+        algorithm: String::new(),
+        part_checksums: Vec::new(),
+    };
+    if let Some((name, whole)) = whole_checksum(&context.checksums, chosen, kind, &parts)? {
+        for (_, sums) in &parts {
+            metadata.part_checksums.extend(checksums::digest_of(&name, sums)?);
+        }
+        metadata.algorithm = checksums::algorithm_name(&name).to_owned();
+        metadata.headers = headers::with_checksums(metadata.headers, &HeaderMap::from_iter([(name, whole)]));
+    }
+    Ok(metadata)
+}
+
+/// Checks the checksums that the request states of the whole object, and returns the one to keep: of the algorithm
+/// that the upload has `chosen`, or else a stated one, or else of one that every part came with.
+fn whole_checksum(
+    request: &HeaderMap,
+    chosen: Option<HeaderName>,
+    kind: Option<ChecksumType>,
+    parts: &[(u64, HeaderMap)],
+) -> S3Result<Option<(HeaderName, HeaderValue)>> {
+    let mut stated = Vec::new();
+    for (name, value) in checksums::stated(request) {
+        stated.push((name.clone(), checksums::check_whole(name, value, kind, parts)?));
+    }
+    stated.retain(|(name, _)| chosen.as_ref().is_none_or(|chosen| chosen == name));
+    if let Some(checksum) = stated.pop() {
+        return Ok(Some(checksum));
+    }
+    let is_shared = |name: &&HeaderName| parts.iter().all(|(_, sums)| sums.contains_key(*name));
+    let (name, usual) = match (&chosen, parts.first().and_then(|(_, sums)| sums.keys().find(is_shared))) {
+        (Some(name), _) => (name, ChecksumType::default_for(name)),
+        // Only a checksum of all the bytes can be checked by a client that does not know the parts.
+        (None, Some(name)) if ChecksumType::FullObject.check_fits(name).is_ok() => (name, ChecksumType::FullObject),
+        (None, Some(name)) => (name, ChecksumType::Composite),
+        (None, None) => return Ok(None),
+    };
+    Ok(Some((name.clone(), checksums::of_whole(name, kind.unwrap_or(usual), parts)?)))
+}
+
+/// Checks the checksums that are listed with each part. Returns the parts' sizes and checksums, with all that are `needed`.
+async fn check_parts(
+    context: &RequestContext,
+    upload: &MultipartUpload,
+    parts: &[(u16, EntityTag)],
+    listed: Vec<CompletedPart>,
+    needed: Vec<HeaderName>,
+) -> S3Result<Vec<(u64, HeaderMap)>> {
+    let mut stored = stored_parts(context.objects()?, upload).await?;
+    let mut checks = Vec::new();
+    for (&(number, tag), claimed) in parts.iter().zip(listed.into_iter().map(claimed_checksums)) {
+        let part = stored.remove(&number).filter(|part| part.tag == tag);
+        let part = part.ok_or(Refusal::from(ObjectRefusal::NoSuchPart(number))).to_s3()?;
+        checks.push(check_part(context, (number, upload.part(number)), part, claimed, needed.clone()));
+    }
+    stream::iter(checks).buffered(PARTS_AT_ONCE).try_collect().await
 }
 
 fn claimed_checksums(part: CompletedPart) -> Vec<(HeaderName, String)> {

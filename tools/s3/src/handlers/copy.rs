@@ -6,19 +6,20 @@ use chunkmill_dfs::{Error, Refusal};
 use chunkmill_dfs_state::ObjectRefusal;
 use chunkmill_dfs_state::s3::{EntityTag, Object, ObjectChange, ObjectKey, Precondition, PutOptions};
 use hyper::HeaderMap;
-use s3s::crypto::{Checksum, Md5};
 use s3s::dto::{
-    self, CopyObjectInput, CopyObjectOutput, CopyObjectResult, CopyPartResult, MetadataDirective, UploadPartCopyInput,
+    self, CopyObjectInput, CopyObjectOutput, CopyObjectResult, CopyPartResult, UploadPartCopyInput,
     UploadPartCopyOutput,
 };
 use s3s::{S3Request, S3Result, s3_error};
 
 use super::read::{self, READER_BYTES};
 use super::{multipart, write};
+use crate::checksums::{ChecksumType, Verifier, with_checksum_fields};
 use crate::conditions::{self, ConditionResult, OF_SOURCE, Preconditions, etag, time};
 use crate::context::RequestContext;
 use crate::error::ToS3Result;
 use crate::headers::COPY_SOURCE;
+use crate::tags::{self, TAGGING, Tags};
 use crate::{checksums, headers, naming};
 
 /// How often a copy starts again because its source has just been replaced.
@@ -47,14 +48,21 @@ fn check_source(preconditions: &Preconditions, source: &Object) -> S3Result<()> 
 pub async fn object(context: &RequestContext, request: S3Request<CopyObjectInput>) -> S3Result<CopyObjectOutput> {
     let (input, objects) = (request.input, context.objects()?);
     let (from, to) = (source(context)?, naming::key(&input.bucket, &input.key)?);
-    let headers = match input.metadata_directive.as_ref().map_or(MetadataDirective::COPY, MetadataDirective::as_str) {
-        MetadataDirective::REPLACE => Some(headers::to_store(&request.headers)?),
-        MetadataDirective::COPY if from != to || checksums::asked_for(&context.checksums)?.is_some() => None,
-        MetadataDirective::COPY => {
-            return Err(s3_error!(InvalidRequest, "a copy onto itself must REPLACE the metadata"));
-        }
-        _ => return Err(s3_error!(InvalidArgument, "x-amz-metadata-directive must be COPY or REPLACE")),
-    };
+    let replaces_metadata = replaces(&request.headers, "x-amz-metadata-directive")?;
+    let new_tags = Tags::of_object(&request.headers)?;
+    let replaces_tags = replaces(&request.headers, "x-amz-tagging-directive")?;
+    if !new_tags.is_empty() && !replaces_tags {
+        return Err(s3_error!(
+            InvalidRequest,
+            "a copy keeps its source's tags; set x-amz-tagging-directive to REPLACE"
+        ));
+    }
+    if !new_tags.is_empty() && to.is_folder {
+        return Err(tags::not_on_folders());
+    }
+    if from == to && !replaces_metadata && !replaces_tags && checksums::asked_for(&context.checksums)?.is_none() {
+        return Err(s3_error!(InvalidRequest, "a copy onto itself must REPLACE the metadata or the tags"));
+    }
     let condition = Preconditions::new(&request.headers, "")?.for_change(objects, &to).await?;
     let preconditions = Preconditions::new(&request.headers, OF_SOURCE)?;
     let mut restarts = 0..RESTARTS;
@@ -65,9 +73,12 @@ pub async fn object(context: &RequestContext, request: S3Request<CopyObjectInput
             (EntityTag::EMPTY, ObjectChange::Mark { path: to.path.clone(), condition })
         } else {
             let (from, to) = (naming::file(from.clone())?, naming::file(to.clone())?);
-            let described =
-                headers.clone().map_or_else(|| headers::to_store(&headers::decode(&source.headers).collect()), Ok)?;
-            let headers = Some(headers::with_checksums(described, &sums));
+            let mut described =
+                if replaces_metadata { request.headers.clone() } else { headers::decode(&source.headers).collect() };
+            let tags = if replaces_tags { new_tags.encode() } else { headers::stored_tags(&source.headers).encode() };
+            described.remove(TAGGING);
+            described.extend(tags.map(|tags| (TAGGING, tags)));
+            let headers = Some(headers::with_checksums(headers::to_store(&described)?, &sums));
             (source.tag, ObjectChange::Copy { from, tag: source.tag, to, condition, headers })
         };
         match objects.change(change).await {
@@ -75,19 +86,22 @@ pub async fn object(context: &RequestContext, request: S3Request<CopyObjectInput
             result => break result.map(|()| (tag, sums)).to_s3()?,
         }
     };
-    let [checksum_crc32, checksum_crc32c, checksum_crc64nvme, checksum_sha1, checksum_sha256] =
-        checksums::to_fields(&sums);
     let result = CopyObjectResult {
         e_tag: Some(etag(tag)),
         last_modified: Some(now()),
-        checksum_crc32,
-        checksum_crc32c,
-        checksum_crc64nvme,
-        checksum_sha1,
-        checksum_sha256,
+        checksum_type: ChecksumType::of_stored(&sums).map(ChecksumType::to_xml),
         ..Default::default()
     };
-    Ok(CopyObjectOutput { copy_object_result: Some(result), ..Default::default() })
+    Ok(CopyObjectOutput { copy_object_result: Some(with_checksum_fields!(result, &sums)), ..Default::default() })
+}
+
+/// Whether a directive has the copy take something from the request, and not from its source.
+fn replaces(request: &HeaderMap, directive: &str) -> S3Result<bool> {
+    match request.get(directive).map_or(&[][..], |value| value.as_bytes()) {
+        b"" | b"COPY" => Ok(false),
+        b"REPLACE" => Ok(true),
+        _ => Err(s3_error!(InvalidArgument, "{directive} must be COPY or REPLACE")),
+    }
 }
 
 /// The source, and the checksums for its copy: its own, or the one that the request asks for.
@@ -103,7 +117,8 @@ async fn with_checksums(context: &RequestContext, key: &ObjectKey) -> S3Result<(
 
 pub async fn part(context: &RequestContext, request: S3Request<UploadPartCopyInput>) -> S3Result<UploadPartCopyOutput> {
     let input = request.input;
-    let place = multipart::part_place(context, &input.bucket, &input.key, &input.upload_id, input.part_number).await?;
+    let upload = multipart::upload(&input.bucket, &input.key, &input.upload_id)?;
+    let (place, wanted) = multipart::part_target(context, upload, input.part_number).await?;
     let (source, reader) = context.objects()?.open(naming::file(source(context)?)?).await.to_s3()?;
     check_source(&Preconditions::new(&request.headers, OF_SOURCE)?, &source)?;
     let range = match input.copy_source_range.as_deref().map(dto::Range::parse) {
@@ -119,19 +134,17 @@ pub async fn part(context: &RequestContext, request: S3Request<UploadPartCopyInp
     };
     let length = range.end - range.start;
     let (mut writer, _memory) = write::begin(context, place, length, length.min(READER_BYTES)).await?;
-    let (mut reader, mut md5) = (reader.range(range), Md5::new());
+    let (mut reader, mut verifier) = (reader.range(range), Verifier::computing(wanted)?);
     while let Some(bytes) = reader.next().await.to_s3()? {
-        md5.update(&bytes);
+        verifier.add(&bytes);
         writer.write(&bytes).await.to_s3()?;
     }
-    let tag = EntityTag { digest: md5.finalize(), parts: 0 };
-    context
-        .objects()?
-        .commit(writer, PutOptions { condition: Precondition::None, tag, headers: Vec::new() })
-        .await
-        .to_s3()?;
+    let (digest, sums) = verifier.finish(&HeaderMap::new())?;
+    let tag = EntityTag { digest, parts: 0 };
+    let options = PutOptions { condition: Precondition::None, tag, headers: headers::encode(&sums) };
+    context.objects()?.commit(writer, options).await.to_s3()?;
     let result = CopyPartResult { e_tag: Some(etag(tag)), last_modified: Some(now()), ..Default::default() };
-    Ok(UploadPartCopyOutput { copy_part_result: Some(result), ..Default::default() })
+    Ok(UploadPartCopyOutput { copy_part_result: Some(with_checksum_fields!(result, &sums)), ..Default::default() })
 }
 
 fn now() -> dto::Timestamp {

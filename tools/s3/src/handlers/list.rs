@@ -1,11 +1,12 @@
-//! Both versions of ListObjects, and ListMultipartUploads. The master decides what a page holds.
+//! Both versions of ListObjects, ListObjectVersions and ListMultipartUploads. The master decides what a page holds.
 
 use chunkmill_dfs_state::s3::{ListPage, ListQuery, ListedKey, MultipartUpload, PAGE_LIMIT};
 use data_encoding::HEXLOWER;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use s3s::dto::{
-    self, CommonPrefix, EncodingType, ListMultipartUploadsInput, ListMultipartUploadsOutput, ListObjectsInput,
-    ListObjectsOutput, ListObjectsV2Input, ListObjectsV2Output, Object, ObjectStorageClass,
+    self, CommonPrefix, EncodingType, ListMultipartUploadsInput, ListMultipartUploadsOutput, ListObjectVersionsInput,
+    ListObjectVersionsOutput, ListObjectsInput, ListObjectsOutput, ListObjectsV2Input, ListObjectsV2Output, Object,
+    ObjectStorageClass, ObjectVersion, ObjectVersionStorageClass,
 };
 use s3s::{S3Result, s3_error};
 
@@ -15,6 +16,9 @@ use crate::error::ToS3Result;
 use crate::naming;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+/// The id of the one version that an object has in a bucket without versioning.
+const ONLY_VERSION: &str = "null";
 
 /// A continuation token is the last name that was shown, in digits that no client needs to escape.
 pub struct ContinuationToken;
@@ -47,6 +51,10 @@ impl KeyEncoding {
     fn of(self, key: &str) -> String {
         if self.is_encoded { utf8_percent_encode(key, ESCAPED).to_string() } else { key.to_owned() }
     }
+
+    fn delimiter(self, query: &ListQuery) -> Option<String> {
+        (!query.delimiter.is_empty()).then(|| self.of(&query.delimiter))
+    }
 }
 
 pub fn page_size(wanted: Option<i32>) -> S3Result<usize> {
@@ -57,20 +65,16 @@ pub fn page_size(wanted: Option<i32>) -> S3Result<usize> {
 fn query(
     bucket: &str,
     prefix: Option<String>,
-    delimiter: Option<&str>,
+    delimiter: Option<String>,
     after: Option<String>,
     limit: Option<i32>,
 ) -> S3Result<ListQuery> {
-    let delimited = match delimiter {
-        None | Some("") => false,
-        Some("/") => true,
-        Some(_) => return Err(s3_error!(NotImplemented, "the only delimiter is /")),
-    };
-    let (prefix, after) = (prefix.unwrap_or_default(), after.unwrap_or_default());
-    Ok(ListQuery { bucket: naming::bucket(bucket)?, prefix, after, delimited, limit: page_size(limit)? })
+    let (prefix, after, delimiter) =
+        (prefix.unwrap_or_default(), after.unwrap_or_default(), delimiter.unwrap_or_default());
+    Ok(ListQuery { bucket: naming::bucket(bucket)?, prefix, after, delimiter, limit: page_size(limit)? })
 }
 
-/// What the two versions of a listing have in common.
+/// What the listings of objects have in common.
 struct ObjectPage {
     contents: Vec<Object>,
     prefixes: Vec<CommonPrefix>,
@@ -102,13 +106,13 @@ impl ObjectPage {
 
 pub async fn version_1(context: &RequestContext, input: ListObjectsInput) -> S3Result<ListObjectsOutput> {
     let encoding = KeyEncoding::new(input.encoding_type.as_ref())?;
-    let query = query(&input.bucket, input.prefix, input.delimiter.as_deref(), input.marker, input.max_keys)?;
+    let query = query(&input.bucket, input.prefix, input.delimiter, input.marker, input.max_keys)?;
     let page = ObjectPage::new(context.objects()?.list(query.clone()).await.to_s3()?, encoding);
     Ok(ListObjectsOutput {
         name: Some(input.bucket),
         prefix: Some(encoding.of(&query.prefix)),
         marker: Some(encoding.of(&query.after)),
-        delimiter: input.delimiter.filter(|_| query.delimited),
+        delimiter: encoding.delimiter(&query),
         encoding_type: input.encoding_type,
         max_keys: Some(query.limit as i32),
         is_truncated: Some(page.next.is_some()),
@@ -123,14 +127,14 @@ pub async fn version_2(context: &RequestContext, input: ListObjectsV2Input) -> S
     let encoding = KeyEncoding::new(input.encoding_type.as_ref())?;
     let resumed = input.continuation_token.as_deref().map(ContinuationToken::decode).transpose()?;
     let after = resumed.max(input.start_after.clone());
-    let query = query(&input.bucket, input.prefix, input.delimiter.as_deref(), after, input.max_keys)?;
+    let query = query(&input.bucket, input.prefix, input.delimiter, after, input.max_keys)?;
     let page = ObjectPage::new(context.objects()?.list(query.clone()).await.to_s3()?, encoding);
     Ok(ListObjectsV2Output {
         name: Some(input.bucket),
         prefix: Some(encoding.of(&query.prefix)),
         start_after: input.start_after.map(|key| encoding.of(&key)),
         continuation_token: input.continuation_token,
-        delimiter: input.delimiter.filter(|_| query.delimited),
+        delimiter: encoding.delimiter(&query),
         encoding_type: input.encoding_type,
         max_keys: Some(query.limit as i32),
         key_count: Some((page.contents.len() + page.prefixes.len()) as i32),
@@ -142,21 +146,53 @@ pub async fn version_2(context: &RequestContext, input: ListObjectsV2Input) -> S
     })
 }
 
+pub async fn versions(context: &RequestContext, input: ListObjectVersionsInput) -> S3Result<ListObjectVersionsOutput> {
+    let encoding = KeyEncoding::new(input.encoding_type.as_ref())?;
+    let query = query(&input.bucket, input.prefix, input.delimiter, input.key_marker, input.max_keys)?;
+    let version_marker = input.version_id_marker.unwrap_or_default();
+    if !version_marker.is_empty() && (version_marker != ONLY_VERSION || query.after.is_empty()) {
+        return Err(s3_error!(InvalidArgument, "version-id-marker can only be {ONLY_VERSION}, and needs a key-marker"));
+    }
+    let page = ObjectPage::new(context.objects()?.list(query.clone()).await.to_s3()?, encoding);
+    let version = |Object { key, size, e_tag, last_modified, .. }| ObjectVersion {
+        key,
+        size,
+        e_tag,
+        last_modified,
+        version_id: Some(ONLY_VERSION.to_owned()),
+        is_latest: Some(true),
+        storage_class: Some(ObjectVersionStorageClass::from_static(ObjectVersionStorageClass::STANDARD)),
+        ..Default::default()
+    };
+    Ok(ListObjectVersionsOutput {
+        name: Some(input.bucket),
+        prefix: Some(encoding.of(&query.prefix)),
+        key_marker: Some(encoding.of(&query.after)),
+        version_id_marker: Some(version_marker),
+        delimiter: encoding.delimiter(&query),
+        encoding_type: input.encoding_type,
+        max_keys: Some(query.limit as i32),
+        is_truncated: Some(page.next.is_some()),
+        next_version_id_marker: page.next.as_ref().map(|_| ONLY_VERSION.to_owned()),
+        next_key_marker: page.next.map(|last| encoding.of(&last)),
+        versions: Some(page.contents.into_iter().map(version).collect()),
+        common_prefixes: Some(page.prefixes),
+        ..Default::default()
+    })
+}
+
 pub async fn uploads(
     context: &RequestContext,
     input: ListMultipartUploadsInput,
 ) -> S3Result<ListMultipartUploadsOutput> {
     let encoding = KeyEncoding::new(input.encoding_type.as_ref())?;
-    let query = query(&input.bucket, input.prefix, input.delimiter.as_deref(), input.key_marker, input.max_uploads)?;
+    let query = query(&input.bucket, input.prefix, input.delimiter, input.key_marker, input.max_uploads)?;
     let unknown = || s3_error!(InvalidArgument, "upload-id-marker is not the id of an upload");
     let marker = input.upload_id_marker.as_deref().filter(|id| !id.is_empty());
     let marker = marker.map(|id| MultipartUpload::with_id(query.bucket.clone(), id).ok_or_else(unknown)).transpose()?;
     let page = context.objects()?.uploads(query.clone(), marker.map(|upload| upload.hold)).await.to_s3()?;
     let key_of = |upload: &MultipartUpload| upload.path.relative_to(&query.bucket).unwrap_or("").to_owned();
-    let rolled_up = |key: &str| {
-        let slash = key.strip_prefix(&query.prefix)?.find('/').filter(|_| query.delimited)?;
-        Some(key[..=query.prefix.len() + slash].to_owned())
-    };
+    let rolled_up = |key: &str| query.common_prefix(key).map(str::to_owned);
     // A prefix that an earlier page has shown is not shown again.
     let mut last_prefix = rolled_up(&query.after);
     let (mut uploads, mut prefixes) = (Vec::new(), Vec::new());
@@ -182,7 +218,7 @@ pub async fn uploads(
         prefix: Some(encoding.of(&query.prefix)),
         key_marker: Some(encoding.of(&query.after)),
         upload_id_marker: input.upload_id_marker,
-        delimiter: input.delimiter.filter(|_| query.delimited),
+        delimiter: encoding.delimiter(&query),
         encoding_type: input.encoding_type,
         max_uploads: Some(query.limit as i32),
         is_truncated: Some(next.is_some()),

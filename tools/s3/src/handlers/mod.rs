@@ -1,19 +1,19 @@
 //! Hands each S3 operation to its handler. `validation::operations` lists the headers and parameters that each takes.
 
+mod attributes;
 mod buckets;
 mod completion;
 mod copy;
 mod list;
 mod multipart;
 mod read;
+mod tagging;
 mod write;
 
 use s3s::dto::*;
 use s3s::{S3, S3Request, S3Response, S3Result};
 
 use crate::context::RequestContext;
-use crate::error::ToS3Result;
-use crate::naming;
 
 type S3Reply<T> = S3Result<S3Response<T>>;
 
@@ -39,6 +39,14 @@ impl S3 for RequestContext {
         buckets::check(self, &request.input.bucket).await.map(plain)
     }
 
+    /// An empty answer says that versioning has never been on.
+    async fn get_bucket_versioning(
+        &self,
+        request: S3Request<GetBucketVersioningInput>,
+    ) -> S3Reply<GetBucketVersioningOutput> {
+        buckets::check(self, &request.input.bucket).await.map(plain)
+    }
+
     async fn create_bucket(&self, request: S3Request<CreateBucketInput>) -> S3Reply<CreateBucketOutput> {
         buckets::create(self, request.input).await.map(plain)
     }
@@ -55,6 +63,13 @@ impl S3 for RequestContext {
         list::version_2(self, request.input).await.map(S3Response::new)
     }
 
+    async fn list_object_versions(
+        &self,
+        request: S3Request<ListObjectVersionsInput>,
+    ) -> S3Reply<ListObjectVersionsOutput> {
+        list::versions(self, request.input).await.map(S3Response::new)
+    }
+
     async fn head_object(&self, request: S3Request<HeadObjectInput>) -> S3Reply<HeadObjectOutput> {
         read::head(self, request).await
     }
@@ -63,8 +78,43 @@ impl S3 for RequestContext {
         read::get(self, request).await
     }
 
+    async fn get_object_attributes(
+        &self,
+        request: S3Request<GetObjectAttributesInput>,
+    ) -> S3Reply<GetObjectAttributesOutput> {
+        attributes::get(self, request.input).await.map(S3Response::new)
+    }
+
     async fn get_object_tagging(&self, request: S3Request<GetObjectTaggingInput>) -> S3Reply<GetObjectTaggingOutput> {
-        self.objects()?.head(naming::key(&request.input.bucket, &request.input.key)?).await.to_s3().map(plain)
+        let tag_set = tagging::of_object(self, &request.input.bucket, &request.input.key).await?;
+        Ok(S3Response::new(GetObjectTaggingOutput { tag_set, version_id: None }))
+    }
+
+    async fn put_object_tagging(&self, request: S3Request<PutObjectTaggingInput>) -> S3Reply<PutObjectTaggingOutput> {
+        let input = request.input;
+        tagging::set_on_object(self, &input.bucket, &input.key, input.tagging.tag_set).await.map(plain)
+    }
+
+    async fn delete_object_tagging(
+        &self,
+        request: S3Request<DeleteObjectTaggingInput>,
+    ) -> S3Reply<DeleteObjectTaggingOutput> {
+        tagging::set_on_object(self, &request.input.bucket, &request.input.key, TagSet::new()).await.map(plain)
+    }
+
+    async fn get_bucket_tagging(&self, request: S3Request<GetBucketTaggingInput>) -> S3Reply<GetBucketTaggingOutput> {
+        Ok(S3Response::new(GetBucketTaggingOutput { tag_set: tagging::of_bucket(self, &request.input.bucket).await? }))
+    }
+
+    async fn put_bucket_tagging(&self, request: S3Request<PutBucketTaggingInput>) -> S3Reply<PutBucketTaggingOutput> {
+        tagging::set_on_bucket(self, &request.input.bucket, request.input.tagging.tag_set).await.map(plain)
+    }
+
+    async fn delete_bucket_tagging(
+        &self,
+        request: S3Request<DeleteBucketTaggingInput>,
+    ) -> S3Reply<DeleteBucketTaggingOutput> {
+        tagging::set_on_bucket(self, &request.input.bucket, TagSet::new()).await.map(plain)
     }
 
     async fn put_object(&self, request: S3Request<PutObjectInput>) -> S3Reply<PutObjectOutput> {

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use chunkmill_dfs::Reader;
-use chunkmill_dfs_state::s3::Object;
+use chunkmill_dfs::{Reader, Refusal};
+use chunkmill_dfs_state::ObjectRefusal;
+use chunkmill_dfs_state::s3::{Object, ObjectKey, ObjectParts};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http_body_util::StreamBody;
 use hyper::Uri;
@@ -12,7 +13,8 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use s3s::dto::{self, GetObjectInput, GetObjectOutput, HeadObjectInput, HeadObjectOutput, StreamingBlob};
 use s3s::{Body, S3Request, S3Response, S3Result, s3_error};
 
-use crate::checksums::Verifier;
+use super::multipart;
+use crate::checksums::{self, ChecksumType, Verifier};
 use crate::conditions::{self, ConditionResult, Preconditions, etag, time};
 use crate::context::RequestContext;
 use crate::error::ToS3Result;
@@ -28,12 +30,52 @@ struct ReadResponse {
     headers: HeaderMap,
 }
 
+/// Which of an object's bytes a request asks for.
+enum Selection {
+    /// All of them, if there is no range.
+    Range(Option<dto::Range>),
+    Part {
+        range: Range<u64>,
+        checksums: HeaderMap,
+        total: Option<u16>,
+    },
+}
+
+impl Selection {
+    async fn new(
+        context: &RequestContext,
+        (key, object): (ObjectKey, &Object),
+        range: Option<dto::Range>,
+        part_number: Option<i32>,
+    ) -> S3Result<Self> {
+        let Some(number) = part_number.map(multipart::part_number).transpose()? else { return Ok(Self::Range(range)) };
+        if range.is_some() {
+            return Err(s3_error!(InvalidRequest, "a request may have a range or a part number; leave one out"));
+        }
+        let (now, parts) = context.objects()?.head_with_parts(key.clone(), number - 1, 1).await.to_s3()?;
+        if now.tag != object.tag {
+            return Err(Refusal::from(ObjectRefusal::SourceChanged(key.path))).to_s3();
+        }
+        let total = parts.as_ref().map(|parts| parts.total);
+        let found = match parts {
+            Some(ObjectParts { algorithm, mut page, .. }) => {
+                page.items.pop().map(|part| (part.range, checksums::from_digest(&algorithm, &part.checksum)))
+            }
+            None => (number == 1).then(|| (0..object.size, headers::stored_checksums(&object.headers))),
+        };
+        let last = total.unwrap_or(1);
+        let (range, checksums) =
+            found.ok_or_else(|| s3_error!(InvalidPart, "there is no part {number}; the object's last is {last}"))?;
+        Ok(Self::Part { range, checksums, total })
+    }
+}
+
 impl ReadResponse {
     fn new<T>(
         context: &RequestContext,
         request: &S3Request<T>,
         object: &Object,
-        range: Option<dto::Range>,
+        selection: Selection,
     ) -> S3Result<Self> {
         let quoted_tag = format!("\"{}\"", object.tag);
         match Preconditions::new(&request.headers, "")?.evaluate(object) {
@@ -45,16 +87,25 @@ impl ReadResponse {
                 return Err(error);
             }
         }
+        let (mut headers, stored) = (headers::to_send(&object.headers), headers::stored_checksums(&object.headers));
+        let kind = ChecksumType::of_stored(&stored);
         // A download that resumes must start again if the object is no longer the same.
-        let range = range.filter(|_| request.headers.get(header::IF_RANGE).is_none_or(|tag| *tag == quoted_tag));
-        let (range, content_range) = conditions::select(range, object.size)?;
+        let is_same = request.headers.get(header::IF_RANGE).is_none_or(|tag| *tag == quoted_tag);
+        let (range, content_range, checksums) = match selection {
+            Selection::Range(range) => match conditions::select(range.filter(|_| is_same), object.size)? {
+                (range, None) => (range, None, stored),
+                (range, content_range) => (range, content_range, HeaderMap::new()),
+            },
+            Selection::Part { .. } if !is_same => (0..object.size, None, stored),
+            Selection::Part { range, checksums, total } => {
+                headers.extend(total.map(|total| (HeaderName::from_static("x-amz-mp-parts-count"), total.into())));
+                (range.clone(), conditions::content_range(&range, object.size), checksums)
+            }
+        };
         let mut lines = format!("accept-ranges:bytes\ncontent-length:{}\n", range.end - range.start);
-        let mut headers = headers::to_send(&object.headers);
-        if let Some(range) = content_range {
-            lines += &format!("content-range:{range}");
-        } else if context.checksums.get("x-amz-checksum-mode").is_some_and(|mode| mode == "ENABLED") {
-            let checksums = headers::stored_checksums(&object.headers);
-            lines += if checksums.is_empty() { "" } else { "x-amz-checksum-type:FULL_OBJECT" };
+        lines.extend(content_range.map(|range| format!("content-range:{range}\n")));
+        if !checksums.is_empty() && context.checksums.get("x-amz-checksum-mode").is_some_and(|mode| mode == "ENABLED") {
+            lines.extend(kind.map(|kind| format!("{}:{}", checksums::TYPE, kind.name())));
             headers.extend(checksums);
         }
         headers.extend(headers::decode(lines.as_bytes()));
@@ -82,9 +133,11 @@ pub async fn head(
     context: &RequestContext,
     request: S3Request<HeadObjectInput>,
 ) -> S3Result<S3Response<HeadObjectOutput>> {
-    let HeadObjectInput { bucket, key, range, .. } = &request.input;
-    let object = context.objects()?.head(naming::key(bucket, key)?).await.to_s3()?;
-    let reply = ReadResponse::new(context, &request, &object, *range)?;
+    let HeadObjectInput { bucket, key, range, part_number, .. } = &request.input;
+    let key = naming::key(bucket, key)?;
+    let object = context.objects()?.head(key.clone()).await.to_s3()?;
+    let selection = Selection::new(context, (key, &object), *range, *part_number).await?;
+    let reply = ReadResponse::new(context, &request, &object, selection)?;
     let output = HeadObjectOutput {
         e_tag: Some(etag(object.tag)),
         last_modified: Some(time(object.modified)),
@@ -100,10 +153,11 @@ pub async fn get(
     let (input, objects) = (&request.input, context.objects()?);
     let key = naming::key(&input.bucket, &input.key)?;
     let (object, reader) = match key.is_folder {
-        true => (objects.head(key).await.to_s3()?, None),
-        false => objects.open(key.path).await.map(|(object, reader)| (object, Some(reader))).to_s3()?,
+        true => (objects.head(key.clone()).await.to_s3()?, None),
+        false => objects.open(key.path.clone()).await.map(|(object, reader)| (object, Some(reader))).to_s3()?,
     };
-    let ReadResponse { range, headers } = ReadResponse::new(context, &request, &object, input.range)?;
+    let selection = Selection::new(context, (key, &object), input.range, input.part_number).await?;
+    let ReadResponse { range, headers } = ReadResponse::new(context, &request, &object, selection)?;
     let body = match reader {
         Some(reader) => Some(stream_of(context, reader, range).await?),
         None => None,

@@ -12,12 +12,12 @@ use s3s::dto::{
 use s3s::{S3Request, S3Response, S3Result, TrailingHeaders, s3_error};
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::checksums::Verifier;
+use crate::checksums::{ChecksumType, Verifier};
 use crate::conditions::{Preconditions, Tags, etag};
 use crate::context::RequestContext;
 use crate::error::ToS3Result;
 use crate::upload_body::MAX_AWS_CHUNK_BYTES;
-use crate::{headers, naming};
+use crate::{headers, naming, tags};
 
 const MAX_DELETIONS: usize = 1000;
 /// Enough at once for the master to log them in a few batches.
@@ -27,7 +27,7 @@ const DELETIONS_AT_ONCE: usize = 128;
 pub struct Incoming {
     body: Option<StreamingBlob>,
     length: u64,
-    verifier: Verifier,
+    pub verifier: Verifier,
     /// Present if the body comes in aws-chunks.
     trailer: Option<TrailingHeaders>,
 }
@@ -129,6 +129,9 @@ pub async fn put(
     let condition = Preconditions::new(&request.headers, "")?.for_change(objects, &key).await?;
     let incoming = Incoming::new(context, &request, body, input.content_length)?;
     let (tag, checksums) = if key.is_folder && incoming.length == 0 {
+        if !tags::Tags::of_object(&request.headers)?.is_empty() {
+            return Err(tags::not_on_folders());
+        }
         let (_, checksums) = incoming.read_body(context, None).await?;
         objects.change(ObjectChange::Mark { path: key.path, condition }).await.to_s3()?;
         (EntityTag::EMPTY, checksums)
@@ -137,7 +140,11 @@ pub async fn put(
         objects.check_put(path.clone(), condition).await.to_s3()?;
         incoming.receive(context, path.into()).await?.commit(context, condition, headers).await?
     };
-    Ok(S3Response::with_headers(PutObjectOutput { e_tag: Some(etag(tag)), ..Default::default() }, checksums))
+    let checksum_type = ChecksumType::of_stored(&checksums).map(ChecksumType::to_xml);
+    Ok(S3Response::with_headers(
+        PutObjectOutput { e_tag: Some(etag(tag)), checksum_type, ..Default::default() },
+        checksums,
+    ))
 }
 
 async fn remove(context: &RequestContext, bucket: &str, key: &str, preconditions: Preconditions) -> S3Result<()> {

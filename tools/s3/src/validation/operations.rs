@@ -13,7 +13,7 @@ const READ: &str = "range if-range if-match if-none-match if-modified-since if-u
 const OVERRIDES: &str = "response-cache-control response-content-disposition response-content-encoding \
     response-content-language response-content-type response-expires";
 const WRITE: &str = "if-match if-none-match";
-const METADATA: &str = "x-amz-meta-*";
+const METADATA: &str = "x-amz-meta-* x-amz-tagging";
 const SOURCE: &str = "x-amz-copy-source x-amz-copy-source-if-match x-amz-copy-source-if-none-match \
     x-amz-copy-source-if-modified-since x-amz-copy-source-if-unmodified-since";
 const LISTING: &str = "prefix delimiter encoding-type";
@@ -25,12 +25,18 @@ fn accepted(operation: &str) -> Option<(NameLists, NameLists)> {
         "ListBuckets" => (&[], &["prefix max-buckets continuation-token bucket-region"]),
         "HeadBucket" | "CreateBucket" | "DeleteBucket" => (&[], &[]),
         "GetBucketLocation" => (&[], &["location"]),
+        "GetBucketVersioning" => (&[], &["versioning"]),
         "ListObjects" => (&[], &[LISTING, "marker max-keys"]),
         "ListObjectsV2" => (&[], &[LISTING, "list-type continuation-token start-after max-keys fetch-owner"]),
-        "HeadObject" | "GetObject" => (&[READ], &[OVERRIDES]),
-        "GetObjectTagging" => (&[], &["tagging"]),
+        "ListObjectVersions" => (&[], &[LISTING, "versions key-marker version-id-marker max-keys"]),
+        "HeadObject" | "GetObject" => (&[READ], &[OVERRIDES, "partNumber"]),
+        "GetObjectAttributes" => {
+            (&["x-amz-object-attributes x-amz-max-parts x-amz-part-number-marker"], &["attributes"])
+        }
+        "GetObjectTagging" | "PutObjectTagging" | "DeleteObjectTagging" => (&[], &["tagging"]),
+        "GetBucketTagging" | "PutBucketTagging" | "DeleteBucketTagging" => (&[], &["tagging"]),
         "PutObject" => (&[WRITE, METADATA], &[]),
-        "CopyObject" => (&[WRITE, METADATA, SOURCE, "x-amz-metadata-directive"], &[]),
+        "CopyObject" => (&[WRITE, METADATA, SOURCE, "x-amz-metadata-directive x-amz-tagging-directive"], &[]),
         "DeleteObject" => (&["if-match"], &[]),
         "DeleteObjects" => (&[], &["delete"]),
         "CreateMultipartUpload" => (&[METADATA], &["uploads"]),
@@ -125,7 +131,7 @@ fn refusal(operation: &str, name: &str) -> S3Error {
             s3_error!(NotImplemented, "objects have no versions; \"dfs undelete\" brings back an earlier one")
         }
         "partNumber" | "uploadId" => {
-            s3_error!(NotImplemented, "partNumber and uploadId go together, in a PUT; read parts by ranges")
+            s3_error!(NotImplemented, "a part is sent by a PUT with both partNumber and uploadId")
         }
         _ => s3_error!(NotImplemented, "{operation} does not do what {name:?} asks for; leave it out"),
     }
@@ -145,7 +151,7 @@ mod tests {
     fn what_would_be_ignored_is_refused() {
         for (operation, query, header) in [
             ("PutObject", "", "x-amz-acl:public-read"),
-            ("PutObject", "", "x-amz-tagging:COPY"),
+            ("UploadPart", "", "x-amz-tagging:a=b"),
             ("PutObject", "", "x-amz-something-new:1"),
             ("PutObject", "", "range:bytes=0-1"),
             ("PutObject", "", "if-unmodified-since:Thu, 01 Jan 1970 00:00:00 GMT"),
@@ -160,7 +166,7 @@ mod tests {
             ("CopyObject", "", "x-amz-copy-source-range:bytes=0-1"),
             ("CreateMultipartUpload", "uploads", "if-none-match:*"),
             ("CompleteMultipartUpload", "uploadId=1", "x-amz-meta-a:1"),
-            ("GetObject", "partNumber=1", ""),
+            ("DeleteObject", "partNumber=1", ""),
             ("GetObject", "", "x-amz-expected-bucket-owner:1"),
             ("ListObjects", "list-type=3", ""),
             ("ListObjects", "metadataConfiguration", ""),

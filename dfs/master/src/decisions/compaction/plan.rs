@@ -27,6 +27,9 @@ const SOURCES_PER_CHUNK: usize = 1 << 16;
 /// leave ample space for the new table, whose length only the copying node learns.
 const DATA_BYTES: u32 = MAX_CHUNK_BYTES / 2;
 const INHERITED_BYTES: u64 = MAX_CHUNK_BYTES as u64 / 8;
+/// The limit on the data of a chunk that is made of an upload's parts. They inherit no origin table, so the new one
+/// has only an entry for each, of six numbers of up to ten bytes.
+const JOINED_BYTES: u32 = MAX_CHUNK_BYTES - 64 * STEP_BUDGET as u32;
 
 /// The new chunks that one round of compaction is to write.
 #[derive(Default)]
@@ -104,14 +107,27 @@ pub fn plan_compaction(dfs: &DfsState, max_bytes: u32, can_move: impl Fn(ChunkId
         can_move
     };
     let table_length = |chunk| dfs.namespace().chunks().table_length(chunk);
-    let (max_bytes, longest_run) = (max_bytes.min(DATA_BYTES), dfs.settings().chunk_size);
+    let longest_run = dfs.settings().chunk_size;
     let sparse = chunks_to_empty(dfs.namespace(), &mut can_move);
 
     let (mut merged, mut moved, mut load) = (ExtentGroups::new(), ExtentGroups::new(), PlanSize::default());
-    for file @ (.., extents) in dfs.namespace().movable_files() {
-        let mut runs = mergeable(extents, longest_run, table_length, &mut can_move);
+    let (mut joined, mut lacks_space) = (ExtentGroups::new(), false);
+    for file @ (key, _, extents) in dfs.namespace().movable_files() {
+        let mut runs = joinable(extents, longest_run);
+        let groups = if !runs.is_empty() && dfs.namespace().is_multipart(key) {
+            // A run waits whole, since a shorter one would leave a short chunk for good.
+            runs.retain(|run| {
+                let fits = Extent::length_of(&extents[run.clone()]) <= u64::from(max_bytes);
+                lacks_space |= !fits;
+                fits && extents[run.clone()].iter().all(|extent| can_move(extent.chunk))
+            });
+            &mut joined
+        } else {
+            runs = mergeable(extents, longest_run, table_length, &mut can_move);
+            &mut merged
+        };
         runs.retain(|run| load.admit(Extent::length_of(&extents[run.clone()]), run.len()));
-        runs.iter().for_each(|run| enter(&mut merged, &extents[run.clone()], file));
+        runs.iter().for_each(|run| enter(groups, &extents[run.clone()], file));
         for (index, extent) in extents.iter().enumerate().filter(|(_, extent)| sparse.contains(&extent.chunk)) {
             if dfs.namespace().chunks().is_part(extent) && !runs.iter().any(|run| run.contains(&index)) {
                 enter(&mut moved, &[*extent], file);
@@ -119,8 +135,11 @@ pub fn plan_compaction(dfs: &DfsState, max_bytes: u32, can_move: impl Fn(ChunkId
         }
     }
     // Merged extents get chunks of their own: they will be merged again, which would leave holes among other files.
-    plan.rewrites =
-        [merged, moved].into_iter().flat_map(|groups| fill_chunks(groups, max_bytes, table_length)).collect();
+    // A run of parts shares its chunk with nothing, so that removing the object frees it.
+    let shared_bytes = max_bytes.min(DATA_BYTES);
+    let kinds = [(merged, shared_bytes), (moved, shared_bytes), (joined, 0)];
+    plan.rewrites = kinds.into_iter().flat_map(|(groups, limit)| fill_chunks(groups, limit, table_length)).collect();
+    plan.is_blocked |= lacks_space;
     plan
 }
 
@@ -212,6 +231,25 @@ fn mergeable(
     runs
 }
 
+/// The runs of a multipart object's extents that are each to fill a chunk. Only extents of at most half a chunk that
+/// have never been compacted take part, so no byte is copied twice for this.
+fn joinable(extents: &[Extent], chunk_size: u32) -> Vec<Range<usize>> {
+    let (mut runs, mut start, limit) = (Vec::new(), 0, chunk_size.min(JOINED_BYTES));
+    while start + 1 < extents.len() {
+        let mut bytes = 0;
+        let fits = |extent: &&Extent| {
+            bytes += u64::from(extent.length);
+            !extent.chunk.is_compacted() && extent.length <= limit / 2 && bytes <= u64::from(limit)
+        };
+        let end = start + extents[start..].iter().take(STEP_BUDGET).take_while(fits).count();
+        if end - start > 1 {
+            runs.push(start..end);
+        }
+        start = end.max(start + 1);
+    }
+    runs
+}
+
 /// Packs the groups into new chunks. A chunk gets as many replicas as any of its files asks for, so only groups that
 /// ask for the same number share a chunk.
 fn fill_chunks(groups: ExtentGroups, max_bytes: u32, table_length: impl Fn(ChunkId) -> u32) -> Vec<Rewrite> {
@@ -290,6 +328,19 @@ mod tests {
         assert_eq!(runs(&[200 * K, 9, 9, 9, 9], 0), [(1, 5)]);
         assert_eq!(runs(&[200 * K, 100 * K, 60 * K, 40 * K], 0), [(0, 4)]);
         assert_eq!(runs(&[250 * K; 9], 0), [(0, 4), (4, 8)]);
+    }
+
+    #[test]
+    fn parts_fill_a_chunk_as_far_as_its_origin_table_allows() {
+        let joined = |mebibytes: &[u32]| {
+            let extents =
+                Vec::from_iter(mebibytes.iter().map(|size| Extent::new(ChunkId::from_u128(1), 0, size << 20, 0)));
+            Vec::from_iter(joinable(&extents, MAX_CHUNK_BYTES).into_iter().map(|run| (run.start, run.end)))
+        };
+        assert_eq!(joined(&[10; 14]), [(0, 6), (6, 12), (12, 14)]);
+        assert_eq!(joined(&[16; 7]), [(0, 3), (3, 6)]);
+        assert_eq!(joined(&[64, 36, 64, 6, 50, 3]), []);
+        assert_eq!(joined(&[5, 5, 64, 5, 1]), [(0, 2), (3, 5)]);
     }
 
     #[test]

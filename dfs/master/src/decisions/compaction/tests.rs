@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use chunkmill_common::codec;
 use chunkmill_dfs_protocol::origin_table::OriginTable;
+use chunkmill_dfs_state::s3::{EntityTag, MultipartUpload, ObjectChange, Precondition, PutOptions, UploadMetadata};
 use chunkmill_dfs_state::{
     Change, ChangeOutcome, ChunkId, ChunkState, Commit, CompactionStep, DfsAnswer, DfsCommand, DfsPath, DfsState,
     Extent, FileDescription, Hidden, HoldId, IfExists, NodeAddress, PackCommit, PackedFile, Place, Refusal, Removal,
     Settings, Uptime, WriteTarget, WrittenChunk,
 };
+use chunkmill_state::identity::{Identity, Role};
 use chunkmill_state::{Context, Machine};
 use fastrand::Rng;
 
@@ -336,6 +338,40 @@ fn a_new_chunk_asks_for_all_its_copies_from_the_first_entry_on() {
     world.take(steps[0].clone());
     let new = *world.disk.keys().last().unwrap();
     assert_eq!(world.shape(new), (48, 3));
+}
+
+#[test]
+fn an_uploads_parts_are_copied_once_into_full_chunks_that_its_copies_share() {
+    let (mut world, condition, tag) = (World::new(0), Precondition::None, EntityTag::EMPTY);
+    world.apply(DfsCommand::RegisterMember(Identity { name: "user".into(), role: Role::Admin })).unwrap();
+    let bytes = Vec::from_iter(0..150);
+    bytes.chunks(20).for_each(|record| drop(world.append("/b/appended", record)));
+    let path = at("/b/x").path;
+    let begun = world.change(Change::Object(ObjectChange::BeginUpload { path: path.clone(), headers: Vec::new() }));
+    let Ok(ChangeOutcome::Hold(hold)) = begun else { panic!("the upload has not begun") };
+    let (upload, mut parts) = (MultipartUpload { path, hold }, Vec::new());
+    for (number, part) in (1..).zip(bytes.chunks(20)) {
+        let mut commit = world.write("/unused", IfExists::ReplaceFile, part).unwrap();
+        commit.target.place = upload.part(number);
+        world.apply(DfsCommand::CommitObject(commit, PutOptions { condition, tag, headers: Vec::new() })).unwrap();
+        parts.push((number, tag));
+    }
+    let metadata = UploadMetadata { headers: Vec::new(), algorithm: String::new(), part_checksums: Vec::new() };
+    world.change(Change::Object(ObjectChange::JoinParts { upload, parts, tag, condition, metadata })).unwrap();
+    world.change(Change::Copy { from: at("/b/x"), to: at("/b/y"), if_exists: IfExists::Refuse }).unwrap();
+
+    let lengths = |plan: &super::CompactionPlan| Vec::from_iter(plan.rewrites.iter().map(|rewrite| rewrite.length));
+    let second = world.files(&at("/b/x"))[0].extents[1].chunk;
+    let unreadable = plan_compaction(&world.dfs, CHUNK_BYTES as u32, |chunk| chunk != second);
+    assert_eq!((lengths(&unreadable), unreadable.is_blocked), (vec![60, 30], true));
+    let nearly_full = plan_compaction(&world.dfs, 40, |_| true);
+    assert_eq!((lengths(&nearly_full), nearly_full.is_blocked), (vec![30], true));
+
+    let written = world.disk.len();
+    world.compact_fully();
+    assert_eq!((world.disk.len() - written, world.stored_bytes()), (3, 2 * bytes.len()));
+    assert!(world.contents("/b").values().all(|content| *content == bytes));
+    assert_eq!(Vec::from_iter(world.files(&at("/b")).iter().map(|file| file.extents.len())), [8, 3, 3]);
 }
 
 #[test]

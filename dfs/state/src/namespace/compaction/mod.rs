@@ -1,4 +1,4 @@
-//! Compaction: runs of tiny extents are merged, and live bytes are moved out of mostly dead chunks.
+//! Compaction: runs of tiny extents or of an upload's parts are merged, and live bytes are moved out of mostly dead chunks.
 //!
 //! The leader plans on a snapshot and has a node copy the bytes into a new chunk. Log entries then point the files at
 //! it, each only if it still has the extents that were copied. Nothing is deleted here: an old chunk dies, like any
@@ -19,7 +19,7 @@ pub(super) use self::forwarding::Forwarding;
 use self::search::RestoreSearchState;
 use super::Namespace;
 use super::holds::HoldKind;
-use super::inode::{FolderId, Inode};
+use super::inode::{FolderId, Inode, PART_TABLE_ATTRIBUTE};
 use crate::{ChangeOutcome, ChunkEvent, ChunkId, ChunkState, Extent, Refusal, Uptime, WRITE_LEASE, WriteId};
 
 /// The log entries of compaction.
@@ -101,6 +101,15 @@ impl Namespace {
     /// Changes whenever a new plan may find more to do than the last.
     pub fn trigger_count(&self) -> u64 {
         self.compaction.trigger_count
+    }
+
+    pub(crate) fn trigger_compaction(&mut self) {
+        self.compaction.trigger();
+    }
+
+    /// Whether the file was joined from the parts of an upload, each of which had chunks of its own.
+    pub fn is_multipart(&self, (folder, name): &FileKey) -> bool {
+        matches!(self.tree.get(*folder, name), Some(Inode::File(file)) if file.attributes().contains_key(PART_TABLE_ATTRIBUTE))
     }
 
     /// The files that may be compacted, with their numbers of replicas and their extents. Files of running jobs are
