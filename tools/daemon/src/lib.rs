@@ -25,6 +25,7 @@ pub use self::config::DaemonConfig;
 use self::daemon::Daemon;
 pub use self::daemon::DaemonError;
 pub use self::log::start_log;
+pub use self::memory::keep_freed_buffers;
 pub use self::node_config::{NodeConfig, Size};
 use self::process::Lifetime;
 

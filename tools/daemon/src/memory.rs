@@ -16,6 +16,17 @@ pub(super) fn merge_freed_blocks_at_once() {
     };
 }
 
+/// An S3 upload frees all its buffers at the end of each part. glibc would hand them to the kernel, and the next part
+/// would fault every page in again. This lets each thread's heap keep 32 MiB.
+pub fn keep_freed_buffers() {
+    // SAFETY: these change settings of the allocator, under the allocator's own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 32 << 20)
+    };
+}
+
 /// glibc keeps freed memory for reuse, so a node would stay as large as its busiest moment made it.
 /// Not for a master, whose heap is large enough for this to hold requests up.
 pub(super) async fn give_back_when_idle() {

@@ -39,6 +39,7 @@ pub async fn run(options: ServeArgs, cluster: ClusterChoice) -> anyhow::Result<(
         return Err(Stop::Usage(format!("on {address} files would cross the network unencrypted; {remedy}")).into());
     }
     chunkmill_daemon::start_log(None)?;
+    chunkmill_daemon::keep_freed_buffers();
     // Unlike other commands, this one has work for every core: hashing, and two layers of encryption.
     tokio::task::spawn_blocking(move || tokio::runtime::Runtime::new()?.block_on(serve(address, tls, cluster))).await?
 }
