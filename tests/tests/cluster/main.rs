@@ -9,6 +9,7 @@ mod demo;
 mod examples;
 mod files;
 mod fixture;
+mod folder_sync;
 mod grants;
 mod hadoop;
 mod healing;

@@ -1,4 +1,4 @@
-//! Where `get` and `getmerge` write: what is there already, and the hidden folder in which files wait until all are whole.
+//! Where downloads go: what is there already, and the hidden folder in which files wait until they are whole.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -96,7 +96,7 @@ impl StagingFolder {
     }
 
     /// Moves each name to its target, durably. A file takes the mode of one that it replaces.
-    pub fn publish<'a>(self, moves: impl IntoIterator<Item = (&'a Path, &'a Path)>) -> anyhow::Result<()> {
+    pub fn publish<'a>(&self, moves: impl IntoIterator<Item = (&'a Path, &'a Path)>) -> anyhow::Result<()> {
         self.folders.iter().try_for_each(|folder| sync_folder(folder))?;
         let mut changed = BTreeSet::new();
         for (name, target) in moves {
@@ -116,11 +116,26 @@ impl StagingFolder {
     }
 }
 
+pub fn is_staging(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(STAGING_PREFIX.as_bytes()))
+        && path.symlink_metadata().is_ok_and(|found| found.is_dir())
+}
+
+/// Makes folders that are missing, with their parents, durably.
+pub fn make_folders<'a>(folders: impl IntoIterator<Item = &'a Path>) -> anyhow::Result<()> {
+    let mut changed = BTreeSet::new();
+    for folder in folders {
+        changed.extend(folder.ancestors().take_while(|above| !above.is_dir()).map(parent_of));
+        let made = fs::create_dir_all(parent_of(folder)).and_then(|()| fs::create_dir(folder).map_err(explain_clash));
+        made.with_context(|| cannot_write(folder))?;
+    }
+    changed.into_iter().try_for_each(sync_folder)
+}
+
 /// Frees the space of the commands that were killed in this folder. What cannot be removed stays.
 fn remove_abandoned(folder: &Path, machine: &[u8]) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let stages = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(STAGING_PREFIX.as_bytes()));
-    for staging in stages.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()) {
+    for staging in entries.map(|entry| entry.path()).filter(|path| is_staging(path)) {
         let owner = staging.join(OWNER_FILE);
         let is_ours = owner.is_file() && fs::read(owner).is_ok_and(|owner| owner == machine);
         if is_ours && File::open(&staging).is_ok_and(|opened| opened.try_lock().is_ok()) {
@@ -134,7 +149,7 @@ pub fn make_file(path: &Path) -> io::Result<File> {
     File::create_new(path).map_err(explain_clash)
 }
 
-/// A staging folder starts empty, so a name can be taken only by another spelling of itself.
+/// A name that was free a moment ago, or is in a staging folder, can be taken only by another spelling of itself.
 fn explain_clash(error: io::Error) -> io::Error {
     match error.kind() {
         ErrorKind::AlreadyExists => io::Error::other(

@@ -2,6 +2,7 @@
 
 mod batch;
 mod commands;
+mod download;
 mod file_version;
 mod local_target;
 mod local_tree;

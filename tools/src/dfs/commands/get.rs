@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use chunkmill_dfs::{Client, Entry, EntryKind, Hidden};
-use chunkmill_dfs_client::ReadExt;
 
 use super::show;
 use crate::cli::{Interrupts, Progress};
+use crate::dfs::download::{Download, MAX_SYNCED_SINGLY, fetch};
 use crate::dfs::file_version::FileVersion;
 use crate::dfs::local_target::{StagingFolder, cannot_write, check_parent, is_stream, kind_at, make_file};
 use crate::dfs::merge_plan::{self, CopyItem};
@@ -18,8 +18,6 @@ use crate::dfs::transfer::{self, StreamedBytes};
 use crate::dfs::{batch, naming, remote};
 
 const IF_INTERRUPTED: &str = "nothing was written";
-/// For more files than this, one sync of their whole file system costs less than one for each.
-const MAX_SYNCED_SINGLY: usize = 256;
 
 /// Copy files or folders out of the DFS
 ///
@@ -75,7 +73,12 @@ impl GetArgs {
         }
         let progress = Progress::bytes(Some(total_size(&versions)));
         let syncs_once = files.len() > MAX_SYNCED_SINGLY;
-        let batches = batch::group(files.into_iter().zip(&versions), |(_, version)| (version.file.length, 0));
+        let downloads = files.into_iter().zip(&versions).map(|(item, version)| Download {
+            version: &version.file,
+            staged: &item.source.staged,
+            target: &item.target,
+        });
+        let batches = batch::group(downloads, |file| (file.version.length, 0));
         let fetch_all = async {
             transfer::for_each(batches, async |files| fetch(client, &files, &staging, !syncs_once, &progress).await)
                 .await?;
@@ -148,32 +151,6 @@ impl GetMergeArgs {
 
 fn total_size(versions: &[FileVersion]) -> u64 {
     versions.iter().map(|version| version.file.length).sum()
-}
-
-/// Reads a batch as one stream, and cuts it into its files.
-async fn fetch(
-    client: &Client,
-    files: &[(&CopyItem<Staged>, &FileVersion<'_>)],
-    staging: &StagingFolder,
-    syncs: bool,
-    progress: &Progress,
-) -> anyhow::Result<()> {
-    let reader = client.read_files(files.iter().map(|(_, version)| &version.file));
-    progress.set_message(files[0].1.file.path.to_string());
-    let plan = |(item, version): &(&CopyItem<Staged>, &FileVersion)| {
-        (staging.path_of(&item.source.staged), item.target.clone(), version.file.length)
-    };
-    let files: Vec<_> = files.iter().map(plan).collect();
-    let write_all = move |mut pieces: StreamedBytes| {
-        files.into_iter().try_for_each(|(staged, target, length)| {
-            let written = make_file(&staged).and_then(|file| {
-                pieces.write_some_to(length, &file)?;
-                if syncs { file.sync_all() } else { Ok(()) }
-            });
-            written.with_context(|| cannot_write(&target))
-        })
-    };
-    transfer::pump(reader, |bytes| progress.inc(bytes), write_all).await?
 }
 
 /// Writes the files one after another into a stream.
