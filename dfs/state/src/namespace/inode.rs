@@ -169,6 +169,11 @@ impl FileInode {
         }
     }
 
+    /// The table of its parts, after the stamp with which it starts, unless the content has changed since.
+    pub fn part_table(&self) -> Option<&[u8]> {
+        self.attributes().get(PART_TABLE_ATTRIBUTE)?.strip_prefix(&self.stamp.to_bytes())
+    }
+
     pub fn describe(&self, path: DfsPath) -> FileDescription {
         FileDescription {
             path,

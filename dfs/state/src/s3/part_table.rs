@@ -8,7 +8,7 @@ use alloc::borrow::ToOwned;
 use alloc::vec::Vec;
 
 use super::types::{ListPage, MAX_CHECKSUM_BYTES, ObjectPart, ObjectParts, UploadMetadata};
-use crate::namespace::{FileInode, PART_TABLE_ATTRIBUTE};
+use crate::namespace::FileInode;
 use crate::{Refusal, Stamp};
 
 /// `ends` has the offset at which each part ends.
@@ -30,8 +30,7 @@ pub(super) fn encode(stamp: Stamp, ends: &[u64], metadata: &UploadMetadata) -> R
 /// The parts that follow the first `after`, unless the file has no table for its present content. Whoever may write
 /// a file may set its attributes, so the table is not trusted.
 pub(super) fn read(file: &FileInode, after: u16, limit: usize) -> Option<ObjectParts> {
-    let table = file.attributes().get(PART_TABLE_ATTRIBUTE)?.strip_prefix(&file.stamp.to_bytes())?;
-    let (&[width, name_length], rest) = table.split_first_chunk()?;
+    let (&[width, name_length], rest) = file.part_table()?.split_first_chunk()?;
     let (algorithm, rows) = rest.split_at_checked(name_length.into())?;
     let rows = rows.chunks_exact(size_of::<u64>() + usize::from(width));
     let total = u16::try_from(rows.len()).ok()?;

@@ -19,7 +19,8 @@ const FEWEST_MERGED: usize = 4;
 /// Rewriting this much costs no more than rewriting a byte.
 const CHEAP_BYTES: u64 = 64 << 10;
 /// A plan takes no more merges, or no more moves, past these sizes, so that neither kind waits long for the other.
-const PLAN_BYTES: u64 = 1 << 30;
+/// Unit tests have tiny chunks.
+const PLAN_BYTES: u64 = if cfg!(test) { 4 << 10 } else { 1 << 30 };
 const PLAN_EXTENTS: usize = 1 << 18;
 /// Keeps the command for one chunk small, and quick to execute.
 const SOURCES_PER_CHUNK: usize = 1 << 16;
@@ -126,7 +127,11 @@ pub fn plan_compaction(dfs: &DfsState, max_bytes: u32, can_move: impl Fn(ChunkId
             runs = mergeable(extents, longest_run, table_length, &mut can_move);
             &mut merged
         };
-        runs.retain(|run| load.admit(Extent::length_of(&extents[run.clone()]), run.len()));
+        // A copy's run costs nothing more, and in a later plan it would get a chunk of its own.
+        runs.retain(|run| {
+            let run = &extents[run.clone()];
+            groups.contains_key(run) || load.admit(Extent::length_of(run), run.len())
+        });
         runs.iter().for_each(|run| enter(groups, &extents[run.clone()], file));
         for (index, extent) in extents.iter().enumerate().filter(|(_, extent)| sparse.contains(&extent.chunk)) {
             if dfs.namespace().chunks().is_part(extent) && !runs.iter().any(|run| run.contains(&index)) {

@@ -91,6 +91,23 @@ impl World {
         self.apply(DfsCommand::Commit(commit))
     }
 
+    /// Makes a multipart object. Its bucket must exist.
+    fn upload<'a>(&mut self, path: &str, contents: impl Iterator<Item = &'a [u8]>) {
+        let (path, condition, tag) = (at(path).path, Precondition::None, EntityTag::EMPTY);
+        self.apply(DfsCommand::RegisterMember(Identity { name: "user".into(), role: Role::Admin })).unwrap();
+        let begun = self.change(Change::Object(ObjectChange::BeginUpload { path: path.clone(), headers: Vec::new() }));
+        let Ok(ChangeOutcome::Hold(hold)) = begun else { panic!("the upload has not begun") };
+        let (upload, mut parts) = (MultipartUpload { path, hold }, Vec::new());
+        for (number, part) in (1..).zip(contents) {
+            let mut commit = self.write("/unused", IfExists::ReplaceFile, part).unwrap();
+            commit.target.place = upload.part(number);
+            self.apply(DfsCommand::CommitObject(commit, PutOptions { condition, tag, headers: Vec::new() })).unwrap();
+            parts.push((number, tag));
+        }
+        let metadata = UploadMetadata { headers: Vec::new(), algorithm: String::new(), part_checksums: Vec::new() };
+        self.change(Change::Object(ObjectChange::JoinParts { upload, parts, tag, condition, metadata })).unwrap();
+    }
+
     fn pack_of(&mut self, files: &[(String, Vec<u8>)]) -> PackCommit {
         let bytes: Vec<u8> = files.iter().flat_map(|(_, bytes)| bytes).copied().collect();
         let commit = self.write("/unused", IfExists::ReplaceFile, &bytes).unwrap();
@@ -342,22 +359,9 @@ fn a_new_chunk_asks_for_all_its_copies_from_the_first_entry_on() {
 
 #[test]
 fn an_uploads_parts_are_copied_once_into_full_chunks_that_its_copies_share() {
-    let (mut world, condition, tag) = (World::new(0), Precondition::None, EntityTag::EMPTY);
-    world.apply(DfsCommand::RegisterMember(Identity { name: "user".into(), role: Role::Admin })).unwrap();
-    let bytes = Vec::from_iter(0..150);
+    let (mut world, bytes) = (World::new(0), Vec::from_iter(0..150));
     bytes.chunks(20).for_each(|record| drop(world.append("/b/appended", record)));
-    let path = at("/b/x").path;
-    let begun = world.change(Change::Object(ObjectChange::BeginUpload { path: path.clone(), headers: Vec::new() }));
-    let Ok(ChangeOutcome::Hold(hold)) = begun else { panic!("the upload has not begun") };
-    let (upload, mut parts) = (MultipartUpload { path, hold }, Vec::new());
-    for (number, part) in (1..).zip(bytes.chunks(20)) {
-        let mut commit = world.write("/unused", IfExists::ReplaceFile, part).unwrap();
-        commit.target.place = upload.part(number);
-        world.apply(DfsCommand::CommitObject(commit, PutOptions { condition, tag, headers: Vec::new() })).unwrap();
-        parts.push((number, tag));
-    }
-    let metadata = UploadMetadata { headers: Vec::new(), algorithm: String::new(), part_checksums: Vec::new() };
-    world.change(Change::Object(ObjectChange::JoinParts { upload, parts, tag, condition, metadata })).unwrap();
+    world.upload("/b/x", bytes.chunks(20));
     world.change(Change::Copy { from: at("/b/x"), to: at("/b/y"), if_exists: IfExists::Refuse }).unwrap();
 
     let lengths = |plan: &super::CompactionPlan| Vec::from_iter(plan.rewrites.iter().map(|rewrite| rewrite.length));
@@ -372,6 +376,35 @@ fn an_uploads_parts_are_copied_once_into_full_chunks_that_its_copies_share() {
     assert_eq!((world.disk.len() - written, world.stored_bytes()), (3, 2 * bytes.len()));
     assert!(world.contents("/b").values().all(|content| *content == bytes));
     assert_eq!(Vec::from_iter(world.files(&at("/b")).iter().map(|file| file.extents.len())), [8, 3, 3]);
+}
+
+#[test]
+fn copies_of_an_upload_that_takes_several_plans_still_share_their_chunks() {
+    let (mut world, bytes) = (World::new(0), vec![7; 5 << 10]);
+    world.append("/b/empty", &[]).unwrap();
+    world.upload("/b/x", bytes.chunks(CHUNK_BYTES / 2));
+    world.change(Change::Copy { from: at("/b/x"), to: at("/b/y"), if_exists: IfExists::Refuse }).unwrap();
+    assert!(world.plan().len() < bytes.len() / CHUNK_BYTES);
+    world.compact_fully();
+    let [object, copy] = ["/b/x", "/b/y"].map(|path| world.files(&at(path)).remove(0).extents);
+    assert_eq!((object.len(), world.stored_bytes()), (bytes.len() / CHUNK_BYTES, bytes.len()));
+    assert_eq!(object, copy);
+}
+
+#[test]
+fn records_that_are_appended_to_an_upload_are_merged_like_any_others() {
+    let mut world = World::new(0);
+    world.append("/b/appended", &[1]).unwrap();
+    world.upload("/b/x", [&[1][..]].into_iter());
+    for _ in 0..7 {
+        for path in ["/b/appended", "/b/appended", "/b/x", "/b/x"] {
+            world.append(path, &[2]).unwrap();
+        }
+        for rewrite in world.plan() {
+            world.copy_bytes(rewrite).into_iter().for_each(|step| world.take(step));
+        }
+    }
+    assert_eq!(Vec::from_iter(world.files(&at("/b")).iter().map(|file| file.extents.len())), [3, 3]);
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub(super) use self::forwarding::Forwarding;
 use self::search::RestoreSearchState;
 use super::Namespace;
 use super::holds::HoldKind;
-use super::inode::{FolderId, Inode, PART_TABLE_ATTRIBUTE};
+use super::inode::{FolderId, Inode};
 use crate::{ChangeOutcome, ChunkEvent, ChunkId, ChunkState, Extent, Refusal, Uptime, WRITE_LEASE, WriteId};
 
 /// The log entries of compaction.
@@ -107,9 +107,10 @@ impl Namespace {
         self.compaction.trigger();
     }
 
-    /// Whether the file was joined from the parts of an upload, each of which had chunks of its own.
+    /// Whether the file was joined from the parts of an upload, each of which had chunks of its own, and has not been
+    /// appended to since.
     pub fn is_multipart(&self, (folder, name): &FileKey) -> bool {
-        matches!(self.tree.get(*folder, name), Some(Inode::File(file)) if file.attributes().contains_key(PART_TABLE_ATTRIBUTE))
+        matches!(self.tree.get(*folder, name), Some(Inode::File(file)) if file.part_table().is_some())
     }
 
     /// The files that may be compacted, with their numbers of replicas and their extents. Files of running jobs are
