@@ -170,6 +170,9 @@ class Boto3(Case):
         self.assertEqual((tags("copy"), described("copy")[2]), (largest, {}))
         s3.copy_object(**copy, TaggingDirective="REPLACE", Tagging="new=1")
         self.assertEqual((tags("copy"), described("copy")[2]), ({"new": "1"}, {"m": "1"}))
+        s3.put_object(Bucket=self.bucket, Key="empty", Tagging="a=b")
+        with self.refused("NotImplemented"):
+            s3.copy_object(Bucket=self.bucket, Key="folder/", CopySource=f"{self.bucket}/empty")
         s3.delete_object_tagging(**self.at)
         s3.put_object(Bucket=self.bucket, Key="copy")
         self.assertEqual([tags("key"), tags("copy")], [{}, {}])

@@ -6,6 +6,7 @@ use alloc::borrow::ToOwned;
 use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use chunkmill_state::codec::{self, CodecError};
 use chunkmill_state::identity::{PublicKey, SecretDigest, StoredAuthority};
@@ -15,7 +16,7 @@ use serde::Deserialize;
 use crate::members::{Invitation, IssuerSecrets};
 use crate::namespace::v1::{StoredFiles, StoredHistory, StoredWork};
 use crate::nodes::Maintenance;
-use crate::s3::S3State;
+use crate::s3::{MAX_HEADER_BYTES, ObjectChange, S3State};
 use crate::{
     AdminOperation, Change, ChangeOutcome, DfsAnswer, DfsCommand, DfsState, InvitationTerms, Member, MemberTable,
     Namespace, NodeAddress, NodeTable, Refusal, Settings, Timestamp, Uptime,
@@ -25,6 +26,8 @@ use crate::{
 const NOTE_BACKUP: &[u8] = &[10, 4];
 /// The first bytes of the command that pointed files at a compacted chunk.
 const RELOCATE: &[u8] = &[10, 2];
+/// The limit on an object's headers.
+const HEADER_BYTES: usize = 7 << 10;
 const SETTINGS: &str = "chunk-size replicas min-replicas dead-after repair-after scrub-every trash-for task-memory \
      incremental-space compress-shuffle drain-grace";
 
@@ -98,7 +101,22 @@ impl DfsState {
                 self.namespace_mut().release_v1();
                 Ok(ChangeOutcome::Done)
             }
-            unchanged => self.apply(context, unchanged),
+            mut other => {
+                // Headers that were too long are made too long for today's limit too.
+                if let Some(headers) = headers_of(&mut other).filter(|headers| headers.len() > HEADER_BYTES) {
+                    headers.resize(MAX_HEADER_BYTES + 1, 0);
+                }
+                self.apply(context, other)
+            }
         })
+    }
+}
+
+fn headers_of(command: &mut DfsCommand) -> Option<&mut Vec<u8>> {
+    match command {
+        DfsCommand::CommitObject(_, options) => Some(&mut options.headers),
+        DfsCommand::Change { change: Change::Object(ObjectChange::BeginUpload { headers, .. }), .. } => Some(headers),
+        DfsCommand::Change { change: Change::Object(ObjectChange::Copy { headers, .. }), .. } => headers.as_mut(),
+        _ => None,
     }
 }

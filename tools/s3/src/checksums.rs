@@ -116,8 +116,8 @@ pub fn asked_for(request: &HeaderMap) -> S3Result<Option<HeaderName>> {
 
 /// The headers with which the start of an upload chooses its checksum.
 pub fn choice(request: &HeaderMap) -> HeaderMap {
-    let chosen = request.iter().filter(|(name, _)| [ALGORITHM, TYPE].contains(&name.as_str()));
-    chosen.map(|(name, value)| (name.clone(), value.clone())).collect()
+    let chosen = |name| Some((HeaderName::from_static(name), request.get(name)?.clone()));
+    [ALGORITHM, TYPE].into_iter().filter_map(chosen).collect()
 }
 
 /// All that a request says of checksums. A presigned URL may say it in parameters.

@@ -11,6 +11,9 @@ use crate::tags::{TAGGING, Tags};
 /// Names the object that a copy reads.
 pub const COPY_SOURCE: &str = "x-amz-copy-source";
 
+/// What the master's limit leaves for headers and tags, beside one checksum of each kind.
+const MAX_DESCRIPTION_BYTES: usize = MAX_HEADER_BYTES - 256;
+
 pub fn describes_content(name: &HeaderName) -> bool {
     use header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_TYPE, EXPIRES};
     [CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_TYPE, EXPIRES].contains(name)
@@ -47,19 +50,18 @@ pub fn with_tags(mut headers: HeaderMap, tags: &Tags) -> S3Result<Vec<u8>> {
     headers.remove(TAGGING);
     headers.extend(tags.encode().map(|tags| (TAGGING, tags)));
     let stored = encode(&headers);
-    if stored.len() > MAX_HEADER_BYTES {
+    if stored.len() - encode(&stored_checksums(&stored)).len() > MAX_DESCRIPTION_BYTES {
         return Err(s3_error!(
             MetadataTooLarge,
-            "an object's headers and tags may take {MAX_HEADER_BYTES} bytes; store less in them"
+            "an object's headers and tags may take {MAX_DESCRIPTION_BYTES} bytes; store less in them"
         ));
     }
     Ok(stored)
 }
 
-/// Adds checksums of the content to what is stored. They are left out if the headers and they together are too large.
+/// Adds checksums of the content to what is stored.
 pub fn with_checksums(stored: Vec<u8>, checksums: &HeaderMap) -> Vec<u8> {
-    let both = [stored.clone(), encode(checksums)].concat();
-    if both.len() > MAX_HEADER_BYTES { stored } else { both }
+    [stored, encode(checksums)].concat()
 }
 
 pub fn stored_tags(stored: &[u8]) -> Tags {

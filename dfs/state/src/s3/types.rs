@@ -17,7 +17,7 @@ use crate::{DfsPath, HoldId, LogPosition, Place, Timestamp};
 pub const PAGE_LIMIT: usize = 1000;
 pub const MAX_PARTS: u16 = 10_000;
 /// The most that [`PutOptions::headers`] may take, which leaves space among a file's attributes for its ETag.
-pub const MAX_HEADER_BYTES: usize = 7 << 10;
+pub const MAX_HEADER_BYTES: usize = (7 << 10) + 256;
 /// The most that a part's checksum may take, and so may the name of its algorithm.
 pub const MAX_CHECKSUM_BYTES: usize = 32;
 /// An upload that is not completed in this time is dropped, with its parts.

@@ -307,6 +307,18 @@ fn headers_are_replaced_only_as_they_were_read_and_the_time_stays() {
 }
 
 #[test]
+fn version_1_keeps_its_limit_on_headers() {
+    let mut driver = Driver::with_bucket();
+    let begin = |bytes| ObjectChange::BeginUpload { path: path("/b/x"), headers: vec![0; bytes] };
+    for (bytes, was_allowed) in [(7168, true), (7169, false)] {
+        let command = DfsCommand::Change { caller: ADMIN.into(), change: Change::Object(begin(bytes)) };
+        let replayed = driver.state.replay_v1(driver.context, &chunkmill_state::codec::encode(&command)).unwrap();
+        assert_eq!(replayed.is_ok(), was_allowed, "{bytes}");
+        driver.ask(ADMIN, begin(bytes)).unwrap();
+    }
+}
+
+#[test]
 fn uploads_are_their_owners_and_expire() {
     let mut driver = Driver::with_bucket();
     let all =

@@ -45,6 +45,29 @@ fn no_request_passes_with_a_wrong_checksum() {
 
     an_objects_checksum_is_kept(&s3);
     a_completion_is_held_to_its_checksums(&s3);
+    the_longest_headers_leave_space_for_checksums(&s3);
+}
+
+fn the_longest_headers_leave_space_for_checksums(s3: &Signer) {
+    let value = "v".repeat((7 << 10) - "x-amz-meta-a:\n".len());
+    let longest = ("x-amz-meta-a", value.as_str());
+    let all = [
+        CRC32,
+        SHA1,
+        ("x-amz-checksum-crc32c", "4waSgw=="),
+        ("x-amz-checksum-crc64nvme", "rosUhgp5mIg="),
+        ("x-amz-checksum-sha256", "FeKw08M4keuw8e9gnsQZQgwg4yDOlMZfvIwzEkSOsiU="),
+    ];
+    s3.ask("PUT /b/long", &[longest, ("x-amz-tagging", "a=b")], b"").refused_with(400, "MetadataTooLarge");
+    s3.ask("PUT /b/long", &[&all[..], &[longest]].concat(), b"123456789").is(200);
+    s3.bare("DELETE /b/long?tagging=").is(204);
+    let head = s3.ask("HEAD /b/long", &[ENABLED], b"");
+    assert_eq!(all.map(|(name, _)| (name, head.header(name))), all);
+
+    let id = &s3.ask("POST /b/long?uploads=", &[longest, ("x-amz-checksum-algorithm", "SHA1")], b"").all("UploadId")[0];
+    let part = s3.ask(&format!("PUT /b/long?partNumber=1&uploadId={id}"), &[], b"123456789").is(200);
+    s3.ask(&format!("POST /b/long?uploadId={id}"), &[], list_of(&[(part.header("etag"), "")]).as_bytes()).is(200);
+    assert!(s3.ask("HEAD /b/long", &[ENABLED], b"").header(SHA1.0).ends_with("-1"));
 }
 
 fn an_objects_checksum_is_kept(s3: &Signer) {

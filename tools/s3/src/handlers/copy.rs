@@ -57,9 +57,6 @@ pub async fn object(context: &RequestContext, request: S3Request<CopyObjectInput
             "a copy keeps its source's tags; set x-amz-tagging-directive to REPLACE"
         ));
     }
-    if !new_tags.is_empty() && to.is_folder {
-        return Err(tags::not_on_folders());
-    }
     if from == to && !replaces_metadata && !replaces_tags && checksums::asked_for(&context.checksums)?.is_none() {
         return Err(s3_error!(InvalidRequest, "a copy onto itself must REPLACE the metadata or the tags"));
     }
@@ -69,13 +66,16 @@ pub async fn object(context: &RequestContext, request: S3Request<CopyObjectInput
     let (tag, sums) = loop {
         let (source, sums) = with_checksums(context, &from).await?;
         check_source(&preconditions, &source)?;
+        let tags = if replaces_tags { new_tags.encode() } else { headers::stored_tags(&source.headers).encode() };
+        if tags.is_some() && to.is_folder {
+            return Err(tags::not_on_folders());
+        }
         let (tag, change) = if to.is_folder && source.size == 0 {
             (EntityTag::EMPTY, ObjectChange::Mark { path: to.path.clone(), condition })
         } else {
             let (from, to) = (naming::file(from.clone())?, naming::file(to.clone())?);
             let mut described =
                 if replaces_metadata { request.headers.clone() } else { headers::decode(&source.headers).collect() };
-            let tags = if replaces_tags { new_tags.encode() } else { headers::stored_tags(&source.headers).encode() };
             described.remove(TAGGING);
             described.extend(tags.map(|tags| (TAGGING, tags)));
             let headers = Some(headers::with_checksums(headers::to_store(&described)?, &sums));
