@@ -34,6 +34,7 @@ use tokio::task::JoinSet;
 use self::store::ReplicaStore;
 
 pub use self::config::StorageNodeConfig;
+pub use self::disk::data_disk::LABEL_FILE as DISK_LABEL_FILE;
 pub use self::error::{DuplicateNode, NodeError};
 
 /// A leader answers a node's first heartbeat within this time, if there is one.

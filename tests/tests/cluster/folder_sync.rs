@@ -1,5 +1,7 @@
 //! `dfs sync --download`, and `--delete` and `--dry-run` in both directions.
 
+use std::path::Path;
+
 use chunkmill_tests::{Cluster, random_bytes};
 use serde_json::json;
 
@@ -93,4 +95,21 @@ fn a_download_that_is_refused_or_fails_deletes_nothing() {
     download("/remote", "local").fails("/remote/d/file");
     let left = cluster.sh("ls -A local outside && cat local/extra local/d/file").succeeds().text();
     assert_eq!(left, "local:\nd\nextra\n\noutside:\nmineold");
+}
+
+#[test]
+fn delete_spares_a_clusters_data() {
+    let cluster = small_cluster();
+    cluster.put("/remote/file", "dfs");
+    cluster.write("disks/deep/one/chunkmill-disk", "");
+    let download = |to: &Path| cluster.dfs(["sync", "--download", "--delete", "/remote"]).args([to]);
+    for folder in [cluster.folder(), &cluster.member_folder("master-1"), Path::new("disks")] {
+        download(folder).fails("the data that a cluster keeps");
+    }
+    assert_eq!(cluster.cat("/remote/file"), b"dfs");
+
+    cluster.write("local/other/daemon.toml", "");
+    cluster.sh("ln -s ../disks local/link && cd local && mkdir $(seq 50)").succeeds();
+    assert_eq!(download(Path::new("local/1/../2/..")).json()["deleted"], 52);
+    assert_eq!(cluster.sh("ls -A local disks").succeeds().text(), "disks:\ndeep\n\nlocal:\nfile\n");
 }

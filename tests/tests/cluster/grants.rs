@@ -115,6 +115,7 @@ fn files_follow_grants(bea: &impl Fn(&str) -> Run) {
     let script = "set -e; dfs mkdir -p /home/bea; echo mine | dfs put - /home/bea/mine; echo more | dfs append - /home/bea/mine
         dfs cp -r /data/open /home/bea/copy; dfs mv /home/bea/copy /home/bea/moved; dfs rm -r /home/bea/moved
         dfs undelete /home/bea/moved; dfs put -r data/open /home/bea/packed; dfs sync data/open /home/bea/synced
+        dfs sync --download /data seen; dfs sync --download --delete /data/open seen/open
         dfs get -r /data got; dfs getmerge /data/open merged; dfs setrep 1 /home/bea
         dfs fsck --verify; dfs df; dfs du /; dfs ls -R /; dfs trash ls; dfs trash empty; dfs locate /home/bea/mine; chunkmill status";
     let seen = bea(script).succeeds().text();
@@ -126,6 +127,7 @@ fn files_follow_grants(bea: &impl Fn(&str) -> Run) {
     for (line, refusal) in [
         ("dfs cat /data/closed/a.txt", "bea may not read /data/closed/a.txt"),
         ("dfs cp -r /data /home/bea/all", "bea may not read /data"),
+        ("dfs sync --download --delete /data data", "you may read only part of /data"),
         ("dfs put merged /data/open/new", "bea may not write /data/open/new"),
         ("dfs put -r data/open /data/open/new", "bea may not write /data/open/new"),
         ("dfs rm -r /home", "bea may not write /home"),

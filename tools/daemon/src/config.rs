@@ -10,9 +10,8 @@ use chunkmill_common::units;
 use chunkmill_web::WebConfig;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::folders::CONFIG_FILE;
 use crate::{NodeConfig, address, toml_file};
-
-const FILE_NAME: &str = "daemon.toml";
 
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -75,14 +74,14 @@ impl DaemonConfig {
     }
 
     pub fn exists(folder: &Path) -> bool {
-        folder.join(FILE_NAME).exists()
+        folder.join(CONFIG_FILE).exists()
     }
 
     pub fn load(folder: &Path) -> anyhow::Result<Self> {
-        toml_file::load(&folder.join(FILE_NAME))
+        toml_file::load(&folder.join(CONFIG_FILE))
     }
 
     pub fn save(&self, folder: &Path) -> anyhow::Result<()> {
-        toml_file::save(&folder.join(FILE_NAME), self)
+        toml_file::save(&folder.join(CONFIG_FILE), self)
     }
 }

@@ -5,11 +5,14 @@ use std::{env, fs};
 
 use anyhow::Context;
 use chunkmill_common::identity::ClusterFolder;
+use chunkmill_dfs_node::DISK_LABEL_FILE;
 
 /// Where the Debian package keeps the daemons' folders.
 pub const SYSTEM_FOLDER: &str = "/var/lib/chunkmill";
 /// The file that describes a local cluster, in that cluster's folder.
 pub const LOCAL_CLUSTER_FILE: &str = "local.toml";
+/// The file that configures a daemon, in that daemon's folder.
+pub(crate) const CONFIG_FILE: &str = "daemon.toml";
 
 /// The default parent of this account's clusters, credentials and daemons.
 pub fn data_folder() -> anyhow::Result<PathBuf> {
@@ -21,6 +24,11 @@ pub fn data_folder() -> anyhow::Result<PathBuf> {
 /// Whether `chunkmill local up` has made a cluster in the folder.
 pub fn is_local_cluster(folder: &Path) -> bool {
     folder.join(LOCAL_CLUSTER_FILE).exists()
+}
+
+/// Whether this file marks its folder as a daemon's own, or as a disk of a node.
+pub fn marks_cluster_data(file: &Path) -> bool {
+    file.ends_with(DISK_LABEL_FILE) || file.ends_with(CONFIG_FILE) && file.parent().is_some_and(ClusterFolder::exists)
 }
 
 /// The folders that hold keys or other users' data, for the node whose own folder is `node`. A folder that does not

@@ -21,7 +21,8 @@ use serde::{Deserialize, Serialize};
 use super::replica_file::ReadReplica;
 use super::watchdog::{self, DiskOperation, Watchdog};
 
-const LABEL_FILE: &str = "chunkmill-disk";
+/// The file that marks a folder as a data disk.
+pub const LABEL_FILE: &str = "chunkmill-disk";
 const LABEL: Format = Format::new("data disk's label", *b"CMdd", 1);
 const PROBE_FILE: &str = "chunkmill-probe";
 

@@ -7,8 +7,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use chunkmill_daemon::folders::marks_cluster_data;
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, FileDescription};
 use chunkmill_dfs_client::Fingerprint;
+use walkdir::WalkDir;
 
 use super::compare::{RemoteEntry, split_unchanged};
 use super::report::{SyncOptions, SyncReport};
@@ -42,12 +44,16 @@ pub async fn sync(
         "{} is a stream, and a folder is needed; use \"dfs get\"",
         local.display()
     );
+    if delete {
+        check_all_is_visible(client, folder).await?;
+    }
     let items = remote::tree(client, top, local.components().collect()).await?;
     let entries = Vec::from_iter(items.iter().map(|item| item.source.clone()).filter(|entry| !entry.is_folder()));
     let versions = FileVersion::of_all(client, &entries).await?;
     let (items, (sizes, extra)) = tokio::task::spawn_blocking(move || {
-        let found = survey(&items, delete)?;
-        anyhow::Ok((items, found))
+        let (sizes, extra) = survey(&items, delete)?;
+        extra.iter().try_for_each(|path| check_holds_no_cluster(path))?;
+        anyhow::Ok((items, (sizes, extra)))
     })
     .await??;
 
@@ -77,14 +83,40 @@ pub async fn sync(
         Ok(())
     });
     interrupts.guard("run this again to fetch the rest", copy_all).await?;
+    drop(staging);
 
     let mut report = report.into_inner();
     report.deleted = extra;
-    for path in if dry_run { Vec::new() } else { report.deleted.clone() } {
+    if dry_run {
+        return Ok(report);
+    }
+    // The path that was typed may lead through something that is about to be removed.
+    let resolved = local.canonicalize().with_context(|| cannot_write(local))?;
+    for path in &report.deleted {
+        let path = resolved.join(path.strip_prefix(local)?);
         let removal = async { tokio::task::spawn_blocking(move || remove(&path)).await? };
         interrupts.guard("run this again to remove the rest", removal).await?;
     }
     Ok(report)
+}
+
+/// A user may list a folder that only leads to their grants, but the listing leaves out the rest, which would seem to
+/// be gone. Unlike a listing, an attribute takes the right to read the whole folder.
+async fn check_all_is_visible(client: &Client, folder: &DfsPath) -> anyhow::Result<()> {
+    match client.attribute(folder, "").await {
+        Err(error) if error.is_denied() => anyhow::bail!(
+            "you may read only part of {folder}, so --delete cannot tell what it lacks; sync a folder that you may read"
+        ),
+        answer => Ok(answer.map(drop)?),
+    }
+}
+
+/// A home folder, for one, may hold a cluster, and with it the only copy of all that is not being downloaded.
+fn check_holds_no_cluster(extra: &Path) -> anyhow::Result<()> {
+    let mut below = WalkDir::new(extra).follow_root_links(false).into_iter().flatten();
+    let Some(mark) = below.find(|entry| marks_cluster_data(entry.path())) else { return Ok(()) };
+    let folder = mark.path().parent().unwrap_or(extra).display();
+    anyhow::bail!("--delete would remove the data that a cluster keeps in {folder}; sync to another folder")
 }
 
 /// Refuses what is in the way, before anything changes. Returns the size of what is at each item's target, and with
