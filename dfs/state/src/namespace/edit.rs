@@ -135,7 +135,8 @@ impl Namespace {
             Some(value) => attributes.insert(key.to_owned(), value),
             None => attributes.remove(key),
         };
-        let counted = attributes.iter().filter(|(key, _)| *key != PART_TABLE_ATTRIBUTE);
+        // A table of parts counts only when a caller sets it.
+        let counted = attributes.iter().filter(|(name, _)| *name != PART_TABLE_ATTRIBUTE || *name == key);
         if counted.map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_ATTRIBUTE_BYTES {
             return Err(Refusal::AttributesTooLarge(place.clone()));
         }

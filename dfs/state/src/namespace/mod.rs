@@ -32,7 +32,7 @@ use self::copy::TreeCopy;
 pub use self::holds::HoldOwner;
 use self::holds::Holds;
 pub(crate) use self::inode::{Attributes, FileInode, FolderId, FolderOrigin, Inode, PART_TABLE_ATTRIBUTE};
-use self::log_history::{LogHistory};
+use self::log_history::LogHistory;
 pub(crate) use self::tree::InodeTree;
 use crate::{HoldId, Settings, Space, Timestamp, Uptime};
 

@@ -283,7 +283,8 @@ fn an_object_knows_its_parts_until_its_content_changes() {
     let name = crate::namespace::PART_TABLE_ATTRIBUTE;
     let table = driver.state.namespace.attribute(&at("/b/x"), name).unwrap().unwrap();
     driver.put(at("/b/other"));
-    driver.state.namespace.set_attribute(&at("/b/other"), name, Some(table.clone())).unwrap();
+    assert!(driver.state.namespace.set_attribute(&at("/b/other"), name, Some(table.clone())).is_err());
+    driver.state.namespace.set_attribute(&at("/b/other"), name, Some(table[..200].to_vec())).unwrap();
     assert_eq!(read(&driver, "/b/other", 0).1, None);
     let garbled = [&table[..21], &[0xff; 90]].concat();
     driver.state.namespace.set_attribute(&at("/b/x"), name, Some(garbled)).unwrap();
