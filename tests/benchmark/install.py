@@ -58,6 +58,9 @@ class Peers:
         names = ["moosefs-master", "moosefs-chunkserver", "moosefs-client", "libmfsio1"]
         return self.debian("moosefs", [f"{name}={VERSIONS['moosefs']}" for name in names])
 
+    def gnu_parallel(self) -> Path:
+        return self.debian("parallel", ["parallel"]) / "usr/bin/parallel"
+
     def dictionary(self) -> Path:
         """40 MB of real English, in gzip's format."""
         return self.debian("gcide", ["dict-gcide"]) / "usr/share/dictd/gcide.dict.dz"

@@ -39,6 +39,8 @@ pub struct CommandInvocation {
     pub other_words: Vec<String>,
     /// Files to which its output is redirected.
     pub written: Vec<String>,
+    /// Whether it is a part of the reducer's command.
+    pub is_reducer: bool,
 }
 
 impl Job {
@@ -119,7 +121,7 @@ impl Job {
         self.with(|options| options.setup.output.compress = Some(codec))
     }
 
-    /// Keeps the maps' output for later runs, and runs only the maps whose output no earlier run has kept.
+    /// Runs only the maps whose output no earlier incremental run has left, and leaves this run's for later ones.
     pub fn incremental(self, incremental: bool) -> Self {
         self.with(|options| options.incremental = incremental)
     }

@@ -10,6 +10,7 @@ mod describe;
 mod ext;
 mod handle;
 mod job;
+mod map_side;
 mod packing;
 mod replay;
 mod submit;

@@ -23,7 +23,7 @@ use chunkmill_mapreduce_worker::confinement::{ConfinementPolicy, Confiner};
 use chunkmill_mapreduce_worker::process::{Console, available_protection};
 use chunkmill_mapreduce_worker::scratch::remove_tree;
 use chunkmill_mapreduce_worker::storage::dfs::DfsStorage;
-use chunkmill_mapreduce_worker::storage::{InputBytes, JobStorage, OutputSink, ReadRequest};
+use chunkmill_mapreduce_worker::storage::{InputBytes, JobStorage, OutputSink, ReadRequest, SideFiles};
 use chunkmill_mapreduce_worker::{Worker, WorkerConfig};
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
@@ -268,6 +268,15 @@ impl JobStorage for ReplayStorage {
         name: &'a str,
     ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>> {
         self.writes.create(description, attempt, name)
+    }
+
+    fn store<'a>(
+        &'a self,
+        description: &'a JobDescription,
+        attempt: AttemptId,
+        files: Arc<SideFiles>,
+    ) -> BoxFuture<'a, Result<(), Failure>> {
+        self.writes.store(description, attempt, files)
     }
 
     fn discard<'a>(&'a self, description: &'a JobDescription, attempt: AttemptId) -> BoxFuture<'a, ()> {

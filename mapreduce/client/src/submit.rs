@@ -7,11 +7,12 @@ use chunkmill_dfs::{DfsPath, HoldId, Place, WriteOptions};
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::error::JobErrorExt;
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobSubmission};
+use chunkmill_mapreduce_protocol::spec::MapSide;
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_task::protocol::TASK_FLAG;
 
 use crate::packing::{self, Destination, PendingUpload};
-use crate::{Backend, Client, Job, JobHandle, describe, unexpected, unshipped};
+use crate::{Backend, Client, Job, JobHandle, describe, map_side, unexpected, unshipped};
 
 /// How long one upload may take. It is also how long the uploads of a client that died are kept.
 const UPLOAD_TIME: Duration = Duration::from_secs(4 * 3600);
@@ -63,10 +64,15 @@ impl Client {
     async fn note_unshipped(&self, mut job: Job) -> Job {
         let backend = self.0.clone();
         chunkmill_common::task::blocking(move || {
-            job.options.unshipped = match backend {
-                Backend::Cluster(_) => unshipped::find(&job, None),
-                Backend::Local(local) => unshipped::find(&job, Some(&|path, metadata| local.stamp(path, metadata))),
+            let find = |job: &Job| match &backend {
+                Backend::Cluster(_) => unshipped::find(job, None),
+                Backend::Local(local) => unshipped::find(job, Some(&|path, metadata| local.stamp(path, metadata))),
             };
+            job.options.unshipped = find(&job);
+            if let Some(side) = job.options.map_side.take() {
+                let (maps, reducer_files) = map_side::without_reducer(&job);
+                job.options.map_side = Some(MapSide { reducer_files, unshipped: find(&maps), ..side });
+            }
             job
         })
         .await

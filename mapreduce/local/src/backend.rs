@@ -12,6 +12,7 @@ use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::clock::now_ms;
 use chunkmill_mapreduce_protocol::link::AttemptOutcome;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
+use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
 use chunkmill_mapreduce_state::{JobAnswer, JobCommand, JobTable};
@@ -102,6 +103,10 @@ impl CoordinatorBackend for LocalBackend {
 
     fn settings(&self) -> Settings {
         Settings::default()
+    }
+
+    fn own_slots(&self) -> u32 {
+        Resources::of_this_machine().cores
     }
 
     fn trash_bytes(&self) -> Option<u64> {

@@ -12,7 +12,7 @@ use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
-use chunkmill_mapreduce_state::{JobRecord, Lineages};
+use chunkmill_mapreduce_state::{EarlierRun, EarlierRuns, JobRecord, Lineages};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -27,6 +27,11 @@ const JOBS: CacheSection =
     CacheSection { folder: "jobs", format: Format::new("local job", *b"CMlj", 2), max_entries: 100 };
 const LINEAGES: CacheSection =
     CacheSection { folder: "lineages", format: Format::new("local lineages", *b"CMll", 1), max_entries: 1000 };
+const MANIFESTS: CacheSection =
+    CacheSection { folder: "manifests", format: Format::new("local manifest", *b"CMlm", 1), max_entries: 256 };
+/// Each names the manifest of the latest run with some input, or with some code.
+const LATEST_RUNS: CacheSection =
+    CacheSection { folder: "latest", format: Format::new("local latest run", *b"CMlr", 1), max_entries: 1000 };
 const STAMPS: CacheSection =
     CacheSection { folder: "stamps", format: Format::new("local stamp", *b"CMls", 1), max_entries: 50_000 };
 
@@ -98,7 +103,10 @@ impl Cache {
 
     /// Each job has a lineage file of its own, so that concurrent jobs do not overwrite each other's.
     fn lineage_name(options: &SubmitOptions) -> String {
-        format!("{:032x}", cache_keys::hash(&(&options.setup, &options.env)))
+        match &options.map_side {
+            Some(side) => entry_name(&(side.commands, &options.setup.params, &options.setup.input, &options.env)),
+            None => entry_name(&(&options.setup, &options.env)),
+        }
     }
 
     pub fn lineages(&self, options: &SubmitOptions) -> Lineages {
@@ -108,6 +116,29 @@ impl Cache {
     pub fn remember_lineages(&self, options: &SubmitOptions, lineages: &Lineages) {
         self.save(&LINEAGES, &Self::lineage_name(options), lineages);
         self.trim(&LINEAGES);
+    }
+
+    /// The incremental runs that a job may build on: the latest with its input, with its code, and with its output.
+    pub fn earlier_runs(&self, options: &SubmitOptions) -> EarlierRuns {
+        let latest = Self::latest_names(options).into_iter().filter_map(|name| self.load(&LATEST_RUNS, &name));
+        let (mut names, mut runs) = (Vec::<String>::from_iter(latest), EarlierRuns::default());
+        names.push(entry_name(&options.output));
+        names.dedup();
+        names.iter().filter_map(|name| self.load(&MANIFESTS, name)).for_each(|run| runs.remember(run));
+        runs
+    }
+
+    pub fn remember_run(&self, options: &SubmitOptions, run: &EarlierRun) {
+        let name = entry_name(&run.output);
+        self.save(&MANIFESTS, &name, run);
+        Self::latest_names(options).iter().for_each(|latest| self.save(&LATEST_RUNS, latest, &name));
+        self.trim(&MANIFESTS);
+        self.trim(&LATEST_RUNS);
+    }
+
+    fn latest_names(options: &SubmitOptions) -> [String; 3] {
+        let code = Self::lineage_name(options);
+        [entry_name(&options.inputs), code.clone(), entry_name(&(&options.inputs, code))]
     }
 
     /// A hash of a file's content. The file is read again only if its inode has changed in any way.
@@ -121,7 +152,7 @@ impl Cache {
             return Ok(stamp);
         }
         let mut hasher = StampHasher(xxhash_rust::xxh3::Xxh3::new());
-        io::copy(&mut BufReader::with_capacity(128 << 10, file), &mut hasher)?;
+        io::copy(&mut BufReader::with_capacity(metadata.len().min(128 << 10) as usize, file), &mut hasher)?;
         let stamp = hasher.0.digest128();
         let changed =
             SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
@@ -130,6 +161,10 @@ impl Cache {
         }
         Ok(stamp)
     }
+}
+
+fn entry_name(key: &impl Serialize) -> String {
+    format!("{:032x}", cache_keys::hash(key))
 }
 
 struct StampHasher(xxhash_rust::xxh3::Xxh3);

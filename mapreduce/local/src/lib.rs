@@ -101,6 +101,7 @@ impl LocalRunner {
         let mut table = JobTable::default();
         if spec.options.incremental {
             table.lineages = self.cache.lineages(&spec.options).into();
+            table.earlier_runs = self.cache.earlier_runs(&spec.options);
         }
         let (backend, cache) = (LocalBackend::new(table, tree), self.cache.clone());
         let admit = move || {

@@ -98,6 +98,8 @@ impl LocalJob {
             }
             cache.remember_lineages(&spec.options, &state.table.lineages);
         }
+        let own_run = state.table.earlier_runs.all().find(|run| run.job == self.id);
+        own_run.into_iter().for_each(|run| cache.remember_run(&spec.options, run));
         let job = (record, JsonEncoded::new(std::mem::take(&mut state.logs)));
         cache.remember_job(&job, &spec.options);
         job

@@ -4,12 +4,16 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use chunkmill_common::task::blocking;
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription};
 use chunkmill_mapreduce_state::ids::AttemptId;
 use chunkmill_mapreduce_worker::scratch::remove_tree;
-use chunkmill_mapreduce_worker::storage::{InputBytes, JobStorage, OutputSink, ReadMode, ReadRequest};
+use chunkmill_mapreduce_worker::storage::{
+    InputBytes, JobStorage, OutputSink, ReadMode, ReadRequest, SideFile, SideFiles, cannot_store,
+};
 use chunkmill_task::protocol::WorkerReply;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
@@ -50,6 +54,17 @@ impl LocalStorage {
     }
 }
 
+/// Moves a side file into `folder`, or copies it if it may not or cannot be moved.
+fn keep_side_file(all: &SideFiles, file: &SideFile, folder: &Path, may_move: bool) -> io::Result<()> {
+    let to = folder.join(file.name());
+    let rename = || may_move && fs::rename(all.path_of(file), &to).is_ok();
+    if rename() {
+        return Ok(());
+    }
+    to.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if rename() { Ok(()) } else { io::copy(&mut all.open(file)?, &mut File::create_new(&to)?).map(drop) }
+}
+
 fn open(versions: &InputVersions, input: &InputPiece, wanted: ReadRequest) -> io::Result<InputBytes> {
     let file = File::open(&input.piece.path)?;
     let metadata = file.metadata()?;
@@ -85,6 +100,22 @@ impl JobStorage for LocalStorage {
     ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>> {
         ready(self.sink(attempt, name).map_err(|error| Failure::io(format_args!("cannot write {name}"), &error)))
             .boxed()
+    }
+
+    fn store<'a>(
+        &'a self,
+        description: &'a JobDescription,
+        attempt: AttemptId,
+        all: Arc<SideFiles>,
+    ) -> BoxFuture<'a, Result<(), Failure>> {
+        // A cluster's task, which is being replayed, may be another member's.
+        let (folder, may_move) =
+            (Self::attempt_folder(&self.work_folder, &attempt.folder()), description.hold.is_none());
+        let keep = move || {
+            let keep = |file| keep_side_file(&all, file, &folder, may_move).map_err(|error| cannot_store(file, &error));
+            all.files.iter().try_for_each(keep)
+        };
+        blocking(keep).boxed()
     }
 
     fn discard<'a>(&'a self, _: &'a JobDescription, attempt: AttemptId) -> BoxFuture<'a, ()> {

@@ -8,6 +8,7 @@ use chunkmill_dfs::{DfsPath, EntryKind, HoldId};
 use chunkmill_dfs_protocol::pattern::{self, PatternError};
 use chunkmill_mapreduce_master::file_tree::{FileTree, FoundFile, FoundFiles};
 use chunkmill_mapreduce_protocol::error::PlanError;
+use chunkmill_mapreduce_protocol::output_names::STAGE_MARK_FILE as MARK_FILE;
 use chunkmill_mapreduce_state::{Inputs, JobFile, OutputCommitter, OutputState, SUCCESS_FILE};
 use chunkmill_mapreduce_worker::scratch::{LOCAL_WORK_PREFIX, remove_tree};
 use rustix::fs::{CWD, RenameFlags};
@@ -18,7 +19,8 @@ use crate::input_versions::{CHANGED, InputVersions};
 use crate::listing::{self, LocalFolders, WalkEntry, cannot, text};
 use crate::storage::LocalStorage;
 
-const MARK_FILE: &str = ".pipeline-stage";
+/// An output with more files than this is synced with its whole file system, which is quicker than one by one.
+const MAX_SEPARATE_SYNCS: usize = 256;
 
 /// The file system for one job. The job's work folder lies beside its output, so that publishing the output is a
 /// rename.
@@ -98,6 +100,13 @@ impl LocalTree {
         self.work_folder.join("out")
     }
 
+    /// The path of a new file in the staging folder, whose parents this makes. It fails if the name is taken.
+    fn free_name(&self, name: &str) -> io::Result<PathBuf> {
+        let path = self.staging_folder().join(name);
+        path.parent().filter(|_| name.contains('/')).map_or(Ok(()), fs::create_dir_all)?;
+        if path.symlink_metadata().is_ok() { Err(io::ErrorKind::AlreadyExists.into()) } else { Ok(path) }
+    }
+
     /// Empties the work folder, in which a job that was killed may have left anything.
     fn clear_work_folder(&self) -> io::Result<()> {
         for entry in fs::read_dir(&self.work_folder)? {
@@ -112,7 +121,12 @@ impl LocalTree {
     /// Exchanges the new output with the old. The old one is deleted with the work folder, so the new one is synced
     /// first.
     fn swap(&self, from: &Path, to: &Path) -> io::Result<()> {
-        walkdir::WalkDir::new(from).into_iter().try_for_each(|entry| fs::File::open(entry?.path())?.sync_all())?;
+        let entries = Vec::from_iter(walkdir::WalkDir::new(from).into_iter().take(MAX_SEPARATE_SYNCS + 1));
+        if entries.len() > MAX_SEPARATE_SYNCS {
+            rustix::fs::syncfs(fs::File::open(from)?)?;
+        } else {
+            entries.into_iter().try_for_each(|entry| fs::File::open(entry?.path())?.sync_all())?;
+        }
         match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE) {
             // Some file systems, such as NFS, cannot exchange two names. There the output is absent for an instant.
             Err(Errno::INVAL | Errno::NOSYS) => {
@@ -217,6 +231,19 @@ impl FileTree for LocalTree {
         Ok(self.files(&top, true)?.into_iter().map(moved).collect())
     }
 
+    fn stamp(&self, path: &str) -> Option<u128> {
+        let metadata = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file)?;
+        self.cache.stamp(path.as_ref(), &metadata).ok()
+    }
+
+    fn collected_stamp(&self, _: Option<HoldId>, name: &str) -> Option<u128> {
+        self.stamp(self.staging_folder().join(name).to_str()?)
+    }
+
+    fn absolute(&self, path: &str) -> Option<String> {
+        text(&std::path::absolute(self.base.join(".").join(path)).ok()?.components().collect::<PathBuf>()).ok()
+    }
+
     fn upload(&self, _: HoldId, name: &str) -> Result<JobFile, PlanError> {
         Err(PlanError::LocalFiles(cannot("ship", name)("a local job has no uploads")))
     }
@@ -245,15 +272,20 @@ impl OutputCommitter for LocalTree {
         }
     }
 
+    /// The file was hashed a moment ago, and is not read again to check its stamp.
+    fn reuse(&mut self, _: Option<HoldId>, path: &str, _stamp: u128, name: &str) -> Result<(), String> {
+        // Two outputs that both stay must share no file, since editing the one would change the other.
+        let is_replaced = Path::new(path).starts_with(&self.output);
+        let copy = |to: PathBuf| match is_replaced && fs::hard_link(path, &to).is_ok() {
+            true => Ok(()),
+            false => fs::copy(path, to).map(drop),
+        };
+        self.free_name(name).and_then(copy).map_err(|error| error.to_string())
+    }
+
     fn collect(&mut self, _: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String> {
-        let (from, to) = (
-            LocalStorage::attempt_folder(&self.work_folder, attempt_folder).join(name),
-            self.staging_folder().join(name),
-        );
-        to.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| fs::rename(from, &to))
-            .map_err(cannot("write", &to))
+        let from = LocalStorage::attempt_folder(&self.work_folder, attempt_folder).join(name);
+        self.free_name(name).and_then(|to| fs::rename(from, to)).map_err(cannot("write", name))
     }
 
     fn withdraw(&mut self, _: Option<HoldId>, name: &str) {

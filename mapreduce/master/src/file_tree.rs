@@ -38,6 +38,12 @@ pub trait FileTree {
     }
     /// As [`FileTree::files`] for a job's collection, with paths as they would be in `output`.
     fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<JobFile>, PlanError>;
+    /// The stamp of the file at this path, if there is one that can be read.
+    fn stamp(&self, path: &str) -> Option<u128>;
+    /// As [`FileTree::stamp`], for a file in a job's collection.
+    fn collected_stamp(&self, hold: Option<HoldId>, name: &str) -> Option<u128>;
+    /// A path as the user typed it, spelt as [`FileTree::glob`] spells its matches.
+    fn absolute(&self, path: &str) -> Option<String>;
     /// A file that the submitter has put into a hold.
     fn upload(&self, hold: HoldId, name: &str) -> Result<JobFile, PlanError>;
     /// The path by which two names of one file are seen to be the same.

@@ -1,6 +1,6 @@
 //! Hashes that decide whether earlier work can be reused: a pipeline stage's output, or a kept map output.
 
-use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, OutputState};
+use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, JobRecord, OutputState};
 use chunkmill_task::protocol::{CsvOptions, CsvTable};
 use serde::{Deserialize, Serialize};
 
@@ -29,20 +29,54 @@ pub fn code_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
     let release = (!own_program).then_some(RELEASE);
     let key = hash(&(release, shipped, &options.setup, &options.env, options.skip_bad_records, options.skip_bad_files));
     let key = options.unshipped.as_ref().map_or(key, |unshipped| hash(&(key, unshipped)));
+    let key = options.each_file.as_ref().map_or(key, |each| hash(&(key, &each.extension, &each.suffix)));
     // Which file the header was found in does not count.
     let table = options.csv.table.clone().map(|table| CsvTable { file: String::new(), ..table });
     if options.csv == CsvOptions::NONE { key } else { hash(&(key, CsvOptions { table, ..options.csv })) }
 }
 
+/// The job as its maps see it, without what only its reducer uses. It serves only for hashing, and lists only the
+/// shipped files among its inputs.
+pub fn map_side(spec: &JobSpec, inputs: &Inputs) -> (JobSpec, Inputs) {
+    let all = spec.shipped_files.iter().cloned().zip(inputs.shipped.iter().cloned());
+    let (shipped_files, shipped) = all.filter(|(file, _)| !spec.options.is_reducer_file(&file.name)).unzip();
+    let mut options = spec.options.clone();
+    if let Some(side) = options.map_side.take() {
+        (options.setup.config, options.unshipped) = (side.commands.to_le_bytes().into(), side.unshipped);
+    }
+    (JobSpec { description: spec.description.clone(), shipped_files, options }, Inputs { shipped, ..Inputs::default() })
+}
+
+/// Everything that affects what a map gives, except its input.
+pub fn map_key(spec: &JobSpec, record: &JobRecord) -> u128 {
+    let (plan, (mut spec, inputs)) = (&record.plan, map_side(spec, &record.inputs));
+    let (is_map_only, options) = (plan.reducers == 0, &mut spec.options);
+    // Without reducers, nothing that skipped input is reused, so these limits make no difference.
+    if is_map_only {
+        (options.skip_bad_records, options.skip_bad_files) = (0, 0);
+    }
+    let memory_bytes = options.each_file.is_none().then_some(plan.memory_bytes);
+    let replicas = options.replicas.filter(|_| is_map_only);
+    hash(&(code_key(&spec, &inputs), &plan.owner, plan.reducers, &record.boundaries, memory_bytes, replicas))
+}
+
 /// Range boundaries are keys from the input, so one owner's are not given to another's job.
 pub fn lineage_key(owner: &str, spec: &JobSpec, inputs: &Inputs) -> u128 {
-    hash(&(code_key(spec, inputs), owner))
+    let (spec, inputs) = map_side(spec, inputs);
+    hash(&(code_key(&spec, &inputs), owner))
 }
 
 pub fn stage_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
     let options = &spec.options;
     let files = Vec::from_iter(inputs.files.iter().map(version));
-    hash(&(code_key(spec, inputs), files, options.reducers, options.split_bytes, options.replicas))
+    let key = hash(&(code_key(spec, inputs), files, options.reducers, options.split_bytes, options.replicas));
+    let names = || Vec::from_iter(inputs.files.iter().map(|file| file.name_start));
+    if options.each_file.is_some() { hash(&(key, names())) } else { key }
+}
+
+/// Identifies one input of `--each-file`.
+pub fn file_key(file: &JobFile) -> u128 {
+    hash(&(version(file), file.name_start))
 }
 
 /// What identifies a file's version. The locations of its bytes are left out.

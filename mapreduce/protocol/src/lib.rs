@@ -4,11 +4,13 @@
 
 pub mod cache_keys;
 pub mod clock;
+pub mod each_file;
 pub mod error;
 pub mod failure;
 pub mod limits;
 pub mod link;
 pub mod output_locations;
+pub mod output_names;
 pub mod report;
 pub mod resources;
 pub mod services;

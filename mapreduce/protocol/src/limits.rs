@@ -8,6 +8,7 @@ use chunkmill_dfs_protocol::TooLong;
 use chunkmill_dfs_protocol::pattern::MAX_PATTERN_BYTES;
 use chunkmill_task::protocol::{Counters, Description};
 
+use crate::each_file::EachFile;
 use crate::error::SpecError;
 use crate::spec::{JobSpec, MAX_COUNTERS, MIN_TASK_MEMORY, Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
 
@@ -26,6 +27,7 @@ impl SubmitOptions {
     /// Checks the options by themselves, without a look at any file.
     pub fn check_limits(&self) -> Result<(), SpecError> {
         check_option_lengths(self)?;
+        self.each_file.as_ref().map_or(Ok(()), EachFile::check)?;
         Err(if self.inputs.is_empty() {
             SpecError::NoInput
         } else if self.output.is_empty() {
@@ -84,6 +86,8 @@ fn check_option_lengths(options: &SubmitOptions) -> Result<(), TooLong> {
     TooLong::check("an environment variable", env.iter().map(assignment_bytes).max().unwrap_or(0), MAX_VARIABLE_BYTES)?;
     TooLong::check("the environment", env.iter().map(assignment_bytes).sum(), MAX_GROUP_BYTES)?;
     TooLong::check("the list of the scripts' commands and settings", setup.config.len(), MAX_GROUP_BYTES)?;
+    let reducer_files = options.map_side.iter().flat_map(|side| &side.reducer_files);
+    TooLong::check("the list of shipped files", reducer_files.map(String::len).sum(), MAX_GROUP_BYTES)?;
     let Some(stage) = stage else { return Ok(()) };
     TooLong::check("the stage's name", stage.name.len(), MAX_NAME_BYTES)?;
     // A pipeline with no name of its own has its file's path.

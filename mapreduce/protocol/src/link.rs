@@ -147,6 +147,8 @@ pub struct InputPiece {
     pub piece: FileSplit,
     /// Absent for a local file.
     pub pinned: Option<PinnedFile>,
+    /// As in the job's file.
+    pub name_start: u32,
 }
 
 /// A file in the job's hold, with the extents in and just after a piece, so that few reads need the master.

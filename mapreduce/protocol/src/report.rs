@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, UNIX_EPOCH};
 
-use chunkmill_mapreduce_state::{Attempts, JobOutcome, JobRecord, Locality, Skew, Skipped, Totals};
+use chunkmill_mapreduce_state::{Attempts, JobOutcome, JobRecord, Locality, ReuseSummary, Skew, Skipped, Totals};
 use serde::{Deserialize, Serialize};
 
 /// A job's state, progress and results. Its JSON form is what `mapreduce --json` prints.
@@ -36,6 +36,10 @@ pub struct JobReport {
     pub maps_done: u32,
     /// Maps whose output was kept from an earlier run.
     pub maps_reused: u32,
+    /// Under `--each-file`, the input files whose results were kept from an earlier run.
+    pub files_reused: u32,
+    /// Why an incremental job that has succeeded ran maps and did not reuse them.
+    pub rerun_reasons: Vec<String>,
     /// The number of reduce tasks.
     pub reduces: u32,
     /// Reduces that have a committed attempt.
@@ -79,6 +83,7 @@ pub impl JobReport {
             Some(JobOutcome::Killed { by }) => (JobState::Killed, Some(format!("killed by {by}")), None),
             Some(JobOutcome::Failed { error, task }) => (JobState::Failed, Some(error.clone()), *task),
         };
+        let ReuseSummary { files_reused, rerun_reasons } = record.reuse();
         let running_ms = uptime_ms.saturating_sub(record.submitted_uptime_ms);
         let submitted = UNIX_EPOCH + Duration::from_millis(record.submitted_ms);
         Self {
@@ -94,6 +99,8 @@ pub impl JobReport {
             maps: summary.map_or(record.maps().unwrap_or(0), |summary| summary.maps),
             maps_done,
             maps_reused,
+            files_reused,
+            rerun_reasons,
             reduces: plan.reducers,
             reduces_done,
             attempts,
@@ -109,7 +116,7 @@ pub impl JobReport {
     fn abridged(self) -> Self {
         // Release 0.1 stored names of any length.
         let name = self.name[..self.name.floor_char_boundary(crate::limits::MAX_NAME_BYTES)].to_owned();
-        Self { name, counters: BTreeMap::new(), skipped: Vec::new(), skew: None, ..self }
+        Self { name, counters: BTreeMap::new(), skipped: Vec::new(), skew: None, rerun_reasons: Vec::new(), ..self }
     }
 }
 

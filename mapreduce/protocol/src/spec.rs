@@ -6,6 +6,7 @@ use std::time::Duration;
 use chunkmill_task::protocol::{Codec, CsvOptions, Description, JobConfig};
 use serde::{Deserialize, Serialize};
 
+use crate::each_file::EachFile;
 use crate::error::UnreadableSpec;
 use crate::resources::Resources;
 
@@ -49,6 +50,11 @@ pub struct SubmitOptions {
     /// Set by the client, for a job that needs stamps and names files that it does not ship.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unshipped: Option<UnshippedFiles>,
+    /// Set for an incremental script, so that a change to its reducer alone runs no map again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub map_side: Option<MapSide>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub each_file: Option<EachFile>,
     pub skip_bad_records: u64,
     pub skip_bad_files: u64,
     pub task_timeout: Option<Duration>,
@@ -72,6 +78,11 @@ impl SubmitOptions {
     /// The reason why this job may reuse no earlier work, if there is one.
     pub fn unseen_changes(&self) -> Option<&str> {
         if let Some(UnshippedFiles::Unseen(reason)) = &self.unshipped { Some(reason) } else { None }
+    }
+
+    /// Whether the maps do without the shipped file of this name.
+    pub fn is_reducer_file(&self, name: &str) -> bool {
+        self.map_side.as_ref().is_some_and(|side| side.reducer_files.iter().any(|file| file == name))
     }
 
     /// Under a memory limit, the engine's buffers leave half of it to the job's own code.
@@ -105,6 +116,17 @@ pub struct PipelineStage {
     pub pipeline: String,
     pub name: String,
     pub force: bool,
+}
+
+/// What a script's maps depend on, where that is less than what the whole job depends on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MapSide {
+    /// A hash of the job's commands and their settings, without the reducer.
+    pub commands: u128,
+    /// The names of the shipped files that only the reducer uses. Maps are not given them.
+    pub reducer_files: Vec<String>,
+    pub unshipped: Option<UnshippedFiles>,
 }
 
 /// What is known of the files that a job names but does not ship.

@@ -66,6 +66,7 @@ pub fn shown_to(member: &Member, report: JobReport) -> JobReport {
     (shown.submitted, shown.seconds) = (report.submitted, report.seconds);
     (shown.attempts, shown.locality) = (report.attempts, report.locality);
     (shown.maps, shown.maps_done, shown.maps_reused) = (report.maps, report.maps_done, report.maps_reused);
+    shown.files_reused = report.files_reused;
     (shown.reduces, shown.reduces_done) = (report.reduces, report.reduces_done);
     shown
 }

@@ -21,6 +21,12 @@ fn files_under(namespace: &Namespace, top: &Place) -> Result<Vec<JobFile>, PlanE
 /// The file system as planning sees it.
 pub struct DfsTree<'a>(pub &'a DfsState);
 
+impl DfsTree<'_> {
+    fn stamp_at(&self, place: &Place) -> Option<u128> {
+        Some(JobFile::from(self.0.namespace().describe(place).ok()?).stamp)
+    }
+}
+
 impl FileTree for DfsTree<'_> {
     fn output_state(&self, output: &str) -> OutputState {
         self.0.namespace().inspect_output(output)
@@ -67,6 +73,18 @@ impl FileTree for DfsTree<'_> {
             if self.0.namespace().stat(&top).is_ok() { files_under(self.0.namespace(), &top)? } else { Vec::new() };
         let moved = |file: JobFile| JobFile { path: file.path.replacen(top.path.as_str(), output.as_str(), 1), ..file };
         Ok(files.into_iter().map(moved).collect())
+    }
+
+    fn stamp(&self, path: &str) -> Option<u128> {
+        self.stamp_at(&place(path).ok()?)
+    }
+
+    fn collected_stamp(&self, hold: Option<HoldId>, name: &str) -> Option<u128> {
+        self.stamp_at(&collected(hold, name).ok()?)
+    }
+
+    fn absolute(&self, path: &str) -> Option<String> {
+        Some(DfsPath::parse(path).ok()?.to_string())
     }
 
     fn upload(&self, hold: HoldId, name: &str) -> Result<JobFile, PlanError> {

@@ -208,7 +208,7 @@ impl JobServer {
             JobAnswer::Unchanged => Ok(JobResponse::Unchanged),
             JobAnswer::Refused(refusal) => Err(JobServiceError::NotAdmitted(refusal).into()),
             JobAnswer::Rejected => Err(JobServiceError::LeaderChanged.into()),
-            JobAnswer::Done => Err(JobServiceError::RequestIdReused.into()),
+            JobAnswer::Done | JobAnswer::NameTaken { .. } => Err(JobServiceError::RequestIdReused.into()),
         }
     }
 

@@ -11,6 +11,7 @@ use chunkmill_mapreduce_master::commit::plan_publication;
 use chunkmill_mapreduce_master::coordinator::backend::{CommandError, CoordinatorBackend};
 use chunkmill_mapreduce_master::coordinator::{Coordinator, CoordinatorInput};
 use chunkmill_mapreduce_master::file_tree::FileTree;
+use chunkmill_mapreduce_master::incremental::plan_manifest;
 use chunkmill_mapreduce_master::plan::plan_tasks;
 use chunkmill_mapreduce_master::schedule::LinkId;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, WorkerCommand, WorkerRegistration, WorkerUpdate};
@@ -129,10 +130,13 @@ impl TestMaster {
             unreachable!()
         };
         let JobAnswer::Submitted(job) = answer else { return Err(format!("{answer:?}")) };
-        for entry in plan_tasks(&self.record(job).0, &spec).unwrap() {
-            self.apply(entry);
-        }
+        self.task_entries(job).into_iter().for_each(|entry| drop(self.apply(entry)));
         Ok(job)
+    }
+
+    fn task_entries(&self, job: JobId) -> Vec<JobCommand> {
+        let (record, spec) = self.record(job);
+        self.with(|cluster| plan_tasks((&cluster.jobs, &DfsTree(&cluster.dfs)), &record, &spec, 1)).unwrap()
     }
 
     fn finish(&self, job: JobId, folder: &str) {
@@ -142,6 +146,10 @@ impl TestMaster {
 
     /// Each map writes one part file into `folder` of the output.
     fn run_maps(&self, job: JobId, folder: &str) {
+        self.run_maps_as(job, folder, TaskOutput::PartFile);
+    }
+
+    fn run_maps_as(&self, job: JobId, folder: &str, output: TaskOutput) {
         for number in 0..2 {
             let (attempt, name) =
                 (AttemptId { job, task: TaskId::map(number), serial: 1 }, format!("{folder}/part-{number}"));
@@ -149,7 +157,7 @@ impl TestMaster {
                 let file = attempt_place(cluster.jobs.get(job).unwrap().hold, &attempt.folder(), &name).unwrap();
                 cluster.dfs.namespace_mut().create_empty_file(&file, IfExists::Refuse).unwrap();
             });
-            let success = success(job, attempt.task, TaskOutput::PartFile, vec![name]);
+            let success = success(job, attempt.task, output.clone(), vec![name]);
             let commit = Box::new(AttemptCommit {
                 task: attempt.task,
                 node: "node".into(),
@@ -422,12 +430,42 @@ fn a_failed_job_can_be_replayed_from_the_trash_and_keeps_no_bytes_alive() {
 }
 
 #[test]
+fn reuse_may_be_logged_again_by_a_new_leader_and_takes_no_file_that_has_changed() {
+    let master = TestMaster::new();
+    let incremental = |output| master.submit(output, |options| options.incremental = true).unwrap();
+    let first = incremental("/first");
+    master.run_maps_as(first, "parts", TaskOutput::ReusableParts { parts: 0, used_number: false });
+    let (record, spec) = master.record(first);
+    let manifest = master.with(|cluster| plan_manifest(&cluster.jobs, &DfsTree(&cluster.dfs), &record, &spec));
+    for entry in manifest.iter().chain(&manifest).cloned().chain([master.publication(first)]) {
+        master.apply(entry);
+    }
+    assert_eq!(master.with(|cluster| cluster.jobs.earlier_runs.all().next().unwrap().manifest.results().count()), 2);
+
+    let second = incremental("/second");
+    let list_anew = |release: &str| {
+        master.apply(JobCommand::StartOver { job: second, release: release.into() });
+        master.task_entries(second)
+    };
+    let entries = list_anew("1");
+    master.apply(entries[0].clone());
+    entries.into_iter().for_each(|entry| drop(master.apply(entry)));
+    let (record, _) = master.record(second);
+    assert!(record.is_complete() && record.results.totals().maps_reused == 2 && record.run.manifest.reused.len() == 2);
+
+    let entries = list_anew("2");
+    master.put("/first/parts/part-1");
+    entries.into_iter().for_each(|entry| drop(master.apply(entry)));
+    let (record, _) = master.record(second);
+    assert!(matches!(record.outcome(), Some(JobOutcome::Failed { error, .. }) if error.contains("just been changed")));
+}
+
+#[test]
 fn a_job_of_another_release_starts_over_and_takes_none_of_its_earlier_work() {
     let master = TestMaster::new();
     let job = master.submit("/out", |_| {}).unwrap();
     master.apply(JobCommand::StartOver { job, release: "0.0.1".into() });
-    let (record, spec) = master.record(job);
-    plan_tasks(&record, &spec).unwrap().into_iter().for_each(|entry| drop(master.apply(entry)));
+    master.task_entries(job).into_iter().for_each(|entry| drop(master.apply(entry)));
     master.run_maps(job, "old");
 
     let (mut coordinator, mut queued) = lead_one_worker(&master);

@@ -7,8 +7,11 @@ use alloc::vec::Vec;
 use chunkmill_dfs_state::Refusal;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{JobId, TaskKind};
-use crate::{AttemptCommit, Attempts, JobOutcome, OutputState, PublishMode, Split};
+use crate::ids::{JobId, TaskId, TaskKind};
+use crate::{
+    AttemptCommit, Attempts, FileVersion, JobOutcome, ManifestHeader, MapResult, OutputState, PublishMode,
+    ReusedResult, Split,
+};
 
 /// A log entry about a running job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +45,35 @@ pub enum JobCommand {
         job: JobId,
         release: String,
     },
+    /// Takes over some results of an earlier run. An incremental job has at least one such entry before its maps.
+    Reuse {
+        job: JobId,
+        batch: Box<ReuseBatch>,
+    },
+    /// Adds to the manifest of an incremental job that is about to be published.
+    ExtendManifest {
+        job: JobId,
+        batch: Box<ManifestBatch>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReuseBatch {
+    /// The first batch drops whatever was reused before.
+    pub is_first: bool,
+    /// For the job's [`crate::Manifest`].
+    pub group_bytes: u64,
+    /// The earlier run's output folder.
+    pub from: String,
+    pub results: Vec<ReusedResult>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ManifestBatch {
+    /// Only in the first batch, which drops whatever other batches have added.
+    pub header: Option<ManifestHeader>,
+    pub files: Vec<FileVersion>,
+    pub results: Vec<MapResult>,
 }
 
 /// How to turn a job's collected files into its output.
@@ -66,6 +98,12 @@ pub enum JobAnswer {
     Done,
     /// The state on which the entry was planned has changed, so the leader must plan it again.
     Rejected,
+    /// As `Rejected`, for an attempt with a file whose name is taken, so that no other attempt would do better. It is
+    /// taken by the task `other` or, with none, by a reused result.
+    NameTaken {
+        name: String,
+        other: Option<TaskId>,
+    },
 }
 
 /// Why a job is not admitted.

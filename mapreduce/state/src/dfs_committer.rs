@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use chunkmill_dfs_state::{HoldId, IfExists, Namespace, Place, Refusal, Removal};
 
 use crate::hold::{ATTEMPTS, COLLECTION, INPUTS, attempt_place, collected, place};
-use crate::{Inputs, OutputCommitter, OutputState, SUCCESS_FILE};
+use crate::{Inputs, JobFile, OutputCommitter, OutputState, SUCCESS_FILE};
 
 const STAGE_ATTRIBUTE: &str = "pipeline-stage";
 
@@ -39,6 +39,14 @@ impl OutputCommitter for Namespace {
 
     fn check_parents(&self, path: &str) -> Result<(), String> {
         self.can_create_folder(&place(None, path)?, IfExists::ReplaceAnything).map_err(to_message)
+    }
+
+    fn reuse(&mut self, hold: Option<HoldId>, path: &str, stamp: u128, name: &str) -> Result<(), String> {
+        let source = place(None, path)?;
+        if JobFile::from(self.describe(&source).map_err(to_message)?).stamp != stamp {
+            return Err("it has just been changed".to_string());
+        }
+        self.copy_file(&source, &collected(hold, name)?, IfExists::Refuse).map_err(to_message)
     }
 
     fn collect(&mut self, hold: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String> {

@@ -12,6 +12,7 @@ mod dfs_committer;
 mod draft;
 pub mod hold;
 pub mod ids;
+mod incremental;
 pub mod json_encoded;
 mod output_committer;
 mod record;

@@ -42,7 +42,9 @@ pub trait OutputCommitter {
     fn inspect_output(&self, output: &str) -> OutputState;
     /// Checks that the path's parents allow a folder to be put there. What is at the path itself is ignored.
     fn check_parents(&self, path: &str) -> Result<(), String>;
-    /// Moves a file from an attempt's folder into the collection.
+    /// Copies the file at `path`, which was seen to have this stamp, into the collection. An error is only the cause.
+    fn reuse(&mut self, hold: Option<HoldId>, path: &str, stamp: u128, name: &str) -> Result<(), String>;
+    /// Moves a file from an attempt's folder into the collection, unless its name is taken there.
     fn collect(&mut self, hold: Option<HoldId>, attempt_folder: &str, name: &str) -> Result<(), String>;
     /// Removes a file from the collection, if it is there, with the folders that this leaves empty.
     fn withdraw(&mut self, hold: Option<HoldId>, name: &str);

@@ -12,12 +12,13 @@ use chunkmill_state::{Context, Digest, DigestHasher, Digested, DigestedMap};
 use serde::{Deserialize, Serialize};
 
 use crate::hold::is_output_name;
-use crate::ids::{JobId, TaskKind};
+use crate::ids::{JobId, TaskId, TaskKind};
+use crate::incremental;
 use crate::output_committer::publish_staged;
 use crate::{
-    AttemptCommit, Inputs, JobAnswer, JobCommand, JobOutcome, JobPhase, JobPlan, JobRecord, JobRefusal, JobRun,
-    JobSummary, Lineages, OutputCommitter, OutputState, Publication, Split, TaskList, TaskOutput, TaskResults,
-    is_within,
+    AttemptCommit, EarlierRun, EarlierRuns, Inputs, JobAnswer, JobCommand, JobOutcome, JobPhase, JobPlan, JobRecord,
+    JobRefusal, JobRun, JobSummary, Lineages, OutputCommitter, OutputState, Publication, Split, TaskList, TaskOutput,
+    TaskResults, is_within,
 };
 
 const MAX_FINISHED_JOBS: usize = 1000;
@@ -35,6 +36,7 @@ pub struct JobTable {
     pub(crate) replayable: BTreeSet<JobId>,
     pub(crate) last_number: u64,
     pub lineages: Digested<Lineages>,
+    pub earlier_runs: EarlierRuns,
 }
 
 /// A job that is ready to be admitted.
@@ -54,6 +56,7 @@ impl Digest for JobTable {
     fn feed(&self, hasher: &mut DigestHasher) {
         self.jobs.feed(hasher.add(&self.last_number));
         self.lineages.feed(hasher);
+        self.earlier_runs.feed(hasher);
     }
 }
 
@@ -116,12 +119,14 @@ impl JobTable {
     }
 
     pub fn apply(&mut self, tree: &mut impl OutputCommitter, context: Context, command: JobCommand) -> JobAnswer {
-        use JobCommand::{CommitAttempt, End, Publish, StartOver, Tasks};
+        use JobCommand::{CommitAttempt, End, ExtendManifest, Publish, Reuse, StartOver, Tasks};
         let (Tasks { job, .. }
         | CommitAttempt { job, .. }
         | Publish { job, .. }
         | End { job, .. }
-        | StartOver { job, .. }) = command;
+        | StartOver { job, .. }
+        | Reuse { job, .. }
+        | ExtendManifest { job, .. }) = command;
         if !self.running.contains(&job) {
             return JobAnswer::Done;
         }
@@ -134,7 +139,7 @@ impl JobTable {
             }
             Ok(Some(outcome)) => self.end(tree, context, job, outcome),
             Ok(None) => {}
-            Err(Rejected) => return JobAnswer::Rejected,
+            Err(rejection) => return rejection,
         }
         JobAnswer::Done
     }
@@ -161,17 +166,20 @@ impl JobTable {
         {
             self.lineages.change(|lineages| lineages.remember(lineage, plan.reducers, boundaries.clone()));
         }
-        self.edit(job, |record| {
+        let earlier_run = self.edit(job, |record| {
             record.summary = Some(Arc::new(JobSummary {
                 skew: matches!(outcome, JobOutcome::Succeeded).then(|| record.results.skew()).flatten(),
                 outcome,
                 duration_ms: context.uptime_ms.saturating_sub(record.submitted_uptime_ms),
                 maps: record.maps().unwrap_or(0),
                 totals: record.results.totals(),
+                reuse: record.reuse(),
             }));
             record.results = TaskResults::default();
             tree.close(record.hold, is_replayable.then_some(&record.inputs));
+            take_manifest(record)
         });
+        earlier_run.into_iter().for_each(|run| self.earlier_runs.remember(run));
         if is_replayable {
             self.replayable.insert(job);
         } else {
@@ -215,28 +223,34 @@ impl JobTable {
     }
 }
 
-struct Rejected;
+/// Takes the manifest out of a job that has ended. It is worth keeping if the job was incremental and succeeded.
+fn take_manifest(record: &mut JobRecord) -> Option<EarlierRun> {
+    let (manifest, plan) = (core::mem::take(&mut record.run.manifest), &record.plan);
+    let is_kept = manifest.header.is_some() && matches!(record.outcome(), Some(JobOutcome::Succeeded));
+    is_kept.then(|| EarlierRun { job: record.id, owner: plan.owner.clone(), output: plan.output.clone(), manifest })
+}
 
-/// Applies a command to a running job's record. Returns the job's outcome if the command ends it.
+/// Applies a command to a running job's record. Returns the job's outcome if the command ends it. An error is the
+/// answer that rejects the command.
 fn advance(
     tree: &mut impl OutputCommitter,
     record: &mut JobRecord,
     command: JobCommand,
-) -> Result<Option<JobOutcome>, Rejected> {
+) -> Result<Option<JobOutcome>, JobAnswer> {
     match command {
         JobCommand::Tasks { kind, first, splits, is_last, .. } => {
             list_tasks(record, kind, first, splits, is_last).map(|()| None)
         }
         JobCommand::CommitAttempt { commit, attempts, .. } => {
             record.results.attempts = attempts;
-            let is_taken = commit_attempt(tree, record, *commit);
-            if is_taken { Ok(check_limits(record).err().map(JobOutcome::failure)) } else { Err(Rejected) }
+            commit_attempt(tree, record, *commit)?;
+            Ok(check_limits(record).err().map(JobOutcome::failure))
         }
         JobCommand::Publish { attempts, publication, .. } => {
             record.results.attempts = attempts;
             let (Publication { commit_count, seen, mode, mark }, output) = (*publication, &record.plan.output);
             if commit_count != record.run.commit_count || !record.is_complete() || seen != tree.inspect_output(output) {
-                return Err(Rejected);
+                return Err(JobAnswer::Rejected);
             }
             let published = tree
                 .seal(record.hold, mark.clone())
@@ -256,6 +270,12 @@ fn advance(
             }
             Ok(None)
         }
+        JobCommand::Reuse { .. } if record.maps().is_some() => Err(JobAnswer::Rejected),
+        JobCommand::Reuse { batch, .. } => Ok(incremental::reuse(tree, record, *batch).err().map(JobOutcome::failure)),
+        JobCommand::ExtendManifest { batch, .. } => {
+            incremental::extend_manifest(&mut record.run.manifest, *batch);
+            Ok(None)
+        }
     }
 }
 
@@ -265,17 +285,17 @@ fn list_tasks(
     first: u32,
     splits: Vec<Split>,
     is_last: bool,
-) -> Result<(), Rejected> {
+) -> Result<(), JobAnswer> {
     let tasks = match (record.phase(), kind) {
         (JobPhase::Listing(TaskKind::Plan), TaskKind::Plan) => &mut record.run.plan_tasks,
         (JobPhase::Listing(_), TaskKind::Map) => &mut record.run.map_tasks,
-        _ => return Err(Rejected),
+        _ => return Err(JobAnswer::Rejected),
     };
     // A new leader restarts a task list that an earlier leader left unfinished.
     if first == 0 {
         *tasks = TaskList::default();
     } else if first as usize != tasks.splits.len() {
-        return Err(Rejected);
+        return Err(JobAnswer::Rejected);
     }
     tasks.splits.extend(splits);
     tasks.is_complete = is_last;
@@ -284,9 +304,13 @@ fn list_tasks(
 
 /// Moves the attempt's files into the collection, replacing those of any earlier attempt. If some are gone, the task is
 /// left with no committed attempt.
-fn commit_attempt(tree: &mut impl OutputCommitter, record: &mut JobRecord, commit: AttemptCommit) -> bool {
+fn commit_attempt(
+    tree: &mut impl OutputCommitter,
+    record: &mut JobRecord,
+    commit: AttemptCommit,
+) -> Result<(), JobAnswer> {
     if commit.task.kind == TaskKind::Plan && record.maps().is_some() {
-        return true;
+        return Ok(());
     }
     record.run.commit_count += 1;
     for name in record.results.remove(commit.task).iter().flat_map(|earlier| &earlier.files) {
@@ -296,14 +320,29 @@ fn commit_attempt(tree: &mut impl OutputCommitter, record: &mut JobRecord, commi
     let is_gone = |name: &String| !is_output_name(name) || tree.collect(record.hold, &folder, name).is_err();
     if let Some(gone) = files.iter().position(is_gone) {
         files[..gone].iter().for_each(|name| tree.withdraw(record.hold, name));
-        return false;
+        return Err(explain_rejection(record, &files[gone]));
     }
     if let TaskOutput::Boundaries(boundaries) = &commit.success.output {
         record.boundaries = Some(boundaries.clone());
     }
     let reused = commit.success.attempt.job != record.id;
     record.results.record(commit, reused);
-    true
+    Ok(())
+}
+
+/// The answer for an attempt whose file `name` could not be collected.
+fn explain_rejection(record: &JobRecord, name: &str) -> JobAnswer {
+    let clashes = |other: &String| is_output_name(name) && (is_within(name, other) || is_within(other, name));
+    let other = [TaskKind::Map, TaskKind::Reduce].into_iter().find_map(|kind| {
+        let (number, _) = record.results.committed_attempts(kind).find(|(_, it)| it.files.iter().any(clashes))?;
+        Some(TaskId { kind, number })
+    });
+    let mut reused = record.run.manifest.reused.iter().flat_map(|result| &result.files);
+    if other.is_some() || reused.any(|(other, _)| clashes(other)) {
+        JobAnswer::NameTaken { name: name.to_owned(), other }
+    } else {
+        JobAnswer::Rejected
+    }
 }
 
 fn check_limits(record: &JobRecord) -> Result<(), String> {

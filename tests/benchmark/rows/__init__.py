@@ -33,6 +33,7 @@ SECTIONS: dict[str, dict[str, Row]] = {
     },
     "in and out": {
         "small-files": small_files.small_files,
+        "each-file": small_files.each_file,
         "s3": gateway.s3,
     },
     "scale": {

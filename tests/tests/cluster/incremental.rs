@@ -4,13 +4,18 @@ use std::path::PathBuf;
 
 use chunkmill_tests::{example, seed, wait_until};
 
+use crate::each_file::results;
 use crate::target::{Target, files_under, on_both, prose};
 
 on_both!(
     only_new_input_is_mapped,
     other_code_or_options_reuse_nothing,
     a_damaged_kept_output_is_mapped_again,
-    a_map_that_asks_for_its_number_is_reused_only_under_it
+    a_map_that_asks_for_its_number_is_reused_only_under_it,
+    a_new_small_file_is_mapped_nearly_alone,
+    another_reducer_reuses_all_maps,
+    a_job_without_reducers_reuses_its_parts,
+    the_summary_says_why_maps_ran,
 );
 
 /// Files of two splits each.
@@ -67,6 +72,71 @@ fn a_map_that_asks_for_its_number_is_reused_only_under_it(target: &Target) {
     assert_eq!([run(target, &job), run(target, &job)], [(0, 2), (2, 0)]);
     put("@/in/a", "plain");
     assert_eq!(run(target, &job), (1, 3));
+}
+
+fn a_new_small_file_is_mapped_nearly_alone(target: &Target) {
+    (0..12).for_each(|number| target.put(&format!("@/in/{number:02}"), format!("word {number}\n")));
+    assert_eq!(run(target, "wordcount"), (0, 12));
+    target.put("@/in/05a", "new\n");
+    assert_eq!(run(target, "wordcount"), (12, 1));
+}
+
+fn another_reducer_reuses_all_maps(target: &Target) {
+    put_days(target, 0..1);
+    let job =
+        |reducer: &str| run(target, &format!("--mapper 'sh map.sh' --file map.sh --file sum.sh --reducer '{reducer}'"));
+    target.write("map.sh", "# The input of sum.sh\ncat");
+    target.write("sum.sh", "uniq");
+    assert_eq!([job("sh sum.sh"), job("sh sum.sh | tac")], [(0, 2), (2, 0)]);
+    target.write("sum.sh", "uniq -c");
+    assert_eq!(job("sh sum.sh"), (2, 0));
+
+    target.write("map.sh", "sh sum.sh > /dev/null < /dev/null; cat sum.sh -");
+    assert_eq!(job("sh sum.sh"), (0, 2));
+    target.write("sum.sh", "cat");
+    assert_eq!(job("sh sum.sh"), (0, 2));
+}
+
+fn a_job_without_reducers_reuses_its_parts(target: &Target) {
+    let job = r#"--reducers 0 --mapper 'tee copy; cp copy "$CHUNKMILL_OUTPUT/$(cksum < copy)"'"#;
+    let run_both = || {
+        let counts = run(target, job);
+        assert!(results(target, "@/out") == results(target, "@/full"));
+        counts
+    };
+    put_days(target, 1..3);
+    assert_eq!([run_both(), run_both()], [(0, 4), (4, 0)]);
+    put_days(target, 0..1);
+    assert_eq!(run_both(), (4, 2));
+    target.put("@/out/part-00003", "edited");
+    target.remove("@/in/day-0");
+    assert_eq!(run_both(), (3, 1));
+
+    let numbered = format!("--program {} --reducers 0", example("fragile").display());
+    target.put("@/in/z", "map number\n");
+    assert_eq!([run(target, &numbered), run(target, &numbered)], [(0, 5), (5, 0)]);
+    put_days(target, 0..1);
+    assert_eq!(run(target, &numbered), (4, 3));
+}
+
+fn the_summary_says_why_maps_ran(target: &Target) {
+    let says = |options: &str, reason: &str| {
+        let job = "run --mapper 'sh map.sh' --file map.sh --input @/in --output @/out --overwrite --incremental";
+        let summary = target.command(&format!("{job} {options}")).succeeds().text();
+        assert!(summary.contains(&format!("  ran       {}", target.at(reason))), "{summary}");
+    };
+    target.write("map.sh", "cat");
+    target.put("@/in/a", "a\n");
+    says("", "1 map: there is no earlier incremental run\n");
+    target.put("@/in/b", "b\n");
+    says("", "1 map: new input (@/in/b)\n");
+    target.put("@/in/a", "A\n");
+    says("", "1 map: changed input (@/in/a)\n");
+    kept_files(target).iter().for_each(|file| std::fs::remove_file(file).unwrap());
+    says("", "2 maps: the kept output is gone");
+    target.write("map.sh", "tac");
+    says("", "2 maps: the shipped file map.sh changed since");
+    says("--reducers 2", "2 maps: the number of reducers changed since");
 }
 
 fn a_damaged_kept_output_is_mapped_again(target: &Target) {

@@ -6,6 +6,7 @@ mod chaos;
 mod clocks;
 mod confinement;
 mod demo;
+mod each_file;
 mod examples;
 mod files;
 mod fixture;

@@ -57,6 +57,11 @@ fn of_the_mapreduce_command() {
 }
 
 #[test]
+fn of_one_command_for_each_file() {
+    run_examples(&Sandbox::new(), include_str!("../../../docs/each-file.md"));
+}
+
+#[test]
 fn of_pipelines_and_incremental_runs() {
     run_examples(&Sandbox::new(), include_str!("../../../docs/pipelines.md"));
 }

@@ -1,5 +1,6 @@
 //! The `mapreduce` command: runs jobs and pipelines, and looks after them.
 
+mod each_file;
 mod hadoop_log;
 mod jobs;
 mod options;

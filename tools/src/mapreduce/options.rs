@@ -6,11 +6,13 @@ use std::time::Duration;
 use chunkmill_common::units::{parse_size, size};
 use chunkmill_mapreduce::{Codec, Format, Job};
 use chunkmill_mapreduce_client::{CommandInvocation, JobExt};
-use chunkmill_mapreduce_protocol::spec::SubmitOptions;
+use chunkmill_mapreduce_protocol::cache_keys;
+use chunkmill_mapreduce_protocol::spec::{MapSide, SubmitOptions};
 use chunkmill_streaming::{Script, SimpleCommand, simple_commands};
 use chunkmill_task::protocol::{CsvOptions, InputOptions, OutputOptions};
 use clap::value_parser;
 
+use super::each_file::EachFileFlags;
 use super::values;
 
 const CODECS: &[(&str, Codec)] =
@@ -37,6 +39,8 @@ pub struct JobOptions {
     pub name: Option<String>,
     #[command(flatten)]
     script: ScriptFlags,
+    #[command(flatten)]
+    per_file: EachFileFlags,
     #[command(flatten)]
     shipping: ShipFlags,
     #[command(flatten)]
@@ -150,7 +154,7 @@ struct FaultFlags {
     /// Leave out up to MAX records on which the code crashes or hangs
     #[arg(long, value_name = "MAX")]
     skip_bad_records: Option<u64>,
-    /// Leave out up to MAX files that cannot be decoded
+    /// Leave out up to MAX files that cannot be decoded, or on which the command of --each-file fails
     #[arg(long, value_name = "MAX")]
     skip_bad_files: Option<u64>,
     /// How often a task may fail before the job does [default: 4]
@@ -170,7 +174,7 @@ struct FaultFlags {
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Running")]
 struct ResourceFlags {
-    /// Keep the maps' output, and map only what earlier runs did not
+    /// Map only what earlier incremental runs did not, and reuse the rest
     #[arg(long)]
     incremental: bool,
     /// Set this much aside for each task, and kill one whose processes together hold more
@@ -187,13 +191,14 @@ struct ResourceFlags {
 impl JobOptions {
     /// Fails on what is wrong in itself. Whatever depends on the job's code or its files is found on submission.
     pub fn to_job(&self) -> Result<Job, String> {
+        self.per_file.check()?;
         self.check()?;
         let job = self.program.as_ref().map_or_else(|| Job::built_in(""), Job::program);
         let job = self.shipping.file.iter().fold(job, Job::file);
         let mut job = self.shipping.archive.iter().fold(job, |job, (file, folder)| job.archive(file, folder));
         *job.options_mut() = self.options()?;
         job.options().check_limits().map_err(|error| error.to_string())?;
-        Ok(job.running(self.script.invocations()))
+        Ok(job.running(self.invocations()))
     }
 
     fn check(&self) -> Result<(), String> {
@@ -209,6 +214,7 @@ impl JobOptions {
                     "{flag} makes a job of its own, so it goes with neither a job's name nor --program{hint}"
                 ));
             }
+            None if self.per_file.each_file.is_some() => {}
             None if !compiled && self.input.len() > 1 => {
                 return Err(
                     "nothing says what to run; name the job before --input, which takes every word after it".into()
@@ -216,7 +222,7 @@ impl JobOptions {
             }
             None if !compiled => {
                 return Err(
-                    "nothing says what to run; name a job such as wordcount, or give --program or --mapper".into()
+                    "nothing says what to run; name a job such as wordcount, or give --program, --mapper or --each-file".into()
                 );
             }
             None if script.script().is_some() => {
@@ -279,23 +285,31 @@ impl JobOptions {
         setup.output = OutputOptions { compress: writing.compress, folders_by_key: writing.folders_by_key };
         if let Some(script) = self.script.script() {
             script.configure(setup);
+            let commands = cache_keys::hash(&Script { reducer: None, ..script });
+            options.map_side = resources.incremental.then(|| MapSide { commands, ..MapSide::default() });
         }
+        self.per_file.configure(&mut options);
         Ok(options)
+    }
+
+    fn invocations(&self) -> Vec<CommandInvocation> {
+        let ScriptFlags { mapper, combiner, reducer, .. } = &self.script;
+        let commands = [(mapper, false), (combiner, false), (reducer, true), (&self.per_file.each_file, false)];
+        let invocations = commands.into_iter().flat_map(|(command, is_reducer)| {
+            let invocation = move |SimpleCommand { program, arguments, other_words, written }| CommandInvocation {
+                program,
+                arguments,
+                other_words,
+                written,
+                is_reducer,
+            };
+            command.iter().flat_map(|command| simple_commands(command)).map(invocation)
+        });
+        invocations.collect()
     }
 }
 
 impl ScriptFlags {
-    fn invocations(&self) -> Vec<CommandInvocation> {
-        let commands = [&self.mapper, &self.combiner, &self.reducer].into_iter().flatten();
-        let invocation = |SimpleCommand { program, arguments, other_words, written }| CommandInvocation {
-            program,
-            arguments,
-            other_words,
-            written,
-        };
-        commands.flat_map(|command| simple_commands(command)).map(invocation).collect()
-    }
-
     fn script(&self) -> Option<Script> {
         let script = Script {
             mapper: self.mapper.clone(),

@@ -27,7 +27,8 @@ pub struct RunArgs {
 const USAGE: &str = "\
 mapreduce run JOB --input PATH... --output DIR [OPTIONS]
        mapreduce run --program EXECUTABLE [JOB] --input PATH... --output DIR [OPTIONS]
-       mapreduce run --mapper CMD [--reducer CMD] --input PATH... --output DIR [OPTIONS]";
+       mapreduce run --mapper CMD [--reducer CMD] --input PATH... --output DIR [OPTIONS]
+       mapreduce run --each-file CMD --input PATH... --output DIR [OPTIONS]";
 
 impl RunArgs {
     pub async fn run(self, cluster: &ClusterOption) -> anyhow::Result<()> {

@@ -39,6 +39,7 @@ pub fn summary(report: &JobReport) -> String {
     };
     let facts = [
         ("tasks", Some(tasks(report))),
+        ("ran", rerun_reasons(report)),
         ("locality", locality(report.locality).filter(|_| !job.starts_with("local-"))),
         ("attempts", attempts(report.attempts)),
         ("skew", report.skew.as_ref().and_then(|heaviest| skew(heaviest, report.reduces))),
@@ -68,9 +69,19 @@ pub fn tasks(report: &JobReport) -> String {
         text if done == all => text,
         text => format!("{done} of {text}"),
     };
-    let reused = if report.maps_reused > 0 { format!(" ({} reused)", report.maps_reused) } else { String::new() };
+    let reused = match (report.maps_reused, report.files_reused) {
+        (0, 0) => String::new(),
+        (maps, 0) => format!(" ({maps} reused)"),
+        (_, files) => format!(" ({} reused)", count(files.into(), "file")),
+    };
     let maps = share(report.maps_done, report.maps, "map");
     format!("{maps}{reused}, {}", share(report.reduces_done, report.reduces, "reduce"))
+}
+
+/// The reasons quote files' names, which may hold anything.
+fn rerun_reasons(report: &JobReport) -> Option<String> {
+    let lines = Vec::from_iter(report.rerun_reasons.iter().map(|reason| printable(reason, usize::MAX)));
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
 /// The counts that are not zero, each before its words.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use chunkmill_mapreduce_protocol::cache_keys::{self, StageMark};
 use chunkmill_mapreduce_protocol::error::PlanError;
+use chunkmill_mapreduce_protocol::output_names::SKIPPED_FOLDER;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::TaskKind;
 use chunkmill_mapreduce_state::{JobRecord, Publication, PublishMode, SUCCESS_FILE, is_within};
@@ -11,8 +12,6 @@ use chunkmill_task::protocol::counter_overflow;
 
 use super::output_rules;
 use crate::file_tree::FileTree;
-
-const SKIPPED_FOLDER: &str = "_skipped";
 
 pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec) -> Result<Publication, PlanError> {
     if let Some((group, name)) = record.results.overflowed_counter() {

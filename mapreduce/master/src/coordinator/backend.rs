@@ -49,6 +49,11 @@ pub trait CoordinatorBackend: Send + Sync + 'static {
         Mac::default()
     }
 
+    /// The slots of a worker in this process, which are known before it registers.
+    fn own_slots(&self) -> u32 {
+        0
+    }
+
     /// Only a cluster has other members.
     fn is_admin(&self, _member: &str) -> bool {
         true

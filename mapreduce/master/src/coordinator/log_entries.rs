@@ -30,6 +30,17 @@ impl<S: CoordinatorBackend> Coordinator<S> {
     fn handle_answer(&mut self, job: JobId, awaited: Awaited, answer: Result<JobAnswer, CommandError>) {
         match (awaited, answer) {
             (Awaited::Commit(task), Ok(JobAnswer::Rejected)) => self.schedule(SchedulerEvent::Rejected { job, task }),
+            (Awaited::Commit(task), Ok(JobAnswer::NameTaken { name, other })) => {
+                let other =
+                    other.map_or("the command for a file whose result is reused".to_owned(), |it| it.to_string());
+                let error = format!(
+                    "{task} wrote {name:?} into the output, and {other} took that name too; give each file a name of its own"
+                );
+                let outcome = JobOutcome::Failed { error, task: Some(task) };
+                self.log(job, Awaited::End, JobCommand::End { job, outcome, attempts: None });
+                // The job is ending, so it must neither be published nor restarted from the log.
+                self.schedule(SchedulerEvent::Rejected { job, task });
+            }
             (Awaited::Commit(task), Err(CommandError::TooLarge)) => {
                 let error = format!("cannot log the result of {task}: {}", TooLarge);
                 let outcome = JobOutcome::Failed { error, task: Some(task) };
@@ -74,7 +85,7 @@ impl<S: CoordinatorBackend> Coordinator<S> {
     pub(super) fn decide(&mut self, job: JobId) {
         let attempts = self.scheduler.attempts(job).unwrap_or_default();
         if !self.decisions.is_under_way(job)
-            && self.decisions.begin(&self.backend, job, attempts)
+            && self.decisions.begin(&self.backend, job, attempts, self.scheduler.slots().max(self.backend.own_slots()))
             && let Some(entry) = self.decisions.next_entry(job)
         {
             self.log(job, Awaited::Decision, entry);

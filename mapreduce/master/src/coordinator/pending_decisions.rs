@@ -14,6 +14,7 @@ use futures_util::{FutureExt, StreamExt};
 use super::backend::CoordinatorBackend;
 use crate::commit::plan_publication;
 use crate::file_tree::FileTree;
+use crate::incremental::plan_manifest;
 use crate::plan::plan_tasks;
 
 /// A decision lists a job's tasks, publishes it, or starts it over. A job has one at a time. Its entries are logged one
@@ -31,8 +32,8 @@ impl PendingDecisions {
     }
 
     /// Starts to plan the job's next step. Returns whether the plan is ready already.
-    pub fn begin(&mut self, backend: &impl CoordinatorBackend, job: JobId, attempts: Attempts) -> bool {
-        let mut planned = backend.plan(move |table, tree| (job, decide(table, tree, job, attempts)));
+    pub fn begin(&mut self, backend: &impl CoordinatorBackend, job: JobId, attempts: Attempts, slots: u32) -> bool {
+        let mut planned = backend.plan(move |table, tree| (job, decide(table, tree, job, attempts, slots)));
         let at_once = (&mut planned).now_or_never();
         let is_done = at_once.is_some();
         if !is_done {
@@ -68,16 +69,18 @@ pub fn awaits_tasks(record: &JobRecord) -> bool {
     record.run.release != RELEASE || matches!(record.phase(), JobPhase::Listing(_))
 }
 
-fn decide(table: &JobTable, tree: &dyn FileTree, job: JobId, attempts: Attempts) -> Vec<JobCommand> {
+fn decide(table: &JobTable, tree: &dyn FileTree, job: JobId, attempts: Attempts, slots: u32) -> Vec<JobCommand> {
     let Some(record) = table.get(job).filter(|record| record.summary.is_none()) else { return Vec::new() };
     let entries = JobSpec::of(record).map_err(PlanError::from).and_then(|spec| {
         if record.run.release != RELEASE {
             Ok(vec![JobCommand::StartOver { job, release: RELEASE.to_owned() }])
         } else if awaits_tasks(record) {
-            plan_tasks(record, &spec)
+            plan_tasks((table, tree), record, &spec, slots)
         } else if record.is_complete() {
             let publication = Box::new(plan_publication(tree, record, &spec)?);
-            Ok(vec![JobCommand::Publish { job, attempts, publication }])
+            let mut entries = plan_manifest(table, tree, record, &spec);
+            entries.push(JobCommand::Publish { job, attempts, publication });
+            Ok(entries)
         } else {
             Ok(Vec::new())
         }

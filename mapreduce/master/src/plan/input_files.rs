@@ -10,6 +10,7 @@ use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::{MAX_INPUT_FILES, SubmitOptions};
 use chunkmill_mapreduce_state::JobFile;
 
+use super::each_file::{folder_before_wildcards, name_start};
 use crate::file_tree::{FileTree, FoundFile};
 
 /// The name prefixes of the metadata files that Chunkmill, Hadoop, Spark and their like keep beside the data.
@@ -46,6 +47,7 @@ impl InputFiles {
                 input.positions.clear();
             }
             let (is_flat, mut folders) = (options.flat_inputs && !pattern::is_recursive(pattern), HashSet::new());
+            let before_wildcards = options.each_file.as_ref().map(|_| folder_before_wildcards(tree, pattern));
             for (path, kind) in tree.glob(owner, pattern)? {
                 if is_read_with(&folders, &path) {
                     continue;
@@ -56,7 +58,8 @@ impl InputFiles {
                     }
                     folders.insert(path.clone());
                 }
-                input.add_root(tree, path, options.needs_stamps())?;
+                let name_start = before_wildcards.as_ref().map(|top| name_start(top.as_deref(), &path, kind));
+                input.add_root(tree, path, options.needs_stamps(), name_start)?;
             }
             let hidden = for_underscores(pattern).and_then(|pattern| tree.glob(owner, &pattern).ok());
             let hidden = hidden.into_iter().flatten().map(|(path, _)| path);
@@ -67,9 +70,21 @@ impl InputFiles {
         Ok(input)
     }
 
-    fn add_root(&mut self, tree: &dyn FileTree, path: String, stamped: bool) -> Result<(), PlanError> {
+    /// `name_start` is present under `--each-file`, where a link to a file gets a result of its own.
+    fn add_root(
+        &mut self,
+        tree: &dyn FileTree,
+        path: String,
+        stamped: bool,
+        name_start: Option<u32>,
+    ) -> Result<(), PlanError> {
         let found = tree.find(&path, stamped)?;
-        found.files.into_iter().for_each(|file| self.add_file(file));
+        for found in found.files {
+            self.add_file(match name_start {
+                Some(name_start) => FoundFile { file: JobFile { name_start, ..found.file }, real_path: None },
+                None => found,
+            });
+        }
         self.passed_over.extend(found.hidden.into_iter().filter(|path| may_be_hidden_data(path)));
         if self.files.len() > MAX_INPUT_FILES {
             return Err(PlanError::TooManyFiles { path, limit: MAX_INPUT_FILES });

@@ -3,6 +3,7 @@
 //! Planning runs on a snapshot, ahead of the log, which holds only the results. So it may take its time, and a later
 //! release may plan differently.
 
+mod each_file;
 mod input_files;
 mod lineage;
 mod pinning;

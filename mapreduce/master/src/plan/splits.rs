@@ -8,8 +8,11 @@ use xxhash_rust::xxh3::xxh3_64;
 /// The compression ratio that is assumed for every compressed file.
 const COMPRESSION_RATIO: u64 = 4;
 /// Bounds the message that describes a split of many tiny files. Each file takes its path and a little more.
-const MAX_DESCRIPTION_BYTES: u64 = 4 << 20;
-const DESCRIPTION_BYTES_PER_FILE: u64 = 128;
+pub(super) const MAX_DESCRIPTION_BYTES: u64 = 4 << 20;
+pub(super) const DESCRIPTION_BYTES_PER_FILE: u64 = 128;
+/// What a file weighs beyond its bytes in the groups of an incremental job.
+const FILE_OVERHEAD_BYTES: u64 = 1 << 10;
+const MIN_INCREMENTAL_GROUPS: u64 = 100;
 const BYTES_PER_REDUCER: u64 = 128 << 20;
 const MAX_DEFAULT_REDUCERS: u64 = 4096;
 const SAMPLE_PIECE_BYTES: u64 = 64 << 10;
@@ -33,14 +36,23 @@ pub fn count_cuts(files: &PagedList<JobFile>, description: &Description, split_b
     splittable.map(|file| file.bytes / split_bytes).sum()
 }
 
-/// `scanned` gives the cuts that a plan task found in the file with that index.
+/// How much input a group of small files should hold in an incremental job, where a new file makes its whole group run
+/// again. The groups get more numerous as well as larger with the number of files.
+pub fn incremental_group_bytes(files: &PagedList<JobFile>, split_bytes: u64) -> u64 {
+    let small = || files.iter().map(unpacked_bytes).filter(|&bytes| bytes <= split_bytes);
+    let groups = MIN_INCREMENTAL_GROUPS.max(4 * (small().count() as u64).isqrt());
+    (small().map(|bytes| bytes + FILE_OVERHEAD_BYTES).sum::<u64>() / groups).clamp(1, split_bytes)
+}
+
+/// `scanned` gives the cuts that a plan task found in the file with that index. `group_bytes` is present for an
+/// incremental job.
 pub fn cut<'a>(
     files: &PagedList<JobFile>,
     description: &Description,
-    split_bytes: u64,
+    (split_bytes, group_bytes): (u64, Option<u64>),
     scanned: impl Fn(u32) -> Option<&'a [u64]>,
 ) -> Vec<Split> {
-    let mut gatherer = SmallFileGrouper { split_bytes, splits: Vec::new(), open_weight: None };
+    let mut gatherer = SmallFileGrouper { split_bytes, group_bytes, splits: Vec::new(), open_weight: None };
     for (index, file) in files.iter().enumerate() {
         let whole = FileRange::whole(index, file);
         let cuts: Vec<u64> = match (scanned(whole.file), splitting(file, description)) {
@@ -62,6 +74,7 @@ pub fn cut<'a>(
 
 struct SmallFileGrouper {
     split_bytes: u64,
+    group_bytes: Option<u64>,
     splits: Vec<Split>,
     /// The weight of the last split, while it may take more files.
     open_weight: Option<u64>,
@@ -73,9 +86,11 @@ impl SmallFileGrouper {
     /// changes only the splits up to the next such boundary.
     fn gather(&mut self, slice: FileRange, file: &JobFile) {
         let most_files = MAX_DESCRIPTION_BYTES / (file.path.len() as u64 + DESCRIPTION_BYTES_PER_FILE);
-        let weight = unpacked_bytes(file).max(self.split_bytes.div_ceil(most_files.max(1)));
+        let (mean, overhead) = self.group_bytes.map_or((self.split_bytes, 0), |mean| (mean, FILE_OVERHEAD_BYTES));
+        let most = mean.saturating_mul(2).min(self.split_bytes);
+        let weight = unpacked_bytes(file).saturating_add(overhead).max(most.div_ceil(most_files.max(1)));
         let total = match (self.open_weight, self.splits.last_mut()) {
-            (Some(open), Some(split)) if open + weight <= self.split_bytes => {
+            (Some(open), Some(split)) if open + weight <= most => {
                 split.push(slice);
                 open + weight
             }
@@ -84,7 +99,7 @@ impl SmallFileGrouper {
                 weight
             }
         };
-        let ends_here = xxh3_64(file.path.as_bytes()) % self.split_bytes < weight;
+        let ends_here = xxh3_64(file.path.as_bytes()) % mean < weight;
         self.open_weight = (!ends_here).then_some(total);
     }
 }
@@ -138,13 +153,13 @@ mod tests {
         let files = PagedList::from_iter([file("/a", 250), file("/b.GZ", 250), file("/c", 200)]);
         let expected =
             [(0, 0, 100), (0, 100, 200), (0, 200, 250), (1, 0, 250), (2, 0, 100), (2, 100, 200)].map(|s| vec![s]);
-        assert_eq!(ranges(&cut(&files, &text(), 100, |_| None)), expected);
+        assert_eq!(ranges(&cut(&files, &text(), (100, None), |_| None)), expected);
     }
 
     #[test]
     fn scanned_cuts_are_kept_and_an_empty_file_is_still_read() {
         let description = Description { splitting: Splitting::ByScan, ..text() };
-        let splits = cut(&PagedList::from_iter([file("/a", 250), file("/b", 0)]), &description, 100, |f| {
+        let splits = cut(&PagedList::from_iter([file("/a", 250), file("/b", 0)]), &description, (100, None), |f| {
             (f == 0).then_some(&[117][..])
         });
         assert_eq!(ranges(&splits), [(0, 0, 117), (0, 117, 250), (1, 0, 0)].map(|s| vec![s]));
@@ -154,7 +169,7 @@ mod tests {
     fn a_new_small_file_disturbs_only_its_neighbours() {
         let mut files: Vec<_> = (0..2000).map(|n| file(&format!("/logs/{n:04}"), 50_000)).collect();
         let paths = |files: &[JobFile]| -> Vec<Vec<String>> {
-            let splits = cut(&files.iter().cloned().collect(), &text(), 1 << 20, |_| None);
+            let splits = cut(&files.iter().cloned().collect(), &text(), (1 << 20, None), |_| None);
             assert!(splits.iter().all(|split| split.iter().map(|s| s.bytes()).sum::<u64>() <= 1 << 20));
             splits.iter().map(|split| split.iter().map(|s| files[s.file as usize].path.clone()).collect()).collect()
         };
@@ -164,6 +179,26 @@ mod tests {
         assert_eq!(after.concat().len(), 2001);
         assert!(before.len() > 100 && before.len() < 250);
         assert!(after.iter().filter(|split| !before.contains(split)).count() <= 5);
+    }
+
+    #[test]
+    fn in_an_incremental_job_a_new_file_shares_its_map_with_few_others() {
+        for (count, most_rerun) in [(50, 1), (10_000, 200)] {
+            let files = Vec::from_iter((0..count).map(|n| file(&format!("/logs/{n:05}"), 300)));
+            let sizes = (64 << 20, Some(incremental_group_bytes(&files.iter().cloned().collect(), 64 << 20)));
+            let groups = |files: &[JobFile]| -> std::collections::HashSet<Vec<String>> {
+                let splits = cut(&files.iter().cloned().collect(), &text(), sizes, |_| None);
+                splits.iter().map(|split| split.iter().map(|s| files[s.file as usize].path.clone()).collect()).collect()
+            };
+            let before = groups(&files);
+            assert!(before.len() <= 600, "{}", before.len());
+            for at in (0..count).step_by(count / 10) {
+                let mut files = files.clone();
+                files.insert(at + 1, file(&format!("/logs/{at:05}a"), 300));
+                let rerun: usize = groups(&files).difference(&before).map(Vec::len).sum();
+                assert!((1..=most_rerun).contains(&rerun), "{rerun} of {count}");
+            }
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use chunkmill_mapreduce_state::{Inputs, JobFile, JobLimits, JobPlan, JobTable, P
 
 use super::input_files::InputFiles;
 use super::warnings::find_warnings;
-use super::{lineage, splits, tasks};
+use super::{each_file, lineage, splits, tasks};
 use crate::commit::output_rules;
 use crate::file_tree::FileTree;
 
@@ -24,6 +24,7 @@ pub fn plan_submission(
     let found = InputFiles::find(tree, owner, options)?;
     let passed_over = found.warning();
     let inputs = with_shipped_files(tree, found, spec, uploads)?;
+    options.each_file.as_ref().map_or(Ok(()), |each| each_file::check_names(each, &inputs.files))?;
     let seen = tree.output_state(&options.output);
     if output_rules::is_unchanged(tree, &seen, spec, &inputs) {
         return Ok(None);
@@ -58,7 +59,7 @@ pub fn plan_submission(
             counters: MAX_COUNTERS,
         },
         lineage: lineage.filter(|_| reducers > 0),
-        warnings: find_warnings(spec, &inputs, split_bytes, reducers).into_iter().chain(passed_over).collect(),
+        warnings: find_warnings(spec, &inputs, split_bytes).into_iter().chain(passed_over).collect(),
     };
     Ok(Some((PlannedJob { plan, release: RELEASE.to_owned(), boundaries, inputs: inputs.count(), seen }, inputs)))
 }

@@ -50,14 +50,14 @@ impl TaskInputs {
         let JobRecord { plan, inputs, run, hold, .. } = record;
         let tasks = if kind == TaskKind::Plan { &run.plan_tasks } else { &run.map_tasks }.splits.clone();
         let boundaries = record.boundaries.clone().unwrap_or_default();
-        let output_cache = (kind == TaskKind::Map && spec.keeps_map_outputs(plan.reducers)).then(|| {
-            let code = cache_keys::code_key(&spec, inputs);
-            let cache_key = cache_keys::hash(&(code, &plan.owner, plan.reducers, &boundaries, plan.memory_bytes));
-            MapOutputCache { cache_key, budget_bytes: settings.incremental_space }
+        let output_cache = (kind == TaskKind::Map && spec.keeps_map_outputs(plan.reducers)).then(|| MapOutputCache {
+            cache_key: cache_keys::map_key(&spec, record),
+            budget_bytes: settings.incremental_space,
         });
         let shipped = (0..).map(Pin::Shipped).zip(inputs.shipped.iter()).map(|(pin, file)| InputPiece {
             piece: FileSplit { path: file.path.clone(), file_bytes: file.bytes, start: 0, end: file.bytes },
             pinned: hold.map(|_| pinned(pin, file, 0, &file.extents)),
+            name_start: 0,
         });
         let description = JobDescription {
             job: record.id,
@@ -134,6 +134,7 @@ impl TaskInputs {
                 .description
                 .hold
                 .map(|_| pinned(Pin::Input(slice.file), file, offset, &near[..near.len().min(most_extents)])),
+            name_start: file.name_start,
         }
     }
 

@@ -3,16 +3,23 @@
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_MAPS};
 use chunkmill_mapreduce_state::ids::TaskKind;
-use chunkmill_mapreduce_state::{FileRange, JobCommand, JobPhase, JobRecord, Split, TaskOutput};
+use chunkmill_mapreduce_state::{FileRange, JobCommand, JobPhase, JobRecord, JobTable, Split, TaskOutput};
 use chunkmill_task::protocol::Splitting;
 
-use super::splits;
+use super::{each_file, splits};
+use crate::file_tree::FileTree;
+use crate::incremental::Reuse;
 
 /// An entry ends with the task that brings it to so many pieces of files. Unit tests take many small steps.
 const RANGES_PER_ENTRY: usize = if cfg!(test) { 1 } else { 16 << 10 };
 
-/// The plan tasks if the job needs any and has had none, else the maps.
-pub fn plan_tasks(record: &JobRecord, spec: &JobSpec) -> Result<Vec<JobCommand>, PlanError> {
+/// The plan tasks if the job needs any and has had none, else the maps. `slots` is how many tasks can run at once.
+pub fn plan_tasks(
+    (table, tree): (&JobTable, &dyn FileTree),
+    record: &JobRecord,
+    spec: &JobSpec,
+    slots: u32,
+) -> Result<Vec<JobCommand>, PlanError> {
     let mut planning = Vec::new();
     if record.phase() == JobPhase::Listing(TaskKind::Plan) {
         planning.extend(scans(record, spec));
@@ -20,8 +27,24 @@ pub fn plan_tasks(record: &JobRecord, spec: &JobSpec) -> Result<Vec<JobCommand>,
             record.run.samples.then(|| splits::sample(&record.inputs.files, &spec.description, record.plan.reducers)),
         );
     }
-    let (kind, tasks) =
-        if planning.is_empty() { (TaskKind::Map, maps(record, spec)?) } else { (TaskKind::Plan, planning) };
+    if !planning.is_empty() {
+        return Ok(list(record, TaskKind::Plan, planning));
+    }
+    let (files, split_bytes) = (&record.inputs.files, record.plan.split_bytes);
+    let fresh_group_bytes = || splits::incremental_group_bytes(files, split_bytes);
+    let mut reuse = spec.options.incremental.then(|| Reuse::new(table, tree, record, spec, fresh_group_bytes()));
+    let maps = if let Some(each) = &spec.options.each_file {
+        let due = files.iter().enumerate().filter(|(_, file)| !reuse.as_mut().is_some_and(|it| it.take_file(file)));
+        each_file::group(&Vec::from_iter(due), each, split_bytes, slots)
+    } else {
+        let maps = maps(record, spec, reuse.as_ref().map(Reuse::group_bytes))?;
+        reuse.iter_mut().for_each(|reuse| reuse.take_maps(&maps));
+        maps
+    };
+    Ok(reuse.into_iter().flat_map(Reuse::into_entries).chain(list(record, TaskKind::Map, maps)).collect())
+}
+
+fn list(record: &JobRecord, kind: TaskKind, tasks: Vec<Split>) -> Vec<JobCommand> {
     let (mut entries, mut first, mut tasks) = (Vec::new(), 0, tasks.into_iter().peekable());
     loop {
         let (mut splits, mut slices) = (Vec::new(), 0);
@@ -32,7 +55,7 @@ pub fn plan_tasks(record: &JobRecord, spec: &JobSpec) -> Result<Vec<JobCommand>,
         let (count, is_last) = (splits.len() as u32, tasks.peek().is_none());
         entries.push(JobCommand::Tasks { job: record.id, kind, first, splits, is_last });
         if is_last {
-            return Ok(entries);
+            return entries;
         }
         first += count;
     }
@@ -47,7 +70,7 @@ fn scans(record: &JobRecord, spec: &JobSpec) -> impl Iterator<Item = Split> {
     large.map(|(index, file)| vec![FileRange::whole(index, file)])
 }
 
-fn maps(record: &JobRecord, spec: &JobSpec) -> Result<Vec<Split>, PlanError> {
+fn maps(record: &JobRecord, spec: &JobSpec, group_bytes: Option<u64>) -> Result<Vec<Split>, PlanError> {
     let mut cuts = vec![None; record.inputs.files.len()];
     for (number, committed) in record.results.committed_attempts(TaskKind::Plan) {
         let scanned = record.run.plan_tasks.splits.get(number as usize).and_then(|split| split.first());
@@ -55,8 +78,9 @@ fn maps(record: &JobRecord, spec: &JobSpec) -> Result<Vec<Split>, PlanError> {
             cuts[slice.file as usize] = Some(&found[..]);
         }
     }
-    let maps =
-        splits::cut(&record.inputs.files, &spec.description, record.plan.split_bytes, |file| cuts[file as usize]);
+    let maps = splits::cut(&record.inputs.files, &spec.description, (record.plan.split_bytes, group_bytes), |file| {
+        cuts[file as usize]
+    });
     check_maps(maps.len() as u64).map(|()| maps)
 }
 

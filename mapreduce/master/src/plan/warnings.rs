@@ -10,10 +10,11 @@ use super::splits::{is_compressed, splitting, unpacked_bytes};
 /// A file that one map must read whole earns a warning from this many splits' worth.
 const HUGE_IN_SPLITS: u64 = 8;
 
-pub fn find_warnings(spec: &JobSpec, inputs: &Inputs, split_bytes: u64, reducers: u32) -> Vec<String> {
+pub fn find_warnings(spec: &JobSpec, inputs: &Inputs, split_bytes: u64) -> Vec<String> {
     let mut warnings = Vec::new();
     let files = &inputs.files;
-    let whole = files.iter().filter(|file| splitting(file, &spec.description) == Splitting::Never);
+    let decoded = || files.iter().filter(|_| spec.options.each_file.is_none());
+    let whole = decoded().filter(|file| splitting(file, &spec.description) == Splitting::Never);
     let total: u64 = files.iter().map(unpacked_bytes).sum();
     let huge = whole
         .max_by_key(|file| unpacked_bytes(file))
@@ -25,7 +26,7 @@ pub fn find_warnings(spec: &JobSpec, inputs: &Inputs, split_bytes: u64, reducers
             ByteSize(file.bytes)
         )
     }));
-    let mut empty = files.iter().filter(|file| file.bytes == 0 && is_compressed(file));
+    let mut empty = decoded().filter(|file| file.bytes == 0 && is_compressed(file));
     warnings.extend(empty.next().map(|file| {
         let others = if empty.next().is_some() { ", and so do others like it" } else { "" };
         format!(
@@ -35,9 +36,6 @@ pub fn find_warnings(spec: &JobSpec, inputs: &Inputs, split_bytes: u64, reducers
     }));
     if files.is_empty() {
         warnings.push("the input holds no files (names that start with _ or . are passed over)".to_owned());
-    }
-    if spec.options.incremental && reducers == 0 {
-        warnings.push("--incremental keeps map outputs for reducers, and this job has none; see --reducers".to_owned());
     }
     warnings.extend(spec.options.unseen_changes().map(|reason| {
         format!(

@@ -122,6 +122,12 @@ impl Scheduler {
         self.jobs.get(&job).map(|job| job.attempt_counts)
     }
 
+    /// The slots of all workers that have a link.
+    pub fn slots(&self) -> u32 {
+        let registry = &self.context.registry;
+        registry.attached().fold(0, |sum, worker| sum.saturating_add(registry.get(worker).capacity.cores))
+    }
+
     pub fn is_complete(&self, job: JobId) -> bool {
         self.jobs.get(&job).is_some_and(ScheduledJob::is_complete)
     }

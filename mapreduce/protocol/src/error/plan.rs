@@ -57,6 +57,13 @@ pub enum PlanError {
     /// Holds the message, which is the same as when one task's counter overflows.
     #[error("{0}")]
     CounterOverflow(String),
+    #[error("the result of {input} cannot be named {name:?}: {flaw}; rename the file, or leave it out")]
+    BadResultName { input: String, name: String, flaw: String },
+    #[error(
+        "the results of {first} and {second} would both take the name {name}; use --output-suffix to keep the \
+         extensions, or a pattern such as '/{{a,b}}' to keep the folders' names"
+    )]
+    ResultNamesClash { first: String, second: String, name: String },
 }
 
 impl From<PathError> for PlanError {

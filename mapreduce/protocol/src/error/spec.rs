@@ -41,6 +41,10 @@ pub enum SpecError {
     /// A built-in job failed for another reason while it was set up.
     #[error("cannot set the job up: {0}")]
     SetupFailed(String),
+    #[error("{0:?} cannot end a file's name; choose a short extension or suffix without a /")]
+    BadExtension(String),
+    #[error("--files-per-task must be from 1 to {0}")]
+    BadFilesPerTask(u32),
 }
 
 impl From<TooLong> for SpecError {

@@ -31,7 +31,7 @@ pub struct CommittedAttempt {
     /// The files that it added to the job's staging folder.
     pub files: Vec<String>,
     pub(crate) locality: LocalityLevel,
-    pub(crate) reused: bool,
+    pub reused: bool,
     /// Each counter is an index into the job's totals, because its name would take more space than all the rest.
     pub(crate) counters: Vec<(u32, i64)>,
 }

@@ -54,11 +54,20 @@ pub struct JobFile {
     /// Zero, like the number of extents, for a local file.
     pub replicas: u8,
     pub extents: Vec<Extent>,
+    /// Under `--each-file`, where in the path the file's name relative to its input starts. Otherwise zero.
+    pub name_start: u32,
 }
 
 impl From<FileDescription> for JobFile {
     fn from(FileDescription { path, length, stamp, replicas, extents, .. }: FileDescription) -> Self {
-        Self { path: path.to_string(), bytes: length, stamp: u128::from_be_bytes(stamp.to_bytes()), replicas, extents }
+        let stamp = u128::from_be_bytes(stamp.to_bytes());
+        Self { path: path.to_string(), bytes: length, stamp, replicas, extents, name_start: 0 }
+    }
+}
+
+impl JobFile {
+    pub fn relative_name(&self) -> &str {
+        self.path.get(self.name_start as usize..).unwrap_or_default()
     }
 }
 

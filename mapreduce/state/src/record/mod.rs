@@ -3,6 +3,7 @@
 mod committed_attempts;
 mod inputs;
 mod lineage;
+mod manifest;
 mod success;
 mod summary;
 mod task_results;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::committed_attempts::*;
 pub use self::inputs::*;
 pub use self::lineage::*;
+pub use self::manifest::*;
 pub use self::success::*;
 pub use self::summary::*;
 pub use self::task_results::*;
@@ -79,6 +81,8 @@ pub struct JobRun {
     pub map_tasks: TaskList,
     /// How many entries have changed the committed attempts.
     pub commit_count: u64,
+    /// Empty unless the job is incremental.
+    pub manifest: Manifest,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -119,6 +123,18 @@ impl JobRecord {
         self.maps().is_some_and(|maps| self.results.is_complete(maps, self.plan.reducers))
     }
 
+    pub fn reuse(&self) -> ReuseSummary {
+        if let Some(summary) = &self.summary {
+            return summary.reuse.clone();
+        }
+        let Manifest { reused, header, .. } = &self.run.manifest;
+        let is_by_file = reused.get(0).is_some_and(|result| result.map.is_none());
+        ReuseSummary {
+            files_reused: if is_by_file { reused.len() as u32 } else { 0 },
+            rerun_reasons: header.as_ref().map(|header| header.rerun_reasons.clone()).unwrap_or_default(),
+        }
+    }
+
     pub fn outcome(&self) -> Option<&JobOutcome> {
         self.summary.as_ref().map(|summary| &summary.outcome)
     }
@@ -137,6 +153,7 @@ impl Digest for JobRecord {
         for tasks in [&self.run.plan_tasks, &self.run.map_tasks] {
             tasks.splits.feed(hasher.add(&tasks.is_complete));
         }
+        self.run.manifest.feed(hasher);
         self.results.feed(hasher);
     }
 }

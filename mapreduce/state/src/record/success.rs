@@ -37,4 +37,13 @@ pub enum TaskOutput {
         /// The keys with the most records, each with its count, heaviest first.
         heavy_keys: Vec<(String, u64)>,
     },
+    /// As `PartFile`, in an incremental job. The attempt's first `parts` files are part files, and the rest are side
+    /// files. `used_number` says that the map's code asked for its number.
+    ReusableParts {
+        parts: u32,
+        used_number: bool,
+    },
+    /// A map under `--each-file` has written its results. For each of the attempt's files, this is the index within the
+    /// split of the input that it came from.
+    FileResults(Vec<u32>),
 }

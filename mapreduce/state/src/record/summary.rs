@@ -19,6 +19,15 @@ pub struct JobSummary {
     pub maps: u32,
     pub totals: Totals,
     pub skew: Option<Skew>,
+    pub reuse: ReuseSummary,
+}
+
+/// What an incremental job reused, beyond the maps that its totals count.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ReuseSummary {
+    /// The input files of `--each-file` whose results were reused.
+    pub files_reused: u32,
+    pub rerun_reasons: Vec<String>,
 }
 
 /// How a job ended.

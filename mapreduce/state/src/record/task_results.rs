@@ -61,6 +61,22 @@ impl TaskResults {
         self.committed.of_kind(kind)
     }
 
+    /// The counters of one committed attempt.
+    pub fn counters_of(&self, committed: &CommittedAttempt) -> Counters {
+        let (values, mut counters) = (BTreeMap::from_iter(committed.counters.iter().copied()), Counters::new());
+        for ((group, name), index) in &self.counter_indexes {
+            if let Some(&value) = values.get(index) {
+                counters.entry(group.clone()).or_default().insert(name.clone(), value);
+            }
+        }
+        counters
+    }
+
+    /// Whether the task's committed attempt left out a record or a file.
+    pub fn has_skipped(&self, task: TaskId) -> bool {
+        self.skipped.contains_key(&task)
+    }
+
     /// Commits an attempt, in place of any earlier one of its task.
     pub fn record(&mut self, commit: AttemptCommit, reused: bool) {
         let AttemptCommit { task, node, locality, success } = commit;

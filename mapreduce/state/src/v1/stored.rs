@@ -94,7 +94,14 @@ impl Migrate for crate::Cluster {
             replayable.extend(matches!(record.outcome(), Some(JobOutcome::Failed { .. })).then_some(id));
             records.insert(id, Arc::new(record));
         }
-        let jobs = JobTable { jobs: records, running, replayable, last_number, lineages: lineages.into() };
+        let jobs = JobTable {
+            jobs: records,
+            running,
+            replayable,
+            last_number,
+            lineages: lineages.into(),
+            ..JobTable::default()
+        };
         Self { dfs: DfsState::migrate(dfs), jobs, drafts: BTreeMap::new() }
     }
 }
@@ -141,6 +148,13 @@ impl Report {
         };
         let skipped = JsonEncoded::new(self.skipped);
         let totals = Totals { maps_done, maps_reused, reduces_done, attempts, locality, counters, skipped };
-        JobSummary { outcome, duration_ms: (self.seconds * 1000.0 + 0.5) as u64, maps, totals, skew }
+        JobSummary {
+            outcome,
+            duration_ms: (self.seconds * 1000.0 + 0.5) as u64,
+            maps,
+            totals,
+            skew,
+            reuse: Default::default(),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chunkmill_task::protocol::{TaskSpec, Work};
+use chunkmill_task::protocol::{OUTPUT_VARIABLE, TaskSpec, Work};
 
 use super::rules::StreamingConfig;
 
@@ -21,7 +21,7 @@ pub fn variables(config: &StreamingConfig, task: &TaskSpec) -> BTreeMap<String, 
     let mut facts = vec![
         ("mapreduce.job.id", "mapred.job.id", format!("job_{job}")),
         ("mapreduce.task.id", "mapred.tip.id", format!("task_{id}")),
-        ("mapreduce.task.output.dir", "mapred.work.output.dir", format!("{output}/_temporary/{attempt}")),
+        ("mapreduce.task.output.dir", "mapred.work.output.dir", std::env::var(OUTPUT_VARIABLE).unwrap_or_default()),
         ("mapreduce.task.attempt.id", "mapred.task.id", attempt),
         ("mapreduce.task.partition", "mapred.task.partition", task.number.to_string()),
         ("mapreduce.task.ismap", "mapred.task.is.map", map.is_some().to_string()),

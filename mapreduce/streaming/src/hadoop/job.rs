@@ -39,11 +39,10 @@ struct StreamingJob {
 impl StreamingJob {
     fn launch(&self, role: ScriptRole, words: &[String], task: &Task) -> ScriptCommand {
         ScriptCommand {
-            role,
-            invocation: Invocation::Words(words.into()),
             env: environment::variables(&self.config, raw::task_spec(task)),
             reporter_prefix: Some(self.rules.reporter_prefix.clone()),
             ignore_exit_status: self.rules.ignore_exit_status,
+            ..ScriptCommand::new(role, Invocation::Words(words.into()))
         }
     }
 
@@ -123,14 +122,13 @@ impl RawJob for StreamingJob {
         if let Some(output) = output.direct() {
             let mut part = self.part(output);
             self.map_into(task, input, |key, value| part.write(key, value))?;
-            return refuse_side_files(task).and_then(|()| part.flush());
+            return part.flush();
         }
         self.set_combiner(task, output);
         let mut emitter = PairEmitter::new(&self.rules);
         self.map_into(task, input, |key, value| {
             emitter.emit(partition_of(&self.rules, key, output.partitions()), key, value, output)
-        })?;
-        refuse_side_files(task)
+        })
     }
 
     fn reduce(&mut self, task: &Task, input: &mut ReduceInput, output: &mut Output) -> Result {
@@ -153,18 +151,8 @@ impl RawJob for StreamingJob {
                 open.map_or(Ok(()), report)?;
             }
         }
-        refuse_side_files(task).and_then(|()| part.flush())
+        part.flush()
     }
-}
-
-/// Fails a task whose script wrote to `mapreduce_task_output_dir`. That is a URI, so a script that uses it as a path
-/// creates a folder such as `file:`, which would be deleted with the task's folder.
-fn refuse_side_files(task: &Task) -> Result {
-    if ["file:", "dfs:"].iter().any(|scheme| task.side_file(scheme).exists()) {
-        let problem = "a command wrote to mapreduce_task_output_dir, and Chunkmill cannot add such files to the output";
-        return Err(Fault::Usage(format!("{problem}; print their lines instead")).into());
-    }
-    Ok(())
 }
 
 /// Refuses a file that Hadoop would decompress and Chunkmill cannot. Reading it as text would silently

@@ -17,6 +17,7 @@ pub enum ScriptRole {
     Mapper,
     Combiner,
     Reducer,
+    EachFile,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,12 +39,23 @@ pub struct ScriptCommand {
     /// lines are plain text.
     pub reporter_prefix: Option<String>,
     pub ignore_exit_status: bool,
+    pub redirections: Redirections,
+    /// What messages call the command, if the user wrote it differently.
+    pub as_written: Option<String>,
+}
+
+/// Files that a script reads and prints to, in place of pipes.
+#[derive(Clone, Debug, Default)]
+pub struct Redirections {
+    pub input: Option<PathBuf>,
+    pub output: Option<PathBuf>,
 }
 
 impl ScriptCommand {
     pub fn new(role: ScriptRole, invocation: Invocation) -> Self {
         let reporter_prefix = Some(DEFAULT_PREFIX.into());
-        Self { role, invocation, env: BTreeMap::new(), reporter_prefix, ignore_exit_status: false }
+        let (env, redirections, as_written) = Default::default();
+        Self { role, invocation, env, reporter_prefix, ignore_exit_status: false, redirections, as_written }
     }
 
     /// Whether the script counts as successful. SIGKILL comes from the machine, so it is a failure even if the job
@@ -76,13 +88,14 @@ impl fmt::Display for ScriptCommand {
             ScriptRole::Mapper => "mapper",
             ScriptRole::Combiner => "combiner",
             ScriptRole::Reducer => "reducer",
+            ScriptRole::EachFile => "command",
         };
         let quoted = |word: &String| if word.contains(' ') { format!("'{word}'") } else { word.clone() };
         let command = match &self.invocation {
             Invocation::Shell(command) => command.clone(),
             Invocation::Words(words) => words.iter().map(quoted).collect::<Vec<_>>().join(" "),
         };
-        write!(f, "the {role} {}", shown(&command))
+        write!(f, "the {role} {}", shown(self.as_written.as_ref().unwrap_or(&command)))
     }
 }
 

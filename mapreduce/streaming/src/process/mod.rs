@@ -17,8 +17,8 @@ use chunkmill_task::protocol::{Fault, Phase};
 use chunkmill_task::raw;
 use chunkmill_task::task::Task;
 
-pub use launch::{Invocation, ScriptCommand, ScriptRole};
-pub use pipes::Pipes;
+pub use launch::{Invocation, Redirections, ScriptCommand, ScriptRole};
+pub use pipes::{Pipes, log};
 pub use reporter::DEFAULT_PREFIX as REPORTER_PREFIX;
 
 /// Runs a script to its end. `feed` gives it its input; `take` gets what it prints, in whole lines ended by LF.
@@ -57,6 +57,10 @@ pub fn run(
         set_phase(Phase::Engine);
         return Err(format!("{launch} {ending}: {cause}").into());
     }
+    // The task's log is shared by all its files, so it cannot tell why one of them was skipped.
+    let last_words = stderr_tail.lines().rfind(|line| !line.trim().is_empty());
+    let last_words = last_words.filter(|_| launch.role == ScriptRole::EachFile);
+    let ending = last_words.map_or(ending.clone(), |line| format!("{ending}: {}", line.trim()));
     Err(match diagnosis::hint(launch, status, &stderr_tail) {
         Some(hint) => format!("{launch} {ending} ({hint})").into(),
         None => format!("{launch} {ending}").into(),

@@ -278,7 +278,7 @@ fn deliver(task: &Task, report: Report) {
 }
 
 /// A log that cannot be written is no reason to fail the task.
-fn log(bytes: &[u8]) {
+pub fn log(bytes: &[u8]) {
     let _ = io::stderr().write_all(bytes);
 }
 

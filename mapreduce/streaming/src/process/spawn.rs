@@ -1,5 +1,6 @@
 //! Starts a script's process.
 
+use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -11,7 +12,7 @@ use chunkmill_task::runtime::spawn_child;
 use rustix::io::Errno;
 
 use super::diagnosis;
-use super::launch::{Invocation, ScriptCommand, is_executable};
+use super::launch::{Invocation, Redirections, ScriptCommand, is_executable};
 use crate::shell::{FinalStatus, InstrumentedCommand, SHELL, ShellCall};
 
 impl ScriptCommand {
@@ -70,6 +71,9 @@ impl ScriptCommand {
     }
 
     fn start(&self, command: &mut Command) -> io::Result<Child> {
-        spawn_child(command.envs(&self.env).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+        let Redirections { input, output } = &self.redirections;
+        command.stdin(input.as_ref().map_or_else(|| Ok(Stdio::piped()), |path| File::open(path).map(Stdio::from))?);
+        command.stdout(output.as_ref().map_or_else(|| Ok(Stdio::piped()), |path| File::create(path).map(Stdio::from))?);
+        spawn_child(command.envs(&self.env).stderr(Stdio::piped()))
     }
 }

@@ -1,5 +1,7 @@
 //! What a simple command runs: its program, and the commands that it hands to another shell.
 
+use std::ops::Range;
+
 use super::parser::parse;
 use super::syntax::{Command, Part, Word, walk};
 
@@ -125,6 +127,15 @@ pub struct SimpleCommand {
     pub other_words: Vec<String>,
     /// The files after `>` and `>>`.
     pub written: Vec<String>,
+}
+
+/// Where the words of a shell command are in its text, those of its `$(...)` too. Text that cannot be parsed has none.
+pub fn word_spans(whole: &str) -> Vec<Range<usize>> {
+    let mut spans = Vec::new();
+    if let Some(list) = parse(whole, sh_is_bash()) {
+        walk(&list, &mut |command| spans.extend(command.all_words().map(|word| word.span.clone())));
+    }
+    spans
 }
 
 /// Lists the simple commands in a shell command. Text that cannot be parsed is returned as one word.

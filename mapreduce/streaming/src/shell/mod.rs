@@ -8,4 +8,4 @@ mod syntax;
 mod tests;
 
 pub use checks::{FinalStatus, InstrumentedCommand};
-pub use commands::{SHELL, ShellCall, SimpleCommand, simple_commands};
+pub use commands::{SHELL, ShellCall, SimpleCommand, simple_commands, word_spans};

@@ -74,7 +74,9 @@ impl InMemoryWorker {
             }
             TaskRequest::CsvOptions => (WorkerReply::Json(serde_json::to_string(&self.csv)?), None),
             TaskRequest::NumberUsed => (WorkerReply::Noted, None),
-            TaskRequest::Progress { .. } | TaskRequest::Finish(_) => (WorkerReply::Refused, None),
+            TaskRequest::EachFileWork | TaskRequest::Progress { .. } | TaskRequest::Finish(_) => {
+                (WorkerReply::Refused, None)
+            }
         })
     }
 }

@@ -198,6 +198,16 @@ impl MapInput {
 
     /// Copies the next file as it is stored, and counts it as one record. A program may do what it likes to the copy.
     pub fn next_file(&mut self) -> Result<Option<LocalCopy>> {
+        let Some((index, path)) = self.next_whole_file()? else { return Ok(None) };
+        let folder = self.task.spec().scratch.join(format!("input-{index}"));
+        fs::create_dir_all(&folder).map_err(|cause| self.task.scratch_failed(cause))?;
+        let local = folder.join(Path::new(&path).file_name().unwrap_or("input".as_ref()));
+        self.copy_file(index, &local)?;
+        Ok(Some(LocalCopy { path, local }))
+    }
+
+    /// Moves to the next file, and counts it as one record. Returns its file split's index, and its path.
+    pub fn next_whole_file(&mut self) -> Result<Option<(u32, String)>> {
         while !self.selector.is_past(self.next_number)
             && let Some((index, file_split)) = self.next_file_split()
         {
@@ -214,19 +224,23 @@ impl MapInput {
             self.records.add(1);
             self.bytes.add(file_split.file_bytes as usize);
             self.task.shared_progress().set_record(self.next_number, index, 0);
-            let local = self.copy_to_scratch(index, &file_split).map_err(|cause| self.task.scratch_failed(cause))?;
-            return Ok(Some(LocalCopy { path: file_split.path, local }));
+            return Ok(Some((index, file_split.path)));
         }
         Ok(None)
     }
 
-    fn copy_to_scratch(&self, index: u32, file_split: &FileSplit) -> io::Result<PathBuf> {
-        let folder = self.task.spec().scratch.join(format!("input-{index}"));
-        fs::create_dir_all(&folder)?;
-        let local = folder.join(Path::new(&file_split.path).file_name().unwrap_or("input".as_ref()));
-        let stored = WorkerFile::new(&self.task, index, file_split).reader(0..file_split.file_bytes);
-        io::copy(&mut io::BufReader::with_capacity(self.task.budget().io_bytes, stored), &mut File::create(&local)?)?;
-        Ok(local)
+    /// Copies the file of the file split with this index, as it is stored.
+    pub fn copy_file(&mut self, index: u32, to: &Path) -> Result<(), Fault> {
+        let file_split = &self.file_splits[index as usize];
+        let copied = match self.small_files.take(&self.task, index, file_split)? {
+            Some(bytes) => fs::write(to, bytes),
+            None => File::create(to).and_then(|mut copy| {
+                let stored = WorkerFile::new(&self.task, index, file_split).reader(0..file_split.file_bytes);
+                let buffer_bytes = file_split.file_bytes.min(self.task.budget().io_bytes as u64) as usize;
+                io::copy(&mut io::BufReader::with_capacity(buffer_bytes, stored), &mut copy).map(drop)
+            }),
+        };
+        copied.map_err(|cause| self.task.scratch_failed(cause))
     }
 
     pub(crate) fn finish(self) -> Result<(), Fault> {

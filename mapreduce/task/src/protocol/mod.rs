@@ -22,7 +22,9 @@ pub(crate) use fault::into_fault;
 pub use outcome::{
     Counters, Description, HeavyKey, Outcome, Product, RecordPreview, Segment, SkippedRecord, counter_overflow,
 };
-pub use requests::{CHECKSUM_BLOCK_BYTES, MAX_OPEN_OUTPUTS, TaskRequest, WorkerReply};
+pub use requests::{
+    CHECKSUM_BLOCK_BYTES, EachFileWork, FileNames, MAX_OPEN_OUTPUTS, OUTPUT_VARIABLE, TaskRequest, WorkerReply,
+};
 pub use shared_progress::{Phase, Position, SharedProgress};
 
 // The messages carry these types too, so the rule above holds for them.

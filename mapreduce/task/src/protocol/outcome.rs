@@ -105,4 +105,6 @@ pub enum SkippedRecord {
     Key(String),
     /// A record of an archive's member, which has this path.
     InMember { path: String, offset: u64 },
+    /// A whole file, on which the command of `--each-file` fails.
+    File { file_split: u32, cause: String },
 }

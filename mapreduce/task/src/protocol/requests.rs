@@ -11,6 +11,9 @@ pub const CHECKSUM_BLOCK_BYTES: u64 = 64 * 1024;
 /// The most output files that a task may have open at once.
 pub const MAX_OPEN_OUTPUTS: usize = 4;
 
+/// Names the folder whose files the worker adds to the job's output if the task succeeds.
+pub const OUTPUT_VARIABLE: &str = "CHUNKMILL_OUTPUT";
+
 /// From the task to its worker.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum TaskRequest {
@@ -36,6 +39,24 @@ pub enum TaskRequest {
     /// Says that the map's code has asked for the task's number, so that its output may depend on it. The reply is
     /// `Noted`.
     NumberUsed,
+    /// Asks for the map's [`EachFileWork`]. The reply is `Json`.
+    EachFileWork,
+}
+
+/// What a map under `--each-file` needs to know besides its file splits.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EachFileWork {
+    /// One for each file split.
+    pub files: Vec<FileNames>,
+    /// On how many of them the command may fail.
+    pub may_skip: u64,
+}
+
+/// The name of a file relative to its input, and that of its result relative to the output.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FileNames {
+    pub input: String,
+    pub result: String,
 }
 
 /// From the worker to its task.

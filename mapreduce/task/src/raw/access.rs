@@ -4,7 +4,9 @@
 use crate::error::Result;
 use crate::formats::CsvOptions;
 use crate::output::Output;
-use crate::protocol::{Fault, SharedProgress, TaskSpec};
+use crate::protocol::{
+    Counters, EachFileWork, Fault, SharedProgress, SkippedRecord, TaskRequest, TaskSpec, WorkerReply,
+};
 use crate::record::{Block, Record, RecordKind};
 use crate::task::{Counter, Task};
 
@@ -23,6 +25,24 @@ pub fn shared_progress(task: &Task) -> &SharedProgress {
 /// The job's CSV options. The first call asks the worker.
 pub fn csv_options(task: &Task) -> Result<&CsvOptions, Fault> {
     task.csv_options()
+}
+
+/// Asks the worker for the names of a map's files under `--each-file`.
+pub fn each_file_work(task: &Task) -> Result<EachFileWork, Fault> {
+    match task.ask(TaskRequest::EachFileWork)? {
+        (WorkerReply::Json(json), _) => serde_json::from_str(&json).map_err(|_| task.fail(Fault::Worker)),
+        _ => Err(task.fail(Fault::Worker)),
+    }
+}
+
+/// Reports that the file of this file split is left out.
+pub fn skip_file(task: &Task, file_split: u32, cause: String) {
+    task.note_skipped(SkippedRecord::File { file_split, cause });
+}
+
+/// The task's counters so far.
+pub fn counter_totals(task: &Task) -> Counters {
+    task.counter_totals()
 }
 
 /// Fails the job as if the counter had overflowed, for an amount that itself does not fit in 64 bits.

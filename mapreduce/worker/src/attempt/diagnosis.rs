@@ -91,12 +91,15 @@ fn bad_file(attempt: &AttemptContext, file_split: u32, message: &str, is_unsplit
     let Some(input) = attempt.inputs().get(file_split as usize).map(|input| &input.piece) else {
         return Failure::misbehaved("it reports a bad file that is not among its inputs");
     };
-    let remedy = match attempt.description.spec.options.skip_bad_files {
-        _ if !stands_for_whole_file(input, is_unsplit) => String::new(),
+    let remedy = if stands_for_whole_file(input, is_unsplit) { remedy_for_bad_file(attempt) } else { String::new() };
+    Failure::new(FailureCause::Job, format!("cannot read {}: {message}{remedy}", input.path))
+}
+
+fn remedy_for_bad_file(attempt: &AttemptContext) -> String {
+    match attempt.description.spec.options.skip_bad_files {
         0 => "\nTo leave such files out, use --skip-bad-files.".to_owned(),
         most => format!("\nMore than {most} files are bad; raise --skip-bad-files."),
-    };
-    Failure::new(FailureCause::Job, format!("cannot read {}: {message}{remedy}", input.path))
+    }
 }
 
 fn quote(RecordPreview { path, offset, line, text }: RecordPreview) -> String {
@@ -122,6 +125,9 @@ fn locate(attempt: &AttemptContext, position: &Position, proven: bool) -> String
     };
     let (path, offset) = (&input.path, position.offset);
     match position.phase {
+        Phase::Script if attempt.description.spec.options.each_file.is_some() => {
+            format!("Input: {path}{}", remedy_for_bad_file(attempt))
+        }
         _ if exact => format!("Input: {path}, the record at byte {offset}"),
         Phase::Block => format!("Input: {path}, at or after byte {offset}"),
         // A script reads ahead, so any of the files that it was fed may be the one.

@@ -3,6 +3,7 @@
 
 mod bad_record_search;
 mod diagnosis;
+mod output_files;
 mod run_result;
 mod setup;
 mod skipping;

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use chunkmill_mapreduce_protocol::link::TaskInput;
 use chunkmill_mapreduce_protocol::spec::Packing;
-use chunkmill_task::protocol::{MapWork, Selection, TaskSpec, Work};
+use chunkmill_task::protocol::{EachFileWork, FileNames, MapWork, OUTPUT_VARIABLE, Selection, TaskSpec, Work};
 
 use crate::confinement::{Confinement, Scope};
 use crate::context::AttemptContext;
@@ -24,6 +24,11 @@ fn run_folder(attempt: &AttemptContext) -> PathBuf {
 
 fn map_output_path(attempt: &AttemptContext) -> PathBuf {
     run_folder(attempt).join("output")
+}
+
+/// What the task knows as `$CHUNKMILL_OUTPUT`.
+pub fn side_files_folder(attempt: &AttemptContext) -> PathBuf {
+    run_folder(attempt).join("files")
 }
 
 /// Moves a map's output out of the task's reach.
@@ -47,16 +52,18 @@ pub fn prepare_folder(attempt: &AttemptContext, number: u32) -> io::Result<TaskL
     let run = run_folder(attempt);
     remove_tree(&run)?;
     let [folder, home, scratch] = ["task", "home", "scratch"].map(|name| run.join(name));
-    [&folder, &home, &scratch].into_iter().try_for_each(fs::create_dir_all)?;
+    [&folder, &home, &scratch, &side_files_folder(attempt)].into_iter().try_for_each(fs::create_dir_all)?;
+    let options = &attempt.description.spec.options;
     let mut program = attempt.worker.config.built_ins.clone();
     for shipped_file in &attempt.description.spec.shipped_files {
         let path = job_files::path_of(&attempt.job.shipped_folder(), shipped_file);
         match shipped_file.packing {
             Packing::Program => program = path,
+            // Kept map outputs outlive a change to such a file, so no map may depend on it.
+            _ if !matches!(attempt.task_input, TaskInput::Reduce) && options.is_reducer_file(&shipped_file.name) => {}
             _ => std::os::unix::fs::symlink(path, folder.join(&shipped_file.name))?,
         }
     }
-    let options = &attempt.description.spec.options;
     let mut env: Vec<(OsString, OsString)> = vec![
         ("PATH".into(), std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())),
         ("HOME".into(), home.clone().into()),
@@ -72,6 +79,8 @@ pub fn prepare_folder(attempt: &AttemptContext, number: u32) -> io::Result<TaskL
         }
     }
     env.extend(options.env.iter().map(|(key, value)| (key.into(), value.into())));
+    env.retain(|(key, _)| key != OUTPUT_VARIABLE);
+    env.push((OUTPUT_VARIABLE.into(), side_files_folder(attempt).into()));
     let watched = attempt.worker.config.watched.clone().filter(|(task, _)| *task == attempt.id.task);
     let confinement = confinement(attempt);
     confinement.iter().flat_map(|confinement| &confinement.tmp).try_for_each(fs::create_dir)?;
@@ -128,6 +137,17 @@ pub fn task(
         selection,
         work,
     }
+}
+
+/// It is absent unless the job runs a command for each file. `skipped` files are left out already.
+pub fn each_file_work(attempt: &AttemptContext, skipped: usize) -> Option<EachFileWork> {
+    let options = &attempt.description.spec.options;
+    let each = options.each_file.as_ref()?;
+    let files = attempt.inputs().iter().map(|input| {
+        let name = input.piece.path.get(input.name_start as usize..).unwrap_or_default();
+        FileNames { input: name.to_owned(), result: each.result_name(name) }
+    });
+    Some(EachFileWork { files: files.collect(), may_skip: options.skip_bad_files.saturating_sub(skipped as u64) })
 }
 
 #[cfg(test)]

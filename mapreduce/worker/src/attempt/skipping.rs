@@ -41,7 +41,9 @@ pub fn execute(attempt: &AttemptContext, reduce_input: Option<&ShuffledInput>) -
             Err(RunError::Killed) => return Ok(AttemptOutcome::Killed),
             Err(error) => error,
         };
-        match (skippable_file(attempt, &error, bad_files.len()), &attempt.task_input) {
+        let bad_file = skippable_file(attempt, &error, bad_files.len())
+            .or_else(|| file_of_ended_command(attempt, &error, &run.position, bad_files.len()));
+        match (bad_file, &attempt.task_input) {
             // With no split points the file goes whole to one map, which then skips it.
             (Some(_), TaskInput::Scan { .. }) => {
                 let uncut =
@@ -78,6 +80,26 @@ fn skippable_file(attempt: &AttemptContext, error: &RunError, skipped: usize) ->
     (whole && allowed).then_some((*file_split, file))
 }
 
+/// The file on which the command of `--each-file` hung or outgrew its memory, if the job may skip it as well as the
+/// `skipped` before it. The task itself skips a file on which the command merely fails.
+fn file_of_ended_command(
+    attempt: &AttemptContext,
+    error: &RunError,
+    position: &Position,
+    skipped: usize,
+) -> Option<(u32, Skipped)> {
+    let cause = match error {
+        RunError::TimedOut(_) => "the command ran past --task-timeout",
+        RunError::OverMemoryLimit { .. } => "the command used more than --memory",
+        _ => return None,
+    };
+    let options = &attempt.description.spec.options;
+    let allowed = (skipped as u64) < options.skip_bad_files && skipped < attempt.inputs().len();
+    let path = attempt.inputs().get(position.file_split as usize)?.piece.path.clone();
+    (options.each_file.is_some() && position.phase == Phase::Script && allowed)
+        .then(|| (position.file_split, Skipped::new(path, 0, None, Some(cause.to_owned()))))
+}
+
 /// Runs the task until the real run succeeds or cannot. Also returns whether it ended on a record that is proven bad
 /// and may not be skipped.
 fn run_skipping_records(
@@ -102,7 +124,8 @@ fn run_skipping_records(
     let reporting = attempt.is_last() && run.position.phase == Phase::Script && report_time.is_some();
     let searchable = matches!(attempt.task_input, TaskInput::Map { .. } | TaskInput::Sample { .. })
         || matches!(run.position.phase, Phase::Record | Phase::Script);
-    if !(searchable && (skipping || reporting)) {
+    // Under `--each-file` the position names the file already.
+    if options.each_file.is_some() || !(searchable && (skipping || reporting)) {
         return Ok((run, false));
     }
     let deadline = report_time.filter(|_| !skipping).map(|time| Instant::now() + time);

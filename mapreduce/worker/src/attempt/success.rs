@@ -7,27 +7,42 @@ use chunkmill_mapreduce_state::ids::{MapOutputId, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, Skipped, SkippedExt, TaskOutput};
 use chunkmill_task::protocol::{self, Outcome, Product};
+use tokio::runtime::Handle;
 
-use super::setup;
+use super::{output_files, setup};
 use crate::context::AttemptContext;
 use crate::shuffle::ShuffledInput;
 
 pub fn finish(
     attempt: &AttemptContext,
     reduce_input: Option<&ShuffledInput>,
-    outcome: Outcome,
+    mut outcome: Outcome,
     used_number: bool,
     mut files: Vec<String>,
     mut skipped: Vec<Skipped>,
 ) -> Result<AttemptOutcome, Failure> {
     let reducers = attempt.description.reducers as usize;
-    let mut partitions = None;
+    let (mut partitions, options) = (None, &attempt.description.spec.options);
+    let (parts, mut sources) = (files.len() as u32, Vec::new());
+    if attempt.id.task.kind != TaskKind::Plan {
+        match output_files::store_side_files(attempt, &mut files, &mut outcome.counters) {
+            Ok(Some(stored)) => sources = stored,
+            stopped => {
+                Handle::current().block_on(attempt.worker.storage.discard(&attempt.description, attempt.id));
+                return stopped.map(|_| AttemptOutcome::Killed);
+            }
+        }
+    }
     let output = match (outcome.product, &attempt.task_input, reduce_input) {
         (Product::Cuts(cuts), TaskInput::Scan { input, .. }, _) if are_cuts(&cuts, input.piece.file_bytes) => {
             TaskOutput::SplitPoints(cuts)
         }
         (Product::Boundaries(boundaries), TaskInput::Sample { .. }, _) => TaskOutput::Boundaries(boundaries),
-        (Product::Part { .. }, TaskInput::Map { .. }, _) if reducers == 0 => TaskOutput::PartFile,
+        (Product::Part { .. }, TaskInput::Map { .. }, _) if reducers == 0 => match options.each_file {
+            _ if !options.incremental => TaskOutput::PartFile,
+            Some(_) if parts == 0 => TaskOutput::FileResults(sources),
+            _ => TaskOutput::ReusableParts { parts, used_number },
+        },
         (Product::MapOutput { segments, digest }, &TaskInput::Map { split_key, .. }, _)
             if segments.len() == reducers =>
         {
@@ -67,12 +82,10 @@ fn are_cuts(cuts: &[u64], file_bytes: u64) -> bool {
 }
 
 fn describe(attempt: &AttemptContext, record: protocol::SkippedRecord) -> Skipped {
+    let path = |index: u32| attempt.inputs().get(index as usize).map(|it| it.piece.path.clone()).unwrap_or_default();
     match record {
-        protocol::SkippedRecord::Record { file_split, offset } => {
-            let file =
-                attempt.inputs().get(file_split as usize).map(|input| input.piece.path.clone()).unwrap_or_default();
-            Skipped::new(file, offset, None, None)
-        }
+        protocol::SkippedRecord::Record { file_split, offset } => Skipped::new(path(file_split), offset, None, None),
+        protocol::SkippedRecord::File { file_split, cause } => Skipped::new(path(file_split), 0, None, Some(cause)),
         protocol::SkippedRecord::InMember { path, offset } => Skipped::new(path, offset, None, None),
         protocol::SkippedRecord::Key(key) => {
             let file = format!("{}/part-{:05}", attempt.description.spec.options.output, attempt.id.task.number);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chunkmill_mapreduce_protocol::failure::Failure;
-use chunkmill_task::protocol::{Selection, TaskSpec};
+use chunkmill_task::protocol::{Outcome, Selection, SkippedRecord, TaskSpec};
 use tokio::runtime::Handle;
 
 use super::run_result::{RunError, RunResult};
@@ -34,8 +34,9 @@ pub fn run_task(
         .and_then(|()| setup::prepare_folder(attempt, task.attempt))
         .map_err(|error| Failure::io("cannot make the task's folder", &error))?;
     let mut run = TaskServer::new(attempt, reduce_input).run(&launch, task, log)?;
-    // Code that fails because the disk is full must not get a good record skipped.
-    if run.outcome.as_ref().is_err_and(RunError::may_be_user_code) && reserve.is_exhausted() {
+    // Code that fails because the disk is full must not get a good record or file skipped.
+    let skips_file = |outcome: &Outcome| outcome.skipped.iter().any(|it| matches!(it, SkippedRecord::File { .. }));
+    if run.outcome.as_ref().map_or_else(RunError::may_be_user_code, skips_file) && reserve.is_exhausted() {
         run.outcome = Err(no_space("it failed for lack of disk space").into());
     }
     if run.outcome.is_err() && !run.files.is_empty() {

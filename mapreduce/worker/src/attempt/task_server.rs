@@ -17,7 +17,9 @@ use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 
+use super::output_files::MAX_FILES;
 use super::run_result::{RunError, RunResult};
+use super::setup;
 use crate::context::AttemptContext;
 use crate::process::{self, Console, OutputTail, ProcessEvent, TaskLaunch, TaskProcess, memory};
 use crate::shuffle::ShuffledInput;
@@ -27,8 +29,6 @@ use crate::storage::{InputBytes, OutputSink, ReadMode, ReadRequest, wide_pipe};
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(100);
-/// The most output files of one task. It keeps the log entry that commits an attempt within the log's size limit.
-const MAX_FILES: usize = 20_000;
 
 /// Too many counters fail the job, since no other attempt would do better.
 fn check_counters(counters: &Counters) -> Result<(), RunError> {
@@ -43,6 +43,8 @@ pub struct TaskServer<'a> {
     sinks: HashMap<u32, OutputSink>,
     files: Vec<String>,
     used_number: bool,
+    /// How many files the run leaves out.
+    skipped_files: usize,
     /// The tasks that copy streamed input into the process's pipes.
     pumps: Vec<OwnedTask<()>>,
     /// Why a request was refused or a stream cut.
@@ -59,6 +61,7 @@ impl<'a> TaskServer<'a> {
             sinks,
             files,
             used_number: false,
+            skipped_files: 0,
             pumps,
             first_failure: Arc::default(),
         }
@@ -68,6 +71,7 @@ impl<'a> TaskServer<'a> {
     pub fn run(mut self, launch: &TaskLaunch, task: TaskSpec, log: Arc<OutputTail>) -> Result<RunResult, Failure> {
         let shared_progress =
             SharedProgress::create().map_err(|error| Failure::io("cannot share memory with the task", &error))?;
+        self.skipped_files = task.selection.skip_file_splits.len();
         let oom_kills = memory::oom_kills();
         let mut process = TaskProcess::spawn(launch, log).map_err(|error| match &launch.console {
             Console::Under(command) => Failure::io(format_args!("cannot start {}", command.join(" ")), &error),
@@ -209,6 +213,11 @@ impl<'a> TaskServer<'a> {
                 TaskRequest::CsvOptions => {
                     let json = serde_json::to_string(&self.attempt.description.spec.options.csv);
                     Ok((WorkerReply::Json(json.expect("options are made of plain fields")), None))
+                }
+                TaskRequest::EachFileWork => {
+                    let work = setup::each_file_work(self.attempt, self.skipped_files)
+                        .ok_or_else(|| Failure::new(FailureCause::Job, "this job is run with --each-file"))?;
+                    Ok((WorkerReply::Json(serde_json::to_string(&work).expect("names are plain text")), None))
                 }
                 TaskRequest::Create { name } => self.create(name).await,
                 TaskRequest::Close { sink, length } => {

@@ -5,9 +5,9 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use chunkmill_common::task::OwnedTask;
-use chunkmill_dfs::{Client, Extent, FileDescription, Reader, Refusal, Removal, WriteOptions};
-use chunkmill_dfs_client::{ConnectionExt, ReadExt, ReaderExt};
+use chunkmill_common::task::{OwnedTask, blocking};
+use chunkmill_dfs::{Client, DfsPath, Extent, FileDescription, Place, Reader, Refusal, Removal, WriteOptions};
+use chunkmill_dfs_client::{ConnectionExt, Pack, ReadExt, ReaderExt};
 use chunkmill_dfs_protocol::ClaimedExtent;
 use chunkmill_dfs_protocol::short_circuit::{LocalReplica, LocalReplicas};
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
@@ -20,9 +20,12 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 
-use super::{InputBytes, JobStorage, OutputSink, ReadMode, ReadRequest, wide_pipe};
+use super::{InputBytes, JobStorage, OutputSink, ReadMode, ReadRequest, SideFiles, cannot_store, wide_pipe};
 
 const _: () = assert!(CHECKSUM_BLOCK_BYTES == chunkmill_dfs_protocol::transfer::BLOCK_BYTES as u64);
+
+/// A pack of side files is written once it holds this much.
+const PACK_BYTES: u64 = 16 << 20;
 
 /// Reads a job's pinned input, and writes its output into its hold.
 pub struct DfsStorage {
@@ -133,8 +136,7 @@ impl DfsStorage {
         attempt: AttemptId,
         name: &str,
     ) -> Result<(OwnedFd, OutputSink), Failure> {
-        let target = attempt_place(description.hold, &attempt.folder(), name)
-            .map_err(|why| Failure::new(FailureCause::Job, format!("cannot write {name:?}: {why}")))?;
+        let target = target(description, attempt, name)?;
         let (client, options) =
             (self.client.clone(), WriteOptions::default().replicas(description.spec.options.replicas));
         let (reader, descriptor) = wide_pipe()?;
@@ -161,6 +163,53 @@ impl DfsStorage {
         };
         Ok((descriptor, OutputSink { close: Box::new(close), first_failure }))
     }
+
+    /// Small files go in packs, and each large one is written by itself.
+    async fn upload(
+        &self,
+        description: &JobDescription,
+        attempt: AttemptId,
+        all: Arc<SideFiles>,
+    ) -> Result<(), Failure> {
+        let options = WriteOptions::default().replicas(description.spec.options.replicas);
+        let (mut waiting, mut bytes, mut path_bytes) = (Vec::new(), 0, 0);
+        for (index, file) in all.files.iter().enumerate() {
+            let place = target(description, attempt, file.name())?;
+            if file.bytes < Pack::SMALL_FILE_BYTES {
+                (bytes, path_bytes) = (bytes + file.bytes, path_bytes + place.path.as_str().len());
+                waiting.push((index, place.path));
+            } else {
+                let source = all.open(file).map_err(|error| cannot_store(file, &error))?;
+                let mut writer = self.client.create(place, options).await.map_err(failure)?;
+                writer.write_from(source, drop).await.map_err(failure)?.map_err(|error| cannot_store(file, &error))?;
+                writer.finish().await.map_err(failure)?;
+            }
+            let is_full =
+                waiting.len() == Pack::MAX_FILES || bytes >= PACK_BYTES || path_bytes >= Pack::MAX_PATH_BYTES / 2;
+            if is_full || index + 1 == all.files.len() {
+                let (all, files, capacity) = (all.clone(), std::mem::take(&mut waiting), bytes as usize);
+                let pack = blocking(move || read_pack(&all, files, capacity)).await?;
+                pack.write(&self.client, description.hold, options).await.map_err(failure)?;
+                (bytes, path_bytes) = (0, 0);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn target(description: &JobDescription, attempt: AttemptId, name: &str) -> Result<Place, Failure> {
+    attempt_place(description.hold, &attempt.folder(), name)
+        .map_err(|why| Failure::new(FailureCause::Job, format!("cannot write {name:?}: {why}")))
+}
+
+/// Reads the side files with these indexes, each to be stored at its path.
+fn read_pack(all: &SideFiles, files: Vec<(usize, DfsPath)>, capacity: usize) -> Result<Pack, Failure> {
+    let mut pack = Pack::with_capacity(capacity);
+    for (index, path) in files {
+        let file = &all.files[index];
+        all.open(file).and_then(|content| pack.add(path, content)).map_err(|error| cannot_store(file, &error))?;
+    }
+    Ok(pack)
 }
 
 impl JobStorage for DfsStorage {
@@ -188,6 +237,15 @@ impl JobStorage for DfsStorage {
         name: &'a str,
     ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>> {
         self.sink(description, attempt, name).boxed()
+    }
+
+    fn store<'a>(
+        &'a self,
+        description: &'a JobDescription,
+        attempt: AttemptId,
+        files: Arc<SideFiles>,
+    ) -> BoxFuture<'a, Result<(), Failure>> {
+        self.upload(description, attempt, files).boxed()
     }
 
     fn discard<'a>(&'a self, description: &'a JobDescription, attempt: AttemptId) -> BoxFuture<'a, ()> {

@@ -1,6 +1,7 @@
 //! How a worker reads a job's input and writes its output: in the DFS, or in local folders.
 
 pub mod dfs;
+mod side_files;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
@@ -13,6 +14,8 @@ use chunkmill_mapreduce_state::ids::AttemptId;
 use chunkmill_task::protocol::WorkerReply;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
+
+pub use self::side_files::{SideFile, SideFiles, cannot_store};
 
 /// Some bytes of a file, as a task asks for them.
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +78,14 @@ pub trait JobStorage: Send + Sync + 'static {
         attempt: AttemptId,
         name: &'a str,
     ) -> BoxFuture<'a, Result<(OwnedFd, OutputSink), Failure>>;
+
+    /// Puts the files that a task has left on this machine into the attempt's private folder.
+    fn store<'a>(
+        &'a self,
+        description: &'a JobDescription,
+        attempt: AttemptId,
+        files: Arc<SideFiles>,
+    ) -> BoxFuture<'a, Result<(), Failure>>;
 
     /// Removes the attempt's private folder. What this misses goes with the job's hold.
     fn discard<'a>(&'a self, description: &'a JobDescription, attempt: AttemptId) -> BoxFuture<'a, ()>;

@@ -1,0 +1,123 @@
+//! Chooses the results of an earlier run that a job without reducers takes over.
+
+use std::collections::HashMap;
+
+use chunkmill_mapreduce_protocol::cache_keys;
+use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_state::{JobCommand, JobFile, JobRecord, JobTable, MapResult, ReuseBatch, ReusedResult, Split};
+
+use super::batches::batches;
+use super::earlier_run;
+use crate::file_tree::FileTree;
+
+/// A size for groups of small files that has become this many times too small or too large is given up, at the cost of
+/// one full run.
+const MAX_DRIFT: u64 = 8;
+
+/// What one incremental job reuses.
+pub struct Reuse<'a> {
+    tree: &'a dyn FileTree,
+    record: &'a JobRecord,
+    spec: &'a JobSpec,
+    group_bytes: u64,
+    /// The earlier run's output folder.
+    from: &'a str,
+    /// The earlier run's results that may be reused, by key.
+    offered: HashMap<u128, &'a MapResult>,
+    taken: Vec<ReusedResult>,
+}
+
+impl<'a> Reuse<'a> {
+    /// `group_bytes` is the size for groups of small files that the job would choose by itself.
+    pub fn new(
+        table: &'a JobTable,
+        tree: &'a dyn FileTree,
+        record: &'a JobRecord,
+        spec: &'a JobSpec,
+        group_bytes: u64,
+    ) -> Self {
+        let key = cache_keys::map_key(spec, record);
+        let earlier = earlier_run::find(table, record, key).filter(|run| earlier_run::has_key(run, key));
+        let suits = |earlier: &u64| *earlier.max(&group_bytes) / MAX_DRIFT < *earlier.min(&group_bytes);
+        let may_reuse = record.plan.reducers == 0 && spec.options.unseen_changes().is_none();
+        let results = earlier.filter(|_| may_reuse).into_iter().flat_map(|run| run.manifest.results());
+        Self {
+            tree,
+            record,
+            spec,
+            group_bytes: earlier.map(|run| run.manifest.group_bytes).filter(suits).unwrap_or(group_bytes),
+            from: earlier.map_or("", |run| &run.output),
+            offered: results.filter(|result| result.is_reusable).map(|result| (result.key, result)).collect(),
+            taken: Vec::new(),
+        }
+    }
+
+    /// The size for groups of small files under which the most can be reused.
+    pub fn group_bytes(&self) -> u64 {
+        self.group_bytes
+    }
+
+    /// The earlier result with this key, if all its files are still as they were written.
+    fn intact(&self, key: u128) -> Option<MapResult> {
+        let is_intact =
+            |(name, stamp): &(String, u128)| self.tree.stamp(&format!("{}/{name}", self.from)) == Some(*stamp);
+        self.offered.get(&key).copied().filter(|result| result.files.iter().all(is_intact)).cloned()
+    }
+
+    /// Reuses the result of one file under `--each-file`. Returns whether it could.
+    pub fn take_file(&mut self, file: &JobFile) -> bool {
+        let Some(result) = self.intact(cache_keys::file_key(file)) else { return false };
+        self.taken.push(ReusedResult { result, earlier_parts: Vec::new() });
+        true
+    }
+
+    /// Reuses the results of as many of the job's maps as it can.
+    pub fn take_maps(&mut self, maps: &[Split]) {
+        for (number, split) in maps.iter().enumerate() {
+            let earlier = self.intact(earlier_run::split_key(self.record, self.spec, split, number, maps.len()));
+            self.taken.extend(earlier.and_then(|result| renumber(result, number as u32)));
+        }
+    }
+
+    pub fn into_entries(self) -> impl Iterator<Item = JobCommand> {
+        let Self { record, group_bytes, from, taken, .. } = self;
+        batches(taken, |reused| &reused.result).into_iter().enumerate().map(move |(index, results)| {
+            let batch = ReuseBatch { is_first: index == 0, group_bytes, from: from.to_owned(), results };
+            JobCommand::Reuse { job: record.id, batch: Box::new(batch) }
+        })
+    }
+}
+
+/// Makes a map's result that of the map with this number, unless it depends on its own.
+fn renumber(mut result: MapResult, number: u32) -> Option<ReusedResult> {
+    let map = result.map.as_mut().filter(|map| !map.used_number || map.number == number)?;
+    let (old, new) = (format!("part-{:05}", map.number), format!("part-{number:05}"));
+    map.number = number;
+    let mut earlier_parts = Vec::new();
+    for (name, _) in result.files.iter_mut().take(map.parts as usize) {
+        let (folder, extension) = name.rsplit_once(&old)?;
+        let renamed = format!("{folder}{new}{extension}");
+        earlier_parts.push(std::mem::replace(name, renamed));
+    }
+    Some(ReusedResult { result, earlier_parts })
+}
+
+#[cfg(test)]
+mod tests {
+    use chunkmill_mapreduce_state::FinishedMap;
+
+    use super::*;
+
+    #[test]
+    fn only_part_files_take_the_new_number_and_only_if_the_map_never_asked_for_it() {
+        let names = |used_number, number| {
+            let map =
+                FinishedMap { number: 3, used_number, parts: 1, node: String::new(), counters: Default::default() };
+            let files = ["part-00003/part-00003.gz", "side/part-00003"].map(|name| (name.to_owned(), 0)).into();
+            let reused = renumber(MapResult { key: 0, is_reusable: true, files, map: Some(map.into()) }, number)?;
+            Some(Vec::from_iter(reused.result.files.into_iter().map(|(name, _)| name)))
+        };
+        assert_eq!(names(false, 4).unwrap(), ["part-00003/part-00004.gz", "side/part-00003"]);
+        assert!(names(true, 3).is_some() && names(true, 4).is_none());
+    }
+}

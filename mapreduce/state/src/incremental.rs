@@ -1,0 +1,64 @@
+//! Applies the entries of an incremental job, which take over an earlier run's results and build this run's manifest.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::hold::is_output_name;
+use crate::ids::{AttemptId, TaskId, TaskKind};
+use crate::json_encoded::JsonEncoded;
+use crate::{
+    AttemptCommit, AttemptSuccess, JobRecord, LocalityLevel, Manifest, ManifestBatch, MapResult, OutputCommitter,
+    ReuseBatch, ReusedResult, TaskOutput,
+};
+
+/// Copies a batch of earlier results into the collection. An error is the message with which the job fails.
+pub(crate) fn reuse(tree: &mut impl OutputCommitter, record: &mut JobRecord, batch: ReuseBatch) -> Result<(), String> {
+    let ReuseBatch { is_first, group_bytes, from, results } = batch;
+    if is_first {
+        // An earlier leader may have left its batches unfinished. No map has run yet.
+        tree.clear(record.hold);
+        for map in Vec::from_iter(record.results.committed_attempts(TaskKind::Map).map(|(map, _)| map)) {
+            record.results.remove(TaskId::map(map));
+        }
+        record.run.manifest = Manifest { group_bytes, ..Manifest::default() };
+    }
+    record.run.commit_count += 1;
+    for ReusedResult { result, earlier_parts } in results {
+        for (index, (name, stamp)) in result.files.iter().enumerate() {
+            let source = format!("{from}/{}", earlier_parts.get(index).unwrap_or(name));
+            let cannot = |cause: String| format!("cannot reuse {source}: {cause}; run the job again");
+            if !is_output_name(name) {
+                return Err(cannot(format!("{name:?} is no name for an output file")));
+            }
+            tree.reuse(record.hold, &source, *stamp, name).map_err(cannot)?;
+        }
+        commit_without_running(record, &result);
+        record.run.manifest.reused.push(result);
+    }
+    Ok(())
+}
+
+fn commit_without_running(record: &mut JobRecord, result: &MapResult) {
+    let Some(map) = &result.map else { return };
+    let task = TaskId::map(map.number);
+    let success = AttemptSuccess {
+        attempt: AttemptId { job: record.id, task, serial: 0 },
+        output: TaskOutput::PartFile,
+        counters: map.counters.clone(),
+        skipped: JsonEncoded::new(Vec::new()),
+        files: result.files.iter().map(|(name, _)| name.clone()).collect(),
+    };
+    let commit = AttemptCommit { task, node: map.node.clone(), locality: LocalityLevel::Node, success };
+    record.results.record(commit, true);
+}
+
+pub(crate) fn extend_manifest(manifest: &mut Manifest, ManifestBatch { header, files, results }: ManifestBatch) {
+    if let Some(header) = header {
+        manifest.header = Some(Arc::new(header));
+        (manifest.files, manifest.computed) = Default::default();
+    }
+    manifest.files.extend(files);
+    manifest.computed.extend(results);
+}
