@@ -5,7 +5,9 @@ use std::io::{self, Read};
 use chunkmill_task::error::Result;
 use memchr::{memchr, memchr_iter, memmem, memrchr};
 
-const READ_BYTES: usize = 256 << 10;
+/// Reads start small and grow while they come back full, since many scripts print little or nothing.
+const MIN_READ_BYTES: usize = 4 << 10;
+const MAX_READ_BYTES: usize = 256 << 10;
 
 /// Holds the start of a line until its end arrives.
 pub struct LineBuffer {
@@ -13,11 +15,12 @@ pub struct LineBuffer {
     /// The bytes before this index have been returned already.
     given: usize,
     filled: usize,
+    read_bytes: usize,
 }
 
 impl LineBuffer {
     pub fn new() -> Self {
-        Self { bytes: vec![0; READ_BYTES], given: 0, filled: 0 }
+        Self { bytes: Vec::new(), given: 0, filled: 0, read_bytes: MIN_READ_BYTES }
     }
 
     /// Reads once. Returns the number of bytes read and the lines that they complete, each ended by LF.
@@ -26,11 +29,14 @@ impl LineBuffer {
             self.bytes.copy_within(self.given..self.filled, 0);
             self.filled -= std::mem::take(&mut self.given);
         }
-        let start = self.filled;
-        if self.bytes.len() < start + READ_BYTES {
-            self.bytes.resize(start + READ_BYTES, 0);
+        let (start, end) = (self.filled, self.filled + self.read_bytes);
+        if self.bytes.len() < end {
+            self.bytes.resize(end, 0);
         }
-        let count = source.read(&mut self.bytes[start..start + READ_BYTES])?;
+        let count = source.read(&mut self.bytes[start..end])?;
+        if count == self.read_bytes {
+            self.read_bytes = MAX_READ_BYTES.min(count * 8);
+        }
         self.filled += count;
         self.given = memrchr(b'\n', &self.bytes[start..self.filled]).map_or(0, |end| start + end + 1);
         Ok((count, &self.bytes[..self.given]))

@@ -136,9 +136,11 @@ impl MapOutputStore {
         let _gone_already = fs::remove_file(self.path(name));
     }
 
-    /// The outputs that an earlier job, or this worker before a restart, left here. Damaged files are removed.
+    /// The outputs that an earlier job, or this worker before a restart, left here. The most recently used come last,
+    /// since the leader may be told only of the last ones. Damaged files are removed.
     pub fn list(&self) -> Vec<AttemptSuccess> {
-        let paths = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut paths = Vec::from_iter(fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path()));
+        paths.sort_by_cached_key(|path| fs::metadata(path).and_then(|file| file.modified()).ok());
         let read_intact = |path: PathBuf| {
             let named = |success: &AttemptSuccess| matches!(success.output, TaskOutput::MapOutput { name, .. } if self.path(name) == path);
             let success = read_success(&path).and_then(|success| Some(success).filter(named).ok_or_else(damaged));
@@ -147,7 +149,7 @@ impl MapOutputStore {
             }
             success.ok()
         };
-        paths.filter_map(read_intact).collect()
+        paths.into_iter().filter_map(read_intact).collect()
     }
 }
 

@@ -66,6 +66,21 @@ fn configure(cluster: &Cluster, line: &str) {
 }
 
 #[test]
+fn a_users_command_for_each_file_is_confined_and_publishes_only_its_own_files() {
+    let Some(cluster) = cluster_with_user() else { return };
+    cluster.put("/odd/a b/c d", "word\n");
+    let each_file = |command: &str| {
+        let run = cluster.mapreduce(["run", "--cluster", "ada", "--max-attempts", "1", "--each-file", command]);
+        run.args(["--input", "/odd", "--output", "/out"])
+    };
+    let outside = cluster.write("outside", "not the job's");
+    each_file(&format!("cat {} > {{out}}", outside.display())).fails("exited with status 1");
+    each_file(&format!("ln -s {} {{out}}", outside.display())).fails("is a link");
+    each_file("sh -c 'cat {in} > {out}'").succeeds();
+    assert_eq!(cluster.cat("/out/a b/c d"), b"word\n");
+}
+
+#[test]
 fn a_users_task_reaches_only_its_own_folder_and_an_administrators_nothing_of_the_cluster() {
     let Some(cluster) = cluster_with_user() else { return };
     cluster.mapreduce(["run", "wordcount", "--incremental", "--input", "/in", "--output", "/counts"]).succeeds();

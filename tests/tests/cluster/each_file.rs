@@ -164,7 +164,7 @@ fn a_stage_runs_only_its_new_files(target: &Target) {
     run(".1");
     assert!(run(".1").contains("unchanged"));
     target.put("@/in/b", "b");
-    assert!(run(".1").contains("1 map (1 file reused)"));
+    assert!(run(".1").contains("1 map (1 file reused), 0 reduces; ran 1 file: new input"));
     assert_eq!(results(target, "@/out"), texts([("a.1", "A"), ("b.1", "B")]));
     run(".2");
     assert_eq!(results(target, "@/out"), texts([("a.2", "A"), ("b.2", "B")]));

@@ -79,7 +79,7 @@ pub fn tasks(report: &JobReport) -> String {
 }
 
 /// The reasons quote files' names, which may hold anything.
-fn rerun_reasons(report: &JobReport) -> Option<String> {
+pub fn rerun_reasons(report: &JobReport) -> Option<String> {
     let lines = Vec::from_iter(report.rerun_reasons.iter().map(|reason| printable(reason, usize::MAX)));
     (!lines.is_empty()).then(|| lines.join("\n"))
 }

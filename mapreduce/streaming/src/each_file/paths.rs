@@ -1,5 +1,6 @@
 //! Where one run of the command finds its input and leaves its result.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -61,9 +62,9 @@ impl TaskFolders {
         if !self.plain || is_plain(result_name) {
             return Ok(RunPaths { private, input, output: real, results, real_output: None });
         }
-        // The input may have any name, this folder's too.
+        // The input may have any name, this link's too.
         let folder = private.join(if input.ends_with("out") { "result" } else { "out" });
-        fs::create_dir(&folder)?;
+        std::os::unix::fs::symlink(parent(&real), &folder)?;
         Ok(RunPaths {
             output: folder.join(self.last_name(result_name)),
             private,
@@ -82,19 +83,18 @@ impl TaskFolders {
 impl RunPaths {
     /// Whether the command has written `{out}`, or some other file for the output.
     pub fn has_result(&self) -> bool {
-        self.output.symlink_metadata().is_ok() || holds_file(parent(&self.output)) || holds_file(&self.results)
+        self.output.symlink_metadata().is_ok() || holds_file(&self.results)
     }
 
     /// Keeps what the command wrote. A file such as `{out}.txt` gets the result's real name too.
     pub fn keep(&self) -> io::Result<()> {
         let Some(real) = &self.real_output else { return Ok(()) };
         let [plain_name, real_name] = [&self.output, real].map(|path| path.file_name().unwrap_or_default());
-        for entry in fs::read_dir(parent(&self.output))? {
-            let (from, mut name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+        for entry in fs::read_dir(parent(real))?.collect::<io::Result<Vec<_>>>()? {
+            let name = entry.file_name();
             if let Some(rest) = name.to_str().zip(plain_name.to_str()).and_then(|(name, it)| name.strip_prefix(it)) {
-                name = [real_name, rest.as_ref()].into_iter().collect();
+                fs::rename(entry.path(), real.with_file_name([real_name, rest.as_ref()].join(OsStr::new(""))))?;
             }
-            fs::rename(from, parent(real).join(name))?;
         }
         Ok(())
     }

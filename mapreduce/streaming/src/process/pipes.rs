@@ -2,7 +2,7 @@
 //! so no order of reads and writes by the script can deadlock it.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, ExitStatus};
 use std::time::{Duration, Instant};
@@ -71,7 +71,7 @@ impl<'a> Pipes<'a> {
             batch: Vec::new(),
             printed: LineBuffer::new(),
             reporter: Reporter::new(launch.reporter_prefix.as_deref()),
-            stderr_buffer: vec![0; STDERR_READ_BYTES],
+            stderr_buffer: Vec::with_capacity(STDERR_READ_BYTES),
             gauge: None,
             unread_bytes: 0,
             exited: false,
@@ -196,12 +196,14 @@ impl<'a> Pipes<'a> {
             }
         }
         if let Some(stderr) = &mut self.stderr {
-            match unless_blocked(stderr.read(&mut self.stderr_buffer))? {
+            self.stderr_buffer.clear();
+            let read = rustix::io::read(stderr, rustix::buffer::spare_capacity(&mut self.stderr_buffer));
+            match unless_blocked(read.map_err(io::Error::from))? {
                 None => {}
                 Some(0) => self.stderr = None,
                 Some(count) => {
                     moved += count;
-                    self.reporter.accept(&self.stderr_buffer[..count], |report| deliver(self.task, report));
+                    self.reporter.accept(&self.stderr_buffer, |report| deliver(self.task, report));
                 }
             }
         }

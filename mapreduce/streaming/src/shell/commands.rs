@@ -1,6 +1,7 @@
 //! What a simple command runs: its program, and the commands that it hands to another shell.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::parser::parse;
 use super::syntax::{Command, Part, Word, walk};
@@ -50,7 +51,8 @@ impl ShellCall {
 }
 
 fn sh_is_bash() -> bool {
-    std::fs::canonicalize(SHELL).is_ok_and(|shell| shell.ends_with("bash"))
+    static IS_BASH: OnceLock<bool> = OnceLock::new();
+    *IS_BASH.get_or_init(|| std::fs::canonicalize(SHELL).is_ok_and(|shell| shell.ends_with("bash")))
 }
 
 impl AsRef<str> for Word {

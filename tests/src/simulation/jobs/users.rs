@@ -98,6 +98,7 @@ impl World {
             split_bytes: Some(CHUNK_BYTES.into()),
             timeout: timeout_ms.map(Duration::from_millis),
             no_backup_tasks: self.rng.u8(..4) == 0,
+            incremental: reducers == 0 && number % 2 == 0,
             ..SubmitOptions::default()
         };
         JobSpec { description, shipped_files: Vec::new(), options }

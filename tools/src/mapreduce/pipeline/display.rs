@@ -96,10 +96,12 @@ fn remark(outcome: &StageOutcome) -> String {
     match (outcome, outcome.job_report()) {
         (_, Some(report)) => {
             let work = format!("{}, {}", summary::elapsed(report.seconds), summary::tasks(report));
-            match report.skipped.len() {
+            let work = match report.skipped.len() {
                 0 => work,
                 skipped => format!("{work}, {} skipped", count(skipped as u64, "bad input")),
-            }
+            };
+            let reasons = summary::rerun_reasons(report).unwrap_or_default();
+            reasons.lines().fold(work, |remark, reason| format!("{remark}; ran {reason}"))
         }
         (StageOutcome::WouldRun, _) => "would run".to_owned(),
         (StageOutcome::Blocked { by }, _) => format!("waits for {by}"),
