@@ -137,6 +137,8 @@ fn the_summary_says_why_maps_ran(target: &Target) {
     target.write("map.sh", "tac");
     says("", "2 maps: the shipped file map.sh changed since");
     says("--reducers 2", "2 maps: the number of reducers changed since");
+    let other = target.command("run wordcount --input @/in --output @/other --incremental").json();
+    assert_eq!(other["rerun_reasons"][0], "2 maps: there is no earlier incremental run of this job or command");
 }
 
 fn a_damaged_kept_output_is_mapped_again(target: &Target) {

@@ -11,6 +11,7 @@ use super::earlier_run;
 
 /// A change to any later shipped file is reported without its name.
 const NAMED_SHIPPED_FILES: usize = 32;
+const COMMAND: &str = "the job or its command";
 
 /// What a map's result depends on, by the words for it, in the order in which a change is looked for.
 pub fn settings(spec: &JobSpec, record: &JobRecord) -> Vec<(String, u128)> {
@@ -22,7 +23,7 @@ pub fn settings(spec: &JobSpec, record: &JobRecord) -> Vec<(String, u128)> {
         _ => (format!("the shipped file {}", file.name), *stamp),
     });
     let others = [
-        ("the job or its command", hash(&(&options.setup.job, &options.setup.config))),
+        (COMMAND, hash(&(&options.setup.job, &options.setup.config))),
         ("the shipped files", hash(&Vec::from_iter(shipped.iter().map(|(file, stamp)| (&file.name, stamp))))),
         ("a file that the job names without shipping it", hash(&options.unshipped)),
         ("the parameters", hash(&options.setup.params)),
@@ -70,7 +71,13 @@ impl<'a> RerunReasons<'a> {
             }
             None => Some("there is no earlier incremental run".to_owned()),
             Some(run) if earlier_run::has_key(run, key) => None,
-            Some(run) => Some(format!("{} changed since {}", changed_setting(run, settings), run.job)),
+            Some(run) => Some(match changed_setting(run, settings) {
+                // That run may have nothing in common with this one but some input.
+                COMMAND if run.output != record.plan.output => {
+                    "there is no earlier incremental run of this job or command".to_owned()
+                }
+                setting => format!("{setting} changed since {}", run.job),
+            }),
         };
         let manifest = earlier.filter(|_| for_all.is_none()).map(|run| &run.manifest);
         Self {
