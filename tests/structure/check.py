@@ -16,7 +16,8 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 SERVER_LIBRARIES = {"openraft", "sled"}
 # What each crate must not need in order to be built.
 FORBIDDEN = {
-    "chunkmill-job": {"tokio", "quinn"},
+    "chunkmill-job": {"tokio", "quinn", "arrow-array", "parquet"},
+    "chunkmill-parquet": {"tokio", "quinn"},
     "chunkmill-dfs": SERVER_LIBRARIES | {"chunkmill-task"},
     "chunkmill-mapreduce": SERVER_LIBRARIES,
     "chunkmill-pipeline": SERVER_LIBRARIES | {"clap"},

@@ -15,11 +15,12 @@ use chunkmill_task::job_registry::JobRegistry;
 
 /// The jobs that run without `--program`.
 pub fn program() -> JobRegistry {
-    chunkmill_streaming::register(JobRegistry::new())
+    let jobs = chunkmill_streaming::register(JobRegistry::new())
         .job::<wordcount::WordCount>("wordcount")
         .job::<top::Top>("top")
         .job::<sort::Sort>("sort")
         .job::<grep::Grep>("grep")
         .job::<distinct::Distinct>("distinct")
-        .job::<index::Index>("index")
+        .job::<index::Index>("index");
+    chunkmill_parquet::internal::register(jobs)
 }

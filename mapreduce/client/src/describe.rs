@@ -9,15 +9,23 @@ use chunkmill_mapreduce_protocol::error::JobErrorExt;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_mapreduce_worker::process::{self, Console, OutputTail, ProcessEvent, TaskLaunch, TaskProcess};
 use chunkmill_task::protocol::{
-    Assignment, ChannelError, Description, Fault, InputOptions, Outcome, Product, TaskRequest,
+    Assignment, ChannelError, Description, Fault, Format, InputOptions, Outcome, Product, TableSupport, TaskRequest,
 };
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 const STDERR_BYTES: usize = 1000;
 
-/// Runs `program`, an absolute path, to get its description. It blocks. For a job that reads CSV, it also returns the
-/// input options, and adds those that the job's code has set to `options`.
-pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<(Description, Option<InputOptions>), Error> {
+/// What a program says of its job.
+pub struct Described {
+    pub description: Description,
+    /// The input options with those that the job's code has set, and what it can do with tables. A program of release
+    /// 0.1 says neither.
+    pub details: Option<(InputOptions, TableSupport)>,
+}
+
+/// Runs `program`, an absolute path, to get its description. It blocks. It adds the CSV options that the job's code has
+/// set to `options`.
+pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<Described, Error> {
     let refuse = |why: String| Error::Refused(format!("cannot run {}: {why}", program.display()));
     let folder = tempfile::tempdir().map_err(Error::local("make a folder in", &std::env::temp_dir()))?;
     let path = std::env::var_os("PATH").map(|path| ("PATH".into(), path));
@@ -40,19 +48,23 @@ pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<(Descript
     let asked = process.channel.send(&Assignment::Describe(options.setup.clone()), None);
     match asked.and_then(|()| await_message(&mut process)).and_then(|()| process.channel.receive()) {
         Ok((TaskRequest::Finish(Ok(Outcome { product: Product::Description(description), .. })), _)) => {
-            Ok((description, None))
+            Ok(Described { description, details: None })
         }
         Ok((
             TaskRequest::Finish(Ok(Outcome {
-                product: Product::CsvDescription { description, input, separate_tables },
+                product: Product::FullDescription { description, input, separate_tables, tables },
                 ..
             })),
             _,
         )) => {
-            options.csv.separate_tables |= separate_tables;
-            Ok((description, Some(input)))
+            options.csv.separate_tables |= separate_tables && input.format == Some(Format::Csv);
+            Ok(Described { description, details: Some((input, tables)) })
         }
         Ok((TaskRequest::Finish(Err(Fault::Usage(message))), _)) => Err(Error::Usage(message)),
+        _ if options.setup.input.format == Some(Format::Parquet) => {
+            let why = "its job died or hung in Job::new, or was built before Chunkmill 0.2, which added Parquet";
+            Err(with_stderr(why.to_owned(), &mut process))
+        }
         _ => Err(with_stderr("its job died or hung in Job::new".to_owned(), &mut process)),
     }
 }

@@ -116,6 +116,26 @@ impl Job {
         self.with(|options| options.setup.input.format = Some(format))
     }
 
+    /// Reads only these columns of Parquet input.
+    pub fn columns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|options| options.table.columns = names.into_iter().map(Into::into).collect())
+    }
+
+    /// Reads only the rows of Parquet input that satisfy a condition such as `year >= 2020`, as `--where` does.
+    pub fn filter(self, condition: impl Into<String>) -> Self {
+        self.with(|options| options.table.filters.push(condition.into()))
+    }
+
+    /// Writes a table of Parquet, JSON Lines, CSV or text, in place of the job's own choice.
+    pub fn output_format(self, format: Format) -> Self {
+        self.with(|options| options.table.output_format = Some(format))
+    }
+
+    /// Gives the output's columns, such as `id:int64,name:string`, which are otherwise inferred.
+    pub fn schema(self, schema: impl Into<String>) -> Self {
+        self.with(|options| options.table.schema = Some(schema.into()))
+    }
+
     /// Compresses the output's files.
     pub fn compress(self, codec: Codec) -> Self {
         self.with(|options| options.setup.output.compress = Some(codec))

@@ -9,9 +9,12 @@ mod csv_table;
 mod describe;
 mod ext;
 mod handle;
+mod input_files;
+mod input_format;
 mod job;
 mod map_side;
 mod packing;
+mod parquet_table;
 mod replay;
 mod submit;
 mod unshipped;
@@ -27,6 +30,7 @@ use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobService
 
 pub use ext::{ClientExt, JobExt};
 pub use handle::JobHandle;
+pub use input_files::blocking_file;
 pub use job::{CommandInvocation, DFS_PREFIX, Job};
 pub use replay::{ReplayExt, ReplayOptions, Replayed};
 

@@ -9,13 +9,18 @@ use chunkmill_mapreduce_protocol::error::JobErrorExt;
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobSubmission};
 use chunkmill_mapreduce_protocol::spec::MapSide;
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
-use chunkmill_task::protocol::TASK_FLAG;
+use chunkmill_parquet::internal::CONVERT;
+use chunkmill_task::protocol::{Description, Format, TASK_FLAG, TableSupport};
 
+use crate::describe::{self, Described};
 use crate::packing::{self, Destination, PendingUpload};
-use crate::{Backend, Client, Job, JobHandle, describe, map_side, unexpected, unshipped};
+use crate::parquet_table::check_table_options;
+use crate::{Backend, Client, Job, JobHandle, map_side, unexpected, unshipped};
 
 /// How long one upload may take. It is also how long the uploads of a client that died are kept.
 const UPLOAD_TIME: Duration = Duration::from_secs(4 * 3600);
+
+const BUILT_IN_SUPPORT: TableSupport = TableSupport { has_parquet: true, has_reader: false, output_format: None };
 
 impl Client {
     /// Starts a job. An error means that nothing has changed.
@@ -34,6 +39,7 @@ impl Client {
         if job.options.needs_stamps() {
             job = self.note_unshipped(job).await;
         }
+        let converts = job.program.is_none() && job.options.setup.job.as_deref() == Some(CONVERT);
         let destination = match &self.0 {
             Backend::Cluster(_) => {
                 job.options.output = DfsPath::parse(&job.options.output).map_err(refused)?.to_string();
@@ -48,17 +54,43 @@ impl Client {
         };
         let prepared = chunkmill_common::task::blocking(move || {
             let (shipped_files, uploads) = packing::pack(&job, destination)?;
-            let program = job.program.as_ref().map(|program| job.base.join(program));
-            let program =
-                program.map(|path| std::path::absolute(&path).map_err(Error::local("find", &path))).transpose()?;
-            let described = program.map(|program| describe::describe(&program, &mut job.options)).transpose()?;
+            let described = describe_program(&mut job)?;
             Ok::<_, Error>((job, shipped_files, uploads, described))
         });
-        let (mut job, shipped_files, uploads, described) = prepared.await?;
-        let (description, input) = described.unzip();
-        let input = input.map_or_else(|| job.options.setup.input.clone(), Option::unwrap_or_default);
-        self.resolve_csv_columns(&job.base, &mut job.options, input).await?;
+        let (job, shipped_files, uploads, described) = prepared.await?;
+        let (job, description) = self.resolve_input(job, described, converts).await?;
         Ok((JobSubmission { options: JsonEncoded::new(job.options), shipped_files, description }, uploads))
+    }
+
+    /// Settles the input's format and columns, which all tasks must agree on.
+    async fn resolve_input(
+        &self,
+        mut job: Job,
+        mut described: Option<Described>,
+        converts: bool,
+    ) -> Result<(Job, Option<Description>), Error> {
+        let details = |job: &Job, described: &Option<Described>| match described {
+            None => Some((job.options.setup.input.clone(), BUILT_IN_SUPPORT)),
+            Some(described) => described.details.clone(),
+        };
+        let takes_parquet = details(&job, &described).is_some_and(|(input, support)| {
+            support.has_parquet
+                && !support.has_reader
+                && matches!(input.format, None | Some(Format::Text | Format::Jsonl))
+        });
+        if takes_parquet && let Some(input) = self.recognise_input(&job.base, &job.options, converts).await? {
+            job.options.setup.input = input;
+            (described, job) =
+                chunkmill_common::task::blocking(move || describe_program(&mut job).map(|it| (it, job))).await?;
+        }
+        let (input, support) = details(&job, &described).unzip();
+        let input = input.unwrap_or_default();
+        check_table_options(&job.options, input.format, support, converts)?;
+        if input.format == Some(Format::Parquet) {
+            job.options.table.input = self.find_parquet_table(&job.base, &job.options).await?;
+        }
+        self.resolve_csv_columns(&job.base, &mut job.options, input).await?;
+        Ok((job, described.map(|described| described.description)))
     }
 
     async fn note_unshipped(&self, mut job: Job) -> Job {
@@ -119,6 +151,13 @@ impl Client {
             Backend::Cluster(_) => Ok(matches!(self.call(JobRequest::Check(submission)).await?, JobResponse::WouldRun)),
         }
     }
+}
+
+/// `None` for a built-in job. It blocks.
+fn describe_program(job: &mut Job) -> Result<Option<Described>, Error> {
+    let Some(path) = job.program.as_ref().map(|program| job.base.join(program)) else { return Ok(None) };
+    let program = std::path::absolute(&path).map_err(Error::local("find", &path))?;
+    describe::describe(&program, &mut job.options).map(Some)
 }
 
 fn refused(error: impl ToString) -> Error {

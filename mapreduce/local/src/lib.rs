@@ -86,6 +86,16 @@ impl LocalRunner {
         blocking(list).await
     }
 
+    /// The first of those files. Folders are listed only as far as that takes, and errors are left to the submission.
+    pub async fn first_file(&self, base: &Path, output: &str, pattern: &str) -> Result<Option<String>, Error> {
+        let (tree, pattern) = (LocalTree::new(base.into(), output, self.cache.clone()), pattern.to_owned());
+        let find = move || {
+            let roots = tree.map_err(Error::Refused)?.glob("", &pattern)?;
+            Ok(roots.iter().find_map(|(root, _)| listing::first_file(root)))
+        };
+        blocking(find).await
+    }
+
     /// Makes all the checks of [`Self::submit`], and starts nothing.
     pub async fn would_run(&self, base: PathBuf, submission: JobSubmission) -> Result<bool, Error> {
         let (spec, tree) = self.complete(base, submission)?;

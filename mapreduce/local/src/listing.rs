@@ -146,3 +146,11 @@ fn leads_back_inside(error: &walkdir::Error, ancestors: &[PathBuf]) -> bool {
     let target = error.loop_ancestor().and_then(|folder| fs::canonicalize(folder).ok());
     target.zip(ancestors.first()).is_some_and(|(target, top)| target.starts_with(top))
 }
+
+/// The first regular file at or below `root`, in name order, that is neither hidden nor empty.
+pub fn first_file(root: &str) -> Option<String> {
+    let walk = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
+    let visible = walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(&entry.file_name().to_string_lossy()));
+    let file = visible.flatten().find(|entry| entry.metadata().is_ok_and(|it| it.is_file() && it.len() > 0))?;
+    text(file.path()).ok()
+}

@@ -1,7 +1,7 @@
 //! Hashes that decide whether earlier work can be reused: a pipeline stage's output, or a kept map output.
 
 use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, JobRecord, OutputState};
-use chunkmill_task::protocol::{CsvOptions, CsvTable};
+use chunkmill_task::protocol::{CsvOptions, CsvTable, TableOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::RELEASE;
@@ -30,6 +30,9 @@ pub fn code_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
     let key = hash(&(release, shipped, &options.setup, &options.env, options.skip_bad_records, options.skip_bad_files));
     let key = options.unshipped.as_ref().map_or(key, |unshipped| hash(&(key, unshipped)));
     let key = options.each_file.as_ref().map_or(key, |each| hash(&(key, &each.extension, &each.suffix)));
+    // An inferred schema follows from the rest, and is set only while the job runs.
+    let tables = TableOptions { inferred_schema: None, ..options.table.clone() };
+    let key = if tables == TableOptions::NONE { key } else { hash(&(key, tables)) };
     // Which file the header was found in does not count.
     let table = options.csv.table.clone().map(|table| CsvTable { file: String::new(), ..table });
     if options.csv == CsvOptions::NONE { key } else { hash(&(key, CsvOptions { table, ..options.csv })) }

@@ -88,6 +88,11 @@ fn check_option_lengths(options: &SubmitOptions) -> Result<(), TooLong> {
     TooLong::check("the list of the scripts' commands and settings", setup.config.len(), MAX_GROUP_BYTES)?;
     let reducer_files = options.map_side.iter().flat_map(|side| &side.reducer_files);
     TooLong::check("the list of shipped files", reducer_files.map(String::len).sum(), MAX_GROUP_BYTES)?;
+    let table = &options.table;
+    let table_texts = table.columns.iter().chain(&table.filters).chain(&table.schema);
+    TooLong::check("the text of --columns, --where and --schema", table_texts.map(String::len).sum(), MAX_GROUP_BYTES)?;
+    let input_schema = table.input.as_ref().map_or(0, |input| input.arrow_schema.len());
+    TooLong::check("the schema of the input's columns", input_schema, MAX_INPUTS_BYTES)?;
     let Some(stage) = stage else { return Ok(()) };
     TooLong::check("the stage's name", stage.name.len(), MAX_NAME_BYTES)?;
     // A pipeline with no name of its own has its file's path.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use chunkmill_task::protocol::{Codec, CsvOptions, Description, JobConfig};
+use chunkmill_task::protocol::{Codec, CsvOptions, Description, JobConfig, TableOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::each_file::EachFile;
@@ -33,6 +33,7 @@ pub struct SubmitOptions {
     pub name: Option<String>,
     pub setup: JobConfig,
     pub csv: CsvOptions,
+    pub table: TableOptions,
     pub env: BTreeMap<String, String>,
     /// Paths or patterns.
     pub inputs: Vec<String>,

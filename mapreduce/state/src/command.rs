@@ -55,6 +55,15 @@ pub enum JobCommand {
         job: JobId,
         batch: Box<ManifestBatch>,
     },
+    /// Drops the committed attempts of some tasks, so that they run again under a new spec. `commit_count` is the
+    /// job's when this was decided.
+    RerunTasks {
+        job: JobId,
+        commit_count: u64,
+        tasks: Vec<TaskId>,
+        spec: String,
+        warning: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

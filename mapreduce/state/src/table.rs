@@ -119,11 +119,12 @@ impl JobTable {
     }
 
     pub fn apply(&mut self, tree: &mut impl OutputCommitter, context: Context, command: JobCommand) -> JobAnswer {
-        use JobCommand::{CommitAttempt, End, ExtendManifest, Publish, Reuse, StartOver, Tasks};
+        use JobCommand::{CommitAttempt, End, ExtendManifest, Publish, RerunTasks, Reuse, StartOver, Tasks};
         let (Tasks { job, .. }
         | CommitAttempt { job, .. }
         | Publish { job, .. }
         | End { job, .. }
+        | RerunTasks { job, .. }
         | StartOver { job, .. }
         | Reuse { job, .. }
         | ExtendManifest { job, .. }) = command;
@@ -274,6 +275,19 @@ fn advance(
         JobCommand::Reuse { batch, .. } => Ok(incremental::reuse(tree, record, *batch).err().map(JobOutcome::failure)),
         JobCommand::ExtendManifest { batch, .. } => {
             incremental::extend_manifest(&mut record.run.manifest, *batch);
+            Ok(None)
+        }
+        JobCommand::RerunTasks { commit_count, tasks, spec, warning, .. } => {
+            if commit_count != record.run.commit_count {
+                return Err(JobAnswer::Rejected);
+            }
+            record.run.commit_count += 1;
+            for dropped in tasks.into_iter().filter_map(|task| record.results.remove(task)) {
+                dropped.files.iter().for_each(|name| tree.withdraw(record.hold, name));
+            }
+            let plan = Arc::make_mut(&mut record.plan);
+            plan.spec = spec;
+            plan.warnings.push(warning);
             Ok(None)
         }
     }

@@ -20,7 +20,7 @@ pub struct FormatError(pub String);
 pub struct OptionsError(pub String);
 
 /// Turns a panic into an error.
-pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     fn message(panic: &dyn Any) -> &str {
         let formatted = panic.downcast_ref::<String>().map(String::as_str);
         formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")

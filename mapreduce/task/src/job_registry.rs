@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::error::catch_panic;
-use crate::formats::{self, Format, InputFormat};
-use crate::protocol::{Description, Fault, JobConfig, Product, into_fault};
+use crate::formats::{self, InputFormat, ParquetSupport};
+use crate::protocol::{Description, Fault, JobConfig, Product, TableSupport, into_fault};
 use crate::raw::{JobSetup, NewJob, RawJob};
 use crate::typed::{self, Job};
 
@@ -15,6 +15,7 @@ pub struct JobRegistry {
     jobs: Vec<(String, NewJob)>,
     /// Jobs that a command of their own configures, and that nobody should be told to run by name.
     unlisted: Vec<String>,
+    parquet: Option<ParquetSupport>,
 }
 
 /// A job whose options have been accepted.
@@ -58,19 +59,27 @@ impl JobRegistry {
         self.raw_job(name, new)
     }
 
+    /// Lets all of the jobs read and write Parquet.
+    #[must_use]
+    pub fn with_parquet(self, parquet: ParquetSupport) -> Self {
+        Self { parquet: Some(parquet), ..self }
+    }
+
     /// Checks the options, and says how the job wants to be run.
     pub fn describe(&self, setup: &JobConfig) -> Result<Description, Fault> {
         Ok(self.prepare(setup)?.description())
     }
 
-    /// The answer to a client that asks for a description. For CSV it adds what the client needs to find the header.
+    /// The answer to a client that asks for a description. It adds what the client needs to find the columns.
     pub(crate) fn describe_fully(&self, setup: &JobConfig) -> Result<Product, Fault> {
         let prepared = self.prepare(setup)?;
-        let (description, JobSetup { input, separate_tables, .. }) = (prepared.description(), prepared.plan);
-        Ok(match input.format {
-            Some(Format::Csv) => Product::CsvDescription { description, input, separate_tables },
-            _ => Product::Description(description),
-        })
+        let (description, plan) = (prepared.description(), prepared.plan);
+        let tables = TableSupport {
+            has_parquet: plan.input_choices.parquet.is_some(),
+            has_reader: plan.input_choices.custom.is_some(),
+            output_format: plan.table_format,
+        };
+        Ok(Product::FullDescription { description, input: plan.input, separate_tables: plan.separate_tables, tables })
     }
 
     /// Refuses a number of reduce tasks that the job cannot run with.
@@ -88,6 +97,7 @@ impl JobRegistry {
         }
         .map_err(|problem| Fault::Usage(format!("{problem}: {}", self.names())))?;
         let mut plan = JobSetup::new(setup);
+        plan.input_choices.parquet = self.parquet;
         let job = catch_panic(|| new(setup, &mut plan)).map_err(|error| into_fault(error, Fault::Usage))?;
         let input_format =
             formats::input_format(&plan.input, &plan.input_choices).map_err(|error| Fault::Usage(error.0))?;

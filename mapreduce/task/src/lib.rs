@@ -10,6 +10,7 @@
 //! |---|---|
 //! | [`error`], [`limits`], [`codec`], [`process_tree`] | errors, sizes, compression, and a task's child processes |
 //! | [`file`](mod@file) | files with random access, and how they are decompressed, decoded and unpacked |
+//! | [`table`] | rows with named columns, and their schemas |
 //! | [`record`] | what a map is given |
 //! | [`formats`] | the input and output formats, and how to add one |
 //! | [`protocol`] | what a task and its worker say to each other |
@@ -40,6 +41,7 @@ pub mod raw;
 pub mod record;
 pub mod runtime;
 pub mod shuffle;
+pub mod table;
 pub mod task;
 pub mod typed;
 mod value;

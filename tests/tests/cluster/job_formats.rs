@@ -114,7 +114,7 @@ fn what_is_not_text_is_refused_or_skipped_whole(target: &Target) {
     target.put("@/in/good", "a\n");
     target.put("@/in/table", [b"PAR1\x15\0", prose(3, 20_000).as_bytes()].concat());
     let run = "run sort --input @/in --output @/out --split-size 4KiB --reducers 2";
-    target.command(run).fails(&target.at("cannot read @/in/table: it is not text but Parquet; --format whole-file"));
+    target.command(run).fails(&target.at("cannot read @/in/table: it is not text but Parquet; --format parquet"));
     target.command(&format!("{run} --skip-bad-files 1")).succeeds();
     assert_eq!(target.text("@/out"), "a\n");
 }

@@ -43,5 +43,6 @@ mod slow_masters;
 mod small_files;
 mod streaming;
 mod syncs;
+mod tables;
 mod target;
 mod transfers;

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use chunkmill_dfs::{Client, Entry, FileDescription, Reader};
 use chunkmill_dfs_client::BatchExt;
 use chunkmill_dfs_client::ReadExt;
+use chunkmill_task::file::InputFile;
 
 use super::remote;
 
@@ -41,6 +42,11 @@ impl<'a> FileVersion<'a> {
 
     pub fn whole(&self) -> Reader {
         self.client.read_described(&self.file)
+    }
+
+    /// For a format that reads from the end, on a thread that may block.
+    pub fn random_access(&self) -> InputFile {
+        chunkmill_mapreduce_client::blocking_file(self.client, self.file.clone())
     }
 
     pub fn part(&self, range: Range<u64>) -> Reader {

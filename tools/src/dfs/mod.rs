@@ -8,6 +8,7 @@ mod local_target;
 mod local_tree;
 mod merge_plan;
 mod naming;
+mod parquet;
 mod remote;
 mod transfer;
 mod upload;

@@ -9,7 +9,7 @@ use chunkmill_mapreduce_client::{CommandInvocation, JobExt};
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::spec::{MapSide, SubmitOptions};
 use chunkmill_streaming::{Script, SimpleCommand, simple_commands};
-use chunkmill_task::protocol::{CsvOptions, InputOptions, OutputOptions};
+use chunkmill_task::protocol::{CsvOptions, InputOptions, OutputOptions, TableOptions};
 use clap::value_parser;
 
 use super::each_file::EachFileFlags;
@@ -18,9 +18,12 @@ use super::values;
 const CODECS: &[(&str, Codec)] =
     &[("gzip", Codec::Gzip), ("zstd", Codec::Zstd), ("bzip2", Codec::Bzip2), ("xz", Codec::Xz), ("lz4", Codec::Lz4)];
 
+const OUTPUT_FORMATS: &[(&str, Format)] =
+    &[("parquet", Format::Parquet), ("jsonl", Format::Jsonl), ("csv", Format::Csv), ("text", Format::Text)];
+
 #[derive(clap::Args, Debug)]
 pub struct JobOptions {
-    /// wordcount, top, sort, grep, distinct or index; with --program, one of its jobs
+    /// wordcount, top, sort, grep, distinct, index or convert; with --program, one of its jobs
     job: Option<String>,
     /// A Rust job's executable, which is shipped to the nodes
     #[arg(long, value_name = "EXECUTABLE")]
@@ -117,6 +120,12 @@ struct ReadFlags {
     /// Let each CSV file have columns of its own, as in a join
     #[arg(long)]
     csv_separate_tables: bool,
+    /// Read only these columns of Parquet files
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Read only the rows of Parquet files that satisfy this, such as "year >= 2020 and city = 'Oslo'"
+    #[arg(long, value_name = "CONDITION")]
+    r#where: Vec<String>,
     /// Make one record of every N lines
     #[arg(long, value_name = "N")]
     lines_per_record: Option<u32>,
@@ -134,6 +143,12 @@ struct WriteFlags {
     /// The number of part files; 0 runs maps only [default: by the input's size]
     #[arg(long, value_name = "N")]
     reducers: Option<u32>,
+    /// Write a table in this format [default: the job's choice, most often lines as they are]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, value_parser = values::one_of(OUTPUT_FORMATS))]
+    output_format: Option<Format>,
+    /// The table's columns, such as 'id:int64,tags:list<string>' [default: inferred from all rows]
+    #[arg(long, value_name = "NAME:TYPE,...")]
+    schema: Option<String>,
     /// Compress the part files
     #[arg(long, value_name = "CODEC", ignore_case = true, value_parser = values::one_of(CODECS))]
     compress: Option<Codec>,
@@ -260,6 +275,13 @@ impl JobOptions {
                 backslash: reading.csv_backslash,
                 separate_tables: reading.csv_separate_tables,
                 table: None,
+            },
+            table: TableOptions {
+                columns: reading.columns.clone(),
+                filters: reading.r#where.clone(),
+                output_format: writing.output_format,
+                schema: writing.schema.clone(),
+                ..TableOptions::NONE
             },
             split_bytes: reading.split_size,
             output: self.output.clone(),

@@ -28,7 +28,10 @@ impl CommittedMaps {
 
     /// Whether a successful attempt may be committed. Only a reduce that read an outdated map output may not.
     pub fn accepts(&self, output: &TaskOutput) -> bool {
-        !matches!(output, TaskOutput::Reduced { read, .. } if *read != self.hash())
+        match output {
+            TaskOutput::Reduced { read, .. } | TaskOutput::ReducedToTable { read, .. } => *read == self.hash(),
+            _ => true,
+        }
     }
 
     /// Whether an output with this digest is another version of the map than reducers may have read.

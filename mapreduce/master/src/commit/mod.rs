@@ -4,5 +4,7 @@
 pub(crate) mod acceptance;
 pub(crate) mod output_rules;
 mod publication;
+mod table_schema;
 
 pub use publication::plan_publication;
+pub use table_schema::plan_reruns;

@@ -202,6 +202,10 @@ impl ScheduledJob {
     /// The task for which a recovered result can count. Another version of a map than reducers may have read is of no
     /// use.
     fn task_of_recovered(&self, success: &AttemptSuccess) -> Option<TaskId> {
+        // A part with an inferred schema may be the very one that was dropped so that its task runs again.
+        if matches!(success.output, TaskOutput::TablePart { .. } | TaskOutput::ReducedToTable { .. }) {
+            return None;
+        }
         let TaskOutput::MapOutput { name, .. } = success.output else {
             return Some(success.attempt.task).filter(|&task| success.attempt.job == self.id && self.has(task));
         };

@@ -64,6 +64,8 @@ pub enum PlanError {
          extensions, or a pattern such as '/{{a,b}}' to keep the folders' names"
     )]
     ResultNamesClash { first: String, second: String, name: String },
+    #[error("no schema holds all of the output: {0}")]
+    NoTableSchema(String),
 }
 
 impl From<PathError> for PlanError {

@@ -46,4 +46,15 @@ pub enum TaskOutput {
     /// A map under `--each-file` has written its results. For each of the attempt's files, this is the index within the
     /// split of the input that it came from.
     FileResults(Vec<u32>),
+    /// As `PartFile`, for a table whose schema the task inferred from its own rows. Only the leader reads `columns`.
+    TablePart {
+        columns: String,
+    },
+    /// As `Reduced`, for such a table.
+    ReducedToTable {
+        read: MapOutputsDigest,
+        bytes: u64,
+        heavy_keys: Vec<(String, u64)>,
+        columns: String,
+    },
 }

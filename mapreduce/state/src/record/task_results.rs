@@ -157,7 +157,10 @@ impl TaskResults {
     /// The reduces that read exactly the maps' committed outputs, with their bytes and heavy keys.
     pub fn valid_reduces(&self) -> impl Iterator<Item = (u32, u64, &[(String, u64)])> {
         self.committed_attempts(TaskKind::Reduce).filter_map(|(number, committed)| match &committed.output {
-            TaskOutput::Reduced { read, bytes, heavy_keys } if *read == self.maps_hash => {
+            TaskOutput::Reduced { read, bytes, heavy_keys }
+            | TaskOutput::ReducedToTable { read, bytes, heavy_keys, .. }
+                if *read == self.maps_hash =>
+            {
                 Some((number, *bytes, &heavy_keys[..]))
             }
             _ => None,

@@ -13,6 +13,11 @@ pub fn is_kv(head: &[u8]) -> bool {
     head.starts_with(&KV_MAGIC[..7])
 }
 
+/// Whether the file is Parquet. The magic is followed by a page's header or the footer, which start alike.
+pub fn is_parquet(head: &[u8]) -> bool {
+    head.starts_with(b"PAR1\x15")
+}
+
 /// The codec that packed a file. `named` is the one that its name suggests.
 pub fn codec(head: &[u8], named: Option<Codec>) -> Option<Codec> {
     // Text can start like any of these, but it does not go on with control characters.
@@ -85,6 +90,9 @@ pub fn why_not_text(head: &[u8], delimiter: Option<&[u8]>) -> Option<String> {
     const WHOLE_FILE: &str = "--format whole-file gives it to the job as it is";
     if is_kv(head) {
         return Some("it is a kv file; pass --format kv".into());
+    }
+    if is_parquet(head) {
+        return Some(format!("it is not text but Parquet; --format parquet reads its rows, and {WHOLE_FILE}"));
     }
     let has_nul = head.contains(&0) && !delimiter.is_some_and(|delimiter| delimiter.contains(&0));
     let is_pdf = head.starts_with(b"%PDF-") && memchr::memmem::find(head, b" 0 obj").is_some();

@@ -7,6 +7,6 @@ pub(crate) mod content;
 mod random_access;
 mod unpack;
 
-pub use content::KV_MAGIC;
+pub use content::{KV_MAGIC, is_parquet};
 pub use random_access::{InputFile, RandomAccess, SequentialReader};
 pub use unpack::{Stream, Unpacked};

@@ -18,4 +18,6 @@ pub enum Format {
     Jsonl,
     /// One record per file.
     WholeFile,
+    /// One record per row. A program needs the crate `chunkmill-parquet` to read or write it.
+    Parquet,
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::options::CsvOptions;
+use super::options::{CsvOptions, TableOptions};
 use crate::error::{Error, Result};
 use crate::file::InputFile;
 use crate::record::Batch;
@@ -98,6 +98,11 @@ pub trait ReadContext {
 
     /// The job's CSV options. A task has to ask its worker for them, so only a format that needs them calls this.
     fn csv_options(&self) -> Result<&CsvOptions>;
+
+    /// The job's options for tables, which a task also has to ask for.
+    fn table_options(&self) -> Result<&TableOptions> {
+        Ok(const { &TableOptions::NONE })
+    }
 
     /// Adds to a counter of the group `task`.
     fn count(&self, name: &str, amount: usize);

@@ -64,7 +64,7 @@ impl RecordParser for JsonlParser {
     }
 }
 
-pub(super) struct JsonlOutput;
+pub(crate) struct JsonlOutput;
 
 impl OutputFormat for JsonlOutput {
     fn layout(&self) -> OutputLayout {

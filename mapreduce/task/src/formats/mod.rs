@@ -13,6 +13,8 @@
 //! | `custom.rs` | a job's own [`Reader`] and [`Writer`], as formats |
 //! | `stream/` | what all formats share whose records follow one another in a stream of bytes |
 //!
+//! Parquet is in the crate `chunkmill-parquet`, which hands the engine a [`ParquetSupport`].
+//!
 //! # Adding an input format
 //!
 //! Nothing outside this folder changes. The command line takes its names from [`FORMATS`], and the master learns
@@ -66,9 +68,10 @@ pub use custom::{Reader, Writer};
 pub use format::Format;
 pub(crate) use input_format::MemberError;
 pub use input_format::{BatchLimit, InputFormat, ReadContext, RecordReader, Splitting};
-pub use options::{CsvOptions, CsvTable, InputOptions};
+pub(crate) use jsonl::JsonlOutput;
+pub use options::{CsvOptions, CsvTable, InputOptions, ParquetTable, TableOptions};
 pub use output_format::{OutputFormat, OutputLayout};
-pub use registry::{FORMATS, FormatEntry, InputChoices};
+pub use registry::{FORMATS, FormatEntry, InputChoices, ParquetSupport};
 pub(crate) use registry::{input_format, output_format};
 pub use stream::Frame;
 pub(crate) use text::TextOutput;

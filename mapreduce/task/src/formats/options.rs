@@ -54,6 +54,10 @@ impl InputOptions {
                 matches!(self.csv_separator, Some(b'"' | b'\n' | b'\r')),
                 "a quote or a line end cannot separate CSV fields",
             ),
+            (
+                format == Format::Parquet && (self.encoding.is_some() || self.lines_per_task.is_some()),
+                "Parquet files are not text, so --encoding and --lines-per-task do not apply",
+            ),
         ];
         refusals.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, message)| Err(message))
     }
@@ -86,4 +90,43 @@ pub struct CsvTable {
     pub file: String,
     pub separator: u8,
     pub header: Vec<u8>,
+}
+
+/// How tables are read and written. A task asks for these as it does for [`CsvOptions`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TableOptions {
+    /// The columns of Parquet input to read. None means all.
+    pub columns: Vec<String>,
+    /// The texts of `--where`, which a row must all satisfy.
+    pub filters: Vec<String>,
+    /// The columns of all Parquet files, which the client finds as it submits the job.
+    pub input: Option<ParquetTable>,
+    /// Takes the place of the job's own choice.
+    pub output_format: Option<Format>,
+    /// The output's [`Schema`](crate::table::Schema), if the user gave one.
+    pub schema: Option<String>,
+    /// The schema that holds the rows of all tasks. The master sets it if they inferred different ones.
+    pub inferred_schema: Option<String>,
+}
+
+impl TableOptions {
+    /// The defaults.
+    pub const NONE: Self = Self {
+        columns: Vec::new(),
+        filters: Vec::new(),
+        input: None,
+        output_format: None,
+        schema: None,
+        inferred_schema: None,
+    };
+}
+
+/// The schema that the rows of all Parquet files are converted to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ParquetTable {
+    /// The columns that the job needs, as Parquet files store an Arrow schema.
+    pub arrow_schema: String,
+    /// Those of them that only `name=value` folders give.
+    pub folder_columns: Vec<String>,
 }

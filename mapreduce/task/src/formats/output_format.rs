@@ -17,7 +17,19 @@ pub trait OutputFormat: Send {
     }
 
     /// Adds a record. `pair` is a MessagePack array of its key and its value.
-    fn write_pair(&mut self, pair: &[u8], out: &mut Vec<u8>) -> Result;
+    fn write_pair(&mut self, _pair: &[u8], _out: &mut Vec<u8>) -> Result {
+        Err("this format takes only the rows of a table".into())
+    }
+
+    /// Adds a row of a table, as one JSON object. A format whose layout is lines gets none.
+    fn write_row(&mut self, _row: &[u8], _out: &mut Vec<u8>) -> Result {
+        Err("this format takes no rows".into())
+    }
+
+    /// Adds many rows at once, in an encoding of the format's own.
+    fn write_batch(&mut self, _batch: &[u8], _out: &mut Vec<u8>) -> Result {
+        Err("this format takes no batches".into())
+    }
 
     /// Appends what ends a file.
     fn end_file(&mut self, _out: &mut Vec<u8>) -> Result {

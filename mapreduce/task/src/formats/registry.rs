@@ -12,7 +12,9 @@ use super::output_format::OutputFormat;
 use super::stream::{FileContent, StreamFormat, StreamInput};
 use super::text::{TextInput, TextOutput};
 use super::whole_file::WholeFileInput;
+use crate::codec::Codec;
 use crate::error::OptionsError;
+use crate::table::Schema;
 
 /// One row of [`FORMATS`].
 pub struct FormatEntry {
@@ -52,6 +54,13 @@ pub const FORMATS: &[FormatEntry] = &[
         output: Some(|| Box::new(JsonlOutput)),
     },
     FormatEntry { format: Format::WholeFile, name: "whole-file", input: |it| stream(WholeFileInput, it), output: None },
+    FormatEntry {
+        format: Format::Parquet,
+        name: "parquet",
+        input: |it| Ok((it.choices.parquet.ok_or_else(ParquetSupport::missing)?.input)(it.choices)),
+        // It is written only as a table, since it needs a schema.
+        output: None,
+    },
 ];
 
 const _: () = {
@@ -71,6 +80,30 @@ pub struct InputChoices {
     pub kv_as_text: bool,
     /// Whether the job cuts CSV rows into fields itself, so that a separator other than a comma must have been stated.
     pub needs_csv_separator: bool,
+    /// Present if the program can read and write Parquet.
+    pub parquet: Option<ParquetSupport>,
+    /// Whether a record of a Parquet file is a batch of rows.
+    pub parquet_as_batches: bool,
+}
+
+/// Makes Parquet's formats. They are in another crate, so that only the programs that want them build Arrow.
+#[derive(Clone, Copy, Debug)]
+pub struct ParquetSupport {
+    /// Makes the reader.
+    pub input: fn(&InputChoices) -> Arc<dyn InputFormat>,
+    /// Makes the writer.
+    pub output: NewTableFormat,
+}
+
+/// Takes the table's schema, the codec for its pages, and the task's memory in bytes.
+type NewTableFormat = fn(&Schema, Option<Codec>, usize) -> Result<Box<dyn OutputFormat>, OptionsError>;
+
+impl ParquetSupport {
+    /// The error of a job that is asked for Parquet and lacks it.
+    pub fn missing() -> OptionsError {
+        let remedy = "add the crate chunkmill-parquet, and call setup.parquet() in Job::new";
+        OptionsError(format!("this job is built without Parquet; {remedy}"))
+    }
 }
 
 /// All that an input format is set up with.

@@ -84,7 +84,9 @@ impl<'a> InMemoryRunner<'a> {
                 (path.clone(), start..start + lengths[partition])
             });
             let work = Work::Reduce(ReduceWork { segment_bytes, copy_starts: Vec::new() });
-            if let Product::Part { heavy_keys } = self.task(partition as u32, work, segments.collect())? {
+            if let Product::Part { heavy_keys } | Product::TablePart { heavy_keys, .. } =
+                self.task(partition as u32, work, segments.collect())?
+            {
                 self.results.heavy_keys.extend(heavy_keys);
             }
         }

@@ -73,6 +73,7 @@ impl InMemoryWorker {
                 (WorkerReply::Stored, None)
             }
             TaskRequest::CsvOptions => (WorkerReply::Json(serde_json::to_string(&self.csv)?), None),
+            TaskRequest::TableOptions => (WorkerReply::Json("{}".into()), None),
             TaskRequest::NumberUsed => (WorkerReply::Noted, None),
             TaskRequest::EachFileWork | TaskRequest::Progress { .. } | TaskRequest::Finish(_) => {
                 (WorkerReply::Refused, None)

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::worker_file::WorkerFile;
 use crate::error::{Error, FormatError, OptionsError, Result};
 use crate::file::InputFile;
-use crate::formats::{CsvOptions, InputFormat, MemberError, ReadContext};
+use crate::formats::{CsvOptions, InputFormat, MemberError, ReadContext, TableOptions};
 use crate::protocol::{Fault, FileSplit, Work};
 use crate::task::Task;
 
@@ -25,6 +25,10 @@ impl ReadContext for TaskReadContext {
 
     fn csv_options(&self) -> Result<&CsvOptions> {
         Ok(self.0.csv_options()?)
+    }
+
+    fn table_options(&self) -> Result<&TableOptions> {
+        Ok(self.0.table_options()?)
     }
 
     /// Only maps count, since a plan task reads what a map will read again.

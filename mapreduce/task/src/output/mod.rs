@@ -6,6 +6,8 @@
 
 mod folder;
 mod part_writer;
+mod table_writer;
 mod task_output;
 
+pub use table_writer::TableWriter;
 pub use task_output::Output;

@@ -16,6 +16,8 @@ pub(super) struct PartWriter {
     layout: OutputLayout,
     codec: Option<Codec>,
     name: String,
+    /// Empty, or starts with a dot.
+    extension: &'static str,
     /// Created at the first write, so that an empty part can be left out.
     file: Option<OutputFile>,
     pending: Vec<u8>,
@@ -31,15 +33,20 @@ impl PartWriter {
             format,
             codec,
             name: String::new(),
+            extension: "",
             file: None,
             pending: Vec::new(),
             flush_bytes,
         }
     }
 
+    pub fn with_extension(self, extension: &'static str) -> Self {
+        Self { extension, ..self }
+    }
+
     /// `folder` is empty or ends with a slash.
     pub fn begin(&mut self, folder: &str) -> Result {
-        self.name = format!("{folder}part-{:05}", self.task.spec().number);
+        self.name = format!("{folder}part-{:05}{}", self.task.spec().number, self.extension);
         self.format.begin_file(&mut self.pending)
     }
 
@@ -64,6 +71,19 @@ impl PartWriter {
         }
         self.pending.extend_from_slice(line);
         self.pending.push(b'\n');
+        self.flush_if_full()
+    }
+
+    pub fn row(&mut self, row: &[u8]) -> Result {
+        if self.layout != OutputLayout::Binary {
+            return self.line(row);
+        }
+        self.format.write_row(row, &mut self.pending)?;
+        self.flush_if_full()
+    }
+
+    pub fn batch(&mut self, batch: &[u8]) -> Result {
+        self.format.write_batch(batch, &mut self.pending)?;
         self.flush_if_full()
     }
 

@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use super::folder;
 use super::part_writer::PartWriter;
+use super::table_writer::TableWriter;
 use crate::error::Result;
-use crate::formats::OutputFormat;
-use crate::protocol::OutputOptions;
+use crate::formats::{OutputFormat, TextOutput};
+use crate::protocol::{HeavyKey, OutputOptions, Product};
 use crate::shuffle::{ShuffleRecord, Sorter};
 use crate::task::{EngineCounter, Task};
 use crate::value::{self, PAIR, render};
@@ -20,6 +21,10 @@ pub struct Output {
     part: PartWriter,
     /// With folders by key, records wait here, so that any number of folders can be written one at a time.
     by_folder: Option<Sorter>,
+    /// Takes every record in place of `part`, if the job writes a table.
+    pub(crate) table: Option<Box<TableWriter>>,
+    /// Whether a record goes straight into `part`.
+    is_direct: bool,
     lazy: bool,
     packed: Vec<u8>,
     key_text: Vec<u8>,
@@ -40,7 +45,14 @@ impl Output {
             part.begin("")?;
         }
         let records = task.engine_counter("output_records");
-        Ok(Self { task: task.clone(), part, by_folder, lazy, packed: Vec::new(), key_text: Vec::new(), records })
+        let (table, packed, key_text) = Default::default();
+        let (task, is_direct) = (task.clone(), by_folder.is_none());
+        Ok(Self { task, part, by_folder, table, is_direct, lazy, packed, key_text, records })
+    }
+
+    pub(crate) fn of_table(task: &Task, table: TableWriter, options: &OutputOptions) -> Result<Self> {
+        let unused = Self::open(task, Box::new(TextOutput), options, true)?;
+        Ok(Self { table: Some(table.into()), is_direct: false, ..unused })
     }
 
     /// The running task.
@@ -55,7 +67,7 @@ impl Output {
     /// Under `--folders-by-key` the key names the folder, and only the value is written.
     #[inline]
     pub fn write(&mut self, key: impl Serialize, value: impl Serialize) -> Result {
-        if self.by_folder.is_none() && self.part.scalars(&key, &value) {
+        if self.is_direct && self.part.scalars(&key, &value) {
             self.records.add(1);
             return self.part.flush_if_full();
         }
@@ -66,14 +78,17 @@ impl Output {
         self.packed.clear();
         if self.by_folder.is_none() {
             value::pack(&(key, value), &mut self.packed)?;
-            self.part.pair(&self.packed)?;
         } else {
             value::pack(&key, &mut self.packed)?;
             self.key_text.clear();
             render::text_of_one(&self.packed, &mut self.key_text)?;
             self.packed.clear();
             value::pack(&((), value), &mut self.packed)?;
-            self.hold_for_folder()?;
+        }
+        match &mut self.table {
+            Some(table) => return table.pair(&self.key_text, &self.packed),
+            None if self.is_direct => self.part.pair(&self.packed)?,
+            None => self.hold_for_folder()?,
         }
         self.records.add(1);
         Ok(())
@@ -84,13 +99,16 @@ impl Output {
     /// Under `--folders-by-key` what precedes the first TAB names the folder, and only the rest is written.
     #[inline]
     pub fn line(&mut self, line: impl AsRef<[u8]>) -> Result {
+        if let Some(table) = &mut self.table {
+            return table.line(line.as_ref());
+        }
         self.records.add(1);
-        if self.by_folder.is_none() { self.part.line(line.as_ref()) } else { self.line_by_folder(line.as_ref()) }
+        if self.is_direct { self.part.line(line.as_ref()) } else { self.line_by_folder(line.as_ref()) }
     }
 
     /// Writes whole lines of text as they are.
     pub(crate) fn lines(&mut self, lines: &[u8]) -> Result {
-        if self.by_folder.is_some() {
+        if !self.is_direct {
             let mut lines = lines.split_inclusive(|&byte| byte == b'\n');
             return lines.try_for_each(|line| self.line(line.strip_suffix(b"\n").unwrap_or(line)));
         }
@@ -118,8 +136,14 @@ impl Output {
         Ok(self.by_folder.as_mut().map_or(Ok(()), |sorter| sorter.push(0, &record))?)
     }
 
-    /// Commits the files, and returns the number of records in them.
-    pub(crate) fn commit(mut self) -> Result<usize> {
+    /// Commits the files, and returns the number of records in them and the task's product.
+    pub(crate) fn commit(mut self, heavy_keys: Vec<HeavyKey>) -> Result<(usize, Product)> {
+        if let Some(table) = self.table {
+            return Ok(match table.commit()? {
+                (rows, None) => (rows, Product::Part { heavy_keys }),
+                (rows, Some(it)) => (rows, Product::TablePart { heavy_keys, columns: serde_json::to_string(&it)? }),
+            });
+        }
         if let Some(sorter) = self.by_folder {
             let mut merged = sorter.into_merged()?;
             while merged.next_group()? {
@@ -135,6 +159,6 @@ impl Output {
         } else if !self.lazy || self.records.get() > 0 {
             self.part.commit()?;
         }
-        Ok(self.records.get())
+        Ok((self.records.get(), Product::Part { heavy_keys }))
     }
 }

@@ -20,7 +20,8 @@ pub use config::{JobConfig, OutputOptions};
 pub use fault::Fault;
 pub(crate) use fault::into_fault;
 pub use outcome::{
-    Counters, Description, HeavyKey, Outcome, Product, RecordPreview, Segment, SkippedRecord, counter_overflow,
+    Counters, Description, HeavyKey, Outcome, Product, RecordPreview, Segment, SkippedRecord, TableSupport,
+    counter_overflow,
 };
 pub use requests::{
     CHECKSUM_BLOCK_BYTES, EachFileWork, FileNames, MAX_OPEN_OUTPUTS, OUTPUT_VARIABLE, TaskRequest, WorkerReply,
@@ -29,4 +30,4 @@ pub use shared_progress::{Phase, Position, SharedProgress};
 
 // The messages carry these types too, so the rule above holds for them.
 pub use crate::codec::Codec;
-pub use crate::formats::{CsvOptions, CsvTable, Format, InputOptions, Splitting};
+pub use crate::formats::{CsvOptions, CsvTable, Format, InputOptions, Splitting, TableOptions};

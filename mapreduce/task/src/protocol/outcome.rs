@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::formats::{InputOptions, Splitting};
+use crate::formats::{Format, InputOptions, Splitting};
 
 /// Values by group and name. The engine's own are in the group `task`: `map_input_records`, `map_input_bytes`,
 /// `map_output_records`, `shuffle_bytes` (counted by reduces), `output_records`, `output_bytes` and others.
@@ -42,13 +42,31 @@ pub enum Product {
     },
     /// A trial run ended without failing, or there was no record to preview.
     Nothing,
-    /// In place of `Description`, of a job that reads CSV. `input` includes what the job's code has chosen.
-    CsvDescription {
+    /// In place of `Description`, which only programs of release 0.1 give. `input` includes what the job's code has
+    /// chosen.
+    FullDescription {
         description: Description,
         input: InputOptions,
         separate_tables: bool,
+        tables: TableSupport,
     },
     RecordPreview(RecordPreview),
+    /// In place of `Part`, if the task inferred its table's schema. `columns` is an
+    /// [`InferredType`](crate::table::InferredType) as JSON.
+    TablePart {
+        heavy_keys: Vec<HeavyKey>,
+        columns: String,
+    },
+}
+
+/// What a job can do with tables.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct TableSupport {
+    pub has_parquet: bool,
+    /// Whether the job has a reader of its own, and so takes no format.
+    pub has_reader: bool,
+    /// The format of the table that it writes unless the user chooses.
+    pub output_format: Option<Format>,
 }
 
 /// A record as an error message shows it.

@@ -41,6 +41,8 @@ pub enum TaskRequest {
     NumberUsed,
     /// Asks for the map's [`EachFileWork`]. The reply is `Json`.
     EachFileWork,
+    /// Asks for the job's [`TableOptions`](crate::formats::TableOptions). The reply is `Json`.
+    TableOptions,
 }
 
 /// What a map under `--each-file` needs to know besides its file splits.

@@ -2,13 +2,14 @@
 //! a part of the stable API.
 
 use crate::error::Result;
-use crate::formats::CsvOptions;
-use crate::output::Output;
+use crate::formats::{CsvOptions, TableOptions};
+use crate::output::{Output, TableWriter};
 use crate::protocol::{
-    Counters, EachFileWork, Fault, SharedProgress, SkippedRecord, TaskRequest, TaskSpec, WorkerReply,
+    Counters, EachFileWork, Fault, Phase, SharedProgress, SkippedRecord, TaskRequest, TaskSpec, WorkerReply,
 };
 use crate::record::{Block, Record, RecordKind};
 use crate::task::{Counter, Task};
+use crate::value::render;
 
 /// What the worker has assigned to the task.
 #[inline]
@@ -74,4 +75,40 @@ pub fn write_record_as_text(record: &Record, out: &mut Vec<u8>) -> Result {
 #[inline]
 pub fn write_lines(output: &mut Output, lines: &[u8]) -> Result {
     output.lines(lines)
+}
+
+/// The job's options for tables. The first call asks the worker.
+pub fn table_options(task: &Task) -> Result<&TableOptions, Fault> {
+    task.table_options()
+}
+
+/// Where rows go, if the job writes a table.
+pub fn table_writer(output: &mut Output) -> Option<&mut TableWriter> {
+    output.table.as_deref_mut()
+}
+
+/// What the record's bytes mean.
+pub fn record_kind<'a>(record: &Record<'a>) -> &'a RecordKind {
+    record.kind()
+}
+
+/// Appends a CSV row or a typed pair as a JSON object, and any other record as it is.
+pub fn write_record_as_row(record: &Record, out: &mut Vec<u8>) -> Result {
+    match record.kind() {
+        RecordKind::CsvRow(schema) => schema.write_json(record, out),
+        RecordKind::KvPair => render::json_row(record, out),
+        _ => record.write_text(out),
+    }
+}
+
+/// Calls `visit` with each record of a block, and leaves its position where the worker finds it after a failure.
+pub fn for_each_record(task: &Task, block: Block, mut visit: impl FnMut(Record) -> Result) -> Result {
+    let shared_progress = task.shared_progress();
+    shared_progress.set_phase(Phase::Record);
+    for (number, record) in (block.number..).zip(block.records()) {
+        shared_progress.set_record(number, block.file_split, record.offset());
+        visit(record)?;
+    }
+    shared_progress.set_phase(Phase::Engine);
+    Ok(())
 }

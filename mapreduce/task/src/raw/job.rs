@@ -2,9 +2,9 @@
 
 use super::map_sink::MapSink;
 use crate::error::Result;
-use crate::formats::{InputChoices, InputOptions, OutputFormat, TextOutput};
+use crate::formats::{Format, InputChoices, InputOptions, OutputFormat, TextOutput};
 use crate::input::MapInput;
-use crate::output::Output;
+use crate::output::{Output, TableWriter};
 use crate::protocol::{JobConfig, OutputOptions};
 use crate::shuffle::ReduceInput;
 use crate::task::Task;
@@ -39,12 +39,14 @@ pub struct JobSetup {
     pub lazy_output: bool,
     /// Whether `--reducers 0` is refused.
     pub requires_reduce: bool,
+    /// The format of the table that it writes in place of that, unless `--output-format` names another.
+    pub(crate) table_format: Option<Format>,
     /// Whether each CSV file keeps its own columns.
     pub(crate) separate_tables: bool,
     /// Whether partitions are ranges of keys.
     pub(crate) ranged: bool,
     /// Whether a map's output depends on its number or on the number of maps.
-    pub(crate) positional: bool,
+    pub positional: bool,
 }
 
 impl JobSetup {
@@ -58,6 +60,7 @@ impl JobSetup {
             gather: true,
             lazy_output: false,
             requires_reduce: false,
+            table_format: None,
             separate_tables: false,
             ranged: false,
             positional: false,
@@ -65,6 +68,9 @@ impl JobSetup {
     }
 
     pub(crate) fn open_output(self, task: &Task) -> Result<Output> {
-        Output::open(task, self.output_format, &self.output, self.lazy_output)
+        let Some(format) = task.table_options()?.output_format.or(self.table_format) else {
+            return Output::open(task, self.output_format, &self.output, self.lazy_output);
+        };
+        Output::of_table(task, TableWriter::open(task, format, &self.output, self.input_choices.parquet)?, &self.output)
     }
 }

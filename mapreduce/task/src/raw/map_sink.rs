@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::output::Output;
-use crate::protocol::Fault;
+use crate::protocol::{Fault, Product};
 use crate::shuffle::{ShuffleRecord, SortedRun, Sorter};
 use crate::task::{EngineCounter, Task};
 
@@ -95,10 +95,11 @@ impl MapSink {
     }
 
     /// Ends a map of a job without reducers.
-    pub(crate) fn finish_direct(mut self) -> Result {
+    pub(crate) fn finish_direct(mut self) -> Result<Product> {
         let output = self.direct.take().ok_or(Fault::Worker)?;
-        self.emitted.add(output.commit()?);
-        Ok(())
+        let (records, product) = output.commit(Vec::new())?;
+        self.emitted.add(records);
+        Ok(product)
     }
 
     /// Ends a map of a job with reducers.

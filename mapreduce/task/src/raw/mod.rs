@@ -5,8 +5,9 @@ mod job;
 mod map_sink;
 
 pub use access::{
-    counter_totals, csv_options, each_file_work, holds_kv_pairs, mark_overflowed, record_count, shared_progress,
-    skip_file, task_spec, write_lines, write_record_as_text,
+    counter_totals, csv_options, each_file_work, for_each_record, holds_kv_pairs, mark_overflowed, record_count,
+    record_kind, shared_progress, skip_file, table_options, table_writer, task_spec, write_lines, write_record_as_row,
+    write_record_as_text,
 };
 pub use job::{JobSetup, NewJob, RawJob};
 pub use map_sink::{MapSink, RunCombiner};

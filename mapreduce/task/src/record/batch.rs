@@ -1,5 +1,7 @@
 //! Consecutive records of one file, as a format hands them to the engine.
 
+use std::any::Any;
+
 use super::csv_fields::CsvSchema;
 
 /// Some records, each followed by one LF.
@@ -44,4 +46,6 @@ pub enum RecordKind {
     KvPair,
     /// The line `key TAB value`, which is stored as a [`KvPair`](Self::KvPair).
     KvPairAsText,
+    /// A row as JSON, or a batch of rows. It comes with the decoded columns, in a type of the format's own.
+    Columnar(Box<dyn Any + Send + Sync>),
 }

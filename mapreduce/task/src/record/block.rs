@@ -63,6 +63,10 @@ impl<'a> Record<'a> {
         }
     }
 
+    pub(crate) fn kind(&self) -> &'a RecordKind {
+        &self.origin.kind
+    }
+
     /// Appends the record, a kv pair as `key TAB value`.
     #[inline]
     pub(crate) fn write_text(&self, out: &mut Vec<u8>) -> Result {

@@ -7,6 +7,7 @@ use memchr::{memchr, memchr2};
 use serde::de::DeserializeOwned;
 
 use crate::error::Result;
+use crate::table::json::{self, ObjectWriter};
 
 /// How a CSV file is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +107,25 @@ impl CsvSchema {
             (row, names)
         };
         Self { separator, header: header.map(with_names), buffers: Mutex::default() }
+    }
+
+    /// Appends a row as a JSON object of strings. An empty field without quotes is null.
+    pub(crate) fn write_json(&self, row: &[u8], out: &mut Vec<u8>) -> Result {
+        let not_utf8 = |cause| format!("the row {} or its header is not UTF-8 ({cause}); see --encoding", shown(row));
+        let (dialect, mut buffer, mut object) = (Dialect::standard(self.separator), Vec::new(), ObjectWriter::new(out));
+        for (index, field) in dialect.fields(row).enumerate() {
+            let out = match self.header.as_ref().map(|(_, names)| names.get(index)) {
+                Some(Some(name)) => object.member(str::from_utf8(name).map_err(not_utf8)?),
+                Some(None) => return Err(format!("the row {} has more fields than the header", shown(row)).into()),
+                None => object.member(&format!("column{}", index + 1)),
+            };
+            match field {
+                [] => out.extend_from_slice(b"null"),
+                _ => json::push_string(str::from_utf8(dialect.unquote(field, &mut buffer)).map_err(not_utf8)?, out),
+            }
+        }
+        object.end();
+        Ok(())
     }
 
     pub(super) fn deserialize<T: DeserializeOwned>(&self, row: &[u8]) -> Result<T> {

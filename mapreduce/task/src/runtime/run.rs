@@ -93,7 +93,7 @@ fn map(task: &Task, prepared: PreparedJob, work: &MapWork) -> Result<Product> {
         Ok(Product::Nothing)
     } else if reducers == 0 {
         task.count("task", "shuffle_bytes", 0);
-        sink.finish_direct().map(|()| Product::Part { heavy_keys: Vec::new() })
+        sink.finish_direct()
     } else {
         let file = File::create(&work.output).map_err(|cause| task.scratch_failed(cause))?;
         Ok(sink.into_sorter()?.into_map_output(file)?)
@@ -109,9 +109,7 @@ fn reduce(task: &Task, prepared: PreparedJob, work: &ReduceWork) -> Result<Produ
         .inspect_err(|_| task.shared_progress().set_key(merged.shown_key().as_bytes()))?;
     task.shared_progress().set_phase(Phase::Engine);
     task.check()?;
-    let heavy_keys = merged.finish(task);
-    output.commit()?;
-    Ok(Product::Part { heavy_keys })
+    Ok(output.commit(merged.finish(task))?.1)
 }
 
 /// The runs that a reduce merges. Those that the worker has copied share one descriptor, because asking for each of

@@ -60,6 +60,7 @@ impl WorkerConnection for Damaged {
             }
             TaskRequest::Segment { .. } => range(0, span, Vec::new()),
             TaskRequest::Create { .. } => (WorkerReply::Sink { sink: 0 }, file_of(&[])),
+            TaskRequest::TableOptions => (WorkerReply::Json("{}".into()), None),
             _ => (WorkerReply::Stored, None),
         })
     }

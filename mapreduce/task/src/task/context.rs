@@ -6,8 +6,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
+use serde::de::DeserializeOwned;
+
 use super::counters::{Counter, CounterRegistry, EngineCounter};
-use crate::formats::CsvOptions;
+use crate::formats::{CsvOptions, TableOptions};
 use crate::limits::{MAX_COUNTERS, MemoryBudget};
 use crate::protocol::{
     Counters, Fault, Phase, SharedProgress, SkippedRecord, TaskRequest, TaskSpec, Work, WorkerReply, counter_overflow,
@@ -35,6 +37,7 @@ struct TaskInner {
     skipped: Mutex<Vec<SkippedRecord>>,
     fault: OnceLock<Fault>,
     csv: OnceLock<Option<CsvOptions>>,
+    table: OnceLock<Option<TableOptions>>,
     number_used: Once,
 }
 
@@ -97,11 +100,23 @@ impl Task {
     }
 
     pub(crate) fn csv_options(&self) -> Result<&CsvOptions, Fault> {
-        let fetch = || match self.0.worker.ask(TaskRequest::CsvOptions)? {
+        self.ask_once(&self.0.csv, TaskRequest::CsvOptions)
+    }
+
+    pub(crate) fn table_options(&self) -> Result<&TableOptions, Fault> {
+        self.ask_once(&self.0.table, TaskRequest::TableOptions)
+    }
+
+    fn ask_once<'a, T: DeserializeOwned>(
+        &self,
+        kept: &'a OnceLock<Option<T>>,
+        request: TaskRequest,
+    ) -> Result<&'a T, Fault> {
+        let fetch = || match self.0.worker.ask(request)? {
             (WorkerReply::Json(json), _) => serde_json::from_str(&json).ok(),
             _ => None,
         };
-        self.0.csv.get_or_init(fetch).as_ref().ok_or_else(|| self.fail(Fault::Worker))
+        kept.get_or_init(fetch).as_ref().ok_or_else(|| self.fail(Fault::Worker))
     }
 
     pub(crate) fn new(
@@ -110,7 +125,7 @@ impl Task {
         worker: Arc<dyn WorkerConnection>,
         folder: PathBuf,
     ) -> Self {
-        let (counters, status, skipped, fault, csv) = Default::default();
+        let (counters, status, skipped, fault, csv, table) = Default::default();
         let budget = MemoryBudget::new(spec.memory_bytes);
         let number_used = Once::new();
         Self(Arc::new(TaskInner {
@@ -124,6 +139,7 @@ impl Task {
             skipped,
             fault,
             csv,
+            table,
             number_used,
         }))
     }

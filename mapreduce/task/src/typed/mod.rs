@@ -9,7 +9,7 @@ mod values;
 
 pub(crate) use adapter::new_job;
 pub use emitter::Emitter;
-pub use setup::Setup;
+pub use setup::{Setup, input_choices};
 pub use values::Values;
 
 use crate::error::Result;

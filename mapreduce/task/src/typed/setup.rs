@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::Job;
 use super::partitioner::Partitioning;
 use crate::error::Result;
-use crate::formats::{self, CustomInput, CustomOutput, Format, Reader, Writer};
+use crate::formats::{self, CustomInput, CustomOutput, Format, InputChoices, Reader, Writer};
 use crate::raw::JobSetup;
 
 /// Gives a job its parameters and takes its choices, in [`Job::new`].
@@ -70,7 +70,7 @@ impl<'a, J: Job> Setup<'a, J> {
         self
     }
 
-    /// Writes text (the default), kv, CSV or JSON Lines.
+    /// Writes text (the default), kv, CSV, JSON Lines or Parquet, unless `--output-format` names another.
     pub fn output(&mut self, format: Format) -> &mut Self {
         self.output = format;
         self
@@ -145,9 +145,16 @@ impl<'a, J: Job> Setup<'a, J> {
         self.plan.ranged = matches!(self.partitioning, Partitioning::Range);
         self.plan.positional |= matches!(self.partitioning, Partitioning::InputOrder);
         // Text is the default, so it does not replace a writer of the job's own.
-        if self.output != Format::Text {
+        if self.output == Format::Parquet {
+            self.plan.table_format = Some(self.output);
+        } else if self.output != Format::Text {
             self.plan.output_format = formats::output_format(self.output)?;
         }
         Ok(self.partitioning)
     }
+}
+
+/// What the job has said about its input. This is a function, because a method would be a part of the stable API.
+pub fn input_choices<'a, J: Job>(setup: &'a mut Setup<J>) -> &'a mut InputChoices {
+    &mut setup.plan.input_choices
 }

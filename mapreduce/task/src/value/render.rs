@@ -71,6 +71,17 @@ pub(crate) fn json_line(pair: &[u8], out: &mut Vec<u8>) -> Result {
     }
 }
 
+/// As [`json_line`], but always an object. A lone key or value that is none becomes `{"value":…}`.
+pub(crate) fn json_row(pair: &[u8], out: &mut Vec<u8>) -> Result {
+    let start = out.len();
+    json_line(pair, out)?;
+    if out[start] != b'{' {
+        out.splice(start..start, *b"{\"value\":");
+        out.push(b'}');
+    }
+    Ok(())
+}
+
 fn is_nil(value: &ValueRef) -> bool {
     matches!(value, ValueRef::Nil) || matches!(Extension::of(value), Some(Extension::WrappedNil(_)))
 }

@@ -56,6 +56,13 @@ pub fn finish(
             let heavy_keys = heavy_keys.into_iter().map(|heavy| (heavy.key, heavy.records)).collect();
             TaskOutput::Reduced { read: reduce_input.maps_hash(), bytes: reduce_input.bytes(), heavy_keys }
         }
+        (Product::TablePart { columns, .. }, TaskInput::Map { .. }, _) if reducers == 0 => {
+            TaskOutput::TablePart { columns }
+        }
+        (Product::TablePart { heavy_keys, columns }, _, Some(input)) => {
+            let heavy_keys = heavy_keys.into_iter().map(|heavy| (heavy.key, heavy.records)).collect();
+            TaskOutput::ReducedToTable { read: input.maps_hash(), bytes: input.bytes(), heavy_keys, columns }
+        }
         _ => return Err(Failure::misbehaved("its result does not fit its task")),
     };
     skipped.extend(outcome.skipped.into_iter().map(|record| describe(attempt, record)));

@@ -219,6 +219,10 @@ impl<'a> TaskServer<'a> {
                         .ok_or_else(|| Failure::new(FailureCause::Job, "this job is run with --each-file"))?;
                     Ok((WorkerReply::Json(serde_json::to_string(&work).expect("names are plain text")), None))
                 }
+                TaskRequest::TableOptions => {
+                    let json = serde_json::to_string(&self.attempt.description.spec.options.table);
+                    Ok((WorkerReply::Json(json.expect("options are made of plain fields")), None))
+                }
                 TaskRequest::Create { name } => self.create(name).await,
                 TaskRequest::Close { sink, length } => {
                     let sink = self

@@ -4,10 +4,12 @@ use std::io::{IsTerminal, Write};
 
 use chunkmill_common::units;
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Hidden};
+use chunkmill_parquet::internal::FileSummary;
 use serde::Serialize;
 
-use crate::cli::{Stdout, Stop, print_json, table};
-use crate::dfs::remote;
+use crate::cli::{Stdout, Stop, note, print_json, table};
+use crate::dfs::file_version::FileVersion;
+use crate::dfs::{parquet, remote};
 
 /// List files, and the contents of folders
 #[derive(clap::Args)]
@@ -43,12 +45,21 @@ struct EntryJson<'a> {
     size: u64,
     modified: String,
     replicas: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parquet: Option<FileSummary>,
 }
 
 impl<'a> From<&'a Entry> for EntryJson<'a> {
     fn from(entry: &'a Entry) -> Self {
         let Entry { path, kind, size, modified, replicas, .. } = entry;
-        Self { path, r#type: kind_name(*kind), size: *size, modified: units::time(*modified), replicas: *replicas }
+        Self {
+            path,
+            r#type: kind_name(*kind),
+            size: *size,
+            modified: units::time(*modified),
+            replicas: *replicas,
+            parquet: None,
+        }
     }
 }
 
@@ -137,7 +148,11 @@ pub struct StatArgs {
 impl StatArgs {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let entries = remote::expand(client, &self.path).await?;
-        let listed: Vec<_> = entries.iter().map(EntryJson::from).collect();
+        let mut listed = Vec::new();
+        for entry in &entries {
+            listed
+                .push(EntryJson { parquet: parquet_summary(client, entry, entries.len() == 1).await, ..entry.into() });
+        }
         match (&listed[..], &self.path[..]) {
             ([one], [typed]) if self.json && DfsPath::parse(typed).as_ref() == Ok(one.path) => return print_json(one),
             _ if self.json => return print_json(&listed),
@@ -154,10 +169,33 @@ impl StatArgs {
                 rows.push(("Replicas", entry.replicas.to_string()));
             }
             rows.push(("Modified", listed.modified));
+            if let Some(FileSummary { rows: count, row_groups, columns }) = listed.parquet {
+                rows.push(("Rows", format!("{count} in {}", units::count(row_groups as u64, "row group"))));
+                let labels = std::iter::once("Columns").chain(std::iter::repeat(""));
+                let texts = columns.iter().map(|column| format!("{}: {}", column.name, column.r#type));
+                rows.extend(labels.zip(texts.map(|text| text.replace(char::is_control, "\u{fffd}"))));
+            }
             blocks.push(table(b"<<", rows.into_iter().map(|(label, text)| [label.to_owned(), text])));
         }
         Ok(Stdout::line(blocks.join("\n\n"))?)
     }
+}
+
+/// Of many files, only those that are named as Parquet are opened.
+async fn parquet_summary(client: &Client, entry: &Entry, is_alone: bool) -> Option<FileSummary> {
+    let is_named = entry.path.as_str().ends_with(".parquet");
+    if entry.is_folder() || !(is_alone || is_named) {
+        return None;
+    }
+    let read = async {
+        let versions = FileVersion::of_all(client, std::slice::from_ref(entry)).await?;
+        parquet::summary(&versions[0]).await
+    };
+    let summary = read.await;
+    if let Some(cause) = summary.as_ref().err().filter(|_| is_named) {
+        note(format_args!("warning: cannot read the schema of {}: {cause}", shown(&entry.path)));
+    }
+    summary.ok().flatten()
 }
 
 /// Exit with 0 if the path exists, or is a folder or a file, and with 1 if not

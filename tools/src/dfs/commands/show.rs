@@ -5,14 +5,14 @@ use std::io::{self, BufRead, Read, Write};
 use anyhow::{Context, bail};
 use chunkmill_common::units;
 use chunkmill_dfs::{Client, Reader};
-use chunkmill_task::file::{KV_MAGIC, Unpacked};
+use chunkmill_task::file::{InputFile, KV_MAGIC, Unpacked, is_parquet};
 use chunkmill_task::formats::kv;
 use chunkmill_task::protocol::Codec;
 
 use crate::cli::{Stdout, Stop};
 use crate::dfs::file_version::FileVersion;
-use crate::dfs::remote;
 use crate::dfs::transfer::{StreamedBytes, pump};
+use crate::dfs::{parquet, remote};
 
 /// How much of a file is fetched at a time in the search for a line's start.
 const WINDOW_BYTES: u64 = 256 << 10;
@@ -20,7 +20,7 @@ const WINDOW_BYTES: u64 = 256 << 10;
 /// Print files, one after another
 #[derive(clap::Args)]
 pub struct CatArgs {
-    /// Unpack compressed files, and show kv files as KEY TAB VALUE lines
+    /// Unpack compressed files, and show kv files as KEY TAB VALUE lines and Parquet as JSON Lines
     #[arg(long)]
     text: bool,
     /// Files or patterns
@@ -35,22 +35,23 @@ impl CatArgs {
         if !self.text {
             return print(reader).await;
         }
-        let files: Vec<_> = versions.into_iter().map(|version| version.file).collect();
+        let files: Vec<_> = versions.iter().map(FileVersion::random_access).collect();
         let write_all = move |mut pieces: StreamedBytes| {
             files.iter().try_for_each(|file| {
-                let mut content = pieces.by_ref().take(file.length);
-                let codec = Codec::of_path(file.path.as_str());
-                let shown = write_text(&mut content, codec).and_then(|()| io::copy(&mut content, &mut io::sink()));
-                shown.map(drop).with_context(|| format!("cannot show {} as text", file.path))
+                let mut content = pieces.by_ref().take(file.size());
+                let shown = write_text(&mut content, file).and_then(|()| io::copy(&mut content, &mut io::sink()));
+                shown.map(drop).with_context(|| format!("cannot show {} as text", file.path()))
             })
         };
         pump(reader, drop, write_all).await?
     }
 }
 
-fn write_text(pieces: impl Read, codec: Option<Codec>) -> io::Result<()> {
-    let (content, mut out) = (Unpacked::new(pieces, codec)?, Stdout::default());
-    if content.head.starts_with(&KV_MAGIC) {
+fn write_text(pieces: impl Read, file: &InputFile) -> io::Result<()> {
+    let (content, mut out) = (Unpacked::new(pieces, Codec::of_path(file.path()))?, Stdout::default());
+    if is_parquet(&content.head) {
+        parquet::print_rows(file, u64::MAX)?;
+    } else if content.head.starts_with(&KV_MAGIC) {
         kv::to_text(content.into_stream(), &mut out)?;
     } else {
         io::copy(&mut content.into_stream(), &mut out)?;
@@ -64,7 +65,7 @@ pub async fn print(reader: Reader) -> anyhow::Result<()> {
 
 #[derive(clap::Args)]
 pub struct HeadOrTailArgs {
-    /// How many lines; in tail, +N starts at line N
+    /// How many lines, or in head rows of Parquet; in tail, +N starts at line N
     #[arg(short = 'n', long, value_name = "N", default_value = "10", value_parser = parse_amount)]
     lines: Amount,
     /// So many bytes instead, such as 100 or 4KiB; in tail, +SIZE starts at that byte
@@ -99,8 +100,12 @@ impl HeadOrTailArgs {
         self.for_each_file(client, async |version| match self.bytes {
             Some(_) => print(version.part(0..count)).await,
             None => {
-                Ok(pump(version.whole(), drop, move |mut pieces| copy_lines(&mut pieces, count, Stdout::default()))
-                    .await??)
+                let file = version.random_access();
+                let write_start = move |mut pieces: StreamedBytes| match is_parquet(pieces.fill_buf()?) {
+                    true => parquet::print_rows(&file, count).with_context(|| format!("cannot show {}", file.path())),
+                    false => Ok(copy_lines(&mut pieces, count, Stdout::default())?),
+                };
+                pump(version.whole(), drop, write_start).await?
             }
         })
         .await

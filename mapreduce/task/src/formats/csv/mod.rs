@@ -8,7 +8,9 @@ mod output;
 mod rows;
 mod splits;
 mod table;
+mod table_output;
 
 pub(super) use output::CsvOutput;
 pub(super) use splits::CsvInput;
 pub use table::TableSearch;
+pub use table_output::CsvRows;

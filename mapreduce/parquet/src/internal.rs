@@ -1,0 +1,14 @@
+//! What Chunkmill's own programs use. It may change with any release.
+
+use chunkmill_task::job_registry::JobRegistry;
+
+pub use crate::convert::CONVERT;
+pub use crate::read::{FileSchema, TableSearch};
+pub use crate::show::{ColumnSummary, FileSummary, write_rows};
+pub use crate::write::compression;
+use crate::{convert, job};
+
+/// Lets a program's jobs read and write Parquet, and adds the job `convert`.
+pub fn register(jobs: JobRegistry) -> JobRegistry {
+    jobs.with_parquet(job::SUPPORT).raw_job(CONVERT, convert::new_job)
+}

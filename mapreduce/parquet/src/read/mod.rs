@@ -1,0 +1,19 @@
+//! From a file's bytes to batches of the rows that a job has asked for.
+
+mod arrow_types;
+mod column_chunks;
+mod filter;
+mod footer;
+mod input;
+mod rows;
+mod schema_text;
+mod search;
+mod selection;
+mod statistics;
+mod thrift;
+
+pub use footer::Footer;
+pub use input::{Decoded, ParquetInput};
+pub use rows::Rows;
+pub use search::{FileSchema, TableSearch};
+pub use selection::Selection;

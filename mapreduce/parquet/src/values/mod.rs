@@ -1,0 +1,15 @@
+//! Arrow's values one at a time: as JSON, as text, as serde types, and back into arrays.
+
+mod builder;
+mod column;
+mod conform;
+mod deserializer;
+mod scalar;
+mod unite;
+
+pub use builder::{BatchBuilder, JSON_EXTENSION, repeat};
+pub use column::{Column, JsonRows};
+pub use conform::conform;
+pub use deserializer::deserialize_rows;
+pub use scalar::Scalar;
+pub use unite::{plain_type, unite_fields};

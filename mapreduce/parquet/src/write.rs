@@ -1,0 +1,165 @@
+//! Parquet as a job's output format.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_ipc::reader::StreamReader;
+use arrow_ipc::writer::StreamWriter;
+use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
+use arrow_schema::{DataType, Field, Fields, SchemaRef, TimeUnit};
+use chunkmill_task::codec::Codec;
+use chunkmill_task::error::{OptionsError, Result};
+use chunkmill_task::formats::{OutputFormat, OutputLayout};
+use chunkmill_task::table::{ColumnType, Schema};
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+
+use crate::values::{BatchBuilder, JSON_EXTENSION};
+
+const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
+/// Rows of JSON are encoded when there are so many, or so many bytes of them.
+const BATCH_ROWS: usize = 4096;
+const BATCH_BYTES: usize = 1 << 20;
+
+pub struct ParquetOutput {
+    schema: SchemaRef,
+    properties: WriterProperties,
+    row_group_bytes: usize,
+    rows: BatchBuilder,
+    row_bytes: usize,
+    file: Option<ArrowWriter<Vec<u8>>>,
+}
+
+/// How pages are compressed for `--compress`.
+pub fn compression(codec: Option<Codec>) -> Result<Compression, OptionsError> {
+    match codec {
+        None => Ok(Compression::SNAPPY),
+        Some(Codec::Gzip) => Ok(Compression::GZIP(Default::default())),
+        Some(Codec::Zstd) => Ok(Compression::ZSTD(Default::default())),
+        Some(Codec::Lz4) => Ok(Compression::LZ4_RAW),
+        Some(_) => Err(OptionsError("Parquet is compressed with gzip, zstd or lz4, or by default with Snappy".into())),
+    }
+}
+
+impl ParquetOutput {
+    pub fn new(schema: SchemaRef, codec: Option<Codec>, memory_bytes: usize) -> Result<Self, OptionsError> {
+        // Coercion gives lists, maps and dates the layouts of the standard, which other readers expect.
+        let properties =
+            WriterProperties::builder().set_compression(compression(codec)?).set_coerce_types(true).build();
+        let (rows, row_group_bytes) = (BatchBuilder::new(schema.clone()), MAX_ROW_GROUP_BYTES.min(memory_bytes / 2));
+        Ok(Self { schema, properties, row_group_bytes, rows, row_bytes: 0, file: None })
+    }
+
+    fn encode(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result {
+        let file = self.file.as_mut().ok_or("no Parquet file is open")?;
+        file.write(batch)?;
+        // The encoders of many columns take memory of their own, which must not make every batch a row group.
+        let size = file.in_progress_size();
+        if size >= self.row_group_bytes
+            || (file.memory_size() >= self.row_group_bytes && size >= self.row_group_bytes / 4)
+        {
+            file.flush()?;
+        }
+        move_bytes(file.inner_mut(), out);
+        Ok(())
+    }
+
+    fn encode_rows(&mut self, out: &mut Vec<u8>) -> Result {
+        self.row_bytes = 0;
+        let batch = self.rows.finish()?;
+        self.encode(&batch, out)
+    }
+}
+
+/// Avoids a copy of a whole row group where it can.
+fn move_bytes(encoded: &mut Vec<u8>, out: &mut Vec<u8>) {
+    if out.is_empty() { *out = std::mem::take(encoded) } else { out.append(encoded) }
+}
+
+impl OutputFormat for ParquetOutput {
+    fn layout(&self) -> OutputLayout {
+        OutputLayout::Binary
+    }
+
+    fn begin_file(&mut self, _: &mut Vec<u8>) -> Result {
+        self.file = Some(ArrowWriter::try_new(Vec::new(), self.schema.clone(), Some(self.properties.clone()))?);
+        Ok(())
+    }
+
+    fn write_row(&mut self, row: &[u8], out: &mut Vec<u8>) -> Result {
+        self.row_bytes += row.len();
+        self.rows.push(row)?;
+        if self.rows.rows() >= BATCH_ROWS || self.row_bytes >= BATCH_BYTES { self.encode_rows(out) } else { Ok(()) }
+    }
+
+    /// Takes what [`pack_batch`] makes.
+    fn write_batch(&mut self, batch: &[u8], out: &mut Vec<u8>) -> Result {
+        StreamReader::try_new(batch, None)?.try_for_each(|batch| self.encode(&batch?, out))
+    }
+
+    fn end_file(&mut self, out: &mut Vec<u8>) -> Result {
+        if self.row_bytes > 0 {
+            self.encode_rows(out)?;
+        }
+        move_bytes(&mut self.file.take().ok_or("no Parquet file is open")?.into_inner()?, out);
+        Ok(())
+    }
+}
+
+/// Appends a batch in Arrow's IPC format, in which it can be sorted and shuffled like any record.
+pub fn pack_batch(batch: &RecordBatch, out: &mut Vec<u8>) -> Result {
+    let mut writer = StreamWriter::try_new(out, batch.schema_ref())?;
+    writer.write(batch)?;
+    Ok(writer.finish()?)
+}
+
+pub fn arrow_fields(schema: &Schema) -> Fields {
+    schema.0.iter().map(|(name, column_type)| arrow_field(name, column_type)).collect()
+}
+
+fn arrow_field(name: &str, column_type: &ColumnType) -> Field {
+    let data_type = match column_type {
+        ColumnType::Plain("json") => {
+            let metadata = [(EXTENSION_TYPE_NAME_KEY, JSON_EXTENSION), (EXTENSION_TYPE_METADATA_KEY, "")];
+            let metadata = HashMap::<String, String>::from(metadata.map(|(key, value)| (key.into(), value.into())));
+            return Field::new(name, DataType::Utf8, true).with_metadata(metadata);
+        }
+        ColumnType::Plain(name) => plain_type(name),
+        &ColumnType::Decimal { precision, scale } => DataType::Decimal128(precision, scale as i8),
+        ColumnType::List(element) => DataType::List(arrow_field("element", element).into()),
+        ColumnType::Map(value) => {
+            let entry = Fields::from(vec![Field::new("key", DataType::Utf8, false), arrow_field("value", value)]);
+            DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(entry), false)), false)
+        }
+        ColumnType::Struct(members) => DataType::Struct(arrow_fields(members)),
+    };
+    Field::new(name, data_type, true)
+}
+
+fn plain_type(name: &str) -> DataType {
+    match name {
+        "null" => DataType::Null,
+        "bool" => DataType::Boolean,
+        "int8" => DataType::Int8,
+        "int16" => DataType::Int16,
+        "int32" => DataType::Int32,
+        "int64" => DataType::Int64,
+        "uint8" => DataType::UInt8,
+        "uint16" => DataType::UInt16,
+        "uint32" => DataType::UInt32,
+        "uint64" => DataType::UInt64,
+        "float32" => DataType::Float32,
+        "float64" => DataType::Float64,
+        "string" => DataType::Utf8,
+        "bytes" => DataType::Binary,
+        "date" => DataType::Date32,
+        "time" => DataType::Time64(TimeUnit::Microsecond),
+        "timestamp" => DataType::Timestamp(TimeUnit::Microsecond, None),
+        "timestamp_ns" => DataType::Timestamp(TimeUnit::Nanosecond, None),
+        "timestamptz" => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        "timestamptz_ns" => DataType::Timestamp(TimeUnit::Nanosecond, Some("UTC".into())),
+        _ => unreachable!("{name} is not among a schema's types"),
+    }
+}

@@ -1,0 +1,130 @@
+//! Parquet, `--output-format` and `convert`. `tests/parquet` holds them against other programs.
+
+use chunkmill_tests::Cluster;
+
+use crate::manual::run_examples;
+use crate::target::{Target, on_both};
+
+on_both!(
+    parts_get_the_one_schema_that_holds_all_rows,
+    files_and_folders_form_one_table,
+    what_cannot_be_kept_is_refused_by_name,
+    stages_pass_tables_on_and_are_not_run_twice,
+);
+
+#[test]
+fn the_manual_is_right() {
+    run_examples(&Cluster::start("--nodes 1 --set replicas=1"), include_str!("../../../docs/tables.md"));
+}
+
+/// A table's rows as a script gets them.
+#[track_caller]
+fn rows(target: &Target, input: &str) -> String {
+    target.command(&format!("run --mapper cat --reducers 0 --input {input} --output @/rows --overwrite")).succeeds();
+    target.text("@/rows")
+}
+
+/// Makes a Parquet file of one line of JSON.
+#[track_caller]
+fn put_parquet(target: &Target, path: &str, schema: &str, row: &str) {
+    target.put("@/row.jsonl", row);
+    let convert = "run convert --input @/row.jsonl --output @/row --overwrite --output-format parquet";
+    target.command(&format!("{convert} --schema '{schema}'")).succeeds();
+    target.put(path, &target.files("@/row")["part-00000.parquet"]);
+}
+
+fn parts_get_the_one_schema_that_holds_all_rows(target: &Target) {
+    target.put("@/in", "{\"a\":1}\n{\"a\":2.5,\"b\":null}\n{\"b\":{\"c\":[\"x\"]},\"a\":3}\n");
+    let expected = "{\"a\":1.0,\"b\":null}\n{\"a\":2.5,\"b\":null}\n{\"a\":3.0,\"b\":{\"c\":[\"x\"]}}\n";
+    for job in ["convert", "convert --reducers 3", "--mapper cat --reducer cat --reducers 5"] {
+        let options = "--input @/in --output @/out --overwrite --split-size 8 --output-format parquet";
+        target.command(&format!("run {job} {options}")).succeeds();
+        // Each part is read by itself, so that no uniting of schemas hides a difference.
+        let parts = target.files("@/out").into_keys().filter(|name| name != "_SUCCESS");
+        let mut lines = Vec::from_iter(parts.map(|name| rows(target, &format!("@/out/{name}"))));
+        assert!(lines.len() > 1, "{job}");
+        if job.starts_with("convert") {
+            assert_eq!(lines.concat(), expected, "{job}");
+            continue;
+        }
+        // The shuffle decides which row comes first, and so the order of the columns.
+        lines = lines.concat().split_inclusive('\n').map(String::from).collect();
+        lines.sort();
+        let b_first = "{\"b\":null,\"a\":1.0}\n{\"b\":null,\"a\":2.5}\n{\"b\":{\"c\":[\"x\"]},\"a\":3.0}\n";
+        assert!([expected, b_first].contains(&lines.concat().as_str()), "{lines:?}");
+    }
+    target.put("@/bare.jsonl", "{}\n{\"a\":1}\n");
+    target
+        .command("run convert --input @/bare.jsonl --output @/bare --split-size 3 --output-format parquet")
+        .succeeds();
+    assert_eq!(rows(target, "@/bare"), "{\"a\":null}\n{\"a\":1}\n");
+    target.command("run convert --input @/in --output @/csv --split-size 8 --output-format csv").succeeds();
+    assert_eq!(target.text("@/csv"), "a,b\n1,\na,b\n2.5,\na,b\n3,\"{\"\"c\"\":[\"\"x\"\"]}\"\n");
+}
+
+fn files_and_folders_form_one_table(target: &Target) {
+    put_parquet(target, "@/t/day=1/a", "n:int32,x:string", r#"{"n":1,"x":"one"}"#);
+    put_parquet(target, "@/t/day=2/b", "x:bool,n:int64", r#"{"n":5000000000,"x":true}"#);
+    put_parquet(target, "@/t/day=2/c", "n:uint8", r#"{"n":7}"#);
+    let all = "{\"day\":1,\"n\":1}\n{\"day\":2,\"n\":5000000000}\n{\"day\":2,\"n\":7}\n";
+    assert_eq!(rows(target, "@/t --columns day,n"), all);
+    target.command("run sort --input @/t --output @/no").fails("day=2/b: the column \"x\" has the type Boolean");
+
+    target.put("@/t/day=3/damaged", b"PAR1\x15");
+    let filter = "--where 'day = 2 and n < 100' --output-format jsonl";
+    let report = target.command(&format!("run convert --input @/t --output @/out {filter}")).json();
+    assert_eq!(target.text("@/out"), "{\"x\":null,\"n\":7,\"day\":2}\n");
+    let counters = &report["counters"]["task"];
+    assert_eq!([&counters["files_ruled_out"], &counters["row_groups_ruled_out"]], [2, 1]);
+    target.command("run sort --input @/t --columns n --output @/no").fails("day=3/damaged");
+    assert_eq!(rows(target, "@/t --columns day,n --skip-bad-files 1"), all);
+}
+
+fn what_cannot_be_kept_is_refused_by_name(target: &Target) {
+    target.put("@/in", "{\"id\":1}\n{\"id\":\"two\"}\n");
+    for (options, status, words) in [
+        ("--output-format parquet", 1, "the column \"id\" holds both numbers and strings"),
+        ("--output-format parquet --split-size 9", 1, "the column \"id\" holds both numbers and strings"),
+        ("--output-format parquet --schema id:int8", 1, "the column \"id\" has the type Int8, which cannot hold two"),
+        ("--output-format csv --schema key:string", 1, "the column \"id\" is not in the output's schema"),
+        ("--output-format parquet --schema id:integer", 2, "\"integer\" is no type"),
+        ("--output-format parquet --compress xz", 2, "gzip, zstd or lz4"),
+        ("--output-format jsonl --columns id", 1, "need input that is Parquet"),
+        ("--output-format jsonl --folders-by-key", 2, "--param key="),
+        ("", 2, "convert needs --output-format"),
+    ] {
+        let run = target.command(&format!("run convert --input @/in --output @/out --max-attempts 1 {options}"));
+        run.outcome().expect(status, words);
+        assert!(!target.exists("@/out"));
+    }
+    let convert = "run convert --input @/in --output @/out --output-format parquet --schema id:json";
+    target.command(convert).succeeds();
+    assert_eq!(rows(target, "@/out"), "{\"id\":\"1\"}\n{\"id\":\"\\\"two\\\"\"}\n");
+
+    target.put("@/in", "{\"id\":1}\n{\"id\":\n{\"id\":3}\n");
+    let convert = "run convert --input @/in --output @/out --overwrite --output-format parquet";
+    target.command(&format!("{convert} --skip-bad-records 1")).succeeds();
+    assert_eq!(rows(target, "@/out"), "{\"id\":1}\n{\"id\":3}\n");
+    let picky = "run --mapper '! grep -q 3' --input @/out --output @/picky --skip-bad-records 1";
+    target.command(picky).succeeds();
+    assert_eq!(target.files("@/picky")["_skipped/map-00000"], b"{\"id\":3}\n");
+}
+
+fn stages_pass_tables_on_and_are_not_run_twice(target: &Target) {
+    target.put("@/in.jsonl", "{\"a\":1}\n{\"a\":2,\"b\":\"x\"}\n");
+    let stages = "[[stage]]\nname = 'store'\njob = 'convert'\ninput = '@/in.jsonl'\noutput = '@/table'\n\
+                  output-format = 'parquet'\nsplit-size = 8\n\
+                  [[stage]]\nname = 'pick'\njob = 'convert'\ninput = '@/table'\noutput = '@/out'\n\
+                  output-format = 'text'\ncolumns = ['b', 'a']\nwhere = 'a > 1'\n";
+    target.write("tables.toml", target.at(stages));
+    target.command("pipeline tables.toml").succeeds();
+    assert_eq!(target.text("@/out"), "x\t2\n");
+    let again = target.command("pipeline tables.toml").json();
+    assert!(again["stages"].as_array().unwrap().iter().all(|stage| stage["state"] == "unchanged"), "{again}");
+
+    // The second stage asks for a column that the first one's present output lacks.
+    target.put("@/in.jsonl", "{\"a\":2,\"c\":\"y\"}\n");
+    target.write("tables.toml", target.at(&stages.replace("['b', 'a']", "'c'")));
+    target.command("pipeline tables.toml").succeeds();
+    assert_eq!(target.text("@/out"), "y\n");
+}
