@@ -5,8 +5,18 @@ use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_streaming::configure_each_file;
 
 /// The options about records, part files and other kinds of job, of which such a job has none.
-const UNRELATED: [&str; 8] =
-    ["job", "program", "ScriptFlags", "ReadFlags", "reducers", "compress", "folders_by_key", "skip_bad_records"];
+const UNRELATED: [&str; 10] = [
+    "job",
+    "program",
+    "ScriptFlags",
+    "ReadFlags",
+    "reducers",
+    "output_format",
+    "schema",
+    "compress",
+    "folders_by_key",
+    "skip_bad_records",
+];
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "One command for each file")]
