@@ -15,6 +15,7 @@ on_both!(
     a_stage_runs_only_its_new_files,
     side_files_come_from_the_winning_attempt,
     a_name_is_written_only_once,
+    a_side_file_removes_nothing_else_from_a_partitioned_output,
 );
 
 const ODD_NAMES: [&str; 9] =
@@ -79,6 +80,7 @@ fn names_stay_text(target: &Target) {
         (r#"cp "{in}" '{out}'"#, ""),
         ("sh -c 'cat {in} > {out}.x'", ".x"),
         ("eval cp {in} {out}", ""),
+        ("echo cp {in} {out} | sh", ""),
         (r#"printf %s "$CHUNKMILL_INPUT_NAME""#, ""),
     ];
     // Under `--local`, the tasks' own folders lie in the one with spaces too, from the second run on.
@@ -189,7 +191,26 @@ fn side_files_come_from_the_winning_attempt(target: &Target) {
         format!("streaming {local} -files side.sh -input @/in -output @/hadoop -mapper 'sh side.sh' -reducer NONE");
     target.command(&streaming).succeeds();
     assert_eq!(results(target, "@/hadoop"), texts([("copy", "line\n"), ("part-00000", "")]));
+    target.write("side.sh", r#"to=$mapreduce_output_fileoutputformat_outputdir; mkdir -p "$to"; cat > "$to/copy""#);
+    target.command(&streaming.replace("@/hadoop", "@/lost")).fails("used a URI as a folder");
     target.wait_until_tidy();
+}
+
+fn a_side_file_removes_nothing_else_from_a_partitioned_output(target: &Target) {
+    let run = |day: &str, side: &str| {
+        target.put("@/in", format!("{day}\tline\n"));
+        let mapper = format!(r#"cat; cd "$CHUNKMILL_OUTPUT"; mkdir stats; {side}"#);
+        target.command("run --input @/in --output @/out --overwrite --folders-by-key --mapper").args([mapper])
+    };
+    run("mon", "touch stats/mon; mkdir mon; touch mon/old").succeeds();
+    run("tue", "touch stats/tue; mkdir mon; touch mon/note").succeeds();
+    let names = || Vec::from_iter(results(target, "@/out").into_keys());
+    let all = ["mon/note", "mon/old", "mon/part-00000", "stats/mon", "stats/tue", "tue/part-00000"];
+    assert_eq!(names(), all);
+    run("wed", "touch mon").fails("a side file would replace the folder");
+    assert_eq!(names(), all);
+    run("mon", "true").succeeds();
+    assert_eq!(names(), all[2..]);
 }
 
 fn a_name_is_written_only_once(target: &Target) {

@@ -79,6 +79,10 @@ fn a_new_small_file_is_mapped_nearly_alone(target: &Target) {
     assert_eq!(run(target, "wordcount"), (0, 12));
     target.put("@/in/05a", "new\n");
     assert_eq!(run(target, "wordcount"), (12, 1));
+
+    assert_eq!(run(target, "grep --param pattern=w"), (0, 13));
+    target.put("@/in/03a", "newer\n");
+    assert_eq!(run(target, "grep --param pattern=w"), (13, 1));
 }
 
 fn another_reducer_reuses_all_maps(target: &Target) {
@@ -94,6 +98,11 @@ fn another_reducer_reuses_all_maps(target: &Target) {
     target.write("map.sh", "sh sum.sh > /dev/null < /dev/null; cat sum.sh -");
     assert_eq!(job("sh sum.sh"), (0, 2));
     target.write("sum.sh", "cat");
+    assert_eq!(job("sh sum.sh"), (0, 2));
+
+    target.write("map.sh", "cat - *.sh");
+    assert_eq!(job("sh sum.sh"), (0, 2));
+    target.write("sum.sh", "uniq");
     assert_eq!(job("sh sum.sh"), (0, 2));
 }
 

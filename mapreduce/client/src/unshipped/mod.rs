@@ -16,6 +16,7 @@ use chunkmill_mapreduce_protocol::spec::UnshippedFiles;
 
 use self::names::{PathCandidate, names};
 use self::scan::DependencyScan;
+pub(crate) use self::scan::{MAX_SCRIPT_BYTES, may_be_script};
 use crate::job::Job;
 
 /// Hashes the content of a local file.

@@ -20,7 +20,7 @@ const MAX_FOLDER_BYTES: u64 = 1 << 30;
 const SCRIPT_EXTENSIONS: [&str; 13] =
     ["py", "sh", "bash", "awk", "sed", "jq", "pl", "pm", "rb", "R", "js", "php", "lua"];
 /// A larger file is taken for data, and is not searched for names.
-const MAX_SCRIPT_BYTES: u64 = 1 << 20;
+pub const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 /// The operating system's programs, which are taken to be alike on all machines.
 const SYSTEM_PROGRAMS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
 /// Interpreters are taken to be alike on all machines too, wherever they are installed.
@@ -201,9 +201,14 @@ fn is_system_program(path: &Path) -> bool {
     path.parent().is_some_and(|folder| SYSTEM_PROGRAMS.iter().any(|system| folder == Path::new(system)))
 }
 
+/// Judges by the name alone.
+pub fn may_be_script(path: &Path) -> bool {
+    path.extension().is_none_or(|kind| SCRIPT_EXTENSIONS.iter().any(|script| kind == *script))
+}
+
 /// `None` unless the file may be a script.
 fn text_of(path: &Path) -> Option<String> {
-    path.extension().is_none_or(|kind| SCRIPT_EXTENSIONS.iter().any(|script| kind == *script)).then_some(())?;
+    may_be_script(path).then_some(())?;
     fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MAX_SCRIPT_BYTES)?;
     let mut bytes = Vec::new();
     File::open(path).ok()?.read_to_end(&mut bytes).ok()?;

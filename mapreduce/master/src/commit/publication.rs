@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use chunkmill_dfs::EntryKind;
 use chunkmill_mapreduce_protocol::cache_keys::{self, StageMark};
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::output_names::SKIPPED_FOLDER;
@@ -21,7 +22,7 @@ pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec)
     let seen = tree.output_state(&options.output);
     let mode = match output_rules::check_output(tree, &seen, options, &record.inputs)? {
         false => PublishMode::Create,
-        true if options.overwrite && options.setup.output.folders_by_key => merge(record),
+        true if options.overwrite && options.setup.output.folders_by_key => merge(tree, record)?,
         true => PublishMode::Replace,
     };
     let mark = options.stage.as_ref().map(|stage| {
@@ -36,18 +37,31 @@ pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec)
     Ok(Publication { commit_count: record.run.commit_count, seen, mode, mark })
 }
 
-/// Replaces the folders that hold this run's files, and leaves all others.
-fn merge(record: &JobRecord) -> PublishMode {
+/// Replaces the folders that hold this run's part files, and leaves all others. A side file replaces only its namesake.
+fn merge(tree: &dyn FileTree, record: &JobRecord) -> Result<PublishMode, PlanError> {
     let committed =
         record.results.committed_attempts(TaskKind::Map).chain(record.results.committed_attempts(TaskKind::Reduce));
-    let names = committed.flat_map(|(_, committed)| &committed.files);
-    let written: BTreeSet<_> =
-        names.map(|name| name.rsplit_once('/').map_or(&name[..], |(folder, _)| folder)).collect();
+    let (mut written, mut single_files) = (BTreeSet::new(), BTreeSet::new());
+    for (number, committed) in committed {
+        let part = format!("part-{number:05}");
+        for name in &committed.files {
+            match name.rsplit_once('/').filter(|(_, last)| last.split('.').next() == Some(&part)) {
+                Some((folder, _)) => written.insert(folder),
+                None => single_files.insert(&name[..]),
+            };
+        }
+    }
+    written.extend(&single_files);
     let mut tops: Vec<&str> = written.into_iter().collect();
     tops.sort_by_key(|folder| std::path::Path::new(*folder));
     tops.dedup_by(|later, earlier| is_within(later, earlier));
+    let mut paths =
+        tops.iter().filter(|top| single_files.contains(*top)).map(|top| format!("{}/{top}", record.plan.output));
+    if let Some(folder) = paths.find(|path| tree.kind(path) == Some(EntryKind::Folder)) {
+        return Err(PlanError::SideFileOverFolder(folder));
+    }
     let replaced = tops.into_iter().chain([SUCCESS_FILE]).map(str::to_owned).collect();
-    PublishMode::Merge { removed: vec![SKIPPED_FOLDER.to_owned()], replaced }
+    Ok(PublishMode::Merge { removed: vec![SKIPPED_FOLDER.to_owned()], replaced })
 }
 
 /// The cache key of the output as it will be once published. If a concurrent change makes the key wrong, the only cost

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use chunkmill_mapreduce_protocol::cache_keys;
-use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_protocol::spec::{JobSpec, Packing};
 use chunkmill_mapreduce_state::{EarlierRun, FileRange, FileVersion, JobFile, JobRecord, JobTable};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -28,5 +28,8 @@ pub fn version(file: &JobFile) -> FileVersion {
 
 /// The key of the result of map `number`, which reads `split`, in a job with so many `maps`.
 pub fn split_key(record: &JobRecord, spec: &JobSpec, split: &[FileRange], number: usize, maps: usize) -> u128 {
-    cache_keys::split_key(&record.inputs, split, spec.description.positional.then_some((number, maps)))
+    // A built-in job uses a map's position only to choose its reducer.
+    let has_program = || spec.shipped_files.iter().any(|file| file.packing == Packing::Program);
+    let is_positional = spec.description.positional && (record.plan.reducers > 0 || has_program());
+    cache_keys::split_key(&record.inputs, split, is_positional.then_some((number, maps)))
 }

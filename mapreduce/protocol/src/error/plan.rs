@@ -66,6 +66,8 @@ pub enum PlanError {
     ResultNamesClash { first: String, second: String, name: String },
     #[error("no schema holds all of the output: {0}")]
     NoTableSchema(String),
+    #[error("a side file would replace the folder {0}; give the file another name, or remove the folder")]
+    SideFileOverFolder(String),
 }
 
 impl From<PathError> for PlanError {

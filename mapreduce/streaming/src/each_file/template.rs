@@ -4,14 +4,16 @@
 //! as in `sh -c 'wc {in}'`, another interpreter reads it, whose quoting is unknown. Such a command is given paths that
 //! need no quoting in any language.
 
-use crate::shell::{simple_commands, word_spans};
+use crate::shell::{SimpleCommand, simple_commands, word_spans};
 
 pub const IN: &str = "{in}";
 pub const OUT: &str = "{out}";
 pub const IN_VARIABLE: &str = "CHUNKMILL_IN";
 pub const OUT_VARIABLE: &str = "CHUNKMILL_OUT";
-/// These join their arguments, and have a shell read the result.
-const EVALUATORS: [&str; 5] = ["eval", "ssh", "parallel", "watch", "su"];
+/// These join their arguments and have a shell read the result, or read text with quotes and spaces of their own.
+const EVALUATORS: [&str; 6] = ["eval", "ssh", "parallel", "watch", "su", "xargs"];
+/// These run their standard input unless they are given a script.
+const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
 
 pub struct Template {
     command: String,
@@ -28,10 +30,7 @@ impl Template {
         };
         let words = word_spans(&command).into_iter().map(|span| &command[span]);
         let quotable: usize = words.filter(is_quotable).map(|word| placeholders(word).count()).sum();
-        let evaluates = simple_commands(&command)
-            .into_iter()
-            .filter_map(|it| it.program)
-            .any(|program| EVALUATORS.contains(&program.rsplit('/').next().unwrap_or_default()));
+        let evaluates = simple_commands(&command).iter().any(may_evaluate);
         Self { needs_plain_paths: evaluates || quotable != placeholders(&command).count(), command }
     }
 
@@ -60,6 +59,18 @@ impl Template {
     }
 }
 
+/// Whether the command may take other words for code, as in `sudo ssh host wc {in}` or `echo wc {in} | sh`.
+fn may_evaluate(command: &SimpleCommand) -> bool {
+    let is_among = |names: &[&str], word: &String| names.contains(&word.rsplit('/').next().unwrap_or_default());
+    let is_shell = command.program.as_ref().is_some_and(|program| is_among(&SHELLS, program));
+    // The code after `-c` is among the arguments only if it has expansions, as in `f={in}; sh -c "wc $f"`.
+    let has_script = command.arguments.first().is_some_and(|first| !first.starts_with('-'));
+    let has_fixed_code = command.arguments.first().is_some_and(|first| first == "-c")
+        && command.arguments.get(1).is_none_or(|next| !next.contains(['$', '`']));
+    is_shell && !has_script && !has_fixed_code
+        || command.program.iter().chain(&command.arguments).any(|word| is_among(&EVALUATORS, word))
+}
+
 /// Each placeholder, with its offset. `${in}` is the shell's own.
 fn placeholders(text: &str) -> impl Iterator<Item = (usize, &'static str)> {
     let starts = text.match_indices('{').map(|(start, _)| start).filter(|&start| !text[..start].ends_with('$'));
@@ -76,6 +87,8 @@ mod tests {
 
     #[test]
     fn a_word_of_the_command_becomes_a_quoted_variable() {
+        assert_eq!(fill("sh run.sh {in}"), r#"sh run.sh "$IN""#);
+        assert_eq!(fill(r#"sh -c 'wc "$1"' sh {in}"#), r#"sh -c 'wc "$1"' sh "$IN""#);
         assert_eq!(fill("gzip -c {in} >{out}.gz"), r#"gzip -c "$IN" >"$OUT".gz"#);
         assert_eq!(fill(r#"dd if={in} <'{in}' >"{out}" ${in}"#), r#"dd if="$IN" <"$IN" >"$OUT" ${in}"#);
         assert_eq!(fill(r#"echo "it's $(basename {in})""#), r#"echo "it's $(basename "$IN")""#);
@@ -87,5 +100,8 @@ mod tests {
         assert_eq!(fill(r#"python3 -c "open('{in}')""#), r#"python3 -c "open('/a')""#);
         assert_eq!(fill("python3 - <<'END'\nopen('{in}')\nEND"), "python3 - <<'END'\nopen('/a')\nEND");
         assert_eq!(fill("eval cat {in}"), "eval cat /a");
+        for command in ["echo wc {in} | sh", "echo {in} | xargs wc", "sudo ssh b wc {in}", r#"f={in}; sh -c "wc $f""#] {
+            assert_eq!(fill(command), command.replace(IN, "/a"));
+        }
     }
 }

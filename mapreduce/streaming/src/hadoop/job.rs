@@ -122,13 +122,14 @@ impl RawJob for StreamingJob {
         if let Some(output) = output.direct() {
             let mut part = self.part(output);
             self.map_into(task, input, |key, value| part.write(key, value))?;
-            return part.flush();
+            return refuse_files_at_uri(task).and_then(|()| part.flush());
         }
         self.set_combiner(task, output);
         let mut emitter = PairEmitter::new(&self.rules);
         self.map_into(task, input, |key, value| {
             emitter.emit(partition_of(&self.rules, key, output.partitions()), key, value, output)
-        })
+        })?;
+        refuse_files_at_uri(task)
     }
 
     fn reduce(&mut self, task: &Task, input: &mut ReduceInput, output: &mut Output) -> Result {
@@ -151,8 +152,18 @@ impl RawJob for StreamingJob {
                 open.map_or(Ok(()), report)?;
             }
         }
-        part.flush()
+        refuse_files_at_uri(task).and_then(|()| part.flush())
     }
+}
+
+/// Fails a task whose script took the URI of the job's output for a path. That creates a folder such as `file:`, which
+/// would be deleted with the task's folder.
+fn refuse_files_at_uri(task: &Task) -> Result {
+    if ["file:", "dfs:"].iter().any(|scheme| task.side_file(scheme).exists()) {
+        let problem = "a command used a URI as a folder, so its files would be lost";
+        return Err(Fault::Usage(format!("{problem}; write them to $mapreduce_task_output_dir")).into());
+    }
+    Ok(())
 }
 
 /// Refuses a file that Hadoop would decompress and Chunkmill cannot. Reading it as text would silently
