@@ -78,7 +78,11 @@ impl Client {
                 && !support.has_reader
                 && matches!(input.format, None | Some(Format::Text | Format::Jsonl))
         });
-        if takes_parquet && let Some(input) = self.recognise_input(&job.base, &job.options, converts).await? {
+        let reads_records = job.options.each_file.is_none();
+        if reads_records
+            && takes_parquet
+            && let Some(input) = self.recognise_input(&job.base, &job.options, converts).await?
+        {
             job.options.setup.input = input;
             (described, job) =
                 chunkmill_common::task::blocking(move || describe_program(&mut job).map(|it| (it, job))).await?;

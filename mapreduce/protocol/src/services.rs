@@ -93,7 +93,11 @@ impl JobSubmission {
         let describe = || {
             let program = built_ins();
             options.reducers.map_or(Ok(()), |reducers| program.check_reducers(&options.setup, reducers))?;
-            program.describe(&options.setup)
+            program.describe(&options.setup).map(|described| {
+                // A built-in job uses a map's position only to choose its reducer.
+                let has_reducers = options.reducers.or(described.default_reducers) != Some(0);
+                Description { positional: described.positional && has_reducers, ..described }
+            })
         };
         let description = description.map_or_else(describe, Ok).map_err(|fault| match fault {
             Fault::Usage(message) => SpecError::RejectedByJob(message),

@@ -10,6 +10,8 @@ on_both!(
     files_and_folders_form_one_table,
     what_cannot_be_kept_is_refused_by_name,
     stages_pass_tables_on_and_are_not_run_twice,
+    an_incremental_run_gives_all_parts_a_new_column,
+    a_command_for_each_file_takes_parquet_as_any_other_file,
 );
 
 #[test]
@@ -127,4 +129,29 @@ fn stages_pass_tables_on_and_are_not_run_twice(target: &Target) {
     target.write("tables.toml", target.at(&stages.replace("['b', 'a']", "'c'")));
     target.command("pipeline tables.toml").succeeds();
     assert_eq!(target.text("@/out"), "y\n");
+}
+
+fn an_incremental_run_gives_all_parts_a_new_column(target: &Target) {
+    let reused = |output: &str, format: &str| {
+        let options = format!("--output {output} --output-format {format} --split-size 8 --overwrite --incremental");
+        target.command(&format!("run convert --input @/in {options}")).json()["maps_reused"].as_u64().unwrap()
+    };
+    target.put("@/in/1.jsonl", "{\"a\":1}\n");
+    target.put("@/in/2.jsonl", "{\"b\":2}\n");
+    assert_eq!([reused("@/csv", "csv"), reused("@/rows", "jsonl")], [0, 0]);
+    assert_eq!(target.text("@/csv"), "a,b\n1,\na,b\n,2\n");
+
+    target.put("@/in/0.jsonl", "{\"c\":3}\n");
+    assert_eq!([reused("@/csv", "csv"), reused("@/rows", "jsonl")], [0, 2]);
+    assert_eq!(target.text("@/csv"), "c,a,b\n3,,\nc,a,b\n,1,\nc,a,b\n,,2\n");
+    assert_eq!(target.text("@/rows"), "{\"c\":3}\n{\"a\":1}\n{\"b\":2}\n");
+}
+
+fn a_command_for_each_file_takes_parquet_as_any_other_file(target: &Target) {
+    put_parquet(target, "@/in/a", "n:int32", r#"{"n":1}"#);
+    target.put("@/in/b", "no table");
+    target.command("run --input @/in --output @/out --each-file").args(["cat {in} > {out}"]).succeeds();
+    let mut copies = target.files("@/out");
+    copies.remove("_SUCCESS");
+    assert_eq!(copies, target.files("@/in"));
 }

@@ -82,8 +82,11 @@ impl ResultBuilder<'_> {
         let Self { record, spec, .. } = self;
         let splits = &record.run.map_tasks.splits;
         let key = earlier_run::split_key(record, spec, &splits[number as usize], number as usize, splits.len());
+        // A part with an inferred schema depends on the rows of all other maps too.
+        let may_reuse =
+            spec.options.table.inferred_schema.is_none() && !record.results.has_skipped(TaskId::map(number));
         match committed.output {
-            TaskOutput::ReusableParts { parts, used_number } if !record.results.has_skipped(TaskId::map(number)) => {
+            TaskOutput::ReusableParts { parts, used_number } if may_reuse => {
                 let (node, counters) = (committed.node.clone(), record.results.counters_of(committed));
                 let map = Some(Box::new(FinishedMap { number, used_number, parts, node, counters }));
                 MapResult { map, ..self.with_files(key, &Vec::from_iter(&committed.files)) }

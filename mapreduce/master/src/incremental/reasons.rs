@@ -128,7 +128,7 @@ impl<'a> RerunReasons<'a> {
             Reason::Regrouped => "the input is grouped or split differently",
             Reason::NotKept if self.is_by_file => "the earlier run gave no result",
             Reason::NotKept if has_reducers => "a map that skips records or writes side files is not kept",
-            Reason::NotKept => "the earlier run skipped some input",
+            Reason::NotKept => "the earlier run skipped some input, or inferred its schema without --schema",
             Reason::Lost if has_reducers => "the kept output is gone, or depends on the map's number",
             Reason::Lost if self.is_by_file => "the earlier result is gone or was edited",
             Reason::Lost => "the earlier part is gone, was edited, or depends on the map's number",
