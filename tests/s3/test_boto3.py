@@ -203,7 +203,9 @@ class Boto3(Case):
             sent.append(s3.upload_part_copy(**upload, PartNumber=9, CopySource=source)["CopyPartResult"])
             self.assertEqual([part[field] for part in sent], sums)
             self.assertEqual(s3.list_parts(**upload)["ChecksumAlgorithm"], algorithm)
-            listed = {"Parts": [{"PartNumber": at, "ETag": part["ETag"]} for at, part in zip((1, 4, 9), sent)]}
+            listed = {
+                "Parts": [{"PartNumber": at, "ETag": part["ETag"]} for at, part in zip((1, 4, 9), sent, strict=True)]
+            }
             answers = [s3.complete_multipart_upload(**upload, MultipartUpload=listed) for _repeat in range(2)]
             answers.append(s3.get_object(**self.at, ChecksumMode="ENABLED"))
             self.assertEqual([{name: answer[name] for name in expected} for answer in answers], [expected] * 3)
