@@ -8,7 +8,7 @@ use chunkmill_common::task::blocking;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_task::file::InputFile;
-use chunkmill_task::formats::csv::TableSearch;
+use chunkmill_task::formats::csv::CsvTableSearch;
 use chunkmill_task::formats::{CsvOptions, CsvTable, Format, InputOptions};
 
 use crate::Client;
@@ -25,23 +25,23 @@ impl Client {
             let rebuild = "; a program must have been built with Chunkmill 0.2 or later to take these";
             return Err(Error::Usage(format!("CSV options need --format csv{rebuild}")));
         }
-        if let Some(search) = TableSearch::new(&input, &options.csv, options.skip_bad_files) {
+        if let Some(search) = CsvTableSearch::new(&input, &options.csv, options.skip_bad_files) {
             options.csv.table = self.find_table(base, options, search).await?;
         }
         Ok(())
     }
 
-    /// Lists and opens the files for a [`TableSearch`]. A file with bad content is left for the job to report.
+    /// Lists and opens the files for a [`CsvTableSearch`]. A file with bad content is left for the job to report.
     async fn find_table(
         &self,
         base: &Path,
         options: &SubmitOptions,
-        mut search: TableSearch,
+        mut search: CsvTableSearch,
     ) -> Result<Option<CsvTable>, Error> {
         let cluster_error = Arc::<OnceLock<String>>::default();
         for pattern in &options.inputs {
             let mut paths = self.non_empty_files(base, options, pattern).await?;
-            TableSearch::order(&mut paths);
+            CsvTableSearch::order(&mut paths);
             for path in paths {
                 let in_dfs = self.open_in_dfs(&path, &cluster_error).await?;
                 let found;

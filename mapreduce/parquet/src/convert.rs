@@ -23,7 +23,7 @@ use chunkmill_task::table::{Cells, ColumnError, partitions};
 use chunkmill_task::task::Task;
 
 use crate::job::ParquetRecord;
-use crate::read::Selection;
+use crate::read::TableSelection;
 use crate::values::{Column, JsonRows, Scalar};
 use crate::write::{ParquetOutput, pack_batch};
 
@@ -119,7 +119,7 @@ impl<'a> Conversion<'a> {
         let options = raw::table_options(task)?;
         let output = options.output_format.ok_or_else(|| Fault::Usage("convert needs --output-format".into()))?;
         let mut conversion = Self { job, output, schema: None };
-        if let Some(selection) = Selection::of_job(options).map_err(usage)?.filter(|_| options.schema.is_none()) {
+        if let Some(selection) = TableSelection::of_job(options).map_err(usage)?.filter(|_| options.schema.is_none()) {
             let all = selection.schema()?;
             if let Some(key) = job.keys.iter().find(|key| all.index_of(key).is_err()) {
                 return Err(Fault::Usage(format!("the key {key:?} is not among the columns that are read")).into());

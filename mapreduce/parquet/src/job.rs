@@ -10,7 +10,7 @@ use chunkmill_task::record::{Record, RecordKind};
 use chunkmill_task::typed::{self, Job, Setup};
 use serde::de::DeserializeOwned;
 
-use crate::read::{Decoded, ParquetInput};
+use crate::read::{DecodedBatch, ParquetInput};
 use crate::values::deserialize_rows;
 use crate::write::{ParquetOutput, arrow_fields};
 
@@ -58,14 +58,14 @@ pub trait ParquetRecord<'a> {
     }
 }
 
-fn decoded<'a>(record: &Record<'a>) -> Result<&'a Decoded> {
+fn decoded<'a>(record: &Record<'a>) -> Result<&'a DecodedBatch> {
     let columns = if let RecordKind::Columnar(columns) = raw::record_kind(record) { Some(columns) } else { None };
     Ok(columns.and_then(|columns| columns.downcast_ref()).ok_or("the job reads Parquet; pass --format parquet")?)
 }
 
 impl<'a> ParquetRecord<'a> for Record<'a> {
     fn parquet_row<T: DeserializeOwned>(&self) -> Result<T> {
-        let Decoded { batch, row_numbers } = decoded(self)?;
+        let DecodedBatch { batch, row_numbers } = decoded(self)?;
         let row = row_numbers.binary_search(&self.offset()).map_err(|_| "the record is a batch; see parquet_rows")?;
         Ok(deserialize_rows(&batch.slice(row, 1))?.remove(0))
     }

@@ -8,13 +8,13 @@ use chunkmill_task::file::InputFile;
 use chunkmill_task::formats::TableOptions;
 use serde::Serialize;
 
-use crate::read::{Footer, Rows, Selection};
+use crate::read::{Footer, Rows, TableSelection};
 use crate::values::{JsonRows, plain_type};
 
 /// Writes up to `most_rows` rows as JSON Lines. An error of `out` is returned as it is.
 pub fn write_rows(file: &InputFile, mut most_rows: u64, out: &mut impl Write) -> Result {
     let footer = Footer::read(file)?;
-    let selection = Selection::new(footer.schema.clone(), &TableOptions::NONE)?;
+    let selection = TableSelection::new(footer.schema.clone(), &TableOptions::NONE)?;
     let (mut rows, mut lines) = (Rows::open(file, footer, 0..file.size(), selection.into())?, Vec::new());
     while most_rows > 0
         && let Some((batch, _)) = rows.next_batch()?

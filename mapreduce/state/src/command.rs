@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{JobId, TaskId, TaskKind};
 use crate::{
-    AttemptCommit, Attempts, FileVersion, JobOutcome, ManifestHeader, MapResult, OutputState, PublishMode,
+    AttemptCommit, Attempts, JobOutcome, ManifestFile, ManifestHeader, MapResult, OutputState, PublishMode,
     ReusedResult, Split,
 };
 
@@ -81,7 +81,7 @@ pub struct ReuseBatch {
 pub struct ManifestBatch {
     /// Only in the first batch, which drops whatever other batches have added.
     pub header: Option<ManifestHeader>,
-    pub files: Vec<FileVersion>,
+    pub files: Vec<ManifestFile>,
     pub results: Vec<MapResult>,
 }
 

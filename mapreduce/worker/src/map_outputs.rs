@@ -36,7 +36,7 @@ pub struct OpenSegment {
     pub segment: Segment,
 }
 
-struct Footer {
+struct MapOutputFooter {
     index_start: u64,
     success_start: u64,
     success_end: u64,
@@ -179,7 +179,7 @@ fn entry_crc(fields: &[u8], partition: u32) -> u32 {
     hasher.finalize()
 }
 
-fn read_footer(file: &File) -> io::Result<Footer> {
+fn read_footer(file: &File) -> io::Result<MapOutputFooter> {
     let success_end = file.metadata()?.len().checked_sub(FOOTER_BYTES as u64).ok_or_else(damaged)?;
     let mut footer = [0; FOOTER_BYTES];
     file.read_exact_at(&mut footer, success_end)?;
@@ -189,7 +189,7 @@ fn read_footer(file: &File) -> io::Result<Footer> {
     if index_start > success_start || success_start > success_end || success_end - success_start > 64 << 20 {
         return Err(damaged());
     }
-    Ok(Footer { index_start, success_start, success_end, success_crc })
+    Ok(MapOutputFooter { index_start, success_start, success_end, success_crc })
 }
 
 fn read_success(path: &Path) -> io::Result<AttemptSuccess> {

@@ -37,13 +37,13 @@ pub fn join_lists(headers: &mut HeaderMap) {
 
 /// The objects that an If-Match or an If-None-Match stands for.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Tags {
+pub enum EntityTags {
     Any,
     /// Without the listed ETags that no object can have.
     OneOf(Vec<EntityTag>),
 }
 
-impl Tags {
+impl EntityTags {
     /// Weak ETags count only if `weak_too`. One without its quotes is taken as with them, as in S3.
     fn parse(list: &str, weak_too: bool) -> Self {
         if list == "*" {
@@ -76,8 +76,8 @@ impl Tags {
 /// What a request asks of the object that it reads, copies or changes.
 #[derive(Default)]
 pub struct Preconditions {
-    if_match: Option<Tags>,
-    if_none_match: Option<Tags>,
+    if_match: Option<EntityTags>,
+    if_none_match: Option<EntityTags>,
     if_modified_since: Option<Timestamp>,
     if_unmodified_since: Option<Timestamp>,
 }
@@ -100,14 +100,16 @@ impl Preconditions {
             parsed.transpose().map_err(|_| s3_error!(InvalidArgument, "{prefix}{name} must be an HTTP date"))
         };
         Ok(Self {
-            if_match: text("if-match").map(|list| Tags::parse(&list, false)),
-            if_none_match: text("if-none-match").filter(|list| !list.is_empty()).map(|list| Tags::parse(&list, true)),
+            if_match: text("if-match").map(|list| EntityTags::parse(&list, false)),
+            if_none_match: text("if-none-match")
+                .filter(|list| !list.is_empty())
+                .map(|list| EntityTags::parse(&list, true)),
             if_modified_since: date("if-modified-since")?,
             if_unmodified_since: date("if-unmodified-since")?,
         })
     }
 
-    pub fn matching(if_match: Option<Tags>) -> Self {
+    pub fn matching(if_match: Option<EntityTags>) -> Self {
         Self { if_match, ..Self::default() }
     }
 
@@ -115,9 +117,9 @@ impl Preconditions {
     pub async fn for_change(self, objects: &Objects, key: &ObjectKey) -> S3Result<Precondition> {
         match (self.if_match, self.if_none_match) {
             (None, None) => Ok(Precondition::None),
-            (None, Some(Tags::Any)) => Ok(Precondition::Absent),
-            (Some(Tags::Any), None) => Ok(Precondition::Present),
-            (Some(Tags::OneOf(tags)), None) => {
+            (None, Some(EntityTags::Any)) => Ok(Precondition::Absent),
+            (Some(EntityTags::Any), None) => Ok(Precondition::Present),
+            (Some(EntityTags::OneOf(tags)), None) => {
                 let first = *tags.first().ok_or_else(failed)?;
                 // The master checks only one ETag, so if several are listed it is given the one that the object has
                 // now.
@@ -137,7 +139,7 @@ impl Preconditions {
     /// A condition on the ETag overrides the matching one on the time.
     pub fn evaluate(&self, object: &Object) -> ConditionResult {
         let is_as_old = |limit: &Timestamp| time(object.modified) <= *limit;
-        let is_same = |tags: &Option<Tags>, time: &Option<Timestamp>| {
+        let is_same = |tags: &Option<EntityTags>, time: &Option<Timestamp>| {
             tags.as_ref().map(|tags| tags.has(object.tag)).or(time.as_ref().map(is_as_old))
         };
         match (

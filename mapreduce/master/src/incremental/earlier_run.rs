@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, Packing};
-use chunkmill_mapreduce_state::{EarlierRun, FileRange, FileVersion, JobFile, JobRecord, JobTable};
+use chunkmill_mapreduce_state::{EarlierRun, FileRange, JobFile, JobRecord, JobTable, ManifestFile};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// The owner's run that wrote the same output folder or, failing that, the latest that read some of the same files.
@@ -22,8 +22,8 @@ pub fn has_key(run: &EarlierRun, key: u128) -> bool {
     run.manifest.header.as_ref().is_some_and(|header| header.key == key)
 }
 
-pub fn version(file: &JobFile) -> FileVersion {
-    FileVersion { path: xxh3_64(file.path.as_bytes()), content: xxh3_64(&file.stamp.to_le_bytes()) }
+pub fn version(file: &JobFile) -> ManifestFile {
+    ManifestFile { path: xxh3_64(file.path.as_bytes()), content: xxh3_64(&file.stamp.to_le_bytes()) }
 }
 
 /// The key of the result of map `number`, which reads `split`, in a job with so many `maps`.

@@ -17,7 +17,7 @@ use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 
 use super::footer::corrupt;
 use super::thrift::Shape::{Int, Struct};
-use super::thrift::{Parser, Shape};
+use super::thrift::{Shape, ThriftParser};
 
 const MAX_PAGE_BYTES: i64 = 512 << 20;
 /// Snappy and LZ4 cannot shrink anything more than this.
@@ -61,7 +61,7 @@ impl ColumnChunks {
     fn check_pages(&self, column: &ColumnChunkMetaData) -> Result<(), FormatError> {
         let (start, length) = column.byte_range();
         let bytes = self.get_bytes(start, length as usize).map_err(corrupt)?;
-        let mut pages = Parser::new(&bytes);
+        let mut pages = ThriftParser::new(&bytes);
         while !pages.rest.is_empty() {
             let header = pages.message(&PAGE_HEADER)?;
             let stored = pages.take(header.int(3).unwrap_or(-1) as u64)?.len() as i64;

@@ -16,19 +16,19 @@ const SYNTAX: &str = "write COLUMN = VALUE with =, !=, <, <=, > or >=, COLUMN in
 #[derive(Debug, PartialEq)]
 pub struct Condition {
     pub column: String,
-    operator: Operator,
+    operator: FilterOperator,
     values: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Operator {
+enum FilterOperator {
     /// Satisfied if the column stands in one of these orders to any of the values.
     Compare(&'static [Ordering]),
     IsNull,
     IsNotNull,
 }
 
-const NOT_EQUAL: Operator = Operator::Compare(&[Less, Greater]);
+const NOT_EQUAL: FilterOperator = FilterOperator::Compare(&[Less, Greater]);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Token<'a> {
@@ -104,7 +104,7 @@ impl Condition {
             _ if sign.is("is") => {
                 let word = next()?;
                 let (operator, last) =
-                    if word.is("not") { (Operator::IsNotNull, next()?) } else { (Operator::IsNull, word) };
+                    if word.is("not") { (FilterOperator::IsNotNull, next()?) } else { (FilterOperator::IsNull, word) };
                 return last.is("null").then_some(Self { column, operator, values: Vec::new() });
             }
             _ if sign.is("in") && next()?.is("(") => {
@@ -114,7 +114,7 @@ impl Condition {
                     match next()? {
                         Token::Sign(",") => {}
                         Token::Sign(")") => {
-                            return Some(Self { column, operator: Operator::Compare(&[Equal]), values });
+                            return Some(Self { column, operator: FilterOperator::Compare(&[Equal]), values });
                         }
                         _ => return None,
                     }
@@ -122,7 +122,7 @@ impl Condition {
             }
             _ => return None,
         };
-        Some(Self { column, operator: Operator::Compare(orders), values: vec![next()?.text()?] })
+        Some(Self { column, operator: FilterOperator::Compare(orders), values: vec![next()?.text()?] })
     }
 
     /// Reads the values as the column's type.
@@ -179,7 +179,7 @@ impl Literal {
 
 /// A condition whose values have the type of its column.
 pub struct Predicate {
-    operator: Operator,
+    operator: FilterOperator,
     literals: Vec<Literal>,
 }
 
@@ -195,19 +195,19 @@ impl Predicate {
     /// `None` stands for a nested value. As in SQL, null satisfies no comparison.
     pub fn accepts(&self, value: Option<&Scalar>) -> bool {
         match (self.operator, value) {
-            (operator, Some(Scalar::Null)) => operator == Operator::IsNull,
-            (Operator::Compare(orders), Some(value)) => self.literals.iter().any(|literal| {
+            (operator, Some(Scalar::Null)) => operator == FilterOperator::IsNull,
+            (FilterOperator::Compare(orders), Some(value)) => self.literals.iter().any(|literal| {
                 literal.order_of(value).map_or(self.operator == NOT_EQUAL, |order| orders.contains(&order))
             }),
-            (operator, _) => operator == Operator::IsNotNull,
+            (operator, _) => operator == FilterOperator::IsNotNull,
         }
     }
 
     /// False only if no value within the bounds is accepted.
     pub fn may_accept(&self, bounds: &Bounds) -> bool {
         let orders = match self.operator {
-            Operator::IsNull => return bounds.may_have_nulls,
-            Operator::Compare(orders) if bounds.may_have_values => orders,
+            FilterOperator::IsNull => return bounds.may_have_nulls,
+            FilterOperator::Compare(orders) if bounds.may_have_values => orders,
             _ => return bounds.may_have_values,
         };
         // NaN differs from everything, and is in no bounds.

@@ -13,7 +13,7 @@ use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::file::metadata::{ParquetMetaDataReader, RowGroupMetaData};
 
 use super::thrift::Shape::{Binary, Bool, Byte, Int, List, Struct, Union};
-use super::thrift::{Parser, Shape, Value};
+use super::thrift::{Shape, ThriftParser, ThriftValue};
 use super::{arrow_types, schema_text};
 
 const MAX_FOOTER_BYTES: u64 = 64 << 20;
@@ -77,7 +77,7 @@ impl Footer {
     }
 
     fn decode(bytes: &[u8], file_bytes: u64) -> Result<Self> {
-        let mut message = Parser::new(bytes).message(&FILE_METADATA)?;
+        let mut message = ThriftParser::new(bytes).message(&FILE_METADATA)?;
         if message.field(8).is_some() {
             return refuse(ENCRYPTED);
         }
@@ -161,7 +161,7 @@ fn read_bytes(file: &InputFile) -> Result<Vec<u8>> {
 }
 
 /// The elements are a tree in preorder, in which each says how many children it has.
-fn check_schema(elements: &mut [Value]) -> Result {
+fn check_schema(elements: &mut [ThriftValue]) -> Result {
     if elements.len() > MAX_SCHEMA_ELEMENTS {
         return refuse(format!("its schema has more than {MAX_SCHEMA_ELEMENTS} fields, which is the limit"));
     }
@@ -192,7 +192,7 @@ fn check_schema(elements: &mut [Value]) -> Result {
 }
 
 /// Checks that the chunks lie within the file, and mends two slips of old writers that other readers forgive.
-fn check_row_groups(message: &mut Value, file_bytes: u64) -> Result {
+fn check_row_groups(message: &mut ThriftValue, file_bytes: u64) -> Result {
     let (mut all_rows, mut all_bytes) = (0_i64, 0_u64);
     for group in message.list_mut(4).into_iter().flatten() {
         let rows = group.int(3).filter(|rows| *rows >= 0).and_then(|rows| rows.checked_add(all_rows));
@@ -212,7 +212,7 @@ fn check_row_groups(message: &mut Value, file_bytes: u64) -> Result {
             }
         }
     }
-    if let Some(Value::Int(_, rows)) = message.field_mut(3) {
+    if let Some(ThriftValue::Int(_, rows)) = message.field_mut(3) {
         *rows = all_rows;
     }
     Ok(())
@@ -225,11 +225,11 @@ fn is_from_early_java_writer(created_by: &[u8]) -> bool {
 }
 
 /// Lets each chunk reach the next, or the footer, if only a page's header lies between them.
-fn lengthen_chunks(message: &mut Value, mut next_start: i64) {
+fn lengthen_chunks(message: &mut ThriftValue, mut next_start: i64) {
     let chunks = message.list_mut(4).into_iter().flatten().filter_map(|group| group.list_mut(1)).flatten();
     for column in chunks.filter_map(|chunk| chunk.field_mut(3)).rev() {
         let start = column.int(11).or(column.int(9)).unwrap_or(0);
-        if let Some(Value::Int(_, length)) = column.field_mut(7)
+        if let Some(ThriftValue::Int(_, length)) = column.field_mut(7)
             && (*length..*length + MAX_PAGE_HEADER_BYTES).contains(&(next_start - start))
         {
             *length = next_start - start;
@@ -247,7 +247,7 @@ mod tests {
     use super::*;
 
     /// Reads back a file of two columns, after `edit` has changed the description of each chunk.
-    fn rows_after(created_by: &str, edit: impl Fn(&mut Value)) -> Result<String> {
+    fn rows_after(created_by: &str, edit: impl Fn(&mut ThriftValue)) -> Result<String> {
         let column: ArrayRef = Arc::new(StringArray::from(vec!["x"]));
         let batch = RecordBatch::try_from_iter([("a", column.clone()), ("b", column)])?;
         let properties = WriterProperties::builder()
@@ -258,7 +258,8 @@ mod tests {
         writer.write(&batch)?;
         let mut bytes = writer.into_inner()?;
         let footer = read_bytes(&InputFile::new("in", Arc::new(bytes.clone())))?;
-        let (mut message, start) = (Parser::new(&footer).message(&FILE_METADATA)?, bytes.len() - 8 - footer.len());
+        let (mut message, start) =
+            (ThriftParser::new(&footer).message(&FILE_METADATA)?, bytes.len() - 8 - footer.len());
         let chunks = message.list_mut(4).unwrap()[0].list_mut(1).unwrap();
         chunks.iter_mut().for_each(|chunk| edit(chunk.field_mut(3).unwrap()));
         bytes.truncate(start);
@@ -269,8 +270,8 @@ mod tests {
         Ok(String::from_utf8(rows)?)
     }
 
-    fn add(column: &mut Value, id: i16, amount: i64) {
-        if let Some(Value::Int(_, number)) = column.field_mut(id) {
+    fn add(column: &mut ThriftValue, id: i16, amount: i64) {
+        if let Some(ThriftValue::Int(_, number)) = column.field_mut(id) {
             *number += amount;
         }
     }
@@ -280,7 +281,7 @@ mod tests {
         let row = "{\"a\":\"x\",\"b\":\"x\"}\n";
         assert_eq!(rows_after("parquet-mr", |column| add(column, 7, -13)).unwrap(), row);
         assert!(rows_after("parquet-mr version 1.10.0", |column| add(column, 7, -13)).is_err());
-        let zero_dictionary_offset = |column: &mut Value| {
+        let zero_dictionary_offset = |column: &mut ThriftValue| {
             let [data, dictionary] = [9, 11].map(|id| column.int(id).unwrap());
             add(column, 9, dictionary - data);
             add(column, 11, -dictionary);

@@ -12,16 +12,16 @@ use chunkmill_task::record::{Batch, RecordKind, RecordOrigin, Span};
 
 use super::footer::Footer;
 use super::rows::Rows;
-use super::selection::Selection;
+use super::selection::TableSelection;
 use crate::values::JsonRows;
 
 pub struct ParquetInput {
     as_batches: bool,
-    selection: OnceLock<Option<Arc<Selection>>>,
+    selection: OnceLock<Option<Arc<TableSelection>>>,
 }
 
 /// The columns behind a block of records.
-pub struct Decoded {
+pub struct DecodedBatch {
     pub batch: RecordBatch,
     /// The number of each row within its file. It is empty if the whole batch is one record.
     pub row_numbers: Vec<u64>,
@@ -33,12 +33,12 @@ impl ParquetInput {
     }
 
     /// The file's footer and what to read of it, unless its folders rule it out.
-    fn open(&self, file: &InputFile, context: &dyn ReadContext) -> Result<Option<(Footer, Arc<Selection>)>> {
+    fn open(&self, file: &InputFile, context: &dyn ReadContext) -> Result<Option<(Footer, Arc<TableSelection>)>> {
         let options = context.table_options()?;
         let shared = match self.selection.get() {
             Some(shared) => shared,
             None => {
-                let selection = Selection::of_job(options)?;
+                let selection = TableSelection::of_job(options)?;
                 self.selection.get_or_init(|| selection.map(Arc::new))
             }
         };
@@ -47,7 +47,7 @@ impl ParquetInput {
         }
         let footer = Footer::read(file)?;
         let selection =
-            shared.clone().map_or_else(|| Selection::new(footer.schema.clone(), options).map(Arc::new), Ok)?;
+            shared.clone().map_or_else(|| TableSelection::new(footer.schema.clone(), options).map(Arc::new), Ok)?;
         Ok(Some((footer, selection)))
     }
 }
@@ -131,7 +131,7 @@ impl ParquetReader {
         if self.as_batches {
             self.spans = vec![Span { length: self.text.len() - 1, offset: std::mem::take(&mut row_numbers)[0] }];
         }
-        self.origin.kind = RecordKind::Columnar(Box::new(Decoded { batch, row_numbers }));
+        self.origin.kind = RecordKind::Columnar(Box::new(DecodedBatch { batch, row_numbers }));
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ mod statistics;
 mod thrift;
 
 pub use footer::Footer;
-pub use input::{Decoded, ParquetInput};
+pub use input::{DecodedBatch, ParquetInput};
 pub use rows::Rows;
 pub use search::{FileSchema, TableSearch};
-pub use selection::Selection;
+pub use selection::TableSelection;

@@ -15,7 +15,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::column_chunks::ColumnChunks;
 use super::footer::{Footer, corrupt};
-use super::selection::{Selection, folder_value};
+use super::selection::{TableSelection, folder_value};
 use super::statistics::may_hold_wanted_rows;
 use crate::values::{conform, repeat, unite_fields};
 
@@ -25,7 +25,7 @@ const MAX_BATCH_ROWS: u64 = 4096;
 pub struct Rows {
     file: InputFile,
     footer: Footer,
-    selection: Arc<Selection>,
+    selection: Arc<TableSelection>,
     mask: ProjectionMask,
     /// For each of the table's columns, where its values come from.
     sources: Vec<Source>,
@@ -46,7 +46,7 @@ enum Source {
 
 impl Rows {
     /// A row group belongs to the split in which it starts.
-    pub fn open(file: &InputFile, footer: Footer, split: Range<u64>, selection: Arc<Selection>) -> Result<Self> {
+    pub fn open(file: &InputFile, footer: Footer, split: Range<u64>, selection: Arc<TableSelection>) -> Result<Self> {
         let (table, own) = (selection.table.fields(), footer.schema.fields());
         let mut roots = Vec::from_iter(table.iter().filter_map(|field| own.find(field.name()).map(|(root, _)| root)));
         roots.sort_unstable();

@@ -13,7 +13,7 @@ use chunkmill_task::table::partitions;
 use super::filter::Condition;
 use super::footer::Footer;
 use super::schema_text;
-use super::selection::{Selection, accepts_folder, unknown_column};
+use super::selection::{TableSelection, accepts_folder, unknown_column};
 use crate::values::{plain_type, unite_fields};
 
 /// The caller passes each of [`next_files`](Self::next_files) to [`add`](Self::add) until there are none, and then
@@ -130,7 +130,7 @@ impl TableSearch {
             table.metadata = united.metadata.clone();
         }
         let arrow_schema = schema_text::encode(&table);
-        Selection::new(table.into(), &self.options)?;
+        TableSelection::new(table.into(), &self.options)?;
         Ok(Some(ParquetTable { arrow_schema, folder_columns: in_folders.iter().map(|it| it.name().clone()).collect() }))
     }
 

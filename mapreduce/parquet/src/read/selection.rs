@@ -13,7 +13,7 @@ use super::filter::{Condition, Predicate};
 use super::schema_text;
 use crate::values::{Column, Scalar};
 
-pub struct Selection {
+pub struct TableSelection {
     /// The columns that are read: those that the job gets, and those that are only compared.
     pub(super) table: SchemaRef,
     /// The positions in `table` of the columns that the job gets.
@@ -25,7 +25,7 @@ pub struct Selection {
     folder_columns: Vec<String>,
 }
 
-impl Selection {
+impl TableSelection {
     /// `None` if the client found no file to take the columns from.
     pub fn of_job(options: &TableOptions) -> Result<Option<Self>, OptionsError> {
         let Some(input) = &options.input else { return Ok(None) };

@@ -6,10 +6,10 @@ use parquet::basic::ColumnOrder;
 
 use super::filter::{Bounds, Predicate};
 use super::footer::Footer;
-use super::selection::Selection;
+use super::selection::TableSelection;
 use crate::values::{Column, Scalar, conform};
 
-pub fn may_hold_wanted_rows(footer: &Footer, group: usize, selection: &Selection) -> bool {
+pub fn may_hold_wanted_rows(footer: &Footer, group: usize, selection: &TableSelection) -> bool {
     let mut predicates = selection.predicates.iter();
     predicates
         .all(|(index, predicate)| may_satisfy(footer, group, selection.table.field(*index), predicate) != Some(false))

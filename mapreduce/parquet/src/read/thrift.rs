@@ -35,18 +35,18 @@ pub enum Shape {
     Union(&'static [(i16, Shape)]),
 }
 
-pub enum Value<'a> {
+pub enum ThriftValue<'a> {
     Bool(bool),
     Byte(u8),
     /// With the type that it was written as.
     Int(u8, i64),
     Binary(&'a [u8]),
     /// With the type of its elements.
-    List(u8, Vec<Value<'a>>),
-    Struct(Vec<(i16, Value<'a>)>),
+    List(u8, Vec<ThriftValue<'a>>),
+    Struct(Vec<(i16, ThriftValue<'a>)>),
 }
 
-pub struct Parser<'a> {
+pub struct ThriftParser<'a> {
     pub rest: &'a [u8],
     values: usize,
 }
@@ -69,32 +69,32 @@ impl Shape {
     }
 }
 
-impl<'a> Parser<'a> {
+impl<'a> ThriftParser<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes, values: 0 }
     }
 
     /// Reads one struct.
-    pub fn message(&mut self, shape: &Shape) -> Result<Value<'a>, FormatError> {
+    pub fn message(&mut self, shape: &Shape) -> Result<ThriftValue<'a>, FormatError> {
         self.values = 0;
         self.value(shape, STRUCT)
     }
 
-    fn value(&mut self, shape: &Shape, kind: u8) -> Result<Value<'a>, FormatError> {
+    fn value(&mut self, shape: &Shape, kind: u8) -> Result<ThriftValue<'a>, FormatError> {
         self.values += 1;
         if self.values > MAX_VALUES {
             return Err(too_many_values());
         }
         Ok(match shape {
-            Shape::Bool => Value::Bool(kind == TRUE),
-            Shape::Byte => Value::Byte(self.take(1)?[0]),
-            Shape::Int => Value::Int(kind, self.signed()?),
-            Shape::Binary => Value::Binary(self.binary()?),
+            Shape::Bool => ThriftValue::Bool(kind == TRUE),
+            Shape::Byte => ThriftValue::Byte(self.take(1)?[0]),
+            Shape::Int => ThriftValue::Int(kind, self.signed()?),
+            Shape::Binary => ThriftValue::Binary(self.binary()?),
             Shape::List(element) => match self.list_header()? {
                 (kind, length) if length > 0 && !element.admits(kind) => return Err(malformed()),
                 (_, length) if length > MAX_VALUES as u64 => return Err(too_many_values()),
                 (kind, length) => {
-                    Value::List(kind, (0..length).map(|_| self.value(element, kind)).collect::<Result<_, _>>()?)
+                    ThriftValue::List(kind, (0..length).map(|_| self.value(element, kind)).collect::<Result<_, _>>()?)
                 }
             },
             Shape::Struct(known) | Shape::Union(known) => {
@@ -110,7 +110,7 @@ impl<'a> Parser<'a> {
                     }
                 }
                 fields.shrink_to_fit();
-                Value::Struct(fields)
+                ThriftValue::Struct(fields)
             }
         })
     }
@@ -185,7 +185,7 @@ fn too_many_values() -> FormatError {
     FormatError(format!("its footer has more than {MAX_VALUES} entries, which is the limit; write fewer row groups"))
 }
 
-impl<'a> Value<'a> {
+impl<'a> ThriftValue<'a> {
     pub fn field(&self, id: i16) -> Option<&Self> {
         let Self::Struct(fields) = self else { return None };
         fields.iter().find(|(own, _)| *own == id).map(|(_, value)| value)

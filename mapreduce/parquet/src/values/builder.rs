@@ -21,10 +21,10 @@ pub struct ArrayBuilder {
     nulls: NullBufferBuilder,
     /// Where each string, list or map ends.
     offsets: Vec<i32>,
-    store: Store,
+    store: ColumnBuffer,
 }
 
-enum Store {
+enum ColumnBuffer {
     Nothing,
     Bools(BooleanBufferBuilder),
     /// Values of this many bytes each.
@@ -47,12 +47,14 @@ impl ArrayBuilder {
     pub fn new(field: &Field) -> Self {
         let data_type = field.data_type().clone();
         let store = match &data_type {
-            DataType::Boolean => Store::Bools(BooleanBufferBuilder::new(0)),
-            DataType::Utf8 | DataType::Binary => Store::Bytes(Vec::new()),
-            DataType::List(element) => Store::List(Self::new(element).into()),
-            DataType::Map(entry, _) => Store::Map(Self::new(entry).into()),
-            DataType::Struct(fields) => Store::Struct(Members::new(fields)),
-            other => other.primitive_width().map_or(Store::Nothing, |width| Store::Fixed(MutableBuffer::new(0), width)),
+            DataType::Boolean => ColumnBuffer::Bools(BooleanBufferBuilder::new(0)),
+            DataType::Utf8 | DataType::Binary => ColumnBuffer::Bytes(Vec::new()),
+            DataType::List(element) => ColumnBuffer::List(Self::new(element).into()),
+            DataType::Map(entry, _) => ColumnBuffer::Map(Self::new(entry).into()),
+            DataType::Struct(fields) => ColumnBuffer::Struct(Members::new(fields)),
+            other => other
+                .primitive_width()
+                .map_or(ColumnBuffer::Nothing, |width| ColumnBuffer::Fixed(MutableBuffer::new(0), width)),
         };
         let holds_json = field.extension_type_name() == Some(JSON_EXTENSION);
         Self { data_type, holds_json, nulls: NullBufferBuilder::new(0), offsets: vec![0], store }
@@ -61,10 +63,10 @@ impl ArrayBuilder {
     pub fn push(&mut self, value: &Scalar) -> Result<(), ColumnError> {
         match (&mut self.store, value) {
             (_, Scalar::Null) => return self.push_null(),
-            (Store::Bools(bools), Scalar::Bool(truth)) => bools.append(*truth),
-            (Store::Bytes(bytes), Scalar::Text(text)) => bytes.extend_from_slice(text.as_bytes()),
-            (Store::Bytes(bytes), Scalar::Bytes(more)) => bytes.extend_from_slice(more),
-            (Store::Fixed(buffer, _), _) => {
+            (ColumnBuffer::Bools(bools), Scalar::Bool(truth)) => bools.append(*truth),
+            (ColumnBuffer::Bytes(bytes), Scalar::Text(text)) => bytes.extend_from_slice(text.as_bytes()),
+            (ColumnBuffer::Bytes(bytes), Scalar::Bytes(more)) => bytes.extend_from_slice(more),
+            (ColumnBuffer::Fixed(buffer, _), _) => {
                 push_fixed(value, &self.data_type, buffer).ok_or_else(|| self.misfit(&value.to_string()))?;
             }
             _ => return Err(self.misfit(&value.to_string())),
@@ -74,9 +76,9 @@ impl ArrayBuilder {
 
     fn push_null(&mut self) -> Result<(), ColumnError> {
         match &mut self.store {
-            Store::Bools(bools) => bools.append(false),
-            Store::Fixed(buffer, width) => buffer.extend_zeros(*width),
-            Store::Struct(members) => members.end_row()?,
+            ColumnBuffer::Bools(bools) => bools.append(false),
+            ColumnBuffer::Fixed(buffer, width) => buffer.extend_zeros(*width),
+            ColumnBuffer::Struct(members) => members.end_row()?,
             _ => {}
         }
         self.end_value(false)
@@ -94,12 +96,14 @@ impl ArrayBuilder {
             (Json::Null, _) => return self.push_null(),
             (Json::String(text), _) => return self.push_text(&text),
             (Json::Bool(_) | Json::Number(_), _) if self.data_type != DataType::Binary => return self.push_text(value),
-            (Json::Array(array), Store::List(elements)) => json::for_each_element(array, |it| elements.push_json(it))?,
-            (Json::Object(object), Store::Struct(members)) => {
+            (Json::Array(array), ColumnBuffer::List(elements)) => {
+                json::for_each_element(array, |it| elements.push_json(it))?
+            }
+            (Json::Object(object), ColumnBuffer::Struct(members)) => {
                 json::for_each_member(object, |name, value| members.push(name, value))?;
                 members.end_row()?;
             }
-            (Json::Object(object), Store::Map(entries)) => {
+            (Json::Object(object), ColumnBuffer::Map(entries)) => {
                 json::for_each_member(object, |key, value| entries.push_entry(key, value))?;
             }
             _ => return Err(self.misfit(value)),
@@ -108,7 +112,7 @@ impl ArrayBuilder {
     }
 
     fn push_entry(&mut self, key: &str, value: &str) -> Result<(), ColumnError> {
-        let Store::Struct(members) = &mut self.store else { unreachable!("a map's entries are structs") };
+        let ColumnBuffer::Struct(members) = &mut self.store else { unreachable!("a map's entries are structs") };
         members.builders[0].push_text(key)?;
         members.builders[1].push_json(value)?;
         members.end_row()?;
@@ -118,8 +122,8 @@ impl ArrayBuilder {
     fn end_value(&mut self, is_valid: bool) -> Result<(), ColumnError> {
         self.nulls.append(is_valid);
         let end = match &self.store {
-            Store::Bytes(bytes) => bytes.len(),
-            Store::List(elements) | Store::Map(elements) => elements.nulls.len(),
+            ColumnBuffer::Bytes(bytes) => bytes.len(),
+            ColumnBuffer::List(elements) | ColumnBuffer::Map(elements) => elements.nulls.len(),
             _ => return Ok(()),
         };
         self.offsets.push(end.try_into().map_err(|_| ColumnError::new("holds more than 2 GiB in one batch of rows"))?);
@@ -135,14 +139,16 @@ impl ArrayBuilder {
         let data = ArrayData::builder(self.data_type.clone()).len(self.nulls.len());
         let (nulls, offsets) = (self.nulls.finish(), Buffer::from_vec(std::mem::replace(&mut self.offsets, vec![0])));
         let data = match &mut self.store {
-            Store::Nothing => data,
-            Store::Bools(bools) => data.nulls(nulls).add_buffer(bools.finish().into_inner()),
-            Store::Fixed(buffer, _) => data.nulls(nulls).add_buffer(take(buffer).into()),
-            Store::Bytes(bytes) => data.nulls(nulls).add_buffer(offsets).add_buffer(Buffer::from_vec(take(bytes))),
-            Store::List(elements) | Store::Map(elements) => {
+            ColumnBuffer::Nothing => data,
+            ColumnBuffer::Bools(bools) => data.nulls(nulls).add_buffer(bools.finish().into_inner()),
+            ColumnBuffer::Fixed(buffer, _) => data.nulls(nulls).add_buffer(take(buffer).into()),
+            ColumnBuffer::Bytes(bytes) => {
+                data.nulls(nulls).add_buffer(offsets).add_buffer(Buffer::from_vec(take(bytes)))
+            }
+            ColumnBuffer::List(elements) | ColumnBuffer::Map(elements) => {
                 data.nulls(nulls).add_buffer(offsets).add_child_data(elements.finish()?.to_data())
             }
-            Store::Struct(members) => {
+            ColumnBuffer::Struct(members) => {
                 data.nulls(nulls).child_data(members.finish()?.iter().map(|it| it.to_data()).collect())
             }
         };

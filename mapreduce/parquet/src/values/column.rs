@@ -17,19 +17,19 @@ type Getter<'a, T> = Box<dyn Fn(usize) -> T + 'a>;
 
 pub struct Column<'a> {
     nulls: Option<NullBuffer>,
-    values: Values<'a>,
+    values: ColumnValues<'a>,
 }
 
-enum Values<'a> {
+enum ColumnValues<'a> {
     Scalars(Getter<'a, Scalar<'a>>),
     Lists(Getter<'a, Range<usize>>, Box<Column<'a>>),
-    Structs(Vec<Member<'a>>),
+    Structs(Vec<StructMember<'a>>),
     /// Maps whose keys are strings. Any other map is a list of its entries.
     Maps(Getter<'a, Range<usize>>, Box<[Column<'a>; 2]>),
     Dictionary(Vec<usize>, Box<Column<'a>>),
 }
 
-pub struct Member<'a> {
+pub struct StructMember<'a> {
     pub name: &'a str,
     /// The name as JSON, with its colon.
     label: Vec<u8>,
@@ -40,7 +40,7 @@ pub struct Member<'a> {
 pub enum Cell<'c, 'a> {
     Scalar(Scalar<'a>),
     List(&'c Column<'a>, Range<usize>),
-    Struct(&'c [Member<'a>], usize),
+    Struct(&'c [StructMember<'a>], usize),
     Map(&'c [Column<'a>; 2], Range<usize>),
 }
 
@@ -49,49 +49,50 @@ impl<'a> Column<'a> {
         let values = match array.data_type() {
             DataType::FixedSizeBinary(16) if field.extension_type_name() == Some("arrow.uuid") => {
                 let array = array.as_fixed_size_binary();
-                Values::Scalars(Box::new(|row| Scalar::Text(uuid(array.value(row)).into())))
+                ColumnValues::Scalars(Box::new(|row| Scalar::Text(uuid(array.value(row)).into())))
             }
             DataType::List(element) => {
                 let lists = array.as_list::<i32>();
-                Values::Lists(ranges(lists.value_offsets()), Self::new(element, lists.values())?.into())
+                ColumnValues::Lists(ranges(lists.value_offsets()), Self::new(element, lists.values())?.into())
             }
             DataType::LargeList(element) => {
                 let lists = array.as_list::<i64>();
-                Values::Lists(ranges(lists.value_offsets()), Self::new(element, lists.values())?.into())
+                ColumnValues::Lists(ranges(lists.value_offsets()), Self::new(element, lists.values())?.into())
             }
             DataType::ListView(element) => {
                 let lists = array.as_list_view::<i32>();
-                Values::Lists(spans(lists.offsets(), lists.sizes()), Self::new(element, lists.values())?.into())
+                ColumnValues::Lists(spans(lists.offsets(), lists.sizes()), Self::new(element, lists.values())?.into())
             }
             DataType::LargeListView(element) => {
                 let lists = array.as_list_view::<i64>();
-                Values::Lists(spans(lists.offsets(), lists.sizes()), Self::new(element, lists.values())?.into())
+                ColumnValues::Lists(spans(lists.offsets(), lists.sizes()), Self::new(element, lists.values())?.into())
             }
             DataType::FixedSizeList(element, length) => {
                 let (elements, length) = (array.as_fixed_size_list().values(), *length as usize);
-                Values::Lists(
+                ColumnValues::Lists(
                     Box::new(move |row| row * length..(row + 1) * length),
                     Self::new(element, elements)?.into(),
                 )
             }
-            DataType::Struct(fields) => Values::Structs(members(fields, array.as_struct().columns())?),
+            DataType::Struct(fields) => ColumnValues::Structs(members(fields, array.as_struct().columns())?),
             DataType::Map(..) => {
                 let maps = array.as_map();
                 let ((key, value), ranges) = (maps.entries_fields(), ranges(maps.value_offsets()));
                 let (keys, values) = (Self::new(key, maps.keys())?, Self::new(value, maps.values())?);
                 if key.data_type().is_string() {
-                    Values::Maps(ranges, [keys, values].into())
+                    ColumnValues::Maps(ranges, [keys, values].into())
                 } else {
-                    let entries = Values::Structs(vec![Member::new("key", keys), Member::new("value", values)]);
-                    Values::Lists(ranges, Self { nulls: None, values: entries }.into())
+                    let entries =
+                        ColumnValues::Structs(vec![StructMember::new("key", keys), StructMember::new("value", values)]);
+                    ColumnValues::Lists(ranges, Self { nulls: None, values: entries }.into())
                 }
             }
             DataType::Dictionary(..) => {
                 let dictionary = array.as_any_dictionary();
                 let keys = if dictionary.values().is_empty() { Vec::new() } else { dictionary.normalized_keys() };
-                Values::Dictionary(keys, Self::new(field, dictionary.values())?.into())
+                ColumnValues::Dictionary(keys, Self::new(field, dictionary.values())?.into())
             }
-            other => Values::Scalars(scalars(array).ok_or_else(|| {
+            other => ColumnValues::Scalars(scalars(array).ok_or_else(|| {
                 ColumnError::new(format!("has the type {other}, which is not supported; leave it out with --columns"))
             })?),
         };
@@ -101,11 +102,11 @@ impl<'a> Column<'a> {
     pub(super) fn cell(&self, row: usize) -> Cell<'_, 'a> {
         match &self.values {
             _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => Cell::Scalar(Scalar::Null),
-            Values::Scalars(get) => Cell::Scalar(get(row)),
-            Values::Lists(range, elements) => Cell::List(elements, range(row)),
-            Values::Structs(members) => Cell::Struct(members, row),
-            Values::Maps(range, entries) => Cell::Map(entries, range(row)),
-            Values::Dictionary(keys, values) => values.cell(keys[row]),
+            ColumnValues::Scalars(get) => Cell::Scalar(get(row)),
+            ColumnValues::Lists(range, elements) => Cell::List(elements, range(row)),
+            ColumnValues::Structs(members) => Cell::Struct(members, row),
+            ColumnValues::Maps(range, entries) => Cell::Map(entries, range(row)),
+            ColumnValues::Dictionary(keys, values) => values.cell(keys[row]),
         }
     }
 
@@ -115,7 +116,7 @@ impl<'a> Column<'a> {
     }
 }
 
-impl<'a> Member<'a> {
+impl<'a> StructMember<'a> {
     fn new(name: &'a str, column: Column<'a>) -> Self {
         let mut label = Vec::new();
         json::push_string(name, &mut label);
@@ -124,9 +125,12 @@ impl<'a> Member<'a> {
     }
 }
 
-pub fn members<'a>(fields: &'a Fields, arrays: &'a [arrow_array::ArrayRef]) -> Result<Vec<Member<'a>>, ColumnError> {
+pub fn members<'a>(
+    fields: &'a Fields,
+    arrays: &'a [arrow_array::ArrayRef],
+) -> Result<Vec<StructMember<'a>>, ColumnError> {
     let member = |(field, array): (&'a arrow_schema::FieldRef, &'a arrow_array::ArrayRef)| {
-        Ok(Member::new(field.name(), Column::new(field, array).map_err(|error| error.within(field.name()))?))
+        Ok(StructMember::new(field.name(), Column::new(field, array).map_err(|error| error.within(field.name()))?))
     };
     fields.iter().zip(arrays).map(member).collect()
 }
@@ -243,7 +247,7 @@ fn enclose<T>(
 }
 
 /// The rows of a batch as JSON objects.
-pub struct JsonRows<'a>(Vec<Member<'a>>);
+pub struct JsonRows<'a>(Vec<StructMember<'a>>);
 
 impl<'a> JsonRows<'a> {
     pub fn new(batch: &'a RecordBatch) -> Result<Self, ColumnError> {

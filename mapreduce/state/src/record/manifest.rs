@@ -23,7 +23,7 @@ pub struct Manifest {
     pub group_bytes: u64,
     pub reused: PagedList<MapResult>,
     pub header: Option<Arc<ManifestHeader>>,
-    pub files: PagedList<FileVersion>,
+    pub files: PagedList<ManifestFile>,
     pub computed: PagedList<MapResult>,
 }
 
@@ -39,7 +39,7 @@ pub struct ManifestHeader {
 
 /// Hashes of an input file's path and of its content. They serve only to explain a rerun.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileVersion {
+pub struct ManifestFile {
     pub path: u64,
     pub content: u64,
 }
@@ -122,7 +122,7 @@ impl EarlierRuns {
     }
 }
 
-impl Digest for FileVersion {}
+impl Digest for ManifestFile {}
 
 impl Digest for MapResult {}
 

@@ -12,7 +12,7 @@ use super::results::InMemoryResults;
 use super::worker::InMemoryWorker;
 use crate::error::{Error, Result};
 use crate::file::InputFile;
-use crate::formats::csv::TableSearch;
+use crate::formats::csv::CsvTableSearch;
 use crate::protocol::{
     self, Codec, CsvOptions, Fault, FileSplit, MapWork, Phase, Product, ReduceWork, SharedProgress, Splitting,
     TaskSpec, Work,
@@ -172,9 +172,9 @@ impl<'a> InMemoryRunner<'a> {
 fn csv_options(job: &InMemoryJob) -> Result<CsvOptions> {
     let (mut options, plan) = (job.csv.clone(), job.program.prepare(&job.setup)?.plan);
     options.separate_tables |= plan.separate_tables;
-    if let Some(mut search) = TableSearch::new(&plan.input, &options, 0) {
+    if let Some(mut search) = CsvTableSearch::new(&plan.input, &options, 0) {
         let mut paths = Vec::from_iter(job.files.keys());
-        TableSearch::order(&mut paths);
+        CsvTableSearch::order(&mut paths);
         let examine = |path: &String| search.examine(Ok(InputFile::new(path, job.files[path].clone())));
         options.table = paths.into_iter().try_for_each(examine).break_value().flatten();
     }

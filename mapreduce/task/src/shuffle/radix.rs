@@ -10,12 +10,12 @@ const MAX_SPARE: usize = 32 << 10;
 const BUCKETS: usize = 256;
 
 /// A number whose order is that of its bits as a `u128`.
-pub(super) trait Number: Copy + Ord + Into<u128> {}
+pub(super) trait RadixKey: Copy + Ord + Into<u128> {}
 
-impl<N: Copy + Ord + Into<u128>> Number for N {}
+impl<N: Copy + Ord + Into<u128>> RadixKey for N {}
 
 /// `spare` is only memory to reuse.
-pub(super) fn sort<N: Number>(numbers: &mut [N], spare: &mut Vec<N>) {
+pub(super) fn sort<N: RadixKey>(numbers: &mut [N], spare: &mut Vec<N>) {
     if numbers.len() <= FEW {
         return numbers.sort_unstable();
     }
@@ -41,7 +41,7 @@ pub(super) fn sort<N: Number>(numbers: &mut [N], spare: &mut Vec<N>) {
 
 /// Orders the numbers by their digit, and returns where each digit's bucket ends.
 #[inline(always)]
-fn distribute<N: Number>(numbers: &mut [N], spare: &mut Vec<N>, digit: impl Fn(u128) -> u8) -> [usize; BUCKETS] {
+fn distribute<N: RadixKey>(numbers: &mut [N], spare: &mut Vec<N>, digit: impl Fn(u128) -> u8) -> [usize; BUCKETS] {
     let mut next = [0; BUCKETS];
     numbers.iter().for_each(|&number| next[usize::from(digit(number.into()))] += 1);
     let mut total = 0;

@@ -105,7 +105,7 @@ struct Walker<'w, 'a> {
 }
 
 #[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+struct MemberName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl Walker<'_, '_> {
     fn stop<E: de::Error>(&mut self, refusal: ColumnError) -> E {
@@ -122,7 +122,7 @@ impl<'a> de::Visitor<'a> for Walker<'_, 'a> {
     }
 
     fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<(), A::Error> {
-        while let Some((Name(name), value)) = members.next_entry::<Name, &RawValue>()? {
+        while let Some((MemberName(name), value)) = members.next_entry::<MemberName, &RawValue>()? {
             (self.visit)(&name, value.get()).map_err(|refusal| self.stop(refusal.within(&name)))?;
         }
         Ok(())

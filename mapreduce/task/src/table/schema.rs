@@ -94,7 +94,7 @@ impl FromStr for Schema {
     type Err = OptionsError;
 
     fn from_str(text: &str) -> Result<Self, OptionsError> {
-        let mut parser = Parser { rest: text, columns: 0 };
+        let mut parser = SchemaParser { rest: text, columns: 0 };
         let schema = parser.members(0).and_then(|schema| match parser.rest.trim() {
             "" => Ok(schema),
             _ => Err("expected a comma".to_owned()),
@@ -103,12 +103,12 @@ impl FromStr for Schema {
     }
 }
 
-struct Parser<'a> {
+struct SchemaParser<'a> {
     rest: &'a str,
     columns: usize,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> SchemaParser<'a> {
     fn members(&mut self, depth: usize) -> Result<Schema, String> {
         let mut members = Vec::<(String, ColumnType)>::new();
         loop {

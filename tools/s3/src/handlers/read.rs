@@ -31,7 +31,7 @@ struct ReadResponse {
 }
 
 /// Which of an object's bytes a request asks for.
-enum Selection {
+enum SelectedBytes {
     /// All of them, if there is no range.
     Range(Option<dto::Range>),
     Part {
@@ -41,7 +41,7 @@ enum Selection {
     },
 }
 
-impl Selection {
+impl SelectedBytes {
     async fn new(
         context: &RequestContext,
         (key, object): (ObjectKey, &Object),
@@ -75,7 +75,7 @@ impl ReadResponse {
         context: &RequestContext,
         request: &S3Request<T>,
         object: &Object,
-        selection: Selection,
+        selection: SelectedBytes,
     ) -> S3Result<Self> {
         let quoted_tag = format!("\"{}\"", object.tag);
         match Preconditions::new(&request.headers, "")?.evaluate(object) {
@@ -92,12 +92,12 @@ impl ReadResponse {
         // A download that resumes must start again if the object is no longer the same.
         let is_same = request.headers.get(header::IF_RANGE).is_none_or(|tag| *tag == quoted_tag);
         let (range, content_range, checksums) = match selection {
-            Selection::Range(range) => match conditions::select(range.filter(|_| is_same), object.size)? {
+            SelectedBytes::Range(range) => match conditions::select(range.filter(|_| is_same), object.size)? {
                 (range, None) => (range, None, stored),
                 (range, content_range) => (range, content_range, HeaderMap::new()),
             },
-            Selection::Part { .. } if !is_same => (0..object.size, None, stored),
-            Selection::Part { range, checksums, total } => {
+            SelectedBytes::Part { .. } if !is_same => (0..object.size, None, stored),
+            SelectedBytes::Part { range, checksums, total } => {
                 headers.extend(total.map(|total| (HeaderName::from_static("x-amz-mp-parts-count"), total.into())));
                 (range.clone(), conditions::content_range(&range, object.size), checksums)
             }
@@ -136,7 +136,7 @@ pub async fn head(
     let HeadObjectInput { bucket, key, range, part_number, .. } = &request.input;
     let key = naming::key(bucket, key)?;
     let object = context.objects()?.head(key.clone()).await.to_s3()?;
-    let selection = Selection::new(context, (key, &object), *range, *part_number).await?;
+    let selection = SelectedBytes::new(context, (key, &object), *range, *part_number).await?;
     let reply = ReadResponse::new(context, &request, &object, selection)?;
     let output = HeadObjectOutput {
         e_tag: Some(etag(object.tag)),
@@ -156,7 +156,7 @@ pub async fn get(
         true => (objects.head(key.clone()).await.to_s3()?, None),
         false => objects.open(key.path.clone()).await.map(|(object, reader)| (object, Some(reader))).to_s3()?,
     };
-    let selection = Selection::new(context, (key, &object), input.range, input.part_number).await?;
+    let selection = SelectedBytes::new(context, (key, &object), input.range, input.part_number).await?;
     let ReadResponse { range, headers } = ReadResponse::new(context, &request, &object, selection)?;
     let body = match reader {
         Some(reader) => Some(stream_of(context, reader, range).await?),

@@ -13,7 +13,7 @@ use s3s::{S3Request, S3Response, S3Result, TrailingHeaders, s3_error};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::checksums::{ChecksumType, Verifier};
-use crate::conditions::{Preconditions, Tags, etag};
+use crate::conditions::{EntityTags, Preconditions, etag};
 use crate::context::RequestContext;
 use crate::error::ToS3Result;
 use crate::upload_body::MAX_AWS_CHUNK_BYTES;
@@ -171,7 +171,7 @@ pub async fn delete_many(
         if version_id.is_some_and(|version| version != "null") || last_modified_time.is_some() || size.is_some() {
             return (Err(s3_error!(NotImplemented, "a deletion can depend only on the ETag")), key);
         }
-        (remove(context, bucket, &key, Preconditions::matching(e_tag.as_ref().map(Tags::of))).await, key)
+        (remove(context, bucket, &key, Preconditions::matching(e_tag.as_ref().map(EntityTags::of))).await, key)
     };
     let results: Vec<_> =
         stream::iter(delete.objects.clone()).map(remove_one).buffered(DELETIONS_AT_ONCE).collect().await;

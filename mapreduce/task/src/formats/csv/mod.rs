@@ -12,5 +12,5 @@ mod table_output;
 
 pub(super) use output::CsvOutput;
 pub(super) use splits::CsvInput;
-pub use table::TableSearch;
+pub use table::CsvTableSearch;
 pub use table_output::CsvRows;

@@ -33,13 +33,13 @@ const MONTHS: [&str; 12] = [
 
 /// The search for a job's [`CsvTable`]. For each input in turn, the caller puts the files in [`order`](Self::order),
 /// and has the search [`examine`](Self::examine) them until it breaks.
-pub struct TableSearch {
+pub struct CsvTableSearch {
     input: InputOptions,
     csv: CsvOptions,
     bad_files_left: u64,
 }
 
-impl TableSearch {
+impl CsvTableSearch {
     /// `None` unless the job reads CSV files that have headers and form one table. The job skips up to
     /// `most_bad_files` files that cannot be read, and so does the search.
     pub fn new(input: &InputOptions, csv: &CsvOptions, most_bad_files: u64) -> Option<Self> {
