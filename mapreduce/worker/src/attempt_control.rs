@@ -1,5 +1,6 @@
 //! The handle through which a worker kills, pauses and watches one running attempt.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
@@ -18,6 +19,8 @@ pub struct AttemptControl {
     pub log: Arc<OutputTail>,
     pub phase: watch::Sender<AttemptPhase>,
     pub tree: Arc<ProcessTree>,
+    /// The folder of its process, and the bytes which that had written in earlier runs.
+    process: Mutex<Option<(PathBuf, u64)>>,
     killed: watch::Sender<bool>,
     /// Why the worker has killed the attempt, if not on the leader's command.
     failure: OnceLock<Failure>,
@@ -34,12 +37,21 @@ impl AttemptControl {
             log: Arc::default(),
             phase,
             tree: Arc::default(),
+            process: Mutex::default(),
             killed,
             failure: OnceLock::new(),
             paused: watch::Sender::new(false),
             reported: Mutex::default(),
             started: (Instant::now(), now_ms()),
         }
+    }
+
+    pub fn set_process(&self, process: Option<(PathBuf, u64)>) {
+        *self.process.lock().expect("not poisoned") = process;
+    }
+
+    pub fn process(&self) -> Option<(PathBuf, u64)> {
+        self.process.lock().expect("not poisoned").clone()
     }
 
     pub fn kill(&self) {

@@ -4,6 +4,7 @@
 //! `worker` takes the leader's commands. Each attempt (`attempt`) localises the job's shipped files (`job_files`),
 //! fetches its input if it is a reduce (`shuffle`), and starts a task process (`process`, `confinement`), which reads
 //! and writes the job's data through the worker (`storage`). A map's output stays on this machine (`map_outputs`).
+//! A process that offers to is kept for the job's later runs (`warm_processes`).
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
@@ -17,11 +18,13 @@ pub mod job_files;
 pub mod load;
 mod map_outputs;
 pub mod process;
+mod process_folder;
 pub mod scratch;
 pub mod shuffle;
 mod state;
 pub mod storage;
 mod syscall;
+mod warm_processes;
 mod worker;
 
 pub use self::config::WorkerConfig;

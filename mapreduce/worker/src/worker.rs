@@ -185,10 +185,14 @@ impl Worker {
         self.attempt_ended.notify_waiters();
     }
 
-    /// Kills the job's attempts. Its folders are removed once the last of them has ended.
+    /// Kills the job's attempts and processes. Its folders are removed once the last of them has ended.
     fn close(&self, job: JobId) -> Option<JoinHandle<()>> {
         let mut state = self.context.state();
         state.attempts.iter().filter(|(id, _)| id.job == job).for_each(|(_, control)| control.kill());
+        let idle = state.idle.remove_job(job);
+        if !idle.is_empty() {
+            tokio::task::spawn_blocking(move || drop(idle));
+        }
         let output_cache = state.jobs.remove(&job)?.description.output_cache?;
         let in_use: Vec<_> = state.jobs.values().map(|entry| entry.job.map_outputs(&entry.description).0).collect();
         let kept = self.context.config.kept.clone();
@@ -222,14 +226,18 @@ impl Worker {
         }
     }
 
-    /// Kills every attempt, and waits until their processes have gone.
+    /// Kills every attempt, and waits until their processes and the idle ones have gone.
     pub async fn stop_attempts(&self) {
         loop {
             let ended = self.attempt_ended.notified();
             if self.context.state().attempts.values().inspect(|control| control.kill()).count() == 0 {
-                return;
+                break;
             }
             ended.await;
+        }
+        let idle = self.context.state().idle.remove_all();
+        if !idle.is_empty() {
+            let _tried = tokio::task::spawn_blocking(move || drop(idle)).await;
         }
     }
 

@@ -46,3 +46,4 @@ mod syncs;
 mod tables;
 mod target;
 mod transfers;
+mod warm_processes;

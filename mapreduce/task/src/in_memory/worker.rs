@@ -75,9 +75,10 @@ impl InMemoryWorker {
             TaskRequest::CsvOptions => (WorkerReply::Json(serde_json::to_string(&self.csv)?), None),
             TaskRequest::TableOptions => (WorkerReply::Json("{}".into()), None),
             TaskRequest::NumberUsed => (WorkerReply::Noted, None),
-            TaskRequest::EachFileWork | TaskRequest::Progress { .. } | TaskRequest::Finish(_) => {
-                (WorkerReply::Refused, None)
-            }
+            TaskRequest::EachFileWork
+            | TaskRequest::Progress { .. }
+            | TaskRequest::Finish(_)
+            | TaskRequest::FinishAndWait(_) => (WorkerReply::Refused, None),
         })
     }
 }

@@ -72,6 +72,11 @@ impl Channel {
         }
     }
 
+    /// Tells the other end that no more messages will come.
+    pub fn hang_up(&self) {
+        let _gone_already = self.0.shutdown(std::net::Shutdown::Write);
+    }
+
     pub fn send(&self, message: &impl Serialize, descriptor: Option<BorrowedFd<'_>>) -> Result<(), ChannelError> {
         let mut frame = vec![0; 4];
         let length = bincode::serde::encode_into_std_write(message, &mut frame, encoding()).map_err(malformed)?;

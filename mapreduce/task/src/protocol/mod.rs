@@ -5,6 +5,7 @@
 //! The worker starts `PROGRAM --chunkmill-task FD` as the leader of a new process group, in a private folder that holds
 //! the shipped files. FD is a Unix socket. The task greets, receives one [`Assignment`], makes [`TaskRequest`]s one at
 //! a time and ends with [`TaskRequest::Finish`]. If the socket closes first, the task kills its process group.
+//! A process that ends a run with [`TaskRequest::FinishAndWait`] may be given another, with the same environment.
 
 mod assignment;
 mod channel;

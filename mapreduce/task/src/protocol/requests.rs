@@ -43,6 +43,9 @@ pub enum TaskRequest {
     EachFileWork,
     /// Asks for the job's [`TableOptions`](crate::formats::TableOptions). The reply is `Json`.
     TableOptions,
+    /// In place of `Finish`, for a run that succeeded in a process that can take another
+    /// [`Assignment`](super::Assignment). The worker sends one of the same job, or hangs up.
+    FinishAndWait(Outcome),
 }
 
 /// What a map under `--each-file` needs to know besides its file splits.

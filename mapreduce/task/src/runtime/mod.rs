@@ -1,4 +1,4 @@
-//! A task process from its start to its end: it greets its worker, runs the one task that it is assigned, and reports.
+//! A task process from its start to its end: it greets its worker, runs the tasks that it is assigned, and reports.
 
 mod orphans;
 mod process;
@@ -8,5 +8,5 @@ mod run;
 mod tests;
 
 pub use orphans::spawn_child;
-pub use process::serve_if_task;
+pub use process::{serve_if_task, serve_tasks};
 pub(crate) use run::run;

@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 
 use super::setup;
 use crate::context::AttemptContext;
+use crate::process_folder::SIDE_FILES;
 use crate::storage::{SideFile, SideFiles};
 
 /// The most output files of one task, and the most that their names may add up to. They keep the log entry that commits
@@ -24,7 +25,7 @@ pub fn store_side_files(
     counters: &mut Counters,
 ) -> Result<Option<Vec<u32>>, Failure> {
     let is_by_source = attempt.description.spec.options.each_file.is_some();
-    let (from, to) = (setup::side_files_folder(attempt), attempt.folder.join("side-files"));
+    let (from, to) = (setup::results_folder(attempt).join(SIDE_FILES), attempt.folder.join("side-files"));
     let Some(side_files) = SideFiles::take(&from, to, is_by_source, MAX_FILES + 1)? else {
         return Ok(Some(Vec::new()));
     };

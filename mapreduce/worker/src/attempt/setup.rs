@@ -5,69 +5,43 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use chunkmill_mapreduce_protocol::link::TaskInput;
-use chunkmill_mapreduce_protocol::spec::Packing;
+use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile};
 use chunkmill_task::protocol::{EachFileWork, FileNames, MapWork, OUTPUT_VARIABLE, Selection, TaskSpec, Work};
 
 use crate::confinement::{Confinement, Scope};
 use crate::context::AttemptContext;
 use crate::job_files;
-use crate::process::TaskLaunch;
-use crate::scratch::remove_tree;
+use crate::process::{Console, TaskLaunch};
+use crate::process_folder::{HOME, Links, MAP_OUTPUT, SCRATCH, SIDE_FILES, WORKING};
 use crate::shuffle::ShuffledInput;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-/// Made anew for each run, so that a run sees nothing of the one before.
-fn run_folder(attempt: &AttemptContext) -> PathBuf {
-    attempt.folder.join("run")
+/// Where the worker keeps what the attempt's latest run has left.
+pub fn results_folder(attempt: &AttemptContext) -> PathBuf {
+    attempt.folder.join("results")
 }
 
-fn map_output_path(attempt: &AttemptContext) -> PathBuf {
-    run_folder(attempt).join("output")
+fn path_of(attempt: &AttemptContext, shipped_file: &ShippedFile) -> PathBuf {
+    job_files::path_of(&attempt.job.shipped_folder(), shipped_file)
 }
 
-/// What the task knows as `$CHUNKMILL_OUTPUT`.
-pub fn side_files_folder(attempt: &AttemptContext) -> PathBuf {
-    run_folder(attempt).join("files")
+/// The shipped files that the task finds in its working folder.
+pub fn links(attempt: &AttemptContext) -> Links {
+    let spec = &attempt.description.spec;
+    // Kept map outputs outlive a change to a reducer's file, so no map may depend on it.
+    let is_shown = |file: &&ShippedFile| {
+        file.packing != Packing::Program
+            && (matches!(attempt.task_input, TaskInput::Reduce) || !spec.options.is_reducer_file(&file.name))
+    };
+    spec.shipped_files.iter().filter(is_shown).map(|file| (file.name.clone(), path_of(attempt, file))).collect()
 }
 
-/// Moves a map's output out of the task's reach.
-pub fn take_map_output(attempt: &AttemptContext) -> io::Result<PathBuf> {
-    let taken = attempt.folder.join("output");
-    take_plain_file(&map_output_path(attempt), &taken).map(|()| taken)
-}
-
-/// Refuses a link, through which the worker would write to and serve a file that the task may not touch. A file that is
-/// missing counts as empty.
-fn take_plain_file(from: &Path, to: &Path) -> io::Result<()> {
-    match fs::rename(from, to) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Ok(()) if !to.symlink_metadata()?.is_file() => Err(io::Error::other("it is not a plain file")),
-        moved => moved,
-    }
-}
-
-/// Makes the run's folders, and says how to start its process. `number` is the attempt number that the task is told.
-pub fn prepare_folder(attempt: &AttemptContext, number: u32) -> io::Result<TaskLaunch> {
-    let run = run_folder(attempt);
-    remove_tree(&run)?;
-    let [folder, home, scratch] = ["task", "home", "scratch"].map(|name| run.join(name));
-    [&folder, &home, &scratch, &side_files_folder(attempt)].into_iter().try_for_each(fs::create_dir_all)?;
+/// A run's variables, but for those that name its process's folder. `number` is the attempt number that it is told.
+pub fn environment(attempt: &AttemptContext, number: u32) -> Vec<(OsString, OsString)> {
     let options = &attempt.description.spec.options;
-    let mut program = attempt.worker.config.built_ins.clone();
-    for shipped_file in &attempt.description.spec.shipped_files {
-        let path = job_files::path_of(&attempt.job.shipped_folder(), shipped_file);
-        match shipped_file.packing {
-            Packing::Program => program = path,
-            // Kept map outputs outlive a change to such a file, so no map may depend on it.
-            _ if !matches!(attempt.task_input, TaskInput::Reduce) && options.is_reducer_file(&shipped_file.name) => {}
-            _ => std::os::unix::fs::symlink(path, folder.join(&shipped_file.name))?,
-        }
-    }
     let mut env: Vec<(OsString, OsString)> = vec![
         ("PATH".into(), std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())),
-        ("HOME".into(), home.clone().into()),
-        ("TMPDIR".into(), home.into()),
         ("CHUNKMILL_NODE".into(), attempt.worker.config.name.clone().into()),
         ("CHUNKMILL_ATTEMPT".into(), number.to_string().into()),
     ];
@@ -79,29 +53,46 @@ pub fn prepare_folder(attempt: &AttemptContext, number: u32) -> io::Result<TaskL
         }
     }
     env.extend(options.env.iter().map(|(key, value)| (key.into(), value.into())));
-    env.retain(|(key, _)| key != OUTPUT_VARIABLE);
-    env.push((OUTPUT_VARIABLE.into(), side_files_folder(attempt).into()));
-    let watched = attempt.worker.config.watched.clone().filter(|(task, _)| *task == attempt.id.task);
-    let confinement = confinement(attempt);
-    confinement.iter().flat_map(|confinement| &confinement.tmp).try_for_each(fs::create_dir)?;
-    Ok(TaskLaunch {
-        program,
-        folder,
-        env,
-        console: watched.map(|(_, console)| console).unwrap_or_default(),
-        confinement,
-    })
+    env
 }
 
-pub fn confinement(attempt: &AttemptContext) -> Option<Confinement> {
-    let (confiner, run) = (attempt.worker.config.confiner.clone()?, run_folder(attempt));
+pub fn console(attempt: &AttemptContext) -> Console {
+    let watched = attempt.worker.config.watched.clone().filter(|(task, _)| *task == attempt.id.task);
+    watched.map(|(_, console)| console).unwrap_or_default()
+}
+
+/// Says how to start a process in its new `folder`, with the variables that [`environment`] gave.
+pub fn launch(attempt: &AttemptContext, folder: &Path, variables: &[(OsString, OsString)]) -> io::Result<TaskLaunch> {
+    let own_program = attempt.description.spec.shipped_files.iter().find(|file| file.packing == Packing::Program);
+    let program = own_program.map_or_else(|| attempt.worker.config.built_ins.clone(), |file| path_of(attempt, file));
+    // Of two with one name, the later counts.
+    let mut env = Vec::from(["HOME", "TMPDIR"].map(|key| (key.into(), folder.join(HOME).into())));
+    env.extend_from_slice(variables);
+    env.push((OUTPUT_VARIABLE.into(), folder.join(SIDE_FILES).into()));
+    let confinement = confinement(attempt, folder);
+    confinement.iter().flat_map(|confinement| &confinement.tmp).try_for_each(fs::create_dir)?;
+    Ok(TaskLaunch { program, folder: folder.join(WORKING), env, console: console(attempt), confinement })
+}
+
+/// For a process that has this folder.
+pub fn confinement(attempt: &AttemptContext, folder: &Path) -> Option<Confinement> {
+    let confiner = attempt.worker.config.confiner.clone()?;
     let scope = confiner.scope(attempt.description.owner_is_admin);
-    let tmp = (scope == Scope::AllowList).then(|| run.join("tmp"));
+    let tmp = (scope == Scope::AllowList).then(|| folder.join("tmp"));
     let shipped = (!attempt.description.shipped.is_empty()).then(|| attempt.job.shipped_folder());
-    let own = [run].into_iter().chain(shipped).collect();
+    let own = [folder.to_owned()].into_iter().chain(shipped).collect();
     Some(Confinement { confiner, scope, own, tmp, program: attempt.worker.config.built_ins.clone() })
 }
 
+/// Gives a task the paths in the folder of the process that is to run it.
+pub fn place_in(folder: &Path, task: &mut TaskSpec) {
+    task.scratch = folder.join(SCRATCH);
+    if let Work::Map(work) = &mut task.work {
+        work.output = folder.join(MAP_OUTPUT);
+    }
+}
+
+/// Its paths are empty until [`place_in`] sets them.
 pub fn task(
     attempt: &AttemptContext,
     number: u32,
@@ -115,11 +106,9 @@ pub fn task(
             Work::Scan { file_split: input.piece.clone(), split_bytes: *split_bytes }
         }
         TaskInput::Sample { .. } => Work::Sample { file_splits },
-        TaskInput::Map { .. } => Work::Map(MapWork {
-            file_splits,
-            boundaries: description.boundaries.clone(),
-            output: map_output_path(attempt),
-        }),
+        TaskInput::Map { .. } => {
+            Work::Map(MapWork { file_splits, boundaries: description.boundaries.clone(), output: PathBuf::new() })
+        }
         TaskInput::Reduce => Work::Reduce(reduce_input.map(ShuffledInput::work).unwrap_or_default()),
     };
     TaskSpec {
@@ -133,7 +122,7 @@ pub fn task(
         reducers: description.reducers,
         memory_bytes: description.memory_bytes,
         compress_shuffle: description.compress_shuffle,
-        scratch: run_folder(attempt).join("scratch"),
+        scratch: PathBuf::new(),
         selection,
         work,
     }
@@ -148,19 +137,4 @@ pub fn each_file_work(attempt: &AttemptContext, skipped: usize) -> Option<EachFi
         FileNames { input: name.to_owned(), result: each.result_name(name) }
     });
     Some(EachFileWork { files: files.collect(), may_skip: options.skip_bad_files.saturating_sub(skipped as u64) })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_link_is_not_taken_for_an_output() {
-        let folder = tempfile::tempdir().unwrap();
-        let [file, link, taken] = ["file", "link", "taken"].map(|name| folder.path().join(name));
-        fs::write(&file, "").unwrap();
-        std::os::unix::fs::symlink(&file, &link).unwrap();
-        assert!(take_plain_file(&link, &taken).is_err());
-        assert!(take_plain_file(&file, &taken).is_ok());
-    }
 }

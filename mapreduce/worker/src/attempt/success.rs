@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 
 use super::{output_files, setup};
 use crate::context::AttemptContext;
+use crate::process_folder::MAP_OUTPUT;
 use crate::shuffle::ShuffledInput;
 
 pub fn finish(
@@ -78,7 +79,7 @@ pub fn finish(
     };
     if let Some((name, segments)) = partitions {
         let store = attempt.job.map_outputs(&attempt.description);
-        let stored = setup::take_map_output(attempt).and_then(|file| store.add(&file, name, &segments, &success));
+        let stored = store.add(&setup::results_folder(attempt).join(MAP_OUTPUT), name, &segments, &success);
         stored.map_err(|error| Failure::io("cannot keep the map's output", &error))?;
     }
     Ok(AttemptOutcome::Succeeded(Box::new(success)))

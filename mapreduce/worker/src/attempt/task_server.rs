@@ -1,4 +1,4 @@
-//! Serves one task process from its greeting to its last message: answers its requests for input and output, and
+//! Serves a task process for one run, up to its last message: answers its requests for input and output, and
 //! enforces its timeout and memory limit.
 
 use std::collections::HashMap;
@@ -21,8 +21,9 @@ use super::output_files::MAX_FILES;
 use super::run_result::{RunError, RunResult};
 use super::setup;
 use crate::context::AttemptContext;
-use crate::process::{self, Console, OutputTail, ProcessEvent, TaskLaunch, TaskProcess, memory};
+use crate::process::{self, Console, ProcessEvent, TaskProcess, memory};
 use crate::shuffle::ShuffledInput;
+use crate::state::JobProcess;
 use crate::storage::{InputBytes, OutputSink, ReadMode, ReadRequest, wide_pipe};
 
 /// How often a silent task is checked, and so how soon a command to kill it takes effect.
@@ -43,6 +44,8 @@ pub struct TaskServer<'a> {
     sinks: HashMap<u32, OutputSink>,
     files: Vec<String>,
     used_number: bool,
+    /// The process has offered to take another run.
+    is_waiting: bool,
     /// How many files the run leaves out.
     skipped_files: usize,
     /// The tasks that copy streamed input into the process's pipes.
@@ -61,35 +64,41 @@ impl<'a> TaskServer<'a> {
             sinks,
             files,
             used_number: false,
+            is_waiting: false,
             skipped_files: 0,
             pumps,
             first_failure: Arc::default(),
         }
     }
 
-    /// Blocks until the process has gone.
-    pub fn run(mut self, launch: &TaskLaunch, task: TaskSpec, log: Arc<OutputTail>) -> Result<RunResult, Failure> {
+    /// Blocks until the process has gone, or waits for another run. Also returns whether it waits.
+    pub fn run(mut self, served: &mut JobProcess, task: TaskSpec) -> Result<(RunResult, bool), Failure> {
+        let JobProcess { process, has_greeted, last_memory_check, .. } = served;
         let shared_progress =
             SharedProgress::create().map_err(|error| Failure::io("cannot share memory with the task", &error))?;
         self.skipped_files = task.selection.skip_file_splits.len();
         let oom_kills = memory::oom_kills();
-        let mut process = TaskProcess::spawn(launch, log).map_err(|error| match &launch.console {
-            Console::Under(command) => Failure::io(format_args!("cannot start {}", command.join(" ")), &error),
-            _ => {
-                let why = process::explain_spawn(&error, &launch.program);
-                Failure::new(FailureCause::of_io(&error), format!("cannot run the job's program: {why}"))
-            }
-        })?;
         process.share(self.attempt.control.tree.clone());
-        let is_debugged = matches!(launch.console, Console::Under(_));
-        let outcome = self.await_greeting(&mut process, is_debugged).and_then(|()| {
+        let console = setup::console(self.attempt);
+        let is_debugged = matches!(console, Console::Under(_));
+        let greeting =
+            if std::mem::replace(has_greeted, true) { Ok(()) } else { self.await_greeting(process, is_debugged) };
+        let outcome = greeting.and_then(|()| {
             let _closed_shows_next =
                 process.channel.send(&Assignment::Run(Box::new(task)), Some(shared_progress.as_fd()));
-            self.serve(&mut process, &shared_progress, is_debugged)
+            self.serve(process, &shared_progress, last_memory_check, is_debugged)
         });
         // The position is read before the kill, which makes a script's feeder move on.
         let position = shared_progress.position();
-        let exit = if matches!(outcome, Ok(_) | Err(RunError::Fault(_))) { process.finish() } else { process.kill() };
+        let is_waiting = self.is_waiting && outcome.is_ok() && matches!(console, Console::Captured);
+        if self.is_waiting && !is_waiting {
+            process.channel.hang_up();
+        }
+        let peak_bytes = match outcome {
+            _ if is_waiting => 0,
+            Ok(_) | Err(RunError::Fault(_)) => process.finish().peak_bytes,
+            Err(_) => process.kill().peak_bytes,
+        };
         let outcome = outcome.map_err(|error| {
             let first_failure =
                 self.first_failure.get().or_else(|| self.sinks.values().find_map(|sink| sink.first_failure.get()));
@@ -97,12 +106,12 @@ impl<'a> TaskServer<'a> {
                 (RunError::Killed, _) => RunError::Killed,
                 (_, Some(first_failure)) => RunError::Worker(first_failure.clone()),
                 (error, None) if error.was_sigkill() && memory::oom_kills() > oom_kills => {
-                    RunError::OomKilled { peak_bytes: exit.peak_bytes }
+                    RunError::OomKilled { peak_bytes }
                 }
                 (error, None) => error,
             }
         });
-        Ok(RunResult { outcome, position, files: self.files, used_number: self.used_number })
+        Ok((RunResult { outcome, position, files: self.files, used_number: self.used_number }, is_waiting))
     }
 
     fn listen(&self, process: &mut TaskProcess) -> Result<ProcessEvent, RunError> {
@@ -137,17 +146,21 @@ impl<'a> TaskServer<'a> {
         &mut self,
         process: &mut TaskProcess,
         shared_progress: &SharedProgress,
+        last_memory_check: &mut Instant,
         is_debugged: bool,
     ) -> Result<Outcome, RunError> {
         let options = &self.attempt.description.spec.options;
         let timeout = options.effective_task_timeout().filter(|_| !is_debugged);
-        let (mut activity, mut last_activity, mut last_memory_check) =
-            (shared_progress.signs_of_life(), Instant::now(), Instant::now());
+        let (mut activity, mut last_activity) = (shared_progress.signs_of_life(), Instant::now());
         loop {
             match self.listen(process)? {
                 ProcessEvent::Readable => match process.channel.receive() {
                     Ok((TaskRequest::Finish(outcome), _)) => {
                         let outcome = outcome.map_err(RunError::Fault)?;
+                        return check_counters(&outcome.counters).map(|()| outcome);
+                    }
+                    Ok((TaskRequest::FinishAndWait(outcome), _)) => {
+                        self.is_waiting = true;
                         return check_counters(&outcome.counters).map(|()| outcome);
                     }
                     Ok((TaskRequest::Progress { counters, status }, _)) => {
@@ -176,7 +189,7 @@ impl<'a> TaskServer<'a> {
             if let Some(limit) =
                 options.memory_limit_bytes.filter(|_| last_memory_check.elapsed() > MEMORY_CHECK_INTERVAL)
             {
-                last_memory_check = Instant::now();
+                *last_memory_check = Instant::now();
                 let bytes = memory::tree_resident_bytes(process.pid());
                 if bytes > limit {
                     return Err(RunError::OverMemoryLimit { limit_bytes: limit, peak_bytes: bytes });
@@ -235,7 +248,9 @@ impl<'a> TaskServer<'a> {
                     self.used_number = true;
                     Ok((WorkerReply::Noted, None))
                 }
-                TaskRequest::Progress { .. } | TaskRequest::Finish(_) => unreachable!("these have no reply"),
+                TaskRequest::Progress { .. } | TaskRequest::Finish(_) | TaskRequest::FinishAndWait(_) => {
+                    unreachable!("these have no reply")
+                }
             }
         };
         Ok(runtime.block_on(control.unless_killed(answer)).ok_or(RunError::Killed)??)

@@ -81,9 +81,11 @@ impl ReserveMonitor {
         self.usages.clear();
         for (id, tree) in trees {
             let folder = self.reserve.folder.join("work").join(id.job.to_string()).join(id.folder());
-            let usage = FileUsage::of_task(&folder, &tree, device);
+            let (process_folder, written_before) = attempts[&id].process().unzip();
+            let usage = FileUsage::of_task(&Vec::from_iter(process_folder.into_iter().chain([folder])), &tree, device);
+            let written_bytes = written_bytes(&tree).saturating_sub(written_before.unwrap_or(0));
             let held_bytes = usage.bytes.max(usage.files.saturating_mul(space.inode_bytes));
-            measurements.insert(id, WriteMeasurement { held_bytes, written_bytes: written_bytes(&tree) });
+            measurements.insert(id, WriteMeasurement { held_bytes, written_bytes });
             self.usages.insert(id, usage);
         }
         self.outside.record_usage(space.free_bytes, &measurements);

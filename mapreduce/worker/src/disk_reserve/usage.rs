@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
@@ -23,14 +23,15 @@ pub struct FileUsage {
 }
 
 impl FileUsage {
-    /// Counts a task's folder, and the files on `device` that its processes have open for writing: a temporary file
+    /// Counts a task's folders, and the files on `device` that its processes have open for writing: a temporary file
     /// often has no name.
-    pub fn of_task(folder: &Path, processes: &[Pid], device: u64) -> Self {
+    pub fn of_task(folders: &[PathBuf], processes: &[Pid], device: u64) -> Self {
         let descriptors = processes.iter().flat_map(|pid| fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())));
         let links = descriptors.flatten().flatten();
         let written = links.filter(|link| link.metadata().is_ok_and(|link| !link.permissions().readonly()));
         let open = written.flat_map(|link| fs::metadata(link.path()));
-        Self::sum(entries(folder).chain(open.filter(|file| file.is_file() && file.dev() == device)))
+        let named = folders.iter().flat_map(|folder| entries(folder));
+        Self::sum(named.chain(open.filter(|file| file.is_file() && file.dev() == device)))
     }
 
     fn sum(entries: impl Iterator<Item = Metadata>) -> Self {

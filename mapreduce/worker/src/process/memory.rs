@@ -10,6 +10,15 @@ pub fn tree_resident_bytes(task: Pid) -> u64 {
     process_tree::processes(task).iter().map(|member| member.resident_bytes).sum()
 }
 
+/// Whether less than a twentieth of the machine's memory is available.
+pub fn is_short() -> bool {
+    let statistics = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let field = |name: &str| -> Option<u64> {
+        statistics.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+    };
+    field("MemAvailable:").zip(field("MemTotal:")).is_some_and(|(available, total)| available < total / 20)
+}
+
 /// How many processes the kernel has killed for memory since it started.
 pub fn oom_kills() -> u64 {
     let statistics = fs::read_to_string("/proc/vmstat").unwrap_or_default();

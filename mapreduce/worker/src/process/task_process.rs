@@ -69,6 +69,21 @@ impl TaskProcess {
         self.tree = tree;
     }
 
+    /// Takes the process out of its attempt's reach, to wait for another run.
+    pub(crate) fn detach(&mut self) {
+        std::mem::take(&mut self.tree).release();
+    }
+
+    /// Whether a process that waits for a run is still there, and has sent nothing.
+    pub(crate) fn is_waiting(&mut self) -> bool {
+        matches!(self.listen(Duration::ZERO), Ok(ProcessEvent::Idle))
+    }
+
+    /// Sets where what it prints from now on is kept.
+    pub(crate) fn print_to(&mut self, log: Arc<OutputTail>) {
+        self.log = log;
+    }
+
     pub(crate) fn pid(&self) -> Pid {
         self.pid
     }

@@ -30,6 +30,16 @@ impl ProcessTree {
         }
     }
 
+    /// Gives up a process that lives on without this attempt, and so must not stay stopped.
+    pub fn release(&self) {
+        let mut state = self.state();
+        if state.is_stopped {
+            state.signal_each(Signal::CONT);
+            state.signal_group(Signal::CONT);
+        }
+        state.root = None;
+    }
+
     /// Stops the process group. That is quick, and misses only processes that have left the group.
     pub fn stop_group(&self) {
         let mut state = self.state();

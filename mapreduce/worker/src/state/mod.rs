@@ -1,6 +1,8 @@
 //! The jobs and attempts that a worker has, and its queue of updates for the leader.
 
 pub mod finished_attempts;
+mod idle_processes;
+mod job_process;
 mod open_job;
 
 use std::collections::HashMap;
@@ -11,6 +13,8 @@ use chunkmill_mapreduce_state::AttemptSuccess;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
 use tokio::sync::mpsc;
 
+use self::idle_processes::IdleProcesses;
+pub use self::job_process::JobProcess;
 pub use self::open_job::{KnownLocations, OpenJob};
 use crate::attempt_control::AttemptControl;
 use crate::load::EndedAttempts;
@@ -21,6 +25,9 @@ use crate::load::EndedAttempts;
 pub struct WorkerState {
     pub jobs: HashMap<JobId, JobEntry>,
     pub attempts: HashMap<AttemptId, Arc<AttemptControl>>,
+    pub idle: IdleProcesses<JobProcess>,
+    /// Whether a thread watches the idle processes.
+    pub watches_idle: bool,
     pub updates: Option<mpsc::UnboundedSender<WorkerUpdate>>,
     pub ended: EndedAttempts,
 }

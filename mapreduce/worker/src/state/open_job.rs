@@ -1,6 +1,7 @@
 //! What a worker keeps for a job between its attempts.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use chunkmill_mapreduce_protocol::failure::Failure;
@@ -17,7 +18,7 @@ use crate::scratch::ScratchFolder;
 use crate::storage::JobStorage;
 
 pub struct OpenJob {
-    /// Holds the shipped files and the attempts' folders.
+    /// Holds the shipped files and the folders of attempts and processes.
     pub work: ScratchFolder,
     /// Map outputs that end with the job.
     outputs: ScratchFolder,
@@ -28,6 +29,7 @@ pub struct OpenJob {
     localization: Mutex<Option<Localization>>,
     /// The shipped files as they were before any task ran.
     shipped: OnceLock<ShippedVersions>,
+    processes_started: AtomicU64,
 }
 
 type Localization = Shared<BoxFuture<'static, Result<(), Failure>>>;
@@ -50,11 +52,16 @@ impl OpenJob {
             locations: watch::Sender::default(),
             localization: Mutex::default(),
             shipped: OnceLock::new(),
+            processes_started: AtomicU64::new(0),
         }
     }
 
     pub fn map_outputs(&self, description: &JobDescription) -> MapOutputStore {
         MapOutputStore::of(description, &self.outputs, &self.kept)
+    }
+
+    pub fn new_process_folder(&self) -> PathBuf {
+        self.work.join(format!("process-{}", self.processes_started.fetch_add(1, Ordering::Relaxed)))
     }
 
     pub fn shipped_folder(&self) -> PathBuf {

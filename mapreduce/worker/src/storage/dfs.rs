@@ -1,6 +1,5 @@
 //! A job's data in the DFS. A replica on this node is read through its descriptor; all else is streamed.
 
-use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
@@ -20,6 +19,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 
+use super::output_pipe::OutputPipe;
 use super::{InputBytes, JobStorage, OutputSink, ReadMode, ReadRequest, SideFiles, cannot_store, wide_pipe};
 
 const _: () = assert!(CHECKSUM_BLOCK_BYTES == chunkmill_dfs_protocol::transfer::BLOCK_BYTES as u64);
@@ -140,7 +140,8 @@ impl DfsStorage {
         let (client, options) =
             (self.client.clone(), WriteOptions::default().replicas(description.spec.options.replicas));
         let (reader, descriptor) = wide_pipe()?;
-        let (reader, first_failure) = (Arc::new(File::from(reader)), Arc::new(OnceLock::new()));
+        let reader = OutputPipe::new(reader).map_err(|error| Failure::io("cannot make a pipe", &error))?;
+        let (end, first_failure) = (reader.ender(), Arc::new(OnceLock::new()));
         let noted = first_failure.clone();
         let pump = OwnedTask::spawn(async move {
             let fill = async {
@@ -152,6 +153,7 @@ impl DfsStorage {
             fill.await.inspect_err(|failure: &Failure| drop(noted.set(failure.clone())))
         });
         let close = move |length| {
+            end();
             async move {
                 let (writer, read) = pump.await?;
                 if read != length {

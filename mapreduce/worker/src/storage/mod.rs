@@ -1,6 +1,7 @@
 //! How a worker reads a job's input and writes its output: in the DFS, or in local folders.
 
 pub mod dfs;
+mod output_pipe;
 mod side_files;
 
 use std::fs::File;
