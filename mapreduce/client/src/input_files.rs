@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use chunkmill_common::task::blocking;
-use chunkmill_dfs::{DfsPath, Entry, EntryKind, FileDescription, Hidden};
+use chunkmill_dfs::{Entry, EntryKind, FileDescription, Hidden, Place};
 use chunkmill_dfs_client::ReadExt;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::error::JobErrorExt;
@@ -28,6 +28,9 @@ impl Client {
             Backend::Local(local) => return local.non_empty_files(base, &options.output, pattern).await,
             Backend::Cluster(dfs) => dfs,
         };
+        if pattern.starts_with(Place::HOLD_PREFIX) {
+            return non_empty_files_in_hold(dfs, pattern).await;
+        }
         let mut entries = Vec::new();
         for entry in dfs.glob(pattern).await.map_err(input_error)? {
             match entry.kind {
@@ -77,6 +80,9 @@ impl Client {
             Backend::Local(local) => return local.first_file(base, &options.output, pattern).await,
             Backend::Cluster(dfs) => dfs,
         };
+        if pattern.starts_with(Place::HOLD_PREFIX) {
+            return Ok(non_empty_files_in_hold(dfs, pattern).await?.into_iter().next());
+        }
         let has_bytes = |entry: &Entry| entry.kind == EntryKind::File && entry.size > 0;
         for entry in dfs.glob(pattern).await.map_err(input_error)? {
             if has_bytes(&entry) {
@@ -100,8 +106,19 @@ fn input_error(error: chunkmill_dfs::Error) -> Error {
     if matches!(error, chunkmill_dfs::Error::Refused(_)) { Error::Refused(error.to_string()) } else { error.into() }
 }
 
+fn place(path: &str) -> Result<Place, Error> {
+    Place::parse(path).map_err(|error| Error::Refused(error.to_string()))
+}
+
+async fn non_empty_files_in_hold(dfs: &chunkmill_dfs::Client, path: &str) -> Result<Vec<String>, Error> {
+    let top = place(path)?;
+    let entries = dfs.walk(&top, Hidden::Skip).await.map_err(input_error)?.into_iter();
+    let files = entries.filter(|entry| entry.kind == EntryKind::File && entry.size > 0);
+    Ok(files.map(|file| top.with_path(file.path).spelling()).collect())
+}
+
 async fn describe(dfs: &chunkmill_dfs::Client, path: &str) -> Result<FileDescription, Error> {
-    dfs.describe(DfsPath::parse(path).map_err(|error| Error::Refused(error.to_string()))?).await.map_err(input_error)
+    dfs.describe(place(path)?).await.map_err(input_error)
 }
 
 /// A file of the DFS as formats read it. Its reads block, so they must not run on the runtime's own threads.

@@ -80,6 +80,9 @@ impl Job {
     }
 
     /// Adds a file, a folder or a pattern to the input.
+    ///
+    /// On a cluster, `hold:ID/PATH` names a file or a folder in a hold that the job's owner has made. The output and a
+    /// `dfs:` file may lie there too. The job fails if its output's hold ends.
     pub fn input(self, path: impl Into<String>) -> Self {
         self.with(|options| options.inputs.push(path.into()))
     }

@@ -42,7 +42,7 @@ impl Client {
         let converts = job.program.is_none() && job.options.setup.job.as_deref() == Some(CONVERT);
         let destination = match &self.0 {
             Backend::Cluster(_) => {
-                job.options.output = DfsPath::parse(&job.options.output).map_err(refused)?.to_string();
+                job.options.output = Place::parse(&job.options.output).map_err(refused)?.spelling();
                 Destination::Cluster
             }
             Backend::Local(local) => {

@@ -2,7 +2,7 @@
 
 use chunkmill_dfs::{DfsPath, Entry, Place, Refusal};
 use chunkmill_dfs_master::{Rights, glob};
-use chunkmill_dfs_state::{BadRequest, DfsState, Member};
+use chunkmill_dfs_state::{BadRequest, DfsState, HoldOwner, Member};
 use chunkmill_mapreduce_protocol::error::{JobServiceError, OwnerAction};
 use chunkmill_mapreduce_protocol::report::JobReport;
 use chunkmill_mapreduce_protocol::services::JobRequest;
@@ -73,8 +73,11 @@ pub fn shown_to(member: &Member, report: JobReport) -> JobReport {
 
 /// Checks a job's paths, except those that its input patterns match, which [`matches`] checks.
 fn check_paths(rights: Rights, options: &SubmitOptions, shipped_files: &[ShippedFile]) -> Result<(), Refusal> {
-    let place = |path: &str| DfsPath::parse(path).map(Place::from);
-    options.inputs.iter().try_for_each(|pattern| rights.glob(pattern))?;
+    let place = |path: &str| own_place(rights, path);
+    options.inputs.iter().try_for_each(|pattern| match pattern.starts_with(Place::HOLD_PREFIX) {
+        true => place(pattern).map(drop),
+        false => rights.glob(pattern),
+    })?;
     rights.write(&place(&options.output)?)?;
     shipped_files.iter().try_for_each(|shipped_file| match &shipped_file.origin {
         ShippedFileOrigin::Upload { .. } => Ok(()),
@@ -83,9 +86,24 @@ fn check_paths(rights: Rights, options: &SubmitOptions, shipped_files: &[Shipped
     })
 }
 
+/// Even an administrator's job may use only a hold that its owner has made, and not the trash or another job's.
+fn own_place(rights: Rights, path: &str) -> Result<Place, Refusal> {
+    let place = Place::parse(path)?;
+    let Some(hold) = place.hold else { return Ok(place) };
+    match rights.namespace.hold_owner(hold)? {
+        HoldOwner::Member(owner) if owner == rights.member.name => Ok(place),
+        HoldOwner::Nobody => Err(Refusal::HoldGone(hold)),
+        _ => Err(Refusal::MayNotRead { member: rights.member.name.clone(), place }),
+    }
+}
+
 /// What a pattern matches among the paths that the owner can see. A folder of which the owner may read only a part is
 /// refused, since a job that silently left out the rest would give a wrong result.
 pub fn matches(dfs: &DfsState, owner: &str, pattern: &str) -> Result<Vec<Entry>, Refusal> {
+    // A path in a hold is no pattern, and has passed `check_paths`.
+    if pattern.starts_with(Place::HOLD_PREFIX) {
+        return Ok(vec![dfs.namespace().stat(&Place::parse(pattern)?)?]);
+    }
     let rights = dfs.members().get(owner).map(|member| Rights { member, namespace: dfs.namespace() });
     let Some(rights) = rights.filter(|rights| rights.glob_needs_view(pattern)) else {
         return glob(dfs.namespace(), pattern);

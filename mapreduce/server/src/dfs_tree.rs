@@ -10,7 +10,12 @@ use chunkmill_mapreduce_state::{JobFile, OutputCommitter, OutputState};
 use crate::access;
 
 fn place(path: &str) -> Result<Place, PlanError> {
-    Ok(DfsPath::parse(path)?.into())
+    Ok(Place::parse(path)?)
+}
+
+/// What stands before each path that is found under `top`: the spelling of its hold, if it is in one.
+fn hold_prefix(top: &str) -> &str {
+    top.split('/').next().filter(|first| first.starts_with(Place::HOLD_PREFIX)).unwrap_or_default()
 }
 
 fn files_under(namespace: &Namespace, top: &Place) -> Result<Vec<JobFile>, PlanError> {
@@ -47,7 +52,7 @@ impl FileTree for DfsTree<'_> {
 
     fn glob(&self, owner: &str, pattern: &str) -> Result<Vec<(String, EntryKind)>, PlanError> {
         let entries = access::matches(self.0, owner, pattern)?;
-        Ok(entries.iter().map(|entry| (entry.path.to_string(), entry.kind)).collect())
+        Ok(entries.iter().map(|entry| (format!("{}{}", hold_prefix(pattern), entry.path), entry.kind)).collect())
     }
 
     fn find(&self, path: &str, _stamped: bool) -> Result<FoundFiles, PlanError> {
@@ -64,14 +69,16 @@ impl FileTree for DfsTree<'_> {
             }
         }
         found.hidden.dedup();
+        let paths = found.files.iter_mut().map(|found| &mut found.file.path).chain(&mut found.hidden);
+        paths.for_each(|found| found.insert_str(0, hold_prefix(path)));
         Ok(found)
     }
 
     fn collected(&self, hold: Option<HoldId>, output: &str) -> Result<Vec<JobFile>, PlanError> {
-        let (top, output) = (collected(hold, "").expect("the path is short and plain"), place(output)?.path);
+        let (top, output) = (collected(hold, "").expect("the path is short and plain"), place(output)?.spelling());
         let files =
             if self.0.namespace().stat(&top).is_ok() { files_under(self.0.namespace(), &top)? } else { Vec::new() };
-        let moved = |file: JobFile| JobFile { path: file.path.replacen(top.path.as_str(), output.as_str(), 1), ..file };
+        let moved = |file: JobFile| JobFile { path: file.path.replacen(top.path.as_str(), &output, 1), ..file };
         Ok(files.into_iter().map(moved).collect())
     }
 
@@ -84,7 +91,7 @@ impl FileTree for DfsTree<'_> {
     }
 
     fn absolute(&self, path: &str) -> Option<String> {
-        Some(DfsPath::parse(path).ok()?.to_string())
+        Some(place(path).ok()?.spelling())
     }
 
     fn upload(&self, hold: HoldId, name: &str) -> Result<JobFile, PlanError> {

@@ -11,11 +11,11 @@ pub(crate) const INPUTS: &str = "/inputs";
 pub(crate) const COLLECTION: &str = "/out";
 pub(crate) const ATTEMPTS: &str = "/attempts";
 
-/// `path` is relative to the hold's root or, with no hold, absolute.
+/// `path` is relative to the hold's root or, with no hold, as a job spells it.
 pub fn place(hold: Option<HoldId>, path: &str) -> Result<Place, String> {
     match hold {
         Some(hold) => DfsPath::root().join(path.trim_start_matches('/')).map(|path| Place::in_hold(hold, path)),
-        None => DfsPath::parse(path).map(Place::from),
+        None => Place::parse(path),
     }
     .map_err(|error| error.to_string())
 }

@@ -68,6 +68,7 @@ impl Machine for Cluster {
 impl Cluster {
     fn apply_to_files(&mut self, context: Context, command: dfs::DfsCommand) -> dfs::DfsAnswer {
         let is_sweep = matches!(command, dfs::DfsCommand::Sweep);
+        let drops_hold = matches!(command, dfs::DfsCommand::Change { change: Change::DropHold(_), .. });
         let narrowed = match &command {
             dfs::DfsCommand::Change { caller, change: Change::Revoke(name) | Change::SetGrants { name, .. } } => {
                 Some((caller.clone(), name.clone()))
@@ -90,10 +91,23 @@ impl Cluster {
                 self.jobs.end(&mut *self.dfs.namespace_mut(), context, job, JobOutcome::disallowed_by(&admin));
             }
         }
+        if is_sweep || drops_hold {
+            self.end_jobs_without_output_hold(context);
+        }
         if is_sweep {
             self.jobs.forget_unheld(|hold| self.dfs.namespace().has_hold(hold));
         }
         answer
+    }
+
+    /// A job that writes into a hold runs no longer than that lasts, and so ends soon after the client that renews it.
+    fn end_jobs_without_output_hold(&mut self, context: Context) {
+        let outputs = self.jobs.running().filter(|job| job.plan.output.starts_with(Place::HOLD_PREFIX));
+        let holds = outputs.filter_map(|job| Some((job.id, Place::parse(&job.plan.output).ok()?.hold?)));
+        for (job, hold) in Vec::from_iter(holds.filter(|(_, hold)| !self.dfs.namespace().has_hold(*hold))) {
+            let error = alloc::format!("its output's scratch folder {hold} has expired or was dropped; start again");
+            self.jobs.end(&mut *self.dfs.namespace_mut(), context, job, JobOutcome::failure(error));
+        }
     }
 
     /// An ended job's uploads are kept for `replay`, and are freed with the trash. A user frees only those of their own

@@ -3,7 +3,7 @@
 
 use alloc::string::String;
 
-use chunkmill_dfs_state::{DfsPath, Member, MemberTable, Refusal};
+use chunkmill_dfs_state::{Member, MemberTable, Place, Refusal};
 use chunkmill_state::Context;
 
 use crate::draft::DraftJob;
@@ -77,6 +77,7 @@ impl Cluster {
 }
 
 /// Checks that the owner may read a job's files and write its output. An owner who is not in the member table passes.
+/// A hold needs no grant, and never changes its owner.
 pub(crate) fn check_rights(members: &MemberTable, plan: &JobPlan, inputs: &Inputs) -> Result<(), Refusal> {
     let Some(member @ Member { name, grants, revoked, .. }) = members.get(&plan.owner) else { return Ok(()) };
     if *revoked {
@@ -84,16 +85,16 @@ pub(crate) fn check_rights(members: &MemberTable, plan: &JobPlan, inputs: &Input
     } else if member.is_admin() {
         return Ok(());
     }
-    let output = DfsPath::parse(&plan.output)?;
-    if !grants.may_write(&output) {
-        return Err(Refusal::MayNotWrite { member: name.clone(), place: output.into() });
+    let output = Place::parse(&plan.output)?;
+    if output.hold.is_none() && !grants.may_write(&output.path) {
+        return Err(Refusal::MayNotWrite { member: name.clone(), place: output });
     }
-    let shipped = inputs.stored_shipped_files().map(|(_, file)| DfsPath::parse(&file.path));
+    let shipped = inputs.stored_shipped_files().map(|(_, file)| Place::parse(&file.path));
     let is_granted = |path: &&String| grants.prefixes().any(|prefix| is_within(path, prefix.as_str()));
     // There may be many roots, and they are normalised already, so only those that match no grant are parsed.
-    let ungranted = inputs.roots.iter().filter(|root| !is_granted(root)).map(|root| DfsPath::parse(root));
+    let ungranted = inputs.roots.iter().filter(|root| !is_granted(root)).map(|root| Place::parse(root));
     shipped.chain(ungranted).try_for_each(|path| match path? {
-        path if grants.may_read(&path) => Ok(()),
-        path => Err(Refusal::MayNotRead { member: name.clone(), place: path.into() }),
+        place if place.hold.is_some() || grants.may_read(&place.path) => Ok(()),
+        place => Err(Refusal::MayNotRead { member: name.clone(), place }),
     })
 }

@@ -72,6 +72,40 @@ impl Household {
 }
 
 #[test]
+fn jobs_read_and_write_their_owners_holds_without_a_grant() {
+    let household = Household::new();
+    let (bea, bob) = (|script: &str| household.sh("bea", script), |script: &str| household.sh("bob", script));
+    let client = household.runtime.block_on(async { Client::connect(household.folder_of("bea")).unwrap() });
+    let hold = household.runtime.block_on(client.create_hold(DEADLINE * 10)).unwrap();
+    let run = |arguments: &str| format!("mapreduce run {}", arguments.replace('@', &format!("hold:{hold}")));
+    bea(&run("--mapper cat --reducers 0 --input /data/open/b.txt --output @/z")).succeeds();
+    bea(&run("sort --input /data/open/a.txt --output @/deep/y")).succeeds();
+    bea(&run("sort --input @/z --output @/deep/y")).fails("exists");
+    let mapper = "--mapper 'cat - part-00000' --file dfs:@/z/part-00000 --reducers 0";
+    bea(&run(&format!("{mapper} --input @/z --input @/deep --output /home/bea/out"))).succeeds();
+    assert_eq!(bea("dfs cat '/home/bea/out/part-*'").succeeds().text().replace('\t', ""), "c\na\nb\nc\n");
+
+    let failing = run("--mapper 'cat >&2; exit 3' --max-attempts 1 --input @/deep/y --output @/no --json");
+    let job = bea(&failing).fails("status 3").json()["job"].as_str().unwrap().to_owned();
+    bea(&format!("mapreduce replay {job}")).fails("a\nb\n");
+    for paths in ["--input @/z --output /home/bob/out", "--input /home/bob --output @/out"] {
+        bob(&run(&format!("sort {paths}"))).fails("bob may not");
+        household.target.sh(&run(&format!("sort {paths}"))).fails("may not");
+    }
+
+    // A job outlasts a change of grants and of leader, and not its output's hold.
+    let report = bea(&run("--mapper 'sleep 600' --input @/z --output @/never --detach --json")).json();
+    let job = report["job"].as_str().unwrap();
+    household.as_admin(async |admin| admin.set_grants("bea", grants(&[], &["/home/bea"])).await.unwrap());
+    household.cluster().down();
+    household.cluster().up();
+    assert_eq!(bea(&format!("mapreduce status {job} --json")).json()["state"], "running");
+    household.runtime.block_on(client.drop_hold(hold)).unwrap();
+    bea(&format!("mapreduce wait {job}")).fails("has expired or was dropped");
+    bea(&run("sort --input @/z --output /home/bea/late")).fails("has expired");
+}
+
+#[test]
 fn users_work_within_their_grants_and_their_jobs_do_too() {
     let household = Household::new();
     let (bea, bob) = (|script: &str| household.sh("bea", script), |script: &str| household.sh("bob", script));

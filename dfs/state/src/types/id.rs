@@ -113,6 +113,15 @@ impl FromStr for ChunkId {
     }
 }
 
+impl HoldId {
+    /// Reads what `Display` prints, and no other spelling.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (era, serial) = text.split_once('-')?;
+        let id = Self(LogPosition { era: u64::from_str_radix(era, 16).ok()?, serial: serial.parse().ok()? });
+        (id.to_string() == text).then_some(id)
+    }
+}
+
 impl fmt::Display for HoldId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}-{}", self.0.era, self.0.serial)

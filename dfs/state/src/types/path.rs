@@ -2,7 +2,7 @@
 
 use alloc::borrow::ToOwned;
 use alloc::format;
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt;
 use core::str::FromStr;
@@ -172,6 +172,23 @@ pub struct Place {
 }
 
 impl Place {
+    /// Starts the spelling of a place in a hold.
+    pub const HOLD_PREFIX: &str = "hold:";
+
+    /// Reads a job's path: `/PATH` in the main tree, or `hold:ID/PATH`.
+    pub fn parse(text: &str) -> Result<Self, PathError> {
+        let in_hold = text.strip_prefix(Self::HOLD_PREFIX).map(|rest| rest.split_once('/').unwrap_or((rest, "")));
+        match in_hold.and_then(|(id, path)| Some((HoldId::parse(id)?, path))) {
+            Some((hold, path)) => Ok(Self::in_hold(hold, DfsPath::root().join(path)?)),
+            None => DfsPath::parse(text).map(Self::from),
+        }
+    }
+
+    /// The text that [`Self::parse`] reads.
+    pub fn spelling(&self) -> String {
+        self.hold.map_or_else(|| self.path.to_string(), |hold| format!("{}{hold}{}", Self::HOLD_PREFIX, self.path))
+    }
+
     pub fn new(hold: Option<HoldId>, path: DfsPath) -> Self {
         Self { hold, path }
     }
@@ -244,6 +261,17 @@ mod tests {
         assert_eq!(path("/a/b/c").relative_to(&path("/a")), Some("b/c"));
         assert_eq!(path("/a").relative_to(&path("/")), Some("a"));
         assert!(!path("/ab").starts_with(&path("/a")));
+    }
+
+    #[test]
+    fn a_place_has_one_spelling() {
+        let spelling = |text| Place::parse(text).map(|place| place.spelling());
+        assert_eq!(spelling("hold:00000000000000ab-7//a/./b/").unwrap(), "hold:00000000000000ab-7/a/b");
+        assert_eq!(spelling("hold:00000000000000ab-7").unwrap(), "hold:00000000000000ab-7/");
+        assert_eq!(Place::parse("/hold:00000000000000ab-7").unwrap().hold, None);
+        for text in ["hold:ab-7/a", "hold:/a", "hold:00000000000000ab-7/../a"] {
+            assert!(spelling(text).is_err(), "{text}");
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
-use chunkmill_dfs_state::{Extent, FileDescription};
+use chunkmill_dfs_state::{Extent, FileDescription, Place};
 use chunkmill_state::{Digest, DigestHasher, PagedList};
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,8 @@ impl Inputs {
 
     /// The shipped files that were in the DFS already, and so were not uploaded.
     pub fn stored_shipped_files(&self) -> impl Iterator<Item = (Pin, &JobFile)> {
-        (0..).map(Pin::Shipped).zip(self.shipped.iter()).filter(|(_, file)| file.path.starts_with('/'))
+        let is_stored = |path: &str| path.starts_with('/') || path.starts_with(Place::HOLD_PREFIX);
+        (0..).map(Pin::Shipped).zip(self.shipped.iter()).filter(move |(_, file)| is_stored(&file.path))
     }
 }
 
