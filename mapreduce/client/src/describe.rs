@@ -8,6 +8,7 @@ use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::error::JobErrorExt;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_mapreduce_worker::process::{self, Console, OutputTail, ProcessEvent, TaskLaunch, TaskProcess};
+use chunkmill_task::job_registry::JobRegistry;
 use chunkmill_task::protocol::{
     Assignment, ChannelError, Description, Fault, Format, InputOptions, Outcome, Product, TableSupport, TaskRequest,
 };
@@ -66,6 +67,16 @@ pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<Described
             Err(with_stderr(why.to_owned(), &mut process))
         }
         _ => Err(with_stderr("its job died or hung in Job::new".to_owned(), &mut process)),
+    }
+}
+
+/// As [`describe`], for a program whose jobs this process has too.
+pub fn describe_here(registry: &JobRegistry, options: &SubmitOptions) -> Result<Described, Error> {
+    match registry.describe_fully(&options.setup).map_err(|fault| Error::Usage(fault.to_string()))? {
+        Product::FullDescription { description, input, tables, .. } => {
+            Ok(Described { description, details: Some((input, tables)) })
+        }
+        _ => unreachable!("a registry gives a full description"),
     }
 }
 

@@ -19,6 +19,11 @@ pub impl Job {
         Self { invocations, ..self }
     }
 
+    /// Says that the job's program holds these jobs, so that it need not be asked.
+    fn described_by(self, registry: fn() -> JobRegistry) -> Self {
+        Self { registry: Some(registry), ..self }
+    }
+
     /// Sets the folder from which the job's relative local paths start.
     fn relative_to(self, base: impl Into<PathBuf>) -> Self {
         Self { base: base.into(), ..self }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use chunkmill_dfs_protocol::uri;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
+use chunkmill_task::job_registry::JobRegistry;
 use chunkmill_task::protocol::{Codec, Format};
 
 /// Marks a file to ship as one that is in the DFS already.
@@ -16,6 +17,8 @@ pub const DFS_PREFIX: &str = "dfs:";
 pub struct Job {
     pub(crate) options: SubmitOptions,
     pub(crate) program: Option<PathBuf>,
+    /// The program's jobs, if this process has them too. It is then not started to describe them.
+    pub(crate) registry: Option<fn() -> JobRegistry>,
     pub(crate) attachments: Vec<Attachment>,
     /// What its shell commands run, if it is a script.
     pub(crate) invocations: Vec<CommandInvocation>,
@@ -58,6 +61,7 @@ impl Job {
         Self {
             options: SubmitOptions::default(),
             program,
+            registry: None,
             attachments: Vec::new(),
             invocations: Vec::new(),
             base: PathBuf::new(),

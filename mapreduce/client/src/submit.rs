@@ -159,6 +159,9 @@ impl Client {
 
 /// `None` for a built-in job. It blocks.
 fn describe_program(job: &mut Job) -> Result<Option<Described>, Error> {
+    if let Some(registry) = job.registry {
+        return describe::describe_here(&registry(), &job.options).map(Some);
+    }
     let Some(path) = job.program.as_ref().map(|program| job.base.join(program)) else { return Ok(None) };
     let program = std::path::absolute(&path).map_err(Error::local("find", &path))?;
     describe::describe(&program, &mut job.options).map(Some)

@@ -14,7 +14,7 @@ use crate::read::{DecodedBatch, ParquetInput};
 use crate::values::deserialize_rows;
 use crate::write::{ParquetOutput, arrow_fields};
 
-pub(crate) const SUPPORT: ParquetSupport = ParquetSupport {
+pub const SUPPORT: ParquetSupport = ParquetSupport {
     input: |choices| Arc::new(ParquetInput::new(choices.parquet_as_batches)),
     output: |schema, codec, memory_bytes| {
         let schema = arrow_schema::Schema::new(arrow_fields(schema));
@@ -58,20 +58,21 @@ pub trait ParquetRecord<'a> {
     }
 }
 
-fn decoded<'a>(record: &Record<'a>) -> Result<&'a DecodedBatch> {
+pub fn decoded<'a>(record: &Record<'a>) -> Result<&'a DecodedBatch> {
     let columns = if let RecordKind::Columnar(columns) = raw::record_kind(record) { Some(columns) } else { None };
     Ok(columns.and_then(|columns| columns.downcast_ref()).ok_or("the job reads Parquet; pass --format parquet")?)
 }
 
 impl<'a> ParquetRecord<'a> for Record<'a> {
     fn parquet_row<T: DeserializeOwned>(&self) -> Result<T> {
-        let DecodedBatch { batch, row_numbers } = decoded(self)?;
-        let row = row_numbers.binary_search(&self.offset()).map_err(|_| "the record is a batch; see parquet_rows")?;
+        let DecodedBatch { batch, row_numbers, is_one_record } = decoded(self)?;
+        let row = row_numbers.binary_search(&self.offset()).ok().filter(|_| !is_one_record);
+        let row = row.ok_or("the record is a batch; see parquet_rows")?;
         Ok(deserialize_rows(&batch.slice(row, 1))?.remove(0))
     }
 
     fn batch(&self) -> Result<&'a RecordBatch> {
-        let decoded = Some(decoded(self)?).filter(|decoded| decoded.row_numbers.is_empty());
+        let decoded = Some(decoded(self)?).filter(|decoded| decoded.is_one_record);
         Ok(&decoded.ok_or("the record is one row; call setup.parquet_batches() in Job::new")?.batch)
     }
 }

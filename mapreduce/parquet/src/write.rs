@@ -52,7 +52,7 @@ impl ParquetOutput {
         Ok(Self { schema, properties, row_group_bytes, rows, row_bytes: 0, file: None })
     }
 
-    fn encode(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result {
+    pub fn encode(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result {
         let file = self.file.as_mut().ok_or("no Parquet file is open")?;
         file.write(batch)?;
         // The encoders of many columns take memory of their own, which must not make every batch a row group.

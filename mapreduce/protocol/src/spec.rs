@@ -42,6 +42,12 @@ pub struct SubmitOptions {
     /// Read a file as often as the inputs name it, as Hadoop does.
     pub repeat_inputs: bool,
     pub split_bytes: Option<u64>,
+    /// Unless `split_bytes` and `reducers` say otherwise, a small input is spread over about so many tasks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread: Option<u32>,
+    /// Only the splits with these indexes are mapped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only_splits: Option<std::ops::Range<usize>>,
     pub output: String,
     pub reducers: Option<u32>,
     pub replicas: Option<u8>,

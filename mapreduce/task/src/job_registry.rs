@@ -71,7 +71,7 @@ impl JobRegistry {
     }
 
     /// The answer to a client that asks for a description. It adds what the client needs to find the columns.
-    pub(crate) fn describe_fully(&self, setup: &JobConfig) -> Result<Product, Fault> {
+    pub fn describe_fully(&self, setup: &JobConfig) -> Result<Product, Fault> {
         let prepared = self.prepare(setup)?;
         let (description, plan) = (prepared.description(), prepared.plan);
         let tables = TableSupport {
@@ -88,6 +88,10 @@ impl JobRegistry {
     }
 
     pub(crate) fn prepare(&self, setup: &JobConfig) -> Result<PreparedJob, Fault> {
+        self.prepare_for_run(setup, false)
+    }
+
+    pub(crate) fn prepare_for_run(&self, setup: &JobConfig, is_careful: bool) -> Result<PreparedJob, Fault> {
         let (name, new) = match (&setup.job, self.jobs.as_slice()) {
             (None, [only]) => Ok(only),
             (None, _) => Err("the program holds several jobs; name one of".into()),
@@ -97,7 +101,7 @@ impl JobRegistry {
         }
         .map_err(|problem| Fault::Usage(format!("{problem}: {}", self.names())))?;
         let mut plan = JobSetup::new(setup);
-        plan.input_choices.parquet = self.parquet;
+        (plan.input_choices.parquet, plan.is_careful) = (self.parquet, is_careful);
         let job = catch_panic(|| new(setup, &mut plan)).map_err(|error| into_fault(error, Fault::Usage))?;
         let input_format =
             formats::input_format(&plan.input, &plan.input_choices).map_err(|error| Fault::Usage(error.0))?;

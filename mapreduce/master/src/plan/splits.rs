@@ -15,6 +15,8 @@ const FILE_OVERHEAD_BYTES: u64 = 1 << 10;
 const MIN_INCREMENTAL_GROUPS: u64 = 100;
 const BYTES_PER_REDUCER: u64 = 128 << 20;
 const MAX_DEFAULT_REDUCERS: u64 = 4096;
+const MIN_SPREAD_SPLIT_BYTES: u64 = 16 << 10;
+const MIN_SPREAD_BYTES_PER_REDUCER: u64 = 256 << 10;
 const SAMPLE_PIECE_BYTES: u64 = 64 << 10;
 
 /// A guess from the name. Tasks go by the content, and read a compressed file of any other name in its first split.
@@ -108,6 +110,15 @@ impl SmallFileGrouper {
 pub fn default_reducers(files: &PagedList<JobFile>) -> u32 {
     let bytes: u64 = files.iter().map(unpacked_bytes).sum();
     bytes.div_ceil(BYTES_PER_REDUCER).next_power_of_two().min(MAX_DEFAULT_REDUCERS) as u32
+}
+
+/// The split size and the number of reducers that spread an input over about so many tasks. It is for code that is
+/// slow on each byte, and goes by the size alone so that the output is the same on any cluster.
+pub fn spread(files: &PagedList<JobFile>, tasks: u32) -> (u64, u32) {
+    let bytes: u64 = files.iter().map(unpacked_bytes).sum();
+    let split_bytes = bytes.div_ceil(tasks.max(1).into()).next_power_of_two().max(MIN_SPREAD_SPLIT_BYTES);
+    let reducers = bytes.div_ceil(MIN_SPREAD_BYTES_PER_REDUCER).next_power_of_two().min((tasks / 2).max(1).into());
+    (split_bytes, reducers as u32)
 }
 
 /// Pieces at even distances through the input, from which range boundaries are chosen.

@@ -30,11 +30,15 @@ pub fn plan_submission(
         return Ok(None);
     }
     output_rules::check_output(tree, &seen, options, &inputs)?;
-    let split_bytes = options.split_bytes.unwrap_or(settings.chunk_size.into()).max(1);
+    let (small_splits, spread_reducers) = options.spread.map(|tasks| splits::spread(&inputs.files, tasks)).unzip();
+    let usual_split_bytes = small_splits.unwrap_or(u64::MAX).min(settings.chunk_size.into());
+    let split_bytes = options.split_bytes.unwrap_or(usual_split_bytes).max(1);
     tasks::check_maps(splits::count_cuts(&inputs.files, &spec.description, split_bytes))?;
 
-    let (chosen, fresh) =
-        (options.reducers.or(spec.description.default_reducers), splits::default_reducers(&inputs.files));
+    let (chosen, fresh) = (
+        options.reducers.or(spec.description.default_reducers),
+        splits::default_reducers(&inputs.files).max(spread_reducers.unwrap_or(0)),
+    );
     let trace = || lineage::trace(&table.lineages, cache_keys::lineage_key(owner, spec, &inputs), &inputs);
     let (earlier, lineage) = options.incremental.then(trace).unzip();
     let (reducers, boundaries) = match earlier.flatten().filter(|earlier| lineage::fits(earlier, chosen, fresh)) {

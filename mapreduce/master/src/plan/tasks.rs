@@ -81,6 +81,8 @@ fn maps(record: &JobRecord, spec: &JobSpec, group_bytes: Option<u64>) -> Result<
     let maps = splits::cut(&record.inputs.files, &spec.description, (record.plan.split_bytes, group_bytes), |file| {
         cuts[file as usize]
     });
+    let wanted = spec.options.only_splits.clone().unwrap_or(0..usize::MAX);
+    let maps = Vec::from_iter(maps.into_iter().take(wanted.end).skip(wanted.start));
     check_maps(maps.len() as u64).map(|()| maps)
 }
 

@@ -23,8 +23,10 @@ pub struct ParquetInput {
 /// The columns behind a block of records.
 pub struct DecodedBatch {
     pub batch: RecordBatch,
-    /// The number of each row within its file. It is empty if the whole batch is one record.
+    /// The number of each row within its file.
     pub row_numbers: Vec<u64>,
+    /// Whether the whole batch is one record. Otherwise each row is one.
+    pub is_one_record: bool,
 }
 
 impl ParquetInput {
@@ -110,7 +112,7 @@ struct ParquetReader {
 }
 
 impl ParquetReader {
-    fn load(&mut self, batch: RecordBatch, mut row_numbers: Vec<u64>, as_stored: bool) -> Result {
+    fn load(&mut self, batch: RecordBatch, row_numbers: Vec<u64>, as_stored: bool) -> Result {
         self.text.clear();
         self.spans.clear();
         self.given = (0..0, 0..0);
@@ -129,9 +131,10 @@ impl ParquetReader {
             self.text.push(b'\n');
         }
         if self.as_batches {
-            self.spans = vec![Span { length: self.text.len() - 1, offset: std::mem::take(&mut row_numbers)[0] }];
+            self.spans = vec![Span { length: self.text.len() - 1, offset: row_numbers[0] }];
         }
-        self.origin.kind = RecordKind::Columnar(Box::new(DecodedBatch { batch, row_numbers }));
+        self.origin.kind =
+            RecordKind::Columnar(Box::new(DecodedBatch { batch, row_numbers, is_one_record: self.as_batches }));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ mod filter;
 mod footer;
 mod input;
 mod rows;
-mod schema_text;
+pub mod schema_text;
 mod search;
 mod selection;
 mod statistics;

@@ -99,7 +99,7 @@ impl<'a> Column<'a> {
         Ok(Self { nulls: array.logical_nulls(), values })
     }
 
-    pub(super) fn cell(&self, row: usize) -> Cell<'_, 'a> {
+    pub fn cell(&self, row: usize) -> Cell<'_, 'a> {
         match &self.values {
             _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => Cell::Scalar(Scalar::Null),
             ColumnValues::Scalars(get) => Cell::Scalar(get(row)),

@@ -7,9 +7,9 @@ mod deserializer;
 mod scalar;
 mod unite;
 
-pub use builder::{BatchBuilder, JSON_EXTENSION, repeat};
-pub use column::{Column, JsonRows};
+pub use builder::{ArrayBuilder, BatchBuilder, JSON_EXTENSION, repeat};
+pub use column::{Cell, Column, JsonRows};
 pub use conform::conform;
 pub use deserializer::deserialize_rows;
-pub use scalar::Scalar;
+pub use scalar::{Scalar, nanos_per};
 pub use unite::{plain_type, unite_fields};

@@ -192,8 +192,12 @@ impl MapInput {
             false => SkippedRecord::Record { file_split, offset },
         });
         let (record, mut text) = (&bytes[..bytes.len() - 1], Vec::new());
-        let is_pair = matches!(origin.kind, RecordKind::KvPair | RecordKind::KvPairAsText);
-        self.selector.save(if is_pair && render::text(record, &mut text).is_ok() { &text } else { record })
+        let has_text = match origin.kind {
+            RecordKind::KvPair | RecordKind::KvPairAsText => render::text(record, &mut text).is_ok(),
+            RecordKind::Encoded(as_text) => as_text(record).map(|shown| text = shown.into_bytes()).is_ok(),
+            _ => false,
+        };
+        self.selector.save(if has_text { &text } else { record })
     }
 
     /// Copies the next file as it is stored, and counts it as one record. A program may do what it likes to the copy.
@@ -227,6 +231,12 @@ impl MapInput {
             return Ok(Some((index, file_split.path)));
         }
         Ok(None)
+    }
+
+    /// The file of the file split with this index, as it is stored. Nothing is read yet.
+    pub(crate) fn open_file(&self, index: u32) -> InputFile {
+        let file_split = &self.file_splits[index as usize];
+        InputFile::new(&file_split.path, Arc::new(WorkerFile::new(&self.task, index, file_split)))
     }
 
     /// Copies the file of the file split with this index, as it is stored.

@@ -117,6 +117,12 @@ impl Output {
         self.part.bytes(lines)
     }
 
+    /// Writes bytes that hold so many records, in a job that has neither folders nor a table.
+    pub(crate) fn encoded(&mut self, bytes: &[u8], records: usize) -> Result {
+        self.records.add(records);
+        self.part.bytes(bytes)
+    }
+
     fn line_by_folder(&mut self, line: &[u8]) -> Result {
         let (key, rest) = memchr::memchr(b'\t', line).map_or((line, &[][..]), |tab| (&line[..tab], &line[tab + 1..]));
         key.clone_into(&mut self.key_text);

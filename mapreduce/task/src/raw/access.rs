@@ -1,13 +1,18 @@
 //! What a raw job may do with the types that `chunkmill-job` exports. These are functions, because methods would become
 //! a part of the stable API.
 
+use super::map_sink::MapSink;
 use crate::error::Result;
+use crate::file::InputFile;
 use crate::formats::{CsvOptions, TableOptions};
+use crate::input::MapInput;
 use crate::output::{Output, TableWriter};
+use crate::protocol::Work;
 use crate::protocol::{
     Counters, EachFileWork, Fault, Phase, SharedProgress, SkippedRecord, TaskRequest, TaskSpec, WorkerReply,
 };
 use crate::record::{Block, Record, RecordKind};
+use crate::shuffle::{RangePartitioner, ReduceInput, ShuffleRecord};
 use crate::task::{Counter, Task};
 use crate::value::render;
 
@@ -111,4 +116,38 @@ pub fn for_each_record(task: &Task, block: Block, mut visit: impl FnMut(Record) 
     }
     shared_progress.set_phase(Phase::Engine);
     Ok(())
+}
+
+/// The index of the block's file split, and the number of its first record within the task.
+pub fn block_start(block: &Block) -> (u32, u64) {
+    (block.file_split, block.number)
+}
+
+/// Moves to the next file, counts it as one record, and opens it as it is stored.
+pub fn open_next_file(input: &mut MapInput) -> Result<Option<InputFile>> {
+    Ok(input.next_whole_file()?.map(|(index, _)| input.open_file(index)))
+}
+
+/// Halves the sink's memory, and returns the size of the other half, which is the job's to combine in.
+pub fn share_memory(sink: &mut MapSink) -> usize {
+    sink.share_memory()
+}
+
+/// Finds the partition of a key in a job whose partitions are ranges. A sample has only one.
+pub fn range_partitioner(task: &Task) -> impl Fn(&[u8]) -> u32 + use<> {
+    let boundaries = if let Work::Map(work) = &task.spec().work { work.boundaries.clone() } else { Vec::new() };
+    let ranges = RangePartitioner::new(boundaries);
+    move |group| ranges.partition(group)
+}
+
+/// The next record of the group that a [`GroupCursor`](super::GroupCursor) has opened.
+#[inline]
+pub fn next_in_group(input: &mut ReduceInput) -> Result<Option<ShuffleRecord<'_>>> {
+    Ok(input.next_in_group()?)
+}
+
+/// Writes bytes that hold so many records in the job's own encoding. The job has neither folders nor a table.
+#[inline]
+pub fn write_encoded(output: &mut Output, bytes: &[u8], records: usize) -> Result {
+    output.encoded(bytes, records)
 }

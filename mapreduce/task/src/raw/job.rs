@@ -44,9 +44,11 @@ pub struct JobSetup {
     /// Whether each CSV file keeps its own columns.
     pub(crate) separate_tables: bool,
     /// Whether partitions are ranges of keys.
-    pub(crate) ranged: bool,
+    pub ranged: bool,
     /// Whether a map's output depends on its number or on the number of maps.
     pub positional: bool,
+    /// Whether the job is made for a run that tracks its exact record. The job only reads this.
+    pub is_careful: bool,
 }
 
 impl JobSetup {
@@ -64,6 +66,7 @@ impl JobSetup {
             separate_tables: false,
             ranged: false,
             positional: false,
+            is_careful: false,
         }
     }
 

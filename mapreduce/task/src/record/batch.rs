@@ -3,6 +3,7 @@
 use std::any::Any;
 
 use super::csv_fields::CsvSchema;
+use crate::error::Result;
 
 /// Some records, each followed by one LF.
 #[derive(Clone, Copy)]
@@ -48,4 +49,6 @@ pub enum RecordKind {
     KvPairAsText,
     /// A row as JSON, or a batch of rows. It comes with the decoded columns, in a type of the format's own.
     Columnar(Box<dyn Any + Send + Sync>),
+    /// Bytes that only the job understands, and that this function shows as text.
+    Encoded(fn(&[u8]) -> Result<String>),
 }

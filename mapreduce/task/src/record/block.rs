@@ -70,10 +70,11 @@ impl<'a> Record<'a> {
     /// Appends the record, a kv pair as `key TAB value`.
     #[inline]
     pub(crate) fn write_text(&self, out: &mut Vec<u8>) -> Result {
-        if matches!(self.origin.kind, RecordKind::KvPair) {
-            return render::text(self.bytes, out);
+        match self.origin.kind {
+            RecordKind::KvPair => return render::text(self.bytes, out),
+            RecordKind::Encoded(as_text) => out.extend(as_text(self.bytes)?.into_bytes()),
+            _ => out.extend_from_slice(self.bytes),
         }
-        out.extend_from_slice(self.bytes);
         Ok(())
     }
 }

@@ -19,7 +19,7 @@ const MAX_BOUNDARY_BYTES: usize = 1024;
 
 pub(crate) fn run(program: &JobRegistry, task: &Task) -> Result<Outcome, Fault> {
     let result = catch_panic(|| {
-        let prepared = program.prepare(&task.spec().setup)?;
+        let prepared = program.prepare_for_run(&task.spec().setup, task.spec().selection.careful)?;
         match &task.spec().work {
             Work::Scan { file_split, split_bytes } => {
                 Ok(Product::Cuts(input::plan_splits(task, &*prepared.input_format, file_split, *split_bytes)?))

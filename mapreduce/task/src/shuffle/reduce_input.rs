@@ -135,6 +135,18 @@ impl ReduceInput {
         Ok(if self.step()? { self.merge.current().map(|record| record.payload) } else { None })
     }
 
+    /// The open group's next record.
+    #[inline]
+    pub(crate) fn next_in_group(&mut self) -> Result<Option<ShuffleRecord<'_>>, Fault> {
+        Ok(if self.step()? { self.merge.current() } else { None })
+    }
+
+    /// What the open group's records share.
+    #[inline]
+    pub(crate) fn group(&self) -> &[u8] {
+        &self.key[..self.group_len]
+    }
+
     /// Moves to the open group's next record, if there is one.
     #[inline(always)]
     fn step(&mut self) -> Result<bool, Fault> {

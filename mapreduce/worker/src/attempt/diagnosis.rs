@@ -11,6 +11,8 @@ use crate::shuffle::ShuffledInput;
 
 const STDERR_BYTES: usize = 4096;
 const STDERR_LINES: usize = 20;
+/// Starts a line of a task's log that is for the program that submitted it, such as a pickled exception.
+const CLIENT_LINE_PREFIX: &str = "chunkmill-for-client: ";
 const LISTED_FILES: usize = 5;
 
 /// `proven` says that the code fails on exactly the record at the position, every time.
@@ -149,7 +151,7 @@ fn locate(attempt: &AttemptContext, position: &Position, proven: bool) -> String
 
 fn with_stderr(attempt: &AttemptContext, mut failure: Failure) -> Failure {
     let tail = attempt.control.log.tail(STDERR_BYTES);
-    let lines: Vec<_> = tail.trim_end().lines().collect();
+    let lines: Vec<_> = tail.trim_end().lines().filter(|line| !line.starts_with(CLIENT_LINE_PREFIX)).collect();
     if !lines.is_empty() {
         failure.message += "\nIts standard error ends:";
         lines[lines.len().saturating_sub(STDERR_LINES)..]

@@ -1,0 +1,31 @@
+"""One line that shows how far an action's jobs have come, in a terminal or a notebook."""
+
+import sys
+from typing import Any
+
+QUIET_SECONDS = 1.0
+BAR_WIDTH = 24
+
+
+class Progress:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._width = 0
+        self._is_watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+
+    def show(self, seconds: float, ended: int, running: list[dict[str, Any]]) -> None:
+        if not self._is_watched or seconds < QUIET_SECONDS or not running:
+            return
+        done = sum(job["maps_done"] + job["reduces_done"] for job in running)
+        tasks = sum(job["maps"] + job["reduces"] for job in running)
+        bar = "#" * (BAR_WIDTH * done // max(tasks, 1))
+        self._write(f"{self._name}: job {ended + 1} [{bar:<{BAR_WIDTH}}] {done}/{tasks} tasks, {seconds:.0f} s")
+
+    def clear(self) -> None:
+        if self._width:
+            self._write("")
+            print(end="\r", file=sys.stderr, flush=True)
+
+    def _write(self, line: str) -> None:
+        print(f"\r{line:<{self._width}}", end="", file=sys.stderr, flush=True)
+        self._width = len(line)

@@ -1,0 +1,121 @@
+//! The end of a map that has reduces: gives each element its sort bytes and its partition.
+
+use std::sync::{Arc, Mutex};
+
+use chunkmill_task::error::Result;
+use chunkmill_task::raw::{self, MapSink};
+use pyo3::Python;
+
+use super::combine::{self, KeyReader, emit};
+use super::context::Context;
+use super::element::{Element, Selector};
+use super::flow::Flow;
+use super::join::{LEFT, RIGHT, SideReader};
+use super::sources::Origin;
+use super::{aggregate, position};
+use crate::stage::{Join, Key, Shuffle, Side};
+use crate::value::key::Containers;
+use crate::value::objects::Purpose;
+
+/// Starts the key of an element that matches nothing in a join. No canonical key starts so.
+const UNMATCHED: u8 = 0xf0;
+
+pub fn write(
+    py: Python,
+    context: &Arc<Context>,
+    shuffle: &'static Shuffle,
+    (flow, origin): (Flow, &Mutex<Origin>),
+    sink: &mut MapSink,
+) -> Result {
+    let (partitions, origin) = (u128::from(sink.partitions()), || *origin.lock().expect("not poisoned"));
+    let mut payload = Vec::new();
+    let mut send = |sink: &mut MapSink, partition: Option<u128>, sort: &[u8], element: &Element| {
+        payload.clear();
+        element.pack(py, Purpose::Exact, &mut payload)?;
+        match partition {
+            Some(partition) => sink.emit(partition as u32, sort, sort.len(), &payload),
+            None => emit(sink, sort, sort.len(), &payload),
+        }
+    };
+    match shuffle {
+        Shuffle::Reduce { key, value, function } => combine::reduce(py, context, (key, value, *function), flow, sink),
+        Shuffle::Count(key) => combine::count(py, context, key, flow, sink),
+        Shuffle::Distinct(key) => combine::distinct(py, context, key, flow, sink),
+        Shuffle::Aggregate { keys, aggregates } => aggregate::map(py, context, (keys, aggregates), flow, sink),
+        Shuffle::Group { key, sort_by, .. } => group(py, context, (key, sort_by.as_ref()), flow, sink),
+        Shuffle::Join(join) => join_sides(py, context, join, (flow, origin), sink),
+        Shuffle::Sort { key, descending } => {
+            let (selector, ranges) = (Selector::new(py, key)?, raw::range_partitioner(&context.task));
+            let (mut sort, mut buffer) = (Vec::new(), Vec::new());
+            flow.for_each(py, context, |element| {
+                sort.clear();
+                selector.select(py, element)?.write_key(py, Containers::Refused, &mut buffer, &mut sort)?;
+                if *descending {
+                    sort.iter_mut().for_each(|byte| *byte = !*byte);
+                }
+                send(sink, Some(ranges(&sort).into()), &sort, element)
+            })
+        }
+        Shuffle::Hash(key) => {
+            let mut keys = KeyReader::new(py, key, Containers::Refused)?;
+            flow.for_each(py, context, |element| {
+                keys.read(py, element).and_then(|_| send(sink, None, &keys.bytes, element))
+            })
+        }
+        Shuffle::Random(seed) => flow.for_each(py, context, |element| {
+            let random = position::child(context.position(), *seed);
+            send(sink, Some((u128::from(random) * partitions) >> 64), &random.to_be_bytes(), element)
+        }),
+        Shuffle::Gather => flow.for_each(py, context, |element| send(sink, Some(0), &[], element)),
+        Shuffle::Balance(total) => flow.for_each(py, context, |element| {
+            let index = origin().index;
+            send(sink, Some(u128::from(index) * partitions / u128::from(*total)), &index.to_be_bytes(), element)
+        }),
+    }
+}
+
+fn group(
+    py: Python,
+    context: &Arc<Context>,
+    (key, sort_by): (&'static Key, Option<&Key>),
+    flow: Flow,
+    sink: &mut MapSink,
+) -> Result {
+    let (mut keys, order) =
+        (KeyReader::new(py, key, Containers::Refused)?, sort_by.map(|it| Selector::new(py, it)).transpose()?);
+    let (mut payload, mut buffer) = (Vec::new(), Vec::new());
+    flow.for_each(py, context, |element| {
+        payload.clear();
+        keys.read(py, element)?.pack(py, Purpose::Exact, &mut payload)?;
+        element.pack(py, Purpose::Exact, &mut payload)?;
+        let group_len = keys.bytes.len();
+        if let Some(order) = &order {
+            order.select(py, element)?.write_key(py, Containers::Refused, &mut buffer, &mut keys.bytes)?;
+        }
+        emit(sink, &keys.bytes, group_len, &payload)
+    })
+}
+
+fn join_sides(
+    py: Python,
+    context: &Arc<Context>,
+    join: &'static Join,
+    (flow, origin): (Flow, impl Fn() -> Origin),
+    sink: &mut MapSink,
+) -> Result {
+    let mut readers = [SideReader::new(py, join, Side::Left)?, SideReader::new(py, join, Side::Right)?];
+    flow.for_each(py, context, |element| {
+        let folder = origin().folder;
+        let (reader, (side, mark)) = (&mut readers[folder], [(Side::Left, LEFT), (Side::Right, RIGHT)][folder]);
+        if !reader.read(py, element)? {
+            if !join.keeps_unmatched(side) {
+                return Ok(());
+            }
+            // Null keys are often many, so they are spread over all reduces.
+            reader.key = [&[UNMATCHED, mark][..], &context.position().to_be_bytes()].concat();
+        }
+        let group_len = reader.key.len();
+        reader.key.push(mark);
+        emit(sink, &reader.key, group_len, if side == Side::Right && join.filters() { &[] } else { &reader.packed })
+    })
+}

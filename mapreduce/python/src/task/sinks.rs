@@ -1,0 +1,84 @@
+//! The end of a task that writes the job's output, but for tables.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use chunkmill_task::error::Result;
+use chunkmill_task::output::Output;
+use chunkmill_task::protocol::{Fault, OUTPUT_VARIABLE};
+use chunkmill_task::raw;
+use pyo3::prelude::*;
+
+use super::context::Context;
+use super::flow::Flow;
+use crate::part_file::{self, Summary};
+use crate::table::TextSchema;
+use crate::table::inference::Inferred;
+use crate::value::Value;
+use crate::value::objects::{Purpose, without_pickles};
+
+/// `schema` is asked for at the end, when it is known what the functions have returned.
+pub fn part(
+    py: Python,
+    context: &Arc<Context>,
+    (flow, infer): (Flow, bool),
+    schema: impl FnOnce() -> Result<Option<SchemaRef>>,
+    output: &mut Output,
+) -> Result {
+    let (mut summary, mut packed, mut frame) = (Summary::default(), Vec::new(), Vec::new());
+    summary.inferred = infer.then(Inferred::default);
+    part_file::write_start(&mut frame);
+    flow.for_each(py, context, |element| {
+        packed.clear();
+        element.pack(py, Purpose::Exact, &mut packed)?;
+        part_file::write_element(context.position(), &packed, &mut frame)?;
+        summary.count += 1;
+        if let Some(inferred) = &mut summary.inferred {
+            inferred.add_or_refuse(without_pickles(py, &packed, Purpose::Table).as_deref().map(Value::of));
+        }
+        raw::write_encoded(output, &frame, 1).map(|()| frame.clear())
+    })?;
+    summary.schema = schema()?.map(TextSchema);
+    part_file::write_end(&summary, &mut frame)?;
+    raw::write_encoded(output, &frame, 0)
+}
+
+pub fn count(py: Python, context: &Arc<Context>, flow: Flow) -> Result {
+    let counter = context.task.counter("task", "output_records");
+    match flow {
+        Flow::Batches(mut next) => {
+            while let Some(batch) = next(py)? {
+                counter.add(batch.rows.num_rows() as i64);
+            }
+            Ok(())
+        }
+        elements => elements.for_each(py, context, |_| {
+            counter.add(1);
+            Ok(())
+        }),
+    }
+}
+
+/// The worker stores what is in the folder when the task has succeeded.
+pub fn files(py: Python, context: &Arc<Context>, flow: Flow) -> Result {
+    let folder = PathBuf::from(std::env::var_os(OUTPUT_VARIABLE).ok_or("the worker has given no folder for files")?);
+    let check = py.import("chunkmill._file")?.getattr("name_and_bytes")?;
+    flow.for_each(py, context, |element| {
+        let checked = check.call1((element.object(py)?,))?;
+        let (name, bytes): (&str, &[u8]) = checked.extract()?;
+        let path = folder.join(name);
+        let made = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(&path));
+        made.and_then(|mut file| file.write_all(bytes)).map_err(|cause| match cause.kind() {
+            ErrorKind::AlreadyExists | ErrorKind::NotADirectory => {
+                Fault::Usage(format!("two elements take the name {name:?}; give each file a name of its own"))
+            }
+            ErrorKind::InvalidFilename => Fault::Usage(format!("the name {name:?} is too long for a file")),
+            _ => Fault::io(format_args!("cannot write {name}"), &cause),
+        })?;
+        context.task.count("task", "output_records", 1);
+        Ok(())
+    })
+}
