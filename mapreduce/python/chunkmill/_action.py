@@ -144,7 +144,7 @@ class Action:
         return self.report()
 
     def _kept_folder(self) -> str | None:
-        """An incremental write keeps its intermediate results for the next one, in a hidden folder beside its output."""
+        """An incremental write keeps its intermediate results in a hidden folder beside its output."""
         if not (self._output and self.options.get("incremental")) or "://" in self._output.folder:
             return None
         parent, _, name = self._output.folder.rstrip("/").rpartition("/")

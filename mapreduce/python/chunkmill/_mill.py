@@ -23,6 +23,7 @@ NATIVE_CSV_TYPES: dict[object, str] = {
     **dict.fromkeys((float, "float", "float64"), "float"),
     **dict.fromkeys((bool, "bool"), "bool"),
 }
+CSV_PARSERS: dict[object, object] = {kind: kind.fromisoformat for kind in (date, datetime, time)}
 
 
 class Mill:
@@ -183,7 +184,7 @@ class Mill:
 def _csv_type(given: Callable[[str], object] | str) -> object:
     if given in NATIVE_CSV_TYPES:
         return NATIVE_CSV_TYPES[given]
-    parse = given.fromisoformat if given in (date, datetime, time) else given  # type: ignore[union-attr]
+    parse = CSV_PARSERS.get(given, given)
     return {"function": Function.capture(parse, "a type of read_csv")}
 
 

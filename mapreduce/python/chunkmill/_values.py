@@ -20,6 +20,7 @@ EPOCH = datetime(1970, 1, 1)
 EPOCH_UTC = EPOCH.replace(tzinfo=UTC)
 EPOCH_DAY = EPOCH.toordinal()
 MICROSECOND = timedelta(microseconds=1)
+BUILT_IN: dict[type, type] = {float: float, bytes: bytes, bytearray: bytes, tuple: tuple, list: list, Mapping: dict}
 IMMUTABLE = frozenset({complex, date, datetime, time, timedelta, Decimal, UUID, range})
 
 
@@ -84,10 +85,7 @@ def _built_in(value: Any) -> Described | None:
                 f"{value.dtype.kind}8[ns]"
             ).item()
         return None if isinstance(item, numpy.generic) else ("equal", item)
-    for types, convert in ((float, float), (bytes | bytearray, bytes), (tuple, tuple), (list, list), (Mapping, dict)):
-        if isinstance(value, types):
-            return "equal", convert(value)
-    return None
+    return next((("equal", plain(value)) for kind, plain in BUILT_IN.items() if isinstance(value, kind)), None)
 
 
 def _nanos(span: timedelta) -> int:

@@ -1,4 +1,4 @@
-"""Ranks pages by their links. Arguments: LINKS ROUNDS. A line of LINKS is two pages, the first linking to the second."""
+"""Ranks pages by their links. Arguments: LINKS ROUNDS. A line of LINKS is a page, and one that it links to."""
 
 import operator
 import sys
