@@ -132,7 +132,7 @@ class Action:
 
     def count(self, stage: Stage) -> int:
         folder = self._session.new_folder()
-        return int(self._run(stage, "count", Output(folder.path))["counters"]["task"]["output_records"])
+        return int(self._run(stage, "count", Output(folder.path))["counters"]["task"].get("counted_records", 0))
 
     def write(self, stage: Stage, sink: object) -> Report:
         assert self._output is not None

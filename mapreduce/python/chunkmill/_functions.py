@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chunkmill import _native
-from chunkmill._values import pickled
+from chunkmill._source_lines import pickled_with_source
 
 SHIPPED_NAME = "chunkmill-functions.pickle"
 
@@ -26,7 +26,7 @@ class Function:
             raise TypeError(f"{operator} takes a function, not a {type(function).__qualname__}")
         name = getattr(function, "__name__", type(function).__name__)
         try:
-            return cls(name, pickled(function), _makes_functions(function))
+            return cls(name, pickled_with_source(function), _makes_functions(function))
         except Exception as error:
             raise TypeError(
                 f"{operator} cannot send {name} to its tasks: {error}. "

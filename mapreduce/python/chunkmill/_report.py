@@ -24,7 +24,7 @@ class Report:
         self.seconds = seconds
         self.events = dict(events)
         self.counters: dict[str, dict[str, int]] = {**jobs[-1]["counters"], "events": self.events}
-        self.count = self.counters["task"]["output_records"]
+        self.count = self.counters["task"]["output_records"] + self.counters["task"].get("output_files", 0)
         self.skipped: list[Mapping[str, Any]] = [record for job in jobs for record in job["skipped"]]
         self.warnings: list[str] = [warning for job in jobs for warning in job["warnings"]]
         self.maps: int = sum(job["maps"] for job in jobs)

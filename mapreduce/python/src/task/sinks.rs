@@ -47,7 +47,7 @@ pub fn part(
 }
 
 pub fn count(py: Python, context: &Arc<Context>, flow: Flow) -> Result {
-    let counter = context.task.counter("task", "output_records");
+    let counter = context.task.counter("task", "counted_records");
     match flow {
         Flow::Batches(mut next) => {
             while let Some(batch) = next(py)? {
@@ -78,7 +78,7 @@ pub fn files(py: Python, context: &Arc<Context>, flow: Flow) -> Result {
             ErrorKind::InvalidFilename => Fault::Usage(format!("the name {name:?} is too long for a file")),
             _ => Fault::io(format_args!("cannot write {name}"), &cause),
         })?;
-        context.task.count("task", "output_records", 1);
+        context.task.count("task", "output_files", 1);
         Ok(())
     })
 }

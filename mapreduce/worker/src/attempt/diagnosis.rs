@@ -151,7 +151,7 @@ fn locate(attempt: &AttemptContext, position: &Position, proven: bool) -> String
 
 fn with_stderr(attempt: &AttemptContext, mut failure: Failure) -> Failure {
     let tail = attempt.control.log.tail(STDERR_BYTES);
-    let lines: Vec<_> = tail.trim_end().lines().filter(|line| !line.starts_with(CLIENT_LINE_PREFIX)).collect();
+    let lines: Vec<_> = tail.trim_end().lines().filter(|line| !line.is_empty() && !line.starts_with(CLIENT_LINE_PREFIX)).collect();
     if !lines.is_empty() {
         failure.message += "\nIts standard error ends:";
         lines[lines.len().saturating_sub(STDERR_LINES)..]
