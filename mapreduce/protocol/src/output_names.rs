@@ -1,4 +1,4 @@
-//! The names that a job's own code may give to output files.
+//! The names of output files: those that Chunkmill gives, and those that a job's own code may.
 
 use chunkmill_dfs::DfsPath;
 use chunkmill_mapreduce_state::SUCCESS_FILE;
@@ -8,6 +8,11 @@ use chunkmill_mapreduce_state::hold::is_output_name;
 pub const SKIPPED_FOLDER: &str = "_skipped";
 /// Where a pipeline stage marks its output under `--local`.
 pub const STAGE_MARK_FILE: &str = ".pipeline-stage";
+
+/// The name of a task's part file, without any extension.
+pub fn part_name(number: u32) -> String {
+    format!("part-{number:05}")
+}
 
 /// Why a job's own code may not write a file of this name into the output, if it may not.
 pub fn flaw_in_name(name: &str) -> Option<&'static str> {

@@ -152,7 +152,7 @@ impl TestMaster {
     fn run_maps_as(&self, job: JobId, folder: &str, output: TaskOutput) {
         for number in 0..2 {
             let (attempt, name) =
-                (AttemptId { job, task: TaskId::map(number), serial: 1 }, format!("{folder}/part-{number}"));
+                (AttemptId { job, task: TaskId::map(number), serial: 1 }, format!("{folder}/part-0000{number}"));
             self.with(|cluster| {
                 let file = attempt_place(cluster.jobs.get(job).unwrap().hold, &attempt.folder(), &name).unwrap();
                 cluster.dfs.namespace_mut().create_empty_file(&file, IfExists::Refuse).unwrap();
@@ -246,7 +246,15 @@ fn lead_one_worker(
 
 fn success(job: JobId, task: TaskId, output: TaskOutput, files: Vec<String>) -> AttemptSuccess {
     let (counters, skipped) = (Default::default(), JsonEncoded::new(Vec::new()));
-    AttemptSuccess { attempt: AttemptId { job, task, serial: 1 }, output, counters, skipped, files }
+    AttemptSuccess {
+        attempt: AttemptId { job, task, serial: 1 },
+        output,
+        counters,
+        skipped,
+        parts: files.len() as u32,
+        files,
+        columns: None,
+    }
 }
 
 #[test]
@@ -314,7 +322,7 @@ fn a_stage_that_added_to_a_folder_does_not_own_it() {
         (options.overwrite, options.setup.output.folders_by_key) = (overwrite, true);
     };
     master.finish(master.submit("/days", |options| stage(options, true)).unwrap(), "tuesday");
-    assert!(master.has("/days/monday/part-0") && master.has("/days/tuesday/part-1"));
+    assert!(master.has("/days/monday/part-00000") && master.has("/days/tuesday/part-00001"));
     let refusal = master.submit("/days", |options| stage(options, false)).unwrap_err();
     assert!(refusal.contains("this stage did not write"), "{refusal}");
 }
@@ -325,7 +333,7 @@ fn a_committed_attempt_cannot_name_a_file_outside_the_output() {
     master.finish(master.submit("/days", |_| {}).unwrap(), "monday");
     let merge = |options: &mut SubmitOptions| (options.overwrite, options.setup.output.folders_by_key) = (true, true);
     master.finish(master.submit("/days", merge).unwrap(), "../in");
-    assert!(master.has("/in/a") && !master.has("/in/part-0"));
+    assert!(master.has("/in/a") && !master.has("/in/part-00000"));
 }
 
 #[test]
@@ -434,7 +442,7 @@ fn reuse_may_be_logged_again_by_a_new_leader_and_takes_no_file_that_has_changed(
     let master = TestMaster::new();
     let incremental = |output| master.submit(output, |options| options.incremental = true).unwrap();
     let first = incremental("/first");
-    master.run_maps_as(first, "parts", TaskOutput::ReusableParts { parts: 0, used_number: false });
+    master.run_maps_as(first, "parts", TaskOutput::ReusableParts { used_number: false });
     let (record, spec) = master.record(first);
     let manifest = master.with(|cluster| plan_manifest(&cluster.jobs, &DfsTree(&cluster.dfs), &record, &spec));
     for entry in manifest.iter().chain(&manifest).cloned().chain([master.publication(first)]) {
@@ -454,7 +462,7 @@ fn reuse_may_be_logged_again_by_a_new_leader_and_takes_no_file_that_has_changed(
     assert!(record.is_complete() && record.results.totals().maps_reused == 2 && record.run.manifest.reused.len() == 2);
 
     let entries = list_anew("2");
-    master.put("/first/parts/part-1");
+    master.put("/first/parts/part-00001");
     entries.into_iter().for_each(|entry| drop(master.apply(entry)));
     let (record, _) = master.record(second);
     assert!(matches!(record.outcome(), Some(JobOutcome::Failed { error, .. }) if error.contains("just been changed")));
@@ -479,5 +487,5 @@ fn a_job_of_another_release_starts_over_and_takes_none_of_its_earlier_work() {
     });
     assert_eq!(first_key.map(|key| key >> 64), Some(2));
     master.finish(job, "new");
-    assert!(master.has("/out/new/part-1") && !master.has("/out/old"));
+    assert!(master.has("/out/new/part-00001") && !master.has("/out/old"));
 }

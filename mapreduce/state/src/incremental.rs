@@ -49,6 +49,8 @@ fn commit_without_running(record: &mut JobRecord, result: &MapResult) {
         counters: map.counters.clone(),
         skipped: JsonEncoded::new(Vec::new()),
         files: result.files.iter().map(|(name, _)| name.clone()).collect(),
+        parts: map.parts,
+        columns: None,
     };
     let commit = AttemptCommit { task, node: map.node.clone(), locality: LocalityLevel::Node, success };
     record.results.record(commit, true);

@@ -321,7 +321,7 @@ fn list_tasks(
 fn commit_attempt(
     tree: &mut impl OutputCommitter,
     record: &mut JobRecord,
-    commit: AttemptCommit,
+    mut commit: AttemptCommit,
 ) -> Result<(), JobAnswer> {
     if commit.task.kind == TaskKind::Plan && record.maps().is_some() {
         return Ok(());
@@ -340,6 +340,7 @@ fn commit_attempt(
         record.boundaries = Some(boundaries.clone());
     }
     let reused = commit.success.attempt.job != record.id;
+    record.run.columns.commit(commit.task, commit.success.columns.take());
     record.results.record(commit, reused);
     Ok(())
 }

@@ -19,7 +19,7 @@ use chunkmill_mapreduce_state::ids::MapOutputId;
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 use chunkmill_task::protocol::Segment;
 
-const FORMAT: Format = Format::new("map output", *b"CMmo", 1);
+const FORMAT: Format = Format::new("map output", *b"CMmo", 2);
 /// How much of a segment is read, sent or written at once.
 pub const BLOCK_BYTES: usize = 512 << 10;
 const ENTRY_BYTES: usize = 24;

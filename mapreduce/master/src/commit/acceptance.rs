@@ -29,7 +29,7 @@ impl CommittedMaps {
     /// Whether a successful attempt may be committed. Only a reduce that read an outdated map output may not.
     pub fn accepts(&self, output: &TaskOutput) -> bool {
         match output {
-            TaskOutput::Reduced { read, .. } | TaskOutput::ReducedToTable { read, .. } => *read == self.hash(),
+            TaskOutput::Reduced { read, .. } => *read == self.hash(),
             _ => true,
         }
     }

@@ -42,10 +42,9 @@ fn merge(tree: &dyn FileTree, record: &JobRecord) -> Result<PublishMode, PlanErr
     let committed =
         record.results.committed_attempts(TaskKind::Map).chain(record.results.committed_attempts(TaskKind::Reduce));
     let (mut written, mut single_files) = (BTreeSet::new(), BTreeSet::new());
-    for (number, committed) in committed {
-        let part = format!("part-{number:05}");
-        for name in &committed.files {
-            match name.rsplit_once('/').filter(|(_, last)| last.split('.').next() == Some(&part)) {
+    for (_, committed) in committed {
+        for (index, name) in committed.files.iter().enumerate() {
+            match name.rsplit_once('/').filter(|_| index < committed.parts as usize) {
                 Some((folder, _)) => written.insert(folder),
                 None => single_files.insert(&name[..]),
             };

@@ -2,8 +2,8 @@
 
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
-use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
-use chunkmill_mapreduce_state::{JobCommand, JobRecord, TaskOutput};
+use chunkmill_mapreduce_state::ids::TaskId;
+use chunkmill_mapreduce_state::{JobCommand, JobRecord, PartSchema};
 use chunkmill_task::table::InferredType;
 
 /// For a complete job, the entry that reruns each task that inferred another schema than all rows together need.
@@ -40,13 +40,9 @@ fn united_schema(record: &JobRecord) -> Result<String, PlanError> {
 }
 
 fn inferred_types(record: &JobRecord) -> impl Iterator<Item = (TaskId, Result<InferredType, PlanError>)> {
-    let kind = if record.plan.reducers == 0 { TaskKind::Map } else { TaskKind::Reduce };
-    record.results.committed_attempts(kind).filter_map(move |(number, committed)| match &committed.output {
-        TaskOutput::TablePart { columns } | TaskOutput::ReducedToTable { columns, .. } => {
-            Some((TaskId { kind, number }, serde_json::from_str(columns).map_err(no_schema)))
-        }
-        _ => None,
-    })
+    let reports = record.run.columns.distinct();
+    let own = record.run.columns.tasks().filter(|(_, report)| report.written_with == PartSchema::Own);
+    own.map(move |(task, report)| (task, serde_json::from_str(reports[report.number as usize]).map_err(no_schema)))
 }
 
 fn no_schema(cause: impl ToString) -> PlanError {

@@ -86,9 +86,9 @@ impl ResultBuilder<'_> {
         let may_reuse =
             spec.options.table.inferred_schema.is_none() && !record.results.has_skipped(TaskId::map(number));
         match committed.output {
-            TaskOutput::ReusableParts { parts, used_number } if may_reuse => {
+            TaskOutput::ReusableParts { used_number } if may_reuse => {
                 let (node, counters) = (committed.node.clone(), record.results.counters_of(committed));
-                let map = Some(Box::new(FinishedMap { number, used_number, parts, node, counters }));
+                let map = Some(Box::new(FinishedMap { number, used_number, parts: committed.parts, node, counters }));
                 MapResult { map, ..self.with_files(key, &Vec::from_iter(&committed.files)) }
             }
             // The output is on a worker, so this result serves only to explain the next run.

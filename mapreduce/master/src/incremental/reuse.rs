@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use chunkmill_mapreduce_protocol::cache_keys;
+use chunkmill_mapreduce_protocol::output_names::part_name;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::{JobCommand, JobFile, JobRecord, JobTable, MapResult, ReuseBatch, ReusedResult, Split};
 
@@ -91,7 +92,7 @@ impl<'a> Reuse<'a> {
 /// Makes a map's result that of the map with this number, unless it depends on its own.
 fn renumber(mut result: MapResult, number: u32) -> Option<ReusedResult> {
     let map = result.map.as_mut().filter(|map| !map.used_number || map.number == number)?;
-    let (old, new) = (format!("part-{:05}", map.number), format!("part-{number:05}"));
+    let (old, new) = (part_name(map.number), part_name(number));
     map.number = number;
     let mut earlier_parts = Vec::new();
     for (name, _) in result.files.iter_mut().take(map.parts as usize) {

@@ -203,7 +203,7 @@ impl ScheduledJob {
     /// use.
     fn task_of_recovered(&self, success: &AttemptSuccess) -> Option<TaskId> {
         // A part with an inferred schema may be the very one that was dropped so that its task runs again.
-        if matches!(success.output, TaskOutput::TablePart { .. } | TaskOutput::ReducedToTable { .. }) {
+        if success.columns.is_some() {
             return None;
         }
         let TaskOutput::MapOutput { name, .. } = success.output else {

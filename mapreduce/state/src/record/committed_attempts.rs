@@ -30,6 +30,8 @@ pub struct CommittedAttempt {
     pub output: TaskOutput,
     /// The files that it added to the job's staging folder.
     pub files: Vec<String>,
+    /// How many of them, from the first on, are no side files.
+    pub parts: u32,
     pub(crate) locality: LocalityLevel,
     pub reused: bool,
     /// Each counter is an index into the job's totals, because its name would take more space than all the rest.

@@ -1,5 +1,6 @@
 //! All that the log holds about one job.
 
+mod column_reports;
 mod committed_attempts;
 mod inputs;
 mod lineage;
@@ -16,6 +17,7 @@ use chunkmill_dfs_state::HoldId;
 use chunkmill_state::{Digest, DigestHasher, PagedList};
 use serde::{Deserialize, Serialize};
 
+pub use self::column_reports::*;
 pub use self::committed_attempts::*;
 pub use self::inputs::*;
 pub use self::lineage::*;
@@ -83,6 +85,8 @@ pub struct JobRun {
     pub commit_count: u64,
     /// Empty unless the job is incremental.
     pub manifest: Manifest,
+    /// Empty unless the job writes a table.
+    pub columns: ColumnReports,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -154,6 +158,7 @@ impl Digest for JobRecord {
             tasks.splits.feed(hasher.add(&tasks.is_complete));
         }
         self.run.manifest.feed(hasher);
+        self.run.columns.feed(hasher);
         self.results.feed(hasher);
     }
 }

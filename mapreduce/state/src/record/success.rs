@@ -18,6 +18,10 @@ pub struct AttemptSuccess {
     pub skipped: JsonEncoded<Vec<Skipped>>,
     /// The output files that the attempt stored in its private folder.
     pub files: Vec<String>,
+    /// How many of `files`, from the first on, are part files or hold skipped records. The rest are side files.
+    pub parts: u32,
+    /// What the task inferred from the rows of its table, if it was given no schema. Only the leader reads it.
+    pub columns: Option<String>,
 }
 
 /// What a task produced. `SplitPoints` and `Boundaries` come from the two kinds of plan task.
@@ -37,24 +41,11 @@ pub enum TaskOutput {
         /// The keys with the most records, each with its count, heaviest first.
         heavy_keys: Vec<(String, u64)>,
     },
-    /// As `PartFile`, in an incremental job. The attempt's first `parts` files are part files, and the rest are side
-    /// files. `used_number` says that the map's code asked for its number.
+    /// As `PartFile`, in an incremental job. `used_number` says that the map's code asked for its number.
     ReusableParts {
-        parts: u32,
         used_number: bool,
     },
     /// A map under `--each-file` has written its results. For each of the attempt's files, this is the index within the
     /// split of the input that it came from.
     FileResults(Vec<u32>),
-    /// As `PartFile`, for a table whose schema the task inferred from its own rows. Only the leader reads `columns`.
-    TablePart {
-        columns: String,
-    },
-    /// As `Reduced`, for such a table.
-    ReducedToTable {
-        read: MapOutputsDigest,
-        bytes: u64,
-        heavy_keys: Vec<(String, u64)>,
-        columns: String,
-    },
 }

@@ -28,17 +28,17 @@ pub struct AttemptCommit {
 /// The committed attempts of one job, and running sums over them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TaskResults {
-    committed: CommittedAttempts,
-    skipped: BTreeMap<TaskId, JsonEncoded<Vec<Skipped>>>,
-    counter_indexes: BTreeMap<(String, String), u32>,
-    counter_totals: Vec<i64>,
-    maps_hash: MapOutputsDigest,
-    counts: ResultCounts,
+    pub(crate) committed: CommittedAttempts,
+    pub(crate) skipped: BTreeMap<TaskId, JsonEncoded<Vec<Skipped>>>,
+    pub(crate) counter_indexes: BTreeMap<(String, String), u32>,
+    pub(crate) counter_totals: Vec<i64>,
+    pub(crate) maps_hash: MapOutputsDigest,
+    pub(crate) counts: ResultCounts,
     pub attempts: Attempts,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct ResultCounts {
+pub(crate) struct ResultCounts {
     plans: u32,
     reused: u32,
     locality: Locality,
@@ -82,8 +82,8 @@ impl TaskResults {
         let AttemptCommit { task, node, locality, success } = commit;
         self.remove(task);
         let counters = self.intern(success.counters);
-        let (serial, output, files) = (success.attempt.serial, success.output, success.files);
-        let committed = CommittedAttempt { serial, node, output, files, locality, reused, counters };
+        let (serial, output, files, parts) = (success.attempt.serial, success.output, success.files, success.parts);
+        let committed = CommittedAttempt { serial, node, output, files, parts, locality, reused, counters };
         self.count(task, &committed, &success.skipped, 1);
         if !success.skipped.is_empty() {
             self.skipped.insert(task, success.skipped);
@@ -157,10 +157,7 @@ impl TaskResults {
     /// The reduces that read exactly the maps' committed outputs, with their bytes and heavy keys.
     pub fn valid_reduces(&self) -> impl Iterator<Item = (u32, u64, &[(String, u64)])> {
         self.committed_attempts(TaskKind::Reduce).filter_map(|(number, committed)| match &committed.output {
-            TaskOutput::Reduced { read, bytes, heavy_keys }
-            | TaskOutput::ReducedToTable { read, bytes, heavy_keys, .. }
-                if *read == self.maps_hash =>
-            {
+            TaskOutput::Reduced { read, bytes, heavy_keys } if *read == self.maps_hash => {
                 Some((number, *bytes, &heavy_keys[..]))
             }
             _ => None,

@@ -6,6 +6,7 @@
 
 mod keys;
 mod patterns;
+mod results;
 mod spec;
 mod splits;
 mod stored;
@@ -26,14 +27,15 @@ use chunkmill_state::codec::{self, CodecError};
 use chunkmill_state::{Context, Digest, Machine};
 use serde::Deserialize;
 
+use self::results::LoggedCommit;
 use self::spec::{Spec, Stage};
 use crate::dfs_committer::unpin_stored_files;
 use crate::hold::{Pin, place};
 use crate::ids::{JobId, TaskKind};
 use crate::output_committer::publish_staged;
 use crate::{
-    AttemptCommit, Attempts, Cluster, ClusterAnswer, JobAnswer, JobCommand, JobFile, JobOutcome, JobRecord, JobRefusal,
-    JobTable, OutputCommitter, PublishMode, SUCCESS_FILE, is_within,
+    Attempts, Cluster, ClusterAnswer, JobAnswer, JobCommand, JobFile, JobOutcome, JobRecord, JobRefusal, JobTable,
+    OutputCommitter, PublishMode, SUCCESS_FILE, is_within,
 };
 
 /// The release that version 1 hashed into the cache keys of built-in jobs and scripts.
@@ -42,7 +44,7 @@ const RELEASE: &str = "0.1.0";
 #[derive(Deserialize)]
 enum Command {
     Submit { owner: String, spec: String, uploads: Option<HoldId> },
-    CommitAttempt { job: JobId, commit: Box<AttemptCommit>, attempts: Attempts },
+    CommitAttempt { job: JobId, commit: Box<LoggedCommit>, attempts: Attempts },
     Publish { job: JobId, attempts: Attempts },
     End { job: JobId, outcome: JobOutcome, attempts: Option<Attempts> },
 }
@@ -102,6 +104,7 @@ fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Resu
             return Ok(JobAnswer::Done);
         }
         Command::CommitAttempt { job, commit, attempts } => {
+            let commit = Box::new(commit.migrate());
             let answer =
                 jobs.apply(&mut *dfs.namespace_mut(), context, JobCommand::CommitAttempt { job, commit, attempts });
             let may_conclude = matches!(answer, JobAnswer::Done) && jobs.running.contains(&job);

@@ -1,4 +1,4 @@
-//! The state as version 1 stored it, and its migration. Task results and lineages have kept their format.
+//! The state as version 1 stored it, and its migration. Lineages have kept their format.
 
 use alloc::borrow::ToOwned;
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -10,13 +10,14 @@ use chunkmill_dfs_state::{DfsState, HoldId};
 use chunkmill_state::{DigestedMap, Migrate};
 use serde::Deserialize;
 
+use super::results::StoredResults;
 use super::spec::Spec;
 use super::{RELEASE, keys, splits, submission};
 use crate::ids::JobId;
 use crate::json_encoded::JsonEncoded;
 use crate::{
     Attempts, Counters, Inputs, JobFile, JobOutcome, JobPlan, JobRecord, JobRun, JobSummary, JobTable, Lineages,
-    Locality, Skew, Skipped, TaskResults, Totals,
+    Locality, Skew, Skipped, Totals,
 };
 
 #[derive(Deserialize)]
@@ -44,7 +45,7 @@ struct Record {
     _scans: u32,
     boundaries: Option<Vec<Vec<u8>>>,
     _maps: Option<u32>,
-    results: TaskResults,
+    results: StoredResults,
     report: Option<JsonEncoded<Report>>,
 }
 
@@ -129,7 +130,7 @@ impl Record {
             inputs,
             boundaries: self.boundaries,
             run: JobRun { release: RELEASE.to_owned(), ..JobRun::default() },
-            results: self.results,
+            results: self.results.migrate(),
             summary: report.map(|report| Arc::new(report.migrate())),
         };
         splits::conclude_plan(&mut record);

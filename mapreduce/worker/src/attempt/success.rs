@@ -3,6 +3,7 @@
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, TaskInput};
+use chunkmill_mapreduce_protocol::output_names::part_name;
 use chunkmill_mapreduce_state::ids::{MapOutputId, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, Skipped, SkippedExt, TaskOutput};
@@ -23,7 +24,7 @@ pub fn finish(
 ) -> Result<AttemptOutcome, Failure> {
     let reducers = attempt.description.reducers as usize;
     let (mut partitions, options) = (None, &attempt.description.spec.options);
-    let (parts, mut sources) = (files.len() as u32, Vec::new());
+    let (mut parts, mut sources) = (files.len() as u32, Vec::new());
     if attempt.id.task.kind != TaskKind::Plan {
         match output_files::store_side_files(attempt, &mut files, &mut outcome.counters) {
             Ok(Some(stored)) => sources = stored,
@@ -33,7 +34,11 @@ pub fn finish(
             }
         }
     }
-    let output = match (outcome.product, &attempt.task_input, reduce_input) {
+    let (product, columns) = match outcome.product {
+        Product::TablePart { heavy_keys, columns } => (Product::Part { heavy_keys }, Some(columns)),
+        other => (other, None),
+    };
+    let output = match (product, &attempt.task_input, reduce_input) {
         (Product::Cuts(cuts), TaskInput::Scan { input, .. }, _) if are_cuts(&cuts, input.piece.file_bytes) => {
             TaskOutput::SplitPoints(cuts)
         }
@@ -41,7 +46,7 @@ pub fn finish(
         (Product::Part { .. }, TaskInput::Map { .. }, _) if reducers == 0 => match options.each_file {
             _ if !options.incremental => TaskOutput::PartFile,
             Some(_) if parts == 0 => TaskOutput::FileResults(sources),
-            _ => TaskOutput::ReusableParts { parts, used_number },
+            _ => TaskOutput::ReusableParts { used_number },
         },
         (Product::MapOutput { segments, digest }, &TaskInput::Map { split_key, .. }, _)
             if segments.len() == reducers =>
@@ -56,18 +61,11 @@ pub fn finish(
             let heavy_keys = heavy_keys.into_iter().map(|heavy| (heavy.key, heavy.records)).collect();
             TaskOutput::Reduced { read: reduce_input.maps_hash(), bytes: reduce_input.bytes(), heavy_keys }
         }
-        (Product::TablePart { columns, .. }, TaskInput::Map { .. }, _) if reducers == 0 => {
-            TaskOutput::TablePart { columns }
-        }
-        (Product::TablePart { heavy_keys, columns }, _, Some(input)) => {
-            let heavy_keys = heavy_keys.into_iter().map(|heavy| (heavy.key, heavy.records)).collect();
-            TaskOutput::ReducedToTable { read: input.maps_hash(), bytes: input.bytes(), heavy_keys, columns }
-        }
         _ => return Err(Failure::misbehaved("its result does not fit its task")),
     };
     skipped.extend(outcome.skipped.into_iter().map(|record| describe(attempt, record)));
     if attempt.id.task.kind == TaskKind::Plan {
-        (files, skipped) = Default::default();
+        (files, parts, skipped) = Default::default();
     }
     let success = AttemptSuccess {
         attempt: attempt.id,
@@ -75,6 +73,8 @@ pub fn finish(
         counters: outcome.counters,
         skipped: JsonEncoded::new(skipped),
         files,
+        parts,
+        columns,
     };
     if let Some((name, segments)) = partitions {
         let store = attempt.job.map_outputs(&attempt.description);
@@ -95,7 +95,7 @@ fn describe(attempt: &AttemptContext, record: protocol::SkippedRecord) -> Skippe
         protocol::SkippedRecord::File { file_split, cause } => Skipped::new(path(file_split), 0, None, Some(cause)),
         protocol::SkippedRecord::InMember { path, offset } => Skipped::new(path, offset, None, None),
         protocol::SkippedRecord::Key(key) => {
-            let file = format!("{}/part-{:05}", attempt.description.spec.options.output, attempt.id.task.number);
+            let file = format!("{}/{}", attempt.description.spec.options.output, part_name(attempt.id.task.number));
             Skipped::new(file, 0, Some(key), None)
         }
     }

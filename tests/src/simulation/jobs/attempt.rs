@@ -6,6 +6,7 @@ use std::time::Instant;
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase, TaskInput, WorkerUpdate};
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
+use chunkmill_mapreduce_protocol::output_names::part_name;
 use chunkmill_mapreduce_state::hold::attempt_place;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId, MapOutputsDigest, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
@@ -47,10 +48,6 @@ impl Output {
 pub(super) fn counters(version: u64) -> Counters {
     let values = [("tasks".to_owned(), 1), ("versions".to_owned(), version as i64)];
     BTreeMap::from([(COUNTER_GROUP.to_owned(), values.into())])
-}
-
-pub(super) fn part_name(number: u32) -> String {
-    format!("part-{number:05}")
 }
 
 impl World {
@@ -207,7 +204,15 @@ impl World {
             }
         }
         let counters = counters(if id.task.kind == TaskKind::Map { version } else { 0 });
-        let success = AttemptSuccess { attempt: id, output, counters, skipped: JsonEncoded::new(Vec::new()), files };
+        let success = AttemptSuccess {
+            attempt: id,
+            output,
+            counters,
+            skipped: JsonEncoded::new(Vec::new()),
+            parts: files.len() as u32,
+            files,
+            columns: None,
+        };
         if let TaskOutput::MapOutput { name, .. } = success.output {
             self.workers[node].outputs.retain(|output| !output.is(id.job, name));
             self.workers[node].outputs.push(Output { success: success.clone(), name, version, is_corrupt: false });

@@ -7,11 +7,12 @@ use chunkmill_dfs_state::{DfsCommand, Namespace, Uptime};
 use chunkmill_mapreduce::{Attempts, JobReport, JobState};
 use chunkmill_mapreduce_protocol::failure::FailureCause;
 use chunkmill_mapreduce_protocol::link::{AttemptPhase, WorkerCommand};
+use chunkmill_mapreduce_protocol::output_names::part_name;
 use chunkmill_mapreduce_protocol::report::JobReportExt;
 use chunkmill_mapreduce_state::hold::place;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId, TaskKind};
 
-use super::attempt::{COUNTER_GROUP, part_name};
+use super::attempt::COUNTER_GROUP;
 use super::users::{UserJob, output_of};
 use super::{Checked, World};
 

@@ -378,5 +378,7 @@ fn success(attempt: AttemptId, output: TaskOutput) -> AttemptSuccess {
         counters: BTreeMap::new(),
         skipped: JsonEncoded::new(Vec::new()),
         files: Vec::new(),
+        parts: 0,
+        columns: None,
     }
 }

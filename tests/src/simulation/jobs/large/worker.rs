@@ -9,13 +9,14 @@ use chunkmill_mapreduce_master::coordinator::{CoordinatorInput, LinkId};
 use chunkmill_mapreduce_protocol::link::{
     AttemptOutcome, AttemptProgress, JobDescription, TaskInput, WorkerCommand, WorkerRegistration, WorkerUpdate,
 };
+use chunkmill_mapreduce_protocol::output_names::part_name;
 use chunkmill_mapreduce_state::hold::attempt_place;
 use chunkmill_mapreduce_state::ids::{AttemptId, MapOutputId, MapOutputsDigest};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 
 use super::{Event, World};
-use crate::simulation::jobs::attempt::{counters, part_name};
+use crate::simulation::jobs::attempt::counters;
 
 const SLOTS: u32 = 4;
 const MAP_MS: Range<u64> = 15_000..25_000;
@@ -140,8 +141,15 @@ impl World {
             }
         };
         self.succeeded.insert(attempt.task);
-        let success =
-            AttemptSuccess { attempt, output, counters: counters(0), skipped: JsonEncoded::new(Vec::new()), files };
+        let success = AttemptSuccess {
+            attempt,
+            output,
+            counters: counters(0),
+            skipped: JsonEncoded::new(Vec::new()),
+            parts: files.len() as u32,
+            files,
+            columns: None,
+        };
         self.end(node, attempt, AttemptOutcome::Succeeded(Box::new(success)));
     }
 
