@@ -2,6 +2,7 @@
 //!
 //! Reads need no such care, and use [`std::fs`].
 
+mod many_files;
 mod real;
 mod record;
 mod simulated;
@@ -9,6 +10,7 @@ mod simulated;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+pub use many_files::SyncPlan;
 pub use real::{DIRECT_ALIGNMENT, RealDisk};
 pub use record::{load_record, save_record};
 pub use simulated::{DiskFault, SimDisk};

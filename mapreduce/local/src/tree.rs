@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use chunkmill_common::durable::SyncPlan;
 use chunkmill_common::lock::{FolderLock, LockError};
 use chunkmill_dfs::{DfsPath, EntryKind, HoldId};
 use chunkmill_dfs_protocol::pattern::{self, PatternError};
@@ -18,9 +19,6 @@ use crate::cache::Cache;
 use crate::input_versions::{CHANGED, InputVersions};
 use crate::listing::{self, LocalFolders, WalkEntry, cannot, text};
 use crate::storage::LocalStorage;
-
-/// An output with more files than this is synced with its whole file system, which is quicker than one by one.
-const MAX_SEPARATE_SYNCS: usize = 256;
 
 /// The file system for one job. The job's work folder lies beside its output, so that publishing the output is a
 /// rename.
@@ -121,12 +119,13 @@ impl LocalTree {
     /// Exchanges the new output with the old. The old one is deleted with the work folder, so the new one is synced
     /// first.
     fn swap(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let entries = Vec::from_iter(walkdir::WalkDir::new(from).into_iter().take(MAX_SEPARATE_SYNCS + 1));
-        if entries.len() > MAX_SEPARATE_SYNCS {
-            rustix::fs::syncfs(fs::File::open(from)?)?;
-        } else {
-            entries.into_iter().try_for_each(|entry| fs::File::open(entry?.path())?.sync_all())?;
+        let syncs = SyncPlan::of(walkdir::WalkDir::new(from));
+        if syncs == SyncPlan::EachFile {
+            walkdir::WalkDir::new(from)
+                .into_iter()
+                .try_for_each(|entry| syncs.after_file(&fs::File::open(entry?.path())?))?;
         }
+        syncs.after_all(&fs::File::open(from)?)?;
         match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE) {
             // Some file systems, such as NFS, cannot exchange two names. There the output is absent for an instant.
             Err(Errno::INVAL | Errno::NOSYS) => {
@@ -314,7 +313,7 @@ impl OutputCommitter for LocalTree {
     }
 
     fn remove(&mut self, path: &str) {
-        let _stays = remove_tree(Path::new(path));
+        let _stays = fs::remove_file(path).or_else(|_| remove_tree(Path::new(path)));
     }
 
     fn set_mark(&mut self, folder: &str, mark: Vec<u8>) -> Result<(), String> {

@@ -3,14 +3,14 @@
 use std::pin::pin;
 use std::sync::{Mutex, PoisonError};
 
-use chunkmill_mapreduce::{Client, Job, JobHandle, JobReport, JobState};
+use chunkmill_mapreduce::{Client, Job, JobReport, JobState};
 use chunkmill_mapreduce_client::ClientExt;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::SetOnce;
 
 use crate::error::StageError;
-use crate::follow::{self, SubmitError};
+use crate::follow::{self, KillError, SubmitError};
 use crate::graph::StageGraph;
 use crate::report::{PipelineEvent, PipelineReport, StageOutcome};
 use crate::schedule::StageSchedule;
@@ -133,7 +133,10 @@ impl<F: FnMut(PipelineEvent)> StageRunner<F> {
             report = follow::watch(&job, on_report, on_warning) => {
                 report.map_err(|error| StageError::Lost { job: job.id().to_owned(), error })?
             }
-            () = self.cancelled.wait() => kill(&job).await?,
+            () = self.cancelled.wait() => follow::kill(&job).await.map_err(|error| match error {
+                KillError::NotTold(error) => StageError::Lost { job: job.id().to_owned(), error },
+                KillError::Unconfirmed(error) => StageError::KillUnconfirmed { job: job.id().to_owned(), error },
+            })?,
         };
         match report.state {
             JobState::Succeeded => Ok(StageOutcome::Succeeded(report.into())),
@@ -144,13 +147,4 @@ impl<F: FnMut(PipelineEvent)> StageRunner<F> {
     fn emit(&self, event: PipelineEvent) {
         self.on_event.lock().unwrap_or_else(PoisonError::into_inner)(event);
     }
-}
-
-/// Kills a job, and returns once it has ended, whether by the kill or by itself.
-async fn kill(job: &JobHandle) -> Result<JobReport, StageError> {
-    let report = job.kill().await.map_err(|error| StageError::Lost { job: job.id().to_owned(), error })?;
-    if report.state != JobState::Running {
-        return Ok(report);
-    }
-    job.wait().await.map_err(|error| StageError::KillUnconfirmed { job: job.id().to_owned(), error })
 }

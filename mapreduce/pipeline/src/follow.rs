@@ -20,6 +20,17 @@ pub enum SubmitError {
     Abandoned,
 }
 
+/// Why a job is not known to have ended after a kill.
+#[derive(Debug, thiserror::Error)]
+pub enum KillError {
+    /// It may still be running.
+    #[error(transparent)]
+    NotTold(Error),
+    /// It has been told to end, but its end was not seen.
+    #[error(transparent)]
+    Unconfirmed(Error),
+}
+
 /// Waits for a submission, and also returns whether `cancel` completed meanwhile.
 ///
 /// The request may be on its way by then, so a cancelled submission is not dropped at once.
@@ -52,4 +63,10 @@ pub async fn watch(
         on_report(&report);
         warned = report.warnings;
     }
+}
+
+/// Kills a job, and returns once it has ended, whether by the kill or by itself.
+pub async fn kill(job: &JobHandle) -> Result<JobReport, KillError> {
+    let report = job.kill().await.map_err(KillError::NotTold)?;
+    if report.state == JobState::Running { job.wait().await.map_err(KillError::Unconfirmed) } else { Ok(report) }
 }

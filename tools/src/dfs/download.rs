@@ -3,15 +3,13 @@
 use std::path::Path;
 
 use anyhow::Context;
+use chunkmill_common::durable::SyncPlan;
 use chunkmill_dfs::{Client, FileDescription};
 use chunkmill_dfs_client::ReadExt;
 
 use super::local_target::{StagingFolder, cannot_write, make_file};
 use super::transfer::{self, StreamedBytes};
 use crate::cli::Progress;
-
-/// For more files than this, one sync of their whole file system costs less than one for each.
-pub const MAX_SYNCED_SINGLY: usize = 256;
 
 pub struct Download<'a> {
     pub version: &'a FileDescription,
@@ -26,7 +24,7 @@ pub async fn fetch(
     client: &Client,
     files: &[Download<'_>],
     staging: &StagingFolder,
-    syncs: bool,
+    syncs: SyncPlan,
     progress: &Progress,
 ) -> anyhow::Result<()> {
     let reader = client.read_files(files.iter().map(|file| file.version));
@@ -37,7 +35,7 @@ pub async fn fetch(
         files.into_iter().try_for_each(|(staged, target, length)| {
             let written = make_file(&staged).and_then(|file| {
                 pieces.write_some_to(length, &file)?;
-                if syncs { file.sync_all() } else { Ok(()) }
+                syncs.after_file(&file)
             });
             written.with_context(|| cannot_write(&target))
         })

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use chunkmill_common::durable::SyncPlan;
 use chunkmill_dfs::EntryKind;
 use tempfile::TempDir;
 
@@ -88,10 +89,10 @@ impl StagingFolder {
         self.root.path().join(name)
     }
 
-    /// Syncs all that has been written here, with the rest of its file system.
-    pub async fn sync_all(&self) -> anyhow::Result<()> {
+    /// Syncs what has been written here, unless the plan has synced each file.
+    pub async fn finish_syncs(&self, syncs: SyncPlan) -> anyhow::Result<()> {
         let opened = self.opened.try_clone()?;
-        let synced = tokio::task::spawn_blocking(move || rustix::fs::syncfs(opened)).await?;
+        let synced = tokio::task::spawn_blocking(move || syncs.after_all(&opened)).await?;
         synced.with_context(|| cannot_write(parent_of(self.root.path())))
     }
 

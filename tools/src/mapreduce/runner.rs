@@ -5,7 +5,7 @@ use std::fmt::Display;
 use anyhow::{anyhow, bail};
 use chunkmill_mapreduce::{Client, Job, JobHandle, JobReport, JobState};
 use chunkmill_mapreduce_client::ClientExt;
-use chunkmill_pipeline::follow::{self, SubmitError};
+use chunkmill_pipeline::follow::{self, KillError, SubmitError};
 
 use super::{hadoop_log, summary};
 use crate::cli::{ClusterOption, Interrupts, Progress, Stdout, note, print_json};
@@ -118,8 +118,10 @@ impl Runner {
 
     /// Returns once the job has ended, whether by this or by itself.
     pub async fn kill(&self, job: &JobHandle) -> anyhow::Result<JobReport> {
-        let report = job.kill().await.map_err(|error| self.lost(job.id(), error))?;
-        if report.state == JobState::Running { Ok(job.wait().await?) } else { Ok(report) }
+        follow::kill(job).await.map_err(|error| match error {
+            KillError::NotTold(error) => self.lost(job.id(), error),
+            KillError::Unconfirmed(error) => error.into(),
+        })
     }
 
     /// The error of a request about a job that has started.

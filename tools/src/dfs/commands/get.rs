@@ -6,11 +6,12 @@ use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use chunkmill_common::durable::SyncPlan;
 use chunkmill_dfs::{Client, Entry, EntryKind, Hidden};
 
 use super::show;
 use crate::cli::{Interrupts, Progress};
-use crate::dfs::download::{Download, MAX_SYNCED_SINGLY, fetch};
+use crate::dfs::download::{Download, fetch};
 use crate::dfs::file_version::FileVersion;
 use crate::dfs::local_target::{StagingFolder, cannot_write, check_parent, is_stream, kind_at, make_file};
 use crate::dfs::merge_plan::{self, CopyItem};
@@ -72,7 +73,7 @@ impl GetArgs {
             staging.make_folder(&folder.source.staged).with_context(|| cannot_write(&folder.target))?;
         }
         let progress = Progress::bytes(Some(total_size(&versions)));
-        let syncs_once = files.len() > MAX_SYNCED_SINGLY;
+        let syncs = SyncPlan::of(&files);
         let downloads = files.into_iter().zip(&versions).map(|(item, version)| Download {
             version: &version.file,
             staged: &item.source.staged,
@@ -80,9 +81,8 @@ impl GetArgs {
         });
         let batches = batch::group(downloads, |file| (file.version.length, 0));
         let fetch_all = async {
-            transfer::for_each(batches, async |files| fetch(client, &files, &staging, !syncs_once, &progress).await)
-                .await?;
-            if syncs_once { staging.sync_all().await } else { Ok(()) }
+            transfer::for_each(batches, async |files| fetch(client, &files, &staging, syncs, &progress).await).await?;
+            staging.finish_syncs(syncs).await
         };
         interrupts.guard(IF_INTERRUPTED, fetch_all).await?;
         // The targets may have changed while the files were fetched.

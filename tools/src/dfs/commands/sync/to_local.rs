@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use chunkmill_common::durable::SyncPlan;
 use chunkmill_daemon::folders::marks_cluster_data;
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, FileDescription};
 use chunkmill_dfs_client::Fingerprint;
@@ -191,11 +192,9 @@ async fn fetch(
     let names = Vec::from_iter(files.iter().map(|file| PathBuf::from(file.number.to_string())));
     let downloads =
         files.iter().zip(&names).map(|(file, staged)| Download { version: file.version, staged, target: file.target });
-    let syncs_once = files.len() > download::MAX_SYNCED_SINGLY;
-    download::fetch(client, &Vec::from_iter(downloads), staging, !syncs_once, progress).await?;
-    if syncs_once {
-        staging.sync_all().await?;
-    }
+    let syncs = SyncPlan::of(files);
+    download::fetch(client, &Vec::from_iter(downloads), staging, syncs, progress).await?;
+    staging.finish_syncs(syncs).await?;
     // Each target is looked at just before its move, so that two names that the disk takes for one are noticed.
     let mut taken = None;
     let moves = files.iter().zip(&names).map_while(|(file, staged)| {
