@@ -22,6 +22,10 @@ const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
 const MAX_GROUP_BYTES: usize = 1 << 20;
 const MAX_INPUTS_BYTES: usize = 8 << 20;
 const MAX_REDUCERS: u32 = 20_000;
+/// The most output files of one task, and the most that their names may add up to. They keep the log entry that commits
+/// an attempt within the log's size limit.
+pub const MAX_TASK_FILES: usize = 20_000;
+pub const MAX_TASK_NAME_BYTES: usize = 5 << 20;
 
 impl SubmitOptions {
     /// Checks the options by themselves, without a look at any file.

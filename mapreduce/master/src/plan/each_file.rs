@@ -59,9 +59,11 @@ pub fn group(files: &[(usize, &JobFile)], each: &EachFile, split_bytes: u64, slo
             (MAX_DEFAULT_FILES_PER_TASK, split_bytes.min(total / tasks))
         }
     };
+    // The entry that commits a task lists its results' names, which may be longer than the files' paths.
+    let added_bytes = (each.suffix.len() + each.extension.as_ref().map_or(0, String::len)) as u64;
     let (mut splits, mut open) = (Vec::<Split>::new(), (0_u64, 0));
     for &(index, file) in files {
-        let own = (cost(file), file.path.len() as u64 + DESCRIPTION_BYTES_PER_FILE);
+        let own = (cost(file), file.path.len() as u64 + added_bytes + DESCRIPTION_BYTES_PER_FILE);
         let joined = (open.0.saturating_add(own.0), open.1 + own.1);
         let fits = joined.0 <= most_cost && joined.1 <= MAX_DESCRIPTION_BYTES;
         match splits.last_mut().filter(|split| fits && split.len() < most_files as usize) {
@@ -80,6 +82,10 @@ pub fn group(files: &[(usize, &JobFile)], each: &EachFile, split_bytes: u64, slo
 
 #[cfg(test)]
 mod tests {
+    use chunkmill_mapreduce_protocol::each_file::MAX_FILES_PER_TASK;
+    use chunkmill_mapreduce_protocol::limits::{MAX_TASK_FILES, MAX_TASK_NAME_BYTES};
+    use chunkmill_mapreduce_protocol::spec::MAX_INPUT_FILES;
+
     use super::*;
 
     /// The number of files in each task.
@@ -97,6 +103,22 @@ mod tests {
         assert_eq!(tasks(&vec![9; 100_000], None, 2), [1000; 100]);
         assert_eq!(tasks(&[9, 9, 1 << 30, 9], None, 2), [2, 1, 1]);
         assert_eq!(tasks(&[9, 9, 1 << 30, 9], Some(3), 2), [3, 1]);
+    }
+
+    #[test]
+    fn no_task_has_more_results_or_longer_names_than_it_may_write() {
+        for (path_bytes, suffix_bytes) in [(10, 0), (290, 250), (4000, 0)] {
+            let file = JobFile { path: "p".repeat(path_bytes), ..JobFile::default() };
+            let each = EachFile {
+                files_per_task: Some(MAX_FILES_PER_TASK),
+                suffix: "s".repeat(suffix_bytes),
+                extension: None,
+            };
+            let tasks = group(&Vec::from_iter((0..MAX_INPUT_FILES).map(|index| (index, &file))), &each, 64 << 20, 2);
+            let most = tasks.iter().map(Vec::len).max().unwrap();
+            assert!(most <= MAX_TASK_FILES && most * each.result_name(&file.path).len() <= MAX_TASK_NAME_BYTES);
+            assert_eq!(tasks.iter().map(Vec::len).sum::<usize>(), MAX_INPUT_FILES);
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Cuts a job's files into splits. The result depends on the files and the options alone, never on where they lie.
 
+use chunkmill_mapreduce_protocol::limits::MAX_TASK_FILES;
 use chunkmill_mapreduce_state::{FileRange, JobFile, Split};
 use chunkmill_state::PagedList;
 use chunkmill_task::protocol::{Codec, Description, Splitting};
@@ -86,6 +87,8 @@ impl SmallFileGrouper {
     /// changes only the splits up to the next such boundary.
     fn gather(&mut self, slice: FileRange, file: &JobFile) {
         let most_files = MAX_DESCRIPTION_BYTES / (file.path.len() as u64 + DESCRIPTION_BYTES_PER_FILE);
+        // So a map may write a side file for each of its files.
+        let most_files = most_files.min(MAX_TASK_FILES as u64 - 1);
         let (mean, overhead) = self.group_bytes.map_or((self.split_bytes, 0), |mean| (mean, FILE_OVERHEAD_BYTES));
         let most = mean.saturating_mul(2).min(self.split_bytes);
         let weight = unpacked_bytes(file).saturating_add(overhead).max(most.div_ceil(most_files.max(1)));
@@ -199,6 +202,13 @@ mod tests {
                 assert!((1..=most_rerun).contains(&rerun), "{rerun} of {count}");
             }
         }
+    }
+
+    #[test]
+    fn a_map_has_fewer_files_than_it_may_write() {
+        // Files of one path all end a group or all do not.
+        let splits = cut(&vec![file("/a", 1); 50_000].into_iter().collect(), &text(), (64 << 20, None), |_| None);
+        assert!((MAX_TASK_FILES / 2..MAX_TASK_FILES).contains(&splits[0].len()), "{}", splits[0].len());
     }
 
     #[test]

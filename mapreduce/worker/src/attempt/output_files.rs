@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::limits::{MAX_TASK_FILES, MAX_TASK_NAME_BYTES};
 use chunkmill_mapreduce_protocol::output_names::{find_clash, flaw_in_name};
 use chunkmill_task::protocol::Counters;
 use tokio::runtime::Handle;
@@ -10,11 +11,6 @@ use tokio::runtime::Handle;
 use super::setup;
 use crate::context::AttemptContext;
 use crate::storage::{SideFile, SideFiles};
-
-/// The most output files of one task, and the most that their names may add up to. They keep the log entry that commits
-/// an attempt within the log's size limit.
-pub const MAX_FILES: usize = 20_000;
-const MAX_NAME_BYTES: usize = 5 << 20;
 
 /// Stores the task's side files, and adds them to its `files` and its `counters`. Under `--each-file`, it returns the
 /// index of the input that each came from. `None` means that the attempt was killed meanwhile.
@@ -25,7 +21,7 @@ pub fn store_side_files(
 ) -> Result<Option<Vec<u32>>, Failure> {
     let is_by_source = attempt.description.spec.options.each_file.is_some();
     let (from, to) = (setup::side_files_folder(attempt), attempt.folder.join("side-files"));
-    let Some(side_files) = SideFiles::take(&from, to, is_by_source, MAX_FILES + 1)? else {
+    let Some(side_files) = SideFiles::take(&from, to, is_by_source, MAX_TASK_FILES + 1)? else {
         return Ok(Some(Vec::new()));
     };
     files.extend(side_files.files.iter().map(|file| file.name().to_owned()));
@@ -41,12 +37,12 @@ pub fn store_side_files(
 
 /// `names` are those of all the task's files, with the side files last.
 fn check(attempt: &AttemptContext, names: &[String], side_files: &[SideFile]) -> Result<(), String> {
-    if names.len() > MAX_FILES || names.iter().map(String::len).sum::<usize>() > MAX_NAME_BYTES {
+    if names.len() > MAX_TASK_FILES || names.iter().map(String::len).sum::<usize>() > MAX_TASK_NAME_BYTES {
         let is_by_file = attempt.description.spec.options.each_file.is_some();
         let remedy = if is_by_file { "lower --files-per-task" } else { "lower --split-size, or use more reducers" };
         return Err(format!(
-            "it writes more than {MAX_FILES} files, or more than {} MiB of names, which is the limit; {remedy}",
-            MAX_NAME_BYTES >> 20
+            "it writes more than {MAX_TASK_FILES} files, or more than {} MiB of names, which is the limit; {remedy}",
+            MAX_TASK_NAME_BYTES >> 20
         ));
     }
     if let Some((name, flaw)) = side_files.iter().find_map(|file| Some((file.name(), flaw_in_name(file.name())?))) {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use chunkmill_common::task::OwnedTask;
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::limits::MAX_TASK_FILES;
 use chunkmill_mapreduce_protocol::link::InputPiece;
 use chunkmill_mapreduce_state::hold::is_output_name;
 use chunkmill_task::protocol::{
@@ -17,7 +18,6 @@ use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 
-use super::output_files::MAX_FILES;
 use super::run_result::{RunError, RunResult};
 use super::setup;
 use crate::context::AttemptContext;
@@ -280,9 +280,10 @@ impl<'a> TaskServer<'a> {
         if !is_output_name(&name) || self.sinks.len() >= MAX_OPEN_OUTPUTS {
             return Err(Failure::misbehaved(format_args!("it may not create {name:?}")));
         }
-        if self.files.len() >= MAX_FILES {
-            let message =
-                format!("it writes more than {MAX_FILES} files, which is the limit; use more reducers or fewer keys");
+        if self.files.len() >= MAX_TASK_FILES {
+            let message = format!(
+                "it writes more than {MAX_TASK_FILES} files, which is the limit; use more reducers or fewer keys"
+            );
             return Err(Failure::new(FailureCause::Job, message));
         }
         let number = self.files.len() as u32;
