@@ -9,6 +9,7 @@ pub fn refuse(text: &str) -> Result<(), String> {
     let Some((scheme, _)) = text.split_once(":/").filter(|(scheme, _)| is_scheme(scheme)) else { return Ok(()) };
     let remedy = match scheme.to_ascii_lowercase().as_str() {
         "file" | "dfs" => "write the path alone",
+        "hdfs" => "write the path alone, or use \"chunkmill hadoop\", which takes Hadoop's URIs",
         _ => "give a path, and copy the data to or from it with another tool, such as rclone",
     };
     Err(format!("the scheme {scheme}: is not supported here; {remedy}"))

@@ -13,6 +13,7 @@ mod input_files;
 mod input_format;
 mod job;
 mod map_side;
+mod misplaced_input;
 mod packing;
 mod parquet_table;
 mod replay;

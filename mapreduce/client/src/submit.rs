@@ -25,7 +25,11 @@ const BUILT_IN_SUPPORT: TableSupport = TableSupport { has_parquet: true, has_rea
 impl Client {
     /// Starts a job. An error means that nothing has changed.
     pub async fn submit(&self, job: Job) -> Result<JobHandle, Error> {
-        self.submit_unless_unchanged(job).await?.ok_or_else(unexpected)
+        let (base, inputs) = (job.base.clone(), job.options.inputs.clone());
+        match self.submit_unless_unchanged(job).await {
+            Ok(handle) => handle.ok_or_else(unexpected),
+            Err(error) => Err(self.explain_refusal(error, &base, &inputs).await),
+        }
     }
 
     async fn prepare(&self, mut job: Job) -> Result<(JobSubmission, Vec<PendingUpload>), Error> {

@@ -74,7 +74,26 @@ enum DfsSubcommand {
 
 /// Runs the program `dfs`.
 pub fn main() -> ExitCode {
+    if let Some(word) = std::env::args_os().nth(1).and_then(|word| word.into_string().ok())
+        && let Some(hint) = hint_for_hadoop_command(&word)
+    {
+        cli::note(format_args!("error: {hint}"));
+        return ExitCode::from(2);
+    }
     cli::main(run)
+}
+
+/// What to tell one who types a command as Hadoop spells it, such as `-ls`.
+fn hint_for_hadoop_command(word: &str) -> Option<String> {
+    let own = match word.strip_prefix('-')? {
+        "copyFromLocal" => "put",
+        "copyToLocal" => "get",
+        "appendToFile" => "append",
+        "text" => "cat --text",
+        name if <DfsSubcommand as clap::Subcommand>::has_subcommand(name) => name,
+        _ => return None,
+    };
+    Some(format!("{word} is Hadoop's spelling; write \"dfs {own}\", or \"chunkmill hadoop fs {word}\""))
 }
 
 pub(crate) async fn run(DfsCli { cluster, command }: DfsCli) -> anyhow::Result<()> {

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
+use chunkmill_common::shell;
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Error, Hidden, IfExists, MAX_REPLICAS, PathError, Refusal};
 use chunkmill_dfs_client::BatchExt;
 use chunkmill_dfs_protocol::{pattern, uri};
@@ -68,7 +69,8 @@ pub async fn expand_to_files(client: &Client, patterns: &[String]) -> anyhow::Re
         if !entry.is_folder() {
             files.push(entry);
         } else if !pattern::is_recursive(pattern) {
-            return Err(Refusal::IsAFolder(entry.path.into()).into());
+            let all = shell::quote(&format!("{}/*", entry.path.as_str().trim_end_matches('/')));
+            bail!("{} is a folder; name a file in it, or all of them as {all}", entry.path);
         }
     }
     Ok(files)
