@@ -162,9 +162,54 @@ class Tables(unittest.TestCase):
                 rows = [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
                 self.assertTrue(self.script_rows(source) == rows)
 
+    def test_types_that_arrow_lacks_are_copied(self) -> None:
+        query = """select interval '14 months 3 days 1 second' span, [{'a': interval 1 day}] spans,
+                   timetz '01:02:03+00' as t, 'POINT(1 2)'::geometry place, {'a': 1}::variant anything"""
+        source = self.folder / "in"
+        duckdb.sql(f"copy ({query}) to '{source}' (format parquet, geoparquet_version none)")
+        copy = self.convert(source, "parquet", "--reducers", "1") / "part-00000.parquet"
+        for query in ("select typeof(columns(*))", "select columns(*)::varchar"):
+            seen = [duckdb.sql(f"{query} from read_parquet('{path}')").fetchall() for path in (source, copy)]
+            self.assertEqual(seen[1], seen[0])
+            self.assertRegex(str(seen[1]), "INTERVAL.*ZONE.*GEOMETRY.*VARIANT|1 year 2 months.*POINT")
+
+    def test_geoparquet_stays_geoparquet(self) -> None:
+        self.folder.joinpath("in").mkdir()
+        for n, shape in enumerate(["POINT(1 2)", "LINESTRING(3 4, 5 6)"]):
+            duckdb.sql(f"copy (select {n} id, '{shape}'::geometry place) to '{self.folder}/in/{n}.parquet'")
+        for options in [(), ("--columns", "place")]:
+            copy = self.convert(self.folder / "in", "parquet", *options) / "part-00000.parquet"
+            geo = json.loads(pq.read_metadata(copy).metadata[b"geo"])
+            self.assertEqual(geo["columns"]["place"], {"encoding": "WKB", "geometry_types": []})
+            shapes = duckdb.sql(f"select place::varchar from '{copy}'").fetchall()
+            self.assertEqual(shapes, [("POINT (1 2)",), ("LINESTRING (3 4, 5 6)",)])
+
+    def test_a_folder_takes_the_place_of_a_stored_column(self) -> None:
+        self.write("in/k=1/a.parquet", pa.table({"id": [1]}))
+        self.write("in/k=2/b.parquet", pa.table({"id": [2, 3], "k": pa.array([1, 7], pa.int32())}))
+        table = duckdb.read_parquet(f"{self.folder}/in/*/*", hive_partitioning=True, union_by_name=True)
+        self.assertEqual(table.select("id, k").fetchall(), [(1, 1), (2, 2), (3, 2)])
+        self.write("in/loose.parquet", pa.table({"id": [4, 5], "k": pa.array([1, 7], pa.int32())}))
+        rows = self.script_rows(self.folder / "in")
+        self.assertEqual([row["k"] for row in rows], [1, 2, 2, 1, 7])
+        for k in (1, 2, 7):
+            kept = self.script_rows(self.folder / "in", "--where", f"k = {k}")
+            self.assertEqual(kept, [row for row in rows if row["k"] == k])
+
+        days = pl.DataFrame({"id": [1, 2], "day": [dt.date(2026, 1, 1), None]})
+        days.write_parquet(self.folder / "days", partition_by="day")
+        self.assertEqual(pq.read_table(self.convert(self.folder / "days", "parquet")).to_pylist(), days.to_dicts())
+        self.assertEqual(self.script_rows(self.write("id=x/a", pa.table({"id": [1]}))), [{"id": "x"}])
+
+    def test_the_categories_of_several_files_may_outnumber_their_index(self) -> None:
+        for file in range(2):
+            names = pa.array([f"{file}-{n}" for n in range(100)], pa.dictionary(pa.int8(), pa.string()))
+            self.write(f"in/{file}", pa.table({"name": names}))
+        copy = self.convert(self.folder / "in", "parquet")
+        self.assertEqual(self.script_rows(copy), self.script_rows(self.folder / "in"))
+        self.assertEqual(pq.read_table(copy).to_pylist(), self.script_rows(copy))
+
     def test_what_the_library_would_change_is_kept_or_refused(self) -> None:
-        duckdb.sql("select interval 14 month as span").write_parquet(f"{self.folder}/interval")
-        self.assert_copied(self.folder / "interval")
         odd = {"zoned": pa.array([1], pa.timestamp("s", "Asia/Tokyo")), "flags": pa.array([True]).dictionary_encode()}
         self.assert_copied(self.write("odd", pa.table(odd)))
         far = pa.table({"at": pa.array([dt.datetime.fromisoformat("9999-12-31")], pa.timestamp("us"))})
@@ -237,6 +282,17 @@ class Tables(unittest.TestCase):
         self.assertEqual(len(list(output.glob("*.parquet"))), 5)
         self.assert_all_read(output, rows[:2])
 
+    def test_all_libraries_read_a_result_of_few_rows_or_none(self) -> None:
+        source = self.write("in", "".join(f'{{"id":{n}}}\n' for n in range(300)))
+        for reducers in ("0", "3"):
+            options = ("--reducers", reducers, "--split-size", "1KiB", "--output-format", "parquet")
+            self.assert_all_read(self.run_job(source, "--mapper", "grep 299", *options), [{"id": 299}])
+            self.assert_all_read(self.run_job(source, "--mapper", "grep 300", *options), [])
+        self.assert_all_read(self.run_job(source, "--mapper", "grep 300", *options, "--folders-by-key"), [])
+        header = self.convert(self.write("in.csv", "id,name\n"), "parquet")
+        self.assert_all_read(header, [])
+        self.assertEqual(pq.read_table(header).column_names, ["id", "name"])
+
     def test_all_libraries_read_a_partitioned_table(self) -> None:
         rows = [{"id": n, "city": city} for n, city in enumerate(["Oslo", "a/b=c %41?", "Zürich", "Oslo"])]
         by_city = ("--folders-by-key", "--param", "key=city")
@@ -251,6 +307,13 @@ class Tables(unittest.TestCase):
         table = self.convert(self.write("in.csv", text), "parquet")
         self.assertEqual(pq.read_table(table)["code"].to_pylist(), ["007", "12", None])
         self.assertEqual(self.convert(table, "csv").joinpath("part-00000.csv").read_text(), text)
+
+    def test_csv_as_a_spreadsheet_saves_it(self) -> None:
+        source = self.write("in.csv", "id;ok;;\r\n1;TRUE;;\r\n")
+        row = {"id": 1, "ok": "TRUE", "column3": None, "column4": None}
+        self.assertEqual(pq.read_table(self.convert(source, "parquet")).to_pylist(), [row])
+        typed = self.convert(source, "parquet", "--schema", "id:int8,ok:bool,column3:null,column4:null")
+        self.assertEqual(pq.read_table(typed).to_pylist(), [row | {"ok": True}])
 
     def test_a_built_in_job_writes_its_pairs(self) -> None:
         output = self.run_job(self.write("in", "b a b\n"), "wordcount", "--output-format", "parquet")

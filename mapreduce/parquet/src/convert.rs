@@ -139,7 +139,11 @@ impl<'a> Conversion<'a> {
 
     /// Gives the output the input's schema, so that none is inferred and an empty part has it too.
     fn prepare(&self, task: &Task, output: &mut Output) -> Result {
-        let (Some(schema), Some(table)) = (&self.schema, raw::table_writer(output)) else { return Ok(()) };
+        let Some(table) = raw::table_writer(output) else { return Ok(()) };
+        if self.job.input == Format::Csv {
+            table.copy_csv_columns();
+        }
+        let Some(schema) = &self.schema else { return Ok(()) };
         if self.output == Format::Parquet {
             let memory_bytes = raw::task_spec(task).memory_bytes as usize;
             table

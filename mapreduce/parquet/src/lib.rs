@@ -36,9 +36,11 @@
 //! }
 //! ```
 
+mod annotations;
 mod convert;
 pub mod internal;
 mod job;
+mod narrow_dictionaries;
 mod read;
 mod show;
 mod values;

@@ -12,23 +12,32 @@ use chunkmill_task::codec::Codec;
 use chunkmill_task::error::{OptionsError, Result};
 use chunkmill_task::formats::{OutputFormat, OutputLayout};
 use chunkmill_task::table::{ColumnType, Schema};
-use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::Compression;
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 
-use crate::values::{BatchBuilder, JSON_EXTENSION};
+use crate::annotations;
+use crate::narrow_dictionaries::NarrowDictionaries;
+use crate::read::geoparquet;
+use crate::values::{BatchBuilder, JSON_EXTENSION, fixed_row_bytes};
 
 const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
 /// Rows of JSON are encoded when there are so many, or so many bytes of them.
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 1 << 20;
+/// A row takes memory for the columns that it lacks, so a batch of very many columns has fewer rows.
+const BATCH_FIXED_BYTES: u64 = 8 << 20;
 
 pub struct ParquetOutput {
     schema: SchemaRef,
     properties: WriterProperties,
     row_group_bytes: usize,
+    batch_rows: usize,
     rows: BatchBuilder,
     row_bytes: usize,
+    dictionaries: NarrowDictionaries,
     file: Option<ArrowWriter<Vec<u8>>>,
 }
 
@@ -46,14 +55,30 @@ pub fn compression(codec: Option<Codec>) -> Result<Compression, OptionsError> {
 impl ParquetOutput {
     pub fn new(schema: SchemaRef, codec: Option<Codec>, memory_bytes: usize) -> Result<Self, OptionsError> {
         // Coercion gives lists, maps and dates the layouts of the standard, which other readers expect.
-        let properties =
-            WriterProperties::builder().set_compression(compression(codec)?).set_coerce_types(true).build();
+        let properties = WriterProperties::builder().set_compression(compression(codec)?).set_coerce_types(true);
+        // Readers that know nothing of Arrow look for this in the footer itself.
+        let geo =
+            schema.metadata.get(geoparquet::KEY).map(|geo| vec![KeyValue::new(geoparquet::KEY.into(), geo.clone())]);
+        let properties = properties.set_key_value_metadata(geo).build();
+        let batch_rows = (BATCH_FIXED_BYTES / fixed_row_bytes(schema.fields()).max(1)).min(BATCH_ROWS as u64) as usize;
         let (rows, row_group_bytes) = (BatchBuilder::new(schema.clone()), MAX_ROW_GROUP_BYTES.min(memory_bytes / 2));
-        Ok(Self { schema, properties, row_group_bytes, rows, row_bytes: 0, file: None })
+        Ok(Self {
+            schema,
+            properties,
+            row_group_bytes,
+            batch_rows,
+            rows,
+            row_bytes: 0,
+            dictionaries: Default::default(),
+            file: None,
+        })
     }
 
     fn encode(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result {
         let file = self.file.as_mut().ok_or("no Parquet file is open")?;
+        if self.dictionaries.change_with(batch) {
+            file.flush()?;
+        }
         file.write(batch)?;
         // The encoders of many columns take memory of their own, which must not make every batch a row group.
         let size = file.in_progress_size();
@@ -84,14 +109,22 @@ impl OutputFormat for ParquetOutput {
     }
 
     fn begin_file(&mut self, _: &mut Vec<u8>) -> Result {
-        self.file = Some(ArrowWriter::try_new(Vec::new(), self.schema.clone(), Some(self.properties.clone()))?);
+        let converted = ArrowSchemaConverter::new().with_coerce_types(true).convert(&self.schema)?;
+        let options = ArrowWriterOptions::new()
+            .with_properties(self.properties.clone())
+            .with_parquet_schema(annotations::restore(self.schema.fields(), &converted)?);
+        self.file = Some(ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options)?);
         Ok(())
     }
 
     fn write_row(&mut self, row: &[u8], out: &mut Vec<u8>) -> Result {
         self.row_bytes += row.len();
         self.rows.push(row)?;
-        if self.rows.rows() >= BATCH_ROWS || self.row_bytes >= BATCH_BYTES { self.encode_rows(out) } else { Ok(()) }
+        if self.rows.rows() >= self.batch_rows || self.row_bytes >= BATCH_BYTES {
+            self.encode_rows(out)
+        } else {
+            Ok(())
+        }
     }
 
     /// Takes what [`pack_batch`] makes.

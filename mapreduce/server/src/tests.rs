@@ -444,7 +444,7 @@ fn reuse_may_be_logged_again_by_a_new_leader_and_takes_no_file_that_has_changed(
     let first = incremental("/first");
     master.run_maps_as(first, "parts", TaskOutput::ReusableParts { used_number: false });
     let (record, spec) = master.record(first);
-    let manifest = master.with(|cluster| plan_manifest(&cluster.jobs, &DfsTree(&cluster.dfs), &record, &spec));
+    let manifest = master.with(|cluster| plan_manifest(&cluster.jobs, &DfsTree(&cluster.dfs), &record, &spec, 0));
     for entry in manifest.iter().chain(&manifest).cloned().chain([master.publication(first)]) {
         master.apply(entry);
     }

@@ -55,14 +55,14 @@ pub enum JobCommand {
         job: JobId,
         batch: Box<ManifestBatch>,
     },
-    /// Drops the committed attempts of some tasks, so that they run again under a new spec. `commit_count` is the
-    /// job's when this was decided.
+    /// Drops the committed attempts of some tasks, so that they run again. `commit_count` is the one that the job must
+    /// have. The first entry of several brings the new spec, and perhaps a warning.
     RerunTasks {
         job: JobId,
         commit_count: u64,
         tasks: Vec<TaskId>,
-        spec: String,
-        warning: String,
+        spec: Option<String>,
+        warning: Option<String>,
     },
 }
 
@@ -72,6 +72,7 @@ pub struct ReuseBatch {
     pub is_first: bool,
     /// For the job's [`crate::Manifest`].
     pub group_bytes: u64,
+    pub table_schema: u128,
     /// The earlier run's output folder.
     pub from: String,
     pub results: Vec<ReusedResult>,

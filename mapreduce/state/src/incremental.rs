@@ -10,22 +10,23 @@ use crate::ids::{AttemptId, TaskId, TaskKind};
 use crate::json_encoded::JsonEncoded;
 use crate::{
     AttemptCommit, AttemptSuccess, JobRecord, LocalityLevel, Manifest, ManifestBatch, MapResult, OutputCommitter,
-    ReuseBatch, ReusedResult, TaskOutput,
+    PartSchema, ReuseBatch, ReusedResult, TaskOutput,
 };
 
 /// Copies a batch of earlier results into the collection. An error is the message with which the job fails.
 pub(crate) fn reuse(tree: &mut impl OutputCommitter, record: &mut JobRecord, batch: ReuseBatch) -> Result<(), String> {
-    let ReuseBatch { is_first, group_bytes, from, results } = batch;
+    let ReuseBatch { is_first, group_bytes, table_schema, from, results } = batch;
     if is_first {
         // An earlier leader may have left its batches unfinished. No map has run yet.
         tree.clear(record.hold);
         for map in Vec::from_iter(record.results.committed_attempts(TaskKind::Map).map(|(map, _)| map)) {
             record.results.remove(TaskId::map(map));
         }
-        record.run.manifest = Manifest { group_bytes, ..Manifest::default() };
+        record.run.manifest = Manifest { group_bytes, reused_schema: table_schema, ..Manifest::default() };
+        record.run.columns = Default::default();
     }
     record.run.commit_count += 1;
-    for ReusedResult { result, earlier_parts } in results {
+    for ReusedResult { result, earlier_parts, columns } in results {
         for (index, (name, stamp)) in result.files.iter().enumerate() {
             let source = format!("{from}/{}", earlier_parts.get(index).unwrap_or(name));
             let cannot = |cause: String| format!("cannot reuse {source}: {cause}; run the job again");
@@ -34,15 +35,18 @@ pub(crate) fn reuse(tree: &mut impl OutputCommitter, record: &mut JobRecord, bat
             }
             tree.reuse(record.hold, &source, *stamp, name).map_err(cannot)?;
         }
-        commit_without_running(record, &result);
+        commit_without_running(record, &result, columns);
         record.run.manifest.reused.push(result);
     }
     Ok(())
 }
 
-fn commit_without_running(record: &mut JobRecord, result: &MapResult) {
+fn commit_without_running(record: &mut JobRecord, result: &MapResult, columns: Option<String>) {
     let Some(map) = &result.map else { return };
     let task = TaskId::map(map.number);
+    if let Some(report) = columns {
+        record.run.columns.add(task, report, PartSchema::Earlier);
+    }
     let success = AttemptSuccess {
         attempt: AttemptId { job: record.id, task, serial: 0 },
         output: TaskOutput::PartFile,

@@ -27,6 +27,8 @@ const MAX_RUNNING_JOBS: usize = 1000;
 const MAX_KEPT_SUCCESSES: usize = 100;
 const MAX_KEPT_FILES_AND_MAPS: usize = 100_000;
 const MAX_KEPT_SHIPPED_BYTES: u64 = 1 << 30;
+/// The most that a job's distinct reports of columns may add up to.
+const MAX_COLUMN_REPORT_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct JobTable {
@@ -228,7 +230,9 @@ impl JobTable {
 fn take_manifest(record: &mut JobRecord) -> Option<EarlierRun> {
     let (manifest, plan) = (core::mem::take(&mut record.run.manifest), &record.plan);
     let is_kept = manifest.header.is_some() && matches!(record.outcome(), Some(JobOutcome::Succeeded));
-    is_kept.then(|| EarlierRun { job: record.id, owner: plan.owner.clone(), output: plan.output.clone(), manifest })
+    let columns = Some(core::mem::take(&mut record.run.columns)).filter(|_| plan.reducers == 0).unwrap_or_default();
+    let (owner, output) = (plan.owner.clone(), plan.output.clone());
+    is_kept.then_some(EarlierRun { job: record.id, owner, output, manifest, columns })
 }
 
 /// Applies a command to a running job's record. Returns the job's outcome if the command ends it. An error is the
@@ -285,9 +289,11 @@ fn advance(
             for dropped in tasks.into_iter().filter_map(|task| record.results.remove(task)) {
                 dropped.files.iter().for_each(|name| tree.withdraw(record.hold, name));
             }
-            let plan = Arc::make_mut(&mut record.plan);
-            plan.spec = spec;
-            plan.warnings.push(warning);
+            if let Some(spec) = spec {
+                let plan = Arc::make_mut(&mut record.plan);
+                plan.spec = spec;
+                plan.warnings.extend(warning);
+            }
             Ok(None)
         }
     }
@@ -377,6 +383,13 @@ fn check_limits(record: &JobRecord) -> Result<(), String> {
     if results.counter_count() > limits.counters {
         let most = limits.counters;
         return Err(format!("the job has more than {most} counters, which is the limit; emit records instead"));
+    }
+    if record.run.columns.bytes() > MAX_COLUMN_REPORT_BYTES {
+        return Err(format!(
+            "the columns that the tasks have inferred take more than {} MiB, which is the limit; give --schema, or \
+             use fewer tasks",
+            MAX_COLUMN_REPORT_BYTES >> 20
+        ));
     }
     Ok(())
 }

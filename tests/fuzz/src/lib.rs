@@ -1,7 +1,8 @@
-//! The parsers that Chunkmill has of its own, in four groups. Each group is a target of `cargo fuzz`, and a test that
+//! The parsers that Chunkmill has of its own, in five groups. Each group is a target of `cargo fuzz`, and a test that
 //! mutates the same samples for a moment.
 
 pub mod messages;
+pub mod parquet_files;
 pub mod records;
 pub mod streaming;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use chunkmill_fuzz::Fuzz;
 use chunkmill_task::formats::kv;
 
 use crate::records::kv_file;
-use crate::{Parser, messages, records, streaming, texts};
+use crate::{Parser, messages, parquet_files, records, streaming, texts};
 
 fn mutate(parsers: Vec<Parser>) {
     for (number, Parser { fuzz, samples, parse }) in parsers.into_iter().enumerate() {
@@ -21,6 +21,11 @@ fn mutate(parsers: Vec<Parser>) {
 #[test]
 fn fuzz_messages() {
     mutate(messages::parsers());
+}
+
+#[test]
+fn fuzz_parquet_files() {
+    mutate(parquet_files::parsers());
 }
 
 #[test]

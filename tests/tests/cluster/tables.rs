@@ -11,12 +11,30 @@ on_both!(
     what_cannot_be_kept_is_refused_by_name,
     stages_pass_tables_on_and_are_not_run_twice,
     an_incremental_run_gives_all_parts_a_new_column,
+    an_incremental_run_reuses_parts_while_the_inferred_schema_holds,
+    a_table_without_rows_has_one_part,
     a_command_for_each_file_takes_parquet_as_any_other_file,
 );
 
 #[test]
 fn the_manual_is_right() {
     run_examples(&Cluster::start("--nodes 1 --set replicas=1"), include_str!("../../../docs/tables.md"));
+}
+
+#[test]
+fn cat_shows_the_rows_of_each_file_as_it_stores_them() {
+    let target = Target::cluster("--nodes 1 --set replicas=1");
+    put_parquet(&target, "/t/n=5/a", "n:int32,price:decimal(5,2)", r#"{"n":1,"price":2.5}"#);
+    target.put("/t/b", "text\n");
+    let cluster = target.nodes().unwrap();
+    let row = "{\"n\":1,\"price\":\"2.50\"}\n";
+    assert_eq!(
+        cluster.dfs(["cat", "--text", "/t/n=5/a", "/t/b", "/t/n=5/a"]).succeeds().stdout,
+        format!("{row}text\n{row}").as_bytes()
+    );
+    let whole = &target.files("/t")["n=5/a"];
+    target.put("/t/cut", &whole[..whole.len() - 1]);
+    cluster.dfs(["cat", "--text", "/t/cut"]).fails("cannot show /t/cut as text: it has no Parquet footer");
 }
 
 /// A table's rows as a script gets them.
@@ -99,6 +117,9 @@ fn what_cannot_be_kept_is_refused_by_name(target: &Target) {
         run.outcome().expect(status, words);
         assert!(!target.exists("@/out"));
     }
+    target.put("@/twice.jsonl", "{\"m\":{\"k\":1,\"k\":2}}\n");
+    let convert = "run convert --input @/twice.jsonl --output @/out --max-attempts 1 --output-format parquet";
+    target.command(&format!("{convert} --schema 'm:map<int8>'")).fails("the column \"m.k\" occurs twice");
     let convert = "run convert --input @/in --output @/out --output-format parquet --schema id:json";
     target.command(convert).succeeds();
     assert_eq!(rows(target, "@/out"), "{\"id\":\"1\"}\n{\"id\":\"\\\"two\\\"\"}\n");
@@ -145,6 +166,49 @@ fn an_incremental_run_gives_all_parts_a_new_column(target: &Target) {
     assert_eq!([reused("@/csv", "csv"), reused("@/rows", "jsonl")], [0, 2]);
     assert_eq!(target.text("@/csv"), "c,a,b\n3,,\nc,a,b\n,1,\nc,a,b\n,,2\n");
     assert_eq!(target.text("@/rows"), "{\"c\":3}\n{\"a\":1}\n{\"b\":2}\n");
+}
+
+fn an_incremental_run_reuses_parts_while_the_inferred_schema_holds(target: &Target) {
+    let job =
+        "run --mapper 'grep -v none' --reducers 0 --input @/in --split-size 20 --overwrite --output-format parquet";
+    let run = || {
+        let report = target.command(&format!("{job} --output @/out --incremental")).json();
+        (report["maps_reused"].as_u64().unwrap(), report.to_string().contains("the inferred schema has changed"))
+    };
+    target.put("@/in/1", "\"none\"\n");
+    assert_eq!((run(), rows(target, "@/out")), ((0, false), String::new()));
+    target.put("@/in/2", "{\"a\":1}\n");
+    target.put("@/in/3", "{\"a\":2.5}\n");
+    assert_eq!([run(), run()], [(0, false), (3, false)]);
+    target.put("@/in/0", "{\"a\":0}\n");
+    assert_eq!(run(), (3, false));
+    assert_eq!(rows(target, "@/out"), "{\"a\":0.0}\n{\"a\":1.0}\n{\"a\":2.5}\n");
+
+    // Without the one float, the schema is narrower again. Only the map without rows stands.
+    target.remove("@/in/3");
+    assert_eq!([run(), run()], [(1, true), (3, false)]);
+    assert_eq!(rows(target, "@/out"), "{\"a\":0}\n{\"a\":1}\n");
+}
+
+fn a_table_without_rows_has_one_part(target: &Target) {
+    let names = |folder: &str| Vec::from_iter(target.files(folder).into_keys()).join(" ");
+    target.put("@/in.csv", "id,name\n");
+    target.command("run convert --input @/in.csv --output @/csv --output-format csv").succeeds();
+    assert_eq!(target.text("@/csv"), "id,name\n");
+    target.put("@/none/_SUCCESS", "");
+    let job = "--mapper cat --output-format parquet --overwrite";
+    for options in ["--reducers 0", "--reducers 3", "--reducers 0 --schema a:bool"] {
+        target.command(&format!("run {job} --input @/none --output @/out {options}")).succeeds();
+        assert_eq!(names("@/out"), "_SUCCESS part-00000.parquet");
+    }
+
+    target.put("@/some", "k=1\t{\"a\":1}\n");
+    let add = |input: &str| {
+        target.command(&format!("run {job} --input {input} --output @/days --folders-by-key --reducers 1")).succeeds();
+        names("@/days")
+    };
+    assert_eq!([add("@/none"), add("@/none")], ["_SUCCESS part-empty.parquet"; 2]);
+    assert_eq!([add("@/some"), add("@/none")], ["_SUCCESS k=1/part-00000.parquet"; 2]);
 }
 
 fn a_command_for_each_file_takes_parquet_as_any_other_file(target: &Target) {

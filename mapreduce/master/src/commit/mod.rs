@@ -7,4 +7,4 @@ mod publication;
 mod table_schema;
 
 pub use publication::plan_publication;
-pub use table_schema::plan_reruns;
+pub use table_schema::plan_table;

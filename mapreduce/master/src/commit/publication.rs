@@ -10,6 +10,7 @@ use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::TaskKind;
 use chunkmill_mapreduce_state::{JobRecord, Publication, PublishMode, SUCCESS_FILE, is_within};
 use chunkmill_task::protocol::counter_overflow;
+use chunkmill_task::table::partitions::EMPTY_PART;
 
 use super::output_rules;
 use crate::file_tree::FileTree;
@@ -59,8 +60,13 @@ fn merge(tree: &dyn FileTree, record: &JobRecord) -> Result<PublishMode, PlanErr
     if let Some(folder) = paths.find(|path| tree.kind(path) == Some(EntryKind::Folder)) {
         return Err(PlanError::SideFileOverFolder(folder));
     }
+    let mut removed = vec![SKIPPED_FOLDER.to_owned()];
+    let has_partitions = tops.iter().any(|top| *top != SKIPPED_FOLDER && !single_files.contains(top));
+    if has_partitions && tree.kind(&format!("{}/{EMPTY_PART}", record.plan.output)) == Some(EntryKind::File) {
+        removed.push(EMPTY_PART.to_owned());
+    }
     let replaced = tops.into_iter().chain([SUCCESS_FILE]).map(str::to_owned).collect();
-    Ok(PublishMode::Merge { removed: vec![SKIPPED_FOLDER.to_owned()], replaced })
+    Ok(PublishMode::Merge { removed, replaced })
 }
 
 /// The cache key of the output as it will be once published. If a concurrent change makes the key wrong, the only cost
@@ -68,8 +74,9 @@ fn merge(tree: &dyn FileTree, record: &JobRecord) -> Result<PublishMode, PlanErr
 fn content_after(tree: &dyn FileTree, record: &JobRecord, mode: &PublishMode) -> Result<u128, PlanError> {
     let output = &record.plan.output;
     let mut files = tree.collected(record.hold, output)?;
-    if let PublishMode::Merge { replaced, .. } = mode {
-        let replaced = BTreeSet::from_iter(replaced.iter().map(|name| std::path::Path::new(output).join(name)));
+    if let PublishMode::Merge { removed, replaced } = mode {
+        let replaced =
+            BTreeSet::from_iter(replaced.iter().chain(removed).map(|name| std::path::Path::new(output).join(name)));
         let stays = |path: &str| !std::path::Path::new(path).ancestors().any(|folder| replaced.contains(folder));
         files.extend(tree.files(output, true)?.into_iter().filter(|file| stays(&file.path)));
         files.sort_unstable_by(|a, b| a.path.cmp(&b.path));

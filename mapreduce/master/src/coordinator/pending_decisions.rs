@@ -12,7 +12,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::backend::CoordinatorBackend;
-use crate::commit::{plan_publication, plan_reruns};
+use crate::commit::{plan_publication, plan_table};
 use crate::file_tree::FileTree;
 use crate::incremental::plan_manifest;
 use crate::plan::plan_tasks;
@@ -77,11 +77,12 @@ fn decide(table: &JobTable, tree: &dyn FileTree, job: JobId, attempts: Attempts,
         } else if awaits_tasks(record) {
             plan_tasks((table, tree), record, &spec, slots)
         } else if record.is_complete() {
-            if let Some(reruns) = plan_reruns(record, &spec)? {
-                return Ok(vec![reruns]);
+            let parts = plan_table(tree, record, &spec)?;
+            if !parts.reruns.is_empty() {
+                return Ok(parts.reruns);
             }
             let publication = Box::new(plan_publication(tree, record, &spec)?);
-            let mut entries = plan_manifest(table, tree, record, &spec);
+            let mut entries = plan_manifest(table, tree, record, &spec, parts.schema);
             entries.push(JobCommand::Publish { job, attempts, publication });
             Ok(entries)
         } else {

@@ -8,20 +8,20 @@ const BATCH_WEIGHT: usize = if cfg!(test) { 2 * ITEM_WEIGHT } else { 1024 * ITEM
 const ITEM_WEIGHT: usize = 256;
 
 /// There is always at least one batch.
-pub fn batches<T>(items: Vec<T>, result_of: impl Fn(&T) -> &MapResult) -> Vec<Vec<T>> {
+pub fn batches<T>(items: Vec<T>, weight_of: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
     let (mut batches, mut filled) = (vec![Vec::new()], 0);
     for item in items {
         if filled >= BATCH_WEIGHT {
             batches.push(Vec::new());
             filled = 0;
         }
-        filled += weight(result_of(&item));
+        filled += weight_of(&item);
         batches.last_mut().expect("there is one").push(item);
     }
     batches
 }
 
-fn weight(result: &MapResult) -> usize {
+pub fn weight(result: &MapResult) -> usize {
     let groups = result.map.iter().flat_map(|map| &map.counters);
     let counters = groups.flat_map(|(group, names)| names.keys().map(|name| group.len() + name.len()));
     let names = result.files.iter().map(|(name, _)| name.len()).chain(counters);

@@ -8,20 +8,28 @@ use chunkmill_mapreduce_state::{
     TaskOutput,
 };
 
-use super::batches::batches;
+use super::batches::{batches, weight};
 use super::earlier_run;
 use super::reasons::{self, RerunReasons};
 use crate::file_tree::FileTree;
 
 const FILES_PER_ENTRY: usize = if cfg!(test) { 2 } else { 16 << 10 };
 
-/// The entries that complete the job's manifest. There are none unless it is incremental.
-pub fn plan_manifest(table: &JobTable, tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec) -> Vec<JobCommand> {
+/// The entries that complete the job's manifest. There are none unless it is incremental. `table_schema` is a hash
+/// of the schema that was inferred for its parts.
+pub fn plan_manifest(
+    table: &JobTable,
+    tree: &dyn FileTree,
+    record: &JobRecord,
+    spec: &JobSpec,
+    table_schema: u128,
+) -> Vec<JobCommand> {
     if !spec.options.incremental {
         return Vec::new();
     }
     let (key, settings) = (cache_keys::map_key(spec, record), reasons::settings(spec, record));
-    let mut reasons = RerunReasons::new(record, spec, earlier_run::find(table, record, key), key, &settings);
+    let mut reasons =
+        RerunReasons::new(record, spec, earlier_run::find(table, record, key), (key, table_schema), &settings);
     let (builder, mut results) = (ResultBuilder { tree, record, spec }, Vec::new());
     for (number, committed) in record.results.committed_attempts(TaskKind::Map) {
         let Some(split) = record.run.map_tasks.splits.get(number as usize) else { continue };
@@ -38,10 +46,10 @@ pub fn plan_manifest(table: &JobTable, tree: &dyn FileTree, record: &JobRecord, 
             results.push(result);
         }
     }
-    let header = ManifestHeader { key, settings, rerun_reasons: reasons.into_lines() };
+    let header = ManifestHeader { key, settings, table_schema, rerun_reasons: reasons.into_lines() };
     let versions = Vec::from_iter(record.inputs.files.iter().map(earlier_run::version));
     let mut all = Vec::from_iter(
-        batches(results, |result| result).into_iter().map(|results| ManifestBatch { results, ..Default::default() }),
+        batches(results, weight).into_iter().map(|results| ManifestBatch { results, ..Default::default() }),
     );
     all.extend(
         versions.chunks(FILES_PER_ENTRY).map(|files| ManifestBatch { files: files.into(), ..Default::default() }),
@@ -82,9 +90,9 @@ impl ResultBuilder<'_> {
         let Self { record, spec, .. } = self;
         let splits = &record.run.map_tasks.splits;
         let key = earlier_run::split_key(record, spec, &splits[number as usize], number as usize, splits.len());
-        // A part with an inferred schema depends on the rows of all other maps too.
-        let may_reuse =
-            spec.options.table.inferred_schema.is_none() && !record.results.has_skipped(TaskId::map(number));
+        // The part that stands for a table without rows depends on all other maps.
+        let is_stand_in = number == 0 && spec.options.table.inferred_schema.as_deref() == Some("");
+        let may_reuse = !is_stand_in && !record.results.has_skipped(TaskId::map(number));
         match committed.output {
             TaskOutput::ReusableParts { used_number } if may_reuse => {
                 let (node, counters) = (committed.node.clone(), record.results.counters_of(committed));

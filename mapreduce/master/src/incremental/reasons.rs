@@ -40,6 +40,7 @@ enum Reason {
     Changed,
     Regrouped,
     NotKept,
+    OtherSchema,
     Lost,
 }
 
@@ -47,6 +48,7 @@ enum Reason {
 pub struct RerunReasons<'a> {
     record: &'a JobRecord,
     is_by_file: bool,
+    has_other_schema: bool,
     /// The reason why nothing at all could be reused, if there is one.
     for_all: Option<String>,
     /// The earlier run's files, as hashes of their content by hashes of their paths.
@@ -62,7 +64,7 @@ impl<'a> RerunReasons<'a> {
         record: &'a JobRecord,
         spec: &JobSpec,
         earlier: Option<&EarlierRun>,
-        key: u128,
+        (key, table_schema): (u128, u128),
         settings: &[(String, u128)],
     ) -> Self {
         let for_all = match earlier {
@@ -83,6 +85,9 @@ impl<'a> RerunReasons<'a> {
         Self {
             record,
             is_by_file: spec.options.each_file.is_some(),
+            has_other_schema: manifest
+                .and_then(|it| it.header.as_ref())
+                .is_some_and(|it| it.table_schema != table_schema),
             for_all,
             versions: manifest.iter().flat_map(|it| it.files.iter()).map(|file| (file.path, file.content)).collect(),
             results: manifest.iter().flat_map(|it| it.results()).map(|it| (it.key, it.is_reusable)).collect(),
@@ -100,6 +105,7 @@ impl<'a> RerunReasons<'a> {
                 (Some(&content), _) if content != version.content => Reason::Changed,
                 (_, None) => Reason::Regrouped,
                 (_, Some(false)) => Reason::NotKept,
+                (_, Some(true)) if self.has_other_schema => Reason::OtherSchema,
                 (_, Some(true)) => Reason::Lost,
             };
             (reason, file.path.as_str())
@@ -128,7 +134,8 @@ impl<'a> RerunReasons<'a> {
             Reason::Regrouped => "the input is grouped or split differently",
             Reason::NotKept if self.is_by_file => "the earlier run gave no result",
             Reason::NotKept if has_reducers => "a map that skips records or writes side files is not kept",
-            Reason::NotKept => "the earlier run skipped some input, or inferred its schema without --schema",
+            Reason::NotKept => "the earlier run skipped some input, or had no rows",
+            Reason::OtherSchema => "the inferred schema has changed",
             Reason::Lost if has_reducers => "the kept output is gone, or depends on the map's number",
             Reason::Lost if self.is_by_file => "the earlier result is gone or was edited",
             Reason::Lost => "the earlier part is gone, was edited, or depends on the map's number",

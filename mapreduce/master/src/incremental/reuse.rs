@@ -5,9 +5,12 @@ use std::collections::HashMap;
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::output_names::part_name;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
-use chunkmill_mapreduce_state::{JobCommand, JobFile, JobRecord, JobTable, MapResult, ReuseBatch, ReusedResult, Split};
+use chunkmill_mapreduce_state::ids::TaskId;
+use chunkmill_mapreduce_state::{
+    EarlierRun, JobCommand, JobFile, JobRecord, JobTable, MapResult, ReuseBatch, ReusedResult, Split,
+};
 
-use super::batches::batches;
+use super::batches::{batches, weight};
 use super::earlier_run;
 use crate::file_tree::FileTree;
 
@@ -21,8 +24,7 @@ pub struct Reuse<'a> {
     record: &'a JobRecord,
     spec: &'a JobSpec,
     group_bytes: u64,
-    /// The earlier run's output folder.
-    from: &'a str,
+    earlier: Option<&'a EarlierRun>,
     /// The earlier run's results that may be reused, by key.
     offered: HashMap<u128, &'a MapResult>,
     taken: Vec<ReusedResult>,
@@ -47,7 +49,7 @@ impl<'a> Reuse<'a> {
             record,
             spec,
             group_bytes: earlier.map(|run| run.manifest.group_bytes).filter(suits).unwrap_or(group_bytes),
-            from: earlier.map_or("", |run| &run.output),
+            earlier,
             offered: results.filter(|result| result.is_reusable).map(|result| (result.key, result)).collect(),
             taken: Vec::new(),
         }
@@ -60,30 +62,38 @@ impl<'a> Reuse<'a> {
 
     /// The earlier result with this key, if all its files are still as they were written.
     fn intact(&self, key: u128) -> Option<MapResult> {
-        let is_intact =
-            |(name, stamp): &(String, u128)| self.tree.stamp(&format!("{}/{name}", self.from)) == Some(*stamp);
+        let from = &self.earlier?.output;
+        let is_intact = |(name, stamp): &(String, u128)| self.tree.stamp(&format!("{from}/{name}")) == Some(*stamp);
         self.offered.get(&key).copied().filter(|result| result.files.iter().all(is_intact)).cloned()
     }
 
     /// Reuses the result of one file under `--each-file`. Returns whether it could.
     pub fn take_file(&mut self, file: &JobFile) -> bool {
         let Some(result) = self.intact(cache_keys::file_key(file)) else { return false };
-        self.taken.push(ReusedResult { result, earlier_parts: Vec::new() });
+        self.taken.push(ReusedResult { result, earlier_parts: Vec::new(), columns: None });
         true
     }
 
     /// Reuses the results of as many of the job's maps as it can.
     pub fn take_maps(&mut self, maps: &[Split]) {
+        let Some(EarlierRun { columns, .. }) = self.earlier else { return };
+        let reports = columns.distinct();
         for (number, split) in maps.iter().enumerate() {
-            let earlier = self.intact(earlier_run::split_key(self.record, self.spec, split, number, maps.len()));
-            self.taken.extend(earlier.and_then(|result| renumber(result, number as u32)));
+            let key = earlier_run::split_key(self.record, self.spec, split, number, maps.len());
+            let Some(result) = self.intact(key) else { continue };
+            let report = result.map.as_ref().and_then(|map| columns.of_task(TaskId::map(map.number)));
+            let columns = report.map(|report| reports[report.number as usize].to_owned());
+            self.taken.extend(renumber(result, number as u32).map(|reused| ReusedResult { columns, ..reused }));
         }
     }
 
     pub fn into_entries(self) -> impl Iterator<Item = JobCommand> {
-        let Self { record, group_bytes, from, taken, .. } = self;
-        batches(taken, |reused| &reused.result).into_iter().enumerate().map(move |(index, results)| {
-            let batch = ReuseBatch { is_first: index == 0, group_bytes, from: from.to_owned(), results };
+        let Self { record, group_bytes, earlier, taken, .. } = self;
+        let from = earlier.map_or("", |run| &run.output);
+        let table_schema = earlier.and_then(|run| run.manifest.header.as_ref()).map_or(0, |header| header.table_schema);
+        let weight = |reused: &ReusedResult| weight(&reused.result) + reused.columns.as_ref().map_or(0, String::len);
+        batches(taken, weight).into_iter().enumerate().map(move |(index, results)| {
+            let batch = ReuseBatch { is_first: index == 0, group_bytes, table_schema, from: from.to_owned(), results };
             JobCommand::Reuse { job: record.id, batch: Box::new(batch) }
         })
     }
@@ -100,7 +110,7 @@ fn renumber(mut result: MapResult, number: u32) -> Option<ReusedResult> {
         let renamed = format!("{folder}{new}{extension}");
         earlier_parts.push(std::mem::replace(name, renamed));
     }
-    Some(ReusedResult { result, earlier_parts })
+    Some(ReusedResult { result, earlier_parts, columns: None })
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_MAPS};
 use chunkmill_mapreduce_state::ids::TaskKind;
 use chunkmill_mapreduce_state::{FileRange, JobCommand, JobPhase, JobRecord, JobTable, Split, TaskOutput};
-use chunkmill_task::protocol::Splitting;
+use chunkmill_task::protocol::{Format, Splitting};
 
 use super::{each_file, splits};
 use crate::file_tree::FileTree;
@@ -78,9 +78,14 @@ fn maps(record: &JobRecord, spec: &JobSpec, group_bytes: Option<u64>) -> Result<
             cuts[slice.file as usize] = Some(&found[..]);
         }
     }
-    let maps = splits::cut(&record.inputs.files, &spec.description, (record.plan.split_bytes, group_bytes), |file| {
-        cuts[file as usize]
-    });
+    let mut maps =
+        splits::cut(&record.inputs.files, &spec.description, (record.plan.split_bytes, group_bytes), |file| {
+            cuts[file as usize]
+        });
+    // Even without input files, a table needs a part.
+    if maps.is_empty() && matches!(spec.options.table.output_format, Some(Format::Parquet | Format::Csv)) {
+        maps.push(Vec::new());
+    }
     check_maps(maps.len() as u64).map(|()| maps)
 }
 

@@ -9,6 +9,8 @@ use parquet::errors::Result;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::schema::types::ColumnDescPtr;
 
+use crate::annotations;
+
 /// `written` is the Arrow schema that the writer stored. Also returns the unit in which INT96 timestamps are read.
 pub fn choose(
     stored: Arc<ParquetMetaData>,
@@ -30,6 +32,7 @@ pub fn choose(
     let unit = if in_micros { TimeUnit::Microsecond } else { TimeUnit::Nanosecond };
 
     let fields = adjust_all(plain.schema().fields(), written.map(Schema::fields), unit);
+    let fields = annotations::mark(&fields, plain.parquet_schema());
     if fields == *plain.schema().fields() {
         return Ok((plain, unit));
     }

@@ -14,7 +14,9 @@ use parquet::file::metadata::{ParquetMetaDataReader, RowGroupMetaData};
 
 use super::thrift::Shape::{Binary, Bool, Byte, Int, List, Struct, Union};
 use super::thrift::{Shape, ThriftParser, ThriftValue};
-use super::{arrow_types, schema_text};
+use super::{arrow_types, geoparquet, schema_text};
+use crate::annotations::INTERVAL_ID;
+use crate::values::fixed_row_bytes;
 
 const MAX_FOOTER_BYTES: u64 = 64 << 20;
 const MAX_SCHEMA_ELEMENTS: usize = 100_000;
@@ -27,12 +29,15 @@ const MAX_PAGE_HEADER_BYTES: i64 = 100;
 
 const SPARK_KEY: &str = "org.apache.spark.sql.parquet.row.metadata";
 /// What describes the columns for other readers, and so stays true when they are copied.
-const KEPT_KEYS: [&str; 2] = ["pandas", "geo"];
+const KEPT_KEYS: [&str; 2] = ["pandas", geoparquet::KEY];
 const INTERVAL: i64 = 21;
 
 const TIME: Shape = Struct(&[(1, Bool), (2, Union(&[]))]);
-const LOGICAL_TYPE: Shape =
-    Union(&[(5, Struct(&[(1, Int), (2, Int)])), (7, TIME), (8, TIME), (10, Struct(&[(1, Byte), (2, Bool)]))]);
+#[rustfmt::skip]
+const LOGICAL_TYPE: Shape = Union(&[
+    (5, Struct(&[(1, Int), (2, Int)])), (7, TIME), (8, TIME), (10, Struct(&[(1, Byte), (2, Bool)])),
+    (17, Struct(&[(1, Binary)])), (18, Struct(&[(1, Binary), (2, Int)])),
+]);
 #[rustfmt::skip]
 const SCHEMA_ELEMENT: Shape = Struct(&[
     (1, Int), (2, Int), (3, Int), (4, Binary), (5, Int), (6, Int), (7, Int), (8, Int), (9, Int), (10, LOGICAL_TYPE),
@@ -112,6 +117,10 @@ impl Footer {
         if let Some(field) = metadata.schema().fields().iter().find(|field| !names.insert(field.name())) {
             return refuse(format!("it has two columns named {:?}", field.name()));
         }
+        // The stored Arrow schema may give lists a fixed length, which even a null takes up.
+        if fixed_row_bytes(schema.fields()) > MAX_FIXED_ROW_BYTES as u64 {
+            return refuse("its columns' fixed lengths are over the limit of 256 MiB in all");
+        }
         schema.metadata.retain(|key, _| KEPT_KEYS.contains(&key.as_str()));
         Ok(Self { metadata, schema: schema.into(), int96_unit })
     }
@@ -167,14 +176,19 @@ fn check_schema(elements: &mut [ThriftValue]) -> Result {
     }
     // For each open group: its children to come, and the length of its path.
     let (mut groups, mut path_bytes, mut fixed_bytes) = (Vec::<(i64, usize)>::new(), 0, 0_i64);
+    let count = elements.len() as i64;
     for element in elements {
+        // The library reserves space for them.
+        if element.int(5).is_some_and(|children| !(0..count).contains(&children)) {
+            return Err(corrupt("a group has an impossible number of fields").into());
+        }
         while groups.pop_if(|(children, _)| *children == 0).is_some() {}
         let parent = groups.last_mut().map_or(0, |(children, path)| {
             *children -= 1;
             *path
         });
         let path = parent + element.binary(4).len() + PATH_BYTES_PER_NAME;
-        groups.extend(element.int(5).map(|children| (i64::from(children as i32), path)).filter(|group| group.0 > 0));
+        groups.extend(element.int(5).map(|children| (children, path)).filter(|group| group.0 > 0));
         path_bytes += path;
         fixed_bytes = fixed_bytes.saturating_add(element.int(2).unwrap_or(0).saturating_abs());
         if groups.len() > MAX_SCHEMA_DEPTH {
@@ -186,6 +200,7 @@ fn check_schema(elements: &mut [ThriftValue]) -> Result {
         // The library would drop an interval's months. As 12 plain bytes it stays whole.
         if element.int(6) == Some(INTERVAL) {
             element.remove_field(6);
+            element.set_field(10, ThriftValue::Struct(vec![(INTERVAL_ID, ThriftValue::Struct(Vec::new()))]));
         }
     }
     Ok(())
@@ -268,6 +283,19 @@ mod tests {
         let mut rows = Vec::new();
         crate::internal::write_rows(&InputFile::new("in", Arc::new(bytes)), 9, &mut rows)?;
         Ok(String::from_utf8(rows)?)
+    }
+
+    #[test]
+    fn lengths_that_would_take_gigabytes_are_refused_before_any_is_taken() {
+        let group = ThriftValue::Struct(vec![(5, ThriftValue::Int(5, i32::MAX.into()))]);
+        assert!(check_schema(&mut [group]).unwrap_err().to_string().contains("number of fields"));
+
+        let element = Arc::new(arrow_schema::Field::new("item", arrow_schema::DataType::Int64, true));
+        let list = arrow_schema::Field::new("a", arrow_schema::DataType::FixedSizeList(element, i32::MAX), true);
+        let bytes =
+            ArrowWriter::try_new(Vec::new(), Schema::new(vec![list]).into(), None).unwrap().into_inner().unwrap();
+        let refusal = Footer::read(&InputFile::new("in", Arc::new(bytes))).err().unwrap();
+        assert!(refusal.to_string().contains("fixed lengths"), "{refusal}");
     }
 
     fn add(column: &mut ThriftValue, id: i16, amount: i64) {

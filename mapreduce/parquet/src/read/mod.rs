@@ -2,8 +2,10 @@
 
 mod arrow_types;
 mod column_chunks;
+mod delta_pages;
 mod filter;
 mod footer;
+pub(crate) mod geoparquet;
 mod input;
 mod rows;
 mod schema_text;

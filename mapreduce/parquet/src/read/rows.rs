@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
-use arrow_schema::Fields;
+use arrow_schema::{FieldRef, Fields};
 use arrow_select::filter::filter_record_batch;
 use chunkmill_task::error::{FormatError, Result, catch_panic};
 use chunkmill_task::file::InputFile;
@@ -15,9 +15,9 @@ use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::column_chunks::ColumnChunks;
 use super::footer::{Footer, corrupt};
-use super::selection::{TableSelection, folder_value};
+use super::selection::TableSelection;
 use super::statistics::may_hold_wanted_rows;
-use crate::values::{conform, repeat, unite_fields};
+use crate::values::{conform, fixed_row_bytes, repeat, unite_fields};
 
 const BATCH_BYTES: u64 = 2 << 20;
 const MAX_BATCH_ROWS: u64 = 4096;
@@ -27,6 +27,8 @@ pub struct Rows {
     footer: Footer,
     selection: Arc<TableSelection>,
     mask: ProjectionMask,
+    /// The positions of the file's columns that are used, in ascending order.
+    roots: Vec<usize>,
     /// For each of the table's columns, where its values come from.
     sources: Vec<Source>,
     /// The row groups to come, with the numbers of their rows within the file.
@@ -38,7 +40,7 @@ pub struct Rows {
 }
 
 enum Source {
-    /// The position among the columns that are decoded.
+    /// The position among the file's columns.
     Stored(usize),
     Folder(String),
     Absent,
@@ -48,37 +50,43 @@ impl Rows {
     /// A row group belongs to the split in which it starts.
     pub fn open(file: &InputFile, footer: Footer, split: Range<u64>, selection: Arc<TableSelection>) -> Result<Self> {
         let (table, own) = (selection.table.fields(), footer.schema.fields());
-        let mut roots = Vec::from_iter(table.iter().filter_map(|field| own.find(field.name()).map(|(root, _)| root)));
+        let source =
+            |field: &FieldRef| match (selection.folder_value(file.path(), field.name()), own.find(field.name())) {
+                (Some(Some(text)), _) => Source::Folder(text),
+                (None, Some((root, _))) => Source::Stored(root),
+                _ => Source::Absent,
+            };
+        let sources = Vec::from_iter(table.iter().map(source));
+        let root = |source: &Source| if let Source::Stored(root) = source { Some(*root) } else { None };
+        let mut roots = Vec::from_iter(sources.iter().filter_map(root));
         roots.sort_unstable();
         let united = unite_fields(table, &Fields::from_iter(roots.iter().map(|&root| own[root].clone())))?;
-        let is_complete = roots.len() == own.len() || !selection.has_all_columns;
+        let known = table.iter().filter(|field| own.find(field.name()).is_some());
+        let is_complete = !selection.has_all_columns || roots.len() == own.len() || known.count() == own.len();
         if !is_complete || united.iter().zip(table).any(|(united, field)| united.data_type() != field.data_type()) {
             return Err(
                 FormatError("its columns changed while the job was being submitted; run the job again".into()).into()
             );
         }
-        let source = |field: &arrow_schema::FieldRef| match own.find(field.name()) {
-            Some((root, _)) => Source::Stored(roots.partition_point(|&earlier| earlier < root)),
-            None => folder_value(file.path(), field.name()).map_or(Source::Absent, Source::Folder),
-        };
-        let sources = table.iter().map(source).collect();
         // With no column to decode, only the footer would vouch for the number of rows.
         let mask = match roots[..] {
             [] if !own.is_empty() => ProjectionMask::roots(footer.metadata.parquet_schema(), [0]),
-            _ => ProjectionMask::roots(footer.metadata.parquet_schema(), roots),
+            _ => ProjectionMask::roots(footer.metadata.parquet_schema(), roots.iter().copied()),
         };
         let (mut groups, mut first_row, mut skipped_groups) = (VecDeque::new(), 0, 0);
         for (index, (group, start)) in footer.row_groups().iter().zip(footer.row_group_starts()).enumerate() {
             let rows = first_row..first_row + group.num_rows() as u64;
             first_row = rows.end;
             if split.contains(&start) && !rows.is_empty() {
-                match catch_panic(|| Ok(may_hold_wanted_rows(&footer, index, &selection)))? {
+                match catch_panic(|| {
+                    Ok(may_hold_wanted_rows(&footer, index, &selection, |column| root(&sources[column]).is_some()))
+                })? {
                     true => groups.push_back((index, rows)),
                     false => skipped_groups += 1,
                 }
             }
         }
-        Ok(Self { file: file.clone(), footer, selection, mask, sources, groups, open: None, skipped_groups })
+        Ok(Self { file: file.clone(), footer, selection, mask, roots, sources, groups, open: None, skipped_groups })
     }
 
     /// The next batch that has rows, and the number of each within the file.
@@ -126,6 +134,8 @@ impl Rows {
         }
         let row_bytes = columns.iter().fold(1_u64, |sum, column| sum.saturating_add(decoded_row_bytes(column, rows)));
         let chunks = ColumnChunks::fetch(&self.file, &columns, self.footer.int96_unit)?;
+        let fixed_bytes = fixed_row_bytes(self.selection.table.fields());
+        let row_bytes = row_bytes.max(fixed_bytes).max(chunks.dictionary_row_bytes);
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, self.footer.metadata.clone())
             .with_row_groups(vec![index])
             .with_projection(self.mask.clone())
@@ -138,7 +148,7 @@ impl Rows {
         let (table, rows) = (&self.selection.table, stored.num_rows());
         let columns = table.fields().iter().zip(&self.sources).map(|(field, source)| {
             let column = match source {
-                Source::Stored(position) => conform(stored.column(*position), field),
+                Source::Stored(root) => conform(stored.column(self.roots.partition_point(|it| it < root)), field),
                 Source::Folder(text) => repeat(field, text, rows),
                 Source::Absent => Ok(new_null_array(field.data_type(), rows)),
             };

@@ -2,9 +2,9 @@
 //!
 //! The search lists and opens nothing itself. It asks only for the files that `--where` leaves.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
 use chunkmill_task::error::{FormatError, OptionsError, Result};
 use chunkmill_task::file::InputFile;
 use chunkmill_task::formats::{ParquetTable, TableOptions};
@@ -12,9 +12,9 @@ use chunkmill_task::table::partitions;
 
 use super::filter::Condition;
 use super::footer::Footer;
-use super::schema_text;
-use super::selection::{TableSelection, accepts_folder, unknown_column};
-use crate::values::{plain_type, unite_fields};
+use super::selection::{TableSelection, accepts_folder, folder_value, unknown_column};
+use super::{geoparquet, schema_text};
+use crate::values::{plain_type, repeat, unite_fields};
 
 /// The caller passes each of [`next_files`](Self::next_files) to [`add`](Self::add) until there are none, and then
 /// calls [`finish`](Self::finish).
@@ -22,8 +22,7 @@ pub struct TableSearch {
     options: TableOptions,
     conditions: Vec<Condition>,
     unread: Vec<String>,
-    /// What the folders give, whether or not files have columns of the same names.
-    folder_fields: Vec<Field>,
+    folder_columns: Vec<FolderColumn>,
     /// The names of all columns in the files so far, in order and as a set.
     stored_names: (Vec<String>, HashSet<String>),
     /// The needed columns of the files so far.
@@ -51,7 +50,7 @@ impl TableSearch {
         Ok(Self {
             options: options.clone(),
             conditions: Condition::parse_all(&options.filters)?,
-            folder_fields: folder_fields(&paths),
+            folder_columns: FolderColumn::find_all(&paths),
             unread: paths,
             stored_names: Default::default(),
             united: None,
@@ -61,8 +60,8 @@ impl TableSearch {
 
     /// The files whose schemas are needed next.
     pub fn next_files(&mut self) -> Vec<String> {
-        let by_folder = self.folder_fields.iter().filter(|field| !self.stored_names.1.contains(field.name()));
-        let predicates = Vec::from_iter(by_folder.flat_map(|field| {
+        let fields = Vec::from_iter(self.folder_columns.iter().map(|column| column.field(self.united.as_ref())));
+        let predicates = Vec::from_iter(fields.iter().flat_map(|field| {
             let conditions = self.conditions.iter().filter(|condition| condition.column == *field.name());
             conditions.filter_map(move |condition| Some((condition.bind(field).ok()?, field)))
         }));
@@ -101,37 +100,33 @@ impl TableSearch {
         let remedy = "convert the files apart, or leave the column out with --columns";
         united.fields =
             unite_fields(&united.fields, &fields).map_err(|error| FormatError(format!("{error}; {remedy}")))?;
+        let geo = geoparquet::unite(united, &schema).map_err(|error| FormatError(format!("{error}; {remedy}")))?;
         united.metadata.retain(|key, value| schema.metadata.get(key) == Some(value));
+        united.metadata.extend(geo.map(|geo| (geoparquet::KEY.to_owned(), geo)));
         Ok(())
     }
 
     /// `None` if no file could be read.
     pub fn finish(self) -> Result<Option<ParquetTable>, OptionsError> {
         let Some(united) = &self.united else { return Ok(None) };
-        let is_stored = |field: &&Field| self.stored_names.1.contains(field.name());
-        let only_in_folders = Vec::from_iter(self.folder_fields.iter().filter(|field| !is_stored(field)));
+        let in_folders = Vec::from_iter(self.folder_columns.iter().map(|column| column.field(Some(united))));
+        let only_in_folders = in_folders.iter().filter(|field| !self.stored_names.1.contains(field.name()));
         if let Some(name) = self.missing_column() {
-            return Err(unknown_column(
-                name,
-                self.stored_names.0.iter().chain(only_in_folders.iter().map(|it| it.name())),
-            ));
+            return Err(unknown_column(name, self.stored_names.0.iter().chain(only_in_folders.map(Field::name))));
         }
-        let in_folders = Vec::from_iter(only_in_folders.into_iter().filter(|field| self.needs(field.name())));
-        // A file that lacks such a column takes its value from a folder, and only plain types are built from text.
-        let stored = united.fields.iter().map(|field| match self.is_in_folders(field.name()) {
-            true if !matches!(field.data_type(), DataType::FixedSizeBinary(_)) => {
-                Field::clone(field).with_data_type(plain_type(field.data_type())).into()
-            }
-            _ => field.clone(),
-        });
-        let mut table =
-            Schema::new(Fields::from_iter(stored.chain(in_folders.iter().map(|it| FieldRef::new((*it).clone())))));
+        let stored =
+            united.fields.iter().map(|own| in_folders.iter().find(|it| it.name() == own.name()).unwrap_or(own));
+        let fields = stored.chain(only_in_folders.filter(|field| self.needs(field.name())));
+        let mut table = Schema::new(Fields::from_iter(fields.cloned()));
         if self.options.columns.is_empty() {
             table.metadata = united.metadata.clone();
+        } else if let Some(geo) = geoparquet::select(united, &self.options.columns) {
+            table.metadata.insert(geoparquet::KEY.to_owned(), geo);
         }
         let arrow_schema = schema_text::encode(&table);
         TableSelection::new(table.into(), &self.options)?;
-        Ok(Some(ParquetTable { arrow_schema, folder_columns: in_folders.iter().map(|it| it.name().clone()).collect() }))
+        let folder_columns = in_folders.iter().map(|it| it.name().clone()).filter(|name| self.needs(name)).collect();
+        Ok(Some(ParquetTable { arrow_schema, folder_columns }))
     }
 
     fn named_columns(&self) -> impl Iterator<Item = &String> {
@@ -143,7 +138,7 @@ impl TableSearch {
     }
 
     fn is_in_folders(&self, name: &str) -> bool {
-        self.folder_fields.iter().any(|field| field.name() == name)
+        self.folder_columns.iter().any(|column| column.own.name() == name)
     }
 
     fn missing_column(&self) -> Option<&String> {
@@ -151,17 +146,39 @@ impl TableSearch {
     }
 }
 
-/// A column for each name of a folder. It holds integers if all its values are written as such, and else strings.
-fn folder_fields(paths: &[String]) -> Vec<Field> {
-    let mut fields = Vec::<Field>::new();
-    for (name, value) in paths.iter().flat_map(|path| partitions::values_in(path)) {
-        let position = fields.iter().position(|field| *field.name() == name).unwrap_or_else(|| {
-            fields.push(Field::new(name, DataType::Int64, true));
-            fields.len() - 1
-        });
-        if value.is_some_and(|text| !text.parse::<i64>().is_ok_and(|number| number.to_string() == text)) {
-            fields[position].set_data_type(DataType::Utf8);
-        }
+/// The column that the folders of one name give.
+struct FolderColumn {
+    /// It holds integers if all values are written as such, and else strings.
+    own: Field,
+    values: BTreeSet<Option<String>>,
+    covers_all_files: bool,
+}
+
+impl FolderColumn {
+    fn find_all(paths: &[String]) -> Vec<Self> {
+        let (all, mut seen) = (paths.iter().flat_map(|path| partitions::values_in(path)), HashSet::new());
+        all.filter(|(name, _)| seen.insert(name.clone())).map(|(name, _)| Self::new(&name, paths)).collect()
     }
-    fields
+
+    fn new(name: &str, paths: &[String]) -> Self {
+        let mut values = BTreeSet::from_iter(paths.iter().map(|path| folder_value(path, name)));
+        let covers_all_files = !values.remove(&None);
+        let values = BTreeSet::from_iter(values.into_iter().flatten());
+        let is_integer = |text: &String| text.parse::<i64>().is_ok_and(|number| number.to_string() == *text);
+        let data_type = if values.iter().flatten().all(is_integer) { DataType::Int64 } else { DataType::Utf8 };
+        Self { own: Field::new(name, data_type, true), values, covers_all_files }
+    }
+
+    /// If files have the column too, it keeps their type, unless that cannot hold what the folders say.
+    fn field(&self, files: Option<&Schema>) -> Field {
+        let Some((_, stored)) = files.and_then(|files| files.column_with_name(self.own.name())) else {
+            return self.own.clone();
+        };
+        // Only plain types are built from text.
+        let field = (stored.clone().with_data_type(plain_type(stored.data_type())))
+            .with_nullable(stored.is_nullable() || self.values.contains(&None));
+        let fits = *field.data_type() != DataType::Binary
+            && self.values.iter().flatten().all(|text| repeat(&field, text, 1).is_ok());
+        if fits || !self.covers_all_files { field } else { self.own.clone() }
+    }
 }

@@ -11,7 +11,7 @@ use chunkmill_task::table::{abridged, partitions};
 
 use super::filter::{Condition, Predicate};
 use super::schema_text;
-use crate::values::{Column, Scalar};
+use crate::values::{Column, Scalar, plain_type};
 
 pub struct TableSelection {
     /// The columns that are read: those that the job gets, and those that are only compared.
@@ -55,6 +55,11 @@ impl TableSelection {
         Ok(Arc::new(Schema::project(&self.table, &self.columns)?))
     }
 
+    /// What a file's folders give for a column. It takes the place of any values that the file has.
+    pub(super) fn folder_value(&self, path: &str, column: &String) -> Option<Option<String>> {
+        self.folder_columns.contains(column).then(|| folder_value(path, column)).flatten()
+    }
+
     /// False if a file's folders show that it has no wanted row.
     pub(super) fn may_want(&self, path: &str) -> bool {
         self.predicates.iter().all(|(index, predicate)| {
@@ -77,15 +82,16 @@ impl TableSelection {
     }
 }
 
-/// The value that the innermost folder of this name gives, if there is one and it is not null.
-pub fn folder_value(path: &str, column: &str) -> Option<String> {
-    partitions::values_in(path).filter(|(name, _)| name == column).last()?.1.map(String::from)
+/// The value that the innermost folder of this name gives, if there is such a folder. The inner `None` is null.
+pub fn folder_value(path: &str, column: &str) -> Option<Option<String>> {
+    Some(partitions::values_in(path).filter(|(name, _)| name == column).last()?.1.map(String::from))
 }
 
-/// A value that is not of the field's type is accepted, so that reading the file reports it.
+/// A file in no such folder is accepted, since it may have the column itself. So is a value that is not of the field's
+/// type, so that reading the file reports it.
 pub fn accepts_folder(predicate: &Predicate, field: &Field, path: &str) -> bool {
-    let text = folder_value(path, field.name());
-    let value = text.as_deref().map_or(Some(Scalar::Null), |text| Scalar::parse(text, field.data_type()));
+    let Some(text) = folder_value(path, field.name()) else { return true };
+    let value = text.as_deref().map_or(Some(Scalar::Null), |text| Scalar::parse(text, &plain_type(field.data_type())));
     value.is_none_or(|value| predicate.accepts(Some(&value)))
 }
 

@@ -2,15 +2,21 @@
 
 use arrow_schema::Field;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::basic::ColumnOrder;
+use parquet::basic::{ColumnOrder, SortOrder};
 
 use super::filter::{Bounds, Predicate};
 use super::footer::Footer;
 use super::selection::TableSelection;
 use crate::values::{Column, Scalar, conform};
 
-pub fn may_hold_wanted_rows(footer: &Footer, group: usize, selection: &TableSelection) -> bool {
-    let mut predicates = selection.predicates.iter();
+/// `is_stored` says whether the table's column at a position is read from the file.
+pub fn may_hold_wanted_rows(
+    footer: &Footer,
+    group: usize,
+    selection: &TableSelection,
+    is_stored: impl Fn(usize) -> bool,
+) -> bool {
+    let mut predicates = selection.predicates.iter().filter(|(index, _)| is_stored(*index));
     predicates
         .all(|(index, predicate)| may_satisfy(footer, group, selection.table.field(*index), predicate) != Some(false))
 }
@@ -24,7 +30,8 @@ fn may_satisfy(footer: &Footer, group: usize, field: &Field, predicate: &Predica
     // Bounds mean nothing unless the file says by which order they were found.
     let is_ordered = matches!(
         metadata.metadata().file_metadata().column_order(leaf),
-        ColumnOrder::TYPE_DEFINED_ORDER(_) | ColumnOrder::IEEE_754_TOTAL_ORDER
+        ColumnOrder::TYPE_DEFINED_ORDER(SortOrder::SIGNED | SortOrder::UNSIGNED | SortOrder::TOTAL_ORDER)
+            | ColumnOrder::IEEE_754_TOTAL_ORDER
     );
     let bound = |stored: parquet::errors::Result<_>| {
         let array = conform(&stored.ok().filter(|_| is_ordered)?, field).ok()?;

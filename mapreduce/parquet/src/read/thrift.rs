@@ -49,6 +49,7 @@ pub enum ThriftValue<'a> {
 pub struct ThriftParser<'a> {
     pub rest: &'a [u8],
     values: usize,
+    is_strict: bool,
 }
 
 fn malformed() -> FormatError {
@@ -71,7 +72,12 @@ impl Shape {
 
 impl<'a> ThriftParser<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes, values: 0 }
+        Self { rest: bytes, values: 0, is_strict: false }
+    }
+
+    /// For bytes that the library will read as they are. A known field of the wrong type is refused, and not dropped.
+    pub fn strict(bytes: &'a [u8]) -> Self {
+        Self { is_strict: true, ..Self::new(bytes) }
     }
 
     /// Reads one struct.
@@ -106,6 +112,7 @@ impl<'a> ThriftParser<'a> {
                         Some(_) if fields.iter().any(|(earlier, _)| *earlier == id) => return Err(malformed()),
                         Some(_) if other.is_some() && !fields.is_empty() => return Err(malformed()),
                         Some(shape) => fields.push((id, self.value(shape, kind)?)),
+                        None if self.is_strict && shape.is_some() => return Err(malformed()),
                         None => self.skip(kind, 0)?,
                     }
                 }
@@ -171,7 +178,7 @@ impl<'a> ThriftParser<'a> {
         self.unsigned().map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
     }
 
-    fn unsigned(&mut self) -> Result<u64, FormatError> {
+    pub fn unsigned(&mut self) -> Result<u64, FormatError> {
         let length = self.rest.iter().take(10).position(|byte| byte & 128 == 0).ok_or_else(malformed)? + 1;
         Ok(self.take(length as u64)?.iter().rev().fold(0, |number, byte| number << 7 | u64::from(byte & 127)))
     }
@@ -199,6 +206,13 @@ impl<'a> ThriftValue<'a> {
     pub fn remove_field(&mut self, id: i16) {
         if let Self::Struct(fields) = self {
             fields.retain(|(own, _)| *own != id);
+        }
+    }
+
+    pub fn set_field(&mut self, id: i16, value: Self) {
+        self.remove_field(id);
+        if let Self::Struct(fields) = self {
+            fields.push((id, value));
         }
     }
 

@@ -104,7 +104,12 @@ impl ArrayBuilder {
                 members.end_row()?;
             }
             (Json::Object(object), ColumnBuffer::Map(entries)) => {
-                json::for_each_member(object, |key, value| entries.push_entry(key, value))?;
+                // Some readers refuse a whole file in which a map has a key twice.
+                let mut keys = std::collections::HashSet::new();
+                json::for_each_member(object, |key, value| match keys.insert(key.to_owned()) {
+                    true => entries.push_entry(key, value),
+                    false => Err(ColumnError::new("occurs twice in one row")),
+                })?;
             }
             _ => return Err(self.misfit(value)),
         }

@@ -4,6 +4,7 @@ mod builder;
 mod column;
 mod conform;
 mod deserializer;
+mod row_size;
 mod scalar;
 mod unite;
 
@@ -11,5 +12,6 @@ pub use builder::{BatchBuilder, JSON_EXTENSION, repeat};
 pub use column::{Column, JsonRows};
 pub use conform::conform;
 pub use deserializer::deserialize_rows;
+pub use row_size::fixed_row_bytes;
 pub use scalar::Scalar;
 pub use unite::{plain_type, unite_fields};

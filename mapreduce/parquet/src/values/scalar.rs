@@ -63,7 +63,9 @@ impl<'a> Scalar<'a> {
     pub fn parse(text: &'a str, data_type: &DataType) -> Option<Self> {
         Some(match data_type {
             DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Self::Text(text.into()),
-            DataType::Boolean => Self::Bool(text.parse().ok()?),
+            // Spreadsheets write `TRUE`, and Python `True`.
+            DataType::Boolean if text.eq_ignore_ascii_case("true") => Self::Bool(true),
+            DataType::Boolean => text.eq_ignore_ascii_case("false").then_some(Self::Bool(false))?,
             _ if data_type.is_floating() => Self::Float(match (Number::parse(text), data_type) {
                 (Some(number), DataType::Float64) => number.to_f64()?,
                 (Some(number), _) => number.to_f32()?.into(),
@@ -212,6 +214,8 @@ mod tests {
             ("-0.05", &DataType::Decimal128(9, 3), Some("-0.050")),
             ("0.0005", &DataType::Decimal128(9, 3), None),
             ("2e3", &DataType::Int64, Some("2000")),
+            ("TRUE", &DataType::Boolean, Some("true")),
+            ("yes", &DataType::Boolean, None),
             ("007", &DataType::Int64, None),
             ("-Infinity", &DataType::Float64, Some("-Infinity")),
             ("16777217", &DataType::Float32, None),

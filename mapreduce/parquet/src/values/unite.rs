@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
-use chunkmill_task::table::ColumnError;
+use chunkmill_task::table::{ColumnError, abridged};
 
 use super::scalar::decimal_digits;
+use crate::annotations;
 
 /// Matches fields by name, and keeps the order of `known`. A field that either side lacks may be null.
 pub fn unite_fields(known: &Fields, new: &Fields) -> Result<Fields, ColumnError> {
@@ -30,7 +31,15 @@ fn unite_field(known: &Field, new: &Field) -> Result<Field, ColumnError> {
     let nullable = known.is_nullable() || new.is_nullable();
     // Metadata, such as the name of an extension type, describes the type that it came with.
     let like = [known, new].into_iter().find(|field| *field.data_type() == data_type);
-    let field = like.cloned().unwrap_or_else(|| Field::new("", data_type, true));
+    let mut field = like.cloned().unwrap_or_else(|| Field::new("", data_type, true));
+    let [ours, theirs] = [known, new].map(|field| field.metadata().get(annotations::KEY));
+    if ours != theirs && !known.data_type().is_null() && !new.data_type().is_null() {
+        if annotations::is_essential(known) || annotations::is_essential(new) {
+            let [ours, theirs] = [ours, theirs].map(|text| text.map_or("none".into(), |text| abridged(text)));
+            return Err(ColumnError::new(format!("has the annotation {theirs}, but other files have {ours}")));
+        }
+        field.metadata_mut().remove(annotations::KEY);
+    }
     Ok(field.with_name(known.name()).with_nullable(nullable))
 }
 

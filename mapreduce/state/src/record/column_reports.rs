@@ -90,3 +90,18 @@ impl Digest for ColumnReports {
         self.tasks.feed(hasher);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_reports_are_stored_once_and_outlast_a_rerun() {
+        let mut reports = ColumnReports::default();
+        (0..1000).for_each(|map| reports.commit(TaskId::map(map), Some(["wide", "a"][map as usize % 2].into())));
+        assert_eq!((reports.distinct(), reports.bytes()), (vec!["wide", "a"], 5));
+        reports.commit(TaskId::map(7), None);
+        let TaskReport { number, written_with } = reports.of_task(TaskId::map(7)).unwrap();
+        assert_eq!((number, written_with), (1, PartSchema::United));
+    }
+}

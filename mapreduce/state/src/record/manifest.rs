@@ -9,18 +9,22 @@ use alloc::vec::Vec;
 use chunkmill_state::{Digest, DigestHasher, DigestedMap, PagedList};
 use serde::{Deserialize, Serialize};
 
-use crate::Counters;
 use crate::ids::JobId;
+use crate::{ColumnReports, Counters};
 
 /// The oldest runs are forgotten while there are more than these, or while together they list more files and results.
 const MAX_EARLIER_RUNS: usize = 256;
 const MAX_EARLIER_ITEMS: usize = 4_000_000;
+/// So many bytes of reported columns count as one of those.
+const BYTES_PER_ITEM: u64 = 64;
 
 /// It grows over several log entries: the reused results come before the maps, and all else after them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Manifest {
     /// How much input each group of small files holds on average.
     pub group_bytes: u64,
+    /// The [`ManifestHeader::table_schema`] of the run whose results are reused.
+    pub reused_schema: u128,
     pub reused: PagedList<MapResult>,
     pub header: Option<Arc<ManifestHeader>>,
     pub files: PagedList<ManifestFile>,
@@ -33,6 +37,8 @@ pub struct ManifestHeader {
     pub key: u128,
     /// Some of the things that went into the key, each with a hash of its own, so that a change can be named.
     pub settings: Vec<(String, u128)>,
+    /// A hash of the schema that was inferred for all parts, or of none.
+    pub table_schema: u128,
     /// Why maps ran and were not reused, for people to read.
     pub rerun_reasons: Vec<String>,
 }
@@ -75,6 +81,8 @@ pub struct ReusedResult {
     pub result: MapResult,
     /// The earlier names of its part files. Its other files keep their names.
     pub earlier_parts: Vec<String>,
+    /// What its map inferred from its rows.
+    pub columns: Option<String>,
 }
 
 /// An incremental job that has succeeded.
@@ -84,6 +92,7 @@ pub struct EarlierRun {
     pub owner: String,
     pub output: String,
     pub manifest: Manifest,
+    pub columns: ColumnReports,
 }
 
 /// The latest incremental run of each owner into each output folder, numbered in the order in which they ended.
@@ -94,9 +103,12 @@ impl Manifest {
     pub fn results(&self) -> impl Iterator<Item = &MapResult> {
         self.reused.iter().chain(self.computed.iter())
     }
+}
 
+impl EarlierRun {
     fn items(&self) -> usize {
-        self.files.len() + self.reused.len() + self.computed.len()
+        let Manifest { files, reused, computed, .. } = &self.manifest;
+        files.len() + reused.len() + computed.len() + (self.columns.bytes() / BYTES_PER_ITEM) as usize
     }
 }
 
@@ -108,11 +120,11 @@ impl EarlierRuns {
 
     pub fn remember(&mut self, run: EarlierRun) {
         let earlier = Vec::from_iter(self.0.iter().map(|(number, run)| (*number, run.clone())));
-        let (mut runs, mut items) = (1, run.manifest.items());
+        let (mut runs, mut items) = (1, run.items());
         for (number, other) in earlier.iter().rev() {
             let is_replaced = other.owner == run.owner && other.output == run.output;
             if !is_replaced {
-                (runs, items) = (runs + 1, items + other.manifest.items());
+                (runs, items) = (runs + 1, items + other.items());
             }
             if is_replaced || runs > MAX_EARLIER_RUNS || items > MAX_EARLIER_ITEMS {
                 self.0.remove(number);
@@ -128,7 +140,11 @@ impl Digest for MapResult {}
 
 impl Digest for Manifest {
     fn feed(&self, hasher: &mut DigestHasher) {
-        self.reused.feed(hasher.add(&(self.group_bytes, self.header.as_ref().map(|header| header.key))));
+        self.reused.feed(hasher.add(&(
+            self.group_bytes,
+            self.reused_schema,
+            self.header.as_ref().map(|header| header.key),
+        )));
         self.files.feed(hasher);
         self.computed.feed(hasher);
     }
@@ -137,6 +153,7 @@ impl Digest for Manifest {
 impl Digest for EarlierRun {
     fn feed(&self, hasher: &mut DigestHasher) {
         self.manifest.feed(hasher.add(&(self.job, &self.owner, &self.output)));
+        self.columns.feed(hasher);
     }
 }
 
@@ -155,7 +172,8 @@ mod tests {
         let mut runs = EarlierRuns::default();
         let mut remember = |number: u64, output: u64| {
             let (job, output) = (JobId { number, era: 0 }, format!("/{output}"));
-            runs.remember(EarlierRun { job, owner: "ada".into(), output, manifest: Manifest::default() });
+            let (manifest, columns) = Default::default();
+            runs.remember(EarlierRun { job, owner: "ada".into(), output, manifest, columns });
             Vec::from_iter(runs.all().map(|run| run.job.number))
         };
         assert_eq!([remember(1, 1), remember(2, 2), remember(3, 1)], [vec![1], vec![1, 2], vec![2, 3]]);

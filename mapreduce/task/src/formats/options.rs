@@ -106,7 +106,8 @@ pub struct TableOptions {
     pub output_format: Option<Format>,
     /// The output's [`Schema`](crate::table::Schema), if the user gave one.
     pub schema: Option<String>,
-    /// The schema that holds the rows of all tasks. The master sets it if they inferred different ones.
+    /// The schema that holds the rows of all tasks. The master sets it if they inferred different ones. It is empty
+    /// if no task had a row, and then the first writes an empty part.
     pub inferred_schema: Option<String>,
 }
 
@@ -127,6 +128,6 @@ impl TableOptions {
 pub struct ParquetTable {
     /// The columns that the job needs, as Parquet files store an Arrow schema.
     pub arrow_schema: String,
-    /// Those of them that only `name=value` folders give.
+    /// Those of them that `name=value` folders give.
     pub folder_columns: Vec<String>,
 }

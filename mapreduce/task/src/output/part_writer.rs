@@ -46,7 +46,11 @@ impl PartWriter {
 
     /// `folder` is empty or ends with a slash.
     pub fn begin(&mut self, folder: &str) -> Result {
-        self.name = format!("{folder}part-{:05}{}", self.task.spec().number, self.extension);
+        self.begin_named(format!("{folder}part-{:05}{}", self.task.spec().number, self.extension))
+    }
+
+    pub fn begin_named(&mut self, name: String) -> Result {
+        self.name = name;
         self.format.begin_file(&mut self.pending)
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A format that needs a schema and is given none gets the one that the task's own rows need, so they wait until the
 //! task's end. The task reports what it inferred. If the master finds that another task needs more, it runs this one
-//! again with the schema that fits all.
+//! again with the schema that fits all. If no task has a row, it runs the first again, to write an empty part.
 
 use super::part_writer::PartWriter;
 use crate::codec::Codec;
@@ -10,6 +10,7 @@ use crate::error::{Error, OptionsError, Result};
 use crate::formats::csv::CsvRows;
 use crate::formats::{Format, JsonlOutput, OutputFormat, ParquetSupport, TextOutput};
 use crate::protocol::{Fault, OutputOptions};
+use crate::record::CsvSchema;
 use crate::shuffle::{ShuffleRecord, Sorter};
 use crate::table::{Cells, InferredType, LineRows, Schema, json, partitions};
 use crate::task::{EngineCounter, Task};
@@ -30,6 +31,8 @@ pub struct TableWriter {
     has_begun: bool,
     inferred: InferredType,
     inferred_columns: usize,
+    /// Whether the rows are those of the CSV input, whose header then names the columns of an empty table.
+    copies_csv: bool,
     /// Rows wait here for the schema, or for their folder's turn.
     held: Sorter,
     lines: LineRows,
@@ -57,6 +60,7 @@ impl TableWriter {
             has_begun: false,
             inferred: InferredType::default(),
             inferred_columns: 0,
+            copies_csv: false,
             held: Sorter::new(task, 1, task.budget().half().bytes),
             lines: LineRows::new(given.as_ref().map(Schema::names).unwrap_or_default()),
             buffer: Vec::new(),
@@ -67,8 +71,8 @@ impl TableWriter {
             (Format::Text, ..) => writer.set_format(Box::new(TextOutput)),
             (Format::Jsonl, ..) => writer.set_format(Box::new(JsonlOutput)),
             (_, Some(schema), _) => writer.set_schema(&schema)?,
-            (_, None, Some(schema)) => writer.set_schema(&schema.parse()?)?,
-            (_, None, None) => {}
+            (_, None, Some(schema)) if !schema.is_empty() => writer.set_schema(&schema.parse()?)?,
+            (_, None, _) => {}
         }
         Ok(writer)
     }
@@ -83,6 +87,11 @@ impl TableWriter {
             _ => (".txt", self.codec),
         };
         self.part = Some(PartWriter::new(&self.task, format, codec).with_extension(extension));
+    }
+
+    /// Says that the rows have the columns of the job's CSV input.
+    pub fn copy_csv_columns(&mut self) {
+        self.copies_csv = true;
     }
 
     fn set_schema(&mut self, schema: &Schema) -> Result {
@@ -173,9 +182,15 @@ impl TableWriter {
         Ok(self.held.push(0, &record)?)
     }
 
-    /// Commits the files. Returns the number of rows, and what was inferred from them if no schema was known.
+    /// Commits the files. Returns the number of rows, and what the master needs to know of them to settle the schema.
     pub(super) fn commit(mut self) -> Result<(usize, Option<InferredType>)> {
-        let is_inferred = self.part.is_none();
+        let (is_inferred, rows) = (self.part.is_none(), self.records.get());
+        if rows == 0 && if self.by_folder { self.format == Format::Parquet } else { is_inferred } {
+            if self.task.spec().number == 0 && self.task.table_options()?.inferred_schema.as_deref() == Some("") {
+                self.write_empty_table()?;
+            }
+            return Ok((0, Some(InferredType::Null)));
+        }
         if is_inferred {
             let schema = self.inferred.schema()?;
             // No reader takes a file without columns.
@@ -203,8 +218,27 @@ impl TableWriter {
                 }
             }
         }
-        let rows = self.records.get();
         Ok((rows, (is_inferred && rows > 0).then_some(self.inferred)))
+    }
+
+    /// Readers refuse a file without columns, so a table whose columns are unknown gets one.
+    fn write_empty_table(&mut self) -> Result {
+        if self.part.is_none() {
+            let csv = self.task.csv_options()?.table.as_ref().filter(|_| self.copies_csv);
+            let mut row = Vec::new();
+            match csv {
+                // Read as a row, the header has a member for each column.
+                Some(csv) => {
+                    CsvSchema::new(csv.separator, Some(csv.header.clone())).write_json(&csv.header, &mut row)?
+                }
+                None => row.extend_from_slice(br#"{"value":null}"#),
+            }
+            self.inferred.add_row(&row, Cells::Untyped, &mut self.inferred_columns)?;
+            self.set_schema(&self.inferred.schema()?)?;
+        }
+        let part = self.part.as_mut().expect("the schema is set");
+        if self.by_folder { part.begin_named(partitions::EMPTY_PART.to_owned()) } else { part.begin("") }?;
+        part.commit()
     }
 }
 

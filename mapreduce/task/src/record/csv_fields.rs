@@ -115,9 +115,9 @@ impl CsvSchema {
         let (dialect, mut buffer, mut object) = (Dialect::standard(self.separator), Vec::new(), ObjectWriter::new(out));
         for (index, field) in dialect.fields(row).enumerate() {
             let out = match self.header.as_ref().map(|(_, names)| names.get(index)) {
-                Some(Some(name)) => object.member(str::from_utf8(name).map_err(not_utf8)?),
+                Some(Some(name)) if !name.is_empty() => object.member(str::from_utf8(name).map_err(not_utf8)?),
                 Some(None) => return Err(format!("the row {} has more fields than the header", shown(row)).into()),
-                None => object.member(&format!("column{}", index + 1)),
+                _ => object.member(&format!("column{}", index + 1)),
             };
             match field {
                 [] => out.extend_from_slice(b"null"),

@@ -8,6 +8,8 @@ use super::error::{ColumnError, abridged};
 use super::json::{self, ObjectWriter};
 use crate::error::Result;
 
+/// The only file of a partitioned table that has no rows, and so no folders.
+pub const EMPTY_PART: &str = "part-empty.parquet";
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 const MAX_FOLDER_BYTES: usize = 255;
 
