@@ -104,6 +104,10 @@ impl Sandbox {
         command.args(words).current_dir(self.path("")).env("PATH", std::env::join_paths(path).unwrap());
         command.env("HOME", self.root.join("home")).env("TMPDIR", self.temporary_folder());
         command.env_remove("XDG_DATA_HOME").env_remove("XDG_CACHE_HOME").env_remove("CHUNKMILL_CLUSTER");
+        // No test may reach the developer's own S3.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
+            command.env_remove(name);
+        }
         command.envs(self.cluster.iter().map(|folder| ("CHUNKMILL_CLUSTER", folder)));
         command
     }

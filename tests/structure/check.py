@@ -16,9 +16,10 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 SERVER_LIBRARIES = {"openraft", "sled"}
 # What each crate must not need in order to be built.
 FORBIDDEN = {
-    "chunkmill-job": {"tokio", "quinn", "arrow-array", "parquet"},
+    "chunkmill-job": {"tokio", "quinn", "arrow-array", "parquet", "object_store"},
     "chunkmill-parquet": {"tokio", "quinn"},
-    "chunkmill-dfs": SERVER_LIBRARIES | {"chunkmill-task"},
+    "chunkmill-dfs": SERVER_LIBRARIES | {"chunkmill-task", "object_store"},
+    "chunkmill-mapreduce-server": {"object_store"},
     "chunkmill-mapreduce": SERVER_LIBRARIES,
     "chunkmill-pipeline": SERVER_LIBRARIES | {"clap"},
     "chunkmill-dfs-master": {"chunkmill-dfs-node", "chunkmill-task"},

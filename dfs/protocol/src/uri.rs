@@ -9,6 +9,7 @@ pub fn refuse(text: &str) -> Result<(), String> {
     let Some((scheme, _)) = text.split_once(":/").filter(|(scheme, _)| is_scheme(scheme)) else { return Ok(()) };
     let remedy = match scheme.to_ascii_lowercase().as_str() {
         "file" | "dfs" => "write the path alone",
+        "s3" | "s3a" | "s3n" => "only a job's --input and --output, and \"dfs sync\", take it",
         _ => "give a path, and copy the data to or from it with another tool, such as rclone",
     };
     Err(format!("the scheme {scheme}: is not supported here; {remedy}"))

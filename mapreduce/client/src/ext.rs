@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use chunkmill_mapreduce_local::LocalRunner;
 use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse};
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_task::job_registry::JobRegistry;
 
-use crate::{Backend, Client, CommandInvocation, Job, JobHandle, unshipped};
+use crate::{Backend, Client, CommandInvocation, Job, JobHandle, unexpected, unshipped};
 
 /// What the command line and pipelines set and read on a job.
 #[easy_ext::ext(JobExt)]
@@ -54,7 +55,7 @@ pub impl Job {
 pub impl Client {
     /// As [`Client::local`], in an executable that itself serves the built-in jobs.
     fn local_with(built_ins: fn() -> JobRegistry) -> Self {
-        Self(Backend::Local(Arc::new(LocalRunner::new(Some(built_ins)))))
+        Self(Backend::Local(Arc::new(LocalRunner::new(Some(built_ins)))), None)
     }
 
     /// Whether its jobs run on this machine, over local paths.
@@ -70,5 +71,13 @@ pub impl Client {
     /// Makes all the checks of [`Self::submit_stage`], and starts nothing.
     async fn would_run(&self, job: Job) -> Result<bool, Error> {
         self.dry_run(job).await
+    }
+
+    /// Changes the list of what a cluster's users may reach outside it, and returns that list.
+    async fn allow(&self, added: Vec<String>, removed: Vec<String>) -> Result<Vec<String>, Error> {
+        match self.call(JobRequest::Allow { added, removed }).await? {
+            JobResponse::Allowed(places) => Ok(places),
+            _ => Err(unexpected()),
+        }
     }
 }

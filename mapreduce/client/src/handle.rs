@@ -2,22 +2,31 @@
 
 use std::time::Duration;
 
+use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::outside::Access;
 use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobState};
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse};
+use chunkmill_outside::aws_settings;
 
-use crate::{Client, unexpected};
+use crate::{Backend, Client, unexpected};
 
 /// A submitted job. Dropping the handle leaves it running.
 #[derive(Clone, Debug)]
 pub struct JobHandle {
     pub(crate) client: Client,
     id: String,
+    /// What the job was submitted with, if this process submitted it.
+    access: Option<Access>,
 }
 
 impl JobHandle {
     pub(crate) fn new(client: Client, id: String) -> Self {
-        Self { client, id }
+        Self { client, id, access: None }
+    }
+
+    pub(crate) fn with_access(self, access: Option<Access>) -> Self {
+        Self { access, ..self }
     }
 
     /// The id by which [`Client::job`] and the `mapreduce` command find the job.
@@ -68,9 +77,22 @@ impl JobHandle {
     }
 
     async fn ask(&self, request: JobRequest) -> Result<JobReport, Error> {
-        match self.client.call(request).await? {
-            JobResponse::Report(report) => Ok(report.into_inner()),
-            _ => Err(unexpected()),
+        let JobResponse::Report(report) = self.client.call(request).await? else { return Err(unexpected()) };
+        let mut report = report.into_inner();
+        if report.needs_credentials && !self.give_credentials(&report.owner).await {
+            let remedy = format!("its owner can give them again with \"mapreduce wait {}\"", report.job);
+            report.warnings.push(format!("the job waits for its S3 credentials, which a restart has lost; {remedy}"));
         }
+        Ok(report)
+    }
+
+    /// Returns whether the cluster has taken them. Only a job's owner sends any.
+    async fn give_credentials(&self, owner: &str) -> bool {
+        let is_owner =
+            matches!(&self.client.0, Backend::Cluster(dfs) if dfs.masters().endpoint().identity().name == owner);
+        let find = || self.access.clone().or_else(|| aws_settings::from_environment().ok());
+        let Some(access) = is_owner.then(find).flatten() else { return false };
+        let answer = self.client.call(JobRequest::GiveCredentials { job: self.id.clone(), access }).await;
+        matches!(answer, Ok(JobResponse::Report(report)) if !report.needs_credentials)
     }
 }

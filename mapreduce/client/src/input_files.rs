@@ -24,6 +24,9 @@ impl Client {
         options: &SubmitOptions,
         pattern: &str,
     ) -> Result<Vec<String>, Error> {
+        if let Some(outside) = self.outside(pattern) {
+            return outside.input_files(pattern, false).await;
+        }
         let dfs = match &self.0 {
             Backend::Local(local) => return local.non_empty_files(base, &options.output, pattern).await,
             Backend::Cluster(dfs) => dfs,
@@ -45,12 +48,18 @@ impl Client {
         path: &str,
         cluster_error: &Arc<OnceLock<String>>,
     ) -> Result<Option<InputFile>, Error> {
+        if let Some(outside) = self.outside(path) {
+            return outside.open(path, cluster_error.clone()).map(Some);
+        }
         let Backend::Cluster(dfs) = &self.0 else { return Ok(None) };
         Ok(Some(open(dfs, describe(dfs, path).await?, cluster_error.clone())))
     }
 
     /// Up to `length` bytes. A read from the DFS ends when the future is dropped.
     pub(crate) async fn read_start(&self, path: &str, length: u64) -> Result<Vec<u8>, Error> {
+        if let Some(outside) = self.outside(path) {
+            return outside.read(path, 0, length as usize).await.map(Vec::from);
+        }
         let (mut start, path) = (Vec::new(), path.to_owned());
         let Backend::Cluster(dfs) = &self.0 else {
             return blocking(move || {
@@ -73,6 +82,9 @@ impl Client {
         options: &SubmitOptions,
         pattern: &str,
     ) -> Result<Option<String>, Error> {
+        if let Some(outside) = self.outside(pattern) {
+            return Ok(outside.input_files(pattern, true).await?.pop());
+        }
         let dfs = match &self.0 {
             Backend::Local(local) => return local.first_file(base, &options.output, pattern).await,
             Backend::Cluster(dfs) => dfs,

@@ -32,7 +32,8 @@ impl Client {
         let look = self.first_bytes(base, options, if converts { PACKED_START_BYTES } else { MAGIC_BYTES });
         let selects = !(options.table.columns.is_empty() && options.table.filters.is_empty());
         // These jobs must not take rows for lines of text because the file could not be read.
-        let looked = match converts || selects {
+        // Outside the cluster, a read may be throttled for longer than a look would wait.
+        let looked = match converts || selects || options.inputs.iter().any(|input| self.outside(input).is_some()) {
             true => look.await?,
             false => tokio::time::timeout(LOOK_TIMEOUT, look).await.ok().and_then(Result::ok).flatten(),
         };

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use chunkmill_dfs_protocol::uri;
 use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::outside::is_outside;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_task::protocol::{Codec, Format};
 
@@ -79,7 +80,7 @@ impl Job {
         self.with(|options| options.name = Some(name.into()))
     }
 
-    /// Adds a file, a folder or a pattern to the input.
+    /// Adds a file, a folder or a pattern to the input. As the output, it may be `s3://bucket/prefix` or `file:///path`.
     pub fn input(self, path: impl Into<String>) -> Self {
         self.with(|options| options.inputs.push(path.into()))
     }
@@ -179,11 +180,12 @@ impl Job {
         self
     }
 
-    /// Refuses paths that are URIs, except `dfs:/PATH` for a file to ship.
+    /// Refuses paths that are URIs, except those of outside storage, and `dfs:/PATH` for a file to ship.
     pub(crate) fn refuse_schemes(&self) -> Result<(), Error> {
         let shipped = self.attachments.iter().filter_map(|attachment| attachment.source.to_str());
         let paths = self.options.inputs.iter().chain([&self.options.output]).map(String::as_str);
         paths
+            .filter(|path| !is_outside(path))
             .chain(shipped.filter(|source| !source.starts_with(DFS_PREFIX)))
             .chain(self.program.as_ref().and_then(|program| program.to_str()))
             .try_for_each(|path| uri::refuse(path).map_err(|why| Error::Usage(format!("cannot use {path}: {why}"))))

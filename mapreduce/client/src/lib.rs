@@ -13,6 +13,7 @@ mod input_files;
 mod input_format;
 mod job;
 mod map_side;
+mod outside;
 mod packing;
 mod parquet_table;
 mod replay;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_mapreduce_local::LocalRunner;
 use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::outside::is_outside;
 use chunkmill_mapreduce_protocol::report::JobReport;
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobService};
 
@@ -32,13 +34,14 @@ pub use ext::{ClientExt, JobExt};
 pub use handle::JobHandle;
 pub use input_files::blocking_file;
 pub use job::{CommandInvocation, DFS_PREFIX, Job};
+pub use outside::{OutsideClient, access_for};
 pub use replay::{ReplayExt, ReplayOptions, Replayed};
 
 /// Runs jobs. It needs a tokio runtime. Clones share it, and any number of calls may run at once.
 ///
 /// While the masters restart or elect a leader, a call keeps trying for 30 seconds; a job is submitted only once.
 #[derive(Clone)]
-pub struct Client(Backend);
+pub struct Client(Backend, Option<Arc<OutsideClient>>);
 
 #[derive(Clone)]
 enum Backend {
@@ -55,7 +58,7 @@ impl Client {
     /// Runs jobs over local paths, on all cores of this machine, for as long as this process lives.
     /// Built-in jobs need the program `mapreduce` on the `PATH`.
     pub fn local() -> Self {
-        Self(Backend::Local(Arc::new(LocalRunner::new(None))))
+        Self(Backend::Local(Arc::new(LocalRunner::new(None))), None)
     }
 
     /// Submits a job and waits for its end. Whether it succeeded is in the report.
@@ -83,6 +86,20 @@ impl Client {
         }
     }
 
+    /// A client that can also look at the input of this job outside the cluster.
+    fn for_job(&self, job: &mut Job) -> Result<Self, Error> {
+        let cluster = if let Backend::Cluster(dfs) = &self.0 { Some(dfs) } else { None };
+        job.options.check_limits()?;
+        outside::normalise_uris(&mut job.options, cluster.is_none())?;
+        job.refuse_schemes()?;
+        Ok(Self(self.0.clone(), OutsideClient::for_job(cluster, &job.options)?.map(Arc::new)))
+    }
+
+    /// What looks at this path, if it lies outside the cluster.
+    fn outside(&self, path: &str) -> Option<&Arc<OutsideClient>> {
+        self.1.as_ref().filter(|_| is_outside(path))
+    }
+
     async fn call(&self, request: JobRequest) -> Result<JobResponse, Error> {
         match &self.0 {
             Backend::Cluster(dfs) if matches!(request, JobRequest::Submit { .. }) => {
@@ -97,7 +114,7 @@ impl Client {
 /// Shares the connection of a file system client.
 impl From<chunkmill_dfs::Client> for Client {
     fn from(dfs: chunkmill_dfs::Client) -> Self {
-        Self(Backend::Cluster(dfs))
+        Self(Backend::Cluster(dfs), None)
     }
 }
 

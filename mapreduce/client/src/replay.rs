@@ -15,7 +15,7 @@ use chunkmill_mapreduce_protocol::link::{
 };
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, ReplayTasks};
-use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_protocol::spec::{JobSpec, SubmitOptions};
 use chunkmill_mapreduce_state::TaskOutput;
 use chunkmill_mapreduce_state::ids::{AttemptId, TaskId, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
@@ -23,12 +23,14 @@ use chunkmill_mapreduce_worker::confinement::{ConfinementPolicy, Confiner};
 use chunkmill_mapreduce_worker::process::{Console, available_protection};
 use chunkmill_mapreduce_worker::scratch::remove_tree;
 use chunkmill_mapreduce_worker::storage::dfs::DfsStorage;
+use chunkmill_mapreduce_worker::storage::outside::MixedStorage;
 use chunkmill_mapreduce_worker::storage::{InputBytes, JobStorage, OutputSink, ReadRequest, SideFiles};
 use chunkmill_mapreduce_worker::{Worker, WorkerConfig};
+use chunkmill_outside::Connector;
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 
-use crate::{Backend, JobHandle, unexpected};
+use crate::{Backend, JobHandle, access_for, unexpected};
 
 /// The replay runs as neither a first nor a last attempt. A first attempt does not track its exact record, and a last
 /// one runs again to search for a bad record.
@@ -92,16 +94,19 @@ impl JobHandle {
     fn worker(
         &self,
         folder: &Path,
+        options: &SubmitOptions,
         watched: (TaskId, Console),
         confiner: Option<Arc<Confiner>>,
     ) -> Result<Arc<Worker>, Error> {
-        let writes = LocalStorage::new(folder);
-        let store: Arc<dyn JobStorage> = match &self.client.0 {
-            Backend::Cluster(dfs) => {
-                Arc::new(ReplayStorage { reads: DfsStorage { client: dfs.clone(), node: None }, writes })
-            }
-            Backend::Local(_) => Arc::new(writes),
+        let own: Arc<dyn JobStorage> = match &self.client.0 {
+            Backend::Cluster(dfs) => Arc::new(DfsStorage { client: dfs.clone(), node: None }),
+            Backend::Local(_) => Arc::new(LocalStorage::new(folder)),
         };
+        // S3 is reached as the caller would reach it, and shared folders no further than the job could.
+        let mut access = access_for(&options.inputs)?;
+        access.options.folders = options.outside.as_ref().and_then(|outside| outside.folders.clone());
+        let reads = MixedStorage::new(own, Arc::new(Connector::default().open(access)));
+        let store = Arc::new(ReplayStorage { reads, writes: LocalStorage::new(folder) });
         let config = WorkerConfig {
             watched: Some(watched),
             confiner,
@@ -158,7 +163,7 @@ pub impl JobHandle {
         let confiner = self.confiner(&replay, &folder).await?;
         let is_confined = confiner.is_some();
         let console = if replay.under.is_empty() { Console::Echoed } else { Console::Under(replay.under) };
-        let worker = self.worker(&folder, (task, console), confiner)?;
+        let worker = self.worker(&folder, &description.spec.options, (task, console), confiner)?;
         let mut driver = ReplayDriver::open(worker.clone(), &description).await;
         let run = async {
             if task.kind == TaskKind::Reduce {
@@ -237,9 +242,9 @@ fn keep(written: &Path, output: &Path) -> Result<(), Error> {
     copy.map_err(Error::local("write", output))
 }
 
-/// Reads the job's input in the DFS, and changes nothing there.
+/// Reads the job's input where it lies, and changes nothing there.
 struct ReplayStorage {
-    reads: DfsStorage,
+    reads: MixedStorage,
     writes: LocalStorage,
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use chunkmill_dfs::{DfsPath, HoldId, Place, WriteOptions};
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::error::JobErrorExt;
+use chunkmill_mapreduce_protocol::outside::is_outside;
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobSubmission};
 use chunkmill_mapreduce_protocol::spec::MapSide;
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
@@ -34,13 +35,18 @@ impl Client {
                 "a task cannot submit jobs: call Program::serve_if_task first in main".to_owned(),
             ));
         }
-        job.options.check_limits()?;
-        job.refuse_schemes()?;
+        // A listing may take longer than the master has for a submission, so it is made first. The master keeps it.
+        for pattern in &job.options.inputs {
+            if let Some(outside) = self.outside(pattern) {
+                outside.input_files(pattern, true).await?;
+            }
+        }
         if job.options.needs_stamps() {
             job = self.note_unshipped(job).await;
         }
         let converts = job.program.is_none() && job.options.setup.job.as_deref() == Some(CONVERT);
         let destination = match &self.0 {
+            Backend::Cluster(_) if is_outside(&job.options.output) => Destination::Cluster,
             Backend::Cluster(_) => {
                 job.options.output = DfsPath::parse(&job.options.output).map_err(refused)?.to_string();
                 Destination::Cluster
@@ -59,7 +65,8 @@ impl Client {
         });
         let (job, shipped_files, uploads, described) = prepared.await?;
         let (job, description) = self.resolve_input(job, described, converts).await?;
-        Ok((JobSubmission { options: JsonEncoded::new(job.options), shipped_files, description }, uploads))
+        let session = self.1.as_ref().map(|outside| outside.session.clone());
+        Ok((JobSubmission { options: JsonEncoded::new(job.options), shipped_files, description, session }, uploads))
     }
 
     /// Settles the input's format and columns, which all tasks must agree on.
@@ -115,11 +122,12 @@ impl Client {
     }
 
     /// As [`Self::submit`], with `None` for a pipeline stage that need not run.
-    pub(crate) async fn submit_unless_unchanged(&self, job: Job) -> Result<Option<JobHandle>, Error> {
-        let base = job.base.clone();
-        let (submission, files) = self.prepare(job).await?;
+    pub(crate) async fn submit_unless_unchanged(&self, mut job: Job) -> Result<Option<JobHandle>, Error> {
+        let (base, client) = (job.base.clone(), self.for_job(&mut job)?);
+        let (submission, files) = client.prepare(job).await?;
+        let access = submission.session.as_ref().map(|session| session.access.clone());
         let response = match &self.0 {
-            Backend::Local(local) => local.submit(base, submission).await?,
+            Backend::Local(local) => local.submit(base, submission, client.1.and_then(|it| it.local_session())).await?,
             Backend::Cluster(_) if files.is_empty() => {
                 self.call(JobRequest::Submit { submission, uploads: None }).await?
             }
@@ -140,18 +148,20 @@ impl Client {
             },
         };
         match response {
-            JobResponse::Report(report) => Ok(Some(self.job(&report.job))),
+            JobResponse::Report(report) => Ok(Some(self.job(&report.job).with_access(access))),
             JobResponse::Unchanged => Ok(None),
             _ => Err(unexpected()),
         }
     }
 
     /// Makes all the checks of [`Self::submit_unless_unchanged`], and starts nothing.
-    pub(crate) async fn dry_run(&self, job: Job) -> Result<bool, Error> {
-        let base = job.base.clone();
-        let (submission, _) = self.prepare(job).await?;
+    pub(crate) async fn dry_run(&self, mut job: Job) -> Result<bool, Error> {
+        let (base, client) = (job.base.clone(), self.for_job(&mut job)?);
+        let (submission, _) = client.prepare(job).await?;
         match &self.0 {
-            Backend::Local(local) => local.would_run(base, submission).await,
+            Backend::Local(local) => {
+                local.would_run(base, submission, client.1.and_then(|it| it.local_session())).await
+            }
             Backend::Cluster(_) => Ok(matches!(self.call(JobRequest::Check(submission)).await?, JobResponse::WouldRun)),
         }
     }

@@ -6,6 +6,7 @@ mod backend;
 mod cache;
 mod input_versions;
 mod listing;
+mod outside;
 mod run;
 mod storage;
 mod tree;
@@ -18,6 +19,7 @@ use chunkmill_common::task::blocking;
 use chunkmill_dfs::Settings;
 use chunkmill_mapreduce_master::file_tree::FileTree;
 use chunkmill_mapreduce_master::history::replay_inputs::{check_local_files, replay_tasks};
+use chunkmill_mapreduce_master::outside::MixedTree;
 use chunkmill_mapreduce_master::plan::plan_submission;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::clock::now_ms;
@@ -33,6 +35,7 @@ use self::backend::LocalBackend;
 use self::cache::{Cache, FinishedJob};
 use self::run::LocalJob;
 use self::tree::LocalTree;
+pub use outside::LocalSession;
 pub use storage::LocalStorage;
 pub use tree::resolve as resolve_links;
 
@@ -97,29 +100,43 @@ impl LocalRunner {
     }
 
     /// Makes all the checks of [`Self::submit`], and starts nothing.
-    pub async fn would_run(&self, base: PathBuf, submission: JobSubmission) -> Result<bool, Error> {
+    pub async fn would_run(
+        &self,
+        base: PathBuf,
+        submission: JobSubmission,
+        outside: Option<LocalSession>,
+    ) -> Result<bool, Error> {
         let (spec, tree) = self.complete(base, submission)?;
         blocking(move || {
-            Ok(plan_submission((&JobTable::default(), &tree, &Settings::default()), "", &spec, None)?.is_some())
+            let plan = |tree: &dyn FileTree| {
+                plan_submission((&JobTable::default(), tree, &Settings::default()), "", &spec, None)
+            };
+            Ok(MixedTree::run(&tree, outside.as_ref().map(|session| &*session.listing), plan)?.is_some())
         })
         .await
     }
 
     /// Starts a job whose relative paths start from `base`.
-    pub async fn submit(&self, base: PathBuf, submission: JobSubmission) -> Result<JobResponse, Error> {
+    pub async fn submit(
+        &self,
+        base: PathBuf,
+        submission: JobSubmission,
+        outside: Option<LocalSession>,
+    ) -> Result<JobResponse, Error> {
         let (spec, tree) = self.complete(base, submission)?;
         let mut table = JobTable::default();
         if spec.options.incremental {
             table.lineages = self.cache.lineages(&spec.options).into();
             table.earlier_runs = self.cache.earlier_runs(&spec.options);
         }
-        let (backend, cache) = (LocalBackend::new(table, tree), self.cache.clone());
+        let (direct, listing) = outside.map(|session| (session.direct, session.listing)).unzip();
+        let (backend, cache) = (LocalBackend::new(table, tree, direct), self.cache.clone());
         let admit = move || {
             let start = |id| {
                 LocalJob::start(id, spec.clone(), backend.clone(), cache)
                     .inspect_err(|_| backend.state().tree.release())
             };
-            backend.submit(&user(), &spec)?.map(start).transpose()
+            backend.submit(&user(), &spec, listing.as_deref())?.map(start).transpose()
         };
         let Some(run) = blocking(admit).await? else { return Ok(JobResponse::Unchanged) };
         let mut report = JobReport::default();
@@ -137,6 +154,9 @@ impl LocalRunner {
                 unreachable!("these need a base folder, and have methods of their own")
             }
             JobRequest::Extents { .. } => unreachable!("a local file is read where it lies"),
+            JobRequest::GiveCredentials { .. } | JobRequest::Allow { .. } => {
+                unreachable!("only a cluster is asked these")
+            }
             JobRequest::Report { job, wait } => self.report(&job, wait).await,
             JobRequest::Kill { job } => {
                 self.run(&job).iter().for_each(LocalJob::kill);

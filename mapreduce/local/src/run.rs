@@ -17,6 +17,8 @@ use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{JobCommand, JobOutcome};
 use chunkmill_mapreduce_worker::Worker;
 use chunkmill_mapreduce_worker::scratch::remove_tree;
+use chunkmill_mapreduce_worker::storage::JobStorage;
+use chunkmill_mapreduce_worker::storage::outside::MixedStorage;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::backend::LocalBackend;
@@ -46,7 +48,12 @@ impl LocalJob {
         let scratch = keeps.then(|| claim_scratch(&cache, id)).transpose()?;
         let folder = scratch.as_ref().map_or(work_folder.clone(), |(folder, _)| folder.clone());
         let kept = if keeps { cache.folder("kept").map_err(no_cache)? } else { work_folder.join("kept") };
-        let worker = Worker::new(worker_config(folder, kept)?, Arc::new(backend.state().tree.store()), None);
+        let mut storage: Arc<dyn JobStorage> = Arc::new(backend.state().tree.store());
+        if let Some(direct) = backend.direct_storage() {
+            storage = Arc::new(MixedStorage::new(storage, Arc::new(direct.storage.clone())));
+        }
+        let worker = Worker::new(worker_config(folder, kept)?, storage, None);
+        backend.direct_storage().into_iter().for_each(|direct| drop(direct.worker.set(Arc::downgrade(&worker))));
         worker.guard_reserve().map_err(Error::local("watch", &work_folder))?;
         let ((coordinator, inputs), (finish, finished)) = (mpsc::channel(256), watch::channel(None));
         let run = Self { id, backend, worker, coordinator, finished };
@@ -73,8 +80,13 @@ impl LocalJob {
             .send(CoordinatorInput::Linked { link: LINK, node, rack, address: None, registration, commands })
             .await;
         let mut applied = self.backend.applied();
-        let ended =
-            async { drop(applied.wait_for(|_| self.backend.peek(|table| table.running().next().is_none())).await) };
+        let ended = async {
+            drop(
+                applied
+                    .wait_for(|_| self.backend.peek(|table| table.running().chain(table.unclean()).next().is_none()))
+                    .await,
+            )
+        };
         tokio::pin!(ended);
         loop {
             tokio::select! {

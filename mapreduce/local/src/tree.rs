@@ -9,7 +9,7 @@ use chunkmill_dfs_protocol::pattern::{self, PatternError};
 use chunkmill_mapreduce_master::file_tree::{FileTree, FoundFile, FoundFiles};
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::output_names::STAGE_MARK_FILE as MARK_FILE;
-use chunkmill_mapreduce_state::{Inputs, JobFile, OutputCommitter, OutputState, SUCCESS_FILE};
+use chunkmill_mapreduce_state::{Inputs, JobFile, OutputCommitter, OutputState, SUCCESS_FILE, is_outside};
 use chunkmill_mapreduce_worker::scratch::{LOCAL_WORK_PREFIX, remove_tree};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
@@ -23,7 +23,7 @@ use crate::storage::LocalStorage;
 const MAX_SEPARATE_SYNCS: usize = 256;
 
 /// The file system for one job. The job's work folder lies beside its output, so that publishing the output is a
-/// rename.
+/// rename. For an output in S3, it lies in the cache.
 pub struct LocalTree {
     base: PathBuf,
     cache: Cache,
@@ -38,8 +38,13 @@ pub struct LocalTree {
 impl LocalTree {
     /// Relative paths start from `base`. Nothing is made yet.
     pub fn new(base: PathBuf, output: &str, cache: Cache) -> Result<Self, String> {
-        let output = resolve(&base.join(output));
-        let parent = output.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(Path::new("/"));
+        let (output, parent) = if is_outside(output) {
+            (output.into(), cache.folder("work").map_err(cannot("make a work folder for", output))?)
+        } else {
+            let output = resolve(&base.join(output));
+            let parent = output.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(Path::new("/")).to_owned();
+            (output, parent)
+        };
         let work_folder = parent.join(format!(
             "{LOCAL_WORK_PREFIX}{:016x}",
             xxhash_rust::xxh3::xxh3_64(output.as_os_str().as_encoded_bytes())
@@ -53,6 +58,18 @@ impl LocalTree {
             versions: InputVersions::default(),
             inputs: Vec::new(),
         })
+    }
+
+    /// A copy for planning, which claims nothing.
+    pub fn view(&self) -> Self {
+        let Self { base, cache, output, work_folder, versions, .. } = self;
+        let (base, cache, output, work_folder) = (base.clone(), cache.clone(), output.clone(), work_folder.clone());
+        Self { base, cache, output, work_folder, claim: None, versions: versions.clone(), inputs: Vec::new() }
+    }
+
+    /// Refuses to publish what may have come of two versions of a file.
+    pub fn check_inputs(&self) -> Result<(), String> {
+        self.rewritten_input().map_or(Ok(()), |path| Err(cannot("read", path)(CHANGED)))
     }
 
     /// The output, as an absolute path without links.
@@ -295,9 +312,7 @@ impl OutputCommitter for LocalTree {
     }
 
     fn seal(&mut self, _: Option<HoldId>, mark: Option<Vec<u8>>) -> Result<(), String> {
-        if let Some(path) = self.rewritten_input() {
-            return Err(cannot("read", path)(CHANGED));
-        }
+        self.check_inputs()?;
         let files = mark.map(|mark| (MARK_FILE, mark)).into_iter().chain([(SUCCESS_FILE, Vec::new())]);
         files
             .into_iter()

@@ -11,5 +11,6 @@ pub mod coordinator;
 pub mod file_tree;
 pub mod history;
 pub mod incremental;
+pub mod outside;
 pub mod plan;
 pub mod schedule;

@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use chunkmill_dfs_protocol::pattern;
 use chunkmill_dfs_state::is_hidden;
+use chunkmill_mapreduce_protocol::outside::location;
 
 use crate::error::GraphError;
 
@@ -32,11 +33,12 @@ pub struct StageGraph {
 
 impl StageGraph {
     pub fn new(stages: &[StagePaths], resolve: Resolve) -> Result<Self, GraphError> {
-        let outputs: Vec<_> = stages.iter().map(|stage| normalize(&resolve(&stage.base.join(stage.writes)))).collect();
+        let outputs: Vec<_> =
+            stages.iter().map(|stage| normalize(&resolve(&stage.base.join(as_path(stage.writes))))).collect();
         check_distinct(stages, &outputs)?;
         let needs_of = |stage: &StagePaths| {
             let resolve = |path: &Path| resolve(&stage.base.join(path));
-            let reads: Vec<_> = stage.reads.iter().map(|path| InputPath::new(&resolve, path)).collect();
+            let reads: Vec<_> = stage.reads.iter().map(|path| InputPath::new(&resolve, &as_path(path))).collect();
             let may_open: Vec<_> = stage.may_open.iter().map(|path| normalize(&resolve(path.as_ref()))).collect();
             let is_needed = |&other: &usize| {
                 reads.iter().any(|read| read.reaches(&outputs[other]))
@@ -54,6 +56,14 @@ impl StageGraph {
         }
         Ok(Self { needs, order })
     }
+}
+
+/// A URI becomes an absolute path under a folder that is named after its scheme, so that it is compared like any other.
+fn as_path(typed: &str) -> String {
+    location::normalise(typed)
+        .ok()
+        .flatten()
+        .map_or_else(|| typed.to_owned(), |uri| format!("/{}", uri.replacen("//", "/", 1)))
 }
 
 fn check_distinct(stages: &[StagePaths], outputs: &[PathBuf]) -> Result<(), GraphError> {

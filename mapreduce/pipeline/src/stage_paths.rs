@@ -42,13 +42,16 @@ impl Storage {
             Self::Local if job.base().as_os_str().is_empty() => Path::new("."),
             Self::Local => job.base(),
         };
+        // For a local job, file:///path is just the path.
+        let plain =
+            |path: &'a String| path.strip_prefix("file:").filter(|it| is_local && it.starts_with('/')).unwrap_or(path);
         StagePaths {
             name,
             base,
-            reads: options.inputs.iter().map(String::as_str).chain(shipped).collect(),
+            reads: options.inputs.iter().map(plain).chain(shipped).collect(),
             // A cluster's tasks cannot open its files by name.
             may_open: if is_local { link_targets(job).chain(job.named_paths()).collect() } else { Vec::new() },
-            writes: &options.output,
+            writes: plain(&options.output),
         }
     }
 }

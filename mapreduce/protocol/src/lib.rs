@@ -11,6 +11,7 @@ pub mod limits;
 pub mod link;
 pub mod output_locations;
 pub mod output_names;
+pub mod outside;
 pub mod report;
 pub mod resources;
 pub mod services;

@@ -10,6 +10,7 @@ use chunkmill_task::protocol::{Counters, Description};
 
 use crate::each_file::EachFile;
 use crate::error::SpecError;
+use crate::outside::{is_outside, location};
 use crate::spec::{JobSpec, MAX_COUNTERS, MIN_TASK_MEMORY, Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
 
 /// The longest name of a job, a stage, a parameter, a counter or a counter's group.
@@ -51,6 +52,15 @@ impl SubmitOptions {
         } else {
             return Ok(());
         })
+    }
+}
+
+impl SubmitOptions {
+    /// The client has spelt each URI in the one way, by which claims on an output are compared.
+    pub(crate) fn check_outside_paths(&self) -> Result<(), SpecError> {
+        let is_proper = |path: &String| self.outside.is_some() && location::normalise(path) == Ok(Some(path.clone()));
+        let improper = self.inputs.iter().chain([&self.output]).find(|path| is_outside(path) && !is_proper(path));
+        improper.map_or(Ok(()), |path| Err(SpecError::BadUri(path.clone())))
     }
 }
 

@@ -145,10 +145,11 @@ impl TaskInput {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InputPiece {
     pub piece: FileSplit,
-    /// Absent for a local file.
+    /// Absent for a local file, and for one outside the cluster.
     pub pinned: Option<PinnedFile>,
     /// As in the job's file.
     pub name_start: u32,
+    pub version: String,
 }
 
 /// A file in the job's hold, with the extents in and just after a piece, so that few reads need the master.

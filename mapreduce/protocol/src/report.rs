@@ -56,6 +56,9 @@ pub struct JobReport {
     pub skew: Option<Skew>,
     /// What the user may want to change.
     pub warnings: Vec<String>,
+    /// The cluster has lost the job's S3 credentials, and waits for its owner to give them again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_credentials: bool,
 }
 
 impl JobReport {
@@ -77,7 +80,7 @@ pub impl JobReport {
         for name in ["map_input_records", "map_output_records", "shuffle_bytes", "output_records"] {
             engine.entry(name.to_owned()).or_default();
         }
-        let (state, error, failed_task) = match record.outcome() {
+        let (state, error, failed_task) = match record.outcome().filter(|_| !record.is_finishing()) {
             None => (JobState::Running, None, None),
             Some(JobOutcome::Succeeded) => (JobState::Succeeded, None, None),
             Some(JobOutcome::Killed { by }) => (JobState::Killed, Some(format!("killed by {by}")), None),
@@ -109,6 +112,7 @@ pub impl JobReport {
             skipped: skipped.into_inner(),
             skew: summary.and_then(|summary| summary.skew.clone()),
             warnings: plan.warnings.clone(),
+            needs_credentials: false,
         }
     }
 

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{JobServiceError, SpecError};
 use crate::link::{InputPiece, JobDescription, TaskInput};
+use crate::outside::{Access, Session};
 use crate::report::{AttemptLog, JobReport, JobReportExt};
 use crate::spec::{JobSpec, ShippedFile, SubmitOptions};
 
@@ -70,6 +71,16 @@ pub enum JobRequest {
         job: String,
         pin: Pin,
     },
+    /// Gives a job its S3 credentials again, if it uses this endpoint.
+    GiveCredentials {
+        job: String,
+        access: Access,
+    },
+    /// Changes the list of what users may reach outside the cluster, and asks for that list.
+    Allow {
+        added: Vec<String>,
+        removed: Vec<String>,
+    },
 }
 
 impl JobRequest {
@@ -83,12 +94,14 @@ pub struct JobSubmission {
     pub shipped_files: Vec<ShippedFile>,
     /// Absent for a built-in job, which the master knows.
     pub description: Option<Description>,
+    /// Present for a job with input or output outside the cluster.
+    pub session: Option<Session>,
 }
 
 impl JobSubmission {
     /// Makes the checks that need no files, and describes a built-in job.
     pub fn complete(self, built_ins: fn() -> JobRegistry) -> Result<JobSpec, SpecError> {
-        let Self { options, shipped_files, description } = self;
+        let Self { options, shipped_files, description, session } = self;
         options.check_limits()?;
         let describe = || {
             let program = built_ins();
@@ -104,7 +117,9 @@ impl JobSubmission {
             fault => SpecError::SetupFailed(format!("{fault:?}")),
         })?;
         crate::limits::check_description(&description)?;
-        let spec = JobSpec { description, shipped_files, options: options.into_inner() };
+        let options = SubmitOptions { outside: session.map(|session| session.access.options), ..options.into_inner() };
+        options.check_outside_paths()?;
+        let spec = JobSpec { description, shipped_files, options };
         spec.check_shipped_files().map(|()| spec)
     }
 }
@@ -119,6 +134,7 @@ pub enum JobResponse {
     Logs { logs: JsonEncoded<Vec<AttemptLog>>, next: Option<Vec<u8>> },
     ReplayTasks(ReplayTasks),
     Extents(Vec<ClaimedExtent>),
+    Allowed(Vec<String>),
 }
 
 impl JobResponse {
@@ -206,7 +222,9 @@ mod tests {
                 gather: true,
                 positional: false,
             });
-            JobSubmission { options, shipped_files: Vec::new(), description }.complete(JobRegistry::new).err()
+            JobSubmission { options, shipped_files: Vec::new(), description, session: None }
+                .complete(JobRegistry::new)
+                .err()
         };
         assert!(refusal(1024, 1024).is_none());
         assert!(matches!(

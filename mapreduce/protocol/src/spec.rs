@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::each_file::EachFile;
 use crate::error::UnreadableSpec;
+use crate::outside::OutsideOptions;
 use crate::resources::Resources;
 
 pub const MAX_MAPS: u64 = 1_000_000;
@@ -56,6 +57,9 @@ pub struct SubmitOptions {
     pub map_side: Option<MapSide>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub each_file: Option<EachFile>,
+    /// Set for a job with input or output outside the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside: Option<OutsideOptions>,
     pub skip_bad_records: u64,
     pub skip_bad_files: u64,
     pub task_timeout: Option<Duration>,

@@ -7,7 +7,7 @@ use chunkmill_mapreduce_protocol::error::{JobServiceError, OwnerAction};
 use chunkmill_mapreduce_protocol::report::JobReport;
 use chunkmill_mapreduce_protocol::services::JobRequest;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, ShippedFile, ShippedFileOrigin, SubmitOptions};
-use chunkmill_mapreduce_state::{JobRecord, JobTable};
+use chunkmill_mapreduce_state::{JobRecord, JobTable, is_outside};
 
 pub fn check(rights: Rights, jobs: &JobTable, request: &JobRequest) -> Result<(), JobServiceError> {
     rights.person()?;
@@ -37,6 +37,13 @@ pub fn check(rights: Rights, jobs: &JobTable, request: &JobRequest) -> Result<()
         JobRequest::Kill { job } => own(job, OwnerAction::Kill),
         JobRequest::Logs { job, .. } => own(job, OwnerAction::ReadLogs),
         JobRequest::ReplayTasks { job, .. } => own(job, OwnerAction::Replay),
+        // Not even an administrator may give credentials to another member's job.
+        JobRequest::GiveCredentials { job, .. } => match find(jobs, job)? {
+            record if record.plan.owner == rights.member.name => Ok(()),
+            _ => Err(Refusal::NotAllowed.into()),
+        },
+        JobRequest::Allow { added, removed } if added.is_empty() && removed.is_empty() => Ok(()),
+        JobRequest::Allow { .. } => Ok(rights.admin()?),
         JobRequest::Extents { job, pin } => {
             own(job, OwnerAction::Replay)?;
             // The grant may have been withdrawn since the job failed. An upload has no path, and needs none.
@@ -74,8 +81,11 @@ pub fn shown_to(member: &Member, report: JobReport) -> JobReport {
 /// Checks a job's paths, except those that its input patterns match, which [`matches`] checks.
 fn check_paths(rights: Rights, options: &SubmitOptions, shipped_files: &[ShippedFile]) -> Result<(), Refusal> {
     let place = |path: &str| DfsPath::parse(path).map(Place::from);
-    options.inputs.iter().try_for_each(|pattern| rights.glob(pattern))?;
-    rights.write(&place(&options.output)?)?;
+    // Grants are for the DFS. What lies outside is checked against the administrator's list.
+    options.inputs.iter().filter(|pattern| !is_outside(pattern)).try_for_each(|pattern| rights.glob(pattern))?;
+    if !is_outside(&options.output) {
+        rights.write(&place(&options.output)?)?;
+    }
     shipped_files.iter().try_for_each(|shipped_file| match &shipped_file.origin {
         ShippedFileOrigin::Upload { .. } => Ok(()),
         ShippedFileOrigin::Stored { path } => rights.read(&place(path)?),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use chunkmill_common::rpc::{RpcError, RpcStream, within};
+use chunkmill_common::rpc::{Endpoint, RpcError, RpcStream, within};
 use chunkmill_common::task::blocking;
 use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
 use chunkmill_dfs_master::{ActiveLeader, Master, NodeEvent};
@@ -17,6 +17,7 @@ use chunkmill_mapreduce_master::file_tree::FileTree;
 use chunkmill_mapreduce_master::history::timeline::TimelineEvent;
 use chunkmill_mapreduce_master::schedule::LinkId;
 use chunkmill_mapreduce_protocol::link::AttemptOutcome;
+use chunkmill_mapreduce_protocol::outside::{Access, OutsideOptions, OutsideStorage};
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use chunkmill_mapreduce_protocol::services::PROGRESS;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
@@ -29,6 +30,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::DfsTree;
 use crate::history::JobHistory;
+use crate::outside::{Keyring, NodeStorage, Nodes};
 
 /// Replica locations only guide the scheduler, so resumed jobs wait no longer than this for the nodes' reports.
 const LOCATIONS_WAIT: Duration = Duration::from_millis(500);
@@ -42,6 +44,7 @@ struct ClusterBackend {
     master: Master<Cluster>,
     leading: ActiveLeader<Cluster>,
     history: Arc<JobHistory>,
+    outside: (Nodes, Keyring),
 }
 
 impl CoordinatorBackend for ClusterBackend {
@@ -70,6 +73,12 @@ impl CoordinatorBackend for ClusterBackend {
     ) -> BoxFuture<'static, R> {
         let snapshot = self.master.log().peek(Cluster::clone);
         blocking(move || work(&snapshot.jobs, &DfsTree(&snapshot.dfs))).boxed()
+    }
+
+    fn outside(&self, job: JobId) -> Option<Arc<dyn OutsideStorage>> {
+        let plan = self.peek(|table| table.get(job).map(|record| record.plan.clone()))?;
+        let (options, (nodes, keyring)) = (OutsideOptions::of(&plan)?, self.outside.clone());
+        Some(Arc::new(NodeStorage::new(nodes, Access { options, credentials: None }, Some((job, keyring)))))
     }
 
     fn discard(&self, value: impl Send + 'static) {
@@ -121,6 +130,7 @@ impl CoordinatorBackend for ClusterBackend {
 pub async fn lead(
     master: Master<Cluster>,
     history: Arc<JobHistory>,
+    (endpoint, keyring): (Endpoint, Keyring),
     inbox: watch::Sender<Option<mpsc::Sender<CoordinatorInput>>>,
 ) {
     let mut terms = master.leading();
@@ -130,7 +140,9 @@ pub async fn lead(
             let Some(leading) = term else { return std::future::pending().await };
             let (sender, inputs) = mpsc::channel(4096);
             inbox.send_replace(Some(sender.clone()));
-            let backend = ClusterBackend { master: master.clone(), leading: leading.clone(), history: history.clone() };
+            let outside = (Nodes { endpoint: endpoint.clone(), leading: leading.clone() }, keyring.clone());
+            let backend =
+                ClusterBackend { master: master.clone(), leading: leading.clone(), history: history.clone(), outside };
             let coordinate = async {
                 if backend.peek(|table| table.running().next().is_some()) {
                     let _incomplete = tokio::time::timeout(LOCATIONS_WAIT, leading.locations_complete()).await;

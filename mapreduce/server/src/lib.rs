@@ -7,6 +7,7 @@ mod access;
 mod dfs_tree;
 mod history;
 mod leader;
+mod outside;
 pub mod overview;
 mod requests;
 pub mod submission;

@@ -6,15 +6,18 @@ use std::sync::Arc;
 use chunkmill_common::exit_on_panic;
 use chunkmill_common::rpc::{Caller, Endpoint, LONGEST_REQUEST, NotLeader, RequestId};
 use chunkmill_common::task::blocking;
-use chunkmill_dfs::HoldId;
+use chunkmill_dfs::{HoldId, Refusal};
 use chunkmill_dfs_master::{ActiveLeader, Master, Rights};
 use chunkmill_dfs_protocol::ClientCall;
 use chunkmill_dfs_state::Member;
 use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
 use chunkmill_mapreduce_master::history::replay_inputs;
+use chunkmill_mapreduce_master::outside::{MixedTree, OutsideListing};
 use chunkmill_mapreduce_master::plan::plan_submission;
 use chunkmill_mapreduce_protocol::error::JobServiceError;
-use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobReportExt};
+use chunkmill_mapreduce_protocol::outside::location::normalise_allowed;
+use chunkmill_mapreduce_protocol::outside::{Access, OutsideOptions};
+use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobReportExt, JobState};
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobService, JobSubmission, WorkerService};
 use chunkmill_mapreduce_state::ids::{JobId, TaskId};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
@@ -29,6 +32,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::history::JobHistory;
 use crate::leader::{self, Inbox};
+use crate::outside::{self, Keyring, Sessions};
 use crate::overview::Overview;
 use crate::submission::{self, SubmissionLog};
 use crate::{DfsTree, access};
@@ -37,10 +41,12 @@ use crate::{DfsTree, access};
 pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built_ins: fn() -> JobRegistry) -> Overview {
     let history = Arc::new(JobHistory::open(&folder.join("history")));
     let (sender, inbox) = watch::channel(None);
-    tokio::spawn(exit_on_panic("the scheduler", leader::lead(master.clone(), history.clone(), sender)));
+    let (sessions, keyring) = outside::serve(master, endpoint);
+    let lead = leader::lead(master.clone(), history.clone(), (endpoint.clone(), keyring.clone()), sender);
+    tokio::spawn(exit_on_panic("the scheduler", lead));
 
     let overview = Overview::new(master.clone(), endpoint.clone(), history.clone(), inbox.clone());
-    let server = Arc::new(JobServer { master: master.clone(), history, inbox, built_ins });
+    let server = Arc::new(JobServer { master: master.clone(), history, inbox, built_ins, sessions, keyring });
     let for_links = server.clone();
     endpoint.serve_leader_streams::<WorkerService, _>(move |caller: Caller, mut node, offer| {
         let (coordinator, elsewhere) = (for_links.inbox.borrow().clone(), for_links.master.log().not_leader());
@@ -71,6 +77,8 @@ struct JobServer {
     history: Arc<JobHistory>,
     inbox: Inbox,
     built_ins: fn() -> JobRegistry,
+    sessions: Sessions,
+    keyring: Keyring,
 }
 
 /// Why a request got no response: the client either gets an error, or is sent to the leader.
@@ -124,16 +132,19 @@ impl JobServer {
     ) -> Result<JobResponse, Unanswered> {
         let (log, caller) = (self.master.log(), member.name.as_str());
         match request {
-            JobRequest::Check(submission) => {
+            JobRequest::Check(mut submission) => {
+                let outside = self.authorise_outside(member, &mut submission, true)?;
                 let spec = submission.complete(self.built_ins).map_err(JobServiceError::Spec)?;
                 let owner = member.name.clone();
                 let would_run = move |Cluster { jobs, dfs, .. }: &Cluster| {
-                    plan_submission((jobs, &DfsTree(dfs), dfs.settings()), &owner, &spec, None).map(|job| job.is_some())
+                    MixedTree::run(&DfsTree(dfs), outside.as_deref(), |tree| {
+                        plan_submission((jobs, tree, dfs.settings()), &owner, &spec, None).map(|job| job.is_some())
+                    })
                 };
                 let would_run = self.on_snapshot(would_run).await?.map_err(JobServiceError::Plan)?;
                 Ok(if would_run { JobResponse::WouldRun } else { JobResponse::Unchanged })
             }
-            JobRequest::Submit { submission, uploads } => self.submit(caller, id, submission, uploads).await,
+            JobRequest::Submit { submission, uploads } => self.submit(member, id, submission, uploads).await,
             JobRequest::Report { job, wait } => {
                 let job = self.find(&job).await?;
                 let _still_running = tokio::time::timeout(wait.min(JobRequest::LONGEST_WAIT), self.ended(job)).await;
@@ -172,7 +183,47 @@ impl JobServer {
                 let (place, extents) = found.await??;
                 Ok(JobResponse::Extents(self.leading()?.claim_extents(identity, &place, extents)))
             }
+            JobRequest::GiveCredentials { job, access } => {
+                let job = self.find(&job).await?;
+                self.give_credentials(job, access).await?;
+                self.report(job).await
+            }
+            JobRequest::Allow { added, removed } => self.allow(id, [added, removed]).await,
         }
+    }
+
+    /// Limits a submission to what its member may reach outside the cluster, and returns what has been listed for it.
+    fn authorise_outside(
+        &self,
+        member: &Member,
+        submission: &mut JobSubmission,
+        more_follows: bool,
+    ) -> Result<Option<Arc<OutsideListing>>, Unanswered> {
+        let Some(session) = &mut submission.session else { return Ok(None) };
+        self.sessions.authorise(member, session).map_err(|error| JobServiceError::Plan(error.into()))?;
+        Ok(Some(self.sessions.listing(self.sessions.nodes()?, member, session, more_follows)))
+    }
+
+    /// Credentials for another endpoint than the job's are dropped.
+    async fn give_credentials(&self, job: JobId, Access { options, credentials }: Access) -> Result<(), NotLeader> {
+        let plan = self.master.log().peek(|cluster| cluster.jobs.get(job).map(|record| record.plan.clone()));
+        let url = |options: OutsideOptions| options.s3.map(|s3| s3.url);
+        let fits = plan.and_then(|plan| OutsideOptions::of(&plan)).map(url) == Some(url(options));
+        if let Some(credentials) = credentials.filter(|_| fits) {
+            self.keyring.give(&self.sessions.nodes()?, job, credentials).await;
+        }
+        Ok(())
+    }
+
+    async fn allow(&self, id: RequestId, lists: [Vec<String>; 2]) -> Result<JobResponse, Unanswered> {
+        let [added, removed] =
+            lists.map(|places| places.iter().map(|it| normalise_allowed(it)).collect::<Result<Vec<_>, _>>());
+        let unfit = |why| JobServiceError::Denied(Refusal::Invalid(why));
+        let (added, removed) = (added.map_err(unfit)?, removed.map_err(unfit)?);
+        if !added.is_empty() || !removed.is_empty() {
+            self.propose(Some(id), ClusterCommand::Allow { added, removed }).await?;
+        }
+        Ok(JobResponse::Allowed(self.master.log().read(|cluster| cluster.allowed.iter().cloned().collect()).await?))
     }
 
     fn leading(&self) -> Result<ActiveLeader<Cluster>, NotLeader> {
@@ -190,21 +241,32 @@ impl JobServer {
 
     async fn submit(
         &self,
-        owner: &str,
+        member: &Member,
         id: RequestId,
-        submission: JobSubmission,
+        mut submission: JobSubmission,
         uploads: Option<HoldId>,
     ) -> Result<JobResponse, Unanswered> {
+        let (owner, outside) = (&member.name, self.authorise_outside(member, &mut submission, false)?);
+        let access = submission.session.as_ref().map(|session| session.access.clone());
         let (spec, leading) = (submission.complete(self.built_ins).map_err(JobServiceError::Spec)?, self.leading()?);
         if !leading.has_live_node().await? {
             return Err(JobServiceError::NoNodeUp.into());
         }
         let (log, draft) =
-            (RequestLog { server: self, epoch: leading.epoch(), id }, DraftId(chunkmill_common::random()));
+            (RequestLog { server: self, epoch: leading.epoch(), id, outside }, DraftId(chunkmill_common::random()));
         let submitted = tokio::time::timeout(LONGEST_REQUEST, submission::submit(&log, draft, owner, &spec, uploads));
         let too_slow = |_| JobServiceError::SubmissionTimedOut;
-        match submitted.await.map_err(too_slow)?? {
-            JobAnswer::Submitted(job) => self.report(job).await,
+        let answer = submitted.await;
+        // A listing may be long, and takes a while to free.
+        log.outside.into_iter().for_each(|listing| drop(tokio::task::spawn_blocking(move || drop(listing))));
+        match answer.map_err(too_slow)?? {
+            JobAnswer::Submitted(job) => {
+                // The client learns of the job only once its credentials would outlive this leader.
+                if let Some(access) = access {
+                    self.give_credentials(job, access).await?;
+                }
+                self.report(job).await
+            }
             JobAnswer::Unchanged => Ok(JobResponse::Unchanged),
             JobAnswer::Refused(refusal) => Err(JobServiceError::NotAdmitted(refusal).into()),
             JobAnswer::Rejected => Err(JobServiceError::LeaderChanged.into()),
@@ -228,7 +290,8 @@ impl JobServer {
 
     async fn ended(&self, job: JobId) {
         let log = self.master.log();
-        let running = || log.peek(|cluster| cluster.jobs.get(job).is_some_and(|record| record.summary.is_none()));
+        let running =
+            || log.peek(|cluster| cluster.jobs.get(job).is_some_and(|it| it.summary.is_none() || it.is_finishing()));
         let (mut applied, mut inbox) = (log.applied(), self.inbox.clone());
         tokio::select! {
             _ = applied.wait_for(|_| !running()).map_ok(drop) => {}
@@ -244,7 +307,9 @@ impl JobServer {
     }
 
     async fn report(&self, job: JobId) -> Result<JobResponse, Unanswered> {
-        Ok(JobResponse::Report(JsonEncoded::new(self.live_report(job).await?.0)))
+        let mut report = self.live_report(job).await?.0;
+        report.needs_credentials = report.state == JobState::Running && self.keyring.is_lost(job);
+        Ok(JobResponse::Report(JsonEncoded::new(report)))
     }
 
     async fn logs(&self, job: JobId, task: Option<TaskId>, after: Option<Vec<u8>>) -> Result<JobResponse, Unanswered> {
@@ -264,6 +329,7 @@ struct RequestLog<'a> {
     server: &'a JobServer,
     epoch: LeaderEpoch,
     id: RequestId,
+    outside: Option<Arc<OutsideListing>>,
 }
 
 impl SubmissionLog for RequestLog<'_> {
@@ -286,6 +352,10 @@ impl SubmissionLog for RequestLog<'_> {
             return Err(self.server.master.log().not_leader().into());
         }
         self.server.propose(is_last.then_some(self.id), ClusterCommand::Submission(command)).await
+    }
+
+    fn outside(&self) -> Option<Arc<OutsideListing>> {
+        self.outside.clone()
     }
 
     fn send(&self, command: SubmissionCommand) {

@@ -1,8 +1,11 @@
 //! Takes a submission through the log: it is planned on a snapshot, its files are pinned in steps, and it is admitted.
 
+use std::sync::Arc;
+
 use chunkmill_dfs::HoldId;
 use chunkmill_dfs_master::Rights;
 use chunkmill_dfs_state::{Member, Namespace};
+use chunkmill_mapreduce_master::outside::{MixedTree, OutsideListing};
 use chunkmill_mapreduce_master::plan::{pin_batches, plan_submission};
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
@@ -32,6 +35,10 @@ pub trait SubmissionLog {
     ) -> impl Future<Output = Result<JobAnswer, Self::Error>>;
     /// Queues an entry whose answer is of no interest.
     fn send(&self, command: SubmissionCommand);
+    /// Present if the job has input or output outside the cluster.
+    fn outside(&self) -> Option<Arc<OutsideListing>> {
+        None
+    }
 }
 
 /// Discards a draft that has not become a job, however the submission ends.
@@ -59,8 +66,9 @@ pub async fn submit<L: SubmissionLog>(
 ) -> Result<JobAnswer, L::Error> {
     let decline = |refusal| log.propose(SubmissionCommand::Decline { refusal, uploads }, true);
     'plans: for _ in 0..MAX_PLANS {
-        let (name, spec) = (owner.to_owned(), spec.clone());
-        let (job, member, batches) = match log.plan(move |cluster| plan(cluster, &name, &spec, uploads)).await? {
+        let (name, spec, outside) = (owner.to_owned(), spec.clone(), log.outside());
+        let planned = log.plan(move |cluster| plan(cluster, outside.as_deref(), &name, &spec, uploads));
+        let (job, member, batches) = match planned.await? {
             Ok(Some(planned)) => planned,
             declined => return decline(declined.err()).await,
         };
@@ -85,6 +93,7 @@ type Planned = (PlannedJob, Option<Member>, Vec<PinBatch>);
 
 fn plan(
     Cluster { dfs, jobs, .. }: &Cluster,
+    outside: Option<&OutsideListing>,
     owner: &str,
     spec: &JobSpec,
     uploads: Option<HoldId>,
@@ -93,7 +102,9 @@ fn plan(
     if let Some(member) = member {
         access::check_again(Rights { member, namespace: dfs.namespace() }, spec).map_err(JobRefusal::Denied)?;
     }
-    let planned = plan_submission((jobs, &DfsTree(dfs), dfs.settings()), owner, spec, uploads)?;
+    let planned = MixedTree::run(&DfsTree(dfs), outside, |tree| {
+        plan_submission((jobs, tree, dfs.settings()), owner, spec, uploads)
+    })?;
     Ok(planned.map(|(job, inputs)| (job, member.cloned(), pin_batches(&inputs))))
 }
 

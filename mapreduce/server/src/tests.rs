@@ -136,7 +136,7 @@ impl TestMaster {
 
     fn task_entries(&self, job: JobId) -> Vec<JobCommand> {
         let (record, spec) = self.record(job);
-        self.with(|cluster| plan_tasks((&cluster.jobs, &DfsTree(&cluster.dfs)), &record, &spec, 1)).unwrap()
+        self.with(|cluster| plan_tasks((&cluster.jobs, &DfsTree(&cluster.dfs), None), &record, &spec, 1)).unwrap()
     }
 
     fn finish(&self, job: JobId, folder: &str) {
@@ -246,7 +246,7 @@ fn lead_one_worker(
 
 fn success(job: JobId, task: TaskId, output: TaskOutput, files: Vec<String>) -> AttemptSuccess {
     let (counters, skipped) = (Default::default(), JsonEncoded::new(Vec::new()));
-    AttemptSuccess { attempt: AttemptId { job, task, serial: 1 }, output, counters, skipped, files }
+    AttemptSuccess { attempt: AttemptId { job, task, serial: 1 }, output, counters, skipped, files, staged: Vec::new() }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The whole state of a master: the namespace and the job table, so that one entry can change both.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use chunkmill_dfs_state as dfs;
 use chunkmill_dfs_state::DfsState;
@@ -15,6 +17,8 @@ pub struct Cluster {
     pub dfs: DfsState,
     pub jobs: JobTable,
     pub(crate) drafts: BTreeMap<DraftId, DraftJob>,
+    /// The S3 endpoints and the `file://` folders that users may reach through the nodes.
+    pub allowed: BTreeSet<String>,
 }
 
 /// An entry of the log.
@@ -23,6 +27,11 @@ pub enum ClusterCommand {
     Dfs(dfs::DfsCommand),
     Job(JobCommand),
     Submission(SubmissionCommand),
+    /// Changes [`Cluster::allowed`].
+    Allow {
+        added: Vec<String>,
+        removed: Vec<String>,
+    },
 }
 
 /// What applying a [`ClusterCommand`] returns.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{JobId, TaskId, TaskKind};
 use crate::{
     AttemptCommit, Attempts, JobOutcome, ManifestFile, ManifestHeader, MapResult, OutputState, PublishMode,
-    ReusedResult, Split,
+    ReusedResult, Split, StagedFile,
 };
 
 /// A log entry about a running job.
@@ -64,6 +64,24 @@ pub enum JobCommand {
         spec: String,
         warning: String,
     },
+    /// Settles that a complete job's files are published outside the cluster, and how. That takes many steps, which any
+    /// later leader repeats.
+    BeginPublishing {
+        job: JobId,
+        attempts: Attempts,
+        commit_count: u64,
+        mode: PublishMode,
+    },
+    /// Ends a job whose publishing has begun.
+    EndPublishing {
+        job: JobId,
+        error: Option<String>,
+    },
+    /// What an ended job's attempts left outside the cluster has been removed, unless there is a warning.
+    CleanedUp {
+        job: JobId,
+        warning: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,6 +93,8 @@ pub struct ReuseBatch {
     /// The earlier run's output folder.
     pub from: String,
     pub results: Vec<ReusedResult>,
+    /// For an output outside the cluster, the copy of each of the results' files.
+    pub staged: Vec<StagedFile>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use chunkmill_state::{Digest, DigestHasher};
 use serde::{Deserialize, Serialize};
 
 use crate::hold::Pin;
-use crate::{Inputs, JobFile, JobRefusal, PlannedJob};
+use crate::{Inputs, JobFile, JobRefusal, PlannedJob, is_outside};
 
 /// Identifies a draft. The leader picks it at random, and all drafts are dropped when a new leader's era begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -70,7 +70,9 @@ impl DraftJob {
         for (pin, list, files) in kinds {
             for file in files {
                 let place = pin(list.len() as u32).place(Some(*hold));
-                if namespace.create_file_from(&place, file.stamp.into(), file.replicas, &file.extents) != Ok(true) {
+                if !is_outside(&file.path)
+                    && namespace.create_file_from(&place, file.stamp.into(), file.replicas, &file.extents) != Ok(true)
+                {
                     return false;
                 }
                 list.push(file);

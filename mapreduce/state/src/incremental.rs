@@ -15,7 +15,8 @@ use crate::{
 
 /// Copies a batch of earlier results into the collection. An error is the message with which the job fails.
 pub(crate) fn reuse(tree: &mut impl OutputCommitter, record: &mut JobRecord, batch: ReuseBatch) -> Result<(), String> {
-    let ReuseBatch { is_first, group_bytes, from, results } = batch;
+    let ReuseBatch { is_first, group_bytes, from, results, staged } = batch;
+    let mut staged = staged.into_iter();
     if is_first {
         // An earlier leader may have left its batches unfinished. No map has run yet.
         tree.clear(record.hold);
@@ -23,6 +24,7 @@ pub(crate) fn reuse(tree: &mut impl OutputCommitter, record: &mut JobRecord, bat
             record.results.remove(TaskId::map(map));
         }
         record.run.manifest = Manifest { group_bytes, ..Manifest::default() };
+        record.run.staged = Default::default();
     }
     record.run.commit_count += 1;
     for ReusedResult { result, earlier_parts } in results {
@@ -32,7 +34,11 @@ pub(crate) fn reuse(tree: &mut impl OutputCommitter, record: &mut JobRecord, bat
             if !is_output_name(name) {
                 return Err(cannot(format!("{name:?} is no name for an output file")));
             }
-            tree.reuse(record.hold, &source, *stamp, name).map_err(cannot)?;
+            if !record.writes_outside() {
+                tree.reuse(record.hold, &source, *stamp, name).map_err(cannot)?;
+            } else if !staged.next().is_some_and(|file| record.run.staged.add(name, file)) {
+                return Err(cannot(format!("the name {name:?} is taken")));
+            }
         }
         commit_without_running(record, &result);
         record.run.manifest.reused.push(result);
@@ -49,6 +55,7 @@ fn commit_without_running(record: &mut JobRecord, result: &MapResult) {
         counters: map.counters.clone(),
         skipped: JsonEncoded::new(Vec::new()),
         files: result.files.iter().map(|(name, _)| name.clone()).collect(),
+        staged: Vec::new(),
     };
     let commit = AttemptCommit { task, node: map.node.clone(), locality: LocalityLevel::Node, success };
     record.results.record(commit, true);

@@ -10,7 +10,7 @@ use chunkmill_state::codec::{CodecError, Format};
 use chunkmill_state::{Context, Digest, DigestHasher, Machine};
 
 use crate::submission::check_rights;
-use crate::{Cluster, ClusterAnswer, ClusterCommand, JobOutcome, v1};
+use crate::{Cluster, ClusterAnswer, ClusterCommand, JobAnswer, JobOutcome, v1};
 
 impl From<DfsState> for Cluster {
     fn from(dfs: DfsState) -> Self {
@@ -23,6 +23,7 @@ impl Digest for Cluster {
         self.dfs.feed(hasher);
         self.jobs.feed(hasher);
         self.drafts.iter().for_each(|(id, draft)| draft.feed(hasher.add(id)));
+        self.allowed.iter().for_each(|place| place.feed(hasher));
     }
 }
 
@@ -41,6 +42,12 @@ impl Machine for Cluster {
             ClusterCommand::Submission(command) => {
                 self.dfs.advance(context);
                 ClusterAnswer::Job(self.submit(context, command))
+            }
+            ClusterCommand::Allow { added, removed } => {
+                self.dfs.advance(context);
+                self.allowed.retain(|place| !removed.contains(place));
+                self.allowed.extend(added);
+                ClusterAnswer::Job(JobAnswer::Done)
             }
         }
     }
@@ -84,7 +91,7 @@ impl Cluster {
         }
         // A job runs no longer than its owner may read its input and write its output.
         if let Some((admin, member)) = narrowed {
-            let own = self.jobs.running().filter(|job| job.plan.owner == member);
+            let own = self.jobs.running().filter(|job| job.plan.owner == member && !job.is_finishing());
             let disallowed = own.filter(|job| check_rights(self.dfs.members(), &job.plan, &job.inputs).is_err());
             for job in Vec::from_iter(disallowed.map(|job| job.id)) {
                 self.jobs.end(&mut *self.dfs.namespace_mut(), context, job, JobOutcome::disallowed_by(&admin));

@@ -3,17 +3,22 @@
 
 use alloc::string::String;
 
-use chunkmill_dfs_state::{DfsPath, Member, MemberTable, Refusal};
+use chunkmill_dfs_state::{DfsPath, HoldId, Member, MemberTable, Refusal};
 use chunkmill_state::Context;
 
 use crate::draft::DraftJob;
 use crate::{
-    Cluster, DraftId, Inputs, JobAnswer, JobPlan, JobRefusal, OutputCommitter, PlannedJob, SubmissionCommand, is_within,
+    Cluster, DraftId, Inputs, JobAnswer, JobPlan, JobRefusal, OutputCommitter, PlannedJob, SubmissionCommand,
+    is_outside, is_within,
 };
 
 impl Cluster {
     pub fn has_draft(&self, draft: DraftId) -> bool {
         self.drafts.contains_key(&draft)
+    }
+
+    pub fn hold_of_draft(&self, draft: DraftId) -> Option<HoldId> {
+        self.drafts.get(&draft).map(|draft| draft.hold)
     }
 
     pub(crate) fn submit(&mut self, context: Context, command: SubmissionCommand) -> JobAnswer {
@@ -60,7 +65,7 @@ impl Cluster {
             check_rights(self.dfs.members(), &job.plan, inputs).map_err(JobRefusal::Denied)?;
         }
         self.jobs.check_can_start(output)?;
-        if self.dfs.namespace().inspect_output(output) != job.seen {
+        if !is_outside(output) && self.dfs.namespace().inspect_output(output) != job.seen {
             return Err(JobRefusal::OutputChanged(output.clone()));
         }
         let (id, DraftJob { hold, inputs }) =
@@ -84,12 +89,13 @@ pub(crate) fn check_rights(members: &MemberTable, plan: &JobPlan, inputs: &Input
     } else if member.is_admin() {
         return Ok(());
     }
-    let output = DfsPath::parse(&plan.output)?;
-    if !grants.may_write(&output) {
+    let output = (!is_outside(&plan.output)).then(|| DfsPath::parse(&plan.output)).transpose()?;
+    if let Some(output) = output.filter(|output| !grants.may_write(output)) {
         return Err(Refusal::MayNotWrite { member: name.clone(), place: output.into() });
     }
     let shipped = inputs.stored_shipped_files().map(|(_, file)| DfsPath::parse(&file.path));
-    let is_granted = |path: &&String| grants.prefixes().any(|prefix| is_within(path, prefix.as_str()));
+    let is_granted =
+        |path: &&String| is_outside(path) || grants.prefixes().any(|prefix| is_within(path, prefix.as_str()));
     // There may be many roots, and they are normalised already, so only those that match no grant are parsed.
     let ungranted = inputs.roots.iter().filter(|root| !is_granted(root)).map(|root| DfsPath::parse(root));
     shipped.chain(ungranted).try_for_each(|path| match path? {

@@ -34,6 +34,8 @@ pub struct JobTable {
     pub(crate) running: BTreeSet<JobId>,
     /// The ended jobs whose inputs are still known.
     pub(crate) replayable: BTreeSet<JobId>,
+    /// The ended jobs that need a cleanup outside the cluster.
+    pub(crate) unclean: BTreeSet<JobId>,
     pub(crate) last_number: u64,
     pub lineages: Digested<Lineages>,
     pub earlier_runs: EarlierRuns,
@@ -81,6 +83,11 @@ impl JobTable {
         self.running.iter().filter_map(|id| self.get(*id))
     }
 
+    /// The ended jobs whose attempts may have left something outside the cluster.
+    pub fn unclean(&self) -> impl Iterator<Item = &JobRecord> {
+        self.unclean.iter().filter_map(|id| self.get(*id))
+    }
+
     pub fn next_id(&self, context: Context) -> JobId {
         JobId { number: self.last_number + 1, era: context.era as u32 }
     }
@@ -88,7 +95,9 @@ impl JobTable {
     /// Refuses a job whose output overlaps that of a running job, or one job too many.
     pub fn check_can_start(&self, output: &str) -> Result<(), JobRefusal> {
         let overlaps = |other: &str| is_within(output, other) || is_within(other, output);
-        if let Some(JobRecord { id, plan, .. }) = self.running().find(|record| overlaps(&record.plan.output)) {
+        if let Some(JobRecord { id, plan, .. }) =
+            self.running().chain(self.unclean()).find(|record| overlaps(&record.plan.output))
+        {
             return Err(JobRefusal::Claimed {
                 output: output.to_owned(),
                 other_job: *id,
@@ -119,7 +128,10 @@ impl JobTable {
     }
 
     pub fn apply(&mut self, tree: &mut impl OutputCommitter, context: Context, command: JobCommand) -> JobAnswer {
-        use JobCommand::{CommitAttempt, End, ExtendManifest, Publish, RerunTasks, Reuse, StartOver, Tasks};
+        use JobCommand::{
+            BeginPublishing, CleanedUp, CommitAttempt, End, EndPublishing, ExtendManifest, Publish, RerunTasks, Reuse,
+            StartOver, Tasks,
+        };
         let (Tasks { job, .. }
         | CommitAttempt { job, .. }
         | Publish { job, .. }
@@ -127,11 +139,22 @@ impl JobTable {
         | RerunTasks { job, .. }
         | StartOver { job, .. }
         | Reuse { job, .. }
+        | BeginPublishing { job, .. }
+        | EndPublishing { job, .. }
+        | CleanedUp { job, .. }
         | ExtendManifest { job, .. }) = command;
-        if !self.running.contains(&job) {
+        if let CleanedUp { warning, .. } = command {
+            if self.unclean.remove(&job) {
+                self.edit(job, |record| note_cleanup(record, warning));
+            }
             return JobAnswer::Done;
         }
-        let publishes = matches!(command, Publish { .. });
+        let is_too_late = self.get(job).is_some_and(JobRecord::is_finishing)
+            && !matches!(command, EndPublishing { .. } | ExtendManifest { .. });
+        if !self.running.contains(&job) || is_too_late {
+            return JobAnswer::Done;
+        }
+        let publishes = matches!(command, Publish { .. } | EndPublishing { .. });
         match self.edit(job, |record| advance(tree, record, command)) {
             // In a version 1 log a job succeeds by `End`, not `Publish`, and keeps nothing for a replay.
             Ok(Some(JobOutcome::Succeeded)) if publishes => {
@@ -175,8 +198,9 @@ impl JobTable {
                 maps: record.maps().unwrap_or(0),
                 totals: record.results.totals(),
                 reuse: record.reuse(),
+                needs_cleanup: record.writes_outside(),
             }));
-            record.results = TaskResults::default();
+            (record.results, record.run.staged) = Default::default();
             tree.close(record.hold, is_replayable.then_some(&record.inputs));
             take_manifest(record)
         });
@@ -187,8 +211,10 @@ impl JobTable {
             self.edit(job, forget_inputs);
         }
         self.running.remove(&job);
-        if self.jobs.len() > self.running.len() + MAX_FINISHED_JOBS {
-            let oldest = self.all().map(|record| record.id).find(|id| !self.running.contains(id) && *id != job);
+        self.unclean.extend(self.get(job).is_some_and(JobRecord::is_finishing).then_some(job));
+        if self.jobs.len() > self.running.len() + self.unclean.len() + MAX_FINISHED_JOBS {
+            let is_over = |id: &JobId| !self.running.contains(id) && !self.unclean.contains(id) && *id != job;
+            let oldest = self.all().map(|record| record.id).find(is_over);
             let oldest = oldest.expect("more than one job has finished");
             self.jobs.remove(&oldest);
             self.replayable.remove(&oldest);
@@ -282,14 +308,35 @@ fn advance(
                 return Err(JobAnswer::Rejected);
             }
             record.run.commit_count += 1;
-            for dropped in tasks.into_iter().filter_map(|task| record.results.remove(task)) {
-                dropped.files.iter().for_each(|name| tree.withdraw(record.hold, name));
+            for dropped in Vec::from_iter(tasks.into_iter().filter_map(|task| record.results.remove(task))) {
+                withdraw(tree, record, &dropped.files);
             }
             let plan = Arc::make_mut(&mut record.plan);
             plan.spec = spec;
             plan.warnings.push(warning);
             Ok(None)
         }
+        JobCommand::BeginPublishing { attempts, commit_count, mode, .. } => {
+            if commit_count != record.run.commit_count || !record.is_complete() {
+                return Err(JobAnswer::Rejected);
+            }
+            (record.results.attempts, record.run.staged.publishing) = (attempts, Some(mode));
+            Ok(None)
+        }
+        JobCommand::EndPublishing { error, .. } => Ok(Some(error.map_or(JobOutcome::Succeeded, JobOutcome::failure))),
+        JobCommand::CleanedUp { .. } => Ok(None),
+    }
+}
+
+fn note_cleanup(record: &mut JobRecord, warning: Option<String>) {
+    record.summary.iter_mut().for_each(|summary| Arc::make_mut(summary).needs_cleanup = false);
+    warning.into_iter().for_each(|warning| Arc::make_mut(&mut record.plan).warnings.push(warning));
+}
+
+/// Takes files out of the job's output.
+fn withdraw(tree: &mut impl OutputCommitter, record: &mut JobRecord, names: &[String]) {
+    for name in names {
+        if record.writes_outside() { record.run.staged.remove(name) } else { tree.withdraw(record.hold, name) }
     }
 }
 
@@ -327,13 +374,17 @@ fn commit_attempt(
         return Ok(());
     }
     record.run.commit_count += 1;
-    for name in record.results.remove(commit.task).iter().flat_map(|earlier| &earlier.files) {
-        tree.withdraw(record.hold, name);
+    if let Some(earlier) = record.results.remove(commit.task) {
+        withdraw(tree, record, &earlier.files);
     }
     let (folder, files) = (commit.success.attempt.folder(), &commit.success.files);
-    let is_gone = |name: &String| !is_output_name(name) || tree.collect(record.hold, &folder, name).is_err();
-    if let Some(gone) = files.iter().position(is_gone) {
-        files[..gone].iter().for_each(|name| tree.withdraw(record.hold, name));
+    let mut staged = commit.success.staged.iter().cloned();
+    let mut collect = |name: &String| match record.writes_outside() {
+        true => staged.next().is_some_and(|file| record.run.staged.add(name, file)),
+        false => tree.collect(record.hold, &folder, name).is_ok(),
+    };
+    if let Some(gone) = files.iter().position(|name| !is_output_name(name) || !collect(name)) {
+        withdraw(tree, record, &files[..gone]);
         return Err(explain_rejection(record, &files[gone]));
     }
     if let TaskOutput::Boundaries(boundaries) = &commit.success.output {

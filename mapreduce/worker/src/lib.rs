@@ -16,6 +16,7 @@ mod disk_reserve;
 pub mod job_files;
 pub mod load;
 mod map_outputs;
+pub mod outside;
 pub mod process;
 pub mod scratch;
 pub mod shuffle;

@@ -16,7 +16,7 @@ use bytes::{Buf, BufMut, Bytes};
 use chunkmill_common::codec::{self, Format};
 use chunkmill_mapreduce_protocol::link::JobDescription;
 use chunkmill_mapreduce_state::ids::MapOutputId;
-use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
+use chunkmill_mapreduce_state::{AttemptSuccess, AttemptSuccessV1, TaskOutput};
 use chunkmill_task::protocol::Segment;
 
 const FORMAT: Format = Format::new("map output", *b"CMmo", 1);
@@ -200,7 +200,9 @@ fn read_success(path: &Path) -> io::Result<AttemptSuccess> {
     if crc32fast::hash(&bytes) != footer.success_crc {
         return Err(damaged());
     }
-    codec::decode(&bytes).map_err(io::Error::other)
+    codec::decode(&bytes)
+        .or_else(|_| codec::decode::<AttemptSuccessV1>(&bytes).map(Into::into))
+        .map_err(io::Error::other)
 }
 
 /// Whether the error means that the output is lost, and is not a passing shortage of descriptors or memory.

@@ -167,6 +167,7 @@ impl Worker {
         if let AttemptOutcome::Failed(failure) = &mut outcome {
             failure.abridge();
         }
+        self.context.storage.take_staged(attempt);
         let mut state = self.context.state();
         let Some(control) = state.attempts.remove(&attempt) else { return };
         state.ended.count(&outcome);
@@ -224,9 +225,17 @@ impl Worker {
 
     /// Kills every attempt, and waits until their processes have gone.
     pub async fn stop_attempts(&self) {
+        self.stop_attempts_of(None).await;
+    }
+
+    /// As [`Self::stop_attempts`], for one job or for all.
+    pub async fn stop_attempts_of(&self, job: Option<JobId>) {
         loop {
             let ended = self.attempt_ended.notified();
-            if self.context.state().attempts.values().inspect(|control| control.kill()).count() == 0 {
+            let is_chosen = |(id, _): &(&AttemptId, _)| job.is_none_or(|job| id.job == job);
+            if self.context.state().attempts.iter().filter(is_chosen).inspect(|(_, control)| control.kill()).count()
+                == 0
+            {
                 return;
             }
             ended.await;

@@ -171,7 +171,8 @@ fn jobs_follow_grants(household: &Household, bea: &impl Fn(&str) -> Run) {
                 ..SubmitOptions::default()
             };
             let shipped_files = vec![ShippedFile { name: "file".into(), packing: Packing::File, origin }];
-            let submission = JobSubmission { options: JsonEncoded::new(options), shipped_files, description: None };
+            let submission =
+                JobSubmission { options: JsonEncoded::new(options), shipped_files, description: None, session: None };
             let answer =
                 bea.masters().call::<JobService>(&JobRequest::Submit { submission, uploads }.into()).await.unwrap();
             assert!(answer.as_ref().is_err_and(|error| error.to_string().contains(refusal)), "{answer:?}");

@@ -30,6 +30,7 @@ mod master_disks;
 mod masters;
 mod network;
 mod old_backups;
+mod outside;
 mod pages;
 mod paths;
 mod pipelines;

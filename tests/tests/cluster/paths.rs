@@ -81,8 +81,8 @@ fn a_local_file_is_read_once_through_any_links_and_never_passed_over() {
 fn a_uri_is_refused(target: &Target) {
     target.put("@/in", "a\n");
     for options in [
-        "sort --input s3://b/k --output @/out",
-        "sort --input @/in --output s3://b/k",
+        "sort --input gs://b/k --output @/out",
+        "sort --input @/in --output gs://b/k",
         "sort --input @/in --output dfs:/out",
         "sort --input @/in --output @/out --file https://host/f",
         "sort --input @/in --output @/out --archive 'gs://b/a.tgz#a'",
@@ -90,8 +90,8 @@ fn a_uri_is_refused(target: &Target) {
     ] {
         target.command(&format!("run {options}")).misused("is not supported");
     }
-    target.write("p.toml", target.at("[[stage]]\nname = 'a'\njob = 'sort'\ninput = '@/in'\noutput = 's3://b/k'\n"));
-    target.command("pipeline p.toml").outcome().expect(2, "the scheme s3:");
+    target.write("p.toml", target.at("[[stage]]\nname = 'a'\njob = 'sort'\ninput = '@/in'\noutput = 'gs://b/k'\n"));
+    target.command("pipeline p.toml").outcome().expect(2, "the scheme gs:");
     for line in ["dfs get /in s3://b/", "dfs put s3://b/k /k", "dfs ls s3://b", "chunkmill local up --dir s3://b"] {
         target.sh(line).misused("the scheme s3:");
     }

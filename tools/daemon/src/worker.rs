@@ -14,9 +14,11 @@ use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_protocol::services::{PROGRESS, WorkerService};
 use chunkmill_mapreduce_worker::confinement::{ConfinementPolicy, Confiner, Protection};
 use chunkmill_mapreduce_worker::load::WorkerLoad;
+use chunkmill_mapreduce_worker::outside::{self, NodeCredentials};
 use chunkmill_mapreduce_worker::process::available_protection;
 use chunkmill_mapreduce_worker::scratch::remove_tree;
 use chunkmill_mapreduce_worker::storage::dfs::DfsStorage;
+use chunkmill_mapreduce_worker::storage::outside::MixedStorage;
 use chunkmill_mapreduce_worker::{Worker, WorkerConfig};
 
 const RELINK_AFTER_REFUSAL: Duration = Duration::from_millis(500);
@@ -47,6 +49,8 @@ pub fn start(
     }
     let work = folder.join("work");
     remove_tree(&work).map_err(Error::local("clear", &work))?;
+    let confiner = Arc::new(Confiner::new(policy, protection));
+    let credentials = NodeCredentials::new(node.masters().clone(), confiner.clone());
     let config = WorkerConfig {
         name: node.address().name.clone(),
         slots: resources.cores,
@@ -54,14 +58,16 @@ pub fn start(
         kept: folder.join("kept"),
         folder: folder.clone(),
         built_ins,
-        confiner: Some(Arc::new(Confiner::new(policy, protection))),
+        confiner: Some(confiner),
         watched: None,
     };
     let store = Arc::new(DfsStorage { client: node.client(), node: Some(Arc::new(node.clone())) });
+    let store = Arc::new(MixedStorage::new(store, Arc::new(credentials.clone())));
     let worker = Worker::new(config, store, Some((node.endpoint().clone(), node.address().address)));
 
     watch_disk(&worker, node).map_err(Error::local("watch", &folder))?;
     worker.serve_shuffle(node.endpoint());
+    outside::serve(node.endpoint(), &worker, credentials, node.client());
     let reporting = worker.clone();
     node.start(move || {
         let progress = reporting.progress();

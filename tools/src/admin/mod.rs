@@ -1,5 +1,6 @@
 //! The `chunkmill` command, which starts and administers clusters.
 
+mod allow;
 pub mod daemon;
 mod demo;
 mod doctor;
@@ -75,6 +76,8 @@ enum ChunkmillCommand {
         #[arg(long, conflicts_with_all = ["read", "write"], required_unless_present_any = ["read", "write"])]
         none: bool,
     },
+    /// Show or change the S3 endpoints and shared folders that users' jobs may reach
+    Allow(allow::AllowArgs),
     /// Shut a person, a node or a master out for good, on open connections too
     Revoke {
         name: String,
@@ -168,6 +171,7 @@ async fn run(ChunkmillCli { cluster, command }: ChunkmillCli) -> anyhow::Result<
         ChunkmillCommand::Grant { name, grants, none: _ } => {
             members::grant(&cluster.choose()?.connect()?, &name, grants).await
         }
+        ChunkmillCommand::Allow(allow) => allow.run(cluster.choose()?.connect()?.into()).await,
         ChunkmillCommand::Revoke { name, unlisted } => members::revoke(&cluster.choose()?, &name, unlisted).await,
         ChunkmillCommand::Doctor { json } => doctor::run(&cluster, json).await,
         ChunkmillCommand::Status { json } => status::show(&cluster.choose_or_daemon()?, json).await,

@@ -28,10 +28,10 @@ pub struct JobOptions {
     /// A Rust job's executable, which is shipped to the nodes
     #[arg(long, value_name = "EXECUTABLE")]
     program: Option<PathBuf>,
-    /// Files, folders (at any depth) or patterns to read
+    /// Files, folders (at any depth) or patterns to read; also s3://bucket/prefix or file:///path
     #[arg(long, value_name = "PATH", required = true, num_args = 1..)]
     input: Vec<String>,
-    /// The folder to write; it appears whole or not at all
+    /// The folder to write; it appears whole or not at all, but in S3 file by file, with _SUCCESS last
     #[arg(long, value_name = "DIR")]
     output: String,
     /// A parameter of the job, such as n=20 for top or pattern=REGEX for grep

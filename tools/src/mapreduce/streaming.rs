@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use chunkmill_mapreduce::{Error, Job};
 use chunkmill_mapreduce_client::JobExt;
 use chunkmill_streaming::STREAMING_JOB;
-use chunkmill_streaming::hadoop::{Request, Shipped, Store, Submission};
+use chunkmill_streaming::hadoop::{Request, Shipped, Store, Submission, is_s3};
 
 use super::runner::{OutputStyle, Runner};
 use crate::cli::{ClusterOption, Stdout, Stop, note};
@@ -117,7 +117,7 @@ fn to_job(submission: Submission) -> Job {
 }
 
 fn resolve(store: Store, path: &str) -> String {
-    if store == Store::Dfs { in_dfs(path) } else { path.to_owned() }
+    if store == Store::Dfs && !is_s3(path) { in_dfs(path) } else { path.to_owned() }
 }
 
 /// As in HDFS, a relative path starts at the user's home. With no user it stays, and the DFS refuses it.

@@ -3,6 +3,7 @@
 
 pub(crate) mod acceptance;
 pub(crate) mod output_rules;
+pub(crate) mod outside;
 mod publication;
 mod table_schema;
 

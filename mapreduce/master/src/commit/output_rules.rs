@@ -4,7 +4,7 @@ use chunkmill_dfs::EntryKind;
 use chunkmill_mapreduce_protocol::cache_keys::{self, StageMark};
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, SubmitOptions};
-use chunkmill_mapreduce_state::{Inputs, OutputState, is_within};
+use chunkmill_mapreduce_state::{Inputs, OutputState, is_outside, is_within};
 
 use crate::file_tree::FileTree;
 
@@ -38,7 +38,8 @@ pub fn check_output(
     }
     let real = tree.resolve(output);
     let stored = inputs.stored_shipped_files().map(|(_, file)| file);
-    let mut read = inputs.roots.iter().chain(inputs.files.iter().chain(stored).map(|file| &file.path));
+    let read = inputs.roots.iter().chain(inputs.files.iter().chain(stored).map(|file| &file.path));
+    let mut read = read.filter(|path| is_outside(path) == is_outside(output));
     if let Some(input) = read.find(|path| is_within(&tree.resolve(path), &real)) {
         return Err(PlanError::OutputHoldsInput { output: output.clone(), input: input.clone() });
     }

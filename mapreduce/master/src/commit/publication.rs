@@ -8,7 +8,7 @@ use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::output_names::SKIPPED_FOLDER;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::TaskKind;
-use chunkmill_mapreduce_state::{JobRecord, Publication, PublishMode, SUCCESS_FILE, is_within};
+use chunkmill_mapreduce_state::{Inputs, JobRecord, Publication, PublishMode, SUCCESS_FILE, is_within};
 use chunkmill_task::protocol::counter_overflow;
 
 use super::output_rules;
@@ -20,12 +20,15 @@ pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec)
     }
     let options = &spec.options;
     let seen = tree.output_state(&options.output);
-    let mode = match output_rules::check_output(tree, &seen, options, &record.inputs)? {
+    // Outside the cluster, each input would cost a request, and the submission has seen that none lies in the output.
+    let no_inputs = Inputs::default();
+    let inputs = if record.writes_outside() { &no_inputs } else { &record.inputs };
+    let mode = match output_rules::check_output(tree, &seen, options, inputs)? {
         false => PublishMode::Create,
         true if options.overwrite && options.setup.output.folders_by_key => merge(tree, record)?,
         true => PublishMode::Replace,
     };
-    let mark = options.stage.as_ref().map(|stage| {
+    let mark = options.stage.as_ref().filter(|_| !record.writes_outside()).map(|stage| {
         let content = content_after(tree, record, &mode).unwrap_or(0);
         StageMark::encode(
             stage,

@@ -8,6 +8,7 @@ use chunkmill_dfs::{ChunkId, NodeAddress, Settings};
 use chunkmill_dfs_state::{DrainState, Mac};
 use chunkmill_mapreduce_protocol::clock::now_ms;
 use chunkmill_mapreduce_protocol::link::AttemptOutcome;
+use chunkmill_mapreduce_protocol::outside::OutsideStorage;
 use chunkmill_mapreduce_protocol::report::AttemptLog;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
 use chunkmill_mapreduce_state::{JobAnswer, JobCommand, JobTable};
@@ -34,6 +35,10 @@ pub trait CoordinatorBackend: Send + Sync + 'static {
         &self,
         work: impl FnOnce(&JobTable, &dyn FileTree) -> R + Send + 'static,
     ) -> BoxFuture<'static, R>;
+    /// The storage outside the cluster that a job uses, if any. Its calls block, so only planning may make them.
+    fn outside(&self, _job: JobId) -> Option<Arc<dyn OutsideStorage>> {
+        None
+    }
     fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>>;
     fn settings(&self) -> Settings;
     /// Absent where there is no trash.

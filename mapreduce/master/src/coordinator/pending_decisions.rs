@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use chunkmill_mapreduce_protocol::RELEASE;
 use chunkmill_mapreduce_protocol::error::PlanError;
+use chunkmill_mapreduce_protocol::outside::OutsideError;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::JobId;
 use chunkmill_mapreduce_state::{Attempts, JobCommand, JobOutcome, JobPhase, JobRecord, JobTable};
@@ -12,9 +13,10 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::backend::CoordinatorBackend;
-use crate::commit::{plan_publication, plan_reruns};
+use crate::commit::{outside, plan_publication, plan_reruns};
 use crate::file_tree::FileTree;
 use crate::incremental::plan_manifest;
+use crate::outside::{MixedTree, OutsideListing};
 use crate::plan::plan_tasks;
 
 /// A decision lists a job's tasks, publishes it, or starts it over. A job has one at a time. Its entries are logged one
@@ -33,7 +35,9 @@ impl PendingDecisions {
 
     /// Starts to plan the job's next step. Returns whether the plan is ready already.
     pub fn begin(&mut self, backend: &impl CoordinatorBackend, job: JobId, attempts: Attempts, slots: u32) -> bool {
-        let mut planned = backend.plan(move |table, tree| (job, decide(table, tree, job, attempts, slots)));
+        let outside = backend.outside(job).map(OutsideListing::new);
+        let mut planned =
+            backend.plan(move |table, tree| (job, decide((table, tree, outside.as_ref()), job, attempts, slots)));
         let at_once = (&mut planned).now_or_never();
         let is_done = at_once.is_some();
         if !is_done {
@@ -69,18 +73,33 @@ pub fn awaits_tasks(record: &JobRecord) -> bool {
     record.run.release != RELEASE || matches!(record.phase(), JobPhase::Listing(_))
 }
 
-fn decide(table: &JobTable, tree: &dyn FileTree, job: JobId, attempts: Attempts, slots: u32) -> Vec<JobCommand> {
-    let Some(record) = table.get(job).filter(|record| record.summary.is_none()) else { return Vec::new() };
-    let entries = JobSpec::of(record).map_err(PlanError::from).and_then(|spec| {
+fn decide(
+    (table, own, outside): (&JobTable, &dyn FileTree, Option<&OutsideListing>),
+    job: JobId,
+    attempts: Attempts,
+    slots: u32,
+) -> Vec<JobCommand> {
+    let Some(record) = table.get(job) else { return Vec::new() };
+    if record.is_finishing() {
+        return finish_outside((table, own, outside), record);
+    } else if record.summary.is_some() {
+        return Vec::new();
+    }
+    let entries = MixedTree::run(own, outside, |tree| {
+        let spec = JobSpec::of(record)?;
         if record.run.release != RELEASE {
             Ok(vec![JobCommand::StartOver { job, release: RELEASE.to_owned() }])
         } else if awaits_tasks(record) {
-            plan_tasks((table, tree), record, &spec, slots)
+            plan_tasks((table, tree, outside), record, &spec, slots)
         } else if record.is_complete() {
             if let Some(reruns) = plan_reruns(record, &spec)? {
                 return Ok(vec![reruns]);
             }
             let publication = Box::new(plan_publication(tree, record, &spec)?);
+            if record.writes_outside() {
+                let (commit_count, mode) = (publication.commit_count, publication.mode);
+                return Ok(vec![JobCommand::BeginPublishing { job, attempts, commit_count, mode }]);
+            }
             let mut entries = plan_manifest(table, tree, record, &spec);
             entries.push(JobCommand::Publish { job, attempts, publication });
             Ok(entries)
@@ -91,4 +110,27 @@ fn decide(table: &JobTable, tree: &dyn FileTree, job: JobId, attempts: Attempts,
     entries.unwrap_or_else(|error| {
         vec![JobCommand::End { job, outcome: JobOutcome::failure(error.to_string()), attempts: Some(attempts) }]
     })
+}
+
+/// Publishes an output outside the cluster or, once its job has ended, cleans up there.
+fn finish_outside(
+    (table, own, listing): (&JobTable, &dyn FileTree, Option<&OutsideListing>),
+    record: &JobRecord,
+) -> Vec<JobCommand> {
+    let (job, output) = (record.id, &record.plan.output);
+    let Some(mode) = &record.run.staged.publishing else {
+        return vec![listing.map_or(JobCommand::CleanedUp { job, warning: None }, |it| outside::clean_up(it, record))];
+    };
+    let publish = || {
+        let (spec, listing) = (JobSpec::of(record)?, listing.ok_or_else(OutsideError::unexpected)?);
+        outside::publish(listing, record, &spec, mode)?;
+        Ok::<_, PlanError>(plan_manifest(table, &MixedTree::after_publishing(own, listing, output), record, &spec))
+    };
+    let (manifest, error) = match publish() {
+        Ok(manifest) => (manifest, None),
+        Err(error) => {
+            (Vec::new(), Some(format!("cannot publish {output}, which may hold a part of the files: {error}")))
+        }
+    };
+    manifest.into_iter().chain([JobCommand::EndPublishing { job, error }]).collect()
 }

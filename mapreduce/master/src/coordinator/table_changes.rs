@@ -19,7 +19,11 @@ impl<S: CoordinatorBackend> Coordinator<S> {
     /// Stops the jobs that have ended, has tasks listed for those that lack them, and begins those that have new ones.
     pub fn follow_table(&mut self, resumed: bool) {
         let phase = |job: &JobRecord| (job.id, (!awaits_tasks(job)).then(|| job.phase()));
-        let table_phases: BTreeMap<_, _> = self.backend.peek(|table| table.running().map(phase).collect());
+        let (table_phases, finishing): (BTreeMap<_, _>, Vec<_>) = self.backend.peek(|table| {
+            let (publishing, others): (Vec<_>, Vec<_>) = table.running().partition(|job| job.is_finishing());
+            let finishing = publishing.into_iter().chain(table.unclean()).map(|job| job.id);
+            (others.into_iter().map(phase).collect(), finishing.collect())
+        });
         let known = self.phases.keys().chain(self.loading.keys());
         for job in BTreeSet::from_iter(known.copied().filter(|job| !table_phases.contains_key(job))) {
             // The slots that this frees may go to another ended job, so each job's task inputs stay until it is stopped
@@ -30,6 +34,7 @@ impl<S: CoordinatorBackend> Coordinator<S> {
             self.links.keys().for_each(|&worker| self.send(worker, WorkerCommand::Close(job)));
         }
         self.follow_conditions();
+        finishing.into_iter().for_each(|job| self.decide(job));
         for (job, phase) in table_phases {
             let latest = self.loading.get(&job).map(|next| &next.task_inputs).or(self.phases.get(&job));
             match phase {

@@ -7,7 +7,7 @@ use chunkmill_mapreduce_protocol::services::ReplayTasks;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::hold::{Pin, place};
 use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
-use chunkmill_mapreduce_state::{JobFile, JobOutcome, JobRecord};
+use chunkmill_mapreduce_state::{JobFile, JobOutcome, JobRecord, is_outside};
 use chunkmill_task::protocol::FileSplit;
 
 use crate::plan::task_inputs::TaskInputs;
@@ -48,6 +48,7 @@ pub fn check_local_files(record: &JobRecord, replay_tasks: &ReplayTasks) -> Resu
     replay_tasks
         .files()
         .map(|input| &input.piece)
+        .filter(|piece| !is_outside(&piece.path))
         .find(is_gone)
         .map_or(Ok(()), |piece| Err(refusal(record, ReplayError::LocalInputGone(piece.path.clone()))))
 }

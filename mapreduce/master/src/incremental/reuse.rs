@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 
 use chunkmill_mapreduce_protocol::cache_keys;
+use chunkmill_mapreduce_protocol::outside::{OutsideError, StorageRequest, StorageResponse};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
-use chunkmill_mapreduce_state::{JobCommand, JobFile, JobRecord, JobTable, MapResult, ReuseBatch, ReusedResult, Split};
+use chunkmill_mapreduce_state::{
+    JobCommand, JobFile, JobRecord, JobTable, MapResult, ReuseBatch, ReusedResult, Split, StagedFile, is_outside,
+};
 
 use super::batches::batches;
 use super::earlier_run;
 use crate::file_tree::FileTree;
+use crate::outside::OutsideListing;
 
 /// A size for groups of small files that has become this many times too small or too large is given up, at the cost of
 /// one full run.
@@ -17,6 +21,8 @@ const MAX_DRIFT: u64 = 8;
 /// What one incremental job reuses.
 pub struct Reuse<'a> {
     tree: &'a dyn FileTree,
+    /// Present if the output lies outside the cluster.
+    outside: Option<&'a OutsideListing>,
     record: &'a JobRecord,
     spec: &'a JobSpec,
     group_bytes: u64,
@@ -30,8 +36,7 @@ pub struct Reuse<'a> {
 impl<'a> Reuse<'a> {
     /// `group_bytes` is the size for groups of small files that the job would choose by itself.
     pub fn new(
-        table: &'a JobTable,
-        tree: &'a dyn FileTree,
+        (table, tree, outside): (&'a JobTable, &'a dyn FileTree, Option<&'a OutsideListing>),
         record: &'a JobRecord,
         spec: &'a JobSpec,
         group_bytes: u64,
@@ -40,9 +45,15 @@ impl<'a> Reuse<'a> {
         let earlier = earlier_run::find(table, record, key).filter(|run| earlier_run::has_key(run, key));
         let suits = |earlier: &u64| *earlier.max(&group_bytes) / MAX_DRIFT < *earlier.min(&group_bytes);
         let may_reuse = record.plan.reducers == 0 && spec.options.unseen_changes().is_none();
-        let results = earlier.filter(|_| may_reuse).into_iter().flat_map(|run| run.manifest.results());
+        let outside = outside.filter(|_| record.writes_outside());
+        // Files are copied only within one kind of storage.
+        let scheme = |output: &'a str| output.split_once("://").filter(|_| is_outside(output)).map(|it| it.0);
+        let source = earlier.filter(|run| may_reuse && scheme(&run.output) == scheme(&record.plan.output));
+        let source = source.filter(|run| outside.is_none_or(|listing| listing.list_once(&run.output).is_ok()));
+        let results = source.into_iter().flat_map(|run| run.manifest.results());
         Self {
             tree,
+            outside,
             record,
             spec,
             group_bytes: earlier.map(|run| run.manifest.group_bytes).filter(suits).unwrap_or(group_bytes),
@@ -79,12 +90,41 @@ impl<'a> Reuse<'a> {
         }
     }
 
-    pub fn into_entries(self) -> impl Iterator<Item = JobCommand> {
-        let Self { record, group_bytes, from, taken, .. } = self;
-        batches(taken, |reused| &reused.result).into_iter().enumerate().map(move |(index, results)| {
-            let batch = ReuseBatch { is_first: index == 0, group_bytes, from: from.to_owned(), results };
-            JobCommand::Reuse { job: record.id, batch: Box::new(batch) }
-        })
+    pub fn into_entries(self) -> Result<Vec<JobCommand>, OutsideError> {
+        let Self { outside, record, group_bytes, from, taken, .. } = self;
+        let entries = batches(taken, |reused| &reused.result).into_iter().enumerate().map(move |(index, results)| {
+            let staged = outside.map_or(Ok(Vec::new()), |listing| stage_copies(listing, record, from, &results))?;
+            let batch = ReuseBatch { is_first: index == 0, group_bytes, from: from.to_owned(), results, staged };
+            Ok(JobCommand::Reuse { job: record.id, batch: Box::new(batch) })
+        });
+        entries.collect()
+    }
+}
+
+/// Has the files of these results copied from the earlier output `from`, outside the cluster.
+fn stage_copies(
+    listing: &OutsideListing,
+    record: &JobRecord,
+    from: &str,
+    results: &[ReusedResult],
+) -> Result<Vec<StagedFile>, OutsideError> {
+    let mut copies = Vec::new();
+    for ReusedResult { result, earlier_parts } in results {
+        for (index, (name, _)) in result.files.iter().enumerate() {
+            let source = format!("{from}/{}", earlier_parts.get(index).unwrap_or(name));
+            copies.push((listing.object(&source)?.ok_or(OutsideError::Changed(source))?, name.clone()));
+        }
+    }
+    if copies.is_empty() {
+        return Ok(Vec::new());
+    }
+    match listing.storage.ask(StorageRequest::StageCopies {
+        job: record.id,
+        output: record.plan.output.clone(),
+        copies,
+    })? {
+        StorageResponse::Staged(staged) => Ok(staged),
+        _ => Err(OutsideError::unexpected()),
     }
 }
 

@@ -11,7 +11,7 @@ use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::hold::Pin;
 use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
-use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, JobRecord, Split};
+use chunkmill_mapreduce_state::{FileRange, Inputs, JobFile, JobRecord, Split, is_outside};
 use chunkmill_state::PagedList;
 use chunkmill_task::protocol::FileSplit;
 
@@ -58,6 +58,7 @@ impl TaskInputs {
             piece: FileSplit { path: file.path.clone(), file_bytes: file.bytes, start: 0, end: file.bytes },
             pinned: hold.map(|_| pinned(pin, file, 0, &file.extents)),
             name_start: 0,
+            version: String::new(),
         });
         let description = JobDescription {
             job: record.id,
@@ -133,8 +134,10 @@ impl TaskInputs {
             pinned: self
                 .description
                 .hold
+                .filter(|_| !is_outside(&file.path))
                 .map(|_| pinned(Pin::Input(slice.file), file, offset, &near[..near.len().min(most_extents)])),
             name_start: file.name_start,
+            version: file.version.clone(),
         }
     }
 

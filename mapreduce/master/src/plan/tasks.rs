@@ -9,13 +9,14 @@ use chunkmill_task::protocol::Splitting;
 use super::{each_file, splits};
 use crate::file_tree::FileTree;
 use crate::incremental::Reuse;
+use crate::outside::OutsideListing;
 
 /// An entry ends with the task that brings it to so many pieces of files. Unit tests take many small steps.
 const RANGES_PER_ENTRY: usize = if cfg!(test) { 1 } else { 16 << 10 };
 
 /// The plan tasks if the job needs any and has had none, else the maps. `slots` is how many tasks can run at once.
 pub fn plan_tasks(
-    (table, tree): (&JobTable, &dyn FileTree),
+    (table, tree, outside): (&JobTable, &dyn FileTree, Option<&OutsideListing>),
     record: &JobRecord,
     spec: &JobSpec,
     slots: u32,
@@ -32,7 +33,8 @@ pub fn plan_tasks(
     }
     let (files, split_bytes) = (&record.inputs.files, record.plan.split_bytes);
     let fresh_group_bytes = || splits::incremental_group_bytes(files, split_bytes);
-    let mut reuse = spec.options.incremental.then(|| Reuse::new(table, tree, record, spec, fresh_group_bytes()));
+    let mut reuse =
+        spec.options.incremental.then(|| Reuse::new((table, tree, outside), record, spec, fresh_group_bytes()));
     let maps = if let Some(each) = &spec.options.each_file {
         let due = files.iter().enumerate().filter(|(_, file)| !reuse.as_mut().is_some_and(|it| it.take_file(file)));
         each_file::group(&Vec::from_iter(due), each, split_bytes, slots)
@@ -41,7 +43,8 @@ pub fn plan_tasks(
         reuse.iter_mut().for_each(|reuse| reuse.take_maps(&maps));
         maps
     };
-    Ok(reuse.into_iter().flat_map(Reuse::into_entries).chain(list(record, TaskKind::Map, maps)).collect())
+    let reused = reuse.map(Reuse::into_entries).transpose()?.unwrap_or_default();
+    Ok(reused.into_iter().chain(list(record, TaskKind::Map, maps)).collect())
 }
 
 fn list(record: &JobRecord, kind: TaskKind, tasks: Vec<Split>) -> Vec<JobCommand> {

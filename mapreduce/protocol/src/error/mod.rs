@@ -82,6 +82,15 @@ impl From<PlanError> for Error {
     }
 }
 
+impl From<crate::outside::OutsideError> for Error {
+    fn from(error: crate::outside::OutsideError) -> Self {
+        match error {
+            crate::outside::OutsideError::Unavailable(message) => Self::Cluster(message),
+            _ => Self::Refused(error.to_string()),
+        }
+    }
+}
+
 impl From<chunkmill_dfs::Error> for Error {
     fn from(error: chunkmill_dfs::Error) -> Self {
         Self::Cluster(error.to_string())

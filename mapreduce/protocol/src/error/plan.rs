@@ -5,6 +5,7 @@ use chunkmill_mapreduce_state::{JobRefusal, SUCCESS_FILE};
 use serde::{Deserialize, Serialize};
 
 use super::spec::UnreadableSpec;
+use crate::outside::OutsideError;
 
 /// Why a job cannot be planned.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
@@ -68,6 +69,8 @@ pub enum PlanError {
     NoTableSchema(String),
     #[error("a side file would replace the folder {0}; give the file another name, or remove the folder")]
     SideFileOverFolder(String),
+    #[error(transparent)]
+    Outside(#[from] OutsideError),
 }
 
 impl From<PathError> for PlanError {

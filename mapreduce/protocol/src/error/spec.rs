@@ -45,6 +45,8 @@ pub enum SpecError {
     BadExtension(String),
     #[error("--files-per-task must be from 1 to {0}")]
     BadFilesPerTask(u32),
+    #[error("cannot use {0}; write s3://bucket/prefix or file:///path")]
+    BadUri(String),
 }
 
 impl From<TooLong> for SpecError {

@@ -56,12 +56,14 @@ pub struct JobFile {
     pub extents: Vec<Extent>,
     /// Under `--each-file`, where in the path the file's name relative to its input starts. Otherwise zero.
     pub name_start: u32,
+    /// What pins a file outside the cluster, such as its ETag. Otherwise empty.
+    pub version: String,
 }
 
 impl From<FileDescription> for JobFile {
     fn from(FileDescription { path, length, stamp, replicas, extents, .. }: FileDescription) -> Self {
         let stamp = u128::from_be_bytes(stamp.to_bytes());
-        Self { path: path.to_string(), bytes: length, stamp, replicas, extents, name_start: 0 }
+        Self { path: path.to_string(), bytes: length, stamp, replicas, extents, ..Self::default() }
     }
 }
 

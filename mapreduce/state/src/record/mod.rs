@@ -4,6 +4,7 @@ mod committed_attempts;
 mod inputs;
 mod lineage;
 mod manifest;
+mod outside;
 mod success;
 mod summary;
 mod task_results;
@@ -20,6 +21,7 @@ pub use self::committed_attempts::*;
 pub use self::inputs::*;
 pub use self::lineage::*;
 pub use self::manifest::*;
+pub use self::outside::*;
 pub use self::success::*;
 pub use self::summary::*;
 pub use self::task_results::*;
@@ -83,6 +85,8 @@ pub struct JobRun {
     pub commit_count: u64,
     /// Empty unless the job is incremental.
     pub manifest: Manifest,
+    /// Empty unless the output lies outside the cluster.
+    pub staged: StagedOutput,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -135,6 +139,15 @@ impl JobRecord {
         }
     }
 
+    pub fn writes_outside(&self) -> bool {
+        is_outside(&self.plan.output)
+    }
+
+    /// Whether the job waits for nothing but the leader's work on its output outside the cluster.
+    pub fn is_finishing(&self) -> bool {
+        self.summary.as_ref().map_or(self.run.staged.publishing.is_some(), |summary| summary.needs_cleanup)
+    }
+
     pub fn outcome(&self) -> Option<&JobOutcome> {
         self.summary.as_ref().map(|summary| &summary.outcome)
     }
@@ -154,6 +167,9 @@ impl Digest for JobRecord {
             tasks.splits.feed(hasher.add(&tasks.is_complete));
         }
         self.run.manifest.feed(hasher);
+        if self.writes_outside() {
+            self.run.staged.feed(hasher);
+        }
         self.results.feed(hasher);
     }
 }

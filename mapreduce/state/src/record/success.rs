@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{AttemptId, MapOutputId, MapOutputsDigest};
 use crate::json_encoded::JsonEncoded;
-use crate::{Counters, Skipped};
+use crate::{Counters, Skipped, StagedFile};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttemptSuccess {
@@ -18,6 +18,24 @@ pub struct AttemptSuccess {
     pub skipped: JsonEncoded<Vec<Skipped>>,
     /// The output files that the attempt stored in its private folder.
     pub files: Vec<String>,
+    /// For an output outside the cluster, where each of those files waits.
+    pub staged: Vec<StagedFile>,
+}
+
+/// An [`AttemptSuccess`] as release 0.1 stored it, in the log and in map outputs.
+#[derive(Deserialize)]
+pub struct AttemptSuccessV1 {
+    attempt: AttemptId,
+    output: TaskOutput,
+    counters: Counters,
+    skipped: JsonEncoded<Vec<Skipped>>,
+    files: Vec<String>,
+}
+
+impl From<AttemptSuccessV1> for AttemptSuccess {
+    fn from(AttemptSuccessV1 { attempt, output, counters, skipped, files }: AttemptSuccessV1) -> Self {
+        Self { attempt, output, counters, skipped, files, staged: Vec::new() }
+    }
 }
 
 /// What a task produced. `SplitPoints` and `Boundaries` come from the two kinds of plan task.

@@ -20,6 +20,8 @@ pub struct JobSummary {
     pub totals: Totals,
     pub skew: Option<Skew>,
     pub reuse: ReuseSummary,
+    /// What its attempts left outside the cluster has yet to be removed. Until then it still claims its output.
+    pub needs_cleanup: bool,
 }
 
 /// What an incremental job reused, beyond the maps that its totals count.

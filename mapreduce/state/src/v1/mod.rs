@@ -29,11 +29,11 @@ use serde::Deserialize;
 use self::spec::{Spec, Stage};
 use crate::dfs_committer::unpin_stored_files;
 use crate::hold::{Pin, place};
-use crate::ids::{JobId, TaskKind};
+use crate::ids::{JobId, TaskId, TaskKind};
 use crate::output_committer::publish_staged;
 use crate::{
-    AttemptCommit, Attempts, Cluster, ClusterAnswer, JobAnswer, JobCommand, JobFile, JobOutcome, JobRecord, JobRefusal,
-    JobTable, OutputCommitter, PublishMode, SUCCESS_FILE, is_within,
+    AttemptCommit, AttemptSuccessV1, Attempts, Cluster, ClusterAnswer, JobAnswer, JobCommand, JobFile, JobOutcome,
+    JobRecord, JobRefusal, JobTable, LocalityLevel, OutputCommitter, PublishMode, SUCCESS_FILE, is_within,
 };
 
 /// The release that version 1 hashed into the cache keys of built-in jobs and scripts.
@@ -42,9 +42,17 @@ const RELEASE: &str = "0.1.0";
 #[derive(Deserialize)]
 enum Command {
     Submit { owner: String, spec: String, uploads: Option<HoldId> },
-    CommitAttempt { job: JobId, commit: Box<AttemptCommit>, attempts: Attempts },
+    CommitAttempt { job: JobId, commit: Box<Commit>, attempts: Attempts },
     Publish { job: JobId, attempts: Attempts },
     End { job: JobId, outcome: JobOutcome, attempts: Option<Attempts> },
+}
+
+#[derive(Deserialize)]
+struct Commit {
+    task: TaskId,
+    node: String,
+    locality: LocalityLevel,
+    success: AttemptSuccessV1,
 }
 
 /// In version 1 a job chose which lineage to replace only when it ended. So whenever the lineages change, this chooses
@@ -102,6 +110,8 @@ fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Resu
             return Ok(JobAnswer::Done);
         }
         Command::CommitAttempt { job, commit, attempts } => {
+            let Commit { task, node, locality, success } = *commit;
+            let commit = Box::new(AttemptCommit { task, node, locality, success: success.into() });
             let answer =
                 jobs.apply(&mut *dfs.namespace_mut(), context, JobCommand::CommitAttempt { job, commit, attempts });
             let may_conclude = matches!(answer, JobAnswer::Done) && jobs.running.contains(&job);

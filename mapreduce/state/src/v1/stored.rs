@@ -102,7 +102,7 @@ impl Migrate for crate::Cluster {
             lineages: lineages.into(),
             ..JobTable::default()
         };
-        Self { dfs: DfsState::migrate(dfs), jobs, drafts: BTreeMap::new() }
+        Self { dfs: DfsState::migrate(dfs), jobs, drafts: BTreeMap::new(), allowed: BTreeSet::new() }
     }
 }
 
@@ -155,6 +155,7 @@ impl Report {
             totals,
             skew,
             reuse: Default::default(),
+            needs_cleanup: false,
         }
     }
 }

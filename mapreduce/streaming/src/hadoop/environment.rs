@@ -7,7 +7,10 @@ use chunkmill_task::protocol::{OUTPUT_VARIABLE, TaskSpec, Work};
 use super::rules::StreamingConfig;
 
 pub fn variables(config: &StreamingConfig, task: &TaskSpec) -> BTreeMap<String, String> {
-    let uri = |path: &str| format!("{}:{path}", if task.local { "file" } else { "dfs" });
+    let uri = |path: &str| match path.starts_with('/') {
+        true => format!("{}:{path}", if task.local { "file" } else { "dfs" }),
+        false => path.to_owned(),
+    };
     let map = match &task.work {
         Work::Map(map) => Some(map),
         _ => None,

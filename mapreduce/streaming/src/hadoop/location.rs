@@ -45,6 +45,11 @@ pub fn locate(uri: &str) -> Parsed<(Option<Store>, &str)> {
     Ok((Some(store), path))
 }
 
+/// Whether a job's input or output lies in S3.
+pub fn is_s3(uri: &str) -> bool {
+    uri.split_once("://").is_some_and(|(scheme, _)| matches!(&*scheme.to_ascii_lowercase(), "s3" | "s3a" | "s3n"))
+}
+
 /// Cuts a list at the commas that are not inside a pattern's braces.
 pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0_usize;

@@ -23,5 +23,5 @@ mod unsupported;
 
 pub use error::ArgumentError;
 pub(crate) use job::new_job;
-pub use location::{Shipped, Store, locate};
+pub use location::{Shipped, Store, is_s3, locate};
 pub use submission::{Request, Submission};

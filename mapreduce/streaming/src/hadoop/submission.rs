@@ -8,7 +8,7 @@ use super::arguments::Arguments;
 use super::command::Step;
 use super::error::{ArgumentError, Parsed, invalid};
 use super::java_class::choose_class;
-use super::location::{Shipped, Store, locate, split_list};
+use super::location::{Shipped, Store, is_s3, locate, split_list};
 use super::rules::{HadoopInputFormat, HadoopOutputFormat, PARTITIONER, REDUCERS, Rules, StreamingConfig};
 use super::settings::HadoopSettings;
 use super::unsupported;
@@ -151,8 +151,11 @@ fn paths(arguments: &Arguments, settings: &HadoopSettings, local: bool) -> Parse
     let local_by_default = settings.text("fs.defaultFS").is_some_and(|fs| fs == "local" || fs.starts_with("file:"));
     let default = if local || local_by_default { Store::Local } else { Store::Dfs };
 
-    let store = if local { Store::Local } else { locate(output)?.0.unwrap_or(default) };
-    let path = |uri| match locate(uri)? {
+    // S3 is within the reach of both a cluster and a local job.
+    let located = |uri| if is_s3(uri) { Ok((None, uri)) } else { locate(uri) };
+    let store = if local { Store::Local } else { located(output)?.0.unwrap_or(default) };
+    let path = |uri| match located(uri)? {
+        (_, path) if is_s3(uri) => Ok(path.to_owned()),
         (named, path) if named.unwrap_or(default) == store => Ok(path.to_owned()),
         _ if store == Store::Local => Err(invalid(format!(
             "{uri} is in the DFS, and the job is local; its input and output must be all local or all in the DFS"

@@ -26,7 +26,8 @@ impl SmallFiles {
         };
         let mut waiting = VecDeque::<Range<u32>>::new();
         // Local files are opened one by one in any case.
-        for (index, _) in (0..).zip(file_splits).filter(|file_split| !spec.local && fits(file_split)) {
+        let is_remote = |(_, file_split): &(u32, &FileSplit)| !spec.local || file_split.path.starts_with("s3://");
+        for (index, _) in (0..).zip(file_splits).filter(is_remote).filter(fits) {
             match waiting.back_mut() {
                 Some(group) if group.end == index => group.end += 1,
                 _ => waiting.push_back(index..index + 1),

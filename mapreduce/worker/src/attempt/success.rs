@@ -69,12 +69,18 @@ pub fn finish(
     if attempt.id.task.kind == TaskKind::Plan {
         (files, skipped) = Default::default();
     }
+    let mut staged = attempt.worker.storage.take_staged(attempt.id);
+    let staged = Vec::from_iter(files.iter().filter_map(|name| staged.remove(name)));
+    if !staged.is_empty() && staged.len() != files.len() {
+        return Err(Failure::misbehaved("it left an output file open"));
+    }
     let success = AttemptSuccess {
         attempt: attempt.id,
         output,
         counters: outcome.counters,
         skipped: JsonEncoded::new(skipped),
         files,
+        staged,
     };
     if let Some((name, segments)) = partitions {
         let store = attempt.job.map_outputs(&attempt.description);

@@ -81,6 +81,11 @@ impl Confiner {
         Ok(kept.get_or_init(|| Arc::new(filter)).clone())
     }
 
+    /// The real paths of what no task sees, under every mount that shows it now.
+    pub fn hidden_paths(&self) -> Vec<PathBuf> {
+        [hidden::resolve(&self.policy.hidden), self.system_secrets.clone()].concat()
+    }
+
     /// Whether this node runs only administrators' jobs, because it cannot confine tasks.
     pub fn refuses_users(&self) -> bool {
         self.protection.shortfall().is_some() && !self.policy.allow_unconfined

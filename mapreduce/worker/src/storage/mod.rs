@@ -1,8 +1,10 @@
-//! How a worker reads a job's input and writes its output: in the DFS, or in local folders.
+//! How a worker reads a job's input and writes its output: in the DFS, in local folders, or outside the cluster.
 
 pub mod dfs;
+pub mod outside;
 mod side_files;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
@@ -10,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription};
+use chunkmill_mapreduce_state::StagedFile;
 use chunkmill_mapreduce_state::ids::AttemptId;
 use chunkmill_task::protocol::WorkerReply;
 use futures_util::future::BoxFuture;
@@ -89,6 +92,11 @@ pub trait JobStorage: Send + Sync + 'static {
 
     /// Removes the attempt's private folder. What this misses goes with the job's hold.
     fn discard<'a>(&'a self, description: &'a JobDescription, attempt: AttemptId) -> BoxFuture<'a, ()>;
+
+    /// Forgets the files that an attempt has staged outside the cluster, and says where each waits, by its name.
+    fn take_staged(&self, _: AttemptId) -> BTreeMap<String, StagedFile> {
+        BTreeMap::new()
+    }
 }
 
 /// A pipe that is as large as the system allows, up to what helps.

@@ -207,7 +207,14 @@ impl World {
             }
         }
         let counters = counters(if id.task.kind == TaskKind::Map { version } else { 0 });
-        let success = AttemptSuccess { attempt: id, output, counters, skipped: JsonEncoded::new(Vec::new()), files };
+        let success = AttemptSuccess {
+            attempt: id,
+            output,
+            counters,
+            skipped: JsonEncoded::new(Vec::new()),
+            files,
+            staged: Vec::new(),
+        };
         if let TaskOutput::MapOutput { name, .. } = success.output {
             self.workers[node].outputs.retain(|output| !output.is(id.job, name));
             self.workers[node].outputs.push(Output { success: success.clone(), name, version, is_corrupt: false });

@@ -4,7 +4,7 @@ mod checksums;
 mod listing;
 mod parts;
 mod refusals;
-mod wire;
+pub mod wire;
 
 use chunkmill_tests::{Cluster, Signal, random_bytes, wait_until};
 use wire::{Gateway, Sending, Signer, sha256};

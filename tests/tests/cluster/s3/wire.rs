@@ -12,7 +12,7 @@ use serde_json::Value;
 
 pub struct Gateway {
     pub process: Running,
-    address: String,
+    pub address: String,
 }
 
 impl Gateway {

@@ -23,8 +23,14 @@ fn large_job(maps: u32, reduces: u32) -> JobView {
     let attempt = |task| AttemptId { job: JOB, task, serial: 0 };
     let counters = [("task".to_owned(), [("map_input_bytes".to_owned(), 64 << 20)].into())].into();
     let (skipped, files) = (JsonEncoded::new(Vec::new()), Vec::new());
-    let success =
-        AttemptSuccess { attempt: attempt(TaskId::map(0)), output: TaskOutput::PartFile, counters, skipped, files };
+    let success = AttemptSuccess {
+        attempt: attempt(TaskId::map(0)),
+        output: TaskOutput::PartFile,
+        counters,
+        skipped,
+        files,
+        staged: Vec::new(),
+    };
     let (succeeded, failed) = (
         AttemptOutcome::Succeeded(success.into()),
         AttemptOutcome::Failed(Failure::new(FailureCause::Task, "x".repeat(9000))),

@@ -378,5 +378,6 @@ fn success(attempt: AttemptId, output: TaskOutput) -> AttemptSuccess {
         counters: BTreeMap::new(),
         skipped: JsonEncoded::new(Vec::new()),
         files: Vec::new(),
+        staged: Vec::new(),
     }
 }

@@ -140,8 +140,14 @@ impl World {
             }
         };
         self.succeeded.insert(attempt.task);
-        let success =
-            AttemptSuccess { attempt, output, counters: counters(0), skipped: JsonEncoded::new(Vec::new()), files };
+        let success = AttemptSuccess {
+            attempt,
+            output,
+            counters: counters(0),
+            skipped: JsonEncoded::new(Vec::new()),
+            files,
+            staged: Vec::new(),
+        };
         self.end(node, attempt, AttemptOutcome::Succeeded(Box::new(success)));
     }
 

@@ -54,10 +54,17 @@ pub async fn sync(
             present.into_keys().filter(|path| !wanted.contains(path.as_path()) && is_outermost(path)).collect();
     }
     if !dry_run {
-        let removals = stream::iter(&report.deleted).map(|path| remove(client, path));
-        removals.buffer_unordered(transfer::REQUESTS_AT_ONCE).try_collect::<()>().await?;
+        remove_all(client, &report.deleted).await?;
     }
     Ok(report)
+}
+
+pub async fn remove_all(client: &Client, paths: &[PathBuf]) -> anyhow::Result<()> {
+    stream::iter(paths)
+        .map(|path| remove(client, path))
+        .buffer_unordered(transfer::REQUESTS_AT_ONCE)
+        .try_collect()
+        .await
 }
 
 async fn remove(client: &Client, path: &Path) -> anyhow::Result<()> {

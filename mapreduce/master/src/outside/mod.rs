@@ -1,0 +1,7 @@
+//! What planning sees of storage outside the cluster. All I/O goes through an `OutsideStorage`, whose calls block.
+
+mod listing;
+mod tree;
+
+pub use listing::OutsideListing;
+pub use tree::MixedTree;

@@ -1,0 +1,7 @@
+//! Files in a folder that every node mounts. All of it blocks.
+
+mod guard;
+mod listing;
+mod publish;
+
+pub use self::guard::SharedFolders;

@@ -1,0 +1,10 @@
+//! Objects in S3.
+
+mod bucket;
+mod http;
+mod listing;
+mod reads;
+mod uploads;
+
+pub use self::bucket::Bucket;
+pub use self::http::RetryingClient;

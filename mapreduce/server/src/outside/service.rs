@@ -1,0 +1,137 @@
+//! Answers clients about outside storage, and nodes about credentials.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use chunkmill_common::rpc::{Caller, Endpoint, NotLeader};
+use chunkmill_common::task::{blocking, lock};
+use chunkmill_dfs_master::Master;
+use chunkmill_dfs_protocol::ClientCall;
+use chunkmill_dfs_state::Member;
+use chunkmill_mapreduce_master::outside::OutsideListing;
+use chunkmill_mapreduce_protocol::cache_keys;
+use chunkmill_mapreduce_protocol::outside::{
+    CredentialService, OutsideError, OutsideRequest, OutsideResponse, OutsideService, Session, answer_unless_abandoned,
+};
+use chunkmill_mapreduce_state::Cluster;
+
+use super::keyring::Keyring;
+use super::nodes::Nodes;
+use super::storage::NodeStorage;
+use super::sync;
+
+const PRUNE_EVERY: Duration = Duration::from_secs(5);
+/// A listing is dropped once its client has not used it for so long. Should it be needed after all, it is made again.
+const SESSION_IDLE: Duration = Duration::from_secs(120);
+const MAX_SESSIONS: usize = 64;
+
+/// The listings of the submissions that are under way. Clones share them.
+#[derive(Clone)]
+pub struct Sessions {
+    master: Master<Cluster>,
+    endpoint: Endpoint,
+    /// The one that was used last comes last.
+    listings: Arc<Mutex<VecDeque<SessionListing>>>,
+}
+
+struct SessionListing {
+    key: u128,
+    used: Instant,
+    listing: Arc<OutsideListing>,
+}
+
+impl Sessions {
+    pub fn nodes(&self) -> Result<Nodes, NotLeader> {
+        let leading = self.master.leading().borrow().clone().ok_or_else(|| self.master.log().not_leader())?;
+        Ok(Nodes { endpoint: self.endpoint.clone(), leading })
+    }
+
+    /// Limits the session to what its member may reach, whatever the client has put there.
+    pub fn authorise(&self, member: &Member, session: &mut Session) -> Result<(), OutsideError> {
+        if member.is_admin() {
+            return Ok(());
+        }
+        self.master.log().peek(|cluster| session.access.options.restrict(&cluster.allowed))
+    }
+
+    /// The listing of an authorised session. With `keeps`, later requests get the same one.
+    pub fn listing(&self, nodes: Nodes, member: &Member, session: &Session, keeps: bool) -> Arc<OutsideListing> {
+        let (key, mut listings) =
+            (cache_keys::hash(&(nodes.leading.epoch(), &member.name, session)), lock(&self.listings));
+        let kept = listings.iter().position(|other| other.key == key).and_then(|index| listings.remove(index));
+        let new = || Arc::new(OutsideListing::new(Arc::new(NodeStorage::new(nodes, session.access.clone(), None))));
+        let listing = kept.map_or_else(new, |kept| kept.listing);
+        listings.extend(keeps.then(|| SessionListing { key, used: Instant::now(), listing: listing.clone() }));
+        if listings.len() > MAX_SESSIONS {
+            listings.pop_front();
+        }
+        listing
+    }
+
+    fn prune(&self) {
+        let mut listings = lock(&self.listings);
+        listings.iter_mut().filter(|it| Arc::strong_count(&it.listing) > 1).for_each(|it| it.used = Instant::now());
+        let (kept, idle): (_, VecDeque<_>) = listings.drain(..).partition(|it| it.used.elapsed() < SESSION_IDLE);
+        *listings = kept;
+        if !idle.is_empty() {
+            tokio::task::spawn_blocking(move || drop(idle));
+        }
+    }
+
+    async fn answer(
+        &self,
+        nodes: Nodes,
+        caller: &Caller,
+        call: ClientCall<(Session, OutsideRequest)>,
+    ) -> Result<OutsideResponse, OutsideError> {
+        let ClientCall { acting_for, request: (mut session, request) } = call;
+        let member =
+            nodes.leading.identify(caller, acting_for.as_deref()).await.map_err(|_| OutsideError::LeaderChanged)?;
+        let member = member.map_err(|refusal| OutsideError::Refused(refusal.to_string()))?;
+        self.authorise(&member, &mut session)?;
+        if let OutsideRequest::Sync(batch) = request {
+            return sync::run(&self.master, &nodes, &member, session.access, batch).await.map(OutsideResponse::Synced);
+        }
+        let keeps = matches!(request, OutsideRequest::InputFiles { .. } | OutsideRequest::Read { .. });
+        let listing = self.listing(nodes, &member, &session, keeps);
+        blocking(move || listing.answer(request)).await
+    }
+}
+
+/// Adds the services for outside storage to a master.
+pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint) -> (Sessions, Keyring) {
+    let sessions = Sessions { master: master.clone(), endpoint: endpoint.clone(), listings: Arc::default() };
+    let both = (sessions, Keyring::new(master.clone()));
+    let (sessions, keyring) = both.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(PRUNE_EVERY).await;
+            sessions.prune();
+            keyring.prune();
+        }
+    });
+    let (sessions, keyring) = both.clone();
+    endpoint.serve_leader::<CredentialService, _>(move |caller: Caller, _, job| {
+        let (sessions, keyring) = (sessions.clone(), keyring.clone());
+        async move {
+            let is_member = sessions.master.log().read(|it| it.dfs.members().identify(&caller, None).is_ok()).await?;
+            let nodes =
+                sessions.nodes().ok().filter(|_| is_member).ok_or_else(|| sessions.master.log().not_leader())?;
+            Ok(keyring.find(&nodes, job).await)
+        }
+    });
+    let sessions = both.0.clone();
+    endpoint.serve_leader_streams::<OutsideService, _>(move |caller: Caller, call, offer| {
+        let sessions = sessions.clone();
+        async move {
+            match sessions.nodes() {
+                Ok(nodes) => {
+                    answer_unless_abandoned(offer.accept().await?, sessions.answer(nodes, &caller, call)).await
+                }
+                Err(elsewhere) => offer.redirect(elsewhere).await,
+            }
+        }
+    });
+    both
+}

@@ -1,0 +1,9 @@
+//! Jobs and `dfs sync` on S3 and shared folders. tests/s3/seaweedfs.sh tries a server that others wrote.
+
+mod access;
+mod faults;
+mod folders;
+mod jobs;
+mod proxy;
+mod store;
+mod sync;

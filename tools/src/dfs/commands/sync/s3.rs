@@ -1,0 +1,197 @@
+//! Syncs a DFS folder and a prefix in S3. This lists both sides and pairs their files; the nodes compare and copy.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::{Context, bail, ensure};
+use chunkmill_dfs::{Client, DfsPath, Entry, Hidden, NodeState};
+use chunkmill_mapreduce_client::{OutsideClient, access_for};
+use chunkmill_mapreduce_protocol::outside::{
+    MAX_SYNC_FILES, Object, OutsideError, OutsideRequest, OutsideResponse, SyncBatch, SyncPair, SyncSettings,
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::report::{SyncOptions, SyncReport};
+use super::to_dfs::remove_all;
+use crate::cli::Progress;
+
+/// A batch ends with the file that brings it to so many bytes, and a larger file is a batch by itself.
+const BATCH_BYTES: u64 = 8 << 20;
+const BATCHES_PER_NODE: usize = 4;
+const REMOVALS_PER_REQUEST: usize = 1000;
+
+/// Both sides' files and folders, by their names below the top. A folder's name ends in a slash.
+struct Sides<'a> {
+    folder: &'a DfsPath,
+    uri: &'a str,
+    stored: BTreeMap<String, Entry>,
+    objects: BTreeMap<String, Object>,
+}
+
+pub async fn sync(
+    client: &Client,
+    folder: &DfsPath,
+    uri: &String,
+    (to_dfs, replicas): (bool, Option<u8>),
+    SyncOptions { delete, dry_run, .. }: SyncOptions,
+) -> anyhow::Result<SyncReport> {
+    let outside = OutsideClient::new(Some(client), access_for([uri])?);
+    let (stored, objects) = tokio::try_join!(list_dfs(client, folder, to_dfs), list_s3(&outside, uri))?;
+    // A mistyped prefix looks like an empty one, and with --delete would empty the folder.
+    ensure!(!to_dfs || !objects.is_empty(), "{uri}: there is no object under this prefix");
+    let sides = Sides { folder, uri, stored, objects };
+    let files = if to_dfs { sides.downloads()? } else { sides.uploads()? };
+
+    let nodes = client.status().await?.nodes.iter().filter(|node| node.state == NodeState::Up).count();
+    let (at_once, options) = (nodes.max(1) * BATCHES_PER_NODE, SyncSettings { to_dfs, dry_run, replicas });
+    let (progress, mut report) =
+        (Progress::bytes(Some(files.iter().map(|(_, bytes)| bytes).sum())), SyncReport::default());
+    let send = async |batch: Vec<(SyncPair, u64)>| {
+        let files = batch.iter().map(|(pair, _)| pair.clone()).collect();
+        match outside.ask(OutsideRequest::Sync(SyncBatch { options, files })).await? {
+            OutsideResponse::Synced(differed) if differed.len() == batch.len() => Ok(batch.into_iter().zip(differed)),
+            _ => bail!(OutsideError::unexpected()),
+        }
+    };
+    let mut results = stream::iter(batches(files, at_once)).map(send).buffer_unordered(at_once);
+    while let Some(batch) = results.try_next().await? {
+        for ((pair, bytes), differed) in batch {
+            progress.inc(bytes);
+            match differed {
+                true => report.add_sent(if to_dfs { pair.path.as_str() } else { &pair.object.path }.into(), bytes),
+                false => report.unchanged += 1,
+            }
+        }
+    }
+
+    if delete && to_dfs {
+        report.deleted = sides.extra_in_dfs().map(|entry| entry.path.as_str().into()).collect();
+        if !dry_run {
+            remove_all(client, &report.deleted).await?;
+        }
+    } else if delete {
+        let extra = Vec::from_iter(sides.extra_in_s3().map(|object| object.path.clone()));
+        for paths in extra.chunks(REMOVALS_PER_REQUEST).filter(|_| !dry_run) {
+            outside.ask(OutsideRequest::Remove(paths.to_vec())).await?;
+        }
+        report.deleted = extra.into_iter().map(Into::into).collect();
+    }
+    Ok(report)
+}
+
+async fn list_dfs(client: &Client, folder: &DfsPath, is_target: bool) -> anyhow::Result<BTreeMap<String, Entry>> {
+    let top = if is_target { client.try_stat(folder).await? } else { Some(client.stat(folder).await?) };
+    let Some(top) = top else { return Ok(BTreeMap::new()) };
+    ensure!(top.is_folder(), "{folder} is a file, and a folder is needed");
+    let start = folder.as_str().trim_end_matches('/').len() + 1;
+    let named =
+        |entry: Entry| ([&entry.path.as_str()[start..], if entry.is_folder() { "/" } else { "" }].concat(), entry);
+    Ok(client.walk(folder, Hidden::Include).await?.into_iter().map(named).collect())
+}
+
+async fn list_s3(outside: &OutsideClient, uri: &str) -> anyhow::Result<BTreeMap<String, Object>> {
+    let (prefix, mut all, mut cursor) = (format!("{uri}/"), BTreeMap::new(), None);
+    loop {
+        let OutsideResponse::Page { objects, next } =
+            outside.ask(OutsideRequest::List { prefix: prefix.clone(), cursor }).await?
+        else {
+            bail!(OutsideError::unexpected());
+        };
+        all.extend(
+            objects.into_iter().filter_map(|object| Some((object.path.strip_prefix(&prefix)?.to_owned(), object))),
+        );
+        cursor = next;
+        if cursor.is_none() {
+            return Ok(all);
+        }
+    }
+}
+
+/// The folders above a name, each with its slash, from the outermost.
+fn folders_of(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('/').map(|(slash, _)| &name[..=slash])
+}
+
+impl Sides<'_> {
+    /// Each file to compare, with its length.
+    fn uploads(&self) -> anyhow::Result<Vec<(SyncPair, u64)>> {
+        let pair = |(name, entry): (&String, &Entry)| {
+            let unfit = name.contains(|character: char| character.is_ascii_control());
+            ensure!(
+                !unfit,
+                "cannot send {:?} to S3: its name holds a control character; rename it",
+                entry.path.as_str()
+            );
+            let found = self.objects.get(name).cloned();
+            let exists = found.is_some();
+            let object = found.unwrap_or_else(|| Object { path: format!("{}/{name}", self.uri), ..Object::default() });
+            Ok((SyncPair { path: entry.path.clone(), object, exists }, entry.size))
+        };
+        self.stored.iter().filter(|(_, entry)| !entry.is_folder()).map(pair).collect()
+    }
+
+    fn is_object_folder(&self, name: &str) -> bool {
+        let folder = format!("{name}/");
+        self.objects.range(folder.clone()..).next().is_some_and(|(other, _)| other.starts_with(&folder))
+    }
+
+    fn downloads(&self) -> anyhow::Result<Vec<(SyncPair, u64)>> {
+        let mut pairs = Vec::new();
+        for (name, object) in &self.objects {
+            if let Some(flaw) = &object.flaw {
+                bail!("{flaw}");
+            } else if object.is_folder() || object.bytes == 0 && self.is_object_folder(name) {
+                continue;
+            }
+            ensure!(
+                !self.is_object_folder(name),
+                "cannot copy {}: it is an object and a folder too; rename it",
+                object.path
+            );
+            let path = self.folder.join(name).with_context(|| format!("cannot copy {}", object.path))?;
+            let above = folders_of(name).filter_map(|folder| self.stored.get(folder.trim_end_matches('/')));
+            if let Some(entry) = above.chain(self.stored.get(&format!("{name}/"))).next() {
+                bail!("cannot copy {}: {} is in the way; remove it", object.path, entry.path);
+            }
+            pairs.push((SyncPair { path, object: object.clone(), exists: true }, object.bytes));
+        }
+        Ok(pairs)
+    }
+
+    /// The outermost of what only the DFS has.
+    fn extra_in_dfs(&self) -> impl Iterator<Item = &Entry> {
+        let wanted: HashSet<&str> = self.objects.keys().flat_map(|name| folders_of(name).chain([&name[..]])).collect();
+        let is_extra = move |name: &str| {
+            !wanted.contains(name) && folders_of(name.trim_end_matches('/')).all(|folder| wanted.contains(folder))
+        };
+        self.stored.iter().filter(move |(name, _)| is_extra(name)).map(|(_, entry)| entry)
+    }
+
+    /// What only S3 has, with folders' markers after their files.
+    fn extra_in_s3(&self) -> impl Iterator<Item = &Object> {
+        self.objects
+            .iter()
+            .rev()
+            .filter(|(name, _)| !name.is_empty() && !self.stored.contains_key(*name))
+            .map(|it| it.1)
+    }
+}
+
+/// There are at least `at_once` batches, if there are so many files.
+fn batches(files: Vec<(SyncPair, u64)>, at_once: usize) -> Vec<Vec<(SyncPair, u64)>> {
+    let most_files = (files.len() / at_once).clamp(1, MAX_SYNC_FILES);
+    let (mut batches, mut open, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for file in files {
+        if file.1 >= BATCH_BYTES {
+            batches.push(vec![file]);
+            continue;
+        }
+        bytes += file.1;
+        open.push(file);
+        if bytes >= BATCH_BYTES || open.len() == most_files {
+            batches.push(std::mem::take(&mut open));
+            bytes = 0;
+        }
+    }
+    batches.extend((!open.is_empty()).then_some(open));
+    batches
+}
