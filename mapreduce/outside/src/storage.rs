@@ -216,7 +216,7 @@ async fn answer_in_bucket(bucket: &Bucket, key: &str, request: StorageRequest) -
     let below = &|name: &str| if key.is_empty() { name.to_owned() } else { format!("{key}/{name}") };
     match request {
         StorageRequest::Stat(_) => {
-            let objects = Vec::from_iter(bucket.head(key).await?.map(|(object, _)| object));
+            let objects = Vec::from_iter(bucket.stat(key).await?);
             return Ok(StorageResponse::Page { objects, next: None });
         }
         StorageRequest::List { cursor, most, .. } => {

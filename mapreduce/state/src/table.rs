@@ -309,7 +309,7 @@ fn advance(
             }
             record.run.commit_count += 1;
             for dropped in Vec::from_iter(tasks.into_iter().filter_map(|task| record.results.remove(task))) {
-                withdraw(tree, record, &dropped.files);
+                withdraw(tree, record, dropped.serial, &dropped.files);
             }
             let plan = Arc::make_mut(&mut record.plan);
             plan.spec = spec;
@@ -333,8 +333,11 @@ fn note_cleanup(record: &mut JobRecord, warning: Option<String>) {
     warning.into_iter().for_each(|warning| Arc::make_mut(&mut record.plan).warnings.push(warning));
 }
 
-/// Takes files out of the job's output.
-fn withdraw(tree: &mut impl OutputCommitter, record: &mut JobRecord, names: &[String]) {
+/// Takes an attempt's files out of the job's output.
+fn withdraw(tree: &mut impl OutputCommitter, record: &mut JobRecord, serial: u64, names: &[String]) {
+    if record.writes_outside() && !names.is_empty() {
+        record.run.staged.note_withdrawn(serial);
+    }
     for name in names {
         if record.writes_outside() { record.run.staged.remove(name) } else { tree.withdraw(record.hold, name) }
     }
@@ -375,16 +378,18 @@ fn commit_attempt(
     }
     record.run.commit_count += 1;
     if let Some(earlier) = record.results.remove(commit.task) {
-        withdraw(tree, record, &earlier.files);
+        withdraw(tree, record, earlier.serial, &earlier.files);
     }
     let (folder, files) = (commit.success.attempt.folder(), &commit.success.files);
-    let mut staged = commit.success.staged.iter().cloned();
+    let serial = commit.success.attempt.serial;
+    let mut staged =
+        if record.run.staged.is_withdrawn(serial) { &[] } else { &commit.success.staged[..] }.iter().cloned();
     let mut collect = |name: &String| match record.writes_outside() {
         true => staged.next().is_some_and(|file| record.run.staged.add(name, file)),
         false => tree.collect(record.hold, &folder, name).is_ok(),
     };
     if let Some(gone) = files.iter().position(|name| !is_output_name(name) || !collect(name)) {
-        withdraw(tree, record, &files[..gone]);
+        withdraw(tree, record, serial, &files[..gone]);
         return Err(explain_rejection(record, &files[gone]));
     }
     if let TaskOutput::Boundaries(boundaries) = &commit.success.output {

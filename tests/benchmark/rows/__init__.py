@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from bench import Bench
 from figures import Figure
-from rows import awkward, faults, gateway, jobs, many_files, many_tasks, scale, small_files, tables, transport
+from rows import awkward, faults, gateway, jobs, many_files, many_tasks, outside, scale, small_files, tables, transport
 
 Row = Callable[[Bench], Iterator[Figure]]
 
@@ -35,6 +35,7 @@ SECTIONS: dict[str, dict[str, Row]] = {
         "small-files": small_files.small_files,
         "each-file": small_files.each_file,
         "s3": gateway.s3,
+        "s3-input": outside.s3_input,
         "parquet": tables.parquet,
     },
     "scale": {

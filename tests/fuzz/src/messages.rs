@@ -10,7 +10,7 @@ use chunkmill_dfs::{ChunkId, Extent};
 use chunkmill_dfs_protocol as dfs;
 use chunkmill_dfs_protocol::origin_table::OriginTable;
 use chunkmill_fuzz::{Fuzz, discover};
-use chunkmill_mapreduce_protocol::{link, services as jobs};
+use chunkmill_mapreduce_protocol::{link, outside, services as jobs};
 use chunkmill_task::protocol as task;
 use chunkmill_task::protocol::Channel;
 use serde::Serialize;
@@ -31,6 +31,8 @@ pub fn parsers() -> Vec<Parser> {
         message::<jobs::JobRequest>(),
         message::<Result<jobs::JobResponse, chunkmill_mapreduce::Error>>(),
         message::<jobs::FetchRequest>(),
+        message::<(outside::Session, outside::OutsideRequest)>(),
+        message::<outside::NodeRequest>(),
         message::<link::WorkerCommand>(),
         message::<link::WorkerUpdate>(),
         message::<chunkmill_mapreduce_state::ClusterCommand>(),

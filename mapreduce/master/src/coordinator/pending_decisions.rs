@@ -107,8 +107,9 @@ fn decide(
             Ok(Vec::new())
         }
     });
-    entries.unwrap_or_else(|error| {
-        vec![JobCommand::End { job, outcome: JobOutcome::failure(error.to_string()), attempts: Some(attempts) }]
+    entries.unwrap_or_else(|error| match error {
+        PlanError::Outside(OutsideError::LeaderChanged) => Vec::new(),
+        _ => vec![JobCommand::End { job, outcome: JobOutcome::failure(error.to_string()), attempts: Some(attempts) }],
     })
 }
 
@@ -128,6 +129,7 @@ fn finish_outside(
     };
     let (manifest, error) = match publish() {
         Ok(manifest) => (manifest, None),
+        Err(PlanError::Outside(OutsideError::LeaderChanged)) => return Vec::new(),
         Err(error) => {
             (Vec::new(), Some(format!("cannot publish {output}, which may hold a part of the files: {error}")))
         }

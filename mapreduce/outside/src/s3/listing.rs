@@ -19,6 +19,20 @@ pub(super) fn decoded_key(root: roxmltree::Node, key: &str) -> String {
 }
 
 impl Bucket {
+    /// The object with exactly this key. A listing also finds one that may not be read, but may itself be denied.
+    pub async fn stat(&self, key: &str) -> Outcome<Option<Object>> {
+        match self.head(key).await {
+            Ok(found) => Ok(found.map(|(object, _)| object)),
+            Err(OutsideError::Refused(_)) => match self.list(key, None, 1).await {
+                Ok((mut first, _)) => Ok(first.pop().filter(|object| object.path == self.uri(key))),
+                // Such a key may lie above the prefixes that the credentials are for. Listing it as a folder will tell.
+                Err(OutsideError::Refused(_)) => Ok(None),
+                Err(error) => Err(error),
+            },
+            Err(error) => Err(error),
+        }
+    }
+
     /// One page, and the cursor for the next.
     pub async fn list(&self, prefix: &str, cursor: Option<&str>, most: u32) -> Outcome<(Vec<Object>, Option<String>)> {
         let most = most.clamp(1, MAX_KEYS).to_string();

@@ -36,6 +36,8 @@ impl Digest for StagedFile {}
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct StagedOutput {
     files: DigestedMap<String, StagedFile>,
+    /// The serials of the attempts whose files have been taken out again. As in the DFS, none can be committed twice.
+    withdrawn: DigestedMap<u64, ()>,
     /// Set once the output is being published. From then on the files stay the same, and the job cannot be killed.
     pub publishing: Option<PublishMode>,
 }
@@ -65,6 +67,14 @@ impl StagedOutput {
         is_free
     }
 
+    pub(crate) fn note_withdrawn(&mut self, serial: u64) {
+        self.withdrawn.insert(serial, ());
+    }
+
+    pub(crate) fn is_withdrawn(&self, serial: u64) -> bool {
+        self.withdrawn.get(&serial).is_some()
+    }
+
     pub(crate) fn remove(&mut self, name: &String) {
         self.files.remove(name);
     }
@@ -73,6 +83,7 @@ impl StagedOutput {
 impl Digest for StagedOutput {
     fn feed(&self, hasher: &mut DigestHasher) {
         self.files.feed(hasher.add(&self.publishing.is_some()));
+        self.withdrawn.feed(hasher);
     }
 }
 

@@ -37,7 +37,7 @@ fn credentials_are_written_nowhere(target: &Target) {
         let run = target.command(line).env("AWS_PROFILE", "lab");
         run.env("AWS_SHARED_CREDENTIALS_FILE", &keys).env("AWS_CONFIG_FILE", &config)
     };
-    let show = "--mapper 'env; env >&2' --reducers 0 --incremental --input s3://b/in --json";
+    let show = "--mapper 'env; env >&2' --reducers 0 --incremental --input s3://b/in";
     let mut printed = vec![with_profile(&format!("run {show} --output @/env")).succeeds()];
     printed.push(store.command(target, &format!("run {show} --output s3://b/env")).succeeds());
     assert!(store.text("/b/env").contains("CHUNKMILL_NODE="));
@@ -51,7 +51,7 @@ fn credentials_are_written_nowhere(target: &Target) {
     store.proxy.follow(move |request| if request.starts_with("POST") { denied() } else { Fate::Pass });
     printed.push(store.command(target, "run sort --input s3://b/in --output s3://b/x").fails("AccessDenied"));
 
-    let jobs = target.command("list --json").json();
+    let jobs = target.command("list").json();
     for job in jobs.as_array().unwrap().iter().map(|job| job["job"].as_str().unwrap()) {
         printed.extend(["status", "logs"].map(|verb| target.command(&format!("{verb} {job}")).outcome()));
     }
@@ -62,14 +62,14 @@ fn credentials_are_written_nowhere(target: &Target) {
     let outputs = printed
         .into_iter()
         .map(|Outcome { stdout, stderr, .. }| ("a command".into(), [stdout, stderr.into()].concat()));
-    let files = files_under(&target.path("")).into_iter().filter(|file| file.is_file());
+    let files = files_under(target.temporary_folder().parent().unwrap()).into_iter().filter(|file| file.is_file());
     let files = files.map(|file| (file.display().to_string(), fs::read(&file).unwrap()));
     let mut has_found_the_job = false;
     for (place, bytes) in outputs.chain(files).chain(store.files("/b")) {
         let content = String::from_utf8_lossy(&bytes);
         let holds = |text: &str| content.contains(text);
         assert!(![id, secret, TOKEN].into_iter().any(holds), "{place} holds a secret");
-        has_found_the_job |= holds(&store.proxy.url);
+        has_found_the_job |= holds(&store.proxy.url) && (place.contains("/raft/") || place.contains("/jobs/"));
     }
     assert!(has_found_the_job, "the search does not see where jobs are stored");
 }
@@ -99,7 +99,7 @@ fn users_reach_only_the_listed_endpoints_and_nodes_add_nothing_of_their_own() {
     sort().fails(&format!("\"chunkmill allow {url}\""));
     sync("s3://b/in /bea/in").fails("chunkmill allow");
     as_bea(&target, &format!("chunkmill allow {url}")).fails("administrator");
-    assert_eq!(target.chunkmill(["allow", &format!("{url}/"), "--json"]).json()[0], **url);
+    assert_eq!(target.chunkmill(["allow", &format!("{url}/")]).json()[0], **url);
     sort().succeeds();
     sync("s3://b/in /bea/in").succeeds();
     assert!(target.text("/bea/out") == "a\n" && cluster.cat("/bea/in/a") == b"a\n");

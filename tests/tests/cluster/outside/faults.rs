@@ -13,6 +13,11 @@ on_both!(throttling_and_cut_connections_change_nothing, a_job_that_does_not_succ
 
 const COPY: &str = "--reducers 0 --split-size 2 --input s3://b/in --output s3://b/out";
 
+/// Lets uploads begin, and none get its bytes.
+fn hold_parts(store: &Store) {
+    store.proxy.follow(|request| if request.contains("partNumber=") { Fate::Wait } else { Fate::Pass });
+}
+
 fn is_completion(request: &str) -> bool {
     request.starts_with("POST") && request.contains("uploadId=")
 }
@@ -32,7 +37,7 @@ fn throttling_and_cut_connections_change_nothing(target: &Target) {
             _ => Fate::CutAfter(700_000),
         }
     });
-    let report = store.command(target, "run --each-file cat --input s3://b/in --output s3://b/out --json").json();
+    let report = store.command(target, "run --each-file cat --input s3://b/in --output s3://b/out").json();
     let mut files = store.files("/b/out");
     assert!(files.remove("_SUCCESS").is_some() && files == store.files("/b/in"));
     assert!(report["attempts"]["failed"] == 0 && ranges.load(SeqCst) > 13, "{report}");
@@ -43,11 +48,11 @@ fn a_job_that_does_not_succeed_leaves_nothing(target: &Target) {
     let store = Store::start();
     store.put("/b/in", "a\nb\n");
     let check = || assert!(!store.exists("/b/out") && store.open_uploads().is_empty());
-    store.command(target, &format!("run --mapper 'grep a' {COPY}")).fails("map-00001");
+    store.command(target, &format!("run --mapper 'read -r line; echo $line; [ $line = a ]' {COPY}")).fails("map-00001");
     check();
 
-    let gate = target.gate("gate");
-    let job = store.command(target, &format!("run --mapper {} {COPY}", gate.command())).spawn();
+    hold_parts(&store);
+    let job = store.command(target, &format!("run --mapper cat {COPY}")).spawn();
     wait_until("a task has begun its file", || !store.open_uploads().is_empty());
     store.command(target, &format!("run --mapper cat {COPY}")).fails("claims");
     job.signal(Signal::INT);
@@ -72,14 +77,14 @@ fn a_job_that_does_not_succeed_leaves_nothing(target: &Target) {
 #[test]
 fn only_the_winning_attempt_appears_and_a_dead_nodes_upload_is_aborted() {
     let (store, target) = (Store::start(), Target::cluster("--nodes 2 --slots 1 --set dead-after=2s"));
-    let (cluster, gate) = (target.nodes().unwrap(), target.gate("gate"));
+    let (cluster, mapper) = (target.nodes().unwrap(), r#"'sed "s/^/$CHUNKMILL_NODE /"'"#);
     store.put("/b/in", "a\nb\n");
-    let mapper = format!("{}' | sed \"s/^/$CHUNKMILL_NODE /\"'", gate.command());
+    hold_parts(&store);
     let job = store.command(&target, &format!("run --mapper {mapper} {COPY}")).spawn();
     wait_until("both tasks have begun their files", || store.open_uploads().len() == 2);
     cluster.kill("node-1");
     assert!(!store.exists("/b/out"));
-    gate.open();
+    store.proxy.follow(|_| Fate::Pass);
     job.wait().expect(0, "");
     assert_eq!((store.text("/b/out"), store.open_uploads().len()), ("node-2 a\nnode-2 b\n".to_owned(), 0));
 }
@@ -111,12 +116,13 @@ fn a_detached_job_outlives_its_leaders_even_halfway_through_publishing() {
 #[test]
 fn after_the_death_of_every_process_the_owner_gives_the_credentials_again() {
     let (store, target) = (Store::start(), Target::cluster("--nodes 1 --set replicas=1"));
-    let (cluster, gate) = (target.nodes().unwrap(), target.gate("gate"));
+    let cluster = target.nodes().unwrap();
     store.put("/b/in", "a\nb\n");
-    store.command(&target, &format!("run --detach --mapper {} {COPY}", gate.command())).succeeds();
+    hold_parts(&store);
+    store.command(&target, &format!("run --detach --mapper cat {COPY}")).succeeds();
     wait_until("a task has begun its file", || !store.open_uploads().is_empty());
     cluster.kill_all();
-    gate.open();
+    store.proxy.follow(|_| Fate::Pass);
     cluster.up();
     wait_until("the job says what it lacks", || target.command("status 1").json()["needs_credentials"] == true);
     store.command(&target, "wait 1").succeeds();

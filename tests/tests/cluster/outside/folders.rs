@@ -30,7 +30,7 @@ fn a_shared_folder_is_read_in_place_and_published_by_a_rename(target: &Target) {
     assert_eq!(content("out"), "a\t1\nb\t2\n");
 
     let each = |output: &str| {
-        run(&format!("--each-file 'tr ab AB' --incremental --overwrite --json --input ~/in --output ~/{output}"))
+        run(&format!("--each-file 'tr ab AB' --incremental --overwrite --input ~/in --output ~/{output}"))
     };
     assert_eq!(["out", "out", "copy"].map(|output| each(output).json()["files_reused"].clone()), [0, 2, 2]);
     assert_eq!([content("out"), content("copy")], ["A\t1\nB\t2\n"; 2]);

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::proxy::Fate;
 use super::store::Store;
 use crate::target::{Target, count_lines, on_both, prose, sorted_lines, word_counts};
 
@@ -19,7 +20,7 @@ fn text_is_read_and_written_in_place(target: &Target) {
     target.put("@/own", &texts[4]);
     let shared = target.write("shared/text", &texts[5]);
     let count = format!("run wordcount --input s3://b/in @/own file://{} --output s3a://b/out/", shared.display());
-    let report = store.command(target, &format!("{count} --split-size 100000 --reducers 3 --json")).json();
+    let report = store.command(target, &format!("{count} --split-size 100000 --reducers 3")).json();
     assert!(report["output"] == "s3://b/out" && report["warnings"][0].as_str().unwrap().contains("s3://b/in/_hidden"));
     let expected = count_lines(word_counts(texts.concat().as_bytes()));
     assert_eq!(sorted_lines(&store.bytes("/b/out")), sorted_lines(&expected));
@@ -38,8 +39,11 @@ fn text_is_read_and_written_in_place(target: &Target) {
         store.command(target, &format!("run sort --input {paths}")).fails(refusal);
     }
 
+    // From here on, the credentials seem to be for some prefixes only.
+    let denied = || Fate::Refuse("403 Forbidden", String::new(), "AccessDenied");
+    store.proxy.follow(move |request| if request.starts_with("HEAD") { denied() } else { Fate::Pass });
     let script = r#"--mapper 'cat; echo side >"$CHUNKMILL_OUTPUT/side"' --reducers 0"#;
-    let job = store.command(target, &format!("run {script} --input 's3://b/i?/*/s*' --output s3://b/m --json")).json();
+    let job = store.command(target, &format!("run {script} --input 's3://b/i?/*/s*' --output s3://b/m")).json();
     assert!(store.text("/b/m") == texts[2] && store.files("/b/m")["side"] == b"side\n");
     store.command(target, &format!("replay {} map-0 --output replayed", job["job"].as_str().unwrap())).succeeds();
     assert_eq!(target.read("replayed/part-00000"), texts[2].as_bytes());
@@ -71,10 +75,9 @@ fn tables_are_read_and_written_in_place(target: &Target) {
 
     // The parts infer different schemas, so some are staged twice.
     target.put("@/mixed", "{\"a\":1}\n{\"a\":2.5}\n");
-    store
-        .command(target, "run convert --input @/mixed --split-size 8 --output-format csv --output s3://b/csv2")
-        .succeeds();
-    assert!(store.text("/b/csv2").contains("2.5"));
+    let convert = "run convert --input @/mixed --split-size 8 --output-format parquet --output s3://b/mixed";
+    assert!(store.command(target, convert).json()["warnings"][0].as_str().unwrap().contains("ran again"));
+    assert_eq!(store.sh("dfs cat --text '/b/mixed/part-*'").succeeds().text(), "{\"a\":1.0}\n{\"a\":2.5}\n");
 
     for (rows, reducers) in [("a\t1\nb\t2\n", 2), ("b\t3\nc\t4\n", 1)] {
         target.put("@/keyed", rows);
@@ -90,7 +93,7 @@ fn earlier_work_in_s3_is_reused(target: &Target) {
     let store = Store::start();
     ["a", "d/b", "d/c"].iter().for_each(|name| store.put(&format!("/b/in/{name}"), format!("{name}\n")));
     let run = |job: &str, output: &str| {
-        let line = format!("run {job} --incremental --overwrite --input s3://b/in --output s3://b/{output} --json");
+        let line = format!("run {job} --incremental --overwrite --input s3://b/in --output s3://b/{output}");
         let report = store.command(target, &line).json();
         report["files_reused"].as_u64().max(report["maps_reused"].as_u64()).unwrap()
     };
@@ -117,7 +120,7 @@ fn earlier_work_in_s3_is_reused(target: &Target) {
     target.write("p.toml", target.at(&stages.concat()));
     for (change, state) in [(None, "succeeded"), (None, "unchanged"), (Some("z\n"), "succeeded")] {
         change.iter().for_each(|text| store.put("/b/in/a", text));
-        let report = store.command(target, "pipeline p.toml --json").json();
+        let report = store.command(target, "pipeline p.toml").json();
         assert_eq!(json!([0, 1, 2].map(|stage| &report["stages"][stage]["state"])), json!([state, state, state]));
     }
     assert_eq!((target.text("@/last"), store.open_uploads().len()), ("0\nd/c\nd/x\nz\n".to_owned(), 0));

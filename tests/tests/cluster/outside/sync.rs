@@ -11,7 +11,7 @@ use crate::target::Target;
 fn only_what_differs_is_copied_in_either_direction() {
     let (store, target) = (Store::start(), Target::cluster("--nodes 2"));
     let sync = |line: &str| {
-        let report = store.reach(target.sh(&format!("dfs sync --json {line}"))).json();
+        let report = store.reach(target.dfs(["sync"]).args(line.split(' '))).json();
         json!([report["sent"], report["unchanged"], report["deleted"]])
     };
     target.put("/data/large", random_bytes(1, 9 << 20));

@@ -156,7 +156,7 @@ fn definition(JobView { report, spec, .. }: &JobView) -> Markup {
         }
         @if options.inputs.len() > MAX_INPUTS { tr { td {} td.faint { "and " (options.inputs.len() - MAX_INPUTS) " more" } } }
         tr { td.faint { "output" } td.text {
-            @if report.state == JobState::Succeeded { a href=(file_address(&report.output)) { (report.output) } }
+            @if report.state == JobState::Succeeded && report.output.starts_with('/') { a href=(file_address(&report.output)) { (report.output) } }
             @else { (report.output) }
         } }
         @for (key, value) in options.setup.params.iter().take(super::ROWS) { tr { td.faint.text { (key) } td.text { (clipped(value)) } } }
