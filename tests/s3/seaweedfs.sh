@@ -37,7 +37,7 @@ finish() {
 }
 trap finish EXIT
 trap 'echo "failed at line $LINENO" >&2' ERR
-chunkmill local up --dir "$CHUNKMILL_CLUSTER" --nodes 2 >/dev/null
+chunkmill local up --dir "$CHUNKMILL_CLUSTER" --nodes 2 --set replicas=2 >/dev/null
 read -r url <&"${server[0]}"
 export AWS_ENDPOINT_URL=$url AWS_ACCESS_KEY_ID=tester AWS_SECRET_ACCESS_KEY=not-a-secret
 
@@ -80,7 +80,7 @@ for where in local cluster; do
     "${run[@]}" --mapper cat --reducers 0 --input "$out/table" --columns name --where 'id > 1' --output "$out/rows"
     same "$(parts "$where/rows")" '{"name":"b"}'
 
-    fails map-0 "${run[@]}" --each-file 'grep -a odd' --input s3://data/in/few --output "$out/failed"
+    fails map-0 "${run[@]}" --each-file 'grep -a odd || exit 3' --input s3://data/in/few --output "$out/failed"
     same "$(rclone lsf -R --files-only --include '/failed/**' ":s3:data/$where")" ""
     AWS_SECRET_ACCESS_KEY=wrong fails SignatureDoesNotMatch "${run[@]}" sort --input s3://data/csv --output "$out/denied"
 done
@@ -91,5 +91,5 @@ same "$(dfs sync s3://data/in /in | sed 's/ (.*)//')" "0 files sent, 1053 unchan
 rclone rcat :s3:data/back/extra <<<extra
 dfs sync --delete /in/few s3://data/back >/dev/null
 rclone check --download in/few :s3:data/back
-same "$(rclone backend list-multipart-uploads :s3:data | grep -c UploadId || true)" 0
+same "$(rclone backend list-multipart-uploads :s3:data | grep -e '"Key"' -e UploadId || true)" ""
 echo "all passed"

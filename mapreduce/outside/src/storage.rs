@@ -204,7 +204,7 @@ impl Storage {
         if uri.starts_with(S3_SCHEME) {
             let (bucket, key) = self.bucket(uri)?;
             let key = key.to_owned();
-            answer_in_bucket(&bucket, &key, request).await
+            answer_in_bucket(self, &bucket, &key, request).await
         } else {
             self.in_folders(move |folders| answer_in_folders(folders, request)).await
         }
@@ -212,7 +212,12 @@ impl Storage {
 }
 
 /// `key` is that of the request's URI.
-async fn answer_in_bucket(bucket: &Bucket, key: &str, request: StorageRequest) -> Outcome<StorageResponse> {
+async fn answer_in_bucket(
+    storage: &Storage,
+    bucket: &Bucket,
+    key: &str,
+    request: StorageRequest,
+) -> Outcome<StorageResponse> {
     let below = &|name: &str| if key.is_empty() { name.to_owned() } else { format!("{key}/{name}") };
     match request {
         StorageRequest::Stat(_) => {
@@ -230,7 +235,11 @@ async fn answer_in_bucket(bucket: &Bucket, key: &str, request: StorageRequest) -
                     return Ok(StagedFile::InPlace { version: source.version });
                 }
                 let from = source.path.strip_prefix(S3_SCHEME).ok_or_else(OutsideError::unexpected)?;
-                bucket.stage_copy(&below(&name), &job.to_string(), &source, from).await
+                let staged = bucket.stage_copy(&below(&name), &job.to_string(), &source, from).await?;
+                // A condition on the copy would be simpler, but SeaweedFS holds it against another ETag than it lists.
+                let (home, source_key) = storage.bucket(&source.path)?;
+                let is_same = home.head(source_key).await?.is_some_and(|(now, _)| now.version == source.version);
+                if is_same { Ok(staged) } else { Err(OutsideError::Changed(source.path.clone())) }
             };
             return stream::iter(copies)
                 .map(copy)

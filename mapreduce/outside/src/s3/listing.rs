@@ -11,7 +11,7 @@ use crate::Outcome;
 const MAX_KEYS: u32 = 1000;
 
 /// A key in an answer to a request with `encoding-type=url`, which not every server heeds.
-pub(super) fn decoded_key(root: roxmltree::Node, key: &str) -> String {
+fn decoded_key(root: roxmltree::Node, key: &str) -> String {
     match child(root, "EncodingType") {
         Some("url") => percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned(),
         _ => key.to_owned(),

@@ -14,7 +14,6 @@ use reqwest::Method;
 
 use super::bucket::{Bucket, IN_PATH, child, origin_metadata};
 use super::http::RequestError;
-use super::listing::decoded_key;
 use crate::{ByteStream, Outcome};
 
 const FIRST_PART_BYTES: usize = 8 << 20;
@@ -99,26 +98,22 @@ impl Bucket {
         Ok(upload.into_staged(parts))
     }
 
-    /// As [`Self::stage`], for the bytes of another object. The server copies them.
+    /// As [`Self::stage`], for the bytes of another object. The server copies them, whichever version they are of.
     pub async fn stage_copy(&self, key: &str, origin: &str, source: &Object, from: &str) -> Outcome<StagedFile> {
         if source.bytes == 0 {
             return self.stage(key, origin, stream::empty().boxed()).await;
         }
         let (upload, mut parts) = (self.open_upload(key, origin).await?, Vec::new());
         for start in (0..source.bytes).step_by(COPIED_PART_BYTES as usize) {
-            let mut headers = vec![
-                ("x-amz-copy-source", utf8_percent_encode(from, IN_PATH).to_string()),
-                ("x-amz-copy-source-if-match", format!("\"{}\"", source.version)),
-            ];
+            let mut headers = vec![("x-amz-copy-source", utf8_percent_encode(from, IN_PATH).to_string())];
             let range = format!("bytes={start}-{}", source.bytes.min(start + COPIED_PART_BYTES) - 1);
             headers.extend((source.bytes > COPIED_PART_BYTES).then_some(("x-amz-copy-source-range", range)));
             let number = (parts.len() + 1).to_string();
             let query = [("partNumber", &number[..]), ("uploadId", &upload.id)];
-            let answer =
-                self.request((Method::PUT, key), &query, &headers).await.map_err(|error| match error.status {
-                    412 => OutsideError::Changed(source.path.clone()),
-                    _ => self.failure("write", key, &error),
-                })?;
+            let answer = self
+                .request((Method::PUT, key), &query, &headers)
+                .await
+                .map_err(|it| self.failure("write", key, &it))?;
             let document = roxmltree::Document::parse(&answer).map_err(|error| self.failure("write", key, &error))?;
             parts.push(child(document.root_element(), "ETag").ok_or_else(OutsideError::unexpected)?.to_owned());
         }
@@ -171,15 +166,15 @@ impl Bucket {
     pub async fn abort_all(&self, prefix: &str, is_chosen: impl Fn(&str) -> bool) -> Outcome<()> {
         let (mut uploads, mut after) = (Vec::new(), None::<(String, String)>);
         loop {
-            let mut query = vec![("encoding-type", "url"), ("prefix", prefix), ("uploads", "")];
+            // If it is asked to encode these keys, SeaweedFS says that it has, and has not.
+            let mut query = vec![("prefix", prefix), ("uploads", "")];
             query.extend(after.iter().flat_map(|(key, id)| [("key-marker", &key[..]), ("upload-id-marker", id)]));
             let unlisted =
                 |error: &(dyn std::error::Error + 'static)| self.failure("list the uploads in", prefix, error);
             let answer = self.request((Method::GET, ""), &query, &[]).await.map_err(|error| unlisted(&error))?;
             let document = roxmltree::Document::parse(&answer).map_err(|error| unlisted(&error))?;
             let root = document.root_element();
-            let pair =
-                |it, key, id| Some((decoded_key(root, child(it, key)?), child(it, id).unwrap_or_default().to_owned()));
+            let pair = |it, key, id| Some((child(it, key)?.to_owned(), child(it, id).unwrap_or_default().to_owned()));
             let listed =
                 root.children().filter(|it| it.has_tag_name("Upload")).filter_map(|it| pair(it, "Key", "UploadId"));
             uploads.extend(listed.filter(|(key, _)| key.starts_with(prefix) && is_chosen(key)));

@@ -30,6 +30,9 @@ fn only_what_differs_is_copied_in_either_direction() {
     assert_eq!([sync("s3://b/copy /back"), sync("s3://b/copy /back")], [json!([5, 0, null]), json!([0, 5, null])]);
     assert!(target.files("/back") == target.files("/data"));
 
+    target.put("/back/large", random_bytes(3, 9 << 20));
+    assert_eq!(sync("s3://b/copy /back"), json!([1, 4, null]));
+
     // The changes keep each file's length.
     target.put("/data/large", random_bytes(2, 9 << 20));
     target.put("/data/.hidden", "i");
