@@ -10,6 +10,7 @@ pub fn refuse(text: &str) -> Result<(), String> {
     let remedy = match scheme.to_ascii_lowercase().as_str() {
         "file" | "dfs" => "write the path alone",
         "hdfs" => "write the path alone, or use \"chunkmill hadoop\", which takes Hadoop's URIs",
+        "s3" | "s3a" | "s3n" => "only a job's --input and --output, and \"dfs sync\", take it",
         _ => "give a path, and copy the data to or from it with another tool, such as rclone",
     };
     Err(format!("the scheme {scheme}: is not supported here; {remedy}"))

@@ -136,7 +136,7 @@ impl TestMaster {
 
     fn task_entries(&self, job: JobId) -> Vec<JobCommand> {
         let (record, spec) = self.record(job);
-        self.with(|cluster| plan_tasks((&cluster.jobs, &DfsTree(&cluster.dfs)), &record, &spec, 1)).unwrap()
+        self.with(|cluster| plan_tasks((&cluster.jobs, &DfsTree(&cluster.dfs), None), &record, &spec, 1)).unwrap()
     }
 
     fn finish(&self, job: JobId, folder: &str) {
@@ -254,6 +254,7 @@ fn success(job: JobId, task: TaskId, output: TaskOutput, files: Vec<String>) -> 
         parts: files.len() as u32,
         files,
         columns: None,
+        staged: Vec::new(),
     }
 }
 

@@ -205,7 +205,8 @@ fn jobs_follow_grants(household: &Household, bea: &impl Fn(&str) -> Run) {
                 ..SubmitOptions::default()
             };
             let shipped_files = vec![ShippedFile { name: "file".into(), packing: Packing::File, origin }];
-            let submission = JobSubmission { options: JsonEncoded::new(options), shipped_files, description: None };
+            let submission =
+                JobSubmission { options: JsonEncoded::new(options), shipped_files, description: None, session: None };
             let answer =
                 bea.masters().call::<JobService>(&JobRequest::Submit { submission, uploads }.into()).await.unwrap();
             assert!(answer.as_ref().is_err_and(|error| error.to_string().contains(refusal)), "{answer:?}");
@@ -261,12 +262,15 @@ fn each_protocol_is_open_to_its_roles_alone_and_map_outputs_need_the_masters_wor
                 master b"CMRE" Master Node Admin User,
                 master b"CMhb" Node,
                 master b"CMwk" Node,
+                master b"CMcr" Node,
                 master b"CMjb" Admin User,
+                master b"CMos" Admin User,
                 master b"CMLD" Master Node Admin User,
                 master b"CMmp" Master Node Admin User,
                 master b"CMmd" Master Node Admin User,
                 node b"CMrw" Master,
                 node b"CMdi" Master,
+                node b"CMon" Master,
                 node b"CMsh" Node,
                 node b"CMch" Master Node Admin User,
             }

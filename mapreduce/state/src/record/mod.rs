@@ -5,6 +5,7 @@ mod committed_attempts;
 mod inputs;
 mod lineage;
 mod manifest;
+mod outside;
 mod success;
 mod summary;
 mod task_results;
@@ -22,6 +23,7 @@ pub use self::committed_attempts::*;
 pub use self::inputs::*;
 pub use self::lineage::*;
 pub use self::manifest::*;
+pub use self::outside::*;
 pub use self::success::*;
 pub use self::summary::*;
 pub use self::task_results::*;
@@ -87,6 +89,8 @@ pub struct JobRun {
     pub manifest: Manifest,
     /// Empty unless the job writes a table.
     pub columns: ColumnReports,
+    /// Empty unless the output lies outside the cluster.
+    pub staged: StagedOutput,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -139,6 +143,15 @@ impl JobRecord {
         }
     }
 
+    pub fn writes_outside(&self) -> bool {
+        is_outside(&self.plan.output)
+    }
+
+    /// Whether the job waits for nothing but the leader's work on its output outside the cluster.
+    pub fn is_finishing(&self) -> bool {
+        self.summary.as_ref().map_or(self.run.staged.publishing.is_some(), |summary| summary.needs_cleanup)
+    }
+
     pub fn outcome(&self) -> Option<&JobOutcome> {
         self.summary.as_ref().map(|summary| &summary.outcome)
     }
@@ -159,6 +172,9 @@ impl Digest for JobRecord {
         }
         self.run.manifest.feed(hasher);
         self.run.columns.feed(hasher);
+        if self.writes_outside() {
+            self.run.staged.feed(hasher);
+        }
         self.results.feed(hasher);
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{AttemptId, MapOutputId, MapOutputsDigest};
 use crate::json_encoded::JsonEncoded;
-use crate::{Counters, Skipped};
+use crate::{Counters, Skipped, StagedFile};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttemptSuccess {
@@ -22,6 +22,8 @@ pub struct AttemptSuccess {
     pub parts: u32,
     /// What the task inferred from the rows of its table, if it was given no schema. Only the leader reads it.
     pub columns: Option<String>,
+    /// For an output outside the cluster, where each of those files waits.
+    pub staged: Vec<StagedFile>,
 }
 
 /// What a task produced. `SplitPoints` and `Boundaries` come from the two kinds of plan task.

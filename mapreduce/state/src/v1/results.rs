@@ -52,7 +52,8 @@ impl LoggedCommit {
     pub fn migrate(self) -> AttemptCommit {
         let Self { task, node, locality, attempt, output, counters, skipped, files } = self;
         let parts = files.len() as u32;
-        let success = AttemptSuccess { attempt, output, counters, skipped, files, parts, columns: None };
+        let success =
+            AttemptSuccess { attempt, output, counters, skipped, files, parts, columns: None, staged: Vec::new() };
         AttemptCommit { task, node, locality, success }
     }
 }

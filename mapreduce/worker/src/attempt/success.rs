@@ -68,6 +68,11 @@ pub fn finish(
     if attempt.id.task.kind == TaskKind::Plan {
         (files, parts, skipped) = Default::default();
     }
+    let mut staged = attempt.worker.storage.take_staged(attempt.id);
+    let staged = Vec::from_iter(files.iter().filter_map(|name| staged.remove(name)));
+    if !staged.is_empty() && staged.len() != files.len() {
+        return Err(Failure::misbehaved("it left an output file open"));
+    }
     let success = AttemptSuccess {
         attempt: attempt.id,
         output,
@@ -76,6 +81,7 @@ pub fn finish(
         files,
         parts,
         columns,
+        staged,
     };
     if let Some((name, segments)) = partitions {
         let store = attempt.job.map_outputs(&attempt.description);

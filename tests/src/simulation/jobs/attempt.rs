@@ -212,6 +212,7 @@ impl World {
             parts: files.len() as u32,
             files,
             columns: None,
+            staged: Vec::new(),
         };
         if let TaskOutput::MapOutput { name, .. } = success.output {
             self.workers[node].outputs.retain(|output| !output.is(id.job, name));

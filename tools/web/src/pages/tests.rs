@@ -31,6 +31,7 @@ fn large_job(maps: u32, reduces: u32) -> JobView {
         files,
         parts: 0,
         columns: None,
+        staged: Vec::new(),
     };
     let (succeeded, failed) = (
         AttemptOutcome::Succeeded(success.into()),

@@ -380,5 +380,6 @@ fn success(attempt: AttemptId, output: TaskOutput) -> AttemptSuccess {
         files: Vec::new(),
         parts: 0,
         columns: None,
+        staged: Vec::new(),
     }
 }

@@ -149,6 +149,7 @@ impl World {
             parts: files.len() as u32,
             files,
             columns: None,
+            staged: Vec::new(),
         };
         self.end(node, attempt, AttemptOutcome::Succeeded(Box::new(success)));
     }
