@@ -71,7 +71,9 @@ fn check_object_change(change: &ObjectChange) -> Result<(), TooLong> {
         ObjectChange::Copy { headers: Some(stored), .. } | ObjectChange::BeginUpload { headers: stored, .. } => {
             headers(stored)
         }
-        ObjectChange::SetHeaders { old, new, .. } => headers(old).and(headers(new)),
+        ObjectChange::SetHeaders { old, new, .. } | ObjectChange::CopyIfUnchanged { old, new, .. } => {
+            headers(old).and(headers(new))
+        }
         ObjectChange::JoinParts { metadata, .. } => {
             TooLong::check("the name of the checksum", metadata.algorithm.len(), MAX_CHECKSUM_BYTES)?;
             let limit = MAX_CHECKSUM_BYTES * usize::from(MAX_PARTS);

@@ -101,6 +101,11 @@ impl DfsState {
                 self.namespace_mut().release_v1();
                 Ok(ChangeOutcome::Done)
             }
+            // Every attribute counted towards the limit, whatever its name.
+            DfsCommand::Change { change: Change::SetAttribute { place, key, value }, .. } => {
+                self.advance(context);
+                self.namespace_mut().set_attribute_within_limit(&place, &key, value, None).map(|()| ChangeOutcome::Done)
+            }
             mut other => {
                 // Headers that were too long are made too long for today's limit too.
                 if let Some(headers) = headers_of(&mut other).filter(|headers| headers.len() > HEADER_BYTES) {

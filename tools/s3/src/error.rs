@@ -72,7 +72,7 @@ fn code_of(refusal: &Refusal) -> Code {
         Refusal::Path(PathError::NameTooLong(_) | PathError::TooLong(_) | PathError::TooDeep(_)) => {
             Code::KeyTooLongError
         }
-        Refusal::Path(_) | Refusal::Invalid(_) | Refusal::BadRequest(_) => Code::InvalidArgument,
+        Refusal::Path(_) | Refusal::Invalid(_) => Code::InvalidArgument,
         Refusal::Occupied(_) => Code::BucketAlreadyExists,
         Refusal::FileTooLarge(_) => Code::EntityTooLarge,
         Refusal::AttributesTooLarge(_) => Code::MetadataTooLarge,

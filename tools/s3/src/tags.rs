@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use chunkmill_dfs_state::s3::TAGS_HEADER;
 use hyper::HeaderMap;
 use hyper::header::{HeaderName, HeaderValue};
 use s3s::dto::{Tag, TagSet};
 use s3s::{S3Error, S3Result, s3_error};
 
-pub const TAGGING: HeaderName = HeaderName::from_static("x-amz-tagging");
+pub const TAGGING: HeaderName = HeaderName::from_static(TAGS_HEADER);
 pub const MAX_PER_OBJECT: usize = 10;
 pub const MAX_PER_BUCKET: usize = 50;
 const MAX_KEY_CHARS: usize = 128;

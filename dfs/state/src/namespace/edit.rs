@@ -126,6 +126,19 @@ impl Namespace {
     }
 
     pub fn set_attribute(&mut self, place: &Place, key: &str, value: Option<Vec<u8>>) -> Result<(), Refusal> {
+        // A file's table of parts counts towards the limit only when a caller sets it.
+        let uncounted = (key != PART_TABLE_ATTRIBUTE && self.find_file(place).is_ok()).then_some(PART_TABLE_ATTRIBUTE);
+        self.set_attribute_within_limit(place, key, value, uncounted)
+    }
+
+    /// The limit applies to all attributes together, except for the one that `uncounted` names.
+    pub(crate) fn set_attribute_within_limit(
+        &mut self,
+        place: &Place,
+        key: &str,
+        value: Option<Vec<u8>>,
+        uncounted: Option<&str>,
+    ) -> Result<(), Refusal> {
         let inode = self.find(place)?;
         let mut attributes = match &inode {
             Inode::File(file) => file.attributes().clone(),
@@ -135,8 +148,7 @@ impl Namespace {
             Some(value) => attributes.insert(key.to_owned(), value),
             None => attributes.remove(key),
         };
-        // A table of parts counts only when a caller sets it.
-        let counted = attributes.iter().filter(|(name, _)| *name != PART_TABLE_ATTRIBUTE || *name == key);
+        let counted = attributes.iter().filter(|(name, _)| Some(name.as_str()) != uncounted);
         if counted.map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_ATTRIBUTE_BYTES {
             return Err(Refusal::AttributesTooLarge(place.clone()));
         }

@@ -22,6 +22,7 @@ pub enum ObjectChange {
         condition: Precondition,
     },
     /// Shares the chunks of `from`, which must still have this ETag. `headers`, if given, replace the source's.
+    /// Only version 1 logged it.
     Copy {
         from: DfsPath,
         tag: EntityTag,
@@ -67,6 +68,15 @@ pub enum ObjectChange {
         path: DfsPath,
         tag: EntityTag,
         old: Vec<u8>,
+        new: Vec<u8>,
+    },
+    /// Shares the chunks of `from`, which must still have this ETag and the `old` headers. The copy gets the `new` ones.
+    CopyIfUnchanged {
+        from: DfsPath,
+        tag: EntityTag,
+        old: Vec<u8>,
+        to: DfsPath,
+        condition: Precondition,
         new: Vec<u8>,
     },
 }

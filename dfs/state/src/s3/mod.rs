@@ -54,6 +54,10 @@ impl S3State {
             ObjectChange::Copy { from, tag, to, condition, headers } => {
                 objects::copy_object(namespace, who, (from, tag), to, condition, headers)
             }
+            ObjectChange::CopyIfUnchanged { from, tag, old, to, condition, new } => {
+                objects::check_unchanged(namespace, who, &from, (tag, &old))?;
+                objects::copy_object(namespace, who, (from, tag), to, condition, Some(new))
+            }
             ObjectChange::Remove { key, condition } => objects::remove_object(namespace, who, &key, condition),
             ObjectChange::BeginUpload { path, headers } => {
                 return self.uploads.begin(namespace, who, path, headers).map(ChangeOutcome::Hold);

@@ -76,12 +76,13 @@ pub(super) fn copy_object(
     condition: Precondition,
     headers: Option<Vec<u8>>,
 ) -> Result<(), Refusal> {
-    let source = head(namespace, who, &ObjectKey::file(&from))?;
-    if source.tag != tag {
+    if head(namespace, who, &ObjectKey::file(&from))?.tag != tag {
         return Err(ObjectRefusal::SourceChanged(from).into());
     }
     check_put(namespace, who, &to, condition)?;
-    let (from, to, headers) = (Place::from(from), Place::from(to), headers.unwrap_or(source.headers));
+    let (from, to) = (Place::from(from), Place::from(to));
+    let source = namespace.find_file(&from)?;
+    let headers = headers.unwrap_or_else(|| metadata::read(&source).1.to_vec());
     metadata::check_headers(&headers, &to)?;
     if from != to {
         namespace.copy_file(&from, &to, IfExists::ReplaceFile)?;
@@ -97,13 +98,24 @@ pub(super) fn set_headers(
     new: &[u8],
 ) -> Result<(), Refusal> {
     who.check_write(&path)?;
-    let object = head(namespace, who, &ObjectKey::file(&path))?;
-    if object.tag != tag || object.headers != old {
-        return Err(ObjectRefusal::SourceChanged(path).into());
-    }
+    let object = check_unchanged(namespace, who, &path, (tag, old))?;
     let place = Place::from(path);
     metadata::check_headers(new, &place)?;
     relabel(namespace, &place, tag, new, object.modified)
+}
+
+/// The object at `path`, if it still has the ETag and the headers that the caller has read.
+pub(super) fn check_unchanged(
+    namespace: &Namespace,
+    who: &Principal,
+    path: &DfsPath,
+    (tag, headers): (EntityTag, &[u8]),
+) -> Result<Object, Refusal> {
+    let object = head(namespace, who, &ObjectKey::file(path))?;
+    if object.tag != tag || object.headers != headers {
+        return Err(ObjectRefusal::SourceChanged(path.clone()).into());
+    }
+    Ok(object)
 }
 
 pub(super) fn remove_object(

@@ -18,6 +18,8 @@ pub const PAGE_LIMIT: usize = 1000;
 pub const MAX_PARTS: u16 = 10_000;
 /// The most that [`PutOptions::headers`] may take, which leaves space among a file's attributes for its ETag.
 pub const MAX_HEADER_BYTES: usize = (7 << 10) + 256;
+/// The stored header that holds an object's tags. It is the only one that stays when the file is appended to.
+pub const TAGS_HEADER: &str = "x-amz-tagging";
 /// The most that a part's checksum may take, and so may the name of its algorithm.
 pub const MAX_CHECKSUM_BYTES: usize = 32;
 /// An upload that is not completed in this time is dropped, with its parts.
@@ -75,7 +77,7 @@ pub enum Precondition {
 pub struct PutOptions {
     pub condition: Precondition,
     pub tag: EntityTag,
-    /// The headers as the gateway has encoded them. The master stores them and does not read them.
+    /// Lines of `name:value`. The master stores them, and knows only [`TAGS_HEADER`].
     #[serde(with = "serde_bytes")]
     pub headers: Vec<u8>,
 }

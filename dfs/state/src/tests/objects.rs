@@ -58,6 +58,12 @@ impl Driver {
         self.apply(DfsCommand::Change { caller: caller.into(), change: Change::Object(change) })
     }
 
+    /// Applies a change as an entry of a version 1 log.
+    fn replay(&mut self, change: Change) -> DfsAnswer {
+        let command = DfsCommand::Change { caller: ADMIN.into(), change };
+        self.state.replay_v1(self.context, &chunkmill_state::codec::encode(&command)).unwrap()
+    }
+
     fn put_object(&mut self, place: Place, byte: u8, condition: Precondition) -> Result<ChunkId, Refusal> {
         let target = WriteTarget { place, if_exists: IfExists::ReplaceFile, replicas: None };
         let write = self.open(&target)?;
@@ -312,11 +318,64 @@ fn version_1_keeps_its_limit_on_headers() {
     let mut driver = Driver::with_bucket();
     let begin = |bytes| ObjectChange::BeginUpload { path: path("/b/x"), headers: vec![0; bytes] };
     for (bytes, was_allowed) in [(7168, true), (7169, false)] {
-        let command = DfsCommand::Change { caller: ADMIN.into(), change: Change::Object(begin(bytes)) };
-        let replayed = driver.state.replay_v1(driver.context, &chunkmill_state::codec::encode(&command)).unwrap();
-        assert_eq!(replayed.is_ok(), was_allowed, "{bytes}");
+        assert_eq!(driver.replay(Change::Object(begin(bytes))).is_ok(), was_allowed, "{bytes}");
         driver.ask(ADMIN, begin(bytes)).unwrap();
     }
+}
+
+#[test]
+fn version_1_counts_every_attribute_towards_the_limit() {
+    let mut driver = Driver::with_bucket();
+    driver.put(at("/b/x"));
+    let set = |path, key: &str| Change::SetAttribute { place: at(path), key: key.into(), value: Some(vec![0; 5000]) };
+    for path in ["/b/x", "/b"] {
+        driver.replay(set(path, crate::namespace::PART_TABLE_ATTRIBUTE)).unwrap();
+        assert_eq!(driver.replay(set(path, "note")), Err(Refusal::AttributesTooLarge(at(path))));
+        assert_eq!(driver.state.namespace.attribute(&at(path), "note"), Ok(None));
+    }
+    // Jobs of every version mark folders by today's rule, so that rule must stay as it was for them.
+    assert_eq!(driver.change(set("/b", "note")), Err(Refusal::AttributesTooLarge(at("/b"))));
+    driver.change(set("/b/x", "note")).unwrap();
+}
+
+#[test]
+fn only_the_tags_outlive_an_append() {
+    let mut driver = Driver::with_bucket();
+    driver.put_object(at("/b/x"), 1, Precondition::None).unwrap();
+    let new = b"x-amz-meta-a:x-amz-tagging:no\nx-amz-tagging:a=b\nx-amz-checksum-crc32:AAAAAA==\n".to_vec();
+    driver.ask(ADMIN, ObjectChange::SetHeaders { path: path("/b/x"), tag: tag(1), old: vec![1], new }).unwrap();
+    let target = WriteTarget { place: at("/b/x"), if_exists: IfExists::Append, replicas: None };
+    let write = driver.open(&target).unwrap();
+    driver.commit(write, target, &[10]).unwrap();
+    let Object { tag, headers, .. } = driver.head(ADMIN, "/b/x").unwrap();
+    assert_eq!((tag.parts, &headers[..]), (1, &b"x-amz-tagging:a=b\n"[..]));
+
+    // In version 1 the copy of such a file got no headers at all.
+    let (from, to) = (path("/b/x"), path("/b/y"));
+    let copy = ObjectChange::Copy { from, tag, to, condition: Precondition::None, headers: None };
+    driver.replay(Change::Object(copy)).unwrap();
+    assert_eq!(driver.head(ADMIN, "/b/y").unwrap().headers, []);
+}
+
+#[test]
+fn a_copy_onto_itself_does_not_undo_a_change_of_tags() {
+    let mut driver = Driver::with_bucket();
+    driver.put_object(at("/b/x"), 1, Precondition::None).unwrap();
+    let copy = |old| ObjectChange::CopyIfUnchanged {
+        from: path("/b/x"),
+        tag: tag(1),
+        old: vec![old],
+        to: path("/b/x"),
+        condition: Precondition::None,
+        new: vec![old, 9],
+    };
+    driver
+        .ask(ADMIN, ObjectChange::SetHeaders { path: path("/b/x"), tag: tag(1), old: vec![1], new: vec![2] })
+        .unwrap();
+    assert_eq!(driver.ask(ADMIN, copy(1)), Err(ObjectRefusal::SourceChanged(path("/b/x")).into()));
+    assert!(matches!(driver.ask("ada", copy(2)), Err(Refusal::MayNotRead { .. })));
+    driver.ask(ADMIN, copy(2)).unwrap();
+    assert_eq!(driver.head(ADMIN, "/b/x").unwrap().headers, [2, 9]);
 }
 
 #[test]

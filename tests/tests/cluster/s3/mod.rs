@@ -2,6 +2,7 @@
 
 mod checksums;
 mod listing;
+mod object_store_client;
 mod parts;
 mod refusals;
 mod wire;
@@ -125,6 +126,11 @@ fn listings_and_folders(cluster: &Cluster, s3: &Signer) {
     assert!(cluster.exists("/b/a/x"));
     s3.ask("POST /b?delete=", &[], list).refused_with(200, "InvalidArgument");
     assert!(!cluster.exists("/b/a") && cluster.exists("/b/d"));
+
+    let version = |key, id| format!("<Object><Key>{key}</Key><VersionId>{id}</VersionId></Object>");
+    let list = format!("<Delete>{}{}</Delete>", version("moved", "null"), version("a0", "7"));
+    assert_eq!(s3.ask("POST /b?delete=", &[], list.as_bytes()).is(200).all("VersionId"), ["null", "7"]);
+    assert!(!cluster.exists("/b/moved") && cluster.exists("/b/a0"));
 }
 
 fn parts_are_joined_without_a_copy(cluster: &Cluster, s3: &Signer) {

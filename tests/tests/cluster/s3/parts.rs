@@ -4,7 +4,7 @@ use chunkmill_tests::{random_bytes, wait_until};
 use data_encoding::BASE64;
 
 use super::checksums::list_of;
-use super::start_with;
+use super::{REPLACE, start_with};
 
 const PART_BYTES: usize = 5 << 20;
 
@@ -38,4 +38,8 @@ fn parts_of_5_mib_end_up_in_full_chunks_and_are_still_read_by_number() {
     cluster.dfs(["append", "-", "/b/x"]).stdin("more").succeeds();
     let appended = s3.bare("HEAD /b/x?partNumber=1").is(206);
     assert_eq!(appended.header("content-length"), (bytes.len() + 4).to_string());
+    assert_eq!(s3.bare("GET /b/x?tagging=").all("Value"), ["b"]);
+    assert!(!s3.ask("HEAD /b/x", &[("x-amz-checksum-mode", "ENABLED")], b"").has("x-amz-checksum-crc32"));
+    s3.ask("PUT /b/x", &[("x-amz-copy-source", "b/x"), REPLACE], b"").is(200);
+    assert_eq!(s3.bare("GET /b/x?tagging=").all("Value"), ["b"]);
 }

@@ -34,8 +34,8 @@ impl Gateway {
 
 #[derive(Clone)]
 pub struct Signer {
-    address: String,
-    access: String,
+    pub address: String,
+    pub access: String,
     pub secret: String,
 }
 

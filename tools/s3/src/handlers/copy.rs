@@ -22,8 +22,8 @@ use crate::headers::COPY_SOURCE;
 use crate::tags::{self, TAGGING, Tags};
 use crate::{checksums, headers, naming};
 
-/// How often a copy starts again because its source has just been replaced.
-const RESTARTS: usize = 3;
+/// How often a copy starts again because its source has just been replaced or tagged.
+const RESTARTS: usize = 8;
 
 fn parse_source(header: &str) -> S3Result<ObjectKey> {
     let path = header.strip_suffix("?versionId=null").unwrap_or(header);
@@ -78,8 +78,11 @@ pub async fn object(context: &RequestContext, request: S3Request<CopyObjectInput
                 if replaces_metadata { request.headers.clone() } else { headers::decode(&source.headers).collect() };
             described.remove(TAGGING);
             described.extend(tags.map(|tags| (TAGGING, tags)));
-            let headers = Some(headers::with_checksums(headers::to_store(&described)?, &sums));
-            (source.tag, ObjectChange::Copy { from, tag: source.tag, to, condition, headers })
+            let new = headers::with_checksums(headers::to_store(&described)?, &sums);
+            (
+                source.tag,
+                ObjectChange::CopyIfUnchanged { from, tag: source.tag, old: source.headers, to, condition, new },
+            )
         };
         match objects.change(change).await {
             Err(Error::Refused(Refusal::Object(ObjectRefusal::SourceChanged(_)))) if restarts.next().is_some() => {}

@@ -167,24 +167,28 @@ pub async fn delete_many(
     }
     context.objects()?.check_bucket(naming::bucket(bucket)?).await.to_s3()?;
     let remove_one = |object: ObjectIdentifier| async move {
-        let ObjectIdentifier { key, e_tag, version_id, last_modified_time, size } = object;
-        if version_id.is_some_and(|version| version != "null") || last_modified_time.is_some() || size.is_some() {
-            return (Err(s3_error!(NotImplemented, "a deletion can depend only on the ETag")), key);
-        }
-        (remove(context, bucket, &key, Preconditions::matching(e_tag.as_ref().map(EntityTags::of))).await, key)
+        let ObjectIdentifier { key, e_tag, version_id, last_modified_time, size } = &object;
+        let result = if version_id.as_ref().is_some_and(|version| version != "null") {
+            Err(s3_error!(NotImplemented, "objects have no versions; leave out VersionId"))
+        } else if last_modified_time.is_some() || size.is_some() {
+            Err(s3_error!(NotImplemented, "a deletion can depend only on the ETag"))
+        } else {
+            remove(context, bucket, key, Preconditions::matching(e_tag.as_ref().map(EntityTags::of))).await
+        };
+        (result, object)
     };
     let results: Vec<_> =
         stream::iter(delete.objects.clone()).map(remove_one).buffered(DELETIONS_AT_ONCE).collect().await;
     let (mut deleted, mut errors) = (Vec::new(), Vec::new());
-    for (result, key) in results {
+    for (result, ObjectIdentifier { key, version_id, .. }) in results {
         match result {
             Ok(()) if delete.quiet == Some(true) => {}
-            Ok(()) => deleted.push(DeletedObject { key: Some(key), ..Default::default() }),
+            Ok(()) => deleted.push(DeletedObject { key: Some(key), version_id, ..Default::default() }),
             Err(error) => errors.push(s3s::dto::Error {
                 key: Some(key),
                 code: Some(error.code().as_str().to_owned()),
                 message: error.message().map(String::from),
-                version_id: None,
+                version_id,
             }),
         }
     }
