@@ -6,6 +6,7 @@ use chunkmill_dfs_client::Objects;
 use hyper::HeaderMap;
 use hyper::header::HeaderValue;
 use s3s::config::{S3Config, StaticConfigProvider};
+use s3s::dto::Owner;
 use s3s::{S3Result, s3_error};
 
 use crate::memory_budget::BufferBudget;
@@ -31,8 +32,14 @@ pub struct RequestContext {
     pub copy_source: Option<HeaderValue>,
     /// What the request says of checksums, in its headers or its URL.
     pub checksums: Arc<HeaderMap>,
-    /// Acts for the owner of the key that the request names. No operation starts before the signature has been checked.
-    pub owner: Arc<OnceLock<Objects>>,
+    /// No operation starts before the signature has been checked.
+    pub caller: Arc<OnceLock<Caller>>,
+}
+
+/// The owner of the key that a request names, and a client that acts for them.
+pub struct Caller {
+    pub name: String,
+    pub objects: Objects,
 }
 
 impl Gateway {
@@ -47,6 +54,11 @@ impl Gateway {
 impl RequestContext {
     /// The client that acts for the owner of the request's key.
     pub fn objects(&self) -> S3Result<&Objects> {
-        self.owner.get().ok_or_else(|| s3_error!(AccessDenied))
+        self.caller.get().map(|caller| &caller.objects).ok_or_else(|| s3_error!(AccessDenied))
+    }
+
+    /// Files have no owners, but clients expect one in a listing, so it names the caller.
+    pub fn shown_owner(&self) -> Option<Owner> {
+        self.caller.get().map(|Caller { name, .. }| Owner { id: Some(name.clone()), display_name: Some(name.clone()) })
     }
 }

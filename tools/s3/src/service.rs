@@ -14,7 +14,7 @@ use s3s::service::S3ServiceBuilder;
 use s3s::{Body, HttpResponse, S3Error, S3Request, S3Response, S3Result, s3_error};
 
 use crate::LOG_TARGET;
-use crate::context::{Gateway, RequestContext};
+use crate::context::{Caller, Gateway, RequestContext};
 use crate::error::ToS3Result;
 use crate::headers::COPY_SOURCE;
 use crate::naming::AnyFolder;
@@ -38,11 +38,13 @@ impl Gateway {
         }
         escape_carriage_returns(response.body_mut());
         unquote_attributes_etag(response.body_mut());
+        let id = format!("{:016X}", fastrand::u64(..));
+        add_request_id(&mut response, &id);
         // After an answer that no "100 Continue" came before, botocore misreads the next one on the same connection.
         if awaits_continue && (is_empty || !response.status().is_success()) {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
-        tracing::debug!(target: LOG_TARGET, %method, path, status = response.status().as_u16());
+        tracing::debug!(target: LOG_TARGET, %id, %method, path, status = response.status().as_u16());
         response
     }
 
@@ -53,7 +55,7 @@ impl Gateway {
         let checksums = Arc::new(checksums::of_request(&head.uri, &head.headers)?);
         let (upload_body, body) = UploadBody::watch(body);
         let copy_source = head.headers.get(COPY_SOURCE).cloned();
-        let context = RequestContext { gateway: self, upload_body, copy_source, checksums, owner: Arc::default() };
+        let context = RequestContext { gateway: self, upload_body, copy_source, checksums, caller: Arc::default() };
         let mut service = context.service();
         service.set_auth(context.clone());
         service.set_access(context.clone());
@@ -78,6 +80,14 @@ fn unquote_attributes_etag(body: &mut Body) {
     }
 }
 
+/// Clients quote the id in their errors, by which the request can then be found in the gateway's log.
+fn add_request_id(response: &mut HttpResponse, id: &str) {
+    response.headers_mut().insert("x-amz-request-id", id.parse().expect("it is made of hexadecimal digits"));
+    if let Some(start) = response.body().bytes().as_ref().and_then(|xml| xml.strip_suffix(b"</Error>")) {
+        *response.body_mut() = [start, format!("<RequestId>{id}</RequestId></Error>").as_bytes()].concat().into();
+    }
+}
+
 async fn pass(service: S3ServiceBuilder, request: Request<Body>) -> S3Result<HttpResponse> {
     service.build().call(request).await.map_err(|error| s3_error!(InternalError, "{error:?}"))
 }
@@ -98,8 +108,10 @@ impl S3Auth for RequestContext {
         let gateway = &self.gateway.objects;
         let (key, secret) = gateway.secret(access_key).await.to_s3()?;
         let is_own = key.owner == gateway.0.masters().endpoint().identity().name;
-        let owner = if is_own { gateway.clone() } else { Objects(gateway.0.acting_for(&key.owner)) };
-        self.owner.set(owner).map_err(|_| s3_error!(AccessDenied, "the request names two keys"))?;
+        let objects = if is_own { gateway.clone() } else { Objects(gateway.0.acting_for(&key.owner)) };
+        self.caller
+            .set(Caller { name: key.owner, objects })
+            .map_err(|_| s3_error!(AccessDenied, "the request names two keys"))?;
         Ok(secret.0.into())
     }
 }

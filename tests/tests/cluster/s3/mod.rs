@@ -129,7 +129,8 @@ fn listings_and_folders(cluster: &Cluster, s3: &Signer) {
 
     let version = |key, id| format!("<Object><Key>{key}</Key><VersionId>{id}</VersionId></Object>");
     let list = format!("<Delete>{}{}</Delete>", version("moved", "null"), version("a0", "7"));
-    assert_eq!(s3.ask("POST /b?delete=", &[], list.as_bytes()).is(200).all("VersionId"), ["null", "7"]);
+    let even_if_locked = ("x-amz-bypass-governance-retention", "true");
+    assert_eq!(s3.ask("POST /b?delete=", &[even_if_locked], list.as_bytes()).is(200).all("VersionId"), ["null", "7"]);
     assert!(!cluster.exists("/b/moved") && cluster.exists("/b/a0"));
 }
 
@@ -226,6 +227,9 @@ fn a_key_carries_its_owners_grants() {
         assert_eq!(ada.bare("GET /b/shared/x").is(200).body, b"/b/shared/x");
         assert_eq!(ada.bare("GET /").all("Name"), ["b"]);
         assert_eq!(ada.bare("GET /b?list-type=2").all("Key"), ["ada/x", "shared/x"]);
+        let listings = ["/", "/b", "/b?versions=", "/b?fetch-owner=true&list-type=2", "/b?list-type=2"];
+        let owners = listings.map(|target| ada.bare(&format!("GET {target}")).is(200).all("ID").join(" "));
+        assert_eq!(owners, ["ada", "ada ada", "ada ada", "ada ada", ""]);
         ada.bare("PUT /b").refused_with(409, "BucketAlreadyOwnedByYou");
         for line in [
             "GET /b/secret?tagging=",

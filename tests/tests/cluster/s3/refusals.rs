@@ -40,7 +40,9 @@ fn what_is_not_done_is_refused_with_its_code() {
         ("GET /b?abac=", &[none], "", 501, "NotImplemented"),
         ("GET /b?upload-id-marker=x&uploads=", &[none], "", 400, "InvalidArgument"),
     ] {
-        s3.ask(line, headers, body.as_bytes()).refused_with(status, code);
+        let reply = s3.ask(line, headers, body.as_bytes());
+        assert_eq!(reply.all("RequestId"), [reply.header("x-amz-request-id")], "{line}");
+        reply.refused_with(status, code);
     }
     let mut cut = s3.begin("POST /b?delete=", &[], 100, "UNSIGNED-PAYLOAD");
     cut.send("<Delete>");

@@ -58,5 +58,5 @@ pub async fn list(context: &RequestContext, input: ListBucketsInput) -> S3Result
     let bucket =
         |(name, modified)| Bucket { name: Some(name), creation_date: Some(time(modified)), bucket_region: None };
     let buckets = Some(found.into_iter().take(limit).map(bucket).collect());
-    Ok(ListBucketsOutput { buckets, continuation_token, prefix: input.prefix, owner: None })
+    Ok(ListBucketsOutput { buckets, continuation_token, prefix: input.prefix, owner: context.shown_owner() })
 }

@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use s3s::dto::{
     self, CommonPrefix, EncodingType, ListMultipartUploadsInput, ListMultipartUploadsOutput, ListObjectVersionsInput,
     ListObjectVersionsOutput, ListObjectsInput, ListObjectsOutput, ListObjectsV2Input, ListObjectsV2Output, Object,
-    ObjectStorageClass, ObjectVersion, ObjectVersionStorageClass,
+    ObjectStorageClass, ObjectVersion, ObjectVersionStorageClass, Owner,
 };
 use s3s::{S3Result, s3_error};
 
@@ -83,7 +83,7 @@ struct ObjectPage {
 }
 
 impl ObjectPage {
-    fn new(listing: ListPage<ListedKey>, encoding: KeyEncoding) -> Self {
+    fn new(listing: ListPage<ListedKey>, encoding: KeyEncoding, owner: Option<Owner>) -> Self {
         let next = listing.items.last().filter(|_| listing.has_more).map(|(key, _)| key.clone());
         let mut page = Self { contents: Vec::new(), prefixes: Vec::new(), next };
         for (key, object) in listing.items {
@@ -95,6 +95,7 @@ impl ObjectPage {
                     size: Some(object.size as i64),
                     e_tag: Some(etag(object.tag)),
                     last_modified: Some(time(object.modified)),
+                    owner: owner.clone(),
                     storage_class: Some(ObjectStorageClass::from_static(ObjectStorageClass::STANDARD)),
                     ..Default::default()
                 }),
@@ -107,7 +108,7 @@ impl ObjectPage {
 pub async fn version_1(context: &RequestContext, input: ListObjectsInput) -> S3Result<ListObjectsOutput> {
     let encoding = KeyEncoding::new(input.encoding_type.as_ref())?;
     let query = query(&input.bucket, input.prefix, input.delimiter, input.marker, input.max_keys)?;
-    let page = ObjectPage::new(context.objects()?.list(query.clone()).await.to_s3()?, encoding);
+    let page = ObjectPage::new(context.objects()?.list(query.clone()).await.to_s3()?, encoding, context.shown_owner());
     Ok(ListObjectsOutput {
         name: Some(input.bucket),
         prefix: Some(encoding.of(&query.prefix)),
@@ -128,7 +129,8 @@ pub async fn version_2(context: &RequestContext, input: ListObjectsV2Input) -> S
     let resumed = input.continuation_token.as_deref().map(ContinuationToken::decode).transpose()?;
     let after = resumed.max(input.start_after.clone());
     let query = query(&input.bucket, input.prefix, input.delimiter, after, input.max_keys)?;
-    let page = ObjectPage::new(context.objects()?.list(query.clone()).await.to_s3()?, encoding);
+    let owner = context.shown_owner().filter(|_| input.fetch_owner == Some(true));
+    let page = ObjectPage::new(context.objects()?.list(query.clone()).await.to_s3()?, encoding, owner);
     Ok(ListObjectsV2Output {
         name: Some(input.bucket),
         prefix: Some(encoding.of(&query.prefix)),
@@ -153,8 +155,9 @@ pub async fn versions(context: &RequestContext, input: ListObjectVersionsInput) 
     if !version_marker.is_empty() && (version_marker != ONLY_VERSION || query.after.is_empty()) {
         return Err(s3_error!(InvalidArgument, "version-id-marker can only be {ONLY_VERSION}, and needs a key-marker"));
     }
-    let page = ObjectPage::new(context.objects()?.list(query.clone()).await.to_s3()?, encoding);
-    let version = |Object { key, size, e_tag, last_modified, .. }| ObjectVersion {
+    let page = ObjectPage::new(context.objects()?.list(query.clone()).await.to_s3()?, encoding, context.shown_owner());
+    let version = |Object { key, size, e_tag, last_modified, owner, .. }| ObjectVersion {
+        owner,
         key,
         size,
         e_tag,

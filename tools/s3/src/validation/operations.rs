@@ -66,7 +66,8 @@ const NO_OP_VALUES: &[(&str, NameLists)] = &[
     ("versionId", &["null"]),
     ("x-amz-acl", &["private bucket-owner-full-control"]),
     ("x-amz-bucket-object-lock-enabled", &["false False"]),
-    ("x-amz-bypass-governance-retention", &["false False"]),
+    // No object is locked, so there is nothing to bypass.
+    ("x-amz-bypass-governance-retention", &["false False true True"]),
     ("x-amz-content-sha256", &["UNSIGNED-PAYLOAD"]),
     ("x-amz-object-annotation-directive", &["COPY EXCLUDE"]),
     ("x-amz-object-ownership", &["BucketOwnerEnforced"]),
