@@ -2,36 +2,57 @@
 
 from __future__ import annotations
 
+import json
 import subprocess
+import sys
+import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from bench import Bench
 from cluster import Cluster
 from figures import Figure, Speed
+from install import DRIVERS
 from processes import Command, Failure, checksum, run
 from timing import Side, in_turn, warm
 
+HALF_A_CHUNK_BYTES = 32 << 20
 
-def remote(bench: Bench, cluster: Cluster, name: str, *options: str | Path) -> str:
-    """Starts a gateway on loopback, and returns the settings that `chunkmill` prints for it."""
-    serve = [bench.programs / "chunkmill", "--cluster", cluster.folder, "s3", "--listen", "127.0.0.1:0", *options]
-    gateway = bench.stack.enter_context(subprocess.Popen(serve, stdout=subprocess.PIPE, text=True))
-    bench.stack.callback(gateway.terminate)
-    assert gateway.stdout
-    if not (announcement := gateway.stdout.readline()):
-        raise Failure("the gateway did not start")
+
+def remote(bench: Bench, cluster: Cluster, name: str, serve: Command) -> str:
+    """Starts a server that prints its URL, and returns the settings that `chunkmill` prints for that URL."""
+    server = bench.stack.enter_context(subprocess.Popen(list(map(str, serve)), stdout=subprocess.PIPE, text=True))
+    bench.stack.callback(server.terminate)
+    assert server.stdout
+    if not (announcement := server.stdout.readline()):
+        raise Failure(f"the server for {name} did not start")
     settings = cluster.run("chunkmill", "s3", "settings", "rclone", "--endpoint", announcement.split()[-1])
     return settings.replace("[chunkmill]", f"[{name}]")
 
 
+def wait_for_full_chunks(cluster: Cluster, path: str) -> None:
+    deadline = time.monotonic() + 600
+    while time.monotonic() < deadline:
+        *chunks, _last = json.loads(cluster.run("dfs", "locate", "--json", path))
+        if all(chunk["length"] > HALF_A_CHUNK_BYTES for chunk in chunks):
+            return
+        time.sleep(0.2)
+    raise Failure(f"the parts of {path} are not in full chunks after ten minutes")
+
+
 def rclone_for(bench: Bench, cluster: Cluster) -> Command:
-    """An rclone with the remotes `HTTPS` and `HTTP`, and no other settings."""
+    """An rclone with the remotes `HTTPS`, `HTTP` and `discard`, and no other settings."""
     chain, key, config = (bench.scratch / name for name in ["chain.pem", "key.pem", "rclone.conf"])
     subject = ["-subj", "/CN=gateway", "-addext", "subjectAltName=IP:127.0.0.1"]
     run(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-keyout", key, "-out", chain])
-    secure = remote(bench, cluster, "HTTPS", "--tls-cert", chain, "--tls-key", key)
-    config.write_text(secure + remote(bench, cluster, "HTTP"))
+    gateway: Command = [bench.programs / "chunkmill", "--cluster", cluster.folder, "s3", "--listen", "127.0.0.1:0"]
+    servers: dict[str, Command] = {
+        "HTTP": gateway,
+        "HTTPS": [*gateway, "--tls-cert", chain, "--tls-key", key],
+        "discard": [sys.executable, DRIVERS / "discarding_s3.py"],
+    }
+    config.write_text("".join(remote(bench, cluster, name, serve) for name, serve in servers.items()))
     alone = ["env", "--ignore-environment", f"HOME={bench.scratch}", "AWS_EC2_METADATA_DISABLED=true"]
     return [*alone, bench.peers.conda("rclone") / "bin/rclone", "--config", config, "--ca-cert", chain]
 
@@ -51,9 +72,22 @@ def s3(bench: Bench) -> Iterator[Figure]:
             after=lambda: cluster.remove("/bucket/large", chunks_over=0),
         )
 
+    def upload_and_compact() -> None:
+        upload("HTTP").work()
+        wait_for_full_chunks(cluster, "/bucket/large")
+
+    # What rclone takes by itself, which no server can better.
+    discarded = replace(
+        upload("discard"),
+        name="rclone over HTTP to a server that discards the bytes",
+        checksum=lambda: run([*rclone, "lsf", "--format", "s", "discard:bucket/large"]).strip(),
+        after=lambda: run([*rclone, "deletefile", "discard:bucket/large"]),
+    )
+    compacted = replace(upload("HTTP"), name="rclone over HTTP, until it is in full chunks", work=upload_and_compact)
     # Over HTTP both ends take the SHA-256 of each part. Unless told not to, rclone first takes the whole file's MD5.
     sides = [upload("HTTP"), upload("HTTPS"), upload("HTTPS", "--s3-chunk-size", "64M", "--s3-disable-checksum")]
-    *ours, native = in_turn([*sides, cluster.put("`dfs put`", source)], bench.rounds, expected * 4)
+    sides += [compacted, discarded, cluster.put("`dfs put`", source)]
+    *ours, native = in_turn(sides, bench.rounds, [*expected * 4, str(source.stat().st_size), *expected])
     yield from (Speed("S3 upload", times, native) for times in ours)
 
     def download(name: str, command: Command, target: Path = bench.output) -> Side:
