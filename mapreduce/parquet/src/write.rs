@@ -12,22 +12,31 @@ use chunkmill_task::codec::Codec;
 use chunkmill_task::error::{OptionsError, Result};
 use chunkmill_task::formats::{OutputFormat, OutputLayout};
 use chunkmill_task::table::{ColumnType, Schema};
-use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::basic::{Compression, Type};
+use parquet::file::properties::{DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT, DEFAULT_PAGE_SIZE, WriterProperties};
+use parquet::schema::types::ColumnDescPtr;
 
 use crate::values::{BatchBuilder, JSON_EXTENSION};
 
 const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
-/// Rows of JSON are encoded when there are so many, or so many bytes of them.
+/// Rows of JSON are encoded when there are so many, or so many bytes of them, or so many values with the nulls.
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 1 << 20;
+const BATCH_VALUES: usize = 1 << 20;
+/// About what an encoder holds for each row of its open page.
+const BYTES_PER_OPEN_ROW: usize = 16;
+/// A dictionary in memory takes about so many times its stored size.
+const DICTIONARY_OVERHEAD: usize = 4;
+/// The library's hash table for a column of fixed width starts with this size.
+const MIN_FIXED_DICTIONARY_BYTES: usize = 72 << 10;
 
 pub struct ParquetOutput {
     schema: SchemaRef,
     properties: WriterProperties,
     row_group_bytes: usize,
     rows: BatchBuilder,
+    batch_rows: usize,
     row_bytes: usize,
     file: Option<ArrowWriter<Vec<u8>>>,
 }
@@ -43,13 +52,42 @@ pub fn compression(codec: Option<Codec>) -> Result<Compression, OptionsError> {
     }
 }
 
+/// Each column has an open page and a dictionary, so the more columns there are, the smaller these must be.
+fn properties(columns: &[ColumnDescPtr], compression: Compression, encoder_bytes: usize) -> WriterProperties {
+    let column_bytes = encoder_bytes / columns.len().max(1);
+    // Coercion gives lists, maps and dates the layouts of the standard, which other readers expect.
+    let mut properties = WriterProperties::builder()
+        .set_compression(compression)
+        .set_coerce_types(true)
+        .set_data_page_size_limit((column_bytes / 2).clamp(4 << 10, DEFAULT_PAGE_SIZE))
+        .set_data_page_row_count_limit(
+            (column_bytes / BYTES_PER_OPEN_ROW).clamp(256, DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT),
+        )
+        .set_dictionary_page_size_limit((column_bytes / DICTIONARY_OVERHEAD).clamp(1 << 10, DEFAULT_PAGE_SIZE));
+    for column in columns.iter().filter(|column| column.physical_type() != Type::BYTE_ARRAY) {
+        if column_bytes < MIN_FIXED_DICTIONARY_BYTES {
+            properties = properties.set_column_dictionary_enabled(column.path().clone(), false);
+        }
+    }
+    properties.build()
+}
+
 impl ParquetOutput {
+    /// A row group takes a quarter of the memory, and another while it is copied out. Rows that wait for their schema
+    /// or their folder may take the other half.
     pub fn new(schema: SchemaRef, codec: Option<Codec>, memory_bytes: usize) -> Result<Self, OptionsError> {
-        // Coercion gives lists, maps and dates the layouts of the standard, which other readers expect.
-        let properties =
-            WriterProperties::builder().set_compression(compression(codec)?).set_coerce_types(true).build();
-        let (rows, row_group_bytes) = (BatchBuilder::new(schema.clone()), MAX_ROW_GROUP_BYTES.min(memory_bytes / 2));
-        Ok(Self { schema, properties, row_group_bytes, rows, row_bytes: 0, file: None })
+        let stored = ArrowSchemaConverter::new().with_coerce_types(true).convert(&schema);
+        let stored =
+            stored.map_err(|cause| OptionsError(format!("the columns cannot be written as Parquet: {cause}")))?;
+        Ok(Self {
+            properties: properties(stored.columns(), compression(codec)?, memory_bytes / 4),
+            row_group_bytes: MAX_ROW_GROUP_BYTES.min(memory_bytes / 4),
+            rows: BatchBuilder::new(schema.clone()),
+            batch_rows: BATCH_ROWS.min(BATCH_VALUES / stored.num_columns().max(1)),
+            schema,
+            row_bytes: 0,
+            file: None,
+        })
     }
 
     fn encode(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result {
@@ -91,7 +129,11 @@ impl OutputFormat for ParquetOutput {
     fn write_row(&mut self, row: &[u8], out: &mut Vec<u8>) -> Result {
         self.row_bytes += row.len();
         self.rows.push(row)?;
-        if self.rows.rows() >= BATCH_ROWS || self.row_bytes >= BATCH_BYTES { self.encode_rows(out) } else { Ok(()) }
+        if self.rows.rows() >= self.batch_rows || self.row_bytes >= BATCH_BYTES {
+            self.encode_rows(out)
+        } else {
+            Ok(())
+        }
     }
 
     /// Takes what [`pack_batch`] makes.

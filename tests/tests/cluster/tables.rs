@@ -7,6 +7,7 @@ use crate::target::{Target, on_both};
 
 on_both!(
     parts_get_the_one_schema_that_holds_all_rows,
+    rows_are_the_same_whether_or_not_they_fit_in_memory,
     files_and_folders_form_one_table,
     what_cannot_be_kept_is_refused_by_name,
     stages_pass_tables_on_and_are_not_run_twice,
@@ -62,6 +63,22 @@ fn parts_get_the_one_schema_that_holds_all_rows(target: &Target) {
     assert_eq!(rows(target, "@/bare"), "{\"a\":null}\n{\"a\":1}\n");
     target.command("run convert --input @/in --output @/csv --split-size 8 --output-format csv").succeeds();
     assert_eq!(target.text("@/csv"), "a,b\n1,\na,b\n2.5,\na,b\n3,\"{\"\"c\"\":[\"\"x\"\"]}\"\n");
+}
+
+fn rows_are_the_same_whether_or_not_they_fit_in_memory(target: &Target) {
+    let row = |n: i64| {
+        let (text, float) = ("é\\n".repeat(n as usize % 400), n as f64 / 7.0);
+        format!("{{\"n\":{},\"x\":{float:?},\"s\":\"{text}\",\"k\":{}}}\n", i64::MIN + n, n % 3)
+    };
+    target.put("@/in.jsonl", String::from_iter((0..1200).map(row)));
+    let by_key = String::from_iter((0..3).flat_map(|key| (key..1200).step_by(3)).map(row));
+    for (memory, spills) in [("1MiB", true), ("64MiB", false)] {
+        let options = format!("--output-format parquet --folders-by-key --param key=k --task-memory {memory}");
+        let convert = "run convert --input @/in.jsonl --output @/out --overwrite --split-size 4MiB";
+        let report = target.command(&format!("{convert} {options}")).json();
+        assert_eq!(report["counters"]["task"]["spilled_bytes"].as_u64().unwrap_or(0) > 0, spills);
+        assert!(rows(target, "@/out") == by_key, "{memory}");
+    }
 }
 
 fn files_and_folders_form_one_table(target: &Target) {

@@ -2,12 +2,12 @@
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
-use arrow_buffer::i256;
+use arrow_buffer::{BooleanBuffer, i256};
 use arrow_schema::{DataType, Field};
 use chunkmill_task::error::OptionsError;
 use chunkmill_task::table::{Number, abridged};
 
-use crate::values::{Scalar, plain_type};
+use crate::values::{Column, Scalar, plain_type};
 
 const SYNTAX: &str = "write COLUMN = VALUE with =, !=, <, <=, > or >=, COLUMN in (VALUE, ...) or COLUMN is [not] null, \
                       join them with \"and\", and quote what holds spaces";
@@ -203,6 +203,20 @@ impl Predicate {
         }
     }
 
+    /// Which of a column's rows it [`accepts`](Self::accepts).
+    pub fn accepted_rows(&self, column: &Column, rows: usize) -> BooleanBuffer {
+        let compare = |orders: &[Ordering]| {
+            self.literals.iter().try_fold(BooleanBuffer::new_unset(rows), |accepted, literal| {
+                let accepts = |order: Option<Ordering>| {
+                    order.map_or(self.operator == NOT_EQUAL, |order| orders.contains(&order.then(literal.rounding)))
+                };
+                Some(&accepted | &column.compare_each(rows, &literal.value, &accepts)?)
+            })
+        };
+        let at_once = if let FilterOperator::Compare(orders) = self.operator { compare(orders) } else { None };
+        at_once.unwrap_or_else(|| BooleanBuffer::collect_bool(rows, |row| self.accepts(column.scalar(row).as_ref())))
+    }
+
     /// False only if no value within the bounds is accepted.
     pub fn may_accept(&self, bounds: &Bounds) -> bool {
         let orders = match self.operator {
@@ -260,6 +274,29 @@ mod tests {
                     let is_between = sign == "=" && (min as f64..max as f64).contains(&literal);
                     assert_eq!(predicate.may_accept(&bounds), (min..=max).any(holds) || is_between);
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn a_whole_column_gives_what_each_row_does() {
+        use arrow_array::types::Int8Type;
+        use arrow_array::{Array, Decimal128Array, DictionaryArray, Float32Array, Int8Array, NullArray, StringArray};
+
+        let arrays: [&dyn Array; 6] = [
+            &Int8Array::from(vec![Some(9), Some(0), None, Some(1), Some(2), Some(-2)]).slice(1, 5),
+            &Float32Array::from(vec![Some(1.5), None, Some(f32::NAN), Some(1.0), Some(-0.0)]),
+            &Decimal128Array::from(vec![Some(15), Some(10), None, Some(-15)]).with_precision_and_scale(3, 1).unwrap(),
+            &StringArray::from(vec![Some("1"), Some(""), None, Some("1.5"), Some("2")]),
+            &DictionaryArray::<Int8Type>::from_iter([Some("1"), None, Some("2"), Some("1")]),
+            &NullArray::new(2),
+        ];
+        for array in arrays {
+            let column = Column::new(&Field::new("a", array.data_type().clone(), true), array).unwrap();
+            for condition in ["= 1", "!= 1", "< 1.5", "<= 0", "> -1.55", ">= 1.5", "in (0, 1.5, 2)", "is null"] {
+                let predicate = predicate(&format!("a {condition}"), array.data_type().clone());
+                let by_row = (0..array.len()).map(|row| predicate.accepts(column.scalar(row).as_ref()));
+                assert!(predicate.accepted_rows(&column, array.len()).iter().eq(by_row), "{array:?} {condition}");
             }
         }
     }

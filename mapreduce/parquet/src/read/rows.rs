@@ -87,8 +87,10 @@ impl Rows {
             while let Some((stored, first_row)) = self.decode()? {
                 let batch = self.complete(&stored)?;
                 let wanted = self.selection.wanted_rows(&batch)?;
-                let rows = (0..batch.num_rows()).filter(|&row| wanted.as_ref().is_none_or(|wanted| wanted.value(row)));
-                let numbers = Vec::from_iter(rows.map(|row| first_row + row as u64));
+                let numbers = match &wanted {
+                    Some(wanted) => Vec::from_iter(wanted.values().set_indices().map(|row| first_row + row as u64)),
+                    None => Vec::from_iter(first_row..first_row + batch.num_rows() as u64),
+                };
                 if !numbers.is_empty() {
                     let batch = batch.project(&self.selection.columns)?;
                     let filtered = wanted.map(|wanted| filter_record_batch(&batch, &wanted)).transpose()?;

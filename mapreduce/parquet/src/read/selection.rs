@@ -69,9 +69,8 @@ impl TableSelection {
         for (index, predicate) in &self.predicates {
             let field = self.table.field(*index);
             let column = Column::new(field, batch.column(*index)).map_err(|error| error.within(field.name()))?;
-            let is_left = |row| wanted.as_ref().is_none_or(|wanted| wanted.value(row));
-            let accepts = |row| is_left(row) && predicate.accepts(column.scalar(row).as_ref());
-            wanted = Some(BooleanBuffer::collect_bool(batch.num_rows(), accepts));
+            let accepted = predicate.accepted_rows(&column, batch.num_rows());
+            wanted = Some(wanted.iter().fold(accepted, |accepted, wanted| &accepted & wanted));
         }
         Ok(wanted.map(BooleanArray::from))
     }

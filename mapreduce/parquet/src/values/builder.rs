@@ -8,7 +8,7 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Fields, SchemaRef};
 use chunkmill_task::error::Result;
 use chunkmill_task::table::json::{self, Json};
-use chunkmill_task::table::{ColumnError, ColumnNames, abridged};
+use chunkmill_task::table::{ColumnError, ColumnNames, Number, abridged};
 
 use super::scalar::{Scalar, decimal_digits, nanos_per};
 
@@ -88,7 +88,35 @@ impl ArrayBuilder {
         self.push(&Scalar::parse(text, &self.data_type).ok_or_else(|| self.misfit(text))?)
     }
 
+    /// The types that most inferred columns have are built without a [`Scalar`] in between.
+    #[inline(always)]
     fn push_json(&mut self, value: &str) -> Result<(), ColumnError> {
+        match (&mut self.store, &self.data_type) {
+            (ColumnBuffer::Fixed(buffer, _), DataType::Int64)
+                if let Some(integer) = Number::parse(value).and_then(|number| number.to_i64()) =>
+            {
+                buffer.push(integer);
+            }
+            (ColumnBuffer::Fixed(buffer, _), DataType::Float64)
+                if let Some(float) = Number::parse(value).and_then(|number| number.to_f64()) =>
+            {
+                buffer.push(float);
+            }
+            (ColumnBuffer::Bytes(bytes), DataType::Utf8)
+                if !self.holds_json
+                    && let Json::String(text) = Json::of(value)? =>
+            {
+                bytes.extend_from_slice(text.as_bytes());
+                return self.end_value(true);
+            }
+            _ => return self.push_any_json(value),
+        }
+        self.nulls.append_non_null();
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn push_any_json(&mut self, value: &str) -> Result<(), ColumnError> {
         if self.holds_json && value != "null" {
             return self.push_text(value);
         }
@@ -119,6 +147,7 @@ impl ArrayBuilder {
         self.end_value(true)
     }
 
+    #[inline(always)]
     fn end_value(&mut self, is_valid: bool) -> Result<(), ColumnError> {
         self.nulls.append(is_valid);
         let end = match &self.store {
@@ -213,6 +242,7 @@ impl Members {
         Self { names, builders: fields.iter().map(|field| ArrayBuilder::new(field)).collect(), rows: 0 }
     }
 
+    #[inline(always)]
     fn push(&mut self, name: &str, value: &str) -> Result<(), ColumnError> {
         let position = self.names.position_to_fill(name, |position| self.builders[position].nulls.len() > self.rows)?;
         self.builders[position].push_json(value)

@@ -1,10 +1,11 @@
 //! Reads an Arrow array of any type by row, and writes rows as JSON. The type is looked at once for each array.
 
+use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrowPrimitiveType, RecordBatch, types};
-use arrow_buffer::{ArrowNativeType, NullBuffer, i256};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer, i256};
 use arrow_schema::{DataType, Field, Fields};
 use chunkmill_task::table::{ColumnError, json};
 use data_encoding::HEXLOWER;
@@ -14,6 +15,19 @@ use super::scalar::{Scalar, nanos_per};
 const MILLIS_PER_DAY: i64 = 86_400_000;
 
 type Getter<'a, T> = Box<dyn Fn(usize) -> T + 'a>;
+type Scalars<'a> = Box<dyn ScalarGetter<'a> + 'a>;
+
+/// Gives the values of an array that is not nested. Its loop is compiled for each type, and so makes no call for a row.
+trait ScalarGetter<'a>: Fn(usize) -> Scalar<'a> {
+    /// See [`Column::compare_each`]. Nulls give anything.
+    fn compare_each(&self, rows: usize, other: &Scalar, accepts: &dyn Fn(Option<Ordering>) -> bool) -> BooleanBuffer {
+        let accepted = [Some(Less), Some(Equal), Some(Greater), None].map(accepts);
+        let index = |order: Ordering| (order as i8 + 1) as usize;
+        BooleanBuffer::collect_bool(rows, |row| accepted[self(row).compare(other).map_or(3, index)])
+    }
+}
+
+impl<'a, F: Fn(usize) -> Scalar<'a>> ScalarGetter<'a> for F {}
 
 pub struct Column<'a> {
     nulls: Option<NullBuffer>,
@@ -21,7 +35,7 @@ pub struct Column<'a> {
 }
 
 enum ColumnValues<'a> {
-    Scalars(Getter<'a, Scalar<'a>>),
+    Scalars(Scalars<'a>),
     Lists(Getter<'a, Range<usize>>, Box<Column<'a>>),
     Structs(Vec<StructMember<'a>>),
     /// Maps whose keys are strings. Any other map is a list of its entries.
@@ -114,6 +128,19 @@ impl<'a> Column<'a> {
     pub fn scalar(&self, row: usize) -> Option<Scalar<'a>> {
         if let Cell::Scalar(scalar) = self.cell(row) { Some(scalar) } else { None }
     }
+
+    /// The rows that are not null, and whose order to `other` is accepted. `None` if the column is nested or a
+    /// dictionary.
+    pub fn compare_each(
+        &self,
+        rows: usize,
+        other: &Scalar,
+        accepts: &dyn Fn(Option<Ordering>) -> bool,
+    ) -> Option<BooleanBuffer> {
+        let ColumnValues::Scalars(values) = &self.values else { return None };
+        let accepted = values.compare_each(rows, other, accepts);
+        Some(self.nulls.iter().fold(accepted, |accepted, nulls| &accepted & nulls.inner()))
+    }
 }
 
 impl<'a> StructMember<'a> {
@@ -150,7 +177,7 @@ fn uuid(bytes: &[u8]) -> String {
 fn primitives<'a, T: ArrowPrimitiveType>(
     array: &'a dyn Array,
     convert: impl Fn(T::Native) -> Scalar<'a> + 'a,
-) -> Getter<'a, Scalar<'a>> {
+) -> Scalars<'a> {
     let values: &[T::Native] = array.as_primitive::<T>().values();
     Box::new(move |row| convert(values[row]))
 }
@@ -159,13 +186,13 @@ fn primitives<'a, T: ArrowPrimitiveType>(
 fn ticks<'a, T: ArrowNativeType + Into<i128>>(
     array: &dyn Array,
     convert: impl Fn(i128) -> Scalar<'a> + 'a,
-) -> Getter<'a, Scalar<'a>> {
+) -> Scalars<'a> {
     let data = array.to_data();
     let values = arrow_buffer::ScalarBuffer::<T>::new(data.buffers()[0].clone(), data.offset(), data.len());
     Box::new(move |row| convert(values[row].into()))
 }
 
-fn scalars<'a>(array: &'a dyn Array) -> Option<Getter<'a, Scalar<'a>>> {
+fn scalars<'a>(array: &'a dyn Array) -> Option<Scalars<'a>> {
     macro_rules! each {
         ($array:expr, $variant:path) => {{
             let array = $array;

@@ -71,7 +71,7 @@ impl<'a> Scalar<'a> {
             }),
             _ if data_type.is_integer() => {
                 let number = Number::parse(text)?;
-                Self::Int(text.parse::<i64>().map(Into::into).ok().or_else(|| exact(number, 0)?.to_i128())?)
+                Self::Int(number.to_i64().map(Into::into).or_else(|| exact(number, 0)?.to_i128())?)
             }
             DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => {
                 Self::Bytes(BASE64.decode(text.as_bytes()).ok()?.into())
@@ -104,6 +104,7 @@ impl<'a> Scalar<'a> {
     }
 
     /// The order of two values of one column. Null and NaN have none.
+    #[inline(always)]
     pub fn compare(&self, other: &Scalar) -> Option<Ordering> {
         match (self, other) {
             (Self::Bool(a), Scalar::Bool(b)) => a.partial_cmp(b),

@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,7 @@ use chunkmill_task::task::Task;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{ioctl_fionbio, ioctl_fionread, retry_on_intr};
 use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::launch::ScriptCommand;
 use super::reporter::{Report, Reporter};
@@ -48,6 +49,8 @@ pub struct Pipes<'a> {
     /// A read end of the script's input pipe, kept only to measure the unread bytes once the write end is closed.
     gauge: Option<File>,
     unread_bytes: u64,
+    /// Becomes readable when the script exits. It is opened once the script's output has ended.
+    pidfd: Option<OwnedFd>,
     exited: bool,
     last_active: Instant,
 }
@@ -74,6 +77,7 @@ impl<'a> Pipes<'a> {
             stderr_buffer: Vec::with_capacity(STDERR_READ_BYTES),
             gauge: None,
             unread_bytes: 0,
+            pidfd: None,
             exited: false,
             last_active: Instant::now(),
         };
@@ -164,8 +168,10 @@ impl<'a> Pipes<'a> {
                 self.wait(TICK)?;
             } else if let Some(status) = self.child.try_wait().map_err(broken)? {
                 break status;
+            } else if self.can_poll_for_exit() {
+                self.wait(TICK)?;
             } else {
-                // The exit itself cannot be polled for, and as a rule follows the end of the output at once.
+                // As a rule, the exit follows the end of the output at once.
                 self.wait(exit_wait)?;
                 exit_wait = TICK.min(exit_wait * 2);
             }
@@ -176,6 +182,14 @@ impl<'a> Pipes<'a> {
         }
         let stderr_tail = self.reporter.finish(|report| deliver(self.task, report));
         Ok((status, stderr_tail))
+    }
+
+    /// Old kernels have no pidfds, and some confined tasks may open none.
+    fn can_poll_for_exit(&mut self) -> bool {
+        if self.pidfd.is_none() {
+            self.pidfd = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).ok();
+        }
+        self.pidfd.is_some()
     }
 
     /// Reads once from each of the script's outputs, and returns how many bytes came.
@@ -217,6 +231,7 @@ impl<'a> Pipes<'a> {
         pipes.extend(self.stdin.iter().map(|pipe| PollFd::new(pipe, PollFlags::OUT)));
         pipes.extend(self.stdout.iter().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
         pipes.extend(self.stderr.iter().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
+        pipes.extend(self.pidfd.iter().map(|process| PollFd::new(process, PollFlags::IN)));
         let timeout = Timespec::try_from(timeout)?;
         if retry_on_intr(|| poll(&mut pipes, Some(&timeout))).map_err(broken)? > 0 {
             return Ok(());

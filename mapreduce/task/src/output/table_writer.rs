@@ -192,15 +192,16 @@ impl TableWriter {
                 part.commit()?;
             }
             Some(part) => {
-                let mut merged = self.held.into_merged()?;
-                while merged.next_group()? {
-                    part.begin(str::from_utf8(merged.key())?)?;
-                    while let Some([kind, bytes @ ..]) = merged.next_payload()? {
-                        self.task.progress();
-                        write(part, *kind, bytes)?;
+                let mut open: Option<String> = None;
+                self.held.visit_sorted(|ShuffleRecord { sort: folders, payload, .. }| {
+                    if open.as_ref().is_none_or(|open| !open.bytes().eq(folders.iter().copied())) {
+                        open.take().map_or(Ok(()), |_| part.commit())?;
+                        part.begin(open.insert(str::from_utf8(folders)?.to_owned()))?;
                     }
-                    part.commit()?;
-                }
+                    self.task.progress();
+                    payload.split_first().map_or(Ok(()), |(kind, bytes)| write(part, *kind, bytes))
+                })?;
+                open.map_or(Ok(()), |_| part.commit())?;
             }
         }
         let rows = self.records.get();

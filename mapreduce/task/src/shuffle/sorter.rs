@@ -9,6 +9,7 @@ use super::merge::Merge;
 use super::record::ShuffleRecord;
 use super::reduce_input::ReduceInput;
 use super::run::{Run, RunWriter};
+use crate::error::Result;
 use crate::limits::MAX_EMITTED_BYTES;
 use crate::protocol::{Fault, Product};
 use crate::task::Task;
@@ -112,6 +113,19 @@ impl Sorter {
         }
         writer.flush()?;
         Ok(Product::MapOutput { segments, digest: writer.digest() })
+    }
+
+    /// Visits the records of a sorter that has one partition, in order. It spills nothing if it has not had to.
+    pub fn visit_sorted(mut self, mut visit: impl FnMut(ShuffleRecord) -> Result) -> Result {
+        if self.spills.is_none() {
+            let mut sorted = self.buffer.sorted();
+            return std::iter::from_fn(|| sorted.next_record()).try_for_each(|(_, record)| visit(record));
+        }
+        let mut merged = self.into_merged()?;
+        while let Some(record) = merged.next_record()? {
+            visit(record)?;
+        }
+        Ok(())
     }
 
     /// The records of a sorter that has one partition.

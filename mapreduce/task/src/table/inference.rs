@@ -76,14 +76,16 @@ impl Scalars {
         Self { seen, whole_digits: 0, min_scale: 0, max_scale: 0 }
     }
 
+    #[inline(always)]
     fn of_number(text: &str, number: Number, origin: u32) -> Self {
         let flag = |applies: bool, flag: u32| if applies { flag } else { 0 };
-        let is_small = number.is_integer() && number.is_short();
+        let is_i64 = number.to_i64().is_some();
+        let is_u64 = !number.is_negative() && (is_i64 || (number.is_integer() && text.parse::<u64>().is_ok()));
         let seen = (NUMBER | origin)
-            | flag(!is_small && text.parse::<i64>().is_err(), NOT_I64)
-            | flag(number.is_negative() || (!is_small && text.parse::<u64>().is_err()), NOT_U64)
+            | flag(!is_i64, NOT_I64)
+            | flag(!is_u64, NOT_U64)
             | flag(!number.is_short() && number.to_f64().is_none(), NOT_F64)
-            | flag(number.fraction.len() > 1 && number.fraction.ends_with('0'), PADDED);
+            | flag(matches!(number.fraction, [_, .., b'0']), PADDED);
         let (whole_digits, scale) = number.digit_counts();
         Self { seen, whole_digits, min_scale: scale, max_scale: scale }
     }
@@ -106,9 +108,10 @@ impl Scalars {
         }
     }
 
+    #[inline(always)]
     fn unite(&mut self, other: Self) -> Result<(), ColumnError> {
         let seen = self.seen | other.seen;
-        if seen & TYPED != 0 && (seen & (BOOL | STRING | NUMBER)).count_ones() > 1 {
+        if seen != self.seen && seen & TYPED != 0 && (seen & (BOOL | STRING | NUMBER)).count_ones() > 1 {
             return Err(mixed(self.kind(), other.kind()));
         }
         *self = Self {
@@ -158,6 +161,7 @@ impl InferredType {
         })
     }
 
+    #[inline(always)]
     fn add(&mut self, value: &str, cells: Cells, depth: usize, columns: &mut usize) -> Result<(), ColumnError> {
         match Json::of(value)? {
             Json::Null => Ok(()),
@@ -167,20 +171,23 @@ impl InferredType {
             Json::Number(text) => {
                 self.add_scalars(Scalars::of_number(text, Number::parse(text).ok_or_else(too_many_digits)?, TYPED))
             }
-            _ if depth > MAX_DEPTH => {
-                Err(ColumnError::new(format!("nests more than {MAX_DEPTH} deep; make it json with --schema")))
-            }
-            Json::Array(array) => {
-                let element = self.as_list()?;
-                json::for_each_element(array, |value| element.add(value, cells, depth + 1, columns))
-            }
-            Json::Object(object) => {
-                let (names, members) = self.as_object()?;
-                json::for_each_member(object, |name, value| {
-                    member(names, members, name, columns)?.add(value, cells, depth + 1, columns)
-                })
-            }
+            Json::Array(_) | Json::Object(_) => self.add_nested(value, cells, depth, columns),
         }
+    }
+
+    #[inline(never)]
+    fn add_nested(&mut self, nested: &str, cells: Cells, depth: usize, columns: &mut usize) -> Result<(), ColumnError> {
+        if depth > MAX_DEPTH {
+            return Err(ColumnError::new(format!("nests more than {MAX_DEPTH} deep; make it json with --schema")));
+        }
+        if nested.starts_with('[') {
+            let element = self.as_list()?;
+            return json::for_each_element(nested, |value| element.add(value, cells, depth + 1, columns));
+        }
+        let (names, members) = self.as_object()?;
+        json::for_each_member(nested, |name, value| {
+            member(names, members, name, columns)?.add(value, cells, depth + 1, columns)
+        })
     }
 
     /// Notes what another task has seen. `columns` is as in [`add_row`](Self::add_row).
@@ -228,6 +235,7 @@ impl InferredType {
         }
     }
 
+    #[inline(always)]
     fn add_scalars(&mut self, scalars: Scalars) -> Result<(), ColumnError> {
         match self {
             Self::Null => *self = Self::Scalar(scalars),
@@ -259,15 +267,26 @@ impl InferredType {
 }
 
 /// The member of this name, which is added if it is new.
+#[inline(always)]
 fn member<'a>(
     names: &mut ColumnNames,
     members: &'a mut Vec<InferredType>,
     name: &str,
     columns: &mut usize,
 ) -> Result<&'a mut InferredType, ColumnError> {
-    if let Some(position) = names.position(name) {
-        return Ok(&mut members[position]);
+    match names.position(name) {
+        Some(position) => Ok(&mut members[position]),
+        None => new_member(names, members, name, columns),
     }
+}
+
+#[cold]
+fn new_member<'a>(
+    names: &mut ColumnNames,
+    members: &'a mut Vec<InferredType>,
+    name: &str,
+    columns: &mut usize,
+) -> Result<&'a mut InferredType, ColumnError> {
     if *columns >= MAX_COLUMNS || name.len() > MAX_NAME_BYTES {
         return Err(ColumnError::new(format!(
             "is over the limit of {MAX_COLUMNS} columns with names of {MAX_NAME_BYTES} bytes; if an object's names \

@@ -1,13 +1,13 @@
 //! Takes JSON apart one level at a time, and leaves numbers as their text, so that none is rounded.
 
 use std::borrow::Cow;
-use std::fmt;
+use std::collections::HashMap;
 
-use serde::de::{self, MapAccess, SeqAccess};
-use serde::{Deserialize, Deserializer};
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::error::{ColumnError, abridged};
+use super::scanner::Scanner;
 use crate::error::{Error, Result};
 
 /// A JSON value. An array or an object is its text, for [`for_each_element`] or [`for_each_member`].
@@ -23,6 +23,7 @@ pub enum Json<'a> {
 
 impl<'a> Json<'a> {
     /// `value` is valid JSON with no space around it, as the functions of this module give it.
+    #[inline(always)]
     pub fn of(value: &'a str) -> Result<Self, ColumnError> {
         Ok(match value.as_bytes().first() {
             None | Some(b'n') => Self::Null,
@@ -30,11 +31,24 @@ impl<'a> Json<'a> {
             Some(b'f') => Self::Bool(false),
             Some(b'[') => Self::Array(value),
             Some(b'{') => Self::Object(value),
-            Some(b'"') if !value.contains('\\') => Self::String(value[1..value.len() - 1].into()),
-            Some(b'"') => Self::String(Cow::Owned(serde_json::from_str(value).map_err(|_| not_unicode(value))?)),
+            Some(b'"') if !has_backslash(value) => Self::String(value[1..value.len() - 1].into()),
+            Some(b'"') => Self::String(Cow::Owned(unescape(value)?)),
             Some(_) => Self::Number(value),
         })
     }
+}
+
+/// Most strings are too short to repay a call.
+#[inline(always)]
+fn has_backslash(text: &str) -> bool {
+    match text.len() {
+        ..16 => text.bytes().any(|byte| byte == b'\\'),
+        _ => memchr::memchr(b'\\', text.as_bytes()).is_some(),
+    }
+}
+
+fn unescape(string: &str) -> Result<String, ColumnError> {
+    serde_json::from_str(string).map_err(|_| not_unicode(string))
 }
 
 fn not_unicode(value: &str) -> ColumnError {
@@ -68,7 +82,13 @@ pub fn push_string(text: &str, out: &mut Vec<u8>) {
 /// Calls `visit` with the name and the value of each column of a row, which has not been checked yet.
 pub fn for_each_column<'a>(row: &'a [u8], visit: impl FnMut(&str, &'a str) -> Result<(), ColumnError>) -> Result {
     let row = str::from_utf8(row).map_err(|cause| format!("a row is not UTF-8 ({cause}); see --encoding"))?;
-    Ok(walk(row, true, visit).map_err(|cause| not_json(row, &cause))??)
+    Ok(walk_object(row, visit).ok_or_else(|| no_object(row))??)
+}
+
+/// The scanner does not say what is wrong, so the library is asked.
+fn no_object(row: &str) -> Error {
+    let cause = serde_json::from_str::<HashMap<String, IgnoredAny>>(row).err();
+    not_json(row, &cause.unwrap_or_else(|| serde::de::Error::custom("its syntax is wrong")))
 }
 
 /// Calls `visit` with the name and the value of each member. Its errors get the member's name.
@@ -76,7 +96,7 @@ pub fn for_each_member<'a>(
     object: &'a str,
     visit: impl FnMut(&str, &'a str) -> Result<(), ColumnError>,
 ) -> Result<(), ColumnError> {
-    walk(object, true, visit).map_err(|_| not_unicode(object))?
+    walk_object(object, visit).ok_or_else(|| not_unicode(object))?
 }
 
 /// Calls `visit` with each element.
@@ -84,56 +104,31 @@ pub fn for_each_element<'a>(
     array: &'a str,
     mut visit: impl FnMut(&'a str) -> Result<(), ColumnError>,
 ) -> Result<(), ColumnError> {
-    walk(array, false, |_, element| visit(element)).map_err(|_| not_unicode(array))?
+    let (mut scanner, bad) = (Scanner::new(array), || not_unicode(array));
+    let mut has_element = scanner.open(*b"[]").ok_or_else(bad)?;
+    while has_element {
+        visit(scanner.value().ok_or_else(bad)?)?;
+        has_element = scanner.has_more(b']').ok_or_else(bad)?;
+    }
+    Ok(())
 }
 
-fn walk<'a>(
+/// `None` if the text is not an object.
+#[inline]
+fn walk_object<'a>(
     text: &'a str,
-    is_object: bool,
     mut visit: impl FnMut(&str, &'a str) -> Result<(), ColumnError>,
-) -> serde_json::Result<Result<(), ColumnError>> {
-    let (mut parser, mut refusal) = (serde_json::Deserializer::from_str(text), None);
-    let walker = Walker { visit: &mut visit, refusal: &mut refusal };
-    let walked = if is_object { parser.deserialize_map(walker) } else { parser.deserialize_seq(walker) };
-    refusal.map_or_else(|| walked.and_then(|()| parser.end()).map(Ok), |refusal| Ok(Err(refusal)))
-}
-
-struct Walker<'w, 'a> {
-    visit: &'w mut dyn FnMut(&str, &'a str) -> Result<(), ColumnError>,
-    /// The error of `visit`, which serde cannot carry.
-    refusal: &'w mut Option<ColumnError>,
-}
-
-#[derive(Deserialize)]
-struct MemberName<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl Walker<'_, '_> {
-    fn stop<E: de::Error>(&mut self, refusal: ColumnError) -> E {
-        *self.refusal = Some(refusal);
-        E::custom("refused")
-    }
-}
-
-impl<'a> de::Visitor<'a> for Walker<'_, 'a> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<(), A::Error> {
-        while let Some((MemberName(name), value)) = members.next_entry::<MemberName, &RawValue>()? {
-            (self.visit)(&name, value.get()).map_err(|refusal| self.stop(refusal.within(&name)))?;
+) -> Option<Result<(), ColumnError>> {
+    let mut scanner = Scanner::new(text);
+    let mut has_member = scanner.open(*b"{}")?;
+    while has_member {
+        let name = scanner.name()?;
+        if let Err(refusal) = visit(&name, scanner.value()?) {
+            return Some(Err(refusal.within(&name)));
         }
-        Ok(())
+        has_member = scanner.has_more(b'}')?;
     }
-
-    fn visit_seq<A: SeqAccess<'a>>(mut self, mut elements: A) -> Result<(), A::Error> {
-        while let Some(element) = elements.next_element::<&RawValue>()? {
-            (self.visit)("", element.get()).map_err(|refusal| self.stop(refusal))?;
-        }
-        Ok(())
-    }
+    scanner.is_at_end().then_some(Ok(()))
 }
 
 /// Writes the members of one object, and the braces around them.

@@ -9,6 +9,7 @@ mod line_rows;
 mod names;
 mod number;
 pub mod partitions;
+mod scanner;
 mod schema;
 
 pub use error::{ColumnError, abridged};

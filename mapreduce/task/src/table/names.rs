@@ -22,6 +22,7 @@ impl ColumnNames {
     }
 
     /// The position of a column that a schema must have. `is_filled` says whether the row has given it a value already.
+    #[inline(always)]
     pub fn position_to_fill(&mut self, name: &str, is_filled: impl Fn(usize) -> bool) -> Result<usize, ColumnError> {
         match self.position(name) {
             None => Err(ColumnError::new("is not in the output's schema; name it in --schema")),
@@ -30,11 +31,16 @@ impl ColumnNames {
         }
     }
 
+    #[inline(always)]
     pub(super) fn position(&mut self, name: &str) -> Option<usize> {
         let is_expected = self.names.get(self.expected).is_some_and(|expected| expected == name);
-        let position = if is_expected { self.expected } else { *self.positions.get(name)? };
-        self.expected = (position + 1) % self.names.len();
+        let position = if is_expected { self.expected } else { self.look_up(name)? };
+        self.expected = if position + 1 == self.names.len() { 0 } else { position + 1 };
         Some(position)
+    }
+
+    fn look_up(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
     }
 
     /// Adds a new name, and returns its position.
