@@ -103,6 +103,16 @@ def own_bytes(pid: int) -> int:
     return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
 
 
+def largest_process_bytes(command: Command) -> int:
+    """Runs a command, and returns the most memory that was resident in it or in one process that it waited for."""
+    words = [str(word) for word in command]
+    quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+    _, status, usage = os.wait4(os.posix_spawnp(words[0], words, os.environ, file_actions=quiet), 0)
+    if status:
+        raise Failure(f"{shlex.join(words)} exited with status {os.waitstatus_to_exitcode(status)}")
+    return usage.ru_maxrss * 1024
+
+
 def tree_bytes(pid: int) -> int:
     """The resident memory of a process and all its descendants."""
     parents, pages = {}, {}

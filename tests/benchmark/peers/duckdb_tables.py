@@ -21,16 +21,22 @@ COLUMNS = ", ".join(
 )
 
 
+def checksum(connection: duckdb.DuckDBPyConnection, parts: str) -> str:
+    """Of the columns' names and types, their compression, and the rows in their order."""
+    columns = connection.sql(f"DESCRIBE FROM read_parquet({parts})").project("column_name, column_type").fetchall()
+    codecs = connection.sql(f"SELECT DISTINCT compression FROM parquet_metadata({parts})").fetchall()
+    numbered = f"SELECT row_number() OVER (), * FROM read_parquet({parts})"
+    return f"{columns} {codecs} {connection.sql(f'SELECT count(*), sum(hash(t)) FROM ({numbered}) t').fetchall()}"
+
+
 def main() -> None:
     step, source, target, threads = sys.argv[1:]
     connection = duckdb.connect(config={"threads": threads, "autoinstall_known_extensions": False})
     connection.execute("SET enable_progress_bar = false")
+    if step == "start":
+        return
     if step == "checksum":
-        print(
-            connection.sql(
-                f"SELECT count(*), sum(hash(t)) FROM read_parquet({quoted(source + '/part-*')}) t"
-            ).fetchall()
-        )
+        print(checksum(connection, quoted(source + "/part-*")))
     elif step == "generate":
         rows = f"SELECT {COLUMNS} FROM range({int(source) // ROW_BYTES}) t(i)"
         connection.execute(f"COPY ({rows}) TO {quoted(target)} (FORMAT json)")

@@ -36,6 +36,7 @@ SECTIONS: dict[str, dict[str, Row]] = {
         "each-file": small_files.each_file,
         "s3": gateway.s3,
         "parquet": tables.parquet,
+        "large-parquet": tables.large_parquet,
     },
     "scale": {
         "master": many_files.master,

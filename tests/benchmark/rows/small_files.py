@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench import Bench
-from figures import Cost, Figure, Speed
-from processes import CORES, checksum, shell
+from figures import Amount, Cost, Figure, Speed
+from processes import CORES, checksum, largest_process_bytes, shell
 from timing import Side, in_turn, warm
 
 FILE_BYTES = 4096
@@ -57,3 +57,4 @@ def each_file(bench: Bench) -> Iterator[Figure]:
     sides = [replace(bench.command(name, command, files, True), checksum=results) for name, command in commands.items()]
     theirs, local = in_turn(sides, bench.rounds)
     yield Speed(f"`gzip` on each of {COMMANDS:,} files", local, theirs)
+    yield Amount("peak memory of `--each-file`", "its largest process", largest_process_bytes(ours) / 1e6, "MB")
