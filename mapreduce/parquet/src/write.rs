@@ -14,9 +14,12 @@ use chunkmill_task::formats::{OutputFormat, OutputLayout};
 use chunkmill_task::table::{ColumnType, Schema};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Type};
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{
+    DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT, DEFAULT_PAGE_SIZE, WriterProperties, WriterPropertiesBuilder,
+};
+use parquet::schema::types::ColumnDescPtr;
 
 use crate::annotations;
 use crate::narrow_dictionaries::NarrowDictionaries;
@@ -24,11 +27,17 @@ use crate::read::geoparquet;
 use crate::values::{BatchBuilder, JSON_EXTENSION, fixed_row_bytes};
 
 const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
-/// Rows of JSON are encoded when there are so many, or so many bytes of them.
+/// Rows of JSON are encoded when there are so many, or so many bytes of them, or so many values with the nulls.
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 1 << 20;
 /// A row takes memory for the columns that it lacks, so a batch of very many columns has fewer rows.
 const BATCH_FIXED_BYTES: u64 = 8 << 20;
+/// About what an encoder holds for each row of its open page.
+const BYTES_PER_OPEN_ROW: usize = 16;
+/// A dictionary in memory takes about so many times its stored size.
+const DICTIONARY_OVERHEAD: usize = 4;
+/// The library's hash table for a column of fixed width starts with this size.
+const MIN_FIXED_DICTIONARY_BYTES: usize = 72 << 10;
 
 pub struct ParquetOutput {
     schema: SchemaRef,
@@ -52,22 +61,44 @@ pub fn compression(codec: Option<Codec>) -> Result<Compression, OptionsError> {
     }
 }
 
+/// Each column has an open page and a dictionary, so the more columns there are, the smaller these must be.
+fn properties(columns: &[ColumnDescPtr], compression: Compression, encoder_bytes: usize) -> WriterPropertiesBuilder {
+    let column_bytes = encoder_bytes / columns.len().max(1);
+    // Coercion gives lists, maps and dates the layouts of the standard, which other readers expect.
+    let mut properties = WriterProperties::builder()
+        .set_compression(compression)
+        .set_coerce_types(true)
+        .set_data_page_size_limit((column_bytes / 2).clamp(4 << 10, DEFAULT_PAGE_SIZE))
+        .set_data_page_row_count_limit(
+            (column_bytes / BYTES_PER_OPEN_ROW).clamp(256, DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT),
+        )
+        .set_dictionary_page_size_limit((column_bytes / DICTIONARY_OVERHEAD).clamp(1 << 10, DEFAULT_PAGE_SIZE));
+    for column in columns.iter().filter(|column| column.physical_type() != Type::BYTE_ARRAY) {
+        if column_bytes < MIN_FIXED_DICTIONARY_BYTES {
+            properties = properties.set_column_dictionary_enabled(column.path().clone(), false);
+        }
+    }
+    properties
+}
+
 impl ParquetOutput {
+    /// A row group takes a quarter of the memory, and another while it is copied out. Rows that wait for their schema
+    /// or their folder may take the other half.
     pub fn new(schema: SchemaRef, codec: Option<Codec>, memory_bytes: usize) -> Result<Self, OptionsError> {
-        // Coercion gives lists, maps and dates the layouts of the standard, which other readers expect.
-        let properties = WriterProperties::builder().set_compression(compression(codec)?).set_coerce_types(true);
+        let stored = ArrowSchemaConverter::new().with_coerce_types(true).convert(&schema);
+        let stored =
+            stored.map_err(|cause| OptionsError(format!("the columns cannot be written as Parquet: {cause}")))?;
         // Readers that know nothing of Arrow look for this in the footer itself.
         let geo =
             schema.metadata.get(geoparquet::KEY).map(|geo| vec![KeyValue::new(geoparquet::KEY.into(), geo.clone())]);
-        let properties = properties.set_key_value_metadata(geo).build();
-        let batch_rows = (BATCH_FIXED_BYTES / fixed_row_bytes(schema.fields()).max(1)).min(BATCH_ROWS as u64) as usize;
-        let (rows, row_group_bytes) = (BatchBuilder::new(schema.clone()), MAX_ROW_GROUP_BYTES.min(memory_bytes / 2));
         Ok(Self {
+            properties: properties(stored.columns(), compression(codec)?, memory_bytes / 4)
+                .set_key_value_metadata(geo)
+                .build(),
+            row_group_bytes: MAX_ROW_GROUP_BYTES.min(memory_bytes / 4),
+            rows: BatchBuilder::new(schema.clone()),
+            batch_rows: BATCH_ROWS.min((BATCH_FIXED_BYTES / fixed_row_bytes(schema.fields()).max(1)) as usize),
             schema,
-            properties,
-            row_group_bytes,
-            batch_rows,
-            rows,
             row_bytes: 0,
             dictionaries: Default::default(),
             file: None,

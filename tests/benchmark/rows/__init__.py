@@ -37,6 +37,7 @@ SECTIONS: dict[str, dict[str, Row]] = {
         "s3": gateway.s3,
         "s3-input": outside.s3_input,
         "parquet": tables.parquet,
+        "large-parquet": tables.large_parquet,
     },
     "scale": {
         "master": many_files.master,
