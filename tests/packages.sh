@@ -68,7 +68,8 @@ use_package() {
 }
 
 # Cargo would verify each crate in a build of its own, and compile the libraries again for each set of features. So the
-# packed crates are unpacked into one workspace. It is checked whole, and then each crate that programs depend on alone.
+# packed crates are unpacked into one workspace. It is built whole, and then each crate that programs depend on is
+# checked alone.
 check_crates() {
     cargo package --quiet --workspace --exclude chunkmill-fuzz-targets --exclude chunkmill-fuzz --exclude chunkmill-tests \
         --locked --allow-dirty --no-verify --target-dir "$work/packed"
@@ -84,7 +85,9 @@ check_crates() {
     # With the same profile, versions and variables, it finds most of its libraries built.
     sed -n '/^\[profile/,$p' Cargo.toml | grep -v '^chunkmill-fuzz' >>"$crates/Cargo.toml"
     cp -r Cargo.lock .cargo "$crates"
-    for selection in --workspace --package=chunkmill-{job,dfs,mapreduce}; do
+    (cd "$crates" && cargo build --quiet --offline --target-dir "$repository/target" --workspace)
+    run_demo "$repository/target/debug/chunkmill"
+    for selection in --package=chunkmill-{job,dfs,mapreduce}; do
         (cd "$crates" && cargo check --quiet --offline --target-dir "$repository/target" "$selection")
     done
 }
