@@ -80,7 +80,7 @@ def s3(bench: Bench) -> Iterator[Figure]:
     discarded = replace(
         upload("discard"),
         name="rclone over HTTP to a server that discards the bytes",
-        checksum=lambda: run([*rclone, "lsf", "--format", "s", "discard:bucket/large"]).strip(),
+        checksum=lambda: str(json.loads(run([*rclone, "lsjson", "--stat", "discard:bucket/large"]))["Size"]),
         after=lambda: run([*rclone, "deletefile", "discard:bucket/large"]),
     )
     compacted = replace(upload("HTTP"), name="rclone over HTTP, until it is in full chunks", work=upload_and_compact)
