@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use chunkmill_dfs_state::{EntryKind, HoldId};
 use serde::{Deserialize, Serialize};
 
-use crate::Inputs;
+use crate::{Inputs, PublishMode};
 
 pub const SUCCESS_FILE: &str = "_SUCCESS";
 
@@ -20,18 +20,6 @@ pub struct OutputState {
     pub is_finished: bool,
     /// The encoded `StageMark` that a pipeline stage stored on the folder.
     pub mark: Option<Vec<u8>>,
-}
-
-/// How a job's collected files become its output.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum PublishMode {
-    Create,
-    Replace,
-    /// Removes some names from the output, and replaces others by the job's.
-    Merge {
-        removed: Vec<String>,
-        replaced: Vec<String>,
-    },
 }
 
 /// A file system in which each job has a private folder, like Hadoop's `OutputCommitter`. Attempts write into folders

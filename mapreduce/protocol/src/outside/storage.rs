@@ -5,8 +5,6 @@ use chunkmill_mapreduce_state::ids::JobId;
 use chunkmill_mapreduce_state::{JobFile, PublishMode, StagedFile};
 use serde::{Deserialize, Serialize};
 
-use crate::cache_keys;
-
 /// An object or a file. With a path that ends in a slash, it stands for a folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Object {
@@ -27,7 +25,13 @@ impl Object {
     }
 
     pub fn stamp(&self) -> u128 {
-        cache_keys::hash(&(&self.version, self.bytes))
+        let mut stamp = [0; 16];
+        blake3::Hasher::new()
+            .update(&self.bytes.to_le_bytes())
+            .update(self.version.as_bytes())
+            .finalize_xof()
+            .fill(&mut stamp);
+        u128::from_le_bytes(stamp)
     }
 
     pub fn to_job_file(&self) -> JobFile {
