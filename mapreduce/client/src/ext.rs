@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use chunkmill_mapreduce_local::LocalRunner;
 use chunkmill_mapreduce_protocol::Error;
-use chunkmill_mapreduce_protocol::spec::SubmitOptions;
+use chunkmill_mapreduce_protocol::spec::{PackageDigest, SubmitOptions};
 use chunkmill_task::job_registry::JobRegistry;
 
+use crate::job::Attachment;
 use crate::{Backend, Client, CommandInvocation, Job, JobHandle, unshipped};
 
 /// What the command line and pipelines set and read on a job.
@@ -22,6 +23,13 @@ pub impl Job {
     /// Sets the folder from which the job's relative local paths start.
     fn relative_to(self, base: impl Into<PathBuf>) -> Self {
         Self { base: base.into(), ..self }
+    }
+
+    /// As [`Job::archive`], for a plain tar archive that nodes keep unpacked between jobs, and that tasks only read.
+    fn package(mut self, source: impl Into<PathBuf>, folder: impl Into<String>, digest: PackageDigest) -> Self {
+        let (source, name) = (source.into(), Some(folder.into()));
+        self.attachments.push(Attachment { source, name, unpack: true, package: Some(digest) });
+        self
     }
 
     /// What its relative local paths start from. It is empty for the working folder.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use chunkmill_dfs_protocol::uri;
 use chunkmill_mapreduce_protocol::Error;
-use chunkmill_mapreduce_protocol::spec::SubmitOptions;
+use chunkmill_mapreduce_protocol::spec::{PackageDigest, SubmitOptions};
 use chunkmill_task::protocol::{Codec, Format};
 
 /// Marks a file to ship as one that is in the DFS already.
@@ -28,6 +28,8 @@ pub(crate) struct Attachment {
     pub source: PathBuf,
     pub name: Option<String>,
     pub unpack: bool,
+    /// Present for an archive that nodes keep.
+    pub package: Option<PackageDigest>,
 }
 
 /// One program that a job's commands run. Words come without their quotes, and with expansions as written.
@@ -175,7 +177,7 @@ impl Job {
     }
 
     fn attach(mut self, source: PathBuf, name: Option<String>, unpack: bool) -> Self {
-        let attachment = Attachment { source, name, unpack };
+        let attachment = Attachment { source, name, unpack, package: None };
         if !self.attachments.contains(&attachment) {
             self.attachments.push(attachment);
         }

@@ -32,12 +32,15 @@ pub struct PendingUpload {
 
 /// Prepares all the files to ship, with the program first if there is one. It blocks.
 pub fn pack(job: &Job, destination: Destination) -> Result<(Vec<ShippedFile>, Vec<PendingUpload>), Error> {
-    let program = job.program.clone().map(|source| (Attachment { source, name: None, unpack: false }, true));
+    let program =
+        job.program.clone().map(|source| (Attachment { source, name: None, unpack: false, package: None }, true));
     let (mut shipped_files, mut uploads) = (Vec::new(), Vec::<PendingUpload>::new());
     for (attachment, is_program) in program.into_iter().chain(job.attachments.iter().map(|file| (file.clone(), false)))
     {
-        let Attachment { source, name, unpack } = attachment;
-        let packing = if unpack {
+        let Attachment { source, name, unpack, package } = attachment;
+        let packing = if let Some(digest) = package {
+            Packing::Package(digest)
+        } else if unpack {
             archive_packing(&source)?
         } else if is_program {
             Packing::Program

@@ -23,7 +23,7 @@ pub fn code_key(spec: &JobSpec, inputs: &Inputs) -> u128 {
         .shipped_files
         .iter()
         .zip(inputs.shipped.iter())
-        .map(|(s, file)| (&s.name, s.packing, file.stamp))
+        .map(|(s, file)| (&s.name, s.packing, s.version(file.stamp)))
         .collect();
     let own_program = spec.shipped_files.iter().any(|shipped_file| shipped_file.packing == Packing::Program);
     let release = (!own_program).then_some(RELEASE);

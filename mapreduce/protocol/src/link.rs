@@ -111,6 +111,10 @@ pub struct JobDescription {
     pub output_cache: Option<MapOutputCache>,
     /// A worker serves the job's map outputs only to a peer that presents this ticket.
     pub shuffle_ticket: Mac,
+    /// A node keeps each owner's packages apart.
+    pub owner: String,
+    /// The most disk space that a node may use for the packages of all owners, unless running jobs need more.
+    pub package_space_bytes: u64,
 }
 
 /// Present for an incremental job, whose map outputs the workers keep for later runs.

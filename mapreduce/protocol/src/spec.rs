@@ -147,6 +147,16 @@ pub struct ShippedFile {
     pub origin: ShippedFileOrigin,
 }
 
+impl ShippedFile {
+    /// Identifies its content, given the stamp of the file that it came from. A package that is stored anew is the same.
+    pub fn version(&self, stamp: u128) -> u128 {
+        match self.packing {
+            Packing::Package(digest) => u128::from_le_bytes(digest.0.as_bytes().as_chunks().0[0]),
+            _ => stamp,
+        }
+    }
+}
+
 /// What a shipped file is, and so how a worker unpacks it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Packing {
@@ -157,6 +167,34 @@ pub enum Packing {
     Zip,
     /// Only under `--local`; for a cluster the client makes a tar of it.
     Folder,
+    /// A tar archive that a node unpacks once and keeps between jobs. Tasks may only read it.
+    Package(PackageDigest),
+}
+
+/// The BLAKE3 hash of a package's archive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct PackageDigest(blake3::Hash);
+
+impl PackageDigest {
+    /// Blocks.
+    pub fn of(archive: impl std::io::Read) -> std::io::Result<Self> {
+        Ok(Self(blake3::Hasher::new().update_reader(archive)?.finalize()))
+    }
+}
+
+impl From<PackageDigest> for String {
+    fn from(digest: PackageDigest) -> Self {
+        digest.0.to_string()
+    }
+}
+
+impl TryFrom<String> for PackageDigest {
+    type Error = blake3::HexError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse().map(Self)
+    }
 }
 
 /// Where a shipped file comes from.

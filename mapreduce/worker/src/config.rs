@@ -13,7 +13,7 @@ pub struct WorkerConfig {
     pub name: String,
     pub slots: u32,
     pub memory_bytes: u64,
-    /// The absolute path of the folder that holds `work/` and `outputs/`.
+    /// The absolute path of the folder that holds `work/`, `outputs/` and `packages/`.
     pub folder: PathBuf,
     /// The folder for the map outputs of incremental jobs. It is on the same file system as `folder`.
     pub kept: PathBuf,

@@ -13,6 +13,7 @@ use chunkmill_task::protocol::{Phase, Position};
 use crate::attempt_control::AttemptControl;
 use crate::config::WorkerConfig;
 use crate::disk_reserve::DiskReserve;
+use crate::job_files::PackageStore;
 use crate::load::EndedAttempts;
 use crate::map_outputs::MapOutputStore;
 use crate::scratch::ScratchFolder;
@@ -25,6 +26,7 @@ pub struct WorkerContext {
     /// The node's endpoint, with the address by which other workers know it. Absent under `--local`.
     pub network: Option<(Endpoint, SocketAddr)>,
     pub reserve: DiskReserve,
+    pub packages: Arc<PackageStore>,
     state: Mutex<WorkerState>,
 }
 
@@ -32,7 +34,8 @@ impl WorkerContext {
     pub fn new(config: WorkerConfig, storage: Arc<dyn JobStorage>, network: Option<(Endpoint, SocketAddr)>) -> Self {
         let reserve =
             if network.is_some() { DiskReserve::of_node } else { DiskReserve::of_local_job }(config.folder.clone());
-        Self { config, storage, network, reserve, state: Mutex::default() }
+        let packages = Arc::new(PackageStore::new(config.folder.join("packages")));
+        Self { config, storage, network, reserve, packages, state: Mutex::default() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, WorkerState> {

@@ -10,17 +10,19 @@ use chunkmill_common::testing::DEADLINE;
 use chunkmill_dfs::{Client, NodeAddress};
 use chunkmill_dfs_client::{ConnectionExt, MembersExt};
 use chunkmill_dfs_state::{Grants, Mac, Member};
+use chunkmill_mapreduce::Job;
+use chunkmill_mapreduce_client::JobExt;
 use chunkmill_mapreduce_protocol::link::{WorkerCommand, WorkerRegistration};
 use chunkmill_mapreduce_protocol::services::{
     FetchRequest, JobRequest, JobService, JobSubmission, ShuffleService, WorkerService,
 };
-use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
+use chunkmill_mapreduce_protocol::spec::{PackageDigest, Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_task::protocol::Segment;
-use chunkmill_tests::{Cluster, Run};
+use chunkmill_tests::{Cluster, Run, wait_until};
 use serde_json::json;
 
-use crate::target::Target;
+use crate::target::{Target, files_under};
 
 /// A cluster in which bea has her home and may read `/data/open`, and bob has only his home.
 struct Household {
@@ -103,6 +105,56 @@ fn jobs_read_and_write_their_owners_holds_without_a_grant() {
     household.runtime.block_on(client.drop_hold(hold)).unwrap();
     bea(&format!("mapreduce wait {job}")).fails("has expired or was dropped");
     bea(&run("sort --input @/z --output /home/bea/late")).fails("has expired");
+}
+
+#[test]
+fn a_node_keeps_each_owners_packages_where_tasks_can_only_read_them() {
+    let household = Household::new();
+    let target = &household.target;
+    // Where the package is absent, the client is only asking for the job's description.
+    let look =
+        r#"[ -e kit ] && { cat kit/word; touch kit/new || echo >>kit/word || echo sealed; } >"$CHUNKMILL_OUTPUT/seen""#;
+    let fragile = chunkmill_tests::example("fragile");
+    let program =
+        format!("#!/bin/sh\n{look}\n[ -e fragile ] && exec ./fragile \"$@\"\nexec {} \"$@\"", fragile.display());
+    target.write("program", program);
+    target.put("/home/bea/in", "line\n");
+    target.put("/home/bob/in", "line\n");
+    let [first, second] = ["first", "second"].map(|word| {
+        target.sh(&format!("echo {word} >word && tar -cf {word}.tar word && chmod +x program")).succeeds();
+        PackageDigest::of(&target.read(format!("{word}.tar"))[..]).unwrap()
+    });
+    let run = |member: &str, archive: &str, digest, is_incremental| {
+        let (folder, home) = match member {
+            "admin" => (household.cluster().folder().to_owned(), "/home/bea".to_owned()),
+            _ => (household.folder_of(member), format!("/home/{member}")),
+        };
+        let job = Job::program(target.path("program")).file(&fragile).package(target.path(archive), "kit", digest);
+        let job = job.input(format!("{home}/in")).output(format!("{home}/out")).overwrite(true).reducers(0);
+        let submit = async { chunkmill_mapreduce::Client::connect(folder)?.run(job.incremental(is_incremental)).await };
+        let report = household.runtime.block_on(submit).unwrap();
+        let seen = || String::from_utf8(household.cluster().cat(&format!("{home}/out/seen"))).unwrap();
+        (report.error.unwrap_or_else(seen), report.maps_reused)
+    };
+    for member in ["admin", "bea"] {
+        assert_eq!(run(member, "first.tar", first, true), ("first\nsealed\n".to_owned(), 0));
+    }
+    // The digest is all that counts once the node has the package, and only for the same owner.
+    assert_eq!(run("bea", "second.tar", first, true), ("first\nsealed\n".to_owned(), 1));
+    assert!(run("bob", "second.tar", first, false).0.contains("does not match its digest"));
+    assert_eq!(run("bea", "second.tar", second, true), ("second\nsealed\n".to_owned(), 0));
+
+    let kept = |name: &str| {
+        let files = files_under(&household.cluster().member_folder("node-1").join("packages"));
+        files.iter().filter(|file| file.ends_with(name) && file.metadata().is_ok_and(|file| file.len() > 0)).count()
+    };
+    wait_until("the packages are on the disk", || kept("bytes") == 3);
+    household.cluster().down();
+    household.cluster().up();
+    assert_eq!(run("bea", "second.tar", first, false).0, "first\nsealed\n");
+    target.chunkmill(["set", "package-space=0"]).succeeds();
+    assert_eq!(run("bea", "second.tar", second, false).0, "second\nsealed\n");
+    wait_until("the packages are gone", || kept("word") == 0);
 }
 
 #[test]

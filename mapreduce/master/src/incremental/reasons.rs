@@ -16,7 +16,9 @@ const COMMAND: &str = "the job or its command";
 /// What a map's result depends on, by the words for it, in the order in which a change is looked for.
 pub fn settings(spec: &JobSpec, record: &JobRecord) -> Vec<(String, u128)> {
     let (JobSpec { options, shipped_files, .. }, inputs) = map_side(spec, &record.inputs);
-    let shipped = Vec::from_iter(shipped_files.iter().zip(inputs.shipped.iter().map(|file| file.stamp)));
+    let shipped = Vec::from_iter(
+        shipped_files.iter().zip(inputs.shipped.iter()).map(|(file, found)| (file, file.version(found.stamp))),
+    );
     let has_program = shipped_files.iter().any(|file| file.packing == Packing::Program);
     let named = shipped.iter().take(NAMED_SHIPPED_FILES).map(|(file, stamp)| match file.packing {
         Packing::Program => ("the program".to_owned(), *stamp),

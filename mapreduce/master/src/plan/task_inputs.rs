@@ -73,6 +73,8 @@ impl TaskInputs {
             compress_shuffle: settings.compress_shuffle,
             output_cache,
             shuffle_ticket,
+            owner: plan.owner.clone(),
+            package_space_bytes: settings.package_space,
         };
         let long = (0..).zip(inputs.files.iter()).filter(|(_, file)| file.extents.len() > MAX_UNINDEXED_EXTENTS);
         Self {

@@ -44,7 +44,8 @@ async fn prepare(attempt: &AttemptContext) -> Result<Option<ShuffledInput>, Fail
     {
         return Err(Failure::machine("this node cannot confine tasks, and so runs only administrators' jobs"));
     }
-    attempt.job.localize_files(&attempt.worker.storage, &attempt.worker.reserve, &attempt.description).await?;
+    let worker = &attempt.worker;
+    attempt.job.localize_files(&worker.storage, &worker.reserve, &worker.packages, &attempt.description).await?;
     if !matches!(attempt.task_input, TaskInput::Reduce) {
         return Ok(None);
     }

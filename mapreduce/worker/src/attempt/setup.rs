@@ -23,7 +23,10 @@ pub fn results_folder(attempt: &AttemptContext) -> PathBuf {
 }
 
 fn path_of(attempt: &AttemptContext, shipped_file: &ShippedFile) -> PathBuf {
-    job_files::path_of(&attempt.job.shipped_folder(), shipped_file)
+    match shipped_file.packing {
+        Packing::Package(digest) => attempt.worker.packages.content_of(&attempt.description.owner, digest),
+        _ => job_files::path_of(&attempt.job.shipped_folder(), shipped_file),
+    }
 }
 
 /// The shipped files that the task finds in its working folder.
@@ -81,7 +84,10 @@ pub fn confinement(attempt: &AttemptContext, folder: &Path) -> Option<Confinemen
     let tmp = (scope == Scope::AllowList).then(|| folder.join("tmp"));
     let shipped = (!attempt.description.shipped.is_empty()).then(|| attempt.job.shipped_folder());
     let own = [folder.to_owned()].into_iter().chain(shipped).collect();
-    Some(Confinement { confiner, scope, own, tmp, program: attempt.worker.config.built_ins.clone() })
+    let has_packages =
+        attempt.description.spec.shipped_files.iter().any(|it| matches!(it.packing, Packing::Package(_)));
+    let packages = has_packages.then(|| attempt.worker.packages.folder_of(&attempt.description.owner));
+    Some(Confinement { confiner, scope, own, packages, tmp, program: attempt.worker.config.built_ins.clone() })
 }
 
 /// Gives a task the paths in the folder of the process that is to run it.

@@ -105,8 +105,10 @@ pub(crate) enum Scope {
 pub struct Confinement {
     pub(crate) confiner: Arc<Confiner>,
     pub(crate) scope: Scope,
-    /// Folders that are the task's although they lie in hidden ones. The first was made for this run.
+    /// Folders that are the task's although they lie in hidden ones. The first was made for its process.
     pub(crate) own: Vec<PathBuf>,
+    /// The folder of its owner's packages, which it may read although that lies in a hidden one.
+    pub(crate) packages: Option<PathBuf>,
     /// An empty folder within the first of `own`, which the task sees as `/tmp`.
     pub(crate) tmp: Option<PathBuf>,
     /// A program that the task may run wherever it is installed.

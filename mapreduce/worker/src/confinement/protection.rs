@@ -35,7 +35,14 @@ impl Protection {
         let works = |protection| {
             let (policy, system_secrets, filters) = Default::default();
             let confiner = Arc::new(Confiner { policy, protection, system_secrets, filters });
-            runs(Confinement { confiner, scope: Scope::AllowList, own: Vec::new(), tmp: None, program: program.into() })
+            runs(Confinement {
+                confiner,
+                scope: Scope::AllowList,
+                own: Vec::new(),
+                packages: None,
+                tmp: None,
+                program: program.into(),
+            })
         };
         let has = |namespaces: &Namespaces| works(Self { namespaces: *namespaces, ..Self::NONE });
         let landlock = landlock_version();

@@ -96,6 +96,7 @@ impl Fixture {
             confiner: Arc::new(Confiner::new(policy, protection)),
             scope,
             own,
+            packages: None,
             tmp,
             program: self.at("node/program"),
         }

@@ -92,7 +92,7 @@ pub struct View {
 
 impl View {
     pub fn of(confinement: &Confinement) -> Self {
-        let Confinement { confiner, scope, own, program, .. } = confinement;
+        let Confinement { confiner, scope, own, packages, program, .. } = confinement;
         let run = own.first().and_then(|folder| folder.metadata().ok());
         let mut view = Self {
             entries: BTreeMap::new(),
@@ -125,6 +125,7 @@ impl View {
             view.entries.insert(path, Content::Hidden);
         }
         own.iter().for_each(|folder| view.put(folder, Content::Machine(FileAccess::Own)));
+        packages.iter().for_each(|folder| view.put(folder, Content::Machine(FileAccess::Read)));
         view.allow(program, FileAccess::Read);
         view
     }

@@ -30,7 +30,9 @@ struct ShippedVersion {
 impl ShippedVersions {
     /// Blocks. What cannot be looked at counts as missing.
     pub fn take(folder: &Path, shipped_files: &[ShippedFile]) -> Self {
-        let tops = shipped_files.iter().filter(|shipped_file| shipped_file.packing != Packing::Program);
+        let tops = shipped_files
+            .iter()
+            .filter(|shipped_file| !matches!(shipped_file.packing, Packing::Program | Packing::Package(_)));
         let entries = tops.flat_map(|shipped_file| {
             WalkDir::new(path_of(folder, shipped_file))
                 .into_iter()

@@ -3,6 +3,7 @@
 mod change_check;
 mod folder_copy;
 mod localize;
+mod packages;
 mod unpack;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile};
 pub(crate) use self::change_check::ShippedVersions;
 pub use self::folder_copy::{copy_folder, walk_folder};
 pub(crate) use self::localize::localize_all;
+pub(crate) use self::packages::{PackageLease, PackageStore};
 
 /// Where a shipped file is kept. All are in one folder under their own names, because an interpreter follows a script's
 /// link and then looks for its modules beside it.

@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use chunkmill_mapreduce_protocol::failure::{FailureCause, io_causes};
-use chunkmill_mapreduce_protocol::spec::Packing;
+use chunkmill_mapreduce_protocol::spec::{PackageDigest, Packing};
 use chunkmill_task::codec::EofIsError;
 use chunkmill_task::file::Unpacked;
 use zip::result::ZipError;
@@ -34,6 +34,10 @@ pub fn install(
             return fs::set_permissions(target, fs::Permissions::from_mode(0o555));
         }
         Packing::Folder => copy_folder(source, target)?,
+        Packing::Package(digest) if PackageDigest::of(File::open(source)?)? != digest => {
+            return Err(io::Error::new(ErrorKind::InvalidData, "its content does not match its digest; pack it again"));
+        }
+        Packing::Package(_) => return install(source, is_download, Packing::Tar(None), target, reserve),
         Packing::Zip => {
             let bytes = BufReader::new(ReserveCheckingReader::new(File::open(source)?, reserve));
             zip::ZipArchive::new(bytes).and_then(|mut archive| archive.extract(target)).map_err(from_zip)?;

@@ -23,8 +23,14 @@ fn start_and_end_of_a_task() {
     let (socket, output) = io::pipe().unwrap();
     let time = |scope: Option<Scope>| {
         let (own, tmp) = (vec![run.clone()], Some(run.join("tmp")));
-        let confinement =
-            scope.map(|scope| Confinement { confiner: confiner.clone(), scope, own, tmp, program: program.clone() });
+        let confinement = scope.map(|scope| Confinement {
+            confiner: confiner.clone(),
+            scope,
+            own,
+            packages: None,
+            tmp,
+            program: program.clone(),
+        });
         let (program, folder) = (program.clone(), run.clone());
         let launch = TaskLaunch { program, folder, env: Vec::new(), console: Console::Captured, confinement };
         let began = Instant::now();

@@ -12,7 +12,7 @@ use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::watch;
 
 use crate::disk_reserve::DiskReserve;
-use crate::job_files::{self, ShippedVersions};
+use crate::job_files::{self, PackageLease, PackageStore, ShippedVersions};
 use crate::map_outputs::MapOutputStore;
 use crate::scratch::ScratchFolder;
 use crate::storage::JobStorage;
@@ -32,7 +32,8 @@ pub struct OpenJob {
     processes_started: AtomicU64,
 }
 
-type Localization = Shared<BoxFuture<'static, Result<(), Failure>>>;
+/// Its result keeps the job's packages on this worker.
+type Localization = Shared<BoxFuture<'static, Result<Arc<[Arc<PackageLease>]>, Failure>>>;
 
 /// The locations of map outputs that the leader has announced, in order.
 #[derive(Default)]
@@ -87,6 +88,7 @@ impl OpenJob {
         self: &Arc<Self>,
         storage: &Arc<dyn JobStorage>,
         reserve: &DiskReserve,
+        packages: &Arc<PackageStore>,
         description: &Arc<JobDescription>,
     ) -> Result<(), Failure> {
         if description.shipped.is_empty() {
@@ -96,10 +98,11 @@ impl OpenJob {
             let mut localization = self.localization.lock().expect("not poisoned");
             localization.take_if(|fetch| matches!(fetch.peek(), Some(Err(_))));
             let start = || {
-                let (job, storage, reserve, description) =
-                    (self.clone(), storage.clone(), reserve.clone(), description.clone());
+                let (job, storage, reserve, packages, description) =
+                    (self.clone(), storage.clone(), reserve.clone(), packages.clone(), description.clone());
                 let fetch = tokio::spawn(async move {
-                    job_files::localize_all(&*storage, &reserve, &description, &job.shipped_folder()).await
+                    let folder = job.shipped_folder();
+                    job_files::localize_all(&*storage, &reserve, &packages, &description, &folder).await.map(Arc::from)
                 });
                 fetch
                     .map(|outcome| outcome.unwrap_or_else(|panic| Err(Failure::machine(panic.to_string()))))
@@ -108,6 +111,6 @@ impl OpenJob {
             };
             localization.get_or_insert_with(start).clone()
         };
-        localization.await
+        localization.await.map(drop)
     }
 }
