@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Checks each way of handing Chunkmill out: cargo install from the last commit, the Debian package, and the crates.
+# Checks each way of handing Chunkmill out: cargo install from the last commit, the Debian package, the crates, and
+# the Python package.
 #
-#     tests/packages.sh [install] [debian] [crates]
+#     tests/packages.sh [install] [debian] [crates] [wheel]
 #
 # All builds are unoptimised and share the target folder. "debian" packs the programs in target/debug and needs root;
 # what it installs is seen only in namespaces of its own.
@@ -89,7 +90,37 @@ check_crates() {
     done
 }
 
-(($#)) || set -- debian install crates
+# With these arguments Cargo finds everything built, as `cargo test --workspace` has left it.
+check_wheel() {
+    local builder=$repository/target/wheel-builder venv=$work/venv
+    [[ -x $builder/bin/maturin ]] || { python3 -m venv "$builder" && "$builder/bin/pip" install --quiet 'maturin>=1.9,<2'; }
+    # The source distribution must hold all that a build needs.
+    "$builder/bin/maturin" sdist --out "$work" >/dev/null
+    tar --extract --file "$work"/chunkmill-*.tar.gz --directory "$work"
+    (cd "$work"/chunkmill-*/ && test -f tools/python/build_backend.py && cargo metadata --locked --no-deps --format-version 1 >/dev/null)
+    PATH=$builder/bin:$PATH pip wheel --quiet --no-deps --no-build-isolation --wheel-dir "$work" \
+        --config-settings cargo-args='--workspace --examples' .
+    python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet "$work"/chunkmill-*-abi3-*.whl
+    cat >"$work/program.py" <<'PROGRAM'
+import subprocess
+import fsspec
+import chunkmill as cm
+
+assert sorted(cm.local().from_items(["a b", "b"]).flat_map(str.split).count_by(str)) == [("a", 1), ("b", 2)]
+subprocess.run("chunkmill local up --nodes 1 --set replicas=1 && echo a b | dfs put - /in", shell=True, check=True)
+try:
+    cm.connect().read_text("/in").map(lambda line: line.upper()).write_text("/out")
+    with fsspec.open("chunkmill:///out/part-00000.txt") as file:
+        assert file.read() == b"A B\n"
+finally:
+    subprocess.run("mapreduce list; chunkmill local down", shell=True, check=True)
+PROGRAM
+    mkdir "$work/home"
+    (cd "$work/home" && env -i HOME="$work/home" PATH="$venv/bin:/usr/bin:/bin" python ../program.py >/dev/null)
+}
+
+(($#)) || set -- debian wheel install crates
 for check; do
     "check_$check"
     echo "$check: passed"

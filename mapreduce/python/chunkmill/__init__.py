@@ -11,7 +11,7 @@ from chunkmill._dataset import Dataset
 from chunkmill._errors import JobFailed
 from chunkmill._file import File
 from chunkmill._functions import count_event
-from chunkmill._mill import Mill, local
+from chunkmill._mill import Mill, connect, local
 from chunkmill._native import VERSION, ChunkmillError
 from chunkmill._report import Report
 
@@ -25,6 +25,7 @@ __all__ = [
     "JobFailed",
     "Mill",
     "Report",
+    "connect",
     "count",
     "count_distinct",
     "count_event",

@@ -13,15 +13,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from chunkmill._environment import Launch
 from chunkmill._errors import JobFailed, exception_in
 from chunkmill._graph import Items
+from chunkmill._imports import names_in
 from chunkmill._native import ChunkmillError, NewParts
 from chunkmill._options import with_keywords
 from chunkmill._planner import shipped_name
 from chunkmill._progress import Progress
 from chunkmill._report import Report
 from chunkmill._results import Folder, Result
-from chunkmill._session import Launch, Session
+from chunkmill._session import Session
 from chunkmill._stage import Stage
 
 T = TypeVar("T")
@@ -126,6 +128,7 @@ class Action:
             folder = self._session.new_folder()
         splits = {"only_splits": {"start": only_splits.start, "end": only_splits.stop}} if only_splits else {}
         report = self._run(stage, {"part": {"infer": infer}}, Output(folder.path, overwrite=bool(kept), options=splits))
+        folder.modules = stage.modules(stage.encode(None)[1])
         result = self._result((folder,), stage.keeps_parts)
         # A later job needs a file to read, and a job without maps has written none.
         return result if result.files else self._stored(NewParts.of_items([], 1)), report["maps"]
@@ -152,6 +155,7 @@ class Action:
 
     def _stored(self, elements: NewParts, keeps_parts: bool = False) -> Result:
         folder = self._session.new_folder()
+        elements.visit_pickles(lambda packed: folder.modules.update(names_in(packed)))
         self._session.client.write_parts(folder.path, elements)
         return self._result((folder,), keeps_parts)
 
@@ -181,7 +185,9 @@ class Action:
             for side, it in enumerate(stage.shipped)
             for file, path in enumerate(it.paths)
         ]
-        with self._session.launch(functions, sides) as launch:
+        with self._session.launch(
+            functions, sides, stage.modules(functions), bool(options.get("incremental"))
+        ) as launch:
             options["env"] |= launch.env
             try:
                 job = self._submit(options, encoded, launch)
@@ -192,8 +198,8 @@ class Action:
             return report
         if self._is_cancelled and report["state"] == "killed":
             raise _Cancelled
-        # So that the task can be replayed.
-        self._session.keep_until_closed(stage)
+        if report["failed_task"]:
+            self._session.keep_for_replay(stage.folders)
         raise self._failure(report)
 
     def _submit(self, options: dict[str, Any], stage: str, launch: Launch) -> str:
@@ -206,7 +212,7 @@ class Action:
                 last = {"output": self._output.folder, "overwrite": self._output.overwrite, "incremental": False}
                 client.check(json.dumps(options | last), stage, launch.program)
                 self._is_output_checked = True
-            job = client.submit(json.dumps(options), stage, launch.program, launch.files)
+            job = client.submit(json.dumps(options), stage, launch.program, launch.files, launch.packages)
             self._running[job] = None
         return job
 

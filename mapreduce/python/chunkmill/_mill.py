@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
+from chunkmill import _clusters, _where
 from chunkmill import _graph as graph
-from chunkmill import _where
 from chunkmill._dataset import Dataset, Row, StrPath
-from chunkmill._environment import Environment
+from chunkmill._environment import Environment, Requirements
 from chunkmill._file import File
 from chunkmill._functions import Function
-from chunkmill._native import Client, NewParts
+from chunkmill._native import Client, Cluster, NewParts
 from chunkmill._options import Options, for_engine, whole_number
-from chunkmill._session import Session
+from chunkmill._session import ClusterSession, Session
+from chunkmill._uploads import Uploads
 
 T = TypeVar("T")
 Paths = StrPath | Sequence[StrPath]
@@ -144,6 +145,16 @@ class Mill:
             raise TypeError(f"a {type(table).__qualname__} has no __arrow_c_stream__; use from_items")
         return self._given("from_arrow", NewParts.of_arrow(table, parts and whole_number(parts, 1)), parts)
 
+    @property
+    def fs(self) -> Any:
+        """The mill's files, as an fsspec file system. For a cluster it is the one behind `chunkmill:///PATH`.
+
+        >>> mill.fs.pipe("notes/a.txt", b"one")
+        >>> mill.read_text("notes").collect()
+        ['one']
+        """
+        return self._session.file_system()
+
     def close(self) -> None:
         """Frees the mill's persisted and intermediate results. Its datasets cannot be used afterwards.
 
@@ -161,7 +172,7 @@ class Mill:
         raise TypeError("a mill cannot be used inside a function")
 
     def __repr__(self) -> str:
-        return "<Mill on this machine>"
+        return f"<Mill on {self._session}>"
 
     def _given(self, verb: str, elements: NewParts, parts: int | None) -> Dataset[Any]:
         return Dataset(
@@ -188,7 +199,11 @@ def _csv_type(given: Callable[[str], object] | str) -> object:
 
 
 def local(
-    files: Sequence[StrPath] | None = None, env: Mapping[str, str] | None = None, **options: Unpack[Options]
+    files: Sequence[StrPath] | None = None,
+    env: Mapping[str, str] | None = None,
+    *,
+    requirements: Requirements | None = None,
+    **options: Unpack[Options],
 ) -> Mill:
     """A mill that runs jobs on all cores of this machine, over local paths. It needs no cluster.
 
@@ -198,4 +213,27 @@ def local(
     >>> cm.local(env={"LEVEL": "3"}).from_items([1]).map(lambda _: os.environ["LEVEL"]).collect()
     ['3']
     """
-    return Mill(Session(Client.local(), Environment(files or (), env or {}), for_engine(options)))
+    return Mill(Session(Client.local(), Environment(requirements, files, env), for_engine(options)))
+
+
+def connect(
+    cluster: StrPath | None = None,
+    requirements: Requirements | None = None,
+    files: Sequence[StrPath] | None = None,
+    env: Mapping[str, str] | None = None,
+    **options: Unpack[Options],
+) -> Mill:
+    """A mill that runs jobs on a cluster, over its files.
+
+    `cluster` is the cluster's folder, by default the one that the commands use. The modules and installed packages that
+    a job imports travel with it, each only once. `requirements` names the installed packages instead. `files`, `env`
+    and `options` are as for `cm.local()`.
+
+    >>> cm.connect(requirements=["numpy"]).read_text("/logs").count()  # doctest: +SKIP
+    """
+    folder = _clusters.choose(cluster)
+    connection = Cluster(folder)
+    environment = Environment(requirements, files, env, Uploads(connection, folder))
+    mill = Mill(ClusterSession(connection, folder, environment, for_engine(options)))
+    _clusters.latest = folder
+    return mill

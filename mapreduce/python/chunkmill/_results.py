@@ -14,6 +14,8 @@ class Folder:
     def __init__(self, path: str, remove: Callable[[str], None] | None = None) -> None:
         self.path = path
         self.name = path.rpartition("/")[2]
+        # The top-level modules that its elements may need.
+        self.modules: set[str] = set()
         if remove:
             weakref.finalize(self, remove, path).atexit = False
 

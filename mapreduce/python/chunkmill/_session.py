@@ -7,30 +7,32 @@ import subprocess
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from chunkmill._environment import Environment
+from chunkmill._environment import Environment, Launch
 from chunkmill._functions import SHIPPED_NAME, Function
-from chunkmill._native import ChunkmillError, Client
+from chunkmill._native import ChunkmillError, Client, Cluster, ScratchHold
 from chunkmill._results import Folder
 
-
-@dataclass(frozen=True)
-class Launch:
-    """How a job's tasks start. Each of `files` is a source, and the name that tasks know it by."""
-
-    program: str
-    files: list[tuple[str, str]]
-    env: dict[str, str]
+URL_PREFIX = "chunkmill://"
+REPLAY_SECONDS = 3600
 
 
 class Session:
-    def __init__(self, client: Client, environment: Environment, options: dict[str, Any]) -> None:
+    """A mill on this machine."""
+
+    def __init__(
+        self,
+        client: Client,
+        environment: Environment,
+        options: dict[str, Any],
+        on_close: Callable[[], None] = lambda: None,
+    ) -> None:
         self.client = client
         self.options = options
         self.storing = threading.Lock()
@@ -47,7 +49,7 @@ class Session:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self.close = weakref.finalize(self, _clean_up, cleaner, self._process)
+        self.close = weakref.finalize(self, _clean_up, cleaner, self._process, on_close)
 
     def check_open(self) -> None:
         if os.getpid() != self._process:
@@ -61,21 +63,75 @@ class Session:
         return text if "://" in text or not text else os.path.abspath(text)
 
     def new_folder(self) -> Folder:
-        return Folder(f"{self._folder}/{next(self._numbers)}", partial(_remove, self.client))
+        return Folder(f"{self._scratch()}/{next(self._numbers)}", partial(_remove, self.client))
 
-    def keep_until_closed(self, holder: object) -> None:
-        self._kept.append(holder)
+    def file_system(self) -> Any:
+        from fsspec.implementations.local import LocalFileSystem
+
+        return LocalFileSystem(auto_mkdir=True)
+
+    def keep_for_replay(self, folders: Iterable[Folder]) -> None:
+        """Keeps what a failed job has read."""
+        self._kept.extend(folders)
 
     @contextmanager
-    def launch(self, functions: list[Function], stored: list[tuple[str, str]]) -> Iterator[Launch]:
+    def launch(
+        self, functions: list[Function], stored: list[tuple[str, str]], modules: Iterable[str], is_incremental: bool
+    ) -> Iterator[Launch]:
         """`stored` are intermediate files to ship. The files must last until the job has ended."""
         pickles = Path(self._folder, f"functions-{next(self._numbers)}")
         pickles.write_bytes(pickle.dumps([function.pickle for function in functions]))
         try:
-            program, files, env = self._environment.prepare(Path(self._folder), functions)
-            yield Launch(program, [*files, (str(pickles), SHIPPED_NAME), *stored], env)
+            launch = self._environment.prepare(Path(self._folder), modules, is_incremental)
+            stored = [(self._as_shipped(path), name) for path, name in stored]
+            yield replace(launch, files=[*launch.files, (str(pickles), SHIPPED_NAME), *stored])
         finally:
             pickles.unlink(missing_ok=True)
+
+    def __str__(self) -> str:
+        return "this machine"
+
+    def _scratch(self) -> str:
+        return self._folder
+
+    def _as_shipped(self, path: str) -> str:
+        return path
+
+
+class ClusterSession(Session):
+    """A mill on a cluster, whose intermediate results lie in a hold."""
+
+    def __init__(self, cluster: Cluster, folder: str, environment: Environment, options: dict[str, Any]) -> None:
+        self._hold = ScratchHold(cluster)
+        self._cluster = cluster
+        self._cluster_folder = folder
+        super().__init__(Client.on(cluster), environment, options, self._hold.close)
+
+    def path(self, path: str | os.PathLike[str]) -> str:
+        text = os.fspath(path)
+        return "/" + text.removeprefix(URL_PREFIX).lstrip("/") if text.startswith(URL_PREFIX) else text
+
+    def file_system(self) -> Any:
+        from chunkmill._filesystem import ChunkmillFileSystem
+
+        return ChunkmillFileSystem(self._cluster_folder)
+
+    def keep_for_replay(self, folders: Iterable[Folder]) -> None:
+        # A copy shares its bytes, and lasts beyond this program.
+        with suppress(OSError):
+            if paths := {folder.path for folder in folders}:
+                hold = self._cluster.create_hold(REPLAY_SECONDS)
+                for number, path in enumerate(paths):
+                    self._cluster.copy(path, f"{hold}/{number}")
+
+    def __str__(self) -> str:
+        return f"the cluster in {self._cluster_folder}"
+
+    def _scratch(self) -> str:
+        return self._hold.root()
+
+    def _as_shipped(self, path: str) -> str:
+        return f"dfs:{path}"
 
 
 def _remove(client: Client, folder: str) -> None:
@@ -84,6 +140,7 @@ def _remove(client: Client, folder: str) -> None:
         client.remove(folder)
 
 
-def _clean_up(cleaner: subprocess.Popen[bytes], process: int) -> None:
+def _clean_up(cleaner: subprocess.Popen[bytes], process: int, on_close: Callable[[], None]) -> None:
     if os.getpid() == process:
+        on_close()
         cleaner.communicate(b"\n")

@@ -8,7 +8,8 @@ from typing import Any
 
 from chunkmill._functions import Function
 from chunkmill._graph import Files, Shuffle, Step, functions_in
-from chunkmill._results import Result
+from chunkmill._imports import names_in
+from chunkmill._results import Folder, Result
 
 # Steps and shuffles whose rows have the columns' types if their input has.
 KEEP_TYPES = frozenset(
@@ -20,6 +21,7 @@ COMBINING = frozenset({"reduce", "count", "aggregate"})
 MAX_WHOLE_FILE_BYTES = 64 << 20
 SMALL_FILE_BYTES = 256 << 10
 ENOUGH_FILES = 8
+BATCH_LIBRARIES = {"arrow": ["pyarrow"], "pandas": ["pandas", "pyarrow"], "polars": ["polars"]}
 
 
 class Types(Enum):
@@ -91,6 +93,19 @@ class Stage:
         """Whether a map may call one of the user's functions."""
         keys = self.shuffle.arguments if self.shuffle else None
         return bool(functions_in([[step.arguments for step in self.map], keys]))
+
+    @property
+    def folders(self) -> list[Folder]:
+        """The intermediate results that it reads."""
+        return [folder for it in (self.source, *self.shipped) if isinstance(it, Result) for folder in it.folders]
+
+    def modules(self, functions: list[Function]) -> set[str]:
+        """The top-level modules that its functions, batches and elements may need, among other words."""
+        formats = [
+            step.arguments.get("format") for step in (*self.map, *self.reduce) if isinstance(step.arguments, dict)
+        ]
+        libraries = {library for it in formats for library in BATCH_LIBRARIES.get(str(it), ())}
+        return libraries.union(*(names_in(it.pickle) for it in functions), *(folder.modules for folder in self.folders))
 
     def options(self) -> dict[str, Any]:
         """The fields of the engine's `SubmitOptions` that follow from the stage."""

@@ -1,15 +1,16 @@
 //! Submits and follows a program's jobs. Every call lets other Python threads run while it waits.
 
-use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chunkmill_mapreduce_client::{self as jobs, ClientExt, Job, JobExt};
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use pyo3::prelude::*;
-use tokio::runtime::Runtime;
 
-use crate::error::{ChunkmillError, failed};
+use crate::cluster::Cluster;
+use crate::error::failed;
 use crate::parts::{self, NewParts, Parts};
+use crate::runtime::Runtime;
 use crate::storage::Storage;
 
 /// The connection of one mill.
@@ -17,28 +18,16 @@ use crate::storage::Storage;
 pub struct Client {
     jobs: jobs::Client,
     storage: Storage,
-    /// Its threads are gone in a forked process, where it can be neither used nor stopped.
-    runtime: ManuallyDrop<Runtime>,
-    process: u32,
+    runtime: Arc<Runtime>,
 }
 
 impl Client {
-    fn check_process(&self) -> PyResult<()> {
-        match std::process::id() == self.process {
-            true => Ok(()),
-            false => Err(ChunkmillError::new_err(
-                "this mill belongs to the process that forked this one; call cm.local() or cm.connect() here",
-            )),
-        }
-    }
-
     fn wait_for<T: Send, E: ToString + Send>(
         &self,
         py: Python,
         call: impl Future<Output = Result<T, E>> + Send,
     ) -> PyResult<T> {
-        self.check_process()?;
-        py.detach(|| self.runtime.block_on(call)).map_err(failed)
+        py.detach(|| self.runtime.block_on(call)).map_err(failed)?.map_err(failed)
     }
 
     fn with_storage<T: Send>(
@@ -46,7 +35,7 @@ impl Client {
         py: Python,
         work: impl FnOnce(&Storage) -> chunkmill_task::error::Result<T> + Send,
     ) -> PyResult<T> {
-        self.check_process()?;
+        self.runtime.check_process().map_err(failed)?;
         py.detach(|| work(&self.storage)).map_err(failed)
     }
 }
@@ -55,9 +44,14 @@ impl Client {
 impl Client {
     #[staticmethod]
     fn local() -> PyResult<Self> {
-        let runtime =
-            ManuallyDrop::new(tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?);
-        Ok(Self { jobs: jobs::Client::local(), storage: Storage::Local, runtime, process: std::process::id() })
+        Ok(Self { jobs: jobs::Client::local(), storage: Storage::Local, runtime: Runtime::start()? })
+    }
+
+    #[staticmethod]
+    fn on(cluster: &Cluster) -> Self {
+        let connection = &cluster.0;
+        let (jobs, runtime) = (connection.dfs.clone().into(), connection.runtime.clone());
+        Self { jobs, storage: Storage::Cluster(connection.clone()), runtime }
     }
 
     /// Raises what submitting the job would, and starts nothing.
@@ -65,7 +59,8 @@ impl Client {
         self.wait_for(py, self.jobs.would_run(job(options, stage, program)?)).map(drop)
     }
 
-    /// `options` and `stage` are JSON. Each of `files` is a source and the name that tasks know it by.
+    /// `options` and `stage` are JSON. Each of `files` is a source and the name that tasks know it by, and each of
+    /// `packages` also has its digest.
     fn submit(
         &self,
         py: Python,
@@ -73,9 +68,13 @@ impl Client {
         stage: &str,
         program: &str,
         files: Vec<(String, String)>,
+        packages: Vec<(String, String, String)>,
     ) -> PyResult<String> {
-        let job =
+        let mut job =
             files.into_iter().fold(job(options, stage, program)?, |job, (source, name)| job.file_as(source, name));
+        for (source, name, digest) in packages {
+            job = job.package(source, name, digest.try_into().map_err(failed)?);
+        }
         Ok(self.wait_for(py, self.jobs.submit(job))?.id().to_owned())
     }
 
@@ -118,13 +117,4 @@ fn job(options: &str, stage: &str, program: &str) -> PyResult<Job> {
     *job.options_mut() = serde_json::from_str::<SubmitOptions>(options).map_err(failed)?;
     job.options_mut().setup.config = stage.into();
     Ok(job)
-}
-
-impl Drop for Client {
-    fn drop(&mut self) {
-        if self.check_process().is_ok() {
-            // SAFETY: nothing uses the runtime after this.
-            unsafe { ManuallyDrop::take(&mut self.runtime) }.shutdown_background();
-        }
-    }
 }

@@ -8,13 +8,17 @@
 //! | `part_file` | the format of intermediate files |
 //! | `task` | runs a stage in a task |
 //! | `storage`, `parts`, `client` | the user's side: submits jobs, and reads their results |
+//! | `cluster`, `scratch`, `runtime` | a cluster's files, the hold for intermediate results, and the threads under both |
 
 mod accumulator;
 mod client;
+mod cluster;
 mod error;
 mod join_rows;
 mod part_file;
 mod parts;
+mod runtime;
+mod scratch;
 mod stage;
 mod storage;
 mod table;
@@ -36,9 +40,13 @@ mod native {
     #[pymodule_export]
     use crate::client::Client;
     #[pymodule_export]
+    use crate::cluster::{Cluster, FileReader, FileWriter, package_digest};
+    #[pymodule_export]
     use crate::error::ChunkmillError;
     #[pymodule_export]
     use crate::parts::{NewParts, Parts, encode_names, encode_schema, types_of_text};
+    #[pymodule_export]
+    use crate::scratch::ScratchHold;
     #[pymodule_export]
     use crate::table::capsule::ArrowStream;
     #[pymodule_export]

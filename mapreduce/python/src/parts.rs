@@ -217,6 +217,13 @@ impl NewParts {
         })
     }
 
+    /// Calls `visit` with each packed element that may hold a pickle.
+    fn visit_pickles(&self, visit: &Bound<PyAny>) -> PyResult<()> {
+        let start_of_pickle = memchr::memmem::Finder::new(b"\x80\x05");
+        let mut pickles = self.elements.iter().filter(|packed| start_of_pickle.find(packed).is_some());
+        pickles.try_for_each(|packed| visit.call1((&packed[..],)).map(drop))
+    }
+
     fn __len__(&self) -> usize {
         self.elements.len()
     }
