@@ -62,7 +62,7 @@ def test_a_user_needs_no_grant_for_intermediate_results(cluster, tmp_path):
     token = cluster.run("chunkmill", "invite", "--role", "user", "--name", "ada", "--write", "/home/ada").stdout.strip()
     ada = Cluster(tmp_path)
     del ada.env["CHUNKMILL_CLUSTER"]
-    ada.env["XDG_DATA_HOME"] = str(tmp_path / "data")
+    ada.env |= {"XDG_DATA_HOME": str(tmp_path / "data"), "SUDO_USER": ""}
     ada.run("chunkmill", "join", token)
     Path("offset.txt").write_text("100")
     printed = ada.python("""

@@ -139,7 +139,7 @@ class ChunkmillFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
 
 class ChunkmillFile(AbstractBufferedFile):  # type: ignore[misc]
-    """A reader keeps to the version that it opened. A `with` block that raises leaves no file."""
+    """A reader keeps to the version that it opened. In binary mode, a `with` block that raises leaves no file."""
 
     def __init__(
         self, fs: ChunkmillFileSystem, path: str, mode: str, block_size: int | None, autocommit: bool, **options: Any

@@ -67,8 +67,8 @@ fn add_disk_hint(attempt: &AttemptContext, mut outcome: AttemptOutcome) -> Attem
 fn add_confinement_hint(attempt: &AttemptContext, mut outcome: AttemptOutcome) -> AttemptOutcome {
     if let AttemptOutcome::Failed(Failure { cause: FailureCause::Task, message }) = &mut outcome
         && attempt.worker.network.is_some()
-        && let Some((folder, _)) = attempt.control.process()
-        && let Some(hint) = setup::confinement(attempt, &folder).and_then(|it| confinement::hint(&it, message))
+        // The process's own folder has gone, and lay in this one.
+        && let Some(hint) = setup::confinement(attempt, &attempt.job.work).and_then(|it| confinement::hint(&it, message))
     {
         *message += &format!("\n{hint}");
     }
