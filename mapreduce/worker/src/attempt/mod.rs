@@ -44,7 +44,8 @@ async fn prepare(attempt: &AttemptContext) -> Result<Option<ShuffledInput>, Fail
     {
         return Err(Failure::machine("this node cannot confine tasks, and so runs only administrators' jobs"));
     }
-    attempt.job.localize_files(&attempt.worker.storage, &attempt.worker.reserve, &attempt.description).await?;
+    let worker = &attempt.worker;
+    attempt.job.localize_files(&worker.storage, &worker.reserve, &worker.packages, &attempt.description).await?;
     if !matches!(attempt.task_input, TaskInput::Reduce) {
         return Ok(None);
     }
@@ -66,8 +67,8 @@ fn add_disk_hint(attempt: &AttemptContext, mut outcome: AttemptOutcome) -> Attem
 fn add_confinement_hint(attempt: &AttemptContext, mut outcome: AttemptOutcome) -> AttemptOutcome {
     if let AttemptOutcome::Failed(Failure { cause: FailureCause::Task, message }) = &mut outcome
         && attempt.worker.network.is_some()
-        && let Some((folder, _)) = attempt.control.process()
-        && let Some(hint) = setup::confinement(attempt, &folder).and_then(|it| confinement::hint(&it, message))
+        // The process's own folder has gone, and lay in this one.
+        && let Some(hint) = setup::confinement(attempt, &attempt.job.work).and_then(|it| confinement::hint(&it, message))
     {
         *message += &format!("\n{hint}");
     }
