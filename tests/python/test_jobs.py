@@ -252,3 +252,38 @@ def test_bad_arguments_are_refused_at_once(mill):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             mistake()
+
+
+@pytest.mark.parametrize("parts", [None, 1, 2])
+def test_what_a_sink_or_a_select_refuses_is_skipped_alone(mill, parts):
+    rows = mill.from_items([{"k": 1, "v": "a"}, {"k": 1}, {"k": 1, "v": 3}, {"k": 1, "v": "b"}])
+    lines = rows.sort("k").select("v").map(lambda row: row["v"]).sort(lambda _: 0)
+    lines.write_text("out", parts=parts, skip_bad_records=1)
+    assert mill.read_text("out").collect() == ["a", "b"]
+
+
+def test_reduce_by_skips_a_whole_key_and_never_keeps_its_bad_value(mill):
+    pairs = mill.from_items([("k", None), ("k", 1), ("k", 2), ("other", 3)], parts=1)
+    totals = pairs.reduce_by(lambda it: it[0], lambda a, b: a + b, value=lambda it: it[1])
+    totals.write_jsonl("out", skip_bad_records=5)
+    assert mill.read_jsonl("out").collect() == [["other", 3]]
+
+
+def test_take_leaves_the_later_sides_of_a_union_alone(mill):
+    failing = mill.from_items([0]).map(lambda n: 1 / n)
+    assert mill.from_items([1]).union(mill.from_items([2, 3]), failing).map(str).take(2) == ["1", "2"]
+
+
+def test_a_loop_may_chain_many_shuffles(mill):
+    data = mill.from_items([1])
+    for _ in range(400):
+        data = data.map(abs).distinct()
+    assert data.explain().count("shuffle") == 400
+
+
+def test_a_sample_after_batches_does_not_depend_on_the_splits(mill):
+    def sampled(parts):
+        rows = mill.from_items([{"n": n} for n in range(64)], parts=parts).map_batches(list, rows=5, format="list")
+        return rows.map_batches(lambda table: table, rows=7).map_partitions(iter).sample(0.5).collect()
+
+    assert sampled(1) == sampled(3) != []

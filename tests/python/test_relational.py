@@ -101,3 +101,12 @@ def test_differently_named_keys_both_stay_and_no_column_is_lost(mill):
     assert left.join(right, on="a", right_on="b").collect() == [
         {"a": 1, "v": 2, "v_right": 3, "b": 1.0, "v_right_right": 4}
     ]
+
+
+def test_a_column_clashes_in_every_row_if_it_does_in_one(mill):
+    left, right = (
+        mill.from_items([{"k": 1, "v": {"any", "object"}}, {"k": 2}]),
+        mill.from_items([{"k": 2, "v": "right"}]),
+    )
+    assert left.join(right, on="k").collect() == [{"k": 2, "v_right": "right"}]
+    assert left.filter(lambda row: "v" in row).aggregate((), n=cm.count("v")).take(1) == [{"n": 1}]

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import types
 from collections import OrderedDict, namedtuple
 from decimal import Decimal
 from fractions import Fraction
@@ -183,3 +184,15 @@ def test_a_side_is_broadcast_by_its_measured_size(spilling):
     assert is_shuffled(
         spilling.from_items([500]).flat_map(lambda n: [{"k": key, "pad": "y" * n} for key in range(1000)])
     )
+
+
+def test_any_object_is_taken_as_it_is_when_it_is_emitted(mill):
+    def wrapped(count):
+        seen, buffer = [], numpy.zeros(2)
+        for number in range(count):
+            seen.append(number)
+            buffer[0] = number
+            yield types.SimpleNamespace(seen=seen), buffer[:1]
+
+    taken = mill.from_items([2]).flat_map(wrapped).map_partitions(list).collect()
+    assert [(it.seen, view.tolist()) for it, view in taken] == [([0], [0]), ([0, 1], [1])]

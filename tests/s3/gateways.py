@@ -50,7 +50,7 @@ def serve(*options: str | Path) -> Gateway:
 def start() -> tuple[Gateway, Gateway]:
     """The gateway for HTTP and the one for HTTPS. The cluster is the default one of a throw-away home folder."""
     os.environ["CHUNKMILL_CLUSTER"] = tempfile.mkdtemp()
-    atexit.register(run, "chunkmill", "local", "down")
+    atexit.register(run, "chunkmill", "local", "down", env={"CHUNKMILL_CLUSTER": os.environ["CHUNKMILL_CLUSTER"]})
     run("chunkmill", "local", "up", "--set", "chunk-size=4MiB", "--set", "replicas=2")
     key = HOME / "key.pem"
     subject = ["-subj", "/CN=gateway", "-addext", "subjectAltName=IP:127.0.0.1"]

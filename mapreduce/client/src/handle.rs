@@ -77,9 +77,11 @@ impl JobHandle {
     }
 
     async fn ask(&self, request: JobRequest) -> Result<JobReport, Error> {
+        // A mere look at the job may come from a shell that has the keys of another account.
+        let only_looks = matches!(request, JobRequest::Report { wait: Duration::ZERO, .. }) && self.access.is_none();
         let JobResponse::Report(report) = self.client.call(request).await? else { return Err(unexpected()) };
         let mut report = report.into_inner();
-        if report.needs_credentials && !self.give_credentials(&report.owner).await {
+        if report.needs_credentials && (only_looks || !self.give_credentials(&report.owner).await) {
             let remedy = format!("its owner can give them again with \"mapreduce wait {}\"", report.job);
             report.warnings.push(format!("the job waits for its S3 credentials, which a restart has lost; {remedy}"));
         }

@@ -256,7 +256,7 @@ async fn answer_in_bucket(
             let keys = keys.collect::<Option<Vec<_>>>().ok_or_else(OutsideError::unexpected)?;
             bucket.remove(&keys).await?;
         }
-        StorageRequest::CleanUp { .. } => bucket.abort_all(&below(""), |_| true).await?,
+        StorageRequest::CleanUp { .. } => bucket.abort_all(&below("")).await?,
         _ => return Err(OutsideError::unexpected()),
     }
     Ok(StorageResponse::Done)
@@ -291,7 +291,10 @@ fn answer_in_folders(folders: &SharedFolders, request: StorageRequest) -> Outcom
         StorageRequest::CheckOutput(uri) => folders.check_output(&uri)?,
         StorageRequest::Collect { job, output, files } => {
             let output = folders.output(job, &output)?;
-            files.iter().try_for_each(|(name, file)| output.collect(name, file))?;
+            match files.is_empty() {
+                true => output.collect_nothing()?,
+                false => files.iter().try_for_each(|(name, file)| output.collect(name, file))?,
+            }
         }
         StorageRequest::PublishFolder { job, output, mode } => folders.output(job, &output)?.publish(&mode)?,
         StorageRequest::Put { path, bytes } => folders.put(&path, &bytes)?,

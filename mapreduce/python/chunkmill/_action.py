@@ -179,7 +179,10 @@ class Action:
         return options
 
     def _run(self, stage: Stage, sink: object, output: Output) -> dict[str, Any]:
-        (encoded, functions), options = stage.encode(sink), self._job_options(stage, output)
+        (encoded, functions), options = (
+            stage.encode(sink, bool(self.options.get("skip_bad_records"))),
+            self._job_options(stage, output),
+        )
         sides = [
             (path, shipped_name(side, file))
             for side, it in enumerate(stage.shipped)

@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,15 +62,6 @@ def _shipped() -> list[bytes]:
 def load(index: int) -> Callable[..., Any]:
     """One of the job's functions. A class is made once in each process."""
     return _instantiate(_shipped()[index])
-
-
-def iterate_results(returned: Iterable[object]) -> Iterable[object]:
-    """Refuses one element where several are due, since its letters or its keys would be taken for them."""
-    if returned is None or isinstance(returned, str | bytes | Mapping):
-        raise TypeError(
-            f"the function must yield its results or return a list of them, not a {type(returned).__name__}"
-        )
-    return returned
 
 
 def count_event(name: str, n: int = 1) -> None:

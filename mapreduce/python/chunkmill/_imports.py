@@ -173,7 +173,5 @@ def _checked(text: str) -> tuple[str, list[str]]:
     found = installed().get(normalised(requirement.name))
     if not found or (found.version and not requirement.specifier.contains(found.version, prereleases=True)):
         has = f"has version {found.version}" if found else "does not have it"
-        raise ChunkmillError(
-            f"cannot send {text} to the nodes: {sys.executable} {has}; install it there"
-        )
+        raise ChunkmillError(f"cannot send {text} to the nodes: {sys.executable} {has}; install it there")
     return found.name, [normalised(extra) for extra in requirement.extras]

@@ -74,7 +74,7 @@ class Mill:
     def read_csv(
         self,
         paths: Paths,
-        separator: str = ",",
+        separator: str | None = None,
         types: Mapping[str, Callable[[str], object] | str] | Literal["infer"] | None = None,
         *,
         encoding: str | None = None,
@@ -84,19 +84,19 @@ class Mill:
 
         A type is `int`, `float`, `bool`, `date`, `time`, `datetime`, or any function of the text, such as `Decimal`.
         An empty field of such a column is `None`. `types="infer"` looks at every row first, and converts a column only
-        if nothing is lost. With the default separator, files that plainly have another are read by that.
+        if nothing is lost. The separator is a comma, unless one is given or the files plainly have another.
 
         >>> _ = Path("a.csv").write_text("agent,age\n007,37\n008,\n")
         >>> mill.read_csv("a.csv", types="infer").collect()
         [{'agent': '007', 'age': 37}, {'agent': '008', 'age': None}]
         """
-        if len(separator.encode()) != 1:
+        if separator is not None and len(separator.encode()) != 1:
             raise ValueError(f"the separator must be one ASCII character, not {separator!r}")
         if not (types is None or types == "infer" or isinstance(types, Mapping)):
             raise TypeError(f'types must be a dict of columns and their types, or "infer", not {types!r}')
         named = types.items() if isinstance(types, Mapping) else ()
         described = {name: _csv_type(it) for name, it in named if it not in (str, "str", "string")}
-        stated = None if separator == "," else ord(separator)
+        stated = None if separator is None else ord(separator)
         options = {"format": "Csv", "encoding": encoding, "csv_header": True, "csv_separator": stated}
         more = {"csv_options": {"skip_lines": skip_lines}, "infers_types": types == "infer"}
         return self._read("read_csv", paths, {"csv": {"types": described}}, options, **more)

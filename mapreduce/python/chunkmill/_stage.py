@@ -109,7 +109,9 @@ class Stage:
 
     def options(self) -> dict[str, Any]:
         """The fields of the engine's `SubmitOptions` that follow from the stage."""
-        combines = self.shuffle is not None and self.shuffle.operator in COMBINING
+        # What a function of batches gives may depend on the splits, so those must not depend on what follows it.
+        takes_batches = any(step.operator.startswith("map_") for step in self.map)
+        combines = self.shuffle is not None and self.shuffle.operator in COMBINING and not takes_batches
         options: dict[str, Any] = {"spread": 32 if self.calls_functions and not combines else 16, "table": {}}
         options["inputs"] = self.source.paths
         if isinstance(self.source, Files):
@@ -123,7 +125,7 @@ class Stage:
             options |= {name: max(amount, options.get(name, 0)) for name, amount in step.resources.items()}
         return options
 
-    def encode(self, sink: object) -> tuple[str, list[Function]]:
+    def encode(self, sink: object, skips: bool) -> tuple[str, list[Function]]:
         """The JSON for the native code, and the functions that it refers to by their indexes."""
         functions: list[Function] = []
 
@@ -140,7 +142,7 @@ class Stage:
             "shuffle": self.shuffle and tagged(self.shuffle),
             "reduce": [tagged(step) for step in self.reduce],
             "sink": sink,
-            "calls_functions": self.calls_functions,
+            "names_rows": self.calls_functions or skips,
         }
         return json.dumps(stage, default=index_of), functions
 

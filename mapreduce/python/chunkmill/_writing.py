@@ -40,8 +40,7 @@ class Write:
                 stage, rows = planner.for_table(node, stage)
                 if rows:
                     schema = encode_names(rows.parts.column_names()) if self.format == "Csv" else rows.parts.schema()
-            if parts:
-                stage = planner.balanced(stage, node, parts)
+            stage = planner.in_parts(stage, node, parts)
             sink = {"table": {"schema": schema, "partition_by": folders}} if self.format else "files"
             return action.write(stage, sink)
 

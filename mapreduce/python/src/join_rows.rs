@@ -62,8 +62,7 @@ impl Join {
                 }
             }
         }
-        let [left_names, right_names] = [&left_columns, &right_columns]
-            .map(|columns| SmallVec::<[_; 16]>::from_iter(columns.iter().filter_map(|(name, _)| text(*name))));
+        let (left_names, right_names) = (names(&left_columns, &self.left), names(&right_columns, &self.right));
         let row = Container::dict(out);
         for (name, value) in &left_columns {
             name.pack(out);
@@ -83,6 +82,14 @@ impl Join {
 
 fn text(name: Value<'_>) -> Option<&[u8]> {
     if let Value::Str(name) = name { Some(name) } else { None }
+}
+
+/// A row may lack some of its side's columns. If those are not listed, every row has them all.
+fn names<'a>(row: &Columns<'a>, side: &'a JoinSide) -> SmallVec<[&'a [u8]; 16]> {
+    match &side.columns[..] {
+        [] => row.iter().filter_map(|(name, _)| text(*name)).collect(),
+        all => all.iter().map(String::as_bytes).collect(),
+    }
 }
 
 fn columns<'a>(row: Option<Value<'a>>, side: &'a JoinSide) -> Result<Columns<'a>> {

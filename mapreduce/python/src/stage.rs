@@ -18,8 +18,8 @@ pub struct Stage {
     pub shuffle: Option<Shuffle>,
     pub reduce: Vec<Step>,
     pub sink: Sink,
-    /// Whether a map may call one of the user's functions.
-    pub calls_functions: bool,
+    /// Whether a failure should name its row of Parquet input, and not only its batch.
+    pub names_rows: bool,
 }
 
 #[derive(Deserialize)]
@@ -106,6 +106,7 @@ pub enum Shuffle {
         key: Key,
         value: Key,
         function: usize,
+        combines: bool,
     },
     Count(Key),
     Group {
@@ -161,7 +162,7 @@ pub struct Join {
 #[derive(Deserialize)]
 pub struct JoinSide {
     pub key: Key,
-    /// The columns that are null in a row of the other side that matches nothing.
+    /// The columns of all its rows together, if they are needed and known.
     pub columns: Vec<String>,
     pub schema: Option<TextSchema>,
 }

@@ -30,6 +30,9 @@ pub fn publish(
         ask(StorageRequest::Remove(vec![success.clone()]))?;
     }
     let mut files = record.run.staged.files().peekable();
+    if !is_s3 && files.peek().is_none() {
+        ask(StorageRequest::Collect { job, output: output.clone(), files: Vec::new() })?;
+    }
     while files.peek().is_some() {
         let (mut batch, mut parts) = (Vec::new(), 0);
         while let Some(file) = files.next_if(|_| batch.len() < BATCH_FILES && parts < BATCH_PARTS) {

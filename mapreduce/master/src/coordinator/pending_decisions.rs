@@ -133,7 +133,12 @@ fn finish_outside(
         Ok(manifest) => (manifest, None),
         Err(PlanError::Outside(OutsideError::LeaderChanged)) => return Vec::new(),
         Err(error) => {
-            (Vec::new(), Some(format!("cannot publish {output}, which may hold a part of the files: {error}")))
+            let remedy =
+                "To finish it, put an empty _SUCCESS there if it has none, and run the job again with --overwrite.";
+            (
+                Vec::new(),
+                Some(format!("cannot publish {output}, which may hold a part of the files: {error}\n{remedy}")),
+            )
         }
     };
     manifest.into_iter().chain([JobCommand::EndPublishing { job, error }]).collect()

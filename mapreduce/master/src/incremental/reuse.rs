@@ -65,6 +65,11 @@ impl<'a> Reuse<'a> {
         }
     }
 
+    /// The same, with no earlier result to take.
+    pub fn offering_nothing(self) -> Self {
+        Self { offered: HashMap::new(), ..self }
+    }
+
     /// The size for groups of small files under which the most can be reused.
     pub fn group_bytes(&self) -> u64 {
         self.group_bytes

@@ -51,7 +51,14 @@ impl<'a> MixedTree<'a> {
             self.outside.storage.ask(StorageRequest::CheckOutput(output.to_owned()))?;
         }
         let prefix = format!("{output}/");
-        let (start, _) = self.outside.page(StorageRequest::List { prefix: prefix.clone(), cursor: None, most: 2 })?;
+        let page_after = |cursor| self.outside.page(StorageRequest::List { prefix: prefix.clone(), cursor, most: 2 });
+        let (mut start, mut cursor) = page_after(None)?;
+        // A page may be short or empty and still have a next one, as in a bucket with many delete markers.
+        while start.len() < 2 && cursor.is_some() {
+            let page;
+            (page, cursor) = page_after(cursor)?;
+            start.extend(page);
+        }
         let stat = |path: String| Ok::<_, OutsideError>(self.outside.page(StorageRequest::Stat(path))?.0.pop());
         if start.is_empty() {
             let kind = stat(output.to_owned())?.map(|_| EntryKind::File);

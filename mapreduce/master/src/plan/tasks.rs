@@ -1,6 +1,7 @@
 //! Lists the tasks of a job's next phase, as log entries of bounded size.
 
 use chunkmill_mapreduce_protocol::error::PlanError;
+use chunkmill_mapreduce_protocol::outside::OutsideError;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_MAPS};
 use chunkmill_mapreduce_state::ids::TaskKind;
 use chunkmill_mapreduce_state::{FileRange, JobCommand, JobPhase, JobRecord, JobTable, Split, TaskOutput};
@@ -33,8 +34,23 @@ pub fn plan_tasks(
     }
     let (files, split_bytes) = (&record.inputs.files, record.plan.split_bytes);
     let fresh_group_bytes = || splits::incremental_group_bytes(files, split_bytes);
-    let mut reuse =
-        spec.options.incremental.then(|| Reuse::new((table, tree, outside), record, spec, fresh_group_bytes()));
+    let new_reuse = || Reuse::new((table, tree, outside), record, spec, fresh_group_bytes());
+    match plan_maps(record, spec, slots, spec.options.incremental.then(new_reuse)) {
+        // Not every server can copy objects, and not all keys may read the earlier output.
+        Err(PlanError::Outside(OutsideError::Refused(_) | OutsideError::Changed(_))) => {
+            plan_maps(record, spec, slots, Some(new_reuse().offering_nothing()))
+        }
+        planned => planned,
+    }
+}
+
+fn plan_maps(
+    record: &JobRecord,
+    spec: &JobSpec,
+    slots: u32,
+    mut reuse: Option<Reuse>,
+) -> Result<Vec<JobCommand>, PlanError> {
+    let (files, split_bytes) = (&record.inputs.files, record.plan.split_bytes);
     let maps = if let Some(each) = &spec.options.each_file {
         let due = files.iter().enumerate().filter(|(_, file)| !reuse.as_mut().is_some_and(|it| it.take_file(file)));
         each_file::group(&Vec::from_iter(due), each, split_bytes, slots)

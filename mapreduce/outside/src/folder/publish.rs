@@ -148,7 +148,7 @@ impl OutputFolder {
     pub fn collect(&self, name: &str, file: &StagedFile) -> Outcome<()> {
         let StagedFile::InFolder(attempt) = file else { return Err(OutsideError::unexpected()) };
         let collect = || {
-            if self.in_work("inodes", true)?.inode().is_some() {
+            if self.in_work("inodes", false)?.inode().is_some() {
                 return Ok(true);
             }
             let to = self.in_work(&format!("out/{name}"), true)?;
@@ -165,12 +165,19 @@ impl OutputFolder {
         })
     }
 
+    /// Makes the work folder for a job whose tasks have written no file.
+    pub fn collect_nothing(&self) -> Outcome<()> {
+        self.in_work("out", true).map(drop).map_err(|error| cannot("write", &self.uri, &error))
+    }
+
+    /// It fails without a work folder. A request that comes after the cleanup, or to a node on which the folder is not
+    /// mounted, must not publish an empty output.
     pub fn publish(&self, mode: &PublishMode) -> Outcome<()> {
         self.rename_all(mode).map_err(|error| cannot("write", &self.uri, &error))
     }
 
     fn rename_all(&self, mode: &PublishMode) -> io::Result<()> {
-        let staging = self.in_work("out", true)?;
+        let staging = self.in_work("out", false)?;
         // A node that an earlier leader asked may still be at it. Not every file system has locks.
         let lock = File::open(staging.0.path())?;
         let _unlocked = lock.lock();
@@ -180,13 +187,16 @@ impl OutputFolder {
             }
             _ => (&[][..], vec![String::new()]),
         };
-        let inodes = self.seal(&names)?;
         let in_output = |name: &str| {
             let mut path = self.output.1.clone();
             path.push(name);
             FolderEntry::at(&self.output.0, path, true)
         };
-        removed.iter().try_for_each(|name| in_output(&format!("/{name}"))?.remove())?;
+        // Once it is sealed, these names may hold what an earlier try has published.
+        if self.in_work("inodes", false)?.inode().is_none() {
+            removed.iter().try_for_each(|name| in_output(&format!("/{name}"))?.remove())?;
+        }
+        let inodes = self.seal(&names)?;
         for (index, (name, inode)) in names.iter().zip(inodes).enumerate() {
             let to = in_output(name)?;
             if to.inode() == Some(inode) {
@@ -215,7 +225,7 @@ impl OutputFolder {
     fn seal(&self, names: &[String]) -> io::Result<Vec<u64>> {
         let list = self.in_work("inodes", false)?;
         if list.inode().is_none() {
-            let success = self.in_work(&format!("out/{SUCCESS_FILE}"), true)?;
+            let success = FolderEntry::at(&list.0, format!("out/{SUCCESS_FILE}"), true)?;
             success.write(b"").and_then(|()| success.sync_folder())?;
             let inode = |name: &String| {
                 Ok(self.in_work(&format!("out{name}"), false)?.inode().ok_or(ErrorKind::NotFound)?.to_le_bytes())
@@ -232,8 +242,18 @@ impl OutputFolder {
     }
 
     pub fn remove_work_folder(&self) -> Outcome<()> {
-        let work = FolderEntry::at(&self.output.0, &self.work, false);
-        work.and_then(|work| work.remove()).map_err(|error| cannot("clean up beside", &self.uri, &error))
+        let remove = || {
+            let work = FolderEntry::at(&self.output.0, &self.work, false)?;
+            // A late request to publish must not find it half removed.
+            let ended = FolderEntry::at(&self.output.0, self.work.with_extension("ended"), false)?;
+            ended.remove()?;
+            if work.inode().is_some() {
+                fs::rename(work.path(), ended.path()).and_then(|()| ended.remove())
+            } else {
+                Ok(())
+            }
+        };
+        remove().map_err(|error| cannot("clean up beside", &self.uri, &error))
     }
 }
 
@@ -247,7 +267,7 @@ mod tests {
     fn publishing_twice_is_publishing_once() {
         let scratch = tempfile::tempdir().unwrap();
         let (folders, uri) = (SharedFolders::new(None, Vec::new()), uri_of(&scratch.path().join("new/out")));
-        let merge = PublishMode::Merge { removed: Vec::new(), replaced: vec!["b".into(), SUCCESS_FILE.into()] };
+        let merge = PublishMode::Merge { removed: vec!["b".into()], replaced: vec!["b/x".into(), SUCCESS_FILE.into()] };
         let runs = [
             (PublishMode::Create, "a/x", "a/x=0"),
             (PublishMode::Replace, "c/x", "c/x=1"),
@@ -261,6 +281,8 @@ mod tests {
                 output.publish(&mode).unwrap();
             }
             output.remove_work_folder().unwrap();
+            assert!(output.collect(name, &StagedFile::InFolder("map".into())).is_err(), "a late request");
+            assert!(output.publish(&mode).is_err(), "a late request");
             let read = |name: &&str| {
                 Some(format!("{name}={}", fs::read_to_string(scratch.path().join("new/out").join(name)).ok()?))
             };

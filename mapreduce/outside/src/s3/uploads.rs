@@ -147,9 +147,11 @@ impl Bucket {
                 .put(key, next_part(&mut bytes, &mut Bytes::new(), FIRST_PART_BYTES).await?, Some(origin))
                 .await;
         }
-        let completed = self.complete(key, origin, self.stage(key, origin, bytes).await?).await;
-        // This one, if it failed, and any that a node left when it died.
-        let _left_to_the_bucket = self.abort_all(key, |other| other == key).await;
+        let staged = self.stage(key, origin, bytes).await?;
+        let completed = self.complete(key, origin, staged.clone()).await;
+        if let (Err(_), StagedFile::Upload { id, .. }) = (&completed, &staged) {
+            let _left_to_the_bucket = self.abort(key, id).await;
+        }
         completed
     }
 
@@ -162,8 +164,8 @@ impl Bucket {
         }
     }
 
-    /// Aborts the open uploads under a prefix whose keys are chosen.
-    pub async fn abort_all(&self, prefix: &str, is_chosen: impl Fn(&str) -> bool) -> Outcome<()> {
+    /// Aborts the open uploads under a prefix.
+    pub async fn abort_all(&self, prefix: &str) -> Outcome<()> {
         let (mut uploads, mut after) = (Vec::new(), None::<(String, String)>);
         loop {
             // If it is asked to encode these keys, SeaweedFS says that it has, and has not.
@@ -177,7 +179,7 @@ impl Bucket {
             let pair = |it, key, id| Some((child(it, key)?.to_owned(), child(it, id).unwrap_or_default().to_owned()));
             let listed =
                 root.children().filter(|it| it.has_tag_name("Upload")).filter_map(|it| pair(it, "Key", "UploadId"));
-            uploads.extend(listed.filter(|(key, _)| key.starts_with(prefix) && is_chosen(key)));
+            uploads.extend(listed.filter(|(key, _)| key.starts_with(prefix)));
             let next = pair(root, "NextKeyMarker", "NextUploadIdMarker");
             if child(root, "IsTruncated") != Some("true") || next.is_none() || next == after {
                 break;

@@ -17,6 +17,8 @@ use super::rows::UUID_EXTENSION;
 use crate::value::decimal::Digits;
 use crate::value::{Items, Value, json};
 
+type Unpickle<'a> = &'a dyn Fn(Value) -> Result<Vec<u8>>;
+
 /// What the values of a column have been so far. A whole table is a column of dicts.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub enum Inferred {
@@ -54,20 +56,12 @@ pub struct Members {
 }
 
 impl Inferred {
-    /// The value has no pickles.
-    pub fn add(&mut self, value: Value) {
-        self.add_nested(value, 0);
+    /// `plain` gives the packed built-in value for one that is pickled, or why there is none.
+    pub fn add(&mut self, value: Value, plain: Unpickle) {
+        self.add_nested(value, plain, 0);
     }
 
-    /// Notes a row, or why it cannot be in a table.
-    pub fn add_or_refuse(&mut self, row: Result<Value, impl ToString>) {
-        match row {
-            Ok(row) => self.add(row),
-            Err(cause) => self.unite(&Self::Unfit(format!("has a row that cannot be written ({})", cause.to_string()))),
-        }
-    }
-
-    fn add_nested(&mut self, value: Value, depth: usize) {
+    fn add_nested(&mut self, value: Value, plain: Unpickle, depth: usize) {
         let needs_nanos = matches!(
             value,
             Value::Time(nanos) | Value::Timestamp { nanos, .. } | Value::Duration(nanos) if nanos % 1000 != 0
@@ -75,19 +69,23 @@ impl Inferred {
         match (&mut *self, value) {
             (Self::Unfit(_), _) | (_, Value::None) => {}
             _ if depth > MAX_DEPTH => *self = Self::Unfit(format!("nests more than {MAX_DEPTH} deep")),
+            (_, Value::Pickled(_)) => match plain(value) {
+                Ok(packed) => self.add_nested(Value::of(&packed), plain, depth),
+                Err(cause) => *self = Self::Unfit(format!("holds a value that no column can ({cause})")),
+            },
             (Self::Scalars { name, needs_nanos: own }, _) if name == value.type_name() => *own |= needs_nanos,
             (Self::Lists(element), Value::List(items) | Value::Tuple(items)) => {
-                items.for_each(|item| element.add_nested(item, depth + 1));
+                items.for_each(|item| element.add_nested(item, plain, depth + 1));
             }
             (Self::Dicts(members), Value::Dict(items)) => {
-                if let Err(problem) = members.add(items, depth) {
+                if let Err(problem) = members.add(items, plain, depth) {
                     *self = Self::Unfit(problem);
                 }
             }
             (_, Value::List(_) | Value::Tuple(_) | Value::Dict(_)) => {
                 let is_dict = matches!(value, Value::Dict(_));
                 self.unite(&if is_dict { Self::Dicts(Members::default()) } else { Self::Lists(Box::default()) });
-                self.add_nested(value, depth);
+                self.add_nested(value, plain, depth);
             }
             (_, Value::Int(_) | Value::BigInt(_) | Value::Float(_) | Value::Decimal(_)) => {
                 let unfit =
@@ -186,14 +184,14 @@ fn fields(columns: &[(String, Inferred)]) -> Result<Fields, ColumnError> {
 }
 
 impl Members {
-    fn add(&mut self, row: Items, depth: usize) -> Result<(), String> {
+    fn add(&mut self, row: Items, plain: Unpickle, depth: usize) -> Result<(), String> {
         for (index, (key, value)) in row.pairs().enumerate() {
             let Value::Str(name) = key else {
                 return Err(format!("has the {} {} as a name", key.type_name(), abridged(&json::shown(key))));
             };
             let is_expected = self.columns.get(index).is_some_and(|(expected, _)| expected.as_bytes() == name);
             let column = if is_expected { &mut self.columns[index].1 } else { self.named(name)? };
-            column.add_nested(value, depth + 1);
+            column.add_nested(value, plain, depth + 1);
         }
         Ok(())
     }

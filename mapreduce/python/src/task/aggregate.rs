@@ -139,7 +139,11 @@ impl GroupTable<'_> {
         let group = self.group(&packed)?;
         for index in 0..self.folds.len() {
             packed.clear();
-            self.folds[index].1.map(|name| read(name, &mut packed)).transpose()?;
+            match self.folds[index] {
+                (Fold::Count, Some(name)) => row.column(py, name)?.pack(py, Purpose::Exact, &mut packed)?,
+                (_, Some(name)) => read(name, &mut packed)?,
+                (_, None) => {}
+            }
             self.fold(group, index, |it, fold| it.add(fold, Items(&packed).next().unwrap_or(Value::Int(1))))?;
         }
         for position in 0..self.distinct.len() {

@@ -117,7 +117,7 @@ pub fn count(py: Python, context: &Arc<Context>, key: &'static Key, flow: Flow, 
 pub fn reduce(
     py: Python,
     context: &Arc<Context>,
-    (key, value, function): (&'static Key, &Key, usize),
+    (key, value, function, combines): (&'static Key, &Key, usize, bool),
     flow: Flow,
     sink: &mut MapSink,
 ) -> Result {
@@ -147,7 +147,7 @@ pub fn reduce(
             Some((_, total)) => *total = function.call_with_two([total.bind(py), &value], 1)?.unbind(),
             None => table.insert(py, &keys.bytes, &key, value.unbind())?,
         }
-        if table.is_full() {
+        if table.is_full() || !combines {
             table.drain(context, sink, pack)?;
         }
     }

@@ -41,7 +41,7 @@ fn new_job(config: &JobConfig, setup: &mut JobSetup) -> Result<Box<dyn RawJob>> 
         setup.gather = gathers;
     }
     // A run that must name the row on which a function fails needs a record for each.
-    let reads_parquet_by_row = setup.is_careful && stage.calls_functions;
+    let reads_parquet_by_row = setup.is_careful && stage.names_rows;
     setup.input_choices.parquet_as_batches = !reads_parquet_by_row;
     setup.ranged = matches!(stage.shuffle, Some(Shuffle::Sort { .. }));
     setup.lazy_output = matches!(stage.sink, Sink::Count | Sink::Files);

@@ -38,7 +38,9 @@ pub fn write(
         }
     };
     match shuffle {
-        Shuffle::Reduce { key, value, function } => combine::reduce(py, context, (key, value, *function), flow, sink),
+        Shuffle::Reduce { key, value, function, combines } => {
+            combine::reduce(py, context, (key, value, *function, *combines), flow, sink)
+        }
         Shuffle::Count(key) => combine::count(py, context, key, flow, sink),
         Shuffle::Distinct(key) => combine::distinct(py, context, key, flow, sink),
         Shuffle::Aggregate { keys, aggregates } => aggregate::map(py, context, (keys, aggregates), flow, sink),

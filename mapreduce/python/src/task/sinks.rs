@@ -37,7 +37,8 @@ pub fn part(
         part_file::write_element(context.position(), &packed, &mut frame)?;
         summary.count += 1;
         if let Some(inferred) = &mut summary.inferred {
-            inferred.add_or_refuse(without_pickles(py, &packed, Purpose::Table).as_deref().map(Value::of));
+            inferred
+                .add(Value::of(&packed), &|it| Ok(without_pickles(py, &it.to_packed(), Purpose::Table)?.into_owned()));
         }
         raw::write_encoded(output, &frame, 1).map(|()| frame.clear())
     })?;

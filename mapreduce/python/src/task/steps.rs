@@ -89,7 +89,7 @@ fn filter(function: Function, keeps_original: bool, mut next: Elements) -> Flow 
 }
 
 fn map_partitions(context: Arc<Context>, function: Function, next: Elements) -> Flow {
-    let (mut unread, mut results, mut index) = (Some(next), None, 0);
+    let (mut unread, mut results) = (Some(next), None);
     Flow::of_elements(move |py| {
         if let Some(elements) = unread.take() {
             let given = GivenIterator::new(py, elements)?;
@@ -97,8 +97,8 @@ fn map_partitions(context: Arc<Context>, function: Function, next: Elements) -> 
             results = Some(Results::new(given, returned, None)?);
         }
         let element = results.as_mut().map_or(Ok(None), |results: &mut Results| results.next(py))?;
-        context.set_position(position::child(context.position(), index));
-        index += 1;
+        // It goes by the element that the function took last, or else by its own last result.
+        context.set_position(position::child(context.position(), 0));
         Ok(element)
     })
 }

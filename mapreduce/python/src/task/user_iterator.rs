@@ -3,10 +3,10 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use chunkmill_task::error::{Error, Result};
-use pyo3::exceptions::{PyBaseException, PyRuntimeError};
+use pyo3::exceptions::{PyBaseException, PyRuntimeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use pyo3::types::{PyIterator, PyList};
+use pyo3::types::{PyBytes, PyDict, PyIterator, PyList, PyString};
 
 use super::context::{explain, raised};
 use super::element::Element;
@@ -76,6 +76,21 @@ impl GivenIterator {
     }
 }
 
+/// Refuses one element where several are due, since its letters or its keys would be taken for them.
+pub fn checked_results(returned: Bound<PyAny>) -> PyResult<Bound<PyAny>> {
+    if returned.is_none()
+        || returned.is_instance_of::<PyString>()
+        || returned.is_instance_of::<PyBytes>()
+        || returned.is_instance_of::<PyDict>()
+    {
+        let name = returned.get_type().name()?;
+        return Err(PyTypeError::new_err(format!(
+            "the function must yield its results or return a list of them, not a {name}"
+        )));
+    }
+    Ok(returned)
+}
+
 /// What a function has returned for an iterator that it was given.
 pub struct Results {
     given: Py<GivenIterator>,
@@ -91,8 +106,7 @@ impl Results {
         subject: Option<Bound<PyAny>>,
     ) -> Result<Self> {
         let py = given.py();
-        let iterate =
-            |returned| py.import("chunkmill._functions")?.call_method1("iterate_results", (returned,))?.try_iter();
+        let iterate = |returned| checked_results(returned)?.try_iter();
         let returned = returned.and_then(iterate).map_err(|error| given.get().explain(py, error, subject.as_ref()))?;
         Ok(Self { given: given.unbind(), returned: Some(returned.unbind()), subject: subject.map(Bound::unbind) })
     }

@@ -3,8 +3,9 @@
 //! Fused steps hand objects on without packing them. That is the same as a copy only if nobody else can reach a part of
 //! the object that may change, which reference counts show.
 
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 
 const MAX_DEPTH: usize = 16;
 
@@ -40,16 +41,23 @@ fn is_private(object: &Bound<PyAny>, expected: isize, in_shared: bool, depth: us
     let item_is_private = |item: Bound<PyAny>| is_atom(&item) || is_private(&item, 2, is_shared, depth + 1);
     if depth > MAX_DEPTH {
         false
-    } else if let Ok(tuple) = object.cast_exact::<PyTuple>() {
+    } else if let Ok(tuple) = object.cast::<PyTuple>() {
         tuple.iter().all(item_is_private)
     } else if is_shared {
         false
-    } else if let Ok(dict) = object.cast_exact::<PyDict>() {
+    } else if let Ok(dict) = object.cast::<PyDict>() {
         dict.iter().map(|(_, value)| value).all(item_is_private)
-    } else if let Ok(list) = object.cast_exact::<PyList>() {
+    } else if let Ok(list) = object.cast::<PyList>() {
         list.iter().all(item_is_private)
     } else {
-        // What another kind of object refers to cannot be seen from here.
-        true
+        // The collector knows what an object refers to, but not the array that one of NumPy's is a view of.
+        let py = object.py();
+        let is_view = object.hasattr(intern!(py, "__array_interface__")).unwrap_or(true)
+            && !object.getattr(intern!(py, "base")).is_ok_and(|base| base.is_none());
+        let referents =
+            py.import(intern!(py, "gc")).and_then(|gc| gc.call_method1(intern!(py, "get_referents"), (object,)));
+        let referents = referents.and_then(|list| list.extract::<Vec<Bound<PyAny>>>());
+        !is_view
+            && referents.is_ok_and(|all| all.into_iter().all(|it| it.is_instance_of::<PyType>() || item_is_private(it)))
     }
 }

@@ -6,13 +6,22 @@ use std::time::{Duration, Instant};
 
 use chunkmill_common::rpc::{Endpoint, RETRY_FOR, RpcError, within};
 use chunkmill_dfs_master::ActiveLeader;
-use chunkmill_mapreduce_protocol::outside::{NodeRequest, NodeResponse, OutsideError, OutsideNodeService};
+use chunkmill_mapreduce_protocol::outside::{
+    NodeRequest, NodeResponse, OutsideError, OutsideNodeService, StorageRequest,
+};
 use chunkmill_mapreduce_state::Cluster;
 use futures_util::future::join_all;
 
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 type Answer = Result<NodeResponse, OutsideError>;
+
+/// A node whose mount hangs never answers. Requests that copy files take as long as those are large.
+fn longest_wait(request: &NodeRequest) -> Duration {
+    let copies =
+        !matches!(request, NodeRequest::Storage(_, step) if !matches!(step, StorageRequest::StageCopies { .. }));
+    Duration::from_secs(if copies { 7 * 24 * 3600 } else { 30 * 60 })
+}
 
 /// The nodes, for as long as this master leads.
 #[derive(Clone)]
@@ -47,7 +56,7 @@ impl Nodes {
             let (mut failing_since, mut cause) = (None, "no node is up".to_owned());
             loop {
                 if let Some(&node) = self.live().first() {
-                    match self.ask_one(node, request).await {
+                    match within(longest_wait(request), self.ask_one(node, request)).await {
                         Ok(answer) => return answer,
                         Err(error) => cause = error.to_string(),
                     }

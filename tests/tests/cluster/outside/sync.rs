@@ -45,6 +45,7 @@ fn only_what_differs_is_copied_in_either_direction() {
 
     store.reach(target.sh("dfs sync --delete s3://b/cop /back")).fails("there is no object");
     store.reach(target.sh("dfs sync --delete /dat s3://b/copy")).fails("/dat");
+    store.reach(target.sh("dfs mkdir /empty && dfs sync --delete /empty s3://b/copy")).fails("has no trash");
     store.reach(target.sh("dfs sync local s3://b/copy")).misused("S3 is synced with the DFS");
     assert!(store.files("/b/copy") == target.files("/back") && store.open_uploads().is_empty());
 }

@@ -8,6 +8,7 @@ use chunkmill_mapreduce_client::{OutsideClient, access_for};
 use chunkmill_mapreduce_protocol::outside::{
     MAX_SYNC_FILES, Object, OutsideError, OutsideRequest, OutsideResponse, SyncBatch, SyncPair, SyncSettings,
 };
+use chunkmill_mapreduce_state::SUCCESS_FILE;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::report::{SyncOptions, SyncReport};
@@ -37,7 +38,11 @@ pub async fn sync(
     let outside = OutsideClient::new(Some(client), access_for([uri])?);
     let (stored, objects) = tokio::try_join!(list_dfs(client, folder, to_dfs), list_s3(&outside, uri))?;
     // A mistyped prefix looks like an empty one, and with --delete would empty the folder.
-    ensure!(!to_dfs || !objects.is_empty(), "{uri}: there is no object under this prefix");
+    ensure!(!to_dfs || objects.keys().any(|name| !name.is_empty()), "{uri}: there is no object under this prefix");
+    ensure!(
+        to_dfs || !delete || objects.is_empty() || stored.values().any(|entry| !entry.is_folder()),
+        "{folder} holds no file, so --delete would remove all of {uri}, which has no trash"
+    );
     let sides = Sides { folder, uri, stored, objects };
     let files = if to_dfs { sides.downloads()? } else { sides.uploads()? };
 
@@ -52,7 +57,10 @@ pub async fn sync(
             _ => bail!(OutsideError::unexpected()),
         }
     };
-    let mut results = stream::iter(batches(files, at_once)).map(send).buffer_unordered(at_once);
+    // Readers take `_SUCCESS` to mean that the rest is there.
+    let (markers, files) = files.into_iter().partition(|(pair, _)| pair.path.name() == Some(SUCCESS_FILE));
+    let send_all = |files| stream::iter(batches(files, at_once)).map(&send).buffer_unordered(at_once);
+    let mut results = send_all(files).chain(send_all(markers));
     while let Some(batch) = results.try_next().await? {
         for ((pair, bytes), differed) in batch {
             progress.inc(bytes);
