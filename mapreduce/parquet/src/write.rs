@@ -20,16 +20,19 @@ use parquet::schema::types::ColumnDescPtr;
 use crate::values::{BatchBuilder, JSON_EXTENSION};
 
 const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
-/// Rows of JSON are encoded when there are so many, or so many bytes of them, or so many values with the nulls.
+/// Rows of JSON are encoded when there are so many, or so many bytes of them.
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 1 << 20;
-const BATCH_VALUES: usize = 1 << 20;
-/// About what an encoder holds for each row of its open page.
+/// Nulls take memory too, so a batch has at most one value for so many bytes of the task's memory.
+const MEMORY_PER_BATCH_VALUE: usize = 64;
+/// About what a dictionary's encoder holds for each row of its open page.
 const BYTES_PER_OPEN_ROW: usize = 16;
 /// A dictionary in memory takes about so many times its stored size.
 const DICTIONARY_OVERHEAD: usize = 4;
 /// The library's hash table for a column of fixed width starts with this size.
 const MIN_FIXED_DICTIONARY_BYTES: usize = 72 << 10;
+/// A larger dictionary of numbers saves little space, and its hash table falls out of the processor's cache.
+const MAX_FIXED_DICTIONARY_BYTES: usize = 128 << 10;
 
 pub struct ParquetOutput {
     schema: SchemaRef,
@@ -59,15 +62,19 @@ fn properties(columns: &[ColumnDescPtr], compression: Compression, encoder_bytes
     let mut properties = WriterProperties::builder()
         .set_compression(compression)
         .set_coerce_types(true)
-        .set_data_page_size_limit((column_bytes / 2).clamp(4 << 10, DEFAULT_PAGE_SIZE))
-        .set_data_page_row_count_limit(
-            (column_bytes / BYTES_PER_OPEN_ROW).clamp(256, DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT),
-        )
-        .set_dictionary_page_size_limit((column_bytes / DICTIONARY_OVERHEAD).clamp(1 << 10, DEFAULT_PAGE_SIZE));
-    for column in columns.iter().filter(|column| column.physical_type() != Type::BYTE_ARRAY) {
-        if column_bytes < MIN_FIXED_DICTIONARY_BYTES {
-            properties = properties.set_column_dictionary_enabled(column.path().clone(), false);
-        }
+        .set_data_page_size_limit((column_bytes / 2).clamp(4 << 10, DEFAULT_PAGE_SIZE));
+    let page_rows = (column_bytes / BYTES_PER_OPEN_ROW).clamp(1024, DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT);
+    for column in columns {
+        let (path, is_fixed) = (column.path(), column.physical_type() != Type::BYTE_ARRAY);
+        let most = if is_fixed { MAX_FIXED_DICTIONARY_BYTES } else { DEFAULT_PAGE_SIZE };
+        let dictionary_bytes = (column_bytes / DICTIONARY_OVERHEAD).clamp(1 << 10, most);
+        properties = if is_fixed && column_bytes < MIN_FIXED_DICTIONARY_BYTES {
+            properties.set_column_dictionary_enabled(path.clone(), false)
+        } else {
+            properties
+                .set_column_dictionary_page_size_limit(path.clone(), dictionary_bytes)
+                .set_column_data_page_row_count_limit(path.clone(), page_rows)
+        };
     }
     properties.build()
 }
@@ -83,7 +90,7 @@ impl ParquetOutput {
             properties: properties(stored.columns(), compression(codec)?, memory_bytes / 4),
             row_group_bytes: MAX_ROW_GROUP_BYTES.min(memory_bytes / 4),
             rows: BatchBuilder::new(schema.clone()),
-            batch_rows: BATCH_ROWS.min(BATCH_VALUES / stored.num_columns().max(1)),
+            batch_rows: (memory_bytes / MEMORY_PER_BATCH_VALUE / stored.num_columns().max(1)).clamp(1, BATCH_ROWS),
             schema,
             row_bytes: 0,
             file: None,
