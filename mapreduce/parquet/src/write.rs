@@ -27,17 +27,19 @@ use crate::read::geoparquet;
 use crate::values::{BatchBuilder, JSON_EXTENSION, fixed_row_bytes};
 
 const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
-/// Rows of JSON are encoded when there are so many, or so many bytes of them, or so many values with the nulls.
+/// Rows of JSON are encoded when there are so many, or so many bytes of them.
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 1 << 20;
-/// A row takes memory for the columns that it lacks, so a batch of very many columns has fewer rows.
-const BATCH_FIXED_BYTES: u64 = 8 << 20;
-/// About what an encoder holds for each row of its open page.
+/// Nulls take memory too. So a batch's fixed-width values may take only one part in so many of the task's memory.
+const MEMORY_PER_BATCH: usize = 8;
+/// About what a dictionary's encoder holds for each row of its open page.
 const BYTES_PER_OPEN_ROW: usize = 16;
 /// A dictionary in memory takes about so many times its stored size.
 const DICTIONARY_OVERHEAD: usize = 4;
 /// The library's hash table for a column of fixed width starts with this size.
 const MIN_FIXED_DICTIONARY_BYTES: usize = 72 << 10;
+/// A larger dictionary of numbers saves little space, and its hash table falls out of the processor's cache.
+const MAX_FIXED_DICTIONARY_BYTES: usize = 128 << 10;
 
 pub struct ParquetOutput {
     schema: SchemaRef,
@@ -68,15 +70,19 @@ fn properties(columns: &[ColumnDescPtr], compression: Compression, encoder_bytes
     let mut properties = WriterProperties::builder()
         .set_compression(compression)
         .set_coerce_types(true)
-        .set_data_page_size_limit((column_bytes / 2).clamp(4 << 10, DEFAULT_PAGE_SIZE))
-        .set_data_page_row_count_limit(
-            (column_bytes / BYTES_PER_OPEN_ROW).clamp(256, DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT),
-        )
-        .set_dictionary_page_size_limit((column_bytes / DICTIONARY_OVERHEAD).clamp(1 << 10, DEFAULT_PAGE_SIZE));
-    for column in columns.iter().filter(|column| column.physical_type() != Type::BYTE_ARRAY) {
-        if column_bytes < MIN_FIXED_DICTIONARY_BYTES {
-            properties = properties.set_column_dictionary_enabled(column.path().clone(), false);
-        }
+        .set_data_page_size_limit((column_bytes / 2).clamp(4 << 10, DEFAULT_PAGE_SIZE));
+    let page_rows = (column_bytes / BYTES_PER_OPEN_ROW).clamp(1024, DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT);
+    for column in columns {
+        let (path, is_fixed) = (column.path(), column.physical_type() != Type::BYTE_ARRAY);
+        let most = if is_fixed { MAX_FIXED_DICTIONARY_BYTES } else { DEFAULT_PAGE_SIZE };
+        let dictionary_bytes = (column_bytes / DICTIONARY_OVERHEAD).clamp(1 << 10, most);
+        properties = if is_fixed && column_bytes < MIN_FIXED_DICTIONARY_BYTES {
+            properties.set_column_dictionary_enabled(path.clone(), false)
+        } else {
+            properties
+                .set_column_dictionary_page_size_limit(path.clone(), dictionary_bytes)
+                .set_column_data_page_row_count_limit(path.clone(), page_rows)
+        };
     }
     properties
 }
@@ -97,7 +103,8 @@ impl ParquetOutput {
                 .build(),
             row_group_bytes: MAX_ROW_GROUP_BYTES.min(memory_bytes / 4),
             rows: BatchBuilder::new(schema.clone()),
-            batch_rows: BATCH_ROWS.min((BATCH_FIXED_BYTES / fixed_row_bytes(schema.fields()).max(1)) as usize),
+            batch_rows: (memory_bytes / MEMORY_PER_BATCH / fixed_row_bytes(schema.fields()).max(1) as usize)
+                .clamp(1, BATCH_ROWS),
             schema,
             row_bytes: 0,
             dictionaries: Default::default(),
