@@ -56,7 +56,7 @@ def options() -> argparse.Namespace:
 
 def build() -> Path:
     say("building")
-    command = ["cargo", "build", "--release", "--locked", "--workspace", "--bins", "--message-format=json"]
+    command = ["cargo", "build", "--release", "--locked", "--workspace", "--lib", "--bins", "--message-format=json"]
     built = [json.loads(line).get("executable") for line in run(command, cwd=REPOSITORY).splitlines()]
     return Path(next(filter(None, built))).parent
 

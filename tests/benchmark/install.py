@@ -15,6 +15,11 @@ DRIVERS = Path(__file__).resolve().parent / "peers"
 VERSIONS = {
     "duckdb": "2.0.1",
     "pyspark": "4.3.0",
+    "daft": "0.7.26",
+    "dask[dataframe,distributed]": "2026.11.0",
+    "cloudpickle": "3.1.3",
+    "packaging": "26.4",
+    "fsspec": "2026.9.0",
     "numpy": "2.4.6",
     "seaweedfs": "4.18",
     "rclone": "1.73.3",

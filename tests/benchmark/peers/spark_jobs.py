@@ -32,6 +32,15 @@ def start(scratch: str, threads: int) -> SparkSession:
     return SparkSession.builder.config(map=settings).getOrCreate()
 
 
+def stop(spark: SparkSession) -> None:
+    # The JVM must not outlive this process and slow the next measurement down.
+    gateway = spark.sparkContext._gateway
+    spark.stop()
+    gateway.shutdown()
+    gateway.proc.stdin.close()
+    gateway.proc.wait()
+
+
 def plan(lines: DataFrame, job: str, pattern: str) -> DataFrame:
     if job == "sort":
         return lines.sort("value")
@@ -49,13 +58,7 @@ def main() -> None:
     for folder in sys.stdin if outdir == "-" else [outdir]:
         plan(spark.read.text(source), job, pattern).write.text(folder.rstrip("\n"))
         print("done", flush=True)
-
-    # The JVM must not outlive this process and slow the next measurement down.
-    gateway = spark.sparkContext._gateway
-    spark.stop()
-    gateway.shutdown()
-    gateway.proc.stdin.close()
-    gateway.proc.wait()
+    stop(spark)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,20 @@ from collections.abc import Callable, Iterator
 
 from bench import Bench
 from figures import Figure
-from rows import awkward, faults, gateway, jobs, many_files, many_tasks, outside, scale, small_files, tables, transport
+from rows import (
+    awkward,
+    faults,
+    gateway,
+    jobs,
+    many_files,
+    many_tasks,
+    outside,
+    python,
+    scale,
+    small_files,
+    tables,
+    transport,
+)
 
 Row = Callable[[Bench], Iterator[Figure]]
 
@@ -38,6 +51,9 @@ SECTIONS: dict[str, dict[str, Row]] = {
         "s3-input": outside.s3_input,
         "parquet": tables.parquet,
         "large-parquet": tables.large_parquet,
+    },
+    "python": {
+        "python": python.python,
     },
     "scale": {
         "master": many_files.master,

@@ -1,0 +1,1 @@
+"""The engines of python_jobs.py. Each counts words, cleans documents, and aggregates and joins a table."""
