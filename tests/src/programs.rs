@@ -29,8 +29,8 @@ fn build() -> PathBuf {
     let folder = executable.ancestors().find(is_profile).expect("tests run from Cargo's target folder");
     let profile = folder.file_name().unwrap().to_str().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
-    // With examples, Cargo resolves features as `cargo test` did, so only the programs are left to build.
-    cargo.args(["build", "--quiet", "--workspace", "--bins", "--examples"]);
+    // With examples, Cargo resolves features as `cargo test` did, so only the programs and Python's module are left to build.
+    cargo.args(["build", "--quiet", "--workspace", "--lib", "--bins", "--examples"]);
     cargo.args(["--profile", if profile == "debug" { "dev" } else { profile }]);
     cargo.arg("--target-dir").arg(folder.parent().unwrap()).current_dir(env!("CARGO_MANIFEST_DIR"));
     // What Cargo tells a test about itself would look like a changed environment to build scripts.
