@@ -95,7 +95,11 @@ def test_a_helper_that_is_forked_lasts_and_holds_up_no_output(cluster):
 
 
 def test_ctrl_c_kills_the_job_which_is_listed_under_its_file_and_line(cluster):
-    program = cluster.start("import time\nmill.from_items([600]).map(time.sleep).write_text('/never')")
+    # A shell that runs the tests in the background has them ignore the signal.
+    program = cluster.start("""
+        import signal, time; signal.signal(signal.SIGINT, signal.default_int_handler)
+        mill.from_items([600]).map(time.sleep).write_text("/never")
+    """)
     (job,) = wait_for(lambda: cluster.jobs("running"))
     assert job["name"] == "program.py:4 write_text"
     program.send_signal(signal.SIGINT)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import site
 import sys
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -66,16 +65,15 @@ class Environment:
                 own = next(package for package in packages if "chunkmill/_task.py" in package.files)
                 script = _launcher.on_a_node(f"{PACKAGE_PREFIX}{own.name}/chunkmill/_task.py")
             else:
-                env["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-                # A task has a home of its own, and would miss the editable installs in the user's.
-                env["PYTHONUSERBASE"] = site.getuserbase()
                 if is_incremental:
                     # The environment is a part of the key by which earlier results are reused.
                     contents = [package.content_hash() for package in self._finder.find(modules)]
                     env["CHUNKMILL_PYTHON_CODE"] = _cache.digest_of((sys.version, contents))
                 script = _launcher.on_this_machine()
-            launcher = folder / "python-task"
+            # The script changes with `sys.path`, and a running job may still read an earlier one.
+            launcher = folder / _cache.digest_of(script) / "python-task"
             if not launcher.exists():
+                launcher.parent.mkdir()
                 launcher.write_text(script)
         return Launch(str(launcher), self._files, shipped, env | self._env)
 

@@ -1,11 +1,18 @@
 """The shell script that is a Python job's program. It finds an interpreter, and has that run `_task.py`."""
 
 import os
+import site
 import sys
 from shlex import quote
 
 # Compiled code and extension modules fit an interpreter for which this prints the same.
 DESCRIBE = 'import sys,os; print(sys.implementation.name, "%d.%d" % sys.version_info[:2] + sys.abiflags, os.uname()[4])'
+
+# A task has a home of its own, and would miss the editable installs in the user's.
+ON_THIS_MACHINE = """#!/bin/sh
+export PYTHONPATH={path}"${{PYTHONPATH:+:$PYTHONPATH}}" PYTHONUSERBASE={user_base}
+exec {python} -P -u {task} "$@"
+"""
 
 ON_A_NODE = """#!/bin/sh
 found=
@@ -22,8 +29,13 @@ exit 127
 
 
 def on_this_machine() -> str:
-    task = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_task.py")
-    return f'#!/bin/sh\nexec {quote(sys.executable)} -P -u {quote(task)} "$@"\n'
+    """The paths are not among the job's variables, since an incremental run would hash all that they hold."""
+    return ON_THIS_MACHINE.format(
+        path=quote(os.pathsep.join(map(os.path.abspath, sys.path))),
+        user_base=quote(site.getuserbase()),
+        python=quote(sys.executable),
+        task=quote(os.path.join(os.path.dirname(os.path.abspath(__file__)), "_task.py")),
+    )
 
 
 def on_a_node(task: str) -> str:
