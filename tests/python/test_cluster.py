@@ -116,12 +116,13 @@ def test_results_are_freed_and_jobs_end_when_the_program_is_killed(cluster):
     """
     program = cluster.start(source)
     assert program.stdout.readline() == "kept\n"
-    (job,) = wait_for(lambda: cluster.jobs("running"))
+    wait_for(lambda: cluster.jobs("running"))
+    held = cluster.scratch_bytes()
     program.kill()
     program.communicate()
     wait_for(lambda: not cluster.jobs("running"))
     assert "has expired" in cluster.jobs()[-1]["error"]
-    assert cluster.run("mapreduce", "replay", job["job"], "--task", "map-0", check=False).stderr.count("hold:") == 1
+    wait_for(lambda: cluster.scratch_bytes() <= held - 5_000_000)
 
 
 def test_results_are_freed_when_the_mill_is_closed(cluster):

@@ -13,7 +13,7 @@ on_both!(a_process_serves_many_tasks_of_one_job_and_ends_with_it, failures_and_t
 fn run(target: &Target, lines: &[&str], options: &str) -> Run {
     target.put("@/in", lines.iter().map(|line| format!("{line}\n")).collect::<String>());
     target.write("shipped", "text");
-    let common = "--input @/in --output @/out --overwrite --split-size 5 --file shipped --no-backup-tasks --json";
+    let common = "--input @/in --output @/out --overwrite --split-size 5 --file shipped --no-backup-tasks";
     target.command(&format!("run --program {} {common} {options}", example("warm").display()))
 }
 
@@ -38,7 +38,7 @@ fn a_process_serves_many_tasks_of_one_job_and_ends_with_it(target: &Target) {
 
         let files = target.files("@/out");
         assert!(lines.iter().all(|line| files[*line] == b"0"));
-        let logs = target.command(&format!("logs {} --json", report["job"].as_str().unwrap())).json();
+        let logs = target.command(&format!("logs {}", report["job"].as_str().unwrap())).json();
         for (number, line) in lines.iter().enumerate() {
             let log = logs.as_array().unwrap().iter().find(|log| log["task"] == format!("map-{number}")).unwrap();
             assert_eq!(log["text"], format!("printed {line}\n"));
@@ -60,7 +60,7 @@ fn failures_and_timeouts_end_only_their_own_process(target: &Target) {
     assert_eq!(target.text("@/out").lines().count(), good.len());
     assert!(!target.files("@/out").contains_key("fail"));
 
-    let report = run(target, &with(&["fail"]), "--max-attempts 1").fails("told to fail").json();
-    target.command(&format!("replay {} --task map-0", report["job"].as_str().unwrap())).succeeds();
+    let report = run(target, &with(&["fail"]), "--max-attempts 1 --json").fails("told to fail").json();
+    target.command(&format!("replay {} map-0", report["job"].as_str().unwrap())).succeeds();
     target.wait_until_tidy();
 }
