@@ -34,7 +34,7 @@ impl Job for Warm {
         assert_eq!(fs::read_dir(folder("CHUNKMILL_OUTPUT"))?.count(), 0);
         assert_eq!(folder("HOME").join("model").exists(), HELPER.get().is_some());
         let helper = HELPER.get_or_init(|| Command::new("sleep").arg("600").spawn().map_or(0, |child| child.id()));
-        assert!(fs::read(format!("/proc/{helper}/cmdline"))?.starts_with(b"sleep"));
+        assert!(fs::read_link(format!("/proc/{helper}/exe")).is_ok(), "the helper has ended");
         fs::write(folder("HOME").join("model"), "")?;
         fs::create_dir_all("left/behind")?;
         fs::remove_file("shipped")?;

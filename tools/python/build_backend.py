@@ -43,6 +43,8 @@ DATA_FOLDER = Path("chunkmill._native.data")
 
 Settings = Mapping[str, Any] | None
 
+os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
+
 
 def build_wheel(wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None) -> str:
     return _build(maturin.build_wheel, wheel_directory, config_settings, metadata_directory)

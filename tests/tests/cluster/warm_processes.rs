@@ -40,7 +40,7 @@ fn a_process_serves_many_tasks_of_one_job_and_ends_with_it(target: &Target) {
         assert!(lines.iter().all(|line| files[*line] == b"0"));
         let logs = target.command(&format!("logs {}", report["job"].as_str().unwrap())).json();
         for (number, line) in lines.iter().enumerate() {
-            let log = logs.as_array().unwrap().iter().find(|log| log["task"] == format!("map-{number}")).unwrap();
+            let log = logs.as_array().unwrap().iter().find(|log| log["task"] == format!("map-{number:05}")).unwrap();
             assert_eq!(log["text"], format!("printed {line}\n"));
         }
         let has_ended = |pid: &&str| fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default().is_empty();
