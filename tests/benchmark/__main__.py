@@ -31,7 +31,7 @@ def size(text: str) -> int:
 
 
 def options() -> argparse.Namespace:
-    rows = "".join(f"\n  {name:13}{row.__doc__}" for name, row in ROWS.items())
+    rows = "".join(f"\n  {name:15}{row.__doc__}" for name, row in ROWS.items())
     parser = argparse.ArgumentParser(
         "python3 tests/benchmark",
         description=__doc__,
@@ -56,7 +56,7 @@ def options() -> argparse.Namespace:
 
 def build() -> Path:
     say("building")
-    command = ["cargo", "build", "--release", "--locked", "--workspace", "--bins", "--message-format=json"]
+    command = ["cargo", "build", "--release", "--locked", "--workspace", "--lib", "--bins", "--message-format=json"]
     built = [json.loads(line).get("executable") for line in run(command, cwd=REPOSITORY).splitlines()]
     return Path(next(filter(None, built))).parent
 

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use chunkmill_common::durable::SyncPlan;
 use chunkmill_common::lock::{FolderLock, LockError};
 use chunkmill_dfs::{DfsPath, EntryKind, HoldId};
 use chunkmill_dfs_protocol::pattern::{self, PatternError};
 use chunkmill_mapreduce_master::file_tree::{FileTree, FoundFile, FoundFiles};
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::output_names::STAGE_MARK_FILE as MARK_FILE;
-use chunkmill_mapreduce_state::{Inputs, JobFile, OutputCommitter, OutputState, SUCCESS_FILE};
+use chunkmill_mapreduce_state::{Inputs, JobFile, OutputCommitter, OutputState, SUCCESS_FILE, is_outside};
 use chunkmill_mapreduce_worker::scratch::{LOCAL_WORK_PREFIX, remove_tree};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
@@ -19,11 +20,8 @@ use crate::input_versions::{CHANGED, InputVersions};
 use crate::listing::{self, LocalFolders, WalkEntry, cannot, text};
 use crate::storage::LocalStorage;
 
-/// An output with more files than this is synced with its whole file system, which is quicker than one by one.
-const MAX_SEPARATE_SYNCS: usize = 256;
-
 /// The file system for one job. The job's work folder lies beside its output, so that publishing the output is a
-/// rename.
+/// rename. For an output in S3, it lies in the cache.
 pub struct LocalTree {
     base: PathBuf,
     cache: Cache,
@@ -38,8 +36,13 @@ pub struct LocalTree {
 impl LocalTree {
     /// Relative paths start from `base`. Nothing is made yet.
     pub fn new(base: PathBuf, output: &str, cache: Cache) -> Result<Self, String> {
-        let output = resolve(&base.join(output));
-        let parent = output.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(Path::new("/"));
+        let (output, parent) = if is_outside(output) {
+            (output.into(), cache.folder("work").map_err(cannot("make a work folder for", output))?)
+        } else {
+            let output = resolve(&base.join(output));
+            let parent = output.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(Path::new("/")).to_owned();
+            (output, parent)
+        };
         let work_folder = parent.join(format!(
             "{LOCAL_WORK_PREFIX}{:016x}",
             xxhash_rust::xxh3::xxh3_64(output.as_os_str().as_encoded_bytes())
@@ -53,6 +56,18 @@ impl LocalTree {
             versions: InputVersions::default(),
             inputs: Vec::new(),
         })
+    }
+
+    /// A copy for planning, which claims nothing.
+    pub fn view(&self) -> Self {
+        let Self { base, cache, output, work_folder, versions, .. } = self;
+        let (base, cache, output, work_folder) = (base.clone(), cache.clone(), output.clone(), work_folder.clone());
+        Self { base, cache, output, work_folder, claim: None, versions: versions.clone(), inputs: Vec::new() }
+    }
+
+    /// Refuses to publish what may have come of two versions of a file.
+    pub fn check_inputs(&self) -> Result<(), String> {
+        self.rewritten_input().map_or(Ok(()), |path| Err(cannot("read", path)(CHANGED)))
     }
 
     /// The output, as an absolute path without links.
@@ -121,12 +136,13 @@ impl LocalTree {
     /// Exchanges the new output with the old. The old one is deleted with the work folder, so the new one is synced
     /// first.
     fn swap(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let entries = Vec::from_iter(walkdir::WalkDir::new(from).into_iter().take(MAX_SEPARATE_SYNCS + 1));
-        if entries.len() > MAX_SEPARATE_SYNCS {
-            rustix::fs::syncfs(fs::File::open(from)?)?;
-        } else {
-            entries.into_iter().try_for_each(|entry| fs::File::open(entry?.path())?.sync_all())?;
+        let syncs = SyncPlan::of(walkdir::WalkDir::new(from));
+        if syncs == SyncPlan::EachFile {
+            walkdir::WalkDir::new(from)
+                .into_iter()
+                .try_for_each(|entry| syncs.after_file(&fs::File::open(entry?.path())?))?;
         }
+        syncs.after_all(&fs::File::open(from)?)?;
         match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE) {
             // Some file systems, such as NFS, cannot exchange two names. There the output is absent for an instant.
             Err(Errno::INVAL | Errno::NOSYS) => {
@@ -295,9 +311,7 @@ impl OutputCommitter for LocalTree {
     }
 
     fn seal(&mut self, _: Option<HoldId>, mark: Option<Vec<u8>>) -> Result<(), String> {
-        if let Some(path) = self.rewritten_input() {
-            return Err(cannot("read", path)(CHANGED));
-        }
+        self.check_inputs()?;
         let files = mark.map(|mark| (MARK_FILE, mark)).into_iter().chain([(SUCCESS_FILE, Vec::new())]);
         files
             .into_iter()
@@ -314,7 +328,7 @@ impl OutputCommitter for LocalTree {
     }
 
     fn remove(&mut self, path: &str) {
-        let _stays = remove_tree(Path::new(path));
+        let _stays = fs::remove_file(path).or_else(|_| remove_tree(Path::new(path)));
     }
 
     fn set_mark(&mut self, folder: &str, mark: Vec<u8>) -> Result<(), String> {

@@ -12,23 +12,43 @@ use chunkmill_task::codec::Codec;
 use chunkmill_task::error::{OptionsError, Result};
 use chunkmill_task::formats::{OutputFormat, OutputLayout};
 use chunkmill_task::table::{ColumnType, Schema};
-use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::basic::{Compression, Type};
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{
+    DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT, DEFAULT_PAGE_SIZE, WriterProperties, WriterPropertiesBuilder,
+};
+use parquet::schema::types::ColumnDescPtr;
 
-use crate::values::{BatchBuilder, JSON_EXTENSION};
+use crate::annotations;
+use crate::narrow_dictionaries::NarrowDictionaries;
+use crate::read::geoparquet;
+use crate::values::{BatchBuilder, JSON_EXTENSION, fixed_row_bytes};
 
 const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
 /// Rows of JSON are encoded when there are so many, or so many bytes of them.
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 1 << 20;
+/// Nulls take memory too. So a batch's fixed-width values may take only one part in so many of the task's memory.
+const MEMORY_PER_BATCH: usize = 8;
+/// About what a dictionary's encoder holds for each row of its open page.
+const BYTES_PER_OPEN_ROW: usize = 16;
+/// A dictionary in memory takes about so many times its stored size.
+const DICTIONARY_OVERHEAD: usize = 4;
+/// The library's hash table for a column of fixed width starts with this size.
+const MIN_FIXED_DICTIONARY_BYTES: usize = 72 << 10;
+/// A larger dictionary of numbers saves little space, and its hash table falls out of the processor's cache.
+const MAX_FIXED_DICTIONARY_BYTES: usize = 128 << 10;
 
 pub struct ParquetOutput {
     schema: SchemaRef,
     properties: WriterProperties,
     row_group_bytes: usize,
+    batch_rows: usize,
     rows: BatchBuilder,
     row_bytes: usize,
+    dictionaries: NarrowDictionaries,
     file: Option<ArrowWriter<Vec<u8>>>,
 }
 
@@ -43,17 +63,60 @@ pub fn compression(codec: Option<Codec>) -> Result<Compression, OptionsError> {
     }
 }
 
+/// Each column has an open page and a dictionary, so the more columns there are, the smaller these must be.
+fn properties(columns: &[ColumnDescPtr], compression: Compression, encoder_bytes: usize) -> WriterPropertiesBuilder {
+    let column_bytes = encoder_bytes / columns.len().max(1);
+    // Coercion gives lists, maps and dates the layouts of the standard, which other readers expect.
+    let mut properties = WriterProperties::builder()
+        .set_compression(compression)
+        .set_coerce_types(true)
+        .set_data_page_size_limit((column_bytes / 2).clamp(4 << 10, DEFAULT_PAGE_SIZE));
+    let page_rows = (column_bytes / BYTES_PER_OPEN_ROW).clamp(1024, DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT);
+    for column in columns {
+        let (path, is_fixed) = (column.path(), column.physical_type() != Type::BYTE_ARRAY);
+        let most = if is_fixed { MAX_FIXED_DICTIONARY_BYTES } else { DEFAULT_PAGE_SIZE };
+        let dictionary_bytes = (column_bytes / DICTIONARY_OVERHEAD).clamp(1 << 10, most);
+        properties = if is_fixed && column_bytes < MIN_FIXED_DICTIONARY_BYTES {
+            properties.set_column_dictionary_enabled(path.clone(), false)
+        } else {
+            properties
+                .set_column_dictionary_page_size_limit(path.clone(), dictionary_bytes)
+                .set_column_data_page_row_count_limit(path.clone(), page_rows)
+        };
+    }
+    properties
+}
+
 impl ParquetOutput {
+    /// A row group takes a quarter of the memory, and another while it is copied out. Rows that wait for their schema
+    /// or their folder may take the other half.
     pub fn new(schema: SchemaRef, codec: Option<Codec>, memory_bytes: usize) -> Result<Self, OptionsError> {
-        // Coercion gives lists, maps and dates the layouts of the standard, which other readers expect.
-        let properties =
-            WriterProperties::builder().set_compression(compression(codec)?).set_coerce_types(true).build();
-        let (rows, row_group_bytes) = (BatchBuilder::new(schema.clone()), MAX_ROW_GROUP_BYTES.min(memory_bytes / 2));
-        Ok(Self { schema, properties, row_group_bytes, rows, row_bytes: 0, file: None })
+        let stored = ArrowSchemaConverter::new().with_coerce_types(true).convert(&schema);
+        let stored =
+            stored.map_err(|cause| OptionsError(format!("the columns cannot be written as Parquet: {cause}")))?;
+        // Readers that know nothing of Arrow look for this in the footer itself.
+        let geo =
+            schema.metadata.get(geoparquet::KEY).map(|geo| vec![KeyValue::new(geoparquet::KEY.into(), geo.clone())]);
+        Ok(Self {
+            properties: properties(stored.columns(), compression(codec)?, memory_bytes / 4)
+                .set_key_value_metadata(geo)
+                .build(),
+            row_group_bytes: MAX_ROW_GROUP_BYTES.min(memory_bytes / 4),
+            rows: BatchBuilder::new(schema.clone()),
+            batch_rows: (memory_bytes / MEMORY_PER_BATCH / fixed_row_bytes(schema.fields()).max(1) as usize)
+                .clamp(1, BATCH_ROWS),
+            schema,
+            row_bytes: 0,
+            dictionaries: Default::default(),
+            file: None,
+        })
     }
 
     pub fn encode(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result {
         let file = self.file.as_mut().ok_or("no Parquet file is open")?;
+        if self.dictionaries.change_with(batch) {
+            file.flush()?;
+        }
         file.write(batch)?;
         // The encoders of many columns take memory of their own, which must not make every batch a row group.
         let size = file.in_progress_size();
@@ -84,14 +147,22 @@ impl OutputFormat for ParquetOutput {
     }
 
     fn begin_file(&mut self, _: &mut Vec<u8>) -> Result {
-        self.file = Some(ArrowWriter::try_new(Vec::new(), self.schema.clone(), Some(self.properties.clone()))?);
+        let converted = ArrowSchemaConverter::new().with_coerce_types(true).convert(&self.schema)?;
+        let options = ArrowWriterOptions::new()
+            .with_properties(self.properties.clone())
+            .with_parquet_schema(annotations::restore(self.schema.fields(), &converted)?);
+        self.file = Some(ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options)?);
         Ok(())
     }
 
     fn write_row(&mut self, row: &[u8], out: &mut Vec<u8>) -> Result {
         self.row_bytes += row.len();
         self.rows.push(row)?;
-        if self.rows.rows() >= BATCH_ROWS || self.row_bytes >= BATCH_BYTES { self.encode_rows(out) } else { Ok(()) }
+        if self.rows.rows() >= self.batch_rows || self.row_bytes >= BATCH_BYTES {
+            self.encode_rows(out)
+        } else {
+            Ok(())
+        }
     }
 
     /// Takes what [`pack_batch`] makes.

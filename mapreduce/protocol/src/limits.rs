@@ -10,6 +10,7 @@ use chunkmill_task::protocol::{Counters, Description};
 
 use crate::each_file::EachFile;
 use crate::error::SpecError;
+use crate::outside::{is_outside, location};
 use crate::spec::{JobSpec, MAX_COUNTERS, MIN_TASK_MEMORY, Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
 
 /// The longest name of a job, a stage, a parameter, a counter or a counter's group.
@@ -22,6 +23,10 @@ const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
 const MAX_GROUP_BYTES: usize = 1 << 20;
 const MAX_INPUTS_BYTES: usize = 8 << 20;
 const MAX_REDUCERS: u32 = 20_000;
+/// The most output files of one task, and the most that their names may add up to. They keep the log entry that commits
+/// an attempt within the log's size limit.
+pub const MAX_TASK_FILES: usize = 20_000;
+pub const MAX_TASK_NAME_BYTES: usize = 5 << 20;
 
 impl SubmitOptions {
     /// Checks the options by themselves, without a look at any file.
@@ -51,6 +56,15 @@ impl SubmitOptions {
         } else {
             return Ok(());
         })
+    }
+}
+
+impl SubmitOptions {
+    /// The client has spelt each URI in the one way, by which claims on an output are compared.
+    pub(crate) fn check_outside_paths(&self) -> Result<(), SpecError> {
+        let is_proper = |path: &String| self.outside.is_some() && location::normalise(path) == Ok(Some(path.clone()));
+        let improper = self.inputs.iter().chain([&self.output]).find(|path| is_outside(path) && !is_proper(path));
+        improper.map_or(Ok(()), |path| Err(SpecError::BadUri(path.clone())))
     }
 }
 

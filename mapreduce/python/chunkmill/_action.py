@@ -135,7 +135,7 @@ class Action:
 
     def count(self, stage: Stage) -> int:
         folder = self._session.new_folder()
-        return int(self._run(stage, "count", Output(folder.path))["counters"]["task"]["output_records"])
+        return int(self._run(stage, "count", Output(folder.path))["counters"]["task"].get("counted_records", 0))
 
     def write(self, stage: Stage, sink: object) -> Report:
         assert self._output is not None
@@ -147,7 +147,7 @@ class Action:
         return self.report()
 
     def _kept_folder(self) -> str | None:
-        """An incremental write keeps its intermediate results for the next one, in a hidden folder beside its output."""
+        """An incremental write keeps its intermediate results in a hidden folder beside its output."""
         if not (self._output and self.options.get("incremental")) or "://" in self._output.folder:
             return None
         parent, _, name = self._output.folder.rstrip("/").rpartition("/")
@@ -179,7 +179,10 @@ class Action:
         return options
 
     def _run(self, stage: Stage, sink: object, output: Output) -> dict[str, Any]:
-        (encoded, functions), options = stage.encode(sink), self._job_options(stage, output)
+        (encoded, functions), options = (
+            stage.encode(sink, bool(self.options.get("skip_bad_records"))),
+            self._job_options(stage, output),
+        )
         sides = [
             (path, shipped_name(side, file))
             for side, it in enumerate(stage.shipped)

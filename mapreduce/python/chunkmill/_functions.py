@@ -2,12 +2,12 @@
 
 import functools
 import pickle
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from chunkmill import _native
-from chunkmill._values import pickled
+from chunkmill._source_lines import pickled_with_source
 
 SHIPPED_NAME = "chunkmill-functions.pickle"
 
@@ -26,7 +26,7 @@ class Function:
             raise TypeError(f"{operator} takes a function, not a {type(function).__qualname__}")
         name = getattr(function, "__name__", type(function).__name__)
         try:
-            return cls(name, pickled(function), _makes_functions(function))
+            return cls(name, pickled_with_source(function), _makes_functions(function))
         except Exception as error:
             raise TypeError(
                 f"{operator} cannot send {name} to its tasks: {error}. "
@@ -62,15 +62,6 @@ def _shipped() -> list[bytes]:
 def load(index: int) -> Callable[..., Any]:
     """One of the job's functions. A class is made once in each process."""
     return _instantiate(_shipped()[index])
-
-
-def iterate_results(returned: Iterable[object]) -> Iterable[object]:
-    """Refuses one element where several are due, since its letters or its keys would be taken for them."""
-    if returned is None or isinstance(returned, str | bytes | Mapping):
-        raise TypeError(
-            f"the function must yield its results or return a list of them, not a {type(returned).__name__}"
-        )
-    return returned
 
 
 def count_event(name: str, n: int = 1) -> None:

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{JobId, TaskId, TaskKind};
 use crate::{
     AttemptCommit, Attempts, JobOutcome, ManifestFile, ManifestHeader, MapResult, OutputState, PublishMode,
-    ReusedResult, Split,
+    ReusedResult, Split, StagedFile,
 };
 
 /// A log entry about a running job.
@@ -55,14 +55,32 @@ pub enum JobCommand {
         job: JobId,
         batch: Box<ManifestBatch>,
     },
-    /// Drops the committed attempts of some tasks, so that they run again under a new spec. `commit_count` is the
-    /// job's when this was decided.
+    /// Drops the committed attempts of some tasks, so that they run again. `commit_count` is the one that the job must
+    /// have. The first entry of several brings the new spec, and perhaps a warning.
     RerunTasks {
         job: JobId,
         commit_count: u64,
         tasks: Vec<TaskId>,
-        spec: String,
-        warning: String,
+        spec: Option<String>,
+        warning: Option<String>,
+    },
+    /// Settles that a complete job's files are published outside the cluster, and how. That takes many steps, which any
+    /// later leader repeats.
+    BeginPublishing {
+        job: JobId,
+        attempts: Attempts,
+        commit_count: u64,
+        mode: PublishMode,
+    },
+    /// Ends a job whose publishing has begun.
+    EndPublishing {
+        job: JobId,
+        error: Option<String>,
+    },
+    /// What an ended job's attempts left outside the cluster has been removed, unless there is a warning.
+    CleanedUp {
+        job: JobId,
+        warning: Option<String>,
     },
 }
 
@@ -72,9 +90,12 @@ pub struct ReuseBatch {
     pub is_first: bool,
     /// For the job's [`crate::Manifest`].
     pub group_bytes: u64,
+    pub table_schema: u128,
     /// The earlier run's output folder.
     pub from: String,
     pub results: Vec<ReusedResult>,
+    /// For an output outside the cluster, the copy of each of the results' files.
+    pub staged: Vec<StagedFile>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ mod disk_reserve;
 pub mod job_files;
 pub mod load;
 mod map_outputs;
+pub mod outside;
 pub mod process;
 mod process_folder;
 pub mod scratch;

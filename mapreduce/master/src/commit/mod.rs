@@ -3,8 +3,9 @@
 
 pub(crate) mod acceptance;
 pub(crate) mod output_rules;
+pub(crate) mod outside;
 mod publication;
 mod table_schema;
 
 pub use publication::plan_publication;
-pub use table_schema::plan_reruns;
+pub use table_schema::plan_table;

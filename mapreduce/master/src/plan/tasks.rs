@@ -1,21 +1,23 @@
 //! Lists the tasks of a job's next phase, as log entries of bounded size.
 
 use chunkmill_mapreduce_protocol::error::PlanError;
+use chunkmill_mapreduce_protocol::outside::OutsideError;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_MAPS};
 use chunkmill_mapreduce_state::ids::TaskKind;
 use chunkmill_mapreduce_state::{FileRange, JobCommand, JobPhase, JobRecord, JobTable, Split, TaskOutput};
-use chunkmill_task::protocol::Splitting;
+use chunkmill_task::protocol::{Format, Splitting};
 
 use super::{each_file, splits};
 use crate::file_tree::FileTree;
 use crate::incremental::Reuse;
+use crate::outside::OutsideListing;
 
 /// An entry ends with the task that brings it to so many pieces of files. Unit tests take many small steps.
 const RANGES_PER_ENTRY: usize = if cfg!(test) { 1 } else { 16 << 10 };
 
 /// The plan tasks if the job needs any and has had none, else the maps. `slots` is how many tasks can run at once.
 pub fn plan_tasks(
-    (table, tree): (&JobTable, &dyn FileTree),
+    (table, tree, outside): (&JobTable, &dyn FileTree, Option<&OutsideListing>),
     record: &JobRecord,
     spec: &JobSpec,
     slots: u32,
@@ -32,7 +34,23 @@ pub fn plan_tasks(
     }
     let (files, split_bytes) = (&record.inputs.files, record.plan.split_bytes);
     let fresh_group_bytes = || splits::incremental_group_bytes(files, split_bytes);
-    let mut reuse = spec.options.incremental.then(|| Reuse::new(table, tree, record, spec, fresh_group_bytes()));
+    let new_reuse = || Reuse::new((table, tree, outside), record, spec, fresh_group_bytes());
+    match plan_maps(record, spec, slots, spec.options.incremental.then(new_reuse)) {
+        // Not every server can copy objects, and not all keys may read the earlier output.
+        Err(PlanError::Outside(OutsideError::Refused(_) | OutsideError::Changed(_))) => {
+            plan_maps(record, spec, slots, Some(new_reuse().offering_nothing()))
+        }
+        planned => planned,
+    }
+}
+
+fn plan_maps(
+    record: &JobRecord,
+    spec: &JobSpec,
+    slots: u32,
+    mut reuse: Option<Reuse>,
+) -> Result<Vec<JobCommand>, PlanError> {
+    let (files, split_bytes) = (&record.inputs.files, record.plan.split_bytes);
     let maps = if let Some(each) = &spec.options.each_file {
         let due = files.iter().enumerate().filter(|(_, file)| !reuse.as_mut().is_some_and(|it| it.take_file(file)));
         each_file::group(&Vec::from_iter(due), each, split_bytes, slots)
@@ -41,7 +59,8 @@ pub fn plan_tasks(
         reuse.iter_mut().for_each(|reuse| reuse.take_maps(&maps));
         maps
     };
-    Ok(reuse.into_iter().flat_map(Reuse::into_entries).chain(list(record, TaskKind::Map, maps)).collect())
+    let reused = reuse.map(Reuse::into_entries).transpose()?.unwrap_or_default();
+    Ok(reused.into_iter().chain(list(record, TaskKind::Map, maps)).collect())
 }
 
 fn list(record: &JobRecord, kind: TaskKind, tasks: Vec<Split>) -> Vec<JobCommand> {
@@ -78,9 +97,14 @@ fn maps(record: &JobRecord, spec: &JobSpec, group_bytes: Option<u64>) -> Result<
             cuts[slice.file as usize] = Some(&found[..]);
         }
     }
-    let maps = splits::cut(&record.inputs.files, &spec.description, (record.plan.split_bytes, group_bytes), |file| {
-        cuts[file as usize]
-    });
+    let mut maps =
+        splits::cut(&record.inputs.files, &spec.description, (record.plan.split_bytes, group_bytes), |file| {
+            cuts[file as usize]
+        });
+    // Even without input files, a table needs a part.
+    if maps.is_empty() && matches!(spec.options.table.output_format, Some(Format::Parquet | Format::Csv)) {
+        maps.push(Vec::new());
+    }
     let wanted = spec.options.only_splits.clone().unwrap_or(0..usize::MAX);
     let maps = Vec::from_iter(maps.into_iter().take(wanted.end).skip(wanted.start));
     check_maps(maps.len() as u64).map(|()| maps)

@@ -4,6 +4,7 @@ mod builder;
 mod column;
 mod conform;
 mod deserializer;
+mod row_size;
 mod scalar;
 mod unite;
 
@@ -11,5 +12,6 @@ pub use builder::{ArrayBuilder, BatchBuilder, JSON_EXTENSION, repeat};
 pub use column::{Cell, Column, JsonRows};
 pub use conform::conform;
 pub use deserializer::deserialize_rows;
+pub use row_size::fixed_row_bytes;
 pub use scalar::{Scalar, nanos_per};
 pub use unite::{plain_type, unite_fields};

@@ -63,7 +63,9 @@ impl<'a> Scalar<'a> {
     pub fn parse(text: &'a str, data_type: &DataType) -> Option<Self> {
         Some(match data_type {
             DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Self::Text(text.into()),
-            DataType::Boolean => Self::Bool(text.parse().ok()?),
+            // Spreadsheets write `TRUE`, and Python `True`.
+            DataType::Boolean if text.eq_ignore_ascii_case("true") => Self::Bool(true),
+            DataType::Boolean => text.eq_ignore_ascii_case("false").then_some(Self::Bool(false))?,
             _ if data_type.is_floating() => Self::Float(match (Number::parse(text), data_type) {
                 (Some(number), DataType::Float64) => number.to_f64()?,
                 (Some(number), _) => number.to_f32()?.into(),
@@ -71,7 +73,7 @@ impl<'a> Scalar<'a> {
             }),
             _ if data_type.is_integer() => {
                 let number = Number::parse(text)?;
-                Self::Int(text.parse::<i64>().map(Into::into).ok().or_else(|| exact(number, 0)?.to_i128())?)
+                Self::Int(number.to_i64().map(Into::into).or_else(|| exact(number, 0)?.to_i128())?)
             }
             DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => {
                 Self::Bytes(BASE64.decode(text.as_bytes()).ok()?.into())
@@ -104,6 +106,7 @@ impl<'a> Scalar<'a> {
     }
 
     /// The order of two values of one column. Null and NaN have none.
+    #[inline(always)]
     pub fn compare(&self, other: &Scalar) -> Option<Ordering> {
         match (self, other) {
             (Self::Bool(a), Scalar::Bool(b)) => a.partial_cmp(b),
@@ -212,6 +215,8 @@ mod tests {
             ("-0.05", &DataType::Decimal128(9, 3), Some("-0.050")),
             ("0.0005", &DataType::Decimal128(9, 3), None),
             ("2e3", &DataType::Int64, Some("2000")),
+            ("TRUE", &DataType::Boolean, Some("true")),
+            ("yes", &DataType::Boolean, None),
             ("007", &DataType::Int64, None),
             ("-Infinity", &DataType::Float64, Some("-Infinity")),
             ("16777217", &DataType::Float32, None),

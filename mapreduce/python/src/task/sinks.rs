@@ -37,7 +37,8 @@ pub fn part(
         part_file::write_element(context.position(), &packed, &mut frame)?;
         summary.count += 1;
         if let Some(inferred) = &mut summary.inferred {
-            inferred.add_or_refuse(without_pickles(py, &packed, Purpose::Table).as_deref().map(Value::of));
+            inferred
+                .add(Value::of(&packed), &|it| Ok(without_pickles(py, &it.to_packed(), Purpose::Table)?.into_owned()));
         }
         raw::write_encoded(output, &frame, 1).map(|()| frame.clear())
     })?;
@@ -47,7 +48,7 @@ pub fn part(
 }
 
 pub fn count(py: Python, context: &Arc<Context>, flow: Flow) -> Result {
-    let counter = context.task.counter("task", "output_records");
+    let counter = context.task.counter("task", "counted_records");
     match flow {
         Flow::Batches(mut next) => {
             while let Some(batch) = next(py)? {
@@ -78,7 +79,7 @@ pub fn files(py: Python, context: &Arc<Context>, flow: Flow) -> Result {
             ErrorKind::InvalidFilename => Fault::Usage(format!("the name {name:?} is too long for a file")),
             _ => Fault::io(format_args!("cannot write {name}"), &cause),
         })?;
-        context.task.count("task", "output_records", 1);
+        context.task.count("task", "output_files", 1);
         Ok(())
     })
 }

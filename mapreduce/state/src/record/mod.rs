@@ -1,9 +1,12 @@
 //! All that the log holds about one job.
 
+mod column_reports;
 mod committed_attempts;
 mod inputs;
 mod lineage;
 mod manifest;
+mod outside;
+mod publish_mode;
 mod success;
 mod summary;
 mod task_results;
@@ -16,10 +19,13 @@ use chunkmill_dfs_state::HoldId;
 use chunkmill_state::{Digest, DigestHasher, PagedList};
 use serde::{Deserialize, Serialize};
 
+pub use self::column_reports::*;
 pub use self::committed_attempts::*;
 pub use self::inputs::*;
 pub use self::lineage::*;
 pub use self::manifest::*;
+pub use self::outside::*;
+pub use self::publish_mode::*;
 pub use self::success::*;
 pub use self::summary::*;
 pub use self::task_results::*;
@@ -83,6 +89,10 @@ pub struct JobRun {
     pub commit_count: u64,
     /// Empty unless the job is incremental.
     pub manifest: Manifest,
+    /// Empty unless the job writes a table.
+    pub columns: ColumnReports,
+    /// Empty unless the output lies outside the cluster.
+    pub staged: StagedOutput,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -135,6 +145,15 @@ impl JobRecord {
         }
     }
 
+    pub fn writes_outside(&self) -> bool {
+        is_outside(&self.plan.output)
+    }
+
+    /// Whether the job waits for nothing but the leader's work on its output outside the cluster.
+    pub fn is_finishing(&self) -> bool {
+        self.summary.as_ref().map_or(self.run.staged.publishing.is_some(), |summary| summary.needs_cleanup)
+    }
+
     pub fn outcome(&self) -> Option<&JobOutcome> {
         self.summary.as_ref().map(|summary| &summary.outcome)
     }
@@ -154,6 +173,10 @@ impl Digest for JobRecord {
             tasks.splits.feed(hasher.add(&tasks.is_complete));
         }
         self.run.manifest.feed(hasher);
+        self.run.columns.feed(hasher);
+        if self.writes_outside() {
+            self.run.staged.feed(hasher);
+        }
         self.results.feed(hasher);
     }
 }

@@ -2,9 +2,10 @@
 
 mod checksums;
 mod listing;
+mod object_store_client;
 mod parts;
 mod refusals;
-mod wire;
+pub mod wire;
 
 use chunkmill_tests::{Cluster, Signal, random_bytes, wait_until};
 use wire::{Gateway, Sending, Signer, sha256};
@@ -125,6 +126,12 @@ fn listings_and_folders(cluster: &Cluster, s3: &Signer) {
     assert!(cluster.exists("/b/a/x"));
     s3.ask("POST /b?delete=", &[], list).refused_with(200, "InvalidArgument");
     assert!(!cluster.exists("/b/a") && cluster.exists("/b/d"));
+
+    let version = |key, id| format!("<Object><Key>{key}</Key><VersionId>{id}</VersionId></Object>");
+    let list = format!("<Delete>{}{}</Delete>", version("moved", "null"), version("a0", "7"));
+    let even_if_locked = ("x-amz-bypass-governance-retention", "true");
+    assert_eq!(s3.ask("POST /b?delete=", &[even_if_locked], list.as_bytes()).is(200).all("VersionId"), ["null", "7"]);
+    assert!(!cluster.exists("/b/moved") && cluster.exists("/b/a0"));
 }
 
 fn parts_are_joined_without_a_copy(cluster: &Cluster, s3: &Signer) {
@@ -220,6 +227,9 @@ fn a_key_carries_its_owners_grants() {
         assert_eq!(ada.bare("GET /b/shared/x").is(200).body, b"/b/shared/x");
         assert_eq!(ada.bare("GET /").all("Name"), ["b"]);
         assert_eq!(ada.bare("GET /b?list-type=2").all("Key"), ["ada/x", "shared/x"]);
+        let listings = ["/", "/b", "/b?versions=", "/b?fetch-owner=true&list-type=2", "/b?list-type=2"];
+        let owners = listings.map(|target| ada.bare(&format!("GET {target}")).is(200).all("ID").join(" "));
+        assert_eq!(owners, ["ada", "ada ada", "ada ada", "ada ada", ""]);
         ada.bare("PUT /b").refused_with(409, "BucketAlreadyOwnedByYou");
         for line in [
             "GET /b/secret?tagging=",

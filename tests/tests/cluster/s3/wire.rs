@@ -12,7 +12,7 @@ use serde_json::Value;
 
 pub struct Gateway {
     pub process: Running,
-    address: String,
+    pub address: String,
 }
 
 impl Gateway {
@@ -34,8 +34,8 @@ impl Gateway {
 
 #[derive(Clone)]
 pub struct Signer {
-    address: String,
-    access: String,
+    pub address: String,
+    pub access: String,
     pub secret: String,
 }
 
