@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use chunkmill_common::task::{OwnedTask, lock};
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription};
@@ -15,14 +15,13 @@ use chunkmill_outside::{ByteStream, Storage, blocking_stream};
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
-use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe;
+use tokio::sync::oneshot;
 
+use super::output_pipe::OutputPipe;
 use super::{InputBytes, JobStorage, OutputSink, ReadRequest, SideFiles, cannot_store, wide_pipe};
 
 /// How many small files are read ahead, and how many side files are written at once.
 const FILES_AT_ONCE: usize = 16;
-const PIPE_BLOCK_BYTES: usize = 1 << 20;
 
 /// Opens outside storage as a job may use it.
 pub trait StorageSource: Send + Sync + 'static {
@@ -60,25 +59,17 @@ fn object_of(input: &InputPiece) -> Object {
 }
 
 /// What a task writes into a pipe. It ends with an error unless the task then closes the file with that length.
-fn piped(reader: Arc<tokio::sync::Mutex<pipe::Receiver>>, claimed: tokio::sync::oneshot::Receiver<u64>) -> ByteStream {
-    let next = |(reader, claimed, length): (
-        Arc<tokio::sync::Mutex<pipe::Receiver>>,
-        tokio::sync::oneshot::Receiver<u64>,
-        u64,
-    )| async move {
-        let cannot = |cause: String| OutsideError::Unavailable(format!("cannot take the task's output: {cause}"));
-        let (mut block, mut pipe) = (BytesMut::with_capacity(PIPE_BLOCK_BYTES), reader.lock().await);
-        while block.len() < PIPE_BLOCK_BYTES
-            && pipe.read_buf(&mut block).await.map_err(|it| cannot(it.to_string()))? > 0
-        {}
-        drop(pipe);
-        if !block.is_empty() {
+fn piped(reader: OutputPipe, claimed: oneshot::Receiver<u64>) -> ByteStream {
+    let cannot = |cause: String| OutsideError::Unavailable(format!("cannot take the task's output: {cause}"));
+    let blocks = blocking_stream(reader, move |error| cannot(error.to_string()));
+    let next = move |(mut blocks, claimed, length): (ByteStream, oneshot::Receiver<u64>, u64)| async move {
+        if let Some(block) = blocks.try_next().await? {
             let length = length + block.len() as u64;
-            return Ok(Some((block.freeze(), (reader, claimed, length))));
+            return Ok(Some((block, (blocks, claimed, length))));
         }
         if claimed.await == Ok(length) { Ok(None) } else { Err(cannot(format!("it ends after {length} bytes"))) }
     };
-    stream::try_unfold((reader, claimed, 0), next).boxed()
+    stream::try_unfold((blocks, claimed, 0), next).boxed()
 }
 
 impl MixedStorage {
@@ -114,9 +105,8 @@ impl MixedStorage {
     ) -> Result<(OwnedFd, OutputSink), Failure> {
         let storage = self.source.open(description).await.map_err(failure)?;
         let (reader, descriptor) = wide_pipe()?;
-        let reader =
-            pipe::Receiver::from_owned_fd(reader).map_err(|error| Failure::io("cannot make a pipe", &error))?;
-        let (reader, (claim, claimed)) = (Arc::new(tokio::sync::Mutex::new(reader)), tokio::sync::oneshot::channel());
+        let reader = OutputPipe::new(reader).map_err(|error| Failure::io("cannot make a pipe", &error))?;
+        let (end, (claim, claimed)) = (reader.ender(), oneshot::channel());
         let (output, name, first_failure) =
             (description.spec.options.output.clone(), name.to_owned(), Arc::new(OnceLock::new()));
         let (noted, staged) = (first_failure.clone(), self.staged.clone());
@@ -128,6 +118,7 @@ impl MixedStorage {
             Ok(())
         });
         let close = move |length| {
+            end();
             let _has_failed = claim.send(length);
             pump.boxed()
         };
