@@ -95,7 +95,11 @@ def test_a_helper_that_is_forked_lasts_and_holds_up_no_output(cluster):
 
 
 def test_ctrl_c_kills_the_job_which_is_listed_under_its_file_and_line(cluster):
-    program = cluster.start("import time\nmill.from_items([600]).map(time.sleep).write_text('/never')")
+    # A shell that runs the tests in the background has them ignore the signal.
+    program = cluster.start("""
+        import signal, time; signal.signal(signal.SIGINT, signal.default_int_handler)
+        mill.from_items([600]).map(time.sleep).write_text("/never")
+    """)
     (job,) = wait_for(lambda: cluster.jobs("running"))
     assert job["name"] == "program.py:4 write_text"
     program.send_signal(signal.SIGINT)
@@ -112,12 +116,13 @@ def test_results_are_freed_and_jobs_end_when_the_program_is_killed(cluster):
     """
     program = cluster.start(source)
     assert program.stdout.readline() == "kept\n"
-    (job,) = wait_for(lambda: cluster.jobs("running"))
+    wait_for(lambda: cluster.jobs("running"))
+    held = cluster.scratch_bytes()
     program.kill()
     program.communicate()
     wait_for(lambda: not cluster.jobs("running"))
     assert "has expired" in cluster.jobs()[-1]["error"]
-    assert cluster.run("mapreduce", "replay", job["job"], "--task", "map-0", check=False).stderr.count("hold:") == 1
+    wait_for(lambda: cluster.scratch_bytes() <= held - 5_000_000)
 
 
 def test_results_are_freed_when_the_mill_is_closed(cluster):
