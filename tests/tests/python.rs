@@ -4,7 +4,8 @@ use std::process::Command;
 
 #[test]
 fn the_python_package() {
-    let probe = Command::new("python3").args(["-c", "import ensurepip, sys; assert sys.version_info >= (3, 11)"]).output();
+    let probe =
+        Command::new("python3").args(["-c", "import ensurepip, sys; assert sys.version_info >= (3, 11)"]).output();
     if !probe.is_ok_and(|probe| probe.status.success()) {
         return chunkmill_tests::skip("it needs Python 3.11 or later with venv");
     }

@@ -17,6 +17,8 @@ KEEP_TYPES = frozenset(
 )
 # Shuffles that combine in their maps, and so do better with fewer and larger ones.
 COMBINING = frozenset({"reduce", "count", "aggregate"})
+# Over how many tasks a small input is spread, by whether its maps call functions and whether they combine.
+SPREAD = {(True, False): 32, (True, True): 16, (False, False): 16, (False, True): 4}
 # Intermediate files up to this size are not split, which saves a look at each.
 MAX_WHOLE_FILE_BYTES = 64 << 20
 SMALL_FILE_BYTES = 256 << 10
@@ -112,7 +114,7 @@ class Stage:
         # What a function of batches gives may depend on the splits, so those must not depend on what follows it.
         takes_batches = any(step.operator.startswith("map_") for step in self.map)
         combines = self.shuffle is not None and self.shuffle.operator in COMBINING and not takes_batches
-        options: dict[str, Any] = {"spread": 32 if self.calls_functions and not combines else 16, "table": {}}
+        options: dict[str, Any] = {"spread": SPREAD[self.calls_functions, combines], "table": {}}
         options["inputs"] = self.source.paths
         if isinstance(self.source, Files):
             options["csv"] = self.source.csv_options
@@ -125,7 +127,7 @@ class Stage:
             options |= {name: max(amount, options.get(name, 0)) for name, amount in step.resources.items()}
         return options
 
-    def encode(self, sink: object, skips: bool) -> tuple[str, list[Function]]:
+    def encode(self, sink: object, skips: bool = False) -> tuple[str, list[Function]]:
         """The JSON for the native code, and the functions that it refers to by their indexes."""
         functions: list[Function] = []
 

@@ -11,15 +11,16 @@ use chunkmill_task::error::Result;
 use chunkmill_task::protocol::Fault;
 use chunkmill_task::raw::{self, MapSink};
 use chunkmill_task::table::ColumnError;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use pyo3::Python;
 
-use super::combine::{SmallBytes, emit};
+use super::combine::emit;
 use super::context::Context;
 use super::element::{Element, unfit_key};
 use super::flow::{Batch, Flow};
 use super::groups::Groups;
 use crate::accumulator::{Accumulator, Fold};
+use crate::group_numbers::{GroupNumbers, short_key};
 use crate::stage::{Aggregate, Operator};
 use crate::table::rows::BatchColumn;
 use crate::value::key::{self, Containers};
@@ -44,13 +45,12 @@ struct GroupTable<'a> {
     folds: Vec<(Fold, Option<&'a str>)>,
     /// The columns of `count_distinct`, each with the index of its aggregate.
     distinct: Vec<(u32, &'a str)>,
-    /// Each group's number, and where its packed keys lie.
-    groups: HashMap<SmallBytes, (u32, u32)>,
-    packed_keys: Vec<u8>,
+    groups: GroupNumbers,
     accumulators: Vec<Accumulator>,
     /// The sort bytes of `count_distinct`'s records, and the length of their group.
     values: HashSet<(Box<[u8]>, usize)>,
-    bytes: usize,
+    /// What the accumulators and those values hold on the heap.
+    heap_bytes: usize,
     canonical: Vec<u8>,
 }
 
@@ -63,12 +63,12 @@ pub fn map(
 ) -> Result {
     let distinct = (0..).zip(aggregates).filter(|(_, it)| it.operator == Operator::CountDistinct);
     let distinct = distinct.filter_map(|(index, it)| Some((index, it.column.as_deref()?))).collect();
-    let (groups, packed_keys, accumulators, values, canonical) = Default::default();
+    let (groups, accumulators, values, canonical) = Default::default();
     let folds = folds(aggregates);
-    let mut table =
-        GroupTable { keys, folds, distinct, groups, packed_keys, accumulators, values, bytes: 0, canonical };
-    let limit_bytes = raw::share_memory(sink);
-    let mut drain_if_full = |table: &mut GroupTable| match table.bytes > limit_bytes {
+    let mut table = GroupTable { keys, folds, distinct, groups, accumulators, values, heap_bytes: 0, canonical };
+    // Three quarters of the memory, since a group that fits saves sorting all its rows.
+    let limit_bytes = raw::share_memory(sink) + raw::share_memory(sink);
+    let mut drain_if_full = |table: &mut GroupTable| match table.bytes() > limit_bytes {
         true => context.in_engine(|| table.drain(sink)),
         false => Ok(()),
     };
@@ -84,22 +84,12 @@ pub fn map(
 }
 
 impl GroupTable<'_> {
-    /// The number of the group of these packed keys. It leaves their canonical form in `canonical`.
-    #[inline]
-    fn group(&mut self, keys: &[u8]) -> Result<usize> {
-        self.canonical.clear();
-        Items(keys).try_for_each(|it| key::write(it, Containers::Refused, &mut self.canonical)).map_err(unfit_key)?;
-        key::shorten(&mut self.canonical);
-        if let Some(&(number, _)) = self.groups.get(&self.canonical[..]) {
-            return Ok(number as usize);
-        }
-        let number = self.groups.len();
-        self.groups.insert(self.canonical[..].into(), (number as u32, self.packed_keys.len() as u32));
-        self.packed_keys.extend_from_slice(keys);
-        self.accumulators.resize_with((number + 1) * self.folds.len(), Accumulator::default);
-        let spilled_key = if self.canonical.len() > 16 { self.canonical.len() } else { 0 };
-        self.bytes += 48 + spilled_key + keys.len() + self.folds.len() * size_of::<Accumulator>();
-        Ok(number)
+    fn bytes(&self) -> usize {
+        self.groups.bytes() + size_of_val(&self.accumulators[..]) + self.heap_bytes
+    }
+
+    fn add_accumulators(&mut self) {
+        self.accumulators.resize_with(self.groups.count() * self.folds.len(), Accumulator::default);
     }
 
     #[inline]
@@ -113,30 +103,36 @@ impl GroupTable<'_> {
             (self.folds[index], &mut self.accumulators[group * self.folds.len() + index]);
         let before = accumulator.heap_bytes();
         add(accumulator, fold).map_err(|error| error.within(column.unwrap_or_default()))?;
-        self.bytes += accumulator.heap_bytes().saturating_sub(before);
+        self.heap_bytes += accumulator.heap_bytes().saturating_sub(before);
         Ok(())
     }
 
-    /// Notes a value of `count_distinct` for the group that was looked up last.
-    fn note_distinct(&mut self, index: u32, value: Value) -> Result {
+    /// Notes a value of `count_distinct` for the group of these packed keys.
+    fn note_distinct(&mut self, keys: &[u8], index: u32, value: Value) -> Result {
         if !matches!(value, Value::None) {
+            write_canonical(Items(keys), &mut self.canonical)?;
             let mut canonical = Vec::new();
             key::write(value, Containers::Allowed, &mut canonical).map_err(unfit_key)?;
             key::shorten(&mut canonical);
             let sort = [&self.canonical[..], &index.to_be_bytes(), &canonical].concat();
             let bytes = 80 + sort.len();
-            self.bytes += if self.values.insert((sort.into(), self.canonical.len())) { bytes } else { 0 };
+            self.heap_bytes += if self.values.insert((sort.into(), self.canonical.len())) { bytes } else { 0 };
         }
         Ok(())
     }
 
     fn add_row(&mut self, py: Python, row: &Element) -> Result {
-        let mut packed = Vec::new();
+        let (mut keys, mut packed) = (Vec::new(), Vec::new());
         let read = |name: &str, out: &mut Vec<u8>| {
             Ok::<_, chunkmill_task::error::Error>(row.column(py, name)?.pack(py, Purpose::Key, out)?)
         };
-        self.keys.iter().try_for_each(|name| read(name, &mut packed))?;
-        let group = self.group(&packed)?;
+        self.keys.iter().try_for_each(|name| read(name, &mut keys))?;
+        let (known, group) = (self.groups.count(), self.groups.number(&keys) as usize);
+        if group == known {
+            // This refuses an unfit key while its row can still be named.
+            write_canonical(Items(&keys), &mut self.canonical)?;
+            self.add_accumulators();
+        }
         for index in 0..self.folds.len() {
             packed.clear();
             match self.folds[index] {
@@ -149,7 +145,7 @@ impl GroupTable<'_> {
         for position in 0..self.distinct.len() {
             let (index, name) = self.distinct[position];
             packed.clear();
-            read(name, &mut packed).and_then(|()| self.note_distinct(index, Value::of(&packed)))?;
+            read(name, &mut packed).and_then(|()| self.note_distinct(&keys, index, Value::of(&packed)))?;
         }
         Ok(())
     }
@@ -159,15 +155,23 @@ impl GroupTable<'_> {
         let keys = self.keys.iter().map(|name| BatchColumn::named(rows, name)).collect::<Result<Vec<_>, _>>()?;
         let distinct = self.distinct.iter().map(|(index, name)| Ok((*index, BatchColumn::named(rows, name)?)));
         let distinct = distinct.collect::<Result<Vec<_>>>()?;
-        let (mut groups, mut packed) = (Vec::with_capacity(rows.num_rows()), Vec::new());
+        let (mut packed, mut all_keys, mut ends) = (Vec::new(), Vec::new(), vec![0]);
         for row in 0..rows.num_rows() {
-            packed.clear();
-            keys.iter().for_each(|column| column.pack(row, &mut packed));
-            groups.push(self.group(&packed)?);
-            for (index, column) in &distinct {
+            keys.iter().for_each(|column| column.pack(row, &mut all_keys));
+            ends.push(all_keys.len());
+        }
+        let keys_of = |row: usize| &all_keys[ends[row]..ends[row + 1]];
+        let short_keys = Vec::from_iter((0..rows.num_rows()).map(|row| short_key(keys_of(row))));
+        let known = Vec::from_iter(short_keys.iter().map(|key| self.groups.find(key.as_ref()?)));
+        let number =
+            |(row, known): (usize, Option<u32>)| known.unwrap_or_else(|| self.groups.number(keys_of(row))) as usize;
+        let groups = Vec::from_iter(known.into_iter().enumerate().map(number));
+        self.add_accumulators();
+        for (index, column) in &distinct {
+            for row in 0..rows.num_rows() {
                 packed.clear();
                 column.pack(row, &mut packed);
-                self.note_distinct(*index, Value::of(&packed))?;
+                self.note_distinct(keys_of(row), *index, Value::of(&packed))?;
             }
         }
         for index in 0..self.folds.len() {
@@ -197,19 +201,29 @@ impl GroupTable<'_> {
     }
 
     fn drain(&mut self, sink: &mut MapSink) -> Result {
-        let mut payload = Vec::new();
-        for (canonical, (number, start)) in self.groups.drain() {
+        let (mut payload, mut keys) = (Vec::new(), Items(&self.groups.keys));
+        for number in 0..self.groups.count() {
             payload.clear();
-            Items(&self.packed_keys[start as usize..]).take(self.keys.len()).for_each(|key| key.pack(&mut payload));
-            let accumulators = &self.accumulators[number as usize * self.folds.len()..][..self.folds.len()];
+            keys.by_ref().take(self.keys.len()).for_each(|key| key.pack(&mut payload));
+            write_canonical(Items(&payload), &mut self.canonical)?;
+            let accumulators = &self.accumulators[number * self.folds.len()..][..self.folds.len()];
             accumulators.iter().for_each(|accumulator| accumulator.pack(&mut payload));
-            emit(sink, &canonical, canonical.len(), &payload)?;
+            emit(sink, &self.canonical, self.canonical.len(), &payload)?;
         }
-        self.packed_keys.clear();
+        self.groups.clear();
         self.accumulators.clear();
-        self.bytes = 0;
+        self.heap_bytes = 0;
         self.values.drain().try_for_each(|(sort, group_len)| emit(sink, &sort, group_len, &[]))
     }
+}
+
+/// Replaces `out` by what the records of the group with these keys share.
+#[inline]
+fn write_canonical(mut keys: Items, out: &mut Vec<u8>) -> Result {
+    out.clear();
+    keys.try_for_each(|it| key::write(it, Containers::Refused, out)).map_err(unfit_key)?;
+    key::shorten(out);
+    Ok(())
 }
 
 pub fn reduce(keys: &'static [String], aggregates: &'static [Aggregate], mut groups: Groups) -> Flow {

@@ -26,7 +26,7 @@ const MEASURE_EVERY: usize = 16;
 /// How many times larger an object is than its packed form, roughly.
 const OBJECT_OVERHEAD: usize = 4;
 
-pub type SmallBytes = SmallVec<[u8; 16]>;
+type SmallBytes = SmallVec<[u8; 16]>;
 
 /// Emits a record to the reduce that its key's hash chooses.
 #[inline]
