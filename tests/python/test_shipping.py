@@ -124,6 +124,18 @@ def test_a_node_with_another_python_names_both_versions_and_itself(monkeypatch):
     assert done.returncode and f"{version}x " in done.stderr and f"node-7 find cpython {version} " in done.stderr
 
 
+def test_a_task_loads_the_public_names_only_if_a_function_uses_them(mill):
+    def use(_):
+        was_loaded = "chunkmill._mill" in sys.modules
+        from chunkmill import count_event
+
+        count_event("used")
+        return f"{was_loaded} {cm.__version__} {hasattr(cm, 'absent')}"
+
+    assert mill.from_items([0]).map(use).write_text("out").events == {"used": 1}
+    assert Path("out/part-00000.txt").read_text() == f"False {cm.__version__} False\n"
+
+
 def test_an_incremental_run_sees_an_edit_to_a_module_or_a_package(site, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     write("own/suffix.py", "import wick\ndef add(line): return line + wick.TEXT")

@@ -128,7 +128,7 @@ class Action:
             folder = self._session.new_folder()
         splits = {"only_splits": {"start": only_splits.start, "end": only_splits.stop}} if only_splits else {}
         report = self._run(stage, {"part": {"infer": infer}}, Output(folder.path, overwrite=bool(kept), options=splits))
-        folder.modules = stage.modules(stage.encode(None)[1])
+        folder.modules = stage.modules(stage.encode(None, False)[1])
         result = self._result((folder,), stage.keeps_parts)
         # A later job needs a file to read, and a job without maps has written none.
         return result if result.files else self._stored(NewParts.of_items([], 1)), report["maps"]

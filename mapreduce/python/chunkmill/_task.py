@@ -37,11 +37,33 @@ def _install_packages() -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
 
 
+def _defer_public_names() -> None:
+    """Leaves the package's `__init__` until a function needs it. It would be a third of an interpreter's start."""
+    import importlib.util
+
+    spec = importlib.util.find_spec("chunkmill")
+    assert spec
+    package = sys.modules["chunkmill"] = importlib.util.module_from_spec(spec)
+
+    def load(name: str) -> object:
+        # The import system looks for a submodule once this has refused its name.
+        if name in ("__all__", "__version__") or not name.startswith("_"):
+            assert spec and spec.loader
+            if "__all__" not in vars(package):
+                spec.loader.exec_module(package)
+            if name in vars(package):
+                return vars(package)[name]
+        raise AttributeError(f"module 'chunkmill' has no attribute {name!r}")
+
+    vars(package)["__getattr__"] = load
+
+
 def _main() -> None:
     if sys.flags.no_site:
         _install_packages()
     # A module that was shipped with files= can be imported too.
     sys.path.append(os.getcwd())
+    _defer_public_names()
     from chunkmill._native import serve_tasks
 
     serve_tasks(sys.argv[-1])
