@@ -236,3 +236,21 @@ fn a_command_for_each_file_takes_parquet_as_any_other_file(target: &Target) {
     copies.remove("_SUCCESS");
     assert_eq!(copies, target.files("@/in"));
 }
+
+#[test]
+fn partitions_are_not_added_to_a_table_with_fewer_keys() {
+    let target = Target::local();
+    target.put("@/in.jsonl", "{\"k\":\"a\",\"j\":\"z\",\"v\":1}\n");
+    let convert = |output: &str, options: &str| {
+        target.command(
+            format!("run convert --input @/in.jsonl --output @/{output} --output-format parquet --overwrite {options}")
+                .trim_end(),
+        )
+    };
+    let (one_key, two_keys) = ("--folders-by-key --param key=k", "--folders-by-key --param key=k,j");
+    for (output, first, second) in [("flat", "", one_key), ("keyed", one_key, two_keys)] {
+        convert(output, first).succeeds();
+        convert(output, second).fails("a table with fewer keys");
+        convert(output, first).succeeds();
+    }
+}

@@ -26,7 +26,9 @@ pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec)
     let inputs = if record.writes_outside() { &no_inputs } else { &record.inputs };
     let mode = match output_rules::check_output(tree, &seen, options, inputs)? {
         false => PublishMode::Create,
-        true if options.overwrite && options.setup.output.folders_by_key => merge(tree, record)?,
+        true if options.overwrite && options.setup.output.folders_by_key => {
+            merge(tree, record, options.table.output_format.is_some())?
+        }
         true => PublishMode::Replace,
     };
     let mark = options.stage.as_ref().filter(|_| !record.writes_outside()).map(|stage| {
@@ -42,7 +44,7 @@ pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec)
 }
 
 /// Replaces the folders that hold this run's part files, and leaves all others. A side file replaces only its namesake.
-fn merge(tree: &dyn FileTree, record: &JobRecord) -> Result<PublishMode, PlanError> {
+fn merge(tree: &dyn FileTree, record: &JobRecord, is_table: bool) -> Result<PublishMode, PlanError> {
     let committed =
         record.results.committed_attempts(TaskKind::Map).chain(record.results.committed_attempts(TaskKind::Reduce));
     let (mut written, mut single_files) = (BTreeSet::new(), BTreeSet::new());
@@ -64,12 +66,34 @@ fn merge(tree: &dyn FileTree, record: &JobRecord) -> Result<PublishMode, PlanErr
         return Err(PlanError::SideFileOverFolder(folder));
     }
     let mut removed = vec![SKIPPED_FOLDER.to_owned()];
-    let has_partitions = tops.iter().any(|top| *top != SKIPPED_FOLDER && !single_files.contains(top));
-    if has_partitions && tree.kind(&format!("{}/{EMPTY_PART}", record.plan.output)) == Some(EntryKind::File) {
+    let partitions =
+        Vec::from_iter(tops.iter().copied().filter(|top| *top != SKIPPED_FOLDER && !single_files.contains(top)));
+    if is_table {
+        check_layout(tree, &record.plan.output, &partitions)?;
+    }
+    if !partitions.is_empty() && tree.kind(&format!("{}/{EMPTY_PART}", record.plan.output)) == Some(EntryKind::File) {
         removed.push(EMPTY_PART.to_owned());
     }
     let replaced = tops.into_iter().chain([SUCCESS_FILE]).map(str::to_owned).collect();
     Ok(PublishMode::Merge { removed, replaced })
+}
+
+/// Parts in a folder above the new partitions are of a table with fewer keys. They would stay, and repeat its rows.
+fn check_layout(tree: &dyn FileTree, output: &str, partitions: &[&str]) -> Result<(), PlanError> {
+    let above =
+        |name: &str| Vec::from_iter(name.match_indices('/').map(|(end, _)| format!("{output}/{}", &name[..end])));
+    let folders = BTreeSet::from_iter(
+        partitions.iter().flat_map(|name| above(name)).chain(partitions.first().map(|_| output.to_owned())),
+    );
+    for folder in folders.into_iter().filter(|folder| tree.kind(folder) == Some(EntryKind::Folder)) {
+        let is_part = |(name, kind): &(String, EntryKind)| {
+            *kind == EntryKind::File && name.starts_with("part-") && name != EMPTY_PART
+        };
+        if tree.children(&folder)?.iter().any(is_part) {
+            return Err(PlanError::OtherTableLayout(folder));
+        }
+    }
+    Ok(())
 }
 
 /// The cache key of the output as it will be once published. If a concurrent change makes the key wrong, the only cost

@@ -69,6 +69,10 @@ pub enum PlanError {
     NoTableSchema(String),
     #[error("a side file would replace the folder {0}; give the file another name, or remove the folder")]
     SideFileOverFolder(String),
+    #[error(
+        "{0} holds parts of a table with fewer keys, which would stay beside the new ones; remove the output first"
+    )]
+    OtherTableLayout(String),
     #[error(transparent)]
     Outside(#[from] OutsideError),
 }
