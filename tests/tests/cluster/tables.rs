@@ -115,6 +115,11 @@ fn files_and_folders_form_one_table(target: &Target) {
     assert_eq!([&counters["files_ruled_out"], &counters["row_groups_ruled_out"]], [2, 1]);
     target.command("run sort --input @/t --columns n --output @/no").fails("day=3/damaged");
     assert_eq!(rows(target, "@/t --columns day,n --skip-bad-files 1"), all);
+
+    put_parquet(target, "@/n=7/t/a", "n:int64", r#"{"n":1}"#);
+    put_parquet(target, "@/n=7/t/b", "n:int64", r#"{"n":2}"#);
+    assert_eq!(rows(target, "@/n=7/t"), "{\"n\":1}\n{\"n\":2}\n");
+    assert_eq!(rows(target, "@/n=7/t --where 'n < 3'"), "{\"n\":1}\n{\"n\":2}\n");
 }
 
 fn what_cannot_be_kept_is_refused_by_name(target: &Target) {

@@ -86,6 +86,8 @@ impl TableSearch {
                 return Ok(());
             }
         };
+        self.folder_columns
+            .retain(|column| !column.is_above_all_files() || schema.column_with_name(column.own.name()).is_none());
         let (ordered, known) = &mut self.stored_names;
         for field in schema.fields() {
             if !known.contains(field.name()) && known.insert(field.name().clone()) {
@@ -167,6 +169,11 @@ impl FolderColumn {
         let is_integer = |text: &String| text.parse::<i64>().is_ok_and(|number| number.to_string() == *text);
         let data_type = if values.iter().flatten().all(is_integer) { DataType::Int64 } else { DataType::Utf8 };
         Self { own: Field::new(name, data_type, true), values, covers_all_files }
+    }
+
+    /// Such a folder may just be where the table lies, so it must not replace values that the files hold.
+    fn is_above_all_files(&self) -> bool {
+        self.covers_all_files && self.values.len() == 1
     }
 
     /// If files have the column too, it keeps their type, unless that cannot hold what the folders say.
