@@ -68,7 +68,7 @@ impl LocalCluster {
             self.form()?;
         }
         self.renew(&self.folder)?;
-        let (masters, mut nodes) = self.in_service();
+        let (masters, nodes) = self.in_service();
         let mut started = match self.start_stopped(&masters, lifetime, notify).await {
             Ok(started) => started,
             Err(error) => {
@@ -85,6 +85,10 @@ impl LocalCluster {
         let before = if started.len() == masters.len() { Vec::new() } else { client.status().await?.nodes };
         self.apply_settings(&client).await?;
         let revoked = Vec::from_iter(client.members().await?.into_iter().filter(|member| member.revoked));
+        // Another program may have taken a port while the masters were starting.
+        self.leave_taken_ports()?;
+        self.save()?;
+        let (_, mut nodes) = self.in_service();
         nodes.retain(|node| revoked.iter().all(|member| member.name != node.name));
         started.extend(self.start_stopped(&nodes, lifetime, notify).await?);
         self.wait_for_all(&client, &Vec::from_iter(masters.into_iter().chain(nodes)), &before, started).await
