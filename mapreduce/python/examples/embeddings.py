@@ -1,6 +1,6 @@
 """Adds a sentence embedding to each document, with a model that each process loads once.
 
-Arguments: DOCUMENTS OUTPUT. It needs huggingface_hub, onnxruntime and tokenizers.
+Arguments: DOCUMENTS OUTPUT. It needs huggingface_hub, onnxruntime and tokenizers 1.0 or later.
 """
 
 import sys
@@ -9,7 +9,7 @@ import numpy
 import onnxruntime
 import pyarrow
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 import chunkmill as cm
 
@@ -18,9 +18,9 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 
 class Embed:
     def __init__(self) -> None:
-        self.tokenizer = Tokenizer.from_file("tokenizer.json")
-        self.tokenizer.enable_padding()
-        self.tokenizer.enable_truncation(256)
+        tokenizer = Tokenizer.from_file("tokenizer.json")
+        tokenizer.padding, tokenizer.truncation = Padding(), Truncation(256)
+        self.tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.model = onnxruntime.InferenceSession("model.onnx", options)
