@@ -199,7 +199,9 @@ class Tables(unittest.TestCase):
         days = pl.DataFrame({"id": [1, 2], "day": [dt.date(2026, 1, 1), None]})
         days.write_parquet(self.folder / "days", partition_by="day")
         self.assertEqual(pq.read_table(self.convert(self.folder / "days", "parquet")).to_pylist(), days.to_dicts())
-        self.assertEqual(self.script_rows(self.write("id=x/a", pa.table({"id": [1]}))), [{"id": "x"}])
+        files = [self.write(f"names/id={name}/a", pa.table({"id": [1]})) for name in "xy"]
+        self.assertEqual(self.script_rows(self.folder / "names"), [{"id": "x"}, {"id": "y"}])
+        self.assertEqual(self.script_rows(files[0]), [{"id": 1}])
 
     def test_the_categories_of_several_files_may_outnumber_their_index(self) -> None:
         for file in range(2):
