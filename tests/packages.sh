@@ -20,6 +20,9 @@ run_demo() {
 }
 
 check_install() {
+    # Cargo takes what it built from another commit for fresh, unless the workspace's crates have a new wrapper.
+    ln -s "$(command -v env)" "$work/env"
+    local -x RUSTC_WORKSPACE_WRAPPER=$work/env
     # As in the manual. .cargo/config.toml does not reach a build that starts outside the checkout.
     (cd "$work" && AWS_LC_SYS_NO_JITTER_ENTROPY=1 cargo install --quiet --locked --git "file://$repository" chunkmill \
         --debug --root installed --target-dir "$repository/target")
