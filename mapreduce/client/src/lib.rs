@@ -7,6 +7,7 @@
 
 mod csv_table;
 mod describe;
+mod existing_table;
 mod ext;
 mod handle;
 mod input_files;

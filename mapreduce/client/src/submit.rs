@@ -105,6 +105,8 @@ impl Client {
             job.options.table.input = self.find_parquet_table(&job.base, &job.options).await?;
         }
         self.resolve_csv_columns(&job.base, &mut job.options, input).await?;
+        let format = job.options.table.output_format.or(support.and_then(|support| support.output_format));
+        job.options.existing_table = self.find_existing_table(&job.base, &job.options, format, converts).await?;
         Ok((job, described.map(|described| described.description)))
     }
 

@@ -6,6 +6,7 @@ pub mod cache_keys;
 pub mod clock;
 pub mod each_file;
 pub mod error;
+pub mod existing_table;
 pub mod failure;
 pub mod limits;
 pub mod link;

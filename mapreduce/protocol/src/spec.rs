@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::each_file::EachFile;
 use crate::error::UnreadableSpec;
+use crate::existing_table::ExistingTable;
 use crate::outside::OutsideOptions;
 use crate::resources::Resources;
 
@@ -66,6 +67,9 @@ pub struct SubmitOptions {
     /// Set for a job with input or output outside the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outside: Option<OutsideOptions>,
+    /// Set by the client, for a job that adds folders to a table of Parquet or CSV.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub existing_table: Option<ExistingTable>,
     pub skip_bad_records: u64,
     pub skip_bad_files: u64,
     pub task_timeout: Option<Duration>,
@@ -84,6 +88,11 @@ impl SubmitOptions {
     /// Whether the job needs a hash of each file's content, to decide whether earlier work can be reused.
     pub fn needs_stamps(&self) -> bool {
         self.incremental || self.stage.is_some()
+    }
+
+    /// Whether the job replaces only the folders of its keys, and keeps the rest of an earlier output.
+    pub fn keeps_other_folders(&self) -> bool {
+        self.overwrite && self.setup.output.folders_by_key
     }
 
     /// The reason why this job may reuse no earlier work, if there is one.

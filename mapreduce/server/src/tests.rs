@@ -99,7 +99,7 @@ impl TestMaster {
 
     fn publication(&self, job: JobId) -> JobCommand {
         let (record, spec) = self.record(job);
-        match self.with(|cluster| plan_publication(&DfsTree(&cluster.dfs), &record, &spec)) {
+        match self.with(|cluster| plan_publication(&DfsTree(&cluster.dfs), &record, &spec, "")) {
             Ok(publication) => {
                 JobCommand::Publish { job, attempts: Attempts::default(), publication: publication.into() }
             }

@@ -44,6 +44,7 @@ mod slow_masters;
 mod small_files;
 mod streaming;
 mod syncs;
+mod table_additions;
 mod tables;
 mod target;
 mod transfers;

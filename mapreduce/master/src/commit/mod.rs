@@ -2,6 +2,7 @@
 //! are collected in the job's hold. Once all tasks are committed, one log entry publishes that folder.
 
 pub(crate) mod acceptance;
+pub(crate) mod kept_parts;
 pub(crate) mod output_rules;
 pub(crate) mod outside;
 mod publication;

@@ -6,16 +6,23 @@ use chunkmill_dfs::EntryKind;
 use chunkmill_mapreduce_protocol::cache_keys::{self, StageMark};
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::output_names::SKIPPED_FOLDER;
-use chunkmill_mapreduce_protocol::spec::JobSpec;
+use chunkmill_mapreduce_protocol::spec::{JobSpec, SubmitOptions};
 use chunkmill_mapreduce_state::ids::TaskKind;
 use chunkmill_mapreduce_state::{Inputs, JobRecord, Publication, PublishMode, SUCCESS_FILE, is_within};
 use chunkmill_task::protocol::counter_overflow;
 use chunkmill_task::table::partitions::EMPTY_PART;
 
+use super::kept_parts::check_kept_parts;
 use super::output_rules;
 use crate::file_tree::FileTree;
 
-pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec) -> Result<Publication, PlanError> {
+/// `inferred` is the schema that the tasks of a table have settled on, or else empty.
+pub fn plan_publication(
+    tree: &dyn FileTree,
+    record: &JobRecord,
+    spec: &JobSpec,
+    inferred: &str,
+) -> Result<Publication, PlanError> {
     if let Some((group, name)) = record.results.overflowed_counter() {
         return Err(PlanError::CounterOverflow(counter_overflow(group, name)));
     }
@@ -26,9 +33,7 @@ pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec)
     let inputs = if record.writes_outside() { &no_inputs } else { &record.inputs };
     let mode = match output_rules::check_output(tree, &seen, options, inputs)? {
         false => PublishMode::Create,
-        true if options.overwrite && options.setup.output.folders_by_key => {
-            merge(tree, record, options.table.output_format.is_some())?
-        }
+        true if options.keeps_other_folders() => merge(tree, record, options, inferred)?,
         true => PublishMode::Replace,
     };
     let mark = options.stage.as_ref().filter(|_| !record.writes_outside()).map(|stage| {
@@ -44,14 +49,22 @@ pub fn plan_publication(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec)
 }
 
 /// Replaces the folders that hold this run's part files, and leaves all others. A side file replaces only its namesake.
-fn merge(tree: &dyn FileTree, record: &JobRecord, is_table: bool) -> Result<PublishMode, PlanError> {
+fn merge(
+    tree: &dyn FileTree,
+    record: &JobRecord,
+    options: &SubmitOptions,
+    inferred: &str,
+) -> Result<PublishMode, PlanError> {
     let committed =
         record.results.committed_attempts(TaskKind::Map).chain(record.results.committed_attempts(TaskKind::Reduce));
-    let (mut written, mut single_files) = (BTreeSet::new(), BTreeSet::new());
+    let (mut parts, mut written, mut single_files) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for (_, committed) in committed {
         for (index, name) in committed.files.iter().enumerate() {
             match name.rsplit_once('/').filter(|_| index < committed.parts as usize) {
-                Some((folder, _)) => written.insert(folder),
+                Some((folder, _)) => {
+                    parts.extend((!is_within(name, SKIPPED_FOLDER)).then_some(&name[..]));
+                    written.insert(folder)
+                }
                 None => single_files.insert(&name[..]),
             };
         }
@@ -66,34 +79,12 @@ fn merge(tree: &dyn FileTree, record: &JobRecord, is_table: bool) -> Result<Publ
         return Err(PlanError::SideFileOverFolder(folder));
     }
     let mut removed = vec![SKIPPED_FOLDER.to_owned()];
-    let partitions =
-        Vec::from_iter(tops.iter().copied().filter(|top| *top != SKIPPED_FOLDER && !single_files.contains(top)));
-    if is_table {
-        check_layout(tree, &record.plan.output, &partitions)?;
-    }
-    if !partitions.is_empty() && tree.kind(&format!("{}/{EMPTY_PART}", record.plan.output)) == Some(EntryKind::File) {
+    check_kept_parts(tree, options, (&parts, &tops), inferred)?;
+    if !parts.is_empty() && tree.kind(&format!("{}/{EMPTY_PART}", record.plan.output)) == Some(EntryKind::File) {
         removed.push(EMPTY_PART.to_owned());
     }
     let replaced = tops.into_iter().chain([SUCCESS_FILE]).map(str::to_owned).collect();
     Ok(PublishMode::Merge { removed, replaced })
-}
-
-/// Parts in a folder above the new partitions are of a table with fewer keys. They would stay, and repeat its rows.
-fn check_layout(tree: &dyn FileTree, output: &str, partitions: &[&str]) -> Result<(), PlanError> {
-    let above =
-        |name: &str| Vec::from_iter(name.match_indices('/').map(|(end, _)| format!("{output}/{}", &name[..end])));
-    let folders = BTreeSet::from_iter(
-        partitions.iter().flat_map(|name| above(name)).chain(partitions.first().map(|_| output.to_owned())),
-    );
-    for folder in folders.into_iter().filter(|folder| tree.kind(folder) == Some(EntryKind::Folder)) {
-        let is_part = |(name, kind): &(String, EntryKind)| {
-            *kind == EntryKind::File && name.starts_with("part-") && name != EMPTY_PART
-        };
-        if tree.children(&folder)?.iter().any(is_part) {
-            return Err(PlanError::OtherTableLayout(folder));
-        }
-    }
-    Ok(())
 }
 
 /// The cache key of the output as it will be once published. If a concurrent change makes the key wrong, the only cost

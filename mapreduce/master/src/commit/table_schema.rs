@@ -15,7 +15,9 @@ const ITEMS_PER_ENTRY: usize = 2048;
 
 /// What remains to be done for the table of a complete job.
 pub struct TablePlan {
-    /// A hash of the inferred schema.
+    /// The inferred schema, which is empty if the tasks inferred none.
+    pub text: String,
+    /// A hash of it.
     pub schema: u128,
     /// The entries that make tasks run again. With none, the job can be published.
     pub reruns: Vec<JobCommand>,
@@ -29,7 +31,7 @@ pub fn plan_table(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec) -> Re
     let (schema, mut tasks, mut warning) = (hash(&text), Vec::new(), None);
     if text.is_empty() {
         // Readers refuse a folder without parts. One that is added to keeps those that it has.
-        let adds = options.overwrite && options.setup.output.folders_by_key && tree.kind(&options.output).is_some();
+        let adds = options.keeps_other_folders() && tree.kind(&options.output).is_some();
         let first = reports.tasks().next().map(|(task, _)| TaskId { number: 0, ..task });
         let is_written =
             |kind| record.results.committed_attempts(kind).any(|(number, _)| has_part(record, TaskId { kind, number }));
@@ -50,14 +52,14 @@ pub fn plan_table(tree: &dyn FileTree, record: &JobRecord, spec: &JobSpec) -> Re
         ));
     }
     let mut new_spec = spec.clone();
-    new_spec.options.table.inferred_schema = Some(text);
+    new_spec.options.table.inferred_schema = Some(text.clone());
     let is_new = new_spec.options.table != options.table;
     let mut new_spec = is_new.then(|| serde_json::to_string(&new_spec).expect("a spec is made of plain fields"));
     let files = |task| record.results.committed_attempt(task).map_or(0, |committed| committed.files.len());
     let reruns = (record.run.commit_count..).zip(batches(tasks, files)).map(|(commit_count, tasks)| {
         JobCommand::RerunTasks { job: record.id, commit_count, tasks, spec: new_spec.take(), warning: warning.take() }
     });
-    Ok(TablePlan { schema, reruns: reruns.collect() })
+    Ok(TablePlan { text, schema, reruns: reruns.collect() })
 }
 
 /// For each distinct report that is in use, a hash of its own schema if its task had rows.

@@ -13,6 +13,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::backend::CoordinatorBackend;
+use crate::commit::kept_parts::check_table_is_as_seen;
 use crate::commit::{outside, plan_publication, plan_table};
 use crate::file_tree::FileTree;
 use crate::incremental::plan_manifest;
@@ -90,13 +91,14 @@ fn decide(
         if record.run.release != RELEASE {
             Ok(vec![JobCommand::StartOver { job, release: RELEASE.to_owned() }])
         } else if awaits_tasks(record) {
+            check_table_is_as_seen(tree, &spec.options)?;
             plan_tasks((table, tree, outside), record, &spec, slots)
         } else if record.is_complete() {
             let parts = plan_table(tree, record, &spec)?;
             if !parts.reruns.is_empty() {
                 return Ok(parts.reruns);
             }
-            let publication = Box::new(plan_publication(tree, record, &spec)?);
+            let publication = Box::new(plan_publication(tree, record, &spec, &parts.text)?);
             if record.writes_outside() {
                 let (commit_count, mode) = (publication.commit_count, publication.mode);
                 return Ok(vec![JobCommand::BeginPublishing { job, attempts, commit_count, mode }]);

@@ -75,6 +75,8 @@ pub enum PlanError {
     OtherTableLayout(String),
     #[error(transparent)]
     Outside(#[from] OutsideError),
+    #[error("cannot add to the table, since {part} would stay: {difference}; all parts need one schema, so {remedy}")]
+    OtherTableSchema { part: String, difference: String, remedy: String },
 }
 
 impl From<PathError> for PlanError {

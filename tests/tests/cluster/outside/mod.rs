@@ -5,5 +5,5 @@ mod faults;
 mod folders;
 mod jobs;
 mod proxy;
-mod store;
+pub mod store;
 mod sync;
