@@ -5,6 +5,7 @@ use chunkmill_dfs_protocol::pattern::is_pattern;
 use chunkmill_mapreduce_protocol::each_file::EachFile;
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::output_names::{find_clash, flaw_in_name};
+use chunkmill_mapreduce_protocol::outside::location::flaw_in_key;
 use chunkmill_mapreduce_state::{FileRange, JobFile, Split};
 use chunkmill_state::PagedList;
 
@@ -37,10 +38,11 @@ pub fn name_start(top: Option<&str>, root: &str, kind: EntryKind) -> u32 {
 }
 
 /// Refuses a job in which some result could not be stored under its name.
-pub fn check_names(each: &EachFile, files: &PagedList<JobFile>) -> Result<(), PlanError> {
+pub fn check_names(each: &EachFile, files: &PagedList<JobFile>, output: &str) -> Result<(), PlanError> {
     let names = Vec::from_iter(files.iter().map(|file| each.result_name(file.relative_name())));
     let path = |index: usize| files[index].path.clone();
-    if let Some((index, flaw)) = names.iter().enumerate().find_map(|(index, name)| Some((index, flaw_in_name(name)?))) {
+    let flaw = |name: &String| flaw_in_name(name).or_else(|| flaw_in_key(&format!("{output}/{name}")));
+    if let Some((index, flaw)) = names.iter().enumerate().find_map(|(index, name)| Some((index, flaw(name)?))) {
         return Err(PlanError::BadResultName { input: path(index), name: names[index].clone(), flaw: flaw.to_owned() });
     }
     find_clash(names.iter().map(String::as_str)).map_or(Ok(()), |(first, second)| {

@@ -2,6 +2,7 @@
 
 use chunkmill_dfs::{EntryKind, HoldId, Settings};
 use chunkmill_mapreduce_protocol::error::PlanError;
+use chunkmill_mapreduce_protocol::outside::location::flaw_in_output;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, MAX_COUNTERS, ShippedFileOrigin};
 use chunkmill_mapreduce_protocol::{RELEASE, cache_keys};
 use chunkmill_mapreduce_state::{Inputs, JobFile, JobLimits, JobPlan, JobTable, PlannedJob};
@@ -20,11 +21,14 @@ pub fn plan_submission(
     uploads: Option<HoldId>,
 ) -> Result<Option<(PlannedJob, Inputs)>, PlanError> {
     let options = &spec.options;
+    if let Some(flaw) = flaw_in_output(&options.output) {
+        return Err(PlanError::BadOutputName { output: options.output.clone(), flaw: flaw.to_owned() });
+    }
     table.check_can_start(&options.output)?;
     let found = InputFiles::find(tree, owner, options)?;
     let passed_over = found.warning();
     let inputs = with_shipped_files(tree, found, spec, uploads)?;
-    options.each_file.as_ref().map_or(Ok(()), |each| each_file::check_names(each, &inputs.files))?;
+    options.each_file.as_ref().map_or(Ok(()), |each| each_file::check_names(each, &inputs.files, &options.output))?;
     let seen = tree.output_state(&options.output);
     if output_rules::is_unchanged(tree, &seen, spec, &inputs) {
         return Ok(None);

@@ -74,7 +74,11 @@ impl SharedFolders {
         if self.holds_hidden(real) {
             return Err(refuse("a node keeps its own files there"));
         }
-        let (nearest, rest) = self.open_nearest(self.path_of(&parent)?, uri)?;
+        let is_top = |_| {
+            let why = "it is the folder that users may reach, and an output must lie below that";
+            OutsideError::Refused(format!("cannot write {uri}: {why}; choose one such as {uri}/out"))
+        };
+        let (nearest, rest) = self.open_nearest(self.path_of(&parent).map_err(is_top)?, uri)?;
         if !nearest.metadata.is_dir() {
             return Err(refuse(&format!("{} is a file", nearest.real.display())));
         }

@@ -77,6 +77,8 @@ pub enum PlanError {
     Outside(#[from] OutsideError),
     #[error("cannot add to the table, since {part} would stay: {difference}; all parts need one schema, so {remedy}")]
     OtherTableSchema { part: String, difference: String, remedy: String },
+    #[error("cannot write {output:?}: {flaw}; choose another output")]
+    BadOutputName { output: String, flaw: String },
 }
 
 impl From<PathError> for PlanError {

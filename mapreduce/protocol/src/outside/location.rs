@@ -4,6 +4,10 @@
 
 use chunkmill_mapreduce_state::{FILE_SCHEME, S3_SCHEME};
 
+const MAX_KEY_BYTES: usize = 1024;
+/// It leaves room for a name of the greatest length.
+const MAX_OUTPUT_PREFIX_BYTES: usize = MAX_KEY_BYTES - 256;
+
 /// The one spelling of an input or an output that lies outside the cluster, or `None` for any other text.
 pub fn normalise(typed: &str) -> Result<Option<String>, String> {
     let Some((scheme, rest)) = typed.split_once(":/") else { return Ok(None) };
@@ -36,6 +40,27 @@ fn check_bucket(bucket: &str) -> Result<&str, String> {
 pub fn bucket_and_key(uri: &str) -> Option<(&str, &str)> {
     let rest = uri.strip_prefix(S3_SCHEME)?;
     Some(rest.split_once('/').unwrap_or((rest, ""))).filter(|(bucket, _)| check_bucket(bucket).is_ok())
+}
+
+/// Why S3 could not hold an object with this URI. Any other path has no flaw.
+pub fn flaw_in_key(uri: &str) -> Option<&'static str> {
+    let (_, key) = bucket_and_key(uri)?;
+    if key.contains(|character: char| character.is_ascii_control()) {
+        Some("a key in S3 cannot hold a control character")
+    } else {
+        (key.len() > MAX_KEY_BYTES).then_some("a key in S3 has at most 1,024 bytes")
+    }
+}
+
+/// Why no job could write its files under this URI.
+pub fn flaw_in_output(uri: &str) -> Option<&'static str> {
+    let is_long = bucket_and_key(uri)?.1.len() > MAX_OUTPUT_PREFIX_BYTES;
+    if is_long { Some("an output's prefix in S3 has at most 768 bytes") } else { flaw_in_key(uri) }
+}
+
+/// The DFS path that a gateway serves as this S3 URI.
+pub fn served_path(uri: &str) -> Option<String> {
+    Some(format!("/{}", uri.strip_prefix(S3_SCHEME)?))
 }
 
 /// Cuts a URI into `s3://bucket` or `file://`, and a path that is empty or starts with a slash.

@@ -143,7 +143,7 @@ fn no_path_leads_out_of_the_listed_folders_or_into_a_nodes_own() {
         assert_eq!(sort(input, "/bea/out").outcome().status, Some(1), "{input}");
     }
     sort("@/shared/in", "@/shared/links/out/new").fails("a link leads out");
-    sort("@/shared/in", "@/shared").fails("chunkmill allow");
+    sort("@/shared/in", "@/shared").fails(&format!("cannot write file://{}/shared: it is the folder", top.display()));
 
     target.chunkmill(["allow"]).args([&top]).succeeds();
     sort("@/shared/node", "/bea/out").fails("a node's own files");

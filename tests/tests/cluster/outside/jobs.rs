@@ -6,7 +6,12 @@ use super::proxy::Fate;
 use super::store::Store;
 use crate::target::{Target, count_lines, on_both, prose, sorted_lines, word_counts};
 
-on_both!(text_is_read_and_written_in_place, tables_are_read_and_written_in_place, earlier_work_in_s3_is_reused);
+on_both!(
+    text_is_read_and_written_in_place,
+    tables_are_read_and_written_in_place,
+    earlier_work_in_s3_is_reused,
+    names_that_s3_cannot_hold_are_refused_at_once
+);
 
 fn text_is_read_and_written_in_place(target: &Target) {
     let (store, texts) = (Store::start(), [300_000, 10, 20, 5000, 30, 40].map(|bytes| prose(bytes as u64, bytes)));
@@ -124,4 +129,21 @@ fn earlier_work_in_s3_is_reused(target: &Target) {
         assert_eq!(json!([0, 1, 2].map(|stage| &report["stages"][stage]["state"])), json!([state, state, state]));
     }
     assert_eq!((target.text("@/last"), store.open_uploads().len()), ("0\nd/c\nd/x\nz\n".to_owned(), 0));
+}
+
+fn names_that_s3_cannot_hold_are_refused_at_once(target: &Target) {
+    let (store, long) = (Store::start(), vec!["n".repeat(200); 4].join("/"));
+    target.put("@/tab/a\tb", "a\n");
+    target.put(&format!("@/deep/{long}"), "a\n");
+    for (input, output, refusal) in [
+        ("tab", "out", "cannot hold a control character; rename the file"),
+        ("deep", &long[..300], "at most 1,024 bytes; rename the file"),
+        ("deep", "a\tb", "cannot hold a control character; choose another output"),
+        ("deep", &long, "at most 768 bytes"),
+    ] {
+        store
+            .command(target, &format!("run --each-file cat --input @/{input} --output 's3://b/{output}'"))
+            .fails(refusal);
+    }
+    assert_eq!(target.command("list").json(), json!([]));
 }
