@@ -103,6 +103,11 @@ impl DfsState {
         self.namespace.advance(context);
     }
 
+    /// Whether this cluster has issued an access key with this id.
+    pub fn has_access_key(&self, id: &str) -> bool {
+        self.s3.access_keys.contains(id)
+    }
+
     /// Answers a question of the S3 gateway's, with the rights of the member `caller`.
     pub fn read_object(&self, caller: &str, read: &ObjectRead) -> Result<ObjectAnswer, Refusal> {
         self.s3.read(&self.namespace, &self.members, caller, read)

@@ -89,6 +89,14 @@ impl OutsideClient {
         }
     }
 
+    /// Whether the endpoint is a gateway of this cluster, so that each object is a DFS file too.
+    pub async fn is_own_gateway(&self) -> Result<bool, Error> {
+        match self.ask(OutsideRequest::IsOwnGateway).await? {
+            OutsideResponse::IsOwnGateway(is_own) => Ok(is_own),
+            _ => Err(OutsideError::unexpected().into()),
+        }
+    }
+
     /// The paths of the files of an input that are not empty, or only of the first.
     pub(crate) async fn input_files(&self, pattern: &str, only_first: bool) -> Result<Vec<String>, Error> {
         let (mut paths, most) = (Vec::new(), if only_first { 1 } else { FILES_PER_PAGE });

@@ -65,7 +65,7 @@ fn resolve(variable: &dyn Fn(&str) -> Option<String>) -> Result<Access, String> 
         _ => return Err("only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set; set both".to_owned()),
     };
     let s3 = Some(S3Endpoint { url, region, ca_bundle, is_anonymous });
-    Ok(Access { options: OutsideOptions { s3, folders: None }, credentials })
+    Ok(Access { options: OutsideOptions { s3, ..OutsideOptions::default() }, credentials })
 }
 
 fn of_profile(name: &str, setting: &dyn Fn(&str) -> Option<String>) -> Result<Credentials, String> {

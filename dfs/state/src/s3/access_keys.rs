@@ -28,6 +28,10 @@ impl Digest for AccessKeys {
 }
 
 impl AccessKeys {
+    pub fn contains(&self, id: &str) -> bool {
+        self.by_id.get(&id.to_owned()).is_some()
+    }
+
     pub fn remove_all_of(&mut self, owner: &str) {
         let ids: Vec<String> = self.ids_of(owner).cloned().collect();
         ids.iter().for_each(|id| self.remove(id));

@@ -3,6 +3,7 @@
 use chunkmill_dfs::EntryKind;
 use chunkmill_mapreduce_protocol::cache_keys::{self, StageMark};
 use chunkmill_mapreduce_protocol::error::PlanError;
+use chunkmill_mapreduce_protocol::outside::location::served_path;
 use chunkmill_mapreduce_protocol::spec::{JobSpec, SubmitOptions};
 use chunkmill_mapreduce_state::{Inputs, OutputState, is_outside, is_within};
 
@@ -36,11 +37,15 @@ pub fn check_output(
             (None, None) => PlanError::OutputExists(output.clone()),
         });
     }
-    let real = tree.resolve(output);
+    let is_own_gateway = options.outside.as_ref().is_some_and(|outside| outside.is_own_gateway);
+    let served = |path: &str| served_path(path).filter(|_| is_own_gateway);
+    let is_foreign = |path: &str| is_outside(path) && served(path).is_none();
+    let resolve = |path: &str| served(path).unwrap_or_else(|| tree.resolve(path));
+    let real = resolve(output);
     let stored = inputs.stored_shipped_files().map(|(_, file)| file);
     let read = inputs.roots.iter().chain(inputs.files.iter().chain(stored).map(|file| &file.path));
-    let mut read = read.filter(|path| is_outside(path) == is_outside(output));
-    if let Some(input) = read.find(|path| is_within(&tree.resolve(path), &real)) {
+    let mut read = read.filter(|path| is_foreign(path) == is_foreign(output));
+    if let Some(input) = read.find(|path| is_within(&resolve(path), &real)) {
         return Err(PlanError::OutputHoldsInput { output: output.clone(), input: input.clone() });
     }
     if !own && !seen.is_finished && !seen.is_empty {

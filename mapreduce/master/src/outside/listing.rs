@@ -200,7 +200,7 @@ impl OutsideListing {
             OutsideRequest::Read { object, offset, length } => StorageRequest::Read { object, offset, length },
             OutsideRequest::List { prefix, cursor } => StorageRequest::List { prefix, cursor, most: PAGE_OBJECTS },
             OutsideRequest::Remove(paths) => StorageRequest::Remove(paths),
-            OutsideRequest::Sync(_) => return Err(OutsideError::unexpected()),
+            OutsideRequest::Sync(_) | OutsideRequest::IsOwnGateway => return Err(OutsideError::unexpected()),
         };
         Ok(match self.storage.ask(request)? {
             StorageResponse::Bytes(bytes) => OutsideResponse::Bytes(bytes),

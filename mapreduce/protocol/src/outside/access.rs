@@ -11,10 +11,13 @@ use super::storage::OutsideError;
 
 /// The part that is no secret. The log holds it with the job's options.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct OutsideOptions {
     pub s3: Option<S3Endpoint>,
     /// The only folders that may be used, as absolute paths. The leader sets this, unless an administrator asks.
     pub folders: Option<Vec<String>>,
+    /// The endpoint is a gateway of this cluster, so each object is a DFS file too. The leader sets this.
+    pub is_own_gateway: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -59,6 +59,8 @@ pub enum OutsideRequest {
     },
     Remove(Vec<String>),
     Sync(SyncBatch),
+    /// Whether the session's endpoint is a gateway of this cluster.
+    IsOwnGateway,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -72,6 +74,7 @@ pub enum OutsideResponse {
     },
     /// For each file of the batch, whether the two sides differed.
     Synced(Vec<bool>),
+    IsOwnGateway(bool),
 }
 
 /// Some files of `dfs sync`, which one node compares and copies.

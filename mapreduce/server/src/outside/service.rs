@@ -12,7 +12,8 @@ use chunkmill_dfs_state::Member;
 use chunkmill_mapreduce_master::outside::OutsideListing;
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::outside::{
-    CredentialService, OutsideError, OutsideRequest, OutsideResponse, OutsideService, Session, answer_unless_abandoned,
+    Access, CredentialService, OutsideError, OutsideRequest, OutsideResponse, OutsideService, Session,
+    answer_unless_abandoned,
 };
 use chunkmill_mapreduce_state::Cluster;
 
@@ -49,10 +50,12 @@ impl Sessions {
 
     /// Limits the session to what its member may reach, whatever the client has put there.
     pub fn authorise(&self, member: &Member, session: &mut Session) -> Result<(), OutsideError> {
-        if member.is_admin() {
-            return Ok(());
-        }
-        self.master.log().peek(|cluster| session.access.options.restrict(&cluster.allowed))
+        let Access { options, credentials } = &mut session.access;
+        self.master.log().peek(|cluster| {
+            // A gateway may have any address, but it takes only this cluster's keys, and no other server does.
+            options.is_own_gateway = credentials.as_ref().is_some_and(|keys| cluster.dfs.has_access_key(&keys.key_id));
+            if member.is_admin() { Ok(()) } else { options.restrict(&cluster.allowed) }
+        })
     }
 
     /// The listing of an authorised session. With `keeps`, later requests get the same one.
@@ -90,7 +93,9 @@ impl Sessions {
             nodes.leading.identify(caller, acting_for.as_deref()).await.map_err(|_| OutsideError::LeaderChanged)?;
         let member = member.map_err(|refusal| OutsideError::Refused(refusal.to_string()))?;
         self.authorise(&member, &mut session)?;
-        if let OutsideRequest::Sync(batch) = request {
+        if let OutsideRequest::IsOwnGateway = request {
+            return Ok(OutsideResponse::IsOwnGateway(session.access.options.is_own_gateway));
+        } else if let OutsideRequest::Sync(batch) = request {
             return sync::run(&self.master, &nodes, &member, session.access, batch).await.map(OutsideResponse::Synced);
         }
         let keeps = matches!(request, OutsideRequest::InputFiles { .. } | OutsideRequest::Read { .. });

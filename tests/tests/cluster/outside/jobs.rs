@@ -147,3 +147,29 @@ fn names_that_s3_cannot_hold_are_refused_at_once(target: &Target) {
     }
     assert_eq!(target.command("list").json(), json!([]));
 }
+
+#[test]
+fn no_input_is_overwritten_through_the_clusters_own_gateway() {
+    let store = Store::start();
+    store.put("/b/a/_SUCCESS", "");
+    store.put("/b/a/d/part-00000", "b\na\n");
+    let before = store.files("/b");
+    for paths in
+        ["/b/a --output s3://b/a", "/b/a/d --output s3://b/a", "s3://b/a --output /b/a", "'s3://b/*/d' --output /b/a"]
+    {
+        store.command(&store, &format!("run sort --overwrite --input {paths}")).fails("the job reads");
+    }
+    for folders in ["/b/a/d s3://b/a", "s3://b/a/d /b/a", "/b s3://b/a"] {
+        store.reach(store.sh(&format!("dfs sync --delete {folders}"))).fails("own gateway");
+    }
+    assert_eq!(store.files("/b"), before);
+    for _ in 0..2 {
+        store.command(&store, "run sort --overwrite --input /b/a --output s3://b/sorted").succeeds();
+    }
+
+    // On another cluster, the same path is another folder.
+    let other = Target::cluster("--nodes 1 --set replicas=1");
+    other.put("/b/a/in", "c\n");
+    store.command(&other, "run sort --overwrite --input /b/a --output s3://b/a").succeeds();
+    assert_eq!(store.text("/b/a"), "c\n");
+}

@@ -6,9 +6,9 @@ use anyhow::{Context, bail, ensure};
 use chunkmill_dfs::{Client, DfsPath, Entry, Hidden, NodeState};
 use chunkmill_mapreduce_client::{OutsideClient, access_for};
 use chunkmill_mapreduce_protocol::outside::{
-    MAX_SYNC_FILES, Object, OutsideError, OutsideRequest, OutsideResponse, SyncBatch, SyncPair, SyncSettings,
+    MAX_SYNC_FILES, Object, OutsideError, OutsideRequest, OutsideResponse, SyncBatch, SyncPair, SyncSettings, location,
 };
-use chunkmill_mapreduce_state::SUCCESS_FILE;
+use chunkmill_mapreduce_state::{SUCCESS_FILE, is_within};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::report::{SyncOptions, SyncReport};
@@ -36,6 +36,11 @@ pub async fn sync(
     SyncOptions { delete, dry_run, .. }: SyncOptions,
 ) -> anyhow::Result<SyncReport> {
     let outside = OutsideClient::new(Some(client), access_for([uri])?);
+    let overlaps = |path: String| is_within(&path, folder.as_str()) || is_within(folder.as_str(), &path);
+    ensure!(
+        !(location::served_path(uri).is_some_and(overlaps) && outside.is_own_gateway().await?),
+        "{folder} and {uri} overlap, since the endpoint is this cluster's own gateway; choose folders that lie apart"
+    );
     let (stored, objects) = tokio::try_join!(list_dfs(client, folder, to_dfs), list_s3(&outside, uri))?;
     // A mistyped prefix looks like an empty one, and with --delete would empty the folder.
     ensure!(!to_dfs || objects.keys().any(|name| !name.is_empty()), "{uri}: there is no object under this prefix");
