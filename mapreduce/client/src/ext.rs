@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use chunkmill_mapreduce_local::LocalRunner;
 use chunkmill_mapreduce_protocol::Error;
+use chunkmill_mapreduce_protocol::outside::Access;
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse};
 use chunkmill_mapreduce_protocol::spec::{PackageDigest, SubmitOptions};
 use chunkmill_task::job_registry::JobRegistry;
 
 use crate::job::Attachment;
-use crate::{Backend, Client, CommandInvocation, Job, JobHandle, unexpected, unshipped};
+use crate::{Backend, Client, CommandInvocation, Job, JobHandle, OutsideClient, unexpected, unshipped};
 
 /// What the command line and pipelines set and read on a job.
 #[easy_ext::ext(JobExt)]
@@ -84,6 +85,11 @@ pub impl Client {
     /// Makes all the checks of [`Self::submit_stage`], and starts nothing.
     async fn would_run(&self, job: Job) -> Result<bool, Error> {
         self.dry_run(job).await
+    }
+
+    /// What asks about storage outside the cluster with this access.
+    fn outside_client(&self, access: Access) -> OutsideClient {
+        OutsideClient::new(if let Backend::Cluster(dfs) = &self.0 { Some(dfs) } else { None }, access)
     }
 
     /// Changes the list of what a cluster's users may reach outside it, and returns that list.

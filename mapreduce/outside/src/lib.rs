@@ -14,6 +14,7 @@ use bytes::Bytes;
 use chunkmill_mapreduce_protocol::outside::OutsideError;
 use futures_util::stream::BoxStream;
 
+pub use self::folder::SharedFolders;
 pub use self::storage::{Connector, Storage, blocking_stream};
 
 pub type Outcome<T> = Result<T, OutsideError>;

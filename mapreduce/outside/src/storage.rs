@@ -9,7 +9,7 @@ use bytes::Bytes;
 use chunkmill_common::task::{blocking, lock};
 use chunkmill_mapreduce_protocol::outside::location::bucket_and_key;
 use chunkmill_mapreduce_protocol::outside::{
-    Access, Object, OutsideError, S3_SCHEME, S3Endpoint, StorageRequest, StorageResponse,
+    Access, FILE_SCHEME, Object, OutsideError, S3_SCHEME, S3Endpoint, StorageRequest, StorageResponse,
 };
 use chunkmill_mapreduce_state::StagedFile;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
@@ -195,6 +195,7 @@ impl Storage {
                 return Ok(StorageResponse::Bytes(pieces.concat().into()));
             }
             Stat(uri) | Resolve(uri) | CheckOutput(uri) | List { prefix: uri, .. } | Put { path: uri, .. } => uri,
+            OutputsReached { input, .. } => input,
             StageCopies { output, .. }
             | Collect { output, .. }
             | PublishFolder { output, .. }
@@ -287,6 +288,11 @@ fn answer_in_folders(folders: &SharedFolders, request: StorageRequest) -> Outcom
             let output = folders.output(job, &output)?;
             let staged = copies.iter().map(|(source, name)| output.stage_copy(folders, source, name));
             return staged.collect::<Outcome<_>>().map(StorageResponse::Staged);
+        }
+        StorageRequest::OutputsReached { input, outputs } => {
+            let input = input.strip_prefix(FILE_SCHEME).ok_or_else(OutsideError::unexpected)?;
+            let outputs = Vec::from_iter(outputs.iter().map(|uri| uri.strip_prefix(FILE_SCHEME).map(PathBuf::from)));
+            return Ok(StorageResponse::Indexes(folders.outputs_reached("/".as_ref(), input, &outputs)));
         }
         StorageRequest::CheckOutput(uri) => folders.check_output(&uri)?,
         StorageRequest::Collect { job, output, files } => {

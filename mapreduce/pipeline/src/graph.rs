@@ -21,6 +21,8 @@ pub struct StagePaths<'a> {
     /// Other paths that it may open. They count where they lie in another stage's output.
     pub may_open: Vec<String>,
     pub writes: &'a str,
+    /// The stages whose output it is known to read by another name, such as through a link.
+    pub linked: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -41,7 +43,8 @@ impl StageGraph {
             let reads: Vec<_> = stage.reads.iter().map(|path| InputPath::new(&resolve, &as_path(path))).collect();
             let may_open: Vec<_> = stage.may_open.iter().map(|path| normalize(&resolve(path.as_ref()))).collect();
             let is_needed = |&other: &usize| {
-                reads.iter().any(|read| read.reaches(&outputs[other]))
+                stage.linked.contains(&other)
+                    || reads.iter().any(|read| read.reaches(&outputs[other]))
                     || stages[other].name != stage.name && may_open.iter().any(|path| path.starts_with(&outputs[other]))
             };
             (0..stages.len()).filter(is_needed).collect()
@@ -59,7 +62,7 @@ impl StageGraph {
 }
 
 /// A URI becomes an absolute path under a folder that is named after its scheme, so that it is compared like any other.
-fn as_path(typed: &str) -> String {
+pub fn as_path(typed: &str) -> String {
     location::normalise(typed)
         .ok()
         .flatten()
@@ -188,6 +191,7 @@ mod tests {
                 writes: words.pop().unwrap(),
                 reads: words,
                 may_open: Vec::new(),
+                linked: Vec::new(),
                 base: "".as_ref(),
             }
         });

@@ -38,10 +38,12 @@
 //!
 //! 1. [`Pipeline::plan`] works out the graph from the stages' paths. It needs no cluster.
 //! 2. [`PipelinePlan::prepare`] checks each job's name and parameters, so that a mistake is found before any work.
+//!    It also adds to the graph what only a cluster can tell, such as where links in shared folders lead.
 //! 3. [`Execution::run`] or [`Execution::dry_run`] goes through the stages, and reports each [`PipelineEvent`].
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
+mod aliases;
 mod error;
 mod execution;
 pub mod follow;

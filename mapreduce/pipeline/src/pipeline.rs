@@ -4,11 +4,12 @@ use chunkmill_mapreduce::{Client, Error, Job};
 use chunkmill_mapreduce_client::{ClientExt, JobExt};
 use chunkmill_mapreduce_protocol::spec::PipelineStage;
 
+use crate::aliases::complete_graph;
 use crate::error::{GraphError, PipelineError};
 use crate::execution::{Execution, NamedJob};
 use crate::graph::StageGraph;
 use crate::report::PipelineReport;
-use crate::stage_paths::Storage;
+use crate::stage_paths::{Storage, follow_local_links};
 
 /// Named jobs, in any order. Nothing is checked until it is planned.
 #[derive(Clone, Debug)]
@@ -53,7 +54,10 @@ impl Pipeline {
             let stages = stages.into_iter().map(|stage| stage.name).collect();
             return Err(GraphError::NoStageToForce { name: name.clone(), stages });
         }
-        let paths = Vec::from_iter(stages.iter().map(|stage| storage.paths(&stage.name, &stage.job)));
+        let mut paths = Vec::from_iter(stages.iter().map(|stage| storage.paths(&stage.name, &stage.job)));
+        if storage == Storage::Local {
+            follow_local_links(&mut paths);
+        }
         let graph = StageGraph::new(&paths, &|path| storage.resolve(path))?;
         for NamedJob { name, job } in &mut stages {
             let (options, force) = (job.options_mut(), forced.contains(name));
@@ -80,9 +84,12 @@ impl PipelinePlan {
     }
 
     /// Finds an unknown job or parameter in any stage. What depends on a stage's files must wait for its turn.
-    pub async fn prepare(self, client: &Client) -> Result<Execution, PipelineError> {
+    pub async fn prepare(mut self, client: &Client) -> Result<Execution, PipelineError> {
         if Storage::of(client) != self.storage {
             return Err(PipelineError::WrongStorage);
+        } else if self.storage == Storage::Cluster {
+            let paths = self.stages.iter().map(|stage| self.storage.paths(&stage.name, &stage.job)).collect();
+            self.graph = complete_graph(client, paths, self.graph).await?;
         }
         for NamedJob { name, job } in &self.stages {
             let mut job = job.clone();

@@ -1,12 +1,12 @@
 //! Finds the paths that a stage's job reads and writes.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use chunkmill_mapreduce::{Client, Job};
 use chunkmill_mapreduce_client::{ClientExt, DFS_PREFIX, JobExt};
 use chunkmill_mapreduce_local::resolve_links;
-use walkdir::{DirEntry, WalkDir};
+use chunkmill_mapreduce_protocol::outside::location;
+use chunkmill_outside::SharedFolders;
 
 use crate::graph::StagePaths;
 
@@ -50,21 +50,20 @@ impl Storage {
             base,
             reads: options.inputs.iter().map(plain).chain(shipped).collect(),
             // A cluster's tasks cannot open its files by name.
-            may_open: if is_local { link_targets(job).chain(job.named_paths()).collect() } else { Vec::new() },
+            may_open: if is_local { job.named_paths() } else { Vec::new() },
             writes: plain(&options.output),
+            linked: Vec::new(),
         }
     }
 }
 
-/// Where the symbolic links among a local job's input lead.
-fn link_targets(job: &Job) -> impl Iterator<Item = String> {
-    let entries = job.options().inputs.iter().flat_map(|input| WalkDir::new(job.base().join(input))).flatten();
-    let target = |link: DirEntry| Some(link.path().parent()?.join(fs::read_link(link.path()).ok()?));
-    let targets = entries.filter(DirEntry::path_is_symlink).filter_map(target);
-    targets.map(|target| made_absolute(target).display().to_string())
-}
-
-/// A target already starts with the job's base, so it must not be joined to a relative base a second time.
-fn made_absolute(target: PathBuf) -> PathBuf {
-    std::path::absolute(&target).unwrap_or(target)
+/// Notes the outputs that each local stage reads through links. It blocks.
+pub(crate) fn follow_local_links(stages: &mut [StagePaths]) {
+    let is_path = |typed: &str| location::normalise(typed) == Ok(None);
+    let output = |stage: &StagePaths| is_path(stage.writes).then(|| resolve_links(&stage.base.join(stage.writes)));
+    let (outputs, folders) = (Vec::from_iter(stages.iter().map(output)), SharedFolders::new(None, Vec::new()));
+    for stage in stages {
+        let (base, reads) = (resolve_links(stage.base), stage.reads.iter().filter(|typed| is_path(typed)));
+        stage.linked = reads.flat_map(|typed| folders.outputs_reached(&base, typed, &outputs)).collect();
+    }
 }

@@ -200,11 +200,15 @@ impl OutsideListing {
             OutsideRequest::Read { object, offset, length } => StorageRequest::Read { object, offset, length },
             OutsideRequest::List { prefix, cursor } => StorageRequest::List { prefix, cursor, most: PAGE_OBJECTS },
             OutsideRequest::Remove(paths) => StorageRequest::Remove(paths),
+            OutsideRequest::Resolve(uri) => StorageRequest::Resolve(uri),
+            OutsideRequest::OutputsReached { input, outputs } => StorageRequest::OutputsReached { input, outputs },
             OutsideRequest::Sync(_) | OutsideRequest::IsOwnGateway => return Err(OutsideError::unexpected()),
         };
         Ok(match self.storage.ask(request)? {
             StorageResponse::Bytes(bytes) => OutsideResponse::Bytes(bytes),
             StorageResponse::Page { objects, next } => OutsideResponse::Page { objects, next },
+            StorageResponse::Path(uri) => OutsideResponse::Path(uri),
+            StorageResponse::Indexes(indexes) => OutsideResponse::Indexes(indexes),
             _ => OutsideResponse::Done,
         })
     }

@@ -91,6 +91,10 @@ impl SharedFolders {
         self.allowed.as_ref().is_none_or(|folders| folders.iter().any(|folder| path.starts_with(folder)))
     }
 
+    pub(super) fn is_above_allowed(&self, path: &Path) -> bool {
+        self.allowed.iter().flatten().any(|folder| folder.starts_with(path))
+    }
+
     /// The path of a URI. Nothing is looked at yet, so a refusal says nothing of what exists.
     pub(super) fn path_of<'a>(&self, uri: &'a str) -> Outcome<&'a Path> {
         let path = Path::new(uri.strip_prefix(FILE_SCHEME).ok_or_else(OutsideError::unexpected)?);

@@ -1,6 +1,7 @@
 //! Files in a folder that every node mounts. All of it blocks.
 
 mod guard;
+mod links;
 mod listing;
 mod publish;
 

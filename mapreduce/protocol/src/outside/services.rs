@@ -61,6 +61,12 @@ pub enum OutsideRequest {
     Sync(SyncBatch),
     /// Whether the session's endpoint is a gateway of this cluster.
     IsOwnGateway,
+    /// These two are as in [`StorageRequest`].
+    Resolve(String),
+    OutputsReached {
+        input: String,
+        outputs: Vec<String>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,6 +81,8 @@ pub enum OutsideResponse {
     /// For each file of the batch, whether the two sides differed.
     Synced(Vec<bool>),
     IsOwnGateway(bool),
+    Path(String),
+    Indexes(Vec<usize>),
 }
 
 /// Some files of `dfs sync`, which one node compares and copies.

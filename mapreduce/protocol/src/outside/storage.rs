@@ -57,6 +57,11 @@ pub enum StorageRequest {
     },
     /// The path without links, as far as it exists.
     Resolve(String),
+    /// The indexes of the outputs that an input in a shared folder could read. Each is a URI without links.
+    OutputsReached {
+        input: String,
+        outputs: Vec<String>,
+    },
     /// Refuses a path in a shared folder at which no output could be published.
     CheckOutput(String),
     /// Stages copies of an earlier run's files, each under a name in the output.
@@ -98,6 +103,7 @@ pub enum StorageResponse {
     Bytes(Bytes),
     Path(String),
     Staged(Vec<StagedFile>),
+    Indexes(Vec<usize>),
 }
 
 /// Outside storage as planning and publishing use it. Its calls block.

@@ -1,10 +1,12 @@
 //! Jobs on a folder that every node mounts.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
+use super::store::Store;
 use crate::target::{Target, files_under, on_both};
 
-on_both!(a_shared_folder_is_read_in_place_and_published_by_a_rename);
+on_both!(a_shared_folder_is_read_in_place_and_published_by_a_rename, a_stage_waits_for_an_output_behind_a_link);
 
 fn a_shared_folder_is_read_in_place_and_published_by_a_rename(target: &Target) {
     let shared = target.path("shared");
@@ -47,4 +49,42 @@ fn a_shared_folder_is_read_in_place_and_published_by_a_rename(target: &Target) {
     (0..8).for_each(|number| drop(target.write(format!("shared/in/{number}"), "")));
     run(&format!("{change} {cores} --input ~/in --output ~/changed")).fails("/in/d/b: it has");
     assert_eq!(fs::read_dir(&shared).unwrap().count(), ["in", "out", "copy", "keys"].len());
+}
+
+/// Each stage sorts its input. The first is named `0`.
+fn write_pipeline(target: &Target, stages: &[(&str, &str)]) {
+    let stage = |(name, (from, to)): (usize, &(&str, &str))| {
+        format!("[[stage]]\nname = '{name}'\njob = 'sort'\ninput = '{from}'\noutput = '{to}'\n")
+    };
+    let shared = format!("file://{}", target.path("shared").display());
+    target.write("p.toml", String::from_iter(stages.iter().enumerate().map(stage)).replace('~', &shared));
+}
+
+fn a_stage_waits_for_an_output_behind_a_link(target: &Target) {
+    fs::create_dir_all(target.path("shared/links/d")).unwrap();
+    for (link, to) in [("alias", "."), ("current", "first"), ("links/d/latest", "../../first/part-00000")] {
+        symlink(to, target.path("shared").join(link)).unwrap();
+    }
+    let readers = [("~/first", "~/a"), ("~/current/part-*", "~/b"), ("~/links", "~/c"), ("~/links/*/l*", "~/d")];
+    write_pipeline(target, &[&readers[..], &[("~/in", "~/alias/first")]].concat());
+    for text in ["old\n", "newer\n"] {
+        target.write("shared/in", text);
+        assert_eq!(target.command("pipeline p.toml").json()["stages"][0]["name"], "4");
+        for output in ["a", "b", "c", "d"] {
+            assert_eq!(target.read(format!("shared/{output}/part-00000")), text.as_bytes(), "{output}");
+        }
+    }
+    write_pipeline(target, &[("~/in", "~/x"), ("~/in", "~/alias/x")]);
+    target.command("pipeline p.toml").misused("a folder of its own");
+    write_pipeline(target, &[("~/links", "~/x"), ("~/x", "~/first")]);
+    target.command("pipeline p.toml").misused("cycle");
+}
+
+#[test]
+fn a_stage_waits_for_an_output_behind_the_clusters_own_gateway() {
+    let store = Store::start();
+    store.put("/in", "a\n");
+    write_pipeline(&store, &[("/b/second", "/last"), ("s3://b/fir*", "s3://b/second"), ("/in", "/b/first")]);
+    store.command(&store, "pipeline p.toml").succeeds();
+    assert_eq!(store.text("/last"), "a\n");
 }

@@ -51,6 +51,7 @@ impl PipelineArgs {
             PipelineError::Stage { stage, source } => {
                 anyhow::Error::from(source).context(format!("{}: stage {stage:?}", self.file.display()))
             }
+            PipelineError::Graph(error) => Stop::Usage(format!("{}: {error}", self.file.display())).into(),
             other => other.into(),
         })?;
         let report = self.execute(execution, &runner, stages).await?;
