@@ -49,3 +49,26 @@ fn only_what_differs_is_copied_in_either_direction() {
     store.reach(target.sh("dfs sync local s3://b/copy")).misused("S3 is synced with the DFS");
     assert!(store.files("/b/copy") == target.files("/back") && store.open_uploads().is_empty());
 }
+
+#[test]
+fn with_delete_a_file_replaces_a_folder_and_a_folder_a_file() {
+    let (store, target) = (Store::start(), Target::cluster("--nodes 1 --set replicas=1"));
+    let sync = |line: &str| store.reach(target.dfs(["sync"]).args(line.split(' ')));
+    let shapes = [("/one", ["a", "b/c/d", "b/e", "same"]), ("/two", ["a/x/y", "a/z", "b", "same"])];
+    for (folder, names) in shapes {
+        names.iter().for_each(|name| target.put(&format!("{folder}/{name}"), name));
+    }
+    sync("/one s3://b/copy").succeeds();
+    sync("s3://b/copy /back").succeeds();
+    for (old, new) in [("/one", "/two"), ("/two", "/one")] {
+        let (old, upload, new) = (target.files(old), format!("{new} s3://b/copy"), target.files(new));
+        for (line, side, folder) in [(&upload[..], &*store, "/b/copy"), ("s3://b/copy /back", &target, "/back")] {
+            sync(line).fails("is in the way; remove it, or pass --delete");
+            let planned = sync(&format!("--delete --dry-run {line}")).json();
+            assert_eq!(side.files(folder), old);
+            let done = sync(&format!("--delete {line}")).json();
+            assert_eq!(side.files(folder), new);
+            assert!(done["sent"] == 3 && planned["sent"] == 3 && done["deleted"] == planned["deleted"], "{done}");
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! Syncs a DFS folder and a prefix in S3. This lists both sides and pairs their files; the nodes compare and copy.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Context, bail, ensure};
 use chunkmill_dfs::{Client, DfsPath, Entry, Hidden, NodeState};
@@ -51,6 +51,16 @@ pub async fn sync(
     let sides = Sides { folder, uri, stored, objects };
     let files = if to_dfs { sides.downloads()? } else { sides.uploads()? };
 
+    let (mut blocked, mut obstacles) = (HashSet::new(), BTreeSet::new());
+    for (pair, _) in &files {
+        let (source, in_the_way) = sides.in_the_way_of(pair, to_dfs);
+        if let Some(first) = in_the_way.first() {
+            ensure!(delete, "cannot copy {source}: {first} is in the way; remove it, or pass --delete");
+            blocked.insert(pair.path.clone());
+            obstacles.extend(in_the_way);
+        }
+    }
+
     let nodes = client.status().await?.nodes.iter().filter(|node| node.state == NodeState::Up).count();
     let (at_once, options) = (nodes.max(1) * BATCHES_PER_NODE, SyncSettings { to_dfs, dry_run, replicas });
     let (progress, mut report) =
@@ -62,31 +72,46 @@ pub async fn sync(
             _ => bail!(OutsideError::unexpected()),
         }
     };
-    // Readers take `_SUCCESS` to mean that the rest is there.
-    let (markers, files) = files.into_iter().partition(|(pair, _)| pair.path.name() == Some(SUCCESS_FILE));
-    let send_all = |files| stream::iter(batches(files, at_once)).map(&send).buffer_unordered(at_once);
-    let mut results = send_all(files).chain(send_all(markers));
-    while let Some(batch) = results.try_next().await? {
-        for ((pair, bytes), differed) in batch {
-            progress.inc(bytes);
-            match differed {
-                true => report.add_sent(if to_dfs { pair.path.as_str() } else { &pair.object.path }.into(), bytes),
-                false => report.unchanged += 1,
+    let remove = async |paths: &[&str]| {
+        for paths in paths.chunks(REMOVALS_PER_REQUEST).filter(|_| !dry_run) {
+            match to_dfs {
+                true => remove_all(client, &Vec::from_iter(paths.iter().map(Into::into))).await?,
+                false => drop(outside.ask(OutsideRequest::Remove(paths.iter().map(|&it| it.into()).collect())).await?),
             }
         }
-    }
+        anyhow::Ok(())
+    };
+    let mut send_all = async |files| {
+        let mut results = stream::iter(batches(files, at_once)).map(&send).buffer_unordered(at_once);
+        while let Some(batch) = results.try_next().await? {
+            for ((pair, bytes), differed) in batch {
+                progress.inc(bytes);
+                match differed {
+                    true => report.add_sent(if to_dfs { pair.path.as_str() } else { &pair.object.path }.into(), bytes),
+                    false => report.unchanged += 1,
+                }
+            }
+        }
+        anyhow::Ok(())
+    };
+    // Readers take `_SUCCESS` to mean that the rest is there. What is in the way goes as late as it can.
+    let (markers, files): (_, Vec<_>) = files.into_iter().partition(|(pair, _)| pair.path.name() == Some(SUCCESS_FILE));
+    let (late, early) = files.into_iter().partition(|(pair, _)| blocked.contains(&pair.path));
+    let first_removed = Vec::from_iter(obstacles.iter().rev().copied());
+    send_all(early).await?;
+    remove(&first_removed).await?;
+    send_all(late).await?;
+    send_all(markers).await?;
 
-    if delete && to_dfs {
-        report.deleted = sides.extra_in_dfs().map(|entry| entry.path.as_str().into()).collect();
-        if !dry_run {
-            remove_all(client, &report.deleted).await?;
-        }
-    } else if delete {
-        let extra = Vec::from_iter(sides.extra_in_s3().map(|object| object.path.clone()));
-        for paths in extra.chunks(REMOVALS_PER_REQUEST).filter(|_| !dry_run) {
-            outside.ask(OutsideRequest::Remove(paths.to_vec())).await?;
-        }
-        report.deleted = extra.into_iter().map(Into::into).collect();
+    if delete {
+        let mut extra: Vec<&str> = match to_dfs {
+            true => sides.extra_in_dfs().map(|entry| entry.path.as_str()).collect(),
+            false => sides.extra_in_s3().map(|object| &object.path[..]).collect(),
+        };
+        // The paths of those that were in the way now hold the copies.
+        extra.retain(|path| !obstacles.contains(path));
+        remove(&extra).await?;
+        report.deleted = first_removed.into_iter().chain(extra).map(Into::into).collect();
     }
     Ok(report)
 }
@@ -128,12 +153,9 @@ impl Sides<'_> {
     /// Each file to compare, with its length.
     fn uploads(&self) -> anyhow::Result<Vec<(SyncPair, u64)>> {
         let pair = |(name, entry): (&String, &Entry)| {
-            let unfit = name.contains(|character: char| character.is_ascii_control());
-            ensure!(
-                !unfit,
-                "cannot send {:?} to S3: its name holds a control character; rename it",
-                entry.path.as_str()
-            );
+            if let Some(flaw) = location::flaw_in_key(&format!("{}/{name}", self.uri)) {
+                bail!("cannot send {:?}: {flaw}; rename it", entry.path.as_str());
+            }
             let found = self.objects.get(name).cloned();
             let exists = found.is_some();
             let object = found.unwrap_or_else(|| Object { path: format!("{}/{name}", self.uri), ..Object::default() });
@@ -161,13 +183,24 @@ impl Sides<'_> {
                 object.path
             );
             let path = self.folder.join(name).with_context(|| format!("cannot copy {}", object.path))?;
-            let above = folders_of(name).filter_map(|folder| self.stored.get(folder.trim_end_matches('/')));
-            if let Some(entry) = above.chain(self.stored.get(&format!("{name}/"))).next() {
-                bail!("cannot copy {}: {} is in the way; remove it", object.path, entry.path);
-            }
             pairs.push((SyncPair { path, object: object.clone(), exists: true }, object.bytes));
         }
         Ok(pairs)
+    }
+
+    /// The path of a file's source, and what the target has in its way: a file for one of its folders, or a folder for it.
+    fn in_the_way_of<'a>(&self, pair: &'a SyncPair, to_dfs: bool) -> (&'a str, Vec<&str>) {
+        let name = &pair.object.path[self.uri.len() + 1..];
+        let (above, folder) = (folders_of(name).map(|folder| folder.trim_end_matches('/')), format!("{name}/"));
+        if to_dfs {
+            let entries = above.chain([&folder[..]]).filter_map(|name| self.stored.get(name));
+            return (&pair.object.path, entries.map(|entry| entry.path.as_str()).collect());
+        }
+        // Some programs mark a folder with an empty object of its name.
+        let is_file = |(name, object): &(&String, &Object)| object.bytes > 0 || !self.is_object_folder(name);
+        let files = above.filter_map(|name| self.objects.get_key_value(name)).filter(is_file);
+        let below = self.objects.range(folder.clone()..).take_while(|(other, _)| other.starts_with(&folder));
+        (pair.path.as_str(), files.chain(below).map(|(_, object)| &object.path[..]).collect())
     }
 
     /// The outermost of what only the DFS has.
