@@ -37,9 +37,6 @@ const LOCATIONS_WAIT: Duration = Duration::from_millis(500);
 const HELLO_WAIT: Duration = Duration::from_secs(10);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 
-/// The channel to this term's coordinator, while this master leads.
-pub type Inbox = watch::Receiver<Option<mpsc::Sender<CoordinatorInput>>>;
-
 struct ClusterBackend {
     master: Master<Cluster>,
     leading: ActiveLeader<Cluster>,
@@ -78,7 +75,12 @@ impl CoordinatorBackend for ClusterBackend {
     fn outside(&self, job: JobId) -> Option<Arc<dyn OutsideStorage>> {
         let plan = self.peek(|table| table.get(job).map(|record| record.plan.clone()))?;
         let (options, (nodes, keyring)) = (OutsideOptions::of(&plan)?, self.outside.clone());
-        Some(Arc::new(NodeStorage::new(nodes, Access { options, credentials: None }, Some((job, keyring)))))
+        Some(Arc::new(NodeStorage::new(
+            nodes,
+            Access { options, credentials: None },
+            keyring.holders(job),
+            Some((job, keyring)),
+        )))
     }
 
     fn discard(&self, value: impl Send + 'static) {

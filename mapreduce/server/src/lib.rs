@@ -6,6 +6,7 @@
 mod access;
 mod dfs_tree;
 mod history;
+mod inbox;
 mod leader;
 mod outside;
 pub mod overview;

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::history::{AttemptRange, JobHistory};
-use crate::leader::Inbox;
+use crate::inbox::Inbox;
 
 const HISTORY_WAIT: Duration = Duration::from_secs(1);
 

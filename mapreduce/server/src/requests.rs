@@ -31,17 +31,17 @@ use futures_util::TryFutureExt;
 use tokio::sync::{oneshot, watch};
 
 use crate::history::JobHistory;
-use crate::leader::{self, Inbox};
-use crate::outside::{self, Keyring, Sessions};
+use crate::inbox::Inbox;
+use crate::outside::{self, KeyHolders, Keyring, Sessions};
 use crate::overview::Overview;
 use crate::submission::{self, SubmissionLog};
-use crate::{DfsTree, access};
+use crate::{DfsTree, access, leader};
 
 /// Adds MapReduce to a master. `folder` is the master's own, and `built_ins` the jobs that its nodes can run unaided.
 pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built_ins: fn() -> JobRegistry) -> Overview {
     let history = Arc::new(JobHistory::open(&folder.join("history")));
     let (sender, inbox) = watch::channel(None);
-    let (sessions, keyring) = outside::serve(master, endpoint);
+    let (sessions, keyring) = outside::serve(master, endpoint, inbox.clone());
     let lead = leader::lead(master.clone(), history.clone(), (endpoint.clone(), keyring.clone()), sender);
     tokio::spawn(exit_on_panic("the scheduler", lead));
 
@@ -133,7 +133,7 @@ impl JobServer {
         let (log, caller) = (self.master.log(), member.name.as_str());
         match request {
             JobRequest::Check(mut submission) => {
-                let outside = self.authorise_outside(member, &mut submission, true)?;
+                let (outside, _) = self.authorise_outside(member, &mut submission, true)?.unzip();
                 let spec = submission.complete(self.built_ins).map_err(JobServiceError::Spec)?;
                 let owner = member.name.clone();
                 let would_run = move |Cluster { jobs, dfs, .. }: &Cluster| {
@@ -192,13 +192,14 @@ impl JobServer {
         }
     }
 
-    /// Limits a submission to what its member may reach outside the cluster, and returns what has been listed for it.
+    /// Limits a submission to what its member may reach outside the cluster, and returns what has been listed for it,
+    /// and by which nodes.
     fn authorise_outside(
         &self,
         member: &Member,
         submission: &mut JobSubmission,
         more_follows: bool,
-    ) -> Result<Option<Arc<OutsideListing>>, Unanswered> {
+    ) -> Result<Option<(Arc<OutsideListing>, KeyHolders)>, Unanswered> {
         let Some(session) = &mut submission.session else { return Ok(None) };
         self.sessions.authorise(member, session).map_err(|error| JobServiceError::Plan(error.into()))?;
         Ok(Some(self.sessions.listing(self.sessions.nodes()?, member, session, more_follows)))
@@ -246,7 +247,8 @@ impl JobServer {
         mut submission: JobSubmission,
         uploads: Option<HoldId>,
     ) -> Result<JobResponse, Unanswered> {
-        let (owner, outside) = (&member.name, self.authorise_outside(member, &mut submission, false)?);
+        let (owner, (outside, listers)) =
+            (&member.name, self.authorise_outside(member, &mut submission, false)?.unzip());
         let access = submission.session.as_ref().map(|session| session.access.clone());
         let (spec, leading) = (submission.complete(self.built_ins).map_err(JobServiceError::Spec)?, self.leading()?);
         if !leading.has_live_node().await? {
@@ -262,7 +264,8 @@ impl JobServer {
         match answer.map_err(too_slow)?? {
             JobAnswer::Submitted(job) => {
                 // The client learns of the job only once its credentials would outlive this leader.
-                if let Some(access) = access {
+                if let Some((access, listers)) = access.zip(listers) {
+                    self.keyring.holders(job).add(listers.names());
                     self.give_credentials(job, access).await?;
                 }
                 self.report(job).await

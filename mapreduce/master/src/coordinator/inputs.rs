@@ -36,6 +36,12 @@ pub enum CoordinatorInput {
         job: JobId,
         reply: oneshot::Sender<(JobReport, Vec<JsonEncoded<AttemptLog>>)>,
     },
+    /// Asks whether an attempt of the job is running on the node.
+    RunsOn {
+        job: JobId,
+        node: String,
+        reply: oneshot::Sender<bool>,
+    },
 }
 
 /// It needs no bound of its own: the scheduler gives a worker no more than its slots and the jobs' tasks call for.
@@ -81,6 +87,9 @@ impl<S: CoordinatorBackend> Coordinator<S> {
                     self.backend.record_event(attempt.job, TimelineEvent::Counted { attempt, counters });
                     self.live.note(progress);
                 }
+            }
+            CoordinatorInput::RunsOn { job, node, reply } => {
+                let _asker_gone = reply.send(self.scheduler.runs_on(job, self.worker_ids.worker(&node)));
             }
             CoordinatorInput::Ask { job, reply } => {
                 if let Some(report) = self.report(job) {

@@ -136,6 +136,10 @@ impl Scheduler {
         self.jobs.get(&attempt.job).is_some_and(|job| job.attempts.contains_key(&attempt))
     }
 
+    pub fn runs_on(&self, job: JobId, worker: WorkerId) -> bool {
+        self.jobs.get(&job).is_some_and(|job| job.attempts.values().any(|attempt| attempt.worker == worker))
+    }
+
     fn with_job(&mut self, id: JobId, act: impl FnOnce(&mut ScheduledJob, &mut SchedulerContext)) {
         if let Some(job) = self.jobs.get_mut(&id) {
             act(job, &mut self.context);

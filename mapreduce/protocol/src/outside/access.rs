@@ -44,6 +44,10 @@ impl fmt::Debug for Credentials {
     }
 }
 
+/// A job's credentials, encrypted with a key that only masters have.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EncryptedCredentials(pub Vec<u8>);
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Access {
     pub options: OutsideOptions,

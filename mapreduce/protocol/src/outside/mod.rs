@@ -9,6 +9,6 @@ mod storage;
 
 pub use chunkmill_mapreduce_state::{FILE_SCHEME, S3_SCHEME, is_outside};
 
-pub use self::access::{Access, Credentials, OutsideOptions, S3Endpoint};
+pub use self::access::{Access, Credentials, EncryptedCredentials, OutsideOptions, S3Endpoint};
 pub use self::services::*;
 pub use self::storage::{Object, OutsideError, OutsideStorage, StorageRequest, StorageResponse};

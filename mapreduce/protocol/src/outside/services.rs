@@ -11,7 +11,7 @@ use chunkmill_dfs_protocol::ClientCall;
 use chunkmill_mapreduce_state::ids::JobId;
 use serde::{Deserialize, Serialize};
 
-use super::access::{Access, Credentials};
+use super::access::{Access, Credentials, EncryptedCredentials};
 use super::storage::{Object, OutsideError, StorageRequest, StorageResponse};
 
 /// How long a job whose credentials were lost waits for its owner to give them again.
@@ -137,7 +137,7 @@ pub enum NodeRequest {
         files: Vec<SyncFile>,
     },
     /// Has the node remember a job's credentials, so that they outlive this leader.
-    KeepCredentials(JobId, Credentials),
+    KeepCredentials(JobId, EncryptedCredentials),
     RecallCredentials(JobId),
     StopAttempts(JobId),
 }
@@ -147,7 +147,7 @@ pub enum NodeResponse {
     Done,
     Storage(StorageResponse),
     Synced(Vec<bool>),
-    Credentials(Credentials),
+    Credentials(EncryptedCredentials),
 }
 
 /// From a node to the leader.
@@ -162,8 +162,9 @@ impl Protocol for CredentialService {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum CredentialAnswer {
-    Known(Credentials),
-    /// They are lost, and the job's owner may yet give them again.
+    /// The node keeps the encrypted ones for the next leader.
+    Known(Credentials, EncryptedCredentials),
+    /// The node is not known to work for the job, or they are lost and the job's owner may yet give them again.
     Awaited,
     Lost,
     /// The job is over, so its credentials must be forgotten.

@@ -9,18 +9,23 @@ use chunkmill_common::task::{blocking, lock};
 use chunkmill_dfs_master::Master;
 use chunkmill_dfs_protocol::ClientCall;
 use chunkmill_dfs_state::Member;
+use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
 use chunkmill_mapreduce_master::outside::OutsideListing;
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::outside::{
-    Access, CredentialService, OutsideError, OutsideRequest, OutsideResponse, OutsideService, Session,
-    answer_unless_abandoned,
+    Access, CredentialAnswer, CredentialService, OutsideError, OutsideRequest, OutsideResponse, OutsideService,
+    Session, answer_unless_abandoned,
 };
 use chunkmill_mapreduce_state::Cluster;
+use chunkmill_mapreduce_state::ids::JobId;
+use tokio::sync::oneshot;
 
+use super::holders::KeyHolders;
 use super::keyring::Keyring;
 use super::nodes::Nodes;
 use super::storage::NodeStorage;
 use super::sync;
+use crate::inbox::Inbox;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(5);
 /// A listing is dropped once its client has not used it for so long. Should it be needed after all, it is made again.
@@ -40,6 +45,7 @@ struct SessionListing {
     key: u128,
     used: Instant,
     listing: Arc<OutsideListing>,
+    holders: KeyHolders,
 }
 
 impl Sessions {
@@ -58,18 +64,34 @@ impl Sessions {
         })
     }
 
-    /// The listing of an authorised session. With `keeps`, later requests get the same one.
-    pub fn listing(&self, nodes: Nodes, member: &Member, session: &Session, keeps: bool) -> Arc<OutsideListing> {
+    /// The listing of an authorised session. With `keeps`, later requests get the same one. One node makes it, so
+    /// that no other gets the credentials.
+    pub fn listing(
+        &self,
+        nodes: Nodes,
+        member: &Member,
+        session: &Session,
+        keeps: bool,
+    ) -> (Arc<OutsideListing>, KeyHolders) {
         let (key, mut listings) =
             (cache_keys::hash(&(nodes.leading.epoch(), &member.name, session)), lock(&self.listings));
         let kept = listings.iter().position(|other| other.key == key).and_then(|index| listings.remove(index));
-        let new = || Arc::new(OutsideListing::new(Arc::new(NodeStorage::new(nodes, session.access.clone(), None))));
-        let listing = kept.map_or_else(new, |kept| kept.listing);
-        listings.extend(keeps.then(|| SessionListing { key, used: Instant::now(), listing: listing.clone() }));
+        let new = || {
+            let holders = KeyHolders::default();
+            let storage = Arc::new(NodeStorage::new(nodes, session.access.clone(), holders.clone(), None));
+            (Arc::new(OutsideListing::new(storage)), holders)
+        };
+        let (listing, holders) = kept.map_or_else(new, |kept| (kept.listing, kept.holders));
+        listings.extend(keeps.then(|| SessionListing {
+            key,
+            used: Instant::now(),
+            listing: listing.clone(),
+            holders: holders.clone(),
+        }));
         if listings.len() > MAX_SESSIONS {
             listings.pop_front();
         }
-        listing
+        (listing, holders)
     }
 
     fn prune(&self) {
@@ -99,13 +121,20 @@ impl Sessions {
             return sync::run(&self.master, &nodes, &member, session.access, batch).await.map(OutsideResponse::Synced);
         }
         let keeps = matches!(request, OutsideRequest::InputFiles { .. } | OutsideRequest::Read { .. });
-        let listing = self.listing(nodes, &member, &session, keeps);
+        let (listing, _) = self.listing(nodes, &member, &session, keeps);
         blocking(move || listing.answer(request)).await
     }
 }
 
+async fn runs_attempt_of(inbox: &Inbox, node: &str, job: JobId) -> bool {
+    let Some(coordinator) = inbox.borrow().clone() else { return false };
+    let (reply, answer) = oneshot::channel();
+    let _deposed = coordinator.send(CoordinatorInput::RunsOn { job, node: node.to_owned(), reply }).await;
+    answer.await == Ok(true)
+}
+
 /// Adds the services for outside storage to a master.
-pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint) -> (Sessions, Keyring) {
+pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, inbox: Inbox) -> (Sessions, Keyring) {
     let sessions = Sessions { master: master.clone(), endpoint: endpoint.clone(), listings: Arc::default() };
     let both = (sessions, Keyring::new(master.clone()));
     let (sessions, keyring) = both.clone();
@@ -118,12 +147,19 @@ pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint) -> (Sessions, Keyrin
     });
     let (sessions, keyring) = both.clone();
     endpoint.serve_leader::<CredentialService, _>(move |caller: Caller, _, job| {
-        let (sessions, keyring) = (sessions.clone(), keyring.clone());
+        let (sessions, keyring, inbox) = (sessions.clone(), keyring.clone(), inbox.clone());
         async move {
             let is_member = sessions.master.log().read(|it| it.dfs.members().identify(&caller, None).is_ok()).await?;
             let nodes =
                 sessions.nodes().ok().filter(|_| is_member).ok_or_else(|| sessions.master.log().not_leader())?;
-            Ok(keyring.find(&nodes, job).await)
+            let answer = keyring.find(&nodes, job).await;
+            if let CredentialAnswer::Known(..) = answer {
+                if !runs_attempt_of(&inbox, &caller.name, job).await {
+                    return Ok(CredentialAnswer::Awaited);
+                }
+                keyring.holders(job).add([caller.name.clone()]);
+            }
+            Ok(answer)
         }
     });
     let sessions = both.0.clone();

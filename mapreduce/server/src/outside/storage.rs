@@ -8,6 +8,7 @@ use chunkmill_mapreduce_protocol::outside::{
 use chunkmill_mapreduce_state::ids::JobId;
 use tokio::runtime::Handle;
 
+use super::holders::KeyHolders;
 use super::keyring::Keyring;
 use super::nodes::Nodes;
 
@@ -20,14 +21,15 @@ const CREDENTIALS_POLL: Duration = Duration::from_millis(200);
 pub struct NodeStorage {
     nodes: Nodes,
     access: Access,
+    holders: KeyHolders,
     /// Present for a job that has been admitted, whose credentials are in the keyring.
     job: Option<(JobId, Keyring)>,
     runtime: Handle,
 }
 
 impl NodeStorage {
-    pub fn new(nodes: Nodes, access: Access, job: Option<(JobId, Keyring)>) -> Self {
-        Self { nodes, access, job, runtime: Handle::current() }
+    pub fn new(nodes: Nodes, access: Access, holders: KeyHolders, job: Option<(JobId, Keyring)>) -> Self {
+        Self { nodes, access, holders, job, runtime: Handle::current() }
     }
 
     async fn access(&self) -> Result<Access, OutsideError> {
@@ -36,7 +38,7 @@ impl NodeStorage {
         };
         loop {
             match keyring.find(&self.nodes, *job).await {
-                CredentialAnswer::Known(found) => {
+                CredentialAnswer::Known(found, _) => {
                     return Ok(Access { credentials: Some(found), ..self.access.clone() });
                 }
                 CredentialAnswer::Lost | CredentialAnswer::Ended => return Err(OutsideError::CredentialsLost),
@@ -55,8 +57,9 @@ impl OutsideStorage for NodeStorage {
             if self.job.is_some() { (JOB_PATIENCE, 1..JOB_TRIES) } else { (Duration::ZERO, 0..0) };
         self.runtime.block_on(async {
             let request = NodeRequest::Storage(self.access().await?, request);
+            let holders = self.access.options.needs_credentials().then_some(&self.holders);
             loop {
-                match self.nodes.ask_any(&request, patience).await {
+                match self.nodes.ask_any(&request, holders, patience).await {
                     Ok(NodeResponse::Storage(response)) => return Ok(response),
                     Ok(_) => return Err(OutsideError::unexpected()),
                     Err(OutsideError::Unavailable(_)) if tries.next().is_some() => {}

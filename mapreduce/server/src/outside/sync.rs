@@ -71,7 +71,7 @@ pub async fn run(
         hold = Some(guard.insert(SyncHold { master, draft }).create(&member.name).await?);
     }
     let request = NodeRequest::Sync { access, options, hold, files: described };
-    let NodeResponse::Synced(differed) = nodes.ask_any(&request, Duration::ZERO).await? else {
+    let NodeResponse::Synced(differed) = nodes.ask_any(&request, None, Duration::ZERO).await? else {
         return Err(OutsideError::unexpected());
     };
     let paths =

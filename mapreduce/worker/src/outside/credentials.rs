@@ -7,7 +7,9 @@ use std::time::Duration;
 use chunkmill_common::rpc::Masters;
 use chunkmill_common::task::lock;
 use chunkmill_mapreduce_protocol::link::JobDescription;
-use chunkmill_mapreduce_protocol::outside::{Access, CredentialAnswer, CredentialService, Credentials, OutsideError};
+use chunkmill_mapreduce_protocol::outside::{
+    Access, CredentialAnswer, CredentialService, Credentials, EncryptedCredentials, OutsideError,
+};
 use chunkmill_mapreduce_state::ids::JobId;
 use chunkmill_outside::{Connector, Storage};
 use futures_util::FutureExt;
@@ -25,7 +27,13 @@ const CHECK_EVERY: Duration = Duration::from_secs(5);
 pub struct NodeCredentials {
     pub(super) connector: Connector,
     masters: Masters,
-    kept: Arc<Mutex<HashMap<JobId, Credentials>>>,
+    kept: Arc<Mutex<HashMap<JobId, Kept>>>,
+}
+
+struct Kept {
+    /// For the next leader. A node may keep these without working for the job.
+    encrypted: EncryptedCredentials,
+    usable: Option<Credentials>,
 }
 
 impl NodeCredentials {
@@ -34,12 +42,14 @@ impl NodeCredentials {
         Self { connector: Connector::hiding(move || confiner.hidden_paths()), masters, kept: Arc::default() }
     }
 
-    pub(super) fn kept(&self, job: JobId) -> Option<Credentials> {
-        lock(&self.kept).get(&job).cloned()
+    pub(super) fn encrypted(&self, job: JobId) -> Option<EncryptedCredentials> {
+        lock(&self.kept).get(&job).map(|kept| kept.encrypted.clone())
     }
 
-    pub(super) fn keep(&self, job: JobId, credentials: Credentials) {
-        if lock(&self.kept).insert(job, credentials).is_some() {
+    pub(super) fn keep(&self, job: JobId, encrypted: EncryptedCredentials, usable: Option<Credentials>) {
+        let mut all = lock(&self.kept);
+        let usable = usable.or_else(|| all.get(&job)?.usable.clone());
+        if all.insert(job, Kept { encrypted, usable }).is_some() {
             return;
         }
         let Self { masters, kept, .. } = self.clone();
@@ -55,13 +65,13 @@ impl NodeCredentials {
 
     async fn of(&self, job: JobId) -> Result<Credentials, OutsideError> {
         loop {
-            if let Some(credentials) = self.kept(job) {
+            if let Some(credentials) = lock(&self.kept).get(&job).and_then(|kept| kept.usable.clone()) {
                 return Ok(credentials);
             }
             let unavailable =
                 |cause: String| OutsideError::Unavailable(format!("cannot get the job's credentials: {cause}"));
             match self.masters.call::<CredentialService>(&job).await.map_err(|error| unavailable(error.to_string()))? {
-                CredentialAnswer::Known(credentials) => self.keep(job, credentials),
+                CredentialAnswer::Known(usable, encrypted) => self.keep(job, encrypted, Some(usable)),
                 CredentialAnswer::Awaited => tokio::time::sleep(ASK_AGAIN_AFTER).await,
                 CredentialAnswer::Lost => return Err(OutsideError::CredentialsLost),
                 CredentialAnswer::Ended => return Err(unavailable("it has ended".to_owned())),

@@ -27,11 +27,11 @@ pub fn serve(endpoint: &Endpoint, worker: &Arc<Worker>, credentials: NodeCredent
                     NodeResponse::Synced(copier.sync(files).await?)
                 }
                 NodeRequest::KeepCredentials(job, keys) => {
-                    credentials.keep(job, keys);
+                    credentials.keep(job, keys, None);
                     NodeResponse::Done
                 }
                 NodeRequest::RecallCredentials(job) => {
-                    credentials.kept(job).map_or(NodeResponse::Done, NodeResponse::Credentials)
+                    credentials.encrypted(job).map_or(NodeResponse::Done, NodeResponse::Credentials)
                 }
                 NodeRequest::StopAttempts(job) => {
                     worker.stop_attempts_of(Some(job)).await;

@@ -5,6 +5,10 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::os::unix::fs::symlink;
 
+use chunkmill_common::identity::ClusterFolder;
+use chunkmill_common::rpc::Masters;
+use chunkmill_mapreduce_protocol::outside::{CredentialAnswer, CredentialService};
+use chunkmill_mapreduce_state::ids::JobId;
 use chunkmill_tests::{Outcome, Run};
 
 use super::proxy::Fate;
@@ -150,4 +154,27 @@ fn no_path_leads_out_of_the_listed_folders_or_into_a_nodes_own() {
     sort("@/shared/in", "@/shared/node/new").fails("a node's own files");
     target.command(&format!("run sort --input file://{} --output /out", node.display())).fails("a node's own files");
     assert!(!target.exists("/bea/out") && !target.path("private/new").exists() && !node.join("new").exists());
+}
+
+#[test]
+fn only_the_node_that_runs_a_jobs_task_is_told_its_credentials() {
+    let (store, target) = (Store::start(), Target::cluster("--nodes 3 --slots 1"));
+    let (cluster, gate) = (target.nodes().unwrap(), target.gate("gate"));
+    store.put("/b/in", "a\n");
+    let mapper = gate.command().replace("; cat'", "; cat >/dev/null; echo $CHUNKMILL_NODE'");
+    let copy = format!("run --detach --mapper {mapper} --reducers 0 --input s3://b/in --output s3://b/out");
+    let report = store.command(&target, &copy).json();
+    let era = report["job"].as_str().unwrap().strip_prefix("job-1-").unwrap();
+    let job = JobId { number: 1, era: u32::from_str_radix(era, 16).unwrap() };
+    gate.wait_for(1);
+    let is_told = |node: &&str| {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let masters = Masters::connect(&ClusterFolder::load(cluster.member_folder(node)).unwrap()).unwrap();
+            matches!(masters.call::<CredentialService>(&job).await.unwrap(), CredentialAnswer::Known(..))
+        })
+    };
+    let told = Vec::from_iter(["node-1", "node-2", "node-3"].into_iter().filter(is_told));
+    gate.open();
+    target.command("wait 1").succeeds();
+    assert_eq!(told, [store.text("/b/out").trim_end()]);
 }
