@@ -13,6 +13,7 @@ use chunkmill_mapreduce_protocol::outside::{
 };
 use chunkmill_mapreduce_protocol::spec::MAX_INPUT_FILES;
 
+use super::memory::{ListingMemory, Reservation};
 use crate::file_tree::{FoundFile, FoundFiles};
 
 const PAGE_OBJECTS: u32 = 50_000;
@@ -26,13 +27,14 @@ type Outcome<T> = Result<T, OutsideError>;
 /// Outside storage as it was when each place was first looked at.
 pub struct OutsideListing {
     pub storage: Arc<dyn OutsideStorage>,
+    memory: Arc<ListingMemory>,
     seen: Mutex<Seen>,
     /// The pattern about which a client asked last, and its files.
-    latest_input: Mutex<Option<(String, Vec<Object>)>>,
+    latest_input: Mutex<Option<(String, Vec<Object>, Reservation)>>,
 }
 
-#[derive(Default)]
 struct Seen {
+    reserved: Reservation,
     objects: BTreeMap<String, Object>,
     /// Every object whose path starts with one of these is known. None of them starts with another.
     prefixes: BTreeSet<String>,
@@ -54,7 +56,14 @@ impl Seen {
 
 impl OutsideListing {
     pub fn new(storage: Arc<dyn OutsideStorage>) -> Self {
-        Self { storage, seen: Mutex::default(), latest_input: Mutex::default() }
+        Self::within(ListingMemory::new(usize::MAX, || false), storage)
+    }
+
+    /// A listing that shares a bound with others.
+    pub fn within(memory: Arc<ListingMemory>, storage: Arc<dyn OutsideStorage>) -> Self {
+        let (objects, prefixes, paths) = Default::default();
+        let seen = Seen { reserved: Reservation::new(memory.clone()), objects, prefixes, paths };
+        Self { storage, memory, seen: seen.into(), latest_input: Mutex::default() }
     }
 
     pub fn page(&self, request: StorageRequest) -> Outcome<(Vec<Object>, Option<String>)> {
@@ -72,10 +81,12 @@ impl OutsideListing {
     fn listed(&self, prefix: &str) -> Outcome<MutexGuard<'_, Seen>> {
         let (mut seen, mut cursor) = (self.seen(), None);
         while !seen.covers(prefix) {
-            let objects;
+            let mut objects;
             (objects, cursor) =
                 self.page(StorageRequest::List { prefix: prefix.into(), cursor, most: PAGE_OBJECTS })?;
-            objects.into_iter().for_each(|object| _ = seen.objects.entry(object.path.clone()).or_insert(object));
+            objects.retain(|object| !seen.objects.contains_key(&object.path));
+            seen.reserved.add(&objects)?;
+            seen.objects.extend(objects.into_iter().map(|object| (object.path.clone(), object)));
             if seen.objects.len() > MAX_LISTED {
                 return Err(OutsideError::Refused(format!(
                     "with {prefix} more than {MAX_LISTED} objects are listed, which is the limit; name longer prefixes"
@@ -105,6 +116,7 @@ impl OutsideListing {
         let mut seen = self.seen();
         if !seen.covers(path) && !seen.paths.contains(path) {
             let found = self.page(StorageRequest::Stat(path.to_owned()))?.0;
+            seen.reserved.add(&found)?;
             seen.objects.extend(found.into_iter().map(|object| (path.to_owned(), object)));
             seen.paths.insert(path.to_owned());
         }
@@ -215,7 +227,8 @@ impl OutsideListing {
 
     fn input_files(&self, pattern: String, skip: usize, most: usize) -> Outcome<Vec<Object>> {
         let mut latest = self.latest_input.lock().expect("not poisoned");
-        if latest.as_ref().is_none_or(|(asked, _)| *asked != pattern) {
+        if latest.as_ref().is_none_or(|(asked, ..)| *asked != pattern) {
+            *latest = None;
             let mut objects = Vec::new();
             for (root, _) in self.glob(&pattern)? {
                 let files = self.find(&root)?.files.into_iter().map(|found| found.file).filter(|file| file.bytes > 0);
@@ -226,9 +239,11 @@ impl OutsideListing {
                     ..Object::default()
                 }));
             }
-            *latest = Some((pattern, objects));
+            let mut reserved = Reservation::new(self.memory.clone());
+            reserved.add(&objects)?;
+            *latest = Some((pattern, objects, reserved));
         }
-        let (all, mut bytes) = (latest.iter().flat_map(|(_, objects)| objects.get(skip..).unwrap_or_default()), 0);
+        let (all, mut bytes) = (latest.iter().flat_map(|(_, objects, _)| objects.get(skip..).unwrap_or_default()), 0);
         let fits = |object: &&Object| {
             bytes += object.path.len() + object.version.len();
             bytes < ANSWER_PATH_BYTES
@@ -317,6 +332,24 @@ mod tests {
         assert_eq!(found.hidden, ["s3://b/in/_x"]);
         assert_eq!(listing.glob("s3://b/i*/*/b").unwrap(), [("s3://b/in/d/b".to_owned(), EntryKind::File)]);
         assert!(listing.glob("s3://b/i").unwrap_err().to_string().contains("no such file"));
+    }
+
+    #[test]
+    fn listings_share_one_bound_and_idle_ones_make_way() {
+        let (bucket, _) = bucket((0..3000).map(|number| (format!("in/{number}"), 1)));
+        let idle = Arc::new(Mutex::new(Vec::new()));
+        let evicted = idle.clone();
+        let memory = ListingMemory::new(2 << 20, move || evicted.lock().unwrap().pop().is_some());
+        let list = || {
+            let listing = OutsideListing::within(memory.clone(), bucket.clone());
+            listing.list_once("s3://b/in").map(|()| listing)
+        };
+        let (first, second) = (list().unwrap(), list().unwrap());
+        assert!(list().is_err_and(|error| error.to_string().contains("more than 2 MiB")));
+        drop(first);
+        idle.lock().unwrap().push(list().unwrap());
+        assert!(list().is_ok() && idle.lock().unwrap().is_empty());
+        assert_eq!(second.find("s3://b/in").unwrap().files.len(), 3000);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use chunkmill_dfs_master::Master;
 use chunkmill_dfs_protocol::ClientCall;
 use chunkmill_dfs_state::Member;
 use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
-use chunkmill_mapreduce_master::outside::OutsideListing;
+use chunkmill_mapreduce_master::outside::{ListingMemory, OutsideListing};
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::outside::{
     Access, CredentialAnswer, CredentialService, OutsideError, OutsideRequest, OutsideResponse, OutsideService,
@@ -31,6 +31,8 @@ const PRUNE_EVERY: Duration = Duration::from_secs(5);
 /// A listing is dropped once its client has not used it for so long. Should it be needed after all, it is made again.
 const SESSION_IDLE: Duration = Duration::from_secs(120);
 const MAX_SESSIONS: usize = 64;
+/// For the listings of all sessions together.
+const MAX_LISTING_BYTES: usize = 2 << 30;
 
 /// The listings of the submissions that are under way. Clones share them.
 #[derive(Clone)]
@@ -39,6 +41,7 @@ pub struct Sessions {
     endpoint: Endpoint,
     /// The one that was used last comes last.
     listings: Arc<Mutex<VecDeque<SessionListing>>>,
+    memory: Arc<ListingMemory>,
 }
 
 struct SessionListing {
@@ -79,7 +82,7 @@ impl Sessions {
         let new = || {
             let holders = KeyHolders::default();
             let storage = Arc::new(NodeStorage::new(nodes, session.access.clone(), holders.clone(), None));
-            (Arc::new(OutsideListing::new(storage)), holders)
+            (Arc::new(OutsideListing::within(self.memory.clone(), storage)), holders)
         };
         let (listing, holders) = kept.map_or_else(new, |kept| (kept.listing, kept.holders));
         listings.extend(keeps.then(|| SessionListing {
@@ -135,7 +138,17 @@ async fn runs_attempt_of(inbox: &Inbox, node: &str, job: JobId) -> bool {
 
 /// Adds the services for outside storage to a master.
 pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, inbox: Inbox) -> (Sessions, Keyring) {
-    let sessions = Sessions { master: master.clone(), endpoint: endpoint.clone(), listings: Arc::default() };
+    let listings = Arc::<Mutex<VecDeque<SessionListing>>>::default();
+    let evicted = listings.clone();
+    let memory = ListingMemory::new(MAX_LISTING_BYTES, move || {
+        let mut listings = lock(&evicted);
+        let idle =
+            listings.iter().position(|it| Arc::strong_count(&it.listing) == 1).and_then(|at| listings.remove(at));
+        // It takes a while to free, which other requests need not wait for.
+        drop(listings);
+        idle.is_some()
+    });
+    let sessions = Sessions { master: master.clone(), endpoint: endpoint.clone(), listings, memory };
     let both = (sessions, Keyring::new(master.clone()));
     let (sessions, keyring) = both.clone();
     tokio::spawn(async move {
