@@ -130,6 +130,16 @@ impl Storage {
         blocks.try_flatten_stream().boxed()
     }
 
+    /// Must come before files of these names are staged, or the job's cleanup would not find them.
+    pub async fn announce(&self, output: &str, names: &[&str]) -> Outcome<()> {
+        if !output.starts_with(S3_SCHEME) {
+            return Ok(());
+        }
+        let folder = format!("{output}/");
+        let (bucket, prefix) = self.bucket(&folder)?;
+        bucket.mark(prefix, names).await
+    }
+
     /// Writes one of an attempt's files where no reader of the output sees it.
     pub async fn stage(
         &self,
@@ -231,8 +241,12 @@ async fn answer_in_bucket(
         }
         StorageRequest::StageCopies { job, output, copies } => {
             let output = &output;
+            let is_in_place = |source: &Object, name: &str| source.path == format!("{output}/{name}");
+            let copied = copies.iter().filter(|(source, name)| !is_in_place(source, name)).map(|(_, name)| &name[..]);
+            let copied = Vec::from_iter(copied);
+            storage.announce(output, &copied).await?;
             let copy = |(source, name): (Object, String)| async move {
-                if source.path == format!("{output}/{name}") {
+                if is_in_place(&source, &name) {
                     return Ok(StagedFile::InPlace { version: source.version });
                 }
                 let from = source.path.strip_prefix(S3_SCHEME).ok_or_else(OutsideError::unexpected)?;
@@ -257,7 +271,7 @@ async fn answer_in_bucket(
             let keys = keys.collect::<Option<Vec<_>>>().ok_or_else(OutsideError::unexpected)?;
             bucket.remove(&keys).await?;
         }
-        StorageRequest::CleanUp { .. } => bucket.abort_all(&below("")).await?,
+        StorageRequest::CleanUp { .. } => bucket.abort_marked(&below("")).await?,
         _ => return Err(OutsideError::unexpected()),
     }
     Ok(StorageResponse::Done)

@@ -4,6 +4,7 @@ mod bucket;
 mod http;
 mod listing;
 mod reads;
+mod upload_markers;
 mod uploads;
 
 pub use self::bucket::Bucket;

@@ -14,6 +14,7 @@ use reqwest::Method;
 
 use super::bucket::{Bucket, IN_PATH, child, origin_metadata};
 use super::http::RequestError;
+use super::upload_markers::{is_marker, marked_among, markers_for};
 use crate::{ByteStream, Outcome};
 
 const FIRST_PART_BYTES: usize = 8 << 20;
@@ -21,7 +22,7 @@ const FIRST_PART_BYTES: usize = 8 << 20;
 const PARTS_OF_ONE_SIZE: usize = 1000;
 const PARTS_AT_ONCE: usize = 3;
 const COPIED_PART_BYTES: u64 = 1 << 30;
-const ABORTS_AT_ONCE: usize = 32;
+const REQUESTS_AT_ONCE: usize = 32;
 
 /// An upload that is aborted if it is dropped.
 struct OpenUpload {
@@ -164,8 +165,31 @@ impl Bucket {
         }
     }
 
-    /// Aborts the open uploads under a prefix.
-    pub async fn abort_all(&self, prefix: &str) -> Outcome<()> {
+    /// Notes that uploads of these names under a prefix are about to be opened, so that they can be found again.
+    pub async fn mark(&self, prefix: &str, names: &[&str]) -> Outcome<()> {
+        let open = |marker: String| async move {
+            let opened = self.store.create_multipart(&self.path(&format!("{prefix}{marker}"))?).await;
+            opened.map(drop).map_err(|error| self.failure("write", prefix, &error))
+        };
+        stream::iter(markers_for(names)).map(open).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await
+    }
+
+    /// Aborts the marked uploads under a prefix. The markers go last, so that a second try finds what the first has left.
+    pub async fn abort_marked(&self, prefix: &str) -> Outcome<()> {
+        let uploads = self.open_uploads(prefix).await?;
+        let is_marked = marked_among(uploads.iter().map(|(key, _)| &key[prefix.len()..]));
+        let (markers, mut files): (_, Vec<_>) =
+            uploads.into_iter().partition(|(key, _)| is_marker(&key[prefix.len()..]));
+        files.retain(|(key, _)| is_marked(&key[prefix.len()..]));
+        for uploads in [files, markers] {
+            let aborts = stream::iter(uploads).map(|(key, id)| async move { self.abort(&key, &id).await });
+            aborts.buffer_unordered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
+        }
+        Ok(())
+    }
+
+    /// The keys and the ids of the open uploads under a prefix.
+    async fn open_uploads(&self, prefix: &str) -> Outcome<Vec<(String, String)>> {
         let (mut uploads, mut after) = (Vec::new(), None::<(String, String)>);
         loop {
             // If it is asked to encode these keys, SeaweedFS says that it has, and has not.
@@ -182,11 +206,9 @@ impl Bucket {
             uploads.extend(listed.filter(|(key, _)| key.starts_with(prefix)));
             let next = pair(root, "NextKeyMarker", "NextUploadIdMarker");
             if child(root, "IsTruncated") != Some("true") || next.is_none() || next == after {
-                break;
+                return Ok(uploads);
             }
             after = next;
         }
-        let aborts = stream::iter(uploads).map(|(key, id)| async move { self.abort(&key, &id).await });
-        aborts.buffer_unordered(ABORTS_AT_ONCE).try_collect().await
     }
 }

@@ -89,7 +89,7 @@ pub enum StorageRequest {
     },
     /// Removes objects from S3.
     Remove(Vec<String>),
-    /// Aborts the uploads under a job's output, or removes its work folder.
+    /// Aborts a job's uploads under its output, or removes its work folder.
     CleanUp {
         job: JobId,
         output: String,

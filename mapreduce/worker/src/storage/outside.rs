@@ -104,6 +104,7 @@ impl MixedStorage {
         name: &str,
     ) -> Result<(OwnedFd, OutputSink), Failure> {
         let storage = self.source.open(description).await.map_err(failure)?;
+        storage.announce(&description.spec.options.output, &[name]).await.map_err(failure)?;
         let (reader, descriptor) = wide_pipe()?;
         let reader = OutputPipe::new(reader).map_err(|error| Failure::io("cannot make a pipe", &error))?;
         let (end, (claim, claimed)) = (reader.ender(), oneshot::channel());
@@ -132,6 +133,8 @@ impl MixedStorage {
         all: Arc<SideFiles>,
     ) -> Result<(), Failure> {
         let (storage, all) = (&self.source.open(description).await.map_err(failure)?, &all);
+        let names = Vec::from_iter(all.files.iter().map(|file| file.name()));
+        storage.announce(&description.spec.options.output, &names).await.map_err(failure)?;
         let upload = |index: usize| async move {
             let (file, output) = (&all.files[index], &description.spec.options.output);
             let (source, name) = (all.open(file).map_err(|error| cannot_store(file, &error))?, file.name().to_owned());

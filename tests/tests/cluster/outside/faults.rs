@@ -9,7 +9,11 @@ use super::proxy::Fate;
 use super::store::Store;
 use crate::target::{Target, on_both};
 
-on_both!(throttling_and_cut_connections_change_nothing, a_job_that_does_not_succeed_leaves_nothing);
+on_both!(
+    throttling_and_cut_connections_change_nothing,
+    a_job_that_does_not_succeed_leaves_nothing,
+    other_programs_uploads_are_left_alone
+);
 
 const COPY: &str = "--reducers 0 --split-size 2 --input s3://b/in --output s3://b/out";
 
@@ -53,7 +57,7 @@ fn a_job_that_does_not_succeed_leaves_nothing(target: &Target) {
 
     hold_parts(&store);
     let job = store.command(target, &format!("run --mapper cat {COPY}")).spawn();
-    wait_until("a task has begun its file", || !store.open_uploads().is_empty());
+    wait_until("a task has begun its file", || store.begun_files() > 0);
     store.command(target, &format!("run --mapper cat {COPY}")).fails("claims");
     job.signal(Signal::INT);
     assert_ne!(job.wait().status, Some(0));
@@ -74,6 +78,21 @@ fn a_job_that_does_not_succeed_leaves_nothing(target: &Target) {
     check();
 }
 
+fn other_programs_uploads_are_left_alone(target: &Target) {
+    let (store, gate) = (Store::start(), target.gate("gate"));
+    store.put("/b/in", "a\nb\n");
+    store.begin_upload("out/earlier");
+    let job = store.command(target, &format!("run --mapper {} {COPY}", gate.command())).spawn();
+    wait_until("a task runs", || gate.waiting() > 0);
+    store.begin_upload("out/d/part-00000");
+    gate.open();
+    job.wait().expect(0, "");
+    assert_eq!(store.open_uploads(), ["out/d/part-00000", "out/earlier"]);
+    let fail = r#"--mapper 'read -r line; echo >"$CHUNKMILL_OUTPUT/$line"; [ $line = a ]'"#;
+    store.command(target, &format!("run --overwrite {fail} {COPY}")).fails("map-00001");
+    assert_eq!(store.open_uploads(), ["out/d/part-00000", "out/earlier"]);
+}
+
 #[test]
 fn only_the_winning_attempt_appears_and_a_dead_nodes_upload_is_aborted() {
     let (store, target) = (Store::start(), Target::cluster("--nodes 2 --slots 1 --set dead-after=2s"));
@@ -81,7 +100,7 @@ fn only_the_winning_attempt_appears_and_a_dead_nodes_upload_is_aborted() {
     store.put("/b/in", "a\nb\n");
     hold_parts(&store);
     let job = store.command(&target, &format!("run --mapper {mapper} {COPY}")).spawn();
-    wait_until("both tasks have begun their files", || store.open_uploads().len() == 2);
+    wait_until("both tasks have begun their files", || store.begun_files() == 2);
     cluster.kill("node-1");
     assert!(!store.exists("/b/out"));
     store.proxy.follow(|_| Fate::Pass);
@@ -120,7 +139,7 @@ fn after_the_death_of_every_process_the_owner_gives_the_credentials_again() {
     store.put("/b/in", "a\nb\n");
     hold_parts(&store);
     store.command(&target, &format!("run --detach --mapper cat {COPY}")).succeeds();
-    wait_until("a task has begun its file", || !store.open_uploads().is_empty());
+    wait_until("a task has begun its file", || store.begun_files() > 0);
     cluster.kill_all();
     store.proxy.follow(|_| Fate::Pass);
     cluster.up();

@@ -47,6 +47,16 @@ impl Store {
         self.signer.bare("GET /b?uploads=").is(200).all("Key")
     }
 
+    /// The number of files whose upload is open.
+    pub fn begun_files(&self) -> usize {
+        self.open_uploads().iter().filter(|key| !key.contains("/.chunkmill-uploads-")).count()
+    }
+
+    /// Opens an upload, as another program would.
+    pub fn begin_upload(&self, key: &str) {
+        self.signer.bare(&format!("POST /b/{key}?uploads=")).is(200);
+    }
+
     pub fn names(&self, folder: &str) -> String {
         Vec::from_iter(self.files(folder).into_keys()).join(" ")
     }
