@@ -17,13 +17,11 @@ use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 
 use super::delta_pages;
 use super::footer::corrupt;
+use super::page_expansion::{self, MAX_GZIP_RATIO, MAX_QUICK_CODEC_RATIO};
 use super::thrift::Shape::{Bool, Int, Struct};
-use super::thrift::{Shape, ThriftParser};
+use super::thrift::{Shape, ThriftParser, ThriftValue};
 
 const MAX_PAGE_BYTES: i64 = 512 << 20;
-/// Snappy and LZ4 cannot shrink anything more than this.
-const MAX_QUICK_CODEC_RATIO: i64 = 256;
-const MAX_GZIP_RATIO: i64 = 1032;
 /// All fields that the library reads, so that it cannot take a header for anything else than it is taken for here.
 #[rustfmt::skip]
 const PAGE_HEADER: Shape = Struct(&[
@@ -78,7 +76,8 @@ impl ColumnChunks {
         let (mut pages, mut entry_bytes, mut has_deltas) = (ThriftParser::strict(&bytes), 0, false);
         while !pages.rest.is_empty() {
             let header = pages.message(&PAGE_HEADER)?;
-            let stored = pages.take(header.int(3).unwrap_or(-1) as u64)?.len() as i64;
+            let page = pages.take(header.int(3).unwrap_or(-1) as u64)?;
+            let stored = page.len() as i64;
             let (unpacked, most) = match (column.compression(), header.int(2).unwrap_or(0)) {
                 (Compression::UNCOMPRESSED, _) => (stored, stored),
                 (Compression::SNAPPY | Compression::LZ4 | Compression::LZ4_RAW, claimed) => {
@@ -95,6 +94,19 @@ impl ColumnChunks {
             if !(0..=most).contains(&unpacked) || !(0..=unpacked * 8 / least_value_bits(column) + 2).contains(&entries)
             {
                 return Err(claims_too_much(column));
+            }
+            // In a page of version 2, the levels are not compressed, and the values need not be.
+            let levels = inner(8, 5).unwrap_or(0).saturating_add(inner(8, 6).unwrap_or(0));
+            let is_plain = matches!(header.field(8).and_then(|inner| inner.field(7)), Some(ThriftValue::Bool(false)));
+            if !(0..=stored.min(unpacked)).contains(&levels) {
+                return Err(claims_too_much(column));
+            }
+            let (packed, claimed) = (&page[levels as usize..], (unpacked - levels) as u64);
+            if !is_plain
+                && claimed > 0
+                && page_expansion::exceeds(column.compression(), packed, claimed, MAX_PAGE_BYTES)
+            {
+                return Err(corrupt(format_args!("a page of {} expands beyond its stated size", column.column_path())));
             }
             entry_bytes = entry_bytes.max(unpacked.checked_div(entries).unwrap_or(0) as u64);
             has_deltas |= [inner(5, 2), inner(8, 4)].iter().flatten().any(|encoding| DELTA_STRINGS.contains(encoding));
@@ -221,6 +233,24 @@ mod tests {
         for header in [b"\x80\x01\x04\x01\x00", b"\x80\x01\x04\x01\x20"] {
             let huge = overwritten(deltas.clone(), header, b"\x80\x01\x04\xff\xff\xff\xff\xff\xff\x01\0");
             assert!(first_batch(huge).unwrap_err().contains("claims more"));
+        }
+    }
+
+    #[test]
+    fn a_page_is_not_expanded_beyond_its_stated_size() {
+        // It is so random that its gzip could hold more than the limit of a page.
+        let mut random = fastrand::Rng::with_seed(1);
+        let text = String::from_iter((0..800_000).map(|_| random.alphanumeric()));
+        for codec in [Compression::GZIP(Default::default()), Compression::BROTLI(Default::default())] {
+            for version in [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0] {
+                let properties = WriterProperties::builder().set_compression(codec).set_writer_version(version);
+                let mut file = file_of(vec![&text], properties.set_dictionary_enabled(false));
+                assert_eq!(first_batch(file.clone()), Ok(1));
+                // After the magic and the page's type comes its size, whose third byte counts 8 KiB.
+                assert_eq!((file[6], file[9]), (0x15, (800_000 >> 13) as u8));
+                file[9] = 1;
+                assert!(first_batch(file).unwrap_err().contains("expands beyond"), "{codec} {version:?}");
+            }
         }
     }
 

@@ -7,6 +7,7 @@ mod filter;
 mod footer;
 pub(crate) mod geoparquet;
 mod input;
+mod page_expansion;
 mod rows;
 pub mod schema_text;
 mod search;
