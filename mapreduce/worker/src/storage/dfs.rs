@@ -1,10 +1,10 @@
 //! A job's data in the DFS. A replica on this node is read through its descriptor; all else is streamed.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use chunkmill_common::task::{OwnedTask, blocking};
+use chunkmill_common::task::blocking;
 use chunkmill_dfs::{Client, DfsPath, Extent, FileDescription, Place, Reader, Refusal, Removal, WriteOptions};
 use chunkmill_dfs_client::{ConnectionExt, Pack, ReadExt, ReaderExt};
 use chunkmill_dfs_protocol::ClaimedExtent;
@@ -19,8 +19,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 
-use super::output_pipe::OutputPipe;
-use super::{InputBytes, JobStorage, OutputSink, ReadMode, ReadRequest, SideFiles, cannot_store, wide_pipe};
+use super::{InputBytes, JobStorage, OutputSink, ReadMode, ReadRequest, SideFiles, cannot_store};
 
 const _: () = assert!(CHECKSUM_BLOCK_BYTES == chunkmill_dfs_protocol::transfer::BLOCK_BYTES as u64);
 
@@ -139,31 +138,18 @@ impl DfsStorage {
         let target = target(description, attempt, name)?;
         let (client, options) =
             (self.client.clone(), WriteOptions::default().replicas(description.spec.options.replicas));
-        let (reader, descriptor) = wide_pipe()?;
-        let reader = OutputPipe::new(reader).map_err(|error| Failure::io("cannot make a pipe", &error))?;
-        let (end, first_failure) = (reader.ender(), Arc::new(OnceLock::new()));
-        let noted = first_failure.clone();
-        let pump = OwnedTask::spawn(async move {
-            let fill = async {
-                let mut writer = client.create(target, options).await.map_err(failure)?;
-                let read = writer.write_from(reader.clone(), drop).await.map_err(failure)?;
-                Ok((writer, read.map_err(|error| Failure::io("cannot take the task's output", &error))?))
-            };
-            // The pipe closes only after this, so the cause is known before the task can notice.
-            fill.await.inspect_err(|failure: &Failure| drop(noted.set(failure.clone())))
-        });
-        let close = move |length| {
-            end();
-            async move {
-                let (writer, read) = pump.await?;
-                if read != length {
-                    return Err(Failure::misbehaved(format_args!("it wrote {read} bytes and claims {length}")));
-                }
-                writer.finish().await.map(drop).map_err(failure)
-            }
-            .boxed()
+        let drain = |pipe| async move {
+            let mut writer = client.create(target, options).await.map_err(failure)?;
+            let read = writer.write_from(pipe, drop).await.map_err(failure)?;
+            Ok((writer, read.map_err(|error| Failure::io("cannot take the task's output", &error))?))
         };
-        Ok((descriptor, OutputSink { close: Box::new(close), first_failure }))
+        OutputSink::piped(drain, |length, draining| async move {
+            let (writer, read) = draining.await?;
+            if read != length {
+                return Err(Failure::misbehaved(format_args!("it wrote {read} bytes and claims {length}")));
+            }
+            writer.finish().await.map(drop).map_err(failure)
+        })
     }
 
     /// Small files go in packs, and each large one is written by itself.

@@ -11,14 +11,17 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use chunkmill_common::task::OwnedTask;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{InputPiece, JobDescription};
 use chunkmill_mapreduce_state::StagedFile;
 use chunkmill_mapreduce_state::ids::AttemptId;
 use chunkmill_task::protocol::WorkerReply;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
+use self::output_pipe::OutputPipe;
 pub use self::side_files::{SideFile, SideFiles, cannot_store};
 
 /// Some bytes of a file, as a task asks for them.
@@ -55,6 +58,36 @@ pub struct OutputSink {
     pub close: Box<dyn FnOnce(u64) -> BoxFuture<'static, Result<(), Failure>> + Send>,
     /// Why the descriptor stopped taking bytes, if it has.
     pub first_failure: Arc<OnceLock<Failure>>,
+}
+
+impl OutputSink {
+    /// Makes the pipe that a task writes a file into. `drain` reads it meanwhile. Once the task has closed the file,
+    /// `finish` gets the length that the task claims, and the running `drain`.
+    fn piped<T, Drain, Finish>(
+        drain: impl FnOnce(OutputPipe) -> Drain,
+        finish: impl FnOnce(u64, OwnedTask<Result<T, Failure>>) -> Finish + Send + 'static,
+    ) -> Result<(OwnedFd, Self), Failure>
+    where
+        T: Send + 'static,
+        Drain: Future<Output = Result<T, Failure>> + Send + 'static,
+        Finish: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let (reader, descriptor) = wide_pipe()?;
+        let reader = OutputPipe::new(reader).map_err(|error| Failure::io("cannot make a pipe", &error))?;
+        let (end, drained, first_failure) = (reader.ender(), drain(reader.clone()), Arc::new(OnceLock::new()));
+        let noted = first_failure.clone();
+        let draining = OwnedTask::spawn(async move {
+            let outcome = drained.await.inspect_err(|failure| drop(noted.set(failure.clone())));
+            // The pipe closes only now, so the cause is known before the task can notice.
+            drop(reader);
+            outcome
+        });
+        let close = move |length| {
+            end();
+            finish(length, draining).boxed()
+        };
+        Ok((descriptor, Self { close: Box::new(close), first_failure }))
+    }
 }
 
 /// Where a job's input and output are.

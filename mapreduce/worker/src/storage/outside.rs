@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use chunkmill_common::task::{OwnedTask, lock};
@@ -18,7 +18,7 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::oneshot;
 
 use super::output_pipe::OutputPipe;
-use super::{InputBytes, JobStorage, OutputSink, ReadRequest, SideFiles, cannot_store, wide_pipe};
+use super::{InputBytes, JobStorage, OutputSink, ReadRequest, SideFiles, cannot_store};
 
 /// How many small files are read ahead, and how many side files are written at once.
 const FILES_AT_ONCE: usize = 16;
@@ -105,25 +105,17 @@ impl MixedStorage {
     ) -> Result<(OwnedFd, OutputSink), Failure> {
         let storage = self.source.open(description).await.map_err(failure)?;
         storage.announce(&description.spec.options.output, &[name]).await.map_err(failure)?;
-        let (reader, descriptor) = wide_pipe()?;
-        let reader = OutputPipe::new(reader).map_err(|error| Failure::io("cannot make a pipe", &error))?;
-        let (end, (claim, claimed)) = (reader.ender(), oneshot::channel());
-        let (output, name, first_failure) =
-            (description.spec.options.output.clone(), name.to_owned(), Arc::new(OnceLock::new()));
-        let (noted, staged) = (first_failure.clone(), self.staged.clone());
-        let pump = OwnedTask::spawn(async move {
-            let file = storage.stage(&output, attempt, &name, piped(reader.clone(), claimed)).await.map_err(failure);
-            // The pipe closes only after this, so the cause is known before the task can notice.
-            let file = file.inspect_err(|failure: &Failure| drop(noted.set(failure.clone())))?;
+        let (output, name, staged) = (description.spec.options.output.clone(), name.to_owned(), self.staged.clone());
+        let (claim, claimed) = oneshot::channel();
+        let drain = |pipe| async move {
+            let file = storage.stage(&output, attempt, &name, piped(pipe, claimed)).await.map_err(failure)?;
             lock(&staged).entry(attempt).or_default().insert(name, file);
             Ok(())
-        });
-        let close = move |length| {
-            end();
-            let _has_failed = claim.send(length);
-            pump.boxed()
         };
-        Ok((descriptor, OutputSink { close: Box::new(close), first_failure }))
+        OutputSink::piped(drain, |length, draining| {
+            let _has_failed = claim.send(length);
+            draining
+        })
     }
 
     async fn upload(
@@ -137,9 +129,8 @@ impl MixedStorage {
         storage.announce(&description.spec.options.output, &names).await.map_err(failure)?;
         let upload = |index: usize| async move {
             let (file, output) = (&all.files[index], &description.spec.options.output);
-            let (source, name) = (all.open(file).map_err(|error| cannot_store(file, &error))?, file.name().to_owned());
-            let unreadable =
-                move |error| OutsideError::Unavailable(format!("cannot store the output file {name:?}: {error}"));
+            let (source, files) = (all.open(file).map_err(|error| cannot_store(file, &error))?, all.clone());
+            let unreadable = move |error| OutsideError::Unavailable(cannot_store(&files.files[index], &error).message);
             let staged = storage
                 .stage(output, attempt, file.name(), blocking_stream(source, unreadable))
                 .await
