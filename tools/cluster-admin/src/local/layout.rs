@@ -104,6 +104,7 @@ impl LocalLayout {
 }
 
 /// One process of a local cluster.
+#[derive(Clone)]
 pub struct LocalDaemon {
     pub name: String,
     pub port: u16,

@@ -23,6 +23,8 @@ use crate::notice::{Notice, Notify};
 /// Long enough for a master to load, or a node to list, many millions of records.
 const START_LIMIT: Duration = Duration::from_secs(300);
 const JOIN_LIMIT: Duration = Duration::from_secs(60);
+/// How often a node is started, each time on another port.
+const MAX_STARTS: usize = 4;
 const POLL: Duration = Duration::from_millis(5);
 /// How the names of a cluster's own files and folders start.
 const OWN_NAMES: [&str; 5] = ["cluster.toml", "authority.", "member.", "master-", "node-"];
@@ -62,18 +64,23 @@ impl LocalCluster {
     }
 
     async fn start(&mut self, lifetime: Lifetime, notify: Notify<'_>) -> anyhow::Result<ClusterStatus> {
-        self.leave_taken_ports()?;
         self.save()?;
         if !self.layout.formed {
             self.form()?;
         }
         self.renew(&self.folder)?;
-        let (masters, nodes) = self.in_service();
-        let mut started = match self.start_stopped(&masters, lifetime, notify).await {
+        let (masters, mut nodes) = self.in_service();
+        let mut started = match self
+            .start_stopped(&masters, lifetime, notify)
+            .await
+            .into_iter()
+            .filter_map(Result::transpose)
+            .collect::<Result<Vec<_>, _>>()
+        {
             Ok(started) => started,
             Err(error) => {
                 if 2 * masters.iter().filter(|master| self.is_running(master)).count() > masters.len() {
-                    self.start_stopped(&nodes, lifetime, notify).await?;
+                    self.start_nodes(&nodes, lifetime, notify).await?;
                     notify(Notice::UsableWithoutAllMasters);
                 }
                 return Err(error);
@@ -85,12 +92,8 @@ impl LocalCluster {
         let before = if started.len() == masters.len() { Vec::new() } else { client.status().await?.nodes };
         self.apply_settings(&client).await?;
         let revoked = Vec::from_iter(client.members().await?.into_iter().filter(|member| member.revoked));
-        // Another program may have taken a port while the masters were starting.
-        self.leave_taken_ports()?;
-        self.save()?;
-        let (_, mut nodes) = self.in_service();
         nodes.retain(|node| revoked.iter().all(|member| member.name != node.name));
-        started.extend(self.start_stopped(&nodes, lifetime, notify).await?);
+        started.extend(self.start_nodes(&nodes, lifetime, notify).await?);
         self.wait_for_all(&client, &Vec::from_iter(masters.into_iter().chain(nodes)), &before, started).await
     }
 
@@ -111,14 +114,33 @@ impl LocalCluster {
         self.save()
     }
 
-    /// A node tells the masters its address, so one whose port another program has taken can move.
-    fn leave_taken_ports(&mut self) -> anyhow::Result<()> {
-        for (index, node) in self.masters_and_nodes().1.iter().enumerate() {
-            if !self.is_running(node) && !ports::is_free(node.port) {
-                self.layout.node_ports[index] = ports::pick(&self.layout)?;
+    /// A node tells the masters its address, so one that fails because another program has its port moves and starts again.
+    async fn start_nodes(
+        &mut self,
+        nodes: &[LocalDaemon],
+        lifetime: Lifetime,
+        notify: Notify<'_>,
+    ) -> anyhow::Result<Vec<(String, StartedDaemon)>> {
+        let (mut started, mut unstarted, mut starts) = (Vec::new(), nodes.to_vec(), 0);
+        while !unstarted.is_empty() {
+            let outcomes = self.start_stopped(&unstarted, lifetime, notify).await;
+            starts += 1;
+            for (node, outcome) in std::mem::take(&mut unstarted).into_iter().zip(outcomes) {
+                match outcome {
+                    Err(_) if starts < MAX_STARTS && !self.is_running(&node) && !ports::is_free(node.port) => {
+                        unstarted.push(self.move_to_free_port(node)?);
+                    }
+                    outcome => started.push(outcome),
+                }
             }
         }
-        Ok(())
+        started.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    fn move_to_free_port(&mut self, node: LocalDaemon) -> anyhow::Result<LocalDaemon> {
+        let port = ports::pick(&self.layout)?;
+        self.layout.node_ports.iter_mut().filter(|old| **old == node.port).for_each(|old| *old = port);
+        self.save().map(|()| LocalDaemon { port, ..node })
     }
 
     /// Forms the cluster. No daemon runs until this has finished, so the work of an interrupted attempt can be redone.
@@ -156,13 +178,13 @@ impl LocalCluster {
         Ok(())
     }
 
-    /// A daemon that fails to start does not keep the others from starting.
+    /// One outcome for each member, which is `None` if it was running. One that fails does not keep the others from starting.
     async fn start_stopped(
         &self,
         members: &[LocalDaemon],
         lifetime: Lifetime,
         notify: Notify<'_>,
-    ) -> anyhow::Result<Vec<(String, StartedDaemon)>> {
+    ) -> Vec<anyhow::Result<Option<(String, StartedDaemon)>>> {
         let start = async |member: &LocalDaemon| {
             let name = member.name.clone();
             let Some(mut daemon) = self.start_one(member, lifetime, notify).context(name.clone())? else {
@@ -172,7 +194,7 @@ impl LocalCluster {
             ready.with_context(|| format!("{name} is still starting; see {name}/log there"))?.context(name.clone())?;
             Ok(Some((name, daemon)))
         };
-        join_all(members.iter().map(start)).await.into_iter().filter_map(Result::transpose).collect()
+        join_all(members.iter().map(start)).await
     }
 
     fn start_one(
