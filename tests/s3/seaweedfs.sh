@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs jobs and `dfs sync` against SeaweedFS's S3 server on loopback, and checks the results with rclone.
+# Runs jobs and `dfs sync` against SeaweedFS's S3 server on loopback, and checks the results with rclone. All of
+# Chunkmill's requests pass through a proxy that throttles some and cuts others.
 #
 # Both come from conda-forge, and are installed under target/.
 # CHUNKMILL_PROGRAMS names a folder with the three programs; without it, they are built.
@@ -39,7 +40,11 @@ trap finish EXIT
 trap 'echo "failed at line $LINENO" >&2' ERR
 chunkmill local up --dir "$CHUNKMILL_CLUSTER" --nodes 2 --set replicas=2 >/dev/null
 read -r url <&"${server[0]}"
-export AWS_ENDPOINT_URL=$url AWS_ACCESS_KEY_ID=tester AWS_SECRET_ACCESS_KEY=not-a-secret
+# The proxy's input stays open for as long as the server runs.
+exec {proxy}< <(tail --pid "$server_pid" --sleep-interval 0.1 --follow /dev/null {server_input}>&- |
+    python3 -B "$repository/tests/s3/faulty_proxy.py" "$url" faults {server_input}>&-)
+read -r faulty_url <&"$proxy"
+export AWS_ENDPOINT_URL=$faulty_url AWS_ACCESS_KEY_ID=tester AWS_SECRET_ACCESS_KEY=not-a-secret
 
 rclone() {
     "$installed/bin/rclone" --quiet --s3-provider SeaweedFS --s3-endpoint "$url" \
@@ -85,11 +90,38 @@ for where in local cluster; do
     AWS_SECRET_ACCESS_KEY=wrong fails SignatureDoesNotMatch "${run[@]}" sort --input s3://data/csv --output "$out/denied"
 done
 
+echo "versions"
+rclone mkdir :s3:versioned
+rclone backend versioning :s3:versioned Enabled >/dev/null
+for name in 1 '2 é+' 3; do rclone rcat ":s3:versioned/in/$name" <<<same; done
+for where in local cluster; do
+    run=(mapreduce run --quiet --reducers 0 --input s3://versioned/in --overwrite --output "s3://data/$where/versions")
+    [[ $where == cluster ]] || run+=(--local)
+    "${run[@]}" --mapper cat
+    same "$(parts "$where/versions" | xargs)" "same same same"
+    # The task's first attempt fails once the object has been written again, with the same ETag.
+    mkdir "gate-$where"
+    gate=$scratch/gate-$where
+    fails "in/2 é+: it has been changed" "${run[@]}" --no-backup-tasks \
+        --mapper "[ -e $gate/open ] || { touch $gate/waits; until [ -e $gate/open ]; do sleep 0.05; done; exit 1; }; cat" &
+    until [[ -e $gate/waits ]]; do kill -0 $! && sleep 0.05; done
+    rclone rcat ':s3:versioned/in/2 é+' <<<same
+    touch "$gate/open"
+    wait $!
+done
+
 echo "sync"
 same "$(dfs sync s3://data/in /in | sed 's/ (.*)//')" "1053 files sent, 0 unchanged"
 same "$(dfs sync s3://data/in /in | sed 's/ (.*)//')" "0 files sent, 1053 unchanged"
 rclone rcat :s3:data/back/extra <<<extra
 dfs sync --delete /in/few s3://data/back >/dev/null
 rclone check --download in/few :s3:data/back
+for name in turns/file turns turns/d/file; do
+    dfs rm -r -f /shape
+    dfs put - "/shape/$name" <<<"$name"
+    dfs sync --delete /shape s3://data/shape >/dev/null
+    same "$(rclone lsf -R --files-only :s3:data/shape)" "$name"
+done
+same "$(sed 's/ [A-Z]*$//' faults | sort -u | paste -s -d ,)" "answer cut,answer lost,request cut,throttled"
 same "$(rclone backend list-multipart-uploads :s3:data | grep -e '"Key"' -e UploadId || true)" ""
 echo "all passed"

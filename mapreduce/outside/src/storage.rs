@@ -235,8 +235,11 @@ async fn answer_in_bucket(
             let objects = Vec::from_iter(bucket.stat(key).await?);
             return Ok(StorageResponse::Page { objects, next: None });
         }
-        StorageRequest::List { cursor, most, .. } => {
-            let (objects, next) = bucket.list(key, cursor.as_deref(), most).await?;
+        StorageRequest::List { cursor, most, pins, .. } => {
+            let (mut objects, next) = bucket.list(key, cursor.as_deref(), most).await?;
+            if pins {
+                bucket.add_version_ids(key, &mut objects).await?;
+            }
             return Ok(StorageResponse::Page { objects, next });
         }
         StorageRequest::StageCopies { job, output, copies } => {
@@ -293,7 +296,7 @@ fn answer_in_folders(folders: &SharedFolders, request: StorageRequest) -> Outcom
         StorageRequest::Stat(uri) => {
             return Ok(StorageResponse::Page { objects: Vec::from_iter(folders.stat(&uri)?), next: None });
         }
-        StorageRequest::List { prefix, cursor, most } => {
+        StorageRequest::List { prefix, cursor, most, .. } => {
             let (objects, next) = folders.list(&prefix, cursor.as_deref(), most)?;
             return Ok(StorageResponse::Page { objects, next });
         }

@@ -83,7 +83,7 @@ impl OutsideListing {
         while !seen.covers(prefix) {
             let mut objects;
             (objects, cursor) =
-                self.page(StorageRequest::List { prefix: prefix.into(), cursor, most: PAGE_OBJECTS })?;
+                self.page(StorageRequest::List { prefix: prefix.into(), cursor, most: PAGE_OBJECTS, pins: true })?;
             objects.retain(|object| !seen.objects.contains_key(&object.path));
             seen.reserved.add(&objects)?;
             seen.objects.extend(objects.into_iter().map(|object| (object.path.clone(), object)));
@@ -210,7 +210,9 @@ impl OutsideListing {
                 return self.input_files(pattern, skip as usize, most as usize).map(OutsideResponse::InputFiles);
             }
             OutsideRequest::Read { object, offset, length } => StorageRequest::Read { object, offset, length },
-            OutsideRequest::List { prefix, cursor } => StorageRequest::List { prefix, cursor, most: PAGE_OBJECTS },
+            OutsideRequest::List { prefix, cursor } => {
+                StorageRequest::List { prefix, cursor, most: PAGE_OBJECTS, pins: false }
+            }
             OutsideRequest::Remove(paths) => StorageRequest::Remove(paths),
             OutsideRequest::Resolve(uri) => StorageRequest::Resolve(uri),
             OutsideRequest::OutputsReached { input, outputs } => StorageRequest::OutputsReached { input, outputs },
@@ -232,12 +234,7 @@ impl OutsideListing {
             let mut objects = Vec::new();
             for (root, _) in self.glob(&pattern)? {
                 let files = self.find(&root)?.files.into_iter().map(|found| found.file).filter(|file| file.bytes > 0);
-                objects.extend(files.map(|it| Object {
-                    path: it.path,
-                    bytes: it.bytes,
-                    version: it.version,
-                    ..Object::default()
-                }));
+                objects.extend(files.map(|it| Object::pinned(it.path, it.bytes, &it.version)));
             }
             let mut reserved = Reservation::new(self.memory.clone());
             reserved.add(&objects)?;
@@ -245,7 +242,7 @@ impl OutsideListing {
         }
         let (all, mut bytes) = (latest.iter().flat_map(|(_, objects, _)| objects.get(skip..).unwrap_or_default()), 0);
         let fits = |object: &&Object| {
-            bytes += object.path.len() + object.version.len();
+            bytes += object.path.len() + object.version.len() + object.version_id.as_ref().map_or(0, String::len);
             bytes < ANSWER_PATH_BYTES
         };
         Ok(all.take(most).take_while(fits).cloned().collect())

@@ -31,7 +31,7 @@ impl Reservation {
 
     pub fn add(&mut self, objects: &[Object]) -> Result<(), OutsideError> {
         let (ListingMemory { limit_bytes, used_bytes, evict }, bytes) =
-            (&*self.memory, objects.iter().map(bytes_of).sum());
+            (&*self.memory, objects.iter().map(bytes_of).sum::<usize>());
         let with_these = |used: usize| Some(used + bytes).filter(|total| total <= limit_bytes);
         while used_bytes.try_update(Relaxed, Relaxed, with_these).is_err() {
             if self.bytes + bytes > *limit_bytes || !evict() {
@@ -55,7 +55,10 @@ impl Drop for Reservation {
 
 /// About what an object takes in a tree whose nodes are half full, with its path as the key too.
 fn bytes_of(object: &Object) -> usize {
-    let texts =
-        [&object.real_path, &object.flaw].into_iter().flatten().chain([&object.path, &object.path, &object.version]);
+    let texts = [&object.real_path, &object.flaw, &object.version_id].into_iter().flatten().chain([
+        &object.path,
+        &object.path,
+        &object.version,
+    ]);
     2 * size_of::<(String, Object)>() + texts.map(String::len).sum::<usize>()
 }

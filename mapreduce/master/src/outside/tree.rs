@@ -51,7 +51,8 @@ impl<'a> MixedTree<'a> {
             self.outside.storage.ask(StorageRequest::CheckOutput(output.to_owned()))?;
         }
         let prefix = format!("{output}/");
-        let page_after = |cursor| self.outside.page(StorageRequest::List { prefix: prefix.clone(), cursor, most: 2 });
+        let page_after =
+            |cursor| self.outside.page(StorageRequest::List { prefix: prefix.clone(), cursor, most: 2, pins: false });
         let (mut start, mut cursor) = page_after(None)?;
         // A page may be short or empty and still have a next one, as in a bucket with many delete markers.
         while start.len() < 2 && cursor.is_some() {

@@ -17,7 +17,7 @@ fn object(path: String, real: &Path, metadata: &Metadata) -> Object {
     match metadata.file_type() {
         kind if kind.is_dir() => Object { path, real_path, ..Object::default() },
         kind if kind.is_file() => {
-            Object { path, bytes: metadata.len(), version: version_of(metadata), real_path, flaw: None }
+            Object { path, bytes: metadata.len(), version: version_of(metadata), real_path, ..Object::default() }
         }
         _ => flawed(path, "it is a pipe or a device, and a task may run twice; save it to a file"),
     }

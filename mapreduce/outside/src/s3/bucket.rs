@@ -40,6 +40,11 @@ pub(super) fn version_of(e_tag: Option<&str>) -> String {
     e_tag.unwrap_or_default().trim_matches('"').to_owned()
 }
 
+/// An object that was written while its bucket kept no versions has the id `null`.
+pub(super) fn version_id_of(id: Option<&str>) -> Option<String> {
+    id.filter(|id| !matches!(*id, "" | "null")).map(str::to_owned)
+}
+
 /// The text of an element's child.
 pub(super) fn child<'a>(element: roxmltree::Node<'a, '_>, name: &str) -> Option<&'a str> {
     element.children().find(|child| child.has_tag_name(name))?.text()
@@ -132,7 +137,8 @@ impl Bucket {
             Ok(found) => {
                 let (bytes, version) = (found.meta.size, version_of(found.meta.e_tag.as_deref()));
                 let origin = found.attributes.get(&Attribute::Metadata(ORIGIN.into())).map(|it| it.to_string());
-                Ok(Some((Object { path: self.uri(key), bytes, version, ..Object::default() }, origin)))
+                let version_id = version_id_of(found.meta.version.as_deref());
+                Ok(Some((Object { path: self.uri(key), bytes, version, version_id, ..Object::default() }, origin)))
             }
             Err(error) if RequestError::within(&error).status == 404 => Ok(None),
             Err(error) => Err(self.failure("read", key, &error)),

@@ -11,7 +11,7 @@ use crate::Outcome;
 const MAX_KEYS: u32 = 1000;
 
 /// A key in an answer to a request with `encoding-type=url`, which not every server heeds.
-fn decoded_key(root: roxmltree::Node, key: &str) -> String {
+pub(super) fn decoded_key(root: roxmltree::Node, key: &str) -> String {
     match child(root, "EncodingType") {
         Some("url") => percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned(),
         _ => key.to_owned(),
@@ -56,7 +56,7 @@ impl Bucket {
             let key = Some(decoded_key(root, child(entry, "Key")?)).filter(|key| key.starts_with(prefix))?;
             let (bytes, version) = (child(entry, "Size")?.parse().ok()?, version_of(child(entry, "ETag")));
             let flaw = self.path(&key).err().filter(|_| bytes > 0 || !key.ends_with('/')).map(|it| it.to_string());
-            Some(Object { path: self.uri(&key), bytes, version, real_path: None, flaw })
+            Some(Object { path: self.uri(&key), bytes, version, flaw, ..Object::default() })
         };
         let objects =
             root.children().filter(|entry| entry.has_tag_name("Contents")).map(object).collect::<Option<_>>()?;

@@ -6,6 +6,7 @@ mod listing;
 mod reads;
 mod upload_markers;
 mod uploads;
+mod versions;
 
 pub use self::bucket::Bucket;
 pub use self::http::RetryingClient;

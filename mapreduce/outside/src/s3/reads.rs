@@ -53,7 +53,9 @@ impl Bucket {
             })?;
             // Not every server heeds the condition.
             let is_same = object.version.is_empty() || version_of(found.meta.e_tag.as_deref()) == object.version;
-            if !is_same || found.meta.size != object.bytes {
+            let is_newer =
+                object.version_id.as_ref().zip(found.meta.version.as_ref()).is_some_and(|(old, now)| old != now);
+            if !is_same || is_newer || found.meta.size != object.bytes {
                 return Err(changed());
             }
             let mut body = found.into_stream();

@@ -13,6 +13,8 @@ pub struct Object {
     pub bytes: u64,
     /// The ETag, or a file's inode and time. A read fails if it is no longer this.
     pub version: String,
+    /// Its id in a bucket that keeps versions, if that is known. A read fails if it is no longer the latest.
+    pub version_id: Option<String>,
     /// The URI without links, if that is another.
     pub real_path: Option<String>,
     /// Why it cannot be read. That is an error only for a job whose input it is part of.
@@ -35,8 +37,15 @@ impl Object {
     }
 
     pub fn to_job_file(&self) -> JobFile {
-        let Self { path, bytes, version, .. } = self.clone();
+        let Self { path, bytes, version, version_id, .. } = self.clone();
+        let version = version_id.iter().fold(version, |version, id| format!("{version}\n{id}"));
         JobFile { path, bytes, stamp: self.stamp(), version, ..JobFile::default() }
+    }
+
+    /// The object that a job's file with this `version` stands for.
+    pub fn pinned(path: String, bytes: u64, version: &str) -> Self {
+        let (version, id) = version.split_once('\n').map_or((version, None), |(tag, id)| (tag, Some(id.to_owned())));
+        Self { path, bytes, version: version.to_owned(), version_id: id, ..Self::default() }
     }
 }
 
@@ -49,6 +58,8 @@ pub enum StorageRequest {
         prefix: String,
         cursor: Option<String>,
         most: u32,
+        /// Whether to find the objects' version ids too, which takes more requests.
+        pins: bool,
     },
     Read {
         object: Object,

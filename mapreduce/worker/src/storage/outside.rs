@@ -50,12 +50,7 @@ fn failure(error: OutsideError) -> Failure {
 }
 
 fn object_of(input: &InputPiece) -> Object {
-    Object {
-        path: input.piece.path.clone(),
-        bytes: input.piece.file_bytes,
-        version: input.version.clone(),
-        ..Object::default()
-    }
+    Object::pinned(input.piece.path.clone(), input.piece.file_bytes, &input.version)
 }
 
 /// What a task writes into a pipe. It ends with an error unless the task then closes the file with that length.
