@@ -12,6 +12,8 @@ use object_store::client::{
 };
 use reqwest::header::RANGE;
 
+use super::tls;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest silence of a server. Completing or copying a large upload takes it a while.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
@@ -114,14 +116,12 @@ impl RetryingClient {
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT)
             .pool_idle_timeout(Duration::from_secs(15));
-        let roots = match &endpoint.ca_bundle {
-            Some(pem) => {
-                Some(reqwest::Certificate::from_pem_bundle(pem.as_bytes()).map_err(|error| innermost(&error))?)
-            }
+        let builder = match &endpoint.ca_bundle {
+            Some(pem) => builder.tls_backend_preconfigured(tls::trusting(pem).map_err(|error| innermost(&*error))?),
             // The system's certificates take a while to load.
-            None => endpoint.url.starts_with("http:").then(Vec::new),
+            None if endpoint.url.starts_with("http:") => builder.tls_certs_only([]),
+            None => builder,
         };
-        let builder = if let Some(roots) = roots { builder.tls_certs_only(roots) } else { builder };
         builder.build().map(Self).map_err(|error| innermost(&error))
     }
 
@@ -136,6 +136,10 @@ impl RetryingClient {
                     let is_unsent = matches!(error.kind(), HttpErrorKind::Connect | HttpErrorKind::InvalidRequest);
                     let url = request.uri().authority().map(ToString::to_string).unwrap_or_default();
                     let message = format!("the connection to {url} failed: {}", innermost(&error));
+                    if message.contains("invalid peer certificate") {
+                        let message = format!("{message}; check the endpoint's name, and AWS_CA_BUNDLE");
+                        return Err(RequestError { status: 0, is_transient: false, message });
+                    }
                     let limit = if is_unsent { RETRY_CONNECTING_FOR } else { RETRY_FOR };
                     (RequestError { status: 0, is_transient: true, message }, limit)
                 }

@@ -4,6 +4,7 @@ mod bucket;
 mod http;
 mod listing;
 mod reads;
+mod tls;
 mod upload_markers;
 mod uploads;
 mod versions;

@@ -3,6 +3,7 @@
 mod access;
 mod faults;
 mod folders;
+mod https;
 mod jobs;
 mod proxy;
 pub mod store;
