@@ -196,10 +196,14 @@ impl World {
             TaskInput::Reduce => self.reduce(node, id)?,
         };
         let files: Vec<_> = stores_part.then(|| part_name(id.task.number)).into_iter().collect();
+        let mut staged = Vec::new();
         if let Some(name) = files.first() {
             let place = attempt_place(description.hold, &id.folder(), name).expect("the path is sound");
             let stamp = self.oracle.part_written(id.task, read);
-            if !self.write_file(place, 1, stamp) {
+            if user_job.writes_bucket {
+                let path = format!("{}/{name}", description.spec.options.output);
+                staged.push(self.masters.backend.bucket().lock().stage(id.job, path, stamp).ok_or(FailureCause::Node)?);
+            } else if !self.write_file(place, 1, stamp) {
                 return Err(FailureCause::Node);
             }
         }
@@ -212,7 +216,7 @@ impl World {
             parts: files.len() as u32,
             files,
             columns: None,
-            staged: Vec::new(),
+            staged,
         };
         if let TaskOutput::MapOutput { name, .. } = success.output {
             self.workers[node].outputs.retain(|output| !output.is(id.job, name));

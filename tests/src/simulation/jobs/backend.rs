@@ -16,13 +16,16 @@ use chunkmill_mapreduce_master::coordinator::backend::{CommandError, Coordinator
 use chunkmill_mapreduce_master::file_tree::FileTree;
 use chunkmill_mapreduce_master::history::timeline::{JobTimeline, TimelineEvent};
 use chunkmill_mapreduce_protocol::link::AttemptOutcome;
+use chunkmill_mapreduce_protocol::outside::OutsideStorage;
 use chunkmill_mapreduce_server::DfsTree;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
 use chunkmill_mapreduce_state::{Cluster, ClusterAnswer, ClusterCommand, JobAnswer, JobCommand, JobPhase, JobTable};
 use chunkmill_state::{Machine, ReplicatedState, Time};
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, ready};
+use futures_util::future::{BoxFuture, pending, ready};
 use tokio::sync::oneshot;
+
+use super::bucket::SharedBucket;
 
 pub(super) const CHUNK_BYTES: u32 = 1000;
 
@@ -45,6 +48,8 @@ pub(super) struct View {
     now_ms: Arc<AtomicU64>,
     rng: fastrand::Rng,
     placement: Placement,
+    pub term: u64,
+    pub bucket: SharedBucket,
 }
 
 impl SimulatedBackend {
@@ -52,8 +57,20 @@ impl SimulatedBackend {
         let (mut log, (proposed, timelines, begun, now_ms)) =
             (ReplicatedState::<Cluster>::default(), Default::default());
         log.begin_era(0, rng.u64(..));
-        let view =
-            View { log, followers: Vec::new(), proposed, timelines, begun, origin, now_ms, rng: rng.fork(), placement };
+        let (followers, term, bucket) = Default::default();
+        let view = View {
+            log,
+            followers,
+            proposed,
+            timelines,
+            begun,
+            origin,
+            now_ms,
+            rng: rng.fork(),
+            placement,
+            term,
+            bucket,
+        };
         let backend = Self(Arc::new(Mutex::new(view)));
         let change = Change::SetSettings(Settings::parse(settings).expect("the settings are sound"));
         backend.apply_to_files(0, dfs::DfsCommand::Change { caller: "admin".into(), change }).expect("an admin may");
@@ -68,13 +85,35 @@ impl SimulatedBackend {
         let (era, mut followers) = (rng.u64(..), old.followers.clone());
         followers.iter_mut().for_each(|follower| _ = follower.begin_era(time_ms, era));
         let (term, (proposed, timelines, begun)) = (log.begin_era(time_ms, era).term, Default::default());
-        let view =
-            View { log, followers, proposed, timelines, begun, origin: old.origin, now_ms, rng: rng.fork(), placement };
+        let (origin, bucket) = (old.origin, old.bucket.clone());
+        let view = View {
+            log,
+            followers,
+            proposed,
+            timelines,
+            begun,
+            origin,
+            now_ms,
+            rng: rng.fork(),
+            placement,
+            term,
+            bucket,
+        };
         (Self(Arc::new(Mutex::new(view))), term)
     }
 
     pub fn view(&self) -> MutexGuard<'_, View> {
         self.0.lock().expect("not poisoned")
+    }
+
+    pub fn bucket(&self) -> SharedBucket {
+        self.view().bucket.clone()
+    }
+
+    /// Whether this leader has lost the lead, even if it has not noticed.
+    pub fn has_fallen(&self) -> bool {
+        let view = self.view();
+        view.term < view.bucket.lock().first_live_term
     }
 
     pub fn set_clock(&self, now_ms: u64) {
@@ -140,6 +179,9 @@ impl CoordinatorBackend for SimulatedBackend {
     }
 
     fn log(&self, command: JobCommand) -> BoxFuture<'static, Result<JobAnswer, CommandError>> {
+        if self.has_fallen() {
+            return pending().boxed();
+        }
         let (reply, answer) = oneshot::channel();
         self.view().proposed.push_back((command, reply));
         answer.map(|answer| answer.map_err(|_| CommandError::NotLeader)).boxed()
@@ -148,6 +190,11 @@ impl CoordinatorBackend for SimulatedBackend {
     fn plan<R: Send + 'static>(&self, work: impl FnOnce(&JobTable, &dyn FileTree) -> R) -> BoxFuture<'static, R> {
         let view = self.view();
         ready(work(&view.log.machine().jobs, &DfsTree(&view.log.machine().dfs))).boxed()
+    }
+
+    fn outside(&self, job: JobId) -> Option<Arc<dyn OutsideStorage>> {
+        let view = self.view();
+        view.log.machine().jobs.get(job)?.writes_outside().then(|| view.bucket.for_term(view.term))
     }
 
     fn holders(&self, chunks: &[ChunkId]) -> Vec<Vec<Arc<NodeAddress>>> {

@@ -4,6 +4,7 @@ use chunkmill_dfs::Removal;
 use chunkmill_dfs_state::{AdminOperation, Change, DfsCommand};
 use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
 use chunkmill_mapreduce_protocol::link::WorkerUpdate;
+use chunkmill_mapreduce_state::ClusterCommand;
 use chunkmill_mapreduce_state::hold::attempt_place;
 use chunkmill_mapreduce_state::ids::JobId;
 
@@ -56,7 +57,7 @@ impl World {
         let passing_ms = FAULT_PERIOD_MS.min(self.now_ms + self.rng.u64(..6000));
         let until_ms = if self.faults.broken_for_good == Some(node) { u64::MAX } else { passing_ms };
         let worker = &mut self.workers[node];
-        match self.rng.u8(..24) {
+        match self.rng.u8(..28) {
             0..3 => self.crash(node, until_ms),
             3 => {
                 worker.outputs.clear();
@@ -78,6 +79,11 @@ impl World {
                 self.count("clean stop");
                 self.notify(node, WorkerUpdate::Stopping);
                 self.crash(node, until_ms);
+            }
+            22..25 => self.masters.backend.bucket().lock().changes_left = Some(self.rng.u32(..6)),
+            25 => {
+                let [added, removed] = [(); 2].map(|()| vec![format!("file:///{}", self.rng.u8(..3))]);
+                self.apply(None, ClusterCommand::Allow { added, removed });
             }
             _ => self.drain(node),
         }

@@ -83,6 +83,7 @@ impl World {
         if !std::mem::take(&mut self.masters.has_leader) {
             return;
         }
+        self.masters.backend.bucket().lock().first_live_term = self.masters.term + 1;
         let proposed = self.masters.backend.view().proposed.len();
         let committed = self.rng.usize(..=proposed);
         (0..committed).for_each(|_| self.commit_one());
@@ -90,6 +91,14 @@ impl World {
         let gone_ms = self.now_ms + if lingers { self.rng.u64(..2000) } else { 0 };
         self.masters.coordinators.entry(self.masters.term).and_modify(|(_, until_ms)| *until_ms = gone_ms);
         self.within(1000, Event::Elect);
+    }
+
+    /// Deposes a leader that has fallen at a request to the bucket.
+    pub(super) fn notice_fall(&mut self) {
+        if self.masters.has_leader && self.masters.backend.has_fallen() {
+            self.count("leader fell amid its work in a bucket");
+            self.depose(true);
+        }
     }
 
     fn commit_one(&mut self) {

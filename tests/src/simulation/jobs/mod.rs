@@ -6,6 +6,7 @@
 
 mod attempt;
 mod backend;
+mod bucket;
 mod faults;
 pub mod large;
 mod links;
@@ -150,6 +151,7 @@ impl World {
             }
             let is_tick = matches!(event, Event::Tick);
             self.handle(event)?;
+            self.notice_fall();
             self.check_invariants()?;
             if is_tick && !self.is_fault_period() {
                 let settled = self.check_settled();

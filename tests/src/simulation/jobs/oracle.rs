@@ -9,6 +9,7 @@ use chunkmill_mapreduce_protocol::failure::FailureCause;
 use chunkmill_mapreduce_protocol::link::{AttemptPhase, WorkerCommand};
 use chunkmill_mapreduce_protocol::output_names::part_name;
 use chunkmill_mapreduce_protocol::report::JobReportExt;
+use chunkmill_mapreduce_state::JobOutcome;
 use chunkmill_mapreduce_state::hold::place;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId, TaskKind};
 
@@ -28,11 +29,22 @@ pub(super) struct Oracle {
     failures: BTreeMap<(JobId, TaskId), usize>,
     /// By its stamp, the task that wrote each part file and the versions of the maps that went into it.
     parts: Vec<(TaskId, Vec<u64>)>,
+    /// The jobs whose publishing to the bucket has begun.
+    publishing: BTreeSet<JobId>,
     final_states: BTreeMap<JobId, JobState>,
 }
 
 fn require(holds: bool, broken: impl FnOnce() -> String) -> Checked {
     if holds { Ok(()) } else { Err(broken()) }
+}
+
+/// The names and the stamps of the files in an output of the DFS.
+fn files_in(namespace: &Namespace, output: &str) -> Result<Vec<(String, u128)>, String> {
+    let files = namespace.walk_files(&place(None, output)?, Hidden::Include, None, usize::MAX);
+    let files = files.map_err(|refusal| refusal.to_string())?.items.into_iter();
+    Ok(files
+        .map(|it| (it.path.name().unwrap_or_default().to_owned(), u128::from_be_bytes(it.stamp.to_bytes())))
+        .collect())
 }
 
 impl Oracle {
@@ -57,23 +69,15 @@ impl Oracle {
     }
 
     /// The output has one part for each task, all made from one version of each map, and the counters say the same.
-    fn check_output(&self, namespace: &Namespace, user_job: usize, report: &JobReport) -> Checked {
+    fn check_output(&self, files: &[(String, u128)], user_job: usize, report: &JobReport) -> Checked {
         let UserJob { maps, reducers, poisoned, .. } = self.user_jobs[user_job];
         require(poisoned.is_none(), || "it succeeded with a task that cannot".to_owned())?;
-        let files = namespace.walk_files(
-            &place(None, &output_of(self.user_jobs[user_job]))?,
-            Hidden::Include,
-            None,
-            usize::MAX,
-        );
-        let files = files.map_err(|refusal| refusal.to_string())?.items;
-        let names: Vec<_> = files.iter().map(|file| file.path.name().unwrap_or_default()).collect();
+        let names: Vec<_> = files.iter().map(|(name, _)| name.clone()).collect();
         let parts = (0..if reducers == 0 { maps } else { reducers }).map(part_name);
         let expected: Vec<_> = std::iter::once("_SUCCESS".to_owned()).chain(parts).collect();
         require(names == expected, || format!("its output holds {names:?}"))?;
 
-        let parts: Vec<_> =
-            files[1..].iter().map(|file| &self.parts[u128::from_be_bytes(file.stamp.to_bytes()) as usize]).collect();
+        let parts: Vec<_> = files[1..].iter().map(|(_, stamp)| &self.parts[*stamp as usize]).collect();
         require(parts.iter().zip(0..).all(|((task, _), number)| task.number == number), || "parts are swapped".into())?;
         let mut read = parts.iter().map(|(_, versions)| versions);
         let versions: Vec<u64> =
@@ -150,13 +154,30 @@ impl World {
         let view = self.masters.backend.view();
         let cluster = view.log.machine();
         let record = cluster.jobs.get(job).ok_or("it is forgotten")?;
-        let final_report = record.summary.is_some().then(|| JobReport::of(record, 0));
+        let final_report = (record.summary.is_some() && !record.is_finishing()).then(|| JobReport::of(record, 0));
         let (state, wanted) =
             (final_report.as_ref().map_or(JobState::Running, |report| report.state), self.oracle.user_jobs[user_job]);
-        let has_output = cluster.dfs.namespace().stat(&place(None, &output_of(wanted))?).is_ok();
-        require(has_output == (state == JobState::Succeeded || wanted.is_repeated), || {
+        let output = output_of(wanted);
+        let files = match wanted.writes_bucket {
+            true => Some(view.bucket.lock().files_in(&output)).filter(|files| !files.is_empty()),
+            false => files_in(cluster.dfs.namespace(), &output).ok(),
+        };
+        let (has_output, is_publishing) = (files.is_some(), record.run.staged.publishing.is_some());
+        let is_published = matches!(record.outcome(), Some(JobOutcome::Succeeded));
+        // A bucket is not replaced in one step, so it may be empty while a stage's second job publishes.
+        let is_in_flux = is_publishing || wanted.writes_bucket && wanted.is_repeated;
+        require(is_in_flux || has_output == (is_published || wanted.is_repeated), || {
             format!("{state}, but has output: {has_output}")
         })?;
+        let files = files.unwrap_or_default();
+        if is_publishing {
+            self.oracle.publishing.insert(job);
+            let is_whole = files.len() > if wanted.reducers == 0 { wanted.maps } else { wanted.reducers } as usize;
+            let is_marked = files.first().is_some_and(|(name, _)| name == "_SUCCESS");
+            require(is_whole || !is_marked || wanted.is_repeated, || "its _SUCCESS has come before a part".to_owned())?;
+        }
+        let is_cut_short = self.oracle.publishing.contains(&job) && record.summary.is_some() && !is_published;
+        require(!is_cut_short, || format!("it began to publish, and ended as {:?}", record.outcome()))?;
         if let Some(&earlier) = self.oracle.final_states.get(&job) {
             return require(state == earlier, || format!("it went from {earlier} to {state}"));
         }
@@ -164,15 +185,18 @@ impl World {
         self.oracle.final_states.insert(job, state);
         let Attempts { lost, backup, failed, .. } = report.attempts;
         let outcome = match state {
-            JobState::Succeeded => {
-                self.oracle.check_output(cluster.dfs.namespace(), user_job, report).map(|()| "job succeeded")
-            }
+            JobState::Succeeded => self.oracle.check_output(&files, user_job, report).map(|()| "job succeeded"),
             JobState::Failed => self.oracle.check_failure(job, report).map(|()| "job failed"),
             _ => {
                 require(self.oracle.user_jobs[user_job].is_killed, || "nobody killed it".into()).map(|()| "job killed")
             }
         };
         self.summary.count(outcome?);
+        if wanted.writes_bucket {
+            let is_clean = view.bucket.lock().uploads.values().all(|(path, _)| !path.starts_with(&output));
+            require(is_clean, || "it has ended, and has left an upload open".to_owned())?;
+            self.summary.count(if is_published { "output in a bucket" } else { "bucket cleaned after a failure" });
+        }
         let extras = [(lost, "job with losses"), (backup, "job with backups"), (failed, "job with retries")];
         extras.into_iter().filter(|&(count, _)| count > 0).for_each(|(_, what)| self.summary.count(what));
         let is_wasteful = self.faults.is_fault_free && state == JobState::Succeeded && lost + backup + failed > 0;

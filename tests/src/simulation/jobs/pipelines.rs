@@ -45,12 +45,16 @@ impl World {
     }
 
     fn change_stage(&mut self, user_job: UserJob) -> Checked {
+        let (bucket, output) = (self.masters.backend.bucket(), output_of(user_job));
         match self.rng.u8(..3) {
             0 => drop(self.write_file(place(None, &input_of(user_job))?, user_job.maps, 1)),
-            1 => drop(self.write_file(place(None, &format!("{}/stray", output_of(user_job)))?, 1, 0)),
+            1 if user_job.writes_bucket => {
+                drop(bucket.lock().objects.insert(format!("{output}/stray"), Default::default()))
+            }
+            1 => drop(self.write_file(place(None, &format!("{output}/stray"))?, 1, 0)),
+            _ if user_job.writes_bucket => drop(bucket.lock().objects.remove(&format!("{output}/part-00000"))),
             _ => {
-                let (place, removal) =
-                    (place(None, &format!("{}/part-00000", output_of(user_job)))?, Removal::default());
+                let (place, removal) = (place(None, &format!("{output}/part-00000"))?, Removal::default());
                 let change = DfsCommand::Change { caller: "user".into(), change: Change::Remove { place, removal } };
                 self.apply_to_files(change).map_err(|refusal| refusal.to_string())?;
             }

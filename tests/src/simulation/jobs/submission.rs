@@ -1,9 +1,11 @@
 //! A submission on a simulated leader. It takes the real steps, and the leader may be deposed before the last.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use chunkmill_common::rpc::RequestId;
 use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
+use chunkmill_mapreduce_master::outside::OutsideListing;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_server::submission::{SubmissionLog, submit};
 use chunkmill_mapreduce_state::{Cluster, ClusterAnswer, ClusterCommand, DraftId, JobAnswer, SubmissionCommand};
@@ -50,6 +52,11 @@ impl SubmissionLog for Request<'_> {
 
     async fn propose(&self, command: SubmissionCommand, is_last: bool) -> Result<JobAnswer, ()> {
         self.apply(is_last.then_some(self.id), command)
+    }
+
+    fn outside(&self) -> Option<Arc<OutsideListing>> {
+        let view = self.backend.view();
+        Some(Arc::new(OutsideListing::new(view.bucket.for_term(view.term))))
     }
 
     fn send(&self, command: SubmissionCommand) {

@@ -13,6 +13,7 @@ fn jobs_survive_their_seeds() {
         &[
             &faults[..],
             &outcomes,
+            &["output in a bucket", "bucket cleaned after a failure", "leader fell amid its work in a bucket"],
             &["clean stop", "drain", "leader fell amid a submission", "unchanged stage", "changed stage"],
         ]
         .concat(),

@@ -27,6 +27,7 @@ pub(super) struct UserJob {
     pub number: usize,
     pub is_stage: bool,
     pub is_repeated: bool,
+    pub writes_bucket: bool,
     pub maps: u32,
     pub reducers: u32,
     pub task_ms: u64,
@@ -43,7 +44,7 @@ pub(super) fn input_of(user_job: UserJob) -> String {
 }
 
 pub(super) fn output_of(user_job: UserJob) -> String {
-    format!("/out-{}", user_job.number)
+    format!("{}/out-{}", if user_job.writes_bucket { "s3://bucket" } else { "" }, user_job.number)
 }
 
 impl World {
@@ -57,6 +58,7 @@ impl World {
                 number: user_job,
                 is_stage: rng.bool(),
                 is_repeated: false,
+                writes_bucket: rng.u8(..3) == 0,
                 maps,
                 reducers,
                 task_ms: rng.choice([50, 400, 1200]).unwrap_or_default(),
