@@ -16,6 +16,7 @@ import duckdb
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 UUID = uuid.UUID(int=0x0123456789ABCDEF0123456789ABCDEF)
@@ -303,6 +304,16 @@ class Tables(unittest.TestCase):
         output = self.run_job(lines, "--mapper", "cat", "--folders-by-key", "--output-format", "parquet")
         self.assert_all_read(output, rows)
         self.assertEqual(sorted(self.script_rows(output), key=lambda row: row["id"]), rows)
+
+    def test_all_libraries_read_a_null_key(self) -> None:
+        by_key = ("--folders-by-key", "--param", "key=k")
+        for value in ("Oslo", 7):
+            rows: list[dict[str, Any]] = [{"id": 0, "k": value}, {"id": 1, "k": None}]
+            self.assert_all_read(self.convert(self.write("in", pa.Table.from_pylist(rows)), "parquet", *by_key), rows)
+        only_null = self.convert(self.folder / "in", "parquet", *by_key, "--where", "k is null")
+        typed = ds.partitioning(pa.schema({"k": pa.int64()}), flavor="hive")
+        self.assertEqual(pq.read_table(only_null, partitioning=typed).to_pylist(), rows[1:])
+        self.assertEqual(pd.read_parquet(only_null, partitioning=typed)["k"].isna().tolist(), [True])
 
     def test_csv_comes_back_as_it_was(self) -> None:
         text = 'id,code,price,note\n1,007,1.50,"a,""b""\nc"\n2,12,20.00,""\n3,,0.10,\n'
