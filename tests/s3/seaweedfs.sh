@@ -41,8 +41,11 @@ trap 'echo "failed at line $LINENO" >&2' ERR
 chunkmill local up --dir "$CHUNKMILL_CLUSTER" --nodes 2 --set replicas=2 >/dev/null
 read -r url <&"${server[0]}"
 # The proxy's input stays open for as long as the server runs.
-exec {proxy}< <(tail --pid "$server_pid" --sleep-interval 0.1 --follow /dev/null {server_input}>&- |
-    python3 -B "$repository/tests/s3/faulty_proxy.py" "$url" faults {server_input}>&-)
+exec {proxy}< <(
+    exec {server_input}>&-
+    tail --pid "$server_pid" --sleep-interval 0.1 --follow /dev/null |
+        python3 -B "$repository/tests/s3/faulty_proxy.py" "$url" faults
+)
 read -r faulty_url <&"$proxy"
 export AWS_ENDPOINT_URL=$faulty_url AWS_ACCESS_KEY_ID=tester AWS_SECRET_ACCESS_KEY=not-a-secret
 
