@@ -17,6 +17,8 @@ VERSIONS = {
     "pyspark": "4.3.0",
     "daft": "0.7.26",
     "dask[dataframe,distributed]": "2026.11.0",
+    "ray[data]": "2.61.0",
+    "polars": "2.2.0",
     "cloudpickle": "3.1.3",
     "packaging": "26.4",
     "fsspec": "2026.9.0",

@@ -78,6 +78,11 @@ def served(command: Command, log: Path) -> Iterator[Callable[[str | None], str]]
         yield ask
 
 
+def unshare(*namespaces: str) -> list[str]:
+    """Starts a command that is to run in new namespaces."""
+    return ["unshare", *(["--map-root-user"] if os.geteuid() else []), *namespaces]
+
+
 def children_cpu_seconds() -> float:
     """Of all commands that have ended, with the processes that they waited for."""
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -54,6 +54,7 @@ SECTIONS: dict[str, dict[str, Row]] = {
     },
     "python": {
         "python": python.python,
+        "large-python": python.large_python,
     },
     "scale": {
         "master": many_files.master,

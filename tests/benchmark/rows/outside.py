@@ -26,7 +26,9 @@ def s3_input(bench: Bench) -> Iterator[Figure]:
     alone = [*alone, f"AWS_ENDPOINT_URL={url}", f"AWS_ACCESS_KEY_ID={KEY_ID}", f"AWS_SECRET_ACCESS_KEY={SECRET}"]
     remote = ["--s3-provider=SeaweedFS", f"--s3-endpoint={url}", f"--s3-access-key-id={KEY_ID}"]
     rclone: Command = [*alone, bench.peers.conda("rclone") / "bin/rclone", *remote, f"--s3-secret-access-key={SECRET}"]
-    run([*rclone, "copy", text, ":s3:data/text"])
+    # SeaweedFS would gzip text, and spend more of the shared cores on unpacking it than either side on its work.
+    as_image = ["--header-upload", "Content-Type: image/png", "--s3-upload-cutoff", "5G"]
+    run([*rclone, *as_image, "copy", text, ":s3:data/text"])
     cluster, count = bench.cluster(), [*alone, bench.programs / "mapreduce", "run", "wordcount"]
     on_cluster: Command = ["--cluster", cluster.folder, "--output", "/output"]
 

@@ -1,9 +1,12 @@
-"""Python programs beside Daft, Dask and PySpark."""
+"""Python programs beside Daft, Dask, PySpark and Ray Data."""
 
 from __future__ import annotations
 
 import shutil
+import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +14,12 @@ from bench import Bench
 from cluster import Cluster
 from figures import Amount, Figure, Speed
 from install import DRIVERS
-from processes import CORES, Command, run, served
-from timing import Side, in_turn, warm
+from processes import CORES, Command, Failure, largest_process_bytes, run, served, shell, unshare
+from timing import Side, Times, in_turn, warm
 
 PACKAGE = DRIVERS.parents[2] / "mapreduce/python/chunkmill"
 PEERS = {"Daft": "daft", "Dask": "dask[dataframe,distributed]", "PySpark": "pyspark"}
+RAY_SECONDS_PER_GB = 60
 # Takes the work, its source and its target.
 Engine = Callable[[str, object, object], str]
 
@@ -62,8 +66,42 @@ def on_cluster(bench: Bench, cluster: Cluster, engine: Engine, data: Engine, wor
     )
 
 
+def ray_limit_seconds(bench: Bench) -> int:
+    return RAY_SECONDS_PER_GB * max(1, bench.size // 10**9)
+
+
+def on_ray(bench: Bench, data: Engine, work: str, source: Path, expected: str) -> Times | None:
+    """One run, unless it reaches the limit. Ray's idle processes would slow the others down, so it starts anew."""
+    limit = ray_limit_seconds(bench)
+    bench.peers.python("polars")  # its joins need this
+    interpreter: Command = ["env", f"LIMIT_SECONDS={limit}", *unshare("--net"), bench.peers.python("ray[data]")]
+    with ExitStack() as stack:
+        ray = start(replace(bench, stack=stack), "ray", interpreter)
+        warm(source)
+        started = time.perf_counter()
+        has_ended = ray(work, source, bench.output) == "done"
+        seconds = time.perf_counter() - started
+    if has_ended and data("checksum", work, bench.output) != expected:
+        raise Failure(f"Ray Data's output differs: {work}")
+    shutil.rmtree(bench.output, ignore_errors=True)
+    return Times("Ray Data", [seconds]) if has_ended else None
+
+
+def works(bench: Bench, data: Engine, size: int) -> dict[str, tuple[str, Path]]:
+    """Each work's title and input."""
+    documents, rows = size * 32 // 100_000, size * 32 // 1000
+    return {
+        "words": ("`flat_map`, `reduce_by`", bench.data.generated("text", size * 12 // 100)),
+        "documents": (
+            "a Python filter, `distinct`",
+            bench.data.kept(f"documents-{documents}.jsonl", partial(data, "make_documents", documents)),
+        ),
+        "tables": ("`aggregate`, `join`", bench.data.kept(f"orders-{rows}", partial(data, "make_tables", rows))),
+    }
+
+
 def python(bench: Bench) -> Iterator[Figure]:
-    """Words, documents and tables in Python, beside the fastest of Daft, Dask and PySpark."""
+    """Words, documents and tables in Python, beside the fastest of Daft, Dask, PySpark and Ray Data."""
     cluster, own = bench.cluster(), own_interpreter(bench)
     data, local = start(bench, "data", [bench.peers.python("duckdb")]), start(bench, "chunkmill", own)
     connected = start(bench, "chunkmill", [*own[:-1], f"CHUNKMILL_CLUSTER={cluster.folder}", own[-1]])
@@ -77,23 +115,43 @@ def python(bench: Bench) -> Iterator[Figure]:
     yield Amount("Python", "a trivial program on a running cluster", program, "s")
     yield Amount("Python", "`import chunkmill`", importing - starting, "s")
 
-    documents, rows = bench.size * 32 // 100_000, bench.size * 32 // 1000
-    works = {
-        "words": ("`flat_map`, `reduce_by`", bench.data.generated("text", bench.size // 10)),
-        "documents": (
-            "a Python filter, `distinct`",
-            bench.data.kept(f"documents-{documents}.jsonl", partial(data, "make_documents", documents)),
-        ),
-        "tables": ("`aggregate`, `join`", bench.data.kept(f"orders-{rows}", partial(data, "make_tables", rows))),
-    }
-    for work, (title, source) in works.items():
+    for work, (title, source) in works(bench, data, bench.size).items():
         sides = [on_files(bench, name, engine, data, work, source) for name, engine in peers.items()]
         sides += [on_files(bench, "`cm.local()`", local, data, work, source)]
         *theirs, here, there = in_turn(
             [*sides, on_cluster(bench, cluster, connected, data, work, source)], bench.rounds
         )
+        local(work, source, bench.output)
+        expected = data("checksum", work, bench.output)
+        shutil.rmtree(bench.output)
+        if ray := on_ray(bench, data, work, source, expected):
+            theirs.append(ray)
+        else:
+            yield Amount("the slower peers", f"{title}, Ray Data: stopped after", ray_limit_seconds(bench), "s")
         fastest = min(theirs, key=lambda times: times.median)
         yield from (Speed(title, ours, fastest) for ours in (here, there))
         yield from (
             Amount("the slower peers", f"{title}, {it.name}", it.median, "s") for it in theirs if it is not fastest
         )
+
+
+def large_python(bench: Bench) -> Iterator[Figure]:
+    """The same three programs under `cm.local()` at ten times the size, beside the usual one."""
+    data, own = start(bench, "data", [bench.peers.python("duckdb")]), own_interpreter(bench)
+
+    def seconds_and_megabytes(work: str, source: Path) -> tuple[float, float]:
+        program = [*own, DRIVERS / "python_jobs.py", "chunkmill", bench.folder(), CORES]
+        command = shell('request=$1; shift; echo "$request" | "$@"', f"{work}\t{source}\t{bench.output}", *program)
+        warm(source)
+        started = time.perf_counter()
+        peak = largest_process_bytes(command)
+        seconds = time.perf_counter() - started
+        shutil.rmtree(bench.output)
+        return seconds, peak / 1e6
+
+    usual, subject = works(bench, data, bench.size), "`cm.local()` at ten times the size"
+    for work, (title, source) in works(bench, data, 10 * bench.size).items():
+        usual_seconds, _ = seconds_and_megabytes(work, usual[work][1])
+        seconds, megabytes = seconds_and_megabytes(work, source)
+        yield Amount(subject, f"{title}: time, relative to the usual size", seconds / usual_seconds, "times")
+        yield Amount(subject, f"{title}: peak memory of a process", megabytes, "MB")

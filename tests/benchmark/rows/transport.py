@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,14 +9,21 @@ from pathlib import Path
 from bench import Bench
 from figures import Amount, Cost, Figure, Speed
 from install import DRIVERS
-from processes import checksum, served
+from processes import checksum, served, unshare
 from timing import Side, in_turn, warm
 
 
 def peer_store(bench: Bench, name: str, installed: Path, source: Path) -> tuple[Side, Side]:
     """Starts a store, and returns its put and its get."""
-    unshare = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--net", "--mount"]
-    command = [*unshare, sys.executable, DRIVERS / "stores.py", name.lower(), installed, bench.folder(), source]
+    command = [
+        *unshare("--net", "--mount"),
+        sys.executable,
+        DRIVERS / "stores.py",
+        name.lower(),
+        installed,
+        bench.folder(),
+        source,
+    ]
     ask = bench.stack.enter_context(served([str(word) for word in command], bench.scratch / f"{name}.log"))
     ask(None)
     put = Side(name, before=lambda: warm(source), work=lambda: ask("put"), checksum=lambda: ask("checksum"))
